@@ -1,0 +1,5 @@
+pub mod error;
+pub mod prompts;
+pub mod protocol;
+pub mod routing;
+pub use error::{Error, Result};

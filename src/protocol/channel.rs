@@ -1,0 +1,150 @@
+//! A channel and its members, as routing and prompts see them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::names::string_type;
+use super::{ChannelName, Handle, Line, SessionName};
+use crate::{Error, Result};
+
+/// Who a message with no mention is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Routing {
+    /// Every agent member
+    #[default]
+    Everyone,
+    /// The first unmuted member that has a session
+    Lead,
+}
+
+impl fmt::Display for Routing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Everyone => "everyone",
+            Self::Lead => "lead",
+        })
+    }
+}
+
+/// `human`, or the kind of program behind a member. An open set.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct MemberType(String);
+string_type!(MemberType);
+
+/// Agent programs, by command name, with the member type of each.
+const AGENT_PROGRAMS: [(&str, &str); 8] = [
+    ("claude", "claude-code"),
+    ("codex", "codex-cli"),
+    ("opencode", "opencode"),
+    ("qwen", "qwen"),
+    ("kimi", "kimi"),
+    ("grok", "grok"),
+    ("gemini", "gemini"),
+    ("codebuddy", "codebuddy-code"),
+];
+
+impl MemberType {
+    pub fn human() -> Self {
+        Self("human".into())
+    }
+
+    /// A script, or any program that we do not know.
+    pub fn bash() -> Self {
+        Self("bash".into())
+    }
+
+    /// The type of a known agent program.
+    pub fn of_program(program: &str) -> Option<Self> {
+        let known = AGENT_PROGRAMS.iter().find(|(name, _)| *name == program);
+        known.map(|(_, kind)| Self((*kind).to_owned()))
+    }
+
+    pub fn is_human(&self) -> bool {
+        self.0 == "human"
+    }
+}
+
+impl FromStr for MemberType {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Handle::slug(text).map(|slug| Self(slug.to_string())).ok_or_else(|| {
+            Error::refused("a member type is a word such as claude-code, codex-cli, bash or human")
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Member {
+    #[serde(rename = "name")]
+    pub handle: Handle,
+    #[serde(rename = "type")]
+    pub kind: MemberType,
+    pub session: Option<SessionName>,
+    pub role: Option<Line>,
+    pub functions: Option<Line>,
+    pub supervisor: bool,
+    pub muted: bool,
+    pub joined: Line,
+}
+
+impl Member {
+    pub fn new(handle: Handle, kind: MemberType, session: Option<SessionName>) -> Self {
+        Self {
+            handle,
+            kind,
+            session,
+            role: None,
+            functions: None,
+            supervisor: false,
+            muted: false,
+            joined: Line::default(),
+        }
+    }
+
+    pub fn is_agent(&self) -> bool {
+        !self.kind.is_human()
+    }
+
+    /// The session that a message for this member wakes, if any.
+    pub fn wakes(&self) -> Option<&SessionName> {
+        self.session.as_ref().filter(|_| self.is_agent() && !self.muted)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Channel {
+    pub name: ChannelName,
+    pub goal: Line,
+    pub routing: Routing,
+    /// In the channel's own order, which decides the lead.
+    pub members: Vec<Member>,
+}
+
+impl Channel {
+    pub fn member(&self, handle: &Handle) -> Option<&Member> {
+        self.members.iter().find(|member| member.handle == *handle)
+    }
+
+    pub fn require_member(&self, handle: &Handle) -> Result<&Member> {
+        let name = &self.name;
+        self.member(handle).ok_or_else(|| {
+            Error::refused(format!("@{handle} is not a member of #{name}"))
+                .hint(format!("add it: desk members add {name} {handle}"))
+        })
+    }
+
+    pub fn member_of_session(&self, session: &SessionName) -> Option<&Member> {
+        self.members.iter().find(|member| member.session.as_ref() == Some(session))
+    }
+
+    /// `None` unless this channel routes to a lead and has one.
+    pub fn lead(&self) -> Option<&Member> {
+        let first = self.members.iter().find(|member| member.wakes().is_some());
+        first.filter(|_| self.routing == Routing::Lead)
+    }
+}

@@ -1,0 +1,113 @@
+//! `_members/<handle>.md`: `key: value` lines between two rules, then free markdown. Not YAML.
+
+use super::{Handle, Line, Member, MemberType, text};
+use crate::{Error, Result};
+
+pub const MAX_BYTES: u64 = 256 * 1024;
+
+/// Holds every line as it was, so that a change leaves the others alone.
+#[derive(Clone, Debug)]
+pub struct Manifest {
+    opening: String,
+    fields: Vec<String>,
+    rest: String,
+}
+
+fn split(field: &str) -> Option<(&str, &str)> {
+    field.split_once(':').map(|(key, value)| (key.trim(), value.trim()))
+}
+
+fn has_key(field: &str, key: &str) -> bool {
+    split(field).is_some_and(|(name, _)| name.eq_ignore_ascii_case(key))
+}
+
+impl Manifest {
+    pub fn new(member: &Member) -> Self {
+        let Member { handle, kind, joined, .. } = member;
+        let fields = format!("name: {handle}\ntype: {kind}\nstatus: active\njoined: {joined}\n");
+        let mut manifest = Self {
+            opening: "---\n".into(),
+            fields: fields.split_inclusive('\n').map(str::to_owned).collect(),
+            rest: format!(
+                "---\n\n# @{handle}\n\n## Identity\n\n- **Agent**: {handle}\n- **Type**: {kind}\n"
+            ),
+        };
+        manifest.update(member);
+        manifest
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let text = text::decode(bytes)?;
+        let lines: Vec<&str> = text.split_inclusive('\n').collect();
+        let is_rule = |line: &&str| line.trim() == "---";
+        let open = lines.iter().position(|line| !line.trim().is_empty());
+        let open = open
+            .filter(|&at| is_rule(&lines[at]))
+            .ok_or_else(|| Error::refused("it does not start with a --- line"))?;
+        let (opening, after) = lines.split_at(open + 1);
+        let close = after.iter().position(is_rule);
+        let close = close.ok_or_else(|| Error::refused("its fields do not end with a --- line"))?;
+        Ok(Self {
+            opening: opening.concat(),
+            fields: after[..close].iter().map(|&line| line.to_owned()).collect(),
+            rest: after[close..].concat(),
+        })
+    }
+
+    fn get(&self, key: &str) -> Option<&str> {
+        let (_, value) = split(self.fields.iter().find(|field| has_key(field, key))?)?;
+        Some(value).filter(|value| !value.is_empty())
+    }
+
+    /// For values that are one word, which people who expect YAML put in quotes.
+    fn word(&self, key: &str) -> Option<&str> {
+        self.get(key).map(|value| value.trim_matches(['"', '\''])).filter(|word| !word.is_empty())
+    }
+
+    fn set(&mut self, key: &str, value: Option<&str>) {
+        let ending = if self.opening.ends_with("\r\n") { "\r\n" } else { "\n" };
+        let at = self.fields.iter().position(|field| has_key(field, key));
+        self.fields.retain(|field| !has_key(field, key));
+        if let Some(value) = value {
+            self.fields.insert(at.unwrap_or(self.fields.len()), format!("{key}: {value}{ending}"));
+        }
+    }
+
+    /// The file's name decides the handle; a copied manifest may still hold another.
+    pub fn member(&self, handle: Handle) -> Result<Member> {
+        let kind = self.word("type").map_or(Ok(MemberType::human()), str::parse)?;
+        let session = self.word("session").map(str::parse).transpose()?;
+        Ok(Member {
+            role: self.get("role").map(Line::lossy),
+            functions: self.get("functions").map(Line::lossy),
+            supervisor: self.word("supervisor").is_some_and(|v| v.eq_ignore_ascii_case("true")),
+            joined: Line::lossy(self.word("joined").unwrap_or_default()),
+            ..Member::new(handle, kind, session)
+        })
+    }
+
+    /// Rewrites the lines in which `member` differs from this manifest.
+    pub fn update(&mut self, member: &Member) {
+        let old = self.member(member.handle.clone()).ok();
+        let old = old.as_ref().map(changeable).unwrap_or_default();
+        for (old, new) in old.into_iter().zip(changeable(member)) {
+            if old != new {
+                self.set(new.0, new.1);
+            }
+        }
+    }
+
+    pub fn encode(&self) -> String {
+        format!("{}{}{}", self.opening, self.fields.concat(), self.rest)
+    }
+}
+
+fn changeable(member: &Member) -> [(&'static str, Option<&str>); 5] {
+    [
+        ("type", Some(member.kind.as_str())),
+        ("session", member.session.as_ref().map(|session| session.as_str())),
+        ("role", member.role.as_ref().map(Line::as_str)),
+        ("functions", member.functions.as_ref().map(Line::as_str)),
+        ("supervisor", member.supervisor.then_some("true")),
+    ]
+}

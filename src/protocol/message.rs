@@ -1,0 +1,182 @@
+//! Messages, and the conversations that hold them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::civil::DateTime;
+use serde::{Deserialize, Serialize};
+
+use super::{Body, ChannelName, Handle, MessageId, text, time};
+use crate::{Error, Result};
+
+/// Who a block says wrote it. Outside writers need not use a valid handle.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "String")]
+pub struct Author(String);
+
+impl Author {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn is(&self, handle: &Handle) -> bool {
+        handle.is(&self.0)
+    }
+
+    /// Whether this is the author of notes, which wake nobody.
+    pub fn is_desk(&self) -> bool {
+        self.is(&Handle::desk())
+    }
+
+    /// Reduced to one word, so that a name cannot add instructions to a prompt.
+    pub fn as_word(&self) -> String {
+        let keep = |c: char| if c.is_alphanumeric() || Handle::is_inner_char(c) { c } else { '_' };
+        self.0.chars().take(64).map(keep).collect()
+    }
+}
+
+impl From<String> for Author {
+    fn from(name: String) -> Self {
+        let plain = name.len() <= 64 && name.chars().all(Handle::is_inner_char);
+        Self(if plain { name } else { text::excerpt(&name, 64) })
+    }
+}
+
+impl From<&Handle> for Author {
+    fn from(handle: &Handle) -> Self {
+        Self(handle.to_string())
+    }
+}
+
+impl fmt::Display for Author {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A finalised block.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message {
+    pub id: MessageId,
+    pub author: Author,
+    /// In the writer's local zone. Order is file position, never this.
+    pub timestamp: String,
+    pub body: String,
+}
+
+impl Message {
+    pub fn new(id: MessageId, author: &Handle, at: DateTime, body: &Body) -> Self {
+        Self { id, author: author.into(), timestamp: time::stamp(at), body: body.to_string() }
+    }
+}
+
+/// Which of a channel's conversation files.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum FileName {
+    #[default]
+    Root,
+    Thread(MessageId),
+}
+
+impl FileName {
+    pub fn parent(&self) -> Option<&MessageId> {
+        match self {
+            Self::Root => None,
+            Self::Thread(parent) => Some(parent),
+        }
+    }
+}
+
+impl From<Option<MessageId>> for FileName {
+    fn from(parent: Option<MessageId>) -> Self {
+        parent.map_or(Self::Root, Self::Thread)
+    }
+}
+
+impl fmt::Display for FileName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Root => f.write_str("root.md"),
+            Self::Thread(parent) => write!(f, "thread-{parent}.md"),
+        }
+    }
+}
+
+impl FromStr for FileName {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.strip_prefix("thread-").and_then(|rest| rest.strip_suffix(".md")) {
+            Some(parent) => parent.parse().map(Self::Thread),
+            None if name == "root.md" => Ok(Self::Root),
+            None => Err(Error::refused("a conversation file is root.md or thread-ID.md")),
+        }
+    }
+}
+
+impl TryFrom<String> for FileName {
+    type Error = Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        name.parse()
+    }
+}
+
+impl From<FileName> for String {
+    fn from(name: FileName) -> Self {
+        name.to_string()
+    }
+}
+
+/// A channel's main conversation, or one of its threads.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Conversation {
+    pub channel: ChannelName,
+    #[serde(default)]
+    pub file: FileName,
+}
+
+impl Conversation {
+    pub fn new(channel: &ChannelName, file: impl Into<FileName>) -> Self {
+        Self { channel: channel.clone(), file: file.into() }
+    }
+
+    pub fn root(channel: &ChannelName) -> Self {
+        Self::new(channel, FileName::Root)
+    }
+
+    pub fn no_such_message(&self, id: &MessageId) -> Error {
+        let channel = &self.channel;
+        let parent = self.file.parent().map(|parent| format!(" {parent}")).unwrap_or_default();
+        Error::not_found(format!("there is no message {id} in {self}"))
+            .hint(format!("see the newest ones: desk channels read {channel}{parent} --last 20"))
+    }
+}
+
+impl fmt::Display for Conversation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.file {
+            FileName::Root => write!(f, "#{}", self.channel),
+            FileName::Thread(parent) => write!(f, "#{}, thread {parent}", self.channel),
+        }
+    }
+}
+
+/// A message with its place: the public JSON form.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    #[serde(flatten)]
+    pub conversation: Conversation,
+    #[serde(flatten)]
+    pub message: Message,
+    pub thread: Option<MessageId>,
+    pub replies: u64,
+}
+
+impl Entry {
+    pub fn new(conversation: Conversation, message: Message, replies: u64) -> Self {
+        let thread = conversation.file.parent().cloned();
+        Self { conversation, message, thread, replies }
+    }
+}

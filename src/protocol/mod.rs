@@ -1,0 +1,22 @@
+//! Names, message blocks, manifests and records. No I/O.
+
+pub mod block;
+mod body;
+mod channel;
+pub mod manifest;
+pub mod mention;
+mod message;
+mod names;
+pub mod preamble;
+pub mod queue;
+mod session;
+pub mod text;
+pub mod time;
+pub mod wire;
+
+pub use body::Body;
+pub use channel::{Channel, Member, MemberType, Routing};
+pub use message::{Author, Conversation, Entry, FileName, Message};
+pub use names::{ChannelName, Handle, MessageId, SessionName};
+pub use session::{Pane, Session, Via};
+pub use text::Line;

@@ -1,0 +1,245 @@
+//! Validated names. Each is safe as a file name.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::str::FromStr;
+
+use jiff::civil::DateTime;
+use serde::{Deserialize, Serialize};
+
+use super::text::excerpt;
+use crate::{Error, Result};
+
+const MAX_NAME: usize = 64;
+
+/// Gives a string newtype that has `FromStr` its other conversions.
+macro_rules! string_type {
+    ($name:ident) => {
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = $crate::Error;
+            fn try_from(text: String) -> $crate::Result<Self> {
+                text.parse()
+            }
+        }
+    };
+}
+pub(super) use string_type;
+
+fn invalid(what: &str, text: &str, rule: fmt::Arguments<'_>) -> Error {
+    Error::refused(format!("\"{}\" is not {what}: {rule}", excerpt(text, 80)))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ChannelName(String);
+string_type!(ChannelName);
+
+impl FromStr for ChannelName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.strip_prefix('#').unwrap_or(text);
+        let valid = name.len() <= MAX_NAME
+            && name.starts_with(|c: char| c.is_ascii_lowercase())
+            && name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        if valid {
+            return Ok(Self(name.to_owned()));
+        }
+        let rule = "use a lowercase letter, then lowercase letters, digits and hyphens";
+        Err(invalid("a channel name", text, format_args!("{rule}, {MAX_NAME} at most")))
+    }
+}
+
+/// A member's name in one channel. Compared without case.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Handle(String);
+string_type!(Handle);
+
+impl Handle {
+    pub fn human() -> Self {
+        Self("human".into())
+    }
+
+    /// The author of notes.
+    pub fn desk() -> Self {
+        Self("desk".into())
+    }
+
+    pub fn is(&self, other: &str) -> bool {
+        self.0.eq_ignore_ascii_case(other)
+    }
+
+    pub fn is_human(&self) -> bool {
+        self.is("human")
+    }
+
+    pub fn is_reserved(&self) -> bool {
+        self.is_human() || self.is("desk") || self.is("channel")
+    }
+
+    #[must_use]
+    pub fn lowercase(&self) -> Self {
+        Self(self.0.to_ascii_lowercase())
+    }
+
+    /// `Lead Dev` becomes `lead-dev`. `None` if that gives no valid handle.
+    pub fn slug(text: &str) -> Option<Self> {
+        let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let slug = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
+        slug.to_ascii_lowercase().parse().ok()
+    }
+
+    pub(super) fn is_inner_char(c: char) -> bool {
+        c.is_ascii_alphanumeric() || c == '_' || c == '-'
+    }
+
+    fn folded(&self) -> impl Iterator<Item = u8> {
+        self.0.bytes().map(|b| b.to_ascii_lowercase())
+    }
+}
+
+impl FromStr for Handle {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.strip_prefix('@').unwrap_or(text);
+        let valid = name.len() <= MAX_NAME
+            && name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && name.chars().all(Self::is_inner_char);
+        if valid {
+            return Ok(Self(name.to_owned()));
+        }
+        let rule = "use an ASCII letter, then letters, digits, _ and -";
+        Err(invalid("a handle", text, format_args!("{rule}, {MAX_NAME} at most")))
+    }
+}
+
+impl PartialEq for Handle {
+    fn eq(&self, other: &Self) -> bool {
+        self.is(&other.0)
+    }
+}
+
+impl Eq for Handle {}
+
+impl Hash for Handle {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.to_ascii_lowercase().hash(state);
+    }
+}
+
+impl Ord for Handle {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.folded().cmp(other.folded())
+    }
+}
+
+impl PartialOrd for Handle {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct SessionName(String);
+string_type!(SessionName);
+
+impl FromStr for SessionName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.strip_prefix('@').unwrap_or(text);
+        let valid = name.len() <= MAX_NAME
+            && name.starts_with(char::is_alphanumeric)
+            && !name.ends_with(' ')
+            && name.chars().all(|c| c.is_alphanumeric() || " _-.".contains(c));
+        if valid {
+            return Ok(Self(name.to_owned()));
+        }
+        let rule = "use a letter or digit, then letters, digits, spaces, _, - and .";
+        Err(invalid("a session name", text, format_args!("{rule}, {MAX_NAME} bytes at most")))
+    }
+}
+
+/// Unique within one conversation file only.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct MessageId(String);
+string_type!(MessageId);
+
+impl MessageId {
+    /// Leaves room for `thread-ID.md` and our suffixes in a 255-byte file name.
+    pub const MAX_LEN: usize = 160;
+
+    pub fn new(at: DateTime, entropy: u32) -> Self {
+        Self(format!("msg-{}-{entropy:08x}", at.strftime("%Y%m%d-%H%M%S")))
+    }
+
+    /// The part that sorts by time, in ids of the usual form.
+    pub fn stamp(&self) -> &str {
+        self.0.get(.."msg-YYYYMMDD-HHMMSS".len()).unwrap_or(&self.0)
+    }
+
+    pub(super) fn is_inner_byte(byte: u8) -> bool {
+        byte.is_ascii_alphanumeric() || byte == b'-'
+    }
+}
+
+impl FromStr for MessageId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let tail = text.strip_prefix("msg-").unwrap_or_default();
+        if !tail.is_empty() && text.len() <= Self::MAX_LEN && tail.bytes().all(Self::is_inner_byte)
+        {
+            return Ok(Self(text.to_owned()));
+        }
+        Err(invalid(
+            "a message id",
+            text,
+            format_args!("ids look like msg-20261231-204246-b81732cf"),
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_can_leave_its_folder() {
+        for text in ["", ".", "..", "../a", "a/b", "a\0", "a\n", "-a", &"a".repeat(65)] {
+            assert!(text.parse::<ChannelName>().is_err(), "{text:?}");
+            assert!(text.parse::<Handle>().is_err(), "{text:?}");
+            assert!(text.parse::<SessionName>().is_err(), "{text:?}");
+        }
+        assert!("msg-../a".parse::<MessageId>().is_err());
+    }
+
+    #[test]
+    fn sigils_and_case_do_not_matter() {
+        assert_eq!("#ops".parse::<ChannelName>(), "ops".parse());
+        assert_eq!("@Alpha".parse::<Handle>(), "alpha".parse());
+    }
+
+    #[test]
+    fn slugs() {
+        assert_eq!(Handle::slug("Lead  Dev v1.2").unwrap().as_str(), "lead-dev-v1-2");
+        assert_eq!(Handle::slug("日本語"), None);
+    }
+}

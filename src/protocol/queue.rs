@@ -1,0 +1,188 @@
+//! What the delivery engine keeps and reports: queue records, pauses, events and status.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Author, ChannelName, Conversation, Handle, Line, MessageId, SessionName};
+
+/// One entry in a session's queue. It holds references; the prompt is rendered when it is sent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub seq: u64,
+    pub queued_at: Timestamp,
+    #[serde(flatten)]
+    pub item: Item,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Item {
+    Message(Notice),
+    Folded(Folded),
+    Briefing {
+        channel: ChannelName,
+        member: Handle,
+    },
+    /// Ready-made text, found in a home that Desk wrote.
+    Prompt {
+        prompt: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Notice {
+    #[serde(flatten)]
+    pub conversation: Conversation,
+    pub message_id: MessageId,
+    pub author: Author,
+    /// Only in records that Desk wrote.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<String>,
+}
+
+/// The notices of one conversation that no longer fit in the queue.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Folded {
+    #[serde(flatten)]
+    pub conversation: Conversation,
+    pub count: u64,
+    /// Counts of the first few authors only.
+    pub authors: BTreeMap<Author, u64>,
+    pub first_id: MessageId,
+    pub last_id: MessageId,
+    /// The records that this stands for, in case a crash leaves some behind.
+    pub first_seq: u64,
+    pub last_seq: u64,
+}
+
+impl Item {
+    /// Whether it is sent alone, and never as part of a digest.
+    pub fn is_standalone(&self) -> bool {
+        matches!(self, Self::Briefing { .. } | Self::Prompt { .. })
+    }
+
+    /// How many deliveries it stands for.
+    pub fn weight(&self) -> u64 {
+        match self {
+            Self::Folded(folded) => folded.count,
+            _ => 1,
+        }
+    }
+
+    pub fn channel(&self) -> Option<&ChannelName> {
+        match self {
+            Self::Message(Notice { conversation, .. })
+            | Self::Folded(Folded { conversation, .. }) => Some(&conversation.channel),
+            Self::Briefing { channel, .. } => Some(channel),
+            Self::Prompt { .. } => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pause {
+    pub session_id: SessionName,
+    pub paused_at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Line>,
+}
+
+/// How one attempt to deliver ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Delivered,
+    /// Nothing was sent, because nothing is left to say.
+    Obsolete(String),
+    /// Nothing was sent: it could do harm right now.
+    Held(String),
+    /// Nothing was sent: nobody is there.
+    Offline(String),
+    /// It was refused, so sending it again is safe.
+    Failed(String),
+    /// It may have arrived. Only the operator or a restart sends it again.
+    Unknown(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    Ready,
+    Busy,
+    Paused,
+    Held,
+    Offline,
+    Retrying,
+    SendFailed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub session_id: SessionName,
+    pub state: State,
+    /// Messages and briefings that have not arrived yet.
+    pub queued: u64,
+    pub paused: bool,
+    pub reason: Option<String>,
+    pub last_delivery_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EventKind {
+    Queued,
+    Folded,
+    Delivered,
+    Dropped,
+    Held,
+    Offline,
+    Retrying,
+    SendFailed,
+    Paused,
+    Resumed,
+    /// Something on disk needs the operator.
+    Problem,
+}
+
+/// One line of the event ring.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Event {
+    pub at: Timestamp,
+    pub kind: EventKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session_id: Option<SessionName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seq: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub channel: Option<ChannelName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message_id: Option<MessageId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+impl Event {
+    pub fn new(at: Timestamp, kind: EventKind, reason: Option<String>) -> Self {
+        Self { at, kind, session_id: None, seq: None, channel: None, message_id: None, reason }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for EventKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

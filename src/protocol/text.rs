@@ -1,0 +1,127 @@
+//! Keeps users' text from acting on a terminal or on the files that hold it.
+
+use std::borrow::Cow;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::names::string_type;
+use crate::error::Kind;
+use crate::{Error, Result};
+
+/// Control characters, and the overrides that reorder what a reader sees.
+pub fn is_active(c: char) -> bool {
+    (c.is_control() && c != '\n' && c != '\t')
+        || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Shows active characters as pictures (`␛`) instead of obeying them.
+pub fn inert(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_active) {
+        return Cow::Borrowed(text);
+    }
+    let picture = |c: char| match u32::from(c) {
+        code @ 0..0x20 => char::from_u32(0x2400 + code),
+        _ => None,
+    };
+    let shown = |c| if is_active(c) { picture(c).unwrap_or('\u{fffd}') } else { c };
+    text.chars().map(shown).collect()
+}
+
+/// Like [`inert`], with line breaks and tabs turned into single spaces.
+pub fn inert_line(text: &str) -> String {
+    let parts = text.split(['\n', '\r', '\t', '\u{2028}', '\u{2029}']).map(str::trim);
+    inert(&parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")).into_owned()
+}
+
+/// One inert line of at most `chars` characters.
+pub fn excerpt(text: &str, chars: usize) -> String {
+    let line = inert_line(text);
+    match line.char_indices().nth(chars) {
+        Some((cut, _)) => format!("{}…", &line[..cut]),
+        None => line,
+    }
+}
+
+/// Removes what programs print for colour: `ESC[…m`, `ESC[K` and `ESC(B`.
+///
+/// A general escape stripper would drop all text after an unterminated sequence.
+pub fn strip_colour(text: &str) -> String {
+    let mut pieces = text.split('\x1b');
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let after_code = piece.strip_prefix("(B").or_else(|| {
+            let is_parameter = |c: char| c.is_ascii_digit() || c == ';' || c == ':';
+            piece.strip_prefix('[')?.trim_start_matches(is_parameter).strip_prefix(['m', 'K'])
+        });
+        if after_code.is_none() {
+            plain.push('\x1b');
+        }
+        plain.push_str(after_code.unwrap_or(piece));
+    }
+    plain
+}
+
+/// Decodes a text file as editors save it: UTF-8, or whatever its BOM says.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text),
+        _ => Err(Error::refused("the text is not valid UTF-8")),
+    }
+}
+
+/// One word of a shell command that we show to people and agents.
+pub fn shell_word(text: &str) -> String {
+    let text = inert(text).replace('\n', "\u{240a}");
+    shlex::try_quote(&text).map(Cow::into_owned).unwrap_or_default()
+}
+
+/// A goal, role or reason: one inert line of bounded length.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Line(String);
+string_type!(Line);
+
+impl Line {
+    pub const MAX_BYTES: usize = 2000;
+
+    /// For text that is already in a file, where refusing would help nobody.
+    pub fn lossy(text: &str) -> Self {
+        let mut line = inert_line(text);
+        line.truncate(line.floor_char_boundary(Self::MAX_BYTES));
+        Self(line)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl FromStr for Line {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let line = inert_line(&strip_colour(text));
+        if line.len() > Self::MAX_BYTES {
+            let message = format!("the text is longer than {} bytes", Self::MAX_BYTES);
+            return Err(Error::new(Kind::TooLarge, message));
+        }
+        Ok(Self(line))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_colour_is_stripped() {
+        assert_eq!(strip_colour("\x1b[01;31m\x1b[Kred\x1b(B\x1b[m"), "red");
+        assert_eq!(strip_colour("a\x1b]0;title and more"), "a\x1b]0;title and more");
+    }
+
+    #[test]
+    fn active_characters_become_visible() {
+        assert_eq!(inert("a\x1b[201~\r\u{9b}\u{202e}\n\t👩‍💻"), "a␛[201~␍��\n\t👩‍💻");
+    }
+}

@@ -1,0 +1,161 @@
+//! Requests and replies of the HTTP API, which are also the arguments of `ops`.
+
+use serde::{Deserialize, Serialize};
+
+use super::queue::Status;
+use super::{
+    Body, ChannelName, Conversation, Entry, FileName, Handle, Line, MessageId, SessionName,
+};
+use crate::error::Kind;
+
+/// Room for a full body in which JSON escapes every character.
+pub const MAX_REQUEST_BYTES: usize = 128 * 1024;
+
+pub mod route {
+    pub const POST: &str = "/api/channels/post";
+    pub const EDIT: &str = "/api/channels/message-edit";
+    pub const DELETE: &str = "/api/channels/message-delete";
+    pub const ENGINE: &str = "/api/channels/engine";
+    pub const ACTION: &str = "/api/channels/engine/action";
+    pub const STOP: &str = "/api/server/stop";
+}
+
+/// What a caller says about itself.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Identity {
+    #[serde(rename = "as")]
+    pub handle: Option<Handle>,
+    pub session_id: Option<SessionName>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Post {
+    pub channel: ChannelName,
+    pub thread: Option<MessageId>,
+    pub body: Body,
+    #[serde(flatten)]
+    pub identity: Identity,
+    /// With an id, posting again adds nothing.
+    pub id: Option<MessageId>,
+    /// The file's last message before the first attempt, where the search for `id` stops.
+    pub after: Option<MessageId>,
+}
+
+impl Post {
+    pub fn new(channel: ChannelName, body: Body) -> Self {
+        Self { channel, thread: None, body, identity: Identity::default(), id: None, after: None }
+    }
+
+    pub fn conversation(&self) -> Conversation {
+        Conversation::new(&self.channel, self.thread.clone())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Posted {
+    pub id: MessageId,
+    pub file: FileName,
+    /// The members whose sessions it wakes.
+    pub wakes: Vec<Handle>,
+    pub warnings: Vec<String>,
+}
+
+/// One existing message, and who is acting on it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Target {
+    pub channel: ChannelName,
+    pub thread: Option<MessageId>,
+    pub id: MessageId,
+    #[serde(flatten)]
+    pub identity: Identity,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Edit {
+    #[serde(flatten)]
+    pub target: Target,
+    pub body: Body,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Delete {
+    #[serde(flatten)]
+    pub target: Target,
+    /// Needed to delete a message that has replies.
+    #[serde(default, rename = "withThread")]
+    pub with_thread: bool,
+}
+
+/// The message after an edit, or before a delete.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Changed {
+    pub message: Entry,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "kebab-case", rename_all_fields = "camelCase")]
+pub enum Action {
+    PauseSession { session_id: SessionName, reason: Option<Line> },
+    ResumeSession { session_id: SessionName },
+    DropQueue { session_id: SessionName },
+    DropMessage { session_id: SessionName, seq: u64 },
+    ForceDeliver { session_id: SessionName },
+    DrainReadyAll,
+}
+
+impl Action {
+    pub fn session(&self) -> Option<&SessionName> {
+        match self {
+            Self::PauseSession { session_id, .. }
+            | Self::ResumeSession { session_id }
+            | Self::DropQueue { session_id }
+            | Self::DropMessage { session_id, .. }
+            | Self::ForceDeliver { session_id } => Some(session_id),
+            Self::DrainReadyAll => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sessions {
+    pub sessions: Vec<Status>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Empty {}
+
+/// Every successful reply.
+#[derive(Debug, Serialize)]
+pub struct Success<T> {
+    ok: bool,
+    #[serde(flatten)]
+    reply: T,
+}
+
+impl<T> From<T> for Success<T> {
+    fn from(reply: T) -> Self {
+        Self { ok: true, reply }
+    }
+}
+
+/// Every other reply.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub error: String,
+    pub kind: Kind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+}
+
+impl From<crate::Error> for Failure {
+    fn from(error: crate::Error) -> Self {
+        Self { error: error.message, kind: error.kind, hint: error.hint }
+    }
+}
+
+impl From<Failure> for crate::Error {
+    fn from(failure: Failure) -> Self {
+        Self { kind: failure.kind, message: failure.error, hint: failure.hint }
+    }
+}

@@ -1,0 +1,79 @@
+//! Who a message is for. A pure function of the message and the roster.
+
+use crate::protocol::{Author, Channel, Handle, Member, Message, Routing, mention};
+
+/// Where in a channel a message stands.
+#[derive(Clone, Copy, Debug)]
+pub enum Position<'a> {
+    Root,
+    /// The parent's author is unknown if the parent is gone.
+    Reply {
+        parent_author: Option<&'a Author>,
+    },
+}
+
+/// The routing port.
+pub trait Router: Send + Sync {
+    /// The members that `message` addresses, whether or not they can be woken.
+    fn route<'a>(
+        &self,
+        channel: &'a Channel,
+        position: Position<'_>,
+        message: &Message,
+    ) -> Vec<&'a Member>;
+}
+
+/// Mentions narrow, strangers do not, and supervisors hear everything.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mentions;
+
+impl Router for Mentions {
+    fn route<'a>(
+        &self,
+        channel: &'a Channel,
+        position: Position<'_>,
+        message: &Message,
+    ) -> Vec<&'a Member> {
+        let author = &message.author;
+        if author.is_desk() {
+            return Vec::new();
+        }
+        let mentioned = mention::find(&message.body).into_iter().map(|mention| mention.handle);
+        let mentioned: Vec<Handle> = mentioned.filter(|handle| !author.is(handle)).collect();
+        let to_all = mentioned.iter().any(|handle| handle.is("channel"));
+        let narrowed = mentioned.iter().any(|h| h.is_human() || channel.member(h).is_some());
+        let from_session =
+            channel.members.iter().any(|m| author.is(&m.handle) && m.session.is_some());
+        let lead = channel.lead().filter(|_| !from_session);
+
+        let implied = |member: &Member| match (position, channel.routing) {
+            (Position::Reply { parent_author }, _) => {
+                parent_author.is_some_and(|parent| parent.is(&member.handle))
+            }
+            (Position::Root, _) if to_all => member.is_agent(),
+            (Position::Root, _) if narrowed => false,
+            (Position::Root, Routing::Everyone) => member.is_agent(),
+            (Position::Root, Routing::Lead) => {
+                lead.is_some_and(|lead| lead.handle == member.handle)
+            }
+        };
+        let others = channel.members.iter().filter(|member| !author.is(&member.handle));
+        others.filter(|m| m.supervisor || mentioned.contains(&m.handle) || implied(m)).collect()
+    }
+}
+
+/// Mentions that name nobody but are a slip away from a member, each with that member.
+pub fn near_misses<'a>(channel: &'a Channel, body: &str) -> Vec<(Handle, &'a Handle)> {
+    let mut strangers: Vec<Handle> = mention::find(body).into_iter().map(|m| m.handle).collect();
+    strangers.retain(|handle| !handle.is_reserved() && channel.member(handle).is_none());
+    strangers.sort();
+    strangers.dedup();
+    let nearest = |stranger: &Handle| {
+        let typed = stranger.lowercase();
+        let allowed = if typed.as_str().len() < 6 { 1 } else { 2 };
+        let distance = |h: &Handle| strsim::osa_distance(typed.as_str(), h.lowercase().as_str());
+        let handles = channel.members.iter().map(|member| &member.handle);
+        handles.min_by_key(|handle| distance(handle)).filter(|handle| distance(handle) <= allowed)
+    };
+    strangers.into_iter().filter_map(|s| nearest(&s).map(|member| (s, member))).collect()
+}
