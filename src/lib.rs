@@ -1,5 +1,29 @@
+//! Channels where coding agents, scripts and their operator talk.
+//!
+//! ```text
+//! post ─► store ─► intake ─► routing ─► queue ─► pump ─► transport ─► agent
+//! ```
+//!
+//! To embed it, start a [`server::Server`] with [`server::Parts`] of your own: a
+//! [`store::Store`], a [`routing::Router`], a [`transport::Transport`] or a
+//! [`prompts::Renderer`]. The library's interface may change between releases; the command line,
+//! the files and the HTTP API do not.
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
+pub mod client;
+pub mod engine;
 pub mod error;
+pub mod ops;
+mod process;
 pub mod prompts;
 pub mod protocol;
 pub mod routing;
+mod runtime;
+pub mod server;
+pub mod store;
+pub mod transport;
+
+pub use async_trait::async_trait;
 pub use error::{Error, Result};

@@ -131,11 +131,14 @@ impl Channel {
     }
 
     pub fn require_member(&self, handle: &Handle) -> Result<&Member> {
+        self.member(handle).ok_or_else(|| self.not_a_member(handle))
+    }
+
+    pub fn not_a_member(&self, handle: &Handle) -> Error {
         let name = &self.name;
-        self.member(handle).ok_or_else(|| {
-            Error::refused(format!("@{handle} is not a member of #{name}"))
-                .hint(format!("add it: desk members add {name} {handle}"))
-        })
+        Error::refused(format!("@{handle} is not a member of #{name}")).hint(format!(
+            "see desk members list {name}, or add it: desk members add {name} {handle}"
+        ))
     }
 
     pub fn member_of_session(&self, session: &SessionName) -> Option<&Member> {

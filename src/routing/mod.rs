@@ -1,6 +1,6 @@
 //! Who a message is for. A pure function of the message and the roster.
 
-use crate::protocol::{Author, Channel, Handle, Member, Message, Routing, mention};
+use crate::protocol::{Author, Channel, FileName, Handle, Member, Message, Routing, mention};
 
 /// Where in a channel a message stands.
 #[derive(Clone, Copy, Debug)]
@@ -10,6 +10,15 @@ pub enum Position<'a> {
     Reply {
         parent_author: Option<&'a Author>,
     },
+}
+
+impl<'a> Position<'a> {
+    pub fn new(file: &FileName, parent_author: Option<&'a Author>) -> Self {
+        match file {
+            FileName::Root => Self::Root,
+            FileName::Thread(_) => Self::Reply { parent_author },
+        }
+    }
 }
 
 /// The routing port.

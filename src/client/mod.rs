@@ -1,0 +1,156 @@
+//! Chooses between the server and `ops`, and nothing else.
+
+mod remote;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use self::remote::{Failure, Remote};
+use crate::error::Kind;
+use crate::protocol::Entry;
+use crate::protocol::queue::Status;
+use crate::protocol::wire::{Action, Changed, Delete, Edit, Empty, Post, Posted, Sessions, route};
+use crate::routing::Mentions;
+use crate::store::{Disk, Home, mint, owner};
+use crate::{Error, Result, ops};
+
+/// Longer than a server's own grace for sends under way.
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
+const STOP_POLL: Duration = Duration::from_millis(10);
+
+/// Where the caller says that the server is: `DESK_API` and `DESK_TOKEN`.
+#[derive(Clone, Debug, Default)]
+pub struct Endpoint {
+    pub api: Option<String>,
+    /// With a token the server is remote, and nothing falls back to the files.
+    pub token: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Client {
+    disk: Disk,
+    endpoint: Endpoint,
+}
+
+fn no_server(home: &Home) -> Error {
+    Error::new(Kind::NoServer, format!("no server is running on {}", home.path().display()))
+        .hint("start one: desk serve --detach")
+}
+
+impl Client {
+    pub fn new(home: Home, endpoint: Endpoint) -> Self {
+        Self { disk: Disk::new(home), endpoint }
+    }
+
+    pub fn disk(&self) -> &Disk {
+        &self.disk
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.endpoint.token.is_some()
+    }
+
+    /// The home's token goes only to the address in a live server's `server.json`. Whatever else
+    /// `DESK_API` names could be any program.
+    fn own_server(&self) -> Result<Option<Remote>> {
+        let home = self.disk.home();
+        let Some(server) = owner::live_server(home)? else { return Ok(None) };
+        Ok(owner::read_token(home)?.map(|token| Remote::trusted(server.url(), token)))
+    }
+
+    fn server(&self) -> Result<Remote> {
+        let home = self.disk.home();
+        match self.endpoint.clone() {
+            Endpoint { api: Some(api), token: Some(token) } => Remote::named(&api, token),
+            Endpoint { api: None, token: Some(token) } => {
+                let server = owner::live_server(home)?.ok_or_else(|| no_server(home))?;
+                Ok(Remote::trusted(server.url(), token))
+            }
+            Endpoint { token: None, .. } => self.own_server()?.ok_or_else(|| no_server(home)),
+        }
+    }
+
+    /// Whether a server will see what is posted now.
+    pub fn is_served(&self) -> bool {
+        self.is_remote() || matches!(owner::live_server(self.disk.home()), Ok(Some(_)))
+    }
+
+    /// A refusal is final. Only silence leads to a direct append, under the same id.
+    pub fn post(&self, mut post: Post) -> Result<Posted> {
+        if self.is_remote() {
+            let id = post.id.insert(mint::message_id()?).clone();
+            return self.server()?.call(route::POST, Some(&post)).map_err(
+                |failure| match failure {
+                    Failure::Unanswered(error) => {
+                        error.hint(format!("the post may have landed: look for {id}"))
+                    }
+                    other => other.into(),
+                },
+            );
+        }
+        // A sandbox may hide the server's files from us, and the append needs none of them.
+        if let Ok(Some(server)) = self.own_server() {
+            post.after = self.disk.last_id(&post.conversation())?;
+            post.id = Some(mint::message_id()?);
+            match server.call(route::POST, Some(&post)) {
+                Ok(posted) => return Ok(posted),
+                Err(Failure::Refused(error)) => return Err(error),
+                Err(Failure::Unreachable(_) | Failure::Unanswered(_)) => {}
+            }
+        }
+        ops::messages::post(&self.disk, &Mentions, &post)
+    }
+
+    /// Edits wake nobody, so a local one has no use for the server.
+    pub fn edit(&self, edit: &Edit) -> Result<Entry> {
+        if !self.is_remote() {
+            return ops::messages::edit(&self.disk, edit);
+        }
+        Ok(self.server()?.call::<Changed>(route::EDIT, Some(edit))?.message)
+    }
+
+    pub fn delete(&self, delete: &Delete) -> Result<Entry> {
+        if !self.is_remote() {
+            return ops::messages::delete(&self.disk, delete);
+        }
+        Ok(self.server()?.call::<Changed>(route::DELETE, Some(delete))?.message)
+    }
+
+    pub fn engine_status(&self) -> Result<Vec<Status>> {
+        Ok(self.server()?.call::<Sessions>(route::ENGINE, None::<&Empty>)?.sessions)
+    }
+
+    /// Pausing and resuming work on the files when no server runs.
+    pub fn engine_action(&self, action: &Action) -> Result<Vec<Status>> {
+        let is_pause = matches!(action, Action::PauseSession { .. } | Action::ResumeSession { .. });
+        if is_pause && !self.is_served() {
+            ops::engine::act(self.disk.home(), &self.disk, action)?;
+            return ops::engine::stored_statuses(self.disk.home());
+        }
+        Ok(self.server()?.call::<Sessions>(route::ACTION, Some(action))?.sessions)
+    }
+
+    /// Stops this home's server and waits until it has gone. False if there was none.
+    pub fn stop_server(&self) -> Result<bool> {
+        let home = self.disk.home();
+        let Some(stopping) = owner::live_server(home)? else { return Ok(false) };
+        let is_running = || -> Result<bool> {
+            Ok(owner::live_server(home)?.is_some_and(|now| now.pid == stopping.pid))
+        };
+        let asked =
+            self.own_server()?.map(|server| server.call::<Empty>(route::STOP, Some(&Empty {})));
+        if let Some(Err(Failure::Refused(error))) = asked {
+            return Err(error);
+        }
+        // Silence may only mean that it was stopping already.
+        let started = Instant::now();
+        while is_running()? {
+            if started.elapsed() > STOP_TIMEOUT {
+                return Err(Error::new(Kind::TimedOut, "the server has not stopped")
+                    .hint(format!("end it: kill {}", stopping.pid)));
+            }
+            thread::sleep(STOP_POLL);
+        }
+        Ok(true)
+    }
+}

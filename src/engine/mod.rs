@@ -1,0 +1,112 @@
+//! The delivery engine: a state machine with no I/O. An input and the time go in, effects come out.
+
+mod fold;
+mod queue;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use self::queue::Queue;
+use crate::protocol::SessionName;
+use crate::protocol::queue::{Event, Item, Outcome, Pause, Record, Status};
+
+/// Notices beyond this many fold into counts.
+pub const QUEUE_CAPACITY: usize = 50;
+
+/// A send with no answer for this long has an unknown outcome.
+pub const SEND_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A prompt that waited longer than this says so.
+pub const DELAYED_AFTER: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    /// For records and events.
+    pub wall: Timestamp,
+    /// For deadlines, which a clock set back must not stretch. Any fixed origin will do.
+    pub steady: Duration,
+}
+
+/// Something that happened to one session.
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// Its queue was read from disk. Whatever was being sent is queued again.
+    Restored { records: Vec<Record>, next_seq: u64 },
+    /// In order, and from one conversation. After a crash the same items may arrive again.
+    Arrived(Vec<Item>),
+    /// The last [`Effect::Send`] has ended.
+    Finished(Outcome),
+    /// Try now, without waiting out a back-off.
+    Nudge,
+    /// Like `Nudge`, and send again what may already have arrived.
+    Resend,
+    /// One record, or all that are not being sent.
+    Drop(Option<u64>),
+}
+
+/// To be carried out in order. Saves are durable before anything that follows them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Save(SessionName, Record),
+    Remove(SessionName, u64),
+    /// One prompt for all these records. To be answered with [`Input::Finished`].
+    Send(SessionName, Vec<Record>),
+    Log(Event),
+}
+
+#[derive(Debug, Default)]
+pub struct Engine {
+    queues: BTreeMap<SessionName, Queue>,
+}
+
+impl Engine {
+    fn queue(&mut self, session: &SessionName) -> &mut Queue {
+        self.queues.entry(session.clone()).or_insert_with(|| Queue::new(session.clone()))
+    }
+
+    pub fn handle(&mut self, session: &SessionName, input: Input, now: Now) -> Vec<Effect> {
+        let queue = self.queue(session);
+        match input {
+            Input::Restored { records, next_seq } => queue.restore(records, next_seq),
+            Input::Arrived(items) => queue.arrive(items, now),
+            Input::Finished(outcome) => queue.finish(outcome, now),
+            Input::Nudge => queue.nudge(),
+            Input::Resend => queue.resend(),
+            Input::Drop(seq) => queue.discard(seq, now),
+        }
+    }
+
+    /// Makes exactly these sessions paused.
+    pub fn set_pauses(&mut self, pauses: &[Pause]) {
+        for pause in pauses {
+            self.queue(&pause.session_id);
+        }
+        for (session, queue) in &mut self.queues {
+            queue.set_pause(pauses.iter().find(|pause| pause.session_id == *session).cloned());
+        }
+    }
+
+    /// Starts every send that is due.
+    pub fn pump(&mut self, now: Now) -> Vec<Effect> {
+        self.queues.values_mut().filter_map(|queue| queue.start(now)).collect()
+    }
+
+    /// The steady time at which [`Self::pump`] next has work.
+    pub fn next_due(&self) -> Option<Duration> {
+        self.queues.values().filter_map(Queue::due).min()
+    }
+
+    pub fn is_sending(&self) -> bool {
+        self.queues.values().any(Queue::is_sending)
+    }
+
+    pub fn sessions(&self) -> impl Iterator<Item = &SessionName> {
+        self.queues.keys()
+    }
+
+    pub fn status(&self, session: &SessionName) -> Status {
+        self.queues.get(session).map_or_else(|| Queue::new(session.clone()).status(), Queue::status)
+    }
+}

@@ -1,0 +1,311 @@
+//! One session's queue.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Effect, Now, QUEUE_CAPACITY, fold};
+use crate::protocol::SessionName;
+use crate::protocol::queue::{Event, EventKind, Item, Outcome, Pause, Record, State, Status};
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+/// Looking at a held or offline session costs it nothing, so we look often.
+const LONGEST_RECHECK: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Phase {
+    Queued,
+    Sending,
+    /// With the reason why we do not know whether it arrived.
+    SendFailed(String),
+}
+
+#[derive(Debug)]
+struct Slot {
+    record: Record,
+    phase: Phase,
+}
+
+/// Why the last attempt sent nothing.
+#[derive(Debug)]
+struct Setback {
+    state: State,
+    reason: String,
+    delay: Duration,
+    retry_at: Duration,
+}
+
+#[derive(Debug)]
+pub struct Queue {
+    session: SessionName,
+    slots: Vec<Slot>,
+    next_seq: u64,
+    pause: Option<Pause>,
+    setback: Option<Setback>,
+    last_delivery: Option<Timestamp>,
+}
+
+impl Slot {
+    fn queued(record: Record) -> Self {
+        Self { record, phase: Phase::Queued }
+    }
+
+    fn is_queued(&self) -> bool {
+        self.phase == Phase::Queued
+    }
+
+    fn is_foldable(&self) -> bool {
+        self.is_queued() && matches!(self.record.item, Item::Message(_))
+    }
+}
+
+impl Queue {
+    pub fn new(session: SessionName) -> Self {
+        let slots = Vec::new();
+        Self { session, slots, next_seq: 1, pause: None, setback: None, last_delivery: None }
+    }
+
+    fn log(&self, kind: EventKind, record: &Record, reason: Option<String>, now: Now) -> Effect {
+        let message_id = match &record.item {
+            Item::Message(notice) => Some(notice.message_id.clone()),
+            Item::Folded(folded) => Some(folded.last_id.clone()),
+            Item::Briefing { .. } | Item::Prompt { .. } => None,
+        };
+        Effect::Log(Event {
+            session_id: Some(self.session.clone()),
+            seq: Some(record.seq),
+            channel: record.item.channel().cloned(),
+            message_id,
+            ..Event::new(now.wall, kind, reason)
+        })
+    }
+
+    fn remove(&self, seq: u64) -> Effect {
+        Effect::Remove(self.session.clone(), seq)
+    }
+
+    pub fn restore(&mut self, records: Vec<Record>, next_seq: u64) -> Vec<Effect> {
+        let counted =
+            |record: &&Record| records.iter().any(|r| fold::is_counted_by(record, &r.item));
+        let (leftovers, kept): (Vec<_>, Vec<_>) = records.iter().partition(counted);
+        self.slots = kept.into_iter().cloned().map(Slot::queued).collect();
+        // A count may stand for records that a crash kept from being written.
+        let after_counts = records.iter().filter_map(|record| match &record.item {
+            Item::Folded(folded) => Some(folded.last_seq.saturating_add(1)),
+            _ => None,
+        });
+        self.next_seq = after_counts.fold(next_seq, u64::max);
+        leftovers.into_iter().map(|record| self.remove(record.seq)).collect()
+    }
+
+    pub fn arrive(&mut self, mut items: Vec<Item>, now: Now) -> Vec<Effect> {
+        let held = || self.slots.iter().map(|slot| &slot.record.item);
+        let counted = items.iter().rposition(|item| held().any(|old| fold::is_last_of(item, old)));
+        items.drain(..counted.map_or(0, |last| last + 1));
+        items.retain(|item| !held().any(|old| old == item));
+
+        let first_new = self.next_seq;
+        for item in items {
+            self.slots.push(Slot::queued(Record { seq: self.next_seq, queued_at: now.wall, item }));
+            self.next_seq = self.next_seq.saturating_add(1);
+        }
+        let (counts, absorbed) = self.fold_overflow();
+
+        // Counts come first in the queue, so they are saved before the notices that follow them.
+        let mut effects = Vec::new();
+        for Slot { record, .. } in &self.slots {
+            let (kind, reason) = match counts.contains(&record.seq) {
+                true => (EventKind::Folded, Some(format!("{} so far", record.item.weight()))),
+                false if record.seq >= first_new => (EventKind::Queued, None),
+                false => continue,
+            };
+            effects.push(Effect::Save(self.session.clone(), record.clone()));
+            effects.push(self.log(kind, record, reason, now));
+        }
+        effects.extend(absorbed.range(..first_new).map(|&seq| self.remove(seq)));
+        effects
+    }
+
+    /// Returns the records that are changed counts now, and those that have vanished into them.
+    fn fold_overflow(&mut self) -> (BTreeSet<u64>, BTreeSet<u64>) {
+        let foldable = self.slots.iter().filter(|slot| slot.is_foldable()).count();
+        let mut excess = foldable.saturating_sub(QUEUE_CAPACITY);
+        let (mut counts, mut absorbed) = (BTreeSet::new(), BTreeSet::new());
+        for slot in std::mem::take(&mut self.slots) {
+            let (Item::Message(notice), true) = (&slot.record.item, excess > 0 && slot.is_queued())
+            else {
+                self.slots.push(slot);
+                continue;
+            };
+            excess -= 1;
+            let seq = slot.record.seq;
+            let mut queued = self.slots.iter_mut().filter(|slot| slot.is_queued());
+            let existing = queued.find_map(|Slot { record, .. }| match &mut record.item {
+                Item::Folded(f) if f.conversation == notice.conversation => Some((record.seq, f)),
+                _ => None,
+            });
+            if let Some((count_seq, folded)) = existing {
+                fold::absorb(folded, notice, seq);
+                counts.insert(count_seq);
+                absorbed.insert(seq);
+            } else {
+                let mut folded = fold::start(notice, seq);
+                fold::absorb(&mut folded, notice, seq);
+                self.slots.push(Slot::queued(Record { item: Item::Folded(folded), ..slot.record }));
+                counts.insert(seq);
+            }
+        }
+        (counts, absorbed)
+    }
+
+    pub fn is_sending(&self) -> bool {
+        self.slots.iter().any(|slot| slot.phase == Phase::Sending)
+    }
+
+    pub fn due(&self) -> Option<Duration> {
+        let ready =
+            self.pause.is_none() && !self.is_sending() && self.slots.iter().any(Slot::is_queued);
+        ready.then(|| self.setback.as_ref().map_or(Duration::ZERO, |setback| setback.retry_at))
+    }
+
+    /// A briefing goes alone and first; then all messages go as one prompt.
+    pub fn start(&mut self, now: Now) -> Option<Effect> {
+        self.due().filter(|&due| due <= now.steady)?;
+        let mut queued: Vec<&mut Slot> = self.slots.iter_mut().filter(|s| s.is_queued()).collect();
+        if let Some(standalone) = queued.iter().position(|slot| slot.record.item.is_standalone()) {
+            queued = vec![queued.swap_remove(standalone)];
+        }
+        let take = |slot: &mut Slot| {
+            slot.phase = Phase::Sending;
+            slot.record.clone()
+        };
+        Some(Effect::Send(self.session.clone(), queued.into_iter().map(take).collect()))
+    }
+
+    pub fn finish(&mut self, outcome: Outcome, now: Now) -> Vec<Effect> {
+        let is_sending = |slot: &Slot| slot.phase == Phase::Sending;
+        match outcome {
+            Outcome::Delivered => {
+                (self.setback, self.last_delivery) = (None, Some(now.wall));
+                self.take_out(is_sending, EventKind::Delivered, None, now)
+            }
+            Outcome::Obsolete(reason) => {
+                self.setback = None;
+                self.take_out(is_sending, EventKind::Dropped, Some(reason), now)
+            }
+            Outcome::Unknown(reason) => {
+                self.setback = None;
+                let failed = self.end_sending(&Phase::SendFailed(reason.clone()));
+                let log =
+                    |record| self.log(EventKind::SendFailed, record, Some(reason.clone()), now);
+                failed.iter().map(log).collect()
+            }
+            Outcome::Held(reason) => self.set_back(State::Held, EventKind::Held, reason, now),
+            Outcome::Offline(reason) => {
+                self.set_back(State::Offline, EventKind::Offline, reason, now)
+            }
+            Outcome::Failed(reason) => {
+                self.set_back(State::Retrying, EventKind::Retrying, reason, now)
+            }
+        }
+    }
+
+    fn end_sending(&mut self, phase: &Phase) -> Vec<Record> {
+        let sending = self.slots.iter_mut().filter(|slot| slot.phase == Phase::Sending);
+        let end = |slot: &mut Slot| {
+            slot.phase = phase.clone();
+            slot.record.clone()
+        };
+        sending.map(end).collect()
+    }
+
+    fn set_back(&mut self, state: State, kind: EventKind, reason: String, now: Now) -> Vec<Effect> {
+        let records = self.end_sending(&Phase::Queued);
+        let previous = self.setback.take().filter(|previous| previous.state == state);
+        let longest = if state == State::Retrying { LONGEST_RETRY } else { LONGEST_RECHECK };
+        let delay =
+            previous.as_ref().map_or(FIRST_RETRY, |previous| longest.min(previous.delay * 2));
+        let is_news = previous.is_none_or(|previous| previous.reason != reason);
+        let head = records.first().filter(|_| is_news);
+        let event = head.map(|record| self.log(kind, record, Some(reason.clone()), now));
+        self.setback = Some(Setback { state, reason, delay, retry_at: now.steady + delay });
+        event.into_iter().collect()
+    }
+
+    fn take_out(
+        &mut self,
+        which: impl Fn(&Slot) -> bool,
+        kind: EventKind,
+        reason: Option<String>,
+        now: Now,
+    ) -> Vec<Effect> {
+        let gone: Vec<Slot> = self.slots.extract_if(.., |slot| which(slot)).collect();
+        let effects = |Slot { record, .. }: &Slot| {
+            [self.remove(record.seq), self.log(kind, record, reason.clone(), now)]
+        };
+        gone.iter().flat_map(effects).collect()
+    }
+
+    pub fn discard(&mut self, seq: Option<u64>, now: Now) -> Vec<Effect> {
+        let chosen = |slot: &Slot| {
+            slot.phase != Phase::Sending && seq.is_none_or(|seq| seq == slot.record.seq)
+        };
+        let effects =
+            self.take_out(chosen, EventKind::Dropped, Some("by the operator".into()), now);
+        if self.slots.is_empty() {
+            self.setback = None;
+        }
+        effects
+    }
+
+    pub fn nudge(&mut self) -> Vec<Effect> {
+        if let Some(setback) = &mut self.setback {
+            setback.retry_at = Duration::ZERO;
+        }
+        Vec::new()
+    }
+
+    pub fn resend(&mut self) -> Vec<Effect> {
+        for slot in self.slots.iter_mut().filter(|slot| matches!(slot.phase, Phase::SendFailed(_)))
+        {
+            slot.phase = Phase::Queued;
+        }
+        self.nudge()
+    }
+
+    pub fn set_pause(&mut self, pause: Option<Pause>) {
+        if self.pause.is_some() && pause.is_none() {
+            self.nudge();
+        }
+        self.pause = pause;
+    }
+
+    pub fn status(&self) -> Status {
+        let send_failed = self.slots.iter().find_map(|slot| match &slot.phase {
+            Phase::SendFailed(reason) => Some(reason.clone()),
+            _ => None,
+        });
+        let (state, reason) = match (&self.pause, send_failed, &self.setback) {
+            (Some(pause), ..) => (State::Paused, pause.reason.as_ref().map(ToString::to_string)),
+            (_, Some(reason), _) => (State::SendFailed, Some(reason)),
+            (.., Some(setback)) => (setback.state, Some(setback.reason.clone())),
+            _ if self.is_sending() => (State::Busy, None),
+            _ => (State::Ready, None),
+        };
+        Status {
+            session_id: self.session.clone(),
+            state,
+            queued: self
+                .slots
+                .iter()
+                .map(|slot| slot.record.item.weight())
+                .fold(0, u64::saturating_add),
+            paused: self.pause.is_some(),
+            reason,
+            last_delivery_at: self.last_delivery,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The operator's hold on delivery: what can be done on the files, with or without a server.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::sessions;
+use crate::Result;
+use crate::engine::{Engine, Input, Now};
+use crate::protocol::SessionName;
+use crate::protocol::queue::{Event, EventKind, Pause, Status};
+use crate::protocol::wire::Action;
+use crate::store::{EngineFiles, Home, Store, StoredQueue};
+
+/// The session that `name` means: one that is registered, has a queue or pause, or that a member
+/// names.
+fn resolve_session(home: &Home, store: &dyn Store, name: &SessionName) -> Result<SessionName> {
+    let files = EngineFiles::new(home.clone());
+    let in_channel =
+        |channel| store.channel(channel).is_ok_and(|c| c.member_of_session(name).is_some());
+    if home.session(name)?.is_some()
+        || files.has_queue(name)?
+        || files.pauses()?.iter().any(|pause| pause.session_id == *name)
+        || store.channels()?.iter().any(in_channel)
+    {
+        return Ok(name.clone());
+    }
+    sessions::require(home, name).map(|session| session.name)
+}
+
+/// Does the part of `action` that lies on disk, and returns what a running engine is to be told.
+/// `None` stands for a nudge to every session.
+pub fn act(
+    home: &Home,
+    store: &dyn Store,
+    action: &Action,
+) -> Result<Option<(SessionName, Input)>> {
+    let Some(name) = action.session() else { return Ok(None) };
+    let session = resolve_session(home, store, name)?;
+    let input = match action {
+        Action::PauseSession { reason, .. } => {
+            let pause = Pause {
+                session_id: session.clone(),
+                paused_at: Timestamp::now(),
+                reason: reason.clone(),
+            };
+            set_pause(home, &session, Some(pause)).map(|()| Input::Nudge)?
+        }
+        Action::ResumeSession { .. } => set_pause(home, &session, None).map(|()| Input::Nudge)?,
+        Action::DropQueue { .. } => Input::Drop(None),
+        Action::DropMessage { seq, .. } => Input::Drop(Some(*seq)),
+        Action::ForceDeliver { .. } => Input::Resend,
+        Action::DrainReadyAll => Input::Nudge,
+    };
+    Ok(Some((session, input)))
+}
+
+fn set_pause(home: &Home, session: &SessionName, pause: Option<Pause>) -> Result<()> {
+    let kind = if pause.is_some() { EventKind::Paused } else { EventKind::Resumed };
+    let reason = pause.iter().find_map(|pause| pause.reason.as_ref()).map(ToString::to_string);
+    let files = EngineFiles::new(home.clone());
+    files.set_pause(session, pause)?;
+    let event =
+        Event { session_id: Some(session.clone()), ..Event::new(Timestamp::now(), kind, reason) };
+    home.or_report(files.log(&[event]));
+    Ok(())
+}
+
+/// Every session that is registered or has something to show.
+pub fn statuses(home: &Home, engine: &Engine) -> Result<Vec<Status>> {
+    let mut names: BTreeSet<SessionName> = home.session_names()?.into_iter().collect();
+    let of_note = |name: &&SessionName| {
+        let status = engine.status(name);
+        status.queued > 0 || status.paused || status.last_delivery_at.is_some()
+    };
+    names.extend(engine.sessions().filter(of_note).cloned());
+    Ok(names.iter().map(|name| engine.status(name)).collect())
+}
+
+/// What the files say. Messages posted since the server stopped are not queued yet.
+pub fn stored_statuses(home: &Home) -> Result<Vec<Status>> {
+    let (files, mut engine) = (EngineFiles::new(home.clone()), Engine::default());
+    let now = Now { wall: Timestamp::now(), steady: Duration::ZERO };
+    for StoredQueue { session, records, next_seq } in files.queues()? {
+        engine.handle(&session, Input::Restored { records, next_seq }, now);
+    }
+    engine.set_pauses(&files.pauses()?);
+    statuses(home, &engine)
+}

@@ -1,0 +1,38 @@
+//! Who is speaking.
+//!
+//! This guards against accidents. It is no boundary between programs of one user.
+
+use crate::error::Kind;
+use crate::protocol::text::shell_word;
+use crate::protocol::wire::Identity;
+use crate::protocol::{Channel, Handle, Member};
+use crate::{Error, Result};
+
+/// `--as`, else the session's member, else the operator.
+pub fn resolve<'a>(channel: &'a Channel, identity: &Identity) -> Result<&'a Member> {
+    let name = &channel.name;
+    let member = match (&identity.handle, &identity.session_id) {
+        (Some(handle), _) if handle.is_reserved() && !handle.is_human() => {
+            return Err(Error::new(
+                Kind::Forbidden,
+                format!("@{handle} is reserved: nobody speaks as it"),
+            )
+            .hint(format!("choose a member: desk members list {name}")));
+        }
+        (Some(handle), _) => channel.require_member(handle)?,
+        (None, Some(session)) => channel.member_of_session(session).ok_or_else(|| {
+            Error::refused(format!("session {session} is not a member of #{name}")).hint(format!(
+                "name yourself with --as, or add it: desk members add {name} --session {}",
+                shell_word(session.as_str())
+            ))
+        })?,
+        (None, None) => channel.require_member(&Handle::human())?,
+    };
+    match &identity.session_id {
+        Some(session) if member.handle.is_human() => {
+            Err(Error::new(Kind::Forbidden, format!("session {session} cannot speak as @human"))
+                .hint("use your own handle with --as; the operator unsets DESK_SESSION_ID"))
+        }
+        _ => Ok(member),
+    }
+}

@@ -1,0 +1,8 @@
+//! What a user can do, once, for every front end.
+
+pub mod engine;
+pub mod identity;
+pub mod members;
+pub mod messages;
+pub mod reading;
+pub mod sessions;

@@ -1,0 +1,169 @@
+//! Listing, reading and following.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{identity, messages};
+use crate::Result;
+use crate::protocol::wire::Identity;
+use crate::protocol::{
+    ChannelName, Conversation, Entry, FileName, Line, Member, MessageId, Routing,
+};
+use crate::store::{Change, Cursor, Disk, Filter, Store};
+
+/// File events are only hints, so a follower also looks this often.
+const FOLLOW_SWEEP: Duration = Duration::from_secs(30);
+
+/// A follower's place is lost when the message under it is deleted, and it looks back a little.
+const FOLLOW_MEMORY: usize = 256;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    pub channel: ChannelName,
+    pub goal: Line,
+    pub routing: Routing,
+    /// In the main conversation.
+    pub messages: u64,
+    pub agents: usize,
+}
+
+/// A channel that cannot be read is reported and left out.
+pub fn list(disk: &Disk) -> Result<Vec<Summary>> {
+    let summarise = |name: &ChannelName| {
+        let channel = disk.channel(name)?;
+        Ok(Summary {
+            messages: disk.count(name)?,
+            agents: channel.members.iter().filter(|member| member.is_agent()).count(),
+            channel: channel.name,
+            goal: channel.goal,
+            routing: channel.routing,
+        })
+    };
+    Ok(disk.channels()?.iter().filter_map(|name| disk.home().or_report(summarise(name))).collect())
+}
+
+/// A message, wherever in the channel it is. The main conversation wins a shared id.
+pub fn find(store: &dyn Store, channel: &ChannelName, id: &MessageId) -> Result<Option<Entry>> {
+    if let Some(entry) = store.message(&Conversation::root(channel), id)? {
+        return Ok(Some(entry));
+    }
+    let conversations = store.conversations(channel)?;
+    let threads = conversations.iter().rev().filter(|thread| thread.file != FileName::Root);
+    threads.filter_map(|thread| store.message(thread, id).transpose()).next().transpose()
+}
+
+/// Where messages go. They count as read only once `flush` has succeeded.
+pub trait Sink {
+    fn show(&mut self, entry: &Entry) -> Result<()>;
+    fn flush(&mut self) -> Result<()>;
+}
+
+#[derive(Clone, Debug)]
+pub enum Selection {
+    Matching(Filter),
+    Unread(Identity),
+}
+
+/// Shows the selected messages and, with `follow`, every later one until the sink fails.
+///
+/// For the main conversation, "unread" and "later" take in its threads too.
+pub fn read(
+    disk: &Disk,
+    conversation: &Conversation,
+    selection: &Selection,
+    follow: bool,
+    sink: &mut dyn Sink,
+) -> Result<()> {
+    messages::require_parent(disk, conversation)?;
+    let channel = &conversation.channel;
+    let (hints, changes) = mpsc::channel();
+    let _watch =
+        follow.then(|| disk.watch_channel(channel, Box::new(move |c| drop(hints.send(c)))));
+    let mut reader = Reader {
+        disk,
+        channel,
+        sink,
+        member: None,
+        cursor: Cursor::default(),
+        shown: VecDeque::new(),
+    };
+    let scope = Some(&conversation.file).filter(|file| **file != FileName::Root);
+    match selection {
+        Selection::Unread(identity) => {
+            let member = identity::resolve(&disk.channel(channel)?, identity)?.clone();
+            reader.cursor = disk.cursor(channel, &member)?;
+            reader.member = Some(member);
+            reader.catch_up(scope)?;
+        }
+        Selection::Matching(filter) => reader.start(conversation, filter, follow)?,
+    }
+    if !follow {
+        return Ok(());
+    }
+    loop {
+        let first = changes.recv_timeout(FOLLOW_SWEEP).unwrap_or(Change::Everything);
+        for change in changes.try_iter().chain([first]).collect::<BTreeSet<_>>() {
+            match change {
+                Change::Conversation(changed) => reader.catch_up(scope.or(Some(&changed.file)))?,
+                Change::Everything | Change::Channel(_) => reader.catch_up(scope)?,
+                Change::Members(_) => {}
+            }
+        }
+    }
+}
+
+struct Reader<'a> {
+    disk: &'a Disk,
+    channel: &'a ChannelName,
+    sink: &'a mut dyn Sink,
+    /// Whose unread messages these are.
+    member: Option<Member>,
+    cursor: Cursor,
+    shown: VecDeque<(FileName, MessageId)>,
+}
+
+fn remember(shown: &mut VecDeque<(FileName, MessageId)>, entry: Entry) {
+    shown.truncate(FOLLOW_MEMORY - 1);
+    shown.push_front((entry.conversation.file, entry.message.id));
+}
+
+impl Reader<'_> {
+    fn start(&mut self, conversation: &Conversation, filter: &Filter, follow: bool) -> Result<()> {
+        if follow {
+            self.cursor = self.disk.cursor_at_end(self.channel)?;
+        }
+        self.disk.read(conversation, filter, &mut self.cursor, &mut |entry| {
+            self.sink.show(&entry)?;
+            remember(&mut self.shown, entry);
+            Ok(())
+        })?;
+        self.sink.flush()
+    }
+
+    fn catch_up(&mut self, only: Option<&FileName>) -> Result<()> {
+        let before = self.cursor.clone();
+        self.disk.read_after(self.channel, only, &mut self.cursor, &mut |entry| {
+            let own = self.member.as_ref().is_some_and(|m| entry.message.author.is(&m.handle));
+            let is_it =
+                |(file, id): &(_, _)| (file, id) == (&entry.conversation.file, &entry.message.id);
+            if !own && !self.shown.iter().any(is_it) {
+                self.sink.show(&entry)?;
+                remember(&mut self.shown, entry);
+            }
+            Ok(())
+        })?;
+        self.sink.flush()?;
+        if let Some(member) = &self.member {
+            // Reading works in a home that we cannot write; the messages just stay unread.
+            let marked = self.disk.mark_read(self.channel, member, &before, &self.cursor);
+            self.disk.home().or_report(marked.map_err(|mut error| {
+                error.message = format!("these messages stay unread: {error}");
+                error
+            }));
+        }
+        Ok(())
+    }
+}

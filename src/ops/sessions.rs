@@ -1,0 +1,95 @@
+//! Registering the things that can be woken.
+
+use std::path::{Path, PathBuf};
+
+use crate::protocol::text::shell_word;
+use crate::protocol::{Handle, MemberType, Session, SessionName, Via};
+use crate::store::Home;
+use crate::transport::tmux;
+use crate::{Error, Result};
+
+/// The way in, as a user names it.
+#[derive(Clone, Debug)]
+pub enum Way {
+    Exec { command: String },
+    Tmux { target: String, socket: Option<PathBuf>, hold: bool },
+}
+
+#[derive(Clone, Debug)]
+pub struct Registration {
+    pub name: SessionName,
+    pub way: Way,
+    /// By default the pane's folder, or the current one.
+    pub dir: Option<PathBuf>,
+    /// Whether it may take the place of a session that is reached another way.
+    pub replace: bool,
+}
+
+/// The session, and why a delivery to it would wait right now.
+pub async fn add(home: &Home, registration: Registration) -> Result<(Session, Option<String>)> {
+    let Registration { name, way, dir, replace } = registration;
+    let (via, kind, found_dir, hazard) = match way {
+        Way::Exec { command } => {
+            let program = command.split_whitespace().next();
+            let program = program.ok_or_else(|| Error::usage("the command of --exec is empty"))?;
+            let kind = program.rsplit('/').next().and_then(MemberType::of_program);
+            (Via::Exec { command }, kind, PathBuf::new(), None)
+        }
+        Way::Tmux { target, socket, hold } => {
+            let found = tmux::find(socket.as_deref(), &target, hold).await?;
+            (Via::Tmux(found.pane), found.kind, found.dir, found.hazard)
+        }
+    };
+    let dir =
+        folder(&dir.or(found_dir.is_dir().then_some(found_dir)).unwrap_or_else(|| ".".into()))?;
+    if let Some(old) = home.session(&name)?.filter(|old| !replace && !old.via.has_same_target(&via))
+    {
+        let (transport, target) = (old.via.transport(), old.via);
+        return Err(Error::refused(format!(
+            "session {name} already exists, by {transport}: {target}"
+        ))
+        .hint("choose another name, or add --replace"));
+    }
+    let session = Session { name, kind: kind.unwrap_or_else(MemberType::bash), dir, via };
+    home.save_session(&session)?;
+    Ok((session, hazard))
+}
+
+/// The absolute path of a folder that exists.
+pub fn folder(path: &Path) -> Result<PathBuf> {
+    match path.canonicalize() {
+        Ok(dir) if dir.is_dir() => Ok(dir),
+        Ok(_) => Err(Error::refused(format!("{} is not a folder", path.display()))),
+        Err(cause) => Err(Error::io("use the folder", path, cause)),
+    }
+}
+
+/// By its name, or else by the handle that its name gives, if only one session has that.
+pub fn find(home: &Home, name: &SessionName) -> Result<Option<Session>> {
+    if let Some(session) = home.session(name)? {
+        return Ok(Some(session));
+    }
+    let slug = Handle::slug(name.as_str());
+    let mut alike = home.session_names()?;
+    alike.retain(|other| slug.is_some() && Handle::slug(other.as_str()) == slug);
+    match alike.as_slice() {
+        [only] => home.session(only),
+        _ => Ok(None),
+    }
+}
+
+pub fn unknown(name: &SessionName) -> Error {
+    Error::not_found(format!("there is no session {}", shell_word(name.as_str())))
+        .hint("see desk sessions list")
+}
+
+pub fn require(home: &Home, name: &SessionName) -> Result<Session> {
+    find(home, name)?.ok_or_else(|| unknown(name))
+}
+
+/// Its memberships and queue stay, so a session added again under the name misses nothing.
+pub fn remove(home: &Home, name: &SessionName) -> Result<Session> {
+    let session = require(home, name)?;
+    home.remove_session(&session.name)?;
+    Ok(session)
+}

@@ -1,0 +1,31 @@
+//! The async runtime, for the few commands that need one.
+
+use std::os::unix::net::UnixStream;
+
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{Error, Result};
+
+/// One thread: the work is waiting, and whatever blocks goes to the blocking pool.
+pub fn new() -> Result<Runtime> {
+    // tokio panics if a sandbox denies it the socket pair that it uses for signals.
+    UnixStream::pair()
+        .and_then(|_| Builder::new_current_thread().enable_all().max_blocking_threads(32).build())
+        .map_err(|cause| Error::failed(format!("cannot use sockets here: {cause}")))
+}
+
+/// Completes at SIGTERM or SIGINT. From this call on, they no longer end the process.
+pub fn interrupted() -> Result<impl Future<Output = ()>> {
+    let listen = |kind| {
+        signal(kind).map_err(|cause| Error::failed(format!("cannot handle signals: {cause}")))
+    };
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

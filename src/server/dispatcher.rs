@@ -1,0 +1,344 @@
+//! The thread that owns the engine: feeds it, and carries out its effects.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tokio::runtime;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use super::intake::Intake;
+use super::journal::Journal;
+use super::{Options, Parts, courier};
+use crate::engine::{Effect, Engine, Input, Now};
+use crate::error::Kind;
+use crate::protocol::SessionName;
+use crate::protocol::queue::{Outcome, Status};
+use crate::store::{Change, EngineFiles, Home, StoredQueue};
+use crate::{Error, Result, ops};
+
+/// How long a stop waits for sends under way. One that is cut off stays queued.
+pub const STOP_GRACE: Duration = Duration::from_secs(5);
+
+/// How soon intake tries again after the disk has refused.
+const INTAKE_RETRY: Duration = Duration::from_secs(2);
+
+/// Commands taken before the next round of work, so that a flood of hints cannot starve it.
+const COMMANDS_PER_TURN: usize = 4096;
+
+enum Command {
+    Changed(Change),
+    Input(SessionName, Input),
+    NudgeAll,
+    Status(oneshot::Sender<Result<Vec<Status>>>),
+    Stop(Duration),
+}
+
+/// Talks to the dispatcher. Commands take effect in the order given.
+#[derive(Clone)]
+pub struct Handle(Sender<Command>);
+
+impl Handle {
+    fn send(&self, command: Command) {
+        // A dispatcher that has stopped leaves everything on disk for the next one.
+        let _ = self.0.send(command);
+    }
+
+    pub fn changed(&self, change: Change) {
+        self.send(Command::Changed(change));
+    }
+
+    pub fn input(&self, session: SessionName, input: Input) {
+        self.send(Command::Input(session, input));
+    }
+
+    pub fn nudge_all(&self) {
+        self.send(Command::NudgeAll);
+    }
+
+    pub async fn status(&self) -> Result<Vec<Status>> {
+        let (reply, answer) = oneshot::channel();
+        self.send(Command::Status(reply));
+        answer.await.map_err(|_| Error::new(Kind::NoServer, "the server is stopping"))?
+    }
+}
+
+/// The dispatcher's thread, seen from the server.
+pub struct Running {
+    handle: Handle,
+    ready: oneshot::Receiver<()>,
+    done: oneshot::Receiver<Result<()>>,
+    result: Option<Result<()>>,
+}
+
+impl Running {
+    /// Completes once everything that was waiting on disk is queued.
+    pub async fn ready(&mut self) -> Result<()> {
+        if (&mut self.ready).await.is_ok() {
+            return Ok(());
+        }
+        self.ended().await;
+        self.result()
+    }
+
+    pub fn stop(&self, grace: Duration) {
+        self.handle.send(Command::Stop(grace));
+    }
+
+    pub async fn ended(&mut self) {
+        if self.result.is_none() {
+            let crashed = |_| Err(Error::failed("internal error: the delivery engine has crashed"));
+            self.result = Some((&mut self.done).await.unwrap_or_else(crashed));
+        }
+    }
+
+    pub fn result(&self) -> Result<()> {
+        self.result.clone().unwrap_or(Ok(()))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stop(Duration::ZERO);
+    }
+}
+
+/// The engine, with the means to carry out what it says.
+struct Machine {
+    engine: Engine,
+    journal: Journal,
+    parts: Parts,
+    handle: Handle,
+    runtime: runtime::Handle,
+    sends: HashMap<SessionName, JoinHandle<()>>,
+    started: Instant,
+}
+
+impl Machine {
+    fn now(&self) -> Now {
+        Now { wall: Timestamp::now(), steady: self.started.elapsed() }
+    }
+
+    fn input(&mut self, session: &SessionName, input: Input) {
+        if matches!(input, Input::Finished(_)) {
+            self.sends.remove(session);
+        }
+        let effects = self.engine.handle(session, input, self.now());
+        self.apply(effects);
+    }
+
+    fn apply(&mut self, effects: Vec<Effect>) {
+        for effect in effects {
+            match effect {
+                Effect::Save(session, record) => self.journal.save(session, record),
+                Effect::Remove(session, seq) => self.journal.remove(session, seq),
+                Effect::Log(event) => self.journal.log(event),
+                Effect::Send(session, records) => {
+                    let attempt = courier::deliver(self.parts.clone(), session.clone(), records);
+                    let mut reply = Reply {
+                        handle: self.handle.clone(),
+                        session: session.clone(),
+                        outcome: None,
+                    };
+                    let task = self.runtime.spawn(async move { reply.set(attempt.await) });
+                    self.sends.insert(session, task);
+                }
+            }
+        }
+    }
+}
+
+/// Tells the engine how a send ended, even if its task was cut off or a transport panicked.
+struct Reply {
+    handle: Handle,
+    session: SessionName,
+    outcome: Option<Outcome>,
+}
+
+impl Reply {
+    fn set(&mut self, outcome: Outcome) {
+        self.outcome = Some(outcome);
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        let outcome =
+            self.outcome.take().unwrap_or_else(|| Outcome::Unknown("the send was cut off".into()));
+        self.handle.input(self.session.clone(), Input::Finished(outcome));
+    }
+}
+
+pub struct Dispatcher {
+    home: Home,
+    options: Options,
+    machine: Machine,
+    intake: Intake,
+    commands: Receiver<Command>,
+    changes: BTreeSet<Change>,
+    /// Hints that failed, and when to try them again.
+    retry: Option<(Instant, BTreeSet<Change>)>,
+    next_sweep: Instant,
+    tidying: Option<JoinHandle<()>>,
+    askers: Vec<oneshot::Sender<Result<Vec<Status>>>>,
+    stop_at: Option<Instant>,
+}
+
+impl Dispatcher {
+    pub fn spawn(home: Home, parts: Parts, options: Options) -> Result<(Running, Handle)> {
+        let (sender, commands) = mpsc::channel();
+        let handle = Handle(sender);
+        let machine = Machine {
+            engine: Engine::default(),
+            journal: Journal::new(&home),
+            parts: parts.clone(),
+            handle: handle.clone(),
+            runtime: runtime::Handle::current(),
+            sends: HashMap::new(),
+            started: Instant::now(),
+        };
+        let dispatcher = Self {
+            intake: Intake::new(home.clone(), parts),
+            home,
+            options,
+            machine,
+            commands,
+            changes: BTreeSet::new(),
+            retry: None,
+            next_sweep: Instant::now(),
+            tidying: None,
+            askers: Vec::new(),
+            stop_at: None,
+        };
+        let ((is_ready, ready), (is_done, done)) = (oneshot::channel(), oneshot::channel());
+        thread::Builder::new()
+            .name("dispatch".into())
+            .spawn(move || is_done.send(dispatcher.run(is_ready)).is_ok())
+            .map_err(|cause| Error::failed(format!("cannot start the delivery engine: {cause}")))?;
+        Ok((Running { handle: handle.clone(), ready, done, result: None }, handle))
+    }
+
+    fn run(mut self, ready: oneshot::Sender<()>) -> Result<()> {
+        // Watch first and look second, so that nothing falls in between.
+        let hints = self.machine.handle.clone();
+        let _watch = self.machine.parts.store.watch(Box::new(move |change| hints.changed(change)));
+        let files = EngineFiles::new(self.home.clone());
+        for StoredQueue { session, records, next_seq } in files.queues()? {
+            self.machine.input(&session, Input::Restored { records, next_seq });
+        }
+        self.machine.engine.set_pauses(&files.pauses()?);
+        self.turn();
+        let _ = ready.send(());
+        while self.stop_at.is_none() && !(self.options.until_idle && self.is_idle()) {
+            self.receive(self.next_wake());
+            self.turn();
+        }
+        self.wind_down();
+        Ok(())
+    }
+
+    fn next_wake(&self) -> Instant {
+        let send = self.machine.engine.next_due().map(|due| self.machine.started + due);
+        let retry = self.retry.as_ref().map(|(at, _)| *at);
+        [send, retry].into_iter().flatten().fold(self.next_sweep, Instant::min)
+    }
+
+    fn receive(&mut self, until: Instant) {
+        let first = self.commands.recv_timeout(until.saturating_duration_since(Instant::now()));
+        let commands: Vec<_> =
+            first.into_iter().chain(self.commands.try_iter().take(COMMANDS_PER_TURN)).collect();
+        for command in commands {
+            match command {
+                Command::Changed(change) => drop(self.changes.insert(change)),
+                Command::Input(session, input) => self.machine.input(&session, input),
+                Command::NudgeAll => {
+                    let sessions: Vec<_> = self.machine.engine.sessions().cloned().collect();
+                    sessions.iter().for_each(|session| self.machine.input(session, Input::Nudge));
+                }
+                Command::Status(reply) => self.askers.push(reply),
+                Command::Stop(grace) => self.stop_at = Some(Instant::now() + grace),
+            }
+        }
+    }
+
+    /// Intake comes before sending: a backlog then goes out as one digest, and what a crash left
+    /// half recorded is recognised while it is still queued.
+    fn turn(&mut self) {
+        if self.stop_at.is_none() {
+            self.sweep_if_due();
+            self.take_in();
+            // The file is the truth: a pause may have been written while we were starting.
+            if let Some(pauses) = self.home.or_report(EngineFiles::new(self.home.clone()).pauses())
+            {
+                self.machine.engine.set_pauses(&pauses);
+            }
+            let sends = self.machine.engine.pump(self.machine.now());
+            self.machine.apply(sends);
+        }
+        self.home.or_report(self.machine.journal.flush());
+        for asker in self.askers.drain(..) {
+            let _ = asker.send(ops::engine::statuses(&self.home, &self.machine.engine));
+        }
+    }
+
+    fn sweep_if_due(&mut self) {
+        if let Some((_, failed)) = self.retry.take_if(|(at, _)| *at <= Instant::now()) {
+            self.changes.extend(failed);
+        }
+        if self.next_sweep <= Instant::now() {
+            self.next_sweep = Instant::now() + self.options.sweep;
+            self.changes.insert(Change::Everything);
+            if self.tidying.as_ref().is_none_or(JoinHandle::is_finished) {
+                let (home, store) = (self.home.clone(), self.machine.parts.store.clone());
+                self.tidying = Some(self.machine.runtime.spawn_blocking(move || {
+                    for channel in store.channels().unwrap_or_default() {
+                        let failure = store.tidy(&channel).err();
+                        failure.filter(|e| e.kind != Kind::NotFound).inspect(|e| home.report(e));
+                    }
+                }));
+            }
+        }
+    }
+
+    fn take_in(&mut self) {
+        let machine = &mut self.machine;
+        let failed = self.intake.run(std::mem::take(&mut self.changes), &mut |arrivals| {
+            for (session, items) in arrivals {
+                machine.input(&session, Input::Arrived(items));
+            }
+            machine.journal.flush()
+        });
+        if !failed.is_empty() {
+            let later = || (Instant::now() + INTAKE_RETRY, BTreeSet::new());
+            self.retry.get_or_insert_with(later).1.extend(failed);
+        }
+    }
+
+    /// Looks everywhere first: the last send may have posted something whose hint is on its way.
+    fn is_idle(&mut self) -> bool {
+        if !self.machine.engine.is_sending() {
+            self.changes.insert(Change::Everything);
+            self.turn();
+        }
+        !self.machine.engine.is_sending()
+    }
+
+    fn wind_down(&mut self) {
+        while let Some(deadline) =
+            self.stop_at.filter(|&at| Instant::now() < at && self.machine.engine.is_sending())
+        {
+            self.receive(deadline);
+            self.turn();
+        }
+        self.machine.sends.values().for_each(JoinHandle::abort);
+        self.stop_at = Some(Instant::now());
+        let deadline = Instant::now() + STOP_GRACE;
+        while self.machine.engine.is_sending() && Instant::now() < deadline {
+            self.receive(deadline);
+            self.turn();
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! The HTTP API. Each handler decodes a request, calls `ops`, and encodes the reply.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::to_bytes;
+use axum::extract::{FromRequest, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
+use serde::de::DeserializeOwned;
+use tokio::net::TcpListener;
+use tokio::sync::{Notify, oneshot};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+
+use super::guard::Guard;
+use super::{Parts, blocking, dispatcher};
+use crate::error::Kind;
+use crate::protocol::queue::{self, Status};
+use crate::protocol::wire::{self, Action, Changed, Empty, Failure, Sessions, Success, route};
+use crate::protocol::{Conversation, text};
+use crate::store::{Change, Home};
+use crate::transport::Obstacle;
+use crate::{Error, ops};
+
+/// For a request's head, and again for its body.
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long a stop waits for replies under way.
+const STOP_GRACE: Duration = Duration::from_secs(1);
+
+/// After a failed accept, which mostly means that descriptors have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+const PROBES_AT_ONCE: usize = 16;
+
+#[derive(Clone)]
+pub struct Api {
+    pub home: Home,
+    pub parts: Parts,
+    pub dispatcher: dispatcher::Handle,
+    pub stop: Arc<Notify>,
+}
+
+pub struct Running {
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+impl Running {
+    pub async fn stop(self) {
+        drop(self.stop);
+        let _ = self.task.await;
+    }
+}
+
+pub fn spawn(listener: TcpListener, api: Api, guard: Guard) -> Running {
+    let app = Router::new()
+        .route(route::POST, post(post_message))
+        .route(route::EDIT, post(edit_message))
+        .route(route::DELETE, post(delete_message))
+        .route(route::ENGINE, get(engine_status))
+        .route(route::ACTION, post(engine_action))
+        .route(route::STOP, post(stop_server))
+        .fallback(async || Refusal::from(Error::not_found("there is no such route")))
+        .method_not_allowed_fallback(async || {
+            Refusal(
+                StatusCode::METHOD_NOT_ALLOWED,
+                Error::refused("this route takes another method"),
+            )
+        })
+        .layer(middleware::from_fn_with_state(guard, admit))
+        .with_state(api);
+    let (stop, mut stopped) = oneshot::channel();
+    let task = tokio::spawn(async move {
+        let connections = GracefulShutdown::new();
+        // axum's own loop sets no timeout, so a silent client would hold its socket for ever.
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT);
+        loop {
+            let accepted = tokio::select! {
+                accepted = listener.accept() => accepted,
+                _ = &mut stopped => break,
+            };
+            let Ok((socket, _)) = accepted else {
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            };
+            let service = TowerToHyperService::new(app.clone());
+            tokio::spawn(
+                connections.watch(builder.serve_connection(TokioIo::new(socket), service)),
+            );
+        }
+        drop(listener);
+        let _ = timeout(STOP_GRACE, connections.shutdown()).await;
+    });
+    Running { stop, task }
+}
+
+struct Refusal(StatusCode, Error);
+
+type Reply<T> = Result<Json<Success<T>>, Refusal>;
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let status = match error.kind {
+            Kind::Refused | Kind::Usage => StatusCode::BAD_REQUEST,
+            Kind::Forbidden => StatusCode::FORBIDDEN,
+            Kind::NotFound => StatusCode::NOT_FOUND,
+            Kind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Kind::TimedOut | Kind::NoServer => StatusCode::SERVICE_UNAVAILABLE,
+            Kind::Failed | Kind::ClosedPipe => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self(status, error)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.0, Json(Failure::from(self.1))).into_response()
+    }
+}
+
+async fn admit(
+    State(guard): State<Guard>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    guard.check(request.headers()).map_err(|(status, error)| Refusal(status, error))?;
+    Ok(next.run(request).await)
+}
+
+/// A JSON body, read within our limits of size and time.
+struct Decoded<T>(T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Decoded<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+        let limit = wire::MAX_REQUEST_BYTES;
+        let too_large = || Error::new(Kind::TooLarge, format!("the request is over {limit} bytes"));
+        let declared = request.headers().get(header::CONTENT_LENGTH);
+        if declared.and_then(|len| len.to_str().ok()?.parse::<u64>().ok()) > Some(limit as u64) {
+            return Err(too_large().into());
+        }
+        let bytes = timeout(READ_TIMEOUT, to_bytes(request.into_body(), limit)).await;
+        let stalled =
+            |_| Refusal(StatusCode::REQUEST_TIMEOUT, Error::refused("the request stalled"));
+        let bytes = bytes.map_err(stalled)?.map_err(|_| too_large())?;
+        let invalid = |cause: serde_json::Error| {
+            Error::refused(format!("invalid request: {}", text::excerpt(&cause.to_string(), 400)))
+        };
+        Ok(Self(serde_json::from_str(&text::decode(&bytes)?).map_err(invalid)?))
+    }
+}
+
+async fn post_message(
+    State(api): State<Api>,
+    Decoded(post): Decoded<wire::Post>,
+) -> Reply<wire::Posted> {
+    let Api { parts: Parts { store, router, .. }, dispatcher, .. } = api;
+    let posted = blocking(move || {
+        let posted = ops::messages::post(&*store, &*router, &post)?;
+        dispatcher
+            .changed(Change::Conversation(Conversation::new(&post.channel, posted.file.clone())));
+        Ok(posted)
+    });
+    Ok(Json(posted.await?.into()))
+}
+
+async fn edit_message(
+    State(api): State<Api>,
+    Decoded(edit): Decoded<wire::Edit>,
+) -> Reply<Changed> {
+    let message = blocking(move || ops::messages::edit(&*api.parts.store, &edit)).await?;
+    Ok(Json(Changed { message }.into()))
+}
+
+async fn delete_message(
+    State(api): State<Api>,
+    Decoded(delete): Decoded<wire::Delete>,
+) -> Reply<Changed> {
+    let message = blocking(move || ops::messages::delete(&*api.parts.store, &delete)).await?;
+    Ok(Json(Changed { message }.into()))
+}
+
+/// The engine knows only how its last attempt went, so idle sessions are looked at now.
+async fn engine_status(State(api): State<Api>) -> Reply<Sessions> {
+    let mut sessions = Vec::new();
+    for group in api.dispatcher.status().await?.chunks(PROBES_AT_ONCE) {
+        let probes: JoinSet<_> =
+            group.iter().map(|status| probed(api.parts.clone(), status.clone())).collect();
+        sessions.extend(probes.join_all().await);
+    }
+    sessions.sort_by(|a, b| a.session_id.cmp(&b.session_id));
+    Ok(Json(Sessions { sessions }.into()))
+}
+
+async fn probed(parts: Parts, status: Status) -> Status {
+    if status.state != queue::State::Ready {
+        return status;
+    }
+    match parts.transport.probe(&status.session_id).await {
+        Ok(()) => status,
+        Err(Obstacle::Held(why)) => {
+            Status { state: queue::State::Held, reason: Some(why), ..status }
+        }
+        Err(Obstacle::Offline(why)) => {
+            Status { state: queue::State::Offline, reason: Some(why), ..status }
+        }
+    }
+}
+
+async fn engine_action(
+    State(api): State<Api>,
+    Decoded(action): Decoded<Action>,
+) -> Reply<Sessions> {
+    let Api { home, parts, dispatcher, .. } = api;
+    match blocking(move || ops::engine::act(&home, &*parts.store, &action)).await? {
+        Some((session, input)) => dispatcher.input(session, input),
+        None => dispatcher.nudge_all(),
+    }
+    Ok(Json(Sessions { sessions: dispatcher.status().await? }.into()))
+}
+
+async fn stop_server(State(api): State<Api>) -> Reply<Empty> {
+    api.stop.notify_one();
+    Ok(Json(Empty {}.into()))
+}

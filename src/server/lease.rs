@@ -1,0 +1,155 @@
+//! Makes this process the home's only server.
+//!
+//! A kernel lock settles it among our servers. The lease, a folder whose time is renewed every
+//! second, settles it with Desk's.
+
+use std::io;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::sync::oneshot;
+
+use crate::store::owner::{self, LEASE, LEASE_STALE_AFTER, Seat, ServerInfo};
+use crate::store::{Dir, EngineFiles, Home};
+use crate::{Error, Result};
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(50);
+
+/// A process that was killed a moment ago may still hold the kernel lock.
+const SEAT_PATIENCE: Duration = Duration::from_millis(500);
+
+const RETIRED_PID_FILE: &str = "engine.pid";
+
+pub struct Lease {
+    claim: Arc<Mutex<Claim>>,
+    lost: oneshot::Receiver<Error>,
+    heartbeat: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+}
+
+struct Claim {
+    home: Home,
+    /// Open, so that its inode cannot be given to a successor.
+    folder: Dir,
+    seat: Seat,
+}
+
+impl Lease {
+    /// Blocks for a few seconds if a killed server's lease has yet to go stale.
+    pub fn acquire(home: &Home) -> Result<Self> {
+        let engine = EngineFiles::new(home.clone()).ensure_dir()?;
+        if engine.has(RETIRED_PID_FILE)? {
+            let path = engine.path_of(RETIRED_PID_FILE);
+            return Err(Error::refused(format!(
+                "{} shows that an older Desk server ran here",
+                path.display()
+            ))
+            .hint("stop every Desk server for this home, delete that file, and start again"));
+        }
+        let seat = take_seat(home)?;
+        let folder = take_folder(home, &engine)?;
+        let claim = Arc::new(Mutex::new(Claim { home: home.clone(), folder, seat }));
+        let ((stop, stopped), (report, lost)) = (mpsc::channel(), oneshot::channel());
+        let beating = claim.clone();
+        let beat = move || {
+            while stopped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+                if let Err(error) = beating.lock().unwrap_or_else(PoisonError::into_inner).renew() {
+                    return drop(report.send(error));
+                }
+            }
+        };
+        let thread = thread::Builder::new().name("lease".into()).spawn(beat);
+        let thread = thread.map_err(|cause| engine.error("renew", LEASE, cause))?;
+        Ok(Self { claim, lost, heartbeat: Some((stop, thread)) })
+    }
+
+    /// Tells clients where to find us.
+    pub fn publish(&mut self, info: &ServerInfo) -> Result<()> {
+        self.claim.lock().unwrap_or_else(PoisonError::into_inner).seat.publish(info)
+    }
+
+    pub async fn lost(&mut self) -> Error {
+        (&mut self.lost)
+            .await
+            .unwrap_or_else(|_| Error::failed("the lease's heartbeat has stopped"))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.heartbeat.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Claim {
+    fn check(&self) -> io::Result<()> {
+        use std::os::unix::fs::MetadataExt;
+        let (named, held) =
+            (self.folder.path().symlink_metadata()?, self.folder.as_file().metadata()?);
+        match (named.dev(), named.ino()) == (held.dev(), held.ino()) {
+            true => Ok(()),
+            false => Err(io::Error::other("another program has replaced it")),
+        }
+    }
+
+    fn renew(&self) -> Result<()> {
+        let now = SystemTime::now();
+        self.seat.touch(now);
+        self.check().and_then(|()| self.folder.as_file().set_modified(now)).map_err(|cause| {
+            let (lease, home) = (self.folder.path().display(), self.home.path().display());
+            Error::failed(format!("lost the lease {lease}, so no longer serving {home}: {cause}"))
+                .hint("make sure that no other server runs on this home, then run desk serve")
+        })
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if self.check().is_ok() {
+            let _ = std::fs::remove_dir(self.folder.path());
+        }
+    }
+}
+
+fn take_seat(home: &Home) -> Result<Seat> {
+    let started = Instant::now();
+    while started.elapsed() < SEAT_PATIENCE {
+        if let Some(seat) = Seat::try_take(home)? {
+            return Ok(seat);
+        }
+        thread::sleep(POLL);
+    }
+    let whereabouts = match owner::live_server(home)? {
+        Some(server) => format!("process {}, at {}", server.pid, server.url()),
+        None => "it is starting".into(),
+    };
+    Err(Error::refused(format!(
+        "a server is already running on {} ({whereabouts})",
+        home.path().display()
+    ))
+    .hint("use it, or stop it with desk serve --stop"))
+}
+
+/// Waits out a lease that nobody renews. Watching it, unlike its age, survives a changed clock.
+fn take_folder(home: &Home, engine: &Dir) -> Result<Dir> {
+    let modified = || engine.path_of(LEASE).symlink_metadata().and_then(|m| m.modified()).ok();
+    let (started, first) = (Instant::now(), modified());
+    while !engine.make_dir(LEASE)? {
+        let last = modified();
+        if last.is_some() && last != first {
+            return Err(owner::foreign_server(home));
+        }
+        let age = last.and_then(|at| at.elapsed().ok()).unwrap_or_default();
+        if age.max(started.elapsed()) > LEASE_STALE_AFTER {
+            engine.remove(LEASE)?;
+        } else {
+            thread::sleep(POLL);
+        }
+    }
+    engine.dir(LEASE)?.ok_or_else(|| engine.error("open", LEASE, io::ErrorKind::NotFound))
+}

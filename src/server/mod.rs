@@ -1,0 +1,143 @@
+//! The server: owns a home, answers HTTP, and runs the engine's effects.
+
+mod compose;
+mod courier;
+mod dispatcher;
+mod guard;
+mod http;
+mod intake;
+mod journal;
+mod lease;
+mod problems;
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::sync::Notify;
+
+use self::dispatcher::Dispatcher;
+use self::lease::Lease;
+use crate::prompts::{CommandPrompts, Renderer};
+use crate::routing::{Mentions, Router};
+use crate::store::owner::{self, ServerInfo};
+use crate::store::{Disk, Home, Store};
+use crate::transport::{Registered, Transport};
+use crate::{Error, Result};
+
+pub use problems::logged;
+
+pub const DEFAULT_PORT: u16 = 5173;
+
+/// The replaceable parts of a server.
+#[derive(Clone)]
+pub struct Parts {
+    pub store: Arc<dyn Store>,
+    pub router: Arc<dyn Router>,
+    pub transport: Arc<dyn Transport>,
+    pub renderer: Arc<dyn Renderer>,
+}
+
+impl Parts {
+    /// What `desk serve` runs with.
+    pub fn standard(home: &Home) -> Self {
+        Self {
+            store: Arc::new(Disk::new(home.clone())),
+            router: Arc::new(Mentions),
+            transport: Arc::new(Registered::new(home.clone())),
+            renderer: Arc::new(CommandPrompts::new((!home.is_default()).then(|| home.path()))),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub host: IpAddr,
+    /// `None` takes the default port, or any if that is taken. 0 takes any.
+    pub port: Option<u16>,
+    /// Stop once nothing is running or can be delivered now.
+    pub until_idle: bool,
+    /// How often to look for what the watcher missed.
+    pub sweep: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let host = Ipv4Addr::LOCALHOST.into();
+        Self { host, port: None, until_idle: false, sweep: Duration::from_secs(30) }
+    }
+}
+
+/// A server that owns its home and has taken in all that was posted while none ran.
+pub struct Server {
+    info: ServerInfo,
+    lease: Lease,
+    dispatcher: dispatcher::Running,
+    http: http::Running,
+    stop_requested: Arc<Notify>,
+}
+
+impl Server {
+    /// Needs a tokio runtime with I/O and time enabled.
+    pub async fn start(home: Home, parts: Parts, options: Options) -> Result<Self> {
+        let claimed = home.clone();
+        let mut lease = blocking(move || Lease::acquire(&claimed)).await?;
+        let listener = bind(&options).await?;
+        let port = listener.local_addr().map_err(|cause| cannot_listen(&options, &cause))?.port();
+        let Options { host, until_idle, .. } = options;
+        let info = ServerInfo { host, port, pid: std::process::id(), until_idle };
+        let token = owner::token(&home)?;
+        lease.publish(&info)?;
+
+        let (mut dispatcher, handle) = Dispatcher::spawn(home.clone(), parts.clone(), options)?;
+        let stop_requested = Arc::new(Notify::new());
+        let api = http::Api { home, parts, dispatcher: handle, stop: stop_requested.clone() };
+        let http = http::spawn(listener, api, guard::Guard::new(token, host));
+        dispatcher.ready().await?;
+        Ok(Self { info, lease, dispatcher, http, stop_requested })
+    }
+
+    pub fn url(&self) -> String {
+        self.info.url()
+    }
+
+    /// Serves until `stop` completes, a client asks, it is idle if told so, or the lease is lost.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<()> {
+        let lost = tokio::select! {
+            () = stop => None,
+            () = self.stop_requested.notified() => None,
+            () = self.dispatcher.ended() => None,
+            error = self.lease.lost() => Some(error),
+        };
+        // Without the lease, another server may be delivering the same queues already.
+        self.dispatcher.stop(if lost.is_some() { Duration::ZERO } else { dispatcher::STOP_GRACE });
+        self.dispatcher.ended().await;
+        self.http.stop().await;
+        lost.map_or_else(|| self.dispatcher.result(), Err)
+    }
+}
+
+async fn bind(options: &Options) -> Result<TcpListener> {
+    let at = |port| TcpListener::bind(SocketAddr::new(options.host, port));
+    let bound = match (at(options.port.unwrap_or(DEFAULT_PORT)).await, options.port) {
+        (Err(cause), None) if cause.kind() == io::ErrorKind::AddrInUse => at(0).await,
+        (bound, _) => bound,
+    };
+    bound.map_err(|cause| cannot_listen(options, &cause))
+}
+
+fn cannot_listen(options: &Options, cause: &io::Error) -> Error {
+    let address = SocketAddr::new(options.host, options.port.unwrap_or(DEFAULT_PORT));
+    Error::failed(format!("cannot listen on {address}: {cause}"))
+        .hint("choose another address with --port and --host; --port 0 picks a free port")
+}
+
+/// Keeps locks and syncs off the async workers.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let finished = tokio::task::spawn_blocking(work).await;
+    finished.map_err(|cause| Error::failed(format!("internal error: {cause}")))?
+}

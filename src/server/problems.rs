@@ -1,0 +1,32 @@
+//! A server meets the same damaged file again and again, and reports it once.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use crate::Error;
+use crate::protocol::queue::{Event, EventKind};
+use crate::store::{EngineFiles, Home};
+
+const REPEAT_AFTER: Duration = Duration::from_secs(3600);
+
+/// The same home, with each problem reported once an hour at most, and put in the event ring.
+pub fn logged(home: &Home) -> Home {
+    let (inner, files) = (home.clone(), EngineFiles::new(home.clone()));
+    let reported = Mutex::new(HashMap::<String, Instant>::new());
+    home.with_reporter(Arc::new(move |problem: &Error| {
+        let mut reported = reported.lock().unwrap_or_else(PoisonError::into_inner);
+        reported.retain(|_, at| at.elapsed() < REPEAT_AFTER);
+        if !reported.contains_key(&problem.one_line()) {
+            reported.insert(problem.one_line(), Instant::now());
+            inner.report(problem);
+            let _ = files.log(&[Event::new(
+                Timestamp::now(),
+                EventKind::Problem,
+                Some(problem.one_line()),
+            )]);
+        }
+    }))
+}

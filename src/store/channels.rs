@@ -1,0 +1,67 @@
+//! Creating, changing and destroying channels.
+
+use super::cursors::{self, Cursor};
+use super::disk::{Disk, lock_name};
+use super::folder::{Folder, Settings};
+use super::rewrite::{self, Splice};
+use super::{intake, members, mint};
+use crate::protocol::{ChannelName, FileName, Handle, Line, Member, MemberType, Routing};
+use crate::protocol::{preamble, time};
+use crate::{Error, Result};
+
+impl Disk {
+    /// The channel appears whole or not at all.
+    pub fn create_channel(&self, name: &ChannelName, goal: &Line, routing: Routing) -> Result<()> {
+        let _lock = lock_name(self.home(), name.as_str())?;
+        let channels = self.home().ensure_dir("channels")?;
+        if Folder::find(self.home(), name)?.is_some() {
+            return Err(Error::refused(format!("#{name} already exists"))
+                .hint(format!("to change it: desk channels set {name} --goal TEXT")));
+        }
+        let partial = format!(".creating-{name}");
+        channels.remove(&partial)?;
+        let dir = channels.ensure_dir(&partial)?;
+        let folder = Folder { home: self.home().clone(), name: name.clone(), dir };
+        let created =
+            fill(&folder, goal, routing).and_then(|()| channels.rename(&partial, name.as_str()));
+        if created.is_err() {
+            let _ = channels.remove(&partial);
+        }
+        created.and_then(|()| channels.sync())
+    }
+
+    pub fn set_goal(&self, name: &ChannelName, goal: &Line) -> Result<()> {
+        let folder = self.lock(name)?;
+        let mut root = folder.root()?;
+        let (range, text) = preamble::set_goal(root.head()?, goal);
+        let splice = Splice { range: range.start as u64..range.end as u64, text };
+        rewrite::apply(&folder, &FileName::Root, &mut root, vec![splice])
+    }
+
+    pub fn set_routing(&self, name: &ChannelName, routing: Routing) -> Result<()> {
+        let folder = self.lock(name)?;
+        folder.save_settings(&Settings { routing, ..folder.settings()? })
+    }
+
+    pub fn destroy_channel(&self, name: &ChannelName) -> Result<()> {
+        self.open(name)?;
+        let _lock = lock_name(self.home(), name.as_str())?;
+        let channels = self.home().ensure_dir("channels")?;
+        let doomed = format!(".destroying-{name}");
+        channels.remove(&doomed)?;
+        channels.rename(name.as_str(), &doomed)?;
+        channels.sync()?;
+        // The server may be adding a file of its own just as we empty the folder.
+        channels.remove(&doomed).or_else(|_| channels.remove(&doomed))
+    }
+}
+
+fn fill(folder: &Folder, goal: &Line, routing: Routing) -> Result<()> {
+    let joined = Line::lossy(&time::stamp(mint::local_time()));
+    let human = Member { joined, ..Member::new(Handle::human(), MemberType::human(), None) };
+    folder.dir.write("root.md", preamble::root(&folder.name, goal).as_bytes())?;
+    folder.save_settings(&Settings { routing, ..Settings::default() })?;
+    members::save(folder, &human)?;
+    cursors::save(folder, &human.handle, &Cursor::default())?;
+    intake::adopt(folder, &[])
+}

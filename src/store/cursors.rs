@@ -1,0 +1,123 @@
+//! How far each member has read: `_cursors/<handle>.json`.
+
+use std::collections::BTreeMap;
+
+use jiff::civil::DateTime;
+use serde::{Deserialize, Serialize};
+
+use super::Standing;
+use super::folder::Folder;
+use super::json::{self, Versioned};
+use super::scan::{Mark, Scanner};
+use crate::Result;
+use crate::protocol::{FileName, Handle, Member, MessageId, time};
+
+const DIR: &str = "_cursors";
+
+/// The last block read in each file. A file with no mark is unread from its start.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub(super) files: BTreeMap<FileName, Mark>,
+}
+
+impl Versioned for Cursor {}
+
+impl Cursor {
+    /// Past everything that is there now.
+    pub(super) fn at_end(folder: &Folder) -> Result<Self> {
+        let mut cursor = Self::default();
+        folder.each_file(|file, mut scanner| {
+            cursor.files.extend(scanner.last()?.map(|span| (file, span.into())));
+            Ok(())
+        })?;
+        Ok(cursor)
+    }
+
+    /// For a member that we did not add, whose time of joining is all that we know.
+    fn at_joining(folder: &Folder, member: &Member) -> Result<Self> {
+        let mut cursor = Self::default();
+        let Ok(joined) = member.joined.as_str().parse::<DateTime>() else { return Ok(cursor) };
+        folder.each_file(|file, mut scanner| {
+            let mut from = 0;
+            while let Some(span) = scanner.next(from)?
+                && time::is_before(&scanner.message(&span)?.timestamp, joined)
+            {
+                from = span.end;
+                cursor.files.insert(file.clone(), span.into());
+            }
+            Ok(())
+        })?;
+        Ok(cursor)
+    }
+
+    /// The offset at which unread blocks start.
+    pub(super) fn resume(&self, file: &FileName, scanner: &mut Scanner) -> Result<u64> {
+        let Some(Mark { offset, id }) = self.files.get(file) else { return Ok(0) };
+        if let Some(span) = scanner.at(*offset)?.filter(|span| span.id == *id) {
+            return Ok(span.end);
+        }
+        if let Some(span) = scanner.find(id)? {
+            return Ok(span.end);
+        }
+        // Someone else deleted it. Go by time, and rather show a message twice than never.
+        let mut from = 0;
+        while let Some(span) = scanner.next(from)?.filter(|span| span.id.stamp() < id.stamp()) {
+            from = span.end;
+        }
+        Ok(from)
+    }
+}
+
+fn file_name(handle: &Handle) -> String {
+    format!("{}.json", handle.lowercase())
+}
+
+fn stored(folder: &Folder, handle: &Handle) -> Result<Option<Cursor>> {
+    folder.dir.dir(DIR)?.map_or(Ok(None), |dir| json::read(&folder.home, &dir, &file_name(handle)))
+}
+
+pub fn load(folder: &Folder, member: &Member) -> Result<Cursor> {
+    stored(folder, &member.handle)?.map_or_else(|| Cursor::at_joining(folder, member), Ok)
+}
+
+pub fn save(folder: &Folder, handle: &Handle, cursor: &Cursor) -> Result<()> {
+    json::write(&folder.dir.ensure_dir(DIR)?, &file_name(handle), cursor)
+}
+
+pub fn remove(folder: &Folder, handle: &Handle) -> Result<()> {
+    folder.dir.dir(DIR)?.map_or(Ok(()), |dir| dir.remove(&file_name(handle)))
+}
+
+/// Fixes where adopted members start, before writers in other time zones add messages.
+pub fn start_at_joining(folder: &Folder, members: &[Member]) -> Result<()> {
+    members.iter().try_for_each(|member| save(folder, &member.handle, &load(folder, member)?))
+}
+
+/// Moves every cursor that rests on a block that is about to be deleted.
+pub fn step_back(folder: &Folder, file: &FileName, id: &MessageId, to: Option<Mark>) -> Result<()> {
+    let Some(dir) = folder.dir.dir(DIR)? else { return Ok(()) };
+    let names = dir.names()?;
+    for handle in names.iter().filter_map(|name| name.strip_suffix(".json")?.parse().ok()) {
+        let Some(mut cursor) = stored(folder, &handle)? else { continue };
+        if cursor.files.remove(file).is_some_and(|mark| mark.id == *id) {
+            cursor.files.extend(to.clone().map(|mark| (file.clone(), mark)));
+            save(folder, &handle, &cursor)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn standing(
+    folder: &Folder,
+    file: &FileName,
+    handle: &Handle,
+    id: &MessageId,
+) -> Result<Standing> {
+    let Some(mut scanner) = folder.read(file)? else { return Ok(Standing::Gone) };
+    let Some(span) = scanner.find(id)? else { return Ok(Standing::Gone) };
+    let cursor = stored(folder, handle)?.unwrap_or_default();
+    let Some(mark) = cursor.files.get(file) else { return Ok(Standing::Unread) };
+    // Only blocks from this one on can be the mark of someone who has read it.
+    let last = scanner.last_where(|later| later.id == mark.id || later.start == span.start)?;
+    Ok(if last.is_some_and(|last| last.id == mark.id) { Standing::Read } else { Standing::Unread })
+}

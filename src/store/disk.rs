@@ -1,0 +1,180 @@
+//! The store of markdown files, and the one way to get write access to a channel.
+
+use std::ops::Deref;
+
+use super::folder::Folder;
+use super::lock::Lock;
+use super::{Attempt, Home, OnChange, Standing, Store, Watch};
+use super::{cursors, intake, late, members, messages, owner, threads, watch};
+use crate::Result;
+use crate::protocol::{
+    Author, Body, Channel, ChannelName, Conversation, Entry, Member, Message, MessageId, preamble,
+};
+
+#[derive(Clone, Debug)]
+pub struct Disk {
+    home: Home,
+}
+
+/// A channel that no other desk process is writing.
+#[derive(Debug)]
+pub(super) struct Locked {
+    folder: Folder,
+    _lock: Lock,
+}
+
+impl Deref for Locked {
+    type Target = Folder;
+
+    fn deref(&self) -> &Folder {
+        &self.folder
+    }
+}
+
+/// Takes `channels/.locks/<name>.flock`, unless Desk's own server is writing here.
+pub(super) fn lock_name(home: &Home, name: &str) -> Result<Lock> {
+    owner::refuse_if_foreign(home)?;
+    Lock::take(&home.ensure_dir("channels")?.ensure_dir(".locks")?, &format!("{name}.flock"))
+}
+
+impl Disk {
+    pub fn new(home: Home) -> Self {
+        Self { home }
+    }
+
+    pub fn home(&self) -> &Home {
+        &self.home
+    }
+
+    pub(super) fn open(&self, channel: &ChannelName) -> Result<Folder> {
+        Folder::open(&self.home, channel)
+    }
+
+    /// Lock, then open; then settle what any write depends on.
+    pub(super) fn lock(&self, channel: &ChannelName) -> Result<Locked> {
+        // A mistyped name must not leave a lock file behind.
+        self.open(channel)?;
+        let lock = lock_name(&self.home, channel.as_str())?;
+        let folder = self.open(channel)?;
+        if !intake::is_adopted(&folder)? {
+            let members = members::load(&folder, &folder.settings()?)?;
+            cursors::start_at_joining(&folder, &members)?;
+            intake::adopt(&folder, &members)?;
+        }
+        late::carry(&folder)?;
+        Ok(Locked { folder, _lock: lock })
+    }
+
+    /// For the server, which takes the lock only when there is something to settle.
+    fn open_settled(&self, channel: &ChannelName) -> Result<Folder> {
+        let folder = self.open(channel)?;
+        if intake::is_adopted(&folder)? && !late::has_bytes(&folder)? {
+            return Ok(folder);
+        }
+        Ok(self.lock(channel)?.folder)
+    }
+
+    /// Like [`Store::watch`], for one channel.
+    pub fn watch_channel(&self, channel: &ChannelName, on_change: OnChange) -> Watch {
+        watch::start(&self.home, Some(channel.clone()), on_change)
+    }
+}
+
+impl Store for Disk {
+    fn channels(&self) -> Result<Vec<ChannelName>> {
+        let Some(channels) = self.home.dir("channels")? else { return Ok(Vec::new()) };
+        let names = channels.names()?;
+        let candidates = names.iter().filter_map(|name| {
+            let channel = name.parse::<ChannelName>().ok()?;
+            (channel.as_str() == name && !channels.path_of(name).is_file()).then_some(channel)
+        });
+        let is_channel = |name: &ChannelName| {
+            self.home.or_report(Folder::find(&self.home, name)).flatten().is_some()
+        };
+        Ok(candidates.filter(is_channel).collect())
+    }
+
+    fn channel(&self, name: &ChannelName) -> Result<Channel> {
+        let folder = self.open(name)?;
+        let settings = folder.settings()?;
+        Ok(Channel {
+            name: name.clone(),
+            goal: preamble::goal(folder.root()?.head()?),
+            routing: settings.routing,
+            members: members::load(&folder, &settings)?,
+        })
+    }
+
+    fn conversations(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
+        let files = self.open(channel)?.files()?;
+        Ok(files.into_iter().map(|file| Conversation::new(channel, file)).collect())
+    }
+
+    fn locate(&self, Conversation { channel, file }: &Conversation) -> String {
+        let path = self.home.channels_path().join(channel.as_str()).join(file.to_string());
+        path.display().to_string()
+    }
+
+    fn message(&self, conversation: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
+        messages::find(&self.open(&conversation.channel)?, &conversation.file, id)
+    }
+
+    fn append(&self, to: &Conversation, message: &Message, attempt: Attempt<'_>) -> Result<()> {
+        let locked = self.lock(&to.channel)?;
+        let written = messages::append(&locked, &to.file, message, attempt)?;
+        // Syncing outside the lock lets concurrent posts share one flush.
+        drop(locked);
+        written.sync()
+    }
+
+    fn edit(&self, conversation: &Conversation, id: &MessageId, body: &Body) -> Result<()> {
+        messages::edit(&*self.lock(&conversation.channel)?, &conversation.file, id, body)
+    }
+
+    fn delete(&self, conversation: &Conversation, id: &MessageId) -> Result<()> {
+        messages::delete(&*self.lock(&conversation.channel)?, &conversation.file, id)
+    }
+
+    fn intake(
+        &self,
+        Conversation { channel, file }: &Conversation,
+        accept: &mut dyn FnMut(&[Message]) -> Result<()>,
+    ) -> Result<()> {
+        let folder = self.open_settled(channel)?;
+        match (intake::drain(&folder, file, accept)?, file.parent()) {
+            // The reply may be an outside writer's, who keeps no thread line.
+            (1.., Some(parent)) => threads::mark_stale(&folder, parent),
+            _ => Ok(()),
+        }
+    }
+
+    fn parent_author(&self, channel: &ChannelName, parent: &MessageId) -> Result<Option<Author>> {
+        threads::parent_author(&self.open(channel)?, parent)
+    }
+
+    fn standing(&self, at: &Conversation, member: &Member, id: &MessageId) -> Result<Standing> {
+        cursors::standing(&self.open(&at.channel)?, &at.file, &member.handle, id)
+    }
+
+    fn needs_briefing(&self, channel: &ChannelName, member: &Member) -> Result<bool> {
+        Ok(!intake::is_briefed(&self.open_settled(channel)?, member)?)
+    }
+
+    fn mark_briefed(&self, channel: &ChannelName, member: &Member) -> Result<()> {
+        intake::mark_briefed(&self.open(channel)?, member)
+    }
+
+    fn watch(&self, on_change: OnChange) -> Watch {
+        watch::start(&self.home, None, on_change)
+    }
+
+    fn tidy(&self, channel: &ChannelName) -> Result<()> {
+        let folder = self.open(channel)?;
+        if !threads::has_stale_lines(&folder)? && !late::has_links(&folder)? {
+            return Ok(());
+        }
+        let locked = self.lock(channel)?;
+        locked.dir.remove_drafts()?;
+        threads::refresh_stale_lines(&locked)
+    }
+}

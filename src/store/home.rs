@@ -1,0 +1,69 @@
+//! The folder that holds everything, and where problems with its files are reported.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::dir::Dir;
+use crate::{Error, Result};
+
+/// Told of damage that was worked around.
+pub type Reporter = Arc<dyn Fn(&Error) + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Home {
+    root: PathBuf,
+    reporter: Reporter,
+}
+
+impl Home {
+    /// Nothing is created until something is written.
+    pub fn new(root: &Path, reporter: Reporter) -> Result<Self> {
+        let absolute = std::path::absolute(root).map_err(|cause| Error::io("find", root, cause))?;
+        Ok(Self { root: absolute.components().collect(), reporter })
+    }
+
+    pub fn default_path() -> Option<PathBuf> {
+        std::env::home_dir().map(|home| home.join(".config/desk"))
+    }
+
+    #[must_use]
+    pub fn with_reporter(&self, reporter: Reporter) -> Self {
+        Self { root: self.root.clone(), reporter }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn is_default(&self) -> bool {
+        Self::default_path().is_some_and(|default| default == self.root)
+    }
+
+    pub fn channels_path(&self) -> PathBuf {
+        self.root.join("channels")
+    }
+
+    pub fn report(&self, problem: &Error) {
+        (self.reporter)(problem);
+    }
+
+    /// The value, or `None` after reporting why there is none.
+    pub fn or_report<T>(&self, result: Result<T>) -> Option<T> {
+        result.inspect_err(|problem| self.report(problem)).ok()
+    }
+
+    pub(crate) fn dir(&self, name: &str) -> Result<Option<Dir>> {
+        Dir::at(&self.root.join(name))
+    }
+
+    pub(crate) fn ensure_dir(&self, name: &str) -> Result<Dir> {
+        Dir::ensure_at(&self.root.join(name))
+    }
+}
+
+impl fmt::Debug for Home {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Home").field(&self.root).finish()
+    }
+}

@@ -1,0 +1,89 @@
+//! Kernel locks on permanent sidecar files: a kill frees them, and a rename cannot dodge them.
+
+use std::fs::File;
+use std::io;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use fs2::FileExt;
+
+use super::dir::{Access, Dir};
+use crate::error::Kind;
+use crate::{Error, Result};
+
+/// Longer than any rewrite, so only a stopped holder makes us give up.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Held until dropped.
+#[derive(Debug)]
+pub struct Lock(File);
+
+fn is_contended(cause: &io::Error) -> bool {
+    cause.kind() == fs2::lock_contended_error().kind()
+}
+
+impl Lock {
+    /// `None` if someone else has it.
+    pub fn try_take(dir: &Dir, name: &str) -> Result<Option<Self>> {
+        let file = dir.open_or_create(name, Access::Update)?;
+        match FileExt::try_lock_exclusive(&file) {
+            Ok(()) => Ok(Some(Self(file))),
+            Err(cause) if is_contended(&cause) => Ok(None),
+            Err(cause) => Err(dir.error("lock", name, cause)),
+        }
+    }
+
+    pub fn take(dir: &Dir, name: &str) -> Result<Self> {
+        loop {
+            let lock = match Self::try_take(dir, name)? {
+                Some(lock) => lock,
+                None => Self::wait_for(dir, name)?,
+            };
+            // A sidecar that was deleted while we waited locks nobody out.
+            if dir.still_names(name, &lock.0)? {
+                return Ok(lock);
+            }
+        }
+    }
+
+    /// flock has no timeout, so another thread does the waiting.
+    fn wait_for(dir: &Dir, name: &str) -> Result<Self> {
+        let file = dir.open_or_create(name, Access::Update)?;
+        let (granted, grant) = mpsc::channel();
+        thread::Builder::new()
+            .spawn(move || {
+                granted.send(FileExt::lock_exclusive(&file).map(|()| Self(file))).is_ok()
+            })
+            .map_err(|cause| dir.error("lock", name, cause))?;
+        match grant.recv_timeout(PATIENCE) {
+            Ok(lock) => lock.map_err(|cause| dir.error("lock", name, cause)),
+            Err(_) => {
+                let (path, seconds) = (dir.path_of(name), PATIENCE.as_secs());
+                let message = format!("{} has been locked for {seconds} s", path.display());
+                Err(Error::new(Kind::TimedOut, message)
+                    .hint("resume or end the stopped desk process that holds it"))
+            }
+        }
+    }
+
+    /// Needs no write access.
+    pub fn is_held(dir: &Dir, name: &str) -> Result<bool> {
+        let Some(file) = dir.open(name, Access::Read)? else { return Ok(false) };
+        match FileExt::try_lock_shared(&file) {
+            Ok(()) => {
+                drop(Self(file));
+                Ok(false)
+            }
+            Err(cause) if is_contended(&cause) => Ok(true),
+            Err(cause) => Err(dir.error("lock", name, cause)),
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a child between fork and exec shares the descriptor.
+        let _ = FileExt::unlock(&self.0);
+    }
+}

@@ -1,0 +1,162 @@
+//! A channel's members: their manifests, order and mutes.
+
+use super::cursors::{self, Cursor};
+use super::dir::Dir;
+use super::disk::{Disk, Locked};
+use super::folder::{Folder, Settings};
+use super::{Attempt, Store, intake, json, messages, mint};
+use crate::protocol::manifest::{self, Manifest};
+use crate::protocol::{Body, Channel, ChannelName, FileName, Handle, Member, MemberType};
+use crate::{Error, Result};
+
+const DIR: &str = "_members";
+
+/// Manifest files, with the handle that each one's name gives.
+fn files(dir: &Dir) -> Result<Vec<(String, Result<Handle>)>> {
+    let with_handle = |name: String| {
+        let stem = name.strip_suffix(".md").filter(|stem| !stem.starts_with(['.', '@']))?;
+        let handle = stem.parse();
+        Some((name, handle))
+    };
+    Ok(dir.names()?.into_iter().filter_map(with_handle).collect())
+}
+
+fn file_of(dir: &Dir, handle: &Handle) -> Result<Option<String>> {
+    let mut files = files(dir)?.into_iter();
+    Ok(files.find(|(_, found)| found.as_ref() == Ok(handle)).map(|(name, _)| name))
+}
+
+/// The outer error is about reaching the file, the inner one about what it holds.
+fn read(dir: &Dir, name: &str, handle: Handle) -> Result<Option<Result<(Manifest, Member)>>> {
+    let parse = |bytes: Vec<u8>| {
+        if bytes.len() as u64 > manifest::MAX_BYTES {
+            return Err(Error::refused("it is over 256 KiB"));
+        }
+        let manifest = Manifest::parse(&bytes)?;
+        let member = manifest.member(handle)?;
+        Ok((manifest, member))
+    };
+    // A link or a folder in its place is damage too, and must not stop the channel.
+    match dir.read(name, manifest::MAX_BYTES) {
+        Err(error) if error.kind == crate::error::Kind::Refused => Ok(Some(Err(error))),
+        bytes => Ok(bytes?.map(parse)),
+    }
+}
+
+/// A damaged manifest is reported and left out. It stays in place, since an editor may be
+/// halfway through saving it.
+pub(super) fn load(folder: &Folder, settings: &Settings) -> Result<Vec<Member>> {
+    let mut members: Vec<Member> = Vec::new();
+    if let Some(dir) = folder.dir.dir(DIR)? {
+        for (name, handle) in files(&dir)? {
+            let parsed = match handle {
+                Ok(handle) => read(&dir, &name, handle)?,
+                Err(cause) => Some(Err(cause)),
+            };
+            match parsed {
+                Some(Ok((_, member))) if members.iter().all(|m| m.handle != member.handle) => {
+                    members
+                        .push(Member { muted: settings.muted.contains(&member.handle), ..member });
+                }
+                Some(Err(cause)) => folder.home.report(
+                    &Error::failed(format!("{} is damaged: {cause}", dir.path_of(&name).display()))
+                        .hint("that member is set aside until you mend the file or add it again"),
+                ),
+                _ => {}
+            }
+        }
+    }
+    if !members.iter().any(|member| member.handle.is_human()) {
+        members.push(Member::new(Handle::human(), MemberType::human(), None));
+    }
+    let rank =
+        |m: &Member| settings.order.iter().position(|h| *h == m.handle).unwrap_or(usize::MAX);
+    members.sort_by_cached_key(|member| (rank(member), member.joined.to_string()));
+    Ok(members)
+}
+
+/// Writes a member's manifest, keeping whatever else a sound one holds.
+pub(super) fn save(folder: &Folder, member: &Member) -> Result<()> {
+    let dir = folder.dir.ensure_dir(DIR)?;
+    let name = file_of(&dir, &member.handle)?.unwrap_or_else(|| format!("{}.md", member.handle));
+    let manifest = match read(&dir, &name, member.handle.clone())? {
+        Some(Ok((_, stored))) if stored == Member { muted: false, ..member.clone() } => {
+            return Ok(());
+        }
+        Some(Ok((mut manifest, _))) => {
+            manifest.update(member);
+            manifest
+        }
+        Some(Err(cause)) => {
+            json::quarantine(&folder.home, &dir, &name, &cause.message);
+            Manifest::new(member)
+        }
+        None => Manifest::new(member),
+    };
+    dir.write(&name, manifest.encode().as_bytes())
+}
+
+/// A change to a channel's members: edit `channel.members`, and add notes that tell of it.
+#[derive(Debug)]
+pub struct Roster {
+    pub channel: Channel,
+    pub notes: Vec<Body>,
+}
+
+impl Disk {
+    /// Applies `change` under the channel's lock. If it fails, nothing is written.
+    pub fn change_members<T>(
+        &self,
+        name: &ChannelName,
+        change: impl Fn(&mut Roster) -> Result<T>,
+    ) -> Result<T> {
+        // A rehearsal first, since taking the lock adopts a channel that Desk wrote.
+        change(&mut Roster { channel: self.channel(name)?, notes: Vec::new() })?;
+        let locked = self.lock(name)?;
+        let before = self.channel(name)?;
+        let mut roster = Roster { channel: before.clone(), notes: Vec::new() };
+        let result = change(&mut roster)?;
+        commit(&locked, &before, &roster)?;
+        Ok(result)
+    }
+}
+
+fn commit(folder: &Locked, before: &Channel, Roster { channel, notes }: &Roster) -> Result<()> {
+    for note in notes {
+        let note = mint::message(None, &Handle::desk(), note)?;
+        messages::append(folder, &FileName::Root, &note, Attempt::First)?.sync()?;
+    }
+    let handles = |keep: fn(&Member) -> bool| {
+        channel.members.iter().filter(|member| keep(member)).map(|m| m.handle.clone()).collect()
+    };
+    let settings = folder.settings()?;
+    folder.save_settings(&Settings {
+        order: handles(|_| true),
+        muted: handles(|m| m.muted),
+        ..settings
+    })?;
+    // A manifest goes last: once it is there, the server may wake its member.
+    for member in &channel.members {
+        match before.member(&member.handle) {
+            Some(unchanged) if unchanged == member => continue,
+            Some(_) => {}
+            None => {
+                intake::forget_briefing(folder, &member.handle)?;
+                cursors::save(folder, &member.handle, &Cursor::at_end(folder)?)?;
+            }
+        }
+        save(folder, member)?;
+    }
+    for Member { handle, .. } in
+        before.members.iter().filter(|m| channel.member(&m.handle).is_none())
+    {
+        let dir = folder.dir.ensure_dir(DIR)?;
+        while let Some(name) = file_of(&dir, handle)? {
+            dir.remove(&name)?;
+        }
+        dir.sync()?;
+        cursors::remove(folder, handle)?;
+        intake::forget_briefing(folder, handle)?;
+    }
+    Ok(())
+}

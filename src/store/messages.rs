@@ -1,0 +1,134 @@
+//! Appending, editing and deleting one message. Writers hold the channel's lock.
+
+use std::io::{self, Write};
+
+use super::dir::Access;
+use super::folder::Folder;
+use super::rewrite::{self, Splice};
+use super::scan::{Scanner, Span};
+use super::{Attempt, cursors, threads};
+use crate::protocol::{Body, Conversation, Entry, FileName, Message, MessageId, block};
+use crate::{Error, Result};
+
+/// Enough to hold a rule and the line before it.
+const RULE_CONTEXT: u64 = 32;
+
+/// A block that is in the file, but not yet certain to survive a power cut.
+#[must_use]
+pub struct Written {
+    file: Scanner,
+    id: MessageId,
+}
+
+impl Written {
+    pub fn sync(self) -> Result<()> {
+        self.file.file().sync_data().map_err(|cause| {
+            let id = &self.id;
+            Error::io("sync", self.file.path(), cause)
+                .hint(format!("the post may have landed: look for {id} before you send it again"))
+        })
+    }
+}
+
+pub fn find(folder: &Folder, file: &FileName, id: &MessageId) -> Result<Option<Entry>> {
+    let Some(mut scanner) = folder.read(file)? else { return Ok(None) };
+    let Some(span) = scanner.find(id)? else { return Ok(None) };
+    let replies = if *file == FileName::Root { threads::count(folder, id)? } else { 0 };
+    Ok(Some(Entry::new(
+        Conversation::new(&folder.name, file.clone()),
+        scanner.message(&span)?,
+        replies,
+    )))
+}
+
+fn locate(folder: &Folder, file: &FileName, id: &MessageId) -> Result<(Scanner, Span)> {
+    let missing = || Conversation::new(&folder.name, file.clone()).no_such_message(id);
+    let mut scanner = folder.read(file)?.ok_or_else(missing)?;
+    let span = scanner.find(id)?.ok_or_else(missing)?;
+    Ok((scanner, span))
+}
+
+pub fn append(
+    folder: &Folder,
+    file: &FileName,
+    message: &Message,
+    attempt: Attempt<'_>,
+) -> Result<Written> {
+    if let FileName::Thread(parent) = file
+        && !folder.dir.has(&file.to_string())?
+    {
+        let (mut root, span) = locate(folder, &FileName::Root, parent)?;
+        threads::create(folder, &root.message(&span)?)?;
+    }
+    let missing = || folder.dir.error("write", &file.to_string(), io::ErrorKind::NotFound);
+    let mut scanner = folder.scanner(file, Access::Append)?.ok_or_else(missing)?;
+    let id = message.id.clone();
+    if let Attempt::Repeat { after } = attempt
+        && let Some(span) = scanner.last_where(|span| span.id == id || Some(&span.id) == after)?
+        && span.id == id
+    {
+        return Ok(Written { file: scanner, id });
+    }
+    write_once(&scanner, block::encode(message).as_bytes())?;
+    if let FileName::Thread(parent) = file {
+        // The reply has landed, and the thread line is only a cache.
+        folder.home.or_report(threads::refresh_line(folder, parent));
+    }
+    Ok(Written { file: scanner, id })
+}
+
+/// One write, so that the block cannot interleave with an outside writer's.
+fn write_once(scanner: &Scanner, block: &[u8]) -> Result<()> {
+    let mut file = scanner.file();
+    let cause = match file.write(block) {
+        Ok(count) if count == block.len() => return Ok(()),
+        Ok(count) => {
+            let only_ours = file.metadata().is_ok_and(|m| m.len() == scanner.end() + count as u64);
+            let undone = only_ours && file.set_len(scanner.end()).is_ok();
+            let marker_end = block.len() - block::CLOSING_RULE.len() - 1;
+            if !undone && count >= marker_end {
+                return Ok(());
+            }
+            io::ErrorKind::StorageFull.into()
+        }
+        Err(cause) => cause,
+    };
+    let mut error = Error::io("write", scanner.path(), cause);
+    error.message += "; nothing was posted";
+    Err(error)
+}
+
+pub fn edit(folder: &Folder, file: &FileName, id: &MessageId, body: &Body) -> Result<()> {
+    let (mut scanner, span) = locate(folder, file, id)?;
+    let before = scanner.message(&span)?;
+    let range = scanner.thread_line(&span)?.end..span.marker;
+    let splice = Splice { range, text: block::encode_body(body.as_str()) };
+    rewrite::apply(folder, file, &mut scanner, vec![splice])?;
+    if *file == FileName::Root {
+        let after = Message { body: body.to_string(), ..before.clone() };
+        folder.home.or_report(threads::requote(folder, &before, &after));
+    }
+    Ok(())
+}
+
+pub fn delete(folder: &Folder, file: &FileName, id: &MessageId) -> Result<()> {
+    let (mut scanner, span) = locate(folder, file, id)?;
+    let before = scanner.bytes(span.start.saturating_sub(RULE_CONTEXT)..span.start)?;
+    let start = span.start - block::opening_rule(before) as u64;
+    let end =
+        span.end + block::closing_rule(scanner.bytes(span.end..span.end + RULE_CONTEXT)?) as u64;
+    cursors::step_back(folder, file, id, scanner.previous(span.start)?.map(Into::into))?;
+    rewrite::apply(
+        folder,
+        file,
+        &mut scanner,
+        vec![Splice { range: start..end, text: String::new() }],
+    )?;
+    match file {
+        FileName::Root => threads::remove(folder, id),
+        FileName::Thread(parent) => {
+            folder.home.or_report(threads::refresh_line(folder, parent));
+            Ok(())
+        }
+    }
+}

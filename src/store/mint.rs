@@ -1,0 +1,29 @@
+//! New ids and secrets, and the local time that goes with them.
+
+use jiff::ZonedDateTime;
+use jiff::civil::DateTime;
+
+use crate::protocol::{Body, Handle, Message, MessageId};
+use crate::{Error, Result};
+
+fn no_entropy(cause: getrandom::Error) -> Error {
+    Error::failed(format!("the system gives no random numbers: {cause}"))
+}
+
+pub fn local_time() -> DateTime {
+    ZonedDateTime::now().datetime()
+}
+
+pub fn message_id() -> Result<MessageId> {
+    Ok(MessageId::new(local_time(), getrandom::u32().map_err(no_entropy)?))
+}
+
+/// A message written now, with a new id unless one is given.
+pub fn message(id: Option<MessageId>, author: &Handle, body: &Body) -> Result<Message> {
+    Ok(Message::new(id.map_or_else(message_id, Ok)?, author, local_time(), body))
+}
+
+/// `words` times 64 random bits, in hex.
+pub fn hex(words: usize) -> Result<String> {
+    (0..words).map(|_| Ok(format!("{:016x}", getrandom::u64().map_err(no_entropy)?))).collect()
+}

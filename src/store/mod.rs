@@ -1,0 +1,141 @@
+//! Everything that is kept: conversations, members, sessions, and the engine's own records.
+
+mod attachments;
+mod channels;
+mod count;
+mod cursors;
+mod dir;
+mod disk;
+mod folder;
+mod home;
+mod intake;
+mod json;
+mod late;
+mod lock;
+mod members;
+mod messages;
+pub mod mint;
+pub mod owner;
+mod queues;
+mod reading;
+mod rewrite;
+mod scan;
+mod sessions;
+mod threads;
+mod watch;
+
+pub use attachments::Attachment;
+pub use cursors::Cursor;
+pub use disk::Disk;
+pub use home::{Home, Reporter};
+pub use members::Roster;
+pub use queues::{EngineFiles, StoredQueue};
+pub use reading::{Filter, Since};
+
+pub(crate) use dir::Dir;
+
+use crate::Result;
+use crate::protocol::{
+    Author, Body, Channel, ChannelName, Conversation, Entry, Member, Message, MessageId,
+};
+
+/// Whether an append may be a repeat.
+#[derive(Clone, Copy, Debug)]
+pub enum Attempt<'a> {
+    /// The id was minted just now.
+    First,
+    /// Append only if the id is not there. It cannot stand before `after`.
+    Repeat { after: Option<&'a MessageId> },
+}
+
+/// Where a member stands with one message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Unread,
+    /// Read already, or older than the membership.
+    Read,
+    Gone,
+}
+
+/// A hint of where to look for new messages.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Change {
+    Everything,
+    Channel(ChannelName),
+    Members(ChannelName),
+    Conversation(Conversation),
+}
+
+pub type OnChange = Box<dyn Fn(Change) + Send>;
+
+/// Hints stop when this is dropped.
+pub type Watch = Box<dyn Send>;
+
+/// The storage port: what the server needs from wherever conversations live.
+pub trait Store: Send + Sync {
+    fn channels(&self) -> Result<Vec<ChannelName>>;
+
+    /// Fails with [`Kind::NotFound`](crate::error::Kind::NotFound) if there is none.
+    fn channel(&self, name: &ChannelName) -> Result<Channel>;
+
+    fn conversations(&self, channel: &ChannelName) -> Result<Vec<Conversation>>;
+
+    /// Where an agent can find the conversation, as shown in prompts.
+    fn locate(&self, conversation: &Conversation) -> String;
+
+    fn message(&self, conversation: &Conversation, id: &MessageId) -> Result<Option<Entry>>;
+
+    /// Returns once the message is durable.
+    fn append(
+        &self,
+        conversation: &Conversation,
+        message: &Message,
+        attempt: Attempt<'_>,
+    ) -> Result<()>;
+
+    fn edit(&self, conversation: &Conversation, id: &MessageId, body: &Body) -> Result<()>;
+
+    /// Deletes the message's thread too.
+    fn delete(&self, conversation: &Conversation, id: &MessageId) -> Result<()>;
+
+    /// Hands over, in order, the messages that no earlier call has.
+    ///
+    /// A batch counts as handed over only once `accept` has returned `Ok`.
+    fn intake(
+        &self,
+        conversation: &Conversation,
+        accept: &mut dyn FnMut(&[Message]) -> Result<()>,
+    ) -> Result<()>;
+
+    /// Who wrote a thread's parent. `None` if there is no such parent.
+    fn parent_author(&self, channel: &ChannelName, parent: &MessageId) -> Result<Option<Author>> {
+        Ok(self.message(&Conversation::root(channel), parent)?.map(|entry| entry.message.author))
+    }
+
+    fn standing(
+        &self,
+        conversation: &Conversation,
+        _: &Member,
+        id: &MessageId,
+    ) -> Result<Standing> {
+        Ok(self.message(conversation, id)?.map_or(Standing::Gone, |_| Standing::Unread))
+    }
+
+    fn needs_briefing(&self, _: &ChannelName, _: &Member) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn mark_briefed(&self, _: &ChannelName, _: &Member) -> Result<()> {
+        Ok(())
+    }
+
+    /// Reports writes by others. Without it they are found by the server's sweep.
+    fn watch(&self, _: OnChange) -> Watch {
+        Box::new(())
+    }
+
+    /// Housekeeping, once a sweep.
+    fn tidy(&self, _: &ChannelName) -> Result<()> {
+        Ok(())
+    }
+}

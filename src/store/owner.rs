@@ -1,0 +1,162 @@
+//! Who serves this home: the files that say so, and the token that the server wants.
+
+use std::fs::File;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::dir::{Access, Dir};
+use super::json::{self, Versioned};
+use super::lock::Lock;
+use super::{Home, mint};
+use crate::{Error, Result};
+
+pub const LEASE: &str = "server-owner.lease";
+pub const LEASE_STALE_AFTER: Duration = Duration::from_secs(3);
+
+const STATE: &str = "state";
+const SERVER_FILE: &str = "server.json";
+const SERVER_LOCK: &str = "server.flock";
+const TOKEN_FILE: &str = "token.json";
+const LOG_FILE: &str = "server.log";
+const MAX_LOG_BYTES: u64 = 1024 * 1024;
+
+/// `state/server.json`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServerInfo {
+    pub host: IpAddr,
+    pub port: u16,
+    pub pid: u32,
+    pub until_idle: bool,
+}
+
+impl Versioned for ServerInfo {}
+
+impl ServerInfo {
+    /// Where to reach it from this machine.
+    pub fn url(&self) -> String {
+        let host = match self.host {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+            host => host,
+        };
+        format!("http://{}", SocketAddr::new(host, self.port))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Token {
+    token: String,
+}
+
+impl Versioned for Token {}
+
+/// The right to be this home's server, held for life. The kernel lets only one process have it.
+#[derive(Debug)]
+pub struct Seat {
+    state: Dir,
+    /// Taken once the address is published: a held lock vouches for `server.json`.
+    published: Option<(Lock, File)>,
+    _seat: Lock,
+}
+
+impl Seat {
+    pub fn try_take(home: &Home) -> Result<Option<Self>> {
+        let state = home.ensure_dir(STATE)?;
+        let seat = Lock::try_take(&state, "seat.flock")?;
+        Ok(seat.map(|seat| Self { state, published: None, _seat: seat }))
+    }
+
+    pub fn publish(&mut self, info: &ServerInfo) -> Result<()> {
+        json::write(&self.state, SERVER_FILE, info)?;
+        let file = self.state.open_or_create(SERVER_FILE, Access::Update)?;
+        self.published = Some((Lock::take(&self.state, SERVER_LOCK)?, file));
+        Ok(())
+    }
+
+    /// Keeps `server.json` as fresh as the lease, which tells our lease from Desk's after a kill.
+    pub fn touch(&self, now: SystemTime) {
+        if let Some((_, file)) = &self.published {
+            let _ = file.set_modified(now);
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        if self.published.is_some() {
+            let _ = self.state.remove(SERVER_FILE);
+        }
+    }
+}
+
+/// Our server, if one is running. A `server.json` that a kill left behind does not count.
+pub fn live_server(home: &Home) -> Result<Option<ServerInfo>> {
+    match home.dir(STATE)? {
+        Some(state) if Lock::is_held(&state, SERVER_LOCK)? => json::read(home, &state, SERVER_FILE),
+        _ => Ok(None),
+    }
+}
+
+pub fn lease_path(home: &Home) -> PathBuf {
+    home.channels_path().join("_engine").join(LEASE)
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.symlink_metadata().and_then(|metadata| metadata.modified()).ok()
+}
+
+fn apart(a: SystemTime, b: SystemTime) -> Duration {
+    a.duration_since(b).unwrap_or_else(|earlier| earlier.duration())
+}
+
+/// Desk's server takes none of our locks, so its lease is all that keeps our writes apart.
+pub(super) fn refuse_if_foreign(home: &Home) -> Result<()> {
+    let lease = lease_path(home);
+    let fresh = || modified(&lease).filter(|&at| apart(at, SystemTime::now()) < LEASE_STALE_AFTER);
+    let Some(touched) = fresh() else { return Ok(()) };
+    let ours = modified(&home.path().join(STATE).join(SERVER_FILE))
+        .is_some_and(|at| apart(at, touched) < LEASE_STALE_AFTER);
+    // Our server gives up the lease first, so look again in case it has just stopped.
+    if ours || live_server(home)?.is_some() || fresh().is_none() {
+        return Ok(());
+    }
+    Err(foreign_server(home))
+}
+
+pub fn foreign_server(home: &Home) -> Error {
+    let (path, lease) = (home.path().display(), lease_path(home));
+    Error::refused(format!("Desk's own server is running on {path}: it holds {}", lease.display()))
+        .hint("stop that server first; reading works meanwhile")
+}
+
+pub fn read_token(home: &Home) -> Result<Option<String>> {
+    let Some(state) = home.dir(STATE)? else { return Ok(None) };
+    Ok(json::read(home, &state, TOKEN_FILE)?.map(|Token { token }| token))
+}
+
+/// The home's token, made on first use.
+pub fn token(home: &Home) -> Result<String> {
+    if let Some(token) = read_token(home)? {
+        return Ok(token);
+    }
+    let state = home.ensure_dir(STATE)?;
+    let mut draft = state.draft()?;
+    draft.write(&json::encode(&Token { token: mint::hex(4)? })?)?;
+    // If another process got there first, its token stands.
+    draft.create(TOKEN_FILE)?;
+    state.sync()?;
+    read_token(home)?.ok_or_else(|| state.error("read", TOKEN_FILE, std::io::ErrorKind::NotFound))
+}
+
+/// Where a detached server writes its stderr.
+pub fn open_log(home: &Home) -> Result<(File, PathBuf)> {
+    let state = home.ensure_dir(STATE)?;
+    if state.stat(LOG_FILE)?.is_some_and(|stat| stat.st_size.unsigned_abs() > MAX_LOG_BYTES) {
+        state.rename(LOG_FILE, "server.log.old")?;
+    }
+    Ok((state.open_or_create(LOG_FILE, Access::Append)?, state.path_of(LOG_FILE)))
+}

@@ -1,0 +1,161 @@
+//! Streams a conversation's messages, reading no more of the file than the filter needs.
+
+use jiff::civil::DateTime;
+
+use super::cursors::{self, Cursor};
+use super::disk::Disk;
+use super::folder::Folder;
+use super::scan::{Scanner, Span};
+use super::threads;
+use crate::Result;
+use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, MessageId, time};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Since {
+    /// After this message.
+    Id(MessageId),
+    /// Written at this local time or later.
+    Time(DateTime),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Filter {
+    pub since: Option<Since>,
+    pub last: Option<u64>,
+}
+
+type Visit<'a> = &'a mut dyn FnMut(Entry) -> Result<()>;
+
+impl Filter {
+    fn admits(&self, scanner: &mut Scanner, span: &Span) -> Result<bool> {
+        match self.since {
+            Some(Since::Time(at)) => Ok(!time::is_before(&scanner.message(span)?.timestamp, at)),
+            _ => Ok(true),
+        }
+    }
+
+    /// The offset from which blocks are to be read.
+    fn start(&self, conversation: &Conversation, scanner: &mut Scanner) -> Result<u64> {
+        let floor = match &self.since {
+            Some(Since::Id(id)) => {
+                scanner.find(id)?.ok_or_else(|| conversation.no_such_message(id))?.end
+            }
+            _ => 0,
+        };
+        let Some(mut wanted) = self.last else { return Ok(floor) };
+        let mut start = scanner.end();
+        while wanted > 0
+            && let Some(span) = scanner.previous(start)?.filter(|span| span.start >= floor)
+        {
+            wanted -= u64::from(self.admits(scanner, &span)?);
+            start = span.start;
+        }
+        Ok(start)
+    }
+}
+
+/// Turns the blocks of one file into entries.
+struct Entries<'a> {
+    folder: &'a Folder,
+    conversation: Conversation,
+    replies: threads::Counter,
+}
+
+impl<'a> Entries<'a> {
+    fn new(folder: &'a Folder, file: &FileName) -> Self {
+        let conversation = Conversation::new(&folder.name, file.clone());
+        Self { folder, conversation, replies: threads::Counter::default() }
+    }
+
+    fn at(&mut self, scanner: &mut Scanner, span: &Span) -> Result<Entry> {
+        let replies = match self.conversation.file {
+            FileName::Root => self.replies.count(self.folder, &span.id)?,
+            FileName::Thread(_) => 0,
+        };
+        Ok(Entry::new(self.conversation.clone(), scanner.message(span)?, replies))
+    }
+}
+
+impl Disk {
+    /// Visits one conversation. `cursor` is moved to where the file ended.
+    pub fn read(
+        &self,
+        conversation: &Conversation,
+        filter: &Filter,
+        cursor: &mut Cursor,
+        visit: Visit<'_>,
+    ) -> Result<()> {
+        let Conversation { channel, file } = conversation;
+        let folder = self.open(channel)?;
+        let Some(mut scanner) = folder.read(file)? else { return Ok(()) };
+        let mut entries = Entries::new(&folder, file);
+        let start = filter.start(conversation, &mut scanner)?;
+        scanner.each(start, |scanner, span| match filter.admits(scanner, &span)? {
+            true => visit(entries.at(scanner, &span)?),
+            false => Ok(()),
+        })?;
+        cursor.files.extend(scanner.last()?.map(|span| (file.clone(), span.into())));
+        Ok(())
+    }
+
+    /// Visits what lies after `cursor`, in one file or in all, and moves it along.
+    pub fn read_after(
+        &self,
+        channel: &ChannelName,
+        only: Option<&FileName>,
+        cursor: &mut Cursor,
+        visit: Visit<'_>,
+    ) -> Result<()> {
+        let folder = self.open(channel)?;
+        let mut read = |file: FileName, mut scanner: Scanner| {
+            let mut entries = Entries::new(&folder, &file);
+            let (start, mut last) = (cursor.resume(&file, &mut scanner)?, None);
+            scanner.each(start, |scanner, span| {
+                visit(entries.at(scanner, &span)?)?;
+                last = Some(span);
+                Ok(())
+            })?;
+            cursor.files.extend(last.map(|span| (file, span.into())));
+            Ok(())
+        };
+        match only {
+            Some(file) => folder.read(file)?.map_or(Ok(()), |scanner| read(file.clone(), scanner)),
+            None => folder.each_file(read),
+        }
+    }
+
+    /// The id of a conversation's newest message.
+    pub fn last_id(
+        &self,
+        Conversation { channel, file }: &Conversation,
+    ) -> Result<Option<MessageId>> {
+        let Some(mut scanner) = self.open(channel)?.read(file)? else { return Ok(None) };
+        Ok(scanner.last()?.map(|span| span.id))
+    }
+
+    pub fn cursor_at_end(&self, channel: &ChannelName) -> Result<Cursor> {
+        Cursor::at_end(&self.open(channel)?)
+    }
+
+    pub fn cursor(&self, channel: &ChannelName, member: &Member) -> Result<Cursor> {
+        cursors::load(&self.open(channel)?, member)
+    }
+
+    /// Stores the marks in which `to` differs from `from`; another reader may have moved others.
+    pub fn mark_read(
+        &self,
+        channel: &ChannelName,
+        member: &Member,
+        from: &Cursor,
+        to: &Cursor,
+    ) -> Result<()> {
+        if from == to {
+            return Ok(());
+        }
+        let folder = self.lock(channel)?;
+        let mut cursor = cursors::load(&folder, member)?;
+        let moved = to.files.iter().filter(|(file, mark)| from.files.get(file) != Some(mark));
+        cursor.files.extend(moved.map(|(file, mark)| (file.clone(), mark.clone())));
+        cursors::save(&folder, &member.handle, &cursor)
+    }
+}

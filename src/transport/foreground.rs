@@ -1,0 +1,219 @@
+//! Who would get the keys typed into a terminal.
+//!
+//! Text that reaches a shell is run. So is text typed while a shell's job ignores its input,
+//! because the shell reads it once the job ends.
+
+use std::fs;
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::termios::{LocalModes, tcgetattr};
+
+use crate::protocol::MemberType;
+use crate::protocol::text::excerpt;
+
+const SHELLS: [&str; 16] = [
+    "sh", "bash", "dash", "ash", "zsh", "fish", "ksh", "mksh", "csh", "tcsh", "nu", "elvish",
+    "xonsh", "pwsh", "rbash", "yash",
+];
+
+/// Their first operand names the real program.
+const INTERPRETERS: [&str; 6] = ["node", "bun", "deno", "python", "ruby", "perl"];
+
+/// These read a terminal, and take what they read for commands.
+const COMMAND_READERS: [&str; 20] = [
+    "vi",
+    "vim",
+    "nvim",
+    "nano",
+    "emacs",
+    "hx",
+    "less",
+    "more",
+    "man",
+    "top",
+    "htop",
+    "git",
+    "ssh",
+    "mosh-client",
+    "su",
+    "sudo",
+    "docker",
+    "psql",
+    "mysql",
+    "sqlite3",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Foreground {
+    /// tmux has forked, and the pane's program is not running yet.
+    Starting,
+    /// A shell's prompt.
+    Shell(String),
+    /// The program that the pane was made for. The pane closes when it ends.
+    Own(String),
+    /// A program started from the pane's shell.
+    Job { name: String, reads_input: bool },
+}
+
+fn base_name(word: &str) -> &str {
+    word.rsplit('/').next().unwrap_or(word).trim_start_matches('-')
+}
+
+/// The script or command that a shell was told to run. `None` if it takes commands from its input.
+fn shell_operand<'a>(arguments: &[&'a str]) -> Option<&'a str> {
+    let mut arguments = arguments.iter();
+    let mut runs_string = false;
+    while let Some(&argument) = arguments.next() {
+        match argument.strip_prefix(['-', '+']) {
+            Some("o" | "O" | "C" | "-rcfile" | "-init-file" | "-init-command") => {
+                drop(arguments.next())
+            }
+            Some(long) if long.starts_with('-') => {}
+            Some(flags) if flags.contains('c') => runs_string = true,
+            Some(flags) if flags.contains('s') => return None,
+            Some(_) => {}
+            None if runs_string => return argument.split_whitespace().find(|word| *word != "exec"),
+            None => return Some(argument),
+        }
+    }
+    None
+}
+
+/// The program that a command line runs, looking through interpreters. `None` for a prompt.
+fn program_name(argv: &[&str]) -> Option<String> {
+    let (first, arguments) = argv.split_first()?;
+    let name = base_name(first);
+    let operand = if SHELLS.contains(&name) {
+        shell_operand(arguments)?
+    } else if INTERPRETERS
+        .contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+    {
+        if arguments.iter().any(|argument| ["-c", "-e"].contains(argument)) {
+            return Some(name.to_owned());
+        }
+        arguments.iter().find(|argument| !argument.starts_with('-'))?
+    } else {
+        name
+    };
+    let name = base_name(operand);
+    Some(excerpt(name.strip_suffix(".js").unwrap_or(name), 40))
+}
+
+impl Foreground {
+    /// `command` is tmux's own answer: a bare name, which cannot tell a prompt from a script.
+    pub fn of(pane_pid: u32, tty: &Path, command: &str) -> Self {
+        let leader = terminal_group(pane_pid);
+        let cmdline = leader.and_then(|leader| fs::read(format!("/proc/{leader}/cmdline")).ok());
+        let cmdline = String::from_utf8_lossy(cmdline.as_deref().unwrap_or_default());
+        let argv: Vec<&str> = match cmdline.split_terminator('\0').collect::<Vec<_>>() {
+            argv if argv.is_empty() => vec![command],
+            argv => argv,
+        };
+        match program_name(&argv) {
+            Some(name) if name.is_empty() || name.starts_with("tmux") => Self::Starting,
+            Some(name) if leader == Some(pane_pid) => Self::Own(name),
+            Some(name) => {
+                let reads_input = is_raw(tty) || leader.is_none_or(waits_on_terminal);
+                Self::Job { name, reads_input }
+            }
+            None => {
+                Self::Shell(excerpt(argv.first().map_or(command, |first| base_name(first)), 40))
+            }
+        }
+    }
+
+    /// The program to expect from now on, if this one looks like an agent.
+    pub fn agent(&self) -> Option<&str> {
+        match self {
+            Self::Own(name) => Some(name),
+            Self::Job { name, reads_input: true } if !COMMAND_READERS.contains(&name.as_str()) => {
+                Some(name)
+            }
+            Self::Job { .. } | Self::Shell(_) | Self::Starting => None,
+        }
+    }
+
+    /// Why no key may be sent now. `expected` is the program that was there at registration.
+    pub fn hazard(&self, expected: Option<&str>) -> Option<String> {
+        match self {
+            Self::Starting => Some("the pane is still starting".into()),
+            Self::Shell(name) => {
+                Some(format!("the pane is at a {name} prompt; start the agent there"))
+            }
+            Self::Own(_) => None,
+            Self::Job { name, .. } => {
+                let is_agent = |name: &str| {
+                    MemberType::of_program(name).is_some()
+                        || expected.is_none_or(|agent| agent == name)
+                };
+                let expected = expected.unwrap_or("an agent that reads its input");
+                (!self.agent().is_some_and(is_agent))
+                    .then(|| format!("the pane is running {name}, not {expected}"))
+            }
+        }
+    }
+}
+
+/// A field of `/proc/PID/stat`, counted from the one after the command's name.
+fn stat_field(pid: u32, index: usize) -> Option<u32> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(index)?.parse().ok()
+}
+
+/// The foreground process group of a process's terminal.
+fn terminal_group(pid: u32) -> Option<u32> {
+    stat_field(pid, 5)
+}
+
+/// Full-screen programs turn line editing off.
+fn is_raw(tty: &Path) -> bool {
+    let flags = OFlags::RDONLY | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let modes = rustix::fs::open(tty, flags, Mode::empty()).and_then(tcgetattr);
+    modes.is_ok_and(|modes| !modes.local_modes.contains(LocalModes::ICANON))
+}
+
+/// Whether a process of the group sleeps in a terminal read, as a script that reads lines does.
+fn waits_on_terminal(group: u32) -> bool {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let mut processes = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    processes.any(|pid| {
+        stat_field(pid, 2) == Some(group)
+            && fs::read_to_string(format!("/proc/{pid}/wchan"))
+                .is_ok_and(|place| place == "wait_woken" || place.contains("tty_read"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn prompts_are_told_from_scripts() {
+        for prompt in
+            ["-bash", "/bin/sh", "zsh -l", "bash --rcfile x -i", "bash -o vi", "sh -s a", "python3"]
+        {
+            assert_eq!(program_name(&prompt.split(' ').collect::<Vec<_>>()), None, "{prompt}");
+        }
+        for (argv, name) in [
+            (&["bash", "./agent.sh"][..], "agent.sh"),
+            (&["sh", "-c", "exec cat > out"], "cat"),
+            (&["node", "--no-warnings", "/lib/codex.js"], "codex"),
+            (&["python3.11", "-u", "bot.py"], "bot.py"),
+            (&["/bin/claude", "-c"], "claude"),
+        ] {
+            assert_eq!(program_name(argv).as_deref(), Some(name));
+        }
+    }
+
+    #[test]
+    fn only_the_expected_job_gets_keys() {
+        let job = |name: &str, reads_input| Foreground::Job { name: name.into(), reads_input };
+        assert_eq!(job("bot.py", true).hazard(Some("bot.py")), None);
+        assert_eq!(job("codex", true).hazard(Some("claude")), None);
+        assert_eq!(job("cat", true).hazard(None), None);
+        assert!(job("cat", true).hazard(Some("claude")).is_some());
+        assert!(job("sleep", false).hazard(None).is_some());
+        assert!(job("vim", true).hazard(None).is_some());
+    }
+}
