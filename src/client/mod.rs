@@ -1,5 +1,6 @@
 //! Chooses between the server and `ops`, and nothing else.
 
+pub mod detach;
 mod remote;
 
 use std::thread;
@@ -128,6 +129,14 @@ impl Client {
             return ops::engine::stored_statuses(self.disk.home());
         }
         Ok(self.server()?.call::<Sessions>(route::ACTION, Some(action))?.sessions)
+    }
+
+    /// A server that runs only until it is idle gives way to one that stays.
+    pub fn displace_temporary_server(&self) -> Result<()> {
+        match owner::live_server(self.disk.home())? {
+            Some(server) if server.until_idle => self.stop_server().map(drop),
+            _ => Ok(()),
+        }
     }
 
     /// Stops this home's server and waits until it has gone. False if there was none.

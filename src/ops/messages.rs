@@ -1,35 +1,18 @@
 //! Posting, editing and deleting.
 
-use super::identity;
+use super::{identity, lookup};
 use crate::error::Kind;
 use crate::protocol::wire::{Delete, Edit, Post, Posted, Target};
-use crate::protocol::{Author, Channel, Conversation, Entry, Member, Message};
+use crate::protocol::{Channel, Conversation, Entry, Member, Message, mention};
 use crate::routing::{self, Position, Router};
 use crate::store::{Attempt, Store, mint};
 use crate::{Error, Result};
-
-/// The author of a thread's parent, `None` for the main conversation, or why there is no such
-/// thread.
-pub fn require_parent(store: &dyn Store, conversation: &Conversation) -> Result<Option<Author>> {
-    let Conversation { channel, file } = conversation;
-    let Some(parent) = file.parent() else { return Ok(None) };
-    if let Some(author) = store.parent_author(channel, parent)? {
-        return Ok(Some(author));
-    }
-    for thread in store.conversations(channel)?.iter().rev() {
-        if let (Some(outer), Ok(Some(_))) = (thread.file.parent(), store.message(thread, parent)) {
-            return Err(Error::refused(format!("{parent} is a reply, and threads do not nest"))
-                .hint(format!("use the thread that it is in: {outer}")));
-        }
-    }
-    Err(Conversation::root(channel).no_such_message(parent))
-}
 
 pub fn post(store: &dyn Store, router: &dyn Router, post: &Post) -> Result<Posted> {
     let conversation = post.conversation();
     let channel = store.channel(&post.channel)?;
     let author = identity::resolve(&channel, &post.identity)?;
-    let parent_author = require_parent(store, &conversation)?;
+    let parent_author = lookup::parent_author(store, &conversation)?;
     let message = mint::message(post.id.clone(), &author.handle, &post.body)?;
     let attempt = match post.id {
         Some(_) => Attempt::Repeat { after: post.after.as_ref() },
@@ -56,7 +39,8 @@ fn warnings(channel: &Channel, message: &Message, recipients: &[&Member]) -> Vec
             format!("@{typed} is not a member of #{name}; did you mean @{member}?")
         })
         .collect();
-    if !recipients.iter().any(|member| member.wakes().is_some() || !member.is_agent()) {
+    let calls_operator = || mention::find(&message.body).iter().any(|m| m.handle.is_human());
+    if !recipients.iter().any(|m| m.wakes().is_some() || !m.is_agent()) && !calls_operator() {
         let why = |member: &&Member| {
             format!(
                 "@{} {}",
@@ -78,12 +62,7 @@ pub fn changeable(store: &dyn Store, target: &Target) -> Result<Entry> {
     let Target { channel, thread, id, identity } = target;
     let roster = store.channel(channel)?;
     let actor = &identity::resolve(&roster, identity)?.handle;
-    let conversation = Conversation::new(channel, thread.clone());
-    let entry = match thread {
-        Some(_) => store.message(&conversation, id)?,
-        None => super::reading::find(store, channel, id)?,
-    };
-    let entry = entry.ok_or_else(|| conversation.no_such_message(id))?;
+    let entry = lookup::message(store, &Conversation::new(channel, thread.clone()), id)?;
     let author = &entry.message.author;
     if !actor.is_human() && !author.is(actor) {
         let message =

@@ -2,7 +2,9 @@
 
 pub mod engine;
 pub mod identity;
+pub mod lookup;
 pub mod members;
 pub mod messages;
+pub mod posting;
 pub mod reading;
 pub mod sessions;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{identity, messages};
+use super::{identity, lookup};
 use crate::Result;
 use crate::protocol::wire::Identity;
 use crate::protocol::{
@@ -30,29 +30,24 @@ pub struct Summary {
     pub agents: usize,
 }
 
-/// A channel that cannot be read is reported and left out.
-pub fn list(disk: &Disk) -> Result<Vec<Summary>> {
-    let summarise = |name: &ChannelName| {
-        let channel = disk.channel(name)?;
-        Ok(Summary {
-            messages: disk.count(name)?,
-            agents: channel.members.iter().filter(|member| member.is_agent()).count(),
-            channel: channel.name,
-            goal: channel.goal,
-            routing: channel.routing,
-        })
-    };
-    Ok(disk.channels()?.iter().filter_map(|name| disk.home().or_report(summarise(name))).collect())
+pub fn summary(disk: &Disk, name: &ChannelName) -> Result<Summary> {
+    let channel = disk.channel(name)?;
+    Ok(Summary {
+        messages: disk.count(name)?,
+        agents: channel.members.iter().filter(|member| member.is_agent()).count(),
+        channel: channel.name,
+        goal: channel.goal,
+        routing: channel.routing,
+    })
 }
 
-/// A message, wherever in the channel it is. The main conversation wins a shared id.
-pub fn find(store: &dyn Store, channel: &ChannelName, id: &MessageId) -> Result<Option<Entry>> {
-    if let Some(entry) = store.message(&Conversation::root(channel), id)? {
-        return Ok(Some(entry));
-    }
-    let conversations = store.conversations(channel)?;
-    let threads = conversations.iter().rev().filter(|thread| thread.file != FileName::Root);
-    threads.filter_map(|thread| store.message(thread, id).transpose()).next().transpose()
+/// A channel that cannot be read is reported and left out.
+pub fn list(disk: &Disk) -> Result<Vec<Summary>> {
+    Ok(disk
+        .channels()?
+        .iter()
+        .filter_map(|name| disk.home().or_report(summary(disk, name)))
+        .collect())
 }
 
 /// Where messages go. They count as read only once `flush` has succeeded.
@@ -77,7 +72,7 @@ pub fn read(
     follow: bool,
     sink: &mut dyn Sink,
 ) -> Result<()> {
-    messages::require_parent(disk, conversation)?;
+    lookup::parent_author(disk, conversation)?;
     let channel = &conversation.channel;
     let (hints, changes) = mpsc::channel();
     let _watch =

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::protocol::text::shell_word;
-use crate::protocol::{Handle, MemberType, Session, SessionName, Via};
+use crate::protocol::{MemberType, Session, SessionName, Via};
 use crate::store::Home;
 use crate::transport::tmux;
 use crate::{Error, Result};
@@ -69,9 +69,8 @@ pub fn find(home: &Home, name: &SessionName) -> Result<Option<Session>> {
     if let Some(session) = home.session(name)? {
         return Ok(Some(session));
     }
-    let slug = Handle::slug(name.as_str());
     let mut alike = home.session_names()?;
-    alike.retain(|other| slug.is_some() && Handle::slug(other.as_str()) == slug);
+    alike.retain(|other| name.resembles(other));
     match alike.as_slice() {
         [only] => home.session(only),
         _ => Ok(None),

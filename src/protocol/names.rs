@@ -159,6 +159,14 @@ impl PartialOrd for Handle {
 pub struct SessionName(String);
 string_type!(SessionName);
 
+impl SessionName {
+    /// Whether a user who types one may mean the other, as with `lead-dev` and `Lead Dev`.
+    pub fn resembles(&self, other: &Self) -> bool {
+        self == other
+            || Handle::slug(&self.0).is_some_and(|slug| Some(slug) == Handle::slug(&other.0))
+    }
+}
+
 impl FromStr for SessionName {
     type Err = Error;
 

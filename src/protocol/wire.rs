@@ -1,12 +1,15 @@
 //! Requests and replies of the HTTP API, which are also the arguments of `ops`.
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::queue::Status;
+use super::text;
 use super::{
     Body, ChannelName, Conversation, Entry, FileName, Handle, Line, MessageId, SessionName,
 };
 use crate::error::Kind;
+use crate::{Error, Result};
 
 /// Room for a full body in which JSON escapes every character.
 pub const MAX_REQUEST_BYTES: usize = 128 * 1024;
@@ -18,6 +21,22 @@ pub mod route {
     pub const ENGINE: &str = "/api/channels/engine";
     pub const ACTION: &str = "/api/channels/engine/action";
     pub const STOP: &str = "/api/server/stop";
+}
+
+/// Reads a request, or says what is wrong with it.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    #[derive(Deserialize)]
+    struct WithBody {
+        body: String,
+    }
+    let json = text::decode(bytes)?;
+    serde_json::from_str(&json).map_err(|cause| {
+        // serde keeps only an error's text, and a bad body has a kind and a hint too.
+        let body = serde_json::from_str(&json).ok().map(|WithBody { body }| body.parse::<Body>());
+        body.and_then(Result::err).unwrap_or_else(|| {
+            Error::refused(format!("invalid request: {}", text::excerpt(&cause.to_string(), 400)))
+        })
+    })
 }
 
 /// What a caller says about itself.
@@ -148,13 +167,13 @@ pub struct Failure {
     pub hint: Option<String>,
 }
 
-impl From<crate::Error> for Failure {
-    fn from(error: crate::Error) -> Self {
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
         Self { error: error.message, kind: error.kind, hint: error.hint }
     }
 }
 
-impl From<Failure> for crate::Error {
+impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         Self { kind: failure.kind, message: failure.error, hint: failure.hint }
     }

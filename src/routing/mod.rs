@@ -48,7 +48,8 @@ impl Router for Mentions {
             return Vec::new();
         }
         let mentioned = mention::find(&message.body).into_iter().map(|mention| mention.handle);
-        let mentioned: Vec<Handle> = mentioned.filter(|handle| !author.is(handle)).collect();
+        // A script that posts as the operator still means "no agent" by @human.
+        let mentioned: Vec<Handle> = mentioned.filter(|h| h.is_human() || !author.is(h)).collect();
         let to_all = mentioned.iter().any(|handle| handle.is("channel"));
         let narrowed = mentioned.iter().any(|h| h.is_human() || channel.member(h).is_some());
         let from_session =

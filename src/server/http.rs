@@ -23,9 +23,9 @@ use tokio::time::{sleep, timeout};
 use super::guard::Guard;
 use super::{Parts, blocking, dispatcher};
 use crate::error::Kind;
+use crate::protocol::Conversation;
 use crate::protocol::queue::{self, Status};
 use crate::protocol::wire::{self, Action, Changed, Empty, Failure, Sessions, Success, route};
-use crate::protocol::{Conversation, text};
 use crate::store::{Change, Home};
 use crate::transport::Obstacle;
 use crate::{Error, ops};
@@ -154,10 +154,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Decoded<T> {
         let stalled =
             |_| Refusal(StatusCode::REQUEST_TIMEOUT, Error::refused("the request stalled"));
         let bytes = bytes.map_err(stalled)?.map_err(|_| too_large())?;
-        let invalid = |cause: serde_json::Error| {
-            Error::refused(format!("invalid request: {}", text::excerpt(&cause.to_string(), 400)))
-        };
-        Ok(Self(serde_json::from_str(&text::decode(&bytes)?).map_err(invalid)?))
+        Ok(Self(wire::decode(&bytes)?))
     }
 }
 

@@ -1,6 +1,6 @@
 //! A server meets the same damaged file again and again, and reports it once.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -19,8 +19,8 @@ pub fn logged(home: &Home) -> Home {
     home.with_reporter(Arc::new(move |problem: &Error| {
         let mut reported = reported.lock().unwrap_or_else(PoisonError::into_inner);
         reported.retain(|_, at| at.elapsed() < REPEAT_AFTER);
-        if !reported.contains_key(&problem.one_line()) {
-            reported.insert(problem.one_line(), Instant::now());
+        if let Entry::Vacant(new) = reported.entry(problem.one_line()) {
+            new.insert(Instant::now());
             inner.report(problem);
             let _ = files.log(&[Event::new(
                 Timestamp::now(),

@@ -67,7 +67,7 @@ fn shell_operand<'a>(arguments: &[&'a str]) -> Option<&'a str> {
     while let Some(&argument) = arguments.next() {
         match argument.strip_prefix(['-', '+']) {
             Some("o" | "O" | "C" | "-rcfile" | "-init-file" | "-init-command") => {
-                drop(arguments.next())
+                arguments.next();
             }
             Some(long) if long.starts_with('-') => {}
             Some(flags) if flags.contains('c') => runs_string = true,

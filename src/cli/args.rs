@@ -1,0 +1,74 @@
+//! Arguments that several verbs share, and free text that starts with a hyphen.
+
+use std::ffi::OsString;
+use std::str::FromStr;
+
+use clap::Args;
+use clap_complete::ArgValueCandidates;
+
+use super::complete;
+use crate::protocol::wire::Identity;
+use crate::protocol::{ChannelName, Handle, SessionName};
+use crate::{Error, Result};
+
+/// Marks an argument as text. No real argument can hold it.
+pub const SHIELD: char = '\0';
+
+/// Marks text such as `- item`, which clap would take for a flag. Letting a body take hyphens
+/// instead would make it swallow the real flags that follow it.
+pub fn shield(arguments: impl Iterator<Item = OsString>) -> impl Iterator<Item = OsString> {
+    arguments.map(|argument| match argument.to_str() {
+        Some(text) if is_hyphenated_text(text) => format!("{SHIELD}{text}").into(),
+        _ => argument,
+    })
+}
+
+fn is_hyphenated_text(argument: &str) -> bool {
+    let name = argument.split('=').next().unwrap_or_default();
+    let word = name.strip_prefix("--").or_else(|| name.strip_prefix('-'));
+    word.is_some_and(|word| {
+        let is_flag = word.starts_with(|c: char| c.is_ascii_alphabetic())
+            && !word.contains(char::is_whitespace);
+        !is_flag && !matches!(argument, "-" | "--")
+    })
+}
+
+/// The value parser of every argument that takes free text.
+pub fn text<T: FromStr>(argument: &str) -> Result<T, T::Err> {
+    argument.trim_start_matches(SHIELD).parse()
+}
+
+#[derive(Debug, Args)]
+pub struct InChannel {
+    /// The channel, as ops or #ops
+    #[arg(value_name = "CHANNEL", add = ArgValueCandidates::new(complete::channels))]
+    pub name: ChannelName,
+}
+
+#[derive(Debug, Args)]
+pub struct OfSession {
+    /// The session's name
+    #[arg(id = "session", value_name = "SESSION", add = ArgValueCandidates::new(complete::sessions))]
+    pub name: SessionName,
+}
+
+#[derive(Debug, Args)]
+pub struct Speaker {
+    /// The member that you are [default: the member of DESK_SESSION_ID, else human]
+    #[arg(long = "as", value_name = "MEMBER", add = ArgValueCandidates::new(complete::members))]
+    pub handle: Option<Handle>,
+}
+
+impl Speaker {
+    pub fn identity(&self) -> Result<Identity> {
+        let invalid = |error: Error| Error::refused(format!("DESK_SESSION_ID: {error}"));
+        let session_id = variable("DESK_SESSION_ID").map(|name| name.parse().map_err(invalid));
+        Ok(Identity { handle: self.handle.clone(), session_id: session_id.transpose()? })
+    }
+}
+
+/// An empty variable counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
+    Some(value.to_string_lossy().into_owned())
+}

@@ -1,0 +1,93 @@
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::cli::args::{InChannel, Speaker};
+use crate::cli::context::Context;
+use crate::cli::input::{self, Text};
+use crate::cli::output;
+use crate::ops::posting::{self, Draft, Upload};
+use crate::protocol::wire::Posted;
+use crate::protocol::{Conversation, MessageId};
+use crate::{Error, Result};
+
+/// Post a message, and print its id
+///
+/// @name wakes that member, @channel wakes every agent, and @human is for the operator. With no
+/// mention, the channel's routing decides. Once this exits 0 the message is on disk, whether or
+/// not a server is running.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    channel: InChannel,
+
+    #[command(flatten)]
+    text: Text,
+
+    /// Reply under this message
+    #[arg(long, value_name = "ID")]
+    thread: Option<MessageId>,
+
+    #[command(flatten)]
+    speaker: Speaker,
+
+    /// Become a member first, if you are none
+    #[arg(long)]
+    join: bool,
+
+    /// Copy a file of up to 25 MiB into the channel and link it; - is stdin. Makes the text optional
+    #[arg(long, value_name = "FILE")]
+    attach: Vec<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    channel: &'a str,
+    thread: Option<&'a MessageId>,
+    #[serde(flatten)]
+    posted: &'a Posted,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let client = cx.client()?;
+        let conversation = Conversation::new(&self.channel.name, self.thread.clone());
+        let has_text = self.attach.is_empty() || !self.text.is_absent();
+        let sources =
+            self.attach.iter().map(PathBuf::as_path).chain(self.text.source().filter(|_| has_text));
+        if sources.filter(|path| *path == Path::new("-")).count() > 1 {
+            return Err(Error::usage("stdin can be only one of the text and the attachments"));
+        }
+        let draft = Draft {
+            identity: self.speaker.identity()?,
+            text: has_text.then(|| self.text.body()).transpose()?,
+            uploads: self.attach.iter().map(|path| upload(path)).collect::<Result<_>>()?,
+            join: self.join,
+            conversation,
+        };
+        if client.is_remote() && draft.needs_files() {
+            return Err(Error::refused("--join and --attach work on this machine's home only")
+                .hint("unset DESK_TOKEN"));
+        }
+        let posted = posting::submit(client.disk(), draft, |post| client.post(post))?;
+        posted.warnings.iter().for_each(|warning| output::warning(warning));
+        if !posted.wakes.is_empty() && !client.is_served() {
+            output::hint("saved, but no server is running to wake anyone yet: desk serve --detach");
+        }
+        let report = Report {
+            channel: self.channel.name.as_str(),
+            thread: self.thread.as_ref(),
+            posted: &posted,
+        };
+        // The post has landed, so this must not look like a reason to send it again.
+        cx.out.result(&report, &posted.id).and_then(|()| cx.out.flush()).map_err(|error| {
+            error.hint(format!("the post has landed all the same, as {}", posted.id))
+        })
+    }
+}
+
+fn upload(path: &Path) -> Result<Upload> {
+    let name = path.file_name().filter(|name| *name != "-");
+    let name = name.map_or("stdin.txt".into(), |name| name.to_string_lossy().into_owned());
+    Ok(Upload { name, content: input::open(path)? })
+}

@@ -1,0 +1,30 @@
+//! The arguments that pick a message to change.
+
+use crate::Result;
+use crate::cli::args::{InChannel, Speaker};
+use crate::protocol::MessageId;
+use crate::protocol::wire::Target;
+
+#[derive(Debug, clap::Args)]
+pub struct TargetArgs {
+    #[command(flatten)]
+    channel: InChannel,
+
+    /// The message
+    #[arg(long, value_name = "ID")]
+    message: MessageId,
+
+    /// The thread that it is in; needed only if another message has the same id
+    #[arg(long, value_name = "ID")]
+    thread: Option<MessageId>,
+
+    #[command(flatten)]
+    speaker: Speaker,
+}
+
+impl TargetArgs {
+    pub fn target(self) -> Result<Target> {
+        let identity = self.speaker.identity()?;
+        Ok(Target { channel: self.channel.name, thread: self.thread, id: self.message, identity })
+    }
+}

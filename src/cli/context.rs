@@ -1,0 +1,72 @@
+//! What every verb starts from.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use clap::Args;
+
+use super::args::variable;
+use super::output::{self, Out};
+use crate::client::{Client, Endpoint};
+use crate::store::{Disk, Home, Reporter};
+use crate::{Error, Result};
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Globals {
+    /// Where everything is kept [default: DESK_HOME, else ~/.config/desk]
+    #[arg(long, global = true, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    home: Option<PathBuf>,
+
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+pub struct Context {
+    /// A command that needs no home works without one.
+    client: Result<Client>,
+    pub out: Out,
+}
+
+pub fn find_home(flag: Option<PathBuf>, reporter: Reporter) -> Result<Home> {
+    let from_environment = || std::env::var_os("DESK_HOME").filter(|path| !path.is_empty());
+    let path = flag.or_else(|| from_environment().map(PathBuf::from)).or_else(Home::default_path);
+    let path = path.ok_or_else(|| {
+        Error::usage("there is no home folder").hint("set DESK_HOME, or use --home")
+    })?;
+    // cron, systemd and quotes leave a tilde as it is.
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(user)) => Home::new(&user.join(rest), reporter),
+        _ => Home::new(&path, reporter),
+    }
+}
+
+impl Context {
+    pub fn new(globals: &Globals) -> Self {
+        // One command may read a damaged file several times.
+        let reported = Mutex::new(HashSet::new());
+        let reporter: Reporter = Arc::new(move |problem: &Error| {
+            if reported.lock().unwrap_or_else(PoisonError::into_inner).insert(problem.one_line()) {
+                output::warning(&problem.one_line());
+            }
+        });
+        let endpoint = Endpoint { api: variable("DESK_API"), token: variable("DESK_TOKEN") };
+        let client =
+            find_home(globals.home.clone(), reporter).map(|home| Client::new(home, endpoint));
+        Self { client, out: Out::new(globals.json) }
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        self.client.clone()
+    }
+
+    pub fn disk(&self) -> Result<Disk> {
+        Ok(self.client()?.disk().clone())
+    }
+
+    pub fn home(&self) -> Result<Home> {
+        Ok(self.disk()?.home().clone())
+    }
+}

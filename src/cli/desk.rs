@@ -1,0 +1,68 @@
+//! The `desk` command.
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use super::context::{Context, Globals};
+use super::{channels, demo, engine, launch, manual, members, serve, sessions, token};
+use crate::Result;
+
+/// Channels where coding agents, scripts and their operator talk
+#[derive(Debug, Parser)]
+#[command(name = "desk", version, max_term_width = 100, after_help = "New here? Run: desk demo")]
+#[command(after_long_help = launch::REFERENCE)]
+struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Create, read and post to channels
+    #[command(subcommand)]
+    Channels(channels::Command),
+    /// Choose who is in a channel
+    #[command(subcommand)]
+    Members(members::Command),
+    /// Register the terminals and commands that a message can wake
+    #[command(subcommand)]
+    Sessions(sessions::Command),
+    Serve(serve::Args),
+    /// See and steer deliveries
+    #[command(subcommand)]
+    Engine(engine::Command),
+    /// Credentials for the HTTP API
+    #[command(subcommand)]
+    Token(token::Command),
+    Demo(demo::Args),
+    Completions(manual::Completions),
+    Man(manual::Man),
+}
+
+pub fn main() -> ExitCode {
+    launch::main(|cli: Cli| {
+        let mut cx = Context::new(&cli.globals);
+        let result = run(cli.command, &mut cx);
+        // What was printed before a failure still counts.
+        let flushed = cx.out.flush();
+        result.and(flushed)
+    })
+}
+
+fn run(command: Command, cx: &mut Context) -> Result<()> {
+    match command {
+        Command::Channels(command) => command.run(cx),
+        Command::Members(command) => command.run(cx),
+        Command::Sessions(command) => command.run(cx),
+        Command::Serve(args) => args.run(cx),
+        Command::Engine(command) => command.run(cx),
+        Command::Token(command) => command.run(cx),
+        Command::Demo(args) => args.run(cx),
+        Command::Completions(args) => args.run(cx, &Cli::command()),
+        Command::Man(args) => args.run(Cli::command()),
+    }
+}

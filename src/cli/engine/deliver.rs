@@ -1,0 +1,17 @@
+use crate::Result;
+use crate::cli::args::OfSession;
+use crate::cli::context::Context;
+use crate::protocol::wire::Action;
+
+/// Try a session now, and send again what is marked send-failed
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    session: OfSession,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        super::act(cx, &Action::ForceDeliver { session_id: self.session.name })
+    }
+}

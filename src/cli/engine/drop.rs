@@ -1,0 +1,26 @@
+use crate::Result;
+use crate::cli::args::OfSession;
+use crate::cli::context::Context;
+use crate::protocol::wire::Action;
+
+/// Discard what is queued for a session; the messages stay in their channels, unread
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    session: OfSession,
+
+    /// Only the item with this number
+    #[arg(long, value_name = "N")]
+    seq: Option<u64>,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let session_id = self.session.name;
+        let action = match self.seq {
+            Some(seq) => Action::DropMessage { session_id, seq },
+            None => Action::DropQueue { session_id },
+        };
+        super::act(cx, &action)
+    }
+}

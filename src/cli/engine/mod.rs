@@ -1,0 +1,43 @@
+//! `desk engine`
+
+mod deliver;
+mod drop;
+mod events;
+mod pause;
+mod resume;
+mod status;
+
+use super::context::Context;
+use crate::Result;
+use crate::protocol::wire::Action;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    Status(status::Args),
+    Pause(pause::Args),
+    Resume(resume::Args),
+    Deliver(deliver::Args),
+    Drop(drop::Args),
+    Events(events::Args),
+}
+
+impl Command {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        match self {
+            Self::Status(args) => args.run(cx),
+            Self::Pause(args) => args.run(cx),
+            Self::Resume(args) => args.run(cx),
+            Self::Deliver(args) => args.run(cx),
+            Self::Drop(args) => args.run(cx),
+            Self::Events(args) => args.run(cx),
+        }
+    }
+}
+
+/// Carries out an action, and prints where its session stands afterwards.
+fn act(cx: &mut Context, action: &Action) -> Result<()> {
+    let mut statuses = cx.client()?.engine_action(action)?;
+    statuses
+        .retain(|status| action.session().is_some_and(|name| name.resembles(&status.session_id)));
+    status::print(cx, &statuses)
+}

@@ -1,0 +1,22 @@
+use crate::Result;
+use crate::cli::args::{OfSession, text};
+use crate::cli::context::Context;
+use crate::protocol::Line;
+use crate::protocol::wire::Action;
+
+/// Hold a session's deliveries, across restarts too; its messages go on queueing
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    session: OfSession,
+
+    /// Why, for whoever looks at the status
+    #[arg(long, value_name = "TEXT", value_parser = text::<Line>)]
+    reason: Option<Line>,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        super::act(cx, &Action::PauseSession { session_id: self.session.name, reason: self.reason })
+    }
+}

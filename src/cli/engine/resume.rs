@@ -1,0 +1,17 @@
+use crate::Result;
+use crate::cli::args::OfSession;
+use crate::cli::context::Context;
+use crate::protocol::wire::Action;
+
+/// Deliver to a paused session again
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    session: OfSession,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        super::act(cx, &Action::ResumeSession { session_id: self.session.name })
+    }
+}

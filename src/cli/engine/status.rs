@@ -1,0 +1,60 @@
+use clap_complete::ArgValueCandidates;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use crate::Result;
+use crate::cli::complete;
+use crate::cli::context::Context;
+use crate::cli::output::cell;
+use crate::error::Kind;
+use crate::ops::{engine, sessions};
+use crate::protocol::queue::{State, Status};
+use crate::protocol::{SessionName, time};
+
+/// Show each session's state, what is queued for it, and why
+///
+/// With no server this prints what is waiting on disk, and exits 4.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Only this session
+    #[arg(add = ArgValueCandidates::new(complete::sessions))]
+    session: Option<SessionName>,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let client = cx.client()?;
+        let (mut statuses, outcome) = match client.engine_status() {
+            Err(error) if error.kind == Kind::NoServer && !client.is_remote() => {
+                let mut stored = engine::stored_statuses(client.disk().home())?;
+                stored.retain(|status| status.state != State::Ready || status.queued > 0);
+                (stored, Err(error))
+            }
+            statuses => (statuses?, Ok(())),
+        };
+        statuses.retain(|status| {
+            self.session.as_ref().is_none_or(|name| name.resembles(&status.session_id))
+        });
+        print(cx, &statuses)?;
+        outcome?;
+        match (self.session, statuses.is_empty()) {
+            (Some(name), true) => return Err(sessions::unknown(&name)),
+            (None, true) => {
+                cx.out.hint_if_terminal("the server is running, and there are no sessions yet")
+            }
+            (_, false) => {}
+        }
+        Ok(())
+    }
+}
+
+pub fn local(at: Timestamp) -> String {
+    time::stamp(TimeZone::system().to_datetime(at))
+}
+
+pub fn print(cx: &mut Context, statuses: &[Status]) -> Result<()> {
+    cx.out.list(statuses, ["SESSION", "STATE", "QUEUED", "LAST DELIVERY", "REASON"], |s| {
+        let (last, reason) = (cell(s.last_delivery_at.map(local)), cell(s.reason.as_ref()));
+        [s.session_id.to_string(), s.state.to_string(), s.queued.to_string(), last, reason]
+    })
+}

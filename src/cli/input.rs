@@ -1,0 +1,96 @@
+//! Text and answers from the user.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::{args, output};
+use crate::protocol::{Body, text};
+use crate::{Error, Result};
+
+#[derive(Debug, Args)]
+pub struct Text {
+    /// The text; its words are joined by spaces. With none, or -, it is read from stdin
+    #[arg(value_name = "TEXT", value_parser = args::text::<String>)]
+    words: Vec<String>,
+
+    /// Read the text from a file
+    #[arg(long, value_name = "PATH", conflicts_with = "words")]
+    file: Option<PathBuf>,
+}
+
+/// A file, or stdin for `-`.
+pub fn open(path: &Path) -> Result<Box<dyn Read>> {
+    if path == Path::new("-") {
+        return Ok(Box::new(io::stdin()));
+    }
+    let failed =
+        |cause: io::Error| Error::failed(format!("cannot read {}: {cause}", path.display()));
+    if path.is_dir() {
+        return Err(failed(io::ErrorKind::IsADirectory.into()));
+    }
+    Ok(Box::new(File::open(path).map_err(failed)?))
+}
+
+impl Text {
+    pub fn is_absent(&self) -> bool {
+        self.words.is_empty() && self.file.is_none()
+    }
+
+    /// The file to read, if the text is not in the arguments.
+    pub fn source(&self) -> Option<&Path> {
+        let stdin = self.words.is_empty() || self.words == ["-"];
+        self.file.as_deref().or(stdin.then_some(Path::new("-")))
+    }
+
+    /// Stops reading, and fails with `too_large`, once the input is over `limit` bytes.
+    pub fn read(&self, limit: usize, too_large: fn() -> Error) -> Result<String> {
+        let Some(path) = self.source() else { return Ok(self.words.join(" ")) };
+        if path == Path::new("-") && io::stdin().is_terminal() {
+            output::hint("type the text, then press Ctrl-D on a line of its own");
+        }
+        let mut bytes = Vec::new();
+        let read = open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes);
+        read.map_err(|cause| Error::io("read", path, cause))?;
+        if bytes.len() > limit {
+            return Err(too_large());
+        }
+        let decoded = text::decode(&bytes).map_err(|error| error.hint("save it as UTF-8"))?;
+        Ok(decoded.into_owned())
+    }
+
+    pub fn body(&self) -> Result<Body> {
+        self.read(Body::MAX_INPUT_BYTES, Body::too_large)?.parse()
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Consent {
+    /// Do not ask first
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+impl Consent {
+    /// `deed` completes "this would …".
+    pub fn require(&self, deed: &str) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        if !io::stdin().is_terminal() {
+            return Err(Error::refused(format!(
+                "this would {deed}, and there is no terminal to ask on"
+            ))
+            .hint("to go ahead, add --yes"));
+        }
+        let _ = write!(io::stderr(), "This will {}. Go ahead? [y/N] ", text::inert(deed));
+        let mut answer = String::new();
+        let _ = io::stdin().read_line(&mut answer);
+        match answer.trim().to_lowercase().as_str() {
+            "y" | "yes" => Ok(()),
+            _ => Err(Error::refused("nothing was changed")),
+        }
+    }
+}

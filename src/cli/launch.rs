@@ -1,0 +1,64 @@
+//! From the process's arguments to its exit code.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+use clap_complete::CompleteEnv;
+
+use super::{args, complete, output};
+use crate::Result;
+use crate::error::Kind;
+use crate::protocol::text;
+
+pub const REFERENCE: &str = "\
+Environment:
+  DESK_HOME        Where everything is kept (default: ~/.config/desk)
+  DESK_SESSION_ID  The session that is calling; its member speaks unless --as is given
+  DESK_API         With DESK_TOKEN, the address of a server to use instead of this home's
+  DESK_TOKEN       That server's token
+  NO_COLOR         Turns colour off
+
+Exit codes:
+  0  done
+  1  refused or failed
+  2  wrong usage
+  3  timed out
+  4  needs a server, and none answers";
+
+fn exit_code(kind: Kind) -> u8 {
+    match kind {
+        Kind::ClosedPipe => 0,
+        Kind::Refused | Kind::Forbidden | Kind::NotFound | Kind::TooLarge | Kind::Failed => 1,
+        Kind::Usage => 2,
+        Kind::TimedOut => 3,
+        Kind::NoServer => 4,
+    }
+}
+
+pub fn main<C: Parser>(run: impl FnOnce(C) -> Result<()>) -> ExitCode {
+    CompleteEnv::with_factory(C::command).var(complete::VARIABLE).complete();
+    let cli = match C::try_parse_from(args::shield(std::env::args_os())) {
+        Ok(cli) => cli,
+        Err(error) => return explain(&error),
+    };
+    let Err(error) = run(cli) else { return ExitCode::SUCCESS };
+    if error.kind != Kind::ClosedPipe {
+        output::error(&error);
+    }
+    exit_code(error.kind).into()
+}
+
+fn explain(error: &clap::Error) -> ExitCode {
+    // clap quotes the offending argument as it is.
+    let is_active =
+        |argument: std::ffi::OsString| argument.to_string_lossy().contains(text::is_active);
+    let plain = error.render().to_string();
+    if error.use_stderr() && (plain.contains(args::SHIELD) || std::env::args_os().any(is_active)) {
+        let _ =
+            std::io::stderr().write_all(text::inert(&plain.replace(args::SHIELD, "")).as_bytes());
+    } else {
+        let _ = error.print();
+    }
+    if error.use_stderr() { exit_code(Kind::Usage).into() } else { ExitCode::SUCCESS }
+}

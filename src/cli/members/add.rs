@@ -1,0 +1,73 @@
+use clap_complete::ArgValueCandidates;
+
+use super::shared::TraitArgs;
+use crate::cli::args::InChannel;
+use crate::cli::context::Context;
+use crate::cli::{complete, output};
+use crate::ops::members::{self, Added, Newcomer};
+use crate::protocol::SessionName;
+use crate::{Error, Result};
+
+/// Add members to a channel
+///
+/// A name that is a session's binds that session, which is then briefed and woken. Its handle is
+/// its name as a slug, with its project folder in front if that is taken. Any other name gives a
+/// member that posts and reads but is never woken, as a cron job does.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    channel: InChannel,
+
+    /// Session names, or handles
+    #[arg(value_name = "NAME", required_unless_present = "session", add = ArgValueCandidates::new(complete::sessions))]
+    names: Vec<SessionName>,
+
+    /// Bind this session, under the handle NAME if one is given
+    #[arg(long, add = ArgValueCandidates::new(complete::sessions))]
+    session: Option<SessionName>,
+
+    #[command(flatten)]
+    traits: TraitArgs,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let (disk, channel) = (cx.disk()?, &self.channel.name);
+        let newcomers = match (self.session, &self.names[..]) {
+            (None, _) => self.names.into_iter().map(Newcomer::Named).collect(),
+            (Some(session), [] | [_]) => {
+                let handle = self.names.first().map(|name| name.as_str().parse()).transpose()?;
+                vec![Newcomer::Session { session, handle }]
+            }
+            (Some(_), _) => {
+                return Err(Error::usage("--session binds one member, but several were named"));
+            }
+        };
+        for Added { member, is_new } in
+            members::add(&disk, channel, &newcomers, &self.traits.into())?
+        {
+            let handle = &member.handle;
+            match is_new {
+                true => cx.out.result(&member, format_args!("added @{handle} to #{channel}"))?,
+                false => {
+                    cx.out.result(&member, format_args!("@{handle} is already in #{channel}"))?
+                }
+            }
+            cx.out.flush()?;
+            match &member.session {
+                Some(session) if disk.home().session(session)?.is_none() => {
+                    output::warning(&format!(
+                        "there is no session {session} yet; its messages wait until desk sessions add registers it"
+                    ))
+                }
+                None if member.is_agent() => {
+                    output::hint(&format!(
+                        "@{handle} has no session: it can post and read, and is never woken"
+                    ));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

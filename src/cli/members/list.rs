@@ -1,0 +1,48 @@
+use serde::Serialize;
+
+use crate::Result;
+use crate::cli::args::InChannel;
+use crate::cli::context::Context;
+use crate::cli::output::cell;
+use crate::protocol::Member;
+use crate::store::Store;
+
+/// List a channel's members
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    channel: InChannel,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    #[serde(flatten)]
+    member: &'a Member,
+    lead: bool,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let channel = cx.disk()?.channel(&self.channel.name)?;
+        let row = |member| Row { member, lead: channel.lead() == Some(member) };
+        let rows: Vec<Row<'_>> = channel.members.iter().map(row).collect();
+        cx.out.list(
+            &rows,
+            ["MEMBER", "TYPE", "SESSION", "FLAGS", "ROLE"],
+            |Row { member, lead }| {
+                let flags =
+                    [("lead", *lead), ("supervisor", member.supervisor), ("muted", member.muted)];
+                let flags: Vec<_> =
+                    flags.iter().filter(|(_, set)| *set).map(|(name, _)| *name).collect();
+                let (session, role) = (cell(member.session.as_ref()), cell(member.role.as_ref()));
+                [
+                    format!("@{}", member.handle),
+                    member.kind.to_string(),
+                    session,
+                    flags.join(","),
+                    role,
+                ]
+            },
+        )
+    }
+}

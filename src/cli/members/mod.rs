@@ -1,0 +1,39 @@
+//! `desk members`
+
+mod add;
+mod lead;
+mod list;
+mod mute;
+mod remove;
+mod set;
+mod shared;
+
+use super::context::Context;
+use crate::Result;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    List(list::Args),
+    Add(add::Args),
+    Set(set::Args),
+    Remove(remove::Args),
+    /// Stop waking members, even when they are mentioned
+    Mute(mute::Args),
+    /// Wake muted members again
+    Unmute(mute::Args),
+    Lead(lead::Args),
+}
+
+impl Command {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        match self {
+            Self::List(args) => args.run(cx),
+            Self::Add(args) => args.run(cx),
+            Self::Set(args) => args.run(cx),
+            Self::Remove(args) => args.run(cx),
+            Self::Mute(args) => args.run(cx, true),
+            Self::Unmute(args) => args.run(cx, false),
+            Self::Lead(args) => args.run(cx),
+        }
+    }
+}

@@ -1,0 +1,40 @@
+use clap_complete::ArgValueCandidates;
+
+use super::shared::{Chosen, TraitArgs, report};
+use crate::Result;
+use crate::cli::complete;
+use crate::cli::context::Context;
+use crate::ops::members;
+use crate::protocol::SessionName;
+
+/// Change members
+///
+/// An empty --role or --functions clears it.
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true)
+    .args(["session", "no_session", "kind", "role", "functions", "supervisor"]))]
+pub struct Args {
+    #[command(flatten)]
+    chosen: Chosen,
+
+    /// Wake this session for it from now on
+    #[arg(long, add = ArgValueCandidates::new(complete::sessions))]
+    session: Option<SessionName>,
+
+    /// Unbind its session
+    #[arg(long, conflicts_with = "session")]
+    no_session: bool,
+
+    #[command(flatten)]
+    traits: TraitArgs,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let Chosen { channel, handles } = &self.chosen;
+        let session = (self.no_session || self.session.is_some()).then_some(self.session);
+        let changed =
+            members::set(&cx.disk()?, &channel.name, handles, session, &self.traits.into())?;
+        report(cx, &changed, ["updated", "in"], &channel.name)
+    }
+}

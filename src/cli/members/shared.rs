@@ -1,0 +1,58 @@
+//! Arguments and output that the member verbs share.
+
+use clap_complete::ArgValueCandidates;
+
+use crate::Result;
+use crate::cli::args::{InChannel, text};
+use crate::cli::complete;
+use crate::cli::context::Context;
+use crate::ops::members::Traits;
+use crate::protocol::{ChannelName, Handle, Line, Member, MemberType};
+
+#[derive(Debug, clap::Args)]
+pub struct Chosen {
+    #[command(flatten)]
+    pub channel: InChannel,
+
+    /// The members' handles
+    #[arg(value_name = "MEMBER", required = true, add = ArgValueCandidates::new(complete::members))]
+    pub handles: Vec<Handle>,
+}
+
+#[derive(Debug, clap::Args)]
+#[group(id = "traits")]
+pub struct TraitArgs {
+    /// The kind of program, such as claude-code or bash; human is never woken [default: the session's]
+    #[arg(long = "type", value_name = "TYPE")]
+    kind: Option<MemberType>,
+
+    /// What the member is here for; shown in briefings
+    #[arg(long, value_name = "TEXT", value_parser = text::<Line>)]
+    role: Option<Line>,
+
+    /// What it does, in more detail; shown in its own briefing
+    #[arg(long, value_name = "TEXT", value_parser = text::<Line>)]
+    functions: Option<Line>,
+
+    /// Wake it for every message, mentioned or not
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    supervisor: Option<bool>,
+}
+
+impl From<TraitArgs> for Traits {
+    fn from(TraitArgs { kind, role, functions, supervisor }: TraitArgs) -> Self {
+        Self { kind, role, functions, supervisor }
+    }
+}
+
+/// Prints "`done` @member `preposition` #channel" for each.
+pub fn report(
+    cx: &mut Context,
+    members: &[Member],
+    [done, preposition]: [&str; 2],
+    channel: &ChannelName,
+) -> Result<()> {
+    members.iter().try_for_each(|member| {
+        cx.out.result(member, format_args!("{done} @{} {preposition} #{channel}", member.handle))
+    })
+}

@@ -1,0 +1,177 @@
+//! Results go to stdout, as JSON, plain text or for a terminal. All else goes to stderr.
+
+use std::fmt::{self, Display};
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+
+use anstyle::{AnsiColor, Style};
+use comfy_table::{Attribute, Cell, ContentArrangement, Table, presets};
+use serde::Serialize;
+
+use super::args::variable;
+use crate::error::Kind;
+use crate::protocol::text;
+use crate::{Error, Result};
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Json,
+    Plain,
+    Terminal,
+}
+
+/// Applies styles, or not.
+#[derive(Clone, Copy, Debug)]
+pub struct Painter {
+    colour: bool,
+}
+
+impl Painter {
+    pub fn of(stream: &impl IsTerminal) -> Self {
+        let wanted =
+            || variable("NO_COLOR").is_none() && variable("TERM").as_deref() != Some("dumb");
+        Self { colour: stream.is_terminal() && wanted() }
+    }
+
+    pub fn paint(self, style: Style, text: impl Display) -> impl Display {
+        let style = if self.colour { style } else { Style::new() };
+        Painted(style, text)
+    }
+}
+
+struct Painted<T>(Style, T);
+
+impl<T: Display> Display for Painted<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(style, text) = self;
+        write!(f, "{style}{text}{style:#}")
+    }
+}
+
+pub struct Out {
+    writer: BufWriter<Stdout>,
+    pub mode: Mode,
+    pub painter: Painter,
+}
+
+fn failed(cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::BrokenPipe => Error::new(Kind::ClosedPipe, "the output was closed"),
+        _ => Error::failed(format!("cannot write the output: {cause}")),
+    }
+}
+
+impl Out {
+    pub fn new(json: bool) -> Self {
+        let stdout = io::stdout();
+        let mode = match (json, stdout.is_terminal()) {
+            (true, _) => Mode::Json,
+            (false, true) => Mode::Terminal,
+            (false, false) => Mode::Plain,
+        };
+        Self {
+            painter: Painter::of(&stdout),
+            writer: BufWriter::with_capacity(64 * 1024, stdout),
+            mode,
+        }
+    }
+
+    /// The caller has made any text of users' inert.
+    pub fn line(&mut self, line: impl Display) -> Result<()> {
+        writeln!(self.writer, "{line}").map_err(failed)
+    }
+
+    pub fn json(&mut self, value: &impl Serialize) -> Result<()> {
+        let json = serde_json::to_string(value).map_err(|cause| failed(cause.into()))?;
+        if !json.contains(text::is_active) {
+            return self.line(json);
+        }
+        // JSON itself escapes only the C0 controls.
+        let escape = |c: char| {
+            if text::is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }
+        };
+        self.line(json.chars().map(escape).collect::<String>())
+    }
+
+    /// The result of a command that changed something: `value` as JSON, else `line`.
+    pub fn result(&mut self, value: &impl Serialize, line: impl Display) -> Result<()> {
+        match self.mode {
+            Mode::Json => self.json(value),
+            Mode::Plain | Mode::Terminal => self.line(text::inert(&line.to_string())),
+        }
+    }
+
+    /// A table on a terminal, and tab-separated lines with no heading in a pipe.
+    pub fn list<T: Serialize, const N: usize>(
+        &mut self,
+        items: &[T],
+        headings: [&str; N],
+        cells: impl Fn(&T) -> [String; N],
+    ) -> Result<()> {
+        let row = |item| cells(item).map(|cell| text::inert_line(&cell));
+        match self.mode {
+            Mode::Json => items.iter().try_for_each(|item| self.json(item)),
+            Mode::Plain => items.iter().try_for_each(|item| self.line(row(item).join("\t"))),
+            Mode::Terminal if items.is_empty() => Ok(()),
+            Mode::Terminal => {
+                let colour = self.painter.colour;
+                let styled = |text: &str, attribute: Option<Attribute>| {
+                    Cell::new(text)
+                        .add_attributes(attribute.into_iter().filter(|_| colour).collect())
+                };
+                let mut table = Table::new();
+                table
+                    .load_style(presets::NOTHING)
+                    .set_content_arrangement(ContentArrangement::Dynamic);
+                table.set_header(headings.map(|heading| styled(heading, Some(Attribute::Dim))));
+                for row in items.iter().map(row) {
+                    let cells = row.iter().enumerate();
+                    table.add_row(
+                        cells.map(|(at, text)| styled(text, (at == 0).then_some(Attribute::Bold))),
+                    );
+                }
+                for column in table.column_iter_mut() {
+                    column.set_padding((0, 2));
+                }
+                self.line(table.trim_fmt())
+            }
+        }
+    }
+
+    /// For a person who would otherwise face an empty screen.
+    pub fn hint_if_terminal(&self, message: &str) {
+        if self.mode == Mode::Terminal {
+            hint(message);
+        }
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.writer.flush().map_err(failed)
+    }
+}
+
+/// An empty cell for `None`.
+pub fn cell(value: Option<impl Display>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+fn aside(label: &str, colour: AnsiColor, message: &str) {
+    let label = Painter::of(&io::stderr()).paint(colour.on_default().bold(), format!("{label}:"));
+    // With stderr gone there is nobody left to tell.
+    let _ = io::stderr().write_all(format!("{label} {}\n", text::inert(message)).as_bytes());
+}
+
+pub fn hint(message: &str) {
+    aside("hint", AnsiColor::Cyan, message);
+}
+
+pub fn warning(message: &str) {
+    aside("warning", AnsiColor::Yellow, message);
+}
+
+pub fn error(error: &Error) {
+    aside("error", AnsiColor::Red, &error.message);
+    error.hint.iter().for_each(|remedy| hint(remedy));
+}

@@ -1,0 +1,104 @@
+//! `desk serve`
+
+use std::net::IpAddr;
+
+use serde_json::json;
+
+use super::context::Context;
+use super::output;
+use crate::client::{self, Client};
+use crate::server::{self, Options, Parts, Server};
+use crate::{Error, Result, runtime};
+
+/// Run the server that wakes sessions
+///
+/// It delivers what was posted while it was down, then each message as it lands. Once ready it
+/// prints `listening on URL`. SIGTERM or Ctrl-C stops it cleanly.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The port; 0 picks a free one [default: 5173, or a free one if that is taken]
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+
+    /// The address to listen on
+    #[arg(long, default_value = "127.0.0.1", value_parser = host)]
+    host: IpAddr,
+
+    /// Go on in the background, logging to state/server.log in the home
+    #[arg(long)]
+    detach: bool,
+
+    /// Exit once nothing is running or can be delivered now
+    #[arg(long)]
+    until_idle: bool,
+
+    /// Stop this home's server, and wait until it has gone
+    #[arg(long, conflicts_with_all = ["port", "host", "detach", "until_idle"])]
+    stop: bool,
+
+    /// This process is the background half of --detach
+    #[arg(long, hide = true)]
+    detached: bool,
+}
+
+fn host(text: &str) -> Result<IpAddr> {
+    let address = if text == "localhost" { "127.0.0.1" } else { text.trim_matches(['[', ']']) };
+    address.parse().map_err(|_| Error::usage("give an IP address, or localhost"))
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let client = cx.client()?;
+        let options = Options {
+            host: self.host,
+            port: self.port,
+            until_idle: self.until_idle,
+            ..Options::default()
+        };
+        if self.stop {
+            let stopped = client.stop_server()?;
+            let line = if stopped { "stopped the server" } else { "no server was running" };
+            return cx.out.result(&json!({ "stopped": stopped }), line);
+        }
+        if !self.host.is_loopback() && !self.detached {
+            output::warning(
+                "other machines can reach this address, and the token crosses the network in clear",
+            );
+        }
+        if self.detach {
+            let url = client::detach::start(client.disk().home(), &options)?;
+            return announce(cx, &url);
+        }
+        if self.detached {
+            // Leaves the terminal, so that closing it sends us no hang-up.
+            let _ = rustix::process::setsid();
+        }
+        serve(cx, &client, options)
+    }
+}
+
+fn announce(cx: &mut Context, url: &str) -> Result<()> {
+    cx.out.result(&json!({ "url": url }), format_args!("{}{url}", client::detach::READY))?;
+    cx.out.flush()
+}
+
+fn serve(cx: &mut Context, client: &Client, options: Options) -> Result<()> {
+    if !options.until_idle {
+        client.displace_temporary_server()?;
+    }
+    let home =
+        server::logged(&client.disk().home().with_reporter(std::sync::Arc::new(|problem| {
+            output::warning(&problem.one_line());
+        })));
+    let runtime = runtime::new()?;
+    let served = runtime.block_on(async {
+        let interrupted = runtime::interrupted()?;
+        let server = Server::start(home.clone(), Parts::standard(&home), options).await?;
+        // Nobody listening is no reason to stop serving.
+        let _ = announce(cx, &server.url());
+        server.run(interrupted).await
+    });
+    // A request that waits on a lock must not keep us from exiting.
+    runtime.shutdown_background();
+    served
+}

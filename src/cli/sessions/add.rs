@@ -1,0 +1,69 @@
+use std::path::PathBuf;
+
+use crate::cli::args::text;
+use crate::cli::context::Context;
+use crate::cli::output;
+use crate::ops::sessions::{self, Registration, Way};
+use crate::protocol::SessionName;
+use crate::protocol::wire::Action;
+use crate::{Result, runtime};
+
+/// Register a tmux pane or a command as a session
+///
+/// A pane is pinned when you add it, so splitting its window or moving the focus changes nothing.
+/// After tmux restarts, add it again.
+///
+/// A command runs once per delivery, with the prompt on stdin and with DESK_HOME and
+/// DESK_SESSION_ID set; for a single message also DESK_CHANNEL, DESK_MESSAGE_ID and, for a reply,
+/// DESK_THREAD. Exit 0 means accepted. Another exit is retried, up to a minute apart. After 30 s
+/// the command is ended and the delivery is marked send-failed.
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("way").required(true))]
+pub struct Args {
+    /// What to call it
+    name: SessionName,
+
+    /// Type into this pane, named as for tmux -t
+    #[arg(long, group = "way", value_name = "TARGET")]
+    tmux: Option<String>,
+
+    /// The tmux server's socket, as for tmux -S [default: tmux's own]
+    #[arg(long, value_name = "PATH", conflicts_with = "exec")]
+    socket: Option<PathBuf>,
+
+    /// Type even when the pane shows a shell or is scrolled back. A shell will run what is typed
+    #[arg(long, conflicts_with = "exec")]
+    no_hold: bool,
+
+    /// Run this shell command for each delivery
+    #[arg(long, group = "way", value_name = "COMMAND", value_parser = text::<String>)]
+    exec: Option<String>,
+
+    /// Its project folder, where a command runs [default: the pane's folder, or the current one]
+    #[arg(long, value_hint = clap::ValueHint::DirPath)]
+    dir: Option<PathBuf>,
+
+    /// Replace a session of this name that is reached another way
+    #[arg(long)]
+    replace: bool,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let way = match self.tmux {
+            Some(target) => Way::Tmux { target, socket: self.socket, hold: !self.no_hold },
+            None => Way::Exec { command: self.exec.unwrap_or_default() },
+        };
+        let registration =
+            Registration { name: self.name, way, dir: self.dir, replace: self.replace };
+        let (session, hazard) =
+            runtime::new()?.block_on(sessions::add(&cx.home()?, registration))?;
+        if let Some(hazard) = hazard {
+            output::hint(&format!("deliveries will wait for now: {hazard}"));
+        }
+        // Whatever is queued for it need not wait out a back-off. With no server, nothing waits.
+        let _ = cx.client()?.engine_action(&Action::DrainReadyAll);
+        let (name, via) = (&session.name, &session.via);
+        cx.out.result(&session, format_args!("added session {name}, by {}: {via}", via.transport()))
+    }
+}

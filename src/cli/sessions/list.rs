@@ -1,0 +1,21 @@
+use crate::Result;
+use crate::cli::context::Context;
+
+/// List the sessions
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let sessions = cx.home()?.sessions()?;
+        if sessions.is_empty() {
+            cx.out.hint_if_terminal(
+                "there are no sessions yet; add one: desk sessions add NAME --tmux TARGET",
+            );
+        }
+        cx.out.list(&sessions, ["SESSION", "TYPE", "TRANSPORT", "TARGET", "FOLDER"], |s| {
+            let (transport, dir) = (s.via.transport().into(), s.dir.display().to_string());
+            [s.name.to_string(), s.kind.to_string(), transport, s.via.to_string(), dir]
+        })
+    }
+}

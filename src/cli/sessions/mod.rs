@@ -1,0 +1,25 @@
+//! `desk sessions`
+
+mod add;
+mod list;
+mod remove;
+
+use super::context::Context;
+use crate::Result;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    List(list::Args),
+    Add(add::Args),
+    Remove(remove::Args),
+}
+
+impl Command {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        match self {
+            Self::List(args) => args.run(cx),
+            Self::Add(args) => args.run(cx),
+            Self::Remove(args) => args.run(cx),
+        }
+    }
+}

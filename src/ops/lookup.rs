@@ -1,0 +1,41 @@
+//! Finds a message, or says why it is not there.
+
+use crate::protocol::{Author, ChannelName, Conversation, Entry, FileName, MessageId};
+use crate::store::Store;
+use crate::{Error, Result};
+
+/// Asked of the main conversation, this finds replies too.
+pub fn message(store: &dyn Store, conversation: &Conversation, id: &MessageId) -> Result<Entry> {
+    let mut entry = store.message(conversation, id)?;
+    if entry.is_none() && conversation.file == FileName::Root {
+        entry = reply(store, &conversation.channel, id)?;
+    }
+    entry.ok_or_else(|| conversation.no_such_message(id))
+}
+
+/// The author of a thread's parent, or `None` for the main conversation.
+pub fn parent_author(store: &dyn Store, conversation: &Conversation) -> Result<Option<Author>> {
+    let Conversation { channel, file } = conversation;
+    let Some(parent) = file.parent() else { return Ok(None) };
+    if let Some(author) = store.parent_author(channel, parent)? {
+        return Ok(Some(author));
+    }
+    Err(match reply(store, channel, parent)?.and_then(|reply| reply.thread) {
+        Some(outer) => Error::refused(format!("{parent} is a reply, and threads do not nest"))
+            .hint(format!("use the thread that it is in: {outer}")),
+        None => Conversation::root(channel).no_such_message(parent),
+    })
+}
+
+/// Newest thread first. One that cannot be read matters only if no other has the reply.
+fn reply(store: &dyn Store, channel: &ChannelName, id: &MessageId) -> Result<Option<Entry>> {
+    let mut failure = None;
+    for thread in store.conversations(channel)?.iter().rev().filter(|c| c.file != FileName::Root) {
+        match store.message(thread, id) {
+            Ok(None) => {}
+            Err(error) => failure = Some(error),
+            found => return found,
+        }
+    }
+    failure.map_or(Ok(None), Err)
+}

@@ -1,0 +1,92 @@
+//! Damaged and planted files are reported, kept, and stop nothing else.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use crate::support::{Desk, assert_has, read};
+
+fn is_kept(desk: &Desk, content: &str) -> bool {
+    desk.snapshot().values().any(|bytes| bytes == content.as_bytes())
+}
+
+#[test]
+fn a_damaged_manifest_costs_only_its_member() {
+    let desk = Desk::with_recorders(&["alpha"]);
+    desk.write(desk.file("ops/_members/beta.md"), "---\nname: beta\nsess");
+    desk.write(desk.file("ops/_members/evil.md"), "---\ntype: bash\nsession: ../../x\n---\n");
+    let post = desk.run(&["channels", "post", "ops", "hello"]);
+    assert_has(&post.stderr, "beta.md is damaged");
+    assert_has(&post.stderr, "evil.md is damaged");
+    assert_has(&desk.drain(), "beta.md is damaged");
+    desk.wait_for_prompt("alpha", post.ok().trim());
+    desk.ok(&["members", "add", "ops", "beta"]);
+    desk.post(&["--as", "beta", "back"]);
+    assert!(is_kept(&desk, "---\nname: beta\nsess"));
+}
+
+#[test]
+fn damaged_state_is_set_aside_and_delivery_goes_on() {
+    for file in [
+        "channels/ops/_channel.json",
+        "channels/ops/_cursors/alpha.json",
+        "channels/ops/_intake/root.md.seen",
+        "channels/_engine/paused.json",
+        "channels/_engine/queue/alpha/0000000001.json",
+        "state/token.json",
+    ] {
+        let desk = Desk::with_recorders(&["alpha"]);
+        let id = desk.post(&["hello"]);
+        desk.write(desk.home().join(file), "{ torn");
+        assert_has(&desk.drain(), &format!("{file} is damaged"));
+        desk.wait_for_prompt("alpha", &id);
+        assert!(is_kept(&desk, "{ torn"), "{file}");
+        assert_has(&desk.ok(&["engine", "events"]), "problem");
+    }
+}
+
+#[test]
+fn a_damaged_session_keeps_its_queue() {
+    let desk = Desk::with_recorders(&["alpha", "beta"]);
+    let id = desk.post(&["hello"]);
+    desk.write(desk.home().join("sessions/alpha.json"), "{ torn");
+    assert_has(&desk.drain(), "alpha.json is damaged");
+    desk.wait_for_prompt("beta", &id);
+    desk.add_recorder("alpha");
+    desk.drain();
+    desk.wait_for_prompt("alpha", &id);
+    assert!(is_kept(&desk, "{ torn"));
+}
+
+#[test]
+fn a_file_from_a_newer_release_is_left_alone_and_stops_one_channel() {
+    let desk = Desk::with_recorders(&["alpha"]);
+    desk.ok(&["channels", "create", "future"]);
+    desk.write(desk.file("future/_channel.json"), r#"{"version": 99}"#);
+    desk.run(&["channels", "set", "future", "--routing", "lead"]).fails(1, "newer desk");
+    let id = desk.post(&["hello"]);
+    assert_has(&desk.drain(), "newer desk");
+    desk.wait_for_prompt("alpha", &id);
+    assert_has(&desk.ok(&["channels", "list"]), "#ops");
+    assert_eq!(read(desk.file("future/_channel.json")), r#"{"version": 99}"#);
+}
+
+#[test]
+fn no_symlink_in_a_channel_is_followed() {
+    let desk = Desk::with_members(&["alpha"]);
+    let id = desk.post(&["parent"]);
+    desk.write(desk.path("outside/victim"), "untouched");
+    let (folder, file) = (desk.path("outside"), desk.path("outside/victim"));
+    symlink(&file, desk.file(&format!("ops/thread-{id}.md"))).unwrap();
+    desk.run(&["channels", "post", "ops", "--thread", &id, "x"]).fails(1, "symbolic link");
+    symlink(&folder, desk.file("ops/_files")).unwrap();
+    desk.pipe("x", &["channels", "post", "ops", "--attach", "-"]).fails(1, "symbolic link");
+    symlink(&folder, desk.file("linked")).unwrap();
+    desk.run(&["channels", "post", "linked", "x"]).fails(1, "symbolic link");
+    desk.drain();
+    fs::remove_file(desk.file("ops/root.md")).unwrap();
+    symlink(&file, desk.file("ops/root.md")).unwrap();
+    desk.run(&["channels", "post", "ops", "x"]).fails(1, "symbolic link");
+    desk.run(&["channels", "read", "ops"]).fails(1, "symbolic link");
+    desk.ok(&["channels", "destroy", "ops", "--yes"]);
+    assert_eq!((read(file), folder.read_dir().unwrap().count()), ("untouched".into(), 1));
+}

@@ -1,0 +1,21 @@
+//! Tests of the built commands and of the library, as one binary so that it links once.
+//!
+//! Those that need another program are ignored by plain `cargo test`; `tests/run` installs the
+//! programs and runs them all.
+
+mod adoption;
+mod channels;
+mod damage;
+mod delivery;
+mod embedding;
+mod engine;
+mod faults;
+mod generated;
+mod http;
+mod members;
+mod properties;
+mod reading;
+mod serving;
+mod support;
+mod text;
+mod tmux;

@@ -1,0 +1,243 @@
+//! Delivery into real tmux panes.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::tmux::Tmux;
+use crate::support::{Desk, assert_has, wait_until};
+
+/// Registers the pane, and waits until it has been briefed.
+fn join(desk: &Desk, tmux: &Tmux<'_>, name: &str) {
+    tmux.register(name, &[]);
+    desk.ok(&["members", "add", "ops", name]);
+    tmux.wait_for_submit(name, "Rules of the room");
+    desk.wait_for_state(name, "ready", 0);
+}
+
+#[track_caller]
+fn wait_for_reason(desk: &Desk, state: &str, reason: &str) {
+    wait_until(&format!("{state}: {reason}"), || {
+        desk.ok(&["engine", "deliver", "alpha"]);
+        let status = desk.status("alpha");
+        status["state"] == state
+            && status["queued"] == 1
+            && status["reason"].as_str().unwrap().contains(reason)
+    });
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_mention_wakes_one_pane_and_a_restart_delivers_once() {
+    let desk = Desk::with_members(&[]);
+    let (tmux, server) = (Tmux::new(&desk), desk.serve());
+    for name in ["alpha", "beta"] {
+        tmux.start_agent(name);
+        join(&desk, &tmux, name);
+    }
+    let first = desk.post(&["@alpha hello"]);
+    tmux.wait_for_submit("alpha", &format!("\x1b[200~[#ops] New message from @human ({first})"));
+    server.stop();
+    let second = desk.post(&["@alpha while you were out"]);
+    desk.drain();
+    desk.drain();
+    tmux.wait_for_submit("alpha", &second);
+    assert_eq!(tmux.keys("alpha").matches("New message").count(), 2);
+    assert_eq!(tmux.keys("beta").matches("\x1b[200~").count(), 1);
+    assert_eq!(tmux.run(&["list-buffers"]), "");
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_program_that_did_not_ask_for_brackets_gets_none() {
+    let desk = Desk::with_members(&[]);
+    let tmux = Tmux::new(&desk);
+    tmux.run(&[
+        "new-session",
+        "-d",
+        "-s",
+        "alpha",
+        "while read -r line; do echo \"$line\" >> alpha.keys; done",
+    ]);
+    tmux.register("alpha", &[]);
+    desk.ok(&["members", "add", "ops", "alpha"]);
+    let _server = desk.serve();
+    wait_until("the last line", || tmux.keys("alpha").ends_with("needs no reply.\n"));
+    assert!(!tmux.keys("alpha").contains('\x1b'));
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_pane_that_does_not_exist_is_refused() {
+    let desk = Desk::new();
+    let tmux = Tmux::new(&desk);
+    tmux.start_agent("alpha");
+    for target in ["nope", "alpha:7", "%9"] {
+        let add =
+            ["sessions", "add", "x", "--tmux", target, "--socket", tmux.socket.to_str().unwrap()];
+        desk.run(&add).fails(1, "cannot find the tmux pane");
+    }
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn d6_while_tmux_fails_the_message_waits_visibly() {
+    let desk = Desk::with_members(&[]);
+    let (tmux, _server) = (Tmux::new(&desk), desk.serve());
+    tmux.start_agent("alpha");
+    join(&desk, &tmux, "alpha");
+    let real = desk.shell("command -v tmux").ok();
+    for failing in ["*", "*paste-buffer*"] {
+        let script = format!(
+            "#!/bin/sh\ncase \"$*\" in {failing}) echo broken >&2; exit 1;; esac\nexec {} \"$@\"",
+            real.trim()
+        );
+        desk.write(desk.path("staged"), script);
+        std::fs::set_permissions(desk.path("staged"), PermissionsExt::from_mode(0o755)).unwrap();
+        desk.shell("mkdir -p bin && cp staged bin/tmux").ok();
+        let id = desk.post(&["hello"]);
+        wait_for_reason(
+            &desk,
+            if failing == "*" { "offline" } else { "retrying" },
+            "status 1: broken",
+        );
+        std::fs::remove_file(desk.path("bin/tmux")).unwrap();
+        desk.ok(&["engine", "deliver", "alpha"]);
+        tmux.wait_for_submit("alpha", &id);
+        desk.wait_for_state("alpha", "ready", 0);
+        assert_eq!(tmux.keys("alpha").matches(&id).count(), 1);
+    }
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn d9_a_pane_that_fell_back_to_a_shell_gets_nothing() {
+    let desk = Desk::with_members(&[]);
+    let (tmux, _server) = (Tmux::new(&desk), desk.serve());
+    desk.write(desk.path("job.sh"), "echo $$ > job.pid; . ./agent.sh");
+    tmux.start_shell("alpha");
+    tmux.type_line("alpha", "sh job.sh alpha; stty sane; clear; echo ex''ited");
+    tmux.wait_for_screen("alpha", "ready");
+    join(&desk, &tmux, "alpha");
+    desk.shell("kill $(cat job.pid)").ok();
+    tmux.wait_for_screen("alpha", "exited");
+
+    let id = desk.post(&["hello"]);
+    wait_for_reason(&desk, "held", "at a sh prompt");
+    // The shell would read whatever this job leaves unread.
+    tmux.type_line("alpha", "sleep 600");
+    wait_for_reason(&desk, "held", "running sleep");
+    tmux.run(&["send-keys", "-t", "alpha", "C-c"]);
+    wait_for_reason(&desk, "held", "at a sh prompt");
+    assert!(!tmux.screen("alpha").contains("New message"));
+    tmux.type_line("alpha", "sh job.sh alpha");
+    tmux.wait_for_submit("alpha", &id);
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_script_started_in_a_registered_shell_is_woken() {
+    let desk = Desk::with_members(&[]);
+    let (tmux, _server) = (Tmux::new(&desk), desk.serve());
+    tmux.start_shell("alpha");
+    tmux.register("alpha", &[]);
+    desk.ok(&["members", "add", "ops", "alpha"]);
+    tmux.type_line("alpha", "sleep 600");
+    wait_for_reason(&desk, "held", "running sleep");
+    tmux.run(&["send-keys", "-t", "alpha", "C-c"]);
+    wait_for_reason(&desk, "held", "at a sh prompt");
+    tmux.type_line("alpha", "cat > alpha.keys");
+    wait_until("the briefing", || tmux.keys("alpha").ends_with("needs no reply.\n"));
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn d9_a_shell_in_a_split_gets_nothing_even_with_focus_and_synchronised_panes() {
+    let desk = Desk::with_members(&[]);
+    let (tmux, _server) = (Tmux::new(&desk), desk.serve());
+    tmux.start_agent("alpha");
+    join(&desk, &tmux, "alpha");
+    let shell = tmux.run(&[
+        "split-window",
+        "-b",
+        "-P",
+        "-F",
+        "#{pane_id}",
+        "-t",
+        "alpha",
+        "env PS1='prompt>' sh",
+    ]);
+    tmux.wait_for_screen(shell.trim(), "prompt>");
+    tmux.run(&["set-option", "-w", "-t", "alpha", "synchronize-panes", "on"]);
+    tmux.wait_for_submit("alpha", &desk.post(&["hello"]));
+    desk.wait_for_state("alpha", "ready", 0);
+    assert_eq!(tmux.screen(shell.trim()).trim(), "prompt>");
+
+    tmux.run(&["kill-pane", "-t", "%0"]);
+    desk.post(&["the agent's pane is gone"]);
+    wait_for_reason(&desk, "offline", "%0");
+    assert_eq!(tmux.screen(shell.trim()).trim(), "prompt>");
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn d9_a_pane_id_reused_by_a_new_tmux_gets_nothing() {
+    let desk = Desk::with_members(&[]);
+    let (tmux, _server) = (Tmux::new(&desk), desk.serve());
+    tmux.start_agent("alpha");
+    join(&desk, &tmux, "alpha");
+    tmux.run(&["kill-server"]);
+    tmux.start_shell("other");
+    let id = desk.post(&["hello"]);
+    wait_for_reason(&desk, "offline", "tmux has restarted");
+    assert_eq!(tmux.screen("%0").trim(), "prompt>");
+    tmux.start_agent("alpha");
+    tmux.register("alpha", &[]);
+    tmux.wait_for_submit("alpha", &id);
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_scrolled_pane_is_held_until_it_is_back() {
+    let desk = Desk::with_members(&[]);
+    let (tmux, _server) = (Tmux::new(&desk), desk.serve());
+    tmux.start_agent("alpha");
+    join(&desk, &tmux, "alpha");
+    tmux.run(&["copy-mode", "-t", "alpha"]);
+    let id = desk.post(&["hello"]);
+    wait_for_reason(&desk, "held", "copy mode");
+    tmux.run(&["send-keys", "-t", "alpha", "-X", "cancel"]);
+    tmux.wait_for_submit("alpha", &id);
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn no_hold_types_whatever_the_pane_shows() {
+    let desk = Desk::with_members(&[]);
+    let tmux = Tmux::new(&desk);
+    tmux.start_shell("alpha");
+    tmux.type_line("alpha", "sleep 600");
+    tmux.register("alpha", &["--no-hold"]);
+    desk.ok(&["members", "add", "ops", "alpha"]);
+    desk.drain();
+    tmux.wait_for_screen("alpha", "Rules of the room");
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_terminal_gets_tables_colour_and_questions() {
+    let desk = Desk::with_members(&["alpha"]);
+    desk.post(&["@alpha hello"]);
+    let tmux = Tmux::new(&desk);
+    tmux.start_shell("user");
+    let coloured = |command: &str| {
+        tmux.type_line("user", &format!("clear; {command}; echo do''ne-{}", command.len()));
+        tmux.wait_for_screen("user", &format!("done-{}", command.len()));
+        tmux.run(&["capture-pane", "-p", "-e", "-t", "user"]).contains('\x1b')
+    };
+    assert!(coloured("desk channels read ops"));
+    assert!(!coloured("NO_COLOR=1 desk channels read ops; NO_COLOR=1 desk channels list"));
+    assert_has(&tmux.screen("user"), "CHANNEL  MESSAGES  AGENTS  GOAL");
+    tmux.type_line("user", "desk channels destroy ops");
+    tmux.wait_for_screen("user", "[y/N]");
+    tmux.type_line("user", "y");
+    tmux.wait_for_screen("user", "destroyed #ops");
+}
