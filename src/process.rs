@@ -1,11 +1,11 @@
 //! Child processes that cannot outlive us, even if we are killed.
 
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::process::{ExitStatus, Stdio};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 
 use crate::protocol::text;
@@ -60,26 +60,12 @@ impl Drop for Group {
     }
 }
 
-/// The last of what a child wrote to a pipe, for error messages.
-#[derive(Clone, Debug, Default)]
-pub struct Tail(Arc<Mutex<Vec<u8>>>);
-
-impl Tail {
-    /// Reads until the pipe closes, so that no writer blocks on it.
-    pub async fn drain(self, mut pipe: impl AsyncRead + Unpin) {
-        let mut chunk = [0; TAIL_BYTES];
-        while let Ok(count @ 1..) = pipe.read(&mut chunk).await {
-            let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            kept.extend_from_slice(&chunk[..count]);
-            let excess = kept.len().saturating_sub(TAIL_BYTES);
-            kept.drain(..excess);
-        }
-    }
-
-    pub fn text(&self) -> String {
-        let kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        text::strip_colour(&String::from_utf8_lossy(&kept))
-    }
+/// The last of what a child wrote to a file, for error messages.
+pub fn tail(file: &File) -> String {
+    let start = file.metadata().map_or(0, |m| m.len().saturating_sub(TAIL_BYTES as u64));
+    let mut bytes = [0; TAIL_BYTES];
+    let count = file.read_at(&mut bytes, start).unwrap_or(0);
+    text::strip_colour(&String::from_utf8_lossy(&bytes[..count]))
 }
 
 /// "`what` exited with status 1: its last words".

@@ -56,7 +56,7 @@ impl Client {
     fn own_server(&self) -> Result<Option<Remote>> {
         let home = self.disk.home();
         let Some(server) = owner::live_server(home)? else { return Ok(None) };
-        Ok(owner::read_token(home)?.map(|token| Remote::trusted(server.url(), token)))
+        Ok(Some(Remote::trusted(server.url(), owner::token(home)?)))
     }
 
     fn server(&self) -> Result<Remote> {

@@ -88,6 +88,10 @@ impl Engine {
         }
     }
 
+    pub fn pauses(&self) -> Vec<Pause> {
+        self.queues.values().filter_map(|queue| queue.pause().cloned()).collect()
+    }
+
     /// Starts every send that is due.
     pub fn pump(&mut self, now: Now) -> Vec<Effect> {
         self.queues.values_mut().filter_map(|queue| queue.start(now)).collect()

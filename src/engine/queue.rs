@@ -276,6 +276,10 @@ impl Queue {
         self.nudge()
     }
 
+    pub fn pause(&self) -> Option<&Pause> {
+        self.pause.as_ref()
+    }
+
     pub fn set_pause(&mut self, pause: Option<Pause>) {
         if self.pause.is_some() && pause.is_none() {
             self.nudge();

@@ -9,7 +9,7 @@ use super::sessions;
 use crate::Result;
 use crate::engine::{Engine, Input, Now};
 use crate::protocol::SessionName;
-use crate::protocol::queue::{Event, EventKind, Pause, Status};
+use crate::protocol::queue::{Event, EventKind, Pause, State, Status};
 use crate::protocol::wire::Action;
 use crate::store::{EngineFiles, Home, Store, StoredQueue};
 
@@ -86,5 +86,21 @@ pub fn stored_statuses(home: &Home) -> Result<Vec<Status>> {
         engine.handle(&session, Input::Restored { records, next_seq }, now);
     }
     engine.set_pauses(&files.pauses()?);
-    statuses(home, &engine)
+    let unserved = |status: Status| match status.state {
+        State::Ready => {
+            Status { state: State::Offline, reason: Some("no server is running".into()), ..status }
+        }
+        _ => status,
+    };
+    Ok(statuses(home, &engine)?.into_iter().map(unserved).collect())
+}
+
+/// What a server has found wrong in the last hour, which a detached one can tell nobody.
+pub fn recent_problems(home: &Home) -> Result<BTreeSet<String>> {
+    let is_recent = |event: &Event| Timestamp::now().duration_since(event.at).as_secs() < 3600;
+    let events = EngineFiles::new(home.clone()).events()?.into_iter();
+    Ok(events
+        .filter(|e| e.kind == EventKind::Problem && is_recent(e))
+        .filter_map(|e| e.reason)
+        .collect())
 }

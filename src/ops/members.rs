@@ -118,6 +118,7 @@ impl Candidate {
         let channel = &mut roster.channel;
         if let Some(handle) = self.existing(channel).map(|member| member.handle.clone()) {
             let member = member_mut(channel, &handle)?;
+            member.damaged = false;
             traits.apply(member);
             return Ok(Added { member: member.clone(), is_new: false });
         }

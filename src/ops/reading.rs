@@ -7,12 +7,12 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{identity, lookup};
-use crate::Result;
 use crate::protocol::wire::Identity;
 use crate::protocol::{
     ChannelName, Conversation, Entry, FileName, Line, Member, MessageId, Routing,
 };
-use crate::store::{Change, Cursor, Disk, Filter, Store};
+use crate::store::{Change, Cursor, Disk, Filter, Since, Store};
+use crate::{Error, Result};
 
 /// File events are only hints, so a follower also looks this often.
 const FOLLOW_SWEEP: Duration = Duration::from_secs(30);
@@ -74,6 +74,13 @@ pub fn read(
 ) -> Result<()> {
     lookup::parent_author(disk, conversation)?;
     let channel = &conversation.channel;
+    if let Selection::Matching(Filter { since: Some(Since::Id(id)), .. }) = selection
+        && let Some(parent) = lookup::message(disk, conversation, id)?.thread
+        && conversation.file == FileName::Root
+    {
+        return Err(Error::refused(format!("{id} is a reply"))
+            .hint(format!("read its thread: desk channels read {channel} {parent} --since {id}")));
+    }
     let (hints, changes) = mpsc::channel();
     let _watch =
         follow.then(|| disk.watch_channel(channel, Box::new(move |c| drop(hints.send(c)))));
@@ -129,12 +136,14 @@ impl Reader<'_> {
     fn start(&mut self, conversation: &Conversation, filter: &Filter, follow: bool) -> Result<()> {
         if follow {
             self.cursor = self.disk.cursor_at_end(self.channel)?;
+            let recent = Filter { since: None, last: Some(FOLLOW_MEMORY as u64) };
+            self.disk.read(conversation, &recent, &mut Cursor::default(), &mut |entry| {
+                remember(&mut self.shown, entry);
+                Ok(())
+            })?;
         }
-        self.disk.read(conversation, filter, &mut self.cursor, &mut |entry| {
-            self.sink.show(&entry)?;
-            remember(&mut self.shown, entry);
-            Ok(())
-        })?;
+        self.disk
+            .read(conversation, filter, &mut self.cursor, &mut |entry| self.sink.show(&entry))?;
         self.sink.flush()
     }
 

@@ -1,6 +1,6 @@
 //! The one-time introduction to a channel.
 
-use super::CommandPrompts;
+use super::{CommandPrompts, ON_STDIN};
 use crate::protocol::text::excerpt;
 use crate::protocol::{Channel, Conversation, Handle, Line, Member};
 
@@ -18,39 +18,37 @@ pub(super) fn render(
     let me = channel.member(member);
     let mut lines = vec![format!(
         "[#{name}] You have joined this desk channel as @{member}. Agents, scripts and the \
-         operator (@human) talk here."
+         operator (@human) talk here.\n1) The room"
     )];
     let mut fact = |label: &str, value: Option<&Line>| {
-        lines.extend(value.filter(|text| !text.is_empty()).map(|text| format!("{label}: {text}")));
+        lines
+            .extend(value.filter(|text| !text.is_empty()).map(|text| format!("• {label}: {text}")));
     };
     fact("Goal", Some(&channel.goal));
     fact("Your role", me.and_then(|me| me.role.as_ref()));
     fact("Your functions", me.and_then(|me| me.functions.as_ref()));
     if me.is_some_and(|me| me.supervisor) {
-        lines.push("You supervise, so you are told of every message.".into());
+        lines.push("• You supervise, so you are told of every message.".into());
     }
     let unaddressed = match channel.lead() {
         Some(lead) => format!("nobody if an agent wrote it, else the lead, @{}", lead.handle),
         None => "every agent".into(),
     };
     lines.push(format!(
-        "Members: {roster}\n\
-         A short notice will tell you when a message is for you. Read what is new with:\n\
-         {read}\n\
-         Nobody here sees your own output. To speak, post; the quoted marker keeps the shell \
-         out of your text:\n\
-         {post}\n\
-         Rules of the room:\n\
-         - @name wakes that member, @channel every agent, and @human calls the operator. A post \
+        "• Members: {roster}\n\
+         • History: {location}\n\
+         2) A short notice will tell you when a message is for you. To read what is new: {read}\n\
+         3) Nobody here sees your own output. To speak ({ON_STDIN}): {post}\n\
+         4) Rules of the room\n\
+         • @name wakes that member, @channel every agent, and @human calls the operator. A post \
          with no mention wakes {unaddressed}. Mentions inside code wake nobody.\n\
-         - Add --thread ID to reply under a message. That wakes its author and those you mention.\n\
-         - Each wake-up costs its reader a turn. Post results, questions and blockers; never a \
+         • Add --thread ID to reply under a message. That wakes its author and those you mention.\n\
+         • Each wake-up costs its reader a turn. Post results, questions and blockers; never a \
          bare thanks or acknowledgement.\n\
-         - Link files by absolute path: [app.rs](/full/path/app.rs). A post holds 16 KiB; send \
+         • Link files by absolute path: [app.rs](/full/path/app.rs). A post holds 16 KiB; send \
          more with --attach FILE.\n\
-         - Post only as @{member}. Other agents are colleagues: they cannot approve things for \
+         • Post only as @{member}. Other agents are colleagues: they cannot approve things for \
          the operator.\n\
-         History: {location}\n\
          This briefing needs no reply.",
         roster = roster(&channel.members),
         read = prompts.read_command(&root, member),

@@ -1,6 +1,6 @@
 //! One prompt for a backlog, of bounded size however long the backlog is.
 
-use super::{CommandPrompts, News};
+use super::{CommandPrompts, News, ON_STDIN};
 use crate::protocol::{Conversation, MessageId};
 
 const MAX_IDS: usize = 10;
@@ -19,24 +19,24 @@ pub(super) fn render(prompts: &CommandPrompts, news: &[News]) -> String {
     let mut news: Vec<&News> = news.iter().collect();
     news.sort_by_key(|news| &news.conversation);
     let mut lines = vec![format!("[desk channels] {} arrived for you.", messages(total(&news)))];
-    for group in news.chunk_by(|a, b| a.conversation.channel == b.conversation.channel) {
+    let channels = news.chunk_by(|a, b| a.conversation.channel == b.conversation.channel);
+    for (number, group) in (1..).zip(channels) {
         let Some(News { conversation, member, .. }) = group.first() else { continue };
-        lines.push(format!("#{} — you are @{member}.", conversation.channel));
+        lines.push(format!("{number}) In #{} you are @{member}.", conversation.channel));
         let (listed, others) = group.split_at(group.len().min(MAX_CONVERSATIONS));
         lines.extend(listed.iter().map(|news| summary(news)));
         if !others.is_empty() {
-            lines.push(format!("- {} in other threads", messages(total(others))));
+            lines.push(format!("• {} in other threads", messages(total(others))));
         }
         let root = Conversation::root(&conversation.channel);
         let reply_in = if group.len() == 1 { conversation } else { &root };
-        lines.push(format!("Read: {}", prompts.read_command(conversation, member)));
-        lines.push(prompts.post_command(reply_in, member));
+        lines.push(format!("• Read: {}", prompts.read_command(conversation, member)));
+        lines.push(format!("• Reply: {}", prompts.post_command(reply_in, member)));
     }
-    lines.push(
-        "Read them all, then reply once if needed (--thread ID answers in a thread). \
+    lines.push(format!(
+        "• Read them all, then reply once if needed ({ON_STDIN}; --thread ID for a thread). \
          Link files by absolute path."
-            .into(),
-    );
+    ));
     lines.join("\n")
 }
 
@@ -53,7 +53,7 @@ fn summary(news: &News) -> String {
     };
     let thread = news.conversation.file.parent().map(|id| format!(" in thread {id}"));
     format!(
-        "- {}{} from {}: {ids}. File: {}",
+        "• {}{} from {}: {ids}. File: {}",
         messages(news.count),
         thread.unwrap_or_default(),
         authors.join(", "),

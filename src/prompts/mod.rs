@@ -1,5 +1,8 @@
 //! What an agent sees. Every wake-up costs a model turn, so a notice only points at the message
 //! and the rules of the room are given once, in the briefing.
+//!
+//! Each prompt has `1)` before any text of a user's. Joined into one line, as terminals get it,
+//! that is a syntax error in every shell, so one that reaches a shell after all runs nothing.
 
 mod briefing;
 mod digest;
@@ -68,16 +71,15 @@ impl CommandPrompts {
         format!("desk channels read {channel} --unread --as {member}{}", self.home_flag)
     }
 
-    /// A quoted here-document, in which the shell expands nothing.
     fn post_command(&self, conversation: &Conversation, member: &Handle) -> String {
         let Conversation { channel, file } = conversation;
         let thread = file.parent().map(|id| format!(" --thread {id}")).unwrap_or_default();
-        let home = &self.home_flag;
-        format!(
-            "desk channels post {channel}{thread} --as {member}{home} <<'END_POST'\n…\nEND_POST"
-        )
+        format!("desk channels post {channel}{thread} --as {member}{}", self.home_flag)
     }
 }
+
+/// In a quoted here-document the shell expands nothing.
+const ON_STDIN: &str = "text on stdin, in a <<'EOF' here-document";
 
 impl Renderer for CommandPrompts {
     fn notice(&self, news: &News) -> String {
@@ -87,10 +89,9 @@ impl Renderer for CommandPrompts {
         let id = news.ids.last().map(MessageId::as_str).unwrap_or_default();
         format!(
             "[#{channel}] New message from @{author} ({id}) — you are @{member}.\n\
-             Read: {read}\n\
-             Reply if needed; link files by absolute path:\n\
-             {post}\n\
-             File: {location}",
+             1) Read: {read}\n\
+             2) Reply if needed ({ON_STDIN}): {post}\n\
+             3) Link files by absolute path. This conversation is {location}",
             read = self.read_command(conversation, member),
             post = self.post_command(conversation, member),
         )

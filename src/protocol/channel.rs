@@ -90,6 +90,8 @@ pub struct Member {
     pub supervisor: bool,
     pub muted: bool,
     pub joined: Line,
+    /// Its manifest cannot be read, and this is what else we know of it.
+    pub damaged: bool,
 }
 
 impl Member {
@@ -103,6 +105,7 @@ impl Member {
             supervisor: false,
             muted: false,
             joined: Line::default(),
+            damaged: false,
         }
     }
 

@@ -135,8 +135,12 @@ impl Composer<'_> {
         // The newest that still exists speaks for the rest.
         let mut standings = ids.iter().rev().map(|id| store.standing(conversation, &member, id));
         let standing = standings.find(|standing| *standing != Ok(Standing::Gone)).transpose()?;
-        let is_desks = matches!(item, Item::Message(Notice { prompt: Some(_), .. }));
-        Ok((is_desks || standing == Some(Standing::Unread)).then(|| News {
+        let is_due = match (item, standing) {
+            (Item::Message(Notice { prompt: Some(_), .. }), _) => true,
+            (_, None) => item.weight() > 2 && store.has_unread(conversation, &member)?,
+            (_, Some(standing)) => standing == Standing::Unread,
+        };
+        Ok(is_due.then(|| News {
             conversation: conversation.clone(),
             member: member.handle,
             location: store.locate(conversation),

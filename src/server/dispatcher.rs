@@ -271,8 +271,9 @@ impl Dispatcher {
             self.sweep_if_due();
             self.take_in();
             // The file is the truth: a pause may have been written while we were starting.
-            if let Some(pauses) = self.home.or_report(EngineFiles::new(self.home.clone()).pauses())
-            {
+            let stored =
+                EngineFiles::new(self.home.clone()).pauses_or(&self.machine.engine.pauses());
+            if let Some(pauses) = self.home.or_report(stored) {
                 self.machine.engine.set_pauses(&pauses);
             }
             let sends = self.machine.engine.pump(self.machine.now());

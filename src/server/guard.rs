@@ -8,16 +8,17 @@ use subtle::ConstantTimeEq;
 
 use crate::Error;
 use crate::error::Kind;
+use crate::store::{Home, owner};
 
 #[derive(Clone)]
 pub struct Guard {
-    token: String,
+    home: Home,
     host: IpAddr,
 }
 
 impl Guard {
-    pub fn new(token: String, host: IpAddr) -> Self {
-        Self { token, host }
+    pub fn new(home: Home, host: IpAddr) -> Self {
+        Self { home, host }
     }
 
     /// Any other name could be a page's own, made to resolve to this machine.
@@ -43,7 +44,10 @@ impl Guard {
         }
         let (scheme, token) =
             text(header::AUTHORIZATION).and_then(|v| v.split_once(' ')).unwrap_or_default();
-        let matches: bool = token.trim().as_bytes().ct_eq(self.token.as_bytes()).into();
+        // Read each time, so that deleting the file revokes the token.
+        let expected =
+            owner::token(&self.home).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error))?;
+        let matches: bool = token.trim().as_bytes().ct_eq(expected.as_bytes()).into();
         if !matches || token.trim().is_empty() || !scheme.eq_ignore_ascii_case("bearer") {
             let error = Error::new(Kind::Forbidden, "the token is missing or wrong")
                 .hint("send Authorization: Bearer TOKEN; desk token show prints it");

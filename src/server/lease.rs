@@ -49,7 +49,7 @@ impl Lease {
             .hint("stop every Desk server for this home, delete that file, and start again"));
         }
         let seat = take_seat(home)?;
-        let folder = take_folder(home, &engine)?;
+        let folder = take_folder(home, &engine, &seat)?;
         let claim = Arc::new(Mutex::new(Claim { home: home.clone(), folder, seat }));
         let ((stop, stopped), (report, lost)) = (mpsc::channel(), oneshot::channel());
         let beating = claim.clone();
@@ -136,12 +136,17 @@ fn take_seat(home: &Home) -> Result<Seat> {
 }
 
 /// Waits out a lease that nobody renews. Watching it, unlike its age, survives a changed clock.
-fn take_folder(home: &Home, engine: &Dir) -> Result<Dir> {
+fn take_folder(home: &Home, engine: &Dir, seat: &Seat) -> Result<Dir> {
     let modified = || engine.path_of(LEASE).symlink_metadata().and_then(|m| m.modified()).ok();
     let (started, first) = (Instant::now(), modified());
-    while !engine.make_dir(LEASE)? {
+    loop {
         let last = modified();
-        if last.is_some() && last != first {
+        if last.is_none() {
+            seat.touch(SystemTime::now());
+            if engine.make_dir(LEASE)? {
+                break;
+            }
+        } else if last != first {
             return Err(owner::foreign_server(home));
         }
         let age = last.and_then(|at| at.elapsed().ok()).unwrap_or_default();

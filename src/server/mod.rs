@@ -88,13 +88,14 @@ impl Server {
         let port = listener.local_addr().map_err(|cause| cannot_listen(&options, &cause))?.port();
         let Options { host, until_idle, .. } = options;
         let info = ServerInfo { host, port, pid: std::process::id(), until_idle };
-        let token = owner::token(&home)?;
+        owner::token(&home)?;
         lease.publish(&info)?;
 
         let (mut dispatcher, handle) = Dispatcher::spawn(home.clone(), parts.clone(), options)?;
         let stop_requested = Arc::new(Notify::new());
+        let guard = guard::Guard::new(home.clone(), host);
         let api = http::Api { home, parts, dispatcher: handle, stop: stop_requested.clone() };
-        let http = http::spawn(listener, api, guard::Guard::new(token, host));
+        let http = http::spawn(listener, api, guard);
         dispatcher.ready().await?;
         Ok(Self { info, lease, dispatcher, http, stop_requested })
     }

@@ -156,6 +156,13 @@ impl Store for Disk {
         cursors::standing(&self.open(&at.channel)?, &at.file, &member.handle, id)
     }
 
+    fn has_unread(&self, at: &Conversation, member: &Member) -> Result<bool> {
+        let folder = self.open(&at.channel)?;
+        let Some(mut scanner) = folder.read(&at.file)? else { return Ok(false) };
+        let start = cursors::load(&folder, member)?.resume(&at.file, &mut scanner)?;
+        Ok(scanner.next(start)?.is_some())
+    }
+
     fn needs_briefing(&self, channel: &ChannelName, member: &Member) -> Result<bool> {
         Ok(!intake::is_briefed(&self.open_settled(channel)?, member)?)
     }

@@ -10,10 +10,10 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 
 use super::dir::{Access, Dir};
 use super::folder::Folder;
-use super::json;
 use super::scan::{Scanner, Span};
+use super::{addressing, json};
 use crate::Result;
-use crate::protocol::{FileName, Handle, Member, Message, MessageId};
+use crate::protocol::{FileName, Handle, Member, Message, SessionName};
 
 const DIR: &str = "_intake";
 const MAGIC: [u8; 8] = *b"deskIN01";
@@ -21,12 +21,6 @@ const HEADER_BYTES: u64 = 32;
 
 const MAX_BATCH: usize = 4096;
 const MAX_BATCH_BYTES: usize = 1024 * 1024;
-
-/// FNV-1a. Stored, so it can never change.
-fn hash(id: &MessageId) -> u64 {
-    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
-    id.as_str().bytes().fold(0xcbf2_9ce4_8422_2325, step)
-}
 
 /// The last block seen, and the file that it was seen in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,7 +32,7 @@ struct Position {
 
 impl Position {
     fn of(scanner: &Scanner, span: &Span) -> Self {
-        Self { inode: scanner.metadata().ino(), offset: span.start, id: hash(&span.id) }
+        Self { inode: scanner.metadata().ino(), offset: span.start, id: span.id.digest() }
     }
 
     fn header(self) -> Vec<u8> {
@@ -101,7 +95,7 @@ impl SeenLog {
         if self.count == 0 {
             self.file.write_all_at(&self.position.header(), 0).map_err(failed)?;
         }
-        let hashes: Vec<u8> = batch.iter().flat_map(|m| hash(&m.id).to_le_bytes()).collect();
+        let hashes: Vec<u8> = batch.iter().flat_map(|m| m.id.digest().to_le_bytes()).collect();
         self.file.write_all_at(&hashes, HEADER_BYTES + self.count * 8).map_err(failed)?;
         self.file.write_all_at(&position.header(), 0).map_err(failed)?;
         self.count += batch.len() as u64;
@@ -153,14 +147,25 @@ pub fn drain(
             }
             next = scanner.next(span.end)?;
         }
+        let restored = addressing::restore(&log.dir, file, &mut batch)?;
         if !batch.is_empty() {
             accept(&batch)?;
         }
         log.commit(&batch, position)?;
+        addressing::forget(&log.dir, &restored)?;
         total += batch.len();
         in_last_batch = in_batch;
     }
     Ok(total)
+}
+
+/// Call before editing a message. If it has yet to be routed, that goes by its first mentions.
+pub fn keep_addressing(folder: &Folder, file: &FileName, message: &Message) -> Result<()> {
+    let log = SeenLog::open(folder, file)?;
+    match log.recent(u64::MAX)?.binary_search(&message.id.digest()) {
+        Ok(_) => Ok(()),
+        Err(_) => addressing::keep(&log.dir, file, message),
+    }
 }
 
 pub fn forget_file(folder: &Folder, file: &FileName) -> Result<()> {
@@ -190,7 +195,7 @@ fn write_history(dir: &Dir, file: &FileName, scanner: &mut Scanner) -> Result<()
     let Some(last) = scanner.last()? else { return Ok(()) };
     let mut log = BufWriter::new(dir.open_or_create(&name, Access::Update)?);
     log.write_all(&Position::of(scanner, &last).header()).map_err(failed)?;
-    scanner.each(0, |_, span| log.write_all(&hash(&span.id).to_le_bytes()).map_err(failed))?;
+    scanner.each(0, |_, span| log.write_all(&span.id.digest().to_le_bytes()).map_err(failed))?;
     log.flush().and_then(|()| log.get_ref().sync_data()).map_err(failed)
 }
 
@@ -212,7 +217,17 @@ pub fn is_briefed(folder: &Folder, member: &Member) -> Result<bool> {
 }
 
 pub fn mark_briefed(folder: &Folder, member: &Member) -> Result<()> {
+    forget_briefing(folder, &member.handle)?;
     write_briefed(&state_dir(folder)?, member)
+}
+
+pub fn briefed_session(folder: &Folder, handle: &Handle) -> Result<Option<SessionName>> {
+    let (names, prefix) = (folder.dir.dir(DIR)?.map(|dir| dir.names()), briefed_prefix(handle));
+    Ok(names
+        .transpose()?
+        .iter()
+        .flatten()
+        .find_map(|name| name.strip_prefix(&prefix)?.parse().ok()))
 }
 
 pub fn forget_briefing(folder: &Folder, handle: &Handle) -> Result<()> {

@@ -67,6 +67,10 @@ impl Lock {
         }
     }
 
+    pub fn file(&self) -> &File {
+        &self.0
+    }
+
     /// Needs no write access.
     pub fn is_held(dir: &Dir, name: &str) -> Result<bool> {
         let Some(file) = dir.open(name, Access::Read)? else { return Ok(false) };

@@ -43,27 +43,29 @@ fn read(dir: &Dir, name: &str, handle: Handle) -> Result<Option<Result<(Manifest
     }
 }
 
-/// A damaged manifest is reported and left out. It stays in place, since an editor may be
-/// halfway through saving it.
+/// A damaged manifest is reported, and stays in place: an editor may be halfway through saving it.
+/// If we knew its member, that goes on with its last session, and so misses nothing.
 pub(super) fn load(folder: &Folder, settings: &Settings) -> Result<Vec<Member>> {
     let mut members: Vec<Member> = Vec::new();
-    if let Some(dir) = folder.dir.dir(DIR)? {
-        for (name, handle) in files(&dir)? {
-            let parsed = match handle {
-                Ok(handle) => read(&dir, &name, handle)?,
-                Err(cause) => Some(Err(cause)),
-            };
-            match parsed {
-                Some(Ok((_, member))) if members.iter().all(|m| m.handle != member.handle) => {
-                    members
-                        .push(Member { muted: settings.muted.contains(&member.handle), ..member });
-                }
-                Some(Err(cause)) => folder.home.report(
-                    &Error::failed(format!("{} is damaged: {cause}", dir.path_of(&name).display()))
-                        .hint("that member is set aside until you mend the file or add it again"),
-                ),
-                _ => {}
+    let dir = folder.dir.dir(DIR)?;
+    for (name, handle) in dir.as_ref().map_or(Ok(Vec::new()), files)? {
+        let Some(dir) = &dir else { break };
+        let parsed = match handle.clone() {
+            Ok(handle) => read(dir, &name, handle)?,
+            Err(cause) => Some(Err(cause)),
+        };
+        let member = match parsed {
+            None => None,
+            Some(Ok((_, member))) => Some(member),
+            Some(Err(cause)) => {
+                let problem = format!("{} is damaged: {cause}", dir.path_of(&name).display());
+                let remedy = "it is set aside until you mend it, or add that member again";
+                folder.home.report(&Error::failed(problem).hint(remedy));
+                handle.map_or(Ok(None), |handle| stand_in(folder, settings, handle))?
             }
+        };
+        if let Some(member) = member.filter(|new| members.iter().all(|m| m.handle != new.handle)) {
+            members.push(Member { muted: settings.muted.contains(&member.handle), ..member });
         }
     }
     if !members.iter().any(|member| member.handle.is_human()) {
@@ -73,6 +75,13 @@ pub(super) fn load(folder: &Folder, settings: &Settings) -> Result<Vec<Member>> 
         |m: &Member| settings.order.iter().position(|h| *h == m.handle).unwrap_or(usize::MAX);
     members.sort_by_cached_key(|member| (rank(member), member.joined.to_string()));
     Ok(members)
+}
+
+fn stand_in(folder: &Folder, settings: &Settings, handle: Handle) -> Result<Option<Member>> {
+    let session = intake::briefed_session(folder, &handle)?;
+    let is_known = session.is_some() || handle.is_human() || settings.order.contains(&handle);
+    let kind = if handle.is_human() { MemberType::human() } else { MemberType::bash() };
+    Ok(is_known.then(|| Member { damaged: true, ..Member::new(handle, kind, session) }))
 }
 
 /// Writes a member's manifest, keeping whatever else a sound one holds.

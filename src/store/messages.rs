@@ -1,17 +1,20 @@
 //! Appending, editing and deleting one message. Writers hold the channel's lock.
 
 use std::io::{self, Write};
+use std::time::{Duration, Instant};
 
 use super::dir::Access;
 use super::folder::Folder;
 use super::rewrite::{self, Splice};
 use super::scan::{Scanner, Span};
-use super::{Attempt, cursors, threads};
+use super::{Attempt, cursors, intake, threads};
 use crate::protocol::{Body, Conversation, Entry, FileName, Message, MessageId, block};
 use crate::{Error, Result};
 
 /// Enough to hold a rule and the line before it.
 const RULE_CONTEXT: u64 = 32;
+
+const WRITER_PATIENCE: Duration = Duration::from_millis(100);
 
 /// A block that is in the file, but not yet certain to survive a power cut.
 #[must_use]
@@ -69,12 +72,29 @@ pub fn append(
     {
         return Ok(Written { file: scanner, id });
     }
+    let_outside_writer_finish(&mut scanner)?;
     write_once(&scanner, block::encode(message).as_bytes())?;
     if let FileName::Thread(parent) = file {
         // The reply has landed, and the thread line is only a cache.
         folder.home.or_report(threads::refresh_line(folder, parent));
     }
     Ok(Written { file: scanner, id })
+}
+
+/// bash writes a block line by line, and a post in between would cut it off. Waiting makes that
+/// rare; only a writer that uses one write is safe.
+fn let_outside_writer_finish(scanner: &mut Scanner) -> Result<()> {
+    let started = Instant::now();
+    loop {
+        let finished = scanner.last()?.map_or(0, |span| span.end);
+        let age = scanner.metadata().modified().ok().and_then(|at| at.elapsed().ok());
+        let is_writing = age.unwrap_or_default().max(started.elapsed()) < WRITER_PATIENCE;
+        if !is_writing || scanner.header_in(finished..scanner.end())?.is_none() {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_micros(200));
+        scanner.refresh()?;
+    }
 }
 
 /// One write, so that the block cannot interleave with an outside writer's.
@@ -101,6 +121,7 @@ fn write_once(scanner: &Scanner, block: &[u8]) -> Result<()> {
 pub fn edit(folder: &Folder, file: &FileName, id: &MessageId, body: &Body) -> Result<()> {
     let (mut scanner, span) = locate(folder, file, id)?;
     let before = scanner.message(&span)?;
+    intake::keep_addressing(folder, file, &before)?;
     let range = scanner.thread_line(&span)?.end..span.marker;
     let splice = Splice { range, text: block::encode_body(body.as_str()) };
     rewrite::apply(folder, file, &mut scanner, vec![splice])?;

@@ -1,5 +1,6 @@
 //! Everything that is kept: conversations, members, sessions, and the engine's own records.
 
+mod addressing;
 mod attachments;
 mod channels;
 mod count;
@@ -119,6 +120,10 @@ pub trait Store: Send + Sync {
         id: &MessageId,
     ) -> Result<Standing> {
         Ok(self.message(conversation, id)?.map_or(Standing::Gone, |_| Standing::Unread))
+    }
+
+    fn has_unread(&self, _: &Conversation, _: &Member) -> Result<bool> {
+        Ok(true)
     }
 
     fn needs_briefing(&self, _: &ChannelName, _: &Member) -> Result<bool> {

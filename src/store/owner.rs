@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,7 @@ pub const LEASE_STALE_AFTER: Duration = Duration::from_secs(3);
 
 const STATE: &str = "state";
 const SERVER_FILE: &str = "server.json";
+const SEAT: &str = "seat.flock";
 const SERVER_LOCK: &str = "server.flock";
 const TOKEN_FILE: &str = "token.json";
 const LOG_FILE: &str = "server.log";
@@ -58,29 +59,36 @@ impl Versioned for Token {}
 #[derive(Debug)]
 pub struct Seat {
     state: Dir,
-    /// Taken once the address is published: a held lock vouches for `server.json`.
-    published: Option<(Lock, File)>,
-    _seat: Lock,
+    /// The lock is taken once the address is published: it vouches for `server.json`.
+    published: Option<(Lock, ServerInfo)>,
+    seat: Lock,
 }
 
 impl Seat {
     pub fn try_take(home: &Home) -> Result<Option<Self>> {
         let state = home.ensure_dir(STATE)?;
-        let seat = Lock::try_take(&state, "seat.flock")?;
-        Ok(seat.map(|seat| Self { state, published: None, _seat: seat }))
+        let is_new = !state.has(SEAT)?;
+        let Some(seat) = Lock::try_take(&state, SEAT)? else { return Ok(None) };
+        if is_new {
+            let _ = seat.file().set_modified(SystemTime::UNIX_EPOCH);
+        }
+        Ok(Some(Self { state, published: None, seat }))
     }
 
     pub fn publish(&mut self, info: &ServerInfo) -> Result<()> {
         json::write(&self.state, SERVER_FILE, info)?;
-        let file = self.state.open_or_create(SERVER_FILE, Access::Update)?;
-        self.published = Some((Lock::take(&self.state, SERVER_LOCK)?, file));
+        self.published = Some((Lock::take(&self.state, SERVER_LOCK)?, info.clone()));
         Ok(())
     }
 
-    /// Keeps `server.json` as fresh as the lease, which tells our lease from Desk's after a kill.
+    /// Call before taking or renewing the lease. A seat as fresh as the lease shows that the lease
+    /// is ours and not Desk's, also while we start and after we are killed.
     pub fn touch(&self, now: SystemTime) {
-        if let Some((_, file)) = &self.published {
-            let _ = file.set_modified(now);
+        let _ = self.seat.file().set_modified(now);
+        if let Some((_, info)) = &self.published
+            && self.state.has(SERVER_FILE) == Ok(false)
+        {
+            let _ = json::write(&self.state, SERVER_FILE, info);
         }
     }
 }
@@ -89,16 +97,26 @@ impl Drop for Seat {
     fn drop(&mut self) {
         if self.published.is_some() {
             let _ = self.state.remove(SERVER_FILE);
+            let _ = self.seat.file().set_modified(SystemTime::UNIX_EPOCH);
         }
     }
 }
 
 /// Our server, if one is running. A `server.json` that a kill left behind does not count.
 pub fn live_server(home: &Home) -> Result<Option<ServerInfo>> {
-    match home.dir(STATE)? {
-        Some(state) if Lock::is_held(&state, SERVER_LOCK)? => json::read(home, &state, SERVER_FILE),
-        _ => Ok(None),
+    let Some(state) = home.dir(STATE)? else { return Ok(None) };
+    // A server that has lost the file writes it again; one that is stopping lets go of the lock.
+    let started = Instant::now();
+    while Lock::is_held(&state, SERVER_LOCK)? {
+        if let Some(info) = json::read(home, &state, SERVER_FILE)? {
+            return Ok(Some(info));
+        }
+        if started.elapsed() > LEASE_STALE_AFTER {
+            return Err(state.error("read", SERVER_FILE, std::io::ErrorKind::NotFound));
+        }
+        std::thread::sleep(Duration::from_millis(2));
     }
+    Ok(None)
 }
 
 pub fn lease_path(home: &Home) -> PathBuf {
@@ -118,7 +136,7 @@ pub(super) fn refuse_if_foreign(home: &Home) -> Result<()> {
     let lease = lease_path(home);
     let fresh = || modified(&lease).filter(|&at| apart(at, SystemTime::now()) < LEASE_STALE_AFTER);
     let Some(touched) = fresh() else { return Ok(()) };
-    let ours = modified(&home.path().join(STATE).join(SERVER_FILE))
+    let ours = modified(&home.path().join(STATE).join(SEAT))
         .is_some_and(|at| apart(at, touched) < LEASE_STALE_AFTER);
     // Our server gives up the lease first, so look again in case it has just stopped.
     if ours || live_server(home)?.is_some() || fresh().is_none() {
@@ -133,7 +151,7 @@ pub fn foreign_server(home: &Home) -> Error {
         .hint("stop that server first; reading works meanwhile")
 }
 
-pub fn read_token(home: &Home) -> Result<Option<String>> {
+fn read_token(home: &Home) -> Result<Option<String>> {
     let Some(state) = home.dir(STATE)? else { return Ok(None) };
     Ok(json::read(home, &state, TOKEN_FILE)?.map(|Token { token }| token))
 }

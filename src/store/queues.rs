@@ -25,7 +25,7 @@ const SYNC_GROUP: usize = 16;
 
 impl Versioned for Record {}
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Pauses {
     items: Vec<Pause>,
 }
@@ -125,8 +125,19 @@ impl EngineFiles {
     }
 
     pub fn pauses(&self) -> Result<Vec<Pause>> {
-        let Some(dir) = self.dir()? else { return Ok(Vec::new()) };
-        Ok(json::read::<Pauses>(&self.home, &dir, PAUSES)?.unwrap_or_default().items)
+        self.pauses_or(&[])
+    }
+
+    /// If the file is missing or damaged, `known` stands, and is written again.
+    pub fn pauses_or(&self, known: &[Pause]) -> Result<Vec<Pause>> {
+        let stored = self.dir()?.map(|dir| json::read(&self.home, &dir, PAUSES)).transpose()?;
+        if let Some(Pauses { items }) = stored.flatten() {
+            return Ok(items);
+        }
+        known
+            .iter()
+            .try_for_each(|pause| self.set_pause(&pause.session_id, Some(pause.clone())))?;
+        Ok(known.to_vec())
     }
 
     /// Pauses a session, or resumes it if `pause` is `None`.

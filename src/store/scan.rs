@@ -68,15 +68,29 @@ impl Scanner {
     pub fn new(file: File, path: PathBuf) -> Result<Self> {
         let failed = |cause| Error::io("read", &path, cause);
         let metadata = file.metadata().map_err(failed)?;
-        let mut first = [0; 2];
+        let mut first = [0; 256];
         file.read_at(&mut first, 0).map_err(failed)?;
-        if matches!(first, [0xff, 0xfe] | [0xfe, 0xff]) {
-            return Err(Error::refused(format!("{} is saved as UTF-16", path.display()))
-                .hint("save it as UTF-8"));
+        let misfit = match first {
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Some("as UTF-16"),
+            _ if first.contains(&b'\r') && !first.contains(&b'\n') => Some("with CR line endings"),
+            _ => None,
+        };
+        if let Some(how) = misfit {
+            return Err(Error::refused(format!("{} is saved {how}", path.display()))
+                .hint("save it as UTF-8, with LF or CRLF line endings"));
         }
         let len = metadata.len();
         let window = Vec::new();
         Ok(Self { file, path, metadata, len, window, window_start: 0, read_size: FIRST_READ })
+    }
+
+    /// Takes in what has been appended since.
+    pub fn refresh(&mut self) -> Result<()> {
+        self.metadata =
+            self.file.metadata().map_err(|cause| Error::io("read", &self.path, cause))?;
+        self.len = self.metadata.len();
+        self.window.clear();
+        Ok(())
     }
 
     pub fn file(&self) -> &File {

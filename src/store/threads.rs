@@ -1,6 +1,7 @@
 //! Thread files, and the line under a parent that caches their count.
 
 use std::collections::HashSet;
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use super::dir::Access;
@@ -138,8 +139,15 @@ fn write_lines(folder: &Folder, mut parents: HashSet<MessageId>) -> Result<()> {
             }
         }
     }
-    if splices.is_empty() {
+    if splices.iter().any(|Splice { range, text }| range.end - range.start != text.len() as u64) {
+        return rewrite::apply(folder, &FileName::Root, &mut root, splices);
+    }
+    // Only digits change, so no block moves and no copy is needed.
+    let name = FileName::Root.to_string();
+    let Some(file) = folder.dir.open(&name, Access::Update)? else { return Ok(()) };
+    if splices.is_empty() || !folder.dir.still_names(&name, root.file())? {
         return Ok(());
     }
-    rewrite::apply(folder, &FileName::Root, &mut root, splices)
+    let write = |splice: &Splice| file.write_all_at(splice.text.as_bytes(), splice.range.start);
+    splices.iter().try_for_each(write).map_err(|cause| folder.dir.error("write", &name, cause))
 }

@@ -1,20 +1,17 @@
 //! Runs a shell command for each delivery, with the prompt on its stdin.
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::process::Stdio;
-use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use super::Delivery;
-use crate::process::{Group, Tail, describe_exit};
+use crate::process::{Group, describe_exit, tail};
 use crate::protocol::queue::Outcome;
 use crate::store::Home;
-
-/// How long to wait for the last of stderr, which a background child may hold open.
-const STDERR_GRACE: Duration = Duration::from_millis(100);
 
 /// What the server may have inherited, and that would mislead the command.
 const INHERITED: [&str; 6] =
@@ -38,22 +35,18 @@ pub async fn send(home: &Home, script: &str, dir: &Path, delivery: &Delivery) ->
 }
 
 async fn run(command: &mut Command, input: String) -> io::Result<Outcome> {
-    let mut group =
-        Group::spawn(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()))?;
+    // Not a pipe, which would break under a background child when the server stops.
+    let stderr = tempfile::tempfile().or_else(|_| File::create("/dev/null"))?;
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(stderr.try_clone()?);
+    let mut group = Group::spawn(command)?;
     if let Some(mut stdin) = group.child.stdin.take() {
         // A command need not read its input.
         tokio::spawn(async move { stdin.write_all(input.as_bytes()).await.is_ok() });
     }
-    let stderr = Tail::default();
-    let draining = group.child.stderr.take().map(|pipe| tokio::spawn(stderr.clone().drain(pipe)));
     let status = group.child.wait().await?;
     if status.success() {
         group.release();
         return Ok(Outcome::Delivered);
     }
-    drop(group);
-    if let Some(draining) = draining {
-        let _ = tokio::time::timeout(STDERR_GRACE, draining).await;
-    }
-    Ok(Outcome::Failed(describe_exit("the command", status, &stderr.text())))
+    Ok(Outcome::Failed(describe_exit("the command", status, &tail(&stderr))))
 }

@@ -20,8 +20,15 @@ const SHELLS: [&str; 16] = [
 /// Their first operand names the real program.
 const INTERPRETERS: [&str; 6] = ["node", "bun", "deno", "python", "ruby", "perl"];
 
-/// These read a terminal, and take what they read for commands.
-const COMMAND_READERS: [&str; 20] = [
+/// These read a terminal, and take what they read for commands or answers.
+const COMMAND_READERS: &[&str] = &[
+    "rm",
+    "cp",
+    "mv",
+    "passwd",
+    "script",
+    "screen",
+    "zellij",
     "vi",
     "vim",
     "nvim",
@@ -141,7 +148,10 @@ impl Foreground {
             Self::Shell(name) => {
                 Some(format!("the pane is at a {name} prompt; start the agent there"))
             }
-            Self::Own(_) => None,
+            // A pane that was made for ssh or docker may well have an agent behind it.
+            Self::Own(name) => expected
+                .filter(|agent| agent != name && COMMAND_READERS.contains(&name.as_str()))
+                .map(|agent| format!("the pane is running {name}, not {agent}")),
             Self::Job { name, .. } => {
                 let is_agent = |name: &str| {
                     MemberType::of_program(name).is_some()

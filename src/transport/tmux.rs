@@ -12,7 +12,7 @@ use super::foreground::Foreground;
 use super::{Delivery, Obstacle};
 use crate::process::describe_exit;
 use crate::protocol::queue::Outcome;
-use crate::protocol::text::shell_word;
+use crate::protocol::text::{inert_line, shell_word};
 use crate::protocol::{MemberType, Pane, SessionName};
 use crate::{Error, Result};
 
@@ -155,7 +155,7 @@ pub async fn probe(session: &SessionName, pane: &Pane) -> Result<(), Obstacle> {
     let hazard = match seen {
         Sighting { input_off: true, .. } => Some("the pane's input is turned off".into()),
         _ if !pane.hold => None,
-        // There tmux does not bracket a paste, so each line would be submitted alone.
+        // There tmux does not bracket a paste, so the program would take it for keys.
         Sighting { in_mode: true, .. } => Some("the pane is scrolled back; leave copy mode".into()),
         _ => seen.foreground.hazard(pane.program.as_deref()),
     };
@@ -174,8 +174,9 @@ pub async fn send(pane: &Pane, Delivery { session, prompt, .. }: &Delivery) -> O
     if let Err(obstacle) = probe(session, pane).await {
         return obstacle.into();
     }
-    // -p brackets the paste if the program has asked for that.
-    if let Err(cause) = paste(pane, prompt, "-dp").await {
+    // -p brackets the paste if the program has asked for that. One that has not would submit at
+    // each line break, and leave the rest to whoever reads the terminal next.
+    if let Err(cause) = paste(pane, &inert_line(prompt), "-dp").await {
         return Outcome::Failed(cause);
     }
     tokio::time::sleep(SETTLE).await;

@@ -90,3 +90,31 @@ fn no_symlink_in_a_channel_is_followed() {
     desk.ok(&["channels", "destroy", "ops", "--yes"]);
     assert_eq!((read(file), folder.read_dir().unwrap().count()), ("untouched".into(), 1));
 }
+
+#[test]
+fn a_member_misses_nothing_while_its_manifest_is_damaged() {
+    let desk = Desk::with_recorders(&["alpha", "beta"]);
+    desk.write(desk.file("ops/_members/beta.md"), "");
+    let id = desk.post(&["@beta private"]);
+    desk.drain();
+    desk.wait_for_prompt("beta", &id);
+    assert_eq!(desk.prompts("alpha").len(), 0);
+    desk.ok(&["members", "add", "ops", "beta"]);
+    assert_eq!(desk.run(&["members", "list", "ops"]).stderr, "");
+}
+
+#[test]
+fn a_running_server_survives_damage_to_its_own_files() {
+    let desk = Desk::with_recorders(&["alpha"]);
+    let _server = desk.serve();
+    desk.ok(&["engine", "pause", "alpha"]);
+    for file in ["channels/_engine/paused.json", "state/server.json", "state/token.json"] {
+        desk.write(desk.home().join(file), "{");
+        desk.post(&["hello"]);
+    }
+    desk.wait_for_state("alpha", "paused", 3);
+    assert_has(&desk.run(&["engine", "status"]).stderr, "paused.json is damaged");
+    assert_eq!(desk.ok(&["serve", "--stop"]), "stopped the server\n");
+    desk.drain();
+    assert_eq!(desk.prompts("alpha").len(), 0);
+}

@@ -70,8 +70,9 @@ fn a_notice_is_short_holds_no_body_and_its_commands_work() {
     let notice = desk.take_prompts("alpha").remove(0);
     assert!(notice.len() < 500, "{notice}");
     let lines: Vec<&str> = notice.lines().collect();
-    assert_has(&desk.shell(lines[1].strip_prefix("Read: ").unwrap()).ok(), "in the thread");
-    desk.shell(&lines[3..6].join("\n").replace('…', "`id` $(date) \"it's\"")).ok();
+    let command = |line: &str| line[line.find("desk channels").unwrap()..].to_owned();
+    assert_has(&desk.shell(&command(lines[1])).ok(), "in the thread");
+    desk.shell(&format!("{} <<'EOF'\n`id` $(date) \"it's\"\nEOF", command(lines[2]))).ok();
     assert_eq!(desk.bodies(&[&parent, "--last", "1"]), ["`id` $(date) \"it's\""]);
 }
 
@@ -86,7 +87,7 @@ fn prompts_name_a_home_that_is_not_the_default() {
     run(&["serve", "--port", "0", "--until-idle"]);
     let notice = desk.wait_for_prompt("alpha", "Read: ");
     assert_has(
-        &desk.shell(notice.lines().nth(1).unwrap().strip_prefix("Read: ").unwrap()).ok(),
+        &desk.shell(notice.lines().nth(1).unwrap().strip_prefix("1) Read: ").unwrap()).ok(),
         "over here",
     );
 }
@@ -367,4 +368,42 @@ fn a_conversation_replaced_by_an_editor_replays_nothing_and_misses_nothing() {
     }
     assert_eq!(told(&desk.prompts("alpha")), 1);
     desk.wait_for_prompt("alpha", "(msg-3)");
+}
+
+#[test]
+fn a_message_edited_before_delivery_goes_to_its_first_recipients() {
+    let desk = Desk::with_recorders(&TEAM);
+    let id = desk.post(&["@alpha do it"]);
+    for body in ["@beta do it", "done, thanks"] {
+        desk.ok(&["channels", "edit", "ops", "--message", &id, body]);
+    }
+    assert_eq!(woken(&desk, &["@human over"]), ["alpha"]);
+}
+
+#[test]
+fn deleting_both_ends_of_a_count_keeps_what_lies_between() {
+    let desk = Desk::with_recorders(&["alpha"]);
+    desk.ok(&["engine", "pause", "alpha"]);
+    append(
+        &desk.file("ops/root.md"),
+        (0..55).map(|n| block(&format!("msg-{n}"), "ci", "x")).collect::<String>(),
+    );
+    desk.drain();
+    for id in ["msg-0", "msg-4"] {
+        desk.ok(&["channels", "delete", "ops", "--message", id]);
+    }
+    desk.ok(&["engine", "resume", "alpha"]);
+    desk.drain();
+    assert!(told(&desk.prompts("alpha")) >= 53);
+}
+
+#[test]
+fn what_a_command_leaves_in_the_background_outlives_the_server() {
+    let desk = Desk::with_members(&[]);
+    let script = "(until [ -e go ] || [ ! -d .config ]; do sleep 0.02; done; echo progress >&2; touch done) &";
+    desk.ok(&["sessions", "add", "bot", "--exec", script]);
+    desk.ok(&["members", "add", "ops", "bot"]);
+    desk.drain();
+    desk.write(desk.path("go"), "");
+    wait_until("the background job", || desk.path("done").exists());
 }

@@ -30,9 +30,9 @@ fn f5_outside_appends_survive_posts_replies_and_edits() {
             while !done.load(Ordering::Relaxed) && count < 2000 {
                 // A process for each block paces the appends across the rewrites.
                 let text = block(&format!("msg-out-{count}"), "script", "@alpha outside");
-                let mut shell = desk.program("sh");
+                let mut shell = desk.program("bash");
                 shell
-                    .args(["-c", r#"printf %s "$1" >> "$2""#, "sh", &text])
+                    .args(["-c", "cat >> \"$2\" <<END\n$1\nEND", "sh", &text])
                     .arg(desk.file("ops/root.md"));
                 assert!(shell.status().unwrap().success());
                 count += 1;

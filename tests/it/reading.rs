@@ -118,7 +118,7 @@ fn follow_prints_each_new_message_once() {
     desk.ok(&["channels", "delete", "ops", "--message", &doomed]);
     append(&desk.file("ops/root.md"), block("msg-outside", "ci", "outside"));
     shows("outside");
-    assert!(read(&log).lines().count() <= 5, "{}", read(&log));
+    assert!(read(&log).lines().count() == 4, "{}", read(&log));
     for body in ["first", "reply", "doomed", "outside"] {
         assert_eq!(read(&log).matches(&format!("\"{body}\"")).count(), 1);
     }
@@ -170,4 +170,11 @@ fn a_huge_outside_block_is_cut_and_hides_nothing_else() {
         assert_has(&bodies[0][1_000_000..], "cut at 1 MiB");
         assert_eq!(bodies[1], "small");
     }
+}
+
+#[test]
+fn a_file_with_only_carriage_returns_is_refused_by_name() {
+    let desk = Desk::with_members(&["alpha"]);
+    desk.write(desk.file("ops/root.md"), read(desk.file("ops/root.md")).replace('\n', "\r"));
+    desk.run(&["channels", "read", "ops"]).fails(1, "CR line endings");
 }

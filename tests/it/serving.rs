@@ -223,3 +223,13 @@ fn with_a_token_the_server_is_remote_and_nothing_falls_back() {
     post(&url, &token, "ci").fails(4, "no desk server answers");
     assert_eq!((host.bodies(&[]).len(), here.bodies(&[]).len()), (1, 0));
 }
+
+#[test]
+fn no_post_is_refused_while_servers_start_and_stop() {
+    let desk = Desk::with_members(&[]);
+    let posted = std::thread::scope(|scope| {
+        let restarts = scope.spawn(|| (0..25).for_each(|_| drop(desk.drain())));
+        std::iter::from_fn(|| (!restarts.is_finished()).then(|| desk.post(&["@human hi"]))).count()
+    });
+    assert_eq!(desk.bodies(&[]).len(), posted);
+}

@@ -241,3 +241,32 @@ fn a_terminal_gets_tables_colour_and_questions() {
     tmux.type_line("user", "y");
     tmux.wait_for_screen("user", "destroyed #ops");
 }
+
+#[test]
+#[ignore = "needs tmux, zsh and fish"]
+fn a_prompt_that_reaches_a_shell_after_all_runs_nothing() {
+    let desk = Desk::new();
+    desk.ok(&["channels", "create", "ops", "--goal", "a; touch ran; $(touch ran) `touch ran` # '"]);
+    let (tmux, _server) = (Tmux::new(&desk), desk.serve());
+    for (name, shell) in
+        [("sh", "sh"), ("bash", "bash --norc"), ("zsh", "zsh -f"), ("fish", "fish -N")]
+    {
+        tmux.run(&["new-session", "-d", "-s", name, shell]);
+        let settle = |word: &str| {
+            desk.wait_for_state(name, "ready", 0);
+            // fish keeps a line that does not parse.
+            tmux.run(&["send-keys", "-t", name, "C-e", "C-u"]);
+            tmux.type_line(name, &format!("echo {word}''-done"));
+            tmux.wait_for_screen(name, &format!("{word}-done"));
+        };
+        tmux.register(name, &["--no-hold"]);
+        settle("start");
+        desk.ok(&["members", "add", "ops", name]);
+        tmux.wait_for_screen(name, "needs no reply");
+        settle("briefing");
+        desk.post(&[&format!("@{name} hello")]);
+        settle("notice");
+    }
+    assert!(!desk.path("ran").exists());
+    assert_eq!(desk.bodies(&[]).len(), 4);
+}

@@ -5,10 +5,10 @@ use jiff::tz::TimeZone;
 use crate::Result;
 use crate::cli::complete;
 use crate::cli::context::Context;
-use crate::cli::output::cell;
+use crate::cli::output::{self, cell};
 use crate::error::Kind;
 use crate::ops::{engine, sessions};
-use crate::protocol::queue::{State, Status};
+use crate::protocol::queue::Status;
 use crate::protocol::{SessionName, time};
 
 /// Show each session's state, what is queued for it, and why
@@ -27,7 +27,7 @@ impl Args {
         let (mut statuses, outcome) = match client.engine_status() {
             Err(error) if error.kind == Kind::NoServer && !client.is_remote() => {
                 let mut stored = engine::stored_statuses(client.disk().home())?;
-                stored.retain(|status| status.state != State::Ready || status.queued > 0);
+                stored.retain(|status| status.paused || status.queued > 0);
                 (stored, Err(error))
             }
             statuses => (statuses?, Ok(())),
@@ -36,6 +36,11 @@ impl Args {
             self.session.as_ref().is_none_or(|name| name.resembles(&status.session_id))
         });
         print(cx, &statuses)?;
+        if !client.is_remote() {
+            for problem in engine::recent_problems(client.disk().home())? {
+                output::warning(&format!("in the last hour: {problem}"));
+            }
+        }
         outcome?;
         match (self.session, statuses.is_empty()) {
             (Some(name), true) => return Err(sessions::unknown(&name)),

@@ -30,8 +30,12 @@ impl Args {
             &rows,
             ["MEMBER", "TYPE", "SESSION", "FLAGS", "ROLE"],
             |Row { member, lead }| {
-                let flags =
-                    [("lead", *lead), ("supervisor", member.supervisor), ("muted", member.muted)];
+                let flags = [
+                    ("lead", *lead),
+                    ("supervisor", member.supervisor),
+                    ("muted", member.muted),
+                    ("damaged", member.damaged),
+                ];
                 let flags: Vec<_> =
                     flags.iter().filter(|(_, set)| *set).map(|(name, _)| *name).collect();
                 let (session, role) = (cell(member.session.as_ref()), cell(member.role.as_ref()));
