@@ -10,8 +10,18 @@ use tokio::process::{Child, Command};
 
 use crate::protocol::text;
 
+/// Inherited by all that a child starts, so that we find even what leaves its process group.
+pub const TAG_VARIABLE: &str = "DESK_PROCESS_TAG";
+
 /// Waits for its stdin to close, which the kernel sees to however we end.
-const REAPER: &str = r#"read _; kill -s KILL -- "-$1""#;
+const REAPER: &str = r#"read _
+kill -s KILL -- "-$1"
+for pass in 1 2; do
+    for path in $(grep -lszxF "$2" /proc/[0-9]*/environ); do
+        pid=${path#/proc/}
+        kill -s KILL "${pid%/*}"
+    done
+done"#;
 
 const TAIL_BYTES: usize = 2048;
 
@@ -26,12 +36,15 @@ pub struct Group {
 
 impl Group {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        let child = command.process_group(0).spawn()?;
+        let tag = format!("{:016x}", getrandom::u64().map_err(io::Error::other)?);
+        let child = command.process_group(0).env(TAG_VARIABLE, &tag).spawn()?;
         let id = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let mut group = Self { child, id, reaper: None };
         let reaper = Command::new("/bin/sh")
             .args(["-c", REAPER, "desk-reaper", &Pid::as_raw(id).to_string()])
+            .arg(format!("{TAG_VARIABLE}={tag}"))
             .env_clear()
+            .env("PATH", "/usr/bin:/bin")
             // Its own group, so that a signal to ours does not take it first.
             .process_group(0)
             .stdin(Stdio::piped())
@@ -45,6 +58,10 @@ impl Group {
     /// Lets what the child left in the background run on.
     pub fn release(mut self) {
         self.id = None;
+        // Killed before its pipe closes, or it would act.
+        if let Some(reaper) = &mut self.reaper {
+            let _ = reaper.start_kill();
+        }
     }
 }
 
@@ -53,16 +70,19 @@ impl Drop for Group {
         if let Some(id) = self.id {
             let _ = kill_process_group(id, Signal::KILL);
         }
-        // Killed before its pipe closes, or it would act.
-        if let Some(reaper) = &mut self.reaper {
-            let _ = reaper.start_kill();
-        }
     }
 }
 
+/// Variables that we may have inherited, and that would mislead a child about who it is.
+pub fn forget_identity(command: &mut Command) -> &mut Command {
+    let ours = ["DESK_API", "DESK_TOKEN", "DESK_CHANNEL", "DESK_MESSAGE_ID", "DESK_THREAD"];
+    let agents = ["CODEX_THREAD_ID", "CLAUDECODE", "CLAUDE_CODE_SESSION_ID"];
+    ours.iter().chain(&agents).fold(command, Command::env_remove)
+}
+
 /// The last of what a child wrote to a file, for error messages.
-pub fn tail(file: &File) -> String {
-    let start = file.metadata().map_or(0, |m| m.len().saturating_sub(TAIL_BYTES as u64));
+pub fn tail(file: &File, since: u64) -> String {
+    let start = file.metadata().map_or(0, |m| m.len().saturating_sub(TAIL_BYTES as u64)).max(since);
     let mut bytes = [0; TAIL_BYTES];
     let count = file.read_at(&mut bytes, start).unwrap_or(0);
     text::strip_colour(&String::from_utf8_lossy(&bytes[..count]))

@@ -53,6 +53,13 @@ pub struct OfSession {
 }
 
 #[derive(Debug, Args)]
+pub struct OfAgent {
+    /// The agent's name
+    #[arg(id = "agent", value_name = "NAME", add = ArgValueCandidates::new(complete::agents))]
+    pub name: SessionName,
+}
+
+#[derive(Debug, Default, Args)]
 pub struct Speaker {
     /// The member that you are [default: the member of DESK_SESSION_ID, else human]
     #[arg(long = "as", value_name = "MEMBER", add = ArgValueCandidates::new(complete::members))]

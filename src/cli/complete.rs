@@ -49,3 +49,28 @@ pub fn members() -> Vec<CompletionCandidate> {
 pub fn sessions() -> Vec<CompletionCandidate> {
     candidates(disk().and_then(|disk| disk.home().session_names().ok()).unwrap_or_default())
 }
+
+pub fn agents() -> Vec<CompletionCandidate> {
+    candidates(
+        disk()
+            .and_then(|disk| disk.home().agents().ok())
+            .into_iter()
+            .flatten()
+            .map(|named| named.name),
+    )
+}
+
+pub fn providers() -> Vec<CompletionCandidate> {
+    let listed = disk().and_then(|disk| crate::ops::providers::list(disk.home()).ok());
+    candidates(listed.into_iter().flat_map(|(offers, _)| offers).map(|offer| offer.id))
+}
+
+pub fn permits() -> Vec<CompletionCandidate> {
+    candidates(
+        disk()
+            .and_then(|disk| disk.home().permits().ok())
+            .into_iter()
+            .flatten()
+            .map(|permit| permit.id),
+    )
+}

@@ -44,7 +44,15 @@ pub fn find_home(flag: Option<PathBuf>, reporter: Reporter) -> Result<Home> {
 }
 
 impl Context {
-    pub fn new(globals: &Globals) -> Self {
+    pub fn run(globals: &Globals, verb: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let mut cx = Self::new(globals);
+        let result = verb(&mut cx);
+        // What was printed before a failure still counts.
+        let flushed = cx.out.flush();
+        result.and(flushed)
+    }
+
+    fn new(globals: &Globals) -> Self {
         // One command may read a damaged file several times.
         let reported = Mutex::new(HashSet::new());
         let reporter: Reporter = Arc::new(move |problem: &Error| {

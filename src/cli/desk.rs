@@ -44,13 +44,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    launch::main(|cli: Cli| {
-        let mut cx = Context::new(&cli.globals);
-        let result = run(cli.command, &mut cx);
-        // What was printed before a failure still counts.
-        let flushed = cx.out.flush();
-        result.and(flushed)
-    })
+    launch::main(|cli: Cli| Context::run(&cli.globals, |cx| run(cli.command, cx)))
 }
 
 fn run(command: Command, cx: &mut Context) -> Result<()> {

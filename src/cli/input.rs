@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::{args, output};
+use crate::protocol::turn::Ask;
 use crate::protocol::{Body, text};
 use crate::{Error, Result};
 
@@ -46,7 +47,7 @@ impl Text {
     }
 
     /// Stops reading, and fails with `too_large`, once the input is over `limit` bytes.
-    pub fn read(&self, limit: usize, too_large: fn() -> Error) -> Result<String> {
+    fn read(&self, limit: usize, too_large: fn() -> Error) -> Result<String> {
         let Some(path) = self.source() else { return Ok(self.words.join(" ")) };
         if path == Path::new("-") && io::stdin().is_terminal() {
             output::hint("type the text, then press Ctrl-D on a line of its own");
@@ -59,6 +60,12 @@ impl Text {
         }
         let decoded = text::decode(&bytes).map_err(|error| error.hint("save it as UTF-8"))?;
         Ok(decoded.into_owned())
+    }
+
+    /// For an agent's turn.
+    pub fn prompt(&self) -> Result<String> {
+        let text = self.read(Ask::MAX_TEXT_BYTES, Ask::too_large)?;
+        Ok(text::strip_colour(text.trim_end()).replace("\r\n", "\n"))
     }
 
     pub fn body(&self) -> Result<Body> {

@@ -17,6 +17,7 @@ Environment:
   DESK_SESSION_ID  The session that is calling; its member speaks unless --as is given
   DESK_API         With DESK_TOKEN, the address of a server to use instead of this home's
   DESK_TOKEN       That server's token
+  TA_LANGUAGE      en or zh, for errors of agents (default: the locale)
   NO_COLOR         Turns colour off
 
 Exit codes:
@@ -24,7 +25,8 @@ Exit codes:
   1  refused or failed
   2  wrong usage
   3  timed out
-  4  needs a server, and none answers";
+  4  needs a server, and none answers
+  6  the agent gave no complete answer";
 
 fn exit_code(kind: Kind) -> u8 {
     match kind {
@@ -33,6 +35,7 @@ fn exit_code(kind: Kind) -> u8 {
         Kind::Usage => 2,
         Kind::TimedOut => 3,
         Kind::NoServer => 4,
+        Kind::NoAnswer => 6,
     }
 }
 

@@ -1,5 +1,6 @@
 //! The command line: arguments, a call, and printing. One file per verb, and no rules.
 
+mod agent;
 mod args;
 mod channels;
 mod complete;
@@ -11,8 +12,15 @@ mod input;
 mod launch;
 mod manual;
 mod members;
+mod models;
 mod output;
+mod permit;
+mod providers;
 mod serve;
 mod sessions;
+pub mod ta;
 mod token;
 mod transcript;
+mod tty;
+mod turn;
+mod turn_view;

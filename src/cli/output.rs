@@ -4,12 +4,12 @@ use std::fmt::{self, Display};
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use anstyle::{AnsiColor, Style};
-use comfy_table::{Attribute, Cell, ContentArrangement, Table, presets};
+use comfy_table::{Attribute, Cell, Color, ContentArrangement, Table, presets};
 use serde::Serialize;
 
 use super::args::variable;
 use crate::error::Kind;
-use crate::protocol::text;
+use crate::protocol::{text, time};
 use crate::{Error, Result};
 
 pub const BOLD: Style = Style::new().bold();
@@ -83,6 +83,11 @@ impl Out {
         writeln!(self.writer, "{line}").map_err(failed)
     }
 
+    /// Part of a line, which is seen at once.
+    pub fn piece(&mut self, text: &str) -> Result<()> {
+        self.writer.write_all(text.as_bytes()).and_then(|()| self.writer.flush()).map_err(failed)
+    }
+
     pub fn json(&mut self, value: &impl Serialize) -> Result<()> {
         let json = serde_json::to_string(value).map_err(|cause| failed(cause.into()))?;
         if !json.contains(text::is_active) {
@@ -110,6 +115,17 @@ impl Out {
         headings: [&str; N],
         cells: impl Fn(&T) -> [String; N],
     ) -> Result<()> {
+        self.coloured_list(items, headings, |_| None, cells)
+    }
+
+    /// `tint` is the 256-colour code of a row's first cell.
+    pub fn coloured_list<T: Serialize, const N: usize>(
+        &mut self,
+        items: &[T],
+        headings: [&str; N],
+        tint: impl Fn(&T) -> Option<u8>,
+        cells: impl Fn(&T) -> [String; N],
+    ) -> Result<()> {
         let row = |item| cells(item).map(|cell| text::inert_line(&cell));
         match self.mode {
             Mode::Json => items.iter().try_for_each(|item| self.json(item)),
@@ -117,20 +133,21 @@ impl Out {
             Mode::Terminal if items.is_empty() => Ok(()),
             Mode::Terminal => {
                 let colour = self.painter.colour;
-                let styled = |text: &str, attribute: Option<Attribute>| {
-                    Cell::new(text)
-                        .add_attributes(attribute.into_iter().filter(|_| colour).collect())
-                };
+                let dim = Vec::from_iter(colour.then_some(Attribute::Dim));
                 let mut table = Table::new();
                 table
                     .load_style(presets::NOTHING)
                     .set_content_arrangement(ContentArrangement::Dynamic);
-                table.set_header(headings.map(|heading| styled(heading, Some(Attribute::Dim))));
-                for row in items.iter().map(row) {
-                    let cells = row.iter().enumerate();
-                    table.add_row(
-                        cells.map(|(at, text)| styled(text, (at == 0).then_some(Attribute::Bold))),
-                    );
+                table.set_header(
+                    headings.map(|heading| Cell::new(heading).add_attributes(dim.clone())),
+                );
+                for item in items {
+                    let mut cells = row(item).map(Cell::new);
+                    if let Some(first) = cells.first_mut().filter(|_| colour) {
+                        let tint = tint(item).map_or(Color::Reset, Color::AnsiValue);
+                        *first = first.clone().add_attribute(Attribute::Bold).fg(tint);
+                    }
+                    table.add_row(cells);
                 }
                 for column in table.column_iter_mut() {
                     column.set_padding((0, 2));
@@ -150,6 +167,10 @@ impl Out {
     pub fn flush(&mut self) -> Result<()> {
         self.writer.flush().map_err(failed)
     }
+}
+
+pub fn local_time(at: jiff::Timestamp) -> String {
+    time::stamp(jiff::tz::TimeZone::system().to_datetime(at))
 }
 
 /// An empty cell for `None`.
@@ -174,4 +195,24 @@ pub fn warning(message: &str) {
 pub fn error(error: &Error) {
     aside("error", AnsiColor::Red, &error.message);
     error.hint.iter().for_each(|remedy| hint(remedy));
+}
+
+/// Shown on a terminal until it is dropped.
+pub fn spinner(message: &str) -> indicatif::ProgressBar {
+    let spinner =
+        indicatif::ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
+    if !spinner.is_hidden() {
+        spinner.set_style(
+            indicatif::ProgressStyle::with_template("{spinner} {wide_msg}")
+                .unwrap_or(spinner.style()),
+        );
+        spinner.set_message(text::inert_line(message));
+        spinner.enable_steady_tick(std::time::Duration::from_millis(100));
+    }
+    spinner
+}
+
+/// Progress, as it comes. The caller has made it inert.
+pub fn progress(text: impl Display) {
+    let _ = io::stderr().write_all(text.to_string().as_bytes());
 }

@@ -21,6 +21,8 @@ pub fn start(home: &Home, options: &Options) -> Result<String> {
         .arg(home.path());
     command.args(options.port.map(|port| format!("--port={port}")));
     command.args(options.until_idle.then_some("--until-idle"));
+    // It is meant to outlast an agent that starts it.
+    command.env_remove(crate::process::TAG_VARIABLE);
     command.current_dir("/").stdin(Stdio::null()).stdout(Stdio::piped());
     let mut server = command.stderr(log.try_clone().map_err(failed)?).spawn().map_err(failed)?;
 

@@ -1,5 +1,6 @@
 //! Chooses between the server and `ops`, and nothing else.
 
+mod asking;
 pub mod detach;
 mod remote;
 
@@ -14,6 +15,8 @@ use crate::protocol::wire::{Action, Changed, Delete, Edit, Empty, Post, Posted, 
 use crate::routing::Mentions;
 use crate::store::{Disk, Home, mint, owner};
 use crate::{Error, Result, ops};
+
+pub use asking::Asker;
 
 /// Longer than a server's own grace for sends under way.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);

@@ -4,9 +4,10 @@ use std::error::Error as _;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use reqwest::{Method, Url, redirect};
+use reqwest::{Method, Response, Url, redirect};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::mpsc::UnboundedSender;
 
 use crate::error::Kind;
 use crate::protocol::{text, wire};
@@ -72,18 +73,40 @@ impl Remote {
         route: &str,
         request: Option<&impl Serialize>,
     ) -> Result<T, Failure> {
-        let (status, reply) = runtime::new()
-            .map_err(Failure::Unreachable)?
-            .block_on(self.exchange(route, request))?;
-        if !status.is_success()
-            && let Ok(refusal) = serde_json::from_slice::<wire::Failure>(&reply)
-        {
-            return Err(Failure::Refused(refusal.into()));
-        }
-        let reply = serde_json::from_slice(&reply).ok().filter(|_| status.is_success());
-        reply.ok_or_else(|| {
-            Failure::Unanswered(self.silence(&format!("something else answered {status}")))
-        })
+        let patience = if route == wire::route::POST { POST_TIMEOUT } else { OTHER_TIMEOUT };
+        let exchange = async { self.whole(self.send(route, request, Some(patience)).await?).await };
+        let reply = runtime::new().map_err(Failure::Unreachable)?.block_on(exchange)?;
+        serde_json::from_slice(&reply)
+            .map_err(|_| Failure::Unanswered(self.silence("something else answered")))
+    }
+
+    /// Passes on each line of the reply as it comes. Hangs up when nobody listens any more.
+    pub async fn stream<T: DeserializeOwned + Send + 'static>(
+        &self,
+        route: &str,
+        request: &impl Serialize,
+        listener: UnboundedSender<T>,
+    ) -> Result<(), Failure> {
+        let mut response = self.send(route, Some(request), None).await?;
+        tokio::spawn(async move {
+            let mut line = Vec::new();
+            loop {
+                let chunk = tokio::select! {
+                    chunk = response.chunk() => chunk,
+                    () = listener.closed() => return,
+                };
+                let Ok(Some(chunk)) = chunk else { return };
+                for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
+                    line.extend_from_slice(piece);
+                    if line.ends_with(b"\n") {
+                        // A newer server may send kinds of line that we do not know.
+                        let _ = serde_json::from_slice(&std::mem::take(&mut line))
+                            .map(|item| listener.send(item));
+                    }
+                }
+            }
+        });
+        Ok(())
     }
 
     fn silence(&self, cause: &str) -> Error {
@@ -91,41 +114,57 @@ impl Remote {
             .hint("check that desk serve is running, and that this process may open sockets")
     }
 
-    async fn exchange(
+    fn failure(&self, error: &reqwest::Error) -> Failure {
+        let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
+        let silence = self.silence(&root.map_or_else(|| error.to_string(), ToString::to_string));
+        match error.is_connect() || error.is_builder() {
+            true => Failure::Unreachable(silence),
+            false => Failure::Unanswered(silence),
+        }
+    }
+
+    /// Returns a response that says yes.
+    async fn send(
         &self,
         route: &str,
         request: Option<&impl Serialize>,
-    ) -> Result<(reqwest::StatusCode, Vec<u8>), Failure> {
-        let failed = |error: reqwest::Error| {
-            let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
-            let silence =
-                self.silence(&root.map_or_else(|| error.to_string(), ToString::to_string));
-            match error.is_connect() || error.is_builder() {
-                true => Failure::Unreachable(silence),
-                false => Failure::Unanswered(silence),
-            }
-        };
+        patience: Option<Duration>,
+    ) -> Result<Response, Failure> {
         // A proxy or a redirect would hand the token to someone else.
-        let client = reqwest::Client::builder()
-            .no_proxy()
-            .redirect(redirect::Policy::none())
+        let client = reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none());
+        let client = client
             .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(if route == wire::route::POST { POST_TIMEOUT } else { OTHER_TIMEOUT })
             .build()
-            .map_err(failed)?;
+            .map_err(|error| self.failure(&error))?;
         let method = if request.is_some() { Method::POST } else { Method::GET };
         let mut call =
             client.request(method, format!("{}{route}", self.base)).bearer_auth(&self.token);
         if let Some(request) = request {
             call = call.json(request);
         }
-        let mut response = call.send().await.map_err(failed)?;
+        if let Some(patience) = patience {
+            call = call.timeout(patience);
+        }
+        let response = call.send().await.map_err(|error| self.failure(&error))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        Err(match serde_json::from_slice::<wire::Failure>(&self.whole(response).await?) {
+            Ok(refusal) => Failure::Refused(refusal.into()),
+            Err(_) => {
+                Failure::Unanswered(self.silence(&format!("something else answered {status}")))
+            }
+        })
+    }
+
+    async fn whole(&self, mut response: Response) -> Result<Vec<u8>, Failure> {
         let mut reply = Vec::new();
         while reply.len() <= MAX_REPLY_BYTES
-            && let Some(chunk) = response.chunk().await.map_err(failed)?
+            && let Some(chunk) = response.chunk().await.map_err(|error| self.failure(&error))?
         {
             reply.extend_from_slice(&chunk);
         }
-        Ok((response.status(), reply))
+        Ok(reply)
     }
 }

@@ -260,7 +260,7 @@ pub fn remove(disk: &Disk, channel: &ChannelName, handles: &[Handle]) -> Result<
     if handles.iter().any(Handle::is_human) {
         return Err(Error::refused("@human is the operator, and stays in every channel"));
     }
-    disk.change_members(channel, |Roster { channel, notes }| {
+    disk.change_members(channel, |Roster { channel, notes, .. }| {
         let remove_one = |handle: &Handle| {
             let member = channel.require_member(handle)?.clone();
             channel.members.retain(|member| member.handle != *handle);
@@ -268,5 +268,41 @@ pub fn remove(disk: &Disk, channel: &ChannelName, handles: &[Handle]) -> Result<
             Ok(member)
         };
         handles.iter().map(remove_one).collect()
+    })
+}
+
+/// The channels that a session is a member of.
+pub fn channels_of(disk: &Disk, session: &SessionName) -> Result<Vec<Channel>> {
+    let names = disk.channels()?;
+    let channels = names.iter().filter_map(|name| disk.home().or_report(disk.channel(name)));
+    Ok(channels.filter(|channel| channel.member_of_session(session).is_some()).collect())
+}
+
+/// Follows a session's new name. A handle that came from the old name comes from the new one.
+pub(super) fn rebind(
+    disk: &Disk,
+    channel: &ChannelName,
+    old: &SessionName,
+    new: &SessionName,
+) -> Result<()> {
+    let session = disk.home().session(new)?;
+    disk.change_members(channel, |Roster { channel, notes, renamed }| {
+        let Some(was) = channel.member_of_session(old).map(|member| member.handle.clone()) else {
+            return Ok(());
+        };
+        let is_free = |handle: &Handle| {
+            *handle == was || (!handle.is_reserved() && channel.member(handle).is_none())
+        };
+        let derived = derived_handles(new, session.as_ref()).into_iter().find(is_free);
+        let handle = derived
+            .filter(|_| derived_handles(old, session.as_ref()).contains(&was))
+            .unwrap_or(was.clone());
+        let member = member_mut(channel, &was)?;
+        (member.handle, member.session) = (handle.clone(), Some(new.clone()));
+        if handle != was {
+            notes.push(format!("@{was} is now @{handle}.").parse()?);
+            renamed.push((was, handle));
+        }
+        Ok(())
     })
 }

@@ -42,6 +42,8 @@ pub async fn add(home: &Home, registration: Registration) -> Result<(Session, Op
     };
     let dir =
         folder(&dir.or(found_dir.is_dir().then_some(found_dir)).unwrap_or_else(|| ".".into()))?;
+    let _lock = home.lock_sessions()?;
+    home.session(&name)?.map_or(Ok(()), refuse_agent)?;
     if let Some(old) = home.session(&name)?.filter(|old| !replace && !old.via.has_same_target(&via))
     {
         let (transport, target) = (old.via.transport(), old.via);
@@ -89,6 +91,14 @@ pub fn require(home: &Home, name: &SessionName) -> Result<Session> {
 /// Its memberships and queue stay, so a session added again under the name misses nothing.
 pub fn remove(home: &Home, name: &SessionName) -> Result<Session> {
     let session = require(home, name)?;
+    refuse_agent(session.clone())?;
     home.remove_session(&session.name)?;
     Ok(session)
+}
+
+/// An agent has transcripts, and maybe a turn under way, so it goes only by its own command.
+fn refuse_agent(session: Session) -> Result<()> {
+    let Some(named) = session.into_agent() else { return Ok(()) };
+    Err(Error::refused(format!("an agent named {} already exists", named.name))
+        .hint(format!("to delete it: ta agent delete {}", shell_word(named.name.as_str()))))
 }

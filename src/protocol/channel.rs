@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::agent::ProviderName;
 use super::names::string_type;
 use super::{ChannelName, Handle, Line, SessionName};
 use crate::{Error, Result};
@@ -61,6 +62,11 @@ impl MemberType {
     pub fn of_program(program: &str) -> Option<Self> {
         let known = AGENT_PROGRAMS.iter().find(|(name, _)| *name == program);
         known.map(|(_, kind)| Self((*kind).to_owned()))
+    }
+
+    pub fn of_provider(provider: &ProviderName) -> Self {
+        let named = || provider.as_str().parse().ok().filter(|kind: &Self| !kind.is_human());
+        Self::of_program(provider.as_str()).or_else(named).unwrap_or_else(Self::bash)
     }
 
     pub fn is_human(&self) -> bool {

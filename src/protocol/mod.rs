@@ -1,8 +1,10 @@
 //! Names, message blocks, manifests and records. No I/O.
 
+pub mod agent;
 pub mod block;
 mod body;
 mod channel;
+pub mod language;
 pub mod manifest;
 pub mod mention;
 mod message;
@@ -12,11 +14,12 @@ pub mod queue;
 mod session;
 pub mod text;
 pub mod time;
+pub mod turn;
 pub mod wire;
 
 pub use body::Body;
 pub use channel::{Channel, Member, MemberType, Routing};
 pub use message::{Author, Conversation, Entry, FileName, Message};
 pub use names::{ChannelName, Handle, MessageId, SessionName};
-pub use session::{Pane, Session, Via};
+pub use session::{NamedAgent, Pane, Session, Via};
 pub use text::Line;

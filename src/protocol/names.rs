@@ -198,10 +198,8 @@ impl MessageId {
         Self(format!("msg-{}-{entropy:08x}", at.strftime("%Y%m%d-%H%M%S")))
     }
 
-    /// FNV-1a. It is stored, so it can never change.
     pub fn digest(&self) -> u64 {
-        let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
-        self.0.bytes().fold(0xcbf2_9ce4_8422_2325, step)
+        super::text::digest(self.0.as_bytes())
     }
 
     /// The part that sorts by time, in ids of the usual form.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::agent::Agent;
 use super::{MemberType, SessionName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +24,7 @@ pub struct Session {
 pub enum Via {
     Exec { command: String },
     Tmux(Pane),
+    Acp(Agent),
 }
 
 /// One tmux pane, pinned so that no other can be mistaken for it.
@@ -41,11 +43,34 @@ pub struct Pane {
     pub hold: bool,
 }
 
+/// A session that is known to be an agent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct NamedAgent {
+    pub name: SessionName,
+    pub dir: PathBuf,
+    #[serde(flatten)]
+    pub agent: Agent,
+}
+
+impl Session {
+    pub fn into_agent(self) -> Option<NamedAgent> {
+        let Via::Acp(agent) = self.via else { return None };
+        Some(NamedAgent { name: self.name, dir: self.dir, agent })
+    }
+}
+
+impl From<NamedAgent> for Session {
+    fn from(NamedAgent { name, dir, agent }: NamedAgent) -> Self {
+        Self { name, kind: MemberType::of_provider(&agent.provider), dir, via: Via::Acp(agent) }
+    }
+}
+
 impl Via {
     pub fn transport(&self) -> &'static str {
         match self {
             Self::Exec { .. } => "exec",
             Self::Tmux(_) => "tmux",
+            Self::Acp(_) => "acp",
         }
     }
 
@@ -62,6 +87,7 @@ impl fmt::Display for Via {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Exec { command } => f.write_str(command),
+            Self::Acp(agent) => agent.provider.fmt(f),
             Self::Tmux(Pane { target, pane, .. }) if target == pane => f.write_str(pane),
             Self::Tmux(Pane { target, pane, .. }) => write!(f, "{target} ({pane})"),
         }

@@ -70,6 +70,12 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
     }
 }
 
+/// FNV-1a. Its results are stored, so it can never change.
+pub fn digest(bytes: &[u8]) -> u64 {
+    let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3);
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, step)
+}
+
 /// One word of a shell command that we show to people and agents.
 pub fn shell_word(text: &str) -> String {
     let text = inert(text).replace('\n', "\u{240a}");

@@ -20,6 +20,7 @@ pub mod route {
     pub const DELETE: &str = "/api/channels/message-delete";
     pub const ENGINE: &str = "/api/channels/engine";
     pub const ACTION: &str = "/api/channels/engine/action";
+    pub const ASK: &str = "/api/agents/ask";
     pub const STOP: &str = "/api/server/stop";
 }
 

@@ -13,6 +13,7 @@ use tokio::task::JoinHandle;
 use super::intake::Intake;
 use super::journal::Journal;
 use super::{Options, Parts, courier};
+use crate::agents::Host;
 use crate::engine::{Effect, Engine, Input, Now};
 use crate::error::Kind;
 use crate::protocol::SessionName;
@@ -25,6 +26,9 @@ pub const STOP_GRACE: Duration = Duration::from_secs(5);
 
 /// How soon intake tries again after the disk has refused.
 const INTAKE_RETRY: Duration = Duration::from_secs(2);
+
+/// How often a server that runs until it is idle looks whether its agents are.
+const IDLE_CHECK: Duration = Duration::from_millis(100);
 
 /// Commands taken before the next round of work, so that a flood of hints cannot starve it.
 const COMMANDS_PER_TURN: usize = 4096;
@@ -111,6 +115,7 @@ struct Machine {
     engine: Engine,
     journal: Journal,
     parts: Parts,
+    host: Host,
     handle: Handle,
     runtime: runtime::Handle,
     sends: HashMap<SessionName, JoinHandle<()>>,
@@ -188,13 +193,19 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn spawn(home: Home, parts: Parts, options: Options) -> Result<(Running, Handle)> {
+    pub fn spawn(
+        home: Home,
+        parts: Parts,
+        host: Host,
+        options: Options,
+    ) -> Result<(Running, Handle)> {
         let (sender, commands) = mpsc::channel();
         let handle = Handle(sender);
         let machine = Machine {
             engine: Engine::default(),
             journal: Journal::new(&home),
             parts: parts.clone(),
+            host,
             handle: handle.clone(),
             runtime: runtime::Handle::current(),
             sends: HashMap::new(),
@@ -243,7 +254,10 @@ impl Dispatcher {
     fn next_wake(&self) -> Instant {
         let send = self.machine.engine.next_due().map(|due| self.machine.started + due);
         let retry = self.retry.as_ref().map(|(at, _)| *at);
-        [send, retry].into_iter().flatten().fold(self.next_sweep, Instant::min)
+        [send, retry, self.options.until_idle.then(|| Instant::now() + IDLE_CHECK)]
+            .into_iter()
+            .flatten()
+            .fold(self.next_sweep, Instant::min)
     }
 
     fn receive(&mut self, until: Instant) {
@@ -320,11 +334,12 @@ impl Dispatcher {
 
     /// Looks everywhere first: the last send may have posted something whose hint is on its way.
     fn is_idle(&mut self) -> bool {
-        if !self.machine.engine.is_sending() {
+        let is_quiet = |machine: &Machine| !machine.engine.is_sending() && !machine.host.is_busy();
+        if is_quiet(&self.machine) {
             self.changes.insert(Change::Everything);
             self.turn();
         }
-        !self.machine.engine.is_sending()
+        is_quiet(&self.machine)
     }
 
     fn wind_down(&mut self) {

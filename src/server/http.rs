@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::to_bytes;
+use axum::body::{Body, to_bytes};
 use axum::extract::{FromRequest, Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
@@ -22,9 +22,11 @@ use tokio::time::{sleep, timeout};
 
 use super::guard::Guard;
 use super::{Parts, blocking, dispatcher};
+use crate::agents::Host;
 use crate::error::Kind;
 use crate::protocol::Conversation;
 use crate::protocol::queue::{self, Status};
+use crate::protocol::turn::Ask;
 use crate::protocol::wire::{self, Action, Changed, Empty, Failure, Sessions, Success, route};
 use crate::store::{Change, Home};
 use crate::transport::Obstacle;
@@ -46,6 +48,7 @@ pub struct Api {
     pub home: Home,
     pub parts: Parts,
     pub dispatcher: dispatcher::Handle,
+    pub host: Host,
     pub stop: Arc<Notify>,
 }
 
@@ -68,6 +71,7 @@ pub fn spawn(listener: TcpListener, api: Api, guard: Guard) -> Running {
         .route(route::DELETE, post(delete_message))
         .route(route::ENGINE, get(engine_status))
         .route(route::ACTION, post(engine_action))
+        .route(route::ASK, post(ask_agent))
         .route(route::STOP, post(stop_server))
         .fallback(async || Refusal::from(Error::not_found("there is no such route")))
         .method_not_allowed_fallback(async || {
@@ -93,6 +97,8 @@ pub fn spawn(listener: TcpListener, api: Api, guard: Guard) -> Running {
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
+            // Small writes of a stream must not wait for each other.
+            let _ = socket.set_nodelay(true);
             let service = TowerToHyperService::new(app.clone());
             tokio::spawn(
                 connections.watch(builder.serve_connection(TokioIo::new(socket), service)),
@@ -116,7 +122,7 @@ impl From<Error> for Refusal {
             Kind::NotFound => StatusCode::NOT_FOUND,
             Kind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Kind::TimedOut | Kind::NoServer => StatusCode::SERVICE_UNAVAILABLE,
-            Kind::Failed | Kind::ClosedPipe => StatusCode::INTERNAL_SERVER_ERROR,
+            Kind::Failed | Kind::NoAnswer | Kind::ClosedPipe => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self(status, error)
     }
@@ -138,13 +144,13 @@ async fn admit(
 }
 
 /// A JSON body, read within our limits of size and time.
-struct Decoded<T>(T);
+struct Decoded<T, const LIMIT: usize = { wire::MAX_REQUEST_BYTES }>(T);
 
-impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Decoded<T> {
+impl<T: DeserializeOwned, S: Sync, const LIMIT: usize> FromRequest<S> for Decoded<T, LIMIT> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
-        let limit = wire::MAX_REQUEST_BYTES;
+        let limit = LIMIT;
         let too_large = || Error::new(Kind::TooLarge, format!("the request is over {limit} bytes"));
         let declared = request.headers().get(header::CONTENT_LENGTH);
         if declared.and_then(|len| len.to_str().ok()?.parse::<u64>().ok()) > Some(limit as u64) {
@@ -230,4 +236,18 @@ async fn engine_action(
 async fn stop_server(State(api): State<Api>) -> Reply<Empty> {
     api.stop.notify_one();
     Ok(Json(Empty {}.into()))
+}
+
+/// The reply is one step a line. Hanging up cancels the turn.
+async fn ask_agent(
+    State(api): State<Api>,
+    Decoded(ask): Decoded<Ask, { 8 * Ask::MAX_TEXT_BYTES }>,
+) -> Result<Response, Refusal> {
+    let mut steps = api.host.ask(&ops::agents::require(&api.home, &ask.agent)?, ask.into())?;
+    let lines = futures::stream::poll_fn(move |context| {
+        steps
+            .poll_recv(context)
+            .map(|step| Some(serde_json::to_string(&step?).map(|json| json + "\n")))
+    });
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
 }

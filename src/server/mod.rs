@@ -20,6 +20,7 @@ use tokio::sync::Notify;
 
 use self::dispatcher::Dispatcher;
 use self::lease::Lease;
+use crate::agents::{Host, Hosting};
 use crate::prompts::{CommandPrompts, Renderer};
 use crate::routing::{Mentions, Router};
 use crate::store::owner::{self, ServerInfo};
@@ -76,6 +77,7 @@ pub struct Server {
     lease: Lease,
     dispatcher: dispatcher::Running,
     http: http::Running,
+    host: Host,
     stop_requested: Arc<Notify>,
 }
 
@@ -91,13 +93,21 @@ impl Server {
         owner::token(&home)?;
         lease.publish(&info)?;
 
-        let (mut dispatcher, handle) = Dispatcher::spawn(home.clone(), parts.clone(), options)?;
+        let agents = Host::new(home.clone(), Hosting::Server);
+        let (mut dispatcher, handle) =
+            Dispatcher::spawn(home.clone(), parts.clone(), agents.clone(), options)?;
         let stop_requested = Arc::new(Notify::new());
         let guard = guard::Guard::new(home.clone(), host);
-        let api = http::Api { home, parts, dispatcher: handle, stop: stop_requested.clone() };
+        let api = http::Api {
+            home,
+            parts,
+            dispatcher: handle,
+            host: agents.clone(),
+            stop: stop_requested.clone(),
+        };
         let http = http::spawn(listener, api, guard);
         dispatcher.ready().await?;
-        Ok(Self { info, lease, dispatcher, http, stop_requested })
+        Ok(Self { info, lease, dispatcher, http, host: agents, stop_requested })
     }
 
     pub fn url(&self) -> String {
@@ -114,7 +124,7 @@ impl Server {
         };
         // Without the lease, another server may be delivering the same queues already.
         self.dispatcher.stop(if lost.is_some() { Duration::ZERO } else { dispatcher::STOP_GRACE });
-        self.dispatcher.ended().await;
+        tokio::join!(self.dispatcher.ended(), self.host.close());
         self.http.stop().await;
         lost.map_or_else(|| self.dispatcher.result(), Err)
     }

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use super::mint;
 use crate::{Error, Result};
 
+const MAX_LOG_BYTES: u64 = 1024 * 1024;
 const DRAFT_PREFIX: &str = ".draft-";
 
 #[derive(Clone, Copy, Debug)]
@@ -140,6 +141,14 @@ impl Dir {
     pub fn open_or_create(&self, name: &str, access: Access) -> Result<File> {
         let file = self.open_raw(name, access.flags() | OFlags::CREATE);
         self.regular(name, file.map_err(|cause| self.error("write", name, cause))?)
+    }
+
+    /// Opens a log for appending. One that has grown large is first moved to `NAME.old`.
+    pub fn open_log(&self, name: &str) -> Result<File> {
+        if self.stat(name)?.is_some_and(|stat| stat.st_size.unsigned_abs() > MAX_LOG_BYTES) {
+            self.rename(name, &format!("{name}.old"))?;
+        }
+        self.open_or_create(name, Access::Append)
     }
 
     /// A whole file. One over `limit` comes back one byte longer than the limit.

@@ -110,6 +110,14 @@ pub(super) fn save(folder: &Folder, member: &Member) -> Result<()> {
 pub struct Roster {
     pub channel: Channel,
     pub notes: Vec<Body>,
+    /// Old and new handles of members that stay who they are.
+    pub renamed: Vec<(Handle, Handle)>,
+}
+
+impl From<Channel> for Roster {
+    fn from(channel: Channel) -> Self {
+        Self { channel, notes: Vec::new(), renamed: Vec::new() }
+    }
 }
 
 impl Disk {
@@ -120,17 +128,21 @@ impl Disk {
         change: impl Fn(&mut Roster) -> Result<T>,
     ) -> Result<T> {
         // A rehearsal first, since taking the lock adopts a channel that Desk wrote.
-        change(&mut Roster { channel: self.channel(name)?, notes: Vec::new() })?;
+        change(&mut self.channel(name)?.into())?;
         let locked = self.lock(name)?;
         let before = self.channel(name)?;
-        let mut roster = Roster { channel: before.clone(), notes: Vec::new() };
+        let mut roster = Roster::from(before.clone());
         let result = change(&mut roster)?;
         commit(&locked, &before, &roster)?;
         Ok(result)
     }
 }
 
-fn commit(folder: &Locked, before: &Channel, Roster { channel, notes }: &Roster) -> Result<()> {
+fn commit(
+    folder: &Locked,
+    before: &Channel,
+    Roster { channel, notes, renamed }: &Roster,
+) -> Result<()> {
     for note in notes {
         let note = mint::message(None, &Handle::desk(), note)?;
         messages::append(folder, &FileName::Root, &note, Attempt::First)?.sync()?;
@@ -151,7 +163,15 @@ fn commit(folder: &Locked, before: &Channel, Roster { channel, notes }: &Roster)
             Some(_) => {}
             None => {
                 intake::forget_briefing(folder, &member.handle)?;
-                cursors::save(folder, &member.handle, &Cursor::at_end(folder)?)?;
+                let former = renamed
+                    .iter()
+                    .find(|(_, new)| *new == member.handle)
+                    .and_then(|(old, _)| before.member(old));
+                let cursor = former.map_or_else(
+                    || Cursor::at_end(folder),
+                    |former| cursors::load(folder, former),
+                )?;
+                cursors::save(folder, &member.handle, &cursor)?;
             }
         }
         save(folder, member)?;

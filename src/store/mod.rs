@@ -16,13 +16,19 @@ mod lock;
 mod members;
 mod messages;
 pub mod mint;
+mod models;
 pub mod owner;
+mod permits;
 mod queues;
 mod reading;
 mod rewrite;
+mod saved_files;
 mod scan;
 mod sessions;
+mod settings;
 mod threads;
+mod transcripts;
+mod turns;
 mod watch;
 
 pub use attachments::Attachment;
@@ -30,8 +36,14 @@ pub use cursors::Cursor;
 pub use disk::Disk;
 pub use home::{Home, Reporter};
 pub use members::Roster;
+pub use models::Choice;
+pub use permits::OpenPermit;
 pub use queues::{EngineFiles, StoredQueue};
 pub use reading::{Filter, Since};
+pub use saved_files::Content;
+pub use settings::{ProviderSettings, Settings};
+pub use transcripts::{Recorded, RemoteSession, Summary, Transcript};
+pub use turns::{Activity, Steering, Ticket, TurnLock, Turns};
 
 pub(crate) use dir::Dir;
 

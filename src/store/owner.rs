@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::dir::{Access, Dir};
+use super::dir::Dir;
 use super::json::{self, Versioned};
 use super::lock::Lock;
 use super::{Home, mint};
@@ -22,7 +22,6 @@ const SEAT: &str = "seat.flock";
 const SERVER_LOCK: &str = "server.flock";
 const TOKEN_FILE: &str = "token.json";
 const LOG_FILE: &str = "server.log";
-const MAX_LOG_BYTES: u64 = 1024 * 1024;
 
 /// `state/server.json`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -173,8 +172,5 @@ pub fn token(home: &Home) -> Result<String> {
 /// Where a detached server writes its stderr.
 pub fn open_log(home: &Home) -> Result<(File, PathBuf)> {
     let state = home.ensure_dir(STATE)?;
-    if state.stat(LOG_FILE)?.is_some_and(|stat| stat.st_size.unsigned_abs() > MAX_LOG_BYTES) {
-        state.rename(LOG_FILE, "server.log.old")?;
-    }
-    Ok((state.open_or_create(LOG_FILE, Access::Append)?, state.path_of(LOG_FILE)))
+    Ok((state.open_log(LOG_FILE)?, state.path_of(LOG_FILE)))
 }

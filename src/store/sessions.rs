@@ -3,10 +3,12 @@
 
 use super::Home;
 use super::json::{self, Versioned};
+use super::lock::Lock;
 use crate::Result;
-use crate::protocol::{Session, SessionName};
+use crate::protocol::{NamedAgent, Session, SessionName};
 
 const DIR: &str = "sessions";
+const RETIRED: &str = "deleted.json";
 
 impl Versioned for Session {}
 
@@ -30,6 +32,43 @@ impl Home {
     pub fn sessions(&self) -> Result<Vec<Session>> {
         let names = self.session_names()?;
         Ok(names.iter().filter_map(|name| self.or_report(self.session(name))?).collect())
+    }
+
+    pub fn agents(&self) -> Result<Vec<NamedAgent>> {
+        Ok(self.sessions()?.into_iter().filter_map(Session::into_agent).collect())
+    }
+
+    /// Hold this from reading a session until its change is saved.
+    pub fn lock_sessions(&self) -> Result<impl Sized + use<>> {
+        Lock::take(&self.ensure_dir(DIR)?, ".flock")
+    }
+
+    /// Takes an agent out of the sessions, and leaves its description with its transcripts.
+    pub fn retire(&self, named: &NamedAgent) -> Result<()> {
+        let folder = self.ensure_dir(&format!("agents/{}", named.agent.id))?;
+        json::write(&folder, RETIRED, &Session::from(named.clone()))?;
+        self.remove_session(&named.name)
+    }
+
+    /// The agent of this name that was deleted last.
+    pub fn retired(&self, name: &SessionName) -> Result<Option<NamedAgent>> {
+        let Some(agents) = self.dir("agents")? else { return Ok(None) };
+        let mut found = Vec::new();
+        for id in agents.names()? {
+            let Ok(Some(folder)) = agents.dir(&id) else { continue };
+            let session =
+                json::read::<Session>(self, &folder, RETIRED)?.filter(|s| s.name == *name);
+            let when = folder.path_of(RETIRED).metadata().and_then(|m| m.modified()).ok();
+            found.extend(session.and_then(Session::into_agent).map(|named| (when, named)));
+        }
+        Ok(found.into_iter().max_by_key(|(when, _)| *when).map(|(_, named)| named))
+    }
+
+    /// One step, so that no crash leaves two sessions or none.
+    pub fn rename_session(&self, from: &SessionName, to: &SessionName) -> Result<()> {
+        let dir = self.ensure_dir(DIR)?;
+        dir.rename(&file_name(from), &file_name(to))?;
+        dir.sync()
     }
 
     pub fn save_session(&self, session: &Session) -> Result<()> {

@@ -9,20 +9,13 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use super::Delivery;
-use crate::process::{Group, describe_exit, tail};
+use crate::process::{Group, describe_exit, forget_identity, tail};
 use crate::protocol::queue::Outcome;
 use crate::store::Home;
 
-/// What the server may have inherited, and that would mislead the command.
-const INHERITED: [&str; 6] =
-    ["DESK_API", "DESK_TOKEN", "DESK_CHANNEL", "DESK_MESSAGE_ID", "DESK_THREAD", "CODEX_THREAD_ID"];
-
 pub async fn send(home: &Home, script: &str, dir: &Path, delivery: &Delivery) -> Outcome {
     let mut command = Command::new("/bin/sh");
-    command.arg("-c").arg(script).current_dir(dir);
-    for name in INHERITED {
-        command.env_remove(name);
-    }
+    forget_identity(&mut command).arg("-c").arg(script).current_dir(dir);
     command.env("DESK_HOME", home.path()).env("DESK_SESSION_ID", delivery.session.as_str());
     if let Some((conversation, id)) = &delivery.message {
         command.env("DESK_CHANNEL", conversation.channel.as_str());
@@ -48,5 +41,5 @@ async fn run(command: &mut Command, input: String) -> io::Result<Outcome> {
         group.release();
         return Ok(Outcome::Delivered);
     }
-    Ok(Outcome::Failed(describe_exit("the command", status, &tail(&stderr))))
+    Ok(Outcome::Failed(describe_exit("the command", status, &tail(&stderr, 0))))
 }

@@ -77,7 +77,7 @@ impl Registered {
 impl Transport for Registered {
     async fn probe(&self, name: &SessionName) -> Result<(), Obstacle> {
         match &self.session(name)?.via {
-            Via::Exec { .. } => Ok(()),
+            Via::Exec { .. } | Via::Acp(_) => Ok(()),
             Via::Tmux(pane) => tmux::probe(name, pane).await,
         }
     }
@@ -90,6 +90,7 @@ impl Transport for Registered {
         match &session.via {
             Via::Exec { command } => exec::send(&self.home, command, &session.dir, delivery).await,
             Via::Tmux(pane) => tmux::send(pane, delivery).await,
+            Via::Acp(_) => Outcome::Obsolete("an agent takes no notices".into()),
         }
     }
 }

@@ -21,16 +21,23 @@ fn files(dir: &Path) -> BTreeMap<String, String> {
 fn man_pages_match_the_commands() {
     let desk = Desk::new();
     desk.ok(&["man", "man"]);
+    desk.ta(&["man", "man"]).ok();
     assert!(files(&desk.path("man")) == files(&repository("man")), "man/ is {REGENERATE}");
 }
 
 #[test]
 fn completions_match_the_commands() {
     let desk = Desk::new();
-    let scripts = [("desk.bash", "bash"), ("_desk", "zsh"), ("desk.fish", "fish")];
-    let generated =
-        scripts.map(|(file, shell)| (file.to_owned(), desk.ok(&["completions", shell])));
-    assert!(files(&repository("completions")) == generated.into(), "completions/ is {REGENERATE}");
+    let scripts = |name| {
+        let files = [
+            (format!("{name}.bash"), "bash"),
+            (format!("_{name}"), "zsh"),
+            (format!("{name}.fish"), "fish"),
+        ];
+        files.map(|(file, shell)| (file, desk.shell(&format!("{name} completions {shell}")).ok()))
+    };
+    let generated: BTreeMap<_, _> = ["desk", "ta"].into_iter().flat_map(scripts).collect();
+    assert!(files(&repository("completions")) == generated, "completions/ is {REGENERATE}");
 }
 
 #[test]

@@ -4,18 +4,24 @@
 //! programs and runs them all.
 
 mod adoption;
+mod agents;
 mod channels;
+mod conversations;
 mod damage;
 mod delivery;
+mod dialects;
 mod embedding;
 mod engine;
 mod faults;
 mod generated;
 mod http;
 mod members;
+mod permissions;
 mod properties;
 mod reading;
+mod real_agents;
 mod serving;
 mod support;
 mod text;
 mod tmux;
+mod turns;

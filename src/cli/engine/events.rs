@@ -1,10 +1,9 @@
 use clap_complete::ArgValueCandidates;
 
-use super::status::local;
 use crate::Result;
 use crate::cli::complete;
 use crate::cli::context::Context;
-use crate::cli::output::cell;
+use crate::cli::output::{cell, local_time};
 use crate::protocol::SessionName;
 use crate::store::EngineFiles;
 
@@ -32,7 +31,7 @@ impl Args {
             ["TIME", "SESSION", "EVENT", "SEQ", "CHANNEL", "MESSAGE", "REASON"],
             |e| {
                 [
-                    local(e.at),
+                    local_time(e.at),
                     cell(e.session_id.as_ref()),
                     e.kind.to_string(),
                     cell(e.seq),

@@ -1,15 +1,13 @@
 use clap_complete::ArgValueCandidates;
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 
 use crate::Result;
 use crate::cli::complete;
 use crate::cli::context::Context;
-use crate::cli::output::{self, cell};
+use crate::cli::output::{self, cell, local_time};
 use crate::error::Kind;
 use crate::ops::{engine, sessions};
+use crate::protocol::SessionName;
 use crate::protocol::queue::Status;
-use crate::protocol::{SessionName, time};
 
 /// Show each session's state, what is queued for it, and why
 ///
@@ -53,13 +51,9 @@ impl Args {
     }
 }
 
-pub fn local(at: Timestamp) -> String {
-    time::stamp(TimeZone::system().to_datetime(at))
-}
-
 pub fn print(cx: &mut Context, statuses: &[Status]) -> Result<()> {
     cx.out.list(statuses, ["SESSION", "STATE", "QUEUED", "LAST DELIVERY", "REASON"], |s| {
-        let (last, reason) = (cell(s.last_delivery_at.map(local)), cell(s.reason.as_ref()));
+        let (last, reason) = (cell(s.last_delivery_at.map(local_time)), cell(s.reason.as_ref()));
         [s.session_id.to_string(), s.state.to_string(), s.queued.to_string(), last, reason]
     })
 }

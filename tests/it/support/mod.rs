@@ -1,5 +1,8 @@
 //! A home of its own and an empty environment for every test.
 
+pub mod model;
+pub mod real;
+pub mod scripted;
 pub mod tmux;
 
 use std::collections::BTreeMap;
@@ -14,6 +17,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub const TA: &str = env!("CARGO_BIN_EXE_ta");
 pub const DESK: &str = env!("CARGO_BIN_EXE_desk");
 
 /// Well under the 30 s sweep, so that a missed file event fails a test.
@@ -108,11 +112,20 @@ impl Output {
 
 pub struct Desk {
     dir: TempDir,
+    /// Added to the environment of everything that the test runs.
+    pub env: Vec<(String, String)>,
 }
 
 impl Desk {
     pub fn new() -> Self {
-        Self { dir: tempfile::Builder::new().prefix("dk").tempdir().unwrap() }
+        Self::under(&std::env::temp_dir())
+    }
+
+    pub fn under(parent: &Path) -> Self {
+        Self {
+            dir: tempfile::Builder::new().prefix("dk").tempdir_in(parent).unwrap(),
+            env: Vec::new(),
+        }
     }
 
     /// With the channel `ops`, in which each of `names` is a member that has no session.
@@ -170,6 +183,7 @@ impl Desk {
             ),
         );
         command.env("TMUX_TMPDIR", self.dir.path()).env("TMPDIR", self.dir.path()).env("TZ", "UTC");
+        command.envs(self.env.iter().cloned());
         command
     }
 

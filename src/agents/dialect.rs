@@ -1,0 +1,66 @@
+//! The signs that only some agents give. Each is recognised by its shape, not by who sent it.
+
+use serde_json::Value;
+
+use crate::protocol::turn::Usage;
+
+/// A field of `_meta`, bare or in CodeBuddy's namespace.
+fn meta<'a>(update: &'a Value, key: &str) -> &'a Value {
+    let meta = &update["_meta"];
+    let places = [&meta[key], &meta[format!("codebuddy.ai/{key}")], &meta["codebuddy.ai"][key]];
+    places.into_iter().find(|value| !value.is_null()).unwrap_or(&Value::Null)
+}
+
+/// CodeBuddy answers a prompt seconds after its turn is over, and says so sooner by going idle.
+pub struct Phase<'a> {
+    pub is_idle: bool,
+    pub request: Option<&'a str>,
+}
+
+pub fn phase(update: &Value) -> Option<Phase<'_>> {
+    let phase = meta(update, "agentPhase");
+    let name = phase.as_str().or(phase["phase"].as_str())?;
+    let request = meta(update, "requestId").as_str().or(phase["requestId"].as_str());
+    Some(Phase { is_idle: name == "idle", request })
+}
+
+/// CodeBuddy streams a call's arguments, and marks when they are whole.
+pub fn has_whole_arguments(update: &Value) -> bool {
+    *meta(update, "toolArgumentsComplete") == true
+}
+
+/// CodeBuddy announces a turn that it starts itself.
+pub fn starts_own_turn(update: &Value) -> bool {
+    let signs = [meta(update, "unsolicitedTurn"), &update["unsolicitedTurn"]];
+    signs.iter().any(|sign| !sign.is_null() && **sign != false)
+}
+
+/// How CodeBuddy, Claude and Codex end a turn that no prompt is waiting for.
+pub fn ends_own_turn(update: &Value) -> bool {
+    update["sessionUpdate"] == "session_end"
+        || (update["sessionUpdate"] == "usage_update"
+            && !update["_meta"]["_claude/origin"].is_null())
+        || update["_meta"]["codex"]["threadStatus"]["type"] == "idle"
+}
+
+/// Codex sends a command's output in pieces.
+pub fn terminal_output(update: &Value) -> Option<&str> {
+    let delta = meta(update, "terminal_output_delta");
+    delta.as_str().or(delta["data"].as_str())
+}
+
+pub fn exit_code(update: &Value) -> Option<i64> {
+    meta(update, "terminal_exit")["exit_code"]
+        .as_i64()
+        .or(update["rawOutput"]["exit_code"].as_i64())
+}
+
+/// Most agents count tokens in the prompt's result. Qwen does on an empty chunk.
+pub fn tokens(message: &Value) -> Option<Usage> {
+    let usage =
+        [&message["usage"], meta(message, "usage")].into_iter().find(|usage| usage.is_object())?;
+    let count = |name: &str| usage[name].as_u64().unwrap_or_default();
+    let (input_tokens, output_tokens) = (count("inputTokens"), count("outputTokens"));
+    let total_tokens = count("totalTokens").max(input_tokens.saturating_add(output_tokens));
+    Some(Usage { input_tokens, output_tokens, total_tokens, ..Usage::default() })
+}

@@ -1,0 +1,81 @@
+//! Picks JSON-RPC frames out of an agent's stdout, which may carry anything else too.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, Write};
+
+use futures::Stream;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+
+/// Starts each line of stray output in the log, which is otherwise the agent's stderr.
+pub const NOISE_PREFIX: &str = "[stdout] ";
+
+const MAX_LINE_BYTES: u64 = 64 * 1024 * 1024;
+const MAX_LOGGED_CHARS: usize = 2000;
+const MAX_LOGGED_LINES: usize = 10_000;
+
+/// How many opening braces of a line to try.
+const MAX_STARTS: usize = 8;
+
+pub fn read(stdout: impl AsyncRead + Unpin, log: File) -> impl Stream<Item = io::Result<String>> {
+    futures::stream::unfold(
+        (BufReader::new(stdout), log, 0),
+        |(mut reader, mut log, mut logged)| async move {
+            loop {
+                let mut line = Vec::new();
+                if (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await.ok()? == 0
+                {
+                    return None;
+                }
+                let line = String::from_utf8_lossy(&line);
+                let line = mend_surrogates(&line);
+                let (noise, frame) = split(&line);
+                if !noise.trim().is_empty() && logged < MAX_LOGGED_LINES {
+                    logged += 1;
+                    let noise = crate::protocol::text::excerpt(noise, MAX_LOGGED_CHARS);
+                    let _ = log.write_all(format!("{NOISE_PREFIX}{noise}\n").as_bytes());
+                }
+                if let Some(frame) = frame {
+                    return Some((Ok(frame.to_owned()), (reader, log, logged)));
+                }
+            }
+        },
+    )
+}
+
+/// What stands before the line's frame, and the frame.
+fn split(line: &str) -> (&str, Option<&str>) {
+    #[derive(Deserialize)]
+    struct Frame {
+        #[serde(rename = "jsonrpc")]
+        _version: IgnoredAny,
+    }
+    for (start, _) in line.match_indices('{').take(MAX_STARTS) {
+        let mut values = serde_json::Deserializer::from_str(&line[start..]).into_iter::<Frame>();
+        if let Some(Ok(_)) = values.next() {
+            return (&line[..start], Some(&line[start..start + values.byte_offset()]));
+        }
+    }
+    (line, None)
+}
+
+/// JavaScript writes half an emoji as a lone `\ud83d` when it cuts a string, and serde refuses
+/// the whole frame for it.
+fn mend_surrogates(line: &str) -> Cow<'_, str> {
+    let unit = |at: usize| u16::from_str_radix(line.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let (mut mended, mut at) = (Cow::Borrowed(line), 0);
+    while let Some(found) = line.as_bytes().get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+        at += found;
+        at += match (unit(at), unit(at + 6)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => 12,
+            (Some(0xd800..0xe000), _) => {
+                mended.to_mut().replace_range(at..at + 6, "\\ufffd");
+                6
+            }
+            _ => 2,
+        };
+    }
+    mended
+}

@@ -1,0 +1,188 @@
+//! Runs agents for one process of ours: a server, or a single command.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Instant;
+
+use tokio::sync::{mpsc, watch};
+
+use super::attach::{self, Plan};
+use super::link::Link;
+use super::providers::Launch;
+use super::runner::Runner;
+use crate::protocol::agent::AgentId;
+use crate::protocol::turn::{Ask, Ending, Step};
+use crate::protocol::{ChannelName, NamedAgent};
+use crate::store::{Home, Turns};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hosting {
+    /// Processes stay warm, and a permission request can wait for `ta permit`.
+    Server,
+    /// Processes stay warm until the command ends.
+    Chat,
+    /// A process ends with its turn.
+    Once,
+}
+
+/// One turn to run.
+pub struct Request {
+    pub ask: Ask,
+    /// Goes before the text, and stays out of the transcript.
+    pub context: String,
+    /// Where the answer is going.
+    pub channel: Option<ChannelName>,
+}
+
+impl Request {
+    /// A slash command goes to the agent as it is. Text from a channel is never one.
+    pub(super) fn is_command(&self) -> bool {
+        self.context.is_empty() && self.ask.slash_command().is_some()
+    }
+}
+
+impl From<Ask> for Request {
+    fn from(ask: Ask) -> Self {
+        Self { ask, context: String::new(), channel: None }
+    }
+}
+
+/// A request, with whoever waits for it. If they stop listening, the turn is cancelled.
+pub(super) struct Order {
+    pub request: Request,
+    pub listener: mpsc::UnboundedSender<Step>,
+    pub since: Instant,
+    _counted: Counted,
+}
+
+struct Counted(watch::Sender<usize>);
+
+impl Counted {
+    fn new(count: &watch::Sender<usize>) -> Self {
+        count.send_modify(|count| *count += 1);
+        Self(count.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
+    }
+}
+
+struct Seat {
+    orders: mpsc::UnboundedSender<Order>,
+    /// Orders given and not finished.
+    pending: watch::Sender<usize>,
+}
+
+pub(super) struct Shared {
+    pub home: Home,
+    pub hosting: Hosting,
+    pub closing: watch::Sender<bool>,
+    seats: Mutex<HashMap<AgentId, Seat>>,
+    links: tokio::sync::Mutex<HashMap<Launch, Weak<Link>>>,
+    runners: watch::Sender<usize>,
+    runtime: tokio::runtime::Handle,
+}
+
+#[derive(Clone)]
+pub struct Host(Arc<Shared>);
+
+impl Host {
+    /// Needs a tokio runtime, which must outlive [`Self::close`].
+    pub fn new(home: Home, hosting: Hosting) -> Self {
+        Self(Arc::new(Shared {
+            home,
+            hosting,
+            closing: watch::Sender::new(false),
+            seats: Mutex::default(),
+            links: tokio::sync::Mutex::default(),
+            runners: watch::Sender::new(0),
+            runtime: tokio::runtime::Handle::current(),
+        }))
+    }
+
+    /// Queues a turn. The steps end with a [`Step::Result`].
+    pub fn ask(
+        &self,
+        named: &NamedAgent,
+        request: Request,
+    ) -> Result<mpsc::UnboundedReceiver<Step>> {
+        request.ask.check()?;
+        let (listener, steps) = mpsc::unbounded_channel();
+        let (id, mut seats) = (&named.agent.id, self.0.seats());
+        if seats.get(id).is_none_or(|seat| seat.orders.is_closed()) {
+            seats.insert(id.clone(), self.seat(named)?);
+        }
+        if let Some(Seat { orders, pending }) = seats.get(id) {
+            if *pending.borrow() > 0 {
+                let _ = listener.send(Step::Note(crate::protocol::turn::Note::Waiting));
+            }
+            let _ = orders.send(Order {
+                request,
+                listener,
+                since: Instant::now(),
+                _counted: Counted::new(pending),
+            });
+        }
+        Ok(steps)
+    }
+
+    /// Each agent gets a thread, on which its locks and syncs hold up nobody else.
+    fn seat(&self, named: &NamedAgent) -> Result<Seat> {
+        let (orders, inbox) = mpsc::unbounded_channel();
+        let runner =
+            Runner::new(self.0.clone(), named.clone(), Turns::open(&self.0.home, &named.agent.id)?);
+        let (runtime, counted) = (self.0.runtime.clone(), Counted::new(&self.0.runners));
+        let run = move || {
+            runtime.block_on(runner.run(inbox));
+            drop(counted);
+        };
+        let spawned = std::thread::Builder::new().name("agent".into()).spawn(run);
+        spawned.map_err(|cause| {
+            Error::failed(format!("cannot start a thread for {}: {cause}", named.name))
+        })?;
+        Ok(Seat { orders, pending: watch::Sender::new(0) })
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.0.seats().values().any(|seat| *seat.pending.borrow() > 0)
+    }
+
+    /// Cancels every turn, and waits until every process has gone.
+    pub async fn close(&self) {
+        self.0.closing.send_replace(true);
+        let _ = self.0.runners.subscribe().wait_for(|count| *count == 0).await;
+    }
+}
+
+impl Shared {
+    fn seats(&self) -> MutexGuard<'_, HashMap<AgentId, Seat>> {
+        self.seats.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Lets a runner end, unless an order has just come.
+    pub fn try_vacate(&self, id: &AgentId, orders: &mpsc::UnboundedReceiver<Order>) -> bool {
+        let mut seats = self.seats();
+        orders.is_empty() && {
+            seats.remove(id);
+            true
+        }
+    }
+
+    /// The running process for this plan, or a new one.
+    pub async fn link(&self, plan: &Plan, turns: &Turns) -> Result<Arc<Link>, Ending> {
+        let mut links = self.links.lock().await;
+        links.retain(|_, link| link.upgrade().is_some_and(|link| link.is_alive()));
+        if let Some(link) = links.get(&plan.launch).and_then(Weak::upgrade) {
+            return Ok(link);
+        }
+        let link = Arc::new(
+            attach::start(&self.home, &plan.provider, &plan.launch, turns.open_log()?).await?,
+        );
+        links.insert(plan.launch.clone(), Arc::downgrade(&link));
+        Ok(link)
+    }
+}

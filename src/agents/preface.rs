@@ -1,0 +1,54 @@
+//! What goes before a prompt for a session that lacks its role or the conversation so far.
+
+use crate::Result;
+use crate::protocol::agent::Role;
+use crate::protocol::turn::Step;
+use crate::store::Transcript;
+
+/// For the whole hand-over, its own words included.
+const MAX_HANDOVER_CHARS: usize = 30_000;
+
+const OPENING: &str = "You are continuing a conversation from another session. This is its record; \
+                       do not repeat what was already done.\n<earlier-conversation>\n";
+const CLOSING: &str = "</earlier-conversation>\n\n";
+const CUT: &str = "[the start is left out]\n";
+
+/// `given` is the role that the session has been told of.
+pub fn role(given: &Role, wanted: &Role) -> String {
+    match (given.is_empty(), wanted.is_empty()) {
+        _ if given == wanted => String::new(),
+        (true, _) => format!("Your role:\n{wanted}\n\n"),
+        (false, false) => format!("Your role has changed. It is now:\n{wanted}\n\n"),
+        (false, true) => "The role that you were given no longer applies.\n\n".into(),
+    }
+}
+
+/// The newest part of the transcript. Empty if the agent has never said or done anything in it.
+pub fn handover(transcript: &Transcript) -> Result<String> {
+    let room = MAX_HANDOVER_CHARS - OPENING.len() - CLOSING.len() - CUT.len();
+    let (mut record, mut is_cut, mut has_substance) = (String::new(), false, false);
+    let mut trim = |record: &mut String| {
+        if let Some((start, _)) =
+            record.char_indices().nth_back(room - 1).filter(|(start, _)| *start > 0)
+        {
+            record.drain(..start);
+            is_cut = true;
+        }
+    };
+    transcript.read(0, |recorded| {
+        has_substance |= matches!(recorded.step, Step::Text { .. } | Step::Tool(_));
+        record += &match recorded.step {
+            Step::Prompt { text: Some(text) } | Step::Steer { text } => format!("User: {text}\n"),
+            Step::Text { text } => format!("Assistant: {}\n", text.trim()),
+            Step::Tool(tool) => format!("Tool: {tool}\n"),
+            _ => return Ok(()),
+        };
+        if record.len() > 8 * room {
+            trim(&mut record);
+        }
+        Ok(())
+    })?;
+    trim(&mut record);
+    let cut = if is_cut { CUT } else { "" };
+    Ok(if has_substance { format!("{OPENING}{cut}{record}{CLOSING}") } else { String::new() })
+}

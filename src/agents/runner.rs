@@ -1,0 +1,454 @@
+//! One agent's turns, one after another, and its session between them.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use agent_client_protocol::v1::schema::{ContentBlock, PromptRequest, TextContent};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use super::attach::{Attached, Plan, Setback};
+use super::host::{Hosting, Order, Shared};
+use super::link::Incoming;
+use super::permissions::{self, Permissions};
+use super::providers::Provider;
+use super::running::{Limits, Running, TICK, note_session, title};
+use super::turn::Turn;
+use super::{dialect, preface};
+use crate::protocol::language::Language;
+use crate::protocol::turn::{Decider, Ending, Note, Step, TurnResult, Usage};
+use crate::protocol::{NamedAgent, Session};
+use crate::store::{Settings, Summary, Transcript, TurnLock, Turns};
+
+/// How long a prompt waits for the reply to the one before.
+const STRAGGLER_PATIENCE: Duration = Duration::from_secs(15);
+
+/// How often an idle agent checks that its session is still wanted.
+const IDLE_CHECK: Duration = Duration::from_secs(1);
+
+/// How often a turn runs again after its process was stopped for another agent's sake.
+const MAX_RERUNS: usize = 2;
+
+pub struct Runner {
+    shared: Arc<Shared>,
+    named: NamedAgent,
+    turns: Arc<Turns>,
+    attached: Option<Attached>,
+    warm_until: Option<Instant>,
+}
+
+/// What a turn needs, read afresh once the turn is ours.
+struct Stage {
+    plan: Plan,
+    settings: Settings,
+    transcript: Transcript,
+    summary: Summary,
+}
+
+impl Runner {
+    pub fn new(shared: Arc<Shared>, named: NamedAgent, turns: Turns) -> Self {
+        Self { shared, named, turns: Arc::new(turns), attached: None, warm_until: None }
+    }
+
+    pub async fn run(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
+        let mut closing = self.shared.closing.subscribe();
+        while self.attached.is_some() || !self.shared.try_vacate(&self.named.agent.id, &orders) {
+            let inbox = self.attached.as_mut().map(|attached| attached.inbox.recv());
+            tokio::select! {
+                biased;
+                // What the agent has said already must not be taken for the next answer.
+                Some(incoming) = futures::future::OptionFuture::from(inbox) => match incoming {
+                    Some(incoming) => self.between_turns(incoming).await,
+                    None => self.attached = None,
+                },
+                Some(order) = orders.recv() => self.serve(order).await,
+                () = async { drop(closing.wait_for(|closing| *closing).await) } => self.detach().await,
+                () = sleep(IDLE_CHECK) => if !self.is_wanted() { self.detach().await },
+            }
+        }
+    }
+
+    fn is_wanted(&mut self) -> bool {
+        let conversation = self.attached.as_ref().map(|attached| attached.conversation);
+        self.warm_until.is_none_or(|until| Instant::now() < until)
+            && self.reload().is_ok()
+            && conversation == Some(self.named.agent.conversation)
+    }
+
+    /// Its name may have changed since we last looked.
+    fn reload(&mut self) -> crate::Result<()> {
+        let (home, id) = (&self.shared.home, &self.named.agent.id);
+        let is_it = |named: &NamedAgent| named.agent.id == *id;
+        let named =
+            match home.session(&self.named.name)?.and_then(Session::into_agent).filter(is_it) {
+                Some(named) => Some(named),
+                None => home.agents()?.into_iter().find(is_it),
+            };
+        self.named = named.ok_or_else(|| Language::current().no_such_agent(&self.named.name))?;
+        Ok(())
+    }
+
+    fn stage(&mut self) -> Result<Stage, Ending> {
+        self.reload()?;
+        let (home, named) = (&self.shared.home, self.named.clone());
+        let settings = home.settings()?;
+        let provider = Provider::find(&settings, &named.agent.provider)?;
+        let policy = named.agent.permissions.unwrap_or(provider.permissions);
+        let transcript = Transcript::open(home, &named.agent.id, named.agent.conversation)?;
+        let plan = Plan {
+            launch: provider.launch(&named.dir, policy),
+            mcp_servers: Vec::new(),
+            named,
+            provider,
+            policy,
+        };
+        Ok(Stage { plan, settings, summary: transcript.summary()?, transcript })
+    }
+
+    async fn serve(&mut self, order: Order) {
+        let (turns, ask) = (self.turns.clone(), &order.request.ask);
+        let mut limits = Limits {
+            turns: &turns,
+            listener: Some(&order.listener),
+            closing: self.shared.closing.subscribe(),
+            since: order.since,
+            timeout: ask.timeout,
+            silence: Duration::MAX,
+        };
+        let (lock, result) = match take_turn(&limits, &order).await {
+            Err(ending) => (None, ending.into()),
+            Ok(lock) => match self.stage() {
+                Err(ending) => (Some(lock), ending.into()),
+                Ok(mut stage) => {
+                    limits.silence = ask.idle_timeout.unwrap_or(stage.settings.idle_timeout);
+                    let result = self.answer(&order, &limits, &mut stage).await;
+                    (Some(lock), self.close_turn(&mut stage, result))
+                }
+            },
+        };
+        // A new sign-in reaches only a new process.
+        let is_spent = matches!(result.ending, Ending::SignedOut { .. })
+            || self.shared.hosting == Hosting::Once;
+        if lock.is_some() {
+            self.shared.home.or_report(turns.acknowledge_stop());
+        }
+        // The next caller must find the session saved, so a process that is ending keeps the turn.
+        let lock = lock.filter(|_| is_spent);
+        let listener = order.listener.clone();
+        drop(limits);
+        drop(order);
+        let _ = listener.send(Step::Result(result));
+        if lock.is_some() {
+            self.detach().await;
+        }
+    }
+
+    async fn answer(
+        &mut self,
+        order: &Order,
+        limits: &Limits<'_>,
+        stage: &mut Stage,
+    ) -> TurnResult {
+        limits.show(Step::Prompt { text: Some(order.request.ask.text.clone()) });
+        let mut notes = Vec::new();
+        for attempt in 0.. {
+            let prepared = tokio::select! {
+                prepared = self.prepare(order, stage, &mut notes) => prepared,
+                ending = limits.reached() => Err(ending.into()),
+            };
+            let prompt =
+                (attempt == 0).then(|| Step::Prompt { text: Some(order.request.ask.text.clone()) });
+            for step in prompt.into_iter().chain(notes.drain(..).map(Step::Note)) {
+                if let Err(error) = stage.transcript.record(&step) {
+                    return Ending::from(error).into();
+                }
+                if let Step::Note(_) = step {
+                    limits.show(step);
+                }
+            }
+            let outcome = match prepared {
+                Ok(text) => self.prompt(order, limits, stage, text).await,
+                Err(setback) => Err(setback),
+            };
+            match outcome {
+                Ok(result) => return result,
+                Err(Setback::Evicted) if attempt < MAX_RERUNS => notes.push(Note::Rerun),
+                Err(setback) => return setback.into_ending().into(),
+            }
+        }
+        Ending::Cancelled.into()
+    }
+
+    /// Gets a session that is ready for the prompt, and returns the prompt's whole text.
+    async fn prepare(
+        &mut self,
+        order: &Order,
+        stage: &mut Stage,
+        notes: &mut Vec<Note>,
+    ) -> Result<String, Setback> {
+        let Stage { plan, transcript, summary, .. } = stage;
+        let is_current = |attached: &Attached| {
+            let place = (&attached.launch, attached.conversation, attached.turns);
+            attached.link.is_alive()
+                && place == (&plan.launch, plan.named.agent.conversation, summary.turns)
+        };
+        let attached = match self.attached.take_if(|attached| is_current(attached)) {
+            Some(attached) => self.attached.insert(attached),
+            None => {
+                // A new conversation can keep the process; a session that another caller has added
+                // to must be read again.
+                let other = self
+                    .attached
+                    .as_ref()
+                    .filter(|old| old.conversation != plan.named.agent.conversation);
+                let _kept =
+                    other.filter(|old| old.launch == plan.launch).map(|old| old.link.clone());
+                self.detach().await;
+                let link = self.shared.link(plan, &self.turns).await?;
+                let attached = Attached::open(link, plan, summary, notes).await?;
+                self.shared
+                    .home
+                    .or_report(self.shared.home.save_models(&plan.provider.id, &attached.models()));
+                self.attached.insert(attached)
+            }
+        };
+        if let Some(straggler) = attached.straggler.take() {
+            let _ = timeout(STRAGGLER_PATIENCE, straggler).await;
+        }
+        attached.configure(plan, notes).await?;
+        while let Ok(incoming) = attached.inbox.try_recv() {
+            match incoming {
+                Incoming::Update(update) => drop(note_session(&update, attached, summary)),
+                Incoming::Permission(_, responder) => {
+                    drop(responder.respond(permissions::cancelled()))
+                }
+            }
+        }
+        let request = &order.request;
+        if request.is_command() {
+            return Ok(request.ask.text.clone());
+        }
+        let handover =
+            if attached.remote.caught_up { String::new() } else { preface::handover(transcript)? };
+        let role = preface::role(&attached.remote.role, &plan.named.agent.role);
+        Ok(format!("{role}{handover}{}{}", request.context, request.ask.text))
+    }
+
+    fn running<'a>(
+        &'a mut self,
+        limits: &'a Limits<'a>,
+        stage: &'a mut Stage,
+        attended: bool,
+    ) -> Option<Running<'a>> {
+        let (home, attached) = (&self.shared.home, self.attached.as_mut()?);
+        let Stage { plan, settings, transcript, summary } = stage;
+        let can_ask = attended || self.shared.hosting == Hosting::Server;
+        let patience = can_ask.then_some(settings.permission_timeout);
+        Some(Running {
+            turn: Turn::new(
+                plan.named.dir.clone(),
+                attached.earlier_requests.clone(),
+                Instant::now(),
+            ),
+            permissions: Permissions::new(home, &plan.named, plan.policy, patience),
+            home,
+            plan,
+            limits,
+            attached,
+            transcript,
+            summary,
+            cost: None,
+            cancelled: None,
+        })
+    }
+
+    async fn prompt(
+        &mut self,
+        order: &Order,
+        limits: &Limits<'_>,
+        stage: &mut Stage,
+        text: String,
+    ) -> Result<TurnResult, Setback> {
+        let request = &order.request;
+        let mut running =
+            self.running(limits, stage, request.ask.attended).ok_or(Setback::Evicted)?;
+        let prompt = PromptRequest::new(
+            running.attached.remote.id.clone(),
+            vec![ContentBlock::Text(TextContent::new(text))],
+        );
+        let reply = running.attached.link.request("session/prompt", prompt);
+        let (ending, reply) = match running.prompted(reply).await {
+            Ok(ended) => ended,
+            Err(Setback::Ended(ending)) => (ending, None),
+            Err(Setback::Evicted) => {
+                finish(&mut running, Ending::Cancelled, None);
+                return Err(Setback::Evicted);
+            }
+        };
+        let denial = running
+            .permissions
+            .first_denial
+            .clone()
+            .filter(|denial| denial.by != Decider::Cancellation);
+        let ending =
+            match (ending, denial, request.ask.slash_command().filter(|_| request.is_command())) {
+                (Ending::Answered | Ending::Cancelled, Some(decision), _)
+                    if running.cancelled.is_none() =>
+                {
+                    Ending::Denied { decision }
+                }
+                (Ending::Answered, ..) if running.turn.has_answer() => Ending::Answered,
+                (Ending::Answered, _, Some(command)) => {
+                    running.turn.add(Step::Note(Note::NothingBack { command: command.into() }));
+                    Ending::Answered
+                }
+                (Ending::Answered, ..) => Ending::Empty,
+                (ending, ..) => ending,
+            };
+        // A session that has heard no prompt is not worth loading, and some agents cannot.
+        if running.turn.has_begun()
+            || reply.as_ref().is_some_and(|reply| reply["stopReason"] != "cancelled")
+        {
+            if !request.is_command() {
+                running.attached.remote.caught_up = true;
+                running.attached.remote.role = running.plan.named.agent.role.clone();
+            }
+            running.summary.session = Some(running.attached.remote.clone());
+        }
+        Ok(finish(&mut running, ending, reply.as_ref()))
+    }
+
+    /// Records the end of a turn.
+    fn close_turn(&mut self, stage: &mut Stage, result: TurnResult) -> TurnResult {
+        let Stage { transcript, summary, settings, .. } = stage;
+        summary.turns += 1;
+        summary.usage.add(&result.usage);
+        summary.last_turn_at = Some(Timestamp::now());
+        if let Some(attached) = &mut self.attached {
+            attached.turns = summary.turns;
+        }
+        self.warm_until = Instant::now().checked_add(settings.keep_warm);
+        let recorded = transcript
+            .record(&Step::Result(result.clone()))
+            .and_then(|()| transcript.save_summary(summary));
+        self.shared.home.or_report(recorded);
+        result
+    }
+
+    /// A late title, or the start of a turn of the agent's own.
+    async fn between_turns(&mut self, incoming: Incoming) {
+        let is_announced = match &incoming {
+            Incoming::Update(update) if !Turn::is_opening(update) => return self.note_late(update),
+            Incoming::Update(update) => dialect::starts_own_turn(update),
+            Incoming::Permission(..) => false,
+        };
+        let (turns, closing) = (self.turns.clone(), self.shared.closing.subscribe());
+        let lock = self.shared.home.or_report(turns.try_begin(None)).flatten();
+        let stage = self.stage().ok().filter(|stage| self.is_attached_to(stage));
+        // If someone else has the agent by now, this session must not act beside theirs.
+        let (Some(_lock), Some(mut stage)) = (lock, stage) else { return self.detach().await };
+        let silence = stage.settings.idle_timeout;
+        let limits = Limits {
+            turns: &turns,
+            listener: None,
+            closing,
+            since: Instant::now(),
+            timeout: None,
+            silence,
+        };
+        let Some(mut running) = self.running(&limits, &mut stage, false) else { return };
+        running.turn.add(Step::Prompt { text: None });
+        running.receive(incoming);
+        let ending = running.unprompted(is_announced).await;
+        let result = finish(&mut running, ending, None);
+        self.close_turn(&mut stage, result);
+        self.shared.home.or_report(turns.acknowledge_stop());
+    }
+
+    fn is_attached_to(&self, stage: &Stage) -> bool {
+        let place = (stage.plan.named.agent.conversation, stage.summary.turns);
+        self.attached
+            .as_ref()
+            .is_some_and(|attached| (attached.conversation, attached.turns) == place)
+    }
+
+    fn note_late(&mut self, update: &Value) {
+        let Some(attached) = &mut self.attached else { return };
+        attached.options.learn(update);
+        attached
+            .earlier_requests
+            .extend(dialect::phase(update).and_then(|phase| phase.request.map(str::to_owned)));
+        let conversation = attached.conversation;
+        // Whoever has the turn by now writes the summary.
+        if update["title"].is_string()
+            && let Ok(Some(_lock)) = self.turns.try_begin(None)
+        {
+            self.save_title(conversation, update);
+        }
+    }
+
+    fn save_title(&self, conversation: u32, update: &Value) {
+        let Some(title) = title(update) else { return };
+        let home = &self.shared.home;
+        home.or_report(Transcript::open(home, &self.named.agent.id, conversation).and_then(
+            |transcript| match transcript.summary()? {
+                Summary { title: Some(_), .. } => Ok(()),
+                summary => transcript.save_summary(&Summary { title: Some(title), ..summary }),
+            },
+        ));
+    }
+
+    /// Gives up the session. If nobody else has the process, waits until it has gone.
+    async fn detach(&mut self) {
+        let Some(Attached { link, mut inbox, remote, capabilities, conversation, .. }) =
+            self.attached.take()
+        else {
+            return;
+        };
+        if Arc::strong_count(&link) > 1 {
+            if capabilities.close {
+                let _ = timeout(
+                    IDLE_CHECK,
+                    link.request("session/close", json!({"sessionId": remote.id})),
+                )
+                .await;
+            }
+            return;
+        }
+        let exited = link.exited();
+        drop(link);
+        // Another agent may have taken the process up in this very moment.
+        let _ = timeout(STRAGGLER_PATIENCE / 3, exited).await;
+        while let Ok(Incoming::Update(update)) = inbox.try_recv() {
+            self.save_title(conversation, &update);
+        }
+    }
+}
+
+async fn take_turn(limits: &Limits<'_>, order: &Order) -> Result<TurnLock, Ending> {
+    for attempt in 0_u64.. {
+        if let Some(ending) = limits.while_waiting() {
+            return Err(ending);
+        }
+        if let Some(lock) = limits.turns.try_begin(order.request.channel.as_ref())? {
+            return Ok(lock);
+        }
+        // Not at the first miss, which may be someone only looking.
+        if attempt == 2 {
+            limits.show(Step::Note(Note::Waiting));
+        }
+        sleep(TICK).await;
+    }
+    Err(Ending::Cancelled)
+}
+
+fn finish(running: &mut Running<'_>, ending: Ending, reply: Option<&Value>) -> TurnResult {
+    running.permissions.cancel(&mut running.turn);
+    let result = running.turn.finish(ending, reply);
+    running.flush();
+    let requests = std::mem::take(&mut running.turn.requests);
+    running.attached.earlier_requests.extend(requests);
+    TurnResult { usage: Usage { cost: running.cost, ..result.usage }, ..result }
+}

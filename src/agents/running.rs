@@ -1,0 +1,265 @@
+//! Drives one turn to its end: listens to the agent, and watches the clock and the operator.
+
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use futures::stream::{FuturesUnordered, StreamExt};
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, watch};
+
+use super::attach::{Attached, Plan, Setback};
+use super::dialect;
+use super::link::{Fault, Incoming, Reply};
+use super::permissions::Permissions;
+use super::turn::{self, Output, Turn};
+use crate::protocol::Line;
+use crate::protocol::text::excerpt;
+use crate::protocol::turn::{Ending, Step};
+use crate::store::{Home, Steering, Summary, Ticket, Transcript, Turns};
+
+/// How long a cancelled turn has to end before its process is killed. With the kill, under 5 s.
+pub const CANCEL_GRACE: Duration = Duration::from_secs(4);
+
+/// How often we look at the files through which others reach the turn.
+pub const TICK: Duration = Duration::from_millis(25);
+
+/// An agent that gives no sign of ending its own turn has ended it after this much quiet.
+const OWN_TURN_QUIET: Duration = Duration::from_secs(3);
+
+/// What can cut a turn short, from when it is asked for.
+pub struct Limits<'a> {
+    pub turns: &'a Turns,
+    pub listener: Option<&'a mpsc::UnboundedSender<Step>>,
+    pub closing: watch::Receiver<bool>,
+    pub since: Instant,
+    pub timeout: Option<Duration>,
+    pub silence: Duration,
+}
+
+fn seconds(duration: Duration) -> u64 {
+    duration.as_secs_f64().ceil() as u64
+}
+
+impl Limits<'_> {
+    /// Leaves out a request to stop, which is meant for whoever holds the turn.
+    pub fn while_waiting(&self) -> Option<Ending> {
+        if *self.closing.borrow() || self.listener.is_some_and(mpsc::UnboundedSender::is_closed) {
+            return Some(Ending::Cancelled);
+        }
+        let timeout = self.timeout.filter(|timeout| self.since.elapsed() >= *timeout)?;
+        Some(Ending::TimedOut { seconds: seconds(timeout) })
+    }
+
+    pub fn check(&self, quiet_since: Option<Instant>) -> Option<Ending> {
+        let is_silent = quiet_since.is_some_and(|since| since.elapsed() >= self.silence);
+        let stopped = self.turns.is_stop_requested().then_some(Ending::Cancelled);
+        stopped
+            .or_else(|| self.while_waiting())
+            .or(is_silent.then(|| Ending::Silent { seconds: seconds(self.silence) }))
+    }
+
+    /// Completes when a limit is reached with nothing heard.
+    pub async fn reached(&self) -> Ending {
+        let started = Instant::now();
+        loop {
+            tokio::time::sleep(TICK).await;
+            if let Some(ending) = self.check(Some(started)) {
+                return ending;
+            }
+        }
+    }
+
+    pub fn show(&self, step: Step) {
+        if let Some(listener) = self.listener {
+            let _ = listener.send(step);
+        }
+    }
+}
+
+pub fn title(update: &Value) -> Option<Line> {
+    let title =
+        update["title"].as_str().filter(|_| update["sessionUpdate"] == "session_info_update")?;
+    Some(Line::lossy(&excerpt(title, 100))).filter(|title| !title.is_empty())
+}
+
+/// Keeps what an update says of the conversation as a whole. Returns what it has cost more.
+pub fn note_session(update: &Value, attached: &mut Attached, summary: &mut Summary) -> Option<f64> {
+    summary.title = summary.title.take().or_else(|| title(update));
+    attached.options.learn(update);
+    let total = update["cost"]["amount"].as_f64()?;
+    summary.currency = update["cost"]["currency"].as_str().map(Line::lossy);
+    let before = std::mem::replace(&mut attached.remote.cost, total);
+    // A total that falls has started again with a new process.
+    Some(if total < before { total } else { total - before })
+}
+
+pub struct Running<'a> {
+    pub home: &'a Home,
+    pub plan: &'a Plan,
+    pub limits: &'a Limits<'a>,
+    pub attached: &'a mut Attached,
+    pub transcript: &'a Transcript,
+    pub summary: &'a mut Summary,
+    pub turn: Turn,
+    pub permissions: Permissions,
+    pub cost: Option<f64>,
+    /// Why it was cancelled, and when.
+    pub cancelled: Option<(Ending, Instant)>,
+}
+
+impl Running<'_> {
+    /// Carries out what the turn has decided so far.
+    pub fn flush(&mut self) {
+        let dir = &self.plan.named.dir;
+        for output in self.turn.outputs.drain(..) {
+            let done = match output {
+                Output::Show(step) => {
+                    self.limits.show(step);
+                    Ok(())
+                }
+                Output::Record(step) => self.transcript.record(&step),
+                Output::Save(call) => call.paths(dir).iter().try_for_each(|path| {
+                    self.transcript.save_file(path, || call.content_before(path, dir))
+                }),
+            };
+            self.home.or_report(done);
+        }
+        self.permissions.send_replies();
+    }
+
+    /// Returns whether this ends a turn that the agent started itself.
+    pub fn receive(&mut self, incoming: Incoming) -> bool {
+        match incoming {
+            Incoming::Permission(params, responder) => {
+                self.permissions.receive(&mut self.turn, params, *responder);
+                false
+            }
+            Incoming::Update(update) => {
+                if let Some(more) = note_session(&update, self.attached, self.summary) {
+                    *self.cost.get_or_insert(0.0) += more;
+                }
+                self.turn.update(&update, Instant::now());
+                dialect::ends_own_turn(&update)
+            }
+        }
+    }
+
+    fn quiet_since(&self) -> Option<Instant> {
+        (!self.turn.has_open_call() && !self.permissions.is_waiting()).then_some(self.turn.heard_at)
+    }
+
+    /// Returns the ending once a cancelled turn has run out of grace.
+    fn tick(&mut self) -> Option<Ending> {
+        self.turn.tick(Instant::now());
+        self.permissions.poll(&mut self.turn);
+        if let Some((ending, since)) = &self.cancelled {
+            return (since.elapsed() >= CANCEL_GRACE).then(|| {
+                self.attached.link.kill();
+                ending.clone()
+            });
+        }
+        let runaway = || Ending::Failed { message: "it said more than 32 MiB in one turn".into() };
+        let ending =
+            self.limits.check(self.quiet_since()).or(self.turn.is_runaway().then(runaway))?;
+        self.attached.link.cancel(&self.attached.remote.id);
+        self.permissions.cancel(&mut self.turn);
+        self.cancelled = Some((ending, Instant::now()));
+        None
+    }
+
+    /// Sends the next offer to steer, if the agent can take it.
+    fn steer(&self) -> Option<impl Future<Output = (Ticket, String, bool)> + use<>> {
+        let (ticket, text) = self.home.or_report(self.limits.turns.take_steering())??;
+        let params = json!({
+            "sessionId": self.attached.remote.id,
+            "prompt": [{"type": "text", "text": text}],
+            "_meta": {"steering": {"idleBehavior": "promptRequired"}},
+        });
+        let can_steer = self.attached.capabilities.steering && self.cancelled.is_none();
+        let reply = can_steer.then(|| self.attached.link.request("_session/steering", params));
+        Some(async move {
+            let reply = futures::future::OptionFuture::from(reply).await;
+            (ticket, text, matches!(reply, Some(Ok(reply)) if reply["outcome"] == "injected"))
+        })
+    }
+
+    fn steered(&mut self, (ticket, text, is_injected): (Ticket, String, bool)) {
+        if is_injected {
+            self.turn.add(Step::Steer { text });
+            self.flush();
+        }
+        let state = if is_injected { Steering::Injected } else { Steering::Declined };
+        self.limits.turns.advance(&ticket, Steering::Taken, state);
+    }
+
+    /// Runs until the agent has answered `reply`. Returns that answer too, if it came.
+    pub async fn prompted(&mut self, mut reply: Reply) -> Result<(Ending, Option<Value>), Setback> {
+        let mut ticks = tokio::time::interval_at((Instant::now() + TICK).into(), TICK);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut steering = FuturesUnordered::new();
+        let answered = loop {
+            self.flush();
+            if self.turn.went_idle && self.turn.has_answer() && self.cancelled.is_none() {
+                match (&mut reply).now_or_never() {
+                    Some(answered) => break answered,
+                    None => self.attached.straggler = Some(reply),
+                }
+                return Ok((Ending::Answered, None));
+            }
+            tokio::select! {
+                biased;
+                _ = ticks.tick() => match self.tick() {
+                    Some(ending) => return Ok((ending, None)),
+                    None => steering.extend(self.steer()),
+                },
+                Some(steered) = steering.next() => self.steered(steered),
+                // Ahead of the reply, so that all that was sent before it is heard.
+                Some(incoming) = self.attached.inbox.recv() => drop(self.receive(incoming)),
+                answered = &mut reply => break answered,
+            }
+        };
+        // They travel apart, so an update may have slipped in behind the reply that it preceded.
+        while let Ok(incoming) = self.attached.inbox.try_recv() {
+            self.receive(incoming);
+        }
+        while let Ok(Some(steered)) = tokio::time::timeout(CANCEL_GRACE, steering.next()).await {
+            self.steered(steered);
+        }
+        self.conclude(answered)
+    }
+
+    fn conclude(
+        &mut self,
+        answered: Result<Value, Fault>,
+    ) -> Result<(Ending, Option<Value>), Setback> {
+        match (self.cancelled.clone(), answered) {
+            (Some((ending, _)), answered) => Ok((ending, answered.ok())),
+            (None, Ok(reply)) => Ok((turn::ending_of(&reply), Some(reply))),
+            (None, Err(fault)) => Err(Setback::of(fault, &self.plan.provider)),
+        }
+    }
+
+    /// Runs a turn that the agent started itself. `is_announced` if it will also say when it ends.
+    pub async fn unprompted(&mut self, is_announced: bool) -> Ending {
+        let mut ticks = tokio::time::interval(TICK);
+        loop {
+            self.flush();
+            let is_over = tokio::select! {
+                _ = ticks.tick() => {
+                    let is_quiet = self.quiet_since().is_some_and(|since| since.elapsed() >= OWN_TURN_QUIET);
+                    if let Some(steering) = self.steer() {
+                        self.steered(steering.await);
+                    }
+                    self.tick().is_some() || (is_quiet && !is_announced)
+                }
+                incoming = self.attached.inbox.recv() => match incoming {
+                    Some(incoming) => self.receive(incoming),
+                    None => return self.attached.link.exited().await.ending,
+                },
+            };
+            if is_over {
+                return self.cancelled.clone().map_or(Ending::Answered, |(ending, _)| ending);
+            }
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! One turn, as a state machine: an agent's updates and the time in, outputs out.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use super::dialect;
+use super::tools::Call;
+use crate::protocol::turn::{Ending, Step, ToolKind, ToolStatus, TurnResult, Usage};
+
+/// With no sign from the agent, a call's arguments count as whole after this much quiet.
+const ARGUMENTS_SETTLE: Duration = Duration::from_millis(1500);
+
+/// A turn that says more than this is taken for a runaway.
+const MAX_TEXT_BYTES: usize = 32 * 1024 * 1024;
+
+#[derive(Debug)]
+pub enum Output {
+    /// For whoever is watching.
+    Show(Step),
+    /// For the transcript.
+    Record(Step),
+    /// Save the files that this call names.
+    Save(Box<Call>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Voice {
+    Text,
+    Thinking,
+}
+
+impl Voice {
+    fn step(self, text: String) -> Step {
+        match self {
+            Self::Text => Step::Text { text },
+            Self::Thinking => Step::Thinking { text },
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Tracked {
+    id: String,
+    call: Call,
+    is_shown: bool,
+}
+
+#[derive(Debug)]
+pub struct Turn {
+    dir: PathBuf,
+    pub outputs: Vec<Output>,
+    /// Said, and not yet in the transcript.
+    unrecorded: Option<(Voice, String)>,
+    message_id: Option<String>,
+    answer: String,
+    said_bytes: usize,
+    calls: Vec<Tracked>,
+    usage: Usage,
+    /// CodeBuddy's requests of earlier turns, whose phases may still trickle in.
+    earlier_requests: HashSet<String>,
+    pub requests: HashSet<String>,
+    has_worked: bool,
+    /// The agent has said that it is done, ahead of its reply.
+    pub went_idle: bool,
+    pub heard_at: Instant,
+}
+
+impl Turn {
+    pub fn new(dir: PathBuf, earlier_requests: HashSet<String>, now: Instant) -> Self {
+        Self {
+            dir,
+            outputs: Vec::new(),
+            unrecorded: None,
+            message_id: None,
+            answer: String::new(),
+            said_bytes: 0,
+            calls: Vec::new(),
+            usage: Usage::default(),
+            earlier_requests,
+            requests: HashSet::new(),
+            has_worked: false,
+            went_idle: false,
+            heard_at: now,
+        }
+    }
+
+    /// Whether `update`, arriving between turns, means that the agent has started one itself.
+    pub fn is_opening(update: &Value) -> bool {
+        let says_something =
+            update["content"]["text"].as_str().is_some_and(|text| !text.trim().is_empty());
+        match update["sessionUpdate"].as_str() {
+            Some("agent_message_chunk" | "agent_thought_chunk") => says_something,
+            Some("tool_call") => true,
+            _ => dialect::starts_own_turn(update),
+        }
+    }
+
+    pub fn update(&mut self, update: &Value, now: Instant) {
+        self.heard_at = now;
+        match update["sessionUpdate"].as_str() {
+            Some("agent_message_chunk") => self.say(Voice::Text, update),
+            Some("agent_thought_chunk") => self.say(Voice::Thinking, update),
+            Some("tool_call") => drop(self.call(update, now)),
+            // An update can outlive its turn, and then names a call that we do not know.
+            Some("tool_call_update") if update["title"].is_string() || self.knows(update) => {
+                self.call(update, now);
+            }
+            Some("usage_update") => {
+                (self.usage.context_used, self.usage.context_size) =
+                    (update["used"].as_u64(), update["size"].as_u64());
+            }
+            _ => {}
+        }
+        if let Some(dialect::Phase { is_idle, request }) = dialect::phase(update)
+            && request.is_none_or(|request| !self.earlier_requests.contains(request))
+        {
+            let is_ours =
+                request.is_none_or(|r| self.requests.is_empty() || self.requests.contains(r));
+            self.went_idle = is_idle && self.has_worked && is_ours;
+            self.has_worked |= !is_idle;
+            self.requests.extend(request.filter(|_| !is_idle).map(str::to_owned));
+        }
+    }
+
+    fn say(&mut self, voice: Voice, update: &Value) {
+        if let Some(tokens) = dialect::tokens(update) {
+            self.usage.add(&tokens);
+        }
+        let content = &update["content"];
+        let text = content["text"]
+            .as_str()
+            .or(content["resource"]["text"].as_str())
+            .or(content["uri"].as_str());
+        let Some(text) = text.filter(|text| !text.is_empty()) else { return };
+        self.show_calls(|_| true);
+        let mut text = text.to_owned();
+        if self.unrecorded.as_ref().is_some_and(|(earlier, _)| *earlier != voice) {
+            self.record_text();
+        }
+        if voice == Voice::Text {
+            let id = update["messageId"].as_str().map(str::to_owned);
+            if id.is_some()
+                && self.message_id.is_some()
+                && id != self.message_id
+                && !self.answer.is_empty()
+            {
+                text.insert_str(0, "\n\n");
+            }
+            self.message_id = id.or(self.message_id.take());
+            self.answer += &text;
+        }
+        self.said_bytes += text.len();
+        self.unrecorded.get_or_insert((voice, String::new())).1 += &text;
+        self.outputs.push(Output::Show(voice.step(text)));
+    }
+
+    fn record_text(&mut self) {
+        self.outputs
+            .extend(self.unrecorded.take().map(|(voice, text)| Output::Record(voice.step(text))));
+    }
+
+    /// Shows and records a step, after the text that came before it.
+    pub fn add(&mut self, step: Step) {
+        self.record_text();
+        self.outputs.extend([Output::Show(step.clone()), Output::Record(step)]);
+    }
+
+    fn knows(&self, update: &Value) -> bool {
+        self.calls.iter().any(|tracked| update["toolCallId"] == *tracked.id)
+    }
+
+    /// Merges what is said of a call, and returns the call as it stands.
+    pub fn call(&mut self, update: &Value, now: Instant) -> Call {
+        let id = update["toolCallId"].as_str().unwrap_or_default();
+        let known = self.calls.iter().rposition(|tracked| tracked.id == id);
+        let at = known.unwrap_or_else(|| {
+            self.record_text();
+            // What was said before a call was not the answer. Noting a plan is no such call.
+            if update["kind"] != ToolKind::Think.to_string() {
+                self.answer.clear();
+            }
+            self.calls.push(Tracked { id: id.to_owned(), call: Call::new(now), is_shown: false });
+            self.calls.len() - 1
+        });
+        let call = &mut self.calls[at].call;
+        if call.status != ToolStatus::Unfinished {
+            return call.clone();
+        }
+        call.merge(update, now);
+        let call = call.clone();
+        if call.changes_files() {
+            self.outputs.push(Output::Save(Box::new(call.clone())));
+        }
+        match call.status {
+            ToolStatus::Unfinished => self.show_calls(|call| call.is_whole),
+            _ => self.add(Step::Tool(call.line(&self.dir))),
+        }
+        call
+    }
+
+    fn show_calls(&mut self, is_whole: impl Fn(&Call) -> bool) {
+        for Tracked { call, is_shown, .. } in &mut self.calls {
+            if !*is_shown && call.status == ToolStatus::Unfinished && is_whole(call) {
+                (*is_shown, call.is_whole) = (true, true);
+                self.outputs.push(Output::Show(Step::ToolStart(call.line(&self.dir))));
+            }
+        }
+    }
+
+    pub fn tick(&mut self, now: Instant) {
+        self.show_calls(|call| now.duration_since(call.heard_at) >= ARGUMENTS_SETTLE);
+    }
+
+    /// Some agents never report again on a call that was denied.
+    pub fn deny(&mut self, update: &Value, now: Instant) {
+        self.call(
+            &serde_json::json!({"toolCallId": update["toolCallId"], "status": "failed"}),
+            now,
+        );
+    }
+
+    pub fn has_open_call(&self) -> bool {
+        self.calls.iter().any(|tracked| tracked.call.status == ToolStatus::Unfinished)
+    }
+
+    pub fn has_answer(&self) -> bool {
+        !self.answer.trim().is_empty()
+    }
+
+    /// Whether the agent has said or done anything.
+    pub fn has_begun(&self) -> bool {
+        self.said_bytes > 0 || !self.calls.is_empty()
+    }
+
+    pub fn is_runaway(&self) -> bool {
+        self.said_bytes > MAX_TEXT_BYTES
+    }
+
+    /// Closes what is still open. `reply` is the agent's answer to the prompt, if it came.
+    pub fn finish(&mut self, ending: Ending, reply: Option<&Value>) -> TurnResult {
+        self.record_text();
+        for Tracked { call, .. } in std::mem::take(&mut self.calls) {
+            if call.status == ToolStatus::Unfinished {
+                self.add(Step::Tool(call.line(&self.dir)));
+            }
+        }
+        let mut usage = self.usage;
+        if let Some(Usage { input_tokens, output_tokens, total_tokens, .. }) =
+            reply.and_then(dialect::tokens)
+        {
+            usage = Usage { input_tokens, output_tokens, total_tokens, ..usage };
+        }
+        TurnResult {
+            ending,
+            answer: self.answer.trim_start_matches(['\n', '\r']).trim_end().to_owned(),
+            stop_reason: reply.and_then(|reply| reply["stopReason"].as_str()).map(str::to_owned),
+            usage,
+        }
+    }
+}
+
+/// What the agent's answer to a prompt says of the turn.
+pub fn ending_of(reply: &Value) -> Ending {
+    match reply["stopReason"].as_str() {
+        Some("end_turn") => Ending::Answered,
+        Some("refusal") => Ending::Refusal,
+        Some("max_tokens") => Ending::MaxTokens,
+        Some("max_turn_requests") => Ending::MaxTurnRequests,
+        Some("cancelled") => Ending::Cancelled,
+        other => Ending::UnknownStop {
+            reason: crate::protocol::text::excerpt(other.unwrap_or("none given"), 100),
+        },
+    }
+}

@@ -1,0 +1,39 @@
+use crate::Result;
+use crate::agents::Hosting;
+use crate::cli::args::OfAgent;
+use crate::cli::context::Context;
+use crate::cli::input::Text;
+use crate::cli::turn::{Timeouts, talk};
+use crate::ops::agents;
+
+/// Ask an agent, and print its answer
+///
+/// The answer, which is what it says after its last tool call, goes to stdout; thinking and tool
+/// lines go to stderr. Text that starts with /command goes to the agent as it is. If the agent is
+/// in a turn, this one runs next. Ctrl-C cancels.
+#[derive(Debug, clap::Args)]
+
+pub struct Args {
+    #[command(flatten)]
+    agent: OfAgent,
+
+    #[command(flatten)]
+    text: Text,
+
+    /// If the agent is in a turn, add the text to that turn where the provider can
+    #[arg(long)]
+    steer: bool,
+
+    #[command(flatten)]
+    timeouts: Timeouts,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let named = agents::require(&cx.home()?, &self.agent.name)?;
+        let text = self.text.prompt()?;
+        talk(cx, named, Hosting::Once, self.timeouts, async |talk| {
+            talk.turn(text, self.steer).await
+        })
+    }
+}

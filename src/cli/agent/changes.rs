@@ -1,0 +1,54 @@
+use anstyle::{AnsiColor, Style};
+
+use super::shared::OfConversation;
+use crate::Result;
+use crate::cli::context::Context;
+use crate::cli::output::{BOLD, Mode};
+use crate::ops::history;
+use crate::protocol::text::inert;
+
+/// Show how the files that an agent's tools edited, deleted or moved have changed since
+///
+/// What its shell commands change is not seen.
+#[derive(Debug, clap::Args)]
+
+pub struct Args {
+    #[command(flatten)]
+    of: OfConversation,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let (named, transcript) = self.of.find(cx)?;
+        let (out, mut files) = (&mut cx.out, 0);
+        let print = |change: history::FileChange| {
+            files += 1;
+            if out.mode == Mode::Json {
+                return out.json(&change);
+            }
+            let painter = out.painter;
+            change
+                .diff
+                .lines()
+                .try_for_each(|line| out.line(painter.paint(style(line), inert(line))))
+        };
+        transcript.map_or(Ok(()), |transcript| history::changes(&named, &transcript, print))?;
+        if files == 0 {
+            cx.out.hint_if_terminal(&format!(
+                "{} has changed no file in this conversation",
+                named.name
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn style(line: &str) -> Style {
+    match line.as_bytes() {
+        [b'-', b'-', b'-', b' ', ..] | [b'+', b'+', b'+', b' ', ..] => BOLD,
+        [b'-', ..] => AnsiColor::Red.on_default(),
+        [b'+', ..] => AnsiColor::Green.on_default(),
+        [b'@', ..] => AnsiColor::Cyan.on_default(),
+        _ => Style::new(),
+    }
+}

@@ -1,0 +1,34 @@
+use super::shared::{ChoiceArgs, introduce};
+use crate::Result;
+use crate::cli::args::OfAgent;
+use crate::cli::context::Context;
+use crate::ops::history;
+use crate::protocol::SessionName;
+
+/// Copy an agent with its conversation, and print the copy's name
+///
+/// With its first turn the copy is handed the last 30,000 characters of the transcript.
+#[derive(Debug, clap::Args)]
+
+pub struct Args {
+    #[command(flatten)]
+    agent: OfAgent,
+
+    /// What to call the copy [default: an unused name]
+    new: Option<SessionName>,
+
+    /// Copy the conversation only up to the end of this turn, as numbered by export
+    #[arg(long, value_name = "N")]
+    turn: Option<u64>,
+
+    #[command(flatten)]
+    choices: ChoiceArgs,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let named =
+            history::fork(&cx.home()?, &self.agent.name, self.new, self.turn, self.choices.into())?;
+        introduce(cx, named)
+    }
+}

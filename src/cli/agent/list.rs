@@ -1,0 +1,45 @@
+use crate::Result;
+use crate::cli::context::Context;
+use crate::cli::output::{Mode, cell, local_time};
+use crate::ops::agents::{self, Overview, State};
+
+/// List the agents, and what each is doing
+#[derive(Debug, clap::Args)]
+
+pub struct Args {}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let agents = agents::list(&cx.home()?)?;
+        if agents.is_empty() {
+            cx.out.hint_if_terminal("there are no agents yet; create one: ta agent create");
+        }
+        let on_terminal = cx.out.mode == Mode::Terminal;
+        let headings = ["AGENT", "PROVIDER", "MODEL", "STATE", "FOLDER", "LAST TURN"];
+        let colour = |agent: &Overview| Some(agent.named.agent.face.colour());
+        cx.out.coloured_list(
+            &agents,
+            headings,
+            colour,
+            |Overview { named, glyph, state, channel, summary, .. }| {
+                let state = match (state, channel) {
+                    (State::Idle, _) => "idle".into(),
+                    (State::Answering, None) => "answering".into(),
+                    (State::Answering, Some(channel)) => format!("answering in #{channel}"),
+                };
+                [
+                    if on_terminal {
+                        format!("{glyph} {}", named.name)
+                    } else {
+                        named.name.to_string()
+                    },
+                    named.agent.provider.to_string(),
+                    named.agent.model.as_ref().map_or("default".into(), ToString::to_string),
+                    state,
+                    named.dir.display().to_string(),
+                    cell(summary.last_turn_at.map(local_time)),
+                ]
+            },
+        )
+    }
+}

@@ -1,0 +1,67 @@
+use super::shared::badge;
+use crate::Result;
+use crate::cli::args::OfAgent;
+use crate::cli::context::Context;
+use crate::cli::output::{DIM, Mode, cell, local_time};
+use crate::ops::agents::{self, Overview, State};
+use crate::ops::{members, providers};
+use crate::protocol::text::inert;
+
+/// Show an agent's settings, conversation, usage and cost
+#[derive(Debug, clap::Args)]
+
+pub struct Args {
+    #[command(flatten)]
+    agent: OfAgent,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let (disk, home) = (cx.disk()?, cx.home()?);
+        let overview = agents::overview(&home, agents::require(&home, &self.agent.name)?)?;
+        if cx.out.mode == Mode::Json {
+            return cx.out.json(&overview);
+        }
+        let Overview { named, summary, state, transcript, .. } = &overview;
+        let (agent, usage) = (&named.agent, &summary.usage);
+        let or_default = |value: Option<String>| value.unwrap_or_else(|| "default".into());
+        let inherited =
+            || providers::require(&home, &agent.provider).ok().map(|provider| provider.permissions);
+        let channels: Vec<String> = members::channels_of(&disk, &named.name)?
+            .iter()
+            .map(|c| format!("#{}", c.name))
+            .collect();
+        let context = usage
+            .context_used
+            .zip(usage.context_size)
+            .map(|(used, size)| format!("{used} of {size} tokens"));
+        let facts = [
+            ("provider", agent.provider.to_string()),
+            ("model", or_default(agent.model.as_ref().map(ToString::to_string))),
+            ("thinking", or_default(agent.thinking.map(|level| level.to_string()))),
+            ("permissions", agent.permissions.or_else(inherited).unwrap_or_default().to_string()),
+            ("folder", named.dir.display().to_string()),
+            ("role", agent.role.to_string()),
+            ("channels", channels.join(" ")),
+            ("state", if *state == State::Idle { "idle" } else { "answering" }.into()),
+            ("conversation", format!("{}, with {} turns", agent.conversation, summary.turns)),
+            ("title", cell(summary.title.as_ref())),
+            ("last turn", cell(summary.last_turn_at.map(local_time))),
+            ("tokens", format!("{} in, {} out", usage.input_tokens, usage.output_tokens)),
+            ("context", cell(context)),
+            (
+                "cost",
+                cell(
+                    usage.cost.map(|cost| format!("{cost:.4} {}", cell(summary.currency.as_ref()))),
+                ),
+            ),
+            ("transcript", cell(transcript.as_ref().map(|path| path.display()))),
+        ];
+        cx.out.line(badge(cx, named))?;
+        let painter = cx.out.painter;
+        facts.iter().filter(|(_, value)| !value.is_empty()).try_for_each(|(name, value)| {
+            let value = inert(value).replace('\n', &format!("\n{:14}", ""));
+            cx.out.line(format_args!("{}{value}", painter.paint(DIM, format!("{name:14}"))))
+        })
+    }
+}

@@ -1,0 +1,51 @@
+//! `ta permit`
+
+use clap_complete::ArgValueCandidates;
+
+use super::args::Speaker;
+use super::complete;
+use super::context::Context;
+use super::output::local_time;
+use crate::Result;
+use crate::ops::permits;
+use crate::protocol::agent::PermitId;
+use crate::protocol::turn::Permit;
+
+/// List the permission requests that are waiting, or answer one
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Allow this request, once
+    #[arg(add = ArgValueCandidates::new(complete::permits))]
+    id: Option<PermitId>,
+
+    /// Deny it instead
+    #[arg(long, requires = "id")]
+    deny: bool,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let home = cx.home()?;
+        if let Some(id) = &self.id {
+            let permit = permits::answer(&home, &Speaker::default().identity()?, id, !self.deny)?;
+            let (Permit { agent, kind, target, .. }, done) =
+                (&permit, if self.deny { "denied" } else { "allowed" });
+            return cx.out.result(&permit, format_args!("{done} {agent}: {kind} {target}"));
+        }
+        let permits = home.permits()?;
+        if permits.is_empty() {
+            cx.out.hint_if_terminal("no request is waiting");
+        }
+        cx.out.list(&permits, ["ID", "AGENT", "KIND", "TARGET", "EXPIRES"], |p| {
+            // A line break in a command is a second command, and must not pass for a space.
+            let target = p.target.replace('\n', "␊");
+            [
+                p.id.to_string(),
+                p.agent.to_string(),
+                p.kind.to_string(),
+                target,
+                local_time(p.expires_at),
+            ]
+        })
+    }
+}

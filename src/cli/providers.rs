@@ -1,0 +1,35 @@
+//! `ta providers`
+
+use super::context::Context;
+use super::output::{self, cell};
+use crate::Result;
+use crate::ops::providers;
+use crate::protocol::text::shell_word;
+
+/// List the agent programs that are installed, and how to sign in to each
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let (offers, absent) = providers::list(&cx.home()?)?;
+        cx.out.list(&offers, ["PROVIDER", "NAME", "COMMAND", "SIGN IN", "PROBLEM"], |offer| {
+            let words: Vec<String> =
+                [&offer.command].into_iter().chain(&offer.args).map(|w| shell_word(w)).collect();
+            let (login, problem) = (cell(offer.login.as_ref()), cell(offer.problem.as_ref()));
+            [offer.id.to_string(), offer.name.clone(), words.join(" "), login, problem]
+        })?;
+        cx.out.flush()?;
+
+        let others = format!(
+            "not installed: {}. Any ACP agent can be added in settings.json",
+            absent.join(", ")
+        );
+        match (offers.is_empty(), absent.is_empty()) {
+            (true, _) => output::hint(&others),
+            (false, false) => cx.out.hint_if_terminal(&others),
+            (false, true) => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,50 @@
+//! The `ta` command.
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use super::context::{Context, Globals};
+use super::{agent, launch, manual, models, permit, providers, serve};
+use crate::Result;
+
+/// Headless coding agents that you can name, keep, and put in teams
+#[derive(Debug, Parser)]
+#[command(name = "ta", version, max_term_width = 100, after_help = "New here? Run: ta providers")]
+#[command(after_long_help = launch::REFERENCE)]
+struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Providers(providers::Args),
+    Models(models::Args),
+    /// Create agents and talk to them
+    #[command(subcommand)]
+    Agent(agent::Command),
+    Permit(permit::Args),
+    Serve(serve::Args),
+    Completions(manual::Completions),
+    Man(manual::Man),
+}
+
+pub fn main() -> ExitCode {
+    launch::main(|cli: Cli| Context::run(&cli.globals, |cx| run(cli.command, cx)))
+}
+
+fn run(command: Command, cx: &mut Context) -> Result<()> {
+    match command {
+        Command::Providers(args) => args.run(cx),
+        Command::Models(args) => args.run(cx),
+        Command::Agent(command) => command.run(cx),
+        Command::Permit(args) => args.run(cx),
+        Command::Serve(args) => args.run(cx),
+        Command::Completions(args) => args.run(cx, &Cli::command()),
+        Command::Man(args) => args.run(Cli::command()),
+    }
+}

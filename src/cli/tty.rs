@@ -1,0 +1,44 @@
+//! Lines from the user's terminal, read in a way that can be given up without losing one.
+
+use std::io::{self, IsTerminal};
+
+use rustix::fs::{Mode, OFlags};
+use tokio::net::unix::pipe::Receiver;
+
+pub struct Tty(Receiver);
+
+impl Tty {
+    /// `None` unless a person can see stderr and answer. Needs a tokio runtime.
+    pub fn open() -> Option<Self> {
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let terminal = rustix::fs::open("/dev/tty", flags, Mode::empty())
+            .ok()
+            .filter(|_| io::stderr().is_terminal())?;
+        // A background job that reads its terminal is stopped.
+        let is_foreground =
+            rustix::termios::tcgetpgrp(&terminal).ok()? == rustix::process::getpgrp();
+        Receiver::from_owned_fd_unchecked(terminal).ok().filter(|_| is_foreground).map(Self)
+    }
+
+    fn try_line(&self) -> io::Result<Option<String>> {
+        let mut bytes = [0; 4096];
+        let count = rustix::io::read(&self.0, &mut bytes)?;
+        Ok((count > 0).then(|| String::from_utf8_lossy(&bytes[..count]).trim_end().to_owned()))
+    }
+
+    /// `None` at Ctrl-D.
+    pub async fn line(&self) -> Option<String> {
+        loop {
+            self.0.readable().await.ok()?;
+            match self.0.try_io(|| self.try_line()) {
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
+                line => return line.ok()?,
+            }
+        }
+    }
+
+    /// The whole lines that are there already.
+    pub fn typed_ahead(&self) -> Vec<String> {
+        std::iter::from_fn(|| self.try_line().ok()?).collect()
+    }
+}

@@ -1,0 +1,230 @@
+//! Sees one turn through at the command line: its output, its questions, and Ctrl-C.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use futures::future::OptionFuture;
+use tokio::sync::mpsc::{self, UnboundedReceiver};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::args::Speaker;
+use super::context::Context;
+use super::output::Out;
+use super::tty::Tty;
+use super::turn_view::TurnView;
+use crate::agents::{CANCEL_GRACE, Hosting};
+use crate::client::Asker;
+use crate::error::Kind;
+use crate::ops::{permits, steering};
+use crate::protocol::language::Language;
+use crate::protocol::turn::{Ask, Ending, Permit, Step};
+use crate::protocol::{NamedAgent, time};
+use crate::store::{Home, Turns};
+use crate::{Error, Result, runtime};
+
+/// After Ctrl-C, how long a process has to save its session before we leave.
+const HURRIED_CLOSE: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Default, clap::Args)]
+pub struct Timeouts {
+    /// Give up after this long in all, such as 90s or 5m [default: no limit]
+    #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
+    timeout: Option<Duration>,
+
+    /// Give up when the agent is silent this long, tool calls and permissions aside [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
+    idle_timeout: Option<Duration>,
+}
+
+/// The user's side of a conversation with one agent.
+pub struct Talk<'a> {
+    pub out: &'a mut Out,
+    pub named: NamedAgent,
+    pub tty: Option<Tty>,
+    /// Lines typed before a question was shown. They are no answer to it.
+    pub typed_ahead: Vec<String>,
+    home: Home,
+    asker: Asker,
+    timeouts: Timeouts,
+    pub was_interrupted: bool,
+}
+
+/// Runs `converse`, then ends whatever processes it started.
+pub fn talk(
+    cx: &mut Context,
+    named: NamedAgent,
+    hosting: Hosting,
+    timeouts: Timeouts,
+    converse: impl AsyncFnOnce(&mut Talk<'_>) -> Result<()>,
+) -> Result<()> {
+    let (client, runtime) = (cx.client()?, runtime::new()?);
+    let result = runtime.block_on(async {
+        let (home, asker) = (client.disk().home().clone(), Asker::new(client, hosting));
+        let (out, tty, typed_ahead) = (&mut cx.out, Tty::open(), Vec::new());
+        let mut talk =
+            Talk { out, named, tty, typed_ahead, home, asker, timeouts, was_interrupted: false };
+        let result = converse(&mut talk).await;
+        tokio::select! {
+            () = talk.asker.close() => {}
+            () = sleep(HURRIED_CLOSE), if talk.was_interrupted => {}
+            () = runtime::interrupted()? => {}
+        }
+        result
+    });
+    runtime.shutdown_background();
+    result
+}
+
+impl Talk<'_> {
+    /// Fails unless the agent gives a complete answer.
+    pub async fn turn(&mut self, text: String, steer: bool) -> Result<()> {
+        let Timeouts { timeout, idle_timeout } = self.timeouts;
+        let ask = Ask {
+            attended: self.tty.is_some(),
+            timeout,
+            idle_timeout,
+            ..Ask::new(self.named.name.clone(), text)
+        };
+        ask.check()?;
+        let (sender, steps) = mpsc::unbounded_channel();
+        let (home, named, asker) = (&self.home, &self.named, &self.asker);
+        let source = async move {
+            if !(steer
+                && steering::steer(home, named, &ask.text, &mut |step| drop(sender.send(step)))
+                    .await?)
+            {
+                let mut asked = asker.ask(named, ask).await?;
+                while let Some(step) = asked.recv().await {
+                    let _ = sender.send(step);
+                }
+            }
+            drop(sender);
+            std::future::pending().await
+        };
+        let view = TurnView::new(self.out, named.name.as_str());
+        let mut watcher = Watcher {
+            home,
+            named,
+            view,
+            tty: self.tty.as_ref(),
+            typed_ahead: &mut self.typed_ahead,
+            questions: VecDeque::new(),
+        };
+        let ending = tokio::select! {
+            ending = watcher.watch(steps, timeout) => ending?,
+            failed = source => return failed,
+        };
+        self.was_interrupted = ending == Ending::Cancelled;
+        Language::current().error(named.name.as_str(), &ending).map_or(Ok(()), Err)
+    }
+}
+
+struct Watcher<'a> {
+    home: &'a Home,
+    named: &'a NamedAgent,
+    view: TurnView<'a>,
+    tty: Option<&'a Tty>,
+    typed_ahead: &'a mut Vec<String>,
+    /// The first is on the screen.
+    questions: VecDeque<Permit>,
+}
+
+impl Watcher<'_> {
+    async fn watch(
+        &mut self,
+        mut steps: UnboundedReceiver<Step>,
+        timeout: Option<Duration>,
+    ) -> Result<Ending> {
+        // Once the turn runs, it keeps its own time; until then, or if it never reports, we do.
+        let grace = CANCEL_GRACE + HURRIED_CLOSE;
+        let timed_out = Ending::TimedOut { seconds: timeout.unwrap_or_default().as_secs() };
+        let mut give_up = timeout
+            .and_then(|timeout| Instant::now().checked_add(timeout))
+            .map(|at| (at, timed_out));
+        let mut is_running = false;
+        let mut interrupted = Box::pin(runtime::interrupted()?);
+        let ending = loop {
+            let answer = self.tty.filter(|_| !self.questions.is_empty()).map(Tty::line);
+            let deadline = give_up.clone().map(async |(at, ending)| {
+                sleep_until(if is_running { at.checked_add(grace).unwrap_or(at) } else { at })
+                    .await;
+                ending
+            });
+            let step = tokio::select! {
+                step = steps.recv() => step.ok_or_else(server_lost)?,
+                Some(line) = OptionFuture::from(answer) => {
+                    self.answer(line.as_deref().unwrap_or_default())?;
+                    continue;
+                }
+                Some(ending) = OptionFuture::from(deadline) => break ending,
+                () = &mut interrupted => {
+                    if !is_running || give_up.as_ref().is_some_and(|(_, ending)| *ending == Ending::Cancelled) {
+                        break Ending::Cancelled;
+                    }
+                    Turns::open(self.home, &self.named.agent.id)?.request_stop()?;
+                    give_up = Some((Instant::now(), Ending::Cancelled));
+                    interrupted = Box::pin(runtime::interrupted()?);
+                    continue;
+                }
+            };
+            self.view.show(&step)?;
+            match step {
+                Step::Result(result) => return Ok(result.ending),
+                Step::Prompt { .. } => is_running = true,
+                Step::Asking(permit) => self.ask(permit),
+                Step::Permission(_) => self.drop_settled_questions()?,
+                _ => {}
+            }
+        };
+        self.view.show(&Step::Result(ending.clone().into())).map(|()| ending)
+    }
+
+    fn ask(&mut self, permit: Permit) {
+        match self.tty {
+            Some(_) => {
+                self.questions.push_back(permit);
+                if self.questions.len() == 1 {
+                    self.show_question();
+                }
+            }
+            None => self.view.question(&permit, false),
+        }
+    }
+
+    fn show_question(&mut self) {
+        if let (Some(tty), Some(permit)) = (self.tty, self.questions.front()) {
+            self.typed_ahead.extend(tty.typed_ahead());
+            self.view.question(permit, true);
+        }
+    }
+
+    fn answer(&mut self, line: &str) -> Result<()> {
+        if let Some(permit) = self.questions.pop_front() {
+            let allow = matches!(line.trim().to_lowercase().as_str(), "y" | "yes");
+            self.home.or_report(permits::answer(
+                self.home,
+                &Speaker::default().identity()?,
+                &permit.id,
+                allow,
+            ));
+        }
+        self.show_question();
+        Ok(())
+    }
+
+    /// Another shell may have answered them, or they may have expired.
+    fn drop_settled_questions(&mut self) -> Result<()> {
+        let Some(shown) = self.questions.front().cloned() else { return Ok(()) };
+        let waiting = self.home.permits()?;
+        self.questions.retain(|permit| waiting.iter().any(|open| open.id == permit.id));
+        if self.questions.front() != Some(&shown) {
+            self.show_question();
+        }
+        Ok(())
+    }
+}
+
+fn server_lost() -> Error {
+    Error::new(Kind::NoServer, "the server ended during the turn")
+        .hint("see what was done: ta agent export NAME")
+}

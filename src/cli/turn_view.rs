@@ -1,0 +1,117 @@
+//! Prints a turn as it happens: the answer on stdout, and all else on stderr.
+
+use std::io;
+
+use anstyle::{AnsiColor, Style};
+use indicatif::ProgressBar;
+
+use super::output::{self, DIM, Mode, Out, Painter};
+use crate::Result;
+use crate::protocol::language::Language;
+use crate::protocol::text::{inert, inert_line};
+use crate::protocol::turn::{Permit, Step, ToolStatus};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stream {
+    Text,
+    Thinking,
+}
+
+pub struct TurnView<'a> {
+    out: &'a mut Out,
+    painter: Painter,
+    /// Text goes to stdout as it comes, since nobody will take all of stdout for the answer.
+    is_live: bool,
+    /// What the unfinished line on the screen holds.
+    open_line: Option<Stream>,
+    spinner: Option<ProgressBar>,
+}
+
+fn share_a_file() -> bool {
+    let identity = |stat: rustix::fs::Stat| (stat.st_dev, stat.st_ino);
+    rustix::fs::fstat(io::stdout()).map(identity) == rustix::fs::fstat(io::stderr()).map(identity)
+}
+
+impl<'a> TurnView<'a> {
+    pub fn new(out: &'a mut Out, who: &str) -> Self {
+        let is_live = out.mode == Mode::Terminal || share_a_file();
+        let spinner = Some(output::spinner(&format!("{who} is working")));
+        Self { out, painter: Painter::of(&io::stderr()), is_live, open_line: None, spinner }
+    }
+
+    pub fn show(&mut self, step: &Step) -> Result<()> {
+        if matches!(step, Step::Prompt { .. } | Step::Steer { .. }) && self.out.mode != Mode::Json {
+            return Ok(());
+        }
+        self.spinner = None;
+        if self.out.mode == Mode::Json {
+            return self.out.json(step).and_then(|()| self.out.flush());
+        }
+        let language = Language::current();
+        match step {
+            Step::Text { text } => self.stream(Stream::Text, text),
+            Step::Thinking { text } => self.stream(Stream::Thinking, text),
+            Step::ToolStart(tool) => {
+                self.end_line()?;
+                self.spinner = Some(output::spinner(&format!("{} {}", tool.kind, tool.target)));
+                Ok(())
+            }
+            Step::Tool(tool) if tool.status == ToolStatus::Completed => {
+                self.aside(DIM, &format!("▸ {tool}"))
+            }
+            Step::Tool(tool) => self.aside(AnsiColor::Red.on_default(), &format!("▸ {tool}")),
+            Step::Permission(decision) => self.aside(DIM, &language.decision(decision)),
+            Step::Note(note) => self
+                .aside(AnsiColor::Yellow.on_default(), &format!("note: {}", language.note(note))),
+            Step::Result(result) => {
+                self.end_line()?;
+                match self.is_live || result.answer.is_empty() {
+                    true => Ok(()),
+                    false => self.out.line(inert(&result.answer)).and_then(|()| self.out.flush()),
+                }
+            }
+            Step::Asking(_) | Step::Prompt { .. } | Step::Steer { .. } => self.end_line(),
+        }
+    }
+
+    /// `here` if the answer can be typed on this terminal.
+    pub fn question(&mut self, Permit { id, agent, kind, target, .. }: &Permit, here: bool) {
+        self.spinner = None;
+        let request = format!("{agent} asks to {kind}: {}", inert(target).replace('\n', "\n    "));
+        let request = self.painter.paint(AnsiColor::Yellow.on_default().bold(), request);
+        match here {
+            true => output::progress(format_args!("{request}\nAllow it once? [y/N] ")),
+            false => {
+                output::progress(format_args!("{request}\nwaiting for: ta permit {id} [--deny]\n"))
+            }
+        }
+    }
+
+    fn stream(&mut self, stream: Stream, text: &str) -> Result<()> {
+        if self.open_line != Some(stream) {
+            self.end_line()?;
+        }
+        self.write(stream, &inert(&text.replace("\r\n", "\n")))?;
+        self.open_line = (!text.ends_with('\n')).then_some(stream);
+        Ok(())
+    }
+
+    fn write(&mut self, stream: Stream, text: &str) -> Result<()> {
+        match stream {
+            Stream::Text if self.is_live => return self.out.piece(text),
+            Stream::Text => output::progress(self.painter.paint(DIM, text)),
+            Stream::Thinking => output::progress(self.painter.paint(DIM.italic(), text)),
+        }
+        Ok(())
+    }
+
+    fn end_line(&mut self) -> Result<()> {
+        self.open_line.take().map_or(Ok(()), |stream| self.write(stream, "\n"))
+    }
+
+    fn aside(&mut self, style: Style, line: &str) -> Result<()> {
+        self.end_line()?;
+        output::progress(format_args!("{}\n", self.painter.paint(style, inert_line(line))));
+        Ok(())
+    }
+}

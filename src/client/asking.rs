@@ -1,0 +1,43 @@
+//! Runs an agent's turn in the server if there is one, and in this process if not.
+
+use tokio::sync::mpsc::{self, UnboundedReceiver};
+
+use super::Client;
+use super::remote::Failure;
+use crate::Result;
+use crate::agents::{Host, Hosting};
+use crate::protocol::NamedAgent;
+use crate::protocol::turn::{Ask, Step};
+use crate::protocol::wire::route;
+
+/// Needs a tokio runtime.
+pub struct Asker {
+    client: Client,
+    host: Host,
+}
+
+impl Asker {
+    pub fn new(client: Client, hosting: Hosting) -> Self {
+        Self { host: Host::new(client.disk().home().clone(), hosting), client }
+    }
+
+    /// The steps end with a result, unless the server is lost. Dropping them cancels the turn.
+    pub async fn ask(&self, named: &NamedAgent, ask: Ask) -> Result<UnboundedReceiver<Step>> {
+        ask.check()?;
+        if let Ok(Some(server)) = self.client.own_server() {
+            let (sender, steps) = mpsc::unbounded_channel();
+            match server.stream(route::ASK, &ask, sender).await {
+                Ok(()) => return Ok(steps),
+                Err(Failure::Unreachable(_)) => {}
+                // It may be running there, and must not run twice.
+                Err(failure) => return Err(failure.into()),
+            }
+        }
+        self.host.ask(named, ask.into())
+    }
+
+    /// Waits until the processes that this one started have gone.
+    pub async fn close(&self) {
+        self.host.close().await;
+    }
+}

@@ -1,0 +1,256 @@
+//! Creating, changing and deleting agents.
+
+use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::{members, providers, sessions};
+use crate::agents::CANCEL_GRACE;
+use crate::error::Kind;
+use crate::protocol::agent::{Agent, Face, Policy, ProviderName, Role, Thinking};
+use crate::protocol::language::Language;
+use crate::protocol::{ChannelName, Handle, Line, NamedAgent, Session, SessionName};
+use crate::store::{Activity, Disk, Home, Summary, Transcript, Turns, mint};
+use crate::{Error, Result};
+
+const NAMES: [&str; 24] = [
+    "alder", "birch", "cedar", "dahlia", "elm", "fern", "ginkgo", "hazel", "iris", "juniper",
+    "kelp", "larch", "maple", "nettle", "olive", "poppy", "quince", "rowan", "sage", "thyme",
+    "umber", "violet", "willow", "yarrow",
+];
+
+const STOP_POLL: Duration = Duration::from_millis(10);
+
+/// What to choose or change. `Some(None)` goes back to the provider's default.
+#[derive(Clone, Debug, Default)]
+pub struct Choices {
+    pub provider: Option<ProviderName>,
+    pub model: Option<Option<Line>>,
+    pub thinking: Option<Option<Thinking>>,
+    pub permissions: Option<Policy>,
+    pub role: Option<Role>,
+    pub face: Option<Face>,
+}
+
+impl Choices {
+    fn apply(&self, home: &Home, agent: &mut Agent) -> Result<()> {
+        if let Some(provider) = &self.provider {
+            providers::require(home, provider)?;
+            // One provider's model means nothing to another.
+            agent.model.take_if(|_| agent.provider != *provider);
+            agent.provider = provider.clone();
+        }
+        agent.model = self.model.clone().unwrap_or(agent.model.take());
+        agent.thinking = self.thinking.unwrap_or(agent.thinking);
+        agent.permissions = self.permissions.or(agent.permissions);
+        agent.role = self.role.clone().unwrap_or(std::mem::take(&mut agent.role));
+        agent.face = self.face.unwrap_or(agent.face);
+        Ok(())
+    }
+}
+
+pub fn require(home: &Home, name: &SessionName) -> Result<NamedAgent> {
+    let named = sessions::find(home, name)?.and_then(Session::into_agent);
+    named.ok_or_else(|| Language::current().no_such_agent(name))
+}
+
+/// Agents and sessions share one namespace, and an agent's name must give it a handle.
+fn check_name(home: &Home, name: &SessionName, own: Option<&SessionName>) -> Result<Handle> {
+    let handle =
+        Handle::slug(name.as_str()).filter(|handle| !handle.is_reserved() && !handle.is("ta"));
+    let handle = handle.ok_or_else(|| {
+        Error::refused(format!(
+            "{name} cannot be an agent's name: it is reserved, or gives no handle"
+        ))
+        .hint("start it with an ASCII letter")
+    })?;
+    match home.session_names()?.iter().find(|taken| taken.resembles(name) && Some(*taken) != own) {
+        Some(taken) => {
+            Err(Error::refused(format!("an agent or session named {taken} already exists"))
+                .hint("choose another name"))
+        }
+        None => Ok(handle),
+    }
+}
+
+fn unused_name(home: &Home) -> Result<SessionName> {
+    let taken = home.session_names()?;
+    let numbered = (2..).flat_map(|number| NAMES.map(|name| format!("{name}-{number}")));
+    let mut names =
+        NAMES.map(String::from).into_iter().chain(numbered).filter_map(|name| name.parse().ok());
+    let free = names.find(|name| !taken.iter().any(|taken| taken.resembles(name)));
+    free.ok_or_else(|| Error::failed("no name is free"))
+}
+
+/// `prepare` runs before anyone can see the agent.
+pub(super) fn create_with(
+    home: &Home,
+    name: Option<SessionName>,
+    dir: PathBuf,
+    choices: &Choices,
+    prepare: impl FnOnce(&NamedAgent) -> Result<()>,
+) -> Result<NamedAgent> {
+    let dir = sessions::folder(&dir)?;
+    let provider = choices.provider.clone().map_or_else(|| providers::default(home), Ok)?;
+    providers::require(home, &provider)?;
+    name.iter().try_for_each(|name| check_name(home, name, None).map(drop))?;
+    let _lock = home.lock_sessions()?;
+    let name = name.map_or_else(|| unused_name(home), Ok)?;
+    let id = format!("{}-{}", check_name(home, &name, None)?, &mint::hex(1)?[..8]).parse()?;
+    let worn: Vec<Face> = home.agents()?.iter().map(|named| named.agent.face).collect();
+    let (face, role) = (Face::least_used(&worn), Role::default());
+    let mut agent = Agent {
+        id,
+        provider,
+        model: None,
+        thinking: None,
+        permissions: None,
+        role,
+        face,
+        conversation: 1,
+    };
+    choices.apply(home, &mut agent)?;
+    let named = NamedAgent { name, dir, agent };
+    prepare(&named)?;
+    home.save_session(&named.clone().into())?;
+    Ok(named)
+}
+
+/// With no name, an unused one is picked.
+pub fn create(
+    home: &Home,
+    name: Option<SessionName>,
+    dir: PathBuf,
+    choices: &Choices,
+) -> Result<NamedAgent> {
+    create_with(home, name, dir, choices, |_| Ok(()))
+}
+
+fn change(
+    home: &Home,
+    name: &SessionName,
+    apply: impl FnOnce(&mut NamedAgent) -> Result<()>,
+) -> Result<NamedAgent> {
+    require(home, name)?;
+    let _lock = home.lock_sessions()?;
+    let mut named = require(home, name)?;
+    apply(&mut named)?;
+    home.save_session(&named.clone().into())?;
+    Ok(named)
+}
+
+/// Takes effect with its next turn.
+pub fn set(home: &Home, name: &SessionName, choices: &Choices) -> Result<NamedAgent> {
+    change(home, name, |named| choices.apply(home, &mut named.agent))
+}
+
+/// Opens a new conversation, in another folder if one is given.
+pub fn restart(home: &Home, name: &SessionName, dir: Option<PathBuf>) -> Result<NamedAgent> {
+    let dir = dir.map(|dir| sessions::folder(&dir)).transpose()?;
+    let named = change(home, name, |named| {
+        named.agent.conversation = named.agent.conversation.saturating_add(1);
+        named.dir = dir.unwrap_or(named.dir.clone());
+        Ok(())
+    })?;
+    stop(home, &named)?;
+    Ok(named)
+}
+
+/// Cancels the turn that is under way, wherever it runs, and waits for it. False if there was none.
+pub fn stop(home: &Home, named: &NamedAgent) -> Result<bool> {
+    let turns = Turns::open(home, &named.agent.id)?;
+    if turns.activity()? == Activity::Idle {
+        return Ok(false);
+    }
+    turns.request_stop()?;
+    let started = Instant::now();
+    while turns.is_stop_requested() && turns.activity()? != Activity::Idle {
+        if started.elapsed() > CANCEL_GRACE + Duration::from_secs(1) {
+            let message = format!(
+                "{} has not stopped: the process that runs it does not respond",
+                named.name
+            );
+            return Err(Error::new(Kind::TimedOut, message));
+        }
+        sleep(STOP_POLL);
+    }
+    Ok(true)
+}
+
+/// Its handle changes too, in each channel where it came from the name.
+pub fn rename(disk: &Disk, name: &SessionName, new: &SessionName) -> Result<NamedAgent> {
+    let home = disk.home();
+    check_name(home, new, Some(&require(home, name)?.name))?;
+    let _lock = home.lock_sessions()?;
+    let named = require(home, name)?;
+    check_name(home, new, Some(&named.name))?;
+    home.rename_session(&named.name, new)?;
+    let renamed = NamedAgent { name: new.clone(), ..named.clone() };
+    home.save_session(&renamed.clone().into())?;
+    for channel in members::channels_of(disk, &named.name)? {
+        members::rebind(disk, &channel.name, &named.name, new)?;
+    }
+    Ok(renamed)
+}
+
+/// Takes it out of its channels. Its transcripts stay.
+pub fn delete(disk: &Disk, named: &NamedAgent) -> Result<()> {
+    let home = disk.home();
+    for channel in members::channels_of(disk, &named.name)? {
+        let handles = channel.member_of_session(&named.name).map(|member| member.handle.clone());
+        members::remove(disk, &channel.name, handles.as_slice())?;
+    }
+    let lock = home.lock_sessions()?;
+    home.retire(&require(home, &named.name)?)?;
+    drop(lock);
+    stop(home, named).map(drop)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Idle,
+    Answering,
+}
+
+/// An agent as it stands.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Overview {
+    #[serde(flatten)]
+    pub named: NamedAgent,
+    pub glyph: char,
+    pub state: State,
+    /// Where it is answering.
+    pub channel: Option<ChannelName>,
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub transcript: Option<PathBuf>,
+}
+
+pub fn overview(home: &Home, named: NamedAgent) -> Result<Overview> {
+    let transcript = Transcript::find(home, &named.agent.id, named.agent.conversation)?;
+    let activity =
+        Turns::find(home, &named.agent.id)?.map_or(Ok(Activity::Idle), |turns| turns.activity())?;
+    let (state, channel) = match activity {
+        Activity::Idle => (State::Idle, None),
+        Activity::Answering(channel) => (State::Answering, channel),
+    };
+    Ok(Overview {
+        glyph: named.agent.face.glyph(),
+        summary: transcript.as_ref().map(Transcript::summary).transpose()?.unwrap_or_default(),
+        transcript: transcript.map(|transcript| transcript.path()),
+        named,
+        state,
+        channel,
+    })
+}
+
+/// Grouped by folder.
+pub fn list(home: &Home) -> Result<Vec<Overview>> {
+    let mut agents = home.agents()?;
+    agents.sort_by(|a, b| a.dir.cmp(&b.dir));
+    Ok(agents.into_iter().filter_map(|named| home.or_report(overview(home, named))).collect())
+}

@@ -1,0 +1,72 @@
+//! Adds text to a turn that is under way, whichever process runs it.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::Result;
+use crate::protocol::NamedAgent;
+use crate::protocol::turn::{Ending, Note, Step};
+use crate::store::{Activity, Home, Steering, Ticket, Transcript, Turns};
+
+const POLL: Duration = Duration::from_millis(20);
+
+/// Withdraws an offer that nobody has taken, if we stop waiting.
+struct Offer<'a>(&'a Turns, Ticket);
+
+impl Drop for Offer<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.redeem(&self.1, Steering::Offered);
+    }
+}
+
+/// Shows the rest of the turn, up to its result. False if the text still has to be asked.
+pub async fn steer(
+    home: &Home,
+    named: &NamedAgent,
+    text: &str,
+    show: &mut dyn FnMut(Step),
+) -> Result<bool> {
+    let turns = Turns::open(home, &named.agent.id)?;
+    let is_idle = || turns.activity().map(|activity| activity == Activity::Idle);
+    if is_idle()? {
+        return Ok(false);
+    }
+    let transcript = Transcript::open(home, &named.agent.id, named.agent.conversation)?;
+    let (mut offset, offer) = (transcript.end()?, Offer(&turns, turns.offer_steering(text)?));
+    loop {
+        let was_idle = is_idle()?;
+        if turns.redeem(&offer.1, Steering::Injected)? {
+            break;
+        }
+        if turns.redeem(&offer.1, Steering::Declined)? {
+            show(Step::Note(Note::NotSteered));
+            return Ok(false);
+        }
+        if was_idle
+            && (turns.redeem(&offer.1, Steering::Offered)?
+                || turns.redeem(&offer.1, Steering::Taken)?)
+        {
+            return Ok(false);
+        }
+        sleep(POLL).await;
+    }
+    let (mut is_ours, mut is_over) = (false, false);
+    while !is_over {
+        let was_idle = is_idle()?;
+        offset = transcript.read(offset, |recorded| {
+            is_ours |= matches!(&recorded.step, Step::Steer { text: steered } if steered == text);
+            if is_ours && !is_over {
+                is_over = matches!(recorded.step, Step::Result(_));
+                show(recorded.step);
+            }
+            Ok(())
+        })?;
+        if was_idle && !is_over {
+            show(Step::Result(Ending::Cancelled.into()));
+            break;
+        }
+        sleep(POLL).await;
+    }
+    Ok(true)
+}

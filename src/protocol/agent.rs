@@ -1,0 +1,176 @@
+//! A session that is reached over ACP.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::names::string_type;
+use super::{Handle, Line, text};
+use crate::error::Kind;
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Agent {
+    /// Names its folder, and outlasts a rename.
+    pub id: AgentId,
+    pub provider: ProviderName,
+    /// `None` is the provider's own default, here and below.
+    pub model: Option<Line>,
+    pub thinking: Option<Thinking>,
+    pub permissions: Option<Policy>,
+    pub role: Role,
+    pub face: Face,
+    /// Counts from 1. Earlier conversations keep their transcripts.
+    pub conversation: u32,
+}
+
+/// A word that is safe as a file name.
+fn word(what: &str, text: &str) -> Result<String> {
+    let is_safe = |c: char| Handle::is_inner_char(c) || c == '.';
+    if text.len() <= 80 && text.starts_with(char::is_alphanumeric) && text.chars().all(is_safe) {
+        return Ok(text.to_owned());
+    }
+    let text = text::excerpt(text, 80);
+    Err(Error::refused(format!("\"{text}\" is not {what}: use ASCII letters, digits, _, - and .")))
+}
+
+macro_rules! word_type {
+    ($name:ident, $what:literal) => {
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+        string_type!($name);
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                word($what, text).map(Self)
+            }
+        }
+    };
+}
+
+word_type!(AgentId, "an agent's id");
+word_type!(ProviderName, "a provider's name");
+word_type!(PermitId, "a permission request's id");
+
+/// What an agent is for. Any number of lines, or none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Role(String);
+string_type!(Role);
+
+impl Role {
+    pub const MAX_BYTES: usize = 64 * 1024;
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl FromStr for Role {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.len() > Self::MAX_BYTES {
+            return Err(Error::new(Kind::TooLarge, "the role is over the limit of 64 KiB"));
+        }
+        Ok(Self(text::inert(&super::body::normalise(&text::strip_colour(text))).into_owned()))
+    }
+}
+
+/// How an agent's permission requests are answered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Policy {
+    /// Allow every request
+    Allow,
+    /// Allow reads and edits inside its directory; ask about the rest
+    #[default]
+    Edits,
+    /// Ask about everything
+    Ask,
+    /// Deny everything
+    Deny,
+}
+
+/// In rising order. Each provider gets the nearest level that it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Thinking {
+    #[serde(alias = "none", alias = "disabled")]
+    Off,
+    Minimal,
+    Low,
+    #[serde(alias = "on", alias = "enabled")]
+    Medium,
+    High,
+    Xhigh,
+    Max,
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Thinking {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A glyph and a colour, by which an agent is known at a glance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "u8")]
+pub struct Face(u8);
+
+/// One column wide, with 256-colour codes that show on light and dark alike.
+const FACES: [(char, u8); 16] = [
+    ('●', 33),
+    ('▲', 166),
+    ('■', 35),
+    ('◆', 170),
+    ('★', 178),
+    ('♥', 161),
+    ('♣', 28),
+    ('♠', 63),
+    ('✿', 205),
+    ('▼', 37),
+    ('◉', 130),
+    ('✚', 160),
+    ('◐', 99),
+    ('❖', 70),
+    ('✦', 31),
+    ('♜', 137),
+];
+
+impl Face {
+    /// The first of those that fewest agents wear.
+    pub fn least_used(worn: &[Self]) -> Self {
+        let wearers = |face: &Self| worn.iter().filter(|other| *other == face).count();
+        (1..=16).map(Self).min_by_key(wearers).unwrap_or(Self(1))
+    }
+
+    pub fn glyph(self) -> char {
+        FACES[usize::from(self.0 - 1)].0
+    }
+
+    pub fn colour(self) -> u8 {
+        FACES[usize::from(self.0 - 1)].1
+    }
+}
+
+impl TryFrom<u8> for Face {
+    type Error = Error;
+
+    fn try_from(number: u8) -> Result<Self> {
+        (1..=16)
+            .contains(&number)
+            .then_some(Self(number))
+            .ok_or_else(|| Error::usage("a face is a number from 1 to 16"))
+    }
+}

@@ -1,0 +1,308 @@
+//! What happens in an agent's turn: the lines of a transcript, and of a live stream.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::agent::{PermitId, Policy, ProviderName};
+use super::{SessionName, text};
+use crate::Error;
+use crate::error::Kind;
+
+/// A request for one turn.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ask {
+    pub agent: SessionName,
+    pub text: String,
+    /// Someone is at a terminal, to answer permission requests.
+    #[serde(default)]
+    pub attended: bool,
+    /// For the whole turn, waiting for it included.
+    pub timeout: Option<Duration>,
+    /// For the agent's silence.
+    pub idle_timeout: Option<Duration>,
+}
+
+impl Ask {
+    pub const MAX_TEXT_BYTES: usize = 1024 * 1024;
+
+    pub fn new(agent: SessionName, text: String) -> Self {
+        Self { agent, text, attended: false, timeout: None, idle_timeout: None }
+    }
+
+    pub fn too_large() -> Error {
+        Error::new(Kind::TooLarge, "the text is over the limit of 1 MiB")
+            .hint("save it as a file, and give the agent its path")
+    }
+
+    pub fn check(&self) -> Result<(), Error> {
+        match self.text.trim() {
+            "" => Err(Error::refused("the text is empty")
+                .hint("give it as words, with --file PATH, or on stdin")),
+            text if text.len() > Self::MAX_TEXT_BYTES => Err(Self::too_large()),
+            _ => Ok(()),
+        }
+    }
+
+    /// `compact` for `/compact now`, but nothing for `/usr/bin is full`.
+    pub fn slash_command(&self) -> Option<&str> {
+        let name = self.text.strip_prefix('/')?.split(char::is_whitespace).next()?;
+        let is_name = name.starts_with(char::is_alphabetic)
+            && name.chars().all(|c| c.is_alphanumeric() || "-_:".contains(c));
+        is_name.then_some(name)
+    }
+}
+
+/// A stream has text in pieces as it comes; a transcript has it joined.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+pub enum Step {
+    /// Starts a turn. It has no text if the agent started the turn itself.
+    Prompt {
+        text: Option<String>,
+    },
+    /// Text that was added to a running turn.
+    Steer {
+        text: String,
+    },
+    Text {
+        text: String,
+    },
+    Thinking {
+        text: String,
+    },
+    /// Only in a stream: the call's arguments are complete.
+    ToolStart(Tool),
+    Tool(Tool),
+    /// Only in a stream: a person is to decide.
+    Asking(Permit),
+    Permission(Decision),
+    Note(Note),
+    Result(TurnResult),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolKind {
+    Read,
+    Edit,
+    Delete,
+    Move,
+    Search,
+    Execute,
+    Think,
+    Fetch,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolStatus {
+    Completed,
+    Failed,
+    #[default]
+    #[serde(other)]
+    Unfinished,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tool {
+    pub kind: ToolKind,
+    pub target: String,
+    pub status: ToolStatus,
+    pub result: String,
+}
+
+/// A permission request that waits for a person.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Permit {
+    pub id: PermitId,
+    pub agent: SessionName,
+    pub kind: ToolKind,
+    /// Never shortened: it is what a person approves.
+    pub target: String,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decision {
+    pub kind: ToolKind,
+    pub target: String,
+    pub allowed: bool,
+    pub by: Decider,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Decider {
+    Human,
+    Expiry,
+    /// There was no terminal to ask on, and no server to wait.
+    Unattended,
+    /// The turn ended first.
+    Cancellation,
+    #[serde(untagged)]
+    Policy(Policy),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "note", rename_all = "kebab-case")]
+pub enum Note {
+    /// Another turn is under way.
+    Waiting,
+    /// The provider could not reopen its session, so a new one is given the transcript.
+    Reopened {
+        cause: String,
+    },
+    /// The shared process was stopped because of another agent.
+    Rerun,
+    NothingBack {
+        command: String,
+    },
+    OptionIgnored {
+        option: String,
+        cause: String,
+    },
+    NotSteered,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Usage {
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    /// Cached and thinking tokens too.
+    pub total_tokens: u64,
+    pub context_used: Option<u64>,
+    pub context_size: Option<u64>,
+    /// In `currency` of the conversation.
+    pub cost: Option<f64>,
+}
+
+impl Usage {
+    pub fn add(&mut self, later: &Self) {
+        self.input_tokens = self.input_tokens.saturating_add(later.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(later.output_tokens);
+        self.total_tokens = self.total_tokens.saturating_add(later.total_tokens);
+        self.context_used = later.context_used.or(self.context_used);
+        self.context_size = later.context_size.or(self.context_size);
+        self.cost = later.cost.map(|cost| cost + self.cost.unwrap_or_default()).or(self.cost);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TurnResult {
+    #[serde(flatten)]
+    pub ending: Ending,
+    /// What it said after its last tool call. Partial unless the outcome is `answered`.
+    pub answer: String,
+    /// As the agent gave it.
+    pub stop_reason: Option<String>,
+    pub usage: Usage,
+}
+
+impl From<Ending> for TurnResult {
+    fn from(ending: Ending) -> Self {
+        Self { ending, answer: String::new(), stop_reason: None, usage: Usage::default() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "outcome", rename_all = "kebab-case")]
+pub enum Ending {
+    Answered,
+    Refusal,
+    MaxTokens,
+    MaxTurnRequests,
+    UnknownStop {
+        reason: String,
+    },
+    Cancelled,
+    Empty,
+    Denied {
+        decision: Decision,
+    },
+    TimedOut {
+        seconds: u64,
+    },
+    Silent {
+        seconds: u64,
+    },
+    Crashed {
+        status: String,
+        stderr: String,
+    },
+    SignedOut {
+        provider: ProviderName,
+        login: Option<String>,
+    },
+    /// The agent answered with an error.
+    Failed {
+        message: String,
+    },
+    MissingProgram {
+        program: String,
+    },
+    MissingNode,
+    UnknownProvider {
+        provider: ProviderName,
+    },
+    UnknownModel {
+        model: String,
+        provider: ProviderName,
+    },
+    /// Something on our side, such as a full disk.
+    NotRun {
+        message: String,
+        hint: Option<String>,
+    },
+}
+
+impl Ending {
+    /// `None` for a complete answer.
+    pub fn error_kind(&self) -> Option<Kind> {
+        match self {
+            Self::Answered => None,
+            Self::TimedOut { .. } | Self::Silent { .. } => Some(Kind::TimedOut),
+            Self::MissingProgram { .. }
+            | Self::MissingNode
+            | Self::UnknownProvider { .. }
+            | Self::UnknownModel { .. }
+            | Self::NotRun { .. } => Some(Kind::Failed),
+            _ => Some(Kind::NoAnswer),
+        }
+    }
+}
+
+impl From<Error> for Ending {
+    fn from(error: Error) -> Self {
+        Self::NotRun { message: error.message, hint: error.hint }
+    }
+}
+
+impl fmt::Display for ToolKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One line: kind, target, result.
+impl fmt::Display for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} → ", self.kind, text::excerpt(&self.target, 200))?;
+        match (self.status, text::excerpt(&self.result, 160).as_str()) {
+            (ToolStatus::Completed, "") => f.write_str("done"),
+            (ToolStatus::Completed, result) => f.write_str(result),
+            (ToolStatus::Failed, "") => f.write_str("failed"),
+            (ToolStatus::Failed, result) => write!(f, "failed: {result}"),
+            (ToolStatus::Unfinished, _) => f.write_str("unfinished"),
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! One conversation of an agent: `agents/<id>/<number>/`.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Home;
+use super::dir::{Access, Dir};
+use super::json::{self, Versioned};
+use crate::Result;
+use crate::protocol::Line;
+use crate::protocol::agent::{AgentId, ProviderName, Role};
+use crate::protocol::turn::{Step, Usage};
+
+const TRANSCRIPT: &str = "transcript.jsonl";
+const SUMMARY: &str = "conversation.json";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Summary {
+    pub title: Option<Line>,
+    pub turns: u64,
+    pub usage: Usage,
+    pub currency: Option<Line>,
+    pub last_turn_at: Option<Timestamp>,
+    pub session: Option<RemoteSession>,
+}
+
+impl Versioned for Summary {}
+
+/// The provider's own session behind a conversation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RemoteSession {
+    pub provider: ProviderName,
+    pub id: String,
+    /// The role that it has been given.
+    pub role: Role,
+    /// Whether it knows what the transcript held when it was opened.
+    pub caught_up: bool,
+    /// The options that it started with, to go back to.
+    pub defaults: BTreeMap<String, String>,
+    /// Agents report a session's running total.
+    pub cost: f64,
+}
+
+/// One line of a transcript.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Recorded {
+    pub v: u32,
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub step: Step,
+}
+
+#[derive(Debug)]
+pub struct Transcript {
+    pub(super) home: Home,
+    pub(super) dir: Dir,
+}
+
+fn folder(agent: &AgentId, conversation: u32) -> String {
+    format!("agents/{agent}/{conversation}")
+}
+
+impl Transcript {
+    /// `None` if nothing has been said in that conversation.
+    pub fn find(home: &Home, agent: &AgentId, conversation: u32) -> Result<Option<Self>> {
+        Ok(home.dir(&folder(agent, conversation))?.map(|dir| Self { home: home.clone(), dir }))
+    }
+
+    pub fn open(home: &Home, agent: &AgentId, conversation: u32) -> Result<Self> {
+        Ok(Self { home: home.clone(), dir: home.ensure_dir(&folder(agent, conversation))? })
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.dir.path_of(TRANSCRIPT)
+    }
+
+    pub fn summary(&self) -> Result<Summary> {
+        Ok(json::read(&self.home, &self.dir, SUMMARY)?.unwrap_or_default())
+    }
+
+    pub fn save_summary(&self, summary: &Summary) -> Result<()> {
+        json::write(&self.dir, SUMMARY, summary)
+    }
+
+    /// Where the next line will start.
+    pub fn end(&self) -> Result<u64> {
+        Ok(self.dir.stat(TRANSCRIPT)?.map_or(0, |stat| stat.st_size.unsigned_abs()))
+    }
+
+    pub fn record(&self, step: &Step) -> Result<()> {
+        self.append(&Recorded { v: 1, at: Timestamp::now(), step: step.clone() })
+    }
+
+    /// The end of a turn is synced, and with it the whole turn.
+    pub fn append(&self, recorded: &Recorded) -> Result<()> {
+        let failed = |cause| self.dir.error("write", TRANSCRIPT, cause);
+        let mut file = self.dir.open_or_create(TRANSCRIPT, Access::Append)?;
+        let mut line = if ends_torn(&file) { b"\n".to_vec() } else { Vec::new() };
+        serde_json::to_writer(&mut line, recorded).map_err(|cause| failed(cause.into()))?;
+        line.push(b'\n');
+        file.write_all(&line).map_err(failed)?;
+        if matches!(recorded.step, Step::Result(_)) {
+            file.sync_data().map_err(failed)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Visits whole lines from `offset` on, and returns where they end.
+    pub fn read(
+        &self,
+        mut offset: u64,
+        mut visit: impl FnMut(Recorded) -> Result<()>,
+    ) -> Result<u64> {
+        let failed = |cause| self.dir.error("read", TRANSCRIPT, cause);
+        let Some(mut file) = self.dir.open(TRANSCRIPT, Access::Read)? else { return Ok(offset) };
+        file.seek(SeekFrom::Start(offset)).map_err(failed)?;
+        let (mut reader, mut line) = (BufReader::new(file), Vec::new());
+        while reader.read_until(b'\n', &mut line).map_err(failed)? > 0 && line.ends_with(b"\n") {
+            match serde_json::from_slice(&line) {
+                Ok(recorded) => visit(recorded)?,
+                Err(_) if line.trim_ascii().is_empty() => {}
+                Err(cause) => {
+                    self.home.report(&failed(cause.into()).hint("that line is passed over"))
+                }
+            }
+            offset += line.len() as u64;
+            line.clear();
+        }
+        Ok(offset)
+    }
+}
+
+/// Whether a killed writer left half a line.
+fn ends_torn(file: &File) -> bool {
+    let mut last = [b'\n'];
+    let at = file.metadata().map_or(0, |metadata| metadata.len().saturating_sub(1));
+    file.read_at(&mut last, at).is_ok() && last != [b'\n']
+}

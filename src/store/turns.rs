@@ -1,0 +1,135 @@
+//! Who is running an agent, and how others reach that turn: files in `agents/<id>/`.
+//!
+//! The turn may be in a server or in any `ta` process, so these are the one way in.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use super::dir::{Access, Dir};
+use super::lock::Lock;
+use super::{Home, mint};
+use crate::Result;
+use crate::protocol::ChannelName;
+use crate::protocol::agent::AgentId;
+use crate::protocol::turn::Ask;
+
+const LOCK: &str = "turn.flock";
+const STOP: &str = "stop";
+const STEERING: &str = "steering";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Idle,
+    /// In a channel, or for someone who asked directly.
+    Answering(Option<ChannelName>),
+}
+
+/// A request to steer moves through these by renaming, so only one side can take each step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Steering {
+    Offered,
+    Taken,
+    Injected,
+    Declined,
+}
+
+#[derive(Debug)]
+pub struct Ticket(String);
+
+impl Ticket {
+    fn file(&self, state: Steering) -> String {
+        format!("v1.{}.{state:?}", self.0)
+    }
+}
+
+#[derive(Debug)]
+pub struct Turns {
+    dir: Dir,
+}
+
+/// The right to run the agent, held until dropped.
+#[derive(Debug)]
+pub struct TurnLock {
+    _lock: Lock,
+}
+
+impl Turns {
+    pub fn open(home: &Home, agent: &AgentId) -> Result<Self> {
+        Ok(Self { dir: home.ensure_dir(&format!("agents/{agent}"))? })
+    }
+
+    /// `None` if the agent has never run.
+    pub fn find(home: &Home, agent: &AgentId) -> Result<Option<Self>> {
+        Ok(home.dir(&format!("agents/{agent}"))?.map(|dir| Self { dir }))
+    }
+
+    /// `None` while someone else runs it.
+    pub fn try_begin(&self, channel: Option<&ChannelName>) -> Result<Option<TurnLock>> {
+        let Some(lock) = Lock::try_take(&self.dir, LOCK)? else { return Ok(None) };
+        self.acknowledge_stop()?;
+        let place = format!("{:64}", channel.map_or("", ChannelName::as_str));
+        lock.file()
+            .write_all_at(place.as_bytes(), 0)
+            .map_err(|cause| self.dir.error("write", LOCK, cause))?;
+        Ok(Some(TurnLock { _lock: lock }))
+    }
+
+    pub fn activity(&self) -> Result<Activity> {
+        if !Lock::is_held(&self.dir, LOCK)? {
+            return Ok(Activity::Idle);
+        }
+        let place = self.dir.read(LOCK, 64)?.unwrap_or_default();
+        Ok(Activity::Answering(String::from_utf8_lossy(&place).trim().parse().ok()))
+    }
+
+    pub fn request_stop(&self) -> Result<()> {
+        self.dir.open_or_create(STOP, Access::Update).map(drop)
+    }
+
+    pub fn is_stop_requested(&self) -> bool {
+        self.dir.has(STOP).unwrap_or(false)
+    }
+
+    pub fn acknowledge_stop(&self) -> Result<()> {
+        self.dir.remove(STOP)
+    }
+
+    pub fn offer_steering(&self, text: &str) -> Result<Ticket> {
+        let ticket = Ticket(mint::hex(1)?);
+        self.dir.ensure_dir(STEERING)?.write(&ticket.file(Steering::Offered), text.as_bytes())?;
+        Ok(ticket)
+    }
+
+    /// The next offer, now taken.
+    pub fn take_steering(&self) -> Result<Option<(Ticket, String)>> {
+        let Some(dir) = self.dir.dir(STEERING)? else { return Ok(None) };
+        for name in dir.names()? {
+            let ticket = Ticket(name.split('.').nth(1).unwrap_or_default().to_owned());
+            if name == ticket.file(Steering::Offered)
+                && self.advance(&ticket, Steering::Offered, Steering::Taken)
+            {
+                let text = dir.read(&ticket.file(Steering::Taken), Ask::MAX_TEXT_BYTES as u64)?;
+                return Ok(text.map(|text| (ticket, String::from_utf8_lossy(&text).into_owned())));
+            }
+        }
+        Ok(None)
+    }
+
+    /// False if the ticket was not in the state `from`.
+    pub fn advance(&self, ticket: &Ticket, from: Steering, to: Steering) -> bool {
+        let dir = self.dir.dir(STEERING).ok().flatten();
+        dir.is_some_and(|dir| dir.rename(&ticket.file(from), &ticket.file(to)).is_ok())
+    }
+
+    /// Removes the ticket if it is in this state.
+    pub fn redeem(&self, ticket: &Ticket, state: Steering) -> Result<bool> {
+        let (dir, spent) = (self.dir.ensure_dir(STEERING)?, format!("{}.spent", ticket.0));
+        let redeemed = dir.rename(&ticket.file(state), &spent).is_ok();
+        dir.remove(&spent).map(|()| redeemed)
+    }
+
+    /// For the stderr and stray output of a process that this agent starts.
+    pub fn open_log(&self) -> Result<File> {
+        self.dir.open_log("agent.log")
+    }
+}

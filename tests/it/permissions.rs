@@ -1,0 +1,164 @@
+//! Permission requests.
+
+use serde_json::{Value, json};
+
+use crate::support::scripted::call;
+use crate::support::tmux::Tmux;
+use crate::support::{Desk, assert_has};
+
+fn with_shell_request() -> Desk {
+    Desk::with_agent(json!([
+        ["deploy", [{"permit": call("1", "execute", json!({"command": "make deploy"}))}]],
+        ["sneak", [{"shell": "ta permit p-0 2> refusal; desk channels post ops --as human hi 2>> refusal"}, {"say": "tried"}]],
+    ]))
+}
+
+#[test]
+fn the_default_allows_reads_and_edits_inside_the_folder_and_nothing_else() {
+    let desk = Desk::with_script(json!({}));
+    desk.shell("mkdir outside; ln -s ../outside work/link; ln -s ../outside/new work/dangling")
+        .ok();
+    desk.create_agent("bot", &[]);
+    desk.ta(&["agent", "create", "roamer", "--dir", "."]).ok();
+    let answer = |agent: &str, kind: &str, input: Value| {
+        let script = json!({"rules": [["go", [{"permit": call("1", kind, input)}]]]});
+        desk.write(desk.path("script.json"), script.to_string());
+        desk.script(script);
+        desk.ta(&["agent", "ask", agent, "go"]).stdout.trim().to_owned()
+    };
+    let inside = desk.path("work/src/new.rs");
+    for (kind, path) in [
+        ("edit", inside.to_str().unwrap()),
+        ("read", "a.txt"),
+        ("search", "."),
+        ("read", ".git/HEAD"),
+    ] {
+        assert_eq!(answer("bot", kind, json!({ "path": path })), "yes", "{kind} {path}");
+    }
+    for path in [
+        "../a",
+        "new/../../a",
+        "/etc/hosts",
+        "~/a",
+        "link/a",
+        "dangling",
+        ".claude/settings.json",
+        ".git/hooks/x",
+        ".envrc",
+    ] {
+        assert_eq!(answer("bot", "edit", json!({ "path": path })), "no", "{path}");
+    }
+    for (kind, input) in [
+        ("read", json!({"path": "../a"})),
+        ("edit", json!({})),
+        ("edit", json!({"path": "a", "move_path": "../a"})),
+        ("delete", json!({"path": "a"})),
+        ("execute", json!({"command": "ls", "path": "a"})),
+        ("fetch", json!({"url": "https://example.com"})),
+    ] {
+        assert_eq!(answer("bot", kind, input.clone()), "no", "{kind} {input}");
+    }
+    for (kind, path) in [
+        ("edit", ".config/desk/settings.json"),
+        ("read", ".config/desk/state/token.json"),
+        ("edit", ".bashrc"),
+    ] {
+        assert_eq!(answer("roamer", kind, json!({ "path": path })), "no", "{path}");
+    }
+}
+
+#[test]
+fn the_other_policies() {
+    let desk = with_shell_request();
+    desk.settings(json!({"agents": {"scripted": {"permissions": "allow"}}}));
+    assert_eq!(desk.ask("deploy").ok(), "yes\n");
+    assert_eq!(desk.options_set().len(), 0);
+    desk.ta(&["agent", "set", "bot", "--permissions", "deny"]).ok();
+    desk.ask("deploy").fails(6, "denied: execute make deploy (permissions: deny)");
+    assert_eq!(desk.options_set(), ["mode=default"]);
+    assert_has(&desk.transcript("bot"), "allowed: execute make deploy (permissions: allow)");
+}
+
+#[test]
+fn a9_with_nobody_to_ask_it_is_denied_at_once_with_the_setting() {
+    let desk = with_shell_request();
+    desk.ask("deploy").fails(6, "ta agent set bot --permissions allow");
+    assert_has(&desk.transcript("bot"), "denied: execute make deploy (nobody to ask)");
+}
+
+#[test]
+fn a9_with_a_server_it_is_answered_from_any_shell_or_expires() {
+    let desk = with_shell_request();
+    let _server = desk.serve();
+    let asking = desk.start_asking("bot", &["deploy", "--idle-timeout", "1"]);
+    let id = desk.wait_for_permit();
+    asking.wait_for_stderr(&format!("ta permit {id}"));
+    assert_has(&desk.ta(&["permit"]).ok(), "\tbot\texecute\tmake deploy\t");
+    desk.ta(&["permit", &id]).ok();
+    assert_eq!(asking.finish().ok(), "yes\n");
+    desk.ta(&["permit", &id]).fails(1, "no request");
+
+    let asking = desk.start_asking("bot", &["deploy"]);
+    desk.ta(&["permit", &desk.wait_for_permit(), "--deny"]).ok();
+    asking.finish().fails(6, "by the operator");
+
+    let asking = desk.start_asking("bot", &["deploy"]);
+    desk.wait_for_permit();
+    desk.ta(&["agent", "stop", "bot"]).ok();
+    assert_eq!(asking.finish().stdout, "cancelled\n");
+
+    desk.settings(json!({"permissionTimeout": 0.1}));
+    desk.ask("deploy").fails(6, "expired");
+    assert_eq!(desk.ta(&["permit"]).ok(), "");
+    assert_eq!(desk.transcript("bot").matches("ed: execute make deploy").count(), 6);
+}
+
+#[test]
+fn the_request_of_a_killed_server_is_not_listed() {
+    let desk = with_shell_request();
+    let server = desk.serve();
+    let asking = desk.start_asking("bot", &["deploy"]);
+    desk.wait_for_permit();
+    drop(server);
+    asking.finish().fails(4, "server ended");
+    assert_eq!(desk.ta(&["permit"]).ok(), "");
+}
+
+#[test]
+fn an_agent_cannot_act_as_the_operator() {
+    let desk = with_shell_request();
+    desk.ok(&["channels", "create", "ops"]);
+    desk.ask("sneak").ok();
+    let refusal = crate::support::read(desk.path("work/refusal"));
+    assert!(
+        refusal.contains("from inside a session") && refusal.contains("cannot speak as @human"),
+        "{refusal}"
+    );
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_terminal_is_asked_and_what_was_typed_ahead_approves_nothing() {
+    let desk = with_shell_request();
+    desk.script(json!({"rules": [["deploy", [{"say": "starting"}, {"until": "go"}, {"permit": call("1", "execute", json!({"command": "make deploy"}))}]]]}));
+    let tmux = Tmux::new(&desk);
+    tmux.start_shell("user");
+    tmux.type_line("user", "ta agent chat bot; echo left with $?");
+    tmux.wait_for_screen("user", "bot ›");
+    tmux.type_line("user", "deploy");
+    tmux.wait_for_screen("user", "starting");
+    tmux.type_line("user", "y");
+    desk.touch("work/go");
+    tmux.wait_for_screen("user", "Allow it once? [y/N]");
+    tmux.type_line("user", "n");
+    tmux.wait_for_screen("user", "echo: y");
+    assert_has(&tmux.screen("user"), "denied: execute make deploy (by the operator)");
+    tmux.type_line("user", "deploy");
+    crate::support::wait_until("the second question", || {
+        tmux.screen("user").matches("[y/N]").count() == 2
+    });
+    tmux.type_line("user", "y");
+    tmux.wait_for_screen("user", "allowed: execute make deploy");
+    tmux.run(&["send-keys", "-t", "user", "C-d"]);
+    tmux.wait_for_screen("user", "left with 0");
+}

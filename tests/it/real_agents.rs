@@ -1,0 +1,97 @@
+//! The real agent programs, from their first turn to their memory of it.
+
+use std::time::Duration;
+
+use crate::support::{assert_has, read, real, wait_up_to};
+
+/// They start slowly on a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// `model` is one that is not the default, with what the request shows for it.
+fn exercise(provider: &str, (model, shown): (&str, &str)) {
+    let (desk, fake) = real::desk();
+    desk.create_agent(
+        "bot",
+        &["--provider", provider, "--role", "You are the gardener", "--permissions", "ask"],
+    );
+    // With no server the process ends here, so all that follows is after a restart.
+    assert_eq!(desk.ask("The password is tulip. [[say hello there]]").ok(), "hello there\n");
+    assert_has(&fake.last_request(), "You are the gardener");
+
+    let _server = desk.serve();
+    let permitted = |order: &str| {
+        let asking = desk.start_asking("bot", &[order]);
+        let id = wait_up_to(PATIENCE, "a permission request", || {
+            assert!(
+                !asking.stderr().contains("error:") && asking.stdout().is_empty(),
+                "{}",
+                asking.stderr()
+            );
+            desk.ta_json(&["permit"]).pop()
+        });
+        desk.ta(&["permit", id["id"].as_str().unwrap()]).ok();
+        asking.finish()
+    };
+    let shell = permitted("[[run touch made.txt && echo out-4''2]]");
+    assert_has(&shell.stderr, "▸ execute touch made.txt");
+    assert_has(&shell.ok(), "out-42");
+    assert!(desk.path("work/made.txt").exists());
+    assert_has(&fake.last_request(), "tulip");
+    assert!(!fake.last_request().contains("earlier-conversation"), "it remembers by itself");
+
+    permitted(&format!("[[write {}]]", desk.path("work/new.txt").display())).ok();
+    assert_eq!(read(desk.path("work/new.txt")), "written\n");
+    assert_eq!(
+        desk.ta(&["agent", "changes", "bot"]).ok(),
+        "--- /dev/null\n+++ b/new.txt\n@@ -0,0 +1 @@\n+written\n"
+    );
+
+    let stalled = desk.start_asking("bot", &["[[stall]]"]);
+    wait_up_to(PATIENCE, "the model to be asked", || {
+        fake.last_request().contains("[[stall]]").then_some(())
+    });
+    desk.ta(&["agent", "stop", "bot"]).ok();
+    stalled.finish().fails(6, "cancelled");
+
+    assert_has(&desk.ta(&["models", provider]).ok(), model);
+    desk.ta(&["agent", "set", "bot", "--model", model]).ok();
+    assert_eq!(desk.ask("[[say still here]]").ok(), "still here\n");
+    let request = fake.requests().pop().unwrap();
+    assert_has(&format!("{} {}", request["model"], request["path"]), shown);
+    assert!(desk.ta_json(&["agent", "show", "bot"])[0]["usage"]["outputTokens"].as_u64() > Some(0));
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn claude_code() {
+    exercise("claude-code", ("sonnet", "sonnet"));
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn codex() {
+    exercise("codex", ("gpt-6.2-sol", "gpt-6.2-sol"));
+}
+
+mod others {
+    use super::exercise;
+
+    #[test]
+    #[ignore = "needs tests/run --all-agents"]
+    fn gemini() {
+        exercise("gemini", ("gemini-3-flash-preview", "flash"));
+    }
+
+    #[test]
+    #[ignore = "needs tests/run --all-agents"]
+    fn opencode() {
+        exercise("opencode", ("fake/two", "two"));
+    }
+
+    /// It is set up with one model.
+    #[test]
+    #[ignore = "needs tests/run --all-agents"]
+    fn qwen() {
+        exercise("qwen", ("fake-one", "fake-one"));
+    }
+}
