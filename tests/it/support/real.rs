@@ -20,6 +20,8 @@ pub fn desk() -> (Desk, Model) {
     );
     desk.touch("work/.keep");
     desk.touch("tmp/.keep");
+    // npx looks above its folder first, and finds the pinned adapter there.
+    std::os::unix::fs::symlink(prefix.join("lib/node_modules"), desk.path("node_modules")).unwrap();
     let on = [
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
         "DISABLE_TELEMETRY",
@@ -35,8 +37,6 @@ pub fn desk() -> (Desk, Model) {
         ("TMPDIR", &desk.path("tmp").display().to_string()),
         ("LANG", "C.UTF-8"),
         ("SHELL", "/bin/bash"),
-        // npx finds the pinned adapter there.
-        ("npm_config_prefix", prefix.to_str().unwrap()),
         ("npm_config_offline", "true"),
         // Whatever else they call goes to the fake too, and no further.
         ("HTTPS_PROXY", url),
