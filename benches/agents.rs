@@ -7,12 +7,14 @@ mod support;
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
+use std::time::Duration;
 
 use support::{Bench, median, time};
 
 const TA: &str = env!("CARGO_BIN_EXE_ta");
 const ACPX: &str = "acpx@0.19.1";
-const GOAL_MS: f64 = 15.0;
+const ASK_GOAL_MS: f64 = 15.0;
+const RELAY_GOAL_MS: f64 = 10.0;
 
 /// With the Node.js that `tests/run` provides.
 fn acpx(bench: &Bench, agent: &str) -> impl Fn(&[&str]) -> Command {
@@ -33,6 +35,24 @@ fn acpx(bench: &Bench, agent: &str) -> impl Fn(&[&str]) -> Command {
     }
 }
 
+/// From one agent's prompt to the next one's. The first answers at once, so that is an upper bound
+/// on the time from its last word.
+fn relay(bench: &Bench) -> f64 {
+    let script = serde_json::json!({"rules": [["start", [{"say": "@second over to you"}]]]});
+    std::fs::write(bench.dir.path().join("script.json"), script.to_string()).expect("the script");
+    let ta = |args: &[&str]| time(&mut bench.program(TA, args));
+    ta(&["agent", "create", "second", "--provider", "instant"]);
+    ta(&["channel", "create", "ops", "bot", "second"]);
+    (0..100).for_each(|_| _ = ta(&["channel", "post", "ops", "start"]));
+    let log =
+        std::fs::read_to_string(bench.dir.path().join("received.jsonl")).expect("the agent's log");
+    let jobs = log.lines().filter(|line| line.contains("Answer this"));
+    let times: Vec<u64> = jobs
+        .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok()?["at"].as_u64())
+        .collect();
+    median(times.chunks(2).map(|pair| Duration::from_micros(pair[1] - pair[0])).collect())
+}
+
 fn main() -> ExitCode {
     if std::env::args().any(|argument| argument == "--be-the-agent") {
         scripted_agent::main();
@@ -48,6 +68,7 @@ fn main() -> ExitCode {
     let cold = median((0..100).map(|_| ask()).collect());
     ta(&["serve", "--port", "0", "--detach"]);
     let warm = median((0..300).map(|_| ask()).collect());
+    let relay = relay(&bench);
     ta(&["serve", "--stop"]);
 
     let agent = format!("{} --be-the-agent", this.display());
@@ -61,5 +82,10 @@ fn main() -> ExitCode {
         "| `ta agent ask`, warm | {warm:.1} ms |\n| `ta agent ask`, no server | {cold:.1} ms |"
     );
     println!("| `acpx prompt`, warm | {peer:.0} ms |");
-    if warm <= GOAL_MS { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    println!("| A relay from one agent to the next | {relay:.1} ms |");
+    if warm <= ASK_GOAL_MS && relay <= RELAY_GOAL_MS {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }

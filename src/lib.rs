@@ -17,6 +17,7 @@ pub mod cli;
 pub mod client;
 pub mod engine;
 pub mod error;
+pub mod mcp;
 pub mod ops;
 mod process;
 pub mod prompts;

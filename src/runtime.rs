@@ -29,3 +29,17 @@ pub fn interrupted() -> Result<impl Future<Output = ()>> {
         }
     })
 }
+
+/// For work on stdio alone, which a sandbox that denies sockets still allows.
+pub fn without_sockets() -> Result<Runtime> {
+    let built = Builder::new_current_thread().enable_time().build();
+    built.map_err(|cause| Error::failed(format!("cannot start a runtime: {cause}")))
+}
+
+/// Keeps locks and syncs off the async workers.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let finished = tokio::task::spawn_blocking(work).await;
+    finished.map_err(|cause| Error::failed(format!("internal error: {cause}")))?
+}

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::link::{Capabilities, Fault, Incoming, Link, Reply};
 use super::options::{MODE, MODEL, Options, THINKING};
 use super::providers::{Launch, Provider};
+use super::toolbox::Toolbox;
 use crate::protocol::agent::{Policy, Role};
 use crate::protocol::turn::{Ending, Note};
 use crate::protocol::{Line, NamedAgent};
@@ -70,8 +71,7 @@ pub struct Plan {
     pub provider: Provider,
     pub policy: Policy,
     pub launch: Launch,
-    /// As ACP lists them.
-    pub mcp_servers: Vec<Value>,
+    pub toolbox: Toolbox,
 }
 
 /// A live session.
@@ -79,6 +79,7 @@ pub struct Attached {
     pub link: Arc<Link>,
     pub capabilities: Capabilities,
     pub launch: Launch,
+    pub toolbox: Toolbox,
     pub conversation: u32,
     /// How many turns the conversation had when this session last ran. Any more are news to it.
     pub turns: u64,
@@ -94,7 +95,7 @@ pub struct Attached {
 
 fn session_params(plan: &Plan, capabilities: Capabilities) -> Value {
     let mut params =
-        json!({"cwd": plan.named.dir.to_string_lossy(), "mcpServers": plan.mcp_servers});
+        json!({"cwd": plan.named.dir.to_string_lossy(), "mcpServers": plan.toolbox.servers()});
     let role = &plan.named.agent.role;
     if capabilities.system_prompt && !role.is_empty() {
         params["systemPrompt"] =
@@ -152,6 +153,7 @@ impl Attached {
             link,
             capabilities,
             launch: plan.launch.clone(),
+            toolbox: plan.toolbox.clone(),
             conversation: plan.named.agent.conversation,
             turns: summary.turns,
             remote,

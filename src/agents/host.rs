@@ -29,8 +29,8 @@ pub enum Hosting {
 /// One turn to run.
 pub struct Request {
     pub ask: Ask,
-    /// Goes before the text, and stays out of the transcript.
-    pub context: String,
+    /// Sent in place of the text, with a channel's context, which stays out of the transcript.
+    pub prompt: Option<String>,
     /// Where the answer is going.
     pub channel: Option<ChannelName>,
 }
@@ -38,13 +38,13 @@ pub struct Request {
 impl Request {
     /// A slash command goes to the agent as it is. Text from a channel is never one.
     pub(super) fn is_command(&self) -> bool {
-        self.context.is_empty() && self.ask.slash_command().is_some()
+        self.prompt.is_none() && self.ask.slash_command().is_some()
     }
 }
 
 impl From<Ask> for Request {
     fn from(ask: Ask) -> Self {
-        Self { ask, context: String::new(), channel: None }
+        Self { ask, prompt: None, channel: None }
     }
 }
 
@@ -145,6 +145,10 @@ impl Host {
             Error::failed(format!("cannot start a thread for {}: {cause}", named.name))
         })?;
         Ok(Seat { orders, pending: watch::Sender::new(0) })
+    }
+
+    pub fn is_closing(&self) -> bool {
+        *self.0.closing.borrow()
     }
 
     pub fn is_busy(&self) -> bool {

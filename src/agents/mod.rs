@@ -12,6 +12,7 @@ mod preface;
 pub mod providers;
 mod runner;
 mod running;
+mod toolbox;
 mod tools;
 mod turn;
 

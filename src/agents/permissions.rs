@@ -6,7 +6,9 @@ use agent_client_protocol::v1::Responder;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::attach::Plan;
 use super::policy;
+use super::toolbox::Toolbox;
 use super::turn::{Output, Turn};
 use crate::Result;
 use crate::protocol::NamedAgent;
@@ -35,6 +37,7 @@ impl Request {
 pub struct Permissions {
     home: Home,
     named: NamedAgent,
+    toolbox: Toolbox,
     policy: Policy,
     /// How long a person has. `None` if there is nobody to ask.
     patience: Option<Duration>,
@@ -45,17 +48,12 @@ pub struct Permissions {
 }
 
 impl Permissions {
-    pub fn new(
-        home: &Home,
-        named: &NamedAgent,
-        policy: Policy,
-        patience: Option<Duration>,
-    ) -> Self {
-        let (home, named) = (home.clone(), named.clone());
+    pub fn new(home: &Home, plan: &Plan, patience: Option<Duration>) -> Self {
         Self {
-            home,
-            named,
-            policy,
+            home: home.clone(),
+            named: plan.named.clone(),
+            toolbox: plan.toolbox.clone(),
+            policy: plan.policy,
             patience,
             waiting: Vec::new(),
             replies: Vec::new(),
@@ -68,14 +66,14 @@ impl Permissions {
     }
 
     pub fn receive(&mut self, turn: &mut Turn, params: Value, responder: Responder) {
-        let call = turn.call(&params["toolCall"], Instant::now());
+        let call = turn.asking(&params["toolCall"], Instant::now());
         let (dir, by) = (&self.named.dir, Decider::Policy(self.policy));
         let decision = Decision { kind: call.kind, target: call.target(dir), allowed: false, by };
         let request = Request { params, responder, decision };
         // "Always" would outlast this request, and only `allow` or a person may grant that much.
         let is_narrow = self.policy != Policy::Edits || request.option("allow_once").is_some();
-        let verdict =
-            policy::decide(self.policy, &call, dir, self.home.path()).filter(|_| is_narrow);
+        let verdict = policy::decide(self.policy, &call, &self.toolbox, dir, self.home.path())
+            .filter(|_| is_narrow);
         if let Some(allowed) = verdict {
             return self.settle(turn, request, allowed, by);
         }

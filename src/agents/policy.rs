@@ -2,6 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use super::toolbox::Toolbox;
 use super::tools::Call;
 use crate::protocol::agent::Policy;
 use crate::protocol::turn::ToolKind;
@@ -44,12 +45,23 @@ const SETTINGS: &[&str] = &[
 ];
 
 /// Whether the call is allowed, or `None` if a person is to decide.
-pub fn decide(policy: Policy, call: &Call, dir: &Path, home: &Path) -> Option<bool> {
+pub fn decide(
+    policy: Policy,
+    call: &Call,
+    toolbox: &Toolbox,
+    dir: &Path,
+    home: &Path,
+) -> Option<bool> {
     match policy {
         Policy::Allow => Some(true),
         Policy::Deny => Some(false),
         Policy::Ask => None,
-        Policy::Edits => stays_inside(call, dir, home).then_some(true),
+        Policy::Edits => {
+            let is_ours = toolbox.owns(call.kind, &call.title)
+                && call.command().is_none()
+                && !call.changes_files();
+            (is_ours || stays_inside(call, dir, home)).then_some(true)
+        }
     }
 }
 
@@ -68,6 +80,7 @@ fn stays_inside(call: &Call, dir: &Path, home: &Path) -> bool {
     let paths = call.paths(dir);
     matches!(call.kind, ToolKind::Read | ToolKind::Search | ToolKind::Edit)
         && call.command().is_none()
+        && !call.has_wide_pattern()
         && !paths.is_empty()
         && paths.iter().all(is_harmless)
 }

@@ -15,6 +15,7 @@ use super::link::Incoming;
 use super::permissions::{self, Permissions};
 use super::providers::Provider;
 use super::running::{Limits, Running, TICK, note_session, title};
+use super::toolbox::Toolbox;
 use super::turn::Turn;
 use super::{dialect, preface};
 use crate::protocol::language::Language;
@@ -99,7 +100,7 @@ impl Runner {
         let transcript = Transcript::open(home, &named.agent.id, named.agent.conversation)?;
         let plan = Plan {
             launch: provider.launch(&named.dir, policy),
-            mcp_servers: Vec::new(),
+            toolbox: Toolbox::of(home, &named, policy),
             named,
             provider,
             policy,
@@ -128,9 +129,11 @@ impl Runner {
                 }
             },
         };
-        // A new sign-in reaches only a new process.
-        let is_spent = matches!(result.ending, Ending::SignedOut { .. })
-            || self.shared.hosting == Hosting::Once;
+        // A new sign-in reaches only a new process, and one that timed out may have left children.
+        let is_spent = matches!(
+            result.ending,
+            Ending::SignedOut { .. } | Ending::TimedOut { .. } | Ending::Silent { .. }
+        ) || self.shared.hosting == Hosting::Once;
         if lock.is_some() {
             self.shared.home.or_report(turns.acknowledge_stop());
         }
@@ -192,6 +195,7 @@ impl Runner {
         let is_current = |attached: &Attached| {
             let place = (&attached.launch, attached.conversation, attached.turns);
             attached.link.is_alive()
+                && attached.toolbox == plan.toolbox
                 && place == (&plan.launch, plan.named.agent.conversation, summary.turns)
         };
         let attached = match self.attached.take_if(|attached| is_current(attached)) {
@@ -233,7 +237,7 @@ impl Runner {
         let handover =
             if attached.remote.caught_up { String::new() } else { preface::handover(transcript)? };
         let role = preface::role(&attached.remote.role, &plan.named.agent.role);
-        Ok(format!("{role}{handover}{}{}", request.context, request.ask.text))
+        Ok(format!("{role}{handover}{}", request.prompt.as_ref().unwrap_or(&request.ask.text)))
     }
 
     fn running<'a>(
@@ -252,7 +256,7 @@ impl Runner {
                 attached.earlier_requests.clone(),
                 Instant::now(),
             ),
-            permissions: Permissions::new(home, &plan.named, plan.policy, patience),
+            permissions: Permissions::new(home, plan, patience),
             home,
             plan,
             limits,
@@ -260,6 +264,7 @@ impl Runner {
             transcript,
             summary,
             cost: None,
+            just_saved: Default::default(),
             cancelled: None,
         })
     }

@@ -1,5 +1,7 @@
 //! Drives one turn to its end: listens to the agent, and watches the clock and the operator.
 
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -11,11 +13,12 @@ use super::attach::{Attached, Plan, Setback};
 use super::dialect;
 use super::link::{Fault, Incoming, Reply};
 use super::permissions::Permissions;
+use super::tools::Call;
 use super::turn::{self, Output, Turn};
 use crate::protocol::Line;
 use crate::protocol::text::excerpt;
-use crate::protocol::turn::{Ending, Step};
-use crate::store::{Home, Steering, Summary, Ticket, Transcript, Turns};
+use crate::protocol::turn::{Ending, Step, ToolStatus};
+use crate::store::{Content, Home, Steering, Summary, Ticket, Transcript, Turns};
 
 /// How long a cancelled turn has to end before its process is killed. With the kill, under 5 s.
 pub const CANCEL_GRACE: Duration = Duration::from_secs(4);
@@ -103,6 +106,8 @@ pub struct Running<'a> {
     pub turn: Turn,
     pub permissions: Permissions,
     pub cost: Option<f64>,
+    /// Files that a call which is still open has had saved.
+    pub just_saved: HashMap<PathBuf, Content>,
     /// Why it was cancelled, and when.
     pub cancelled: Option<(Ending, Instant)>,
 }
@@ -110,21 +115,39 @@ pub struct Running<'a> {
 impl Running<'_> {
     /// Carries out what the turn has decided so far.
     pub fn flush(&mut self) {
-        let dir = &self.plan.named.dir;
-        for output in self.turn.outputs.drain(..) {
+        for output in std::mem::take(&mut self.turn.outputs) {
             let done = match output {
                 Output::Show(step) => {
                     self.limits.show(step);
                     Ok(())
                 }
                 Output::Record(step) => self.transcript.record(&step),
-                Output::Save(call) => call.paths(dir).iter().try_for_each(|path| {
-                    self.transcript.save_file(path, || call.content_before(path, dir))
-                }),
+                Output::Save(call) => self.save_files(&call),
             };
             self.home.or_report(done);
         }
         self.permissions.send_replies();
+    }
+
+    /// An agent that asks nobody may write a file before we can save it. That shows when its call
+    /// succeeds and the file is still as we saved it, or we caught it empty; then its diff is undone.
+    fn save_files(&mut self, call: &Call) -> crate::Result<()> {
+        let dir = &self.plan.named.dir;
+        for path in call.paths(dir) {
+            if let Some(content) = self.transcript.save_file(&path)? {
+                self.just_saved.insert(path.clone(), content);
+            }
+            if call.status != ToolStatus::Unfinished
+                && let Some(saved) = self.just_saved.remove(&path)
+                && call.status == ToolStatus::Completed
+                && !call.has_asked
+                && (saved == Content::of(&path) || saved == Content::Bytes(Vec::new()))
+                && let Some(before) = call.undo(&path, dir)
+            {
+                self.transcript.correct_file(&path, &before)?;
+            }
+        }
+        Ok(())
     }
 
     /// Returns whether this ends a turn that the agent started itself.

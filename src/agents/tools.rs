@@ -39,8 +39,10 @@ pub struct Call {
     pub status: ToolStatus,
     /// Whether its arguments are known to be whole.
     pub is_whole: bool,
+    /// It asked for permission, so we saw its files before it touched them.
+    pub has_asked: bool,
     pub heard_at: Instant,
-    title: String,
+    pub title: String,
     input: Value,
     /// As the agent wrote them.
     paths: Vec<PathBuf>,
@@ -75,6 +77,7 @@ impl Call {
             kind: ToolKind::Other,
             status: ToolStatus::Unfinished,
             is_whole: false,
+            has_asked: false,
             heard_at: now,
             title: String::new(),
             input: Value::Null,
@@ -139,8 +142,12 @@ impl Call {
     pub fn paths(&self, dir: &Path) -> Vec<PathBuf> {
         let arguments =
             PATH_ARGUMENTS.iter().filter_map(|name| self.input[name].as_str()).map(Path::new);
+        let changes = self.input["changes"]
+            .as_object()
+            .into_iter()
+            .flat_map(|files| files.keys().map(Path::new));
         let mut paths: Vec<PathBuf> = Vec::new();
-        for path in arguments.chain(self.paths.iter().map(PathBuf::as_path)) {
+        for path in arguments.chain(changes).chain(self.paths.iter().map(PathBuf::as_path)) {
             let path = match (path.strip_prefix("~"), std::env::home_dir()) {
                 (Ok(rest), Some(home)) => home.join(rest),
                 _ => dir.join(path),
@@ -167,12 +174,23 @@ impl Call {
         }
     }
 
+    /// Whether a pattern of file names could lead out of the folder that is searched.
+    pub fn has_wide_pattern(&self) -> bool {
+        let mut patterns =
+            ["pattern", "glob", "include"].iter().filter_map(|name| self.input[name].as_str());
+        patterns.any(|pattern| pattern.contains("..") || pattern.starts_with(['/', '~']))
+    }
+
     pub fn changes_files(&self) -> bool {
         matches!(self.kind, ToolKind::Edit | ToolKind::Delete | ToolKind::Move)
             || !self.diffs.is_empty()
     }
 
     pub fn target(&self, dir: &Path) -> String {
+        // Nothing but its name says what such a tool does.
+        if self.kind == ToolKind::Other && self.input.is_object() {
+            return format!("{} {}", self.title, self.input);
+        }
         let subject = ["url", "pattern", "query"].iter().find_map(|name| self.input[name].as_str());
         let shown = |path: &PathBuf| {
             let inner = path.strip_prefix(dir).ok().filter(|inner| *inner != Path::new(""));
@@ -197,29 +215,23 @@ impl Call {
         Tool { kind: self.kind, target: self.target(dir), status: self.status, result }
     }
 
-    /// What `path` held before this call. An agent that asks nobody may have written it already,
-    /// and then its own diff is undone.
-    pub fn content_before(&self, path: &Path, dir: &Path) -> Content {
-        let now = Content::of(path);
-        let Some(Diff { old_text, new_text, .. }) =
-            self.diffs.iter().find(|diff| dir.join(&diff.path) == path)
-        else {
-            return now;
-        };
-        match (now.text(), old_text.as_deref().filter(|old| !old.is_empty())) {
-            (Some(current), None) if current == new_text || current.is_empty() => Content::Absent,
-            (Some(current), Some(old)) if current == new_text || current.is_empty() => {
-                Content::Bytes(old.into())
-            }
-            (Some(current), Some(old)) if !new_text.is_empty() && current.contains(new_text) => {
-                let is_applied = new_text.contains(old) || !current.contains(old);
-                if is_applied {
-                    Content::Bytes(current.replacen(new_text, old, 1).into())
-                } else {
-                    now
+    /// What `path` held before this call, worked out from its diffs. For a call that had already
+    /// written the file when we first heard of it.
+    pub fn undo(&self, path: &Path, dir: &Path) -> Option<Content> {
+        let mut text = Content::of(path).text()?.to_owned();
+        let mut diffs =
+            self.diffs.iter().rev().filter(|diff| dir.join(&diff.path) == path).peekable();
+        diffs.peek()?;
+        for Diff { old_text, new_text, .. } in diffs {
+            text = match old_text.as_deref().unwrap_or_default() {
+                "" if text == *new_text => return Some(Content::Absent),
+                old if text == *new_text => old.into(),
+                old if !new_text.is_empty() && text.contains(new_text) => {
+                    text.replacen(new_text, old, 1)
                 }
-            }
-            _ => now,
+                _ => return None,
+            };
         }
+        Some(Content::Bytes(text.into()))
     }
 }

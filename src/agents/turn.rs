@@ -13,6 +13,8 @@ use crate::protocol::turn::{Ending, Step, ToolKind, ToolStatus, TurnResult, Usag
 /// With no sign from the agent, a call's arguments count as whole after this much quiet.
 const ARGUMENTS_SETTLE: Duration = Duration::from_millis(1500);
 
+const ASKING: &str = "permission_request";
+
 /// A turn that says more than this is taken for a runaway.
 const MAX_TEXT_BYTES: usize = 32 * 1024 * 1024;
 
@@ -172,10 +174,23 @@ impl Turn {
         self.calls.iter().any(|tracked| update["toolCallId"] == *tracked.id)
     }
 
+    /// Like [`Self::call`], for the call in a permission request.
+    pub fn asking(&mut self, call: &Value, now: Instant) -> Call {
+        let mut fields = call.as_object().cloned().unwrap_or_default();
+        fields.insert("sessionUpdate".into(), ASKING.into());
+        fields.remove("status");
+        self.call(&fields.into(), now)
+    }
+
     /// Merges what is said of a call, and returns the call as it stands.
-    pub fn call(&mut self, update: &Value, now: Instant) -> Call {
+    fn call(&mut self, update: &Value, now: Instant) -> Call {
         let id = update["toolCallId"].as_str().unwrap_or_default();
-        let known = self.calls.iter().rposition(|tracked| tracked.id == id);
+        // An id may be used again. Only an update can be about a call that is over.
+        let is_update = update["sessionUpdate"] == "tool_call_update";
+        let is_it = |tracked: &Tracked| {
+            tracked.id == id && (is_update || tracked.call.status == ToolStatus::Unfinished)
+        };
+        let known = self.calls.iter().rposition(is_it);
         let at = known.unwrap_or_else(|| {
             self.record_text();
             // What was said before a call was not the answer. Noting a plan is no such call.
@@ -190,6 +205,7 @@ impl Turn {
             return call.clone();
         }
         call.merge(update, now);
+        call.has_asked |= update["sessionUpdate"] == ASKING;
         let call = call.clone();
         if call.changes_files() {
             self.outputs.push(Output::Save(Box::new(call.clone())));
@@ -217,7 +233,7 @@ impl Turn {
     /// Some agents never report again on a call that was denied.
     pub fn deny(&mut self, update: &Value, now: Instant) {
         self.call(
-            &serde_json::json!({"toolCallId": update["toolCallId"], "status": "failed"}),
+            &serde_json::json!({"sessionUpdate": "tool_call_update", "toolCallId": update["toolCallId"], "status": "failed"}),
             now,
         );
     }

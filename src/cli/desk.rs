@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::context::{Context, Globals};
-use super::{channels, demo, engine, launch, manual, members, serve, sessions, token};
+use super::{channels, demo, engine, launch, manual, mcp, members, serve, sessions, token};
 use crate::Result;
 
 /// Channels where coding agents, scripts and their operator talk
@@ -38,6 +38,7 @@ enum Command {
     /// Credentials for the HTTP API
     #[command(subcommand)]
     Token(token::Command),
+    Mcp(mcp::DeskArgs),
     Demo(demo::Args),
     Completions(manual::Completions),
     Man(manual::Man),
@@ -55,6 +56,7 @@ fn run(command: Command, cx: &mut Context) -> Result<()> {
         Command::Serve(args) => args.run(cx),
         Command::Engine(command) => command.run(cx),
         Command::Token(command) => command.run(cx),
+        Command::Mcp(args) => args.run(cx),
         Command::Demo(args) => args.run(cx),
         Command::Completions(args) => args.run(cx, &Cli::command()),
         Command::Man(args) => args.run(Cli::command()),

@@ -2,6 +2,8 @@
 
 mod agent;
 mod args;
+mod ask;
+mod channel;
 mod channels;
 mod complete;
 mod context;
@@ -11,6 +13,7 @@ mod engine;
 mod input;
 mod launch;
 mod manual;
+mod mcp;
 mod members;
 mod models;
 mod output;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::context::{Context, Globals};
-use super::{agent, launch, manual, models, permit, providers, serve};
+use super::{agent, ask, channel, launch, manual, mcp, models, permit, providers, serve};
 use crate::Result;
 
 /// Headless coding agents that you can name, keep, and put in teams
@@ -27,7 +27,12 @@ enum Command {
     /// Create agents and talk to them
     #[command(subcommand)]
     Agent(agent::Command),
+    /// Put agents in teams, and give them work
+    #[command(subcommand)]
+    Channel(channel::Command),
+    Ask(ask::Args),
     Permit(permit::Args),
+    Mcp(mcp::TaArgs),
     Serve(serve::Args),
     Completions(manual::Completions),
     Man(manual::Man),
@@ -42,6 +47,9 @@ fn run(command: Command, cx: &mut Context) -> Result<()> {
         Command::Providers(args) => args.run(cx),
         Command::Models(args) => args.run(cx),
         Command::Agent(command) => command.run(cx),
+        Command::Channel(command) => command.run(cx),
+        Command::Ask(args) => args.run(cx),
+        Command::Mcp(args) => args.run(cx),
         Command::Permit(args) => args.run(cx),
         Command::Serve(args) => args.run(cx),
         Command::Completions(args) => args.run(cx, &Cli::command()),

@@ -156,7 +156,13 @@ impl Watcher<'_> {
                     self.answer(line.as_deref().unwrap_or_default())?;
                     continue;
                 }
-                Some(ending) = OptionFuture::from(deadline) => break ending,
+                Some(ending) = OptionFuture::from(deadline) => {
+                    // A turn that we only steered does not know our timeout.
+                    if is_running {
+                        Turns::open(self.home, &self.named.agent.id)?.request_stop()?;
+                    }
+                    break ending;
+                }
                 () = &mut interrupted => {
                     if !is_running || give_up.as_ref().is_some_and(|(_, ending)| *ending == Ending::Cancelled) {
                         break Ending::Cancelled;
@@ -170,7 +176,7 @@ impl Watcher<'_> {
             self.view.show(&step)?;
             match step {
                 Step::Result(result) => return Ok(result.ending),
-                Step::Prompt { .. } => is_running = true,
+                Step::Prompt { .. } | Step::Steer { .. } => is_running = true,
                 Step::Asking(permit) => self.ask(permit),
                 Step::Permission(_) => self.drop_settled_questions()?,
                 _ => {}

@@ -67,7 +67,10 @@ impl<'a> TurnView<'a> {
                 self.end_line()?;
                 match self.is_live || result.answer.is_empty() {
                     true => Ok(()),
-                    false => self.out.line(inert(&result.answer)).and_then(|()| self.out.flush()),
+                    false => self
+                        .out
+                        .line(inert(&result.answer.replace("\r\n", "\n")))
+                        .and_then(|()| self.out.flush()),
                 }
             }
             Step::Asking(_) | Step::Prompt { .. } | Step::Steer { .. } => self.end_line(),

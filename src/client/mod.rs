@@ -3,6 +3,7 @@
 mod asking;
 pub mod detach;
 mod remote;
+mod rounds;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -17,6 +18,7 @@ use crate::store::{Disk, Home, mint, owner};
 use crate::{Error, Result, ops};
 
 pub use asking::Asker;
+pub use rounds::{Audience, Patience};
 
 /// Longer than a server's own grace for sends under way.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);

@@ -9,8 +9,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use self::queue::Queue;
-use crate::protocol::SessionName;
-use crate::protocol::queue::{Event, Item, Outcome, Pause, Record, Status};
+use crate::protocol::queue::{Event, Hold, Item, Job, Outcome, Pause, Record, Status};
+use crate::protocol::{ChannelName, MessageId, SessionName};
 
 /// Notices beyond this many fold into counts.
 pub const QUEUE_CAPACITY: usize = 50;
@@ -56,9 +56,12 @@ pub enum Effect {
     Log(Event),
 }
 
+type Holds = BTreeMap<ChannelName, Hold>;
+
 #[derive(Debug, Default)]
 pub struct Engine {
     queues: BTreeMap<SessionName, Queue>,
+    holds: Holds,
 }
 
 impl Engine {
@@ -94,12 +97,12 @@ impl Engine {
 
     /// Starts every send that is due.
     pub fn pump(&mut self, now: Now) -> Vec<Effect> {
-        self.queues.values_mut().filter_map(|queue| queue.start(now)).collect()
+        self.queues.values_mut().filter_map(|queue| queue.start(&self.holds, now)).collect()
     }
 
     /// The steady time at which [`Self::pump`] next has work.
     pub fn next_due(&self) -> Option<Duration> {
-        self.queues.values().filter_map(Queue::due).min()
+        self.queues.values().filter_map(|queue| queue.due(&self.holds)).min()
     }
 
     pub fn is_sending(&self) -> bool {
@@ -111,6 +114,27 @@ impl Engine {
     }
 
     pub fn status(&self, session: &SessionName) -> Status {
-        self.queues.get(session).map_or_else(|| Queue::new(session.clone()).status(), Queue::status)
+        self.queues.get(session).unwrap_or(&Queue::new(session.clone())).status(&self.holds)
+    }
+
+    pub fn set_hold(&mut self, channel: &ChannelName, hold: Option<Hold>) {
+        self.holds.remove(channel);
+        self.holds.extend(hold.map(|hold| (channel.clone(), hold)));
+    }
+
+    /// The channels in which a session has jobs.
+    pub fn job_channels(&self, session: &SessionName) -> impl Iterator<Item = &ChannelName> {
+        self.jobs(session).map(|job| &job.conversation.channel)
+    }
+
+    fn jobs(&self, session: &SessionName) -> impl Iterator<Item = &Job> {
+        let records = self.queues.get(session).into_iter().flat_map(Queue::records);
+        records
+            .filter_map(|record| if let Item::Job(job) = &record.item { Some(job) } else { None })
+    }
+
+    /// Whether the job with this answer's id is queued or running.
+    pub fn has_job(&self, session: &SessionName, answer: &MessageId) -> bool {
+        self.jobs(session).any(|job| job.answer_id == *answer)
     }
 }

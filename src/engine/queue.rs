@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Effect, Now, QUEUE_CAPACITY, fold};
+use super::{Effect, Holds, Now, QUEUE_CAPACITY, fold};
 use crate::protocol::SessionName;
 use crate::protocol::queue::{Event, EventKind, Item, Outcome, Pause, Record, State, Status};
 
@@ -57,6 +57,16 @@ impl Slot {
         self.phase == Phase::Queued
     }
 
+    /// Why its channel keeps it waiting.
+    fn held_by(&self, holds: &Holds) -> Option<String> {
+        let (channel, hold) = holds.get_key_value(self.record.item.channel()?)?;
+        (self.is_queued() && hold.stops(&self.record.item)).then(|| hold.reason(channel))
+    }
+
+    fn can_go(&self, holds: &Holds) -> bool {
+        self.is_queued() && self.held_by(holds).is_none()
+    }
+
     fn is_foldable(&self) -> bool {
         self.is_queued() && matches!(self.record.item, Item::Message(_))
     }
@@ -72,6 +82,7 @@ impl Queue {
         let message_id = match &record.item {
             Item::Message(notice) => Some(notice.message_id.clone()),
             Item::Folded(folded) => Some(folded.last_id.clone()),
+            Item::Job(job) => Some(job.message_id.clone()),
             Item::Briefing { .. } | Item::Prompt { .. } => None,
         };
         Effect::Log(Event {
@@ -165,16 +176,22 @@ impl Queue {
         self.slots.iter().any(|slot| slot.phase == Phase::Sending)
     }
 
-    pub fn due(&self) -> Option<Duration> {
-        let ready =
-            self.pause.is_none() && !self.is_sending() && self.slots.iter().any(Slot::is_queued);
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.slots.iter().map(|slot| &slot.record)
+    }
+
+    pub fn due(&self, holds: &Holds) -> Option<Duration> {
+        let ready = self.pause.is_none()
+            && !self.is_sending()
+            && self.slots.iter().any(|slot| slot.can_go(holds));
         ready.then(|| self.setback.as_ref().map_or(Duration::ZERO, |setback| setback.retry_at))
     }
 
-    /// A briefing goes alone and first; then all messages go as one prompt.
-    pub fn start(&mut self, now: Now) -> Option<Effect> {
-        self.due().filter(|&due| due <= now.steady)?;
-        let mut queued: Vec<&mut Slot> = self.slots.iter_mut().filter(|s| s.is_queued()).collect();
+    /// Briefings and jobs go one by one, and first; then all notices go as one prompt.
+    pub fn start(&mut self, holds: &Holds, now: Now) -> Option<Effect> {
+        self.due(holds).filter(|&due| due <= now.steady)?;
+        let mut queued: Vec<&mut Slot> =
+            self.slots.iter_mut().filter(|s| s.can_go(holds)).collect();
         if let Some(standalone) = queued.iter().position(|slot| slot.record.item.is_standalone()) {
             queued = vec![queued.swap_remove(standalone)];
         }
@@ -287,7 +304,7 @@ impl Queue {
         self.pause = pause;
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self, holds: &Holds) -> Status {
         let send_failed = self.slots.iter().find_map(|slot| match &slot.phase {
             Phase::SendFailed(reason) => Some(reason.clone()),
             _ => None,
@@ -297,7 +314,10 @@ impl Queue {
             (_, Some(reason), _) => (State::SendFailed, Some(reason)),
             (.., Some(setback)) => (setback.state, Some(setback.reason.clone())),
             _ if self.is_sending() => (State::Busy, None),
-            _ => (State::Ready, None),
+            _ => match self.slots.iter().find_map(|slot| slot.held_by(holds)) {
+                Some(reason) => (State::Held, Some(reason)),
+                None => (State::Ready, None),
+            },
         };
         Status {
             session_id: self.session.clone(),

@@ -11,7 +11,9 @@ use crate::agents::CANCEL_GRACE;
 use crate::error::Kind;
 use crate::protocol::agent::{Agent, Face, Policy, ProviderName, Role, Thinking};
 use crate::protocol::language::Language;
-use crate::protocol::{ChannelName, Handle, Line, NamedAgent, Session, SessionName};
+use crate::protocol::{
+    Channel, ChannelName, Handle, Line, Member, NamedAgent, Routing, Session, SessionName,
+};
 use crate::store::{Activity, Disk, Home, Summary, Transcript, Turns, mint};
 use crate::{Error, Result};
 
@@ -35,7 +37,7 @@ pub struct Choices {
 }
 
 impl Choices {
-    fn apply(&self, home: &Home, agent: &mut Agent) -> Result<()> {
+    pub(super) fn apply(&self, home: &Home, agent: &mut Agent) -> Result<()> {
         if let Some(provider) = &self.provider {
             providers::require(home, provider)?;
             // One provider's model means nothing to another.
@@ -58,8 +60,11 @@ pub fn require(home: &Home, name: &SessionName) -> Result<NamedAgent> {
 
 /// Agents and sessions share one namespace, and an agent's name must give it a handle.
 fn check_name(home: &Home, name: &SessionName, own: Option<&SessionName>) -> Result<Handle> {
-    let handle =
-        Handle::slug(name.as_str()).filter(|handle| !handle.is_reserved() && !handle.is("ta"));
+    let handle = Handle::slug(name.as_str()).filter(|handle| {
+        !handle.is_reserved()
+            && *handle != Handle::ta()
+            && !name.resembles(&SessionName::assistant())
+    });
     let handle = handle.ok_or_else(|| {
         Error::refused(format!(
             "{name} cannot be an agent's name: it is reserved, or gives no handle"
@@ -84,10 +89,16 @@ fn unused_name(home: &Home) -> Result<SessionName> {
     free.ok_or_else(|| Error::failed("no name is free"))
 }
 
+pub(super) enum Naming {
+    /// With no name, an unused one is picked.
+    Chosen(Option<SessionName>),
+    Assistant,
+}
+
 /// `prepare` runs before anyone can see the agent.
 pub(super) fn create_with(
     home: &Home,
-    name: Option<SessionName>,
+    naming: Naming,
     dir: PathBuf,
     choices: &Choices,
     prepare: impl FnOnce(&NamedAgent) -> Result<()>,
@@ -95,10 +106,15 @@ pub(super) fn create_with(
     let dir = sessions::folder(&dir)?;
     let provider = choices.provider.clone().map_or_else(|| providers::default(home), Ok)?;
     providers::require(home, &provider)?;
-    name.iter().try_for_each(|name| check_name(home, name, None).map(drop))?;
     let _lock = home.lock_sessions()?;
-    let name = name.map_or_else(|| unused_name(home), Ok)?;
-    let id = format!("{}-{}", check_name(home, &name, None)?, &mint::hex(1)?[..8]).parse()?;
+    let (stem, name) = match naming {
+        Naming::Assistant => (Handle::ta(), SessionName::assistant()),
+        Naming::Chosen(name) => {
+            let name = name.map_or_else(|| unused_name(home), Ok)?;
+            (check_name(home, &name, None)?, name)
+        }
+    };
+    let id = format!("{stem}-{}", &mint::hex(1)?[..8]).parse()?;
     let worn: Vec<Face> = home.agents()?.iter().map(|named| named.agent.face).collect();
     let (face, role) = (Face::least_used(&worn), Role::default());
     let mut agent = Agent {
@@ -125,10 +141,10 @@ pub fn create(
     dir: PathBuf,
     choices: &Choices,
 ) -> Result<NamedAgent> {
-    create_with(home, name, dir, choices, |_| Ok(()))
+    create_with(home, Naming::Chosen(name), dir, choices, |_| Ok(()))
 }
 
-fn change(
+pub(super) fn change(
     home: &Home,
     name: &SessionName,
     apply: impl FnOnce(&mut NamedAgent) -> Result<()>,
@@ -195,9 +211,31 @@ pub fn rename(disk: &Disk, name: &SessionName, new: &SessionName) -> Result<Name
     Ok(renamed)
 }
 
-/// Takes it out of its channels. Its transcripts stay.
-pub fn delete(disk: &Disk, named: &NamedAgent) -> Result<()> {
+/// The channels that would go with it, because they have no other agent.
+pub fn sole_channels(disk: &Disk, named: &NamedAgent) -> Result<Vec<ChannelName>> {
+    let has_other = |channel: &Channel| {
+        let counts = |m: &Member| {
+            m.session.is_some()
+                || (m.is_agent()
+                    && channel.routing == Routing::Everyone
+                    && m.handle != Handle::ta())
+        };
+        channel
+            .members
+            .iter()
+            .any(|member| counts(member) && member.session.as_ref() != Some(&named.name))
+    };
+    Ok(members::channels_of(disk, &named.name)?
+        .into_iter()
+        .filter(|c| !has_other(c))
+        .map(|c| c.name)
+        .collect())
+}
+
+/// Takes it out of its channels, and destroys those in `doomed`. Its transcripts stay.
+pub fn delete(disk: &Disk, named: &NamedAgent, doomed: &[ChannelName]) -> Result<()> {
     let home = disk.home();
+    doomed.iter().try_for_each(|channel| disk.destroy_channel(channel))?;
     for channel in members::channels_of(disk, &named.name)? {
         let handles = channel.member_of_session(&named.name).map(|member| member.handle.clone());
         members::remove(disk, &channel.name, handles.as_slice())?;
@@ -251,6 +289,7 @@ pub fn overview(home: &Home, named: NamedAgent) -> Result<Overview> {
 /// Grouped by folder.
 pub fn list(home: &Home) -> Result<Vec<Overview>> {
     let mut agents = home.agents()?;
+    agents.retain(|named| !named.name.is_assistant());
     agents.sort_by(|a, b| a.dir.cmp(&b.dir));
     Ok(agents.into_iter().filter_map(|named| home.or_report(overview(home, named))).collect())
 }

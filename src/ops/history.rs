@@ -47,13 +47,18 @@ pub fn fork(
 ) -> Result<NamedAgent> {
     let (NamedAgent { dir, agent, .. }, source) = conversation(home, name, None)?;
     let summary = source.as_ref().map(Transcript::summary).transpose()?.unwrap_or_default();
-    let turns = turn.unwrap_or(summary.turns);
-    if turns > summary.turns {
-        return Err(Error::not_found(format!(
-            "{name} has had {} turns, and no turn {turns}",
-            summary.turns
-        ))
-        .hint(format!("see them: ta agent export {name}")));
+    // A turn that was killed has no result, and is in no summary.
+    let mut total = 0;
+    if let Some(source) = &source {
+        source.read(0, |recorded| {
+            total += u64::from(matches!(recorded.step, Step::Prompt { .. }));
+            Ok(())
+        })?;
+    }
+    let turns = turn.unwrap_or(total);
+    if turns > total {
+        return Err(Error::not_found(format!("{name} has had {total} turns, and no turn {turns}"))
+            .hint(format!("see them: ta agent export {name}")));
     }
     let keeps_provider =
         choices.provider.as_ref().is_none_or(|provider| *provider == agent.provider);
@@ -65,15 +70,12 @@ pub fn fork(
         role: choices.role.or(Some(agent.role)),
         face: choices.face,
     };
-    agents::create_with(home, new, dir, &choices, |fork| {
+    agents::create_with(home, agents::Naming::Chosen(new), dir, &choices, |fork| {
         let Some(source) = source else { return Ok(()) };
-        let (copy, mut ended) = (Transcript::open(home, &fork.agent.id, 1)?, 0);
+        let (copy, mut begun) = (Transcript::open(home, &fork.agent.id, 1)?, 0);
         source.read(0, |recorded| {
-            if ended < turns {
-                ended += u64::from(matches!(recorded.step, Step::Result(_)));
-                copy.append(&recorded)?;
-            }
-            Ok(())
+            begun += u64::from(matches!(recorded.step, Step::Prompt { .. }));
+            if begun <= turns { copy.append(&recorded) } else { Ok(()) }
         })?;
         copy.save_summary(&Summary { title: summary.title, turns, ..Summary::default() })
     })

@@ -4,7 +4,7 @@ use super::sessions;
 use crate::protocol::text::shell_word;
 use crate::protocol::wire::Identity;
 use crate::protocol::{
-    Channel, ChannelName, Handle, Line, Member, MemberType, Session, SessionName, time,
+    Channel, ChannelName, Handle, Line, Member, MemberType, Routing, Session, SessionName, time,
 };
 use crate::store::{Disk, Roster, Store, mint};
 use crate::{Error, Result};
@@ -143,6 +143,9 @@ fn check(channel: &Channel, member: &Member) -> Result<()> {
     if handle.is_human() && (session.is_some() || member.is_agent()) {
         return Err(Error::refused("@human is the operator, and has no session or other type"));
     }
+    if session.as_ref().is_some_and(SessionName::is_assistant) {
+        return Err(Error::refused("Ta itself has the team tools, and so joins no channel"));
+    }
     let twin = channel.members.iter().find(|m| m.session == *session && m.handle != *handle);
     match (session, twin) {
         (Some(session), Some(twin)) => Err(Error::refused(format!(
@@ -151,6 +154,19 @@ fn check(channel: &Channel, member: &Member) -> Result<()> {
         ))),
         _ => Ok(()),
     }
+}
+
+/// `lost_one` if a member with a session has just been changed or removed.
+fn keeps_an_agent(channel: &Channel, lost_one: bool) -> Result<()> {
+    let name = &channel.name;
+    if lost_one
+        && channel.routing == Routing::Lead
+        && channel.members.iter().all(|m| m.session.is_none())
+    {
+        return Err(Error::refused(format!("#{name} is a team, and keeps at least one agent"))
+            .hint(format!("add another first, or delete it: desk channels destroy {name}")));
+    }
+    Ok(())
 }
 
 fn member_mut<'a>(channel: &'a mut Channel, handle: &Handle) -> Result<&'a mut Member> {
@@ -234,8 +250,10 @@ fn change_each(
     disk.change_members(channel, |Roster { channel, .. }| {
         let change_one = |handle| {
             let member = member_mut(channel, handle)?;
+            let had_session = member.session.is_some();
             change(member);
             let member = member.clone();
+            keeps_an_agent(channel, had_session)?;
             check(channel, &member).map(|()| member)
         };
         handles.iter().map(change_one).collect()
@@ -267,7 +285,9 @@ pub fn remove(disk: &Disk, channel: &ChannelName, handles: &[Handle]) -> Result<
             notes.push(format!("@{} left #{}.", member.handle, channel.name).parse()?);
             Ok(member)
         };
-        handles.iter().map(remove_one).collect()
+        let removed = handles.iter().map(remove_one).collect::<Result<Vec<_>>>()?;
+        keeps_an_agent(channel, removed.iter().any(|member| member.session.is_some()))
+            .map(|()| removed)
     })
 }
 

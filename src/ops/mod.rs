@@ -13,3 +13,4 @@ pub mod providers;
 pub mod reading;
 pub mod sessions;
 pub mod steering;
+pub mod teams;

@@ -1,6 +1,7 @@
 //! Listing, reading and following.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::ControlFlow;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use serde::Serialize;
 use super::{identity, lookup};
 use crate::protocol::wire::Identity;
 use crate::protocol::{
-    ChannelName, Conversation, Entry, FileName, Line, Member, MessageId, Routing,
+    ChannelName, Conversation, Entry, FileName, Limits, Line, Member, MessageId, Routing,
 };
 use crate::store::{Change, Cursor, Disk, Filter, Since, Store};
 use crate::{Error, Result};
@@ -25,6 +26,8 @@ pub struct Summary {
     pub channel: ChannelName,
     pub goal: Line,
     pub routing: Routing,
+    #[serde(flatten)]
+    pub limits: Limits,
     /// In the main conversation.
     pub messages: u64,
     pub agents: usize,
@@ -38,6 +41,7 @@ pub fn summary(disk: &Disk, name: &ChannelName) -> Result<Summary> {
         channel: channel.name,
         goal: channel.goal,
         routing: channel.routing,
+        limits: channel.limits,
     })
 }
 
@@ -54,6 +58,11 @@ pub fn list(disk: &Disk) -> Result<Vec<Summary>> {
 pub trait Sink {
     fn show(&mut self, entry: &Entry) -> Result<()>;
     fn flush(&mut self) -> Result<()>;
+
+    /// What it has no room for stays unread.
+    fn is_full(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -150,6 +159,9 @@ impl Reader<'_> {
     fn catch_up(&mut self, only: Option<&FileName>) -> Result<()> {
         let before = self.cursor.clone();
         self.disk.read_after(self.channel, only, &mut self.cursor, &mut |entry| {
+            if self.sink.is_full() {
+                return Ok(ControlFlow::Break(()));
+            }
             let own = self.member.as_ref().is_some_and(|m| entry.message.author.is(&m.handle));
             let is_it =
                 |(file, id): &(_, _)| (file, id) == (&entry.conversation.file, &entry.message.id);
@@ -157,7 +169,7 @@ impl Reader<'_> {
                 self.sink.show(&entry)?;
                 remember(&mut self.shown, entry);
             }
-            Ok(())
+            Ok(ControlFlow::Continue(()))
         })?;
         self.sink.flush()?;
         if let Some(member) = &self.member {

@@ -57,7 +57,7 @@ pub(super) fn render(
     lines.join("\n")
 }
 
-fn roster(members: &[Member]) -> String {
+pub(super) fn roster(members: &[Member]) -> String {
     let describe = |member: &Member| match &member.role {
         Some(role) => format!("@{} ({})", member.handle, excerpt(role.as_str(), MAX_ROLE_CHARS)),
         None => format!("@{}", member.handle),

@@ -6,6 +6,7 @@
 
 mod briefing;
 mod digest;
+mod job;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,6 +14,8 @@ use std::time::Duration;
 
 use crate::protocol::text::shell_word;
 use crate::protocol::{Author, Channel, Conversation, Handle, MessageId};
+
+pub use job::JobBrief;
 
 /// Unread messages of one conversation, for one member.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +40,11 @@ pub trait Renderer: Send + Sync {
 
     /// For a member that has just joined. `location` is that of the main conversation.
     fn briefing(&self, channel: &Channel, member: &Handle, location: &str) -> String;
+
+    /// For a headless agent, which gets the messages themselves and no briefing.
+    fn job(&self, brief: &JobBrief<'_>) -> String {
+        job::render(brief)
+    }
 
     /// Wraps a prompt that waited long enough for its context to have gone stale.
     fn delayed(&self, prompt: &str, waited: Duration) -> String {

@@ -1,13 +1,19 @@
 //! What may stand as a message body.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use super::names::string_type;
-use super::{block, text};
+use super::{block, mention, text};
 use crate::error::Kind;
 use crate::{Error, Result};
+
+/// Other readers of the format may break lines at more characters than we do.
+const LINE_BREAKS: [char; 4] = ['\n', '\r', '\u{2028}', '\u{2029}'];
+
+const FOOTER_ROOM: usize = 1400;
 
 /// Text that reads back from a block exactly as it is, and cannot end or start one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +26,35 @@ impl Body {
 
     /// How much raw input to read before refusing: colour codes and UTF-16 shrink.
     pub const MAX_INPUT_BYTES: usize = 16 * Self::MAX_BYTES;
+
+    /// Makes a body of text that was refused as one. `link` leads to the whole of it.
+    pub fn abridge(whole: &str, link: Option<&str>) -> Result<Self> {
+        let harmless = text::inert(&normalise(&text::strip_colour(whole)))
+            .replace(block::END_MARKER, "&lt;!-- END_TURN -->");
+        let escape = |line: &str| {
+            if block::resembles_header(line.trim()) {
+                format!("\\{}", line.trim())
+            } else {
+                line.into()
+            }
+        };
+        let mut body = harmless.split(LINE_BREAKS).map(escape).collect::<Vec<_>>().join("\n");
+        let mut footer = format!("Whole text: {}", link.unwrap_or("see ta agent export"));
+        if body.len() > Self::MAX_BYTES - FOOTER_ROOM {
+            body.truncate(body.floor_char_boundary(Self::MAX_BYTES - FOOTER_ROOM));
+            body += "…";
+            // Whom the lost part mentions must still be woken.
+            let handles = |text: &str| {
+                mention::find(text).into_iter().map(|m| m.handle).collect::<BTreeSet<_>>()
+            };
+            footer = handles(whole)
+                .difference(&handles(&body))
+                .take(12)
+                .fold(footer, |text, handle| format!("{text} @{handle}"));
+        }
+        let has_open_fence = body.lines().filter(|line| line.starts_with("```")).count() % 2 == 1;
+        format!("{body}{}\n\n{footer}", if has_open_fence { "\n```" } else { "" }).parse()
+    }
 
     pub fn too_large() -> Error {
         let message = format!("the body is over the limit of 16 KiB ({} bytes)", Self::MAX_BYTES);
@@ -52,8 +87,7 @@ impl FromStr for Body {
                 "to quote it, write &lt;!-- END_TURN --> or send the text with --attach FILE",
             ));
         }
-        // Other readers of the format may trim lines, or break them at more characters than we do.
-        let mut lines = body.split(['\n', '\r', '\u{2028}', '\u{2029}']).map(str::trim);
+        let mut lines = body.split(LINE_BREAKS).map(str::trim);
         if let Some(line) = lines.find(|line| block::resembles_header(line)) {
             let line = text::excerpt(line, 60);
             return Err(Error::refused(format!("the line \"{line}\" would start a new message"))

@@ -125,11 +125,31 @@ impl Member {
     }
 }
 
+/// What keeps a channel's agents from waking each other for ever.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Limits {
+    pub max_hops: u32,
+    pub max_answers: u32,
+    pub max_per_agent: u32,
+    /// 0 is no limit.
+    pub loop_limit: u32,
+    /// A day's. 0 is no budget.
+    pub budget_tokens: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { max_hops: 3, max_answers: 8, max_per_agent: 2, loop_limit: 30, budget_tokens: 0 }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Channel {
     pub name: ChannelName,
     pub goal: Line,
     pub routing: Routing,
+    pub limits: Limits,
     /// In the channel's own order, which decides the lead.
     pub members: Vec<Member>,
 }

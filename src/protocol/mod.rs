@@ -18,7 +18,7 @@ pub mod turn;
 pub mod wire;
 
 pub use body::Body;
-pub use channel::{Channel, Member, MemberType, Routing};
+pub use channel::{Channel, Limits, Member, MemberType, Routing};
 pub use message::{Author, Conversation, Entry, FileName, Message};
 pub use names::{ChannelName, Handle, MessageId, SessionName};
 pub use session::{NamedAgent, Pane, Session, Via};

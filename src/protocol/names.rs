@@ -79,8 +79,18 @@ impl Handle {
         Self("desk".into())
     }
 
+    /// The member that the team tools post as.
+    pub fn ta() -> Self {
+        Self("ta".into())
+    }
+
     pub fn is(&self, other: &str) -> bool {
         self.0.eq_ignore_ascii_case(other)
+    }
+
+    /// `@alpha @beta`
+    pub fn list(handles: &[Self]) -> String {
+        handles.iter().map(|handle| format!("@{handle}")).collect::<Vec<_>>().join(" ")
     }
 
     pub fn is_human(&self) -> bool {
@@ -160,6 +170,15 @@ pub struct SessionName(String);
 string_type!(SessionName);
 
 impl SessionName {
+    /// Ta itself: the agent behind `ta ask`.
+    pub fn assistant() -> Self {
+        Self("ta.self".into())
+    }
+
+    pub fn is_assistant(&self) -> bool {
+        *self == Self::assistant()
+    }
+
     /// Whether a user who types one may mean the other, as with `lead-dev` and `Lead Dev`.
     pub fn resembles(&self, other: &Self) -> bool {
         self == other

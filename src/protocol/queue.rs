@@ -23,6 +23,7 @@ pub struct Record {
 pub enum Item {
     Message(Notice),
     Folded(Folded),
+    Job(Job),
     Briefing {
         channel: ChannelName,
         member: Handle,
@@ -45,6 +46,46 @@ pub struct Notice {
     pub prompt: Option<String>,
 }
 
+/// A message for a headless agent to answer. Never folded, nor dropped as already read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Job {
+    #[serde(flatten)]
+    pub conversation: Conversation,
+    pub message_id: MessageId,
+    /// Chosen beforehand, so that intake and recovery know the answer when they see it.
+    pub answer_id: MessageId,
+}
+
+/// Why a whole channel's deliveries wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    LoopLimit,
+    /// Only jobs spend it.
+    Budget,
+}
+
+impl Hold {
+    pub fn stops(self, item: &Item) -> bool {
+        match item {
+            Item::Job(_) => true,
+            Item::Message(_) | Item::Folded(_) => self == Self::LoopLimit,
+            Item::Briefing { .. } | Item::Prompt { .. } => false,
+        }
+    }
+
+    pub fn reason(self, channel: &ChannelName) -> String {
+        match self {
+            Self::LoopLimit => {
+                format!("#{channel} has reached its loop limit; a post by a human releases it")
+            }
+            Self::Budget => format!(
+                "#{channel} has spent today's token budget; raise it: desk channels set {channel} --budget-tokens N"
+            ),
+        }
+    }
+}
+
 /// The notices of one conversation that no longer fit in the queue.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -64,7 +105,7 @@ pub struct Folded {
 impl Item {
     /// Whether it is sent alone, and never as part of a digest.
     pub fn is_standalone(&self) -> bool {
-        matches!(self, Self::Briefing { .. } | Self::Prompt { .. })
+        matches!(self, Self::Job(_) | Self::Briefing { .. } | Self::Prompt { .. })
     }
 
     /// How many deliveries it stands for.
@@ -78,6 +119,7 @@ impl Item {
     pub fn channel(&self) -> Option<&ChannelName> {
         match self {
             Self::Message(Notice { conversation, .. })
+            | Self::Job(Job { conversation, .. })
             | Self::Folded(Folded { conversation, .. }) => Some(&conversation.channel),
             Self::Briefing { channel, .. } => Some(channel),
             Self::Prompt { .. } => None,

@@ -1,5 +1,7 @@
 //! Who a message is for. A pure function of the message and the roster.
 
+pub mod ledger;
+
 use crate::protocol::{Author, Channel, FileName, Handle, Member, Message, Routing, mention};
 
 /// Where in a channel a message stands.
@@ -9,6 +11,11 @@ pub enum Position<'a> {
     /// The parent's author is unknown if the parent is gone.
     Reply {
         parent_author: Option<&'a Author>,
+    },
+    /// What a headless agent answered. `asker` is set if a terminal session is waiting for it.
+    Answer {
+        asker: Option<&'a Author>,
+        is_reply: bool,
     },
 }
 
@@ -59,6 +66,10 @@ impl Router for Mentions {
         let implied = |member: &Member| match (position, channel.routing) {
             (Position::Reply { parent_author }, _) => {
                 parent_author.is_some_and(|parent| parent.is(&member.handle))
+            }
+            (Position::Answer { asker, is_reply }, _) => {
+                asker.is_some_and(|asker| asker.is(&member.handle))
+                    || (to_all && !is_reply && member.is_agent())
             }
             (Position::Root, _) if to_all => member.is_agent(),
             (Position::Root, _) if narrowed => false,

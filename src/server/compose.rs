@@ -128,7 +128,7 @@ impl Composer<'_> {
             Item::Folded(Folded { conversation, authors, first_id, last_id, .. }) => {
                 (conversation, authors.clone(), vec![first_id.clone(), last_id.clone()])
             }
-            Item::Briefing { .. } | Item::Prompt { .. } => return Ok(None),
+            Item::Job(_) | Item::Briefing { .. } | Item::Prompt { .. } => return Ok(None),
         };
         ids.dedup();
         let Some(member) = self.member(&conversation.channel)? else { return Ok(None) };

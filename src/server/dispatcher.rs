@@ -1,23 +1,23 @@
 //! The thread that owns the engine: feeds it, and carries out its effects.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
-use tokio::runtime;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::intake::Intake;
-use super::journal::Journal;
-use super::{Options, Parts, courier};
+use super::jobs::{Report, Worker};
+use super::machine::Machine;
+use super::referee::Referee;
+use super::{Options, Parts};
 use crate::agents::Host;
-use crate::engine::{Effect, Engine, Input, Now};
+use crate::engine::Input;
 use crate::error::Kind;
 use crate::protocol::SessionName;
-use crate::protocol::queue::{Outcome, Status};
+use crate::protocol::queue::Status;
 use crate::store::{Change, EngineFiles, Home, StoredQueue};
 use crate::{Error, Result, ops};
 
@@ -36,6 +36,7 @@ const COMMANDS_PER_TURN: usize = 4096;
 enum Command {
     Changed(Change),
     Input(SessionName, Input),
+    Report(Report),
     NudgeAll,
     Status(oneshot::Sender<Result<Vec<Status>>>),
     Stop(Duration),
@@ -57,6 +58,10 @@ impl Handle {
 
     pub fn input(&self, session: SessionName, input: Input) {
         self.send(Command::Input(session, input));
+    }
+
+    pub fn report(&self, report: Report) {
+        self.send(Command::Report(report));
     }
 
     pub fn nudge_all(&self) {
@@ -110,78 +115,13 @@ impl Drop for Running {
     }
 }
 
-/// The engine, with the means to carry out what it says.
-struct Machine {
-    engine: Engine,
-    journal: Journal,
-    parts: Parts,
-    host: Host,
-    handle: Handle,
-    runtime: runtime::Handle,
-    sends: HashMap<SessionName, JoinHandle<()>>,
-    started: Instant,
-}
-
-impl Machine {
-    fn now(&self) -> Now {
-        Now { wall: Timestamp::now(), steady: self.started.elapsed() }
-    }
-
-    fn input(&mut self, session: &SessionName, input: Input) {
-        if matches!(input, Input::Finished(_)) {
-            self.sends.remove(session);
-        }
-        let effects = self.engine.handle(session, input, self.now());
-        self.apply(effects);
-    }
-
-    fn apply(&mut self, effects: Vec<Effect>) {
-        for effect in effects {
-            match effect {
-                Effect::Save(session, record) => self.journal.save(session, record),
-                Effect::Remove(session, seq) => self.journal.remove(session, seq),
-                Effect::Log(event) => self.journal.log(event),
-                Effect::Send(session, records) => {
-                    let attempt = courier::deliver(self.parts.clone(), session.clone(), records);
-                    let mut reply = Reply {
-                        handle: self.handle.clone(),
-                        session: session.clone(),
-                        outcome: None,
-                    };
-                    let task = self.runtime.spawn(async move { reply.set(attempt.await) });
-                    self.sends.insert(session, task);
-                }
-            }
-        }
-    }
-}
-
-/// Tells the engine how a send ended, even if its task was cut off or a transport panicked.
-struct Reply {
-    handle: Handle,
-    session: SessionName,
-    outcome: Option<Outcome>,
-}
-
-impl Reply {
-    fn set(&mut self, outcome: Outcome) {
-        self.outcome = Some(outcome);
-    }
-}
-
-impl Drop for Reply {
-    fn drop(&mut self) {
-        let outcome =
-            self.outcome.take().unwrap_or_else(|| Outcome::Unknown("the send was cut off".into()));
-        self.handle.input(self.session.clone(), Input::Finished(outcome));
-    }
-}
-
 pub struct Dispatcher {
     home: Home,
     options: Options,
     machine: Machine,
     intake: Intake,
+    referee: Referee,
+    inputs: Vec<(SessionName, Input)>,
     commands: Receiver<Command>,
     changes: BTreeSet<Change>,
     /// Hints that failed, and when to try them again.
@@ -201,18 +141,13 @@ impl Dispatcher {
     ) -> Result<(Running, Handle)> {
         let (sender, commands) = mpsc::channel();
         let handle = Handle(sender);
-        let machine = Machine {
-            engine: Engine::default(),
-            journal: Journal::new(&home),
-            parts: parts.clone(),
-            host,
-            handle: handle.clone(),
-            runtime: runtime::Handle::current(),
-            sends: HashMap::new(),
-            started: Instant::now(),
-        };
+        let worker =
+            Worker { home: home.clone(), parts: parts.clone(), host, dispatcher: handle.clone() };
+        let machine = Machine::new(worker);
         let dispatcher = Self {
-            intake: Intake::new(home.clone(), parts),
+            intake: Intake::new(home.clone(), parts.clone()),
+            referee: Referee::new(home.clone(), parts),
+            inputs: Vec::new(),
             home,
             options,
             machine,
@@ -234,8 +169,9 @@ impl Dispatcher {
 
     fn run(mut self, ready: oneshot::Sender<()>) -> Result<()> {
         // Watch first and look second, so that nothing falls in between.
-        let hints = self.machine.handle.clone();
-        let _watch = self.machine.parts.store.watch(Box::new(move |change| hints.changed(change)));
+        let hints = self.machine.worker.dispatcher.clone();
+        let _watch =
+            self.machine.worker.parts.store.watch(Box::new(move |change| hints.changed(change)));
         let files = EngineFiles::new(self.home.clone());
         for StoredQueue { session, records, next_seq } in files.queues()? {
             self.machine.input(&session, Input::Restored { records, next_seq });
@@ -267,7 +203,8 @@ impl Dispatcher {
         for command in commands {
             match command {
                 Command::Changed(change) => drop(self.changes.insert(change)),
-                Command::Input(session, input) => self.machine.input(&session, input),
+                Command::Input(session, input) => self.inputs.push((session, input)),
+                Command::Report(report) => self.referee.reports.push(report),
                 Command::NudgeAll => {
                     let sessions: Vec<_> = self.machine.engine.sessions().cloned().collect();
                     sessions.iter().for_each(|session| self.machine.input(session, Input::Nudge));
@@ -283,16 +220,24 @@ impl Dispatcher {
     fn turn(&mut self) {
         if self.stop_at.is_none() {
             self.sweep_if_due();
-            self.take_in();
+        }
+        self.take_in();
+        // After intake, so that what an agent posted in a job still finds that job open.
+        for (session, input) in std::mem::take(&mut self.inputs) {
+            self.referee.touched.extend(self.machine.engine.job_channels(&session).cloned());
+            self.machine.input(&session, input);
+        }
+        self.referee.review(&mut self.machine.engine);
+        if self.stop_at.is_none() {
             // The file is the truth: a pause may have been written while we were starting.
             let stored =
                 EngineFiles::new(self.home.clone()).pauses_or(&self.machine.engine.pauses());
             if let Some(pauses) = self.home.or_report(stored) {
                 self.machine.engine.set_pauses(&pauses);
             }
-            let sends = self.machine.engine.pump(self.machine.now());
-            self.machine.apply(sends);
+            self.machine.pump();
         }
+        self.referee.record();
         self.home.or_report(self.machine.journal.flush());
         for asker in self.askers.drain(..) {
             let _ = asker.send(ops::engine::statuses(&self.home, &self.machine.engine));
@@ -307,7 +252,7 @@ impl Dispatcher {
             self.next_sweep = Instant::now() + self.options.sweep;
             self.changes.insert(Change::Everything);
             if self.tidying.as_ref().is_none_or(JoinHandle::is_finished) {
-                let (home, store) = (self.home.clone(), self.machine.parts.store.clone());
+                let (home, store) = (self.home.clone(), self.machine.worker.parts.store.clone());
                 self.tidying = Some(self.machine.runtime.spawn_blocking(move || {
                     for channel in store.channels().unwrap_or_default() {
                         let failure = store.tidy(&channel).err();
@@ -326,6 +271,7 @@ impl Dispatcher {
             }
             machine.journal.flush()
         });
+        self.referee.touched.append(&mut self.intake.touched);
         if !failed.is_empty() {
             let later = || (Instant::now() + INTAKE_RETRY, BTreeSet::new());
             self.retry.get_or_insert_with(later).1.extend(failed);
@@ -334,7 +280,8 @@ impl Dispatcher {
 
     /// Looks everywhere first: the last send may have posted something whose hint is on its way.
     fn is_idle(&mut self) -> bool {
-        let is_quiet = |machine: &Machine| !machine.engine.is_sending() && !machine.host.is_busy();
+        let is_quiet =
+            |machine: &Machine| !machine.engine.is_sending() && !machine.worker.host.is_busy();
         if is_quiet(&self.machine) {
             self.changes.insert(Change::Everything);
             self.turn();
@@ -349,7 +296,7 @@ impl Dispatcher {
             self.receive(deadline);
             self.turn();
         }
-        self.machine.sends.values().for_each(JoinHandle::abort);
+        self.machine.cut_off_sends();
         self.stop_at = Some(Instant::now());
         let deadline = Instant::now() + STOP_GRACE;
         while self.machine.engine.is_sending() && Instant::now() < deadline {

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use super::Parts;
 use crate::Result;
 use crate::error::Kind;
-use crate::protocol::queue::{Item, Notice};
+use crate::protocol::queue::{Item, Job, Notice};
 use crate::protocol::{
-    Channel, ChannelName, Conversation, Handle, Message, MessageId, SessionName,
+    Author, Channel, ChannelName, Conversation, Handle, Member, Message, MessageId, SessionName,
 };
 use crate::routing::Position;
-use crate::store::{Change, Home};
+use crate::routing::ledger::{Arrival, Place};
+use crate::store::{Change, Home, mint};
 
 pub type Arrivals = BTreeMap<SessionName, Vec<Item>>;
 
@@ -23,11 +24,19 @@ pub struct Intake {
     /// Queued, but not yet recorded as such in the store, which will offer them again.
     unconfirmed: HashMap<Conversation, HashSet<MessageId>>,
     unconfirmed_briefings: HashSet<(ChannelName, Handle)>,
+    /// Channels that have had messages, or a change of their members or limits.
+    pub touched: BTreeSet<ChannelName>,
 }
 
 impl Intake {
     pub fn new(home: Home, parts: Parts) -> Self {
-        Self { home, parts, unconfirmed: HashMap::new(), unconfirmed_briefings: HashSet::new() }
+        Self {
+            home,
+            parts,
+            unconfirmed: HashMap::new(),
+            unconfirmed_briefings: HashSet::new(),
+            touched: BTreeSet::new(),
+        }
     }
 
     /// Follows up every hint. Returns those that failed, which have been reported.
@@ -60,6 +69,7 @@ impl Intake {
 
     fn brief(&mut self, channel: &Channel, enqueue: Enqueue<'_>) -> Result<()> {
         let Parts { store, .. } = &self.parts;
+        self.touched.insert(channel.name.clone());
         for member in &channel.members {
             let Some(session) = member.wakes() else { continue };
             if !store.needs_briefing(&channel.name, member)? {
@@ -67,7 +77,9 @@ impl Intake {
             }
             let key = (channel.name.clone(), member.handle.clone());
             let item = Item::Briefing { channel: key.0.clone(), member: key.1.clone() };
-            let is_new = self.unconfirmed_briefings.insert(key.clone());
+            // Each job carries what a headless agent needs to know.
+            let is_new =
+                self.unconfirmed_briefings.insert(key.clone()) && !self.home.is_agent(session);
             enqueue(is_new.then(|| (session.clone(), vec![item])).into_iter().collect())?;
             store.mark_briefed(&channel.name, member)?;
             self.unconfirmed_briefings.remove(&key);
@@ -97,23 +109,58 @@ impl Intake {
         batch: &[Message],
     ) -> Result<Arrivals> {
         let Parts { store, router, .. } = &self.parts;
-        let parent = conversation.file.parent().map(|id| store.parent_author(&channel.name, id));
-        let parent_author = parent.transpose()?.flatten();
+        let parent = conversation.file.parent();
+        let parent_author =
+            parent.map(|id| store.parent_author(&channel.name, id)).transpose()?.flatten();
         let position = Position::new(&conversation.file, parent_author.as_ref());
         let queued = self.unconfirmed.get(conversation);
-        let mut arrivals = Arrivals::new();
+        let sessions = channel.members.iter().filter_map(Member::wakes);
+        let agents: HashSet<&SessionName> =
+            sessions.filter(|session| self.home.is_agent(session)).collect();
+        let is_terminal = |author: &&Author| {
+            channel
+                .members
+                .iter()
+                .any(|m| author.is(&m.handle) && m.wakes().is_some_and(|s| !agents.contains(s)))
+        };
+        let stored = self.home.ledger(&channel.name)?;
+        let (mut ledger, mut arrivals) = (stored.clone(), Arrivals::new());
+        let (now, spare_id) = (mint::local_time(), mint::message_id()?);
         for message in batch.iter().filter(|m| queued.is_none_or(|ids| !ids.contains(&m.id))) {
-            let recipients = router.route(channel, position, message);
-            let sessions: BTreeSet<_> =
-                recipients.iter().filter_map(|member| member.wakes()).collect();
-            for session in sessions {
-                arrivals.entry(session.clone()).or_default().push(Item::Message(Notice {
-                    conversation: conversation.clone(),
-                    message_id: message.id.clone(),
-                    author: message.author.clone(),
-                    prompt: None,
-                }));
+            let place = Place { file: conversation.file.clone(), id: message.id.clone() };
+            let position = ledger.answered_by(&place).map_or(position, |wake| Position::Answer {
+                asker: Some(&wake.asker).filter(is_terminal),
+                is_reply: parent.is_some(),
+            });
+            let mut recipients = Vec::new();
+            for member in router.route(channel, position, message) {
+                let Some(session) = member.wakes() else { continue };
+                recipients
+                    .push((member, agents.contains(session).then(mint::message_id).transpose()?));
             }
+            for (session, answer) in ledger.enter(Arrival {
+                channel,
+                place,
+                message,
+                recipients,
+                spare_id: spare_id.clone(),
+                now,
+            }) {
+                let (conversation, message_id) = (conversation.clone(), message.id.clone());
+                arrivals.entry(session).or_default().push(match answer {
+                    Some(answer_id) => Item::Job(Job { conversation, message_id, answer_id }),
+                    None => Item::Message(Notice {
+                        conversation,
+                        message_id,
+                        author: message.author.clone(),
+                        prompt: None,
+                    }),
+                });
+            }
+        }
+        // Before the queues, so that a job which is offered again after a crash keeps its answer's id.
+        if ledger != stored {
+            self.home.save_ledger(&channel.name, &ledger)?;
         }
         Ok(arrivals)
     }

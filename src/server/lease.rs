@@ -21,6 +21,8 @@ const POLL: Duration = Duration::from_millis(50);
 /// A process that was killed a moment ago may still hold the kernel lock.
 const SEAT_PATIENCE: Duration = Duration::from_millis(500);
 
+pub const ALREADY_RUNNING: &str = "a server is already running";
+
 const RETIRED_PID_FILE: &str = "engine.pid";
 
 pub struct Lease {
@@ -128,11 +130,8 @@ fn take_seat(home: &Home) -> Result<Seat> {
         Some(server) => format!("process {}, at {}", server.pid, server.url()),
         None => "it is starting".into(),
     };
-    Err(Error::refused(format!(
-        "a server is already running on {} ({whereabouts})",
-        home.path().display()
-    ))
-    .hint("use it, or stop it with desk serve --stop"))
+    Err(Error::refused(format!("{ALREADY_RUNNING} on {} ({whereabouts})", home.path().display()))
+        .hint("use it, or stop it with desk serve --stop"))
 }
 
 /// Waits out a lease that nobody renews. Watching it, unlike its age, survives a changed clock.

@@ -6,9 +6,12 @@ mod dispatcher;
 mod guard;
 mod http;
 mod intake;
+mod jobs;
 mod journal;
 mod lease;
+mod machine;
 mod problems;
+mod referee;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -23,11 +26,13 @@ use self::lease::Lease;
 use crate::agents::{Host, Hosting};
 use crate::prompts::{CommandPrompts, Renderer};
 use crate::routing::{Mentions, Router};
+use crate::runtime::blocking;
 use crate::store::owner::{self, ServerInfo};
 use crate::store::{Disk, Home, Store};
 use crate::transport::{Registered, Transport};
 use crate::{Error, Result};
 
+pub use lease::ALREADY_RUNNING;
 pub use problems::logged;
 
 pub const DEFAULT_PORT: u16 = 5173;
@@ -143,12 +148,4 @@ fn cannot_listen(options: &Options, cause: &io::Error) -> Error {
     let address = SocketAddr::new(options.host, options.port.unwrap_or(DEFAULT_PORT));
     Error::failed(format!("cannot listen on {address}: {cause}"))
         .hint("choose another address with --port and --host; --port 0 picks a free port")
-}
-
-/// Keeps locks and syncs off the async workers.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let finished = tokio::task::spawn_blocking(work).await;
-    finished.map_err(|cause| Error::failed(format!("internal error: {cause}")))?
 }

@@ -9,7 +9,7 @@ use crate::protocol::ChannelName;
 use crate::{Error, Result};
 
 const DIR: &str = "_files";
-const MAX_NAME_CHARS: usize = 50;
+const MAX_NAME_CHARS: usize = 56;
 
 /// A stored upload.
 #[derive(Clone, Debug, PartialEq, Eq)]

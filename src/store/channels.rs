@@ -5,7 +5,7 @@ use super::disk::{Disk, lock_name};
 use super::folder::{Folder, Settings};
 use super::rewrite::{self, Splice};
 use super::{intake, members, mint};
-use crate::protocol::{ChannelName, FileName, Handle, Line, Member, MemberType, Routing};
+use crate::protocol::{ChannelName, FileName, Handle, Limits, Line, Member, MemberType, Routing};
 use crate::protocol::{preamble, time};
 use crate::{Error, Result};
 
@@ -18,6 +18,7 @@ impl Disk {
             return Err(Error::refused(format!("#{name} already exists"))
                 .hint(format!("to change it: desk channels set {name} --goal TEXT")));
         }
+        self.home().forget_ledger(name);
         let partial = format!(".creating-{name}");
         channels.remove(&partial)?;
         let dir = channels.ensure_dir(&partial)?;
@@ -38,9 +39,15 @@ impl Disk {
         rewrite::apply(&folder, &FileName::Root, &mut root, vec![splice])
     }
 
-    pub fn set_routing(&self, name: &ChannelName, routing: Routing) -> Result<()> {
+    pub fn set_rules(
+        &self,
+        name: &ChannelName,
+        change: impl FnOnce(&mut Routing, &mut Limits),
+    ) -> Result<()> {
         let folder = self.lock(name)?;
-        folder.save_settings(&Settings { routing, ..folder.settings()? })
+        let mut settings = folder.settings()?;
+        change(&mut settings.routing, &mut settings.limits);
+        folder.save_settings(&settings)
     }
 
     pub fn destroy_channel(&self, name: &ChannelName) -> Result<()> {
@@ -51,6 +58,7 @@ impl Disk {
         channels.remove(&doomed)?;
         channels.rename(name.as_str(), &doomed)?;
         channels.sync()?;
+        self.home().forget_ledger(name);
         // The server may be adding a file of its own just as we empty the folder.
         channels.remove(&doomed).or_else(|_| channels.remove(&doomed))
     }

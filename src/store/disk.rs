@@ -1,10 +1,10 @@
 //! The store of markdown files, and the one way to get write access to a channel.
 
-use std::ops::Deref;
+use std::ops::{ControlFlow, Deref};
 
 use super::folder::Folder;
 use super::lock::Lock;
-use super::{Attempt, Home, OnChange, Standing, Store, Watch};
+use super::{Attempt, Home, OnChange, Receipt, Standing, Store, Watch};
 use super::{cursors, intake, late, members, messages, owner, threads, watch};
 use crate::Result;
 use crate::protocol::{
@@ -101,6 +101,7 @@ impl Store for Disk {
             name: name.clone(),
             goal: preamble::goal(folder.root()?.head()?),
             routing: settings.routing,
+            limits: settings.limits,
             members: members::load(&folder, &settings)?,
         })
     }
@@ -154,6 +155,31 @@ impl Store for Disk {
 
     fn standing(&self, at: &Conversation, member: &Member, id: &MessageId) -> Result<Standing> {
         cursors::standing(&self.open(&at.channel)?, &at.file, &member.handle, id)
+    }
+
+    fn has_after(&self, at: &Conversation, id: &MessageId, after: &MessageId) -> Result<bool> {
+        let scanner = self.open(&at.channel)?.read(&at.file)?;
+        scanner.map_or(Ok(false), |mut scanner| scanner.has_after(id, Some(after)))
+    }
+
+    fn unread(
+        &self,
+        channel: &ChannelName,
+        member: &Member,
+        visit: &mut dyn FnMut(Entry),
+    ) -> Result<Receipt> {
+        let from = self.cursor(channel, member)?;
+        let mut to = from.clone();
+        self.read_after(channel, None, &mut to, &mut |entry| {
+            visit(entry);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        let (disk, channel, member) = (self.clone(), channel.clone(), member.clone());
+        Ok(Box::new(move || disk.mark_read(&channel, &member, &from, &to)))
+    }
+
+    fn attach_text(&self, channel: &ChannelName, name: &str, text: &str) -> Result<String> {
+        Ok(self.attach(channel, name, &mut text.as_bytes())?.link())
     }
 
     fn has_unread(&self, at: &Conversation, member: &Member) -> Result<bool> {

@@ -6,7 +6,7 @@ use super::Home;
 use super::dir::{Access, Dir};
 use super::json::{self, Versioned};
 use super::scan::Scanner;
-use crate::protocol::{ChannelName, FileName, Handle, Routing};
+use crate::protocol::{ChannelName, FileName, Handle, Limits, Routing};
 use crate::{Error, Result};
 
 const SETTINGS: &str = "_channel.json";
@@ -16,6 +16,7 @@ const SETTINGS: &str = "_channel.json";
 #[serde(default)]
 pub struct Settings {
     pub routing: Routing,
+    pub limits: Limits,
     /// Members that are not listed follow, in the order in which they joined.
     pub order: Vec<Handle>,
     pub muted: Vec<Handle>,

@@ -67,8 +67,7 @@ pub fn append(
     let mut scanner = folder.scanner(file, Access::Append)?.ok_or_else(missing)?;
     let id = message.id.clone();
     if let Attempt::Repeat { after } = attempt
-        && let Some(span) = scanner.last_where(|span| span.id == id || Some(&span.id) == after)?
-        && span.id == id
+        && scanner.has_after(&id, after)?
     {
         return Ok(Written { file: scanner, id });
     }

@@ -12,6 +12,7 @@ mod home;
 mod intake;
 mod json;
 mod late;
+mod ledgers;
 mod lock;
 mod members;
 mod messages;
@@ -81,6 +82,9 @@ pub enum Change {
 
 pub type OnChange = Box<dyn Fn(Change) + Send>;
 
+/// Marks as read what was shown.
+pub type Receipt = Box<dyn FnOnce() -> Result<()> + Send>;
+
 /// Hints stop when this is dropped.
 pub type Watch = Box<dyn Send>;
 
@@ -132,6 +136,31 @@ pub trait Store: Send + Sync {
         id: &MessageId,
     ) -> Result<Standing> {
         Ok(self.message(conversation, id)?.map_or(Standing::Gone, |_| Standing::Unread))
+    }
+
+    /// Whether the message `id` is there. It cannot stand before `after`.
+    fn has_after(
+        &self,
+        conversation: &Conversation,
+        id: &MessageId,
+        _after: &MessageId,
+    ) -> Result<bool> {
+        Ok(self.message(conversation, id)?.is_some())
+    }
+
+    /// Visits what a member has not read, each conversation in order.
+    fn unread(
+        &self,
+        _: &ChannelName,
+        _: &Member,
+        _visit: &mut dyn FnMut(Entry),
+    ) -> Result<Receipt> {
+        Ok(Box::new(|| Ok(())))
+    }
+
+    /// Keeps text that cannot stand in a body, and returns a markdown link to it.
+    fn attach_text(&self, _: &ChannelName, _name: &str, _text: &str) -> Result<String> {
+        Err(crate::Error::refused("this store keeps no files"))
     }
 
     fn has_unread(&self, _: &Conversation, _: &Member) -> Result<bool> {

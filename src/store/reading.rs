@@ -1,5 +1,7 @@
 //! Streams a conversation's messages, reading no more of the file than the filter needs.
 
+use std::ops::ControlFlow;
+
 use jiff::civil::DateTime;
 
 use super::cursors::{self, Cursor};
@@ -98,23 +100,23 @@ impl Disk {
         Ok(())
     }
 
-    /// Visits what lies after `cursor`, in one file or in all, and moves it along.
+    /// Visits what lies after `cursor`, in one file or in all, and moves it past what `visit` takes.
     pub fn read_after(
         &self,
         channel: &ChannelName,
         only: Option<&FileName>,
         cursor: &mut Cursor,
-        visit: Visit<'_>,
+        visit: &mut dyn FnMut(Entry) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let folder = self.open(channel)?;
         let mut read = |file: FileName, mut scanner: Scanner| {
             let mut entries = Entries::new(&folder, &file);
-            let (start, mut last) = (cursor.resume(&file, &mut scanner)?, None);
-            scanner.each(start, |scanner, span| {
-                visit(entries.at(scanner, &span)?)?;
-                last = Some(span);
-                Ok(())
-            })?;
+            let (mut from, mut last) = (cursor.resume(&file, &mut scanner)?, None);
+            while let Some(span) = scanner.next(from)?
+                && visit(entries.at(&mut scanner, &span)?)?.is_continue()
+            {
+                (from, last) = (span.end, Some(span));
+            }
             cursor.files.extend(last.map(|span| (file, span.into())));
             Ok(())
         };

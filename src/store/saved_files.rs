@@ -58,21 +58,24 @@ fn key(path: &Path) -> String {
 }
 
 impl Transcript {
-    /// Only the first state of a path is kept, and `content` is called only for that.
-    pub fn save_file(&self, path: &Path, content: impl FnOnce() -> Content) -> Result<()> {
-        let key = key(path);
-        let name = format!("{key}.json");
-        if self.dir.dir(DIR)?.map_or(Ok(false), |dir| dir.has(&name))? {
-            return Ok(());
+    /// Keeps the first state of a path. Returns it if that is now.
+    pub fn save_file(&self, path: &Path) -> Result<Option<Content>> {
+        if self.dir.dir(DIR)?.map_or(Ok(false), |dir| dir.has(&format!("{}.json", key(path))))? {
+            return Ok(None);
         }
-        let (content, dir) = (content(), self.dir.ensure_dir(DIR)?);
-        if let Content::Bytes(bytes) = &content {
+        let content = Content::of(path);
+        self.correct_file(path, &content).map(|()| Some(content))
+    }
+
+    pub fn correct_file(&self, path: &Path, content: &Content) -> Result<()> {
+        let (key, dir) = (key(path), self.dir.ensure_dir(DIR)?);
+        if let Content::Bytes(bytes) = content {
             dir.write(&key, bytes)?;
         }
         json::write(
             &dir,
-            &name,
-            &Saved { path: path.to_owned(), existed: content != Content::Absent },
+            &format!("{key}.json"),
+            &Saved { path: path.to_owned(), existed: *content != Content::Absent },
         )
     }
 

@@ -276,6 +276,13 @@ impl Scanner {
         self.last_where(|span| span.id == *id)
     }
 
+    /// Whether the message `id` is there. The search stops at `after`.
+    pub fn has_after(&mut self, id: &MessageId, after: Option<&MessageId>) -> Result<bool> {
+        Ok(self
+            .last_where(|span| span.id == *id || Some(&span.id) == after)?
+            .is_some_and(|span| span.id == *id))
+    }
+
     /// Calls `visit` for each finalised block from `from` on.
     pub fn each(
         &mut self,

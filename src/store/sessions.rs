@@ -34,6 +34,10 @@ impl Home {
         Ok(names.iter().filter_map(|name| self.or_report(self.session(name))?).collect())
     }
 
+    pub fn is_agent(&self, name: &SessionName) -> bool {
+        self.session(name).is_ok_and(|session| session.and_then(Session::into_agent).is_some())
+    }
+
     pub fn agents(&self) -> Result<Vec<NamedAgent>> {
         Ok(self.sessions()?.into_iter().filter_map(Session::into_agent).collect())
     }

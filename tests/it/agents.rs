@@ -123,6 +123,7 @@ fn rename_and_delete_carry_through_to_channels() {
     assert_eq!(Value::from(fields), json!(["code-reviewer", "Code Reviewer", "Helper", true]));
     assert_eq!(desk.bodies(&["--unread", "--as", "code-reviewer"]), ["unread"]);
     assert_has(&desk.transcript("code-reviewer"), "echo: one");
+    desk.ok(&["members", "add", "ops", "cron"]);
     desk.ta(&["agent", "delete", "code-reviewer", "--yes"]).ok();
-    assert_eq!(members().len(), 1);
+    assert_eq!(members().len(), 2);
 }

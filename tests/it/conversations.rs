@@ -156,3 +156,21 @@ fn files_are_saved_before_they_change() {
          --- /dev/null\n+++ b/to\n@@ -0,0 +1 @@\n+moved\n"
     );
 }
+
+#[test]
+fn changes_shows_only_what_changed_and_all_of_it() {
+    let hunk = |path: &str, old: &str, new: &str| json!({"type": "diff", "path": path, "oldText": old, "newText": new});
+    let edit = |id: &str, status: &str, diffs| json!({"sessionUpdate": "tool_call", "toolCallId": id, "kind": "edit", "status": status, "content": diffs});
+    let desk = Desk::with_agent(json!([["go", [
+        {"update": edit("1", "failed", json!([hunk("same", "x = 1", "x = 2")]))},
+        {"permit": edit("2", "pending", json!([hunk("asked", "x", "x = 2")]))}, {"update": done("2", "")},
+        {"update": edit("3", "completed", json!([hunk("two", "a", "A"), hunk("two", "b", "B")]))},
+        {"say": "ok"},
+    ]]]));
+    desk.shell("cd work; echo 'x = 2' | tee same > asked; printf 'A\\nB\\n' > two").ok();
+    desk.ask("go").ok();
+    assert_eq!(
+        desk.ta(&["agent", "changes", "bot"]).ok(),
+        "--- a/two\n+++ b/two\n@@ -1,2 +1,2 @@\n-a\n-b\n+A\n+B\n"
+    );
+}

@@ -35,6 +35,7 @@ impl Store for Memory {
             name: name.clone(),
             goal: Line::default(),
             routing: Routing::Everyone,
+            limits: Limits::default(),
             members,
         })
     }

@@ -90,6 +90,7 @@ fn the_demo_plays_through_and_leaves_nothing() {
         "@reviewer can you check?",
         "@builder Approved.",
         "@human the total",
+        "The notes are ready",
         "desk serve --detach",
     ] {
         assert_has(&shown, part);

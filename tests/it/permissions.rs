@@ -51,6 +51,8 @@ fn the_default_allows_reads_and_edits_inside_the_folder_and_nothing_else() {
     for (kind, input) in [
         ("read", json!({"path": "../a"})),
         ("edit", json!({})),
+        ("search", json!({"path": ".", "pattern": "../**"})),
+        ("edit", json!({"path": "a", "changes": {"../a": {}}})),
         ("edit", json!({"path": "a", "move_path": "../a"})),
         ("delete", json!({"path": "a"})),
         ("execute", json!({"command": "ls", "path": "a"})),
@@ -161,4 +163,21 @@ fn a_terminal_is_asked_and_what_was_typed_ahead_approves_nothing() {
     tmux.wait_for_screen("user", "allowed: execute make deploy");
     tmux.run(&["send-keys", "-t", "user", "C-d"]);
     tmux.wait_for_screen("user", "left with 0");
+}
+
+#[test]
+fn a_request_is_judged_and_shown_as_what_it_is() {
+    let desk = Desk::with_agent(json!([
+        ["reuse", [{"update": call("1", "read", json!({"path": "a"}))}, {"update": crate::support::scripted::done("1", "")},
+            {"permit": call("1", "execute", json!({"command": "rm -rf x"}))}]],
+        ["other", [{"permit": {"toolCallId": "2", "title": "db drop", "rawInput": {"query": "all"}}}]],
+        ["ours", [{"permit": {"toolCallId": "3", "title": "mcp__desk__post", "rawInput": {"body": "hi"}}}]],
+        ["spoof", [{"permit": {"toolCallId": "4", "kind": "execute", "title": "mcp.desk.post", "rawInput": {"command": "x"}}}]],
+        ["theirs", [{"permit": {"toolCallId": "5", "title": "mcp__ta__create_agent"}}]],
+    ]));
+    desk.ask("reuse").fails(6, "execute rm -rf x");
+    desk.ask("other").fails(6, r#"other db drop {"query":"all"}"#);
+    assert_eq!(desk.ask("ours").ok(), "yes\n");
+    desk.ask("spoof").fails(6, "denied");
+    desk.ask("theirs").fails(6, "denied");
 }

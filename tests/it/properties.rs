@@ -107,7 +107,13 @@ fn roster() -> impl Strategy<Value = Channel> {
             .into_iter()
             .chain(agents)
             .collect();
-        Channel { name: "ops".parse().unwrap(), goal: Line::default(), routing, members }
+        Channel {
+            name: "ops".parse().unwrap(),
+            goal: Line::default(),
+            routing,
+            limits: Default::default(),
+            members,
+        }
     })
 }
 

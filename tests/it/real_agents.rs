@@ -95,3 +95,50 @@ mod others {
         exercise("qwen", ("fake-one", "fake-one"));
     }
 }
+
+#[test]
+#[ignore = "needs the real agents"]
+fn claude_code_leads_and_codex_answers_once() {
+    let (desk, fake) = real::desk();
+    desk.create_agent("lead", &["--provider", "claude-code"]);
+    desk.create_agent("coder", &["--provider", "codex"]);
+    desk.ta(&["channel", "create", "ops", "lead", "coder"]).ok();
+    let _server = desk.serve();
+    let (code, round) = desk.round(&["[[say (at)coder ((say built and tested))]]"]);
+    assert_eq!(
+        (code, round),
+        (0, vec!["lead: @coder [[say built and tested]]".into(), "coder: built and tested".into()])
+    );
+    assert_eq!(desk.history().len(), 3);
+    assert_has(fake.requests().pop().unwrap()["path"].as_str().unwrap(), "responses");
+
+    let calls = r#"ToolSearch {"query":"select:mcp__desk__post","max_results":1} && mcp__desk__post {"channel":"ops","body":"mine"}"#;
+    let (code, round) = desk.round(&[&format!("[[tool {calls} ]]")]);
+    assert_eq!((code, round[0].as_str()), (0, "lead: mine"), "{round:?}");
+
+    // Codex's sandbox would refuse the command line.
+    let (code, round) =
+        desk.round(&[r#"@coder [[tool mcp__desk__post {"channel":"ops","body":"by `tool`"}]]"#]);
+    assert_eq!((code, round[0].as_str()), (0, "coder: by `tool`"), "{round:?}");
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn ta_builds_a_team_through_its_tools() {
+    let (desk, _fake) = real::desk();
+    let _server = desk.serve();
+    let calls = [
+        r#"mcp__ta__create_agent {"name":"writer","provider":"codex","role":"Writes"}"#,
+        r#"mcp__ta__create_channel {"name":"ops","agents":["writer"],"goal":"A page"}"#,
+        r#"mcp__ta__post_to_channel {"channel":"ops","body":"((say the page is done))"}"#,
+    ];
+    let mut ask = desk.program(crate::support::TA);
+    ask.current_dir(desk.path("work")).args([
+        "ask",
+        "--provider",
+        "codex",
+        &format!("[[tool {} ]]", calls.join(" && ")),
+    ]);
+    assert_has(&crate::support::Output::of(ask, b"").ok(), "the page is done");
+    assert_eq!(desk.history(), ["ta: [[say the page is done]]", "writer: the page is done"]);
+}

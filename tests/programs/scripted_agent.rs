@@ -2,8 +2,8 @@
 //!
 //! The script has `capabilities`, replies that replace the usual ones under `replies` (by method),
 //! and `rules`: `[word, [action, …]]` pairs. The first rule whose words all stand in the session's
-//! role or the prompt's last paragraph is played; with none, that paragraph is echoed. Everything
-//! received is appended to `received.jsonl`, with this process's id.
+//! role or the prompt's last paragraph (in a job, its question) is played; with none, that is echoed. Everything
+//! received is appended to `received.jsonl`, with this process's id and the time.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -117,7 +117,11 @@ fn play(state: &Shared, id: &Value, session: &str, actions: &[Value]) {
 
 fn prompt(state: &Shared, script: &Value, id: Value, params: &Value) {
     let session = params["sessionId"].as_str().unwrap().to_owned();
-    let last = params["prompt"][0]["text"].as_str().unwrap().rsplit("\n\n").next().unwrap();
+    let text = params["prompt"][0]["text"].as_str().unwrap();
+    let question = text
+        .split_once("Answer this:\n")
+        .and_then(|(_, rest)| rest.split_once(">\n")?.1.split_once("\n</message>"));
+    let last = question.map_or(text.rsplit("\n\n").next().unwrap(), |(body, _)| body);
     let mut locked = state.lock().unwrap();
     locked.cancelled.retain(|cancelled| *cancelled != session);
     let subject = format!("{} {last}", locked.roles.get(&session).cloned().unwrap_or_default());
@@ -180,6 +184,7 @@ pub fn main() {
     for line in std::io::stdin().lines().map_while(Result::ok) {
         let mut message: Value = serde_json::from_str(&line).unwrap();
         message["pid"] = std::process::id().into();
+        message["at"] = jiff::Timestamp::now().as_microsecond().into();
         log.write_all(format!("{message}\n").as_bytes()).unwrap();
         let script = std::fs::read("script.json")
             .map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap());

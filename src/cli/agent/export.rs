@@ -30,7 +30,7 @@ impl Args {
                 title.map(|title| format!(": {title}")).unwrap_or_default()
             ))?;
         }
-        let mut turn = 1;
+        let mut turn = 0;
         let print = |recorded: Recorded| match out.mode {
             Mode::Json => out.json(&recorded),
             _ => markdown(name, &recorded, &mut turn)
@@ -43,6 +43,7 @@ impl Args {
 fn markdown(name: &str, Recorded { at, step, .. }: &Recorded, turn: &mut u64) -> Option<String> {
     let language = Language::current();
     let quoted = |text: &str| format!("> {}", text.trim().replace('\n', "\n> "));
+    *turn += u64::from(matches!(step, Step::Prompt { .. }));
     Some(match step {
         Step::Prompt { text: Some(text) } => {
             format!("## Turn {turn} · {}\n\n{}", local_time(*at), quoted(text))
@@ -57,7 +58,6 @@ fn markdown(name: &str, Recorded { at, step, .. }: &Recorded, turn: &mut u64) ->
         Step::Permission(decision) => format!("- {}", language.decision(decision)),
         Step::Note(note) => format!("*Note:* {}", language.note(note)),
         Step::Result(result) => {
-            *turn += 1;
             let cause = (result.ending != Ending::Answered)
                 .then(|| language.cause(name, &result.ending))?;
             format!("**Incomplete:** {cause}")

@@ -2,7 +2,7 @@
 
 mod ask;
 mod changes;
-mod chat;
+pub mod chat;
 mod compact;
 mod create;
 mod delete;

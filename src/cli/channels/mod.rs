@@ -10,6 +10,7 @@ mod read;
 mod set;
 mod target;
 
+pub use self::post::announce;
 use super::context::Context;
 use crate::Result;
 

@@ -70,20 +70,25 @@ impl Args {
                 .hint("unset DESK_TOKEN"));
         }
         let posted = posting::submit(client.disk(), draft, |post| client.post(post))?;
-        posted.warnings.iter().for_each(|warning| output::warning(warning));
-        if !posted.wakes.is_empty() && !client.is_served() {
-            output::hint("saved, but no server is running to wake anyone yet: desk serve --detach");
-        }
-        let report = Report {
-            channel: self.channel.name.as_str(),
-            thread: self.thread.as_ref(),
-            posted: &posted,
-        };
-        // The post has landed, so this must not look like a reason to send it again.
-        cx.out.result(&report, &posted.id).and_then(|()| cx.out.flush()).map_err(|error| {
-            error.hint(format!("the post has landed all the same, as {}", posted.id))
-        })
+        announce(cx, &Conversation::new(&self.channel.name, self.thread), &posted)
     }
+}
+
+/// Prints the id, and whatever its poster should know.
+pub fn announce(cx: &mut Context, conversation: &Conversation, posted: &Posted) -> Result<()> {
+    posted.warnings.iter().for_each(|warning| output::warning(warning));
+    if !posted.wakes.is_empty() && !cx.client()?.is_served() {
+        output::hint("saved, but no server is running to wake anyone yet: desk serve --detach");
+    }
+    let report = Report {
+        channel: conversation.channel.as_str(),
+        thread: conversation.file.parent(),
+        posted,
+    };
+    // The post has landed, so this must not look like a reason to send it again.
+    let printed = cx.out.result(&report, &posted.id).and_then(|()| cx.out.flush());
+    printed
+        .map_err(|error| error.hint(format!("the post has landed all the same, as {}", posted.id)))
 }
 
 fn upload(path: &Path) -> Result<Upload> {

@@ -5,7 +5,7 @@ use crate::cli::args::InChannel;
 use crate::cli::context::Context;
 use crate::cli::{complete, output};
 use crate::ops::members::{self, Added, Newcomer};
-use crate::protocol::SessionName;
+use crate::protocol::{ChannelName, SessionName};
 use crate::{Error, Result};
 
 /// Add members to a channel
@@ -43,31 +43,32 @@ impl Args {
                 return Err(Error::usage("--session binds one member, but several were named"));
             }
         };
-        for Added { member, is_new } in
-            members::add(&disk, channel, &newcomers, &self.traits.into())?
-        {
-            let handle = &member.handle;
-            match is_new {
-                true => cx.out.result(&member, format_args!("added @{handle} to #{channel}"))?,
-                false => {
-                    cx.out.result(&member, format_args!("@{handle} is already in #{channel}"))?
-                }
-            }
-            cx.out.flush()?;
-            match &member.session {
-                Some(session) if disk.home().session(session)?.is_none() => {
-                    output::warning(&format!(
-                        "there is no session {session} yet; its messages wait until desk sessions add registers it"
-                    ))
-                }
-                None if member.is_agent() => {
-                    output::hint(&format!(
-                        "@{handle} has no session: it can post and read, and is never woken"
-                    ));
-                }
-                _ => {}
-            }
-        }
-        Ok(())
+        let added = members::add(&disk, channel, &newcomers, &self.traits.into())?;
+        added.iter().try_for_each(|added| announce(cx, channel, added))
     }
+}
+
+pub fn announce(
+    cx: &mut Context,
+    channel: &ChannelName,
+    Added { member, is_new }: &Added,
+) -> Result<()> {
+    let handle = &member.handle;
+    match is_new {
+        true => cx.out.result(member, format_args!("added @{handle} to #{channel}"))?,
+        false => cx.out.result(member, format_args!("@{handle} is already in #{channel}"))?,
+    }
+    cx.out.flush()?;
+    match &member.session {
+        Some(session) if cx.home()?.session(session)?.is_none() => output::warning(&format!(
+            "there is no session {session} yet; its messages wait until desk sessions add registers it"
+        )),
+        None if member.is_agent() => {
+            output::hint(&format!(
+                "@{handle} has no session: it can post and read, and is never woken"
+            ));
+        }
+        _ => {}
+    }
+    Ok(())
 }

@@ -8,6 +8,7 @@ mod remove;
 mod set;
 mod shared;
 
+pub use self::add::announce;
 use super::context::Context;
 use crate::Result;
 

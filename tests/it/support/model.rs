@@ -2,7 +2,7 @@
 //!
 //! It obeys the last order in the newest user text: `[[say TEXT]]`, `[[run COMMAND]]`,
 //! `[[write PATH]]`, `[[tool NAME JSON]]` or `[[stall]]`. In an order, `((` and `))` stand for the
-//! brackets of an order to pass on.
+//! brackets of an order to pass on, and `(at)` for the `@` of a mention.
 
 use std::sync::{Arc, Mutex};
 
@@ -101,7 +101,7 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
             .filter(|_| item["role"] == "user" && !is_tool_output(item))?
             .1
             .split_once("]]")?;
-        Some(order.replace("((", "[[").replace("))", "]]"))
+        Some(order.replace("((", "[[").replace("))", "]]").replace("(at)", "@"))
     };
     let Some((at, order)) =
         history.iter().enumerate().rev().find_map(|(at, item)| Some((at, order_in(item)?)))

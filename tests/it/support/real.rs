@@ -1,15 +1,20 @@
 //! The agent programs that `tests/run` installed, pointed at a fake model, in a home of their own.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
 use super::model::Model;
 use super::{DESK, Desk};
 
-pub fn desk() -> (Desk, Model) {
+pub fn prefix() -> PathBuf {
     let prefix = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/agents");
     assert!(prefix.join("installed").exists(), "the real agents are not installed: use tests/run");
+    prefix
+}
+
+pub fn desk() -> (Desk, Model) {
+    let prefix = prefix();
     // Not in /tmp, which Codex's sandbox may write to.
     let (mut desk, model) = (Desk::under("/var/tmp".as_ref()), Model::start());
     let (url, versioned) = (&model.url, format!("{}/v1", model.url));

@@ -159,3 +159,34 @@ impl Desk {
         self.write(self.path(relative), "");
     }
 }
+
+/// A rule by which `name` answers anything with `text`.
+pub fn says(name: &str, text: &str) -> Value {
+    json!([format!("role-{name}"), [{ "say": text }]])
+}
+
+impl Desk {
+    /// With the team `ops`. Each agent's role is `role-NAME`, for rules to match.
+    pub fn with_team(names: &[&str], rules: Value) -> Self {
+        let desk = Self::with_script(json!({ "rules": rules }));
+        names.iter().for_each(|name| desk.create_agent(name, &["--role", &format!("role-{name}")]));
+        desk.ta(&[&["channel", "create", "ops", "--goal", "Ship it"], names].concat()).ok();
+        desk
+    }
+
+    /// Posts to `ops`, and returns the exit code with each `author: body` of the round.
+    pub fn round(&self, args: &[&str]) -> (i32, Vec<String>) {
+        let output = self.ta(&[&["channel", "post", "ops", "--json"], args].concat());
+        (output.code, lines(&output.stdout).iter().map(said).collect())
+    }
+
+    /// Each `author: body` in `ops`, without the notes of joining.
+    pub fn history(&self) -> Vec<String> {
+        let all = self.json(&["channels", "read", "ops"]);
+        all.iter().map(said).filter(|line| !line.contains(" joined #")).collect()
+    }
+}
+
+fn said(message: &Value) -> String {
+    format!("{}: {}", message["author"].as_str().unwrap(), message["body"].as_str().unwrap())
+}

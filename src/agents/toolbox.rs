@@ -1,0 +1,73 @@
+//! The MCP server that we give an agent, and how to know a call to it.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use crate::protocol::agent::Policy;
+use crate::protocol::turn::ToolKind;
+use crate::protocol::{Handle, NamedAgent};
+use crate::store::Home;
+
+const CHANNEL_TOOLS: &[&str] = &["list", "read", "post"];
+const TEAM_TOOLS: &[&str] =
+    &["create_agent", "create_channel", "add_to_channel", "post_to_channel", "list_channels"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Toolbox {
+    /// The server's name, and its command's.
+    program: &'static str,
+    tools: &'static [&'static str],
+    args: Vec<String>,
+}
+
+impl Toolbox {
+    /// Only Ta itself gets the team tools. The others get the channel tools, as themselves.
+    pub fn of(home: &Home, named: &NamedAgent, policy: Policy) -> Self {
+        let (name, dir) = (named.name.as_str(), named.dir.to_string_lossy());
+        let (handle, policy) = (
+            Handle::slug(name).map(|handle| handle.to_string()).unwrap_or_default(),
+            policy.to_string(),
+        );
+        let (program, tools, own) = match named.name.is_assistant() {
+            true => ("ta", TEAM_TOOLS, ["--dir", &dir, "--permissions", &policy]),
+            false => ("desk", CHANNEL_TOOLS, ["--as", &handle, "--session", name]),
+        };
+        let home = home.path().to_string_lossy();
+        Self {
+            program,
+            tools,
+            args: [&["mcp"], &own[..], &["--home", &home]]
+                .concat()
+                .into_iter()
+                .map(Into::into)
+                .collect(),
+        }
+    }
+
+    /// As ACP lists it. Empty if our commands are not installed, as in a program that embeds us.
+    pub fn servers(&self) -> Value {
+        let beside_us = std::env::current_exe()
+            .map(|exe| exe.with_file_name(self.program))
+            .ok()
+            .filter(|path| path.is_file());
+        let command: Option<PathBuf> = beside_us.or_else(|| which::which(self.program).ok());
+        let zone: Vec<Value> =
+            std::env::var("TZ").iter().map(|zone| json!({"name": "TZ", "value": zone})).collect();
+        command.iter().map(|path| json!({"name": self.program, "command": path.to_string_lossy(), "args": self.args, "env": zone})).collect()
+    }
+
+    /// By the title that the agent's program gives the call; its arguments are the model's to choose.
+    pub fn owns(&self, kind: ToolKind, title: &str) -> bool {
+        let server = self.program;
+        self.tools.iter().any(|tool| {
+            let spellings = [
+                format!("mcp__{server}__{tool}"),
+                format!("{server}_{tool}"),
+                format!("{tool} ({server} MCP Server)"),
+            ];
+            title == format!("mcp.{server}.{tool}")
+                || (kind != ToolKind::Execute && spellings.iter().any(|name| name == title))
+        })
+    }
+}

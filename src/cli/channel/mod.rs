@@ -1,0 +1,28 @@
+//! `ta channel`
+
+mod add;
+mod create;
+mod list;
+mod post;
+
+use super::context::Context;
+use crate::Result;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    Create(create::Args),
+    List(list::Args),
+    Add(add::Args),
+    Post(post::Args),
+}
+
+impl Command {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        match self {
+            Self::Create(args) => args.run(cx),
+            Self::List(args) => args.run(cx),
+            Self::Add(args) => args.run(cx),
+            Self::Post(args) => args.run(cx),
+        }
+    }
+}

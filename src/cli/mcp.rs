@@ -1,0 +1,56 @@
+//! `desk mcp` and `ta mcp`
+
+use std::path::PathBuf;
+
+use super::args::Speaker;
+use super::context::Context;
+use crate::mcp::channel_tools::ChannelTools;
+use crate::mcp::team_tools::TeamTools;
+use crate::ops::teams::Bounds;
+use crate::protocol::SessionName;
+use crate::protocol::agent::Policy;
+use crate::{Result, mcp};
+
+/// Serve list, read and post as MCP tools, on stdin and stdout
+///
+/// They see the channels that the member is in.
+#[derive(Debug, clap::Args)]
+pub struct DeskArgs {
+    #[command(flatten)]
+    speaker: Speaker,
+
+    /// Speak as this session's member, whatever its handle is in each channel; wins over --as
+    #[arg(long)]
+    session: Option<SessionName>,
+}
+
+impl DeskArgs {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let identity = self.speaker.identity()?;
+        mcp::serve(ChannelTools { client: cx.client()?, identity, session: self.session })
+    }
+}
+
+/// Serve the team tools over MCP, on stdin and stdout
+///
+/// They are create_agent, create_channel, add_to_channel, post_to_channel and list_channels. Posts
+/// are by the member ta, and need a running ta serve.
+#[derive(Debug, clap::Args)]
+pub struct TaArgs {
+    /// New agents work in this folder, or inside it
+    #[arg(long, default_value = ".", value_hint = clap::ValueHint::DirPath)]
+    dir: PathBuf,
+
+    /// The widest policy that a new agent may get
+    #[arg(long, value_name = "POLICY", default_value_t)]
+    permissions: Policy,
+}
+
+impl TaArgs {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        mcp::serve(TeamTools {
+            client: cx.client()?,
+            bounds: Bounds { dir: self.dir, permissions: self.permissions },
+        })
+    }
+}

@@ -1,0 +1,201 @@
+//! Follows the round that a post sets off, through the files, whichever server runs it.
+
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use super::{Client, detach};
+use crate::error::Kind;
+use crate::ops::teams;
+use crate::protocol::turn::Permit;
+use crate::protocol::wire::{Post, Posted};
+use crate::protocol::{ChannelName, Conversation, Entry, Handle, MessageId};
+use crate::routing::ledger::{Ledger, Place, Round, Wake};
+use crate::server::{ALREADY_RUNNING, Options};
+use crate::store::{EngineFiles, Store, mint};
+use crate::{Error, Result};
+
+/// The ledger changes without a file event in the channel.
+const POLL: Duration = Duration::from_millis(25);
+
+/// A message that a running server has not entered by now wakes no agent after all.
+const ENTRY_PATIENCE: Duration = Duration::from_secs(10);
+
+/// How many servers in a row may end without the round having moved.
+const MAX_FRUITLESS_STARTS: u32 = 3;
+
+/// Whoever waits for a round.
+pub trait Audience {
+    fn post(&mut self, entry: &Entry) -> Result<()>;
+
+    /// Called often. Failing stops the waiting, and nothing else.
+    fn waiting(&mut self, working: &[Handle], queued: &[Handle], permits: &[Permit]) -> Result<()>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    pub timeout: Option<Duration>,
+    /// Start a server that runs until it is idle, whenever there is none.
+    pub starts_server: bool,
+}
+
+impl Client {
+    /// Another command may be doing the same; then its server does for both.
+    fn ensure_server(&self) -> Result<()> {
+        if self.is_served() {
+            return Ok(());
+        }
+        let options = Options { port: Some(0), until_idle: true, ..Options::default() };
+        match detach::start(self.disk.home(), &options) {
+            Err(error) if !error.message.contains(ALREADY_RUNNING) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Shows what is posted in the round until it ends. Fails if an agent gave no answer.
+    pub fn await_round(
+        &self,
+        post: &Post,
+        posted: &Posted,
+        patience: Patience,
+        audience: &mut dyn Audience,
+    ) -> Result<()> {
+        let (home, name) = (self.disk.home(), &post.channel);
+        let opener = Place { file: posted.file.clone(), id: posted.id.clone() };
+        if !self.wakes_an_agent(name, posted)? {
+            return if patience.starts_server && !posted.wakes.is_empty() {
+                self.ensure_server()
+            } else {
+                Ok(())
+            };
+        }
+        let (hints, changes) = mpsc::channel();
+        let _watch =
+            self.disk.watch_channel(name, Box::new(move |change| drop(hints.send(change))));
+        let (started, mut shown, mut starts) = (Instant::now(), 0, 0);
+        loop {
+            // Asked first: what a server wrote before it went is then sure to be read.
+            let is_served = self.is_served();
+            let ledger = home.ledger(name)?;
+            let round = ledger.rounds.iter().rfind(|round| round.opener == opener);
+            let is_over = round
+                .is_some_and(|round| !round.is_open() && (round.cut.is_none() || round.is_noted));
+            for place in round.iter().flat_map(|round| &round.posts).skip(shown) {
+                if ledger.due_notes.iter().any(|note| note.place == *place) {
+                    break;
+                }
+                let entry =
+                    self.disk.message(&Conversation::new(name, place.file.clone()), &place.id)?;
+                entry.iter().try_for_each(|entry| audience.post(entry))?;
+                (shown, starts) = (shown + 1, 0);
+            }
+            match round {
+                Some(round) if is_over && shown == round.posts.len() => return verdict(round),
+                Some(round) => self.show_progress(name, &ledger, round, audience)?,
+                // An agent's post in its own turn joins that round, which cannot end before it does.
+                None if ledger.rounds.iter().any(|round| round.posts.contains(&opener)) => {
+                    return Ok(());
+                }
+                None if started.elapsed() > ENTRY_PATIENCE => {
+                    return self.disk.channel(name).map(drop);
+                }
+                None => audience.waiting(&[], &posted.wakes, &[])?,
+            }
+            if patience.timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
+                let open =
+                    round.map_or(posted.wakes.clone(), |round| members(round, |wake| wake.is_open));
+                return Err(Error::new(
+                    Kind::TimedOut,
+                    format!("timed out waiting for {}", Handle::list(&open)),
+                )
+                .hint(format!(
+                    "they go on; follow them: desk channels read {name} --since {} --follow",
+                    posted.id
+                )));
+            }
+            if !is_served {
+                starts += 1;
+                if !patience.starts_server || starts > MAX_FRUITLESS_STARTS {
+                    return Err(Error::new(
+                        Kind::NoServer,
+                        "the server ended before the round did",
+                    )
+                    .hint("run ta serve; the round goes on there"));
+                }
+                self.ensure_server()?;
+            }
+            let _ = changes.recv_timeout(POLL);
+            changes.try_iter().for_each(drop);
+        }
+    }
+
+    fn wakes_an_agent(&self, name: &ChannelName, posted: &Posted) -> Result<bool> {
+        let channel = self.disk.channel(name)?;
+        let mut sessions =
+            posted.wakes.iter().filter_map(|handle| channel.member(handle)?.session.as_ref());
+        Ok(sessions.any(|session| self.disk.home().is_agent(session)))
+    }
+
+    /// Fails if nothing in the round can move without the operator.
+    fn show_progress(
+        &self,
+        name: &ChannelName,
+        ledger: &Ledger,
+        round: &Round,
+        audience: &mut dyn Audience,
+    ) -> Result<()> {
+        let (home, channel) = (self.disk.home(), self.disk.channel(name)?);
+        let working =
+            members(round, |wake| wake.is_open && teams::is_answering(home, &wake.session, name));
+        let queued = members(round, |wake| wake.is_open && !working.contains(&wake.member));
+        if working.is_empty() && !queued.is_empty() && ledger.due_notes.is_empty() {
+            let pauses = EngineFiles::new(home.clone()).pauses()?;
+            let unpaused = members(round, |wake| {
+                wake.is_open && pauses.iter().all(|p| p.session_id != wake.session)
+            });
+            let hold = ledger
+                .hold(&channel.limits, mint::local_time().date())
+                .map(|hold| hold.reason(name));
+            if let Some(why) =
+                hold.or(unpaused.is_empty().then(|| "paused; see desk engine status".into()))
+            {
+                return Err(Error::new(
+                    Kind::NoAnswer,
+                    format!("the work of {} is held: {why}", Handle::list(&queued)),
+                ));
+            }
+        }
+        let mut permits = home.permits()?;
+        permits.retain(|permit| {
+            round.wakes.iter().any(|wake| wake.is_open && wake.session == permit.agent)
+        });
+        audience.waiting(&working, &queued, &permits)
+    }
+}
+
+fn members(round: &Round, test: impl Fn(&Wake) -> bool) -> Vec<Handle> {
+    let mut handles: Vec<Handle> =
+        round.wakes.iter().filter(|wake| test(wake)).map(|wake| wake.member.clone()).collect();
+    handles.sort();
+    handles.dedup();
+    handles
+}
+
+fn verdict(round: &Round) -> Result<()> {
+    let is_posted = |id: &MessageId| round.posts.iter().any(|place| place.id == *id);
+    let failed = members(round, |wake| wake.failure.is_some());
+    if !failed.is_empty() {
+        let only_timeouts =
+            round.wakes.iter().filter_map(|wake| wake.failure).all(|kind| kind == Kind::TimedOut);
+        let kind = if only_timeouts { Kind::TimedOut } else { Kind::NoAnswer };
+        return Err(Error::new(kind, format!("no complete answer from {}", Handle::list(&failed))));
+    }
+    let dropped = members(round, |wake| wake.answer.as_ref().is_some_and(|id| !is_posted(id)));
+    if round.posts.is_empty() && !dropped.is_empty() {
+        return Err(Error::new(
+            Kind::NoAnswer,
+            format!("the job of {} was dropped", Handle::list(&dropped)),
+        )
+        .hint("see why: desk engine events"));
+    }
+    Ok(())
+}

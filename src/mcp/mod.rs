@@ -1,0 +1,51 @@
+//! MCP servers on stdio: the channel tools and the team tools. Front ends, with no rules.
+
+pub mod channel_tools;
+pub mod team_tools;
+
+use rmcp::model::{CallToolResult, ContentBlock, Implementation, ServerCapabilities, ServerConfig};
+use rmcp::{ServerHandler, ServiceExt};
+use serde::Serialize;
+
+use crate::{Error, Result, runtime};
+
+/// Serves until stdin closes.
+pub fn serve(tools: impl ServerHandler) -> Result<()> {
+    let failed = |cause: &dyn std::fmt::Display| {
+        Error::failed(format!("the MCP connection failed: {cause}"))
+    };
+    let runtime = runtime::without_sockets()?;
+    let served = runtime.block_on(async {
+        match tools.serve((tokio::io::stdin(), tokio::io::stdout())).await {
+            Ok(service) => service.waiting().await.map(drop).map_err(|cause| failed(&cause)),
+            Err(rmcp::service::ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+            Err(cause) => Err(failed(&cause)),
+        }
+    });
+    // A tool may still be waiting for a round.
+    runtime.shutdown_background();
+    served
+}
+
+fn describe(name: &str, instructions: &str) -> ServerConfig {
+    ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        .with_server_info(Implementation::new(name, env!("CARGO_PKG_VERSION")))
+        .with_instructions(instructions)
+}
+
+/// Runs a tool off the connection's thread. A refusal is a result that the model can read.
+async fn run<T: Serialize + Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> CallToolResult {
+    let outcome = runtime::blocking(work).await;
+    match outcome.and_then(|value| {
+        serde_json::to_string(&value).map_err(|cause| Error::failed(cause.to_string()))
+    }) {
+        Ok(json) => CallToolResult::success(vec![ContentBlock::text(json)]),
+        Err(error) => CallToolResult::error(vec![ContentBlock::text(error.one_line())]),
+    }
+}
+
+fn parsed<T: std::str::FromStr<Err = Error>>(text: Option<String>) -> Result<Option<T>> {
+    text.filter(|text| !text.is_empty()).map(|text| text.parse()).transpose()
+}

@@ -1,0 +1,233 @@
+//! `ta mcp`: assemble a team, and put it to work. Posts are by the member `ta`.
+
+use std::time::Duration;
+
+use rmcp::handler::server::wrapper::Parameters;
+use rmcp::model::{CallToolResult, ProgressNotificationParam, ServerConfig};
+use rmcp::service::RequestContext;
+use rmcp::{RoleServer, ServerHandler, schemars, tool, tool_handler, tool_router};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{describe, parsed, run};
+use crate::client::{Audience, Client, Patience};
+use crate::error::Kind;
+use crate::ops::agents::{self, Choices};
+use crate::ops::members;
+use crate::ops::teams::{self, Bounds};
+use crate::protocol::turn::Permit;
+use crate::protocol::wire::{Identity, Post};
+use crate::protocol::{Entry, Handle, MessageId, SessionName};
+use crate::{Error, Result};
+
+/// Clients that hear of progress wait longer for a result.
+const PROGRESS_EVERY: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct TeamTools {
+    pub client: Client,
+    pub bounds: Bounds,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewAgent {
+    /// One short word; an unused one is picked if there is none
+    name: Option<String>,
+    /// What it is responsible for; added to its system prompt
+    role: Option<String>,
+    /// The agent program, such as claude-code or codex; leave it out for the default
+    provider: Option<String>,
+    model: Option<String>,
+    /// Its folder: the current one, or one inside that
+    dir: Option<String>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewChannel {
+    /// Lowercase letters, digits and hyphens
+    #[serde(alias = "channel")]
+    name: String,
+    /// 1 to 12 agents' names. The first leads
+    #[serde(alias = "members")]
+    agents: Vec<String>,
+    goal: Option<String>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewMembers {
+    channel: String,
+    /// The names of agents that exist
+    #[serde(alias = "members")]
+    agents: Vec<String>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewPost {
+    channel: String,
+    /// Goes to the members that it mentions as @name, or else to the lead
+    #[serde(alias = "text", alias = "message")]
+    body: String,
+    /// Stop waiting after this long; the agents go on
+    timeout_seconds: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Answers {
+    id: MessageId,
+    answers: Vec<Entry>,
+    /// Limits that were reached, and why answers are missing.
+    notes: Vec<String>,
+}
+
+struct Collector<F> {
+    answers: Answers,
+    is_cancelled: F,
+}
+
+impl<F: Fn() -> bool> Audience for Collector<F> {
+    fn post(&mut self, entry: &Entry) -> Result<()> {
+        match entry.message.author.is_desk() {
+            true => self.answers.notes.push(entry.message.body.clone()),
+            false => self.answers.answers.push(entry.clone()),
+        }
+        Ok(())
+    }
+
+    fn waiting(&mut self, _: &[Handle], _: &[Handle], _: &[Permit]) -> Result<()> {
+        if (self.is_cancelled)() { Err(Error::refused("stopped waiting")) } else { Ok(()) }
+    }
+}
+
+fn names(names: &[String]) -> Result<Vec<SessionName>> {
+    names.iter().map(|name| name.parse()).collect()
+}
+
+impl TeamTools {
+    fn post_and_wait(&self, new: NewPost, is_cancelled: impl Fn() -> bool) -> Result<Answers> {
+        if !self.client.is_served() {
+            return Err(Error::new(Kind::NoServer, "ta serve is required, and nothing was posted")
+                .hint("ask the operator to run: ta serve --detach"));
+        }
+        let identity = Identity { handle: Some(Handle::ta()), session_id: None };
+        let post = Post { identity, ..Post::new(new.channel.parse()?, new.body.parse()?) };
+        members::join(self.client.disk(), &post.channel, &post.identity)?;
+        let posted = self.client.post(post.clone())?;
+        let answers =
+            Answers { id: posted.id.clone(), answers: Vec::new(), notes: posted.warnings.clone() };
+        let mut collector = Collector { answers, is_cancelled };
+        let patience = Patience {
+            timeout: new.timeout_seconds.map(Duration::from_secs),
+            starts_server: false,
+        };
+        // The post stands, so the answers that did come are the result.
+        let failure = self.client.await_round(&post, &posted, patience, &mut collector).err();
+        collector.answers.notes.extend(failure.map(|error| error.one_line()));
+        Ok(collector.answers)
+    }
+}
+
+#[tool_router]
+impl TeamTools {
+    #[tool(
+        description = "Create a coding agent with a name and a role",
+        annotations(destructive_hint = false, open_world_hint = false)
+    )]
+    async fn create_agent(&self, Parameters(new): Parameters<NewAgent>) -> CallToolResult {
+        let Self { client, bounds } = self.clone();
+        run(move || {
+            let (provider, role) = (parsed(new.provider)?, parsed(new.role)?);
+            let model = parsed(new.model.filter(|model| model != "default"))?.map(Some);
+            let choices = Choices { provider, role, model, ..Choices::default() };
+            teams::recruit(
+                client.disk().home(),
+                &bounds,
+                parsed(new.name)?,
+                new.dir.as_deref().map(AsRef::as_ref),
+                choices,
+            )
+        })
+        .await
+    }
+
+    #[tool(
+        description = "Create a channel for a team of agents",
+        annotations(destructive_hint = false, open_world_hint = false)
+    )]
+    async fn create_channel(&self, Parameters(new): Parameters<NewChannel>) -> CallToolResult {
+        let disk = self.client.disk().clone();
+        run(move || {
+            teams::create(
+                &disk,
+                &new.name.parse()?,
+                &parsed(new.goal)?.unwrap_or_default(),
+                &names(&new.agents)?,
+            )
+        })
+        .await
+    }
+
+    #[tool(
+        description = "Add agents to a channel; its lead stays",
+        annotations(destructive_hint = false, open_world_hint = false)
+    )]
+    async fn add_to_channel(&self, Parameters(new): Parameters<NewMembers>) -> CallToolResult {
+        let disk = self.client.disk().clone();
+        let added = move || teams::add(&disk, &new.channel.parse()?, &names(&new.agents)?);
+        run(move || Ok(added()?.into_iter().map(|added| added.member).collect::<Vec<_>>())).await
+    }
+
+    #[tool(
+        description = "Post to a channel, wait until its agents have finished, and return their answers and any notes",
+        annotations(destructive_hint = false, open_world_hint = false)
+    )]
+    async fn post_to_channel(
+        &self,
+        Parameters(new): Parameters<NewPost>,
+        context: RequestContext<RoleServer>,
+    ) -> CallToolResult {
+        let (tools, cancellation) = (self.clone(), context.ct.clone());
+        let mut result =
+            std::pin::pin!(run(move || tools.post_and_wait(new, || cancellation.is_cancelled())));
+        let mut waited = 0.0;
+        loop {
+            if let Ok(result) = tokio::time::timeout(PROGRESS_EVERY, &mut result).await {
+                return result;
+            }
+            waited += PROGRESS_EVERY.as_secs_f64();
+            if let Some(token) = context.meta.get_progress_token() {
+                let _ = context
+                    .peer
+                    .notify_progress(ProgressNotificationParam::new(token, waited))
+                    .await;
+            }
+        }
+    }
+
+    #[tool(
+        description = "List the channels, and the agents that exist",
+        annotations(read_only_hint = true)
+    )]
+    async fn list_channels(&self) -> CallToolResult {
+        let disk = self.client.disk().clone();
+        run(move || {
+            let brief = |agent: agents::Overview| json!({"name": agent.named.name, "role": agent.named.agent.role, "state": agent.state});
+            let agents: Vec<_> = agents::list(disk.home())?.into_iter().map(brief).collect();
+            Ok(json!({"channels": teams::list(&disk)?, "agents": agents}))
+        })
+        .await
+    }
+}
+
+#[tool_handler]
+impl ServerHandler for TeamTools {
+    fn get_info(&self) -> ServerConfig {
+        describe(
+            "ta",
+            "Create coding agents, put them in a channel as a team, and post work to it.",
+        )
+    }
+}

@@ -1,0 +1,381 @@
+//! A channel's account of who has woken whom: its rounds, and the limits that end them.
+//!
+//! Entering a message twice changes nothing, so a crash may offer it again.
+
+use jiff::civil::{Date, DateTime};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Kind;
+use crate::protocol::queue::Hold;
+use crate::protocol::{
+    Author, Channel, FileName, Handle, Limits, Member, Message, MessageId, Routing, SessionName,
+};
+
+/// How far back the loop limit looks, and how long a woken terminal counts as answering.
+const WINDOW_SECONDS: u64 = 600;
+
+/// Finished rounds are kept a while, for whoever is still printing one.
+const KEPT_ROUNDS: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    pub file: FileName,
+    pub id: MessageId,
+}
+
+/// One session, woken by one message.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wake {
+    pub session: SessionName,
+    pub member: Handle,
+    pub question: Place,
+    pub asker: Author,
+    pub at: DateTime,
+    /// How many relays lie between the round's first message and this.
+    pub hop: u32,
+    /// For a job, the id that its answer will have. A terminal answers as it likes.
+    pub answer: Option<MessageId>,
+    pub is_open: bool,
+    pub failure: Option<Kind>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cut {
+    Hops(u32),
+    Answers(u32),
+    PerAgent(u32),
+}
+
+/// All that one message from outside the team sets off.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Round {
+    pub opener: Place,
+    pub wakes: Vec<Wake>,
+    /// What has been posted in it since, in order.
+    pub posts: Vec<Place>,
+    /// The first limit that it reached, and whom that kept from being woken.
+    pub cut: Option<(Cut, Handle)>,
+    pub is_noted: bool,
+}
+
+/// A note that is decided on, and not yet known to be posted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DueNote {
+    pub place: Place,
+    /// It cannot stand before this message.
+    pub after: Option<MessageId>,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Ledger {
+    pub rounds: Vec<Round>,
+    pub due_notes: Vec<DueNote>,
+    /// Sessions whose last wake came before the last post from outside.
+    released: Vec<SessionName>,
+    /// Posts by sessions that woke others, since the last post from outside.
+    chatter: Vec<(MessageId, DateTime)>,
+    /// The loop limit that was reached, until a human posts.
+    looped_at: Option<u32>,
+    spent: Option<(Date, u64)>,
+    /// The day and budget of the last note about it.
+    budget_noted: Option<(Date, u64)>,
+}
+
+/// A routed message.
+pub struct Arrival<'a> {
+    pub channel: &'a Channel,
+    pub place: Place,
+    pub message: &'a Message,
+    /// Each member that it would wake, with an answer's id if that is a job.
+    pub recipients: Vec<(&'a Member, Option<MessageId>)>,
+    /// For a note, if one turns out to be due.
+    pub spare_id: MessageId,
+    pub now: DateTime,
+}
+
+fn is_near(a: DateTime, b: DateTime) -> bool {
+    a.duration_since(b).as_secs().unsigned_abs() <= WINDOW_SECONDS
+}
+
+impl Round {
+    pub fn is_open(&self) -> bool {
+        self.wakes.iter().any(|wake| wake.is_open)
+    }
+
+    fn limit_for(&self, session: &SessionName, hop: u32, limits: &Limits) -> Option<Cut> {
+        let own = self.wakes.iter().filter(|wake| wake.session == *session).count();
+        [
+            (hop > limits.max_hops, Cut::Hops(limits.max_hops)),
+            (self.wakes.len() >= limits.max_answers as usize, Cut::Answers(limits.max_answers)),
+            (own >= limits.max_per_agent as usize, Cut::PerAgent(limits.max_per_agent)),
+        ]
+        .into_iter()
+        .find_map(|(is_reached, cut)| is_reached.then_some(cut))
+    }
+}
+
+impl Ledger {
+    fn wakes(&self) -> impl DoubleEndedIterator<Item = (usize, &Wake)> {
+        self.rounds
+            .iter()
+            .enumerate()
+            .flat_map(|(at, round)| round.wakes.iter().map(move |wake| (at, wake)))
+    }
+
+    /// The job whose answer, or note of failure, this is.
+    pub fn answered_by(&self, place: &Place) -> Option<&Wake> {
+        self.job_of(place).map(|(_, wake)| wake)
+    }
+
+    fn job_of(&self, place: &Place) -> Option<(usize, &Wake)> {
+        self.wakes().rfind(|(_, wake)| {
+            wake.answer.as_ref() == Some(&place.id) && wake.question.file == place.file
+        })
+    }
+
+    /// The round that a message belongs to, and the hop of those that it wakes.
+    fn continued(
+        &self,
+        place: &Place,
+        author: Option<&SessionName>,
+        now: DateTime,
+    ) -> Option<(usize, u32)> {
+        let own = || self.wakes().filter(move |(_, wake)| Some(&wake.session) == author);
+        let in_turn = || own().filter(|(_, wake)| wake.is_open).min_by_key(|(_, wake)| wake.at);
+        let lately_woken = || {
+            let last =
+                own().filter(|(_, wake)| wake.answer.is_none()).max_by_key(|(_, wake)| wake.at);
+            last.filter(|(_, wake)| is_near(wake.at, now) && !self.released.contains(&wake.session))
+        };
+        self.job_of(place)
+            .or_else(in_turn)
+            .or_else(lately_woken)
+            .map(|(at, wake)| (at, wake.hop + 1))
+    }
+
+    /// Returns the sessions to wake, each with its answer's id if that is a job.
+    pub fn enter(&mut self, arrival: Arrival<'_>) -> Vec<(SessionName, Option<MessageId>)> {
+        let Arrival { channel, place, message, recipients, now, .. } = &arrival;
+        let author = channel.members.iter().find(|member| message.author.is(&member.handle));
+        let session = author.and_then(|member| member.session.as_ref());
+        let known = self
+            .rounds
+            .iter()
+            .rposition(|round| round.opener == *place || round.posts.contains(place));
+        let continued = self.continued(place, session, *now);
+        if session.is_none() && !message.author.is_desk() {
+            self.hear_from_outside(author.is_some_and(|member| !member.is_agent()));
+        }
+        // In a team the relay limits do the work, and this catches only what escapes its rounds.
+        let is_limited = channel.routing == Routing::Lead;
+        if session.is_some()
+            && !recipients.is_empty()
+            && known.is_none()
+            && !(is_limited && continued.is_some())
+        {
+            self.count_chatter(&arrival);
+        }
+        let needs_round = !recipients.is_empty()
+            && (is_limited || recipients.iter().any(|(_, job)| job.is_some()));
+        let at = match (known, continued) {
+            (Some(at), _) => at,
+            (None, Some((at, hop))) => {
+                self.rounds[at].posts.push(place.clone());
+                self.wake(at, hop, &arrival)
+            }
+            (None, None) if needs_round => {
+                let (wakes, posts) = (Vec::new(), Vec::new());
+                self.rounds.push(Round {
+                    opener: place.clone(),
+                    wakes,
+                    posts,
+                    cut: None,
+                    is_noted: false,
+                });
+                self.wake(self.rounds.len() - 1, 0, &arrival)
+            }
+            (None, None) => {
+                return recipients
+                    .iter()
+                    .filter_map(|(member, _)| Some((member.session.clone()?, None)))
+                    .collect();
+            }
+        };
+        let woken = self.rounds[at].wakes.iter().filter(|wake| wake.question == *place);
+        woken.map(|wake| (wake.session.clone(), wake.answer.clone())).collect()
+    }
+
+    fn wake(
+        &mut self,
+        at: usize,
+        hop: u32,
+        Arrival { channel, place, message, recipients, now, .. }: &Arrival<'_>,
+    ) -> usize {
+        let round = &mut self.rounds[at];
+        for (member, answer) in recipients {
+            let Some(session) = member.session.clone() else { continue };
+            if let Some(cut) = round
+                .limit_for(&session, hop, &channel.limits)
+                .filter(|_| channel.routing == Routing::Lead)
+            {
+                round.cut.get_or_insert((cut, member.handle.clone()));
+                continue;
+            }
+            self.released.retain(|released| *released != session);
+            round.wakes.push(Wake {
+                session,
+                member: member.handle.clone(),
+                question: place.clone(),
+                asker: message.author.clone(),
+                at: *now,
+                hop,
+                answer: answer.clone(),
+                is_open: answer.is_some(),
+                failure: None,
+            });
+        }
+        at
+    }
+
+    fn hear_from_outside(&mut self, is_human: bool) {
+        self.chatter.clear();
+        self.looped_at.take_if(|_| is_human);
+        let mut terminals: Vec<_> = self
+            .wakes()
+            .filter(|(_, w)| w.answer.is_none())
+            .map(|(_, w)| w.session.clone())
+            .collect();
+        terminals.sort();
+        terminals.dedup();
+        self.released = terminals;
+    }
+
+    /// Goes by the messages' own times, so that a backlog of many hours is no loop.
+    fn count_chatter(
+        &mut self,
+        Arrival { channel, place, message, spare_id, now, .. }: &Arrival<'_>,
+    ) {
+        let (limit, at) = (channel.limits.loop_limit, message.timestamp.parse().unwrap_or(*now));
+        if limit == 0
+            || self.looped_at.is_some()
+            || self.chatter.iter().any(|(id, _)| *id == place.id)
+        {
+            return;
+        }
+        if self.chatter.iter().filter(|(_, earlier)| is_near(*earlier, at)).count()
+            >= limit as usize
+        {
+            self.looped_at = Some(limit);
+            self.due_notes.push(DueNote {
+                place: Place { file: FileName::Root, id: spare_id.clone() },
+                after: (place.file == FileName::Root).then(|| place.id.clone()),
+                text: format!(
+                    "@human the loop limit is reached: sessions here have woken each other {limit} times in 10 \
+                     minutes. Nobody is woken until you post."
+                ),
+            });
+        }
+        self.chatter.push((place.id.clone(), at));
+        // Writers in two time zones fill two windows.
+        self.chatter.drain(..self.chatter.len().saturating_sub(2 * limit as usize));
+    }
+
+    pub fn finish_job(
+        &mut self,
+        answer: &MessageId,
+        failure: Option<Kind>,
+        tokens: u64,
+        today: Date,
+    ) {
+        self.spent = Some((today, self.spent_on(today).saturating_add(tokens)));
+        let wakes = self.rounds.iter_mut().flat_map(|round| &mut round.wakes);
+        wakes
+            .filter(|wake| wake.answer.as_ref() == Some(answer))
+            .for_each(|wake| wake.failure = failure);
+    }
+
+    fn spent_on(&self, day: Date) -> u64 {
+        self.spent.filter(|(spent_on, _)| *spent_on == day).map_or(0, |(_, tokens)| tokens)
+    }
+
+    /// Why nothing is sent for this channel, if that is so.
+    pub fn hold(&self, limits: &Limits, today: Date) -> Option<Hold> {
+        if self.looped_at.is_some_and(|reached| (1..=reached).contains(&limits.loop_limit)) {
+            return Some(Hold::LoopLimit);
+        }
+        (1..=self.spent_on(today)).contains(&limits.budget_tokens).then_some(Hold::Budget)
+    }
+
+    /// Closes the jobs that are no longer queued, and decides on the notes that are due.
+    pub fn settle(
+        &mut self,
+        channel: &Channel,
+        today: Date,
+        is_queued: impl Fn(&SessionName, &MessageId) -> bool,
+        mut mint: impl FnMut() -> Option<MessageId>,
+    ) {
+        for round in &mut self.rounds {
+            for Wake { session, answer, is_open, .. } in &mut round.wakes {
+                *is_open =
+                    *is_open && answer.as_ref().is_some_and(|answer| is_queued(session, answer));
+            }
+            if let Some((cut, member)) =
+                round.cut.as_ref().filter(|_| !round.is_noted && !round.is_open())
+                && let Some(id) = mint()
+            {
+                let (place, after) =
+                    (Place { id, ..round.opener.clone() }, Some(round.opener.id.clone()));
+                self.due_notes.push(DueNote {
+                    place: place.clone(),
+                    after,
+                    text: relay_note(*cut, member),
+                });
+                round.posts.push(place);
+                round.is_noted = true;
+            }
+        }
+        let mut excess =
+            self.rounds.iter().filter(|round| !round.is_open()).count().saturating_sub(KEPT_ROUNDS);
+        self.rounds.retain(|round| {
+            let goes = excess > 0 && !round.is_open();
+            excess -= usize::from(goes);
+            !goes
+        });
+
+        let (name, budget, hold) =
+            (&channel.name, channel.limits.budget_tokens, self.hold(&channel.limits, today));
+        self.looped_at.take_if(|_| hold != Some(Hold::LoopLimit));
+        if hold == Some(Hold::Budget)
+            && self.budget_noted != Some((today, budget))
+            && self.rounds.iter().any(Round::is_open)
+            && let Some(id) = mint()
+        {
+            self.budget_noted = Some((today, budget));
+            let text = format!(
+                "@human today's token budget is spent ({} of {budget}). Work is held until tomorrow, or until you \
+                 raise it: `desk channels set {name} --budget-tokens N`",
+                self.spent_on(today)
+            );
+            self.due_notes.push(DueNote {
+                place: Place { file: FileName::Root, id },
+                after: None,
+                text,
+            });
+        }
+    }
+}
+
+fn relay_note(cut: Cut, member: &Handle) -> String {
+    let limit = match cut {
+        Cut::Hops(limit) => format!("{limit} hops"),
+        Cut::Answers(limit) => format!("{limit} answers a round"),
+        Cut::PerAgent(limit) => format!("{limit} answers from one agent"),
+    };
+    format!(
+        "Reached the relay limit of {limit}, so @{member} was not asked. Waiting for @human to continue."
+    )
+}
