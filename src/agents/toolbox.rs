@@ -63,6 +63,7 @@ impl Toolbox {
         self.tools.iter().any(|tool| {
             let spellings = [
                 format!("mcp__{server}__{tool}"),
+                format!("{server}: {tool}"),
                 format!("{server}_{tool}"),
                 format!("{tool} ({server} MCP Server)"),
             ];

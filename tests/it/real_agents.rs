@@ -100,6 +100,7 @@ mod others {
 #[ignore = "needs the real agents"]
 fn claude_code_leads_and_codex_answers_once() {
     let (desk, fake) = real::desk();
+    desk.write(desk.home().join("settings.json"), r#"{"permissionTimeout": 1}"#);
     desk.create_agent("lead", &["--provider", "claude-code"]);
     desk.create_agent("coder", &["--provider", "codex"]);
     desk.ta(&["channel", "create", "ops", "lead", "coder"]).ok();
@@ -114,7 +115,7 @@ fn claude_code_leads_and_codex_answers_once() {
 
     let calls = r#"ToolSearch {"query":"select:mcp__desk__post","max_results":1} && mcp__desk__post {"channel":"ops","body":"mine"}"#;
     let (code, round) = desk.round(&[&format!("[[tool {calls} ]]")]);
-    assert_eq!((code, round[0].as_str()), (0, "lead: mine"), "{round:?}");
+    assert_eq!((code, round[0].as_str()), (0, "lead: mine"), "{}", desk.transcript("lead"));
 
     // Codex's sandbox would refuse the command line.
     let (code, round) =
