@@ -25,13 +25,9 @@ use tokio::time::timeout;
 use super::frames;
 use super::providers::Launch;
 use crate::process::{Group, forget_identity, tail};
-use crate::protocol::text;
 use crate::protocol::turn::Ending;
+use crate::protocol::{SessionName, text};
 use crate::store::Home;
-
-/// Agents that share a process share its environment, so this names none of them. It only makes
-/// their commands refuse to act as the operator.
-const SHARED_IDENTITY: &str = "ta.agent";
 
 /// For an agent to save its session once its stdin closes. Codex takes two seconds.
 const CLOSE_GRACE: Duration = Duration::from_millis(2500);
@@ -102,7 +98,9 @@ impl Link {
     pub async fn start(home: &Home, launch: &Launch, log: File) -> io::Result<Self> {
         let mut command = Command::new(&launch.command);
         forget_identity(&mut command).args(&launch.args).current_dir(&launch.dir).envs(&launch.env);
-        command.env("DESK_HOME", home.path()).env("DESK_SESSION_ID", SHARED_IDENTITY);
+        command
+            .env("DESK_HOME", home.path())
+            .env("DESK_SESSION_ID", SessionName::any_agent().as_str());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone()?);
         let log_start = log.metadata()?.len();
         let mut group = Group::spawn(&mut command)?;

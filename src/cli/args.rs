@@ -67,7 +67,7 @@ pub struct Speaker {
 }
 
 impl Speaker {
-    pub fn identity(&self) -> Result<Identity> {
+    pub fn identity(&self, _home: &crate::store::Home) -> Result<Identity> {
         let invalid = |error: Error| Error::refused(format!("DESK_SESSION_ID: {error}"));
         let session_id = variable("DESK_SESSION_ID").map(|name| name.parse().map_err(invalid));
         Ok(Identity { handle: self.handle.clone(), session_id: session_id.transpose()? })

@@ -26,7 +26,7 @@ pub struct DeskArgs {
 
 impl DeskArgs {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let identity = self.speaker.identity()?;
+        let identity = self.speaker.identity(&cx.home()?)?;
         mcp::serve(ChannelTools { client: cx.client()?, identity, session: self.session })
     }
 }

@@ -27,7 +27,8 @@ impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let home = cx.home()?;
         if let Some(id) = &self.id {
-            let permit = permits::answer(&home, &Speaker::default().identity()?, id, !self.deny)?;
+            let permit =
+                permits::answer(&home, &Speaker::default().identity(&home)?, id, !self.deny)?;
             let (Permit { agent, kind, target, .. }, done) =
                 (&permit, if self.deny { "denied" } else { "allowed" });
             return cx.out.result(&permit, format_args!("{done} {agent}: {kind} {target}"));

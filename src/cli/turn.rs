@@ -209,7 +209,7 @@ impl Watcher<'_> {
             let allow = matches!(line.trim().to_lowercase().as_str(), "y" | "yes");
             self.home.or_report(permits::answer(
                 self.home,
-                &Speaker::default().identity()?,
+                &Speaker::default().identity(self.home)?,
                 &permit.id,
                 allow,
             ));

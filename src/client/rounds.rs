@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::{Client, detach};
 use crate::error::Kind;
-use crate::ops::teams;
+use crate::ops::{identity, teams};
 use crate::protocol::turn::Permit;
 use crate::protocol::wire::{Post, Posted};
-use crate::protocol::{ChannelName, Conversation, Entry, Handle, MessageId};
+use crate::protocol::{ChannelName, Conversation, Entry, Handle, Member};
 use crate::routing::ledger::{Ledger, Place, Round, Wake};
 use crate::server::{ALREADY_RUNNING, Options};
 use crate::store::{EngineFiles, Store, mint};
@@ -61,7 +61,14 @@ impl Client {
     ) -> Result<()> {
         let (home, name) = (self.disk.home(), &post.channel);
         let opener = Place { file: posted.file.clone(), id: posted.id.clone() };
-        if !self.wakes_an_agent(name, posted)? {
+        if posted.wakes.is_empty() && !posted.warnings.is_empty() {
+            return Err(Error::new(
+                Kind::NoAnswer,
+                format!("{} is posted, but nobody was asked", posted.id),
+            )
+            .hint(format!("see who can be: desk members list {name}")));
+        }
+        if !self.has_answers_to_await(post, posted)? {
             return if patience.starts_server && !posted.wakes.is_empty() {
                 self.ensure_server()
             } else {
@@ -76,7 +83,10 @@ impl Client {
             // Asked first: what a server wrote before it went is then sure to be read.
             let is_served = self.is_served();
             let ledger = home.ledger(name)?;
-            let round = ledger.rounds.iter().rfind(|round| round.opener == opener);
+            // A terminal that was woken in a round posts into it, and sees the rest.
+            let has_post = |round: &&Round| round.opener == opener || round.posts.contains(&opener);
+            let round = ledger.rounds.iter().rfind(has_post).map(|round| round.since(&opener));
+            let round = round.as_ref();
             let is_over = round
                 .is_some_and(|round| !round.is_open() && (round.cut.is_none() || round.is_noted));
             for place in round.iter().flat_map(|round| &round.posts).skip(shown) {
@@ -91,12 +101,14 @@ impl Client {
             match round {
                 Some(round) if is_over && shown == round.posts.len() => return verdict(round),
                 Some(round) => self.show_progress(name, &ledger, round, audience)?,
-                // An agent's post in its own turn joins that round, which cannot end before it does.
-                None if ledger.rounds.iter().any(|round| round.posts.contains(&opener)) => {
-                    return Ok(());
-                }
                 None if started.elapsed() > ENTRY_PATIENCE => {
-                    return self.disk.channel(name).map(drop);
+                    self.disk.channel(name)?;
+                    return Err(Error::new(Kind::NoAnswer, "the round is not on record").hint(
+                        format!(
+                            "see what followed: desk channels read {name} --since {}",
+                            posted.id
+                        ),
+                    ));
                 }
                 None => audience.waiting(&[], &posted.wakes, &[])?,
             }
@@ -128,11 +140,13 @@ impl Client {
         }
     }
 
-    fn wakes_an_agent(&self, name: &ChannelName, posted: &Posted) -> Result<bool> {
-        let channel = self.disk.channel(name)?;
-        let mut sessions =
-            posted.wakes.iter().filter_map(|handle| channel.member(handle)?.session.as_ref());
-        Ok(sessions.any(|session| self.disk.home().is_agent(session)))
+    /// An agent never waits: an answer that mentions it would queue behind its own turn.
+    fn has_answers_to_await(&self, post: &Post, posted: &Posted) -> Result<bool> {
+        let channel = self.disk.channel(&post.channel)?;
+        let is_agent =
+            |m: &Member| m.session.as_ref().is_some_and(|s| self.disk.home().is_agent(s));
+        Ok(!identity::resolve(&channel, &post.identity).is_ok_and(is_agent)
+            && posted.wakes.iter().filter_map(|handle| channel.member(handle)).any(is_agent))
     }
 
     /// Fails if nothing in the round can move without the operator.
@@ -181,21 +195,24 @@ fn members(round: &Round, test: impl Fn(&Wake) -> bool) -> Vec<Handle> {
 }
 
 fn verdict(round: &Round) -> Result<()> {
-    let is_posted = |id: &MessageId| round.posts.iter().any(|place| place.id == *id);
     let failed = members(round, |wake| wake.failure.is_some());
     if !failed.is_empty() {
         let only_timeouts =
             round.wakes.iter().filter_map(|wake| wake.failure).all(|kind| kind == Kind::TimedOut);
         let kind = if only_timeouts { Kind::TimedOut } else { Kind::NoAnswer };
-        return Err(Error::new(kind, format!("no complete answer from {}", Handle::list(&failed))));
+        let error = Error::new(kind, format!("no complete answer from {}", Handle::list(&failed)));
+        return Err(if round.posts.is_empty() {
+            error.hint("the job was dropped; see: desk engine events")
+        } else {
+            error
+        });
     }
-    let dropped = members(round, |wake| wake.answer.as_ref().is_some_and(|id| !is_posted(id)));
-    if round.posts.is_empty() && !dropped.is_empty() {
+    if round.wakes.is_empty() {
         return Err(Error::new(
             Kind::NoAnswer,
-            format!("the job of {} was dropped", Handle::list(&dropped)),
+            "nobody was asked: the round is at its relay limit",
         )
-        .hint("see why: desk engine events"));
+        .hint("a post by the operator starts a new one"));
     }
     Ok(())
 }

@@ -11,10 +11,12 @@ use crate::agents::CANCEL_GRACE;
 use crate::error::Kind;
 use crate::protocol::agent::{Agent, Face, Policy, ProviderName, Role, Thinking};
 use crate::protocol::language::Language;
+use crate::protocol::queue::Pause;
+use crate::protocol::text::shell_word;
 use crate::protocol::{
     Channel, ChannelName, Handle, Line, Member, NamedAgent, Routing, Session, SessionName,
 };
-use crate::store::{Activity, Disk, Home, Summary, Transcript, Turns, mint};
+use crate::store::{Activity, Disk, EngineFiles, Home, Summary, Transcript, Turns, mint};
 use crate::{Error, Result};
 
 const NAMES: [&str; 24] = [
@@ -202,7 +204,22 @@ pub fn rename(disk: &Disk, name: &SessionName, new: &SessionName) -> Result<Name
     let _lock = home.lock_sessions()?;
     let named = require(home, name)?;
     check_name(home, new, Some(&named.name))?;
+    let files = EngineFiles::new(home.clone());
+    if files.queues()?.iter().any(|queue| queue.session == named.name && !queue.records.is_empty())
+    {
+        return Err(Error::refused(format!("{name} has jobs under that name")).hint(format!(
+            "wait for them, or drop them: desk engine drop {}",
+            shell_word(named.name.as_str())
+        )));
+    }
+    let pause = files.pauses()?.into_iter().find(|pause| pause.session_id == named.name);
+    if let Some(pause) = pause.clone() {
+        files.set_pause(new, Some(Pause { session_id: new.clone(), ..pause }))?;
+    }
     home.rename_session(&named.name, new)?;
+    if pause.is_some() && named.name != *new {
+        files.set_pause(&named.name, None)?;
+    }
     let renamed = NamedAgent { name: new.clone(), ..named.clone() };
     home.save_session(&renamed.clone().into())?;
     for channel in members::channels_of(disk, &named.name)? {

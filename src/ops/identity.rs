@@ -5,7 +5,7 @@
 use crate::error::Kind;
 use crate::protocol::text::shell_word;
 use crate::protocol::wire::Identity;
-use crate::protocol::{Channel, Handle, Member};
+use crate::protocol::{Channel, Handle, Member, SessionName};
 use crate::{Error, Result};
 
 /// `--as`, else the session's member, else the operator.
@@ -20,6 +20,9 @@ pub fn resolve<'a>(channel: &'a Channel, identity: &Identity) -> Result<&'a Memb
             .hint(format!("choose a member: desk members list {name}")));
         }
         (Some(handle), _) => channel.require_member(handle)?,
+        (None, Some(session)) if *session == SessionName::any_agent() => {
+            return Err(Error::refused("an agent must say who it is").hint("add --as YOUR-HANDLE"));
+        }
         (None, Some(session)) => channel.member_of_session(session).ok_or_else(|| {
             Error::refused(format!("session {session} is not a member of #{name}")).hint(format!(
                 "name yourself with --as, or add it: desk members add {name} --session {}",
@@ -33,6 +36,20 @@ pub fn resolve<'a>(channel: &'a Channel, identity: &Identity) -> Result<&'a Memb
             Err(Error::new(Kind::Forbidden, format!("session {session} cannot speak as @human"))
                 .hint("use your own handle with --as; the operator unsets DESK_SESSION_ID"))
         }
+        // Its post would count as one from outside, which no relay or loop limit stops.
+        Some(session) if *session == SessionName::any_agent() && member.session.is_none() => {
+            Err(Error::new(Kind::Forbidden, format!("an agent cannot speak as @{}", member.handle))
+                .hint("use your own handle with --as"))
+        }
         _ => Ok(member),
+    }
+}
+
+/// For what would let an agent widen its own bounds. `what` says what cannot be done.
+pub fn require_operator(identity: &Identity, what: &str) -> Result<()> {
+    match identity.session_id {
+        None => Ok(()),
+        Some(_) => Err(Error::new(Kind::Forbidden, format!("{what} from inside a session"))
+            .hint("the operator does that, from a shell where DESK_SESSION_ID is unset")),
     }
 }

@@ -50,6 +50,11 @@ fn warnings(channel: &Channel, message: &Message, recipients: &[&Member]) -> Vec
         };
         let reasons: Vec<String> = recipients.iter().take(5).map(why).collect();
         warnings.push(match reasons.is_empty() {
+            true if channel.members.iter().any(|m| m.muted)
+                && channel.members.iter().all(|m| m.wakes().is_none()) =>
+            {
+                format!("this message wakes nobody: every session in #{name} is muted")
+            }
             true => format!("this message reaches nobody: it addresses no other member of #{name}"),
             false => format!("this message wakes nobody: {}", reasons.join(", ")),
         });

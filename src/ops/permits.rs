@@ -1,6 +1,5 @@
 //! Answering permission requests.
 
-use crate::error::Kind;
 use crate::protocol::agent::PermitId;
 use crate::protocol::turn::Permit;
 use crate::protocol::wire::Identity;
@@ -9,13 +8,7 @@ use crate::{Error, Result};
 
 /// Only the operator may: an agent must not grant its own requests, or a colleague's.
 pub fn answer(home: &Home, identity: &Identity, id: &PermitId, allow: bool) -> Result<Permit> {
-    if identity.session_id.is_some() {
-        return Err(Error::new(
-            Kind::Forbidden,
-            "permission requests cannot be answered from inside a session",
-        )
-        .hint("the operator answers them, from a shell where DESK_SESSION_ID is unset"));
-    }
+    super::identity::require_operator(identity, "permission requests cannot be answered")?;
     match home.permits()?.into_iter().find(|permit| permit.id == *id) {
         Some(permit) if home.answer_permit(id, allow)? => Ok(permit),
         _ => Err(Error::not_found(format!(

@@ -175,6 +175,12 @@ impl SessionName {
         Self("ta.self".into())
     }
 
+    /// Agents that share a process share its environment, so this names none of them. It only
+    /// tells their commands that they run in a headless agent.
+    pub fn any_agent() -> Self {
+        Self("ta.agent".into())
+    }
+
     pub fn is_assistant(&self) -> bool {
         *self == Self::assistant()
     }

@@ -37,6 +37,9 @@ pub struct Wake {
     pub answer: Option<MessageId>,
     pub is_open: bool,
     pub failure: Option<Kind>,
+    /// The agent has had its turn. A job that closes without one was dropped.
+    #[serde(default)]
+    pub was_asked: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,6 +107,16 @@ fn is_near(a: DateTime, b: DateTime) -> bool {
 impl Round {
     pub fn is_open(&self) -> bool {
         self.wakes.iter().any(|wake| wake.is_open)
+    }
+
+    /// What has come of it from `post` on.
+    pub fn since(&self, post: &Place) -> Self {
+        let mut rest = self.clone();
+        if let Some(at) = self.posts.iter().position(|place| place == post) {
+            rest.posts.drain(..=at);
+            rest.wakes.retain(|wake| self.posts[at..].contains(&wake.question));
+        }
+        rest
     }
 
     fn limit_for(&self, session: &SessionName, hop: u32, limits: &Limits) -> Option<Cut> {
@@ -184,7 +197,15 @@ impl Ledger {
         let at = match (known, continued) {
             (Some(at), _) => at,
             (None, Some((at, hop))) => {
-                self.rounds[at].posts.push(place.clone());
+                let round = &mut self.rounds[at];
+                round.posts.push(place.clone());
+                // A crash may keep the job's own report from ever coming.
+                for wake in round.wakes.iter_mut().filter(|w| w.answer.as_ref() == Some(&place.id))
+                {
+                    wake.was_asked = true;
+                    wake.failure =
+                        wake.failure.or(message.author.is_desk().then_some(Kind::NoAnswer));
+                }
                 self.wake(at, hop, &arrival)
             }
             (None, None) if needs_round => {
@@ -236,6 +257,7 @@ impl Ledger {
                 answer: answer.clone(),
                 is_open: answer.is_some(),
                 failure: None,
+                was_asked: false,
             });
         }
         at
@@ -284,18 +306,20 @@ impl Ledger {
         self.chatter.drain(..self.chatter.len().saturating_sub(2 * limit as usize));
     }
 
-    pub fn finish_job(
-        &mut self,
-        answer: &MessageId,
-        failure: Option<Kind>,
-        tokens: u64,
-        today: Date,
-    ) {
+    /// `notes` are those that the job posted beside its answer.
+    pub fn finish_job(&mut self, answer: &MessageId, failure: Option<Kind>, notes: &[MessageId]) {
+        for Round { wakes, posts, .. } in &mut self.rounds {
+            for wake in wakes.iter_mut().filter(|wake| wake.answer.as_ref() == Some(answer)) {
+                (wake.failure, wake.was_asked) = (failure, true);
+                posts.extend(
+                    notes.iter().map(|id| Place { id: id.clone(), ..wake.question.clone() }),
+                );
+            }
+        }
+    }
+
+    pub fn spend(&mut self, tokens: u64, today: Date) {
         self.spent = Some((today, self.spent_on(today).saturating_add(tokens)));
-        let wakes = self.rounds.iter_mut().flat_map(|round| &mut round.wakes);
-        wakes
-            .filter(|wake| wake.answer.as_ref() == Some(answer))
-            .for_each(|wake| wake.failure = failure);
     }
 
     fn spent_on(&self, day: Date) -> u64 {
@@ -319,9 +343,23 @@ impl Ledger {
         mut mint: impl FnMut() -> Option<MessageId>,
     ) {
         for round in &mut self.rounds {
-            for Wake { session, answer, is_open, .. } in &mut round.wakes {
-                *is_open =
-                    *is_open && answer.as_ref().is_some_and(|answer| is_queued(session, answer));
+            for wake in round.wakes.iter_mut().filter(|wake| wake.is_open) {
+                wake.is_open = wake.answer.as_ref().is_some_and(|id| is_queued(&wake.session, id));
+                if wake.is_open || wake.was_asked {
+                    continue;
+                }
+                wake.failure = Some(Kind::NoAnswer);
+                let why = match channel.member_of_session(&wake.session) {
+                    None => "it has left the channel",
+                    Some(member) if member.muted => "it is muted",
+                    // The operator dropped the job, or deleted its question.
+                    Some(_) => continue,
+                };
+                let Some(id) = mint() else { continue };
+                let place = Place { id, ..wake.question.clone() };
+                round.posts.push(place.clone());
+                let text = format!("No answer from @{}: {why}.", wake.member);
+                self.due_notes.push(DueNote { place, after: Some(wake.question.id.clone()), text });
             }
             if let Some((cut, member)) =
                 round.cut.as_ref().filter(|_| !round.is_noted && !round.is_open())

@@ -27,6 +27,8 @@ pub struct Report {
     pub job: Job,
     pub failure: Option<Kind>,
     pub tokens: u64,
+    /// The notes of what it was denied.
+    pub notes: Vec<MessageId>,
 }
 
 #[derive(Clone)]
@@ -91,21 +93,24 @@ impl Worker {
         };
         let asked_bytes = request.prompt.as_ref().map_or(0, String::len);
         let mut steps = self.host.ask(&named, request)?;
+        let mut notes = Vec::new();
         let result = loop {
-            let note = match steps.recv().await {
+            let (note, is_denial) = match steps.recv().await {
                 Some(Step::Result(result)) => break result,
-                Some(Step::Asking(permit)) => permit_note(&member.handle, &permit),
+                Some(Step::Asking(permit)) => (permit_note(&member.handle, &permit), false),
                 Some(Step::Permission(decision))
                     if !decision.allowed && decision.by != Decider::Cancellation =>
                 {
-                    denial_note(&member.handle, &decision)
+                    (denial_note(&member.handle, &decision), true)
                 }
                 Some(_) => continue,
                 None => break Ending::Cancelled.into(),
             };
+            let id = mint::message_id()?;
+            notes.extend(is_denial.then(|| id.clone()));
             self.home.or_report(
                 self.off_thread(&job, move |worker, job| {
-                    worker.post(job, None, &Handle::desk(), &note)
+                    worker.post(job, Some(id), &Handle::desk(), &note)
                 })
                 .await,
             );
@@ -119,8 +124,11 @@ impl Worker {
         let tokens =
             Some(result.usage.total_tokens).filter(|&tokens| tokens > 0).unwrap_or(estimate);
         self.off_thread(&job, move |worker, job| {
-            let failure = worker.conclude(job, &named, &member, &result)?;
-            worker.dispatcher.report(Report { job: job.clone(), failure, tokens });
+            // The tokens are spent even if the answer cannot be posted.
+            let concluded = worker.conclude(job, &named, &member, &result);
+            let failure = concluded.clone().unwrap_or(Some(Kind::NoAnswer));
+            worker.dispatcher.report(Report { job: job.clone(), failure, tokens, notes });
+            concluded?;
             if result.stop_reason.is_some() || !result.answer.is_empty() {
                 worker.home.or_report(receipt());
             }

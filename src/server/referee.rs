@@ -46,10 +46,11 @@ impl Referee {
         }
         let (channel, today, mut ledger) =
             (self.parts.store.channel(name)?, mint::local_time().date(), stored.clone());
-        for Report { job, failure, tokens } in
+        for Report { job, failure, tokens, notes } in
             self.reports.iter().filter(|r| r.job.conversation.channel == *name)
         {
-            ledger.finish_job(&job.answer_id, *failure, *tokens, today);
+            ledger.finish_job(&job.answer_id, *failure, notes);
+            ledger.spend(*tokens, today);
         }
         ledger.settle(
             &channel,

@@ -165,3 +165,58 @@ fn the_budget_holds_work_with_one_note_across_restarts_until_it_is_raised() {
     desk.drain();
     assert_eq!(desk.history().pop().unwrap(), "a: echo: four");
 }
+
+#[test]
+fn an_agent_cannot_widen_its_bounds_or_post_from_outside() {
+    let desk = Desk::with_team(&["a"], json!([]));
+    desk.ok(&["members", "add", "ops", "cron"]);
+    let inside = [("DESK_SESSION_ID", "ta.agent")];
+    for verb in [["set", "a"], ["create", "b"], ["fork", "a"]] {
+        desk.ta_with(&inside, &[&["agent"], &verb[..], &["--permissions", "allow"]].concat())
+            .fails(1, "inside a session");
+    }
+    desk.run_with(&inside, &["channels", "set", "ops", "--max-hops", "99"])
+        .fails(1, "inside a session");
+    desk.run_with(&inside, &["channels", "post", "ops", "--as", "cron", "@a"])
+        .fails(1, "cannot speak as @cron");
+    desk.run_with(&inside, &["channels", "post", "ops", "hi"]).fails(1, "must say who");
+    desk.run_with(&inside, &["channels", "set", "ops", "--goal", "New"]).ok();
+}
+
+#[test]
+fn a_terminal_waits_for_its_part_of_a_round_and_hears_of_the_limit() {
+    let desk = Desk::with_team(&["a"], json!([says("a", "yes")]));
+    desk.add_recorder("term");
+    desk.ok(&["members", "add", "ops", "term"]);
+    let _server = desk.serve();
+    for _ in 0..2 {
+        assert_eq!(desk.round(&["--as", "term", "@a well?"]), (0, vec!["a: yes".into()]));
+    }
+    let (code, third) = desk.round(&["--as", "term", "@a well?"]);
+    assert_eq!(code, 6);
+    assert_has(&third[0], "relay limit");
+    assert_eq!(desk.round(&["--as", "term", "@a well?"]), (6, vec![]));
+}
+
+#[test]
+fn work_that_nobody_does_is_never_a_success() {
+    let desk = Desk::with_team(&["a", "b"], json!([]));
+    let _server = desk.serve();
+    desk.ok(&["engine", "pause", "b"]);
+    desk.ta(&["agent", "rename", "b", "c"]).ok();
+    assert_eq!(desk.status("c")["paused"], true);
+    desk.ta(&["channel", "post", "ops", "--no-wait", "@c one"]).ok();
+    desk.wait_for_state("c", "paused", 1);
+    desk.ta(&["agent", "rename", "c", "d"]).fails(1, "has jobs");
+
+    desk.ok(&["members", "mute", "ops", "c"]);
+    desk.ok(&["engine", "resume", "c"]);
+    wait_until("the note", || {
+        desk.history().contains(&"desk: No answer from @c: it is muted.".into())
+    });
+    desk.ok(&["members", "mute", "ops", "a"]);
+    assert_has(
+        &desk.ta(&["channel", "post", "ops", "hello"]).fails(6, "nobody was asked"),
+        "is muted",
+    );
+}

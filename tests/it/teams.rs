@@ -59,7 +59,7 @@ fn a_muted_lead_passes_on_and_answers_go_where_the_question_was() {
     let _server = desk.serve();
     desk.ok(&["members", "mute", "ops", "a"]);
     assert_eq!(desk.round(&["hello"]), (0, vec!["b: B".into()]));
-    assert_eq!(desk.round(&["@a hello"]), (0, vec![]));
+    assert_eq!(desk.round(&["@a hello"]), (6, vec![]));
     let answer = desk.messages(&[])[1]["id"].as_str().unwrap().to_owned();
     assert_eq!(desk.round(&["--thread", &answer, "and then?"]).1, ["b: B"]);
     assert_eq!(desk.bodies(&[&answer]), ["and then?", "B"]);
@@ -143,8 +143,9 @@ fn a9_a_permission_request_is_a_note_to_the_operator() {
     assert_has(&waiting.finish().ok(), "\n\nyes\n");
 
     desk.settings(json!({"permissionTimeout": 0.1}));
-    assert_eq!(desk.round(&["deploy"]), (6, vec!["a: no".into()]));
-    assert_has(&desk.history().join("\n"), "(the request expired)");
+    let (code, round) = desk.round(&["deploy"]);
+    assert_eq!((code, round[0].as_str()), (6, "a: no"));
+    assert_has(&round[1], "(the request expired)");
     assert_eq!(desk.agent_prompts().len(), 2);
 }
 

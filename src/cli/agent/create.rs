@@ -25,7 +25,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = agents::create(&cx.home()?, self.name, self.dir, &self.choices.into())?;
+        let named = agents::create(&cx.home()?, self.name, self.dir, &self.choices.choices(cx)?)?;
         introduce(cx, named)
     }
 }

@@ -27,8 +27,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named =
-            history::fork(&cx.home()?, &self.agent.name, self.new, self.turn, self.choices.into())?;
+        let named = history::fork(
+            &cx.home()?,
+            &self.agent.name,
+            self.new,
+            self.turn,
+            self.choices.choices(cx)?,
+        )?;
         introduce(cx, named)
     }
 }

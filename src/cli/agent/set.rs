@@ -19,7 +19,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = agents::set(&cx.home()?, &self.agent.name, &self.choices.into())?;
+        let named = agents::set(&cx.home()?, &self.agent.name, &self.choices.choices(cx)?)?;
         report(cx, named, format_args!("updated {}", self.agent.name))
     }
 }

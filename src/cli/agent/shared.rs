@@ -7,11 +7,13 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap_complete::ArgValueCandidates;
 
 use crate::Result;
+use crate::cli::args::Speaker;
 use crate::cli::args::{OfAgent, text};
 use crate::cli::complete;
 use crate::cli::context::Context;
 use crate::ops::agents::{self, Choices};
 use crate::ops::history;
+use crate::ops::identity::require_operator;
 use crate::protocol::agent::{Face, Policy, ProviderName, Role, Thinking};
 use crate::protocol::{Line, NamedAgent};
 use crate::store::Transcript;
@@ -54,18 +56,19 @@ fn levels() -> impl TypedValueParser<Value = Level> {
         .map(|name| Level(Thinking::from_str(&name, false).ok()))
 }
 
-impl From<ChoiceArgs> for Choices {
-    fn from(ChoiceArgs { provider, model, thinking, role, permissions, face }: ChoiceArgs) -> Self {
+impl ChoiceArgs {
+    pub fn choices(self, cx: &Context) -> Result<Choices> {
+        let Self { provider, model, thinking, role, permissions, face } = self;
+        if permissions.is_some() {
+            require_operator(
+                &Speaker::default().identity(&cx.home()?)?,
+                "permissions cannot be chosen",
+            )?;
+        }
         let model = model
             .map(|model| Some(model).filter(|model| !matches!(model.as_str(), "" | "default")));
-        Self {
-            provider,
-            model,
-            thinking: thinking.map(|Level(level)| level),
-            permissions,
-            role,
-            face,
-        }
+        let thinking = thinking.map(|Level(level)| level);
+        Ok(Choices { provider, model, thinking, permissions, role, face })
     }
 }
 

@@ -88,7 +88,8 @@ impl Args {
                 .hint("add --no-wait, or unset DESK_TOKEN"));
         }
         let post = Post::new(self.channel.name, self.text.body()?);
-        let post = Post { thread: self.thread, identity: self.speaker.identity()?, ..post };
+        let post =
+            Post { thread: self.thread, identity: self.speaker.identity(&cx.home()?)?, ..post };
         let posted = client.post(post.clone())?;
         if self.no_wait {
             return channels::announce(cx, &post.conversation(), &posted);
@@ -105,7 +106,7 @@ impl Args {
         )?;
         if viewer.transcript.shown == 0 {
             viewer.spinner = None;
-            output::hint(&format!("posted {}; there is no headless agent to wait for", posted.id));
+            output::hint(&format!("posted {}; there is no answer to wait for here", posted.id));
         }
         Ok(())
     }

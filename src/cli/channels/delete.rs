@@ -21,7 +21,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let client = cx.client()?;
-        let mut delete = Delete { target: self.target.target()?, with_thread: self.consent.yes };
+        let mut delete = Delete { target: self.target.target(cx)?, with_thread: self.consent.yes };
         if !delete.with_thread && !client.is_remote() {
             let entry = messages::changeable(client.disk(), &delete.target)?;
             if entry.replies > 0 {

@@ -18,8 +18,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let entry =
-            cx.client()?.edit(&Edit { target: self.target.target()?, body: self.text.body()? })?;
+        let entry = cx
+            .client()?
+            .edit(&Edit { target: self.target.target(cx)?, body: self.text.body()? })?;
         cx.out.result(&entry, format_args!("edited {}", entry.message.id))
     }
 }

@@ -59,7 +59,7 @@ impl Args {
             return Err(Error::usage("stdin can be only one of the text and the attachments"));
         }
         let draft = Draft {
-            identity: self.speaker.identity()?,
+            identity: self.speaker.identity(&cx.home()?)?,
             text: has_text.then(|| self.text.body()).transpose()?,
             uploads: self.attach.iter().map(|path| upload(path)).collect::<Result<_>>()?,
             join: self.join,

@@ -91,7 +91,7 @@ impl Args {
             _ => {}
         }
         let selection = match self.unread {
-            true => Selection::Unread(self.speaker.identity()?),
+            true => Selection::Unread(self.speaker.identity(disk.home())?),
             false => Selection::Matching(filter),
         };
         reading::read(&disk, &conversation, &selection, self.follow, &mut transcript)?;

@@ -1,6 +1,7 @@
 use crate::Result;
-use crate::cli::args::{InChannel, text};
+use crate::cli::args::{InChannel, Speaker, text};
 use crate::cli::context::Context;
+use crate::ops::identity::require_operator;
 use crate::ops::reading;
 use crate::protocol::{Limits, Line, Routing};
 
@@ -43,6 +44,16 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let (disk, name) = (cx.disk()?, &self.channel.name);
+        let counts = [self.max_hops, self.max_answers, self.max_per_agent, self.loop_limit];
+        if self.routing.is_some()
+            || self.budget_tokens.is_some()
+            || counts.iter().any(Option::is_some)
+        {
+            require_operator(
+                &Speaker::default().identity(&cx.home()?)?,
+                "routing and limits cannot be changed",
+            )?;
+        }
         if let Some(goal) = &self.goal {
             disk.set_goal(name, goal)?;
         }

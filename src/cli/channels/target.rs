@@ -2,6 +2,7 @@
 
 use crate::Result;
 use crate::cli::args::{InChannel, Speaker};
+use crate::cli::context::Context;
 use crate::protocol::MessageId;
 use crate::protocol::wire::Target;
 
@@ -23,8 +24,8 @@ pub struct TargetArgs {
 }
 
 impl TargetArgs {
-    pub fn target(self) -> Result<Target> {
-        let identity = self.speaker.identity()?;
+    pub fn target(self, cx: &Context) -> Result<Target> {
+        let identity = self.speaker.identity(&cx.home()?)?;
         Ok(Target { channel: self.channel.name, thread: self.thread, id: self.message, identity })
     }
 }
