@@ -1,14 +1,17 @@
 //! Child processes that cannot outlive us, even if we are killed.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
+use std::str::FromStr;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
-use crate::protocol::text;
+use crate::protocol::{Run, text};
 
 /// Inherited by all that a child starts, so that we find even what leaves its process group.
 pub const TAG_VARIABLE: &str = "DESK_PROCESS_TAG";
@@ -74,10 +77,42 @@ impl Drop for Group {
 }
 
 /// Variables that we may have inherited, and that would mislead a child about who it is.
+pub const IDENTITY: [&str; 8] = [
+    "DESK_API",
+    "DESK_TOKEN",
+    "DESK_CHANNEL",
+    "DESK_MESSAGE_ID",
+    "DESK_THREAD",
+    "CODEX_THREAD_ID",
+    "CLAUDECODE",
+    "CLAUDE_CODE_SESSION_ID",
+];
+
 pub fn forget_identity(command: &mut Command) -> &mut Command {
-    let ours = ["DESK_API", "DESK_TOKEN", "DESK_CHANNEL", "DESK_MESSAGE_ID", "DESK_THREAD"];
-    let agents = ["CODEX_THREAD_ID", "CLAUDECODE", "CLAUDE_CODE_SESSION_ID"];
-    ours.iter().chain(&agents).fold(command, Command::env_remove)
+    IDENTITY.iter().fold(command, Command::env_remove)
+}
+
+pub fn find_program(name: &OsStr) -> crate::Result<PathBuf> {
+    which::which(name).ok().and_then(|path| std::path::absolute(path).ok()).ok_or_else(|| {
+        crate::Error::not_found(format!("cannot find the program {}", name.display()))
+            .hint("install it, or add its folder to PATH")
+    })
+}
+
+/// A field of `/proc/PID/stat`, counted from the one after the command's name.
+pub fn stat_field<T: FromStr>(pid: u32, index: usize) -> Option<T> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(index)?.parse().ok()
+}
+
+/// `None` if the process has ended.
+pub fn run_of(pid: u32) -> Option<Run> {
+    stat_field(pid, 0).filter(|state: &char| *state != 'Z')?;
+    Some(Run { pid, birth: stat_field(pid, 19)?, at: jiff::Timestamp::now() })
+}
+
+pub fn is_alive(run: Run) -> bool {
+    run_of(run.pid).is_some_and(|now| now.birth == run.birth)
 }
 
 /// The last of what a child wrote to a file, for error messages.

@@ -7,8 +7,10 @@ use clap::Args;
 use clap_complete::ArgValueCandidates;
 
 use super::complete;
+use crate::ops::sessions;
 use crate::protocol::wire::Identity;
 use crate::protocol::{ChannelName, Handle, SessionName};
+use crate::store::Home;
 use crate::{Error, Result};
 
 /// Marks an argument as text. No real argument can hold it.
@@ -17,7 +19,12 @@ pub const SHIELD: char = '\0';
 /// Marks text such as `- item`, which clap would take for a flag. Letting a body take hyphens
 /// instead would make it swallow the real flags that follow it.
 pub fn shield(arguments: impl Iterator<Item = OsString>) -> impl Iterator<Item = OsString> {
-    arguments.map(|argument| match argument.to_str() {
+    let mut is_past_flags = false;
+    arguments.map(move |argument| match argument.to_str() {
+        _ if is_past_flags || argument == "--" => {
+            is_past_flags = true;
+            argument
+        }
         Some(text) if is_hyphenated_text(text) => format!("{SHIELD}{text}").into(),
         _ => argument,
     })
@@ -53,6 +60,19 @@ pub struct OfSession {
 }
 
 #[derive(Debug, Args)]
+pub struct AnySession {
+    /// Only this session
+    #[arg(id = "session", value_name = "SESSION", add = ArgValueCandidates::new(complete::sessions))]
+    pub name: Option<SessionName>,
+}
+
+impl AnySession {
+    pub fn admits(&self, session: &SessionName) -> bool {
+        self.name.as_ref().is_none_or(|name| name.resembles(session))
+    }
+}
+
+#[derive(Debug, Args)]
 pub struct OfAgent {
     /// The agent's name
     #[arg(id = "agent", value_name = "NAME", add = ArgValueCandidates::new(complete::agents))]
@@ -67,10 +87,16 @@ pub struct Speaker {
 }
 
 impl Speaker {
-    pub fn identity(&self, _home: &crate::store::Home) -> Result<Identity> {
+    pub fn identity(&self, home: &Home) -> Result<Identity> {
+        // Codex terminals that share a daemon share every variable but this one.
+        let thread = variable("CODEX_THREAD_ID").and_then(|id| id.parse().ok());
+        let bound = thread.and_then(|id| sessions::of_thread(home, &id).ok()?);
         let invalid = |error: Error| Error::refused(format!("DESK_SESSION_ID: {error}"));
-        let session_id = variable("DESK_SESSION_ID").map(|name| name.parse().map_err(invalid));
-        Ok(Identity { handle: self.handle.clone(), session_id: session_id.transpose()? })
+        let named = || variable("DESK_SESSION_ID").map(|name| name.parse().map_err(invalid));
+        Ok(Identity {
+            handle: self.handle.clone(),
+            session_id: bound.map(Ok).or_else(named).transpose()?,
+        })
     }
 }
 

@@ -5,7 +5,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::context::{Context, Globals};
-use super::{channels, demo, engine, launch, manual, mcp, members, serve, sessions, token};
+use super::{
+    channels, demo, doctor, engine, hook, launch, manual, mcp, members, run, serve, sessions, token,
+};
 use crate::Result;
 
 /// Channels where coding agents, scripts and their operator talk
@@ -31,6 +33,7 @@ enum Command {
     /// Register the terminals and commands that a message can wake
     #[command(subcommand)]
     Sessions(sessions::Command),
+    Run(run::Args),
     Serve(serve::Args),
     /// See and steer deliveries
     #[command(subcommand)]
@@ -39,6 +42,9 @@ enum Command {
     #[command(subcommand)]
     Token(token::Command),
     Mcp(mcp::DeskArgs),
+    #[command(hide = true)]
+    Hook(hook::Args),
+    Doctor(doctor::Args),
     Demo(demo::Args),
     Completions(manual::Completions),
     Man(manual::Man),
@@ -57,6 +63,9 @@ fn run(command: Command, cx: &mut Context) -> Result<()> {
         Command::Engine(command) => command.run(cx),
         Command::Token(command) => command.run(cx),
         Command::Mcp(args) => args.run(cx),
+        Command::Run(args) => args.run(cx),
+        Command::Hook(args) => args.run(cx),
+        Command::Doctor(args) => args.run(cx),
         Command::Demo(args) => args.run(cx),
         Command::Completions(args) => args.run(cx, &Cli::command()),
         Command::Man(args) => args.run(Cli::command()),

@@ -14,6 +14,7 @@ use crate::protocol::Entry;
 use crate::protocol::queue::Status;
 use crate::protocol::wire::{Action, Changed, Delete, Edit, Empty, Post, Posted, Sessions, route};
 use crate::routing::Mentions;
+use crate::server::{ALREADY_RUNNING, Options};
 use crate::store::{Disk, Home, mint, owner};
 use crate::{Error, Result, ops};
 
@@ -124,6 +125,31 @@ impl Client {
 
     pub fn engine_status(&self) -> Result<Vec<Status>> {
         Ok(self.server()?.call::<Sessions>(route::ENGINE, None::<&Empty>)?.sessions)
+    }
+
+    /// The server's, or what the files say if none answers.
+    pub fn known_statuses(&self) -> Result<Vec<Status>> {
+        match self.engine_status() {
+            Err(error) if error.kind == Kind::NoServer && !self.is_remote() => {
+                ops::engine::stored_statuses(self.disk.home())
+            }
+            statuses => statuses,
+        }
+    }
+
+    /// Another command may be doing the same; then its server does for both.
+    fn start_server(&self, options: &Options) -> Result<()> {
+        match detach::start(self.disk.home(), options) {
+            Err(error) if !error.message.contains(ALREADY_RUNNING) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn ensure_lasting_server(&self) -> Result<()> {
+        match owner::live_server(self.disk.home())? {
+            Some(server) if !server.until_idle => Ok(()),
+            _ => self.start_server(&Options::default()),
+        }
     }
 
     /// Pausing and resuming work on the files when no server runs.

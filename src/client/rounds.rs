@@ -3,14 +3,14 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use super::{Client, detach};
+use super::Client;
 use crate::error::Kind;
 use crate::ops::{identity, teams};
 use crate::protocol::turn::Permit;
 use crate::protocol::wire::{Post, Posted};
 use crate::protocol::{ChannelName, Conversation, Entry, Handle, Member};
 use crate::routing::ledger::{Ledger, Place, Round, Wake};
-use crate::server::{ALREADY_RUNNING, Options};
+use crate::server::Options;
 use crate::store::{EngineFiles, Store, mint};
 use crate::{Error, Result};
 
@@ -39,16 +39,11 @@ pub struct Patience {
 }
 
 impl Client {
-    /// Another command may be doing the same; then its server does for both.
     fn ensure_server(&self) -> Result<()> {
         if self.is_served() {
             return Ok(());
         }
-        let options = Options { port: Some(0), until_idle: true, ..Options::default() };
-        match detach::start(self.disk.home(), &options) {
-            Err(error) if !error.message.contains(ALREADY_RUNNING) => Err(error),
-            _ => Ok(()),
-        }
+        self.start_server(&Options { port: Some(0), until_idle: true, ..Options::default() })
     }
 
     /// Shows what is posted in the round until it ends. Fails if an agent gave no answer.
@@ -84,8 +79,7 @@ impl Client {
             let is_served = self.is_served();
             let ledger = home.ledger(name)?;
             // A terminal that was woken in a round posts into it, and sees the rest.
-            let has_post = |round: &&Round| round.opener == opener || round.posts.contains(&opener);
-            let round = ledger.rounds.iter().rfind(has_post).map(|round| round.since(&opener));
+            let round = ledger.round_of(&opener).map(|round| round.since(&opener));
             let round = round.as_ref();
             let is_over = round
                 .is_some_and(|round| !round.is_open() && (round.cut.is_none() || round.is_noted));

@@ -26,12 +26,13 @@ pub fn absorb(folded: &mut Folded, notice: &Notice, seq: u64) {
         let count = folded.authors.entry(notice.author.clone()).or_default();
         *count = count.saturating_add(1);
     }
-    if seq < folded.first_seq {
-        (folded.first_seq, folded.first_id) = (seq, notice.message_id.clone());
-    }
-    if seq > folded.last_seq {
-        (folded.last_seq, folded.last_id) = (seq, notice.message_id.clone());
-    }
+    (folded.last_seq, folded.last_id) = (seq, notice.message_id.clone());
+}
+
+/// Whether `item` is a notice or a count of the same conversation.
+pub fn is_beside(notice: &Notice, item: &Item) -> bool {
+    matches!(item, Item::Message(Notice { conversation, .. }) | Item::Folded(Folded { conversation, .. })
+        if *conversation == notice.conversation)
 }
 
 /// Whether `record` is a notice that `other` already counts.

@@ -40,8 +40,10 @@ pub enum Input {
     Finished(Outcome),
     /// Try now, without waiting out a back-off.
     Nudge,
-    /// Like `Nudge`, and send again what may already have arrived.
-    Resend,
+    /// Like `Nudge`, and send again what may already have arrived: one record, or all.
+    Revert(Option<u64>),
+    /// The operator has seen that what is stuck did arrive, and that the session is well.
+    Idle,
     /// One record, or all that are not being sent.
     Drop(Option<u64>),
 }
@@ -76,7 +78,8 @@ impl Engine {
             Input::Arrived(items) => queue.arrive(items, now),
             Input::Finished(outcome) => queue.finish(outcome, now),
             Input::Nudge => queue.nudge(),
-            Input::Resend => queue.resend(),
+            Input::Revert(seq) => queue.revert(seq, now),
+            Input::Idle => queue.mark_idle(now),
             Input::Drop(seq) => queue.discard(seq, now),
         }
     }

@@ -7,7 +7,9 @@ use jiff::Timestamp;
 
 use super::{Effect, Holds, Now, QUEUE_CAPACITY, fold};
 use crate::protocol::SessionName;
-use crate::protocol::queue::{Event, EventKind, Item, Outcome, Pause, Record, State, Status};
+use crate::protocol::queue::{
+    Event, EventKind, Item, ItemState, Outcome, Pause, Pending, Record, State, Status,
+};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
@@ -54,7 +56,18 @@ impl Slot {
     }
 
     fn is_queued(&self) -> bool {
-        self.phase == Phase::Queued
+        self.phase == Phase::Queued && self.record.stuck.is_none()
+    }
+
+    fn pending(&self, holds: &Holds) -> Pending {
+        let (state, reason) = match (&self.phase, self.record.stuck, self.held_by(holds)) {
+            (_, Some(stall), _) => (ItemState::Stuck, Some(stall.reason().to_owned())),
+            (Phase::SendFailed(reason), ..) => (ItemState::SendFailed, Some(reason.clone())),
+            (Phase::Sending, ..) => (ItemState::Sending, None),
+            (Phase::Queued, _, Some(reason)) => (ItemState::Held, Some(reason)),
+            (Phase::Queued, _, None) => (ItemState::Queued, None),
+        };
+        Pending { record: self.record.clone(), state, reason }
     }
 
     /// Why its channel keeps it waiting.
@@ -79,17 +92,14 @@ impl Queue {
     }
 
     fn log(&self, kind: EventKind, record: &Record, reason: Option<String>, now: Now) -> Effect {
-        let message_id = match &record.item {
-            Item::Message(notice) => Some(notice.message_id.clone()),
-            Item::Folded(folded) => Some(folded.last_id.clone()),
-            Item::Job(job) => Some(job.message_id.clone()),
-            Item::Briefing { .. } | Item::Prompt { .. } => None,
-        };
+        let first_id =
+            if let Item::Folded(f) = &record.item { Some(f.first_id.clone()) } else { None };
         Effect::Log(Event {
             session_id: Some(self.session.clone()),
             seq: Some(record.seq),
             channel: record.item.channel().cloned(),
-            message_id,
+            message_id: record.item.message_id().cloned(),
+            first_id,
             ..Event::new(now.wall, kind, reason)
         })
     }
@@ -120,7 +130,12 @@ impl Queue {
 
         let first_new = self.next_seq;
         for item in items {
-            self.slots.push(Slot::queued(Record { seq: self.next_seq, queued_at: now.wall, item }));
+            self.slots.push(Slot::queued(Record {
+                seq: self.next_seq,
+                queued_at: now.wall,
+                item,
+                stuck: None,
+            }));
             self.next_seq = self.next_seq.saturating_add(1);
         }
         let (counts, absorbed) = self.fold_overflow();
@@ -153,11 +168,17 @@ impl Queue {
             };
             excess -= 1;
             let seq = slot.record.seq;
-            let mut queued = self.slots.iter_mut().filter(|slot| slot.is_queued());
-            let existing = queued.find_map(|Slot { record, .. }| match &mut record.item {
-                Item::Folded(f) if f.conversation == notice.conversation => Some((record.seq, f)),
-                _ => None,
-            });
+            // A count must not reach across a record that it leaves out: a restart would take
+            // that for a leftover.
+            let previous =
+                self.slots.iter_mut().rfind(|slot| fold::is_beside(notice, &slot.record.item));
+            let existing =
+                previous.filter(|slot| slot.is_queued()).and_then(|Slot { record, .. }| {
+                    match &mut record.item {
+                        Item::Folded(folded) => Some((record.seq, folded)),
+                        _ => None,
+                    }
+                });
             if let Some((count_seq, folded)) = existing {
                 fold::absorb(folded, notice, seq);
                 counts.insert(count_seq);
@@ -220,6 +241,18 @@ impl Queue {
                     |record| self.log(EventKind::SendFailed, record, Some(reason.clone()), now);
                 failed.iter().map(log).collect()
             }
+            Outcome::Stuck(stall) => {
+                self.setback = None;
+                self.slots
+                    .iter_mut()
+                    .filter(|slot| is_sending(slot))
+                    .for_each(|slot| slot.record.stuck = Some(stall));
+                let stuck = self.end_sending(&Phase::Queued);
+                self.save_and_log(stuck, EventKind::Stuck, Some(stall.reason()), now)
+            }
+            Outcome::Booting(reason) => {
+                self.set_back(State::Booting, EventKind::Booting, reason, now)
+            }
             Outcome::Held(reason) => self.set_back(State::Held, EventKind::Held, reason, now),
             Outcome::Offline(reason) => {
                 self.set_back(State::Offline, EventKind::Offline, reason, now)
@@ -228,6 +261,20 @@ impl Queue {
                 self.set_back(State::Retrying, EventKind::Retrying, reason, now)
             }
         }
+    }
+
+    fn save_and_log(
+        &self,
+        records: Vec<Record>,
+        kind: EventKind,
+        reason: Option<&str>,
+        now: Now,
+    ) -> Vec<Effect> {
+        let effects = |record| {
+            let event = self.log(kind, &record, reason.map(str::to_owned), now);
+            [Effect::Save(self.session.clone(), record), event]
+        };
+        records.into_iter().flat_map(effects).collect()
     }
 
     fn end_sending(&mut self, phase: &Phase) -> Vec<Record> {
@@ -285,12 +332,24 @@ impl Queue {
         Vec::new()
     }
 
-    pub fn resend(&mut self) -> Vec<Effect> {
-        for slot in self.slots.iter_mut().filter(|slot| matches!(slot.phase, Phase::SendFailed(_)))
+    pub fn revert(&mut self, seq: Option<u64>, now: Now) -> Vec<Effect> {
+        let mut reverted = Vec::new();
+        for slot in
+            self.slots.iter_mut().filter(|slot| seq.is_none_or(|seq| seq == slot.record.seq))
         {
-            slot.phase = Phase::Queued;
+            if slot.record.stuck.take().is_some() || matches!(slot.phase, Phase::SendFailed(_)) {
+                slot.phase = Phase::Queued;
+                reverted.push(slot.record.clone());
+            }
         }
-        self.nudge()
+        self.nudge();
+        self.save_and_log(reverted, EventKind::Reverted, None, now)
+    }
+
+    pub fn mark_idle(&mut self, now: Now) -> Vec<Effect> {
+        self.setback = None;
+        let reason = Some("confirmed by the operator".into());
+        self.take_out(|slot| slot.record.stuck.is_some(), EventKind::Delivered, reason, now)
     }
 
     pub fn pause(&self) -> Option<&Pause> {
@@ -305,20 +364,23 @@ impl Queue {
     }
 
     pub fn status(&self, holds: &Holds) -> Status {
-        let send_failed = self.slots.iter().find_map(|slot| match &slot.phase {
-            Phase::SendFailed(reason) => Some(reason.clone()),
-            _ => None,
-        });
-        let (state, reason) = match (&self.pause, send_failed, &self.setback) {
-            (Some(pause), ..) => (State::Paused, pause.reason.as_ref().map(ToString::to_string)),
-            (_, Some(reason), _) => (State::SendFailed, Some(reason)),
-            (.., Some(setback)) => (setback.state, Some(setback.reason.clone())),
-            _ if self.is_sending() => (State::Busy, None),
-            _ => match self.slots.iter().find_map(|slot| slot.held_by(holds)) {
-                Some(reason) => (State::Held, Some(reason)),
-                None => (State::Ready, None),
-            },
+        let items: Vec<Pending> = self.slots.iter().map(|slot| slot.pending(holds)).collect();
+        let first = |of: ItemState, state| {
+            items.iter().find(|item| item.state == of).map(|item| (state, item.reason.clone()))
         };
+        let paused = self
+            .pause
+            .as_ref()
+            .map(|pause| (State::Paused, pause.reason.as_ref().map(ToString::to_string)));
+        let (state, reason) = paused
+            .or_else(|| first(ItemState::SendFailed, State::SendFailed))
+            .or_else(|| first(ItemState::Stuck, State::Stuck))
+            .or_else(|| {
+                self.setback.as_ref().map(|setback| (setback.state, Some(setback.reason.clone())))
+            })
+            .or_else(|| first(ItemState::Sending, State::Busy))
+            .or_else(|| first(ItemState::Held, State::Held))
+            .unwrap_or((State::Ready, None));
         Status {
             session_id: self.session.clone(),
             state,
@@ -330,6 +392,7 @@ impl Queue {
             paused: self.pause.is_some(),
             reason,
             last_delivery_at: self.last_delivery,
+            items,
         }
     }
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::sessions;
-use crate::Result;
 use crate::engine::{Engine, Input, Now};
 use crate::protocol::SessionName;
 use crate::protocol::queue::{Event, EventKind, Pause, State, Status};
 use crate::protocol::wire::Action;
 use crate::store::{EngineFiles, Home, Store, StoredQueue};
+use crate::{Error, Result};
 
 /// The session that `name` means: one that is registered, has a queue or pause, or that a member
 /// names.
@@ -30,7 +30,7 @@ fn resolve_session(home: &Home, store: &dyn Store, name: &SessionName) -> Result
 }
 
 /// Does the part of `action` that lies on disk, and returns what a running engine is to be told.
-/// `None` stands for a nudge to every session.
+/// `None` if it is about no one session.
 pub fn act(
     home: &Home,
     store: &dyn Store,
@@ -38,6 +38,13 @@ pub fn act(
 ) -> Result<Option<(SessionName, Input)>> {
     let Some(name) = action.session() else { return Ok(None) };
     let session = resolve_session(home, store, name)?;
+    if let Action::DropMessage { seq, .. } | Action::Revert { seq: Some(seq), .. } = action {
+        let queues = EngineFiles::new(home.clone()).queues()?;
+        if !queues.iter().any(|q| q.session == session && q.records.iter().any(|r| r.seq == *seq)) {
+            return Err(Error::not_found(format!("{session} has no item {seq}"))
+                .hint("see those that it has: desk engine queue"));
+        }
+    }
     let input = match action {
         Action::PauseSession { reason, .. } => {
             let pause = Pause {
@@ -50,8 +57,10 @@ pub fn act(
         Action::ResumeSession { .. } => set_pause(home, &session, None).map(|()| Input::Nudge)?,
         Action::DropQueue { .. } => Input::Drop(None),
         Action::DropMessage { seq, .. } => Input::Drop(Some(*seq)),
-        Action::ForceDeliver { .. } => Input::Resend,
-        Action::DrainReadyAll => Input::Nudge,
+        Action::ForceDeliver { .. } => Input::Revert(None),
+        Action::Revert { seq, .. } => Input::Revert(*seq),
+        Action::MarkIdle { .. } => Input::Idle,
+        Action::DrainSession { .. } | Action::DrainReadyAll | Action::RebuildEngine => Input::Nudge,
     };
     Ok(Some((session, input)))
 }

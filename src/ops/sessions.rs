@@ -3,16 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use crate::protocol::text::shell_word;
-use crate::protocol::{MemberType, Session, SessionName, Via};
+use crate::protocol::{Binding, Codex, MemberType, Session, SessionName, ThreadId, Via};
 use crate::store::Home;
-use crate::transport::tmux;
-use crate::{Error, Result};
+use crate::transport::{codex, tmux};
+use crate::{Error, Result, process};
 
 /// The way in, as a user names it.
 #[derive(Clone, Debug)]
 pub enum Way {
     Exec { command: String },
     Tmux { target: String, socket: Option<PathBuf>, hold: bool },
+    Codex { thread: ThreadId, profile: Option<String> },
 }
 
 #[derive(Clone, Debug)]
@@ -35,6 +36,12 @@ pub async fn add(home: &Home, registration: Registration) -> Result<(Session, Op
             let kind = program.rsplit('/').next().and_then(MemberType::of_program);
             (Via::Exec { command }, kind, PathBuf::new(), None)
         }
+        Way::Codex { thread, profile } => {
+            let program = process::find_program("codex".as_ref())?;
+            let codex = codex::locate(program, profile, Binding::Thread(thread))?;
+            let hazard = codex::probe(&name, &codex).await.err().map(|why| why.reason().to_owned());
+            (Via::Codex(codex), MemberType::of_program("codex"), PathBuf::new(), hazard)
+        }
         Way::Tmux { target, socket, hold } => {
             let found = tmux::find(socket.as_deref(), &target, hold).await?;
             (Via::Tmux(found.pane), found.kind, found.dir, found.hazard)
@@ -46,15 +53,22 @@ pub async fn add(home: &Home, registration: Registration) -> Result<(Session, Op
     home.session(&name)?.map_or(Ok(()), refuse_agent)?;
     if let Some(old) = home.session(&name)?.filter(|old| !replace && !old.via.has_same_target(&via))
     {
-        let (transport, target) = (old.via.transport(), old.via);
-        return Err(Error::refused(format!(
-            "session {name} already exists, by {transport}: {target}"
-        ))
-        .hint("choose another name, or add --replace"));
+        return Err(taken(&old));
     }
     let session = Session { name, kind: kind.unwrap_or_else(MemberType::bash), dir, via };
     home.save_session(&session)?;
     Ok((session, hazard))
+}
+
+pub(super) fn taken(Session { name, via, .. }: &Session) -> Error {
+    Error::refused(format!("session {name} already exists, by {}: {via}", via.transport()))
+        .hint("choose another name, or add --replace")
+}
+
+/// The session that is bound to a Codex thread.
+pub fn of_thread(home: &Home, thread: &ThreadId) -> Result<Option<SessionName>> {
+    let is_bound = |session: &Session| matches!(&session.via, Via::Codex(Codex { binding: Binding::Thread(id), .. }) if id == thread);
+    Ok(home.sessions()?.into_iter().find(is_bound).map(|session| session.name))
 }
 
 /// The absolute path of a folder that exists.
@@ -97,7 +111,7 @@ pub fn remove(home: &Home, name: &SessionName) -> Result<Session> {
 }
 
 /// An agent has transcripts, and maybe a turn under way, so it goes only by its own command.
-fn refuse_agent(session: Session) -> Result<()> {
+pub(super) fn refuse_agent(session: Session) -> Result<()> {
     let Some(named) = session.into_agent() else { return Ok(()) };
     Err(Error::refused(format!("an agent named {} already exists", named.name))
         .hint(format!("to delete it: ta agent delete {}", shell_word(named.name.as_str()))))

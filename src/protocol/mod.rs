@@ -21,5 +21,5 @@ pub use body::Body;
 pub use channel::{Channel, Limits, Member, MemberType, Routing};
 pub use message::{Author, Conversation, Entry, FileName, Message};
 pub use names::{ChannelName, Handle, MessageId, SessionName};
-pub use session::{NamedAgent, Pane, Session, Via};
+pub use session::{Binding, Codex, NamedAgent, Pane, Run, Session, ThreadId, Via};
 pub use text::Line;

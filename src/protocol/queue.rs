@@ -16,6 +16,28 @@ pub struct Record {
     pub queued_at: Timestamp,
     #[serde(flatten)]
     pub item: Item,
+    /// It was typed, and seems not to have been taken. Only the operator sends it again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stuck: Option<Stall>,
+}
+
+/// How a prompt whose arrival is verified has failed to arrive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stall {
+    NeverAppeared,
+    NotSubmitted,
+    Unobservable,
+}
+
+impl Stall {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NeverAppeared => "the paste never appeared",
+            Self::NotSubmitted => "the paste is visible but was not submitted",
+            Self::Unobservable => "the screen is unobservable",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,6 +138,27 @@ impl Item {
         }
     }
 
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Message(_) => "message",
+            Self::Folded(_) => "folded",
+            Self::Job(_) => "job",
+            Self::Briefing { .. } => "briefing",
+            Self::Prompt { .. } => "prompt",
+        }
+    }
+
+    /// Of a count, the newest.
+    pub fn message_id(&self) -> Option<&MessageId> {
+        match self {
+            Self::Message(Notice { message_id, .. }) | Self::Job(Job { message_id, .. }) => {
+                Some(message_id)
+            }
+            Self::Folded(folded) => Some(&folded.last_id),
+            Self::Briefing { .. } | Self::Prompt { .. } => None,
+        }
+    }
+
     pub fn channel(&self) -> Option<&ChannelName> {
         match self {
             Self::Message(Notice { conversation, .. })
@@ -146,10 +189,13 @@ pub enum Outcome {
     Held(String),
     /// Nothing was sent: nobody is there.
     Offline(String),
+    /// Nothing was sent: its program is not ready yet.
+    Booting(String),
     /// It was refused, so sending it again is safe.
     Failed(String),
     /// It may have arrived. Only the operator or a restart sends it again.
     Unknown(String),
+    Stuck(Stall),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -160,8 +206,32 @@ pub enum State {
     Paused,
     Held,
     Offline,
+    Booting,
     Retrying,
     SendFailed,
+    Stuck,
+    /// Its pane shows nothing. Like the next, this holds nothing back.
+    EmptyCapture,
+    Unobservable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ItemState {
+    Queued,
+    Sending,
+    /// By a limit of its channel.
+    Held,
+    SendFailed,
+    Stuck,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pending {
+    #[serde(flatten)]
+    pub record: Record,
+    pub state: ItemState,
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -174,6 +244,8 @@ pub struct Status {
     pub paused: bool,
     pub reason: Option<String>,
     pub last_delivery_at: Option<Timestamp>,
+    #[serde(default)]
+    pub items: Vec<Pending>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,8 +259,12 @@ pub enum EventKind {
     Offline,
     Retrying,
     SendFailed,
+    Booting,
+    Stuck,
+    Reverted,
     Paused,
     Resumed,
+    Rebuilt,
     /// Something on disk needs the operator.
     Problem,
 }
@@ -207,17 +283,35 @@ pub struct Event {
     pub channel: Option<ChannelName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message_id: Option<MessageId>,
+    /// Set if the event is about a count, which runs from here to `message_id`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_id: Option<MessageId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
 
 impl Event {
     pub fn new(at: Timestamp, kind: EventKind, reason: Option<String>) -> Self {
-        Self { at, kind, session_id: None, seq: None, channel: None, message_id: None, reason }
+        Self {
+            at,
+            kind,
+            session_id: None,
+            seq: None,
+            channel: None,
+            message_id: None,
+            first_id: None,
+            reason,
+        }
     }
 }
 
 impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for ItemState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

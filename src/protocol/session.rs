@@ -2,11 +2,15 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::str::FromStr;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::agent::Agent;
+use super::names::string_type;
 use super::{MemberType, SessionName};
+use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Session {
@@ -22,9 +26,60 @@ pub struct Session {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "transport", rename_all = "lowercase")]
 pub enum Via {
-    Exec { command: String },
+    Exec {
+        command: String,
+    },
     Tmux(Pane),
     Acp(Agent),
+    /// Through the hook of the Claude Code in this pane.
+    Claude(Pane),
+    Codex(Codex),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Codex {
+    pub program: PathBuf,
+    /// The user's `PATH`, on which that program finds Node.js.
+    pub path: String,
+    pub codex_home: PathBuf,
+    pub profile: Option<String>,
+    pub binding: Binding,
+}
+
+/// Which Codex thread is meant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Binding {
+    Thread(ThreadId),
+    /// Whichever this pane shows.
+    Pane(Pane),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ThreadId(String);
+string_type!(ThreadId);
+
+impl FromStr for ThreadId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is_uuid = text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+            && text.bytes().all(|b| b == b'-' || b.is_ascii_hexdigit());
+        is_uuid
+            .then(|| Self(text.to_ascii_lowercase()))
+            .ok_or_else(|| Error::refused("a Codex thread's id is a UUID, as in $CODEX_THREAD_ID"))
+    }
+}
+
+/// The process that `desk run` started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub pid: u32,
+    /// In clock ticks since boot. It tells this process from a later one with its id.
+    pub birth: u64,
+    pub at: Timestamp,
 }
 
 /// One tmux pane, pinned so that no other can be mistaken for it.
@@ -41,6 +96,8 @@ pub struct Pane {
     pub program: Option<String>,
     /// Whether keystrokes wait while they could do harm.
     pub hold: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Run>,
 }
 
 /// A session that is known to be an agent.
@@ -71,6 +128,17 @@ impl Via {
             Self::Exec { .. } => "exec",
             Self::Tmux(_) => "tmux",
             Self::Acp(_) => "acp",
+            Self::Claude(_) => "claude",
+            Self::Codex(_) => "codex",
+        }
+    }
+
+    pub fn pane(&self) -> Option<&Pane> {
+        match self {
+            Self::Tmux(pane)
+            | Self::Claude(pane)
+            | Self::Codex(Codex { binding: Binding::Pane(pane), .. }) => Some(pane),
+            Self::Exec { .. } | Self::Acp(_) | Self::Codex(_) => None,
         }
     }
 
@@ -88,8 +156,13 @@ impl fmt::Display for Via {
         match self {
             Self::Exec { command } => f.write_str(command),
             Self::Acp(agent) => agent.provider.fmt(f),
-            Self::Tmux(Pane { target, pane, .. }) if target == pane => f.write_str(pane),
-            Self::Tmux(Pane { target, pane, .. }) => write!(f, "{target} ({pane})"),
+            Self::Codex(Codex { binding: Binding::Thread(id), .. }) => id.fmt(f),
+            Self::Tmux(pane)
+            | Self::Claude(pane)
+            | Self::Codex(Codex { binding: Binding::Pane(pane), .. }) => match pane {
+                Pane { target, pane, .. } if target == pane => f.write_str(pane),
+                Pane { target, pane, .. } => write!(f, "{target} ({pane})"),
+            },
         }
     }
 }

@@ -121,7 +121,11 @@ pub enum Action {
     DropQueue { session_id: SessionName },
     DropMessage { session_id: SessionName, seq: u64 },
     ForceDeliver { session_id: SessionName },
+    Revert { session_id: SessionName, seq: Option<u64> },
+    MarkIdle { session_id: SessionName },
+    DrainSession { session_id: SessionName },
     DrainReadyAll,
+    RebuildEngine,
 }
 
 impl Action {
@@ -131,8 +135,11 @@ impl Action {
             | Self::ResumeSession { session_id }
             | Self::DropQueue { session_id }
             | Self::DropMessage { session_id, .. }
+            | Self::Revert { session_id, .. }
+            | Self::MarkIdle { session_id }
+            | Self::DrainSession { session_id }
             | Self::ForceDeliver { session_id } => Some(session_id),
-            Self::DrainReadyAll => None,
+            Self::DrainReadyAll | Self::RebuildEngine => None,
         }
     }
 }

@@ -139,6 +139,10 @@ impl Ledger {
             .flat_map(|(at, round)| round.wakes.iter().map(move |wake| (at, wake)))
     }
 
+    pub fn round_of(&self, place: &Place) -> Option<&Round> {
+        self.rounds.iter().rfind(|round| round.opener == *place || round.posts.contains(place))
+    }
+
     /// The job whose answer, or note of failure, this is.
     pub fn answered_by(&self, place: &Place) -> Option<&Wake> {
         self.job_of(place).map(|(_, wake)| wake)

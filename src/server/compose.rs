@@ -49,7 +49,13 @@ pub fn compose(
     let waited = waits.max().filter(|waited| *waited > DELAYED_AFTER);
     Ok(prompt.map(|prompt| {
         let prompt = waited.map(|waited| parts.renderer.delayed(&prompt, waited)).unwrap_or(prompt);
-        Delivery { session: session.clone(), prompt: text::inert(&prompt).into_owned(), message }
+        let verify = items.iter().all(|item| item.is_standalone());
+        Delivery {
+            session: session.clone(),
+            prompt: text::inert(&prompt).into_owned(),
+            message,
+            verify,
+        }
     }))
 }
 

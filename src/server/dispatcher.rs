@@ -17,8 +17,8 @@ use crate::agents::Host;
 use crate::engine::Input;
 use crate::error::Kind;
 use crate::protocol::SessionName;
-use crate::protocol::queue::Status;
-use crate::store::{Change, EngineFiles, Home, StoredQueue};
+use crate::protocol::queue::{Event, EventKind, Status};
+use crate::store::{Change, EngineFiles, Home};
 use crate::{Error, Result, ops};
 
 /// How long a stop waits for sends under way. One that is cut off stays queued.
@@ -38,6 +38,7 @@ enum Command {
     Input(SessionName, Input),
     Report(Report),
     NudgeAll,
+    Rebuild,
     Status(oneshot::Sender<Result<Vec<Status>>>),
     Stop(Duration),
 }
@@ -66,6 +67,10 @@ impl Handle {
 
     pub fn nudge_all(&self) {
         self.send(Command::NudgeAll);
+    }
+
+    pub fn rebuild(&self) {
+        self.send(Command::Rebuild);
     }
 
     pub async fn status(&self) -> Result<Vec<Status>> {
@@ -130,6 +135,8 @@ pub struct Dispatcher {
     tidying: Option<JoinHandle<()>>,
     askers: Vec<oneshot::Sender<Result<Vec<Status>>>>,
     stop_at: Option<Instant>,
+    /// The engine is to be made anew, once its sends have ended.
+    rebuilds: bool,
 }
 
 impl Dispatcher {
@@ -158,6 +165,7 @@ impl Dispatcher {
             tidying: None,
             askers: Vec::new(),
             stop_at: None,
+            rebuilds: false,
         };
         let ((is_ready, ready), (is_done, done)) = (oneshot::channel(), oneshot::channel());
         thread::Builder::new()
@@ -172,11 +180,7 @@ impl Dispatcher {
         let hints = self.machine.worker.dispatcher.clone();
         let _watch =
             self.machine.worker.parts.store.watch(Box::new(move |change| hints.changed(change)));
-        let files = EngineFiles::new(self.home.clone());
-        for StoredQueue { session, records, next_seq } in files.queues()? {
-            self.machine.input(&session, Input::Restored { records, next_seq });
-        }
-        self.machine.engine.set_pauses(&files.pauses()?);
+        self.machine.load()?;
         self.turn();
         let _ = ready.send(());
         while self.stop_at.is_none() && !(self.options.until_idle && self.is_idle()) {
@@ -209,6 +213,10 @@ impl Dispatcher {
                     let sessions: Vec<_> = self.machine.engine.sessions().cloned().collect();
                     sessions.iter().for_each(|session| self.machine.input(session, Input::Nudge));
                 }
+                Command::Rebuild => {
+                    self.rebuilds = true;
+                    self.machine.cut_off_sends();
+                }
                 Command::Status(reply) => self.askers.push(reply),
                 Command::Stop(grace) => self.stop_at = Some(Instant::now() + grace),
             }
@@ -227,6 +235,12 @@ impl Dispatcher {
             self.referee.touched.extend(self.machine.engine.job_channels(&session).cloned());
             self.machine.input(&session, input);
         }
+        if self.rebuilds {
+            if self.machine.engine.is_sending() {
+                return;
+            }
+            self.rebuild();
+        }
         self.referee.review(&mut self.machine.engine);
         if self.stop_at.is_none() {
             // The file is the truth: a pause may have been written while we were starting.
@@ -241,6 +255,20 @@ impl Dispatcher {
         self.home.or_report(self.machine.journal.flush());
         for asker in self.askers.drain(..) {
             let _ = asker.send(ops::engine::statuses(&self.home, &self.machine.engine));
+        }
+    }
+
+    /// The old engine stays if the disk does not have all that it knows.
+    fn rebuild(&mut self) {
+        self.rebuilds = false;
+        if self
+            .home
+            .or_report(self.machine.journal.flush().and_then(|()| self.machine.load()))
+            .is_some()
+        {
+            self.machine.journal.log(Event::new(jiff::Timestamp::now(), EventKind::Rebuilt, None));
+            self.changes.insert(Change::Everything);
+            self.take_in();
         }
     }
 

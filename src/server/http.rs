@@ -210,15 +210,14 @@ async fn probed(parts: Parts, status: Status) -> Status {
     if status.state != queue::State::Ready {
         return status;
     }
-    match parts.transport.probe(&status.session_id).await {
-        Ok(()) => status,
-        Err(Obstacle::Held(why)) => {
-            Status { state: queue::State::Held, reason: Some(why), ..status }
-        }
-        Err(Obstacle::Offline(why)) => {
-            Status { state: queue::State::Offline, reason: Some(why), ..status }
-        }
-    }
+    let name = &status.session_id;
+    let (state, reason) =
+        match tokio::join!(parts.transport.probe(name), parts.transport.activity(name)) {
+            // With nothing queued, a turn under way holds nothing.
+            (Ok(()), state) | (Err(Obstacle::Held(_)), state @ queue::State::Busy) => (state, None),
+            (Err(obstacle), _) => (obstacle.state(), Some(obstacle.reason().to_owned())),
+        };
+    Status { state, reason, ..status }
 }
 
 async fn engine_action(
@@ -226,8 +225,10 @@ async fn engine_action(
     Decoded(action): Decoded<Action>,
 ) -> Reply<Sessions> {
     let Api { home, parts, dispatcher, .. } = api;
+    let rebuilds = matches!(action, Action::RebuildEngine);
     match blocking(move || ops::engine::act(&home, &*parts.store, &action)).await? {
         Some((session, input)) => dispatcher.input(session, input),
+        None if rebuilds => dispatcher.rebuild(),
         None => dispatcher.nudge_all(),
     }
     Ok(Json(Sessions { sessions: dispatcher.status().await? }.into()))

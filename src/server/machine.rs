@@ -11,9 +11,11 @@ use super::courier;
 use super::dispatcher::Handle;
 use super::jobs::Worker;
 use super::journal::Journal;
+use crate::Result;
 use crate::engine::{Effect, Engine, Input, Now};
 use crate::protocol::SessionName;
 use crate::protocol::queue::{Item, Outcome, Record};
+use crate::store::{EngineFiles, StoredQueue};
 
 pub struct Machine {
     pub engine: Engine,
@@ -34,6 +36,18 @@ impl Machine {
             started: Instant::now(),
             sends: HashMap::new(),
         }
+    }
+
+    /// Starts afresh from what is on disk.
+    pub fn load(&mut self) -> Result<()> {
+        let files = EngineFiles::new(self.worker.home.clone());
+        let (queues, pauses) = (files.queues()?, files.pauses()?);
+        self.engine = Engine::default();
+        for StoredQueue { session, records, next_seq } in queues {
+            self.input(&session, Input::Restored { records, next_seq });
+        }
+        self.engine.set_pauses(&pauses);
+        Ok(())
     }
 
     fn now(&self) -> Now {

@@ -44,6 +44,11 @@ impl Home {
         self.root.join("channels")
     }
 
+    /// A sandbox can be opened only to a folder that exists.
+    pub fn ensure_channels(&self) -> Result<()> {
+        self.ensure_dir("channels").map(drop)
+    }
+
     pub fn report(&self, problem: &Error) {
         (self.reporter)(problem);
     }

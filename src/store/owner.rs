@@ -131,7 +131,7 @@ fn apart(a: SystemTime, b: SystemTime) -> Duration {
 }
 
 /// Desk's server takes none of our locks, so its lease is all that keeps our writes apart.
-pub(super) fn refuse_if_foreign(home: &Home) -> Result<()> {
+pub fn refuse_if_foreign(home: &Home) -> Result<()> {
     let lease = lease_path(home);
     let fresh = || modified(&lease).filter(|&at| apart(at, SystemTime::now()) < LEASE_STALE_AFTER);
     let Some(touched) = fresh() else { return Ok(()) };

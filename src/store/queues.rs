@@ -20,6 +20,8 @@ const EVENTS: &str = "events.jsonl";
 /// At this size the older half of the ring is dropped.
 const MAX_EVENT_BYTES: u64 = 1024 * 1024;
 
+const EVENT_POLL: std::time::Duration = std::time::Duration::from_millis(100);
+
 /// Records written before any is synced, which is also how many files are open at once.
 const SYNC_GROUP: usize = 16;
 
@@ -163,6 +165,24 @@ impl EngineFiles {
             dir.write(EVENTS, &newest_events(&dir, MAX_EVENT_BYTES / 2)?)?;
         }
         Ok(())
+    }
+
+    /// Those after `seen`, once there are any. All are new if it has left the ring.
+    pub fn wait_for_events(&self, seen: Option<&Event>) -> Result<Vec<Event>> {
+        let mut known = None;
+        loop {
+            let stat = self.dir()?.map(|dir| dir.stat(EVENTS)).transpose()?.flatten();
+            let now = stat.map(|stat| (stat.st_ino, stat.st_size));
+            if std::mem::replace(&mut known, now) != now {
+                let mut events = self.events()?;
+                let old = events.iter().rposition(|event| Some(event) == seen);
+                events.drain(..old.map_or(0, |at| at + 1));
+                if !events.is_empty() {
+                    return Ok(events);
+                }
+            }
+            std::thread::sleep(EVENT_POLL);
+        }
     }
 
     /// Oldest first. Lines in another form, such as Desk's, are passed over.

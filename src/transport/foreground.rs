@@ -9,6 +9,7 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags};
 use rustix::termios::{LocalModes, tcgetattr};
 
+use crate::process::stat_field;
 use crate::protocol::MemberType;
 use crate::protocol::text::excerpt;
 
@@ -121,7 +122,7 @@ impl Foreground {
             Some(name) if name.is_empty() || name.starts_with("tmux") => Self::Starting,
             Some(name) if leader == Some(pane_pid) => Self::Own(name),
             Some(name) => {
-                let reads_input = is_raw(tty) || leader.is_none_or(waits_on_terminal);
+                let reads_input = Reading::of(pane_pid, tty) != Reading::Nothing;
                 Self::Job { name, reads_input }
             }
             None => {
@@ -165,10 +166,24 @@ impl Foreground {
     }
 }
 
-/// A field of `/proc/PID/stat`, counted from the one after the command's name.
-fn stat_field(pid: u32, index: usize) -> Option<u32> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(index)?.parse().ok()
+/// How a terminal's foreground program is reading it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    Keys,
+    Lines,
+    Nothing,
+}
+
+impl Reading {
+    pub fn of(pane_pid: u32, tty: &Path) -> Self {
+        if is_raw(tty) {
+            Self::Keys
+        } else if terminal_group(pane_pid).is_none_or(waits_on_terminal) {
+            Self::Lines
+        } else {
+            Self::Nothing
+        }
+    }
 }
 
 /// The foreground process group of a process's terminal.

@@ -1,12 +1,17 @@
 //! The ways into a session.
 
+pub mod claude;
+pub mod codex;
 mod exec;
 mod foreground;
+mod paste;
+mod screen;
 pub mod tmux;
 
 use async_trait::async_trait;
 
-use crate::protocol::queue::Outcome;
+use self::screen::Scene;
+use crate::protocol::queue::{Outcome, State};
 use crate::protocol::text::shell_word;
 use crate::protocol::{Conversation, MessageId, Session, SessionName, Via};
 use crate::store::Home;
@@ -18,6 +23,8 @@ pub struct Delivery {
     pub prompt: String,
     /// Set when the prompt is about exactly one message.
     pub message: Option<(Conversation, MessageId)>,
+    /// No channel holds this text, so a way in that gives no receipt looks for one.
+    pub verify: bool,
 }
 
 /// Why a session cannot take a prompt right now.
@@ -27,6 +34,23 @@ pub enum Obstacle {
     Held(String),
     /// Nobody is there.
     Offline(String),
+    /// Its program is not ready yet.
+    Booting(String),
+}
+
+impl Obstacle {
+    pub fn state(&self) -> State {
+        match self {
+            Self::Held(_) => State::Held,
+            Self::Offline(_) => State::Offline,
+            Self::Booting(_) => State::Booting,
+        }
+    }
+
+    pub fn reason(&self) -> &str {
+        let (Self::Held(reason) | Self::Offline(reason) | Self::Booting(reason)) = self;
+        reason
+    }
 }
 
 impl From<Obstacle> for Outcome {
@@ -34,6 +58,7 @@ impl From<Obstacle> for Outcome {
         match obstacle {
             Obstacle::Held(reason) => Self::Held(reason),
             Obstacle::Offline(reason) => Self::Offline(reason),
+            Obstacle::Booting(reason) => Self::Booting(reason),
         }
     }
 }
@@ -44,6 +69,11 @@ pub trait Transport: Send + Sync {
     /// Looks, and sends nothing.
     async fn probe(&self, _: &SessionName) -> Result<(), Obstacle> {
         Ok(())
+    }
+
+    /// What it seems to be doing. This is only shown, and holds nothing back.
+    async fn activity(&self, _: &SessionName) -> State {
+        State::Ready
     }
 
     /// The future is dropped if it takes too long, and must then leave nothing running.
@@ -67,7 +97,7 @@ impl Registered {
         session.ok_or_else(|| {
             let name = shell_word(name.as_str());
             Obstacle::Offline(format!(
-                "not registered; run: desk sessions add {name} --tmux TARGET"
+                "not registered; run: desk run {name} -- PROGRAM, or desk sessions add {name} --tmux TARGET"
             ))
         })
     }
@@ -78,7 +108,23 @@ impl Transport for Registered {
     async fn probe(&self, name: &SessionName) -> Result<(), Obstacle> {
         match &self.session(name)?.via {
             Via::Exec { .. } | Via::Acp(_) => Ok(()),
-            Via::Tmux(pane) => tmux::probe(name, pane).await,
+            Via::Tmux(pane) => paste::probe(name, pane).await.map(drop),
+            Via::Claude(pane) => claude::probe(&self.home, name, pane).await,
+            Via::Codex(codex) => codex::probe(name, codex).await.map(drop),
+        }
+    }
+
+    async fn activity(&self, name: &SessionName) -> State {
+        let Ok(Session { via, .. }) = self.session(name) else { return State::Offline };
+        match (via.pane(), &via) {
+            (Some(pane), _) => match tmux::screen(pane).await.map(|screen| screen.scene()) {
+                None => State::Unobservable,
+                Some(Scene::Blank) => State::EmptyCapture,
+                Some(Scene::Busy) => State::Busy,
+                Some(Scene::Dialog | Scene::Draft | Scene::Other) => State::Ready,
+            },
+            (None, Via::Codex(_)) => State::Unobservable,
+            (None, _) => State::Ready,
         }
     }
 
@@ -89,7 +135,9 @@ impl Transport for Registered {
         };
         match &session.via {
             Via::Exec { command } => exec::send(&self.home, command, &session.dir, delivery).await,
-            Via::Tmux(pane) => tmux::send(pane, delivery).await,
+            Via::Tmux(pane) => paste::send(pane, delivery).await,
+            Via::Claude(pane) => claude::send(&self.home, pane, delivery).await,
+            Via::Codex(codex) => codex::send(codex, &session.dir, delivery).await,
             Via::Acp(_) => Outcome::Obsolete("an agent takes no notices".into()),
         }
     }

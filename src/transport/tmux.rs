@@ -1,6 +1,8 @@
-//! Types into a tmux pane: a paste, a moment to settle, then Enter.
+//! Talks to tmux: finds, opens, reads and pastes into panes.
 
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -8,16 +10,13 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::foreground::Foreground;
-use super::{Delivery, Obstacle};
-use crate::process::describe_exit;
-use crate::protocol::queue::Outcome;
-use crate::protocol::text::{inert_line, shell_word};
+use super::Obstacle;
+use super::foreground::{Foreground, Reading};
+use super::screen::Screen;
+use crate::process::{self, describe_exit};
+use crate::protocol::text::shell_word;
 use crate::protocol::{MemberType, Pane, SessionName};
 use crate::{Error, Result};
-
-/// Programs that take a burst of keys for a paste would take an immediate Enter for part of it.
-const SETTLE: Duration = Duration::from_millis(150);
 
 const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -39,19 +38,31 @@ const FIELDS: [&str; 10] = [
 
 /// A pane as it is at one moment.
 #[derive(Debug)]
-struct Sighting {
+pub(super) struct Sighting {
     server: String,
     socket: PathBuf,
     pane: String,
+    pid: u32,
+    tty: PathBuf,
     dead: bool,
-    in_mode: bool,
-    input_off: bool,
-    foreground: Foreground,
+    pub in_mode: bool,
+    pub input_off: bool,
+    pub foreground: Foreground,
     dir: PathBuf,
 }
 
+impl Sighting {
+    pub fn reading(&self) -> Reading {
+        Reading::of(self.pid, &self.tty)
+    }
+}
+
 /// Runs tmux, and returns its output or why there is none.
-async fn tmux(socket: Option<&Path>, arguments: &[&str], input: &str) -> Result<String, String> {
+async fn tmux(
+    socket: Option<&Path>,
+    arguments: &[impl AsRef<OsStr>],
+    input: &str,
+) -> Result<String, String> {
     let mut command = Command::new("tmux");
     if let Some(socket) = socket {
         command.arg("-S").arg(socket);
@@ -88,14 +99,17 @@ async fn look(socket: Option<&Path>, target: &str) -> Result<Sighting, String> {
     else {
         return Err("tmux gave an answer that desk cannot read; it needs tmux 3.0 or newer".into());
     };
+    let pid = pid.parse().unwrap_or_default();
     Ok(Sighting {
+        pid,
+        tty: tty.into(),
         server: server.into(),
         socket: socket.into(),
         pane: pane.into(),
         dead: dead == "1",
         in_mode: in_mode != "0",
         input_off: input_off == "1",
-        foreground: Foreground::of(pid.parse().unwrap_or_default(), Path::new(tty), command),
+        foreground: Foreground::of(pid, Path::new(tty), command),
         dir: dir.into(),
     })
 }
@@ -106,13 +120,24 @@ pub struct Found {
     pub pane: Pane,
     pub kind: Option<MemberType>,
     pub dir: PathBuf,
+    /// Of the program that the pane was made for.
+    pub pid: u32,
     /// Why a delivery would wait right now.
     pub hazard: Option<String>,
 }
 
 /// Resolves `target` once, to the pane that it means now.
 pub async fn find(socket: Option<&Path>, target: &str, hold: bool) -> Result<Found> {
-    let seen = look(socket, target).await.map_err(|cause| {
+    // tmux would take a bare name for any session's window that starts with it.
+    let seen = match look(socket, &format!("={target}:")).await {
+        Ok(seen)
+            if !target.contains([':', '.', '%', '@', '$']) && target.parse::<u32>().is_err() =>
+        {
+            Ok(seen)
+        }
+        _ => look(socket, target).await,
+    };
+    let seen = seen.map_err(|cause| {
         Error::refused(format!("cannot find the tmux pane {}: {cause}", shell_word(target)))
             .hint("list the panes: tmux list-panes -a")
     })?;
@@ -123,6 +148,7 @@ pub async fn find(socket: Option<&Path>, target: &str, hold: bool) -> Result<Fou
         kind: program.as_deref().and_then(MemberType::of_program),
         hazard: seen.foreground.hazard(None).filter(|_| hold),
         dir: seen.dir,
+        pid: seen.pid,
         pane: Pane {
             target: target.into(),
             socket,
@@ -130,12 +156,19 @@ pub async fn find(socket: Option<&Path>, target: &str, hold: bool) -> Result<Fou
             server: seen.server,
             program,
             hold,
+            run: None,
         },
     })
 }
 
 /// The pane, if it is still the one that was registered.
-async fn sight(session: &SessionName, pane: &Pane) -> Result<Sighting, Obstacle> {
+pub(super) async fn sight(session: &SessionName, pane: &Pane) -> Result<Sighting, Obstacle> {
+    if pane.run.is_some_and(|run| !process::is_alive(run)) {
+        let name = shell_word(session.as_str());
+        return Err(Obstacle::Offline(format!(
+            "its program has exited; run: desk run {name} -- PROGRAM"
+        )));
+    }
     let seen = look(Some(&pane.socket), &pane.pane).await.map_err(Obstacle::Offline)?;
     if seen.server != pane.server {
         let socket = pane.socket.to_string_lossy();
@@ -150,45 +183,64 @@ async fn sight(session: &SessionName, pane: &Pane) -> Result<Sighting, Obstacle>
     Ok(seen)
 }
 
-pub async fn probe(session: &SessionName, pane: &Pane) -> Result<(), Obstacle> {
-    let seen = sight(session, pane).await?;
-    let hazard = match seen {
-        Sighting { input_off: true, .. } => Some("the pane's input is turned off".into()),
-        _ if !pane.hold => None,
-        // There tmux does not bracket a paste, so the program would take it for keys.
-        Sighting { in_mode: true, .. } => Some("the pane is scrolled back; leave copy mode".into()),
-        _ => seen.foreground.hazard(pane.program.as_deref()),
-    };
-    hazard.map_or(Ok(()), |reason| Err(Obstacle::Held(reason)))
+/// `None` if tmux does not show it.
+pub(super) async fn screen(Pane { socket, pane, .. }: &Pane) -> Option<Screen> {
+    let format = "#{pane_width} #{pane_height} #{cursor_x} #{cursor_y} #{pane_title}";
+    let arguments =
+        ["display-message", "-p", "-t", pane, format, ";", "capture-pane", "-p", "-e", "-t", pane];
+    let answer =
+        tokio::time::timeout(LOOK_TIMEOUT, tmux(Some(socket), &arguments, "")).await.ok()?.ok()?;
+    let (head, captured) = answer.split_once('\n')?;
+    let mut fields = head.splitn(5, ' ');
+    let mut number = || fields.next()?.parse().ok();
+    let (size, cursor) = ((number()?, number()?), (number()?, number()?));
+    Some(Screen::new(fields.next().unwrap_or_default(), size, cursor, captured))
 }
 
 /// `flags` are paste-buffer's. Unlike send-keys, a paste reaches no synchronised pane.
-async fn paste(pane: &Pane, text: &str, flags: &str) -> Result<(), String> {
+pub(super) async fn paste(pane: &Pane, text: &str, flags: &str) -> Result<(), String> {
     let buffer = format!("desk-{}-{}", std::process::id(), pane.pane);
     let load = ["load-buffer", "-b", &buffer, "-", ";"];
     let paste = ["paste-buffer", flags, "-b", &buffer, "-t", &pane.pane];
     tmux(Some(&pane.socket), &[&load[..], &paste].concat(), text).await.map(drop)
 }
 
-pub async fn send(pane: &Pane, Delivery { session, prompt, .. }: &Delivery) -> Outcome {
-    if let Err(obstacle) = probe(session, pane).await {
-        return obstacle.into();
-    }
-    // -p brackets the paste if the program has asked for that. One that has not would submit at
-    // each line break, and leave the rest to whoever reads the terminal next.
-    if let Err(cause) = paste(pane, &inert_line(prompt), "-dp").await {
-        return Outcome::Failed(cause);
-    }
-    tokio::time::sleep(SETTLE).await;
-    let entered = match sight(session, pane).await {
-        Ok(Sighting { foreground: Foreground::Shell(name), .. }) if pane.hold => {
-            Err(format!("the pane fell back to {name}"))
-        }
-        Ok(_) => paste(pane, "\r", "-d").await,
-        Err(Obstacle::Held(cause) | Obstacle::Offline(cause)) => Err(cause),
+/// Runs `command` in a new pane, with no shell, and returns the pane's id.
+async fn open(how: &[&str], command: &[&OsStr]) -> Result<String> {
+    // tmux takes a final semicolon for the end of its own command.
+    let escape = |word: &&OsStr| match word.to_str().and_then(|word| word.strip_suffix(';')) {
+        Some(start) => format!("{start}\\;").into(),
+        None => OsString::from(word),
     };
-    match entered {
-        Ok(()) => Outcome::Delivered,
-        Err(cause) => Outcome::Unknown(format!("pasted, but Enter was not pressed: {cause}")),
+    let flags = how.iter().chain(&["-d", "-P", "-F", "#{pane_id}", "--"]).map(OsString::from);
+    let arguments: Vec<OsString> = flags.chain(command.iter().map(escape)).collect();
+    let id = tmux(None, &arguments, "").await;
+    Ok(id.map_err(|cause| Error::failed(format!("cannot open a pane: {cause}")))?.trim().into())
+}
+
+pub async fn open_window(label: &str, command: &[&OsStr]) -> Result<String> {
+    open(&["new-window", "-n", label], command).await
+}
+
+/// The session goes without a name if `label` is taken.
+pub async fn open_session(label: &str, command: &[&OsStr]) -> Result<String> {
+    match tmux(None, &["has-session", "-t", &format!("={label}")], "").await {
+        Ok(_) => open(&["new-session", "-n", label], command).await,
+        Err(_) => open(&["new-session", "-n", label, "-s", label], command).await,
+    }
+}
+
+/// Replaces this process with a tmux client, or returns why not.
+pub fn attach(pane: &str) -> Error {
+    let cause = std::process::Command::new("tmux").args(["attach", "-t", pane]).exec();
+    Error::failed(format!("cannot run tmux: {cause}"))
+}
+
+pub async fn version() -> Result<String> {
+    let unusable = |why: String| Error::failed(why).hint("install tmux 3.0 or newer");
+    let version = tmux(None, &["-V"], "").await.map_err(unusable)?.trim().to_owned();
+    match ["tmux 1.", "tmux 2."].iter().any(|old| version.starts_with(old)) {
+        true => Err(unusable(format!("{version} is too old"))),
+        false => Ok(version),
     }
 }

@@ -55,7 +55,7 @@ fn an_unknown_outcome_is_not_retried_unasked() {
         (engine.pump(at(9999)), engine.status(&session()).state),
         (vec![], State::SendFailed)
     );
-    engine.handle(&session(), Input::Resend, at(9999));
+    engine.handle(&session(), Input::Revert(None), at(9999));
     assert_eq!(engine.pump(at(9999)).len(), 1);
 }
 

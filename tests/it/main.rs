@@ -6,6 +6,7 @@
 mod adoption;
 mod agents;
 mod channels;
+mod console;
 mod conversations;
 mod damage;
 mod delivery;
@@ -22,8 +23,10 @@ mod permissions;
 mod properties;
 mod reading;
 mod real_agents;
+mod real_terminals;
 mod recovery;
 mod serving;
+mod simulation;
 mod support;
 mod teams;
 mod text;

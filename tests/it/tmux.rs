@@ -5,14 +5,6 @@ use std::os::unix::fs::PermissionsExt;
 use crate::support::tmux::Tmux;
 use crate::support::{Desk, assert_has, wait_until};
 
-/// Registers the pane, and waits until it has been briefed.
-fn join(desk: &Desk, tmux: &Tmux<'_>, name: &str) {
-    tmux.register(name, &[]);
-    desk.ok(&["members", "add", "ops", name]);
-    tmux.wait_for_submit(name, "Rules of the room");
-    desk.wait_for_state(name, "ready", 0);
-}
-
 #[track_caller]
 fn wait_for_reason(desk: &Desk, state: &str, reason: &str) {
     wait_until(&format!("{state}: {reason}"), || {
@@ -31,7 +23,7 @@ fn a_mention_wakes_one_pane_and_a_restart_delivers_once() {
     let (tmux, server) = (Tmux::new(&desk), desk.serve());
     for name in ["alpha", "beta"] {
         tmux.start_agent(name);
-        join(&desk, &tmux, name);
+        tmux.join(name);
     }
     let first = desk.post(&["@alpha hello"]);
     tmux.wait_for_submit("alpha", &format!("\x1b[200~[#ops] New message from @human ({first})"));
@@ -83,7 +75,7 @@ fn d6_while_tmux_fails_the_message_waits_visibly() {
     let desk = Desk::with_members(&[]);
     let (tmux, _server) = (Tmux::new(&desk), desk.serve());
     tmux.start_agent("alpha");
-    join(&desk, &tmux, "alpha");
+    tmux.join("alpha");
     let real = desk.shell("command -v tmux").ok();
     for failing in ["*", "*paste-buffer*"] {
         let script = format!(
@@ -116,7 +108,7 @@ fn d9_a_pane_that_fell_back_to_a_shell_gets_nothing() {
     tmux.start_shell("alpha");
     tmux.type_line("alpha", "sh job.sh alpha; stty sane; clear; echo ex''ited");
     tmux.wait_for_screen("alpha", "ready");
-    join(&desk, &tmux, "alpha");
+    tmux.join("alpha");
     desk.shell("kill $(cat job.pid)").ok();
     tmux.wait_for_screen("alpha", "exited");
 
@@ -154,7 +146,7 @@ fn d9_a_shell_in_a_split_gets_nothing_even_with_focus_and_synchronised_panes() {
     let desk = Desk::with_members(&[]);
     let (tmux, _server) = (Tmux::new(&desk), desk.serve());
     tmux.start_agent("alpha");
-    join(&desk, &tmux, "alpha");
+    tmux.join("alpha");
     let shell = tmux.run(&[
         "split-window",
         "-b",
@@ -183,7 +175,7 @@ fn d9_a_pane_id_reused_by_a_new_tmux_gets_nothing() {
     let desk = Desk::with_members(&[]);
     let (tmux, _server) = (Tmux::new(&desk), desk.serve());
     tmux.start_agent("alpha");
-    join(&desk, &tmux, "alpha");
+    tmux.join("alpha");
     tmux.run(&["kill-server"]);
     tmux.start_shell("other");
     let id = desk.post(&["hello"]);
@@ -200,7 +192,7 @@ fn a_scrolled_pane_is_held_until_it_is_back() {
     let desk = Desk::with_members(&[]);
     let (tmux, _server) = (Tmux::new(&desk), desk.serve());
     tmux.start_agent("alpha");
-    join(&desk, &tmux, "alpha");
+    tmux.join("alpha");
     tmux.run(&["copy-mode", "-t", "alpha"]);
     let id = desk.post(&["hello"]);
     wait_for_reason(&desk, "held", "copy mode");

@@ -8,6 +8,7 @@ mod list;
 mod post;
 mod read;
 mod set;
+mod status;
 mod target;
 
 pub use self::post::announce;
@@ -22,6 +23,7 @@ pub enum Command {
     Destroy(destroy::Args),
     Read(read::Args),
     Post(post::Args),
+    Status(status::Args),
     Edit(edit::Args),
     Delete(delete::Args),
 }
@@ -35,6 +37,7 @@ impl Command {
             Self::Destroy(args) => args.run(cx),
             Self::Read(args) => args.run(cx),
             Self::Post(args) => args.run(cx),
+            Self::Status(args) => args.run(cx),
             Self::Edit(args) => args.run(cx),
             Self::Delete(args) => args.run(cx),
         }

@@ -3,7 +3,7 @@ use crate::cli::args::OfSession;
 use crate::cli::context::Context;
 use crate::protocol::wire::Action;
 
-/// Try a session now, and send again what is marked send-failed
+/// Try a session now, and send again what is marked send-failed or stuck
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]

@@ -1,45 +1,64 @@
-use clap_complete::ArgValueCandidates;
-
 use crate::Result;
-use crate::cli::complete;
+use crate::cli::args::AnySession;
 use crate::cli::context::Context;
-use crate::cli::output::{cell, local_time};
-use crate::protocol::SessionName;
+use crate::cli::output::{Mode, cell, local_time};
+use crate::protocol::queue::Event;
+use crate::protocol::text::inert_line;
 use crate::store::EngineFiles;
 
 /// Show what has lately been queued, delivered, held and dropped; needs no server
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Only this session's
-    #[arg(add = ArgValueCandidates::new(complete::sessions))]
-    session: Option<SessionName>,
+    #[command(flatten)]
+    session: AnySession,
 
     /// Only the newest N
     #[arg(long, value_name = "N")]
     last: Option<usize>,
+
+    /// Then go on printing events as they happen
+    #[arg(long)]
+    follow: bool,
+}
+
+const HEADINGS: [&str; 7] = ["TIME", "SESSION", "EVENT", "SEQ", "CHANNEL", "MESSAGE", "REASON"];
+
+fn cells(event: &Event) -> [String; 7] {
+    [
+        local_time(event.at),
+        cell(event.session_id.as_ref()),
+        event.kind.to_string(),
+        cell(event.seq),
+        cell(event.channel.as_ref().map(|channel| format!("#{channel}"))),
+        cell(event.message_id.as_ref()),
+        cell(event.reason.as_ref()),
+    ]
 }
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let mut events = EngineFiles::new(cx.home()?).events()?;
-        if let Some(name) = &self.session {
-            events.retain(|event| event.session_id.as_ref().is_some_and(|id| name.resembles(id)));
+        let files = EngineFiles::new(cx.home()?);
+        let (mut events, mut last) = (files.events()?, self.last);
+        loop {
+            let newest = events.last().cloned();
+            events.retain(|e| {
+                e.session_id
+                    .as_ref()
+                    .map_or(self.session.name.is_none(), |id| self.session.admits(id))
+            });
+            let shown = &events[events.len().saturating_sub(last.take().unwrap_or(usize::MAX))..];
+            match cx.out.mode {
+                // A table's columns would change with each batch.
+                Mode::Terminal if self.follow => {
+                    shown.iter().try_for_each(|e| cx.out.line(inert_line(&cells(e).join("  "))))?;
+                }
+                _ => cx.out.list(shown, HEADINGS, cells)?,
+            }
+            if !self.follow {
+                return Ok(());
+            }
+            cx.out.flush()?;
+            events = files.wait_for_events(newest.as_ref())?;
         }
-        let newest = &events[events.len().saturating_sub(self.last.unwrap_or(usize::MAX))..];
-        cx.out.list(
-            newest,
-            ["TIME", "SESSION", "EVENT", "SEQ", "CHANNEL", "MESSAGE", "REASON"],
-            |e| {
-                [
-                    local_time(e.at),
-                    cell(e.session_id.as_ref()),
-                    e.kind.to_string(),
-                    cell(e.seq),
-                    cell(e.channel.as_ref().map(|channel| format!("#{channel}"))),
-                    cell(e.message_id.as_ref()),
-                    cell(e.reason.as_ref()),
-                ]
-            },
-        )
     }
 }

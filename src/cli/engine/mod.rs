@@ -1,10 +1,15 @@
 //! `desk engine`
 
 mod deliver;
+mod drain;
 mod drop;
 mod events;
+mod idle;
 mod pause;
+mod queue;
+mod rebuild;
 mod resume;
+mod revert;
 mod status;
 
 use super::context::Context;
@@ -14,10 +19,15 @@ use crate::protocol::wire::Action;
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     Status(status::Args),
+    Queue(queue::Args),
     Pause(pause::Args),
     Resume(resume::Args),
     Deliver(deliver::Args),
     Drop(drop::Args),
+    Revert(revert::Args),
+    Idle(idle::Args),
+    Drain(drain::Args),
+    Rebuild(rebuild::Args),
     Events(events::Args),
 }
 
@@ -29,6 +39,11 @@ impl Command {
             Self::Resume(args) => args.run(cx),
             Self::Deliver(args) => args.run(cx),
             Self::Drop(args) => args.run(cx),
+            Self::Queue(args) => args.run(cx),
+            Self::Revert(args) => args.run(cx),
+            Self::Idle(args) => args.run(cx),
+            Self::Drain(args) => args.run(cx),
+            Self::Rebuild(args) => args.run(cx),
             Self::Events(args) => args.run(cx),
         }
     }
@@ -38,6 +53,6 @@ impl Command {
 fn act(cx: &mut Context, action: &Action) -> Result<()> {
     let mut statuses = cx.client()?.engine_action(action)?;
     statuses
-        .retain(|status| action.session().is_some_and(|name| name.resembles(&status.session_id)));
+        .retain(|status| action.session().is_none_or(|name| name.resembles(&status.session_id)));
     status::print(cx, &statuses)
 }

@@ -1,12 +1,9 @@
-use clap_complete::ArgValueCandidates;
-
 use crate::Result;
-use crate::cli::complete;
+use crate::cli::args::AnySession;
 use crate::cli::context::Context;
 use crate::cli::output::{self, cell, local_time};
 use crate::error::Kind;
 use crate::ops::{engine, sessions};
-use crate::protocol::SessionName;
 use crate::protocol::queue::Status;
 
 /// Show each session's state, what is queued for it, and why
@@ -14,9 +11,8 @@ use crate::protocol::queue::Status;
 /// With no server this prints what is waiting on disk, and exits 4.
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Only this session
-    #[arg(add = ArgValueCandidates::new(complete::sessions))]
-    session: Option<SessionName>,
+    #[command(flatten)]
+    session: AnySession,
 }
 
 impl Args {
@@ -30,9 +26,7 @@ impl Args {
             }
             statuses => (statuses?, Ok(())),
         };
-        statuses.retain(|status| {
-            self.session.as_ref().is_none_or(|name| name.resembles(&status.session_id))
-        });
+        statuses.retain(|status| self.session.admits(&status.session_id));
         print(cx, &statuses)?;
         if !client.is_remote() {
             for problem in engine::recent_problems(client.disk().home())? {
@@ -40,7 +34,7 @@ impl Args {
             }
         }
         outcome?;
-        match (self.session, statuses.is_empty()) {
+        match (self.session.name, statuses.is_empty()) {
             (Some(name), true) => return Err(sessions::unknown(&name)),
             (None, true) => {
                 cx.out.hint_if_terminal("the server is running, and there are no sessions yet")

@@ -4,11 +4,11 @@ use crate::cli::args::text;
 use crate::cli::context::Context;
 use crate::cli::output;
 use crate::ops::sessions::{self, Registration, Way};
-use crate::protocol::SessionName;
 use crate::protocol::wire::Action;
+use crate::protocol::{SessionName, ThreadId};
 use crate::{Result, runtime};
 
-/// Register a tmux pane or a command as a session
+/// Register a tmux pane, a Codex thread or a command as a session
 ///
 /// A pane is pinned when you add it, so splitting its window or moving the focus changes nothing.
 /// After tmux restarts, add it again.
@@ -28,12 +28,20 @@ pub struct Args {
     tmux: Option<String>,
 
     /// The tmux server's socket, as for tmux -S [default: tmux's own]
-    #[arg(long, value_name = "PATH", conflicts_with = "exec")]
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["exec", "codex"])]
     socket: Option<PathBuf>,
 
-    /// Type even when the pane shows a shell or is scrolled back. A shell will run what is typed
-    #[arg(long, conflicts_with = "exec")]
+    /// Type even when the pane shows a shell, a dialog or a draft, or is scrolled back. Enter may then run or approve something
+    #[arg(long, conflicts_with_all = ["exec", "codex"])]
     no_hold: bool,
+
+    /// Queue into this Codex thread, under the present CODEX_HOME; its shell has the id as CODEX_THREAD_ID
+    #[arg(long, group = "way", value_name = "THREAD")]
+    codex: Option<ThreadId>,
+
+    /// The Codex profile that the thread runs under
+    #[arg(long, conflicts_with_all = ["exec", "tmux"])]
+    profile: Option<String>,
 
     /// Run this shell command for each delivery
     #[arg(long, group = "way", value_name = "COMMAND", value_parser = text::<String>)]
@@ -50,9 +58,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let way = match self.tmux {
-            Some(target) => Way::Tmux { target, socket: self.socket, hold: !self.no_hold },
-            None => Way::Exec { command: self.exec.unwrap_or_default() },
+        let way = match (self.tmux, self.codex) {
+            (Some(target), _) => Way::Tmux { target, socket: self.socket, hold: !self.no_hold },
+            (_, Some(thread)) => Way::Codex { thread, profile: self.profile },
+            _ => Way::Exec { command: self.exec.unwrap_or_default() },
         };
         let registration =
             Registration { name: self.name, way, dir: self.dir, replace: self.replace };

@@ -3,6 +3,9 @@
 //! It obeys the last order in the newest user text: `[[say TEXT]]`, `[[run COMMAND]]`,
 //! `[[write PATH]]`, `[[tool NAME JSON]]` or `[[stall]]`. In an order, `((` and `))` stand for the
 //! brackets of an order to pass on, and `(at)` for the `@` of a mention.
+//!
+//! A notice from desk is an order to read `ops`, and then to post the last `{{TEXT}}` that was read.
+//! There `<<` and `>>` stand for the braces to pass on.
 
 use std::sync::{Arc, Mutex};
 
@@ -96,6 +99,11 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
         ["messages", "input", "contents"].iter().find_map(|key| body[key].as_array()).unwrap();
     let order_in = |item: &Value| {
         let text = text_in(item);
+        let is_notice =
+            ["] New message from @", "[desk channels] "].iter().any(|mark| text.contains(mark));
+        if is_notice && item["role"] != "assistant" {
+            return Some("catch-up".into());
+        }
         let (order, _) = text
             .rsplit_once("[[")
             .filter(|_| item["role"] == "user" && !is_tool_output(item))?
@@ -108,7 +116,8 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
     else {
         return Move::Say("no order".into());
     };
-    let outputs: Vec<&Value> = history[at..].iter().filter(|item| is_tool_output(item)).collect();
+    let outputs: Vec<&Value> =
+        history[at + 1..].iter().filter(|item| is_tool_output(item)).collect();
     let (verb, rest) = order.split_once(' ').unwrap_or((&order, ""));
     let first_of = |calls: Vec<(&str, Value)>| {
         let direct = calls.iter().find(|(name, _)| tools.contains(name));
@@ -121,7 +130,24 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
             |(name, input)| Move::Call((*name).into(), input.clone()),
         )
     };
+    let sandboxed = |command: &str| {
+        first_of(vec![
+            ("Bash", json!({ "command": command })),
+            ("exec_command", json!({ "cmd": command })),
+        ])
+    };
+    let to_post = outputs.first().and_then(|read| {
+        let text = text_in(read).rsplit_once("{{")?.1.split_once("}}")?.0.to_owned();
+        let (own, passed_on) = text.split_once("<<").unwrap_or((&text, ""));
+        let passed_on = passed_on.strip_suffix(">>").map(|text| format!("{{{{{text}}}}}"));
+        Some(own.replace("(at)", "@") + &passed_on.unwrap_or_default())
+    });
     match (verb, outputs.last()) {
+        ("catch-up", None) => sandboxed("desk channels read ops --unread"),
+        ("catch-up", _) => match to_post.filter(|_| outputs.len() == 1) {
+            Some(text) => sandboxed(&format!("desk channels post ops <<'EOF'\n{text}\nEOF")),
+            None => Move::Say(format!("Caught up: {}", text_in(outputs[0]).replace("[[", ""))),
+        },
         ("say", _) => Move::Say(rest.into()),
         ("stall", _) => Move::Stall,
         ("tool", _) if outputs.len() < rest.split(" && ").count() => {

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::{Desk, Output, read, wait_until};
 
-/// Asks for bracketed paste, as agents' interfaces do, and records every byte that it gets.
-const AGENT: &str = r#"stty raw -echo; printf '\033[?2004hready'; exec cat >> "$1.keys""#;
+/// Asks for bracketed paste, as agents' interfaces do, and shows and records every byte that it gets.
+const AGENT: &str = r#"stty raw -echo; printf '\033[?2004hready'; exec tee -a "$1.keys""#;
 
 pub struct Tmux<'a> {
     desk: &'a Desk,
@@ -16,6 +16,31 @@ impl<'a> Tmux<'a> {
     pub fn new(desk: &'a Desk) -> Self {
         desk.write(desk.path("agent.sh"), AGENT);
         Self { desk, socket: desk.path("tmux.socket") }
+    }
+
+    /// On the socket that tmux picks by itself, which is inside the test's folder too.
+    pub fn default_of(desk: &'a Desk) -> Self {
+        let folder = format!("tmux-{}", rustix::process::getuid().as_raw());
+        desk.shell(&format!("mkdir -m 700 {folder}")).ok();
+        Self { desk, socket: desk.path(&format!("{folder}/default")) }
+    }
+
+    /// Registers the pane, and waits until it has been briefed.
+    pub fn join(&self, name: &str) {
+        self.register(name, &[]);
+        self.desk.ok(&["members", "add", "ops", name]);
+        self.wait_for_submit(name, "Rules of the room");
+        self.desk.wait_for_state(name, "ready", 0);
+    }
+
+    /// Draws on the pane, as its program would.
+    pub fn paint(&self, name: &str, screen: &str) {
+        let tty = self.run(&["display-message", "-p", "-t", name, "#{pane_tty}"]);
+        std::fs::write(tty.trim(), format!("\x1b[2J\x1b[H{screen}")).unwrap();
+        let wanted: Vec<&str> = screen.split_whitespace().collect();
+        wait_until("the paint", || {
+            self.run(&["capture-pane", "-p", "-t", name]).split_whitespace().eq(wanted.clone())
+        });
     }
 
     fn output(&self, args: &[&str]) -> Output {

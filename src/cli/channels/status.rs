@@ -1,0 +1,37 @@
+use crate::Result;
+use crate::cli::args::InChannel;
+use crate::cli::context::Context;
+use crate::cli::output::cell;
+use crate::ops::receipts;
+use crate::protocol::{Conversation, MessageId};
+
+/// Show what has become of a message, for each recipient
+///
+/// The states are queued, held (with why), delivered, read, answered, unsent (with why) and unknown.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    channel: InChannel,
+
+    /// The message
+    id: MessageId,
+
+    /// The thread that it is in; needed only if another message has the same id
+    #[arg(long, value_name = "ID")]
+    thread: Option<MessageId>,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let (client, at) = (cx.client()?, Conversation::new(&self.channel.name, self.thread));
+        let receipts = receipts::of(client.disk(), &at, &self.id, &client.known_statuses()?)?;
+        if receipts.is_empty() {
+            cx.out.hint_if_terminal("this message addresses nobody");
+        }
+        cx.out.list(&receipts, ["MEMBER", "STATE", "DETAIL"], |receipt| {
+            let detail =
+                receipt.answer_id.as_ref().map(MessageId::as_str).or(receipt.reason.as_deref());
+            [format!("@{}", receipt.member), receipt.state.to_string(), cell(detail)]
+        })
+    }
+}

@@ -1,0 +1,18 @@
+use crate::Result;
+use crate::cli::args::AnySession;
+use crate::cli::context::Context;
+use crate::protocol::wire::Action;
+
+/// Try every session now, without waiting out a back-off; nothing is sent twice
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    session: AnySession,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let one = |session_id| Action::DrainSession { session_id };
+        super::act(cx, &self.session.name.map_or(Action::DrainReadyAll, one))
+    }
+}

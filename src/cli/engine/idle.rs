@@ -1,0 +1,17 @@
+use crate::Result;
+use crate::cli::args::OfSession;
+use crate::cli::context::Context;
+use crate::protocol::wire::Action;
+
+/// Count a stuck briefing as delivered, forget the session's last setback, and try it now
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    session: OfSession,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        super::act(cx, &Action::MarkIdle { session_id: self.session.name })
+    }
+}

@@ -1,0 +1,16 @@
+use crate::Result;
+use crate::cli::context::Context;
+use crate::protocol::wire::Action;
+
+/// Make the engine anew from the queues on disk, without restarting the server
+///
+/// As after a restart, sends and jobs under way are cut off and made again, and so is what was
+/// marked send-failed.
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        super::act(cx, &Action::RebuildEngine)
+    }
+}

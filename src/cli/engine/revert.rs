@@ -1,0 +1,21 @@
+use crate::Result;
+use crate::cli::args::OfSession;
+use crate::cli::context::Context;
+use crate::protocol::wire::Action;
+
+/// Queue again what is marked send-failed or stuck
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    session: OfSession,
+
+    /// Only the item with this number
+    #[arg(long, value_name = "N")]
+    seq: Option<u64>,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        super::act(cx, &Action::Revert { session_id: self.session.name, seq: self.seq })
+    }
+}

@@ -1,0 +1,80 @@
+//! `desk run`
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+
+use clap_complete::ArgValueCandidates;
+
+use super::args::variable;
+use super::context::Context;
+use super::{complete, output};
+use crate::ops::members::{self, Newcomer, Traits};
+use crate::ops::terminals::{self, Place, Plan};
+use crate::protocol::{ChannelName, SessionName};
+use crate::store::Store;
+use crate::transport::tmux;
+use crate::{Result, runtime};
+
+/// Start an agent's own terminal program as a session
+///
+/// It runs in this tmux pane, or else in a new one, and the server is started if there is none.
+/// claude is woken by a hook and codex through its queue, with no keystrokes, and both can read and
+/// post without asking. Any other program is typed into. None of your settings is changed.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// What to call the session
+    name: SessionName,
+
+    /// Make it a member of this channel; may be repeated
+    #[arg(long, value_name = "CHANNEL", add = ArgValueCandidates::new(complete::channels))]
+    join: Vec<ChannelName>,
+
+    /// Run it in a new pane, and return
+    #[arg(long)]
+    detach: bool,
+
+    /// Replace a session of this name that is no terminal
+    #[arg(long)]
+    replace: bool,
+
+    /// This process is the new pane's
+    #[arg(long, hide = true)]
+    registered: bool,
+
+    /// The program and its arguments
+    #[arg(last = true, required_unless_present = "registered", value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let (client, home) = (cx.client()?, cx.home()?);
+        if self.registered {
+            match terminals::become_program(&home, &self.name)? {}
+        }
+        let stays = !self.detach && std::io::stdin().is_terminal();
+        let place = match variable("TMUX").and(variable("TMUX_PANE")) {
+            Some(pane) if stays => Place::Here(pane),
+            Some(_) => Place::NewWindow,
+            None => Place::NewSession,
+        };
+        let plan = Plan::new(&home, self.name.clone(), self.command, self.replace)?;
+        self.join.iter().try_for_each(|channel| client.disk().channel(channel).map(drop))?;
+        client.ensure_lasting_server()?;
+        let session = runtime::new()?.block_on(plan.register(&home, &place))?;
+        let newcomer = [Newcomer::Session { session: self.name.clone(), handle: None }];
+        for channel in &self.join {
+            members::add(client.disk(), channel, &newcomer, &Traits::default())?;
+        }
+        let pane = session.via.pane().map(|pane| pane.pane.as_str()).unwrap_or_default();
+        match place {
+            Place::Here(_) => match terminals::become_program(&home, &self.name)? {},
+            Place::NewSession if stays => Err(tmux::attach(pane)),
+            _ => {
+                let verb = if place == Place::NewWindow { "select-window" } else { "attach" };
+                output::hint(&format!("to see it: tmux {verb} -t {pane}"));
+                cx.out.result(&session, format_args!("started {} in pane {pane}", self.name))
+            }
+        }
+    }
+}

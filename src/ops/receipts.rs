@@ -1,0 +1,226 @@
+//! What has become of one message, for each of its recipients.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::lookup;
+use crate::Result;
+use crate::protocol::queue::{Event, EventKind, Item, ItemState, Pending, State, Status};
+use crate::protocol::{Conversation, Entry, FileName, Handle, Member, MessageId, SessionName};
+use crate::routing::ledger::{Ledger, Place};
+use crate::routing::{Mentions, Position, Router};
+use crate::store::{Cursor, Disk, EngineFiles, Filter, Since, Standing, Store};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Progress {
+    Queued,
+    Held,
+    Delivered,
+    Read,
+    Answered,
+    /// Nothing more will happen unless its recipient reads the channel.
+    Unsent,
+    /// Neither the queue nor the event ring has it any longer.
+    Unknown,
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Receipt {
+    pub member: Handle,
+    pub session_id: Option<SessionName>,
+    pub state: Progress,
+    pub reason: Option<String>,
+    pub answer_id: Option<MessageId>,
+}
+
+type Finding = (Progress, Option<String>);
+
+struct Inquiry<'a> {
+    disk: &'a Disk,
+    entry: &'a Entry,
+    place: Place,
+    statuses: &'a [Status],
+    events: Vec<Event>,
+    ledger: Ledger,
+}
+
+/// `statuses` are the engine's.
+pub fn of(
+    disk: &Disk,
+    at: &Conversation,
+    id: &MessageId,
+    statuses: &[Status],
+) -> Result<Vec<Receipt>> {
+    let entry = &lookup::message(disk, at, id)?;
+    let (channel, home) = (disk.channel(&at.channel)?, disk.home());
+    let place = Place { file: entry.conversation.file.clone(), id: id.clone() };
+    let mut events = EngineFiles::new(home.clone()).events()?;
+    events.retain(|event| event.channel.as_ref() == Some(&at.channel));
+    let inquiry =
+        Inquiry { disk, entry, place, statuses, events, ledger: home.ledger(&at.channel)? };
+
+    let parent =
+        entry.thread.as_ref().map(|id| disk.parent_author(&at.channel, id)).transpose()?.flatten();
+    let position = match inquiry.ledger.answered_by(&inquiry.place) {
+        Some(_) => Position::Answer { asker: None, is_reply: entry.thread.is_some() },
+        None => Position::new(&entry.conversation.file, parent.as_ref()),
+    };
+    let addressed = Mentions.route(&channel, position, &entry.message);
+    let had_joined = |member: &Member| member.joined.as_str() <= entry.message.timestamp.as_str();
+    let is_recipient = |member: &&Member| {
+        (addressed.contains(member) && had_joined(member))
+            || inquiry.events_of(member).any(|event| event.message_id.as_ref() == Some(id))
+    };
+    channel.members.iter().filter(is_recipient).map(|member| inquiry.receipt(member)).collect()
+}
+
+impl Inquiry<'_> {
+    fn events_of(&self, member: &Member) -> impl DoubleEndedIterator<Item = &Event> {
+        self.events
+            .iter()
+            .filter(|event| event.session_id.is_some() && event.session_id == member.session)
+    }
+
+    /// Whether a count may stand for the message. It keeps only its first and last ids.
+    fn is_between(&self, first: &MessageId, last: &MessageId) -> bool {
+        (first.stamp()..=last.stamp()).contains(&self.place.id.stamp())
+    }
+
+    fn waiting(&self, member: &Member, is_it: impl Fn(&Item) -> bool) -> Option<Finding> {
+        let status =
+            self.statuses.iter().find(|s| Some(&s.session_id) == member.session.as_ref())?;
+        let Pending { state, reason, .. } =
+            status.items.iter().find(|item| is_it(&item.record.item))?;
+        let held = |what: &dyn fmt::Display, why: &Option<String>| {
+            let why = why.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+            (Progress::Held, Some(format!("{what}{why}")))
+        };
+        Some(match (state, status.state) {
+            (ItemState::Held, _) | (ItemState::Queued | ItemState::Sending, State::Held) => {
+                (Progress::Held, reason.clone().or(status.reason.clone()))
+            }
+            (ItemState::SendFailed | ItemState::Stuck, _) => held(state, reason),
+            (_, State::Paused | State::Offline | State::Booting | State::Retrying) => {
+                held(&status.state, &status.reason)
+            }
+            _ => (Progress::Queued, None),
+        })
+    }
+
+    fn ended(&self, member: &Member, is_it: impl Fn(&Event) -> bool) -> Option<Finding> {
+        self.events_of(member).rev().filter(|event| is_it(event)).find_map(|event| {
+            match event.kind {
+                EventKind::Delivered => Some((Progress::Delivered, None)),
+                EventKind::Dropped => Some((
+                    Progress::Unsent,
+                    event.reason.as_ref().map(|why| format!("dropped: {why}")),
+                )),
+                _ => None,
+            }
+        })
+    }
+
+    fn delivery(&self, member: &Member) -> Finding {
+        let (here, id) = (&self.entry.conversation, &self.place.id);
+        let is_own = |item: &Item| match item {
+            Item::Message(notice) => (&notice.conversation, &notice.message_id) == (here, id),
+            Item::Job(job) => (&job.conversation, &job.message_id) == (here, id),
+            _ => false,
+        };
+        let counts = |item: &Item| matches!(item, Item::Folded(f) if f.conversation == *here && self.is_between(&f.first_id, &f.last_id));
+        let counted = |e: &Event| {
+            e.first_id
+                .as_ref()
+                .zip(e.message_id.as_ref())
+                .is_some_and(|(first, last)| self.is_between(first, last))
+        };
+        let found = self
+            .waiting(member, is_own)
+            .or_else(|| self.ended(member, |event| event.message_id.as_ref() == Some(id)))
+            .or_else(|| self.waiting(member, counts))
+            .or_else(|| self.ended(member, counted));
+        found.unwrap_or_else(|| self.untraced(member))
+    }
+
+    fn untraced(&self, member: &Member) -> Finding {
+        let round = self.ledger.round_of(&self.place);
+        let is_newer = |event: &Event| {
+            event.message_id.as_ref().is_some_and(|id| id.stamp() > self.place.id.stamp())
+        };
+        let (state, why) = match member {
+            Member { session: None, .. } => {
+                (Progress::Unsent, "it has no session, and reads by itself")
+            }
+            Member { muted: true, .. } => (Progress::Unsent, "it is muted"),
+            _ if round.is_some_and(|round| round.cut.is_some()) => {
+                (Progress::Unsent, "the round reached its relay limit")
+            }
+            _ if self.events.iter().any(is_newer) => {
+                (Progress::Unknown, "it is older than the event history")
+            }
+            _ => (Progress::Queued, "no server has taken it in yet"),
+        };
+        (state, Some(why.into()))
+    }
+
+    /// A job's own answer, a reply in the thread, or the next post of someone who had it.
+    fn answer(&self, member: &Member, has_it: bool) -> Result<Option<MessageId>> {
+        let Entry { conversation, message, .. } = self.entry;
+        let wakes = self.ledger.round_of(&self.place).into_iter().flat_map(|round| &round.wakes);
+        let mut own =
+            wakes.filter(|wake| wake.question == self.place && wake.member == member.handle);
+        let job = own.find_map(|wake| wake.answer.as_ref());
+        let thread = Conversation::new(&conversation.channel, FileName::Thread(message.id.clone()));
+        let later = Filter { since: Some(Since::Id(message.id.clone())), last: None };
+        let places = [
+            (self.entry.replies > 0).then_some((&thread, Filter::default())),
+            has_it.then_some((conversation, later)),
+        ];
+        let mut found = None;
+        for (at, filter) in places.into_iter().flatten() {
+            self.disk.read(
+                at,
+                &filter,
+                &mut Cursor::default(),
+                &mut |Entry { message, .. }| {
+                    if message.author.is(&member.handle) && job.is_none_or(|id| *id == message.id) {
+                        found.get_or_insert(message.id);
+                    }
+                    Ok(())
+                },
+            )?;
+        }
+        Ok(found)
+    }
+
+    fn receipt(&self, member: &Member) -> Result<Receipt> {
+        let is_read =
+            self.disk.standing(&self.entry.conversation, member, &self.place.id)? == Standing::Read;
+        let is_agent = member.session.as_ref().is_some_and(|name| self.disk.home().is_agent(name));
+        let delivery = self.delivery(member);
+        let answer_id = self.answer(member, is_read || delivery.0 == Progress::Delivered)?;
+        let (state, reason) = match delivery.0 {
+            _ if answer_id.is_some() => (Progress::Answered, None),
+            // A job is still to be done though its text was seen beside another.
+            Progress::Queued | Progress::Held if is_agent => delivery,
+            _ if is_read => (Progress::Read, None),
+            _ => delivery,
+        };
+        Ok(Receipt {
+            member: member.handle.clone(),
+            session_id: member.session.clone(),
+            state,
+            reason,
+            answer_id,
+        })
+    }
+}
