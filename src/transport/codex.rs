@@ -156,7 +156,9 @@ async fn shown_thread(
     } else if screen.has_spinner() {
         return Err(Obstacle::Held("Codex takes it when its turn ends".into()));
     } else if screen.was_interrupted() {
-        return Err(Obstacle::Held("Codex was interrupted, and takes nothing before your next prompt".into()));
+        return Err(Obstacle::Held(
+            "Codex was interrupted, and takes nothing before your next prompt".into(),
+        ));
     }
     let is_shown = |id: &ThreadId| {
         id.as_str().get(..SHOWN_ID_CHARS).is_some_and(|start| screen.title.contains(start))

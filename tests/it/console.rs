@@ -256,8 +256,8 @@ fn codex_threads_that_share_an_environment_keep_their_names_and_get_no_keys() {
     );
     desk.shell("chmod +x bin/codex").ok();
     desk.touch(&format!(".codex/thread-writer-locks/{}.lock", threads[0]));
-    desk.ok(&["sessions", "add", "one", "--codex", &threads[0], "--profile", "work"]);
-    desk.ok(&["sessions", "add", "two", "--codex", &threads[1]]);
+    desk.ok(&["sessions", "add", "one", "--codex-thread", &threads[0], "--profile", "work"]);
+    desk.ok(&["sessions", "add", "two", "--codex-thread", &threads[1]]);
     desk.ok(&["members", "add", "ops", "one", "two"]);
     let env = [("DESK_SESSION_ID", "one"), ("CODEX_THREAD_ID", threads[1].as_str())];
     desk.run_with(&env, &["channels", "post", "ops", "@human hi"]).ok();

@@ -28,16 +28,16 @@ pub struct Args {
     tmux: Option<String>,
 
     /// The tmux server's socket, as for tmux -S [default: tmux's own]
-    #[arg(long, value_name = "PATH", conflicts_with_all = ["exec", "codex"])]
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["exec", "codex_thread"])]
     socket: Option<PathBuf>,
 
     /// Type even when the pane shows a shell, a dialog or a draft, or is scrolled back. Enter may then run or approve something
-    #[arg(long, conflicts_with_all = ["exec", "codex"])]
+    #[arg(long, conflicts_with_all = ["exec", "codex_thread"])]
     no_hold: bool,
 
     /// Queue into this Codex thread, under the present CODEX_HOME; its shell has the id as CODEX_THREAD_ID
-    #[arg(long, group = "way", value_name = "THREAD")]
-    codex: Option<ThreadId>,
+    #[arg(long, group = "way", value_name = "ID")]
+    codex_thread: Option<ThreadId>,
 
     /// The Codex profile that the thread runs under
     #[arg(long, conflicts_with_all = ["exec", "tmux"])]
@@ -58,7 +58,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let way = match (self.tmux, self.codex) {
+        let way = match (self.tmux, self.codex_thread) {
             (Some(target), _) => Way::Tmux { target, socket: self.socket, hold: !self.no_hold },
             (_, Some(thread)) => Way::Codex { thread, profile: self.profile },
             _ => Way::Exec { command: self.exec.unwrap_or_default() },
