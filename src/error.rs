@@ -19,6 +19,8 @@ pub enum Kind {
     Usage,
     TimedOut,
     NoServer,
+    /// A post's condition does not hold.
+    Conflict,
     /// The agent gave no complete answer.
     NoAnswer,
     /// Whoever read our output has gone. Nothing to report.

@@ -111,6 +111,10 @@ pub fn run_of(pid: u32) -> Option<Run> {
     Some(Run { pid, birth: stat_field(pid, 19)?, at: jiff::Timestamp::now() })
 }
 
+pub fn is_stopped(run: Run) -> bool {
+    stat_field(run.pid, 0) == Some('T')
+}
+
 pub fn is_alive(run: Run) -> bool {
     run_of(run.pid).is_some_and(|now| now.birth == run.birth)
 }

@@ -9,7 +9,7 @@ use crate::protocol::turn::ToolKind;
 use crate::protocol::{Handle, NamedAgent};
 use crate::store::Home;
 
-const CHANNEL_TOOLS: &[&str] = &["list", "read", "post"];
+const CHANNEL_TOOLS: &[&str] = &["list", "read", "post", "search", "wait", "react"];
 const TEAM_TOOLS: &[&str] =
     &["create_agent", "create_channel", "add_to_channel", "post_to_channel", "list_channels"];
 

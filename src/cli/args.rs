@@ -9,7 +9,7 @@ use clap_complete::ArgValueCandidates;
 use super::complete;
 use crate::ops::sessions;
 use crate::protocol::wire::Identity;
-use crate::protocol::{ChannelName, Handle, SessionName};
+use crate::protocol::{ChannelName, Handle, Line, SessionName};
 use crate::store::Home;
 use crate::{Error, Result};
 
@@ -77,6 +77,13 @@ pub struct OfAgent {
     /// The agent's name
     #[arg(id = "agent", value_name = "NAME", add = ArgValueCandidates::new(complete::agents))]
     pub name: SessionName,
+}
+
+#[derive(Debug, Args)]
+pub struct Key {
+    /// Post only once under this key: a retry gets the first try's id, and another body exits 5
+    #[arg(long, value_parser = text::<Line>)]
+    pub key: Option<Line>,
 }
 
 #[derive(Debug, Default, Args)]

@@ -63,7 +63,8 @@ impl Context {
         let endpoint = Endpoint { api: variable("DESK_API"), token: variable("DESK_TOKEN") };
         let client =
             find_home(globals.home.clone(), reporter).map(|home| Client::new(home, endpoint));
-        Self { client, out: Out::new(globals.json) }
+        let channels = client.as_ref().map(|client| client.disk().home().channels_path());
+        Self { out: Out::new(globals.json, channels.unwrap_or_default()), client }
     }
 
     pub fn client(&self) -> Result<Client> {

@@ -1,15 +1,16 @@
 //! From the process's arguments to its exit code.
 
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
 use clap::Parser;
 use clap_complete::CompleteEnv;
 
 use super::{args, complete, output};
-use crate::Result;
 use crate::error::Kind;
 use crate::protocol::text;
+use crate::{Error, Result};
 
 pub const REFERENCE: &str = "\
 Environment:
@@ -26,6 +27,7 @@ Exit codes:
   2  wrong usage
   3  timed out
   4  needs a server, and none answers
+  5  conflict: --if-latest, or a --key used for another message
   6  the agent gave no complete answer";
 
 fn exit_code(kind: Kind) -> u8 {
@@ -35,6 +37,7 @@ fn exit_code(kind: Kind) -> u8 {
         Kind::Usage => 2,
         Kind::TimedOut => 3,
         Kind::NoServer => 4,
+        Kind::Conflict => 5,
         Kind::NoAnswer => 6,
     }
 }
@@ -43,6 +46,11 @@ pub fn main<C: Parser>(run: impl FnOnce(C) -> Result<()>) -> ExitCode {
     CompleteEnv::with_factory(C::command).var(complete::VARIABLE).complete();
     let cli = match C::try_parse_from(args::shield(std::env::args_os())) {
         Ok(cli) => cli,
+        Err(error) if error.kind() == clap::error::ErrorKind::InvalidSubcommand => {
+            let Some(failure) = run_external(C::command()) else { return explain(&error) };
+            output::error(&failure);
+            return exit_code(failure.kind).into();
+        }
         Err(error) => return explain(&error),
     };
     let Err(error) = run(cli) else { return ExitCode::SUCCESS };
@@ -50,6 +58,19 @@ pub fn main<C: Parser>(run: impl FnOnce(C) -> Result<()>) -> ExitCode {
         output::error(&error);
     }
     exit_code(error.kind).into()
+}
+
+/// Becomes `desk-NAME` if that is on the path, as git does. Returns only if it cannot.
+fn run_external(command: clap::Command) -> Option<Error> {
+    let own = command.get_name().to_owned();
+    let matches = command.allow_external_subcommands(true).try_get_matches().ok()?;
+    let (name, rest) = matches.subcommand().filter(|(name, _)| !name.contains('/'))?;
+    let program = which::which(format!("{own}-{name}")).ok()?;
+    let mut external = std::process::Command::new(&program);
+    external.args(matches.get_flag("json").then_some("--json"));
+    external.args(rest.get_raw("").into_iter().flatten());
+    external.envs(matches.get_raw("home").into_iter().flatten().map(|home| ("DESK_HOME", home)));
+    Some(Error::io("run", &program, external.exec()))
 }
 
 fn explain(error: &clap::Error) -> ExitCode {

@@ -11,7 +11,7 @@ use crate::protocol::SessionName;
 use crate::protocol::agent::Policy;
 use crate::{Result, mcp};
 
-/// Serve list, read and post as MCP tools, on stdin and stdout
+/// Serve list, read, post, search, wait and react as MCP tools, on stdin and stdout
 ///
 /// They see the channels that the member is in.
 #[derive(Debug, clap::Args)]

@@ -15,6 +15,7 @@ mod hook;
 mod input;
 mod launch;
 mod manual;
+mod markdown;
 mod mcp;
 mod members;
 mod models;

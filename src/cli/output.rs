@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::path::PathBuf;
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{Attribute, Cell, Color, ContentArrangement, Table, presets};
@@ -35,6 +36,15 @@ impl Painter {
         Self { colour: stream.is_terminal() && wanted() }
     }
 
+    pub fn has_colour(self) -> bool {
+        self.colour
+    }
+
+    /// Starts a clickable link, or with `""` ends it. `url` must be encoded.
+    pub fn link(self, url: &str) -> String {
+        if self.colour { format!("\x1b]8;;{url}\x1b\\") } else { String::new() }
+    }
+
     pub fn paint(self, style: Style, text: impl Display) -> impl Display {
         let style = if self.colour { style } else { Style::new() };
         Painted(style, text)
@@ -53,6 +63,8 @@ impl<T: Display> Display for Painted<T> {
 pub struct Out {
     writer: BufWriter<Stdout>,
     pub mode: Mode,
+    /// Where channels' folders are, for links to their files.
+    pub channels: PathBuf,
     pub painter: Painter,
 }
 
@@ -64,7 +76,7 @@ fn failed(cause: io::Error) -> Error {
 }
 
 impl Out {
-    pub fn new(json: bool) -> Self {
+    pub fn new(json: bool, channels: PathBuf) -> Self {
         let stdout = io::stdout();
         let mode = match (json, stdout.is_terminal()) {
             (true, _) => Mode::Json,
@@ -72,6 +84,7 @@ impl Out {
             (false, false) => Mode::Plain,
         };
         Self {
+            channels,
             painter: Painter::of(&stdout),
             writer: BufWriter::with_capacity(64 * 1024, stdout),
             mode,

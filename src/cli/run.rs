@@ -10,6 +10,7 @@ use super::context::Context;
 use super::{complete, output};
 use crate::ops::members::{self, Newcomer, Traits};
 use crate::ops::terminals::{self, Place, Plan};
+use crate::protocol::wire::Action;
 use crate::protocol::{ChannelName, SessionName};
 use crate::store::Store;
 use crate::transport::tmux;
@@ -62,10 +63,13 @@ impl Args {
         self.join.iter().try_for_each(|channel| client.disk().channel(channel).map(drop))?;
         client.ensure_lasting_server()?;
         let session = runtime::new()?.block_on(plan.register(&home, &place))?;
+        terminals::brief_again(client.disk(), &self.name)?;
         let newcomer = [Newcomer::Session { session: self.name.clone(), handle: None }];
         for channel in &self.join {
             members::add(client.disk(), channel, &newcomer, &Traits::default())?;
         }
+        // Without this the server would notice at its next sweep.
+        let _ = client.engine_action(&Action::DrainReadyAll);
         let pane = session.via.pane().map(|pane| pane.pane.as_str()).unwrap_or_default();
         match place {
             Place::Here(_) => match terminals::become_program(&home, &self.name)? {},

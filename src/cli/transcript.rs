@@ -1,34 +1,54 @@
 //! Prints messages: as JSON, in Desk's piped form, or for a person.
 
-use anstyle::{AnsiColor, Style};
+use regex::Regex;
 
-use super::output::{BOLD, DIM, Mode, Out, Painter};
+use super::markdown::{Page, colour_of};
+use super::output::{BOLD, DIM, Mode, Out};
 use crate::Result;
+use crate::ops::marks::reactor;
 use crate::ops::reading::Sink;
+use crate::ops::search::Criteria;
+use crate::protocol::marks::{Address, Reaction};
 use crate::protocol::text::inert;
-use crate::protocol::{Channel, Entry, FileName, Message, mention};
-
-/// Readable on light and dark themes alike.
-const PALETTE: [AnsiColor; 5] =
-    [AnsiColor::Cyan, AnsiColor::Green, AnsiColor::Magenta, AnsiColor::Blue, AnsiColor::Yellow];
-
-fn colour_of(name: &str) -> Style {
-    let sum = name
-        .bytes()
-        .fold(0_usize, |sum, b| sum.wrapping_mul(31).wrapping_add(b.to_ascii_lowercase().into()));
-    PALETTE[sum % PALETTE.len()].on_default().bold()
-}
+use crate::protocol::{Author, Channel, Conversation, Entry, FileName, Message};
 
 pub struct Transcript<'a> {
     out: &'a mut Out,
     /// The file that the reader asked for. Replies from any other say where they are from.
     file: FileName,
+    /// Who spoke last, and where.
+    last: Option<(Author, Conversation)>,
     pub shown: u64,
+    pub names_channels: bool,
+    pub only: Criteria,
+    pub highlight: Option<Regex>,
+    pub reactions: Vec<Reaction>,
 }
 
 impl<'a> Transcript<'a> {
     pub fn new(out: &'a mut Out, file: FileName) -> Self {
-        Self { out, file, shown: 0 }
+        let (only, reactions) = Default::default();
+        Self {
+            out,
+            file,
+            last: None,
+            shown: 0,
+            names_channels: false,
+            only,
+            highlight: None,
+            reactions,
+        }
+    }
+
+    /// Where a message is, if the reader cannot tell.
+    fn place(&self, entry: &Entry) -> Option<String> {
+        match entry.thread.as_ref() {
+            _ if self.names_channels => Some(format!("in {}", entry.conversation)),
+            Some(parent) if entry.conversation.file != self.file => {
+                Some(format!("in thread {parent}"))
+            }
+            _ => None,
+        }
     }
 
     pub fn heading(&mut self, channel: &Channel) -> Result<()> {
@@ -52,52 +72,58 @@ impl<'a> Transcript<'a> {
         if entry.replies > 0 {
             self.out.line(format_args!("(thread: thread-{id}.md, {} replies)", entry.replies))?;
         }
-        if let Some(parent) = entry.thread.as_ref().filter(|_| entry.conversation.file != self.file)
-        {
-            self.out.line(format_args!("(in thread {parent})"))?;
+        if let Some(place) = self.place(entry) {
+            self.out.line(format_args!("({place})"))?;
+        }
+        if entry.awaits_reply {
+            self.out.line(format_args!("(waits for an answer: post with --thread {id})"))?;
         }
         self.out.line(format_args!("\n{}\n", inert(body)))
     }
 
     fn styled(&mut self, entry: &Entry) -> Result<()> {
-        let Message { id, author, timestamp, body } = &entry.message;
-        let (painter, body) = (self.out.painter, inert(body));
-        let name = if author.is_desk() { DIM } else { colour_of(author.as_str()) };
-        let name = painter.paint(name, format!("@{author}"));
-        let reply_to = entry.thread.as_ref().filter(|_| entry.conversation.file != self.file);
-        let place = reply_to.map(|parent| format!("  in thread {parent}")).unwrap_or_default();
-        self.out.line(format_args!(
-            "{name}  {}",
-            painter.paint(DIM, format!("{timestamp}  {id}{place}"))
-        ))?;
-        let body = match author.is_desk() {
-            true => painter.paint(DIM, body).to_string(),
-            false => highlight(painter, &body),
-        };
+        let Entry { conversation, message: Message { id, author, timestamp, body }, .. } = entry;
+        let (painter, speaker) = (self.out.painter, (author.clone(), conversation.clone()));
+        let place = self.place(entry).map(|place| format!("  {place}")).unwrap_or_default();
+        let details = painter.paint(DIM, format!("{timestamp}  {id}{place}"));
+        match self.last.replace(speaker.clone()) {
+            Some(last) if last == speaker => self.out.line(format_args!("· {details}"))?,
+            last => {
+                let name = if author.is_desk() { DIM } else { colour_of(author.as_str()) };
+                let gap = if last.is_some() { "\n" } else { "" };
+                self.out.line(format_args!(
+                    "{gap}{}  {details}",
+                    painter.paint(name, format!("@{author}"))
+                ))?;
+            }
+        }
+        let channel = self.out.channels.join(conversation.channel.as_str());
+        let body =
+            Page { painter, channel: &channel, highlight: self.highlight.as_ref() }.render(body);
+        let own = self.reactions.iter().filter(|reaction| reaction.address == Address::from(entry));
+        let mut notes: Vec<String> = own.map(|r| format!("{} @{}", r.kind, reactor(r))).collect();
+        notes.extend(
+            entry.awaits_reply.then(|| format!("waits for an answer: post with --thread {id}")),
+        );
+        if entry.replies > 0 {
+            let (count, channel) = (entry.replies, &conversation.channel);
+            let replies = if count == 1 { "reply" } else { "replies" };
+            notes.push(format!("{count} {replies}: desk channels read {channel} {id}"));
+        }
         // Indented, so that no body can pass for another author's heading.
         body.lines().try_for_each(|line| self.out.line(format_args!("  {line}")))?;
-        if entry.replies > 0 {
-            let (count, channel) = (entry.replies, &entry.conversation.channel);
-            let replies = if count == 1 { "reply" } else { "replies" };
-            let pointer = format!("  ↳ {count} {replies}: desk channels read {channel} {id}");
-            self.out.line(painter.paint(DIM, pointer))?;
+        match notes.is_empty() {
+            true => Ok(()),
+            false => self.out.line(painter.paint(DIM, format!("  ↳ {}", notes.join(" · ")))),
         }
-        self.out.line("")
     }
-}
-
-fn highlight(painter: Painter, body: &str) -> String {
-    let (mut styled, mut done) = (String::new(), 0);
-    for mention::Mention { handle, range } in mention::find(body) {
-        let name = painter.paint(colour_of(handle.as_str()), &body[range.clone()]);
-        styled += &format!("{}{name}", &body[done..range.start]);
-        done = range.end;
-    }
-    styled + &body[done..]
 }
 
 impl Sink for Transcript<'_> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
+        if !self.only.admits(entry) {
+            return Ok(());
+        }
         self.shown += 1;
         match self.out.mode {
             Mode::Json => self.out.json(entry),

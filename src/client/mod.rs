@@ -2,6 +2,7 @@
 
 mod asking;
 pub mod detach;
+mod questions;
 mod remote;
 mod rounds;
 
@@ -19,6 +20,7 @@ use crate::store::{Disk, Home, mint, owner};
 use crate::{Error, Result, ops};
 
 pub use asking::Asker;
+pub use questions::Wanted;
 pub use rounds::{Audience, Patience};
 
 /// Longer than a server's own grace for sends under way.
@@ -82,7 +84,8 @@ impl Client {
         self.is_remote() || matches!(owner::live_server(self.disk.home()), Ok(Some(_)))
     }
 
-    /// A refusal is final. Only silence leads to a direct append, under the same id.
+    /// A refusal is final. Only silence leads to a direct append, under the same id. An id
+    /// that `post` brings must be new.
     pub fn post(&self, mut post: Post) -> Result<Posted> {
         if self.is_remote() {
             let id = post.id.insert(mint::message_id()?).clone();
@@ -96,9 +99,12 @@ impl Client {
             );
         }
         // A sandbox may hide the server's files from us, and the append needs none of them.
-        if let Ok(Some(server)) = self.own_server() {
+        let server = self.own_server().ok().flatten();
+        if server.is_some() || post.id.is_some() {
             post.after = self.disk.last_id(&post.conversation())?;
-            post.id = Some(mint::message_id()?);
+            post.id = Some(post.id.map_or_else(mint::message_id, Ok)?);
+        }
+        if let Some(server) = server {
             match server.call(route::POST, Some(&post)) {
                 Ok(posted) => return Ok(posted),
                 Err(Failure::Refused(error)) => return Err(error),

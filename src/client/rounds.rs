@@ -137,8 +137,7 @@ impl Client {
     /// An agent never waits: an answer that mentions it would queue behind its own turn.
     fn has_answers_to_await(&self, post: &Post, posted: &Posted) -> Result<bool> {
         let channel = self.disk.channel(&post.channel)?;
-        let is_agent =
-            |m: &Member| m.session.as_ref().is_some_and(|s| self.disk.home().is_agent(s));
+        let is_agent = |member: &Member| self.disk.home().is_headless(member);
         Ok(!identity::resolve(&channel, &post.identity).is_ok_and(is_agent)
             && posted.wakes.iter().filter_map(|handle| channel.member(handle)).any(is_agent))
     }

@@ -1,21 +1,30 @@
-//! `desk mcp`: list, read and post, as one member.
+//! `desk mcp`: the channel tools, as one member.
+
+use std::time::Duration;
 
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{CallToolResult, ServerConfig};
-use rmcp::{ServerHandler, schemars, tool, tool_handler, tool_router};
+use rmcp::service::RequestContext;
+use rmcp::{RoleServer, ServerHandler, schemars, tool, tool_handler, tool_router};
 use serde::Deserialize;
 
 use super::{describe, parsed, run};
-use crate::Result;
 use crate::client::Client;
+use crate::error::Kind;
 use crate::ops::reading::{self, Selection, Sink};
-use crate::ops::{identity, lookup};
-use crate::protocol::wire::{Identity, Post};
+use crate::ops::search::{self, Criteria, Pattern};
+use crate::ops::{identity, lookup, marks, waiting};
+use crate::protocol::wire::{Identity, Post, Target};
 use crate::protocol::{ChannelName, Conversation, Entry, MessageId, SessionName};
 use crate::store::{Filter, Store};
+use crate::{Error, Result};
 
 const DEFAULT_MESSAGES: u64 = 20;
 const MAX_MESSAGES: u64 = 200;
+
+/// Clients commonly give up on a call after a minute.
+const DEFAULT_WAIT_SECONDS: u64 = 50;
+const MAX_WAIT_SECONDS: u64 = 600;
 
 #[derive(Clone)]
 pub struct ChannelTools {
@@ -50,16 +59,49 @@ struct NewPost {
     thread: Option<String>,
 }
 
-struct Page(Vec<Entry>);
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Search {
+    /// Plain text; case does not matter
+    query: String,
+    channel: Option<String>,
+    author: Option<String>,
+    /// How many of the newest matches: 20 by default, 200 at most
+    last: Option<u64>,
+}
 
-impl Sink for Page {
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Wait {
+    /// By default, all of yours
+    channel: Option<String>,
+    /// In seconds: 50 by default, 600 at most
+    timeout: Option<u64>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct React {
+    channel: String,
+    /// The message's id
+    message: String,
+    /// ack, seen, done or thumbs-up
+    kind: String,
+    #[serde(default)]
+    remove: bool,
+}
+
+/// With a way to tell that the caller has given up, after which nothing may count as read.
+struct Page<F>(Vec<Entry>, F);
+
+impl<F: Fn() -> bool> Sink for Page<F> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
         self.0.push(entry.clone());
         Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
-        Ok(())
+        if self.1() { Err(Error::failed("the call was cancelled")) } else { Ok(()) }
     }
 
     fn is_full(&self) -> bool {
@@ -68,15 +110,17 @@ impl Sink for Page {
 }
 
 impl ChannelTools {
-    /// Fails unless we are a member. A session's handle can differ from channel to channel.
-    fn identity_in(&self, name: &ChannelName) -> Result<Identity> {
-        let channel = self.client.disk().channel(name)?;
-        let identity = match &self.session {
+    /// A session's handle can differ from channel to channel.
+    fn me(&self) -> Identity {
+        match &self.session {
             Some(session) => Identity { handle: None, session_id: Some(session.clone()) },
             None => self.identity.clone(),
-        };
-        identity::resolve(&channel, &identity)?;
-        Ok(identity)
+        }
+    }
+
+    /// Fails unless we are a member.
+    fn identity_in(&self, name: &ChannelName) -> Result<Identity> {
+        identity::resolve(&self.client.disk().channel(name)?, &self.me()).map(|_| self.me())
     }
 }
 
@@ -100,7 +144,11 @@ impl ChannelTools {
         description = "Read a channel's messages, oldest first",
         annotations(read_only_hint = true)
     )]
-    async fn read(&self, Parameters(read): Parameters<Read>) -> CallToolResult {
+    async fn read(
+        &self,
+        Parameters(read): Parameters<Read>,
+        context: RequestContext<RoleServer>,
+    ) -> CallToolResult {
         let tools = self.clone();
         run(move || {
             let conversation =
@@ -115,8 +163,82 @@ impl ChannelTools {
             };
             let selection =
                 if read.unread { Selection::Unread(identity) } else { Selection::Matching(newest) };
-            let mut page = Page(Vec::new());
+            let mut page = Page(Vec::new(), || context.ct.is_cancelled());
             reading::read(disk, &conversation, &selection, false, &mut page).map(|()| page.0)
+        })
+        .await
+    }
+
+    #[tool(
+        description = "Find messages and replies in your channels, newest first",
+        annotations(read_only_hint = true)
+    )]
+    async fn search(&self, Parameters(wanted): Parameters<Search>) -> CallToolResult {
+        let tools = self.clone();
+        run(move || {
+            let disk = tools.client.disk();
+            let channels = match parsed(wanted.channel)? {
+                Some(name) => tools.identity_in(&name).map(|_| vec![name])?,
+                None => identity::channels(disk, &tools.me())?,
+            };
+            let text = Some(Pattern::literal(&wanted.query)?);
+            let criteria = Criteria { text, author: parsed(wanted.author)?, ..Criteria::default() };
+            search::search(
+                disk,
+                &channels,
+                &criteria,
+                wanted.last.unwrap_or(DEFAULT_MESSAGES).min(MAX_MESSAGES) as usize,
+            )
+        })
+        .await
+    }
+
+    #[tool(
+        description = "Wait for unread messages addressed to you, and mark them read. Empty if none came in time",
+        annotations(read_only_hint = true)
+    )]
+    async fn wait(
+        &self,
+        Parameters(wait): Parameters<Wait>,
+        context: RequestContext<RoleServer>,
+    ) -> CallToolResult {
+        let tools = self.clone();
+        run(move || {
+            let timeout = Duration::from_secs(
+                wait.timeout.unwrap_or(DEFAULT_WAIT_SECONDS).min(MAX_WAIT_SECONDS),
+            );
+            let (channel, mut page) =
+                (parsed(wait.channel)?, Page(Vec::new(), || context.ct.is_cancelled()));
+            match waiting::wait(
+                tools.client.disk(),
+                channel.as_ref(),
+                &tools.me(),
+                Some(timeout),
+                &mut page,
+            ) {
+                Err(error) if error.kind != Kind::TimedOut && page.0.is_empty() => Err(error),
+                _ => Ok(page.0),
+            }
+        })
+        .await
+    }
+
+    #[tool(
+        description = "React to a message. Unlike a post, it wakes nobody",
+        annotations(destructive_hint = false, open_world_hint = false)
+    )]
+    async fn react(&self, Parameters(react): Parameters<React>) -> CallToolResult {
+        let tools = self.clone();
+        run(move || {
+            let kind = serde_json::from_value(react.kind.into())
+                .map_err(|cause| Error::refused(cause.to_string()))?;
+            let target = Target {
+                channel: react.channel.parse()?,
+                thread: None,
+                id: react.message.parse()?,
+                identity: tools.me(),
+            };
+            marks::react(tools.client.disk(), &target, Some(kind), !react.remove)
         })
         .await
     }

@@ -15,6 +15,9 @@ use crate::store::{Disk, Home, Store, owner};
 use crate::transport::{Registered, Transport, tmux};
 use crate::{Error, Result};
 
+/// A program that is still starting after this long is waiting for something.
+const BOOT_SECONDS: i64 = 30;
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
     pub subject: String,
@@ -103,7 +106,13 @@ async fn session(home: &Home, name: &SessionName, status: Option<&Status>) -> Re
         },
     };
     let finding = reason.map_or(state.to_string(), |reason| format!("{state}: {reason}"));
+    let run = registered.as_ref().and_then(|session| session.via.pane()?.run);
+    let is_overdue = run
+        .is_some_and(|run| run.at.duration_until(jiff::Timestamp::now()).as_secs() > BOOT_SECONDS);
     let fix = match state {
+        State::Booting if is_overdue => {
+            "look at its pane: answer what it asks, and let Claude Code run hooks".into()
+        }
         State::Paused => format!("desk engine resume {word}"),
         State::Offline => format!(
             "start it again with desk run {word} -- PROGRAM, or take it out with desk members remove"

@@ -5,7 +5,8 @@
 use crate::error::Kind;
 use crate::protocol::text::shell_word;
 use crate::protocol::wire::Identity;
-use crate::protocol::{Channel, Handle, Member, SessionName};
+use crate::protocol::{Channel, ChannelName, Handle, Member, SessionName};
+use crate::store::Store;
 use crate::{Error, Result};
 
 /// `--as`, else the session's member, else the operator.
@@ -43,6 +44,15 @@ pub fn resolve<'a>(channel: &'a Channel, identity: &Identity) -> Result<&'a Memb
         }
         _ => Ok(member),
     }
+}
+
+/// The channels in which the caller is a member.
+pub fn channels(store: &dyn Store, identity: &Identity) -> Result<Vec<ChannelName>> {
+    let mut names = store.channels()?;
+    names.retain(|name| {
+        store.channel(name).is_ok_and(|channel| resolve(&channel, identity).is_ok())
+    });
+    Ok(names)
 }
 
 /// For what would let an agent widen its own bounds. `what` says what cannot be done.

@@ -2,7 +2,7 @@
 
 use super::{identity, lookup};
 use crate::error::Kind;
-use crate::protocol::wire::{Delete, Edit, Post, Posted, Target};
+use crate::protocol::wire::{Conditions, Delete, Edit, Post, Posted, Target};
 use crate::protocol::{Channel, Conversation, Entry, Member, Message, mention};
 use crate::routing::{self, Position, Router};
 use crate::store::{Attempt, Store, mint};
@@ -18,7 +18,13 @@ pub fn post(store: &dyn Store, router: &dyn Router, post: &Post) -> Result<Poste
         Some(_) => Attempt::Repeat { after: post.after.as_ref() },
         None => Attempt::First,
     };
-    store.append(&conversation, &message, attempt)?;
+    if post.conditions.key.as_ref().is_some_and(|key| key.is_empty()) {
+        return Err(Error::usage("the key is empty").hint("is the variable that holds it set?"));
+    }
+    let id = match post.conditions == Conditions::default() {
+        true => store.append(&conversation, &message, attempt).map(|()| message.id.clone())?,
+        false => store.append_if(&conversation, &message, attempt, &post.conditions)?,
+    };
 
     let position = Position::new(&conversation.file, parent_author.as_ref());
     let recipients = router.route(&channel, position, &message);
@@ -26,7 +32,7 @@ pub fn post(store: &dyn Store, router: &dyn Router, post: &Post) -> Result<Poste
     Ok(Posted {
         wakes: woken.map(|member| member.handle.clone()).collect(),
         warnings: warnings(&channel, &message, &recipients),
-        id: message.id,
+        id,
         file: conversation.file,
     })
 }

@@ -4,7 +4,8 @@ use std::io::Read;
 
 use super::{identity, lookup, members};
 use crate::Result;
-use crate::protocol::wire::{Identity, Post, Posted};
+use crate::error::Kind;
+use crate::protocol::wire::{Conditions, Identity, Post, Posted};
 use crate::protocol::{Body, Conversation};
 use crate::store::{Attachment, Disk, Store};
 
@@ -20,6 +21,7 @@ pub struct Draft {
     pub text: Option<Body>,
     pub uploads: Vec<Upload>,
     pub join: bool,
+    pub conditions: Conditions,
 }
 
 impl Draft {
@@ -38,7 +40,7 @@ impl Draft {
             }
         }
         for Upload { name, content } in &mut self.uploads {
-            stored.push(disk.attach(channel, name, content)?);
+            stored.push(disk.attach(channel, name, content, self.conditions.key.is_some())?);
         }
         let body = match self.text.take() {
             Some(text) if stored.is_empty() => text,
@@ -52,21 +54,27 @@ impl Draft {
             members::join(disk, channel, &self.identity)?;
         }
         let (thread, identity) = (file.parent().cloned(), self.identity.clone());
-        Ok(Post { thread, identity, ..Post::new(channel.clone(), body) })
+        Ok(Post {
+            thread,
+            identity,
+            conditions: self.conditions.clone(),
+            ..Post::new(channel.clone(), body)
+        })
     }
 }
 
-/// Prepares the post and hands it to `send`. If it cannot be prepared, no upload stays.
+/// Prepares the post and hands it to `send`. If it is known not to have landed, no upload stays.
 pub fn submit(
     disk: &Disk,
     mut draft: Draft,
     send: impl FnOnce(Post) -> Result<Posted>,
 ) -> Result<Posted> {
     let mut stored = Vec::new();
-    let post = draft.finish(disk, &mut stored).inspect_err(|_| {
-        for attachment in &stored {
+    let post = draft.finish(disk, &mut stored);
+    let is_prepared = post.is_ok();
+    post.and_then(send).inspect_err(|error| {
+        for attachment in stored.iter().filter(|_| !is_prepared || error.kind == Kind::Conflict) {
             disk.home().or_report(disk.discard(&draft.conversation.channel, attachment));
         }
-    })?;
-    send(post)
+    })
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::addressees::Addressees;
 use super::{identity, lookup};
 use crate::protocol::wire::Identity;
 use crate::protocol::{
@@ -157,14 +158,24 @@ impl Reader<'_> {
     }
 
     fn catch_up(&mut self, only: Option<&FileName>) -> Result<()> {
-        let before = self.cursor.clone();
-        self.disk.read_after(self.channel, only, &mut self.cursor, &mut |entry| {
+        let (before, mut addressees) = (self.cursor.clone(), None);
+        self.disk.read_after(self.channel, only, &mut self.cursor, &mut |entry, was_waited| {
             if self.sink.is_full() {
                 return Ok(ControlFlow::Break(()));
             }
             let own = self.member.as_ref().is_some_and(|m| entry.message.author.is(&m.handle));
             let is_it =
                 |(file, id): &(_, _)| (file, id) == (&entry.conversation.file, &entry.message.id);
+            if was_waited && let Some(member) = &self.member {
+                let known = match &addressees {
+                    Some(known) => known,
+                    None => addressees
+                        .insert(Addressees::new(self.disk, self.disk.channel(self.channel)?)?),
+                };
+                if known.of(&entry)?.contains(&member) {
+                    return Ok(ControlFlow::Continue(()));
+                }
+            }
             if !own && !self.shown.iter().any(is_it) {
                 self.sink.show(&entry)?;
                 remember(&mut self.shown, entry);

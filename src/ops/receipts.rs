@@ -4,12 +4,12 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::addressees::Addressees;
 use super::lookup;
 use crate::Result;
 use crate::protocol::queue::{Event, EventKind, Item, ItemState, Pending, State, Status};
 use crate::protocol::{Conversation, Entry, FileName, Handle, Member, MessageId, SessionName};
 use crate::routing::ledger::{Ledger, Place};
-use crate::routing::{Mentions, Position, Router};
 use crate::store::{Cursor, Disk, EngineFiles, Filter, Since, Standing, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -50,7 +50,7 @@ struct Inquiry<'a> {
     place: Place,
     statuses: &'a [Status],
     events: Vec<Event>,
-    ledger: Ledger,
+    ledger: &'a Ledger,
 }
 
 /// `statuses` are the engine's.
@@ -61,26 +61,25 @@ pub fn of(
     statuses: &[Status],
 ) -> Result<Vec<Receipt>> {
     let entry = &lookup::message(disk, at, id)?;
-    let (channel, home) = (disk.channel(&at.channel)?, disk.home());
+    let (addressees, home) = (Addressees::new(disk, disk.channel(&at.channel)?)?, disk.home());
     let place = Place { file: entry.conversation.file.clone(), id: id.clone() };
     let mut events = EngineFiles::new(home.clone()).events()?;
     events.retain(|event| event.channel.as_ref() == Some(&at.channel));
-    let inquiry =
-        Inquiry { disk, entry, place, statuses, events, ledger: home.ledger(&at.channel)? };
+    let inquiry = Inquiry { disk, entry, place, statuses, events, ledger: &addressees.ledger };
 
-    let parent =
-        entry.thread.as_ref().map(|id| disk.parent_author(&at.channel, id)).transpose()?.flatten();
-    let position = match inquiry.ledger.answered_by(&inquiry.place) {
-        Some(_) => Position::Answer { asker: None, is_reply: entry.thread.is_some() },
-        None => Position::new(&entry.conversation.file, parent.as_ref()),
-    };
-    let addressed = Mentions.route(&channel, position, &entry.message);
+    let addressed = addressees.of(entry)?;
     let had_joined = |member: &Member| member.joined.as_str() <= entry.message.timestamp.as_str();
     let is_recipient = |member: &&Member| {
         (addressed.contains(member) && had_joined(member))
             || inquiry.events_of(member).any(|event| event.message_id.as_ref() == Some(id))
     };
-    channel.members.iter().filter(is_recipient).map(|member| inquiry.receipt(member)).collect()
+    addressees
+        .channel
+        .members
+        .iter()
+        .filter(is_recipient)
+        .map(|member| inquiry.receipt(member))
+        .collect()
 }
 
 impl Inquiry<'_> {
@@ -205,7 +204,7 @@ impl Inquiry<'_> {
     fn receipt(&self, member: &Member) -> Result<Receipt> {
         let is_read =
             self.disk.standing(&self.entry.conversation, member, &self.place.id)? == Standing::Read;
-        let is_agent = member.session.as_ref().is_some_and(|name| self.disk.home().is_agent(name));
+        let is_agent = self.disk.home().is_headless(member);
         let delivery = self.delivery(member);
         let answer_id = self.answer(member, is_read || delivery.0 == Progress::Delivered)?;
         let (state, reason) = match delivery.0 {

@@ -5,9 +5,9 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::sessions;
+use super::{members, sessions};
 use crate::protocol::{Binding, Handle, MemberType, Pane, Session, SessionName, Via};
-use crate::store::{Home, Launch, RunFiles};
+use crate::store::{Disk, Home, Launch, RunFiles};
 use crate::transport::{claude, codex, tmux};
 use crate::{Error, Result, process};
 
@@ -151,6 +151,16 @@ impl Plan {
             process::run_of(pid).ok_or_else(|| Error::failed("the new pane closed at once"))?;
         Ok(Pane { program: None, run: Some(run), ..found.pane })
     }
+}
+
+/// A new run knows nothing of its channels, nor of notices that the last one took and never used.
+pub fn brief_again(disk: &Disk, name: &SessionName) -> Result<()> {
+    for channel in members::channels_of(disk, name)? {
+        channel
+            .member_of_session(name)
+            .map_or(Ok(()), |member| disk.brief_again(&channel.name, &member.handle))?;
+    }
+    Ok(())
 }
 
 /// Replaces this process with the program of a session that was just registered.

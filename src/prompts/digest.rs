@@ -32,6 +32,10 @@ pub(super) fn render(prompts: &CommandPrompts, news: &[News]) -> String {
         let reply_in = if group.len() == 1 { conversation } else { &root };
         lines.push(format!("• Read: {}", prompts.read_command(conversation, member)));
         lines.push(format!("• Reply: {}", prompts.post_command(reply_in, member)));
+        let questions = group.iter().flat_map(|news| &news.questions).take(MAX_IDS);
+        lines.extend(
+            questions.map(|id| format!("• {id} waits for an answer of its own: add --thread {id}")),
+        );
     }
     lines.push(format!(
         "• Read them all, then reply once if needed ({ON_STDIN}; --thread ID for a thread). \

@@ -28,6 +28,8 @@ pub struct News {
     pub authors: BTreeMap<Author, u64>,
     /// Oldest first. Fewer than `count` when the queue overflowed.
     pub ids: Vec<MessageId>,
+    /// Those whose authors are waiting for a reply in their threads.
+    pub questions: Vec<MessageId>,
 }
 
 /// The rendering port.
@@ -44,6 +46,11 @@ pub trait Renderer: Send + Sync {
     /// For a headless agent, which gets the messages themselves and no briefing.
     fn job(&self, brief: &JobBrief<'_>) -> String {
         job::render(brief)
+    }
+
+    /// Wraps the briefing of a member that has unread messages already.
+    fn with_backlog(&self, briefing: &str) -> String {
+        format!("{briefing} But messages for you are unread: read them now.")
     }
 
     /// Wraps a prompt that waited long enough for its context to have gone stale.
@@ -95,13 +102,20 @@ impl Renderer for CommandPrompts {
         let channel = &conversation.channel;
         let author = news.authors.keys().next().map(Author::as_word).unwrap_or_default();
         let id = news.ids.last().map(MessageId::as_str).unwrap_or_default();
+        let (reply, place) = match news.questions.last() {
+            Some(id) => (
+                "It waits for your answer; post one reply in its thread",
+                Conversation::new(channel, Some(id.clone())),
+            ),
+            None => ("Reply if needed", conversation.clone()),
+        };
         format!(
             "[#{channel}] New message from @{author} ({id}) — you are @{member}.\n\
              1) Read: {read}\n\
-             2) Reply if needed ({ON_STDIN}): {post}\n\
+             2) {reply} ({ON_STDIN}): {post}\n\
              3) Link files by absolute path. This conversation is {location}",
             read = self.read_command(conversation, member),
-            post = self.post_command(conversation, member),
+            post = self.post_command(&place, member),
         )
     }
 

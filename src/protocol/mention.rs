@@ -22,6 +22,10 @@ pub fn find(body: &str) -> Vec<Mention> {
     mentions
 }
 
+pub fn names(body: &str, handle: &Handle) -> bool {
+    find(body).iter().any(|mention| mention.handle == *handle)
+}
+
 fn candidates(body: &str) -> Vec<Mention> {
     let mut mentions = Vec::new();
     if !body.contains('@') {

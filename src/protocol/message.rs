@@ -172,11 +172,14 @@ pub struct Entry {
     pub message: Message,
     pub thread: Option<MessageId>,
     pub replies: u64,
+    /// Its author is waiting, right now, for replies in its thread.
+    #[serde(default, rename = "awaitsReply", skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_reply: bool,
 }
 
 impl Entry {
     pub fn new(conversation: Conversation, message: Message, replies: u64) -> Self {
         let thread = conversation.file.parent().cloned();
-        Self { conversation, message, thread, replies }
+        Self { conversation, message, thread, replies, awaits_reply: false }
     }
 }

@@ -18,6 +18,7 @@ pub mod route {
     pub const POST: &str = "/api/channels/post";
     pub const EDIT: &str = "/api/channels/message-edit";
     pub const DELETE: &str = "/api/channels/message-delete";
+    pub const FILE: &str = "/api/channels/{channel}/files/{name}";
     pub const ENGINE: &str = "/api/channels/engine";
     pub const ACTION: &str = "/api/channels/engine/action";
     pub const ASK: &str = "/api/agents/ask";
@@ -60,11 +61,30 @@ pub struct Post {
     pub id: Option<MessageId>,
     /// The file's last message before the first attempt, where the search for `id` stops.
     pub after: Option<MessageId>,
+    #[serde(flatten)]
+    pub conditions: Conditions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Conditions {
+    /// A channel takes one message under a key; a retry gets that one's id.
+    pub key: Option<Line>,
+    /// Nobody may have posted in the conversation after this message.
+    pub if_latest: Option<MessageId>,
 }
 
 impl Post {
     pub fn new(channel: ChannelName, body: Body) -> Self {
-        Self { channel, thread: None, body, identity: Identity::default(), id: None, after: None }
+        Self {
+            channel,
+            thread: None,
+            body,
+            identity: Identity::default(),
+            id: None,
+            after: None,
+            conditions: Conditions::default(),
+        }
     }
 
     pub fn conversation(&self) -> Conversation {

@@ -393,7 +393,7 @@ impl Ledger {
         self.looped_at.take_if(|_| hold != Some(Hold::LoopLimit));
         if hold == Some(Hold::Budget)
             && self.budget_noted != Some((today, budget))
-            && self.rounds.iter().any(Round::is_open)
+            && self.wakes().any(|(_, wake)| wake.is_open && !wake.was_asked)
             && let Some(id) = mint()
         {
             self.budget_noted = Some((today, budget));

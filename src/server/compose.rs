@@ -13,6 +13,7 @@ use crate::error::Kind;
 use crate::prompts::News;
 use crate::protocol::queue::{Folded, Item, Notice, Record};
 use crate::protocol::{Channel, ChannelName, Conversation, Handle, Member, SessionName, text};
+use crate::routing::Position;
 use crate::store::Standing;
 use crate::transport::Delivery;
 
@@ -100,10 +101,24 @@ impl Composer<'_> {
             channel.member(handle).is_some_and(|member| member.session.as_ref() == Some(session))
         };
         let location = store.locate(&Conversation::root(name));
-        Ok(self
-            .channel(name)?
-            .filter(is_member)
-            .map(|channel| renderer.briefing(channel, handle, &location)))
+        let router = &self.parts.router;
+        let Some(channel) = self.channel(name)?.filter(is_member) else { return Ok(None) };
+        let (briefing, mut is_awaited) = (renderer.briefing(channel, handle, &location), false);
+        let member = channel.require_member(handle)?;
+        // Only looked at: the receipt is dropped, so all stays unread.
+        drop(store.unread(
+            name,
+            member,
+            &mut |crate::protocol::Entry { conversation, message, thread, .. }| {
+                let parent = thread
+                    .filter(|_| !is_awaited)
+                    .and_then(|id| store.parent_author(name, &id).ok()?);
+                let position = Position::new(&conversation.file, parent.as_ref());
+                is_awaited =
+                    is_awaited || router.route(channel, position, &message).contains(&member);
+            },
+        )?);
+        Ok(Some(if is_awaited { renderer.with_backlog(&briefing) } else { briefing }))
     }
 
     fn news(&mut self, items: &[&Item]) -> Result<Vec<News>> {
@@ -117,6 +132,7 @@ impl Composer<'_> {
             };
             news.count = news.count.saturating_add(new.count);
             news.ids.extend(new.ids);
+            news.questions.extend(new.questions);
             for (author, count) in new.authors {
                 let total = news.authors.entry(author).or_default();
                 *total = total.saturating_add(count);
@@ -152,6 +168,11 @@ impl Composer<'_> {
             location: store.locate(conversation),
             count: item.weight(),
             authors,
+            questions: ids
+                .iter()
+                .filter(|id| store.awaits_reply(&conversation.channel, id))
+                .cloned()
+                .collect(),
             ids,
         }))
     }

@@ -188,13 +188,15 @@ impl Dispatcher {
             self.turn();
         }
         self.wind_down();
+        self.machine.notifier.start();
         Ok(())
     }
 
     fn next_wake(&self) -> Instant {
         let send = self.machine.engine.next_due().map(|due| self.machine.started + due);
         let retry = self.retry.as_ref().map(|(at, _)| *at);
-        [send, retry, self.options.until_idle.then(|| Instant::now() + IDLE_CHECK)]
+        let polls = self.options.until_idle || self.machine.notifier.is_busy();
+        [send, retry, polls.then(|| Instant::now() + IDLE_CHECK)]
             .into_iter()
             .flatten()
             .fold(self.next_sweep, Instant::min)
@@ -210,6 +212,7 @@ impl Dispatcher {
                 Command::Input(session, input) => self.inputs.push((session, input)),
                 Command::Report(report) => self.referee.reports.push(report),
                 Command::NudgeAll => {
+                    self.changes.insert(Change::Everything);
                     let sessions: Vec<_> = self.machine.engine.sessions().cloned().collect();
                     sessions.iter().for_each(|session| self.machine.input(session, Input::Nudge));
                 }
@@ -253,6 +256,8 @@ impl Dispatcher {
         }
         self.referee.record();
         self.home.or_report(self.machine.journal.flush());
+        self.machine.notifier.needs.append(&mut self.intake.calls);
+        self.machine.notifier.turn();
         for asker in self.askers.drain(..) {
             let _ = asker.send(ops::engine::statuses(&self.home, &self.machine.engine));
         }

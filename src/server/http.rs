@@ -1,10 +1,11 @@
 //! The HTTP API. Each handler decodes a request, calls `ops`, and encodes the reply.
 
+use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
-use axum::extract::{FromRequest, Request, State};
+use axum::extract::{FromRequest, Path, Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
@@ -28,7 +29,7 @@ use crate::protocol::Conversation;
 use crate::protocol::queue::{self, Status};
 use crate::protocol::turn::Ask;
 use crate::protocol::wire::{self, Action, Changed, Empty, Failure, Sessions, Success, route};
-use crate::store::{Change, Home};
+use crate::store::{Change, Disk, Home};
 use crate::transport::Obstacle;
 use crate::{Error, ops};
 
@@ -40,6 +41,8 @@ const STOP_GRACE: Duration = Duration::from_secs(1);
 
 /// After a failed accept, which mostly means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+const DOWNLOAD_CHUNK: u64 = 256 * 1024;
 
 const PROBES_AT_ONCE: usize = 16;
 
@@ -69,6 +72,7 @@ pub fn spawn(listener: TcpListener, api: Api, guard: Guard) -> Running {
         .route(route::POST, post(post_message))
         .route(route::EDIT, post(edit_message))
         .route(route::DELETE, post(delete_message))
+        .route(route::FILE, get(download))
         .route(route::ENGINE, get(engine_status))
         .route(route::ACTION, post(engine_action))
         .route(route::ASK, post(ask_agent))
@@ -120,6 +124,7 @@ impl From<Error> for Refusal {
             Kind::Refused | Kind::Usage => StatusCode::BAD_REQUEST,
             Kind::Forbidden => StatusCode::FORBIDDEN,
             Kind::NotFound => StatusCode::NOT_FOUND,
+            Kind::Conflict => StatusCode::CONFLICT,
             Kind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Kind::TimedOut | Kind::NoServer => StatusCode::SERVICE_UNAVAILABLE,
             Kind::Failed | Kind::NoAnswer | Kind::ClosedPipe => StatusCode::INTERNAL_SERVER_ERROR,
@@ -192,6 +197,30 @@ async fn delete_message(
 ) -> Reply<Changed> {
     let message = blocking(move || ops::messages::delete(&*api.parts.store, &delete)).await?;
     Ok(Json(Changed { message }.into()))
+}
+
+/// Always as bytes to save: a browser must not run what an agent uploaded.
+async fn download(
+    State(api): State<Api>,
+    Path((channel, name)): Path<(String, String)>,
+) -> Result<Response, Refusal> {
+    let file =
+        blocking(move || Disk::new(api.home).open_attachment(&channel.parse()?, &name)).await?;
+    let chunks = futures::stream::try_unfold(file, async |file| {
+        blocking(move || {
+            let mut chunk = Vec::new();
+            let read = (&file).take(DOWNLOAD_CHUNK).read_to_end(&mut chunk);
+            let count = read.map_err(|cause| Error::failed(cause.to_string()))?;
+            Ok((count > 0).then_some((chunk, file)))
+        })
+        .await
+    });
+    let headers = [
+        (header::CONTENT_TYPE, "application/octet-stream"),
+        (header::CONTENT_DISPOSITION, "attachment"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    Ok((headers, Body::from_stream(chunks)).into_response())
 }
 
 /// The engine knows only how its last attempt went, so idle sessions are looked at now.

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use super::Parts;
 use crate::Result;
 use crate::error::Kind;
+use crate::protocol::mention;
+use crate::protocol::need::Need;
 use crate::protocol::queue::{Item, Job, Notice};
 use crate::protocol::{
     Author, Channel, ChannelName, Conversation, Handle, Member, Message, MessageId, SessionName,
@@ -26,6 +28,8 @@ pub struct Intake {
     unconfirmed_briefings: HashSet<(ChannelName, Handle)>,
     /// Channels that have had messages, or a change of their members or limits.
     pub touched: BTreeSet<ChannelName>,
+    /// Mentions of the operator among the new messages.
+    pub calls: Vec<Need>,
 }
 
 impl Intake {
@@ -36,6 +40,7 @@ impl Intake {
             unconfirmed: HashMap::new(),
             unconfirmed_briefings: HashSet::new(),
             touched: BTreeSet::new(),
+            calls: Vec::new(),
         }
     }
 
@@ -94,6 +99,14 @@ impl Intake {
             let channel = store.channel(&conversation.channel)?;
             self.brief(&channel, enqueue)?;
             let arrivals = self.route(&channel, conversation, batch)?;
+            let (human, told) = (Handle::human(), self.unconfirmed.get(conversation));
+            let is_call = |m: &&Message| {
+                told.is_none_or(|ids| !ids.contains(&m.id))
+                    && !m.author.is(&human)
+                    && mention::names(&m.body, &human)
+            };
+            self.calls
+                .extend(batch.iter().filter(is_call).map(|m| Need::mention(&channel.name, m)));
             let ids = batch.iter().map(|message| message.id.clone()).collect();
             self.unconfirmed.insert(conversation.clone(), ids);
             enqueue(arrivals)

@@ -11,15 +11,18 @@ use super::courier;
 use super::dispatcher::Handle;
 use super::jobs::Worker;
 use super::journal::Journal;
+use super::notifier::Notifier;
 use crate::Result;
 use crate::engine::{Effect, Engine, Input, Now};
 use crate::protocol::SessionName;
-use crate::protocol::queue::{Item, Outcome, Record};
+use crate::protocol::need::Need;
+use crate::protocol::queue::{EventKind, Item, Outcome, Record};
 use crate::store::{EngineFiles, StoredQueue};
 
 pub struct Machine {
     pub engine: Engine,
     pub journal: Journal,
+    pub notifier: Notifier,
     pub worker: Worker,
     pub runtime: runtime::Handle,
     pub started: Instant,
@@ -31,6 +34,7 @@ impl Machine {
         Self {
             engine: Engine::default(),
             journal: Journal::new(&worker.home),
+            notifier: Notifier::new(worker.home.clone()),
             worker,
             runtime: runtime::Handle::current(),
             started: Instant::now(),
@@ -77,7 +81,18 @@ impl Machine {
             match effect {
                 Effect::Save(session, record) => self.journal.save(session, record),
                 Effect::Remove(session, seq) => self.journal.remove(session, seq),
-                Effect::Log(event) => self.journal.log(event),
+                Effect::Log(event) => {
+                    if let (EventKind::SendFailed | EventKind::Stuck, Some(session)) =
+                        (event.kind, &event.session_id)
+                    {
+                        self.notifier.needs.push(Need::delivery(
+                            session,
+                            event.kind,
+                            event.reason.as_deref(),
+                        ));
+                    }
+                    self.journal.log(event);
+                }
                 Effect::Send(session, records) => self.send(session, records),
             }
         }

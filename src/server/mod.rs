@@ -10,6 +10,7 @@ mod jobs;
 mod journal;
 mod lease;
 mod machine;
+mod notifier;
 mod problems;
 mod referee;
 

@@ -1,7 +1,10 @@
 //! Uploads, in a channel's `_files/`.
 
+use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 
+use super::dir::Access;
 use super::disk::Disk;
 use super::owner;
 use crate::error::Kind;
@@ -15,6 +18,8 @@ const MAX_NAME_CHARS: usize = 56;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Attachment {
     name: String,
+    /// False if an earlier upload had the same name and bytes, and serves for both.
+    is_new: bool,
 }
 
 impl Attachment {
@@ -37,13 +42,32 @@ fn safe_name(name: &str) -> String {
     }
 }
 
+fn is_same(a: &File, b: &File) -> io::Result<bool> {
+    let (len, mut chunks) = (a.metadata()?.len(), [[0; 8192]; 2]);
+    if len != b.metadata()?.len() {
+        return Ok(false);
+    }
+    for at in (0..len).step_by(chunks[0].len()) {
+        let [left, right] =
+            chunks.each_mut().map(|chunk| &mut chunk[..(len - at).min(8192) as usize]);
+        a.read_exact_at(left, at)?;
+        b.read_exact_at(right, at)?;
+        if left != right {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 impl Disk {
-    /// Streams `content` into the channel. An existing upload is never overwritten.
+    /// Streams `content` into the channel. An existing upload is never overwritten. With
+    /// `may_reuse`, a retry gets the same link as its first try.
     pub fn attach(
         &self,
         channel: &ChannelName,
         name: &str,
         content: &mut dyn Read,
+        may_reuse: bool,
     ) -> Result<Attachment> {
         owner::refuse_if_foreign(self.home())?;
         let dir = self.open(channel)?.dir.ensure_dir(DIR)?;
@@ -60,16 +84,36 @@ impl Disk {
         let (stem, extension) = wanted.split_at(wanted.find('.').unwrap_or(wanted.len()));
         let (mut name, mut copy) = (wanted.clone(), 1);
         while dir.has(&name)? || !draft.create(&name)? {
+            if may_reuse
+                && let Ok(Some(old)) = dir.open(&name, Access::Read)
+                && is_same(&old, draft.file()).unwrap_or(false)
+            {
+                return Ok(Attachment { name, is_new: false });
+            }
             copy += 1;
             name = format!("{stem}-{copy}{extension}");
         }
         drop(draft);
         dir.sync()?;
-        Ok(Attachment { name })
+        Ok(Attachment { name, is_new: true })
+    }
+
+    pub fn open_attachment(&self, channel: &ChannelName, name: &str) -> Result<File> {
+        let missing = || Error::not_found(format!("#{channel} has no such attachment"));
+        let dir = self
+            .open(channel)?
+            .dir
+            .dir(DIR)?
+            .filter(|_| !name.contains(['/', '\0']) && !name.starts_with('.'));
+        dir.ok_or_else(missing)?.open(name, Access::Read)?.ok_or_else(missing)
     }
 
     /// Takes back an upload whose message was refused.
     pub fn discard(&self, channel: &ChannelName, attachment: &Attachment) -> Result<()> {
-        self.open(channel)?.dir.dir(DIR)?.map_or(Ok(()), |dir| dir.remove(&attachment.name))
+        self.open(channel)?
+            .dir
+            .dir(DIR)?
+            .filter(|_| attachment.is_new)
+            .map_or(Ok(()), |dir| dir.remove(&attachment.name))
     }
 }

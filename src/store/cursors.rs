@@ -18,6 +18,9 @@ const DIR: &str = "_cursors";
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     pub(super) files: BTreeMap<FileName, Mark>,
+    /// Up to here, what is addressed to the member is read too, and the rest is not.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) waited: BTreeMap<FileName, Mark>,
 }
 
 impl Versioned for Cursor {}
@@ -52,7 +55,11 @@ impl Cursor {
 
     /// The offset at which unread blocks start.
     pub(super) fn resume(&self, file: &FileName, scanner: &mut Scanner) -> Result<u64> {
-        let Some(Mark { offset, id }) = self.files.get(file) else { return Ok(0) };
+        Self::past(self.files.get(file), scanner)
+    }
+
+    pub(super) fn past(mark: Option<&Mark>, scanner: &mut Scanner) -> Result<u64> {
+        let Some(Mark { offset, id }) = mark else { return Ok(0) };
         if let Some(span) = scanner.at(*offset)?.filter(|span| span.id == *id) {
             return Ok(span.end);
         }
@@ -99,8 +106,14 @@ pub fn step_back(folder: &Folder, file: &FileName, id: &MessageId, to: Option<Ma
     let names = dir.names()?;
     for handle in names.iter().filter_map(|name| name.strip_suffix(".json")?.parse().ok()) {
         let Some(mut cursor) = stored(folder, &handle)? else { continue };
-        if cursor.files.remove(file).is_some_and(|mark| mark.id == *id) {
-            cursor.files.extend(to.clone().map(|mark| (file.clone(), mark)));
+        let before = cursor.clone();
+        for marks in [&mut cursor.files, &mut cursor.waited] {
+            if marks.get(file).is_some_and(|mark| mark.id == *id) {
+                marks.remove(file);
+                marks.extend(to.clone().map(|mark| (file.clone(), mark)));
+            }
+        }
+        if cursor != before {
             save(folder, &handle, &cursor)?;
         }
     }
@@ -116,8 +129,19 @@ pub fn standing(
     let Some(mut scanner) = folder.read(file)? else { return Ok(Standing::Gone) };
     let Some(span) = scanner.find(id)? else { return Ok(Standing::Gone) };
     let cursor = stored(folder, handle)?.unwrap_or_default();
-    let Some(mark) = cursor.files.get(file) else { return Ok(Standing::Unread) };
+    let marks: Vec<&MessageId> = [&cursor.files, &cursor.waited]
+        .iter()
+        .filter_map(|marks| Some(&marks.get(file)?.id))
+        .collect();
+    if marks.is_empty() {
+        return Ok(Standing::Unread);
+    }
     // Only blocks from this one on can be the mark of someone who has read it.
-    let last = scanner.last_where(|later| later.id == mark.id || later.start == span.start)?;
-    Ok(if last.is_some_and(|last| last.id == mark.id) { Standing::Read } else { Standing::Unread })
+    let last =
+        scanner.last_where(|later| marks.contains(&&later.id) || later.start == span.start)?;
+    Ok(if last.is_some_and(|last| marks.contains(&&last.id)) {
+        Standing::Read
+    } else {
+        Standing::Unread
+    })
 }

@@ -5,8 +5,9 @@ use std::ops::{ControlFlow, Deref};
 use super::folder::Folder;
 use super::lock::Lock;
 use super::{Attempt, Home, OnChange, Receipt, Standing, Store, Watch};
-use super::{cursors, intake, late, members, messages, owner, threads, watch};
+use super::{cursors, intake, late, members, messages, owner, questions, threads, watch};
 use crate::Result;
+use crate::protocol::wire::Conditions;
 use crate::protocol::{
     Author, Body, Channel, ChannelName, Conversation, Entry, Member, Message, MessageId, preamble,
 };
@@ -128,6 +129,20 @@ impl Store for Disk {
         written.sync()
     }
 
+    fn append_if(
+        &self,
+        to: &Conversation,
+        message: &Message,
+        attempt: Attempt<'_>,
+        conditions: &Conditions,
+    ) -> Result<MessageId> {
+        self.append_checked(to, message, attempt, conditions)
+    }
+
+    fn awaits_reply(&self, channel: &ChannelName, id: &MessageId) -> bool {
+        self.open(channel).is_ok_and(|folder| questions::is_open(&folder, id))
+    }
+
     fn edit(&self, conversation: &Conversation, id: &MessageId, body: &Body) -> Result<()> {
         messages::edit(&*self.lock(&conversation.channel)?, &conversation.file, id, body)
     }
@@ -170,7 +185,7 @@ impl Store for Disk {
     ) -> Result<Receipt> {
         let from = self.cursor(channel, member)?;
         let mut to = from.clone();
-        self.read_after(channel, None, &mut to, &mut |entry| {
+        self.read_after(channel, None, &mut to, &mut |entry, _| {
             visit(entry);
             Ok(ControlFlow::Continue(()))
         })?;
@@ -179,7 +194,7 @@ impl Store for Disk {
     }
 
     fn attach_text(&self, channel: &ChannelName, name: &str, text: &str) -> Result<String> {
-        Ok(self.attach(channel, name, &mut text.as_bytes())?.link())
+        Ok(self.attach(channel, name, &mut text.as_bytes(), false)?.link())
     }
 
     fn has_unread(&self, at: &Conversation, member: &Member) -> Result<bool> {

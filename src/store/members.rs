@@ -1,5 +1,7 @@
 //! A channel's members: their manifests, order and mutes.
 
+use std::path::PathBuf;
+
 use super::cursors::{self, Cursor};
 use super::dir::Dir;
 use super::disk::{Disk, Locked};
@@ -77,6 +79,25 @@ pub(super) fn load(folder: &Folder, settings: &Settings) -> Result<Vec<Member>> 
     Ok(members)
 }
 
+/// Each manifest that cannot be read, with the line that seems at fault, and the cause.
+pub(super) fn damage(folder: &Folder) -> Result<Vec<(PathBuf, u64, String)>> {
+    let Some(dir) = folder.dir.dir(DIR)? else { return Ok(Vec::new()) };
+    let mut found = Vec::new();
+    for (name, handle) in files(&dir)? {
+        let parsed =
+            handle.map_or_else(|cause| Ok(Some(Err(cause))), |handle| read(&dir, &name, handle))?;
+        let Some(Err(Error { message, .. })) = parsed else { continue };
+        let bytes = dir.read(&name, manifest::MAX_BYTES).ok().flatten().unwrap_or_default();
+        let is_quoted = |line: &str| {
+            line.split_once(':')
+                .is_some_and(|(_, value)| message.contains(&format!("\"{}\"", value.trim())))
+        };
+        let line = String::from_utf8_lossy(&bytes).lines().position(is_quoted).unwrap_or(0);
+        found.push((dir.path_of(&name), line as u64 + 1, message));
+    }
+    Ok(found)
+}
+
 fn stand_in(folder: &Folder, settings: &Settings, handle: Handle) -> Result<Option<Member>> {
     let session = intake::briefed_session(folder, &handle)?;
     let is_known = session.is_some() || handle.is_human() || settings.order.contains(&handle);
@@ -121,6 +142,10 @@ impl From<Channel> for Roster {
 }
 
 impl Disk {
+    pub fn brief_again(&self, channel: &ChannelName, handle: &Handle) -> Result<()> {
+        intake::forget_briefing(&*self.lock(channel)?, handle)
+    }
+
     /// Applies `change` under the channel's lock. If it fails, nothing is written.
     pub fn change_members<T>(
         &self,

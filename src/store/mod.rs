@@ -3,6 +3,8 @@
 mod addressing;
 mod attachments;
 mod channels;
+mod check;
+mod conditions;
 mod count;
 mod cursors;
 mod dir;
@@ -14,12 +16,14 @@ mod json;
 mod late;
 mod ledgers;
 mod lock;
+mod marks;
 mod members;
 mod messages;
 pub mod mint;
 mod models;
 pub mod owner;
 mod permits;
+mod questions;
 mod queues;
 mod reading;
 mod rewrite;
@@ -28,29 +32,35 @@ mod saved_files;
 mod scan;
 mod sessions;
 mod settings;
+mod sieve;
 mod threads;
 mod transcripts;
 mod turns;
 mod watch;
 
 pub use attachments::Attachment;
+pub use check::Flaw;
 pub use cursors::Cursor;
 pub use disk::Disk;
 pub use home::{Home, Reporter};
+pub use marks::Listed;
 pub use members::Roster;
 pub use models::Choice;
 pub use permits::OpenPermit;
+pub use questions::{OpenQuestion, Question};
 pub use queues::{EngineFiles, StoredQueue};
 pub use reading::{Filter, Since};
 pub use runs::{Launch, RunFiles};
 pub use saved_files::Content;
 pub use settings::{ProviderSettings, Settings};
+pub use sieve::MAX_MATCH_BYTES;
 pub use transcripts::{Recorded, RemoteSession, Summary, Transcript};
 pub use turns::{Activity, Steering, Ticket, TurnLock, Turns};
 
 pub(crate) use dir::Dir;
 
 use crate::Result;
+use crate::protocol::wire::Conditions;
 use crate::protocol::{
     Author, Body, Channel, ChannelName, Conversation, Entry, Member, Message, MessageId,
 };
@@ -111,6 +121,22 @@ pub trait Store: Send + Sync {
         message: &Message,
         attempt: Attempt<'_>,
     ) -> Result<()>;
+
+    /// Checks and appends in one step. Returns the id that the message has, which a key may decide.
+    fn append_if(
+        &self,
+        _: &Conversation,
+        _: &Message,
+        _: Attempt<'_>,
+        _: &Conditions,
+    ) -> Result<MessageId> {
+        Err(crate::Error::refused("this store takes no conditions"))
+    }
+
+    /// Whether the author of a message is waiting for replies in its thread.
+    fn awaits_reply(&self, _: &ChannelName, _: &MessageId) -> bool {
+        false
+    }
 
     fn edit(&self, conversation: &Conversation, id: &MessageId, body: &Body) -> Result<()>;
 

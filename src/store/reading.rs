@@ -8,7 +8,7 @@ use super::cursors::{self, Cursor};
 use super::disk::Disk;
 use super::folder::Folder;
 use super::scan::{Scanner, Span};
-use super::threads;
+use super::{questions, threads};
 use crate::Result;
 use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, MessageId, time};
 
@@ -57,24 +57,44 @@ impl Filter {
 }
 
 /// Turns the blocks of one file into entries.
-struct Entries<'a> {
+pub(super) struct Entries<'a> {
     folder: &'a Folder,
     conversation: Conversation,
     replies: threads::Counter,
+    questions: Vec<MessageId>,
 }
 
 impl<'a> Entries<'a> {
-    fn new(folder: &'a Folder, file: &FileName) -> Self {
+    pub fn new(folder: &'a Folder, file: &FileName) -> Self {
         let conversation = Conversation::new(&folder.name, file.clone());
-        Self { folder, conversation, replies: threads::Counter::default() }
+        let questions =
+            if *file == FileName::Root { questions::open_ids(folder) } else { Vec::new() };
+        Self { folder, conversation, replies: threads::Counter::default(), questions }
     }
 
-    fn at(&mut self, scanner: &mut Scanner, span: &Span) -> Result<Entry> {
+    pub fn at(&mut self, scanner: &mut Scanner, span: &Span) -> Result<Entry> {
         let replies = match self.conversation.file {
             FileName::Root => self.replies.count(self.folder, &span.id)?,
             FileName::Thread(_) => 0,
         };
-        Ok(Entry::new(self.conversation.clone(), scanner.message(span)?, replies))
+        let entry = Entry::new(self.conversation.clone(), scanner.message(span)?, replies);
+        Ok(Entry { awaits_reply: self.questions.contains(&span.id), ..entry })
+    }
+
+    /// Offers each entry with the offset of its end, and returns the last that was taken.
+    fn take(
+        &mut self,
+        scanner: &mut Scanner,
+        mut from: u64,
+        mut visit: impl FnMut(Entry, u64) -> Result<ControlFlow<()>>,
+    ) -> Result<Option<Span>> {
+        let mut last = None;
+        while let Some(span) = scanner.next(from)?
+            && visit(self.at(scanner, &span)?, span.end)?.is_continue()
+        {
+            (from, last) = (span.end, Some(span));
+        }
+        Ok(last)
     }
 }
 
@@ -101,22 +121,20 @@ impl Disk {
     }
 
     /// Visits what lies after `cursor`, in one file or in all, and moves it past what `visit` takes.
+    /// The flag is set for what a wait has passed.
     pub fn read_after(
         &self,
         channel: &ChannelName,
         only: Option<&FileName>,
         cursor: &mut Cursor,
-        visit: &mut dyn FnMut(Entry) -> Result<ControlFlow<()>>,
+        visit: &mut dyn FnMut(Entry, bool) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let folder = self.open(channel)?;
         let mut read = |file: FileName, mut scanner: Scanner| {
-            let mut entries = Entries::new(&folder, &file);
-            let (mut from, mut last) = (cursor.resume(&file, &mut scanner)?, None);
-            while let Some(span) = scanner.next(from)?
-                && visit(entries.at(&mut scanner, &span)?)?.is_continue()
-            {
-                (from, last) = (span.end, Some(span));
-            }
+            let waited = Cursor::past(cursor.waited.get(&file), &mut scanner)?;
+            let from = cursor.resume(&file, &mut scanner)?;
+            let last = Entries::new(&folder, &file)
+                .take(&mut scanner, from, |entry, end| visit(entry, end <= waited))?;
             cursor.files.extend(last.map(|span| (file, span.into())));
             Ok(())
         };
@@ -124,6 +142,24 @@ impl Disk {
             Some(file) => folder.read(file)?.map_or(Ok(()), |scanner| read(file.clone(), scanner)),
             None => folder.each_file(read),
         }
+    }
+
+    /// Visits what neither a read nor a wait has passed, and moves only the wait's marks.
+    pub fn read_unwaited(
+        &self,
+        channel: &ChannelName,
+        cursor: &mut Cursor,
+        visit: &mut dyn FnMut(Entry) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let folder = self.open(channel)?;
+        folder.each_file(|file, mut scanner| {
+            let waited = Cursor::past(cursor.waited.get(&file), &mut scanner)?;
+            let from = cursor.resume(&file, &mut scanner)?.max(waited);
+            let last =
+                Entries::new(&folder, &file).take(&mut scanner, from, |entry, _| visit(entry))?;
+            cursor.waited.extend(last.map(|span| (file, span.into())));
+            Ok(())
+        })
     }
 
     /// The id of a conversation's newest message.
@@ -156,8 +192,14 @@ impl Disk {
         }
         let folder = self.lock(channel)?;
         let mut cursor = cursors::load(&folder, member)?;
-        let moved = to.files.iter().filter(|(file, mark)| from.files.get(file) != Some(mark));
-        cursor.files.extend(moved.map(|(file, mark)| (file.clone(), mark.clone())));
+        let pairs = [
+            (&mut cursor.files, &from.files, &to.files),
+            (&mut cursor.waited, &from.waited, &to.waited),
+        ];
+        for (stored, from, to) in pairs {
+            let moved = to.iter().filter(|(file, mark)| from.get(file) != Some(mark));
+            stored.extend(moved.map(|(file, mark)| (file.clone(), mark.clone())));
+        }
         cursors::save(&folder, &member.handle, &cursor)
     }
 }

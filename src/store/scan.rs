@@ -154,6 +154,14 @@ impl Scanner {
         Ok(self.loaded(range))
     }
 
+    /// Like [`Self::bytes`], without reading ahead.
+    pub fn exact_bytes(&mut self, range: Range<u64>) -> Result<&[u8]> {
+        if !self.covers(&range) {
+            self.load(range.clone())?;
+        }
+        Ok(self.loaded(range))
+    }
+
     pub fn head(&mut self) -> Result<&[u8]> {
         self.bytes(0..preamble::MAX_BYTES)
     }
@@ -305,8 +313,12 @@ impl Scanner {
         Ok(count)
     }
 
+    pub fn block_bytes(&mut self, span: &Span) -> Result<&[u8]> {
+        self.bytes(span.start..span.marker.min(span.start + MAX_BLOCK_BYTES))
+    }
+
     fn parts(&mut self, span: &Span) -> Result<Parts<'_>> {
-        Ok(Parts::of(self.bytes(span.start..span.marker.min(span.start + MAX_BLOCK_BYTES))?))
+        self.block_bytes(span).map(Parts::of)
     }
 
     pub fn message(&mut self, span: &Span) -> Result<Message> {

@@ -5,7 +5,7 @@ use super::Home;
 use super::json::{self, Versioned};
 use super::lock::Lock;
 use crate::Result;
-use crate::protocol::{NamedAgent, Session, SessionName};
+use crate::protocol::{Member, NamedAgent, Session, SessionName};
 
 const DIR: &str = "sessions";
 const RETIRED: &str = "deleted.json";
@@ -36,6 +36,10 @@ impl Home {
 
     pub fn is_agent(&self, name: &SessionName) -> bool {
         self.session(name).is_ok_and(|session| session.and_then(Session::into_agent).is_some())
+    }
+
+    pub fn is_headless(&self, member: &Member) -> bool {
+        member.session.as_ref().is_some_and(|name| self.is_agent(name))
     }
 
     pub fn agents(&self) -> Result<Vec<NamedAgent>> {

@@ -31,6 +31,8 @@ pub struct Settings {
     /// How long a process stays up with no turn.
     #[serde(deserialize_with = "duration")]
     pub keep_warm: Duration,
+    /// A shell command, run when something needs the operator.
+    pub notify: Option<String>,
 }
 
 impl Default for Settings {
@@ -41,6 +43,7 @@ impl Default for Settings {
             idle_timeout: TEN_MINUTES,
             permission_timeout: TEN_MINUTES,
             keep_warm: TEN_MINUTES,
+            notify: None,
         }
     }
 }

@@ -124,7 +124,7 @@ pub fn refresh_stale_lines(folder: &Folder) -> Result<()> {
     names.iter().try_for_each(|name| stale.remove(name))
 }
 
-fn write_lines(folder: &Folder, mut parents: HashSet<MessageId>) -> Result<()> {
+pub fn write_lines(folder: &Folder, mut parents: HashSet<MessageId>) -> Result<()> {
     let mut root = folder.root()?;
     let (mut splices, mut before) = (Vec::new(), root.end());
     while !parents.is_empty()

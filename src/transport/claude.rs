@@ -86,7 +86,7 @@ pub fn arguments(
 }
 
 async fn connect(home: &Home, session: &SessionName, pane: &Pane) -> Result<UnixStream, Obstacle> {
-    tmux::sight(session, pane).await?;
+    tmux::require_running(session, pane).await?;
     if tmux::screen(pane).await.is_some_and(|screen| screen.scene() == Scene::Dialog) {
         return Err(Obstacle::Held(paste::DIALOG.into()));
     }

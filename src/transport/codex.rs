@@ -141,13 +141,13 @@ fn open_threads(codex: &Codex) -> impl Iterator<Item = ThreadId> {
     entries.filter_map(|entry| entry.file_name().to_str()?.strip_suffix(".lock")?.parse().ok())
 }
 
-/// The title follows `/new` and `/resume`, so the binding is never stale.
+/// The title follows `/new` and `/resume`.
 async fn shown_thread(
     session: &SessionName,
     codex: &Codex,
     pane: &Pane,
 ) -> Result<ThreadId, Obstacle> {
-    tmux::sight(session, pane).await?;
+    tmux::require_running(session, pane).await?;
     let screen = tmux::screen(pane).await;
     let screen = screen.ok_or_else(|| Obstacle::Held("its pane cannot be read".into()))?;
     // Codex would take each waiting notice as a turn of its own, and parks them all at an Esc.
@@ -163,9 +163,11 @@ async fn shown_thread(
     let is_shown = |id: &ThreadId| {
         id.as_str().get(..SHOWN_ID_CHARS).is_some_and(|start| screen.title.contains(start))
     };
-    open_threads(codex)
-        .find(is_shown)
-        .ok_or_else(|| Obstacle::Booting("Codex shows no open thread yet".into()))
+    match open_threads(codex).find(is_shown) {
+        // An overlay would hide that the last turn was interrupted.
+        Some(_) if !screen.has_input() => Err(Obstacle::Held(paste::DIALOG.into())),
+        thread => thread.ok_or_else(|| Obstacle::Booting("Codex shows no open thread yet".into())),
+    }
 }
 
 pub async fn probe(session: &SessionName, codex: &Codex) -> Result<ThreadId, Obstacle> {

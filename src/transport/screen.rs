@@ -5,8 +5,8 @@ use std::num::NonZeroU16;
 /// They start an input line, and mark the chosen row of a menu.
 const MARKERS: [char; 2] = ['❯', '›'];
 
-/// Found near the bottom of a dialog, in lowercase. With a comma, the first is a busy line.
-const DIALOG_WORDS: [&str; 3] = ["esc to cancel", "enter to confirm", "allow once"];
+/// Found near the bottom of a dialog, in lowercase. The next list names busy lines instead.
+const DIALOG_WORDS: [&str; 3] = ["esc to ", "enter to confirm", "allow once"];
 const BUSY_WORDS: [&str; 2] = ["esc to interrupt", "esc to cancel,"];
 const QUESTION_ENDS: [&str; 4] = ["(y/n)", "[y/n]", "(yes/no)", "[yes/no]"];
 
@@ -84,8 +84,14 @@ impl Screen {
 
     /// A numbered list in the history has an input line below it, which a menu replaces.
     fn has_menu(&self) -> bool {
-        let mut lines = self.last_lines().take(MENU_LINES);
-        lines.find_map(|line| line.strip_prefix(MARKERS)).is_some_and(is_option)
+        let lines = || self.last_lines().take(MENU_LINES);
+        let chosen = lines().find_map(|line| line.strip_prefix(MARKERS));
+        let has_others = || lines().take_while(|line| !line.starts_with(MARKERS)).any(is_option);
+        // A draft may start with a number too.
+        chosen.is_some_and(|row| {
+            is_option(row)
+                && (self.input().is_none() || !row.trim_start().starts_with("1.") || has_others())
+        })
     }
 
     fn asks_yes_or_no(&self) -> bool {
@@ -109,6 +115,10 @@ impl Screen {
             }
             _ => None,
         }
+    }
+
+    pub fn has_input(&self) -> bool {
+        self.input().is_some()
     }
 
     /// Codex starts its title with a spinner during a turn.
@@ -151,6 +161,9 @@ mod tests {
             (Other, (2, 0), "› Ask anything"),
             (Other, (2, 3), "❯ 1. do this\n  2. then that\n───\n❯ \n───"),
             (Other, (0, 2), "❯ python bot.py\n\n"),
+            (Draft, (9, 0), "❯ 1. first"),
+            (Dialog, (4, 1), " Resume\n  ⌕ Search\n Type to search · Esc to go back"),
+            (Dialog, (9, 0), "› 1. Yes\n  2. No"),
             (Draft, (6, 0), "❯ half"),
             (Draft, (2, 0), "\x1b[1m›\x1b[0m the cursor went home"),
             (Draft, (2, 2), "❯ one\n\n  "),

@@ -183,6 +183,15 @@ pub(super) async fn sight(session: &SessionName, pane: &Pane) -> Result<Sighting
     Ok(seen)
 }
 
+/// For the ways in that send no keys: the program must be there, and running.
+pub(super) async fn require_running(session: &SessionName, pane: &Pane) -> Result<(), Obstacle> {
+    sight(session, pane).await?;
+    match pane.run.is_some_and(process::is_stopped) {
+        true => Err(Obstacle::Held("its program is suspended; run fg in its pane".into())),
+        false => Ok(()),
+    }
+}
+
 /// `None` if tmux does not show it.
 pub(super) async fn screen(Pane { socket, pane, .. }: &Pane) -> Option<Screen> {
     let format = "#{pane_width} #{pane_height} #{cursor_x} #{cursor_y} #{pane_title}";

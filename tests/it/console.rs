@@ -244,6 +244,11 @@ fn run_starts_any_program_and_keeps_its_queue_while_it_starts_or_is_gone() {
     tmux.type_line("work", "desk run bot -- sh bot.sh");
     wait_until("the notice", || tmux.keys("bot").contains(&second));
     assert_eq!(tmux.run(&["list-panes", "-a"]).lines().count(), 1, "it ran in that pane");
+    let keys = tmux.keys("bot");
+    assert_has(
+        keys.lines().filter(|line| line.contains("You have joined")).nth(1).unwrap(),
+        "unread: read them now",
+    );
 }
 
 #[test]

@@ -202,3 +202,19 @@ fn both_servers_work_with_the_official_client() {
     let calls = json!([["list", {}], ["post", {"channel": "ops", "body": "from a tool"}], ["read", {"channel": "ops"}]]);
     assert_has(&run(calls, &[DESK, "mcp", "--as", "b"])[3].to_string(), "from a tool");
 }
+
+#[test]
+fn the_channel_tools_search_wait_and_react() {
+    let desk = Desk::with_members(&["alpha"]);
+    desk.ok(&["channels", "create", "private"]);
+    desk.ok(&["channels", "post", "private", "a needle"]);
+    desk.touch("work/.keep");
+    let id = desk.post(&["@alpha another needle"]);
+    let mut mcp = Mcp::start(&desk, DESK, &["--as", "alpha"], "2025-06-18");
+    let hits = mcp.call("search", json!({"query": "NEEDLE"})).unwrap();
+    assert_eq!((hits.as_array().unwrap().len(), &hits[0]["id"]), (1, &json!(id)));
+    assert_eq!(mcp.call("wait", json!({})).unwrap(), hits);
+    assert_eq!(mcp.call("wait", json!({"timeout": 0})).unwrap(), json!([]));
+    let reactions = mcp.call("react", json!({"channel": "ops", "message": id, "kind": "done"}));
+    assert_eq!(reactions.unwrap()[0]["author"], "alpha");
+}

@@ -1,15 +1,25 @@
 //! `desk channels`
 
+mod ask;
+mod check;
 mod create;
 mod delete;
 mod destroy;
 mod edit;
+mod export;
+mod inbox;
 mod list;
 mod post;
+mod react;
 mod read;
+mod search;
 mod set;
+mod share;
+mod star;
 mod status;
 mod target;
+mod views;
+mod wait;
 
 pub use self::post::announce;
 use super::context::Context;
@@ -26,6 +36,16 @@ pub enum Command {
     Status(status::Args),
     Edit(edit::Args),
     Delete(delete::Args),
+    Ask(ask::Args),
+    Wait(wait::Args),
+    Search(search::Args),
+    React(react::Args),
+    Star(star::Args),
+    Views(views::Args),
+    Share(share::Args),
+    Export(export::Args),
+    Inbox(inbox::Args),
+    Check(check::Args),
 }
 
 impl Command {
@@ -38,6 +58,16 @@ impl Command {
             Self::Read(args) => args.run(cx),
             Self::Post(args) => args.run(cx),
             Self::Status(args) => args.run(cx),
+            Self::Ask(args) => args.run(cx),
+            Self::Wait(args) => args.run(cx),
+            Self::Search(args) => args.run(cx),
+            Self::React(args) => args.run(cx),
+            Self::Star(args) => args.run(cx),
+            Self::Views(args) => args.run(cx),
+            Self::Share(args) => args.run(cx),
+            Self::Export(args) => args.run(cx),
+            Self::Inbox(args) => args.run(cx),
+            Self::Check(args) => args.run(cx),
             Self::Edit(args) => args.run(cx),
             Self::Delete(args) => args.run(cx),
         }

@@ -2,13 +2,18 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::cli::args::{InChannel, Speaker};
+use crate::cli::args::{InChannel, Key, Speaker};
 use crate::cli::context::Context;
 use crate::cli::input::{self, Text};
 use crate::cli::output;
+use crate::cli::transcript::Transcript;
+use crate::client::Client;
+use crate::error::Kind;
 use crate::ops::posting::{self, Draft, Upload};
-use crate::protocol::wire::Posted;
+use crate::ops::reading::{self, Selection};
+use crate::protocol::wire::{Conditions, Posted};
 use crate::protocol::{Conversation, MessageId};
+use crate::store::{Filter, Since};
 use crate::{Error, Result};
 
 /// Post a message, and print its id
@@ -38,6 +43,13 @@ pub struct Args {
     /// Copy a file of up to 25 MiB into the channel and link it; - is stdin. Makes the text optional
     #[arg(long, value_name = "FILE")]
     attach: Vec<PathBuf>,
+
+    #[command(flatten)]
+    key: Key,
+
+    /// Post only if nobody has since this message; else print what you missed, and exit 5
+    #[arg(long, value_name = "ID")]
+    if_latest: Option<MessageId>,
 }
 
 #[derive(Serialize)]
@@ -63,23 +75,37 @@ impl Args {
             text: has_text.then(|| self.text.body()).transpose()?,
             uploads: self.attach.iter().map(|path| upload(path)).collect::<Result<_>>()?,
             join: self.join,
-            conversation,
+            conversation: conversation.clone(),
+            conditions: Conditions { key: self.key.key, if_latest: self.if_latest.clone() },
         };
         if client.is_remote() && draft.needs_files() {
             return Err(Error::refused("--join and --attach work on this machine's home only")
                 .hint("unset DESK_TOKEN"));
         }
-        let posted = posting::submit(client.disk(), draft, |post| client.post(post))?;
-        announce(cx, &Conversation::new(&self.channel.name, self.thread), &posted)
+        let posted = posting::submit(client.disk(), draft, |post| client.post(post));
+        if let (Err(Error { kind: Kind::Conflict, .. }), Some(latest)) = (&posted, self.if_latest)
+            && !client.is_remote()
+        {
+            let since = (self.thread.as_ref() != Some(&latest)).then_some(Since::Id(latest));
+            let mut missed = Transcript::new(&mut cx.out, conversation.file.clone());
+            let selection = Selection::Matching(Filter { since, last: None });
+            // The conflict is the news, even if its details cannot be shown.
+            let _ = reading::read(client.disk(), &conversation, &selection, false, &mut missed);
+        }
+        announce(cx, &conversation, &posted?)
+    }
+}
+
+pub fn warn(client: &Client, posted: &Posted) {
+    posted.warnings.iter().for_each(|warning| output::warning(warning));
+    if !posted.wakes.is_empty() && !client.is_served() {
+        output::hint("saved, but no server is running to wake anyone yet: desk serve --detach");
     }
 }
 
 /// Prints the id, and whatever its poster should know.
 pub fn announce(cx: &mut Context, conversation: &Conversation, posted: &Posted) -> Result<()> {
-    posted.warnings.iter().for_each(|warning| output::warning(warning));
-    if !posted.wakes.is_empty() && !cx.client()?.is_served() {
-        output::hint("saved, but no server is running to wake anyone yet: desk serve --detach");
-    }
+    warn(&cx.client()?, posted);
     let report = Report {
         channel: conversation.channel.as_str(),
         thread: conversation.file.parent(),

@@ -2,13 +2,14 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-use crate::cli::args::{InChannel, Speaker};
+use crate::cli::args::{InChannel, Speaker, text};
 use crate::cli::context::Context;
 use crate::cli::output::Mode;
 use crate::cli::transcript::Transcript;
-use crate::ops::lookup;
 use crate::ops::reading::{self, Selection, Sink};
-use crate::protocol::{Conversation, Entry, FileName, MessageId, time};
+use crate::ops::search::Criteria;
+use crate::ops::{identity, lookup, marks};
+use crate::protocol::{Conversation, Entry, FileName, Line, MessageId, time};
 use crate::store::{Filter, Since, Store};
 use crate::{Error, Result};
 
@@ -40,6 +41,10 @@ pub struct Args {
     #[command(flatten)]
     speaker: Speaker,
 
+    /// Only what passes this saved view
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["message", "last", "unread"], value_parser = text::<Line>)]
+    view: Option<Line>,
+
     /// Go on printing messages and replies as they land
     #[arg(long, short)]
     follow: bool,
@@ -47,8 +52,13 @@ pub struct Args {
 
 fn since(text: &str) -> Result<Since> {
     if text.starts_with("msg-") {
-        return text.parse().map(Since::Id);
+        text.parse().map(Since::Id)
+    } else {
+        moment(text).map(Since::Time)
     }
+}
+
+pub fn moment(text: &str) -> Result<DateTime> {
     let local = |at: Timestamp| TimeZone::system().to_datetime(at);
     let ago = || {
         Timestamp::from_second(Timestamp::now().as_second())
@@ -62,10 +72,8 @@ fn since(text: &str) -> Result<Since> {
         .map(local)
         .or_else(|| text.parse::<DateTime>().ok())
         .or_else(|| ago().map(local));
-    at.map(Since::Time).ok_or_else(|| {
-        Error::usage(
-            "give a message id, a time such as \"2026-12-31 14:00\", or a duration such as 5m",
-        )
+    at.ok_or_else(|| {
+        Error::usage("give a time such as \"2026-12-31 14:00\", or a duration such as 5m")
     })
 }
 
@@ -78,9 +86,19 @@ impl Args {
             return Transcript::new(&mut cx.out, entry.conversation.file.clone()).show(&entry);
         }
         let filter = Filter { since: self.since, last: self.last };
-        let is_whole = !self.unread && filter == Filter::default();
+        let is_whole = !self.unread && self.view.is_none() && filter == Filter::default();
         let on_terminal = cx.out.mode == Mode::Terminal;
         let mut transcript = Transcript::new(&mut cx.out, conversation.file.clone());
+        if let Some(name) = &self.view {
+            let me =
+                identity::resolve(&disk.channel(channel)?, &self.speaker.identity(disk.home())?)?
+                    .handle
+                    .clone();
+            transcript.only = Criteria::of_view(&marks::view(disk.home(), name)?.filter, me)?;
+        }
+        if on_terminal {
+            transcript.reactions = disk.home().or_report(disk.home().marks()).unwrap_or_default();
+        }
         match &conversation.file {
             FileName::Root if is_whole => transcript.heading(&disk.channel(channel)?)?,
             FileName::Thread(parent) if is_whole && on_terminal => {

@@ -29,3 +29,27 @@ impl TargetArgs {
         Ok(Target { channel: self.channel.name, thread: self.thread, id: self.message, identity })
     }
 }
+
+/// The same, for verbs that take the id right after the channel.
+#[derive(Debug, clap::Args)]
+pub struct Pick {
+    #[command(flatten)]
+    channel: InChannel,
+
+    /// The message
+    id: MessageId,
+
+    /// The thread that it is in; needed only if another message has the same id
+    #[arg(long, value_name = "ID")]
+    thread: Option<MessageId>,
+
+    #[command(flatten)]
+    speaker: Speaker,
+}
+
+impl Pick {
+    pub fn target(self, cx: &Context) -> Result<Target> {
+        let Self { channel, id, thread, speaker } = self;
+        TargetArgs { channel, message: id, thread, speaker }.target(cx)
+    }
+}

@@ -1,0 +1,45 @@
+use clap_complete::ArgValueCandidates;
+
+use crate::cli::complete;
+use crate::cli::context::Context;
+use crate::protocol::ChannelName;
+use crate::store::Store;
+use crate::{Error, Result};
+
+/// Report unfinished blocks, repeated ids, stale counts and bad manifests, by file and line
+///
+/// Exits 1 if any is left.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Only this channel
+    #[arg(add = ArgValueCandidates::new(complete::channels))]
+    channel: Option<ChannelName>,
+
+    /// Mend what can be mended with no loss, which is the counts
+    #[arg(long)]
+    fix: bool,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let (disk, mut flaws) = (cx.disk()?, Vec::new());
+        for channel in self.channel.map_or_else(|| disk.channels(), |name| Ok(vec![name]))? {
+            flaws.extend(disk.check(&channel, self.fix)?);
+        }
+        for flaw in &flaws {
+            let (file, fixed) = (flaw.file.display(), if flaw.fixed { " (fixed)" } else { "" });
+            cx.out.result(flaw, format_args!("{file}:{}: {}{fixed}", flaw.line, flaw.problem))?;
+        }
+        flaws.retain(|flaw| !flaw.fixed);
+        if flaws.is_empty() {
+            cx.out.hint_if_terminal("nothing is amiss");
+            return Ok(());
+        }
+        let can_fix = !self.fix && flaws.iter().any(|flaw| flaw.fixable);
+        Err(Error::failed(format!("problems left: {}", flaws.len())).hint(if can_fix {
+            "--fix mends the counts; the rest need an editor"
+        } else {
+            "mend them in an editor"
+        }))
+    }
+}

@@ -1,0 +1,84 @@
+use crate::Result;
+use crate::cli::args::text;
+use crate::cli::context::Context;
+use crate::cli::output::cell;
+use crate::ops::marks;
+use crate::protocol::marks::{View, ViewFilter};
+use crate::protocol::{Handle, Line};
+
+/// List, save and remove the filters of read --view
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    verb: Option<Verb>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Verb {
+    /// List the saved views
+    List,
+    /// Save a view, in place of any of that name
+    Save {
+        /// What to call it
+        #[arg(value_parser = text::<Line>)]
+        name: Line,
+
+        /// Only messages with this text, whatever its case
+        #[arg(long, value_parser = text::<Line>)]
+        text: Option<Line>,
+
+        /// Only by this author
+        #[arg(long, value_name = "MEMBER")]
+        author: Option<Handle>,
+
+        /// Only those that mention whoever is reading
+        #[arg(long)]
+        mentions_me: bool,
+
+        /// Only those that have replies
+        #[arg(long)]
+        has_thread: bool,
+    },
+    /// Remove a view
+    Remove {
+        /// Its name
+        #[arg(value_parser = text::<Line>)]
+        name: Line,
+    },
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let home = cx.home()?;
+        let (view, done) = match self.verb.unwrap_or(Verb::List) {
+            Verb::Save { name, text, author, mentions_me, has_thread } => {
+                let (text, author) =
+                    (text.map(|text| text.to_string()), author.as_ref().map(Into::into));
+                (
+                    marks::save_view(
+                        &home,
+                        name,
+                        ViewFilter { text, author, mentions_me, has_thread },
+                    )?,
+                    "saved",
+                )
+            }
+            Verb::Remove { name } => (marks::remove_view(&home, &name)?, "removed"),
+            Verb::List => {
+                let headings = ["VIEW", "TEXT", "AUTHOR", "MENTIONS ME", "HAS THREAD"];
+                return cx.out.list(&home.marks()?, headings, |View { name, filter, .. }| {
+                    let [mentions, thread] =
+                        [filter.mentions_me, filter.has_thread].map(|on| cell(on.then_some("yes")));
+                    [
+                        name.to_string(),
+                        cell(filter.text.as_ref()),
+                        cell(filter.author.as_ref()),
+                        mentions,
+                        thread,
+                    ]
+                });
+            }
+        };
+        cx.out.result(&view, format_args!("{done} the view \"{}\"", view.name))
+    }
+}

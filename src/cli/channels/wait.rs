@@ -1,0 +1,38 @@
+use std::time::Duration;
+
+use clap_complete::ArgValueCandidates;
+
+use crate::Result;
+use crate::cli::args::Speaker;
+use crate::cli::complete;
+use crate::cli::context::Context;
+use crate::cli::transcript::Transcript;
+use crate::ops::waiting;
+use crate::protocol::{ChannelName, FileName, time};
+
+/// Wait until something addressed to you is unread, print it, and mark it read
+///
+/// Messages for others stay unread. It needs no server.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Only in this channel [default: all of yours]
+    #[arg(add = ArgValueCandidates::new(complete::channels))]
+    channel: Option<ChannelName>,
+
+    #[command(flatten)]
+    speaker: Speaker,
+
+    /// Give up after this long, with exit 3 [default: no limit]
+    #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
+    timeout: Option<Duration>,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let disk = cx.disk()?;
+        let identity = self.speaker.identity(disk.home())?;
+        let mut transcript = Transcript::new(&mut cx.out, FileName::Root);
+        transcript.names_channels = self.channel.is_none();
+        waiting::wait(&disk, self.channel.as_ref(), &identity, self.timeout, &mut transcript)
+    }
+}

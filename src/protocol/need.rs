@@ -1,0 +1,69 @@
+//! Something that is waiting for the operator: a line of the inbox, or of the `notify` command's input.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::turn::Permit;
+use super::{ChannelName, Message, MessageId, SessionName, text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NeedKind {
+    Permission,
+    Mention,
+    Delivery,
+    Unread,
+}
+
+impl fmt::Display for NeedKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Need {
+    pub kind: NeedKind,
+    pub channel: Option<ChannelName>,
+    pub id: Option<MessageId>,
+    pub session_id: Option<SessionName>,
+    pub count: Option<u64>,
+    /// One line, for a person.
+    pub text: String,
+}
+
+impl Need {
+    pub fn new(kind: NeedKind, text: String) -> Self {
+        Self {
+            kind,
+            channel: None,
+            id: None,
+            session_id: None,
+            count: None,
+            text: text::inert_line(&text),
+        }
+    }
+
+    pub fn mention(channel: &ChannelName, Message { id, author, body, .. }: &Message) -> Self {
+        let need = Self::new(NeedKind::Mention, format!("@{author}: {}", text::excerpt(body, 200)));
+        Self { channel: Some(channel.clone()), id: Some(id.clone()), ..need }
+    }
+
+    pub fn permission(Permit { id, agent, kind, target, .. }: &Permit) -> Self {
+        let need = Self::new(
+            NeedKind::Permission,
+            format!("{agent} asks to {kind}: {target} (ta permit {id})"),
+        );
+        Self { session_id: Some(agent.clone()), ..need }
+    }
+
+    pub fn delivery(session: &SessionName, state: impl fmt::Display, reason: Option<&str>) -> Self {
+        let why = reason.map(|why| format!(": {why}")).unwrap_or_default();
+        Self {
+            session_id: Some(session.clone()),
+            ..Self::new(NeedKind::Delivery, format!("{session} is {state}{why}"))
+        }
+    }
+}

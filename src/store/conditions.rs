@@ -1,0 +1,119 @@
+//! Posts that land only once (`_keys/`), or only if nobody has spoken meanwhile.
+
+use serde::{Deserialize, Serialize};
+
+use super::folder::Folder;
+use super::json::{self, Versioned};
+use super::{Attempt, Disk, messages};
+use crate::error::Kind;
+use crate::protocol::wire::Conditions;
+use crate::protocol::{Conversation, FileName, Line, Message, MessageId, text};
+use crate::{Error, Result};
+
+const KEYS: &str = "_keys";
+
+/// Written before its message, so that no crash lets the key be used twice.
+#[derive(Serialize, Deserialize)]
+struct Claim {
+    key: Line,
+    /// Of the file, the author and the body.
+    digest: u64,
+    id: MessageId,
+    /// The message cannot stand before this one.
+    after: Option<MessageId>,
+    /// Then a retry adds nothing, even if the message has been deleted.
+    landed: bool,
+}
+
+impl Versioned for Claim {}
+
+fn claim_name(key: &Line) -> String {
+    format!("{:016x}.json", text::digest(key.as_str().as_bytes()))
+}
+
+fn save(folder: &Folder, claim: &Claim) -> Result<()> {
+    json::write(&folder.dir.ensure_dir(KEYS)?, &claim_name(&claim.key), claim)
+}
+
+fn has(
+    folder: &Folder,
+    file: &FileName,
+    id: &MessageId,
+    after: Option<&MessageId>,
+) -> Result<bool> {
+    folder.read(file)?.map_or(Ok(false), |mut scanner| scanner.has_after(id, after))
+}
+
+/// Notes do not count: joining must not lose the race.
+fn require_latest(folder: &Folder, to: &Conversation, latest: &MessageId) -> Result<()> {
+    let mut newer = 0;
+    if let Some(mut scanner) = folder.read(&to.file)? {
+        let from = scanner.find(latest)?.map(|span| span.end);
+        let from = from.or((to.file.parent() == Some(latest)).then_some(0));
+        scanner.each(from.ok_or_else(|| to.no_such_message(latest))?, |scanner, span| {
+            newer += u64::from(!scanner.message(&span)?.author.is_desk());
+            Ok(())
+        })?;
+    } else if to.file.parent() != Some(latest) {
+        return Err(to.no_such_message(latest));
+    }
+    match newer {
+        0 => Ok(()),
+        _ => Err(Error::new(
+            Kind::Conflict,
+            format!("nothing was posted: {latest} is not the latest in {to} ({newer} newer)"),
+        )
+        .hint("read what you missed, then post with the newest id")),
+    }
+}
+
+impl Disk {
+    pub(super) fn append_checked(
+        &self,
+        to: &Conversation,
+        message: &Message,
+        attempt: Attempt<'_>,
+        Conditions { key, if_latest }: &Conditions,
+    ) -> Result<MessageId> {
+        let folder = self.lock(&to.channel)?;
+        let Message { author, body, .. } = message;
+        let digest = text::digest(format!("{}\n{author}\n{body}", to.file).as_bytes());
+        let old: Option<Claim> = match (key, folder.dir.dir(KEYS)?) {
+            (Some(key), Some(dir)) => json::read(&folder.home, &dir, &claim_name(key))?,
+            _ => None,
+        };
+        let (id, after) = match (&old, attempt) {
+            (Some(old), _) if old.digest != digest || Some(&old.key) != key.as_ref() => {
+                return Err(Error::new(
+                    Kind::Conflict,
+                    format!("the key \"{}\" belongs to another message, {}", old.key, old.id),
+                )
+                .hint("a retry needs the same author, thread and body; else choose a new key"));
+            }
+            (Some(old), _) if old.landed => return Ok(old.id.clone()),
+            (Some(old), _) => (old.id.clone(), old.after.clone()),
+            (None, Attempt::Repeat { after }) => (message.id.clone(), after.cloned()),
+            (None, Attempt::First) => (message.id.clone(), self.last_id(to)?),
+        };
+        if let Some(latest) = if_latest
+            && !has(&folder, &to.file, &id, after.as_ref())?
+        {
+            require_latest(&folder, to, latest)?;
+        }
+        let claim = key.clone().map(|key| Claim {
+            key,
+            digest,
+            id: id.clone(),
+            after: after.clone(),
+            landed: false,
+        });
+        claim.iter().try_for_each(|claim| save(&folder, claim))?;
+        let message = Message { id: id.clone(), ..message.clone() };
+        messages::append(&folder, &to.file, &message, Attempt::Repeat { after: after.as_ref() })?
+            .sync()?;
+        if let Some(claim) = claim {
+            folder.home.or_report(save(&folder, &Claim { landed: true, ..claim }));
+        }
+        Ok(id)
+    }
+}
