@@ -1,9 +1,10 @@
 //! A message's markdown, for a terminal.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anstyle::{AnsiColor, Style};
-use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeStream};
+use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeWithOffset};
 use regex::Regex;
 use reqwest::Url;
 
@@ -16,6 +17,39 @@ const PALETTE: [AnsiColor; 5] =
     [AnsiColor::Cyan, AnsiColor::Green, AnsiColor::Magenta, AnsiColor::Blue, AnsiColor::Yellow];
 
 const CODE: Style = AnsiColor::Cyan.on_default();
+
+/// Put before a line such as `[ERROR]: full`, which markdown would hide as a link's definition.
+const UNHIDE: char = '\u{e000}';
+
+/// Each finds the definitions whose labels the last one has not seen.
+const UNHIDE_PASSES: usize = 8;
+
+fn definitions(body: &str) -> Vec<usize> {
+    Parser::new(body).reference_definitions().iter().map(|(_, link)| link.span.start).collect()
+}
+
+/// `None` if some stay hidden.
+fn unhidden(body: &str) -> Option<String> {
+    let mut body = body.to_owned();
+    for _ in 0..UNHIDE_PASSES {
+        let mut starts = definitions(&body);
+        if starts.is_empty() {
+            return Some(body);
+        }
+        starts.sort_unstable();
+        starts.iter().rev().for_each(|&at| body.insert(at, UNHIDE));
+    }
+    None
+}
+
+/// Whether marks of emphasis are part of a name or a glob, as in `__init__` and `a/*.o b/*.d`.
+fn is_literal(body: &str, range: &Range<usize>) -> bool {
+    let (before, after) = (body[..range.start].chars().next_back(), &body[range.end..]);
+    let joins = |c: char| c.is_ascii_alphanumeric() || c == '/';
+    body[range.clone()].starts_with("__")
+        || before.is_some_and(|c| joins(c) || c == '.')
+        || after.trim_start_matches('.').starts_with(joins)
+}
 
 pub fn colour_of(name: &str) -> Style {
     let sum = name
@@ -54,8 +88,8 @@ struct Pen<'a> {
     text: String,
     /// What starts each line, for each quote, item or code block that is open.
     margins: Vec<String>,
-    /// Each open list's next number.
-    lists: Vec<Option<u64>>,
+    /// For each open list, whether it is numbered.
+    lists: Vec<bool>,
     styles: Vec<Style>,
     /// The open link's target, and its label so far.
     link: Option<(String, String)>,
@@ -66,6 +100,7 @@ struct Pen<'a> {
 
 impl Page<'_> {
     pub fn render(&self, body: &str) -> String {
+        let Some(body) = &unhidden(body) else { return inert(body).into_owned() };
         let (margins, lists, styles) = Default::default();
         let mut pen = Pen {
             page: self,
@@ -80,7 +115,8 @@ impl Page<'_> {
         // Tables stay as they were typed, which keeps their columns.
         let events =
             Parser::new_ext(body, Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS);
-        TextMergeStream::new(events).for_each(|event| pen.take(event));
+        TextMergeWithOffset::new(events.into_offset_iter())
+            .for_each(|(event, range)| pen.take(event, body, range));
         pen.text
     }
 }
@@ -151,7 +187,6 @@ impl Pen<'_> {
         self.paint(style, &text[done..]);
     }
 
-    /// An entity such as `&#27;` is decoded by now, so the text is made inert here.
     fn write(&mut self, style: Style, text: &str, is_code: bool) {
         if let Some((_, label)) = &mut self.link {
             return label.push_str(&inert(text).replace('\n', " "));
@@ -181,9 +216,17 @@ impl Pen<'_> {
         self.breaks = self.breaks.max(breaks);
     }
 
-    fn take(&mut self, event: Event<'_>) {
-        let style = self.style();
+    fn take(&mut self, event: Event<'_>, body: &str, range: Range<usize>) {
+        let (style, source) = (self.style(), &body[range.clone()]);
         match event {
+            Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis)
+                if is_literal(body, &range) =>
+            {
+                self.write(style, &source[..1], false)
+            }
+            Event::Start(Tag::Strong) | Event::End(TagEnd::Strong) if is_literal(body, &range) => {
+                self.write(style, &source[..2], false)
+            }
             Event::Start(Tag::Heading { .. }) => self.styles.push(style.bold().underline()),
             Event::Start(Tag::Strong) => self.styles.push(style.bold()),
             Event::Start(Tag::Emphasis) => self.styles.push(style.italic()),
@@ -205,17 +248,15 @@ impl Pen<'_> {
                 self.margins.pop();
                 self.part(2);
             }
-            Event::Start(Tag::List(first)) => self.lists.push(first),
+            Event::Start(Tag::List(first)) => self.lists.push(first.is_some()),
             Event::End(TagEnd::List(_)) => {
                 self.lists.pop();
                 self.part(if self.lists.is_empty() { 2 } else { 1 });
             }
             Event::Start(Tag::Item) => {
-                let number = self
-                    .lists
-                    .last_mut()
-                    .and_then(|next| next.replace(next.as_ref()?.saturating_add(1)));
-                let bullet = number.map_or("• ".into(), |number| format!("{number}. "));
+                let number =
+                    source.split_whitespace().next().filter(|_| self.lists.last() == Some(&true));
+                let bullet = format!("{} ", inert(number.unwrap_or("•")));
                 self.part(1);
                 self.put(&bullet);
                 self.margins.push(" ".repeat(bullet.chars().count()));
@@ -228,9 +269,12 @@ impl Pen<'_> {
             Event::End(TagEnd::Link | TagEnd::Image) => self.end_link(),
             Event::End(TagEnd::Paragraph | TagEnd::HtmlBlock) => self.part(2),
             Event::Text(text) if self.in_code => self.write(CODE, &text, true),
-            Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => {
-                self.write(style, &text, false)
+            // As typed: in a chat, a backslash is more often a pattern's than an escape.
+            Event::Text(_) => {
+                let escape = if body[..range.start].ends_with('\\') { "\\" } else { "" };
+                self.write(style, &format!("{escape}{}", source.replace(UNHIDE, "")), false);
             }
+            Event::Html(text) | Event::InlineHtml(text) => self.write(style, &text, false),
             // Without colour, the backticks are all that sets it apart.
             Event::Code(text) if !self.page.painter.has_colour() => {
                 self.write(CODE, &format!("`{text}`"), true)
@@ -243,6 +287,25 @@ impl Pen<'_> {
                 self.part(2);
             }
             _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_was_typed_is_lost() {
+        let painter = Painter::of(&tempfile::tempfile().unwrap());
+        for body in [
+            "edit src/__init__.py, rm build/*.o tmp/*.d; 2*3*4; grep 'a\\.b' \\*x 日*本*語 é",
+            "[ERROR]: disk-full\n\n[ERROR]: /var/log \"again\"",
+            "5. a\n9. b\n2. c",
+            "Vec<String> &amp; <b>x</b>",
+        ] {
+            let shown = Page { painter, channel: Path::new("/"), highlight: None }.render(body);
+            assert_eq!(shown, body.replace("*本*", "本"));
         }
     }
 }

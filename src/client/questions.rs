@@ -42,7 +42,15 @@ impl Client {
         posted(&landed);
         let mut failures = Vec::new();
         loop {
-            for outcome in questions::collect(disk, &root, id, &mut awaited)? {
+            let keep_jobs = |awaited: &mut [Awaited]| match post.conditions.key {
+                Some(_) => questions::share_jobs(disk, &root.channel, id, awaited),
+                None => Ok(()),
+            };
+            keep_jobs(&mut awaited)?;
+            let outcomes = questions::collect(disk, &root, id, &mut awaited)?;
+            // A quick job may have come and gone in between.
+            keep_jobs(&mut awaited)?;
+            for outcome in outcomes {
                 match outcome {
                     Ok(answer) if wanted.any => return sink.show(&answer),
                     Ok(answer) => sink.show(&answer).and_then(|()| sink.flush())?,

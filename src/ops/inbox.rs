@@ -14,6 +14,7 @@ use crate::store::{Disk, Store};
 /// Calls that the operator has not met with a reaction, a reply, or a later mention of the caller.
 fn mentions(disk: &Disk, channel: &ChannelName, reactions: &[Reaction]) -> Result<Vec<Need>> {
     let (human, mut open, mut replied) = (Handle::human(), Vec::new(), Vec::new());
+    let mut later = Vec::new();
     // It matches the operator's own author line too.
     let sieve = Pattern::literal("@human")?.sieve;
     let is_met = |entry: &Entry| {
@@ -27,6 +28,11 @@ fn mentions(disk: &Disk, channel: &ChannelName, reactions: &[Reaction]) -> Resul
             let message = &entry.message;
             if message.author.is(&human) {
                 has_spoken = true;
+                later.extend(
+                    mention::find(&message.body)
+                        .into_iter()
+                        .map(|m| (m.handle, message.timestamp.clone())),
+                );
                 answered.extend(mention::find(&message.body).into_iter().map(|m| m.handle));
                 return;
             }
@@ -48,6 +54,10 @@ fn mentions(disk: &Disk, channel: &ChannelName, reactions: &[Reaction]) -> Resul
         }));
         replied.extend(file.parent().filter(|_| has_spoken).cloned());
     }
+    // Between files, only the times tell the order.
+    open.retain(|Entry { message, .. }| {
+        !later.iter().any(|(handle, at)| message.author.is(handle) && *at > message.timestamp)
+    });
     open.reverse();
     open.sort_by(|a, b| a.message.timestamp.cmp(&b.message.timestamp));
     Ok(open.iter().map(|entry| Need::mention(channel, &entry.message)).collect())

@@ -3,7 +3,9 @@
 use super::identity;
 use crate::error::Kind;
 use crate::protocol::wire::Post;
-use crate::protocol::{Conversation, Entry, FileName, Member, MessageId, SessionName, mention};
+use crate::protocol::{
+    ChannelName, Conversation, Entry, FileName, Member, MessageId, SessionName, mention,
+};
 use crate::routing::ledger::Place;
 use crate::routing::{Mentions, Position, Router};
 use crate::store::{Cursor, Disk, Filter, Question, Store, mint};
@@ -36,6 +38,13 @@ pub fn prepare(disk: &Disk, post: &Post) -> Result<(Vec<Awaited>, Question)> {
     let author = identity::resolve(&channel, &post.identity)?;
     let message = mint::message(None, &author.handle, &post.body)?;
     let is_named = |member: &Member| mention::names(&message.body, &member.handle);
+    // A post would go to everyone instead, and another's answer would pass for the one that is meant.
+    let named = mention::find(&message.body);
+    if let Some(stranger) = named.first()
+        && !named.iter().any(|m| m.handle.is("channel") || channel.member(&m.handle).is_some())
+    {
+        return Err(channel.not_a_member(&stranger.handle));
+    }
     let mut members = Mentions.route(&channel, Position::Root, &message);
     members.retain(|member| is_named(member) || (member.wakes().is_some() && !member.supervisor));
 
@@ -63,6 +72,26 @@ pub fn prepare(disk: &Disk, post: &Post) -> Result<(Vec<Awaited>, Question)> {
     }
     let members = members.into_iter().map(|member| Awaited { member: member.clone(), job: None });
     Ok((members.collect(), Question { blocked, awaited }))
+}
+
+/// Keeps the ids of jobs' answers with a keyed question, whose retry may outlast its round's record.
+pub fn share_jobs(
+    disk: &Disk,
+    channel: &ChannelName,
+    id: &MessageId,
+    awaited: &mut [Awaited],
+) -> Result<()> {
+    let (ledger, place) =
+        (disk.home().ledger(channel)?, Place { file: FileName::Root, id: id.clone() });
+    let wakes = ledger.round_of(&place).into_iter().flat_map(|round| &round.wakes);
+    let jobs = wakes
+        .filter(|wake| wake.question == place)
+        .filter_map(|wake| Some((wake.member.clone(), wake.answer.clone()?)));
+    let known = disk.remember_jobs(channel, id, jobs.collect())?;
+    for Awaited { member, job } in awaited {
+        *job = known.get(&member.handle).cloned();
+    }
+    Ok(())
 }
 
 /// Takes out of `awaited` those who have answered or failed to, and returns what each came to.

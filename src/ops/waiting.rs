@@ -59,6 +59,7 @@ impl Vigil {
     fn look(&mut self, disk: &Disk, identity: &Identity, sink: &mut dyn Sink) -> Result<bool> {
         let addressees = Addressees::new(disk, disk.channel(&self.channel)?)?;
         let member = identity::resolve(&addressees.channel, identity)?;
+        let _turn = disk.lock_waiting(&self.channel, member);
         let (stored, mut found) = (disk.cursor(&self.channel, member)?, false);
         if stored != self.stored {
             (self.looked, self.stored) = (stored.clone(), stored);

@@ -1,5 +1,7 @@
 //! Posts that land only once (`_keys/`), or only if nobody has spoken meanwhile.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::folder::Folder;
@@ -7,7 +9,9 @@ use super::json::{self, Versioned};
 use super::{Attempt, Disk, messages};
 use crate::error::Kind;
 use crate::protocol::wire::Conditions;
-use crate::protocol::{Conversation, FileName, Line, Message, MessageId, text};
+use crate::protocol::{
+    ChannelName, Conversation, FileName, Handle, Line, Message, MessageId, text,
+};
 use crate::{Error, Result};
 
 const KEYS: &str = "_keys";
@@ -67,7 +71,31 @@ fn require_latest(folder: &Folder, to: &Conversation, latest: &MessageId) -> Res
     }
 }
 
+/// The id of each headless member's answer to one keyed question.
+#[derive(Default, Serialize, Deserialize)]
+struct Jobs {
+    answers: BTreeMap<Handle, MessageId>,
+}
+
+impl Versioned for Jobs {}
+
 impl Disk {
+    /// Returns `answers`, or what an earlier call was given if that is empty.
+    pub fn remember_jobs(
+        &self,
+        channel: &ChannelName,
+        question: &MessageId,
+        answers: BTreeMap<Handle, MessageId>,
+    ) -> Result<BTreeMap<Handle, MessageId>> {
+        let (dir, name) = (self.open(channel)?.dir.ensure_dir(KEYS)?, format!("{question}.json"));
+        let stored: Jobs = json::read(self.home(), &dir, &name)?.unwrap_or_default();
+        if answers.is_empty() || answers == stored.answers {
+            return Ok(stored.answers);
+        }
+        let jobs = Jobs { answers };
+        json::write(&dir, &name, &jobs).map(|()| jobs.answers)
+    }
+
     pub(super) fn append_checked(
         &self,
         to: &Conversation,
@@ -88,7 +116,7 @@ impl Disk {
                     Kind::Conflict,
                     format!("the key \"{}\" belongs to another message, {}", old.key, old.id),
                 )
-                .hint("a retry needs the same author, thread and body; else choose a new key"));
+                .hint("a retry needs the same author, thread, body and attachments; else choose a new key"));
             }
             (Some(old), _) if old.landed => return Ok(old.id.clone()),
             (Some(old), _) => (old.id.clone(), old.after.clone()),

@@ -42,7 +42,13 @@ impl Home {
     }
 
     pub fn marks<T: Listed>(&self) -> Result<Vec<T>> {
-        Ok(self.list(T::FILE)?.items.iter().filter_map(|item| T::deserialize(item).ok()).collect())
+        let read = |(number, item): (u64, &Value)| {
+            let unusable = |cause| {
+                Error::failed(format!("item {number} of {} is passed over: {cause}", T::FILE))
+            };
+            self.or_report(T::deserialize(item).map_err(unusable))
+        };
+        Ok((1..).zip(&self.list(T::FILE)?.items).filter_map(read).collect())
     }
 
     /// Puts `new` in the place of the items that `is_it` picks. Returns whether there were any.

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use jiff::civil::DateTime;
 
 use super::cursors::{self, Cursor};
-use super::disk::Disk;
+use super::disk::{Disk, lock_name};
 use super::folder::Folder;
 use super::scan::{Scanner, Span};
 use super::{questions, threads};
@@ -169,6 +169,15 @@ impl Disk {
     ) -> Result<Option<MessageId>> {
         let Some(mut scanner) = self.open(channel)?.read(file)? else { return Ok(None) };
         Ok(scanner.last()?.map(|span| span.id))
+    }
+
+    /// Keeps two waits of one member from taking the same message. `None` in a home that we cannot write.
+    pub fn lock_waiting(
+        &self,
+        channel: &ChannelName,
+        member: &Member,
+    ) -> Option<impl Sized + use<>> {
+        lock_name(self.home(), &format!("{channel}.wait.{}", member.handle.lowercase())).ok()
     }
 
     pub fn cursor_at_end(&self, channel: &ChannelName) -> Result<Cursor> {

@@ -28,7 +28,7 @@ const EVENTS: [&str; 6] =
 /// Claude ends a hook after this long. Three weeks still fit its 32-bit timer.
 const HOOK_SECONDS: u32 = 21 * 24 * 3600;
 
-const ALLOWED: [&str; 4] = ["list", "read", "post", "status"];
+const ALLOWED: [&str; 8] = ["list", "read", "post", "status", "ask", "wait", "search", "react"];
 
 /// How often a hook looks whether a newer one has taken its place.
 const RELIEF_CHECK: Duration = Duration::from_millis(500);

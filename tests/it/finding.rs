@@ -146,6 +146,10 @@ fn the_inbox_holds_what_needs_the_operator_and_the_command_is_told() {
     desk.post(&["--thread", &ids[0], "done"]);
     desk.post(&["@beta yes"]);
     assert_eq!(of("mention", "id"), json!([ids[1]]));
+    append(
+        &desk.file(&format!("ops/thread-{}.md", ids[0])),
+        block("msg-old", "beta", "@human long ago"),
+    );
     desk.ok(&["channels", "react", "ops", &ids[1], "ack"]);
     assert_eq!(of("mention", "id"), json!([]));
 }
@@ -227,7 +231,7 @@ fn a_terminal_gets_rendered_markdown_and_links() {
         tmux.screen("user").lines().map(|line| line.trim_end().to_owned() + "\n").collect();
     assert_has(
         &screen,
-        "  Plan\n\n  1. bold code\n     • inner\n  2. next\n\n  │ quoted ␛[2J\n\n    *raw*\n· 20",
+        "  Plan\n\n  1. bold code\n     • inner\n  2. next\n\n  │ quoted &#27;[2J\n\n    *raw*\n· 20",
     );
     assert_has(&screen, "  @alpha see /src/a.rs:12, ~/b, log (_files/c.txt) and d (file:///d)\n");
     let (home, file) = (desk.path("b"), desk.file("ops/_files/c.txt"));

@@ -74,6 +74,11 @@ fn a_headless_agent_answers_an_ask_or_fails_it() {
     let desk = Desk::with_team(&["a", "b"], json!([says("a", "yes"), ["role-b", []]]));
     let _server = desk.serve();
     assert_eq!(bodies(&desk.ok(&["channels", "ask", "ops", "--json", "well?"])), ["yes"]);
+    desk.run(&["channels", "ask", "ops", "@gone well?"]).fails(1, "not a member");
+    let keyed = || desk.ok(&["channels", "ask", "ops", "--key", "k", "--timeout", "5", "once?"]);
+    let first = keyed();
+    std::fs::remove_file(desk.home().join("state/rounds/ops.json")).unwrap();
+    assert_eq!(keyed(), first, "though its round is forgotten");
     desk.run(&["channels", "ask", "ops", "@b well?"]).fails(6, "No answer from @b");
 
     desk.ok(&["engine", "pause", "b"]);
@@ -186,6 +191,18 @@ fn wait_wakes_for_any_channel_and_for_replies() {
 }
 
 #[test]
+fn of_several_waits_only_one_gets_a_message() {
+    let desk = Desk::with_members(&["bot"]);
+    let waits = [(); 3].map(|()| start(&desk, &["wait", "ops", "--as", "bot", "--json"]));
+    let printed = || waits.iter().flat_map(|wait| bodies(&wait.stdout())).collect::<Vec<_>>();
+    for job in ["@bot 1", "@bot 2", "@bot 3"] {
+        desk.post(&[job]);
+        wait_until(job, || printed().contains(&job.to_owned()));
+    }
+    assert_eq!(printed().len(), 3);
+}
+
+#[test]
 fn an_unknown_verb_runs_the_program_of_that_name() {
     let desk = Desk::new();
     desk.write(desk.path("bin/desk-hello"), "#!/bin/sh\necho \"$DESK_HOME $*\"; exit 7");
@@ -206,7 +223,7 @@ fn recipe(heading: &str) -> String {
 #[ignore = "needs jq"]
 fn the_recipes_work() {
     let mut desk = Desk::with_members(&["alpha", "reviewer"]);
-    desk.write(desk.path("bin/make"), "#!/bin/sh\necho it broke; exit 1");
+    desk.write(desk.path("bin/make"), "#!/bin/sh\necho it broke in $$; exit 1");
     desk.shell("chmod +x bin/make").ok();
     (0..2).for_each(|_| drop(desk.shell(&recipe("A cron job")).ok()));
     assert_eq!(read(desk.file("ops/root.md")).matches("nightly build failed").count(), 1);

@@ -11,7 +11,8 @@ use crate::protocol::{ChannelName, Conversation};
 
 /// Quote a message in another channel, with an optional comment, and print the new id
 ///
-/// Mentions inside the quote wake nobody. Those in the comment count as in any post.
+/// Mentions inside the quote wake nobody. Those in the comment count as in any post. The comment is
+/// read from stdin only if it is given as -.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
