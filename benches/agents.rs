@@ -2,7 +2,6 @@
 
 #[path = "../tests/programs/scripted_agent.rs"]
 mod scripted_agent;
-#[expect(dead_code, reason = "each benchmark uses a part of it")]
 mod support;
 
 use std::path::Path;

@@ -42,9 +42,19 @@ fn exit_code(kind: Kind) -> u8 {
     }
 }
 
+/// Only the verb that is named gets built. Help and errors speak of the others too.
+fn parse<C: Parser>() -> Result<C, clap::Error> {
+    let arguments = || args::shield(std::env::args_os());
+    C::try_parse_from(arguments()).map_err(|error| {
+        let mut whole = C::command();
+        whole.build();
+        whole.try_get_matches_from(arguments()).err().unwrap_or(error)
+    })
+}
+
 pub fn main<C: Parser>(run: impl FnOnce(C) -> Result<()>) -> ExitCode {
     CompleteEnv::with_factory(C::command).var(complete::VARIABLE).complete();
-    let cli = match C::try_parse_from(args::shield(std::env::args_os())) {
+    let cli = match parse::<C>() {
         Ok(cli) => cli,
         Err(error) if error.kind() == clap::error::ErrorKind::InvalidSubcommand => {
             let Some(failure) = run_external(C::command()) else { return explain(&error) };

@@ -183,7 +183,7 @@ impl Out {
 }
 
 pub fn local_time(at: jiff::Timestamp) -> String {
-    time::stamp(jiff::tz::TimeZone::system().to_datetime(at))
+    time::stamp(crate::store::mint::local(at))
 }
 
 /// An empty cell for `None`.

@@ -21,6 +21,7 @@ struct Cli {
 }
 
 #[derive(Debug, Subcommand)]
+#[command(defer = true)]
 enum Command {
     Providers(providers::Args),
     Models(models::Args),

@@ -8,6 +8,7 @@ use crate::Result;
 use crate::store::owner;
 
 #[derive(Debug, Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Print this home's token, which the server wants as `Authorization: Bearer TOKEN`
     Show,

@@ -183,12 +183,8 @@ impl ChannelTools {
             };
             let text = Some(Pattern::literal(&wanted.query)?);
             let criteria = Criteria { text, author: parsed(wanted.author)?, ..Criteria::default() };
-            search::search(
-                disk,
-                &channels,
-                &criteria,
-                wanted.last.unwrap_or(DEFAULT_MESSAGES).min(MAX_MESSAGES) as usize,
-            )
+            let last = wanted.last.unwrap_or(DEFAULT_MESSAGES).min(MAX_MESSAGES);
+            Ok(search::search(disk, &channels, &criteria)?.take(last as usize).collect::<Vec<_>>())
         })
         .await
     }

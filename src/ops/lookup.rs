@@ -6,11 +6,20 @@ use crate::{Error, Result};
 
 /// Asked of the main conversation, this finds replies too.
 pub fn message(store: &dyn Store, conversation: &Conversation, id: &MessageId) -> Result<Entry> {
-    let mut entry = store.message(conversation, id)?;
-    if entry.is_none() && conversation.file == FileName::Root {
-        entry = reply(store, &conversation.channel, id)?;
+    let missing = || conversation.no_such_message(id);
+    if conversation.file != FileName::Root {
+        return store.message(conversation, id)?.ok_or_else(missing);
     }
-    entry.ok_or_else(|| conversation.no_such_message(id))
+    if let Some(entry) = store.message_at_hand(conversation, id)? {
+        return Ok(entry);
+    }
+    // Threads first, or finding a reply would cost a reading of the whole main conversation.
+    match reply(store, &conversation.channel, id) {
+        Ok(Some(reply)) => Ok(reply),
+        other => {
+            store.message(conversation, id)?.ok_or_else(|| other.err().unwrap_or_else(missing))
+        }
+    }
 }
 
 /// The author of a thread's parent, or `None` for the main conversation.

@@ -1,14 +1,17 @@
 //! Finding messages by their text, author and more.
 
+use std::collections::{BinaryHeap, VecDeque};
+
 use jiff::civil::DateTime;
 use regex::{Regex, RegexBuilder};
 
 use crate::protocol::marks::ViewFilter;
-use crate::protocol::{Author, ChannelName, Entry, Handle, mention, time};
-use crate::store::{Disk, MAX_MATCH_BYTES, Store};
+use crate::protocol::{Author, ChannelName, Conversation, Entry, Handle, mention, time};
+use crate::store::{Backwards, Disk, MAX_MATCH_BYTES, Mark, Store};
 use crate::{Error, Result};
 
 const MAX_QUERY_BYTES: usize = 4096;
+const OPEN_FILES: usize = 8;
 
 /// Text to find, whatever its case.
 #[derive(Clone, Debug)]
@@ -82,30 +85,81 @@ impl Criteria {
     }
 }
 
-/// The newest `limit` matches, newest first. A file that cannot be read is reported and left out.
-pub fn search(
-    disk: &Disk,
-    channels: &[ChannelName],
-    criteria: &Criteria,
-    limit: usize,
-) -> Result<Vec<Entry>> {
-    let trim = |hits: &mut Vec<Entry>| {
-        hits.sort_by(|a, b| b.message.timestamp.cmp(&a.message.timestamp));
-        hits.truncate(limit);
-    };
-    let (sieve, mut hits) =
-        (criteria.text.as_ref().and_then(|text| text.sieve.as_ref()), Vec::new());
-    for channel in channels {
-        // Threads first: within one second, a reply is newer than its parent.
-        for conversation in disk.conversations(channel)?.iter().rev() {
-            disk.home().or_report(disk.read_backwards(conversation, sieve, &mut |entry| {
-                hits.extend(criteria.admits(&entry).then_some(entry));
-                if hits.len() > limit.saturating_mul(2) {
-                    trim(&mut hits);
-                }
-            }));
+/// A conversation with matches left. It may be closed meanwhile, since there can be thousands.
+struct Source {
+    conversation: Conversation,
+    place: Option<Mark>,
+}
+
+/// Matches, newest first: by position within a file, and by time between files. A file that cannot be
+/// read is reported and left out.
+pub struct Hits<'a> {
+    disk: &'a Disk,
+    criteria: &'a Criteria,
+    sources: Vec<Source>,
+    /// The time of each source's next match. Threads come later, and so win a tie with their parents.
+    heads: BinaryHeap<(String, usize)>,
+    /// The sources that were used last, each with its next match.
+    open: VecDeque<(usize, Backwards, Entry)>,
+}
+
+impl Hits<'_> {
+    fn next_match(&self, mut reader: Backwards) -> Option<(Backwards, Entry)> {
+        let sieve = self.criteria.text.as_ref().and_then(|text| text.sieve.as_ref());
+        loop {
+            let entry = self.disk.home().or_report(reader.next(sieve))??;
+            if self.criteria.admits(&entry) {
+                return Some((reader, entry));
+            }
         }
     }
-    trim(&mut hits);
+
+    fn reopen(&self, number: usize) -> Option<(Backwards, Entry)> {
+        let Source { conversation, place } = &self.sources[number];
+        self.next_match(
+            self.disk.home().or_report(self.disk.backwards(conversation, place.as_ref()))??,
+        )
+    }
+
+    fn enter(&mut self, number: usize, next: Option<(Backwards, Entry)>) {
+        let Some((reader, entry)) = next else { return };
+        self.sources[number].place = reader.place().cloned();
+        self.heads.push((entry.message.timestamp.clone(), number));
+        self.open.truncate(OPEN_FILES - 1);
+        self.open.push_front((number, reader, entry));
+    }
+}
+
+impl Iterator for Hits<'_> {
+    type Item = Entry;
+
+    fn next(&mut self) -> Option<Entry> {
+        loop {
+            let (_, number) = self.heads.pop()?;
+            let kept = self.open.iter().position(|(open, ..)| *open == number);
+            let kept =
+                kept.and_then(|at| self.open.remove(at)).map(|(_, reader, entry)| (reader, entry));
+            if let Some((reader, entry)) = kept.or_else(|| self.reopen(number)) {
+                self.enter(number, self.next_match(reader));
+                return Some(entry);
+            }
+        }
+    }
+}
+
+pub fn search<'a>(
+    disk: &'a Disk,
+    channels: &[ChannelName],
+    criteria: &'a Criteria,
+) -> Result<Hits<'a>> {
+    let (sources, heads, open) = Default::default();
+    let mut hits = Hits { disk, criteria, sources, heads, open };
+    for channel in channels.iter().rev() {
+        for conversation in disk.conversations(channel)? {
+            let number = hits.sources.len();
+            hits.sources.push(Source { conversation, place: None });
+            hits.enter(number, hits.reopen(number));
+        }
+    }
     Ok(hits)
 }

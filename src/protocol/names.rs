@@ -232,6 +232,10 @@ impl MessageId {
         self.0.get(.."msg-YYYYMMDD-HHMMSS".len()).unwrap_or(&self.0)
     }
 
+    pub fn tells_time(&self) -> bool {
+        DateTime::strptime("msg-%Y%m%d-%H%M%S", self.stamp()).is_ok()
+    }
+
     pub(super) fn is_inner_byte(byte: u8) -> bool {
         byte.is_ascii_alphanumeric() || byte == b'-'
     }

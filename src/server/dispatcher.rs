@@ -33,6 +33,10 @@ const IDLE_CHECK: Duration = Duration::from_millis(100);
 /// Commands taken before the next round of work, so that a flood of hints cannot starve it.
 const COMMANDS_PER_TURN: usize = 4096;
 
+/// More commands than this in one turn.
+const FLOOD: usize = 12;
+const LONGEST_REST: Duration = Duration::from_millis(25);
+
 enum Command {
     Changed(Change),
     Input(SessionName, Input),
@@ -184,8 +188,13 @@ impl Dispatcher {
         self.turn();
         let _ = ready.send(());
         while self.stop_at.is_none() && !(self.options.until_idle && self.is_idle()) {
-            self.receive(self.next_wake());
+            let count = self.receive(self.next_wake());
+            let started = Instant::now();
             self.turn();
+            // In a flood, larger batches need fewer syncs, and leave the disk to the writers.
+            if count > FLOOD {
+                thread::sleep(started.elapsed().min(LONGEST_REST));
+            }
         }
         self.wind_down();
         self.machine.notifier.start();
@@ -202,10 +211,12 @@ impl Dispatcher {
             .fold(self.next_sweep, Instant::min)
     }
 
-    fn receive(&mut self, until: Instant) {
+    /// Returns how many commands there were.
+    fn receive(&mut self, until: Instant) -> usize {
         let first = self.commands.recv_timeout(until.saturating_duration_since(Instant::now()));
         let commands: Vec<_> =
             first.into_iter().chain(self.commands.try_iter().take(COMMANDS_PER_TURN)).collect();
+        let count = commands.len();
         for command in commands {
             match command {
                 Command::Changed(change) => drop(self.changes.insert(change)),
@@ -224,6 +235,7 @@ impl Dispatcher {
                 Command::Stop(grace) => self.stop_at = Some(Instant::now() + grace),
             }
         }
+        count
     }
 
     /// Intake comes before sending: a backlog then goes out as one digest, and what a crash left

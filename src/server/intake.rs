@@ -9,7 +9,8 @@ use crate::protocol::mention;
 use crate::protocol::need::Need;
 use crate::protocol::queue::{Item, Job, Notice};
 use crate::protocol::{
-    Author, Channel, ChannelName, Conversation, Handle, Member, Message, MessageId, SessionName,
+    Author, Channel, ChannelName, Conversation, Handle, Member, Message, MessageId, Session,
+    SessionName,
 };
 use crate::routing::Position;
 use crate::routing::ledger::{Arrival, Place};
@@ -54,7 +55,7 @@ impl Intake {
                 Change::Everything => {
                     store.channels().map(|all| changes.extend(all.into_iter().map(Change::Channel)))
                 }
-                Change::Channel(channel) => store.conversations(channel).map(|all| {
+                Change::Channel(channel) => store.may_have_unseen(channel).map(|all| {
                     changes.insert(Change::Members(channel.clone()));
                     changes.extend(all.into_iter().map(Change::Conversation));
                 }),
@@ -72,6 +73,14 @@ impl Intake {
         failed
     }
 
+    /// A passing failure to read must not turn a job into a notice, which an agent never gets.
+    fn is_agent(&self, name: &SessionName) -> Result<bool> {
+        match self.home.session(name) {
+            Err(error) if error.kind == Kind::Failed => Err(error),
+            session => Ok(session.ok().flatten().and_then(Session::into_agent).is_some()),
+        }
+    }
+
     fn brief(&mut self, channel: &Channel, enqueue: Enqueue<'_>) -> Result<()> {
         let Parts { store, .. } = &self.parts;
         self.touched.insert(channel.name.clone());
@@ -83,8 +92,7 @@ impl Intake {
             let key = (channel.name.clone(), member.handle.clone());
             let item = Item::Briefing { channel: key.0.clone(), member: key.1.clone() };
             // Each job carries what a headless agent needs to know.
-            let is_new =
-                self.unconfirmed_briefings.insert(key.clone()) && !self.home.is_agent(session);
+            let is_new = !self.is_agent(session)? && self.unconfirmed_briefings.insert(key.clone());
             enqueue(is_new.then(|| (session.clone(), vec![item])).into_iter().collect())?;
             store.mark_briefed(&channel.name, member)?;
             self.unconfirmed_briefings.remove(&key);
@@ -127,9 +135,10 @@ impl Intake {
             parent.map(|id| store.parent_author(&channel.name, id)).transpose()?.flatten();
         let position = Position::new(&conversation.file, parent_author.as_ref());
         let queued = self.unconfirmed.get(conversation);
-        let sessions = channel.members.iter().filter_map(Member::wakes);
-        let agents: HashSet<&SessionName> =
-            sessions.filter(|session| self.home.is_agent(session)).collect();
+        let mut agents = HashSet::new();
+        for session in channel.members.iter().filter_map(Member::wakes) {
+            agents.extend(self.is_agent(session)?.then_some(session));
+        }
         let is_terminal = |author: &&Author| {
             channel
                 .members

@@ -46,6 +46,7 @@ impl Machine {
     pub fn load(&mut self) -> Result<()> {
         let files = EngineFiles::new(self.worker.home.clone());
         let (queues, pauses) = (files.queues()?, files.pauses()?);
+        self.worker.home.or_report(files.remove_drafts());
         self.engine = Engine::default();
         for StoredQueue { session, records, next_seq } in queues {
             self.input(&session, Input::Restored { records, next_seq });

@@ -91,6 +91,14 @@ pub fn save(folder: &Folder, handle: &Handle, cursor: &Cursor) -> Result<()> {
     json::write(&folder.dir.ensure_dir(DIR)?, &file_name(handle), cursor)
 }
 
+/// After a power cut the old one may be back, which shows messages again and hides none.
+pub fn advance(folder: &Folder, handle: &Handle, cursor: &Cursor) -> Result<()> {
+    let dir = folder.dir.ensure_dir(DIR)?;
+    let mut draft = dir.draft()?;
+    draft.write(&json::encode(cursor)?)?;
+    draft.replace(&file_name(handle))
+}
+
 pub fn remove(folder: &Folder, handle: &Handle) -> Result<()> {
     folder.dir.dir(DIR)?.map_or(Ok(()), |dir| dir.remove(&file_name(handle)))
 }

@@ -175,6 +175,10 @@ impl Dir {
         self.sync()
     }
 
+    pub fn has_drafts(&self) -> Result<bool> {
+        Ok(self.names()?.iter().any(|name| name.starts_with(DRAFT_PREFIX)))
+    }
+
     /// Removes what killed writers left. Only for a folder whose writers are all locked out.
     pub fn remove_drafts(&self) -> Result<()> {
         let names = self.names()?;

@@ -4,6 +4,8 @@ use std::ops::{ControlFlow, Deref};
 
 use super::folder::Folder;
 use super::lock::Lock;
+use super::scan::Scanner;
+use super::sweep::Settled;
 use super::{Attempt, Home, OnChange, Receipt, Standing, Store, Watch};
 use super::{cursors, intake, late, members, messages, owner, questions, threads, watch};
 use crate::Result;
@@ -15,6 +17,7 @@ use crate::protocol::{
 #[derive(Clone, Debug)]
 pub struct Disk {
     home: Home,
+    settled: Settled,
 }
 
 /// A channel that no other desk process is writing.
@@ -40,7 +43,7 @@ pub(super) fn lock_name(home: &Home, name: &str) -> Result<Lock> {
 
 impl Disk {
     pub fn new(home: Home) -> Self {
-        Self { home }
+        Self { home, settled: Settled::default() }
     }
 
     pub fn home(&self) -> &Home {
@@ -118,7 +121,16 @@ impl Store for Disk {
     }
 
     fn message(&self, conversation: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
-        messages::find(&self.open(&conversation.channel)?, &conversation.file, id)
+        messages::find(&self.open(&conversation.channel)?, &conversation.file, id, Scanner::find)
+    }
+
+    fn message_at_hand(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
+        messages::find(&self.open(&at.channel)?, &at.file, id, Scanner::find_quickly)
+    }
+
+    fn may_have_unseen(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
+        let files = self.settled.sift(&self.open_settled(channel)?)?;
+        Ok(files.into_iter().map(|file| Conversation::new(channel, file)).collect())
     }
 
     fn append(&self, to: &Conversation, message: &Message, attempt: Attempt<'_>) -> Result<()> {
@@ -218,7 +230,10 @@ impl Store for Disk {
 
     fn tidy(&self, channel: &ChannelName) -> Result<()> {
         let folder = self.open(channel)?;
-        if !threads::has_stale_lines(&folder)? && !late::has_links(&folder)? {
+        if !threads::has_stale_lines(&folder)?
+            && !late::has_links(&folder)?
+            && !folder.dir.has_drafts()?
+        {
             return Ok(());
         }
         let locked = self.lock(channel)?;

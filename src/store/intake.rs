@@ -113,6 +113,13 @@ fn state_dir(folder: &Folder) -> Result<Dir> {
     folder.dir.dir(DIR)?.ok_or_else(|| folder.dir.error("open", DIR, std::io::ErrorKind::NotFound))
 }
 
+/// Also true of a file that has only been rewritten.
+pub fn has_unseen(folder: &Folder, file: &FileName) -> Result<bool> {
+    let Some(mut scanner) = folder.read(file)? else { return Ok(false) };
+    let resume = SeenLog::open(folder, file)?.position.resume(&mut scanner)?;
+    Ok(scanner.next(resume.unwrap_or(0))?.is_some())
+}
+
 /// Hands unseen blocks to `accept`, and returns how many there were.
 pub fn drain(
     folder: &Folder,

@@ -15,6 +15,10 @@ use crate::{Error, Result};
 /// Longer than any rewrite, so only a stopped holder makes us give up.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// A post holds the lock for less time than a thread takes to start.
+const NAP: Duration = Duration::from_micros(100);
+const NAPS: u32 = 10;
+
 /// Held until dropped.
 #[derive(Debug)]
 pub struct Lock(File);
@@ -50,6 +54,12 @@ impl Lock {
     /// flock has no timeout, so another thread does the waiting.
     fn wait_for(dir: &Dir, name: &str) -> Result<Self> {
         let file = dir.open_or_create(name, Access::Update)?;
+        for _ in 0..NAPS {
+            thread::sleep(NAP);
+            if FileExt::try_lock_exclusive(&file).is_ok() {
+                return Ok(Self(file));
+            }
+        }
         let (granted, grant) = mpsc::channel();
         thread::Builder::new()
             .spawn(move || {

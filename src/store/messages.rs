@@ -19,23 +19,31 @@ const WRITER_PATIENCE: Duration = Duration::from_millis(100);
 /// A block that is in the file, but not yet certain to survive a power cut.
 #[must_use]
 pub struct Written {
-    file: Scanner,
+    /// `None` if it was synced as it was written.
+    file: Option<Scanner>,
     id: MessageId,
+}
+
+fn may_have_landed(error: Error, id: &MessageId) -> Error {
+    error.hint(format!("the post may have landed: look for {id} before you send it again"))
 }
 
 impl Written {
     pub fn sync(self) -> Result<()> {
-        self.file.file().sync_data().map_err(|cause| {
-            let id = &self.id;
-            Error::io("sync", self.file.path(), cause)
-                .hint(format!("the post may have landed: look for {id} before you send it again"))
-        })
+        let Some(file) = self.file else { return Ok(()) };
+        let failed = |cause| may_have_landed(Error::io("sync", file.path(), cause), &self.id);
+        file.file().sync_data().map_err(failed)
     }
 }
 
-pub fn find(folder: &Folder, file: &FileName, id: &MessageId) -> Result<Option<Entry>> {
+pub fn find(
+    folder: &Folder,
+    file: &FileName,
+    id: &MessageId,
+    look: fn(&mut Scanner, &MessageId) -> Result<Option<Span>>,
+) -> Result<Option<Entry>> {
     let Some(mut scanner) = folder.read(file)? else { return Ok(None) };
-    let Some(span) = scanner.find(id)? else { return Ok(None) };
+    let Some(span) = look(&mut scanner, id)? else { return Ok(None) };
     let replies = if *file == FileName::Root { threads::count(folder, id)? } else { 0 };
     Ok(Some(Entry::new(
         Conversation::new(&folder.name, file.clone()),
@@ -57,27 +65,43 @@ pub fn append(
     message: &Message,
     attempt: Attempt<'_>,
 ) -> Result<Written> {
-    if let FileName::Thread(parent) = file
-        && !folder.dir.has(&file.to_string())?
-    {
-        let (mut root, span) = locate(folder, &FileName::Root, parent)?;
-        threads::create(folder, &root.message(&span)?)?;
-    }
-    let missing = || folder.dir.error("write", &file.to_string(), io::ErrorKind::NotFound);
-    let mut scanner = folder.scanner(file, Access::Append)?.ok_or_else(missing)?;
     let id = message.id.clone();
-    if let Attempt::Repeat { after } = attempt
-        && scanner.has_after(&id, after)?
-    {
-        return Ok(Written { file: scanner, id });
-    }
-    let_outside_writer_finish(&mut scanner)?;
-    write_once(&scanner, block::encode(message).as_bytes())?;
+    let unsynced = match file.parent() {
+        Some(parent) if start_thread(folder, parent, message)? => None,
+        _ => Some(append_block(folder, file, message, attempt)?),
+    };
     if let FileName::Thread(parent) = file {
         // The reply has landed, and the thread line is only a cache.
         folder.home.or_report(threads::refresh_line(folder, parent));
     }
-    Ok(Written { file: scanner, id })
+    Ok(Written { file: unsynced, id })
+}
+
+/// False if the thread is there already.
+fn start_thread(folder: &Folder, parent: &MessageId, first: &Message) -> Result<bool> {
+    if folder.dir.has(&FileName::Thread(parent.clone()).to_string())? {
+        return Ok(false);
+    }
+    let (mut root, span) = locate(folder, &FileName::Root, parent)?;
+    let is_new = threads::create(folder, &root.message(&span)?, first)?;
+    folder.dir.sync().map(|()| is_new).map_err(|error| may_have_landed(error, &first.id))
+}
+
+fn append_block(
+    folder: &Folder,
+    file: &FileName,
+    message: &Message,
+    attempt: Attempt<'_>,
+) -> Result<Scanner> {
+    let missing = || folder.dir.error("write", &file.to_string(), io::ErrorKind::NotFound);
+    let mut scanner = folder.scanner(file, Access::Append)?.ok_or_else(missing)?;
+    if let Attempt::Repeat { after } = attempt
+        && scanner.has_after(&message.id, after)?
+    {
+        return Ok(scanner);
+    }
+    let_outside_writer_finish(&mut scanner)?;
+    write_once(&scanner, block::encode(message).as_bytes()).map(|()| scanner)
 }
 
 /// bash writes a block line by line, and a post in between would cut it off. Waiting makes that

@@ -1,17 +1,42 @@
 //! New ids and secrets, and the local time that goes with them.
 
-use jiff::ZonedDateTime;
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
 use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 
 use crate::protocol::{Body, Handle, Message, MessageId};
 use crate::{Error, Result};
+
+/// A server may outlast a change of zone.
+const ZONE_MEMORY: Duration = Duration::from_secs(60);
 
 fn no_entropy(cause: getrandom::Error) -> Error {
     Error::failed(format!("the system gives no random numbers: {cause}"))
 }
 
+/// jiff lists the whole zone database before it opens one zone, and that costs as much as a post.
+fn zone_file() -> Option<TimeZone> {
+    let folder = std::env::var_os("TZDIR").map_or("/usr/share/zoneinfo".into(), PathBuf::from);
+    let path = std::env::var_os("TZ").map_or("/etc/localtime".into(), |name| folder.join(name));
+    let bytes = path.is_file().then(|| std::fs::read(&path).ok())??;
+    TimeZone::tzif("Local", &bytes).ok()
+}
+
+pub fn local(at: Timestamp) -> DateTime {
+    thread_local!(static ZONE: RefCell<Option<(Instant, TimeZone)>> = const { RefCell::new(None) });
+    ZONE.with_borrow_mut(|known| {
+        known.take_if(|(read, _)| read.elapsed() > ZONE_MEMORY);
+        let read = || (Instant::now(), zone_file().unwrap_or_else(TimeZone::system));
+        known.get_or_insert_with(read).1.to_datetime(at)
+    })
+}
+
 pub fn local_time() -> DateTime {
-    ZonedDateTime::now().datetime()
+    local(Timestamp::now())
 }
 
 pub fn message_id() -> Result<MessageId> {

@@ -30,9 +30,11 @@ mod rewrite;
 mod runs;
 mod saved_files;
 mod scan;
+mod seek;
 mod sessions;
 mod settings;
 mod sieve;
+mod sweep;
 mod threads;
 mod transcripts;
 mod turns;
@@ -52,8 +54,9 @@ pub use queues::{EngineFiles, StoredQueue};
 pub use reading::{Filter, Since};
 pub use runs::{Launch, RunFiles};
 pub use saved_files::Content;
+pub use scan::Mark;
 pub use settings::{ProviderSettings, Settings};
-pub use sieve::MAX_MATCH_BYTES;
+pub use sieve::{Backwards, MAX_MATCH_BYTES};
 pub use transcripts::{Recorded, RemoteSession, Summary, Transcript};
 pub use turns::{Activity, Steering, Ticket, TurnLock, Turns};
 
@@ -113,6 +116,16 @@ pub trait Store: Send + Sync {
     fn locate(&self, conversation: &Conversation) -> String;
 
     fn message(&self, conversation: &Conversation, id: &MessageId) -> Result<Option<Entry>>;
+
+    /// Like [`Self::message`], but may miss one that takes long to find.
+    fn message_at_hand(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
+        self.message(at, id)
+    }
+
+    /// At least the conversations for which [`Self::intake`] has something.
+    fn may_have_unseen(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
+        self.conversations(channel)
+    }
 
     /// Returns once the message is durable.
     fn append(

@@ -90,6 +90,16 @@ impl EngineFiles {
         queues.names()?.iter().filter_map(load).collect()
     }
 
+    /// Removes what a killed server left. Only the server calls this.
+    pub fn remove_drafts(&self) -> Result<()> {
+        let Some(queues) = self.queue_dirs()? else { return Ok(()) };
+        queues
+            .names()?
+            .iter()
+            .filter_map(|name| queues.dir(name).ok()?)
+            .try_for_each(|dir| dir.remove_drafts())
+    }
+
     fn queue(&self, session: SessionName, dir: &Dir) -> Result<StoredQueue> {
         let mut queue = StoredQueue { session, records: Vec::new(), next_seq: 1 };
         for name in dir.names()? {

@@ -1,5 +1,6 @@
 //! Streams a conversation's messages, reading no more of the file than the filter needs.
 
+use std::borrow::Borrow;
 use std::ops::ControlFlow;
 
 use jiff::civil::DateTime;
@@ -57,24 +58,24 @@ impl Filter {
 }
 
 /// Turns the blocks of one file into entries.
-pub(super) struct Entries<'a> {
-    folder: &'a Folder,
+pub(super) struct Entries<F> {
+    folder: F,
     conversation: Conversation,
     replies: threads::Counter,
     questions: Vec<MessageId>,
 }
 
-impl<'a> Entries<'a> {
-    pub fn new(folder: &'a Folder, file: &FileName) -> Self {
-        let conversation = Conversation::new(&folder.name, file.clone());
+impl<F: Borrow<Folder>> Entries<F> {
+    pub fn new(folder: F, file: &FileName) -> Self {
+        let conversation = Conversation::new(&folder.borrow().name, file.clone());
         let questions =
-            if *file == FileName::Root { questions::open_ids(folder) } else { Vec::new() };
+            if *file == FileName::Root { questions::open_ids(folder.borrow()) } else { Vec::new() };
         Self { folder, conversation, replies: threads::Counter::default(), questions }
     }
 
     pub fn at(&mut self, scanner: &mut Scanner, span: &Span) -> Result<Entry> {
         let replies = match self.conversation.file {
-            FileName::Root => self.replies.count(self.folder, &span.id)?,
+            FileName::Root => self.replies.count(self.folder.borrow(), &span.id)?,
             FileName::Thread(_) => 0,
         };
         let entry = Entry::new(self.conversation.clone(), scanner.message(span)?, replies);
@@ -209,6 +210,6 @@ impl Disk {
             let moved = to.iter().filter(|(file, mark)| from.get(file) != Some(mark));
             stored.extend(moved.map(|(file, mark)| (file.clone(), mark.clone())));
         }
-        cursors::save(&folder, &member.handle, &cursor)
+        cursors::advance(&folder, &member.handle, &cursor)
     }
 }

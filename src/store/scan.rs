@@ -14,8 +14,8 @@ use crate::protocol::{Message, MessageId, preamble};
 use crate::{Error, Result};
 
 /// Reads start small, for the tail, and double while a scan goes on.
-const FIRST_READ: u64 = 8 * 1024;
-const LARGEST_READ: u64 = 128 * 1024;
+pub const FIRST_READ: u64 = 8 * 1024;
+pub const LARGEST_READ: u64 = 128 * 1024;
 
 /// An outside writer can ignore the body limit. Past this, the rest stays in the file.
 const MAX_BLOCK_BYTES: u64 = 1024 * 1024;
@@ -277,11 +277,6 @@ impl Scanner {
             before = span.start;
         }
         Ok(None)
-    }
-
-    /// Looks from the end, so a recent message is found at once.
-    pub fn find(&mut self, id: &MessageId) -> Result<Option<Span>> {
-        self.last_where(|span| span.id == *id)
     }
 
     /// Whether the message `id` is there. The search stops at `after`.

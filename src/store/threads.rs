@@ -64,13 +64,11 @@ pub fn parent_author(folder: &Folder, parent: &MessageId) -> Result<Option<Autho
     root.find(parent)?.map(|span| Ok(root.message(&span)?.author)).transpose()
 }
 
-pub fn create(folder: &Folder, parent: &Message) -> Result<()> {
+/// False if an outside writer has started the thread meanwhile. The caller syncs the folder.
+pub fn create(folder: &Folder, parent: &Message, first: &Message) -> Result<bool> {
     let mut draft = folder.dir.draft()?;
-    draft.write(preamble::thread(&folder.name, parent).as_bytes())?;
-    // An outside writer may have started the thread meanwhile; then its file stands.
-    draft.create(&file_of(&parent.id).to_string())?;
-    drop(draft);
-    folder.dir.sync()
+    draft.write((preamble::thread(&folder.name, parent) + &block::encode(first)).as_bytes())?;
+    draft.create(&file_of(&parent.id).to_string())
 }
 
 pub fn remove(folder: &Folder, parent: &MessageId) -> Result<()> {

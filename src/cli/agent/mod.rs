@@ -21,6 +21,7 @@ use super::context::Context;
 use crate::Result;
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     Create(create::Args),
     List(list::Args),

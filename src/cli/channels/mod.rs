@@ -26,6 +26,7 @@ use super::context::Context;
 use crate::Result;
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     List(list::Args),
     Create(create::Args),

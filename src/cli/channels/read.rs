@@ -1,6 +1,5 @@
 use jiff::Timestamp;
 use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
 
 use crate::cli::args::{InChannel, Speaker, text};
 use crate::cli::context::Context;
@@ -10,6 +9,7 @@ use crate::ops::reading::{self, Selection, Sink};
 use crate::ops::search::Criteria;
 use crate::ops::{identity, lookup, marks};
 use crate::protocol::{Conversation, Entry, FileName, Line, MessageId, time};
+use crate::store::mint::local;
 use crate::store::{Filter, Since, Store};
 use crate::{Error, Result};
 
@@ -59,7 +59,6 @@ fn since(text: &str) -> Result<Since> {
 }
 
 pub fn moment(text: &str) -> Result<DateTime> {
-    let local = |at: Timestamp| TimeZone::system().to_datetime(at);
     let ago = || {
         Timestamp::from_second(Timestamp::now().as_second())
             .ok()?

@@ -56,13 +56,14 @@ impl Args {
         channel.sort();
         channel.dedup();
         let channels = if channel.is_empty() { disk.channels()? } else { channel };
-        let hits = search::search(&disk, &channels, &criteria, last.unwrap_or(usize::MAX))?;
-        if hits.is_empty() {
+        let mut transcript = Transcript::new(&mut cx.out, FileName::Root);
+        transcript.names_channels = true;
+        transcript.highlight = criteria.text.as_ref().map(|text| text.regex.clone());
+        let hits = search::search(&disk, &channels, &criteria)?;
+        hits.take(last.unwrap_or(usize::MAX)).try_for_each(|hit| transcript.show(&hit))?;
+        if transcript.shown == 0 {
             cx.out.hint_if_terminal("nothing matches");
         }
-        let mut transcript = Transcript::new(&mut cx.out, FileName::Root);
-        (transcript.names_channels, transcript.highlight) =
-            (true, criteria.text.map(|text| text.regex));
-        hits.iter().try_for_each(|hit| transcript.show(hit))
+        Ok(())
     }
 }

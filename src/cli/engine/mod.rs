@@ -17,6 +17,7 @@ use crate::Result;
 use crate::protocol::wire::Action;
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     Status(status::Args),
     Queue(queue::Args),

@@ -8,6 +8,7 @@ use super::context::Context;
 use crate::Result;
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     List(list::Args),
     Add(add::Args),
