@@ -16,6 +16,8 @@ pub enum Kind {
     NotFound,
     TooLarge,
     Failed,
+    /// It was written, and may not survive a power cut.
+    Unsynced,
     Usage,
     TimedOut,
     NoServer,

@@ -33,7 +33,12 @@ Exit codes:
 fn exit_code(kind: Kind) -> u8 {
     match kind {
         Kind::ClosedPipe => 0,
-        Kind::Refused | Kind::Forbidden | Kind::NotFound | Kind::TooLarge | Kind::Failed => 1,
+        Kind::Refused
+        | Kind::Forbidden
+        | Kind::NotFound
+        | Kind::TooLarge
+        | Kind::Failed
+        | Kind::Unsynced => 1,
         Kind::Usage => 2,
         Kind::TimedOut => 3,
         Kind::NoServer => 4,

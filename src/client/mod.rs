@@ -84,8 +84,8 @@ impl Client {
         self.is_remote() || matches!(owner::live_server(self.disk.home()), Ok(Some(_)))
     }
 
-    /// A refusal is final. Only silence leads to a direct append, under the same id. An id
-    /// that `post` brings must be new.
+    /// A refusal is final. Silence, or a server in trouble, leads to a direct append under the same
+    /// id. An id that `post` brings must be new.
     pub fn post(&self, mut post: Post) -> Result<Posted> {
         if self.is_remote() {
             let id = post.id.insert(mint::message_id()?).clone();
@@ -107,8 +107,8 @@ impl Client {
         if let Some(server) = server {
             match server.call(route::POST, Some(&post)) {
                 Ok(posted) => return Ok(posted),
-                Err(Failure::Refused(error)) => return Err(error),
-                Err(Failure::Unreachable(_) | Failure::Unanswered(_)) => {}
+                Err(Failure::Refused(error)) if error.kind != Kind::Failed => return Err(error),
+                Err(_) => {}
             }
         }
         ops::messages::post(&self.disk, &Mentions, &post)

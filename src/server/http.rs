@@ -127,7 +127,9 @@ impl From<Error> for Refusal {
             Kind::Conflict => StatusCode::CONFLICT,
             Kind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Kind::TimedOut | Kind::NoServer => StatusCode::SERVICE_UNAVAILABLE,
-            Kind::Failed | Kind::NoAnswer | Kind::ClosedPipe => StatusCode::INTERNAL_SERVER_ERROR,
+            Kind::Failed | Kind::Unsynced | Kind::NoAnswer | Kind::ClosedPipe => {
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
         };
         Self(status, error)
     }

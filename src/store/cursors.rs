@@ -128,28 +128,29 @@ pub fn step_back(folder: &Folder, file: &FileName, id: &MessageId, to: Option<Ma
     Ok(())
 }
 
+/// `None` if the message is not there.
 pub fn standing(
     folder: &Folder,
     file: &FileName,
     handle: &Handle,
     id: &MessageId,
-) -> Result<Standing> {
-    let Some(mut scanner) = folder.read(file)? else { return Ok(Standing::Gone) };
-    let Some(span) = scanner.find(id)? else { return Ok(Standing::Gone) };
+) -> Result<Option<Standing>> {
+    let Some(mut scanner) = folder.read(file)? else { return Ok(None) };
+    let Some(span) = scanner.find(id)? else { return Ok(None) };
     let cursor = stored(folder, handle)?.unwrap_or_default();
     let marks: Vec<&MessageId> = [&cursor.files, &cursor.waited]
         .iter()
         .filter_map(|marks| Some(&marks.get(file)?.id))
         .collect();
     if marks.is_empty() {
-        return Ok(Standing::Unread);
+        return Ok(Some(Standing::Unread));
     }
     // Only blocks from this one on can be the mark of someone who has read it.
     let last =
         scanner.last_where(|later| marks.contains(&&later.id) || later.start == span.start)?;
-    Ok(if last.is_some_and(|last| marks.contains(&&last.id)) {
+    Ok(Some(if last.is_some_and(|last| marks.contains(&&last.id)) {
         Standing::Read
     } else {
         Standing::Unread
-    })
+    }))
 }

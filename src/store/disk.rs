@@ -78,6 +78,20 @@ impl Disk {
         Ok(self.lock(channel)?.folder)
     }
 
+    /// An outside writer's block is in neither file's place between a rewrite and its carrying over.
+    /// To call it deleted then would drop its delivery.
+    fn look_twice<T>(
+        &self,
+        channel: &ChannelName,
+        look: impl Fn(&Folder) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let folder = self.open(channel)?;
+        match look(&folder)? {
+            None if late::has_links(&folder)? => look(&self.open_settled(channel)?),
+            found => Ok(found),
+        }
+    }
+
     /// Like [`Store::watch`], for one channel.
     pub fn watch_channel(&self, channel: &ChannelName, on_change: OnChange) -> Watch {
         watch::start(&self.home, Some(channel.clone()), on_change)
@@ -121,7 +135,9 @@ impl Store for Disk {
     }
 
     fn message(&self, conversation: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
-        messages::find(&self.open(&conversation.channel)?, &conversation.file, id, Scanner::find)
+        self.look_twice(&conversation.channel, |folder| {
+            messages::find(folder, &conversation.file, id, Scanner::find)
+        })
     }
 
     fn message_at_hand(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
@@ -177,11 +193,12 @@ impl Store for Disk {
     }
 
     fn parent_author(&self, channel: &ChannelName, parent: &MessageId) -> Result<Option<Author>> {
-        threads::parent_author(&self.open(channel)?, parent)
+        self.look_twice(channel, |folder| threads::parent_author(folder, parent))
     }
 
     fn standing(&self, at: &Conversation, member: &Member, id: &MessageId) -> Result<Standing> {
-        cursors::standing(&self.open(&at.channel)?, &at.file, &member.handle, id)
+        let look = |folder: &Folder| cursors::standing(folder, &at.file, &member.handle, id);
+        Ok(self.look_twice(&at.channel, look)?.unwrap_or(Standing::Gone))
     }
 
     fn has_after(&self, at: &Conversation, id: &MessageId, after: &MessageId) -> Result<bool> {

@@ -8,6 +8,7 @@ use super::folder::Folder;
 use super::rewrite::{self, Splice};
 use super::scan::{Scanner, Span};
 use super::{Attempt, cursors, intake, threads};
+use crate::error::Kind;
 use crate::protocol::{Body, Conversation, Entry, FileName, Message, MessageId, block};
 use crate::{Error, Result};
 
@@ -25,7 +26,8 @@ pub struct Written {
 }
 
 fn may_have_landed(error: Error, id: &MessageId) -> Error {
-    error.hint(format!("the post may have landed: look for {id} before you send it again"))
+    Error { kind: Kind::Unsynced, ..error }
+        .hint(format!("the post may have landed: look for {id} before you send it again"))
 }
 
 impl Written {

@@ -5,8 +5,12 @@ use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+
+use desk::protocol::Conversation;
+use desk::store::{Disk, Home, Standing, Store};
 
 use crate::support::{DESK, Desk, Output, Process, append, assert_has, block, read, wait_until};
 
@@ -216,4 +220,18 @@ fn a_post_that_does_not_fit_leaves_no_trace() {
     let script = format!("trap '' XFSZ; ulimit -f 1; desk channels post ops {}", "x".repeat(4000));
     desk.shell(&script).fails(1, "nothing was posted");
     assert!(desk.snapshot() == before);
+}
+
+#[test]
+fn a_block_that_is_yet_to_be_carried_over_does_not_count_as_deleted() {
+    let desk = Desk::with_members(&["alpha"]);
+    let disk = Disk::new(Home::new(&desk.home(), Arc::new(|_| ())).unwrap());
+    let (root, id) = (Conversation::root(&"ops".parse().unwrap()), desk.post(&["first"]));
+    let mut old = OpenOptions::new().append(true).open(desk.file("ops/root.md")).unwrap();
+    desk.ok(&["channels", "edit", "ops", "--message", &id, "edited"]);
+    old.write_all(block("msg-late-1", "ci", "late").as_bytes()).unwrap();
+    let alpha = disk.channel(&root.channel).unwrap().members.remove(1);
+    assert_eq!(disk.standing(&root, &alpha, &"msg-late-1".parse().unwrap()), Ok(Standing::Unread));
+    old.write_all(block("msg-late-2", "ci", "later").as_bytes()).unwrap();
+    assert_eq!(desk.bodies(&["--message", "msg-late-2"]), ["later"]);
 }

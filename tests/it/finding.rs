@@ -239,3 +239,55 @@ fn a_terminal_gets_rendered_markdown_and_links() {
         assert_has(&read(desk.path("raw")), &format!("\x1b]8;;file://{target}\x1b\\"));
     }
 }
+
+#[test]
+fn a_search_merges_more_threads_than_it_keeps_open() {
+    let desk = Desk::with_members(&[]);
+    for n in 0..60 {
+        let text = block(&format!("msg-{n}"), "ci", &format!("hit {n}"))
+            .replace("15:30:12", &format!("15:31:{n:02}"));
+        append(&desk.file(&format!("ops/thread-msg-p{}.md", n % 20)), text);
+    }
+    let found = desk.json(&["channels", "search", "hit"]);
+    assert!(
+        found
+            .iter()
+            .map(|hit| hit["body"].clone())
+            .eq((0..60).rev().map(|n| json!(format!("hit {n}"))))
+    );
+}
+
+#[test]
+fn an_id_is_found_in_a_large_file_whether_or_not_it_is_in_order() {
+    let desk = Desk::with_members(&[]);
+    let id = |n: u32| format!("msg-20260611-15{:02}{:02}-{n}", n / 600, n / 10 % 60);
+    let (early, reply) = ("msg-20200101-000000-1", "msg-20260611-150001-reply");
+    let mut ids: Vec<String> = (0..4000).map(id).collect();
+    ids[2000] = early.into();
+    append(
+        &desk.file("ops/root.md"),
+        ids.iter().map(|id| block(id, "ci", &format!("is {id}"))).collect::<String>(),
+    );
+    append(
+        &desk.file(&format!("ops/thread-{early}.md")),
+        block(reply, "ci", &format!("is {reply}")),
+    );
+    for wanted in [&id(0), &id(1), &id(1234), &id(3999), early, reply] {
+        assert_eq!(desk.bodies(&["--message", wanted]), [format!("is {wanted}")]);
+    }
+    desk.run(&["channels", "read", "ops", "--message", &id(2000)]).fails(1, "no message");
+}
+
+#[test]
+fn times_are_in_the_local_zone_however_it_is_named() {
+    let desk = Desk::with_members(&[]);
+    append(&desk.file("ops/root.md"), block("msg-1", "ci", "at half past three"));
+    for (zone, count) in [("Asia/Tokyo", 0), (":Asia/Tokyo", 0), ("JST-9", 0), ("UTC", 1), ("", 1)]
+    {
+        let read = desk.run_with(
+            &[("TZ", zone)],
+            &["channels", "read", "ops", "--since", "2026-06-11T15:00Z"],
+        );
+        assert_eq!(read.ok().matches("half past").count(), count, "{zone}");
+    }
+}

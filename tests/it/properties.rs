@@ -13,7 +13,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use crate::support::append;
+use crate::support::{append, parsers};
 
 pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig {
@@ -213,5 +213,29 @@ proptest! {
         expected.extend(those(&|m| m.supervisor));
         expected.retain(|name| wakeable.contains(name) && *name != author && author != "desk");
         prop_assert_eq!(woken, expected.into_iter().collect::<BTreeSet<_>>());
+    }
+}
+
+fn check_parsers(bytes: &[u8]) {
+    parsers::blocks(bytes);
+    parsers::manifests(bytes);
+    parsers::mentions(bytes);
+}
+
+#[test]
+fn what_fuzzing_has_found_stays_mended() {
+    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fuzz/found")).unwrap()
+    {
+        check_parsers(&std::fs::read(dbg!(file.unwrap().path())).unwrap());
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn the_parsers_hold_on_awkward_text(texts in prop::array::uniform4(awkward_text())) {
+        let [a, b, c, d] = texts;
+        check_parsers(format!("---\n{a}\n---\n### msg-2\n{b}\n<!-- END_TURN -->{c}@beta{d}").as_bytes());
     }
 }

@@ -1,6 +1,7 @@
 //! A home of its own and an empty environment for every test.
 
 pub mod model;
+pub mod parsers;
 pub mod real;
 pub mod scripted;
 pub mod tmux;
