@@ -109,7 +109,13 @@ fn one_channel(report: &mut Report) {
         row("The same, p99", at(99), 2, 10.0, "ms");
     }
     let servers = homes.each_ref().map(|bench| bench.serve(&[]));
-    row("The idle server", servers.each_ref().map(|server| server.megabytes()), 1, 25.0, "MB");
+    row(
+        "The idle server",
+        servers.each_ref().map(|server| server.process.megabytes()),
+        1,
+        25.0,
+        "MB",
+    );
     let rates = [0, 1, 2].map(|at| posts_a_second(&homes[at], &servers[at].url));
     row("8 HTTP writers", rates, 0, 3000.0, "a second");
 }
@@ -148,11 +154,11 @@ fn crowd(report: &mut Report) {
     report.table(&["200 channels, 10,000 threads, 500 sessions", "desk"]);
     report.at_most("The server starts", median((0..5).map(start).collect()), 1000.0, "ms");
     let server = bench.serve(&[]);
-    let before = server.cpu_seconds();
+    let before = server.process.cpu_seconds();
     thread::sleep(IDLING);
-    let share = (server.cpu_seconds() - before) / IDLING.as_secs_f64();
+    let share = (server.process.cpu_seconds() - before) / IDLING.as_secs_f64();
     report.at_most("It idles", share * 100.0, 0.5, "% of a core");
-    report.at_most("Its memory", server.megabytes(), 25.0, "MB");
+    report.at_most("Its memory", server.process.megabytes(), 25.0, "MB");
 
     time(&mut bench.program("mkfifo", &["woken"]));
     let fifo = std::fs::File::options().read(true).write(true).open(bench.path("woken"));
@@ -166,7 +172,8 @@ fn crowd(report: &mut Report) {
     };
     let alone = wake("@quick go");
     add_session(&bench, "c0", "hung", "sleep 60");
-    let beside = wake("@hung @quick go");
+    bench.run(&["channels", "post", "c0", "@hung go"]);
+    let beside = wake("@quick go");
     let cells =
         format!("A post runs a command; beside a hung session | {alone:.2} ms; {beside:.2} ms");
     report.row(cells, "1.5 times", beside <= 1.5 * alone);

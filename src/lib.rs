@@ -17,6 +17,7 @@ pub mod cli;
 pub mod client;
 pub mod engine;
 pub mod error;
+mod markup;
 pub mod mcp;
 pub mod ops;
 mod process;
@@ -27,6 +28,7 @@ mod runtime;
 pub mod server;
 pub mod store;
 pub mod transport;
+mod tui;
 
 pub use async_trait::async_trait;
 pub use error::{Error, Result};

@@ -43,3 +43,13 @@ pub async fn blocking<T: Send + 'static>(
     let finished = tokio::task::spawn_blocking(work).await;
     finished.map_err(|cause| Error::failed(format!("internal error: {cause}")))?
 }
+
+/// Call before making anything that may speak TLS.
+#[expect(
+    deprecated,
+    reason = "the other provider is a large C build, and adds only post-quantum key exchange"
+)]
+pub fn choose_tls() {
+    // It fails only if the choice has been made.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}

@@ -34,9 +34,10 @@ impl Hcom {
         let copies = format!(
             "with recursive n(i) as (select 2 union all select i + 1 from n where i < {messages}) \
              insert into events (timestamp, type, instance, data) \
-             select timestamp, type, instance, data from events, n where type = 'message'"
+             select timestamp, type, instance, data from events, n where type = 'message'; \
+             update instances set last_event_id = (select max(id) from events)"
         );
-        let run_sql = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.execute(sys.argv[2]); db.commit()";
+        let run_sql = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.executescript(sys.argv[2]); db.commit()";
         time(&mut hcom.bench.program("python3", &["-c", run_sql, ".hcom/hcom.db", &copies]));
         time(&mut hcom.command(&["start", "--as", "reader"]));
         hcom

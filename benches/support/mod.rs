@@ -87,7 +87,7 @@ impl Bench {
         let mut child = command.stdout(Stdio::piped()).spawn().expect("a server");
         let line = BufReader::new(child.stdout.take().expect("its output")).lines().next();
         let url = line.expect("its address").expect("text").replace("listening on ", "");
-        Served { child, url }
+        Served { process: Running(child), url }
     }
 
     pub fn connect(&self, url: &str) -> Connection {
@@ -99,13 +99,16 @@ impl Bench {
 }
 
 pub struct Served {
-    child: Child,
+    pub process: Running,
     pub url: String,
 }
 
-impl Served {
+/// Stopped when it is dropped.
+pub struct Running(pub Child);
+
+impl Running {
     fn stat(&self, file: &str) -> String {
-        std::fs::read_to_string(format!("/proc/{}/{file}", self.child.id())).expect(file)
+        std::fs::read_to_string(format!("/proc/{}/{file}", self.0.id())).expect(file)
     }
 
     pub fn megabytes(&self) -> f64 {
@@ -122,11 +125,11 @@ impl Served {
     }
 }
 
-impl Drop for Served {
+impl Drop for Running {
     fn drop(&mut self) {
-        let pid = rustix::process::Pid::from_child(&self.child);
+        let pid = rustix::process::Pid::from_child(&self.0);
         let _ = rustix::process::kill_process(pid, rustix::process::Signal::TERM);
-        let _ = self.child.wait();
+        let _ = self.0.wait();
     }
 }
 

@@ -118,8 +118,13 @@ impl Running<'_> {
         for output in std::mem::take(&mut self.turn.outputs) {
             let done = match output {
                 Output::Show(step) => {
+                    let is_early = matches!(
+                        step,
+                        Step::Text { .. } | Step::Thinking { .. } | Step::ToolStart(_)
+                    );
+                    let shown = if is_early { self.transcript.show(&step) } else { Ok(()) };
                     self.limits.show(step);
-                    Ok(())
+                    shown
                 }
                 Output::Record(step) => self.transcript.record(&step),
                 Output::Save(call) => self.save_files(&call),

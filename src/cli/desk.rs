@@ -6,7 +6,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use super::context::{Context, Globals};
 use super::{
-    channels, demo, doctor, engine, hook, launch, manual, mcp, members, run, serve, sessions, token,
+    channels, chat, demo, doctor, engine, hook, launch, manual, mcp, members, run, serve, sessions,
+    token,
 };
 use crate::Result;
 
@@ -34,6 +35,7 @@ enum Command {
     /// Register the terminals and commands that a message can wake
     #[command(subcommand)]
     Sessions(sessions::Command),
+    Chat(chat::Args),
     Run(run::Args),
     Serve(serve::Args),
     /// See and steer deliveries
@@ -64,6 +66,7 @@ fn run(command: Command, cx: &mut Context) -> Result<()> {
         Command::Engine(command) => command.run(cx),
         Command::Token(command) => command.run(cx),
         Command::Mcp(args) => args.run(cx),
+        Command::Chat(args) => args.run(cx),
         Command::Run(args) => args.run(cx),
         Command::Hook(args) => args.run(cx),
         Command::Doctor(args) => args.run(cx),

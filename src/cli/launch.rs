@@ -51,6 +51,9 @@ fn exit_code(kind: Kind) -> u8 {
 fn parse<C: Parser>() -> Result<C, clap::Error> {
     let arguments = || args::shield(std::env::args_os());
     C::try_parse_from(arguments()).map_err(|error| {
+        if error.kind() == clap::error::ErrorKind::DisplayVersion {
+            return error;
+        }
         let mut whole = C::command();
         whole.build();
         whole.try_get_matches_from(arguments()).err().unwrap_or(error)

@@ -10,11 +10,11 @@ use serde::Serialize;
 
 use super::args::variable;
 use crate::error::Kind;
-use crate::protocol::{text, time};
+use crate::markup::markdown::{Piece, Row};
+use crate::protocol::text;
 use crate::{Error, Result};
 
-pub const BOLD: Style = Style::new().bold();
-pub const DIM: Style = Style::new().dimmed();
+pub use crate::markup::{BOLD, DIM, local_time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -40,9 +40,14 @@ impl Painter {
         self.colour
     }
 
-    /// Starts a clickable link, or with `""` ends it. `url` must be encoded.
-    pub fn link(self, url: &str) -> String {
-        if self.colour { format!("\x1b]8;;{url}\x1b\\") } else { String::new() }
+    /// With its links clickable.
+    pub fn row(self, Row { margin, pieces, .. }: &Row) -> String {
+        let piece = |Piece { style, text, link }: &Piece| match (self.paint(*style, text), link) {
+            (text, Some(url)) if self.colour => format!("\x1b]8;;{url}\x1b\\{text}\x1b]8;;\x1b\\"),
+            (text, _) => text.to_string(),
+        };
+        let margin = (!margin.is_empty()).then(|| self.paint(DIM, margin).to_string());
+        margin.into_iter().chain(pieces.iter().map(piece)).collect()
     }
 
     pub fn paint(self, style: Style, text: impl Display) -> impl Display {
@@ -180,10 +185,6 @@ impl Out {
     pub fn flush(&mut self) -> Result<()> {
         self.writer.flush().map_err(failed)
     }
-}
-
-pub fn local_time(at: jiff::Timestamp) -> String {
-    time::stamp(crate::store::mint::local(at))
 }
 
 /// An empty cell for `None`.

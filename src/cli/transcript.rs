@@ -2,9 +2,10 @@
 
 use regex::Regex;
 
-use super::markdown::{Page, colour_of};
 use super::output::{BOLD, DIM, Mode, Out};
 use crate::Result;
+use crate::markup::colour_of;
+use crate::markup::markdown::Page;
 use crate::ops::marks::reactor;
 use crate::ops::reading::Sink;
 use crate::ops::search::Criteria;
@@ -98,8 +99,8 @@ impl<'a> Transcript<'a> {
             }
         }
         let channel = self.out.channels.join(conversation.channel.as_str());
-        let body =
-            Page { painter, channel: &channel, highlight: self.highlight.as_ref() }.render(body);
+        let (has_colour, highlight) = (painter.has_colour(), self.highlight.as_ref());
+        let rows = Page { has_colour, tint: &colour_of, channel: &channel, highlight }.render(body);
         let own = self.reactions.iter().filter(|reaction| reaction.address == Address::from(entry));
         let mut notes: Vec<String> = own.map(|r| format!("{} @{}", r.kind, reactor(r))).collect();
         notes.extend(
@@ -111,7 +112,7 @@ impl<'a> Transcript<'a> {
             notes.push(format!("{count} {replies}: desk channels read {channel} {id}"));
         }
         // Indented, so that no body can pass for another author's heading.
-        body.lines().try_for_each(|line| self.out.line(format_args!("  {line}")))?;
+        rows.iter().try_for_each(|row| self.out.line(format_args!("  {}", painter.row(row))))?;
         match notes.is_empty() {
             true => Ok(()),
             false => self.out.line(painter.paint(DIM, format!("  ↳ {}", notes.join(" · ")))),

@@ -130,8 +130,13 @@ impl Remote {
         request: Option<&impl Serialize>,
         patience: Option<Duration>,
     ) -> Result<Response, Failure> {
+        runtime::choose_tls();
         // A proxy or a redirect would hand the token to someone else.
-        let client = reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none());
+        let mut client = reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none());
+        if !self.base.starts_with("https:") {
+            // Loading the system's certificates takes longer than a post.
+            client = client.tls_certs_only([]);
+        }
         let client = client
             .connect_timeout(CONNECT_TIMEOUT)
             .build()

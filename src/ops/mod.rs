@@ -4,6 +4,7 @@ mod addressees;
 pub mod agents;
 pub mod doctor;
 pub mod engine;
+pub mod glance;
 pub mod history;
 pub mod identity;
 pub mod inbox;

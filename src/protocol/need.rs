@@ -22,7 +22,7 @@ impl fmt::Display for NeedKind {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Need {
     pub kind: NeedKind,

@@ -26,6 +26,10 @@ pub struct Cursor {
 impl Versioned for Cursor {}
 
 impl Cursor {
+    pub fn last_read(&self, file: &FileName) -> Option<&MessageId> {
+        self.files.get(file).map(|mark| &mark.id)
+    }
+
     /// Past everything that is there now.
     pub(super) fn at_end(folder: &Folder) -> Result<Self> {
         let mut cursor = Self::default();

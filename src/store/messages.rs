@@ -7,7 +7,7 @@ use super::dir::Access;
 use super::folder::Folder;
 use super::rewrite::{self, Splice};
 use super::scan::{Scanner, Span};
-use super::{Attempt, cursors, intake, threads};
+use super::{Attempt, cursors, flush, intake, threads};
 use crate::error::Kind;
 use crate::protocol::{Body, Conversation, Entry, FileName, Message, MessageId, block};
 use crate::{Error, Result};
@@ -34,7 +34,7 @@ impl Written {
     pub fn sync(self) -> Result<()> {
         let Some(file) = self.file else { return Ok(()) };
         let failed = |cause| may_have_landed(Error::io("sync", file.path(), cause), &self.id);
-        file.file().sync_data().map_err(failed)
+        flush::sync(file.file(), file.metadata()).map_err(failed)
     }
 }
 

@@ -18,6 +18,7 @@ use crate::protocol::agent::{AgentId, ProviderName, Role};
 use crate::protocol::turn::{Step, Usage};
 
 const TRANSCRIPT: &str = "transcript.jsonl";
+const LIVE: &str = "live.jsonl";
 const SUMMARY: &str = "conversation.json";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,6 +59,12 @@ pub struct Recorded {
     pub step: Step,
 }
 
+impl Recorded {
+    fn now(step: &Step) -> Self {
+        Self { v: 1, at: Timestamp::now(), step: step.clone() }
+    }
+}
+
 #[derive(Debug)]
 pub struct Transcript {
     pub(super) home: Home,
@@ -96,13 +103,38 @@ impl Transcript {
     }
 
     pub fn record(&self, step: &Step) -> Result<()> {
-        self.append(&Recorded { v: 1, at: Timestamp::now(), step: step.clone() })
+        self.dir.remove(LIVE)?;
+        self.append(&Recorded::now(step))
+    }
+
+    /// Lets others watch what is not recorded yet. The next record takes its place.
+    pub fn show(&self, step: &Step) -> Result<()> {
+        self.add_line(LIVE, &Recorded::now(step))
+    }
+
+    pub fn read_shown(&self, visit: impl FnMut(Recorded) -> Result<()>) -> Result<()> {
+        self.read_lines(LIVE, 0, visit).map(drop)
+    }
+
+    /// Where the first whole line of the last `bytes` bytes starts.
+    pub fn start_of_last(&self, bytes: u64) -> Result<u64> {
+        let start = self.end()?.saturating_sub(bytes);
+        let Some(mut file) = self.dir.open(TRANSCRIPT, Access::Read)?.filter(|_| start > 0) else {
+            return Ok(0);
+        };
+        let skipped =
+            file.seek(SeekFrom::Start(start)).and_then(|_| BufReader::new(file).skip_until(b'\n'));
+        Ok(start + skipped.map_err(|cause| self.dir.error("read", TRANSCRIPT, cause))? as u64)
     }
 
     /// The end of a turn is synced, and with it the whole turn.
     pub fn append(&self, recorded: &Recorded) -> Result<()> {
-        let failed = |cause| self.dir.error("write", TRANSCRIPT, cause);
-        let mut file = self.dir.open_or_create(TRANSCRIPT, Access::Append)?;
+        self.add_line(TRANSCRIPT, recorded)
+    }
+
+    fn add_line(&self, name: &str, recorded: &Recorded) -> Result<()> {
+        let failed = |cause| self.dir.error("write", name, cause);
+        let mut file = self.dir.open_or_create(name, Access::Append)?;
         let mut line = if ends_torn(&file) { b"\n".to_vec() } else { Vec::new() };
         serde_json::to_writer(&mut line, recorded).map_err(|cause| failed(cause.into()))?;
         line.push(b'\n');
@@ -115,13 +147,18 @@ impl Transcript {
     }
 
     /// Visits whole lines from `offset` on, and returns where they end.
-    pub fn read(
+    pub fn read(&self, offset: u64, visit: impl FnMut(Recorded) -> Result<()>) -> Result<u64> {
+        self.read_lines(TRANSCRIPT, offset, visit)
+    }
+
+    fn read_lines(
         &self,
+        name: &str,
         mut offset: u64,
         mut visit: impl FnMut(Recorded) -> Result<()>,
     ) -> Result<u64> {
-        let failed = |cause| self.dir.error("read", TRANSCRIPT, cause);
-        let Some(mut file) = self.dir.open(TRANSCRIPT, Access::Read)? else { return Ok(offset) };
+        let failed = |cause| self.dir.error("read", name, cause);
+        let Some(mut file) = self.dir.open(name, Access::Read)? else { return Ok(offset) };
         file.seek(SeekFrom::Start(offset)).map_err(failed)?;
         let (mut reader, mut line) = (BufReader::new(file), Vec::new());
         while reader.read_until(b'\n', &mut line).map_err(failed)? > 0 && line.ends_with(b"\n") {

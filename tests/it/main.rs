@@ -6,6 +6,7 @@
 mod adoption;
 mod agents;
 mod channels;
+mod chat;
 mod console;
 mod conversations;
 mod damage;

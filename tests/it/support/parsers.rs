@@ -30,6 +30,8 @@ pub fn blocks(bytes: &[u8]) {
     let root = Conversation::root(&"ops".parse().unwrap());
     std::fs::create_dir_all(dir.path().join("channels/ops")).unwrap();
     std::fs::write(disk.locate(&root), bytes).unwrap();
+    // Or a post would wait for the writer of an unfinished block.
+    std::fs::File::open(disk.locate(&root)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     let read = || {
         let mut all: Vec<Message> = Vec::new();
         let mut visit = |entry: desk::protocol::Entry| {

@@ -8,13 +8,9 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeWithOffset};
 use regex::Regex;
 use reqwest::Url;
 
-use super::output::{DIM, Painter};
+use super::DIM;
 use crate::protocol::mention;
 use crate::protocol::text::inert;
-
-/// Readable on light and dark themes alike.
-const PALETTE: [AnsiColor; 5] =
-    [AnsiColor::Cyan, AnsiColor::Green, AnsiColor::Magenta, AnsiColor::Blue, AnsiColor::Yellow];
 
 const CODE: Style = AnsiColor::Cyan.on_default();
 
@@ -51,13 +47,6 @@ fn is_literal(body: &str, range: &Range<usize>) -> bool {
         || after.trim_start_matches('.').starts_with(joins)
 }
 
-pub fn colour_of(name: &str) -> Style {
-    let sum = name
-        .bytes()
-        .fold(0_usize, |sum, b| sum.wrapping_mul(31).wrapping_add(b.to_ascii_lowercase().into()));
-    PALETTE[sum % PALETTE.len()].on_default().bold()
-}
-
 /// The file that a link or a bare word names. A final `:line` or `:line:column` becomes the fragment.
 fn file_url(target: &str, channel: &Path) -> Option<Url> {
     let mut numbers: Vec<&str> =
@@ -76,8 +65,37 @@ fn file_url(target: &str, channel: &Path) -> Option<Url> {
     Some(url)
 }
 
+/// Inert text in one style.
+#[derive(Clone, Debug)]
+pub struct Piece {
+    pub style: Style,
+    pub text: String,
+    pub link: Option<Url>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    pub margin: String,
+    /// The margin of what does not fit on the first line.
+    pub hanging: String,
+    pub pieces: Vec<Piece>,
+}
+
+impl Row {
+    /// Any text, with no markdown in it.
+    pub fn all_of(text: &str, style: Style) -> Vec<Self> {
+        let row = |line: &str| Self {
+            pieces: vec![Piece { style, text: line.into(), link: None }],
+            ..Self::default()
+        };
+        inert(&text.replace("\r\n", "\n")).split('\n').map(row).collect()
+    }
+}
+
 pub struct Page<'a> {
-    pub painter: Painter,
+    pub has_colour: bool,
+    /// The style of a handle that is mentioned.
+    pub tint: &'a dyn Fn(&str) -> Style,
     /// The folder that `_files/` is in.
     pub channel: &'a Path,
     pub highlight: Option<&'a Regex>,
@@ -85,7 +103,7 @@ pub struct Page<'a> {
 
 struct Pen<'a> {
     page: &'a Page<'a>,
-    text: String,
+    rows: Vec<Row>,
     /// What starts each line, for each quote, item or code block that is open.
     margins: Vec<String>,
     /// For each open list, whether it is numbered.
@@ -99,12 +117,12 @@ struct Pen<'a> {
 }
 
 impl Page<'_> {
-    pub fn render(&self, body: &str) -> String {
-        let Some(body) = &unhidden(body) else { return inert(body).into_owned() };
+    pub fn render(&self, body: &str) -> Vec<Row> {
+        let Some(body) = &unhidden(body) else { return Row::all_of(body, Style::new()) };
         let (margins, lists, styles) = Default::default();
         let mut pen = Pen {
             page: self,
-            text: String::new(),
+            rows: Vec::new(),
             margins,
             lists,
             styles,
@@ -117,7 +135,7 @@ impl Page<'_> {
             Parser::new_ext(body, Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS);
         TextMergeWithOffset::new(events.into_offset_iter())
             .for_each(|(event, range)| pen.take(event, body, range));
-        pen.text
+        pen.rows
     }
 }
 
@@ -126,40 +144,43 @@ impl Pen<'_> {
         self.styles.last().copied().unwrap_or_default()
     }
 
-    /// Starts a line if one is due, and then adds what is already safe and styled.
-    fn put(&mut self, piece: impl std::fmt::Display) {
-        let margin = self.page.painter.paint(DIM, self.margins.concat()).to_string();
-        let breaks = std::mem::take(&mut self.breaks);
-        if breaks > 0 && !self.text.is_empty() {
-            self.text += &"\n".repeat(breaks);
+    /// Starts a row if one is due, and then adds text that is inert already.
+    fn put(&mut self, style: Style, text: &str, link: Option<&Url>) {
+        let (breaks, margin) = (std::mem::take(&mut self.breaks), self.margins.concat());
+        if breaks > 0 || self.rows.is_empty() {
+            let blanks = if self.rows.is_empty() { 0 } else { breaks - 1 };
+            self.rows.extend(std::iter::repeat_n(Row::default(), blanks));
+            self.rows.push(Row { margin: margin.clone(), ..Row::default() });
         }
-        if (breaks > 0 || self.text.is_empty()) && !self.margins.is_empty() {
-            self.text += &margin;
+        if let Some(row) = self.rows.last_mut().filter(|_| !text.is_empty()) {
+            row.hanging = margin;
+            row.pieces.push(Piece { style, text: text.into(), link: link.cloned() });
         }
-        self.text += &piece.to_string();
+    }
+
+    fn highlighted(&mut self, style: Style, text: &str, link: Option<&Url>) {
+        let mut done = 0;
+        let hits = self.page.highlight.into_iter().flat_map(|regex| regex.find_iter(text));
+        for hit in hits.filter(|hit| !hit.is_empty()) {
+            self.put(style, &text[done..hit.start()], link);
+            self.put(style.invert(), hit.as_str(), link);
+            done = hit.end();
+        }
+        self.put(style, &text[done..], link);
     }
 
     fn paint(&mut self, style: Style, text: &str) {
-        let (painter, mut done) = (self.page.painter, 0);
-        let hits = self.page.highlight.into_iter().flat_map(|regex| regex.find_iter(text));
-        for hit in hits.filter(|hit| !hit.is_empty()) {
-            self.put(painter.paint(style, &text[done..hit.start()]));
-            self.put(painter.paint(style.invert(), hit.as_str()));
-            done = hit.end();
-        }
-        self.put(painter.paint(style, &text[done..]));
+        self.highlighted(style, text, None);
     }
 
     fn linked(&mut self, url: &Url, style: Style, label: &str) {
-        self.put(self.page.painter.link(url.as_str()));
-        self.paint(style.underline(), label);
-        self.put(self.page.painter.link(""));
+        self.highlighted(style.underline(), label, Some(url));
     }
 
     fn prose(&mut self, style: Style, text: &str, has_mentions: bool) {
         let mentions = mention::find(text).into_iter().filter(|_| has_mentions);
         let mut spots: Vec<_> =
-            mentions.map(|m| (m.range, colour_of(m.handle.as_str()), None)).collect();
+            mentions.map(|m| (m.range, (self.page.tint)(m.handle.as_str()), None)).collect();
         let mut at = 0;
         for word in text.split(' ') {
             let bare = word.trim_start_matches(['(', '"', '\'']);
@@ -258,7 +279,7 @@ impl Pen<'_> {
                     source.split_whitespace().next().filter(|_| self.lists.last() == Some(&true));
                 let bullet = format!("{} ", inert(number.unwrap_or("•")));
                 self.part(1);
-                self.put(&bullet);
+                self.put(Style::new(), &bullet, None);
                 self.margins.push(" ".repeat(bullet.chars().count()));
             }
             Event::End(TagEnd::Item) => drop(self.margins.pop()),
@@ -276,12 +297,14 @@ impl Pen<'_> {
             }
             Event::Html(text) | Event::InlineHtml(text) => self.write(style, &text, false),
             // Without colour, the backticks are all that sets it apart.
-            Event::Code(text) if !self.page.painter.has_colour() => {
+            Event::Code(text) if !self.page.has_colour => {
                 self.write(CODE, &format!("`{text}`"), true)
             }
             Event::Code(text) => self.write(CODE, &text, true),
             Event::SoftBreak | Event::HardBreak => self.write(style, "\n", false),
-            Event::TaskListMarker(is_done) => self.put(if is_done { "☑ " } else { "☐ " }),
+            Event::TaskListMarker(is_done) => {
+                self.put(style, if is_done { "☑ " } else { "☐ " }, None)
+            }
             Event::Rule => {
                 self.paint(DIM, "────────");
                 self.part(2);
@@ -297,14 +320,16 @@ mod tests {
 
     #[test]
     fn nothing_that_was_typed_is_lost() {
-        let painter = Painter::of(&tempfile::tempfile().unwrap());
+        let page =
+            Page { has_colour: false, tint: &|_| DIM, channel: Path::new("/"), highlight: None };
+        let text = |row: Row| row.pieces.into_iter().map(|piece| piece.text).collect::<String>();
         for body in [
             "edit src/__init__.py, rm build/*.o tmp/*.d; 2*3*4; grep 'a\\.b' \\*x 日*本*語 é",
             "[ERROR]: disk-full\n\n[ERROR]: /var/log \"again\"",
             "5. a\n9. b\n2. c",
             "Vec<String> &amp; <b>x</b>",
         ] {
-            let shown = Page { painter, channel: Path::new("/"), highlight: None }.render(body);
+            let shown = page.render(body).into_iter().map(text).collect::<Vec<_>>().join("\n");
             assert_eq!(shown, body.replace("*本*", "本"));
         }
     }

@@ -1,0 +1,34 @@
+//! `desk chat`
+
+use std::io::{self, IsTerminal};
+
+use clap_complete::ArgValueCandidates;
+
+use super::args::Speaker;
+use super::complete;
+use super::context::Context;
+use crate::protocol::ChannelName;
+use crate::{Error, Result, tui};
+
+/// Channels, agents, the inbox and the engine on one screen
+///
+/// Press ? for the keys.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The channel to open first
+    #[arg(add = ArgValueCandidates::new(complete::channels))]
+    channel: Option<ChannelName>,
+    #[command(flatten)]
+    speaker: Speaker,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
+            return Err(Error::usage("chat needs a terminal")
+                .hint("in a pipe, use: desk channels read CHANNEL --follow"));
+        }
+        let home = cx.home()?;
+        tui::run(&home, self.speaker.identity(&home)?, self.channel, cx.out.painter.has_colour())
+    }
+}

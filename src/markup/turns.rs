@@ -1,0 +1,50 @@
+//! An agent's conversation as a markdown document.
+
+use super::local_time;
+use crate::Result;
+use crate::protocol::language::Language;
+use crate::protocol::text::inert;
+use crate::protocol::turn::{Ending, Step};
+use crate::store::{Recorded, Transcript};
+
+/// Hands it over a paragraph at a time.
+pub fn export(
+    name: &str,
+    transcript: Option<&Transcript>,
+    mut write: impl FnMut(&str) -> Result<()>,
+) -> Result<()> {
+    let title = transcript.map(Transcript::summary).transpose()?.and_then(|summary| summary.title);
+    write(&format!("# {name}{}", title.map(|title| format!(": {title}")).unwrap_or_default()))?;
+    let mut turn = 0;
+    let paragraph = |recorded| {
+        markdown(name, &recorded, &mut turn)
+            .map_or(Ok(()), |text| write(&format!("\n{}", inert(&text))))
+    };
+    transcript.map_or(Ok(()), |transcript| transcript.read(0, paragraph).map(drop))
+}
+
+fn markdown(name: &str, Recorded { at, step, .. }: &Recorded, turn: &mut u64) -> Option<String> {
+    let language = Language::current();
+    let quoted = |text: &str| format!("> {}", text.trim().replace('\n', "\n> "));
+    *turn += u64::from(matches!(step, Step::Prompt { .. }));
+    Some(match step {
+        Step::Prompt { text: Some(text) } => {
+            format!("## Turn {turn} · {}\n\n{}", local_time(*at), quoted(text))
+        }
+        Step::Prompt { text: None } => {
+            format!("## Turn {turn} · {} · started by {name}", local_time(*at))
+        }
+        Step::Steer { text } => quoted(text),
+        Step::Text { text } => text.trim().to_owned(),
+        Step::Thinking { text } => format!("*Thinking:* {}", text.trim()),
+        Step::Tool(tool) => format!("- {tool}"),
+        Step::Permission(decision) => format!("- {}", language.decision(decision)),
+        Step::Note(note) => format!("*Note:* {}", language.note(note)),
+        Step::Result(result) => {
+            let cause = (result.ending != Ending::Answered)
+                .then(|| language.cause(name, &result.ending))?;
+            format!("**Incomplete:** {cause}")
+        }
+        Step::ToolStart(_) | Step::Asking(_) => return None,
+    })
+}

@@ -1,0 +1,39 @@
+//! A channel as a list of channels shows it to one member.
+
+use super::identity;
+use crate::Result;
+use crate::protocol::wire::Identity;
+use crate::protocol::{Channel, ChannelName, Conversation, FileName, Handle, Message, mention};
+use crate::store::{Disk, Spot, Store};
+
+/// How many of the newest messages are searched for a mention.
+const RECENT: usize = 20;
+
+#[derive(Clone, Debug)]
+pub struct Glance {
+    pub channel: Channel,
+    pub last: Option<Message>,
+    pub unread: Vec<FileName>,
+    /// A recent unread message mentions the member.
+    pub calls: bool,
+    /// Ta has made it or joined it, and the member has never looked.
+    pub is_from_ta: bool,
+}
+
+pub fn of(disk: &Disk, name: &ChannelName, identity: &Identity) -> Result<Glance> {
+    let channel = disk.channel(name)?;
+    let recent =
+        disk.excerpt(&Conversation::root(name), &Spot::End, RECENT)?.unwrap_or_default().entries;
+    let (mut unread, mut calls, mut is_from_ta) = (Vec::new(), false, false);
+    if let Ok(me) = identity::resolve(&channel, identity) {
+        let cursor = disk.cursor(name, me)?;
+        let read = cursor.last_read(&FileName::Root);
+        let newest_first = recent.iter().rev().map(|entry| &entry.message);
+        let mut news = newest_first.take_while(|m| Some(&m.id) != read && !m.author.is(&me.handle));
+        calls = news.any(|message| mention::names(&message.body, &me.handle));
+        is_from_ta = read.is_none() && channel.member(&Handle::ta()).is_some();
+        unread = disk.unread_files(name, me)?;
+    }
+    let last = recent.into_iter().next_back().map(|entry| entry.message);
+    Ok(Glance { channel, last, unread, calls, is_from_ta })
+}

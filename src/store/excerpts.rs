@@ -1,0 +1,81 @@
+//! A stretch of a conversation around one place, for a reader that scrolls.
+
+use super::reading::Entries;
+use super::scan::Span;
+use super::{Cursor, Disk, cursors};
+use crate::Result;
+use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, MessageId};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Spot {
+    Start,
+    At(MessageId),
+    End,
+}
+
+#[derive(Debug, Default)]
+pub struct Excerpt {
+    pub entries: Vec<Entry>,
+    pub has_earlier: bool,
+    pub has_later: bool,
+}
+
+impl Disk {
+    /// Up to `reach` messages on either side. `None` if the message at `spot` is gone.
+    pub fn excerpt(
+        &self,
+        Conversation { channel, file }: &Conversation,
+        spot: &Spot,
+        reach: usize,
+    ) -> Result<Option<Excerpt>> {
+        let folder = self.open(channel)?;
+        let Some(mut scanner) = folder.read(file)? else { return Ok(Some(Excerpt::default())) };
+        let middle = match spot {
+            Spot::Start => Some(0),
+            Spot::At(id) => scanner.find(id)?.map(|span| span.start),
+            Spot::End => Some(scanner.end()),
+        };
+        let Some(mut start) = middle else { return Ok(None) };
+        let mut wanted = reach;
+        while wanted < 2 * reach
+            && let Some(span) = scanner.previous(start)?
+        {
+            (start, wanted) = (span.start, wanted + 1);
+        }
+        let has_earlier = scanner.previous(start)?.is_some();
+        let (mut reader, mut entries) = (Entries::new(&folder, file), Vec::new());
+        let mut next = scanner.next(start)?;
+        while let Some(span) = next.take_if(|_| entries.len() < wanted + 1) {
+            entries.push(reader.at(&mut scanner, &span)?);
+            next = scanner.next(span.end)?;
+        }
+        Ok(Some(Excerpt { entries, has_earlier, has_later: next.is_some() }))
+    }
+
+    /// The files that end in something which another has written and the member has not read.
+    pub fn unread_files(&self, channel: &ChannelName, member: &Member) -> Result<Vec<FileName>> {
+        let folder = self.open(channel)?;
+        let (cursor, mut unread) = (cursors::load(&folder, member)?, Vec::new());
+        folder.each_file(|file, mut scanner| {
+            let is_new = |last: &Span| cursor.last_read(&file) != Some(&last.id);
+            if let Some(last) = scanner.last()?.filter(is_new)
+                && !scanner.message(&last)?.author.is(&member.handle)
+            {
+                unread.push(file);
+            }
+            Ok(())
+        })?;
+        Ok(unread)
+    }
+
+    pub fn mark_read_through(
+        &self,
+        Conversation { channel, file }: &Conversation,
+        member: &Member,
+        id: &MessageId,
+    ) -> Result<()> {
+        let Some(mut scanner) = self.open(channel)?.read(file)? else { return Ok(()) };
+        let files = scanner.find(id)?.map(|span| (file.clone(), span.into())).into_iter().collect();
+        self.mark_read(channel, member, &Cursor::default(), &Cursor { files, ..Cursor::default() })
+    }
+}

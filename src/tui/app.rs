@@ -1,0 +1,394 @@
+//! What is on the screen, and how it keeps up with the home.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::Receiver;
+
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+
+use super::composer::{Composer, Field};
+use super::dialog::{Dialog, Next};
+use super::feed::Feed;
+use super::look::{BAD, GOOD, WARN};
+use super::panes::agent::Talk;
+use super::panes::inbox::Inbox;
+use super::panes::search::Search;
+use super::panes::sidebar::Sidebar;
+use super::panes::{Focus, Main, Place, Side, engine};
+use super::screen::Request;
+use super::scroll::Picker;
+use super::workers::{Done, Event, Job, Lookup, Workers};
+use super::world::{Survey, World};
+use crate::client::Client;
+use crate::error::Kind;
+use crate::ops::agents::{self, State};
+use crate::ops::glance;
+use crate::ops::search::Pattern;
+use crate::protocol::wire::Identity;
+use crate::protocol::{ChannelName, Conversation};
+use crate::store::{Change, Recipient};
+use crate::{Error, Result};
+
+/// What to bring back if a job fails.
+pub enum Undo {
+    Nothing,
+    Dialog(Dialog),
+    Draft(Recipient, String),
+}
+
+/// A part of the screen, for the mouse. Later ones lie on top.
+pub struct Region {
+    pub area: Rect,
+    pub focus: Focus,
+    pub item: Option<usize>,
+}
+
+pub struct App {
+    pub client: Client,
+    pub identity: Identity,
+    pub workers: Workers,
+    pub world: World,
+    pub sidebar: Sidebar,
+    pub main: Main,
+    pub side: Option<Side>,
+    pub focus: Focus,
+    pub dialog: Option<Dialog>,
+    /// Stays until the next key.
+    pub flash: Option<(String, Style)>,
+    pub regions: Vec<Region>,
+    pub request: Option<Request>,
+    pub has_colour: bool,
+    /// False while the terminal says that the user is elsewhere.
+    pub is_watched: bool,
+    /// Asked from here, and ended if we leave.
+    pub open_turns: usize,
+    pub is_over: bool,
+    open_jobs: VecDeque<Undo>,
+    stale: Option<Survey>,
+}
+
+impl App {
+    pub fn new(
+        client: Client,
+        identity: Identity,
+        workers: Workers,
+        first: Option<ChannelName>,
+        has_colour: bool,
+    ) -> Self {
+        let mut app = Self {
+            client,
+            identity,
+            workers,
+            world: World::default(),
+            sidebar: Sidebar::new(),
+            main: Main::Welcome,
+            side: None,
+            focus: Focus::Main,
+            dialog: None,
+            flash: None,
+            regions: Vec::new(),
+            request: None,
+            has_colour,
+            is_watched: true,
+            open_turns: 0,
+            is_over: false,
+            open_jobs: VecDeque::new(),
+            stale: Some(Survey { everything: true, ..Survey::default() }),
+        };
+        first.into_iter().for_each(|name| app.enter(Place::Channel(name)));
+        app.settle();
+        app
+    }
+
+    pub fn attempt<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.flash = Some((error.one_line(), BAD))).ok()
+    }
+
+    /// Has the world looked at again.
+    pub fn refresh(&mut self) -> &mut Survey {
+        self.stale.get_or_insert_default()
+    }
+
+    fn pane_for(&mut self, place: Place) -> Result<Main> {
+        let (disk, home) = (self.client.disk(), self.client.disk().home());
+        Ok(match place {
+            Place::Inbox => Main::Inbox(Inbox::default()),
+            Place::Search => Main::Search(Search::new().into()),
+            Place::Engine => Main::Engine(Picker::default()),
+            Place::Agent(name) => {
+                Main::Agent(Talk::open(home, agents::require(home, &name)?).into())
+            }
+            Place::Channel(name) => {
+                if !self.world.channels.contains_key(&name) {
+                    self.world
+                        .channels
+                        .insert(name.clone(), glance::of(disk, &name, &self.identity)?);
+                }
+                Main::Channel(Feed::open(disk, &self.identity, Conversation::root(&name))?.into())
+            }
+        })
+    }
+
+    /// Shows a place, and leaves the focus alone.
+    pub fn visit(&mut self, place: Place) {
+        if self.main.place().as_ref() == Some(&place) {
+            return;
+        }
+        let pane = self.pane_for(place);
+        if let Some(pane) = self.attempt(pane) {
+            self.main = pane;
+            self.side
+                .take_if(|side| matches!(side, Side::Thread(_)) || self.main.channel().is_none());
+            self.refresh();
+            self.fill();
+        }
+    }
+
+    pub fn enter(&mut self, place: Place) {
+        self.sidebar.filter.clear();
+        self.focus = Focus::MainInput;
+        self.visit(place);
+        self.fill();
+    }
+
+    /// In the order of the Tab key.
+    pub fn foci(&self) -> Vec<Focus> {
+        let main: &[Focus] = match self.main {
+            Main::Channel(_) | Main::Agent(_) => &[Focus::Main, Focus::MainInput],
+            Main::Search(_) => &[Focus::MainInput],
+            _ => &[Focus::Main],
+        };
+        let side: &[Focus] = match self.side {
+            Some(Side::Thread(_)) => &[Focus::Side, Focus::SideInput],
+            Some(Side::Members(_)) => &[Focus::Side],
+            None => &[],
+        };
+        [&[Focus::Sidebar], main, side].concat()
+    }
+
+    /// Brings the lists in step with the world.
+    pub fn fill(&mut self) {
+        let (world, home) = (&self.world, self.client.disk().home());
+        self.sidebar.fill(world);
+        if let Some(place) = self.main.place().filter(|_| self.focus != Focus::Filter) {
+            self.sidebar.point_at(&place);
+        }
+        match (&mut self.main, &mut self.side) {
+            (Main::Inbox(inbox), _) => inbox.fill(world),
+            (Main::Engine(list), _) => list.fill(engine::rows(world)),
+            (Main::Agent(talk), _) => {
+                if let Some(agent) = world.agent(&talk.named.name) {
+                    home.or_report(talk.reload(
+                        home,
+                        agent.named.clone(),
+                        agent.state == State::Answering,
+                    ));
+                }
+            }
+            (Main::Channel(feed), Some(Side::Members(list))) => {
+                let mut members: Vec<_> =
+                    world.members(&feed.conversation.channel).iter().collect();
+                members.sort_by_key(|member| member.session.is_none());
+                list.fill(members.into_iter().map(|member| member.handle.clone()).collect());
+            }
+            _ => {}
+        }
+        let foci = self.foci();
+        if self.focus != Focus::Filter && !foci.contains(&self.focus) {
+            self.focus =
+                if foci.contains(&Focus::MainInput) { Focus::MainInput } else { Focus::Main };
+        }
+    }
+
+    pub fn feeds(&mut self) -> impl Iterator<Item = &mut Feed> {
+        let main = if let Main::Channel(feed) = &mut self.main { Some(&mut **feed) } else { None };
+        main.into_iter().chain(if let Some(Side::Thread(feed)) = &mut self.side {
+            Some(&mut **feed)
+        } else {
+            None
+        })
+    }
+
+    /// Of the pane that has the focus, or else of the main one.
+    pub fn feed(&mut self) -> Option<&mut Feed> {
+        let is_beside = matches!(self.focus, Focus::Side | Focus::SideInput);
+        self.feeds().nth(is_beside.into())
+    }
+
+    pub fn composer(&mut self) -> Option<&mut Composer> {
+        match (&mut self.main, &mut self.side, self.focus) {
+            (_, Some(Side::Thread(feed)), Focus::Side | Focus::SideInput)
+            | (Main::Channel(feed), ..) => Some(&mut feed.composer),
+            (Main::Agent(talk), ..) => Some(&mut talk.composer),
+            _ => None,
+        }
+    }
+
+    pub fn start(&mut self, job: Job, undo: Undo) {
+        if self.workers.jobs.send(job).is_ok() {
+            self.open_jobs.push_back(undo);
+        }
+    }
+
+    /// `from` is the dialog that led to it.
+    pub fn go_on(&mut self, next: Next, from: Option<Dialog>) {
+        match next {
+            Next::Nothing => {}
+            Next::Show(dialog) => self.dialog = Some(dialog),
+            Next::Run(job) => self.start(job, from.map_or(Undo::Nothing, Undo::Dialog)),
+            Next::Press(command) => self.obey(command),
+            Next::Terminal(request) => {
+                self.flash = Some(("Sent to the terminal's clipboard".into(), GOOD));
+                self.request = Some(request);
+            }
+        }
+    }
+
+    pub fn take(&mut self, event: Event) {
+        match event {
+            Event::Input(input) => self.input(input),
+            Event::Changed(Change::Everything) => self.refresh().everything = true,
+            Event::Changed(
+                Change::Channel(channel)
+                | Change::Members(channel)
+                | Change::Conversation(Conversation { channel, .. }),
+            ) => {
+                self.refresh().channels.insert(channel);
+            }
+            Event::StateChanged => _ = self.refresh(),
+            Event::Surveyed(world) => self.adopt(*world),
+            Event::Needs(needs) => {
+                if let Main::Inbox(inbox) = &mut self.main {
+                    inbox.needs = Some(needs);
+                    inbox.fill(&self.world);
+                }
+            }
+            Event::Hits(query, keys) => {
+                if let Main::Search(search) = &mut self.main
+                    && search.query.text() == query
+                {
+                    search.pattern = Pattern::literal(&query).ok().map(|pattern| pattern.regex);
+                    search.hits = Picker { keys, ..Picker::default() };
+                }
+            }
+            Event::Done(done) => self.conclude(done),
+            Event::TurnEnded => self.open_turns = self.open_turns.saturating_sub(1),
+            Event::Problem(problem) => _ = self.attempt::<()>(Err(problem)),
+            Event::Stop => self.is_over = true,
+        }
+    }
+
+    fn adopt(&mut self, world: World) {
+        self.world = world;
+        let home = self.client.disk().home();
+        if matches!(&self.main, Main::Agent(talk) if !home.is_agent(&talk.named.name)) {
+            self.main = Main::Welcome;
+        }
+        self.fill();
+    }
+
+    fn conclude(&mut self, done: Result<Done>) {
+        self.refresh();
+        match (done, self.open_jobs.pop_front()) {
+            (Ok(Done::Quietly), _) => {}
+            (Ok(Done::Say(news)), _) => self.flash = Some((news, GOOD)),
+            (Ok(Done::Warn(news)), _) => self.flash = Some((news, WARN)),
+            (Ok(Done::Show(dialog)), _) => self.dialog = self.dialog.take().or(Some(dialog)),
+            (Ok(Done::GoTo(place)), _) => self.enter(place),
+            (Err(error), Some(Undo::Dialog(mut dialog)))
+                if self.dialog.is_none() && dialog.takes_text() =>
+            {
+                dialog.problem = Some(error.one_line());
+                self.dialog = Some(dialog);
+            }
+            (Err(error), undo) => {
+                if let Some(Undo::Draft(to, text)) = undo {
+                    self.restore(&to, &text);
+                }
+                self.attempt::<()>(Err(error));
+            }
+        }
+    }
+
+    /// Puts back what could not be sent, before whatever has been typed since.
+    fn restore(&mut self, to: &Recipient, text: &str) {
+        let home = self.client.disk().home().clone();
+        let put_back = |composer: &mut Composer| {
+            composer.field = Field::new(format!("{text}\n{}", composer.field.text()).trim_end(), "")
+        };
+        match self.feeds().find(|feed| feed.composer.to == *to) {
+            Some(feed) => put_back(&mut feed.composer),
+            None => put_back(&mut Composer::new(&home, to.clone(), "")),
+        }
+    }
+
+    /// Once for all the events that came together.
+    pub fn settle(&mut self) {
+        let (stale, disk, is_watched) =
+            (self.stale.take(), self.client.disk().clone(), self.is_watched);
+        let has_changed = |feed: &Feed| {
+            stale
+                .as_ref()
+                .is_some_and(|it| it.everything || it.channels.contains(&feed.conversation.channel))
+        };
+        let reload = |feed: &mut Feed| {
+            feed.reload(&disk).map(|()| {
+                if !is_watched {
+                    feed.mark_news()
+                }
+            })
+        };
+        let reloaded = self
+            .feeds()
+            .filter(|feed| has_changed(feed) || feed.is_near_an_edge())
+            .try_for_each(reload);
+        if let Err(Error { kind: Kind::NotFound, .. }) = reloaded {
+            (self.main, self.side) = (Main::Welcome, None);
+            self.fill();
+        } else {
+            self.attempt(reloaded);
+        }
+        let Some(survey) = stale else { return };
+        let engine =
+            matches!(self.main, Main::Engine(_)) || matches!(self.side, Some(Side::Members(_)));
+        let _ = self.workers.surveys.send(Survey { engine, ..survey });
+        if let Main::Inbox(_) = self.main {
+            let _ = self.workers.lookups.send(Lookup::Inbox);
+        }
+    }
+
+    /// Passing through the sidebar reads nothing.
+    pub fn note_what_is_seen(&mut self) {
+        if !self.is_watched || matches!(self.focus, Focus::Sidebar | Focus::Filter) {
+            return;
+        }
+        let seen = |feed: &mut Feed| {
+            Some((feed.me.clone()?, feed.newly_seen()?, feed.conversation.clone()))
+        };
+        for (me, id, conversation) in self.feeds().filter_map(seen).collect::<Vec<_>>() {
+            let surveys = self.workers.surveys.clone();
+            let mark: Job = Box::new(move |client| {
+                // In a home that we cannot write, it just stays unread.
+                let _ = client.disk().mark_read_through(&conversation, &me, &id);
+                let _ = surveys
+                    .send(Survey { channels: [conversation.channel].into(), ..Survey::default() });
+                Ok(Done::Quietly)
+            });
+            self.start(mark, Undo::Nothing);
+        }
+    }
+
+    /// Fails if something that was sent just before could not be done.
+    pub fn close(mut self, events: &Receiver<Event>) -> Result<()> {
+        (self.main, self.side) = (Main::Welcome, None);
+        self.workers.close();
+        let mut outcome = Ok(());
+        for event in events.try_iter() {
+            if let Event::Done(done) = event {
+                outcome = outcome.and(done.as_ref().map(drop).map_err(Error::clone));
+                self.conclude(done);
+            }
+        }
+        outcome
+    }
+}

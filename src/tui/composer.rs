@@ -1,0 +1,173 @@
+//! Text that is being typed: one field, and the composer with its draft and completion.
+
+use ratatui::Frame;
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use ratatui::layout::Rect;
+use ratatui_textarea::{CursorMove, DataCursor, TextArea, WrapMode};
+use unicode_width::UnicodeWidthStr;
+
+use super::look::{DIM, PLAIN};
+use crate::Result;
+use crate::protocol::turn::Ask;
+use crate::protocol::{Member, text};
+use crate::store::{Home, Recipient};
+
+const MAX_LINES: usize = 8;
+
+pub struct Field(TextArea<'static>);
+
+impl Field {
+    pub fn new(content: &str, placeholder: &str) -> Self {
+        let mut area = TextArea::from(text::inert(content).split('\n'));
+        area.set_placeholder_text(placeholder);
+        area.set_placeholder_style(DIM);
+        area.set_cursor_line_style(PLAIN);
+        // The terminal's own cursor shows the place, as input methods need.
+        area.set_cursor_style(PLAIN);
+        area.set_wrap_mode(WrapMode::WordOrGlyph);
+        area.move_cursor(CursorMove::Bottom);
+        area.move_cursor(CursorMove::End);
+        Self(area)
+    }
+
+    pub fn text(&self) -> String {
+        self.0.lines().join("\n")
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub fn is_line_break(key: KeyEvent) -> bool {
+        (key.code == KeyCode::Enter && !key.modifiers.is_empty())
+            || (key.code, key.modifiers) == (KeyCode::Char('j'), KeyModifiers::CONTROL)
+    }
+
+    pub fn key(&mut self, key: KeyEvent) {
+        match (key.code, key.modifiers) {
+            _ if Self::is_line_break(key) => self.0.insert_newline(),
+            (KeyCode::Char('u'), KeyModifiers::CONTROL) => _ = self.0.delete_line_by_head(),
+            (KeyCode::Char(c), _) if text::is_active(c) => {}
+            _ => _ = self.0.input(key),
+        }
+    }
+
+    pub fn paste(&mut self, pasted: &str) -> Result<()> {
+        if pasted.len() + self.text().len() > Ask::MAX_TEXT_BYTES {
+            return Err(Ask::too_large());
+        }
+        // Terminals send a line's end as CR.
+        self.0.insert_str(text::inert(
+            &text::strip_colour(pasted).replace("\r\n", "\n").replace('\r', "\n"),
+        ));
+        Ok(())
+    }
+
+    /// Words that wrap can need more, and then it scrolls.
+    pub fn height(&self, width: u16) -> u16 {
+        let lines = self.0.lines().iter().take(MAX_LINES);
+        let rows = lines.map(|line| match (line.width(), usize::from(width.max(16))) {
+            (used, room) if used < room => 1,
+            (used, room) => used.div_ceil(room - 8),
+        });
+        rows.sum::<usize>().min(MAX_LINES) as u16
+    }
+
+    pub fn draw(&self, frame: &mut Frame<'_>, area: Rect, has_focus: bool) {
+        if area.is_empty() {
+            return;
+        }
+        frame.render_widget(&self.0, area);
+        let (cursor, (top, _)) = (self.0.screen_cursor(), self.0.scroll_offset());
+        if has_focus {
+            let column = (cursor.col as u16).min(area.width - 1);
+            frame.set_cursor_position((
+                area.x + column,
+                area.y + (cursor.row as u16).saturating_sub(top).min(area.height - 1),
+            ));
+        }
+    }
+
+    /// What stands between an `@` and the cursor.
+    fn mention_so_far(&self) -> Option<String> {
+        let DataCursor(row, column) = self.0.cursor();
+        let before: String = self.0.lines().get(row)?.chars().take(column).collect();
+        let (earlier, typed) = before.rsplit_once('@')?;
+        (!earlier.ends_with(|c: char| c.is_ascii_alphanumeric()))
+            .then(|| typed.to_ascii_lowercase())
+    }
+}
+
+/// Its text is kept as a draft when it is dropped.
+pub struct Composer {
+    pub field: Field,
+    pub to: Recipient,
+    /// Counts through the completions, round and round.
+    pub choice: isize,
+    /// The user has closed the completions, until the next key.
+    pub is_declined: bool,
+    home: Home,
+    saved: String,
+}
+
+impl Composer {
+    pub fn new(home: &Home, to: Recipient, placeholder: &str) -> Self {
+        let saved = home.or_report(home.draft(&to)).unwrap_or_default();
+        Self {
+            field: Field::new(&saved, placeholder),
+            to,
+            choice: 0,
+            is_declined: false,
+            home: home.clone(),
+            saved,
+        }
+    }
+
+    /// With the one that is chosen.
+    pub fn completions(&self, members: &[Member]) -> Option<(Vec<String>, usize)> {
+        let typed =
+            self.field.mention_so_far().filter(|_| !self.is_declined && !members.is_empty())?;
+        let mut members: Vec<&Member> = members.iter().collect();
+        members.sort_by_key(|member| !member.is_agent());
+        let mut names: Vec<String> = members
+            .iter()
+            .map(|member| member.handle.to_string())
+            .chain(["channel".into()])
+            .collect();
+        names.retain(|name| name.to_ascii_lowercase().starts_with(&typed));
+        let chosen = self.choice.checked_rem_euclid(names.len().cast_signed())?;
+        Some((names, chosen.cast_unsigned()))
+    }
+
+    pub fn is_typed_in_full(&self, name: &str) -> bool {
+        self.field.mention_so_far().is_some_and(|typed| typed.eq_ignore_ascii_case(name))
+    }
+
+    pub fn complete(&mut self, name: &str) {
+        self.field
+            .mention_so_far()
+            .unwrap_or_default()
+            .chars()
+            .for_each(|_| _ = self.field.0.delete_char());
+        self.field.0.insert_str(format!("{name} "));
+    }
+
+    pub fn save(&mut self) {
+        let text = self.field.text();
+        if text != self.saved
+            && self.home.or_report(self.home.save_draft(&self.to, &text)).is_some()
+        {
+            self.saved = text;
+        }
+    }
+}
+
+impl Drop for Composer {
+    fn drop(&mut self) {
+        self.save();
+    }
+}

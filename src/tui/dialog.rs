@@ -1,0 +1,378 @@
+//! A question in a box: a form, a choice, or a text to read and perhaps agree to.
+
+use ratatui::Frame;
+use ratatui::crossterm::event::{KeyCode, KeyEvent};
+use ratatui::layout::{Constraint, Layout, Position, Rect};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph};
+
+use super::composer::Field;
+use super::keys::Command;
+use super::look::{ACCENT, BAD, BOLD, Brush, DIM, Lines, PLAIN, clip, span};
+use super::screen::Request;
+use super::scroll::Picker;
+use super::workers::Job;
+use crate::Result;
+
+const WIDTH: u16 = 72;
+const LABEL_WIDTH: u16 = 10;
+const PAGE: isize = 10;
+
+/// What a key or an answer leads to.
+pub enum Next {
+    Nothing,
+    Show(Dialog),
+    Run(Job),
+    Terminal(Request),
+    Press(Command),
+}
+
+type Then<T> = Box<dyn Fn(T) -> Result<Next> + Send>;
+
+enum Body {
+    Form {
+        fields: Vec<(&'static str, Field)>,
+        at: usize,
+        then: Then<Vec<String>>,
+    },
+    /// With `ticked`, any number may be chosen, in an order.
+    Choice {
+        filter: Box<Field>,
+        options: Vec<Vec<Span<'static>>>,
+        list: Picker<usize>,
+        ticked: Option<Vec<usize>>,
+        then: Then<Vec<usize>>,
+    },
+    /// Nobody agrees to what they have not scrolled through.
+    Text {
+        text: String,
+        top: usize,
+        is_read: bool,
+        answers: Option<(&'static str, Then<bool>)>,
+    },
+}
+
+pub struct Dialog {
+    title: String,
+    body: Body,
+    pub problem: Option<String>,
+    /// Where each option was drawn.
+    rows: Vec<(Rect, usize)>,
+}
+
+impl Dialog {
+    fn new(title: impl Into<String>, body: Body) -> Self {
+        Self { title: title.into(), body, problem: None, rows: Vec::new() }
+    }
+
+    /// Each field is its label, its text, and what to show while it is empty.
+    pub fn form<const N: usize>(
+        title: impl Into<String>,
+        fields: [(&'static str, &str, &str); N],
+        then: impl Fn([String; N]) -> Result<Next> + Send + 'static,
+    ) -> Self {
+        let fields =
+            fields.into_iter().map(|(label, text, hint)| (label, Field::new(text, hint))).collect();
+        let then =
+            Box::new(move |texts: Vec<String>| texts.try_into().map_or(Ok(Next::Nothing), &then));
+        Self::new(title, Body::Form { fields, at: 0, then })
+    }
+
+    fn choice<T: Clone + Send + 'static>(
+        title: String,
+        options: Vec<(Vec<Span<'static>>, T)>,
+        ticked: Option<Vec<usize>>,
+        then: impl Fn(Vec<T>) -> Result<Next> + Send + 'static,
+    ) -> Self {
+        let (options, values): (_, Vec<T>) = options.into_iter().unzip();
+        let list = Picker { keys: (0..values.len()).collect(), ..Picker::default() };
+        let then = Box::new(move |chosen: Vec<usize>| {
+            then(chosen.into_iter().map(|at| values[at].clone()).collect())
+        });
+        Self::new(
+            title,
+            Body::Choice {
+                filter: Field::new("", "Type to narrow").into(),
+                options,
+                list,
+                ticked,
+                then,
+            },
+        )
+    }
+
+    pub fn one_of<T: Clone + Send + 'static>(
+        title: impl Into<String>,
+        options: Vec<(Vec<Span<'static>>, T)>,
+        then: impl Fn(T) -> Result<Next> + Send + 'static,
+    ) -> Self {
+        Self::choice(title.into(), options, None, move |mut chosen| {
+            chosen.pop().map_or(Ok(Next::Nothing), &then)
+        })
+    }
+
+    pub fn some_of<T: Clone + Send + 'static>(
+        title: impl Into<String>,
+        options: Vec<(Vec<Span<'static>>, T)>,
+        then: impl Fn(Vec<T>) -> Result<Next> + Send + 'static,
+    ) -> Self {
+        Self::choice(title.into(), options, Some(Vec::new()), then)
+    }
+
+    pub fn text(title: impl Into<String>, text: String) -> Self {
+        Self::new(title, Body::Text { text, top: 0, is_read: false, answers: None })
+    }
+
+    pub fn yes_or_no(
+        title: impl Into<String>,
+        text: String,
+        keys: &'static str,
+        then: impl Fn(bool) -> Next + Send + 'static,
+    ) -> Self {
+        let answers: Option<(_, Then<bool>)> = Some((keys, Box::new(move |yes| Ok(then(yes)))));
+        Self::new(title, Body::Text { text, top: 0, is_read: false, answers })
+    }
+
+    pub fn confirm(
+        title: impl Into<String>,
+        text: String,
+        then: impl Fn() -> Next + Send + 'static,
+    ) -> Self {
+        Self::yes_or_no(
+            title,
+            text,
+            "y yes · n no",
+            move |yes| if yes { then() } else { Next::Nothing },
+        )
+    }
+
+    pub fn takes_text(&self) -> bool {
+        !matches!(self.body, Body::Text { .. })
+    }
+
+    /// `None` while it stays open.
+    pub fn key(&mut self, key: KeyEvent) -> Option<Next> {
+        let step = match key.code {
+            KeyCode::Esc => return Some(Next::Nothing),
+            KeyCode::Up | KeyCode::BackTab => -1,
+            KeyCode::Down | KeyCode::Tab => 1,
+            KeyCode::PageUp => -PAGE,
+            KeyCode::PageDown => PAGE,
+            _ => 0,
+        };
+        let is_enter = key.code == KeyCode::Enter && !Field::is_line_break(key);
+        let answer = match &mut self.body {
+            Body::Form { fields, at, .. } if step == 0 || fields.len() == 1 => match is_enter {
+                true => self.submit(),
+                false => fields.get_mut(*at).map(|(_, field)| field.key(key)).and(None),
+            },
+            _ if step != 0 => {
+                self.step(step);
+                None
+            }
+            Body::Choice { ticked: Some(_), .. } if key.code == KeyCode::Char(' ') => self.tick(),
+            Body::Choice { filter, .. } if !is_enter => {
+                filter.key(key);
+                self.narrow();
+                None
+            }
+            Body::Text { top, is_read, answers, .. } => match (key.code, answers) {
+                (KeyCode::Char(c @ ('j' | 'k' | ' ')), _) => {
+                    *top = top.saturating_add_signed(match c {
+                        'j' => 1,
+                        'k' => -1,
+                        _ => PAGE,
+                    });
+                    None
+                }
+                (KeyCode::Char('y'), Some((_, then))) => is_read.then(|| then(true)),
+                (KeyCode::Char('n'), Some((_, then))) => Some(then(false)),
+                (_, Some(_)) => None,
+                (_, None) => Some(Ok(Next::Nothing)),
+            },
+            _ => self.submit(),
+        };
+        self.outcome(answer)
+    }
+
+    fn outcome(&mut self, answer: Option<Result<Next>>) -> Option<Next> {
+        answer?.map_err(|error| self.problem = Some(error.one_line())).ok()
+    }
+
+    fn submit(&self) -> Option<Result<Next>> {
+        match &self.body {
+            Body::Form { fields, then, .. } => {
+                Some(then(fields.iter().map(|(_, field)| field.text()).collect()))
+            }
+            Body::Choice { ticked: Some(ticked), then, .. } => Some(then(ticked.clone())),
+            Body::Choice { list, then, .. } => Some(then(vec![*list.chosen()?])),
+            Body::Text { .. } => None,
+        }
+    }
+
+    /// Where only one can be chosen, that is the answer.
+    fn tick(&mut self) -> Option<Result<Next>> {
+        let Body::Choice { list, ticked: Some(ticked), .. } = &mut self.body else {
+            return self.submit();
+        };
+        match ticked.iter().position(|option| Some(option) == list.chosen()) {
+            Some(at) => _ = ticked.remove(at),
+            None => ticked.extend(list.chosen()),
+        }
+        None
+    }
+
+    fn narrow(&mut self) {
+        let Body::Choice { filter, options, list, .. } = &mut self.body else { return };
+        let wanted = filter.text().to_lowercase();
+        let fits = |at: &usize| {
+            Line::from(options[*at].clone()).to_string().to_lowercase().contains(&wanted)
+        };
+        *list = Picker { keys: (0..options.len()).filter(fits).collect(), ..Picker::default() };
+    }
+
+    pub fn step(&mut self, by: isize) {
+        match &mut self.body {
+            Body::Form { fields, at, .. } => {
+                *at = (at.cast_signed() + by.signum())
+                    .rem_euclid(fields.len().cast_signed())
+                    .cast_unsigned()
+            }
+            Body::Choice { list, .. } => list.step(by),
+            Body::Text { top, .. } => *top = top.saturating_add_signed(by),
+        }
+    }
+
+    pub fn click(&mut self, spot: Position) -> Option<Next> {
+        let (_, row) = self.rows.iter().find(|(area, _)| area.contains(spot))?;
+        match &mut self.body {
+            Body::Choice { list, .. } => list.choose(*row),
+            Body::Form { at, .. } => {
+                *at = *row;
+                return None;
+            }
+            Body::Text { .. } => return None,
+        }
+        let answer = self.tick();
+        self.outcome(answer)
+    }
+
+    pub fn paste(&mut self, text: &str) -> Result<()> {
+        match &mut self.body {
+            Body::Form { fields, at, .. } => fields[*at].1.paste(text),
+            Body::Choice { filter, .. } => filter.paste(text).map(|()| self.narrow()),
+            Body::Text { .. } => Ok(()),
+        }
+    }
+
+    fn height(&self, brush: Brush<'_>) -> usize {
+        match &self.body {
+            Body::Form { fields, .. } => fields
+                .iter()
+                .map(|(_, field)| {
+                    usize::from(field.height((brush.width as u16).saturating_sub(LABEL_WIDTH)))
+                })
+                .sum(),
+            Body::Choice { options, .. } => options.len().max(1) + 1,
+            Body::Text { text, .. } => brush.text("", text, PLAIN).len(),
+        }
+    }
+
+    pub fn draw(&mut self, frame: &mut Frame<'_>, brush: Brush<'_>) {
+        let (screen, width) = (frame.area(), WIDTH.min(frame.area().width));
+        let brush = Brush { width: width.saturating_sub(4).into(), ..brush };
+        let problem: Lines =
+            self.problem.iter().flat_map(|problem| brush.text("", problem, BAD)).collect();
+        let height = (self.height(brush) + problem.len() + 2)
+            .min(screen.height.saturating_sub(2).into()) as u16;
+        let area = screen.centered(Constraint::Length(width), Constraint::Length(height));
+        let block = Block::bordered()
+            .border_type(BorderType::Rounded)
+            .border_style(ACCENT)
+            .padding(Padding::horizontal(1));
+        let [inside, below] =
+            Layout::vertical([Constraint::Fill(1), Constraint::Length(problem.len() as u16)])
+                .areas(block.inner(area));
+        // One column wider, or a wide character beside the box would cover its border.
+        frame.render_widget(
+            Clear,
+            area.outer(ratatui::layout::Margin::new(1, 0)).intersection(screen),
+        );
+        frame.render_widget(Paragraph::new(problem), below);
+        let keys = self.draw_body(frame, brush, inside);
+        let [title, keys] = [(self.title.as_str(), BOLD), (keys, PLAIN)]
+            .map(|(text, style)| span(format!(" {text} "), style));
+        frame
+            .render_widget(block.title(title).title_bottom(Line::from(keys).right_aligned()), area);
+    }
+
+    /// Returns its keys.
+    fn draw_body(&mut self, frame: &mut Frame<'_>, brush: Brush<'_>, area: Rect) -> &'static str {
+        match &mut self.body {
+            Body::Form { fields, at, .. } => {
+                let heights = fields
+                    .iter()
+                    .map(|(_, field)| field.height(area.width.saturating_sub(LABEL_WIDTH)));
+                self.rows =
+                    Layout::vertical(heights).split(area).iter().copied().zip(0..).collect();
+                for ((label, field), &(row, number)) in fields.iter().zip(&self.rows) {
+                    let [left, right] =
+                        Layout::horizontal([Constraint::Length(LABEL_WIDTH), Constraint::Fill(1)])
+                            .areas(row);
+                    frame.render_widget(
+                        span(label, if number == *at { ACCENT.bold() } else { DIM }),
+                        left,
+                    );
+                    field.draw(frame, right, number == *at);
+                }
+                if fields.len() > 1 {
+                    "Tab next field · Enter done · Esc cancel"
+                } else {
+                    "Enter done · Esc cancel"
+                }
+            }
+            Body::Choice { filter, options, list, ticked, .. } => {
+                let [top, rest] =
+                    Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]).areas(area);
+                filter.draw(frame, top, true);
+                let chosen = list.at;
+                let window = list.window(rest.height.into(), |at, option| {
+                    let rank = ticked
+                        .as_ref()
+                        .map(|ticked| ticked.iter().position(|other| other == option));
+                    let tick = rank
+                        .map(|rank| rank.map_or("[ ] ".into(), |rank| format!("[{}] ", rank + 1)));
+                    let start = [
+                        span(if at == chosen { "❯ " } else { "  " }, ACCENT.bold()),
+                        tick.unwrap_or_default().into(),
+                    ];
+                    vec![
+                        clip([&start[..], &options[*option]].concat(), brush.width)
+                            .patch_style(if at == chosen { BOLD } else { PLAIN }),
+                    ]
+                });
+                self.rows = rest.rows().zip(window.iter().map(|(at, _)| *at)).collect();
+                rest.rows().zip(window).for_each(|(row, (_, line))| frame.render_widget(line, row));
+                if ticked.is_some() {
+                    "Space tick · Enter done · Esc cancel"
+                } else {
+                    "Enter choose · Esc cancel"
+                }
+            }
+            Body::Text { text, top, is_read, answers } => {
+                let lines = brush.text("", text, PLAIN);
+                let hidden = lines.len().saturating_sub(area.height.into());
+                *top = hidden.min(*top);
+                *is_read |= *top == hidden && !area.is_empty();
+                area.rows()
+                    .zip(&lines[*top..])
+                    .for_each(|(row, line)| frame.render_widget(line, row));
+                match answers {
+                    Some((keys, _)) if *is_read => keys,
+                    _ if *top < hidden => "↓ there is more · Esc close",
+                    _ => "Esc close",
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Keys, pastes and the mouse: each goes to a dialog, a field, or a command.
+
+use ratatui::crossterm::event::{
+    Event, KeyCode, KeyEvent, KeyEventKind, MouseButton, MouseEvent, MouseEventKind,
+};
+use ratatui::layout::Position;
+
+use super::app::App;
+use super::composer::Field;
+use super::dialog::{Dialog, Next};
+use super::keys::{self, Command, Table};
+use super::panes::{Focus, Main, Place, Side};
+use super::scroll::Picker;
+use super::workers::Lookup;
+use crate::protocol::Member;
+
+const WHEEL_LINES: isize = 3;
+
+impl App {
+    pub fn is_typing(&self) -> bool {
+        matches!(self.focus, Focus::Filter | Focus::MainInput | Focus::SideInput)
+    }
+
+    /// The keys that are particular to where the focus is.
+    pub fn tables(&self) -> &'static [Table] {
+        match (self.focus, &self.main, &self.side) {
+            (Focus::Filter, ..) | (Focus::MainInput, Main::Search(_), _) => &[keys::FINDER],
+            (Focus::MainInput | Focus::SideInput, ..) => &[keys::COMPOSER],
+            (Focus::Sidebar, Main::Channel(_), _) => &[keys::SIDEBAR, keys::CHANNEL],
+            (Focus::Sidebar, Main::Agent(_), _) => &[keys::SIDEBAR, keys::AGENT],
+            (Focus::Sidebar, ..) => &[keys::SIDEBAR],
+            (Focus::Side, _, Some(Side::Members(_))) => &[keys::MEMBER, keys::CHANNEL],
+            (_, Main::Channel(_), _) => &[keys::MESSAGE, keys::CHANNEL],
+            (_, Main::Agent(_), _) => &[keys::AGENT],
+            (_, Main::Inbox(_), _) => &[keys::INBOX],
+            (_, Main::Engine(_), _) => &[keys::ENGINE],
+            (_, Main::Welcome | Main::Search(_), _) => &[],
+        }
+    }
+
+    pub fn mentionable(&self) -> Vec<Member> {
+        self.main.channel().map(|name| self.world.members(name).to_vec()).unwrap_or_default()
+    }
+
+    pub fn input(&mut self, event: Event) {
+        match event {
+            Event::Key(key) if key.kind != KeyEventKind::Release => {
+                (self.flash, self.is_watched) = (None, true);
+                self.key(key);
+            }
+            Event::Paste(text) => self.paste(&text),
+            Event::Mouse(mouse) => self.mouse(mouse),
+            Event::FocusGained | Event::FocusLost => self.is_watched = event == Event::FocusGained,
+            Event::Key(_) | Event::Resize(..) => {}
+        }
+    }
+
+    fn tell_dialog(&mut self, tell: impl FnOnce(&mut Dialog) -> Option<Next>) {
+        if let Some(next) = self.dialog.as_mut().and_then(tell) {
+            let from = self.dialog.take();
+            self.go_on(next, from);
+        }
+    }
+
+    fn key(&mut self, key: KeyEvent) {
+        let anywhere = keys::find(&[keys::ALWAYS], key);
+        if self.dialog.is_some() {
+            return self.tell_dialog(|dialog| {
+                if anywhere == Some(Command::Quit) { Some(Next::Nothing) } else { dialog.key(key) }
+            });
+        }
+        if self.is_typing() && self.complete(key) {
+            return;
+        }
+        let is_blank = self.field().is_some_and(|field| field.is_empty());
+        let otherwise = match key.code {
+            _ if !self.is_typing() => keys::find(&[keys::NOT_TYPING], key),
+            KeyCode::Char('?') if is_blank => Some(Command::Help),
+            KeyCode::Up if is_blank => Some(Command::Back),
+            _ => None,
+        };
+        match keys::find(self.tables(), key).or(anywhere).or(otherwise) {
+            Some(command) => self.obey(command),
+            None => self.edit(|field| field.key(key)),
+        }
+    }
+
+    fn field(&mut self) -> Option<&mut Field> {
+        match (self.focus, matches!(self.main, Main::Search(_))) {
+            (Focus::Filter, _) => Some(&mut self.sidebar.filter),
+            (Focus::MainInput, true) => {
+                if let Main::Search(search) = &mut self.main {
+                    Some(&mut search.query)
+                } else {
+                    None
+                }
+            }
+            (Focus::MainInput | Focus::SideInput, _) => {
+                self.composer().map(|composer| &mut composer.field)
+            }
+            _ => None,
+        }
+    }
+
+    fn edit(&mut self, change: impl FnOnce(&mut Field)) {
+        let Some(field) = self.field() else { return };
+        change(field);
+        match (self.focus, &mut self.main) {
+            (Focus::Filter, _) => {
+                self.sidebar.list = Picker::default();
+                self.fill();
+            }
+            (_, Main::Search(search)) if search.query.is_empty() => {
+                (search.hits, search.pattern) = Default::default()
+            }
+            (_, Main::Search(search)) => {
+                _ = self.workers.lookups.send(Lookup::Search(search.query.text()))
+            }
+            _ => self
+                .composer()
+                .into_iter()
+                .for_each(|composer| (composer.choice, composer.is_declined) = (0, false)),
+        }
+    }
+
+    /// Whether the list of completions took the key.
+    fn complete(&mut self, key: KeyEvent) -> bool {
+        let (members, is_filter) = (self.mentionable(), self.focus == Focus::Filter);
+        let Some(composer) = self.composer().filter(|_| !is_filter) else { return false };
+        let Some((names, chosen)) = composer.completions(&members) else { return false };
+        match key.code {
+            KeyCode::Up | KeyCode::BackTab => composer.choice -= 1,
+            KeyCode::Down => composer.choice += 1,
+            KeyCode::Esc => composer.is_declined = true,
+            KeyCode::Enter
+                if Field::is_line_break(key) || composer.is_typed_in_full(&names[chosen]) =>
+            {
+                return false;
+            }
+            KeyCode::Tab | KeyCode::Enter => composer.complete(&names[chosen]),
+            _ => return false,
+        }
+        true
+    }
+
+    fn paste(&mut self, text: &str) {
+        let mut pasted = Ok(());
+        match &mut self.dialog {
+            Some(dialog) => pasted = dialog.paste(text),
+            None => {
+                if !self.is_typing() && self.composer().is_some() {
+                    let is_in_thread =
+                        self.focus == Focus::Side && matches!(self.side, Some(Side::Thread(_)));
+                    self.focus = if is_in_thread { Focus::SideInput } else { Focus::MainInput };
+                }
+                self.edit(|field| pasted = field.paste(text));
+            }
+        }
+        self.attempt(pasted);
+    }
+
+    fn mouse(&mut self, MouseEvent { kind, column, row, .. }: MouseEvent) {
+        let spot = Position::new(column, row);
+        let up = match kind {
+            MouseEventKind::ScrollUp => 1,
+            MouseEventKind::ScrollDown => -1,
+            MouseEventKind::Down(MouseButton::Left) => 0,
+            _ => return,
+        };
+        if let Some(dialog) = &mut self.dialog {
+            return if up == 0 {
+                self.tell_dialog(|dialog| dialog.click(spot))
+            } else {
+                dialog.step(-up)
+            };
+        }
+        let region = self.regions.iter().rfind(|region| region.area.contains(spot));
+        let Some((focus, item)) = region.map(|region| (region.focus, region.item)) else { return };
+        match self.scroll_of(focus).filter(|_| up != 0) {
+            Some(scroll) => scroll.lines_up += up * WHEEL_LINES,
+            None => self.click(focus, item),
+        }
+    }
+
+    /// A second click on an item opens it.
+    fn click(&mut self, focus: Focus, item: Option<usize>) {
+        let had_focus = std::mem::replace(&mut self.focus, focus) == focus;
+        match (focus, item) {
+            (Focus::Sidebar, Some(at)) => self
+                .sidebar
+                .list
+                .keys
+                .get(at)
+                .cloned()
+                .into_iter()
+                .for_each(|place: Place| self.enter(place)),
+            (_, Some(at)) if had_focus && self.selection() == Some(at) => self.obey(Command::Open),
+            (_, Some(at)) => self.select(at),
+            (_, None) => {}
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! `desk chat`: one screen over the operations that the commands use.
+//!
+//! One thread draws, and sleeps until an event comes. Whatever may be slow runs in [`workers`].
+
+mod app;
+mod commands;
+mod composer;
+mod deeds;
+mod dialog;
+mod feed;
+mod input;
+mod keys;
+mod layout;
+mod look;
+mod panes;
+mod screen;
+mod scroll;
+mod workers;
+mod world;
+
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use self::app::App;
+use self::screen::Screen;
+use self::workers::{Event, Workers};
+use crate::client::{Client, Endpoint};
+use crate::protocol::ChannelName;
+use crate::protocol::wire::Identity;
+use crate::store::{Home, Store};
+use crate::{Error, Result};
+
+/// A flood of messages is drawn this often at most.
+const FRAME: Duration = Duration::from_millis(16);
+const EVENTS_PER_FRAME: usize = 4096;
+
+pub fn run(
+    home: &Home,
+    identity: Identity,
+    channel: Option<ChannelName>,
+    has_colour: bool,
+) -> Result<()> {
+    let (sender, events) = mpsc::channel();
+    let problems = sender.clone();
+    let quiet = home.with_reporter(Arc::new(move |problem: &Error| {
+        drop(problems.send(Event::Problem(problem.clone())))
+    }));
+    let client = Client::new(quiet, Endpoint::default());
+    channel.iter().try_for_each(|name| client.disk().channel(name).map(drop))?;
+    let first = channel.or(client.disk().channels()?.into_iter().next());
+    let workers = Workers::start(&client, &identity, &sender)?;
+    let mut screen = Screen::enter(sender)?;
+    let mut app = App::new(client, identity, workers, first, has_colour);
+
+    let mut outcome = Ok(());
+    while !app.is_over && outcome.is_ok() {
+        outcome = screen.show(&mut app);
+        let Ok(first) = events.recv() else { break };
+        if matches!(first, Event::Changed(_) | Event::StateChanged) {
+            thread::sleep(FRAME);
+        }
+        [first]
+            .into_iter()
+            .chain(events.try_iter().take(EVENTS_PER_FRAME))
+            .for_each(|event| app.take(event));
+        app.settle();
+    }
+    drop(screen);
+    app.close(&events).and(outcome)
+}

@@ -1,0 +1,113 @@
+//! An agent's own conversation, read from its transcript whoever is running the turn.
+
+use ratatui::text::Line;
+
+use crate::Result;
+use crate::protocol::language::Language;
+use crate::protocol::turn::{Ending, Step, ToolStatus};
+use crate::protocol::{NamedAgent, text};
+use crate::store::{Home, Recipient, Recorded, Transcript, mint};
+use crate::tui::composer::Composer;
+use crate::tui::look::{self, BAD, BOLD, Brush, DIM, GOOD, Lines, WARN, span};
+use crate::tui::scroll::{Scroll, Window};
+
+/// An export has what lies before these.
+const HISTORY_BYTES: u64 = 2 * 1024 * 1024;
+
+pub struct Talk {
+    pub named: NamedAgent,
+    pub composer: Composer,
+    pub scroll: Scroll,
+    steps: Vec<Recorded>,
+    /// How many of the steps are recorded, and where those end. The others are still coming.
+    recorded: (usize, Option<u64>),
+}
+
+impl Talk {
+    pub fn open(home: &Home, named: NamedAgent) -> Self {
+        let composer = Composer::new(
+            home,
+            Recipient::Agent(named.agent.id.clone()),
+            &format!("Ask {}", named.name),
+        );
+        Self { named, composer, scroll: Scroll::default(), steps: Vec::new(), recorded: (0, None) }
+    }
+
+    pub fn reload(&mut self, home: &Home, named: NamedAgent, is_answering: bool) -> Result<()> {
+        if (&named.agent.id, named.agent.conversation)
+            != (&self.named.agent.id, self.named.agent.conversation)
+        {
+            (self.recorded, self.scroll) = Default::default();
+        }
+        self.named = named;
+        self.steps.truncate(self.recorded.0);
+        let Some(transcript) =
+            Transcript::find(home, &self.named.agent.id, self.named.agent.conversation)?
+        else {
+            return Ok(());
+        };
+        let start = self.recorded.1.map_or_else(|| transcript.start_of_last(HISTORY_BYTES), Ok)?;
+        let end = transcript.read(start, |recorded| {
+            self.steps.push(recorded);
+            Ok(())
+        })?;
+        self.recorded = (self.steps.len(), Some(end));
+        if !is_answering {
+            return Ok(());
+        }
+        transcript.read_shown(|recorded| {
+            match (
+                self.steps[self.recorded.0..].last_mut().map(|last| &mut last.step),
+                &recorded.step,
+            ) {
+                (Some(Step::Text { text }), Step::Text { text: more })
+                | (Some(Step::Thinking { text }), Step::Thinking { text: more }) => *text += more,
+                _ => self.steps.push(recorded),
+            }
+            Ok(())
+        })
+    }
+
+    pub fn window(&mut self, brush: Brush<'_>, height: usize) -> Window {
+        let window = self
+            .scroll
+            .window(self.steps.len(), height, |at| draw(brush, &self.named, &self.steps[at]));
+        self.scroll.follow_if_at_end(self.steps.len());
+        window
+    }
+}
+
+fn draw(brush: Brush<'_>, named: &NamedAgent, Recorded { at, step, .. }: &Recorded) -> Lines {
+    let language = Language::current();
+    let aside = |text: String, style| brush.text("  ", &text, style);
+    let asked = |text: Option<&String>| {
+        let title =
+            vec![span("○ asked", BOLD), span(format!("  {}", look::when(mint::local(*at))), DIM)];
+        let question = text.map(|text| {
+            [vec![Line::default(), title.into()], brush.markdown(None, text, None)].concat()
+        });
+        [
+            question.unwrap_or_default(),
+            vec![Line::default(), look::badge(named.agent.face, &named.name).into()],
+        ]
+        .concat()
+    };
+    match step {
+        Step::Prompt { text } => asked(text.as_ref()),
+        Step::Steer { text } => asked(Some(text)),
+        Step::Text { text } => brush.markdown(None, text, None),
+        Step::Thinking { text } => aside(text::excerpt(text, 4000), DIM.italic()),
+        Step::ToolStart(tool) => {
+            aside(format!("▸ {} {} …", tool.kind, text::excerpt(&tool.target, 200)), GOOD)
+        }
+        Step::Tool(tool) => {
+            aside(format!("▸ {tool}"), if tool.status == ToolStatus::Completed { DIM } else { BAD })
+        }
+        Step::Permission(decision) => aside(language.decision(decision), DIM),
+        Step::Note(note) => aside(language.note(note), WARN),
+        Step::Result(result) if result.ending != Ending::Answered => {
+            aside(language.cause(named.name.as_str(), &result.ending), BAD)
+        }
+        Step::Result(_) | Step::Asking(_) => Vec::new(),
+    }
+}

@@ -1,0 +1,81 @@
+use ratatui::text::Line;
+
+use crate::protocol::SessionName;
+use crate::protocol::queue::{Event, Pending, Status};
+use crate::store::mint;
+use crate::tui::look::{self, BOLD, Brush, DIM, Lines, PLAIN, clip, span};
+use crate::tui::world::World;
+
+/// A session, or one of its items.
+pub type Row = (SessionName, Option<u64>);
+
+pub fn rows(world: &World) -> Vec<Row> {
+    let of = |status: &Status| {
+        let seqs = status.items.iter().map(|item| Some(item.record.seq));
+        [None]
+            .into_iter()
+            .chain(seqs)
+            .map(|seq| (status.session_id.clone(), seq))
+            .collect::<Vec<_>>()
+    };
+    world.statuses.iter().flat_map(of).collect()
+}
+
+pub fn status<'a>(world: &'a World, (session, _): &Row) -> Option<&'a Status> {
+    world.statuses.iter().find(|status| status.session_id == *session)
+}
+
+pub fn draw(brush: Brush<'_>, row: &Row) -> Lines {
+    let Some(status) = status(brush.world, row) else { return vec![Line::default()] };
+    let (line, reason) = match status.items.iter().find(|item| Some(item.record.seq) == row.1) {
+        Some(Pending { record, state, reason }) => {
+            let channel =
+                record.item.channel().map(|name| format!(" in #{name}")).unwrap_or_default();
+            let what =
+                span(format!("  {:>4}  {}{channel}  ", record.seq, record.item.kind()), PLAIN);
+            (
+                brush.spread(
+                    vec![what, span(state, DIM)],
+                    span(look::when(mint::local(record.queued_at)), DIM),
+                ),
+                reason,
+            )
+        }
+        None => {
+            let name = span(format!("{:16} ", status.session_id.as_str()), BOLD);
+            let state =
+                span(format!("{:14}", status.state.to_string()), look::of_state(status.state));
+            let queued = span(
+                format!("{} queued", status.queued),
+                if status.queued > 0 { PLAIN } else { DIM },
+            );
+            let last =
+                status.last_delivery_at.map(|at| format!("last {}", look::when(mint::local(at))));
+            (
+                brush.spread(vec![name, state, queued], span(last.unwrap_or_default(), DIM)),
+                &status.reason,
+            )
+        }
+    };
+    [line]
+        .into_iter()
+        .chain(reason.iter().flat_map(|reason| brush.text("        ", reason, DIM)))
+        .collect()
+}
+
+pub fn event(
+    brush: Brush<'_>,
+    Event { at, kind, session_id, channel, reason, .. }: &Event,
+) -> Line<'static> {
+    let details = [
+        session_id.as_ref().map(ToString::to_string),
+        channel.as_ref().map(|name| format!("#{name}")),
+        reason.clone(),
+    ];
+    let details = details.into_iter().flatten().collect::<Vec<_>>().join("  ");
+    let time = span(mint::local(*at).strftime("%H:%M:%S  "), DIM);
+    clip(
+        vec![time, span(format!("{:12}", kind.to_string()), PLAIN), span(details, DIM)],
+        brush.width,
+    )
+}

@@ -1,0 +1,63 @@
+//! What can be in each part of the screen, and how its inside is drawn.
+
+pub mod agent;
+pub mod engine;
+pub mod inbox;
+pub mod members;
+pub mod search;
+pub mod sidebar;
+
+use super::feed::Feed;
+use super::scroll::Picker;
+use crate::protocol::{ChannelName, Handle, SessionName};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    Inbox,
+    Search,
+    Engine,
+    Channel(ChannelName),
+    Agent(SessionName),
+}
+
+pub enum Main {
+    Welcome,
+    Channel(Box<Feed>),
+    Agent(Box<agent::Talk>),
+    Inbox(inbox::Inbox),
+    Search(Box<search::Search>),
+    Engine(Picker<engine::Row>),
+}
+
+/// Beside a channel.
+pub enum Side {
+    Thread(Box<Feed>),
+    Members(Picker<Handle>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Focus {
+    Filter,
+    Sidebar,
+    Main,
+    MainInput,
+    Side,
+    SideInput,
+}
+
+impl Main {
+    pub fn place(&self) -> Option<Place> {
+        Some(match self {
+            Self::Welcome => return None,
+            Self::Channel(feed) => Place::Channel(feed.conversation.channel.clone()),
+            Self::Agent(talk) => Place::Agent(talk.named.name.clone()),
+            Self::Inbox(_) => Place::Inbox,
+            Self::Search(_) => Place::Search,
+            Self::Engine(_) => Place::Engine,
+        })
+    }
+
+    pub fn channel(&self) -> Option<&ChannelName> {
+        if let Self::Channel(feed) = self { Some(&feed.conversation.channel) } else { None }
+    }
+}

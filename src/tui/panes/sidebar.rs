@@ -1,0 +1,147 @@
+use ratatui::text::{Line, Span};
+
+use super::Place;
+use crate::ops::agents::{Overview, State};
+use crate::ops::glance::Glance;
+use crate::protocol::text;
+use crate::store::mint;
+use crate::tui::composer::Field;
+use crate::tui::look::{self, ACCENT, BOLD, Brush, DIM, GOOD, Lines, PLAIN, WARN, clip, span};
+use crate::tui::scroll::{Picker, Window};
+use crate::tui::world::World;
+
+pub struct Sidebar {
+    pub filter: Field,
+    pub list: Picker<Place>,
+}
+
+pub fn doing(Overview { state, channel, .. }: &Overview) -> Span<'static> {
+    match (state, channel) {
+        (State::Idle, _) => span("idle", DIM),
+        (State::Answering, None) => span("answering…", GOOD),
+        (State::Answering, Some(channel)) => span(format!("answering in #{channel}"), GOOD),
+    }
+}
+
+impl Sidebar {
+    pub fn new() -> Self {
+        Self { filter: Field::new("", "^K to find"), list: Picker::default() }
+    }
+
+    pub fn fill(&mut self, world: &World) {
+        let wanted = self.filter.text().trim_start_matches(['#', '@']).to_lowercase();
+        let tools = [("inbox", Place::Inbox), ("search", Place::Search), ("engine", Place::Engine)];
+        let channels =
+            world.channels.keys().map(|name| (name.as_str(), Place::Channel(name.clone())));
+        let agents = world
+            .agents
+            .iter()
+            .map(|agent| (agent.named.name.as_str(), Place::Agent(agent.named.name.clone())));
+        let all = tools.into_iter().chain(channels).chain(agents);
+        self.list.fill(
+            all.filter(|(name, _)| name.to_lowercase().contains(&wanted))
+                .map(|(_, place)| place)
+                .collect(),
+        );
+    }
+
+    pub fn point_at(&mut self, place: &Place) {
+        if let Some(at) =
+            self.list.keys.iter().position(|key| key == place).filter(|at| *at != self.list.at)
+        {
+            self.list.choose(at);
+        }
+    }
+
+    pub fn window(&mut self, brush: Brush<'_>, height: usize) -> Window {
+        let headings: Vec<_> =
+            self.list.keys.iter().map(|place| heading(brush.world, place)).collect();
+        self.list.window(height, |at, place| {
+            let mut lines = Lines::new();
+            if let Some(heading) =
+                headings[at].as_ref().filter(|_| at == 0 || headings[at - 1] != headings[at])
+            {
+                lines.extend(
+                    [Line::default(), clip(vec![span(heading, DIM)], brush.width)]
+                        .map(|line| line.style(look::ASIDE)),
+                );
+            }
+            lines.extend(entry(brush, place).unwrap_or_else(|| vec![Line::default()]));
+            lines
+        })
+    }
+}
+
+fn heading(world: &World, place: &Place) -> Option<String> {
+    match place {
+        Place::Channel(_) => Some("CHANNELS".into()),
+        Place::Agent(name) => {
+            let dir = &world.agent(name)?.named.dir;
+            let whole = look::folder(dir);
+            let last = dir
+                .file_name()
+                .filter(|_| whole.chars().count() > 14)
+                .map(|last| format!("…/{}", last.display()));
+            Some(format!("AGENTS {}", last.unwrap_or(whole)))
+        }
+        _ => None,
+    }
+}
+
+fn entry(brush: Brush<'_>, place: &Place) -> Option<Lines> {
+    let world = brush.world;
+    let tool = |name: &str, note| Some(vec![brush.spread(vec![span(name, PLAIN)], note)]);
+    match place {
+        Place::Inbox if !world.permits.is_empty() => {
+            tool("Inbox", span(format!("{} to allow", world.permits.len()), WARN.bold()))
+        }
+        Place::Inbox => tool("Inbox", Span::default()),
+        Place::Search => tool("Search", Span::default()),
+        Place::Engine => {
+            tool("Engine", span(if world.is_served == Some(false) { "down" } else { "" }, WARN))
+        }
+        Place::Channel(name) => world.channels.get(name).map(|glance| channel(brush, glance)),
+        Place::Agent(name) => {
+            let agent = world.agent(name)?;
+            let when = agent
+                .summary
+                .last_turn_at
+                .map(|at| look::when(mint::local(at)))
+                .unwrap_or_default();
+            let badge = look::badge(agent.named.agent.face, name);
+            Some(vec![
+                brush.spread(vec![badge], span(when, DIM)),
+                clip(vec!["  ".into(), doing(agent)], brush.width),
+            ])
+        }
+    }
+}
+
+fn channel(
+    brush: Brush<'_>,
+    Glance { channel, last, unread, calls, is_from_ta }: &Glance,
+) -> Lines {
+    let mut title =
+        vec![span(format!("#{}", channel.name), if unread.is_empty() { PLAIN } else { BOLD })];
+    title.extend(channel.lead().into_iter().flat_map(|lead| {
+        [" ".into(), brush.name(&channel.name, lead.handle.as_str()).patch_style(PLAIN.not_bold())]
+    }));
+    let mark = match unread.is_empty() {
+        _ if *is_from_ta => span("new", GOOD.bold()),
+        false if *calls => span("@", WARN.bold()),
+        false => span("●", ACCENT),
+        true => Span::default(),
+    };
+    let last = last.as_ref().map(|message| {
+        let text = text::excerpt(&message.body[..message.body.floor_char_boundary(400)], 60);
+        span(
+            if message.author.is_desk() { text } else { format!("{}: {text}", message.author) },
+            DIM,
+        )
+    });
+    let below = brush.world.activity(&channel.name).map(|text| span(text, GOOD)).or(last);
+    vec![
+        brush.spread(title, mark),
+        clip(vec!["  ".into(), below.unwrap_or(span("no messages", DIM))], brush.width),
+    ]
+}

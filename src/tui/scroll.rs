@@ -1,0 +1,130 @@
+//! A window over items of unknown height, which draws only those in view.
+
+use ratatui::text::Line;
+
+use super::look::Lines;
+
+/// Each line with the item that it belongs to.
+pub type Window = Vec<(usize, Line<'static>)>;
+
+#[derive(Debug, Default)]
+pub struct Scroll {
+    /// The item on the last line, and how many of its lines lie below. `None` stays at the end.
+    pub foot: Option<(usize, usize)>,
+    /// To do at the next drawing, when heights are known.
+    pub lines_up: isize,
+    pub reveal: Option<usize>,
+}
+
+struct Items<F> {
+    count: usize,
+    draw: F,
+}
+
+impl<F: Fn(usize) -> Lines> Items<F> {
+    fn height(&self, item: usize) -> isize {
+        (self.draw)(item).len().cast_signed()
+    }
+
+    /// Turns any number of lines below an item into a foot.
+    fn foot(&self, mut item: usize, mut below: isize) -> (usize, usize) {
+        while below < 0 && item + 1 < self.count {
+            item += 1;
+            below += self.height(item);
+        }
+        while item > 0 && below >= self.height(item) {
+            below -= self.height(item);
+            item -= 1;
+        }
+        (item, below.max(0).cast_unsigned())
+    }
+
+    fn with_top(&self, item: usize, height: usize) -> (usize, usize) {
+        self.foot(item, self.height(item) - height.cast_signed())
+    }
+
+    fn above(&self, (foot, below): (usize, usize), height: usize) -> Window {
+        let upwards = (0..=foot)
+            .rev()
+            .flat_map(|item| (self.draw)(item).into_iter().rev().map(move |line| (item, line)));
+        let mut window: Window = upwards.skip(below).take(height).collect();
+        window.reverse();
+        window
+    }
+}
+
+impl Scroll {
+    pub fn at_top() -> Self {
+        Self { foot: Some((0, 0)), reveal: Some(0), lines_up: 0 }
+    }
+
+    pub fn window(&mut self, count: usize, height: usize, draw: impl Fn(usize) -> Lines) -> Window {
+        let Some(last) = count.checked_sub(1) else { return Vec::new() };
+        let items = Items { count, draw };
+        let (item, below) = self.foot.filter(|(item, _)| *item <= last).unwrap_or((last, 0));
+        let mut foot = items.foot(item, below.cast_signed() + std::mem::take(&mut self.lines_up));
+        if let Some(wanted) = self.reveal.take().map(|wanted| wanted.min(last)) {
+            if wanted >= foot.0 {
+                foot = (wanted, 0);
+            }
+            let shown =
+                items.above(foot, height).iter().filter(|(item, _)| *item == wanted).count();
+            if shown.cast_signed() < items.height(wanted) {
+                foot = items.with_top(wanted, height);
+            }
+        }
+        let mut window = items.above(foot, height);
+        if window.len() < height {
+            foot = items.with_top(0, height);
+            window = items.above(foot, height);
+        }
+        self.foot = Some(foot);
+        window
+    }
+
+    /// Call after drawing, to go on with whatever is added.
+    pub fn follow_if_at_end(&mut self, count: usize) {
+        self.foot.take_if(|foot| count == 0 || *foot == (count - 1, 0));
+    }
+}
+
+/// A list with one item chosen, which stays chosen while the list changes.
+#[derive(Debug)]
+pub struct Picker<K> {
+    pub keys: Vec<K>,
+    pub at: usize,
+    pub scroll: Scroll,
+}
+
+impl<K> Default for Picker<K> {
+    fn default() -> Self {
+        Self { keys: Vec::new(), at: 0, scroll: Scroll::at_top() }
+    }
+}
+
+impl<K: PartialEq> Picker<K> {
+    pub fn chosen(&self) -> Option<&K> {
+        self.keys.get(self.at)
+    }
+
+    pub fn fill(&mut self, keys: Vec<K>) {
+        let kept = keys.iter().position(|key| Some(key) == self.chosen());
+        if keys.len() != self.keys.len() && self.at == 0 {
+            self.scroll = Scroll::at_top();
+        }
+        (self.at, self.keys) = (kept.unwrap_or(self.at.min(keys.len().saturating_sub(1))), keys);
+    }
+
+    pub fn choose(&mut self, at: usize) {
+        self.at = at.min(self.keys.len().saturating_sub(1));
+        self.scroll.reveal = Some(self.at);
+    }
+
+    pub fn step(&mut self, by: isize) {
+        self.choose(self.at.saturating_add_signed(by));
+    }
+
+    pub fn window(&mut self, height: usize, draw: impl Fn(usize, &K) -> Lines) -> Window {
+        self.scroll.window(self.keys.len(), height, |at| draw(at, &self.keys[at]))
+    }
+}

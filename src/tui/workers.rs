@@ -1,0 +1,204 @@
+//! The threads behind the screen. They all speak to it through one queue of events.
+
+use std::collections::BTreeSet;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use ratatui::crossterm::event::Event as Input;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::dialog::Dialog;
+use super::panes::Place;
+use super::world::{Survey, World};
+use crate::agents::Hosting;
+use crate::client::{Asker, Client};
+use crate::ops::inbox;
+use crate::ops::search::{self, Criteria, Pattern};
+use crate::protocol::language::Language;
+use crate::protocol::need::Need;
+use crate::protocol::turn::{Ask, Step};
+use crate::protocol::wire::Identity;
+use crate::protocol::{Entry, NamedAgent};
+use crate::store::{Change, Store, Watch};
+use crate::{Error, Result, runtime};
+
+pub const MAX_HITS: usize = 200;
+
+/// Between two surveys, so that a busy home does not keep a core busy.
+const REST: Duration = Duration::from_millis(40);
+
+pub enum Event {
+    Input(Input),
+    Changed(Change),
+    StateChanged,
+    Surveyed(Box<World>),
+    Needs(Vec<Need>),
+    Hits(String, Vec<Entry>),
+    /// Of the oldest job that was open.
+    Done(Result<Done>),
+    TurnEnded,
+    Problem(Error),
+    Stop,
+}
+
+pub enum Done {
+    Quietly,
+    Say(String),
+    Warn(String),
+    Show(Dialog),
+    GoTo(Place),
+}
+
+pub type Job = Box<dyn FnOnce(&Client) -> Result<Done> + Send>;
+
+type Question = (NamedAgent, Ask);
+
+pub enum Lookup {
+    Inbox,
+    Search(String),
+}
+
+pub struct Workers {
+    /// Carried out in order.
+    pub jobs: Sender<Job>,
+    pub surveys: Sender<Survey>,
+    /// Only the newest counts.
+    pub lookups: Sender<Lookup>,
+    pub asks: UnboundedSender<Question>,
+    /// Those that must end before we do.
+    threads: Vec<JoinHandle<()>>,
+    _watches: (Watch, Option<Watch>),
+}
+
+pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    thread::Builder::new()
+        .spawn(work)
+        .map_err(|cause| Error::failed(format!("cannot start a thread: {cause}")))
+}
+
+fn worker<T: Send + 'static>(
+    events: &Sender<Event>,
+    mut work: impl FnMut(T, &Receiver<T>) -> Event + Send + 'static,
+    rest: Duration,
+) -> Result<(Sender<T>, JoinHandle<()>)> {
+    let ((orders, queue), events) = (mpsc::channel(), events.clone());
+    let thread = spawn(move || {
+        while let Ok(order) = queue.recv() {
+            let _ = events.send(work(order, &queue));
+            thread::sleep(rest);
+        }
+    })?;
+    Ok((orders, thread))
+}
+
+fn look_up(client: &Client, lookup: Lookup) -> Result<Event> {
+    let disk = client.disk();
+    match lookup {
+        Lookup::Inbox => inbox::inbox(disk, &client.known_statuses()?).map(Event::Needs),
+        Lookup::Search(query) => {
+            let criteria =
+                Criteria { text: Some(Pattern::literal(&query)?), ..Criteria::default() };
+            let hits = search::search(disk, &disk.channels()?, &criteria)?.take(MAX_HITS).collect();
+            Ok(Event::Hits(query, hits))
+        }
+    }
+}
+
+impl Workers {
+    pub fn start(client: &Client, identity: &Identity, events: &Sender<Event>) -> Result<Self> {
+        let (home, [for_channels, for_state]) =
+            (client.disk().home(), [events.clone(), events.clone()]);
+        // First, since it makes the folder that the other watches.
+        let state =
+            home.or_report(home.watch_state(move || drop(for_state.send(Event::StateChanged))));
+        let channels = client
+            .disk()
+            .watch(Box::new(move |change| drop(for_channels.send(Event::Changed(change)))));
+
+        let own = client.clone();
+        let (jobs, job_thread) =
+            worker(events, move |job: Job, _| Event::Done(job(&own)), Duration::ZERO)?;
+        let own = client.clone();
+        let newest = move |first, more: &Receiver<_>| {
+            look_up(&own, more.try_iter().last().unwrap_or(first)).unwrap_or_else(Event::Problem)
+        };
+        let (own, identity, mut world) = (client.clone(), identity.clone(), World::default());
+        let survey = move |first: Survey, more: &Receiver<Survey>| {
+            let all = more.try_iter().fold(first, |all, next| Survey {
+                channels: BTreeSet::from_iter(all.channels.into_iter().chain(next.channels)),
+                everything: all.everything || next.everything,
+                engine: next.engine,
+            });
+            world.update(&own, &identity, &all);
+            Event::Surveyed(Box::new(world.clone()))
+        };
+        let (asks, agent_thread) = start_asking(client.clone(), events.clone())?;
+        Ok(Self {
+            jobs,
+            surveys: worker(events, survey, REST)?.0,
+            lookups: worker(events, newest, REST)?.0,
+            asks,
+            threads: vec![job_thread, agent_thread],
+            _watches: (channels, state),
+        })
+    }
+
+    /// Finishes the jobs, and ends the turns that were asked from here.
+    pub fn close(&mut self) {
+        (self.jobs, self.asks) = (mpsc::channel().0, unbounded_channel().0);
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}
+
+/// The thread that has a runtime also listens for signals.
+fn start_asking(
+    client: Client,
+    events: Sender<Event>,
+) -> Result<(UnboundedSender<Question>, JoinHandle<()>)> {
+    let (runtime, (asks, mut queue)) = (runtime::new()?, unbounded_channel::<Question>());
+    let _entered = runtime.enter();
+    for kind in
+        [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup(), SignalKind::quit()]
+    {
+        let mut signals = signal(kind)
+            .map_err(|cause| Error::failed(format!("cannot handle signals: {cause}")))?;
+        let events = events.clone();
+        tokio::spawn(
+            async move { signals.recv().await.and_then(|()| events.send(Event::Stop).ok()) },
+        );
+    }
+    let serve = async move {
+        let asker = Asker::new(client, Hosting::Chat);
+        while let Some((named, ask)) = queue.recv().await {
+            let (steps, events) = (asker.ask(&named, ask).await, events.clone());
+            tokio::spawn(async move {
+                let failure = see_through(&named, steps).await.err().map(Event::Problem);
+                failure
+                    .into_iter()
+                    .chain([Event::TurnEnded])
+                    .for_each(|event| drop(events.send(event)));
+            });
+        }
+        asker.close().await;
+    };
+    let thread = spawn(move || {
+        runtime.block_on(serve);
+        runtime.shutdown_background();
+    })?;
+    Ok((asks, thread))
+}
+
+/// The screen reads the turn from its transcript, as it does anyone's.
+async fn see_through(named: &NamedAgent, steps: Result<UnboundedReceiver<Step>>) -> Result<()> {
+    let mut steps = steps?;
+    while let Some(step) = steps.recv().await {
+        if let Step::Result(result) = step {
+            return Language::current()
+                .error(named.name.as_str(), &result.ending)
+                .map_or(Ok(()), Err);
+        }
+    }
+    Err(Error::failed("the server ended during the turn"))
+}

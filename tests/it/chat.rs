@@ -1,0 +1,287 @@
+//! `desk chat`, driven in real tmux at 80×24.
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+
+use crate::support::scripted::{call, done, says};
+use crate::support::tmux::Tmux;
+use crate::support::{Desk, PATIENCE, append, assert_has, block, read, wait_for, wait_until};
+
+struct Chat<'a> {
+    desk: &'a Desk,
+    tmux: Tmux<'a>,
+}
+
+impl<'a> Chat<'a> {
+    /// From a shell, which then says how it ended.
+    fn start(desk: &'a Desk, variables: &str) -> Self {
+        let chat = Self { desk, tmux: Tmux::new(desk) };
+        chat.tmux.start_shell("chat");
+        chat.resize(80, 24);
+        chat.launch(variables);
+        chat
+    }
+
+    fn launch(&self, variables: &str) {
+        self.tmux.type_line(
+            "chat",
+            &format!("clear; {variables} sh -c 'echo $$ >pid; exec desk chat'; echo ended $?"),
+        );
+        self.see("? keys");
+    }
+
+    fn resize(&self, columns: u16, rows: u16) {
+        self.tmux.run(&[
+            "resize-window",
+            "-t",
+            "chat",
+            "-x",
+            &columns.to_string(),
+            "-y",
+            &rows.to_string(),
+        ]);
+    }
+
+    fn screen(&self) -> String {
+        self.tmux.run(&["capture-pane", "-p", "-t", "chat"])
+    }
+
+    #[track_caller]
+    fn until(&self, what: &str, holds: impl Fn(&str) -> bool) -> String {
+        let started = std::time::Instant::now();
+        wait_for(what, || {
+            let screen = self.screen();
+            assert!(started.elapsed() < PATIENCE / 2, "expected {what}:\n{screen}");
+            holds(&screen).then_some(screen)
+        })
+    }
+
+    #[track_caller]
+    fn see(&self, text: &str) -> String {
+        self.until(text, |screen| screen.contains(text))
+    }
+
+    #[track_caller]
+    fn miss(&self, text: &str) {
+        self.until(&format!("no {text}"), |screen| !screen.contains(text));
+    }
+
+    fn press(&self, keys: &[&str]) {
+        self.tmux.run(&[&["send-keys", "-t", "chat"], keys].concat());
+    }
+
+    /// With the next key, Escape would be read as Alt, so each step waits for what it leads to.
+    #[track_caller]
+    fn step(&self, keys: &[&str], text: &str) -> String {
+        self.press(keys);
+        self.see(text)
+    }
+
+    fn mouse(&self, button: u8, text: &str) {
+        let screen = self.see(text);
+        let (row, line) = screen.lines().enumerate().find(|(_, line)| line.contains(text)).unwrap();
+        let column = line[..line.find(text).unwrap()].chars().count();
+        self.press(&["-l", &format!("\x1b[<{button};{};{}M", column + 1, row + 1)]);
+    }
+
+    fn pid(&self) -> String {
+        read(self.desk.path("pid")).trim().to_owned()
+    }
+
+    #[track_caller]
+    fn has_given_back_the_terminal(&self) {
+        self.see("ended 0");
+        let flags = self.tmux.run(&[
+            "display",
+            "-p",
+            "-t",
+            "chat",
+            "#{alternate_on}#{mouse_any_flag}#{cursor_flag}",
+        ]);
+        assert_eq!(flags.trim(), "001");
+        self.step(&["stty -a | grep -c ' icanon.* echo ' | sed s/^/cooked=/", "Enter"], "cooked=1");
+    }
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn it_posts_mentions_and_threads_with_the_server_down() {
+    let desk = Desk::with_members(&["alpha", "albert"]);
+    desk.post(&["--as", "alpha", "**Ready** 日本語 🎉 \x1b]0;x\x07"]);
+    let chat = Chat::start(&desk, "");
+    assert_has(&chat.see("no server"), "NEW");
+    chat.see("Ready 日本語 🎉 ␛]0;x␇");
+
+    chat.step(&["hi @al"], "Tab completes");
+    chat.step(&["Down", "Tab", "one", "M-Enter", "two", "Enter"], "○ human");
+    assert_eq!(desk.bodies(&["--last", "1"]), ["hi @albert one\ntwo"]);
+    let parent = desk.post(&["--as", "alpha", "landed live"]);
+    chat.see("   landed live");
+
+    chat.step(&["Escape"], "Enter thread");
+    chat.step(&["Enter"], "Thread");
+    chat.step(&["in the thread", "Enter"], "↳ 1 reply");
+    assert_eq!(desk.bodies(&[&parent]), ["in the thread"]);
+    chat.step(&["Escape"], "CHANNELS");
+    chat.step(&["Escape"], "Enter thread");
+    chat.step(&["r", "done", "Enter"], "✓ human");
+    chat.step(&["E", " again", "Enter"], "Edited");
+    chat.step(&["x"], "and its 1 replies");
+    chat.step(&["y"], "Deleted");
+    chat.miss("landed live");
+    wait_until("all to be read", || !desk.ok(&["channels", "inbox"]).contains("unread"));
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn drafts_outlast_a_switch_a_refusal_and_a_kill() {
+    let desk = Desk::with_members(&[]);
+    desk.ok(&["channels", "create", "zoo"]);
+    let chat = Chat::start(&desk, "");
+    chat.see("#zoo");
+    chat.tmux.run(&["set-buffer", "pasted\nq <!-- END_TURN -->"]);
+    chat.tmux.run(&["paste-buffer", "-p", "-t", "chat"]);
+    chat.step(&["Enter"], "contains the end marker");
+    chat.step(&["C-u", "q", "C-n"], "Message #zoo");
+    chat.step(&["for zoo", "C-p"], "pasted");
+
+    desk.write(desk.file("ops/_channel.json"), r#"{"version": 99}"#);
+    chat.step(&["Enter"], "newer desk");
+    std::fs::remove_file(desk.file("ops/_channel.json")).unwrap();
+    chat.step(&["!"], "q!");
+    kill_process(Pid::from_raw(chat.pid().parse().unwrap()).unwrap(), Signal::TERM).unwrap();
+    chat.has_given_back_the_terminal();
+
+    chat.launch("");
+    chat.step(&["Enter"], "○ human");
+    assert_eq!(desk.bodies(&[]), ["pasted\nq!"]);
+    chat.step(&["C-k", "zo", "Enter"], "for zoo");
+    chat.press(&["C-c"]);
+    chat.has_given_back_the_terminal();
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn members_and_the_engine_are_steered_from_it() {
+    let desk = Desk::with_team(&["a", "b"], json!([says("a", "from a"), says("b", "from b")]));
+    desk.create_agent("c", &[]);
+    let (_server, chat) = (desk.serve(), Chat::start(&desk, ""));
+    let flags =
+        |name: &str| desk.json(&["members", "list", "ops"]).into_iter().find(|m| m["name"] == name);
+    chat.step(&["C-o"], "ready");
+    chat.step(&["M"], "muted");
+    assert_eq!(flags("a").unwrap()["muted"], true);
+    chat.step(&["M"], "Unmuted @a");
+    chat.step(&["Down", "l"], "@b leads #ops");
+    chat.step(&["a", "Space", "Enter"], "Added @c");
+    chat.step(&["x"], "Remove @b from #ops?");
+    chat.step(&["y"], "b left");
+    assert_eq!(flags("b"), None);
+
+    chat.step(&["e"], "server running");
+    chat.step(&["g", "p"], "paused");
+    desk.post(&["wake up"]);
+    chat.see("job in #ops");
+    chat.step(&["p"], "a: from a");
+    desk.ok(&["serve", "--stop"]);
+    chat.see("no server");
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_turn_streams_and_its_permission_is_answered() {
+    let command = json!({"command": "make deploy\nmake clean"});
+    let turn = json!([
+        {"update": call("1", "read", json!({"file_path": "notes.txt"}))}, {"update": done("1", "3 lines")},
+        {"say": "so far"}, {"until": "go"},
+        {"permit": {"toolCallId": "2", "kind": "execute", "title": "run", "rawInput": command}},
+    ]);
+    let desk = Desk::with_team(&["a"], json!([["deploy", turn]]));
+    let (_server, chat) = (desk.serve(), Chat::start(&desk, ""));
+    chat.step(&["deploy", "Enter"], "answering in #ops");
+    assert_has(&chat.step(&["C-n"], "so far"), "▸ read notes.txt → 3 lines");
+    desk.write(desk.path("work/go"), "");
+    chat.see("a asks to execute: ^G");
+    chat.step(&["C-g"], "permission");
+    assert_has(&chat.step(&["Enter"], "y allow once"), "make deploy␊");
+    chat.step(&["y"], "Allowed a");
+    wait_until("the answer", || desk.bodies(&[]).contains(&"yes".into()));
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_newcomer_makes_an_agent_and_a_team() {
+    let desk = Desk::with_script(json!({}));
+    desk.write(desk.path("script.json"), "{}");
+    let chat = Chat::start(&desk, "");
+    chat.see("Welcome");
+    chat.step(&["n", "human", "Enter"], "it is reserved");
+    chat.step(&["C-u", "scout", "Enter"], "Ask scout");
+    chat.step(&["hello", "Enter"], "echo: hello");
+    chat.step(&["Escape"], "s stop");
+    chat.step(&["w", "Enter"], "Wrote scout.md");
+    assert_eq!(read(desk.path("scout.md")), desk.transcript("scout"));
+    chat.step(&["Space", "rename", "Enter", "s", "Enter"], "Ask scouts");
+    chat.step(&["Escape"], "s stop");
+    chat.step(&["c", "crew", "Enter", "Space", "Enter"], "#crew ● scouts");
+    chat.step(&["?"], "Anywhere");
+
+    desk.ok(&["channels", "create", "made"]);
+    desk.ok(&["members", "add", "made", "ta"]);
+    chat.press(&["Escape"]);
+    chat.until("a mark on Ta's channel", |screen| {
+        screen.lines().any(|line| line.contains("#made") && line.contains("new"))
+    });
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn it_scrolls_searches_and_fits_any_size() {
+    let desk = Desk::with_members(&[]);
+    let history = (0..1000).map(|n| block(&format!("msg-{n}"), "ci", &format!("line {n}.")));
+    append(&desk.file("ops/root.md"), history.collect::<String>());
+    desk.post(&["--thread", "msg-500", "a needle"]);
+    let chat = Chat::start(&desk, "NO_COLOR=1");
+    let colours = chat.tmux.run(&["capture-pane", "-pe", "-t", "chat"]);
+    assert!(colours.contains("\x1b[1m") && !colours.contains("\x1b[38"), "{colours}");
+
+    chat.mouse(64, "line 990.");
+    assert!(!chat.see("more below").contains("  line 999."));
+    desk.post(&["the newest"]);
+    assert!(!chat.see("human: the newest").contains("  the newest"), "the view stays");
+    chat.mouse(0, "line 990.");
+    chat.see("▌  line 990.");
+    chat.step(&["-N", "400", "k"], "▌  line 590.");
+    chat.step(&["g"], "▌  line 0.");
+    chat.step(&["/", "NEEDLE"], "1 found");
+    assert_has(&chat.step(&["Enter"], "▌  a needle"), "line 500.");
+
+    for (columns, rows) in [(20, 5), (3, 2), (1, 1), (50, 12)] {
+        chat.resize(columns, rows);
+        chat.press(&["F1"]);
+        chat.press(&["C-c"]);
+    }
+    chat.resize(140, 40);
+    chat.until("three panes", |screen| {
+        screen.contains("CHANNELS")
+            && screen.contains("a needle")
+            && screen.contains("Message #ops")
+    });
+    desk.ok(&["channels", "destroy", "ops", "--yes"]);
+    chat.see("Welcome");
+    chat.press(&["q"]);
+    chat.has_given_back_the_terminal();
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn it_ends_with_its_terminal_and_refuses_a_pipe() {
+    let desk = Desk::with_members(&[]);
+    desk.run(&["chat"]).fails(2, "needs a terminal");
+    let chat = Chat::start(&desk, "");
+    chat.step(&["unsent"], "unsent");
+    let pid = chat.pid();
+    drop(chat);
+    wait_until("it to end", || !crate::support::is_running(&pid));
+    assert_has(&read(desk.home().join("state/drafts/channel.ops.root.md.json")), "unsent");
+}
