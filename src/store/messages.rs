@@ -163,13 +163,22 @@ pub fn delete(folder: &Folder, file: &FileName, id: &MessageId) -> Result<()> {
     let start = span.start - block::opening_rule(before) as u64;
     let end =
         span.end + block::closing_rule(scanner.bytes(span.end..span.end + RULE_CONTEXT)?) as u64;
-    cursors::step_back(folder, file, id, scanner.previous(span.start)?.map(Into::into))?;
-    rewrite::apply(
-        folder,
-        file,
-        &mut scanner,
-        vec![Splice { range: start..end, text: String::new() }],
-    )?;
+    let (previous, mut cuts) = (scanner.previous(span.start)?, Vec::from_iter([start..end]));
+    // With this block gone, a stray marker after it would finish a half block before it.
+    if scanner
+        .header_in(previous.as_ref().map_or(0, |previous| previous.end)..span.start)?
+        .is_some()
+    {
+        let (mut from, next) =
+            (end, scanner.header_in(end..scanner.end())?.map_or(scanner.end(), |(at, _)| at));
+        while let Some(stray) = scanner.marker_in(from..next)? {
+            from = stray.end;
+            cuts.push(stray);
+        }
+    }
+    cursors::step_back(folder, file, id, previous.map(Into::into))?;
+    let splices = cuts.into_iter().map(|range| Splice { range, text: String::new() });
+    rewrite::apply(folder, file, &mut scanner, splices.collect())?;
     match file {
         FileName::Root => threads::remove(folder, id),
         FileName::Thread(parent) => {

@@ -217,16 +217,26 @@ impl Scanner {
         Ok(None)
     }
 
-    /// The block whose header is at `start`, if its end marker lies before `limit`.
-    fn closed(&mut self, start: u64, id: MessageId, limit: u64) -> Result<Option<Span>> {
-        let mut from = start;
-        while let Some(marker) = self.search(&MARKERS, from, limit)? {
+    /// The first end marker's line in `range`.
+    pub fn marker_in(&mut self, range: Range<u64>) -> Result<Option<Range<u64>>> {
+        let mut from = range.start;
+        while let Some(marker) = self.search(&MARKERS, from, range.end)? {
             if let Some(len) = self.line_at(marker)?.and_then(block::end_marker) {
-                return Ok(Some(Span { id, start, marker, end: marker + len as u64 }));
+                return Ok(Some(marker..marker + len as u64));
             }
             from = marker + 1;
         }
         Ok(None)
+    }
+
+    /// The block whose header is at `start`, if its end marker lies before `limit`.
+    fn closed(&mut self, start: u64, id: MessageId, limit: u64) -> Result<Option<Span>> {
+        Ok(self.marker_in(start..limit)?.map(|line| Span {
+            id,
+            start,
+            marker: line.start,
+            end: line.end,
+        }))
     }
 
     /// The first finalised block that starts at or after `from`.
