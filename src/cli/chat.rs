@@ -28,7 +28,7 @@ impl Args {
             return Err(Error::usage("chat needs a terminal")
                 .hint("in a pipe, use: desk channels read CHANNEL --follow"));
         }
-        let home = cx.home()?;
+        let home = cx.disk()?.home().clone();
         tui::run(&home, self.speaker.identity(&home)?, self.channel, cx.out.painter.has_colour())
     }
 }

@@ -9,6 +9,7 @@ use clap::Args;
 use super::args::variable;
 use super::output::{self, Out};
 use crate::client::{Client, Endpoint};
+use crate::protocol::address;
 use crate::store::{Disk, Home, Reporter};
 use crate::{Error, Result};
 
@@ -43,6 +44,10 @@ pub fn find_home(flag: Option<PathBuf>, reporter: Reporter) -> Result<Home> {
     }
 }
 
+pub fn allows_plaintext() -> bool {
+    variable(address::ALLOW_PLAINTEXT).is_some_and(|value| value == "1")
+}
+
 impl Context {
     pub fn run(globals: &Globals, verb: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let mut cx = Self::new(globals);
@@ -60,7 +65,11 @@ impl Context {
                 output::warning(&problem.one_line());
             }
         });
-        let endpoint = Endpoint { api: variable("DESK_API"), token: variable("DESK_TOKEN") };
+        let endpoint = Endpoint {
+            api: variable("DESK_API"),
+            token: variable("DESK_TOKEN"),
+            allows_plaintext: allows_plaintext(),
+        };
         let client =
             find_home(globals.home.clone(), reporter).map(|home| Client::new(home, endpoint));
         let channels = client.as_ref().map(|client| client.disk().home().channels_path());
@@ -72,10 +81,10 @@ impl Context {
     }
 
     pub fn disk(&self) -> Result<Disk> {
-        Ok(self.client()?.disk().clone())
+        self.client()?.local_disk().cloned()
     }
 
     pub fn home(&self) -> Result<Home> {
-        Ok(self.disk()?.home().clone())
+        Ok(self.client()?.disk().home().clone())
     }
 }

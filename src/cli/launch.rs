@@ -17,7 +17,7 @@ Environment:
   DESK_HOME        Where everything is kept (default: ~/.config/desk)
   DESK_SESSION_ID  The session that is calling; its member speaks unless --as is given
   DESK_API         With DESK_TOKEN, the address of a server to use instead of this home's
-  DESK_TOKEN       That server's token
+  DESK_TOKEN       A token of that server, from desk token create
   TA_LANGUAGE      en or zh, for errors of agents (default: the locale)
   NO_COLOR         Turns colour off
 

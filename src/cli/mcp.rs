@@ -27,7 +27,11 @@ pub struct DeskArgs {
 impl DeskArgs {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let identity = self.speaker.identity(&cx.home()?)?;
-        mcp::serve(ChannelTools { client: cx.client()?, identity, session: self.session })
+        mcp::serve(ChannelTools {
+            client: cx.disk().and(cx.client())?,
+            identity,
+            session: self.session,
+        })
     }
 }
 
@@ -49,7 +53,7 @@ pub struct TaArgs {
 impl TaArgs {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         mcp::serve(TeamTools {
-            client: cx.client()?,
+            client: cx.disk().and(cx.client())?,
             bounds: Bounds { dir: self.dir, permissions: self.permissions },
         })
     }

@@ -1,23 +1,87 @@
 //! `desk token`
 
 use clap::Subcommand;
+use clap_complete::ArgValueCandidates;
 use serde_json::json;
 
+use super::args::Speaker;
+use super::complete;
 use super::context::Context;
+use super::output::local_time;
 use crate::Result;
-use crate::store::owner;
+use crate::ops::access;
+use crate::protocol::{ChannelName, Handle};
+use crate::store::{Grant, owner};
 
 #[derive(Debug, Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// Print this home's token, which the server wants as `Authorization: Bearer TOKEN`
+    /// Print this home's own token, which may do everything
     Show,
+    /// Make a token for one member in some channels, and print it this once
+    ///
+    /// Whoever has it can set DESK_TOKEN and DESK_API, and read and post as that member from
+    /// another machine. The member is added where it is none yet.
+    Create {
+        /// Who the token speaks as, such as ci
+        member: Handle,
+        /// A channel that it may use; may be repeated
+        #[arg(long, required = true, num_args = 1.., add = ArgValueCandidates::new(complete::channels))]
+        channel: Vec<ChannelName>,
+    },
+    /// List the members' tokens
+    List,
+    /// End a token, also for requests that are under way
+    Revoke {
+        /// The token's id, or a member, all of whose tokens end
+        which: String,
+    },
+}
+
+fn channels(grant: &Grant) -> String {
+    grant.channels.iter().map(|channel| format!("#{channel}")).collect::<Vec<_>>().join(" ")
 }
 
 impl Command {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let Self::Show = self;
-        let token = owner::token(&cx.home()?)?;
-        cx.out.result(&json!({ "token": token }), &token)
+        let caller = || Speaker::default().identity(&cx.home()?);
+        match self {
+            Self::Show => {
+                let token = owner::token(&cx.home()?)?;
+                cx.out.result(&json!({ "token": token }), &token)
+            }
+            Self::Create { member, channel } => {
+                let (grant, token) =
+                    access::create_token(&cx.disk()?, &caller()?, member, channel)?;
+                let report = json!({"token": token, "id": grant.id, "member": grant.member, "channels": grant.channels});
+                cx.out.result(&report, &token).and_then(|()| cx.out.flush())?;
+                cx.out.hint_if_terminal(&format!(
+                    "it is not shown again; to end it: desk token revoke {}",
+                    grant.id
+                ));
+                Ok(())
+            }
+            Self::List => {
+                let grants = cx.disk()?.home().grants()?;
+                if grants.is_empty() {
+                    cx.out
+                        .hint_if_terminal("there are none yet: desk token create ci --channel ops");
+                }
+                cx.out.list(&grants, ["ID", "MEMBER", "CHANNELS", "CREATED"], |grant| {
+                    [
+                        grant.id.clone(),
+                        format!("@{}", grant.member),
+                        channels(grant),
+                        local_time(grant.created_at),
+                    ]
+                })
+            }
+            Self::Revoke { which } => {
+                let revoked = access::revoke_tokens(cx.disk()?.home(), &caller()?, &which)?;
+                revoked.iter().try_for_each(|grant| {
+                    cx.out.result(grant, format_args!("revoked {} of @{}", grant.id, grant.member))
+                })
+            }
+        }
     }
 }

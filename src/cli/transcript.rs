@@ -2,16 +2,18 @@
 
 use regex::Regex;
 
-use super::output::{BOLD, DIM, Mode, Out};
+use super::output::{self, BOLD, DIM, Mode, Out};
 use crate::Result;
+use crate::client::Client;
 use crate::markup::colour_of;
 use crate::markup::markdown::Page;
 use crate::ops::marks::reactor;
 use crate::ops::reading::Sink;
-use crate::ops::search::Criteria;
 use crate::protocol::marks::{Address, Reaction};
+use crate::protocol::queries::Preface;
 use crate::protocol::text::inert;
-use crate::protocol::{Author, Channel, Conversation, Entry, FileName, Message};
+use crate::protocol::wire::Posted;
+use crate::protocol::{Author, Conversation, Entry, FileName, Handle, Message};
 
 pub struct Transcript<'a> {
     out: &'a mut Out,
@@ -21,23 +23,25 @@ pub struct Transcript<'a> {
     last: Option<(Author, Conversation)>,
     pub shown: u64,
     pub names_channels: bool,
-    pub only: Criteria,
+    pub names_threads: bool,
+    /// For a question, whose poster is told if no server runs.
+    pub client: Option<Client>,
     pub highlight: Option<Regex>,
-    pub reactions: Vec<Reaction>,
+    reactions: Vec<Reaction>,
 }
 
 impl<'a> Transcript<'a> {
     pub fn new(out: &'a mut Out, file: FileName) -> Self {
-        let (only, reactions) = Default::default();
         Self {
             out,
             file,
             last: None,
             shown: 0,
             names_channels: false,
-            only,
+            names_threads: true,
+            client: None,
             highlight: None,
-            reactions,
+            reactions: Vec::new(),
         }
     }
 
@@ -45,26 +49,11 @@ impl<'a> Transcript<'a> {
     fn place(&self, entry: &Entry) -> Option<String> {
         match entry.thread.as_ref() {
             _ if self.names_channels => Some(format!("in {}", entry.conversation)),
-            Some(parent) if entry.conversation.file != self.file => {
+            Some(parent) if self.names_threads && entry.conversation.file != self.file => {
                 Some(format!("in thread {parent}"))
             }
             _ => None,
         }
-    }
-
-    pub fn heading(&mut self, channel: &Channel) -> Result<()> {
-        if self.out.mode == Mode::Json {
-            return Ok(());
-        }
-        let mut handles: Vec<_> = channel.members.iter().map(|member| &member.handle).collect();
-        handles.sort();
-        let handles: Vec<_> = handles.iter().map(|handle| format!("@{handle}")).collect();
-        let painter = self.out.painter;
-        let name = painter.paint(BOLD, format!("#{}", channel.name));
-        let goal =
-            if channel.goal.is_empty() { String::new() } else { format!(" — {}", channel.goal) };
-        let members = painter.paint(DIM, format!("members: {}", handles.join(" ")));
-        self.out.line(format_args!("{name}{goal}\n{members}\n"))
     }
 
     fn plain(&mut self, entry: &Entry) -> Result<()> {
@@ -122,9 +111,6 @@ impl<'a> Transcript<'a> {
 
 impl Sink for Transcript<'_> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
-        if !self.only.admits(entry) {
-            return Ok(());
-        }
         self.shown += 1;
         match self.out.mode {
             Mode::Json => self.out.json(entry),
@@ -133,7 +119,40 @@ impl Sink for Transcript<'_> {
         }
     }
 
+    fn preface(&mut self, preface: Preface) -> Result<()> {
+        match preface {
+            Preface::Heading { .. } if self.out.mode == Mode::Json => {}
+            Preface::Heading { channel, goal, members } => {
+                let painter = self.out.painter;
+                let name = painter.paint(BOLD, format!("#{channel}"));
+                let goal = if goal.is_empty() { String::new() } else { format!(" — {goal}") };
+                let members = painter.paint(DIM, format!("members: {}", Handle::list(&members)));
+                self.out.line(format_args!("{name}{goal}\n{members}\n"))?;
+            }
+            Preface::Reactions(reactions) => self.reactions = reactions,
+            Preface::Posted(posted) => {
+                self.client.iter().for_each(|client| warn(client, &posted));
+                if !posted.wakes.is_empty() {
+                    output::progress(format_args!(
+                        "asked {} in {}\n",
+                        Handle::list(&posted.wakes),
+                        posted.id
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn flush(&mut self) -> Result<()> {
         self.out.flush()
+    }
+}
+
+/// What a poster should know.
+pub fn warn(client: &Client, posted: &Posted) {
+    posted.warnings.iter().for_each(|warning| output::warning(warning));
+    if !posted.wakes.is_empty() && !client.is_served() {
+        output::hint("saved, but no server is running to wake anyone yet: desk serve --detach");
     }
 }

@@ -1,8 +1,8 @@
 //! Chooses between the server and `ops`, and nothing else.
 
 mod asking;
+mod channels;
 pub mod detach;
-mod questions;
 mod remote;
 mod rounds;
 
@@ -20,7 +20,6 @@ use crate::store::{Disk, Home, mint, owner};
 use crate::{Error, Result, ops};
 
 pub use asking::Asker;
-pub use questions::Wanted;
 pub use rounds::{Audience, Patience};
 
 /// Longer than a server's own grace for sends under way.
@@ -33,6 +32,8 @@ pub struct Endpoint {
     pub api: Option<String>,
     /// With a token the server is remote, and nothing falls back to the files.
     pub token: Option<String>,
+    /// Whether the token may cross a network unencrypted.
+    pub allows_plaintext: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -59,6 +60,15 @@ impl Client {
         self.endpoint.token.is_some()
     }
 
+    /// For what is done on the files. With a remote server named, those would be the wrong ones.
+    pub fn local_disk(&self) -> Result<&Disk> {
+        if self.is_remote() && self.endpoint.api.is_some() {
+            return Err(Error::refused("this command works only on the machine that has the home, and DESK_API names a server")
+                .hint("run it there, or unset DESK_TOKEN"));
+        }
+        Ok(&self.disk)
+    }
+
     /// The home's token goes only to the address in a live server's `server.json`. Whatever else
     /// `DESK_API` names could be any program.
     fn own_server(&self) -> Result<Option<Remote>> {
@@ -70,8 +80,10 @@ impl Client {
     fn server(&self) -> Result<Remote> {
         let home = self.disk.home();
         match self.endpoint.clone() {
-            Endpoint { api: Some(api), token: Some(token) } => Remote::named(&api, token),
-            Endpoint { api: None, token: Some(token) } => {
+            Endpoint { api: Some(api), token: Some(token), allows_plaintext } => {
+                Remote::named(&api, token, allows_plaintext)
+            }
+            Endpoint { api: None, token: Some(token), .. } => {
                 let server = owner::live_server(home)?.ok_or_else(|| no_server(home))?;
                 Ok(Remote::trusted(server.url(), token))
             }
@@ -88,15 +100,9 @@ impl Client {
     /// id. An id that `post` brings must be new.
     pub fn post(&self, mut post: Post) -> Result<Posted> {
         if self.is_remote() {
-            let id = post.id.insert(mint::message_id()?).clone();
-            return self.server()?.call(route::POST, Some(&post)).map_err(
-                |failure| match failure {
-                    Failure::Unanswered(error) => {
-                        error.hint(format!("the post may have landed: look for {id}"))
-                    }
-                    other => other.into(),
-                },
-            );
+            let server = self.server()?;
+            let after = server.prepare(post.conversation(), &post.identity, false)?;
+            return server.post(Post { after, ..post });
         }
         // A sandbox may hide the server's files from us, and the append needs none of them.
         let server = self.own_server().ok().flatten();

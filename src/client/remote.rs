@@ -1,25 +1,34 @@
-//! One HTTP call to a server.
+//! HTTP calls to a server.
 
 use std::error::Error as _;
-use std::net::IpAddr;
-use std::time::Duration;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
-use reqwest::{Method, Response, Url, redirect};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, redirect};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::runtime::Runtime;
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::timeout;
 
 use crate::error::Kind;
-use crate::protocol::{text, wire};
+use crate::protocol::queries::Frame;
+use crate::protocol::{address, text, wire};
 use crate::{Error, Result, runtime};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const FAR_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A post has the files to fall back on, so it does not wait long for a frozen server.
 const POST_TIMEOUT: Duration = Duration::from_secs(5);
+/// A stream has a heartbeat that is well within this.
 const OTHER_TIMEOUT: Duration = Duration::from_secs(30);
-
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_REPLY_BYTES: usize = 16 * 1024 * 1024;
+
+/// Long enough for a killed server's successor to have waited out its lease.
+const RETRY_FOR: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub enum Failure {
@@ -29,42 +38,132 @@ pub enum Failure {
     Unreachable(Error),
     /// The request may have been carried out.
     Unanswered(Error),
+    /// The reply had begun.
+    Broken(Error),
 }
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        let (Failure::Refused(error) | Failure::Unreachable(error) | Failure::Unanswered(error)) =
-            failure;
+        let (Failure::Refused(error)
+        | Failure::Unreachable(error)
+        | Failure::Unanswered(error)
+        | Failure::Broken(error)) = failure;
         error
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+/// For a call that is safe to repeat. It is told whether an earlier one may have been carried out.
+pub fn retry<T>(mut call: impl FnMut(bool) -> Result<T, Failure>) -> Result<T, Failure> {
+    let (mut outage, mut is_repeat) = (None, false);
+    loop {
+        let started = Instant::now();
+        let error = match call(is_repeat) {
+            Err(Failure::Unreachable(error)) => error,
+            Err(Failure::Unanswered(error)) => {
+                is_repeat = true;
+                error
+            }
+            // A stream that had lasted begins an outage of its own.
+            Err(Failure::Broken(error)) => {
+                is_repeat = true;
+                outage.take_if(|_| started.elapsed() > RETRY_FOR);
+                error
+            }
+            settled => return settled,
+        };
+        if outage.get_or_insert_with(Instant::now).elapsed() > RETRY_FOR {
+            return Err(if is_repeat {
+                Failure::Unanswered(error)
+            } else {
+                Failure::Unreachable(error)
+            });
+        }
+        std::thread::sleep(RETRY_PAUSE);
     }
 }
 
 pub struct Remote {
     base: String,
     token: String,
+    is_far: bool,
+    client: OnceLock<reqwest::Client>,
+    runtime: OnceLock<Result<Runtime>>,
+}
+
+/// The lines of a reply, as they come.
+struct Lines {
+    response: Response,
+    buffer: Vec<u8>,
+    taken: usize,
+}
+
+impl Lines {
+    /// `None` when there are no more, for whatever reason. A newer server may send kinds of line that we
+    /// do not know, and a heartbeat is an empty one.
+    async fn next<T: DeserializeOwned>(&mut self, patience: Duration) -> Option<T> {
+        loop {
+            while let Some(length) = memchr::memchr(b'\n', &self.buffer[self.taken..]) {
+                let line = &self.buffer[self.taken..][..length];
+                self.taken += length + 1;
+                if let Ok(item) = serde_json::from_slice(line) {
+                    return Some(item);
+                }
+            }
+            self.buffer.drain(..std::mem::take(&mut self.taken));
+            let chunk = timeout(patience, self.response.chunk()).await.ok()?.ok()??;
+            self.buffer.extend_from_slice(&chunk);
+        }
+    }
 }
 
 impl Remote {
     /// For an address that our own server published.
     pub fn trusted(base: String, token: String) -> Self {
-        Self { base, token }
+        Self { base, token, is_far: false, client: OnceLock::new(), runtime: OnceLock::new() }
     }
 
     /// For an address that the user gave.
-    pub fn named(api: &str, token: String) -> Result<Self> {
-        let shown = text::excerpt(api, 200);
-        let url = Url::parse(api).ok().filter(|url| url.scheme() == "http");
-        let url = url
-            .ok_or_else(|| Error::usage(format!("DESK_API is not an http:// address: {shown}")))?;
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        if host != "localhost" && !host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
-        {
-            return Err(Error::refused(format!(
-                "the token would cross the network in clear to {shown}"
-            ))
-            .hint("forward the server's port to this machine, for example with ssh -L"));
+    pub fn named(api: &str, token: String, allows_plaintext: bool) -> Result<Self> {
+        let url = Url::parse(api.trim())
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https") && url.password().is_none());
+        let url = url.ok_or_else(|| {
+            Error::usage("DESK_API is not an address such as https://desk.example.com")
+        })?;
+        let (is_far, token) =
+            (!address::is_loopback(url.host_str().unwrap_or_default()), token.trim());
+        if is_far && url.scheme() == "http" && !allows_plaintext {
+            return Err(address::in_clear("the token", url.as_str(), "https://"));
         }
-        Ok(Self::trusted(url.as_str().trim_end_matches('/').into(), token))
+        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Error::usage(
+                "DESK_TOKEN is no token: it has spaces or other characters in it",
+            ));
+        }
+        Ok(Self {
+            is_far,
+            ..Self::trusted(url.as_str().trim_end_matches('/').into(), token.into())
+        })
+    }
+
+    fn block_on<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        self.runtime
+            .get_or_init(runtime::new)
+            .as_ref()
+            .map_err(|error| Failure::Unreachable(error.clone()))?
+            .block_on(work)
+    }
+
+    fn exchange<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
+        let reply = self.block_on(async { self.whole(self.send(request).await?).await })?;
+        serde_json::from_slice(&reply)
+            .map_err(|_| Failure::Unanswered(self.silence("something else answered")))
     }
 
     /// A POST if there is a request, else a GET.
@@ -73,11 +172,43 @@ impl Remote {
         route: &str,
         request: Option<&impl Serialize>,
     ) -> Result<T, Failure> {
-        let patience = if route == wire::route::POST { POST_TIMEOUT } else { OTHER_TIMEOUT };
-        let exchange = async { self.whole(self.send(route, request, Some(patience)).await?).await };
-        let reply = runtime::new().map_err(Failure::Unreachable)?.block_on(exchange)?;
-        serde_json::from_slice(&reply)
-            .map_err(|_| Failure::Unanswered(self.silence("something else answered")))
+        let patience =
+            if route == wire::route::POST && !self.is_far { POST_TIMEOUT } else { OTHER_TIMEOUT };
+        let call = match request {
+            Some(request) => self.request(Method::POST, route)?.json(request),
+            None => self.request(Method::GET, route)?,
+        };
+        self.exchange(call.timeout(patience))
+    }
+
+    pub fn upload<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        bytes: Vec<u8>,
+        may_reuse: bool,
+    ) -> Result<T, Failure> {
+        let call =
+            self.request(Method::POST, route)?.header(wire::REUSE_HEADER, may_reuse.to_string());
+        self.exchange(call.body(bytes).timeout(UPLOAD_TIMEOUT))
+    }
+
+    /// Hands over each frame of the reply, until `take` says that it was the last.
+    pub fn frames(
+        &self,
+        route: &str,
+        request: &impl Serialize,
+        mut take: impl FnMut(Frame) -> Result<bool, Failure>,
+    ) -> Result<(), Failure> {
+        let lost = |why| Failure::Broken(self.silence(why));
+        let call = self.request(Method::POST, route)?.json(request);
+        let silent = |_| Failure::Unanswered(self.silence("it is silent"));
+        let response = self
+            .block_on(async { timeout(OTHER_TIMEOUT, self.send(call)).await.map_err(silent)? })?;
+        let mut lines = Lines { response, buffer: Vec::new(), taken: 0 };
+        while !take(self.block_on(async {
+            lines.next(OTHER_TIMEOUT).await.ok_or_else(|| lost("the connection was lost"))
+        })?)? {}
+        Ok(())
     }
 
     /// Passes on each line of the reply as it comes. Hangs up when nobody listens any more.
@@ -87,22 +218,13 @@ impl Remote {
         request: &impl Serialize,
         listener: UnboundedSender<T>,
     ) -> Result<(), Failure> {
-        let mut response = self.send(route, Some(request), None).await?;
+        let response = self.send(self.request(Method::POST, route)?.json(request)).await?;
+        let mut lines = Lines { response, buffer: Vec::new(), taken: 0 };
         tokio::spawn(async move {
-            let mut line = Vec::new();
             loop {
-                let chunk = tokio::select! {
-                    chunk = response.chunk() => chunk,
+                tokio::select! {
+                    item = lines.next(Duration::MAX) => if item.is_none_or(|item| listener.send(item).is_err()) { return },
                     () = listener.closed() => return,
-                };
-                let Ok(Some(chunk)) = chunk else { return };
-                for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
-                    line.extend_from_slice(piece);
-                    if line.ends_with(b"\n") {
-                        // A newer server may send kinds of line that we do not know.
-                        let _ = serde_json::from_slice(&std::mem::take(&mut line))
-                            .map(|item| listener.send(item));
-                    }
                 }
             }
         });
@@ -110,53 +232,69 @@ impl Remote {
     }
 
     fn silence(&self, cause: &str) -> Error {
+        let cause = text::excerpt(cause, 300);
+        let remedy = match cause.contains("certificate") {
+            true => "to trust a certificate authority of your own, name its file in SSL_CERT_FILE",
+            false => "check that desk serve is running, and that this process may open sockets",
+        };
         Error::new(Kind::NoServer, format!("no desk server answers at {}: {cause}", self.base))
-            .hint("check that desk serve is running, and that this process may open sockets")
+            .hint(remedy)
     }
 
     fn failure(&self, error: &reqwest::Error) -> Failure {
         let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
         let silence = self.silence(&root.map_or_else(|| error.to_string(), ToString::to_string));
-        match error.is_connect() || error.is_builder() {
-            true => Failure::Unreachable(silence),
-            false => Failure::Unanswered(silence),
+        if error.is_connect() || error.is_builder() {
+            Failure::Unreachable(silence)
+        } else {
+            Failure::Unanswered(silence)
         }
     }
 
-    /// Returns a response that says yes.
-    async fn send(
-        &self,
-        route: &str,
-        request: Option<&impl Serialize>,
-        patience: Option<Duration>,
-    ) -> Result<Response, Failure> {
+    fn connect(&self) -> reqwest::Result<reqwest::Client> {
         runtime::choose_tls();
-        // A proxy or a redirect would hand the token to someone else.
-        let mut client = reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none());
-        if !self.base.starts_with("https:") {
-            // Loading the system's certificates takes longer than a post.
-            client = client.tls_certs_only([]);
+        // A redirect would hand the token to someone else.
+        let client = reqwest::Client::builder().redirect(redirect::Policy::none());
+        let client =
+            client.connect_timeout(if self.is_far { FAR_CONNECT_TIMEOUT } else { CONNECT_TIMEOUT });
+        match (self.base.starts_with("https:"), self.is_far) {
+            (true, true) => client.build(),
+            (true, false) => client.no_proxy().build(),
+            // As would a proxy, here. And loading the system's certificates takes longer than a post.
+            (false, _) => client.no_proxy().tls_certs_only([]).build(),
         }
-        let client = client
-            .connect_timeout(CONNECT_TIMEOUT)
-            .build()
+    }
+
+    fn request(&self, method: Method, route: &str) -> Result<RequestBuilder, Failure> {
+        let client = self
+            .client
+            .get()
+            .cloned()
+            .map_or_else(|| self.connect(), Ok)
             .map_err(|error| self.failure(&error))?;
-        let method = if request.is_some() { Method::POST } else { Method::GET };
-        let mut call =
-            client.request(method, format!("{}{route}", self.base)).bearer_auth(&self.token);
-        if let Some(request) = request {
-            call = call.json(request);
-        }
-        if let Some(patience) = patience {
-            call = call.timeout(patience);
-        }
-        let response = call.send().await.map_err(|error| self.failure(&error))?;
+        Ok(self
+            .client
+            .get_or_init(|| client)
+            .request(method, format!("{}{route}", self.base))
+            .bearer_auth(&self.token))
+    }
+
+    /// Returns a response that says yes.
+    async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
+        let response = request.send().await.map_err(|error| self.failure(&error))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
         Err(match serde_json::from_slice::<wire::Failure>(&self.whole(response).await?) {
             Ok(refusal) => Failure::Refused(refusal.into()),
+            Err(_) if status == StatusCode::PAYLOAD_TOO_LARGE => {
+                let error = Error::new(
+                    Kind::TooLarge,
+                    format!("a proxy at {} refuses a request of this size", self.base),
+                );
+                Failure::Refused(error.hint("raise its limit to 25 MiB"))
+            }
             Err(_) => {
                 Failure::Unanswered(self.silence(&format!("something else answered {status}")))
             }

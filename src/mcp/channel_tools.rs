@@ -11,9 +11,11 @@ use serde::Deserialize;
 use super::{describe, parsed, run};
 use crate::client::Client;
 use crate::error::Kind;
+use crate::ops::access::Scope;
 use crate::ops::reading::{self, Selection, Sink};
 use crate::ops::search::{self, Criteria, Pattern};
 use crate::ops::{identity, lookup, marks, waiting};
+use crate::protocol::queries;
 use crate::protocol::wire::{Identity, Post, Target};
 use crate::protocol::{ChannelName, Conversation, Entry, MessageId, SessionName};
 use crate::store::{Filter, Store};
@@ -133,7 +135,7 @@ impl ChannelTools {
     async fn list(&self) -> CallToolResult {
         let tools = self.clone();
         run(move || {
-            let mut channels = reading::list(tools.client.disk())?;
+            let mut channels = reading::list(tools.client.disk(), &Scope::Home)?;
             channels.retain(|summary| tools.identity_in(&summary.channel).is_ok());
             Ok(channels)
         })
@@ -205,13 +207,8 @@ impl ChannelTools {
             );
             let (channel, mut page) =
                 (parsed(wait.channel)?, Page(Vec::new(), || context.ct.is_cancelled()));
-            match waiting::wait(
-                tools.client.disk(),
-                channel.as_ref(),
-                &tools.me(),
-                Some(timeout),
-                &mut page,
-            ) {
+            let wait = queries::Wait { channel, identity: tools.me(), timeout: Some(timeout) };
+            match waiting::wait(tools.client.disk(), &Scope::Home, &wait, &mut page) {
                 Err(error) if error.kind != Kind::TimedOut && page.0.is_empty() => Err(error),
                 _ => Ok(page.0),
             }

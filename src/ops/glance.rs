@@ -6,7 +6,7 @@ use crate::protocol::wire::Identity;
 use crate::protocol::{Channel, ChannelName, Conversation, FileName, Handle, Message, mention};
 use crate::store::{Disk, Spot, Store};
 
-/// How many of the newest messages are searched for a mention.
+/// How many of each file's newest messages are looked at.
 const RECENT: usize = 20;
 
 #[derive(Clone, Debug)]
@@ -23,16 +23,15 @@ pub struct Glance {
 pub fn of(disk: &Disk, name: &ChannelName, identity: &Identity) -> Result<Glance> {
     let channel = disk.channel(name)?;
     let recent =
-        disk.excerpt(&Conversation::root(name), &Spot::End, RECENT)?.unwrap_or_default().entries;
+        disk.excerpt(&Conversation::root(name), &Spot::End, 1)?.unwrap_or_default().entries;
     let (mut unread, mut calls, mut is_from_ta) = (Vec::new(), false, false);
     if let Ok(me) = identity::resolve(&channel, identity) {
-        let cursor = disk.cursor(name, me)?;
-        let read = cursor.last_read(&FileName::Root);
-        let newest_first = recent.iter().rev().map(|entry| &entry.message);
-        let mut news = newest_first.take_while(|m| Some(&m.id) != read && !m.author.is(&me.handle));
-        calls = news.any(|message| mention::names(&message.body, &me.handle));
-        is_from_ta = read.is_none() && channel.member(&Handle::ta()).is_some();
-        unread = disk.unread_files(name, me)?;
+        is_from_ta = channel.member(&Handle::ta()).is_some()
+            && disk.cursor(name, me)?.last_read(&FileName::Root).is_none();
+        disk.recent_unread(name, me, RECENT, |file, message| {
+            calls = calls || mention::names(&message.body, &me.handle);
+            unread.extend((unread.last() != Some(file)).then(|| file.clone()));
+        })?;
     }
     let last = recent.into_iter().next_back().map(|entry| entry.message);
     Ok(Glance { channel, last, unread, calls, is_from_ta })

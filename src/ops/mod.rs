@@ -1,7 +1,9 @@
 //! What a user can do, once, for every front end.
 
+pub mod access;
 mod addressees;
 pub mod agents;
+pub mod asking;
 pub mod doctor;
 pub mod engine;
 pub mod glance;
@@ -15,6 +17,7 @@ pub mod messages;
 pub mod permits;
 pub mod posting;
 pub mod providers;
+pub mod queries;
 pub mod questions;
 pub mod reading;
 pub mod receipts;

@@ -5,8 +5,8 @@ use std::io::Read;
 use super::{identity, lookup, members};
 use crate::Result;
 use crate::error::Kind;
-use crate::protocol::wire::{Conditions, Identity, Post, Posted};
-use crate::protocol::{Body, Conversation};
+use crate::protocol::wire::{Conditions, Identity, Post, Posted, Prepare};
+use crate::protocol::{Body, Conversation, MessageId};
 use crate::store::{Attachment, Disk, Store};
 
 pub struct Upload {
@@ -24,16 +24,40 @@ pub struct Draft {
     pub conditions: Conditions,
 }
 
+/// Whatever would refuse a post must do so before anything is written. Returns the last id.
+pub fn prepare(
+    disk: &Disk,
+    Prepare { conversation, identity, join }: &Prepare,
+) -> Result<Option<MessageId>> {
+    lookup::parent_author(disk, conversation)?;
+    match join {
+        true => members::join(disk, &conversation.channel, identity)?,
+        false => _ = identity::resolve(&disk.channel(&conversation.channel)?, identity)?,
+    }
+    disk.last_id(conversation)
+}
+
 impl Draft {
-    /// Whether it writes more than the message.
-    pub fn needs_files(&self) -> bool {
-        self.join || !self.uploads.is_empty()
+    /// With `links` to its uploads.
+    pub fn to_post(&self, links: &[String]) -> Result<Post> {
+        let body = match &self.text {
+            Some(text) if links.is_empty() => text.clone(),
+            text => format!("{}\n\n{}", text.as_ref().map_or("", Body::as_str), links.join("\n"))
+                .parse()?,
+        };
+        let Conversation { channel, file } = &self.conversation;
+        let (thread, identity) = (file.parent().cloned(), self.identity.clone());
+        Ok(Post {
+            thread,
+            identity,
+            conditions: self.conditions.clone(),
+            ..Post::new(channel.clone(), body)
+        })
     }
 
     fn finish(&mut self, disk: &Disk, stored: &mut Vec<Attachment>) -> Result<Post> {
-        let Conversation { channel, file } = &self.conversation;
-        // Whatever would refuse the post must do so before anything is written.
-        if self.needs_files() {
+        let channel = &self.conversation.channel;
+        if self.join || !self.uploads.is_empty() {
             lookup::parent_author(disk, &self.conversation)?;
             if !self.join {
                 identity::resolve(&disk.channel(channel)?, &self.identity)?;
@@ -42,24 +66,11 @@ impl Draft {
         for Upload { name, content } in &mut self.uploads {
             stored.push(disk.attach(channel, name, content, self.conditions.key.is_some())?);
         }
-        let body = match self.text.take() {
-            Some(text) if stored.is_empty() => text,
-            text => {
-                let links: Vec<String> = stored.iter().map(Attachment::link).collect();
-                format!("{}\n\n{}", text.as_ref().map_or("", Body::as_str), links.join("\n"))
-                    .parse()?
-            }
-        };
+        let post = self.to_post(&stored.iter().map(Attachment::link).collect::<Vec<_>>())?;
         if self.join {
             members::join(disk, channel, &self.identity)?;
         }
-        let (thread, identity) = (file.parent().cloned(), self.identity.clone());
-        Ok(Post {
-            thread,
-            identity,
-            conditions: self.conditions.clone(),
-            ..Post::new(channel.clone(), body)
-        })
+        Ok(post)
     }
 }
 

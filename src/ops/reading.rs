@@ -5,10 +5,12 @@ use std::ops::ControlFlow;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use super::access::Scope;
 use super::addressees::Addressees;
 use super::{identity, lookup};
+use crate::protocol::queries::Preface;
 use crate::protocol::wire::Identity;
 use crate::protocol::{
     ChannelName, Conversation, Entry, FileName, Limits, Line, Member, MessageId, Routing,
@@ -22,7 +24,7 @@ const FOLLOW_SWEEP: Duration = Duration::from_secs(30);
 /// A follower's place is lost when the message under it is deleted, and it looks back a little.
 const FOLLOW_MEMORY: usize = 256;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
     pub channel: ChannelName,
     pub goal: Line,
@@ -47,9 +49,9 @@ pub fn summary(disk: &Disk, name: &ChannelName) -> Result<Summary> {
 }
 
 /// A channel that cannot be read is reported and left out.
-pub fn list(disk: &Disk) -> Result<Vec<Summary>> {
-    Ok(disk
-        .channels()?
+pub fn list(disk: &Disk, scope: &Scope) -> Result<Vec<Summary>> {
+    Ok(scope
+        .channels(disk)?
         .iter()
         .filter_map(|name| disk.home().or_report(summary(disk, name)))
         .collect())
@@ -59,6 +61,10 @@ pub fn list(disk: &Disk) -> Result<Vec<Summary>> {
 pub trait Sink {
     fn show(&mut self, entry: &Entry) -> Result<()>;
     fn flush(&mut self) -> Result<()>;
+
+    fn preface(&mut self, _: Preface) -> Result<()> {
+        Ok(())
+    }
 
     /// What it has no room for stays unread.
     fn is_full(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::addressees::Addressees;
 use super::lookup;
@@ -12,7 +12,7 @@ use crate::protocol::{Conversation, Entry, FileName, Handle, Member, MessageId, 
 use crate::routing::ledger::{Ledger, Place};
 use crate::store::{Cursor, Disk, EngineFiles, Filter, Since, Standing, Store};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Progress {
     Queued,
@@ -32,7 +32,7 @@ impl fmt::Display for Progress {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Receipt {
     pub member: Handle,

@@ -4,11 +4,13 @@ use std::ops::ControlFlow;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
+use super::access::Scope;
 use super::addressees::Addressees;
 use super::identity;
 use super::reading::Sink;
 use crate::error::Kind;
 use crate::protocol::ChannelName;
+use crate::protocol::queries::Wait;
 use crate::protocol::wire::Identity;
 use crate::store::{Change, Cursor, Disk, Store, Watch};
 use crate::{Error, Result};
@@ -92,15 +94,19 @@ impl Vigil {
 /// its channels.
 pub fn wait(
     disk: &Disk,
-    only: Option<&ChannelName>,
-    identity: &Identity,
-    timeout: Option<Duration>,
+    scope: &Scope,
+    Wait { channel: only, identity, timeout }: &Wait,
     sink: &mut dyn Sink,
 ) -> Result<()> {
-    let (alarm, mut vigils) = (Alarm::new(disk, only, timeout), Vec::<Vigil>::new());
+    let (alarm, mut vigils) = (Alarm::new(disk, only.as_ref(), *timeout), Vec::<Vigil>::new());
     loop {
-        let channels =
-            only.map_or_else(|| identity::channels(disk, identity), |name| Ok(vec![name.clone()]))?;
+        let channels = match only {
+            Some(name) => scope.require(disk, name).map(|()| vec![name.clone()])?,
+            None => identity::channels(disk, identity)?
+                .into_iter()
+                .filter(|name| scope.require(disk, name).is_ok())
+                .collect(),
+        };
         vigils.retain(|vigil| channels.contains(&vigil.channel));
         for channel in channels {
             if vigils.iter().all(|vigil| vigil.channel != channel) {

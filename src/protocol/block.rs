@@ -31,6 +31,9 @@ pub fn encode(message: &Message) -> String {
     )
 }
 
+/// Put in a block that has no author line before it gets a body which could pass for one.
+pub const NO_AUTHOR: &str = "**@unknown** ·\n";
+
 /// What stands between a block's head and its end marker.
 pub fn encode_body(body: &str) -> String {
     format!("\n{body}\n\n")
@@ -104,6 +107,7 @@ pub struct Parts<'a> {
     author: &'a [u8],
     time: &'a [u8],
     body: &'a [u8],
+    pub has_author: bool,
     /// Where the thread line is, or would go. The body's place starts at its end.
     pub thread_line: Range<usize>,
 }
@@ -119,7 +123,13 @@ impl<'a> Parts<'a> {
         let thread_line = (space0, tag("**thread**:"), rest_of_line).parse(after_author);
         let body = thread_line.map_or(after_author, |(rest, _)| rest);
         let thread_line = block.len() - after_author.len()..block.len() - body.len();
-        Self { author, time, body, thread_line }
+        Self {
+            author,
+            time,
+            body,
+            has_author: after_author.len() < after_header.len(),
+            thread_line,
+        }
     }
 
     pub fn into_message(self, id: MessageId) -> Message {

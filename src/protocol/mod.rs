@@ -1,5 +1,6 @@
 //! Names, message blocks, manifests and records. No I/O.
 
+pub mod address;
 pub mod agent;
 pub mod block;
 mod body;
@@ -12,6 +13,7 @@ mod message;
 mod names;
 pub mod need;
 pub mod preamble;
+pub mod queries;
 pub mod queue;
 mod session;
 pub mod text;

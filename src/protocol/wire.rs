@@ -19,6 +19,14 @@ pub mod route {
     pub const EDIT: &str = "/api/channels/message-edit";
     pub const DELETE: &str = "/api/channels/message-delete";
     pub const FILE: &str = "/api/channels/{channel}/files/{name}";
+    pub const LIST: &str = "/api/channels/list";
+    pub const PREPARE: &str = "/api/channels/prepare";
+    pub const READ: &str = "/api/channels/read";
+    pub const SEARCH: &str = "/api/channels/search";
+    pub const WAIT: &str = "/api/channels/wait";
+    pub const QUESTION: &str = "/api/channels/ask";
+    pub const CONFIRM: &str = "/api/channels/confirm";
+    pub const RECEIPTS: &str = "/api/channels/status";
     pub const ENGINE: &str = "/api/channels/engine";
     pub const ACTION: &str = "/api/channels/engine/action";
     pub const ASK: &str = "/api/agents/ask";
@@ -99,6 +107,33 @@ pub struct Posted {
     /// The members whose sessions it wakes.
     pub wakes: Vec<Handle>,
     pub warnings: Vec<String>,
+}
+
+/// What a remote poster asks first: may it post, and what will its retries give as `after`?
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Prepare {
+    #[serde(flatten)]
+    pub conversation: Conversation,
+    #[serde(flatten)]
+    pub identity: Identity,
+    #[serde(default)]
+    pub join: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Prepared {
+    pub after: Option<MessageId>,
+}
+
+/// The markdown that links an upload.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Uploaded {
+    pub link: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Items<T> {
+    pub items: Vec<T>,
 }
 
 /// One existing message, and who is acting on it.
@@ -206,3 +241,6 @@ impl From<Failure> for Error {
         Self { kind: failure.kind, message: failure.error, hint: failure.hint }
     }
 }
+
+/// On an upload: a stored file with this name and content will do.
+pub const REUSE_HEADER: &str = "desk-reuse";

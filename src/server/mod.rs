@@ -3,7 +3,6 @@
 mod compose;
 mod courier;
 mod dispatcher;
-mod guard;
 mod http;
 mod intake;
 mod jobs;
@@ -103,13 +102,14 @@ impl Server {
         let (mut dispatcher, handle) =
             Dispatcher::spawn(home.clone(), parts.clone(), agents.clone(), options)?;
         let stop_requested = Arc::new(Notify::new());
-        let guard = guard::Guard::new(home.clone(), host);
+        let guard = http::Guard::new(home.clone(), host);
         let api = http::Api {
             home,
             parts,
             dispatcher: handle,
             host: agents.clone(),
             stop: stop_requested.clone(),
+            streams: Arc::default(),
         };
         let http = http::spawn(listener, api, guard);
         dispatcher.ready().await?;

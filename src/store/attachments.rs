@@ -25,6 +25,11 @@ pub struct Attachment {
 impl Attachment {
     pub const MAX_BYTES: u64 = 25 * 1024 * 1024;
 
+    pub fn too_large(name: &str) -> Error {
+        Error::new(Kind::TooLarge, format!("{name} is over the limit of 25 MiB"))
+            .hint("compress it, or link it by its absolute path")
+    }
+
     /// The markdown that links it from a message.
     pub fn link(&self) -> String {
         format!("[{0}]({DIR}/{0})", self.name)
@@ -32,7 +37,7 @@ impl Attachment {
 }
 
 /// A name that needs no quoting in a path, a link or a shell. Keeps the end, with the extension.
-fn safe_name(name: &str) -> String {
+pub fn safe_name(name: &str) -> String {
     let safe = |c: char| if c.is_alphanumeric() || ".-".contains(c) { c } else { '_' };
     let excess = name.chars().count().saturating_sub(MAX_NAME_CHARS);
     let name: String = name.chars().skip(excess).map(safe).collect();
@@ -75,11 +80,7 @@ impl Disk {
         let mut draft = dir.draft()?;
         let copied = io::copy(&mut content.take(Attachment::MAX_BYTES + 1), draft.file());
         if copied.map_err(|cause| dir.error("store", &wanted, cause))? > Attachment::MAX_BYTES {
-            return Err(Error::new(
-                Kind::TooLarge,
-                format!("{wanted} is over the limit of 25 MiB"),
-            )
-            .hint("compress it, or link it by its absolute path"));
+            return Err(Attachment::too_large(&wanted));
         }
         let (stem, extension) = wanted.split_at(wanted.find('.').unwrap_or(wanted.len()));
         let (mut name, mut copy) = (wanted.clone(), 1);

@@ -92,6 +92,10 @@ impl Disk {
         }
     }
 
+    pub fn is_shared(&self, _: &ChannelName) -> bool {
+        false
+    }
+
     /// Like [`Store::watch`], for one channel.
     pub fn watch_channel(&self, channel: &ChannelName, on_change: OnChange) -> Watch {
         watch::start(&self.home, Some(channel.clone()), on_change)

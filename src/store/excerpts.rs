@@ -1,10 +1,9 @@
 //! A stretch of a conversation around one place, for a reader that scrolls.
 
 use super::reading::Entries;
-use super::scan::Span;
 use super::{Cursor, Disk, cursors};
 use crate::Result;
-use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, MessageId};
+use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, Message, MessageId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Spot {
@@ -52,20 +51,34 @@ impl Disk {
         Ok(Some(Excerpt { entries, has_earlier, has_later: next.is_some() }))
     }
 
-    /// The files that end in something which another has written and the member has not read.
-    pub fn unread_files(&self, channel: &ChannelName, member: &Member) -> Result<Vec<FileName>> {
+    /// Visits what others have written and the member has not read, among each file's last `depth`
+    /// messages, newest first.
+    pub fn recent_unread(
+        &self,
+        channel: &ChannelName,
+        member: &Member,
+        depth: usize,
+        mut visit: impl FnMut(&FileName, Message),
+    ) -> Result<()> {
         let folder = self.open(channel)?;
-        let (cursor, mut unread) = (cursors::load(&folder, member)?, Vec::new());
+        let cursor = cursors::load(&folder, member)?;
         folder.each_file(|file, mut scanner| {
-            let is_new = |last: &Span| cursor.last_read(&file) != Some(&last.id);
-            if let Some(last) = scanner.last()?.filter(is_new)
-                && !scanner.message(&last)?.author.is(&member.handle)
-            {
-                unread.push(file);
+            let mut before = scanner.end();
+            for _ in 0..depth {
+                let Some(span) = scanner
+                    .previous(before)?
+                    .filter(|span| cursor.last_read(&file) != Some(&span.id))
+                else {
+                    break;
+                };
+                before = span.start;
+                let message = scanner.message(&span)?;
+                if !message.author.is(&member.handle) {
+                    visit(&file, message);
+                }
             }
             Ok(())
-        })?;
-        Ok(unread)
+        })
     }
 
     pub fn mark_read_through(

@@ -147,8 +147,17 @@ pub fn edit(folder: &Folder, file: &FileName, id: &MessageId, body: &Body) -> Re
     let (mut scanner, span) = locate(folder, file, id)?;
     let before = scanner.message(&span)?;
     intake::keep_addressing(folder, file, &before)?;
-    let range = scanner.thread_line(&span)?.end..span.marker;
-    let splice = Splice { range, text: block::encode_body(body.as_str()) };
+    let (line, text) = (scanner.thread_line(&span)?, block::encode_body(body.as_str()));
+    let splice = match block::Parts::of(scanner.block_bytes(&span)?).has_author {
+        true => Splice { range: line.end..span.marker, text },
+        false => {
+            let kept = String::from_utf8_lossy(scanner.bytes(line.clone())?);
+            Splice {
+                text: format!("{}{kept}{text}", block::NO_AUTHOR),
+                range: line.start..span.marker,
+            }
+        }
+    };
     rewrite::apply(folder, file, &mut scanner, vec![splice])?;
     if *file == FileName::Root {
         let after = Message { body: body.to_string(), ..before.clone() };
@@ -163,7 +172,7 @@ pub fn delete(folder: &Folder, file: &FileName, id: &MessageId) -> Result<()> {
     let start = span.start - block::opening_rule(before) as u64;
     let end =
         span.end + block::closing_rule(scanner.bytes(span.end..span.end + RULE_CONTEXT)?) as u64;
-    let (previous, mut cuts) = (scanner.previous(span.start)?, Vec::from_iter([start..end]));
+    let (previous, mut cuts) = (scanner.previous(span.start)?, Vec::from_iter(Some(start..end)));
     // With this block gone, a stray marker after it would finish a half block before it.
     if scanner
         .header_in(previous.as_ref().map_or(0, |previous| previous.end)..span.start)?

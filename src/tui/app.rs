@@ -6,7 +6,7 @@ use std::sync::mpsc::Receiver;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 
-use super::composer::{Composer, Field};
+use super::composer::Composer;
 use super::dialog::{Dialog, Next};
 use super::feed::Feed;
 use super::look::{BAD, GOOD, WARN};
@@ -268,11 +268,15 @@ impl App {
                     && search.query.text() == query
                 {
                     search.pattern = Pattern::literal(&query).ok().map(|pattern| pattern.regex);
-                    search.hits = Picker { keys, ..Picker::default() };
+                    (search.hits, search.is_stale) = (Picker { keys, ..Picker::default() }, false);
                 }
             }
             Event::Done(done) => self.conclude(done),
-            Event::TurnEnded => self.open_turns = self.open_turns.saturating_sub(1),
+            Event::TurnEnded(unsent) => {
+                self.open_turns = self.open_turns.saturating_sub(1);
+                unsent.into_iter().for_each(|(to, text)| self.restore(&to, &text));
+            }
+            Event::Resumed => self.request = Some(Request::Redraw),
             Event::Problem(problem) => _ = self.attempt::<()>(Err(problem)),
             Event::Stop => self.is_over = true,
         }
@@ -283,7 +287,18 @@ impl App {
         let home = self.client.disk().home();
         if matches!(&self.main, Main::Agent(talk) if !home.is_agent(&talk.named.name)) {
             self.main = Main::Welcome;
+            self.lose("That agent");
         }
+        self.fill();
+    }
+
+    /// Whoever is typing must not go on into keys that are commands.
+    fn lose(&mut self, what: &str) {
+        if self.is_typing() && self.dialog.is_none() {
+            self.dialog =
+                Some(Dialog::text("Gone", format!("{what} has been deleted or renamed.")));
+        }
+        self.side = None;
         self.fill();
     }
 
@@ -302,7 +317,7 @@ impl App {
                 self.dialog = Some(dialog);
             }
             (Err(error), undo) => {
-                if let Some(Undo::Draft(to, text)) = undo {
+                if let Some(Undo::Draft(to, text)) = undo.filter(|_| error.kind != Kind::Unsynced) {
                     self.restore(&to, &text);
                 }
                 self.attempt::<()>(Err(error));
@@ -313,11 +328,13 @@ impl App {
     /// Puts back what could not be sent, before whatever has been typed since.
     fn restore(&mut self, to: &Recipient, text: &str) {
         let home = self.client.disk().home().clone();
-        let put_back = |composer: &mut Composer| {
-            composer.field = Field::new(format!("{text}\n{}", composer.field.text()).trim_end(), "")
+        let put_back = |composer: &mut Composer| composer.field.put_before(text);
+        let open = match &mut self.main {
+            Main::Agent(talk) => Some(&mut talk.composer).filter(|composer| composer.to == *to),
+            _ => self.feeds().map(|feed| &mut feed.composer).find(|composer| composer.to == *to),
         };
-        match self.feeds().find(|feed| feed.composer.to == *to) {
-            Some(feed) => put_back(&mut feed.composer),
+        match open {
+            Some(composer) => put_back(composer),
             None => put_back(&mut Composer::new(&home, to.clone(), "")),
         }
     }
@@ -343,8 +360,10 @@ impl App {
             .filter(|feed| has_changed(feed) || feed.is_near_an_edge())
             .try_for_each(reload);
         if let Err(Error { kind: Kind::NotFound, .. }) = reloaded {
-            (self.main, self.side) = (Main::Welcome, None);
-            self.fill();
+            self.main = Main::Welcome;
+            self.lose("That channel");
+        } else if self.feeds().nth(1).is_some_and(|thread| thread.is_empty()) {
+            self.lose("That thread");
         } else {
             self.attempt(reloaded);
         }
@@ -359,13 +378,24 @@ impl App {
 
     /// Passing through the sidebar reads nothing.
     pub fn note_what_is_seen(&mut self) {
-        if !self.is_watched || matches!(self.focus, Focus::Sidebar | Focus::Filter) {
+        if !self.is_watched
+            || self.dialog.is_some()
+            || matches!(self.focus, Focus::Sidebar | Focus::Filter)
+        {
             return;
         }
-        let seen = |feed: &mut Feed| {
+        let drawn = [Focus::Main, Focus::Side]
+            .map(|pane| self.regions.iter().any(|it| it.focus == pane && it.item.is_some()));
+        let seen = |(feed, _): (&mut Feed, _)| {
             Some((feed.me.clone()?, feed.newly_seen()?, feed.conversation.clone()))
         };
-        for (me, id, conversation) in self.feeds().filter_map(seen).collect::<Vec<_>>() {
+        for (me, id, conversation) in self
+            .feeds()
+            .zip(drawn)
+            .filter(|(_, is_drawn)| *is_drawn)
+            .filter_map(seen)
+            .collect::<Vec<_>>()
+        {
             let surveys = self.workers.surveys.clone();
             let mark: Job = Box::new(move |client| {
                 // In a home that we cannot write, it just stays unread.
@@ -384,9 +414,14 @@ impl App {
         self.workers.close();
         let mut outcome = Ok(());
         for event in events.try_iter() {
-            if let Event::Done(done) = event {
-                outcome = outcome.and(done.as_ref().map(drop).map_err(Error::clone));
-                self.conclude(done);
+            match event {
+                Event::Done(Ok(_)) => _ = self.open_jobs.pop_front(),
+                Event::Done(Err(ref error)) => {
+                    outcome = Err(error.clone());
+                    self.take(event);
+                }
+                Event::TurnEnded(_) => self.take(event),
+                _ => {}
             }
         }
         outcome

@@ -124,15 +124,23 @@ impl App {
                 self.move_focus(foci[(at + foci.len()).saturating_add_signed(by) % foci.len()]);
             }
             Command::Place(by) => {
-                self.sidebar.list.step(by);
-                self.sidebar.list.chosen().cloned().into_iter().for_each(|place| self.enter(place));
+                // Only to where one types, or the next letter would be a command.
+                let (Picker { keys, at, .. }, talks) = (&self.sidebar.list, |place: &&Place| {
+                    matches!(place, Place::Channel(_) | Place::Agent(_))
+                });
+                let next = if by > 0 {
+                    keys.iter().skip(at + 1).find(talks)
+                } else {
+                    keys.iter().take(*at).rfind(talks)
+                };
+                next.cloned().into_iter().for_each(|place| self.enter(place));
             }
             Command::Filter => self.focus = Focus::Filter,
             Command::Inbox => self.enter(Place::Inbox),
             Command::Search => self.enter(Place::Search),
             Command::Engine => self.enter(Place::Engine),
             Command::Members => self.toggle_members(),
-            Command::UnreadThread => self.open_unread_thread(),
+            Command::Unread => self.go_to_unread(),
             Command::Menu => self.menu(),
             Command::Help => self.dialog = Some(Dialog::text("Keys", help())),
             Command::Redraw => self.request = Some(Request::Redraw),
@@ -217,11 +225,17 @@ impl App {
         self.move_focus(Focus::SideInput);
     }
 
-    fn open_unread_thread(&mut self) {
+    fn go_to_unread(&mut self) {
+        if let Some(spot) = self.feed().and_then(|feed| feed.news_above.clone()) {
+            let disk = self.client.disk().clone();
+            let jumped = self.feed().map(|feed| feed.jump(&disk, &spot));
+            self.attempt(jumped.transpose());
+            return;
+        }
         let glance = self.main.channel().and_then(|name| self.world.channels.get(name));
         match glance.and_then(|glance| glance.unread.iter().find_map(FileName::parent)).cloned() {
             Some(parent) => self.open_thread(&parent),
-            None => self.flash = Some(("No thread here is unread".into(), DIM)),
+            None => self.flash = Some(("Nothing else here is unread".into(), DIM)),
         }
     }
 
@@ -279,7 +293,9 @@ impl App {
                 subject.entry = feed.chosen().cloned()
             }
             (_, Main::Agent(talk), _) => subject.agent = Some(talk.named.clone()),
-            (_, Main::Search(search), _) => subject.entry = search.hits.chosen().cloned(),
+            (_, Main::Search(search), _) => {
+                subject.entry = search.hits.chosen().filter(|_| !search.is_stale).cloned()
+            }
             (_, Main::Engine(list), _) => {
                 subject.queue = list
                     .chosen()
@@ -342,9 +358,11 @@ impl App {
                     Box::new(move |client| Ok(warn(client.post(post)?.warnings))),
                     Undo::Draft(to, text),
                 );
+                let disk = self.client.disk().clone();
                 if let Some(feed) = self.feed() {
                     feed.forget_news();
-                    feed.scroll = Scroll::default();
+                    disk.home().or_report(feed.jump(&disk, &Spot::End));
+                    feed.selected = None;
                 }
             }
             (Recipient::Agent(_), Main::Agent(talk)) => {

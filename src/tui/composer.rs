@@ -42,6 +42,12 @@ impl Field {
         self.0.clear();
     }
 
+    pub fn put_before(&mut self, text: &str) {
+        let whole = format!("{text}\n{}", self.text());
+        self.clear();
+        self.0.insert_str(whole.trim_end());
+    }
+
     pub fn is_line_break(key: KeyEvent) -> bool {
         (key.code == KeyCode::Enter && !key.modifiers.is_empty())
             || (key.code, key.modifiers) == (KeyCode::Char('j'), KeyModifiers::CONTROL)

@@ -1,7 +1,9 @@
 //! A question in a box: a form, a choice, or a text to read and perhaps agree to.
 
+use std::time::{Duration, Instant};
+
 use ratatui::Frame;
-use ratatui::crossterm::event::{KeyCode, KeyEvent};
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::layout::{Constraint, Layout, Position, Rect};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph};
@@ -17,6 +19,9 @@ use crate::Result;
 const WIDTH: u16 = 72;
 const LABEL_WIDTH: u16 = 10;
 const PAGE: isize = 10;
+
+/// A y or n this soon after another letter is part of a word, and no answer.
+const TYPING: Duration = Duration::from_millis(700);
 
 /// What a key or an answer leads to.
 pub enum Next {
@@ -39,7 +44,7 @@ enum Body {
     Choice {
         filter: Box<Field>,
         options: Vec<Vec<Span<'static>>>,
-        list: Picker<usize>,
+        list: Box<Picker<usize>>,
         ticked: Option<Vec<usize>>,
         then: Then<Vec<usize>>,
     },
@@ -58,11 +63,21 @@ pub struct Dialog {
     pub problem: Option<String>,
     /// Where each option was drawn.
     rows: Vec<(Rect, usize)>,
+    last_letter: Option<Instant>,
+    /// A ? opened it from a field, and may yet turn out to start a text.
+    pub is_tentative: bool,
 }
 
 impl Dialog {
     fn new(title: impl Into<String>, body: Body) -> Self {
-        Self { title: title.into(), body, problem: None, rows: Vec::new() }
+        Self {
+            title: title.into(),
+            body,
+            problem: None,
+            rows: Vec::new(),
+            last_letter: None,
+            is_tentative: false,
+        }
     }
 
     /// Each field is its label, its text, and what to show while it is empty.
@@ -85,7 +100,7 @@ impl Dialog {
         then: impl Fn(Vec<T>) -> Result<Next> + Send + 'static,
     ) -> Self {
         let (options, values): (_, Vec<T>) = options.into_iter().unzip();
-        let list = Picker { keys: (0..values.len()).collect(), ..Picker::default() };
+        let list = Box::new(Picker { keys: (0..values.len()).collect(), ..Picker::default() });
         let then = Box::new(move |chosen: Vec<usize>| {
             then(chosen.into_iter().map(|at| values[at].clone()).collect())
         });
@@ -176,20 +191,24 @@ impl Dialog {
                 self.narrow();
                 None
             }
-            Body::Text { top, is_read, answers, .. } => match (key.code, answers) {
-                (KeyCode::Char(c @ ('j' | 'k' | ' ')), _) => {
-                    *top = top.saturating_add_signed(match c {
-                        'j' => 1,
-                        'k' => -1,
-                        _ => PAGE,
-                    });
-                    None
+            Body::Text { answers: None, .. } if is_enter => Some(Ok(Next::Nothing)),
+            Body::Text { top, is_read, answers, .. } => {
+                let is_alone = key.modifiers == KeyModifiers::NONE
+                    && self.last_letter.is_none_or(|at| at.elapsed() > TYPING);
+                match (key.code, answers) {
+                    (KeyCode::Char('y'), Some((_, then))) if is_alone => {
+                        is_read.then(|| then(true))
+                    }
+                    (KeyCode::Char('n'), Some((_, then))) if is_alone => Some(then(false)),
+                    (KeyCode::Char(c), _) => {
+                        self.last_letter = Some(Instant::now());
+                        *top = top
+                            .saturating_add_signed(isize::from(c == 'j') - isize::from(c == 'k'));
+                        None
+                    }
+                    _ => None,
                 }
-                (KeyCode::Char('y'), Some((_, then))) => is_read.then(|| then(true)),
-                (KeyCode::Char('n'), Some((_, then))) => Some(then(false)),
-                (_, Some(_)) => None,
-                (_, None) => Some(Ok(Next::Nothing)),
-            },
+            }
             _ => self.submit(),
         };
         self.outcome(answer)
@@ -228,7 +247,7 @@ impl Dialog {
         let fits = |at: &usize| {
             Line::from(options[*at].clone()).to_string().to_lowercase().contains(&wanted)
         };
-        *list = Picker { keys: (0..options.len()).filter(fits).collect(), ..Picker::default() };
+        **list = Picker { keys: (0..options.len()).filter(fits).collect(), ..Picker::default() };
     }
 
     pub fn step(&mut self, by: isize) {

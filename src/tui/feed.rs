@@ -34,6 +34,8 @@ pub struct Feed {
     pub selected: Option<MessageId>,
     /// Who is reading, if that is a member.
     pub me: Option<Member>,
+    /// Where the NEW divider is, while that is above the view.
+    pub news_above: Option<Spot>,
     /// A thread's parent comes first.
     excerpt: Excerpt,
     news: News,
@@ -70,6 +72,7 @@ impl Feed {
             scroll,
             selected: None,
             me,
+            news_above: None,
             excerpt,
             news: News::None,
             last_read,
@@ -124,6 +127,10 @@ impl Feed {
             }
         }
         self.load(disk, &Spot::End).map(drop)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.excerpt.entries.is_empty()
     }
 
     pub fn is_near_an_edge(&self) -> bool {
@@ -225,6 +232,19 @@ impl Feed {
             scroll.follow_if_at_end(count);
         }
         self.scroll = scroll;
+        let top = window.first().map_or(0, |(item, _)| *item);
+        if self.selected_at().is_none_or(|at| window.iter().all(|(item, _)| *item != at)) {
+            self.selected = None;
+        }
+        self.news_above = match &self.news {
+            News::FromStart if top > 1 || self.excerpt.has_earlier => Some(Spot::Start),
+            News::After(id)
+                if self.position(id).map_or(!self.excerpt.has_later, |at| at + 1 < top) =>
+            {
+                Some(Spot::At(id.clone()))
+            }
+            _ => None,
+        };
         window
     }
 

@@ -64,6 +64,12 @@ impl App {
 
     fn key(&mut self, key: KeyEvent) {
         let anywhere = keys::find(&[keys::ALWAYS], key);
+        if matches!(key.code, KeyCode::Char(_))
+            && anywhere.is_none()
+            && self.dialog.take_if(|it| it.is_tentative).is_some()
+        {
+            self.edit(|field| field.key(KeyCode::Char('?').into()));
+        }
         if self.dialog.is_some() {
             return self.tell_dialog(|dialog| {
                 if anywhere == Some(Command::Quit) { Some(Next::Nothing) } else { dialog.key(key) }
@@ -75,7 +81,10 @@ impl App {
         let is_blank = self.field().is_some_and(|field| field.is_empty());
         let otherwise = match key.code {
             _ if !self.is_typing() => keys::find(&[keys::NOT_TYPING], key),
-            KeyCode::Char('?') if is_blank => Some(Command::Help),
+            KeyCode::Char('?') if is_blank => {
+                self.obey(Command::Help);
+                return self.dialog.iter_mut().for_each(|dialog| dialog.is_tentative = true);
+            }
             KeyCode::Up if is_blank => Some(Command::Back),
             _ => None,
         };
@@ -114,7 +123,8 @@ impl App {
                 (search.hits, search.pattern) = Default::default()
             }
             (_, Main::Search(search)) => {
-                _ = self.workers.lookups.send(Lookup::Search(search.query.text()))
+                search.is_stale = true;
+                let _ = self.workers.lookups.send(Lookup::Search(search.query.text()));
             }
             _ => self
                 .composer()

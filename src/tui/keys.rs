@@ -22,7 +22,7 @@ pub enum Command {
     Search,
     Engine,
     Members,
-    UnreadThread,
+    Unread,
     Menu,
     Help,
     Redraw,
@@ -50,8 +50,8 @@ pub const ALWAYS: Table = &[
     Binding("⇧Tab", "previous pane", Command::Pane(-1)),
     Binding("Esc", "back", Command::Back),
     Binding("^K", "find a channel or agent", Command::Filter),
-    Binding("^N", "next in the sidebar", Command::Place(1)),
-    Binding("^P", "previous in the sidebar", Command::Place(-1)),
+    Binding("^N", "next channel or agent", Command::Place(1)),
+    Binding("^P", "previous one", Command::Place(-1)),
     Binding("^G", "inbox", Command::Inbox),
     Binding("^F", "search messages", Command::Search),
     Binding("^O", "members", Command::Members),
@@ -104,7 +104,7 @@ pub const MESSAGE: Table = &[
     Binding("s", "status", Do(Deed::Message(M::Status))),
     Binding("E", "edit", Do(Deed::Message(M::Edit))),
     Binding("x", "delete", Do(Deed::Message(M::Delete))),
-    Binding("u", "unread thread", Command::UnreadThread),
+    Binding("u", "to what is unread", Command::Unread),
 ];
 
 pub const MEMBER: Table = &[

@@ -313,7 +313,17 @@ impl<'a> Painter<'a, '_> {
             .scroll
             .foot
             .map(|_| span(" ↓ more below ", WARN))
-            .or(activity.map(|text| span(format!(" {text} "), GOOD)));
+            .or(activity.map(|text| span(format!(" {text} "), GOOD)))
+            .or(feed.news_above.as_ref().map(|_| {
+                span(
+                    if self.focus == Some(focus) {
+                        " ↑ new above: u "
+                    } else {
+                        " ↑ new above: ↑, then u "
+                    },
+                    WARN,
+                )
+            }));
         self.boxed(below, &feed.composer.field, input, note);
         if let Some((names, chosen)) =
             feed.composer.completions(members).filter(|_| self.focus == Some(input))

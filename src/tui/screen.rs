@@ -13,7 +13,7 @@ use ratatui::crossterm::event::{
 use ratatui::crossterm::execute;
 use ratatui::crossterm::style::Print;
 use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
-use rustix::process::{Signal, getpid, kill_process};
+use rustix::process::{Signal, kill_current_process_group};
 
 use super::app::App;
 use super::layout;
@@ -99,9 +99,10 @@ impl Screen {
             }
             Request::Suspend => {
                 give_back();
-                kill_process(getpid(), Signal::TSTP)?;
+                kill_current_process_group(Signal::TSTP)?;
             }
-            Request::Redraw => {}
+            // A shell may have changed the mode while we were stopped.
+            Request::Redraw => terminal::disable_raw_mode()?,
         }
         take_over().map(|canvas| self.0 = canvas)
     }

@@ -21,7 +21,7 @@ use crate::protocol::need::Need;
 use crate::protocol::turn::{Ask, Step};
 use crate::protocol::wire::Identity;
 use crate::protocol::{Entry, NamedAgent};
-use crate::store::{Change, Store, Watch};
+use crate::store::{Change, Recipient, Store, Watch};
 use crate::{Error, Result, runtime};
 
 pub const MAX_HITS: usize = 200;
@@ -38,7 +38,9 @@ pub enum Event {
     Hits(String, Vec<Entry>),
     /// Of the oldest job that was open.
     Done(Result<Done>),
-    TurnEnded,
+    /// With its text, if the agent never got it.
+    TurnEnded(Option<(Recipient, String)>),
+    Resumed,
     Problem(Error),
     Stop,
 }
@@ -159,26 +161,28 @@ fn start_asking(
 ) -> Result<(UnboundedSender<Question>, JoinHandle<()>)> {
     let (runtime, (asks, mut queue)) = (runtime::new()?, unbounded_channel::<Question>());
     let _entered = runtime.enter();
-    for kind in
-        [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup(), SignalKind::quit()]
-    {
-        let mut signals = signal(kind)
-            .map_err(|cause| Error::failed(format!("cannot handle signals: {cause}")))?;
-        let events = events.clone();
-        tokio::spawn(
-            async move { signals.recv().await.and_then(|()| events.send(Event::Stop).ok()) },
+    let stops = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT];
+    for number in stops.into_iter().chain([libc::SIGCONT]) {
+        let listener = signal(SignalKind::from_raw(number));
+        let (mut signals, events) = (
+            listener.map_err(|cause| Error::failed(format!("cannot handle signals: {cause}")))?,
+            events.clone(),
         );
+        let event = move || if number == libc::SIGCONT { Event::Resumed } else { Event::Stop };
+        tokio::spawn(async move {
+            while signals.recv().await.is_some() && events.send(event()).is_ok() {}
+        });
     }
     let serve = async move {
         let asker = Asker::new(client, Hosting::Chat);
         while let Some((named, ask)) = queue.recv().await {
-            let (steps, events) = (asker.ask(&named, ask).await, events.clone());
+            let unsent = Some((Recipient::Agent(named.agent.id.clone()), ask.text.clone()));
+            let (mut turn, steps) =
+                (OpenTurn { events: events.clone(), unsent }, asker.ask(&named, ask).await);
             tokio::spawn(async move {
-                let failure = see_through(&named, steps).await.err().map(Event::Problem);
-                failure
-                    .into_iter()
-                    .chain([Event::TurnEnded])
-                    .for_each(|event| drop(events.send(event)));
+                if let Err(problem) = turn.see_through(&named, steps).await {
+                    let _ = turn.events.send(Event::Problem(problem));
+                }
             });
         }
         asker.close().await;
@@ -190,15 +194,37 @@ fn start_asking(
     Ok((asks, thread))
 }
 
-/// The screen reads the turn from its transcript, as it does anyone's.
-async fn see_through(named: &NamedAgent, steps: Result<UnboundedReceiver<Step>>) -> Result<()> {
-    let mut steps = steps?;
-    while let Some(step) = steps.recv().await {
-        if let Step::Result(result) = step {
-            return Language::current()
-                .error(named.name.as_str(), &result.ending)
-                .map_or(Ok(()), Err);
+/// Says that it has ended, also if it is cut off.
+struct OpenTurn {
+    events: Sender<Event>,
+    unsent: Option<(Recipient, String)>,
+}
+
+impl OpenTurn {
+    /// The screen reads the turn from its transcript, as it does anyone's.
+    async fn see_through(
+        &mut self,
+        named: &NamedAgent,
+        steps: Result<UnboundedReceiver<Step>>,
+    ) -> Result<()> {
+        let mut steps = steps?;
+        while let Some(step) = steps.recv().await {
+            match step {
+                Step::Prompt { .. } => self.unsent = None,
+                Step::Result(result) => {
+                    return Language::current()
+                        .error(named.name.as_str(), &result.ending)
+                        .map_or(Ok(()), Err);
+                }
+                _ => {}
+            }
         }
+        Err(Error::failed("the server ended during the turn"))
     }
-    Err(Error::failed("the server ended during the turn"))
+}
+
+impl Drop for OpenTurn {
+    fn drop(&mut self) {
+        let _ = self.events.send(Event::TurnEnded(self.unsent.take()));
+    }
 }

@@ -204,6 +204,10 @@ fn a_turn_streams_and_its_permission_is_answered() {
     chat.see("a asks to execute: ^G");
     chat.step(&["C-g"], "permission");
     assert_has(&chat.step(&["Enter"], "y allow once"), "make deploy␊");
+    chat.press(&["C-y", "C-n", "okay", "Escape"]);
+    chat.miss("y allow once");
+    assert_eq!(desk.ta_json(&["permit"]).len(), 1, "stray keys answer nothing");
+    chat.step(&["Enter"], "y allow once");
     chat.step(&["y"], "Allowed a");
     wait_until("the answer", || desk.bodies(&[]).contains(&"yes".into()));
 }
@@ -284,4 +288,45 @@ fn it_ends_with_its_terminal_and_refuses_a_pipe() {
     drop(chat);
     wait_until("it to end", || !crate::support::is_running(&pid));
     assert_has(&read(desk.home().join("state/drafts/channel.ops.root.md.json")), "unsent");
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn only_what_was_shown_is_read_and_the_unread_can_be_reached() {
+    let desk = Desk::with_members(&["ci"]);
+    append(&desk.file("ops/root.md"), block("msg-read", "ci", "old"));
+    desk.bodies(&["--unread"]);
+    append(
+        &desk.file("ops/root.md"),
+        (0..900)
+            .map(|n| block(&format!("msg-{n}"), "ci", &format!("line {n}.")))
+            .collect::<String>(),
+    );
+    let chat = Chat::start(&desk, "");
+    chat.see("new above");
+    assert_has(&chat.step(&["Up", "u"], "line 0."), "NEW");
+    chat.step(&["Tab", "?why", "Enter"], "  ?why");
+
+    chat.step(&["Up", "Enter"], "Thread");
+    chat.resize(60, 24);
+    chat.miss("Message #ops");
+    desk.post(&["--as", "ci", "behind the thread"]);
+    chat.step(&["reply", "Enter"], "replies");
+    assert_eq!(desk.bodies(&["--unread"]), ["behind the thread"]);
+
+    desk.ok(&["channels", "destroy", "ops", "--yes"]);
+    chat.see("has been deleted");
+    chat.step(&["quick", "Enter"], "create a channel");
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_question_that_an_agent_never_got_comes_back() {
+    let desk = Desk::with_agent(json!([]));
+    let chat = Chat::start(&desk, "");
+    chat.see("bot");
+    chat.step(&["C-n"], "Ask bot");
+    desk.write(desk.home().join("settings.json"), "{");
+    chat.step(&["precious", "Enter"], "is invalid");
+    chat.see("│ precious");
 }

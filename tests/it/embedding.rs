@@ -136,8 +136,11 @@ async fn every_port_can_be_replaced() {
         Server::start(home.clone(), parts, Options { port: Some(0), ..Options::default() })
             .await
             .unwrap();
-    let endpoint =
-        Endpoint { api: Some(server.url()), token: desk::store::owner::token(&home).ok() };
+    let endpoint = Endpoint {
+        allows_plaintext: false,
+        api: Some(server.url()),
+        token: desk::store::owner::token(&home).ok(),
+    };
     let exchange = async {
         let post = Post::new("ops".parse().unwrap(), "buzz, not @ant".parse().unwrap());
         let posted = tokio::task::spawn_blocking(|| Client::new(home, endpoint).post(post))

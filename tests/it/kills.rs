@@ -16,7 +16,7 @@ pub fn serve_again(desk: &Desk, more: &[&str]) -> Server {
     if let Ok(lease) = File::open(desk.file("_engine/server-owner.lease")) {
         lease.set_modified(SystemTime::UNIX_EPOCH).unwrap();
     }
-    desk.serve_with(&[&["--port", "0"], more].concat())
+    desk.serve_with(more)
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn no_acknowledged_post_is_lost_doubled_or_left_undispatched() {
         if victim == writers.len() {
             servers_killed += 1;
             drop(server);
-            server = serve_again(&desk, &[]);
+            server = serve_again(&desk, &["--port", "0"]);
         }
         let versions = acknowledged.get_mut(&parent).unwrap();
         versions.retain(|_| edit.is_none());

@@ -29,6 +29,7 @@ mod reading;
 mod real_agents;
 mod real_terminals;
 mod recovery;
+mod remote;
 mod scripts;
 mod serving;
 mod simulation;

@@ -1,15 +1,13 @@
 use std::time::Duration;
 
+use crate::Result;
 use crate::cli::args::{InChannel, Key, Speaker};
 use crate::cli::context::Context;
 use crate::cli::input::Text;
-use crate::cli::output;
 use crate::cli::transcript::Transcript;
-use crate::client::Wanted;
-use crate::ops::members;
-use crate::protocol::wire::{Conditions, Post, Posted};
-use crate::protocol::{FileName, Handle, time};
-use crate::{Error, Result};
+use crate::protocol::queries::Question;
+use crate::protocol::wire::{Conditions, Post};
+use crate::protocol::{FileName, time};
 
 /// Post a question, and print the answers to it
 ///
@@ -46,34 +44,16 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let client = cx.client()?;
-        if client.is_remote() {
-            return Err(
-                Error::refused("ask works on this machine's home only").hint("unset DESK_TOKEN")
-            );
-        }
         let post = Post {
             identity: self.speaker.identity(&cx.home()?)?,
             conditions: Conditions { key: self.key.key, if_latest: None },
             ..Post::new(self.channel.name, self.text.body()?)
         };
-        if self.join {
-            members::join(client.disk(), &post.channel, &post.identity)?;
-        }
-        let posted = |posted: &Posted| {
-            super::post::warn(&client, posted);
-            if !posted.wakes.is_empty() {
-                output::progress(format_args!(
-                    "asked {} in {}\n",
-                    Handle::list(&posted.wakes),
-                    posted.id
-                ));
-            }
-        };
         let mut transcript = Transcript::new(&mut cx.out, FileName::Root);
-        client.ask_channel(
-            post,
-            Wanted { any: self.any, timeout: self.timeout },
-            posted,
+        transcript.client = Some(client.clone());
+        client.ask(
+            Question { post, any: self.any, timeout: self.timeout },
+            self.join,
             &mut transcript,
         )
     }

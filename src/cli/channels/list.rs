@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::context::Context;
 use crate::cli::output::Mode;
-use crate::ops::reading::{self, Summary};
+use crate::ops::reading::Summary;
 
 /// List the channels
 #[derive(Debug, clap::Args)]
@@ -9,7 +9,7 @@ pub struct Args {}
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let channels = reading::list(&cx.disk()?)?;
+        let channels = cx.client()?.list()?;
         if channels.is_empty() {
             cx.out.hint_if_terminal(
                 "there are no channels yet; create one: desk channels create ops",

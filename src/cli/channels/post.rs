@@ -5,15 +5,12 @@ use serde::Serialize;
 use crate::cli::args::{InChannel, Key, Speaker};
 use crate::cli::context::Context;
 use crate::cli::input::{self, Text};
-use crate::cli::output;
-use crate::cli::transcript::Transcript;
-use crate::client::Client;
+use crate::cli::transcript::{Transcript, warn};
 use crate::error::Kind;
-use crate::ops::posting::{self, Draft, Upload};
-use crate::ops::reading::{self, Selection};
-use crate::protocol::wire::{Conditions, Posted};
+use crate::ops::posting::{Draft, Upload};
+use crate::protocol::queries::{After, Reading, Selection};
+use crate::protocol::wire::{Conditions, Identity, Posted};
 use crate::protocol::{Conversation, MessageId};
-use crate::store::{Filter, Since};
 use crate::{Error, Result};
 
 /// Post a message, and print its id
@@ -78,28 +75,18 @@ impl Args {
             conversation: conversation.clone(),
             conditions: Conditions { key: self.key.key, if_latest: self.if_latest.clone() },
         };
-        if client.is_remote() && draft.needs_files() {
-            return Err(Error::refused("--join and --attach work on this machine's home only")
-                .hint("unset DESK_TOKEN"));
-        }
-        let posted = posting::submit(client.disk(), draft, |post| client.post(post));
-        if let (Err(Error { kind: Kind::Conflict, .. }), Some(latest)) = (&posted, self.if_latest)
-            && !client.is_remote()
-        {
-            let since = (self.thread.as_ref() != Some(&latest)).then_some(Since::Id(latest));
-            let mut missed = Transcript::new(&mut cx.out, conversation.file.clone());
-            let selection = Selection::Matching(Filter { since, last: None });
+        let posted = client.submit(draft);
+        if let (Err(Error { kind: Kind::Conflict, .. }), Some(latest)) = (&posted, self.if_latest) {
+            let since = (self.thread.as_ref() != Some(&latest)).then_some(After::Message(latest));
+            let (selection, identity) =
+                (Selection { since, ..Selection::default() }, Identity::default());
+            let missed =
+                Reading { channel: self.channel.name, thread: self.thread, selection, identity };
             // The conflict is the news, even if its details cannot be shown.
-            let _ = reading::read(client.disk(), &conversation, &selection, false, &mut missed);
+            let _ =
+                client.read(&missed, &mut Transcript::new(&mut cx.out, conversation.file.clone()));
         }
         announce(cx, &conversation, &posted?)
-    }
-}
-
-pub fn warn(client: &Client, posted: &Posted) {
-    posted.warnings.iter().for_each(|warning| output::warning(warning));
-    if !posted.wakes.is_empty() && !client.is_served() {
-        output::hint("saved, but no server is running to wake anyone yet: desk serve --detach");
     }
 }
 

@@ -1,16 +1,12 @@
 use jiff::Timestamp;
-use jiff::civil::DateTime;
 
 use crate::cli::args::{InChannel, Speaker, text};
 use crate::cli::context::Context;
 use crate::cli::output::Mode;
 use crate::cli::transcript::Transcript;
-use crate::ops::reading::{self, Selection, Sink};
-use crate::ops::search::Criteria;
-use crate::ops::{identity, lookup, marks};
-use crate::protocol::{Conversation, Entry, FileName, Line, MessageId, time};
-use crate::store::mint::local;
-use crate::store::{Filter, Since, Store};
+use crate::protocol::queries::{After, Moment, Reading, Selection};
+use crate::protocol::wire::Identity;
+use crate::protocol::{Line, MessageId, time};
 use crate::{Error, Result};
 
 /// Print a channel's messages, or a thread's replies
@@ -32,7 +28,7 @@ pub struct Args {
 
     /// Only what follows a message, a time (2026-12-31 14:00), or a while ago (5m)
     #[arg(long, value_name = "ID|TIME", value_parser = since)]
-    since: Option<Since>,
+    since: Option<After>,
 
     /// What others have written that you have not read, threads included; then mark it read
     #[arg(long, conflicts_with_all = ["last", "since"])]
@@ -50,15 +46,15 @@ pub struct Args {
     follow: bool,
 }
 
-fn since(text: &str) -> Result<Since> {
+fn since(text: &str) -> Result<After> {
     if text.starts_with("msg-") {
-        text.parse().map(Since::Id)
+        text.parse().map(After::Message)
     } else {
-        moment(text).map(Since::Time)
+        moment(text).map(After::Moment)
     }
 }
 
-pub fn moment(text: &str) -> Result<DateTime> {
+pub fn moment(text: &str) -> Result<Moment> {
     let ago = || {
         Timestamp::from_second(Timestamp::now().as_second())
             .ok()?
@@ -67,10 +63,10 @@ pub fn moment(text: &str) -> Result<DateTime> {
     };
     let at = text
         .parse()
+        .map(Moment::Instant)
+        .or_else(|_| text.parse().map(Moment::Local))
         .ok()
-        .map(local)
-        .or_else(|| text.parse::<DateTime>().ok())
-        .or_else(|| ago().map(local));
+        .or_else(|| ago().map(Moment::Instant));
     at.ok_or_else(|| {
         Error::usage("give a time such as \"2026-12-31 14:00\", or a duration such as 5m")
     })
@@ -78,42 +74,23 @@ pub fn moment(text: &str) -> Result<DateTime> {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let (disk, channel) = (cx.disk()?, &self.channel.name);
-        let conversation = Conversation::new(channel, self.parent);
-        if let Some(id) = &self.message {
-            let entry = lookup::message(&disk, &conversation, id)?;
-            return Transcript::new(&mut cx.out, entry.conversation.file.clone()).show(&entry);
-        }
-        let filter = Filter { since: self.since, last: self.last };
-        let is_whole = !self.unread && self.view.is_none() && filter == Filter::default();
-        let on_terminal = cx.out.mode == Mode::Terminal;
-        let mut transcript = Transcript::new(&mut cx.out, conversation.file.clone());
-        if let Some(name) = &self.view {
-            let me =
-                identity::resolve(&disk.channel(channel)?, &self.speaker.identity(disk.home())?)?
-                    .handle
-                    .clone();
-            transcript.only = Criteria::of_view(&marks::view(disk.home(), name)?.filter, me)?;
-        }
-        if on_terminal {
-            transcript.reactions = disk.home().or_report(disk.home().marks()).unwrap_or_default();
-        }
-        match &conversation.file {
-            FileName::Root if is_whole => transcript.heading(&disk.channel(channel)?)?,
-            FileName::Thread(parent) if is_whole && on_terminal => {
-                if let Some(parent) = disk.message(&Conversation::root(channel), parent)? {
-                    transcript.show(&Entry { replies: 0, ..parent })?;
-                }
-            }
-            _ => {}
-        }
-        let selection = match self.unread {
-            true => Selection::Unread(self.speaker.identity(disk.home())?),
-            false => Selection::Matching(filter),
+        let Self { channel, parent: thread, message, last, since, unread, speaker, view, follow } =
+            self;
+        let identity = if unread || view.is_some() {
+            speaker.identity(&cx.home()?)?
+        } else {
+            Identity::default()
         };
-        reading::read(&disk, &conversation, &selection, self.follow, &mut transcript)?;
+        let (client, for_a_person) = (cx.client()?, cx.out.mode == Mode::Terminal);
+        let mut transcript = Transcript::new(&mut cx.out, thread.clone().into());
+        transcript.names_threads = message.is_none();
+        let selection = Selection { message, last, since, unread, view, follow, for_a_person };
+        client.read(
+            &Reading { channel: channel.name, thread, selection, identity },
+            &mut transcript,
+        )?;
         if transcript.shown == 0 {
-            cx.out.hint_if_terminal(if self.unread {
+            cx.out.hint_if_terminal(if unread {
                 "nothing is unread"
             } else {
                 "there are no messages"

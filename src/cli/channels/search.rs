@@ -1,15 +1,13 @@
 use clap_complete::ArgValueCandidates;
-use jiff::civil::DateTime;
 
 use crate::Result;
 use crate::cli::args::text;
 use crate::cli::complete;
 use crate::cli::context::Context;
 use crate::cli::transcript::Transcript;
-use crate::ops::reading::Sink;
-use crate::ops::search::{self, Criteria, Pattern};
+use crate::ops::queries;
+use crate::protocol::queries::{Moment, Search};
 use crate::protocol::{ChannelName, FileName, Handle};
-use crate::store::Store;
 
 /// Find messages and replies in every channel, newest first
 #[derive(Debug, clap::Args)]
@@ -36,7 +34,7 @@ pub struct Args {
 
     /// Only from a time (2026-12-31 14:00), or a while ago (5m)
     #[arg(long, value_name = "TIME", value_parser = super::read::moment)]
-    since: Option<DateTime>,
+    since: Option<Moment>,
 
     /// The query is a regular expression
     #[arg(long)]
@@ -49,18 +47,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let Self { query, mut channel, author, mentions, has_thread, since, regex, last } = self;
-        let (disk, pattern) =
-            (cx.disk()?, if regex { Pattern::regex(&query)? } else { Pattern::literal(&query)? });
-        let criteria = Criteria { text: Some(pattern), author, mentions, has_thread, since };
-        channel.sort();
-        channel.dedup();
-        let channels = if channel.is_empty() { disk.channels()? } else { channel };
+        let Self { query, channel: channels, author, mentions, has_thread, since, regex, last } =
+            self;
+        let search = Search { query, regex, channels, author, mentions, has_thread, since, last };
+        let (client, pattern) = (cx.client()?, queries::pattern(&search)?);
         let mut transcript = Transcript::new(&mut cx.out, FileName::Root);
-        transcript.names_channels = true;
-        transcript.highlight = criteria.text.as_ref().map(|text| text.regex.clone());
-        let hits = search::search(&disk, &channels, &criteria)?;
-        hits.take(last.unwrap_or(usize::MAX)).try_for_each(|hit| transcript.show(&hit))?;
+        (transcript.names_channels, transcript.highlight) = (true, Some(pattern.regex.clone()));
+        client.search(search, pattern, &mut transcript)?;
         if transcript.shown == 0 {
             cx.out.hint_if_terminal("nothing matches");
         }

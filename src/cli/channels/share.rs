@@ -30,7 +30,8 @@ impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let (client, Target { channel, thread, id, identity }) =
             (cx.client()?, self.pick.target(cx)?);
-        let entry = lookup::message(client.disk(), &Conversation::new(&channel, thread), &id)?;
+        let entry =
+            lookup::message(client.local_disk()?, &Conversation::new(&channel, thread), &id)?;
         let comment = (!self.comment.is_absent()).then(|| self.comment.body()).transpose()?;
         let body = sharing::quote(client.disk(), &entry, comment.as_ref())?;
         let posted = client.post(Post { identity, ..Post::new(self.to.clone(), body) })?;

@@ -2,7 +2,7 @@ use crate::Result;
 use crate::cli::args::InChannel;
 use crate::cli::context::Context;
 use crate::cli::output::cell;
-use crate::ops::receipts;
+use crate::ops::asking::PostOffice;
 use crate::protocol::{Conversation, MessageId};
 
 /// Show what has become of a message, for each recipient
@@ -24,7 +24,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let (client, at) = (cx.client()?, Conversation::new(&self.channel.name, self.thread));
-        let receipts = receipts::of(client.disk(), &at, &self.id, &client.known_statuses()?)?;
+        let receipts = client.receipts(&at, &self.id)?;
         if receipts.is_empty() {
             cx.out.hint_if_terminal("this message addresses nobody");
         }

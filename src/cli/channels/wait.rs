@@ -7,7 +7,7 @@ use crate::cli::args::Speaker;
 use crate::cli::complete;
 use crate::cli::context::Context;
 use crate::cli::transcript::Transcript;
-use crate::ops::waiting;
+use crate::protocol::queries::Wait;
 use crate::protocol::{ChannelName, FileName, time};
 
 /// Wait until something addressed to you is unread, print it, and mark it read
@@ -29,10 +29,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let disk = cx.disk()?;
-        let identity = self.speaker.identity(disk.home())?;
+        let (client, identity) = (cx.client()?, self.speaker.identity(&cx.home()?)?);
         let mut transcript = Transcript::new(&mut cx.out, FileName::Root);
         transcript.names_channels = self.channel.is_none();
-        waiting::wait(&disk, self.channel.as_ref(), &identity, self.timeout, &mut transcript)
+        client
+            .wait(&Wait { channel: self.channel, identity, timeout: self.timeout }, &mut transcript)
     }
 }

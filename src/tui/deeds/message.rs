@@ -1,6 +1,7 @@
 use clap::ValueEnum;
 
 use super::{run, run_if_sure};
+use crate::ops::asking::PostOffice;
 use crate::ops::{identity, marks, receipts};
 use crate::protocol::marks::ReactionKind;
 use crate::protocol::wire::{Delete, Edit, Identity, Target};
@@ -40,12 +41,7 @@ impl MessageDeed {
                 ))
             }
             Self::Status => Next::Run(Box::new(move |client| {
-                let receipts = receipts::of(
-                    client.disk(),
-                    &conversation,
-                    &target.id,
-                    &client.known_statuses()?,
-                )?;
+                let receipts = client.receipts(&conversation, &target.id)?;
                 let line = |it: &receipts::Receipt| {
                     format!(
                         "@{:16} {:10} {}",

@@ -12,6 +12,8 @@ pub struct Search {
     /// What the hits are for.
     pub pattern: Option<Regex>,
     pub hits: Picker<Entry>,
+    /// The query has changed since.
+    pub is_stale: bool,
 }
 
 impl Search {
@@ -20,6 +22,7 @@ impl Search {
             query: Field::new("", "Search every channel"),
             pattern: None,
             hits: Picker::default(),
+            is_stale: false,
         }
     }
 }

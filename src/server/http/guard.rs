@@ -1,0 +1,83 @@
+//! Who may talk to the server. A post starts work in an agent, so a web page must not be able to.
+
+use std::net::IpAddr;
+
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, StatusCode, header};
+use subtle::ConstantTimeEq;
+
+use crate::Error;
+use crate::error::Kind;
+use crate::ops::access::Scope;
+use crate::store::{Home, owner};
+
+#[derive(Clone)]
+pub struct Guard {
+    home: Home,
+    host: IpAddr,
+}
+
+impl Guard {
+    pub fn new(home: Home, host: IpAddr) -> Self {
+        Self { home, host }
+    }
+
+    /// Any other name could be a page's own, made to resolve to this machine.
+    fn is_our_host(&self, host: &str) -> bool {
+        let Ok(authority) = host.parse::<Authority>() else { return false };
+        match authority.host().trim_matches(['[', ']']).parse::<IpAddr>() {
+            Ok(address) => {
+                address.is_loopback() || address == self.host || self.host.is_unspecified()
+            }
+            Err(_) => authority.host().eq_ignore_ascii_case("localhost"),
+        }
+    }
+
+    /// A member's token is good under any name, since a proxy may pass on its own. A page cannot have one.
+    pub fn check(&self, headers: &HeaderMap) -> Result<Scope, (StatusCode, Error)> {
+        let refuse =
+            |message: &str| Err((StatusCode::FORBIDDEN, Error::new(Kind::Forbidden, message)));
+        let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+        let host = text(header::HOST).unwrap_or_default();
+        if text(header::ORIGIN).is_some_and(|origin| {
+            origin.strip_prefix("http://") != Some(host) || !self.is_our_host(host)
+        }) {
+            return refuse("requests from another Origin are refused");
+        }
+        let (scheme, token) =
+            text(header::AUTHORIZATION).and_then(|v| v.split_once(' ')).unwrap_or_default();
+        let token = Some(token.trim())
+            .filter(|token| !token.is_empty() && scheme.eq_ignore_ascii_case("bearer"));
+        match token
+            .map(|token| self.scope(token))
+            .transpose()
+            .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error))?
+            .flatten()
+        {
+            Some(Scope::Home) if !self.is_our_host(host) => refuse(
+                "the Host header does not name this server; only a token from desk token create works under another name",
+            ),
+            Some(scope) => Ok(scope),
+            None => {
+                let error = Error::new(Kind::Forbidden, "the token is missing or wrong")
+                    .hint("send Authorization: Bearer TOKEN; the operator gets one with desk token create");
+                Err((
+                    if self.is_our_host(host) {
+                        StatusCode::UNAUTHORIZED
+                    } else {
+                        StatusCode::FORBIDDEN
+                    },
+                    error,
+                ))
+            }
+        }
+    }
+
+    /// Read each time, so that deleting its file revokes a token.
+    fn scope(&self, token: &str) -> Result<Option<Scope>, Error> {
+        if token.as_bytes().ct_eq(owner::token(&self.home)?.as_bytes()).into() {
+            return Ok(Some(Scope::Home));
+        }
+        Ok(self.home.grant(token)?.map(Scope::Member))
+    }
+}
