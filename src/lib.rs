@@ -17,6 +17,7 @@ pub mod cli;
 pub mod client;
 pub mod engine;
 pub mod error;
+pub mod fleet;
 mod markup;
 pub mod mcp;
 pub mod ops;

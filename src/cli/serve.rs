@@ -1,12 +1,18 @@
 //! `desk serve`
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 
+use clap_complete::ArgValueCandidates;
 use serde_json::json;
 
-use super::context::Context;
+use super::args::Speaker;
+use super::complete;
+use super::context::{self, Context};
 use super::output;
 use crate::client::{self, Client};
+use crate::fleet::{Credentials, Wish};
+use crate::protocol::ChannelName;
 use crate::server::{self, Options, Parts, Server};
 use crate::{Error, Result, runtime};
 
@@ -32,13 +38,71 @@ pub struct Args {
     #[arg(long)]
     until_idle: bool,
 
+    #[command(flatten)]
+    fleet: FleetArgs,
+
     /// Stop this home's server, and wait until it has gone
-    #[arg(long, conflicts_with_all = ["port", "host", "detach", "until_idle"])]
+    #[arg(long, conflicts_with_all = ["port", "host", "detach", "until_idle", "nats", "share"])]
     stop: bool,
 
     /// This process is the background half of --detach
     #[arg(long, hide = true)]
     detached: bool,
+}
+
+#[derive(Debug, clap::Args)]
+struct FleetArgs {
+    /// Share channels through this NATS server, from now on; off leaves. Needs the nats feature
+    #[arg(long, value_name = "URL")]
+    nats: Option<String>,
+
+    /// The channels to share; may be repeated [default: as before]
+    #[arg(long, value_name = "CHANNEL", num_args = 1.., add = ArgValueCandidates::new(complete::channels))]
+    share: Vec<ChannelName>,
+
+    /// A NATS credentials file
+    #[arg(long, value_name = "FILE")]
+    nats_creds: Option<PathBuf>,
+
+    /// The certificate authority of the NATS server [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    nats_ca: Option<PathBuf>,
+
+    /// This host's certificate
+    #[arg(long, value_name = "FILE", requires = "nats_key")]
+    nats_cert: Option<PathBuf>,
+
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", requires = "nats_cert")]
+    nats_key: Option<PathBuf>,
+}
+
+impl FleetArgs {
+    fn wish(self) -> Result<Wish> {
+        let find = |file: Option<PathBuf>| {
+            let missing = |path: &PathBuf, cause| {
+                Error::refused(format!("cannot find {}: {cause}", path.display()))
+            };
+            file.map(|path| {
+                path.metadata()
+                    .and_then(|_| std::path::absolute(&path))
+                    .map_err(|cause| missing(&path, cause))
+            })
+            .transpose()
+        };
+        let credentials = Credentials {
+            creds: find(self.nats_creds)?,
+            ca: find(self.nats_ca)?,
+            cert: find(self.nats_cert)?,
+            key: find(self.nats_key)?,
+        };
+        Ok(Wish {
+            nats: self.nats,
+            channels: self.share,
+            credentials,
+            allows_plaintext: context::allows_plaintext(),
+        })
+    }
 }
 
 fn host(text: &str) -> Result<IpAddr> {
@@ -64,6 +128,10 @@ impl Args {
             output::warning(
                 "other machines can reach this address, and the token crosses the network in clear",
             );
+        }
+        let wish = self.fleet.wish()?;
+        if !wish.is_empty() {
+            client.join_fleet(&Speaker::default().identity(&cx.home()?)?, wish)?;
         }
         if self.detach {
             let url = client::detach::start(client.disk().home(), &options)?;

@@ -11,8 +11,10 @@ use std::time::{Duration, Instant};
 
 use self::remote::{Failure, Remote};
 use crate::error::Kind;
+use crate::fleet::{Fleet, Wish};
 use crate::protocol::Entry;
 use crate::protocol::queue::Status;
+use crate::protocol::wire::Identity;
 use crate::protocol::wire::{Action, Changed, Delete, Edit, Empty, Post, Posted, Sessions, route};
 use crate::routing::Mentions;
 use crate::server::{ALREADY_RUNNING, Options};
@@ -172,6 +174,17 @@ impl Client {
             return ops::engine::stored_statuses(self.disk.home());
         }
         Ok(self.server()?.call::<Sessions>(route::ACTION, Some(action))?.sessions)
+    }
+
+    /// A server reads this as it starts, so none may be running.
+    pub fn join_fleet(&self, caller: &Identity, wish: Wish) -> Result<()> {
+        ops::identity::require_operator(caller, "a fleet cannot be joined or left")?;
+        self.displace_temporary_server()?;
+        if owner::live_server(self.disk.home())?.is_some() {
+            return Err(Error::refused(ALREADY_RUNNING)
+                .hint("to change its fleet, stop it first: desk serve --stop"));
+        }
+        Fleet::configure(&self.disk, wish)
     }
 
     /// A server that runs only until it is idle gives way to one that stays.

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Client;
 use crate::error::Kind;
+use crate::fleet::Fleet;
 use crate::ops::{identity, teams};
 use crate::protocol::turn::Permit;
 use crate::protocol::wire::{Post, Posted};
@@ -43,7 +44,9 @@ impl Client {
         if self.is_served() {
             return Ok(());
         }
-        self.start_server(&Options { port: Some(0), until_idle: true, ..Options::default() })
+        // Work on another host does not keep a server here from being idle.
+        let until_idle = Fleet::load(self.disk.home())?.is_none();
+        self.start_server(&Options { port: Some(0), until_idle, ..Options::default() })
     }
 
     /// Shows what is posted in the round until it ends. Fails if an agent gave no answer.

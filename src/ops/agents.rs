@@ -232,7 +232,7 @@ pub fn rename(disk: &Disk, name: &SessionName, new: &SessionName) -> Result<Name
 pub fn sole_channels(disk: &Disk, named: &NamedAgent) -> Result<Vec<ChannelName>> {
     let has_other = |channel: &Channel| {
         let counts = |m: &Member| {
-            m.session.is_some()
+            m.has_session()
                 || (m.is_agent()
                     && channel.routing == Routing::Everyone
                     && m.handle != Handle::ta())

@@ -161,7 +161,7 @@ fn keeps_an_agent(channel: &Channel, lost_one: bool) -> Result<()> {
     let name = &channel.name;
     if lost_one
         && channel.routing == Routing::Lead
-        && channel.members.iter().all(|m| m.session.is_none())
+        && channel.members.iter().all(|m| !m.has_session())
     {
         return Err(Error::refused(format!("#{name} is a team, and keeps at least one agent"))
             .hint(format!("add another first, or delete it: desk channels destroy {name}")));
@@ -250,8 +250,9 @@ fn change_each(
     disk.change_members(channel, |Roster { channel, .. }| {
         let change_one = |handle| {
             let member = member_mut(channel, handle)?;
-            let had_session = member.session.is_some();
+            let had_session = member.has_session();
             change(member);
+            member.away.take_if(|_| member.session.is_some());
             let member = member.clone();
             keeps_an_agent(channel, had_session)?;
             check(channel, &member).map(|()| member)
@@ -264,7 +265,7 @@ fn change_each(
 pub fn lead(disk: &Disk, channel: &ChannelName, handle: &Handle) -> Result<Member> {
     disk.change_members(channel, |Roster { channel, .. }| {
         let member = channel.require_member(handle)?.clone();
-        if member.session.is_none() {
+        if !member.has_session() {
             let name = &channel.name;
             return Err(Error::refused(format!("@{handle} has no session, so it cannot lead"))
                 .hint(format!("bind one: desk members set {name} {handle} --session SESSION")));
@@ -286,8 +287,7 @@ pub fn remove(disk: &Disk, channel: &ChannelName, handles: &[Handle]) -> Result<
             Ok(member)
         };
         let removed = handles.iter().map(remove_one).collect::<Result<Vec<_>>>()?;
-        keeps_an_agent(channel, removed.iter().any(|member| member.session.is_some()))
-            .map(|()| removed)
+        keeps_an_agent(channel, removed.iter().any(Member::has_session)).map(|()| removed)
     })
 }
 

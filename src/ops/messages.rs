@@ -28,7 +28,7 @@ pub fn post(store: &dyn Store, router: &dyn Router, post: &Post) -> Result<Poste
 
     let position = Position::new(&conversation.file, parent_author.as_ref());
     let recipients = router.route(&channel, position, &message);
-    let woken = recipients.iter().filter(|member| member.wakes().is_some());
+    let woken = recipients.iter().filter(|member| member.is_wakeable());
     Ok(Posted {
         wakes: woken.map(|member| member.handle.clone()).collect(),
         warnings: warnings(&channel, &message, &recipients),
@@ -46,7 +46,7 @@ fn warnings(channel: &Channel, message: &Message, recipients: &[&Member]) -> Vec
         })
         .collect();
     let calls_operator = || mention::find(&message.body).iter().any(|m| m.handle.is_human());
-    if !recipients.iter().any(|m| m.wakes().is_some() || !m.is_agent()) && !calls_operator() {
+    if !recipients.iter().any(|m| m.is_wakeable() || !m.is_agent()) && !calls_operator() {
         let why = |member: &&Member| {
             format!(
                 "@{} {}",
@@ -57,7 +57,7 @@ fn warnings(channel: &Channel, message: &Message, recipients: &[&Member]) -> Vec
         let reasons: Vec<String> = recipients.iter().take(5).map(why).collect();
         warnings.push(match reasons.is_empty() {
             true if channel.members.iter().any(|m| m.muted)
-                && channel.members.iter().all(|m| m.wakes().is_none()) =>
+                && channel.members.iter().all(|m| !m.is_wakeable()) =>
             {
                 format!("this message wakes nobody: every session in #{name} is muted")
             }

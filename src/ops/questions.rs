@@ -46,7 +46,7 @@ pub fn prepare(disk: &Disk, post: &Post) -> Result<(Vec<Awaited>, Question)> {
         return Err(channel.not_a_member(&stranger.handle));
     }
     let mut members = Mentions.route(&channel, Position::Root, &message);
-    members.retain(|member| is_named(member) || (member.wakes().is_some() && !member.supervisor));
+    members.retain(|member| is_named(member) || (member.is_wakeable() && !member.supervisor));
 
     let awaited: Vec<SessionName> = members.iter().filter_map(|m| m.session.clone()).collect();
     let blocked = author.session.clone().filter(|_| home.is_headless(author));

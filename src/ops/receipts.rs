@@ -68,7 +68,10 @@ pub fn of(
     let inquiry = Inquiry { disk, entry, place, statuses, events, ledger: &addressees.ledger };
 
     let addressed = addressees.of(entry)?;
-    let had_joined = |member: &Member| member.joined.as_str() <= entry.message.timestamp.as_str();
+    // Another host's times are in its own zone.
+    let is_shared = disk.is_shared(&at.channel);
+    let had_joined =
+        |member: &Member| is_shared || member.joined.as_str() <= entry.message.timestamp.as_str();
     let is_recipient = |member: &&Member| {
         (addressed.contains(member) && had_joined(member))
             || inquiry.events_of(member).any(|event| event.message_id.as_ref() == Some(id))
@@ -84,9 +87,8 @@ pub fn of(
 
 impl Inquiry<'_> {
     fn events_of(&self, member: &Member) -> impl DoubleEndedIterator<Item = &Event> {
-        self.events
-            .iter()
-            .filter(|event| event.session_id.is_some() && event.session_id == member.session)
+        let seat = member.seat();
+        self.events.iter().filter(move |event| seat.is_some() && event.session_id == seat)
     }
 
     /// Whether a count may stand for the message. It keeps only its first and last ids.
@@ -156,7 +158,13 @@ impl Inquiry<'_> {
             event.message_id.as_ref().is_some_and(|id| id.stamp() > self.place.id.stamp())
         };
         let (state, why) = match member {
-            Member { session: None, .. } => {
+            Member { away: Some(away), muted: false, .. } => {
+                return (
+                    Progress::Unknown,
+                    Some(format!("its host, {}, has not been heard from", away.host)),
+                );
+            }
+            Member { session: None, away: None, .. } => {
                 (Progress::Unsent, "it has no session, and reads by itself")
             }
             Member { muted: true, .. } => (Progress::Unsent, "it is muted"),

@@ -84,7 +84,7 @@ fn describe(disk: &Disk, channel: Channel) -> Result<Team> {
         channel
             .members
             .iter()
-            .filter(|m| m.session.as_ref().is_some_and(test))
+            .filter(|m| m.seat().as_ref().is_some_and(test))
             .map(|m| m.handle.clone())
             .collect()
     };

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::agent::ProviderName;
 use super::names::string_type;
-use super::{ChannelName, Handle, Line, SessionName};
+use super::{ChannelName, Handle, HostName, Line, SessionName};
 use crate::{Error, Result};
 
 /// Who a message with no mention is for.
@@ -84,6 +84,13 @@ impl FromStr for MemberType {
     }
 }
 
+/// Where a member's session is, if that is on another host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Away {
+    pub host: HostName,
+    pub headless: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Member {
     #[serde(rename = "name")]
@@ -91,6 +98,8 @@ pub struct Member {
     #[serde(rename = "type")]
     pub kind: MemberType,
     pub session: Option<SessionName>,
+    #[serde(flatten)]
+    pub away: Option<Away>,
     pub role: Option<Line>,
     pub functions: Option<Line>,
     pub supervisor: bool,
@@ -106,6 +115,7 @@ impl Member {
             handle,
             kind,
             session,
+            away: None,
             role: None,
             functions: None,
             supervisor: false,
@@ -119,9 +129,25 @@ impl Member {
         !self.kind.is_human()
     }
 
-    /// The session that a message for this member wakes, if any.
+    /// Here or on another host.
+    pub fn has_session(&self) -> bool {
+        self.session.is_some() || self.away.is_some()
+    }
+
+    /// Its session, or what stands for that in our records.
+    pub fn seat(&self) -> Option<SessionName> {
+        self.session
+            .clone()
+            .or_else(|| Some(SessionName::elsewhere(&self.handle, &self.away.as_ref()?.host)))
+    }
+
+    pub fn is_wakeable(&self) -> bool {
+        self.has_session() && self.is_agent() && !self.muted
+    }
+
+    /// The session of this home that a message for this member wakes, if any.
     pub fn wakes(&self) -> Option<&SessionName> {
-        self.session.as_ref().filter(|_| self.is_agent() && !self.muted)
+        self.session.as_ref().filter(|_| self.is_wakeable())
     }
 }
 
@@ -176,7 +202,7 @@ impl Channel {
 
     /// `None` unless this channel routes to a lead and has one.
     pub fn lead(&self) -> Option<&Member> {
-        let first = self.members.iter().find(|member| member.wakes().is_some());
+        let first = self.members.iter().find(|member| member.is_wakeable());
         first.filter(|_| self.routing == Routing::Lead)
     }
 }

@@ -1,6 +1,6 @@
 //! `_members/<handle>.md`: `key: value` lines between two rules, then free markdown. Not YAML.
 
-use super::{Handle, Line, Member, MemberType, text};
+use super::{Away, Handle, Line, Member, MemberType, text};
 use crate::{Error, Result};
 
 pub const MAX_BYTES: u64 = 256 * 1024;
@@ -77,10 +77,16 @@ impl Manifest {
     pub fn member(&self, handle: Handle) -> Result<Member> {
         let kind = self.word("type").map_or(Ok(MemberType::human()), str::parse)?;
         let session = self.word("session").map(str::parse).transpose()?;
+        let is_set = |key| self.word(key).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let host = self
+            .word("fleetHost")
+            .and_then(|host| host.parse().ok())
+            .filter(|_| self.word("session").is_none());
         Ok(Member {
+            away: host.map(|host| Away { host, headless: is_set("headless") }),
             role: self.get("role").map(Line::lossy),
             functions: self.get("functions").map(Line::lossy),
-            supervisor: self.word("supervisor").is_some_and(|v| v.eq_ignore_ascii_case("true")),
+            supervisor: is_set("supervisor"),
             joined: Line::lossy(self.word("joined").unwrap_or_default()),
             ..Member::new(handle, kind, session)
         })
@@ -102,10 +108,12 @@ impl Manifest {
     }
 }
 
-fn changeable(member: &Member) -> [(&'static str, Option<&str>); 5] {
+fn changeable(member: &Member) -> [(&'static str, Option<&str>); 7] {
     [
         ("type", Some(member.kind.as_str())),
         ("session", member.session.as_ref().map(|session| session.as_str())),
+        ("fleetHost", member.away.as_ref().map(|away| away.host.as_str())),
+        ("headless", member.away.as_ref().filter(|away| away.headless).map(|_| "true")),
         ("role", member.role.as_ref().map(Line::as_str)),
         ("functions", member.functions.as_ref().map(Line::as_str)),
         ("supervisor", member.supervisor.then_some("true")),

@@ -22,8 +22,8 @@ pub mod turn;
 pub mod wire;
 
 pub use body::Body;
-pub use channel::{Channel, Limits, Member, MemberType, Routing};
+pub use channel::{Away, Channel, Limits, Member, MemberType, Routing};
 pub use message::{Author, Conversation, Entry, FileName, Message};
-pub use names::{ChannelName, Handle, MessageId, SessionName};
+pub use names::{ChannelName, Handle, HostName, MessageId, SessionName};
 pub use session::{Binding, Codex, NamedAgent, Pane, Run, Session, ThreadId, Via};
 pub use text::Line;

@@ -181,6 +181,15 @@ impl SessionName {
         Self("ta.agent".into())
     }
 
+    /// Stands for another host's session in our records. Nothing is ever queued under it.
+    pub fn elsewhere(member: &Handle, host: &HostName) -> Self {
+        Self(format!(
+            "{:.width$}.{host}",
+            member.lowercase().as_str(),
+            width = MAX_NAME - HostName::MAX_LEN - 1
+        ))
+    }
+
     pub fn is_assistant(&self) -> bool {
         *self == Self::assistant()
     }
@@ -206,6 +215,27 @@ impl FromStr for SessionName {
         }
         let rule = "use a letter or digit, then letters, digits, spaces, _, - and .";
         Err(invalid("a session name", text, format_args!("{rule}, {MAX_NAME} bytes at most")))
+    }
+}
+
+/// One home in a fleet.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct HostName(String);
+string_type!(HostName);
+
+impl HostName {
+    pub const MAX_LEN: usize = 24;
+}
+
+impl FromStr for HostName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let valid =
+            (1..=Self::MAX_LEN).contains(&text.len()) && text.chars().all(Handle::is_inner_char);
+        let rule = format_args!("use up to {} ASCII letters, digits, _ and -", Self::MAX_LEN);
+        if valid { Ok(Self(text.to_owned())) } else { Err(invalid("a host's name", text, rule)) }
     }
 }
 

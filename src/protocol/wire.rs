@@ -80,6 +80,9 @@ pub struct Conditions {
     pub key: Option<Line>,
     /// Nobody may have posted in the conversation after this message.
     pub if_latest: Option<MessageId>,
+    /// The other hosts that share the channel have no objection.
+    #[serde(skip)]
+    pub is_agreed: bool,
 }
 
 impl Post {

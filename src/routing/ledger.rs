@@ -14,10 +14,13 @@ use crate::protocol::{
 /// How far back the loop limit looks, and how long a woken terminal counts as answering.
 const WINDOW_SECONDS: u64 = 600;
 
+/// After this we no longer wait for word of another host's job.
+const AWAY_HOURS: i64 = 24;
+
 /// Finished rounds are kept a while, for whoever is still printing one.
 const KEPT_ROUNDS: usize = 32;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Place {
     pub file: FileName,
     pub id: MessageId,
@@ -40,6 +43,9 @@ pub struct Wake {
     /// The agent has had its turn. A job that closes without one was dropped.
     #[serde(default)]
     pub was_asked: bool,
+    /// The session is on another host.
+    #[serde(default)]
+    pub is_away: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +67,18 @@ pub struct Round {
     /// The first limit that it reached, and whom that kept from being woken.
     pub cut: Option<(Cut, Handle)>,
     pub is_noted: bool,
+    /// It began on another host, which posts its note.
+    #[serde(default)]
+    pub is_away: bool,
+}
+
+/// A message's place in a round, as the host that it was posted on has decided.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Relay {
+    pub opener: Place,
+    /// Of those that it wakes.
+    pub hop: u32,
+    pub cut: Option<(Cut, Handle)>,
 }
 
 /// A note that is decided on, and not yet known to be posted.
@@ -98,6 +116,7 @@ pub struct Arrival<'a> {
     /// For a note, if one turns out to be due.
     pub spare_id: MessageId,
     pub now: DateTime,
+    pub relay: Option<&'a Relay>,
 }
 
 fn is_near(a: DateTime, b: DateTime) -> bool {
@@ -105,6 +124,26 @@ fn is_near(a: DateTime, b: DateTime) -> bool {
 }
 
 impl Round {
+    fn new(opener: &Place, is_away: bool) -> Self {
+        Self {
+            opener: opener.clone(),
+            wakes: Vec::new(),
+            posts: Vec::new(),
+            cut: None,
+            is_noted: false,
+            is_away,
+        }
+    }
+
+    fn add_post(&mut self, place: &Place, message: &Message) {
+        self.posts.push(place.clone());
+        // A crash may keep the job's own report from ever coming.
+        for wake in self.wakes.iter_mut().filter(|wake| wake.answer.as_ref() == Some(&place.id)) {
+            wake.was_asked = true;
+            wake.failure = wake.failure.or(message.author.is_desk().then_some(Kind::NoAnswer));
+        }
+    }
+
     pub fn is_open(&self) -> bool {
         self.wakes.iter().any(|wake| wake.is_open)
     }
@@ -171,14 +210,15 @@ impl Ledger {
         self.job_of(place)
             .or_else(in_turn)
             .or_else(lately_woken)
-            .map(|(at, wake)| (at, wake.hop + 1))
+            .map(|(at, wake)| (at, wake.hop.saturating_add(1)))
     }
 
     /// Returns the sessions to wake, each with its answer's id if that is a job.
     pub fn enter(&mut self, arrival: Arrival<'_>) -> Vec<(SessionName, Option<MessageId>)> {
         let Arrival { channel, place, message, recipients, now, .. } = &arrival;
         let author = channel.members.iter().find(|member| message.author.is(&member.handle));
-        let session = author.and_then(|member| member.session.as_ref());
+        let seat = author.and_then(Member::seat);
+        let session = seat.as_ref();
         let known = self
             .rounds
             .iter()
@@ -198,35 +238,21 @@ impl Ledger {
         }
         let needs_round = !recipients.is_empty()
             && (is_limited || recipients.iter().any(|(_, job)| job.is_some()));
-        let at = match (known, continued) {
-            (Some(at), _) => at,
-            (None, Some((at, hop))) => {
-                let round = &mut self.rounds[at];
-                round.posts.push(place.clone());
-                // A crash may keep the job's own report from ever coming.
-                for wake in round.wakes.iter_mut().filter(|w| w.answer.as_ref() == Some(&place.id))
-                {
-                    wake.was_asked = true;
-                    wake.failure =
-                        wake.failure.or(message.author.is_desk().then_some(Kind::NoAnswer));
-                }
+        let at = match (known, arrival.relay, continued) {
+            (Some(at), ..) => at,
+            (None, Some(relay), _) => self.follow(relay, &arrival),
+            (None, None, Some((at, hop))) => {
+                self.rounds[at].add_post(place, message);
                 self.wake(at, hop, &arrival)
             }
-            (None, None) if needs_round => {
-                let (wakes, posts) = (Vec::new(), Vec::new());
-                self.rounds.push(Round {
-                    opener: place.clone(),
-                    wakes,
-                    posts,
-                    cut: None,
-                    is_noted: false,
-                });
+            (None, None, None) if needs_round => {
+                self.rounds.push(Round::new(place, false));
                 self.wake(self.rounds.len() - 1, 0, &arrival)
             }
-            (None, None) => {
+            (None, None, None) => {
                 return recipients
                     .iter()
-                    .filter_map(|(member, _)| Some((member.session.clone()?, None)))
+                    .filter_map(|(member, _)| Some((member.seat()?, None)))
                     .collect();
             }
         };
@@ -234,18 +260,52 @@ impl Ledger {
         woken.map(|wake| (wake.session.clone(), wake.answer.clone())).collect()
     }
 
+    fn follow(&mut self, Relay { opener, hop, cut }: &Relay, arrival: &Arrival<'_>) -> usize {
+        let at =
+            self.rounds.iter().rposition(|round| round.opener == *opener).unwrap_or_else(|| {
+                self.rounds.push(Round::new(opener, true));
+                self.rounds.len() - 1
+            });
+        let round = &mut self.rounds[at];
+        if arrival.place != *opener {
+            round.add_post(&arrival.place, arrival.message);
+        }
+        round.cut = round.cut.take().or(cut.clone());
+        self.wake(at, *hop, arrival)
+    }
+
+    /// What other hosts need to know of a message that has been entered.
+    pub fn relay_of(&self, place: &Place) -> Option<Relay> {
+        let round = self.round_of(place)?;
+        let hop =
+            round.wakes.iter().find(|wake| wake.question == *place).map_or(0, |wake| wake.hop);
+        Some(Relay { opener: round.opener.clone(), hop, cut: round.cut.clone() })
+    }
+
+    /// Another host says that it is done with a job.
+    pub fn end_away(&mut self, question: &MessageId, member: &Handle, was_asked: bool) {
+        let wakes = self.rounds.iter_mut().flat_map(|round| &mut round.wakes);
+        for wake in wakes.filter(|wake| {
+            wake.is_away && wake.is_open && (&wake.question.id, &wake.member) == (question, member)
+        }) {
+            wake.was_asked |= was_asked;
+            (wake.is_open, wake.failure) =
+                (false, wake.failure.or((!wake.was_asked).then_some(Kind::NoAnswer)));
+        }
+    }
+
     fn wake(
         &mut self,
         at: usize,
         hop: u32,
-        Arrival { channel, place, message, recipients, now, .. }: &Arrival<'_>,
+        Arrival { channel, place, message, recipients, now, relay, .. }: &Arrival<'_>,
     ) -> usize {
         let round = &mut self.rounds[at];
         for (member, answer) in recipients {
-            let Some(session) = member.session.clone() else { continue };
+            let Some(session) = member.seat() else { continue };
             if let Some(cut) = round
                 .limit_for(&session, hop, &channel.limits)
-                .filter(|_| channel.routing == Routing::Lead)
+                .filter(|_| channel.routing == Routing::Lead && relay.is_none())
             {
                 round.cut.get_or_insert((cut, member.handle.clone()));
                 continue;
@@ -262,6 +322,7 @@ impl Ledger {
                 is_open: answer.is_some(),
                 failure: None,
                 was_asked: false,
+                is_away: member.away.is_some(),
             });
         }
         at
@@ -348,12 +409,21 @@ impl Ledger {
     ) {
         for round in &mut self.rounds {
             for wake in round.wakes.iter_mut().filter(|wake| wake.is_open) {
-                wake.is_open = wake.answer.as_ref().is_some_and(|id| is_queued(&wake.session, id));
+                let is_awaited = || {
+                    let is_fresh = today.duration_since(wake.at.date()).as_hours() <= AWAY_HOURS;
+                    !wake.was_asked && is_fresh && channel.member(&wake.member).is_some()
+                };
+                wake.is_open = if wake.is_away {
+                    is_awaited()
+                } else {
+                    wake.answer.as_ref().is_some_and(|id| is_queued(&wake.session, id))
+                };
                 if wake.is_open || wake.was_asked {
                     continue;
                 }
                 wake.failure = Some(Kind::NoAnswer);
                 let why = match channel.member_of_session(&wake.session) {
+                    _ if wake.is_away => continue,
                     None => "it has left the channel",
                     Some(member) if member.muted => "it is muted",
                     // The operator dropped the job, or deleted its question.
@@ -365,6 +435,7 @@ impl Ledger {
                 let text = format!("No answer from @{}: {why}.", wake.member);
                 self.due_notes.push(DueNote { place, after: Some(wake.question.id.clone()), text });
             }
+            round.is_noted |= round.is_away;
             if let Some((cut, member)) =
                 round.cut.as_ref().filter(|_| !round.is_noted && !round.is_open())
                 && let Some(id) = mint()
@@ -393,7 +464,7 @@ impl Ledger {
         self.looped_at.take_if(|_| hold != Some(Hold::LoopLimit));
         if hold == Some(Hold::Budget)
             && self.budget_noted != Some((today, budget))
-            && self.wakes().any(|(_, wake)| wake.is_open && !wake.was_asked)
+            && self.wakes().any(|(_, wake)| wake.is_open && !wake.was_asked && !wake.is_away)
             && let Some(id) = mint()
         {
             self.budget_noted = Some((today, budget));

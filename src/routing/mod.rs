@@ -59,8 +59,7 @@ impl Router for Mentions {
         let mentioned: Vec<Handle> = mentioned.filter(|h| h.is_human() || !author.is(h)).collect();
         let to_all = mentioned.iter().any(|handle| handle.is("channel"));
         let narrowed = mentioned.iter().any(|h| h.is_human() || channel.member(h).is_some());
-        let from_session =
-            channel.members.iter().any(|m| author.is(&m.handle) && m.session.is_some());
+        let from_session = channel.members.iter().any(|m| author.is(&m.handle) && m.has_session());
         let lead = channel.lead().filter(|_| !from_session);
 
         let implied = |member: &Member| match (position, channel.routing) {

@@ -16,8 +16,9 @@ use super::{Options, Parts};
 use crate::agents::Host;
 use crate::engine::Input;
 use crate::error::Kind;
-use crate::protocol::SessionName;
+use crate::fleet::{Bridge, Closing, Site};
 use crate::protocol::queue::{Event, EventKind, Status};
+use crate::protocol::{Conversation, SessionName};
 use crate::store::{Change, EngineFiles, Home};
 use crate::{Error, Result, ops};
 
@@ -41,6 +42,7 @@ enum Command {
     Changed(Change),
     Input(SessionName, Input),
     Report(Report),
+    Closed(Closing),
     NudgeAll,
     Rebuild,
     Status(oneshot::Sender<Result<Vec<Status>>>),
@@ -81,6 +83,20 @@ impl Handle {
         let (reply, answer) = oneshot::channel();
         self.send(Command::Status(reply));
         answer.await.map_err(|_| Error::new(Kind::NoServer, "the server is stopping"))?
+    }
+}
+
+impl Site for Handle {
+    fn changed(&self, conversation: Conversation) {
+        self.changed(Change::Conversation(conversation));
+    }
+
+    fn closed(&self, closing: Closing) {
+        self.send(Command::Closed(closing));
+    }
+
+    fn statuses(&self) -> Result<Vec<Status>> {
+        tokio::runtime::Handle::current().block_on(self.status())
     }
 }
 
@@ -148,15 +164,16 @@ impl Dispatcher {
         home: Home,
         parts: Parts,
         host: Host,
+        bridge: Bridge,
         options: Options,
     ) -> Result<(Running, Handle)> {
         let (sender, commands) = mpsc::channel();
         let handle = Handle(sender);
         let worker =
             Worker { home: home.clone(), parts: parts.clone(), host, dispatcher: handle.clone() };
-        let machine = Machine::new(worker);
+        let machine = Machine::new(worker, bridge.clone());
         let dispatcher = Self {
-            intake: Intake::new(home.clone(), parts.clone()),
+            intake: Intake::new(home.clone(), parts.clone(), bridge),
             referee: Referee::new(home.clone(), parts),
             inputs: Vec::new(),
             home,
@@ -222,6 +239,7 @@ impl Dispatcher {
                 Command::Changed(change) => drop(self.changes.insert(change)),
                 Command::Input(session, input) => self.inputs.push((session, input)),
                 Command::Report(report) => self.referee.reports.push(report),
+                Command::Closed(closing) => self.referee.closings.push(closing),
                 Command::NudgeAll => {
                     self.changes.insert(Change::Everything);
                     let sessions: Vec<_> = self.machine.engine.sessions().cloned().collect();
@@ -325,8 +343,11 @@ impl Dispatcher {
 
     /// Looks everywhere first: the last send may have posted something whose hint is on its way.
     fn is_idle(&mut self) -> bool {
-        let is_quiet =
-            |machine: &Machine| !machine.engine.is_sending() && !machine.worker.host.is_busy();
+        let is_quiet = |machine: &Machine| {
+            !machine.engine.is_sending()
+                && !machine.worker.host.is_busy()
+                && machine.bridge.is_quiet()
+        };
         if is_quiet(&self.machine) {
             self.changes.insert(Change::Everything);
             self.turn();

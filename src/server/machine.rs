@@ -14,6 +14,7 @@ use super::journal::Journal;
 use super::notifier::Notifier;
 use crate::Result;
 use crate::engine::{Effect, Engine, Input, Now};
+use crate::fleet::Bridge;
 use crate::protocol::SessionName;
 use crate::protocol::need::Need;
 use crate::protocol::queue::{EventKind, Item, Outcome, Record};
@@ -26,12 +27,14 @@ pub struct Machine {
     pub worker: Worker,
     pub runtime: runtime::Handle,
     pub started: Instant,
+    pub bridge: Bridge,
     sends: HashMap<SessionName, JoinHandle<()>>,
 }
 
 impl Machine {
-    pub fn new(worker: Worker) -> Self {
+    pub fn new(worker: Worker, bridge: Bridge) -> Self {
         Self {
+            bridge,
             engine: Engine::default(),
             journal: Journal::new(&worker.home),
             notifier: Notifier::new(worker.home.clone()),
@@ -92,6 +95,7 @@ impl Machine {
                             event.reason.as_deref(),
                         ));
                     }
+                    self.bridge.note(&event);
                     self.journal.log(event);
                 }
                 Effect::Send(session, records) => self.send(session, records),

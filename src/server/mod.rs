@@ -24,6 +24,7 @@ use tokio::sync::Notify;
 use self::dispatcher::Dispatcher;
 use self::lease::Lease;
 use crate::agents::{Host, Hosting};
+use crate::fleet::{Bridge, Links};
 use crate::prompts::{CommandPrompts, Renderer};
 use crate::routing::{Mentions, Router};
 use crate::runtime::blocking;
@@ -83,6 +84,7 @@ pub struct Server {
     dispatcher: dispatcher::Running,
     http: http::Running,
     host: Host,
+    links: Links,
     stop_requested: Arc<Notify>,
 }
 
@@ -99,8 +101,16 @@ impl Server {
         lease.publish(&info)?;
 
         let agents = Host::new(home.clone(), Hosting::Server);
-        let (mut dispatcher, handle) =
-            Dispatcher::spawn(home.clone(), parts.clone(), agents.clone(), options)?;
+        let disk = Disk::new(home.clone());
+        let bridge = Bridge::open(&disk)?;
+        let (mut dispatcher, handle) = Dispatcher::spawn(
+            home.clone(),
+            parts.clone(),
+            agents.clone(),
+            bridge.clone(),
+            options,
+        )?;
+        let links = Links::start(&disk, &bridge, Arc::new(handle.clone())).await?;
         let stop_requested = Arc::new(Notify::new());
         let guard = http::Guard::new(home.clone(), host);
         let api = http::Api {
@@ -110,10 +120,12 @@ impl Server {
             host: agents.clone(),
             stop: stop_requested.clone(),
             streams: Arc::default(),
+            bridge,
+            links: links.clone(),
         };
         let http = http::spawn(listener, api, guard);
         dispatcher.ready().await?;
-        Ok(Self { info, lease, dispatcher, http, host: agents, stop_requested })
+        Ok(Self { info, lease, dispatcher, http, host: agents, links, stop_requested })
     }
 
     pub fn url(&self) -> String {
@@ -131,7 +143,7 @@ impl Server {
         // Without the lease, another server may be delivering the same queues already.
         self.dispatcher.stop(if lost.is_some() { Duration::ZERO } else { dispatcher::STOP_GRACE });
         tokio::join!(self.dispatcher.ended(), self.host.close());
-        self.http.stop().await;
+        tokio::join!(self.http.stop(), self.links.stop());
         lost.map_or_else(|| self.dispatcher.result(), Err)
     }
 }

@@ -7,6 +7,7 @@ use super::jobs::Report;
 use crate::Result;
 use crate::engine::Engine;
 use crate::error::Kind;
+use crate::fleet::Closing;
 use crate::protocol::{ChannelName, Conversation, Handle};
 use crate::routing::ledger::{DueNote, Ledger};
 use crate::store::{Attempt, Home, mint};
@@ -17,18 +18,27 @@ pub struct Referee {
     /// Channels whose ledger may be out of step.
     pub touched: BTreeSet<ChannelName>,
     pub reports: Vec<Report>,
+    pub closings: Vec<Closing>,
     unsaved: Vec<(ChannelName, Ledger)>,
 }
 
 impl Referee {
     pub fn new(home: Home, parts: Parts) -> Self {
-        Self { home, parts, touched: BTreeSet::new(), reports: Vec::new(), unsaved: Vec::new() }
+        Self {
+            home,
+            parts,
+            touched: BTreeSet::new(),
+            reports: Vec::new(),
+            closings: Vec::new(),
+            unsaved: Vec::new(),
+        }
     }
 
     /// Call after intake, which may add to a round, and before the pump, which a hold must stop.
     pub fn review(&mut self, engine: &mut Engine) {
         self.touched
             .extend(self.reports.iter().map(|report| report.job.conversation.channel.clone()));
+        self.touched.extend(self.closings.iter().map(|closing| closing.channel.clone()));
         for name in std::mem::take(&mut self.touched) {
             match self.review_one(&name, engine) {
                 Err(error) if error.kind == Kind::NotFound => engine.set_hold(&name, None),
@@ -36,6 +46,7 @@ impl Referee {
             }
         }
         self.reports.clear();
+        self.closings.clear();
     }
 
     fn review_one(&mut self, name: &ChannelName, engine: &mut Engine) -> Result<()> {
@@ -51,6 +62,9 @@ impl Referee {
         {
             ledger.finish_job(&job.answer_id, *failure, notes);
             ledger.spend(*tokens, today);
+        }
+        for closing in self.closings.iter().filter(|closing| closing.channel == *name) {
+            ledger.end_away(&closing.question, &closing.member, closing.was_delivered);
         }
         ledger.settle(
             &channel,

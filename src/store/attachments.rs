@@ -4,14 +4,16 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
+use ring::digest::{Context, SHA256};
+
 use super::dir::Access;
 use super::disk::Disk;
-use super::owner;
+use super::{grants, owner};
 use crate::error::Kind;
 use crate::protocol::ChannelName;
 use crate::{Error, Result};
 
-const DIR: &str = "_files";
+pub(super) const DIR: &str = "_files";
 const MAX_NAME_CHARS: usize = 56;
 
 /// A stored upload.
@@ -28,6 +30,11 @@ impl Attachment {
     pub fn too_large(name: &str) -> Error {
         Error::new(Kind::TooLarge, format!("{name} is over the limit of 25 MiB"))
             .hint("compress it, or link it by its absolute path")
+    }
+
+    /// The names of the uploads that a body links.
+    pub fn linked_in(body: &str) -> impl Iterator<Item = &str> {
+        body.split("](_files/").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0))
     }
 
     /// The markdown that links it from a message.
@@ -64,6 +71,22 @@ fn is_same(a: &File, b: &File) -> io::Result<bool> {
     Ok(true)
 }
 
+fn fingerprint(file: &File) -> io::Result<String> {
+    let (mut context, mut chunk, mut at) = (Context::new(&SHA256), [0; 8192], 0);
+    while let count @ 1.. = file.read_at(&mut chunk, at)? {
+        context.update(&chunk[..count]);
+        at += count as u64;
+    }
+    Ok(grants::hex(context.finish()))
+}
+
+/// Whether this names a file in the folder, and none of our own.
+pub(super) fn is_plain(name: &str) -> bool {
+    (1..=255).contains(&name.len())
+        && !name.contains(|c: char| c == '/' || c.is_control())
+        && !name.starts_with('.')
+}
+
 impl Disk {
     /// Streams `content` into the channel. An existing upload is never overwritten. With
     /// `may_reuse`, a retry gets the same link as its first try.
@@ -83,7 +106,16 @@ impl Disk {
             return Err(Attachment::too_large(&wanted));
         }
         let (stem, extension) = wanted.split_at(wanted.find('.').unwrap_or(wanted.len()));
-        let (mut name, mut copy) = (wanted.clone(), 1);
+        // Hosts cannot see which names the others have taken, so there the content decides.
+        let is_shared = self.is_shared(channel);
+        let mark = is_shared
+            .then(|| fingerprint(draft.file()))
+            .transpose()
+            .map_err(|cause| draft.error(cause))?;
+        let stem =
+            format!("{stem}{}", mark.map(|mark| format!("-{}", &mark[..12])).unwrap_or_default());
+        let (mut name, mut copy, may_reuse) =
+            (format!("{stem}{extension}"), 1, may_reuse || is_shared);
         while dir.has(&name)? || !draft.create(&name)? {
             if may_reuse
                 && let Ok(Some(old)) = dir.open(&name, Access::Read)
@@ -101,11 +133,7 @@ impl Disk {
 
     pub fn open_attachment(&self, channel: &ChannelName, name: &str) -> Result<File> {
         let missing = || Error::not_found(format!("#{channel} has no such attachment"));
-        let dir = self
-            .open(channel)?
-            .dir
-            .dir(DIR)?
-            .filter(|_| !name.contains(['/', '\0']) && !name.starts_with('.'));
+        let dir = self.open(channel)?.dir.dir(DIR)?.filter(|_| is_plain(name));
         dir.ok_or_else(missing)?.open(name, Access::Read)?.ok_or_else(missing)
     }
 

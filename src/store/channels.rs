@@ -52,6 +52,12 @@ impl Disk {
 
     pub fn destroy_channel(&self, name: &ChannelName) -> Result<()> {
         self.open(name)?;
+        if self.is_shared(name) {
+            return Err(Error::refused(format!(
+                "#{name} is shared with other hosts, which would bring it back"
+            ))
+            .hint("first start the server without it: desk serve --share OTHER…, or --nats off"));
+        }
         let _lock = lock_name(self.home(), name.as_str())?;
         let channels = self.home().ensure_dir("channels")?;
         let doomed = format!(".destroying-{name}");

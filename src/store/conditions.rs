@@ -31,6 +31,16 @@ struct Claim {
 
 impl Versioned for Claim {}
 
+/// What a retry under a key must repeat.
+pub fn content_digest(file: &FileName, Message { author, body, .. }: &Message) -> u64 {
+    text::digest(format!("{file}\n{author}\n{body}").as_bytes())
+}
+
+pub fn key_is_taken(key: &Line, by: &MessageId) -> Error {
+    Error::new(Kind::Conflict, format!("the key \"{key}\" belongs to another message, {by}"))
+        .hint("a retry needs the same author, thread, body and attachments; else choose a new key")
+}
+
 fn claim_name(key: &Line) -> String {
     format!("{:016x}.json", text::digest(key.as_str().as_bytes()))
 }
@@ -80,6 +90,11 @@ struct Jobs {
 impl Versioned for Jobs {}
 
 impl Disk {
+    /// Fails if anybody has posted after `latest`.
+    pub fn require_latest(&self, to: &Conversation, latest: &MessageId) -> Result<()> {
+        require_latest(&self.open(&to.channel)?, to, latest)
+    }
+
     /// Returns `answers`, or what an earlier call was given if that is empty.
     pub fn remember_jobs(
         &self,
@@ -101,22 +116,25 @@ impl Disk {
         to: &Conversation,
         message: &Message,
         attempt: Attempt<'_>,
-        Conditions { key, if_latest }: &Conditions,
+        Conditions { key, if_latest, is_agreed }: &Conditions,
     ) -> Result<MessageId> {
         let folder = self.lock(&to.channel)?;
-        let Message { author, body, .. } = message;
-        let digest = text::digest(format!("{}\n{author}\n{body}", to.file).as_bytes());
+        if !is_agreed && self.is_shared(&to.channel) {
+            let why = format!(
+                "#{} is shared, and a key or --if-latest needs the other hosts' agreement",
+                to.channel
+            );
+            return Err(Error::new(Kind::NoServer, why)
+                .hint("start the server, then try again: desk serve --detach"));
+        }
+        let digest = content_digest(&to.file, message);
         let old: Option<Claim> = match (key, folder.dir.dir(KEYS)?) {
             (Some(key), Some(dir)) => json::read(&folder.home, &dir, &claim_name(key))?,
             _ => None,
         };
         let (id, after) = match (&old, attempt) {
             (Some(old), _) if old.digest != digest || Some(&old.key) != key.as_ref() => {
-                return Err(Error::new(
-                    Kind::Conflict,
-                    format!("the key \"{}\" belongs to another message, {}", old.key, old.id),
-                )
-                .hint("a retry needs the same author, thread, body and attachments; else choose a new key"));
+                return Err(key_is_taken(&old.key, &old.id));
             }
             (Some(old), _) if old.landed => return Ok(old.id.clone()),
             (Some(old), _) => (old.id.clone(), old.after.clone()),

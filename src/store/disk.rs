@@ -5,6 +5,7 @@ use std::ops::{ControlFlow, Deref};
 use super::folder::Folder;
 use super::lock::Lock;
 use super::scan::Scanner;
+use super::sharing::{self, Revision};
 use super::sweep::Settled;
 use super::{Attempt, Home, OnChange, Receipt, Standing, Store, Watch};
 use super::{cursors, intake, late, members, messages, owner, questions, threads, watch};
@@ -92,10 +93,6 @@ impl Disk {
         }
     }
 
-    pub fn is_shared(&self, _: &ChannelName) -> bool {
-        false
-    }
-
     /// Like [`Store::watch`], for one channel.
     pub fn watch_channel(&self, channel: &ChannelName, on_change: OnChange) -> Watch {
         watch::start(&self.home, Some(channel.clone()), on_change)
@@ -176,11 +173,21 @@ impl Store for Disk {
     }
 
     fn edit(&self, conversation: &Conversation, id: &MessageId, body: &Body) -> Result<()> {
-        messages::edit(&*self.lock(&conversation.channel)?, &conversation.file, id, body)
+        let folder = self.lock(&conversation.channel)?;
+        sharing::note(
+            &folder,
+            Revision { file: conversation.file.clone(), id: id.clone(), is_delete: false },
+        )?;
+        messages::edit(&folder, &conversation.file, id, body)
     }
 
     fn delete(&self, conversation: &Conversation, id: &MessageId) -> Result<()> {
-        messages::delete(&*self.lock(&conversation.channel)?, &conversation.file, id)
+        let folder = self.lock(&conversation.channel)?;
+        sharing::note(
+            &folder,
+            Revision { file: conversation.file.clone(), id: id.clone(), is_delete: true },
+        )?;
+        messages::delete(&folder, &conversation.file, id)
     }
 
     fn intake(

@@ -19,6 +19,7 @@ const DIR: &str = "_intake";
 const MAGIC: [u8; 8] = *b"deskIN01";
 const HEADER_BYTES: u64 = 32;
 
+const WORDS_AT_ONCE: usize = 8192;
 const MAX_BATCH: usize = 4096;
 const MAX_BATCH_BYTES: usize = 1024 * 1024;
 
@@ -111,6 +112,34 @@ fn log_name(file: &FileName) -> String {
 /// Never created here: an empty one would mean "adopted, and nothing seen yet".
 fn state_dir(folder: &Folder) -> Result<Dir> {
     folder.dir.dir(DIR)?.ok_or_else(|| folder.dir.error("open", DIR, std::io::ErrorKind::NotFound))
+}
+
+/// Takes out of `ids` those that are in the file, or have been.
+pub fn drop_known(folder: &Folder, file: &FileName, ids: &mut HashSet<u64>) -> Result<()> {
+    let Some(mut scanner) = folder.read(file)? else { return Ok(()) };
+    // What lies before the position was in the log before the position was.
+    let resume = SeenLog::open(folder, file)?.position.resume(&mut scanner)?;
+    scanner.each(resume.unwrap_or(0), |_, span| {
+        ids.remove(&span.id.digest());
+        Ok(())
+    })?;
+    let (log, mut words) = (SeenLog::open(folder, file)?, vec![[0; 8]; WORDS_AT_ONCE]);
+    // A few bits of each id spare nearly all of the log a lookup.
+    let (mut sieve, slot) = (vec![false; 1 << 16], |id: u64| usize::from(id as u16));
+    ids.iter().for_each(|id| sieve[slot(*id)] = true);
+    for first in (0..log.count).step_by(words.len()) {
+        let words = &mut words[..(log.count - first).min(WORDS_AT_ONCE as u64) as usize];
+        let read = log.file.read_exact_at(words.as_flattened_mut(), HEADER_BYTES + first * 8);
+        read.map_err(|cause| log.dir.error("read", &log.name, cause))?;
+        let seen = words.iter().map(|word| u64::from_le_bytes(*word));
+        seen.filter(|id| sieve[slot(*id)]).for_each(|id| _ = ids.remove(&id));
+    }
+    Ok(())
+}
+
+/// Sorted.
+pub fn seen(folder: &Folder, file: &FileName) -> Result<Vec<u64>> {
+    SeenLog::open(folder, file)?.recent(u64::MAX)
 }
 
 /// Also true of a file that has only been rewritten.

@@ -108,7 +108,7 @@ fn append_block(
 
 /// bash writes a block line by line, and a post in between would cut it off. Waiting makes that
 /// rare; only a writer that uses one write is safe.
-fn let_outside_writer_finish(scanner: &mut Scanner) -> Result<()> {
+pub fn let_outside_writer_finish(scanner: &mut Scanner) -> Result<()> {
     let started = Instant::now();
     loop {
         let finished = scanner.last()?.map_or(0, |span| span.end);
@@ -123,7 +123,7 @@ fn let_outside_writer_finish(scanner: &mut Scanner) -> Result<()> {
 }
 
 /// One write, so that the block cannot interleave with an outside writer's.
-fn write_once(scanner: &Scanner, block: &[u8]) -> Result<()> {
+pub fn write_once(scanner: &Scanner, block: &[u8]) -> Result<()> {
     let mut file = scanner.file();
     let cause = match file.write(block) {
         Ok(count) if count == block.len() => return Ok(()),

@@ -40,6 +40,7 @@ impl Home {
 
     pub fn is_headless(&self, member: &Member) -> bool {
         member.session.as_ref().is_some_and(|name| self.is_agent(name))
+            || member.away.as_ref().is_some_and(|away| away.headless)
     }
 
     pub fn agents(&self) -> Result<Vec<NamedAgent>> {

@@ -188,7 +188,7 @@ impl App {
             (Main::Channel(feed), Some(Side::Members(list))) => {
                 let mut members: Vec<_> =
                     world.members(&feed.conversation.channel).iter().collect();
-                members.sort_by_key(|member| member.session.is_none());
+                members.sort_by_key(|member| !member.has_session());
                 list.fill(members.into_iter().map(|member| member.handle.clone()).collect());
             }
             _ => {}

@@ -16,6 +16,8 @@ mod embedding;
 mod engine;
 mod faults;
 mod finding;
+#[cfg(feature = "nats")]
+mod fleets;
 mod generated;
 mod hardships;
 mod http;

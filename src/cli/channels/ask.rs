@@ -46,7 +46,7 @@ impl Args {
         let client = cx.client()?;
         let post = Post {
             identity: self.speaker.identity(&cx.home()?)?,
-            conditions: Conditions { key: self.key.key, if_latest: None },
+            conditions: Conditions { key: self.key.key, ..Conditions::default() },
             ..Post::new(self.channel.name, self.text.body()?)
         };
         let mut transcript = Transcript::new(&mut cx.out, FileName::Root);

@@ -73,7 +73,11 @@ impl Args {
             uploads: self.attach.iter().map(|path| upload(path)).collect::<Result<_>>()?,
             join: self.join,
             conversation: conversation.clone(),
-            conditions: Conditions { key: self.key.key, if_latest: self.if_latest.clone() },
+            conditions: Conditions {
+                key: self.key.key,
+                if_latest: self.if_latest.clone(),
+                is_agreed: false,
+            },
         };
         let posted = client.submit(draft);
         if let (Err(Error { kind: Kind::Conflict, .. }), Some(latest)) = (&posted, self.if_latest) {

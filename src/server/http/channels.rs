@@ -13,9 +13,11 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::{Api, Caller, Decoded, READ_TIMEOUT, Refusal, Reply};
+use crate::fleet::{Contact, Site};
 use crate::ops::asking::PostOffice;
 use crate::ops::reading::Summary;
 use crate::ops::receipts::Receipt;
+use crate::protocol::wire::Conditions;
 use crate::protocol::wire::{
     self, Changed, Items, Post, Posted, Prepare, Prepared, Target, Uploaded,
 };
@@ -35,18 +37,23 @@ impl Api {
 /// Only for threads that may block, within the runtime's context.
 impl PostOffice for Api {
     fn post(&self, post: Post) -> Result<Posted> {
-        let posted = ops::messages::post(&*self.parts.store, &*self.parts.router, &post)?;
-        self.dispatcher.changed(Change::Conversation(post.conversation()));
+        let (conversation, port) = (post.conversation(), self.bridge.port(&post.channel));
+        let append =
+            |post: &Post| ops::messages::post(&*self.parts.store, &*self.parts.router, post);
+        let needs_agreement = port.is_some() && post.conditions != Conditions::default();
+        let mut posted =
+            if needs_agreement { self.links.post_agreed(post, append)? } else { append(&post)? };
+        self.dispatcher.changed(Change::Conversation(conversation));
+        if let Some(Contact::Lost(why)) = port.map(|port| port.contact.borrow().clone()) {
+            posted.warnings.push(format!("other hosts get this later: {why}"));
+        }
         Ok(posted)
     }
 
     fn receipts(&self, at: &Conversation, id: &MessageId) -> Result<Vec<Receipt>> {
-        ops::receipts::of(
-            &self.disk(),
-            at,
-            id,
-            &Handle::current().block_on(self.dispatcher.status())?,
-        )
+        let mut receipts = ops::receipts::of(&self.disk(), at, id, &self.dispatcher.statuses()?)?;
+        self.links.ask_hosts(at, id, &mut receipts);
+        Ok(receipts)
     }
 }
 

@@ -29,6 +29,7 @@ use super::{Parts, dispatcher};
 use crate::Error;
 use crate::agents::Host;
 use crate::error::Kind;
+use crate::fleet::{Bridge, Links};
 use crate::ops::access::Scope;
 use crate::protocol::wire::{self, Failure, Success, route};
 use crate::store::Home;
@@ -51,6 +52,8 @@ pub struct Api {
     pub dispatcher: dispatcher::Handle,
     pub host: Host,
     pub stop: Arc<Notify>,
+    pub bridge: Bridge,
+    pub links: Links,
     pub streams: Arc<streams::Streams>,
 }
 

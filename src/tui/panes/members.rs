@@ -22,7 +22,13 @@ fn delivery(
         ),
         (Some(status), _) => span(status.state, look::of_state(status.state)),
         (None, Some(_)) => span("not registered", WARN),
-        (None, None) => span(if member.is_agent() { "no session" } else { "" }, DIM),
+        (None, None) => {
+            let otherwise = if member.is_agent() { "no session" } else { "" };
+            span(
+                member.away.as_ref().map_or(otherwise.into(), |away| format!("on {}", away.host)),
+                DIM,
+            )
+        }
     };
     (state, status.and_then(|status| status.reason.clone()))
 }

@@ -1,6 +1,8 @@
 //! A home of its own and an empty environment for every test.
 
 pub mod model;
+#[cfg(feature = "nats")]
+pub mod nats;
 pub mod parsers;
 pub mod real;
 pub mod scripted;

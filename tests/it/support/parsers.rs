@@ -71,7 +71,13 @@ pub fn manifests(bytes: &[u8]) {
     assert_eq!(manifest.encode(), text::decode(bytes).unwrap());
     let Ok(old) = manifest.member("beta".parse().unwrap()) else { return };
     let role = manifest.encode().parse().ok().filter(|line: &Line| !line.is_empty());
-    let new = Member { role, supervisor: !old.supervisor, session: "s 1".parse().ok(), ..old };
+    let new = Member {
+        role,
+        supervisor: !old.supervisor,
+        session: "s 1".parse().ok(),
+        away: None,
+        ..old
+    };
     manifest.update(&new);
     assert_eq!(
         Manifest::parse(manifest.encode().as_bytes()).unwrap().member(new.handle.clone()),

@@ -1,0 +1,211 @@
+//! Between the engine and the links: messages on their way out, and how those that came in were routed.
+//!
+//! Both are on disk before anything depends on them, so either side can be killed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, watch};
+
+use super::Fleet;
+use crate::Result;
+use crate::protocol::queue::{Event, EventKind};
+use crate::protocol::{ChannelName, Handle, HostName, MessageId};
+use crate::routing::ledger::{Place, Relay};
+use crate::store::{Disk, FleetFiles, mint};
+
+const OUTGOING: &str = "out-";
+const INCOMING: &str = "in-";
+
+/// While cut off, only this many are kept. They are news, and no message depends on them.
+const MAX_ENDINGS: usize = 4096;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Waking {
+    pub member: Handle,
+    pub host: HostName,
+    /// The id that a headless agent's answer is to have.
+    pub answer: Option<MessageId>,
+}
+
+/// What the host that a message was posted on has decided about it. The others do not decide again.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Carry {
+    pub wakes: Vec<Waking>,
+    pub relay: Option<Relay>,
+    /// Its author is waiting for replies in its thread.
+    pub awaited: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    Here,
+    /// From before this host had the channel. It wakes nobody.
+    History,
+    Away(Carry),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Contact {
+    CatchingUp,
+    InStep,
+    Lost(String),
+}
+
+/// One shared channel.
+pub struct Port {
+    pub channel: ChannelName,
+    pub host: HostName,
+    pub files: FleetFiles,
+    /// There may be something to send.
+    pub nudge: Notify,
+    pub contact: watch::Sender<Contact>,
+    /// The last of the stream that has been applied.
+    pub position: watch::Sender<u64>,
+    next_out: AtomicU64,
+    /// By file.
+    incoming: Mutex<BTreeMap<String, HashMap<Place, Origin>>>,
+    endings: Mutex<Vec<Event>>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Port {
+    pub const PROGRESS: &str = "progress.json";
+
+    fn open(disk: &Disk, host: &HostName, channel: &ChannelName) -> Result<Self> {
+        let (files, mut incoming) = (FleetFiles::of_channel(disk.home(), channel), BTreeMap::new());
+        files.remove_drafts()?;
+        for name in files.names(INCOMING)? {
+            incoming.extend(
+                files
+                    .read::<Vec<(Place, Origin)>>(&name)?
+                    .map(|all| (name, all.into_iter().collect())),
+            );
+        }
+        let last: Option<u64> =
+            files.names(OUTGOING)?.last().and_then(|name| name.split('-').nth(1)?.parse().ok());
+        let port = Self {
+            channel: channel.clone(),
+            host: host.clone(),
+            files,
+            nudge: Notify::new(),
+            contact: watch::Sender::new(Contact::CatchingUp),
+            position: watch::Sender::new(0),
+            next_out: last.map_or(0, |last| last.saturating_add(1)).into(),
+            incoming: incoming.into(),
+            endings: Mutex::default(),
+        };
+        disk.home().or_report(port.adopt(disk));
+        Ok(port)
+    }
+
+    /// A channel that is not the one which our progress is about starts afresh.
+    pub fn adopt(&self, disk: &Disk) -> Result<()> {
+        match disk.has_sharing_mark(&self.channel)? {
+            Some(true) => Ok(()),
+            Some(false) => self
+                .files
+                .remove(Self::PROGRESS)
+                .and_then(|()| disk.set_shared(&self.channel, true)),
+            None => self.files.remove(Self::PROGRESS),
+        }
+    }
+
+    /// Returns once they are durable.
+    pub fn send(&self, messages: Vec<(Place, Carry)>) -> Result<()> {
+        let number = self.next_out.fetch_add(1, Ordering::Relaxed);
+        self.files.write(&format!("{OUTGOING}{number:020}-{}.json", mint::hex(1)?), messages)?;
+        self.nudge.notify_one();
+        Ok(())
+    }
+
+    /// The names of what [`Self::send`] has written, in order.
+    pub fn outgoing(&self) -> Result<Vec<String>> {
+        self.files.names(OUTGOING)
+    }
+
+    /// Call before they are appended.
+    pub fn expect(&self, messages: Vec<(Place, Origin)>) -> Result<()> {
+        let name = format!("{INCOMING}{}.json", mint::hex(1)?);
+        self.files.write(&name, messages.clone())?;
+        locked(&self.incoming).insert(name, messages.into_iter().collect());
+        Ok(())
+    }
+
+    pub fn origin(&self, place: &Place) -> Origin {
+        locked(&self.incoming)
+            .values()
+            .find_map(|origins| origins.get(place).cloned())
+            .unwrap_or(Origin::Here)
+    }
+
+    /// Intake will not offer these again.
+    pub fn forget(&self, places: &[Place]) -> Result<()> {
+        let mut incoming = locked(&self.incoming);
+        incoming
+            .values_mut()
+            .for_each(|origins| places.iter().for_each(|place| _ = origins.remove(place)));
+        let spent: Vec<_> = incoming.extract_if(.., |_, origins| origins.is_empty()).collect();
+        spent.iter().try_for_each(|(name, _)| self.files.remove(name))
+    }
+
+    pub fn take_endings(&self) -> Vec<Event> {
+        std::mem::take(&mut locked(&self.endings))
+    }
+}
+
+/// Empty in a home that is in no fleet.
+#[derive(Clone, Default)]
+pub struct Bridge {
+    pub fleet: Option<Arc<Fleet>>,
+    ports: Arc<BTreeMap<ChannelName, Arc<Port>>>,
+}
+
+impl Bridge {
+    pub fn open(disk: &Disk) -> Result<Self> {
+        let Some(fleet) = Fleet::load(disk.home())? else { return Ok(Self::default()) };
+        let open =
+            |name: &ChannelName| Ok((name.clone(), Arc::new(Port::open(disk, &fleet.host, name)?)));
+        Ok(Self {
+            ports: Arc::new(fleet.channels.iter().map(open).collect::<Result<_>>()?),
+            fleet: Some(fleet.into()),
+        })
+    }
+
+    pub fn port(&self, channel: &ChannelName) -> Option<&Arc<Port>> {
+        self.ports.get(channel)
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = &Arc<Port>> {
+        self.ports.values()
+    }
+
+    /// Lets the other hosts know of a delivery that has ended.
+    pub fn note(&self, event: &Event) {
+        let has_ended = matches!(event.kind, EventKind::Delivered | EventKind::Dropped)
+            && event.message_id.is_some();
+        if let Some(port) =
+            event.channel.as_ref().and_then(|name| self.port(name)).filter(|_| has_ended)
+        {
+            let mut endings = locked(&port.endings);
+            let has_room = endings.len() < MAX_ENDINGS;
+            endings.extend(has_room.then(|| event.clone()));
+            port.nudge.notify_one();
+        }
+    }
+
+    /// Whether nothing more can come or go right now.
+    pub fn is_quiet(&self) -> bool {
+        self.ports().all(|port| match *port.contact.borrow() {
+            Contact::CatchingUp => false,
+            Contact::InStep => port.outgoing().unwrap_or_default().is_empty(),
+            Contact::Lost(_) => true,
+        })
+    }
+}

@@ -1,0 +1,224 @@
+//! Keeps one channel in step with the stream: catches up, and then sends and receives in turn.
+
+use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_nats::jetstream::Message;
+use futures::StreamExt;
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::broker::{self, Broker, PARCELS_AT_ONCE, Stream, failed};
+use super::roster::{Here, Patch};
+use crate::error::Kind;
+use crate::fleet::{Contact, Port, Site, cut_off};
+use crate::store::{Disk, OpenQuestion};
+use crate::{Error, Result};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// After a failure that is not the broker's, such as a full disk.
+const TROUBLE_PAUSE: Duration = Duration::from_secs(2);
+/// Applying a parcel twice does no harm, so progress is saved only this often.
+const SAVE_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Running,
+    Stopping,
+    Stopped,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    /// The last parcel that has been applied, and its id.
+    pub position: u64,
+    pub parcel: String,
+    /// What the stream held when we joined.
+    pub history_until: Option<u64>,
+    /// The stream has our own history.
+    pub is_seeded: bool,
+    pub roster: Patch,
+}
+
+pub struct Link {
+    pub disk: Disk,
+    pub port: Arc<Port>,
+    pub broker: Arc<Broker>,
+    pub site: Arc<dyn Site>,
+    pub phase: watch::Receiver<Phase>,
+    pub runtime: Handle,
+}
+
+/// A link, from one contact with the broker until that is lost.
+pub struct Session<'a> {
+    pub link: &'a Link,
+    pub stream: Stream,
+    losses: watch::Receiver<u64>,
+    pub progress: Progress,
+    /// Since when progress has not been saved.
+    pub unsaved: Option<Instant>,
+    /// Our own parcels that have yet to come round.
+    pub own: BTreeSet<u64>,
+    /// Of those, the last change of the roster, and the edits and deletes.
+    pub roster_sent: u64,
+    pub revisions_sent: Vec<(String, u64)>,
+    pub files_sent: HashSet<String>,
+    /// Other hosts' questions, so that our notices say where to answer.
+    pub questions: VecDeque<(Instant, OpenQuestion)>,
+}
+
+fn stopped() -> Error {
+    Error::new(Kind::ClosedPipe, "the server is stopping")
+}
+
+impl Link {
+    /// Gives up when the phase reaches `limit`.
+    fn until<T>(&self, limit: Phase, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut phase = self.phase.clone();
+        self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                _ = phase.wait_for(|phase| *phase >= limit) => Err(stopped()),
+                done = work => done,
+            }
+        })
+    }
+
+    pub fn here(&self) -> Here<'_> {
+        Here { disk: &self.disk, host: &self.port.host }
+    }
+
+    pub fn run(self) {
+        let _entered = self.runtime.enter();
+        while *self.phase.borrow() == Phase::Running {
+            let Err(error) = self.open().and_then(Session::run) else { continue };
+            let pause = match error.kind {
+                Kind::ClosedPipe => return,
+                Kind::NoServer => RETRY_PAUSE,
+                _ => TROUBLE_PAUSE,
+            };
+            let goes_on = format!("#{} goes on here, and catches up later", self.port.channel);
+            self.disk
+                .home()
+                .report(&Error { hint: error.hint.clone().or(Some(goes_on)), ..error.clone() });
+            self.port.contact.send_replace(Contact::Lost(error.message));
+            let _ = self.until(Phase::Stopping, async {
+                sleep(pause).await;
+                Ok(())
+            });
+        }
+    }
+
+    fn open(&self) -> Result<Session<'_>> {
+        self.port.adopt(&self.disk)?;
+        let losses = self.broker.losses.subscribe();
+        let (own, revisions_sent, files_sent, questions) = Default::default();
+        Ok(Session {
+            link: self,
+            stream: self.until(Phase::Stopping, self.broker.stream())?,
+            losses,
+            progress: self.port.files.read(Port::PROGRESS)?.unwrap_or_default(),
+            unsaved: None,
+            own,
+            roster_sent: 0,
+            revisions_sent,
+            files_sent,
+            questions,
+        })
+    }
+}
+
+impl Session<'_> {
+    /// Gives up when the connection is lost, and does not wait for a timeout.
+    pub fn wait<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut losses = self.losses.clone();
+        self.link.until(Phase::Stopped, async {
+            tokio::select! {
+                _ = losses.changed() => Err(cut_off("the connection to the broker was lost")),
+                done = work => done,
+            }
+        })
+    }
+
+    pub fn save(&mut self) -> Result<()> {
+        self.unsaved = None;
+        self.link.port.files.write(Port::PROGRESS, self.progress.clone())
+    }
+
+    /// Returns where the stream ends.
+    fn join(&mut self, subject: &str) -> Result<u64> {
+        let Progress { position, parcel, .. } = &self.progress;
+        if *position > 0 && self.wait(self.stream.id_at(*position))?.as_ref() != Some(parcel) {
+            let lost = format!("the broker has lost some of #{}", self.link.port.channel);
+            self.link.disk.home().report(&Error::failed(lost).hint("this host sends it all again"));
+            self.progress = Progress { history_until: Some(0), ..Progress::default() };
+        }
+        let end = self.wait(self.stream.last(subject))?.map_or(0, |last| last.sequence);
+        self.progress.history_until.get_or_insert(end);
+        if !self.progress.is_seeded {
+            self.save()?;
+            self.seed()?;
+            self.progress.is_seeded = true;
+            self.save()?;
+        }
+        Ok(end)
+    }
+
+    /// Returns `Ok` when the server stops, or the channel is no longer the one that it began with.
+    fn run(mut self) -> Result<()> {
+        let (Link { disk, port, .. }, subject) =
+            (self.link, broker::log_subject(&self.link.port.channel));
+        let (mut exists, end) =
+            (disk.has_sharing_mark(&port.channel)?.is_some(), self.join(&subject)?);
+        let feed = self.stream.follow(
+            format!("{}_{}", port.host, port.channel),
+            subject,
+            self.progress.position,
+        );
+        let (mut feed, mut count, mut phase) =
+            (self.wait(feed)?.ready_chunks(PARCELS_AT_ONCE), 0, self.link.phase.clone());
+        loop {
+            port.position.send_replace(self.progress.position);
+            let (is_stopping, is_caught_up) =
+                (*phase.borrow_and_update() > Phase::Running, self.progress.position >= end);
+            if is_caught_up && exists {
+                self.send()?;
+            }
+            port.contact.send_replace(if is_caught_up {
+                Contact::InStep
+            } else {
+                Contact::CatchingUp
+            });
+            if self.unsaved.is_some_and(|since| is_stopping || since.elapsed() >= SAVE_EVERY) {
+                self.save()?;
+            }
+            if is_stopping {
+                return Ok(());
+            }
+            let parcels = self.wait(async {
+                tokio::select! {
+                    parcels = feed.next() => parcels.ok_or_else(|| cut_off("the broker has ended our consumer")),
+                    () = port.nudge.notified() => Ok(Vec::new()),
+                    () = sleep(SAVE_EVERY), if self.unsaved.is_some() => Ok(Vec::new()),
+                    _ = phase.changed() => Ok(Vec::new()),
+                }
+            })?;
+            let parcels =
+                parcels.into_iter().collect::<Result<Vec<Message>, _>>().map_err(failed)?;
+            if disk.has_sharing_mark(&port.channel)? != exists.then_some(true) {
+                return Ok(());
+            }
+            let Some(last) = parcels.last() else { continue };
+            if !std::mem::replace(&mut exists, true) {
+                disk.create_channel(&port.channel, &Default::default(), Default::default())?;
+                disk.set_shared(&port.channel, true)?;
+            }
+            self.receive(&parcels, &mut count)?;
+            self.wait(async { last.ack().await.map_err(|cause| failed(&*cause)) })?;
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The fleet's side of a server: a thread for each shared channel, over one connection.
+
+mod agreement;
+mod broker;
+mod inquiry;
+mod link;
+mod parcel;
+mod receiving;
+mod roster;
+mod sending;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use self::broker::Broker;
+use self::link::{Link, Phase};
+use super::{Bridge, Contact, Site};
+use crate::store::Disk;
+use crate::{Error, Result};
+
+/// For the first word from the broker, so that whoever starts a server hears of a wrong address.
+const FIRST_CONTACT: Duration = Duration::from_secs(3);
+/// For sending what is left. What is not sent stays on disk.
+const STOP_GRACE: Duration = Duration::from_secs(2);
+
+struct Shared {
+    disk: Disk,
+    bridge: Bridge,
+    broker: Arc<Broker>,
+    /// Each link has a receiver until it has ended.
+    phase: watch::Sender<Phase>,
+}
+
+#[derive(Clone)]
+pub struct Links(Option<Arc<Shared>>);
+
+impl Links {
+    pub async fn start(disk: &Disk, bridge: &Bridge, site: Arc<dyn Site>) -> Result<Self> {
+        let Some(fleet) = bridge.fleet.clone() else { return Ok(Self(None)) };
+        let (broker, phase) = (Arc::new(Broker::new(fleet)), watch::Sender::new(Phase::Running));
+        for port in bridge.ports() {
+            let (disk, port, broker, site) =
+                (disk.clone(), port.clone(), broker.clone(), site.clone());
+            let link = Link {
+                disk,
+                port,
+                broker,
+                site,
+                phase: phase.subscribe(),
+                runtime: Handle::current(),
+            };
+            let spawned = std::thread::Builder::new().name("link".into()).spawn(move || link.run());
+            spawned.map_err(|cause| Error::failed(format!("cannot start a thread: {cause}")))?;
+        }
+        let shared = Arc::new(Shared { disk: disk.clone(), bridge: bridge.clone(), broker, phase });
+        tokio::spawn(inquiry::answer(shared.clone(), site));
+        let heard = bridge.ports().map(async |port| {
+            drop(port.contact.subscribe().wait_for(|it| *it != Contact::CatchingUp).await)
+        });
+        let _ = timeout(FIRST_CONTACT, futures::future::join_all(heard)).await;
+        Ok(Self(Some(shared)))
+    }
+
+    /// No link writes after this.
+    pub async fn stop(&self) {
+        let Some(Shared { phase, .. }) = self.0.as_deref() else { return };
+        phase.send_replace(Phase::Stopping);
+        let _ = timeout(STOP_GRACE, phase.closed()).await;
+        phase.send_replace(Phase::Stopped);
+        phase.closed().await;
+    }
+}

@@ -1,0 +1,85 @@
+//! What goes through the stream. None of it can name a command, a session or a path.
+
+use serde::{Deserialize, Serialize};
+
+use super::roster::Patch;
+use crate::fleet::Carry;
+use crate::protocol::{Author, Body, Handle, Line, MessageId};
+use crate::routing::ledger::Place;
+use crate::store::Chunk;
+use crate::{Error, Result};
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum News {
+    /// With no `carry` it is history.
+    Message {
+        place: Place,
+        author: Author,
+        timestamp: Line,
+        body: Body,
+        carry: Option<Carry>,
+    },
+    Edit {
+        place: Place,
+        body: Body,
+    },
+    Delete(Place),
+    Roster(Patch),
+    /// In base64.
+    Chunk(Chunk, String),
+    Ending(Ending),
+}
+
+/// Of a delivery to one of the sender's own members.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ending {
+    pub member: Handle,
+    pub id: MessageId,
+    /// If it stands for a run of messages.
+    pub first_id: Option<MessageId>,
+    pub was_delivered: bool,
+    pub reason: Option<Line>,
+}
+
+/// A line with the version, then a line for each piece of news.
+pub struct Parcel(Vec<u8>);
+
+impl Default for Parcel {
+    fn default() -> Self {
+        Self(format!("{VERSION}\n").into_bytes())
+    }
+}
+
+impl Parcel {
+    pub fn add(&mut self, news: &News) -> Result<()> {
+        serde_json::to_writer(&mut self.0, news)
+            .map_err(|cause| Error::failed(cause.to_string()))?;
+        self.0.push(b'\n');
+        Ok(())
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    /// `None` if there is nothing in it.
+    pub fn into_bytes(self) -> Option<Vec<u8>> {
+        (self.size() > Self::default().size()).then_some(self.0)
+    }
+
+    /// A line that is no news fails alone. A newer version fails all, so that none of it is passed over.
+    pub fn open(bytes: &[u8]) -> Result<impl Iterator<Item = serde_json::Result<News>>> {
+        let mut lines =
+            bytes.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()).peekable();
+        let version = lines.peek().and_then(|line| serde_json::from_slice::<u32>(line).ok());
+        if version > Some(VERSION) {
+            return Err(Error::refused("a host of the fleet runs a newer desk")
+                .hint("upgrade desk here too"));
+        }
+        Ok(lines.skip(version.is_some().into()).map(serde_json::from_slice))
+    }
+}

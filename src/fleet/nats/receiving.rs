@@ -1,0 +1,177 @@
+//! Applies the stream to this home. Every step can be done twice.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use async_nats::jetstream;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+
+use super::broker::{failed, id_in};
+use super::link::{Link, Session};
+use super::parcel::{Ending, News, Parcel};
+use crate::fleet::{Closing, Origin, cut_off};
+use crate::protocol::queue::{Event, EventKind};
+use crate::protocol::{Conversation, FileName, Message, MessageId, text};
+use crate::routing::ledger::Place;
+use crate::store::{EngineFiles, Question, Store};
+use crate::{Error, Result};
+
+/// We cannot see when another host's asker has given up.
+const QUESTION_LIFE: Duration = Duration::from_secs(600);
+const MAX_QUESTIONS: usize = 64;
+
+/// What can wait for more of its kind, to share a write. Threads sort after the main conversation.
+#[derive(Default)]
+struct Gathered {
+    messages: BTreeMap<FileName, Vec<(Message, Origin)>>,
+    endings: Vec<Ending>,
+}
+
+impl Session<'_> {
+    /// `count` is how many the consumer has handed us before.
+    pub fn receive(&mut self, parcels: &[jetstream::Message], count: &mut u64) -> Result<()> {
+        let (mut gathered, mut reached) = (Gathered::default(), None);
+        for parcel in parcels {
+            let info = parcel.info().map_err(|cause| failed(&*cause))?;
+            let sequence = info.stream_sequence;
+            *count += 1;
+            if info.consumer_sequence != *count {
+                return Err(cut_off("a message from the broker went missing"));
+            }
+            if sequence
+                <= reached.as_ref().map_or(self.progress.position, |(position, _)| *position)
+            {
+                continue;
+            }
+            reached = Some((sequence, id_in(parcel.headers.as_ref())));
+            let (is_own, is_history) =
+                (self.own.remove(&sequence), Some(sequence) <= self.progress.history_until);
+            for news in Parcel::open(&parcel.payload)? {
+                match news {
+                    Ok(News::Roster(patch)) if is_own => self.progress.roster.add(patch),
+                    Ok(_) if is_own => {}
+                    Ok(news) => self.take(news, is_history, &mut gathered)?,
+                    Err(cause) => self.refuse(&cause),
+                }
+            }
+        }
+        self.write(&mut gathered)?;
+        if let Some(reached) = reached {
+            (self.progress.position, self.progress.parcel) = reached;
+            self.unsaved.get_or_insert_with(Instant::now);
+        }
+        Ok(())
+    }
+
+    fn refuse(&self, cause: &dyn std::fmt::Display) {
+        let (channel, cause) = (&self.link.port.channel, text::excerpt(&cause.to_string(), 200));
+        self.link.disk.home().report(&Error::refused(format!(
+            "something in the stream for #{channel} is passed over: {cause}"
+        )));
+    }
+
+    fn take(&mut self, news: News, is_history: bool, gathered: &mut Gathered) -> Result<()> {
+        let Link { disk, port, .. } = self.link;
+        let at = |place: &Place| Conversation::new(&port.channel, place.file.clone());
+        if matches!(news, News::Edit { .. } | News::Delete(_) | News::Roster(_)) {
+            self.write(gathered)?;
+        }
+        match news {
+            News::Message { place, author, timestamp, body, carry } => {
+                let message = Message {
+                    id: place.id,
+                    author,
+                    timestamp: timestamp.to_string(),
+                    body: body.to_string(),
+                };
+                let origin = carry.filter(|_| !is_history).map_or(Origin::History, Origin::Away);
+                gathered.messages.entry(place.file).or_default().push((message, origin));
+            }
+            News::Ending(ending) => gathered.endings.extend((!is_history).then_some(ending)),
+            News::Edit { place, body } => disk.revise(&at(&place), &place.id, Some(&body))?,
+            News::Delete(place) => {
+                disk.revise(&at(&place), &place.id, None).and_then(|()| port.forget(&[place]))?
+            }
+            News::Roster(patch) => {
+                self.progress.roster.apply(self.link.here(), &port.channel, &patch)?;
+                self.progress.roster.add(patch);
+            }
+            News::Chunk(chunk, text) => match BASE64_STANDARD.decode(text) {
+                Ok(bytes) => disk.import_chunk(&port.channel, &chunk, &bytes)?,
+                Err(cause) => self.refuse(&cause),
+            },
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, gathered: &mut Gathered) -> Result<()> {
+        let (Link { disk, port, site, .. }, Gathered { messages, endings }) =
+            (self.link, std::mem::take(gathered));
+        self.questions.retain(|(since, _)| since.elapsed() < QUESTION_LIFE);
+        for (file, all) in messages {
+            let at = Conversation::new(&port.channel, file);
+            // Reversed, so that of two with one id the first counts, as it does for the message.
+            let mut origins: HashMap<MessageId, Origin> = all
+                .iter()
+                .rev()
+                .map(|(message, origin)| (message.id.clone(), origin.clone()))
+                .collect();
+            disk.import(&at, all.into_iter().map(|(message, _)| message).collect(), |new| {
+                let with_origin = |message: &Message| {
+                    origins
+                        .remove_entry(&message.id)
+                        .map(|(id, origin)| (Place { file: at.file.clone(), id }, origin))
+                };
+                let new: Vec<_> = new.iter().filter_map(with_origin).collect();
+                new.iter().for_each(|(place, origin)| self.hold_open(&place.id, origin));
+                port.expect(new)
+            })?;
+            site.changed(at);
+        }
+        if endings.is_empty() { Ok(()) } else { self.close(endings) }
+    }
+
+    fn hold_open(&mut self, id: &MessageId, origin: &Origin) {
+        let Link { disk, port, .. } = self.link;
+        if matches!(origin, Origin::Away(carry) if carry.awaited) {
+            let open = disk.open_question(
+                &port.channel,
+                id,
+                &Question { blocked: None, awaited: Vec::new() },
+            );
+            self.questions.truncate(MAX_QUESTIONS - 1);
+            disk.home()
+                .or_report(open)
+                .into_iter()
+                .for_each(|open| self.questions.push_front((Instant::now(), open)));
+        }
+    }
+
+    fn close(&self, endings: Vec<Ending>) -> Result<()> {
+        let (Link { disk, port, site, .. }, mut events) = (self.link, Vec::new());
+        let channel = disk.channel(&port.channel)?;
+        for Ending { member, id, first_id, was_delivered, reason } in endings {
+            let Some(away) = channel.member(&member).filter(|member| member.away.is_some()) else {
+                continue;
+            };
+            let kind = if was_delivered { EventKind::Delivered } else { EventKind::Dropped };
+            let event = Event::new(Timestamp::now(), kind, reason.map(|reason| reason.to_string()));
+            events.push(Event {
+                session_id: away.seat(),
+                channel: Some(channel.name.clone()),
+                message_id: Some(id.clone()),
+                first_id,
+                ..event
+            });
+            site.closed(Closing {
+                channel: channel.name.clone(),
+                question: id,
+                member,
+                was_delivered,
+            });
+        }
+        disk.home().or_report(EngineFiles::new(disk.home().clone()).log(&events));
+        Ok(())
+    }
+}

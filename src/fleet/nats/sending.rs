@@ -1,0 +1,203 @@
+//! What has happened here, for the stream. Texts are read only now, so none that was taken back leaves.
+
+use std::collections::HashSet;
+use std::io::Read;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::broker::log_subject;
+use super::link::Session;
+use super::parcel::{Ending, News, Parcel};
+use crate::Result;
+use crate::error::Kind;
+use crate::fleet::Carry;
+use crate::protocol::queue::{Event, EventKind};
+use crate::protocol::{Body, Channel, Conversation, Line, Message, text};
+use crate::routing::ledger::Place;
+use crate::store::{Attachment, Chunk, Revision, Store, mint};
+
+/// With one more piece of news a parcel stays under NATS's default limit of 1 MiB.
+const FULL_BYTES: usize = 256 * 1024;
+const CHUNK_BYTES: u64 = 384 * 1024;
+
+/// Publishes one parcel at a time, so that the stream has them in order and with no gap.
+struct Packer<'s, 'a> {
+    session: &'s mut Session<'a>,
+    /// With a parcel's bytes, it gives the id by which the broker knows a repeat.
+    salt: String,
+    parcel: Parcel,
+    last: u64,
+}
+
+impl<'s, 'a> Packer<'s, 'a> {
+    fn new(session: &'s mut Session<'a>, salt: String) -> Self {
+        Self { session, salt, parcel: Parcel::default(), last: 0 }
+    }
+
+    fn add(&mut self, news: &News) -> Result<()> {
+        self.parcel.add(news)?;
+        if self.parcel.size() > FULL_BYTES { self.finish().map(drop) } else { Ok(()) }
+    }
+
+    /// Returns the last parcel's place in the stream.
+    fn finish(&mut self) -> Result<u64> {
+        if let Some(bytes) = std::mem::take(&mut self.parcel).into_bytes() {
+            let (session, id) =
+                (&mut *self.session, format!("{}-{:016x}", self.salt, text::digest(&bytes)));
+            self.last = session.wait(session.stream.publish(
+                log_subject(&session.link.port.channel),
+                &id,
+                bytes,
+            ))?;
+            session.own.insert(self.last);
+        }
+        Ok(self.last)
+    }
+
+    fn add_file(&mut self, name: &str) -> Result<()> {
+        let link = self.session.link;
+        let file = match link.disk.open_attachment(&link.port.channel, name) {
+            Err(error) if error.kind != Kind::Failed => return Ok(()),
+            file => file?,
+        };
+        let failed =
+            |cause| crate::Error::failed(format!("cannot read the attachment {name}: {cause}"));
+        let size = file.metadata().map_err(failed)?.len();
+        if size > Attachment::MAX_BYTES {
+            return Ok(());
+        }
+        let transfer = text::digest(format!("{}{name}", self.salt).as_bytes()) as u32;
+        for offset in (0..size.max(1)).step_by(CHUNK_BYTES as usize) {
+            let mut bytes = Vec::new();
+            (&file).take(CHUNK_BYTES).read_to_end(&mut bytes).map_err(failed)?;
+            self.add(&News::Chunk(
+                Chunk { name: name.into(), transfer, offset, size },
+                BASE64_STANDARD.encode(bytes),
+            ))?;
+        }
+        Ok(())
+    }
+
+    /// Its attachments go first. An outside writer's text may be no valid body.
+    fn body(&mut self, text: &str) -> Result<Body> {
+        for name in Attachment::linked_in(text) {
+            if self.session.files_sent.insert(name.into()) {
+                self.add_file(name)?;
+            }
+        }
+        text.parse().or_else(|_| {
+            Body::abridge(text, Some(&format!("on host {}", self.session.link.port.host)))
+        })
+    }
+
+    fn add_message(
+        &mut self,
+        at: &Conversation,
+        Message { id, author, timestamp, body }: Message,
+        carry: Option<Carry>,
+    ) -> Result<()> {
+        let (place, body) = (Place { file: at.file.clone(), id }, self.body(&body)?);
+        self.add(&News::Message { place, author, timestamp: Line::lossy(&timestamp), body, carry })
+    }
+}
+
+fn ending(channel: &Channel, event: Event) -> Option<News> {
+    Some(News::Ending(Ending {
+        member: channel.member_of_session(&event.session_id?)?.handle.clone(),
+        id: event.message_id?,
+        first_id: event.first_id,
+        was_delivered: event.kind == EventKind::Delivered,
+        reason: event.reason.as_deref().map(Line::lossy),
+    }))
+}
+
+impl Session<'_> {
+    fn batch(&self, name: &str) -> Result<Vec<(Place, Carry)>> {
+        Ok(self.link.port.files.read(name)?.unwrap_or_default())
+    }
+
+    /// All that this home had before it was shared, as history.
+    pub fn seed(&mut self) -> Result<()> {
+        let (disk, port) = (&self.link.disk, &self.link.port);
+        if disk.has_sharing_mark(&port.channel)?.is_none() {
+            return Ok(());
+        }
+        let live = || {
+            let batches = port
+                .outgoing()?
+                .into_iter()
+                .map(|name| port.files.read::<Vec<(Place, Carry)>>(&name));
+            let batches = batches.collect::<Result<Vec<_>>>()?.into_iter().flatten().flatten();
+            Ok(batches.map(|(place, _)| place.id).collect::<HashSet<_>>())
+        };
+        let mut packer = Packer::new(self, mint::hex(1)?);
+        for at in disk.conversations(&port.channel)? {
+            disk.history(&at, live, |message| packer.add_message(&at, message, None))?;
+        }
+        packer.finish().map(drop)
+    }
+
+    /// In an order in which each part finds what it refers to.
+    pub fn send(&mut self) -> Result<()> {
+        let (disk, port) = (&self.link.disk, &self.link.port);
+        let (endings, batches) = (port.take_endings(), port.outgoing()?);
+        let channel = disk.channel(&port.channel)?;
+        let changes = self.progress.roster.changes(self.link.here(), &channel);
+        if !changes.is_empty() && self.progress.position >= self.roster_sent {
+            let mut packer = Packer::new(self, mint::hex(1)?);
+            packer.add(&News::Roster(changes))?;
+            self.roster_sent = packer.finish()?;
+        }
+        batches.iter().try_for_each(|name| self.send_batch(name))?;
+        self.send_revisions()?;
+        let mut packer = Packer::new(self, mint::hex(1)?);
+        endings
+            .into_iter()
+            .filter_map(|event| ending(&channel, event))
+            .try_for_each(|news| packer.add(&news))?;
+        packer.finish().map(drop)
+    }
+
+    fn send_batch(&mut self, name: &str) -> Result<()> {
+        let (disk, port, batch) = (&self.link.disk, &self.link.port, self.batch(name)?);
+        let mut packer = Packer::new(self, name.into());
+        for run in batch.chunk_by(|(a, _), (b, _)| a.file == b.file) {
+            let at = Conversation::new(&port.channel, run[0].0.file.clone());
+            let messages =
+                disk.gather(&at, &run.iter().map(|(place, _)| &place.id).collect::<Vec<_>>())?;
+            for (message, (_, carry)) in messages.into_iter().zip(run) {
+                message.into_iter().try_for_each(|message| {
+                    packer.add_message(&at, message, Some(carry.clone()))
+                })?;
+            }
+        }
+        packer.finish().and_then(|_| port.files.remove(name))
+    }
+
+    /// Each is kept until it has come round, so that an earlier edit of another host does not undo it.
+    fn send_revisions(&mut self) -> Result<()> {
+        let (disk, port, position) = (&self.link.disk, &self.link.port, self.progress.position);
+        for (name, _) in self.revisions_sent.extract_if(.., |(_, sent)| *sent <= position) {
+            disk.forget_revision(&port.channel, &name)?;
+        }
+        for (name, Revision { file, id, is_delete }) in disk.revisions(&port.channel)? {
+            if self.revisions_sent.iter().any(|(sent, _)| *sent == name) {
+                continue;
+            }
+            let now = disk.message(&Conversation::new(&port.channel, file.clone()), &id)?;
+            let (place, mut packer) = (Place { file, id }, Packer::new(self, mint::hex(1)?));
+            match now {
+                Some(entry) if !is_delete => packer
+                    .body(&entry.message.body)
+                    .and_then(|body| packer.add(&News::Edit { place, body }))?,
+                None if is_delete => port
+                    .forget(std::slice::from_ref(&place))
+                    .and_then(|()| packer.add(&News::Delete(place)))?,
+                _ => {}
+            }
+            let sent = packer.finish()?;
+            self.revisions_sent.push((name, sent));
+        }
+        Ok(())
+    }
+}

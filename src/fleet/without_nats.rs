@@ -1,0 +1,31 @@
+//! A build without the feature is a host that is cut off. What is posted meanwhile goes out later.
+
+use std::sync::Arc;
+
+use super::{Bridge, Contact, Site, cut_off, not_built};
+use crate::Result;
+use crate::ops::receipts::Receipt;
+use crate::protocol::wire::{Post, Posted};
+use crate::protocol::{Conversation, MessageId};
+use crate::store::Disk;
+
+#[derive(Clone)]
+pub struct Links(());
+
+impl Links {
+    pub async fn start(disk: &Disk, bridge: &Bridge, _: Arc<dyn Site>) -> Result<Self> {
+        for port in bridge.ports() {
+            port.contact.send_replace(Contact::Lost(not_built().message));
+            disk.home().report(&not_built());
+        }
+        Ok(Self(()))
+    }
+
+    pub async fn stop(&self) {}
+
+    pub fn post_agreed(&self, _: Post, _: impl FnOnce(&Post) -> Result<Posted>) -> Result<Posted> {
+        Err(cut_off(&not_built().message))
+    }
+
+    pub fn ask_hosts(&self, _: &Conversation, _: &MessageId, _: &mut [Receipt]) {}
+}
