@@ -2,6 +2,10 @@
 
 mod support;
 
+#[cfg(feature = "nats")]
+#[path = "../tests/it/support/nats.rs"]
+mod nats;
+
 use std::io::{BufRead, BufReader, Write};
 use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
@@ -53,8 +57,9 @@ fn delays(mut post: impl FnMut(u64), mut woken: impl FnMut() -> Instant) -> Vec<
     (0..RUNS).map(one).collect()
 }
 
-/// For an HTTP post and an outside append. The server runs in here, with a transport that only notes the time.
-fn to_the_transport(bench: &Bench) -> [Vec<Duration>; 2] {
+/// Runs a server in here, with a transport that only notes the time. `work` gets its address, and a way
+/// to wait for the next delivery.
+fn with_stopwatch<T>(bench: &Bench, work: impl FnOnce(&str, &dyn Fn() -> Instant) -> T) -> T {
     let home =
         Home::new(bench.dir.path(), Arc::new(|problem| panic!("{problem}"))).expect("a home");
     let ((times, sent), (stop, stopped)) = (mpsc::channel(), tokio::sync::oneshot::channel::<()>());
@@ -63,17 +68,64 @@ fn to_the_transport(bench: &Bench) -> [Vec<Duration>; 2] {
         tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
     let options = Options { port: Some(0), ..Options::default() };
     let server = runtime.block_on(Server::start(home, parts, options)).expect("a server");
-    let (mut http, mut root) =
-        (bench.connect(&server.url()), bench.appender("channels/ops/root.md"));
+    let url = server.url();
     let serving = thread::spawn(move || runtime.block_on(server.run(async { _ = stopped.await })));
-    let (text, woken) = (format!("@agent {}", body()), || sent.recv().expect("a delivery"));
-    let _briefing = woken();
-    let append =
-        |number| root.write_all(block(2_000_000 + number, &text).as_bytes()).expect("a write");
-    let times = [delays(|_| http.post("ops", &text), woken), delays(append, woken)];
+    let result = work(&url, &|| sent.recv_timeout(Duration::from_secs(60)).expect("a delivery"));
     drop(stop);
     serving.join().expect("its thread").expect("a clean stop");
-    times
+    result
+}
+
+/// For an HTTP post and an outside append.
+fn to_the_transport(bench: &Bench) -> [Vec<Duration>; 2] {
+    with_stopwatch(bench, |url, woken| {
+        let (mut http, mut root) = (bench.connect(url), bench.appender("channels/ops/root.md"));
+        let (text, _briefing) = (format!("@agent {}", body()), woken());
+        let append =
+            |number| root.write_all(block(2_000_000 + number, &text).as_bytes()).expect("a write");
+        [delays(|_| http.post("ops", &text), woken), delays(append, woken)]
+    })
+}
+
+/// Two hosts and their broker, all on this machine.
+#[cfg(feature = "nats")]
+fn fleet(report: &mut Report) {
+    const HISTORY: u64 = 100_000;
+    let (broker, here, there) =
+        (nats::Broker::start(&[]), Bench::with_messages(HISTORY), Bench::new());
+    let join = ["--nats", &broker.url(), "--share", "ops"];
+    let wait_for = |bench: &Bench, args: &[&str], text: &str| {
+        let started = Instant::now();
+        while !support::output(bench.channels(args)).1.contains(text) {
+            assert!(started.elapsed() < Duration::from_secs(120), "no {text}");
+            thread::sleep(GAP);
+        }
+    };
+    let (started, server, joined) = (Instant::now(), here.serve(&join), there.serve(&join));
+    wait_for(&there, &["list"], &format!("{} messages, 2 agents", HISTORY + 2));
+    let history = started.elapsed().as_secs_f64();
+    drop(joined);
+    add_session(&there, "ops", "agent", "true");
+    let times = with_stopwatch(&there, |_, woken| {
+        let (mut http, text, _briefing) =
+            (here.connect(&server.url), format!("@agent {}", body()), woken());
+        wait_for(&here, &["list"], "3 agents");
+        delays(|_| http.post("ops", &text), woken)
+    });
+    let (_joined, started, posts) = (there.serve(&[]), Instant::now(), WRITERS * POSTS_EACH);
+    posts_a_second(&here, &server.url);
+    wait_for(&there, &["list"], &format!("{} messages", HISTORY + 3 + RUNS + posts as u64));
+    let rate = posts as f64 / started.elapsed().as_secs_f64();
+    report.table(&["Two hosts, 100,000 messages", "desk"]);
+    report.at_most(
+        "An HTTP post on one, to the transport on the other",
+        median(times.clone()),
+        10.0,
+        "ms",
+    );
+    println!("| The same, p99 | {:.2} ms | | |", percentile(times, 99));
+    println!("| 8 HTTP writers, until the other has all | {rate:.0} a second | | |");
+    println!("| Sharing the history, and a new host getting it | {history:.1} s | | |");
 }
 
 fn posts_a_second(bench: &Bench, url: &str) -> f64 {
@@ -183,5 +235,7 @@ fn main() -> ExitCode {
     let mut report = Report::default();
     one_channel(&mut report);
     crowd(&mut report);
+    #[cfg(feature = "nats")]
+    fleet(&mut report);
     report.verdict()
 }

@@ -146,7 +146,7 @@ fn status_and_ask_reach_another_hosts_member() {
 fn a_new_host_gets_the_history_and_wakes_nobody() {
     let (broker, a, b) =
         (Broker::start(&[]), Desk::with_recorders(&["alpha"]), Desk::with_recorders(&["beta"]));
-    let old = a.post(&["@human before sharing"]);
+    let old = a.post(&["--as", "alpha", "@human before sharing"]);
     a.post(&["--thread", &old, "@human in a thread"]);
     a.drain();
     let _a = join(&a, &broker);
@@ -159,7 +159,7 @@ fn a_new_host_gets_the_history_and_wakes_nobody() {
     wait_for_bodies(&b, &[], &["@human before sharing", "for everyone"]);
     wait_for_bodies(&b, &[&old], &["@human in a thread"]);
     wait_until("beta", || !member(&a, "beta").is_null());
-    let id = a.post(&["@beta @human now"]);
+    let id = a.post(&["--as", "alpha", "@beta @human now"]);
     b.wait_for_prompt("beta", &id);
     wait_until("the operator's notice", || read(b.path("notified")).contains(&id));
     assert_eq!((told(&b.prompts("beta")), read(b.path("notified")).lines().count()), (1, 1));

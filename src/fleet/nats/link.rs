@@ -34,9 +34,10 @@ pub enum Phase {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
-    /// The last parcel that has been applied, and its id.
+    /// The last parcel that has been applied.
     pub position: u64,
-    pub parcel: String,
+    /// The place and id of the last that we have sent or seen. If it is gone, the broker has lost data.
+    pub witness: Option<(u64, String)>,
     /// What the stream held when we joined.
     pub history_until: Option<u64>,
     /// The stream has our own history.
@@ -95,7 +96,7 @@ impl Link {
     pub fn run(self) {
         let _entered = self.runtime.enter();
         while *self.phase.borrow() == Phase::Running {
-            let Err(error) = self.open().and_then(Session::run) else { continue };
+            let Err(error) = self.open().and_then(Session::run_and_save) else { continue };
             let pause = match error.kind {
                 Kind::ClosedPipe => return,
                 Kind::NoServer => RETRY_PAUSE,
@@ -144,6 +145,11 @@ impl Session<'_> {
         })
     }
 
+    pub fn witness(&mut self, place: u64, id: String) {
+        self.progress.witness = self.progress.witness.take().max(Some((place, id)));
+        self.unsaved.get_or_insert_with(Instant::now);
+    }
+
     pub fn save(&mut self) -> Result<()> {
         self.unsaved = None;
         self.link.port.files.write(Port::PROGRESS, self.progress.clone())
@@ -151,8 +157,9 @@ impl Session<'_> {
 
     /// Returns where the stream ends.
     fn join(&mut self, subject: &str) -> Result<u64> {
-        let Progress { position, parcel, .. } = &self.progress;
-        if *position > 0 && self.wait(self.stream.id_at(*position))?.as_ref() != Some(parcel) {
+        if let Some((place, id)) = &self.progress.witness
+            && self.wait(self.stream.id_at(*place))?.as_ref() != Some(id)
+        {
             let lost = format!("the broker has lost some of #{}", self.link.port.channel);
             self.link.disk.home().report(&Error::failed(lost).hint("this host sends it all again"));
             self.progress = Progress { history_until: Some(0), ..Progress::default() };
@@ -168,8 +175,13 @@ impl Session<'_> {
         Ok(end)
     }
 
+    fn run_and_save(mut self) -> Result<()> {
+        let outcome = self.run();
+        if self.unsaved.is_some() { outcome.and(self.save()) } else { outcome }
+    }
+
     /// Returns `Ok` when the server stops, or the channel is no longer the one that it began with.
-    fn run(mut self) -> Result<()> {
+    fn run(&mut self) -> Result<()> {
         let (Link { disk, port, .. }, subject) =
             (self.link, broker::log_subject(&self.link.port.channel));
         let (mut exists, end) =
@@ -193,7 +205,7 @@ impl Session<'_> {
             } else {
                 Contact::CatchingUp
             });
-            if self.unsaved.is_some_and(|since| is_stopping || since.elapsed() >= SAVE_EVERY) {
+            if self.unsaved.is_some_and(|since| since.elapsed() >= SAVE_EVERY) {
                 self.save()?;
             }
             if is_stopping {

@@ -57,9 +57,9 @@ impl Session<'_> {
             }
         }
         self.write(&mut gathered)?;
-        if let Some(reached) = reached {
-            (self.progress.position, self.progress.parcel) = reached;
-            self.unsaved.get_or_insert_with(Instant::now);
+        if let Some((position, id)) = reached {
+            self.progress.position = position;
+            self.witness(position, id);
         }
         Ok(())
     }

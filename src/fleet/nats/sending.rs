@@ -50,6 +50,7 @@ impl<'s, 'a> Packer<'s, 'a> {
                 bytes,
             ))?;
             session.own.insert(self.last);
+            session.witness(self.last, id);
         }
         Ok(self.last)
     }
