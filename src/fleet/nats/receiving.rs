@@ -47,6 +47,7 @@ impl Session<'_> {
             reached = Some((sequence, id_in(parcel.headers.as_ref())));
             let (is_own, is_history) =
                 (self.own.remove(&sequence), Some(sequence) <= self.progress.history_until);
+            self.forget_revisions_through(sequence)?;
             for news in Parcel::open(&parcel.payload)? {
                 match news {
                     Ok(News::Roster(patch)) if is_own => self.progress.roster.add(patch),

@@ -175,12 +175,17 @@ impl Session<'_> {
         packer.finish().and_then(|_| port.files.remove(name))
     }
 
+    /// From here on, another host's edit of those messages is a later one.
+    pub fn forget_revisions_through(&mut self, position: u64) -> Result<()> {
+        let mut spent = self.revisions_sent.extract_if(.., |(_, sent)| *sent <= position);
+        spent.try_for_each(|(name, _)| {
+            self.link.disk.forget_revision(&self.link.port.channel, &name)
+        })
+    }
+
     /// Each is kept until it has come round, so that an earlier edit of another host does not undo it.
     fn send_revisions(&mut self) -> Result<()> {
-        let (disk, port, position) = (&self.link.disk, &self.link.port, self.progress.position);
-        for (name, _) in self.revisions_sent.extract_if(.., |(_, sent)| *sent <= position) {
-            disk.forget_revision(&port.channel, &name)?;
-        }
+        let (disk, port) = (&self.link.disk, &self.link.port);
         for (name, Revision { file, id, is_delete }) in disk.revisions(&port.channel)? {
             if self.revisions_sent.iter().any(|(sent, _)| *sent == name) {
                 continue;
@@ -188,7 +193,7 @@ impl Session<'_> {
             let now = disk.message(&Conversation::new(&port.channel, file.clone()), &id)?;
             let (place, mut packer) = (Place { file, id }, Packer::new(self, mint::hex(1)?));
             match now {
-                Some(entry) if !is_delete => packer
+                Some(entry) => packer
                     .body(&entry.message.body)
                     .and_then(|body| packer.add(&News::Edit { place, body }))?,
                 None if is_delete => port
@@ -199,6 +204,6 @@ impl Session<'_> {
             let sent = packer.finish()?;
             self.revisions_sent.push((name, sent));
         }
-        Ok(())
+        self.forget_revisions_through(self.progress.position)
     }
 }
