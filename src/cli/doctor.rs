@@ -2,6 +2,7 @@
 
 use super::context::Context;
 use super::output::cell;
+use crate::fleet::Fleet;
 use crate::ops::doctor;
 use crate::{Error, Result, runtime};
 
@@ -14,7 +15,10 @@ pub struct Args {}
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let statuses = cx.client()?.engine_status();
-        let checks = runtime::new()?.block_on(doctor::examine(&cx.home()?, statuses));
+        let home = cx.home()?;
+        let mut checks = runtime::new()?.block_on(doctor::examine(&home, statuses));
+        let fleet = Fleet::load(&home).ok().flatten();
+        checks.extend(fleet.map(|fleet| doctor::check("fleet", fleet.describe(&home))));
         cx.out.list(&checks, ["CHECK", "RESULT", "FINDING", "FIX"], |check| {
             let result = if check.ok { "ok" } else { "problem" };
             [check.subject.clone(), result.into(), check.finding.clone(), cell(check.fix.as_ref())]

@@ -42,7 +42,7 @@ pub struct Args {
     fleet: FleetArgs,
 
     /// Stop this home's server, and wait until it has gone
-    #[arg(long, conflicts_with_all = ["port", "host", "detach", "until_idle", "nats", "share"])]
+    #[arg(long, conflicts_with_all = ["port", "host", "detach", "until_idle", "nats", "share", "unshare"])]
     stop: bool,
 
     /// This process is the background half of --detach
@@ -56,9 +56,13 @@ struct FleetArgs {
     #[arg(long, value_name = "URL")]
     nats: Option<String>,
 
-    /// The channels to share; may be repeated [default: as before]
+    /// Share these channels too
     #[arg(long, value_name = "CHANNEL", num_args = 1.., add = ArgValueCandidates::new(complete::channels))]
     share: Vec<ChannelName>,
+
+    /// Stop sharing these channels
+    #[arg(long, value_name = "CHANNEL", num_args = 1.., add = ArgValueCandidates::new(complete::channels))]
+    unshare: Vec<ChannelName>,
 
     /// A NATS credentials file
     #[arg(long, value_name = "FILE")]
@@ -98,7 +102,8 @@ impl FleetArgs {
         };
         Ok(Wish {
             nats: self.nats,
-            channels: self.share,
+            share: self.share,
+            unshare: self.unshare,
             credentials,
             allows_plaintext: context::allows_plaintext(),
         })

@@ -14,12 +14,13 @@ use crate::Result;
 use crate::protocol::queue::{Event, EventKind};
 use crate::protocol::{ChannelName, Handle, HostName, MessageId};
 use crate::routing::ledger::{Place, Relay};
-use crate::store::{Disk, FleetFiles, mint};
+use crate::store::{Disk, FleetFiles, Home, mint};
 
-const OUTGOING: &str = "out-";
+pub(super) const OUTGOING: &str = "out-";
 const INCOMING: &str = "in-";
+const ENDED_JOB: &str = "job-";
 
-/// While cut off, only this many are kept. They are news, and no message depends on them.
+/// Of notices, whose ending is only news. That of a job closes a round, and is kept on disk.
 const MAX_ENDINGS: usize = 4096;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -77,6 +78,8 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Port {
     pub const PROGRESS: &str = "progress.json";
+    /// There from leaving the channel until it has been joined again.
+    pub const HAS_LEFT: &str = "left.json";
 
     fn open(disk: &Disk, host: &HostName, channel: &ChannelName) -> Result<Self> {
         let (files, mut incoming) = (FleetFiles::of_channel(disk.home(), channel), BTreeMap::new());
@@ -108,7 +111,8 @@ impl Port {
     /// A channel that is not the one which our progress is about starts afresh.
     pub fn adopt(&self, disk: &Disk) -> Result<()> {
         match disk.has_sharing_mark(&self.channel)? {
-            Some(true) => Ok(()),
+            Some(true) if disk.is_shared(&self.channel) => Ok(()),
+            Some(true) => disk.set_shared(&self.channel, true),
             Some(false) => self
                 .files
                 .remove(Self::PROGRESS)
@@ -155,8 +159,14 @@ impl Port {
         spent.iter().try_for_each(|(name, _)| self.files.remove(name))
     }
 
-    pub fn take_endings(&self) -> Vec<Event> {
-        std::mem::take(&mut locked(&self.endings))
+    /// With the files to remove once they have been sent.
+    pub fn take_endings(&self) -> Result<(Vec<Event>, Vec<String>)> {
+        let (names, mut events) =
+            (self.files.names(ENDED_JOB)?, std::mem::take(&mut *locked(&self.endings)));
+        for name in &names {
+            events.extend(self.files.read::<Event>(name)?);
+        }
+        Ok((events, names))
     }
 }
 
@@ -187,17 +197,23 @@ impl Bridge {
     }
 
     /// Lets the other hosts know of a delivery that has ended.
-    pub fn note(&self, event: &Event) {
+    pub fn note(&self, home: &Home, event: &Event) -> Result<()> {
         let has_ended = matches!(event.kind, EventKind::Delivered | EventKind::Dropped)
             && event.message_id.is_some();
-        if let Some(port) =
+        let Some(port) =
             event.channel.as_ref().and_then(|name| self.port(name)).filter(|_| has_ended)
-        {
+        else {
+            return Ok(());
+        };
+        if event.session_id.as_ref().is_some_and(|session| home.is_agent(session)) {
+            port.files.write(&format!("{ENDED_JOB}{}.json", mint::hex(1)?), event.clone())?;
+        } else {
             let mut endings = locked(&port.endings);
             let has_room = endings.len() < MAX_ENDINGS;
             endings.extend(has_room.then(|| event.clone()));
-            port.nudge.notify_one();
         }
+        port.nudge.notify_one();
+        Ok(())
     }
 
     /// Whether nothing more can come or go right now.

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
+use super::Port;
 use crate::protocol::{ChannelName, Handle, HostName, address};
 use crate::store::{Disk, FleetFiles, Home, Store, mint};
 use crate::{Error, Result};
@@ -36,7 +37,8 @@ pub struct Fleet {
 pub struct Wish {
     /// Addresses with commas between them, or `off`.
     pub nats: Option<String>,
-    pub channels: Vec<ChannelName>,
+    pub share: Vec<ChannelName>,
+    pub unshare: Vec<ChannelName>,
     pub credentials: Credentials,
     pub allows_plaintext: bool,
 }
@@ -71,47 +73,63 @@ fn own_name(files: &FleetFiles) -> Result<HostName> {
 
 /// Its messages stay, and the members of other hosts go.
 fn stop_sharing(disk: &Disk, channel: &ChannelName) -> Result<()> {
-    if disk.has_sharing_mark(channel)?.is_some() {
-        disk.set_shared(channel, false)?;
-        disk.change_members(channel, |roster| {
-            roster.channel.members.retain(|member| member.away.is_none());
-            Ok(())
-        })?;
+    if !disk.is_shared(channel) {
+        return Ok(());
     }
-    FleetFiles::of_home(disk.home()).remove(channel.as_str())
+    FleetFiles::of_channel(disk.home(), channel).write(Port::HAS_LEFT, true)?;
+    disk.change_members(channel, |roster| {
+        roster.channel.members.retain(|member| member.away.is_none());
+        Ok(())
+    })?;
+    disk.set_shared(channel, false)
 }
 
 impl Wish {
     pub fn is_empty(&self) -> bool {
         self.nats.is_none()
-            && self.channels.is_empty()
+            && self.share.is_empty()
+            && self.unshare.is_empty()
             && self.credentials == Credentials::default()
     }
 
     fn fleet(self, old: Option<&Fleet>, files: &FleetFiles) -> Result<Option<Fleet>> {
-        let (servers, credentials) = match (self.nats.as_deref(), old) {
+        let servers = match (self.nats.as_deref(), old) {
             (Some("off"), _) => return Ok(None),
             _ if !cfg!(feature = "nats") => return Err(super::not_built()),
-            (Some(list), _) => (
-                list.split(',')
-                    .map(|text| server(text, self.allows_plaintext))
-                    .collect::<Result<_>>()?,
-                self.credentials,
-            ),
-            (None, Some(old)) if self.credentials == Credentials::default() => {
-                (old.servers.clone(), old.credentials.clone())
-            }
-            (None, Some(old)) => (old.servers.clone(), self.credentials),
+            (Some(list), _) => list
+                .split(',')
+                .map(|text| server(text, self.allows_plaintext))
+                .collect::<Result<_>>()?,
+            (None, Some(old)) => old.servers.clone(),
             (None, None) => {
                 return Err(Error::usage("this home is in no fleet yet").hint("add --nats URL"));
             }
         };
-        let channels = Some(BTreeSet::from_iter(self.channels))
-            .filter(|chosen| !chosen.is_empty())
-            .or(old.map(|old| old.channels.clone()));
-        let channels = channels
-            .ok_or_else(|| Error::usage("no channel is chosen").hint("add --share CHANNEL"))?;
-        Ok(Some(Fleet { host: own_name(files)?, servers, credentials, channels }))
+        // Another broker must not be shown this one's credentials.
+        let kept = old
+            .filter(|old| old.servers == servers)
+            .map(|old| old.credentials.clone())
+            .unwrap_or_default();
+        let Credentials { creds, ca, cert, key } = self.credentials;
+        let credentials = Credentials {
+            creds: creds.or(kept.creds),
+            ca: ca.or(kept.ca),
+            cert: cert.or(kept.cert),
+            key: key.or(kept.key),
+        };
+        let mut channels: BTreeSet<_> =
+            old.iter().flat_map(|old| old.channels.clone()).chain(self.share).collect();
+        if channels.is_empty() {
+            return Err(Error::usage("no channel is chosen").hint("add --share CHANNEL"));
+        }
+        if let Some(stranger) = self.unshare.iter().find(|channel| !channels.contains(channel)) {
+            return Err(
+                Error::not_found(format!("#{stranger} is not shared")).hint("see desk doctor")
+            );
+        }
+        channels.retain(|channel| !self.unshare.contains(channel));
+        let host = own_name(files)?;
+        Ok((!channels.is_empty()).then_some(Fleet { host, servers, credentials, channels }))
     }
 }
 
@@ -120,17 +138,31 @@ impl Fleet {
         FleetFiles::of_home(home).read(FLEET)
     }
 
+    /// For `doctor`.
+    pub fn describe(&self, home: &Home) -> Result<String> {
+        let one = |channel: &ChannelName| {
+            Ok(match FleetFiles::of_channel(home, channel).names(super::bridge::OUTGOING)?.len() {
+                0 => format!("#{channel}"),
+                count => format!("#{channel} ({count} batches are yet to be sent)"),
+            })
+        };
+        Ok(format!(
+            "host {} shares {}",
+            self.host,
+            self.channels.iter().map(one).collect::<Result<Vec<_>>>()?.join(", ")
+        ))
+    }
+
     /// Only while no server runs.
     pub fn configure(disk: &Disk, wish: Wish) -> Result<()> {
         let (files, old) = (FleetFiles::of_home(disk.home()), Self::load(disk.home())?);
         let new = wish.fleet(old.as_ref(), &files)?;
-        for channel in disk.channels()?.iter().chain(old.iter().flat_map(|old| &old.channels)) {
-            let was_shared = disk.is_shared(channel)
-                || old.as_ref().is_some_and(|old| old.channels.contains(channel));
-            if was_shared && new.as_ref().is_none_or(|new| !new.channels.contains(channel)) {
-                stop_sharing(disk, channel)?;
-            }
-        }
+        let is_left =
+            |channel: &&ChannelName| new.as_ref().is_none_or(|new| !new.channels.contains(channel));
+        disk.channels()?
+            .iter()
+            .filter(is_left)
+            .try_for_each(|channel| stop_sharing(disk, channel))?;
         new.map_or_else(|| files.remove(FLEET), |new| files.write(FLEET, new))
     }
 }

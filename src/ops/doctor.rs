@@ -26,7 +26,7 @@ pub struct Check {
     pub fix: Option<String>,
 }
 
-fn check(subject: impl Into<String>, result: Result<String>) -> Check {
+pub fn check(subject: impl Into<String>, result: Result<String>) -> Check {
     let subject = subject.into();
     match result {
         Ok(finding) => Check { subject, ok: true, finding, fix: None },

@@ -95,7 +95,7 @@ impl Machine {
                             event.reason.as_deref(),
                         ));
                     }
-                    self.bridge.note(&event);
+                    self.worker.home.or_report(self.bridge.note(&self.worker.home, &event));
                     self.journal.log(event);
                 }
                 Effect::Send(session, records) => self.send(session, records),

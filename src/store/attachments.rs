@@ -32,6 +32,13 @@ impl Attachment {
             .hint("compress it, or link it by its absolute path")
     }
 
+    /// Hosts cannot see which names the others have taken, so between them the content decides.
+    pub fn shared_name(name: &str, content: &File) -> io::Result<String> {
+        let ((stem, extension), mark) =
+            (split_extension(name), format!("-{}", &fingerprint(content)?[..12]));
+        Ok(format!("{}{mark}{extension}", stem.strip_suffix(&mark).unwrap_or(stem)))
+    }
+
     /// The names of the uploads that a body links.
     pub fn linked_in(body: &str) -> impl Iterator<Item = &str> {
         body.split("](_files/").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0))
@@ -71,6 +78,10 @@ fn is_same(a: &File, b: &File) -> io::Result<bool> {
     Ok(true)
 }
 
+fn split_extension(name: &str) -> (&str, &str) {
+    name.split_at(name.find('.').unwrap_or(name.len()))
+}
+
 fn fingerprint(file: &File) -> io::Result<String> {
     let (mut context, mut chunk, mut at) = (Context::new(&SHA256), [0; 8192], 0);
     while let count @ 1.. = file.read_at(&mut chunk, at)? {
@@ -105,17 +116,14 @@ impl Disk {
         if copied.map_err(|cause| dir.error("store", &wanted, cause))? > Attachment::MAX_BYTES {
             return Err(Attachment::too_large(&wanted));
         }
-        let (stem, extension) = wanted.split_at(wanted.find('.').unwrap_or(wanted.len()));
-        // Hosts cannot see which names the others have taken, so there the content decides.
         let is_shared = self.is_shared(channel);
-        let mark = is_shared
-            .then(|| fingerprint(draft.file()))
-            .transpose()
-            .map_err(|cause| draft.error(cause))?;
-        let stem =
-            format!("{stem}{}", mark.map(|mark| format!("-{}", &mark[..12])).unwrap_or_default());
-        let (mut name, mut copy, may_reuse) =
-            (format!("{stem}{extension}"), 1, may_reuse || is_shared);
+        let wanted = if is_shared {
+            Attachment::shared_name(&wanted, draft.file()).map_err(|cause| draft.error(cause))?
+        } else {
+            wanted
+        };
+        let (stem, extension) = split_extension(&wanted);
+        let (mut name, mut copy, may_reuse) = (wanted.clone(), 1, may_reuse || is_shared);
         while dir.has(&name)? || !draft.create(&name)? {
             if may_reuse
                 && let Ok(Some(old)) = dir.open(&name, Access::Read)

@@ -56,7 +56,9 @@ impl Disk {
             return Err(Error::refused(format!(
                 "#{name} is shared with other hosts, which would bring it back"
             ))
-            .hint("first start the server without it: desk serve --share OTHER…, or --nats off"));
+            .hint(format!(
+                "first stop the server, and start it with: desk serve --unshare {name}"
+            )));
         }
         let _lock = lock_name(self.home(), name.as_str())?;
         let channels = self.home().ensure_dir("channels")?;

@@ -90,6 +90,14 @@ struct Jobs {
 impl Versioned for Jobs {}
 
 impl Disk {
+    /// Each key that has been used here, with its content's digest and its message.
+    pub fn keys(&self, channel: &ChannelName) -> Result<Vec<(Line, u64, MessageId)>> {
+        let Some(dir) = self.open(channel)?.dir.dir(KEYS)? else { return Ok(Vec::new()) };
+        let claims =
+            dir.names()?.into_iter().filter_map(|name| json::read_cache::<Claim>(&dir, &name));
+        Ok(claims.map(|claim| (claim.key, claim.digest, claim.id)).collect())
+    }
+
     /// Fails if anybody has posted after `latest`.
     pub fn require_latest(&self, to: &Conversation, latest: &MessageId) -> Result<()> {
         require_latest(&self.open(&to.channel)?, to, latest)

@@ -26,13 +26,24 @@ fn zone_file() -> Option<TimeZone> {
     TimeZone::tzif("Local", &bytes).ok()
 }
 
-pub fn local(at: Timestamp) -> DateTime {
+fn zone() -> TimeZone {
     thread_local!(static ZONE: RefCell<Option<(Instant, TimeZone)>> = const { RefCell::new(None) });
     ZONE.with_borrow_mut(|known| {
         known.take_if(|(read, _)| read.elapsed() > ZONE_MEMORY);
-        let read = || (Instant::now(), zone_file().unwrap_or_else(TimeZone::system));
-        known.get_or_insert_with(read).1.to_datetime(at)
+        known
+            .get_or_insert_with(|| (Instant::now(), zone_file().unwrap_or_else(TimeZone::system)))
+            .1
+            .clone()
     })
+}
+
+pub fn local(at: Timestamp) -> DateTime {
+    zone().to_datetime(at)
+}
+
+/// Of a time as it is written in a block here.
+pub fn instant(written: &str) -> Option<Timestamp> {
+    zone().to_timestamp(written.parse().ok()?).ok()
 }
 
 pub fn local_time() -> DateTime {

@@ -20,6 +20,9 @@ use crate::{Error, Result};
 
 const DIR: &str = "_fleet";
 
+/// In there while the channel is not shared. Edits are still noted, in case it is again.
+const LEFT: &str = "v1.left";
+
 /// It names the message only. Its text is read when it is sent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -88,17 +91,29 @@ fn ensure_thread(folder: &Folder, parent: &MessageId) -> Result<bool> {
 
 impl Disk {
     pub fn is_shared(&self, channel: &ChannelName) -> bool {
-        self.has_sharing_mark(channel) == Ok(Some(true))
+        self.open(channel)
+            .and_then(|folder| folder.dir.dir(DIR))
+            .ok()
+            .flatten()
+            .is_some_and(|dir| dir.has(LEFT) == Ok(false))
     }
 
-    /// `None` if there is no such channel.
+    /// Whether it is shared or has been. `None` if there is no such channel.
     pub fn has_sharing_mark(&self, channel: &ChannelName) -> Result<Option<bool>> {
         Folder::find(self.home(), channel)?.map(|folder| folder.dir.has(DIR)).transpose()
     }
 
     pub fn set_shared(&self, channel: &ChannelName, is_shared: bool) -> Result<()> {
-        let folder = self.lock(channel)?;
-        if is_shared { folder.dir.ensure_dir(DIR).map(drop) } else { folder.dir.remove(DIR) }
+        let dir = self.lock(channel)?.dir.ensure_dir(DIR)?;
+        if is_shared { dir.remove(LEFT) } else { dir.write(LEFT, b"") }
+    }
+
+    /// Has a message sent round as it is now, or as deleted.
+    pub fn revise_again(&self, at: &Conversation, id: &MessageId) -> Result<()> {
+        note(
+            &*self.lock(&at.channel)?,
+            Revision { file: at.file.clone(), id: id.clone(), is_delete: true },
+        )
     }
 
     /// Each with its name. All have been carried out, or never will be.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
 use serde_json::{Value, json};
@@ -12,19 +11,19 @@ use crate::kills::serve_again;
 use crate::remote::make_certificate;
 use crate::support::nats::Broker;
 use crate::support::scripted::says;
-use crate::support::{DESK, Desk, Server, assert_has, read, wait_for, wait_until};
+use crate::support::{DESK, Desk, Server, assert_has, read, wait_until};
 
-fn join(desk: &Desk, broker: &Broker) -> Server {
+pub fn join(desk: &Desk, broker: &Broker) -> Server {
     let server = desk.serve_with(&["--port", "0", "--nats", &broker.url(), "--share", "ops"]);
     wait_until("the roster", || desk.run(&["channels", "list"]).stdout.contains("#ops"));
     server
 }
 
-fn restart(desk: &Desk) -> Server {
+pub fn restart(desk: &Desk) -> Server {
     serve_again(desk, &["--port", "0"])
 }
 
-fn member(desk: &Desk, name: &str) -> Value {
+pub fn member(desk: &Desk, name: &str) -> Value {
     desk.json(&["members", "list", "ops"])
         .into_iter()
         .find(|member| member["name"] == name)
@@ -32,7 +31,7 @@ fn member(desk: &Desk, name: &str) -> Value {
 }
 
 #[track_caller]
-fn wait_for_bodies(desk: &Desk, args: &[&str], bodies: &[&str]) {
+pub fn wait_for_bodies(desk: &Desk, args: &[&str], bodies: &[&str]) {
     let is_it = || {
         desk.run(&[&["channels", "read", "ops"], args].concat()).code == 0
             && desk.bodies(args) == bodies
@@ -41,7 +40,7 @@ fn wait_for_bodies(desk: &Desk, args: &[&str], bodies: &[&str]) {
 }
 
 /// Hosts whose members `m0`, `m1`… record their prompts, and are known everywhere.
-fn fleet<const N: usize>(broker: &Broker) -> ([Desk; N], Vec<Server>) {
+pub fn fleet<const N: usize>(broker: &Broker) -> ([Desk; N], Vec<Server>) {
     let hosts: [Desk; N] =
         std::array::from_fn(|at| if at == 0 { Desk::with_members(&["ci"]) } else { Desk::new() });
     let servers = hosts.iter().map(|host| join(host, broker)).collect();
@@ -167,43 +166,6 @@ fn a_new_host_gets_the_history_and_wakes_nobody() {
 
 #[test]
 #[ignore = "needs nats-server"]
-fn hosts_that_are_cut_off_go_on_and_then_agree() {
-    let mut broker = Broker::start(&[]);
-    let ([a, b], mut servers) = fleet(&broker);
-    let id = a.post(&["@human first"]);
-    wait_for_bodies(&b, &[], &["@human first"]);
-    broker.kill();
-    wait_until("a warning", || a.run(&["engine", "status"]).stderr.contains("cut off"));
-    a.run(&["channels", "post", "ops", "--key", "k", "x"]).fails(4, "cut off");
-    a.run(&["channels", "post", "ops", "--if-latest", &id, "x"]).fails(4, "cut off");
-    let (from_a, from_b) = (a.post(&["from a"]), b.post(&["from b"]));
-    a.wait_for_prompt("m0", &from_a);
-    for (host, text) in [(&a, "a's edit"), (&b, "b's edit")] {
-        host.ok(&["channels", "edit", "ops", "--message", &id, text]);
-        host.ok(&["members", "set", "ops", "ci", "--role", text]);
-    }
-    broker.revive();
-    a.wait_for_prompt("m0", &from_b);
-    b.wait_for_prompt("m1", &from_a);
-    let view = |host: &Desk| (host.bodies(&["--message", &id]), member(host, "ci")["role"].clone());
-    wait_until("one edit to win", || view(&a) == view(&b));
-
-    broker.kill();
-    std::fs::remove_dir_all(broker.dir.path().join("store")).unwrap();
-    broker.revive();
-    let c = Desk::new();
-    let _c = join(&c, &broker);
-    wait_until("the history, from the hosts", || {
-        c.bodies(&[]).len() == 3 && !member(&c, "m1").is_null()
-    });
-    b.wait_for_prompt("m1", &c.post(&["@m1 after the loss"]));
-    assert_eq!(told(&b.prompts("m1")), 3);
-    servers.remove(0).stop();
-    a.run(&["channels", "post", "ops", "--key", "k", "x"]).fails(4, "agreement");
-}
-
-#[test]
-#[ignore = "needs nats-server"]
 fn keys_and_if_latest_hold_across_hosts() {
     let broker = Broker::start(&[]);
     let (hosts, _servers) = fleet::<3>(&broker);
@@ -242,14 +204,14 @@ fn keys_and_if_latest_hold_across_hosts() {
 #[test]
 #[ignore = "needs nats-server"]
 fn a_round_crosses_hosts_and_ends() {
-    let broker = Broker::start(&[]);
+    let mut broker = Broker::start(&[]);
     let a = Desk::with_team(
         &["lead"],
         json!([["role-lead finished", [{"say": "all done"}]], says("lead", "@worker go on")]),
     );
     let b = Desk::with_script(json!({"rules": [says("worker", "@lead finished")]}));
     b.create_agent("worker", &["--role", "role-worker"]);
-    let _servers = [join(&a, &broker), join(&b, &broker)];
+    let mut servers = vec![join(&a, &broker), join(&b, &broker)];
     wait_until("the lead", || member(&b, "lead")["lead"] == true);
     b.ta(&["channel", "add", "ops", "worker"]).ok();
     wait_until("the worker", || member(&a, "worker")["headless"] == true);
@@ -278,77 +240,13 @@ fn a_round_crosses_hosts_and_ends() {
     b.ok(&["engine", "pause", "worker"]);
     let waiting = a.background(crate::support::TA, &["channel", "post", "ops", "@worker never"]);
     b.wait_for_state("worker", "paused", 1);
+    broker.kill();
     b.ok(&["engine", "drop", "worker"]);
+    servers.remove(1).stop();
+    broker.revive();
+    servers.push(restart(&b));
     waiting.finish().fails(6, "@worker");
     assert_eq!(b.ok(&["channels", "read", "ops"]).matches("relay limit").count(), 1);
-}
-
-#[test]
-#[ignore = "needs nats-server"]
-fn killing_each_server_and_the_broker_under_load_loses_and_doubles_nothing() {
-    let mut broker = Broker::start(&[]);
-    let (hosts, mut servers) = fleet::<3>(&broker);
-    hosts[0].ok(&["channels", "set", "ops", "--loop-limit", "0"]);
-    let (is_over, count) = (AtomicBool::new(false), AtomicUsize::new(0));
-    let load = |at: usize| {
-        let mut ids = Vec::new();
-        while !is_over.load(Ordering::Relaxed) && ids.len() < 3000 {
-            ids.push(hosts[at].post(&[&format!("@m{} from {at}", (at + 1) % 3)]));
-            count.fetch_add(1, Ordering::Relaxed);
-        }
-        ids
-    };
-    let more_posts = || {
-        let goal = count.load(Ordering::Relaxed) + 20;
-        wait_until("more posts", || count.load(Ordering::Relaxed) >= goal);
-    };
-    let (rounds, mut kills) =
-        (std::env::var("DESK_TEST_KILLS").map_or(3, |n| n.parse::<usize>().unwrap() / 50), 0);
-    let acknowledged = thread::scope(|scope| {
-        let writers = [0, 1, 2].map(|at| scope.spawn(move || load(at)));
-        for victim in (0..4).cycle().take(4 * rounds) {
-            more_posts();
-            servers
-                .get_mut(victim)
-                .map_or_else(|| broker.kill(), |server| server.process.0.kill().unwrap());
-            more_posts();
-            match servers.get_mut(victim) {
-                Some(server) => *server = restart(&hosts[victim]),
-                None => broker.revive(),
-            }
-            kills += usize::from(victim == 0);
-        }
-        is_over.store(true, Ordering::Relaxed);
-        writers.map(|writer| writer.join().unwrap())
-    });
-
-    let total: usize = acknowledged.iter().map(Vec::len).sum();
-    for (at, host) in hosts.iter().enumerate() {
-        let stored =
-            wait_for("every message", || Some(host.messages(&[])).filter(|all| all.len() >= total));
-        assert_eq!(stored.len(), total);
-        for (from, ids) in acknowledged.iter().enumerate() {
-            let theirs = stored.iter().filter(|message| {
-                message["body"].as_str().unwrap().ends_with(&format!("from {from}"))
-            });
-            assert!(
-                theirs.map(|message| &message["id"]).eq(ids),
-                "host {at} has each of host {from}'s once, in order"
-            );
-        }
-        let (name, sent) = (format!("m{at}"), acknowledged[(at + 2) % 3].len());
-        wait_until("every delivery", || told(&host.prompts(&name)) >= sent);
-        host.wait_for_state(&name, "ready", 0);
-        // Only a prompt that was being sent at a kill may come again, since it may not have arrived.
-        let prompts = host.prompts(&name);
-        let mut sizes: Vec<usize> = prompts.chunks(1).map(told).collect();
-        sizes.sort_by_key(|size| std::cmp::Reverse(*size));
-        let repeated = told(&prompts) - sent;
-        assert!(repeated <= sizes.iter().take(kills).sum(), "{repeated} repeated");
-        println!(
-            "host {at}: {total} stored, {sent} for it, {repeated} told of again after {kills} kills"
-        );
-    }
 }
 
 #[test]

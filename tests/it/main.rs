@@ -17,6 +17,8 @@ mod engine;
 mod faults;
 mod finding;
 #[cfg(feature = "nats")]
+mod fleet_faults;
+#[cfg(feature = "nats")]
 mod fleets;
 mod generated;
 mod hardships;

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-use super::broker::{Stream, log_subject};
+use super::broker::{Stream, claim_subject, log_subject};
 use super::{Links, Shared};
 use crate::error::Kind;
 use crate::fleet::{Contact, Port, cut_off};
 use crate::ops::{identity, lookup};
 use crate::protocol::wire::{Post, Posted};
-use crate::protocol::{Conversation, Line, MessageId, text};
+use crate::protocol::{Conversation, Line, MessageId};
 use crate::store::{Disk, Store, content_digest, key_is_taken, mint};
 use crate::{Error, Result};
 
@@ -27,9 +27,9 @@ const ARRIVAL_POLL: Duration = Duration::from_millis(10);
 const TURN_LIFE: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
-struct KeyClaim {
-    id: MessageId,
-    digest: u64,
+pub struct KeyClaim {
+    pub id: MessageId,
+    pub digest: u64,
 }
 
 /// The last conditional post of a conversation. `None` once it has been given up.
@@ -55,10 +55,6 @@ fn within<T>(deadline: Instant, work: impl Future<Output = Result<T>>) -> Result
 }
 
 impl Talks<'_> {
-    fn subject(&self, kind: &str, about: &str) -> String {
-        format!("desk.{}.{kind}.{:016x}", self.to.channel, text::digest(about.as_bytes()))
-    }
-
     /// With its place in the stream, or 0.
     fn last<T: DeserializeOwned>(&self, subject: &str) -> Result<(u64, Option<T>)> {
         let last = within(self.deadline, self.stream.last(subject))?;
@@ -98,7 +94,7 @@ impl Talks<'_> {
 
     /// The id that the key stands for. With an `offer`, a free key is claimed for that.
     fn key(&self, key: &Line, digest: u64, offer: Option<&MessageId>) -> Result<Option<MessageId>> {
-        let subject = self.subject("key", key.as_str());
+        let subject = claim_subject(&self.to.channel, "key", key.as_str());
         loop {
             match (self.last::<KeyClaim>(&subject)?, offer) {
                 ((_, Some(claim)), _) if claim.digest == digest => return Ok(Some(claim.id)),
@@ -118,7 +114,7 @@ impl Talks<'_> {
 
     /// Returns the claim's subject and place.
     fn take_turn(&self, id: &MessageId, latest: &MessageId) -> Result<(String, u64)> {
-        let subject = self.subject("turn", &self.to.file.to_string());
+        let subject = claim_subject(&self.to.channel, "turn", &self.to.file.to_string());
         loop {
             let (after, last) = self.last::<Turn>(&subject)?;
             self.catch_up()?;
@@ -209,10 +205,14 @@ impl Links {
             _ => error,
         }
         };
-        if let Contact::Lost(why) = port.contact.borrow().clone() {
-            return Err(try_later(Error::new(Kind::NoServer, why)));
-        }
-        let deadline = Instant::now() + PATIENCE;
+        let (deadline, mut contact) = (Instant::now() + PATIENCE, port.contact.subscribe());
+        let in_step = async {
+            match contact.wait_for(|contact| *contact != Contact::CatchingUp).await.as_deref() {
+                Ok(Contact::Lost(why)) => Err(Error::new(Kind::NoServer, why)),
+                _ => Ok(()),
+            }
+        };
+        within(deadline, in_step).map_err(try_later)?;
         let stream = within(deadline, broker.stream()).map_err(try_later)?;
         Talks { disk, port, to: post.conversation(), stream, deadline }
             .post(post, append)

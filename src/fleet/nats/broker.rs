@@ -43,6 +43,11 @@ pub fn log_subject(channel: &ChannelName) -> String {
     format!("desk.{channel}.log")
 }
 
+/// For one key of a channel, or one conversation's conditional posts.
+pub fn claim_subject(channel: &ChannelName, kind: &str, about: &str) -> String {
+    format!("desk.{channel}.{kind}.{:016x}", text::digest(about.as_bytes()))
+}
+
 pub fn id_in(headers: Option<&HeaderMap>) -> String {
     headers
         .and_then(|headers| headers.get(NATS_MESSAGE_ID))
@@ -135,7 +140,31 @@ impl Broker {
             ..Default::default()
         };
         let context = self.context().await?;
-        Ok(Stream { stream: context.get_or_create_stream(config).await.map_err(failed)?, context })
+        let stream = context.get_or_create_stream(config).await.map_err(failed)?;
+        let stream::Config {
+            max_age,
+            max_bytes,
+            max_messages,
+            max_messages_per_subject,
+            retention,
+            discard,
+            ..
+        } = &stream.cached_info().config;
+        let drops_when_full =
+            *max_bytes.max(max_messages) > 0 && *discard == stream::DiscardPolicy::Old;
+        if drops_when_full
+            || !max_age.is_zero()
+            || *max_messages_per_subject > 0
+            || *retention != stream::RetentionPolicy::Limits
+        {
+            let error = Error::refused(format!(
+                "the stream {STREAM} drops old messages, which a host that is away would miss"
+            ));
+            return Err(
+                error.hint("remove its limits, or have it discard new messages when it is full")
+            );
+        }
+        Ok(Stream { stream, context })
     }
 }
 

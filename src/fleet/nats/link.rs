@@ -1,6 +1,6 @@
 //! Keeps one channel in step with the stream: catches up, and then sends and receives in turn.
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,8 @@ use super::broker::{self, Broker, PARCELS_AT_ONCE, Stream, failed};
 use super::roster::{Here, Patch};
 use crate::error::Kind;
 use crate::fleet::{Contact, Port, Site, cut_off};
+use crate::protocol::Conversation;
+use crate::routing::ledger::Place;
 use crate::store::{Disk, OpenQuestion};
 use crate::{Error, Result};
 
@@ -32,12 +34,18 @@ pub enum Phase {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", default)]
 pub struct Progress {
     /// The last parcel that has been applied.
     pub position: u64,
     /// The place and id of the last that we have sent or seen. If it is gone, the broker has lost data.
     pub witness: Option<(u64, String)>,
+    /// By the broker's clock, in nanoseconds: when the last parcel that we applied was stored.
+    pub seen_until: i64,
+    /// The same, as of the broker's last loss. What it still has from before is older than our files.
+    pub outdated_until: i64,
+    /// The last edits and deletes, newest first, with their parcels' places and ids.
+    pub revised: VecDeque<(Place, u64, String)>,
     /// What the stream held when we joined.
     pub history_until: Option<u64>,
     /// The stream has our own history.
@@ -67,7 +75,8 @@ pub struct Session<'a> {
     /// Of those, the last change of the roster, and the edits and deletes.
     pub roster_sent: u64,
     pub revisions_sent: Vec<(String, u64)>,
-    pub files_sent: HashSet<String>,
+    /// The name that each has among the hosts.
+    pub files_sent: HashMap<String, Option<String>>,
     /// Other hosts' questions, so that our notices say where to answer.
     pub questions: VecDeque<(Instant, OpenQuestion)>,
 }
@@ -155,14 +164,47 @@ impl Session<'_> {
         self.link.port.files.write(Port::PROGRESS, self.progress.clone())
     }
 
+    /// The broker has lost data. Our files stand, and all that it may lack is sent again.
+    fn start_over(&mut self) -> Result<()> {
+        let Link { disk, port, .. } = self.link;
+        disk.home().report(
+            &Error::failed(format!("the broker has lost some of #{}", port.channel))
+                .hint("this host sends it again"),
+        );
+        for (Place { file, id }, place, parcel) in &self.progress.revised {
+            if self.wait(self.stream.id_at(*place))?.as_ref() == Some(parcel) {
+                break;
+            }
+            disk.revise_again(&Conversation::new(&port.channel, file.clone()), id)?;
+        }
+        let seen_until = self.progress.seen_until;
+        self.progress = Progress {
+            history_until: Some(0),
+            seen_until,
+            outdated_until: seen_until,
+            ..Progress::default()
+        };
+        Ok(())
+    }
+
     /// Returns where the stream ends.
     fn join(&mut self, subject: &str) -> Result<u64> {
+        let Link { disk, port, .. } = self.link;
+        if port.files.read::<bool>(Port::HAS_LEFT)?.is_some() {
+            if disk.has_sharing_mark(&port.channel)?.is_some() {
+                Patch::default().apply(
+                    self.link.here(),
+                    &port.channel,
+                    &self.progress.roster.of_other_hosts(&port.host),
+                )?;
+            }
+            (self.progress.history_until, self.progress.is_seeded) = (None, false);
+            self.save().and_then(|()| port.files.remove(Port::HAS_LEFT))?;
+        }
         if let Some((place, id)) = &self.progress.witness
             && self.wait(self.stream.id_at(*place))?.as_ref() != Some(id)
         {
-            let lost = format!("the broker has lost some of #{}", self.link.port.channel);
-            self.link.disk.home().report(&Error::failed(lost).hint("this host sends it all again"));
-            self.progress = Progress { history_until: Some(0), ..Progress::default() };
+            self.start_over()?;
         }
         let end = self.wait(self.stream.last(subject))?.map_or(0, |last| last.sequence);
         self.progress.history_until.get_or_insert(end);

@@ -19,6 +19,8 @@ pub enum News {
         place: Place,
         author: Author,
         timestamp: Line,
+        /// What that time means, so that each host can write it in its own zone.
+        at: Option<jiff::Timestamp>,
         body: Body,
         carry: Option<Carry>,
     },

@@ -12,14 +12,16 @@ use super::link::{Link, Session};
 use super::parcel::{Ending, News, Parcel};
 use crate::fleet::{Closing, Origin, cut_off};
 use crate::protocol::queue::{Event, EventKind};
-use crate::protocol::{Conversation, FileName, Message, MessageId, text};
+use crate::protocol::{Conversation, FileName, Message, MessageId, text, time};
 use crate::routing::ledger::Place;
-use crate::store::{EngineFiles, Question, Store};
+use crate::store::{EngineFiles, Question, Store, mint};
 use crate::{Error, Result};
 
 /// We cannot see when another host's asker has given up.
 const QUESTION_LIFE: Duration = Duration::from_secs(600);
 const MAX_QUESTIONS: usize = 64;
+/// For sending again, should the broker lose them.
+const REVISIONS_KEPT: usize = 200;
 
 /// What can wait for more of its kind, to share a write. Threads sort after the main conversation.
 #[derive(Default)]
@@ -31,7 +33,7 @@ struct Gathered {
 impl Session<'_> {
     /// `count` is how many the consumer has handed us before.
     pub fn receive(&mut self, parcels: &[jetstream::Message], count: &mut u64) -> Result<()> {
-        let (mut gathered, mut reached) = (Gathered::default(), None);
+        let (mut gathered, mut reached) = (Gathered::default(), None::<(u64, String, i64)>);
         for parcel in parcels {
             let info = parcel.info().map_err(|cause| failed(&*cause))?;
             let sequence = info.stream_sequence;
@@ -40,26 +42,34 @@ impl Session<'_> {
                 return Err(cut_off("a message from the broker went missing"));
             }
             if sequence
-                <= reached.as_ref().map_or(self.progress.position, |(position, _)| *position)
+                <= reached.as_ref().map_or(self.progress.position, |(position, ..)| *position)
             {
                 continue;
             }
-            reached = Some((sequence, id_in(parcel.headers.as_ref())));
-            let (is_own, is_history) =
-                (self.own.remove(&sequence), Some(sequence) <= self.progress.history_until);
+            let (id, stored_at) = (
+                id_in(parcel.headers.as_ref()),
+                i64::try_from(info.published.unix_timestamp_nanos()).unwrap_or(0),
+            );
+            reached = Some((sequence, id.clone(), stored_at));
+            let is_known = self.own.remove(&sequence) || stored_at <= self.progress.outdated_until;
+            let is_history = Some(sequence) <= self.progress.history_until;
             self.forget_revisions_through(sequence)?;
             for news in Parcel::open(&parcel.payload)? {
+                if let Ok(News::Edit { place, .. } | News::Delete(place)) = &news {
+                    self.progress.revised.truncate(REVISIONS_KEPT - 1);
+                    self.progress.revised.push_front((place.clone(), sequence, id.clone()));
+                }
                 match news {
-                    Ok(News::Roster(patch)) if is_own => self.progress.roster.add(patch),
-                    Ok(_) if is_own => {}
+                    Ok(News::Roster(patch)) if is_known => self.progress.roster.add(patch),
+                    Ok(_) if is_known => {}
                     Ok(news) => self.take(news, is_history, &mut gathered)?,
                     Err(cause) => self.refuse(&cause),
                 }
             }
         }
         self.write(&mut gathered)?;
-        if let Some((position, id)) = reached {
-            self.progress.position = position;
+        if let Some((position, id, stored_at)) = reached {
+            (self.progress.position, self.progress.seen_until) = (position, stored_at);
             self.witness(position, id);
         }
         Ok(())
@@ -79,13 +89,9 @@ impl Session<'_> {
             self.write(gathered)?;
         }
         match news {
-            News::Message { place, author, timestamp, body, carry } => {
-                let message = Message {
-                    id: place.id,
-                    author,
-                    timestamp: timestamp.to_string(),
-                    body: body.to_string(),
-                };
+            News::Message { place, author, timestamp, at, body, carry } => {
+                let timestamp = at.map_or(timestamp.to_string(), |at| time::stamp(mint::local(at)));
+                let message = Message { id: place.id, author, timestamp, body: body.to_string() };
                 let origin = carry.filter(|_| !is_history).map_or(Origin::History, Origin::Away);
                 gathered.messages.entry(place.file).or_default().push((message, origin));
             }

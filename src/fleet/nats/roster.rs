@@ -108,6 +108,15 @@ impl Patch {
         self.members.retain(|_, card| card.is_some());
     }
 
+    /// Those that went from the channel when this host left, with their order.
+    pub fn of_other_hosts(&self, own: &HostName) -> Self {
+        let mut members = self.members.clone();
+        members.retain(|_, card| {
+            card.as_ref().and_then(|card| card.seat.as_ref()).is_some_and(|seat| seat.host != *own)
+        });
+        Self { members, order: self.order.clone(), ..Self::default() }
+    }
+
     /// What `channel` has changed since this.
     pub fn changes(&self, here: Here<'_>, channel: &Channel) -> Self {
         let sound =

@@ -5,16 +5,17 @@ use std::io::Read;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::broker::log_subject;
+use super::agreement::KeyClaim;
+use super::broker::{claim_subject, log_subject};
 use super::link::Session;
 use super::parcel::{Ending, News, Parcel};
-use crate::Result;
 use crate::error::Kind;
 use crate::fleet::Carry;
 use crate::protocol::queue::{Event, EventKind};
 use crate::protocol::{Body, Channel, Conversation, Line, Message, text};
 use crate::routing::ledger::Place;
 use crate::store::{Attachment, Chunk, Revision, Store, mint};
+use crate::{Error, Result};
 
 /// With one more piece of news a parcel stays under NATS's default limit of 1 MiB.
 const FULL_BYTES: usize = 256 * 1024;
@@ -55,39 +56,49 @@ impl<'s, 'a> Packer<'s, 'a> {
         Ok(self.last)
     }
 
-    fn add_file(&mut self, name: &str) -> Result<()> {
+    /// Returns the name that it is sent under.
+    fn add_file(&mut self, name: &str) -> Result<Option<String>> {
         let link = self.session.link;
         let file = match link.disk.open_attachment(&link.port.channel, name) {
-            Err(error) if error.kind != Kind::Failed => return Ok(()),
+            Err(error) if error.kind != Kind::Failed => return Ok(None),
             file => file?,
         };
-        let failed =
-            |cause| crate::Error::failed(format!("cannot read the attachment {name}: {cause}"));
+        let failed = |cause| Error::failed(format!("cannot read the attachment {name}: {cause}"));
         let size = file.metadata().map_err(failed)?.len();
         if size > Attachment::MAX_BYTES {
-            return Ok(());
+            return Ok(None);
         }
+        let name = Attachment::shared_name(name, &file).map_err(failed)?;
         let transfer = text::digest(format!("{}{name}", self.salt).as_bytes()) as u32;
         for offset in (0..size.max(1)).step_by(CHUNK_BYTES as usize) {
             let mut bytes = Vec::new();
             (&file).take(CHUNK_BYTES).read_to_end(&mut bytes).map_err(failed)?;
             self.add(&News::Chunk(
-                Chunk { name: name.into(), transfer, offset, size },
+                Chunk { name: name.clone(), transfer, offset, size },
                 BASE64_STANDARD.encode(bytes),
             ))?;
         }
-        Ok(())
+        Ok(Some(name))
     }
 
     /// Its attachments go first. An outside writer's text may be no valid body.
-    fn body(&mut self, text: &str) -> Result<Body> {
-        for name in Attachment::linked_in(text) {
-            if self.session.files_sent.insert(name.into()) {
-                self.add_file(name)?;
-            }
+    fn body(&mut self, stored: &str) -> Result<Body> {
+        let mut text = stored.to_owned();
+        for name in Attachment::linked_in(stored) {
+            let shared = self
+                .session
+                .files_sent
+                .get(name)
+                .cloned()
+                .map_or_else(|| self.add_file(name), Ok)?;
+            text = text.replace(
+                &format!("](_files/{name})"),
+                &format!("](_files/{})", shared.as_deref().unwrap_or(name)),
+            );
+            self.session.files_sent.insert(name.into(), shared);
         }
         text.parse().or_else(|_| {
-            Body::abridge(text, Some(&format!("on host {}", self.session.link.port.host)))
+            Body::abridge(&text, Some(&format!("on host {}", self.session.link.port.host)))
         })
     }
 
@@ -98,7 +109,14 @@ impl<'s, 'a> Packer<'s, 'a> {
         carry: Option<Carry>,
     ) -> Result<()> {
         let (place, body) = (Place { file: at.file.clone(), id }, self.body(&body)?);
-        self.add(&News::Message { place, author, timestamp: Line::lossy(&timestamp), body, carry })
+        self.add(&News::Message {
+            place,
+            author,
+            timestamp: Line::lossy(&timestamp),
+            at: mint::instant(&timestamp),
+            body,
+            carry,
+        })
     }
 }
 
@@ -131,6 +149,15 @@ impl Session<'_> {
             let batches = batches.collect::<Result<Vec<_>>>()?.into_iter().flatten().flatten();
             Ok(batches.map(|(place, _)| place.id).collect::<HashSet<_>>())
         };
+        for (key, digest, id) in disk.keys(&port.channel)? {
+            let claim = serde_json::to_vec(&KeyClaim { id, digest })
+                .map_err(|cause| Error::failed(cause.to_string()))?;
+            self.wait(self.stream.publish_after(
+                claim_subject(&port.channel, "key", key.as_str()),
+                0,
+                claim,
+            ))?;
+        }
         let mut packer = Packer::new(self, mint::hex(1)?);
         for at in disk.conversations(&port.channel)? {
             disk.history(&at, live, |message| packer.add_message(&at, message, None))?;
@@ -141,7 +168,7 @@ impl Session<'_> {
     /// In an order in which each part finds what it refers to.
     pub fn send(&mut self) -> Result<()> {
         let (disk, port) = (&self.link.disk, &self.link.port);
-        let (endings, batches) = (port.take_endings(), port.outgoing()?);
+        let ((endings, ended_jobs), batches) = (port.take_endings()?, port.outgoing()?);
         let channel = disk.channel(&port.channel)?;
         let changes = self.progress.roster.changes(self.link.here(), &channel);
         if !changes.is_empty() && self.progress.position >= self.roster_sent {
@@ -156,7 +183,8 @@ impl Session<'_> {
             .into_iter()
             .filter_map(|event| ending(&channel, event))
             .try_for_each(|news| packer.add(&news))?;
-        packer.finish().map(drop)
+        packer.finish()?;
+        ended_jobs.iter().try_for_each(|name| port.files.remove(name))
     }
 
     fn send_batch(&mut self, name: &str) -> Result<()> {
