@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use support::{Bench, median, time};
 
-const TA: &str = env!("CARGO_BIN_EXE_ta");
 const ACPX: &str = "acpx@0.19.1";
 const ASK_GOAL_MS: f64 = 15.0;
 const RELAY_GOAL_MS: f64 = 10.0;
@@ -39,7 +38,7 @@ fn acpx(bench: &Bench, agent: &str) -> impl Fn(&[&str]) -> Command {
 fn relay(bench: &Bench) -> f64 {
     let script = serde_json::json!({"rules": [["start", [{"say": "@second over to you"}]]]});
     std::fs::write(bench.dir.path().join("script.json"), script.to_string()).expect("the script");
-    let ta = |args: &[&str]| time(&mut bench.program(TA, args));
+    let ta = |args: &[&str]| time(&mut bench.program(&*support::TA, args));
     ta(&["agent", "create", "second", "--provider", "instant"]);
     ta(&["channel", "create", "ops", "bot", "second"]);
     (0..100).for_each(|_| _ = ta(&["channel", "post", "ops", "start"]));
@@ -61,7 +60,7 @@ fn main() -> ExitCode {
     let settings =
         serde_json::json!({"agents": {"instant": {"command": this, "args": ["--be-the-agent"]}}});
     std::fs::write(bench.dir.path().join("settings.json"), settings.to_string()).expect("settings");
-    let ta = |args: &[&str]| time(&mut bench.program(TA, args));
+    let ta = |args: &[&str]| time(&mut bench.program(&*support::TA, args));
     ta(&["agent", "create", "bot", "--provider", "instant"]);
     let ask = || ta(&["agent", "ask", "bot", "hello"]);
     let cold = median((0..100).map(|_| ask()).collect());

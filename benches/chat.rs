@@ -27,7 +27,7 @@ fn open(bench: &Bench) -> (Duration, Running, File) {
     let name = pty::ptsname(&screen, Vec::new()).expect("its name").into_string().expect("text");
     let side = || File::options().read(true).write(true).open(&name).expect("its other side");
     let started = Instant::now();
-    let mut command = bench.program("setsid", &["--ctty", DESK, "chat", "ops"]);
+    let mut command = bench.program("setsid", &["--ctty", &DESK, "chat", "ops"]);
     let chat = Running(command.stdin(side()).stdout(side()).spawn().expect("desk chat"));
     let (mut drawn, mut chunk) = (Vec::new(), [0; 4096]);
     while !String::from_utf8_lossy(&drawn).contains("Zanzibar") {

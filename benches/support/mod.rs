@@ -10,12 +10,22 @@ use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use jiff::SignedDuration;
 use tempfile::TempDir;
 
-pub const DESK: &str = env!("CARGO_BIN_EXE_desk");
+pub static DESK: LazyLock<String> = LazyLock::new(|| install(env!("CARGO_BIN_EXE_desk"), "desk"));
+pub static TA: LazyLock<String> = LazyLock::new(|| install(env!("CARGO_BIN_EXE_ta"), "ta"));
+
+/// A copy, like the peers' programs. A file fresh from the linker is cached in smaller pieces, and starts slower.
+fn install(built: &str, name: &str) -> String {
+    let path = format!("{}/{name}", env!("CARGO_TARGET_TMPDIR"));
+    let _ = std::fs::remove_file(&path);
+    std::fs::copy(built, &path).and_then(|_| File::open(&path)?.sync_all()).expect("a copy");
+    path
+}
 
 pub fn body() -> String {
     format!("{:.<200}", "The build is green, and the report is in the usual place")
@@ -74,16 +84,16 @@ impl Bench {
     }
 
     pub fn channels(&self, args: &[&str]) -> Command {
-        self.program(DESK, &[&["channels"], args].concat())
+        self.program(&*DESK, &[&["channels"], args].concat())
     }
 
     pub fn run(&self, args: &[&str]) -> Duration {
-        time(&mut self.program(DESK, args))
+        time(&mut self.program(&*DESK, args))
     }
 
     /// Returns once it is ready.
     pub fn serve(&self, more: &[&str]) -> Served {
-        let mut command = self.program(DESK, &[&["serve", "--port", "0"], more].concat());
+        let mut command = self.program(&*DESK, &[&["serve", "--port", "0"], more].concat());
         let mut child = command.stdout(Stdio::piped()).spawn().expect("a server");
         let line = BufReader::new(child.stdout.take().expect("its output")).lines().next();
         let url = line.expect("its address").expect("text").replace("listening on ", "");
@@ -91,7 +101,7 @@ impl Bench {
     }
 
     pub fn connect(&self, url: &str) -> Connection {
-        let token = output(self.program(DESK, &["token", "show"])).1.trim().to_owned();
+        let token = output(self.program(&*DESK, &["token", "show"])).1.trim().to_owned();
         let socket = TcpStream::connect(url.trim_start_matches("http://")).expect("a connection");
         socket.set_nodelay(true).expect("a socket option");
         Connection { socket: BufReader::new(socket), token }

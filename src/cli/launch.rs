@@ -18,6 +18,8 @@ Environment:
   DESK_SESSION_ID  The session that is calling; its member speaks unless --as is given
   DESK_API         With DESK_TOKEN, the address of a server to use instead of this home's
   DESK_TOKEN       A token of that server, from desk token create
+  DESK_ALLOW_PLAINTEXT
+                   1 lets http:// and nats:// leave this machine
   TA_LANGUAGE      en or zh, for errors of agents (default: the locale)
   NO_COLOR         Turns colour off
 

@@ -9,7 +9,7 @@ mod rounds;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use self::remote::{Failure, Remote};
+use self::remote::{Failure, Remote, retry};
 use crate::error::Kind;
 use crate::fleet::{Fleet, Wish};
 use crate::protocol::Entry;
@@ -127,14 +127,16 @@ impl Client {
         if !self.is_remote() {
             return ops::messages::edit(&self.disk, edit);
         }
-        Ok(self.server()?.call::<Changed>(route::EDIT, Some(edit))?.message)
+        let server = self.server()?;
+        Ok(retry(|_| server.call::<Changed>(route::EDIT, Some(edit)))?.message)
     }
 
     pub fn delete(&self, delete: &Delete) -> Result<Entry> {
         if !self.is_remote() {
             return ops::messages::delete(&self.disk, delete);
         }
-        Ok(self.server()?.call::<Changed>(route::DELETE, Some(delete))?.message)
+        let server = self.server()?;
+        Ok(retry(|_| server.call::<Changed>(route::DELETE, Some(delete)))?.message)
     }
 
     pub fn engine_status(&self) -> Result<Vec<Status>> {

@@ -3,23 +3,36 @@
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Instant;
 
-/// A file's device and inode, and when its last good sync began.
-type Last = Option<((u64, u64), Instant)>;
+struct Lane {
+    is_syncing: bool,
+    /// A file's device and inode, and when its last good sync began.
+    last: Option<((u64, u64), Instant)>,
+}
 
 /// Files that share a lane only take turns.
-static LANES: [Mutex<Last>; 16] = [const { Mutex::new(None) }; 16];
+static LANES: [(Mutex<Lane>, Condvar); 16] =
+    [const { (Mutex::new(Lane { is_syncing: false, last: None }), Condvar::new()) }; 16];
 
 /// Returns once all that was written before the call is durable.
 pub fn sync(file: &File, metadata: &Metadata) -> io::Result<()> {
     let (asked, identity) = (Instant::now(), (metadata.dev(), metadata.ino()));
-    let lane = &LANES[metadata.ino() as usize % LANES.len()];
-    let mut last = lane.lock().unwrap_or_else(PoisonError::into_inner);
-    if last.is_some_and(|(synced, began)| synced == identity && began > asked) {
+    let (lane, ended) = &LANES[metadata.ino() as usize % LANES.len()];
+    let lock = || lane.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_done =
+        |lane: &Lane| lane.last.is_some_and(|(synced, began)| synced == identity && began > asked);
+    let mut turn = ended
+        .wait_while(lock(), |lane| lane.is_syncing && !is_done(lane))
+        .unwrap_or_else(PoisonError::into_inner);
+    if is_done(&turn) {
         return Ok(());
     }
-    let began = Instant::now();
-    file.sync_data().map(|()| *last = Some((identity, began)))
+    turn.is_syncing = true;
+    drop(turn);
+    let (began, outcome) = (Instant::now(), file.sync_data());
+    *lock() = Lane { is_syncing: false, last: outcome.is_ok().then_some((identity, began)) };
+    ended.notify_all();
+    outcome
 }

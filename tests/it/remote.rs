@@ -238,7 +238,15 @@ fn https_works_through_a_reverse_proxy() {
     );
     host.write(host.path("nginx.conf"), config);
     let _proxy = Process::spawn(
-        host.program("/usr/sbin/nginx")
+        host.program("nginx")
+            .env(
+                "PATH",
+                concat!(
+                    "/usr/local/bin:/usr/bin:/usr/sbin:",
+                    env!("CARGO_MANIFEST_DIR"),
+                    "/target/servers/usr/sbin"
+                ),
+            )
             .args(["-e", "nginx.log", "-c", "nginx.conf", "-p"])
             .arg(host.path("")),
     );

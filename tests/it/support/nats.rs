@@ -35,7 +35,14 @@ impl Broker {
         let mut command = Command::new("nats-server");
         command
             .env_clear()
-            .env("PATH", "/usr/local/bin:/usr/bin:/usr/sbin:/opt/homebrew/bin")
+            .env(
+                "PATH",
+                concat!(
+                    "/usr/local/bin:/usr/bin:/usr/sbin:",
+                    env!("CARGO_MANIFEST_DIR"),
+                    "/target/servers/usr/sbin"
+                ),
+            )
             .stderr(Stdio::null());
         command
             .args(["-a", "127.0.0.1", "-p", &self.port.to_string(), "-js", "-sd"])
