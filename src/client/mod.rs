@@ -18,7 +18,7 @@ use crate::protocol::wire::Identity;
 use crate::protocol::wire::{Action, Changed, Delete, Edit, Empty, Post, Posted, Sessions, route};
 use crate::routing::Mentions;
 use crate::server::{ALREADY_RUNNING, Options};
-use crate::store::{Disk, Home, mint, owner};
+use crate::store::{Disk, Home, Store, mint, owner};
 use crate::{Error, Result, ops};
 
 pub use asking::Asker;

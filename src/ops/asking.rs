@@ -8,7 +8,7 @@ use crate::error::Kind;
 use crate::protocol::queries::{Preface, Question};
 use crate::protocol::wire::{Post, Posted};
 use crate::protocol::{Conversation, MessageId};
-use crate::store::{Disk, mint};
+use crate::store::{Disk, Store, mint};
 use crate::{Error, Result};
 
 /// What needs the server, as a command or the server itself reaches it.

@@ -26,15 +26,16 @@ pub struct Draft {
 
 /// Whatever would refuse a post must do so before anything is written. Returns the last id.
 pub fn prepare(
+    store: &dyn Store,
     disk: &Disk,
     Prepare { conversation, identity, join }: &Prepare,
 ) -> Result<Option<MessageId>> {
-    lookup::parent_author(disk, conversation)?;
+    lookup::parent_author(store, conversation)?;
     match join {
         true => members::join(disk, &conversation.channel, identity)?,
-        false => _ = identity::resolve(&disk.channel(&conversation.channel)?, identity)?,
+        false => _ = identity::resolve(&store.channel(&conversation.channel)?, identity)?,
     }
-    disk.last_id(conversation)
+    store.last_id(conversation)
 }
 
 impl Draft {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::folder::Folder;
 use super::json::{self, Versioned};
-use super::{Attempt, Disk, messages};
+use super::{Attempt, Disk, Store, messages};
 use crate::error::Kind;
 use crate::protocol::wire::Conditions;
 use crate::protocol::{

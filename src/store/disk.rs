@@ -145,6 +145,11 @@ impl Store for Disk {
         messages::find(&self.open(&at.channel)?, &at.file, id, Scanner::find_quickly)
     }
 
+    fn last_id(&self, Conversation { channel, file }: &Conversation) -> Result<Option<MessageId>> {
+        let Some(mut scanner) = self.open(channel)?.read(file)? else { return Ok(None) };
+        Ok(scanner.last()?.map(|span| span.id))
+    }
+
     fn may_have_unseen(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
         let files = self.settled.sift(&self.open_settled(channel)?)?;
         Ok(files.into_iter().map(|file| Conversation::new(channel, file)).collect())

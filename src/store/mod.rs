@@ -135,6 +135,11 @@ pub trait Store: Send + Sync {
         self.message(at, id)
     }
 
+    /// Of the newest message. It bounds the search of an [`Attempt::Repeat`], so `None` is always safe.
+    fn last_id(&self, _: &Conversation) -> Result<Option<MessageId>> {
+        Ok(None)
+    }
+
     /// At least the conversations for which [`Self::intake`] has something.
     fn may_have_unseen(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
         self.conversations(channel)

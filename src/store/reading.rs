@@ -163,15 +163,6 @@ impl Disk {
         })
     }
 
-    /// The id of a conversation's newest message.
-    pub fn last_id(
-        &self,
-        Conversation { channel, file }: &Conversation,
-    ) -> Result<Option<MessageId>> {
-        let Some(mut scanner) = self.open(channel)?.read(file)? else { return Ok(None) };
-        Ok(scanner.last()?.map(|span| span.id))
-    }
-
     /// Keeps two waits of one member from taking the same message. `None` in a home that we cannot write.
     pub fn lock_waiting(
         &self,

@@ -107,8 +107,8 @@ pub async fn prepare(
     Decoded(mut request): Decoded<Prepare>,
 ) -> Reply<Prepared> {
     reply(move || {
-        scope.admit(&api.disk(), &request.conversation.channel, &mut request.identity)?;
-        Ok(Prepared { after: ops::posting::prepare(&api.disk(), &request)? })
+        scope.admit(&*api.parts.store, &request.conversation.channel, &mut request.identity)?;
+        Ok(Prepared { after: ops::posting::prepare(&*api.parts.store, &api.disk(), &request)? })
     })
     .await
 }
