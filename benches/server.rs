@@ -47,14 +47,15 @@ fn add_session(bench: &Bench, channel: &str, name: &str, command: &str) {
     bench.run(&["members", "add", channel, name]);
 }
 
-fn delays(mut post: impl FnMut(u64), mut woken: impl FnMut() -> Instant) -> Vec<Duration> {
-    let one = |number| {
-        thread::sleep(GAP);
-        let started = Instant::now();
-        post(number);
-        woken() - started
-    };
-    (0..RUNS).map(one).collect()
+fn delay(post: impl FnOnce(), woken: impl FnOnce() -> Instant) -> Duration {
+    thread::sleep(GAP);
+    let started = Instant::now();
+    post();
+    woken() - started
+}
+
+fn delays(mut post: impl FnMut(), mut woken: impl FnMut() -> Instant) -> Vec<Duration> {
+    (0..RUNS).map(|_| delay(&mut post, &mut woken)).collect()
 }
 
 /// Runs a server in here, with a transport that only notes the time. `work` gets its address, and a way
@@ -76,15 +77,29 @@ fn with_stopwatch<T>(bench: &Bench, work: impl FnOnce(&str, &dyn Fn() -> Instant
     result
 }
 
-/// For an HTTP post and an outside append.
-fn to_the_transport(bench: &Bench) -> [Vec<Duration>; 2] {
-    with_stopwatch(bench, |url, woken| {
-        let (mut http, mut root) = (bench.connect(url), bench.appender("channels/ops/root.md"));
-        let (text, _briefing) = (format!("@agent {}", body()), woken());
+type Woken<'a> = &'a dyn Fn() -> Instant;
+
+/// For each home, the delays of an HTTP post and of an outside append. The homes take turns, so that the
+/// disk's moods fall on all alike.
+fn to_the_transport(homes: &[Bench], started: &[(&str, Woken<'_>)]) -> Vec<[Vec<Duration>; 2]> {
+    if let Some(next) = homes.get(started.len()) {
+        return with_stopwatch(next, |url, woken| {
+            let _briefing = woken();
+            to_the_transport(homes, &[started, &[(url, woken)]].concat())
+        });
+    }
+    let (text, mut times) =
+        (format!("@agent {}", body()), vec![[Vec::new(), Vec::new()]; homes.len()]);
+    let mut connections: Vec<_> =
+        homes.iter().zip(started).map(|(home, (url, _))| home.connect(url)).collect();
+    for (number, at) in (0..RUNS * homes.len() as u64).zip((0..homes.len()).cycle()) {
+        let (mut root, woken) = (homes[at].appender("channels/ops/root.md"), started[at].1);
         let append =
-            |number| root.write_all(block(2_000_000 + number, &text).as_bytes()).expect("a write");
-        [delays(|_| http.post("ops", &text), woken), delays(append, woken)]
-    })
+            || root.write_all(block(2_000_000 + number, &text).as_bytes()).expect("a write");
+        times[at][0].push(delay(|| connections[at].post("ops", &text), woken));
+        times[at][1].push(delay(append, woken));
+    }
+    times
 }
 
 /// Two hosts and their broker, all on this machine.
@@ -110,7 +125,7 @@ fn fleet(report: &mut Report) {
         let (mut http, text, _briefing) =
             (here.connect(&server.url), format!("@agent {}", body()), woken());
         wait_for(&here, &["list"], "3 agents");
-        delays(|_| http.post("ops", &text), woken)
+        delays(|| http.post("ops", &text), woken)
     });
     let (_joined, started, posts) = (there.serve(&[]), Instant::now(), WRITERS * POSTS_EACH);
     posts_a_second(&here, &server.url);
@@ -154,9 +169,9 @@ fn one_channel(report: &mut Report) {
         let cells = values.map(|value| format!("{value:.digits$}")).join(" | ");
         report.row(format!("{name} | {cells}"), format!("{goal} {unit}"), is_met);
     };
-    let times = homes.each_ref().map(to_the_transport);
+    let times = to_the_transport(&homes, &[]);
     for (way, name) in ["An HTTP post", "An outside append"].into_iter().enumerate() {
-        let at = |percent| times.each_ref().map(|times| percentile(times[way].clone(), percent));
+        let at = |percent| [0, 1, 2].map(|at| percentile(times[at][way].clone(), percent));
         row(&format!("{name} to the transport"), at(50), 2, 3.0, "ms");
         row("The same, p99", at(99), 2, 10.0, "ms");
     }
@@ -220,7 +235,7 @@ fn crowd(report: &mut Report) {
     woken();
     let mut wake = |text: &str| {
         let mut http = bench.connect(&server.url);
-        median(delays(|_| http.post("c0", text), &mut woken))
+        median(delays(|| http.post("c0", text), &mut woken))
     };
     let alone = wake("@quick go");
     add_session(&bench, "c0", "hung", "sleep 60");
