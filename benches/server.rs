@@ -17,7 +17,7 @@ use desk::server::{Options, Parts, Server};
 use desk::store::Home;
 use desk::transport::{Delivery, Transport};
 use support::report::Report;
-use support::{Bench, block, body, id, median, percentile, time};
+use support::{Bench, block, body, median, percentile, time};
 
 const RUNS: u64 = 500;
 const WRITERS: usize = 8;
@@ -191,19 +191,7 @@ fn crowded_home() -> Bench {
     let bench = Bench::new();
     for channel in (0..CHANNELS).map(|number| format!("c{number}")) {
         bench.run(&["channels", "create", &channel]);
-        for number in 0..THREADS_EACH {
-            let reply = block(THREADS_EACH + number, &body());
-            let files = [
-                ("root.md".into(), block(number, &body())),
-                (format!("thread-{}.md", id(number)), reply),
-            ];
-            for (file, text) in files {
-                bench
-                    .appender(&format!("channels/{channel}/{file}"))
-                    .write_all(text.as_bytes())
-                    .expect("a write");
-            }
-        }
+        bench.add_threads(&channel, THREADS_EACH);
     }
     bench.run(&["serve", "--port", "0", "--until-idle"]);
     (0..SESSIONS)

@@ -67,6 +67,18 @@ impl Bench {
         bench
     }
 
+    /// Each has a parent and one reply.
+    pub fn add_threads(&self, channel: &str, threads: u64) {
+        let append = |file: &str, number| {
+            let mut file = self.appender(&format!("channels/{channel}/{file}.md"));
+            file.write_all(block(number, &body()).as_bytes()).expect("a write");
+        };
+        for number in 0..threads {
+            append("root", number);
+            append(&format!("thread-{}", id(number)), threads + number);
+        }
+    }
+
     pub fn path(&self, relative: &str) -> PathBuf {
         self.dir.path().join(relative)
     }
