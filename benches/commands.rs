@@ -90,20 +90,6 @@ fn posted(home: &Bench, more: &[&str]) -> String {
     output(post(home, more)).1.trim().to_owned()
 }
 
-fn unread(home: &Bench) -> Duration {
-    posted(home, &[]);
-    printing(home.channels(&["read", "ops", "--unread", "--as", "reader"]), "green", 1)
-}
-
-fn unread_among_threads(threads: u64) -> f64 {
-    let home = Bench::new();
-    home.run(&["channels", "create", "ops"]);
-    home.add_threads("ops", threads);
-    home.run(&["members", "add", "ops", "ci", "reader"]);
-    home.run(&["channels", "read", "ops", "--unread", "--as", "reader"]);
-    median((0..SLOW_RUNS).map(|_| unread(&home)).collect())
-}
-
 /// From the poster's start to the waiter's first line that has the message.
 fn wake(mut waiter: Command, mut poster: Command) -> Duration {
     let mut waiter = waiter.stdout(Stdio::piped()).spawn().expect("a waiter");
@@ -133,7 +119,7 @@ fn reads(table: &mut Table, hcom: &Hcom) {
         printing(hcom.command(&["listen", "20", "--name", "reader"]), "green", 1)
     };
     let agents = || time(&mut hcom.command(&["list"]));
-    table.row("`read --unread`, one message", unread, Some(&listen), Goal::OfHcom(0.3));
+    table.row("`read --unread`, one message", Bench::read_unread, Some(&listen), Goal::OfHcom(0.3));
     table.row("`read --last 20`", last, Some(&events), Goal::OfHcom(0.5));
     table.row(
         "`read --message`, recent",
@@ -212,11 +198,5 @@ fn main() -> ExitCode {
     report.at_most("`read`, all", peak(&["read", "ops"]), 20.0, "MB");
     report.at_most("`search`, every message a hit", peak(&["search", "green"]), 20.0, "MB");
     println!("\nhcom's `send` takes {:.1} MB.", memory(&hcom.send("@archive", &body())));
-    for threads in [100, 1_000, 10_000] {
-        println!(
-            "`read --unread` with {threads} threads: {:.1} ms.",
-            unread_among_threads(threads)
-        );
-    }
     report.verdict()
 }

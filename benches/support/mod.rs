@@ -103,6 +103,12 @@ impl Bench {
         time(&mut self.program(&*DESK, args))
     }
 
+    /// Posts, and times the reading of that.
+    pub fn read_unread(&self) -> Duration {
+        time(&mut self.channels(&["post", "ops", "--as", "ci", &body()]));
+        printing(self.channels(&["read", "ops", "--unread", "--as", "reader"]), "green", 1)
+    }
+
     /// Returns once it is ready.
     pub fn serve(&self, more: &[&str]) -> Served {
         let mut command = self.program(&*DESK, &[&["serve", "--port", "0"], more].concat());
