@@ -288,12 +288,14 @@ fn nothing_that_arrives_defines_a_session_forges_a_block_or_leaves_the_channel()
 
 #[test]
 #[ignore = "needs nats-server and openssl"]
-fn it_uses_the_brokers_tls_and_passwords() {
+fn it_uses_the_brokers_tls_certificates_and_passwords() {
     let (a, b) = (Desk::with_members(&[]), Desk::new());
     make_certificate(&a);
     let [cert, key] = ["cert.pem", "key.pem"].map(|file| a.path(file).display().to_string());
     let broker = Broker::start(&[
-        "--tls",
+        "--tlsverify",
+        "--tlscacert",
+        &cert,
         "--tlscert",
         &cert,
         "--tlskey",
@@ -314,9 +316,11 @@ fn it_uses_the_brokers_tls_and_passwords() {
     };
     a.post(&["@human sealed"]);
     assert_has(&serve(&a, "p%40ss", &[]), "certificate");
-    assert_has(&serve(&a, "not-it", &["--nats-ca", &cert]), "uthorization");
+    assert_has(&serve(&a, "p%40ss", &["--nats-ca", &cert]), "Certificate");
+    let files = ["--nats-ca", &cert, "--nats-cert", &cert, "--nats-key", &key];
+    assert_has(&serve(&a, "not-it", &files), "uthorization");
     for desk in [&a, &b] {
-        assert_eq!(serve(desk, "p%40ss", &["--nats-ca", &cert]), "");
+        assert_eq!(serve(desk, "p%40ss", &files), "");
     }
     assert_eq!(b.bodies(&[]), ["@human sealed"]);
     // Refused before any connection is made.
