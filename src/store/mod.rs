@@ -44,6 +44,7 @@ mod sweep;
 mod threads;
 mod transcripts;
 mod turns;
+mod unread;
 mod watch;
 mod watch_state;
 

@@ -1,17 +1,16 @@
 //! Streams a conversation's messages, reading no more of the file than the filter needs.
 
 use std::borrow::Borrow;
-use std::ops::ControlFlow;
 
 use jiff::civil::DateTime;
 
-use super::cursors::{self, Cursor};
-use super::disk::{Disk, lock_name};
+use super::cursors::Cursor;
+use super::disk::Disk;
 use super::folder::Folder;
 use super::scan::{Scanner, Span};
 use super::{questions, threads};
 use crate::Result;
-use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, MessageId, time};
+use crate::protocol::{Conversation, Entry, FileName, MessageId, time};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Since {
@@ -81,22 +80,6 @@ impl<F: Borrow<Folder>> Entries<F> {
         let entry = Entry::new(self.conversation.clone(), scanner.message(span)?, replies);
         Ok(Entry { awaits_reply: self.questions.contains(&span.id), ..entry })
     }
-
-    /// Offers each entry with the offset of its end, and returns the last that was taken.
-    fn take(
-        &mut self,
-        scanner: &mut Scanner,
-        mut from: u64,
-        mut visit: impl FnMut(Entry, u64) -> Result<ControlFlow<()>>,
-    ) -> Result<Option<Span>> {
-        let mut last = None;
-        while let Some(span) = scanner.next(from)?
-            && visit(self.at(scanner, &span)?, span.end)?.is_continue()
-        {
-            (from, last) = (span.end, Some(span));
-        }
-        Ok(last)
-    }
 }
 
 impl Disk {
@@ -119,88 +102,5 @@ impl Disk {
         })?;
         cursor.files.extend(scanner.last()?.map(|span| (file.clone(), span.into())));
         Ok(())
-    }
-
-    /// Visits what lies after `cursor`, in one file or in all, and moves it past what `visit` takes.
-    /// The flag is set for what a wait has passed.
-    pub fn read_after(
-        &self,
-        channel: &ChannelName,
-        only: Option<&FileName>,
-        cursor: &mut Cursor,
-        visit: &mut dyn FnMut(Entry, bool) -> Result<ControlFlow<()>>,
-    ) -> Result<()> {
-        let folder = self.open(channel)?;
-        let mut read = |file: FileName, mut scanner: Scanner| {
-            let waited = Cursor::past(cursor.waited.get(&file), &mut scanner)?;
-            let from = cursor.resume(&file, &mut scanner)?;
-            let last = Entries::new(&folder, &file)
-                .take(&mut scanner, from, |entry, end| visit(entry, end <= waited))?;
-            cursor.files.extend(last.map(|span| (file, span.into())));
-            Ok(())
-        };
-        match only {
-            Some(file) => folder.read(file)?.map_or(Ok(()), |scanner| read(file.clone(), scanner)),
-            None => folder.each_file(read),
-        }
-    }
-
-    /// Visits what neither a read nor a wait has passed, and moves only the wait's marks.
-    pub fn read_unwaited(
-        &self,
-        channel: &ChannelName,
-        cursor: &mut Cursor,
-        visit: &mut dyn FnMut(Entry) -> Result<ControlFlow<()>>,
-    ) -> Result<()> {
-        let folder = self.open(channel)?;
-        folder.each_file(|file, mut scanner| {
-            let waited = Cursor::past(cursor.waited.get(&file), &mut scanner)?;
-            let from = cursor.resume(&file, &mut scanner)?.max(waited);
-            let last =
-                Entries::new(&folder, &file).take(&mut scanner, from, |entry, _| visit(entry))?;
-            cursor.waited.extend(last.map(|span| (file, span.into())));
-            Ok(())
-        })
-    }
-
-    /// Keeps two waits of one member from taking the same message. `None` in a home that we cannot write.
-    pub fn lock_waiting(
-        &self,
-        channel: &ChannelName,
-        member: &Member,
-    ) -> Option<impl Sized + use<>> {
-        lock_name(self.home(), &format!("{channel}.wait.{}", member.handle.lowercase())).ok()
-    }
-
-    pub fn cursor_at_end(&self, channel: &ChannelName) -> Result<Cursor> {
-        Cursor::at_end(&self.open(channel)?)
-    }
-
-    pub fn cursor(&self, channel: &ChannelName, member: &Member) -> Result<Cursor> {
-        cursors::load(&self.open(channel)?, member)
-    }
-
-    /// Stores the marks in which `to` differs from `from`; another reader may have moved others.
-    pub fn mark_read(
-        &self,
-        channel: &ChannelName,
-        member: &Member,
-        from: &Cursor,
-        to: &Cursor,
-    ) -> Result<()> {
-        if from == to {
-            return Ok(());
-        }
-        let folder = self.lock(channel)?;
-        let mut cursor = cursors::load(&folder, member)?;
-        let pairs = [
-            (&mut cursor.files, &from.files, &to.files),
-            (&mut cursor.waited, &from.waited, &to.waited),
-        ];
-        for (stored, from, to) in pairs {
-            let moved = to.iter().filter(|(file, mark)| from.get(file) != Some(mark));
-            stored.extend(moved.map(|(file, mark)| (file.clone(), mark.clone())));
-        }
-        cursors::advance(&folder, &member.handle, &cursor)
     }
 }

@@ -178,3 +178,25 @@ fn a_file_with_only_carriage_returns_is_refused_by_name() {
     desk.write(desk.file("ops/root.md"), read(desk.file("ops/root.md")).replace('\n', "\r"));
     desk.run(&["channels", "read", "ops"]).fails(1, "CR line endings");
 }
+
+#[test]
+fn unread_and_wait_go_by_time_across_threads() {
+    let desk = Desk::with_members(&["alpha", "beta"]);
+    let parents: Vec<_> = (0..9).map(|_| desk.post(&["parent"])).collect();
+    let first = |parent: &String| desk.post(&["--thread", parent, "first"]);
+    parents.iter().for_each(|parent| drop(first(parent)));
+    let threads = parents.iter().rev().map(|parent| format!("ops/thread-{parent}.md"));
+    let files: Vec<_> = threads.chain(["ops/root.md".into()]).collect();
+    for reader in ["alpha", "beta"] {
+        desk.bodies(&["--unread", "--as", reader]);
+    }
+    let bodies: Vec<_> = (10..40).map(|second| format!("@alpha @beta {second}")).collect();
+    for ((second, body), file) in (10..).zip(&bodies).zip(files.iter().cycle()) {
+        let text = block(&format!("msg-{second}"), "ci", body);
+        append(&desk.file(file), text.replace("15:30:12", &format!("15:30:{second}")));
+    }
+    assert_eq!(desk.bodies(&UNREAD), bodies);
+    assert!(desk.bodies(&UNREAD).is_empty());
+    let waited = desk.json(&["channels", "wait", "ops", "--as", "beta"]);
+    assert_eq!(waited.iter().map(|it| it["body"].as_str().unwrap()).collect::<Vec<_>>(), bodies);
+}
