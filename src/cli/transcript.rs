@@ -11,7 +11,7 @@ use crate::ops::marks::reactor;
 use crate::ops::reading::Sink;
 use crate::protocol::marks::{Address, Reaction};
 use crate::protocol::queries::Preface;
-use crate::protocol::text::inert;
+use crate::protocol::text::{self, inert};
 use crate::protocol::wire::Posted;
 use crate::protocol::{Author, Conversation, Entry, FileName, Handle, Message};
 
@@ -96,9 +96,8 @@ impl<'a> Transcript<'a> {
             entry.awaits_reply.then(|| format!("waits for an answer: post with --thread {id}")),
         );
         if entry.replies > 0 {
-            let (count, channel) = (entry.replies, &conversation.channel);
-            let replies = if count == 1 { "reply" } else { "replies" };
-            notes.push(format!("{count} {replies}: desk channels read {channel} {id}"));
+            let (replies, channel) = (text::replies(entry.replies), &conversation.channel);
+            notes.push(format!("{replies}: desk channels read {channel} {id}"));
         }
         // Indented, so that no body can pass for another author's heading.
         rows.iter().try_for_each(|row| self.out.line(format_args!("  {}", painter.row(row))))?;

@@ -116,6 +116,10 @@ impl FromStr for Line {
     }
 }
 
+pub fn replies(count: u64) -> String {
+    format!("{count} {}", if count == 1 { "reply" } else { "replies" })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

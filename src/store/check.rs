@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::folder::Folder;
 use super::scan::Scanner;
-use super::{Disk, members, threads};
+use super::{Disk, members, owner, threads};
 use crate::Result;
-use crate::protocol::{ChannelName, FileName, MessageId, block};
+use crate::protocol::{ChannelName, FileName, MessageId, block, text};
 
 const COUNTING_STEP: u64 = 128 * 1024;
 
@@ -52,6 +52,8 @@ impl Lines {
 struct Findings {
     flaws: Vec<Flaw>,
     stale: HashSet<MessageId>,
+    /// A server is running, and will refresh the thread lines that are marked for it.
+    trusts_marks: bool,
 }
 
 impl Findings {
@@ -87,9 +89,14 @@ impl Findings {
                 let (count, range) =
                     (replies.count(folder, &span.id)?, scanner.thread_line(&span)?);
                 let wanted = block::encode_thread_line(&span.id, count);
-                if scanner.bytes(range.clone())?.trim_ascii() != wanted.trim_end().as_bytes() {
-                    let problem =
-                        format!("the thread line is stale: {} has {count} replies", span.id);
+                if scanner.bytes(range.clone())?.trim_ascii() != wanted.trim_end().as_bytes()
+                    && !(self.trusts_marks && threads::is_marked_stale(folder, &span.id)?)
+                {
+                    let problem = format!(
+                        "the thread line is stale: {} has {}",
+                        span.id,
+                        text::replies(count)
+                    );
                     self.flaws
                         .push(Flaw { fixable: true, ..lines.flaw(scanner, range.start, problem)? });
                     self.stale.insert(span.id);
@@ -102,6 +109,7 @@ impl Findings {
 impl Disk {
     pub fn check(&self, channel: &ChannelName, fix: bool) -> Result<Vec<Flaw>> {
         let (folder, mut findings, mut parents) = (self.open(channel)?, Findings::default(), None);
+        findings.trusts_marks = !fix && matches!(owner::live_server(self.home()), Ok(Some(_)));
         let mut is_all_readable = true;
         for file in folder.files()? {
             let whole = |problem| Flaw::new(folder.dir.path_of(&file.to_string()), 1, problem);

@@ -93,6 +93,10 @@ pub fn mark_stale(folder: &Folder, parent: &MessageId) -> Result<()> {
     folder.dir.ensure_dir(STALE)?.open_or_create(&format!("v1.{parent}"), Access::Update).map(drop)
 }
 
+pub fn is_marked_stale(folder: &Folder, parent: &MessageId) -> Result<bool> {
+    folder.dir.dir(STALE)?.map_or(Ok(false), |dir| dir.has(&format!("v1.{parent}")))
+}
+
 pub fn refresh_line(folder: &Folder, parent: &MessageId) -> Result<()> {
     if folder.root()?.end() > PROMPT_REWRITE_BYTES {
         return mark_stale(folder, parent);

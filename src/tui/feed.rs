@@ -10,7 +10,7 @@ use crate::Result;
 use crate::ops::{identity, marks};
 use crate::protocol::marks::{Address, ReactionKind};
 use crate::protocol::wire::Identity;
-use crate::protocol::{Conversation, Entry, FileName, Member, Message, MessageId, mention};
+use crate::protocol::{Conversation, Entry, FileName, Member, Message, MessageId, mention, text};
 use crate::store::{Disk, Excerpt, Recipient, Spot, Store};
 
 /// Messages loaded on either side of the view.
@@ -321,14 +321,7 @@ impl Feed {
                 brush.world.channels.get(&self.conversation.channel),
                 FileName::Thread(address.id.clone()),
             );
-            notes.push(span(
-                format!(
-                    "↳ {} {}",
-                    entry.replies,
-                    if entry.replies == 1 { "reply" } else { "replies" }
-                ),
-                ACCENT,
-            ));
+            notes.push(span(format!("↳ {}", text::replies(entry.replies)), ACCENT));
             notes.extend(
                 glance
                     .filter(|glance| glance.unread.contains(&thread))

@@ -3,6 +3,7 @@ use crate::Result;
 use crate::cli::context::Context;
 use crate::cli::input::Consent;
 use crate::ops::messages;
+use crate::protocol::text;
 use crate::protocol::wire::Delete;
 
 /// Delete a message
@@ -26,8 +27,9 @@ impl Args {
             let entry = messages::changeable(client.disk(), &delete.target)?;
             if entry.replies > 0 {
                 let deed = format!(
-                    "delete {} and its thread ({} replies)",
-                    entry.message.id, entry.replies
+                    "delete {} and its thread ({})",
+                    entry.message.id,
+                    text::replies(entry.replies)
                 );
                 self.consent.require(&deed)?;
                 delete.with_thread = true;

@@ -64,8 +64,11 @@ impl MessageDeed {
                 },
             )),
             Self::Delete => {
-                let also =
-                    if replies > 0 { format!(" and its {replies} replies") } else { String::new() };
+                let also = if replies > 0 {
+                    format!(" and its {}", text::replies(replies))
+                } else {
+                    String::new()
+                };
                 let text = format!(
                     "Delete this message{also}?\n\n@{}: {}",
                     message.author,
