@@ -323,7 +323,10 @@ impl App {
     }
 
     fn menu(&mut self) {
-        let general = keys::NOT_TYPING.iter().filter(|binding| matches!(binding.2, Command::Do(_)));
+        let general = keys::NOT_TYPING.iter().filter(|binding| match binding.2 {
+            Command::Do(Deed::Serve) => self.world.is_served != Some(true),
+            command => matches!(command, Command::Do(_)),
+        });
         let bindings = self.tables().iter().copied().flatten().chain(general);
         let options = bindings
             .map(|it| (vec![span(format!("{:26}", it.1), PLAIN), span(it.key(), DIM)], it.2));

@@ -70,6 +70,9 @@ impl App {
         {
             self.edit(|field| field.key(KeyCode::Char('?').into()));
         }
+        if key.code == KeyCode::Backspace && self.dialog.take_if(|it| it.is_tentative).is_some() {
+            return;
+        }
         if self.dialog.is_some() {
             return self.tell_dialog(|dialog| {
                 if anywhere == Some(Command::Quit) { Some(Next::Nothing) } else { dialog.key(key) }

@@ -78,7 +78,9 @@ impl Scroll {
             foot = items.with_top(0, height);
             window = items.above(foot, height);
         }
-        self.foot = Some(foot);
+        // Items that draw nothing do not count as lying below.
+        let is_at_end = foot.1 == 0 && (foot.0 + 1..count).all(|item| items.height(item) == 0);
+        self.foot = Some(if is_at_end { (last, 0) } else { foot });
         window
     }
 

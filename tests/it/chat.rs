@@ -126,7 +126,7 @@ fn it_posts_mentions_and_threads_with_the_server_down() {
     chat.step(&["Escape"], "Enter thread");
     chat.step(&["r", "done", "Enter"], "✓ human");
     chat.step(&["E", " again", "Enter"], "Edited");
-    chat.step(&["x"], "and its 1 replies");
+    chat.step(&["x"], "and its 1 reply?");
     chat.step(&["y"], "Deleted");
     chat.miss("landed live");
     wait_until("all to be read", || !desk.ok(&["channels", "inbox"]).contains("unread"));
@@ -329,4 +329,19 @@ fn a_question_that_an_agent_never_got_comes_back() {
     desk.write(desk.home().join("settings.json"), "{");
     chat.step(&["precious", "Enter"], "is invalid");
     chat.see("│ precious");
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn an_agents_pane_follows_once_it_is_full() {
+    let desk = Desk::with_agent(json!([]));
+    let chat = Chat::start(&desk, "");
+    chat.see("bot");
+    chat.step(&["C-n"], "Ask bot");
+    chat.step(&["?"], "Anywhere");
+    chat.press(&["BSpace"]);
+    for number in 0..7 {
+        chat.step(&[&format!("q{number}"), "Enter"], &format!("echo: q{number}"));
+        assert!(!chat.see("idle").contains("more below"));
+    }
 }
