@@ -48,6 +48,18 @@ pub fn allows_plaintext() -> bool {
     variable(address::ALLOW_PLAINTEXT).is_some_and(|value| value == "1")
 }
 
+/// That is how CI passes a secret that it lacks, and a post to the local home would reach nobody.
+fn refuse_empty_token(endpoint: &Endpoint) -> Result<()> {
+    if endpoint.api.is_some()
+        && endpoint.token.is_none()
+        && std::env::var_os("DESK_TOKEN").is_some()
+    {
+        return Err(Error::usage("DESK_API names a server, and DESK_TOKEN is empty")
+            .hint("set it, or unset it to use this machine's home"));
+    }
+    Ok(())
+}
+
 impl Context {
     pub fn run(globals: &Globals, verb: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let mut cx = Self::new(globals);
@@ -70,8 +82,9 @@ impl Context {
             token: variable("DESK_TOKEN"),
             allows_plaintext: allows_plaintext(),
         };
-        let client =
-            find_home(globals.home.clone(), reporter).map(|home| Client::new(home, endpoint));
+        let client = refuse_empty_token(&endpoint)
+            .and_then(|()| find_home(globals.home.clone(), reporter))
+            .map(|home| Client::new(home, endpoint));
         let channels = client.as_ref().map(|client| client.disk().home().channels_path());
         Self { out: Out::new(globals.json, channels.unwrap_or_default()), client }
     }

@@ -2,8 +2,9 @@
 
 use super::context::Context;
 use super::output::cell;
+use crate::client::Client;
 use crate::fleet::Fleet;
-use crate::ops::doctor;
+use crate::ops::doctor::{self, Check};
 use crate::{Error, Result, runtime};
 
 /// Check the home, lease, server, tmux, providers and sessions, and say how to fix each problem
@@ -12,13 +13,23 @@ use crate::{Error, Result, runtime};
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 
+fn here(client: &Client) -> Result<Vec<Check>> {
+    let (disk, statuses) = (client.disk(), client.engine_status());
+    let mut checks = runtime::new()?.block_on(doctor::examine(disk.home(), statuses));
+    if let Ok(Some(fleet)) = Fleet::load(disk.home()) {
+        checks.push(doctor::check("fleet", fleet.examine(disk, client.fleet_troubles())));
+    }
+    Ok(checks)
+}
+
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let statuses = cx.client()?.engine_status();
-        let home = cx.home()?;
-        let mut checks = runtime::new()?.block_on(doctor::examine(&home, statuses));
-        let fleet = Fleet::load(&home).ok().flatten();
-        checks.extend(fleet.map(|fleet| doctor::check("fleet", fleet.describe(&home))));
+        let client = cx.client()?;
+        let checks = if client.is_elsewhere() {
+            vec![doctor::check("DESK_API", doctor::reach(client.list()))]
+        } else {
+            here(&client)?
+        };
         cx.out.list(&checks, ["CHECK", "RESULT", "FINDING", "FIX"], |check| {
             let result = if check.ok { "ok" } else { "problem" };
             [check.subject.clone(), result.into(), check.finding.clone(), cell(check.fix.as_ref())]

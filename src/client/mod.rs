@@ -15,7 +15,9 @@ use crate::fleet::{Fleet, Wish};
 use crate::protocol::Entry;
 use crate::protocol::queue::Status;
 use crate::protocol::wire::Identity;
-use crate::protocol::wire::{Action, Changed, Delete, Edit, Empty, Post, Posted, Sessions, route};
+use crate::protocol::wire::{
+    Action, Changed, Delete, Edit, Empty, Items, Post, Posted, Sessions, route,
+};
 use crate::routing::Mentions;
 use crate::server::{ALREADY_RUNNING, Options};
 use crate::store::{Disk, Home, Store, mint, owner};
@@ -62,9 +64,14 @@ impl Client {
         self.endpoint.token.is_some()
     }
 
+    /// Whether a server is named, whose home is not this one.
+    pub fn is_elsewhere(&self) -> bool {
+        self.is_remote() && self.endpoint.api.is_some()
+    }
+
     /// For what is done on the files. With a remote server named, those would be the wrong ones.
     pub fn local_disk(&self) -> Result<&Disk> {
-        if self.is_remote() && self.endpoint.api.is_some() {
+        if self.is_elsewhere() {
             return Err(Error::refused("this command works only on the machine that has the home, and DESK_API names a server")
                 .hint("run it there, or unset DESK_TOKEN"));
         }
@@ -86,7 +93,8 @@ impl Client {
                 Remote::named(&api, token, allows_plaintext)
             }
             Endpoint { api: None, token: Some(token), .. } => {
-                let server = owner::live_server(home)?.ok_or_else(|| no_server(home))?;
+                let hint = "DESK_TOKEN is set: name its server in DESK_API, or start one here";
+                let server = owner::live_server(home)?.ok_or_else(|| no_server(home).hint(hint))?;
                 Ok(Remote::trusted(server.url(), token))
             }
             Endpoint { token: None, .. } => self.own_server()?.ok_or_else(|| no_server(home)),
@@ -141,6 +149,11 @@ impl Client {
 
     pub fn engine_status(&self) -> Result<Vec<Status>> {
         Ok(self.server()?.call::<Sessions>(route::ENGINE, None::<&Empty>)?.sessions)
+    }
+
+    /// Why this host is cut off from its fleet, if it is.
+    pub fn fleet_troubles(&self) -> Result<Vec<String>> {
+        Ok(self.server()?.call::<Items<String>>(route::FLEET, None::<&Empty>)?.items)
     }
 
     /// The server's, or what the files say if none answers.

@@ -121,6 +121,11 @@ impl Port {
         }
     }
 
+    /// Why it is cut off, if it is.
+    pub fn trouble(&self) -> Option<String> {
+        if let Contact::Lost(why) = &*self.contact.borrow() { Some(why.clone()) } else { None }
+    }
+
     /// Returns once they are durable.
     pub fn send(&self, messages: Vec<(Place, Carry)>) -> Result<()> {
         let number = self.next_out.fetch_add(1, Ordering::Relaxed);

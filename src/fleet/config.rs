@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
-use super::Port;
+use super::{Port, nowhere};
 use crate::protocol::{ChannelName, Handle, HostName, address};
 use crate::store::{Disk, FleetFiles, Home, Store, mint};
 use crate::{Error, Result};
@@ -138,19 +138,21 @@ impl Fleet {
         FleetFiles::of_home(home).read(FLEET)
     }
 
-    /// For `doctor`.
-    pub fn describe(&self, home: &Home) -> Result<String> {
-        let one = |channel: &ChannelName| {
-            Ok(match FleetFiles::of_channel(home, channel).names(super::bridge::OUTGOING)?.len() {
-                0 => format!("#{channel}"),
-                count => format!("#{channel} ({count} batches are yet to be sent)"),
-            })
-        };
-        Ok(format!(
-            "host {} shares {}",
-            self.host,
-            self.channels.iter().map(one).collect::<Result<Vec<_>>>()?.join(", ")
-        ))
+    /// For `doctor`. `troubles` is what the server answered.
+    pub fn examine(&self, disk: &Disk, troubles: Result<Vec<String>>) -> Result<String> {
+        let names: Vec<_> = self.channels.iter().map(|channel| format!("#{channel}")).collect();
+        let shares = format!("host {} shares {}", self.host, names.join(", "));
+        let troubles = troubles.map_err(|error| Error {
+            message: format!("{shares}, but {}", error.message),
+            ..error
+        })?;
+        if let Some(why) = troubles.into_iter().next() {
+            return Err(Error::failed(why).hint(
+                "start the broker, or stop the server and give desk serve the right --nats",
+            ));
+        }
+        let here = disk.channels()?;
+        self.channels.iter().find(|it| !here.contains(it)).map_or(Ok(shares), |it| Err(nowhere(it)))
     }
 
     /// Only while no server runs.

@@ -43,6 +43,11 @@ fn cut_off(why: &str) -> Error {
     Error::new(Kind::NoServer, format!("this host is cut off from its fleet: {why}"))
 }
 
+fn nowhere(channel: &ChannelName) -> Error {
+    Error::not_found(format!("#{channel} is to be shared, and no host has it yet"))
+        .hint(format!("create it on one, or if that is a typo: desk serve --unshare {channel}"))
+}
+
 fn not_built() -> Error {
     Error::refused("this desk was built without fleets")
         .hint("install it again with --features nats")

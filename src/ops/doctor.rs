@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rustix::fs::Access;
 use serde::Serialize;
 
+use super::reading::Summary;
 use super::{engine, providers};
 use crate::error::Kind;
 use crate::protocol::queue::{State, Status};
@@ -35,6 +36,18 @@ pub fn check(subject: impl Into<String>, result: Result<String>) -> Check {
             Check { subject, ok: false, finding: message, fix }
         }
     }
+}
+
+/// For a machine that has only a token. `listed` is what its server answered.
+pub fn reach(listed: Result<Vec<Summary>>) -> Result<String> {
+    let hinted = |error: Error| Error { hint: error.hint.or(Some("correct it".into())), ..error };
+    let names: Vec<_> =
+        listed.map_err(hinted)?.iter().map(|it| format!("#{}", it.channel)).collect();
+    if names.is_empty() {
+        return Err(Error::refused("the token reaches no channel")
+            .hint("on the host, add its member again: desk members add"));
+    }
+    Ok(format!("the token reaches {}", names.join(", ")))
 }
 
 fn folder(home: &Home) -> Result<String> {

@@ -72,6 +72,10 @@ impl Disk {
         Ok(OpenQuestion { dir, id: id.clone(), lock })
     }
 
+    pub fn question_ids(&self, channel: &ChannelName) -> Result<Vec<MessageId>> {
+        Ok(open_ids(&self.open(channel)?))
+    }
+
     pub fn open_questions(&self, channel: &ChannelName) -> Result<Vec<Question>> {
         let folder = self.open(channel)?;
         let Some(dir) = folder.dir.dir(DIR)? else { return Ok(Vec::new()) };

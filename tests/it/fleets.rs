@@ -134,6 +134,16 @@ fn status_and_ask_reach_another_hosts_member() {
     let question = prompt.split("--thread ").nth(1).unwrap().split(' ').next().unwrap();
     b.post(&["--as", "m1", "--thread", question, "yes"]);
     assert_has(&asker.finish().ok(), "\nyes\n");
+    let is_awaited = || b.messages(&["--last", "1"])[0]["awaitsReply"] == true;
+    wait_until("the ask to end there too", || !is_awaited());
+    a.ok(&["channels", "check"]);
+    let keyed = ["channels", "ask", "ops", "--key", "k", "@m1 again?"];
+    for _ in 0..2 {
+        let asker = a.background(DESK, &keyed);
+        wait_until("the ask to begin there", is_awaited);
+        drop(asker);
+        wait_until("its end", || !is_awaited());
+    }
 
     servers.remove(1).stop();
     assert_has(&state(&a, &id), "delivered");
@@ -325,4 +335,29 @@ fn it_uses_the_brokers_tls_certificates_and_passwords() {
     assert_eq!(b.bodies(&[]), ["@human sealed"]);
     // Refused before any connection is made.
     b.run(&["serve", "--nats", "nats://nats.invalid"]).fails(1, "DESK_ALLOW_PLAINTEXT");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn the_doctor_tells_why_nothing_is_shared() {
+    let (mut broker, desk) = (Broker::start(&[]), Desk::with_members(&[]));
+    let serve =
+        |more: &[&str]| desk.run(&[&["serve", "--port", "0", "--until-idle"], more].concat());
+    let typo = serve(&["--nats", &broker.url(), "--share", "ops", "opps"]);
+    assert_has(&typo.stderr, "#opps is to be shared, and no host has it");
+    let finds = |text: &str, code| {
+        wait_until(text, || {
+            let output = desk.run(&["doctor"]);
+            output.code == code && output.stdout.contains(text)
+        })
+    };
+    finds("shares #opps, #ops, but no server is running", 1);
+    let server = restart(&desk);
+    finds("--unshare opps", 1);
+    server.stop();
+    serve(&["--unshare", "opps"]).ok();
+    let _server = restart(&desk);
+    finds("shares #ops", 0);
+    broker.kill();
+    finds("cut off from its fleet", 1);
 }

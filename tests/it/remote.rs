@@ -140,6 +140,7 @@ fn a_token_reaches_only_its_member_and_channels() {
         ("channels search x --channel secret", "not for #secret"),
         ("engine status", "for channels only"),
         ("engine pause alpha", "for channels only"),
+        ("channels inbox", "only on the machine"),
         ("channels create here", "only on the machine"),
         ("token create x --channel ops", "only on the machine"),
     ] {
@@ -265,4 +266,16 @@ fn https_works_through_a_reverse_proxy() {
     runner
         .run_with(&[("DESK_TOKEN", &server.token)], &["channels", "list"])
         .fails(1, "Host header");
+}
+
+#[test]
+fn a_runner_is_told_what_is_wrong_with_its_set_up() {
+    let Site { server: _server, host, runner } = site();
+    assert_has(&runner.ok(&["doctor"]), "the token reaches #ops");
+    let list = ["channels", "list"];
+    runner.run_with(&[("DESK_TOKEN", "")], &list).fails(2, "DESK_TOKEN is empty");
+    runner.run_with(&[("DESK_API", "")], &list).fails(4, "name its server in DESK_API");
+    host.ok(&["token", "revoke", "ci"]);
+    let output = runner.run(&["doctor"]);
+    assert!(output.code == 1 && output.stdout.contains("DESK_TOKEN"), "{output:?}");
 }

@@ -13,7 +13,7 @@ pub struct Args {}
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let client = cx.client()?;
-        let needs = inbox::inbox(client.disk(), &client.known_statuses()?)?;
+        let needs = inbox::inbox(client.local_disk()?, &client.known_statuses()?)?;
         if needs.is_empty() {
             cx.out.hint_if_terminal("nothing is waiting for you");
         }

@@ -36,7 +36,8 @@ pub struct Broker {
 }
 
 pub fn failed(cause: impl std::error::Error) -> Error {
-    cut_off(&text::excerpt(&cause.to_string(), 300))
+    // The library names its own option.
+    cut_off(&text::excerpt(&cause.to_string().replace("require_tls(true)", "tls://"), 300))
 }
 
 pub fn log_subject(channel: &ChannelName) -> String {

@@ -14,8 +14,8 @@ use tokio::time::sleep;
 use super::broker::{self, Broker, PARCELS_AT_ONCE, Stream, failed};
 use super::roster::{Here, Patch};
 use crate::error::Kind;
-use crate::fleet::{Contact, Port, Site, cut_off};
-use crate::protocol::Conversation;
+use crate::fleet::{Contact, Port, Site, cut_off, nowhere};
+use crate::protocol::{Conversation, MessageId};
 use crate::routing::ledger::Place;
 use crate::store::{Disk, OpenQuestion};
 use crate::{Error, Result};
@@ -78,7 +78,9 @@ pub struct Session<'a> {
     /// The name that each has among the hosts.
     pub files_sent: HashMap<String, Option<String>>,
     /// Other hosts' questions, so that our notices say where to answer.
-    pub questions: VecDeque<(Instant, OpenQuestion)>,
+    pub questions: VecDeque<(Instant, MessageId, OpenQuestion)>,
+    /// Our own, as the other hosts know them.
+    pub asked: BTreeSet<MessageId>,
 }
 
 fn stopped() -> Error {
@@ -126,7 +128,7 @@ impl Link {
     fn open(&self) -> Result<Session<'_>> {
         self.port.adopt(&self.disk)?;
         let losses = self.broker.losses.subscribe();
-        let (own, revisions_sent, files_sent, questions) = Default::default();
+        let (own, revisions_sent, files_sent, questions, asked) = Default::default();
         Ok(Session {
             link: self,
             stream: self.until(Phase::Stopping, self.broker.stream())?,
@@ -138,6 +140,7 @@ impl Link {
             revisions_sent,
             files_sent,
             questions,
+            asked,
         })
     }
 }
@@ -228,6 +231,9 @@ impl Session<'_> {
             (self.link, broker::log_subject(&self.link.port.channel));
         let (mut exists, end) =
             (disk.has_sharing_mark(&port.channel)?.is_some(), self.join(&subject)?);
+        if !exists && end == 0 {
+            disk.home().report(&nowhere(&port.channel));
+        }
         let feed = self.stream.follow(
             format!("{}_{}", port.host, port.channel),
             subject,
@@ -257,7 +263,7 @@ impl Session<'_> {
                 tokio::select! {
                     parcels = feed.next() => parcels.ok_or_else(|| cut_off("the broker has ended our consumer")),
                     () = port.nudge.notified() => Ok(Vec::new()),
-                    () = sleep(SAVE_EVERY), if self.unsaved.is_some() => Ok(Vec::new()),
+                    () = sleep(SAVE_EVERY), if self.unsaved.is_some() || !self.asked.is_empty() => Ok(Vec::new()),
                     _ = phase.changed() => Ok(Vec::new()),
                 }
             })?;

@@ -33,6 +33,8 @@ pub enum News {
     /// In base64.
     Chunk(Chunk, String),
     Ending(Ending),
+    /// Whether that message's author is waiting for replies now.
+    Waiting(MessageId, bool),
 }
 
 /// Of a delivery to one of the sender's own members.

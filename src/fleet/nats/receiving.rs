@@ -17,7 +17,7 @@ use crate::routing::ledger::Place;
 use crate::store::{EngineFiles, Question, Store, mint};
 use crate::{Error, Result};
 
-/// We cannot see when another host's asker has given up.
+/// A host that is killed does not say that its asker has gone.
 const QUESTION_LIFE: Duration = Duration::from_secs(600);
 const MAX_QUESTIONS: usize = 64;
 /// For sending again, should the broker lose them.
@@ -85,7 +85,8 @@ impl Session<'_> {
     fn take(&mut self, news: News, is_history: bool, gathered: &mut Gathered) -> Result<()> {
         let Link { disk, port, .. } = self.link;
         let at = |place: &Place| Conversation::new(&port.channel, place.file.clone());
-        if matches!(news, News::Edit { .. } | News::Delete(_) | News::Roster(_)) {
+        if matches!(news, News::Edit { .. } | News::Delete(_) | News::Roster(_) | News::Waiting(..))
+        {
             self.write(gathered)?;
         }
         match news {
@@ -96,6 +97,9 @@ impl Session<'_> {
                 gathered.messages.entry(place.file).or_default().push((message, origin));
             }
             News::Ending(ending) => gathered.endings.extend((!is_history).then_some(ending)),
+            News::Waiting(..) if is_history => {}
+            News::Waiting(id, true) => self.hold_open(&id),
+            News::Waiting(id, false) => self.questions.retain(|(_, held, _)| *held != id),
             News::Edit { place, body } => disk.revise(&at(&place), &place.id, Some(&body))?,
             News::Delete(place) => {
                 disk.revise(&at(&place), &place.id, None).and_then(|()| port.forget(&[place]))?
@@ -115,7 +119,7 @@ impl Session<'_> {
     fn write(&mut self, gathered: &mut Gathered) -> Result<()> {
         let (Link { disk, port, site, .. }, Gathered { messages, endings }) =
             (self.link, std::mem::take(gathered));
-        self.questions.retain(|(since, _)| since.elapsed() < QUESTION_LIFE);
+        self.questions.retain(|(since, ..)| since.elapsed() < QUESTION_LIFE);
         for (file, all) in messages {
             let at = Conversation::new(&port.channel, file);
             // Reversed, so that of two with one id the first counts, as it does for the message.
@@ -131,7 +135,9 @@ impl Session<'_> {
                         .map(|(id, origin)| (Place { file: at.file.clone(), id }, origin))
                 };
                 let new: Vec<_> = new.iter().filter_map(with_origin).collect();
-                new.iter().for_each(|(place, origin)| self.hold_open(&place.id, origin));
+                new.iter()
+                    .filter(|(_, origin)| matches!(origin, Origin::Away(carry) if carry.awaited))
+                    .for_each(|(place, _)| self.hold_open(&place.id));
                 port.expect(new)
             })?;
             site.changed(at);
@@ -139,19 +145,13 @@ impl Session<'_> {
         if endings.is_empty() { Ok(()) } else { self.close(endings) }
     }
 
-    fn hold_open(&mut self, id: &MessageId, origin: &Origin) {
+    fn hold_open(&mut self, id: &MessageId) {
         let Link { disk, port, .. } = self.link;
-        if matches!(origin, Origin::Away(carry) if carry.awaited) {
-            let open = disk.open_question(
-                &port.channel,
-                id,
-                &Question { blocked: None, awaited: Vec::new() },
-            );
+        let question = Question { blocked: None, awaited: Vec::new() };
+        if let Some(open) = disk.home().or_report(disk.open_question(&port.channel, id, &question))
+        {
             self.questions.truncate(MAX_QUESTIONS - 1);
-            disk.home()
-                .or_report(open)
-                .into_iter()
-                .for_each(|open| self.questions.push_front((Instant::now(), open)));
+            self.questions.push_front((Instant::now(), id.clone(), open));
         }
     }
 

@@ -178,17 +178,30 @@ impl Session<'_> {
         }
         batches.iter().try_for_each(|name| self.send_batch(name))?;
         self.send_revisions()?;
+        let waits = self.waits()?;
         let mut packer = Packer::new(self, mint::hex(1)?);
         endings
             .into_iter()
             .filter_map(|event| ending(&channel, event))
+            .chain(waits)
             .try_for_each(|news| packer.add(&news))?;
         packer.finish()?;
         ended_jobs.iter().try_for_each(|name| port.files.remove(name))
     }
 
+    /// The asks that have ended, or been taken up again, since the other hosts were told.
+    fn waits(&mut self) -> Result<Vec<News>> {
+        let open = self.link.disk.question_ids(&self.link.port.channel)?.into_iter();
+        let own = open.filter(|id| self.questions.iter().all(|(_, held, _)| held != id)).collect();
+        let told = std::mem::replace(&mut self.asked, own);
+        let changed = told.symmetric_difference(&self.asked);
+        Ok(changed.map(|id| News::Waiting(id.clone(), self.asked.contains(id))).collect())
+    }
+
     fn send_batch(&mut self, name: &str) -> Result<()> {
         let (disk, port, batch) = (&self.link.disk, &self.link.port, self.batch(name)?);
+        let awaited = batch.iter().filter(|(_, carry)| carry.awaited);
+        self.asked.extend(awaited.map(|(place, _)| place.id.clone()));
         let mut packer = Packer::new(self, name.into());
         for run in batch.chunk_by(|(a, _), (b, _)| a.file == b.file) {
             let at = Conversation::new(&port.channel, run[0].0.file.clone());

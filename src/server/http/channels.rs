@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::{Api, Caller, Decoded, READ_TIMEOUT, Refusal, Reply};
-use crate::fleet::{Contact, Site};
+use crate::fleet::Site;
 use crate::ops::asking::PostOffice;
 use crate::ops::reading::Summary;
 use crate::ops::receipts::Receipt;
@@ -44,7 +44,7 @@ impl PostOffice for Api {
         let mut posted =
             if needs_agreement { self.links.post_agreed(post, append)? } else { append(&post)? };
         self.dispatcher.changed(Change::Conversation(conversation));
-        if let Some(Contact::Lost(why)) = port.map(|port| port.contact.borrow().clone()) {
+        if let Some(why) = port.and_then(|port| port.trouble()) {
             posted.warnings.push(format!("other hosts get this later: {why}"));
         }
         Ok(posted)

@@ -11,7 +11,7 @@ use super::{Api, Decoded, Refusal, Reply};
 use crate::ops;
 use crate::protocol::queue::{self, Status};
 use crate::protocol::turn::Ask;
-use crate::protocol::wire::{Action, Empty, Sessions};
+use crate::protocol::wire::{Action, Empty, Items, Sessions};
 use crate::runtime::blocking;
 use crate::server::Parts;
 use crate::transport::Obstacle;
@@ -42,6 +42,11 @@ async fn probed(parts: Parts, status: Status) -> Status {
             (Err(obstacle), _) => (obstacle.state(), Some(obstacle.reason().to_owned())),
         };
     Status { state, reason, ..status }
+}
+
+pub async fn fleet_troubles(State(api): State<Api>) -> Reply<Items<String>> {
+    let items = api.bridge.ports().filter_map(|port| port.trouble()).collect();
+    Ok(Json(Items { items }.into()))
 }
 
 pub async fn engine_action(

@@ -60,7 +60,7 @@ impl Guard {
             Some(scope) => Ok(scope),
             None => {
                 let error = Error::new(Kind::Forbidden, "the token is missing or wrong")
-                    .hint("send Authorization: Bearer TOKEN; the operator gets one with desk token create");
+                    .hint("give it in DESK_TOKEN, or as Authorization: Bearer TOKEN; the operator gets one with desk token create");
                 Err((
                     if self.is_our_host(host) {
                         StatusCode::UNAUTHORIZED

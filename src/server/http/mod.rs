@@ -74,6 +74,7 @@ pub fn spawn(listener: TcpListener, api: Api, guard: Guard) -> Running {
         .route(route::ENGINE, get(control::engine_status))
         .route(route::ACTION, post(control::engine_action))
         .route(route::ASK, post(control::ask_agent))
+        .route(route::FLEET, get(control::fleet_troubles))
         .route(route::STOP, post(control::stop_server))
         // It covers the routes above. Each of those below checks its own channel and speaker.
         .route_layer(middleware::from_fn(require_home))
