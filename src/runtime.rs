@@ -1,6 +1,8 @@
-//! The async runtime, for the few commands that need one.
+//! Threads and locks, and the async runtime for the few commands that need one.
 
 use std::os::unix::net::UnixStream;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
 
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
@@ -42,6 +44,16 @@ pub async fn blocking<T: Send + 'static>(
 ) -> Result<T> {
     let finished = tokio::task::spawn_blocking(work).await;
     finished.map_err(|cause| Error::failed(format!("internal error: {cause}")))?
+}
+
+pub fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let spawned = thread::Builder::new().name(name.into()).spawn(work);
+    spawned.map_err(|cause| Error::failed(format!("cannot start a thread: {cause}")))
+}
+
+/// One thread's panic must not spread to the others.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Call before making anything that may speak TLS.

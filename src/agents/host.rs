@@ -1,7 +1,7 @@
 //! Runs agents for one process of ours: a server, or a single command.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Instant;
 
 use tokio::sync::{mpsc, watch};
@@ -13,6 +13,7 @@ use super::runner::Runner;
 use crate::protocol::agent::AgentId;
 use crate::protocol::turn::{Ask, Ending, Step};
 use crate::protocol::{ChannelName, NamedAgent};
+use crate::runtime::locked;
 use crate::store::{Home, Turns};
 use crate::{Error, Result};
 
@@ -164,7 +165,7 @@ impl Host {
 
 impl Shared {
     fn seats(&self) -> MutexGuard<'_, HashMap<AgentId, Seat>> {
-        self.seats.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.seats)
     }
 
     /// Lets a runner end, unless an order has just come.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use agent_client_protocol::schema::ProtocolVersion;
@@ -27,6 +27,7 @@ use super::providers::Launch;
 use crate::process::{Group, forget_identity, tail};
 use crate::protocol::turn::Ending;
 use crate::protocol::{SessionName, text};
+use crate::runtime::locked;
 use crate::store::Home;
 
 /// For an agent to save its session once its stdin closes. Codex takes two seconds.
@@ -76,7 +77,7 @@ struct Routes(Arc<Mutex<HashMap<String, mpsc::UnboundedSender<Incoming>>>>);
 
 impl Routes {
     fn lock(&self) -> MutexGuard<'_, HashMap<String, mpsc::UnboundedSender<Incoming>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 
     fn of(&self, params: &Value) -> Option<mpsc::UnboundedSender<Incoming>> {

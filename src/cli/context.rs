@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use clap::Args;
 
@@ -10,6 +10,7 @@ use super::args::variable;
 use super::output::{self, Out};
 use crate::client::{Client, Endpoint};
 use crate::protocol::address;
+use crate::runtime::locked;
 use crate::store::{Disk, Home, Reporter};
 use crate::{Error, Result};
 
@@ -73,7 +74,7 @@ impl Context {
         // One command may read a damaged file several times.
         let reported = Mutex::new(HashSet::new());
         let reporter: Reporter = Arc::new(move |problem: &Error| {
-            if reported.lock().unwrap_or_else(PoisonError::into_inner).insert(problem.one_line()) {
+            if locked(&reported).insert(problem.one_line()) {
                 output::warning(&problem.one_line());
             }
         });

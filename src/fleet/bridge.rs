@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
@@ -14,6 +14,7 @@ use crate::Result;
 use crate::protocol::queue::{Event, EventKind};
 use crate::protocol::{ChannelName, Handle, HostName, MessageId};
 use crate::routing::ledger::{Place, Relay};
+use crate::runtime::locked;
 use crate::store::{Disk, FleetFiles, Home, mint};
 
 pub(super) const OUTGOING: &str = "out-";
@@ -70,10 +71,6 @@ pub struct Port {
     /// By file.
     incoming: Mutex<BTreeMap<String, HashMap<Place, Origin>>>,
     endings: Mutex<Vec<Event>>,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Port {

@@ -1,7 +1,7 @@
 //! Looks for what keeps messages from arriving, and says how to mend it.
 
 use std::os::unix::fs::PermissionsExt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustix::fs::Access;
 use serde::Serialize;
@@ -12,6 +12,7 @@ use crate::error::Kind;
 use crate::protocol::queue::{State, Status};
 use crate::protocol::text::shell_word;
 use crate::protocol::{Session, SessionName, Via};
+use crate::runtime::locked;
 use crate::store::{Disk, Home, Store, owner};
 use crate::transport::{Registered, Transport, tmux};
 use crate::{Error, Result};
@@ -149,10 +150,7 @@ pub async fn examine(home: &Home, statuses: Result<Vec<Status>>) -> Vec<Check> {
     let damage = Arc::new(Mutex::new(Vec::new()));
     let reported = damage.clone();
     let home = &home.with_reporter(Arc::new(move |error: &Error| {
-        reported
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push(check("files", Err(error.clone())));
+        locked(&reported).push(check("files", Err(error.clone())));
     }));
     checks.push(check(
         "lease",
@@ -187,7 +185,7 @@ pub async fn examine(home: &Home, statuses: Result<Vec<Status>>) -> Vec<Check> {
         let status = statuses.iter().find(|status| status.session_id == name);
         checks.push(check(format!("session {name}"), session(home, &name, status).await));
     }
-    let mut damage = std::mem::take(&mut *damage.lock().unwrap_or_else(PoisonError::into_inner));
+    let mut damage = std::mem::take(&mut *locked(&damage));
     damage.sort_by(|a, b| a.finding.cmp(&b.finding));
     damage.dedup_by(|a, b| a.finding == b.finding);
     checks.extend(damage);

@@ -5,12 +5,13 @@
 
 use std::io;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::oneshot;
 
+use crate::runtime::locked;
 use crate::store::owner::{self, LEASE, LEASE_STALE_AFTER, Seat, ServerInfo};
 use crate::store::{Dir, EngineFiles, Home};
 use crate::{Error, Result};
@@ -57,7 +58,7 @@ impl Lease {
         let beating = claim.clone();
         let beat = move || {
             while stopped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
-                if let Err(error) = beating.lock().unwrap_or_else(PoisonError::into_inner).renew() {
+                if let Err(error) = locked(&beating).renew() {
                     return drop(report.send(error));
                 }
             }
@@ -69,7 +70,7 @@ impl Lease {
 
     /// Tells clients where to find us.
     pub fn publish(&mut self, info: &ServerInfo) -> Result<()> {
-        self.claim.lock().unwrap_or_else(PoisonError::into_inner).seat.publish(info)
+        locked(&self.claim).seat.publish(info)
     }
 
     pub async fn lost(&mut self) -> Error {

@@ -6,6 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Instant;
 
+use crate::runtime::locked;
+
 struct Lane {
     is_syncing: bool,
     /// A file's device and inode, and when its last good sync began.
@@ -20,11 +22,10 @@ static LANES: [(Mutex<Lane>, Condvar); 16] =
 pub fn sync(file: &File, metadata: &Metadata) -> io::Result<()> {
     let (asked, identity) = (Instant::now(), (metadata.dev(), metadata.ino()));
     let (lane, ended) = &LANES[metadata.ino() as usize % LANES.len()];
-    let lock = || lane.lock().unwrap_or_else(PoisonError::into_inner);
     let is_done =
         |lane: &Lane| lane.last.is_some_and(|(synced, began)| synced == identity && began > asked);
     let mut turn = ended
-        .wait_while(lock(), |lane| lane.is_syncing && !is_done(lane))
+        .wait_while(locked(lane), |lane| lane.is_syncing && !is_done(lane))
         .unwrap_or_else(PoisonError::into_inner);
     if is_done(&turn) {
         return Ok(());
@@ -32,7 +33,7 @@ pub fn sync(file: &File, metadata: &Metadata) -> io::Result<()> {
     turn.is_syncing = true;
     drop(turn);
     let (began, outcome) = (Instant::now(), file.sync_data());
-    *lock() = Lane { is_syncing: false, last: outcome.is_ok().then_some((identity, began)) };
+    *locked(lane) = Lane { is_syncing: false, last: outcome.is_ok().then_some((identity, began)) };
     ended.notify_all();
     outcome
 }

@@ -2,12 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::folder::Folder;
 use super::intake;
 use crate::Result;
 use crate::protocol::{ChannelName, FileName};
+use crate::runtime::locked;
 
 /// For each channel, the signatures of those files.
 #[derive(Clone, Debug, Default)]
@@ -22,7 +23,7 @@ fn signature(folder: &Folder, file: &FileName) -> Option<u64> {
 impl Settled {
     /// The files that have unseen blocks, or cannot be looked at.
     pub fn sift(&self, folder: &Folder) -> Result<Vec<FileName>> {
-        let mut channels = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut channels = locked(&self.0);
         let before = channels.remove(&folder.name).unwrap_or_default();
         let (mut files, now) = (folder.files()?, channels.entry(folder.name.clone()).or_default());
         files.retain(|file| {

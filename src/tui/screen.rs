@@ -17,7 +17,8 @@ use rustix::process::{Signal, kill_current_process_group};
 
 use super::app::App;
 use super::layout;
-use super::workers::{Event, spawn};
+use super::workers::Event;
+use crate::runtime::spawn_thread;
 use crate::{Error, Result};
 
 /// Buttons and the wheel only. crossterm's own switch also reports every movement, which would wake us.
@@ -74,7 +75,7 @@ impl Screen {
             let _ = crashes.send(Event::Stop);
         }));
         let screen = Self(take_over().inspect_err(|_| give_back()).map_err(failed)?);
-        spawn(move || {
+        spawn_thread("input", move || {
             while event::read().is_ok_and(|input| events.send(Event::Input(input)).is_ok()) {}
             let _ = events.send(Event::Stop);
         })?;

@@ -74,19 +74,13 @@ pub struct Workers {
     _watches: (Watch, Option<Watch>),
 }
 
-pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    thread::Builder::new()
-        .spawn(work)
-        .map_err(|cause| Error::failed(format!("cannot start a thread: {cause}")))
-}
-
 fn worker<T: Send + 'static>(
     events: &Sender<Event>,
     mut work: impl FnMut(T, &Receiver<T>) -> Event + Send + 'static,
     rest: Duration,
 ) -> Result<(Sender<T>, JoinHandle<()>)> {
     let ((orders, queue), events) = (mpsc::channel(), events.clone());
-    let thread = spawn(move || {
+    let thread = runtime::spawn_thread("worker", move || {
         while let Ok(order) = queue.recv() {
             let _ = events.send(work(order, &queue));
             thread::sleep(rest);
@@ -187,7 +181,7 @@ fn start_asking(
         }
         asker.close().await;
     };
-    let thread = spawn(move || {
+    let thread = runtime::spawn_thread("asks", move || {
         runtime.block_on(serve);
         runtime.shutdown_background();
     })?;

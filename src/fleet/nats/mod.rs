@@ -19,8 +19,9 @@ use tokio::time::timeout;
 use self::broker::Broker;
 use self::link::{Link, Phase};
 use super::{Bridge, Contact, Site};
+use crate::Result;
+use crate::runtime::spawn_thread;
 use crate::store::Disk;
-use crate::{Error, Result};
 
 /// For the first word from the broker, so that whoever starts a server hears of a wrong address.
 const FIRST_CONTACT: Duration = Duration::from_secs(3);
@@ -53,8 +54,7 @@ impl Links {
                 phase: phase.subscribe(),
                 runtime: Handle::current(),
             };
-            let spawned = std::thread::Builder::new().name("link".into()).spawn(move || link.run());
-            spawned.map_err(|cause| Error::failed(format!("cannot start a thread: {cause}")))?;
+            spawn_thread("link", move || link.run())?;
         }
         let shared = Arc::new(Shared { disk: disk.clone(), bridge: bridge.clone(), broker, phase });
         tokio::spawn(inquiry::answer(shared.clone(), site));

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -22,6 +22,7 @@ use crate::ops::{asking, queries, waiting};
 use crate::protocol::queries::{Confirmation, Frame, Preface, Question, Reading, Search, Wait};
 use crate::protocol::wire::Empty;
 use crate::protocol::{ChannelName, Entry};
+use crate::runtime::{locked, spawn_thread};
 use crate::store::mint;
 use crate::{Error, Result};
 
@@ -40,10 +41,6 @@ pub struct Streams {
     unconfirmed: Mutex<HashMap<Confirmation, oneshot::Sender<()>>>,
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Streams {
     /// For work that lasts as long as its caller likes, and so must not hold up the blocking pool.
     pub fn spawn(&self, scope: &Scope, work: impl FnOnce() + Send + 'static) -> Result<()> {
@@ -58,11 +55,11 @@ impl Streams {
             )
             .hint("give each runner a token of its own"));
         }
-        let spawned = std::thread::Builder::new().name("stream".into()).spawn(move || {
+        let spawned = spawn_thread("stream", move || {
             let _held = (counted, runtime.enter());
             work();
         });
-        spawned.map(drop).map_err(|cause| Error::failed(format!("cannot start a thread: {cause}")))
+        spawned.map(drop)
     }
 }
 
