@@ -5,6 +5,9 @@ mod support;
 #[cfg(feature = "nats")]
 #[path = "../tests/it/support/nats.rs"]
 mod nats;
+#[cfg(feature = "nats")]
+#[path = "../tests/it/support/servers.rs"]
+mod servers;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::ExitCode;

@@ -17,7 +17,7 @@ use crate::routing::ledger::{Place, Relay};
 use crate::runtime::locked;
 use crate::store::{Disk, FleetFiles, Home, mint};
 
-pub(super) const OUTGOING: &str = "out-";
+const OUTGOING: &str = "out-";
 const INCOMING: &str = "in-";
 const ENDED_JOB: &str = "job-";
 
@@ -134,6 +134,11 @@ impl Port {
     /// The names of what [`Self::send`] has written, in order.
     pub fn outgoing(&self) -> Result<Vec<String>> {
         self.files.names(OUTGOING)
+    }
+
+    /// What was sent under one of those names.
+    pub fn batch(&self, name: &str) -> Result<Vec<(Place, Carry)>> {
+        Ok(self.files.read(name)?.unwrap_or_default())
     }
 
     /// Call before they are appended.

@@ -1,4 +1,4 @@
-//! Text as people see it, for every front end. No I/O but the clock's zone.
+//! Text as people see it, for every front end. It writes nothing itself.
 
 pub mod markdown;
 pub mod turns;

@@ -106,17 +106,16 @@ fn names(names: &[String]) -> Result<Vec<SessionName>> {
     names.iter().map(|name| name.parse()).collect()
 }
 
-fn as_ta() -> Identity {
-    Identity { handle: Some(Handle::ta()), session_id: None }
-}
-
 impl TeamTools {
     fn post_and_wait(&self, new: NewPost, is_cancelled: impl Fn() -> bool) -> Result<Answers> {
         if !self.client.is_served() {
             return Err(Error::new(Kind::NoServer, "ta serve is required, and nothing was posted")
                 .hint("ask the operator to run: ta serve --detach"));
         }
-        let post = Post { identity: as_ta(), ..Post::new(new.channel.parse()?, new.body.parse()?) };
+        let post = Post {
+            identity: Identity::from(Handle::ta()),
+            ..Post::new(new.channel.parse()?, new.body.parse()?)
+        };
         members::join(self.client.disk(), &post.channel, &post.identity)?;
         let posted = self.client.post(post.clone())?;
         let answers =
@@ -165,7 +164,7 @@ impl TeamTools {
         run(move || {
             let goal = parsed(new.goal)?.unwrap_or_default();
             let team = teams::create(&disk, &new.name.parse()?, &goal, &names(&new.agents)?)?;
-            members::join(&disk, &team.channel, &as_ta()).map(|()| team)
+            members::join(&disk, &team.channel, &Identity::from(Handle::ta())).map(|()| team)
         })
         .await
     }

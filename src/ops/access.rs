@@ -52,7 +52,7 @@ impl Scope {
         if let Some(other) = claimed.handle.as_ref().filter(|handle| *handle != member) {
             return Err(forbidden(format!("this token is for @{member}, not @{other}")));
         }
-        *claimed = Identity { handle: Some(member.clone()), session_id: None };
+        *claimed = Identity::from(member.clone());
         Ok(())
     }
 
@@ -81,7 +81,7 @@ pub fn create_token(
     channels.sort();
     channels.dedup();
     channels.iter().try_for_each(|channel| disk.channel(channel).map(drop))?;
-    let holder = Identity { handle: Some(member.clone()), session_id: None };
+    let holder = Identity::from(member.clone());
     channels.iter().try_for_each(|channel| members::join(disk, channel, &holder))?;
     disk.home().issue_grant(member, channels, Timestamp::now())
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Author, ChannelName, Line, Message, block};
+use super::{Author, ChannelName, Line, Message, MessageId, block};
 
 /// How far into a file we look for it.
 pub const MAX_BYTES: u64 = 8 * 1024;
@@ -20,6 +20,11 @@ pub fn thread(channel: &ChannelName, parent: &Message) -> String {
     format!(
         "# Thread: {id}\n\n{ORIGIN}{author}** in [#{channel} root](root.md):\n{quote}\n## Messages\n"
     )
+}
+
+/// For a thread whose parent has yet to come.
+pub fn thread_without_quote(parent: &MessageId) -> String {
+    format!("# Thread: {parent}\n\n## Messages\n")
 }
 
 /// The first quoted line before the messages, without its line ending.

@@ -59,6 +59,12 @@ pub struct Identity {
     pub session_id: Option<SessionName>,
 }
 
+impl From<Handle> for Identity {
+    fn from(handle: Handle) -> Self {
+        Self { handle: Some(handle), session_id: None }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Post {
     pub channel: ChannelName,

@@ -67,11 +67,8 @@ impl Intake {
                 }
                 Change::Conversation(conversation) => self.take_in(conversation, enqueue),
             };
-            if let Change::Channel(name)
-            | Change::Members(name)
-            | Change::Conversation(Conversation { channel: name, .. }) = &change
-            {
-                self.bridge.port(name).iter().for_each(|port| port.nudge.notify_one());
+            if let Some(port) = change.channel().and_then(|name| self.bridge.port(name)) {
+                port.nudge.notify_one();
             }
             // A channel that is gone has nothing left to deliver.
             if let Some(error) = result.err().filter(|error| error.kind != Kind::NotFound) {

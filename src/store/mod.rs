@@ -109,6 +109,18 @@ pub enum Change {
     Conversation(Conversation),
 }
 
+impl Change {
+    /// `None` if it may be anywhere.
+    pub fn channel(&self) -> Option<&ChannelName> {
+        match self {
+            Self::Everything => None,
+            Self::Channel(channel)
+            | Self::Members(channel)
+            | Self::Conversation(Conversation { channel, .. }) => Some(channel),
+        }
+    }
+}
+
 pub type OnChange = Box<dyn Fn(Change) + Send>;
 
 /// Marks as read what was shown.

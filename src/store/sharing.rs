@@ -81,7 +81,7 @@ fn ensure_thread(folder: &Folder, parent: &MessageId) -> Result<bool> {
     let start = match root.find(parent)? {
         Some(span) => preamble::thread(&folder.name, &root.message(&span)?),
         None if is_known(folder, &FileName::Root, parent)? => return Ok(false),
-        None => format!("# Thread: {parent}\n\n## Messages\n"),
+        None => preamble::thread_without_quote(parent),
     };
     let mut draft = folder.dir.draft()?;
     draft.write(start.as_bytes())?;

@@ -13,6 +13,8 @@ use crate::protocol::{Author, FileName, Message, MessageId, block, preamble};
 
 /// Holds an empty file, `v1.<parent>`, for each thread line that may be out of date.
 const STALE: &str = "_stale";
+/// Before a parent's id, in the name of its mark.
+const MARK: &str = "v1.";
 
 /// Above this, a reply leaves the thread line to the server, so that it stays cheap.
 const PROMPT_REWRITE_BYTES: u64 = 1024 * 1024;
@@ -90,11 +92,15 @@ pub fn requote(folder: &Folder, before: &Message, after: &Message) -> Result<()>
 }
 
 pub fn mark_stale(folder: &Folder, parent: &MessageId) -> Result<()> {
-    folder.dir.ensure_dir(STALE)?.open_or_create(&format!("v1.{parent}"), Access::Update).map(drop)
+    folder
+        .dir
+        .ensure_dir(STALE)?
+        .open_or_create(&format!("{MARK}{parent}"), Access::Update)
+        .map(drop)
 }
 
 pub fn is_marked_stale(folder: &Folder, parent: &MessageId) -> Result<bool> {
-    folder.dir.dir(STALE)?.map_or(Ok(false), |dir| dir.has(&format!("v1.{parent}")))
+    folder.dir.dir(STALE)?.map_or(Ok(false), |dir| dir.has(&format!("{MARK}{parent}")))
 }
 
 pub fn refresh_line(folder: &Folder, parent: &MessageId) -> Result<()> {
@@ -121,7 +127,7 @@ pub fn refresh_stale_lines(folder: &Folder) -> Result<()> {
     }
     let stale = folder.dir.ensure_dir(STALE)?;
     let names = stale.names()?;
-    let parents = names.iter().filter_map(|name| name.strip_prefix("v1.")?.parse().ok());
+    let parents = names.iter().filter_map(|name| name.strip_prefix(MARK)?.parse().ok());
     write_lines(folder, parents.collect())?;
     names.iter().try_for_each(|name| stale.remove(name))
 }

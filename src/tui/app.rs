@@ -26,7 +26,7 @@ use crate::ops::glance;
 use crate::ops::search::Pattern;
 use crate::protocol::wire::Identity;
 use crate::protocol::{ChannelName, Conversation};
-use crate::store::{Change, Recipient};
+use crate::store::Recipient;
 use crate::{Error, Result};
 
 /// What to bring back if a job fails.
@@ -247,14 +247,10 @@ impl App {
     pub fn take(&mut self, event: Event) {
         match event {
             Event::Input(input) => self.input(input),
-            Event::Changed(Change::Everything) => self.refresh().everything = true,
-            Event::Changed(
-                Change::Channel(channel)
-                | Change::Members(channel)
-                | Change::Conversation(Conversation { channel, .. }),
-            ) => {
-                self.refresh().channels.insert(channel);
-            }
+            Event::Changed(change) => match change.channel() {
+                Some(channel) => _ = self.refresh().channels.insert(channel.clone()),
+                None => self.refresh().everything = true,
+            },
             Event::StateChanged => _ = self.refresh(),
             Event::Surveyed(world) => self.adopt(*world),
             Event::Needs(needs) => {

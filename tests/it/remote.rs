@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::kills::serve_again;
 use crate::support::scripted::Background;
+use crate::support::servers::SERVERS_PATH;
 use crate::support::{DESK, Desk, Process, Server, assert_has, read, wait_for, wait_until};
 
 struct Site {
@@ -240,14 +241,7 @@ fn https_works_through_a_reverse_proxy() {
     host.write(host.path("nginx.conf"), config);
     let _proxy = Process::spawn(
         host.program("nginx")
-            .env(
-                "PATH",
-                concat!(
-                    "/usr/local/bin:/usr/bin:/usr/sbin:",
-                    env!("CARGO_MANIFEST_DIR"),
-                    "/target/servers/usr/sbin"
-                ),
-            )
+            .env("PATH", SERVERS_PATH)
             .args(["-e", "nginx.log", "-c", "nginx.conf", "-p"])
             .arg(host.path("")),
     );

@@ -131,10 +131,6 @@ fn ending(channel: &Channel, event: Event) -> Option<News> {
 }
 
 impl Session<'_> {
-    fn batch(&self, name: &str) -> Result<Vec<(Place, Carry)>> {
-        Ok(self.link.port.files.read(name)?.unwrap_or_default())
-    }
-
     /// All that this home had before it was shared, as history.
     pub fn seed(&mut self) -> Result<()> {
         let (disk, port) = (&self.link.disk, &self.link.port);
@@ -142,12 +138,11 @@ impl Session<'_> {
             return Ok(());
         }
         let live = || {
-            let batches = port
-                .outgoing()?
-                .into_iter()
-                .map(|name| port.files.read::<Vec<(Place, Carry)>>(&name));
-            let batches = batches.collect::<Result<Vec<_>>>()?.into_iter().flatten().flatten();
-            Ok(batches.map(|(place, _)| place.id).collect::<HashSet<_>>())
+            let mut ids = HashSet::new();
+            for name in port.outgoing()? {
+                ids.extend(port.batch(&name)?.into_iter().map(|(place, _)| place.id));
+            }
+            Ok(ids)
         };
         for (key, digest, id) in disk.keys(&port.channel)? {
             let claim = serde_json::to_vec(&KeyClaim { id, digest })
@@ -199,7 +194,7 @@ impl Session<'_> {
     }
 
     fn send_batch(&mut self, name: &str) -> Result<()> {
-        let (disk, port, batch) = (&self.link.disk, &self.link.port, self.batch(name)?);
+        let (disk, port, batch) = (&self.link.disk, &self.link.port, self.link.port.batch(name)?);
         let awaited = batch.iter().filter(|(_, carry)| carry.awaited);
         self.asked.extend(awaited.map(|(place, _)| place.id.clone()));
         let mut packer = Packer::new(self, name.into());

@@ -6,6 +6,7 @@ pub mod nats;
 pub mod parsers;
 pub mod real;
 pub mod scripted;
+pub mod servers;
 pub mod tmux;
 
 use std::collections::BTreeMap;

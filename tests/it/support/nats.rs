@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
+use super::servers::SERVERS_PATH;
+
 pub struct Broker {
     pub dir: TempDir,
     pub port: u16,
@@ -33,17 +35,7 @@ impl Broker {
 
     pub fn revive(&mut self) {
         let mut command = Command::new("nats-server");
-        command
-            .env_clear()
-            .env(
-                "PATH",
-                concat!(
-                    "/usr/local/bin:/usr/bin:/usr/sbin:",
-                    env!("CARGO_MANIFEST_DIR"),
-                    "/target/servers/usr/sbin"
-                ),
-            )
-            .stderr(Stdio::null());
+        command.env_clear().env("PATH", SERVERS_PATH).stderr(Stdio::null());
         command
             .args(["-a", "127.0.0.1", "-p", &self.port.to_string(), "-js", "-sd"])
             .arg(self.dir.path().join("store"));
