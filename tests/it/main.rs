@@ -33,6 +33,7 @@ mod reading;
 mod real_agents;
 mod real_terminals;
 mod recovery;
+mod released_homes;
 mod remote;
 mod scripts;
 mod serving;

@@ -1,0 +1,143 @@
+//! Homes that releases wrote, from `tests/homes`. Each must open whole and carry on its work.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use crate::support::scripted::{self, lines};
+use crate::support::{Desk, assert_has, read};
+
+/// The user's folder and the broker's address when the home was recorded.
+const RECORDED_ROOT: &str = "/tmp/recorded-home";
+const RECORDED_BROKER: &str = "nats://127.0.0.1:14222";
+
+fn recorded(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/homes/0.1.0").join(name)
+}
+
+fn copy(from: &Path, to: &Path, relocate: &dyn Fn(&str) -> String) {
+    fs::create_dir_all(to).unwrap();
+    for entry in from.read_dir().unwrap().map(Result::unwrap) {
+        let (path, target) = (entry.path(), to.join(entry.file_name()));
+        if path.is_dir() {
+            copy(&path, &target, relocate);
+            continue;
+        }
+        let bytes = fs::read(&path).unwrap();
+        let bytes = str::from_utf8(&bytes).map_or(bytes.clone(), |text| relocate(text).into());
+        fs::write(target, bytes).unwrap();
+    }
+}
+
+fn restore(broker: &str) -> Desk {
+    let desk = Desk::new();
+    let root = desk.path("work").parent().unwrap().display().to_string();
+    let relocate = |text: &str| text.replace(RECORDED_ROOT, &root).replace(RECORDED_BROKER, broker);
+    copy(&recorded("home"), &desk.home(), &relocate);
+    for folder in read(recorded("empty-folders")).lines() {
+        fs::create_dir_all(desk.home().join(folder)).unwrap();
+    }
+    // The copy of a changed file is named by a hash of its path.
+    let key = |root: &str| {
+        let digest = desk::protocol::text::digest(format!("{root}/work/notes.txt").as_bytes());
+        format!("{digest:016x}")
+    };
+    let (old, new) = (key(RECORDED_ROOT), key(&root));
+    let rename = format!("mv {old} {new} && mv {old}.json {new}.json");
+    desk.shell(&format!("cd .config/desk/agents/coder-*/2/files && {rename}")).ok();
+    desk.write(desk.path("work/notes.txt"), "after\n");
+    desk.script(json!({"rules": [["", [{"say": "finished"}]]]}));
+    fs::create_dir(desk.path("bin")).unwrap();
+    std::os::unix::fs::symlink(scripted::program(), desk.path("bin/scripted-agent")).unwrap();
+    desk
+}
+
+fn field(rows: &[Value], name: &str) -> Vec<String> {
+    rows.iter().map(|row| row[name].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn everything_in_a_released_home_can_be_read() {
+    let desk = restore(RECORDED_BROKER);
+    for channel in ["ops", "site", "wide"] {
+        let now = lines(&desk.ok(&["channels", "export", channel, "--format", "jsonl"]));
+        let then = lines(&read(recorded(&format!("{channel}.jsonl"))));
+        for name in ["id", "file", "author", "timestamp", "body"] {
+            assert_eq!(field(&now, name), field(&then, name));
+        }
+    }
+    let parent = field(&desk.json(&["channels", "search", "build is red"]), "id").remove(0);
+    let retry = ["--as", "ci", "--key", "build-1", "@human the build is red"];
+    assert_eq!(desk.post(&retry), parent);
+    assert_has(&desk.ok(&["channels", "react", "ops", &parent]), "ack");
+    assert_has(&desk.ok(&["channels", "star"]), "Look again");
+    assert_eq!(desk.messages(&["--view", "from-ci"]).len(), 4);
+    assert_eq!(desk.bodies(&["--unread"]), ["@alpha may I retry?"]);
+    assert_eq!(read(desk.file("ops/_files/build.log")), "line 40 fails\n");
+    let channels = desk.json(&["channels", "list"]);
+    assert_eq!(channels[0]["loopLimit"], 40);
+    assert_eq!(channels[1]["budgetTokens"], 100_000);
+
+    let sessions = desk.json(&["sessions", "list"]);
+    let transports = ["exec", "acp", "claude", "acp", "codex", "exec", "codex", "tmux"];
+    assert_eq!(field(&sessions, "transport"), transports);
+    assert_eq!(desk.json(&["engine", "queue", "resting"]).len(), 51);
+    assert_eq!(field(&desk.json(&["token", "list"]), "member"), ["ci"]);
+    let draft = desk::store::Recipient::Conversation(desk::protocol::Conversation::root(
+        &"ops".parse().unwrap(),
+    ));
+    let home = desk::store::Home::new(&desk.home(), std::sync::Arc::new(|_| ())).unwrap();
+    assert_eq!(home.draft(&draft).unwrap(), "an unsent draft");
+
+    let first = desk.ta(&["agent", "export", "coder", "--conversation", "1"]).ok();
+    assert_has(&first, "echo: first conversation");
+    assert_has(&desk.transcript("coder"), "a finished round");
+    assert_has(&desk.transcript("gone"), "echo: last words");
+    assert_has(&desk.ta(&["agent", "changes", "coder"]).ok(), "-before\n+after\n");
+    assert_has(&desk.ta(&["models", "scripted"]).ok(), "large");
+    assert!(desk.snapshot().keys().all(|path| !path.to_string_lossy().contains("damaged")));
+}
+
+#[test]
+#[cfg(feature = "nats")]
+#[ignore = "needs nats-server"]
+fn a_server_carries_on_the_work_in_a_released_home() {
+    use crate::fleets::restart;
+    use crate::support::wait_until;
+
+    let broker = crate::support::nats::Broker::start(&[]);
+    let desk = restore(&broker.url());
+    let server = restart(&desk);
+
+    let told = |name: &str| read(desk.path(&format!("{name}.log")));
+    let pending = ["notice", "unseen"].map(|name| read(recorded(name)).trim().to_owned());
+    wait_until("the pending notices", || pending.iter().all(|id| told("alpha").contains(id)));
+    assert_has(&told("alpha"), "3 messages");
+    assert!(!told("alpha").contains("You have joined"));
+    assert_eq!(desk.wait_for_state("resting", "paused", 55)["reason"], "at lunch");
+    desk.ok(&["engine", "resume", "resting"]);
+    wait_until("the backlog", || told("resting").contains("55 messages"));
+
+    for agent in ["coder", "careful"] {
+        desk.wait_for_state(agent, "ready", 0);
+    }
+    let mut answers = desk.json(&["channels", "read", "site"]);
+    answers.retain(|message| message["body"] == "finished");
+    let mut authors = field(&answers, "author");
+    authors.sort();
+    assert_eq!(authors, ["careful", "coder", "coder"]);
+    assert_eq!(desk.received("session/resume").len(), 1, "coder keeps its conversation");
+
+    let token = read(recorded("token"));
+    let remote = [("DESK_API", &*server.url()), ("DESK_TOKEN", token.trim())];
+    desk.run_with(&remote, &["channels", "post", "ops", "@human by token"]).ok();
+    assert_eq!(desk.messages(&["--last", "1"])[0]["author"], "ci");
+
+    let other = Desk::new();
+    let _other = other.serve_with(&["--port", "0", "--nats", &broker.url(), "--share", "wide"]);
+    wait_until("the shared channel", || {
+        let wide = other.run(&["channels", "read", "wide"]).stdout;
+        wide.contains("edited while cut off") && wide.contains("not sent yet")
+    });
+}
