@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, OpenOptions};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -338,7 +339,17 @@ impl Desk {
 pub struct Process(pub Child);
 
 impl Process {
+    /// A shell makes its background jobs ignore SIGINT, and that is inherited. The child gets the
+    /// default back, so that tests can press Ctrl-C however they were started.
+    #[expect(unsafe_code, reason = "no safe call sets a child's signal handling")]
     pub fn spawn(command: &mut Command) -> Self {
+        // SAFETY: `signal` may be called between fork and exec.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                Ok(())
+            });
+        }
         Self(command.spawn().unwrap())
     }
 
