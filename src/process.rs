@@ -1,10 +1,11 @@
 //! Child processes that cannot outlive us, even if we are killed.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::str::FromStr;
 
@@ -17,14 +18,24 @@ use crate::protocol::{Run, text};
 pub const TAG_VARIABLE: &str = "DESK_PROCESS_TAG";
 
 /// Waits for its stdin to close, which the kernel sees to however we end.
+///
+/// It spares a tmux server and its panes, where the operator may be working by now, unless that
+/// server is the child's own (`$4`). `$3` is the `TMUX` that the child was started with.
 const REAPER: &str = r#"read _
 kill -s KILL -- "-$1"
 for pass in 1 2; do
     for path in $(grep -lszxF "$2" /proc/[0-9]*/environ); do
+        if ! grep -qszxF "$4" "$path"; then
+            grep -qs '^tmux' "${path%environ}comm" && continue
+            grep -sz '^TMUX=' "$path" | grep -qzvxF "$3" && continue
+        fi
         pid=${path#/proc/}
         kill -s KILL "${pid%/*}"
     done
 done"#;
+
+/// Starts the name of a folder that [`OwnTmux`] makes.
+const OWN_TMUX_PREFIX: &str = "/tmp/desk-tmux-";
 
 const TAIL_BYTES: usize = 2048;
 
@@ -40,12 +51,18 @@ pub struct Group {
 impl Group {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         let tag = format!("{:016x}", getrandom::u64().map_err(io::Error::other)?);
+        let line = |name: &str, value: Option<&OsStr>| {
+            OsString::from_iter([name.as_ref(), "=".as_ref(), value.unwrap_or("none".as_ref())])
+        };
+        let is_own = |dir: &&OsStr| dir.to_string_lossy().starts_with(OWN_TMUX_PREFIX);
+        let own_tmux = line("TMUX_TMPDIR", variable(command, "TMUX_TMPDIR").filter(is_own));
+        let outer_tmux = line("TMUX", variable(command, "TMUX"));
         let child = command.process_group(0).env(TAG_VARIABLE, &tag).spawn()?;
         let id = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let mut group = Self { child, id, reaper: None };
         let reaper = Command::new("/bin/sh")
             .args(["-c", REAPER, "desk-reaper", &Pid::as_raw(id).to_string()])
-            .arg(format!("{TAG_VARIABLE}={tag}"))
+            .args([format!("{TAG_VARIABLE}={tag}").into(), outer_tmux, own_tmux])
             .env_clear()
             .env("PATH", "/usr/bin:/bin")
             // Its own group, so that a signal to ours does not take it first.
@@ -76,20 +93,33 @@ impl Drop for Group {
     }
 }
 
-/// Variables that we may have inherited, and that would mislead a child about who it is.
-pub const IDENTITY: [&str; 8] = [
-    "DESK_API",
-    "DESK_TOKEN",
-    "DESK_CHANNEL",
-    "DESK_MESSAGE_ID",
-    "DESK_THREAD",
-    "CODEX_THREAD_ID",
-    "CLAUDECODE",
-    "CLAUDE_CODE_SESSION_ID",
-];
+/// The value that a command has been given for a variable.
+fn variable<'a>(command: &'a Command, name: &str) -> Option<&'a OsStr> {
+    command.as_std().get_envs().find(|(key, _)| *key == name)?.1
+}
 
-pub fn forget_identity(command: &mut Command) -> &mut Command {
-    IDENTITY.iter().fold(command, Command::env_remove)
+/// A folder for the socket of a child's own tmux server. It goes when this is dropped.
+///
+/// A child that started the operator's usual server would give its identity and its secrets to
+/// every pane that the operator opened afterwards.
+pub struct OwnTmux {
+    _folder: tempfile::TempDir,
+}
+
+impl OwnTmux {
+    /// `None` if the tmux server that `command` would use is running already.
+    pub fn unless_running(command: &mut Command) -> io::Result<Option<Self>> {
+        let inside = variable(command, "TMUX").and_then(|value| value.to_str()?.split(',').next());
+        let folder = Path::new(variable(command, "TMUX_TMPDIR").unwrap_or("/tmp".as_ref()));
+        let usual = folder.join(format!("tmux-{}/default", rustix::process::getuid().as_raw()));
+        if UnixStream::connect(inside.map_or(usual, PathBuf::from)).is_ok() {
+            return Ok(None);
+        }
+        let prefix = OWN_TMUX_PREFIX.trim_start_matches("/tmp/");
+        let _folder = tempfile::Builder::new().prefix(prefix).tempdir_in("/tmp")?;
+        command.env_remove("TMUX").env("TMUX_TMPDIR", _folder.path());
+        Ok(Some(Self { _folder }))
+    }
 }
 
 pub fn find_program(name: &OsStr) -> crate::Result<PathBuf> {
@@ -103,6 +133,20 @@ pub fn find_program(name: &OsStr) -> crate::Result<PathBuf> {
 pub fn stat_field<T: FromStr>(pid: u32, index: usize) -> Option<T> {
     let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
     String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(index)?.parse().ok()
+}
+
+/// The values of these variables in the nearest ancestor of this process that has them all.
+pub fn inherited<const N: usize>(names: [&str; N]) -> Option<[String; N]> {
+    let parent = |pid: &u32| stat_field(*pid, 1).filter(|parent| *parent > 1);
+    std::iter::successors(parent(&std::process::id()), parent).find_map(|pid| {
+        let bytes = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        let value =
+            |name| text.split('\0').find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+        let values: Option<Vec<String>> =
+            names.iter().map(|name| value(*name).map(str::to_owned)).collect();
+        values?.try_into().ok()
+    })
 }
 
 /// `None` if the process has ended.
@@ -120,8 +164,8 @@ pub fn is_alive(run: Run) -> bool {
 }
 
 /// The last of what a child wrote to a file, for error messages.
-pub fn tail(file: &File, since: u64) -> String {
-    let start = file.metadata().map_or(0, |m| m.len().saturating_sub(TAIL_BYTES as u64)).max(since);
+pub fn tail(file: &File) -> String {
+    let start = file.metadata().map_or(0, |m| m.len().saturating_sub(TAIL_BYTES as u64));
     let mut bytes = [0; TAIL_BYTES];
     let count = file.read_at(&mut bytes, start).unwrap_or(0);
     text::strip_colour(&String::from_utf8_lossy(&bytes[..count]))

@@ -1,22 +1,23 @@
 //! Opens or reopens a conversation's session in a process, and sets its options.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent_client_protocol::v1::schema::NewSessionRequest;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 
+use super::failures::Refusal;
 use super::link::{Capabilities, Fault, Incoming, Link, Reply};
 use super::options::{MODE, MODEL, Options, THINKING};
-use super::providers::{Launch, Provider};
+use super::plan::{Launch, Plan};
+use super::providers::Provider;
 use super::toolbox::Toolbox;
+use crate::protocol::Line;
 use crate::protocol::agent::{Policy, Role};
+use crate::protocol::text::excerpt;
 use crate::protocol::turn::{Ending, Note};
-use crate::protocol::{Line, NamedAgent};
 use crate::store::{Choice, Home, RemoteSession, Summary};
 
 /// An agent may go on replaying a loaded session for a moment after it has said that it is done.
@@ -30,6 +31,8 @@ pub enum Setback {
     Ended(Ending),
     /// We killed the process, for another agent's sake.
     Evicted,
+    /// The process no longer has the session, as when the program behind an adapter has died.
+    Lost(Ending),
 }
 
 impl From<Ending> for Setback {
@@ -49,29 +52,19 @@ impl Setback {
         match fault {
             Fault::Exited(exit) if exit.killed => Self::Evicted,
             Fault::Exited(exit) => exit.ending.into(),
-            Fault::Refused { signed_out: true, .. } => {
-                Ending::SignedOut { provider: provider.id.clone(), login: provider.login.clone() }
-                    .into()
+            Fault::Refused(refusal) if refusal.is_session_lost() => {
+                Self::Lost(refusal.ending(provider))
             }
-            Fault::Refused { message, .. } => Ending::Failed { message }.into(),
+            Fault::Refused(refusal) => refusal.ending(provider).into(),
         }
     }
 
     pub fn into_ending(self) -> Ending {
         match self {
-            Self::Ended(ending) => ending,
-            Self::Evicted => Ending::Failed { message: "its process was stopped".into() },
+            Self::Ended(ending) | Self::Lost(ending) => ending,
+            Self::Evicted => Ending::failed("its process was stopped"),
         }
     }
-}
-
-/// An agent, with what the settings make of it.
-pub struct Plan {
-    pub named: NamedAgent,
-    pub provider: Provider,
-    pub policy: Policy,
-    pub launch: Launch,
-    pub toolbox: Toolbox,
 }
 
 /// A live session.
@@ -96,12 +89,21 @@ pub struct Attached {
 fn session_params(plan: &Plan, capabilities: Capabilities) -> Value {
     let mut params =
         json!({"cwd": plan.named.dir.to_string_lossy(), "mcpServers": plan.toolbox.servers()});
+    params
+        .as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.extend(plan.launch.session.clone()));
     let role = &plan.named.agent.role;
-    if capabilities.system_prompt && !role.is_empty() {
+    if capabilities.system_prompt && !plan.has_role && !role.is_empty() {
         params["systemPrompt"] =
             json!({"mode": "append", "content": [{"type": "text", "text": role}]});
     }
     params
+}
+
+/// Whether a session starts in this mode only because the user has restricted the provider.
+fn is_users_own(mode: &str) -> bool {
+    matches!(mode, "plan" | "read-only" | "dontAsk") || mode.starts_with("permission-profile:")
 }
 
 impl Attached {
@@ -124,8 +126,8 @@ impl Attached {
                     options.learn(&reply);
                     reopened = Some((earlier, inbox));
                 }
-                Err(Fault::Refused { signed_out: false, message }) => {
-                    notes.push(Note::Reopened { cause: message })
+                Err(Fault::Refused(refusal)) if !refusal.is_signed_out() => {
+                    notes.push(Note::Reopened { cause: excerpt(&refusal.message, 1000) })
                 }
                 Err(fault) => return Err(setback(fault)),
             }
@@ -135,11 +137,9 @@ impl Attached {
             None => {
                 let reply = link.request("session/new", params).await.map_err(setback)?;
                 let id = reply["sessionId"].as_str().map(str::to_owned);
-                let id = id.ok_or_else(|| Ending::Failed {
-                    message: "it opened a session with no id".into(),
-                })?;
+                let id = id.ok_or_else(|| Ending::failed("it opened a session with no id"))?;
                 options.learn(&reply);
-                let role = if capabilities.system_prompt {
+                let role = if capabilities.system_prompt || plan.has_role {
                     plan.named.agent.role.clone()
                 } else {
                     Role::default()
@@ -165,17 +165,15 @@ impl Attached {
         })
     }
 
-    /// Sets the options, unless they were set by the same wishes already.
+    /// Sets the mode, which the agent can change, and the other options if the wishes are new.
     pub async fn configure(&mut self, plan: &Plan, notes: &mut Vec<Note>) -> Result<(), Setback> {
         let (agent, own) = (&plan.named.agent, plan.provider.options());
         let wishes = json!([agent.model, agent.thinking, plan.policy, own]);
-        if self.configured.as_ref() == Some(&wishes) {
-            return Ok(());
-        }
+        let is_new = self.configured.as_ref() != Some(&wishes);
         let mut others: BTreeMap<&str, &Value> =
             own.iter().map(|(key, value)| (key.as_str(), value)).collect();
         // The model goes first: it decides which thinking levels there are.
-        for key in [MODEL, THINKING, MODE] {
+        for key in [MODEL, THINKING, MODE].into_iter().filter(|key| is_new || *key == MODE) {
             let id = self.options.find(key).map(|setting| setting.id.clone()).unwrap_or_default();
             let from_settings = others.remove(key).or(others.remove(id.as_str())).cloned();
             let wish = self.wish(key, plan, notes)?.map(Value::from);
@@ -190,7 +188,7 @@ impl Attached {
                 self.set(key, &value, plan, notes).await?;
             }
         }
-        for (key, value) in others {
+        for (key, value) in others.into_iter().filter(|_| is_new) {
             self.set(key, value, plan, notes).await?;
         }
         self.configured = Some(wishes);
@@ -224,7 +222,13 @@ impl Attached {
                 nearest.map(Into::into)
             }
             (MODE, ..) => {
-                let modes = plan.provider.modes(plan.policy);
+                let initial = self.remote.defaults.get(MODE).filter(|mode| is_users_own(mode));
+                let modes = match (plan.policy, initial) {
+                    (Policy::Allow, _) => plan.modes.open,
+                    (_, Some(own)) if plan.policy == Policy::Edits => return Ok(Some(own.clone())),
+                    (Policy::Edits, _) => plan.modes.editing,
+                    (Policy::Ask | Policy::Deny, _) => &[plan.modes.asking],
+                };
                 modes.iter().find_map(|mode| setting?.choice(mode)).map(Into::into)
             }
             _ => None,
@@ -251,12 +255,23 @@ impl Attached {
                 self.options.learn(&reply);
             }
             // Going on with another model, or in a looser mode, would be a wrong result.
-            Err(Fault::Refused { signed_out: false, message }) if key != MODEL && key != MODE => {
-                ignored(message)
+            Err(Fault::Refused(refusal))
+                if !refusal.is_signed_out() && key != MODEL && key != MODE =>
+            {
+                ignored(excerpt(&refusal.message, 1000))
             }
             Err(fault) => return Err(Setback::of(fault, &plan.provider)),
         }
         Ok(())
+    }
+
+    /// Whether our own path check is to answer requests, because the provider cannot accept edits.
+    pub fn needs_path_check(&self, plan: &Plan) -> bool {
+        let Some(mode) = self.options.find(MODE) else { return plan.modes.checks_paths };
+        let accepts_edits = |name: &&str| *name != plan.modes.asking && mode.choice(name).is_some();
+        plan.modes.checks_paths
+            && !plan.modes.editing.iter().any(accepts_edits)
+            && !is_users_own(&mode.current)
     }
 
     pub fn models(&self) -> Vec<Choice> {
@@ -273,14 +288,19 @@ async fn reopen(
 ) -> Result<(Value, UnboundedReceiver<Incoming>), Fault> {
     params["sessionId"] = id.into();
     let mut inbox = link.subscribe(id);
-    let mut outcome =
-        Err(Fault::Refused { signed_out: false, message: "the agent cannot load sessions".into() });
+    let mut outcome = Err(Fault::Refused(Refusal::saying("the agent cannot load sessions")));
     for (method, is_offered) in
         [("session/resume", capabilities.resume), ("session/load", capabilities.load)]
     {
-        if is_offered && matches!(outcome, Err(Fault::Refused { signed_out: false, .. })) {
-            outcome = link.request(method, &params).await;
+        if is_offered && matches!(&outcome, Err(Fault::Refused(why)) if !why.is_signed_out()) {
             // What it replays is history, and never an answer.
+            let mut reply = link.request(method, &params);
+            outcome = loop {
+                tokio::select! {
+                    reply = &mut reply => break reply,
+                    Some(_) = inbox.recv() => {}
+                }
+            };
             let settle = if method == "session/load" { REPLAY_SETTLE } else { Duration::ZERO };
             while let Ok(Some(_)) = timeout(settle, inbox.recv()).await {}
         }
@@ -290,7 +310,6 @@ async fn reopen(
 
 /// Starts a process of its own for `launch`.
 pub async fn start(
-    home: &Home,
     provider: &Provider,
     launch: &Launch,
     log: std::fs::File,
@@ -302,26 +321,27 @@ pub async fn start(
             hint: Some("choose another: ta agent move NAME DIR".into()),
         });
     }
-    provider.check_command(&launch.dir)?;
-    let started = Link::start(home, launch, log).await;
+    provider.check_command(&launch.env, &launch.dir)?;
+    let started = Link::start(launch, log).await;
     started.map_err(|cause| Ending::NotRun {
         message: format!("cannot run {}: {cause}", launch.command),
         hint: None,
     })
 }
 
-/// Runs a provider just to ask which models it has.
-pub async fn list_models(
-    home: &Home,
-    provider: &Provider,
-    dir: &Path,
-) -> Result<Vec<Choice>, Ending> {
-    let log = tempfile::tempfile()
-        .map_err(|cause| crate::Error::io("write in", &std::env::temp_dir(), cause))?;
-    let link = start(home, provider, &provider.launch(dir, Policy::default()), log).await?;
+/// Runs a provider just to ask which models it has. Its folder is empty, so nothing else runs.
+pub async fn list_models(home: &Home, provider: &Provider) -> Result<Vec<Choice>, Ending> {
+    let no_room = |cause| crate::Error::io("write in", &std::env::temp_dir(), cause);
+    let (log, dir) =
+        (tempfile::tempfile().map_err(no_room)?, tempfile::tempdir().map_err(no_room)?);
+    let launch = Launch::bare(home, provider, dir.path())?;
+    let link = start(provider, &launch, log).await?;
+    let mut params = launch.session.clone();
+    params.insert("cwd".into(), dir.path().to_string_lossy().into());
+    params.insert("mcpServers".into(), json!([]));
     let listing = async {
         link.capabilities().await?;
-        link.request("session/new", NewSessionRequest::new(dir)).await
+        link.request("session/new", params).await
     };
     let reply = timeout(LISTING_TIMEOUT, listing).await;
     let exited = link.exited();

@@ -64,3 +64,45 @@ pub fn tokens(message: &Value) -> Option<Usage> {
     let total_tokens = count("totalTokens").max(input_tokens.saturating_add(output_tokens));
     Some(Usage { input_tokens, output_tokens, total_tokens, ..Usage::default() })
 }
+
+/// Codex reports an error of the model's API by this status, and then as if it were its answer.
+pub fn announces_error(update: &Value) -> bool {
+    update["_meta"]["codex"]["threadStatus"]["type"] == "systemError"
+}
+
+/// A warning of the provider's own. Claude marks one that it sends as part of the answer.
+pub fn notice(update: &Value) -> Option<String> {
+    if update["_meta"]["claudeCode"]["kind"] == "informational" {
+        return update["content"]["text"].as_str().map(str::to_owned);
+    }
+    let parts = [&update["title"], &update["description"]].map(Value::as_str);
+    (update["sessionUpdate"] == "notice")
+        .then(|| Vec::from_iter(parts.into_iter().flatten()).join(": "))
+}
+
+/// Whether a notice says that one of the user's hooks refused the prompt.
+pub fn tells_of_block(notice: &str) -> bool {
+    ["blocked by hook", "stopped by hook", "hook blocked", "hook stopped"]
+        .iter()
+        .any(|words| notice.contains(words))
+}
+
+/// Qwen says so in place of an answer.
+pub fn is_block(answer: &str) -> bool {
+    answer.starts_with("✗ **UserPromptSubmit blocked**")
+}
+
+/// Some versions of Qwen and Claude give an error of the model's API in place of an answer.
+pub fn is_api_error(answer: &str) -> bool {
+    answer.trim_start_matches('[').starts_with("API Error: ")
+}
+
+/// Qwen titles a call to an MCP server with its arguments, and names the tool here.
+pub fn mcp_tool(update: &Value) -> Option<&str> {
+    meta(update, "toolName").as_str().filter(|name| name.starts_with("mcp__"))
+}
+
+/// Whether a call's arguments ask for it to go on after the turn.
+pub fn runs_in_background(input: &Value) -> bool {
+    input["run_in_background"] == true
+}

@@ -1,28 +1,39 @@
 //! Picks JSON-RPC frames out of an agent's stdout, which may carry anything else too.
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
+use std::time::Duration;
 
 use futures::Stream;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
+use super::log::Log;
+
 /// Starts each line of stray output in the log, which is otherwise the agent's stderr.
-pub const NOISE_PREFIX: &str = "[stdout] ";
+const NOISE_PREFIX: &str = "[stdout] ";
 
 const MAX_LINE_BYTES: u64 = 64 * 1024 * 1024;
 const MAX_LOGGED_CHARS: usize = 2000;
-const MAX_LOGGED_LINES: usize = 10_000;
 
 /// How many opening braces of a line to try.
 const MAX_STARTS: usize = 8;
 
-pub fn read(stdout: impl AsyncRead + Unpin, log: File) -> impl Stream<Item = io::Result<String>> {
+/// While `is_behind` holds, each line waits this long, so that a flood cannot fill our memory.
+const THROTTLE: Duration = Duration::from_millis(5);
+
+pub fn read(
+    stdout: impl AsyncRead + Unpin,
+    log: Log,
+    is_behind: impl Fn() -> bool,
+) -> impl Stream<Item = io::Result<String>> {
     futures::stream::unfold(
-        (BufReader::new(stdout), log, 0),
-        |(mut reader, mut log, mut logged)| async move {
+        (BufReader::new(stdout), log, is_behind),
+        |(mut reader, log, is_behind)| async move {
+            if is_behind() {
+                tokio::time::sleep(THROTTLE).await;
+            }
             loop {
                 let mut line = Vec::new();
                 if (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await.ok()? == 0
@@ -32,13 +43,12 @@ pub fn read(stdout: impl AsyncRead + Unpin, log: File) -> impl Stream<Item = io:
                 let line = String::from_utf8_lossy(&line);
                 let line = mend_surrogates(&line);
                 let (noise, frame) = split(&line);
-                if !noise.trim().is_empty() && logged < MAX_LOGGED_LINES {
-                    logged += 1;
+                if !noise.trim().is_empty() {
                     let noise = crate::protocol::text::excerpt(noise, MAX_LOGGED_CHARS);
-                    let _ = log.write_all(format!("{NOISE_PREFIX}{noise}\n").as_bytes());
+                    log.write(format!("{NOISE_PREFIX}{noise}\n").as_bytes());
                 }
                 if let Some(frame) = frame {
-                    return Some((Ok(frame.to_owned()), (reader, log, logged)));
+                    return Some((Ok(frame.to_owned()), (reader, log, is_behind)));
                 }
             }
         },

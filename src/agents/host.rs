@@ -4,15 +4,20 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Instant;
 
+use base64::Engine;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 
-use super::attach::{self, Plan};
+use super::attach;
 use super::link::Link;
-use super::providers::Launch;
+use super::plan::{Launch, Plan};
 use super::runner::Runner;
+use crate::environment::Environment;
 use crate::protocol::agent::AgentId;
-use crate::protocol::turn::{Ask, Ending, Step};
-use crate::protocol::{ChannelName, NamedAgent};
+use crate::protocol::language::Language;
+use crate::protocol::queue::Obstacle;
+use crate::protocol::turn::{Ask, Ending, Step, TurnResult};
+use crate::protocol::{ChannelName, NamedAgent, Session, SessionName};
 use crate::runtime::locked;
 use crate::store::{Home, Turns};
 use crate::{Error, Result};
@@ -27,13 +32,47 @@ pub enum Hosting {
     Once,
 }
 
+/// A picture that goes with a prompt.
+pub struct Image {
+    pub(super) media_type: &'static str,
+    pub(super) base64: String,
+}
+
+impl Image {
+    /// `None` unless models take this format. A file's name may lie, and an API would refuse it.
+    pub fn new(bytes: &[u8]) -> Option<Self> {
+        let media_type = match bytes {
+            [0x89, b'P', b'N', b'G', ..] => "image/png",
+            [0xff, 0xd8, 0xff, ..] => "image/jpeg",
+            [b'G', b'I', b'F', b'8', ..] => "image/gif",
+            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "image/webp",
+            _ => return None,
+        };
+        Some(Self { media_type, base64: base64::engine::general_purpose::STANDARD.encode(bytes) })
+    }
+}
+
+/// Called with a result, or with `None` if there is one that may belong to another channel.
+pub type PostLate = dyn Fn(Option<&TurnResult>) + Send + Sync;
+
+/// Where the results of a turn's background tasks go.
+#[derive(Clone)]
+pub struct LateResults {
+    pub channel: ChannelName,
+    pub post: Arc<PostLate>,
+}
+
 /// One turn to run.
 pub struct Request {
     pub ask: Ask,
     /// Sent in place of the text, with a channel's context, which stays out of the transcript.
     pub prompt: Option<String>,
+    pub images: Vec<Image>,
     /// Where the answer is going.
     pub channel: Option<ChannelName>,
+    pub late_results: Option<LateResults>,
+    /// The environment of the command that the turn is for.
+    pub env: Option<Environment>,
 }
 
 impl Request {
@@ -45,8 +84,17 @@ impl Request {
 
 impl From<Ask> for Request {
     fn from(ask: Ask) -> Self {
-        Self { ask, prompt: None, channel: None }
+        Self { ask, prompt: None, images: Vec::new(), channel: None, late_results: None, env: None }
     }
+}
+
+/// A turn as a command asks the server for it.
+#[derive(Serialize, Deserialize)]
+pub struct AskWith {
+    #[serde(flatten)]
+    pub ask: Ask,
+    /// With none, the turn runs in the server's environment.
+    pub env: Option<Environment>,
 }
 
 /// A request, with whoever waits for it. If they stop listening, the turn is cancelled.
@@ -57,10 +105,10 @@ pub(super) struct Order {
     _counted: Counted,
 }
 
-struct Counted(watch::Sender<usize>);
+pub(super) struct Counted(watch::Sender<usize>);
 
 impl Counted {
-    fn new(count: &watch::Sender<usize>) -> Self {
+    pub fn new(count: &watch::Sender<usize>) -> Self {
         count.send_modify(|count| *count += 1);
         Self(count.clone())
     }
@@ -85,6 +133,8 @@ pub(super) struct Shared {
     seats: Mutex<HashMap<AgentId, Seat>>,
     links: tokio::sync::Mutex<HashMap<Launch, Weak<Link>>>,
     runners: watch::Sender<usize>,
+    /// Background tasks whose results a channel is waiting for.
+    pub awaited_tasks: watch::Sender<usize>,
     runtime: tokio::runtime::Handle,
 }
 
@@ -101,6 +151,7 @@ impl Host {
             seats: Mutex::default(),
             links: tokio::sync::Mutex::default(),
             runners: watch::Sender::new(0),
+            awaited_tasks: watch::Sender::new(0),
             runtime: tokio::runtime::Handle::current(),
         }))
     }
@@ -148,12 +199,24 @@ impl Host {
         Ok(Seat { orders, pending: watch::Sender::new(0) })
     }
 
+    /// Why an agent could not be started here for work that brings no environment of its own.
+    pub fn obstacle(&self, name: &SessionName) -> Option<Obstacle> {
+        let home = &self.0.home;
+        let named = home.session(name).ok()?.and_then(Session::into_agent)?;
+        let Plan { provider, launch, .. } =
+            Plan::new(home, named, &home.settings().ok()?, None).ok()?;
+        let missing = provider.check_command(&launch.env, &launch.dir).err()?;
+        let cause = Language::current().cause(name.as_str(), &missing);
+        Some(Obstacle::Offline(format!("in the server's environment, {cause}")))
+    }
+
     pub fn is_closing(&self) -> bool {
         *self.0.closing.borrow()
     }
 
     pub fn is_busy(&self) -> bool {
-        self.0.seats().values().any(|seat| *seat.pending.borrow() > 0)
+        *self.0.awaited_tasks.borrow() > 0
+            || self.0.seats().values().any(|seat| *seat.pending.borrow() > 0)
     }
 
     /// Cancels every turn, and waits until every process has gone.
@@ -184,9 +247,7 @@ impl Shared {
         if let Some(link) = links.get(&plan.launch).and_then(Weak::upgrade) {
             return Ok(link);
         }
-        let link = Arc::new(
-            attach::start(&self.home, &plan.provider, &plan.launch, turns.open_log()?).await?,
-        );
+        let link = Arc::new(attach::start(&plan.provider, &plan.launch, turns.open_log()?).await?);
         links.insert(plan.launch.clone(), Arc::downgrade(&link));
         Ok(link)
     }

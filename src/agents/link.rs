@@ -22,13 +22,13 @@ use tokio::process::Command;
 use tokio::sync::{OnceCell, mpsc, oneshot, watch};
 use tokio::time::timeout;
 
+use super::failures::Refusal;
 use super::frames;
-use super::providers::Launch;
-use crate::process::{Group, forget_identity, tail};
+use super::log::Log;
+use super::plan::Launch;
+use crate::process::{Group, OwnTmux};
 use crate::protocol::turn::Ending;
-use crate::protocol::{SessionName, text};
 use crate::runtime::locked;
-use crate::store::Home;
 
 /// For an agent to save its session once its stdin closes. Codex takes two seconds.
 const CLOSE_GRACE: Duration = Duration::from_millis(2500);
@@ -36,11 +36,13 @@ const CLOSE_GRACE: Duration = Duration::from_millis(2500);
 /// For the last output of a process that has exited, whose pipe a child may hold open.
 const LAST_WORDS: Duration = Duration::from_millis(300);
 
-const STDERR_LINES: usize = 10;
+/// With more updates than this waiting for their turns, the agent's output is read slowly.
+const MAX_BACKLOG: usize = 256;
 
 /// What an agent sends to one of its sessions.
 pub enum Incoming {
-    Update(Value),
+    /// The second field is counted while the update waits.
+    Update(Value, #[expect(dead_code, reason = "it counts by being there")] Arc<()>),
     Permission(Value, Box<Responder>),
 }
 
@@ -54,10 +56,7 @@ pub struct Exit {
 #[derive(Clone, Debug)]
 pub enum Fault {
     /// The agent answered with an error.
-    Refused {
-        signed_out: bool,
-        message: String,
-    },
+    Refused(Refusal),
     Exited(Exit),
 }
 
@@ -70,6 +69,7 @@ pub struct Capabilities {
     pub close: bool,
     pub system_prompt: bool,
     pub steering: bool,
+    pub images: bool,
 }
 
 #[derive(Clone, Default)]
@@ -96,17 +96,17 @@ pub struct Link {
 }
 
 impl Link {
-    pub async fn start(home: &Home, launch: &Launch, log: File) -> io::Result<Self> {
+    pub async fn start(launch: &Launch, log: File) -> io::Result<Self> {
         let mut command = Command::new(&launch.command);
-        forget_identity(&mut command).args(&launch.args).current_dir(&launch.dir).envs(&launch.env);
-        command
-            .env("DESK_HOME", home.path())
-            .env("DESK_SESSION_ID", SessionName::any_agent().as_str());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone()?);
-        let log_start = log.metadata()?.len();
+        launch.env.apply(command.as_std_mut()).args(&launch.args).current_dir(&launch.dir);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let own_tmux = OwnTmux::unless_running(&mut command)?;
         let mut group = Group::spawn(&mut command)?;
-        let pipes = group.child.stdin.take().zip(group.child.stdout.take());
-        let (mut stdin, stdout) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
+        let child = &mut group.child;
+        let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+        let ((mut stdin, stdout), stderr) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
+        let log = Log::new(log);
+        let mut logging = tokio::spawn(log.clone().follow(stderr));
 
         let (outgoing, mut lines) = futures::channel::mpsc::unbounded::<String>();
         let writer = tokio::spawn(async move {
@@ -115,12 +115,13 @@ impl Link {
                 let _ = stdin.write_all((line + "\n").as_bytes()).await;
             }
         });
-        let transport = Lines::new(
-            outgoing.sink_map_err(io::Error::other),
-            frames::read(stdout, log.try_clone()?),
-        );
+        let backlog = Arc::new(());
+        let waiting = Arc::downgrade(&backlog);
+        let frames =
+            frames::read(stdout, log.clone(), move || waiting.strong_count() > MAX_BACKLOG);
+        let transport = Lines::new(outgoing.sink_map_err(io::Error::other), frames);
         let (routes, (connected, connection)) = (Routes::default(), oneshot::channel());
-        let mut talk = tokio::spawn(converse(transport, routes.clone(), connected));
+        let mut talk = tokio::spawn(converse(transport, routes.clone(), backlog, connected));
         let ((kill, mut told), (exited, exit)) = (watch::channel(false), watch::channel(None));
         let all_routes = routes.clone();
         tokio::spawn(async move {
@@ -131,13 +132,15 @@ impl Link {
             };
             writer.abort();
             let status = timeout(grace, group.child.wait()).await.ok().and_then(Result::ok);
-            drop(group);
+            drop((group, own_tmux));
             if !talk.is_finished() {
                 let _ = timeout(LAST_WORDS, &mut talk).await;
             }
             talk.abort();
+            let _ = timeout(LAST_WORDS, &mut logging).await;
+            logging.abort();
             let status = status.map_or("it closed its output".into(), |status| status.to_string());
-            let ending = Ending::Crashed { status, stderr: last_lines(&tail(&log, log_start)) };
+            let ending = Ending::Crashed { status, stderr: log.last_lines() };
             exited.send_replace(Some(Exit { ending, killed: *told.borrow() }));
             all_routes.lock().clear();
         });
@@ -152,6 +155,9 @@ impl Link {
             let request = InitializeRequest::new(ProtocolVersion::V1)
                 .client_capabilities(ClientCapabilities::new().meta(self.client_meta.clone()))
                 .client_info(Implementation::new("ta", env!("CARGO_PKG_VERSION")));
+            let mut request = serde_json::json!(request);
+            // Without this, an adapter's warnings arrive as part of the answer.
+            request["clientCapabilities"]["session"]["notices"] = serde_json::json!({});
             let reply = self.request("initialize", request).await?;
             let (agent, sessions) =
                 (&reply["agentCapabilities"], &reply["agentCapabilities"]["sessionCapabilities"]);
@@ -162,6 +168,7 @@ impl Link {
                 close: has(&sessions["close"]),
                 system_prompt: has(&sessions["systemPrompt"]),
                 steering: has(&reply["_meta"]["steering"]["supported"]),
+                images: has(&agent["promptCapabilities"]["image"]),
             })
         };
         self.capabilities.get_or_try_init(initialise).await.copied()
@@ -230,6 +237,7 @@ impl Link {
 async fn converse(
     transport: impl acp::ConnectTo<acp::Client> + 'static,
     routes: Routes,
+    backlog: Arc<()>,
     connected: oneshot::Sender<ConnectionTo<acp::Agent>>,
 ) {
     let for_requests = routes.clone();
@@ -237,7 +245,7 @@ async fn converse(
         if let Some(route) =
             routes.of(&message.params).filter(|_| message.method == "session/update")
         {
-            let _ = route.send(Incoming::Update(message.params["update"].take()));
+            let _ = route.send(Incoming::Update(message.params["update"].take(), backlog.clone()));
         }
         Ok(())
     };
@@ -273,16 +281,9 @@ fn refusal(error: &acp::Error) -> Fault {
         let text = [data, &data["details"], &data["message"]].into_iter().find_map(Value::as_str);
         format!(": {}", text.map_or_else(|| data.to_string(), str::to_owned))
     });
-    Fault::Refused {
-        signed_out: error.code == acp::ErrorCode::AUTH_REQUIRED,
-        message: text::excerpt(&format!("{}{}", error.message, detail.unwrap_or_default()), 1000),
-    }
-}
-
-fn last_lines(log: &str) -> String {
-    let lines = log
-        .lines()
-        .filter(|line| !line.trim().is_empty() && !line.starts_with(frames::NOISE_PREFIX));
-    let lines: Vec<&str> = lines.collect();
-    text::inert(&lines[lines.len().saturating_sub(STDERR_LINES)..].join("\n")).into_owned()
+    Fault::Refused(Refusal {
+        code: error.code.into(),
+        kind: data.and_then(|data| data["errorKind"].as_str()).unwrap_or_default().into(),
+        message: format!("{}{}", error.message, detail.unwrap_or_default()),
+    })
 }

@@ -6,14 +6,13 @@ use agent_client_protocol::v1::Responder;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::attach::Plan;
-use super::policy;
-use super::toolbox::Toolbox;
+use super::policy::Judge;
 use super::turn::{Output, Turn};
 use crate::Result;
-use crate::protocol::NamedAgent;
 use crate::protocol::agent::Policy;
+use crate::protocol::rule::Rule;
 use crate::protocol::turn::{Decider, Decision, Permit, Step};
+use crate::protocol::{NamedAgent, Session};
 use crate::store::{Home, OpenPermit, mint};
 
 pub fn cancelled() -> Value {
@@ -37,8 +36,8 @@ impl Request {
 pub struct Permissions {
     home: Home,
     named: NamedAgent,
-    toolbox: Toolbox,
-    policy: Policy,
+    /// `None` once the turn is cancelled.
+    judge: Option<Judge>,
     /// How long a person has. `None` if there is nobody to ask.
     patience: Option<Duration>,
     waiting: Vec<(Request, OpenPermit, Instant)>,
@@ -48,12 +47,11 @@ pub struct Permissions {
 }
 
 impl Permissions {
-    pub fn new(home: &Home, plan: &Plan, patience: Option<Duration>) -> Self {
+    pub fn new(home: &Home, named: &NamedAgent, judge: Judge, patience: Option<Duration>) -> Self {
         Self {
             home: home.clone(),
-            named: plan.named.clone(),
-            toolbox: plan.toolbox.clone(),
-            policy: plan.policy,
+            named: named.clone(),
+            judge: Some(judge),
             patience,
             waiting: Vec::new(),
             replies: Vec::new(),
@@ -67,14 +65,16 @@ impl Permissions {
 
     pub fn receive(&mut self, turn: &mut Turn, params: Value, responder: Responder) {
         let call = turn.asking(&params["toolCall"], Instant::now());
-        let (dir, by) = (&self.named.dir, Decider::Policy(self.policy));
-        let decision = Decision { kind: call.kind, target: call.target(dir), allowed: false, by };
+        let (target, by) = (call.target(&self.named.dir), Decider::Unattended);
+        let decision = Decision { kind: call.kind, target, allowed: false, by };
         let request = Request { params, responder, decision };
         // "Always" would outlast this request, and only `allow` or a person may grant that much.
-        let is_narrow = self.policy != Policy::Edits || request.option("allow_once").is_some();
-        let verdict = policy::decide(self.policy, &call, &self.toolbox, dir, self.home.path())
-            .filter(|_| is_narrow);
-        if let Some(allowed) = verdict {
+        let is_narrow = |judge: &&Judge| {
+            matches!(judge.policy, Policy::Allow | Policy::Deny)
+                || request.option("allow_once").is_some()
+        };
+        let judge = self.judge.as_ref().filter(is_narrow);
+        if let Some((allowed, by)) = judge.and_then(|judge| judge.decide(&call, &self.rules())) {
             return self.settle(turn, request, allowed, by);
         }
         let opened = self
@@ -87,6 +87,13 @@ impl Permissions {
             }
             None => self.settle(turn, request, false, Decider::Unattended),
         }
+    }
+
+    /// Read afresh, since the operator may have added or removed one during the turn.
+    fn rules(&self) -> Vec<Rule> {
+        let now = self.home.session(&self.named.name).ok().flatten().and_then(Session::into_agent);
+        now.filter(|now| now.agent.id == self.named.agent.id)
+            .map_or(Vec::new(), |now| now.agent.allow)
     }
 
     fn open(
@@ -119,7 +126,7 @@ impl Permissions {
 
     /// Withdraws what waits, and grants nothing from now on.
     pub fn cancel(&mut self, turn: &mut Turn) {
-        (self.policy, self.patience) = (Policy::Ask, None);
+        (self.judge, self.patience) = (None, None);
         for (request, ..) in std::mem::take(&mut self.waiting) {
             self.settle(turn, request, false, Decider::Cancellation);
         }

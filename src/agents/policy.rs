@@ -2,12 +2,17 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use super::plan::Plan;
 use super::toolbox::Toolbox;
 use super::tools::Call;
+use crate::protocol::ChannelName;
 use crate::protocol::agent::Policy;
+use crate::protocol::rule::Rule;
+use crate::protocol::turn::Decider;
 use crate::protocol::turn::ToolKind;
+use crate::store::Home;
 
-/// Settings of agents, shells and git. Whoever edits one chooses what runs later, unasked.
+/// Settings of agents, shells, editors, build tools and git. Whoever edits one chooses what runs later, unasked.
 const SETTINGS: &[&str] = &[
     ".claude",
     ".claude.json",
@@ -42,47 +47,127 @@ const SETTINGS: &[&str] = &[
     "config.fish",
     ".envrc",
     ".tmux.conf",
+    ".husky",
+    ".githooks",
+    ".pre-commit-config.yaml",
+    "lefthook.yml",
+    ".cargo",
+    ".yarnrc",
+    ".yarnrc.yml",
+    ".vscode",
+    ".idea",
+    ".devcontainer",
 ];
 
-/// Whether the call is allowed, or `None` if a person is to decide.
-pub fn decide(
-    policy: Policy,
-    call: &Call,
-    toolbox: &Toolbox,
-    dir: &Path,
-    home: &Path,
-) -> Option<bool> {
-    match policy {
-        Policy::Allow => Some(true),
-        Policy::Deny => Some(false),
-        Policy::Ask => None,
-        Policy::Edits => {
-            let is_ours = toolbox.owns(call.kind, &call.title)
-                && call.command().is_none()
-                && !call.changes_files();
-            (is_ours || stays_inside(call, dir, home)).then_some(true)
+/// What the requests of one turn are judged by.
+pub struct Judge {
+    pub policy: Policy,
+    toolbox: Toolbox,
+    dir: PathBuf,
+    home: PathBuf,
+    /// The provider has no mode that accepts edits, so we tell which are harmless.
+    checks_paths: bool,
+    /// The attachments of the channel that the turn is for.
+    attachments: Option<PathBuf>,
+}
+
+impl Judge {
+    pub fn new(
+        home: &Home,
+        plan: &Plan,
+        checks_paths: bool,
+        channel: Option<&ChannelName>,
+    ) -> Self {
+        Self {
+            policy: plan.policy,
+            toolbox: plan.toolbox.clone(),
+            dir: plan.named.dir.clone(),
+            home: home.path().to_owned(),
+            checks_paths,
+            attachments: channel.map(|channel| home.attachments_path(channel)),
         }
+    }
+
+    /// Whether the call is allowed, and by what. `None` if a person is to decide.
+    pub fn decide(&self, call: &Call, rules: &[Rule]) -> Option<(bool, Decider)> {
+        let by_policy = Decider::Policy(self.policy);
+        match self.policy {
+            Policy::Allow => Some((true, by_policy)),
+            Policy::Deny => Some((false, by_policy)),
+            Policy::Edits
+                if self.is_ours(call) || (self.checks_paths && self.stays_inside(call)) =>
+            {
+                Some((true, by_policy))
+            }
+            Policy::Edits | Policy::Ask => {
+                self.is_remembered(call, rules).then_some((true, Decider::Rule))
+            }
+        }
+    }
+
+    fn is_remembered(&self, call: &Call, rules: &[Rule]) -> bool {
+        let is_at_home = |folder: &Path| resolve(&self.dir.join(folder)) == resolve(&self.dir);
+        call.folder().filter(|_| call.kind == ToolKind::Execute).is_none_or(is_at_home)
+            && Rule::allow(rules, call.kind, &call.target(&self.dir), &self.dir)
+    }
+
+    /// Whether it calls one of our tools, or reads an attachment that its prompt names.
+    fn is_ours(&self, call: &Call) -> bool {
+        let paths = call.paths(&self.dir);
+        let reads_attachment =
+            self.attachments.as_deref().and_then(resolve).is_some_and(|folder| {
+                let is_inside = |path: &PathBuf| {
+                    resolve(path).is_some_and(|real| real.parent() == Some(&folder))
+                };
+                // A sandboxed agent could have put a link in the folder's place.
+                let is_real = self
+                    .attachments
+                    .as_ref()
+                    .is_some_and(|path| !path.ancestors().take(2).any(Path::is_symlink));
+                call.kind == ToolKind::Read
+                    && is_real
+                    && !paths.is_empty()
+                    && paths.iter().all(is_inside)
+            });
+        (reads_attachment || self.toolbox.owns(call.kind, &call.title))
+            && call.command().is_none()
+            && !call.changes_files()
+    }
+
+    fn stays_inside(&self, call: &Call) -> bool {
+        let (Some(dir), Some(home)) = (resolve(&self.dir), resolve(&self.home)) else {
+            return false;
+        };
+        // Only what lies below the folder counts: the folder itself may be in `.claude/worktrees`.
+        let is_guarded = |path: &Path| {
+            let inner = path.strip_prefix(&dir).or(path.strip_prefix(&self.dir)).unwrap_or(path);
+            inner.iter().map(|name| name.to_string_lossy().to_lowercase()).any(|name| {
+                is_secret(&name)
+                    || (call.kind == ToolKind::Edit && SETTINGS.contains(&name.as_str()))
+            })
+        };
+        let is_harmless = |path: &PathBuf| {
+            resolve(path).is_some_and(|real| {
+                real.starts_with(&dir)
+                    && !real.starts_with(&home)
+                    && !is_guarded(path)
+                    && !is_guarded(&real)
+            })
+        };
+        let paths = call.paths(&self.dir);
+        matches!(call.kind, ToolKind::Read | ToolKind::Search | ToolKind::Edit)
+            && call.command().is_none()
+            && !call.has_wide_pattern()
+            && !paths.is_empty()
+            && paths.iter().all(is_harmless)
     }
 }
 
-fn stays_inside(call: &Call, dir: &Path, home: &Path) -> bool {
-    let (Some(real_dir), Some(home)) = (resolve(dir), resolve(home)) else { return false };
-    let is_settings = |path: &Path| {
-        path.iter().any(|name| SETTINGS.iter().any(|settings| name.eq_ignore_ascii_case(settings)))
-    };
-    let is_harmless = |path: &PathBuf| {
-        resolve(path).is_some_and(|real| {
-            let is_guarded =
-                call.kind == ToolKind::Edit && (is_settings(path) || is_settings(&real));
-            real.starts_with(&real_dir) && !real.starts_with(&home) && !is_guarded
-        })
-    };
-    let paths = call.paths(dir);
-    matches!(call.kind, ToolKind::Read | ToolKind::Search | ToolKind::Edit)
-        && call.command().is_none()
-        && !call.has_wide_pattern()
-        && !paths.is_empty()
-        && paths.iter().all(is_harmless)
+/// Whether a file or folder of this name usually holds keys.
+fn is_secret(name: &str) -> bool {
+    let is_sample = [".example", ".sample"].iter().any(|end| name.ends_with(end));
+    let ends = [".env", ".pem", ".key", ".netrc", ".ssh", ".aws"];
+    !is_sample && (name.starts_with(".env.") || ends.iter().any(|end| name.ends_with(end)))
 }
 
 /// Where a path leads, though its end may not exist yet. `None` if that cannot be told.

@@ -3,23 +3,25 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use agent_client_protocol::v1::schema::{ContentBlock, PromptRequest, TextContent};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::attach::{Attached, Plan, Setback};
-use super::host::{Hosting, Order, Shared};
-use super::link::Incoming;
+use super::attach::{Attached, Setback};
+use super::background::Background;
+use super::host::{Counted, Hosting, Order, Request, Shared};
+use super::link::{Incoming, Link};
 use super::permissions::{self, Permissions};
-use super::providers::Provider;
+use super::plan::Plan;
+use super::policy::Judge;
 use super::running::{Limits, Running, TICK, note_session, title};
-use super::toolbox::Toolbox;
 use super::turn::Turn;
 use super::{dialect, preface};
+use crate::environment::Environment;
+use crate::prompts::CUT_OFF;
 use crate::protocol::language::Language;
-use crate::protocol::turn::{Decider, Ending, Note, Step, TurnResult, Usage};
+use crate::protocol::turn::{Decider, Ending, FailureClass, Note, Step, TurnResult, Usage};
 use crate::protocol::{NamedAgent, Session};
 use crate::store::{Settings, Summary, Transcript, TurnLock, Turns};
 
@@ -29,7 +31,10 @@ const STRAGGLER_PATIENCE: Duration = Duration::from_secs(15);
 /// How often an idle agent checks that its session is still wanted.
 const IDLE_CHECK: Duration = Duration::from_secs(1);
 
-/// How often a turn runs again after its process was stopped for another agent's sake.
+/// How often we say that npx is still at work.
+const FETCH_REPORT: Duration = Duration::from_secs(5);
+
+/// How often a turn runs again after it has lost its process or its session.
 const MAX_RERUNS: usize = 2;
 
 pub struct Runner {
@@ -38,6 +43,10 @@ pub struct Runner {
     turns: Arc<Turns>,
     attached: Option<Attached>,
     warm_until: Option<Instant>,
+    /// The environment that was lent to the last turn, for those that the agent starts itself.
+    env: Option<Environment>,
+    background: Background,
+    tool_timeout: Duration,
 }
 
 /// What a turn needs, read afresh once the turn is ours.
@@ -50,7 +59,16 @@ struct Stage {
 
 impl Runner {
     pub fn new(shared: Arc<Shared>, named: NamedAgent, turns: Turns) -> Self {
-        Self { shared, named, turns: Arc::new(turns), attached: None, warm_until: None }
+        Self {
+            shared,
+            named,
+            turns: Arc::new(turns),
+            attached: None,
+            warm_until: None,
+            env: None,
+            background: Background::default(),
+            tool_timeout: Duration::ZERO,
+        }
     }
 
     pub async fn run(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
@@ -62,7 +80,7 @@ impl Runner {
                 // What the agent has said already must not be taken for the next answer.
                 Some(incoming) = futures::future::OptionFuture::from(inbox) => match incoming {
                     Some(incoming) => self.between_turns(incoming).await,
-                    None => self.attached = None,
+                    None => self.detach().await,
                 },
                 Some(order) = orders.recv() => self.serve(order).await,
                 () = async { drop(closing.wait_for(|closing| *closing).await) } => self.detach().await,
@@ -73,7 +91,8 @@ impl Runner {
 
     fn is_wanted(&mut self) -> bool {
         let conversation = self.attached.as_ref().map(|attached| attached.conversation);
-        self.warm_until.is_none_or(|until| Instant::now() < until)
+        let is_awaited = self.background.is_awaited(self.tool_timeout);
+        (is_awaited || self.warm_until.is_none_or(|until| Instant::now() < until))
             && self.reload().is_ok()
             && conversation == Some(self.named.agent.conversation)
     }
@@ -95,16 +114,9 @@ impl Runner {
         self.reload()?;
         let (home, named) = (&self.shared.home, self.named.clone());
         let settings = home.settings()?;
-        let provider = Provider::find(&settings, &named.agent.provider)?;
-        let policy = named.agent.permissions.unwrap_or(provider.permissions);
         let transcript = Transcript::open(home, &named.agent.id, named.agent.conversation)?;
-        let plan = Plan {
-            launch: provider.launch(&named.dir, policy),
-            toolbox: Toolbox::of(home, &named, policy),
-            named,
-            provider,
-            policy,
-        };
+        let plan = Plan::new(home, named, &settings, self.env.as_ref())?;
+        self.tool_timeout = settings.tool_timeout;
         Ok(Stage { plan, settings, summary: transcript.summary()?, transcript })
     }
 
@@ -117,22 +129,30 @@ impl Runner {
             since: order.since,
             timeout: ask.timeout,
             silence: Duration::MAX,
+            tool: Duration::MAX,
         };
+        self.env.clone_from(&order.request.env);
         let (lock, result) = match take_turn(&limits, &order).await {
             Err(ending) => (None, ending.into()),
             Ok(lock) => match self.stage() {
                 Err(ending) => (Some(lock), ending.into()),
                 Ok(mut stage) => {
                     limits.silence = ask.idle_timeout.unwrap_or(stage.settings.idle_timeout);
+                    limits.tool = stage.settings.tool_timeout;
                     let result = self.answer(&order, &limits, &mut stage).await;
                     (Some(lock), self.close_turn(&mut stage, result))
                 }
             },
         };
         // A new sign-in reaches only a new process, and one that timed out may have left children.
+        // After an error that we do not know, the session may be broken.
         let is_spent = matches!(
             result.ending,
-            Ending::SignedOut { .. } | Ending::TimedOut { .. } | Ending::Silent { .. }
+            Ending::SignedOut { .. }
+                | Ending::TimedOut { .. }
+                | Ending::ToolTimedOut { .. }
+                | Ending::Silent { .. }
+                | Ending::Failed { class: FailureClass::Other, .. }
         ) || self.shared.hosting == Hosting::Once;
         if lock.is_some() {
             self.shared.home.or_report(turns.acknowledge_stop());
@@ -155,10 +175,10 @@ impl Runner {
         stage: &mut Stage,
     ) -> TurnResult {
         limits.show(Step::Prompt { text: Some(order.request.ask.text.clone()) });
-        let mut notes = Vec::new();
+        let (mut notes, mut was_cut_off) = (Vec::new(), false);
         for attempt in 0.. {
             let prepared = tokio::select! {
-                prepared = self.prepare(order, stage, &mut notes) => prepared,
+                prepared = self.prepare(order, limits, stage, &mut notes) => prepared,
                 ending = limits.reached() => Err(ending.into()),
             };
             let prompt =
@@ -172,12 +192,19 @@ impl Runner {
                 }
             }
             let outcome = match prepared {
+                Ok(text) if was_cut_off && !order.request.is_command() => {
+                    self.prompt(order, limits, stage, format!("{CUT_OFF}\n\n{text}")).await
+                }
                 Ok(text) => self.prompt(order, limits, stage, text).await,
                 Err(setback) => Err(setback),
             };
             match outcome {
                 Ok(result) => return result,
-                Err(Setback::Evicted) if attempt < MAX_RERUNS => notes.push(Note::Rerun),
+                Err(Setback::Evicted) if attempt < MAX_RERUNS => {
+                    notes.push(Note::Rerun);
+                    was_cut_off = true;
+                }
+                Err(Setback::Lost(_)) if attempt < MAX_RERUNS => self.detach().await,
                 Err(setback) => return setback.into_ending().into(),
             }
         }
@@ -188,6 +215,7 @@ impl Runner {
     async fn prepare(
         &mut self,
         order: &Order,
+        limits: &Limits<'_>,
         stage: &mut Stage,
         notes: &mut Vec<Note>,
     ) -> Result<String, Setback> {
@@ -211,6 +239,13 @@ impl Runner {
                     other.filter(|old| old.launch == plan.launch).map(|old| old.link.clone());
                 self.detach().await;
                 let link = self.shared.link(plan, &self.turns).await?;
+                if let Some(package) = plan.provider.download() {
+                    report_fetching(&link, package, limits).await;
+                }
+                if !plan.untrusted_files.is_empty() {
+                    let (agent, files) = (plan.named.name.clone(), plan.untrusted_files.clone());
+                    notes.push(Note::Untrusted { agent, files, first: summary.session.is_none() });
+                }
                 let attached = Attached::open(link, plan, summary, notes).await?;
                 self.shared
                     .home
@@ -224,7 +259,7 @@ impl Runner {
         attached.configure(plan, notes).await?;
         while let Ok(incoming) = attached.inbox.try_recv() {
             match incoming {
-                Incoming::Update(update) => drop(note_session(&update, attached, summary)),
+                Incoming::Update(update, _) => drop(note_session(&update, attached, summary)),
                 Incoming::Permission(_, responder) => {
                     drop(responder.respond(permissions::cancelled()))
                 }
@@ -244,19 +279,22 @@ impl Runner {
         &'a mut self,
         limits: &'a Limits<'a>,
         stage: &'a mut Stage,
-        attended: bool,
+        request: Option<&Request>,
     ) -> Option<Running<'a>> {
         let (home, attached) = (&self.shared.home, self.attached.as_mut()?);
         let Stage { plan, settings, transcript, summary } = stage;
-        let can_ask = attended || self.shared.hosting == Hosting::Server;
+        let is_attended = request.is_some_and(|request| request.ask.attended);
+        let can_ask = is_attended || self.shared.hosting == Hosting::Server;
         let patience = can_ask.then_some(settings.permission_timeout);
+        let channel = request.and_then(|request| request.channel.as_ref());
+        let judge = Judge::new(home, plan, attached.needs_path_check(plan), channel);
         Some(Running {
             turn: Turn::new(
                 plan.named.dir.clone(),
                 attached.earlier_requests.clone(),
                 Instant::now(),
             ),
-            permissions: Permissions::new(home, plan, patience),
+            permissions: Permissions::new(home, &plan.named, judge, patience),
             home,
             plan,
             limits,
@@ -264,7 +302,8 @@ impl Runner {
             transcript,
             summary,
             cost: None,
-            just_saved: Default::default(),
+            edits: Default::default(),
+            stalled: None,
             cancelled: None,
         })
     }
@@ -277,19 +316,21 @@ impl Runner {
         text: String,
     ) -> Result<TurnResult, Setback> {
         let request = &order.request;
-        let mut running =
-            self.running(limits, stage, request.ask.attended).ok_or(Setback::Evicted)?;
-        let prompt = PromptRequest::new(
-            running.attached.remote.id.clone(),
-            vec![ContentBlock::Text(TextContent::new(text))],
-        );
+        let mut running = self.running(limits, stage, Some(request)).ok_or(Setback::Evicted)?;
+        let mut blocks = vec![json!({"type": "text", "text": text})];
+        for image in request.images.iter().filter(|_| running.attached.capabilities.images) {
+            blocks
+                .push(json!({"type": "image", "mimeType": image.media_type, "data": image.base64}));
+        }
+        let prompt = json!({"sessionId": running.attached.remote.id, "prompt": blocks});
         let reply = running.attached.link.request("session/prompt", prompt);
         let (ending, reply) = match running.prompted(reply).await {
             Ok(ended) => ended,
             Err(Setback::Ended(ending)) => (ending, None),
-            Err(Setback::Evicted) => {
+            Err(Setback::Lost(ending)) if running.turn.has_begun() => (ending, None),
+            Err(setback) => {
                 finish(&mut running, Ending::Cancelled, None);
-                return Err(Setback::Evicted);
+                return Err(setback);
             }
         };
         let denial = running
@@ -304,7 +345,7 @@ impl Runner {
                 {
                     Ending::Denied { decision }
                 }
-                (Ending::Answered, ..) if running.turn.has_answer() => Ending::Answered,
+                (Ending::Answered, ..) if running.turn.has_last_words() => Ending::Answered,
                 (Ending::Answered, _, Some(command)) => {
                     running.turn.add(Step::Note(Note::NothingBack { command: command.into() }));
                     Ending::Answered
@@ -322,7 +363,11 @@ impl Runner {
             }
             running.summary.session = Some(running.attached.remote.clone());
         }
-        Ok(finish(&mut running, ending, reply.as_ref()))
+        let (result, tasks) =
+            (finish(&mut running, ending, reply.as_ref()), running.turn.background_tasks);
+        let count = || Counted::new(&self.shared.awaited_tasks);
+        self.background.add(request.late_results.as_ref(), tasks, count);
+        Ok(result)
     }
 
     /// Records the end of a turn.
@@ -345,8 +390,10 @@ impl Runner {
     /// A late title, or the start of a turn of the agent's own.
     async fn between_turns(&mut self, incoming: Incoming) {
         let is_announced = match &incoming {
-            Incoming::Update(update) if !Turn::is_opening(update) => return self.note_late(update),
-            Incoming::Update(update) => dialect::starts_own_turn(update),
+            Incoming::Update(update, _) if !Turn::is_opening(update) => {
+                return self.note_late(update);
+            }
+            Incoming::Update(update, _) => dialect::starts_own_turn(update),
             Incoming::Permission(..) => false,
         };
         let (turns, closing) = (self.turns.clone(), self.shared.closing.subscribe());
@@ -354,21 +401,22 @@ impl Runner {
         let stage = self.stage().ok().filter(|stage| self.is_attached_to(stage));
         // If someone else has the agent by now, this session must not act beside theirs.
         let (Some(_lock), Some(mut stage)) = (lock, stage) else { return self.detach().await };
-        let silence = stage.settings.idle_timeout;
         let limits = Limits {
             turns: &turns,
             listener: None,
             closing,
             since: Instant::now(),
             timeout: None,
-            silence,
+            silence: stage.settings.idle_timeout,
+            tool: stage.settings.tool_timeout,
         };
-        let Some(mut running) = self.running(&limits, &mut stage, false) else { return };
+        let Some(mut running) = self.running(&limits, &mut stage, None) else { return };
         running.turn.add(Step::Prompt { text: None });
         running.receive(incoming);
         let ending = running.unprompted(is_announced).await;
         let result = finish(&mut running, ending, None);
-        self.close_turn(&mut stage, result);
+        let result = self.close_turn(&mut stage, result);
+        self.background.report(result);
         self.shared.home.or_report(turns.acknowledge_stop());
     }
 
@@ -407,6 +455,7 @@ impl Runner {
 
     /// Gives up the session. If nobody else has the process, waits until it has gone.
     async fn detach(&mut self) {
+        self.background.clear();
         let Some(Attached { link, mut inbox, remote, capabilities, conversation, .. }) =
             self.attached.take()
         else {
@@ -426,9 +475,18 @@ impl Runner {
         drop(link);
         // Another agent may have taken the process up in this very moment.
         let _ = timeout(STRAGGLER_PATIENCE / 3, exited).await;
-        while let Ok(Incoming::Update(update)) = inbox.try_recv() {
+        while let Ok(Incoming::Update(update, _)) = inbox.try_recv() {
             self.save_title(conversation, &update);
         }
+    }
+}
+
+/// Waits for a new process's first word, which takes long if npx has to download it.
+async fn report_fetching(link: &Link, package: &str, limits: &Limits<'_>) {
+    let (started, mut greeting) = (Instant::now(), std::pin::pin!(link.capabilities()));
+    while timeout(FETCH_REPORT, &mut greeting).await.is_err() {
+        let seconds = started.elapsed().as_secs();
+        limits.show(Step::Note(Note::Fetching { package: package.into(), seconds }));
     }
 }
 
@@ -451,9 +509,12 @@ async fn take_turn(limits: &Limits<'_>, order: &Order) -> Result<TurnLock, Endin
 
 fn finish(running: &mut Running<'_>, ending: Ending, reply: Option<&Value>) -> TurnResult {
     running.permissions.cancel(&mut running.turn);
+    let partial =
+        running.plan.provider.facts.counts_last_call_only && running.turn.has_called_tools();
     let result = running.turn.finish(ending, reply);
     running.flush();
+    running.home.or_report(running.edits.close(running.transcript));
     let requests = std::mem::take(&mut running.turn.requests);
     running.attached.earlier_requests.extend(requests);
-    TurnResult { usage: Usage { cost: running.cost, ..result.usage }, ..result }
+    TurnResult { usage: Usage { cost: running.cost, partial, ..result.usage }, ..result }
 }

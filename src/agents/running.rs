@@ -1,7 +1,5 @@
 //! Drives one turn to its end: listens to the agent, and watches the clock and the operator.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -9,16 +7,17 @@ use futures::stream::{FuturesUnordered, StreamExt};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 
-use super::attach::{Attached, Plan, Setback};
+use super::attach::{Attached, Setback};
 use super::dialect;
+use super::edits::Edits;
 use super::link::{Fault, Incoming, Reply};
 use super::permissions::Permissions;
-use super::tools::Call;
+use super::plan::Plan;
 use super::turn::{self, Output, Turn};
 use crate::protocol::Line;
 use crate::protocol::text::excerpt;
-use crate::protocol::turn::{Ending, Step, ToolStatus};
-use crate::store::{Content, Home, Steering, Summary, Ticket, Transcript, Turns};
+use crate::protocol::turn::{Ending, Note, Step};
+use crate::store::{Home, Stalled, Steering, Summary, Ticket, Transcript, Turns};
 
 /// How long a cancelled turn has to end before its process is killed. With the kill, under 5 s.
 pub const CANCEL_GRACE: Duration = Duration::from_secs(4);
@@ -29,6 +28,9 @@ pub const TICK: Duration = Duration::from_millis(25);
 /// An agent that gives no sign of ending its own turn has ended it after this much quiet.
 const OWN_TURN_QUIET: Duration = Duration::from_secs(3);
 
+/// The operator hears of a tool call that takes this long, or half of its limit.
+const STALLED_AFTER: Duration = Duration::from_secs(15 * 60);
+
 /// What can cut a turn short, from when it is asked for.
 pub struct Limits<'a> {
     pub turns: &'a Turns,
@@ -37,6 +39,8 @@ pub struct Limits<'a> {
     pub since: Instant,
     pub timeout: Option<Duration>,
     pub silence: Duration,
+    /// For one tool call.
+    pub tool: Duration,
 }
 
 fn seconds(duration: Duration) -> u64 {
@@ -106,8 +110,9 @@ pub struct Running<'a> {
     pub turn: Turn,
     pub permissions: Permissions,
     pub cost: Option<f64>,
-    /// Files that a call which is still open has had saved.
-    pub just_saved: HashMap<PathBuf, Content>,
+    pub edits: Edits,
+    /// The start of the tool call that the operator has been told of.
+    pub stalled: Option<Instant>,
     /// Why it was cancelled, and when.
     pub cancelled: Option<(Ending, Instant)>,
 }
@@ -127,32 +132,13 @@ impl Running<'_> {
                     shown
                 }
                 Output::Record(step) => self.transcript.record(&step),
-                Output::Save(call) => self.save_files(&call),
+                Output::Save(call) => {
+                    self.edits.follow(self.transcript, &call, &self.plan.named.dir)
+                }
             };
             self.home.or_report(done);
         }
         self.permissions.send_replies();
-    }
-
-    /// An agent that asks nobody may write a file before we can save it. That shows when its call
-    /// succeeds and the file is still as we saved it, or we caught it empty; then its diff is undone.
-    fn save_files(&mut self, call: &Call) -> crate::Result<()> {
-        let dir = &self.plan.named.dir;
-        for path in call.paths(dir) {
-            if let Some(content) = self.transcript.save_file(&path)? {
-                self.just_saved.insert(path.clone(), content);
-            }
-            if call.status != ToolStatus::Unfinished
-                && let Some(saved) = self.just_saved.remove(&path)
-                && call.status == ToolStatus::Completed
-                && !call.has_asked
-                && (saved == Content::of(&path) || saved == Content::Bytes(Vec::new()))
-                && let Some(before) = call.undo(&path, dir)
-            {
-                self.transcript.correct_file(&path, &before)?;
-            }
-        }
-        Ok(())
     }
 
     /// Returns whether this ends a turn that the agent started itself.
@@ -162,7 +148,7 @@ impl Running<'_> {
                 self.permissions.receive(&mut self.turn, params, *responder);
                 false
             }
-            Incoming::Update(update) => {
+            Incoming::Update(update, _) => {
                 if let Some(more) = note_session(&update, self.attached, self.summary) {
                     *self.cost.get_or_insert(0.0) += more;
                 }
@@ -173,7 +159,31 @@ impl Running<'_> {
     }
 
     fn quiet_since(&self) -> Option<Instant> {
-        (!self.turn.has_open_call() && !self.permissions.is_waiting()).then_some(self.turn.heard_at)
+        (self.turn.open_call().is_none() && !self.permissions.is_waiting())
+            .then_some(self.turn.heard_at)
+    }
+
+    /// Tells of a tool call that takes long. Returns the ending once it is past its limit.
+    fn watch_tool(&mut self) -> Option<Ending> {
+        if self.permissions.is_waiting() {
+            self.turn.restart_calls(Instant::now());
+        }
+        let is_long = |age: Duration| age >= STALLED_AFTER.min(self.limits.tool / 2);
+        let long = self.turn.open_call().filter(|call| is_long(call.started_at.elapsed()));
+        let long =
+            long.map(|call| (call.started_at, excerpt(&call.target(&self.plan.named.dir), 200)));
+        let started = long.as_ref().map(|(started, _)| *started);
+        if std::mem::replace(&mut self.stalled, started) != started {
+            let stalled = long.clone().map(|(started, tool)| {
+                let seconds = started.elapsed().as_secs();
+                self.turn.add(Step::Note(Note::Stalled { tool: tool.clone(), seconds }));
+                let now = jiff::Timestamp::now();
+                Stalled { tool, since: now.checked_sub(started.elapsed()).unwrap_or(now) }
+            });
+            self.home.or_report(self.limits.turns.set_stalled(stalled.as_ref()));
+        }
+        let (_, tool) = long.filter(|(started, _)| started.elapsed() >= self.limits.tool)?;
+        Some(Ending::ToolTimedOut { tool, seconds: seconds(self.limits.tool) })
     }
 
     /// Returns the ending once a cancelled turn has run out of grace.
@@ -186,9 +196,8 @@ impl Running<'_> {
                 ending.clone()
             });
         }
-        let runaway = || Ending::Failed { message: "it said more than 32 MiB in one turn".into() };
-        let ending =
-            self.limits.check(self.quiet_since()).or(self.turn.is_runaway().then(runaway))?;
+        let ending = self.limits.check(self.quiet_since()).or(self.turn.runaway());
+        let ending = ending.or_else(|| self.watch_tool())?;
         self.attached.link.cancel(&self.attached.remote.id);
         self.permissions.cancel(&mut self.turn);
         self.cancelled = Some((ending, Instant::now()));
@@ -232,7 +241,8 @@ impl Running<'_> {
                     Some(answered) => break answered,
                     None => self.attached.straggler = Some(reply),
                 }
-                return Ok((Ending::Answered, None));
+                let failure = self.turn.hidden_failure(&self.plan.provider);
+                return Ok((failure.unwrap_or(Ending::Answered), None));
             }
             tokio::select! {
                 biased;
@@ -262,8 +272,16 @@ impl Running<'_> {
     ) -> Result<(Ending, Option<Value>), Setback> {
         match (self.cancelled.clone(), answered) {
             (Some((ending, _)), answered) => Ok((ending, answered.ok())),
-            (None, Ok(reply)) => Ok((turn::ending_of(&reply), Some(reply))),
-            (None, Err(fault)) => Err(Setback::of(fault, &self.plan.provider)),
+            (None, Ok(reply)) => {
+                let failure = self.turn.runaway().or(self.turn.hidden_failure(&self.plan.provider));
+                Ok((failure.unwrap_or_else(|| turn::ending_of(&reply)), Some(reply)))
+            }
+            (None, Err(fault)) => {
+                if let Fault::Refused(refusal) = &fault {
+                    self.turn.unsay(&refusal.message);
+                }
+                Err(Setback::of(fault, &self.plan.provider))
+            }
         }
     }
 
@@ -286,7 +304,9 @@ impl Running<'_> {
                 },
             };
             if is_over {
-                return self.cancelled.clone().map_or(Ending::Answered, |(ending, _)| ending);
+                let cancelled = self.cancelled.clone().map(|(ending, _)| ending);
+                let failure = cancelled.or_else(|| self.turn.hidden_failure(&self.plan.provider));
+                return failure.unwrap_or(Ending::Answered);
             }
         }
     }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+use crate::programs::HeadlessSetup;
 use crate::protocol::agent::Policy;
 use crate::protocol::turn::ToolKind;
 use crate::protocol::{Handle, NamedAgent};
@@ -15,15 +16,17 @@ const TEAM_TOOLS: &[&str] =
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Toolbox {
-    /// The server's name, and its command's.
     program: &'static str,
+    /// The name that the agent knows the server by.
+    server: &'static str,
+    zone: Option<String>,
     tools: &'static [&'static str],
     args: Vec<String>,
 }
 
 impl Toolbox {
     /// Only Ta itself gets the team tools. The others get the channel tools, as themselves.
-    pub fn of(home: &Home, named: &NamedAgent, policy: Policy) -> Self {
+    pub fn of(home: &Home, named: &NamedAgent, policy: Policy, setup: &HeadlessSetup<'_>) -> Self {
         let (name, dir) = (named.name.as_str(), named.dir.to_string_lossy());
         let (handle, policy) = (
             Handle::slug(name).map(|handle| handle.to_string()).unwrap_or_default(),
@@ -36,6 +39,12 @@ impl Toolbox {
         let home = home.path().to_string_lossy();
         Self {
             program,
+            server: if setup.is_server_name_taken && program == "desk" {
+                "desk_channels"
+            } else {
+                program
+            },
+            zone: setup.env.text("TZ").map(Into::into),
             tools,
             args: [&["mcp"], &own[..], &["--home", &home]]
                 .concat()
@@ -53,13 +62,13 @@ impl Toolbox {
             .filter(|path| path.is_file());
         let command: Option<PathBuf> = beside_us.or_else(|| which::which(self.program).ok());
         let zone: Vec<Value> =
-            std::env::var("TZ").iter().map(|zone| json!({"name": "TZ", "value": zone})).collect();
-        command.iter().map(|path| json!({"name": self.program, "command": path.to_string_lossy(), "args": self.args, "env": zone})).collect()
+            self.zone.iter().map(|zone| json!({"name": "TZ", "value": zone})).collect();
+        command.iter().map(|path| json!({"name": self.server, "command": path.to_string_lossy(), "args": self.args, "env": zone})).collect()
     }
 
     /// By the title that the agent's program gives the call; its arguments are the model's to choose.
     pub fn owns(&self, kind: ToolKind, title: &str) -> bool {
-        let server = self.program;
+        let server = self.server;
         self.tools.iter().any(|tool| {
             let spellings = [
                 format!("mcp__{server}__{tool}"),

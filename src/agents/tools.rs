@@ -41,6 +41,7 @@ pub struct Call {
     pub is_whole: bool,
     /// It asked for permission, so we saw its files before it touched them.
     pub has_asked: bool,
+    pub started_at: Instant,
     pub heard_at: Instant,
     pub title: String,
     input: Value,
@@ -78,6 +79,7 @@ impl Call {
             status: ToolStatus::Unfinished,
             is_whole: false,
             has_asked: false,
+            started_at: now,
             heard_at: now,
             title: String::new(),
             input: Value::Null,
@@ -93,7 +95,7 @@ impl Call {
         self.heard_at = now;
         self.kind = ToolKind::deserialize(&update["kind"]).unwrap_or(self.kind);
         self.status = ToolStatus::deserialize(&update["status"]).unwrap_or(self.status);
-        if let Some(title) = update["title"].as_str() {
+        if let Some(title) = dialect::mcp_tool(update).or(update["title"].as_str()) {
             title.clone_into(&mut self.title);
         }
         let has_input = update["rawInput"].as_object().is_some_and(|input| !input.is_empty());
@@ -172,6 +174,16 @@ impl Call {
             ),
             command => command.as_str().map(str::to_owned),
         }
+    }
+
+    /// The folder that a command is to run in, if the call names one.
+    pub fn folder(&self) -> Option<&Path> {
+        let names = ["cwd", "workdir", "dir_path", "directory"];
+        names.iter().find_map(|name| self.input[name].as_str()).map(Path::new)
+    }
+
+    pub fn runs_in_background(&self) -> bool {
+        dialect::runs_in_background(&self.input)
     }
 
     /// Whether a pattern of file names could lead out of the folder that is searched.

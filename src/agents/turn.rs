@@ -7,8 +7,13 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::dialect;
+use super::failures::Refusal;
+use super::providers::Provider;
 use super::tools::Call;
-use crate::protocol::turn::{Ending, Step, ToolKind, ToolStatus, TurnResult, Usage};
+use crate::protocol::text::excerpt;
+use crate::protocol::turn::{
+    Ending, FailureClass, Note, Step, ToolKind, ToolStatus, TurnResult, Usage,
+};
 
 /// With no sign from the agent, a call's arguments count as whole after this much quiet.
 const ARGUMENTS_SETTLE: Duration = Duration::from_millis(1500);
@@ -17,6 +22,12 @@ const ASKING: &str = "permission_request";
 
 /// A turn that says more than this is taken for a runaway.
 const MAX_TEXT_BYTES: usize = 32 * 1024 * 1024;
+
+/// So is one with more tool calls and notices than this.
+const MAX_STEPS: usize = 10_000;
+
+/// An update can follow the end of its call, so the newest finished calls are kept.
+const KEPT_CALLS: usize = 64;
 
 #[derive(Debug)]
 pub enum Output {
@@ -58,6 +69,14 @@ pub struct Turn {
     unrecorded: Option<(Voice, String)>,
     message_id: Option<String>,
     answer: String,
+    /// The last thing that it said before a tool call.
+    earlier_answer: String,
+    /// The agent has announced an error, and this is what it has said of it.
+    error: Option<String>,
+    /// What one of the user's hooks said when it refused the prompt.
+    block: Option<String>,
+    steps: usize,
+    pub background_tasks: usize,
     said_bytes: usize,
     calls: Vec<Tracked>,
     usage: Usage,
@@ -78,6 +97,11 @@ impl Turn {
             unrecorded: None,
             message_id: None,
             answer: String::new(),
+            earlier_answer: String::new(),
+            error: None,
+            block: None,
+            steps: 0,
+            background_tasks: 0,
             said_bytes: 0,
             calls: Vec::new(),
             usage: Usage::default(),
@@ -94,6 +118,7 @@ impl Turn {
         let says_something =
             update["content"]["text"].as_str().is_some_and(|text| !text.trim().is_empty());
         match update["sessionUpdate"].as_str() {
+            _ if dialect::notice(update).is_some() => false,
             Some("agent_message_chunk" | "agent_thought_chunk") => says_something,
             Some("tool_call") => true,
             _ => dialect::starts_own_turn(update),
@@ -102,6 +127,13 @@ impl Turn {
 
     pub fn update(&mut self, update: &Value, now: Instant) {
         self.heard_at = now;
+        if self.runaway().is_some() {
+            return;
+        } else if let Some(notice) = dialect::notice(update) {
+            return self.note(&notice);
+        } else if dialect::announces_error(update) {
+            self.error.get_or_insert_default();
+        }
         match update["sessionUpdate"].as_str() {
             Some("agent_message_chunk") => self.say(Voice::Text, update),
             Some("agent_thought_chunk") => self.say(Voice::Thinking, update),
@@ -127,6 +159,15 @@ impl Turn {
         }
     }
 
+    fn note(&mut self, notice: &str) {
+        let text = excerpt(notice, 1000);
+        if dialect::tells_of_block(notice) {
+            self.block = Some(text.clone());
+        }
+        self.steps += 1;
+        self.add(Step::Note(Note::Notice { text }));
+    }
+
     fn say(&mut self, voice: Voice, update: &Value) {
         if let Some(tokens) = dialect::tokens(update) {
             self.usage.add(&tokens);
@@ -137,6 +178,10 @@ impl Turn {
             .or(content["resource"]["text"].as_str())
             .or(content["uri"].as_str());
         let Some(text) = text.filter(|text| !text.is_empty()) else { return };
+        if let Some(error) = self.error.as_mut().filter(|_| voice == Voice::Text) {
+            self.said_bytes += text.len();
+            return *error += text;
+        }
         self.show_calls(|_| true);
         let mut text = text.to_owned();
         if self.unrecorded.as_ref().is_some_and(|(earlier, _)| *earlier != voice) {
@@ -194,9 +239,11 @@ impl Turn {
         let at = known.unwrap_or_else(|| {
             self.record_text();
             // What was said before a call was not the answer. Noting a plan is no such call.
-            if update["kind"] != ToolKind::Think.to_string() {
-                self.answer.clear();
+            if update["kind"] != ToolKind::Think.to_string() && self.has_answer() {
+                self.earlier_answer = std::mem::take(&mut self.answer);
             }
+            self.steps += 1;
+            self.forget_old_calls();
             self.calls.push(Tracked { id: id.to_owned(), call: Call::new(now), is_shown: false });
             self.calls.len() - 1
         });
@@ -214,7 +261,16 @@ impl Turn {
             ToolStatus::Unfinished => self.show_calls(|call| call.is_whole),
             _ => self.add(Step::Tool(call.line(&self.dir))),
         }
+        if call.status == ToolStatus::Completed && call.runs_in_background() {
+            self.background_tasks += 1;
+        }
         call
+    }
+
+    fn forget_old_calls(&mut self) {
+        let excess = self.calls.len().saturating_sub(KEPT_CALLS);
+        let is_over = |tracked: &mut Tracked| tracked.call.status != ToolStatus::Unfinished;
+        self.calls.extract_if(..excess, is_over).for_each(drop);
     }
 
     fn show_calls(&mut self, is_whole: impl Fn(&Call) -> bool) {
@@ -238,8 +294,48 @@ impl Turn {
         );
     }
 
-    pub fn has_open_call(&self) -> bool {
-        self.calls.iter().any(|tracked| tracked.call.status == ToolStatus::Unfinished)
+    /// The call that has been running longest.
+    pub fn open_call(&self) -> Option<&Call> {
+        let mut calls = self.calls.iter().map(|tracked| &tracked.call);
+        calls.find(|call| call.status == ToolStatus::Unfinished)
+    }
+
+    /// Starts each open call's time anew, after it has waited for a person.
+    pub fn restart_calls(&mut self, now: Instant) {
+        self.calls.iter_mut().for_each(|tracked| tracked.call.started_at = now);
+    }
+
+    pub fn has_called_tools(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
+    /// Whether it has said anything that could be its answer.
+    pub fn has_last_words(&self) -> bool {
+        self.has_answer() || !self.earlier_answer.is_empty()
+    }
+
+    /// The failure of a turn that the agent has ended as if all were well.
+    pub fn hidden_failure(&mut self, provider: &Provider) -> Option<Ending> {
+        let blocked = |message| Ending::Failed { message, class: FailureClass::Blocked };
+        let answer = self.answer.trim();
+        if let Some(error) = &self.error {
+            let said = Some(error.trim()).filter(|said| !said.is_empty());
+            Some(Refusal::saying(said.unwrap_or("it reported an error")).ending(provider))
+        } else if dialect::is_api_error(answer) && !answer.contains('\n') {
+            Some(Refusal::saying(std::mem::take(&mut self.answer).trim()).ending(provider))
+        } else if dialect::is_block(answer) {
+            Some(blocked(excerpt(&std::mem::take(&mut self.answer), 1000)))
+        } else {
+            self.block.clone().filter(|_| !self.has_begun()).map(blocked)
+        }
+    }
+
+    /// Some agents say an error before they report it. That is no partial answer.
+    pub fn unsay(&mut self, error: &str) {
+        let last = self.answer.trim_end().rsplit("\n\n").next().unwrap_or_default();
+        if error.contains(last.trim()) {
+            self.answer.truncate(self.answer.trim_end().len() - last.len());
+        }
     }
 
     pub fn has_answer(&self) -> bool {
@@ -251,8 +347,12 @@ impl Turn {
         self.said_bytes > 0 || !self.calls.is_empty()
     }
 
-    pub fn is_runaway(&self) -> bool {
-        self.said_bytes > MAX_TEXT_BYTES
+    pub fn runaway(&self) -> Option<Ending> {
+        if self.said_bytes > MAX_TEXT_BYTES {
+            return Some(Ending::failed("it said more than 32 MiB in one turn"));
+        }
+        (self.steps > MAX_STEPS)
+            .then(|| Ending::failed("it made over 10,000 tool calls in one turn"))
     }
 
     /// Closes what is still open. `reply` is the agent's answer to the prompt, if it came.
@@ -269,9 +369,13 @@ impl Turn {
         {
             usage = Usage { input_tokens, output_tokens, total_tokens, ..usage };
         }
+        let ended_in_tool =
+            ending == Ending::Answered && !self.has_answer() && self.has_last_words();
+        let answer = if ended_in_tool { &self.earlier_answer } else { &self.answer };
         TurnResult {
             ending,
-            answer: self.answer.trim_start_matches(['\n', '\r']).trim_end().to_owned(),
+            ended_in_tool,
+            answer: answer.trim_start_matches(['\n', '\r']).trim_end().to_owned(),
             stop_reason: reply.and_then(|reply| reply["stopReason"].as_str()).map(str::to_owned),
             usage,
         }
@@ -286,8 +390,6 @@ pub fn ending_of(reply: &Value) -> Ending {
         Some("max_tokens") => Ending::MaxTokens,
         Some("max_turn_requests") => Ending::MaxTurnRequests,
         Some("cancelled") => Ending::Cancelled,
-        other => Ending::UnknownStop {
-            reason: crate::protocol::text::excerpt(other.unwrap_or("none given"), 100),
-        },
+        other => Ending::UnknownStop { reason: excerpt(other.unwrap_or("none given"), 100) },
     }
 }

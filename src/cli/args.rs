@@ -1,6 +1,7 @@
 //! Arguments that several verbs share, and free text that starts with a hyphen.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::str::FromStr;
 
 use clap::Args;
@@ -8,10 +9,11 @@ use clap_complete::ArgValueCandidates;
 
 use super::complete;
 use crate::ops::sessions;
+use crate::programs;
 use crate::protocol::wire::Identity;
 use crate::protocol::{ChannelName, Handle, Line, SessionName};
 use crate::store::Home;
-use crate::{Error, Result};
+use crate::{Error, Result, process};
 
 /// Marks an argument as text. No real argument can hold it.
 pub const SHIELD: char = '\0';
@@ -100,10 +102,33 @@ impl Speaker {
         let bound = thread.and_then(|id| sessions::of_thread(home, &id).ok()?);
         let invalid = |error: Error| Error::refused(format!("DESK_SESSION_ID: {error}"));
         let named = || variable("DESK_SESSION_ID").map(|name| name.parse().map_err(invalid));
-        Ok(Identity {
-            handle: self.handle.clone(),
-            session_id: bound.map(Ok).or_else(named).transpose()?,
-        })
+        let session_id = bound.map(Ok).or_else(named).transpose()?;
+        // An agent's settings may keep our variables from the commands that its model runs.
+        let session_id =
+            session_id.or_else(|| programs::is_in_shell_tool().then(|| enclosing_session(home))?);
+        Ok(Identity { handle: self.handle.clone(), session_id })
+    }
+}
+
+/// The session of this home that started this process, however indirectly.
+pub fn enclosing_session(home: &Home) -> Option<SessionName> {
+    let [session, its_home] = process::inherited(["DESK_SESSION_ID", "DESK_HOME"])?;
+    session.parse().ok().filter(|_| home.path() == Path::new(&its_home))
+}
+
+#[derive(Debug, Args)]
+pub struct Paging {
+    /// Print all that is unread, even inside an agent, which otherwise gets one page at a time
+    #[arg(long)]
+    all: bool,
+}
+
+impl Paging {
+    /// Whether a model will read the output. A command session is a script, and reads all.
+    pub fn is_on(&self) -> bool {
+        let is_script = std::env::var_os("DESK_MESSAGE_IDS").is_some();
+        let is_session = variable("DESK_SESSION_ID").is_some() && !is_script;
+        !self.all && (is_session || programs::is_in_shell_tool())
     }
 }
 

@@ -1,47 +1,42 @@
-//! `desk hook`, which Claude Code runs under `desk run`.
+//! `desk hook`, which a terminal program runs under `desk run`.
 
 use std::io::Write;
 
-use serde::Deserialize;
-
 use super::context::Context;
-use crate::ops::sessions;
+use crate::Result;
+use crate::ops::hooks::Hook;
 use crate::protocol::SessionName;
 use crate::protocol::wire::Action;
-use crate::transport::claude::Hook;
-use crate::{Result, runtime};
+use crate::terminal::hooks::Event;
 
 /// The exit code with which a hook hands its stderr to the model.
 const WAKE: i32 = 2;
 
-/// Wait for one prompt, and hand it to Claude Code
+/// Wait for one prompt, and hand it to the program
 #[derive(Debug, clap::Args)]
 pub struct Args {
     session: SessionName,
-}
 
-#[derive(Deserialize)]
-struct Event {
-    /// Set inside a subagent, whose conversation is not the one to wake.
-    agent_id: Option<String>,
+    /// Record the event on stdin instead, and reply to it
+    #[arg(long)]
+    report: bool,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let (client, home) = (cx.client()?, cx.home()?);
-        let event =
-            serde_json::Deserializer::from_reader(std::io::stdin().lock()).into_iter().next();
-        let in_subagent = matches!(event, Some(Ok(Event { agent_id: Some(_) })));
-        let session = sessions::require(&home, &self.session)?;
-        let Some(run) = session.via.pane().and_then(|pane| pane.run).filter(|_| !in_subagent)
-        else {
-            return Ok(());
-        };
-        let runtime = runtime::new()?;
-        let hook = runtime.block_on(async { Hook::listen(&home, &session.name) })?;
-        // Whatever waited for a hook need not wait out its back-off.
-        let _ = client.engine_action(&Action::DrainSession { session_id: session.name });
-        if let Some(prompt) = runtime.block_on(hook.prompt(run)) {
+        let mut events = serde_json::Deserializer::from_reader(std::io::stdin().lock()).into_iter();
+        let event: Event = events.next().and_then(Result::ok).unwrap_or_default();
+        let drain = Action::DrainSession { session_id: self.session.clone() };
+        // With no server, nothing is waiting to be sent.
+        let nudge = || client.engine_action(&drain).unwrap_or_default();
+        let Some(hook) = Hook::of(&home, &self.session, &nudge)? else { return Ok(()) };
+        if self.report {
+            return hook.report(&event)?.map_or(Ok(()), |reply| cx.out.json(&reply));
+        }
+        if event.agent_id.is_none()
+            && let Some(prompt) = hook.wait()?
+        {
             let _ = writeln!(std::io::stderr(), "{prompt}");
             std::process::exit(WAKE);
         }

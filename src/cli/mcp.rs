@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::args::Speaker;
+use super::args::{Speaker, enclosing_session};
 use super::context::Context;
 use crate::mcp::channel_tools::ChannelTools;
 use crate::mcp::team_tools::TeamTools;
@@ -26,7 +26,10 @@ pub struct DeskArgs {
 
 impl DeskArgs {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let identity = self.speaker.identity(&cx.home()?)?;
+        let home = cx.home()?;
+        let mut identity = self.speaker.identity(&home)?;
+        // Some agents start an MCP server with none of their variables. It is still no operator.
+        identity.session_id = identity.session_id.or_else(|| enclosing_session(&home));
         mcp::serve(ChannelTools {
             client: cx.disk().and(cx.client())?,
             identity,

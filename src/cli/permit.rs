@@ -21,12 +21,22 @@ pub struct Args {
     /// Deny it instead
     #[arg(long, requires = "id")]
     deny: bool,
+
+    /// Also allow it each time that this agent asks for the same
+    #[arg(long, requires = "id", conflicts_with = "deny")]
+    always: bool,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let home = cx.home()?;
-        if let Some(id) = &self.id {
+        if let Some(id) = self.id.as_ref().filter(|_| self.always) {
+            let (permit, rule) =
+                permits::allow_always(&home, &Speaker::default().identity(&home)?, id)?;
+            return cx
+                .out
+                .result(&permit, format_args!("always allowed for {}: {rule}", permit.agent));
+        } else if let Some(id) = &self.id {
             let permit =
                 permits::answer(&home, &Speaker::default().identity(&home)?, id, !self.deny)?;
             let (Permit { agent, kind, target, .. }, done) =

@@ -13,14 +13,14 @@ use crate::ops::terminals::{self, Place, Plan};
 use crate::protocol::wire::Action;
 use crate::protocol::{ChannelName, SessionName};
 use crate::store::Store;
-use crate::transport::tmux;
+use crate::terminal::tmux;
 use crate::{Result, runtime};
 
 /// Start an agent's own terminal program as a session
 ///
 /// It runs in this tmux pane, or else in a new one, and the server is started if there is none.
-/// claude is woken by a hook and codex through its queue, with no keystrokes, and both can read and
-/// post without asking. Any other program is typed into. None of your settings is changed.
+/// claude, codex, gemini, opencode and qwen can read and post without asking, and none of your
+/// settings is changed. gemini and any other program are typed into, but only at an empty prompt.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// What to call the session
@@ -38,6 +38,10 @@ pub struct Args {
     #[arg(long)]
     replace: bool,
 
+    /// Type blind, whatever the pane shows. Enter may then run or approve something
+    #[arg(long)]
+    no_hold: bool,
+
     /// This process is the new pane's
     #[arg(long, hide = true)]
     registered: bool,
@@ -51,7 +55,7 @@ impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let (client, home) = (cx.client()?, cx.home()?);
         if self.registered {
-            match terminals::become_program(&home, &self.name)? {}
+            match terminals::become_registered(&home, &self.name)? {}
         }
         let stays = !self.detach && std::io::stdin().is_terminal();
         let place = match variable("TMUX").and(variable("TMUX_PANE")) {
@@ -59,26 +63,34 @@ impl Args {
             Some(_) => Place::NewWindow,
             None => Place::NewSession,
         };
-        let plan = Plan::new(&home, self.name.clone(), self.command, self.replace)?;
+        let plan = Plan::new(&home, self.name.clone(), self.command, self.replace, !self.no_hold)?;
         self.join.iter().try_for_each(|channel| client.disk().channel(channel).map(drop))?;
         client.ensure_lasting_server()?;
-        let session = runtime::new()?.block_on(plan.register(&home, &place))?;
+        let runtime = runtime::new()?;
+        let registration = runtime.block_on(plan.register(&home, &place))?;
         terminals::brief_again(client.disk(), &self.name)?;
         let newcomer = [Newcomer::Session { session: self.name.clone(), handle: None }];
         for channel in &self.join {
             members::add(client.disk(), channel, &newcomer, &Traits::default())?;
         }
-        // Without this the server would notice at its next sweep.
-        let _ = client.engine_action(&Action::DrainReadyAll);
-        let pane = session.via.pane().map(|pane| pane.pane.as_str()).unwrap_or_default();
-        match place {
-            Place::Here(_) => match terminals::become_program(&home, &self.name)? {},
-            Place::NewSession if stays => Err(tmux::attach(pane)),
-            _ => {
-                let verb = if place == Place::NewWindow { "select-window" } else { "attach" };
-                output::hint(&format!("to see it: tmux {verb} -t {pane}"));
-                cx.out.result(&session, format_args!("started {} in pane {pane}", self.name))
-            }
+        // Without this the server would notice at its next sweep, or after a back-off.
+        let nudge = || drop(client.engine_action(&Action::DrainReadyAll));
+        nudge();
+        if let Place::Here(_) = place {
+            match registration.become_program()? {}
         }
+        let waits_for = runtime.block_on(registration.start(&home))?;
+        nudge();
+        let session = &registration.session;
+        let pane = session.via.pane().map(|pane| pane.pane.as_str()).unwrap_or_default();
+        if place == Place::NewSession && stays {
+            return Err(tmux::attach(pane));
+        }
+        if let Some(reason) = waits_for {
+            output::warning(&format!("{} gets no messages yet: {reason}", self.name));
+        }
+        let verb = if place == Place::NewWindow { "select-window" } else { "attach" };
+        output::hint(&format!("to see it: tmux {verb} -t {pane}"));
+        cx.out.result(session, format_args!("started {} in pane {pane}", self.name))
     }
 }

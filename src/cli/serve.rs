@@ -10,6 +10,7 @@ use super::args::Speaker;
 use super::complete;
 use super::context::{self, Context};
 use super::output;
+use crate::client::detach::Starter;
 use crate::client::{self, Client};
 use crate::fleet::{Credentials, Wish};
 use crate::protocol::ChannelName;
@@ -118,7 +119,7 @@ fn host(text: &str) -> Result<IpAddr> {
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let client = cx.client()?;
-        let options = Options {
+        let mut options = Options {
             host: self.host,
             port: self.port,
             until_idle: self.until_idle,
@@ -139,12 +140,15 @@ impl Args {
             client.join_fleet(&Speaker::default().identity(&cx.home()?)?, wish)?;
         }
         if self.detach {
-            let url = client::detach::start(client.disk().home(), &options)?;
+            let is_operator = Speaker::default().identity(&cx.home()?)?.session_id.is_none();
+            let starter = if is_operator { Starter::User } else { Starter::Command };
+            let url = client::detach::start(client.disk().home(), &options, starter)?;
             return announce(cx, &url);
         }
         if self.detached {
             // Leaves the terminal, so that closing it sends us no hang-up.
             let _ = rustix::process::setsid();
+            options.loan = serde_json::from_reader(std::io::stdin().lock()).ok();
         }
         serve(cx, &client, options)
     }

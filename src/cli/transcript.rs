@@ -128,6 +128,10 @@ impl Sink for Transcript<'_> {
                 let members = painter.paint(DIM, format!("members: {}", Handle::list(&members)));
                 self.out.line(format_args!("{name}{goal}\n{members}\n"))?;
             }
+            Preface::Left(count) if self.out.mode == Mode::Json => {
+                output::hint(&Preface::left(count))
+            }
+            Preface::Left(count) => self.out.line(format_args!("({})", Preface::left(count)))?,
             Preface::Reactions(reactions) => self.reactions = reactions,
             Preface::Posted(posted) => {
                 self.client.iter().for_each(|client| warn(client, &posted));

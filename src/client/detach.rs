@@ -1,8 +1,10 @@
 //! Starts a server in the background, by running this program again.
 
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use crate::environment::{PROJECT_VARIABLE, checkout_of};
 use crate::server::Options;
 use crate::store::{Home, owner};
 use crate::{Error, Result};
@@ -10,8 +12,23 @@ use crate::{Error, Result};
 /// Starts the line that a server prints once it is ready.
 pub const READY: &str = "listening on ";
 
+/// Who wants a server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Starter {
+    /// The user asked for one, and so gives it this environment for all work.
+    User,
+    /// Another command needs one on its way. Its environment is only for its own project.
+    Command,
+}
+
+/// The project of the folder that this command runs in.
+fn project() -> std::io::Result<PathBuf> {
+    let dir = std::env::current_dir()?;
+    Ok(checkout_of(&dir).unwrap_or(&dir).to_owned())
+}
+
 /// Returns the server's address once it is ready.
-pub fn start(home: &Home, options: &Options) -> Result<String> {
+pub fn start(home: &Home, options: &Options, starter: Starter) -> Result<String> {
     let (mut log, log_path) = owner::open_log(home)?;
     let failed = |cause| Error::failed(format!("cannot start the server: {cause}"));
     let log_start = log.seek(SeekFrom::End(0)).map_err(failed)?;
@@ -23,8 +40,15 @@ pub fn start(home: &Home, options: &Options) -> Result<String> {
     command.args(options.until_idle.then_some("--until-idle"));
     // It is meant to outlast an agent that starts it.
     command.env_remove(crate::process::TAG_VARIABLE);
-    command.current_dir("/").stdin(Stdio::null()).stdout(Stdio::piped());
+    if starter == Starter::Command {
+        command.env(PROJECT_VARIABLE, project().map_err(failed)?);
+    }
+    command.current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut server = command.stderr(log.try_clone().map_err(failed)?).spawn().map_err(failed)?;
+    if let (Some(mut stdin), Some(loan)) = (server.stdin.take(), &options.loan) {
+        // If the server has ended already, its log says why.
+        let _ = serde_json::to_vec(loan).map(|bytes| stdin.write_all(&bytes));
+    }
 
     let mut first_line = String::new();
     if let Some(stdout) = server.stdout.take() {

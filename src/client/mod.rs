@@ -168,7 +168,7 @@ impl Client {
 
     /// Another command may be doing the same; then its server does for both.
     fn start_server(&self, options: &Options) -> Result<()> {
-        match detach::start(self.disk.home(), options) {
+        match detach::start(self.disk.home(), options, detach::Starter::Command) {
             Err(error) if !error.message.contains(ALREADY_RUNNING) => Err(error),
             _ => Ok(()),
         }

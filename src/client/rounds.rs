@@ -4,15 +4,16 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use super::Client;
+use crate::environment::Environment;
 use crate::error::Kind;
 use crate::fleet::Fleet;
 use crate::ops::{identity, teams};
 use crate::protocol::turn::Permit;
-use crate::protocol::wire::{Post, Posted};
+use crate::protocol::wire::{Empty, Post, Posted, route};
 use crate::protocol::{ChannelName, Conversation, Entry, Handle, Member};
 use crate::routing::ledger::{Ledger, Place, Round, Wake};
-use crate::server::Options;
-use crate::store::{EngineFiles, Store, mint};
+use crate::server::{Loan, Options};
+use crate::store::{EngineFiles, Store, mint, owner};
 use crate::{Error, Result};
 
 /// The ledger changes without a file event in the channel.
@@ -32,21 +33,44 @@ pub trait Audience {
     fn waiting(&mut self, working: &[Handle], queued: &[Handle], permits: &[Permit]) -> Result<()>;
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Patience {
     pub timeout: Option<Duration>,
     /// Start a server that runs until it is idle, whenever there is none.
     pub starts_server: bool,
+    /// For any server that takes the round over.
+    pub loan: Option<Loan>,
 }
 
 impl Client {
-    fn ensure_server(&self) -> Result<()> {
-        if self.is_served() {
-            return Ok(());
+    /// Lends this command's environment to the round that `post` is about to start.
+    pub fn lend_environment(&self, post: &mut Post) -> Result<Option<Loan>> {
+        if self.is_remote() {
+            return Ok(None);
         }
-        // Work on another host does not keep a server here from being idle.
-        let until_idle = Fleet::load(self.disk.home())?.is_none();
-        self.start_server(&Options { port: Some(0), until_idle, ..Options::default() })
+        let id = post.id.insert(mint::message_id()?).clone();
+        let place = Place { file: post.conversation().file, id };
+        let env = Environment::current(self.disk.home());
+        let loan = Loan { channel: post.channel.clone(), place, env };
+        self.lend(Some(&loan));
+        Ok(Some(loan))
+    }
+
+    fn lend(&self, loan: Option<&Loan>) {
+        if let (Some(loan), Ok(Some(server))) = (loan, self.own_server()) {
+            // A server that does not answer runs no round, and the next one is given the loan too.
+            let _ = server.call::<Empty>(route::LEND, Some(loan));
+        }
+    }
+
+    fn ensure_server(&self, loan: Option<&Loan>) -> Result<()> {
+        if !self.is_served() {
+            // Work on another host does not keep a server here from being idle.
+            let until_idle = Fleet::load(self.disk.home())?.is_none();
+            let loan = loan.cloned();
+            self.start_server(&Options { port: Some(0), until_idle, loan, ..Options::default() })?;
+        }
+        Ok(())
     }
 
     /// Shows what is posted in the round until it ends. Fails if an agent gave no answer.
@@ -68,7 +92,7 @@ impl Client {
         }
         if !self.has_answers_to_await(post, posted)? {
             return if patience.starts_server && !posted.wakes.is_empty() {
-                self.ensure_server()
+                self.ensure_server(patience.loan.as_ref())
             } else {
                 Ok(())
             };
@@ -77,9 +101,14 @@ impl Client {
         let _watch =
             self.disk.watch_channel(name, Box::new(move |change| drop(hints.send(change))));
         let (started, mut shown, mut starts) = (Instant::now(), 0, 0);
+        let mut served_by = None;
         loop {
             // Asked first: what a server wrote before it went is then sure to be read.
-            let is_served = self.is_served();
+            let server = owner::live_server(home).ok().flatten().map(|server| server.pid);
+            let is_served = server.is_some();
+            if std::mem::replace(&mut served_by, server) != server {
+                self.lend(patience.loan.as_ref());
+            }
             let ledger = home.ledger(name)?;
             // A terminal that was woken in a round posts into it, and sees the rest.
             let round = ledger.round_of(&opener).map(|round| round.since(&opener));
@@ -130,7 +159,7 @@ impl Client {
                     )
                     .hint("run ta serve; the round goes on there"));
                 }
-                self.ensure_server()?;
+                self.ensure_server(patience.loan.as_ref())?;
             }
             let _ = changes.recv_timeout(POLL);
             changes.try_iter().for_each(drop);

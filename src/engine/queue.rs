@@ -253,6 +253,11 @@ impl Queue {
             Outcome::Booting(reason) => {
                 self.set_back(State::Booting, EventKind::Booting, reason, now)
             }
+            // A turn under way is no news, so it is not logged.
+            Outcome::Busy(reason) => {
+                self.set_back(State::Busy, EventKind::Held, reason, now);
+                Vec::new()
+            }
             Outcome::Held(reason) => self.set_back(State::Held, EventKind::Held, reason, now),
             Outcome::Offline(reason) => {
                 self.set_back(State::Offline, EventKind::Offline, reason, now)
@@ -289,7 +294,11 @@ impl Queue {
     fn set_back(&mut self, state: State, kind: EventKind, reason: String, now: Now) -> Vec<Effect> {
         let records = self.end_sending(&Phase::Queued);
         let previous = self.setback.take().filter(|previous| previous.state == state);
-        let longest = if state == State::Retrying { LONGEST_RETRY } else { LONGEST_RECHECK };
+        let longest = match state {
+            State::Retrying => LONGEST_RETRY,
+            State::Busy => FIRST_RETRY,
+            _ => LONGEST_RECHECK,
+        };
         let delay =
             previous.as_ref().map_or(FIRST_RETRY, |previous| longest.min(previous.delay * 2));
         let is_news = previous.is_none_or(|previous| previous.reason != reason);

@@ -8,14 +8,14 @@ use rmcp::service::RequestContext;
 use rmcp::{RoleServer, ServerHandler, schemars, tool, tool_handler, tool_router};
 use serde::Deserialize;
 
-use super::{describe, parsed, run};
+use super::{describe, parsed, run, run_with_remark};
 use crate::client::Client;
 use crate::error::Kind;
 use crate::ops::access::Scope;
-use crate::ops::reading::{self, Selection, Sink};
+use crate::ops::reading::{self, Paged, Selection, Sink};
 use crate::ops::search::{self, Criteria, Pattern};
 use crate::ops::{identity, lookup, marks, waiting};
-use crate::protocol::queries;
+use crate::protocol::queries::{self, Preface};
 use crate::protocol::wire::{Identity, Post, Target};
 use crate::protocol::{ChannelName, Conversation, Entry, MessageId, SessionName};
 use crate::store::{Filter, Store};
@@ -26,7 +26,9 @@ const MAX_MESSAGES: u64 = 200;
 
 /// Clients commonly give up on a call after a minute.
 const DEFAULT_WAIT_SECONDS: u64 = 50;
-const MAX_WAIT_SECONDS: u64 = 600;
+
+/// Codex ends a call after 300 s.
+const MAX_WAIT_SECONDS: u64 = 280;
 
 #[derive(Clone)]
 pub struct ChannelTools {
@@ -45,7 +47,7 @@ struct Read {
     message: Option<String>,
     /// How many of the newest messages: 20 by default, 200 at most
     last: Option<u64>,
-    /// Read what you have not read yet, threads included, and mark it read
+    /// Read what you have not read yet, threads included, and mark it read. It comes in pages
     #[serde(default)]
     unread: bool,
 }
@@ -77,7 +79,7 @@ struct Search {
 struct Wait {
     /// By default, all of yours
     channel: Option<String>,
-    /// In seconds: 50 by default, 600 at most
+    /// In seconds: 50 by default, 280 at most
     timeout: Option<u64>,
 }
 
@@ -93,21 +95,41 @@ struct React {
     remove: bool,
 }
 
-/// With a way to tell that the caller has given up, after which nothing may count as read.
-struct Page<F>(Vec<Entry>, F);
+/// Collects messages. Once the caller has given up, nothing may count as read.
+struct Page<'a> {
+    entries: Vec<Entry>,
+    left: u64,
+    context: &'a RequestContext<RoleServer>,
+}
 
-impl<F: Fn() -> bool> Sink for Page<F> {
+impl<'a> Page<'a> {
+    fn new(context: &'a RequestContext<RoleServer>) -> Self {
+        Self { entries: Vec::new(), left: 0, context }
+    }
+
+    fn with_remark(self) -> (Vec<Entry>, Option<String>) {
+        (self.entries, (self.left > 0).then(|| Preface::left(self.left)))
+    }
+}
+
+impl Sink for Page<'_> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
-        self.0.push(entry.clone());
+        self.entries.push(entry.clone());
         Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
-        if self.1() { Err(Error::failed("the call was cancelled")) } else { Ok(()) }
+        if self.context.ct.is_cancelled() {
+            return Err(Error::failed("the call was cancelled"));
+        }
+        Ok(())
     }
 
-    fn is_full(&self) -> bool {
-        self.0.len() as u64 >= MAX_MESSAGES
+    fn preface(&mut self, preface: Preface) -> Result<()> {
+        if let Preface::Left(count) = preface {
+            self.left += count;
+        }
+        Ok(())
     }
 }
 
@@ -152,12 +174,12 @@ impl ChannelTools {
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
         let tools = self.clone();
-        run(move || {
+        run_with_remark(move || {
             let conversation =
                 Conversation::new(&read.channel.parse()?, parsed::<MessageId>(read.thread)?);
             let (disk, identity) = (tools.client.disk(), tools.identity_in(&conversation.channel)?);
             if let Some(id) = parsed(read.message)? {
-                return Ok(vec![lookup::message(disk, &conversation, &id)?]);
+                return Ok((vec![lookup::message(disk, &conversation, &id)?], None));
             }
             let newest = Filter {
                 since: None,
@@ -165,8 +187,9 @@ impl ChannelTools {
             };
             let selection =
                 if read.unread { Selection::Unread(identity) } else { Selection::Matching(newest) };
-            let mut page = Page(Vec::new(), || context.ct.is_cancelled());
-            reading::read(disk, &conversation, &selection, false, &mut page).map(|()| page.0)
+            let mut page = Page::new(&context);
+            reading::read(disk, &conversation, &selection, false, &mut Paged::new(&mut page))?;
+            Ok(page.with_remark())
         })
         .await
     }
@@ -201,16 +224,20 @@ impl ChannelTools {
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
         let tools = self.clone();
-        run(move || {
+        run_with_remark(move || {
             let timeout = Duration::from_secs(
                 wait.timeout.unwrap_or(DEFAULT_WAIT_SECONDS).min(MAX_WAIT_SECONDS),
             );
-            let (channel, mut page) =
-                (parsed(wait.channel)?, Page(Vec::new(), || context.ct.is_cancelled()));
-            let wait = queries::Wait { channel, identity: tools.me(), timeout: Some(timeout) };
+            let (channel, mut page) = (parsed(wait.channel)?, Page::new(&context));
+            let wait = queries::Wait {
+                channel,
+                identity: tools.me(),
+                timeout: Some(timeout),
+                paged: true,
+            };
             match waiting::wait(tools.client.disk(), &Scope::Home, &wait, &mut page) {
-                Err(error) if error.kind != Kind::TimedOut && page.0.is_empty() => Err(error),
-                _ => Ok(page.0),
+                Err(error) if error.kind != Kind::TimedOut && page.entries.is_empty() => Err(error),
+                _ => Ok(page.with_remark()),
             }
         })
         .await

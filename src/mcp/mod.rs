@@ -37,11 +37,20 @@ fn describe(name: &str, instructions: &str) -> ServerConfig {
 async fn run<T: Serialize + Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> CallToolResult {
-    let outcome = runtime::blocking(work).await;
-    match outcome.and_then(|value| {
-        serde_json::to_string(&value).map_err(|cause| Error::failed(cause.to_string()))
-    }) {
-        Ok(json) => CallToolResult::success(vec![ContentBlock::text(json)]),
+    run_with_remark(|| Ok((work()?, None))).await
+}
+
+/// The same, for a tool that may add a line of text after its JSON.
+async fn run_with_remark<T: Serialize + Send + 'static>(
+    work: impl FnOnce() -> Result<(T, Option<String>)> + Send + 'static,
+) -> CallToolResult {
+    let texts = runtime::blocking(work).await.and_then(|(value, remark)| {
+        let json =
+            serde_json::to_string(&value).map_err(|cause| Error::failed(cause.to_string()))?;
+        Ok([json].into_iter().chain(remark))
+    });
+    match texts {
+        Ok(texts) => CallToolResult::success(texts.map(ContentBlock::text).collect()),
         Err(error) => CallToolResult::error(vec![ContentBlock::text(error.one_line())]),
     }
 }

@@ -122,6 +122,7 @@ impl TeamTools {
             Answers { id: posted.id.clone(), answers: Vec::new(), notes: posted.warnings.clone() };
         let mut collector = Collector { answers, is_cancelled };
         let patience = Patience {
+            loan: None,
             timeout: new.timeout_seconds.map(Duration::from_secs),
             starts_server: false,
         };

@@ -12,11 +12,15 @@ use crate::error::Kind;
 use crate::protocol::agent::{Agent, Face, Policy, ProviderName, Role, Thinking};
 use crate::protocol::language::Language;
 use crate::protocol::queue::Pause;
+use crate::protocol::rule::Rule;
 use crate::protocol::text::shell_word;
+use crate::protocol::variables::Variable;
 use crate::protocol::{
     Channel, ChannelName, Handle, Line, Member, NamedAgent, Routing, Session, SessionName,
 };
-use crate::store::{Activity, Disk, EngineFiles, Home, Summary, Transcript, Turns, mint};
+use crate::store::{
+    Activity, Disk, EngineFiles, Home, Summary, Transcript, Turns, mint, read_env_file,
+};
 use crate::{Error, Result};
 
 const NAMES: [&str; 24] = [
@@ -36,6 +40,12 @@ pub struct Choices {
     pub permissions: Option<Policy>,
     pub role: Option<Role>,
     pub face: Option<Face>,
+    pub trusted: Option<bool>,
+    pub allow: Vec<Rule>,
+    pub disallow: Vec<Rule>,
+    pub env: Vec<Variable>,
+    pub unset_env: Vec<String>,
+    pub env_file: Option<Option<PathBuf>>,
 }
 
 impl Choices {
@@ -51,7 +61,51 @@ impl Choices {
         agent.permissions = self.permissions.or(agent.permissions);
         agent.role = self.role.clone().unwrap_or(std::mem::take(&mut agent.role));
         agent.face = self.face.unwrap_or(agent.face);
+        agent.trusted = self.trusted.unwrap_or(agent.trusted);
+        self.apply_rules(&mut agent.allow)?;
+        self.apply_variables(home, agent)
+    }
+
+    /// Whether they give the agent more than it had, or change what its program runs.
+    pub fn need_operator(&self) -> bool {
+        self.permissions.is_some()
+            || self.trusted == Some(true)
+            || self.env_file.is_some()
+            || !(self.allow.is_empty() && self.env.is_empty() && self.unset_env.is_empty())
+    }
+
+    fn apply_rules(&self, rules: &mut Vec<Rule>) -> Result<()> {
+        if let Some(unknown) = self.disallow.iter().find(|rule| !rules.contains(rule)) {
+            return Err(Error::not_found(format!(
+                "it has no rule {}",
+                shell_word(unknown.as_str())
+            ))
+            .hint("see those that it has: ta agent show"));
+        }
+        rules.retain(|rule| !self.disallow.contains(rule));
+        for rule in &self.allow {
+            if !rules.contains(rule) {
+                rules.push(rule.clone());
+            }
+        }
         Ok(())
+    }
+
+    fn apply_variables(&self, home: &Home, agent: &mut Agent) -> Result<()> {
+        if let Some(file) = &self.env_file {
+            let find = |file: &PathBuf| {
+                read_env_file(file)?;
+                std::path::absolute(file).map_err(|cause| Error::io("find", file, cause))
+            };
+            agent.env_file = file.as_ref().map(find).transpose()?;
+        }
+        if self.env.is_empty() && self.unset_env.is_empty() {
+            return Ok(());
+        }
+        let mut variables = home.variables(&agent.id)?;
+        variables.retain(|name, _| !self.unset_env.contains(name));
+        variables.extend(self.env.iter().map(|it| (it.name.clone(), it.value.clone())));
+        home.save_variables(&agent.id, variables)
     }
 }
 
@@ -128,6 +182,9 @@ pub(super) fn create_with(
         role,
         face,
         conversation: 1,
+        trusted: false,
+        allow: Vec::new(),
+        env_file: None,
     };
     choices.apply(home, &mut agent)?;
     let named = NamedAgent { name, dir, agent };
@@ -154,7 +211,10 @@ pub(super) fn change(
     require(home, name)?;
     let _lock = home.lock_sessions()?;
     let mut named = require(home, name)?;
+    let dir = named.dir.clone();
     apply(&mut named)?;
+    // Trust is given to a folder.
+    named.agent.trusted &= named.dir == dir;
     home.save_session(&named.clone().into())?;
     Ok(named)
 }
@@ -277,6 +337,8 @@ pub struct Overview {
     #[serde(flatten)]
     pub named: NamedAgent,
     pub glyph: char,
+    /// The names of its own variables. Their values are never shown.
+    pub env: Vec<String>,
     pub state: State,
     /// Where it is answering.
     pub channel: Option<ChannelName>,
@@ -295,6 +357,7 @@ pub fn overview(home: &Home, named: NamedAgent) -> Result<Overview> {
     };
     Ok(Overview {
         glyph: named.agent.face.glyph(),
+        env: home.variables(&named.agent.id)?.into_keys().collect(),
         summary: transcript.as_ref().map(Transcript::summary).transpose()?.unwrap_or_default(),
         transcript: transcript.map(|transcript| transcript.path()),
         named,

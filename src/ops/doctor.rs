@@ -14,7 +14,8 @@ use crate::protocol::text::shell_word;
 use crate::protocol::{Session, SessionName, Via};
 use crate::runtime::locked;
 use crate::store::{Disk, Home, Store, owner};
-use crate::transport::{Registered, Transport, tmux};
+use crate::terminal::tmux;
+use crate::transport::{Obstacle, Registered, Transport};
 use crate::{Error, Result};
 
 /// A program that is still starting after this long is waiting for something.
@@ -103,7 +104,8 @@ fn provider_checks(home: &Home) -> Vec<Check> {
 
 async fn session(home: &Home, name: &SessionName, status: Option<&Status>) -> Result<String> {
     let (registered, word) = (home.session(name)?, shell_word(name.as_str()));
-    if let Some(named) = registered.clone().and_then(Session::into_agent) {
+    let agent = registered.clone().and_then(Session::into_agent);
+    if let Some(named) = &agent {
         providers::require(home, &named.agent.provider)?;
     }
     if let Some(Session { dir, via: Via::Exec { .. } | Via::Acp(_), .. }) = &registered
@@ -112,10 +114,15 @@ async fn session(home: &Home, name: &SessionName, status: Option<&Status>) -> Re
         return Err(Error::failed(format!("its folder is gone: {}", dir.display()))
             .hint("restore it, or move the session: ta agent move, desk sessions add --dir"));
     }
-    let (state, reason) = match status.filter(|status| status.state != State::Ready) {
+    // Only a probe tells a dialog from a draft, which is no problem while nothing waits.
+    let is_telling = |status: &&Status| {
+        status.state != State::Ready && (status.state != State::Held || status.queued > 0)
+    };
+    let (state, reason) = match status.filter(is_telling) {
         Some(status) => (status.state, status.reason.clone()),
         None => match Registered::new(home.clone()).probe(name).await {
             Ok(()) => (State::Ready, None),
+            Err(Obstacle::InUse(reason)) => return Ok(format!("in use: {reason}")),
             Err(obstacle) => (obstacle.state(), Some(obstacle.reason().to_owned())),
         },
     };
@@ -124,8 +131,14 @@ async fn session(home: &Home, name: &SessionName, status: Option<&Status>) -> Re
     let is_overdue = run
         .is_some_and(|run| run.at.duration_until(jiff::Timestamp::now()).as_secs() > BOOT_SECONDS);
     let fix = match state {
-        State::Booting if is_overdue => {
-            "look at its pane: answer what it asks, and let Claude Code run hooks".into()
+        State::Booting if is_overdue => "look at its pane, and answer what it asks".into(),
+        State::Held => match registered.as_ref().and_then(|session| session.via.pane()) {
+            Some(pane) => format!("see its pane: tmux attach -t {}", pane.pane),
+            None => "see what waits: desk engine queue".into(),
+        },
+        State::Offline if agent.is_some() => {
+            "start the server from a shell that has it: desk serve --stop; desk serve --detach"
+                .into()
         }
         State::Paused => format!("desk engine resume {word}"),
         State::Offline => format!(

@@ -9,6 +9,7 @@ use similar::TextDiff;
 use super::agents::{self, Choices};
 use crate::error::Kind;
 use crate::protocol::turn::Step;
+use crate::protocol::variables::Variable;
 use crate::protocol::{NamedAgent, SessionName};
 use crate::store::{Content, Home, Summary, Transcript};
 use crate::{Error, Result};
@@ -62,6 +63,12 @@ pub fn fork(
     }
     let keeps_provider =
         choices.provider.as_ref().is_none_or(|provider| *provider == agent.provider);
+    let kept_rules =
+        agent.allow.into_iter().filter(|rule| !choices.disallow.contains(rule)).collect();
+    let kept_variables = home.variables(&agent.id)?.into_iter();
+    let kept_variables = kept_variables
+        .filter(|(name, _)| !choices.unset_env.contains(name))
+        .map(|(name, value)| Variable { name, value });
     let choices = Choices {
         provider: choices.provider.or(Some(agent.provider)),
         model: choices.model.or(Some(agent.model.filter(|_| keeps_provider))),
@@ -69,6 +76,12 @@ pub fn fork(
         permissions: choices.permissions.or(agent.permissions),
         role: choices.role.or(Some(agent.role)),
         face: choices.face,
+        trusted: choices.trusted.or(Some(agent.trusted)),
+        allow: [kept_rules, choices.allow].concat(),
+        disallow: Vec::new(),
+        env: kept_variables.chain(choices.env).collect(),
+        unset_env: Vec::new(),
+        env_file: choices.env_file.or(Some(agent.env_file)),
     };
     agents::create_with(home, agents::Naming::Chosen(new), dir, &choices, |fork| {
         let Some(source) = source else { return Ok(()) };
@@ -97,14 +110,13 @@ pub struct FileChange {
     pub diff: String,
 }
 
-/// Compares each file that the agent touched, as it was before, with how it is now.
+/// Compares each file that the agent edited, as it was before, with how the agent left it.
 pub fn changes(
     named: &NamedAgent,
     transcript: &Transcript,
     mut visit: impl FnMut(FileChange) -> Result<()>,
 ) -> Result<()> {
-    transcript.saved_files(|path, before| {
-        let now = Content::of(path);
+    transcript.edits(|path, before, now| {
         let status = match (&before, &now) {
             (Content::Unreadable, Content::Unreadable) if !path.is_dir() => Alteration::Modified,
             _ if before == now => return Ok(()),

@@ -2,14 +2,16 @@
 
 use std::ops::ControlFlow;
 
+use jiff::Timestamp;
+
 use super::marks::reactor;
 use super::search::Pattern;
 use crate::Result;
 use crate::protocol::marks::{Address, Reaction, ReactionKind};
 use crate::protocol::need::{Need, NeedKind};
 use crate::protocol::queue::{State, Status};
-use crate::protocol::{ChannelName, Conversation, Entry, FileName, Handle, mention};
-use crate::store::{Disk, Store};
+use crate::protocol::{ChannelName, Conversation, Entry, FileName, Handle, NamedAgent, mention};
+use crate::store::{Disk, Home, Stalled, Store, Turns};
 
 /// Calls that the operator has not met with a reaction, a reply, or a later mention of the caller.
 fn mentions(disk: &Disk, channel: &ChannelName, reactions: &[Reaction]) -> Result<Vec<Need>> {
@@ -75,10 +77,18 @@ fn unread(disk: &Disk, name: &ChannelName) -> Result<Option<Need>> {
     Ok((count > 0).then(|| Need { channel: Some(name.clone()), count: Some(count), ..need }))
 }
 
+fn stalled(home: &Home, named: &NamedAgent) -> Result<Option<Need>> {
+    let stalled = Turns::find(home, &named.agent.id)?.map_or(Ok(None), |turns| turns.stalled())?;
+    Ok(stalled.map(|Stalled { tool, since }| {
+        Need::stalled(&named.name, &tool, since.duration_until(Timestamp::now()).as_mins())
+    }))
+}
+
 /// The most pressing first. `statuses` are the engine's.
 pub fn inbox(disk: &Disk, statuses: &[Status]) -> Result<Vec<Need>> {
     let (home, channels) = (disk.home(), disk.channels()?);
     let mut needs: Vec<Need> = home.permits()?.iter().map(Need::permission).collect();
+    needs.extend(home.agents()?.iter().filter_map(|named| home.or_report(stalled(home, named))?));
     let reactions = home.marks()?;
     needs.extend(
         channels

@@ -8,6 +8,7 @@ pub mod doctor;
 pub mod engine;
 pub mod glance;
 pub mod history;
+pub mod hooks;
 pub mod identity;
 pub mod inbox;
 pub mod lookup;

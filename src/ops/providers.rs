@@ -2,10 +2,13 @@
 
 use serde::Serialize;
 
+use crate::agents::Plan;
 use crate::agents::providers::Provider;
+use crate::environment::Environment;
+use crate::protocol::NamedAgent;
 use crate::protocol::agent::ProviderName;
 use crate::protocol::language::Language;
-use crate::protocol::turn::Ending;
+use crate::protocol::turn::{Ending, Note};
 use crate::store::{Choice, Home};
 use crate::{Error, Result, agents};
 
@@ -15,7 +18,7 @@ fn failure(provider: &ProviderName, ending: &Ending) -> Error {
 }
 
 pub fn require(home: &Home, name: &ProviderName) -> Result<Provider> {
-    Provider::find(&home.settings()?, name)
+    Provider::find(&home.settings()?, name, &Environment::current(home))
         .and_then(Provider::offered)
         .map_err(|ending| failure(name, &ending))
 }
@@ -34,11 +37,12 @@ pub struct Offer {
 /// Those that are installed, or named in the settings. Then the programs that the others lack.
 pub fn list(home: &Home) -> Result<(Vec<Offer>, Vec<String>)> {
     let (settings, mut offers, mut absent) = (home.settings()?, Vec::new(), Vec::new());
+    let env = Environment::current(home);
     for name in Provider::names(&settings) {
-        match Provider::find(&settings, &name).and_then(Provider::offered) {
+        match Provider::find(&settings, &name, &env).and_then(Provider::offered) {
             Ok(provider) => {
                 let problem = provider
-                    .check_command(".".as_ref())
+                    .check_command(&provider.extend(env.clone()), ".".as_ref())
                     .err()
                     .map(|ending| failure(&name, &ending).message);
                 let Provider { id, title, command, args, login, .. } = provider;
@@ -49,6 +53,20 @@ pub fn list(home: &Home) -> Result<(Vec<Offer>, Vec<String>)> {
         }
     }
     Ok((offers, absent))
+}
+
+/// What the operator should know about an agent's folder, if nobody has trusted it.
+pub fn distrust(home: &Home, named: &NamedAgent) -> Result<Option<String>> {
+    let (language, name) = (Language::current(), &named.name);
+    Ok(match Plan::new(home, named.clone(), &home.settings()?, Some(&Environment::current(home))) {
+        Ok(Plan { untrusted_files: files, .. }) if !files.is_empty() => {
+            Some(language.note(&Note::Untrusted { agent: name.clone(), files, first: true }))
+        }
+        Err(ending @ Ending::Untrusted { .. }) => {
+            language.error(name.as_str(), &ending).map(|error| error.one_line())
+        }
+        _ => None,
+    })
 }
 
 pub fn default(home: &Home) -> Result<ProviderName> {
@@ -71,8 +89,7 @@ pub async fn models(home: &Home, name: &ProviderName, refresh: bool) -> Result<V
     let mut models = match home.models(name).filter(|_| !refresh) {
         Some(cached) => cached,
         None => {
-            let dir = super::sessions::folder(".".as_ref())?;
-            let listed = agents::list_models(home, &provider, &dir)
+            let listed = agents::list_models(home, &provider)
                 .await
                 .map_err(|ending| failure(name, &ending))?;
             home.or_report(home.save_models(name, &listed));

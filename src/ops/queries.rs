@@ -3,7 +3,7 @@
 use jiff::civil::DateTime;
 
 use super::access::Scope;
-use super::reading::{self, Sink};
+use super::reading::{self, Paged, Sink};
 use super::search::{self, Criteria, Pattern};
 use super::{identity, lookup, marks};
 use crate::Result;
@@ -29,6 +29,10 @@ impl Sink for Only<'_> {
     fn flush(&mut self) -> Result<()> {
         self.1.flush()
     }
+
+    fn preface(&mut self, preface: Preface) -> Result<()> {
+        self.1.preface(preface)
+    }
 }
 
 pub fn read(
@@ -36,7 +40,8 @@ pub fn read(
     Reading { channel, thread, selection, identity }: &Reading,
     sink: &mut dyn Sink,
 ) -> Result<()> {
-    let Selection { message, last, since, unread, view, follow, for_a_person } = selection.clone();
+    let Selection { message, last, since, unread, view, follow, for_a_person, paged } =
+        selection.clone();
     let (conversation, home) = (Conversation::new(channel, thread.clone()), disk.home());
     if let Some(id) = &message {
         return sink.show(&lookup::message(disk, &conversation, id)?);
@@ -75,7 +80,11 @@ pub fn read(
     } else {
         reading::Selection::Matching(filter)
     };
-    reading::read(disk, &conversation, &selection, follow, &mut Only(criteria, sink))
+    let mut sink = Only(criteria, sink);
+    if paged && !follow {
+        return reading::read(disk, &conversation, &selection, follow, &mut Paged::new(&mut sink));
+    }
+    reading::read(disk, &conversation, &selection, follow, &mut sink)
 }
 
 pub fn pattern(search: &Search) -> Result<Pattern> {

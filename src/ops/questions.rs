@@ -113,8 +113,9 @@ pub fn collect(
     for Awaited { member, job } in std::mem::take(awaited) {
         let wake = wakes().find(|wake| wake.question == place && wake.member == member.handle);
         let job = job.or(wake.and_then(|wake| wake.answer.clone()));
-        let posted = match &job {
-            Some(job) if disk.has_after(root, job, id)? => disk.message(root, job)?,
+        let posted = match (&job, wake.and_then(|wake| wake.own_answer.clone())) {
+            (Some(job), _) if disk.has_after(root, job, id)? => disk.message(root, job)?,
+            (_, Some(own)) => disk.message(&Conversation::new(&root.channel, own.file), &own.id)?,
             _ => None,
         };
         let failure = |why: String| Err(Error::new(Kind::NoAnswer, why));

@@ -67,8 +67,50 @@ pub trait Sink {
     }
 
     /// What it has no room for stays unread.
-    fn is_full(&self) -> bool {
-        false
+    fn has_room(&self, _: &Entry) -> bool {
+        true
+    }
+}
+
+/// Passes on one page. Agents' tools cut longer output, and what they cut must not count as read.
+pub struct Paged<'a> {
+    sink: &'a mut dyn Sink,
+    bytes: usize,
+    lines: usize,
+}
+
+impl<'a> Paged<'a> {
+    /// These stay under the limits of all the programs that we know.
+    const MAX_BYTES: usize = 20_000;
+    const MAX_LINES: usize = 800;
+
+    pub fn new(sink: &'a mut dyn Sink) -> Self {
+        Self { sink, bytes: 0, lines: 0 }
+    }
+
+    /// The bytes and lines of the page with one more message, and its heading.
+    fn with(&self, Entry { message, .. }: &Entry) -> (usize, usize) {
+        (self.bytes + message.body.len() + 200, self.lines + message.body.lines().count() + 5)
+    }
+}
+
+impl Sink for Paged<'_> {
+    fn show(&mut self, entry: &Entry) -> Result<()> {
+        (self.bytes, self.lines) = self.with(entry);
+        self.sink.show(entry)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.sink.flush()
+    }
+
+    fn preface(&mut self, preface: Preface) -> Result<()> {
+        self.sink.preface(preface)
+    }
+
+    fn has_room(&self, entry: &Entry) -> bool {
+        let (bytes, lines) = self.with(entry);
+        self.bytes == 0 || (bytes <= Self::MAX_BYTES && lines <= Self::MAX_LINES)
     }
 }
 
@@ -164,30 +206,42 @@ impl Reader<'_> {
     }
 
     fn catch_up(&mut self, only: Option<&FileName>) -> Result<()> {
-        let (before, mut addressees) = (self.cursor.clone(), None);
-        self.disk.read_after(self.channel, only, &mut self.cursor, &mut |entry, was_waited| {
-            if self.sink.is_full() {
-                return Ok(ControlFlow::Break(()));
+        let (disk, channel, before) = (self.disk, self.channel, self.cursor.clone());
+        let mut addressees = None;
+        let mut is_new = |entry: &Entry, was_waited: bool| -> Result<bool> {
+            let Some(member) = &self.member else { return Ok(true) };
+            if !was_waited {
+                return Ok(!entry.message.author.is(&member.handle));
             }
-            let own = self.member.as_ref().is_some_and(|m| entry.message.author.is(&m.handle));
+            let known = match &addressees {
+                Some(known) => known,
+                None => addressees.insert(Addressees::new(disk, disk.channel(channel)?)?),
+            };
+            Ok(!entry.message.author.is(&member.handle) && !known.of(entry)?.contains(&member))
+        };
+        let mut is_full = false;
+        disk.read_after(channel, only, &mut self.cursor, &mut |entry, was_waited| {
             let is_it =
                 |(file, id): &(_, _)| (file, id) == (&entry.conversation.file, &entry.message.id);
-            if was_waited && let Some(member) = &self.member {
-                let known = match &addressees {
-                    Some(known) => known,
-                    None => addressees
-                        .insert(Addressees::new(self.disk, self.disk.channel(self.channel)?)?),
-                };
-                if known.of(&entry)?.contains(&member) {
-                    return Ok(ControlFlow::Continue(()));
-                }
+            if !is_new(&entry, was_waited)? || self.shown.iter().any(is_it) {
+                return Ok(ControlFlow::Continue(()));
             }
-            if !own && !self.shown.iter().any(is_it) {
-                self.sink.show(&entry)?;
-                remember(&mut self.shown, entry);
+            is_full = !self.sink.has_room(&entry);
+            if is_full {
+                return Ok(ControlFlow::Break(()));
             }
+            self.sink.show(&entry)?;
+            remember(&mut self.shown, entry);
             Ok(ControlFlow::Continue(()))
         })?;
+        if is_full {
+            let mut left = 0;
+            disk.read_after(channel, only, &mut self.cursor.clone(), &mut |entry, was_waited| {
+                left += u64::from(is_new(&entry, was_waited)?);
+                Ok(ControlFlow::Continue(()))
+            })?;
+            self.sink.preface(Preface::Left(left))?;
+        }
         self.sink.flush()?;
         if let Some(member) = &self.member {
             // Reading works in a home that we cannot write; the messages just stay unread.

@@ -113,6 +113,7 @@ impl Inquiry<'_> {
             (_, State::Paused | State::Offline | State::Booting | State::Retrying) => {
                 held(&status.state, &status.reason)
             }
+            (_, State::Busy) => (Progress::Queued, status.reason.clone()),
             _ => (Progress::Queued, None),
         })
     }

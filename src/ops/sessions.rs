@@ -1,17 +1,20 @@
 //! Registering the things that can be woken.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use crate::environment::Environment;
+use crate::programs::codex;
 use crate::protocol::text::shell_word;
 use crate::protocol::{Binding, Codex, MemberType, Session, SessionName, ThreadId, Via};
 use crate::store::Home;
-use crate::transport::{codex, tmux};
+use crate::terminal::tmux;
 use crate::{Error, Result, process};
 
 /// The way in, as a user names it.
 #[derive(Clone, Debug)]
 pub enum Way {
-    Exec { command: String },
+    Exec { command: String, timeout: Option<Duration> },
     Tmux { target: String, socket: Option<PathBuf>, hold: bool },
     Codex { thread: ThreadId, profile: Option<String> },
 }
@@ -30,16 +33,19 @@ pub struct Registration {
 pub async fn add(home: &Home, registration: Registration) -> Result<(Session, Option<String>)> {
     let Registration { name, way, dir, replace } = registration;
     let (via, kind, found_dir, hazard) = match way {
-        Way::Exec { command } => {
+        Way::Exec { command, timeout } => {
             let program = command.split_whitespace().next();
             let program = program.ok_or_else(|| Error::usage("the command of --exec is empty"))?;
             let kind = program.rsplit('/').next().and_then(MemberType::of_program);
-            (Via::Exec { command }, kind, PathBuf::new(), None)
+            let timeout = timeout.map_or(Via::usual_timeout(), |timeout| timeout.as_secs().max(1));
+            (Via::Exec { command, timeout }, kind, PathBuf::new(), None)
         }
         Way::Codex { thread, profile } => {
             let program = process::find_program("codex".as_ref())?;
-            let codex = codex::locate(program, profile, Binding::Thread(thread))?;
-            let hazard = codex::probe(&name, &codex).await.err().map(|why| why.reason().to_owned());
+            let binding = Binding::Thread(thread.clone());
+            let codex = codex::locate(program, &Environment::current(home), profile, binding);
+            let hazard =
+                codex::require_open(&codex, &thread).err().map(|why| why.reason().to_owned());
             (Via::Codex(codex), MemberType::of_program("codex"), PathBuf::new(), hazard)
         }
         Way::Tmux { target, socket, hold } => {

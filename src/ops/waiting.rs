@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use super::access::Scope;
 use super::addressees::Addressees;
 use super::identity;
-use super::reading::Sink;
+use super::reading::{Paged, Sink};
 use crate::error::Kind;
 use crate::protocol::ChannelName;
-use crate::protocol::queries::Wait;
+use crate::protocol::queries::{Preface, Wait};
 use crate::protocol::wire::Identity;
 use crate::store::{Change, Cursor, Disk, Store, Watch};
 use crate::{Error, Result};
@@ -66,16 +66,26 @@ impl Vigil {
         if stored != self.stored {
             (self.looked, self.stored) = (stored.clone(), stored);
         }
+        let mut is_full = false;
         disk.read_unwaited(&self.channel, &mut self.looked, &mut |entry| {
-            if sink.is_full() {
+            if !addressees.of(&entry)?.contains(&member) {
+                return Ok(ControlFlow::Continue(()));
+            }
+            is_full = !sink.has_room(&entry);
+            if is_full {
                 return Ok(ControlFlow::Break(()));
             }
-            if addressees.of(&entry)?.contains(&member) {
-                found = true;
-                sink.show(&entry)?;
-            }
-            Ok(ControlFlow::Continue(()))
+            found = true;
+            sink.show(&entry).map(ControlFlow::Continue)
         })?;
+        if is_full {
+            let mut left = 0;
+            disk.read_unwaited(&self.channel, &mut self.looked.clone(), &mut |entry| {
+                left += u64::from(addressees.of(&entry)?.contains(&member));
+                Ok(ControlFlow::Continue(()))
+            })?;
+            sink.preface(Preface::Left(left))?;
+        }
         // Also when nothing was found, so that a sink whose reader has gone can end the wait.
         sink.flush()?;
         if found {
@@ -95,9 +105,10 @@ impl Vigil {
 pub fn wait(
     disk: &Disk,
     scope: &Scope,
-    Wait { channel: only, identity, timeout }: &Wait,
+    Wait { channel: only, identity, timeout, paged }: &Wait,
     sink: &mut dyn Sink,
 ) -> Result<()> {
+    let sink: &mut dyn Sink = if *paged { &mut Paged::new(sink) } else { sink };
     let (alarm, mut vigils) = (Alarm::new(disk, only.as_ref(), *timeout), Vec::<Vigil>::new());
     loop {
         let channels = match only {

@@ -3,6 +3,19 @@
 use super::briefing::roster;
 use crate::protocol::{Channel, Entry, Member, Routing};
 
+/// For an agent that is asked the same thing again.
+pub const CUT_OFF: &str = "An earlier try at this was cut off, and some of its work may be done \
+                           already. Check before you repeat anything that has side effects.";
+
+/// A file that one of a prompt's messages links.
+#[derive(Clone, Debug)]
+pub struct Enclosure {
+    pub name: String,
+    pub location: String,
+    /// All of it, if it is text and there is room.
+    pub text: Option<String>,
+}
+
 /// A message to answer, with what its reader has not seen yet.
 #[derive(Clone, Debug)]
 pub struct JobBrief<'a> {
@@ -10,14 +23,37 @@ pub struct JobBrief<'a> {
     pub member: &'a Member,
     /// How many unseen messages were too old to fit.
     pub left_out: u64,
+    /// The message whose thread the question is in.
+    pub parent: Option<Entry>,
     pub earlier: Vec<Entry>,
     pub question: &'a Entry,
     pub later: Vec<Entry>,
+    pub enclosures: Vec<Enclosure>,
+    /// An earlier try at this job was cut off.
+    pub is_retry: bool,
+}
+
+/// Keeps text from opening or closing one of our tags.
+fn escape(text: &str) -> String {
+    let starts = ["message", "/message", "attachment", "/attachment"];
+    starts
+        .iter()
+        .fold(text.into(), |text, tag| text.replace(&format!("<{tag}"), &format!("&lt;{tag}")))
+}
+
+fn enclose(Enclosure { location, text, .. }: &Enclosure) -> String {
+    let path = serde_json::json!(location);
+    match text {
+        Some(text) => {
+            format!("\n<attachment path={path}>\n{}\n</attachment>", escape(text.trim_end()))
+        }
+        None => format!("\n<attachment path={path}/>"),
+    }
 }
 
 /// Tags, so that no body can pass for another author's message.
 fn quote(Entry { message, thread, .. }: &Entry) -> String {
-    let body = message.body.replace("<message", "&lt;message").replace("</message", "&lt;/message");
+    let body = escape(&message.body);
     let thread = thread.as_ref().map(|parent| format!(" thread=\"{parent}\"")).unwrap_or_default();
     format!(
         "<message from=\"{}\" id=\"{}\"{thread}>\n{body}\n</message>\n",
@@ -26,9 +62,8 @@ fn quote(Entry { message, thread, .. }: &Entry) -> String {
     )
 }
 
-pub(super) fn render(
-    JobBrief { channel, member, left_out, earlier, question, later }: &JobBrief<'_>,
-) -> String {
+pub(super) fn render(brief: &JobBrief<'_>) -> String {
+    let JobBrief { channel, member, left_out, .. } = brief;
     let mut prompt = format!("[#{}] You are @{} in this channel.\n", channel.name, member.handle);
     for (label, text) in [("Goal", Some(&channel.goal)), ("Your role here", member.role.as_ref())] {
         prompt
@@ -50,6 +85,13 @@ pub(super) fn render(
         prompt +=
             &format!("\n{left_out} more messages are not shown; the desk read tool has them.");
     }
+    if brief.is_retry {
+        prompt += &format!("\n{CUT_OFF}");
+    }
+    if !brief.enclosures.is_empty() {
+        prompt += "\n\nThe files that the messages below link:";
+        prompt.extend(brief.enclosures.iter().map(enclose));
+    }
     let mut section = |title: &str, entries: &[Entry]| {
         if !entries.is_empty() {
             prompt += &format!(
@@ -58,8 +100,9 @@ pub(super) fn render(
             );
         }
     };
-    section("Since you last looked:", earlier);
-    section("Answer this:", std::slice::from_ref(question));
-    section("These came after it, and may change what is wanted:", later);
+    section("The thread is under this message:", brief.parent.as_slice());
+    section("Since you last looked:", &brief.earlier);
+    section("Answer this:", std::slice::from_ref(brief.question));
+    section("These came after it, and may change what is wanted:", &brief.later);
     prompt
 }

@@ -15,7 +15,7 @@ use std::time::Duration;
 use crate::protocol::text::shell_word;
 use crate::protocol::{Author, Channel, Conversation, Handle, MessageId};
 
-pub use job::JobBrief;
+pub use job::{CUT_OFF, Enclosure, JobBrief};
 
 /// Unread messages of one conversation, for one member.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,11 +1,13 @@
 //! A session that is reached over ACP.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use super::names::string_type;
+use super::rule::Rule;
 use super::{Handle, Line, text};
 use crate::error::Kind;
 use crate::{Error, Result};
@@ -23,6 +25,19 @@ pub struct Agent {
     pub face: Face,
     /// Counts from 1. Earlier conversations keep their transcripts.
     pub conversation: u32,
+    /// Whether its folder's own hooks and MCP servers may run. An agent from before we asked may.
+    #[serde(default = "was_trusted")]
+    pub trusted: bool,
+    /// The requests that are allowed without asking.
+    #[serde(default)]
+    pub allow: Vec<Rule>,
+    /// A file of variables, which is read for each turn.
+    #[serde(default, rename = "envFile")]
+    pub env_file: Option<PathBuf>,
+}
+
+fn was_trusted() -> bool {
+    true
 }
 
 /// A word that is safe as a file name.
@@ -99,7 +114,7 @@ impl FromStr for Role {
 pub enum Policy {
     /// Allow every request
     Allow,
-    /// Allow reads and edits inside its directory; ask about the rest
+    /// Accept edits inside its folder; ask about the rest
     #[default]
     Edits,
     /// Ask about everything

@@ -64,6 +64,27 @@ impl Language {
             Note::OptionIgnored { option, cause } => {
                 say!(self, "could not set {option}: {cause}", "无法设置 {option}：{cause}")
             }
+            Note::Notice { text } => text.clone(),
+            Note::Untrusted { agent, files, .. } => {
+                let files =
+                    Vec::from_iter(files.iter().map(|file| file.to_string_lossy())).join(", ");
+                let agent = shell_word(agent.as_str());
+                say!(
+                    self,
+                    "the folder is not trusted, so the agent runs without {files}; to use them: ta agent set {agent} --trust",
+                    "该目录尚未被信任，因此不会加载 {files}；如需使用：ta agent set {agent} --trust"
+                )
+            }
+            Note::Stalled { tool, seconds } => say!(
+                self,
+                "one tool call has been running for {seconds} s: {tool}",
+                "一次工具调用已运行 {seconds} 秒：{tool}"
+            ),
+            Note::Fetching { package, seconds } => say!(
+                self,
+                "npx is downloading or starting {package} ({seconds} s so far)",
+                "npx 正在下载或启动 {package}（已用 {seconds} 秒）"
+            ),
             Note::NotSteered => say!(
                 self,
                 "this turn cannot be steered, so the text runs next",
@@ -78,6 +99,7 @@ impl Language {
             Decider::Expiry => say!(self, "the request expired", "请求已过期"),
             Decider::Unattended => say!(self, "nobody to ask", "无人可以询问"),
             Decider::Cancellation => say!(self, "the turn ended", "回合已结束"),
+            Decider::Rule => say!(self, "always allowed", "已设为始终允许"),
             Decider::Policy(policy) => say!(self, "permissions: {policy}", "权限设置：{policy}"),
         };
         let target = excerpt(target, 200);
@@ -141,6 +163,19 @@ impl Language {
                 "{who} timed out after {seconds} s; any answer is partial",
                 "{who} 在 {seconds} 秒后超时，已有的回答不完整"
             ),
+            Ending::ToolTimedOut { tool, seconds } => say!(
+                self,
+                "{who} timed out after {seconds} s in one tool call: {tool}",
+                "{who} 的一次工具调用在 {seconds} 秒后超时：{tool}"
+            ),
+            Ending::Untrusted { file } => {
+                let file = file.display();
+                say!(
+                    self,
+                    "{who} was not started: its provider would run what {file} names, and that folder is not trusted",
+                    "{who} 未启动：其提供方会运行 {file} 中指定的内容，而该目录尚未被信任"
+                )
+            }
             Ending::Silent { seconds } => say!(
                 self,
                 "{who} timed out, silent for {seconds} s; any answer is partial",
@@ -153,7 +188,7 @@ impl Language {
             Ending::SignedOut { provider, .. } => {
                 say!(self, "{provider} is not signed in", "{provider} 尚未登录")
             }
-            Ending::Failed { message } => {
+            Ending::Failed { message, .. } => {
                 say!(self, "{who} failed: {message}", "{who} 出错：{message}")
             }
             Ending::MissingProgram { program } => {
@@ -210,6 +245,16 @@ impl Language {
             Ending::MissingNode => {
                 say!(self, "install Node.js 22 or newer", "请安装 Node.js 22 或更新的版本")
             }
+            Ending::Untrusted { .. } => say!(
+                self,
+                "if you trust it: ta agent set {agent} --trust",
+                "如果信任该目录：ta agent set {agent} --trust"
+            ),
+            Ending::ToolTimedOut { .. } => say!(
+                self,
+                "to allow longer calls, raise toolTimeout in settings.json",
+                "如需更长时间，请调大 settings.json 中的 toolTimeout"
+            ),
             Ending::UnknownProvider { .. } => say!(self, "see ta providers", "请查看 ta providers"),
             Ending::UnknownModel { provider, .. } => {
                 say!(self, "see ta models {provider}", "请查看 ta models {provider}")

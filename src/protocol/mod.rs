@@ -15,10 +15,13 @@ pub mod need;
 pub mod preamble;
 pub mod queries;
 pub mod queue;
+pub mod rule;
 mod session;
+pub mod shell;
 pub mod text;
 pub mod time;
 pub mod turn;
+pub mod variables;
 pub mod wire;
 
 pub use body::Body;

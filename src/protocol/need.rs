@@ -13,6 +13,7 @@ pub enum NeedKind {
     Permission,
     Mention,
     Delivery,
+    Stalled,
     Unread,
 }
 
@@ -57,6 +58,12 @@ impl Need {
             format!("{agent} asks to {kind}: {target} (ta permit {id})"),
         );
         Self { session_id: Some(agent.clone()), ..need }
+    }
+
+    pub fn stalled(agent: &SessionName, tool: &str, minutes: i64) -> Self {
+        let stop = format!("ta agent stop {}", text::shell_word(agent.as_str()));
+        let text = format!("{agent} has been in one tool call for {minutes} min: {tool} ({stop})");
+        Self { session_id: Some(agent.clone()), ..Self::new(NeedKind::Stalled, text) }
     }
 
     pub fn delivery(session: &SessionName, state: impl fmt::Display, reason: Option<&str>) -> Self {

@@ -46,6 +46,8 @@ pub struct Selection {
     pub follow: bool,
     /// With reactions, and with a thread's parent.
     pub for_a_person: bool,
+    /// Only as many unread messages as a model's tool shows whole.
+    pub paged: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -68,6 +70,8 @@ pub struct Wait {
     #[serde(flatten)]
     pub identity: Identity,
     pub timeout: Option<Duration>,
+    #[serde(default)]
+    pub paged: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -92,6 +96,15 @@ pub enum Preface {
     Reactions(Vec<Reaction>),
     /// The question has landed.
     Posted(Posted),
+    /// This one follows a full page: how many more messages stay unread.
+    Left(u64),
+}
+
+impl Preface {
+    /// What a reader is told of [`Self::Left`].
+    pub fn left(count: u64) -> String {
+        format!("{count} more unread: this is one page, so ask again for the next")
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

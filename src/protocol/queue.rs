@@ -16,18 +16,19 @@ pub struct Record {
     pub queued_at: Timestamp,
     #[serde(flatten)]
     pub item: Item,
-    /// It was typed, and seems not to have been taken. Only the operator sends it again.
+    /// It was sent, and seems not to have been taken. Only the operator sends it again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stuck: Option<Stall>,
 }
 
-/// How a prompt whose arrival is verified has failed to arrive.
+/// How a prompt that was sent has failed to be taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stall {
     NeverAppeared,
     NotSubmitted,
     Unobservable,
+    NotTaken,
 }
 
 impl Stall {
@@ -36,6 +37,7 @@ impl Stall {
             Self::NeverAppeared => "the paste never appeared",
             Self::NotSubmitted => "the paste is visible but was not submitted",
             Self::Unobservable => "the screen is unobservable",
+            Self::NotTaken => "the program was handed it, but has not taken it",
         }
     }
 }
@@ -179,6 +181,65 @@ pub struct Pause {
     pub reason: Option<Line>,
 }
 
+/// One prompt for one session.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    pub session: SessionName,
+    pub prompt: String,
+    /// One line for the user, with the channels and the senders.
+    pub headline: String,
+    /// Set when the prompt is about exactly one message.
+    pub message: Option<(Conversation, MessageId)>,
+    /// Every message that the prompt is about.
+    pub message_ids: Vec<MessageId>,
+}
+
+/// Why a session cannot take a prompt right now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// Sending could do harm, or would not be heard, until the user steps in.
+    Held(String),
+    /// The user is working in it. That is a problem only once messages wait.
+    InUse(String),
+    /// It is in a turn, and needs nobody's help.
+    Busy(String),
+    /// Nobody is there.
+    Offline(String),
+    /// Its program is not ready yet.
+    Booting(String),
+}
+
+impl Obstacle {
+    pub fn state(&self) -> State {
+        match self {
+            Self::Held(_) | Self::InUse(_) => State::Held,
+            Self::Busy(_) => State::Busy,
+            Self::Offline(_) => State::Offline,
+            Self::Booting(_) => State::Booting,
+        }
+    }
+
+    pub fn reason(&self) -> &str {
+        let (Self::Held(reason)
+        | Self::InUse(reason)
+        | Self::Busy(reason)
+        | Self::Offline(reason)
+        | Self::Booting(reason)) = self;
+        reason
+    }
+}
+
+impl From<Obstacle> for Outcome {
+    fn from(obstacle: Obstacle) -> Self {
+        match obstacle {
+            Obstacle::Held(reason) | Obstacle::InUse(reason) => Self::Held(reason),
+            Obstacle::Busy(reason) => Self::Busy(reason),
+            Obstacle::Offline(reason) => Self::Offline(reason),
+            Obstacle::Booting(reason) => Self::Booting(reason),
+        }
+    }
+}
+
 /// How one attempt to deliver ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -191,6 +252,8 @@ pub enum Outcome {
     Offline(String),
     /// Nothing was sent: its program is not ready yet.
     Booting(String),
+    /// Nothing was sent: it will be ready once its turn ends.
+    Busy(String),
     /// It was refused, so sending it again is safe.
     Failed(String),
     /// It may have arrived. Only the operator or a restart sends it again.

@@ -28,6 +28,9 @@ pub struct Session {
 pub enum Via {
     Exec {
         command: String,
+        /// In seconds.
+        #[serde(default = "Via::usual_timeout")]
+        timeout: u64,
     },
     Tmux(Pane),
     Acp(Agent),
@@ -123,6 +126,11 @@ impl From<NamedAgent> for Session {
 }
 
 impl Via {
+    /// How many seconds a command may run, unless the user has chosen.
+    pub fn usual_timeout() -> u64 {
+        600
+    }
+
     pub fn transport(&self) -> &'static str {
         match self {
             Self::Exec { .. } => "exec",
@@ -146,6 +154,7 @@ impl Via {
     pub fn has_same_target(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Tmux(a), Self::Tmux(b)) => (&a.target, &a.socket) == (&b.target, &b.socket),
+            (Self::Exec { command: a, .. }, Self::Exec { command: b, .. }) => a == b,
             _ => self == other,
         }
     }
@@ -154,7 +163,7 @@ impl Via {
 impl fmt::Display for Via {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Exec { command } => f.write_str(command),
+            Self::Exec { command, .. } => f.write_str(command),
             Self::Acp(agent) => agent.provider.fmt(f),
             Self::Codex(Codex { binding: Binding::Thread(id), .. }) => id.fmt(f),
             Self::Tmux(pane)

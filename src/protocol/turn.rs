@@ -1,6 +1,7 @@
 //! What happens in an agent's turn: the lines of a transcript, and of a live stream.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -147,6 +148,8 @@ pub enum Decider {
     Unattended,
     /// The turn ended first.
     Cancellation,
+    /// The operator has allowed such requests for good.
+    Rule,
     #[serde(untagged)]
     Policy(Policy),
 }
@@ -170,6 +173,27 @@ pub enum Note {
         cause: String,
     },
     NotSteered,
+    /// A warning of the provider's own, which is no part of the answer.
+    Notice {
+        text: String,
+    },
+    /// These files of its folder are left out, because nobody has trusted it.
+    Untrusted {
+        agent: SessionName,
+        files: Vec<PathBuf>,
+        /// This is the first turn of the provider's session.
+        first: bool,
+    },
+    /// One tool call has been running for long.
+    Stalled {
+        tool: String,
+        seconds: u64,
+    },
+    /// Only in a stream: npx is fetching or starting the provider's adapter.
+    Fetching {
+        package: String,
+        seconds: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -183,6 +207,9 @@ pub struct Usage {
     pub context_size: Option<u64>,
     /// In `currency` of the conversation.
     pub cost: Option<f64>,
+    /// The provider left some model calls out, so the counts are too low.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
 }
 
 impl Usage {
@@ -190,6 +217,7 @@ impl Usage {
         self.input_tokens = self.input_tokens.saturating_add(later.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(later.output_tokens);
         self.total_tokens = self.total_tokens.saturating_add(later.total_tokens);
+        self.partial |= later.partial;
         self.context_used = later.context_used.or(self.context_used);
         self.context_size = later.context_size.or(self.context_size);
         self.cost = later.cost.map(|cost| cost + self.cost.unwrap_or_default()).or(self.cost);
@@ -201,8 +229,11 @@ impl Usage {
 pub struct TurnResult {
     #[serde(flatten)]
     pub ending: Ending,
-    /// What it said after its last tool call. Partial unless the outcome is `answered`.
+    /// The last thing that it said. Partial unless the outcome is `answered`.
     pub answer: String,
+    /// It called a tool after the answer, and then said no more.
+    #[serde(skip)]
+    pub ended_in_tool: bool,
     /// As the agent gave it.
     pub stop_reason: Option<String>,
     pub usage: Usage,
@@ -210,7 +241,13 @@ pub struct TurnResult {
 
 impl From<Ending> for TurnResult {
     fn from(ending: Ending) -> Self {
-        Self { ending, answer: String::new(), stop_reason: None, usage: Usage::default() }
+        Self {
+            ending,
+            answer: String::new(),
+            ended_in_tool: false,
+            stop_reason: None,
+            usage: Usage::default(),
+        }
     }
 }
 
@@ -232,6 +269,11 @@ pub enum Ending {
     TimedOut {
         seconds: u64,
     },
+    /// One tool call took too long.
+    ToolTimedOut {
+        tool: String,
+        seconds: u64,
+    },
     Silent {
         seconds: u64,
     },
@@ -246,6 +288,12 @@ pub enum Ending {
     /// The agent answered with an error.
     Failed {
         message: String,
+        #[serde(default)]
+        class: FailureClass,
+    },
+    /// Its folder has a file that the provider would run, and nobody has trusted it.
+    Untrusted {
+        file: PathBuf,
     },
     MissingProgram {
         program: String,
@@ -265,14 +313,37 @@ pub enum Ending {
     },
 }
 
+/// What kind of error ended a turn. A sign-out has an outcome of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FailureClass {
+    /// Too many requests for now. A later try can succeed.
+    RateLimit,
+    /// A plan's allowance or an account's credit is spent.
+    Quota,
+    /// The model's API is down or overloaded.
+    Unavailable,
+    /// One of the user's hooks refused the prompt.
+    Blocked,
+    #[default]
+    Other,
+}
+
 impl Ending {
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self::Failed { message: message.into(), class: FailureClass::Other }
+    }
+
     /// `None` for a complete answer.
     pub fn error_kind(&self) -> Option<Kind> {
         match self {
             Self::Answered => None,
-            Self::TimedOut { .. } | Self::Silent { .. } => Some(Kind::TimedOut),
+            Self::TimedOut { .. } | Self::ToolTimedOut { .. } | Self::Silent { .. } => {
+                Some(Kind::TimedOut)
+            }
             Self::MissingProgram { .. }
             | Self::MissingNode
+            | Self::Untrusted { .. }
             | Self::UnknownProvider { .. }
             | Self::UnknownModel { .. }
             | Self::NotRun { .. } => Some(Kind::Failed),

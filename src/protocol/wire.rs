@@ -30,6 +30,7 @@ pub mod route {
     pub const ENGINE: &str = "/api/channels/engine";
     pub const ACTION: &str = "/api/channels/engine/action";
     pub const ASK: &str = "/api/agents/ask";
+    pub const LEND: &str = "/api/server/lend";
     pub const FLEET: &str = "/api/server/fleet";
     pub const STOP: &str = "/api/server/stop";
 }

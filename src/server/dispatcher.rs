@@ -10,6 +10,7 @@ use tokio::task::JoinHandle;
 
 use super::intake::Intake;
 use super::jobs::{Report, Worker};
+use super::loans::Loans;
 use super::machine::Machine;
 use super::referee::Referee;
 use super::{Options, Parts};
@@ -164,13 +165,19 @@ impl Dispatcher {
         home: Home,
         parts: Parts,
         host: Host,
+        loans: Loans,
         bridge: Bridge,
         options: Options,
     ) -> Result<(Running, Handle)> {
         let (sender, commands) = mpsc::channel();
         let handle = Handle(sender);
-        let worker =
-            Worker { home: home.clone(), parts: parts.clone(), host, dispatcher: handle.clone() };
+        let worker = Worker {
+            home: home.clone(),
+            parts: parts.clone(),
+            host,
+            dispatcher: handle.clone(),
+            loans,
+        };
         let machine = Machine::new(worker, bridge.clone());
         let dispatcher = Self {
             intake: Intake::new(home.clone(), parts.clone(), bridge),

@@ -1,25 +1,26 @@
 //! One job: a headless agent is asked a message, and its answer is posted where that was.
 
-use std::collections::VecDeque;
+use std::sync::Arc;
 
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::assignment::{self, Assignment};
+use super::job_notes::{denial_note, failure_note, permit_note, retry_note, stalled_note};
+use super::loans::Loans;
 use super::{Parts, blocking, dispatcher};
 use crate::Result;
-use crate::agents::{Host, Request};
+use crate::agents::{Host, LateResults};
+use crate::engine::Input;
 use crate::error::Kind;
-use crate::prompts::JobBrief;
 use crate::protocol::language::Language;
-use crate::protocol::queue::{Job, Outcome};
-use crate::protocol::turn::{Ask, Decider, Decision, Ending, Permit, Step, TurnResult};
+use crate::protocol::queue::{Item, Job, Notice, Outcome};
+use crate::protocol::turn::{Decider, Ending, Note, Step, TurnResult};
 use crate::protocol::{
-    Body, Conversation, Entry, Handle, Member, MessageId, NamedAgent, Session, SessionName, text,
+    Body, Conversation, Entry, Handle, Member, MessageId, NamedAgent, SessionName, text,
 };
-use crate::routing::ledger::Round;
-use crate::store::{Attempt, Change, Home, Receipt, Standing, mint};
-
-/// For the unseen messages before a question, and again for those after it.
-const MAX_CONTEXT_BYTES: usize = 32 * 1024;
-
-const MAX_QUOTED_CHARS: usize = 2000;
+use crate::routing::Position;
+use crate::routing::ledger::Place;
+use crate::store::{Attempt, Change, Home, Turns, mint};
 
 /// How a job went, for the channel's ledger.
 #[derive(Clone, Debug)]
@@ -29,6 +30,8 @@ pub struct Report {
     pub tokens: u64,
     /// The notes of what it was denied.
     pub notes: Vec<MessageId>,
+    /// The post that is its answer, if the agent made that itself.
+    pub own_answer: Option<Place>,
 }
 
 #[derive(Clone)]
@@ -37,34 +40,27 @@ pub struct Worker {
     pub parts: Parts,
     pub host: Host,
     pub dispatcher: dispatcher::Handle,
+    pub loans: Loans,
 }
 
-struct Assignment {
+/// What is known of a job while its turn runs.
+struct Progress {
     named: NamedAgent,
     member: Member,
-    request: Request,
-    receipt: Receipt,
+    question: Entry,
+    marks: Vec<(Conversation, Option<MessageId>)>,
+    denials: Vec<MessageId>,
+    tool_calls: u64,
 }
 
-/// The newest messages that fit.
-#[derive(Default)]
-struct Excerpt {
-    entries: VecDeque<Entry>,
-    bytes: usize,
-    left_out: u64,
-}
-
-impl Excerpt {
-    fn push(&mut self, entry: Entry) {
-        let size = |entry: &Entry| entry.message.body.len() + 100;
-        self.bytes += size(&entry);
-        self.entries.push_back(entry);
-        while self.bytes > MAX_CONTEXT_BYTES
-            && let Some(oldest) = self.entries.pop_front()
-        {
-            self.bytes -= size(&oldest);
-            self.left_out += 1;
-        }
+/// The tokens that a turn is charged. An agent that counts nothing must not work for free.
+fn charge(result: &TurnResult, prompt_bytes: usize, tool_calls: u64) -> u64 {
+    let estimate = (prompt_bytes + result.answer.len()) as u64 / 4;
+    match result.usage.total_tokens {
+        0 => result.usage.context_used.unwrap_or(estimate),
+        // Each tool call was followed by a model call, and only the last was counted.
+        tokens if result.usage.partial => tokens.saturating_mul(tool_calls + 1),
+        tokens => tokens,
     }
 }
 
@@ -85,50 +81,55 @@ impl Worker {
         blocking(move || work(&worker, &job)).await
     }
 
+    /// Posts a note beside the question.
+    async fn note(&self, job: &Job, text: String) -> Result<MessageId> {
+        let id = mint::message_id()?;
+        let own = Some(id.clone());
+        let posted =
+            self.off_thread(job, move |worker, job| worker.post(job, own, &Handle::desk(), &text));
+        self.home.or_report(posted.await);
+        Ok(id)
+    }
+
     async fn attempt(&self, session: SessionName, job: Job) -> Result<Outcome> {
-        let prepared =
-            self.off_thread(&job, move |worker, job| worker.prepare(&session, job)).await?;
-        let Some(Assignment { named, member, request, receipt }) = prepared else {
+        let prepare = move |worker: &Self, job: &Job| {
+            let prepared = assignment::prepare(&worker.home, &worker.parts, &session, job)?;
+            Ok((prepared, worker.loans.of_job(&worker.home, job)?))
+        };
+        let (Some(assignment), env) = self.off_thread(&job, prepare).await? else {
             return Ok(Outcome::Obsolete("answered, deleted, or no longer for this agent".into()));
         };
-        let asked_bytes = request.prompt.as_ref().map_or(0, String::len);
-        let mut steps = self.host.ask(&named, request)?;
-        let mut notes = Vec::new();
-        let result = loop {
-            let (note, is_denial) = match steps.recv().await {
-                Some(Step::Result(result)) => break result,
-                Some(Step::Asking(permit)) => (permit_note(&member.handle, &permit), false),
-                Some(Step::Permission(decision))
-                    if !decision.allowed && decision.by != Decider::Cancellation =>
-                {
-                    (denial_note(&member.handle, &decision), true)
-                }
-                Some(_) => continue,
-                None => break Ending::Cancelled.into(),
-            };
-            let id = mint::message_id()?;
-            notes.extend(is_denial.then(|| id.clone()));
-            self.home.or_report(
-                self.off_thread(&job, move |worker, job| {
-                    worker.post(job, Some(id), &Handle::desk(), &note)
-                })
-                .await,
-            );
-        };
+        let Assignment { named, member, question, mut request, receipt, marks, is_retry } =
+            assignment;
+        if is_retry {
+            self.note(&job, retry_note(&member.handle)).await?;
+        }
+        request.env = env;
+        request.late_results = Some(self.late_results(&job, &named, &member.handle));
+        let prompt_bytes = request.prompt.as_ref().map_or(0, String::len);
+        let turns = Turns::open(&self.home, &named.agent.id)?;
+        let steps = self.host.ask(&named, request)?;
+        let mut progress =
+            Progress { named, member, question, marks, denials: Vec::new(), tool_calls: 0 };
+        let result = self.follow(&job, &turns, steps, &mut progress).await?;
         if self.host.is_closing() && result.ending != Ending::Answered {
             return Ok(Outcome::Held("the server stopped during the turn".into()));
         }
-        // An agent that counts nothing must not work for free.
-        let estimate =
-            result.usage.context_used.unwrap_or((asked_bytes + result.answer.len()) as u64 / 4);
-        let tokens =
-            Some(result.usage.total_tokens).filter(|&tokens| tokens > 0).unwrap_or(estimate);
         self.off_thread(&job, move |worker, job| {
             // The tokens are spent even if the answer cannot be posted.
-            let concluded = worker.conclude(job, &named, &member, &result);
-            let failure = concluded.clone().unwrap_or(Some(Kind::NoAnswer));
-            worker.dispatcher.report(Report { job: job.clone(), failure, tokens, notes });
+            let concluded = worker.conclude(job, &progress, &result);
+            let (failure, own_answer) = concluded.clone().unwrap_or((Some(Kind::NoAnswer), None));
+            let (tokens, notes) =
+                (charge(&result, prompt_bytes, progress.tool_calls), progress.denials);
+            worker.dispatcher.report(Report {
+                job: job.clone(),
+                failure,
+                tokens,
+                notes,
+                own_answer,
+            });
             concluded?;
+            worker.home.or_report(turns.end_job(&job.answer_id));
             if result.stop_reason.is_some() || !result.answer.is_empty() {
                 worker.home.or_report(receipt());
             }
@@ -137,106 +138,153 @@ impl Worker {
         .await
     }
 
-    /// `None` if there is nothing left to do. An answer that is there was posted before a crash.
-    fn prepare(
+    /// Follows the turn to its end, and posts a note of whatever the channel should know.
+    async fn follow(
         &self,
-        session: &SessionName,
-        Job { conversation, message_id, answer_id }: &Job,
-    ) -> Result<Option<Assignment>> {
-        let Parts { store, renderer, .. } = &self.parts;
-        let channel = store.channel(&conversation.channel)?;
-        let member = channel.members.iter().find(|member| member.wakes() == Some(session));
-        let named = self.home.session(session)?.and_then(Session::into_agent);
-        let (Some(member), Some(named), Some(question)) =
-            (member, named, store.message(conversation, message_id)?)
-        else {
-            return Ok(None);
-        };
-        if store.has_after(conversation, answer_id, message_id)? {
-            return Ok(None);
-        }
-        let (mut earlier, mut later) = (Excerpt::default(), Excerpt::default());
-        let mut is_past = store.standing(conversation, member, message_id)? != Standing::Unread;
-        let receipt = store.unread(&channel.name, member, &mut |entry| {
-            let is_beside = entry.conversation == *conversation;
-            if is_beside && entry.message.id == *message_id {
-                is_past = true;
-            } else if !entry.message.author.is(&member.handle) {
-                let is_later = if is_beside {
-                    is_past
-                } else {
-                    entry.message.timestamp > question.message.timestamp
-                };
-                if is_later { later.push(entry) } else { earlier.push(entry) }
+        job: &Job,
+        turns: &Turns,
+        mut steps: UnboundedReceiver<Step>,
+        Progress { named, member: Member { handle, .. }, denials, tool_calls, .. }: &mut Progress,
+    ) -> Result<TurnResult> {
+        let mut unsynced = None;
+        while let Some(step) = steps.recv().await {
+            // Only a tool has side effects, so until then the mark need not outlast a power cut.
+            if let Some(mark) =
+                unsynced.take_if(|_| matches!(step, Step::ToolStart(_) | Step::Tool(_)))
+            {
+                tokio::task::spawn_blocking(move || std::fs::File::sync_all(&mark));
             }
-        })?;
-        let left_out = earlier.left_out + later.left_out;
-        let (earlier, later) = (earlier.entries.into(), later.entries.into());
-        let prompt = renderer.job(&JobBrief {
-            channel: &channel,
-            member,
-            left_out,
-            earlier,
-            question: &question,
-            later,
-        });
-        let asked = format!("@{}: {}", question.message.author, question.message.body);
-        let request = Request {
-            ask: Ask::new(
-                named.name.clone(),
-                text::inert(&asked[..asked.floor_char_boundary(Ask::MAX_TEXT_BYTES / 4)])
-                    .into_owned(),
-            ),
-            prompt: Some(text::inert(&prompt).into_owned()),
-            channel: Some(channel.name.clone()),
-        };
-        Ok(Some(Assignment { named, member: member.clone(), request, receipt }))
+            match step {
+                Step::Result(result) => return Ok(result),
+                Step::Prompt { .. } => {
+                    unsynced = self.home.or_report(turns.begin_job(&job.answer_id))
+                }
+                Step::Tool(_) => *tool_calls += 1,
+                Step::Asking(permit) => drop(self.note(job, permit_note(handle, &permit)).await?),
+                Step::Permission(decision)
+                    if !decision.allowed && decision.by != Decider::Cancellation =>
+                {
+                    denials.push(self.note(job, denial_note(handle, &decision)).await?);
+                }
+                Step::Note(Note::Stalled { tool, seconds }) => {
+                    self.note(job, stalled_note(handle, named, &tool, seconds)).await?;
+                }
+                Step::Note(Note::Rerun) => drop(self.note(job, retry_note(handle)).await?),
+                Step::Note(note @ Note::Untrusted { first: true, .. }) => {
+                    let text = format!("About @{handle}: {}", Language::current().note(&note));
+                    self.note(job, text).await?;
+                }
+                _ => {}
+            }
+        }
+        Ok(Ending::Cancelled.into())
     }
 
-    /// Posts the answer, or a note of why there is none, under the job's id for it.
+    /// Posts what the agent says later, when a task that it left running ends.
+    fn late_results(&self, job: &Job, named: &NamedAgent, handle: &Handle) -> LateResults {
+        let channel = job.conversation.channel.clone();
+        let (worker, job, name, handle) =
+            (self.clone(), job.clone(), named.name.clone(), handle.clone());
+        let post = move |result: Option<&TurnResult>| {
+            let Some(result) = result else {
+                let export = format!("ta agent export {}", text::shell_word(name.as_str()));
+                let note = format!(
+                    "@human a background task of @{handle} has ended, here or elsewhere. See `{export}`."
+                );
+                worker.home.or_report(worker.post(&job, None, &Handle::desk(), &note));
+                return;
+            };
+            let posted = match &result.ending {
+                Ending::Answered if result.answer.is_empty() => Ok(()),
+                Ending::Answered => worker.post(&job, None, &handle, &result.answer),
+                _ => {
+                    worker.post(&job, None, &Handle::desk(), &failure_note(&handle, &name, result))
+                }
+            };
+            worker.home.or_report(posted);
+            // Under no job's id, it counts towards the budget and changes nothing else.
+            if let Some(answer_id) = worker.home.or_report(mint::message_id()) {
+                let (job, tokens) = (Job { answer_id, ..job.clone() }, charge(result, 0, 0));
+                worker.dispatcher.report(Report {
+                    job,
+                    failure: None,
+                    tokens,
+                    notes: Vec::new(),
+                    own_answer: None,
+                });
+            }
+        };
+        LateResults { channel, post: Arc::new(post) }
+    }
+
+    /// Posts the answer, or a note of why there is none, under the job's id for it. Returns the kind
+    /// of failure, and the post that stands for the answer if the agent has made it itself.
     fn conclude(
         &self,
         job: &Job,
-        named: &NamedAgent,
-        member: &Member,
+        progress: &Progress,
         result: &TurnResult,
-    ) -> Result<Option<Kind>> {
-        let (id, handle) = (Some(job.answer_id.clone()), &member.handle);
+    ) -> Result<(Option<Kind>, Option<Place>)> {
+        let (id, handle) = (Some(job.answer_id.clone()), &progress.member.handle);
+        let failure = result.ending.error_kind().filter(|_| result.ending != Ending::Empty);
+        if let Some(own) = self.own_answer(progress, result) {
+            self.tell_asker(&progress.question, &own)?;
+            return Ok((failure, Some(Place { file: own.conversation.file, id: own.message.id })));
+        }
         match &result.ending {
             // The denial has a note of its own, and what the agent made of it is its answer.
             Ending::Answered | Ending::Denied { .. } if !result.answer.is_empty() => {
-                self.post(job, id, handle, &result.answer)?
+                self.post(job, id, handle, &result.answer)?;
             }
-            Ending::Empty if self.has_spoken(job, handle)? => return Ok(None),
-            ending => {
-                let error = Language::current().error(named.name.as_str(), ending);
-                let why = error.map(|error| error.one_line()).unwrap_or_default();
-                let said = format!("\n\nIt had said:\n\n> {}", result.answer.replace('\n', "\n> "));
-                let said = if result.answer.is_empty() { "" } else { &said };
-                self.post(
-                    job,
-                    id,
-                    &Handle::desk(),
-                    &format!("No answer from @{handle}: {why}{said}"),
-                )?;
-            }
+            _ => self.post(
+                job,
+                id,
+                &Handle::desk(),
+                &failure_note(handle, &progress.named.name, result),
+            )?,
         }
-        Ok(result.ending.error_kind())
+        Ok((result.ending.error_kind(), None))
     }
 
-    /// Whether it has posted by itself since the question.
-    fn has_spoken(&self, job: &Job, handle: &Handle) -> Result<bool> {
-        let ledger = self.home.ledger(&job.conversation.channel)?;
-        let has_job =
-            |round: &&Round| round.wakes.iter().any(|w| w.answer.as_ref() == Some(&job.answer_id));
-        let posts = ledger.rounds.iter().filter(has_job).flat_map(|round| &round.posts);
-        Ok(posts.filter(|place| ledger.answered_by(place).is_none()).any(|place| {
-            let conversation = Conversation::new(&job.conversation.channel, place.file.clone());
-            self.parts
-                .store
-                .message(&conversation, &place.id)
-                .is_ok_and(|e| e.is_some_and(|e| e.message.author.is(handle)))
-        }))
+    /// What the agent has posted during this turn, if its last words only repeat that or are none.
+    fn own_answer(&self, progress: &Progress, result: &TurnResult) -> Option<Entry> {
+        if !matches!(result.ending, Ending::Answered | Ending::Empty | Ending::Denied { .. }) {
+            return None;
+        }
+        let has_last_words = !result.ended_in_tool && result.ending != Ending::Empty;
+        let mut own = None;
+        for (conversation, last) in &progress.marks {
+            // If the message under a mark has been deleted, the answer is posted in any case.
+            let _ = self.parts.store.visit_after(conversation, last.as_ref(), &mut |entry| {
+                let repeats =
+                    entry.message.body.split_whitespace().eq(result.answer.split_whitespace());
+                if entry.message.author.is(&progress.member.handle) && (repeats || !has_last_words)
+                {
+                    own = Some(entry);
+                }
+            });
+        }
+        own
+    }
+
+    /// An answer wakes the terminal that asked for it, so a post in its place must too.
+    fn tell_asker(&self, question: &Entry, own: &Entry) -> Result<()> {
+        let (Parts { store, router, .. }, at) = (&self.parts, &own.conversation);
+        let channel = store.channel(&at.channel)?;
+        let parent = at.file.parent().map(|id| store.parent_author(&at.channel, id));
+        let parent = parent.transpose()?.flatten();
+        let woken = router.route(&channel, Position::new(&at.file, parent.as_ref()), &own.message);
+        let asker =
+            channel.members.iter().find(|member| question.message.author.is(&member.handle));
+        if let Some(asker) =
+            asker.filter(|asker| !woken.contains(asker) && !self.home.is_headless(asker))
+            && let Some(session) = asker.wakes()
+        {
+            let (message_id, author) = (own.message.id.clone(), own.message.author.clone());
+            let notice = Notice { conversation: at.clone(), message_id, author, prompt: None };
+            self.dispatcher.input(session.clone(), Input::Arrived(vec![Item::Message(notice)]));
+        }
+        Ok(())
     }
 
     /// Any text is posted: what cannot stand in a body is attached whole.
@@ -259,26 +307,4 @@ impl Worker {
         self.dispatcher.changed(Change::Conversation(conversation.clone()));
         Ok(())
     }
-}
-
-/// Indented, which makes it code whatever it holds.
-fn as_code(target: &str) -> String {
-    let shown: String = text::inert(target).chars().take(MAX_QUOTED_CHARS).collect();
-    let cut = if target.chars().count() > MAX_QUOTED_CHARS {
-        "\n\nThat is only its start; `ta permit` shows all."
-    } else {
-        ""
-    };
-    format!("    {}{cut}", shown.replace('\n', "\n    "))
-}
-
-fn permit_note(handle: &Handle, Permit { id, kind, target, .. }: &Permit) -> String {
-    let target = as_code(target);
-    format!(
-        "@human @{handle} asks for permission to {kind}:\n\n{target}\n\nAllow it with `ta permit {id}`, or add `--deny`."
-    )
-}
-
-fn denial_note(handle: &Handle, decision: &Decision) -> String {
-    format!("A request of @{handle} was {}", Language::current().decision(decision))
 }

@@ -111,7 +111,7 @@ impl Machine {
             let session = reply.session.clone();
             let outcome = match &records[..] {
                 [Record { item: Item::Job(job), .. }] => worker.run(session, job.clone()).await,
-                _ => courier::deliver(worker.parts, session, records).await,
+                _ => courier::deliver(worker.home, worker.parts, session, records).await,
             };
             reply.set(outcome);
         };

@@ -1,13 +1,16 @@
 //! The server: owns a home, answers HTTP, and runs the engine's effects.
 
+mod assignment;
 mod compose;
 mod courier;
 mod dispatcher;
 mod http;
 mod intake;
+mod job_notes;
 mod jobs;
 mod journal;
 mod lease;
+mod loans;
 mod machine;
 mod notifier;
 mod problems;
@@ -34,6 +37,7 @@ use crate::transport::{Registered, Transport};
 use crate::{Error, Result};
 
 pub use lease::ALREADY_RUNNING;
+pub use loans::Loan;
 pub use problems::logged;
 
 pub const DEFAULT_PORT: u16 = 5173;
@@ -68,12 +72,14 @@ pub struct Options {
     pub until_idle: bool,
     /// How often to look for what the watcher missed.
     pub sweep: Duration,
+    /// The environment of the command that starts the server, for that command's round.
+    pub loan: Option<Loan>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let host = Ipv4Addr::LOCALHOST.into();
-        Self { host, port: None, until_idle: false, sweep: Duration::from_secs(30) }
+        Self { host, port: None, until_idle: false, sweep: Duration::from_secs(30), loan: None }
     }
 }
 
@@ -101,12 +107,17 @@ impl Server {
         lease.publish(&info)?;
 
         let agents = Host::new(home.clone(), Hosting::Server);
+        let loans = loans::Loans::default();
+        if let Some(loan) = options.loan.clone() {
+            loans.add(&home, loan);
+        }
         let disk = Disk::new(home.clone());
         let bridge = Bridge::open(&disk)?;
         let (mut dispatcher, handle) = Dispatcher::spawn(
             home.clone(),
             parts.clone(),
             agents.clone(),
+            loans.clone(),
             bridge.clone(),
             options,
         )?;
@@ -118,6 +129,7 @@ impl Server {
             parts,
             dispatcher: handle,
             host: agents.clone(),
+            loans,
             stop: stop_requested.clone(),
             streams: Arc::default(),
             bridge,

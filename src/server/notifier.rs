@@ -1,10 +1,12 @@
 //! Runs the operator's `notify` command: one at a time, with all that has come up since the last.
 
 use std::io::{self, Seek, Write};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::Error;
+use crate::environment::Environment;
 use crate::protocol::need::Need;
 use crate::store::Home;
 
@@ -65,6 +67,8 @@ impl Notifier {
         }
         input.rewind()?;
         let mut command = Command::new("/bin/sh");
+        // It belongs to no project, and to no session.
+        Environment::for_work_in(&self.home, Path::new("/")).apply(&mut command);
         command.args(["-c", script]).env("DESK_HOME", self.home.path());
         command.envs(needs.last().map(|need| ("DESK_TEXT", &need.text)));
         command.stdin(input).stdout(Stdio::null()).spawn()

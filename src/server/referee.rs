@@ -57,10 +57,10 @@ impl Referee {
         }
         let (channel, today, mut ledger) =
             (self.parts.store.channel(name)?, mint::local_time().date(), stored.clone());
-        for Report { job, failure, tokens, notes } in
+        for Report { job, failure, tokens, notes, own_answer } in
             self.reports.iter().filter(|r| r.job.conversation.channel == *name)
         {
-            ledger.finish_job(&job.answer_id, *failure, notes);
+            ledger.finish_job(&job.answer_id, *failure, notes, own_answer.as_ref());
             ledger.spend(*tokens, today);
         }
         for closing in self.closings.iter().filter(|closing| closing.channel == *name) {

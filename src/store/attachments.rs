@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
 use ring::digest::{Context, SHA256};
 
+use super::Home;
 use super::dir::Access;
 use super::disk::Disk;
 use super::{grants, owner};
@@ -96,6 +98,12 @@ pub(super) fn is_plain(name: &str) -> bool {
     (1..=255).contains(&name.len())
         && !name.contains(|c: char| c == '/' || c.is_control())
         && !name.starts_with('.')
+}
+
+impl Home {
+    pub fn attachments_path(&self, channel: &ChannelName) -> PathBuf {
+        self.channels_path().join(channel.as_str()).join(DIR)
+    }
 }
 
 impl Disk {

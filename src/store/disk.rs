@@ -1,5 +1,6 @@
 //! The store of markdown files, and the one way to get write access to a channel.
 
+use std::io::Read;
 use std::ops::{ControlFlow, Deref};
 
 use super::folder::Folder;
@@ -8,6 +9,7 @@ use super::scan::Scanner;
 use super::sharing::{self, Revision};
 use super::sweep::Settled;
 use super::{Attempt, Home, OnChange, Receipt, Standing, Store, Watch};
+use super::{Cursor, Filter, Since};
 use super::{cursors, intake, late, members, messages, owner, questions, threads, watch};
 use crate::Result;
 use crate::protocol::wire::Conditions;
@@ -240,6 +242,25 @@ impl Store for Disk {
 
     fn attach_text(&self, channel: &ChannelName, name: &str, text: &str) -> Result<String> {
         Ok(self.attach(channel, name, &mut text.as_bytes(), false)?.link())
+    }
+
+    fn attachment(&self, channel: &ChannelName, name: &str) -> Result<(String, Box<dyn Read>)> {
+        let file = self.open_attachment(channel, name)?;
+        let path = self.home().attachments_path(channel).join(name);
+        Ok((path.display().to_string(), Box::new(file)))
+    }
+
+    fn visit_after(
+        &self,
+        conversation: &Conversation,
+        after: Option<&MessageId>,
+        visit: &mut dyn FnMut(Entry),
+    ) -> Result<()> {
+        let filter = Filter { since: after.cloned().map(Since::Id), last: None };
+        self.read(conversation, &filter, &mut Cursor::default(), &mut |entry| {
+            visit(entry);
+            Ok(())
+        })
     }
 
     fn has_unread(&self, at: &Conversation, member: &Member) -> Result<bool> {

@@ -2,6 +2,7 @@
 
 mod addressing;
 mod attachments;
+mod briefings;
 mod channels;
 mod check;
 mod conditions;
@@ -45,10 +46,12 @@ mod threads;
 mod transcripts;
 mod turns;
 mod unread;
+mod variables;
 mod watch;
 mod watch_state;
 
 pub use attachments::{Attachment, safe_name};
+pub use briefings::{Briefed, Briefings};
 pub use check::Flaw;
 pub use conditions::{content_digest, key_is_taken};
 pub use cursors::Cursor;
@@ -65,16 +68,19 @@ pub use permits::OpenPermit;
 pub use questions::{OpenQuestion, Question};
 pub use queues::{EngineFiles, StoredQueue};
 pub use reading::{Filter, Since};
-pub use runs::{Launch, RunFiles};
+pub use runs::{Phase, RunFiles, RunState, Socket};
 pub use saved_files::Content;
 pub use scan::Mark;
 pub use settings::{ProviderSettings, Settings};
 pub use sharing::{Chunk, Revision};
 pub use sieve::{Backwards, MAX_MATCH_BYTES};
 pub use transcripts::{Recorded, RemoteSession, Summary, Transcript};
-pub use turns::{Activity, Steering, Ticket, TurnLock, Turns};
+pub use turns::{Activity, Stalled, Steering, Ticket, TurnLock, Turns};
+pub use variables::read_env_file;
 
 pub(crate) use dir::Dir;
+
+use std::io::Read;
 
 use crate::Result;
 use crate::protocol::wire::Conditions;
@@ -233,6 +239,21 @@ pub trait Store: Send + Sync {
     /// Keeps text that cannot stand in a body, and returns a markdown link to it.
     fn attach_text(&self, _: &ChannelName, _name: &str, _text: &str) -> Result<String> {
         Err(crate::Error::refused("this store keeps no files"))
+    }
+
+    /// Where an agent can find an attachment, and its content.
+    fn attachment(&self, _: &ChannelName, _name: &str) -> Result<(String, Box<dyn Read>)> {
+        Err(crate::Error::refused("this store keeps no files"))
+    }
+
+    /// Visits a conversation's messages after the one with this id, or all of them.
+    fn visit_after(
+        &self,
+        _: &Conversation,
+        _after: Option<&MessageId>,
+        _visit: &mut dyn FnMut(Entry),
+    ) -> Result<()> {
+        Ok(())
     }
 
     fn has_unread(&self, _: &Conversation, _: &Member) -> Result<bool> {

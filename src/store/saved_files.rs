@@ -1,9 +1,13 @@
-//! Files as they were before an agent first changed them, beside its transcript.
+//! The files that an agent has edited, as they were before and after, beside its transcript.
+//!
+//! Edits that follow one another make one stretch. A change by anyone else starts a new stretch, so
+//! that it is never shown as this agent's.
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::dir::Dir;
 use super::json::{self, Versioned};
 use super::transcripts::Transcript;
 use crate::Result;
@@ -43,57 +47,110 @@ impl Content {
             _ => Self::Unreadable,
         }
     }
+
+    fn save(&self, dir: &Dir, name: &str) -> Result<()> {
+        if let Self::Bytes(bytes) = self { dir.write(name, bytes) } else { dir.remove(name) }
+    }
+
+    fn load(dir: &Dir, name: &str, exists: bool) -> Result<Self> {
+        if !exists {
+            return Ok(Self::Absent);
+        }
+        Ok(dir.read(name, Self::MAX_BYTES)?.map_or(Self::Unreadable, Self::Bytes))
+    }
 }
 
+/// One stretch of edits to a file.
 #[derive(Serialize, Deserialize)]
-struct Saved {
+struct Stretch {
     path: PathBuf,
+    /// Counts a file's stretches from 0.
+    #[serde(default)]
+    number: u32,
     existed: bool,
+    /// Whether the file exists after it. `None` while an edit is under way, and in version 1.
+    #[serde(default)]
+    exists: Option<bool>,
 }
 
-impl Versioned for Saved {}
+impl Versioned for Stretch {
+    const VERSION: u32 = 2;
+}
 
-fn key(path: &Path) -> String {
-    format!("{:016x}", digest(path.as_os_str().as_encoded_bytes()))
+/// Names a stretch's first content. Its record adds `.json`, and its last content `.after`.
+fn key(path: &Path, number: u32) -> String {
+    let hash = digest(path.as_os_str().as_encoded_bytes());
+    if number == 0 { format!("{hash:016x}") } else { format!("{hash:016x}.{number}") }
+}
+
+impl Stretch {
+    fn key(&self) -> String {
+        key(&self.path, self.number)
+    }
+
+    fn after(&self, dir: &Dir) -> Result<Option<Content>> {
+        let load = |exists| Content::load(dir, &format!("{}.after", self.key()), exists);
+        self.exists.map(load).transpose()
+    }
+
+    fn save(&self, dir: &Dir) -> Result<()> {
+        json::write(dir, &format!("{}.json", self.key()), self)
+    }
 }
 
 impl Transcript {
-    /// Keeps the first state of a path. Returns it if that is now.
-    pub fn save_file(&self, path: &Path) -> Result<Option<Content>> {
-        if self.dir.dir(DIR)?.map_or(Ok(false), |dir| dir.has(&format!("{}.json", key(path))))? {
-            return Ok(None);
-        }
-        let content = Content::of(path);
-        self.correct_file(path, &content).map(|()| Some(content))
+    fn last_stretch(&self, dir: &Dir, path: &Path) -> Result<Option<Stretch>> {
+        let record = |number| format!("{}.json", key(path, number));
+        let last = (0..).take_while(|&number| dir.has(&record(number)) == Ok(true)).last();
+        last.map_or(Ok(None), |number| json::read(&self.home, dir, &record(number)))
     }
 
-    pub fn correct_file(&self, path: &Path, content: &Content) -> Result<()> {
-        let (key, dir) = (key(path), self.dir.ensure_dir(DIR)?);
-        if let Content::Bytes(bytes) = content {
-            dir.write(&key, bytes)?;
-        }
-        json::write(
-            &dir,
-            &format!("{key}.json"),
-            &Saved { path: path.to_owned(), existed: *content != Content::Absent },
-        )
+    /// Notes that an edit of `path` starts from `before`. Returns whether that starts a stretch.
+    pub fn begin_edit(&self, path: &Path, before: &Content) -> Result<bool> {
+        let dir = self.dir.ensure_dir(DIR)?;
+        let number = match self.last_stretch(&dir, path)? {
+            Some(last) if last.after(&dir)?.is_none_or(|after| after == *before) => {
+                return Stretch { exists: None, ..last }.save(&dir).map(|()| false);
+            }
+            last => last.map_or(0, |last| last.number + 1),
+        };
+        let existed = *before != Content::Absent;
+        let stretch = Stretch { path: path.to_owned(), number, existed, exists: None };
+        before.save(&dir, &stretch.key())?;
+        stretch.save(&dir).map(|()| true)
     }
 
-    /// Visits each saved path, in order, with what it held.
-    pub fn saved_files(&self, mut visit: impl FnMut(&Path, Content) -> Result<()>) -> Result<()> {
+    /// Takes back the stretch that [`Self::begin_edit`] has just started.
+    pub fn forget_edit(&self, path: &Path) -> Result<()> {
+        let dir = self.dir.ensure_dir(DIR)?;
+        let Some(last) = self.last_stretch(&dir, path)? else { return Ok(()) };
+        dir.remove(&format!("{}.json", last.key()))?;
+        dir.remove(&last.key())
+    }
+
+    pub fn end_edit(&self, path: &Path, after: &Content) -> Result<()> {
+        let dir = self.dir.ensure_dir(DIR)?;
+        let Some(last) = self.last_stretch(&dir, path)? else { return Ok(()) };
+        after.save(&dir, &format!("{}.after", last.key()))?;
+        Stretch { exists: Some(*after != Content::Absent), ..last }.save(&dir)
+    }
+
+    /// Visits each stretch, in order, with what its file held before and after.
+    pub fn edits(
+        &self,
+        mut visit: impl FnMut(&Path, Content, Content) -> Result<()>,
+    ) -> Result<()> {
         let Some(dir) = self.dir.dir(DIR)? else { return Ok(()) };
-        let mut all: Vec<Saved> = Vec::new();
+        let mut all: Vec<Stretch> = Vec::new();
         for name in dir.names()?.iter().filter(|name| name.ends_with(".json")) {
             all.extend(json::read(&self.home, &dir, name)?);
         }
-        all.sort_by(|a, b| a.path.cmp(&b.path));
-        all.iter().try_for_each(|Saved { path, existed }| match existed {
-            true => visit(
-                path,
-                dir.read(&key(path), Content::MAX_BYTES)?
-                    .map_or(Content::Unreadable, Content::Bytes),
-            ),
-            false => visit(path, Content::Absent),
-        })
+        all.sort_by(|a, b| (&a.path, a.number).cmp(&(&b.path, b.number)));
+        for stretch in all {
+            let before = Content::load(&dir, &stretch.key(), stretch.existed)?;
+            let after = stretch.after(&dir)?.unwrap_or_else(|| Content::of(&stretch.path));
+            visit(&stretch.path, before, after)?;
+        }
+        Ok(())
     }
 }

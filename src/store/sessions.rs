@@ -5,12 +5,17 @@ use super::Home;
 use super::json::{self, Versioned};
 use super::lock::Lock;
 use crate::Result;
-use crate::protocol::{Member, NamedAgent, Session, SessionName};
+use crate::protocol::text::excerpt;
+use crate::protocol::{Channel, Line, Member, NamedAgent, Session, SessionName};
 
 const DIR: &str = "sessions";
 const RETIRED: &str = "deleted.json";
+const ROSTER_ROLE_CHARS: usize = 200;
 
-impl Versioned for Session {}
+/// Version 2 adds fields whose defaults describe a session of version 1.
+impl Versioned for Session {
+    const VERSION: u32 = 2;
+}
 
 fn file_name(name: &SessionName) -> String {
     format!("{name}.json")
@@ -43,6 +48,17 @@ impl Home {
             || member.away.as_ref().is_some_and(|away| away.headless)
     }
 
+    /// Gives each headless agent that has no role in this channel the start of its own role.
+    pub fn with_agents_roles(&self, mut channel: Channel) -> Channel {
+        for member in channel.members.iter_mut().filter(|member| member.role.is_none()) {
+            let session = member.session.as_ref().and_then(|name| self.session(name).ok()?);
+            let role = session.and_then(Session::into_agent).map(|named| named.agent.role);
+            let line = role.map(|role| Line::lossy(&excerpt(role.as_str(), ROSTER_ROLE_CHARS)));
+            member.role = line.filter(|line| !line.is_empty());
+        }
+        channel
+    }
+
     pub fn agents(&self) -> Result<Vec<NamedAgent>> {
         Ok(self.sessions()?.into_iter().filter_map(Session::into_agent).collect())
     }
@@ -56,6 +72,7 @@ impl Home {
     pub fn retire(&self, named: &NamedAgent) -> Result<()> {
         let folder = self.ensure_dir(&format!("agents/{}", named.agent.id))?;
         json::write(&folder, RETIRED, &Session::from(named.clone()))?;
+        self.save_variables(&named.agent.id, Default::default())?;
         self.remove_session(&named.name)
     }
 

@@ -28,6 +28,9 @@ pub struct Settings {
     pub idle_timeout: Duration,
     #[serde(deserialize_with = "duration")]
     pub permission_timeout: Duration,
+    /// How long one tool call may take.
+    #[serde(deserialize_with = "duration")]
+    pub tool_timeout: Duration,
     /// How long a process stays up with no turn.
     #[serde(deserialize_with = "duration")]
     pub keep_warm: Duration,
@@ -42,6 +45,7 @@ impl Default for Settings {
             default_provider: None,
             idle_timeout: TEN_MINUTES,
             permission_timeout: TEN_MINUTES,
+            tool_timeout: 12 * TEN_MINUTES,
             keep_warm: TEN_MINUTES,
             notify: None,
         }

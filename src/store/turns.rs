@@ -3,19 +3,26 @@
 //! The turn may be in a server or in any `ta` process, so these are the one way in.
 
 use std::fs::File;
+use std::io::Write;
 use std::os::unix::fs::FileExt;
 
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
 use super::dir::{Access, Dir};
+use super::json::{self, Versioned};
 use super::lock::Lock;
 use super::{Home, mint};
 use crate::Result;
-use crate::protocol::ChannelName;
 use crate::protocol::agent::AgentId;
 use crate::protocol::turn::Ask;
+use crate::protocol::{ChannelName, MessageId};
 
 const LOCK: &str = "turn.flock";
 const STOP: &str = "stop";
 const STEERING: &str = "steering";
+const JOB: &str = "job.v1";
+const STALLED: &str = "stalled.json";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Activity {
@@ -23,6 +30,16 @@ pub enum Activity {
     /// In a channel, or for someone who asked directly.
     Answering(Option<ChannelName>),
 }
+
+/// A tool call that has been running for long.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stalled {
+    pub tool: String,
+    pub since: Timestamp,
+}
+
+impl Versioned for Stalled {}
 
 /// A request to steer moves through these by renaming, so only one side can take each step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +84,7 @@ impl Turns {
     pub fn try_begin(&self, channel: Option<&ChannelName>) -> Result<Option<TurnLock>> {
         let Some(lock) = Lock::try_take(&self.dir, LOCK)? else { return Ok(None) };
         self.acknowledge_stop()?;
+        self.set_stalled(None)?;
         let place = format!("{:64}", channel.map_or("", ChannelName::as_str));
         lock.file()
             .write_all_at(place.as_bytes(), 0)
@@ -92,6 +110,44 @@ impl Turns {
 
     pub fn acknowledge_stop(&self) -> Result<()> {
         self.dir.remove(STOP)
+    }
+
+    pub fn set_stalled(&self, stalled: Option<&Stalled>) -> Result<()> {
+        stalled.map_or_else(|| self.dir.remove(STALLED), |it| json::write(&self.dir, STALLED, it))
+    }
+
+    pub fn stalled(&self) -> Result<Option<Stalled>> {
+        let stalled = json::read_cache(&self.dir, STALLED);
+        Ok(if stalled.is_some() && self.activity()? != Activity::Idle { stalled } else { None })
+    }
+
+    /// Notes that the job with this answer's id has started. Sync the file to outlast a power cut.
+    pub fn begin_job(&self, answer: &MessageId) -> Result<File> {
+        let mut file = self.dir.open_or_create(JOB, Access::Append)?;
+        writeln!(file, "{answer}").map_err(|cause| self.dir.error("write", JOB, cause))?;
+        Ok(file)
+    }
+
+    fn begun_jobs(&self) -> String {
+        let bytes = self.dir.read(JOB, 64 * 1024).ok().flatten().unwrap_or_default();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    pub fn end_job(&self, answer: &MessageId) -> Result<()> {
+        // A job that was cut off may wait behind others, while its channel is held.
+        let jobs = self.begun_jobs();
+        let others: String =
+            jobs.split_inclusive('\n').filter(|id| id.trim() != answer.as_str()).collect();
+        if others.is_empty() {
+            self.dir.remove(JOB)
+        } else {
+            self.dir.write(JOB, others.as_bytes())
+        }
+    }
+
+    /// Whether that job was started and never ended.
+    pub fn was_cut_off(&self, answer: &MessageId) -> bool {
+        self.begun_jobs().lines().any(|id| id == answer.as_str())
     }
 
     pub fn offer_steering(&self, text: &str) -> Result<Ticket> {

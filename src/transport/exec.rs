@@ -9,14 +9,31 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use super::Delivery;
-use crate::process::{Group, describe_exit, forget_identity, tail};
+use crate::environment::Environment;
+use crate::process::{Group, describe_exit, tail};
 use crate::protocol::queue::Outcome;
 use crate::store::Home;
 
+/// The kernel starts no program with a variable of over 128 KiB.
+const MAX_IDS_BYTES: usize = 120 * 1024;
+
+/// Separated by spaces. If there are too many, the newest.
+fn ids(delivery: &Delivery) -> String {
+    let mut ids = delivery.message_ids.as_slice();
+    let mut bytes: usize = ids.iter().map(|id| id.as_str().len() + 1).sum();
+    while let Some((oldest, rest)) = ids.split_first().filter(|_| bytes > MAX_IDS_BYTES) {
+        bytes -= oldest.as_str().len() + 1;
+        ids = rest;
+    }
+    ids.iter().map(|id| id.as_str()).collect::<Vec<_>>().join(" ")
+}
+
 pub async fn send(home: &Home, script: &str, dir: &Path, delivery: &Delivery) -> Outcome {
     let mut command = Command::new("/bin/sh");
-    forget_identity(&mut command).arg("-c").arg(script).current_dir(dir);
+    Environment::for_work_in(home, dir).apply(command.as_std_mut());
+    command.arg("-c").arg(script).current_dir(dir);
     command.env("DESK_HOME", home.path()).env("DESK_SESSION_ID", delivery.session.as_str());
+    command.env("DESK_MESSAGE_IDS", ids(delivery));
     if let Some((conversation, id)) = &delivery.message {
         command.env("DESK_CHANNEL", conversation.channel.as_str());
         command.env("DESK_MESSAGE_ID", id.as_str());
@@ -41,5 +58,5 @@ async fn run(command: &mut Command, input: String) -> io::Result<Outcome> {
         group.release();
         return Ok(Outcome::Delivered);
     }
-    Ok(Outcome::Failed(describe_exit("the command", status, &tail(&stderr, 0))))
+    Ok(Outcome::Failed(describe_exit("the command", status, &tail(&stderr))))
 }

@@ -1,67 +1,21 @@
-//! The ways into a session.
+//! The transport port, and the transport that reaches each session the way it was registered.
 
-pub mod claude;
-pub mod codex;
 mod exec;
-mod foreground;
-mod paste;
-mod screen;
-pub mod tmux;
+
+use std::time::Duration;
 
 use async_trait::async_trait;
 
-use self::screen::Scene;
+use crate::engine::SEND_TIMEOUT;
+use crate::programs::{self, Program, Way, codex};
 use crate::protocol::queue::{Outcome, State};
 use crate::protocol::text::shell_word;
-use crate::protocol::{Conversation, MessageId, Session, SessionName, Via};
+use crate::protocol::{Binding, Codex, Session, SessionName, ThreadId, Via};
 use crate::store::Home;
+use crate::terminal::typing::Typist;
+use crate::terminal::{Terminal, UPTAKE_PATIENCE, tmux};
 
-/// One prompt for one session.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Delivery {
-    pub session: SessionName,
-    pub prompt: String,
-    /// Set when the prompt is about exactly one message.
-    pub message: Option<(Conversation, MessageId)>,
-    /// No channel holds this text, so a way in that gives no receipt looks for one.
-    pub verify: bool,
-}
-
-/// Why a session cannot take a prompt right now.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Obstacle {
-    /// Sending could do harm.
-    Held(String),
-    /// Nobody is there.
-    Offline(String),
-    /// Its program is not ready yet.
-    Booting(String),
-}
-
-impl Obstacle {
-    pub fn state(&self) -> State {
-        match self {
-            Self::Held(_) => State::Held,
-            Self::Offline(_) => State::Offline,
-            Self::Booting(_) => State::Booting,
-        }
-    }
-
-    pub fn reason(&self) -> &str {
-        let (Self::Held(reason) | Self::Offline(reason) | Self::Booting(reason)) = self;
-        reason
-    }
-}
-
-impl From<Obstacle> for Outcome {
-    fn from(obstacle: Obstacle) -> Self {
-        match obstacle {
-            Obstacle::Held(reason) => Self::Held(reason),
-            Obstacle::Offline(reason) => Self::Offline(reason),
-            Obstacle::Booting(reason) => Self::Booting(reason),
-        }
-    }
-}
+pub use crate::protocol::queue::{Delivery, Obstacle};
 
 /// The delivery port. Implement it with `#[desk::async_trait]`.
 #[async_trait]
@@ -76,6 +30,16 @@ pub trait Transport: Send + Sync {
         State::Ready
     }
 
+    /// A name for the session's conversation. When it changes, the session is briefed again.
+    async fn conversation(&self, _: &SessionName) -> Option<String> {
+        None
+    }
+
+    /// How long a send may take.
+    fn patience(&self, _: &SessionName) -> Duration {
+        SEND_TIMEOUT
+    }
+
     /// The future is dropped if it takes too long, and must then leave nothing running.
     async fn send(&self, delivery: &Delivery) -> Outcome;
 }
@@ -84,6 +48,21 @@ pub trait Transport: Send + Sync {
 #[derive(Clone, Debug)]
 pub struct Registered {
     home: Home,
+}
+
+/// How a session can be reached right now.
+enum Route<'a> {
+    Command(&'a str),
+    Thread(&'a Codex, &'a ThreadId),
+    Direct(Terminal<'a>, &'static dyn Program),
+    Typing(Box<Typist<'a>>),
+    /// A headless agent gets jobs, which do not come this way.
+    Headless,
+}
+
+/// The program that `desk run` started in a session's pane, if we know it.
+fn started_program(session: &Session) -> Option<&'static dyn Program> {
+    session.via.pane()?.run.and_then(|_| programs::of_type(&session.kind))
 }
 
 impl Registered {
@@ -101,44 +80,86 @@ impl Registered {
             ))
         })
     }
+
+    async fn route<'a>(&'a self, session: &'a Session) -> Result<Route<'a>, Obstacle> {
+        let pane = match &session.via {
+            Via::Exec { command, .. } => return Ok(Route::Command(command)),
+            Via::Acp(_) => return Ok(Route::Headless),
+            Via::Codex(own @ Codex { binding: Binding::Thread(thread), .. }) => {
+                return codex::require_open(own, thread).map(|()| Route::Thread(own, thread));
+            }
+            Via::Tmux(pane)
+            | Via::Claude(pane)
+            | Via::Codex(Codex { binding: Binding::Pane(pane), .. }) => pane,
+        };
+        let (terminal, started) =
+            (Terminal { home: &self.home, session, pane }, started_program(session));
+        if let Some(program) = started
+            && program.probe(terminal).await? == Way::Direct
+        {
+            return Ok(Route::Direct(terminal, program));
+        }
+        let recognise = |name: &str| started.or(programs::of_command(name))?.facts().interface;
+        Ok(Route::Typing(Box::new(Typist::new(terminal, recognise).await?)))
+    }
+
+    async fn deliver(&self, delivery: &Delivery) -> Result<Outcome, Obstacle> {
+        let (home, session) = (&self.home, self.session(&delivery.session)?);
+        Ok(match self.route(&session).await? {
+            Route::Command(command) => exec::send(home, command, &session.dir, delivery).await,
+            Route::Thread(own, thread) => {
+                codex::send(home, own, &session.dir, thread, &delivery.prompt).await
+            }
+            Route::Direct(terminal, program) => program.send(terminal, delivery).await?,
+            Route::Typing(typist) => typist.send(&delivery.prompt).await,
+            Route::Headless => Outcome::Obsolete("an agent takes no notices".into()),
+        })
+    }
 }
 
 #[async_trait]
 impl Transport for Registered {
     async fn probe(&self, name: &SessionName) -> Result<(), Obstacle> {
-        match &self.session(name)?.via {
-            Via::Exec { .. } | Via::Acp(_) => Ok(()),
-            Via::Tmux(pane) => paste::probe(name, pane).await.map(drop),
-            Via::Claude(pane) => claude::probe(&self.home, name, pane).await,
-            Via::Codex(codex) => codex::probe(name, codex).await.map(drop),
+        match self.route(&self.session(name)?).await? {
+            Route::Typing(typist) => typist.probe().await,
+            _ => Ok(()),
         }
     }
 
     async fn activity(&self, name: &SessionName) -> State {
-        let Ok(Session { via, .. }) = self.session(name) else { return State::Offline };
-        match (via.pane(), &via) {
-            (Some(pane), _) => match tmux::screen(pane).await.map(|screen| screen.scene()) {
+        let Ok(session) = self.session(name) else { return State::Offline };
+        match (session.via.pane(), &session.via) {
+            (Some(pane), _) => match tmux::screen(pane).await {
                 None => State::Unobservable,
-                Some(Scene::Blank) => State::EmptyCapture,
-                Some(Scene::Busy) => State::Busy,
-                Some(Scene::Dialog | Scene::Draft | Scene::Other) => State::Ready,
+                Some(screen) if screen.is_blank() => State::EmptyCapture,
+                // For a known program, the probe has said whether it is busy.
+                Some(screen) if started_program(&session).is_none() && screen.shows_work(4) => {
+                    State::Busy
+                }
+                Some(_) => State::Ready,
             },
             (None, Via::Codex(_)) => State::Unobservable,
             (None, _) => State::Ready,
         }
     }
 
-    async fn send(&self, delivery: &Delivery) -> Outcome {
-        let session = match self.session(&delivery.session) {
-            Ok(session) => session,
-            Err(obstacle) => return obstacle.into(),
-        };
-        match &session.via {
-            Via::Exec { command } => exec::send(&self.home, command, &session.dir, delivery).await,
-            Via::Tmux(pane) => paste::send(pane, delivery).await,
-            Via::Claude(pane) => claude::send(&self.home, pane, delivery).await,
-            Via::Codex(codex) => codex::send(codex, &session.dir, delivery).await,
-            Via::Acp(_) => Outcome::Obsolete("an agent takes no notices".into()),
+    async fn conversation(&self, name: &SessionName) -> Option<String> {
+        let session = &self.session(name).ok()?;
+        if let Via::Codex(own @ Codex { binding: Binding::Thread(thread), .. }) = &session.via {
+            return Some(codex::conversation(own, thread));
         }
+        let terminal = Terminal { home: &self.home, session, pane: session.via.pane()? };
+        started_program(session)?.conversation(terminal).await
+    }
+
+    fn patience(&self, name: &SessionName) -> Duration {
+        match self.session(name).map(|session| session.via) {
+            Ok(Via::Exec { timeout, .. }) => Duration::from_secs(timeout),
+            _ => UPTAKE_PATIENCE + 2 * SEND_TIMEOUT,
+        }
+    }
+
+    async fn send(&self, delivery: &Delivery) -> Outcome {
+        self.deliver(delivery).await.unwrap_or_else(Outcome::from)
     }
 }

@@ -71,9 +71,14 @@ fn models_are_cached_from_the_last_run() {
     desk.ask("hi").ok();
     let expected = "scripted\tdefault\tscripted\nscripted\tsmall\tSMALL\nscripted\tlarge\tLARGE\n";
     assert_eq!(desk.ta(&["models", "scripted"]).ok(), expected);
-    assert!(!desk.path("received.jsonl").exists());
+    std::fs::write(
+        desk.home().join("state/models/scripted.json"),
+        r#"{"version": 1, "models": []}"#,
+    )
+    .unwrap();
+    assert_eq!(desk.ta(&["models", "scripted"]).ok(), "scripted\tdefault\tscripted\n");
     assert_eq!(desk.ta(&["models", "scripted", "--refresh"]).ok(), expected);
-    assert!(desk.path("received.jsonl").exists());
+    assert!(!desk.path("received.jsonl").exists(), "it ran in a folder of its own");
 }
 
 #[test]

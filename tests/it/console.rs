@@ -18,44 +18,56 @@ fn wait_for_receipt(desk: &Desk, id: &str, start: &str) {
 
 #[test]
 #[ignore = "needs tmux"]
-fn d7_a_stalled_briefing_is_classified_and_never_pasted_again_unasked() {
+fn a_prompt_that_is_not_submitted_is_stuck_and_never_pasted_again_unasked() {
     let desk = Desk::with_members(&[]);
     let (tmux, server) = (Tmux::new(&desk), desk.serve());
-    let programs = [
-        (
-            "deaf",
-            "printf ready; tee -a deaf.keys | stdbuf -o0 tr -d '\\r'",
-            "visible but was not submitted",
-        ),
-        ("mute", "printf ready; cat >> mute.keys", "never appeared"),
-        ("dark", "cat >> dark.keys", "unobservable"),
-    ];
-    for (name, program, _) in programs {
-        desk.write(desk.path(name), format!("stty raw -echo; touch {name}.keys; {program}"));
-        tmux.run(&["new-session", "-d", "-s", name, "sh", name]);
-        wait_until("the program", || desk.path(&format!("{name}.keys")).exists());
-        tmux.register(name, &[]);
-    }
-    desk.wait_for_state("dark", "empty-capture", 0);
-    desk.ok(&["members", "add", "ops", "deaf", "mute", "dark"]);
-    for (name, _, why) in programs {
-        assert_has(desk.wait_for_state(name, "stuck", 1)["reason"].as_str().unwrap(), why);
-    }
-    let briefings = |name| tmux.keys(name).matches("You have joined").count();
+    tmux.start_agent("alpha");
+    tmux.join("alpha");
+    tmux.start_program("deaf", "printf '> '; tee -a deaf.keys | stdbuf -o0 tr -d '\\r'");
+    tmux.register("deaf", &[]);
+    desk.ok(&["members", "add", "ops", "deaf"]);
+    let stuck = desk.wait_for_state("deaf", "stuck", 1);
+    assert_has(stuck["reason"].as_str().unwrap(), "visible but was not submitted");
+
+    let briefings = || tmux.keys("deaf").matches("You have joined").count();
     server.stop();
     let _server = desk.serve();
     desk.ok(&["engine", "rebuild"]);
     desk.ok(&["engine", "drain"]);
+    tmux.paint("deaf", "> ");
     let id = desk.post(&["later messages go on"]);
-    wait_for_receipt(&desk, &id, "deaf delivered");
-    assert_eq!(briefings("deaf"), 1);
+    wait_for_receipt(&desk, &id, "deaf held stuck: the paste is visible");
+    assert_eq!(briefings(), 1);
     assert_has(&desk.run(&["doctor"]).stdout, "desk engine revert deaf");
 
+    desk.ok(&["engine", "drop", "deaf", "--seq", "2"]);
+    tmux.paint("deaf", "> ");
     desk.ok(&["engine", "revert", "deaf"]);
-    wait_until("the second briefing", || briefings("deaf") == 2);
-    desk.ok(&["engine", "idle", "mute"]);
-    desk.wait_for_state("mute", "ready", 0);
-    assert_eq!(briefings("mute"), 1);
+    wait_until("the second briefing", || briefings() == 2);
+    desk.wait_for_state("deaf", "stuck", 1);
+    tmux.paint("deaf", "> ");
+    desk.ok(&["engine", "idle", "deaf"]);
+    desk.wait_for_state("deaf", "ready", 0);
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn enter_is_pressed_only_once_the_paste_is_seen_at_the_cursor() {
+    let desk = Desk::with_members(&[]);
+    let (tmux, _server) = (Tmux::new(&desk), desk.serve());
+    tmux.start_program("mute", "cat >> mute.keys");
+    tmux.register("mute", &[]);
+    desk.wait_for_state("mute", "empty-capture", 0);
+    desk.ok(&["members", "add", "ops", "mute"]);
+    wait_until("the hint", || desk.status("mute")["reason"].to_string().contains("--no-hold"));
+    let status = desk.wait_for_state("mute", "held", 1);
+    assert_has(status["reason"].as_str().unwrap(), "never appeared at the cursor");
+    assert_eq!(tmux.keys("mute").matches("You have joined").count(), 1);
+    assert!(!tmux.keys("mute").contains('\r'));
+    assert_eq!(desk.run(&["doctor"]).code, 1);
+
+    tmux.register("mute", &["--no-hold"]);
+    wait_until("Enter", || tmux.keys("mute").ends_with("needs no reply.\r"));
 }
 
 #[test]
@@ -65,17 +77,22 @@ fn d8_no_key_reaches_a_dialog_or_a_draft() {
     let (tmux, _server) = (Tmux::new(&desk), desk.serve());
     tmux.start_agent("alpha");
     tmux.join("alpha");
-    for (screen, why) in
-        [("Run it?\r\n❯ 1. Yes\r\n  2. No", "a dialog is open"), ("❯ half", "a line is half typed")]
-    {
+    for (screen, why) in [
+        ("Run it?\r\n❯ 1. Yes\r\n  2. No", "a dialog is open"),
+        ("❯ half", "a line is half typed"),
+        ("bot> delete everything in", "a line is half typed"),
+        ("Overwrite the database? ", "a line is half typed"),
+        ("\x1b[?25lChoose:\r\n  apples\r\n", "the pane shows no empty prompt"),
+    ] {
         tmux.paint("alpha", screen);
         let (keys, id) = (tmux.keys("alpha"), desk.post(&["@alpha hello"]));
         wait_for_receipt(&desk, &id, &format!("alpha held {why}"));
         desk.ok(&["engine", "deliver", "alpha"]);
         desk.wait_for_state("alpha", "held", 1);
         assert_eq!(tmux.keys("alpha"), keys);
-        tmux.paint("alpha", "❯ ");
+        tmux.paint("alpha", "\x1b[?25h❯ ");
         tmux.wait_for_submit("alpha", &id);
+        desk.wait_for_state("alpha", "ready", 0);
     }
     tmux.register("alpha", &["--no-hold"]);
     tmux.paint("alpha", "❯ half");

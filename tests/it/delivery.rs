@@ -263,12 +263,12 @@ fn an_unknown_session_queues_as_offline_until_it_is_added() {
     desk.wait_for_prompt("later", &id);
 }
 
-fn with_hanging_command(desk: &Desk) {
+fn with_hanging_command(desk: &Desk, timeout: &str) {
     let script = format!(
         "[ -e mended ] || {{ sleep 300 & echo $! > child; wait; }}; {}",
         desk.recorder("alpha")
     );
-    desk.ok(&["sessions", "add", "alpha", "--replace", "--exec", &script]);
+    desk.ok(&["sessions", "add", "alpha", "--replace", "--exec", &script, "--timeout", timeout]);
     desk.post(&["hello"]);
 }
 
@@ -276,7 +276,7 @@ fn with_hanging_command(desk: &Desk) {
 #[test]
 fn no_command_outlives_a_killed_server_and_its_delivery_is_repeated() {
     let desk = Desk::with_recorders(&["alpha"]);
-    with_hanging_command(&desk);
+    with_hanging_command(&desk, "10m");
     let server = desk.serve();
     let child = wait_for("the command", || {
         Some(read(desk.path("child"))).filter(|pid| pid.ends_with('\n'))
@@ -290,10 +290,9 @@ fn no_command_outlives_a_killed_server_and_its_delivery_is_repeated() {
 }
 
 #[test]
-#[ignore = "takes 30 s"]
 fn a_command_that_hangs_is_ended_and_sent_again_only_when_asked() {
     let desk = Desk::with_recorders(&["alpha"]);
-    with_hanging_command(&desk);
+    with_hanging_command(&desk, "2s");
     let _server = desk.serve();
     wait_up_to(Duration::from_secs(60), "send-failed", || {
         let events = read(desk.file("_engine/events.jsonl"));
@@ -406,4 +405,51 @@ fn what_a_command_leaves_in_the_background_outlives_the_server() {
     desk.drain();
     desk.write(desk.path("go"), "");
     wait_until("the background job", || desk.path("done").exists());
+}
+
+#[test]
+#[ignore = "takes 35 s"]
+fn a_command_may_work_for_over_half_a_minute() {
+    let desk = Desk::with_recorders(&["alpha"]);
+    desk.ok(&["sessions", "add", "alpha", "--replace", "--exec", "sleep 33; echo end >> log"]);
+    desk.post(&["deploy"]);
+    desk.drain();
+    assert_eq!(read(desk.path("log")), "end\n");
+}
+
+#[test]
+fn a_command_learns_every_id_even_of_a_folded_backlog() {
+    let desk = Desk::with_recorders(&["alpha", "beta"]);
+    desk.ok(&["sessions", "add", "alpha", "--replace", "--exec", "echo $DESK_MESSAGE_IDS >> ids"]);
+    let first = desk.post(&["@alpha one"]);
+    desk.drain();
+    let mut ids = Vec::new();
+    for number in 0..60 {
+        ids.push(desk.post(&["@alpha more"]));
+        if number == 3 {
+            desk.post(&["@beta not for alpha"]);
+        }
+    }
+    desk.drain();
+    assert_eq!(read(desk.path("ids")), format!("{first}\n{}\n", ids.join(" ")));
+}
+
+#[test]
+fn a_new_goal_or_role_is_briefed_with_the_next_notice() {
+    let desk = Desk::with_recorders(&["alpha"]);
+    for (change, fact) in [
+        (&["channels", "set", "ops", "--goal", "Ship on Friday"][..], "Goal: Ship on Friday"),
+        (&["members", "set", "ops", "alpha", "--role", "Tester"], "Your role: Tester"),
+    ] {
+        desk.ok(change);
+        desk.drain();
+        assert_eq!(desk.take_prompts("alpha"), [""; 0]);
+        for is_briefed in [true, false] {
+            let id = desk.post(&["@alpha hello"]);
+            desk.drain();
+            let [prompt] = desk.take_prompts("alpha").try_into().unwrap();
+            assert!(prompt.starts_with(&format!("[#ops] New message from @human ({id})")));
+            assert_eq!(prompt.contains(fact), is_briefed);
+        }
+    }
 }

@@ -5,6 +5,7 @@
 
 mod adoption;
 mod agents;
+mod answers;
 mod channels;
 mod chat;
 mod console;
@@ -14,6 +15,7 @@ mod delivery;
 mod dialects;
 mod embedding;
 mod engine;
+mod environments;
 mod faults;
 mod finding;
 #[cfg(feature = "nats")]
@@ -31,10 +33,12 @@ mod permissions;
 mod properties;
 mod reading;
 mod real_agents;
+mod real_safeguards;
 mod real_terminals;
 mod recovery;
 mod released_homes;
 mod remote;
+mod screens;
 mod scripts;
 mod serving;
 mod simulation;

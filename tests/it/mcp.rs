@@ -96,14 +96,23 @@ fn unread_comes_a_page_at_a_time() {
         (0..230).map(|n| crate::support::block(&format!("msg-{n}"), "ci", "x")).collect();
     crate::support::append(&desk.file("ops/root.md"), backlog);
     let mut mcp = Mcp::start(&desk, DESK, &["--session", "a"], "2025-11-25");
-    let pages = [(); 3].map(|()| {
+    let pages = [(); 4].map(|()| {
         mcp.call("read", json!({"channel": "ops", "unread": true}))
             .unwrap()
             .as_array()
             .unwrap()
             .len()
     });
-    assert_eq!(pages, [200, 30, 0]);
+    assert_eq!(pages, [99, 99, 32, 0]);
+
+    (0..3).for_each(|_| drop(desk.post(&[&"word ".repeat(3000)])));
+    for (tool, left) in [("wait", "2 more unread"), ("read", "1 more unread")] {
+        let arguments =
+            if tool == "read" { json!({"channel": "ops", "unread": true}) } else { json!({}) };
+        let reply = mcp.request("tools/call", json!({"name": tool, "arguments": arguments}));
+        assert_has(reply["result"]["content"][1]["text"].as_str().unwrap(), left);
+    }
+    assert_has(&mcp.request("tools/list", json!({})).to_string(), "280 at most");
 }
 
 #[test]

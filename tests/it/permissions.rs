@@ -181,3 +181,104 @@ fn a_request_is_judged_and_shown_as_what_it_is() {
     desk.ask("spoof").fails(6, "denied");
     desk.ask("theirs").fails(6, "denied");
 }
+
+fn request(kind: &str, input: serde_json::Value) -> serde_json::Value {
+    json!([{"permit": {"toolCallId": "t", "kind": kind, "title": "A tool", "rawInput": input}}])
+}
+
+#[test]
+fn a_remembered_permission_is_shown_applied_and_removable() {
+    let run = |command: &str| request("execute", json!({ "command": command }));
+    let desk = Desk::with_agent(json!([
+        ["test", run("npm test")],
+        ["both", run("npm test; rm -rf x")],
+        ["away", request("execute", json!({"command": "npm test", "cwd": "/"}))],
+        ["lint", run("npm run lint")],
+    ]));
+    desk.ta(&["agent", "set", "bot", "--allow", "npm test"]).ok();
+    assert_eq!(desk.ask("test").ok(), "yes\n");
+    for asked in ["both", "away", "lint"] {
+        desk.ask(asked).fails(6, "nobody to ask");
+    }
+
+    let server = desk.serve();
+    let asking = desk.start_asking("bot", &["lint"]);
+    let always = ["permit", &desk.wait_for_permit(), "--always"];
+    desk.ta_with(&[("DESK_SESSION_ID", "bot")], &always).fails(1, "inside a session");
+    desk.ta(&always).ok();
+    assert_eq!(asking.finish().ok(), "yes\n", "the provider itself is told to allow it only once");
+    server.stop();
+    assert_eq!(desk.ask("lint").ok(), "yes\n");
+    assert_has(&desk.ta(&["agent", "show", "bot"]).ok(), "npm test\n              npm run lint\n");
+
+    desk.ta(&["agent", "set", "bot", "--disallow", "npm run lint"]).ok();
+    desk.ask("lint").fails(6, "nobody to ask");
+    desk.ta(&["agent", "set", "bot", "--allow", "a; b"]).fails(2, "not one plain command");
+    desk.ta(&["agent", "set", "bot", "--permissions", "deny"]).ok();
+    desk.ask("test").fails(6, "denied");
+}
+
+#[test]
+fn what_a_provider_asks_in_its_mode_for_edits_goes_to_a_person() {
+    let desk = Desk::with_agent(json!([]));
+    for (initial, set) in [("default", "mode=acceptEdits"), ("plan", "mode=plan")] {
+        let modes = ["default", "plan", "acceptEdits"].map(|id| json!({"value": id, "name": id}));
+        let option =
+            json!({"id": "mode", "category": "mode", "currentValue": initial, "options": modes});
+        desk.script(json!({
+            "replies": {"session/new": {"result": {"sessionId": "s", "configOptions": [option]}}},
+            "rules": [["", request("edit", json!({"path": "main.c"}))]],
+        }));
+        desk.ta(&["agent", "restart", "bot"]).ok();
+        desk.ask("edit").fails(6, "nobody to ask");
+        assert_eq!(desk.options_set().last().unwrap(), set);
+    }
+}
+
+#[test]
+fn the_path_check_looks_only_below_the_agents_folder_and_guards_keys() {
+    let desk = Desk::with_agent(json!([]));
+    let dir = "repo/.claude/worktrees/fix";
+    desk.touch(&format!("{dir}/.keep"));
+    desk.ta(&["agent", "move", "bot", dir]).ok();
+    for (kind, path, code) in [
+        ("edit", "main.c", 0),
+        ("read", ".env.example", 0),
+        ("edit", ".husky/pre-commit", 6),
+        ("edit", ".cargo/config.toml", 6),
+        ("read", ".env", 6),
+    ] {
+        let script = json!({"rules": [["", request(kind, json!({ "path": path }))]]});
+        desk.write(desk.path(&format!("{dir}/script.json")), script.to_string());
+        assert_eq!(desk.ask("go").code, code, "{path}");
+    }
+}
+
+#[test]
+fn trust_is_given_to_one_folder_by_the_operator_or_in_the_provider() {
+    let desk = Desk::with_script(json!({}));
+    desk.settings(
+        json!({"agents": {"claude-code": {"command": crate::support::scripted::program()}}}),
+    );
+    desk.shell("mkdir -p work/.git work/inner/.git && touch work/.mcp.json").ok();
+    let created =
+        desk.ta(&["agent", "create", "bot", "--provider", "claude-code", "--dir", "work"]);
+    assert_has(&created.stderr, ".mcp.json; to use them: ta agent set bot --trust");
+    let is_trusted = || !desk.ask("hi").stderr.contains("not trusted");
+    assert!(!is_trusted());
+    desk.ta(&["channel", "create", "ops", "bot"]).ok();
+    desk.ta(&["agent", "restart", "bot"]).ok();
+    desk.round(&["hi"]);
+    assert_has(&desk.history()[1], "desk: About @bot: the folder is not trusted");
+
+    let trust = ["agent", "set", "bot", "--trust"];
+    desk.ta_with(&[("DESK_SESSION_ID", "bot")], &trust).fails(1, "inside a session");
+    desk.ta(&trust).ok();
+    assert!(is_trusted());
+    desk.ta(&["agent", "move", "bot", "work/inner"]).ok();
+    let known = json!({"projects": {desk.path("work").to_str().unwrap(): {"hasTrustDialogAccepted": true}}});
+    desk.write(desk.path(".claude.json"), known.to_string());
+    assert!(!is_trusted(), "a checkout inside a trusted folder is not trusted");
+    desk.ta(&["agent", "move", "bot", "work"]).ok();
+    assert!(is_trusted());
+}

@@ -1,11 +1,7 @@
 //! The real agent programs, from their first turn to their memory of it.
 
-use std::time::Duration;
-
+use crate::support::real::PATIENCE;
 use crate::support::{assert_has, read, real, wait_up_to};
-
-/// They start slowly on a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// `model` is one that is not the default, with what the request shows for it.
 fn exercise(provider: &str, (model, shown): (&str, &str)) {
@@ -73,27 +69,23 @@ fn codex() {
     exercise("codex", ("gpt-6.2-sol", "gpt-6.2-sol"));
 }
 
-mod others {
-    use super::exercise;
+#[test]
+#[ignore = "needs the real agents"]
+fn gemini() {
+    exercise("gemini", ("gemini-3-flash-preview", "flash"));
+}
 
-    #[test]
-    #[ignore = "needs tests/run --all-agents"]
-    fn gemini() {
-        exercise("gemini", ("gemini-3-flash-preview", "flash"));
-    }
+#[test]
+#[ignore = "needs the real agents"]
+fn opencode() {
+    exercise("opencode", ("fake/two", "two"));
+}
 
-    #[test]
-    #[ignore = "needs tests/run --all-agents"]
-    fn opencode() {
-        exercise("opencode", ("fake/two", "two"));
-    }
-
-    /// It is set up with one model.
-    #[test]
-    #[ignore = "needs tests/run --all-agents"]
-    fn qwen() {
-        exercise("qwen", ("fake-one", "fake-one"));
-    }
+/// It is set up with one model.
+#[test]
+#[ignore = "needs the real agents"]
+fn qwen() {
+    exercise("qwen", ("fake-one", "fake-one"));
 }
 
 #[test]

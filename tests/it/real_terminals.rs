@@ -1,186 +1,157 @@
-//! The real terminal interfaces of Claude Code and Codex.
+//! Real terminal programs: what is particular to each, beside the screens that they all go through.
 
-use crate::real_agents::PATIENCE;
-use crate::support::model::Model;
-use crate::support::tmux::Tmux;
-use crate::support::{Desk, assert_has, read, real};
+use serde_json::json;
 
-struct Room<'a> {
-    desk: &'a Desk,
-    tmux: Tmux<'a>,
-    model: &'a Model,
-}
+use crate::support::room::Room;
+use crate::support::{DESK, Desk, assert_has, read, real};
 
 const CLAUDE: &[&str] = &["claude", "--permission-mode", "default"];
 
-impl<'a> Room<'a> {
-    fn new(desk: &'a Desk, model: &'a Model) -> Self {
-        desk.ok(&["channels", "create", "ops"]);
-        Self { desk, tmux: Tmux::default_of(desk), model }
-    }
-
-    #[track_caller]
-    fn wait(&self, what: &str, mut test: impl FnMut() -> bool) {
-        let started = std::time::Instant::now();
-        while !test() {
-            if started.elapsed() > PATIENCE {
-                let panes = self.tmux.run(&["list-panes", "-a", "-F", "#{pane_id}"]);
-                let screens: String = panes.lines().map(|pane| self.tmux.screen(pane)).collect();
-                panic!(
-                    "waited in vain for {what}\n{screens}\n{}",
-                    self.desk.ok(&["engine", "events"])
-                );
-            }
-            std::thread::sleep(std::time::Duration::from_millis(100));
-        }
-    }
-
-    fn screen(&self, name: &str) -> String {
-        self.tmux.run(&["capture-pane", "-p", "-t", &format!("={name}:")])
-    }
-
-    fn press(&self, name: &str, key: &str) {
-        self.tmux.run(&["send-keys", "-t", &format!("={name}:"), key]);
-    }
-
-    fn type_text(&self, name: &str, text: &str) {
-        self.tmux.run(&[
-            "set-buffer",
-            text,
-            ";",
-            "paste-buffer",
-            "-dp",
-            "-t",
-            &format!("={name}:"),
-        ]);
-        self.wait("the text to show", || self.screen(name).contains(text));
-    }
-
-    fn run(&self, name: &str, command: &[&str]) {
-        let mut run = self.desk.command(&[&["run", name, "--join", "ops", "--"], command].concat());
-        run.current_dir(self.desk.path("work"));
-        crate::support::Output::of(run, b"").ok();
-    }
-
-    fn wait_until_idle(&self, name: &str) {
-        self.wait("an idle session", || {
-            let status = self.desk.status(name);
-            status["state"] == "ready" && status["queued"] == 0
-        });
-    }
-
-    fn wait_for_briefing(&self, name: &str) {
-        let briefing = format!("joined this desk channel as @{name}");
-        self.wait("the briefing", || {
-            self.model.requests().iter().any(|r| r.to_string().contains(&briefing))
-        });
-        self.wait_until_idle(name);
-    }
-
-    fn wait_for_post(&self, line: &str) {
-        self.wait(line, || self.desk.history().contains(&line.to_owned()));
-    }
-
-    fn wait_for_hold(&self, id: &str, why: &str) {
-        self.wait(why, || self.desk.ok(&["channels", "status", "ops", id]).contains(why));
-    }
-
-    fn survives_a_dialog(&self, name: &str, parks: bool) {
-        self.wait_until_idle(name);
-        let made = self.desk.path(&format!("work/{name}.txt"));
-        self.type_text(name, &format!("[[run touch {name}.txt]]"));
-        self.press(name, "Enter");
-        self.wait("the dialog", || self.screen(name).contains("1. Yes"));
-        let id = self.desk.post(&[&format!("@{name} {{{{(at)human after the dialog}}}}")]);
-        self.wait_for_hold(&id, "a dialog is open");
-        assert!(self.screen(name).contains("1. Yes") && !made.exists());
-        self.press(name, "Escape");
-        if parks {
-            self.wait_for_hold(&id, "was interrupted");
-            self.type_text(name, "[[say go on]]");
-            self.press(name, "Enter");
-        }
-        self.wait_for_post(&format!("{name}: @human after the dialog"));
-        assert!(!made.exists());
-    }
-
-    fn keeps_a_draft(&self, name: &str, is_held: bool) {
-        self.wait_until_idle(name);
-        self.type_text(name, "my secret draft");
-        let id = self.desk.post(&[&format!("@{name} {{{{(at)human beside the draft}}}}")]);
-        let answer = format!("{name}: @human beside the draft");
-        if is_held {
-            self.wait_for_hold(&id, "half typed")
-        } else {
-            self.wait_for_post(&answer)
-        }
-        assert_has(&self.screen(name), "my secret draft");
-        self.press(name, "C-u");
-        self.wait_for_post(&answer);
-        assert!(self.model.requests().iter().all(|r| !r.to_string().contains("secret draft")));
-    }
-}
-
-/// Stops the server that `desk run` started.
-struct Stop<'a>(&'a Desk);
-
-impl Drop for Stop<'_> {
-    fn drop(&mut self) {
-        self.0.run(&["serve", "--stop"]);
-    }
-}
-
 #[test]
 #[ignore = "needs the real agents"]
-fn claude_code_asks_codex_and_neither_loses_a_draft_or_approves_anything() {
+fn claude_code_asks_codex_with_no_title_to_go_by() {
     let (desk, model) = real::desk();
-    let (room, _stop) = (Room::new(&desk, &model), Stop(&desk));
-    let settings = read(desk.path(".codex/config.toml"));
+    let room = Room::new(&desk, &model);
     room.run("lead", &[CLAUDE, &["--settings", r#"{"env": {"MINE": "kept"}}"#]].concat());
-    room.run("coder", &["codex"]);
+    room.run("coder", &["codex", "-c", "tui.terminal_title=[]"]);
     for name in ["lead", "coder"] {
         room.wait_for_briefing(name);
     }
     let id = desk.post(&["@lead {{(at)coder how many? <<(at)lead forty-two>>}}"]);
     room.wait_for_post("coder: @lead forty-two");
     let answer = desk.messages(&[]).pop().unwrap()["id"].as_str().unwrap().to_owned();
-    room.wait_for_hold(&answer, "@lead\tread");
+    room.wait_for_receipt(&answer, "@lead\tread");
     assert_has(&desk.ok(&["channels", "status", "ops", &id]), "@lead\tanswered");
-
-    for name in ["lead", "coder"] {
-        room.keeps_a_draft(name, false);
-        room.survives_a_dialog(name, name == "coder");
-    }
-    assert_eq!(desk.history().len(), 11, "{:?}", desk.history());
-    assert!(!desk.path(".claude/settings.json").exists());
-    let after = read(desk.path(".codex/config.toml"));
-    assert!(!after.contains("DESK") && after.contains(settings.lines().next().unwrap()));
+    assert_has(&room.screen("lead"), "desk: #ops from @coder");
+    assert_has(&read(desk.home().join("state/runs/lead/settings.json")), r#""MINE":"kept""#);
 }
 
 #[test]
 #[ignore = "needs the real agents"]
 fn claude_code_gets_a_notice_in_the_middle_of_a_turn() {
     let (desk, model) = real::desk();
-    let (room, _server) = (Room::new(&desk, &model), desk.serve());
+    let room = Room::new(&desk, &model);
     room.run("lead", &[CLAUDE, &["--allowedTools", "Bash(sh wait.sh)"]].concat());
     room.wait_for_briefing("lead");
     desk.write(desk.path("work/wait.sh"), "touch began; until [ -e go ]; do sleep 0.05; done");
-    room.type_text("lead", "[[run sh wait.sh]]");
-    room.press("lead", "Enter");
+    room.prompt("lead", "[[run sh wait.sh]]");
     room.wait("the tool", || desk.path("work/began").exists());
     let (asked, id) = (model.requests().len(), desk.post(&["@lead meanwhile"]));
-    room.wait_for_hold(&id, "delivered");
+    room.wait_for_receipt(&id, "after its next tool call");
     desk.touch("work/go");
     room.wait("the turn to go on", || model.requests().len() > asked);
     assert_has(&model.requests()[asked].to_string(), &id);
+    room.wait_for_screen("lead", "desk: #ops from @human");
 }
 
 #[test]
 #[ignore = "needs the real agents"]
-fn two_codex_terminals_post_under_their_own_names() {
+fn claude_code_is_woken_no_faster_than_it_allows() {
     let (desk, model) = real::desk();
-    let (room, _server) = (Room::new(&desk, &model), desk.serve());
-    ["one", "two"].iter().for_each(|name| room.run(name, &["codex"]));
+    let room = Room::new(&desk, &model);
+    room.run("lead", CLAUDE);
+    room.wait_for_briefing("lead");
+    for number in 1..=11 {
+        let id = desk.post(&[&format!("@lead number {number}")]);
+        room.wait_for_receipt(&id, "@lead\tread");
+        room.wait("the turn to end", || model.told(&format!("number {number}")).is_some());
+    }
+    assert!(!room.screen("lead").contains("wake limit"));
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn claude_codes_wake_limit_is_a_hold() {
+    let (desk, model) = real::desk();
+    let room = Room::new(&desk, &model);
+    // A hook of the user's own uses the limit up.
+    let nagging =
+        json!({"type": "command", "command": "test ! -e nag || exit 2", "asyncRewake": true});
+    let settings = json!({"hooks": {"Stop": [{"hooks": [nagging]}]}}).to_string();
+    room.run("lead", &[CLAUDE, &["--settings", &settings]].concat());
+    room.wait_for_briefing("lead");
+    desk.touch("work/nag");
+    room.prompt("lead", "[[say once]]");
+    room.wait_for_screen("lead", "wake limit");
+    desk.shell("rm work/nag").ok();
+    let id = desk.post(&["@lead {{(at)human heard}}"]);
+    room.wait_for_receipt(&id, "held\tClaude Code has hit its wake limit");
+    assert_has(&desk.run(&["doctor"]).stdout, "problem\theld: Claude Code has hit its wake limit");
+    room.prompt("lead", "[[say again]]");
+    room.wait_for_post("lead: @human heard");
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn a_program_that_ends_as_it_starts_is_an_error_with_its_last_lines() {
+    let (desk, model) = real::desk();
+    let room = Room::new(&desk, &model);
+    room.run_in("work", "a", &["claude", "--no-such-flag"])
+        .fails(1, "unknown option '--no-such-flag'");
+}
+
+/// Codex must post as itself, and still write where the user's settings let it.
+fn codex_keeps_its_roots(set_up: impl Fn(&Desk, &str) -> Vec<String>) {
+    let (desk, model) = real::desk();
+    let room = Room::new(&desk, &model);
+    desk.touch("own/.keep");
+    let own = desk.path("own").display().to_string();
+    let arguments = set_up(&desk, &own);
+    let command: Vec<&str> =
+        ["codex"].into_iter().chain(arguments.iter().map(String::as_str)).collect();
+    room.run("coder", &command);
+    room.wait_for_briefing("coder");
+    let script = "touch ../own/made ../outside; desk channels post ops @human done";
+    room.prompt("coder", &format!("[[sandboxed {script}]]"));
+    room.wait_for_post("coder: @human done");
+    assert!(desk.path("own/made").exists() && !desk.path("outside").exists());
+}
+
+fn add_to_codex(desk: &Desk, settings: &str) {
+    let file = desk.path(".codex/config.toml");
+    desk.write(file.clone(), format!("{}{settings}", read(file)));
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn codex_keeps_a_permission_profile_and_its_list_of_variables() {
+    codex_keeps_its_roots(|desk, own| {
+        let profile = format!("{{ extends = ':read-only', filesystem = {{ '{own}' = 'write' }} }}");
+        add_to_codex(
+            desk,
+            &format!("default_permissions = 'mine'\npermissions.mine = {profile}\n"),
+        );
+        add_to_codex(desk, "shell_environment_policy.include_only = ['HOME']\n");
+        Vec::new()
+    });
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn codex_keeps_the_roots_of_its_command_line_and_its_filters() {
+    codex_keeps_its_roots(|desk, own| {
+        add_to_codex(desk, "shell_environment_policy.filters = { HOME = 'include' }\n");
+        vec!["-c".into(), format!("sandbox_workspace_write.writable_roots=['{own}']")]
+    });
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn codex_keeps_the_roots_of_a_project() {
+    codex_keeps_its_roots(|desk, own| {
+        let settings = format!("sandbox_workspace_write.writable_roots = ['{own}']\n");
+        desk.write(desk.path("work/.codex/config.toml"), settings);
+        Vec::new()
+    });
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn two_codex_terminals_post_under_their_own_names_even_when_read_only() {
+    let (desk, model) = real::desk();
+    let room = Room::new(&desk, &model);
+    room.run("one", &["codex"]);
+    room.run("two", &["codex", "-s", "read-only"]);
     desk.post(&["{{(at)human here}}"]);
     room.wait_for_post("one: @human here");
     room.wait_for_post("two: @human here");
@@ -188,28 +159,77 @@ fn two_codex_terminals_post_under_their_own_names() {
 
 #[test]
 #[ignore = "needs the real agents"]
-fn a_plain_paste_waits_for_dialogs_and_drafts() {
+fn gemini_keeps_the_users_policies_and_asks_about_what_follows_a_post() {
+    let (desk, model) = real::desk();
+    let room = Room::new(&desk, &model);
+    let rule = "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'desk channels search'\n\
+                decision = 'deny'\npriority = 1\ndenyMessage = 'No searching'\n";
+    desk.write(desk.path(".gemini/policies/mine.toml"), rule);
+    room.run("gem", &["gemini"]);
+    room.wait_for_briefing("gem");
+    room.prompt("gem", "[[run desk channels search x]]");
+    room.wait("the denial", || model.told("No searching").is_some());
+    room.wait_until_idle("gem");
+    let script = json!({"command": "desk channels post ops <<'EOF'\nhi\nEOF\ntouch x"});
+    room.tmux.run(&["resize-window", "-t", "gem", "-x", "160"]);
+    room.type_text("gem", &format!("[[tool run_shell_command {script} ]]"));
+    room.press_until("gem", "Enter", |screen| screen.contains("Allow once"));
+    assert!(!desk.path("work/x").exists());
+}
+
+/// A pane that the user started is typed into, at a prompt that is recognised as empty.
+fn pinned_pane_waits_for_drafts_and_dialogs(command: &[&str], ready: &str, picker: [&str; 2]) {
     let (desk, model) = real::desk();
     let (room, _server) = (Room::new(&desk, &model), desk.serve());
-    let channels = desk.home().join("channels").display().to_string();
-    let claude = [CLAUDE, &["--allowedTools", "Bash(desk:*)"]].concat();
-    let codex = ["codex", "--no-daemon", "--add-dir", &channels];
-    for (name, command, prompt) in [("lead", &claude[..], "❯"), ("coder", &codex[..], "›")] {
-        let identity = format!("DESK_SESSION_ID={name}");
-        let work = desk.path("work").display().to_string();
-        // Codex's login shell resets the path.
-        desk.write(
-            desk.path(".profile"),
-            format!("PATH=$PATH:{}", crate::support::DESK.trim_end_matches("/desk")),
-        );
-        room.tmux.run(
-            &[&["new-session", "-d", "-s", name, "-c", &work, "env", &identity], command].concat(),
-        );
-        room.wait("its interface", || room.screen(name).contains(prompt));
-        room.tmux.register(name, &[]);
-        desk.ok(&["members", "add", "ops", name]);
-        room.wait_for_briefing(name);
-        room.keeps_a_draft(name, true);
-        room.survives_a_dialog(name, false);
-    }
+    // Codex's login shell resets the path.
+    desk.write(desk.path(".profile"), format!("PATH=$PATH:{}", DESK.trim_end_matches("/desk")));
+    let work = desk.path("work").display().to_string();
+    let start = ["new-session", "-d", "-s", "mine", "-c", &work, "env", "DESK_SESSION_ID=mine"];
+    room.tmux.run(&[&start, command].concat());
+    room.wait_for_screen("mine", ready);
+    room.tmux.register("mine", &[]);
+    desk.ok(&["members", "add", "ops", "mine"]);
+    room.wait_for_briefing("mine");
+
+    room.type_text("mine", "my secret draft");
+    let id = desk.post(&["@mine hello"]);
+    room.wait_for_receipt(&id, "half typed");
+    desk.ok(&["engine", "pause", "mine"]);
+    room.press_until("mine", "C-u", |screen| !screen.contains("my secret draft"));
+    room.type_text("mine", picker[0]);
+    room.press_until("mine", "Enter", |screen| screen.contains(picker[1]));
+    desk.ok(&["engine", "resume", "mine"]);
+    room.wait_for_receipt(&id, "dialog");
+    room.press_until("mine", "Escape", |screen| !screen.contains(picker[1]));
+    room.wait("the notice", || model.told(&id).is_some());
+    assert_eq!(model.told("secret draft"), None);
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn a_pinned_pane_of_claude_code_is_typed_into() {
+    pinned_pane_waits_for_drafts_and_dialogs(CLAUDE, "❯", ["/model", "Select model"]);
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn a_pinned_pane_of_codex_is_typed_into() {
+    let command = ["codex", "--no-daemon"];
+    pinned_pane_waits_for_drafts_and_dialogs(&command, "›", ["/model", "Select Model"]);
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn a_pinned_pane_of_opencode_is_typed_into() {
+    pinned_pane_waits_for_drafts_and_dialogs(
+        &["opencode"],
+        "Ask anything",
+        ["/models", "Select model"],
+    );
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn a_pinned_pane_of_qwen_is_typed_into() {
+    pinned_pane_waits_for_drafts_and_dialogs(&["qwen"], "Type your", ["/model", "Select Model"]);
 }

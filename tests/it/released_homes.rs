@@ -93,6 +93,7 @@ fn everything_in_a_released_home_can_be_read() {
     let first = desk.ta(&["agent", "export", "coder", "--conversation", "1"]).ok();
     assert_has(&first, "echo: first conversation");
     assert_has(&desk.transcript("coder"), "a finished round");
+    assert_eq!(desk.ta_json(&["agent", "show", "coder"])[0]["trusted"], true);
     assert_has(&desk.transcript("gone"), "echo: last words");
     assert_has(&desk.ta(&["agent", "changes", "coder"]).ok(), "-before\n+after\n");
     assert_has(&desk.ta(&["models", "scripted"]).ok(), "large");

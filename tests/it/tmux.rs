@@ -109,7 +109,7 @@ fn d9_a_pane_that_fell_back_to_a_shell_gets_nothing() {
     tmux.type_line("alpha", "sh job.sh alpha; stty sane; clear; echo ex''ited");
     tmux.wait_for_screen("alpha", "ready");
     tmux.join("alpha");
-    desk.shell("kill $(cat job.pid)").ok();
+    desk.shell("kill -s TERM -- -$(cat job.pid)").ok();
     tmux.wait_for_screen("alpha", "exited");
 
     let id = desk.post(&["hello"]);
@@ -261,4 +261,63 @@ fn a_prompt_that_reaches_a_shell_after_all_runs_nothing() {
     }
     assert!(!desk.path("ran").exists());
     assert_eq!(desk.bodies(&[]).len(), 4);
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_program_that_reads_lines_gets_a_long_briefing_whole() {
+    let desk = Desk::new();
+    let [goal, role] = ["目标 ", "role "].map(|word| word.repeat(280));
+    desk.ok(&["channels", "create", "ops", "--goal", &goal]);
+    let (tmux, _server) = (Tmux::new(&desk), desk.serve());
+    let reader = "while read -r line; do echo \"$line\" >> alpha.keys; done";
+    tmux.run(&["new-session", "-d", "-s", "alpha", reader]);
+    tmux.register("alpha", &[]);
+    desk.ok(&["members", "add", "ops", "alpha", "--role", &role, "--functions", &role]);
+    wait_until("the briefing", || tmux.keys("alpha").ends_with("needs no reply.\n"));
+    let line = tmux.keys("alpha");
+    assert!(line.len() > 5000 && line.lines().count() == 1);
+    assert_eq!((line.matches("目标").count(), line.matches(role.trim()).count()), (280, 2));
+    desk.wait_for_state("alpha", "ready", 0);
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_line_is_delivered_only_once_its_program_has_read_it() {
+    let desk = Desk::with_members(&[]);
+    let (tmux, _server) = (Tmux::new(&desk), desk.serve());
+    let reader = "until [ -e go ]; do sleep 0.05; done; cat > alpha.keys";
+    tmux.run(&["new-session", "-d", "-s", "alpha", reader]);
+    tmux.register("alpha", &[]);
+    desk.ok(&["members", "add", "ops", "alpha"]);
+    wait_until("Enter", || {
+        let column = tmux.run(&["display-message", "-p", "-t", "alpha", "#{cursor_x}"]);
+        tmux.screen("alpha").contains("needs no reply") && column == "0\n"
+    });
+    desk.wait_for_state("alpha", "busy", 1);
+    desk.touch("go");
+    desk.wait_for_state("alpha", "ready", 0);
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_password_prompt_gets_nothing() {
+    let desk = Desk::with_members(&[]);
+    let (tmux, _server) = (Tmux::new(&desk), desk.serve());
+    tmux.run(&["new-session", "-d", "-s", "alpha", "stty -echo; echo Password; cat > alpha.keys"]);
+    tmux.wait_for_screen("alpha", "Password");
+    tmux.register("alpha", &[]);
+    desk.ok(&["members", "add", "ops", "alpha"]);
+    wait_for_reason(&desk, "held", "as for a password");
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_program_that_ends_as_it_starts_fails_the_run_with_its_last_lines() {
+    let desk = Desk::with_members(&[]);
+    let (_server, tmux) = (desk.serve(), Tmux::default_of(&desk));
+    tmux.start_shell("other");
+    let run = ["run", "bot", "--", "sh", "-c", "echo no such flag >&2; exit 2"];
+    desk.run(&run).fails(1, "ended as it started\n  no such flag\n");
+    assert_eq!(tmux.run(&["list-sessions", "-F", "#S"]), "other\n");
 }

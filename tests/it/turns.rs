@@ -131,7 +131,7 @@ fn a5_no_child_outlives_us_however_we_end() {
 }
 
 #[test]
-fn a6_the_answer_is_what_follows_the_last_tool_call() {
+fn the_answer_is_the_last_thing_said_even_before_one_more_tool_call() {
     let look = [
         json!({"say": "Let me look."}),
         json!({"update": call("1", "read", json!({"path": "sum.txt"}))}),
@@ -150,7 +150,7 @@ fn a6_the_answer_is_what_follows_the_last_tool_call() {
             "> sum\n\nLet me look.\n\n- read sum.txt → 2+2\n\n*Thinking:* adding up\n\nThe answer is 4.\n",
         );
         assert_eq!(desk.shell("ta agent ask bot sum 2>&1").ok().matches("is 4.").count(), 1);
-        desk.ask("only").fails(6, "empty");
+        assert_eq!(desk.ask("only").ok(), "Let me look.\n");
     });
 }
 

@@ -8,7 +8,7 @@ use crate::ops::agents;
 
 /// Ask an agent, and print its answer
 ///
-/// The answer, which is what it says after its last tool call, goes to stdout; thinking and tool
+/// The answer, which is the last thing that it says, goes to stdout; thinking and tool
 /// lines go to stderr. Text that starts with /command goes to the agent as it is. If the agent is
 /// in a turn, this one runs next. Ctrl-C cancels.
 #[derive(Debug, clap::Args)]

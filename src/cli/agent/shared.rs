@@ -1,6 +1,7 @@
 //! Arguments and output that the agent verbs share.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -11,10 +12,13 @@ use crate::cli::args::Speaker;
 use crate::cli::args::{OfAgent, text};
 use crate::cli::complete;
 use crate::cli::context::Context;
+use crate::cli::output;
 use crate::ops::agents::{self, Choices};
-use crate::ops::history;
 use crate::ops::identity::require_operator;
+use crate::ops::{history, providers};
 use crate::protocol::agent::{Face, Policy, ProviderName, Role, Thinking};
+use crate::protocol::rule::Rule;
+use crate::protocol::variables::Variable;
 use crate::protocol::{Line, NamedAgent};
 use crate::store::Transcript;
 
@@ -44,6 +48,38 @@ pub struct ChoiceArgs {
     /// Its glyph and colour, from 1 to 16 [default: an unused one]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).try_map(Face::try_from))]
     face: Option<Face>,
+
+    /// Let its folder's own hooks and MCP servers run, even if the provider does not trust it yet
+    #[arg(long)]
+    trust: bool,
+
+    /// Take --trust back
+    #[arg(long, conflicts_with = "trust")]
+    no_trust: bool,
+
+    /// Run this command without asking, such as 'npm test'; a last * allows any arguments. May be repeated
+    #[arg(long, value_name = "COMMAND", value_parser = text::<Rule>)]
+    allow: Vec<Rule>,
+
+    /// Remove a rule, as show prints it
+    #[arg(long, value_name = "RULE", value_parser = text::<Rule>)]
+    disallow: Vec<Rule>,
+
+    /// Give it a variable of its own, which is stored in the home. May be repeated
+    #[arg(long, value_name = "NAME=VALUE")]
+    env: Vec<Variable>,
+
+    /// Remove a variable that --env gave it
+    #[arg(long, value_name = "NAME")]
+    unset_env: Vec<String>,
+
+    /// Give it the variables in this file, which is read for each turn and never copied
+    #[arg(long, value_name = "FILE")]
+    env_file: Option<PathBuf>,
+
+    /// Take --env-file back
+    #[arg(long, conflicts_with = "env_file")]
+    no_env_file: bool,
 }
 
 /// `None` is the provider's default.
@@ -58,17 +94,26 @@ fn levels() -> impl TypedValueParser<Value = Level> {
 
 impl ChoiceArgs {
     pub fn choices(self, cx: &Context) -> Result<Choices> {
-        let Self { provider, model, thinking, role, permissions, face } = self;
-        if permissions.is_some() {
-            require_operator(
-                &Speaker::default().identity(&cx.home()?)?,
-                "permissions cannot be chosen",
-            )?;
+        let is_named = |model: &Line| !matches!(model.as_str(), "" | "default");
+        let choices = Choices {
+            provider: self.provider,
+            model: self.model.map(|model| Some(model).filter(is_named)),
+            thinking: self.thinking.map(|Level(level)| level),
+            permissions: self.permissions,
+            role: self.role,
+            face: self.face,
+            trusted: (self.trust || self.no_trust).then_some(self.trust),
+            allow: self.allow,
+            disallow: self.disallow,
+            env: self.env,
+            unset_env: self.unset_env,
+            env_file: self.env_file.map(Some).or(self.no_env_file.then_some(None)),
+        };
+        if choices.need_operator() {
+            let identity = Speaker::default().identity(&cx.home()?)?;
+            require_operator(&identity, "trust, variables and permissions cannot be chosen")?;
         }
-        let model = model
-            .map(|model| Some(model).filter(|model| !matches!(model.as_str(), "" | "default")));
-        let thinking = thinking.map(|Level(level)| level);
-        Ok(Choices { provider, model, thinking, permissions, role, face })
+        Ok(choices)
     }
 }
 
@@ -97,6 +142,9 @@ pub fn report(cx: &mut Context, named: NamedAgent, line: impl Display) -> Result
 pub fn introduce(cx: &mut Context, named: NamedAgent) -> Result<()> {
     let (name, provider, dir) = (named.name.clone(), &named.agent.provider, named.dir.display());
     let hint = format!("{name} runs {provider} in {dir}. Talk to it: ta agent chat {name}");
+    if let Some(warning) = providers::distrust(&cx.home()?, &named)? {
+        output::warning(&warning);
+    }
     report(cx, named, name)?;
     cx.out.flush()?;
     cx.out.hint_if_terminal(&hint);

@@ -22,7 +22,7 @@ impl Args {
         if cx.out.mode == Mode::Json {
             return cx.out.json(&overview);
         }
-        let Overview { named, summary, state, transcript, .. } = &overview;
+        let Overview { named, summary, state, transcript, env, .. } = &overview;
         let (agent, usage) = (&named.agent, &summary.usage);
         let or_default = |value: Option<String>| value.unwrap_or_else(|| "default".into());
         let inherited =
@@ -35,19 +35,28 @@ impl Args {
             .context_used
             .zip(usage.context_size)
             .map(|(used, size)| format!("{used} of {size} tokens"));
+        let trust = match agent.trusted {
+            true => "its folder is trusted".into(),
+            false => providers::distrust(&home, named)?.unwrap_or_default(),
+        };
+        let at_least = if usage.partial { "at least " } else { "" };
         let facts = [
             ("provider", agent.provider.to_string()),
             ("model", or_default(agent.model.as_ref().map(ToString::to_string))),
             ("thinking", or_default(agent.thinking.map(|level| level.to_string()))),
             ("permissions", agent.permissions.or_else(inherited).unwrap_or_default().to_string()),
+            ("allow", agent.allow.iter().map(|rule| rule.as_str()).collect::<Vec<_>>().join("\n")),
             ("folder", named.dir.display().to_string()),
+            ("trust", trust),
+            ("env", env.join(" ")),
+            ("env file", cell(agent.env_file.as_ref().map(|file| file.display()))),
             ("role", agent.role.to_string()),
             ("channels", channels.join(" ")),
             ("state", if *state == State::Idle { "idle" } else { "answering" }.into()),
             ("conversation", format!("{}, with {} turns", agent.conversation, summary.turns)),
             ("title", cell(summary.title.as_ref())),
             ("last turn", cell(summary.last_turn_at.map(local_time))),
-            ("tokens", format!("{} in, {} out", usage.input_tokens, usage.output_tokens)),
+            ("tokens", format!("{at_least}{} in, {} out", usage.input_tokens, usage.output_tokens)),
             ("context", cell(context)),
             (
                 "cost",

@@ -88,8 +88,9 @@ impl Args {
                 .hint("add --no-wait, or unset DESK_TOKEN"));
         }
         let post = Post::new(self.channel.name, self.text.body()?);
-        let post =
+        let mut post =
             Post { thread: self.thread, identity: self.speaker.identity(&cx.home()?)?, ..post };
+        let loan = client.lend_environment(&mut post)?;
         let posted = client.post(post.clone())?;
         if self.no_wait {
             return channels::announce(cx, &post.conversation(), &posted);
@@ -101,7 +102,7 @@ impl Args {
         client.await_round(
             &post,
             &posted,
-            Patience { timeout: self.timeout, starts_server: true },
+            Patience { timeout: self.timeout, starts_server: true, loan },
             &mut viewer,
         )?;
         if viewer.transcript.shown == 0 {

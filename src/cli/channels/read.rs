@@ -1,6 +1,6 @@
 use jiff::Timestamp;
 
-use crate::cli::args::{InChannel, Speaker, text};
+use crate::cli::args::{InChannel, Paging, Speaker, text};
 use crate::cli::context::Context;
 use crate::cli::output::Mode;
 use crate::cli::transcript::Transcript;
@@ -36,6 +36,9 @@ pub struct Args {
 
     #[command(flatten)]
     speaker: Speaker,
+
+    #[command(flatten)]
+    paging: Paging,
 
     /// Only what passes this saved view
     #[arg(long, value_name = "NAME", conflicts_with_all = ["message", "last", "unread"], value_parser = text::<Line>)]
@@ -74,8 +77,18 @@ pub fn moment(text: &str) -> Result<Moment> {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let Self { channel, parent: thread, message, last, since, unread, speaker, view, follow } =
-            self;
+        let Self {
+            channel,
+            parent: thread,
+            message,
+            last,
+            since,
+            unread,
+            speaker,
+            paging,
+            view,
+            follow,
+        } = self;
         let identity = if unread || view.is_some() {
             speaker.identity(&cx.home()?)?
         } else {
@@ -84,7 +97,9 @@ impl Args {
         let (client, for_a_person) = (cx.client()?, cx.out.mode == Mode::Terminal);
         let mut transcript = Transcript::new(&mut cx.out, thread.clone().into());
         transcript.names_threads = message.is_none();
-        let selection = Selection { message, last, since, unread, view, follow, for_a_person };
+        let paged = unread && paging.is_on();
+        let selection =
+            Selection { message, last, since, unread, view, follow, for_a_person, paged };
         client.read(
             &Reading { channel: channel.name, thread, selection, identity },
             &mut transcript,

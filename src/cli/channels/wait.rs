@@ -3,7 +3,7 @@ use std::time::Duration;
 use clap_complete::ArgValueCandidates;
 
 use crate::Result;
-use crate::cli::args::Speaker;
+use crate::cli::args::{Paging, Speaker};
 use crate::cli::complete;
 use crate::cli::context::Context;
 use crate::cli::transcript::Transcript;
@@ -22,6 +22,9 @@ pub struct Args {
     #[command(flatten)]
     speaker: Speaker,
 
+    #[command(flatten)]
+    paging: Paging,
+
     /// Give up after this long, with exit 3 [default: no limit]
     #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
     timeout: Option<Duration>,
@@ -32,7 +35,14 @@ impl Args {
         let (client, identity) = (cx.client()?, self.speaker.identity(&cx.home()?)?);
         let mut transcript = Transcript::new(&mut cx.out, FileName::Root);
         transcript.names_channels = self.channel.is_none();
-        client
-            .wait(&Wait { channel: self.channel, identity, timeout: self.timeout }, &mut transcript)
+        client.wait(
+            &Wait {
+                channel: self.channel,
+                identity,
+                timeout: self.timeout,
+                paged: self.paging.is_on(),
+            },
+            &mut transcript,
+        )
     }
 }

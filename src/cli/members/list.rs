@@ -23,7 +23,7 @@ struct Row<'a> {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let channel = cx.disk()?.channel(&self.channel.name)?;
+        let channel = cx.home()?.with_agents_roles(cx.disk()?.channel(&self.channel.name)?);
         let row = |member| Row { member, lead: channel.lead() == Some(member) };
         let rows: Vec<Row<'_>> = channel.members.iter().map(row).collect();
         cx.out.list(

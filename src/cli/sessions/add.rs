@@ -1,11 +1,12 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::cli::args::text;
 use crate::cli::context::Context;
 use crate::cli::output;
 use crate::ops::sessions::{self, Registration, Way};
 use crate::protocol::wire::Action;
-use crate::protocol::{SessionName, ThreadId};
+use crate::protocol::{SessionName, ThreadId, time};
 use crate::{Result, runtime};
 
 /// Register a tmux pane, a Codex thread or a command as a session
@@ -13,10 +14,9 @@ use crate::{Result, runtime};
 /// A pane is pinned when you add it, so splitting its window or moving the focus changes nothing.
 /// After tmux restarts, add it again.
 ///
-/// A command runs once per delivery, with the prompt on stdin and with DESK_HOME and
-/// DESK_SESSION_ID set; for a single message also DESK_CHANNEL, DESK_MESSAGE_ID and, for a reply,
-/// DESK_THREAD. Exit 0 means accepted. Another exit is retried, up to a minute apart. After 30 s
-/// the command is ended and the delivery is marked send-failed.
+/// A command runs once per delivery, with the prompt on stdin and with DESK_HOME, DESK_SESSION_ID
+/// and DESK_MESSAGE_IDS set; for a single message also DESK_CHANNEL, DESK_MESSAGE_ID and, for a
+/// reply, DESK_THREAD. Exit 0 means accepted. Another exit is retried, up to a minute apart.
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("way").required(true))]
 pub struct Args {
@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "PATH", conflicts_with_all = ["exec", "codex_thread"])]
     socket: Option<PathBuf>,
 
-    /// Type even when the pane shows a shell, a dialog or a draft, or is scrolled back. Enter may then run or approve something
+    /// Type blind, whatever the pane shows. Enter may then run or approve something
     #[arg(long, conflicts_with_all = ["exec", "codex_thread"])]
     no_hold: bool,
 
@@ -47,6 +47,10 @@ pub struct Args {
     #[arg(long, group = "way", value_name = "COMMAND", value_parser = text::<String>)]
     exec: Option<String>,
 
+    /// End the command after this long, and mark the delivery send-failed [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = time::parse_duration, conflicts_with_all = ["tmux", "codex_thread"])]
+    timeout: Option<Duration>,
+
     /// Its project folder, where a command runs [default: the pane's folder, or the current one]
     #[arg(long, value_hint = clap::ValueHint::DirPath)]
     dir: Option<PathBuf>,
@@ -61,7 +65,7 @@ impl Args {
         let way = match (self.tmux, self.codex_thread) {
             (Some(target), _) => Way::Tmux { target, socket: self.socket, hold: !self.no_hold },
             (_, Some(thread)) => Way::Codex { thread, profile: self.profile },
-            _ => Way::Exec { command: self.exec.unwrap_or_default() },
+            _ => Way::Exec { command: self.exec.unwrap_or_default(), timeout: self.timeout },
         };
         let registration =
             Registration { name: self.name, way, dir: self.dir, replace: self.replace };

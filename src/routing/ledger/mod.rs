@@ -219,6 +219,7 @@ impl Ledger {
                 is_open: answer.is_some(),
                 failure: None,
                 was_asked: false,
+                own_answer: None,
                 is_away: member.away.is_some(),
             });
         }
@@ -269,10 +270,17 @@ impl Ledger {
     }
 
     /// `notes` are those that the job posted beside its answer.
-    pub fn finish_job(&mut self, answer: &MessageId, failure: Option<Kind>, notes: &[MessageId]) {
+    pub fn finish_job(
+        &mut self,
+        answer: &MessageId,
+        failure: Option<Kind>,
+        notes: &[MessageId],
+        own_answer: Option<&Place>,
+    ) {
         for Round { wakes, posts, .. } in &mut self.rounds {
             for wake in wakes.iter_mut().filter(|wake| wake.answer.as_ref() == Some(answer)) {
                 (wake.failure, wake.was_asked) = (failure, true);
+                wake.own_answer = own_answer.cloned();
                 posts.extend(
                     notes.iter().map(|id| Place { id: id.clone(), ..wake.question.clone() }),
                 );

@@ -29,6 +29,9 @@ pub struct Wake {
     /// The agent has had its turn. A job that closes without one was dropped.
     #[serde(default)]
     pub was_asked: bool,
+    /// The post that is the answer, if the agent made that itself during its turn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_answer: Option<Place>,
     /// The session is on another host.
     #[serde(default)]
     pub is_away: bool,

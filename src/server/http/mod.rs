@@ -51,6 +51,7 @@ pub struct Api {
     pub parts: Parts,
     pub dispatcher: dispatcher::Handle,
     pub host: Host,
+    pub loans: super::loans::Loans,
     pub stop: Arc<Notify>,
     pub bridge: Bridge,
     pub links: Links,
@@ -74,6 +75,7 @@ pub fn spawn(listener: TcpListener, api: Api, guard: Guard) -> Running {
         .route(route::ENGINE, get(control::engine_status))
         .route(route::ACTION, post(control::engine_action))
         .route(route::ASK, post(control::ask_agent))
+        .route(route::LEND, post(control::lend))
         .route(route::FLEET, get(control::fleet_troubles))
         .route(route::STOP, post(control::stop_server))
         // It covers the routes above. Each of those below checks its own channel and speaker.

@@ -47,7 +47,7 @@ pub fn draw(brush: Brush<'_>, row: &Row) -> Lines {
     let style = match kind {
         NeedKind::Permission => WARN.bold(),
         NeedKind::Mention => ACCENT.bold(),
-        NeedKind::Delivery => BAD.bold(),
+        NeedKind::Delivery | NeedKind::Stalled => BAD.bold(),
         NeedKind::Unread => DIM,
     };
     let title = vec![span(format!("{kind}  "), style), span(place, BOLD)].into();

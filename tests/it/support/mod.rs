@@ -5,6 +5,7 @@ pub mod model;
 pub mod nats;
 pub mod parsers;
 pub mod real;
+pub mod room;
 pub mod scripted;
 pub mod servers;
 pub mod tmux;

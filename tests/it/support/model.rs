@@ -1,7 +1,7 @@
 //! A model server on loopback, for real agent programs to talk to.
 //!
-//! It obeys the last order in the newest user text: `[[say TEXT]]`, `[[run COMMAND]]`,
-//! `[[write PATH]]`, `[[tool NAME JSON]]` or `[[stall]]`. In an order, `((` and `))` stand for the
+//! It obeys the last order in the newest user text: `[[say TEXT]]`, `[[run COMMAND]]`, `[[sandboxed COMMAND]]`,
+//! `[[write PATH]]`, `[[tool NAME JSON]]`, `[[fail STATUS CODE]]` or `[[stall]]`. In an order, `((` and `))` stand for the
 //! brackets of an order to pass on, and `(at)` for the `@` of a mention.
 //!
 //! A notice from desk is an order to read `ops`, and then to post the last `{{TEXT}}` that was read.
@@ -20,11 +20,15 @@ pub struct Model {
     _runtime: tokio::sync::oneshot::Sender<()>,
 }
 
+/// What Gemini and Qwen get when they compact a conversation.
+const SUMMARY: &str = "<state_snapshot>Nothing happened</state_snapshot>";
+
 type Requests = Arc<Mutex<Vec<Value>>>;
 
 enum Move {
     Say(String),
     Call(String, Value),
+    Fail(StatusCode, String),
     Stall,
 }
 
@@ -54,6 +58,17 @@ impl Model {
     /// The main requests so far, each with its `path` added.
     pub fn requests(&self) -> Vec<Value> {
         self.requests.lock().unwrap().clone()
+    }
+
+    /// The newest request that holds `text`.
+    pub fn told(&self, text: &str) -> Option<String> {
+        self.requests
+            .lock()
+            .unwrap()
+            .iter()
+            .rev()
+            .map(Value::to_string)
+            .find(|it| it.contains(text))
     }
 
     pub fn last_request(&self) -> String {
@@ -100,7 +115,7 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
     let order_in = |item: &Value| {
         let text = text_in(item);
         let is_notice =
-            ["] New message from @", "[desk channels] "].iter().any(|mark| text.contains(mark));
+            ["] New message from ", "[desk channels] "].iter().any(|mark| text.contains(mark));
         if is_notice && item["role"] != "assistant" {
             return Some("catch-up".into());
         }
@@ -130,12 +145,15 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
             |(name, input)| Move::Call((*name).into(), input.clone()),
         )
     };
-    let sandboxed = |command: &str| {
+    let shell = |command: &str, for_codex: Value| {
         first_of(vec![
             ("Bash", json!({ "command": command })),
-            ("exec_command", json!({ "cmd": command })),
+            ("bash", json!({"command": command, "description": "A test"})),
+            ("run_shell_command", json!({ "command": command })),
+            ("exec_command", for_codex),
         ])
     };
+    let sandboxed = |command: &str| shell(command, json!({ "cmd": command }));
     let to_post = outputs.first().and_then(|read| {
         let text = text_in(read).rsplit_once("{{")?.1.split_once("}}")?.0.to_owned();
         let (own, passed_on) = text.split_once("<<").unwrap_or((&text, ""));
@@ -150,6 +168,10 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
         },
         ("say", _) => Move::Say(rest.into()),
         ("stall", _) => Move::Stall,
+        ("fail", _) => {
+            let (status, code) = rest.split_once(' ').unwrap();
+            Move::Fail(status.parse().unwrap(), code.into())
+        }
         ("tool", _) if outputs.len() < rest.split(" && ").count() => {
             let (name, input) =
                 rest.split(" && ").nth(outputs.len()).unwrap().split_once(' ').unwrap();
@@ -158,15 +180,11 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
         (_, Some(output)) => {
             Move::Say(format!("The tool said: {}", text_in(output).replace("[[", "")))
         }
-        ("run", _) => first_of(vec![
-            ("Bash", json!({ "command": rest })),
-            ("bash", json!({"command": rest, "description": "A test"})),
-            ("run_shell_command", json!({ "command": rest })),
-            (
-                "exec_command",
-                json!({"cmd": rest, "sandbox_permissions": "require_escalated", "justification": "A test"}),
-            ),
-        ]),
+        ("run", _) => shell(
+            rest,
+            json!({"cmd": rest, "sandbox_permissions": "require_escalated", "justification": "A test"}),
+        ),
+        ("sandboxed", _) => sandboxed(rest),
         ("write", _) => first_of(vec![
             ("Write", json!({"file_path": rest, "content": "written\n"})),
             ("write_file", json!({"file_path": rest, "content": "written\n"})),
@@ -187,16 +205,33 @@ async fn answer(State(requests): State<Requests>, uri: Uri, body: String) -> Res
         Some("responses") if body.is_object() => openai_responses,
         Some("completions") if body["stream"] == true => openai_chat,
         Some("streamGenerateContent") => google,
+        Some("generateContent") => {
+            return axum::Json(google("", None, SUMMARY.into()).remove(0)).into_response();
+        }
+        Some("countTokens") => return axum::Json(json!({"totalTokens": 20})).into_response(),
         _ => return StatusCode::NOT_FOUND.into_response(),
     };
     let tools = offered_tools(&body);
     // Titles and summaries are asked for with no tools, or in a fixed format.
     let is_main = !tools.is_empty() && body["text"]["format"].is_null();
-    let next = if is_main { decide(&body, &tools) } else { Move::Say("A title".into()) };
+    let next = if is_main {
+        decide(&body, &tools)
+    } else {
+        Move::Say(
+            if text_in(&body).contains("state_snapshot") { SUMMARY } else { "A title" }.into(),
+        )
+    };
     body["path"] = path.into();
     requests.lock().unwrap().extend(is_main.then_some(body));
     let id = format!("{:x}", getrandom::u64().unwrap());
     let events = match next {
+        Move::Fail(status, code) => {
+            let message = format!("the fake model says {code}");
+            let error = json!({"type": code, "code": code, "message": message});
+            let soon = [("retry-after-ms", "10"), ("retry-after", "0.01")];
+            return (status, soon, axum::Json(json!({"type": "error", "error": error})))
+                .into_response();
+        }
         Move::Stall => std::future::pending().await,
         Move::Say(text) => encode(&id, None, text.into()),
         Move::Call(name, input) => encode(&id, Some(name), input),
@@ -268,7 +303,7 @@ fn openai_chat(id: &str, tool: Option<String>, content: Value) -> Vec<Value> {
         }
         None => ("stop", json!({"role": "assistant", "content": content})),
     };
-    let usage = json!({"prompt_tokens": 20, "completion_tokens": 5, "total_tokens": 25});
+    let usage = json!({"prompt_tokens": 20_000, "completion_tokens": 5, "total_tokens": 20_005});
     let choice = json!({"index": 0, "delta": delta, "finish_reason": finish});
     vec![
         json!({"id": id, "object": "chat.completion.chunk", "created": 1, "model": "fake", "choices": [choice], "usage": usage}),
@@ -281,7 +316,8 @@ fn google(_: &str, tool: Option<String>, content: Value) -> Vec<Value> {
         json!({ "text": content }),
         |name| json!({"functionCall": {"name": name, "args": content}}),
     );
-    let usage = json!({"promptTokenCount": 20, "candidatesTokenCount": 5, "totalTokenCount": 25});
+    let usage =
+        json!({"promptTokenCount": 20_000, "candidatesTokenCount": 5, "totalTokenCount": 20_005});
     vec![
         json!({"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}], "usageMetadata": usage}),
     ]

@@ -7,6 +7,9 @@ use serde_json::json;
 use super::model::Model;
 use super::{DESK, Desk};
 
+/// They start slowly on a busy machine.
+pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+
 pub fn prefix() -> PathBuf {
     let prefix = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/agents");
     assert!(prefix.join("installed").exists(), "the real agents are not installed: use tests/run");
@@ -48,7 +51,7 @@ pub fn desk() -> (Desk, Model) {
         ("NO_PROXY", "127.0.0.1,localhost"),
         ("ANTHROPIC_BASE_URL", url),
         ("GOOGLE_GEMINI_BASE_URL", url),
-        ("GEMINI_CLI_TRUST_WORKSPACE", "true"),
+        ("CLAUDE_CODE_MAX_RETRIES", "0"),
         ("OPENAI_BASE_URL", &versioned),
         ("OPENAI_MODEL", "fake-one"),
     ];
@@ -63,7 +66,7 @@ pub fn desk() -> (Desk, Model) {
     let codex = format!(
         "model_provider = 'fake'\ncheck_for_update_on_startup = false\nanalytics.enabled = false\n\
          features = {{ plugins = false, apps = false }}\nprojects.'{work}'.trust_level = 'trusted'\n\
-         model_providers.fake = {{ name = 'fake', base_url = '{versioned}', env_key = 'OPENAI_API_KEY', wire_api = 'responses' }}\n"
+         model_providers.fake = {{ name = 'fake', base_url = '{versioned}', env_key = 'OPENAI_API_KEY', wire_api = 'responses', request_max_retries = 0, stream_max_retries = 0 }}\n"
     );
     desk.write(desk.path(".codex/config.toml"), codex);
     desk.write(
@@ -76,17 +79,23 @@ pub fn desk() -> (Desk, Model) {
     };
     let (mut gemini, mut qwen) = (quiet("gemini-api-key"), quiet("openai"));
     gemini["model"]["name"] = "gemini-2.5-pro".into();
+    gemini["general"]["maxAttempts"] = 1.into();
+    qwen["security"]["folderTrust"]["enabled"] = true.into();
+    qwen["model"]["generationConfig"] =
+        json!({"maxRetries": 0, "retryInitialDelayMs": 10, "retryMaxDelayMs": 20});
     qwen["ui"]["enableFollowupSuggestions"] = false.into();
     qwen["memory"] = json!({"enableManagedAutoMemory": false, "enableManagedAutoDream": false});
     let fake = json!({"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": versioned, "apiKey": "not-a-key"}, "models": {"one": {}, "two": {}}});
     let opencode = json!({"model": "fake/one", "share": "disabled", "enabled_providers": ["fake"], "provider": {"fake": fake}});
     let claude = json!({"hasCompletedOnboarding": true, "theme": "dark", "customApiKeyResponses": {"approved": ["not-a-key"]},
-        "projects": {work: {"hasTrustDialogAccepted": true}}});
+        "projects": {&work: {"hasTrustDialogAccepted": true}}});
     for (file, settings) in [
         (".gemini/settings.json", gemini),
         (".qwen/settings.json", qwen),
         (".config/opencode/opencode.json", opencode),
         (".claude.json", claude),
+        (".gemini/trustedFolders.json", json!({&work: "TRUST_FOLDER"})),
+        (".qwen/trustedFolders.json", json!({&work: "TRUST_FOLDER"})),
     ] {
         desk.write(desk.path(file), settings.to_string());
     }

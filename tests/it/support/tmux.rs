@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use super::{Desk, Output, read, wait_until};
 
 /// Asks for bracketed paste, as agents' interfaces do, and shows and records every byte that it gets.
-const AGENT: &str = r#"stty raw -echo; printf '\033[?2004hready'; exec tee -a "$1.keys""#;
+const AGENT: &str = r#"stty raw -echo opost onlcr; printf '\033[?2004hready\n'
+tee -a "$1.keys" | stdbuf -o0 tr '\r' '\n'"#;
 
 pub struct Tmux<'a> {
     desk: &'a Desk,
@@ -37,7 +38,8 @@ impl<'a> Tmux<'a> {
     pub fn paint(&self, name: &str, screen: &str) {
         let tty = self.run(&["display-message", "-p", "-t", name, "#{pane_tty}"]);
         std::fs::write(tty.trim(), format!("\x1b[2J\x1b[H{screen}")).unwrap();
-        let wanted: Vec<&str> = screen.split_whitespace().collect();
+        let visible = screen.replace("\x1b[?25l", "").replace("\x1b[?25h", "");
+        let wanted: Vec<&str> = visible.split_whitespace().collect();
         wait_until("the paint", || {
             self.run(&["capture-pane", "-p", "-t", name]).split_whitespace().eq(wanted.clone())
         });
@@ -72,6 +74,15 @@ impl<'a> Tmux<'a> {
     pub fn start_agent(&self, name: &str) {
         self.run(&["new-session", "-d", "-s", name, "sh", "agent.sh", name]);
         self.wait_for_screen(name, "ready");
+    }
+
+    /// A tmux session that runs a script with its terminal in raw mode.
+    pub fn start_program(&self, name: &str, script: &str) {
+        let file = format!("{name}.sh");
+        self.desk
+            .write(self.desk.path(&file), format!("stty raw -echo; touch {name}.keys; {script}"));
+        self.run(&["new-session", "-d", "-s", name, "sh", &file]);
+        wait_until("the program", || self.desk.path(&format!("{name}.keys")).exists());
     }
 
     /// A tmux session at a shell's prompt.

@@ -10,15 +10,17 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::Obstacle;
 use super::foreground::{Foreground, Reading};
-use super::screen::Screen;
+use super::screen::{Cursor, Screen};
 use crate::process::{self, describe_exit};
-use crate::protocol::text::shell_word;
+use crate::protocol::queue::Obstacle;
+use crate::protocol::text::{self, shell_word};
 use crate::protocol::{MemberType, Pane, SessionName};
 use crate::{Error, Result};
 
 const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
+
+const LAST_LINES: usize = 15;
 
 /// Printable, because tmux rewrites control characters in what it prints.
 const SEPARATOR: &str = "<|desk|>";
@@ -43,7 +45,7 @@ pub(super) struct Sighting {
     socket: PathBuf,
     pane: String,
     pid: u32,
-    tty: PathBuf,
+    pub tty: PathBuf,
     dead: bool,
     pub in_mode: bool,
     pub input_off: bool,
@@ -161,14 +163,20 @@ pub async fn find(socket: Option<&Path>, target: &str, hold: bool) -> Result<Fou
     })
 }
 
-/// The pane, if it is still the one that was registered.
-pub(super) async fn sight(session: &SessionName, pane: &Pane) -> Result<Sighting, Obstacle> {
+/// Fails if `desk run` started the pane's program, and that has ended.
+pub fn require_alive(session: &SessionName, pane: &Pane) -> Result<(), Obstacle> {
     if pane.run.is_some_and(|run| !process::is_alive(run)) {
         let name = shell_word(session.as_str());
         return Err(Obstacle::Offline(format!(
             "its program has exited; run: desk run {name} -- PROGRAM"
         )));
     }
+    Ok(())
+}
+
+/// The pane, if it is still the one that was registered.
+pub(super) async fn sight(session: &SessionName, pane: &Pane) -> Result<Sighting, Obstacle> {
+    require_alive(session, pane)?;
     let seen = look(Some(&pane.socket), &pane.pane).await.map_err(Obstacle::Offline)?;
     if seen.server != pane.server {
         let socket = pane.socket.to_string_lossy();
@@ -184,7 +192,7 @@ pub(super) async fn sight(session: &SessionName, pane: &Pane) -> Result<Sighting
 }
 
 /// For the ways in that send no keys: the program must be there, and running.
-pub(super) async fn require_running(session: &SessionName, pane: &Pane) -> Result<(), Obstacle> {
+pub async fn require_running(session: &SessionName, pane: &Pane) -> Result<(), Obstacle> {
     sight(session, pane).await?;
     match pane.run.is_some_and(process::is_stopped) {
         true => Err(Obstacle::Held("its program is suspended; run fg in its pane".into())),
@@ -193,17 +201,42 @@ pub(super) async fn require_running(session: &SessionName, pane: &Pane) -> Resul
 }
 
 /// `None` if tmux does not show it.
-pub(super) async fn screen(Pane { socket, pane, .. }: &Pane) -> Option<Screen> {
-    let format = "#{pane_width} #{pane_height} #{cursor_x} #{cursor_y} #{pane_title}";
+pub async fn screen(Pane { socket, pane, .. }: &Pane) -> Option<Screen> {
+    let format =
+        "#{pane_width} #{pane_height} #{cursor_x} #{cursor_y} #{cursor_flag} #{pane_title}";
     let arguments =
         ["display-message", "-p", "-t", pane, format, ";", "capture-pane", "-p", "-e", "-t", pane];
     let answer =
         tokio::time::timeout(LOOK_TIMEOUT, tmux(Some(socket), &arguments, "")).await.ok()?.ok()?;
     let (head, captured) = answer.split_once('\n')?;
-    let mut fields = head.splitn(5, ' ');
+    let mut fields = head.splitn(6, ' ');
     let mut number = || fields.next()?.parse().ok();
-    let (size, cursor) = ((number()?, number()?), (number()?, number()?));
+    let size = (number()?, number()?);
+    let cursor = Cursor { column: number()?, row: number()?, is_visible: number()? == 1 };
     Some(Screen::new(fields.next().unwrap_or_default(), size, cursor, captured))
+}
+
+pub async fn require_screen(pane: &Pane) -> Result<Screen, Obstacle> {
+    screen(pane).await.ok_or_else(|| Obstacle::Held("its pane cannot be read".into()))
+}
+
+/// Makes the pane stay open when its program ends, or goes back to the user's own setting.
+pub async fn keep_after_exit(Pane { socket, pane, .. }: &Pane, keeps: bool) {
+    let change = if keeps { ["remain-on-exit", "on"] } else { ["-u", "remain-on-exit"] };
+    // Without it, only the program's last lines are lost.
+    let _ =
+        tmux(Some(socket), &[&["set-option", "-p", "-t", pane], &change[..]].concat(), "").await;
+}
+
+/// Closes a pane whose program has ended. Returns its last lines, to follow an error's message.
+pub async fn close_dead(Pane { socket, pane, .. }: &Pane) -> String {
+    let capture = ["capture-pane", "-p", "-J", "-S", "-100", "-t", pane];
+    let shown = tmux(Some(socket), &capture, "").await.unwrap_or_default();
+    let _ = tmux(Some(socket), &["kill-pane", "-t", pane], "").await;
+    let is_own = |line: &&str| !line.trim().is_empty() && !line.starts_with("Pane is dead");
+    let lines: Vec<&str> = shown.lines().filter(is_own).collect();
+    let last = &lines[lines.len().saturating_sub(LAST_LINES)..];
+    last.iter().map(|line| format!("\n  {}", text::inert(line.trim_end()))).collect()
 }
 
 /// `flags` are paste-buffer's. Unlike send-keys, a paste reaches no synchronised pane.

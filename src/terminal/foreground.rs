@@ -6,9 +6,7 @@
 use std::fs;
 use std::path::Path;
 
-use rustix::fs::{Mode, OFlags};
-use rustix::termios::{LocalModes, tcgetattr};
-
+use super::tty::line_mode;
 use crate::process::stat_field;
 use crate::protocol::MemberType;
 use crate::protocol::text::excerpt;
@@ -176,7 +174,7 @@ pub enum Reading {
 
 impl Reading {
     pub fn of(pane_pid: u32, tty: &Path) -> Self {
-        if is_raw(tty) {
+        if line_mode(tty).is_none() {
             Self::Keys
         } else if terminal_group(pane_pid).is_none_or(waits_on_terminal) {
             Self::Lines
@@ -189,13 +187,6 @@ impl Reading {
 /// The foreground process group of a process's terminal.
 fn terminal_group(pid: u32) -> Option<u32> {
     stat_field(pid, 5)
-}
-
-/// Full-screen programs turn line editing off.
-fn is_raw(tty: &Path) -> bool {
-    let flags = OFlags::RDONLY | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let modes = rustix::fs::open(tty, flags, Mode::empty()).and_then(tcgetattr);
-    modes.is_ok_and(|modes| !modes.local_modes.contains(LocalModes::ICANON))
 }
 
 /// Whether a process of the group sleeps in a terminal read, as a script that reads lines does.

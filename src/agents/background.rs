@@ -1,0 +1,71 @@
+//! Work that an agent leaves running after its turn, and who is to hear of its result.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::host::{Counted, LateResults};
+use crate::protocol::turn::TurnResult;
+
+/// One task in the background.
+struct Task {
+    /// `None` if it was started for someone who asked directly.
+    listener: Option<LateResults>,
+    since: Instant,
+    /// Keeps a server that runs until it is idle from stopping under the task.
+    _counted: Option<Counted>,
+}
+
+#[derive(Default)]
+pub struct Background {
+    /// Oldest first.
+    tasks: VecDeque<Task>,
+    /// That of the last turn, for an agent that does not say when it starts a task.
+    last_listener: Option<LateResults>,
+}
+
+impl Background {
+    /// Call at the end of a turn that was asked for, with the number of tasks that it started.
+    pub fn add(
+        &mut self,
+        listener: Option<&LateResults>,
+        tasks: usize,
+        count: impl Fn() -> Counted,
+    ) {
+        self.last_listener = listener.cloned();
+        for _ in 0..tasks {
+            let _counted = listener.map(|_| count());
+            self.tasks.push_back(Task {
+                listener: listener.cloned(),
+                since: Instant::now(),
+                _counted,
+            });
+        }
+    }
+
+    /// Whether a task that is younger than `patience` has yet to report.
+    pub fn is_awaited(&mut self, patience: Duration) -> bool {
+        self.tasks.retain(|task| task.since.elapsed() < patience);
+        self.tasks.iter().any(|task| task.listener.is_some())
+    }
+
+    /// Passes on a turn that the agent started itself.
+    pub fn report(&mut self, result: TurnResult) {
+        let listeners = || self.tasks.iter().map(|task| task.listener.as_ref());
+        let first = listeners().next().unwrap_or(self.last_listener.as_ref());
+        // We cannot tell which task has ended, and one channel must not get another's result.
+        let is_certain =
+            listeners().all(|other| other.map(|it| &it.channel) == first.map(|it| &it.channel));
+        for listener in first.iter().filter(|_| is_certain) {
+            (listener.post)(Some(&result));
+        }
+        for listener in listeners().flatten().filter(|_| !is_certain) {
+            (listener.post)(None);
+        }
+        self.tasks.pop_front();
+    }
+
+    /// The tasks end with the agent's process.
+    pub fn clear(&mut self) {
+        self.tasks.clear();
+    }
+}

@@ -1,0 +1,180 @@
+//! The environment variables that a child process gets, and whose they are.
+//!
+//! A shell's variables often belong to one project: its database, its virtualenv, its keys. They
+//! are passed on in memory, and only to work that the user would expect to have them.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::store::Home;
+
+/// Set for a server that another command started: the project that its variables belong to.
+pub const PROJECT_VARIABLE: &str = "DESK_SERVER_PROJECT";
+
+/// Variables that would mislead a child about who it is.
+const IDENTITY: [&str; 14] = [
+    "DESK_API",
+    "DESK_TOKEN",
+    "DESK_SESSION_ID",
+    "DESK_CHANNEL",
+    "DESK_MESSAGE_ID",
+    "DESK_MESSAGE_IDS",
+    "DESK_THREAD",
+    "DESK_PROCESS_TAG",
+    PROJECT_VARIABLE,
+    "CODEX_THREAD_ID",
+    "CLAUDECODE",
+    "CLAUDE_CODE_SESSION_ID",
+    "GEMINI_CLI",
+    "QWEN_CODE",
+];
+
+/// A shell changes these from one command to the next. They would keep agents from sharing a process.
+const PASSING: [&str; 4] = ["_", "PWD", "OLDPWD", "SHLVL"];
+
+/// Variables that describe the user and the machine, and no project. A final `_` marks a prefix.
+const BASIC: [&str; 17] = [
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "TERM",
+    "LANG",
+    "LANGUAGE",
+    "LC_",
+    "TA_LANGUAGE",
+    "TZ",
+    "TMPDIR",
+    "TMUX",
+    "TMUX_TMPDIR",
+    "XDG_",
+    "DISPLAY",
+    "WAYLAND_DISPLAY",
+    "DBUS_SESSION_BUS_ADDRESS",
+];
+
+/// Each names a folder of a project's own programs, which stands on `PATH` too.
+const TOOL_FOLDERS: [&str; 2] = ["VIRTUAL_ENV", "CONDA_PREFIX"];
+
+type Pairs = Vec<(OsString, OsString)>;
+
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "Pairs", into = "Pairs")]
+pub struct Environment(BTreeMap<OsString, OsString>);
+
+impl Environment {
+    /// This process's variables, without those that belong to the session that it runs in.
+    pub fn current(home: &Home) -> Self {
+        let runs = home.runs_path();
+        let is_passed = |(name, value): &(OsString, OsString)| {
+            !IDENTITY.iter().chain(&PASSING).any(|own| name == own)
+                && !Path::new(value).starts_with(&runs)
+        };
+        Self(std::env::vars_os().filter(is_passed).collect())
+    }
+
+    /// What this process gives to work in `dir` that brings no environment of its own.
+    pub fn for_work_in(home: &Home, dir: &Path) -> Self {
+        match lending_project().filter(|project| !dir.starts_with(project)) {
+            Some(project) => Self::current(home).without(&project),
+            None => Self::current(home),
+        }
+    }
+
+    fn without(mut self, project: &Path) -> Self {
+        let mut own_folders: Vec<&Path> =
+            TOOL_FOLDERS.iter().filter_map(|name| self.get(name)).map(Path::new).collect();
+        // Programs in the user's home folder belong to no project.
+        if self.user_home().is_none_or(|user| !user.starts_with(project)) {
+            own_folders.push(project);
+        }
+        let folders = std::env::split_paths(self.get("PATH").unwrap_or_default());
+        let common = folders.filter(|folder| !own_folders.iter().any(|f| folder.starts_with(f)));
+        let path = std::env::join_paths(common).unwrap_or_default();
+        self.0.retain(|name, _| {
+            let name = name.to_string_lossy();
+            BASIC
+                .iter()
+                .any(|basic| name == *basic || (basic.ends_with('_') && name.starts_with(basic)))
+        });
+        self.set("PATH", path);
+        self
+    }
+
+    /// An empty variable counts as unset.
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.0.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.get(name)?.to_str()
+    }
+
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        self.get(name).map(PathBuf::from)
+    }
+
+    pub fn user_home(&self) -> Option<PathBuf> {
+        self.path("HOME").or_else(std::env::home_dir)
+    }
+
+    /// The path in the variable `name`, or else `default` in the user's home folder.
+    pub fn path_or(&self, name: &str, default: &str) -> PathBuf {
+        self.path(name).unwrap_or_else(|| self.user_home().unwrap_or_default().join(default))
+    }
+
+    pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.remove(OsStr::new(name));
+    }
+
+    pub fn find_program(&self, program: &str, dir: &Path) -> Option<PathBuf> {
+        which::which_in(program, self.get("PATH"), dir).ok()
+    }
+
+    /// Gives a command these variables, and no others.
+    pub fn apply<'a>(
+        &self,
+        command: &'a mut std::process::Command,
+    ) -> &'a mut std::process::Command {
+        command.env_clear().envs(&self.0)
+    }
+}
+
+/// The project that this server's variables are limited to, if another command started it.
+pub fn lending_project() -> Option<PathBuf> {
+    std::env::var_os(PROJECT_VARIABLE).map(PathBuf::from)
+}
+
+/// The top of the git checkout that `dir` is in. A checkout of the user's dotfiles is no project.
+pub fn checkout_of(dir: &Path) -> Option<&Path> {
+    let user = std::env::home_dir();
+    let mut folders = dir.ancestors().take_while(|folder| Some(*folder) != user.as_deref());
+    folders.find(|folder| folder.join(".git").exists())
+}
+
+impl From<Pairs> for Environment {
+    fn from(pairs: Pairs) -> Self {
+        Self(pairs.into_iter().collect())
+    }
+}
+
+impl From<Environment> for Pairs {
+    fn from(environment: Environment) -> Self {
+        environment.0.into_iter().collect()
+    }
+}
+
+/// The values may be secrets.
+impl fmt::Debug for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}

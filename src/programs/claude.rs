@@ -1,0 +1,243 @@
+//! Claude Code. Its terminal is reached through hooks, with no keystrokes.
+//!
+//! When a turn ends, Claude starts `desk hook` in the background. That waits for one prompt, prints
+//! it and exits 2, which starts a turn. During a turn, a hook after each tool call takes the prompt.
+
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use tokio::net::UnixStream;
+
+use super::config::{self, merge};
+use super::{Facts, HeadlessSetup, Modes, Program, TerminalSetup, Way};
+use crate::environment::checkout_of;
+use crate::protocol::queue::{Delivery, Obstacle, Outcome};
+use crate::protocol::turn::Ending;
+use crate::protocol::{Pane, Via};
+use crate::store::{Phase, RunState, Socket};
+use crate::terminal::hooks::{self, Hooked};
+use crate::terminal::screen::{Scene, Screen};
+use crate::terminal::typing::{Interface, require_prompt};
+use crate::terminal::{Terminal, UPTAKE_PATIENCE, tmux, unasked};
+use crate::{Error, Result};
+
+/// Claude stops listening to hooks that wake it in quick succession. It accepts this pace.
+pub const WAKE_GAP: Duration = Duration::from_millis(3500);
+
+/// Claude ends a hook after this long. Three weeks still fit its 32-bit timer.
+const HOOK_SECONDS: u32 = 21 * 24 * 3600;
+
+/// The events after which Claude is idle, and the others that we need to know of.
+const IDLE_EVENTS: [&str; 3] = ["SessionStart", "Stop", "StopFailure"];
+const TURN_EVENTS: [&str; 2] = ["UserPromptSubmit", "PostToolUse"];
+
+pub struct Claude;
+
+fn scene(screen: &Screen) -> Scene {
+    let mut last_turn = screen.above_cursor().iter().rev().filter(|row| !row.trim().is_empty());
+    match screen.at_marker() {
+        Scene::Prompt if screen.shows_work(3) => Scene::Busy,
+        Scene::Prompt if last_turn.nth(1).is_some_and(|row| row.contains("Interrupted · ")) => {
+            Scene::Interrupted
+        }
+        // In this mode Claude runs the line in a shell.
+        Scene::Unknown if screen.last_box(4).is_some_and(|(line, _)| line.starts_with('!')) => {
+            Scene::Draft("!".into())
+        }
+        scene => scene,
+    }
+}
+
+fn require_listening(screen: &Screen) -> Result<(), Obstacle> {
+    if screen.below_cursor().iter().any(|row| row.contains("hooks hit their wake limit")) {
+        return Err(Obstacle::Held(
+            "Claude Code has hit its wake limit, and hears nothing until you send it a prompt"
+                .into(),
+        ));
+    }
+    Ok(())
+}
+
+/// Claude's own word for what it is doing: `idle`, `busy` or `waiting`.
+fn status(Hooked { terminal, state, .. }: &Hooked<'_>) -> Option<String> {
+    let folder = state.transcript.as_ref()?.ancestors().nth(3)?;
+    let file = folder.join(format!("sessions/{}.json", terminal.pane.run?.pid));
+    config::read_json(&file).ok()?["status"].as_str().map(str::to_owned)
+}
+
+/// The hook that can take a prompt now.
+async fn connect(hooked: &Hooked<'_>) -> Result<(UnixStream, Socket), Obstacle> {
+    let (terminal, status) = (hooked.terminal, status(hooked));
+    let screen = tmux::require_screen(terminal.pane).await?;
+    if status.as_deref() == Some("waiting") || scene(&screen) == Scene::Dialog {
+        require_prompt(terminal, &Scene::Dialog)?;
+    }
+    if hooked.state.phase == Phase::Working {
+        // No hook runs when the user interrupts a turn.
+        if status.as_deref() == Some("idle") {
+            require_prompt(terminal, &Scene::Interrupted)?;
+        }
+        // A wake-up would wait inside Claude, and start a turn as soon as the user pressed Esc.
+        return Ok((hooked.mid_turn().await?, Socket::MidTurn));
+    }
+    require_listening(&screen)?;
+    let hook = hooked.connect(Socket::Wake).await.ok_or_else(|| {
+        let since = hooked.state.reported_at.duration_until(jiff::Timestamp::now());
+        if since.unsigned_abs() < 4 * WAKE_GAP {
+            Obstacle::Busy("it was woken a moment ago".into())
+        } else {
+            Obstacle::Held("its hook is not running; send it a prompt in its pane".into())
+        }
+    })?;
+    Ok((hook, Socket::Wake))
+}
+
+/// Claude heeds only one `--settings`, so the user's is taken out, to be merged with ours.
+fn take_settings(setup: &mut TerminalSetup<'_>) -> Result<Value> {
+    let settings = match setup.take_option(&["--settings"]).pop() {
+        None => json!({}),
+        Some(inline) if inline.trim_start().starts_with('{') => config::parse_json(&inline)
+            .map_err(|cause| Error::refused(format!("--settings is not valid JSON: {cause}")))?,
+        Some(file) if Path::new(&file).exists() => config::read_json(file.as_ref())?,
+        Some(file) => return Err(Error::not_found(format!("--settings: there is no file {file}"))),
+    };
+    Ok(settings)
+}
+
+#[async_trait]
+impl Program for Claude {
+    fn facts(&self) -> Facts {
+        Facts {
+            provider: "claude-code",
+            title: "Claude Code",
+            commands: &["claude"],
+            login: "claude",
+            shell_marker: Some("CLAUDECODE"),
+            adapter: Some("@agentclientprotocol/claude-agent-acp@0.117.1"),
+            acp_arguments: &[],
+            modes: Modes { editing: &["acceptEdits"], ..Facts::PLAIN.modes },
+            folder_files: &[
+                ".claude/settings.json",
+                ".claude/settings.local.json",
+                ".claude/agents",
+                ".claude/commands",
+                ".claude/skills",
+                ".mcp.json",
+            ],
+            interface: Some(Interface { scene, expands_at_signs: true }),
+            ..Facts::PLAIN
+        }
+    }
+
+    /// A trusted folder covers those inside it, but no git checkout among them.
+    fn trusts(&self, HeadlessSetup { dir, env, .. }: &HeadlessSetup<'_>) -> bool {
+        let file = env.path_or("CLAUDE_CONFIG_DIR", "").join(".claude.json");
+        let Ok(known) = config::read_json(&file) else { return false };
+        let top = checkout_of(dir).unwrap_or(Path::new("/"));
+        let folders = dir.ancestors().take_while(|folder| folder.starts_with(top));
+        folders.map(Path::to_owned).chain(config::checkouts_of(dir)).any(|folder| {
+            known["projects"][folder.to_string_lossy().as_ref()]["hasTrustDialogAccepted"] == true
+        })
+    }
+
+    fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
+        if !setup.is_restricted() {
+            return Ok(());
+        }
+        let mut options = json!({
+            "settingSources": ["user"],
+            // With `additionalDirectories` below, this keeps the folder's CLAUDE.md.
+            "env": {"CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1"},
+        });
+        // The folder's restrictions still apply.
+        let is_settings = |file: &&std::path::PathBuf| {
+            file.file_name().is_some_and(|name| name.to_string_lossy().starts_with("settings"))
+        };
+        for file in setup.untrusted_files.iter().filter(is_settings) {
+            let rules = &config::read_json(file)?["permissions"];
+            let [deny, ask] =
+                ["deny", "ask"].map(|key| Vec::from_iter(config::strings(&rules[key])));
+            merge(&mut options, json!({"settings": {"permissions": {"deny": deny, "ask": ask}}}));
+        }
+        setup.session.insert("_meta".into(), json!({"claudeCode": {"options": options}}));
+        setup.session.insert("additionalDirectories".into(), json!([setup.dir.to_string_lossy()]));
+        Ok(())
+    }
+
+    async fn set_up_terminal(&self, setup: &mut TerminalSetup<'_>) -> Result<()> {
+        let mut settings = take_settings(setup)?;
+        let report = json!({"type": "command", "command": setup.hook_command(true)});
+        let wait = json!({
+            "type": "command",
+            "command": setup.hook_command(false),
+            "timeout": HOOK_SECONDS,
+            "asyncRewake": true,
+            "rewakeSummary": "Woken by desk",
+            "rewakeMessage": "From desk:",
+        });
+        for event in IDLE_EVENTS {
+            merge(&mut settings, json!({"hooks": {event: [{"hooks": [report, wait]}]}}));
+        }
+        for event in TURN_EVENTS {
+            merge(&mut settings, json!({"hooks": {event: [{"hooks": [report]}]}}));
+        }
+        // A rule cannot tell a post from one that reads a file, so the hook allows those.
+        let rules = unasked::READING_VERBS.map(|verb| format!("Bash(desk channels {verb}:*)"));
+        let approval = json!({"PreToolUse": [{"matcher": "Bash", "hooks": [report]}]});
+        merge(&mut settings, json!({"hooks": approval, "permissions": {"allow": rules}}));
+        let file = setup.files.save("settings.json", &settings.to_string())?;
+        setup.arguments.splice(..0, ["--settings".into(), file.into()]);
+        Ok(())
+    }
+
+    fn via(&self, _: &mut TerminalSetup<'_>, pane: Pane) -> Via {
+        Via::Claude(pane)
+    }
+
+    async fn probe(&self, terminal: Terminal<'_>) -> Result<Way, Obstacle> {
+        match Hooked::find(terminal, scene).await? {
+            Some(hooked) => connect(&hooked).await.map(|_| Way::Direct),
+            None => Ok(Way::Typing),
+        }
+    }
+
+    async fn send(&self, terminal: Terminal<'_>, delivery: &Delivery) -> Result<Outcome, Obstacle> {
+        let hooked = Hooked::require(terminal)?;
+        let (hook, socket) = connect(&hooked).await?;
+        hooks::hand_over(hook, delivery).await?;
+        if socket == Socket::MidTurn {
+            return Ok(Outcome::Delivered);
+        }
+        let before = hooked.state.turn_events;
+        let verdict = |now: RunState| async move {
+            if now.turn_events != before {
+                return Some(Outcome::Delivered);
+            }
+            require_listening(&tmux::screen(terminal.pane).await?).err().map(Outcome::from)
+        };
+        Ok(hooked.await_uptake(UPTAKE_PATIENCE, verdict).await)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scenes_are_recognised() {
+        let rule = "─".repeat(20);
+        for (above, line, foot, expected) in [
+            ("● ok", "❯ ▮", "? for shortcuts", Scene::Prompt),
+            ("· Churning…", "❯ ▮", "esc to interrupt", Scene::Busy),
+            ("∷ Interrupted · What should Claude do instead?", "❯ ▮", "", Scene::Interrupted),
+            ("", "❯ half▮", "", Scene::Draft(" half".into())),
+            ("", "! ▮", "", Scene::Draft("!".into())),
+            ("", " ❯ ▮1. Yes\n   2. No", "", Scene::Dialog),
+        ] {
+            let screen = Screen::sketch(&format!("{above}\n\n{rule}\n{line}\n{rule}\n  {foot}"));
+            assert_eq!(scene(&screen), expected, "{line}");
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Gemini CLI. Its terminal is typed into.
+//!
+//! Its hooks cannot start a turn, and it takes them only from the user's own files or from files
+//! that root owns. So we add none.
+
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::{Facts, HeadlessSetup, Modes, Program, TerminalSetup, config};
+use crate::environment::Environment;
+use crate::protocol::turn::Ending;
+use crate::terminal::screen::{Scene, Screen};
+use crate::terminal::typing::Interface;
+use crate::terminal::{Terminal, unasked};
+use crate::{Error, Result};
+
+const TRUST_VARIABLE: &str = "GEMINI_CLI_TRUST_WORKSPACE";
+
+/// Its input line shows one of these while it is empty. The second is that of Vim's insert mode.
+const PLACEHOLDERS: [&str; 2] = ["Type your message or @path", "Press 'Esc' for NORMAL mode"];
+
+/// How many lines its status takes above the input line.
+const STATUS_LINES: usize = 4;
+
+pub struct Gemini;
+
+/// Gemini does not place the cursor while its pane lacks the focus, so we go by the input's box.
+fn scene(screen: &Screen) -> Scene {
+    if screen.title.contains("Action Required") {
+        return Scene::Dialog;
+    }
+    let Some((line, above)) = screen.last_box(3) else { return screen.without_input() };
+    let status: Vec<&str> = above.take(STATUS_LINES).collect();
+    // The marker is `*` when all is approved, and `!` when the line would run in a shell.
+    match line.strip_prefix(['>', '*']).map(str::trim) {
+        None if line.starts_with('!') => Scene::Dialog,
+        None => screen.without_input(),
+        Some(typed) if !PLACEHOLDERS.iter().any(|text| typed.starts_with(text)) => {
+            Scene::Draft(typed.into())
+        }
+        Some(_) if status.iter().any(|row| row.contains("(esc to cancel")) => Scene::Busy,
+        Some(_) if status.iter().any(|row| row.ends_with("Request cancelled.")) => {
+            Scene::Interrupted
+        }
+        Some(_) => Scene::Prompt,
+    }
+}
+
+fn own_folder(env: &Environment) -> PathBuf {
+    env.path_or("GEMINI_CLI_HOME", "").join(".gemini")
+}
+
+/// What the user has told Gemini about a folder, if anything.
+fn trust(env: &Environment, dir: &Path) -> Option<bool> {
+    if env.text("GEMINI_RESTRICTED_MODE") == Some("true") {
+        return Some(false);
+    } else if let Some(forced) = env.text(TRUST_VARIABLE).and_then(|text| text.parse().ok()) {
+        return Some(forced);
+    }
+    let settings = config::read_json(&own_folder(env).join("settings.json")).unwrap_or_default();
+    if settings["security"]["folderTrust"]["enabled"] == false {
+        return Some(true);
+    }
+    let file = env.path("GEMINI_CLI_TRUSTED_FOLDERS_PATH");
+    config::folder_rule(&file.unwrap_or_else(|| own_folder(env).join("trustedFolders.json")), dir)
+}
+
+/// The policies that Gemini would load with no `--policy`, which that option replaces.
+fn usual_policies(env: &Environment, dir: &Path) -> Result<Vec<PathBuf>> {
+    let paths = |settings: Value| {
+        Vec::from_iter(config::strings(&settings["policyPaths"]).map(PathBuf::from))
+    };
+    let system = env
+        .path("GEMINI_CLI_SYSTEM_SETTINGS_PATH")
+        .unwrap_or("/etc/gemini-cli/settings.json".into());
+    let defaults = env.path("GEMINI_CLI_SYSTEM_DEFAULTS_PATH");
+    let defaults = defaults.unwrap_or_else(|| system.with_file_name("system-defaults.json"));
+    let mut all = Vec::new();
+    for file in [defaults, own_folder(env).join("settings.json"), system] {
+        all.extend(paths(config::read_json(&file)?));
+    }
+    let of_project = paths(config::read_json(&dir.join(".gemini/settings.json"))?);
+    match trust(env, dir) {
+        Some(true) => all.extend(of_project),
+        None if !of_project.is_empty() => {
+            return Err(Error::refused("this folder names policies, and is not trusted yet"));
+        }
+        _ => {}
+    }
+    Ok(if all.is_empty() { vec![own_folder(env).join("policies")] } else { all })
+}
+
+/// The record of the newest conversation in a folder.
+fn newest_chat(own_folder: &Path, dir: &Path) -> Option<PathBuf> {
+    let projects = config::read_json(&own_folder.join("projects.json")).ok()?;
+    let project = projects["projects"][dir.to_str()?].as_str()?;
+    let chats = own_folder.join("tmp").join(project).join("chats").read_dir().ok()?.flatten();
+    let dated = chats.filter_map(|chat| {
+        let metadata = chat.metadata().ok().filter(std::fs::Metadata::is_file)?;
+        Some((metadata.created().or_else(|_| metadata.modified()).ok()?, chat.path()))
+    });
+    dated.max().map(|(_, path)| path)
+}
+
+#[async_trait]
+impl Program for Gemini {
+    fn facts(&self) -> Facts {
+        Facts {
+            provider: "gemini",
+            title: "Gemini CLI",
+            commands: &["gemini"],
+            login: "gemini",
+            shell_marker: Some("GEMINI_CLI"),
+            modes: Modes { editing: &["autoEdit"], checks_paths: false, ..Facts::PLAIN.modes },
+            folder_files: &[".gemini", ".agents", ".env"],
+            interface: Some(Interface { scene, expands_at_signs: true }),
+            ..Facts::PLAIN
+        }
+    }
+
+    fn trusts(&self, setup: &HeadlessSetup<'_>) -> bool {
+        trust(&setup.env, setup.dir) == Some(true)
+    }
+
+    /// In a folder that it does not trust, Gemini starts no MCP server and accepts no edits. So we
+    /// let it trust one that has nothing to run, unless the user has said otherwise.
+    fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
+        let is_refused = !setup.is_trusted && trust(&setup.env, setup.dir) == Some(false);
+        let is_trusted = !is_refused && !setup.is_restricted();
+        setup.env.set(TRUST_VARIABLE, is_trusted.to_string());
+        if !is_trusted {
+            setup.modes.editing = &[];
+        }
+        Ok(())
+    }
+
+    async fn set_up_terminal(&self, setup: &mut TerminalSetup<'_>) -> Result<()> {
+        setup.files.save("folder", &own_folder(&setup.env).to_string_lossy())?;
+        let usual = match setup.option(&["--policy"]).is_empty() {
+            true => usual_policies(&setup.env, setup.dir),
+            false => Ok(Vec::new()),
+        };
+        let usual = usual.map_err(|error| error.hint("Gemini will ask before it reads or posts"));
+        let Some(usual) = setup.home.or_report(usual) else { return Ok(()) };
+        // With the lowest priority, every rule of the user's wins over it.
+        let rules = unasked::json_patterns().map(|pattern| {
+            format!(
+                "[[rule]]\ntoolName = \"run_shell_command\"\ncommandRegex = '''{pattern}'''\n\
+                 decision = \"allow\"\npriority = 0\nallowRedirection = true\n"
+            )
+        });
+        for path in usual.into_iter().chain([setup.files.save("policy.toml", &rules.concat())?]) {
+            setup.add_option("--policy", path);
+        }
+        Ok(())
+    }
+
+    /// Another Gemini in the same folder changes this too, which costs only a second briefing.
+    async fn conversation(&self, terminal: Terminal<'_>) -> Option<String> {
+        let own_folder = terminal.files().ok()?.read("folder")?;
+        let chat = newest_chat(own_folder.as_ref(), &terminal.session.dir)?;
+        let compactions = config::count_in(&chat, "<state_snapshot>");
+        Some(format!("{}/{compactions}", chat.file_name()?.display()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scenes_are_recognised() {
+        let [rule, top, bottom] = ["─", "▄", "▀"].map(|line| line.repeat(20));
+        let empty = " >   Type your message or @path/to/file";
+        for (above, line, expected) in [
+            ("✦ ok", empty, Scene::Prompt),
+            ("⠦ Thinking... (esc to cancel, 1s)", empty, Scene::Busy),
+            ("ℹ Request cancelled.", empty, Scene::Interrupted),
+            ("", " > half", Scene::Draft("half".into())),
+            ("", " !   Type your shell command", Scene::Dialog),
+            ("", "│ Do you trust this? │\n│ ● 1. Trust folder │\n│   2. No │", Scene::Dialog),
+        ] {
+            let status = format!("{above}\n? for shortcuts\n{rule}\n Shift+Tab to accept edits");
+            let screen = Screen::sketch(&format!("{status}\n{top}\n{line}\n{bottom}\n ~/project"));
+            assert_eq!(scene(&screen), expected, "{line}");
+        }
+    }
+}

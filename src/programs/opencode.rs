@@ -1,0 +1,231 @@
+//! OpenCode. Its terminal is reached through a plugin, `opencode/terminal.ts`, with no keystrokes.
+
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use tokio::net::UnixStream;
+
+use super::config::{self, merge};
+use super::{Facts, HeadlessSetup, Modes, Program, TerminalSetup, Way};
+use crate::protocol::agent::Policy;
+use crate::protocol::queue::{Delivery, Obstacle, Outcome};
+use crate::protocol::turn::Ending;
+use crate::store::{Phase, Socket};
+use crate::terminal::hooks::{self, Hooked};
+use crate::terminal::screen::{Scene, Screen, is_frame};
+use crate::terminal::typing::{Interface, require_prompt};
+use crate::terminal::{Terminal, UPTAKE_PATIENCE};
+use crate::{Error, Result};
+
+const TERMINAL_PLUGIN: &str = include_str!("opencode/terminal.ts");
+const TERMINAL_VARIABLE: &str = "OPENCODE_TUI_CONFIG";
+const SETTINGS_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
+const PERMISSION_VARIABLE: &str = "OPENCODE_PERMISSION";
+
+pub struct OpenCode;
+
+/// Its input is a box with a bar at the left. The box's last row names the agent and the model.
+fn scene(screen: &Screen) -> Scene {
+    let has_bar = |row: &&String| row.trim_start().starts_with('┃');
+    let below: Vec<&String> = screen.below_cursor().iter().take_while(has_bar).collect();
+    let is_closed = screen.below_cursor().get(below.len()).is_some_and(|row| row.contains("╹"));
+    let (Some((agent, more)), true) = (below.split_last(), is_closed && screen.cursor.is_visible)
+    else {
+        return screen.without_input();
+    };
+    let is_blank = |row: &&String| row.trim_matches(is_frame).is_empty();
+    let mut rows: Vec<&str> =
+        screen.above_cursor().iter().rev().take_while(has_bar).map(String::as_str).collect();
+    rows.reverse();
+    let typed = rows.concat() + &screen.left_of_cursor;
+    let ahead = screen
+        .rows
+        .get(usize::from(screen.cursor.row))
+        .map_or("", |row| row.strip_prefix(&screen.left_of_cursor).unwrap_or_default().trim());
+    if !screen.left_of_cursor.trim_start().starts_with('┃')
+        || agent.trim_matches(is_frame).starts_with("Shell")
+    {
+        Scene::Dialog
+    } else if !typed.trim_matches(is_frame).is_empty()
+        || !more.iter().all(is_blank)
+        || !(ahead.is_empty() || ahead.starts_with("Ask anything"))
+    {
+        Scene::Draft(typed)
+    } else if screen.last_lines().take(2).any(|line| line.contains(" interrupt")) {
+        Scene::Busy
+    } else {
+        Scene::Prompt
+    }
+}
+
+async fn connect(hooked: &Hooked<'_>) -> Result<UnixStream, Obstacle> {
+    let scene = match hooked.state.phase {
+        Phase::Idle => Scene::Prompt,
+        Phase::Working => Scene::Busy,
+        Phase::Interrupted => Scene::Interrupted,
+        Phase::Dialog => Scene::Dialog,
+        Phase::Draft => Scene::Draft(String::new()),
+        Phase::Unknown => Scene::Unknown,
+    };
+    require_prompt(hooked.terminal, &scene)?;
+    let gone = || Obstacle::Booting("its plugin is not listening".into());
+    hooked.connect(Socket::Wake).await.ok_or_else(gone)
+}
+
+/// Whether OpenCode would load a plugin because of this file or folder.
+fn has_plugins(path: &Path) -> bool {
+    if path.is_dir() {
+        let inside = ["opencode.json", "opencode.jsonc"].map(|name| path.join(name));
+        return ["plugin", "plugins"].iter().any(|name| path.join(name).exists())
+            || inside.iter().any(|file| has_plugins(file));
+    }
+    config::read_json(path).map_or(true, |settings| {
+        ["plugin", "plugins"]
+            .iter()
+            .any(|key| !settings[key].is_null() && settings[key] != json!([]))
+    })
+}
+
+/// Puts `ours` under whatever JSON the user has in a variable.
+fn extend_variable(setup: &mut HeadlessSetup<'_>, name: &str, mut ours: Value) -> Result<()> {
+    let theirs = config::parse_json(setup.env.text(name).unwrap_or_default());
+    merge(
+        &mut ours,
+        theirs.map_err(|cause| Error::refused(format!("{name} is invalid: {cause}")))?,
+    );
+    setup.env.set(name, ours.to_string());
+    Ok(())
+}
+
+/// What the folder's settings deny stays denied when the rest of them is left out.
+fn keep_denials(setup: &mut HeadlessSetup<'_>) -> Result<()> {
+    fn denials(rules: &Value) -> Option<Value> {
+        let Some(fields) = rules.as_object() else {
+            return (rules == "deny").then(|| rules.clone());
+        };
+        Some(fields.iter().filter_map(|(key, rule)| Some((key.clone(), denials(rule)?))).collect())
+    }
+    let mut permissions =
+        config::parse_json(setup.env.text(PERMISSION_VARIABLE).unwrap_or_default())
+            .unwrap_or(json!({}));
+    for file in setup.untrusted_files.iter().filter(|file| file.is_file()) {
+        match denials(&config::read_json(file)?["permission"]) {
+            Some(Value::Object(rules)) => {
+                let with_denial = rules.into_iter().filter(|(_, rule)| *rule != json!({}));
+                merge(&mut permissions, with_denial.collect());
+            }
+            Some(all) => permissions["*"] = all,
+            None => {}
+        }
+    }
+    setup.env.set(PERMISSION_VARIABLE, permissions.to_string());
+    Ok(())
+}
+
+/// The user's settings files, and the folder's.
+fn settings_files(setup: &HeadlessSetup<'_>) -> Vec<PathBuf> {
+    let own = setup.env.path_or("XDG_CONFIG_HOME", ".config").join("opencode");
+    let of_project = setup.dir.ancestors().flat_map(|dir| [dir.to_owned(), dir.join(".opencode")]);
+    let folders = of_project.chain([own.clone()]).chain(setup.env.path("OPENCODE_CONFIG_DIR"));
+    let files = folders.flat_map(|dir| ["opencode.json", "opencode.jsonc"].map(|f| dir.join(f)));
+    files.chain([own.join("config.json")]).chain(setup.env.path("OPENCODE_CONFIG")).collect()
+}
+
+/// Makes OpenCode ask before it uses these tools, and loosens no rule of the user's.
+///
+/// The last rule that matches wins, and keys that are also under `tools` are moved to the front.
+/// Ours end in a wildcard, so that they replace no key of the user's.
+fn ask_before(setup: &mut HeadlessSetup<'_>, tools: &[&str]) -> Result<()> {
+    let files = settings_files(setup);
+    let all: Vec<Value> = files.iter().filter_map(|file| config::read_json(file).ok()).collect();
+    let (mut settings, mut permissions) = (json!({}), json!({}));
+    for &tool in tools {
+        let names = if tool == "edit" { &["edit", "write", "patch"][..] } else { &[tool] };
+        if all.iter().any(|theirs| names.iter().any(|name| theirs["tools"][name] == false)) {
+            continue;
+        }
+        let key = format!("{}?", &tool[..tool.len() - 1]);
+        settings["tools"][&key] = false.into();
+        permissions[&key] = "ask".into();
+        // These built-in agents may not edit, by a rule that ranks below ours.
+        for agent in ["plan", "explore"].iter().filter(|_| tool == "edit") {
+            settings["agent"][agent]["permission"][&key] = "deny".into();
+        }
+    }
+    extend_variable(setup, SETTINGS_VARIABLE, settings)?;
+    extend_variable(setup, PERMISSION_VARIABLE, permissions)
+}
+
+#[async_trait]
+impl Program for OpenCode {
+    fn facts(&self) -> Facts {
+        Facts {
+            provider: "opencode",
+            title: "OpenCode",
+            commands: &["opencode"],
+            login: "opencode auth login",
+            shell_marker: Some("OPENCODE"),
+            acp_arguments: &["acp"],
+            // It edits inside its folder unasked, so what it still asks about is for a person.
+            modes: Modes { editing: &[], checks_paths: false, ..Facts::PLAIN.modes },
+            folder_files: &["opencode.json", "opencode.jsonc", ".opencode"],
+            counts_last_call_only: true,
+            interface: Some(Interface { scene, expands_at_signs: false }),
+            ..Facts::PLAIN
+        }
+    }
+
+    fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
+        // No setting keeps OpenCode from loading a folder's plugins.
+        if let Some(file) = setup.untrusted_files.iter().find(|file| has_plugins(file)) {
+            return Err(Ending::Untrusted { file: file.clone() });
+        }
+        match setup.policy {
+            Policy::Allow => {}
+            Policy::Edits => ask_before(setup, &["bash", "webfetch"])?,
+            Policy::Ask | Policy::Deny => ask_before(setup, &["bash", "webfetch", "edit"])?,
+        }
+        let mut instructions = Vec::new();
+        if setup.is_restricted() {
+            setup.env.set("OPENCODE_DISABLE_PROJECT_CONFIG", "1");
+            instructions.push(setup.dir.join("AGENTS.md"));
+            keep_denials(setup)?;
+        }
+        if !setup.role.is_empty() {
+            instructions.push(setup.home.save_for_agents(setup.role.as_str(), "md")?);
+            setup.has_role = true;
+        }
+        let instructions = Vec::from_iter(instructions.iter().map(|path| path.to_string_lossy()));
+        extend_variable(setup, SETTINGS_VARIABLE, json!({ "instructions": instructions }))?;
+        Ok(())
+    }
+
+    async fn set_up_terminal(&self, setup: &mut TerminalSetup<'_>) -> Result<()> {
+        // A file of the user's cannot be moved, since the paths in it are relative to it.
+        if setup.env.get(TERMINAL_VARIABLE).is_some() {
+            setup.home.report(&Error::failed(format!(
+                "{TERMINAL_VARIABLE} is set, so OpenCode is typed into, and asks as it usually does"
+            )));
+            return Ok(());
+        }
+        let plugin = setup.files.save("desk.ts", TERMINAL_PLUGIN)?;
+        let commands = json!({"report": setup.hook_words(true), "wait": setup.hook_words(false)});
+        let settings = json!({"plugin": [[plugin.to_string_lossy(), commands]]});
+        setup.env.set(TERMINAL_VARIABLE, setup.files.save("tui.json", &settings.to_string())?);
+        Ok(())
+    }
+
+    async fn probe(&self, terminal: Terminal<'_>) -> Result<Way, Obstacle> {
+        match Hooked::find(terminal, scene).await? {
+            Some(hooked) => connect(&hooked).await.map(|_| Way::Direct),
+            None => Ok(Way::Typing),
+        }
+    }
+
+    async fn send(&self, terminal: Terminal<'_>, delivery: &Delivery) -> Result<Outcome, Obstacle> {
+        let hooked = Hooked::require(terminal)?;
+        hooks::hand_over(connect(&hooked).await?, delivery).await?;
+        Ok(hooked.await_prompt(UPTAKE_PATIENCE, &delivery.prompt).await)
+    }
+}

@@ -1,0 +1,128 @@
+// The plugin that `desk run` gives to OpenCode's terminal interface.
+//
+// It reports OpenCode's state to desk, and allows desk's own commands. It submits a prompt through
+// the interface's own input, so that the agent and the model are those that the user has chosen.
+
+import { spawn } from "node:child_process"
+
+type Phase = "idle" | "working" | "interrupted" | "dialog" | "draft" | "unknown"
+type Commands = { report: string[]; wait: string[] }
+type Finished = { code: number | null; stdout: string; stderr: string }
+type Message = { id: string; role: string; error?: { name: string } }
+type Request = { id: string; permission: string; metadata: { command?: string } }
+
+type Input = {
+  plainText?: string
+  traits?: { role?: string; status?: string }
+  setText(text: string): void
+}
+
+/** The part of OpenCode's plugin interface that is used here. */
+type Api = {
+  route: { current: { params?: { sessionID?: string } } }
+  renderer: { currentFocusedRenderable: Input | null }
+  keymap: { dispatchCommand(name: string): unknown }
+  ui: { dialog: { open: boolean } }
+  lifecycle: { signal: AbortSignal }
+  event: { on(name: string, handler: (event: { properties: Request }) => void): unknown }
+  client: { permission: { reply(reply: { requestID: string; reply: "once" }): Promise<unknown> } }
+  state: {
+    ready: boolean
+    part(message: string): readonly { text?: string }[]
+    session: {
+      messages(id: string): readonly Message[]
+      status(id: string): { type: string } | undefined
+      permission(id: string): readonly unknown[]
+      question(id: string): readonly unknown[]
+    }
+  }
+}
+
+/** The exit code with which `desk hook` says that its stderr is a prompt. */
+const WAKE = 2
+const TICK_MS = 100
+const RESPAWN_MS = 2000
+
+function pause(ms: number): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve, ms))
+}
+
+function run([program, ...args]: string[], event: object): Promise<Finished> {
+  return new Promise((resolve) => {
+    const child = spawn(program, args)
+    const finished: Finished = { code: null, stdout: "", stderr: "" }
+    child.stdout.setEncoding("utf8").on("data", (text: string) => (finished.stdout += text))
+    child.stderr.setEncoding("utf8").on("data", (text: string) => (finished.stderr += text))
+    child.on("error", () => resolve(finished))
+    child.on("close", (code) => resolve({ ...finished, code }))
+    child.stdin.on("error", () => {}).end(JSON.stringify(event))
+  })
+}
+
+async function tui(api: Api, commands: Commands): Promise<void> {
+  const { session } = api.state
+  const shown = (): string | undefined => api.route.current.params?.sessionID
+  const messages = (id = shown()): readonly Message[] => (id ? session.messages(id) : [])
+  const isRunning = (): boolean => !api.lifecycle.signal.aborted
+
+  function phase(): Phase {
+    const [id, input] = [shown(), api.renderer.currentFocusedRenderable]
+    if (api.ui.dialog.open || (id && session.permission(id).length + session.question(id).length)) {
+      return "dialog"
+    }
+    if (id && (session.status(id)?.type ?? "idle") !== "idle") return "working"
+    if (!api.state.ready || input?.traits?.role !== "prompt") return "unknown"
+    // A status is that of shell mode, in which the line would be run.
+    if (input.plainText || input.traits.status) return "draft"
+    return messages().at(-1)?.error?.name === "MessageAbortedError" ? "interrupted" : "idle"
+  }
+
+  let reported = ""
+  async function reportStatus(): Promise<void> {
+    const event = { hook_event_name: "Status", session_id: shown() ?? "none", phase: phase() }
+    if (reported === JSON.stringify(event)) return
+    reported = JSON.stringify(event)
+    await run(commands.report, event)
+  }
+
+  async function submit(prompt: string): Promise<void> {
+    if (phase() !== "idle") {
+      await run(commands.report, { hook_event_name: "Declined" })
+      return
+    }
+    // No key of the user's can come between the check above and these lines.
+    const earlier = new Set(messages().map(({ id }) => id))
+    api.renderer.currentFocusedRenderable?.setText(prompt)
+    api.keymap.dispatchCommand("prompt.submit")
+    const isIt = ({ id, role }: Message): boolean =>
+      role === "user" && !earlier.has(id) && api.state.part(id).some(({ text }) => text === prompt)
+    while (isRunning() && !messages().some(isIt)) await pause(TICK_MS)
+    await run(commands.report, { hook_event_name: "UserPromptSubmit", session_id: shown(), prompt })
+    reported = ""
+  }
+
+  api.event.on("session.compacted", () => run(commands.report, { hook_event_name: "PostCompact" }))
+  api.event.on("permission.asked", async ({ properties: { id, permission, metadata } }) => {
+    const event = { hook_event_name: "PermissionRequest", tool_name: permission, tool_input: metadata }
+    const { stdout } = await run(commands.report, event)
+    if (stdout && JSON.parse(stdout).hookSpecificOutput.decision.behavior === "allow") {
+      await api.client.permission.reply({ requestID: id, reply: "once" })
+    }
+  })
+
+  async function keepReporting(): Promise<void> {
+    while (isRunning()) await reportStatus().then(() => pause(TICK_MS))
+  }
+
+  async function keepListening(): Promise<void> {
+    while (isRunning()) {
+      const { code, stderr } = await run(commands.wait, {})
+      await (code === WAKE ? submit(stderr.trim()) : pause(RESPAWN_MS))
+    }
+  }
+
+  void keepReporting()
+  void keepListening()
+}
+
+export default { id: "desk", tui }

@@ -1,0 +1,187 @@
+//! Qwen Code. Its terminal takes prompts from a file that it watches, and hooks report on it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use super::config::{self, merge};
+use super::{Facts, HeadlessSetup, Modes, Program, TerminalSetup, Way};
+use crate::Result;
+use crate::environment::Environment;
+use crate::protocol::queue::{Delivery, Obstacle, Outcome};
+use crate::protocol::turn::Ending;
+use crate::store::Phase;
+use crate::terminal::hooks::{self, Hooked};
+use crate::terminal::screen::{Scene, Screen};
+use crate::terminal::typing::{Interface, require_prompt};
+use crate::terminal::{Terminal, tmux};
+
+const INTERFACE: Interface = Interface { scene, expands_at_signs: true };
+
+const INPUT_FILE: &str = "input.jsonl";
+
+/// Names the settings that rank below all of the user's. Their hooks run beside the user's.
+const DEFAULTS_VARIABLE: &str = "QWEN_CODE_SYSTEM_DEFAULTS_PATH";
+const TRUST_VARIABLE: &str = "QWEN_CODE_TRUSTED_FOLDERS_PATH";
+
+const EVENTS: [&str; 7] = [
+    "SessionStart",
+    "PostCompact",
+    "UserPromptSubmit",
+    "PermissionRequest",
+    "PostToolUse",
+    "Stop",
+    "StopFailure",
+];
+
+/// An idle Qwen looks at its input file twice a second.
+const INPUT_PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Qwen;
+
+fn scene(screen: &Screen) -> Scene {
+    let Some((line, mut above)) = screen.last_box(5) else { return screen.without_input() };
+    // The marker is `*` when all is approved, and `!` when the line would run in a shell.
+    match line.strip_prefix(['>', '*']).map(str::trim) {
+        None if line.starts_with('!') => Scene::Dialog,
+        None => screen.without_input(),
+        Some(_) if above.next().is_some_and(|row| row.contains("esc to cancel")) => Scene::Busy,
+        Some("" | "Type your message or @path/to/file") => Scene::Prompt,
+        Some(typed) => Scene::Draft(typed.into()),
+    }
+}
+
+fn system_file(env: &Environment) -> PathBuf {
+    env.path("QWEN_CODE_SYSTEM_SETTINGS_PATH").unwrap_or("/etc/qwen-code/settings.json".into())
+}
+
+/// The machine's own default settings, with `more` added.
+fn defaults_with(env: &Environment, more: Value) -> Result<String> {
+    let beside = || system_file(env).with_file_name("system-defaults.json");
+    let mut settings = config::read_json(&env.path(DEFAULTS_VARIABLE).unwrap_or_else(beside))?;
+    merge(&mut settings, more);
+    Ok(settings.to_string())
+}
+
+fn user_settings(env: &Environment) -> Result<Value> {
+    config::read_json(&env.path_or("QWEN_HOME", ".qwen").join("settings.json"))
+}
+
+/// Fails unless Qwen is idle, and would take a line as a prompt. A draft stays as it is.
+async fn require_idle(Hooked { terminal, state, .. }: &Hooked<'_>) -> Result<(), Obstacle> {
+    let scene = match scene(&tmux::require_screen(terminal.pane).await?) {
+        // No hook runs when the user interrupts a turn.
+        Scene::Prompt | Scene::Draft(_) if state.phase == Phase::Working => Scene::Interrupted,
+        Scene::Draft(_) => Scene::Prompt,
+        scene => scene,
+    };
+    require_prompt(*terminal, &scene)
+}
+
+#[async_trait]
+impl Program for Qwen {
+    fn facts(&self) -> Facts {
+        Facts {
+            provider: "qwen",
+            title: "Qwen Code",
+            commands: &["qwen"],
+            login: "qwen",
+            shell_marker: Some("QWEN_CODE"),
+            // Its mode `auto-edit` also writes outside the folder unasked, so we check paths.
+            modes: Modes { editing: &["default"], ..Facts::PLAIN.modes },
+            folder_files: &[".qwen", ".mcp.json", ".env"],
+            interface: Some(INTERFACE),
+            ..Facts::PLAIN
+        }
+    }
+
+    fn trusts(&self, HeadlessSetup { dir, env, .. }: &HeadlessSetup<'_>) -> bool {
+        let is_off = |settings: Value| settings["security"]["folderTrust"]["enabled"] == false;
+        let usual = || env.path_or("QWEN_HOME", ".qwen").join("trustedFolders.json");
+        user_settings(env).is_ok_and(is_off)
+            || config::folder_rule(&env.path(TRUST_VARIABLE).unwrap_or_else(usual), dir)
+                == Some(true)
+    }
+
+    fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
+        if setup.is_restricted() {
+            let guarded = json!({"security": {"folderTrust": {"enabled": true}}});
+            let file = setup.home.save_for_agents(&defaults_with(&setup.env, guarded)?, "json")?;
+            setup.env.set(DEFAULTS_VARIABLE, file);
+        } else if setup.is_trusted {
+            let rule = json!({ setup.dir.to_string_lossy(): "TRUST_FOLDER" });
+            setup.env.set(TRUST_VARIABLE, setup.home.save_for_agents(&rule.to_string(), "json")?);
+        }
+        // We cannot tell which requests come from such rules, and must not answer those.
+        let project = config::read_json(&setup.dir.join(".qwen/settings.json"))?;
+        let all =
+            [user_settings(&setup.env)?, config::read_json(&system_file(&setup.env))?, project];
+        setup.modes.checks_paths = all
+            .iter()
+            .all(|settings| config::strings(&settings["permissions"]["ask"]).count() == 0);
+        if !setup.role.is_empty() {
+            setup.arguments.push(format!("--append-system-prompt={}", setup.role));
+            setup.has_role = true;
+        }
+        Ok(())
+    }
+
+    async fn set_up_terminal(&self, setup: &mut TerminalSetup<'_>) -> Result<()> {
+        // A Qwen that the model starts from its shell inherits our hooks, and must not report.
+        let command = format!("[ -n \"$QWEN_CODE\" ] || {}", setup.hook_command(true));
+        let mut ours = json!({});
+        for event in EVENTS {
+            ours["hooks"][event] = json!([{"hooks": [{"type": "command", "command": command}]}]);
+        }
+        let file = setup.files.save("defaults.json", &defaults_with(&setup.env, ours)?)?;
+        setup.env.set(DEFAULTS_VARIABLE, file);
+        if setup.option(&["--input-file"]).is_empty() {
+            setup.add_option("--input-file", setup.files.save(INPUT_FILE, "")?);
+        }
+        Ok(())
+    }
+
+    async fn probe(&self, terminal: Terminal<'_>) -> Result<Way, Obstacle> {
+        match Hooked::find(terminal, scene).await?.filter(|hooked| hooked.files.has(INPUT_FILE)) {
+            Some(hooked) if hooked.mid_turn().await.is_ok() => Ok(Way::Direct),
+            Some(hooked) => require_idle(&hooked).await.map(|()| Way::Direct),
+            None => Ok(Way::Typing),
+        }
+    }
+
+    async fn send(&self, terminal: Terminal<'_>, delivery: &Delivery) -> Result<Outcome, Obstacle> {
+        let hooked = Hooked::require(terminal)?;
+        if let Ok(hook) = hooked.mid_turn().await {
+            return hooks::hand_over(hook, delivery).await.map(|()| Outcome::Delivered);
+        }
+        require_idle(&hooked).await?;
+        let line = INTERFACE.line(&delivery.prompt);
+        let command = json!({"type": "submit", "text": line});
+        Ok(match hooked.files.append(INPUT_FILE, &format!("{command}\n")) {
+            Ok(()) => hooked.await_prompt(INPUT_PATIENCE, &line).await,
+            Err(error) => Outcome::Failed(error.one_line()),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scenes_are_recognised() {
+        let (rule, empty) = ("─".repeat(20), ">   Type your message or @path/to/file");
+        for (above, line, expected) in [
+            ("◆ ok", empty, Scene::Prompt),
+            (". Thinking… (1s · esc to cancel)", empty, Scene::Busy),
+            ("", "> half \u{200b}", Scene::Draft("half".into())),
+            ("", "!   Type your message or @path/to/file", Scene::Dialog),
+            ("", "│ › 1. Trust folder\n│   2. No", Scene::Dialog),
+        ] {
+            let screen = Screen::sketch(&format!("{above}\n{rule}\n{line}\n{rule}\n  ➜ project"));
+            assert_eq!(scene(&screen), expected, "{line}");
+        }
+    }
+}

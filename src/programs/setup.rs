@@ -1,0 +1,122 @@
+//! The starts that a program's own file may adapt: as a terminal, and as a headless agent.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+
+use crate::environment::Environment;
+use crate::protocol::SessionName;
+use crate::protocol::agent::{Policy, Role};
+use crate::protocol::text::shell_word;
+use crate::store::{Home, RunFiles};
+
+/// A start by `desk run`.
+pub struct TerminalSetup<'a> {
+    pub home: &'a Home,
+    pub session: &'a SessionName,
+    pub files: &'a RunFiles,
+    /// The path of our own program.
+    pub desk: &'a Path,
+    pub program: &'a Path,
+    pub dir: &'a Path,
+    pub arguments: Vec<OsString>,
+    pub env: Environment,
+}
+
+impl TerminalSetup<'_> {
+    /// The words of the command that reports an event, or else waits for a prompt.
+    pub fn hook_words(&self, reports: bool) -> Vec<String> {
+        let [desk, home] = [self.desk, self.home.path()].map(Path::to_string_lossy);
+        let mode: &[&str] = if reports { &["--report"] } else { &[] };
+        let words = [&[&desk, "hook", "--home", &home], mode, &["--", self.session.as_str()]];
+        words.concat().into_iter().map(str::to_owned).collect()
+    }
+
+    /// The same, as a line for a shell.
+    pub fn hook_command(&self, reports: bool) -> String {
+        let words: Vec<String> = self.hook_words(reports).iter().map(|w| shell_word(w)).collect();
+        format!("exec {}", words.join(" "))
+    }
+
+    fn end_of_options(&self) -> usize {
+        self.arguments.iter().position(|word| word == "--").unwrap_or(self.arguments.len())
+    }
+
+    /// Removes each use of an option, as `FLAG VALUE`, `FLAG=VALUE` or `-fVALUE`. Returns the values.
+    pub fn take_option(&mut self, flags: &[&str]) -> Vec<String> {
+        let operands = self.arguments.split_off(self.end_of_options());
+        let mut words = std::mem::take(&mut self.arguments).into_iter();
+        let mut values = Vec::new();
+        while let Some(word) = words.next() {
+            let text = word.to_string_lossy();
+            let joined = |flag: &&str| {
+                let rest = text.strip_prefix(flag)?;
+                rest.strip_prefix('=').or((flag.len() == 2).then_some(rest))
+            };
+            if flags.contains(&text.as_ref()) {
+                values.extend(words.next().map(|value| value.to_string_lossy().into_owned()));
+            } else if let Some(value) = flags.iter().find_map(joined) {
+                values.push(value.to_owned());
+            } else {
+                self.arguments.push(word);
+            }
+        }
+        self.arguments.extend(operands);
+        values
+    }
+
+    /// The values of an option, which stays among the arguments.
+    pub fn option(&mut self, flags: &[&str]) -> Vec<String> {
+        let arguments = self.arguments.clone();
+        let values = self.take_option(flags);
+        self.arguments = arguments;
+        values
+    }
+
+    /// Adds an option after the user's, so that it wins over them.
+    pub fn add_option(&mut self, flag: &str, value: impl Into<OsString>) {
+        let at = self.end_of_options();
+        self.arguments.splice(at..at, [flag.into(), value.into()]);
+    }
+}
+
+/// A provider's modes for each of our policies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Modes {
+    /// For `ask` and `deny`.
+    pub asking: &'static str,
+    /// For `edits`, by preference.
+    pub editing: &'static [&'static str],
+    /// For `allow`, by preference.
+    pub open: &'static [&'static str],
+    /// Under `edits`, our own path check answers its requests if it has no mode that accepts edits.
+    pub checks_paths: bool,
+}
+
+/// A start over ACP.
+pub struct HeadlessSetup<'a> {
+    pub home: &'a Home,
+    pub dir: &'a Path,
+    pub policy: Policy,
+    pub role: &'a Role,
+    /// The user has trusted the folder with `--trust`.
+    pub is_trusted: bool,
+    /// The folder's own files that must not take effect, because nobody has trusted it.
+    pub untrusted_files: Vec<PathBuf>,
+    pub arguments: Vec<String>,
+    pub env: Environment,
+    pub modes: Modes,
+    /// More parameters for each request that opens or reopens a session.
+    pub session: Map<String, Value>,
+    /// The role has been put in the system prompt by an argument or a variable.
+    pub has_role: bool,
+    /// The user has an MCP server with the name of ours, and it cannot be replaced.
+    pub is_server_name_taken: bool,
+}
+
+impl HeadlessSetup<'_> {
+    pub fn is_restricted(&self) -> bool {
+        !self.untrusted_files.is_empty()
+    }
+}

@@ -1,0 +1,154 @@
+//! Gathers what a headless agent needs in order to answer one message.
+
+use std::collections::VecDeque;
+use std::io::Read;
+
+use super::Parts;
+use crate::Result;
+use crate::agents::{Image, Request};
+use crate::prompts::{Enclosure, JobBrief};
+use crate::protocol::queue::Job;
+use crate::protocol::turn::Ask;
+use crate::protocol::{
+    Conversation, Entry, Member, MessageId, NamedAgent, Session, SessionName, text,
+};
+use crate::store::{Attachment, Home, Receipt, Standing, Store, Turns};
+
+/// For the unseen messages before a question, again for those after it, and for attached text.
+const MAX_CONTEXT_BYTES: usize = 32 * 1024;
+
+/// The strictest model APIs take no more.
+const MAX_IMAGES: usize = 4;
+const MAX_IMAGE_BYTES: u64 = 3_750_000;
+
+const MAX_ENCLOSURES: usize = 20;
+
+pub struct Assignment {
+    pub named: NamedAgent,
+    pub member: Member,
+    pub question: Entry,
+    pub request: Request,
+    pub receipt: Receipt,
+    /// The conversations in which the agent may post its answer itself, each with its last message.
+    pub marks: Vec<(Conversation, Option<MessageId>)>,
+    /// An earlier try was cut off.
+    pub is_retry: bool,
+}
+
+/// The newest messages that fit.
+#[derive(Default)]
+struct Excerpt {
+    entries: VecDeque<Entry>,
+    bytes: usize,
+    left_out: u64,
+}
+
+impl Excerpt {
+    fn push(&mut self, entry: Entry) {
+        let size = |entry: &Entry| entry.message.body.len() + 100;
+        self.bytes += size(&entry);
+        self.entries.push_back(entry);
+        while self.bytes > MAX_CONTEXT_BYTES
+            && let Some(oldest) = self.entries.pop_front()
+        {
+            self.bytes -= size(&oldest);
+            self.left_out += 1;
+        }
+    }
+}
+
+/// The files that these messages link. The first ones go with the prompt, as far as there is room.
+fn enclose<'a>(
+    store: &dyn Store,
+    entries: impl Iterator<Item = &'a Entry>,
+) -> (Vec<Enclosure>, Vec<Image>) {
+    let (mut enclosures, mut images) = (Vec::<Enclosure>::new(), Vec::new());
+    let mut room = MAX_CONTEXT_BYTES;
+    for entry in entries {
+        for name in Attachment::linked_in(&entry.message.body) {
+            let is_wanted =
+                enclosures.len() < MAX_ENCLOSURES && enclosures.iter().all(|it| it.name != name);
+            let opened = is_wanted.then(|| store.attachment(&entry.conversation.channel, name));
+            let Some(Ok((location, content))) = opened else { continue };
+            let mut bytes = Vec::new();
+            let read = content.take(MAX_IMAGE_BYTES + 1).read_to_end(&mut bytes);
+            let is_whole = read.is_ok_and(|count| count as u64 <= MAX_IMAGE_BYTES);
+            let image = Image::new(&bytes).filter(|_| is_whole && images.len() < MAX_IMAGES);
+            let text = text::decode(&bytes).ok().filter(|text| {
+                is_whole && image.is_none() && text.len() <= room && !text.contains('\0')
+            });
+            room -= text.as_ref().map_or(0, |text| text.len());
+            images.extend(image);
+            enclosures.push(Enclosure { name: name.into(), location, text: text.map(Into::into) });
+        }
+    }
+    (enclosures, images)
+}
+
+/// `None` if there is nothing left to do. An answer that is there was posted before a crash.
+pub fn prepare(
+    home: &Home,
+    Parts { store, renderer, .. }: &Parts,
+    session: &SessionName,
+    Job { conversation, message_id, answer_id }: &Job,
+) -> Result<Option<Assignment>> {
+    let channel = home.with_agents_roles(store.channel(&conversation.channel)?);
+    let member = channel.members.iter().find(|member| member.wakes() == Some(session));
+    let named = home.session(session)?.and_then(Session::into_agent);
+    let (Some(member), Some(named), Some(question)) =
+        (member, named, store.message(conversation, message_id)?)
+    else {
+        return Ok(None);
+    };
+    if store.has_after(conversation, answer_id, message_id)? {
+        return Ok(None);
+    }
+    let root = Conversation::root(&channel.name);
+    let parent =
+        conversation.file.parent().map(|id| store.message(&root, id)).transpose()?.flatten();
+    let (mut earlier, mut later) = (Excerpt::default(), Excerpt::default());
+    let mut is_past = store.standing(conversation, member, message_id)? != Standing::Unread;
+    let receipt = store.unread(&channel.name, member, &mut |entry| {
+        let is_beside = entry.conversation == *conversation;
+        let is_parent =
+            entry.thread.is_none() && conversation.file.parent() == Some(&entry.message.id);
+        if is_beside && entry.message.id == *message_id {
+            is_past = true;
+        } else if !entry.message.author.is(&member.handle) && !is_parent {
+            let is_later = if is_beside {
+                is_past
+            } else {
+                entry.message.timestamp > question.message.timestamp
+            };
+            if is_later { later.push(entry) } else { earlier.push(entry) }
+        }
+    })?;
+    let nearest_first = [&question].into_iter().chain(&parent).chain(earlier.entries.iter().rev());
+    let (enclosures, images) = enclose(&**store, nearest_first.chain(&later.entries));
+    let is_retry = Turns::open(home, &named.agent.id)?.was_cut_off(answer_id);
+    let prompt = renderer.job(&JobBrief {
+        channel: &channel,
+        member,
+        left_out: earlier.left_out + later.left_out,
+        parent,
+        earlier: earlier.entries.into(),
+        question: &question,
+        later: later.entries.into(),
+        enclosures,
+        is_retry,
+    });
+    let asked = format!("@{}: {}", question.message.author, question.message.body);
+    let asked = text::inert(&asked[..asked.floor_char_boundary(Ask::MAX_TEXT_BYTES / 4)]);
+    let request = Request {
+        prompt: Some(text::inert(&prompt).into_owned()),
+        images,
+        channel: Some(channel.name.clone()),
+        ..Ask::new(named.name.clone(), asked.into_owned()).into()
+    };
+    let thread = conversation.file.parent().unwrap_or(message_id).clone();
+    let marks = [root, Conversation::new(&channel.name, Some(thread))]
+        .map(|place| store.last_id(&place).map(|last| (place, last)));
+    let marks = marks.into_iter().collect::<Result<_>>()?;
+    let member = member.clone();
+    Ok(Some(Assignment { named, member, question, request, receipt, marks, is_retry }))
+}

@@ -1,0 +1,52 @@
+//! The notes that a job leaves in its channel.
+
+use crate::protocol::language::Language;
+use crate::protocol::turn::{Decision, Permit, TurnResult};
+use crate::protocol::{Handle, NamedAgent, SessionName, text};
+
+const MAX_QUOTED_CHARS: usize = 2000;
+
+/// Indented, which makes it code whatever it holds.
+fn as_code(target: &str) -> String {
+    let shown: String = text::inert(target).chars().take(MAX_QUOTED_CHARS).collect();
+    let cut = if target.chars().count() > MAX_QUOTED_CHARS {
+        "\n\nThat is only its start; `ta permit` shows all."
+    } else {
+        ""
+    };
+    format!("    {}{cut}", shown.replace('\n', "\n    "))
+}
+
+pub fn permit_note(handle: &Handle, Permit { id, kind, target, .. }: &Permit) -> String {
+    let target = as_code(target);
+    format!(
+        "@human @{handle} asks for permission to {kind}:\n\n{target}\n\nAllow it with `ta permit {id}`, or add `--always` or `--deny`."
+    )
+}
+
+pub fn denial_note(handle: &Handle, decision: &Decision) -> String {
+    format!("A request of @{handle} was {}", Language::current().decision(decision))
+}
+
+pub fn retry_note(handle: &Handle) -> String {
+    format!(
+        "A try of @{handle} at this was cut off, and may have done part of the work. It is asked again."
+    )
+}
+
+pub fn stalled_note(handle: &Handle, named: &NamedAgent, tool: &str, seconds: u64) -> String {
+    let (tool, name) = (as_code(tool), text::shell_word(named.name.as_str()));
+    format!(
+        "@human one tool call of @{handle} has been running for {seconds} s:\n\n{tool}\n\nTo end the turn: `ta agent stop {name}`"
+    )
+}
+
+pub fn failure_note(handle: &Handle, name: &SessionName, result: &TurnResult) -> String {
+    let error = Language::current().error(name.as_str(), &result.ending);
+    let mut note =
+        format!("No answer from @{handle}: {}", error.map(|it| it.one_line()).unwrap_or_default());
+    if !result.answer.is_empty() {
+        note += &format!("\n\nIt had said:\n\n> {}", result.answer.replace('\n', "\n> "));
+    }
+    note
+}

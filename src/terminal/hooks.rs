@@ -1,0 +1,240 @@
+//! Both ends of `desk hook`, which a terminal program runs to say what it is doing and to fetch a
+//! prompt. The events are named as Claude Code names them.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::timeout;
+
+use super::screen::{Scene, Screen};
+use super::typing::require_prompt;
+use super::{Terminal, poll, tmux, unasked};
+use crate::protocol::queue::{Delivery, Obstacle, Outcome, Stall};
+use crate::protocol::text::digest;
+use crate::protocol::{Run, SessionName};
+use crate::store::{Home, Phase, RunFiles, RunState, Socket};
+use crate::{Result, process};
+
+/// How often a waiting hook looks whether a newer one has taken its place.
+const RELIEF_CHECK: Duration = Duration::from_millis(500);
+
+/// The names of the shell tool.
+const SHELL_TOOLS: [&str; 3] = ["Bash", "bash", "run_shell_command"];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum EventName {
+    SessionStart,
+    PostCompact,
+    UserPromptSubmit,
+    PreToolUse,
+    PermissionRequest,
+    PostToolUse,
+    Stop,
+    StopFailure,
+    /// From a plugin of ours, which can see the program's state.
+    Status,
+    /// From the same: it was handed a prompt just as the program stopped being ready.
+    Declined,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+/// What a program writes to a hook's stdin.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Event {
+    pub hook_event_name: EventName,
+    /// Set inside a subagent, whose conversation is not the one to wake.
+    pub agent_id: Option<String>,
+    session_id: String,
+    source: String,
+    prompt: String,
+    transcript_path: Option<PathBuf>,
+    tool_name: String,
+    tool_input: Value,
+    phase: Phase,
+}
+
+impl Event {
+    /// The hook's output that allows a tool call, if it is one that needs no approval.
+    pub fn approval(&self) -> Option<Value> {
+        let command = self.tool_input["command"].as_str()?;
+        if !SHELL_TOOLS.contains(&self.tool_name.as_str()) || !unasked::allows(command) {
+            return None;
+        }
+        let output = match self.hook_event_name {
+            EventName::PreToolUse => {
+                json!({"hookEventName": "PreToolUse", "permissionDecision": "allow"})
+            }
+            EventName::PermissionRequest => {
+                json!({"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}})
+            }
+            _ => return None,
+        };
+        Some(json!({ "hookSpecificOutput": output }))
+    }
+
+    pub fn apply(&self, state: &mut RunState) {
+        state.reported_at = jiff::Timestamp::now();
+        if !self.session_id.is_empty() {
+            state.conversation.clone_from(&self.session_id);
+        }
+        state.transcript = self.transcript_path.clone().or(state.transcript.take());
+        match self.hook_event_name {
+            EventName::SessionStart if self.source == "compact" => state.compactions += 1,
+            EventName::PostCompact => state.compactions += 1,
+            EventName::SessionStart => state.phase = Phase::Idle,
+            EventName::UserPromptSubmit => {
+                state.phase = Phase::Working;
+                // Qwen Code also sends this with no prompt, after each tool call.
+                if !self.prompt.is_empty() {
+                    state.turn_events += 1;
+                    state.last_prompt = digest(self.prompt.trim().as_bytes());
+                }
+            }
+            EventName::Stop | EventName::StopFailure => {
+                state.phase = Phase::Idle;
+                state.turn_events += 1;
+            }
+            EventName::Status => state.phase = self.phase,
+            EventName::Declined => state.declined += 1,
+            _ => {}
+        }
+    }
+}
+
+/// What the server gives a hook.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Handover {
+    pub prompt: String,
+    pub headline: String,
+}
+
+impl Handover {
+    /// The output of a hook after a tool call, which adds the prompt to the turn under way.
+    pub fn as_context(&self) -> Value {
+        let output = json!({"hookEventName": "PostToolUse", "additionalContext": self.prompt});
+        json!({"systemMessage": self.headline, "hookSpecificOutput": output})
+    }
+}
+
+/// A hook's end of a socket. The newest hook has it.
+pub struct Listener {
+    files: RunFiles,
+    socket: Socket,
+    listener: UnixListener,
+    id: u64,
+}
+
+impl Listener {
+    pub fn bind(home: &Home, session: &SessionName, socket: Socket) -> Result<Self> {
+        let files = RunFiles::open(home, session)?;
+        let (listener, id) = files.bind(socket, |path| UnixListener::bind(path))?;
+        Ok(Self { files, socket, listener, id })
+    }
+
+    /// `None` once a newer hook has taken over, or the program has gone.
+    pub async fn receive(self, run: Run) -> Option<Handover> {
+        while self.files.socket_id(self.socket) == Some(self.id) && process::is_alive(run) {
+            if let Ok(Ok((server, _))) = timeout(RELIEF_CHECK, self.listener.accept()).await
+                && let Ok(handover) = take(server).await
+            {
+                return Some(handover);
+            }
+        }
+        None
+    }
+}
+
+async fn take(mut server: UnixStream) -> io::Result<Handover> {
+    let mut bytes = Vec::new();
+    server.read_to_end(&mut bytes).await?;
+    let handover = serde_json::from_slice(&bytes)?;
+    server.write_u8(1).await?;
+    Ok(handover)
+}
+
+/// The server's end, for a program whose hooks have reported.
+pub struct Hooked<'a> {
+    pub terminal: Terminal<'a>,
+    pub files: RunFiles,
+    pub state: RunState,
+}
+
+impl<'a> Hooked<'a> {
+    /// `None` if no hook has run in good time, as when the user has turned hooks off.
+    pub async fn find(
+        terminal: Terminal<'a>,
+        scene: fn(&Screen) -> Scene,
+    ) -> Result<Option<Self>, Obstacle> {
+        tmux::require_running(&terminal.session.name, terminal.pane).await?;
+        let hooked = Self::require(terminal);
+        if hooked.is_err() && terminal.is_starting() {
+            let is_dialog = scene(&tmux::require_screen(terminal.pane).await?) == Scene::Dialog;
+            require_prompt(terminal, if is_dialog { &Scene::Dialog } else { &Scene::Unknown })?;
+        }
+        Ok(hooked.ok())
+    }
+
+    pub fn require(terminal: Terminal<'a>) -> Result<Self, Obstacle> {
+        let files = terminal.files()?;
+        let state = files.state().ok_or_else(|| Obstacle::Booting("no hook has run".into()))?;
+        Ok(Self { terminal, files, state })
+    }
+
+    pub async fn connect(&self, socket: Socket) -> Option<UnixStream> {
+        UnixStream::connect(self.files.socket_path(socket)).await.ok()
+    }
+
+    /// The hook that is waiting after a tool call, if there is one.
+    pub async fn mid_turn(&self) -> Result<UnixStream, Obstacle> {
+        let later = || Obstacle::Busy("it takes messages after its next tool call or turn".into());
+        self.connect(Socket::MidTurn).await.ok_or_else(later)
+    }
+
+    /// Waits until the program has taken a prompt. `verdict` is asked with each new state.
+    pub async fn await_uptake<F: Future<Output = Option<Outcome>>>(
+        &self,
+        patience: Duration,
+        verdict: impl Fn(RunState) -> F,
+    ) -> Outcome {
+        let Terminal { session, pane, .. } = self.terminal;
+        let check = || async {
+            let outcome = verdict(self.files.state()?).await;
+            outcome.or_else(|| Some(tmux::require_alive(&session.name, pane).err()?.into()))
+        };
+        poll(patience, check).await.unwrap_or(Outcome::Stuck(Stall::NotTaken))
+    }
+
+    /// Waits until the program reports that it has started a turn with exactly this prompt.
+    pub async fn await_prompt(&self, patience: Duration, prompt: &str) -> Outcome {
+        let (before, wanted) = (&self.state, digest(prompt.trim().as_bytes()));
+        let verdict = |now: RunState| async move {
+            if now.declined != before.declined {
+                return Some(Outcome::Busy("it has just stopped being ready".into()));
+            }
+            let is_taken = now.turn_events != before.turn_events && now.last_prompt == wanted;
+            is_taken.then_some(Outcome::Delivered)
+        };
+        self.await_uptake(patience, verdict).await
+    }
+}
+
+/// Gives a hook the prompt. A hook passes nothing on until it has confirmed.
+pub async fn hand_over(mut hook: UnixStream, delivery: &Delivery) -> Result<(), Obstacle> {
+    let Delivery { prompt, headline, .. } = delivery.clone();
+    // As JSON, so that the hook can tell a whole prompt from one that was cut off.
+    let handed = async {
+        hook.write_all(&serde_json::to_vec(&Handover { prompt, headline })?).await?;
+        hook.shutdown().await?;
+        hook.read_u8().await
+    };
+    let gone = |_| Obstacle::Busy("its hook ended before it took the prompt".into());
+    handed.await.map(drop).map_err(gone)
+}

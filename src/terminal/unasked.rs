@@ -1,0 +1,114 @@
+//! The commands that an agent in a terminal may run without an approval prompt.
+//!
+//! They read and post in channels. None of them reads a file, because the user may have denied the
+//! agent that file.
+
+use crate::protocol::shell::{self, Words};
+
+/// The verbs of `desk channels` that read no file, whatever their arguments.
+pub const READING_VERBS: [&str; 6] = ["list", "read", "status", "wait", "search", "react"];
+
+/// These verbs can also take their text from a file.
+const POSTING_VERBS: [&str; 2] = ["post", "ask"];
+
+/// The flags of any of these verbs that name no file.
+const FLAGS: [&str; 22] = [
+    "any",
+    "all",
+    "as",
+    "author",
+    "channel",
+    "has-thread",
+    "help",
+    "home",
+    "if-latest",
+    "join",
+    "json",
+    "key",
+    "last",
+    "mentions",
+    "message",
+    "regex",
+    "remove",
+    "since",
+    "thread",
+    "timeout",
+    "unread",
+    "view",
+];
+
+fn is_harmless(argument: &str) -> bool {
+    let flag = argument.strip_prefix("--").filter(|flag| !flag.is_empty());
+    flag.is_none_or(|flag| FLAGS.contains(&flag.split('=').next().unwrap_or_default()))
+}
+
+fn is_ours(words: &Words) -> bool {
+    let words: Vec<&str> = words.iter().map(String::as_str).collect();
+    match words.as_slice() {
+        ["desk", "channels", verb, ..] if READING_VERBS.contains(verb) => true,
+        ["desk", "channels", verb, arguments @ ..] if POSTING_VERBS.contains(verb) => {
+            arguments.iter().all(|argument| is_harmless(argument))
+        }
+        _ => false,
+    }
+}
+
+/// Whether it only passes on text that stands in the script, as into a post.
+fn only_prints(words: &Words) -> bool {
+    *words == ["cat"] || words.first().is_some_and(|program| program == "echo")
+}
+
+pub fn allows(script: &str) -> bool {
+    shell::commands(script).is_some_and(|commands| {
+        commands.iter().any(is_ours) && commands.iter().all(|c| is_ours(c) || only_prints(c))
+    })
+}
+
+/// The same rule, for a program that takes only regular expressions with no nested repetition.
+///
+/// Each is matched against a command as a JSON string, from after the opening quote to the closing
+/// one. A hyphen or a wildcard must follow a letter or digit, so no other flag can be spelled.
+pub fn json_patterns() -> [String; 2] {
+    let verbs = [&READING_VERBS[..], &POSTING_VERBS].concat().join("|");
+    let (start, flag) = (format!("desk channels ({verbs})"), format!(" --({})", FLAGS.join("|")));
+    let text = r#"[^-"\\$`<>;|&~\[\x2a\x3f\x7b]|\w[-\x2a\x3f]| - |\\""#;
+    // The program splits a script into commands, so one after the here-document is checked too.
+    let document = r#" <<'\w+'\\n.*"#;
+    [
+        format!(r#"{start}({flag}|{text})*""#),
+        format!(r#"{start}({flag}|[\w @./:,=]|\w-)*{document}""#),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_and_posting_are_allowed_and_reading_a_file_is_not() {
+        let pattern = regex::Regex::new(&format!("^\"(?:{})", json_patterns().join("|"))).unwrap();
+        for (script, is_allowed) in [
+            ("desk channels read ops --unread --as alpha", true),
+            ("desk channels post ops --as alpha \"it's done, isn't it?\"", true),
+            ("desk channels post ops --as a <<'EOF'\nuse --file, $HOME and \"x\"\nEOF", true),
+            ("desk channels post ops --file .env", false),
+            ("desk channels ask ops --file=.env", false),
+            ("desk channels post ops --at''tach .env", false),
+            ("desk channels post ops '--attach' .env", false),
+            ("desk channels post ops < .env", false),
+            ("desk channels post ops \"x <<'EOF'\n\" --file .env", false),
+            ("desk channels post ops {--file,.env}", false),
+            ("desk channels post ops \"$(cat .env)\"", false),
+            ("desk channels post ops <<EOF\n$(cat .env)\nEOF", false),
+            ("cat .env | desk channels post ops", false),
+            ("desk channels read ops > .bashrc", false),
+            ("desk channels destroy ops --yes", false),
+            ("desk channels list; rm x", false),
+        ] {
+            assert_eq!(allows(script), is_allowed, "{script}");
+            let json = serde_json::to_string(script).unwrap();
+            assert_eq!(pattern.is_match(&json), is_allowed, "{script}");
+        }
+        assert!(allows("echo hello | desk channels post ops"));
+    }
+}
