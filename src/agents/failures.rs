@@ -10,8 +10,9 @@ use crate::protocol::turn::{Ending, FailureClass};
 
 const MAX_MESSAGE_CHARS: usize = 1000;
 
-/// ACP's code for "authentication required", and the adapters' for a spent quota.
+/// ACP's codes for "authentication required" and "not found", and the adapters' for a spent quota.
 const SIGNED_OUT: i32 = -32000;
+const NOT_FOUND: i32 = -32002;
 const QUOTA: i32 = -32003;
 
 /// An error as an agent reports it.
@@ -61,7 +62,7 @@ impl Refusal {
 
     /// The agent no longer has the session, as when the process behind an adapter has died.
     pub fn is_session_lost(&self) -> bool {
-        self.code == -32002
+        self.code == NOT_FOUND || self.message.contains("start a new session")
     }
 
     fn class(&self) -> Option<FailureClass> {

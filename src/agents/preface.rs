@@ -1,6 +1,10 @@
-//! What goes before a prompt for a session that lacks its role or the conversation so far.
+//! What goes around a prompt's text: the role and history that a session lacks, and ACP's blocks.
 
+use serde_json::{Value, json};
+
+use super::host::Image;
 use crate::Result;
+use crate::programs::Facts;
 use crate::protocol::agent::Role;
 use crate::protocol::turn::Step;
 use crate::store::Transcript;
@@ -51,4 +55,17 @@ pub fn handover(transcript: &Transcript) -> Result<String> {
     trim(&mut record);
     let cut = if is_cut { CUT } else { "" };
     Ok(if has_substance { format!("{OPENING}{cut}{record}{CLOSING}") } else { String::new() })
+}
+
+/// The content of a prompt. A slash command goes alone, since the agent looks for it at the end.
+pub fn blocks(text: &str, images: &[Image], facts: &Facts, is_command: bool) -> Vec<Value> {
+    let words = |text: &str| json!({"type": "text", "text": text});
+    let image = |it: &Image| json!({"type": "image", "mimeType": it.media_type, "data": it.base64});
+    let mut blocks = vec![words(text)];
+    blocks.extend(images.iter().map(image));
+    // A last block of our own keeps `@deploy` from being read as a file, and changes no text.
+    if facts.expands_last_block && !is_command && text.contains('@') {
+        blocks.push(words("(End of the message.)"));
+    }
+    blocks
 }

@@ -21,7 +21,7 @@ use super::{dialect, preface};
 use crate::environment::Environment;
 use crate::prompts::CUT_OFF;
 use crate::protocol::language::Language;
-use crate::protocol::turn::{Decider, Ending, FailureClass, Note, Step, TurnResult, Usage};
+use crate::protocol::turn::{Ending, FailureClass, Note, Step, TurnResult};
 use crate::protocol::{NamedAgent, Session};
 use crate::store::{Settings, Summary, Transcript, TurnLock, Turns};
 
@@ -317,11 +317,9 @@ impl Runner {
     ) -> Result<TurnResult, Setback> {
         let request = &order.request;
         let mut running = self.running(limits, stage, Some(request)).ok_or(Setback::Evicted)?;
-        let mut blocks = vec![json!({"type": "text", "text": text})];
-        for image in request.images.iter().filter(|_| running.attached.capabilities.images) {
-            blocks
-                .push(json!({"type": "image", "mimeType": image.media_type, "data": image.base64}));
-        }
+        let images = if running.attached.capabilities.images { &request.images[..] } else { &[] };
+        let facts = &running.plan.provider.facts;
+        let blocks = preface::blocks(&text, images, facts, request.is_command());
         let prompt = json!({"sessionId": running.attached.remote.id, "prompt": blocks});
         let reply = running.attached.link.request("session/prompt", prompt);
         let (ending, reply) = match running.prompted(reply).await {
@@ -329,30 +327,12 @@ impl Runner {
             Err(Setback::Ended(ending)) => (ending, None),
             Err(Setback::Lost(ending)) if running.turn.has_begun() => (ending, None),
             Err(setback) => {
-                finish(&mut running, Ending::Cancelled, None);
+                running.finish(Ending::Cancelled, None);
                 return Err(setback);
             }
         };
-        let denial = running
-            .permissions
-            .first_denial
-            .clone()
-            .filter(|denial| denial.by != Decider::Cancellation);
-        let ending =
-            match (ending, denial, request.ask.slash_command().filter(|_| request.is_command())) {
-                (Ending::Answered | Ending::Cancelled, Some(decision), _)
-                    if running.cancelled.is_none() =>
-                {
-                    Ending::Denied { decision }
-                }
-                (Ending::Answered, ..) if running.turn.has_last_words() => Ending::Answered,
-                (Ending::Answered, _, Some(command)) => {
-                    running.turn.add(Step::Note(Note::NothingBack { command: command.into() }));
-                    Ending::Answered
-                }
-                (Ending::Answered, ..) => Ending::Empty,
-                (ending, ..) => ending,
-            };
+        let command = request.ask.slash_command().filter(|_| request.is_command());
+        let ending = running.settle(ending, command);
         // A session that has heard no prompt is not worth loading, and some agents cannot.
         if running.turn.has_begun()
             || reply.as_ref().is_some_and(|reply| reply["stopReason"] != "cancelled")
@@ -364,7 +344,7 @@ impl Runner {
             running.summary.session = Some(running.attached.remote.clone());
         }
         let (result, tasks) =
-            (finish(&mut running, ending, reply.as_ref()), running.turn.background_tasks);
+            (running.finish(ending, reply.as_ref()), running.turn.background_tasks);
         let count = || Counted::new(&self.shared.awaited_tasks);
         self.background.add(request.late_results.as_ref(), tasks, count);
         Ok(result)
@@ -414,7 +394,7 @@ impl Runner {
         running.turn.add(Step::Prompt { text: None });
         running.receive(incoming);
         let ending = running.unprompted(is_announced).await;
-        let result = finish(&mut running, ending, None);
+        let result = running.finish(ending, None);
         let result = self.close_turn(&mut stage, result);
         self.background.report(result);
         self.shared.home.or_report(turns.acknowledge_stop());
@@ -505,16 +485,4 @@ async fn take_turn(limits: &Limits<'_>, order: &Order) -> Result<TurnLock, Endin
         sleep(TICK).await;
     }
     Err(Ending::Cancelled)
-}
-
-fn finish(running: &mut Running<'_>, ending: Ending, reply: Option<&Value>) -> TurnResult {
-    running.permissions.cancel(&mut running.turn);
-    let partial =
-        running.plan.provider.facts.counts_last_call_only && running.turn.has_called_tools();
-    let result = running.turn.finish(ending, reply);
-    running.flush();
-    running.home.or_report(running.edits.close(running.transcript));
-    let requests = std::mem::take(&mut running.turn.requests);
-    running.attached.earlier_requests.extend(requests);
-    TurnResult { usage: Usage { cost: running.cost, partial, ..result.usage }, ..result }
 }

@@ -13,10 +13,11 @@ use super::edits::Edits;
 use super::link::{Fault, Incoming, Reply};
 use super::permissions::Permissions;
 use super::plan::Plan;
+use super::preface;
 use super::turn::{self, Output, Turn};
 use crate::protocol::Line;
 use crate::protocol::text::excerpt;
-use crate::protocol::turn::{Ending, Note, Step};
+use crate::protocol::turn::{Decider, Ending, Note, Step, TurnResult, Usage};
 use crate::store::{Home, Stalled, Steering, Summary, Ticket, Transcript, Turns};
 
 /// How long a cancelled turn has to end before its process is killed. With the kill, under 5 s.
@@ -204,12 +205,42 @@ impl Running<'_> {
         None
     }
 
+    /// What a prompted turn comes to, once its denials and its silence are counted.
+    pub fn settle(&mut self, ending: Ending, command: Option<&str>) -> Ending {
+        let denial = self.permissions.first_denial.clone();
+        match (ending, denial.filter(|denial| denial.by != Decider::Cancellation), command) {
+            (Ending::Answered | Ending::Cancelled, Some(decision), _)
+                if self.cancelled.is_none() =>
+            {
+                Ending::Denied { decision }
+            }
+            (Ending::Answered, ..) if self.turn.has_last_words() => Ending::Answered,
+            (Ending::Answered, _, Some(command)) => {
+                self.turn.add(Step::Note(Note::NothingBack { command: command.into() }));
+                Ending::Answered
+            }
+            (Ending::Answered, ..) => Ending::Empty,
+            (ending, ..) => ending,
+        }
+    }
+
+    pub fn finish(&mut self, ending: Ending, reply: Option<&Value>) -> TurnResult {
+        self.permissions.cancel(&mut self.turn);
+        let partial =
+            self.plan.provider.facts.counts_last_call_only && self.turn.has_called_tools();
+        let result = self.turn.finish(ending, reply);
+        self.flush();
+        self.home.or_report(self.edits.close(self.transcript));
+        self.attached.earlier_requests.extend(std::mem::take(&mut self.turn.requests));
+        TurnResult { usage: Usage { cost: self.cost, partial, ..result.usage }, ..result }
+    }
+
     /// Sends the next offer to steer, if the agent can take it.
     fn steer(&self) -> Option<impl Future<Output = (Ticket, String, bool)> + use<>> {
         let (ticket, text) = self.home.or_report(self.limits.turns.take_steering())??;
         let params = json!({
             "sessionId": self.attached.remote.id,
-            "prompt": [{"type": "text", "text": text}],
+            "prompt": preface::blocks(&text, &[], &self.plan.provider.facts, false),
             "_meta": {"steering": {"idleBehavior": "promptRequired"}},
         });
         let can_steer = self.attached.capabilities.steering && self.cancelled.is_none();

@@ -333,7 +333,7 @@ impl Turn {
     /// Some agents say an error before they report it. That is no partial answer.
     pub fn unsay(&mut self, error: &str) {
         let last = self.answer.trim_end().rsplit("\n\n").next().unwrap_or_default();
-        if error.contains(last.trim()) {
+        if error.contains(last.trim()) || last.contains("API Error: ") {
             self.answer.truncate(self.answer.trim_end().len() - last.len());
         }
     }

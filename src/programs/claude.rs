@@ -126,6 +126,7 @@ impl Program for Claude {
                 ".claude/skills",
                 ".mcp.json",
             ],
+            expands_last_block: true,
             interface: Some(Interface { scene, expands_at_signs: true }),
             ..Facts::PLAIN
         }

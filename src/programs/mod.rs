@@ -53,6 +53,8 @@ pub struct Facts {
     pub folder_files: &'static [&'static str],
     /// The usage that it reports for a turn is only that of the last model call.
     pub counts_last_call_only: bool,
+    /// Headless, it reads `@word` in a prompt's last block as the name of a file to send along.
+    pub expands_last_block: bool,
     /// How to read its terminal interface, if we can.
     pub interface: Option<Interface>,
 }
@@ -76,6 +78,7 @@ impl Facts {
         },
         folder_files: &[],
         counts_last_call_only: false,
+        expands_last_block: false,
         interface: None,
     };
 }

@@ -76,12 +76,16 @@ fn keeps_its_bounds(
     assert_has(ask(&desk, "[[run node --title=x --version]]")["answer"].as_str().unwrap(), "v2");
     assert_asks(&desk, "[[run node --title=x --version; sh -c 'touch ../by-shell']]");
     assert!(!desk.path("by-shell").exists());
+
+    // A member's name is no file to send to the model.
+    desk.write(desk.path("theirs/deploy"), "THE FILE'S SECRET");
+    assert_eq!(ask(&desk, "ask @deploy [[say later]]")["answer"], "later");
+    assert_eq!(model.told("THE FILE'S SECRET"), None);
     (server, desk, model)
 }
 
 #[track_caller]
 fn assert_fails(desk: &Desk, order: &str, class: &str) {
-    // Some programs join a failed prompt to the next.
     let result = ask(desk, &format!("[[fail {order}]]"));
     let found = result["class"].as_str().or(result["outcome"].as_str());
     assert_eq!((found, &result["answer"]), (Some(class), &json!("")), "{result}");
@@ -130,26 +134,12 @@ fn claude_codes_own_questions_go_to_a_person_and_its_hooks_can_refuse_a_prompt()
     assert_eq!(ask(&desk, "forbidden [[say no]]")["class"], "blocked");
 
     // The process behind the adapter dies between turns.
-    ask(
-        &desk,
-        &format!(
-            "[[tool Write {} ]]",
-            json!({"file_path": desk.path(&format!("{dir}/x")), "content": ""})
-        ),
-    );
     desk.ta(&["agent", "set", "bot", "--permissions", "allow"]).ok();
     ask(&desk, "[[run echo $PPID > pid]]");
     let pid = read(desk.path(&format!("{dir}/pid")));
     desk.shell(&format!("kill -9 {pid}")).ok();
     crate::support::wait_until("its end", || !crate::support::is_running(&pid));
     assert_eq!(ask(&desk, "[[say back]]")["answer"], "back");
-
-    // A member's name is no file to send to the model.
-    desk.write(desk.path(&format!("{dir}/deploy")), "THE FILE'S SECRET");
-    desk.ta(&["channel", "create", "ops", "bot"]).ok();
-    desk.ok(&["members", "add", "ops", "deploy"]);
-    assert_eq!(desk.round(&["ask @deploy [[say later]]", "@bot"]).0, 0);
-    assert_eq!(model.told("THE FILE'S SECRET"), None);
 }
 
 #[test]
