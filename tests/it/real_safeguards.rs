@@ -122,7 +122,7 @@ fn claude_code_keeps_its_bounds() {
 #[ignore = "needs the real agents"]
 fn claude_codes_own_questions_go_to_a_person_and_its_hooks_can_refuse_a_prompt() {
     let dir = "work/.claude/worktrees/fix";
-    let (_server, desk, model) = start("claude-code", dir, |desk| {
+    let (_server, desk, _model) = start("claude-code", dir, |desk| {
         let mut settings = hook("UserPromptSubmit", "! grep -q forbidden || exit 2");
         settings["permissions"]["ask"] = json!(["Edit(**/prices.txt)"]);
         desk.write(desk.path(".claude/settings.json"), settings.to_string());
