@@ -26,7 +26,8 @@ use super::failures::Refusal;
 use super::frames;
 use super::log::Log;
 use super::plan::Launch;
-use crate::process::{Group, OwnTmux};
+use crate::error::Result;
+use crate::platform::child::{Group, OwnTmux};
 use crate::protocol::turn::Ending;
 use crate::runtime::locked;
 

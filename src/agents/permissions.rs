@@ -9,11 +9,12 @@ use serde_json::{Value, json};
 use super::policy::Judge;
 use super::turn::{Output, Turn};
 use crate::Result;
+use crate::fs::ids;
 use crate::protocol::agent::Policy;
 use crate::protocol::rule::Rule;
 use crate::protocol::turn::{Decider, Decision, Permit, Step};
 use crate::protocol::{NamedAgent, Session};
-use crate::store::{Home, OpenPermit, mint};
+use crate::store::{Home, OpenPermit};
 
 pub fn cancelled() -> Value {
     json!({"outcome": {"outcome": "cancelled"}})
@@ -102,7 +103,7 @@ impl Permissions {
         patience: Duration,
     ) -> Result<(Permit, OpenPermit)> {
         let permit = Permit {
-            id: format!("p-{}", &mint::hex(1)?[..6]).parse()?,
+            id: format!("p-{}", &ids::hex(1)?[..6]).parse()?,
             agent: self.named.name.clone(),
             kind: *kind,
             target: target.clone(),

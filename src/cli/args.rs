@@ -8,12 +8,12 @@ use clap::Args;
 use clap_complete::ArgValueCandidates;
 
 use super::complete;
-use crate::ops::sessions;
-use crate::programs;
+use crate::ops::session::register;
+use crate::platform::child;
 use crate::protocol::wire::Identity;
 use crate::protocol::{ChannelName, Handle, Line, SessionName};
 use crate::store::Home;
-use crate::{Error, Result, process};
+use crate::{Error, Result, programs};
 
 /// Marks an argument as text. No real argument can hold it.
 pub const SHIELD: char = '\0';
@@ -99,7 +99,7 @@ impl Speaker {
     pub fn identity(&self, home: &Home) -> Result<Identity> {
         // Codex terminals that share a daemon share every variable but this one.
         let thread = variable("CODEX_THREAD_ID").and_then(|id| id.parse().ok());
-        let bound = thread.and_then(|id| sessions::of_thread(home, &id).ok()?);
+        let bound = thread.and_then(|id| register::of_thread(home, &id).ok()?);
         let invalid = |error: Error| Error::refused(format!("DESK_SESSION_ID: {error}"));
         let named = || variable("DESK_SESSION_ID").map(|name| name.parse().map_err(invalid));
         let session_id = bound.map(Ok).or_else(named).transpose()?;
@@ -112,7 +112,7 @@ impl Speaker {
 
 /// The session of this home that started this process, however indirectly.
 pub fn enclosing_session(home: &Home) -> Option<SessionName> {
-    let [session, its_home] = process::inherited(["DESK_SESSION_ID", "DESK_HOME"])?;
+    let [session, its_home] = child::inherited(["DESK_SESSION_ID", "DESK_HOME"])?;
     session.parse().ok().filter(|_| home.path() == Path::new(&its_home))
 }
 

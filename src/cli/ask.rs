@@ -11,7 +11,7 @@ use super::turn::{Timeouts, talk};
 use super::{complete, output};
 use crate::Result;
 use crate::agents::Hosting;
-use crate::ops::teams;
+use crate::ops::channel::teams;
 use crate::protocol::agent::ProviderName;
 
 /// Ask Ta itself: an agent that can create agents and teams, and give them work

@@ -61,7 +61,7 @@ pub fn agents() -> Vec<CompletionCandidate> {
 }
 
 pub fn providers() -> Vec<CompletionCandidate> {
-    let listed = disk().and_then(|disk| crate::ops::providers::list(disk.home()).ok());
+    let listed = disk().and_then(|disk| crate::ops::agent::providers::list(disk.home()).ok());
     candidates(listed.into_iter().flat_map(|(offers, _)| offers).map(|offer| offer.id))
 }
 

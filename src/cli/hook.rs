@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::context::Context;
 use crate::Result;
-use crate::ops::hooks::Hook;
+use crate::ops::session::hook::Hook;
 use crate::protocol::SessionName;
 use crate::protocol::wire::Action;
 use crate::terminal::hooks::Event;

@@ -6,7 +6,7 @@ use super::args::{Speaker, enclosing_session};
 use super::context::Context;
 use crate::mcp::channel_tools::ChannelTools;
 use crate::mcp::team_tools::TeamTools;
-use crate::ops::teams::Bounds;
+use crate::ops::channel::teams::Bounds;
 use crate::protocol::SessionName;
 use crate::protocol::agent::Policy;
 use crate::{Result, mcp};

@@ -3,7 +3,6 @@
 mod agent;
 mod args;
 mod ask;
-mod channel;
 mod channels;
 mod chat;
 mod complete;
@@ -26,6 +25,7 @@ mod run;
 mod serve;
 mod sessions;
 pub mod ta;
+mod team;
 mod token;
 mod transcript;
 mod tty;

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::context::Context;
 use super::{complete, output};
-use crate::ops::providers;
+use crate::ops::agent::providers;
 use crate::protocol::agent::ProviderName;
 use crate::store::Choice;
 use crate::{Result, runtime};

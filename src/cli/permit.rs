@@ -7,7 +7,7 @@ use super::complete;
 use super::context::Context;
 use super::output::local_time;
 use crate::Result;
-use crate::ops::permits;
+use crate::ops::agent::permits;
 use crate::protocol::agent::PermitId;
 use crate::protocol::turn::Permit;
 

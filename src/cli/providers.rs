@@ -3,7 +3,7 @@
 use super::context::Context;
 use super::output::{self, cell};
 use crate::Result;
-use crate::ops::providers;
+use crate::ops::agent::providers;
 use crate::protocol::text::shell_word;
 
 /// List the agent programs that are installed, and how to sign in to each

@@ -8,8 +8,8 @@ use clap_complete::ArgValueCandidates;
 use super::args::variable;
 use super::context::Context;
 use super::{complete, output};
-use crate::ops::members::{self, Newcomer, Traits};
-use crate::ops::terminals::{self, Place, Plan};
+use crate::ops::channel::members::{self, Newcomer, Traits};
+use crate::ops::session::run::{self, Place, Plan};
 use crate::protocol::wire::Action;
 use crate::protocol::{ChannelName, SessionName};
 use crate::store::Store;
@@ -55,7 +55,7 @@ impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let (client, home) = (cx.client()?, cx.home()?);
         if self.registered {
-            match terminals::become_registered(&home, &self.name)? {}
+            match run::become_registered(&home, &self.name)? {}
         }
         let stays = !self.detach && std::io::stdin().is_terminal();
         let place = match variable("TMUX").and(variable("TMUX_PANE")) {
@@ -68,7 +68,7 @@ impl Args {
         client.ensure_lasting_server()?;
         let runtime = runtime::new()?;
         let registration = runtime.block_on(plan.register(&home, &place))?;
-        terminals::brief_again(client.disk(), &self.name)?;
+        run::brief_again(client.disk(), &self.name)?;
         let newcomer = [Newcomer::Session { session: self.name.clone(), handle: None }];
         for channel in &self.join {
             members::add(client.disk(), channel, &newcomer, &Traits::default())?;

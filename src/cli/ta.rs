@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::context::{Context, Globals};
-use super::{agent, ask, channel, launch, manual, mcp, models, permit, providers, serve};
+use super::{agent, ask, launch, manual, mcp, models, permit, providers, serve, team};
 use crate::Result;
 
 /// Headless coding agents that you can name, keep, and put in teams
@@ -30,7 +30,7 @@ enum Command {
     Agent(agent::Command),
     /// Put agents in teams, and give them work
     #[command(subcommand)]
-    Channel(channel::Command),
+    Channel(team::Command),
     Ask(ask::Args),
     Permit(permit::Args),
     Mcp(mcp::TaArgs),

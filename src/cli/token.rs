@@ -11,7 +11,8 @@ use super::output::local_time;
 use crate::Result;
 use crate::ops::access;
 use crate::protocol::{ChannelName, Handle};
-use crate::store::{Grant, owner};
+use crate::store::Grant;
+use crate::store::host::server_lock;
 
 #[derive(Debug, Subcommand)]
 #[command(defer = true)]
@@ -47,7 +48,7 @@ impl Command {
         let caller = || Speaker::default().identity(&cx.home()?);
         match self {
             Self::Show => {
-                let token = owner::token(&cx.home()?)?;
+                let token = server_lock::token(&cx.home()?)?;
                 cx.out.result(&json!({ "token": token }), &token)
             }
             Self::Create { member, channel } => {

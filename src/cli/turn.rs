@@ -15,7 +15,7 @@ use super::turn_view::TurnView;
 use crate::agents::{CANCEL_GRACE, Hosting};
 use crate::client::Asker;
 use crate::error::Kind;
-use crate::ops::{permits, steering};
+use crate::ops::agent::{permits, steer};
 use crate::protocol::language::Language;
 use crate::protocol::turn::{Ask, Ending, Permit, Step};
 use crate::protocol::{NamedAgent, time};
@@ -90,7 +90,7 @@ impl Talk<'_> {
         let (home, named, asker) = (&self.home, &self.named, &self.asker);
         let source = async move {
             if !(steer
-                && steering::steer(home, named, &ask.text, &mut |step| drop(sender.send(step)))
+                && steer::steer(home, named, &ask.text, &mut |step| drop(sender.send(step)))
                     .await?)
             {
                 let mut asked = asker.ask(named, ask).await?;

@@ -6,19 +6,21 @@ use std::time::Instant;
 
 use super::Client;
 use super::remote::{Failure, Remote, retry};
+use crate::fs::ids;
 use crate::ops::access::Scope;
-use crate::ops::asking::{self, PostOffice};
-use crate::ops::posting::{self, Draft, Upload};
-use crate::ops::reading::{self, Sink, Summary};
-use crate::ops::receipts::{self, Receipt};
-use crate::ops::search::Pattern;
-use crate::ops::{members, queries, waiting};
+use crate::ops::channel::members;
+use crate::ops::message::ask::{self, PostOffice};
+use crate::ops::message::post_files::{self, Draft, Upload};
+use crate::ops::message::reader::{self, Sink, Summary};
+use crate::ops::message::search::Pattern;
+use crate::ops::message::status::{self, Receipt};
+use crate::ops::message::{read, wait};
 use crate::protocol::queries::{Frame, Preface, Question, Reading, Search, Wait};
 use crate::protocol::wire::{
     self, Empty, Identity, Items, Post, Posted, Prepare, Prepared, Target, Uploaded, route,
 };
 use crate::protocol::{ChannelName, Conversation, Entry, MessageId};
-use crate::store::{Attachment, mint, safe_name};
+use crate::store::{Attachment, safe_name};
 use crate::{Error, Result};
 
 impl Remote {
@@ -34,7 +36,7 @@ impl Remote {
 
     /// Every attempt has the same id.
     pub fn post(&self, mut post: Post) -> Result<Posted> {
-        let id = post.id.insert(mint::message_id()?).clone();
+        let id = post.id.insert(ids::message_id()?).clone();
         retry(|_| self.call(route::POST, Some(&post)))
             .map_err(|failure| may_have_landed(failure, &id))
     }
@@ -164,7 +166,7 @@ impl PostOffice for Client {
         let server = self.own_server().ok().flatten().filter(|_| self.disk.is_shared(&at.channel));
         match server.map(|server| ask(&server)) {
             Some(Ok(receipts)) => Ok(receipts),
-            _ => receipts::of(&self.disk, at, id, &self.known_statuses()?),
+            _ => status::of(&self.disk, at, id, &self.known_statuses()?),
         }
     }
 }
@@ -175,18 +177,18 @@ impl Client {
     }
 
     pub fn list(&self) -> Result<Vec<Summary>> {
-        let Some(server) = self.remote()? else { return reading::list(&self.disk, &Scope::Home) };
+        let Some(server) = self.remote()? else { return reader::list(&self.disk, &Scope::Home) };
         Ok(retry(|_| server.call::<Items<Summary>>(route::LIST, None::<&wire::Empty>))?.items)
     }
 
     pub fn read(&self, reading: &Reading, sink: &mut dyn Sink) -> Result<()> {
-        let Some(server) = self.remote()? else { return queries::read(&self.disk, reading, sink) };
+        let Some(server) = self.remote()? else { return read::read(&self.disk, reading, sink) };
         server.relay_once(route::READ, reading, sink)
     }
 
     pub fn search(&self, search: Search, pattern: Pattern, sink: &mut dyn Sink) -> Result<()> {
         let Some(server) = self.remote()? else {
-            return queries::search(&self.disk, &Scope::Home, search, pattern, sink);
+            return read::search(&self.disk, &Scope::Home, search, pattern, sink);
         };
         server.relay_once(route::SEARCH, &search, sink)
     }
@@ -194,7 +196,7 @@ impl Client {
     /// It outlasts a restart of a remote server.
     pub fn wait(&self, wait: &Wait, sink: &mut dyn Sink) -> Result<()> {
         let Some(server) = self.remote()? else {
-            return waiting::wait(&self.disk, &Scope::Home, wait, sink);
+            return wait::wait(&self.disk, &Scope::Home, wait, sink);
         };
         let (started, mut sink) = (Instant::now(), Once::remembering(sink));
         Ok(retry(|_| {
@@ -210,10 +212,10 @@ impl Client {
             if join {
                 members::join(&self.disk, channel, identity)?;
             }
-            return asking::ask(&self.disk, self, question, sink);
+            return ask::ask(&self.disk, self, question, sink);
         };
         question.post.after = server.prepare(Conversation::root(channel), identity, join)?;
-        let id = question.post.id.insert(mint::message_id()?).clone();
+        let id = question.post.id.insert(ids::message_id()?).clone();
         let (started, mut sink) = (Instant::now(), Once::remembering(sink));
         let asked = retry(|_| {
             let timeout = question.timeout.saturating_sub(started.elapsed());
@@ -224,7 +226,7 @@ impl Client {
 
     pub fn submit(&self, mut draft: Draft) -> Result<Posted> {
         let Some(server) = self.remote()? else {
-            return posting::submit(&self.disk, draft, |post| self.post(post));
+            return post_files::submit(&self.disk, draft, |post| self.post(post));
         };
         let after = server.prepare(draft.conversation.clone(), &draft.identity, draft.join)?;
         let attach = |upload| {

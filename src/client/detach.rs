@@ -6,7 +6,8 @@ use std::process::{Command, Stdio};
 
 use crate::environment::{PROJECT_VARIABLE, checkout_of};
 use crate::server::Options;
-use crate::store::{Home, owner};
+use crate::store::Home;
+use crate::store::host::server_lock;
 use crate::{Error, Result};
 
 /// Starts the line that a server prints once it is ready.
@@ -29,7 +30,7 @@ fn project() -> std::io::Result<PathBuf> {
 
 /// Returns the server's address once it is ready.
 pub fn start(home: &Home, options: &Options, starter: Starter) -> Result<String> {
-    let (mut log, log_path) = owner::open_log(home)?;
+    let (mut log, log_path) = server_lock::open_log(home)?;
     let failed = |cause| Error::failed(format!("cannot start the server: {cause}"));
     let log_start = log.seek(SeekFrom::End(0)).map_err(failed)?;
     let mut command = Command::new(std::env::current_exe().map_err(failed)?);
@@ -39,7 +40,7 @@ pub fn start(home: &Home, options: &Options, starter: Starter) -> Result<String>
     command.args(options.port.map(|port| format!("--port={port}")));
     command.args(options.until_idle.then_some("--until-idle"));
     // It is meant to outlast an agent that starts it.
-    command.env_remove(crate::process::TAG_VARIABLE);
+    command.env_remove(crate::platform::child::TAG_VARIABLE);
     if starter == Starter::Command {
         command.env(PROJECT_VARIABLE, project().map_err(failed)?);
     }

@@ -1,10 +1,10 @@
 //! Chooses between the server and `ops`, and nothing else.
 
 mod asking;
+mod await_round;
 mod channels;
 pub mod detach;
 mod remote;
-mod rounds;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,19 +12,20 @@ use std::time::{Duration, Instant};
 use self::remote::{Failure, Remote, retry};
 use crate::error::Kind;
 use crate::fleet::{Fleet, Wish};
+use crate::fs::ids;
 use crate::protocol::Entry;
 use crate::protocol::queue::Status;
-use crate::protocol::wire::Identity;
 use crate::protocol::wire::{
-    Action, Changed, Delete, Edit, Empty, Items, Post, Posted, Sessions, route,
+    Action, Changed, Delete, Edit, Empty, Identity, Items, Post, Posted, Sessions, route,
 };
 use crate::routing::Mentions;
 use crate::server::{ALREADY_RUNNING, Options};
-use crate::store::{Disk, Home, Store, mint, owner};
+use crate::store::host::server_lock;
+use crate::store::{Disk, Home, Store};
 use crate::{Error, Result, ops};
 
 pub use asking::Asker;
-pub use rounds::{Audience, Patience};
+pub use await_round::{Audience, Patience};
 
 /// Longer than a server's own grace for sends under way.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
@@ -82,8 +83,8 @@ impl Client {
     /// `DESK_API` names could be any program.
     fn own_server(&self) -> Result<Option<Remote>> {
         let home = self.disk.home();
-        let Some(server) = owner::live_server(home)? else { return Ok(None) };
-        Ok(Some(Remote::trusted(server.url(), owner::token(home)?)))
+        let Some(server) = server_lock::live_server(home)? else { return Ok(None) };
+        Ok(Some(Remote::trusted(server.url(), server_lock::token(home)?)))
     }
 
     fn server(&self) -> Result<Remote> {
@@ -94,7 +95,8 @@ impl Client {
             }
             Endpoint { api: None, token: Some(token), .. } => {
                 let hint = "DESK_TOKEN is set: name its server in DESK_API, or start one here";
-                let server = owner::live_server(home)?.ok_or_else(|| no_server(home).hint(hint))?;
+                let server =
+                    server_lock::live_server(home)?.ok_or_else(|| no_server(home).hint(hint))?;
                 Ok(Remote::trusted(server.url(), token))
             }
             Endpoint { token: None, .. } => self.own_server()?.ok_or_else(|| no_server(home)),
@@ -103,7 +105,7 @@ impl Client {
 
     /// Whether a server will see what is posted now.
     pub fn is_served(&self) -> bool {
-        self.is_remote() || matches!(owner::live_server(self.disk.home()), Ok(Some(_)))
+        self.is_remote() || matches!(server_lock::live_server(self.disk.home()), Ok(Some(_)))
     }
 
     /// A refusal is final. Silence, or a server in trouble, leads to a direct append under the same
@@ -118,7 +120,7 @@ impl Client {
         let server = self.own_server().ok().flatten();
         if server.is_some() || post.id.is_some() {
             post.after = self.disk.last_id(&post.conversation())?;
-            post.id = Some(post.id.map_or_else(mint::message_id, Ok)?);
+            post.id = Some(post.id.map_or_else(ids::message_id, Ok)?);
         }
         if let Some(server) = server {
             match server.call(route::POST, Some(&post)) {
@@ -127,13 +129,13 @@ impl Client {
                 Err(_) => {}
             }
         }
-        ops::messages::post(&self.disk, &Mentions, &post)
+        ops::message::post::post(&self.disk, &Mentions, &post)
     }
 
     /// Edits wake nobody, so a local one has no use for the server.
     pub fn edit(&self, edit: &Edit) -> Result<Entry> {
         if !self.is_remote() {
-            return ops::messages::edit(&self.disk, edit);
+            return ops::message::post::edit(&self.disk, edit);
         }
         let server = self.server()?;
         Ok(retry(|_| server.call::<Changed>(route::EDIT, Some(edit)))?.message)
@@ -141,7 +143,7 @@ impl Client {
 
     pub fn delete(&self, delete: &Delete) -> Result<Entry> {
         if !self.is_remote() {
-            return ops::messages::delete(&self.disk, delete);
+            return ops::message::post::delete(&self.disk, delete);
         }
         let server = self.server()?;
         Ok(retry(|_| server.call::<Changed>(route::DELETE, Some(delete)))?.message)
@@ -160,7 +162,7 @@ impl Client {
     pub fn known_statuses(&self) -> Result<Vec<Status>> {
         match self.engine_status() {
             Err(error) if error.kind == Kind::NoServer && !self.is_remote() => {
-                ops::engine::stored_statuses(self.disk.home())
+                ops::admin::engine::stored_statuses(self.disk.home())
             }
             statuses => statuses,
         }
@@ -175,7 +177,7 @@ impl Client {
     }
 
     pub fn ensure_lasting_server(&self) -> Result<()> {
-        match owner::live_server(self.disk.home())? {
+        match server_lock::live_server(self.disk.home())? {
             Some(server) if !server.until_idle => Ok(()),
             _ => self.start_server(&Options::default()),
         }
@@ -185,8 +187,8 @@ impl Client {
     pub fn engine_action(&self, action: &Action) -> Result<Vec<Status>> {
         let is_pause = matches!(action, Action::PauseSession { .. } | Action::ResumeSession { .. });
         if is_pause && !self.is_served() {
-            ops::engine::act(self.disk.home(), &self.disk, action)?;
-            return ops::engine::stored_statuses(self.disk.home());
+            ops::admin::engine::act(self.disk.home(), &self.disk, action)?;
+            return ops::admin::engine::stored_statuses(self.disk.home());
         }
         Ok(self.server()?.call::<Sessions>(route::ACTION, Some(action))?.sessions)
     }
@@ -195,7 +197,7 @@ impl Client {
     pub fn join_fleet(&self, caller: &Identity, wish: Wish) -> Result<()> {
         ops::identity::require_operator(caller, "a fleet cannot be joined or left")?;
         self.displace_temporary_server()?;
-        if owner::live_server(self.disk.home())?.is_some() {
+        if server_lock::live_server(self.disk.home())?.is_some() {
             return Err(Error::refused(ALREADY_RUNNING)
                 .hint("to change its fleet, stop it first: desk serve --stop"));
         }
@@ -204,7 +206,7 @@ impl Client {
 
     /// A server that runs only until it is idle gives way to one that stays.
     pub fn displace_temporary_server(&self) -> Result<()> {
-        match owner::live_server(self.disk.home())? {
+        match server_lock::live_server(self.disk.home())? {
             Some(server) if server.until_idle => self.stop_server().map(drop),
             _ => Ok(()),
         }
@@ -213,9 +215,9 @@ impl Client {
     /// Stops this home's server and waits until it has gone. False if there was none.
     pub fn stop_server(&self) -> Result<bool> {
         let home = self.disk.home();
-        let Some(stopping) = owner::live_server(home)? else { return Ok(false) };
+        let Some(stopping) = server_lock::live_server(home)? else { return Ok(false) };
         let is_running = || -> Result<bool> {
-            Ok(owner::live_server(home)?.is_some_and(|now| now.pid == stopping.pid))
+            Ok(server_lock::live_server(home)?.is_some_and(|now| now.pid == stopping.pid))
         };
         let asked =
             self.own_server()?.map(|server| server.call::<Empty>(route::STOP, Some(&Empty {})));

@@ -11,11 +11,12 @@ use tokio::sync::{Notify, watch};
 
 use super::Fleet;
 use crate::Result;
+use crate::fs::ids;
 use crate::protocol::queue::{Event, EventKind};
 use crate::protocol::{ChannelName, Handle, HostName, MessageId};
 use crate::routing::ledger::{Place, Relay};
 use crate::runtime::locked;
-use crate::store::{Disk, FleetFiles, Home, mint};
+use crate::store::{Disk, FleetFiles, Home};
 
 const OUTGOING: &str = "out-";
 const INCOMING: &str = "in-";
@@ -126,7 +127,7 @@ impl Port {
     /// Returns once they are durable.
     pub fn send(&self, messages: Vec<(Place, Carry)>) -> Result<()> {
         let number = self.next_out.fetch_add(1, Ordering::Relaxed);
-        self.files.write(&format!("{OUTGOING}{number:020}-{}.json", mint::hex(1)?), messages)?;
+        self.files.write(&format!("{OUTGOING}{number:020}-{}.json", ids::hex(1)?), messages)?;
         self.nudge.notify_one();
         Ok(())
     }
@@ -143,7 +144,7 @@ impl Port {
 
     /// Call before they are appended.
     pub fn expect(&self, messages: Vec<(Place, Origin)>) -> Result<()> {
-        let name = format!("{INCOMING}{}.json", mint::hex(1)?);
+        let name = format!("{INCOMING}{}.json", ids::hex(1)?);
         self.files.write(&name, messages.clone())?;
         locked(&self.incoming).insert(name, messages.into_iter().collect());
         Ok(())
@@ -213,7 +214,7 @@ impl Bridge {
             return Ok(());
         };
         if event.session_id.as_ref().is_some_and(|session| home.is_agent(session)) {
-            port.files.write(&format!("{ENDED_JOB}{}.json", mint::hex(1)?), event.clone())?;
+            port.files.write(&format!("{ENDED_JOB}{}.json", ids::hex(1)?), event.clone())?;
         } else {
             let mut endings = locked(&port.endings);
             let has_room = endings.len() < MAX_ENDINGS;

@@ -7,8 +7,9 @@ use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
 use super::{Port, nowhere};
+use crate::fs::ids;
 use crate::protocol::{ChannelName, Handle, HostName, address};
-use crate::store::{Disk, FleetFiles, Home, Store, mint};
+use crate::store::{Disk, FleetFiles, Home, Store};
 use crate::{Error, Result};
 
 const FLEET: &str = "fleet.json";
@@ -66,7 +67,7 @@ fn own_name(files: &FleetFiles) -> Result<HostName> {
     let machine =
         Handle::slug(system.nodename().to_string_lossy().split('.').next().unwrap_or_default());
     let name: HostName =
-        format!("{:.17}-{}", machine.as_ref().map_or("host", Handle::as_str), &mint::hex(1)?[..6])
+        format!("{:.17}-{}", machine.as_ref().map_or("host", Handle::as_str), &ids::hex(1)?[..6])
             .parse()?;
     files.write(HOST, name.clone()).map(|()| name)
 }

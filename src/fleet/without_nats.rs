@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Bridge, Contact, Site, cut_off, not_built};
 use crate::Result;
-use crate::ops::receipts::Receipt;
+use crate::ops::message::status::Receipt;
 use crate::protocol::wire::{Post, Posted};
 use crate::protocol::{Conversation, MessageId};
 use crate::store::Disk;

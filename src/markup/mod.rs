@@ -5,8 +5,8 @@ pub mod turns;
 
 use anstyle::{Ansi256Color, Style};
 
+use crate::fs::ids;
 use crate::protocol::time;
-use crate::store::mint;
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -22,5 +22,5 @@ pub fn colour_of(name: &str) -> Style {
 }
 
 pub fn local_time(at: jiff::Timestamp) -> String {
-    time::stamp(mint::local(at))
+    time::stamp(ids::local(at))
 }

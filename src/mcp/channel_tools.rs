@@ -12,9 +12,10 @@ use super::{describe, parsed, run, run_with_remark};
 use crate::client::Client;
 use crate::error::Kind;
 use crate::ops::access::Scope;
-use crate::ops::reading::{self, Paged, Selection, Sink};
-use crate::ops::search::{self, Criteria, Pattern};
-use crate::ops::{identity, lookup, marks, waiting};
+use crate::ops::identity;
+use crate::ops::message::reader::{self, Paged, Selection, Sink};
+use crate::ops::message::search::{self, Criteria, Pattern};
+use crate::ops::message::{lookup, react, wait};
 use crate::protocol::queries::{self, Preface};
 use crate::protocol::wire::{Identity, Post, Target};
 use crate::protocol::{ChannelName, Conversation, Entry, MessageId, SessionName};
@@ -157,7 +158,7 @@ impl ChannelTools {
     async fn list(&self) -> CallToolResult {
         let tools = self.clone();
         run(move || {
-            let mut channels = reading::list(tools.client.disk(), &Scope::Home)?;
+            let mut channels = reader::list(tools.client.disk(), &Scope::Home)?;
             channels.retain(|summary| tools.identity_in(&summary.channel).is_ok());
             Ok(channels)
         })
@@ -188,7 +189,7 @@ impl ChannelTools {
             let selection =
                 if read.unread { Selection::Unread(identity) } else { Selection::Matching(newest) };
             let mut page = Page::new(&context);
-            reading::read(disk, &conversation, &selection, false, &mut Paged::new(&mut page))?;
+            reader::read(disk, &conversation, &selection, false, &mut Paged::new(&mut page))?;
             Ok(page.with_remark())
         })
         .await
@@ -235,7 +236,7 @@ impl ChannelTools {
                 timeout: Some(timeout),
                 paged: true,
             };
-            match waiting::wait(tools.client.disk(), &Scope::Home, &wait, &mut page) {
+            match wait::wait(tools.client.disk(), &Scope::Home, &wait, &mut page) {
                 Err(error) if error.kind != Kind::TimedOut && page.entries.is_empty() => Err(error),
                 _ => Ok(page.with_remark()),
             }
@@ -258,7 +259,7 @@ impl ChannelTools {
                 id: react.message.parse()?,
                 identity: tools.me(),
             };
-            marks::react(tools.client.disk(), &target, Some(kind), !react.remove)
+            react::react(tools.client.disk(), &target, Some(kind), !react.remove)
         })
         .await
     }

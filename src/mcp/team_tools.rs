@@ -12,9 +12,9 @@ use serde_json::json;
 use super::{describe, parsed, run};
 use crate::client::{Audience, Client, Patience};
 use crate::error::Kind;
-use crate::ops::agents::{self, Choices};
-use crate::ops::members;
-use crate::ops::teams::{self, Bounds};
+use crate::ops::agent::create::{self, Choices};
+use crate::ops::channel::members;
+use crate::ops::channel::teams::{self, Bounds};
 use crate::protocol::turn::Permit;
 use crate::protocol::wire::{Identity, Post};
 use crate::protocol::{Entry, Handle, MessageId, SessionName};
@@ -214,8 +214,8 @@ impl TeamTools {
     async fn list_channels(&self) -> CallToolResult {
         let disk = self.client.disk().clone();
         run(move || {
-            let brief = |agent: agents::Overview| json!({"name": agent.named.name, "role": agent.named.agent.role, "state": agent.state});
-            let agents: Vec<_> = agents::list(disk.home())?.into_iter().map(brief).collect();
+            let brief = |agent: create::Overview| json!({"name": agent.named.name, "role": agent.named.agent.role, "state": agent.state});
+            let agents: Vec<_> = create::list(disk.home())?.into_iter().map(brief).collect();
             Ok(json!({"channels": teams::list(&disk)?, "agents": agents}))
         })
         .await

@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::{identity, members};
+use super::channel::members;
+use super::identity;
 use crate::error::Kind;
 use crate::protocol::wire::Identity;
 use crate::protocol::{ChannelName, Handle};

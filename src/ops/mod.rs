@@ -1,31 +1,9 @@
 //! What a user can do, once, for every front end.
 
 pub mod access;
-mod addressees;
-pub mod agents;
-pub mod asking;
-pub mod doctor;
-pub mod engine;
-pub mod glance;
-pub mod history;
-pub mod hooks;
+pub mod admin;
+pub mod agent;
+pub mod channel;
 pub mod identity;
-pub mod inbox;
-pub mod lookup;
-pub mod marks;
-pub mod members;
-pub mod messages;
-pub mod permits;
-pub mod posting;
-pub mod providers;
-pub mod queries;
-pub mod questions;
-pub mod reading;
-pub mod receipts;
-pub mod search;
-pub mod sessions;
-pub mod sharing;
-pub mod steering;
-pub mod teams;
-pub mod terminals;
-pub mod waiting;
+pub mod message;
+pub mod session;

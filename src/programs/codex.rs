@@ -14,7 +14,7 @@ use tokio::process::Command;
 use super::config::{self, merge};
 use super::{Facts, HeadlessSetup, Modes, Program, TerminalSetup, Way};
 use crate::environment::{Environment, checkout_of};
-use crate::process::{Group, describe_exit, tail};
+use crate::platform::child::{Group, describe_exit, tail};
 use crate::protocol::queue::{Delivery, Obstacle, Outcome, Stall};
 use crate::protocol::turn::Ending;
 use crate::protocol::{self, Binding, SessionName, ThreadId, Via};

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
+use super::effects::Machine;
 use super::intake::Intake;
 use super::jobs::{Report, Worker};
 use super::loans::Loans;
-use super::machine::Machine;
-use super::referee::Referee;
+use super::rounds::Referee;
 use super::{Options, Parts};
 use crate::agents::Host;
 use crate::engine::Input;
@@ -296,7 +296,7 @@ impl Dispatcher {
         self.machine.notifier.needs.append(&mut self.intake.calls);
         self.machine.notifier.turn();
         for asker in self.askers.drain(..) {
-            let _ = asker.send(ops::engine::statuses(&self.home, &self.machine.engine));
+            let _ = asker.send(ops::admin::engine::statuses(&self.home, &self.machine.engine));
         }
     }
 

@@ -6,16 +6,16 @@ use super::Parts;
 use crate::Result;
 use crate::error::Kind;
 use crate::fleet::{Bridge, Carry, Origin, Waking};
-use crate::protocol::mention;
-use crate::protocol::need::Need;
+use crate::fs::ids;
+use crate::protocol::inbox_item::Need;
 use crate::protocol::queue::{Item, Job, Notice};
 use crate::protocol::{
     Author, Channel, ChannelName, Conversation, Handle, Member, Message, MessageId, Session,
-    SessionName,
+    SessionName, mention,
 };
 use crate::routing::Position;
 use crate::routing::ledger::{Arrival, Place};
-use crate::store::{Change, Home, mint};
+use crate::store::{Change, Home};
 
 pub type Arrivals = BTreeMap<SessionName, Vec<Item>>;
 
@@ -178,13 +178,13 @@ impl Intake {
         let with_answer = |member, given: Option<MessageId>| -> Result<(&Member, _)> {
             let member: &Member = member;
             let is_job = headless.get(&member.handle) == Some(&true);
-            Ok((member, is_job.then(|| given.map_or_else(mint::message_id, Ok)).transpose()?))
+            Ok((member, is_job.then(|| given.map_or_else(ids::message_id, Ok)).transpose()?))
         };
 
         let stored = self.home.ledger(&channel.name)?;
         let (mut ledger, mut arrivals, mut outgoing) =
             (stored.clone(), Arrivals::new(), Vec::new());
-        let (now, spare_id) = (mint::local_time(), mint::message_id()?);
+        let (now, spare_id) = (ids::local_time(), ids::message_id()?);
         for (message, origin) in news {
             let place = Place { file: conversation.file.clone(), id: message.id.clone() };
             let (recipients, relay) = if let Origin::Away(Carry { wakes, relay, .. }) = origin {

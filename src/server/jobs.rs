@@ -7,11 +7,12 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use super::assignment::{self, Assignment};
 use super::job_notes::{denial_note, failure_note, permit_note, retry_note, stalled_note};
 use super::loans::Loans;
-use super::{Parts, blocking, dispatcher};
+use super::{Parts, dispatcher};
 use crate::Result;
 use crate::agents::{Host, LateResults};
 use crate::engine::Input;
 use crate::error::Kind;
+use crate::fs::ids;
 use crate::protocol::language::Language;
 use crate::protocol::queue::{Item, Job, Notice, Outcome};
 use crate::protocol::turn::{Decider, Ending, Note, Step, TurnResult};
@@ -20,7 +21,8 @@ use crate::protocol::{
 };
 use crate::routing::Position;
 use crate::routing::ledger::Place;
-use crate::store::{Attempt, Change, Home, Turns, mint};
+use crate::runtime::blocking;
+use crate::store::{Attempt, Change, Home, Turns};
 
 /// How a job went, for the channel's ledger.
 #[derive(Clone, Debug)]
@@ -83,7 +85,7 @@ impl Worker {
 
     /// Posts a note beside the question.
     async fn note(&self, job: &Job, text: String) -> Result<MessageId> {
-        let id = mint::message_id()?;
+        let id = ids::message_id()?;
         let own = Some(id.clone());
         let posted =
             self.off_thread(job, move |worker, job| worker.post(job, own, &Handle::desk(), &text));
@@ -203,7 +205,7 @@ impl Worker {
             };
             worker.home.or_report(posted);
             // Under no job's id, it counts towards the budget and changes nothing else.
-            if let Some(answer_id) = worker.home.or_report(mint::message_id()) {
+            if let Some(answer_id) = worker.home.or_report(ids::message_id()) {
                 let (job, tokens) = (Job { answer_id, ..job.clone() }, charge(result, 0, 0));
                 worker.dispatcher.report(Report {
                     job,
@@ -301,7 +303,7 @@ impl Worker {
         })?;
         store.append(
             conversation,
-            &mint::message(id, author, &body)?,
+            &ids::message(id, author, &body)?,
             Attempt::Repeat { after: Some(message_id) },
         )?;
         self.dispatcher.changed(Change::Conversation(conversation.clone()));

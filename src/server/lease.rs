@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::oneshot;
 
 use crate::runtime::locked;
-use crate::store::owner::{self, LEASE, LEASE_STALE_AFTER, Seat, ServerInfo};
+use crate::store::host::server_lock::{self, LEASE, LEASE_STALE_AFTER, Seat, ServerInfo};
 use crate::store::{Dir, EngineFiles, Home};
 use crate::{Error, Result};
 
@@ -127,7 +127,7 @@ fn take_seat(home: &Home) -> Result<Seat> {
         }
         thread::sleep(POLL);
     }
-    let whereabouts = match owner::live_server(home)? {
+    let whereabouts = match server_lock::live_server(home)? {
         Some(server) => format!("process {}, at {}", server.pid, server.url()),
         None => "it is starting".into(),
     };
@@ -147,7 +147,7 @@ fn take_folder(home: &Home, engine: &Dir, seat: &Seat) -> Result<Dir> {
                 break;
             }
         } else if last != first {
-            return Err(owner::foreign_server(home));
+            return Err(server_lock::foreign_server(home));
         }
         let age = last.and_then(|at| at.elapsed().ok()).unwrap_or_default();
         if age.max(started.elapsed()) > LEASE_STALE_AFTER {

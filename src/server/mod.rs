@@ -1,9 +1,9 @@
 //! The server: owns a home, answers HTTP, and runs the engine's effects.
 
 mod assignment;
-mod compose;
-mod courier;
+pub mod deliver;
 mod dispatcher;
+mod effects;
 mod http;
 mod intake;
 mod job_notes;
@@ -11,10 +11,9 @@ mod jobs;
 mod journal;
 mod lease;
 mod loans;
-mod machine;
 mod notifier;
 mod problems;
-mod referee;
+mod rounds;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -31,7 +30,7 @@ use crate::fleet::{Bridge, Links};
 use crate::prompts::{CommandPrompts, Renderer};
 use crate::routing::{Mentions, Router};
 use crate::runtime::blocking;
-use crate::store::owner::{self, ServerInfo};
+use crate::store::host::server_lock::{self, ServerInfo};
 use crate::store::{Disk, Home, Store};
 use crate::transport::{Registered, Transport};
 use crate::{Error, Result};
@@ -103,7 +102,7 @@ impl Server {
         let port = listener.local_addr().map_err(|cause| cannot_listen(&options, &cause))?.port();
         let Options { host, until_idle, .. } = options;
         let info = ServerInfo { host, port, pid: std::process::id(), until_idle };
-        owner::token(&home)?;
+        server_lock::token(&home)?;
         lease.publish(&info)?;
 
         let agents = Host::new(home.clone(), Hosting::Server);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::Error;
 use crate::environment::Environment;
-use crate::protocol::need::Need;
+use crate::protocol::inbox_item::Need;
 use crate::store::Home;
 
 const PATIENCE: Duration = Duration::from_secs(30);

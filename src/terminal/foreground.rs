@@ -6,8 +6,8 @@
 use std::fs;
 use std::path::Path;
 
-use super::tty::line_mode;
-use crate::process::stat_field;
+use crate::platform::child::stat_field;
+use crate::platform::tty::line_mode;
 use crate::protocol::MemberType;
 use crate::protocol::text::excerpt;
 

@@ -4,7 +4,6 @@ mod foreground;
 pub mod hooks;
 pub mod screen;
 pub mod tmux;
-mod tty;
 pub mod typing;
 pub mod unasked;
 
@@ -12,6 +11,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use crate::error::Result;
 use crate::protocol::queue::Obstacle;
 use crate::protocol::{Pane, Session};
 use crate::store::{Home, RunFiles};

@@ -10,7 +10,7 @@ use tokio::process::Command;
 
 use super::Delivery;
 use crate::environment::Environment;
-use crate::process::{Group, describe_exit, tail};
+use crate::platform::child::{Group, describe_exit, tail};
 use crate::protocol::queue::Outcome;
 use crate::store::Home;
 

@@ -9,7 +9,6 @@ use ratatui::style::Style;
 use super::composer::Composer;
 use super::dialog::{Dialog, Next};
 use super::feed::Feed;
-use super::look::{BAD, GOOD, WARN};
 use super::panes::agent::Talk;
 use super::panes::inbox::Inbox;
 use super::panes::search::Search;
@@ -17,13 +16,14 @@ use super::panes::sidebar::Sidebar;
 use super::panes::{Focus, Main, Place, Side, engine};
 use super::screen::Request;
 use super::scroll::Picker;
+use super::snapshot::{Survey, World};
+use super::style::{BAD, GOOD, WARN};
 use super::workers::{Done, Event, Job, Lookup, Workers};
-use super::world::{Survey, World};
 use crate::client::Client;
 use crate::error::Kind;
-use crate::ops::agents::{self, State};
-use crate::ops::glance;
-use crate::ops::search::Pattern;
+use crate::ops::agent::create::{self, State};
+use crate::ops::channel::overview;
+use crate::ops::message::search::Pattern;
 use crate::protocol::wire::Identity;
 use crate::protocol::{ChannelName, Conversation};
 use crate::store::Recipient;
@@ -116,13 +116,13 @@ impl App {
             Place::Search => Main::Search(Search::new().into()),
             Place::Engine => Main::Engine(Picker::default()),
             Place::Agent(name) => {
-                Main::Agent(Talk::open(home, agents::require(home, &name)?).into())
+                Main::Agent(Talk::open(home, create::require(home, &name)?).into())
             }
             Place::Channel(name) => {
                 if !self.world.channels.contains_key(&name) {
                     self.world
                         .channels
-                        .insert(name.clone(), glance::of(disk, &name, &self.identity)?);
+                        .insert(name.clone(), overview::of(disk, &name, &self.identity)?);
                 }
                 Main::Channel(Feed::open(disk, &self.identity, Conversation::root(&name))?.into())
             }

@@ -1,17 +1,17 @@
 //! What a command does, given where the focus is.
 
+use super::actions::{self, Deed, Subject};
 use super::app::{App, Undo};
-use super::deeds::{self, Deed, Subject};
 use super::dialog::{Dialog, Next};
 use super::feed::Feed;
 use super::keys::{self, Binding, Command};
-use super::look::{DIM, PLAIN, WARN, span};
 use super::panes::{Focus, Main, Place, Side, engine, inbox};
 use super::screen::Request;
 use super::scroll::{Picker, Scroll};
+use super::style::{DIM, PLAIN, WARN, span};
 use super::workers::Done;
-use crate::ops::lookup;
-use crate::protocol::need::Need;
+use crate::ops::message::lookup;
+use crate::protocol::inbox_item::Need;
 use crate::protocol::turn::Ask;
 use crate::protocol::wire::Post;
 use crate::protocol::{Conversation, Entry, FileName, MessageId};
@@ -265,7 +265,7 @@ impl App {
             (_, _, Subject { entry: Some(entry), .. }) => self.show(entry),
             (_, Main::Inbox(inbox), _) => match inbox.list.chosen().cloned() {
                 Some(inbox::Row::Permit(permit)) => {
-                    self.dialog = Some(deeds::permit(permit, self.identity.clone()))
+                    self.dialog = Some(actions::permit(permit, self.identity.clone()))
                 }
                 Some(inbox::Row::Other(need)) => {
                     self.enter(need.channel.map_or(Place::Engine, Place::Channel))
@@ -316,7 +316,7 @@ impl App {
     }
 
     fn begin(&mut self, deed: Deed) {
-        let next = deeds::begin(deed, self.subject(), &self.client, &self.world, &self.identity);
+        let next = actions::begin(deed, self.subject(), &self.client, &self.world, &self.identity);
         let next =
             next.unwrap_or_else(|| Err(Error::refused("that cannot be done to what is selected")));
         self.attempt(next).into_iter().for_each(|next| self.go_on(next, None));
@@ -375,7 +375,7 @@ impl App {
                 if self
                     .world
                     .agent(&ask.agent)
-                    .is_some_and(|agent| agent.state == crate::ops::agents::State::Answering)
+                    .is_some_and(|agent| agent.state == crate::ops::agent::create::State::Answering)
                 {
                     self.flash = Some(("That runs when this turn has ended".into(), WARN));
                 }

@@ -6,7 +6,7 @@ use ratatui::layout::Rect;
 use ratatui_textarea::{CursorMove, DataCursor, TextArea, WrapMode};
 use unicode_width::UnicodeWidthStr;
 
-use super::look::{DIM, PLAIN};
+use super::style::{DIM, PLAIN};
 use crate::Result;
 use crate::protocol::turn::Ask;
 use crate::protocol::{Member, text};

@@ -10,9 +10,9 @@ use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph};
 
 use super::composer::Field;
 use super::keys::Command;
-use super::look::{ACCENT, BAD, BOLD, Brush, DIM, Lines, PLAIN, clip, span};
 use super::screen::Request;
 use super::scroll::Picker;
+use super::style::{ACCENT, BAD, BOLD, Brush, DIM, Lines, PLAIN, clip, span};
 use super::workers::Job;
 use crate::Result;
 

@@ -4,10 +4,11 @@ use jiff::civil::DateTime;
 use ratatui::text::Line;
 
 use super::composer::Composer;
-use super::look::{ACCENT, ASIDE, BAD, Brush, DIM, Lines, WARN, span};
 use super::scroll::{Scroll, Window};
+use super::style::{ACCENT, ASIDE, BAD, Brush, DIM, Lines, WARN, span};
 use crate::Result;
-use crate::ops::{identity, marks};
+use crate::ops::identity;
+use crate::ops::message::react;
 use crate::protocol::marks::{Address, ReactionKind};
 use crate::protocol::wire::Identity;
 use crate::protocol::{Conversation, Entry, FileName, Member, Message, MessageId, mention, text};
@@ -330,7 +331,7 @@ impl Feed {
         }
         let own = brush.world.reactions.iter().filter(|reaction| reaction.address == address);
         notes.extend(own.map(|reaction| {
-            span(format!("{} {}", symbol(reaction.kind), marks::reactor(reaction)), DIM)
+            span(format!("{} {}", symbol(reaction.kind), react::reactor(reaction)), DIM)
         }));
         notes.extend(entry.awaits_reply.then(|| span("waits for a reply", WARN)));
         (!notes.is_empty())

@@ -1,8 +1,9 @@
 //! What each key does. The same tables give the hints, the menus and the help.
 
+use Command::{Do, Open};
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::deeds::{
+use super::actions::{
     AgentDeed as A, ChannelDeed as C, Deed, EngineDeed as E, MemberDeed as B, MessageDeed as M,
 };
 
@@ -42,8 +43,6 @@ impl Binding {
 }
 
 pub type Table = &'static [Binding];
-
-use Command::{Do, Open};
 
 pub const ALWAYS: Table = &[
     Binding("Tab", "next pane", Command::Pane(1)),

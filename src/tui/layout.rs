@@ -11,12 +11,12 @@ use super::app::{App, Region};
 use super::composer::{Composer, Field};
 use super::feed::Feed;
 use super::keys::{Binding, Command};
-use super::look::{self, ACCENT, ASIDE, BOLD, Brush, DIM, GOOD, Lines, PLAIN, WARN, span};
 use super::panes::sidebar::{self, Sidebar};
 use super::panes::{Focus, Main, Side, engine, inbox, members, search};
 use super::scroll::{Picker, Window};
+use super::snapshot::World;
+use super::style::{self, ACCENT, ASIDE, BOLD, Brush, DIM, GOOD, Lines, PLAIN, WARN, span};
 use super::workers::MAX_HITS;
-use super::world::World;
 use crate::protocol::Member;
 
 const SIDEBAR_WIDTH: u16 = 26;
@@ -379,9 +379,11 @@ impl<'a> Painter<'a, '_> {
             }
             Main::Agent(talk) => {
                 let (named, overview) = (&talk.named, world.agent(&talk.named.name));
-                let about =
-                    span(format!("  {} · {}", named.agent.provider, look::folder(&named.dir)), DIM);
-                let left = vec![look::badge(named.agent.face, &named.name), about];
+                let about = span(
+                    format!("  {} · {}", named.agent.provider, style::folder(&named.dir)),
+                    DIM,
+                );
+                let left = vec![style::badge(named.agent.face, &named.name), about];
                 let area =
                     self.heading(area, left, overview.map(sidebar::doing).unwrap_or_default());
                 let [above, below] = Self::split(area, &talk.composer);

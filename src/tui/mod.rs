@@ -2,21 +2,21 @@
 //!
 //! One thread draws, and sleeps until an event comes. Whatever may be slow runs in [`workers`].
 
+mod actions;
 mod app;
 mod commands;
 mod composer;
-mod deeds;
 mod dialog;
 mod feed;
 mod input;
 mod keys;
 mod layout;
-mod look;
 mod panes;
 mod screen;
 mod scroll;
+mod snapshot;
+mod style;
 mod workers;
-mod world;
 
 use std::sync::{Arc, mpsc};
 use std::thread;

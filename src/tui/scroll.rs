@@ -2,7 +2,7 @@
 
 use ratatui::text::Line;
 
-use super::look::Lines;
+use super::style::Lines;
 
 /// Each line with the item that it belongs to.
 pub type Window = Vec<(usize, Line<'static>)>;

@@ -11,13 +11,13 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::dialog::Dialog;
 use super::panes::Place;
-use super::world::{Survey, World};
+use super::snapshot::{Survey, World};
 use crate::agents::Hosting;
 use crate::client::{Asker, Client};
-use crate::ops::inbox;
-use crate::ops::search::{self, Criteria, Pattern};
+use crate::ops::admin::inbox;
+use crate::ops::message::search::{self, Criteria, Pattern};
+use crate::protocol::inbox_item::Need;
 use crate::protocol::language::Language;
-use crate::protocol::need::Need;
 use crate::protocol::turn::{Ask, Step};
 use crate::protocol::wire::Identity;
 use crate::protocol::{Entry, NamedAgent};

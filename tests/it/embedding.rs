@@ -139,7 +139,7 @@ async fn every_port_can_be_replaced() {
     let endpoint = Endpoint {
         allows_plaintext: false,
         api: Some(server.url()),
-        token: desk::store::owner::token(&home).ok(),
+        token: desk::store::host::server_lock::token(&home).ok(),
     };
     let exchange = async {
         let post = Post::new("ops".parse().unwrap(), "buzz, not @ant".parse().unwrap());
@@ -178,7 +178,7 @@ async fn the_sweep_finds_what_no_hint_announced() {
     };
     let server = Server::start(home, parts, options).await.unwrap();
     let post = Post::new("ops".parse().unwrap(), "@ant hello".parse().unwrap());
-    desk::ops::messages::post(&*store, &desk::routing::Mentions, &post).unwrap();
+    desk::ops::message::post::post(&*store, &desk::routing::Mentions, &post).unwrap();
     let arrives = async {
         let delivery =
             tokio::time::timeout(crate::support::PATIENCE, mailbox.recv()).await.unwrap().unwrap();

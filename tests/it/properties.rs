@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use desk::fs::ids;
 use desk::protocol::manifest::Manifest;
 use desk::protocol::{
     Author, Body, Channel, Conversation, Handle, Line, Member, MemberType, Message, Routing,
 };
 use desk::routing::{Mentions, Position, Router};
-use desk::store::{Attempt, Cursor, Disk, Filter, Home, Store, mint};
+use desk::store::{Attempt, Cursor, Disk, Filter, Home, Store};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -131,7 +132,7 @@ proptest! {
         let root = Conversation::root(&"ops".parse().unwrap());
         disk.create_channel(&root.channel, &Line::default(), Routing::Everyone).unwrap();
         let post = |to: &Conversation, body: &Body| {
-            let message = mint::message(None, &Handle::human(), body).unwrap();
+            let message = ids::message(None, &Handle::human(), body).unwrap();
             disk.append(to, &message, Attempt::First).unwrap();
             message
         };
@@ -191,7 +192,7 @@ proptest! {
     ) {
         let mentions: Vec<String> = mentioned.iter().map(|name| prose.replace("NAME", &name.to_uppercase())).collect();
         let body = format!("text {} {}", mentions.join(" "), disguise.replace("NAME", decoy));
-        let message = mint::message(None, &author.parse().unwrap(), &body.parse().unwrap()).unwrap();
+        let message = ids::message(None, &author.parse().unwrap(), &body.parse().unwrap()).unwrap();
         let parent_author = parent.map(|name| Author::from(name.to_owned()));
         let position = parent_author.as_ref().map_or(Position::Root, |a| Position::Reply { parent_author: Some(a) });
         let routed = Mentions.route(&channel, position, &message);

@@ -4,7 +4,7 @@ use crate::cli::args::OfAgent;
 use crate::cli::context::Context;
 use crate::cli::input::Text;
 use crate::cli::turn::{Timeouts, talk};
-use crate::ops::agents;
+use crate::ops::agent::create;
 
 /// Ask an agent, and print its answer
 ///
@@ -30,7 +30,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = agents::require(&cx.home()?, &self.agent.name)?;
+        let named = create::require(&cx.home()?, &self.agent.name)?;
         let text = self.text.prompt()?;
         talk(cx, named, Hosting::Once, self.timeouts, async |talk| {
             talk.turn(text, self.steer).await

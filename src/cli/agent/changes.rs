@@ -4,7 +4,7 @@ use super::shared::OfConversation;
 use crate::Result;
 use crate::cli::context::Context;
 use crate::cli::output::{BOLD, Mode};
-use crate::ops::history;
+use crate::ops::agent::fork;
 use crate::protocol::text::inert;
 
 /// Show how the files that an agent's tools edited, deleted or moved have changed since
@@ -21,7 +21,7 @@ impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let (named, transcript) = self.of.find(cx)?;
         let (out, mut files) = (&mut cx.out, 0);
-        let print = |change: history::FileChange| {
+        let print = |change: fork::FileChange| {
             files += 1;
             if out.mode == Mode::Json {
                 return out.json(&change);
@@ -32,7 +32,7 @@ impl Args {
                 .lines()
                 .try_for_each(|line| out.line(painter.paint(style(line), inert(line))))
         };
-        transcript.map_or(Ok(()), |transcript| history::changes(&named, &transcript, print))?;
+        transcript.map_or(Ok(()), |transcript| fork::changes(&named, &transcript, print))?;
         if files == 0 {
             cx.out.hint_if_terminal(&format!(
                 "{} has changed no file in this conversation",

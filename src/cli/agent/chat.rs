@@ -7,7 +7,7 @@ use crate::cli::context::Context;
 use crate::cli::output;
 use crate::cli::turn::{Talk, Timeouts, talk};
 use crate::error::Kind;
-use crate::ops::agents;
+use crate::ops::agent::create;
 use crate::protocol::turn::Ask;
 use crate::protocol::{NamedAgent, text};
 use crate::{Error, Result, runtime};
@@ -26,7 +26,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = agents::require(&cx.home()?, &self.agent.name)?;
+        let named = create::require(&cx.home()?, &self.agent.name)?;
         chat(cx, named, self.timeouts)
     }
 }

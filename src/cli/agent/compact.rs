@@ -3,7 +3,7 @@ use crate::agents::Hosting;
 use crate::cli::args::OfAgent;
 use crate::cli::context::Context;
 use crate::cli::turn::{Timeouts, talk};
-use crate::ops::agents;
+use crate::ops::agent::create;
 
 /// Have an agent shorten its own context, by sending it /compact
 #[derive(Debug, clap::Args)]
@@ -18,7 +18,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = agents::require(&cx.home()?, &self.agent.name)?;
+        let named = create::require(&cx.home()?, &self.agent.name)?;
         talk(cx, named, Hosting::Once, self.timeouts, async |talk| {
             talk.turn("/compact".into(), false).await
         })

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use super::shared::{ChoiceArgs, introduce};
 use crate::Result;
 use crate::cli::context::Context;
-use crate::ops::agents;
+use crate::ops::agent::create;
 use crate::protocol::SessionName;
 
 /// Create an agent, and print its name
@@ -25,7 +25,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = agents::create(&cx.home()?, self.name, self.dir, &self.choices.choices(cx)?)?;
+        let named = create::create(&cx.home()?, self.name, self.dir, &self.choices.choices(cx)?)?;
         introduce(cx, named)
     }
 }

@@ -3,7 +3,7 @@ use crate::cli::args::OfAgent;
 use crate::cli::context::Context;
 use crate::cli::input::Consent;
 use crate::cli::output;
-use crate::ops::agents;
+use crate::ops::agent::create;
 
 /// Delete an agent and take it out of its channels; its transcripts stay
 ///
@@ -21,13 +21,13 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let disk = cx.disk()?;
-        let named = agents::require(disk.home(), &self.agent.name)?;
-        let doomed = agents::sole_channels(&disk, &named)?;
+        let named = create::require(disk.home(), &self.agent.name)?;
+        let doomed = create::sole_channels(&disk, &named)?;
         let channels: String = doomed.iter().map(|channel| format!(" #{channel}")).collect();
         let also =
             if doomed.is_empty() { "" } else { ", and the channels that have no other agent:" };
         self.consent.require(&format!("delete the agent {}{also}{channels}", named.name))?;
-        agents::delete(&disk, &named, &doomed)?;
+        create::delete(&disk, &named, &doomed)?;
         doomed.iter().for_each(|channel| {
             output::hint(&format!("destroyed #{channel}, which had no other agent"))
         });

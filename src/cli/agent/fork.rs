@@ -2,7 +2,7 @@ use super::shared::{ChoiceArgs, introduce};
 use crate::Result;
 use crate::cli::args::OfAgent;
 use crate::cli::context::Context;
-use crate::ops::history;
+use crate::ops::agent::fork;
 use crate::protocol::SessionName;
 
 /// Copy an agent with its conversation, and print the copy's name
@@ -27,7 +27,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = history::fork(
+        let named = fork::fork(
             &cx.home()?,
             &self.agent.name,
             self.new,

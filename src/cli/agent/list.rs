@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::context::Context;
 use crate::cli::output::{Mode, cell, local_time};
-use crate::ops::agents::{self, Overview, State};
+use crate::ops::agent::create::{self, Overview, State};
 
 /// List the agents, and what each is doing
 #[derive(Debug, clap::Args)]
@@ -10,7 +10,7 @@ pub struct Args {}
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let agents = agents::list(&cx.home()?)?;
+        let agents = create::list(&cx.home()?)?;
         if agents.is_empty() {
             cx.out.hint_if_terminal("there are no agents yet; create one: ta agent create");
         }

@@ -4,7 +4,7 @@ use super::shared::report;
 use crate::Result;
 use crate::cli::args::OfAgent;
 use crate::cli::context::Context;
-use crate::ops::agents;
+use crate::ops::agent::create;
 
 /// Give an agent another folder, and a new conversation there
 #[derive(Debug, clap::Args)]
@@ -20,7 +20,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = agents::restart(&cx.home()?, &self.agent.name, Some(self.dir))?;
+        let named = create::restart(&cx.home()?, &self.agent.name, Some(self.dir))?;
         let line =
             format!("moved {} to {}, in a new conversation", named.name, named.dir.display());
         report(cx, named, line)

@@ -2,7 +2,7 @@ use super::shared::report;
 use crate::Result;
 use crate::cli::args::OfAgent;
 use crate::cli::context::Context;
-use crate::ops::agents;
+use crate::ops::agent::create;
 use crate::protocol::SessionName;
 
 /// Rename an agent, in its channels too
@@ -18,7 +18,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = agents::rename(&cx.disk()?, &self.agent.name, &self.new)?;
+        let named = create::rename(&cx.disk()?, &self.agent.name, &self.new)?;
         report(cx, named, format_args!("renamed {} to {}", self.agent.name, self.new))
     }
 }

@@ -2,7 +2,7 @@ use super::shared::{ChoiceArgs, report};
 use crate::Result;
 use crate::cli::args::OfAgent;
 use crate::cli::context::Context;
-use crate::ops::agents;
+use crate::ops::agent::create;
 
 /// Change an agent, from its next turn on
 ///
@@ -19,7 +19,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = agents::set(&cx.home()?, &self.agent.name, &self.choices.choices(cx)?)?;
+        let named = create::set(&cx.home()?, &self.agent.name, &self.choices.choices(cx)?)?;
         report(cx, named, format_args!("updated {}", self.agent.name))
     }
 }

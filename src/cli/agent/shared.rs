@@ -8,14 +8,12 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap_complete::ArgValueCandidates;
 
 use crate::Result;
-use crate::cli::args::Speaker;
-use crate::cli::args::{OfAgent, text};
-use crate::cli::complete;
+use crate::cli::args::{OfAgent, Speaker, text};
 use crate::cli::context::Context;
-use crate::cli::output;
-use crate::ops::agents::{self, Choices};
+use crate::cli::{complete, output};
+use crate::ops::agent::create::{self, Choices};
+use crate::ops::agent::{fork, providers};
 use crate::ops::identity::require_operator;
-use crate::ops::{history, providers};
 use crate::protocol::agent::{Face, Policy, ProviderName, Role, Thinking};
 use crate::protocol::rule::Rule;
 use crate::protocol::variables::Variable;
@@ -129,13 +127,13 @@ pub struct OfConversation {
 
 impl OfConversation {
     pub fn find(&self, cx: &Context) -> Result<(NamedAgent, Option<Transcript>)> {
-        history::conversation(&cx.home()?, &self.agent.name, self.conversation)
+        fork::conversation(&cx.home()?, &self.agent.name, self.conversation)
     }
 }
 
 /// Prints the agent as JSON, or else `line`.
 pub fn report(cx: &mut Context, named: NamedAgent, line: impl Display) -> Result<()> {
-    cx.out.result(&agents::overview(&cx.home()?, named)?, line)
+    cx.out.result(&create::overview(&cx.home()?, named)?, line)
 }
 
 /// Prints a new agent's name, which a script may not know yet.

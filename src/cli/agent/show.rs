@@ -3,8 +3,9 @@ use crate::Result;
 use crate::cli::args::OfAgent;
 use crate::cli::context::Context;
 use crate::cli::output::{DIM, Mode, cell, local_time};
-use crate::ops::agents::{self, Overview, State};
-use crate::ops::{members, providers};
+use crate::ops::agent::create::{self, Overview, State};
+use crate::ops::agent::providers;
+use crate::ops::channel::members;
 use crate::protocol::text::inert;
 
 /// Show an agent's settings, conversation, usage and cost
@@ -18,7 +19,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let (disk, home) = (cx.disk()?, cx.home()?);
-        let overview = agents::overview(&home, agents::require(&home, &self.agent.name)?)?;
+        let overview = create::overview(&home, create::require(&home, &self.agent.name)?)?;
         if cx.out.mode == Mode::Json {
             return cx.out.json(&overview);
         }

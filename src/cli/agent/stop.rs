@@ -2,7 +2,7 @@ use super::shared::report;
 use crate::Result;
 use crate::cli::args::OfAgent;
 use crate::cli::context::Context;
-use crate::ops::agents;
+use crate::ops::agent::create;
 
 /// Cancel the turn that an agent is in, waiting 5 s at most
 #[derive(Debug, clap::Args)]
@@ -15,8 +15,8 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let (home, name) = (cx.home()?, &self.agent.name);
-        let named = agents::require(&home, name)?;
-        let line = if agents::stop(&home, &named)? {
+        let named = create::require(&home, name)?;
+        let line = if create::stop(&home, &named)? {
             format!("stopped {name}")
         } else {
             format!("{name} is idle")

@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::args::text;
 use crate::cli::context::Context;
-use crate::ops::reading;
+use crate::ops::message::reader;
 use crate::protocol::{ChannelName, Line, Routing};
 
 /// Create a channel
@@ -23,6 +23,6 @@ impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let (disk, name) = (cx.disk()?, &self.channel);
         disk.create_channel(name, &self.goal.unwrap_or_default(), self.routing)?;
-        cx.out.result(&reading::summary(&disk, name)?, format_args!("created #{name}"))
+        cx.out.result(&reader::summary(&disk, name)?, format_args!("created #{name}"))
     }
 }

@@ -2,7 +2,7 @@ use super::target::TargetArgs;
 use crate::Result;
 use crate::cli::context::Context;
 use crate::cli::input::Consent;
-use crate::ops::messages;
+use crate::ops::message::post;
 use crate::protocol::text;
 use crate::protocol::wire::Delete;
 
@@ -24,7 +24,7 @@ impl Args {
         let client = cx.client()?;
         let mut delete = Delete { target: self.target.target(cx)?, with_thread: self.consent.yes };
         if !delete.with_thread && !client.is_remote() {
-            let entry = messages::changeable(client.disk(), &delete.target)?;
+            let entry = post::changeable(client.disk(), &delete.target)?;
             if entry.replies > 0 {
                 let deed = format!(
                     "delete {} and its thread ({})",

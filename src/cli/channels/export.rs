@@ -2,8 +2,8 @@ use crate::Result;
 use crate::cli::args::InChannel;
 use crate::cli::context::Context;
 use crate::cli::output::{Mode, Out};
-use crate::ops::reading::Sink;
-use crate::ops::sharing;
+use crate::ops::message::reader::Sink;
+use crate::ops::message::share;
 use crate::protocol::text::inert;
 use crate::protocol::{Entry, Message};
 use crate::store::Store;
@@ -54,6 +54,6 @@ impl Args {
         if format == Format::Markdown {
             cx.out.line(format!("# #{}\n\n{}", channel.name, channel.goal).trim_end())?;
         }
-        sharing::export(&disk, &channel.name, &mut Document(&mut cx.out, format))
+        share::export(&disk, &channel.name, &mut Document(&mut cx.out, format))
     }
 }

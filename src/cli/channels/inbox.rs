@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::context::Context;
 use crate::cli::output::cell;
-use crate::ops::inbox;
+use crate::ops::admin::inbox;
 
 /// Show what waits for the operator: permissions, mentions, deliveries and unread messages
 ///

@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::context::Context;
 use crate::cli::output::Mode;
-use crate::ops::reading::Summary;
+use crate::ops::message::reader::Summary;
 
 /// List the channels
 #[derive(Debug, clap::Args)]

@@ -7,7 +7,7 @@ use crate::cli::context::Context;
 use crate::cli::input::{self, Text};
 use crate::cli::transcript::{Transcript, warn};
 use crate::error::Kind;
-use crate::ops::posting::{Draft, Upload};
+use crate::ops::message::post_files::{Draft, Upload};
 use crate::protocol::queries::{After, Reading, Selection};
 use crate::protocol::wire::{Conditions, Identity, Posted};
 use crate::protocol::{Conversation, MessageId};

@@ -2,7 +2,7 @@ use super::target::Pick;
 use crate::Result;
 use crate::cli::context::Context;
 use crate::cli::output::local_time;
-use crate::ops::marks;
+use crate::ops::message::react;
 use crate::protocol::marks::ReactionKind;
 
 /// React to a message, which wakes nobody, and list its reactions
@@ -21,11 +21,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let reactions = marks::react(&cx.disk()?, &self.pick.target(cx)?, self.kind, !self.remove)?;
+        let reactions = react::react(&cx.disk()?, &self.pick.target(cx)?, self.kind, !self.remove)?;
         cx.out.list(&reactions, ["REACTION", "BY", "TIME"], |reaction| {
             [
                 reaction.kind.to_string(),
-                format!("@{}", marks::reactor(reaction)),
+                format!("@{}", react::reactor(reaction)),
                 local_time(reaction.created_at),
             ]
         })

@@ -5,7 +5,7 @@ use crate::cli::args::text;
 use crate::cli::complete;
 use crate::cli::context::Context;
 use crate::cli::transcript::Transcript;
-use crate::ops::queries;
+use crate::ops::message::read;
 use crate::protocol::queries::{Moment, Search};
 use crate::protocol::{ChannelName, FileName, Handle};
 
@@ -50,7 +50,7 @@ impl Args {
         let Self { query, channel: channels, author, mentions, has_thread, since, regex, last } =
             self;
         let search = Search { query, regex, channels, author, mentions, has_thread, since, last };
-        let (client, pattern) = (cx.client()?, queries::pattern(&search)?);
+        let (client, pattern) = (cx.client()?, read::pattern(&search)?);
         let mut transcript = Transcript::new(&mut cx.out, FileName::Root);
         (transcript.names_channels, transcript.highlight) = (true, Some(pattern.regex.clone()));
         client.search(search, pattern, &mut transcript)?;

@@ -2,7 +2,7 @@ use crate::Result;
 use crate::cli::args::{InChannel, Speaker, text};
 use crate::cli::context::Context;
 use crate::ops::identity::require_operator;
-use crate::ops::reading;
+use crate::ops::message::reader;
 use crate::protocol::{Limits, Line, Routing};
 
 /// Change a channel's goal, routing or limits
@@ -67,6 +67,6 @@ impl Args {
                 budget_tokens: self.budget_tokens.unwrap_or(limits.budget_tokens),
             };
         })?;
-        cx.out.result(&reading::summary(&disk, name)?, format_args!("updated #{name}"))
+        cx.out.result(&reader::summary(&disk, name)?, format_args!("updated #{name}"))
     }
 }

@@ -5,7 +5,7 @@ use crate::Result;
 use crate::cli::complete;
 use crate::cli::context::Context;
 use crate::cli::input::Text;
-use crate::ops::{lookup, sharing};
+use crate::ops::message::{lookup, share};
 use crate::protocol::wire::{Post, Target};
 use crate::protocol::{ChannelName, Conversation};
 
@@ -33,7 +33,7 @@ impl Args {
         let entry =
             lookup::message(client.local_disk()?, &Conversation::new(&channel, thread), &id)?;
         let comment = (!self.comment.is_absent()).then(|| self.comment.body()).transpose()?;
-        let body = sharing::quote(client.disk(), &entry, comment.as_ref())?;
+        let body = share::quote(client.disk(), &entry, comment.as_ref())?;
         let posted = client.post(Post { identity, ..Post::new(self.to.clone(), body) })?;
         super::announce(cx, &Conversation::root(&self.to), &posted)
     }

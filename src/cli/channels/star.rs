@@ -6,7 +6,7 @@ use crate::cli::args::text;
 use crate::cli::complete;
 use crate::cli::context::Context;
 use crate::cli::output::cell;
-use crate::ops::marks;
+use crate::ops::message::react;
 use crate::protocol::marks::Star;
 use crate::protocol::text::excerpt;
 use crate::protocol::wire::{Identity, Target};
@@ -51,12 +51,12 @@ impl Args {
         let disk = cx.disk()?;
         if let (Some(channel), Some(id)) = (self.channel.clone(), self.id) {
             let target = Target { channel, thread: self.thread, id, identity: Identity::default() };
-            let star = marks::star(&disk, &target, self.note, self.tag, !self.remove)?;
+            let star = react::star(&disk, &target, self.note, self.tag, !self.remove)?;
             let verb = if self.remove { "unstarred" } else { "starred" };
             return cx.out.result(&star, format_args!("{verb} {}", target.id));
         }
         let mut rows: Vec<Row> =
-            marks::stars(&disk)?.into_iter().map(|(star, message)| Row { star, message }).collect();
+            react::stars(&disk)?.into_iter().map(|(star, message)| Row { star, message }).collect();
         rows.retain(|Row { star, message }| {
             self.channel.as_ref().is_none_or(|name| *name == message.conversation.channel)
                 && self.tag.as_ref().is_none_or(|tag| star.tag.as_deref() == Some(tag.as_str()))

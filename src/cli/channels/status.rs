@@ -2,7 +2,7 @@ use crate::Result;
 use crate::cli::args::InChannel;
 use crate::cli::context::Context;
 use crate::cli::output::cell;
-use crate::ops::asking::PostOffice;
+use crate::ops::message::ask::PostOffice;
 use crate::protocol::{Conversation, MessageId};
 
 /// Show what has become of a message, for each recipient

@@ -2,7 +2,7 @@ use crate::Result;
 use crate::cli::args::text;
 use crate::cli::context::Context;
 use crate::cli::output::cell;
-use crate::ops::marks;
+use crate::ops::message::react;
 use crate::protocol::marks::{View, ViewFilter};
 use crate::protocol::{Handle, Line};
 
@@ -56,7 +56,7 @@ impl Args {
                 let (text, author) =
                     (text.map(|text| text.to_string()), author.as_ref().map(Into::into));
                 (
-                    marks::save_view(
+                    react::save_view(
                         &home,
                         name,
                         ViewFilter { text, author, mentions_me, has_thread },
@@ -64,7 +64,7 @@ impl Args {
                     "saved",
                 )
             }
-            Verb::Remove { name } => (marks::remove_view(&home, &name)?, "removed"),
+            Verb::Remove { name } => (react::remove_view(&home, &name)?, "removed"),
             Verb::List => {
                 let headings = ["VIEW", "TEXT", "AUTHOR", "MENTIONS ME", "HAS THREAD"];
                 return cx.out.list(&home.marks()?, headings, |View { name, filter, .. }| {

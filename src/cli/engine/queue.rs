@@ -4,7 +4,7 @@ use crate::Result;
 use crate::cli::args::AnySession;
 use crate::cli::context::Context;
 use crate::cli::output::{cell, local_time};
-use crate::ops::sessions;
+use crate::ops::session::register;
 use crate::protocol::SessionName;
 use crate::protocol::queue::Pending;
 
@@ -28,7 +28,7 @@ impl Args {
         let mut statuses = cx.client()?.known_statuses()?;
         statuses.retain(|status| self.session.admits(&status.session_id));
         if let Some(name) = self.session.name.as_ref().filter(|_| statuses.is_empty()) {
-            return Err(sessions::unknown(name));
+            return Err(register::unknown(name));
         }
         let rows = statuses
             .iter()

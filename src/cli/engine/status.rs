@@ -3,7 +3,8 @@ use crate::cli::args::AnySession;
 use crate::cli::context::Context;
 use crate::cli::output::{self, cell, local_time};
 use crate::error::Kind;
-use crate::ops::{engine, sessions};
+use crate::ops::admin::engine;
+use crate::ops::session::register;
 use crate::protocol::queue::Status;
 
 /// Show each session's state, what is queued for it, and why
@@ -35,7 +36,7 @@ impl Args {
         }
         outcome?;
         match (self.session.name, statuses.is_empty()) {
-            (Some(name), true) => return Err(sessions::unknown(&name)),
+            (Some(name), true) => return Err(register::unknown(&name)),
             (None, true) => {
                 cx.out.hint_if_terminal("the server is running, and there are no sessions yet")
             }

@@ -4,7 +4,7 @@ use super::shared::TraitArgs;
 use crate::cli::args::InChannel;
 use crate::cli::context::Context;
 use crate::cli::{complete, output};
-use crate::ops::members::{self, Added, Newcomer};
+use crate::ops::channel::members::{self, Added, Newcomer};
 use crate::protocol::{ChannelName, SessionName};
 use crate::{Error, Result};
 

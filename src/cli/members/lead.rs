@@ -4,7 +4,7 @@ use crate::Result;
 use crate::cli::args::InChannel;
 use crate::cli::context::Context;
 use crate::cli::{complete, output};
-use crate::ops::members;
+use crate::ops::channel::members;
 use crate::protocol::{Handle, Routing};
 use crate::store::Store;
 

@@ -1,7 +1,7 @@
 use super::shared::{Chosen, report};
 use crate::Result;
 use crate::cli::context::Context;
-use crate::ops::members;
+use crate::ops::channel::members;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

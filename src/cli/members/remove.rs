@@ -1,7 +1,7 @@
 use super::shared::{Chosen, report};
 use crate::Result;
 use crate::cli::context::Context;
-use crate::ops::members;
+use crate::ops::channel::members;
 
 /// Take members out of a channel; their messages stay
 #[derive(Debug, clap::Args)]

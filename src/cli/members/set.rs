@@ -4,7 +4,7 @@ use super::shared::{Chosen, TraitArgs, report};
 use crate::Result;
 use crate::cli::complete;
 use crate::cli::context::Context;
-use crate::ops::members;
+use crate::ops::channel::members;
 use crate::protocol::SessionName;
 
 /// Change members

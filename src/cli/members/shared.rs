@@ -6,7 +6,7 @@ use crate::Result;
 use crate::cli::args::{InChannel, text};
 use crate::cli::complete;
 use crate::cli::context::Context;
-use crate::ops::members::Traits;
+use crate::ops::channel::members::Traits;
 use crate::protocol::{ChannelName, Handle, Line, Member, MemberType};
 
 #[derive(Debug, clap::Args)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 use crate::cli::args::text;
 use crate::cli::context::Context;
 use crate::cli::output;
-use crate::ops::sessions::{self, Registration, Way};
+use crate::ops::session::register::{self, Registration, Way};
 use crate::protocol::wire::Action;
 use crate::protocol::{SessionName, ThreadId, time};
 use crate::{Result, runtime};
@@ -70,7 +70,7 @@ impl Args {
         let registration =
             Registration { name: self.name, way, dir: self.dir, replace: self.replace };
         let (session, hazard) =
-            runtime::new()?.block_on(sessions::add(&cx.home()?, registration))?;
+            runtime::new()?.block_on(register::add(&cx.home()?, registration))?;
         if let Some(hazard) = hazard {
             output::hint(&format!("deliveries will wait for now: {hazard}"));
         }

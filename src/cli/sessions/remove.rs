@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::args::OfSession;
 use crate::cli::context::Context;
-use crate::ops::sessions;
+use crate::ops::session::register;
 
 /// Forget how a session is reached
 ///
@@ -14,7 +14,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let session = sessions::remove(&cx.home()?, &self.session.name)?;
+        let session = register::remove(&cx.home()?, &self.session.name)?;
         cx.out.result(&session, format_args!("removed session {}", session.name))
     }
 }

@@ -12,10 +12,12 @@ use super::broker::{Stream, claim_subject, log_subject};
 use super::{Links, Shared};
 use crate::error::Kind;
 use crate::fleet::{Contact, Port, cut_off};
-use crate::ops::{identity, lookup};
+use crate::fs::ids;
+use crate::ops::identity;
+use crate::ops::message::lookup;
 use crate::protocol::wire::{Post, Posted};
 use crate::protocol::{Conversation, Line, MessageId};
-use crate::store::{Disk, Store, content_digest, key_is_taken, mint};
+use crate::store::{Disk, Store, content_digest, key_is_taken};
 use crate::{Error, Result};
 
 /// In all. Less than a command waits for its server.
@@ -137,7 +139,7 @@ impl Talks<'_> {
 
     fn post(&self, mut post: Post, append: impl FnOnce(&Post) -> Result<Posted>) -> Result<Posted> {
         let (channel, conditions) = (self.disk.channel(&post.channel)?, post.conditions.clone());
-        let message = mint::message(
+        let message = ids::message(
             post.id.clone(),
             &identity::resolve(&channel, &post.identity)?.handle,
             &post.body,

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::{Links, Shared};
 use crate::error::Kind;
 use crate::fleet::Site;
-use crate::ops::receipts::{self, Progress, Receipt};
+use crate::ops::message::status::{self, Progress, Receipt};
 use crate::protocol::marks::Address;
 use crate::protocol::{Conversation, HostName, MessageId};
 use crate::runtime::blocking;
@@ -40,10 +40,8 @@ pub async fn answer(shared: Arc<Shared>, site: Arc<dyn Site>) -> Option<()> {
             continue;
         };
         let (disk, site) = (shared.disk.clone(), site.clone());
-        let found = match blocking(move || {
-            receipts::of(&disk, &conversation, &id, &site.statuses()?)
-        })
-        .await
+        let found = match blocking(move || status::of(&disk, &conversation, &id, &site.statuses()?))
+            .await
         {
             Err(error) if error.kind != Kind::NotFound => continue,
             found => found.ok(),

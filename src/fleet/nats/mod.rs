@@ -1,10 +1,10 @@
 //! The fleet's side of a server: a thread for each shared channel, over one connection.
 
 mod agreement;
+mod batch;
 mod broker;
 mod inquiry;
 mod link;
-mod parcel;
 mod receiving;
 mod roster;
 mod sending;

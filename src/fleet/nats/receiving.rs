@@ -7,14 +7,15 @@ use async_nats::jetstream;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 
+use super::batch::{Ending, News, Parcel};
 use super::broker::{failed, id_in};
 use super::link::{Link, Session};
-use super::parcel::{Ending, News, Parcel};
 use crate::fleet::{Closing, Origin, cut_off};
+use crate::fs::ids;
 use crate::protocol::queue::{Event, EventKind};
 use crate::protocol::{Conversation, FileName, Message, MessageId, text, time};
 use crate::routing::ledger::Place;
-use crate::store::{EngineFiles, Question, Store, mint};
+use crate::store::{EngineFiles, Question, Store};
 use crate::{Error, Result};
 
 /// A host that is killed does not say that its asker has gone.
@@ -91,7 +92,7 @@ impl Session<'_> {
         }
         match news {
             News::Message { place, author, timestamp, at, body, carry } => {
-                let timestamp = at.map_or(timestamp.to_string(), |at| time::stamp(mint::local(at)));
+                let timestamp = at.map_or(timestamp.to_string(), |at| time::stamp(ids::local(at)));
                 let message = Message { id: place.id, author, timestamp, body: body.to_string() };
                 let origin = carry.filter(|_| !is_history).map_or(Origin::History, Origin::Away);
                 gathered.messages.entry(place.file).or_default().push((message, origin));

@@ -6,15 +6,16 @@ use std::io::Read;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::agreement::KeyClaim;
+use super::batch::{Ending, News, Parcel};
 use super::broker::{claim_subject, log_subject};
 use super::link::Session;
-use super::parcel::{Ending, News, Parcel};
 use crate::error::Kind;
 use crate::fleet::Carry;
+use crate::fs::ids;
 use crate::protocol::queue::{Event, EventKind};
 use crate::protocol::{Body, Channel, Conversation, Line, Message, text};
 use crate::routing::ledger::Place;
-use crate::store::{Attachment, Chunk, Revision, Store, mint};
+use crate::store::{Attachment, Chunk, Revision, Store};
 use crate::{Error, Result};
 
 /// With one more piece of news a parcel stays under NATS's default limit of 1 MiB.
@@ -113,7 +114,7 @@ impl<'s, 'a> Packer<'s, 'a> {
             place,
             author,
             timestamp: Line::lossy(&timestamp),
-            at: mint::instant(&timestamp),
+            at: ids::instant(&timestamp),
             body,
             carry,
         })
@@ -153,7 +154,7 @@ impl Session<'_> {
                 claim,
             ))?;
         }
-        let mut packer = Packer::new(self, mint::hex(1)?);
+        let mut packer = Packer::new(self, ids::hex(1)?);
         for at in disk.conversations(&port.channel)? {
             disk.history(&at, live, |message| packer.add_message(&at, message, None))?;
         }
@@ -167,14 +168,14 @@ impl Session<'_> {
         let channel = disk.channel(&port.channel)?;
         let changes = self.progress.roster.changes(self.link.here(), &channel);
         if !changes.is_empty() && self.progress.position >= self.roster_sent {
-            let mut packer = Packer::new(self, mint::hex(1)?);
+            let mut packer = Packer::new(self, ids::hex(1)?);
             packer.add(&News::Roster(changes))?;
             self.roster_sent = packer.finish()?;
         }
         batches.iter().try_for_each(|name| self.send_batch(name))?;
         self.send_revisions()?;
         let waits = self.waits()?;
-        let mut packer = Packer::new(self, mint::hex(1)?);
+        let mut packer = Packer::new(self, ids::hex(1)?);
         endings
             .into_iter()
             .filter_map(|event| ending(&channel, event))
@@ -227,7 +228,7 @@ impl Session<'_> {
                 continue;
             }
             let now = disk.message(&Conversation::new(&port.channel, file.clone()), &id)?;
-            let (place, mut packer) = (Place { file, id }, Packer::new(self, mint::hex(1)?));
+            let (place, mut packer) = (Place { file, id }, Packer::new(self, ids::hex(1)?));
             match now {
                 Some(entry) => packer
                     .body(&entry.message.body)

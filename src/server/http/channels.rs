@@ -14,12 +14,11 @@ use tokio::time::timeout;
 
 use super::{Api, Caller, Decoded, READ_TIMEOUT, Refusal, Reply};
 use crate::fleet::Site;
-use crate::ops::asking::PostOffice;
-use crate::ops::reading::Summary;
-use crate::ops::receipts::Receipt;
-use crate::protocol::wire::Conditions;
+use crate::ops::message::ask::PostOffice;
+use crate::ops::message::reader::Summary;
+use crate::ops::message::status::Receipt;
 use crate::protocol::wire::{
-    self, Changed, Items, Post, Posted, Prepare, Prepared, Target, Uploaded,
+    self, Changed, Conditions, Items, Post, Posted, Prepare, Prepared, Target, Uploaded,
 };
 use crate::protocol::{ChannelName, Conversation, MessageId};
 use crate::runtime::blocking;
@@ -39,7 +38,7 @@ impl PostOffice for Api {
     fn post(&self, post: Post) -> Result<Posted> {
         let (conversation, port) = (post.conversation(), self.bridge.port(&post.channel));
         let append =
-            |post: &Post| ops::messages::post(&*self.parts.store, &*self.parts.router, post);
+            |post: &Post| ops::message::post::post(&*self.parts.store, &*self.parts.router, post);
         let needs_agreement = port.is_some() && post.conditions != Conditions::default();
         let mut posted =
             if needs_agreement { self.links.post_agreed(post, append)? } else { append(&post)? };
@@ -51,7 +50,8 @@ impl PostOffice for Api {
     }
 
     fn receipts(&self, at: &Conversation, id: &MessageId) -> Result<Vec<Receipt>> {
-        let mut receipts = ops::receipts::of(&self.disk(), at, id, &self.dispatcher.statuses()?)?;
+        let mut receipts =
+            ops::message::status::of(&self.disk(), at, id, &self.dispatcher.statuses()?)?;
         self.links.ask_hosts(at, id, &mut receipts);
         Ok(receipts)
     }
@@ -80,7 +80,7 @@ pub async fn edit(
 ) -> Reply<Changed> {
     reply(move || {
         scope.admit(&*api.parts.store, &edit.target.channel, &mut edit.target.identity)?;
-        Ok(Changed { message: ops::messages::edit(&*api.parts.store, &edit)? })
+        Ok(Changed { message: ops::message::post::edit(&*api.parts.store, &edit)? })
     })
     .await
 }
@@ -92,13 +92,13 @@ pub async fn delete(
 ) -> Reply<Changed> {
     reply(move || {
         scope.admit(&*api.parts.store, &delete.target.channel, &mut delete.target.identity)?;
-        Ok(Changed { message: ops::messages::delete(&*api.parts.store, &delete)? })
+        Ok(Changed { message: ops::message::post::delete(&*api.parts.store, &delete)? })
     })
     .await
 }
 
 pub async fn list(State(api): State<Api>, Extension(scope): Caller) -> Reply<Items<Summary>> {
-    reply(move || Ok(Items { items: ops::reading::list(&api.disk(), &scope)? })).await
+    reply(move || Ok(Items { items: ops::message::reader::list(&api.disk(), &scope)? })).await
 }
 
 pub async fn prepare(
@@ -108,7 +108,9 @@ pub async fn prepare(
 ) -> Reply<Prepared> {
     reply(move || {
         scope.admit(&*api.parts.store, &request.conversation.channel, &mut request.identity)?;
-        Ok(Prepared { after: ops::posting::prepare(&*api.parts.store, &api.disk(), &request)? })
+        Ok(Prepared {
+            after: ops::message::post_files::prepare(&*api.parts.store, &api.disk(), &request)?,
+        })
     })
     .await
 }

@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 
 use super::{Api, Decoded, Refusal, Reply};
 use crate::agents::{AskWith, Request};
+use crate::error::Result;
 use crate::ops;
 use crate::protocol::queue::{self, Status};
 use crate::protocol::turn::Ask;
@@ -67,7 +68,7 @@ pub async fn engine_action(
 ) -> Reply<Sessions> {
     let Api { home, parts, dispatcher, .. } = api;
     let rebuilds = matches!(action, Action::RebuildEngine);
-    match blocking(move || ops::engine::act(&home, &*parts.store, &action)).await? {
+    match blocking(move || ops::admin::engine::act(&home, &*parts.store, &action)).await? {
         Some((session, input)) => dispatcher.input(session, input),
         None if rebuilds => dispatcher.rebuild(),
         None => dispatcher.nudge_all(),
@@ -93,7 +94,7 @@ pub async fn ask_agent(
     State(api): State<Api>,
     Decoded(AskWith { ask, env }): Decoded<AskWith, MAX_BYTES>,
 ) -> Result<Response, Refusal> {
-    let named = ops::agents::require(&api.home, &ask.agent)?;
+    let named = ops::agent::create::require(&api.home, &ask.agent)?;
     let mut steps = api.host.ask(&named, Request { env, ..ask.into() })?;
     let lines = futures::stream::poll_fn(move |context| {
         steps

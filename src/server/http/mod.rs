@@ -25,13 +25,14 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+use self::wire::route;
 use super::{Parts, dispatcher};
 use crate::Error;
 use crate::agents::Host;
-use crate::error::Kind;
+use crate::error::{Kind, Result};
 use crate::fleet::{Bridge, Links};
 use crate::ops::access::Scope;
-use crate::protocol::wire::{self, Failure, Success, route};
+use crate::protocol::wire::{self, Failure, Success};
 use crate::store::Home;
 
 pub use guard::Guard;

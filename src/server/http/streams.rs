@@ -16,14 +16,14 @@ use tokio::time::timeout;
 
 use super::{Api, Caller, Decoded, Refusal, Reply};
 use crate::error::Kind;
+use crate::fs::ids;
 use crate::ops::access::Scope;
-use crate::ops::reading::Sink;
-use crate::ops::{asking, queries, waiting};
+use crate::ops::message::reader::Sink;
+use crate::ops::message::{ask, read, wait};
 use crate::protocol::queries::{Confirmation, Frame, Preface, Question, Reading, Search, Wait};
 use crate::protocol::wire::Empty;
 use crate::protocol::{ChannelName, Entry};
 use crate::runtime::{locked, spawn_thread};
-use crate::store::mint;
 use crate::{Error, Result};
 
 /// For one token. Each has a thread.
@@ -100,7 +100,7 @@ impl Outlet {
 
     fn confirm(&mut self) -> Result<()> {
         let (confirmation, (sender, confirmed)) =
-            (Confirmation { nonce: mint::hex(2)? }, oneshot::channel());
+            (Confirmation { nonce: ids::hex(2)? }, oneshot::channel());
         locked(&self.api.streams.unconfirmed).insert(confirmation.clone(), sender);
         let outcome = self.put(&Frame::Flush(Some(confirmation.clone())), true).and_then(|()| {
             Handle::current().block_on(async {
@@ -179,7 +179,7 @@ pub async fn read(
     scope.identify(&mut reading.identity)?;
     let (channel, unread) = (Some(reading.channel.clone()), reading.selection.unread);
     respond((api, scope), channel, unread, move |api, _, sink| {
-        queries::read(&api.disk(), &reading, sink)
+        read::read(&api.disk(), &reading, sink)
     })
 }
 
@@ -189,8 +189,8 @@ pub async fn search(
     Decoded(search): Decoded<Search>,
 ) -> Result<Response, Refusal> {
     respond((api, scope), None, false, move |api, scope, sink| {
-        let pattern = queries::pattern(&search)?;
-        queries::search(&api.disk(), scope, search, pattern, sink)
+        let pattern = read::pattern(&search)?;
+        read::search(&api.disk(), scope, search, pattern, sink)
     })
 }
 
@@ -201,7 +201,7 @@ pub async fn wait(
 ) -> Result<Response, Refusal> {
     scope.identify(&mut wait.identity)?;
     respond((api, scope), wait.channel.clone(), true, move |api, scope, sink| {
-        waiting::wait(&api.disk(), scope, &wait, sink)
+        wait::wait(&api.disk(), scope, &wait, sink)
     })
 }
 
@@ -213,7 +213,7 @@ pub async fn ask(
     scope.identify(&mut question.post.identity)?;
     let channel = Some(question.post.channel.clone());
     respond((api, scope), channel, false, move |api, _, sink| {
-        asking::ask(&api.disk(), api, question, sink)
+        ask::ask(&api.disk(), api, question, sink)
     })
 }
 

@@ -3,13 +3,14 @@
 use ratatui::text::Line;
 
 use crate::Result;
+use crate::fs::ids;
 use crate::protocol::language::Language;
 use crate::protocol::turn::{Ending, Step, ToolStatus};
 use crate::protocol::{NamedAgent, text};
-use crate::store::{Home, Recipient, Recorded, Transcript, mint};
+use crate::store::{Home, Recipient, Recorded, Transcript};
 use crate::tui::composer::Composer;
-use crate::tui::look::{self, BAD, BOLD, Brush, DIM, GOOD, Lines, WARN, span};
 use crate::tui::scroll::{Scroll, Window};
+use crate::tui::style::{self, BAD, BOLD, Brush, DIM, GOOD, Lines, WARN, span};
 
 /// An export has what lies before these.
 const HISTORY_BYTES: u64 = 2 * 1024 * 1024;
@@ -82,13 +83,13 @@ fn draw(brush: Brush<'_>, named: &NamedAgent, Recorded { at, step, .. }: &Record
     let aside = |text: String, style| brush.text("  ", &text, style);
     let asked = |text: Option<&String>| {
         let title =
-            vec![span("○ asked", BOLD), span(format!("  {}", look::when(mint::local(*at))), DIM)];
+            vec![span("○ asked", BOLD), span(format!("  {}", style::when(ids::local(*at))), DIM)];
         let question = text.map(|text| {
             [vec![Line::default(), title.into()], brush.markdown(None, text, None)].concat()
         });
         [
             question.unwrap_or_default(),
-            vec![Line::default(), look::badge(named.agent.face, &named.name).into()],
+            vec![Line::default(), style::badge(named.agent.face, &named.name).into()],
         ]
         .concat()
     };

@@ -1,10 +1,10 @@
 use ratatui::text::Line;
 
+use crate::fs::ids;
 use crate::protocol::SessionName;
 use crate::protocol::queue::{Event, Pending, Status};
-use crate::store::mint;
-use crate::tui::look::{self, BOLD, Brush, DIM, Lines, PLAIN, clip, span};
-use crate::tui::world::World;
+use crate::tui::snapshot::World;
+use crate::tui::style::{self, BOLD, Brush, DIM, Lines, PLAIN, clip, span};
 
 /// A session, or one of its items.
 pub type Row = (SessionName, Option<u64>);
@@ -36,7 +36,7 @@ pub fn draw(brush: Brush<'_>, row: &Row) -> Lines {
             (
                 brush.spread(
                     vec![what, span(state, DIM)],
-                    span(look::when(mint::local(record.queued_at)), DIM),
+                    span(style::when(ids::local(record.queued_at)), DIM),
                 ),
                 reason,
             )
@@ -44,13 +44,13 @@ pub fn draw(brush: Brush<'_>, row: &Row) -> Lines {
         None => {
             let name = span(format!("{:16} ", status.session_id.as_str()), BOLD);
             let state =
-                span(format!("{:14}", status.state.to_string()), look::of_state(status.state));
+                span(format!("{:14}", status.state.to_string()), style::of_state(status.state));
             let queued = span(
                 format!("{} queued", status.queued),
                 if status.queued > 0 { PLAIN } else { DIM },
             );
             let last =
-                status.last_delivery_at.map(|at| format!("last {}", look::when(mint::local(at))));
+                status.last_delivery_at.map(|at| format!("last {}", style::when(ids::local(at))));
             (
                 brush.spread(vec![name, state, queued], span(last.unwrap_or_default(), DIM)),
                 &status.reason,
@@ -73,7 +73,7 @@ pub fn event(
         reason.clone(),
     ];
     let details = details.into_iter().flatten().collect::<Vec<_>>().join("  ");
-    let time = span(mint::local(*at).strftime("%H:%M:%S  "), DIM);
+    let time = span(ids::local(*at).strftime("%H:%M:%S  "), DIM);
     clip(
         vec![time, span(format!("{:12}", kind.to_string()), PLAIN), span(details, DIM)],
         brush.width,

@@ -1,9 +1,9 @@
-use crate::protocol::need::{Need, NeedKind};
+use crate::protocol::inbox_item::{Need, NeedKind};
 use crate::protocol::text;
 use crate::protocol::turn::Permit;
-use crate::tui::look::{ACCENT, BAD, BOLD, Brush, DIM, Lines, PLAIN, WARN, span};
 use crate::tui::scroll::Picker;
-use crate::tui::world::World;
+use crate::tui::snapshot::World;
+use crate::tui::style::{ACCENT, BAD, BOLD, Brush, DIM, Lines, PLAIN, WARN, span};
 
 #[derive(Clone, PartialEq)]
 pub enum Row {

@@ -1,7 +1,7 @@
 use ratatui::text::{Line, Span};
 
 use crate::protocol::{Channel, Handle, Member};
-use crate::tui::look::{self, Brush, DIM, GOOD, Lines, WARN, span};
+use crate::tui::style::{self, Brush, DIM, GOOD, Lines, WARN, span};
 
 fn delivery(
     brush: Brush<'_>,
@@ -18,9 +18,9 @@ fn delivery(
         _ if brush.world.is_answering(member, &channel.name) => span("answering…", GOOD),
         (Some(status), _) if status.queued > 0 => span(
             format!("{} · {} queued", status.state, status.queued),
-            look::of_state(status.state),
+            style::of_state(status.state),
         ),
-        (Some(status), _) => span(status.state, look::of_state(status.state)),
+        (Some(status), _) => span(status.state, style::of_state(status.state)),
         (None, Some(_)) => span("not registered", WARN),
         (None, None) => {
             let otherwise = if member.is_agent() { "no session" } else { "" };
@@ -48,7 +48,7 @@ pub fn draw(brush: Brush<'_>, channel: &Channel, handle: &Handle) -> Lines {
     let about = role.map_or(kind.to_owned(), |role| format!("{kind} · {role}"));
     let mut lines = vec![
         brush.spread(name, state),
-        look::clip(vec![span(format!("  {about}"), DIM)], brush.width),
+        style::clip(vec![span(format!("  {about}"), DIM)], brush.width),
     ];
     lines.extend(reason.iter().flat_map(|reason| brush.text("  ", reason, DIM)));
     lines

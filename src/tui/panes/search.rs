@@ -2,8 +2,8 @@ use regex::Regex;
 
 use crate::protocol::Entry;
 use crate::tui::composer::Field;
-use crate::tui::look::{self, Brush, DIM, Lines, span};
 use crate::tui::scroll::Picker;
+use crate::tui::style::{self, Brush, DIM, Lines, span};
 
 const LINES_OF_A_HIT: usize = 3;
 
@@ -33,7 +33,7 @@ pub fn draw(
     Entry { conversation, message, thread, .. }: &Entry,
 ) -> Lines {
     let (channel, when) =
-        (&conversation.channel, message.timestamp.parse().map(look::when).unwrap_or_default());
+        (&conversation.channel, message.timestamp.parse().map(style::when).unwrap_or_default());
     let place =
         span(format!("  #{channel}{}", if thread.is_some() { ", in a thread" } else { "" }), DIM);
     let title =

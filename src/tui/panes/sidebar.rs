@@ -1,14 +1,14 @@
 use ratatui::text::{Line, Span};
 
 use super::Place;
-use crate::ops::agents::{Overview, State};
-use crate::ops::glance::Glance;
+use crate::fs::ids;
+use crate::ops::agent::create::{Overview, State};
+use crate::ops::channel::overview::Glance;
 use crate::protocol::text;
-use crate::store::mint;
 use crate::tui::composer::Field;
-use crate::tui::look::{self, ACCENT, BOLD, Brush, DIM, GOOD, Lines, PLAIN, WARN, clip, span};
 use crate::tui::scroll::{Picker, Window};
-use crate::tui::world::World;
+use crate::tui::snapshot::World;
+use crate::tui::style::{self, ACCENT, BOLD, Brush, DIM, GOOD, Lines, PLAIN, WARN, clip, span};
 
 pub struct Sidebar {
     pub filter: Field,
@@ -63,7 +63,7 @@ impl Sidebar {
             {
                 lines.extend(
                     [Line::default(), clip(vec![span(heading, DIM)], brush.width)]
-                        .map(|line| line.style(look::ASIDE)),
+                        .map(|line| line.style(style::ASIDE)),
                 );
             }
             lines.extend(entry(brush, place).unwrap_or_else(|| vec![Line::default()]));
@@ -77,7 +77,7 @@ fn heading(world: &World, place: &Place) -> Option<String> {
         Place::Channel(_) => Some("CHANNELS".into()),
         Place::Agent(name) => {
             let dir = &world.agent(name)?.named.dir;
-            let whole = look::folder(dir);
+            let whole = style::folder(dir);
             let last = dir
                 .file_name()
                 .filter(|_| whole.chars().count() > 14)
@@ -106,9 +106,9 @@ fn entry(brush: Brush<'_>, place: &Place) -> Option<Lines> {
             let when = agent
                 .summary
                 .last_turn_at
-                .map(|at| look::when(mint::local(at)))
+                .map(|at| style::when(ids::local(at)))
                 .unwrap_or_default();
-            let badge = look::badge(agent.named.agent.face, name);
+            let badge = style::badge(agent.named.agent.face, name);
             Some(vec![
                 brush.spread(vec![badge], span(when, DIM)),
                 clip(vec!["  ".into(), doing(agent)], brush.width),

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use desk::fs::ids;
 use desk::protocol::manifest::Manifest;
 use desk::protocol::{Body, Conversation, Handle, Line, Member, Message, block, mention, text};
-use desk::store::{Attempt, Cursor, Disk, Filter, Home, Store, mint};
+use desk::store::{Attempt, Cursor, Disk, Filter, Home, Store};
 
 /// The ids of finalised blocks, by the plainest reading of the format.
 fn finalised(bytes: &[u8]) -> Vec<String> {
@@ -52,7 +53,7 @@ pub fn blocks(bytes: &[u8]) {
 
     let typed = String::from_utf8_lossy(bytes);
     let body = typed.parse().or_else(|_| Body::abridge(&typed, None)).unwrap();
-    expected.push(mint::message(None, &Handle::human(), &body).unwrap());
+    expected.push(ids::message(None, &Handle::human(), &body).unwrap());
     disk.append(&root, expected.last().unwrap(), Attempt::First).unwrap();
     assert_eq!(read().unwrap(), expected, "after a post");
 

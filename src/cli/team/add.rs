@@ -1,0 +1,29 @@
+use clap_complete::ArgValueCandidates;
+
+use crate::Result;
+use crate::cli::args::InChannel;
+use crate::cli::context::Context;
+use crate::cli::{complete, members};
+use crate::ops::channel::teams;
+use crate::protocol::SessionName;
+
+/// Add agents to a channel; its lead stays
+///
+/// desk members lead, mute, unmute and remove do the rest.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    channel: InChannel,
+
+    /// Agents or sessions
+    #[arg(value_name = "AGENT", required = true, add = ArgValueCandidates::new(complete::sessions))]
+    agents: Vec<SessionName>,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let channel = &self.channel.name;
+        let added = teams::add(&cx.disk()?, channel, &self.agents)?;
+        added.iter().try_for_each(|added| members::announce(cx, channel, added))
+    }
+}

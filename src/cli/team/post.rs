@@ -1,0 +1,114 @@
+use std::collections::HashSet;
+use std::time::Duration;
+
+use indicatif::ProgressBar;
+
+use crate::cli::args::{InChannel, Speaker};
+use crate::cli::context::Context;
+use crate::cli::input::Text;
+use crate::cli::transcript::Transcript;
+use crate::cli::{channels, output};
+use crate::client::{Audience, Patience};
+use crate::ops::message::reader::Sink;
+use crate::protocol::agent::PermitId;
+use crate::protocol::turn::Permit;
+use crate::protocol::wire::Post;
+use crate::protocol::{Entry, FileName, Handle, MessageId, time};
+use crate::{Error, Result};
+
+/// Post to a team, and print each answer until the round ends
+///
+/// If no server is running, one is started that stops when the work is done. Ctrl-C stops only the
+/// waiting. Exits 6 if an agent gave no answer, or if its work is held.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    channel: InChannel,
+
+    #[command(flatten)]
+    text: Text,
+
+    /// Reply under this message
+    #[arg(long, value_name = "ID")]
+    thread: Option<MessageId>,
+
+    #[command(flatten)]
+    speaker: Speaker,
+
+    /// Only post, and print the id
+    #[arg(long, conflicts_with = "timeout")]
+    no_wait: bool,
+
+    /// Stop waiting after this long, with exit 3; the agents go on [default: no limit]
+    #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
+    timeout: Option<Duration>,
+}
+
+struct Viewer<'a> {
+    transcript: Transcript<'a>,
+    spinner: Option<ProgressBar>,
+    working: Vec<Handle>,
+    announced: HashSet<PermitId>,
+}
+
+impl Audience for Viewer<'_> {
+    fn post(&mut self, entry: &Entry) -> Result<()> {
+        self.spinner = None;
+        self.transcript.show(entry).and_then(|()| self.transcript.flush())
+    }
+
+    fn waiting(&mut self, working: &[Handle], queued: &[Handle], permits: &[Permit]) -> Result<()> {
+        for Permit { id, agent, kind, target, .. } in
+            permits.iter().filter(|p| self.announced.insert(p.id.clone()))
+        {
+            self.spinner = None;
+            output::hint(&format!(
+                "{agent} asks to {kind}: {target}\n  waiting for: ta permit {id} [--deny]"
+            ));
+        }
+        let spinner = self.spinner.get_or_insert_with(|| output::spinner(""));
+        let status = match working {
+            [] => format!("waiting for {}", Handle::list(queued)),
+            _ => format!("working: {}", Handle::list(working)),
+        };
+        if spinner.is_hidden() && working.iter().any(|handle| !self.working.contains(handle)) {
+            output::progress(format_args!("{status}\n"));
+        }
+        spinner.set_message(status);
+        self.working = working.to_vec();
+        Ok(())
+    }
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Context) -> Result<()> {
+        let client = cx.client()?;
+        if client.is_remote() && !self.no_wait {
+            return Err(Error::refused("only a round in this machine's home can be waited for")
+                .hint("add --no-wait, or unset DESK_TOKEN"));
+        }
+        let post = Post::new(self.channel.name, self.text.body()?);
+        let mut post =
+            Post { thread: self.thread, identity: self.speaker.identity(&cx.home()?)?, ..post };
+        let loan = client.lend_environment(&mut post)?;
+        let posted = client.post(post.clone())?;
+        if self.no_wait {
+            return channels::announce(cx, &post.conversation(), &posted);
+        }
+        posted.warnings.iter().for_each(|warning| output::warning(warning));
+        let transcript = Transcript::new(&mut cx.out, FileName::from(post.thread.clone()));
+        let mut viewer =
+            Viewer { transcript, spinner: None, working: Vec::new(), announced: HashSet::new() };
+        client.await_round(
+            &post,
+            &posted,
+            Patience { timeout: self.timeout, starts_server: true, loan },
+            &mut viewer,
+        )?;
+        if viewer.transcript.shown == 0 {
+            viewer.spinner = None;
+            output::hint(&format!("posted {}; there is no answer to wait for here", posted.id));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,298 @@
+//! An open folder. Every access is relative to it and follows no symlink, because sandboxed
+//! agents can write under `channels/` and must not steer our writes elsewhere.
+
+use std::fs::{DirBuilder, File};
+use std::io::{Read, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self as sys, AtFlags, FileType, Mode, OFlags, Stat};
+use rustix::io::Errno;
+
+use super::ids;
+use crate::{Error, Result};
+
+const MAX_LOG_BYTES: u64 = 1024 * 1024;
+const DRAFT_PREFIX: &str = ".draft-";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Access {
+    Read,
+    /// Read too.
+    Append,
+    /// Read, and write anywhere.
+    Update,
+}
+
+impl Access {
+    fn flags(self) -> OFlags {
+        match self {
+            Self::Read => OFlags::RDONLY,
+            Self::Append => OFlags::RDWR | OFlags::APPEND,
+            Self::Update => OFlags::RDWR,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Dir {
+    handle: File,
+    path: PathBuf,
+}
+
+fn unless_missing<T>(result: rustix::io::Result<T>) -> rustix::io::Result<Option<T>> {
+    match result {
+        Err(Errno::NOENT) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl Dir {
+    /// Links in `path` itself are followed: the user chose it.
+    pub fn at(path: &Path) -> Result<Option<Self>> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let fd = unless_missing(sys::open(path, flags, Mode::empty()));
+        let fd = fd.map_err(|cause| Error::io("open", path, cause))?;
+        Ok(fd.map(|fd| Self { handle: fd.into(), path: path.to_owned() }))
+    }
+
+    pub fn ensure_at(path: &Path) -> Result<Self> {
+        if let Some(dir) = Self::at(path)? {
+            return Ok(dir);
+        }
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+        created.map_err(|cause| Error::io("create", path, cause))?;
+        for above in path.ancestors().skip(1).take(3) {
+            // We may be allowed to pass through a folder that we cannot open.
+            let _ = File::open(above).and_then(|above| above.sync_all());
+        }
+        Self::at(path)?.ok_or_else(|| Error::io("open", path, Errno::NOENT))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn path_of(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub fn as_file(&self) -> &File {
+        &self.handle
+    }
+
+    pub fn error(&self, verb: &str, name: &str, cause: impl Into<std::io::Error>) -> Error {
+        let path = self.path_of(name);
+        if path.is_symlink() {
+            let path = path.display();
+            return Error::refused(format!(
+                "{path} is a symbolic link, and desk follows none here"
+            ))
+            .hint("replace the link with the real file or folder");
+        }
+        Error::io(verb, &path, cause)
+    }
+
+    fn open_raw(&self, name: &str, flags: OFlags) -> rustix::io::Result<File> {
+        // NONBLOCK, or a planted FIFO would hang the open.
+        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        sys::openat(&self.handle, name, flags, Mode::RUSR | Mode::WUSR).map(File::from)
+    }
+
+    pub fn dir(&self, name: &str) -> Result<Option<Self>> {
+        let handle = unless_missing(self.open_raw(name, OFlags::RDONLY | OFlags::DIRECTORY));
+        let handle = handle.map_err(|cause| self.error("open", name, cause))?;
+        Ok(handle.map(|handle| Self { handle, path: self.path_of(name) }))
+    }
+
+    /// False if the name is taken.
+    pub fn make_dir(&self, name: &str) -> Result<bool> {
+        match sys::mkdirat(&self.handle, name, Mode::RWXU) {
+            Ok(()) => Ok(true),
+            Err(Errno::EXIST) => Ok(false),
+            Err(cause) => Err(self.error("create", name, cause)),
+        }
+    }
+
+    pub fn ensure_dir(&self, name: &str) -> Result<Self> {
+        if let Some(dir) = self.dir(name)? {
+            return Ok(dir);
+        }
+        self.make_dir(name)?;
+        self.sync()?;
+        self.dir(name)?.ok_or_else(|| self.error("open", name, Errno::NOENT))
+    }
+
+    fn regular(&self, name: &str, file: File) -> Result<File> {
+        match file.metadata() {
+            Ok(metadata) if metadata.is_file() => Ok(file),
+            Ok(_) => Err(Error::refused(format!("{} is not a file", self.path_of(name).display()))),
+            Err(cause) => Err(self.error("inspect", name, cause)),
+        }
+    }
+
+    pub fn open(&self, name: &str, access: Access) -> Result<Option<File>> {
+        let verb = if matches!(access, Access::Read) { "read" } else { "write" };
+        let file = unless_missing(self.open_raw(name, access.flags()));
+        let file = file.map_err(|cause| self.error(verb, name, cause))?;
+        file.map(|file| self.regular(name, file)).transpose()
+    }
+
+    pub fn open_or_create(&self, name: &str, access: Access) -> Result<File> {
+        let file = self.open_raw(name, access.flags() | OFlags::CREATE);
+        self.regular(name, file.map_err(|cause| self.error("write", name, cause))?)
+    }
+
+    /// Opens a log for appending. One that has grown large is first moved to `NAME.old`.
+    pub fn open_log(&self, name: &str) -> Result<File> {
+        if self.stat(name)?.is_some_and(|stat| stat.st_size.unsigned_abs() > MAX_LOG_BYTES) {
+            self.rename(name, &format!("{name}.old"))?;
+        }
+        self.open_or_create(name, Access::Append)
+    }
+
+    /// A whole file. One over `limit` comes back one byte longer than the limit.
+    pub fn read(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
+        let Some(file) = self.open(name, Access::Read)? else { return Ok(None) };
+        let mut bytes = Vec::with_capacity(1024);
+        let read = file.take(limit + 1).read_to_end(&mut bytes);
+        read.map_err(|cause| self.error("read", name, cause))?;
+        Ok(Some(bytes))
+    }
+
+    pub fn draft(&self) -> Result<Draft<'_>> {
+        let name = format!("{DRAFT_PREFIX}{}", ids::hex(1)?);
+        let file = self.open_raw(&name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL);
+        let file = file.map_err(|cause| Error::io("write in", &self.path, cause))?;
+        Ok(Draft { dir: self, name, file })
+    }
+
+    /// Replaces a file atomically and durably.
+    pub fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let mut draft = self.draft()?;
+        draft.write(bytes)?;
+        draft.replace(name)?;
+        self.sync()
+    }
+
+    pub fn has_drafts(&self) -> Result<bool> {
+        Ok(self.names()?.iter().any(|name| name.starts_with(DRAFT_PREFIX)))
+    }
+
+    /// Removes what killed writers left. Only for a folder whose writers are all locked out.
+    pub fn remove_drafts(&self) -> Result<()> {
+        let names = self.names()?;
+        names.iter().filter(|name| name.starts_with(DRAFT_PREFIX)).try_for_each(|n| self.remove(n))
+    }
+
+    /// Sorted. Names that are not UTF-8 are none of ours.
+    pub fn names(&self) -> Result<Vec<String>> {
+        let failed = |cause| Error::io("list", &self.path, cause);
+        let mut names = Vec::new();
+        for entry in sys::Dir::read_from(&self.handle).map_err(failed)? {
+            let entry = entry.map_err(failed)?;
+            let name = entry.file_name().to_str().ok().filter(|name| !matches!(*name, "." | ".."));
+            names.extend(name.map(str::to_owned));
+        }
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    pub fn stat(&self, name: &str) -> Result<Option<Stat>> {
+        unless_missing(sys::statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW))
+            .map_err(|cause| self.error("inspect", name, cause))
+    }
+
+    pub fn has(&self, name: &str) -> Result<bool> {
+        Ok(self.stat(name)?.is_some())
+    }
+
+    /// Whether `name` is still the file that was opened as `file`.
+    pub fn still_names(&self, name: &str, file: &File) -> Result<bool> {
+        let open = sys::fstat(file).map_err(|cause| self.error("inspect", name, cause))?;
+        Ok(self.stat(name)?.is_some_and(|at| (at.st_dev, at.st_ino) == (open.st_dev, open.st_ino)))
+    }
+
+    pub fn rename(&self, from: &str, to: &str) -> Result<()> {
+        sys::renameat(&self.handle, from, &self.handle, to)
+            .map_err(|cause| self.error("write", to, cause))
+    }
+
+    /// Gives a file a second name. False if that name is taken.
+    pub fn link(&self, name: &str, into: &Self, as_name: &str) -> Result<bool> {
+        match sys::linkat(&self.handle, name, &into.handle, as_name, AtFlags::empty()) {
+            Ok(()) => Ok(true),
+            Err(Errno::EXIST) => Ok(false),
+            Err(cause) => Err(into.error("create", as_name, cause)),
+        }
+    }
+
+    /// Removes a file, or a folder with all in it. A missing one is fine.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        let Some(stat) = self.stat(name)? else { return Ok(()) };
+        let mut flags = AtFlags::empty();
+        if FileType::from_raw_mode(stat.st_mode).is_dir()
+            && let Some(inner) = self.dir(name)?
+        {
+            inner.names()?.iter().try_for_each(|name| inner.remove(name))?;
+            flags = AtFlags::REMOVEDIR;
+        }
+        let removed = unless_missing(sys::unlinkat(&self.handle, name, flags));
+        removed.map(drop).map_err(|cause| self.error("remove", name, cause))
+    }
+
+    /// Moves a damaged file out of the way, with its bytes intact. Returns its new name.
+    pub fn set_aside(&self, name: &str) -> Result<String> {
+        let aside = format!("{name}.damaged-{}", &ids::hex(1)?[..8]);
+        self.rename(name, &aside)?;
+        Ok(aside)
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.handle.sync_all().map_err(|cause| Error::io("sync", &self.path, cause))
+    }
+}
+
+/// A file that nobody sees until it is complete. Dropping it discards it.
+#[derive(Debug)]
+pub struct Draft<'a> {
+    dir: &'a Dir,
+    name: String,
+    file: File,
+}
+
+impl Draft<'_> {
+    pub fn file(&mut self) -> &mut File {
+        &mut self.file
+    }
+
+    pub fn error(&self, cause: std::io::Error) -> Error {
+        Error::io("write in", &self.dir.path, cause)
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.write_all(bytes).map_err(|cause| self.error(cause))
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync_data().map_err(|cause| self.error(cause))
+    }
+
+    /// The caller syncs the folder, once for all its changes.
+    pub fn replace(self, name: &str) -> Result<()> {
+        self.sync()?;
+        self.dir.rename(&self.name, name)
+    }
+
+    /// Like [`Self::replace`], but returns false if the name is taken.
+    pub fn create(&self, name: &str) -> Result<bool> {
+        self.sync()?;
+        self.dir.link(&self.name, self.dir, name)
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        let _ = sys::unlinkat(&self.dir.handle, &self.name, AtFlags::empty());
+    }
+}

@@ -1,0 +1,94 @@
+//! Versioned JSON files. A damaged one is reported and set aside, never overwritten.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::dir::Dir;
+use crate::protocol::text;
+use crate::store::Home;
+use crate::{Error, Result};
+
+const MAX_BYTES: u64 = 16 * 1024 * 1024;
+
+/// The content of one kind of file.
+pub trait Versioned: Serialize + DeserializeOwned {
+    const VERSION: u32 = 1;
+}
+
+#[derive(Serialize)]
+struct Envelope<'a, T> {
+    version: u32,
+    #[serde(flatten)]
+    content: &'a T,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    /// Desk's queue records have none.
+    #[serde(default)]
+    version: u32,
+}
+
+pub enum Parsed<T> {
+    Sound(T),
+    Newer(u32),
+    Damaged(String),
+}
+
+pub fn parse<T: Versioned>(bytes: &[u8]) -> Parsed<T> {
+    let text = match text::decode(bytes) {
+        Ok(text) => text,
+        Err(error) => return Parsed::Damaged(error.message),
+    };
+    let parsed = serde_json::from_str(&text).and_then(|Version { version }| match version {
+        newer if newer > T::VERSION => Ok(Parsed::Newer(newer)),
+        _ => serde_json::from_str(&text).map(Parsed::Sound),
+    });
+    parsed.unwrap_or_else(|cause| Parsed::Damaged(cause.to_string()))
+}
+
+/// `None` if the file is missing, or was damaged.
+pub fn read<T: Versioned>(home: &Home, dir: &Dir, name: &str) -> Result<Option<T>> {
+    match dir.read(name, MAX_BYTES)?.as_deref().map(parse) {
+        None => Ok(None),
+        Some(Parsed::Sound(content)) => Ok(Some(content)),
+        Some(Parsed::Newer(version)) => Err(newer(dir, name, version)),
+        Some(Parsed::Damaged(cause)) => {
+            quarantine(home, dir, name, &cause);
+            Ok(None)
+        }
+    }
+}
+
+/// For what can be rebuilt: anything unusable counts as missing.
+pub fn read_cache<T: Versioned>(dir: &Dir, name: &str) -> Option<T> {
+    match parse(&dir.read(name, MAX_BYTES).ok()??) {
+        Parsed::Sound(content) => Some(content),
+        Parsed::Newer(_) | Parsed::Damaged(_) => None,
+    }
+}
+
+pub fn newer(dir: &Dir, name: &str, version: u32) -> Error {
+    let path = dir.path_of(name);
+    Error::refused(format!("{} has version {version}, from a newer desk", path.display()))
+        .hint("upgrade desk")
+}
+
+pub fn quarantine(home: &Home, dir: &Dir, name: &str, cause: &str) {
+    let problem = Error::failed(format!("{} is damaged: {cause}", dir.path_of(name).display()));
+    home.report(&match dir.set_aside(name) {
+        Ok(aside) => problem.hint(format!("it was set aside as {aside}")),
+        Err(_) => problem.hint("it is ignored until you mend or remove it"),
+    });
+}
+
+pub fn encode<T: Versioned>(content: &T) -> Result<Vec<u8>> {
+    let mut bytes = serde_json::to_vec_pretty(&Envelope { version: T::VERSION, content })
+        .map_err(|cause| Error::refused(format!("cannot be stored as JSON: {cause}")))?;
+    bytes.push(b'\n');
+    Ok(bytes)
+}
+
+pub fn write<T: Versioned>(dir: &Dir, name: &str, content: &T) -> Result<()> {
+    dir.write(name, &encode(content)?)
+}

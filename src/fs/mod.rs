@@ -1,0 +1,8 @@
+//! Files as we use them: folders that follow no symlink, locks, versioned JSON and syncs.
+
+pub mod dir;
+pub mod group_sync;
+pub mod home;
+pub mod ids;
+pub mod json;
+pub mod lock;

@@ -1,0 +1,107 @@
+//! What is waiting for the operator.
+
+use std::ops::ControlFlow;
+
+use jiff::Timestamp;
+
+use crate::Result;
+use crate::ops::message::react::reactor;
+use crate::ops::message::search::Pattern;
+use crate::protocol::inbox_item::{Need, NeedKind};
+use crate::protocol::marks::{Address, Reaction, ReactionKind};
+use crate::protocol::queue::{State, Status};
+use crate::protocol::{ChannelName, Conversation, Entry, FileName, Handle, NamedAgent, mention};
+use crate::store::{Disk, Home, Stalled, Store, Turns};
+
+/// Calls that the operator has not met with a reaction, a reply, or a later mention of the caller.
+fn mentions(disk: &Disk, channel: &ChannelName, reactions: &[Reaction]) -> Result<Vec<Need>> {
+    let (human, mut open, mut replied) = (Handle::human(), Vec::new(), Vec::new());
+    let mut later = Vec::new();
+    // It matches the operator's own author line too.
+    let sieve = Pattern::literal("@human")?.sieve;
+    let is_met = |entry: &Entry| {
+        let mut own =
+            reactions.iter().filter(|r| r.kind != ReactionKind::Seen && reactor(r).is(&human));
+        own.any(|reaction| reaction.address == Address::from(entry))
+    };
+    for conversation @ Conversation { file, .. } in disk.conversations(channel)?.iter().rev() {
+        let (mut has_spoken, mut answered) = (false, Vec::new());
+        disk.home().or_report(disk.read_backwards(conversation, sieve.as_ref(), &mut |entry| {
+            let message = &entry.message;
+            if message.author.is(&human) {
+                has_spoken = true;
+                later.extend(
+                    mention::find(&message.body)
+                        .into_iter()
+                        .map(|m| (m.handle, message.timestamp.clone())),
+                );
+                answered.extend(mention::find(&message.body).into_iter().map(|m| m.handle));
+                return;
+            }
+            let is_answered = match file {
+                FileName::Thread(_) => has_spoken,
+                FileName::Root => {
+                    replied.contains(&message.id)
+                        || answered.iter().any(|handle| message.author.is(handle))
+                }
+            };
+            // What a note calls for has a line of its own, for as long as it waits.
+            if !is_answered
+                && !message.author.is_desk()
+                && mention::names(&message.body, &human)
+                && !is_met(&entry)
+            {
+                open.push(entry);
+            }
+        }));
+        replied.extend(file.parent().filter(|_| has_spoken).cloned());
+    }
+    // Between files, only the times tell the order.
+    open.retain(|Entry { message, .. }| {
+        !later.iter().any(|(handle, at)| message.author.is(handle) && *at > message.timestamp)
+    });
+    open.reverse();
+    open.sort_by(|a, b| a.message.timestamp.cmp(&b.message.timestamp));
+    Ok(open.iter().map(|entry| Need::mention(channel, &entry.message)).collect())
+}
+
+fn unread(disk: &Disk, name: &ChannelName) -> Result<Option<Need>> {
+    let (channel, human, mut count) = (disk.channel(name)?, Handle::human(), 0_u64);
+    let mut cursor = disk.cursor(name, channel.require_member(&human)?)?;
+    disk.read_after(name, None, &mut cursor, &mut |Entry { message, .. }, was_waited| {
+        let was_shown = was_waited && mention::names(&message.body, &human);
+        count += u64::from(!was_shown && !message.author.is(&human) && !message.author.is_desk());
+        Ok(ControlFlow::Continue(()))
+    })?;
+    let need = Need::new(NeedKind::Unread, format!("{count} unread"));
+    Ok((count > 0).then(|| Need { channel: Some(name.clone()), count: Some(count), ..need }))
+}
+
+fn stalled(home: &Home, named: &NamedAgent) -> Result<Option<Need>> {
+    let stalled = Turns::find(home, &named.agent.id)?.map_or(Ok(None), |turns| turns.stalled())?;
+    Ok(stalled.map(|Stalled { tool, since }| {
+        Need::stalled(&named.name, &tool, since.duration_until(Timestamp::now()).as_mins())
+    }))
+}
+
+/// The most pressing first. `statuses` are the engine's.
+pub fn inbox(disk: &Disk, statuses: &[Status]) -> Result<Vec<Need>> {
+    let (home, channels) = (disk.home(), disk.channels()?);
+    let mut needs: Vec<Need> = home.permits()?.iter().map(Need::permission).collect();
+    needs.extend(home.agents()?.iter().filter_map(|named| home.or_report(stalled(home, named))?));
+    let reactions = home.marks()?;
+    needs.extend(
+        channels
+            .iter()
+            .filter_map(|name| home.or_report(mentions(disk, name, &reactions)))
+            .flatten(),
+    );
+    for Status { session_id, state, queued, reason, .. } in statuses {
+        if *queued > 0 && !matches!(state, State::Ready | State::Busy) {
+            let need = Need::delivery(session_id, state, reason.as_deref());
+            needs.push(Need { count: Some(*queued), ..need });
+        }
+    }
+    needs.extend(channels.iter().filter_map(|name| home.or_report(unread(disk, name))?));
+    Ok(needs)
+}

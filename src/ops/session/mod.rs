@@ -1,0 +1,5 @@
+//! Operations on terminals and command sessions.
+
+pub mod hook;
+pub mod register;
+pub mod run;

@@ -1,0 +1,291 @@
+//! Turns queue records into a prompt, as things stand at the moment of sending.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::Result;
+use crate::engine::DELAYED_AFTER;
+use crate::error::Kind;
+use crate::prompts::News;
+use crate::protocol::queue::{Folded, Item, Notice, Record};
+use crate::protocol::{
+    Channel, ChannelName, Conversation, Handle, Member, MessageId, SessionName, text,
+};
+use crate::routing::Position;
+use crate::server::Parts;
+use crate::store::{Home, Standing};
+use crate::transport::Delivery;
+
+/// Desk's own prompts are far shorter.
+const MAX_STORED_PROMPT_CHARS: usize = 32 * 1024;
+
+/// How many senders a headline names.
+const MAX_HEADLINE_AUTHORS: usize = 4;
+
+pub struct Composed {
+    pub delivery: Delivery,
+    /// The channels that the session is up to date with afterwards, with a hash of their facts.
+    pub briefed: Vec<(ChannelName, u64)>,
+}
+
+/// Changes when the member must be briefed again.
+fn facts(channel: &Channel, member: &Member) -> u64 {
+    let facts = (&channel.goal, &member.handle, &member.role, &member.functions, member.supervisor);
+    text::digest(serde_json::json!(facts).to_string().as_bytes())
+}
+
+fn headline(news: &[News]) -> String {
+    let describe = |news: &News| {
+        let authors = news.authors.keys().take(MAX_HEADLINE_AUTHORS);
+        let authors: Vec<String> = authors.map(|author| format!("@{}", author.as_word())).collect();
+        format!("#{} from {}", news.conversation.channel, authors.join(", "))
+    };
+    text::excerpt(&news.iter().map(describe).collect::<Vec<_>>().join("; "), 200)
+}
+
+/// Agents take a leading `/` or `!` for a command, and a sandboxed one could have planted this.
+fn stored(prompt: &str) -> String {
+    let prompt: String = prompt.chars().take(MAX_STORED_PROMPT_CHARS).collect();
+    if prompt.starts_with(|c: char| c == '[' || c.is_alphanumeric()) {
+        prompt
+    } else {
+        format!("[desk] {prompt}")
+    }
+}
+
+pub struct Composer {
+    home: Home,
+    parts: Parts,
+    session: SessionName,
+    /// The transport's name for the session's present conversation.
+    conversation: Option<String>,
+    channels: BTreeMap<ChannelName, Option<Channel>>,
+    briefed: Vec<(ChannelName, u64)>,
+    message_ids: Vec<MessageId>,
+}
+
+impl Composer {
+    pub fn new(
+        home: Home,
+        parts: Parts,
+        session: SessionName,
+        conversation: Option<String>,
+    ) -> Self {
+        Self {
+            home,
+            parts,
+            session,
+            conversation,
+            channels: BTreeMap::new(),
+            briefed: Vec::new(),
+            message_ids: Vec::new(),
+        }
+    }
+
+    /// `None` if nothing is left to say: the messages were read or deleted, or the member has gone.
+    pub fn compose(mut self, records: &[Record], now: Timestamp) -> Result<Option<Composed>> {
+        let items: Vec<&Item> = records.iter().map(|record| &record.item).collect();
+        let (prompt, headline, message) = match items[..] {
+            [Item::Briefing { channel, member }] => {
+                (self.briefing(channel, member)?, format!("briefing for #{channel}"), None)
+            }
+            [Item::Prompt { prompt }] => (Some(stored(prompt)), "a prompt".into(), None),
+            [Item::Message(Notice { prompt: Some(prompt), conversation, message_id, .. })] => {
+                self.message_ids.push(message_id.clone());
+                let message = (conversation.clone(), message_id.clone());
+                (Some(stored(prompt)), format!("#{}", conversation.channel), Some(message))
+            }
+            _ => {
+                let news = self.news(&items)?;
+                let message = match &news[..] {
+                    [News { count: 1, conversation, ids, .. }] => {
+                        ids.last().map(|id| (conversation.clone(), id.clone()))
+                    }
+                    _ => None,
+                };
+                (self.announce(&news)?, headline(&news), message)
+            }
+        };
+        let Some(mut prompt) = prompt else { return Ok(None) };
+        let waits = records
+            .iter()
+            .filter_map(|record| Duration::try_from(now.duration_since(record.queued_at)).ok());
+        if let Some(waited) = waits.max().filter(|waited| *waited > DELAYED_AFTER) {
+            prompt = self.parts.renderer.delayed(&prompt, waited);
+        }
+        let delivery = Delivery {
+            session: self.session,
+            prompt: text::inert(&prompt).into_owned(),
+            headline: format!("desk: {headline}"),
+            message,
+            message_ids: self.message_ids,
+        };
+        Ok(Some(Composed { delivery, briefed: self.briefed }))
+    }
+
+    /// The notice or digest, followed by the briefing of each channel that the session has
+    /// forgotten, or whose goal or whose role for it has changed.
+    fn announce(&mut self, news: &[News]) -> Result<Option<String>> {
+        let Parts { store, renderer, .. } = self.parts.clone();
+        let mut prompt = match news {
+            [] => return Ok(None),
+            [only @ News { count: 1, .. }] => renderer.notice(only),
+            _ => renderer.digest(news),
+        };
+        let (briefings, conversation) =
+            (self.home.briefings(&self.session), self.conversation.clone());
+        for name in BTreeSet::from_iter(news.iter().map(|news| &news.conversation.channel)) {
+            let (Some(member), Some(channel)) = (self.member(name)?, self.channel(name)?) else {
+                continue;
+            };
+            let facts = facts(channel, &member);
+            if let Some(told) = briefings.channels.get(name) {
+                let is_same = conversation.is_none() || told.conversation == conversation;
+                if told.facts == facts && is_same {
+                    continue;
+                }
+                let location = store.locate(&Conversation::root(name));
+                prompt =
+                    format!("{prompt}\n{}", renderer.briefing(channel, &member.handle, &location));
+            }
+            self.briefed.push((name.clone(), facts));
+        }
+        Ok(Some(prompt))
+    }
+
+    /// The ids of the unread messages that a count stands for. It keeps only the first and the last.
+    fn ids_in(&mut self, folded: &Folded, member: &Member) -> Result<Vec<MessageId>> {
+        let (Parts { store, router, .. }, at) = (self.parts.clone(), &folded.conversation);
+        let Some(channel) = self.channel(&at.channel)? else { return Ok(Vec::new()) };
+        let parent = at.file.parent().map(|id| store.parent_author(&at.channel, id));
+        let parent = parent.transpose()?.flatten();
+        let (mut ids, mut has_ended) = (Vec::new(), false);
+        // Only looked at: the receipt is dropped, so all stays unread.
+        drop(store.unread(&at.channel, member, &mut |entry| {
+            let (id, position) = (&entry.message.id, Position::new(&at.file, parent.as_ref()));
+            if entry.conversation != *at || has_ended {
+                return;
+            } else if *id == folded.first_id {
+                ids.clear();
+            }
+            has_ended = *id == folded.last_id;
+            if router.route(channel, position, &entry.message).contains(&member) {
+                ids.push(id.clone());
+            }
+        })?);
+        Ok(ids)
+    }
+
+    fn channel(&mut self, name: &ChannelName) -> Result<Option<&Channel>> {
+        let channel = match self.channels.entry(name.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => unknown.insert(match self.parts.store.channel(name) {
+                Err(error) if error.kind == Kind::NotFound => None,
+                channel => Some(self.home.with_agents_roles(channel?)),
+            }),
+        };
+        Ok(channel.as_ref())
+    }
+
+    /// Who this session is in a channel, if that member may still be woken.
+    fn member(&mut self, name: &ChannelName) -> Result<Option<Member>> {
+        let session = &self.session.clone();
+        let members = self.channel(name)?.into_iter().flat_map(|channel| &channel.members);
+        Ok(members.into_iter().find(|member| member.wakes() == Some(session)).cloned())
+    }
+
+    fn briefing(&mut self, name: &ChannelName, handle: &Handle) -> Result<Option<String>> {
+        let Parts { store, renderer, router, .. } = self.parts.clone();
+        let session = &self.session.clone();
+        let is_member = |channel: &&Channel| {
+            channel.member(handle).is_some_and(|member| member.session.as_ref() == Some(session))
+        };
+        let location = store.locate(&Conversation::root(name));
+        let Some(channel) = self.channel(name)?.filter(is_member) else { return Ok(None) };
+        let (briefing, mut is_awaited) = (renderer.briefing(channel, handle, &location), false);
+        let member = channel.require_member(handle)?;
+        // Only looked at: the receipt is dropped, so all stays unread.
+        drop(store.unread(
+            name,
+            member,
+            &mut |crate::protocol::Entry { conversation, message, thread, .. }| {
+                let parent = thread
+                    .filter(|_| !is_awaited)
+                    .and_then(|id| store.parent_author(name, &id).ok()?);
+                let position = Position::new(&conversation.file, parent.as_ref());
+                is_awaited =
+                    is_awaited || router.route(channel, position, &message).contains(&member);
+            },
+        )?);
+        let facts = facts(channel, member);
+        self.briefed.push((name.clone(), facts));
+        Ok(Some(if is_awaited { renderer.with_backlog(&briefing) } else { briefing }))
+    }
+
+    fn news(&mut self, items: &[&Item]) -> Result<Vec<News>> {
+        let mut all: Vec<News> = Vec::new();
+        for item in items {
+            let Some(new) = self.unread(item)? else { continue };
+            let Some(news) = all.iter_mut().find(|news| news.conversation == new.conversation)
+            else {
+                all.push(new);
+                continue;
+            };
+            news.count = news.count.saturating_add(new.count);
+            news.ids.extend(new.ids);
+            news.questions.extend(new.questions);
+            for (author, count) in new.authors {
+                let total = news.authors.entry(author).or_default();
+                *total = total.saturating_add(count);
+            }
+        }
+        Ok(all)
+    }
+
+    fn unread(&mut self, item: &Item) -> Result<Option<News>> {
+        let store = self.parts.store.clone();
+        let (conversation, authors, mut ids) = match item {
+            Item::Message(Notice { conversation, author, message_id, .. }) => {
+                (conversation, BTreeMap::from([(author.clone(), 1)]), vec![message_id.clone()])
+            }
+            Item::Folded(Folded { conversation, authors, first_id, last_id, .. }) => {
+                (conversation, authors.clone(), vec![first_id.clone(), last_id.clone()])
+            }
+            Item::Job(_) | Item::Briefing { .. } | Item::Prompt { .. } => return Ok(None),
+        };
+        ids.dedup();
+        let Some(member) = self.member(&conversation.channel)? else { return Ok(None) };
+        // The newest that still exists speaks for the rest.
+        let mut standings = ids.iter().rev().map(|id| store.standing(conversation, &member, id));
+        let standing = standings.find(|standing| *standing != Ok(Standing::Gone)).transpose()?;
+        let is_due = match (item, standing) {
+            (Item::Message(Notice { prompt: Some(_), .. }), _) => true,
+            (_, None) => item.weight() > 2 && store.has_unread(conversation, &member)?,
+            (_, Some(standing)) => standing == Standing::Unread,
+        };
+        if !is_due {
+            return Ok(None);
+        }
+        let all_ids = match item {
+            Item::Folded(folded) => self.ids_in(folded, &member)?,
+            _ => ids.clone(),
+        };
+        self.message_ids.extend(all_ids);
+        Ok(Some(News {
+            conversation: conversation.clone(),
+            member: member.handle,
+            location: store.locate(conversation),
+            count: item.weight(),
+            authors,
+            questions: ids
+                .iter()
+                .filter(|id| store.awaits_reply(&conversation.channel, id))
+                .cloned()
+                .collect(),
+            ids,
+        }))
+    }
+}

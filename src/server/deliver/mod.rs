@@ -1,0 +1,4 @@
+//! Delivers what is queued for one session.
+
+pub mod attempt;
+pub mod compose;

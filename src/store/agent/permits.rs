@@ -1,0 +1,77 @@
+//! Permission requests that wait for a person: `state/permits/`.
+
+use jiff::Timestamp;
+
+use crate::Result;
+use crate::fs::dir::Dir;
+use crate::fs::json::{self, Versioned};
+use crate::fs::lock::Lock;
+use crate::protocol::agent::PermitId;
+use crate::protocol::turn::Permit;
+use crate::store::Home;
+
+const DIR: &str = "state/permits";
+
+impl Versioned for Permit {}
+
+fn request_file(id: &PermitId) -> String {
+    format!("{id}.json")
+}
+
+fn answer_file(id: &PermitId) -> String {
+    format!("{id}.answer")
+}
+
+/// A request stays listed while this lives. Its lock shows that the turn is still there.
+#[derive(Debug)]
+pub struct OpenPermit {
+    dir: Dir,
+    id: PermitId,
+    _lock: Lock,
+}
+
+impl OpenPermit {
+    pub fn new(home: &Home, permit: &Permit) -> Result<Self> {
+        let (dir, name) = (home.ensure_dir(DIR)?, request_file(&permit.id));
+        json::write(&dir, &name, permit)?;
+        Ok(Self { _lock: Lock::take(&dir, &name)?, dir, id: permit.id.clone() })
+    }
+
+    /// Whether it is allowed, once someone has said.
+    pub fn answer(&self) -> Option<bool> {
+        self.dir.read(&answer_file(&self.id), 16).ok()?.map(|answer| answer == b"allow")
+    }
+}
+
+impl Drop for OpenPermit {
+    fn drop(&mut self) {
+        let _ = self.dir.remove(&request_file(&self.id));
+        let _ = self.dir.remove(&answer_file(&self.id));
+    }
+}
+
+impl Home {
+    /// Those that expire first come first.
+    pub fn permits(&self) -> Result<Vec<Permit>> {
+        let Some(dir) = self.dir(DIR)? else { return Ok(Vec::new()) };
+        let mut permits = Vec::new();
+        for name in dir.names()?.iter().filter(|name| name.ends_with(".json")) {
+            let Some(permit) = json::read::<Permit>(self, &dir, name)? else { continue };
+            if Lock::is_held(&dir, name)? {
+                permits.extend((!dir.has(&answer_file(&permit.id))?).then_some(permit));
+            } else if permit.expires_at < Timestamp::now() {
+                let _ = dir.remove(name);
+            }
+        }
+        permits.sort_by_key(|permit| permit.expires_at);
+        Ok(permits)
+    }
+
+    /// False if someone else has answered first.
+    pub fn answer_permit(&self, id: &PermitId, allow: bool) -> Result<bool> {
+        let dir = self.ensure_dir(DIR)?;
+        let mut draft = dir.draft()?;
+        draft.write(if allow { b"allow" } else { b"deny" })?;
+        draft.create(&answer_file(id))
+    }
+}

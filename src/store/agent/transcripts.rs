@@ -1,0 +1,184 @@
+//! One conversation of an agent: `agents/<id>/<number>/`.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::fs::dir::{Access, Dir};
+use crate::fs::json::{self, Versioned};
+use crate::protocol::Line;
+use crate::protocol::agent::{AgentId, ProviderName, Role};
+use crate::protocol::turn::{Step, Usage};
+use crate::store::Home;
+
+const TRANSCRIPT: &str = "transcript.jsonl";
+const LIVE: &str = "live.jsonl";
+const SUMMARY: &str = "conversation.json";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Summary {
+    pub title: Option<Line>,
+    pub turns: u64,
+    pub usage: Usage,
+    pub currency: Option<Line>,
+    pub last_turn_at: Option<Timestamp>,
+    pub session: Option<RemoteSession>,
+}
+
+impl Versioned for Summary {}
+
+/// The provider's own session behind a conversation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RemoteSession {
+    pub provider: ProviderName,
+    pub id: String,
+    /// The role that it has been given.
+    pub role: Role,
+    /// Whether it knows what the transcript held when it was opened.
+    pub caught_up: bool,
+    /// The options that it started with, to go back to.
+    pub defaults: BTreeMap<String, String>,
+    /// Agents report a session's running total.
+    pub cost: f64,
+}
+
+/// One line of a transcript.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Recorded {
+    pub v: u32,
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub step: Step,
+}
+
+impl Recorded {
+    fn now(step: &Step) -> Self {
+        Self { v: 1, at: Timestamp::now(), step: step.clone() }
+    }
+}
+
+#[derive(Debug)]
+pub struct Transcript {
+    pub(crate) home: Home,
+    pub(crate) dir: Dir,
+}
+
+fn folder(agent: &AgentId, conversation: u32) -> String {
+    format!("agents/{agent}/{conversation}")
+}
+
+impl Transcript {
+    /// `None` if nothing has been said in that conversation.
+    pub fn find(home: &Home, agent: &AgentId, conversation: u32) -> Result<Option<Self>> {
+        Ok(home.dir(&folder(agent, conversation))?.map(|dir| Self { home: home.clone(), dir }))
+    }
+
+    pub fn open(home: &Home, agent: &AgentId, conversation: u32) -> Result<Self> {
+        Ok(Self { home: home.clone(), dir: home.ensure_dir(&folder(agent, conversation))? })
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.dir.path_of(TRANSCRIPT)
+    }
+
+    pub fn summary(&self) -> Result<Summary> {
+        Ok(json::read(&self.home, &self.dir, SUMMARY)?.unwrap_or_default())
+    }
+
+    pub fn save_summary(&self, summary: &Summary) -> Result<()> {
+        json::write(&self.dir, SUMMARY, summary)
+    }
+
+    /// Where the next line will start.
+    pub fn end(&self) -> Result<u64> {
+        Ok(self.dir.stat(TRANSCRIPT)?.map_or(0, |stat| stat.st_size.unsigned_abs()))
+    }
+
+    pub fn record(&self, step: &Step) -> Result<()> {
+        self.dir.remove(LIVE)?;
+        self.append(&Recorded::now(step))
+    }
+
+    /// Lets others watch what is not recorded yet. The next record takes its place.
+    pub fn show(&self, step: &Step) -> Result<()> {
+        self.add_line(LIVE, &Recorded::now(step))
+    }
+
+    pub fn read_shown(&self, visit: impl FnMut(Recorded) -> Result<()>) -> Result<()> {
+        self.read_lines(LIVE, 0, visit).map(drop)
+    }
+
+    /// Where the first whole line of the last `bytes` bytes starts.
+    pub fn start_of_last(&self, bytes: u64) -> Result<u64> {
+        let start = self.end()?.saturating_sub(bytes);
+        let Some(mut file) = self.dir.open(TRANSCRIPT, Access::Read)?.filter(|_| start > 0) else {
+            return Ok(0);
+        };
+        let skipped =
+            file.seek(SeekFrom::Start(start)).and_then(|_| BufReader::new(file).skip_until(b'\n'));
+        Ok(start + skipped.map_err(|cause| self.dir.error("read", TRANSCRIPT, cause))? as u64)
+    }
+
+    /// The end of a turn is synced, and with it the whole turn.
+    pub fn append(&self, recorded: &Recorded) -> Result<()> {
+        self.add_line(TRANSCRIPT, recorded)
+    }
+
+    fn add_line(&self, name: &str, recorded: &Recorded) -> Result<()> {
+        let failed = |cause| self.dir.error("write", name, cause);
+        let mut file = self.dir.open_or_create(name, Access::Append)?;
+        let mut line = if ends_torn(&file) { b"\n".to_vec() } else { Vec::new() };
+        serde_json::to_writer(&mut line, recorded).map_err(|cause| failed(cause.into()))?;
+        line.push(b'\n');
+        file.write_all(&line).map_err(failed)?;
+        if matches!(recorded.step, Step::Result(_)) {
+            file.sync_data().map_err(failed)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Visits whole lines from `offset` on, and returns where they end.
+    pub fn read(&self, offset: u64, visit: impl FnMut(Recorded) -> Result<()>) -> Result<u64> {
+        self.read_lines(TRANSCRIPT, offset, visit)
+    }
+
+    fn read_lines(
+        &self,
+        name: &str,
+        mut offset: u64,
+        mut visit: impl FnMut(Recorded) -> Result<()>,
+    ) -> Result<u64> {
+        let failed = |cause| self.dir.error("read", name, cause);
+        let Some(mut file) = self.dir.open(name, Access::Read)? else { return Ok(offset) };
+        file.seek(SeekFrom::Start(offset)).map_err(failed)?;
+        let (mut reader, mut line) = (BufReader::new(file), Vec::new());
+        while reader.read_until(b'\n', &mut line).map_err(failed)? > 0 && line.ends_with(b"\n") {
+            match serde_json::from_slice(&line) {
+                Ok(recorded) => visit(recorded)?,
+                Err(_) if line.trim_ascii().is_empty() => {}
+                Err(cause) => {
+                    self.home.report(&failed(cause.into()).hint("that line is passed over"))
+                }
+            }
+            offset += line.len() as u64;
+            line.clear();
+        }
+        Ok(offset)
+    }
+}
+
+/// Whether a killed writer left half a line.
+fn ends_torn(file: &File) -> bool {
+    let mut last = [b'\n'];
+    let at = file.metadata().map_or(0, |metadata| metadata.len().saturating_sub(1));
+    file.read_at(&mut last, at).is_ok() && last != [b'\n']
+}

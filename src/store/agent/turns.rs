@@ -1,0 +1,192 @@
+//! Who is running an agent, and how others reach that turn: files in `agents/<id>/`.
+//!
+//! The turn may be in a server or in any `ta` process, so these are the one way in.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::fs::dir::{Access, Dir};
+use crate::fs::ids;
+use crate::fs::json::{self, Versioned};
+use crate::fs::lock::Lock;
+use crate::protocol::agent::AgentId;
+use crate::protocol::turn::Ask;
+use crate::protocol::{ChannelName, MessageId};
+use crate::store::Home;
+
+const LOCK: &str = "turn.flock";
+const STOP: &str = "stop";
+const STEERING: &str = "steering";
+const JOB: &str = "job.v1";
+const STALLED: &str = "stalled.json";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Idle,
+    /// In a channel, or for someone who asked directly.
+    Answering(Option<ChannelName>),
+}
+
+/// A tool call that has been running for long.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stalled {
+    pub tool: String,
+    pub since: Timestamp,
+}
+
+impl Versioned for Stalled {}
+
+/// A request to steer moves through these by renaming, so only one side can take each step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Steering {
+    Offered,
+    Taken,
+    Injected,
+    Declined,
+}
+
+#[derive(Debug)]
+pub struct Ticket(String);
+
+impl Ticket {
+    fn file(&self, state: Steering) -> String {
+        format!("v1.{}.{state:?}", self.0)
+    }
+}
+
+#[derive(Debug)]
+pub struct Turns {
+    dir: Dir,
+}
+
+/// The right to run the agent, held until dropped.
+#[derive(Debug)]
+pub struct TurnLock {
+    _lock: Lock,
+}
+
+impl Turns {
+    pub fn open(home: &Home, agent: &AgentId) -> Result<Self> {
+        Ok(Self { dir: home.ensure_dir(&format!("agents/{agent}"))? })
+    }
+
+    /// `None` if the agent has never run.
+    pub fn find(home: &Home, agent: &AgentId) -> Result<Option<Self>> {
+        Ok(home.dir(&format!("agents/{agent}"))?.map(|dir| Self { dir }))
+    }
+
+    /// `None` while someone else runs it.
+    pub fn try_begin(&self, channel: Option<&ChannelName>) -> Result<Option<TurnLock>> {
+        let Some(lock) = Lock::try_take(&self.dir, LOCK)? else { return Ok(None) };
+        self.acknowledge_stop()?;
+        self.set_stalled(None)?;
+        let place = format!("{:64}", channel.map_or("", ChannelName::as_str));
+        lock.file()
+            .write_all_at(place.as_bytes(), 0)
+            .map_err(|cause| self.dir.error("write", LOCK, cause))?;
+        Ok(Some(TurnLock { _lock: lock }))
+    }
+
+    pub fn activity(&self) -> Result<Activity> {
+        if !Lock::is_held(&self.dir, LOCK)? {
+            return Ok(Activity::Idle);
+        }
+        let place = self.dir.read(LOCK, 64)?.unwrap_or_default();
+        Ok(Activity::Answering(String::from_utf8_lossy(&place).trim().parse().ok()))
+    }
+
+    pub fn request_stop(&self) -> Result<()> {
+        self.dir.open_or_create(STOP, Access::Update).map(drop)
+    }
+
+    pub fn is_stop_requested(&self) -> bool {
+        self.dir.has(STOP).unwrap_or(false)
+    }
+
+    pub fn acknowledge_stop(&self) -> Result<()> {
+        self.dir.remove(STOP)
+    }
+
+    pub fn set_stalled(&self, stalled: Option<&Stalled>) -> Result<()> {
+        stalled.map_or_else(|| self.dir.remove(STALLED), |it| json::write(&self.dir, STALLED, it))
+    }
+
+    pub fn stalled(&self) -> Result<Option<Stalled>> {
+        let stalled = json::read_cache(&self.dir, STALLED);
+        Ok(if stalled.is_some() && self.activity()? != Activity::Idle { stalled } else { None })
+    }
+
+    /// Notes that the job with this answer's id has started. Sync the file to outlast a power cut.
+    pub fn begin_job(&self, answer: &MessageId) -> Result<File> {
+        let mut file = self.dir.open_or_create(JOB, Access::Append)?;
+        writeln!(file, "{answer}").map_err(|cause| self.dir.error("write", JOB, cause))?;
+        Ok(file)
+    }
+
+    fn begun_jobs(&self) -> String {
+        let bytes = self.dir.read(JOB, 64 * 1024).ok().flatten().unwrap_or_default();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    pub fn end_job(&self, answer: &MessageId) -> Result<()> {
+        // A job that was cut off may wait behind others, while its channel is held.
+        let jobs = self.begun_jobs();
+        let others: String =
+            jobs.split_inclusive('\n').filter(|id| id.trim() != answer.as_str()).collect();
+        if others.is_empty() {
+            self.dir.remove(JOB)
+        } else {
+            self.dir.write(JOB, others.as_bytes())
+        }
+    }
+
+    /// Whether that job was started and never ended.
+    pub fn was_cut_off(&self, answer: &MessageId) -> bool {
+        self.begun_jobs().lines().any(|id| id == answer.as_str())
+    }
+
+    pub fn offer_steering(&self, text: &str) -> Result<Ticket> {
+        let ticket = Ticket(ids::hex(1)?);
+        self.dir.ensure_dir(STEERING)?.write(&ticket.file(Steering::Offered), text.as_bytes())?;
+        Ok(ticket)
+    }
+
+    /// The next offer, now taken.
+    pub fn take_steering(&self) -> Result<Option<(Ticket, String)>> {
+        let Some(dir) = self.dir.dir(STEERING)? else { return Ok(None) };
+        for name in dir.names()? {
+            let ticket = Ticket(name.split('.').nth(1).unwrap_or_default().to_owned());
+            if name == ticket.file(Steering::Offered)
+                && self.advance(&ticket, Steering::Offered, Steering::Taken)
+            {
+                let text = dir.read(&ticket.file(Steering::Taken), Ask::MAX_TEXT_BYTES as u64)?;
+                return Ok(text.map(|text| (ticket, String::from_utf8_lossy(&text).into_owned())));
+            }
+        }
+        Ok(None)
+    }
+
+    /// False if the ticket was not in the state `from`.
+    pub fn advance(&self, ticket: &Ticket, from: Steering, to: Steering) -> bool {
+        let dir = self.dir.dir(STEERING).ok().flatten();
+        dir.is_some_and(|dir| dir.rename(&ticket.file(from), &ticket.file(to)).is_ok())
+    }
+
+    /// Removes the ticket if it is in this state.
+    pub fn redeem(&self, ticket: &Ticket, state: Steering) -> Result<bool> {
+        let (dir, spent) = (self.dir.ensure_dir(STEERING)?, format!("{}.spent", ticket.0));
+        let redeemed = dir.rename(&ticket.file(state), &spent).is_ok();
+        dir.remove(&spent).map(|()| redeemed)
+    }
+
+    /// For the stderr and stray output of a process that this agent starts.
+    pub fn open_log(&self) -> Result<File> {
+        self.dir.open_log("agent.log")
+    }
+}

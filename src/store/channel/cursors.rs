@@ -1,0 +1,160 @@
+//! How far each member has read: `_cursors/<handle>.json`.
+
+use std::collections::BTreeMap;
+
+use jiff::civil::DateTime;
+use serde::{Deserialize, Serialize};
+
+use super::folder::Folder;
+use crate::Result;
+use crate::fs::json::{self, Versioned};
+use crate::protocol::{FileName, Handle, Member, MessageId, time};
+use crate::store::Standing;
+use crate::store::log::scanner::{Mark, Scanner};
+
+const DIR: &str = "_cursors";
+
+/// The last block read in each file. A file with no mark is unread from its start.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub(crate) files: BTreeMap<FileName, Mark>,
+    /// Up to here, what is addressed to the member is read too, and the rest is not.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) waited: BTreeMap<FileName, Mark>,
+}
+
+impl Versioned for Cursor {}
+
+impl Cursor {
+    pub fn last_read(&self, file: &FileName) -> Option<&MessageId> {
+        self.files.get(file).map(|mark| &mark.id)
+    }
+
+    /// Past everything that is there now.
+    pub(crate) fn at_end(folder: &Folder) -> Result<Self> {
+        let mut cursor = Self::default();
+        folder.each_file(|file, mut scanner| {
+            cursor.files.extend(scanner.last()?.map(|span| (file, span.into())));
+            Ok(())
+        })?;
+        Ok(cursor)
+    }
+
+    /// For a member that we did not add, whose time of joining is all that we know.
+    fn at_joining(folder: &Folder, member: &Member) -> Result<Self> {
+        let mut cursor = Self::default();
+        let Ok(joined) = member.joined.as_str().parse::<DateTime>() else { return Ok(cursor) };
+        folder.each_file(|file, mut scanner| {
+            let mut from = 0;
+            while let Some(span) = scanner.next(from)?
+                && time::is_before(&scanner.message(&span)?.timestamp, joined)
+            {
+                from = span.end;
+                cursor.files.insert(file.clone(), span.into());
+            }
+            Ok(())
+        })?;
+        Ok(cursor)
+    }
+
+    /// The offset at which unread blocks start.
+    pub(crate) fn resume(&self, file: &FileName, scanner: &mut Scanner) -> Result<u64> {
+        Self::past(self.files.get(file), scanner)
+    }
+
+    pub(crate) fn past(mark: Option<&Mark>, scanner: &mut Scanner) -> Result<u64> {
+        let Some(Mark { offset, id }) = mark else { return Ok(0) };
+        if let Some(span) = scanner.at(*offset)?.filter(|span| span.id == *id) {
+            return Ok(span.end);
+        }
+        if let Some(span) = scanner.find(id)? {
+            return Ok(span.end);
+        }
+        // Someone else deleted it. Go by time, and rather show a message twice than never.
+        let mut from = 0;
+        while let Some(span) = scanner.next(from)?.filter(|span| span.id.stamp() < id.stamp()) {
+            from = span.end;
+        }
+        Ok(from)
+    }
+}
+
+fn file_name(handle: &Handle) -> String {
+    format!("{}.json", handle.lowercase())
+}
+
+fn stored(folder: &Folder, handle: &Handle) -> Result<Option<Cursor>> {
+    folder.dir.dir(DIR)?.map_or(Ok(None), |dir| json::read(&folder.home, &dir, &file_name(handle)))
+}
+
+pub fn load(folder: &Folder, member: &Member) -> Result<Cursor> {
+    stored(folder, &member.handle)?.map_or_else(|| Cursor::at_joining(folder, member), Ok)
+}
+
+pub fn save(folder: &Folder, handle: &Handle, cursor: &Cursor) -> Result<()> {
+    json::write(&folder.dir.ensure_dir(DIR)?, &file_name(handle), cursor)
+}
+
+/// After a power cut the old one may be back, which shows messages again and hides none.
+pub fn advance(folder: &Folder, handle: &Handle, cursor: &Cursor) -> Result<()> {
+    let dir = folder.dir.ensure_dir(DIR)?;
+    let mut draft = dir.draft()?;
+    draft.write(&json::encode(cursor)?)?;
+    draft.replace(&file_name(handle))
+}
+
+pub fn remove(folder: &Folder, handle: &Handle) -> Result<()> {
+    folder.dir.dir(DIR)?.map_or(Ok(()), |dir| dir.remove(&file_name(handle)))
+}
+
+/// Fixes where adopted members start, before writers in other time zones add messages.
+pub fn start_at_joining(folder: &Folder, members: &[Member]) -> Result<()> {
+    members.iter().try_for_each(|member| save(folder, &member.handle, &load(folder, member)?))
+}
+
+/// Moves every cursor that rests on a block that is about to be deleted.
+pub fn step_back(folder: &Folder, file: &FileName, id: &MessageId, to: Option<Mark>) -> Result<()> {
+    let Some(dir) = folder.dir.dir(DIR)? else { return Ok(()) };
+    let names = dir.names()?;
+    for handle in names.iter().filter_map(|name| name.strip_suffix(".json")?.parse().ok()) {
+        let Some(mut cursor) = stored(folder, &handle)? else { continue };
+        let before = cursor.clone();
+        for marks in [&mut cursor.files, &mut cursor.waited] {
+            if marks.get(file).is_some_and(|mark| mark.id == *id) {
+                marks.remove(file);
+                marks.extend(to.clone().map(|mark| (file.clone(), mark)));
+            }
+        }
+        if cursor != before {
+            save(folder, &handle, &cursor)?;
+        }
+    }
+    Ok(())
+}
+
+/// `None` if the message is not there.
+pub fn standing(
+    folder: &Folder,
+    file: &FileName,
+    handle: &Handle,
+    id: &MessageId,
+) -> Result<Option<Standing>> {
+    let Some(mut scanner) = folder.read(file)? else { return Ok(None) };
+    let Some(span) = scanner.find(id)? else { return Ok(None) };
+    let cursor = stored(folder, handle)?.unwrap_or_default();
+    let marks: Vec<&MessageId> = [&cursor.files, &cursor.waited]
+        .iter()
+        .filter_map(|marks| Some(&marks.get(file)?.id))
+        .collect();
+    if marks.is_empty() {
+        return Ok(Some(Standing::Unread));
+    }
+    // Only blocks from this one on can be the mark of someone who has read it.
+    let last =
+        scanner.last_where(|later| marks.contains(&&later.id) || later.start == span.start)?;
+    Ok(Some(if last.is_some_and(|last| marks.contains(&&last.id)) {
+        Standing::Read
+    } else {
+        Standing::Unread
+    }))
+}

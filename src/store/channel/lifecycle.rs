@@ -1,0 +1,86 @@
+//! Creating, changing and destroying channels.
+
+use super::cursors::{self, Cursor};
+use super::disk::{Disk, lock_name};
+use super::folder::{Folder, Settings};
+use super::members;
+use crate::fs::ids;
+use crate::protocol::{
+    ChannelName, FileName, Handle, Limits, Line, Member, MemberType, Routing, preamble, time,
+};
+use crate::store::delivery::seen;
+use crate::store::log::rewrite::{self, Splice};
+use crate::{Error, Result};
+
+impl Disk {
+    /// The channel appears whole or not at all.
+    pub fn create_channel(&self, name: &ChannelName, goal: &Line, routing: Routing) -> Result<()> {
+        let _lock = lock_name(self.home(), name.as_str())?;
+        let channels = self.home().ensure_dir("channels")?;
+        if Folder::find(self.home(), name)?.is_some() {
+            return Err(Error::refused(format!("#{name} already exists"))
+                .hint(format!("to change it: desk channels set {name} --goal TEXT")));
+        }
+        self.home().forget_ledger(name);
+        let partial = format!(".creating-{name}");
+        channels.remove(&partial)?;
+        let dir = channels.ensure_dir(&partial)?;
+        let folder = Folder { home: self.home().clone(), name: name.clone(), dir };
+        let created =
+            fill(&folder, goal, routing).and_then(|()| channels.rename(&partial, name.as_str()));
+        if created.is_err() {
+            let _ = channels.remove(&partial);
+        }
+        created.and_then(|()| channels.sync())
+    }
+
+    pub fn set_goal(&self, name: &ChannelName, goal: &Line) -> Result<()> {
+        let folder = self.lock(name)?;
+        let mut root = folder.root()?;
+        let (range, text) = preamble::set_goal(root.head()?, goal);
+        let splice = Splice { range: range.start as u64..range.end as u64, text };
+        rewrite::apply(&folder, &FileName::Root, &mut root, vec![splice])
+    }
+
+    pub fn set_rules(
+        &self,
+        name: &ChannelName,
+        change: impl FnOnce(&mut Routing, &mut Limits),
+    ) -> Result<()> {
+        let folder = self.lock(name)?;
+        let mut settings = folder.settings()?;
+        change(&mut settings.routing, &mut settings.limits);
+        folder.save_settings(&settings)
+    }
+
+    pub fn destroy_channel(&self, name: &ChannelName) -> Result<()> {
+        self.open(name)?;
+        if self.is_shared(name) {
+            return Err(Error::refused(format!(
+                "#{name} is shared with other hosts, which would bring it back"
+            ))
+            .hint(format!(
+                "first stop the server, and start it with: desk serve --unshare {name}"
+            )));
+        }
+        let _lock = lock_name(self.home(), name.as_str())?;
+        let channels = self.home().ensure_dir("channels")?;
+        let doomed = format!(".destroying-{name}");
+        channels.remove(&doomed)?;
+        channels.rename(name.as_str(), &doomed)?;
+        channels.sync()?;
+        self.home().forget_ledger(name);
+        // The server may be adding a file of its own just as we empty the folder.
+        channels.remove(&doomed).or_else(|_| channels.remove(&doomed))
+    }
+}
+
+fn fill(folder: &Folder, goal: &Line, routing: Routing) -> Result<()> {
+    let joined = Line::lossy(&time::stamp(ids::local_time()));
+    let human = Member { joined, ..Member::new(Handle::human(), MemberType::human(), None) };
+    folder.dir.write("root.md", preamble::root(&folder.name, goal).as_bytes())?;
+    folder.save_settings(&Settings { routing, ..Settings::default() })?;
+    members::save(folder, &human)?;
+    cursors::save(folder, &human.handle, &Cursor::default())?;
+    seen::adopt(folder, &[])
+}

@@ -1,0 +1,13 @@
+//! A channel's folder: its members, read marks, attachments and settings.
+
+pub mod attachments;
+pub mod cursors;
+pub mod disk;
+pub mod drafts;
+pub mod folder;
+pub mod lifecycle;
+pub mod members;
+pub mod questions;
+pub mod reactions;
+pub mod unread;
+pub mod watch;

@@ -1,0 +1,84 @@
+//! `_asks/<id>`: a message whose author is waiting for answers. It lasts as long as the wait.
+
+use std::io::Write;
+
+use serde::{Deserialize, Serialize};
+
+use super::folder::Folder;
+use crate::Result;
+use crate::fs::dir::Dir;
+use crate::fs::json::{self, Versioned};
+use crate::fs::lock::Lock;
+use crate::protocol::{ChannelName, MessageId, SessionName};
+use crate::store::Disk;
+
+const DIR: &str = "_asks";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Question {
+    /// The headless agent that can do nothing else meanwhile.
+    pub blocked: Option<SessionName>,
+    pub awaited: Vec<SessionName>,
+}
+
+impl Versioned for Question {}
+
+pub struct OpenQuestion {
+    dir: Dir,
+    id: MessageId,
+    /// `None` if a retry of the same question has it.
+    lock: Option<Lock>,
+}
+
+impl Drop for OpenQuestion {
+    fn drop(&mut self) {
+        if self.lock.is_some() {
+            let _ = self.dir.remove(self.id.as_str());
+        }
+    }
+}
+
+/// The lock tells a waiter from what a killed one left.
+pub(crate) fn is_open(folder: &Folder, id: &MessageId) -> bool {
+    folder
+        .dir
+        .dir(DIR)
+        .ok()
+        .flatten()
+        .is_some_and(|dir| Lock::is_held(&dir, id.as_str()) == Ok(true))
+}
+
+pub(crate) fn open_ids(folder: &Folder) -> Vec<MessageId> {
+    let names =
+        folder.dir.dir(DIR).ok().flatten().and_then(|dir| dir.names().ok()).unwrap_or_default();
+    names.iter().filter_map(|name| name.parse().ok()).filter(|id| is_open(folder, id)).collect()
+}
+
+impl Disk {
+    pub fn open_question(
+        &self,
+        channel: &ChannelName,
+        id: &MessageId,
+        question: &Question,
+    ) -> Result<OpenQuestion> {
+        let dir = self.open(channel)?.dir.ensure_dir(DIR)?;
+        let lock = Lock::try_take(&dir, id.as_str())?;
+        if let Some(mut file) = lock.as_ref().map(Lock::file) {
+            let bytes = json::encode(question)?;
+            file.set_len(0)
+                .and_then(|()| file.write_all(&bytes))
+                .map_err(|cause| dir.error("write", id.as_str(), cause))?;
+        }
+        Ok(OpenQuestion { dir, id: id.clone(), lock })
+    }
+
+    pub fn question_ids(&self, channel: &ChannelName) -> Result<Vec<MessageId>> {
+        Ok(open_ids(&self.open(channel)?))
+    }
+
+    pub fn open_questions(&self, channel: &ChannelName) -> Result<Vec<Question>> {
+        let folder = self.open(channel)?;
+        let Some(dir) = folder.dir.dir(DIR)? else { return Ok(Vec::new()) };
+        Ok(open_ids(&folder).iter().filter_map(|id| json::read_cache(&dir, id.as_str())).collect())
+    }
+}

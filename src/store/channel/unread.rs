@@ -1,0 +1,192 @@
+//! What lies past a member's marks, oldest first across a channel's files.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::ControlFlow;
+
+use super::cursors::{self, Cursor};
+use super::disk::{Disk, lock_name};
+use super::folder::Folder;
+use crate::Result;
+use crate::protocol::{ChannelName, Entry, FileName, Member, MessageId};
+use crate::store::log::reading::Entries;
+use crate::store::log::scanner::Scanner;
+
+/// Further files are opened again for each run of messages, since there can be thousands.
+const OPEN_FILES: usize = 4;
+
+/// The flag is set for what a wait has passed.
+type Visit<'a> = &'a mut dyn FnMut(Entry, bool) -> Result<ControlFlow<()>>;
+
+/// Whose marks move.
+#[derive(Clone, Copy)]
+enum Pass {
+    Read,
+    Wait,
+}
+
+/// A file with something unread.
+struct Source {
+    file: FileName,
+    scanner: Option<Scanner>,
+    /// Its end at the first look, so that a slow reader of busy files comes to an end too.
+    last: MessageId,
+}
+
+/// The time of a source's next message, and its number. The main conversation comes first, and wins a tie.
+type Head = (String, usize);
+
+struct Walk<'a> {
+    folder: &'a Folder,
+    cursor: &'a mut Cursor,
+    pass: Pass,
+    heads: BinaryHeap<Reverse<Head>>,
+}
+
+impl Walk<'_> {
+    /// Where to go on from, and where a wait has got to.
+    fn start(&self, file: &FileName, scanner: &mut Scanner) -> Result<(u64, u64)> {
+        let waited = Cursor::past(self.cursor.waited.get(file), scanner)?;
+        let read = self.cursor.resume(file, scanner)?;
+        Ok(match self.pass {
+            Pass::Read => (read, waited),
+            Pass::Wait => (read.max(waited), waited),
+        })
+    }
+
+    fn sources(&mut self, only: Option<&FileName>) -> Result<Vec<Source>> {
+        let (folder, mut sources) = (self.folder, Vec::new());
+        let mut enter = |file: FileName, mut scanner: Scanner| {
+            let (from, _) = self.start(&file, &mut scanner)?;
+            let Some(first) = scanner.next(from)? else { return Ok(()) };
+            self.heads.push(Reverse((scanner.message(&first)?.timestamp, sources.len())));
+            let last = scanner.last()?.unwrap_or(first).id;
+            let scanner = (sources.len() < OPEN_FILES).then_some(scanner);
+            sources.push(Source { file, scanner, last });
+            Ok(())
+        };
+        match only {
+            Some(file) => folder.read(file)?.map_or(Ok(()), |it| enter(file.clone(), it))?,
+            None => folder.each_file(enter)?,
+        }
+        Ok(sources)
+    }
+
+    /// Visits a source's messages until another has an older one.
+    fn run(
+        &mut self,
+        number: usize,
+        source: &mut Source,
+        visit: Visit<'_>,
+    ) -> Result<ControlFlow<()>> {
+        let (Source { file, scanner, last }, mut reopened) = (source, None);
+        if scanner.is_none() {
+            reopened = self.folder.read(file)?;
+        }
+        let Some(scanner) = scanner.as_mut().or(reopened.as_mut()) else {
+            return Ok(ControlFlow::Continue(()));
+        };
+        let (mut from, waited) = self.start(file, scanner)?;
+        let (mut entries, mut taken) = (Entries::new(self.folder, file), None);
+        let mut flow = ControlFlow::Continue(());
+        while let Some(span) = scanner.next(from)? {
+            let entry = entries.at(scanner, &span)?;
+            let at = &entry.message.timestamp;
+            if self.heads.peek().is_some_and(|Reverse((time, other))| (time, *other) < (at, number))
+            {
+                self.heads.push(Reverse((entry.message.timestamp, number)));
+                break;
+            }
+            flow = visit(entry, span.end <= waited)?;
+            if flow.is_break() {
+                break;
+            }
+            from = span.end;
+            // An id may stand twice, so only a file that has grown is left here.
+            if taken.insert(span).id == *last && scanner.last()?.is_none_or(|end| end.id != *last) {
+                break;
+            }
+        }
+        let marks = match self.pass {
+            Pass::Read => &mut self.cursor.files,
+            Pass::Wait => &mut self.cursor.waited,
+        };
+        marks.extend(taken.map(|span| (file.clone(), span.into())));
+        Ok(flow)
+    }
+
+    fn all(mut self, only: Option<&FileName>, visit: Visit<'_>) -> Result<()> {
+        let mut sources = self.sources(only)?;
+        while let Some(Reverse((_, number))) = self.heads.pop()
+            && self.run(number, &mut sources[number], visit)?.is_continue()
+        {}
+        Ok(())
+    }
+}
+
+impl Disk {
+    /// Visits what lies after `cursor`, in one file or in all, and moves it past what `visit` takes.
+    pub fn read_after(
+        &self,
+        channel: &ChannelName,
+        only: Option<&FileName>,
+        cursor: &mut Cursor,
+        visit: Visit<'_>,
+    ) -> Result<()> {
+        let folder = &self.open(channel)?;
+        Walk { folder, cursor, pass: Pass::Read, heads: BinaryHeap::new() }.all(only, visit)
+    }
+
+    /// Visits what neither a read nor a wait has passed, and moves only the wait's marks.
+    pub fn read_unwaited(
+        &self,
+        channel: &ChannelName,
+        cursor: &mut Cursor,
+        visit: &mut dyn FnMut(Entry) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let folder = &self.open(channel)?;
+        Walk { folder, cursor, pass: Pass::Wait, heads: BinaryHeap::new() }
+            .all(None, &mut |entry, _| visit(entry))
+    }
+
+    /// Keeps two waits of one member from taking the same message. `None` in a home that we cannot write.
+    pub fn lock_waiting(
+        &self,
+        channel: &ChannelName,
+        member: &Member,
+    ) -> Option<impl Sized + use<>> {
+        lock_name(self.home(), &format!("{channel}.wait.{}", member.handle.lowercase())).ok()
+    }
+
+    pub fn cursor_at_end(&self, channel: &ChannelName) -> Result<Cursor> {
+        Cursor::at_end(&self.open(channel)?)
+    }
+
+    pub fn cursor(&self, channel: &ChannelName, member: &Member) -> Result<Cursor> {
+        cursors::load(&self.open(channel)?, member)
+    }
+
+    /// Stores the marks in which `to` differs from `from`; another reader may have moved others.
+    pub fn mark_read(
+        &self,
+        channel: &ChannelName,
+        member: &Member,
+        from: &Cursor,
+        to: &Cursor,
+    ) -> Result<()> {
+        if from == to {
+            return Ok(());
+        }
+        let folder = self.lock(channel)?;
+        let mut cursor = cursors::load(&folder, member)?;
+        let pairs = [
+            (&mut cursor.files, &from.files, &to.files),
+            (&mut cursor.waited, &from.waited, &to.waited),
+        ];
+        for (stored, from, to) in pairs {
+            let moved = to.iter().filter(|(file, mark)| from.get(file) != Some(mark));
+            stored.extend(moved.map(|(file, mark)| (file.clone(), mark.clone())));
+        }
+        cursors::advance(&folder, &member.handle, &cursor)
+    }
+}

@@ -1,0 +1,136 @@
+//! Turns file events into hints of where to look.
+//!
+//! Each folder is watched by itself, and announced only once its watch is in place. A recursive
+//! watch adds new folders after announcing them, and misses what is written in between.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::Duration;
+
+use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
+
+use crate::Error;
+use crate::protocol::{ChannelName, Conversation};
+use crate::store::{Change, Home, OnChange, Watch};
+
+/// How often to say "look everywhere" while the system gives no events.
+const POLL: Duration = Duration::from_millis(500);
+
+/// How often watches are renewed, in case a folder was swapped unseen.
+const RENEW: Duration = Duration::from_secs(30);
+
+enum Signal {
+    Event(notify::Result<Event>),
+    Stop,
+}
+
+struct StopOnDrop(Sender<Signal>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        let _ = self.0.send(Signal::Stop);
+    }
+}
+
+struct Watcher {
+    home: Home,
+    root: PathBuf,
+    only: Option<ChannelName>,
+    /// `None` once the system has refused a watch.
+    system: Option<RecommendedWatcher>,
+    on_change: OnChange,
+}
+
+/// Watches are in place when this returns.
+pub fn start(home: &Home, only: Option<ChannelName>, on_change: OnChange) -> Watch {
+    let (signals, inbox) = mpsc::channel();
+    let events = signals.clone();
+    let forward = move |event| drop(events.send(Signal::Event(event)));
+    // The default mask includes opening a file, so our own reads would wake us.
+    let config =
+        Config::default().with_event_kinds(EventKindMask::CORE).with_follow_symlinks(false);
+    let root = home.channels_path().canonicalize().unwrap_or_else(|_| home.channels_path());
+    let mut watcher = Watcher { home: home.clone(), root, only, system: None, on_change };
+    match RecommendedWatcher::new(forward, config) {
+        Ok(system) => watcher.system = Some(system),
+        Err(cause) => watcher.give_up(&cause),
+    }
+    watcher.watch_all();
+    let spawned = thread::Builder::new().name("watch".into()).spawn(move || watcher.run(&inbox));
+    home.or_report(spawned.map_err(|cause| Error::io("watch", home.path(), cause)));
+    Box::new(StopOnDrop(signals))
+}
+
+impl Watcher {
+    fn run(&mut self, inbox: &Receiver<Signal>) {
+        loop {
+            match inbox.recv_timeout(if self.system.is_some() { RENEW } else { POLL }) {
+                Ok(Signal::Event(Ok(event))) if !event.need_rescan() => {
+                    event.paths.iter().for_each(|path| self.changed(path));
+                }
+                Err(RecvTimeoutError::Timeout) if self.system.is_some() => self.watch_all(),
+                Ok(Signal::Event(_)) | Err(RecvTimeoutError::Timeout) => {
+                    self.watch_all();
+                    (self.on_change)(Change::Everything);
+                }
+                Ok(Signal::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
+    fn give_up(&mut self, cause: &notify::Error) {
+        self.system = None;
+        let problem = Error::failed(format!("cannot watch {}: {cause}", self.root.display()));
+        self.home
+            .report(&problem.hint("looking twice a second instead; raise fs.inotify's limits"));
+    }
+
+    fn watch(&mut self, path: &Path) {
+        let is_folder = || path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
+        if let Some(system) = &mut self.system
+            && is_folder()
+            && let Err(cause) = system.watch(path, RecursiveMode::NonRecursive)
+            && matches!(cause.kind, notify::ErrorKind::MaxFilesWatch)
+        {
+            self.give_up(&cause);
+        }
+    }
+
+    fn wanted(&self, name: &str) -> Option<ChannelName> {
+        name.parse().ok().filter(|name| self.only.as_ref().is_none_or(|only| only == name))
+    }
+
+    fn watch_channel(&mut self, channel: &ChannelName) {
+        let folder = self.root.join(channel.as_str());
+        self.watch(&folder);
+        self.watch(&folder.join("_members"));
+    }
+
+    fn watch_all(&mut self) {
+        self.watch(&self.root.clone());
+        for entry in self.root.read_dir().into_iter().flatten().flatten() {
+            if let Some(channel) = self.wanted(&entry.file_name().to_string_lossy()) {
+                self.watch_channel(&channel);
+            }
+        }
+    }
+
+    fn changed(&mut self, path: &Path) {
+        let Ok(relative) = path.strip_prefix(&self.root) else { return };
+        let mut names = relative.iter().map(|name| name.to_str().unwrap_or_default());
+        let Some(channel) = names.next().and_then(|name| self.wanted(name)) else { return };
+        let change = match (names.next(), names.next()) {
+            (None, _) | (Some("_members"), None) => {
+                self.watch_channel(&channel);
+                Change::Channel(channel)
+            }
+            (Some("_members" | "_channel.json"), _) => Change::Members(channel),
+            (Some(name), _) => match name.parse() {
+                Ok(file) => Change::Conversation(Conversation { channel, file }),
+                Err(_) => return,
+            },
+        };
+        (self.on_change)(change);
+    }
+}

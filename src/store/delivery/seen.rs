@@ -1,0 +1,276 @@
+//! Which blocks have been handed to the engine, and which members have been briefed.
+//!
+//! `_intake/<file>.seen` is a header (where we stopped) and then a hash of every id seen, eight
+//! bytes each. The hashes are the record; the header only saves reading the file again.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use super::addressing;
+use crate::Result;
+use crate::fs::dir::{Access, Dir};
+use crate::fs::json;
+use crate::protocol::{FileName, Handle, Member, Message, SessionName};
+use crate::store::channel::folder::Folder;
+use crate::store::log::scanner::{Scanner, Span};
+
+const DIR: &str = "_intake";
+const MAGIC: [u8; 8] = *b"deskIN01";
+const HEADER_BYTES: u64 = 32;
+
+const WORDS_AT_ONCE: usize = 8192;
+const MAX_BATCH: usize = 4096;
+const MAX_BATCH_BYTES: usize = 1024 * 1024;
+
+/// The last block seen, and the file that it was seen in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Position {
+    inode: u64,
+    offset: u64,
+    id: u64,
+}
+
+impl Position {
+    fn of(scanner: &Scanner, span: &Span) -> Self {
+        Self { inode: scanner.metadata().ino(), offset: span.start, id: span.id.digest() }
+    }
+
+    fn header(self) -> Vec<u8> {
+        [MAGIC, self.inode.to_le_bytes(), self.offset.to_le_bytes(), self.id.to_le_bytes()].concat()
+    }
+
+    /// Where to go on from, or `None` if the file has been rewritten.
+    fn resume(self, scanner: &mut Scanner) -> Result<Option<u64>> {
+        let span = scanner.at(self.offset)?;
+        Ok(span.filter(|span| Self::of(scanner, span) == self).map(|span| span.end))
+    }
+}
+
+struct SeenLog {
+    dir: Dir,
+    name: String,
+    file: File,
+    position: Position,
+    count: u64,
+}
+
+impl SeenLog {
+    fn open(folder: &Folder, conversation: &FileName) -> Result<Self> {
+        let (dir, name) = (state_dir(folder)?, log_name(conversation));
+        let file = dir.open_or_create(&name, Access::Update)?;
+        let failed = |cause| dir.error("read", &name, cause);
+        let len = file.metadata().map_err(failed)?.len();
+        let mut words = [[0; 8]; 4];
+        file.read_at(words.as_flattened_mut(), 0).map_err(failed)?;
+        let [magic, inode, offset, id] = words;
+        if len > 0 && (magic != MAGIC || len < HEADER_BYTES) {
+            json::quarantine(&folder.home, &dir, &name, "it is no record of seen messages");
+            dir.write(&name, &Position::default().header())?;
+            return Self::open(folder, conversation);
+        }
+        let [inode, offset, id] = [inode, offset, id].map(u64::from_le_bytes);
+        let count = len.saturating_sub(HEADER_BYTES) / 8;
+        Ok(Self { dir, name, file, position: Position { inode, offset, id }, count })
+    }
+
+    /// The last `wanted` hashes, sorted.
+    fn recent(&self, wanted: u64) -> Result<Vec<u64>> {
+        let failed = |cause| self.dir.error("read", &self.name, cause);
+        let first = self.count.saturating_sub(wanted);
+        let mut reader = BufReader::new(&self.file);
+        reader.seek(SeekFrom::Start(HEADER_BYTES + first * 8)).map_err(failed)?;
+        let mut hashes = Vec::with_capacity((self.count - first) as usize);
+        for _ in first..self.count {
+            let mut word = [0; 8];
+            reader.read_exact(&mut word).map_err(failed)?;
+            hashes.push(u64::from_le_bytes(word));
+        }
+        hashes.sort_unstable();
+        Ok(hashes)
+    }
+
+    /// Not synced: after a power cut this can only lag, which repeats a notice and loses none.
+    fn commit(&mut self, batch: &[Message], position: Position) -> Result<()> {
+        let failed = |cause| self.dir.error("write", &self.name, cause);
+        if self.count == 0 {
+            self.file.write_all_at(&self.position.header(), 0).map_err(failed)?;
+        }
+        let hashes: Vec<u8> = batch.iter().flat_map(|m| m.id.digest().to_le_bytes()).collect();
+        self.file.write_all_at(&hashes, HEADER_BYTES + self.count * 8).map_err(failed)?;
+        self.file.write_all_at(&position.header(), 0).map_err(failed)?;
+        self.count += batch.len() as u64;
+        self.position = position;
+        Ok(())
+    }
+}
+
+fn log_name(file: &FileName) -> String {
+    format!("{file}.seen")
+}
+
+/// Never created here: an empty one would mean "adopted, and nothing seen yet".
+fn state_dir(folder: &Folder) -> Result<Dir> {
+    folder.dir.dir(DIR)?.ok_or_else(|| folder.dir.error("open", DIR, std::io::ErrorKind::NotFound))
+}
+
+/// Takes out of `ids` those that are in the file, or have been.
+pub fn drop_known(folder: &Folder, file: &FileName, ids: &mut HashSet<u64>) -> Result<()> {
+    let Some(mut scanner) = folder.read(file)? else { return Ok(()) };
+    // What lies before the position was in the log before the position was.
+    let resume = SeenLog::open(folder, file)?.position.resume(&mut scanner)?;
+    scanner.each(resume.unwrap_or(0), |_, span| {
+        ids.remove(&span.id.digest());
+        Ok(())
+    })?;
+    let (log, mut words) = (SeenLog::open(folder, file)?, vec![[0; 8]; WORDS_AT_ONCE]);
+    // A few bits of each id spare nearly all of the log a lookup.
+    let (mut sieve, slot) = (vec![false; 1 << 16], |id: u64| usize::from(id as u16));
+    ids.iter().for_each(|id| sieve[slot(*id)] = true);
+    for first in (0..log.count).step_by(words.len()) {
+        let words = &mut words[..(log.count - first).min(WORDS_AT_ONCE as u64) as usize];
+        let read = log.file.read_exact_at(words.as_flattened_mut(), HEADER_BYTES + first * 8);
+        read.map_err(|cause| log.dir.error("read", &log.name, cause))?;
+        let seen = words.iter().map(|word| u64::from_le_bytes(*word));
+        seen.filter(|id| sieve[slot(*id)]).for_each(|id| _ = ids.remove(&id));
+    }
+    Ok(())
+}
+
+/// Sorted.
+pub fn seen(folder: &Folder, file: &FileName) -> Result<Vec<u64>> {
+    SeenLog::open(folder, file)?.recent(u64::MAX)
+}
+
+/// Also true of a file that has only been rewritten.
+pub fn has_unseen(folder: &Folder, file: &FileName) -> Result<bool> {
+    let Some(mut scanner) = folder.read(file)? else { return Ok(false) };
+    let resume = SeenLog::open(folder, file)?.position.resume(&mut scanner)?;
+    Ok(scanner.next(resume.unwrap_or(0))?.is_some())
+}
+
+/// Hands unseen blocks to `accept`, and returns how many there were.
+pub fn drain(
+    folder: &Folder,
+    file: &FileName,
+    accept: &mut dyn FnMut(&[Message]) -> Result<()>,
+) -> Result<usize> {
+    let Some(mut scanner) = folder.read(file)? else { return Ok(0) };
+    let mut log = SeenLog::open(folder, file)?;
+    let resume = log.position.resume(&mut scanner)?;
+    let mut next = scanner.next(resume.unwrap_or(0))?;
+    if next.is_none() {
+        return Ok(0);
+    }
+    // After a rewrite any id may come again. Otherwise only a repeated append can, or the batch
+    // whose header a crash kept us from writing.
+    let seen = log.recent(if resume.is_some() { MAX_BATCH as u64 } else { u64::MAX })?;
+    let (mut total, mut in_last_batch) = (0, HashSet::new());
+    while next.is_some() {
+        let (mut batch, mut bytes, mut position) = (Vec::new(), 0, log.position);
+        let mut in_batch = HashSet::new();
+        while batch.len() < MAX_BATCH
+            && bytes < MAX_BATCH_BYTES
+            && let Some(span) = next.take()
+        {
+            position = Position::of(&scanner, &span);
+            let known =
+                seen.binary_search(&position.id).is_ok() || in_last_batch.contains(&position.id);
+            if !known && in_batch.insert(position.id) {
+                let message = scanner.message(&span)?;
+                bytes += message.body.len();
+                batch.push(message);
+            }
+            next = scanner.next(span.end)?;
+        }
+        let restored = addressing::restore(&log.dir, file, &mut batch)?;
+        if !batch.is_empty() {
+            accept(&batch)?;
+        }
+        log.commit(&batch, position)?;
+        addressing::forget(&log.dir, &restored)?;
+        total += batch.len();
+        in_last_batch = in_batch;
+    }
+    Ok(total)
+}
+
+/// Call before editing a message. If it has yet to be routed, that goes by its first mentions.
+pub fn keep_addressing(folder: &Folder, file: &FileName, message: &Message) -> Result<()> {
+    let log = SeenLog::open(folder, file)?;
+    match log.recent(u64::MAX)?.binary_search(&message.id.digest()) {
+        Ok(_) => Ok(()),
+        Err(_) => addressing::keep(&log.dir, file, message),
+    }
+}
+
+pub fn forget_file(folder: &Folder, file: &FileName) -> Result<()> {
+    state_dir(folder)?.remove(&log_name(file))
+}
+
+pub fn is_adopted(folder: &Folder) -> Result<bool> {
+    folder.dir.has(DIR)
+}
+
+/// Takes all that is there now as history: it is not replayed, and nobody is briefed again.
+/// The caller holds the channel's lock.
+pub fn adopt(folder: &Folder, members: &[Member]) -> Result<()> {
+    const PARTIAL: &str = ".adopting";
+    folder.dir.remove(PARTIAL)?;
+    let partial = folder.dir.ensure_dir(PARTIAL)?;
+    folder.each_file(|file, mut scanner| write_history(&partial, &file, &mut scanner))?;
+    members.iter().try_for_each(|member| write_briefed(&partial, member))?;
+    partial.sync()?;
+    folder.dir.rename(PARTIAL, DIR)?;
+    folder.dir.sync()
+}
+
+fn write_history(dir: &Dir, file: &FileName, scanner: &mut Scanner) -> Result<()> {
+    let name = log_name(file);
+    let failed = |cause| dir.error("write", &name, cause);
+    let Some(last) = scanner.last()? else { return Ok(()) };
+    let mut log = BufWriter::new(dir.open_or_create(&name, Access::Update)?);
+    log.write_all(&Position::of(scanner, &last).header()).map_err(failed)?;
+    scanner.each(0, |_, span| log.write_all(&span.id.digest().to_le_bytes()).map_err(failed))?;
+    log.flush().and_then(|()| log.get_ref().sync_data()).map_err(failed)
+}
+
+/// An empty file. Its name holds the session, so that a new session is briefed again.
+fn briefed_name(member: &Member) -> Option<String> {
+    Some(format!("{}{}", briefed_prefix(&member.handle), member.session.as_ref()?))
+}
+
+fn briefed_prefix(handle: &Handle) -> String {
+    format!("briefed.v1.{}.", handle.lowercase())
+}
+
+fn write_briefed(dir: &Dir, member: &Member) -> Result<()> {
+    briefed_name(member).map_or(Ok(()), |name| dir.open_or_create(&name, Access::Update).map(drop))
+}
+
+pub fn is_briefed(folder: &Folder, member: &Member) -> Result<bool> {
+    briefed_name(member).map_or(Ok(true), |name| state_dir(folder)?.has(&name))
+}
+
+pub fn mark_briefed(folder: &Folder, member: &Member) -> Result<()> {
+    forget_briefing(folder, &member.handle)?;
+    write_briefed(&state_dir(folder)?, member)
+}
+
+pub fn briefed_session(folder: &Folder, handle: &Handle) -> Result<Option<SessionName>> {
+    let (names, prefix) = (folder.dir.dir(DIR)?.map(|dir| dir.names()), briefed_prefix(handle));
+    Ok(names
+        .transpose()?
+        .iter()
+        .flatten()
+        .find_map(|name| name.strip_prefix(&prefix)?.parse().ok()))
+}
+
+pub fn forget_briefing(folder: &Folder, handle: &Handle) -> Result<()> {
+    let (dir, prefix) = (state_dir(folder)?, briefed_prefix(handle));
+    dir.names()?
+        .iter()
+        .filter(|name| name.starts_with(&prefix))
+        .try_for_each(|name| dir.remove(name))
+}

@@ -1,0 +1,110 @@
+//! `sessions/<name>.json`: how each session is reached. Outside `channels/`, where sandboxed
+//! agents cannot write.
+
+use crate::Result;
+use crate::fs::json::{self, Versioned};
+use crate::fs::lock::Lock;
+use crate::protocol::text::excerpt;
+use crate::protocol::{Channel, Line, Member, NamedAgent, Session, SessionName};
+use crate::store::Home;
+
+const DIR: &str = "sessions";
+const RETIRED: &str = "deleted.json";
+const ROSTER_ROLE_CHARS: usize = 200;
+
+/// Version 2 adds fields whose defaults describe a session of version 1.
+impl Versioned for Session {
+    const VERSION: u32 = 2;
+}
+
+fn file_name(name: &SessionName) -> String {
+    format!("{name}.json")
+}
+
+impl Home {
+    pub fn session(&self, name: &SessionName) -> Result<Option<Session>> {
+        let Some(dir) = self.dir(DIR)? else { return Ok(None) };
+        let session: Option<Session> = json::read(self, &dir, &file_name(name))?;
+        // The file's name decides; a copied file may still hold another.
+        Ok(session.map(|session| Session { name: name.clone(), ..session }))
+    }
+
+    pub fn session_names(&self) -> Result<Vec<SessionName>> {
+        let names = self.dir(DIR)?.map_or(Ok(Vec::new()), |dir| dir.names())?;
+        Ok(names.iter().filter_map(|name| name.strip_suffix(".json")?.parse().ok()).collect())
+    }
+
+    pub fn sessions(&self) -> Result<Vec<Session>> {
+        let names = self.session_names()?;
+        Ok(names.iter().filter_map(|name| self.or_report(self.session(name))?).collect())
+    }
+
+    pub fn is_agent(&self, name: &SessionName) -> bool {
+        self.session(name).is_ok_and(|session| session.and_then(Session::into_agent).is_some())
+    }
+
+    pub fn is_headless(&self, member: &Member) -> bool {
+        member.session.as_ref().is_some_and(|name| self.is_agent(name))
+            || member.away.as_ref().is_some_and(|away| away.headless)
+    }
+
+    /// Gives each headless agent that has no role in this channel the start of its own role.
+    pub fn with_agents_roles(&self, mut channel: Channel) -> Channel {
+        for member in channel.members.iter_mut().filter(|member| member.role.is_none()) {
+            let session = member.session.as_ref().and_then(|name| self.session(name).ok()?);
+            let role = session.and_then(Session::into_agent).map(|named| named.agent.role);
+            let line = role.map(|role| Line::lossy(&excerpt(role.as_str(), ROSTER_ROLE_CHARS)));
+            member.role = line.filter(|line| !line.is_empty());
+        }
+        channel
+    }
+
+    pub fn agents(&self) -> Result<Vec<NamedAgent>> {
+        Ok(self.sessions()?.into_iter().filter_map(Session::into_agent).collect())
+    }
+
+    /// Hold this from reading a session until its change is saved.
+    pub fn lock_sessions(&self) -> Result<impl Sized + use<>> {
+        Lock::take(&self.ensure_dir(DIR)?, ".flock")
+    }
+
+    /// Takes an agent out of the sessions, and leaves its description with its transcripts.
+    pub fn retire(&self, named: &NamedAgent) -> Result<()> {
+        let folder = self.ensure_dir(&format!("agents/{}", named.agent.id))?;
+        json::write(&folder, RETIRED, &Session::from(named.clone()))?;
+        self.save_variables(&named.agent.id, Default::default())?;
+        self.remove_session(&named.name)
+    }
+
+    /// The agent of this name that was deleted last.
+    pub fn retired(&self, name: &SessionName) -> Result<Option<NamedAgent>> {
+        let Some(agents) = self.dir("agents")? else { return Ok(None) };
+        let mut found = Vec::new();
+        for id in agents.names()? {
+            let Ok(Some(folder)) = agents.dir(&id) else { continue };
+            let session =
+                json::read::<Session>(self, &folder, RETIRED)?.filter(|s| s.name == *name);
+            let when = folder.path_of(RETIRED).metadata().and_then(|m| m.modified()).ok();
+            found.extend(session.and_then(Session::into_agent).map(|named| (when, named)));
+        }
+        Ok(found.into_iter().max_by_key(|(when, _)| *when).map(|(_, named)| named))
+    }
+
+    /// One step, so that no crash leaves two sessions or none.
+    pub fn rename_session(&self, from: &SessionName, to: &SessionName) -> Result<()> {
+        let dir = self.ensure_dir(DIR)?;
+        dir.rename(&file_name(from), &file_name(to))?;
+        dir.sync()
+    }
+
+    pub fn save_session(&self, session: &Session) -> Result<()> {
+        let bytes = json::encode(session)?;
+        self.ensure_dir(DIR)?.write(&file_name(&session.name), &bytes)
+    }
+
+    pub fn remove_session(&self, name: &SessionName) -> Result<()> {
+        let Some(dir) = self.dir(DIR)? else { return Ok(()) };
+        dir.remove(&file_name(name))?;
+        dir.sync()
+    }
+}

@@ -1,0 +1,60 @@
+//! `state/fleet/`: a host's own records. Outside `channels/`, where no sandboxed agent forges a hop.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::fs::json::{self, Versioned};
+use crate::protocol::ChannelName;
+use crate::store::Home;
+
+const DIR: &str = "state/fleet";
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    content: T,
+}
+
+impl<T: Serialize + DeserializeOwned> Versioned for Stored<T> {}
+
+#[derive(Clone, Debug)]
+pub struct FleetFiles {
+    home: Home,
+    folder: String,
+}
+
+impl FleetFiles {
+    pub fn of_home(home: &Home) -> Self {
+        Self { home: home.clone(), folder: DIR.into() }
+    }
+
+    pub fn of_channel(home: &Home, channel: &ChannelName) -> Self {
+        Self { home: home.clone(), folder: format!("{DIR}/{channel}") }
+    }
+
+    pub fn read<T: Serialize + DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let stored =
+            self.home.dir(&self.folder)?.map(|dir| json::read::<Stored<T>>(&self.home, &dir, name));
+        Ok(stored.transpose()?.flatten().map(|stored| stored.content))
+    }
+
+    pub fn write<T: Serialize + DeserializeOwned>(&self, name: &str, content: T) -> Result<()> {
+        json::write(&self.home.ensure_dir(&self.folder)?, name, &Stored { content })
+    }
+
+    /// Sorted.
+    pub fn names(&self, prefix: &str) -> Result<Vec<String>> {
+        let mut names = self.home.dir(&self.folder)?.map_or(Ok(Vec::new()), |dir| dir.names())?;
+        names.retain(|name| name.starts_with(prefix) && name.ends_with(".json"));
+        Ok(names)
+    }
+
+    pub fn remove(&self, name: &str) -> Result<()> {
+        self.home.dir(&self.folder)?.map_or(Ok(()), |dir| dir.remove(name))
+    }
+
+    /// Only while nothing writes here.
+    pub fn remove_drafts(&self) -> Result<()> {
+        self.home.dir(&self.folder)?.map_or(Ok(()), |dir| dir.remove_drafts())
+    }
+}

@@ -1,0 +1,4 @@
+//! What a host keeps about the channels that it shares.
+
+pub mod files;
+pub mod replica;

@@ -1,0 +1,177 @@
+//! Who serves this home: the files that say so, and the token that the server wants.
+
+use std::fs::File;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::fs::dir::Dir;
+use crate::fs::ids;
+use crate::fs::json::{self, Versioned};
+use crate::fs::lock::Lock;
+use crate::store::Home;
+use crate::{Error, Result};
+
+pub const LEASE: &str = "server-owner.lease";
+pub const LEASE_STALE_AFTER: Duration = Duration::from_secs(3);
+
+const STATE: &str = "state";
+const SERVER_FILE: &str = "server.json";
+const SEAT: &str = "seat.flock";
+const SERVER_LOCK: &str = "server.flock";
+const TOKEN_FILE: &str = "token.json";
+const LOG_FILE: &str = "server.log";
+
+/// `state/server.json`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServerInfo {
+    pub host: IpAddr,
+    pub port: u16,
+    pub pid: u32,
+    pub until_idle: bool,
+}
+
+impl Versioned for ServerInfo {}
+
+impl ServerInfo {
+    /// Where to reach it from this machine.
+    pub fn url(&self) -> String {
+        let host = match self.host {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+            host => host,
+        };
+        format!("http://{}", SocketAddr::new(host, self.port))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Token {
+    token: String,
+}
+
+impl Versioned for Token {}
+
+/// The right to be this home's server, held for life. The kernel lets only one process have it.
+#[derive(Debug)]
+pub struct Seat {
+    state: Dir,
+    /// The lock is taken once the address is published: it vouches for `server.json`.
+    published: Option<(Lock, ServerInfo)>,
+    seat: Lock,
+}
+
+impl Seat {
+    pub fn try_take(home: &Home) -> Result<Option<Self>> {
+        let state = home.ensure_dir(STATE)?;
+        let is_new = !state.has(SEAT)?;
+        let Some(seat) = Lock::try_take(&state, SEAT)? else { return Ok(None) };
+        if is_new {
+            let _ = seat.file().set_modified(SystemTime::UNIX_EPOCH);
+        }
+        Ok(Some(Self { state, published: None, seat }))
+    }
+
+    pub fn publish(&mut self, info: &ServerInfo) -> Result<()> {
+        json::write(&self.state, SERVER_FILE, info)?;
+        self.published = Some((Lock::take(&self.state, SERVER_LOCK)?, info.clone()));
+        Ok(())
+    }
+
+    /// Call before taking or renewing the lease. A seat as fresh as the lease shows that the lease
+    /// is ours and not Desk's, also while we start and after we are killed.
+    pub fn touch(&self, now: SystemTime) {
+        let _ = self.seat.file().set_modified(now);
+        if let Some((_, info)) = &self.published
+            && self.state.has(SERVER_FILE) == Ok(false)
+        {
+            let _ = json::write(&self.state, SERVER_FILE, info);
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        if self.published.is_some() {
+            let _ = self.state.remove(SERVER_FILE);
+            let _ = self.seat.file().set_modified(SystemTime::UNIX_EPOCH);
+        }
+    }
+}
+
+/// Our server, if one is running. A `server.json` that a kill left behind does not count.
+pub fn live_server(home: &Home) -> Result<Option<ServerInfo>> {
+    let Some(state) = home.dir(STATE)? else { return Ok(None) };
+    // A server that has lost the file writes it again; one that is stopping lets go of the lock.
+    let started = Instant::now();
+    while Lock::is_held(&state, SERVER_LOCK)? {
+        if let Some(info) = json::read(home, &state, SERVER_FILE)? {
+            return Ok(Some(info));
+        }
+        if started.elapsed() > LEASE_STALE_AFTER {
+            return Err(state.error("read", SERVER_FILE, std::io::ErrorKind::NotFound));
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Ok(None)
+}
+
+pub fn lease_path(home: &Home) -> PathBuf {
+    home.channels_path().join("_engine").join(LEASE)
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.symlink_metadata().and_then(|metadata| metadata.modified()).ok()
+}
+
+fn apart(a: SystemTime, b: SystemTime) -> Duration {
+    a.duration_since(b).unwrap_or_else(|earlier| earlier.duration())
+}
+
+/// Desk's server takes none of our locks, so its lease is all that keeps our writes apart.
+pub fn refuse_if_foreign(home: &Home) -> Result<()> {
+    let lease = lease_path(home);
+    let fresh = || modified(&lease).filter(|&at| apart(at, SystemTime::now()) < LEASE_STALE_AFTER);
+    let Some(touched) = fresh() else { return Ok(()) };
+    let ours = modified(&home.path().join(STATE).join(SEAT))
+        .is_some_and(|at| apart(at, touched) < LEASE_STALE_AFTER);
+    // Our server gives up the lease first, so look again in case it has just stopped.
+    if ours || live_server(home)?.is_some() || fresh().is_none() {
+        return Ok(());
+    }
+    Err(foreign_server(home))
+}
+
+pub fn foreign_server(home: &Home) -> Error {
+    let (path, lease) = (home.path().display(), lease_path(home));
+    Error::refused(format!("Desk's own server is running on {path}: it holds {}", lease.display()))
+        .hint("stop that server first; reading works meanwhile")
+}
+
+fn read_token(home: &Home) -> Result<Option<String>> {
+    let Some(state) = home.dir(STATE)? else { return Ok(None) };
+    Ok(json::read(home, &state, TOKEN_FILE)?.map(|Token { token }| token))
+}
+
+/// The home's token, made on first use.
+pub fn token(home: &Home) -> Result<String> {
+    if let Some(token) = read_token(home)? {
+        return Ok(token);
+    }
+    let state = home.ensure_dir(STATE)?;
+    let mut draft = state.draft()?;
+    draft.write(&json::encode(&Token { token: ids::hex(4)? })?)?;
+    // If another process got there first, its token stands.
+    draft.create(TOKEN_FILE)?;
+    state.sync()?;
+    read_token(home)?.ok_or_else(|| state.error("read", TOKEN_FILE, std::io::ErrorKind::NotFound))
+}
+
+/// Where a detached server writes its stderr.
+pub fn open_log(home: &Home) -> Result<(File, PathBuf)> {
+    let state = home.ensure_dir(STATE)?;
+    Ok((state.open_log(LOG_FILE)?, state.path_of(LOG_FILE)))
+}

@@ -1,0 +1,111 @@
+//! `settings.json`. The user writes it, so a fault in it is refused and the file is never moved.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::{self, Deserializer};
+use serde_json::{Map, Value};
+
+use crate::protocol::agent::{Policy, ProviderName};
+use crate::protocol::{text, time};
+use crate::store::Home;
+use crate::{Error, Result};
+
+const MAX_BYTES: u64 = 1024 * 1024;
+const TEN_MINUTES: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Settings {
+    /// `None` turns a provider off.
+    #[serde(deserialize_with = "providers")]
+    pub agents: BTreeMap<ProviderName, Option<ProviderSettings>>,
+    pub default_provider: Option<ProviderName>,
+    /// How long an agent may be silent in a turn.
+    #[serde(deserialize_with = "duration")]
+    pub idle_timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub permission_timeout: Duration,
+    /// How long one tool call may take.
+    #[serde(deserialize_with = "duration")]
+    pub tool_timeout: Duration,
+    /// How long a process stays up with no turn.
+    #[serde(deserialize_with = "duration")]
+    pub keep_warm: Duration,
+    /// A shell command, run when something needs the operator.
+    pub notify: Option<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            agents: BTreeMap::new(),
+            default_provider: None,
+            idle_timeout: TEN_MINUTES,
+            permission_timeout: TEN_MINUTES,
+            tool_timeout: 12 * TEN_MINUTES,
+            keep_warm: TEN_MINUTES,
+            notify: None,
+        }
+    }
+}
+
+/// A misspelt `permissions` must not pass in silence.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct ProviderSettings {
+    pub name: Option<String>,
+    pub command: Option<String>,
+    pub args: Option<Vec<String>>,
+    pub env: BTreeMap<String, String>,
+    pub login: Option<String>,
+    pub permissions: Option<Policy>,
+    pub options: Map<String, Value>,
+    pub client_meta: Option<Map<String, Value>>,
+}
+
+fn providers<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<BTreeMap<ProviderName, Option<ProviderSettings>>, D::Error> {
+    let entry = |(name, value): (ProviderName, Value)| match value {
+        Value::Bool(on) => Ok((name, on.then(ProviderSettings::default))),
+        fields => match serde_json::from_value(fields) {
+            Ok(settings) => Ok((name, Some(settings))),
+            Err(cause) => Err(de::Error::custom(format_args!("agents.{name}: {cause}"))),
+        },
+    };
+    BTreeMap::deserialize(input)?.into_iter().map(entry).collect()
+}
+
+fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    let value = Value::deserialize(input)?;
+    time::parse_duration(&value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+        .map_err(de::Error::custom)
+}
+
+impl Home {
+    /// It may be a link into the user's dotfiles.
+    pub fn settings(&self) -> Result<Settings> {
+        let (path, mut bytes) = (self.path().join("settings.json"), Vec::new());
+        match std::fs::File::open(&path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        {
+            Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => {
+                return Err(Error::io("read", &path, cause));
+            }
+            _ => {}
+        }
+        let invalid = |cause: &dyn std::fmt::Display| {
+            Error::refused(format!("{} is invalid: {cause}", path.display())).hint("mend that file")
+        };
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(invalid(&"it is over 1 MiB"));
+        }
+        match text::decode(&bytes).map_err(|cause| invalid(&cause))?.trim_end() {
+            "" => Ok(Settings::default()),
+            json => serde_json::from_str(json).map_err(|cause| invalid(&cause)),
+        }
+    }
+}

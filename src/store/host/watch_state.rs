@@ -1,0 +1,31 @@
+//! Tells of changes outside conversations: agents, sessions, permissions, reactions, the server.
+
+use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+
+use crate::store::{EngineFiles, Home, Watch};
+use crate::{Error, Result};
+
+impl Home {
+    pub fn watch_state(&self, on_change: impl Fn() + Send + 'static) -> Result<Watch> {
+        // Not writes, which a server's heartbeat makes every second. The end of a turn or of a server
+        // shows as the closing of its lock, also after a kill.
+        let kinds = EventKindMask::CREATE
+            | EventKindMask::REMOVE
+            | EventKindMask::MODIFY_NAME
+            | EventKindMask::ACCESS_CLOSE;
+        let config = Config::default().with_event_kinds(kinds).with_follow_symlinks(false);
+        let failed =
+            |cause| Error::failed(format!("cannot watch {}: {cause}", self.path().display()));
+        let mut watcher = RecommendedWatcher::new(move |_| on_change(), config).map_err(failed)?;
+        let engine = EngineFiles::new(self.clone()).ensure_dir()?;
+        for dir in [engine, self.ensure_dir("channels")?] {
+            watcher.watch(dir.path(), RecursiveMode::NonRecursive).map_err(failed)?;
+        }
+        for name in ["agents", "sessions", "state"] {
+            watcher
+                .watch(self.ensure_dir(name)?.path(), RecursiveMode::Recursive)
+                .map_err(failed)?;
+        }
+        Ok(Box::new(watcher))
+    }
+}

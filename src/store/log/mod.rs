@@ -1,0 +1,14 @@
+//! One conversation file: scanning it, appending to it and rewriting it.
+
+pub mod check;
+pub mod count;
+pub mod excerpts;
+pub mod find_by_id;
+pub mod messages;
+pub mod post_keys;
+pub mod reading;
+pub mod rescue;
+pub mod reverse_reader;
+pub mod rewrite;
+pub mod scanner;
+pub mod threads;

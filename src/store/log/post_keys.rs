@@ -1,0 +1,174 @@
+//! Posts that land only once (`_keys/`), or only if nobody has spoken meanwhile.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::messages;
+use crate::error::Kind;
+use crate::fs::json::{self, Versioned};
+use crate::protocol::wire::Conditions;
+use crate::protocol::{
+    ChannelName, Conversation, FileName, Handle, Line, Message, MessageId, text,
+};
+use crate::store::channel::folder::Folder;
+use crate::store::{Attempt, Disk, Store};
+use crate::{Error, Result};
+
+const KEYS: &str = "_keys";
+
+/// Written before its message, so that no crash lets the key be used twice.
+#[derive(Serialize, Deserialize)]
+struct Claim {
+    key: Line,
+    /// Of the file, the author and the body.
+    digest: u64,
+    id: MessageId,
+    /// The message cannot stand before this one.
+    after: Option<MessageId>,
+    /// Then a retry adds nothing, even if the message has been deleted.
+    landed: bool,
+}
+
+impl Versioned for Claim {}
+
+/// What a retry under a key must repeat.
+pub fn content_digest(file: &FileName, Message { author, body, .. }: &Message) -> u64 {
+    text::digest(format!("{file}\n{author}\n{body}").as_bytes())
+}
+
+pub fn key_is_taken(key: &Line, by: &MessageId) -> Error {
+    Error::new(Kind::Conflict, format!("the key \"{key}\" belongs to another message, {by}"))
+        .hint("a retry needs the same author, thread, body and attachments; else choose a new key")
+}
+
+fn claim_name(key: &Line) -> String {
+    format!("{:016x}.json", text::digest(key.as_str().as_bytes()))
+}
+
+fn save(folder: &Folder, claim: &Claim) -> Result<()> {
+    json::write(&folder.dir.ensure_dir(KEYS)?, &claim_name(&claim.key), claim)
+}
+
+fn has(
+    folder: &Folder,
+    file: &FileName,
+    id: &MessageId,
+    after: Option<&MessageId>,
+) -> Result<bool> {
+    folder.read(file)?.map_or(Ok(false), |mut scanner| scanner.has_after(id, after))
+}
+
+/// Notes do not count: joining must not lose the race.
+fn require_latest(folder: &Folder, to: &Conversation, latest: &MessageId) -> Result<()> {
+    let mut newer = 0;
+    if let Some(mut scanner) = folder.read(&to.file)? {
+        let from = scanner.find(latest)?.map(|span| span.end);
+        let from = from.or((to.file.parent() == Some(latest)).then_some(0));
+        scanner.each(from.ok_or_else(|| to.no_such_message(latest))?, |scanner, span| {
+            newer += u64::from(!scanner.message(&span)?.author.is_desk());
+            Ok(())
+        })?;
+    } else if to.file.parent() != Some(latest) {
+        return Err(to.no_such_message(latest));
+    }
+    match newer {
+        0 => Ok(()),
+        _ => Err(Error::new(
+            Kind::Conflict,
+            format!("nothing was posted: {latest} is not the latest in {to} ({newer} newer)"),
+        )
+        .hint("read what you missed, then post with the newest id")),
+    }
+}
+
+/// The id of each headless member's answer to one keyed question.
+#[derive(Default, Serialize, Deserialize)]
+struct Jobs {
+    answers: BTreeMap<Handle, MessageId>,
+}
+
+impl Versioned for Jobs {}
+
+impl Disk {
+    /// Each key that has been used here, with its content's digest and its message.
+    pub fn keys(&self, channel: &ChannelName) -> Result<Vec<(Line, u64, MessageId)>> {
+        let Some(dir) = self.open(channel)?.dir.dir(KEYS)? else { return Ok(Vec::new()) };
+        let claims =
+            dir.names()?.into_iter().filter_map(|name| json::read_cache::<Claim>(&dir, &name));
+        Ok(claims.map(|claim| (claim.key, claim.digest, claim.id)).collect())
+    }
+
+    /// Fails if anybody has posted after `latest`.
+    pub fn require_latest(&self, to: &Conversation, latest: &MessageId) -> Result<()> {
+        require_latest(&self.open(&to.channel)?, to, latest)
+    }
+
+    /// Returns `answers`, or what an earlier call was given if that is empty.
+    pub fn remember_jobs(
+        &self,
+        channel: &ChannelName,
+        question: &MessageId,
+        answers: BTreeMap<Handle, MessageId>,
+    ) -> Result<BTreeMap<Handle, MessageId>> {
+        let (dir, name) = (self.open(channel)?.dir.ensure_dir(KEYS)?, format!("{question}.json"));
+        let stored: Jobs = json::read(self.home(), &dir, &name)?.unwrap_or_default();
+        if answers.is_empty() || answers == stored.answers {
+            return Ok(stored.answers);
+        }
+        let jobs = Jobs { answers };
+        json::write(&dir, &name, &jobs).map(|()| jobs.answers)
+    }
+
+    pub(crate) fn append_checked(
+        &self,
+        to: &Conversation,
+        message: &Message,
+        attempt: Attempt<'_>,
+        Conditions { key, if_latest, is_agreed }: &Conditions,
+    ) -> Result<MessageId> {
+        let folder = self.lock(&to.channel)?;
+        if !is_agreed && self.is_shared(&to.channel) {
+            let why = format!(
+                "#{} is shared, and a key or --if-latest needs the other hosts' agreement",
+                to.channel
+            );
+            return Err(Error::new(Kind::NoServer, why)
+                .hint("start the server, then try again: desk serve --detach"));
+        }
+        let digest = content_digest(&to.file, message);
+        let old: Option<Claim> = match (key, folder.dir.dir(KEYS)?) {
+            (Some(key), Some(dir)) => json::read(&folder.home, &dir, &claim_name(key))?,
+            _ => None,
+        };
+        let (id, after) = match (&old, attempt) {
+            (Some(old), _) if old.digest != digest || Some(&old.key) != key.as_ref() => {
+                return Err(key_is_taken(&old.key, &old.id));
+            }
+            (Some(old), _) if old.landed => return Ok(old.id.clone()),
+            (Some(old), _) => (old.id.clone(), old.after.clone()),
+            (None, Attempt::Repeat { after }) => (message.id.clone(), after.cloned()),
+            (None, Attempt::First) => (message.id.clone(), self.last_id(to)?),
+        };
+        if let Some(latest) = if_latest
+            && !has(&folder, &to.file, &id, after.as_ref())?
+        {
+            require_latest(&folder, to, latest)?;
+        }
+        let claim = key.clone().map(|key| Claim {
+            key,
+            digest,
+            id: id.clone(),
+            after: after.clone(),
+            landed: false,
+        });
+        claim.iter().try_for_each(|claim| save(&folder, claim))?;
+        let message = Message { id: id.clone(), ..message.clone() };
+        messages::append(&folder, &to.file, &message, Attempt::Repeat { after: after.as_ref() })?
+            .sync()?;
+        if let Some(claim) = claim {
+            folder.home.or_report(save(&folder, &Claim { landed: true, ..claim }));
+        }
+        Ok(id)
+    }
+}

@@ -1,0 +1,101 @@
+//! Reads a conversation backwards, parsing only the blocks whose bytes match a pattern.
+
+use std::ops::Range;
+
+use regex::bytes::Regex;
+
+use super::reading::Entries;
+use super::scanner::{Mark, Scanner};
+use crate::Result;
+use crate::protocol::{Conversation, Entry};
+use crate::store::channel::folder::Folder;
+use crate::store::{Cursor, Disk};
+
+const WINDOW: u64 = 96 * 1024;
+
+/// No match of a sieve may be longer than this.
+pub const MAX_MATCH_BYTES: u64 = 1024;
+
+/// The last stretch before `before` that has a match: where it starts, and a block's start after it.
+fn last_stretch(scanner: &mut Scanner, sieve: &Regex, before: u64) -> Result<Option<(u64, u64)>> {
+    let mut to = before;
+    while to > 0 {
+        let (from, end) = (to.saturating_sub(WINDOW), before.min(to + MAX_MATCH_BYTES));
+        if sieve.is_match(scanner.exact_bytes(from..end)?) {
+            return Ok(Some((from, scanner.header_in(end..before)?.map_or(before, |(at, _)| at))));
+        }
+        to = from;
+    }
+    Ok(None)
+}
+
+/// One conversation, newest first.
+pub struct Backwards {
+    scanner: Scanner,
+    entries: Entries<Folder>,
+    /// What is left of the stretch that has a match.
+    stretch: Range<u64>,
+    /// Of the entry that was given last.
+    place: Option<Mark>,
+}
+
+impl Backwards {
+    /// With no sieve, every message.
+    pub fn next(&mut self, sieve: Option<&Regex>) -> Result<Option<Entry>> {
+        let Self { scanner, entries, stretch, place } = self;
+        loop {
+            if stretch.is_empty() {
+                let whole = Ok(Some((0, stretch.end)));
+                let found =
+                    sieve.map_or(whole, |sieve| last_stretch(scanner, sieve, stretch.end))?;
+                let Some((from, end)) = found else { return Ok(None) };
+                *stretch = from..end;
+            }
+            let Some(span) = scanner.previous(stretch.end)? else { return Ok(None) };
+            stretch.end = span.start;
+            let bytes = scanner.block_bytes(&span)?;
+            if sieve.is_none_or(|sieve| sieve.is_match(bytes)) {
+                let entry = entries.at(scanner, &span)?;
+                *place = Some(span.into());
+                return Ok(Some(entry));
+            }
+        }
+    }
+
+    /// Where to open it again, so that its last entry comes once more.
+    pub fn place(&self) -> Option<&Mark> {
+        self.place.as_ref()
+    }
+}
+
+impl Disk {
+    /// From the end, or from the block at `place`. `None` if there is no such file.
+    pub fn backwards(
+        &self,
+        Conversation { channel, file }: &Conversation,
+        place: Option<&Mark>,
+    ) -> Result<Option<Backwards>> {
+        let folder = self.open(channel)?;
+        let Some(mut scanner) = folder.read(file)? else { return Ok(None) };
+        let end = if place.is_some() { Cursor::past(place, &mut scanner)? } else { scanner.end() };
+        Ok(Some(Backwards {
+            scanner,
+            entries: Entries::new(folder, file),
+            stretch: end..end,
+            place: None,
+        }))
+    }
+
+    pub fn read_backwards(
+        &self,
+        conversation: &Conversation,
+        sieve: Option<&Regex>,
+        visit: &mut dyn FnMut(Entry),
+    ) -> Result<()> {
+        let Some(mut source) = self.backwards(conversation, None)? else { return Ok(()) };
+        while let Some(entry) = source.next(sieve)? {
+            visit(entry);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,194 @@
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use super::{channel, run, run_if_sure};
+use crate::client::Client;
+use crate::markup::turns;
+use crate::ops::agent::create::{self, Choices};
+use crate::ops::agent::{fork, providers};
+use crate::ops::channel::teams;
+use crate::protocol::agent::Face;
+use crate::protocol::{ChannelName, NamedAgent, SessionName};
+use crate::tui::dialog::{Dialog, Next};
+use crate::tui::panes::Place;
+use crate::tui::screen::Request;
+use crate::tui::snapshot::World;
+use crate::tui::style::{self, PLAIN, span};
+use crate::tui::workers::Done;
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AgentDeed {
+    Stop,
+    Restart,
+    Join,
+    Rename,
+    Role,
+    Face,
+    Move,
+    CopyFolder,
+    Export,
+    Delete,
+}
+
+fn unless_blank<T: FromStr>(text: &str) -> Result<Option<T>, T::Err> {
+    Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse).transpose()
+}
+
+/// No shell has been at it.
+fn path(typed: &str) -> PathBuf {
+    let path = Path::new(typed.trim());
+    path.strip_prefix("~")
+        .ok()
+        .zip(std::env::home_dir())
+        .map_or(path.into(), |(rest, home)| home.join(rest))
+}
+
+/// It joins `channel`, if there is one.
+pub fn create(client: &Client, channel: Option<ChannelName>) -> Next {
+    let offers = providers::list(client.disk().home()).unwrap_or_default().0;
+    let installed = offers.iter().map(|offer| offer.id.as_str()).collect::<Vec<_>>().join(", ");
+    let provider =
+        providers::default(client.disk().home()).map(|name| name.to_string()).unwrap_or_default();
+    let here = style::folder(&std::env::current_dir().unwrap_or_default());
+    let fields = [
+        ("Name", "", "an unused one"),
+        ("Role", "", "what it is for"),
+        ("Provider", &provider, &installed),
+        ("Folder", &here, ""),
+    ];
+    Next::Show(Dialog::form("New agent", fields, move |[name, role, provider, dir]| {
+        let choices = Choices {
+            provider: unless_blank(&provider)?,
+            role: unless_blank(&role)?,
+            ..Choices::default()
+        };
+        let (name, channel) = (unless_blank(&name)?, channel.clone());
+        Ok(Next::Run(Box::new(move |client| {
+            let name = create::create(client.disk().home(), name, path(&dir), &choices)?.name;
+            match channel {
+                Some(channel) => {
+                    teams::add(client.disk(), &channel, &[name]).map(|_| Done::Quietly)
+                }
+                None => Ok(Done::GoTo(Place::Agent(name))),
+            }
+        })))
+    }))
+}
+
+fn set(name: &SessionName, choices: Choices) -> Next {
+    let name = name.clone();
+    run(move |client| {
+        create::set(client.disk().home(), &name, &choices).map(|_| format!("Changed {name}"))
+    })
+}
+
+fn export(client: &Client, name: &SessionName, to: &Path) -> Result<String> {
+    let (_, transcript) = fork::conversation(client.disk().home(), name, None)?;
+    let failed = |cause| Error::failed(format!("cannot write {}: {cause}", to.display()));
+    let mut file = File::create_new(to).map_err(failed)?;
+    turns::export(name.as_str(), transcript.as_ref(), |text| {
+        writeln!(file, "{text}").map_err(failed)
+    })?;
+    Ok(format!("Wrote {}", to.display()))
+}
+
+impl AgentDeed {
+    pub(super) fn begin(self, named: NamedAgent, client: &Client, world: &World) -> Result<Next> {
+        let name = named.name.clone();
+        let dialog = match self {
+            Self::Stop => {
+                let news = move |was_busy| {
+                    format!("{name} {}", if was_busy { "has stopped" } else { "was idle" })
+                };
+                return Ok(run(move |client| create::stop(client.disk().home(), &named).map(news)));
+            }
+            Self::Restart => {
+                return Ok(run_if_sure(
+                    "Restart",
+                    format!("Begin a new conversation with {name}? The old transcript stays."),
+                    move |client| {
+                        create::restart(client.disk().home(), &name, None)
+                            .map(|_| format!("Restarted {name}"))
+                    },
+                ));
+            }
+            Self::Delete => {
+                let doomed = create::sole_channels(client.disk(), &named)?;
+                let also: String = doomed
+                    .iter()
+                    .map(|channel| format!("\n#{channel} has no other agent, and goes too."))
+                    .collect();
+                return Ok(run_if_sure(
+                    "Delete the agent",
+                    format!("Delete {name}? Its transcripts stay.{also}"),
+                    move |client| {
+                        create::delete(client.disk(), &named, &doomed)
+                            .map(|()| format!("Deleted {name}"))
+                    },
+                ));
+            }
+            Self::CopyFolder => {
+                return Ok(Next::Terminal(Request::Copy(named.dir.display().to_string())));
+            }
+            Self::Join => {
+                let outside = world
+                    .channels
+                    .iter()
+                    .filter(|(_, glance)| glance.channel.member_of_session(&name).is_none());
+                let options = outside.map(|(channel, _)| {
+                    (vec![span(format!("#{channel}"), PLAIN)], channel.clone())
+                });
+                Dialog::one_of(format!("Add {name} to"), options.collect(), move |channel| {
+                    Ok(channel::add(channel, vec![name.clone()]))
+                })
+            }
+            Self::Rename => {
+                Dialog::form("Rename", [("Name", named.name.as_str(), "")], move |[new]| {
+                    let (old, new) = (name.clone(), new.trim().parse()?);
+                    Ok(Next::Run(Box::new(move |client| {
+                        Ok(Done::GoTo(Place::Agent(
+                            create::rename(client.disk(), &old, &new)?.name,
+                        )))
+                    })))
+                })
+            }
+            Self::Role => Dialog::form(
+                name.to_string(),
+                [("Role", named.agent.role.as_str(), "what it is for")],
+                move |[role]| {
+                    Ok(set(&name, Choices { role: Some(role.parse()?), ..Choices::default() }))
+                },
+            ),
+            Self::Face => {
+                let faces = (1..).map_while(|number| Face::try_from(number).ok());
+                let options = faces.map(|face| (vec![style::badge(face, &name)], face)).collect();
+                Dialog::one_of("Face", options, move |face| {
+                    Ok(set(&name, Choices { face: Some(face), ..Choices::default() }))
+                })
+            }
+            Self::Move => Dialog::form(
+                "Move, and begin a new conversation",
+                [("Folder", &style::folder(&named.dir), "")],
+                move |[dir]| {
+                    let name = name.clone();
+                    Ok(run(move |client| {
+                        create::restart(client.disk().home(), &name, Some(path(&dir)))
+                            .map(|_| format!("Moved {name}"))
+                    }))
+                },
+            ),
+            Self::Export => Dialog::form(
+                "Export as markdown",
+                [("File", &format!("{name}.md"), "")],
+                move |[file]| {
+                    let name = name.clone();
+                    Ok(run(move |client| export(client, &name, &path(&file))))
+                },
+            ),
+        };
+        Ok(Next::Show(dialog))
+    }
+}

@@ -1,0 +1,90 @@
+//! What the screen knows of the home, beside the conversation that is open.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::client::Client;
+use crate::error::Kind;
+use crate::ops::agent::create::{self, Overview};
+use crate::ops::channel::overview::{self, Glance};
+use crate::protocol::marks::Reaction;
+use crate::protocol::queue::{Event, Status};
+use crate::protocol::turn::Permit;
+use crate::protocol::wire::Identity;
+use crate::protocol::{ChannelName, Member, Session, SessionName};
+use crate::store::{EngineFiles, Store};
+
+const EVENTS_KEPT: usize = 50;
+
+/// What to look at again.
+#[derive(Default)]
+pub struct Survey {
+    pub channels: BTreeSet<ChannelName>,
+    pub everything: bool,
+    /// Asking the engine looks at every pane, so it is done only while that is on the screen.
+    pub engine: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct World {
+    pub channels: BTreeMap<ChannelName, Glance>,
+    pub agents: Vec<Overview>,
+    pub sessions: Vec<Session>,
+    pub permits: Vec<Permit>,
+    pub reactions: Vec<Reaction>,
+    pub statuses: Vec<Status>,
+    pub events: Vec<Event>,
+    /// `None` until the first survey.
+    pub is_served: Option<bool>,
+}
+
+impl World {
+    pub fn update(&mut self, client: &Client, identity: &Identity, survey: &Survey) {
+        let (disk, home) = (client.disk(), client.disk().home());
+        let mut names = survey.channels.clone();
+        if survey.everything {
+            names.extend(std::mem::take(&mut self.channels).into_keys());
+            names.extend(home.or_report(disk.channels()).unwrap_or_default());
+        }
+        for name in names {
+            match overview::of(disk, &name, identity) {
+                Err(error) if error.kind == Kind::NotFound => drop(self.channels.remove(&name)),
+                glance => self.channels.extend(home.or_report(glance).map(|glance| (name, glance))),
+            }
+        }
+        self.agents = home.or_report(create::list(home)).unwrap_or_default();
+        self.sessions = home.or_report(home.sessions()).unwrap_or_default();
+        self.sessions.retain(|session| !session.name.is_assistant());
+        self.permits = home.or_report(home.permits()).unwrap_or_default();
+        self.reactions = home.or_report(home.marks()).unwrap_or_default();
+        self.is_served = Some(client.is_served());
+        if survey.engine {
+            self.statuses = home.or_report(client.known_statuses()).unwrap_or_default();
+            self.events =
+                home.or_report(EngineFiles::new(home.clone()).events()).unwrap_or_default();
+            self.events.drain(..self.events.len().saturating_sub(EVENTS_KEPT));
+        }
+    }
+
+    pub fn agent(&self, name: &SessionName) -> Option<&Overview> {
+        self.agents.iter().find(|agent| agent.named.name == *name)
+    }
+
+    pub fn agent_of(&self, member: &Member) -> Option<&Overview> {
+        self.agent(member.session.as_ref()?)
+    }
+
+    pub fn members(&self, channel: &ChannelName) -> &[Member] {
+        self.channels.get(channel).map_or(&[], |glance| &glance.channel.members)
+    }
+
+    pub fn is_answering(&self, member: &Member, channel: &ChannelName) -> bool {
+        self.agent_of(member).is_some_and(|agent| agent.channel.as_ref() == Some(channel))
+    }
+
+    /// Such as "alpha, beta answering…".
+    pub fn activity(&self, channel: &ChannelName) -> Option<String> {
+        let busy = self.members(channel).iter().filter(|member| self.is_answering(member, channel));
+        let names: Vec<&str> = busy.map(|member| member.handle.as_str()).collect();
+        (!names.is_empty()).then(|| format!("{} answering…", names.join(", ")))
+    }
+}
