@@ -9,11 +9,12 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 
 use super::failures::Refusal;
-use super::link::{Capabilities, Fault, Incoming, Link, Reply};
-use super::options::{MODE, MODEL, Options, THINKING};
+use super::link::{Capabilities, Fault, Incoming, Link, RpcReply};
+use super::options::{MODE, MODEL, SessionOptions, THINKING};
 use super::plan::{Launch, Plan};
 use super::providers::Provider;
 use super::toolbox::Toolbox;
+use crate::error::Result;
 use crate::protocol::Line;
 use crate::protocol::agent::{Policy, Role};
 use crate::protocol::text::excerpt;
@@ -27,7 +28,7 @@ const REPLAY_SETTLE: Duration = Duration::from_millis(150);
 const LISTING_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Why a turn could not start, or go on.
-pub enum Setback {
+pub enum Interruption {
     Ended(Ending),
     /// We killed the process, for another agent's sake.
     Evicted,
@@ -35,19 +36,19 @@ pub enum Setback {
     Lost(Ending),
 }
 
-impl From<Ending> for Setback {
+impl From<Ending> for Interruption {
     fn from(ending: Ending) -> Self {
         Self::Ended(ending)
     }
 }
 
-impl From<crate::Error> for Setback {
+impl From<crate::Error> for Interruption {
     fn from(error: crate::Error) -> Self {
         Self::Ended(error.into())
     }
 }
 
-impl Setback {
+impl Interruption {
     pub fn of(fault: Fault, provider: &Provider) -> Self {
         match fault {
             Fault::Exited(exit) if exit.killed => Self::Evicted,
@@ -78,11 +79,11 @@ pub struct Attached {
     pub turns: u64,
     pub remote: RemoteSession,
     pub inbox: UnboundedReceiver<Incoming>,
-    pub options: Options,
+    pub options: SessionOptions,
     /// The wishes that the options were last set by.
     configured: Option<Value>,
     /// The reply to a prompt whose turn is already over.
-    pub straggler: Option<Reply>,
+    pub straggler: Option<RpcReply>,
     pub earlier_requests: HashSet<String>,
 }
 
@@ -113,10 +114,10 @@ impl Attached {
         plan: &Plan,
         summary: &Summary,
         notes: &mut Vec<Note>,
-    ) -> Result<Self, Setback> {
-        let setback = |fault| Setback::of(fault, &plan.provider);
+    ) -> Result<Self, Interruption> {
+        let setback = |fault| Interruption::of(fault, &plan.provider);
         let capabilities = link.capabilities().await.map_err(setback)?;
-        let (params, mut options) = (session_params(plan, capabilities), Options::default());
+        let (params, mut options) = (session_params(plan, capabilities), SessionOptions::default());
         let mut reopened = None;
         if let Some(earlier) =
             summary.session.clone().filter(|earlier| earlier.provider == plan.provider.id)
@@ -166,7 +167,11 @@ impl Attached {
     }
 
     /// Sets the mode, which the agent can change, and the other options if the wishes are new.
-    pub async fn configure(&mut self, plan: &Plan, notes: &mut Vec<Note>) -> Result<(), Setback> {
+    pub async fn configure(
+        &mut self,
+        plan: &Plan,
+        notes: &mut Vec<Note>,
+    ) -> Result<(), Interruption> {
         let (agent, own) = (&plan.named.agent, plan.provider.options());
         let wishes = json!([agent.model, agent.thinking, plan.policy, own]);
         let is_new = self.configured.as_ref() != Some(&wishes);
@@ -241,7 +246,7 @@ impl Attached {
         value: &Value,
         plan: &Plan,
         notes: &mut Vec<Note>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), Interruption> {
         let mut ignored =
             |cause: String| notes.push(Note::OptionIgnored { option: key.into(), cause });
         let Some(setting) = self.options.find(key).cloned() else {
@@ -260,7 +265,7 @@ impl Attached {
             {
                 ignored(excerpt(&refusal.message, 1000))
             }
-            Err(fault) => return Err(Setback::of(fault, &plan.provider)),
+            Err(fault) => return Err(Interruption::of(fault, &plan.provider)),
         }
         Ok(())
     }
@@ -348,7 +353,7 @@ pub async fn list_models(home: &Home, provider: &Provider) -> Result<Vec<Choice>
     drop(link);
     exited.await;
     let reply = reply.map_err(|_| Ending::Silent { seconds: LISTING_TIMEOUT.as_secs() })?;
-    let mut options = Options::default();
-    options.learn(&reply.map_err(|fault| Setback::of(fault, provider).into_ending())?);
+    let mut options = SessionOptions::default();
+    options.learn(&reply.map_err(|fault| Interruption::of(fault, provider).into_ending())?);
     Ok(options.find(MODEL).map(|setting| setting.choices.clone()).unwrap_or_default())
 }

@@ -12,16 +12,16 @@ fn meta<'a>(update: &'a Value, key: &str) -> &'a Value {
 }
 
 /// CodeBuddy answers a prompt seconds after its turn is over, and says so sooner by going idle.
-pub struct Phase<'a> {
+pub struct AgentPhase<'a> {
     pub is_idle: bool,
     pub request: Option<&'a str>,
 }
 
-pub fn phase(update: &Value) -> Option<Phase<'_>> {
+pub fn phase(update: &Value) -> Option<AgentPhase<'_>> {
     let phase = meta(update, "agentPhase");
     let name = phase.as_str().or(phase["phase"].as_str())?;
     let request = meta(update, "requestId").as_str().or(phase["requestId"].as_str());
-    Some(Phase { is_idle: name == "idle", request })
+    Some(AgentPhase { is_idle: name == "idle", request })
 }
 
 /// CodeBuddy streams a call's arguments, and marks when they are whole.

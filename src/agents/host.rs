@@ -120,17 +120,17 @@ impl Drop for Counted {
     }
 }
 
-struct Seat {
+struct RunnerSlot {
     orders: mpsc::UnboundedSender<Order>,
     /// Orders given and not finished.
     pending: watch::Sender<usize>,
 }
 
-pub(super) struct Shared {
+pub(super) struct HostState {
     pub home: Home,
     pub hosting: Hosting,
     pub closing: watch::Sender<bool>,
-    seats: Mutex<HashMap<AgentId, Seat>>,
+    slots: Mutex<HashMap<AgentId, RunnerSlot>>,
     links: tokio::sync::Mutex<HashMap<Launch, Weak<Link>>>,
     runners: watch::Sender<usize>,
     /// Background tasks whose results a channel is waiting for.
@@ -139,16 +139,16 @@ pub(super) struct Shared {
 }
 
 #[derive(Clone)]
-pub struct Host(Arc<Shared>);
+pub struct Host(Arc<HostState>);
 
 impl Host {
     /// Needs a tokio runtime, which must outlive [`Self::close`].
     pub fn new(home: Home, hosting: Hosting) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(HostState {
             home,
             hosting,
             closing: watch::Sender::new(false),
-            seats: Mutex::default(),
+            slots: Mutex::default(),
             links: tokio::sync::Mutex::default(),
             runners: watch::Sender::new(0),
             awaited_tasks: watch::Sender::new(0),
@@ -164,11 +164,11 @@ impl Host {
     ) -> Result<mpsc::UnboundedReceiver<Step>> {
         request.ask.check()?;
         let (listener, steps) = mpsc::unbounded_channel();
-        let (id, mut seats) = (&named.agent.id, self.0.seats());
-        if seats.get(id).is_none_or(|seat| seat.orders.is_closed()) {
-            seats.insert(id.clone(), self.seat(named)?);
+        let (id, mut slots) = (&named.agent.id, self.0.slots());
+        if slots.get(id).is_none_or(|slot| slot.orders.is_closed()) {
+            slots.insert(id.clone(), self.slot(named)?);
         }
-        if let Some(Seat { orders, pending }) = seats.get(id) {
+        if let Some(RunnerSlot { orders, pending }) = slots.get(id) {
             if *pending.borrow() > 0 {
                 let _ = listener.send(Step::Note(crate::protocol::turn::Note::Waiting));
             }
@@ -183,7 +183,7 @@ impl Host {
     }
 
     /// Each agent gets a thread, on which its locks and syncs hold up nobody else.
-    fn seat(&self, named: &NamedAgent) -> Result<Seat> {
+    fn slot(&self, named: &NamedAgent) -> Result<RunnerSlot> {
         let (orders, inbox) = mpsc::unbounded_channel();
         let runner =
             Runner::new(self.0.clone(), named.clone(), Turns::open(&self.0.home, &named.agent.id)?);
@@ -196,7 +196,7 @@ impl Host {
         spawned.map_err(|cause| {
             Error::failed(format!("cannot start a thread for {}: {cause}", named.name))
         })?;
-        Ok(Seat { orders, pending: watch::Sender::new(0) })
+        Ok(RunnerSlot { orders, pending: watch::Sender::new(0) })
     }
 
     /// Why an agent could not be started here for work that brings no environment of its own.
@@ -216,7 +216,7 @@ impl Host {
 
     pub fn is_busy(&self) -> bool {
         *self.0.awaited_tasks.borrow() > 0
-            || self.0.seats().values().any(|seat| *seat.pending.borrow() > 0)
+            || self.0.slots().values().any(|slot| *slot.pending.borrow() > 0)
     }
 
     /// Cancels every turn, and waits until every process has gone.
@@ -226,16 +226,16 @@ impl Host {
     }
 }
 
-impl Shared {
-    fn seats(&self) -> MutexGuard<'_, HashMap<AgentId, Seat>> {
-        locked(&self.seats)
+impl HostState {
+    fn slots(&self) -> MutexGuard<'_, HashMap<AgentId, RunnerSlot>> {
+        locked(&self.slots)
     }
 
     /// Lets a runner end, unless an order has just come.
     pub fn try_vacate(&self, id: &AgentId, orders: &mpsc::UnboundedReceiver<Order>) -> bool {
-        let mut seats = self.seats();
+        let mut slots = self.slots();
         orders.is_empty() && {
-            seats.remove(id);
+            slots.remove(id);
             true
         }
     }

@@ -61,7 +61,7 @@ pub enum Fault {
     Exited(Exit),
 }
 
-pub type Reply = BoxFuture<'static, Result<Value, Fault>>;
+pub type RpcReply = BoxFuture<'static, Result<Value, Fault>>;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Capabilities {
@@ -177,7 +177,7 @@ impl Link {
 
     /// Sent at once. The reply is untyped, because the SDK's types refuse a stop reason that they
     /// do not know, and lack fields that agents send.
-    pub fn request(&self, method: &str, params: impl Serialize) -> Reply {
+    pub fn request(&self, method: &str, params: impl Serialize) -> RpcReply {
         let sent = UntypedMessage::new(method, params)
             .map(|request| self.connection.send_request(request));
         let exited = self.exited();

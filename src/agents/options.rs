@@ -23,7 +23,7 @@ pub struct Setting {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Options(Vec<Setting>);
+pub struct SessionOptions(Vec<Setting>);
 
 /// Choices may come in groups.
 fn choices(list: &Value, id_field: &str) -> Vec<Choice> {
@@ -36,7 +36,7 @@ fn choices(list: &Value, id_field: &str) -> Vec<Choice> {
     list.as_array().into_iter().flatten().flat_map(one).collect()
 }
 
-impl Options {
+impl SessionOptions {
     /// Takes in whatever options a reply or an update lists.
     pub fn learn(&mut self, message: &Value) {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();

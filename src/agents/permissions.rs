@@ -20,13 +20,13 @@ pub fn cancelled() -> Value {
     json!({"outcome": {"outcome": "cancelled"}})
 }
 
-struct Request {
+struct OpenRequest {
     params: Value,
     responder: Responder,
     decision: Decision,
 }
 
-impl Request {
+impl OpenRequest {
     /// Ids differ between agents, and some list "always" first.
     fn option(&self, kind: &str) -> Option<&Value> {
         let mut options = self.params["options"].as_array().into_iter().flatten();
@@ -41,7 +41,7 @@ pub struct Permissions {
     judge: Option<Judge>,
     /// How long a person has. `None` if there is nobody to ask.
     patience: Option<Duration>,
-    waiting: Vec<(Request, OpenPermit, Instant)>,
+    waiting: Vec<(OpenRequest, OpenPermit, Instant)>,
     /// Decided. They are sent only once the files that the call changes have been saved.
     replies: Vec<(Responder, Value)>,
     pub first_denial: Option<Decision>,
@@ -68,7 +68,7 @@ impl Permissions {
         let call = turn.asking(&params["toolCall"], Instant::now());
         let (target, by) = (call.target(&self.named.dir), Decider::Unattended);
         let decision = Decision { kind: call.kind, target, allowed: false, by };
-        let request = Request { params, responder, decision };
+        let request = OpenRequest { params, responder, decision };
         // "Always" would outlast this request, and only `allow` or a person may grant that much.
         let is_narrow = |judge: &&Judge| {
             matches!(judge.policy, Policy::Allow | Policy::Deny)
@@ -133,7 +133,7 @@ impl Permissions {
         }
     }
 
-    fn settle(&mut self, turn: &mut Turn, request: Request, allow: bool, by: Decider) {
+    fn settle(&mut self, turn: &mut Turn, request: OpenRequest, allow: bool, by: Decider) {
         let granted =
             request.option("allow_once").or(request.option("allow_always")).filter(|_| allow);
         let chosen =

@@ -8,17 +8,18 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::attach::{Attached, Setback};
+use super::attach::{Attached, Interruption};
 use super::background::Background;
-use super::host::{Counted, Hosting, Order, Request, Shared};
+use super::host::{Counted, HostState, Hosting, Order, Request};
 use super::link::{Incoming, Link};
 use super::permissions::{self, Permissions};
 use super::plan::Plan;
 use super::policy::Judge;
-use super::running::{Limits, Running, TICK, note_session, title};
+use super::running::{Deadlines, Running, TICK, note_session, title};
 use super::turn::Turn;
 use super::{dialect, preface};
 use crate::environment::Environment;
+use crate::error::Result;
 use crate::prompts::CUT_OFF;
 use crate::protocol::language::Language;
 use crate::protocol::turn::{Ending, FailureClass, Note, Step, TurnResult};
@@ -38,7 +39,7 @@ const FETCH_REPORT: Duration = Duration::from_secs(5);
 const MAX_RERUNS: usize = 2;
 
 pub struct Runner {
-    shared: Arc<Shared>,
+    shared: Arc<HostState>,
     named: NamedAgent,
     turns: Arc<Turns>,
     attached: Option<Attached>,
@@ -58,7 +59,7 @@ struct Stage {
 }
 
 impl Runner {
-    pub fn new(shared: Arc<Shared>, named: NamedAgent, turns: Turns) -> Self {
+    pub fn new(shared: Arc<HostState>, named: NamedAgent, turns: Turns) -> Self {
         Self {
             shared,
             named,
@@ -122,7 +123,7 @@ impl Runner {
 
     async fn serve(&mut self, order: Order) {
         let (turns, ask) = (self.turns.clone(), &order.request.ask);
-        let mut limits = Limits {
+        let mut limits = Deadlines {
             turns: &turns,
             listener: Some(&order.listener),
             closing: self.shared.closing.subscribe(),
@@ -171,7 +172,7 @@ impl Runner {
     async fn answer(
         &mut self,
         order: &Order,
-        limits: &Limits<'_>,
+        limits: &Deadlines<'_>,
         stage: &mut Stage,
     ) -> TurnResult {
         limits.show(Step::Prompt { text: Some(order.request.ask.text.clone()) });
@@ -200,11 +201,11 @@ impl Runner {
             };
             match outcome {
                 Ok(result) => return result,
-                Err(Setback::Evicted) if attempt < MAX_RERUNS => {
+                Err(Interruption::Evicted) if attempt < MAX_RERUNS => {
                     notes.push(Note::Rerun);
                     was_cut_off = true;
                 }
-                Err(Setback::Lost(_)) if attempt < MAX_RERUNS => self.detach().await,
+                Err(Interruption::Lost(_)) if attempt < MAX_RERUNS => self.detach().await,
                 Err(setback) => return setback.into_ending().into(),
             }
         }
@@ -215,10 +216,10 @@ impl Runner {
     async fn prepare(
         &mut self,
         order: &Order,
-        limits: &Limits<'_>,
+        limits: &Deadlines<'_>,
         stage: &mut Stage,
         notes: &mut Vec<Note>,
-    ) -> Result<String, Setback> {
+    ) -> Result<String, Interruption> {
         let Stage { plan, transcript, summary, .. } = stage;
         let is_current = |attached: &Attached| {
             let place = (&attached.launch, attached.conversation, attached.turns);
@@ -277,7 +278,7 @@ impl Runner {
 
     fn running<'a>(
         &'a mut self,
-        limits: &'a Limits<'a>,
+        limits: &'a Deadlines<'a>,
         stage: &'a mut Stage,
         request: Option<&Request>,
     ) -> Option<Running<'a>> {
@@ -311,12 +312,13 @@ impl Runner {
     async fn prompt(
         &mut self,
         order: &Order,
-        limits: &Limits<'_>,
+        limits: &Deadlines<'_>,
         stage: &mut Stage,
         text: String,
-    ) -> Result<TurnResult, Setback> {
+    ) -> Result<TurnResult, Interruption> {
         let request = &order.request;
-        let mut running = self.running(limits, stage, Some(request)).ok_or(Setback::Evicted)?;
+        let mut running =
+            self.running(limits, stage, Some(request)).ok_or(Interruption::Evicted)?;
         let images = if running.attached.capabilities.images { &request.images[..] } else { &[] };
         let facts = &running.plan.provider.facts;
         let blocks = preface::blocks(&text, images, facts, request.is_command());
@@ -324,8 +326,8 @@ impl Runner {
         let reply = running.attached.link.request("session/prompt", prompt);
         let (ending, reply) = match running.prompted(reply).await {
             Ok(ended) => ended,
-            Err(Setback::Ended(ending)) => (ending, None),
-            Err(Setback::Lost(ending)) if running.turn.has_begun() => (ending, None),
+            Err(Interruption::Ended(ending)) => (ending, None),
+            Err(Interruption::Lost(ending)) if running.turn.has_begun() => (ending, None),
             Err(setback) => {
                 running.finish(Ending::Cancelled, None);
                 return Err(setback);
@@ -381,7 +383,7 @@ impl Runner {
         let stage = self.stage().ok().filter(|stage| self.is_attached_to(stage));
         // If someone else has the agent by now, this session must not act beside theirs.
         let (Some(_lock), Some(mut stage)) = (lock, stage) else { return self.detach().await };
-        let limits = Limits {
+        let limits = Deadlines {
             turns: &turns,
             listener: None,
             closing,
@@ -462,7 +464,7 @@ impl Runner {
 }
 
 /// Waits for a new process's first word, which takes long if npx has to download it.
-async fn report_fetching(link: &Link, package: &str, limits: &Limits<'_>) {
+async fn report_fetching(link: &Link, package: &str, limits: &Deadlines<'_>) {
     let (started, mut greeting) = (Instant::now(), std::pin::pin!(link.capabilities()));
     while timeout(FETCH_REPORT, &mut greeting).await.is_err() {
         let seconds = started.elapsed().as_secs();
@@ -470,7 +472,7 @@ async fn report_fetching(link: &Link, package: &str, limits: &Limits<'_>) {
     }
 }
 
-async fn take_turn(limits: &Limits<'_>, order: &Order) -> Result<TurnLock, Ending> {
+async fn take_turn(limits: &Deadlines<'_>, order: &Order) -> Result<TurnLock, Ending> {
     for attempt in 0_u64.. {
         if let Some(ending) = limits.while_waiting() {
             return Err(ending);

@@ -7,14 +7,14 @@ use futures::stream::{FuturesUnordered, StreamExt};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 
-use super::attach::{Attached, Setback};
-use super::dialect;
+use super::attach::{Attached, Interruption};
 use super::edits::Edits;
-use super::link::{Fault, Incoming, Reply};
+use super::link::{Fault, Incoming, RpcReply};
 use super::permissions::Permissions;
 use super::plan::Plan;
-use super::preface;
 use super::turn::{self, Output, Turn};
+use super::{dialect, preface};
+use crate::error::Result;
 use crate::protocol::Line;
 use crate::protocol::text::excerpt;
 use crate::protocol::turn::{Decider, Ending, Note, Step, TurnResult, Usage};
@@ -33,7 +33,7 @@ const OWN_TURN_QUIET: Duration = Duration::from_secs(3);
 const STALLED_AFTER: Duration = Duration::from_secs(15 * 60);
 
 /// What can cut a turn short, from when it is asked for.
-pub struct Limits<'a> {
+pub struct Deadlines<'a> {
     pub turns: &'a Turns,
     pub listener: Option<&'a mpsc::UnboundedSender<Step>>,
     pub closing: watch::Receiver<bool>,
@@ -48,7 +48,7 @@ fn seconds(duration: Duration) -> u64 {
     duration.as_secs_f64().ceil() as u64
 }
 
-impl Limits<'_> {
+impl Deadlines<'_> {
     /// Leaves out a request to stop, which is meant for whoever holds the turn.
     pub fn while_waiting(&self) -> Option<Ending> {
         if *self.closing.borrow() || self.listener.is_some_and(mpsc::UnboundedSender::is_closed) {
@@ -104,7 +104,7 @@ pub fn note_session(update: &Value, attached: &mut Attached, summary: &mut Summa
 pub struct Running<'a> {
     pub home: &'a Home,
     pub plan: &'a Plan,
-    pub limits: &'a Limits<'a>,
+    pub limits: &'a Deadlines<'a>,
     pub attached: &'a mut Attached,
     pub transcript: &'a Transcript,
     pub summary: &'a mut Summary,
@@ -261,7 +261,10 @@ impl Running<'_> {
     }
 
     /// Runs until the agent has answered `reply`. Returns that answer too, if it came.
-    pub async fn prompted(&mut self, mut reply: Reply) -> Result<(Ending, Option<Value>), Setback> {
+    pub async fn prompted(
+        &mut self,
+        mut reply: RpcReply,
+    ) -> Result<(Ending, Option<Value>), Interruption> {
         let mut ticks = tokio::time::interval_at((Instant::now() + TICK).into(), TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut steering = FuturesUnordered::new();
@@ -300,7 +303,7 @@ impl Running<'_> {
     fn conclude(
         &mut self,
         answered: Result<Value, Fault>,
-    ) -> Result<(Ending, Option<Value>), Setback> {
+    ) -> Result<(Ending, Option<Value>), Interruption> {
         match (self.cancelled.clone(), answered) {
             (Some((ending, _)), answered) => Ok((ending, answered.ok())),
             (None, Ok(reply)) => {
@@ -311,7 +314,7 @@ impl Running<'_> {
                 if let Fault::Refused(refusal) = &fault {
                     self.turn.unsay(&refusal.message);
                 }
-                Err(Setback::of(fault, &self.plan.provider))
+                Err(Interruption::of(fault, &self.plan.provider))
             }
         }
     }

@@ -148,7 +148,7 @@ impl Turn {
             }
             _ => {}
         }
-        if let Some(dialect::Phase { is_idle, request }) = dialect::phase(update)
+        if let Some(dialect::AgentPhase { is_idle, request }) = dialect::phase(update)
             && request.is_none_or(|request| !self.earlier_requests.contains(request))
         {
             let is_ours =

@@ -6,8 +6,8 @@ use super::context::Context;
 use crate::Result;
 use crate::ops::session::hook::Hook;
 use crate::protocol::SessionName;
-use crate::protocol::wire::Action;
-use crate::terminal::hooks::Event;
+use crate::protocol::wire::EngineAction;
+use crate::terminal::hooks::HookEvent;
 
 /// The exit code with which a hook hands its stderr to the model.
 const WAKE: i32 = 2;
@@ -26,8 +26,8 @@ impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let (client, home) = (cx.client()?, cx.home()?);
         let mut events = serde_json::Deserializer::from_reader(std::io::stdin().lock()).into_iter();
-        let event: Event = events.next().and_then(Result::ok).unwrap_or_default();
-        let drain = Action::DrainSession { session_id: self.session.clone() };
+        let event: HookEvent = events.next().and_then(Result::ok).unwrap_or_default();
+        let drain = EngineAction::DrainSession { session_id: self.session.clone() };
         // With no server, nothing is waiting to be sent.
         let nudge = || client.engine_action(&drain).unwrap_or_default();
         let Some(hook) = Hook::of(&home, &self.session, &nudge)? else { return Ok(()) };

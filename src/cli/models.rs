@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
+struct ModelRow<'a> {
     provider: &'a ProviderName,
     #[serde(flatten)]
     model: Choice,
@@ -48,9 +48,9 @@ impl Args {
         for (provider, models) in names.iter().zip(listed) {
             let models =
                 if self.provider.is_some() { Some(models?) } else { home.or_report(models) };
-            rows.extend(models.into_iter().flatten().map(|model| Row { provider, model }));
+            rows.extend(models.into_iter().flatten().map(|model| ModelRow { provider, model }));
         }
-        cx.out.list(&rows, ["PROVIDER", "MODEL", "NAME"], |Row { provider, model }| {
+        cx.out.list(&rows, ["PROVIDER", "MODEL", "NAME"], |ModelRow { provider, model }| {
             [provider.to_string(), model.id.clone(), model.name.clone()]
         })
     }

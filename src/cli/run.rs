@@ -9,8 +9,8 @@ use super::args::variable;
 use super::context::Context;
 use super::{complete, output};
 use crate::ops::channel::members::{self, Newcomer, Traits};
-use crate::ops::session::run::{self, Place, Plan};
-use crate::protocol::wire::Action;
+use crate::ops::session::run::{self, PaneChoice, TerminalPlan};
+use crate::protocol::wire::EngineAction;
 use crate::protocol::{ChannelName, SessionName};
 use crate::store::Store;
 use crate::terminal::tmux;
@@ -59,11 +59,12 @@ impl Args {
         }
         let stays = !self.detach && std::io::stdin().is_terminal();
         let place = match variable("TMUX").and(variable("TMUX_PANE")) {
-            Some(pane) if stays => Place::Here(pane),
-            Some(_) => Place::NewWindow,
-            None => Place::NewSession,
+            Some(pane) if stays => PaneChoice::Here(pane),
+            Some(_) => PaneChoice::NewWindow,
+            None => PaneChoice::NewSession,
         };
-        let plan = Plan::new(&home, self.name.clone(), self.command, self.replace, !self.no_hold)?;
+        let plan =
+            TerminalPlan::new(&home, self.name.clone(), self.command, self.replace, !self.no_hold)?;
         self.join.iter().try_for_each(|channel| client.disk().channel(channel).map(drop))?;
         client.ensure_lasting_server()?;
         let runtime = runtime::new()?;
@@ -74,22 +75,22 @@ impl Args {
             members::add(client.disk(), channel, &newcomer, &Traits::default())?;
         }
         // Without this the server would notice at its next sweep, or after a back-off.
-        let nudge = || drop(client.engine_action(&Action::DrainReadyAll));
+        let nudge = || drop(client.engine_action(&EngineAction::DrainReadyAll));
         nudge();
-        if let Place::Here(_) = place {
+        if let PaneChoice::Here(_) = place {
             match registration.become_program()? {}
         }
         let waits_for = runtime.block_on(registration.start(&home))?;
         nudge();
         let session = &registration.session;
         let pane = session.via.pane().map(|pane| pane.pane.as_str()).unwrap_or_default();
-        if place == Place::NewSession && stays {
+        if place == PaneChoice::NewSession && stays {
             return Err(tmux::attach(pane));
         }
         if let Some(reason) = waits_for {
             output::warning(&format!("{} gets no messages yet: {reason}", self.name));
         }
-        let verb = if place == Place::NewWindow { "select-window" } else { "attach" };
+        let verb = if place == PaneChoice::NewWindow { "select-window" } else { "attach" };
         output::hint(&format!("to see it: tmux {verb} -t {pane}"));
         cx.out.result(session, format_args!("started {} in pane {pane}", self.name))
     }

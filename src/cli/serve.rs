@@ -7,12 +7,11 @@ use clap_complete::ArgValueCandidates;
 use serde_json::json;
 
 use super::args::Speaker;
-use super::complete;
 use super::context::{self, Context};
-use super::output;
+use super::{complete, output};
 use crate::client::detach::Starter;
 use crate::client::{self, Client};
-use crate::fleet::{Credentials, Wish};
+use crate::fleet::{Credentials, FleetChange};
 use crate::protocol::ChannelName;
 use crate::server::{self, Options, Parts, Server};
 use crate::{Error, Result, runtime};
@@ -83,7 +82,7 @@ struct FleetArgs {
 }
 
 impl FleetArgs {
-    fn wish(self) -> Result<Wish> {
+    fn wish(self) -> Result<FleetChange> {
         let find = |file: Option<PathBuf>| {
             let missing = |path: &PathBuf, cause| {
                 Error::refused(format!("cannot find {}: {cause}", path.display()))
@@ -101,7 +100,7 @@ impl FleetArgs {
             cert: find(self.nats_cert)?,
             key: find(self.nats_key)?,
         };
-        Ok(Wish {
+        Ok(FleetChange {
             nats: self.nats,
             share: self.share,
             unshare: self.unshare,

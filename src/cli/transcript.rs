@@ -15,7 +15,7 @@ use crate::protocol::text::{self, inert};
 use crate::protocol::wire::Posted;
 use crate::protocol::{Author, Conversation, Entry, FileName, Handle, Message};
 
-pub struct Transcript<'a> {
+pub struct Printer<'a> {
     out: &'a mut Out,
     /// The file that the reader asked for. Replies from any other say where they are from.
     file: FileName,
@@ -30,7 +30,7 @@ pub struct Transcript<'a> {
     reactions: Vec<Reaction>,
 }
 
-impl<'a> Transcript<'a> {
+impl<'a> Printer<'a> {
     pub fn new(out: &'a mut Out, file: FileName) -> Self {
         Self {
             out,
@@ -108,7 +108,7 @@ impl<'a> Transcript<'a> {
     }
 }
 
-impl Sink for Transcript<'_> {
+impl Sink for Printer<'_> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
         self.shown += 1;
         match self.out.mode {

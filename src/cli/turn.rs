@@ -102,7 +102,7 @@ impl Talk<'_> {
             std::future::pending().await
         };
         let view = TurnView::new(self.out, named.name.as_str());
-        let mut watcher = Watcher {
+        let mut watcher = TurnWatcher {
             home,
             named,
             view,
@@ -119,7 +119,7 @@ impl Talk<'_> {
     }
 }
 
-struct Watcher<'a> {
+struct TurnWatcher<'a> {
     home: &'a Home,
     named: &'a NamedAgent,
     view: TurnView<'a>,
@@ -129,7 +129,7 @@ struct Watcher<'a> {
     questions: VecDeque<Permit>,
 }
 
-impl Watcher<'_> {
+impl TurnWatcher<'_> {
     async fn watch(
         &mut self,
         mut steps: UnboundedReceiver<Step>,

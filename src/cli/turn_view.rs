@@ -12,7 +12,7 @@ use crate::protocol::text::{inert, inert_line};
 use crate::protocol::turn::{Permit, Step, ToolStatus};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stream {
+enum OutputStream {
     Text,
     Thinking,
 }
@@ -23,7 +23,7 @@ pub struct TurnView<'a> {
     /// Text goes to stdout as it comes, since nobody will take all of stdout for the answer.
     is_live: bool,
     /// What the unfinished line on the screen holds.
-    open_line: Option<Stream>,
+    open_line: Option<OutputStream>,
     spinner: Option<ProgressBar>,
 }
 
@@ -49,8 +49,8 @@ impl<'a> TurnView<'a> {
         }
         let language = Language::current();
         match step {
-            Step::Text { text } => self.stream(Stream::Text, text),
-            Step::Thinking { text } => self.stream(Stream::Thinking, text),
+            Step::Text { text } => self.stream(OutputStream::Text, text),
+            Step::Thinking { text } => self.stream(OutputStream::Thinking, text),
             Step::ToolStart(tool) => {
                 self.end_line()?;
                 self.spinner = Some(output::spinner(&format!("{} {}", tool.kind, tool.target)));
@@ -90,7 +90,7 @@ impl<'a> TurnView<'a> {
         }
     }
 
-    fn stream(&mut self, stream: Stream, text: &str) -> Result<()> {
+    fn stream(&mut self, stream: OutputStream, text: &str) -> Result<()> {
         if self.open_line != Some(stream) {
             self.end_line()?;
         }
@@ -99,11 +99,11 @@ impl<'a> TurnView<'a> {
         Ok(())
     }
 
-    fn write(&mut self, stream: Stream, text: &str) -> Result<()> {
+    fn write(&mut self, stream: OutputStream, text: &str) -> Result<()> {
         match stream {
-            Stream::Text if self.is_live => return self.out.piece(text),
-            Stream::Text => output::progress(self.painter.paint(DIM, text)),
-            Stream::Thinking => output::progress(self.painter.paint(DIM.italic(), text)),
+            OutputStream::Text if self.is_live => return self.out.piece(text),
+            OutputStream::Text => output::progress(self.painter.paint(DIM, text)),
+            OutputStream::Thinking => output::progress(self.painter.paint(DIM.italic(), text)),
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use super::Client;
-use super::remote::Failure;
+use super::remote::CallFailure;
 use crate::Result;
 use crate::agents::{AskWith, Host, Hosting, Request};
 use crate::environment::Environment;
@@ -30,7 +30,7 @@ impl Asker {
             let (sender, steps) = mpsc::unbounded_channel();
             match server.stream(route::ASK, &request, sender).await {
                 Ok(()) => return Ok(steps),
-                Err(Failure::Unreachable(_)) => {}
+                Err(CallFailure::Unreachable(_)) => {}
                 // It may be running there, and must not run twice.
                 Err(failure) => return Err(failure.into()),
             }

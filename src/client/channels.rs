@@ -5,13 +5,13 @@ use std::io::Read;
 use std::time::Instant;
 
 use super::Client;
-use super::remote::{Failure, Remote, retry};
+use super::remote::{CallFailure, Remote, retry};
 use crate::fs::ids;
 use crate::ops::access::Scope;
 use crate::ops::channel::members;
 use crate::ops::message::ask::{self, PostOffice};
 use crate::ops::message::post_files::{self, Draft, Upload};
-use crate::ops::message::reader::{self, Sink, Summary};
+use crate::ops::message::reader::{self, ChannelSummary, Sink};
 use crate::ops::message::search::Pattern;
 use crate::ops::message::status::{self, Receipt};
 use crate::ops::message::{read, wait};
@@ -66,7 +66,7 @@ impl Remote {
         route: &str,
         request: &impl serde::Serialize,
         sink: &mut dyn Sink,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), CallFailure> {
         self.frames(route, request, |frame| {
             match frame {
                 Frame::Preface(preface) => sink.preface(preface)?,
@@ -78,7 +78,7 @@ impl Remote {
                     }
                 }
                 Frame::Done(()) => return Ok(true),
-                Frame::Failed(failure) => return Err(Failure::Refused(failure.into())),
+                Frame::Failed(failure) => return Err(CallFailure::Refused(failure.into())),
             }
             Ok(false)
         })
@@ -94,15 +94,15 @@ impl Remote {
         let mut sink = Once::new(sink);
         Ok(retry(|_| {
             self.relay(route, request, &mut sink).map_err(|failure| {
-                if sink.has_begun { Failure::Refused(failure.into()) } else { failure }
+                if sink.has_begun { CallFailure::Refused(failure.into()) } else { failure }
             })
         })?)
     }
 }
 
-fn may_have_landed(failure: Failure, id: &MessageId) -> Error {
+fn may_have_landed(failure: CallFailure, id: &MessageId) -> Error {
     match failure {
-        Failure::Unanswered(error) => {
+        CallFailure::Unanswered(error) => {
             error.hint(format!("the post may have landed: look for {id}"))
         }
         other => other.into(),
@@ -176,9 +176,10 @@ impl Client {
         self.is_remote().then(|| self.server()).transpose()
     }
 
-    pub fn list(&self) -> Result<Vec<Summary>> {
+    pub fn list(&self) -> Result<Vec<ChannelSummary>> {
         let Some(server) = self.remote()? else { return reader::list(&self.disk, &Scope::Home) };
-        Ok(retry(|_| server.call::<Items<Summary>>(route::LIST, None::<&wire::Empty>))?.items)
+        Ok(retry(|_| server.call::<Items<ChannelSummary>>(route::LIST, None::<&wire::Empty>))?
+            .items)
     }
 
     pub fn read(&self, reading: &Reading, sink: &mut dyn Sink) -> Result<()> {

@@ -9,14 +9,14 @@ mod remote;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use self::remote::{Failure, Remote, retry};
+use self::remote::{CallFailure, Remote, retry};
 use crate::error::Kind;
-use crate::fleet::{Fleet, Wish};
+use crate::fleet::{Fleet, FleetChange};
 use crate::fs::ids;
 use crate::protocol::Entry;
 use crate::protocol::queue::Status;
 use crate::protocol::wire::{
-    Action, Changed, Delete, Edit, Empty, Identity, Items, Post, Posted, Sessions, route,
+    Changed, Delete, Edit, Empty, EngineAction, Identity, Items, Post, Posted, Sessions, route,
 };
 use crate::routing::Mentions;
 use crate::server::{ALREADY_RUNNING, Options};
@@ -125,7 +125,9 @@ impl Client {
         if let Some(server) = server {
             match server.call(route::POST, Some(&post)) {
                 Ok(posted) => return Ok(posted),
-                Err(Failure::Refused(error)) if error.kind != Kind::Failed => return Err(error),
+                Err(CallFailure::Refused(error)) if error.kind != Kind::Failed => {
+                    return Err(error);
+                }
                 Err(_) => {}
             }
         }
@@ -184,8 +186,11 @@ impl Client {
     }
 
     /// Pausing and resuming work on the files when no server runs.
-    pub fn engine_action(&self, action: &Action) -> Result<Vec<Status>> {
-        let is_pause = matches!(action, Action::PauseSession { .. } | Action::ResumeSession { .. });
+    pub fn engine_action(&self, action: &EngineAction) -> Result<Vec<Status>> {
+        let is_pause = matches!(
+            action,
+            EngineAction::PauseSession { .. } | EngineAction::ResumeSession { .. }
+        );
         if is_pause && !self.is_served() {
             ops::admin::engine::act(self.disk.home(), &self.disk, action)?;
             return ops::admin::engine::stored_statuses(self.disk.home());
@@ -194,7 +199,7 @@ impl Client {
     }
 
     /// A server reads this as it starts, so none may be running.
-    pub fn join_fleet(&self, caller: &Identity, wish: Wish) -> Result<()> {
+    pub fn join_fleet(&self, caller: &Identity, wish: FleetChange) -> Result<()> {
         ops::identity::require_operator(caller, "a fleet cannot be joined or left")?;
         self.displace_temporary_server()?;
         if server_lock::live_server(self.disk.home())?.is_some() {
@@ -221,7 +226,7 @@ impl Client {
         };
         let asked =
             self.own_server()?.map(|server| server.call::<Empty>(route::STOP, Some(&Empty {})));
-        if let Some(Err(Failure::Refused(error))) = asked {
+        if let Some(Err(CallFailure::Refused(error))) = asked {
             return Err(error);
         }
         // Silence may only mean that it was stopping already.

@@ -31,7 +31,7 @@ const RETRY_FOR: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
-pub enum Failure {
+pub enum CallFailure {
     /// The server said no.
     Refused(Error),
     /// The request never left.
@@ -42,35 +42,35 @@ pub enum Failure {
     Broken(Error),
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        let (Failure::Refused(error)
-        | Failure::Unreachable(error)
-        | Failure::Unanswered(error)
-        | Failure::Broken(error)) = failure;
+impl From<CallFailure> for Error {
+    fn from(failure: CallFailure) -> Self {
+        let (CallFailure::Refused(error)
+        | CallFailure::Unreachable(error)
+        | CallFailure::Unanswered(error)
+        | CallFailure::Broken(error)) = failure;
         error
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for CallFailure {
     fn from(error: Error) -> Self {
         Self::Refused(error)
     }
 }
 
 /// For a call that is safe to repeat. It is told whether an earlier one may have been carried out.
-pub fn retry<T>(mut call: impl FnMut(bool) -> Result<T, Failure>) -> Result<T, Failure> {
+pub fn retry<T>(mut call: impl FnMut(bool) -> Result<T, CallFailure>) -> Result<T, CallFailure> {
     let (mut outage, mut is_repeat) = (None, false);
     loop {
         let started = Instant::now();
         let error = match call(is_repeat) {
-            Err(Failure::Unreachable(error)) => error,
-            Err(Failure::Unanswered(error)) => {
+            Err(CallFailure::Unreachable(error)) => error,
+            Err(CallFailure::Unanswered(error)) => {
                 is_repeat = true;
                 error
             }
             // A stream that had lasted begins an outage of its own.
-            Err(Failure::Broken(error)) => {
+            Err(CallFailure::Broken(error)) => {
                 is_repeat = true;
                 outage.take_if(|_| started.elapsed() > RETRY_FOR);
                 error
@@ -79,9 +79,9 @@ pub fn retry<T>(mut call: impl FnMut(bool) -> Result<T, Failure>) -> Result<T, F
         };
         if outage.get_or_insert_with(Instant::now).elapsed() > RETRY_FOR {
             return Err(if is_repeat {
-                Failure::Unanswered(error)
+                CallFailure::Unanswered(error)
             } else {
-                Failure::Unreachable(error)
+                CallFailure::Unreachable(error)
             });
         }
         std::thread::sleep(RETRY_PAUSE);
@@ -152,18 +152,21 @@ impl Remote {
         })
     }
 
-    fn block_on<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    fn block_on<T>(
+        &self,
+        work: impl Future<Output = Result<T, CallFailure>>,
+    ) -> Result<T, CallFailure> {
         self.runtime
             .get_or_init(runtime::new)
             .as_ref()
-            .map_err(|error| Failure::Unreachable(error.clone()))?
+            .map_err(|error| CallFailure::Unreachable(error.clone()))?
             .block_on(work)
     }
 
-    fn exchange<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
+    fn exchange<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, CallFailure> {
         let reply = self.block_on(async { self.whole(self.send(request).await?).await })?;
         serde_json::from_slice(&reply)
-            .map_err(|_| Failure::Unanswered(self.silence("something else answered")))
+            .map_err(|_| CallFailure::Unanswered(self.silence("something else answered")))
     }
 
     /// A POST if there is a request, else a GET.
@@ -171,7 +174,7 @@ impl Remote {
         &self,
         route: &str,
         request: Option<&impl Serialize>,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, CallFailure> {
         let patience =
             if route == wire::route::POST && !self.is_far { POST_TIMEOUT } else { OTHER_TIMEOUT };
         let call = match request {
@@ -186,7 +189,7 @@ impl Remote {
         route: &str,
         bytes: Vec<u8>,
         may_reuse: bool,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, CallFailure> {
         let call =
             self.request(Method::POST, route)?.header(wire::REUSE_HEADER, may_reuse.to_string());
         self.exchange(call.body(bytes).timeout(UPLOAD_TIMEOUT))
@@ -197,11 +200,11 @@ impl Remote {
         &self,
         route: &str,
         request: &impl Serialize,
-        mut take: impl FnMut(Frame) -> Result<bool, Failure>,
-    ) -> Result<(), Failure> {
-        let lost = |why| Failure::Broken(self.silence(why));
+        mut take: impl FnMut(Frame) -> Result<bool, CallFailure>,
+    ) -> Result<(), CallFailure> {
+        let lost = |why| CallFailure::Broken(self.silence(why));
         let call = self.request(Method::POST, route)?.json(request);
-        let silent = |_| Failure::Unanswered(self.silence("it is silent"));
+        let silent = |_| CallFailure::Unanswered(self.silence("it is silent"));
         let response = self
             .block_on(async { timeout(OTHER_TIMEOUT, self.send(call)).await.map_err(silent)? })?;
         let mut lines = Lines { response, buffer: Vec::new(), taken: 0 };
@@ -217,7 +220,7 @@ impl Remote {
         route: &str,
         request: &impl Serialize,
         listener: UnboundedSender<T>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), CallFailure> {
         let response = self.send(self.request(Method::POST, route)?.json(request)).await?;
         let mut lines = Lines { response, buffer: Vec::new(), taken: 0 };
         tokio::spawn(async move {
@@ -241,13 +244,13 @@ impl Remote {
             .hint(remedy)
     }
 
-    fn failure(&self, error: &reqwest::Error) -> Failure {
+    fn failure(&self, error: &reqwest::Error) -> CallFailure {
         let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
         let silence = self.silence(&root.map_or_else(|| error.to_string(), ToString::to_string));
         if error.is_connect() || error.is_builder() {
-            Failure::Unreachable(silence)
+            CallFailure::Unreachable(silence)
         } else {
-            Failure::Unanswered(silence)
+            CallFailure::Unanswered(silence)
         }
     }
 
@@ -265,7 +268,7 @@ impl Remote {
         }
     }
 
-    fn request(&self, method: Method, route: &str) -> Result<RequestBuilder, Failure> {
+    fn request(&self, method: Method, route: &str) -> Result<RequestBuilder, CallFailure> {
         let client = self
             .client
             .get()
@@ -280,28 +283,28 @@ impl Remote {
     }
 
     /// Returns a response that says yes.
-    async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
+    async fn send(&self, request: RequestBuilder) -> Result<Response, CallFailure> {
         let response = request.send().await.map_err(|error| self.failure(&error))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
         Err(match serde_json::from_slice::<wire::Failure>(&self.whole(response).await?) {
-            Ok(refusal) => Failure::Refused(refusal.into()),
+            Ok(refusal) => CallFailure::Refused(refusal.into()),
             Err(_) if status == StatusCode::PAYLOAD_TOO_LARGE => {
                 let error = Error::new(
                     Kind::TooLarge,
                     format!("a proxy at {} refuses a request of this size", self.base),
                 );
-                Failure::Refused(error.hint("raise its limit to 25 MiB"))
+                CallFailure::Refused(error.hint("raise its limit to 25 MiB"))
             }
             Err(_) => {
-                Failure::Unanswered(self.silence(&format!("something else answered {status}")))
+                CallFailure::Unanswered(self.silence(&format!("something else answered {status}")))
             }
         })
     }
 
-    async fn whole(&self, mut response: Response) -> Result<Vec<u8>, Failure> {
+    async fn whole(&self, mut response: Response) -> Result<Vec<u8>, CallFailure> {
         let mut reply = Vec::new();
         while reply.len() <= MAX_REPLY_BYTES
             && let Some(chunk) = response.chunk().await.map_err(|error| self.failure(&error))?

@@ -18,7 +18,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(60);
 const LONGEST_RECHECK: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Phase {
+enum SendPhase {
     Queued,
     Sending,
     /// With the reason why we do not know whether it arrived.
@@ -28,7 +28,7 @@ enum Phase {
 #[derive(Debug)]
 struct Slot {
     record: Record,
-    phase: Phase,
+    phase: SendPhase,
 }
 
 /// Why the last attempt sent nothing.
@@ -52,20 +52,20 @@ pub struct Queue {
 
 impl Slot {
     fn queued(record: Record) -> Self {
-        Self { record, phase: Phase::Queued }
+        Self { record, phase: SendPhase::Queued }
     }
 
     fn is_queued(&self) -> bool {
-        self.phase == Phase::Queued && self.record.stuck.is_none()
+        self.phase == SendPhase::Queued && self.record.stuck.is_none()
     }
 
     fn pending(&self, holds: &Holds) -> Pending {
         let (state, reason) = match (&self.phase, self.record.stuck, self.held_by(holds)) {
             (_, Some(stall), _) => (ItemState::Stuck, Some(stall.reason().to_owned())),
-            (Phase::SendFailed(reason), ..) => (ItemState::SendFailed, Some(reason.clone())),
-            (Phase::Sending, ..) => (ItemState::Sending, None),
-            (Phase::Queued, _, Some(reason)) => (ItemState::Held, Some(reason)),
-            (Phase::Queued, _, None) => (ItemState::Queued, None),
+            (SendPhase::SendFailed(reason), ..) => (ItemState::SendFailed, Some(reason.clone())),
+            (SendPhase::Sending, ..) => (ItemState::Sending, None),
+            (SendPhase::Queued, _, Some(reason)) => (ItemState::Held, Some(reason)),
+            (SendPhase::Queued, _, None) => (ItemState::Queued, None),
         };
         Pending { record: self.record.clone(), state, reason }
     }
@@ -194,7 +194,7 @@ impl Queue {
     }
 
     pub fn is_sending(&self) -> bool {
-        self.slots.iter().any(|slot| slot.phase == Phase::Sending)
+        self.slots.iter().any(|slot| slot.phase == SendPhase::Sending)
     }
 
     pub fn records(&self) -> impl Iterator<Item = &Record> {
@@ -217,14 +217,14 @@ impl Queue {
             queued = vec![queued.swap_remove(standalone)];
         }
         let take = |slot: &mut Slot| {
-            slot.phase = Phase::Sending;
+            slot.phase = SendPhase::Sending;
             slot.record.clone()
         };
         Some(Effect::Send(self.session.clone(), queued.into_iter().map(take).collect()))
     }
 
     pub fn finish(&mut self, outcome: Outcome, now: Now) -> Vec<Effect> {
-        let is_sending = |slot: &Slot| slot.phase == Phase::Sending;
+        let is_sending = |slot: &Slot| slot.phase == SendPhase::Sending;
         match outcome {
             Outcome::Delivered => {
                 (self.setback, self.last_delivery) = (None, Some(now.wall));
@@ -236,7 +236,7 @@ impl Queue {
             }
             Outcome::Unknown(reason) => {
                 self.setback = None;
-                let failed = self.end_sending(&Phase::SendFailed(reason.clone()));
+                let failed = self.end_sending(&SendPhase::SendFailed(reason.clone()));
                 let log =
                     |record| self.log(EventKind::SendFailed, record, Some(reason.clone()), now);
                 failed.iter().map(log).collect()
@@ -247,7 +247,7 @@ impl Queue {
                     .iter_mut()
                     .filter(|slot| is_sending(slot))
                     .for_each(|slot| slot.record.stuck = Some(stall));
-                let stuck = self.end_sending(&Phase::Queued);
+                let stuck = self.end_sending(&SendPhase::Queued);
                 self.save_and_log(stuck, EventKind::Stuck, Some(stall.reason()), now)
             }
             Outcome::Booting(reason) => {
@@ -282,8 +282,8 @@ impl Queue {
         records.into_iter().flat_map(effects).collect()
     }
 
-    fn end_sending(&mut self, phase: &Phase) -> Vec<Record> {
-        let sending = self.slots.iter_mut().filter(|slot| slot.phase == Phase::Sending);
+    fn end_sending(&mut self, phase: &SendPhase) -> Vec<Record> {
+        let sending = self.slots.iter_mut().filter(|slot| slot.phase == SendPhase::Sending);
         let end = |slot: &mut Slot| {
             slot.phase = phase.clone();
             slot.record.clone()
@@ -292,7 +292,7 @@ impl Queue {
     }
 
     fn set_back(&mut self, state: State, kind: EventKind, reason: String, now: Now) -> Vec<Effect> {
-        let records = self.end_sending(&Phase::Queued);
+        let records = self.end_sending(&SendPhase::Queued);
         let previous = self.setback.take().filter(|previous| previous.state == state);
         let longest = match state {
             State::Retrying => LONGEST_RETRY,
@@ -324,7 +324,7 @@ impl Queue {
 
     pub fn discard(&mut self, seq: Option<u64>, now: Now) -> Vec<Effect> {
         let chosen = |slot: &Slot| {
-            slot.phase != Phase::Sending && seq.is_none_or(|seq| seq == slot.record.seq)
+            slot.phase != SendPhase::Sending && seq.is_none_or(|seq| seq == slot.record.seq)
         };
         let effects =
             self.take_out(chosen, EventKind::Dropped, Some("by the operator".into()), now);
@@ -346,8 +346,9 @@ impl Queue {
         for slot in
             self.slots.iter_mut().filter(|slot| seq.is_none_or(|seq| seq == slot.record.seq))
         {
-            if slot.record.stuck.take().is_some() || matches!(slot.phase, Phase::SendFailed(_)) {
-                slot.phase = Phase::Queued;
+            if slot.record.stuck.take().is_some() || matches!(slot.phase, SendPhase::SendFailed(_))
+            {
+                slot.phase = SendPhase::Queued;
                 reverted.push(slot.record.clone());
             }
         }

@@ -35,7 +35,7 @@ pub struct Fleet {
 
 /// What is not given stays as it was.
 #[derive(Clone, Default)]
-pub struct Wish {
+pub struct FleetChange {
     /// Addresses with commas between them, or `off`.
     pub nats: Option<String>,
     pub share: Vec<ChannelName>,
@@ -85,7 +85,7 @@ fn stop_sharing(disk: &Disk, channel: &ChannelName) -> Result<()> {
     disk.set_shared(channel, false)
 }
 
-impl Wish {
+impl FleetChange {
     pub fn is_empty(&self) -> bool {
         self.nats.is_none()
             && self.share.is_empty()
@@ -157,7 +157,7 @@ impl Fleet {
     }
 
     /// Only while no server runs.
-    pub fn configure(disk: &Disk, wish: Wish) -> Result<()> {
+    pub fn configure(disk: &Disk, wish: FleetChange) -> Result<()> {
         let (files, old) = (FleetFiles::of_home(disk.home()), Self::load(disk.home())?);
         let new = wish.fleet(old.as_ref(), &files)?;
         let is_left =

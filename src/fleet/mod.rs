@@ -16,7 +16,7 @@ mod without_nats;
 pub use without_nats::Links;
 
 pub use bridge::{Bridge, Carry, Contact, Origin, Port, Waking};
-pub use config::{Credentials, Fleet, Wish};
+pub use config::{Credentials, Fleet, FleetChange};
 
 use crate::error::Kind;
 use crate::protocol::queue::Status;

@@ -160,11 +160,11 @@ impl Dir {
         Ok(Some(bytes))
     }
 
-    pub fn draft(&self) -> Result<Draft<'_>> {
+    pub fn draft(&self) -> Result<PendingFile<'_>> {
         let name = format!("{DRAFT_PREFIX}{}", ids::hex(1)?);
         let file = self.open_raw(&name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL);
         let file = file.map_err(|cause| Error::io("write in", &self.path, cause))?;
-        Ok(Draft { dir: self, name, file })
+        Ok(PendingFile { dir: self, name, file })
     }
 
     /// Replaces a file atomically and durably.
@@ -255,13 +255,13 @@ impl Dir {
 
 /// A file that nobody sees until it is complete. Dropping it discards it.
 #[derive(Debug)]
-pub struct Draft<'a> {
+pub struct PendingFile<'a> {
     dir: &'a Dir,
     name: String,
     file: File,
 }
 
-impl Draft<'_> {
+impl PendingFile<'_> {
     pub fn file(&mut self) -> &mut File {
         &mut self.file
     }
@@ -291,7 +291,7 @@ impl Draft<'_> {
     }
 }
 
-impl Drop for Draft<'_> {
+impl Drop for PendingFile<'_> {
     fn drop(&mut self) {
         let _ = sys::unlinkat(&self.dir.handle, &self.name, AtFlags::empty());
     }

@@ -29,31 +29,31 @@ struct Version {
     version: u32,
 }
 
-pub enum Parsed<T> {
+pub enum Loaded<T> {
     Sound(T),
     Newer(u32),
     Damaged(String),
 }
 
-pub fn parse<T: Versioned>(bytes: &[u8]) -> Parsed<T> {
+pub fn parse<T: Versioned>(bytes: &[u8]) -> Loaded<T> {
     let text = match text::decode(bytes) {
         Ok(text) => text,
-        Err(error) => return Parsed::Damaged(error.message),
+        Err(error) => return Loaded::Damaged(error.message),
     };
     let parsed = serde_json::from_str(&text).and_then(|Version { version }| match version {
-        newer if newer > T::VERSION => Ok(Parsed::Newer(newer)),
-        _ => serde_json::from_str(&text).map(Parsed::Sound),
+        newer if newer > T::VERSION => Ok(Loaded::Newer(newer)),
+        _ => serde_json::from_str(&text).map(Loaded::Sound),
     });
-    parsed.unwrap_or_else(|cause| Parsed::Damaged(cause.to_string()))
+    parsed.unwrap_or_else(|cause| Loaded::Damaged(cause.to_string()))
 }
 
 /// `None` if the file is missing, or was damaged.
 pub fn read<T: Versioned>(home: &Home, dir: &Dir, name: &str) -> Result<Option<T>> {
     match dir.read(name, MAX_BYTES)?.as_deref().map(parse) {
         None => Ok(None),
-        Some(Parsed::Sound(content)) => Ok(Some(content)),
-        Some(Parsed::Newer(version)) => Err(newer(dir, name, version)),
-        Some(Parsed::Damaged(cause)) => {
+        Some(Loaded::Sound(content)) => Ok(Some(content)),
+        Some(Loaded::Newer(version)) => Err(newer(dir, name, version)),
+        Some(Loaded::Damaged(cause)) => {
             quarantine(home, dir, name, &cause);
             Ok(None)
         }
@@ -63,8 +63,8 @@ pub fn read<T: Versioned>(home: &Home, dir: &Dir, name: &str) -> Result<Option<T
 /// For what can be rebuilt: anything unusable counts as missing.
 pub fn read_cache<T: Versioned>(dir: &Dir, name: &str) -> Option<T> {
     match parse(&dir.read(name, MAX_BYTES).ok()??) {
-        Parsed::Sound(content) => Some(content),
-        Parsed::Newer(_) | Parsed::Damaged(_) => None,
+        Loaded::Sound(content) => Some(content),
+        Loaded::Newer(_) | Loaded::Damaged(_) => None,
     }
 }
 

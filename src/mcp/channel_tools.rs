@@ -13,7 +13,7 @@ use crate::client::Client;
 use crate::error::Kind;
 use crate::ops::access::Scope;
 use crate::ops::identity;
-use crate::ops::message::reader::{self, Paged, Selection, Sink};
+use crate::ops::message::reader::{self, Paged, Sink, Wanted};
 use crate::ops::message::search::{self, Criteria, Pattern};
 use crate::ops::message::{lookup, react, wait};
 use crate::protocol::queries::{self, Preface};
@@ -40,7 +40,7 @@ pub struct ChannelTools {
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Read {
+struct ReadArguments {
     channel: String,
     /// Read the replies to the message with this id
     thread: Option<String>,
@@ -66,7 +66,7 @@ struct NewPost {
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Search {
+struct SearchArguments {
     /// Plain text; case does not matter
     query: String,
     channel: Option<String>,
@@ -77,7 +77,7 @@ struct Search {
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Wait {
+struct WaitArguments {
     /// By default, all of yours
     channel: Option<String>,
     /// In seconds: 50 by default, 280 at most
@@ -86,7 +86,7 @@ struct Wait {
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct React {
+struct ReactArguments {
     channel: String,
     /// The message's id
     message: String,
@@ -97,13 +97,13 @@ struct React {
 }
 
 /// Collects messages. Once the caller has given up, nothing may count as read.
-struct Page<'a> {
+struct Collected<'a> {
     entries: Vec<Entry>,
     left: u64,
     context: &'a RequestContext<RoleServer>,
 }
 
-impl<'a> Page<'a> {
+impl<'a> Collected<'a> {
     fn new(context: &'a RequestContext<RoleServer>) -> Self {
         Self { entries: Vec::new(), left: 0, context }
     }
@@ -113,7 +113,7 @@ impl<'a> Page<'a> {
     }
 }
 
-impl Sink for Page<'_> {
+impl Sink for Collected<'_> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
         self.entries.push(entry.clone());
         Ok(())
@@ -171,7 +171,7 @@ impl ChannelTools {
     )]
     async fn read(
         &self,
-        Parameters(read): Parameters<Read>,
+        Parameters(read): Parameters<ReadArguments>,
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
         let tools = self.clone();
@@ -187,8 +187,8 @@ impl ChannelTools {
                 last: Some(read.last.unwrap_or(DEFAULT_MESSAGES).min(MAX_MESSAGES)),
             };
             let selection =
-                if read.unread { Selection::Unread(identity) } else { Selection::Matching(newest) };
-            let mut page = Page::new(&context);
+                if read.unread { Wanted::Unread(identity) } else { Wanted::Matching(newest) };
+            let mut page = Collected::new(&context);
             reader::read(disk, &conversation, &selection, false, &mut Paged::new(&mut page))?;
             Ok(page.with_remark())
         })
@@ -199,7 +199,7 @@ impl ChannelTools {
         description = "Find messages and replies in your channels, newest first",
         annotations(read_only_hint = true)
     )]
-    async fn search(&self, Parameters(wanted): Parameters<Search>) -> CallToolResult {
+    async fn search(&self, Parameters(wanted): Parameters<SearchArguments>) -> CallToolResult {
         let tools = self.clone();
         run(move || {
             let disk = tools.client.disk();
@@ -221,7 +221,7 @@ impl ChannelTools {
     )]
     async fn wait(
         &self,
-        Parameters(wait): Parameters<Wait>,
+        Parameters(wait): Parameters<WaitArguments>,
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
         let tools = self.clone();
@@ -229,7 +229,7 @@ impl ChannelTools {
             let timeout = Duration::from_secs(
                 wait.timeout.unwrap_or(DEFAULT_WAIT_SECONDS).min(MAX_WAIT_SECONDS),
             );
-            let (channel, mut page) = (parsed(wait.channel)?, Page::new(&context));
+            let (channel, mut page) = (parsed(wait.channel)?, Collected::new(&context));
             let wait = queries::Wait {
                 channel,
                 identity: tools.me(),
@@ -248,7 +248,7 @@ impl ChannelTools {
         description = "React to a message. Unlike a post, it wakes nobody",
         annotations(destructive_hint = false, open_world_hint = false)
     )]
-    async fn react(&self, Parameters(react): Parameters<React>) -> CallToolResult {
+    async fn react(&self, Parameters(react): Parameters<ReactArguments>) -> CallToolResult {
         let tools = self.clone();
         run(move || {
             let kind = serde_json::from_value(react.kind.into())

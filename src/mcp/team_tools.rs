@@ -66,7 +66,7 @@ struct NewMembers {
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct NewPost {
+struct TeamPost {
     channel: String,
     /// Goes to the members that it mentions as @name, or else to the lead
     #[serde(alias = "text", alias = "message")]
@@ -107,7 +107,7 @@ fn names(names: &[String]) -> Result<Vec<SessionName>> {
 }
 
 impl TeamTools {
-    fn post_and_wait(&self, new: NewPost, is_cancelled: impl Fn() -> bool) -> Result<Answers> {
+    fn post_and_wait(&self, new: TeamPost, is_cancelled: impl Fn() -> bool) -> Result<Answers> {
         if !self.client.is_served() {
             return Err(Error::new(Kind::NoServer, "ta serve is required, and nothing was posted")
                 .hint("ask the operator to run: ta serve --detach"));
@@ -186,7 +186,7 @@ impl TeamTools {
     )]
     async fn post_to_channel(
         &self,
-        Parameters(new): Parameters<NewPost>,
+        Parameters(new): Parameters<TeamPost>,
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
         let (tools, cancellation) = (self.clone(), context.ct.clone());
@@ -214,7 +214,7 @@ impl TeamTools {
     async fn list_channels(&self) -> CallToolResult {
         let disk = self.client.disk().clone();
         run(move || {
-            let brief = |agent: create::Overview| json!({"name": agent.named.name, "role": agent.named.agent.role, "state": agent.state});
+            let brief = |agent: create::AgentOverview| json!({"name": agent.named.name, "role": agent.named.agent.role, "state": agent.state});
             let agents: Vec<_> = create::list(disk.home())?.into_iter().map(brief).collect();
             Ok(json!({"channels": teams::list(&disk)?, "agents": agents}))
         })

@@ -16,7 +16,7 @@ use crate::environment::checkout_of;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::turn::Ending;
 use crate::protocol::{Pane, Via};
-use crate::store::{Phase, RunState, Socket};
+use crate::store::{RunPhase, RunState, Socket};
 use crate::terminal::hooks::{self, Hooked};
 use crate::terminal::screen::{Scene, Screen};
 use crate::terminal::typing::{Interface, require_prompt};
@@ -74,7 +74,7 @@ async fn connect(hooked: &Hooked<'_>) -> Result<(UnixStream, Socket), Obstacle> 
     if status.as_deref() == Some("waiting") || scene(&screen) == Scene::Dialog {
         require_prompt(terminal, &Scene::Dialog)?;
     }
-    if hooked.state.phase == Phase::Working {
+    if hooked.state.phase == RunPhase::Working {
         // No hook runs when the user interrupts a turn.
         if status.as_deref() == Some("idle") {
             require_prompt(terminal, &Scene::Interrupted)?;

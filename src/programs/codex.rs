@@ -40,7 +40,7 @@ const VALUE_FLAGS: &str = "-c --config --enable --disable --remote --remote-auth
     --image -m --model --local-provider -p --profile -s --sandbox -C --cd --add-dir -a \
     --ask-for-approval";
 
-pub struct Codex;
+pub struct CodexCli;
 
 fn scene(screen: &Screen) -> Scene {
     // The last turn stands between the last two markers.
@@ -339,7 +339,7 @@ async fn ready_thread(terminal: Terminal<'_>) -> Result<Option<ThreadId>, Obstac
 }
 
 #[async_trait]
-impl Program for Codex {
+impl Program for CodexCli {
     fn facts(&self) -> Facts {
         Facts {
             provider: "codex",

@@ -26,7 +26,7 @@ pub use setup::{HeadlessSetup, Modes, TerminalSetup};
 /// In the order in which providers are offered.
 pub const ALL: [&dyn Program; 6] = [
     &claude::Claude,
-    &codex::Codex,
+    &codex::CodexCli,
     &codebuddy::CodeBuddy,
     &gemini::Gemini,
     &opencode::OpenCode,

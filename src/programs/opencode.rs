@@ -11,7 +11,7 @@ use super::{Facts, HeadlessSetup, Modes, Program, TerminalSetup, Way};
 use crate::protocol::agent::Policy;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::turn::Ending;
-use crate::store::{Phase, Socket};
+use crate::store::{RunPhase, Socket};
 use crate::terminal::hooks::{self, Hooked};
 use crate::terminal::screen::{Scene, Screen, is_frame};
 use crate::terminal::typing::{Interface, require_prompt};
@@ -61,12 +61,12 @@ fn scene(screen: &Screen) -> Scene {
 
 async fn connect(hooked: &Hooked<'_>) -> Result<UnixStream, Obstacle> {
     let scene = match hooked.state.phase {
-        Phase::Idle => Scene::Prompt,
-        Phase::Working => Scene::Busy,
-        Phase::Interrupted => Scene::Interrupted,
-        Phase::Dialog => Scene::Dialog,
-        Phase::Draft => Scene::Draft(String::new()),
-        Phase::Unknown => Scene::Unknown,
+        RunPhase::Idle => Scene::Prompt,
+        RunPhase::Working => Scene::Busy,
+        RunPhase::Interrupted => Scene::Interrupted,
+        RunPhase::Dialog => Scene::Dialog,
+        RunPhase::Draft => Scene::Draft(String::new()),
+        RunPhase::Unknown => Scene::Unknown,
     };
     require_prompt(hooked.terminal, &scene)?;
     let gone = || Obstacle::Booting("its plugin is not listening".into());

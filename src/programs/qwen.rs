@@ -12,7 +12,7 @@ use crate::Result;
 use crate::environment::Environment;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::turn::Ending;
-use crate::store::Phase;
+use crate::store::RunPhase;
 use crate::terminal::hooks::{self, Hooked};
 use crate::terminal::screen::{Scene, Screen};
 use crate::terminal::typing::{Interface, require_prompt};
@@ -73,7 +73,7 @@ fn user_settings(env: &Environment) -> Result<Value> {
 async fn require_idle(Hooked { terminal, state, .. }: &Hooked<'_>) -> Result<(), Obstacle> {
     let scene = match scene(&tmux::require_screen(terminal.pane).await?) {
         // No hook runs when the user interrupts a turn.
-        Scene::Prompt | Scene::Draft(_) if state.phase == Phase::Working => Scene::Interrupted,
+        Scene::Prompt | Scene::Draft(_) if state.phase == RunPhase::Working => Scene::Interrupted,
         Scene::Draft(_) => Scene::Prompt,
         scene => scene,
     };

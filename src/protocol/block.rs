@@ -103,7 +103,7 @@ fn author_line(input: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
 }
 
 /// A block taken apart.
-pub struct Parts<'a> {
+pub struct BlockParts<'a> {
     author: &'a [u8],
     time: &'a [u8],
     body: &'a [u8],
@@ -112,7 +112,7 @@ pub struct Parts<'a> {
     pub thread_line: Range<usize>,
 }
 
-impl<'a> Parts<'a> {
+impl<'a> BlockParts<'a> {
     /// `block` runs from the header line up to the end marker.
     ///
     /// With no author line the text is still somebody's message, so it is kept.

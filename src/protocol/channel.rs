@@ -135,7 +135,7 @@ impl Member {
     }
 
     /// Its session, or what stands for that in our records.
-    pub fn seat(&self) -> Option<SessionName> {
+    pub fn queue_name(&self) -> Option<SessionName> {
         self.session
             .clone()
             .or_else(|| Some(SessionName::elsewhere(&self.handle, &self.away.as_ref()?.host)))

@@ -9,7 +9,7 @@ use super::{ChannelName, Message, MessageId, SessionName, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum NeedKind {
+pub enum InboxKind {
     Permission,
     Mention,
     Delivery,
@@ -17,7 +17,7 @@ pub enum NeedKind {
     Unread,
 }
 
-impl fmt::Display for NeedKind {
+impl fmt::Display for InboxKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
@@ -25,8 +25,8 @@ impl fmt::Display for NeedKind {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Need {
-    pub kind: NeedKind,
+pub struct InboxItem {
+    pub kind: InboxKind,
     pub channel: Option<ChannelName>,
     pub id: Option<MessageId>,
     pub session_id: Option<SessionName>,
@@ -35,8 +35,8 @@ pub struct Need {
     pub text: String,
 }
 
-impl Need {
-    pub fn new(kind: NeedKind, text: String) -> Self {
+impl InboxItem {
+    pub fn new(kind: InboxKind, text: String) -> Self {
         Self {
             kind,
             channel: None,
@@ -48,13 +48,14 @@ impl Need {
     }
 
     pub fn mention(channel: &ChannelName, Message { id, author, body, .. }: &Message) -> Self {
-        let need = Self::new(NeedKind::Mention, format!("@{author}: {}", text::excerpt(body, 200)));
+        let need =
+            Self::new(InboxKind::Mention, format!("@{author}: {}", text::excerpt(body, 200)));
         Self { channel: Some(channel.clone()), id: Some(id.clone()), ..need }
     }
 
     pub fn permission(Permit { id, agent, kind, target, .. }: &Permit) -> Self {
         let need = Self::new(
-            NeedKind::Permission,
+            InboxKind::Permission,
             format!("{agent} asks to {kind}: {target} (ta permit {id})"),
         );
         Self { session_id: Some(agent.clone()), ..need }
@@ -63,14 +64,14 @@ impl Need {
     pub fn stalled(agent: &SessionName, tool: &str, minutes: i64) -> Self {
         let stop = format!("ta agent stop {}", text::shell_word(agent.as_str()));
         let text = format!("{agent} has been in one tool call for {minutes} min: {tool} ({stop})");
-        Self { session_id: Some(agent.clone()), ..Self::new(NeedKind::Stalled, text) }
+        Self { session_id: Some(agent.clone()), ..Self::new(InboxKind::Stalled, text) }
     }
 
     pub fn delivery(session: &SessionName, state: impl fmt::Display, reason: Option<&str>) -> Self {
         let why = reason.map(|why| format!(": {why}")).unwrap_or_default();
         Self {
             session_id: Some(session.clone()),
-            ..Self::new(NeedKind::Delivery, format!("{session} is {state}{why}"))
+            ..Self::new(InboxKind::Delivery, format!("{session} is {state}{why}"))
         }
     }
 }

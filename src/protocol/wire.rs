@@ -4,9 +4,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::queue::Status;
-use super::text;
 use super::{
-    Body, ChannelName, Conversation, Entry, FileName, Handle, Line, MessageId, SessionName,
+    Body, ChannelName, Conversation, Entry, FileName, Handle, Line, MessageId, SessionName, text,
 };
 use crate::error::Kind;
 use crate::{Error, Result};
@@ -181,7 +180,7 @@ pub struct Changed {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "kebab-case", rename_all_fields = "camelCase")]
-pub enum Action {
+pub enum EngineAction {
     PauseSession { session_id: SessionName, reason: Option<Line> },
     ResumeSession { session_id: SessionName },
     DropQueue { session_id: SessionName },
@@ -194,7 +193,7 @@ pub enum Action {
     RebuildEngine,
 }
 
-impl Action {
+impl EngineAction {
     pub fn session(&self) -> Option<&SessionName> {
         match self {
             Self::PauseSession { session_id, .. }

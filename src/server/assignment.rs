@@ -12,7 +12,7 @@ use crate::protocol::turn::Ask;
 use crate::protocol::{
     Conversation, Entry, Member, MessageId, NamedAgent, Session, SessionName, text,
 };
-use crate::store::{Attachment, Home, Receipt, Standing, Store, Turns};
+use crate::store::{Attachment, Home, MarkAsRead, Standing, Store, Turns};
 
 /// For the unseen messages before a question, again for those after it, and for attached text.
 const MAX_CONTEXT_BYTES: usize = 32 * 1024;
@@ -28,22 +28,22 @@ pub struct Assignment {
     pub member: Member,
     pub question: Entry,
     pub request: Request,
-    pub receipt: Receipt,
+    pub receipt: MarkAsRead,
     /// The conversations in which the agent may post its answer itself, each with its last message.
-    pub marks: Vec<(Conversation, Option<MessageId>)>,
+    pub last_ids: Vec<(Conversation, Option<MessageId>)>,
     /// An earlier try was cut off.
     pub is_retry: bool,
 }
 
 /// The newest messages that fit.
 #[derive(Default)]
-struct Excerpt {
+struct Backlog {
     entries: VecDeque<Entry>,
     bytes: usize,
     left_out: u64,
 }
 
-impl Excerpt {
+impl Backlog {
     fn push(&mut self, entry: Entry) {
         let size = |entry: &Entry| entry.message.body.len() + 100;
         self.bytes += size(&entry);
@@ -106,7 +106,7 @@ pub fn prepare(
     let root = Conversation::root(&channel.name);
     let parent =
         conversation.file.parent().map(|id| store.message(&root, id)).transpose()?.flatten();
-    let (mut earlier, mut later) = (Excerpt::default(), Excerpt::default());
+    let (mut earlier, mut later) = (Backlog::default(), Backlog::default());
     let mut is_past = store.standing(conversation, member, message_id)? != Standing::Unread;
     let receipt = store.unread(&channel.name, member, &mut |entry| {
         let is_beside = entry.conversation == *conversation;
@@ -146,9 +146,9 @@ pub fn prepare(
         ..Ask::new(named.name.clone(), asked.into_owned()).into()
     };
     let thread = conversation.file.parent().unwrap_or(message_id).clone();
-    let marks = [root, Conversation::new(&channel.name, Some(thread))]
+    let last_ids = [root, Conversation::new(&channel.name, Some(thread))]
         .map(|place| store.last_id(&place).map(|last| (place, last)));
-    let marks = marks.into_iter().collect::<Result<_>>()?;
+    let last_ids = last_ids.into_iter().collect::<Result<_>>()?;
     let member = member.clone();
-    Ok(Some(Assignment { named, member, question, request, receipt, marks, is_retry }))
+    Ok(Some(Assignment { named, member, question, request, receipt, last_ids, is_retry }))
 }

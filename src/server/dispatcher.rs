@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use super::effects::Machine;
+use super::effects::Effects;
 use super::intake::Intake;
-use super::jobs::{Report, Worker};
+use super::jobs::{JobReport, Worker};
 use super::loans::Loans;
-use super::rounds::Referee;
+use super::rounds::RoundKeeper;
 use super::{Options, Parts};
 use crate::agents::Host;
 use crate::engine::Input;
@@ -39,10 +39,10 @@ const COMMANDS_PER_TURN: usize = 4096;
 const FLOOD: usize = 12;
 const LONGEST_REST: Duration = Duration::from_millis(25);
 
-enum Command {
+enum Mail {
     Changed(Change),
     Input(SessionName, Input),
-    Report(Report),
+    Report(JobReport),
     Closed(Closing),
     NudgeAll,
     Rebuild,
@@ -52,48 +52,48 @@ enum Command {
 
 /// Talks to the dispatcher. Commands take effect in the order given.
 #[derive(Clone)]
-pub struct Handle(Sender<Command>);
+pub struct Mailbox(Sender<Mail>);
 
-impl Handle {
-    fn send(&self, command: Command) {
+impl Mailbox {
+    fn send(&self, command: Mail) {
         // A dispatcher that has stopped leaves everything on disk for the next one.
         let _ = self.0.send(command);
     }
 
     pub fn changed(&self, change: Change) {
-        self.send(Command::Changed(change));
+        self.send(Mail::Changed(change));
     }
 
     pub fn input(&self, session: SessionName, input: Input) {
-        self.send(Command::Input(session, input));
+        self.send(Mail::Input(session, input));
     }
 
-    pub fn report(&self, report: Report) {
-        self.send(Command::Report(report));
+    pub fn report(&self, report: JobReport) {
+        self.send(Mail::Report(report));
     }
 
     pub fn nudge_all(&self) {
-        self.send(Command::NudgeAll);
+        self.send(Mail::NudgeAll);
     }
 
     pub fn rebuild(&self) {
-        self.send(Command::Rebuild);
+        self.send(Mail::Rebuild);
     }
 
     pub async fn status(&self) -> Result<Vec<Status>> {
         let (reply, answer) = oneshot::channel();
-        self.send(Command::Status(reply));
+        self.send(Mail::Status(reply));
         answer.await.map_err(|_| Error::new(Kind::NoServer, "the server is stopping"))?
     }
 }
 
-impl Site for Handle {
+impl Site for Mailbox {
     fn changed(&self, conversation: Conversation) {
         self.changed(Change::Conversation(conversation));
     }
 
     fn closed(&self, closing: Closing) {
-        self.send(Command::Closed(closing));
+        self.send(Mail::Closed(closing));
     }
 
     fn statuses(&self) -> Result<Vec<Status>> {
@@ -102,14 +102,14 @@ impl Site for Handle {
 }
 
 /// The dispatcher's thread, seen from the server.
-pub struct Running {
-    handle: Handle,
+pub struct DispatcherThread {
+    handle: Mailbox,
     ready: oneshot::Receiver<()>,
     done: oneshot::Receiver<Result<()>>,
     result: Option<Result<()>>,
 }
 
-impl Running {
+impl DispatcherThread {
     /// Completes once everything that was waiting on disk is queued.
     pub async fn ready(&mut self) -> Result<()> {
         if (&mut self.ready).await.is_ok() {
@@ -120,7 +120,7 @@ impl Running {
     }
 
     pub fn stop(&self, grace: Duration) {
-        self.handle.send(Command::Stop(grace));
+        self.handle.send(Mail::Stop(grace));
     }
 
     pub async fn ended(&mut self) {
@@ -135,7 +135,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for DispatcherThread {
     fn drop(&mut self) {
         self.stop(Duration::ZERO);
     }
@@ -144,11 +144,11 @@ impl Drop for Running {
 pub struct Dispatcher {
     home: Home,
     options: Options,
-    machine: Machine,
+    effects: Effects,
     intake: Intake,
-    referee: Referee,
+    rounds: RoundKeeper,
     inputs: Vec<(SessionName, Input)>,
-    commands: Receiver<Command>,
+    commands: Receiver<Mail>,
     changes: BTreeSet<Change>,
     /// Hints that failed, and when to try them again.
     retry: Option<(Instant, BTreeSet<Change>)>,
@@ -168,9 +168,9 @@ impl Dispatcher {
         loans: Loans,
         bridge: Bridge,
         options: Options,
-    ) -> Result<(Running, Handle)> {
+    ) -> Result<(DispatcherThread, Mailbox)> {
         let (sender, commands) = mpsc::channel();
-        let handle = Handle(sender);
+        let handle = Mailbox(sender);
         let worker = Worker {
             home: home.clone(),
             parts: parts.clone(),
@@ -178,14 +178,14 @@ impl Dispatcher {
             dispatcher: handle.clone(),
             loans,
         };
-        let machine = Machine::new(worker, bridge.clone());
+        let effects = Effects::new(worker, bridge.clone());
         let dispatcher = Self {
             intake: Intake::new(home.clone(), parts.clone(), bridge),
-            referee: Referee::new(home.clone(), parts),
+            rounds: RoundKeeper::new(home.clone(), parts),
             inputs: Vec::new(),
             home,
             options,
-            machine,
+            effects,
             commands,
             changes: BTreeSet::new(),
             retry: None,
@@ -200,15 +200,15 @@ impl Dispatcher {
             .name("dispatch".into())
             .spawn(move || is_done.send(dispatcher.run(is_ready)).is_ok())
             .map_err(|cause| Error::failed(format!("cannot start the delivery engine: {cause}")))?;
-        Ok((Running { handle: handle.clone(), ready, done, result: None }, handle))
+        Ok((DispatcherThread { handle: handle.clone(), ready, done, result: None }, handle))
     }
 
     fn run(mut self, ready: oneshot::Sender<()>) -> Result<()> {
         // Watch first and look second, so that nothing falls in between.
-        let hints = self.machine.worker.dispatcher.clone();
+        let hints = self.effects.worker.dispatcher.clone();
         let _watch =
-            self.machine.worker.parts.store.watch(Box::new(move |change| hints.changed(change)));
-        self.machine.load()?;
+            self.effects.worker.parts.store.watch(Box::new(move |change| hints.changed(change)));
+        self.effects.load()?;
         self.turn();
         let _ = ready.send(());
         while self.stop_at.is_none() && !(self.options.until_idle && self.is_idle()) {
@@ -221,14 +221,14 @@ impl Dispatcher {
             }
         }
         self.wind_down();
-        self.machine.notifier.start();
+        self.effects.notifier.start();
         Ok(())
     }
 
     fn next_wake(&self) -> Instant {
-        let send = self.machine.engine.next_due().map(|due| self.machine.started + due);
+        let send = self.effects.engine.next_due().map(|due| self.effects.started + due);
         let retry = self.retry.as_ref().map(|(at, _)| *at);
-        let polls = self.options.until_idle || self.machine.notifier.is_busy();
+        let polls = self.options.until_idle || self.effects.notifier.is_busy();
         [send, retry, polls.then(|| Instant::now() + IDLE_CHECK)]
             .into_iter()
             .flatten()
@@ -243,21 +243,21 @@ impl Dispatcher {
         let count = commands.len();
         for command in commands {
             match command {
-                Command::Changed(change) => drop(self.changes.insert(change)),
-                Command::Input(session, input) => self.inputs.push((session, input)),
-                Command::Report(report) => self.referee.reports.push(report),
-                Command::Closed(closing) => self.referee.closings.push(closing),
-                Command::NudgeAll => {
+                Mail::Changed(change) => drop(self.changes.insert(change)),
+                Mail::Input(session, input) => self.inputs.push((session, input)),
+                Mail::Report(report) => self.rounds.reports.push(report),
+                Mail::Closed(closing) => self.rounds.closings.push(closing),
+                Mail::NudgeAll => {
                     self.changes.insert(Change::Everything);
-                    let sessions: Vec<_> = self.machine.engine.sessions().cloned().collect();
-                    sessions.iter().for_each(|session| self.machine.input(session, Input::Nudge));
+                    let sessions: Vec<_> = self.effects.engine.sessions().cloned().collect();
+                    sessions.iter().for_each(|session| self.effects.input(session, Input::Nudge));
                 }
-                Command::Rebuild => {
+                Mail::Rebuild => {
                     self.rebuilds = true;
-                    self.machine.cut_off_sends();
+                    self.effects.cut_off_sends();
                 }
-                Command::Status(reply) => self.askers.push(reply),
-                Command::Stop(grace) => self.stop_at = Some(Instant::now() + grace),
+                Mail::Status(reply) => self.askers.push(reply),
+                Mail::Stop(grace) => self.stop_at = Some(Instant::now() + grace),
             }
         }
         count
@@ -272,31 +272,31 @@ impl Dispatcher {
         self.take_in();
         // After intake, so that what an agent posted in a job still finds that job open.
         for (session, input) in std::mem::take(&mut self.inputs) {
-            self.referee.touched.extend(self.machine.engine.job_channels(&session).cloned());
-            self.machine.input(&session, input);
+            self.rounds.touched.extend(self.effects.engine.job_channels(&session).cloned());
+            self.effects.input(&session, input);
         }
         if self.rebuilds {
-            if self.machine.engine.is_sending() {
+            if self.effects.engine.is_sending() {
                 return;
             }
             self.rebuild();
         }
-        self.referee.review(&mut self.machine.engine);
+        self.rounds.review(&mut self.effects.engine);
         if self.stop_at.is_none() {
             // The file is the truth: a pause may have been written while we were starting.
             let stored =
-                EngineFiles::new(self.home.clone()).pauses_or(&self.machine.engine.pauses());
+                EngineFiles::new(self.home.clone()).pauses_or(&self.effects.engine.pauses());
             if let Some(pauses) = self.home.or_report(stored) {
-                self.machine.engine.set_pauses(&pauses);
+                self.effects.engine.set_pauses(&pauses);
             }
-            self.machine.pump();
+            self.effects.pump();
         }
-        self.referee.record();
-        self.home.or_report(self.machine.journal.flush());
-        self.machine.notifier.needs.append(&mut self.intake.calls);
-        self.machine.notifier.turn();
+        self.rounds.record();
+        self.home.or_report(self.effects.journal.flush());
+        self.effects.notifier.needs.append(&mut self.intake.calls);
+        self.effects.notifier.turn();
         for asker in self.askers.drain(..) {
-            let _ = asker.send(ops::admin::engine::statuses(&self.home, &self.machine.engine));
+            let _ = asker.send(ops::admin::engine::statuses(&self.home, &self.effects.engine));
         }
     }
 
@@ -305,10 +305,10 @@ impl Dispatcher {
         self.rebuilds = false;
         if self
             .home
-            .or_report(self.machine.journal.flush().and_then(|()| self.machine.load()))
+            .or_report(self.effects.journal.flush().and_then(|()| self.effects.load()))
             .is_some()
         {
-            self.machine.journal.log(Event::new(jiff::Timestamp::now(), EventKind::Rebuilt, None));
+            self.effects.journal.log(Event::new(jiff::Timestamp::now(), EventKind::Rebuilt, None));
             self.changes.insert(Change::Everything);
             self.take_in();
         }
@@ -322,8 +322,8 @@ impl Dispatcher {
             self.next_sweep = Instant::now() + self.options.sweep;
             self.changes.insert(Change::Everything);
             if self.tidying.as_ref().is_none_or(JoinHandle::is_finished) {
-                let (home, store) = (self.home.clone(), self.machine.worker.parts.store.clone());
-                self.tidying = Some(self.machine.runtime.spawn_blocking(move || {
+                let (home, store) = (self.home.clone(), self.effects.worker.parts.store.clone());
+                self.tidying = Some(self.effects.runtime.spawn_blocking(move || {
                     for channel in store.channels().unwrap_or_default() {
                         let failure = store.tidy(&channel).err();
                         failure.filter(|e| e.kind != Kind::NotFound).inspect(|e| home.report(e));
@@ -334,14 +334,14 @@ impl Dispatcher {
     }
 
     fn take_in(&mut self) {
-        let machine = &mut self.machine;
+        let effects = &mut self.effects;
         let failed = self.intake.run(std::mem::take(&mut self.changes), &mut |arrivals| {
             for (session, items) in arrivals {
-                machine.input(&session, Input::Arrived(items));
+                effects.input(&session, Input::Arrived(items));
             }
-            machine.journal.flush()
+            effects.journal.flush()
         });
-        self.referee.touched.append(&mut self.intake.touched);
+        self.rounds.touched.append(&mut self.intake.touched);
         if !failed.is_empty() {
             let later = || (Instant::now() + INTAKE_RETRY, BTreeSet::new());
             self.retry.get_or_insert_with(later).1.extend(failed);
@@ -350,29 +350,29 @@ impl Dispatcher {
 
     /// Looks everywhere first: the last send may have posted something whose hint is on its way.
     fn is_idle(&mut self) -> bool {
-        let is_quiet = |machine: &Machine| {
-            !machine.engine.is_sending()
-                && !machine.worker.host.is_busy()
-                && machine.bridge.is_quiet()
+        let is_quiet = |effects: &Effects| {
+            !effects.engine.is_sending()
+                && !effects.worker.host.is_busy()
+                && effects.bridge.is_quiet()
         };
-        if is_quiet(&self.machine) {
+        if is_quiet(&self.effects) {
             self.changes.insert(Change::Everything);
             self.turn();
         }
-        is_quiet(&self.machine)
+        is_quiet(&self.effects)
     }
 
     fn wind_down(&mut self) {
         while let Some(deadline) =
-            self.stop_at.filter(|&at| Instant::now() < at && self.machine.engine.is_sending())
+            self.stop_at.filter(|&at| Instant::now() < at && self.effects.engine.is_sending())
         {
             self.receive(deadline);
             self.turn();
         }
-        self.machine.cut_off_sends();
+        self.effects.cut_off_sends();
         self.stop_at = Some(Instant::now());
         let deadline = Instant::now() + STOP_GRACE;
-        while self.machine.engine.is_sending() && Instant::now() < deadline {
+        while self.effects.engine.is_sending() && Instant::now() < deadline {
             self.receive(deadline);
             self.turn();
         }

@@ -8,7 +8,7 @@ use tokio::runtime;
 use tokio::task::JoinHandle;
 
 use super::deliver::attempt;
-use super::dispatcher::Handle;
+use super::dispatcher::Mailbox;
 use super::jobs::Worker;
 use super::journal::Journal;
 use super::notifier::Notifier;
@@ -16,11 +16,11 @@ use crate::Result;
 use crate::engine::{Effect, Engine, Input, Now};
 use crate::fleet::Bridge;
 use crate::protocol::SessionName;
-use crate::protocol::inbox_item::Need;
+use crate::protocol::inbox_item::InboxItem;
 use crate::protocol::queue::{EventKind, Item, Outcome, Record};
 use crate::store::{EngineFiles, StoredQueue};
 
-pub struct Machine {
+pub struct Effects {
     pub engine: Engine,
     pub journal: Journal,
     pub notifier: Notifier,
@@ -31,7 +31,7 @@ pub struct Machine {
     sends: HashMap<SessionName, JoinHandle<()>>,
 }
 
-impl Machine {
+impl Effects {
     pub fn new(worker: Worker, bridge: Bridge) -> Self {
         Self {
             bridge,
@@ -89,7 +89,7 @@ impl Machine {
                     if let (EventKind::SendFailed | EventKind::Stuck, Some(session)) =
                         (event.kind, &event.session_id)
                     {
-                        self.notifier.needs.push(Need::delivery(
+                        self.notifier.needs.push(InboxItem::delivery(
                             session,
                             event.kind,
                             event.reason.as_deref(),
@@ -105,8 +105,11 @@ impl Machine {
 
     fn send(&mut self, session: SessionName, records: Vec<Record>) {
         let worker = self.worker.clone();
-        let mut reply =
-            Reply { handle: worker.dispatcher.clone(), session: session.clone(), outcome: None };
+        let mut reply = OutcomeGuard {
+            handle: worker.dispatcher.clone(),
+            session: session.clone(),
+            outcome: None,
+        };
         let attempt = async move {
             let session = reply.session.clone();
             let outcome = match &records[..] {
@@ -120,19 +123,19 @@ impl Machine {
 }
 
 /// Tells the engine how a send ended, even if its task was cut off or a transport panicked.
-struct Reply {
-    handle: Handle,
+struct OutcomeGuard {
+    handle: Mailbox,
     session: SessionName,
     outcome: Option<Outcome>,
 }
 
-impl Reply {
+impl OutcomeGuard {
     fn set(&mut self, outcome: Outcome) {
         self.outcome = Some(outcome);
     }
 }
 
-impl Drop for Reply {
+impl Drop for OutcomeGuard {
     fn drop(&mut self) {
         let outcome =
             self.outcome.take().unwrap_or_else(|| Outcome::Unknown("the send was cut off".into()));

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::error::Kind;
 use crate::fleet::{Bridge, Carry, Origin, Waking};
 use crate::fs::ids;
-use crate::protocol::inbox_item::Need;
+use crate::protocol::inbox_item::InboxItem;
 use crate::protocol::queue::{Item, Job, Notice};
 use crate::protocol::{
     Author, Channel, ChannelName, Conversation, Handle, Member, Message, MessageId, Session,
@@ -32,7 +32,7 @@ pub struct Intake {
     /// Channels that have had messages, or a change of their members or limits.
     pub touched: BTreeSet<ChannelName>,
     /// Mentions of the operator among the new messages.
-    pub calls: Vec<Need>,
+    pub calls: Vec<InboxItem>,
 }
 
 impl Intake {
@@ -129,7 +129,7 @@ impl Intake {
             let calls = news
                 .iter()
                 .filter(|(m, _)| !m.author.is(&human) && mention::names(&m.body, &human));
-            self.calls.extend(calls.map(|(message, _)| Need::mention(&channel.name, message)));
+            self.calls.extend(calls.map(|(message, _)| InboxItem::mention(&channel.name, message)));
             self.unconfirmed.insert(
                 conversation.clone(),
                 batch.iter().map(|message| message.id.clone()).collect(),
@@ -227,8 +227,10 @@ impl Intake {
             };
             let mut wakes = Vec::new();
             for (session, answer) in ledger.enter(arrival) {
-                let Some(member) =
-                    channel.members.iter().find(|member| member.seat().as_ref() == Some(&session))
+                let Some(member) = channel
+                    .members
+                    .iter()
+                    .find(|member| member.queue_name().as_ref() == Some(&session))
                 else {
                     continue;
                 };

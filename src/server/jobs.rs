@@ -26,7 +26,7 @@ use crate::store::{Attempt, Change, Home, Turns};
 
 /// How a job went, for the channel's ledger.
 #[derive(Clone, Debug)]
-pub struct Report {
+pub struct JobReport {
     pub job: Job,
     pub failure: Option<Kind>,
     pub tokens: u64,
@@ -41,16 +41,16 @@ pub struct Worker {
     pub home: Home,
     pub parts: Parts,
     pub host: Host,
-    pub dispatcher: dispatcher::Handle,
+    pub dispatcher: dispatcher::Mailbox,
     pub loans: Loans,
 }
 
 /// What is known of a job while its turn runs.
-struct Progress {
+struct JobState {
     named: NamedAgent,
     member: Member,
     question: Entry,
-    marks: Vec<(Conversation, Option<MessageId>)>,
+    last_ids: Vec<(Conversation, Option<MessageId>)>,
     denials: Vec<MessageId>,
     tool_calls: u64,
 }
@@ -101,7 +101,7 @@ impl Worker {
         let (Some(assignment), env) = self.off_thread(&job, prepare).await? else {
             return Ok(Outcome::Obsolete("answered, deleted, or no longer for this agent".into()));
         };
-        let Assignment { named, member, question, mut request, receipt, marks, is_retry } =
+        let Assignment { named, member, question, mut request, receipt, last_ids, is_retry } =
             assignment;
         if is_retry {
             self.note(&job, retry_note(&member.handle)).await?;
@@ -112,7 +112,7 @@ impl Worker {
         let turns = Turns::open(&self.home, &named.agent.id)?;
         let steps = self.host.ask(&named, request)?;
         let mut progress =
-            Progress { named, member, question, marks, denials: Vec::new(), tool_calls: 0 };
+            JobState { named, member, question, last_ids, denials: Vec::new(), tool_calls: 0 };
         let result = self.follow(&job, &turns, steps, &mut progress).await?;
         if self.host.is_closing() && result.ending != Ending::Answered {
             return Ok(Outcome::Held("the server stopped during the turn".into()));
@@ -123,7 +123,7 @@ impl Worker {
             let (failure, own_answer) = concluded.clone().unwrap_or((Some(Kind::NoAnswer), None));
             let (tokens, notes) =
                 (charge(&result, prompt_bytes, progress.tool_calls), progress.denials);
-            worker.dispatcher.report(Report {
+            worker.dispatcher.report(JobReport {
                 job: job.clone(),
                 failure,
                 tokens,
@@ -146,7 +146,7 @@ impl Worker {
         job: &Job,
         turns: &Turns,
         mut steps: UnboundedReceiver<Step>,
-        Progress { named, member: Member { handle, .. }, denials, tool_calls, .. }: &mut Progress,
+        JobState { named, member: Member { handle, .. }, denials, tool_calls, .. }: &mut JobState,
     ) -> Result<TurnResult> {
         let mut unsynced = None;
         while let Some(step) = steps.recv().await {
@@ -207,7 +207,7 @@ impl Worker {
             // Under no job's id, it counts towards the budget and changes nothing else.
             if let Some(answer_id) = worker.home.or_report(ids::message_id()) {
                 let (job, tokens) = (Job { answer_id, ..job.clone() }, charge(result, 0, 0));
-                worker.dispatcher.report(Report {
+                worker.dispatcher.report(JobReport {
                     job,
                     failure: None,
                     tokens,
@@ -224,7 +224,7 @@ impl Worker {
     fn conclude(
         &self,
         job: &Job,
-        progress: &Progress,
+        progress: &JobState,
         result: &TurnResult,
     ) -> Result<(Option<Kind>, Option<Place>)> {
         let (id, handle) = (Some(job.answer_id.clone()), &progress.member.handle);
@@ -249,13 +249,13 @@ impl Worker {
     }
 
     /// What the agent has posted during this turn, if its last words only repeat that or are none.
-    fn own_answer(&self, progress: &Progress, result: &TurnResult) -> Option<Entry> {
+    fn own_answer(&self, progress: &JobState, result: &TurnResult) -> Option<Entry> {
         if !matches!(result.ending, Ending::Answered | Ending::Empty | Ending::Denied { .. }) {
             return None;
         }
         let has_last_words = !result.ended_in_tool && result.ending != Ending::Empty;
         let mut own = None;
-        for (conversation, last) in &progress.marks {
+        for (conversation, last) in &progress.last_ids {
             // If the message under a mark has been deleted, the answer is posted in any case.
             let _ = self.parts.store.visit_after(conversation, last.as_ref(), &mut |entry| {
                 let repeats =

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::oneshot;
 
 use crate::runtime::locked;
-use crate::store::host::server_lock::{self, LEASE, LEASE_STALE_AFTER, Seat, ServerInfo};
+use crate::store::host::server_lock::{self, LEASE, LEASE_STALE_AFTER, ServerInfo, ServerLock};
 use crate::store::{Dir, EngineFiles, Home};
 use crate::{Error, Result};
 
@@ -20,23 +20,23 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(50);
 
 /// A process that was killed a moment ago may still hold the kernel lock.
-const SEAT_PATIENCE: Duration = Duration::from_millis(500);
+const LOCK_PATIENCE: Duration = Duration::from_millis(500);
 
 pub const ALREADY_RUNNING: &str = "a server is already running";
 
 const RETIRED_PID_FILE: &str = "engine.pid";
 
 pub struct Lease {
-    claim: Arc<Mutex<Claim>>,
+    claim: Arc<Mutex<Tenure>>,
     lost: oneshot::Receiver<Error>,
     heartbeat: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
-struct Claim {
+struct Tenure {
     home: Home,
     /// Open, so that its inode cannot be given to a successor.
     folder: Dir,
-    seat: Seat,
+    lock: ServerLock,
 }
 
 impl Lease {
@@ -51,9 +51,9 @@ impl Lease {
             ))
             .hint("stop every Desk server for this home, delete that file, and start again"));
         }
-        let seat = take_seat(home)?;
-        let folder = take_folder(home, &engine, &seat)?;
-        let claim = Arc::new(Mutex::new(Claim { home: home.clone(), folder, seat }));
+        let lock = take_lock(home)?;
+        let folder = take_folder(home, &engine, &lock)?;
+        let claim = Arc::new(Mutex::new(Tenure { home: home.clone(), folder, lock }));
         let ((stop, stopped), (report, lost)) = (mpsc::channel(), oneshot::channel());
         let beating = claim.clone();
         let beat = move || {
@@ -70,7 +70,7 @@ impl Lease {
 
     /// Tells clients where to find us.
     pub fn publish(&mut self, info: &ServerInfo) -> Result<()> {
-        locked(&self.claim).seat.publish(info)
+        locked(&self.claim).lock.publish(info)
     }
 
     pub async fn lost(&mut self) -> Error {
@@ -89,7 +89,7 @@ impl Drop for Lease {
     }
 }
 
-impl Claim {
+impl Tenure {
     fn check(&self) -> io::Result<()> {
         use std::os::unix::fs::MetadataExt;
         let (named, held) =
@@ -102,7 +102,7 @@ impl Claim {
 
     fn renew(&self) -> Result<()> {
         let now = SystemTime::now();
-        self.seat.touch(now);
+        self.lock.touch(now);
         self.check().and_then(|()| self.folder.as_file().set_modified(now)).map_err(|cause| {
             let (lease, home) = (self.folder.path().display(), self.home.path().display());
             Error::failed(format!("lost the lease {lease}, so no longer serving {home}: {cause}"))
@@ -111,7 +111,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for Tenure {
     fn drop(&mut self) {
         if self.check().is_ok() {
             let _ = std::fs::remove_dir(self.folder.path());
@@ -119,11 +119,11 @@ impl Drop for Claim {
     }
 }
 
-fn take_seat(home: &Home) -> Result<Seat> {
+fn take_lock(home: &Home) -> Result<ServerLock> {
     let started = Instant::now();
-    while started.elapsed() < SEAT_PATIENCE {
-        if let Some(seat) = Seat::try_take(home)? {
-            return Ok(seat);
+    while started.elapsed() < LOCK_PATIENCE {
+        if let Some(lock) = ServerLock::try_take(home)? {
+            return Ok(lock);
         }
         thread::sleep(POLL);
     }
@@ -136,13 +136,13 @@ fn take_seat(home: &Home) -> Result<Seat> {
 }
 
 /// Waits out a lease that nobody renews. Watching it, unlike its age, survives a changed clock.
-fn take_folder(home: &Home, engine: &Dir, seat: &Seat) -> Result<Dir> {
+fn take_folder(home: &Home, engine: &Dir, lock: &ServerLock) -> Result<Dir> {
     let modified = || engine.path_of(LEASE).symlink_metadata().and_then(|m| m.modified()).ok();
     let (started, first) = (Instant::now(), modified());
     loop {
         let last = modified();
         if last.is_none() {
-            seat.touch(SystemTime::now());
+            lock.touch(SystemTime::now());
             if engine.make_dir(LEASE)? {
                 break;
             }

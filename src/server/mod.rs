@@ -86,8 +86,8 @@ impl Default for Options {
 pub struct Server {
     info: ServerInfo,
     lease: Lease,
-    dispatcher: dispatcher::Running,
-    http: http::Running,
+    dispatcher: dispatcher::DispatcherThread,
+    http: http::HttpTask,
     host: Host,
     links: Links,
     stop_requested: Arc<Notify>,

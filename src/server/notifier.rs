@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use crate::Error;
 use crate::environment::Environment;
-use crate::protocol::inbox_item::Need;
+use crate::protocol::inbox_item::InboxItem;
 use crate::store::Home;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Notifier {
     home: Home,
-    pub needs: Vec<Need>,
+    pub needs: Vec<InboxItem>,
     running: Option<(Child, Instant)>,
 }
 
@@ -60,7 +60,7 @@ impl Notifier {
         }
     }
 
-    fn spawn(&self, script: &str, needs: &[Need]) -> io::Result<Child> {
+    fn spawn(&self, script: &str, needs: &[InboxItem]) -> io::Result<Child> {
         let mut input = tempfile::tempfile()?;
         for need in needs {
             writeln!(input, "{}", serde_json::to_string(need)?)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Parts;
-use super::jobs::Report;
+use super::jobs::JobReport;
 use crate::Result;
 use crate::engine::Engine;
 use crate::error::Kind;
@@ -13,17 +13,17 @@ use crate::protocol::{ChannelName, Conversation, Handle};
 use crate::routing::ledger::{DueNote, Ledger};
 use crate::store::{Attempt, Home};
 
-pub struct Referee {
+pub struct RoundKeeper {
     home: Home,
     parts: Parts,
     /// Channels whose ledger may be out of step.
     pub touched: BTreeSet<ChannelName>,
-    pub reports: Vec<Report>,
+    pub reports: Vec<JobReport>,
     pub closings: Vec<Closing>,
     unsaved: Vec<(ChannelName, Ledger)>,
 }
 
-impl Referee {
+impl RoundKeeper {
     pub fn new(home: Home, parts: Parts) -> Self {
         Self {
             home,
@@ -58,7 +58,7 @@ impl Referee {
         }
         let (channel, today, mut ledger) =
             (self.parts.store.channel(name)?, ids::local_time().date(), stored.clone());
-        for Report { job, failure, tokens, notes, own_answer } in
+        for JobReport { job, failure, tokens, notes, own_answer } in
             self.reports.iter().filter(|r| r.job.conversation.channel == *name)
         {
             ledger.finish_job(&job.answer_id, *failure, notes, own_answer.as_ref());

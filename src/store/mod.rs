@@ -19,11 +19,11 @@ pub use channel::cursors::Cursor;
 pub use channel::disk::Disk;
 pub use channel::drafts::Recipient;
 pub use channel::members::Roster;
-pub use channel::questions::{OpenQuestion, Question};
+pub use channel::questions::{OpenQuestion, Waiter};
 pub use channel::reactions::Listed;
 pub use delivery::briefings::{Briefed, Briefings};
 pub use delivery::queues::{EngineFiles, StoredQueue};
-pub use delivery::runs::{Phase, RunFiles, RunState, Socket};
+pub use delivery::runs::{RunFiles, RunPhase, RunState, Socket};
 pub use fleet::files::FleetFiles;
 pub use fleet::replica::{Chunk, Revision};
 pub use host::settings::{ProviderSettings, Settings};
@@ -33,7 +33,7 @@ pub use log::excerpts::{Excerpt, Spot};
 pub use log::post_keys::{content_digest, key_is_taken};
 pub use log::reading::{Filter, Since};
 pub use log::reverse_reader::{Backwards, MAX_MATCH_BYTES};
-pub use log::scanner::Mark;
+pub use log::scanner::Bookmark;
 
 pub(crate) use crate::fs::dir::Dir;
 
@@ -87,7 +87,7 @@ impl Change {
 pub type OnChange = Box<dyn Fn(Change) + Send>;
 
 /// Marks as read what was shown.
-pub type Receipt = Box<dyn FnOnce() -> Result<()> + Send>;
+pub type MarkAsRead = Box<dyn FnOnce() -> Result<()> + Send>;
 
 /// Hints stop when this is dropped.
 pub type Watch = Box<dyn Send>;
@@ -189,7 +189,7 @@ pub trait Store: Send + Sync {
         _: &ChannelName,
         _: &Member,
         _visit: &mut dyn FnMut(Entry),
-    ) -> Result<Receipt> {
+    ) -> Result<MarkAsRead> {
         Ok(Box::new(|| Ok(())))
     }
 

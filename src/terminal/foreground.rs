@@ -120,7 +120,7 @@ impl Foreground {
             Some(name) if name.is_empty() || name.starts_with("tmux") => Self::Starting,
             Some(name) if leader == Some(pane_pid) => Self::Own(name),
             Some(name) => {
-                let reads_input = Reading::of(pane_pid, tty) != Reading::Nothing;
+                let reads_input = InputMode::of(pane_pid, tty) != InputMode::Nothing;
                 Self::Job { name, reads_input }
             }
             None => {
@@ -166,13 +166,13 @@ impl Foreground {
 
 /// How a terminal's foreground program is reading it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reading {
+pub enum InputMode {
     Keys,
     Lines,
     Nothing,
 }
 
-impl Reading {
+impl InputMode {
     pub fn of(pane_pid: u32, tty: &Path) -> Self {
         if line_mode(tty).is_none() {
             Self::Keys

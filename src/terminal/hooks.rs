@@ -19,7 +19,7 @@ use crate::platform::child;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome, Stall};
 use crate::protocol::text::digest;
 use crate::protocol::{Run, SessionName};
-use crate::store::{Home, Phase, RunFiles, RunState, Socket};
+use crate::store::{Home, RunFiles, RunPhase, RunState, Socket};
 
 /// How often a waiting hook looks whether a newer one has taken its place.
 const RELIEF_CHECK: Duration = Duration::from_millis(500);
@@ -49,7 +49,7 @@ pub enum EventName {
 /// What a program writes to a hook's stdin.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Event {
+pub struct HookEvent {
     pub hook_event_name: EventName,
     /// Set inside a subagent, whose conversation is not the one to wake.
     pub agent_id: Option<String>,
@@ -59,10 +59,10 @@ pub struct Event {
     transcript_path: Option<PathBuf>,
     tool_name: String,
     tool_input: Value,
-    phase: Phase,
+    phase: RunPhase,
 }
 
-impl Event {
+impl HookEvent {
     /// The hook's output that allows a tool call, if it is one that needs no approval.
     pub fn approval(&self) -> Option<Value> {
         let command = self.tool_input["command"].as_str()?;
@@ -90,9 +90,9 @@ impl Event {
         match self.hook_event_name {
             EventName::SessionStart if self.source == "compact" => state.compactions += 1,
             EventName::PostCompact => state.compactions += 1,
-            EventName::SessionStart => state.phase = Phase::Idle,
+            EventName::SessionStart => state.phase = RunPhase::Idle,
             EventName::UserPromptSubmit => {
-                state.phase = Phase::Working;
+                state.phase = RunPhase::Working;
                 // Qwen Code also sends this with no prompt, after each tool call.
                 if !self.prompt.is_empty() {
                     state.turn_events += 1;
@@ -100,7 +100,7 @@ impl Event {
                 }
             }
             EventName::Stop | EventName::StopFailure => {
-                state.phase = Phase::Idle;
+                state.phase = RunPhase::Idle;
                 state.turn_events += 1;
             }
             EventName::Status => state.phase = self.phase,

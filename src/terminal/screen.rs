@@ -37,7 +37,7 @@ pub enum Scene {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Cursor {
+pub struct Caret {
     pub column: u16,
     pub row: u16,
     pub is_visible: bool,
@@ -47,7 +47,7 @@ pub struct Cursor {
 pub struct Screen {
     pub title: String,
     pub rows: Vec<String>,
-    pub cursor: Cursor,
+    pub cursor: Caret,
     /// The cursor's row, up to the cursor.
     pub left_of_cursor: String,
     /// Whether text that is not styled as a placeholder stands at or after the cursor.
@@ -76,7 +76,7 @@ fn is_rule(row: &str) -> bool {
 
 impl Screen {
     /// `captured` has one line a row, with colours. `size` is (columns, rows).
-    pub fn new(title: &str, (columns, rows): (u16, u16), cursor: Cursor, captured: &str) -> Self {
+    pub fn new(title: &str, (columns, rows): (u16, u16), cursor: Caret, captured: &str) -> Self {
         // A spare row and column keep the emulator from scrolling or wrapping.
         let roomy = |length| NonZeroU16::MIN.saturating_add(length);
         let mut parser = vt100::Parser::new(roomy(rows), roomy(columns), 0);
@@ -224,7 +224,7 @@ impl Screen {
         let line = before.rsplit('\n').next().filter(|_| is_visible).unwrap_or_default();
         let column = crate::protocol::text::strip_colour(line).chars().count() as u16;
         let row = before.matches('\n').count() as u16 + u16::from(!is_visible);
-        Self::new("", (80, 24), Cursor { column, row, is_visible }, &text.replace('▮', ""))
+        Self::new("", (80, 24), Caret { column, row, is_visible }, &text.replace('▮', ""))
     }
 }
 

@@ -10,8 +10,8 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::foreground::{Foreground, Reading};
-use super::screen::{Cursor, Screen};
+use super::foreground::{Foreground, InputMode};
+use super::screen::{Caret, Screen};
 use crate::platform::child::{self, describe_exit};
 use crate::protocol::queue::Obstacle;
 use crate::protocol::text::{self, shell_word};
@@ -54,8 +54,8 @@ pub(super) struct Sighting {
 }
 
 impl Sighting {
-    pub fn reading(&self) -> Reading {
-        Reading::of(self.pid, &self.tty)
+    pub fn reading(&self) -> InputMode {
+        InputMode::of(self.pid, &self.tty)
     }
 }
 
@@ -212,7 +212,7 @@ pub async fn screen(Pane { socket, pane, .. }: &Pane) -> Option<Screen> {
     let mut fields = head.splitn(6, ' ');
     let mut number = || fields.next()?.parse().ok();
     let size = (number()?, number()?);
-    let cursor = Cursor { column: number()?, row: number()?, is_visible: number()? == 1 };
+    let cursor = Caret { column: number()?, row: number()?, is_visible: number()? == 1 };
     Some(Screen::new(fields.next().unwrap_or_default(), size, cursor, captured))
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::foreground::Reading;
+use super::foreground::InputMode;
 use super::screen::{Scene, Screen, squeeze};
 use super::tmux::{self, Sighting};
 use super::{Terminal, UPTAKE_PATIENCE, poll};
@@ -102,9 +102,9 @@ impl<'a> Typist<'a> {
     fn is_booting(&self, screen: &Screen) -> bool {
         self.terminal.is_starting()
             && match self.seen.reading() {
-                Reading::Lines => false,
-                Reading::Keys => screen.is_blank(),
-                Reading::Nothing => true,
+                InputMode::Lines => false,
+                InputMode::Keys => screen.is_blank(),
+                InputMode::Nothing => true,
             }
     }
 
@@ -234,7 +234,7 @@ impl<'a> Typist<'a> {
         self.probe().await?;
         let Terminal { session, pane, .. } = self.terminal;
         let line = self.interface.map_or_else(|| inert_line(prompt), |known| known.line(prompt));
-        let was_reading = self.seen.reading() != Reading::Nothing;
+        let was_reading = self.seen.reading() != InputMode::Nothing;
         let before = self.type_line(&line).await?;
         // The kernel echoes a line before the program has read it, so we wait on both sides.
         self.await_reading().await?;

@@ -9,19 +9,19 @@ use ratatui::style::Style;
 use super::composer::Composer;
 use super::dialog::{Dialog, Next};
 use super::feed::Feed;
-use super::panes::agent::Talk;
+use super::panes::agent::AgentPane;
 use super::panes::inbox::Inbox;
-use super::panes::search::Search;
+use super::panes::search::SearchPane;
 use super::panes::sidebar::Sidebar;
-use super::panes::{Focus, Main, Place, Side, engine};
-use super::screen::Request;
+use super::panes::{Destination, Focus, Main, Side, engine};
+use super::screen::TerminalRequest;
 use super::scroll::Picker;
-use super::snapshot::{Survey, World};
+use super::snapshot::{Snapshot, Survey};
 use super::style::{BAD, GOOD, WARN};
-use super::workers::{Done, Event, Job, Lookup, Workers};
+use super::workers::{Done, Lookup, Update, Work, Workers};
 use crate::client::Client;
 use crate::error::Kind;
-use crate::ops::agent::create::{self, State};
+use crate::ops::agent::create::{self, AgentState};
 use crate::ops::channel::overview;
 use crate::ops::message::search::Pattern;
 use crate::protocol::wire::Identity;
@@ -47,7 +47,7 @@ pub struct App {
     pub client: Client,
     pub identity: Identity,
     pub workers: Workers,
-    pub world: World,
+    pub snapshot: Snapshot,
     pub sidebar: Sidebar,
     pub main: Main,
     pub side: Option<Side>,
@@ -56,7 +56,7 @@ pub struct App {
     /// Stays until the next key.
     pub flash: Option<(String, Style)>,
     pub regions: Vec<Region>,
-    pub request: Option<Request>,
+    pub request: Option<TerminalRequest>,
     pub has_colour: bool,
     /// False while the terminal says that the user is elsewhere.
     pub is_watched: bool,
@@ -79,7 +79,7 @@ impl App {
             client,
             identity,
             workers,
-            world: World::default(),
+            snapshot: Snapshot::default(),
             sidebar: Sidebar::new(),
             main: Main::Welcome,
             side: None,
@@ -95,7 +95,7 @@ impl App {
             open_jobs: VecDeque::new(),
             stale: Some(Survey { everything: true, ..Survey::default() }),
         };
-        first.into_iter().for_each(|name| app.enter(Place::Channel(name)));
+        first.into_iter().for_each(|name| app.enter(Destination::Channel(name)));
         app.settle();
         app
     }
@@ -104,23 +104,23 @@ impl App {
         result.map_err(|error| self.flash = Some((error.one_line(), BAD))).ok()
     }
 
-    /// Has the world looked at again.
+    /// Has the snapshot looked at again.
     pub fn refresh(&mut self) -> &mut Survey {
         self.stale.get_or_insert_default()
     }
 
-    fn pane_for(&mut self, place: Place) -> Result<Main> {
+    fn pane_for(&mut self, place: Destination) -> Result<Main> {
         let (disk, home) = (self.client.disk(), self.client.disk().home());
         Ok(match place {
-            Place::Inbox => Main::Inbox(Inbox::default()),
-            Place::Search => Main::Search(Search::new().into()),
-            Place::Engine => Main::Engine(Picker::default()),
-            Place::Agent(name) => {
-                Main::Agent(Talk::open(home, create::require(home, &name)?).into())
+            Destination::Inbox => Main::Inbox(Inbox::default()),
+            Destination::Search => Main::Search(SearchPane::new().into()),
+            Destination::Engine => Main::Engine(Picker::default()),
+            Destination::Agent(name) => {
+                Main::Agent(AgentPane::open(home, create::require(home, &name)?).into())
             }
-            Place::Channel(name) => {
-                if !self.world.channels.contains_key(&name) {
-                    self.world
+            Destination::Channel(name) => {
+                if !self.snapshot.channels.contains_key(&name) {
+                    self.snapshot
                         .channels
                         .insert(name.clone(), overview::of(disk, &name, &self.identity)?);
                 }
@@ -130,7 +130,7 @@ impl App {
     }
 
     /// Shows a place, and leaves the focus alone.
-    pub fn visit(&mut self, place: Place) {
+    pub fn visit(&mut self, place: Destination) {
         if self.main.place().as_ref() == Some(&place) {
             return;
         }
@@ -144,7 +144,7 @@ impl App {
         }
     }
 
-    pub fn enter(&mut self, place: Place) {
+    pub fn enter(&mut self, place: Destination) {
         self.sidebar.filter.clear();
         self.focus = Focus::MainInput;
         self.visit(place);
@@ -166,28 +166,28 @@ impl App {
         [&[Focus::Sidebar], main, side].concat()
     }
 
-    /// Brings the lists in step with the world.
+    /// Brings the lists in step with the snapshot.
     pub fn fill(&mut self) {
-        let (world, home) = (&self.world, self.client.disk().home());
-        self.sidebar.fill(world);
+        let (snapshot, home) = (&self.snapshot, self.client.disk().home());
+        self.sidebar.fill(snapshot);
         if let Some(place) = self.main.place().filter(|_| self.focus != Focus::Filter) {
             self.sidebar.point_at(&place);
         }
         match (&mut self.main, &mut self.side) {
-            (Main::Inbox(inbox), _) => inbox.fill(world),
-            (Main::Engine(list), _) => list.fill(engine::rows(world)),
+            (Main::Inbox(inbox), _) => inbox.fill(snapshot),
+            (Main::Engine(list), _) => list.fill(engine::rows(snapshot)),
             (Main::Agent(talk), _) => {
-                if let Some(agent) = world.agent(&talk.named.name) {
+                if let Some(agent) = snapshot.agent(&talk.named.name) {
                     home.or_report(talk.reload(
                         home,
                         agent.named.clone(),
-                        agent.state == State::Answering,
+                        agent.state == AgentState::Answering,
                     ));
                 }
             }
             (Main::Channel(feed), Some(Side::Members(list))) => {
                 let mut members: Vec<_> =
-                    world.members(&feed.conversation.channel).iter().collect();
+                    snapshot.members(&feed.conversation.channel).iter().collect();
                 members.sort_by_key(|member| !member.has_session());
                 list.fill(members.into_iter().map(|member| member.handle.clone()).collect());
             }
@@ -224,7 +224,7 @@ impl App {
         }
     }
 
-    pub fn start(&mut self, job: Job, undo: Undo) {
+    pub fn start(&mut self, job: Work, undo: Undo) {
         if self.workers.jobs.send(job).is_ok() {
             self.open_jobs.push_back(undo);
         }
@@ -244,22 +244,22 @@ impl App {
         }
     }
 
-    pub fn take(&mut self, event: Event) {
+    pub fn take(&mut self, event: Update) {
         match event {
-            Event::Input(input) => self.input(input),
-            Event::Changed(change) => match change.channel() {
+            Update::Input(input) => self.input(input),
+            Update::Changed(change) => match change.channel() {
                 Some(channel) => _ = self.refresh().channels.insert(channel.clone()),
                 None => self.refresh().everything = true,
             },
-            Event::StateChanged => _ = self.refresh(),
-            Event::Surveyed(world) => self.adopt(*world),
-            Event::Needs(needs) => {
+            Update::StateChanged => _ = self.refresh(),
+            Update::Surveyed(snapshot) => self.adopt(*snapshot),
+            Update::Needs(needs) => {
                 if let Main::Inbox(inbox) = &mut self.main {
                     inbox.needs = Some(needs);
-                    inbox.fill(&self.world);
+                    inbox.fill(&self.snapshot);
                 }
             }
-            Event::Hits(query, keys) => {
+            Update::Hits(query, keys) => {
                 if let Main::Search(search) = &mut self.main
                     && search.query.text() == query
                 {
@@ -267,19 +267,19 @@ impl App {
                     (search.hits, search.is_stale) = (Picker { keys, ..Picker::default() }, false);
                 }
             }
-            Event::Done(done) => self.conclude(done),
-            Event::TurnEnded(unsent) => {
+            Update::Done(done) => self.conclude(done),
+            Update::TurnEnded(unsent) => {
                 self.open_turns = self.open_turns.saturating_sub(1);
                 unsent.into_iter().for_each(|(to, text)| self.restore(&to, &text));
             }
-            Event::Resumed => self.request = Some(Request::Redraw),
-            Event::Problem(problem) => _ = self.attempt::<()>(Err(problem)),
-            Event::Stop => self.is_over = true,
+            Update::Resumed => self.request = Some(TerminalRequest::Redraw),
+            Update::Problem(problem) => _ = self.attempt::<()>(Err(problem)),
+            Update::Stop => self.is_over = true,
         }
     }
 
-    fn adopt(&mut self, world: World) {
-        self.world = world;
+    fn adopt(&mut self, snapshot: Snapshot) {
+        self.snapshot = snapshot;
         let home = self.client.disk().home();
         if matches!(&self.main, Main::Agent(talk) if !home.is_agent(&talk.named.name)) {
             self.main = Main::Welcome;
@@ -393,7 +393,7 @@ impl App {
             .collect::<Vec<_>>()
         {
             let surveys = self.workers.surveys.clone();
-            let mark: Job = Box::new(move |client| {
+            let mark: Work = Box::new(move |client| {
                 // In a home that we cannot write, it just stays unread.
                 let _ = client.disk().mark_read_through(&conversation, &me, &id);
                 let _ = surveys
@@ -405,18 +405,18 @@ impl App {
     }
 
     /// Fails if something that was sent just before could not be done.
-    pub fn close(mut self, events: &Receiver<Event>) -> Result<()> {
+    pub fn close(mut self, events: &Receiver<Update>) -> Result<()> {
         (self.main, self.side) = (Main::Welcome, None);
         self.workers.close();
         let mut outcome = Ok(());
         for event in events.try_iter() {
             match event {
-                Event::Done(Ok(_)) => _ = self.open_jobs.pop_front(),
-                Event::Done(Err(ref error)) => {
+                Update::Done(Ok(_)) => _ = self.open_jobs.pop_front(),
+                Update::Done(Err(ref error)) => {
                     outcome = Err(error.clone());
                     self.take(event);
                 }
-                Event::TurnEnded(_) => self.take(event),
+                Update::TurnEnded(_) => self.take(event),
                 _ => {}
             }
         }

@@ -1,17 +1,17 @@
 //! What a command does, given where the focus is.
 
-use super::actions::{self, Deed, Subject};
+use super::actions::{self, Action, Subject};
 use super::app::{App, Undo};
 use super::dialog::{Dialog, Next};
 use super::feed::Feed;
-use super::keys::{self, Binding, Command};
-use super::panes::{Focus, Main, Place, Side, engine, inbox};
-use super::screen::Request;
+use super::keys::{self, Command, KeyBinding};
+use super::panes::{Destination, Focus, Main, Side, engine, inbox};
+use super::screen::TerminalRequest;
 use super::scroll::{Picker, Scroll};
 use super::style::{DIM, PLAIN, WARN, span};
 use super::workers::Done;
 use crate::ops::message::lookup;
-use crate::protocol::inbox_item::Need;
+use crate::protocol::inbox_item::InboxItem;
 use crate::protocol::turn::Ask;
 use crate::protocol::wire::Post;
 use crate::protocol::{Conversation, Entry, FileName, MessageId};
@@ -47,7 +47,7 @@ fn help() -> String {
         let cells: Vec<String> = table
             .iter()
             .filter(|it| !it.0.is_empty())
-            .map(|Binding(keys, label, _)| format!("{keys:8} {label}"))
+            .map(|KeyBinding(keys, label, _)| format!("{keys:8} {label}"))
             .collect();
         let rows = cells
             .chunks(2)
@@ -125,9 +125,10 @@ impl App {
             }
             Command::Place(by) => {
                 // Only to where one types, or the next letter would be a command.
-                let (Picker { keys, at, .. }, talks) = (&self.sidebar.list, |place: &&Place| {
-                    matches!(place, Place::Channel(_) | Place::Agent(_))
-                });
+                let (Picker { keys, at, .. }, talks) =
+                    (&self.sidebar.list, |place: &&Destination| {
+                        matches!(place, Destination::Channel(_) | Destination::Agent(_))
+                    });
                 let next = if by > 0 {
                     keys.iter().skip(at + 1).find(talks)
                 } else {
@@ -136,22 +137,22 @@ impl App {
                 next.cloned().into_iter().for_each(|place| self.enter(place));
             }
             Command::Filter => self.focus = Focus::Filter,
-            Command::Inbox => self.enter(Place::Inbox),
-            Command::Search => self.enter(Place::Search),
-            Command::Engine => self.enter(Place::Engine),
+            Command::Inbox => self.enter(Destination::Inbox),
+            Command::Search => self.enter(Destination::Search),
+            Command::Engine => self.enter(Destination::Engine),
             Command::Members => self.toggle_members(),
             Command::Unread => self.go_to_unread(),
             Command::Menu => self.menu(),
             Command::Help => self.dialog = Some(Dialog::text("Keys", help())),
-            Command::Redraw => self.request = Some(Request::Redraw),
-            Command::Suspend => self.request = Some(Request::Suspend),
+            Command::Redraw => self.request = Some(TerminalRequest::Redraw),
+            Command::Suspend => self.request = Some(TerminalRequest::Suspend),
             Command::Quit if self.open_turns > 0 => {
                 let text =
                     "An agent is still answering what you asked it here. Stop it, and quit?".into();
                 self.dialog = Some(Dialog::confirm("Quit", text, || Next::Press(Command::Leave)));
             }
             Command::Quit | Command::Leave => self.is_over = true,
-            Command::Do(deed) => self.begin(deed),
+            Command::Do(action) => self.begin(action),
         }
     }
 
@@ -232,8 +233,11 @@ impl App {
             self.attempt(jumped.transpose());
             return;
         }
-        let glance = self.main.channel().and_then(|name| self.world.channels.get(name));
-        match glance.and_then(|glance| glance.unread.iter().find_map(FileName::parent)).cloned() {
+        let overview = self.main.channel().and_then(|name| self.snapshot.channels.get(name));
+        match overview
+            .and_then(|overview| overview.unread.iter().find_map(FileName::parent))
+            .cloned()
+        {
             Some(parent) => self.open_thread(&parent),
             None => self.flash = Some(("Nothing else here is unread".into(), DIM)),
         }
@@ -241,7 +245,7 @@ impl App {
 
     fn show(&mut self, Entry { conversation, message, thread, .. }: Entry) {
         let disk = self.client.disk().clone();
-        self.enter(Place::Channel(conversation.channel));
+        self.enter(Destination::Channel(conversation.channel));
         thread.iter().for_each(|parent| self.open_thread(parent));
         self.focus = if thread.is_some() { Focus::Side } else { Focus::Main };
         let jumped = self.feed().map(|feed| feed.jump(&disk, &Spot::At(message.id)));
@@ -256,7 +260,7 @@ impl App {
                 self.sidebar.list.chosen().cloned().into_iter().for_each(|place| self.enter(place))
             }
             (Focus::Side, _, Subject { agent: Some(named), .. }) => {
-                self.enter(Place::Agent(named.name))
+                self.enter(Destination::Agent(named.name))
             }
             (Focus::Side, ..) => self.move_focus(*self.foci().last().unwrap_or(&Focus::Side)),
             (_, Main::Channel(_), Subject { entry: Some(entry), .. }) => {
@@ -264,11 +268,11 @@ impl App {
             }
             (_, _, Subject { entry: Some(entry), .. }) => self.show(entry),
             (_, Main::Inbox(inbox), _) => match inbox.list.chosen().cloned() {
-                Some(inbox::Row::Permit(permit)) => {
+                Some(inbox::InboxRow::Permit(permit)) => {
                     self.dialog = Some(actions::permit(permit, self.identity.clone()))
                 }
-                Some(inbox::Row::Other(need)) => {
-                    self.enter(need.channel.map_or(Place::Engine, Place::Channel))
+                Some(inbox::InboxRow::Other(need)) => {
+                    self.enter(need.channel.map_or(Destination::Engine, Destination::Channel))
                 }
                 None => {}
             },
@@ -287,7 +291,7 @@ impl App {
                 subject.agent = subject
                     .member
                     .as_ref()
-                    .and_then(|member| Some(self.world.agent_of(member)?.named.clone()));
+                    .and_then(|member| Some(self.snapshot.agent_of(member)?.named.clone()));
             }
             (Focus::Side, _, Some(Side::Thread(feed))) | (_, Main::Channel(feed), _) => {
                 subject.entry = feed.chosen().cloned()
@@ -299,11 +303,13 @@ impl App {
             (_, Main::Engine(list), _) => {
                 subject.queue = list
                     .chosen()
-                    .and_then(|row| Some((engine::status(&self.world, row)?.clone(), row.1)))
+                    .and_then(|row| Some((engine::status(&self.snapshot, row)?.clone(), row.1)))
             }
             (_, Main::Inbox(inbox), _) => {
-                if let Some(inbox::Row::Other(Need {
-                    channel: Some(channel), id: Some(id), ..
+                if let Some(inbox::InboxRow::Other(InboxItem {
+                    channel: Some(channel),
+                    id: Some(id),
+                    ..
                 })) = inbox.list.chosen()
                 {
                     subject.entry =
@@ -315,8 +321,9 @@ impl App {
         subject
     }
 
-    fn begin(&mut self, deed: Deed) {
-        let next = actions::begin(deed, self.subject(), &self.client, &self.world, &self.identity);
+    fn begin(&mut self, action: Action) {
+        let next =
+            actions::begin(action, self.subject(), &self.client, &self.snapshot, &self.identity);
         let next =
             next.unwrap_or_else(|| Err(Error::refused("that cannot be done to what is selected")));
         self.attempt(next).into_iter().for_each(|next| self.go_on(next, None));
@@ -324,7 +331,7 @@ impl App {
 
     fn menu(&mut self) {
         let general = keys::NOT_TYPING.iter().filter(|binding| match binding.2 {
-            Command::Do(Deed::Serve) => self.world.is_served != Some(true),
+            Command::Do(Action::Serve) => self.snapshot.is_served != Some(true),
             command => matches!(command, Command::Do(_)),
         });
         let bindings = self.tables().iter().copied().flatten().chain(general);
@@ -372,11 +379,9 @@ impl App {
                 let ask = Ask { attended: true, ..Ask::new(talk.named.name.clone(), text) };
                 ask.check()?;
                 talk.scroll = Scroll::default();
-                if self
-                    .world
-                    .agent(&ask.agent)
-                    .is_some_and(|agent| agent.state == crate::ops::agent::create::State::Answering)
-                {
+                if self.snapshot.agent(&ask.agent).is_some_and(|agent| {
+                    agent.state == crate::ops::agent::create::AgentState::Answering
+                }) {
                     self.flash = Some(("That runs when this turn has ended".into(), WARN));
                 }
                 self.open_turns +=

@@ -10,10 +10,10 @@ use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph};
 
 use super::composer::Field;
 use super::keys::Command;
-use super::screen::Request;
+use super::screen::TerminalRequest;
 use super::scroll::Picker;
 use super::style::{ACCENT, BAD, BOLD, Brush, DIM, Lines, PLAIN, clip, span};
-use super::workers::Job;
+use super::workers::Work;
 use crate::Result;
 
 const WIDTH: u16 = 72;
@@ -27,14 +27,14 @@ const TYPING: Duration = Duration::from_millis(700);
 pub enum Next {
     Nothing,
     Show(Dialog),
-    Run(Job),
-    Terminal(Request),
+    Run(Work),
+    Terminal(TerminalRequest),
     Press(Command),
 }
 
 type Then<T> = Box<dyn Fn(T) -> Result<Next> + Send>;
 
-enum Body {
+enum Contents {
     Form {
         fields: Vec<(&'static str, Field)>,
         at: usize,
@@ -59,7 +59,7 @@ enum Body {
 
 pub struct Dialog {
     title: String,
-    body: Body,
+    body: Contents,
     pub problem: Option<String>,
     /// Where each option was drawn.
     rows: Vec<(Rect, usize)>,
@@ -69,7 +69,7 @@ pub struct Dialog {
 }
 
 impl Dialog {
-    fn new(title: impl Into<String>, body: Body) -> Self {
+    fn new(title: impl Into<String>, body: Contents) -> Self {
         Self {
             title: title.into(),
             body,
@@ -90,7 +90,7 @@ impl Dialog {
             fields.into_iter().map(|(label, text, hint)| (label, Field::new(text, hint))).collect();
         let then =
             Box::new(move |texts: Vec<String>| texts.try_into().map_or(Ok(Next::Nothing), &then));
-        Self::new(title, Body::Form { fields, at: 0, then })
+        Self::new(title, Contents::Form { fields, at: 0, then })
     }
 
     fn choice<T: Clone + Send + 'static>(
@@ -106,7 +106,7 @@ impl Dialog {
         });
         Self::new(
             title,
-            Body::Choice {
+            Contents::Choice {
                 filter: Field::new("", "Type to narrow").into(),
                 options,
                 list,
@@ -135,7 +135,7 @@ impl Dialog {
     }
 
     pub fn text(title: impl Into<String>, text: String) -> Self {
-        Self::new(title, Body::Text { text, top: 0, is_read: false, answers: None })
+        Self::new(title, Contents::Text { text, top: 0, is_read: false, answers: None })
     }
 
     pub fn yes_or_no(
@@ -145,7 +145,7 @@ impl Dialog {
         then: impl Fn(bool) -> Next + Send + 'static,
     ) -> Self {
         let answers: Option<(_, Then<bool>)> = Some((keys, Box::new(move |yes| Ok(then(yes)))));
-        Self::new(title, Body::Text { text, top: 0, is_read: false, answers })
+        Self::new(title, Contents::Text { text, top: 0, is_read: false, answers })
     }
 
     pub fn confirm(
@@ -162,7 +162,7 @@ impl Dialog {
     }
 
     pub fn takes_text(&self) -> bool {
-        !matches!(self.body, Body::Text { .. })
+        !matches!(self.body, Contents::Text { .. })
     }
 
     /// `None` while it stays open.
@@ -177,7 +177,7 @@ impl Dialog {
         };
         let is_enter = key.code == KeyCode::Enter && !Field::is_line_break(key);
         let answer = match &mut self.body {
-            Body::Form { fields, at, .. } if step == 0 || fields.len() == 1 => match is_enter {
+            Contents::Form { fields, at, .. } if step == 0 || fields.len() == 1 => match is_enter {
                 true => self.submit(),
                 false => fields.get_mut(*at).map(|(_, field)| field.key(key)).and(None),
             },
@@ -185,14 +185,16 @@ impl Dialog {
                 self.step(step);
                 None
             }
-            Body::Choice { ticked: Some(_), .. } if key.code == KeyCode::Char(' ') => self.tick(),
-            Body::Choice { filter, .. } if !is_enter => {
+            Contents::Choice { ticked: Some(_), .. } if key.code == KeyCode::Char(' ') => {
+                self.tick()
+            }
+            Contents::Choice { filter, .. } if !is_enter => {
                 filter.key(key);
                 self.narrow();
                 None
             }
-            Body::Text { answers: None, .. } if is_enter => Some(Ok(Next::Nothing)),
-            Body::Text { top, is_read, answers, .. } => {
+            Contents::Text { answers: None, .. } if is_enter => Some(Ok(Next::Nothing)),
+            Contents::Text { top, is_read, answers, .. } => {
                 let is_alone = key.modifiers == KeyModifiers::NONE
                     && self.last_letter.is_none_or(|at| at.elapsed() > TYPING);
                 match (key.code, answers) {
@@ -220,18 +222,18 @@ impl Dialog {
 
     fn submit(&self) -> Option<Result<Next>> {
         match &self.body {
-            Body::Form { fields, then, .. } => {
+            Contents::Form { fields, then, .. } => {
                 Some(then(fields.iter().map(|(_, field)| field.text()).collect()))
             }
-            Body::Choice { ticked: Some(ticked), then, .. } => Some(then(ticked.clone())),
-            Body::Choice { list, then, .. } => Some(then(vec![*list.chosen()?])),
-            Body::Text { .. } => None,
+            Contents::Choice { ticked: Some(ticked), then, .. } => Some(then(ticked.clone())),
+            Contents::Choice { list, then, .. } => Some(then(vec![*list.chosen()?])),
+            Contents::Text { .. } => None,
         }
     }
 
     /// Where only one can be chosen, that is the answer.
     fn tick(&mut self) -> Option<Result<Next>> {
-        let Body::Choice { list, ticked: Some(ticked), .. } = &mut self.body else {
+        let Contents::Choice { list, ticked: Some(ticked), .. } = &mut self.body else {
             return self.submit();
         };
         match ticked.iter().position(|option| Some(option) == list.chosen()) {
@@ -242,7 +244,7 @@ impl Dialog {
     }
 
     fn narrow(&mut self) {
-        let Body::Choice { filter, options, list, .. } = &mut self.body else { return };
+        let Contents::Choice { filter, options, list, .. } = &mut self.body else { return };
         let wanted = filter.text().to_lowercase();
         let fits = |at: &usize| {
             Line::from(options[*at].clone()).to_string().to_lowercase().contains(&wanted)
@@ -252,25 +254,25 @@ impl Dialog {
 
     pub fn step(&mut self, by: isize) {
         match &mut self.body {
-            Body::Form { fields, at, .. } => {
+            Contents::Form { fields, at, .. } => {
                 *at = (at.cast_signed() + by.signum())
                     .rem_euclid(fields.len().cast_signed())
                     .cast_unsigned()
             }
-            Body::Choice { list, .. } => list.step(by),
-            Body::Text { top, .. } => *top = top.saturating_add_signed(by),
+            Contents::Choice { list, .. } => list.step(by),
+            Contents::Text { top, .. } => *top = top.saturating_add_signed(by),
         }
     }
 
     pub fn click(&mut self, spot: Position) -> Option<Next> {
         let (_, row) = self.rows.iter().find(|(area, _)| area.contains(spot))?;
         match &mut self.body {
-            Body::Choice { list, .. } => list.choose(*row),
-            Body::Form { at, .. } => {
+            Contents::Choice { list, .. } => list.choose(*row),
+            Contents::Form { at, .. } => {
                 *at = *row;
                 return None;
             }
-            Body::Text { .. } => return None,
+            Contents::Text { .. } => return None,
         }
         let answer = self.tick();
         self.outcome(answer)
@@ -278,22 +280,22 @@ impl Dialog {
 
     pub fn paste(&mut self, text: &str) -> Result<()> {
         match &mut self.body {
-            Body::Form { fields, at, .. } => fields[*at].1.paste(text),
-            Body::Choice { filter, .. } => filter.paste(text).map(|()| self.narrow()),
-            Body::Text { .. } => Ok(()),
+            Contents::Form { fields, at, .. } => fields[*at].1.paste(text),
+            Contents::Choice { filter, .. } => filter.paste(text).map(|()| self.narrow()),
+            Contents::Text { .. } => Ok(()),
         }
     }
 
     fn height(&self, brush: Brush<'_>) -> usize {
         match &self.body {
-            Body::Form { fields, .. } => fields
+            Contents::Form { fields, .. } => fields
                 .iter()
                 .map(|(_, field)| {
                     usize::from(field.height((brush.width as u16).saturating_sub(LABEL_WIDTH)))
                 })
                 .sum(),
-            Body::Choice { options, .. } => options.len().max(1) + 1,
-            Body::Text { text, .. } => brush.text("", text, PLAIN).len(),
+            Contents::Choice { options, .. } => options.len().max(1) + 1,
+            Contents::Text { text, .. } => brush.text("", text, PLAIN).len(),
         }
     }
 
@@ -328,7 +330,7 @@ impl Dialog {
     /// Returns its keys.
     fn draw_body(&mut self, frame: &mut Frame<'_>, brush: Brush<'_>, area: Rect) -> &'static str {
         match &mut self.body {
-            Body::Form { fields, at, .. } => {
+            Contents::Form { fields, at, .. } => {
                 let heights = fields
                     .iter()
                     .map(|(_, field)| field.height(area.width.saturating_sub(LABEL_WIDTH)));
@@ -350,7 +352,7 @@ impl Dialog {
                     "Enter done · Esc cancel"
                 }
             }
-            Body::Choice { filter, options, list, ticked, .. } => {
+            Contents::Choice { filter, options, list, ticked, .. } => {
                 let [top, rest] =
                     Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]).areas(area);
                 filter.draw(frame, top, true);
@@ -378,7 +380,7 @@ impl Dialog {
                     "Enter choose · Esc cancel"
                 }
             }
-            Body::Text { text, top, is_read, answers } => {
+            Contents::Text { text, top, is_read, answers } => {
                 let lines = brush.text("", text, PLAIN);
                 let hidden = lines.len().saturating_sub(area.height.into());
                 *top = hidden.min(*top);

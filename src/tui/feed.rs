@@ -22,7 +22,7 @@ const RUN_SECONDS: i64 = 5 * 60;
 const PAUSE_SECONDS: i64 = 30 * 60;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum News {
+enum Divider {
     None,
     FromStart,
     After(MessageId),
@@ -39,7 +39,7 @@ pub struct Feed {
     pub news_above: Option<Spot>,
     /// A thread's parent comes first.
     excerpt: Excerpt,
-    news: News,
+    news: Divider,
     last_read: Option<MessageId>,
 }
 
@@ -75,7 +75,7 @@ impl Feed {
             me,
             news_above: None,
             excerpt,
-            news: News::None,
+            news: Divider::None,
             last_read,
         };
         feed.load(disk, &Spot::End)?;
@@ -202,13 +202,13 @@ impl Feed {
         };
         self.news =
             match first.checked_sub(1).filter(|_| read.is_some() || !self.excerpt.has_earlier) {
-                Some(before) => News::After(entries[before].message.id.clone()),
-                None => self.last_read.clone().map_or(News::FromStart, News::After),
+                Some(before) => Divider::After(entries[before].message.id.clone()),
+                None => self.last_read.clone().map_or(Divider::FromStart, Divider::After),
             };
     }
 
     pub fn forget_news(&mut self) {
-        self.news = News::None;
+        self.news = Divider::None;
     }
 
     /// The newest message, once, when it is in view.
@@ -238,8 +238,8 @@ impl Feed {
             self.selected = None;
         }
         self.news_above = match &self.news {
-            News::FromStart if top > 1 || self.excerpt.has_earlier => Some(Spot::Start),
-            News::After(id)
+            Divider::FromStart if top > 1 || self.excerpt.has_earlier => Some(Spot::Start),
+            Divider::After(id)
                 if self.position(id).map_or(!self.excerpt.has_later, |at| at + 1 < top) =>
             {
                 Some(Spot::At(id.clone()))
@@ -258,9 +258,9 @@ impl Feed {
         let is_first_own = entry.conversation == self.conversation
             && previous.map_or(!self.excerpt.has_earlier, |p| p.conversation != self.conversation);
         let is_news = match &self.news {
-            News::None => false,
-            News::FromStart => is_first_own,
-            News::After(id) => previous.is_some_and(|previous| previous.message.id == *id),
+            Divider::None => false,
+            Divider::FromStart => is_first_own,
+            Divider::After(id) => previous.is_some_and(|previous| previous.message.id == *id),
         };
         let (before, at) = (previous.and_then(time_of), time_of(entry));
         let after_pause = at.filter(|at| {
@@ -318,18 +318,18 @@ impl Feed {
     fn footer(&self, brush: Brush<'_>, entry: &Entry) -> Option<Line<'static>> {
         let (address, mut notes) = (Address::from(entry), Vec::new());
         if entry.replies > 0 && self.conversation.file == FileName::Root {
-            let (glance, thread) = (
-                brush.world.channels.get(&self.conversation.channel),
+            let (overview, thread) = (
+                brush.snapshot.channels.get(&self.conversation.channel),
                 FileName::Thread(address.id.clone()),
             );
             notes.push(span(format!("↳ {}", text::replies(entry.replies)), ACCENT));
             notes.extend(
-                glance
-                    .filter(|glance| glance.unread.contains(&thread))
+                overview
+                    .filter(|overview| overview.unread.contains(&thread))
                     .map(|_| span("new", BAD.bold())),
             );
         }
-        let own = brush.world.reactions.iter().filter(|reaction| reaction.address == address);
+        let own = brush.snapshot.reactions.iter().filter(|reaction| reaction.address == address);
         notes.extend(own.map(|reaction| {
             span(format!("{} {}", symbol(reaction.kind), react::reactor(reaction)), DIM)
         }));

@@ -9,7 +9,7 @@ use super::app::App;
 use super::composer::Field;
 use super::dialog::{Dialog, Next};
 use super::keys::{self, Command, Table};
-use super::panes::{Focus, Main, Place, Side};
+use super::panes::{Destination, Focus, Main, Side};
 use super::scroll::Picker;
 use super::workers::Lookup;
 use crate::protocol::Member;
@@ -39,7 +39,7 @@ impl App {
     }
 
     pub fn mentionable(&self) -> Vec<Member> {
-        self.main.channel().map(|name| self.world.members(name).to_vec()).unwrap_or_default()
+        self.main.channel().map(|name| self.snapshot.members(name).to_vec()).unwrap_or_default()
     }
 
     pub fn input(&mut self, event: Event) {
@@ -206,7 +206,7 @@ impl App {
                 .get(at)
                 .cloned()
                 .into_iter()
-                .for_each(|place: Place| self.enter(place)),
+                .for_each(|place: Destination| self.enter(place)),
             (_, Some(at)) if had_focus && self.selection() == Some(at) => self.obey(Command::Open),
             (_, Some(at)) => self.select(at),
             (_, None) => {}

@@ -4,7 +4,8 @@ use Command::{Do, Open};
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::actions::{
-    AgentDeed as A, ChannelDeed as C, Deed, EngineDeed as E, MemberDeed as B, MessageDeed as M,
+    Action, AgentAction as A, ChannelAction as C, MemberAction as B, MessageAction as M,
+    QueueAction as E,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,113 +31,115 @@ pub enum Command {
     Suspend,
     Quit,
     Leave,
-    Do(Deed),
+    Do(Action),
 }
 
 /// Its keys, with spaces between them, and what they do. With no keys it is only in the menu.
-pub struct Binding(pub &'static str, pub &'static str, pub Command);
+pub struct KeyBinding(pub &'static str, pub &'static str, pub Command);
 
-impl Binding {
+impl KeyBinding {
     pub fn key(&self) -> &'static str {
         self.0.split(' ').next().unwrap_or_default()
     }
 }
 
-pub type Table = &'static [Binding];
+pub type Table = &'static [KeyBinding];
 
 pub const ALWAYS: Table = &[
-    Binding("Tab", "next pane", Command::Pane(1)),
-    Binding("⇧Tab", "previous pane", Command::Pane(-1)),
-    Binding("Esc", "back", Command::Back),
-    Binding("^K", "find a channel or agent", Command::Filter),
-    Binding("^N", "next channel or agent", Command::Place(1)),
-    Binding("^P", "previous one", Command::Place(-1)),
-    Binding("^G", "inbox", Command::Inbox),
-    Binding("^F", "search messages", Command::Search),
-    Binding("^O", "members", Command::Members),
-    Binding("PgUp", "scroll up", Command::Page(1)),
-    Binding("PgDn", "scroll down", Command::Page(-1)),
-    Binding("F1", "keys", Command::Help),
-    Binding("^L", "redraw", Command::Redraw),
-    Binding("^Z", "suspend", Command::Suspend),
-    Binding("^C", "quit", Command::Quit),
+    KeyBinding("Tab", "next pane", Command::Pane(1)),
+    KeyBinding("⇧Tab", "previous pane", Command::Pane(-1)),
+    KeyBinding("Esc", "back", Command::Back),
+    KeyBinding("^K", "find a channel or agent", Command::Filter),
+    KeyBinding("^N", "next channel or agent", Command::Place(1)),
+    KeyBinding("^P", "previous one", Command::Place(-1)),
+    KeyBinding("^G", "inbox", Command::Inbox),
+    KeyBinding("^F", "search messages", Command::Search),
+    KeyBinding("^O", "members", Command::Members),
+    KeyBinding("PgUp", "scroll up", Command::Page(1)),
+    KeyBinding("PgDn", "scroll down", Command::Page(-1)),
+    KeyBinding("F1", "keys", Command::Help),
+    KeyBinding("^L", "redraw", Command::Redraw),
+    KeyBinding("^Z", "suspend", Command::Suspend),
+    KeyBinding("^C", "quit", Command::Quit),
 ];
 
 pub const NOT_TYPING: Table = &[
-    Binding("↑ k", "up", Command::Step(-1)),
-    Binding("↓ j", "down", Command::Step(1)),
-    Binding("g Home", "first", Command::Top),
-    Binding("G End", "last", Command::Bottom),
-    Binding("Space", "menu of actions", Command::Menu),
-    Binding("i", "inbox", Command::Inbox),
-    Binding("/", "search messages", Command::Search),
-    Binding("m", "members", Command::Members),
-    Binding("e", "engine", Command::Engine),
-    Binding("c", "new channel", Do(Deed::NewChannel)),
-    Binding("n", "new agent", Do(Deed::NewAgent)),
-    Binding("S", "start the server", Do(Deed::Serve)),
-    Binding("?", "keys", Command::Help),
-    Binding("q", "quit", Command::Quit),
+    KeyBinding("↑ k", "up", Command::Step(-1)),
+    KeyBinding("↓ j", "down", Command::Step(1)),
+    KeyBinding("g Home", "first", Command::Top),
+    KeyBinding("G End", "last", Command::Bottom),
+    KeyBinding("Space", "menu of actions", Command::Menu),
+    KeyBinding("i", "inbox", Command::Inbox),
+    KeyBinding("/", "search messages", Command::Search),
+    KeyBinding("m", "members", Command::Members),
+    KeyBinding("e", "engine", Command::Engine),
+    KeyBinding("c", "new channel", Do(Action::NewChannel)),
+    KeyBinding("n", "new agent", Do(Action::NewAgent)),
+    KeyBinding("S", "start the server", Do(Action::Serve)),
+    KeyBinding("?", "keys", Command::Help),
+    KeyBinding("q", "quit", Command::Quit),
 ];
 
-pub const COMPOSER: Table = &[Binding("Enter", "send", Command::Send)];
+pub const COMPOSER: Table = &[KeyBinding("Enter", "send", Command::Send)];
 
 /// A field above a list that it narrows.
 pub const FINDER: Table = &[
-    Binding("Enter", "open", Open),
-    Binding("↑", "up", Command::Step(-1)),
-    Binding("↓", "down", Command::Step(1)),
+    KeyBinding("Enter", "open", Open),
+    KeyBinding("↑", "up", Command::Step(-1)),
+    KeyBinding("↓", "down", Command::Step(1)),
 ];
 
-pub const SIDEBAR: Table = &[Binding("Enter", "open", Open)];
+pub const SIDEBAR: Table = &[KeyBinding("Enter", "open", Open)];
 
 pub const CHANNEL: Table = &[
-    Binding("a", "add members", Do(Deed::Channel(C::AddMembers))),
-    Binding("", "set the goal", Do(Deed::Channel(C::Goal))),
-    Binding("D", "delete the channel", Do(Deed::Channel(C::Destroy))),
+    KeyBinding("a", "add members", Do(Action::Channel(C::AddMembers))),
+    KeyBinding("", "set the goal", Do(Action::Channel(C::Goal))),
+    KeyBinding("D", "delete the channel", Do(Action::Channel(C::Destroy))),
 ];
 
 pub const MESSAGE: Table = &[
-    Binding("Enter t", "thread", Open),
-    Binding("r", "react", Do(Deed::Message(M::React))),
-    Binding("y", "copy", Do(Deed::Message(M::Copy))),
-    Binding("s", "status", Do(Deed::Message(M::Status))),
-    Binding("E", "edit", Do(Deed::Message(M::Edit))),
-    Binding("x", "delete", Do(Deed::Message(M::Delete))),
-    Binding("u", "to what is unread", Command::Unread),
+    KeyBinding("Enter t", "thread", Open),
+    KeyBinding("r", "react", Do(Action::Message(M::React))),
+    KeyBinding("y", "copy", Do(Action::Message(M::Copy))),
+    KeyBinding("s", "status", Do(Action::Message(M::Status))),
+    KeyBinding("E", "edit", Do(Action::Message(M::Edit))),
+    KeyBinding("x", "delete", Do(Action::Message(M::Delete))),
+    KeyBinding("u", "to what is unread", Command::Unread),
 ];
 
 pub const MEMBER: Table = &[
-    Binding("M", "mute", Do(Deed::Member(B::Mute))),
-    Binding("l", "lead", Do(Deed::Member(B::Lead))),
-    Binding("x", "remove", Do(Deed::Member(B::Remove))),
-    Binding("r", "restart", Do(Deed::Agent(A::Restart))),
-    Binding("Enter", "open its conversation", Open),
+    KeyBinding("M", "mute", Do(Action::Member(B::Mute))),
+    KeyBinding("l", "lead", Do(Action::Member(B::Lead))),
+    KeyBinding("x", "remove", Do(Action::Member(B::Remove))),
+    KeyBinding("r", "restart", Do(Action::Agent(A::Restart))),
+    KeyBinding("Enter", "open its conversation", Open),
 ];
 
 pub const AGENT: Table = &[
-    Binding("s", "stop", Do(Deed::Agent(A::Stop))),
-    Binding("r", "restart", Do(Deed::Agent(A::Restart))),
-    Binding("a", "add to a channel", Do(Deed::Agent(A::Join))),
-    Binding("R", "rename", Do(Deed::Agent(A::Rename))),
-    Binding("E", "edit its role", Do(Deed::Agent(A::Role))),
-    Binding("", "choose its face", Do(Deed::Agent(A::Face))),
-    Binding("", "move to a folder", Do(Deed::Agent(A::Move))),
-    Binding("y", "copy its folder", Do(Deed::Agent(A::CopyFolder))),
-    Binding("w", "export the conversation", Do(Deed::Agent(A::Export))),
-    Binding("D", "delete the agent", Do(Deed::Agent(A::Delete))),
+    KeyBinding("s", "stop", Do(Action::Agent(A::Stop))),
+    KeyBinding("r", "restart", Do(Action::Agent(A::Restart))),
+    KeyBinding("a", "add to a channel", Do(Action::Agent(A::Join))),
+    KeyBinding("R", "rename", Do(Action::Agent(A::Rename))),
+    KeyBinding("E", "edit its role", Do(Action::Agent(A::Role))),
+    KeyBinding("", "choose its face", Do(Action::Agent(A::Face))),
+    KeyBinding("", "move to a folder", Do(Action::Agent(A::Move))),
+    KeyBinding("y", "copy its folder", Do(Action::Agent(A::CopyFolder))),
+    KeyBinding("w", "export the conversation", Do(Action::Agent(A::Export))),
+    KeyBinding("D", "delete the agent", Do(Action::Agent(A::Delete))),
 ];
 
-pub const INBOX: Table =
-    &[Binding("Enter", "open or answer", Open), Binding("r", "react", Do(Deed::Message(M::React)))];
+pub const INBOX: Table = &[
+    KeyBinding("Enter", "open or answer", Open),
+    KeyBinding("r", "react", Do(Action::Message(M::React))),
+];
 
 pub const ENGINE: Table = &[
-    Binding("p", "pause/resume", Do(Deed::Engine(E::Pause))),
-    Binding("d", "deliver now", Do(Deed::Engine(E::Deliver))),
-    Binding("x", "drop", Do(Deed::Engine(E::Drop))),
-    Binding("I", "mark idle", Do(Deed::Engine(E::Idle))),
-    Binding("D", "drain all", Do(Deed::Engine(E::Drain))),
-    Binding("B", "rebuild", Do(Deed::Engine(E::Rebuild))),
+    KeyBinding("p", "pause/resume", Do(Action::Engine(E::Pause))),
+    KeyBinding("d", "deliver now", Do(Action::Engine(E::Deliver))),
+    KeyBinding("x", "drop", Do(Action::Engine(E::Drop))),
+    KeyBinding("I", "mark idle", Do(Action::Engine(E::Idle))),
+    KeyBinding("D", "drain all", Do(Action::Engine(E::Drain))),
+    KeyBinding("B", "rebuild", Do(Action::Engine(E::Rebuild))),
 ];
 
 pub const SECTIONS: [(&str, Table); 7] = [

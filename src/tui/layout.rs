@@ -10,11 +10,11 @@ use ratatui::widgets::{Block, BorderType, Borders, Clear, Padding, Paragraph};
 use super::app::{App, Region};
 use super::composer::{Composer, Field};
 use super::feed::Feed;
-use super::keys::{Binding, Command};
+use super::keys::{Command, KeyBinding};
 use super::panes::sidebar::{self, Sidebar};
 use super::panes::{Focus, Main, Side, engine, inbox, members, search};
 use super::scroll::{Picker, Window};
-use super::snapshot::World;
+use super::snapshot::Snapshot;
 use super::style::{self, ACCENT, ASIDE, BOLD, Brush, DIM, GOOD, Lines, PLAIN, WARN, span};
 use super::workers::MAX_HITS;
 use crate::protocol::Member;
@@ -26,9 +26,9 @@ const MAX_COMPLETIONS: usize = 8;
 
 const WELCOME: &str = "Channels where your agents talk.\n\nc  create a channel\nn  create an agent\n?  list the keys\nq  quit";
 
-struct Painter<'a, 'f> {
+struct Canvas<'a, 'f> {
     frame: &'a mut Frame<'f>,
-    world: &'a World,
+    snapshot: &'a Snapshot,
     has_colour: bool,
     /// `None` while a dialog has it.
     focus: Option<Focus>,
@@ -38,15 +38,16 @@ struct Painter<'a, 'f> {
 pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
     let focus = app.dialog.is_none().then_some(app.focus);
     let (screen, members) = (frame.area(), app.mentionable());
-    let brush = Brush { world: &app.world, has_colour: app.has_colour, width: screen.width.into() };
+    let brush =
+        Brush { snapshot: &app.snapshot, has_colour: app.has_colour, width: screen.width.into() };
     let status = status(brush, app);
     let [panes, bottom] =
         Layout::vertical([Fill(1), Length(status.len().min(4) as u16)]).areas(screen);
     frame.render_widget(Paragraph::new(status), bottom);
 
-    let mut painter = Painter {
+    let mut painter = Canvas {
         frame,
-        world: &app.world,
+        snapshot: &app.snapshot,
         has_colour: app.has_colour,
         focus,
         regions: Vec::new(),
@@ -58,10 +59,10 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
     if !middle.is_empty() {
         painter.main(middle, &mut app.main, &members);
     }
-    if let Some((side, glance)) = app
+    if let Some((side, overview)) = app
         .side
         .as_mut()
-        .zip(app.main.channel().and_then(|name| app.world.channels.get(name)))
+        .zip(app.main.channel().and_then(|name| app.snapshot.channels.get(name)))
         .filter(|_| !right.is_empty())
     {
         let area = painter.ruled(right, Borders::LEFT);
@@ -75,7 +76,7 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
                 let area =
                     painter.heading(area, vec![span("Members", BOLD)], span("Esc closes", DIM));
                 painter.list(area, Focus::Side, list, "", |brush, handle| {
-                    members::draw(brush, &glance.channel, handle)
+                    members::draw(brush, &overview.channel, handle)
                 });
             }
         }
@@ -129,7 +130,7 @@ fn status(brush: Brush<'_>, app: &App) -> Lines {
     if let Some((text, style)) = &app.flash {
         return brush.text(" ", text, *style);
     }
-    let alert = match (app.world.permits.first(), app.world.is_served) {
+    let alert = match (app.snapshot.permits.first(), app.snapshot.is_served) {
         (Some(permit), _) if !matches!(app.main, Main::Inbox(_)) => {
             format!("{} asks to {}: ^G ", permit.agent, permit.kind)
         }
@@ -158,7 +159,7 @@ fn status(brush: Brush<'_>, app: &App) -> Lines {
     let hints = first
         .iter()
         .copied()
-        .chain(own.map(|it: &Binding| (it.key(), it.1)))
+        .chain(own.map(|it: &KeyBinding| (it.key(), it.1)))
         .chain(general.iter().copied());
     let (alert, mut line) = (span(alert, WARN.bold()), Line::default());
     for (key, label) in hints {
@@ -171,11 +172,11 @@ fn status(brush: Brush<'_>, app: &App) -> Lines {
     vec![brush.spread(line.spans, alert)]
 }
 
-impl<'a> Painter<'a, '_> {
+impl<'a> Canvas<'a, '_> {
     /// For what stands right of a gutter.
     fn brush(&self, area: Rect) -> Brush<'a> {
         Brush {
-            world: self.world,
+            snapshot: self.snapshot,
             has_colour: self.has_colour,
             width: area.width.saturating_sub(2).into(),
         }
@@ -308,7 +309,7 @@ impl<'a> Painter<'a, '_> {
             _ => Span::default(),
         });
         let activity =
-            self.world.activity(&feed.conversation.channel).filter(|_| focus == Focus::Main);
+            self.snapshot.activity(&feed.conversation.channel).filter(|_| focus == Focus::Main);
         let note = feed
             .scroll
             .foot
@@ -354,7 +355,7 @@ impl<'a> Painter<'a, '_> {
     }
 
     fn main(&mut self, area: Rect, main: &mut Main, members: &[Member]) {
-        let (world, brush) = (self.world, self.brush(area));
+        let (snapshot, brush) = (self.snapshot, self.brush(area));
         let title =
             |text: &str, about: String| vec![span(text, BOLD), span(format!("  {about}"), DIM)];
         match main {
@@ -364,10 +365,10 @@ impl<'a> Painter<'a, '_> {
             }
             Main::Channel(feed) => {
                 let name = &feed.conversation.channel;
-                let goal = world
+                let goal = snapshot
                     .channels
                     .get(name)
-                    .map(|glance| glance.channel.goal.to_string())
+                    .map(|overview| overview.channel.goal.to_string())
                     .unwrap_or_default();
                 let count = format!(
                     "{} member{}",
@@ -378,7 +379,7 @@ impl<'a> Painter<'a, '_> {
                 self.feed(area, feed, [Focus::Main, Focus::MainInput], members);
             }
             Main::Agent(talk) => {
-                let (named, overview) = (&talk.named, world.agent(&talk.named.name));
+                let (named, overview) = (&talk.named, snapshot.agent(&talk.named.name));
                 let about = span(
                     format!("  {} · {}", named.agent.provider, style::folder(&named.dir)),
                     DIM,
@@ -422,7 +423,7 @@ impl<'a> Painter<'a, '_> {
                 });
             }
             Main::Engine(list) => {
-                let (state, style): (_, Style) = if world.is_served == Some(true) {
+                let (state, style): (_, Style) = if snapshot.is_served == Some(true) {
                     ("server running", GOOD)
                 } else {
                     ("no server", WARN)
@@ -436,7 +437,7 @@ impl<'a> Painter<'a, '_> {
                 self.list(above, Focus::Main, list, "There are no sessions.", engine::draw);
                 let below = self.ruled(below, Borders::TOP);
                 let newest =
-                    &world.events[world.events.len().saturating_sub(below.height.into())..];
+                    &snapshot.events[snapshot.events.len().saturating_sub(below.height.into())..];
                 below.rows().zip(newest).for_each(|(row, event)| {
                     self.line(row, Span::default(), engine::event(brush, event))
                 });

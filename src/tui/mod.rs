@@ -23,8 +23,8 @@ use std::thread;
 use std::time::Duration;
 
 use self::app::App;
-use self::screen::Screen;
-use self::workers::{Event, Workers};
+use self::screen::FullScreen;
+use self::workers::{Update, Workers};
 use crate::client::{Client, Endpoint};
 use crate::protocol::ChannelName;
 use crate::protocol::wire::Identity;
@@ -44,20 +44,20 @@ pub fn run(
     let (sender, events) = mpsc::channel();
     let problems = sender.clone();
     let quiet = home.with_reporter(Arc::new(move |problem: &Error| {
-        drop(problems.send(Event::Problem(problem.clone())))
+        drop(problems.send(Update::Problem(problem.clone())))
     }));
     let client = Client::new(quiet, Endpoint::default());
     channel.iter().try_for_each(|name| client.disk().channel(name).map(drop))?;
     let first = channel.or(client.disk().channels()?.into_iter().next());
     let workers = Workers::start(&client, &identity, &sender)?;
-    let mut screen = Screen::enter(sender)?;
+    let mut screen = FullScreen::enter(sender)?;
     let mut app = App::new(client, identity, workers, first, has_colour);
 
     let mut outcome = Ok(());
     while !app.is_over && outcome.is_ok() {
         outcome = screen.show(&mut app);
         let Ok(first) = events.recv() else { break };
-        if matches!(first, Event::Changed(_) | Event::StateChanged) {
+        if matches!(first, Update::Changed(_) | Update::StateChanged) {
             thread::sleep(FRAME);
         }
         [first]

@@ -17,7 +17,7 @@ use rustix::process::{Signal, kill_current_process_group};
 
 use super::app::App;
 use super::layout;
-use super::workers::Event;
+use super::workers::Update;
 use crate::runtime::spawn_thread;
 use crate::{Error, Result};
 
@@ -26,7 +26,7 @@ const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
 const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
 
 /// What only the terminal can do.
-pub enum Request {
+pub enum TerminalRequest {
     Copy(String),
     Suspend,
     Redraw,
@@ -34,7 +34,7 @@ pub enum Request {
 
 type Canvas = Terminal<CrosstermBackend<BufWriter<Stdout>>>;
 
-pub struct Screen(Canvas);
+pub struct FullScreen(Canvas);
 
 fn failed(cause: io::Error) -> Error {
     Error::failed(format!("cannot use the terminal: {cause}"))
@@ -66,18 +66,18 @@ fn give_back() {
     let _ = terminal::disable_raw_mode();
 }
 
-impl Screen {
-    pub fn enter(events: Sender<Event>) -> Result<Self> {
+impl FullScreen {
+    pub fn enter(events: Sender<Update>) -> Result<Self> {
         let (report, crashes) = (std::panic::take_hook(), events.clone());
         std::panic::set_hook(Box::new(move |panic| {
             give_back();
             report(panic);
-            let _ = crashes.send(Event::Stop);
+            let _ = crashes.send(Update::Stop);
         }));
         let screen = Self(take_over().inspect_err(|_| give_back()).map_err(failed)?);
         spawn_thread("input", move || {
-            while event::read().is_ok_and(|input| events.send(Event::Input(input)).is_ok()) {}
-            let _ = events.send(Event::Stop);
+            while event::read().is_ok_and(|input| events.send(Update::Input(input)).is_ok()) {}
+            let _ = events.send(Update::Stop);
         })?;
         Ok(screen)
     }
@@ -89,27 +89,27 @@ impl Screen {
         Ok(())
     }
 
-    fn carry_out(&mut self, request: Request) -> io::Result<()> {
+    fn carry_out(&mut self, request: TerminalRequest) -> io::Result<()> {
         match request {
-            Request::Copy(text) => {
+            TerminalRequest::Copy(text) => {
                 return write!(
                     self.0.backend_mut(),
                     "\x1b]52;c;{}\x07",
                     BASE64_STANDARD.encode(text)
                 );
             }
-            Request::Suspend => {
+            TerminalRequest::Suspend => {
                 give_back();
                 kill_current_process_group(Signal::TSTP)?;
             }
             // A shell may have changed the mode while we were stopped.
-            Request::Redraw => terminal::disable_raw_mode()?,
+            TerminalRequest::Redraw => terminal::disable_raw_mode()?,
         }
         take_over().map(|canvas| self.0 = canvas)
     }
 }
 
-impl Drop for Screen {
+impl Drop for FullScreen {
     fn drop(&mut self) {
         // Or ratatui would try, and panic in saying that a terminal which has hung up refuses.
         if self.0.show_cursor().is_err()

@@ -16,12 +16,12 @@ pub struct Scroll {
     pub reveal: Option<usize>,
 }
 
-struct Items<F> {
+struct DrawnItems<F> {
     count: usize,
     draw: F,
 }
 
-impl<F: Fn(usize) -> Lines> Items<F> {
+impl<F: Fn(usize) -> Lines> DrawnItems<F> {
     fn height(&self, item: usize) -> isize {
         (self.draw)(item).len().cast_signed()
     }
@@ -60,7 +60,7 @@ impl Scroll {
 
     pub fn window(&mut self, count: usize, height: usize, draw: impl Fn(usize) -> Lines) -> Window {
         let Some(last) = count.checked_sub(1) else { return Vec::new() };
-        let items = Items { count, draw };
+        let items = DrawnItems { count, draw };
         let (item, below) = self.foot.filter(|(item, _)| *item <= last).unwrap_or((last, 0));
         let mut foot = items.foot(item, below.cast_signed() + std::mem::take(&mut self.lines_up));
         if let Some(wanted) = self.reveal.take().map(|wanted| wanted.min(last)) {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::client::Client;
 use crate::error::Kind;
-use crate::ops::agent::create::{self, Overview};
-use crate::ops::channel::overview::{self, Glance};
+use crate::ops::agent::create::{self, AgentOverview};
+use crate::ops::channel::overview::{self, ChannelOverview};
 use crate::protocol::marks::Reaction;
 use crate::protocol::queue::{Event, Status};
 use crate::protocol::turn::Permit;
@@ -25,9 +25,9 @@ pub struct Survey {
 }
 
 #[derive(Clone, Default)]
-pub struct World {
-    pub channels: BTreeMap<ChannelName, Glance>,
-    pub agents: Vec<Overview>,
+pub struct Snapshot {
+    pub channels: BTreeMap<ChannelName, ChannelOverview>,
+    pub agents: Vec<AgentOverview>,
     pub sessions: Vec<Session>,
     pub permits: Vec<Permit>,
     pub reactions: Vec<Reaction>,
@@ -37,7 +37,7 @@ pub struct World {
     pub is_served: Option<bool>,
 }
 
-impl World {
+impl Snapshot {
     pub fn update(&mut self, client: &Client, identity: &Identity, survey: &Survey) {
         let (disk, home) = (client.disk(), client.disk().home());
         let mut names = survey.channels.clone();
@@ -48,7 +48,9 @@ impl World {
         for name in names {
             match overview::of(disk, &name, identity) {
                 Err(error) if error.kind == Kind::NotFound => drop(self.channels.remove(&name)),
-                glance => self.channels.extend(home.or_report(glance).map(|glance| (name, glance))),
+                overview => {
+                    self.channels.extend(home.or_report(overview).map(|overview| (name, overview)))
+                }
             }
         }
         self.agents = home.or_report(create::list(home)).unwrap_or_default();
@@ -65,16 +67,16 @@ impl World {
         }
     }
 
-    pub fn agent(&self, name: &SessionName) -> Option<&Overview> {
+    pub fn agent(&self, name: &SessionName) -> Option<&AgentOverview> {
         self.agents.iter().find(|agent| agent.named.name == *name)
     }
 
-    pub fn agent_of(&self, member: &Member) -> Option<&Overview> {
+    pub fn agent_of(&self, member: &Member) -> Option<&AgentOverview> {
         self.agent(member.session.as_ref()?)
     }
 
     pub fn members(&self, channel: &ChannelName) -> &[Member] {
-        self.channels.get(channel).map_or(&[], |glance| &glance.channel.members)
+        self.channels.get(channel).map_or(&[], |overview| &overview.channel.members)
     }
 
     pub fn is_answering(&self, member: &Member, channel: &ChannelName) -> bool {

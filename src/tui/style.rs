@@ -9,7 +9,7 @@ use ratatui::text::{Line, Span};
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-use super::snapshot::World;
+use super::snapshot::Snapshot;
 use crate::fs::ids;
 use crate::markup::colour_of;
 use crate::markup::markdown::{Page, Row};
@@ -78,7 +78,7 @@ pub fn badge(face: Face, name: impl std::fmt::Display) -> Span<'static> {
 /// What is needed to draw the inside of a pane.
 #[derive(Clone, Copy)]
 pub struct Brush<'a> {
-    pub world: &'a World,
+    pub snapshot: &'a Snapshot,
     pub has_colour: bool,
     pub width: usize,
 }
@@ -87,9 +87,9 @@ impl Brush<'_> {
     fn face(self, channel: Option<&ChannelName>, name: &str) -> (char, anstyle::Style) {
         let member = channel
             .into_iter()
-            .flat_map(|channel| self.world.members(channel))
+            .flat_map(|channel| self.snapshot.members(channel))
             .find(|m| m.handle.is(name));
-        match member.and_then(|member| self.world.agent_of(member)) {
+        match member.and_then(|member| self.snapshot.agent_of(member)) {
             Some(agent) => (agent.glyph, tint(agent.named.agent.face)),
             None if name.eq_ignore_ascii_case("human") => ('○', anstyle::Style::new().bold()),
             None => ('◇', colour_of(name)),

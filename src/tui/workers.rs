@@ -10,13 +10,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::dialog::Dialog;
-use super::panes::Place;
-use super::snapshot::{Survey, World};
+use super::panes::Destination;
+use super::snapshot::{Snapshot, Survey};
 use crate::agents::Hosting;
 use crate::client::{Asker, Client};
 use crate::ops::admin::inbox;
 use crate::ops::message::search::{self, Criteria, Pattern};
-use crate::protocol::inbox_item::Need;
+use crate::protocol::inbox_item::InboxItem;
 use crate::protocol::language::Language;
 use crate::protocol::turn::{Ask, Step};
 use crate::protocol::wire::Identity;
@@ -29,12 +29,12 @@ pub const MAX_HITS: usize = 200;
 /// Between two surveys, so that a busy home does not keep a core busy.
 const REST: Duration = Duration::from_millis(40);
 
-pub enum Event {
+pub enum Update {
     Input(Input),
     Changed(Change),
     StateChanged,
-    Surveyed(Box<World>),
-    Needs(Vec<Need>),
+    Surveyed(Box<Snapshot>),
+    Needs(Vec<InboxItem>),
     Hits(String, Vec<Entry>),
     /// Of the oldest job that was open.
     Done(Result<Done>),
@@ -50,12 +50,12 @@ pub enum Done {
     Say(String),
     Warn(String),
     Show(Dialog),
-    GoTo(Place),
+    GoTo(Destination),
 }
 
-pub type Job = Box<dyn FnOnce(&Client) -> Result<Done> + Send>;
+pub type Work = Box<dyn FnOnce(&Client) -> Result<Done> + Send>;
 
-type Question = (NamedAgent, Ask);
+type AgentQuestion = (NamedAgent, Ask);
 
 pub enum Lookup {
     Inbox,
@@ -64,19 +64,19 @@ pub enum Lookup {
 
 pub struct Workers {
     /// Carried out in order.
-    pub jobs: Sender<Job>,
+    pub jobs: Sender<Work>,
     pub surveys: Sender<Survey>,
     /// Only the newest counts.
     pub lookups: Sender<Lookup>,
-    pub asks: UnboundedSender<Question>,
+    pub asks: UnboundedSender<AgentQuestion>,
     /// Those that must end before we do.
     threads: Vec<JoinHandle<()>>,
     _watches: (Watch, Option<Watch>),
 }
 
 fn worker<T: Send + 'static>(
-    events: &Sender<Event>,
-    mut work: impl FnMut(T, &Receiver<T>) -> Event + Send + 'static,
+    events: &Sender<Update>,
+    mut work: impl FnMut(T, &Receiver<T>) -> Update + Send + 'static,
     rest: Duration,
 ) -> Result<(Sender<T>, JoinHandle<()>)> {
     let ((orders, queue), events) = (mpsc::channel(), events.clone());
@@ -89,46 +89,46 @@ fn worker<T: Send + 'static>(
     Ok((orders, thread))
 }
 
-fn look_up(client: &Client, lookup: Lookup) -> Result<Event> {
+fn look_up(client: &Client, lookup: Lookup) -> Result<Update> {
     let disk = client.disk();
     match lookup {
-        Lookup::Inbox => inbox::inbox(disk, &client.known_statuses()?).map(Event::Needs),
+        Lookup::Inbox => inbox::inbox(disk, &client.known_statuses()?).map(Update::Needs),
         Lookup::Search(query) => {
             let criteria =
                 Criteria { text: Some(Pattern::literal(&query)?), ..Criteria::default() };
             let hits = search::search(disk, &disk.channels()?, &criteria)?.take(MAX_HITS).collect();
-            Ok(Event::Hits(query, hits))
+            Ok(Update::Hits(query, hits))
         }
     }
 }
 
 impl Workers {
-    pub fn start(client: &Client, identity: &Identity, events: &Sender<Event>) -> Result<Self> {
+    pub fn start(client: &Client, identity: &Identity, events: &Sender<Update>) -> Result<Self> {
         let (home, [for_channels, for_state]) =
             (client.disk().home(), [events.clone(), events.clone()]);
         // First, since it makes the folder that the other watches.
         let state =
-            home.or_report(home.watch_state(move || drop(for_state.send(Event::StateChanged))));
+            home.or_report(home.watch_state(move || drop(for_state.send(Update::StateChanged))));
         let channels = client
             .disk()
-            .watch(Box::new(move |change| drop(for_channels.send(Event::Changed(change)))));
+            .watch(Box::new(move |change| drop(for_channels.send(Update::Changed(change)))));
 
         let own = client.clone();
         let (jobs, job_thread) =
-            worker(events, move |job: Job, _| Event::Done(job(&own)), Duration::ZERO)?;
+            worker(events, move |job: Work, _| Update::Done(job(&own)), Duration::ZERO)?;
         let own = client.clone();
         let newest = move |first, more: &Receiver<_>| {
-            look_up(&own, more.try_iter().last().unwrap_or(first)).unwrap_or_else(Event::Problem)
+            look_up(&own, more.try_iter().last().unwrap_or(first)).unwrap_or_else(Update::Problem)
         };
-        let (own, identity, mut world) = (client.clone(), identity.clone(), World::default());
+        let (own, identity, mut snapshot) = (client.clone(), identity.clone(), Snapshot::default());
         let survey = move |first: Survey, more: &Receiver<Survey>| {
             let all = more.try_iter().fold(first, |all, next| Survey {
                 channels: BTreeSet::from_iter(all.channels.into_iter().chain(next.channels)),
                 everything: all.everything || next.everything,
                 engine: next.engine,
             });
-            world.update(&own, &identity, &all);
-            Event::Surveyed(Box::new(world.clone()))
+            snapshot.update(&own, &identity, &all);
+            Update::Surveyed(Box::new(snapshot.clone()))
         };
         let (asks, agent_thread) = start_asking(client.clone(), events.clone())?;
         Ok(Self {
@@ -151,9 +151,9 @@ impl Workers {
 /// The thread that has a runtime also listens for signals.
 fn start_asking(
     client: Client,
-    events: Sender<Event>,
-) -> Result<(UnboundedSender<Question>, JoinHandle<()>)> {
-    let (runtime, (asks, mut queue)) = (runtime::new()?, unbounded_channel::<Question>());
+    events: Sender<Update>,
+) -> Result<(UnboundedSender<AgentQuestion>, JoinHandle<()>)> {
+    let (runtime, (asks, mut queue)) = (runtime::new()?, unbounded_channel::<AgentQuestion>());
     let _entered = runtime.enter();
     let stops = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT];
     for number in stops.into_iter().chain([libc::SIGCONT]) {
@@ -162,7 +162,7 @@ fn start_asking(
             listener.map_err(|cause| Error::failed(format!("cannot handle signals: {cause}")))?,
             events.clone(),
         );
-        let event = move || if number == libc::SIGCONT { Event::Resumed } else { Event::Stop };
+        let event = move || if number == libc::SIGCONT { Update::Resumed } else { Update::Stop };
         tokio::spawn(async move {
             while signals.recv().await.is_some() && events.send(event()).is_ok() {}
         });
@@ -175,7 +175,7 @@ fn start_asking(
                 (OpenTurn { events: events.clone(), unsent }, asker.ask(&named, ask).await);
             tokio::spawn(async move {
                 if let Err(problem) = turn.see_through(&named, steps).await {
-                    let _ = turn.events.send(Event::Problem(problem));
+                    let _ = turn.events.send(Update::Problem(problem));
                 }
             });
         }
@@ -190,7 +190,7 @@ fn start_asking(
 
 /// Says that it has ended, also if it is cut off.
 struct OpenTurn {
-    events: Sender<Event>,
+    events: Sender<Update>,
     unsent: Option<(Recipient, String)>,
 }
 
@@ -219,6 +219,6 @@ impl OpenTurn {
 
 impl Drop for OpenTurn {
     fn drop(&mut self) {
-        let _ = self.events.send(Event::TurnEnded(self.unsent.take()));
+        let _ = self.events.send(Update::TurnEnded(self.unsent.take()));
     }
 }

@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::context::Context;
 use crate::cli::output::{Mode, cell, local_time};
-use crate::ops::agent::create::{self, Overview, State};
+use crate::ops::agent::create::{self, AgentOverview, AgentState};
 
 /// List the agents, and what each is doing
 #[derive(Debug, clap::Args)]
@@ -16,16 +16,16 @@ impl Args {
         }
         let on_terminal = cx.out.mode == Mode::Terminal;
         let headings = ["AGENT", "PROVIDER", "MODEL", "STATE", "FOLDER", "LAST TURN"];
-        let colour = |agent: &Overview| Some(agent.named.agent.face.colour());
+        let colour = |agent: &AgentOverview| Some(agent.named.agent.face.colour());
         cx.out.coloured_list(
             &agents,
             headings,
             colour,
-            |Overview { named, glyph, state, channel, summary, .. }| {
+            |AgentOverview { named, glyph, state, channel, summary, .. }| {
                 let state = match (state, channel) {
-                    (State::Idle, _) => "idle".into(),
-                    (State::Answering, None) => "answering".into(),
-                    (State::Answering, Some(channel)) => format!("answering in #{channel}"),
+                    (AgentState::Idle, _) => "idle".into(),
+                    (AgentState::Answering, None) => "answering".into(),
+                    (AgentState::Answering, Some(channel)) => format!("answering in #{channel}"),
                 };
                 [
                     if on_terminal {

@@ -3,7 +3,7 @@ use crate::Result;
 use crate::cli::args::OfAgent;
 use crate::cli::context::Context;
 use crate::cli::output::{DIM, Mode, cell, local_time};
-use crate::ops::agent::create::{self, Overview, State};
+use crate::ops::agent::create::{self, AgentOverview, AgentState};
 use crate::ops::agent::providers;
 use crate::ops::channel::members;
 use crate::protocol::text::inert;
@@ -23,7 +23,7 @@ impl Args {
         if cx.out.mode == Mode::Json {
             return cx.out.json(&overview);
         }
-        let Overview { named, summary, state, transcript, env, .. } = &overview;
+        let AgentOverview { named, summary, state, transcript, env, .. } = &overview;
         let (agent, usage) = (&named.agent, &summary.usage);
         let or_default = |value: Option<String>| value.unwrap_or_else(|| "default".into());
         let inherited =
@@ -53,7 +53,7 @@ impl Args {
             ("env file", cell(agent.env_file.as_ref().map(|file| file.display()))),
             ("role", agent.role.to_string()),
             ("channels", channels.join(" ")),
-            ("state", if *state == State::Idle { "idle" } else { "answering" }.into()),
+            ("state", if *state == AgentState::Idle { "idle" } else { "answering" }.into()),
             ("conversation", format!("{}, with {} turns", agent.conversation, summary.turns)),
             ("title", cell(summary.title.as_ref())),
             ("last turn", cell(summary.last_turn_at.map(local_time))),

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::cli::args::{InChannel, Key, Speaker};
 use crate::cli::context::Context;
 use crate::cli::input::Text;
-use crate::cli::transcript::Transcript;
+use crate::cli::transcript::Printer;
 use crate::protocol::queries::Question;
 use crate::protocol::wire::{Conditions, Post};
 use crate::protocol::{FileName, time};
@@ -49,7 +49,7 @@ impl Args {
             conditions: Conditions { key: self.key.key, ..Conditions::default() },
             ..Post::new(self.channel.name, self.text.body()?)
         };
-        let mut transcript = Transcript::new(&mut cx.out, FileName::Root);
+        let mut transcript = Printer::new(&mut cx.out, FileName::Root);
         transcript.client = Some(client.clone());
         client.ask(
             Question { post, any: self.any, timeout: self.timeout },

@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::context::Context;
 use crate::cli::output::Mode;
-use crate::ops::message::reader::Summary;
+use crate::ops::message::reader::ChannelSummary;
 
 /// List the channels
 #[derive(Debug, clap::Args)]
@@ -17,7 +17,7 @@ impl Args {
         }
         if cx.out.mode == Mode::Plain {
             return channels.iter().try_for_each(
-                |Summary { channel, messages, agents, goal, .. }| {
+                |ChannelSummary { channel, messages, agents, goal, .. }| {
                     cx.out.line(format_args!(
                         "#{channel}\t{messages} messages, {agents} agents\t{goal}"
                     ))

@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::cli::args::{InChannel, Key, Speaker};
 use crate::cli::context::Context;
 use crate::cli::input::{self, Text};
-use crate::cli::transcript::{Transcript, warn};
+use crate::cli::transcript::{Printer, warn};
 use crate::error::Kind;
 use crate::ops::message::post_files::{Draft, Upload};
 use crate::protocol::queries::{After, Reading, Selection};
@@ -87,8 +87,7 @@ impl Args {
             let missed =
                 Reading { channel: self.channel.name, thread: self.thread, selection, identity };
             // The conflict is the news, even if its details cannot be shown.
-            let _ =
-                client.read(&missed, &mut Transcript::new(&mut cx.out, conversation.file.clone()));
+            let _ = client.read(&missed, &mut Printer::new(&mut cx.out, conversation.file.clone()));
         }
         announce(cx, &conversation, &posted?)
     }

@@ -3,7 +3,7 @@ use jiff::Timestamp;
 use crate::cli::args::{InChannel, Paging, Speaker, text};
 use crate::cli::context::Context;
 use crate::cli::output::Mode;
-use crate::cli::transcript::Transcript;
+use crate::cli::transcript::Printer;
 use crate::protocol::queries::{After, Moment, Reading, Selection};
 use crate::protocol::wire::Identity;
 use crate::protocol::{Line, MessageId, time};
@@ -95,7 +95,7 @@ impl Args {
             Identity::default()
         };
         let (client, for_a_person) = (cx.client()?, cx.out.mode == Mode::Terminal);
-        let mut transcript = Transcript::new(&mut cx.out, thread.clone().into());
+        let mut transcript = Printer::new(&mut cx.out, thread.clone().into());
         transcript.names_threads = message.is_none();
         let paged = unread && paging.is_on();
         let selection =

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::cli::args::text;
 use crate::cli::complete;
 use crate::cli::context::Context;
-use crate::cli::transcript::Transcript;
+use crate::cli::transcript::Printer;
 use crate::ops::message::read;
 use crate::protocol::queries::{Moment, Search};
 use crate::protocol::{ChannelName, FileName, Handle};
@@ -51,7 +51,7 @@ impl Args {
             self;
         let search = Search { query, regex, channels, author, mentions, has_thread, since, last };
         let (client, pattern) = (cx.client()?, read::pattern(&search)?);
-        let mut transcript = Transcript::new(&mut cx.out, FileName::Root);
+        let mut transcript = Printer::new(&mut cx.out, FileName::Root);
         (transcript.names_channels, transcript.highlight) = (true, Some(pattern.regex.clone()));
         client.search(search, pattern, &mut transcript)?;
         if transcript.shown == 0 {

@@ -40,7 +40,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Row {
+struct StarRow {
     #[serde(flatten)]
     star: Star,
     message: Entry,
@@ -55,16 +55,18 @@ impl Args {
             let verb = if self.remove { "unstarred" } else { "starred" };
             return cx.out.result(&star, format_args!("{verb} {}", target.id));
         }
-        let mut rows: Vec<Row> =
-            react::stars(&disk)?.into_iter().map(|(star, message)| Row { star, message }).collect();
-        rows.retain(|Row { star, message }| {
+        let mut rows: Vec<StarRow> = react::stars(&disk)?
+            .into_iter()
+            .map(|(star, message)| StarRow { star, message })
+            .collect();
+        rows.retain(|StarRow { star, message }| {
             self.channel.as_ref().is_none_or(|name| *name == message.conversation.channel)
                 && self.tag.as_ref().is_none_or(|tag| star.tag.as_deref() == Some(tag.as_str()))
         });
         cx.out.list(
             &rows,
             ["CHANNEL", "MESSAGE", "TAG", "NOTE", "TEXT"],
-            |Row { star, message: entry }| {
+            |StarRow { star, message: entry }| {
                 let (tag, note) = (cell(star.tag.as_ref()), cell(star.note.as_ref()));
                 let text =
                     format!("@{}: {}", entry.message.author, excerpt(&entry.message.body, 80));

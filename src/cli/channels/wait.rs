@@ -6,7 +6,7 @@ use crate::Result;
 use crate::cli::args::{Paging, Speaker};
 use crate::cli::complete;
 use crate::cli::context::Context;
-use crate::cli::transcript::Transcript;
+use crate::cli::transcript::Printer;
 use crate::protocol::queries::Wait;
 use crate::protocol::{ChannelName, FileName, time};
 
@@ -33,7 +33,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let (client, identity) = (cx.client()?, self.speaker.identity(&cx.home()?)?);
-        let mut transcript = Transcript::new(&mut cx.out, FileName::Root);
+        let mut transcript = Printer::new(&mut cx.out, FileName::Root);
         transcript.names_channels = self.channel.is_none();
         client.wait(
             &Wait {

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::context::Context;
 use super::output::{BOLD, DIM, Mode, Out};
-use super::transcript::Transcript;
+use super::transcript::Printer;
 use crate::error::Kind;
 use crate::ops::message::reader::Sink;
 use crate::platform::child::{Group, describe_exit};
@@ -92,7 +92,7 @@ impl Args {
         let program = std::env::current_exe().map_err(failed)?;
         symlink(&program, dir.path().join("desk")).map_err(failed)?;
         symlink(program.with_file_name("ta"), dir.path().join("ta")).map_err(failed)?;
-        let mut stage = Stage { dir: dir.path(), out: &mut cx.out };
+        let mut stage = Demo { dir: dir.path(), out: &mut cx.out };
         runtime::new()?.block_on(async {
             let interrupted = runtime::interrupted()?;
             tokio::select! {
@@ -105,12 +105,12 @@ impl Args {
     }
 }
 
-struct Stage<'a> {
+struct Demo<'a> {
     dir: &'a Path,
     out: &'a mut Out,
 }
 
-impl Stage<'_> {
+impl Demo<'_> {
     async fn play(&mut self) -> Result<()> {
         self.say("A channel, and two shell scripts that stand in for coding agents:").await?;
         for step in SET_UP {
@@ -164,7 +164,7 @@ impl Stage<'_> {
     }
 
     async fn show(&mut self, entry: &Entry) -> Result<()> {
-        Transcript::new(self.out, FileName::Root).show(entry)?;
+        Printer::new(self.out, FileName::Root).show(entry)?;
         self.pause().await
     }
 

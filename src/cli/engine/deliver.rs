@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::args::OfSession;
 use crate::cli::context::Context;
-use crate::protocol::wire::Action;
+use crate::protocol::wire::EngineAction;
 
 /// Try a session now, and send again what is marked send-failed or stuck
 #[derive(Debug, clap::Args)]
@@ -12,6 +12,6 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        super::act(cx, &Action::ForceDeliver { session_id: self.session.name })
+        super::act(cx, &EngineAction::ForceDeliver { session_id: self.session.name })
     }
 }

@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::args::AnySession;
 use crate::cli::context::Context;
-use crate::protocol::wire::Action;
+use crate::protocol::wire::EngineAction;
 
 /// Try every session now, without waiting out a back-off; nothing is sent twice
 #[derive(Debug, clap::Args)]
@@ -12,7 +12,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        let one = |session_id| Action::DrainSession { session_id };
-        super::act(cx, &self.session.name.map_or(Action::DrainReadyAll, one))
+        let one = |session_id| EngineAction::DrainSession { session_id };
+        super::act(cx, &self.session.name.map_or(EngineAction::DrainReadyAll, one))
     }
 }

@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::args::OfSession;
 use crate::cli::context::Context;
-use crate::protocol::wire::Action;
+use crate::protocol::wire::EngineAction;
 
 /// Discard what is queued for a session; the messages stay in their channels, unread
 #[derive(Debug, clap::Args)]
@@ -18,8 +18,8 @@ impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let session_id = self.session.name;
         let action = match self.seq {
-            Some(seq) => Action::DropMessage { session_id, seq },
-            None => Action::DropQueue { session_id },
+            Some(seq) => EngineAction::DropMessage { session_id, seq },
+            None => EngineAction::DropQueue { session_id },
         };
         super::act(cx, &action)
     }

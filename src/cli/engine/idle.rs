@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::args::OfSession;
 use crate::cli::context::Context;
-use crate::protocol::wire::Action;
+use crate::protocol::wire::EngineAction;
 
 /// Count a stuck briefing as delivered, forget the session's last setback, and try it now
 #[derive(Debug, clap::Args)]
@@ -12,6 +12,6 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        super::act(cx, &Action::MarkIdle { session_id: self.session.name })
+        super::act(cx, &EngineAction::MarkIdle { session_id: self.session.name })
     }
 }

@@ -2,7 +2,7 @@ use crate::Result;
 use crate::cli::args::{OfSession, text};
 use crate::cli::context::Context;
 use crate::protocol::Line;
-use crate::protocol::wire::Action;
+use crate::protocol::wire::EngineAction;
 
 /// Hold a session's deliveries, across restarts too; its messages go on queueing
 #[derive(Debug, clap::Args)]
@@ -17,6 +17,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        super::act(cx, &Action::PauseSession { session_id: self.session.name, reason: self.reason })
+        super::act(
+            cx,
+            &EngineAction::PauseSession { session_id: self.session.name, reason: self.reason },
+        )
     }
 }

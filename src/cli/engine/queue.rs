@@ -17,7 +17,7 @@ pub struct Args {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Row<'a> {
+struct QueueRow<'a> {
     session_id: &'a SessionName,
     #[serde(flatten)]
     item: &'a Pending,
@@ -32,8 +32,8 @@ impl Args {
         }
         let rows = statuses
             .iter()
-            .flat_map(|s| s.items.iter().map(|item| Row { session_id: &s.session_id, item }));
-        let rows: Vec<Row<'_>> = rows.collect();
+            .flat_map(|s| s.items.iter().map(|item| QueueRow { session_id: &s.session_id, item }));
+        let rows: Vec<QueueRow<'_>> = rows.collect();
         if rows.is_empty() {
             cx.out.hint_if_terminal("nothing is waiting");
         }
@@ -42,7 +42,7 @@ impl Args {
         cx.out.list(
             &rows,
             headings,
-            |Row { session_id, item: Pending { record, state, reason } }| {
+            |QueueRow { session_id, item: Pending { record, state, reason } }| {
                 [
                     session_id.to_string(),
                     record.seq.to_string(),

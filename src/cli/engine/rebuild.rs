@@ -1,6 +1,6 @@
 use crate::Result;
 use crate::cli::context::Context;
-use crate::protocol::wire::Action;
+use crate::protocol::wire::EngineAction;
 
 /// Make the engine anew from the queues on disk, without restarting the server
 ///
@@ -11,6 +11,6 @@ pub struct Args {}
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        super::act(cx, &Action::RebuildEngine)
+        super::act(cx, &EngineAction::RebuildEngine)
     }
 }

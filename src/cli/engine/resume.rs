@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::args::OfSession;
 use crate::cli::context::Context;
-use crate::protocol::wire::Action;
+use crate::protocol::wire::EngineAction;
 
 /// Deliver to a paused session again
 #[derive(Debug, clap::Args)]
@@ -12,6 +12,6 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        super::act(cx, &Action::ResumeSession { session_id: self.session.name })
+        super::act(cx, &EngineAction::ResumeSession { session_id: self.session.name })
     }
 }

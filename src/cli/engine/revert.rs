@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::args::OfSession;
 use crate::cli::context::Context;
-use crate::protocol::wire::Action;
+use crate::protocol::wire::EngineAction;
 
 /// Queue again what is marked send-failed or stuck
 #[derive(Debug, clap::Args)]
@@ -16,6 +16,6 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        super::act(cx, &Action::Revert { session_id: self.session.name, seq: self.seq })
+        super::act(cx, &EngineAction::Revert { session_id: self.session.name, seq: self.seq })
     }
 }

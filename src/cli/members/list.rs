@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
+struct MemberRow<'a> {
     #[serde(flatten)]
     member: &'a Member,
     lead: bool,
@@ -24,12 +24,12 @@ struct Row<'a> {
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let channel = cx.home()?.with_agents_roles(cx.disk()?.channel(&self.channel.name)?);
-        let row = |member| Row { member, lead: channel.lead() == Some(member) };
-        let rows: Vec<Row<'_>> = channel.members.iter().map(row).collect();
+        let row = |member| MemberRow { member, lead: channel.lead() == Some(member) };
+        let rows: Vec<MemberRow<'_>> = channel.members.iter().map(row).collect();
         cx.out.list(
             &rows,
             ["MEMBER", "TYPE", "SESSION", "FLAGS", "ROLE"],
-            |Row { member, lead }| {
+            |MemberRow { member, lead }| {
                 let flags = [
                     ("lead", *lead),
                     ("supervisor", member.supervisor),

@@ -4,8 +4,8 @@ use std::time::Duration;
 use crate::cli::args::text;
 use crate::cli::context::Context;
 use crate::cli::output;
-use crate::ops::session::register::{self, Registration, Way};
-use crate::protocol::wire::Action;
+use crate::ops::session::register::{self, Connection, Registration};
+use crate::protocol::wire::EngineAction;
 use crate::protocol::{SessionName, ThreadId, time};
 use crate::{Result, runtime};
 
@@ -63,9 +63,11 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let way = match (self.tmux, self.codex_thread) {
-            (Some(target), _) => Way::Tmux { target, socket: self.socket, hold: !self.no_hold },
-            (_, Some(thread)) => Way::Codex { thread, profile: self.profile },
-            _ => Way::Exec { command: self.exec.unwrap_or_default(), timeout: self.timeout },
+            (Some(target), _) => {
+                Connection::Tmux { target, socket: self.socket, hold: !self.no_hold }
+            }
+            (_, Some(thread)) => Connection::Codex { thread, profile: self.profile },
+            _ => Connection::Exec { command: self.exec.unwrap_or_default(), timeout: self.timeout },
         };
         let registration =
             Registration { name: self.name, way, dir: self.dir, replace: self.replace };
@@ -75,7 +77,7 @@ impl Args {
             output::hint(&format!("deliveries will wait for now: {hazard}"));
         }
         // Whatever is queued for it need not wait out a back-off. With no server, nothing waits.
-        let _ = cx.client()?.engine_action(&Action::DrainReadyAll);
+        let _ = cx.client()?.engine_action(&EngineAction::DrainReadyAll);
         let (name, via) = (&session.name, &session.via);
         cx.out.result(&session, format_args!("added session {name}, by {}: {via}", via.transport()))
     }

@@ -6,7 +6,7 @@ use indicatif::ProgressBar;
 use crate::cli::args::{InChannel, Speaker};
 use crate::cli::context::Context;
 use crate::cli::input::Text;
-use crate::cli::transcript::Transcript;
+use crate::cli::transcript::Printer;
 use crate::cli::{channels, output};
 use crate::client::{Audience, Patience};
 use crate::ops::message::reader::Sink;
@@ -45,7 +45,7 @@ pub struct Args {
 }
 
 struct Viewer<'a> {
-    transcript: Transcript<'a>,
+    transcript: Printer<'a>,
     spinner: Option<ProgressBar>,
     working: Vec<Handle>,
     announced: HashSet<PermitId>,
@@ -96,7 +96,7 @@ impl Args {
             return channels::announce(cx, &post.conversation(), &posted);
         }
         posted.warnings.iter().for_each(|warning| output::warning(warning));
-        let transcript = Transcript::new(&mut cx.out, FileName::from(post.thread.clone()));
+        let transcript = Printer::new(&mut cx.out, FileName::from(post.thread.clone()));
         let mut viewer =
             Viewer { transcript, spinner: None, working: Vec::new(), announced: HashSet::new() };
         client.await_round(

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-use super::broker::{Stream, claim_subject, log_subject};
-use super::{Links, Shared};
+use super::broker::{JetStream, claim_subject, log_subject};
+use super::{Links, LinksState};
 use crate::error::Kind;
 use crate::fleet::{Contact, Port, cut_off};
 use crate::fs::ids;
@@ -36,16 +36,16 @@ pub struct KeyClaim {
 
 /// The last conditional post of a conversation. `None` once it has been given up.
 #[derive(Serialize, Deserialize)]
-struct Turn {
+struct TurnClaim {
     id: Option<MessageId>,
     at: Timestamp,
 }
 
-struct Talks<'a> {
+struct Negotiation<'a> {
     disk: &'a Disk,
     port: &'a Port,
     to: Conversation,
-    stream: Stream,
+    stream: JetStream,
     deadline: Instant,
 }
 
@@ -56,7 +56,7 @@ fn within<T>(deadline: Instant, work: impl Future<Output = Result<T>>) -> Result
     })
 }
 
-impl Talks<'_> {
+impl Negotiation<'_> {
     /// With its place in the stream, or 0.
     fn last<T: DeserializeOwned>(&self, subject: &str) -> Result<(u64, Option<T>)> {
         let last = within(self.deadline, self.stream.last(subject))?;
@@ -118,7 +118,7 @@ impl Talks<'_> {
     fn take_turn(&self, id: &MessageId, latest: &MessageId) -> Result<(String, u64)> {
         let subject = claim_subject(&self.to.channel, "turn", &self.to.file.to_string());
         loop {
-            let (after, last) = self.last::<Turn>(&subject)?;
+            let (after, last) = self.last::<TurnClaim>(&subject)?;
             self.catch_up()?;
             let recent = last.filter(|turn| Timestamp::now().duration_since(turn.at) < TURN_LIFE);
             if let Some(other) = recent.and_then(|turn| turn.id).filter(|other| other != id)
@@ -129,9 +129,11 @@ impl Talks<'_> {
                 return Err(Error::new(Kind::Conflict, message).hint("read again in a moment"));
             }
             self.disk.require_latest(&self.to, latest)?;
-            if let Some(place) =
-                self.claim(&subject, after, &Turn { id: Some(id.clone()), at: Timestamp::now() })?
-            {
+            if let Some(place) = self.claim(
+                &subject,
+                after,
+                &TurnClaim { id: Some(id.clone()), at: Timestamp::now() },
+            )? {
                 return Ok((subject, place));
             }
         }
@@ -185,7 +187,7 @@ impl Talks<'_> {
         if let Some((subject, place)) =
             turn.filter(|_| !outcome.as_ref().is_ok_and(|posted| posted.id == id))
         {
-            let _ = self.claim(&subject, place, &Turn { id: None, at: Timestamp::now() });
+            let _ = self.claim(&subject, place, &TurnClaim { id: None, at: Timestamp::now() });
         }
         outcome
     }
@@ -200,7 +202,7 @@ impl Links {
     ) -> Result<Posted> {
         let shared =
             self.0.as_deref().and_then(|shared| Some((shared, shared.bridge.port(&post.channel)?)));
-        let Some((Shared { disk, broker, .. }, port)) = shared else { return append(&post) };
+        let Some((LinksState { disk, broker, .. }, port)) = shared else { return append(&post) };
         let try_later = |error: Error| {
             match error.kind {
             Kind::NoServer => error.hint("nothing was posted: a key or --if-latest needs the fleet's agreement; try again later"),
@@ -216,7 +218,7 @@ impl Links {
         };
         within(deadline, in_step).map_err(try_later)?;
         let stream = within(deadline, broker.stream()).map_err(try_later)?;
-        Talks { disk, port, to: post.conversation(), stream, deadline }
+        Negotiation { disk, port, to: post.conversation(), stream, deadline }
             .post(post, append)
             .map_err(try_later)
     }

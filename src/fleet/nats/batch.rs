@@ -13,7 +13,7 @@ const VERSION: u32 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum News {
+pub enum Payload {
     /// With no `carry` it is history.
     Message {
         place: Place,
@@ -32,7 +32,7 @@ pub enum News {
     Roster(Patch),
     /// In base64.
     Chunk(Chunk, String),
-    Ending(Ending),
+    Ending(JobEnd),
     /// Whether that message's author is waiting for replies now.
     Waiting(MessageId, bool),
 }
@@ -40,7 +40,7 @@ pub enum News {
 /// Of a delivery to one of the sender's own members.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Ending {
+pub struct JobEnd {
     pub member: Handle,
     pub id: MessageId,
     /// If it stands for a run of messages.
@@ -50,16 +50,16 @@ pub struct Ending {
 }
 
 /// A line with the version, then a line for each piece of news.
-pub struct Parcel(Vec<u8>);
+pub struct Batch(Vec<u8>);
 
-impl Default for Parcel {
+impl Default for Batch {
     fn default() -> Self {
         Self(format!("{VERSION}\n").into_bytes())
     }
 }
 
-impl Parcel {
-    pub fn add(&mut self, news: &News) -> Result<()> {
+impl Batch {
+    pub fn add(&mut self, news: &Payload) -> Result<()> {
         serde_json::to_writer(&mut self.0, news)
             .map_err(|cause| Error::failed(cause.to_string()))?;
         self.0.push(b'\n');
@@ -76,7 +76,7 @@ impl Parcel {
     }
 
     /// A line that is no news fails alone. A newer version fails all, so that none of it is passed over.
-    pub fn open(bytes: &[u8]) -> Result<impl Iterator<Item = serde_json::Result<News>>> {
+    pub fn open(bytes: &[u8]) -> Result<impl Iterator<Item = serde_json::Result<Payload>>> {
         let mut lines =
             bytes.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()).peekable();
         let version = lines.peek().and_then(|line| serde_json::from_slice::<u32>(line).ok());

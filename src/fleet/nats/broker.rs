@@ -134,7 +134,7 @@ impl Broker {
     }
 
     /// One that is there stays as its operator has set it up.
-    pub async fn stream(&self) -> Result<Stream> {
+    pub async fn stream(&self) -> Result<JetStream> {
         let config = stream::Config {
             name: STREAM.into(),
             subjects: vec!["desk.>".into()],
@@ -165,16 +165,16 @@ impl Broker {
                 error.hint("remove its limits, or have it discard new messages when it is full")
             );
         }
-        Ok(Stream { stream, context })
+        Ok(JetStream { stream, context })
     }
 }
 
-pub struct Stream {
+pub struct JetStream {
     context: Context,
     stream: stream::Stream,
 }
 
-impl Stream {
+impl JetStream {
     /// Returns its place in the stream. A repeat under the same id is stored once.
     pub async fn publish(&self, subject: String, id: &str, payload: Vec<u8>) -> Result<u64> {
         let message = PublishMessage::build().message_id(id).payload(payload.into());

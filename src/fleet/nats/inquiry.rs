@@ -8,10 +8,10 @@ use futures::StreamExt;
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
-use super::{Links, Shared};
+use super::{Links, LinksState};
 use crate::error::Kind;
 use crate::fleet::Site;
-use crate::ops::message::status::{self, Progress, Receipt};
+use crate::ops::message::status::{self, Receipt, ReceiptState};
 use crate::protocol::marks::Address;
 use crate::protocol::{Conversation, HostName, MessageId};
 use crate::runtime::blocking;
@@ -24,7 +24,7 @@ fn subject(host: &HostName) -> String {
     format!("desk-status.{host}")
 }
 
-pub async fn answer(shared: Arc<Shared>, site: Arc<dyn Site>) -> Option<()> {
+pub async fn answer(shared: Arc<LinksState>, site: Arc<dyn Site>) -> Option<()> {
     let client = loop {
         match shared.broker.client().await {
             Ok(client) => break client,
@@ -53,7 +53,7 @@ pub async fn answer(shared: Arc<Shared>, site: Arc<dyn Site>) -> Option<()> {
 impl Links {
     /// For a thread that may block. Where a host does not answer, what it last said stands.
     pub fn ask_hosts(&self, at: &Conversation, id: &MessageId, receipts: &mut [Receipt]) {
-        let Some(Shared { disk, broker, .. }) = self.0.as_deref() else { return };
+        let Some(LinksState { disk, broker, .. }) = self.0.as_deref() else { return };
         let Ok(channel) = disk.channel(&at.channel) else { return };
         let host_of =
             |receipt: &Receipt| Some(&channel.member(&receipt.member)?.away.as_ref()?.host);
@@ -84,7 +84,7 @@ impl Links {
                     Some(None) => {}
                     None => {
                         (receipt.state, receipt.reason) =
-                            (Progress::Queued, Some(format!("on its way to {host}")))
+                            (ReceiptState::Queued, Some(format!("on its way to {host}")))
                     }
                 }
             }

@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::broker::{self, Broker, PARCELS_AT_ONCE, Stream, failed};
+use super::broker::{self, Broker, JetStream, PARCELS_AT_ONCE, failed};
 use super::roster::{Here, Patch};
 use crate::error::Kind;
 use crate::fleet::{Contact, Port, Site, cut_off, nowhere};
@@ -23,11 +23,11 @@ use crate::{Error, Result};
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// After a failure that is not the broker's, such as a full disk.
 const TROUBLE_PAUSE: Duration = Duration::from_secs(2);
-/// Applying a parcel twice does no harm, so progress is saved only this often.
+/// Applying a batch twice does no harm, so progress is saved only this often.
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Phase {
+pub enum LinkPhase {
     Running,
     Stopping,
     Stopped,
@@ -35,16 +35,16 @@ pub enum Phase {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Progress {
-    /// The last parcel that has been applied.
+pub struct LinkProgress {
+    /// The last batch that has been applied.
     pub position: u64,
     /// The place and id of the last that we have sent or seen. If it is gone, the broker has lost data.
     pub witness: Option<(u64, String)>,
-    /// By the broker's clock, in nanoseconds: when the last parcel that we applied was stored.
+    /// By the broker's clock, in nanoseconds: when the last batch that we applied was stored.
     pub seen_until: i64,
     /// The same, as of the broker's last loss. What it still has from before is older than our files.
     pub outdated_until: i64,
-    /// The last edits and deletes, newest first, with their parcels' places and ids.
+    /// The last edits and deletes, newest first, with their batches' places and ids.
     pub revised: VecDeque<(Place, u64, String)>,
     /// What the stream held when we joined.
     pub history_until: Option<u64>,
@@ -53,24 +53,24 @@ pub struct Progress {
     pub roster: Patch,
 }
 
-pub struct Link {
+pub struct ChannelLink {
     pub disk: Disk,
     pub port: Arc<Port>,
     pub broker: Arc<Broker>,
     pub site: Arc<dyn Site>,
-    pub phase: watch::Receiver<Phase>,
+    pub phase: watch::Receiver<LinkPhase>,
     pub runtime: Handle,
 }
 
 /// A link, from one contact with the broker until that is lost.
-pub struct Session<'a> {
-    pub link: &'a Link,
-    pub stream: Stream,
+pub struct LinkSession<'a> {
+    pub link: &'a ChannelLink,
+    pub stream: JetStream,
     losses: watch::Receiver<u64>,
-    pub progress: Progress,
+    pub progress: LinkProgress,
     /// Since when progress has not been saved.
     pub unsaved: Option<Instant>,
-    /// Our own parcels that have yet to come round.
+    /// Our own batches that have yet to come round.
     pub own: BTreeSet<u64>,
     /// Of those, the last change of the roster, and the edits and deletes.
     pub roster_sent: u64,
@@ -87,9 +87,9 @@ fn stopped() -> Error {
     Error::new(Kind::ClosedPipe, "the server is stopping")
 }
 
-impl Link {
+impl ChannelLink {
     /// Gives up when the phase reaches `limit`.
-    fn until<T>(&self, limit: Phase, work: impl Future<Output = Result<T>>) -> Result<T> {
+    fn until<T>(&self, limit: LinkPhase, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut phase = self.phase.clone();
         self.runtime.block_on(async {
             tokio::select! {
@@ -106,8 +106,8 @@ impl Link {
 
     pub fn run(self) {
         let _entered = self.runtime.enter();
-        while *self.phase.borrow() == Phase::Running {
-            let Err(error) = self.open().and_then(Session::run_and_save) else { continue };
+        while *self.phase.borrow() == LinkPhase::Running {
+            let Err(error) = self.open().and_then(LinkSession::run_and_save) else { continue };
             let pause = match error.kind {
                 Kind::ClosedPipe => return,
                 Kind::NoServer => RETRY_PAUSE,
@@ -118,20 +118,20 @@ impl Link {
                 .home()
                 .report(&Error { hint: error.hint.clone().or(Some(goes_on)), ..error.clone() });
             self.port.contact.send_replace(Contact::Lost(error.message));
-            let _ = self.until(Phase::Stopping, async {
+            let _ = self.until(LinkPhase::Stopping, async {
                 sleep(pause).await;
                 Ok(())
             });
         }
     }
 
-    fn open(&self) -> Result<Session<'_>> {
+    fn open(&self) -> Result<LinkSession<'_>> {
         self.port.adopt(&self.disk)?;
         let losses = self.broker.losses.subscribe();
         let (own, revisions_sent, files_sent, questions, asked) = Default::default();
-        Ok(Session {
+        Ok(LinkSession {
             link: self,
-            stream: self.until(Phase::Stopping, self.broker.stream())?,
+            stream: self.until(LinkPhase::Stopping, self.broker.stream())?,
             losses,
             progress: self.port.files.read(Port::PROGRESS)?.unwrap_or_default(),
             unsaved: None,
@@ -145,11 +145,11 @@ impl Link {
     }
 }
 
-impl Session<'_> {
+impl LinkSession<'_> {
     /// Gives up when the connection is lost, and does not wait for a timeout.
     pub fn wait<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut losses = self.losses.clone();
-        self.link.until(Phase::Stopped, async {
+        self.link.until(LinkPhase::Stopped, async {
             tokio::select! {
                 _ = losses.changed() => Err(cut_off("the connection to the broker was lost")),
                 done = work => done,
@@ -169,30 +169,30 @@ impl Session<'_> {
 
     /// The broker has lost data. Our files stand, and all that it may lack is sent again.
     fn start_over(&mut self) -> Result<()> {
-        let Link { disk, port, .. } = self.link;
+        let ChannelLink { disk, port, .. } = self.link;
         disk.home().report(
             &Error::failed(format!("the broker has lost some of #{}", port.channel))
                 .hint("this host sends it again"),
         );
-        for (Place { file, id }, place, parcel) in &self.progress.revised {
-            if self.wait(self.stream.id_at(*place))?.as_ref() == Some(parcel) {
+        for (Place { file, id }, place, batch) in &self.progress.revised {
+            if self.wait(self.stream.id_at(*place))?.as_ref() == Some(batch) {
                 break;
             }
             disk.revise_again(&Conversation::new(&port.channel, file.clone()), id)?;
         }
         let seen_until = self.progress.seen_until;
-        self.progress = Progress {
+        self.progress = LinkProgress {
             history_until: Some(0),
             seen_until,
             outdated_until: seen_until,
-            ..Progress::default()
+            ..LinkProgress::default()
         };
         Ok(())
     }
 
     /// Returns where the stream ends.
     fn join(&mut self, subject: &str) -> Result<u64> {
-        let Link { disk, port, .. } = self.link;
+        let ChannelLink { disk, port, .. } = self.link;
         if port.files.read::<bool>(Port::HAS_LEFT)?.is_some() {
             if disk.has_sharing_mark(&port.channel)?.is_some() {
                 Patch::default().apply(
@@ -227,7 +227,7 @@ impl Session<'_> {
 
     /// Returns `Ok` when the server stops, or the channel is no longer the one that it began with.
     fn run(&mut self) -> Result<()> {
-        let (Link { disk, port, .. }, subject) =
+        let (ChannelLink { disk, port, .. }, subject) =
             (self.link, broker::log_subject(&self.link.port.channel));
         let (mut exists, end) =
             (disk.has_sharing_mark(&port.channel)?.is_some(), self.join(&subject)?);
@@ -244,7 +244,7 @@ impl Session<'_> {
         loop {
             port.position.send_replace(self.progress.position);
             let (is_stopping, is_caught_up) =
-                (*phase.borrow_and_update() > Phase::Running, self.progress.position >= end);
+                (*phase.borrow_and_update() > LinkPhase::Running, self.progress.position >= end);
             if is_caught_up && exists {
                 self.send()?;
             }
@@ -259,25 +259,25 @@ impl Session<'_> {
             if is_stopping {
                 return Ok(());
             }
-            let parcels = self.wait(async {
+            let batches = self.wait(async {
                 tokio::select! {
-                    parcels = feed.next() => parcels.ok_or_else(|| cut_off("the broker has ended our consumer")),
+                    batches = feed.next() => batches.ok_or_else(|| cut_off("the broker has ended our consumer")),
                     () = port.nudge.notified() => Ok(Vec::new()),
                     () = sleep(SAVE_EVERY), if self.unsaved.is_some() || !self.asked.is_empty() => Ok(Vec::new()),
                     _ = phase.changed() => Ok(Vec::new()),
                 }
             })?;
-            let parcels =
-                parcels.into_iter().collect::<Result<Vec<Message>, _>>().map_err(failed)?;
+            let batches =
+                batches.into_iter().collect::<Result<Vec<Message>, _>>().map_err(failed)?;
             if disk.has_sharing_mark(&port.channel)? != exists.then_some(true) {
                 return Ok(());
             }
-            let Some(last) = parcels.last() else { continue };
+            let Some(last) = batches.last() else { continue };
             if !std::mem::replace(&mut exists, true) {
                 disk.create_channel(&port.channel, &Default::default(), Default::default())?;
                 disk.set_shared(&port.channel, true)?;
             }
-            self.receive(&parcels, &mut count)?;
+            self.receive(&batches, &mut count)?;
             self.wait(async { last.ack().await.map_err(|cause| failed(&*cause)) })?;
         }
     }

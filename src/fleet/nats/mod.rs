@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use self::broker::Broker;
-use self::link::{Link, Phase};
+use self::link::{ChannelLink, LinkPhase};
 use super::{Bridge, Contact, Site};
 use crate::Result;
 use crate::runtime::spawn_thread;
@@ -28,25 +28,26 @@ const FIRST_CONTACT: Duration = Duration::from_secs(3);
 /// For sending what is left. What is not sent stays on disk.
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
-struct Shared {
+struct LinksState {
     disk: Disk,
     bridge: Bridge,
     broker: Arc<Broker>,
     /// Each link has a receiver until it has ended.
-    phase: watch::Sender<Phase>,
+    phase: watch::Sender<LinkPhase>,
 }
 
 #[derive(Clone)]
-pub struct Links(Option<Arc<Shared>>);
+pub struct Links(Option<Arc<LinksState>>);
 
 impl Links {
     pub async fn start(disk: &Disk, bridge: &Bridge, site: Arc<dyn Site>) -> Result<Self> {
         let Some(fleet) = bridge.fleet.clone() else { return Ok(Self(None)) };
-        let (broker, phase) = (Arc::new(Broker::new(fleet)), watch::Sender::new(Phase::Running));
+        let (broker, phase) =
+            (Arc::new(Broker::new(fleet)), watch::Sender::new(LinkPhase::Running));
         for port in bridge.ports() {
             let (disk, port, broker, site) =
                 (disk.clone(), port.clone(), broker.clone(), site.clone());
-            let link = Link {
+            let link = ChannelLink {
                 disk,
                 port,
                 broker,
@@ -56,7 +57,8 @@ impl Links {
             };
             spawn_thread("link", move || link.run())?;
         }
-        let shared = Arc::new(Shared { disk: disk.clone(), bridge: bridge.clone(), broker, phase });
+        let shared =
+            Arc::new(LinksState { disk: disk.clone(), bridge: bridge.clone(), broker, phase });
         tokio::spawn(inquiry::answer(shared.clone(), site));
         let heard = bridge.ports().map(async |port| {
             drop(port.contact.subscribe().wait_for(|it| *it != Contact::CatchingUp).await)
@@ -67,10 +69,10 @@ impl Links {
 
     /// No link writes after this.
     pub async fn stop(&self) {
-        let Some(Shared { phase, .. }) = self.0.as_deref() else { return };
-        phase.send_replace(Phase::Stopping);
+        let Some(LinksState { phase, .. }) = self.0.as_deref() else { return };
+        phase.send_replace(LinkPhase::Stopping);
         let _ = timeout(STOP_GRACE, phase.closed()).await;
-        phase.send_replace(Phase::Stopped);
+        phase.send_replace(LinkPhase::Stopped);
         phase.closed().await;
     }
 }

@@ -7,15 +7,15 @@ use async_nats::jetstream;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 
-use super::batch::{Ending, News, Parcel};
+use super::batch::{Batch, JobEnd, Payload};
 use super::broker::{failed, id_in};
-use super::link::{Link, Session};
+use super::link::{ChannelLink, LinkSession};
 use crate::fleet::{Closing, Origin, cut_off};
 use crate::fs::ids;
 use crate::protocol::queue::{Event, EventKind};
 use crate::protocol::{Conversation, FileName, Message, MessageId, text, time};
 use crate::routing::ledger::Place;
-use crate::store::{EngineFiles, Question, Store};
+use crate::store::{EngineFiles, Store, Waiter};
 use crate::{Error, Result};
 
 /// A host that is killed does not say that its asker has gone.
@@ -28,15 +28,15 @@ const REVISIONS_KEPT: usize = 200;
 #[derive(Default)]
 struct Gathered {
     messages: BTreeMap<FileName, Vec<(Message, Origin)>>,
-    endings: Vec<Ending>,
+    endings: Vec<JobEnd>,
 }
 
-impl Session<'_> {
+impl LinkSession<'_> {
     /// `count` is how many the consumer has handed us before.
-    pub fn receive(&mut self, parcels: &[jetstream::Message], count: &mut u64) -> Result<()> {
+    pub fn receive(&mut self, batches: &[jetstream::Message], count: &mut u64) -> Result<()> {
         let (mut gathered, mut reached) = (Gathered::default(), None::<(u64, String, i64)>);
-        for parcel in parcels {
-            let info = parcel.info().map_err(|cause| failed(&*cause))?;
+        for batch in batches {
+            let info = batch.info().map_err(|cause| failed(&*cause))?;
             let sequence = info.stream_sequence;
             *count += 1;
             if info.consumer_sequence != *count {
@@ -48,20 +48,20 @@ impl Session<'_> {
                 continue;
             }
             let (id, stored_at) = (
-                id_in(parcel.headers.as_ref()),
+                id_in(batch.headers.as_ref()),
                 i64::try_from(info.published.unix_timestamp_nanos()).unwrap_or(0),
             );
             reached = Some((sequence, id.clone(), stored_at));
             let is_known = self.own.remove(&sequence) || stored_at <= self.progress.outdated_until;
             let is_history = Some(sequence) <= self.progress.history_until;
             self.forget_revisions_through(sequence)?;
-            for news in Parcel::open(&parcel.payload)? {
-                if let Ok(News::Edit { place, .. } | News::Delete(place)) = &news {
+            for news in Batch::open(&batch.payload)? {
+                if let Ok(Payload::Edit { place, .. } | Payload::Delete(place)) = &news {
                     self.progress.revised.truncate(REVISIONS_KEPT - 1);
                     self.progress.revised.push_front((place.clone(), sequence, id.clone()));
                 }
                 match news {
-                    Ok(News::Roster(patch)) if is_known => self.progress.roster.add(patch),
+                    Ok(Payload::Roster(patch)) if is_known => self.progress.roster.add(patch),
                     Ok(_) if is_known => {}
                     Ok(news) => self.take(news, is_history, &mut gathered)?,
                     Err(cause) => self.refuse(&cause),
@@ -83,33 +83,35 @@ impl Session<'_> {
         )));
     }
 
-    fn take(&mut self, news: News, is_history: bool, gathered: &mut Gathered) -> Result<()> {
-        let Link { disk, port, .. } = self.link;
+    fn take(&mut self, news: Payload, is_history: bool, gathered: &mut Gathered) -> Result<()> {
+        let ChannelLink { disk, port, .. } = self.link;
         let at = |place: &Place| Conversation::new(&port.channel, place.file.clone());
-        if matches!(news, News::Edit { .. } | News::Delete(_) | News::Roster(_) | News::Waiting(..))
-        {
+        if matches!(
+            news,
+            Payload::Edit { .. } | Payload::Delete(_) | Payload::Roster(_) | Payload::Waiting(..)
+        ) {
             self.write(gathered)?;
         }
         match news {
-            News::Message { place, author, timestamp, at, body, carry } => {
+            Payload::Message { place, author, timestamp, at, body, carry } => {
                 let timestamp = at.map_or(timestamp.to_string(), |at| time::stamp(ids::local(at)));
                 let message = Message { id: place.id, author, timestamp, body: body.to_string() };
                 let origin = carry.filter(|_| !is_history).map_or(Origin::History, Origin::Away);
                 gathered.messages.entry(place.file).or_default().push((message, origin));
             }
-            News::Ending(ending) => gathered.endings.extend((!is_history).then_some(ending)),
-            News::Waiting(..) if is_history => {}
-            News::Waiting(id, true) => self.hold_open(&id),
-            News::Waiting(id, false) => self.questions.retain(|(_, held, _)| *held != id),
-            News::Edit { place, body } => disk.revise(&at(&place), &place.id, Some(&body))?,
-            News::Delete(place) => {
+            Payload::Ending(ending) => gathered.endings.extend((!is_history).then_some(ending)),
+            Payload::Waiting(..) if is_history => {}
+            Payload::Waiting(id, true) => self.hold_open(&id),
+            Payload::Waiting(id, false) => self.questions.retain(|(_, held, _)| *held != id),
+            Payload::Edit { place, body } => disk.revise(&at(&place), &place.id, Some(&body))?,
+            Payload::Delete(place) => {
                 disk.revise(&at(&place), &place.id, None).and_then(|()| port.forget(&[place]))?
             }
-            News::Roster(patch) => {
+            Payload::Roster(patch) => {
                 self.progress.roster.apply(self.link.here(), &port.channel, &patch)?;
                 self.progress.roster.add(patch);
             }
-            News::Chunk(chunk, text) => match BASE64_STANDARD.decode(text) {
+            Payload::Chunk(chunk, text) => match BASE64_STANDARD.decode(text) {
                 Ok(bytes) => disk.import_chunk(&port.channel, &chunk, &bytes)?,
                 Err(cause) => self.refuse(&cause),
             },
@@ -118,7 +120,7 @@ impl Session<'_> {
     }
 
     fn write(&mut self, gathered: &mut Gathered) -> Result<()> {
-        let (Link { disk, port, site, .. }, Gathered { messages, endings }) =
+        let (ChannelLink { disk, port, site, .. }, Gathered { messages, endings }) =
             (self.link, std::mem::take(gathered));
         self.questions.retain(|(since, ..)| since.elapsed() < QUESTION_LIFE);
         for (file, all) in messages {
@@ -147,8 +149,8 @@ impl Session<'_> {
     }
 
     fn hold_open(&mut self, id: &MessageId) {
-        let Link { disk, port, .. } = self.link;
-        let question = Question { blocked: None, awaited: Vec::new() };
+        let ChannelLink { disk, port, .. } = self.link;
+        let question = Waiter { blocked: None, awaited: Vec::new() };
         if let Some(open) = disk.home().or_report(disk.open_question(&port.channel, id, &question))
         {
             self.questions.truncate(MAX_QUESTIONS - 1);
@@ -156,17 +158,17 @@ impl Session<'_> {
         }
     }
 
-    fn close(&self, endings: Vec<Ending>) -> Result<()> {
-        let (Link { disk, port, site, .. }, mut events) = (self.link, Vec::new());
+    fn close(&self, endings: Vec<JobEnd>) -> Result<()> {
+        let (ChannelLink { disk, port, site, .. }, mut events) = (self.link, Vec::new());
         let channel = disk.channel(&port.channel)?;
-        for Ending { member, id, first_id, was_delivered, reason } in endings {
+        for JobEnd { member, id, first_id, was_delivered, reason } in endings {
             let Some(away) = channel.member(&member).filter(|member| member.away.is_some()) else {
                 continue;
             };
             let kind = if was_delivered { EventKind::Delivered } else { EventKind::Dropped };
             let event = Event::new(Timestamp::now(), kind, reason.map(|reason| reason.to_string()));
             events.push(Event {
-                session_id: away.seat(),
+                session_id: away.queue_name(),
                 channel: Some(channel.name.clone()),
                 message_id: Some(id.clone()),
                 first_id,

@@ -6,9 +6,9 @@ use std::io::Read;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::agreement::KeyClaim;
-use super::batch::{Ending, News, Parcel};
+use super::batch::{Batch, JobEnd, Payload};
 use super::broker::{claim_subject, log_subject};
-use super::link::Session;
+use super::link::LinkSession;
 use crate::error::Kind;
 use crate::fleet::Carry;
 use crate::fs::ids;
@@ -18,32 +18,32 @@ use crate::routing::ledger::Place;
 use crate::store::{Attachment, Chunk, Revision, Store};
 use crate::{Error, Result};
 
-/// With one more piece of news a parcel stays under NATS's default limit of 1 MiB.
+/// With one more piece of news a batch stays under NATS's default limit of 1 MiB.
 const FULL_BYTES: usize = 256 * 1024;
 const CHUNK_BYTES: u64 = 384 * 1024;
 
-/// Publishes one parcel at a time, so that the stream has them in order and with no gap.
+/// Publishes one batch at a time, so that the stream has them in order and with no gap.
 struct Packer<'s, 'a> {
-    session: &'s mut Session<'a>,
-    /// With a parcel's bytes, it gives the id by which the broker knows a repeat.
+    session: &'s mut LinkSession<'a>,
+    /// With a batch's bytes, it gives the id by which the broker knows a repeat.
     salt: String,
-    parcel: Parcel,
+    batch: Batch,
     last: u64,
 }
 
 impl<'s, 'a> Packer<'s, 'a> {
-    fn new(session: &'s mut Session<'a>, salt: String) -> Self {
-        Self { session, salt, parcel: Parcel::default(), last: 0 }
+    fn new(session: &'s mut LinkSession<'a>, salt: String) -> Self {
+        Self { session, salt, batch: Batch::default(), last: 0 }
     }
 
-    fn add(&mut self, news: &News) -> Result<()> {
-        self.parcel.add(news)?;
-        if self.parcel.size() > FULL_BYTES { self.finish().map(drop) } else { Ok(()) }
+    fn add(&mut self, news: &Payload) -> Result<()> {
+        self.batch.add(news)?;
+        if self.batch.size() > FULL_BYTES { self.finish().map(drop) } else { Ok(()) }
     }
 
-    /// Returns the last parcel's place in the stream.
+    /// Returns the last batch's place in the stream.
     fn finish(&mut self) -> Result<u64> {
-        if let Some(bytes) = std::mem::take(&mut self.parcel).into_bytes() {
+        if let Some(bytes) = std::mem::take(&mut self.batch).into_bytes() {
             let (session, id) =
                 (&mut *self.session, format!("{}-{:016x}", self.salt, text::digest(&bytes)));
             self.last = session.wait(session.stream.publish(
@@ -74,7 +74,7 @@ impl<'s, 'a> Packer<'s, 'a> {
         for offset in (0..size.max(1)).step_by(CHUNK_BYTES as usize) {
             let mut bytes = Vec::new();
             (&file).take(CHUNK_BYTES).read_to_end(&mut bytes).map_err(failed)?;
-            self.add(&News::Chunk(
+            self.add(&Payload::Chunk(
                 Chunk { name: name.clone(), transfer, offset, size },
                 BASE64_STANDARD.encode(bytes),
             ))?;
@@ -110,7 +110,7 @@ impl<'s, 'a> Packer<'s, 'a> {
         carry: Option<Carry>,
     ) -> Result<()> {
         let (place, body) = (Place { file: at.file.clone(), id }, self.body(&body)?);
-        self.add(&News::Message {
+        self.add(&Payload::Message {
             place,
             author,
             timestamp: Line::lossy(&timestamp),
@@ -121,8 +121,8 @@ impl<'s, 'a> Packer<'s, 'a> {
     }
 }
 
-fn ending(channel: &Channel, event: Event) -> Option<News> {
-    Some(News::Ending(Ending {
+fn ending(channel: &Channel, event: Event) -> Option<Payload> {
+    Some(Payload::Ending(JobEnd {
         member: channel.member_of_session(&event.session_id?)?.handle.clone(),
         id: event.message_id?,
         first_id: event.first_id,
@@ -131,7 +131,7 @@ fn ending(channel: &Channel, event: Event) -> Option<News> {
     }))
 }
 
-impl Session<'_> {
+impl LinkSession<'_> {
     /// All that this home had before it was shared, as history.
     pub fn seed(&mut self) -> Result<()> {
         let (disk, port) = (&self.link.disk, &self.link.port);
@@ -169,7 +169,7 @@ impl Session<'_> {
         let changes = self.progress.roster.changes(self.link.here(), &channel);
         if !changes.is_empty() && self.progress.position >= self.roster_sent {
             let mut packer = Packer::new(self, ids::hex(1)?);
-            packer.add(&News::Roster(changes))?;
+            packer.add(&Payload::Roster(changes))?;
             self.roster_sent = packer.finish()?;
         }
         batches.iter().try_for_each(|name| self.send_batch(name))?;
@@ -186,12 +186,12 @@ impl Session<'_> {
     }
 
     /// The asks that have ended, or been taken up again, since the other hosts were told.
-    fn waits(&mut self) -> Result<Vec<News>> {
+    fn waits(&mut self) -> Result<Vec<Payload>> {
         let open = self.link.disk.question_ids(&self.link.port.channel)?.into_iter();
         let own = open.filter(|id| self.questions.iter().all(|(_, held, _)| held != id)).collect();
         let told = std::mem::replace(&mut self.asked, own);
         let changed = told.symmetric_difference(&self.asked);
-        Ok(changed.map(|id| News::Waiting(id.clone(), self.asked.contains(id))).collect())
+        Ok(changed.map(|id| Payload::Waiting(id.clone(), self.asked.contains(id))).collect())
     }
 
     fn send_batch(&mut self, name: &str) -> Result<()> {
@@ -232,10 +232,10 @@ impl Session<'_> {
             match now {
                 Some(entry) => packer
                     .body(&entry.message.body)
-                    .and_then(|body| packer.add(&News::Edit { place, body }))?,
+                    .and_then(|body| packer.add(&Payload::Edit { place, body }))?,
                 None if is_delete => port
                     .forget(std::slice::from_ref(&place))
-                    .and_then(|()| packer.add(&News::Delete(place)))?,
+                    .and_then(|()| packer.add(&Payload::Delete(place)))?,
                 _ => {}
             }
             let sent = packer.finish()?;

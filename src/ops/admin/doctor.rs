@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::engine;
 use crate::error::Kind;
 use crate::ops::agent::providers;
-use crate::ops::message::reader::Summary;
+use crate::ops::message::reader::ChannelSummary;
 use crate::protocol::queue::{State, Status};
 use crate::protocol::text::shell_word;
 use crate::protocol::{Session, SessionName, Via};
@@ -43,7 +43,7 @@ pub fn check(subject: impl Into<String>, result: Result<String>) -> Check {
 }
 
 /// For a machine that has only a token. `listed` is what its server answered.
-pub fn reach(listed: Result<Vec<Summary>>) -> Result<String> {
+pub fn reach(listed: Result<Vec<ChannelSummary>>) -> Result<String> {
     let hinted = |error: Error| Error { hint: error.hint.or(Some("correct it".into())), ..error };
     let names: Vec<_> =
         listed.map_err(hinted)?.iter().map(|it| format!("#{}", it.channel)).collect();

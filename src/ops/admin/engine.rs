@@ -9,7 +9,7 @@ use crate::engine::{Engine, Input, Now};
 use crate::ops::session::register;
 use crate::protocol::SessionName;
 use crate::protocol::queue::{Event, EventKind, Pause, State, Status};
-use crate::protocol::wire::Action;
+use crate::protocol::wire::EngineAction;
 use crate::store::{EngineFiles, Home, Store, StoredQueue};
 use crate::{Error, Result};
 
@@ -34,11 +34,13 @@ fn resolve_session(home: &Home, store: &dyn Store, name: &SessionName) -> Result
 pub fn act(
     home: &Home,
     store: &dyn Store,
-    action: &Action,
+    action: &EngineAction,
 ) -> Result<Option<(SessionName, Input)>> {
     let Some(name) = action.session() else { return Ok(None) };
     let session = resolve_session(home, store, name)?;
-    if let Action::DropMessage { seq, .. } | Action::Revert { seq: Some(seq), .. } = action {
+    if let EngineAction::DropMessage { seq, .. } | EngineAction::Revert { seq: Some(seq), .. } =
+        action
+    {
         let queues = EngineFiles::new(home.clone()).queues()?;
         if !queues.iter().any(|q| q.session == session && q.records.iter().any(|r| r.seq == *seq)) {
             return Err(Error::not_found(format!("{session} has no item {seq}"))
@@ -46,7 +48,7 @@ pub fn act(
         }
     }
     let input = match action {
-        Action::PauseSession { reason, .. } => {
+        EngineAction::PauseSession { reason, .. } => {
             let pause = Pause {
                 session_id: session.clone(),
                 paused_at: Timestamp::now(),
@@ -54,13 +56,17 @@ pub fn act(
             };
             set_pause(home, &session, Some(pause)).map(|()| Input::Nudge)?
         }
-        Action::ResumeSession { .. } => set_pause(home, &session, None).map(|()| Input::Nudge)?,
-        Action::DropQueue { .. } => Input::Drop(None),
-        Action::DropMessage { seq, .. } => Input::Drop(Some(*seq)),
-        Action::ForceDeliver { .. } => Input::Revert(None),
-        Action::Revert { seq, .. } => Input::Revert(*seq),
-        Action::MarkIdle { .. } => Input::Idle,
-        Action::DrainSession { .. } | Action::DrainReadyAll | Action::RebuildEngine => Input::Nudge,
+        EngineAction::ResumeSession { .. } => {
+            set_pause(home, &session, None).map(|()| Input::Nudge)?
+        }
+        EngineAction::DropQueue { .. } => Input::Drop(None),
+        EngineAction::DropMessage { seq, .. } => Input::Drop(Some(*seq)),
+        EngineAction::ForceDeliver { .. } => Input::Revert(None),
+        EngineAction::Revert { seq, .. } => Input::Revert(*seq),
+        EngineAction::MarkIdle { .. } => Input::Idle,
+        EngineAction::DrainSession { .. }
+        | EngineAction::DrainReadyAll
+        | EngineAction::RebuildEngine => Input::Nudge,
     };
     Ok(Some((session, input)))
 }

@@ -7,14 +7,14 @@ use jiff::Timestamp;
 use crate::Result;
 use crate::ops::message::react::reactor;
 use crate::ops::message::search::Pattern;
-use crate::protocol::inbox_item::{Need, NeedKind};
+use crate::protocol::inbox_item::{InboxItem, InboxKind};
 use crate::protocol::marks::{Address, Reaction, ReactionKind};
 use crate::protocol::queue::{State, Status};
 use crate::protocol::{ChannelName, Conversation, Entry, FileName, Handle, NamedAgent, mention};
 use crate::store::{Disk, Home, Stalled, Store, Turns};
 
 /// Calls that the operator has not met with a reaction, a reply, or a later mention of the caller.
-fn mentions(disk: &Disk, channel: &ChannelName, reactions: &[Reaction]) -> Result<Vec<Need>> {
+fn mentions(disk: &Disk, channel: &ChannelName, reactions: &[Reaction]) -> Result<Vec<InboxItem>> {
     let (human, mut open, mut replied) = (Handle::human(), Vec::new(), Vec::new());
     let mut later = Vec::new();
     // It matches the operator's own author line too.
@@ -62,10 +62,10 @@ fn mentions(disk: &Disk, channel: &ChannelName, reactions: &[Reaction]) -> Resul
     });
     open.reverse();
     open.sort_by(|a, b| a.message.timestamp.cmp(&b.message.timestamp));
-    Ok(open.iter().map(|entry| Need::mention(channel, &entry.message)).collect())
+    Ok(open.iter().map(|entry| InboxItem::mention(channel, &entry.message)).collect())
 }
 
-fn unread(disk: &Disk, name: &ChannelName) -> Result<Option<Need>> {
+fn unread(disk: &Disk, name: &ChannelName) -> Result<Option<InboxItem>> {
     let (channel, human, mut count) = (disk.channel(name)?, Handle::human(), 0_u64);
     let mut cursor = disk.cursor(name, channel.require_member(&human)?)?;
     disk.read_after(name, None, &mut cursor, &mut |Entry { message, .. }, was_waited| {
@@ -73,21 +73,21 @@ fn unread(disk: &Disk, name: &ChannelName) -> Result<Option<Need>> {
         count += u64::from(!was_shown && !message.author.is(&human) && !message.author.is_desk());
         Ok(ControlFlow::Continue(()))
     })?;
-    let need = Need::new(NeedKind::Unread, format!("{count} unread"));
-    Ok((count > 0).then(|| Need { channel: Some(name.clone()), count: Some(count), ..need }))
+    let need = InboxItem::new(InboxKind::Unread, format!("{count} unread"));
+    Ok((count > 0).then(|| InboxItem { channel: Some(name.clone()), count: Some(count), ..need }))
 }
 
-fn stalled(home: &Home, named: &NamedAgent) -> Result<Option<Need>> {
+fn stalled(home: &Home, named: &NamedAgent) -> Result<Option<InboxItem>> {
     let stalled = Turns::find(home, &named.agent.id)?.map_or(Ok(None), |turns| turns.stalled())?;
     Ok(stalled.map(|Stalled { tool, since }| {
-        Need::stalled(&named.name, &tool, since.duration_until(Timestamp::now()).as_mins())
+        InboxItem::stalled(&named.name, &tool, since.duration_until(Timestamp::now()).as_mins())
     }))
 }
 
 /// The most pressing first. `statuses` are the engine's.
-pub fn inbox(disk: &Disk, statuses: &[Status]) -> Result<Vec<Need>> {
+pub fn inbox(disk: &Disk, statuses: &[Status]) -> Result<Vec<InboxItem>> {
     let (home, channels) = (disk.home(), disk.channels()?);
-    let mut needs: Vec<Need> = home.permits()?.iter().map(Need::permission).collect();
+    let mut needs: Vec<InboxItem> = home.permits()?.iter().map(InboxItem::permission).collect();
     needs.extend(home.agents()?.iter().filter_map(|named| home.or_report(stalled(home, named))?));
     let reactions = home.marks()?;
     needs.extend(
@@ -98,8 +98,8 @@ pub fn inbox(disk: &Disk, statuses: &[Status]) -> Result<Vec<Need>> {
     );
     for Status { session_id, state, queued, reason, .. } in statuses {
         if *queued > 0 && !matches!(state, State::Ready | State::Busy) {
-            let need = Need::delivery(session_id, state, reason.as_deref());
-            needs.push(Need { count: Some(*queued), ..need });
+            let need = InboxItem::delivery(session_id, state, reason.as_deref());
+            needs.push(InboxItem { count: Some(*queued), ..need });
         }
     }
     needs.extend(channels.iter().filter_map(|name| home.or_report(unread(disk, name))?));

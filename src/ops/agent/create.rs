@@ -326,7 +326,7 @@ pub fn delete(disk: &Disk, named: &NamedAgent, doomed: &[ChannelName]) -> Result
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub enum AgentState {
     Idle,
     Answering,
 }
@@ -334,13 +334,13 @@ pub enum State {
 /// An agent as it stands.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Overview {
+pub struct AgentOverview {
     #[serde(flatten)]
     pub named: NamedAgent,
     pub glyph: char,
     /// The names of its own variables. Their values are never shown.
     pub env: Vec<String>,
-    pub state: State,
+    pub state: AgentState,
     /// Where it is answering.
     pub channel: Option<ChannelName>,
     #[serde(flatten)]
@@ -348,15 +348,15 @@ pub struct Overview {
     pub transcript: Option<PathBuf>,
 }
 
-pub fn overview(home: &Home, named: NamedAgent) -> Result<Overview> {
+pub fn overview(home: &Home, named: NamedAgent) -> Result<AgentOverview> {
     let transcript = Transcript::find(home, &named.agent.id, named.agent.conversation)?;
     let activity =
         Turns::find(home, &named.agent.id)?.map_or(Ok(Activity::Idle), |turns| turns.activity())?;
     let (state, channel) = match activity {
-        Activity::Idle => (State::Idle, None),
-        Activity::Answering(channel) => (State::Answering, channel),
+        Activity::Idle => (AgentState::Idle, None),
+        Activity::Answering(channel) => (AgentState::Answering, channel),
     };
-    Ok(Overview {
+    Ok(AgentOverview {
         glyph: named.agent.face.glyph(),
         env: home.variables(&named.agent.id)?.into_keys().collect(),
         summary: transcript.as_ref().map(Transcript::summary).transpose()?.unwrap_or_default(),
@@ -368,7 +368,7 @@ pub fn overview(home: &Home, named: NamedAgent) -> Result<Overview> {
 }
 
 /// Grouped by folder.
-pub fn list(home: &Home) -> Result<Vec<Overview>> {
+pub fn list(home: &Home) -> Result<Vec<AgentOverview>> {
     let mut agents = home.agents()?;
     agents.retain(|named| !named.name.is_assistant());
     agents.sort_by(|a, b| a.dir.cmp(&b.dir));

@@ -12,9 +12,9 @@ use crate::store::{Activity, Home, Steering, Ticket, Transcript, Turns};
 const POLL: Duration = Duration::from_millis(20);
 
 /// Withdraws an offer that nobody has taken, if we stop waiting.
-struct Offer<'a>(&'a Turns, Ticket);
+struct SteeringOffer<'a>(&'a Turns, Ticket);
 
-impl Drop for Offer<'_> {
+impl Drop for SteeringOffer<'_> {
     fn drop(&mut self) {
         let _ = self.0.redeem(&self.1, Steering::Offered);
     }
@@ -33,7 +33,8 @@ pub async fn steer(
         return Ok(false);
     }
     let transcript = Transcript::open(home, &named.agent.id, named.agent.conversation)?;
-    let (mut offset, offer) = (transcript.end()?, Offer(&turns, turns.offer_steering(text)?));
+    let (mut offset, offer) =
+        (transcript.end()?, SteeringOffer(&turns, turns.offer_steering(text)?));
     loop {
         let was_idle = is_idle()?;
         if turns.redeem(&offer.1, Steering::Injected)? {

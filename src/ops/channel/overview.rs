@@ -10,7 +10,7 @@ use crate::store::{Disk, Spot, Store};
 const RECENT: usize = 20;
 
 #[derive(Clone, Debug)]
-pub struct Glance {
+pub struct ChannelOverview {
     pub channel: Channel,
     pub last: Option<Message>,
     pub unread: Vec<FileName>,
@@ -20,7 +20,7 @@ pub struct Glance {
     pub is_from_ta: bool,
 }
 
-pub fn of(disk: &Disk, name: &ChannelName, identity: &Identity) -> Result<Glance> {
+pub fn of(disk: &Disk, name: &ChannelName, identity: &Identity) -> Result<ChannelOverview> {
     let channel = disk.channel(name)?;
     let recent =
         disk.excerpt(&Conversation::root(name), &Spot::End, 1)?.unwrap_or_default().entries;
@@ -34,5 +34,5 @@ pub fn of(disk: &Disk, name: &ChannelName, identity: &Identity) -> Result<Glance
         })?;
     }
     let last = recent.into_iter().next_back().map(|entry| entry.message);
-    Ok(Glance { channel, last, unread, calls, is_from_ta })
+    Ok(ChannelOverview { channel, last, unread, calls, is_from_ta })
 }

@@ -85,7 +85,7 @@ fn describe(disk: &Disk, channel: Channel) -> Result<Team> {
         channel
             .members
             .iter()
-            .filter(|m| m.seat().as_ref().is_some_and(test))
+            .filter(|m| m.queue_name().as_ref().is_some_and(test))
             .map(|m| m.handle.clone())
             .collect()
     };

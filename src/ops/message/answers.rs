@@ -9,7 +9,7 @@ use crate::protocol::{
 };
 use crate::routing::ledger::Place;
 use crate::routing::{Mentions, Position, Router};
-use crate::store::{Cursor, Disk, Filter, Question, Store};
+use crate::store::{Cursor, Disk, Filter, Store, Waiter};
 use crate::{Error, Result};
 
 /// Someone who has not answered yet.
@@ -21,7 +21,7 @@ pub struct Awaited {
 }
 
 /// Whether `from` waits for `on`, by a chain of open questions.
-fn waits_for(open: &[Question], from: &[SessionName], on: &SessionName) -> bool {
+fn waits_for(open: &[Waiter], from: &[SessionName], on: &SessionName) -> bool {
     let mut reached = from.to_vec();
     for _ in open {
         let next =
@@ -34,7 +34,7 @@ fn waits_for(open: &[Question], from: &[SessionName], on: &SessionName) -> bool 
 }
 
 /// Whom `post` would wait for, or why it is no question that can be answered.
-pub fn prepare(disk: &Disk, post: &Post) -> Result<(Vec<Awaited>, Question)> {
+pub fn prepare(disk: &Disk, post: &Post) -> Result<(Vec<Awaited>, Waiter)> {
     let (home, channel) = (disk.home(), disk.channel(&post.channel)?);
     let author = identity::resolve(&channel, &post.identity)?;
     let message = ids::message(None, &author.handle, &post.body)?;
@@ -72,7 +72,7 @@ pub fn prepare(disk: &Disk, post: &Post) -> Result<(Vec<Awaited>, Question)> {
         .hint(format!("name who must answer; see desk members list {}", channel.name)));
     }
     let members = members.into_iter().map(|member| Awaited { member: member.clone(), job: None });
-    Ok((members.collect(), Question { blocked, awaited }))
+    Ok((members.collect(), Waiter { blocked, awaited }))
 }
 
 /// Keeps the ids of jobs' answers with a keyed question, whose retry may outlast its round's record.

@@ -78,9 +78,9 @@ pub fn read(
         Some(_) => {}
     }
     let selection = if unread {
-        reader::Selection::Unread(identity.clone())
+        reader::Wanted::Unread(identity.clone())
     } else {
-        reader::Selection::Matching(filter)
+        reader::Wanted::Matching(filter)
     };
     let mut sink = Only(criteria, sink);
     if paged && !follow {

@@ -26,7 +26,7 @@ const FOLLOW_SWEEP: Duration = Duration::from_secs(30);
 const FOLLOW_MEMORY: usize = 256;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Summary {
+pub struct ChannelSummary {
     pub channel: ChannelName,
     pub goal: Line,
     pub routing: Routing,
@@ -37,9 +37,9 @@ pub struct Summary {
     pub agents: usize,
 }
 
-pub fn summary(disk: &Disk, name: &ChannelName) -> Result<Summary> {
+pub fn summary(disk: &Disk, name: &ChannelName) -> Result<ChannelSummary> {
     let channel = disk.channel(name)?;
-    Ok(Summary {
+    Ok(ChannelSummary {
         messages: disk.count(name)?,
         agents: channel.members.iter().filter(|member| member.is_agent()).count(),
         channel: channel.name,
@@ -50,7 +50,7 @@ pub fn summary(disk: &Disk, name: &ChannelName) -> Result<Summary> {
 }
 
 /// A channel that cannot be read is reported and left out.
-pub fn list(disk: &Disk, scope: &Scope) -> Result<Vec<Summary>> {
+pub fn list(disk: &Disk, scope: &Scope) -> Result<Vec<ChannelSummary>> {
     Ok(scope
         .channels(disk)?
         .iter()
@@ -116,7 +116,7 @@ impl Sink for Paged<'_> {
 }
 
 #[derive(Clone, Debug)]
-pub enum Selection {
+pub enum Wanted {
     Matching(Filter),
     Unread(Identity),
 }
@@ -127,13 +127,13 @@ pub enum Selection {
 pub fn read(
     disk: &Disk,
     conversation: &Conversation,
-    selection: &Selection,
+    selection: &Wanted,
     follow: bool,
     sink: &mut dyn Sink,
 ) -> Result<()> {
     lookup::parent_author(disk, conversation)?;
     let channel = &conversation.channel;
-    if let Selection::Matching(Filter { since: Some(Since::Id(id)), .. }) = selection
+    if let Wanted::Matching(Filter { since: Some(Since::Id(id)), .. }) = selection
         && let Some(parent) = lookup::message(disk, conversation, id)?.thread
         && conversation.file == FileName::Root
     {
@@ -153,13 +153,13 @@ pub fn read(
     };
     let scope = Some(&conversation.file).filter(|file| **file != FileName::Root);
     match selection {
-        Selection::Unread(identity) => {
+        Wanted::Unread(identity) => {
             let member = identity::resolve(&disk.channel(channel)?, identity)?.clone();
             reader.cursor = disk.cursor(channel, &member)?;
             reader.member = Some(member);
             reader.catch_up(scope)?;
         }
-        Selection::Matching(filter) => reader.start(conversation, filter, follow)?,
+        Wanted::Matching(filter) => reader.start(conversation, filter, follow)?,
     }
     if !follow {
         return Ok(());

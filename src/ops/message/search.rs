@@ -7,7 +7,7 @@ use regex::{Regex, RegexBuilder};
 
 use crate::protocol::marks::ViewFilter;
 use crate::protocol::{Author, ChannelName, Conversation, Entry, Handle, mention, time};
-use crate::store::{Backwards, Disk, MAX_MATCH_BYTES, Mark, Store};
+use crate::store::{Backwards, Bookmark, Disk, MAX_MATCH_BYTES, Store};
 use crate::{Error, Result};
 
 const MAX_QUERY_BYTES: usize = 4096;
@@ -86,9 +86,9 @@ impl Criteria {
 }
 
 /// A conversation with matches left. It may be closed meanwhile, since there can be thousands.
-struct Source {
+struct SearchedFile {
     conversation: Conversation,
-    place: Option<Mark>,
+    place: Option<Bookmark>,
 }
 
 /// Matches, newest first: by position within a file, and by time between files. A file that cannot be
@@ -96,7 +96,7 @@ struct Source {
 pub struct Hits<'a> {
     disk: &'a Disk,
     criteria: &'a Criteria,
-    sources: Vec<Source>,
+    sources: Vec<SearchedFile>,
     /// The time of each source's next match. Threads come later, and so win a tie with their parents.
     heads: BinaryHeap<(String, usize)>,
     /// The sources that were used last, each with its next match.
@@ -115,7 +115,7 @@ impl Hits<'_> {
     }
 
     fn reopen(&self, number: usize) -> Option<(Backwards, Entry)> {
-        let Source { conversation, place } = &self.sources[number];
+        let SearchedFile { conversation, place } = &self.sources[number];
         self.next_match(
             self.disk.home().or_report(self.disk.backwards(conversation, place.as_ref()))??,
         )
@@ -157,7 +157,7 @@ pub fn search<'a>(
     for channel in channels.iter().rev() {
         for conversation in disk.conversations(channel)? {
             let number = hits.sources.len();
-            hits.sources.push(Source { conversation, place: None });
+            hits.sources.push(SearchedFile { conversation, place: None });
             hits.enter(number, hits.reopen(number));
         }
     }

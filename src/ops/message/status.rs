@@ -14,7 +14,7 @@ use crate::store::{Cursor, Disk, EngineFiles, Filter, Since, Standing, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Progress {
+pub enum ReceiptState {
     Queued,
     Held,
     Delivered,
@@ -26,7 +26,7 @@ pub enum Progress {
     Unknown,
 }
 
-impl fmt::Display for Progress {
+impl fmt::Display for ReceiptState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
@@ -37,12 +37,12 @@ impl fmt::Display for Progress {
 pub struct Receipt {
     pub member: Handle,
     pub session_id: Option<SessionName>,
-    pub state: Progress,
+    pub state: ReceiptState,
     pub reason: Option<String>,
     pub answer_id: Option<MessageId>,
 }
 
-type Finding = (Progress, Option<String>);
+type Finding = (ReceiptState, Option<String>);
 
 struct Inquiry<'a> {
     disk: &'a Disk,
@@ -87,8 +87,8 @@ pub fn of(
 
 impl Inquiry<'_> {
     fn events_of(&self, member: &Member) -> impl DoubleEndedIterator<Item = &Event> {
-        let seat = member.seat();
-        self.events.iter().filter(move |event| seat.is_some() && event.session_id == seat)
+        let queue = member.queue_name();
+        self.events.iter().filter(move |event| queue.is_some() && event.session_id == queue)
     }
 
     /// Whether a count may stand for the message. It keeps only its first and last ids.
@@ -103,27 +103,27 @@ impl Inquiry<'_> {
             status.items.iter().find(|item| is_it(&item.record.item))?;
         let held = |what: &dyn fmt::Display, why: &Option<String>| {
             let why = why.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
-            (Progress::Held, Some(format!("{what}{why}")))
+            (ReceiptState::Held, Some(format!("{what}{why}")))
         };
         Some(match (state, status.state) {
             (ItemState::Held, _) | (ItemState::Queued | ItemState::Sending, State::Held) => {
-                (Progress::Held, reason.clone().or(status.reason.clone()))
+                (ReceiptState::Held, reason.clone().or(status.reason.clone()))
             }
             (ItemState::SendFailed | ItemState::Stuck, _) => held(state, reason),
             (_, State::Paused | State::Offline | State::Booting | State::Retrying) => {
                 held(&status.state, &status.reason)
             }
-            (_, State::Busy) => (Progress::Queued, status.reason.clone()),
-            _ => (Progress::Queued, None),
+            (_, State::Busy) => (ReceiptState::Queued, status.reason.clone()),
+            _ => (ReceiptState::Queued, None),
         })
     }
 
     fn ended(&self, member: &Member, is_it: impl Fn(&Event) -> bool) -> Option<Finding> {
         self.events_of(member).rev().filter(|event| is_it(event)).find_map(|event| {
             match event.kind {
-                EventKind::Delivered => Some((Progress::Delivered, None)),
+                EventKind::Delivered => Some((ReceiptState::Delivered, None)),
                 EventKind::Dropped => Some((
-                    Progress::Unsent,
+                    ReceiptState::Unsent,
                     event.reason.as_ref().map(|why| format!("dropped: {why}")),
                 )),
                 _ => None,
@@ -161,21 +161,21 @@ impl Inquiry<'_> {
         let (state, why) = match member {
             Member { away: Some(away), muted: false, .. } => {
                 return (
-                    Progress::Unknown,
+                    ReceiptState::Unknown,
                     Some(format!("its host, {}, has not been heard from", away.host)),
                 );
             }
             Member { session: None, away: None, .. } => {
-                (Progress::Unsent, "it has no session, and reads by itself")
+                (ReceiptState::Unsent, "it has no session, and reads by itself")
             }
-            Member { muted: true, .. } => (Progress::Unsent, "it is muted"),
+            Member { muted: true, .. } => (ReceiptState::Unsent, "it is muted"),
             _ if round.is_some_and(|round| round.cut.is_some()) => {
-                (Progress::Unsent, "the round reached its relay limit")
+                (ReceiptState::Unsent, "the round reached its relay limit")
             }
             _ if self.events.iter().any(is_newer) => {
-                (Progress::Unknown, "it is older than the event history")
+                (ReceiptState::Unknown, "it is older than the event history")
             }
-            _ => (Progress::Queued, "no server has taken it in yet"),
+            _ => (ReceiptState::Queued, "no server has taken it in yet"),
         };
         (state, Some(why.into()))
     }
@@ -215,12 +215,12 @@ impl Inquiry<'_> {
             self.disk.standing(&self.entry.conversation, member, &self.place.id)? == Standing::Read;
         let is_agent = self.disk.home().is_headless(member);
         let delivery = self.delivery(member);
-        let answer_id = self.answer(member, is_read || delivery.0 == Progress::Delivered)?;
+        let answer_id = self.answer(member, is_read || delivery.0 == ReceiptState::Delivered)?;
         let (state, reason) = match delivery.0 {
-            _ if answer_id.is_some() => (Progress::Answered, None),
+            _ if answer_id.is_some() => (ReceiptState::Answered, None),
             // A job is still to be done though its text was seen beside another.
-            Progress::Queued | Progress::Held if is_agent => delivery,
-            _ if is_read => (Progress::Read, None),
+            ReceiptState::Queued | ReceiptState::Held if is_agent => delivery,
+            _ if is_read => (ReceiptState::Read, None),
             _ => delivery,
         };
         Ok(Receipt {

@@ -12,7 +12,7 @@ use crate::programs::claude::WAKE_GAP;
 use crate::protocol::queue::{ItemState, Status};
 use crate::protocol::{Run, SessionName, Via};
 use crate::store::{Home, RunFiles, Socket};
-use crate::terminal::hooks::{Event, EventName, Listener};
+use crate::terminal::hooks::{EventName, HookEvent, Listener};
 
 /// How long a turn waits, after a tool call, for a prompt that the server is sending.
 const MID_TURN_PATIENCE: Duration = Duration::from_secs(2);
@@ -44,7 +44,7 @@ impl<'a> Hook<'a> {
     }
 
     /// Records an event. Returns what the program is to be told in reply.
-    pub fn report(&self, event: &Event) -> Result<Option<Value>> {
+    pub fn report(&self, event: &HookEvent) -> Result<Option<Value>> {
         match event.hook_event_name {
             EventName::PreToolUse | EventName::PermissionRequest => return Ok(event.approval()),
             _ if event.agent_id.is_some() => return Ok(None),

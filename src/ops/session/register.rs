@@ -14,7 +14,7 @@ use crate::{Error, Result};
 
 /// The way in, as a user names it.
 #[derive(Clone, Debug)]
-pub enum Way {
+pub enum Connection {
     Exec { command: String, timeout: Option<Duration> },
     Tmux { target: String, socket: Option<PathBuf>, hold: bool },
     Codex { thread: ThreadId, profile: Option<String> },
@@ -23,7 +23,7 @@ pub enum Way {
 #[derive(Clone, Debug)]
 pub struct Registration {
     pub name: SessionName,
-    pub way: Way,
+    pub way: Connection,
     /// By default the pane's folder, or the current one.
     pub dir: Option<PathBuf>,
     /// Whether it may take the place of a session that is reached another way.
@@ -34,14 +34,14 @@ pub struct Registration {
 pub async fn add(home: &Home, registration: Registration) -> Result<(Session, Option<String>)> {
     let Registration { name, way, dir, replace } = registration;
     let (via, kind, found_dir, hazard) = match way {
-        Way::Exec { command, timeout } => {
+        Connection::Exec { command, timeout } => {
             let program = command.split_whitespace().next();
             let program = program.ok_or_else(|| Error::usage("the command of --exec is empty"))?;
             let kind = program.rsplit('/').next().and_then(MemberType::of_program);
             let timeout = timeout.map_or(Via::usual_timeout(), |timeout| timeout.as_secs().max(1));
             (Via::Exec { command, timeout }, kind, PathBuf::new(), None)
         }
-        Way::Codex { thread, profile } => {
+        Connection::Codex { thread, profile } => {
             let program = child::find_program("codex".as_ref())?;
             let binding = Binding::Thread(thread.clone());
             let codex = codex::locate(program, &Environment::current(home), profile, binding);
@@ -49,7 +49,7 @@ pub async fn add(home: &Home, registration: Registration) -> Result<(Session, Op
                 codex::require_open(&codex, &thread).err().map(|why| why.reason().to_owned());
             (Via::Codex(codex), MemberType::of_program("codex"), PathBuf::new(), hazard)
         }
-        Way::Tmux { target, socket, hold } => {
+        Connection::Tmux { target, socket, hold } => {
             let found = tmux::find(socket.as_deref(), &target, hold).await?;
             (Via::Tmux(found.pane), found.kind, found.dir, found.hazard)
         }

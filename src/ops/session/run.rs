@@ -32,7 +32,7 @@ const KNOWN_START: Duration = Duration::from_secs(25);
 const UNKNOWN_START: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum PaneChoice {
     /// The pane with this id, in place of the calling process.
     Here(String),
     NewWindow,
@@ -40,7 +40,7 @@ pub enum Place {
 }
 
 /// A program that has been found, and a name that it may have.
-pub struct Plan {
+pub struct TerminalPlan {
     name: SessionName,
     program: PathBuf,
     arguments: Vec<OsString>,
@@ -50,7 +50,7 @@ pub struct Plan {
 
 /// A program to start, with all that it inherits.
 #[derive(Serialize, Deserialize)]
-struct Launch {
+struct TerminalLaunch {
     program: OsString,
     arguments: Vec<OsString>,
     dir: OsString,
@@ -58,9 +58,9 @@ struct Launch {
 }
 
 /// A session that is registered, and whose program has yet to start.
-pub struct Registration {
+pub struct PendingTerminal {
     pub session: Session,
-    launch: Launch,
+    launch: TerminalLaunch,
     listener: UnixListener,
 }
 
@@ -77,7 +77,7 @@ fn check_name(home: &Home, name: &SessionName, replace: bool) -> Result<()> {
     }
 }
 
-impl Plan {
+impl TerminalPlan {
     pub fn new(
         home: &Home,
         name: SessionName,
@@ -105,7 +105,7 @@ impl Plan {
         env
     }
 
-    pub async fn register(self, home: &Home, place: &Place) -> Result<Registration> {
+    pub async fn register(self, home: &Home, place: &PaneChoice) -> Result<PendingTerminal> {
         let desk = &std::env::current_exe()
             .map_err(|cause| Error::failed(format!("cannot find desk itself: {cause}")))?;
         let dir = register::folder(".".as_ref())?;
@@ -140,11 +140,12 @@ impl Plan {
         let kind = MemberType::of_program(command).unwrap_or_else(MemberType::bash);
         let session = Session { via, name: self.name, kind, dir: dir.clone() };
         home.save_session(&session)?;
-        let launch = Launch { program: self.program.into(), arguments, dir: dir.into(), env };
-        Ok(Registration { session, launch, listener })
+        let launch =
+            TerminalLaunch { program: self.program.into(), arguments, dir: dir.into(), env };
+        Ok(PendingTerminal { session, launch, listener })
     }
 
-    async fn pane(&self, home: &Home, desk: &Path, place: &Place) -> Result<Pane> {
+    async fn pane(&self, home: &Home, desk: &Path, place: &PaneChoice) -> Result<Pane> {
         let label =
             Handle::slug(self.name.as_str()).map_or("agent".into(), |slug| slug.to_string());
         let starter = [
@@ -156,18 +157,18 @@ impl Plan {
             self.name.as_str().as_ref(),
         ];
         let id = match place {
-            Place::Here(id) => id.clone(),
-            Place::NewWindow => tmux::open_window(&label, &starter).await?,
-            Place::NewSession => tmux::open_session(&label, &starter).await?,
+            PaneChoice::Here(id) => id.clone(),
+            PaneChoice::NewWindow => tmux::open_window(&label, &starter).await?,
+            PaneChoice::NewSession => tmux::open_session(&label, &starter).await?,
         };
         let found = tmux::find(None, &id, self.hold).await?;
-        let pid = if matches!(place, Place::Here(_)) { std::process::id() } else { found.pid };
+        let pid = if matches!(place, PaneChoice::Here(_)) { std::process::id() } else { found.pid };
         let run = child::run_of(pid).ok_or_else(|| Error::failed("the new pane closed at once"))?;
         Ok(Pane { program: None, run: Some(run), ..found.pane })
     }
 }
 
-impl Launch {
+impl TerminalLaunch {
     fn exec(self) -> Result<Infallible> {
         let Self { program, arguments, dir, mut env } = self;
         for name in PANE_VARIABLES {
@@ -183,7 +184,7 @@ impl Launch {
     }
 }
 
-impl Registration {
+impl PendingTerminal {
     /// Replaces this process with the program.
     pub fn become_program(self) -> Result<Infallible> {
         self.launch.exec()
@@ -233,7 +234,7 @@ pub fn brief_again(disk: &Disk, name: &SessionName) -> Result<()> {
 /// In a new pane: fetches the program from the `desk run` that opened the pane, and becomes it.
 pub fn become_registered(home: &Home, name: &SessionName) -> Result<Infallible> {
     let files = RunFiles::open(home, name)?;
-    let fetch = || -> std::io::Result<Launch> {
+    let fetch = || -> std::io::Result<TerminalLaunch> {
         let starter = std::os::unix::net::UnixStream::connect(files.socket_path(Socket::Launch))?;
         Ok(serde_json::from_reader(std::io::BufReader::new(starter))?)
     };

@@ -114,8 +114,8 @@ impl Ledger {
     pub fn enter(&mut self, arrival: Arrival<'_>) -> Vec<(SessionName, Option<MessageId>)> {
         let Arrival { channel, place, message, recipients, now, .. } = &arrival;
         let author = channel.members.iter().find(|member| message.author.is(&member.handle));
-        let seat = author.and_then(Member::seat);
-        let session = seat.as_ref();
+        let queue = author.and_then(Member::queue_name);
+        let session = queue.as_ref();
         let known = self
             .rounds
             .iter()
@@ -149,7 +149,7 @@ impl Ledger {
             (None, None, None) => {
                 return recipients
                     .iter()
-                    .filter_map(|(member, _)| Some((member.seat()?, None)))
+                    .filter_map(|(member, _)| Some((member.queue_name()?, None)))
                     .collect();
             }
         };
@@ -199,7 +199,7 @@ impl Ledger {
     ) -> usize {
         let round = &mut self.rounds[at];
         for (member, answer) in recipients {
-            let Some(session) = member.seat() else { continue };
+            let Some(session) = member.queue_name() else { continue };
             if let Some(cut) = round
                 .limit_for(&session, hop, &channel.limits)
                 .filter(|_| channel.routing == Routing::Lead && relay.is_none())

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use tokio::time::timeout;
 
-use super::compose::{Composed, Composer};
+use super::compose::{Composed, PromptBuilder};
 use crate::engine::SEND_TIMEOUT;
 use crate::protocol::SessionName;
 use crate::protocol::queue::{Outcome, Record};
@@ -27,7 +27,7 @@ pub async fn deliver(
         }
     }
     let conversation = transport.conversation(&session).await;
-    let composer = Composer::new(home.clone(), parts, session.clone(), conversation.clone());
+    let composer = PromptBuilder::new(home.clone(), parts, session.clone(), conversation.clone());
     let composed = blocking(move || composer.compose(&records, Timestamp::now())).await;
     let Composed { delivery, briefed } = match composed {
         Ok(Some(composed)) => composed,

@@ -56,7 +56,7 @@ fn stored(prompt: &str) -> String {
     }
 }
 
-pub struct Composer {
+pub struct PromptBuilder {
     home: Home,
     parts: Parts,
     session: SessionName,
@@ -67,7 +67,7 @@ pub struct Composer {
     message_ids: Vec<MessageId>,
 }
 
-impl Composer {
+impl PromptBuilder {
     pub fn new(
         home: Home,
         parts: Parts,

@@ -12,10 +12,10 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::{Api, Caller, Decoded, READ_TIMEOUT, Refusal, Reply};
+use super::{Api, Caller, Decoded, HttpError, JsonReply, READ_TIMEOUT};
 use crate::fleet::Site;
 use crate::ops::message::ask::PostOffice;
-use crate::ops::message::reader::Summary;
+use crate::ops::message::reader::ChannelSummary;
 use crate::ops::message::status::Receipt;
 use crate::protocol::wire::{
     self, Changed, Conditions, Items, Post, Posted, Prepare, Prepared, Target, Uploaded,
@@ -57,7 +57,9 @@ impl PostOffice for Api {
     }
 }
 
-async fn reply<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Reply<T> {
+async fn reply<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> JsonReply<T> {
     Ok(Json(blocking(work).await?.into()))
 }
 
@@ -65,7 +67,7 @@ pub async fn post(
     State(api): State<Api>,
     Extension(scope): Caller,
     Decoded(mut post): Decoded<Post>,
-) -> Reply<Posted> {
+) -> JsonReply<Posted> {
     reply(move || {
         scope.admit(&*api.parts.store, &post.channel, &mut post.identity)?;
         api.post(post)
@@ -77,7 +79,7 @@ pub async fn edit(
     State(api): State<Api>,
     Extension(scope): Caller,
     Decoded(mut edit): Decoded<wire::Edit>,
-) -> Reply<Changed> {
+) -> JsonReply<Changed> {
     reply(move || {
         scope.admit(&*api.parts.store, &edit.target.channel, &mut edit.target.identity)?;
         Ok(Changed { message: ops::message::post::edit(&*api.parts.store, &edit)? })
@@ -89,7 +91,7 @@ pub async fn delete(
     State(api): State<Api>,
     Extension(scope): Caller,
     Decoded(mut delete): Decoded<wire::Delete>,
-) -> Reply<Changed> {
+) -> JsonReply<Changed> {
     reply(move || {
         scope.admit(&*api.parts.store, &delete.target.channel, &mut delete.target.identity)?;
         Ok(Changed { message: ops::message::post::delete(&*api.parts.store, &delete)? })
@@ -97,7 +99,10 @@ pub async fn delete(
     .await
 }
 
-pub async fn list(State(api): State<Api>, Extension(scope): Caller) -> Reply<Items<Summary>> {
+pub async fn list(
+    State(api): State<Api>,
+    Extension(scope): Caller,
+) -> JsonReply<Items<ChannelSummary>> {
     reply(move || Ok(Items { items: ops::message::reader::list(&api.disk(), &scope)? })).await
 }
 
@@ -105,7 +110,7 @@ pub async fn prepare(
     State(api): State<Api>,
     Extension(scope): Caller,
     Decoded(mut request): Decoded<Prepare>,
-) -> Reply<Prepared> {
+) -> JsonReply<Prepared> {
     reply(move || {
         scope.admit(&*api.parts.store, &request.conversation.channel, &mut request.identity)?;
         Ok(Prepared {
@@ -119,7 +124,7 @@ pub async fn receipts(
     State(api): State<Api>,
     Extension(scope): Caller,
     Decoded(target): Decoded<Target>,
-) -> Reply<Items<Receipt>> {
+) -> JsonReply<Items<Receipt>> {
     reply(move || {
         scope.require(&api.disk(), &target.channel)?;
         Ok(Items {
@@ -153,7 +158,7 @@ pub async fn upload(
     Path((channel, name)): Path<(String, String)>,
     headers: HeaderMap,
     body: Body,
-) -> Reply<Uploaded> {
+) -> JsonReply<Uploaded> {
     let declared =
         headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
     if declared > Some(Attachment::MAX_BYTES) {
@@ -180,7 +185,7 @@ pub async fn download(
     State(api): State<Api>,
     Extension(scope): Caller,
     Path((channel, name)): Path<(String, String)>,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     let file = blocking(move || {
         let (disk, channel) = (api.disk(), channel.parse()?);
         scope.require(&disk, &channel).and_then(|()| disk.open_attachment(&channel, &name))

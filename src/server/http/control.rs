@@ -7,13 +7,13 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use tokio::task::JoinSet;
 
-use super::{Api, Decoded, Refusal, Reply};
+use super::{Api, Decoded, HttpError, JsonReply};
 use crate::agents::{AskWith, Request};
 use crate::error::Result;
 use crate::ops;
 use crate::protocol::queue::{self, Status};
 use crate::protocol::turn::Ask;
-use crate::protocol::wire::{Action, Empty, Items, Sessions};
+use crate::protocol::wire::{Empty, EngineAction, Items, Sessions};
 use crate::runtime::blocking;
 use crate::server::Loan;
 use crate::transport::Obstacle;
@@ -24,7 +24,7 @@ const PROBES_AT_ONCE: usize = 16;
 const MAX_BYTES: usize = 16 * Ask::MAX_TEXT_BYTES;
 
 /// The engine knows only how its last attempt went, so idle sessions are looked at now.
-pub async fn engine_status(State(api): State<Api>) -> Reply<Sessions> {
+pub async fn engine_status(State(api): State<Api>) -> JsonReply<Sessions> {
     let mut sessions = Vec::new();
     for group in api.dispatcher.status().await?.chunks(PROBES_AT_ONCE) {
         let probes: JoinSet<_> =
@@ -57,17 +57,17 @@ async fn probed(api: Api, status: Status) -> Status {
     Status { state: obstacle.state(), reason, ..status }
 }
 
-pub async fn fleet_troubles(State(api): State<Api>) -> Reply<Items<String>> {
+pub async fn fleet_troubles(State(api): State<Api>) -> JsonReply<Items<String>> {
     let items = api.bridge.ports().filter_map(|port| port.trouble()).collect();
     Ok(Json(Items { items }.into()))
 }
 
 pub async fn engine_action(
     State(api): State<Api>,
-    Decoded(action): Decoded<Action>,
-) -> Reply<Sessions> {
+    Decoded(action): Decoded<EngineAction>,
+) -> JsonReply<Sessions> {
     let Api { home, parts, dispatcher, .. } = api;
-    let rebuilds = matches!(action, Action::RebuildEngine);
+    let rebuilds = matches!(action, EngineAction::RebuildEngine);
     match blocking(move || ops::admin::engine::act(&home, &*parts.store, &action)).await? {
         Some((session, input)) => dispatcher.input(session, input),
         None if rebuilds => dispatcher.rebuild(),
@@ -76,12 +76,15 @@ pub async fn engine_action(
     Ok(Json(Sessions { sessions: dispatcher.status().await? }.into()))
 }
 
-pub async fn stop_server(State(api): State<Api>) -> Reply<Empty> {
+pub async fn stop_server(State(api): State<Api>) -> JsonReply<Empty> {
     api.stop.notify_one();
     Ok(Json(Empty {}.into()))
 }
 
-pub async fn lend(State(api): State<Api>, Decoded(loan): Decoded<Loan, MAX_BYTES>) -> Reply<Empty> {
+pub async fn lend(
+    State(api): State<Api>,
+    Decoded(loan): Decoded<Loan, MAX_BYTES>,
+) -> JsonReply<Empty> {
     let add = move || {
         api.loans.add(&api.home, loan);
         Ok(Empty {})
@@ -93,7 +96,7 @@ pub async fn lend(State(api): State<Api>, Decoded(loan): Decoded<Loan, MAX_BYTES
 pub async fn ask_agent(
     State(api): State<Api>,
     Decoded(AskWith { ask, env }): Decoded<AskWith, MAX_BYTES>,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     let named = ops::agent::create::require(&api.home, &ask.agent)?;
     let mut steps = api.host.ask(&named, Request { env, ..ask.into() })?;
     let lines = futures::stream::poll_fn(move |context| {

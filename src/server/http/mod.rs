@@ -25,14 +25,13 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use self::wire::route;
 use super::{Parts, dispatcher};
 use crate::Error;
 use crate::agents::Host;
 use crate::error::{Kind, Result};
 use crate::fleet::{Bridge, Links};
 use crate::ops::access::Scope;
-use crate::protocol::wire::{self, Failure, Success};
+use crate::protocol::wire::{self, Failure, Success, route};
 use crate::store::Home;
 
 pub use guard::Guard;
@@ -50,7 +49,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub struct Api {
     pub home: Home,
     pub parts: Parts,
-    pub dispatcher: dispatcher::Handle,
+    pub dispatcher: dispatcher::Mailbox,
     pub host: Host,
     pub loans: super::loans::Loans,
     pub stop: Arc<Notify>,
@@ -59,19 +58,19 @@ pub struct Api {
     pub streams: Arc<streams::Streams>,
 }
 
-pub struct Running {
+pub struct HttpTask {
     stop: oneshot::Sender<()>,
     task: JoinHandle<()>,
 }
 
-impl Running {
+impl HttpTask {
     pub async fn stop(self) {
         drop(self.stop);
         let _ = self.task.await;
     }
 }
 
-pub fn spawn(listener: TcpListener, api: Api, guard: Guard) -> Running {
+pub fn spawn(listener: TcpListener, api: Api, guard: Guard) -> HttpTask {
     let app = Router::new()
         .route(route::ENGINE, get(control::engine_status))
         .route(route::ACTION, post(control::engine_action))
@@ -93,9 +92,9 @@ pub fn spawn(listener: TcpListener, api: Api, guard: Guard) -> Running {
         .route(route::WAIT, post(streams::wait))
         .route(route::QUESTION, post(streams::ask))
         .route(route::CONFIRM, post(streams::confirm))
-        .fallback(async || Refusal::from(Error::not_found("there is no such route")))
+        .fallback(async || HttpError::from(Error::not_found("there is no such route")))
         .method_not_allowed_fallback(async || {
-            Refusal(
+            HttpError(
                 StatusCode::METHOD_NOT_ALLOWED,
                 Error::refused("this route takes another method"),
             )
@@ -127,14 +126,14 @@ pub fn spawn(listener: TcpListener, api: Api, guard: Guard) -> Running {
         drop(listener);
         let _ = timeout(STOP_GRACE, connections.shutdown()).await;
     });
-    Running { stop, task }
+    HttpTask { stop, task }
 }
 
-struct Refusal(StatusCode, Error);
+struct HttpError(StatusCode, Error);
 
-type Reply<T> = Result<Json<Success<T>>, Refusal>;
+type JsonReply<T> = Result<Json<Success<T>>, HttpError>;
 
-impl From<Error> for Refusal {
+impl From<Error> for HttpError {
     fn from(error: Error) -> Self {
         let status = match error.kind {
             Kind::Refused | Kind::Usage => StatusCode::BAD_REQUEST,
@@ -151,7 +150,7 @@ impl From<Error> for Refusal {
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
         (self.0, Json(Failure::from(self.1))).into_response()
     }
@@ -163,8 +162,9 @@ async fn admit(
     State(guard): State<Guard>,
     mut request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
-    let scope = guard.check(request.headers()).map_err(|(status, error)| Refusal(status, error))?;
+) -> Result<Response, HttpError> {
+    let scope =
+        guard.check(request.headers()).map_err(|(status, error)| HttpError(status, error))?;
     request.extensions_mut().insert(scope);
     Ok(next.run(request).await)
 }
@@ -173,7 +173,7 @@ async fn require_home(
     Extension(scope): Caller,
     request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     scope.require_home()?;
     Ok(next.run(request).await)
 }
@@ -182,9 +182,9 @@ async fn require_home(
 struct Decoded<T, const LIMIT: usize = { wire::MAX_REQUEST_BYTES }>(T);
 
 impl<T: DeserializeOwned, S: Sync, const LIMIT: usize> FromRequest<S> for Decoded<T, LIMIT> {
-    type Rejection = Refusal;
+    type Rejection = HttpError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+    async fn from_request(request: Request, _: &S) -> Result<Self, HttpError> {
         let limit = LIMIT;
         let too_large = || Error::new(Kind::TooLarge, format!("the request is over {limit} bytes"));
         let declared = request.headers().get(header::CONTENT_LENGTH);
@@ -193,7 +193,7 @@ impl<T: DeserializeOwned, S: Sync, const LIMIT: usize> FromRequest<S> for Decode
         }
         let bytes = timeout(READ_TIMEOUT, to_bytes(request.into_body(), limit)).await;
         let stalled =
-            |_| Refusal(StatusCode::REQUEST_TIMEOUT, Error::refused("the request stalled"));
+            |_| HttpError(StatusCode::REQUEST_TIMEOUT, Error::refused("the request stalled"));
         let bytes = bytes.map_err(stalled)?.map_err(|_| too_large())?;
         Ok(Self(wire::decode(&bytes)?))
     }

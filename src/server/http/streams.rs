@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use super::{Api, Caller, Decoded, Refusal, Reply};
+use super::{Api, Caller, Decoded, HttpError, JsonReply};
 use crate::error::Kind;
 use crate::fs::ids;
 use crate::ops::access::Scope;
@@ -143,7 +143,7 @@ fn respond(
     channel: Option<ChannelName>,
     marks_as_read: bool,
     work: impl FnOnce(&Api, &Scope, &mut dyn Sink) -> Result<()> + Send + 'static,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     channel.iter().try_for_each(|channel| scope.require(&api.disk(), channel))?;
     let (chunks, received) = mpsc::channel(4);
     let mut outlet = Outlet {
@@ -175,7 +175,7 @@ pub async fn read(
     State(api): State<Api>,
     Extension(scope): Caller,
     Decoded(mut reading): Decoded<Reading>,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     scope.identify(&mut reading.identity)?;
     let (channel, unread) = (Some(reading.channel.clone()), reading.selection.unread);
     respond((api, scope), channel, unread, move |api, _, sink| {
@@ -187,7 +187,7 @@ pub async fn search(
     State(api): State<Api>,
     Extension(scope): Caller,
     Decoded(search): Decoded<Search>,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     respond((api, scope), None, false, move |api, scope, sink| {
         let pattern = read::pattern(&search)?;
         read::search(&api.disk(), scope, search, pattern, sink)
@@ -198,7 +198,7 @@ pub async fn wait(
     State(api): State<Api>,
     Extension(scope): Caller,
     Decoded(mut wait): Decoded<Wait>,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     scope.identify(&mut wait.identity)?;
     respond((api, scope), wait.channel.clone(), true, move |api, scope, sink| {
         wait::wait(&api.disk(), scope, &wait, sink)
@@ -209,7 +209,7 @@ pub async fn ask(
     State(api): State<Api>,
     Extension(scope): Caller,
     Decoded(mut question): Decoded<Question>,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     scope.identify(&mut question.post.identity)?;
     let channel = Some(question.post.channel.clone());
     respond((api, scope), channel, false, move |api, _, sink| {
@@ -220,7 +220,7 @@ pub async fn ask(
 pub async fn confirm(
     State(api): State<Api>,
     Decoded(confirmation): Decoded<Confirmation>,
-) -> Reply<Empty> {
+) -> JsonReply<Empty> {
     let waiter = locked(&api.streams.unconfirmed).remove(&confirmation);
     let told = waiter.and_then(|waiter| waiter.send(()).ok());
     told.ok_or_else(|| {

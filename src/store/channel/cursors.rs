@@ -10,17 +10,17 @@ use crate::Result;
 use crate::fs::json::{self, Versioned};
 use crate::protocol::{FileName, Handle, Member, MessageId, time};
 use crate::store::Standing;
-use crate::store::log::scanner::{Mark, Scanner};
+use crate::store::log::scanner::{Bookmark, Scanner};
 
 const DIR: &str = "_cursors";
 
 /// The last block read in each file. A file with no mark is unread from its start.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
-    pub(crate) files: BTreeMap<FileName, Mark>,
+    pub(crate) files: BTreeMap<FileName, Bookmark>,
     /// Up to here, what is addressed to the member is read too, and the rest is not.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) waited: BTreeMap<FileName, Mark>,
+    pub(crate) waited: BTreeMap<FileName, Bookmark>,
 }
 
 impl Versioned for Cursor {}
@@ -62,8 +62,8 @@ impl Cursor {
         Self::past(self.files.get(file), scanner)
     }
 
-    pub(crate) fn past(mark: Option<&Mark>, scanner: &mut Scanner) -> Result<u64> {
-        let Some(Mark { offset, id }) = mark else { return Ok(0) };
+    pub(crate) fn past(mark: Option<&Bookmark>, scanner: &mut Scanner) -> Result<u64> {
+        let Some(Bookmark { offset, id }) = mark else { return Ok(0) };
         if let Some(span) = scanner.at(*offset)?.filter(|span| span.id == *id) {
             return Ok(span.end);
         }
@@ -113,7 +113,12 @@ pub fn start_at_joining(folder: &Folder, members: &[Member]) -> Result<()> {
 }
 
 /// Moves every cursor that rests on a block that is about to be deleted.
-pub fn step_back(folder: &Folder, file: &FileName, id: &MessageId, to: Option<Mark>) -> Result<()> {
+pub fn step_back(
+    folder: &Folder,
+    file: &FileName,
+    id: &MessageId,
+    to: Option<Bookmark>,
+) -> Result<()> {
     let Some(dir) = folder.dir.dir(DIR)? else { return Ok(()) };
     let names = dir.names()?;
     for handle in names.iter().filter_map(|name| name.strip_suffix(".json")?.parse().ok()) {

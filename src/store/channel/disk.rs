@@ -18,7 +18,7 @@ use crate::store::host::server_lock;
 use crate::store::log::scanner::Scanner;
 use crate::store::log::{messages, rescue, threads};
 use crate::store::{
-    Attempt, Cursor, Filter, Home, OnChange, Receipt, Since, Standing, Store, Watch,
+    Attempt, Cursor, Filter, Home, MarkAsRead, OnChange, Since, Standing, Store, Watch,
 };
 
 #[derive(Clone, Debug)]
@@ -233,7 +233,7 @@ impl Store for Disk {
         channel: &ChannelName,
         member: &Member,
         visit: &mut dyn FnMut(Entry),
-    ) -> Result<Receipt> {
+    ) -> Result<MarkAsRead> {
         let from = self.cursor(channel, member)?;
         let mut to = from.clone();
         self.read_after(channel, None, &mut to, &mut |entry, _| {

@@ -14,7 +14,7 @@ const SETTINGS: &str = "_channel.json";
 /// What we know of a channel that Desk's files have no place for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Settings {
+pub struct ChannelSettings {
     pub routing: Routing,
     pub limits: Limits,
     /// Members that are not listed follow, in the order in which they joined.
@@ -22,7 +22,7 @@ pub struct Settings {
     pub muted: Vec<Handle>,
 }
 
-impl Versioned for Settings {}
+impl Versioned for ChannelSettings {}
 
 #[derive(Debug)]
 pub struct Folder {
@@ -76,11 +76,11 @@ impl Folder {
         Ok(())
     }
 
-    pub fn settings(&self) -> Result<Settings> {
+    pub fn settings(&self) -> Result<ChannelSettings> {
         Ok(json::read(&self.home, &self.dir, SETTINGS)?.unwrap_or_default())
     }
 
-    pub fn save_settings(&self, settings: &Settings) -> Result<()> {
+    pub fn save_settings(&self, settings: &ChannelSettings) -> Result<()> {
         json::write(&self.dir, SETTINGS, settings)
     }
 }

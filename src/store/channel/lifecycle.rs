@@ -2,7 +2,7 @@
 
 use super::cursors::{self, Cursor};
 use super::disk::{Disk, lock_name};
-use super::folder::{Folder, Settings};
+use super::folder::{ChannelSettings, Folder};
 use super::members;
 use crate::fs::ids;
 use crate::protocol::{
@@ -79,7 +79,7 @@ fn fill(folder: &Folder, goal: &Line, routing: Routing) -> Result<()> {
     let joined = Line::lossy(&time::stamp(ids::local_time()));
     let human = Member { joined, ..Member::new(Handle::human(), MemberType::human(), None) };
     folder.dir.write("root.md", preamble::root(&folder.name, goal).as_bytes())?;
-    folder.save_settings(&Settings { routing, ..Settings::default() })?;
+    folder.save_settings(&ChannelSettings { routing, ..ChannelSettings::default() })?;
     members::save(folder, &human)?;
     cursors::save(folder, &human.handle, &Cursor::default())?;
     seen::adopt(folder, &[])

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::cursors::{self, Cursor};
 use super::disk::{Disk, Locked};
-use super::folder::{Folder, Settings};
+use super::folder::{ChannelSettings, Folder};
 use crate::fs::dir::Dir;
 use crate::fs::{ids, json};
 use crate::protocol::manifest::{self, Manifest};
@@ -50,7 +50,7 @@ fn read(dir: &Dir, name: &str, handle: Handle) -> Result<Option<Result<(Manifest
 
 /// A damaged manifest is reported, and stays in place: an editor may be halfway through saving it.
 /// If we knew its member, that goes on with its last session, and so misses nothing.
-pub(crate) fn load(folder: &Folder, settings: &Settings) -> Result<Vec<Member>> {
+pub(crate) fn load(folder: &Folder, settings: &ChannelSettings) -> Result<Vec<Member>> {
     let mut members: Vec<Member> = Vec::new();
     let dir = folder.dir.dir(DIR)?;
     for (name, handle) in dir.as_ref().map_or(Ok(Vec::new()), files)? {
@@ -101,7 +101,7 @@ pub(crate) fn damage(folder: &Folder) -> Result<Vec<(PathBuf, u64, String)>> {
     Ok(found)
 }
 
-fn stand_in(folder: &Folder, settings: &Settings, handle: Handle) -> Result<Option<Member>> {
+fn stand_in(folder: &Folder, settings: &ChannelSettings, handle: Handle) -> Result<Option<Member>> {
     let session = seen::briefed_session(folder, &handle)?;
     let is_known = session.is_some() || handle.is_human() || settings.order.contains(&handle);
     let kind = if handle.is_human() { MemberType::human() } else { MemberType::bash() };
@@ -179,7 +179,7 @@ fn commit(
         channel.members.iter().filter(|member| keep(member)).map(|m| m.handle.clone()).collect()
     };
     let settings = folder.settings()?;
-    folder.save_settings(&Settings {
+    folder.save_settings(&ChannelSettings {
         order: handles(|_| true),
         muted: handles(|m| m.muted),
         ..settings

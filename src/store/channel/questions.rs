@@ -15,13 +15,13 @@ use crate::store::Disk;
 const DIR: &str = "_asks";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Question {
+pub struct Waiter {
     /// The headless agent that can do nothing else meanwhile.
     pub blocked: Option<SessionName>,
     pub awaited: Vec<SessionName>,
 }
 
-impl Versioned for Question {}
+impl Versioned for Waiter {}
 
 pub struct OpenQuestion {
     dir: Dir,
@@ -59,7 +59,7 @@ impl Disk {
         &self,
         channel: &ChannelName,
         id: &MessageId,
-        question: &Question,
+        question: &Waiter,
     ) -> Result<OpenQuestion> {
         let dir = self.open(channel)?.dir.ensure_dir(DIR)?;
         let lock = Lock::try_take(&dir, id.as_str())?;
@@ -76,7 +76,7 @@ impl Disk {
         Ok(open_ids(&self.open(channel)?))
     }
 
-    pub fn open_questions(&self, channel: &ChannelName) -> Result<Vec<Question>> {
+    pub fn open_questions(&self, channel: &ChannelName) -> Result<Vec<Waiter>> {
         let folder = self.open(channel)?;
         let Some(dir) = folder.dir.dir(DIR)? else { return Ok(Vec::new()) };
         Ok(open_ids(&folder).iter().filter_map(|id| json::read_cache(&dir, id.as_str())).collect())

@@ -29,14 +29,14 @@ impl Listed for View {
 
 /// Untyped, so that an item which we do not understand is written back whole.
 #[derive(Default, Serialize, Deserialize)]
-struct List {
+struct MarkFile {
     items: Vec<Value>,
 }
 
-impl Versioned for List {}
+impl Versioned for MarkFile {}
 
 impl Home {
-    fn list(&self, file: &str) -> Result<List> {
+    fn list(&self, file: &str) -> Result<MarkFile> {
         let stored = self.dir("channels")?.map(|dir| json::read(self, &dir, file)).transpose()?;
         Ok(stored.flatten().unwrap_or_default())
     }

@@ -16,7 +16,7 @@ use crate::store::log::scanner::Scanner;
 const OPEN_FILES: usize = 4;
 
 /// The flag is set for what a wait has passed.
-type Visit<'a> = &'a mut dyn FnMut(Entry, bool) -> Result<ControlFlow<()>>;
+type VisitUnread<'a> = &'a mut dyn FnMut(Entry, bool) -> Result<ControlFlow<()>>;
 
 /// Whose marks move.
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ enum Pass {
 }
 
 /// A file with something unread.
-struct Source {
+struct UnreadFile {
     file: FileName,
     scanner: Option<Scanner>,
     /// Its end at the first look, so that a slow reader of busy files comes to an end too.
@@ -54,7 +54,7 @@ impl Walk<'_> {
         })
     }
 
-    fn sources(&mut self, only: Option<&FileName>) -> Result<Vec<Source>> {
+    fn sources(&mut self, only: Option<&FileName>) -> Result<Vec<UnreadFile>> {
         let (folder, mut sources) = (self.folder, Vec::new());
         let mut enter = |file: FileName, mut scanner: Scanner| {
             let (from, _) = self.start(&file, &mut scanner)?;
@@ -62,7 +62,7 @@ impl Walk<'_> {
             self.heads.push(Reverse((scanner.message(&first)?.timestamp, sources.len())));
             let last = scanner.last()?.unwrap_or(first).id;
             let scanner = (sources.len() < OPEN_FILES).then_some(scanner);
-            sources.push(Source { file, scanner, last });
+            sources.push(UnreadFile { file, scanner, last });
             Ok(())
         };
         match only {
@@ -76,10 +76,10 @@ impl Walk<'_> {
     fn run(
         &mut self,
         number: usize,
-        source: &mut Source,
-        visit: Visit<'_>,
+        source: &mut UnreadFile,
+        visit: VisitUnread<'_>,
     ) -> Result<ControlFlow<()>> {
-        let (Source { file, scanner, last }, mut reopened) = (source, None);
+        let (UnreadFile { file, scanner, last }, mut reopened) = (source, None);
         if scanner.is_none() {
             reopened = self.folder.read(file)?;
         }
@@ -115,7 +115,7 @@ impl Walk<'_> {
         Ok(flow)
     }
 
-    fn all(mut self, only: Option<&FileName>, visit: Visit<'_>) -> Result<()> {
+    fn all(mut self, only: Option<&FileName>, visit: VisitUnread<'_>) -> Result<()> {
         let mut sources = self.sources(only)?;
         while let Some(Reverse((_, number))) = self.heads.pop()
             && self.run(number, &mut sources[number], visit)?.is_continue()
@@ -131,7 +131,7 @@ impl Disk {
         channel: &ChannelName,
         only: Option<&FileName>,
         cursor: &mut Cursor,
-        visit: Visit<'_>,
+        visit: VisitUnread<'_>,
     ) -> Result<()> {
         let folder = &self.open(channel)?;
         Walk { folder, cursor, pass: Pass::Read, heads: BinaryHeap::new() }.all(only, visit)

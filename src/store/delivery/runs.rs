@@ -40,7 +40,7 @@ impl Socket {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Phase {
+pub enum RunPhase {
     #[default]
     Idle,
     Working,
@@ -54,7 +54,7 @@ pub enum Phase {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RunState {
-    pub phase: Phase,
+    pub phase: RunPhase,
     /// The program's own id for its conversation.
     pub conversation: String,
     pub compactions: u64,

@@ -26,13 +26,13 @@ const MAX_BATCH_BYTES: usize = 1024 * 1024;
 
 /// The last block seen, and the file that it was seen in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Position {
+struct Checkpoint {
     inode: u64,
     offset: u64,
     id: u64,
 }
 
-impl Position {
+impl Checkpoint {
     fn of(scanner: &Scanner, span: &Span) -> Self {
         Self { inode: scanner.metadata().ino(), offset: span.start, id: span.id.digest() }
     }
@@ -52,7 +52,7 @@ struct SeenLog {
     dir: Dir,
     name: String,
     file: File,
-    position: Position,
+    position: Checkpoint,
     count: u64,
 }
 
@@ -67,12 +67,12 @@ impl SeenLog {
         let [magic, inode, offset, id] = words;
         if len > 0 && (magic != MAGIC || len < HEADER_BYTES) {
             json::quarantine(&folder.home, &dir, &name, "it is no record of seen messages");
-            dir.write(&name, &Position::default().header())?;
+            dir.write(&name, &Checkpoint::default().header())?;
             return Self::open(folder, conversation);
         }
         let [inode, offset, id] = [inode, offset, id].map(u64::from_le_bytes);
         let count = len.saturating_sub(HEADER_BYTES) / 8;
-        Ok(Self { dir, name, file, position: Position { inode, offset, id }, count })
+        Ok(Self { dir, name, file, position: Checkpoint { inode, offset, id }, count })
     }
 
     /// The last `wanted` hashes, sorted.
@@ -92,7 +92,7 @@ impl SeenLog {
     }
 
     /// Not synced: after a power cut this can only lag, which repeats a notice and loses none.
-    fn commit(&mut self, batch: &[Message], position: Position) -> Result<()> {
+    fn commit(&mut self, batch: &[Message], position: Checkpoint) -> Result<()> {
         let failed = |cause| self.dir.error("write", &self.name, cause);
         if self.count == 0 {
             self.file.write_all_at(&self.position.header(), 0).map_err(failed)?;
@@ -174,7 +174,7 @@ pub fn drain(
             && bytes < MAX_BATCH_BYTES
             && let Some(span) = next.take()
         {
-            position = Position::of(&scanner, &span);
+            position = Checkpoint::of(&scanner, &span);
             let known =
                 seen.binary_search(&position.id).is_ok() || in_last_batch.contains(&position.id);
             if !known && in_batch.insert(position.id) {
@@ -231,7 +231,7 @@ fn write_history(dir: &Dir, file: &FileName, scanner: &mut Scanner) -> Result<()
     let failed = |cause| dir.error("write", &name, cause);
     let Some(last) = scanner.last()? else { return Ok(()) };
     let mut log = BufWriter::new(dir.open_or_create(&name, Access::Update)?);
-    log.write_all(&Position::of(scanner, &last).header()).map_err(failed)?;
+    log.write_all(&Checkpoint::of(scanner, &last).header()).map_err(failed)?;
     scanner.each(0, |_, span| log.write_all(&span.id.digest().to_le_bytes()).map_err(failed))?;
     log.flush().and_then(|()| log.get_ref().sync_data()).map_err(failed)
 }

@@ -19,7 +19,7 @@ pub const LEASE_STALE_AFTER: Duration = Duration::from_secs(3);
 
 const STATE: &str = "state";
 const SERVER_FILE: &str = "server.json";
-const SEAT: &str = "seat.flock";
+const OWNER_LOCK: &str = "seat.flock";
 const SERVER_LOCK: &str = "server.flock";
 const TOKEN_FILE: &str = "token.json";
 const LOG_FILE: &str = "server.log";
@@ -49,30 +49,30 @@ impl ServerInfo {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Token {
+struct TokenFile {
     token: String,
 }
 
-impl Versioned for Token {}
+impl Versioned for TokenFile {}
 
 /// The right to be this home's server, held for life. The kernel lets only one process have it.
 #[derive(Debug)]
-pub struct Seat {
+pub struct ServerLock {
     state: Dir,
     /// The lock is taken once the address is published: it vouches for `server.json`.
     published: Option<(Lock, ServerInfo)>,
-    seat: Lock,
+    lock: Lock,
 }
 
-impl Seat {
+impl ServerLock {
     pub fn try_take(home: &Home) -> Result<Option<Self>> {
         let state = home.ensure_dir(STATE)?;
-        let is_new = !state.has(SEAT)?;
-        let Some(seat) = Lock::try_take(&state, SEAT)? else { return Ok(None) };
+        let is_new = !state.has(OWNER_LOCK)?;
+        let Some(lock) = Lock::try_take(&state, OWNER_LOCK)? else { return Ok(None) };
         if is_new {
-            let _ = seat.file().set_modified(SystemTime::UNIX_EPOCH);
+            let _ = lock.file().set_modified(SystemTime::UNIX_EPOCH);
         }
-        Ok(Some(Self { state, published: None, seat }))
+        Ok(Some(Self { state, published: None, lock }))
     }
 
     pub fn publish(&mut self, info: &ServerInfo) -> Result<()> {
@@ -81,10 +81,10 @@ impl Seat {
         Ok(())
     }
 
-    /// Call before taking or renewing the lease. A seat as fresh as the lease shows that the lease
+    /// Call before taking or renewing the lease. A lock as fresh as the lease shows that the lease
     /// is ours and not Desk's, also while we start and after we are killed.
     pub fn touch(&self, now: SystemTime) {
-        let _ = self.seat.file().set_modified(now);
+        let _ = self.lock.file().set_modified(now);
         if let Some((_, info)) = &self.published
             && self.state.has(SERVER_FILE) == Ok(false)
         {
@@ -93,11 +93,11 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ServerLock {
     fn drop(&mut self) {
         if self.published.is_some() {
             let _ = self.state.remove(SERVER_FILE);
-            let _ = self.seat.file().set_modified(SystemTime::UNIX_EPOCH);
+            let _ = self.lock.file().set_modified(SystemTime::UNIX_EPOCH);
         }
     }
 }
@@ -136,7 +136,7 @@ pub fn refuse_if_foreign(home: &Home) -> Result<()> {
     let lease = lease_path(home);
     let fresh = || modified(&lease).filter(|&at| apart(at, SystemTime::now()) < LEASE_STALE_AFTER);
     let Some(touched) = fresh() else { return Ok(()) };
-    let ours = modified(&home.path().join(STATE).join(SEAT))
+    let ours = modified(&home.path().join(STATE).join(OWNER_LOCK))
         .is_some_and(|at| apart(at, touched) < LEASE_STALE_AFTER);
     // Our server gives up the lease first, so look again in case it has just stopped.
     if ours || live_server(home)?.is_some() || fresh().is_none() {
@@ -153,7 +153,7 @@ pub fn foreign_server(home: &Home) -> Error {
 
 fn read_token(home: &Home) -> Result<Option<String>> {
     let Some(state) = home.dir(STATE)? else { return Ok(None) };
-    Ok(json::read(home, &state, TOKEN_FILE)?.map(|Token { token }| token))
+    Ok(json::read(home, &state, TOKEN_FILE)?.map(|TokenFile { token }| token))
 }
 
 /// The home's token, made on first use.
@@ -163,7 +163,7 @@ pub fn token(home: &Home) -> Result<String> {
     }
     let state = home.ensure_dir(STATE)?;
     let mut draft = state.draft()?;
-    draft.write(&json::encode(&Token { token: ids::hex(4)? })?)?;
+    draft.write(&json::encode(&TokenFile { token: ids::hex(4)? })?)?;
     // If another process got there first, its token stands.
     draft.create(TOKEN_FILE)?;
     state.sync()?;

@@ -34,12 +34,12 @@ impl Flaw {
 
 /// Gives line numbers to offsets that come in order.
 #[derive(Default)]
-struct Lines {
+struct LineCounter {
     offset: u64,
     breaks: u64,
 }
 
-impl Lines {
+impl LineCounter {
     fn flaw(&mut self, scanner: &mut Scanner, at: u64, problem: String) -> Result<Flaw> {
         while self.offset < at {
             let end = at.min(self.offset + COUNTING_STEP);
@@ -67,7 +67,7 @@ impl Findings {
         file: &FileName,
         scanner: &mut Scanner,
     ) -> Result<HashSet<MessageId>> {
-        let (mut ids, mut lines, mut from) = (HashSet::new(), Lines::default(), 0);
+        let (mut ids, mut lines, mut from) = (HashSet::new(), LineCounter::default(), 0);
         let mut replies = threads::Counter::default();
         loop {
             let span = scanner.next(from)?;

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use serde::{Deserialize, Serialize};
 
-use super::scanner::Mark;
+use super::scanner::Bookmark;
 use crate::Result;
 use crate::fs::json::{self, Versioned};
 use crate::protocol::ChannelName;
@@ -19,7 +19,7 @@ const UNCACHED_BYTES: u64 = 256 * 1024;
 #[derive(Serialize, Deserialize)]
 struct Count {
     inode: u64,
-    through: Mark,
+    through: Bookmark,
     messages: u64,
 }
 

@@ -152,7 +152,7 @@ pub fn edit(folder: &Folder, file: &FileName, id: &MessageId, body: &Body) -> Re
     let before = scanner.message(&span)?;
     seen::keep_addressing(folder, file, &before)?;
     let (line, text) = (scanner.thread_line(&span)?, block::encode_body(body.as_str()));
-    let splice = match block::Parts::of(scanner.block_bytes(&span)?).has_author {
+    let splice = match block::BlockParts::of(scanner.block_bytes(&span)?).has_author {
         true => Splice { range: line.end..span.marker, text },
         false => {
             let kept = String::from_utf8_lossy(scanner.bytes(line.clone())?);

@@ -19,7 +19,7 @@ const KEYS: &str = "_keys";
 
 /// Written before its message, so that no crash lets the key be used twice.
 #[derive(Serialize, Deserialize)]
-struct Claim {
+struct KeyRecord {
     key: Line,
     /// Of the file, the author and the body.
     digest: u64,
@@ -30,7 +30,7 @@ struct Claim {
     landed: bool,
 }
 
-impl Versioned for Claim {}
+impl Versioned for KeyRecord {}
 
 /// What a retry under a key must repeat.
 pub fn content_digest(file: &FileName, Message { author, body, .. }: &Message) -> u64 {
@@ -46,7 +46,7 @@ fn claim_name(key: &Line) -> String {
     format!("{:016x}.json", text::digest(key.as_str().as_bytes()))
 }
 
-fn save(folder: &Folder, claim: &Claim) -> Result<()> {
+fn save(folder: &Folder, claim: &KeyRecord) -> Result<()> {
     json::write(&folder.dir.ensure_dir(KEYS)?, &claim_name(&claim.key), claim)
 }
 
@@ -95,7 +95,7 @@ impl Disk {
     pub fn keys(&self, channel: &ChannelName) -> Result<Vec<(Line, u64, MessageId)>> {
         let Some(dir) = self.open(channel)?.dir.dir(KEYS)? else { return Ok(Vec::new()) };
         let claims =
-            dir.names()?.into_iter().filter_map(|name| json::read_cache::<Claim>(&dir, &name));
+            dir.names()?.into_iter().filter_map(|name| json::read_cache::<KeyRecord>(&dir, &name));
         Ok(claims.map(|claim| (claim.key, claim.digest, claim.id)).collect())
     }
 
@@ -137,7 +137,7 @@ impl Disk {
                 .hint("start the server, then try again: desk serve --detach"));
         }
         let digest = content_digest(&to.file, message);
-        let old: Option<Claim> = match (key, folder.dir.dir(KEYS)?) {
+        let old: Option<KeyRecord> = match (key, folder.dir.dir(KEYS)?) {
             (Some(key), Some(dir)) => json::read(&folder.home, &dir, &claim_name(key))?,
             _ => None,
         };
@@ -155,7 +155,7 @@ impl Disk {
         {
             require_latest(&folder, to, latest)?;
         }
-        let claim = key.clone().map(|key| Claim {
+        let claim = key.clone().map(|key| KeyRecord {
             key,
             digest,
             id: id.clone(),
@@ -167,7 +167,7 @@ impl Disk {
         messages::append(&folder, &to.file, &message, Attempt::Repeat { after: after.as_ref() })?
             .sync()?;
         if let Some(claim) = claim {
-            folder.home.or_report(save(&folder, &Claim { landed: true, ..claim }));
+            folder.home.or_report(save(&folder, &KeyRecord { landed: true, ..claim }));
         }
         Ok(id)
     }

@@ -29,7 +29,7 @@ const BLIND_GRACE: Duration = Duration::from_secs(600);
 const RECENT_BYTES: u64 = 4 * 1024 * 1024;
 
 /// `v1.<nonce>.<from>.<len>.<file>`
-struct Link {
+struct KeptFile {
     nonce: String,
     /// Blocks that start here or later have not been carried.
     from: u64,
@@ -38,7 +38,7 @@ struct Link {
     file: FileName,
 }
 
-impl Link {
+impl KeptFile {
     fn parse(name: &str) -> Option<Self> {
         let mut fields = name.strip_prefix("v1.")?.splitn(4, '.');
         Some(Self {
@@ -54,9 +54,9 @@ impl Link {
     }
 }
 
-fn links(folder: &Folder) -> Result<Option<(Dir, Vec<Link>)>> {
+fn links(folder: &Folder) -> Result<Option<(Dir, Vec<KeptFile>)>> {
     let Some(dir) = folder.dir.dir(DIR)? else { return Ok(None) };
-    let links = dir.names()?.iter().filter_map(|name| Link::parse(name)).collect();
+    let links = dir.names()?.iter().filter_map(|name| KeptFile::parse(name)).collect();
     Ok(Some((dir, links)))
 }
 
@@ -79,7 +79,7 @@ pub fn has_bytes(folder: &Folder) -> Result<bool> {
 pub fn keep(folder: &Folder, file: &FileName, old: &mut Scanner) -> Result<()> {
     // Not the file's length: one large write can be seen half done.
     let from = old.last()?.map_or(0, |span| span.end);
-    let link = Link { nonce: ids::hex(1)?, from, len: old.end(), file: file.clone() };
+    let link = KeptFile { nonce: ids::hex(1)?, from, len: old.end(), file: file.clone() };
     let (dir, name) = (folder.dir.ensure_dir(DIR)?, file.to_string());
     folder.dir.link(&name, &dir, &link.name())?;
     if dir.still_names(&link.name(), old.file())? {
@@ -97,7 +97,7 @@ pub fn carry(folder: &Folder) -> Result<()> {
     links.into_iter().try_for_each(|link| carry_one(folder, &dir, link))
 }
 
-fn carry_one(folder: &Folder, dir: &Dir, mut link: Link) -> Result<()> {
+fn carry_one(folder: &Folder, dir: &Dir, mut link: KeptFile) -> Result<()> {
     let name = link.name();
     let Some(file) = dir.open(&name, Access::Read)? else { return Ok(()) };
     // A rewrite that was killed before its rename, or a thread that has been deleted.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use regex::bytes::Regex;
 
 use super::reading::Entries;
-use super::scanner::{Mark, Scanner};
+use super::scanner::{Bookmark, Scanner};
 use crate::Result;
 use crate::protocol::{Conversation, Entry};
 use crate::store::channel::folder::Folder;
@@ -36,7 +36,7 @@ pub struct Backwards {
     /// What is left of the stretch that has a match.
     stretch: Range<u64>,
     /// Of the entry that was given last.
-    place: Option<Mark>,
+    place: Option<Bookmark>,
 }
 
 impl Backwards {
@@ -63,7 +63,7 @@ impl Backwards {
     }
 
     /// Where to open it again, so that its last entry comes once more.
-    pub fn place(&self) -> Option<&Mark> {
+    pub fn place(&self) -> Option<&Bookmark> {
         self.place.as_ref()
     }
 }
@@ -73,7 +73,7 @@ impl Disk {
     pub fn backwards(
         &self,
         Conversation { channel, file }: &Conversation,
-        place: Option<&Mark>,
+        place: Option<&Bookmark>,
     ) -> Result<Option<Backwards>> {
         let folder = self.open(channel)?;
         let Some(mut scanner) = folder.read(file)? else { return Ok(None) };

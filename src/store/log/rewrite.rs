@@ -7,7 +7,7 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use super::rescue;
 use super::scanner::Scanner;
 use crate::Result;
-use crate::fs::dir::Draft;
+use crate::fs::dir::PendingFile;
 use crate::protocol::FileName;
 use crate::store::channel::folder::Folder;
 
@@ -43,7 +43,7 @@ pub fn apply(
     rescue::carry(folder)
 }
 
-fn copy(old: &Scanner, range: Range<u64>, draft: &mut Draft<'_>) -> Result<()> {
+fn copy(old: &Scanner, range: Range<u64>, draft: &mut PendingFile<'_>) -> Result<()> {
     let mut source = old.file();
     let len = range.end.saturating_sub(range.start);
     let copied = source

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use memchr::memmem::{Finder, FinderRev};
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::block::{self, END_MARKER, HEADER_START, LOOKAHEAD, Parts};
+use crate::protocol::block::{self, BlockParts, END_MARKER, HEADER_START, LOOKAHEAD};
 use crate::protocol::{Message, MessageId, preamble};
 use crate::{Error, Result};
 
@@ -41,12 +41,12 @@ pub struct Span {
 
 /// A remembered block. Rewrites move blocks, so the offset is checked on use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct Bookmark {
     pub offset: u64,
     pub id: MessageId,
 }
 
-impl From<Span> for Mark {
+impl From<Span> for Bookmark {
     fn from(span: Span) -> Self {
         Self { offset: span.start, id: span.id }
     }
@@ -322,8 +322,8 @@ impl Scanner {
         self.bytes(span.start..span.marker.min(span.start + MAX_BLOCK_BYTES))
     }
 
-    fn parts(&mut self, span: &Span) -> Result<Parts<'_>> {
-        self.block_bytes(span).map(Parts::of)
+    fn parts(&mut self, span: &Span) -> Result<BlockParts<'_>> {
+        self.block_bytes(span).map(BlockParts::of)
     }
 
     pub fn message(&mut self, span: &Span) -> Result<Message> {

@@ -12,15 +12,15 @@ use crate::ops::channel::teams;
 use crate::protocol::agent::Face;
 use crate::protocol::{ChannelName, NamedAgent, SessionName};
 use crate::tui::dialog::{Dialog, Next};
-use crate::tui::panes::Place;
-use crate::tui::screen::Request;
-use crate::tui::snapshot::World;
+use crate::tui::panes::Destination;
+use crate::tui::screen::TerminalRequest;
+use crate::tui::snapshot::Snapshot;
 use crate::tui::style::{self, PLAIN, span};
 use crate::tui::workers::Done;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AgentDeed {
+pub enum AgentAction {
     Stop,
     Restart,
     Join,
@@ -72,7 +72,7 @@ pub fn create(client: &Client, channel: Option<ChannelName>) -> Next {
                 Some(channel) => {
                     teams::add(client.disk(), &channel, &[name]).map(|_| Done::Quietly)
                 }
-                None => Ok(Done::GoTo(Place::Agent(name))),
+                None => Ok(Done::GoTo(Destination::Agent(name))),
             }
         })))
     }))
@@ -95,8 +95,13 @@ fn export(client: &Client, name: &SessionName, to: &Path) -> Result<String> {
     Ok(format!("Wrote {}", to.display()))
 }
 
-impl AgentDeed {
-    pub(super) fn begin(self, named: NamedAgent, client: &Client, world: &World) -> Result<Next> {
+impl AgentAction {
+    pub(super) fn begin(
+        self,
+        named: NamedAgent,
+        client: &Client,
+        snapshot: &Snapshot,
+    ) -> Result<Next> {
         let name = named.name.clone();
         let dialog = match self {
             Self::Stop => {
@@ -131,13 +136,13 @@ impl AgentDeed {
                 ));
             }
             Self::CopyFolder => {
-                return Ok(Next::Terminal(Request::Copy(named.dir.display().to_string())));
+                return Ok(Next::Terminal(TerminalRequest::Copy(named.dir.display().to_string())));
             }
             Self::Join => {
-                let outside = world
+                let outside = snapshot
                     .channels
                     .iter()
-                    .filter(|(_, glance)| glance.channel.member_of_session(&name).is_none());
+                    .filter(|(_, overview)| overview.channel.member_of_session(&name).is_none());
                 let options = outside.map(|(channel, _)| {
                     (vec![span(format!("#{channel}"), PLAIN)], channel.clone())
                 });
@@ -149,7 +154,7 @@ impl AgentDeed {
                 Dialog::form("Rename", [("Name", named.name.as_str(), "")], move |[new]| {
                     let (old, new) = (name.clone(), new.trim().parse()?);
                     Ok(Next::Run(Box::new(move |client| {
-                        Ok(Done::GoTo(Place::Agent(
+                        Ok(Done::GoTo(Destination::Agent(
                             create::rename(client.disk(), &old, &new)?.name,
                         )))
                     })))

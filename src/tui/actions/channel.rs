@@ -2,26 +2,26 @@ use super::{run, run_if_sure, session_option};
 use crate::ops::channel::{members, teams};
 use crate::protocol::{Channel, ChannelName, Handle, Line, Member, Routing, SessionName};
 use crate::tui::dialog::{Dialog, Next};
-use crate::tui::panes::Place;
-use crate::tui::snapshot::World;
+use crate::tui::panes::Destination;
+use crate::tui::snapshot::Snapshot;
 use crate::tui::workers::Done;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ChannelDeed {
+pub enum ChannelAction {
     AddMembers,
     Goal,
     Destroy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MemberDeed {
+pub enum MemberAction {
     Mute,
     Lead,
     Remove,
 }
 
-pub fn create(world: &World) -> Next {
-    let options: Vec<_> = world.sessions.iter().map(session_option).collect();
+pub fn create(snapshot: &Snapshot) -> Next {
+    let options: Vec<_> = snapshot.sessions.iter().map(session_option).collect();
     let fields = [("Name", "", "lowercase, such as ops"), ("Goal", "", "what it is for")];
     Next::Show(Dialog::form("New channel", fields, move |[name, goal]| {
         let (name, goal): (ChannelName, Line) = (name.trim().parse()?, goal.parse()?);
@@ -32,7 +32,7 @@ pub fn create(world: &World) -> Next {
                     true => client.disk().create_channel(&name, &goal, Routing::Everyone)?,
                     false => drop(teams::create(client.disk(), &name, &goal, &agents)?),
                 }
-                Ok(Done::GoTo(Place::Channel(name)))
+                Ok(Done::GoTo(Destination::Channel(name)))
             })))
         };
         if options.is_empty() {
@@ -52,12 +52,12 @@ pub fn add(channel: ChannelName, sessions: Vec<SessionName>) -> Next {
     })
 }
 
-impl ChannelDeed {
-    pub(super) fn begin(self, channel: &Channel, world: &World) -> Next {
+impl ChannelAction {
+    pub(super) fn begin(self, channel: &Channel, snapshot: &Snapshot) -> Next {
         let name = channel.name.clone();
         match self {
             Self::AddMembers => {
-                let outside = world
+                let outside = snapshot
                     .sessions
                     .iter()
                     .filter(|session| channel.member_of_session(&session.name).is_none());
@@ -96,7 +96,7 @@ impl ChannelDeed {
     }
 }
 
-impl MemberDeed {
+impl MemberAction {
     pub(super) fn begin(self, channel: ChannelName, Member { handle, muted, .. }: Member) -> Next {
         match self {
             Self::Mute => run(move |client| {

@@ -9,11 +9,11 @@ use crate::protocol::wire::{Delete, Edit, Identity, Target};
 use crate::protocol::{Entry, text};
 use crate::store::Store;
 use crate::tui::dialog::{Dialog, Next};
-use crate::tui::screen::Request;
+use crate::tui::screen::TerminalRequest;
 use crate::tui::workers::Done;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MessageDeed {
+pub enum MessageAction {
     React,
     Copy,
     Status,
@@ -21,7 +21,7 @@ pub enum MessageDeed {
     Delete,
 }
 
-impl MessageDeed {
+impl MessageAction {
     pub(super) fn begin(
         self,
         Entry { conversation, message, thread, replies, .. }: Entry,
@@ -30,7 +30,9 @@ impl MessageDeed {
         let target =
             Target { channel: conversation.channel.clone(), thread, id: message.id, identity };
         match self {
-            Self::Copy => Next::Terminal(Request::Copy(text::inert(&message.body).into_owned())),
+            Self::Copy => {
+                Next::Terminal(TerminalRequest::Copy(text::inert(&message.body).into_owned()))
+            }
             Self::React => {
                 let options = ReactionKind::value_variants()
                     .iter()

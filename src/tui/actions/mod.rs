@@ -7,7 +7,7 @@ mod message;
 use ratatui::text::Span;
 
 use super::dialog::{Dialog, Next};
-use super::snapshot::World;
+use super::snapshot::Snapshot;
 use super::style::{self, DIM, span};
 use super::workers::Done;
 use crate::Result;
@@ -15,27 +15,27 @@ use crate::client::Client;
 use crate::ops::agent::permits;
 use crate::protocol::queue::Status;
 use crate::protocol::turn::Permit;
-use crate::protocol::wire::{Action, Identity};
+use crate::protocol::wire::{EngineAction, Identity};
 use crate::protocol::{ChannelName, Entry, Member, NamedAgent, Session, SessionName};
 
-pub use agent::AgentDeed;
-pub use channel::{ChannelDeed, MemberDeed};
-pub use message::MessageDeed;
+pub use agent::AgentAction;
+pub use channel::{ChannelAction, MemberAction};
+pub use message::MessageAction;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Deed {
+pub enum Action {
     NewChannel,
     NewAgent,
     Serve,
-    Channel(ChannelDeed),
-    Member(MemberDeed),
-    Message(MessageDeed),
-    Agent(AgentDeed),
-    Engine(EngineDeed),
+    Channel(ChannelAction),
+    Member(MemberAction),
+    Message(MessageAction),
+    Agent(AgentAction),
+    Engine(QueueAction),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EngineDeed {
+pub enum QueueAction {
     Pause,
     Deliver,
     Drop,
@@ -82,58 +82,60 @@ fn session_option(session: &Session) -> (Vec<Span<'static>>, SessionName) {
 
 /// `None` if nothing is selected that it could be done to.
 pub fn begin(
-    deed: Deed,
+    action: Action,
     subject: Subject,
     client: &Client,
-    world: &World,
+    snapshot: &Snapshot,
     identity: &Identity,
 ) -> Option<Result<Next>> {
     let Subject { channel, member, entry, agent, queue } = subject;
-    Some(Ok(match deed {
-        Deed::NewChannel => channel::create(world),
-        Deed::NewAgent => agent::create(client, channel.filter(|_| member.is_some())),
-        Deed::Serve => {
+    Some(Ok(match action {
+        Action::NewChannel => channel::create(snapshot),
+        Action::NewAgent => agent::create(client, channel.filter(|_| member.is_some())),
+        Action::Serve => {
             run(|client| client.ensure_lasting_server().map(|()| "The server is running".into()))
         }
-        Deed::Channel(deed) => deed.begin(&world.channels.get(&channel?)?.channel, world),
-        Deed::Member(deed) => deed.begin(channel?, member?),
-        Deed::Message(deed) => deed.begin(entry?, identity.clone()),
-        Deed::Agent(deed) => return Some(deed.begin(agent?, client, world)),
-        Deed::Engine(deed) => deed.begin(queue)?,
+        Action::Channel(action) => {
+            action.begin(&snapshot.channels.get(&channel?)?.channel, snapshot)
+        }
+        Action::Member(action) => action.begin(channel?, member?),
+        Action::Message(action) => action.begin(entry?, identity.clone()),
+        Action::Agent(action) => return Some(action.begin(agent?, client, snapshot)),
+        Action::Engine(action) => action.begin(queue)?,
     }))
 }
 
-impl EngineDeed {
+impl QueueAction {
     fn begin(self, queue: Option<(Status, Option<u64>)>) -> Option<Next> {
-        let act = |action: Action, news: &'static str| {
+        let act = |action: EngineAction, news: &'static str| {
             move |client: &Client| client.engine_action(&action).map(|_| news.to_owned())
         };
         let chosen = queue.map(|(status, seq)| (status.session_id, status.paused, seq));
         Some(match (self, chosen) {
-            (Self::Drain, _) => run(act(Action::DrainReadyAll, "Trying every queue now")),
+            (Self::Drain, _) => run(act(EngineAction::DrainReadyAll, "Trying every queue now")),
             (Self::Rebuild, _) => {
-                run(act(Action::RebuildEngine, "Rebuilt the engine from its files"))
+                run(act(EngineAction::RebuildEngine, "Rebuilt the engine from its files"))
             }
             (_, None) => return None,
             (Self::Pause, Some((session_id, true, _))) => {
-                run(act(Action::ResumeSession { session_id }, "Resumed"))
+                run(act(EngineAction::ResumeSession { session_id }, "Resumed"))
             }
             (Self::Pause, Some((session_id, ..))) => {
-                run(act(Action::PauseSession { session_id, reason: None }, "Paused"))
+                run(act(EngineAction::PauseSession { session_id, reason: None }, "Paused"))
             }
             (Self::Deliver, Some((session_id, _, seq))) => {
-                run(act(Action::Revert { session_id, seq }, "Sending it again"))
+                run(act(EngineAction::Revert { session_id, seq }, "Sending it again"))
             }
             (Self::Idle, Some((session_id, ..))) => {
-                run(act(Action::MarkIdle { session_id }, "Marked as idle"))
+                run(act(EngineAction::MarkIdle { session_id }, "Marked as idle"))
             }
             (Self::Drop, Some((session_id, _, seq))) => {
                 let what = seq.map_or("all that is queued".into(), |seq| format!("item {seq}"));
                 let text =
                     format!("Drop {what} for {session_id}? The messages stay in their channels.");
                 let action = match seq {
-                    Some(seq) => Action::DropMessage { session_id, seq },
-                    None => Action::DropQueue { session_id },
+                    Some(seq) => EngineAction::DropMessage { session_id, seq },
+                    None => EngineAction::DropQueue { session_id },
                 };
                 run_if_sure("Drop", text, act(action, "Dropped"))
             }

@@ -15,7 +15,7 @@ use crate::tui::style::{self, BAD, BOLD, Brush, DIM, GOOD, Lines, WARN, span};
 /// An export has what lies before these.
 const HISTORY_BYTES: u64 = 2 * 1024 * 1024;
 
-pub struct Talk {
+pub struct AgentPane {
     pub named: NamedAgent,
     pub composer: Composer,
     pub scroll: Scroll,
@@ -24,7 +24,7 @@ pub struct Talk {
     recorded: (usize, Option<u64>),
 }
 
-impl Talk {
+impl AgentPane {
     pub fn open(home: &Home, named: NamedAgent) -> Self {
         let composer = Composer::new(
             home,

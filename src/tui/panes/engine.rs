@@ -3,13 +3,13 @@ use ratatui::text::Line;
 use crate::fs::ids;
 use crate::protocol::SessionName;
 use crate::protocol::queue::{Event, Pending, Status};
-use crate::tui::snapshot::World;
+use crate::tui::snapshot::Snapshot;
 use crate::tui::style::{self, BOLD, Brush, DIM, Lines, PLAIN, clip, span};
 
 /// A session, or one of its items.
-pub type Row = (SessionName, Option<u64>);
+pub type EngineRow = (SessionName, Option<u64>);
 
-pub fn rows(world: &World) -> Vec<Row> {
+pub fn rows(snapshot: &Snapshot) -> Vec<EngineRow> {
     let of = |status: &Status| {
         let seqs = status.items.iter().map(|item| Some(item.record.seq));
         [None]
@@ -18,15 +18,15 @@ pub fn rows(world: &World) -> Vec<Row> {
             .map(|seq| (status.session_id.clone(), seq))
             .collect::<Vec<_>>()
     };
-    world.statuses.iter().flat_map(of).collect()
+    snapshot.statuses.iter().flat_map(of).collect()
 }
 
-pub fn status<'a>(world: &'a World, (session, _): &Row) -> Option<&'a Status> {
-    world.statuses.iter().find(|status| status.session_id == *session)
+pub fn status<'a>(snapshot: &'a Snapshot, (session, _): &EngineRow) -> Option<&'a Status> {
+    snapshot.statuses.iter().find(|status| status.session_id == *session)
 }
 
-pub fn draw(brush: Brush<'_>, row: &Row) -> Lines {
-    let Some(status) = status(brush.world, row) else { return vec![Line::default()] };
+pub fn draw(brush: Brush<'_>, row: &EngineRow) -> Lines {
+    let Some(status) = status(brush.snapshot, row) else { return vec![Line::default()] };
     let (line, reason) = match status.items.iter().find(|item| Some(item.record.seq) == row.1) {
         Some(Pending { record, state, reason }) => {
             let channel =

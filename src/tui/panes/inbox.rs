@@ -1,54 +1,54 @@
-use crate::protocol::inbox_item::{Need, NeedKind};
+use crate::protocol::inbox_item::{InboxItem, InboxKind};
 use crate::protocol::text;
 use crate::protocol::turn::Permit;
 use crate::tui::scroll::Picker;
-use crate::tui::snapshot::World;
+use crate::tui::snapshot::Snapshot;
 use crate::tui::style::{ACCENT, BAD, BOLD, Brush, DIM, Lines, PLAIN, WARN, span};
 
 #[derive(Clone, PartialEq)]
-pub enum Row {
+pub enum InboxRow {
     Permit(Permit),
-    Other(Need),
+    Other(InboxItem),
 }
 
 #[derive(Default)]
 pub struct Inbox {
     /// `None` until they have been found, which may take a reading of every channel.
-    pub needs: Option<Vec<Need>>,
-    pub list: Picker<Row>,
+    pub needs: Option<Vec<InboxItem>>,
+    pub list: Picker<InboxRow>,
 }
 
 impl Inbox {
-    pub fn fill(&mut self, world: &World) {
-        let others = self.needs.iter().flatten().filter(|need| need.kind != NeedKind::Permission);
+    pub fn fill(&mut self, snapshot: &Snapshot) {
+        let others = self.needs.iter().flatten().filter(|need| need.kind != InboxKind::Permission);
         self.list.fill(
-            world
+            snapshot
                 .permits
                 .iter()
                 .cloned()
-                .map(Row::Permit)
-                .chain(others.cloned().map(Row::Other))
+                .map(InboxRow::Permit)
+                .chain(others.cloned().map(InboxRow::Other))
                 .collect(),
         );
     }
 }
 
-pub fn draw(brush: Brush<'_>, row: &Row) -> Lines {
+pub fn draw(brush: Brush<'_>, row: &InboxRow) -> Lines {
     let (kind, place, detail) = match row {
-        Row::Permit(Permit { agent, kind, target, .. }) => {
-            (NeedKind::Permission, format!("{agent} asks to {kind}"), text::excerpt(target, 200))
+        InboxRow::Permit(Permit { agent, kind, target, .. }) => {
+            (InboxKind::Permission, format!("{agent} asks to {kind}"), text::excerpt(target, 200))
         }
-        Row::Other(Need { kind, channel, text, .. }) => (
+        InboxRow::Other(InboxItem { kind, channel, text, .. }) => (
             *kind,
             channel.as_ref().map(|name| format!("#{name}")).unwrap_or_default(),
             text.clone(),
         ),
     };
     let style = match kind {
-        NeedKind::Permission => WARN.bold(),
-        NeedKind::Mention => ACCENT.bold(),
-        NeedKind::Delivery | NeedKind::Stalled => BAD.bold(),
-        NeedKind::Unread => DIM,
+        InboxKind::Permission => WARN.bold(),
+        InboxKind::Mention => ACCENT.bold(),
+        InboxKind::Delivery | InboxKind::Stalled => BAD.bold(),
+        InboxKind::Unread => DIM,
     };
     let title = vec![span(format!("{kind}  "), style), span(place, BOLD)].into();
     [title].into_iter().chain(brush.text("  ", &detail, PLAIN)).collect()

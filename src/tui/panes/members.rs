@@ -9,13 +9,13 @@ fn delivery(
     member: &Member,
 ) -> (Span<'static>, Option<String>) {
     let status = brush
-        .world
+        .snapshot
         .statuses
         .iter()
         .find(|status| Some(&status.session_id) == member.session.as_ref());
     let state = match (status, &member.session) {
         _ if member.muted => span("muted", WARN),
-        _ if brush.world.is_answering(member, &channel.name) => span("answering…", GOOD),
+        _ if brush.snapshot.is_answering(member, &channel.name) => span("answering…", GOOD),
         (Some(status), _) if status.queued > 0 => span(
             format!("{} · {} queued", status.state, status.queued),
             style::of_state(status.state),
@@ -40,7 +40,7 @@ pub fn draw(brush: Brush<'_>, channel: &Channel, handle: &Handle) -> Lines {
     let (state, reason) = delivery(brush, channel, member);
     let kind = if handle.is_human() { "the operator" } else { member.kind.as_str() };
     let own_role = brush
-        .world
+        .snapshot
         .agent_of(member)
         .map(|agent| agent.named.agent.role.as_str())
         .filter(|role| !role.is_empty());

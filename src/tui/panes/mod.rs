@@ -12,7 +12,7 @@ use super::scroll::Picker;
 use crate::protocol::{ChannelName, Handle, SessionName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum Destination {
     Inbox,
     Search,
     Engine,
@@ -23,10 +23,10 @@ pub enum Place {
 pub enum Main {
     Welcome,
     Channel(Box<Feed>),
-    Agent(Box<agent::Talk>),
+    Agent(Box<agent::AgentPane>),
     Inbox(inbox::Inbox),
-    Search(Box<search::Search>),
-    Engine(Picker<engine::Row>),
+    Search(Box<search::SearchPane>),
+    Engine(Picker<engine::EngineRow>),
 }
 
 /// Beside a channel.
@@ -46,14 +46,14 @@ pub enum Focus {
 }
 
 impl Main {
-    pub fn place(&self) -> Option<Place> {
+    pub fn place(&self) -> Option<Destination> {
         Some(match self {
             Self::Welcome => return None,
-            Self::Channel(feed) => Place::Channel(feed.conversation.channel.clone()),
-            Self::Agent(talk) => Place::Agent(talk.named.name.clone()),
-            Self::Inbox(_) => Place::Inbox,
-            Self::Search(_) => Place::Search,
-            Self::Engine(_) => Place::Engine,
+            Self::Channel(feed) => Destination::Channel(feed.conversation.channel.clone()),
+            Self::Agent(talk) => Destination::Agent(talk.named.name.clone()),
+            Self::Inbox(_) => Destination::Inbox,
+            Self::Search(_) => Destination::Search,
+            Self::Engine(_) => Destination::Engine,
         })
     }
 

@@ -7,7 +7,7 @@ use crate::tui::style::{self, Brush, DIM, Lines, span};
 
 const LINES_OF_A_HIT: usize = 3;
 
-pub struct Search {
+pub struct SearchPane {
     pub query: Field,
     /// What the hits are for.
     pub pattern: Option<Regex>,
@@ -16,7 +16,7 @@ pub struct Search {
     pub is_stale: bool,
 }
 
-impl Search {
+impl SearchPane {
     pub fn new() -> Self {
         Self {
             query: Field::new("", "Search every channel"),

@@ -1,25 +1,25 @@
 use ratatui::text::{Line, Span};
 
-use super::Place;
+use super::Destination;
 use crate::fs::ids;
-use crate::ops::agent::create::{Overview, State};
-use crate::ops::channel::overview::Glance;
+use crate::ops::agent::create::{AgentOverview, AgentState};
+use crate::ops::channel::overview::ChannelOverview;
 use crate::protocol::text;
 use crate::tui::composer::Field;
 use crate::tui::scroll::{Picker, Window};
-use crate::tui::snapshot::World;
+use crate::tui::snapshot::Snapshot;
 use crate::tui::style::{self, ACCENT, BOLD, Brush, DIM, GOOD, Lines, PLAIN, WARN, clip, span};
 
 pub struct Sidebar {
     pub filter: Field,
-    pub list: Picker<Place>,
+    pub list: Picker<Destination>,
 }
 
-pub fn doing(Overview { state, channel, .. }: &Overview) -> Span<'static> {
+pub fn doing(AgentOverview { state, channel, .. }: &AgentOverview) -> Span<'static> {
     match (state, channel) {
-        (State::Idle, _) => span("idle", DIM),
-        (State::Answering, None) => span("answering…", GOOD),
-        (State::Answering, Some(channel)) => span(format!("answering in #{channel}"), GOOD),
+        (AgentState::Idle, _) => span("idle", DIM),
+        (AgentState::Answering, None) => span("answering…", GOOD),
+        (AgentState::Answering, Some(channel)) => span(format!("answering in #{channel}"), GOOD),
     }
 }
 
@@ -28,15 +28,21 @@ impl Sidebar {
         Self { filter: Field::new("", "^K to find"), list: Picker::default() }
     }
 
-    pub fn fill(&mut self, world: &World) {
+    pub fn fill(&mut self, snapshot: &Snapshot) {
         let wanted = self.filter.text().trim_start_matches(['#', '@']).to_lowercase();
-        let tools = [("inbox", Place::Inbox), ("search", Place::Search), ("engine", Place::Engine)];
-        let channels =
-            world.channels.keys().map(|name| (name.as_str(), Place::Channel(name.clone())));
-        let agents = world
+        let tools = [
+            ("inbox", Destination::Inbox),
+            ("search", Destination::Search),
+            ("engine", Destination::Engine),
+        ];
+        let channels = snapshot
+            .channels
+            .keys()
+            .map(|name| (name.as_str(), Destination::Channel(name.clone())));
+        let agents = snapshot
             .agents
             .iter()
-            .map(|agent| (agent.named.name.as_str(), Place::Agent(agent.named.name.clone())));
+            .map(|agent| (agent.named.name.as_str(), Destination::Agent(agent.named.name.clone())));
         let all = tools.into_iter().chain(channels).chain(agents);
         self.list.fill(
             all.filter(|(name, _)| name.to_lowercase().contains(&wanted))
@@ -45,7 +51,7 @@ impl Sidebar {
         );
     }
 
-    pub fn point_at(&mut self, place: &Place) {
+    pub fn point_at(&mut self, place: &Destination) {
         if let Some(at) =
             self.list.keys.iter().position(|key| key == place).filter(|at| *at != self.list.at)
         {
@@ -55,7 +61,7 @@ impl Sidebar {
 
     pub fn window(&mut self, brush: Brush<'_>, height: usize) -> Window {
         let headings: Vec<_> =
-            self.list.keys.iter().map(|place| heading(brush.world, place)).collect();
+            self.list.keys.iter().map(|place| heading(brush.snapshot, place)).collect();
         self.list.window(height, |at, place| {
             let mut lines = Lines::new();
             if let Some(heading) =
@@ -72,11 +78,11 @@ impl Sidebar {
     }
 }
 
-fn heading(world: &World, place: &Place) -> Option<String> {
+fn heading(snapshot: &Snapshot, place: &Destination) -> Option<String> {
     match place {
-        Place::Channel(_) => Some("CHANNELS".into()),
-        Place::Agent(name) => {
-            let dir = &world.agent(name)?.named.dir;
+        Destination::Channel(_) => Some("CHANNELS".into()),
+        Destination::Agent(name) => {
+            let dir = &snapshot.agent(name)?.named.dir;
             let whole = style::folder(dir);
             let last = dir
                 .file_name()
@@ -88,21 +94,23 @@ fn heading(world: &World, place: &Place) -> Option<String> {
     }
 }
 
-fn entry(brush: Brush<'_>, place: &Place) -> Option<Lines> {
-    let world = brush.world;
+fn entry(brush: Brush<'_>, place: &Destination) -> Option<Lines> {
+    let snapshot = brush.snapshot;
     let tool = |name: &str, note| Some(vec![brush.spread(vec![span(name, PLAIN)], note)]);
     match place {
-        Place::Inbox if !world.permits.is_empty() => {
-            tool("Inbox", span(format!("{} to allow", world.permits.len()), WARN.bold()))
+        Destination::Inbox if !snapshot.permits.is_empty() => {
+            tool("Inbox", span(format!("{} to allow", snapshot.permits.len()), WARN.bold()))
         }
-        Place::Inbox => tool("Inbox", Span::default()),
-        Place::Search => tool("Search", Span::default()),
-        Place::Engine => {
-            tool("Engine", span(if world.is_served == Some(false) { "down" } else { "" }, WARN))
+        Destination::Inbox => tool("Inbox", Span::default()),
+        Destination::Search => tool("Search", Span::default()),
+        Destination::Engine => {
+            tool("Engine", span(if snapshot.is_served == Some(false) { "down" } else { "" }, WARN))
         }
-        Place::Channel(name) => world.channels.get(name).map(|glance| channel(brush, glance)),
-        Place::Agent(name) => {
-            let agent = world.agent(name)?;
+        Destination::Channel(name) => {
+            snapshot.channels.get(name).map(|overview| channel(brush, overview))
+        }
+        Destination::Agent(name) => {
+            let agent = snapshot.agent(name)?;
             let when = agent
                 .summary
                 .last_turn_at
@@ -119,7 +127,7 @@ fn entry(brush: Brush<'_>, place: &Place) -> Option<Lines> {
 
 fn channel(
     brush: Brush<'_>,
-    Glance { channel, last, unread, calls, is_from_ta }: &Glance,
+    ChannelOverview { channel, last, unread, calls, is_from_ta }: &ChannelOverview,
 ) -> Lines {
     let mut title =
         vec![span(format!("#{}", channel.name), if unread.is_empty() { PLAIN } else { BOLD })];
@@ -139,7 +147,7 @@ fn channel(
             DIM,
         )
     });
-    let below = brush.world.activity(&channel.name).map(|text| span(text, GOOD)).or(last);
+    let below = brush.snapshot.activity(&channel.name).map(|text| span(text, GOOD)).or(last);
     vec![
         brush.spread(title, mark),
         clip(vec!["  ".into(), below.unwrap_or(span("no messages", DIM))], brush.width),
