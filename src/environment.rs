@@ -79,7 +79,7 @@ impl Environment {
 
     /// What this process gives to work in `dir` that brings no environment of its own.
     pub fn for_work_in(home: &Home, dir: &Path) -> Self {
-        match lending_project().filter(|project| !dir.starts_with(project)) {
+        match lending_project().filter(|project| !is_in_project(dir, project)) {
             Some(project) => Self::current(home).without(&project),
             None => Self::current(home),
         }
@@ -153,6 +153,12 @@ pub fn lending_project() -> Option<PathBuf> {
     std::env::var_os(PROJECT_VARIABLE).map(PathBuf::from)
 }
 
+/// A repository below the project's folder is another project. A worktree or submodule is not.
+fn is_in_project(dir: &Path, project: &Path) -> bool {
+    let mut between = dir.ancestors().take_while(|folder| *folder != project);
+    dir.starts_with(project) && !between.any(|folder| folder.join(".git").is_dir())
+}
+
 /// The top of the git checkout that `dir` is in. A checkout of the user's dotfiles is no project.
 pub fn checkout_of(dir: &Path) -> Option<&Path> {
     let user = std::env::home_dir();
@@ -176,5 +182,23 @@ impl From<Environment> for Pairs {
 impl fmt::Debug for Environment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repository_inside_a_project_is_another_project() {
+        let project = tempfile::tempdir().unwrap();
+        let at = |path: &str| project.path().join(path);
+        for folder in [".git", "other/.git", "worktree"] {
+            std::fs::create_dir_all(at(folder)).unwrap();
+        }
+        std::fs::write(at("worktree/.git"), "gitdir: ../.git").unwrap();
+        let found =
+            ["src", "worktree/src", "other/src"].map(|dir| is_in_project(&at(dir), project.path()));
+        assert_eq!(found, [true, true, false]);
     }
 }

@@ -45,6 +45,8 @@ static PATTERNS: LazyLock<Vec<(Option<FailureClass>, Regex)>> = LazyLock::new(||
                 status("401")
             ),
         ),
+        // Gemini gives these the code 500.
+        (Some(FailureClass::Other), format!("{}|not.found", status("40[04]"))),
         (Some(FailureClass::Unavailable), format!(r"{}|server_error|overloaded", status(r"5\d\d"))),
     ];
     let compile = |(class, pattern)| Some((class, Regex::new(&format!("(?i){pattern}")).ok()?));
@@ -109,6 +111,7 @@ mod tests {
             (-32603, "", "Internal error: 401 bad token", None),
             (400, "", "API key not valid", None),
             (0, "", "unexpected status 503 Service Unavailable", Some(Unavailable)),
+            (500, "", "HTTP 404: no such model", Some(Other)),
             (-32603, "", "Internal error: the prompt has 429 images", Some(Other)),
         ] {
             let refusal = Refusal { code, kind: kind.into(), message: message.into() };

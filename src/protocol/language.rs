@@ -228,8 +228,8 @@ impl Language {
             }
             Ending::Denied { decision } if decision.by != Decider::Human => say!(
                 self,
-                "to allow such requests: ta agent set {agent} --permissions allow",
-                "要允许此类请求：ta agent set {agent} --permissions allow"
+                "to allow one command: ta agent set {agent} --allow COMMAND; or everything: ta agent set {agent} --permissions allow",
+                "要允许一条命令：ta agent set {agent} --allow COMMAND；要全部允许：ta agent set {agent} --permissions allow"
             ),
             Ending::SignedOut { login: Some(login), .. } => {
                 say!(self, "sign in from a terminal: {login}", "请在终端中登录：{login}")

@@ -61,7 +61,7 @@ fn assignment(input: &str) -> Option<(&str, Variable)> {
         preceded(space0, quoted).parse(rest).ok()?
     } else {
         let (rest, line) = not_line_ending::<_, ()>(rest).ok()?;
-        (rest, line.split(" #").next()?.trim().to_owned())
+        (rest, line.split(" #").next()?.split("\t#").next()?.trim().to_owned())
     };
     let (rest, _) = alt((line_ending::<_, ()>, eof)).parse(rest).ok()?;
     Some((rest, Variable::new(name, &value)?))
@@ -91,7 +91,7 @@ mod tests {
 
     #[test]
     fn a_file_is_read_as_people_write_it() {
-        let text = "# keys\r\n\r\nA=1 # one\r\nexport B = 'x # $y'\r\nC=\"a\\nb \\\"c\\\"\r\nd\"\r\nD=\r\nE=p#q$r";
+        let text = "# keys\r\n\r\nA=1 # one\r\nexport B = 'x # $y'\r\nC=\"a\\nb \\\"c\\\"\r\nd\"\r\nD=\r\nE=p#q$r\t# tab";
         let read = parse_file(text).unwrap();
         let pairs: Vec<_> = read.iter().map(|v| (v.name.as_str(), v.value.as_str())).collect();
         let expected =

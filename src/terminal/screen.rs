@@ -14,6 +14,10 @@ const PROMPT_ENDS: [char; 7] = ['>', '❯', '›', '»', '$', '#', '%'];
 /// Found near the bottom of a dialog, in lowercase. The next list names busy lines instead.
 const DIALOG_WORDS: [&str; 4] = ["esc to ", "enter to confirm", "enter confirm", "allow once"];
 const BUSY_WORDS: [&str; 3] = ["esc to interrupt", "esc to cancel,", "esc to cancel)"];
+const ASKING_WORDS: [&str; 8] =
+    ["y/n", "yes/no", "? (", "? [", "press enter", "press return", "hit enter", "any key"];
+const ASKING_PROMPTS: [&str; 7] =
+    ["pass", "token", "secret", "confirm", "continue", "choice", "select"];
 const QUESTION_ENDS: [&str; 4] = ["(y/n)", "[y/n]", "(yes/no)", "[yes/no]"];
 
 /// How many of the last lines that are not blank can belong to a dialog's foot, and to its menu.
@@ -196,8 +200,27 @@ impl Screen {
             .then(|| (lines.join("\n"), Self::upwards(above)))
     }
 
-    /// The scene of a program that we do not know, going by the cursor's line.
+    /// The scene of a program that we do not know. Its prompt may be there for an answer.
     pub fn of_any_program(&self) -> Scene {
+        match self.at_any_prompt() {
+            Scene::Prompt if self.follows_question() => Scene::Dialog,
+            scene => scene,
+        }
+    }
+
+    /// Whether the prompt, or what was written just before it, asks for something.
+    fn follows_question(&self) -> bool {
+        let above: Vec<&str> = Self::upwards(self.above_cursor()).take(2).collect();
+        let last = above.first().copied().unwrap_or_default();
+        let (prompt, words) = (self.left_of_cursor.to_lowercase(), last.to_lowercase());
+        last.ends_with(['?', ':', '？', '：'])
+            || ASKING_WORDS.iter().any(|word| words.contains(word))
+            || ASKING_PROMPTS.iter().any(|word| prompt.contains(word))
+            || matches!(above[..], [lower, upper] if is_option(lower) && is_option(upper))
+    }
+
+    /// Goes by the cursor's line alone.
+    fn at_any_prompt(&self) -> Scene {
         let marked = self.at_marker();
         if marked != Scene::Unknown {
             return marked;
@@ -274,6 +297,12 @@ mod tests {
             "Trust this folder?\nEnter to confirm\n▮",
             "Run it? [Y/n]: ▮",
             "Run it? (y/n)\n▮",
+            "Drop table users? (Y/n)\n> ▮",
+            "Continue? [Y/n] (default: yes)\n▮",
+            "Delete all. Press Enter to go on, or Ctrl-C\n▮",
+            "Which database?\n> ▮",
+            "1) wipe\n2) keep\n> ▮",
+            "Password> ▮",
         ] {
             assert_eq!(Screen::sketch(shown).of_any_program(), Scene::Dialog, "{shown}");
         }

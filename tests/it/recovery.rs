@@ -86,7 +86,9 @@ fn the_job_in_flight_is_asked_again_after_a_kill_or_a_stop() {
         }
         desk.touch("work/go");
         desk.drain();
-        assert_eq!(desk.history(), WHOLE_ROUND);
+        let mut history = desk.history();
+        assert!(history.remove(2).starts_with("desk: A try of @b at this was cut off"));
+        assert_eq!(history, WHOLE_ROUND);
         assert_eq!([asked(&desk, "a"), asked(&desk, "b")], [1, 2]);
     }
 }
@@ -103,7 +105,9 @@ fn kills_at_arbitrary_moments_lose_and_double_no_answer_or_note() {
         std::fs::remove_dir(desk.file("_engine/server-owner.lease")).unwrap();
         desk.drain();
     }
-    let authors: String = desk.history().iter().map(|line| &line[..1]).collect();
+    let mut history = desk.history();
+    history.retain(|line| !line.contains("was cut off"));
+    let authors: String = history.iter().map(|line| &line[..1]).collect();
     assert_eq!(authors, "hababd".repeat(25));
 }
 

@@ -72,7 +72,10 @@ impl Tour<'_> {
             assert_has(&self.room.screen(NAME), dialog);
             assert_eq!(self.room.model.told("Mind the gap"), None);
             assert_has(&desk.run(&["doctor"]).stdout, "problem\theld: a dialog is open");
-            keys.iter().for_each(|key| self.room.press(NAME, key));
+            for key in keys {
+                let before = self.room.screen(NAME);
+                self.room.press_until(NAME, key, |screen| screen != before);
+            }
             self.room.press_until(NAME, "Enter", |screen| !screen.contains(dialog));
         }
         self.arrives_once("the start", &id);
