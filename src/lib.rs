@@ -24,6 +24,7 @@ mod markup;
 pub mod mcp;
 pub mod ops;
 pub mod platform;
+pub mod ports;
 mod programs;
 pub mod prompts;
 pub mod protocol;

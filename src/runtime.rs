@@ -5,7 +5,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use tokio::runtime::{Builder, Runtime};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{Error, Result};
 
@@ -15,21 +14,6 @@ pub fn new() -> Result<Runtime> {
     UnixStream::pair()
         .and_then(|_| Builder::new_current_thread().enable_all().max_blocking_threads(32).build())
         .map_err(|cause| Error::failed(format!("cannot use sockets here: {cause}")))
-}
-
-/// Completes at SIGTERM or SIGINT. From this call on, they no longer end the process.
-pub fn interrupted() -> Result<impl Future<Output = ()>> {
-    let listen = |kind| {
-        signal(kind).map_err(|cause| Error::failed(format!("cannot handle signals: {cause}")))
-    };
-    let mut terminate = listen(SignalKind::terminate())?;
-    let mut interrupt = listen(SignalKind::interrupt())?;
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
 }
 
 /// For work on stdio alone, which a sandbox that denies sockets still allows.

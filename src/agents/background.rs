@@ -3,7 +3,10 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::host::{Counted, LateResults};
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::request::LateResults;
 use crate::protocol::turn::TurnResult;
 
 /// One task in the background.
@@ -12,7 +15,7 @@ struct Task {
     listener: Option<LateResults>,
     since: Instant,
     /// Keeps a server that runs until it is idle from stopping under the task.
-    _counted: Option<Counted>,
+    _token: Option<TaskTrackerToken>,
 }
 
 #[derive(Default)]
@@ -25,19 +28,14 @@ pub struct Background {
 
 impl Background {
     /// Call at the end of a turn that was asked for, with the number of tasks that it started.
-    pub fn add(
-        &mut self,
-        listener: Option<&LateResults>,
-        tasks: usize,
-        count: impl Fn() -> Counted,
-    ) {
+    pub fn add(&mut self, listener: Option<&LateResults>, tasks: usize, awaited: &TaskTracker) {
         self.last_listener = listener.cloned();
         for _ in 0..tasks {
-            let _counted = listener.map(|_| count());
+            let _token = listener.map(|_| awaited.token());
             self.tasks.push_back(Task {
                 listener: listener.cloned(),
                 since: Instant::now(),
-                _counted,
+                _token,
             });
         }
     }

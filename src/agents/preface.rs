@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::host::Image;
+use super::request::Image;
 use crate::Result;
 use crate::programs::Facts;
 use crate::protocol::agent::Role;

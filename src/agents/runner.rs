@@ -10,11 +10,12 @@ use tokio::time::{sleep, timeout};
 
 use super::attach::{Attached, Interruption};
 use super::background::Background;
-use super::host::{Counted, HostState, Hosting, Order, Request};
+use super::host_state::HostState;
 use super::link::{Incoming, Link};
 use super::permissions::{self, Permissions};
 use super::plan::Plan;
 use super::policy::Judge;
+use super::request::{Hosting, Order, Request};
 use super::running::{Deadlines, Running, TICK, note_session, title};
 use super::turn::Turn;
 use super::{dialect, preface};
@@ -347,8 +348,8 @@ impl Runner {
         }
         let (result, tasks) =
             (running.finish(ending, reply.as_ref()), running.turn.background_tasks);
-        let count = || Counted::new(&self.shared.awaited_tasks);
-        self.background.add(request.late_results.as_ref(), tasks, count);
+
+        self.background.add(request.late_results.as_ref(), tasks, &self.shared.awaited_tasks);
         Ok(result)
     }
 

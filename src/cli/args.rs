@@ -8,8 +8,9 @@ use clap::Args;
 use clap_complete::ArgValueCandidates;
 
 use super::complete;
+use super::variables::variable;
 use crate::ops::session::register;
-use crate::platform::child;
+use crate::platform::process;
 use crate::protocol::wire::Identity;
 use crate::protocol::{ChannelName, Handle, Line, SessionName};
 use crate::store::Home;
@@ -112,7 +113,7 @@ impl Speaker {
 
 /// The session of this home that started this process, however indirectly.
 pub fn enclosing_session(home: &Home) -> Option<SessionName> {
-    let [session, its_home] = child::inherited(["DESK_SESSION_ID", "DESK_HOME"])?;
+    let [session, its_home] = process::inherited(["DESK_SESSION_ID", "DESK_HOME"])?;
     session.parse().ok().filter(|_| home.path() == Path::new(&its_home))
 }
 
@@ -130,10 +131,4 @@ impl Paging {
         let is_session = variable("DESK_SESSION_ID").is_some() && !is_script;
         !self.all && (is_session || programs::is_in_shell_tool())
     }
-}
-
-/// An empty variable counts as unset.
-pub fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
-    Some(value.to_string_lossy().into_owned())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use clap_complete::CompletionCandidate;
 
-use super::context::find_home;
+use super::variables::find_home;
 use crate::store::{Disk, Store};
 
 /// Set by the completion scripts when they call us.

@@ -6,10 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use clap::Args;
 
-use super::args::variable;
 use super::output::{self, Out};
+use super::variables::{allows_plaintext, find_home, variable};
 use crate::client::{Client, Endpoint};
-use crate::protocol::address;
 use crate::runtime::locked;
 use crate::store::{Disk, Home, Reporter};
 use crate::{Error, Result};
@@ -30,23 +29,6 @@ pub struct Context {
     /// A command that needs no home works without one.
     client: Result<Client>,
     pub out: Out,
-}
-
-pub fn find_home(flag: Option<PathBuf>, reporter: Reporter) -> Result<Home> {
-    let from_environment = || std::env::var_os("DESK_HOME").filter(|path| !path.is_empty());
-    let path = flag.or_else(|| from_environment().map(PathBuf::from)).or_else(Home::default_path);
-    let path = path.ok_or_else(|| {
-        Error::usage("there is no home folder").hint("set DESK_HOME, or use --home")
-    })?;
-    // cron, systemd and quotes leave a tilde as it is.
-    match (path.strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(user)) => Home::new(&user.join(rest), reporter),
-        _ => Home::new(&path, reporter),
-    }
-}
-
-pub fn allows_plaintext() -> bool {
-    variable(address::ALLOW_PLAINTEXT).is_some_and(|value| value == "1")
 }
 
 /// That is how CI passes a secret that it lacks, and a post to the local home would reach nobody.

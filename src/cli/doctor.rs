@@ -3,8 +3,8 @@
 use super::context::Context;
 use super::output::cell;
 use crate::client::Client;
-use crate::fleet::Fleet;
 use crate::ops::admin::doctor::{self, Check};
+use crate::store::Fleet;
 use crate::{Error, Result, runtime};
 
 /// Check the home, lease, server, tmux, providers and sessions, and say how to fix each problem

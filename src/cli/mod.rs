@@ -28,6 +28,6 @@ pub mod ta;
 mod team;
 mod token;
 mod transcript;
-mod tty;
 mod turn;
 mod turn_view;
+mod variables;

@@ -8,7 +8,7 @@ use anstyle::{AnsiColor, Style};
 use comfy_table::{Attribute, Cell, Color, ContentArrangement, Table, presets};
 use serde::Serialize;
 
-use super::args::variable;
+use super::variables::variable;
 use crate::error::Kind;
 use crate::markup::markdown::{Piece, Row};
 use crate::protocol::text;

@@ -5,8 +5,8 @@ use std::io::IsTerminal;
 
 use clap_complete::ArgValueCandidates;
 
-use super::args::variable;
 use super::context::Context;
+use super::variables::variable;
 use super::{complete, output};
 use crate::ops::channel::members::{self, Newcomer, Traits};
 use crate::ops::session::run::{self, PaneChoice, TerminalPlan};

@@ -7,13 +7,15 @@ use clap_complete::ArgValueCandidates;
 use serde_json::json;
 
 use super::args::Speaker;
-use super::context::{self, Context};
-use super::{complete, output};
+use super::context::Context;
+use super::{complete, output, variables};
 use crate::client::detach::Starter;
 use crate::client::{self, Client};
-use crate::fleet::{Credentials, FleetChange};
+use crate::platform::{process, signals};
+use crate::ports::Parts;
 use crate::protocol::ChannelName;
-use crate::server::{self, Options, Parts, Server};
+use crate::server::{self, Options, Server};
+use crate::store::{Credentials, FleetChange};
 use crate::{Error, Result, runtime};
 
 /// Run the server that wakes sessions
@@ -105,7 +107,7 @@ impl FleetArgs {
             share: self.share,
             unshare: self.unshare,
             credentials,
-            allows_plaintext: context::allows_plaintext(),
+            allows_plaintext: variables::allows_plaintext(),
         })
     }
 }
@@ -145,8 +147,7 @@ impl Args {
             return announce(cx, &url);
         }
         if self.detached {
-            // Leaves the terminal, so that closing it sends us no hang-up.
-            let _ = rustix::process::setsid();
+            process::leave_terminal();
             options.loan = serde_json::from_reader(std::io::stdin().lock()).ok();
         }
         serve(cx, &client, options)
@@ -168,7 +169,7 @@ fn serve(cx: &mut Context, client: &Client, options: Options) -> Result<()> {
         })));
     let runtime = runtime::new()?;
     let served = runtime.block_on(async {
-        let interrupted = runtime::interrupted()?;
+        let interrupted = signals::interrupted()?;
         let server = Server::start(home.clone(), Parts::standard(&home), options).await?;
         // Nobody listening is no reason to stop serving.
         let _ = announce(cx, &server.url());

@@ -12,7 +12,7 @@ use crate::Result;
 use crate::ops::access;
 use crate::protocol::{ChannelName, Handle};
 use crate::store::Grant;
-use crate::store::host::server_lock;
+use crate::store::host::home_token;
 
 #[derive(Debug, Subcommand)]
 #[command(defer = true)]
@@ -48,7 +48,7 @@ impl Command {
         let caller = || Speaker::default().identity(&cx.home()?);
         match self {
             Self::Show => {
-                let token = server_lock::token(&cx.home()?)?;
+                let token = home_token::token(&cx.home()?)?;
                 cx.out.result(&json!({ "token": token }), &token)
             }
             Self::Create { member, channel } => {

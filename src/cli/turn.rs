@@ -10,12 +10,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::args::Speaker;
 use super::context::Context;
 use super::output::Out;
-use super::tty::Tty;
 use super::turn_view::TurnView;
 use crate::agents::{CANCEL_GRACE, Hosting};
 use crate::client::Asker;
 use crate::error::Kind;
 use crate::ops::agent::{permits, steer};
+use crate::platform::signals;
+use crate::platform::user_terminal::Tty;
 use crate::protocol::language::Language;
 use crate::protocol::turn::{Ask, Ending, Permit, Step};
 use crate::protocol::{NamedAgent, time};
@@ -67,7 +68,7 @@ pub fn talk(
         tokio::select! {
             () = talk.asker.close() => {}
             () = sleep(HURRIED_CLOSE), if talk.was_interrupted => {}
-            () = runtime::interrupted()? => {}
+            () = signals::interrupted()? => {}
         }
         result
     });
@@ -142,7 +143,7 @@ impl TurnWatcher<'_> {
             .and_then(|timeout| Instant::now().checked_add(timeout))
             .map(|at| (at, timed_out));
         let mut is_running = false;
-        let mut interrupted = Box::pin(runtime::interrupted()?);
+        let mut interrupted = Box::pin(signals::interrupted()?);
         let ending = loop {
             let answer = self.tty.filter(|_| !self.questions.is_empty()).map(Tty::line);
             let deadline = give_up.clone().map(async |(at, ending)| {
@@ -169,7 +170,7 @@ impl TurnWatcher<'_> {
                     }
                     Turns::open(self.home, &self.named.agent.id)?.request_stop()?;
                     give_up = Some((Instant::now(), Ending::Cancelled));
-                    interrupted = Box::pin(runtime::interrupted()?);
+                    interrupted = Box::pin(signals::interrupted()?);
                     continue;
                 }
             };

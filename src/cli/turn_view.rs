@@ -7,6 +7,7 @@ use indicatif::ProgressBar;
 
 use super::output::{self, DIM, Mode, Out, Painter};
 use crate::Result;
+use crate::platform::user_terminal;
 use crate::protocol::language::Language;
 use crate::protocol::text::{inert, inert_line};
 use crate::protocol::turn::{Permit, Step, ToolStatus};
@@ -27,14 +28,9 @@ pub struct TurnView<'a> {
     spinner: Option<ProgressBar>,
 }
 
-fn share_a_file() -> bool {
-    let identity = |stat: rustix::fs::Stat| (stat.st_dev, stat.st_ino);
-    rustix::fs::fstat(io::stdout()).map(identity) == rustix::fs::fstat(io::stderr()).map(identity)
-}
-
 impl<'a> TurnView<'a> {
     pub fn new(out: &'a mut Out, who: &str) -> Self {
-        let is_live = out.mode == Mode::Terminal || share_a_file();
+        let is_live = out.mode == Mode::Terminal || user_terminal::outputs_share_a_file();
         let spinner = Some(output::spinner(&format!("{who} is working")));
         Self { out, painter: Painter::of(&io::stderr()), is_live, open_line: None, spinner }
     }

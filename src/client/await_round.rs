@@ -6,17 +6,17 @@ use std::time::{Duration, Instant};
 use super::Client;
 use crate::environment::Environment;
 use crate::error::Kind;
-use crate::fleet::Fleet;
 use crate::fs::ids;
 use crate::ops::channel::teams;
 use crate::ops::identity;
+use crate::platform::clock;
 use crate::protocol::turn::Permit;
 use crate::protocol::wire::{Empty, Post, Posted, route};
 use crate::protocol::{ChannelName, Conversation, Entry, Handle, Member};
 use crate::routing::ledger::{Ledger, Place, Round, Wake};
 use crate::server::{Loan, Options};
 use crate::store::host::server_lock;
-use crate::store::{EngineFiles, Store};
+use crate::store::{EngineFiles, Fleet, Store};
 use crate::{Error, Result};
 
 /// The ledger changes without a file event in the channel.
@@ -195,7 +195,7 @@ impl Client {
                 wake.is_open && pauses.iter().all(|p| p.session_id != wake.session)
             });
             let hold = ledger
-                .hold(&channel.limits, ids::local_time().date())
+                .hold(&channel.limits, clock::local_time().date())
                 .map(|hold| hold.reason(name));
             if let Some(why) =
                 hold.or(unpaused.is_empty().then(|| "paused; see desk engine status".into()))

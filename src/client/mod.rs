@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 
 use self::remote::{CallFailure, Remote, retry};
 use crate::error::Kind;
-use crate::fleet::{Fleet, FleetChange};
 use crate::fs::ids;
 use crate::protocol::Entry;
 use crate::protocol::queue::Status;
@@ -20,8 +19,8 @@ use crate::protocol::wire::{
 };
 use crate::routing::Mentions;
 use crate::server::{ALREADY_RUNNING, Options};
-use crate::store::host::server_lock;
-use crate::store::{Disk, Home, Store};
+use crate::store::host::{home_token, server_lock};
+use crate::store::{Disk, Fleet, FleetChange, Home, Store};
 use crate::{Error, Result, ops};
 
 pub use asking::Asker;
@@ -84,7 +83,7 @@ impl Client {
     fn own_server(&self) -> Result<Option<Remote>> {
         let home = self.disk.home();
         let Some(server) = server_lock::live_server(home)? else { return Ok(None) };
-        Ok(Some(Remote::trusted(server.url(), server_lock::token(home)?)))
+        Ok(Some(Remote::trusted(server.url(), home_token::token(home)?)))
     }
 
     fn server(&self) -> Result<Remote> {

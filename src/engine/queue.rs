@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Effect, Holds, Now, QUEUE_CAPACITY, fold};
+use super::effects::{Effect, Holds, Now, QUEUE_CAPACITY};
+use super::fold;
 use crate::protocol::SessionName;
 use crate::protocol::queue::{
     Event, EventKind, Item, ItemState, Outcome, Pause, Pending, Record, State, Status,

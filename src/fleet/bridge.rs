@@ -9,14 +9,13 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
-use super::Fleet;
 use crate::Result;
 use crate::fs::ids;
 use crate::protocol::queue::{Event, EventKind};
 use crate::protocol::{ChannelName, Handle, HostName, MessageId};
 use crate::routing::ledger::{Place, Relay};
 use crate::runtime::locked;
-use crate::store::{Disk, FleetFiles, Home};
+use crate::store::{Disk, Fleet, FleetFiles, Home};
 
 const OUTGOING: &str = "out-";
 const INCOMING: &str = "in-";
@@ -76,8 +75,6 @@ pub struct Port {
 
 impl Port {
     pub const PROGRESS: &str = "progress.json";
-    /// There from leaving the channel until it has been joined again.
-    pub const HAS_LEFT: &str = "left.json";
 
     fn open(disk: &Disk, host: &HostName, channel: &ChannelName) -> Result<Self> {
         let (files, mut incoming) = (FleetFiles::of_channel(disk.home(), channel), BTreeMap::new());

@@ -3,7 +3,7 @@
 //! The [`Bridge`] is what the engine sees, and needs no broker. The [`Links`] carry its work.
 
 mod bridge;
-mod config;
+mod site;
 
 #[cfg(feature = "nats")]
 mod nats;
@@ -16,39 +16,4 @@ mod without_nats;
 pub use without_nats::Links;
 
 pub use bridge::{Bridge, Carry, Contact, Origin, Port, Waking};
-pub use config::{Credentials, Fleet, FleetChange};
-
-use crate::error::Kind;
-use crate::protocol::queue::Status;
-use crate::protocol::{ChannelName, Conversation, Handle, MessageId};
-use crate::{Error, Result};
-
-/// Another host is done with a delivery.
-#[derive(Clone, Debug)]
-pub struct Closing {
-    pub channel: ChannelName,
-    pub question: MessageId,
-    pub member: Handle,
-    pub was_delivered: bool,
-}
-
-/// The server, as the links see it. They call it from threads that may block.
-pub trait Site: Send + Sync {
-    fn changed(&self, conversation: Conversation);
-    fn closed(&self, closing: Closing);
-    fn statuses(&self) -> Result<Vec<Status>>;
-}
-
-fn cut_off(why: &str) -> Error {
-    Error::new(Kind::NoServer, format!("this host is cut off from its fleet: {why}"))
-}
-
-fn nowhere(channel: &ChannelName) -> Error {
-    Error::not_found(format!("#{channel} is to be shared, and no host has it yet"))
-        .hint(format!("create it on one, or if that is a typo: desk serve --unshare {channel}"))
-}
-
-fn not_built() -> Error {
-    Error::refused("this desk was built without fleets")
-        .hint("install it again with --features nats")
-}
+pub use site::{Closing, Site};

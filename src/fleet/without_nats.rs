@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Bridge, Contact, Site, cut_off, not_built};
+use super::bridge::{Bridge, Contact};
+use super::site::{Site, cut_off};
 use crate::Result;
 use crate::ops::message::status::Receipt;
 use crate::protocol::wire::{Post, Posted};
 use crate::protocol::{Conversation, MessageId};
 use crate::store::Disk;
+use crate::store::fleet::config::not_built;
 
 #[derive(Clone)]
 pub struct Links(());

@@ -5,7 +5,7 @@ pub mod turns;
 
 use anstyle::{Ansi256Color, Style};
 
-use crate::fs::ids;
+use crate::platform::clock;
 use crate::protocol::time;
 
 pub const BOLD: Style = Style::new().bold();
@@ -22,5 +22,5 @@ pub fn colour_of(name: &str) -> Style {
 }
 
 pub fn local_time(at: jiff::Timestamp) -> String {
-    time::stamp(ids::local(at))
+    time::stamp(clock::local(at))
 }

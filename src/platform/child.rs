@@ -7,32 +7,15 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
-use std::str::FromStr;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
-use crate::protocol::{Run, text};
+use super::system;
+use crate::protocol::text;
 
 /// Inherited by all that a child starts, so that we find even what leaves its process group.
 pub const TAG_VARIABLE: &str = "DESK_PROCESS_TAG";
-
-/// Waits for its stdin to close, which the kernel sees to however we end.
-///
-/// It spares a tmux server and its panes, where the operator may be working by now, unless that
-/// server is the child's own (`$4`). `$3` is the `TMUX` that the child was started with.
-const REAPER: &str = r#"read _
-kill -s KILL -- "-$1"
-for pass in 1 2; do
-    for path in $(grep -lszxF "$2" /proc/[0-9]*/environ); do
-        if ! grep -qszxF "$4" "$path"; then
-            grep -qs '^tmux' "${path%environ}comm" && continue
-            grep -sz '^TMUX=' "$path" | grep -qzvxF "$3" && continue
-        fi
-        pid=${path#/proc/}
-        kill -s KILL "${pid%/*}"
-    done
-done"#;
 
 /// Starts the name of a folder that [`OwnTmux`] makes.
 const OWN_TMUX_PREFIX: &str = "/tmp/desk-tmux-";
@@ -61,7 +44,7 @@ impl Group {
         let id = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let mut group = Self { child, id, reaper: None };
         let reaper = Command::new("/bin/sh")
-            .args(["-c", REAPER, "desk-reaper", &Pid::as_raw(id).to_string()])
+            .args(["-c", system::REAPER, "desk-reaper", &Pid::as_raw(id).to_string()])
             .args([format!("{TAG_VARIABLE}={tag}").into(), outer_tmux, own_tmux])
             .env_clear()
             .env("PATH", "/usr/bin:/bin")
@@ -127,40 +110,6 @@ pub fn find_program(name: &OsStr) -> crate::Result<PathBuf> {
         crate::Error::not_found(format!("cannot find the program {}", name.display()))
             .hint("install it, or add its folder to PATH")
     })
-}
-
-/// A field of `/proc/PID/stat`, counted from the one after the command's name.
-pub fn stat_field<T: FromStr>(pid: u32, index: usize) -> Option<T> {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(index)?.parse().ok()
-}
-
-/// The values of these variables in the nearest ancestor of this process that has them all.
-pub fn inherited<const N: usize>(names: [&str; N]) -> Option<[String; N]> {
-    let parent = |pid: &u32| stat_field(*pid, 1).filter(|parent| *parent > 1);
-    std::iter::successors(parent(&std::process::id()), parent).find_map(|pid| {
-        let bytes = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
-        let text = String::from_utf8_lossy(&bytes);
-        let value =
-            |name| text.split('\0').find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
-        let values: Option<Vec<String>> =
-            names.iter().map(|name| value(*name).map(str::to_owned)).collect();
-        values?.try_into().ok()
-    })
-}
-
-/// `None` if the process has ended.
-pub fn run_of(pid: u32) -> Option<Run> {
-    stat_field(pid, 0).filter(|state: &char| *state != 'Z')?;
-    Some(Run { pid, birth: stat_field(pid, 19)?, at: jiff::Timestamp::now() })
-}
-
-pub fn is_stopped(run: Run) -> bool {
-    stat_field(run.pid, 0) == Some('T')
-}
-
-pub fn is_alive(run: Run) -> bool {
-    run_of(run.pid).is_some_and(|now| now.birth == run.birth)
 }
 
 /// The last of what a child wrote to a file, for error messages.

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use tokio::net::UnixStream;
 
 use super::config::{self, merge};
-use super::{Facts, HeadlessSetup, Modes, Program, TerminalSetup, Way};
+use super::program::{Facts, Program, Way};
+use super::{HeadlessSetup, Modes, TerminalSetup};
 use crate::environment::checkout_of;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::turn::Ending;

@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use super::{Facts, HeadlessSetup, Modes, Program};
+use super::program::{Facts, Program};
+use super::{HeadlessSetup, Modes};
+use crate::error::Result;
 use crate::protocol::turn::Ending;
 
 pub struct CodeBuddy;

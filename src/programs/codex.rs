@@ -12,7 +12,8 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 
 use super::config::{self, merge};
-use super::{Facts, HeadlessSetup, Modes, Program, TerminalSetup, Way};
+use super::program::{Facts, Program, Way};
+use super::{HeadlessSetup, Modes, TerminalSetup};
 use crate::environment::{Environment, checkout_of};
 use crate::platform::child::{Group, describe_exit, tail};
 use crate::protocol::queue::{Delivery, Obstacle, Outcome, Stall};

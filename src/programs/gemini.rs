@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::{Facts, HeadlessSetup, Modes, Program, TerminalSetup, config};
+use super::program::{Facts, Program};
+use super::{HeadlessSetup, Modes, TerminalSetup, config};
 use crate::environment::Environment;
 use crate::protocol::turn::Ending;
 use crate::terminal::screen::{Scene, Screen};

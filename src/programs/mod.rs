@@ -8,19 +8,13 @@ pub mod codex;
 mod config;
 mod gemini;
 mod opencode;
+mod program;
 mod qwen;
 mod setup;
 
-use async_trait::async_trait;
-use serde_json::Value;
+use crate::protocol::MemberType;
 
-use crate::Result;
-use crate::protocol::queue::{Delivery, Obstacle, Outcome};
-use crate::protocol::turn::Ending;
-use crate::protocol::{MemberType, Pane, Via};
-use crate::terminal::Terminal;
-use crate::terminal::typing::Interface;
-
+pub use program::{Facts, Program, Way};
 pub use setup::{HeadlessSetup, Modes, TerminalSetup};
 
 /// In the order in which providers are offered.
@@ -32,105 +26,6 @@ pub const ALL: [&dyn Program; 6] = [
     &opencode::OpenCode,
     &qwen::Qwen,
 ];
-
-/// What is known about a program without running it.
-#[derive(Clone, Copy)]
-pub struct Facts {
-    /// Its name as a provider of headless agents.
-    pub provider: &'static str,
-    pub title: &'static str,
-    /// The commands that it is installed as.
-    pub commands: &'static [&'static str],
-    pub login: &'static str,
-    /// A variable that it sets for the shell commands that its model runs.
-    pub shell_marker: Option<&'static str>,
-    /// An npm package that speaks ACP for it. With none, the program is run with `acp_arguments`.
-    pub adapter: Option<&'static str>,
-    pub acp_arguments: &'static [&'static str],
-    pub client_meta: fn() -> Value,
-    pub modes: Modes,
-    /// The files through which a project's folder can make it run commands.
-    pub folder_files: &'static [&'static str],
-    /// The usage that it reports for a turn is only that of the last model call.
-    pub counts_last_call_only: bool,
-    /// Headless, it reads `@word` in a prompt's last block as the name of a file to send along.
-    pub expands_last_block: bool,
-    /// How to read its terminal interface, if we can.
-    pub interface: Option<Interface>,
-}
-
-impl Facts {
-    /// For a program that the user has described in the settings.
-    pub const PLAIN: Self = Self {
-        provider: "",
-        title: "",
-        commands: &[],
-        login: "",
-        shell_marker: None,
-        adapter: None,
-        acp_arguments: &["--acp"],
-        client_meta: Value::default,
-        modes: Modes {
-            asking: "default",
-            editing: &["acceptEdits", "autoEdit", "workspace-write"],
-            open: &[],
-            checks_paths: true,
-        },
-        folder_files: &[],
-        counts_last_call_only: false,
-        expands_last_block: false,
-        interface: None,
-    };
-}
-
-/// How a terminal can be given a prompt right now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
-    /// By [`Program::send`], with no keystrokes.
-    Direct,
-    Typing,
-}
-
-#[async_trait]
-pub trait Program: Sync {
-    fn facts(&self) -> Facts;
-
-    /// Whether the user has told the program itself to trust the agent's folder.
-    fn trusts(&self, _: &HeadlessSetup<'_>) -> bool {
-        false
-    }
-
-    /// Adapts the start of a headless agent to its policy, its folder and the user's settings.
-    fn set_up_headless(&self, _: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
-        Ok(())
-    }
-
-    /// Adds what `desk run` needs to the program's arguments and environment.
-    async fn set_up_terminal(&self, _: &mut TerminalSetup<'_>) -> Result<()> {
-        Ok(())
-    }
-
-    /// How the session that `desk run` registers is reached.
-    fn via(&self, _: &mut TerminalSetup<'_>, pane: Pane) -> Via {
-        Via::Tmux(pane)
-    }
-
-    /// Looks at a terminal that `desk run` started, and sends nothing.
-    async fn probe(&self, _: Terminal<'_>) -> Result<Way, Obstacle> {
-        Ok(Way::Typing)
-    }
-
-    /// Called only after a probe has answered [`Way::Direct`].
-    async fn send(&self, _: Terminal<'_>, _: &Delivery) -> Result<Outcome, Obstacle> {
-        Err(Obstacle::Held("this program can only be typed into".into()))
-    }
-
-    /// A name for the terminal's conversation, which changes when that is cleared or compacted.
-    async fn conversation(&self, terminal: Terminal<'_>) -> Option<String> {
-        let state = terminal.files().ok()?.state()?;
-        Some(format!("{}/{}", state.conversation, state.compactions))
-    }
-}
 
 pub fn of_command(name: &str) -> Option<&'static dyn Program> {
     ALL.into_iter().find(|program| program.facts().commands.contains(&name))

@@ -7,7 +7,8 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::config::{self, merge};
-use super::{Facts, HeadlessSetup, Modes, Program, TerminalSetup, Way};
+use super::program::{Facts, Program, Way};
+use super::{HeadlessSetup, Modes, TerminalSetup};
 use crate::Result;
 use crate::environment::Environment;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome};

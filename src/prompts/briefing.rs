@@ -1,6 +1,6 @@
 //! The one-time introduction to a channel.
 
-use super::{CommandPrompts, ON_STDIN};
+use super::commands::{CommandPrompts, ON_STDIN};
 use crate::protocol::text::excerpt;
 use crate::protocol::{Channel, Conversation, Handle, Line, Member};
 

@@ -1,6 +1,7 @@
 //! One prompt for a backlog, of bounded size however long the backlog is.
 
-use super::{CommandPrompts, News, ON_STDIN};
+use super::commands::{CommandPrompts, ON_STDIN};
+use super::renderer::News;
 use crate::protocol::{Conversation, MessageId};
 
 const MAX_IDS: usize = 10;

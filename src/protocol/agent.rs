@@ -6,11 +6,13 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::names::string_type;
 use super::rule::Rule;
+use super::string_type::string_type;
 use super::{Handle, Line, text};
 use crate::error::Kind;
 use crate::{Error, Result};
+
+pub use super::policy::Policy;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Agent {
@@ -92,35 +94,8 @@ impl FromStr for Role {
         if text.len() > Self::MAX_BYTES {
             return Err(Error::new(Kind::TooLarge, "the role is over the limit of 64 KiB"));
         }
-        Ok(Self(text::inert(&super::body::normalise(&text::strip_colour(text))).into_owned()))
+        Ok(Self(text::inert(&text::normalise(&text::strip_colour(text))).into_owned()))
     }
-}
-
-/// How an agent's permission requests are answered, from the widest to the strictest.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    clap::ValueEnum,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Policy {
-    /// Allow every request
-    Allow,
-    /// Accept edits inside its folder; ask about the rest
-    #[default]
-    Edits,
-    /// Ask about everything
-    Ask,
-    /// Deny everything
-    Deny,
 }
 
 /// In rising order. Each provider gets the nearest level that it has.
@@ -136,12 +111,6 @@ pub enum Thinking {
     High,
     Xhigh,
     Max,
-}
-
-impl fmt::Display for Policy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 impl fmt::Display for Thinking {

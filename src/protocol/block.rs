@@ -11,10 +11,11 @@ use nom::combinator::{eof, opt, recognize};
 use nom::sequence::{delimited, preceded};
 use nom::{IResult, Parser};
 
-use super::{Author, Message, MessageId, body, text};
+use super::{Author, Message, MessageId, text};
+
+pub use super::markers::END_MARKER;
 
 pub const HEADER_START: &str = "### msg-";
-pub const END_MARKER: &str = "<!-- END_TURN -->";
 pub const OPENING_RULE: &str = "\n---\n\n";
 pub const CLOSING_RULE: &str = "\n---\n";
 
@@ -64,12 +65,6 @@ fn header_line(input: &[u8]) -> Parsed<'_, &[u8]> {
 pub fn header(input: &[u8]) -> Option<MessageId> {
     let (_, id) = header_line(input).ok()?;
     std::str::from_utf8(id).ok()?.parse().ok()
-}
-
-/// Whether a lenient reader could take this trimmed line for a header.
-pub(super) fn resembles_header(line: &str) -> bool {
-    let id = line.strip_prefix("###").and_then(|rest| rest.trim_start().strip_prefix("msg-"));
-    id.is_some_and(|id| !id.is_empty() && id.bytes().all(MessageId::is_inner_byte))
 }
 
 /// The length of the line, if `input` starts with an end marker line.
@@ -138,7 +133,7 @@ impl<'a> BlockParts<'a> {
             id,
             author: Author::from(String::from_utf8_lossy(self.author).into_owned()),
             timestamp: text::inert(&time).into_owned(),
-            body: body::normalise(&String::from_utf8_lossy(self.body)),
+            body: text::normalise(&String::from_utf8_lossy(self.body)),
         }
     }
 }

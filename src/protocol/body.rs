@@ -5,8 +5,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::names::string_type;
-use super::{block, mention, text};
+use super::string_type::string_type;
+use super::text::{self, normalise};
+use super::{markers, mention};
 use crate::error::Kind;
 use crate::{Error, Result};
 
@@ -30,9 +31,9 @@ impl Body {
     /// Makes a body of text that was refused as one. `link` leads to the whole of it.
     pub fn abridge(whole: &str, link: Option<&str>) -> Result<Self> {
         let harmless = text::inert(&normalise(&text::strip_colour(whole)))
-            .replace(block::END_MARKER, "&lt;!-- END_TURN -->");
+            .replace(markers::END_MARKER, "&lt;!-- END_TURN -->");
         let escape = |line: &str| {
-            if block::resembles_header(line.trim()) {
+            if markers::resembles_header(line.trim()) {
                 format!("\\{}", line.trim())
             } else {
                 line.into()
@@ -81,34 +82,18 @@ impl FromStr for Body {
             )
             .hint("save it as UTF-8, or send it with --attach FILE"));
         }
-        if body.contains(block::END_MARKER) {
-            let marker = block::END_MARKER;
+        if body.contains(markers::END_MARKER) {
+            let marker = markers::END_MARKER;
             return Err(Error::refused(format!("the body contains the end marker {marker}")).hint(
                 "to quote it, write &lt;!-- END_TURN --> or send the text with --attach FILE",
             ));
         }
         let mut lines = body.split(LINE_BREAKS).map(str::trim);
-        if let Some(line) = lines.find(|line| block::resembles_header(line)) {
+        if let Some(line) = lines.find(|line| markers::resembles_header(line)) {
             let line = text::excerpt(line, 60);
             return Err(Error::refused(format!("the line \"{line}\" would start a new message"))
                 .hint(format!("to quote it, write \"> {line}\" or put it in backticks")));
         }
         Ok(Self(body))
     }
-}
-
-/// Turns CRLF into LF and drops blank lines at both ends.
-pub(super) fn normalise(text: &str) -> String {
-    let (Some(first), Some(last)) =
-        (text.find(|c: char| !c.is_whitespace()), text.rfind(|c: char| !c.is_whitespace()))
-    else {
-        return String::new();
-    };
-    let start = text[..first].rfind('\n').map_or(0, |at| at + 1);
-    let end = text[last..].find('\n').map_or(text.len(), |at| last + at);
-    let kept = &text[start..end];
-    if !kept.contains('\r') {
-        return kept.to_owned();
-    }
-    kept.split('\n').map(|line| line.trim_end_matches('\r')).collect::<Vec<_>>().join("\n")
 }

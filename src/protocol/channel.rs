@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::agent::ProviderName;
-use super::names::string_type;
+use super::string_type::string_type;
 use super::{ChannelName, Handle, HostName, Line, SessionName};
 use crate::{Error, Result};
 

@@ -8,35 +8,11 @@ use std::str::FromStr;
 use jiff::civil::DateTime;
 use serde::{Deserialize, Serialize};
 
+use super::string_type::string_type;
 use super::text::excerpt;
 use crate::{Error, Result};
 
 const MAX_NAME: usize = 64;
-
-/// Gives a string newtype that has `FromStr` its other conversions.
-macro_rules! string_type {
-    ($name:ident) => {
-        impl $name {
-            pub fn as_str(&self) -> &str {
-                &self.0
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str(&self.0)
-            }
-        }
-
-        impl TryFrom<String> for $name {
-            type Error = $crate::Error;
-            fn try_from(text: String) -> $crate::Result<Self> {
-                text.parse()
-            }
-        }
-    };
-}
-pub(super) use string_type;
 
 fn invalid(what: &str, text: &str, rule: fmt::Arguments<'_>) -> Error {
     Error::refused(format!("\"{}\" is not {what}: {rule}", excerpt(text, 80)))

@@ -5,10 +5,10 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::names::string_type;
 use super::shell::{self, Words};
+use super::string_type::string_type;
 use super::text::excerpt;
-use super::turn::ToolKind;
+use super::tool_kind::ToolKind;
 use crate::{Error, Result};
 
 const MAX_BYTES: usize = 16 * 1024;

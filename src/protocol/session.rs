@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::agent::Agent;
-use super::names::string_type;
+use super::string_type::string_type;
 use super::{MemberType, SessionName};
 use crate::{Error, Result};
 

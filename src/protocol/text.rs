@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::names::string_type;
+use super::string_type::string_type;
 use crate::error::Kind;
 use crate::{Error, Result};
 
@@ -134,4 +134,20 @@ mod tests {
     fn active_characters_become_visible() {
         assert_eq!(inert("a\x1b[201~\r\u{9b}\u{202e}\n\t👩‍💻"), "a␛[201~␍��\n\t👩‍💻");
     }
+}
+
+/// Turns CRLF into LF and drops blank lines at both ends.
+pub(super) fn normalise(text: &str) -> String {
+    let (Some(first), Some(last)) =
+        (text.find(|c: char| !c.is_whitespace()), text.rfind(|c: char| !c.is_whitespace()))
+    else {
+        return String::new();
+    };
+    let start = text[..first].rfind('\n').map_or(0, |at| at + 1);
+    let end = text[last..].find('\n').map_or(text.len(), |at| last + at);
+    let kept = &text[start..end];
+    if !kept.contains('\r') {
+        return kept.to_owned();
+    }
+    kept.split('\n').map(|line| line.trim_end_matches('\r')).collect::<Vec<_>>().join("\n")
 }

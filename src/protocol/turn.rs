@@ -7,10 +7,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::agent::{PermitId, Policy, ProviderName};
+use super::agent::{PermitId, ProviderName};
+use super::policy::Policy;
 use super::{SessionName, text};
 use crate::Error;
-use crate::error::Kind;
+use crate::error::{Kind, Result};
+
+pub use super::tool_kind::ToolKind;
 
 /// A request for one turn.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,22 +86,6 @@ pub enum Step {
     Permission(Decision),
     Note(Note),
     Result(TurnResult),
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ToolKind {
-    Read,
-    Edit,
-    Delete,
-    Move,
-    Search,
-    Execute,
-    Think,
-    Fetch,
-    #[default]
-    #[serde(other)]
-    Other,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::io::Read;
 
-use super::Parts;
 use crate::Result;
 use crate::agents::{Image, Request};
+use crate::ports::Parts;
 use crate::prompts::{Enclosure, JobBrief};
 use crate::protocol::queue::Job;
 use crate::protocol::turn::Ask;

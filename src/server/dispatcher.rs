@@ -1,7 +1,7 @@
 //! The thread that owns the engine: feeds it, and carries out its effects.
 
 use std::collections::BTreeSet;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,16 +10,18 @@ use tokio::task::JoinHandle;
 
 use super::effects::Effects;
 use super::intake::Intake;
-use super::jobs::{JobReport, Worker};
+use super::jobs::Worker;
 use super::loans::Loans;
+use super::mailbox::{Mail, Mailbox};
+use super::options::Options;
 use super::rounds::RoundKeeper;
-use super::{Options, Parts};
 use crate::agents::Host;
 use crate::engine::Input;
 use crate::error::Kind;
-use crate::fleet::{Bridge, Closing, Site};
+use crate::fleet::Bridge;
+use crate::ports::Parts;
+use crate::protocol::SessionName;
 use crate::protocol::queue::{Event, EventKind, Status};
-use crate::protocol::{Conversation, SessionName};
 use crate::store::{Change, EngineFiles, Home};
 use crate::{Error, Result, ops};
 
@@ -38,68 +40,6 @@ const COMMANDS_PER_TURN: usize = 4096;
 /// More commands than this in one turn.
 const FLOOD: usize = 12;
 const LONGEST_REST: Duration = Duration::from_millis(25);
-
-enum Mail {
-    Changed(Change),
-    Input(SessionName, Input),
-    Report(JobReport),
-    Closed(Closing),
-    NudgeAll,
-    Rebuild,
-    Status(oneshot::Sender<Result<Vec<Status>>>),
-    Stop(Duration),
-}
-
-/// Talks to the dispatcher. Commands take effect in the order given.
-#[derive(Clone)]
-pub struct Mailbox(Sender<Mail>);
-
-impl Mailbox {
-    fn send(&self, command: Mail) {
-        // A dispatcher that has stopped leaves everything on disk for the next one.
-        let _ = self.0.send(command);
-    }
-
-    pub fn changed(&self, change: Change) {
-        self.send(Mail::Changed(change));
-    }
-
-    pub fn input(&self, session: SessionName, input: Input) {
-        self.send(Mail::Input(session, input));
-    }
-
-    pub fn report(&self, report: JobReport) {
-        self.send(Mail::Report(report));
-    }
-
-    pub fn nudge_all(&self) {
-        self.send(Mail::NudgeAll);
-    }
-
-    pub fn rebuild(&self) {
-        self.send(Mail::Rebuild);
-    }
-
-    pub async fn status(&self) -> Result<Vec<Status>> {
-        let (reply, answer) = oneshot::channel();
-        self.send(Mail::Status(reply));
-        answer.await.map_err(|_| Error::new(Kind::NoServer, "the server is stopping"))?
-    }
-}
-
-impl Site for Mailbox {
-    fn changed(&self, conversation: Conversation) {
-        self.changed(Change::Conversation(conversation));
-    }
-
-    fn closed(&self, closing: Closing) {
-        self.send(Mail::Closed(closing));
-    }
-
-    fn statuses(&self) -> Result<Vec<Status>> {
-        tokio::runtime::Handle::current().block_on(self.status())
-    }
-}
 
 /// The dispatcher's thread, seen from the server.
 pub struct DispatcherThread {

@@ -8,9 +8,9 @@ use tokio::runtime;
 use tokio::task::JoinHandle;
 
 use super::deliver::attempt;
-use super::dispatcher::Mailbox;
 use super::jobs::Worker;
 use super::journal::Journal;
+use super::mailbox::Mailbox;
 use super::notifier::Notifier;
 use crate::Result;
 use crate::engine::{Effect, Engine, Input, Now};

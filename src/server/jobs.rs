@@ -7,12 +7,13 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use super::assignment::{self, Assignment};
 use super::job_notes::{denial_note, failure_note, permit_note, retry_note, stalled_note};
 use super::loans::Loans;
-use super::{Parts, dispatcher};
+use super::mailbox::{JobReport, Mailbox};
 use crate::Result;
 use crate::agents::{Host, LateResults};
 use crate::engine::Input;
 use crate::error::Kind;
 use crate::fs::ids;
+use crate::ports::Parts;
 use crate::protocol::language::Language;
 use crate::protocol::queue::{Item, Job, Notice, Outcome};
 use crate::protocol::turn::{Decider, Ending, Note, Step, TurnResult};
@@ -24,24 +25,12 @@ use crate::routing::ledger::Place;
 use crate::runtime::blocking;
 use crate::store::{Attempt, Change, Home, Turns};
 
-/// How a job went, for the channel's ledger.
-#[derive(Clone, Debug)]
-pub struct JobReport {
-    pub job: Job,
-    pub failure: Option<Kind>,
-    pub tokens: u64,
-    /// The notes of what it was denied.
-    pub notes: Vec<MessageId>,
-    /// The post that is its answer, if the agent made that itself.
-    pub own_answer: Option<Place>,
-}
-
 #[derive(Clone)]
 pub struct Worker {
     pub home: Home,
     pub parts: Parts,
     pub host: Host,
-    pub dispatcher: dispatcher::Mailbox,
+    pub dispatcher: Mailbox,
     pub loans: Loans,
 }
 

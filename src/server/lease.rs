@@ -12,7 +12,8 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::oneshot;
 
 use crate::runtime::locked;
-use crate::store::host::server_lock::{self, LEASE, LEASE_STALE_AFTER, ServerInfo, ServerLock};
+use crate::store::host::foreign_lease::{self, LEASE};
+use crate::store::host::server_lock::{self, LEASE_STALE_AFTER, ServerInfo, ServerLock};
 use crate::store::{Dir, EngineFiles, Home};
 use crate::{Error, Result};
 
@@ -147,7 +148,7 @@ fn take_folder(home: &Home, engine: &Dir, lock: &ServerLock) -> Result<Dir> {
                 break;
             }
         } else if last != first {
-            return Err(server_lock::foreign_server(home));
+            return Err(foreign_lease::foreign_server(home));
         }
         let age = last.and_then(|at| at.elapsed().ok()).unwrap_or_default();
         if age.max(started.elapsed()) > LEASE_STALE_AFTER {

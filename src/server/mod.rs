@@ -11,12 +11,15 @@ mod jobs;
 mod journal;
 mod lease;
 mod loans;
+mod mailbox;
 mod notifier;
+mod options;
 mod problems;
 mod rounds;
+mod route;
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,60 +30,17 @@ use self::dispatcher::Dispatcher;
 use self::lease::Lease;
 use crate::agents::{Host, Hosting};
 use crate::fleet::{Bridge, Links};
-use crate::prompts::{CommandPrompts, Renderer};
-use crate::routing::{Mentions, Router};
+use crate::ports::Parts;
 use crate::runtime::blocking;
-use crate::store::host::server_lock::{self, ServerInfo};
-use crate::store::{Disk, Home, Store};
-use crate::transport::{Registered, Transport};
+use crate::store::host::home_token;
+use crate::store::host::server_lock::ServerInfo;
+use crate::store::{Disk, Home};
 use crate::{Error, Result};
 
 pub use lease::ALREADY_RUNNING;
 pub use loans::Loan;
+pub use options::{DEFAULT_PORT, Options};
 pub use problems::logged;
-
-pub const DEFAULT_PORT: u16 = 5173;
-
-/// The replaceable parts of a server.
-#[derive(Clone)]
-pub struct Parts {
-    pub store: Arc<dyn Store>,
-    pub router: Arc<dyn Router>,
-    pub transport: Arc<dyn Transport>,
-    pub renderer: Arc<dyn Renderer>,
-}
-
-impl Parts {
-    /// What `desk serve` runs with.
-    pub fn standard(home: &Home) -> Self {
-        Self {
-            store: Arc::new(Disk::new(home.clone())),
-            router: Arc::new(Mentions),
-            transport: Arc::new(Registered::new(home.clone())),
-            renderer: Arc::new(CommandPrompts::new((!home.is_default()).then(|| home.path()))),
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub host: IpAddr,
-    /// `None` takes the default port, or any if that is taken. 0 takes any.
-    pub port: Option<u16>,
-    /// Stop once nothing is running or can be delivered now.
-    pub until_idle: bool,
-    /// How often to look for what the watcher missed.
-    pub sweep: Duration,
-    /// The environment of the command that starts the server, for that command's round.
-    pub loan: Option<Loan>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        let host = Ipv4Addr::LOCALHOST.into();
-        Self { host, port: None, until_idle: false, sweep: Duration::from_secs(30), loan: None }
-    }
-}
 
 /// A server that owns its home and has taken in all that was posted while none ran.
 pub struct Server {
@@ -102,7 +62,7 @@ impl Server {
         let port = listener.local_addr().map_err(|cause| cannot_listen(&options, &cause))?.port();
         let Options { host, until_idle, .. } = options;
         let info = ServerInfo { host, port, pid: std::process::id(), until_idle };
-        server_lock::token(&home)?;
+        home_token::token(&home)?;
         lease.publish(&info)?;
 
         let agents = Host::new(home.clone(), Hosting::Server);

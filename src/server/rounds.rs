@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::Parts;
-use super::jobs::JobReport;
+use super::mailbox::JobReport;
 use crate::Result;
 use crate::engine::Engine;
 use crate::error::Kind;
 use crate::fleet::Closing;
 use crate::fs::ids;
+use crate::platform::clock;
+use crate::ports::Parts;
 use crate::protocol::{ChannelName, Conversation, Handle};
 use crate::routing::ledger::{DueNote, Ledger};
 use crate::store::{Attempt, Home};
@@ -57,7 +58,7 @@ impl RoundKeeper {
             return Ok(());
         }
         let (channel, today, mut ledger) =
-            (self.parts.store.channel(name)?, ids::local_time().date(), stored.clone());
+            (self.parts.store.channel(name)?, clock::local_time().date(), stored.clone());
         for JobReport { job, failure, tokens, notes, own_answer } in
             self.reports.iter().filter(|r| r.job.conversation.channel == *name)
         {

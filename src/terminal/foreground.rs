@@ -3,11 +3,10 @@
 //! Text that reaches a shell is run. So is text typed while a shell's job ignores its input,
 //! because the shell reads it once the job ends.
 
-use std::fs;
 use std::path::Path;
 
-use crate::platform::child::stat_field;
 use crate::platform::tty::line_mode;
+use crate::platform::{process, system};
 use crate::protocol::MemberType;
 use crate::protocol::text::excerpt;
 
@@ -109,13 +108,12 @@ fn program_name(argv: &[&str]) -> Option<String> {
 impl Foreground {
     /// `command` is tmux's own answer: a bare name, which cannot tell a prompt from a script.
     pub fn of(pane_pid: u32, tty: &Path, command: &str) -> Self {
-        let leader = terminal_group(pane_pid);
-        let cmdline = leader.and_then(|leader| fs::read(format!("/proc/{leader}/cmdline")).ok());
-        let cmdline = String::from_utf8_lossy(cmdline.as_deref().unwrap_or_default());
-        let argv: Vec<&str> = match cmdline.split_terminator('\0').collect::<Vec<_>>() {
-            argv if argv.is_empty() => vec![command],
-            argv => argv,
-        };
+        let leader = process::terminal_group(pane_pid);
+        let words = leader.map(system::command_line).unwrap_or_default();
+        let mut argv: Vec<&str> = words.iter().map(String::as_str).collect();
+        if argv.is_empty() {
+            argv.push(command);
+        }
         match program_name(&argv) {
             Some(name) if name.is_empty() || name.starts_with("tmux") => Self::Starting,
             Some(name) if leader == Some(pane_pid) => Self::Own(name),
@@ -176,28 +174,12 @@ impl InputMode {
     pub fn of(pane_pid: u32, tty: &Path) -> Self {
         if line_mode(tty).is_none() {
             Self::Keys
-        } else if terminal_group(pane_pid).is_none_or(waits_on_terminal) {
+        } else if process::terminal_group(pane_pid).is_none_or(system::waits_on_terminal) {
             Self::Lines
         } else {
             Self::Nothing
         }
     }
-}
-
-/// The foreground process group of a process's terminal.
-fn terminal_group(pid: u32) -> Option<u32> {
-    stat_field(pid, 5)
-}
-
-/// Whether a process of the group sleeps in a terminal read, as a script that reads lines does.
-fn waits_on_terminal(group: u32) -> bool {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let mut processes = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    processes.any(|pid| {
-        stat_field(pid, 2) == Some(group)
-            && fs::read_to_string(format!("/proc/{pid}/wchan"))
-                .is_ok_and(|place| place == "wait_woken" || place.contains("tty_read"))
-    })
 }
 
 #[cfg(test)]

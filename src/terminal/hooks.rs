@@ -15,7 +15,7 @@ use super::screen::{Scene, Screen};
 use super::typing::require_prompt;
 use super::{Terminal, poll, tmux, unasked};
 use crate::Result;
-use crate::platform::child;
+use crate::platform::process;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome, Stall};
 use crate::protocol::text::digest;
 use crate::protocol::{Run, SessionName};
@@ -142,7 +142,7 @@ impl Listener {
 
     /// `None` once a newer hook has taken over, or the program has gone.
     pub async fn receive(self, run: Run) -> Option<Handover> {
-        while self.files.socket_id(self.socket) == Some(self.id) && child::is_alive(run) {
+        while self.files.socket_id(self.socket) == Some(self.id) && process::is_alive(run) {
             if let Ok(Ok((server, _))) = timeout(RELIEF_CHECK, self.listener.accept()).await
                 && let Ok(handover) = take(server).await
             {

@@ -14,6 +14,8 @@ const PROMPT_ENDS: [char; 7] = ['>', '❯', '›', '»', '$', '#', '%'];
 /// Found near the bottom of a dialog, in lowercase. The next list names busy lines instead.
 const DIALOG_WORDS: [&str; 4] = ["esc to ", "enter to confirm", "enter confirm", "allow once"];
 const BUSY_WORDS: [&str; 3] = ["esc to interrupt", "esc to cancel,", "esc to cancel)"];
+
+/// In the line above a prompt, and in the prompt itself, these show that a program wants an answer.
 const ASKING_WORDS: [&str; 8] =
     ["y/n", "yes/no", "? (", "? [", "press enter", "press return", "hit enter", "any key"];
 const ASKING_PROMPTS: [&str; 7] =
@@ -60,7 +62,7 @@ pub struct Screen {
 
 fn is_option(text: &str) -> bool {
     let rest = text.trim_start().trim_start_matches(|c: char| c.is_ascii_digit());
-    rest.len() < text.trim_start().len() && rest.starts_with(". ")
+    rest.len() < text.trim_start().len() && (rest.starts_with(". ") || rest.starts_with(") "))
 }
 
 /// Spaces, and the characters that boxes and scroll bars are drawn with.

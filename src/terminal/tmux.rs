@@ -13,6 +13,7 @@ use tokio::process::Command;
 use super::foreground::{Foreground, InputMode};
 use super::screen::{Caret, Screen};
 use crate::platform::child::{self, describe_exit};
+use crate::platform::process;
 use crate::protocol::queue::Obstacle;
 use crate::protocol::text::{self, shell_word};
 use crate::protocol::{MemberType, Pane, SessionName};
@@ -165,7 +166,7 @@ pub async fn find(socket: Option<&Path>, target: &str, hold: bool) -> Result<Fou
 
 /// Fails if `desk run` started the pane's program, and that has ended.
 pub fn require_alive(session: &SessionName, pane: &Pane) -> Result<(), Obstacle> {
-    if pane.run.is_some_and(|run| !child::is_alive(run)) {
+    if pane.run.is_some_and(|run| !process::is_alive(run)) {
         let name = shell_word(session.as_str());
         return Err(Obstacle::Offline(format!(
             "its program has exited; run: desk run {name} -- PROGRAM"
@@ -194,7 +195,7 @@ pub(super) async fn sight(session: &SessionName, pane: &Pane) -> Result<Sighting
 /// For the ways in that send no keys: the program must be there, and running.
 pub async fn require_running(session: &SessionName, pane: &Pane) -> Result<(), Obstacle> {
     sight(session, pane).await?;
-    match pane.run.is_some_and(child::is_stopped) {
+    match pane.run.is_some_and(process::is_stopped) {
         true => Err(Obstacle::Held("its program is suspended; run fg in its pane".into())),
         false => Ok(()),
     }

@@ -1,15 +1,14 @@
 //! What a command does, given where the focus is.
 
-use super::actions::{self, Action, Subject};
+use super::actions::{self, Subject};
 use super::app::{App, Undo};
-use super::dialog::{Dialog, Next};
+use super::command::{Action, Command, TerminalRequest};
+use super::dialog::{Dialog, Done, Next};
 use super::feed::Feed;
-use super::keys::{self, Command, KeyBinding};
+use super::keys::{self, KeyBinding};
 use super::panes::{Destination, Focus, Main, Side, engine, inbox};
-use super::screen::TerminalRequest;
 use super::scroll::{Picker, Scroll};
 use super::style::{DIM, PLAIN, WARN, span};
-use super::workers::Done;
 use crate::ops::message::lookup;
 use crate::protocol::inbox_item::InboxItem;
 use crate::protocol::turn::Ask;

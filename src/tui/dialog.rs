@@ -8,13 +8,13 @@ use ratatui::layout::{Constraint, Layout, Position, Rect};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph};
 
+use super::command::{Command, TerminalRequest};
 use super::composer::Field;
-use super::keys::Command;
-use super::screen::TerminalRequest;
+use super::panes::Destination;
 use super::scroll::Picker;
 use super::style::{ACCENT, BAD, BOLD, Brush, DIM, Lines, PLAIN, clip, span};
-use super::workers::Work;
 use crate::Result;
+use crate::client::Client;
 
 const WIDTH: u16 = 72;
 const LABEL_WIDTH: u16 = 10;
@@ -31,6 +31,17 @@ pub enum Next {
     Terminal(TerminalRequest),
     Press(Command),
 }
+
+/// What the screen does when a piece of work has ended.
+pub enum Done {
+    Quietly,
+    Say(String),
+    Warn(String),
+    Show(Dialog),
+    GoTo(Destination),
+}
+
+pub type Work = Box<dyn FnOnce(&Client) -> Result<Done> + Send>;
 
 type Then<T> = Box<dyn Fn(T) -> Result<Next> + Send>;
 

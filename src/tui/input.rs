@@ -6,9 +6,10 @@ use ratatui::crossterm::event::{
 use ratatui::layout::Position;
 
 use super::app::App;
+use super::command::Command;
 use super::composer::Field;
 use super::dialog::{Dialog, Next};
-use super::keys::{self, Command, Table};
+use super::keys::{self, Table};
 use super::panes::{Destination, Focus, Main, Side};
 use super::scroll::Picker;
 use super::workers::Lookup;

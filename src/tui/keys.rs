@@ -1,38 +1,12 @@
 //! What each key does. The same tables give the hints, the menus and the help.
 
-use Command::{Do, Open};
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::actions::{
+use super::command::Command::{self, Do, Open};
+use super::command::{
     Action, AgentAction as A, ChannelAction as C, MemberAction as B, MessageAction as M,
     QueueAction as E,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Command {
-    Step(isize),
-    Page(isize),
-    Top,
-    Bottom,
-    Open,
-    Back,
-    Send,
-    Pane(isize),
-    Place(isize),
-    Filter,
-    Inbox,
-    Search,
-    Engine,
-    Members,
-    Unread,
-    Menu,
-    Help,
-    Redraw,
-    Suspend,
-    Quit,
-    Leave,
-    Do(Action),
-}
 
 /// Its keys, with spaces between them, and what they do. With no keys it is only in the menu.
 pub struct KeyBinding(pub &'static str, pub &'static str, pub Command);

@@ -8,9 +8,10 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Borders, Clear, Padding, Paragraph};
 
 use super::app::{App, Region};
+use super::command::Command;
 use super::composer::{Composer, Field};
 use super::feed::Feed;
-use super::keys::{Command, KeyBinding};
+use super::keys::KeyBinding;
 use super::panes::sidebar::{self, Sidebar};
 use super::panes::{Focus, Main, Side, engine, inbox, members, search};
 use super::scroll::{Picker, Window};

@@ -4,6 +4,7 @@
 
 mod actions;
 mod app;
+mod command;
 mod commands;
 mod composer;
 mod dialog;

@@ -13,11 +13,12 @@ use ratatui::crossterm::event::{
 use ratatui::crossterm::execute;
 use ratatui::crossterm::style::Print;
 use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
-use rustix::process::{Signal, kill_current_process_group};
 
 use super::app::App;
+use super::command::TerminalRequest;
 use super::layout;
 use super::workers::Update;
+use crate::platform::{process, signals};
 use crate::runtime::spawn_thread;
 use crate::{Error, Result};
 
@@ -25,22 +26,15 @@ use crate::{Error, Result};
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
 const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
 
-/// What only the terminal can do.
-pub enum TerminalRequest {
-    Copy(String),
-    Suspend,
-    Redraw,
-}
+type Backend = Terminal<CrosstermBackend<BufWriter<Stdout>>>;
 
-type Canvas = Terminal<CrosstermBackend<BufWriter<Stdout>>>;
-
-pub struct FullScreen(Canvas);
+pub struct FullScreen(Backend);
 
 fn failed(cause: io::Error) -> Error {
     Error::failed(format!("cannot use the terminal: {cause}"))
 }
 
-fn take_over() -> io::Result<Canvas> {
+fn take_over() -> io::Result<Backend> {
     terminal::enable_raw_mode()?;
     let clear = terminal::Clear(terminal::ClearType::All);
     execute!(
@@ -100,7 +94,7 @@ impl FullScreen {
             }
             TerminalRequest::Suspend => {
                 give_back();
-                kill_current_process_group(Signal::TSTP)?;
+                signals::suspend()?;
             }
             // A shell may have changed the mode while we were stopped.
             TerminalRequest::Redraw => terminal::disable_raw_mode()?,
@@ -112,10 +106,8 @@ impl FullScreen {
 impl Drop for FullScreen {
     fn drop(&mut self) {
         // Or ratatui would try, and panic in saying that a terminal which has hung up refuses.
-        if self.0.show_cursor().is_err()
-            && let Ok(null) = std::fs::File::create("/dev/null")
-        {
-            let _ = rustix::stdio::dup2_stderr(null);
+        if self.0.show_cursor().is_err() {
+            process::silence_stderr();
         }
         give_back();
     }

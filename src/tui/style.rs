@@ -10,9 +10,9 @@ use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
 use super::snapshot::Snapshot;
-use crate::fs::ids;
 use crate::markup::colour_of;
 use crate::markup::markdown::{Page, Row};
+use crate::platform::clock;
 use crate::protocol::agent::Face;
 use crate::protocol::queue::State;
 use crate::protocol::{ChannelName, text};
@@ -203,7 +203,8 @@ fn fitting(clusters: &[(&str, Style)], room: usize) -> usize {
 
 /// The time if it is today, and else the day.
 pub fn when(at: DateTime) -> String {
-    at.strftime(if at.date() == ids::local_time().date() { "%H:%M" } else { "%-d %b" }).to_string()
+    at.strftime(if at.date() == clock::local_time().date() { "%H:%M" } else { "%-d %b" })
+        .to_string()
 }
 
 pub fn folder(path: &Path) -> String {

@@ -6,16 +6,15 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use ratatui::crossterm::event::Event as Input;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::dialog::Dialog;
-use super::panes::Destination;
+use super::dialog::{Done, Work};
 use super::snapshot::{Snapshot, Survey};
 use crate::agents::Hosting;
 use crate::client::{Asker, Client};
 use crate::ops::admin::inbox;
 use crate::ops::message::search::{self, Criteria, Pattern};
+use crate::platform::signals;
 use crate::protocol::inbox_item::InboxItem;
 use crate::protocol::language::Language;
 use crate::protocol::turn::{Ask, Step};
@@ -44,16 +43,6 @@ pub enum Update {
     Problem(Error),
     Stop,
 }
-
-pub enum Done {
-    Quietly,
-    Say(String),
-    Warn(String),
-    Show(Dialog),
-    GoTo(Destination),
-}
-
-pub type Work = Box<dyn FnOnce(&Client) -> Result<Done> + Send>;
 
 type AgentQuestion = (NamedAgent, Ask);
 
@@ -155,18 +144,9 @@ fn start_asking(
 ) -> Result<(UnboundedSender<AgentQuestion>, JoinHandle<()>)> {
     let (runtime, (asks, mut queue)) = (runtime::new()?, unbounded_channel::<AgentQuestion>());
     let _entered = runtime.enter();
-    let stops = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT];
-    for number in stops.into_iter().chain([libc::SIGCONT]) {
-        let listener = signal(SignalKind::from_raw(number));
-        let (mut signals, events) = (
-            listener.map_err(|cause| Error::failed(format!("cannot handle signals: {cause}")))?,
-            events.clone(),
-        );
-        let event = move || if number == libc::SIGCONT { Update::Resumed } else { Update::Stop };
-        tokio::spawn(async move {
-            while signals.recv().await.is_some() && events.send(event()).is_ok() {}
-        });
-    }
+    let [on_stop, on_resume] = [events.clone(), events.clone()];
+    signals::on_stop(move || drop(on_stop.send(Update::Stop)))?;
+    signals::on_resume(move || drop(on_resume.send(Update::Resumed)))?;
     let serve = async move {
         let asker = Asker::new(client, Hosting::Chat);
         while let Some((named, ask)) = queue.recv().await {

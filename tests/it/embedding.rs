@@ -139,7 +139,7 @@ async fn every_port_can_be_replaced() {
     let endpoint = Endpoint {
         allows_plaintext: false,
         api: Some(server.url()),
-        token: desk::store::host::server_lock::token(&home).ok(),
+        token: desk::store::host::home_token::token(&home).ok(),
     };
     let exchange = async {
         let post = Post::new("ops".parse().unwrap(), "buzz, not @ant".parse().unwrap());

@@ -8,9 +8,10 @@ use crate::cli::output;
 use crate::cli::turn::{Talk, Timeouts, talk};
 use crate::error::Kind;
 use crate::ops::agent::create;
+use crate::platform::signals;
 use crate::protocol::turn::Ask;
 use crate::protocol::{NamedAgent, text};
-use crate::{Error, Result, runtime};
+use crate::{Error, Result};
 
 /// Talk to an agent, a turn for each line
 ///
@@ -41,7 +42,7 @@ pub fn chat(cx: &mut Context, named: NamedAgent, timeouts: Timeouts) -> Result<(
                 async { if is_typed { Ok(typed(talk, &prompt).await) } else { piped().await } };
             let text = tokio::select! {
                 line = line => line?,
-                () = runtime::interrupted()? => None,
+                () = signals::interrupted()? => None,
             };
             let Some(text) = text else { return outcome };
             if text.trim().is_empty() {

@@ -16,6 +16,7 @@ use super::transcript::Printer;
 use crate::error::Kind;
 use crate::ops::message::reader::Sink;
 use crate::platform::child::{Group, describe_exit};
+use crate::platform::signals;
 use crate::protocol::text::shell_word;
 use crate::protocol::{Entry, FileName};
 use crate::{Error, Result, runtime};
@@ -94,7 +95,7 @@ impl Args {
         symlink(program.with_file_name("ta"), dir.path().join("ta")).map_err(failed)?;
         let mut stage = Demo { dir: dir.path(), out: &mut cx.out };
         runtime::new()?.block_on(async {
-            let interrupted = runtime::interrupted()?;
+            let interrupted = signals::interrupted()?;
             tokio::select! {
                 played = timeout(PATIENCE, stage.play()) => {
                     played.map_err(|_| Error::new(Kind::TimedOut, "the demo's members did not answer"))?

@@ -1,3 +1,4 @@
+use super::status::act;
 use crate::Result;
 use crate::cli::args::OfSession;
 use crate::cli::context::Context;
@@ -12,6 +13,6 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        super::act(cx, &EngineAction::ForceDeliver { session_id: self.session.name })
+        act(cx, &EngineAction::ForceDeliver { session_id: self.session.name })
     }
 }

@@ -1,3 +1,4 @@
+use super::status::act;
 use crate::Result;
 use crate::cli::args::AnySession;
 use crate::cli::context::Context;
@@ -13,6 +14,6 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
         let one = |session_id| EngineAction::DrainSession { session_id };
-        super::act(cx, &self.session.name.map_or(EngineAction::DrainReadyAll, one))
+        act(cx, &self.session.name.map_or(EngineAction::DrainReadyAll, one))
     }
 }

@@ -1,3 +1,4 @@
+use super::status::act;
 use crate::Result;
 use crate::cli::args::OfSession;
 use crate::cli::context::Context;
@@ -21,6 +22,6 @@ impl Args {
             Some(seq) => EngineAction::DropMessage { session_id, seq },
             None => EngineAction::DropQueue { session_id },
         };
-        super::act(cx, &action)
+        act(cx, &action)
     }
 }

@@ -14,7 +14,6 @@ mod status;
 
 use super::context::Context;
 use crate::Result;
-use crate::protocol::wire::EngineAction;
 
 #[derive(Debug, clap::Subcommand)]
 #[command(defer = true)]
@@ -48,12 +47,4 @@ impl Command {
             Self::Events(args) => args.run(cx),
         }
     }
-}
-
-/// Carries out an action, and prints where its session stands afterwards.
-fn act(cx: &mut Context, action: &EngineAction) -> Result<()> {
-    let mut statuses = cx.client()?.engine_action(action)?;
-    statuses
-        .retain(|status| action.session().is_none_or(|name| name.resembles(&status.session_id)));
-    status::print(cx, &statuses)
 }

@@ -1,3 +1,4 @@
+use super::status::act;
 use crate::Result;
 use crate::cli::args::{OfSession, text};
 use crate::cli::context::Context;
@@ -17,9 +18,6 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        super::act(
-            cx,
-            &EngineAction::PauseSession { session_id: self.session.name, reason: self.reason },
-        )
+        act(cx, &EngineAction::PauseSession { session_id: self.session.name, reason: self.reason })
     }
 }

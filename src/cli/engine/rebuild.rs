@@ -1,3 +1,4 @@
+use super::status::act;
 use crate::Result;
 use crate::cli::context::Context;
 use crate::protocol::wire::EngineAction;
@@ -11,6 +12,6 @@ pub struct Args {}
 
 impl Args {
     pub fn run(self, cx: &mut Context) -> Result<()> {
-        super::act(cx, &EngineAction::RebuildEngine)
+        act(cx, &EngineAction::RebuildEngine)
     }
 }

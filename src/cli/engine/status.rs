@@ -6,6 +6,7 @@ use crate::error::Kind;
 use crate::ops::admin::engine;
 use crate::ops::session::register;
 use crate::protocol::queue::Status;
+use crate::protocol::wire::EngineAction;
 
 /// Show each session's state, what is queued for it, and why
 ///
@@ -51,4 +52,12 @@ pub fn print(cx: &mut Context, statuses: &[Status]) -> Result<()> {
         let (last, reason) = (cell(s.last_delivery_at.map(local_time)), cell(s.reason.as_ref()));
         [s.session_id.to_string(), s.state.to_string(), s.queued.to_string(), last, reason]
     })
+}
+
+/// Carries out an action, and prints where its session stands afterwards.
+pub fn act(cx: &mut Context, action: &EngineAction) -> Result<()> {
+    let mut statuses = cx.client()?.engine_action(action)?;
+    statuses
+        .retain(|status| action.session().is_none_or(|name| name.resembles(&status.session_id)));
+    print(cx, &statuses)
 }

@@ -9,9 +9,10 @@ use tokio::runtime::Handle;
 use tokio::time::timeout;
 
 use super::broker::{JetStream, claim_subject, log_subject};
-use super::{Links, LinksState};
+use super::links::{Links, LinksState};
 use crate::error::Kind;
-use crate::fleet::{Contact, Port, cut_off};
+use crate::fleet::bridge::{Contact, Port};
+use crate::fleet::site::cut_off;
 use crate::fs::ids;
 use crate::ops::identity;
 use crate::ops::message::lookup;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::roster::Patch;
-use crate::fleet::Carry;
+use crate::fleet::bridge::Carry;
 use crate::protocol::{Author, Body, Handle, Line, MessageId};
 use crate::routing::ledger::Place;
 use crate::store::Chunk;

@@ -15,8 +15,9 @@ use async_nats::{Client, ConnectOptions, Event, HeaderMap, ServerAddr};
 use percent_encoding::percent_decode_str;
 use tokio::sync::{OnceCell, watch};
 
-use crate::fleet::{Credentials, Fleet, cut_off};
+use crate::fleet::site::cut_off;
 use crate::protocol::{ChannelName, text};
+use crate::store::{Credentials, Fleet};
 use crate::{Error, Result, runtime};
 
 const STREAM: &str = "DESK";

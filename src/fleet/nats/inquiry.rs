@@ -8,9 +8,9 @@ use futures::StreamExt;
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
-use super::{Links, LinksState};
+use super::links::{Links, LinksState};
 use crate::error::Kind;
-use crate::fleet::Site;
+use crate::fleet::site::Site;
 use crate::ops::message::status::{self, Receipt, ReceiptState};
 use crate::protocol::marks::Address;
 use crate::protocol::{Conversation, HostName, MessageId};

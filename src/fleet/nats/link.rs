@@ -14,10 +14,12 @@ use tokio::time::sleep;
 use super::broker::{self, Broker, JetStream, PARCELS_AT_ONCE, failed};
 use super::roster::{Here, Patch};
 use crate::error::Kind;
-use crate::fleet::{Contact, Port, Site, cut_off, nowhere};
+use crate::fleet::bridge::{Contact, Port};
+use crate::fleet::site::{Site, cut_off};
 use crate::protocol::{Conversation, MessageId};
 use crate::routing::ledger::Place;
-use crate::store::{Disk, OpenQuestion};
+use crate::store::fleet::config::nowhere;
+use crate::store::{Disk, FleetFiles, OpenQuestion};
 use crate::{Error, Result};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -193,7 +195,7 @@ impl LinkSession<'_> {
     /// Returns where the stream ends.
     fn join(&mut self, subject: &str) -> Result<u64> {
         let ChannelLink { disk, port, .. } = self.link;
-        if port.files.read::<bool>(Port::HAS_LEFT)?.is_some() {
+        if port.files.read::<bool>(FleetFiles::HAS_LEFT)?.is_some() {
             if disk.has_sharing_mark(&port.channel)?.is_some() {
                 Patch::default().apply(
                     self.link.here(),
@@ -202,7 +204,7 @@ impl LinkSession<'_> {
                 )?;
             }
             (self.progress.history_until, self.progress.is_seeded) = (None, false);
-            self.save().and_then(|()| port.files.remove(Port::HAS_LEFT))?;
+            self.save().and_then(|()| port.files.remove(FleetFiles::HAS_LEFT))?;
         }
         if let Some((place, id)) = &self.progress.witness
             && self.wait(self.stream.id_at(*place))?.as_ref() != Some(id)

@@ -5,6 +5,7 @@ mod batch;
 mod broker;
 mod inquiry;
 mod link;
+mod links;
 mod receiving;
 mod roster;
 mod sending;
@@ -18,26 +19,19 @@ use tokio::time::timeout;
 
 use self::broker::Broker;
 use self::link::{ChannelLink, LinkPhase};
-use super::{Bridge, Contact, Site};
+use self::links::LinksState;
+use super::bridge::{Bridge, Contact};
+use super::site::Site;
 use crate::Result;
 use crate::runtime::spawn_thread;
 use crate::store::Disk;
+
+pub use links::Links;
 
 /// For the first word from the broker, so that whoever starts a server hears of a wrong address.
 const FIRST_CONTACT: Duration = Duration::from_secs(3);
 /// For sending what is left. What is not sent stays on disk.
 const STOP_GRACE: Duration = Duration::from_secs(2);
-
-struct LinksState {
-    disk: Disk,
-    bridge: Bridge,
-    broker: Arc<Broker>,
-    /// Each link has a receiver until it has ended.
-    phase: watch::Sender<LinkPhase>,
-}
-
-#[derive(Clone)]
-pub struct Links(Option<Arc<LinksState>>);
 
 impl Links {
     pub async fn start(disk: &Disk, bridge: &Bridge, site: Arc<dyn Site>) -> Result<Self> {

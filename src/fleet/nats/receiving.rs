@@ -10,8 +10,9 @@ use jiff::Timestamp;
 use super::batch::{Batch, JobEnd, Payload};
 use super::broker::{failed, id_in};
 use super::link::{ChannelLink, LinkSession};
-use crate::fleet::{Closing, Origin, cut_off};
-use crate::fs::ids;
+use crate::fleet::bridge::Origin;
+use crate::fleet::site::{Closing, cut_off};
+use crate::platform::clock;
 use crate::protocol::queue::{Event, EventKind};
 use crate::protocol::{Conversation, FileName, Message, MessageId, text, time};
 use crate::routing::ledger::Place;
@@ -94,7 +95,8 @@ impl LinkSession<'_> {
         }
         match news {
             Payload::Message { place, author, timestamp, at, body, carry } => {
-                let timestamp = at.map_or(timestamp.to_string(), |at| time::stamp(ids::local(at)));
+                let timestamp =
+                    at.map_or(timestamp.to_string(), |at| time::stamp(clock::local(at)));
                 let message = Message { id: place.id, author, timestamp, body: body.to_string() };
                 let origin = carry.filter(|_| !is_history).map_or(Origin::History, Origin::Away);
                 gathered.messages.entry(place.file).or_default().push((message, origin));

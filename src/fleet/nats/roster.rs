@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::fs::ids;
+use crate::platform::clock;
 use crate::protocol::{
     Away, Channel, ChannelName, Handle, HostName, Limits, Line, Member, MemberType, Routing, time,
 };
@@ -64,7 +64,7 @@ impl Here<'_> {
 
     fn take_card(self, channel: &mut Channel, handle: &Handle, card: Card) {
         if channel.member(handle).is_none() {
-            let joined = Line::lossy(&time::stamp(ids::local_time()));
+            let joined = Line::lossy(&time::stamp(clock::local_time()));
             channel
                 .members
                 .push(Member { joined, ..Member::new(handle.clone(), card.kind.clone(), None) });

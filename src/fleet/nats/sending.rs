@@ -10,8 +10,9 @@ use super::batch::{Batch, JobEnd, Payload};
 use super::broker::{claim_subject, log_subject};
 use super::link::LinkSession;
 use crate::error::Kind;
-use crate::fleet::Carry;
+use crate::fleet::bridge::Carry;
 use crate::fs::ids;
+use crate::platform::clock;
 use crate::protocol::queue::{Event, EventKind};
 use crate::protocol::{Body, Channel, Conversation, Line, Message, text};
 use crate::routing::ledger::Place;
@@ -114,7 +115,7 @@ impl<'s, 'a> Packer<'s, 'a> {
             place,
             author,
             timestamp: Line::lossy(&timestamp),
-            at: ids::instant(&timestamp),
+            at: clock::instant(&timestamp),
             body,
             carry,
         })

@@ -3,18 +3,18 @@
 use std::os::unix::fs::PermissionsExt;
 use std::sync::{Arc, Mutex};
 
-use rustix::fs::Access;
 use serde::Serialize;
 
 use super::engine;
 use crate::error::Kind;
 use crate::ops::agent::providers;
 use crate::ops::message::reader::ChannelSummary;
+use crate::platform::process;
 use crate::protocol::queue::{State, Status};
 use crate::protocol::text::shell_word;
 use crate::protocol::{Session, SessionName, Via};
 use crate::runtime::locked;
-use crate::store::host::server_lock;
+use crate::store::host::{foreign_lease, server_lock};
 use crate::store::{Disk, Home, Store};
 use crate::terminal::tmux;
 use crate::transport::{Obstacle, Registered, Transport};
@@ -59,7 +59,7 @@ fn folder(home: &Home) -> Result<String> {
     let shown = path.display();
     match path.metadata() {
         Err(_) if !path.is_symlink() => Ok(format!("{shown} will be made on first use")),
-        Ok(found) if found.is_dir() && rustix::fs::access(path, Access::WRITE_OK).is_err() => {
+        Ok(found) if found.is_dir() && !process::may_write(path) => {
             Err(Error::failed(format!("{shown} cannot be written"))
                 .hint(format!("chmod 700 {quoted}")))
         }
@@ -169,7 +169,7 @@ pub async fn examine(home: &Home, statuses: Result<Vec<Status>>) -> Vec<Check> {
     }));
     checks.push(check(
         "lease",
-        server_lock::refuse_if_foreign(home).map(|()| "no other program holds it".into()),
+        foreign_lease::refuse_if_foreign(home).map(|()| "no other program holds it".into()),
     ));
     checks.push(check("server", server(home, &statuses)));
     let needs_tmux = home.sessions().unwrap_or_default().iter().any(|s| s.via.pane().is_some());

@@ -1,7 +1,7 @@
 //! Who is in a channel.
 
-use crate::fs::ids;
 use crate::ops::session::register;
+use crate::platform::clock;
 use crate::protocol::text::shell_word;
 use crate::protocol::wire::Identity;
 use crate::protocol::{
@@ -125,7 +125,7 @@ impl Candidate {
         }
         let mut member =
             Member::new(self.free_handle(channel)?, self.kind.clone(), self.session.clone());
-        member.joined = Line::lossy(&time::stamp(ids::local_time()));
+        member.joined = Line::lossy(&time::stamp(clock::local_time()));
         traits.apply(&mut member);
         channel.members.push(member.clone());
         check(channel, &member)?;

@@ -6,9 +6,9 @@ use super::reader::{self, Paged, Sink};
 use super::search::{self, Criteria, Pattern};
 use super::{lookup, react};
 use crate::Result;
-use crate::fs::ids;
 use crate::ops::access::Scope;
 use crate::ops::identity;
+use crate::platform::clock;
 use crate::protocol::marks::Reaction;
 use crate::protocol::queries::{After, Moment, Preface, Reading, Search, Selection};
 use crate::protocol::{Conversation, Entry};
@@ -16,7 +16,7 @@ use crate::store::{Disk, Filter, Since, Store};
 
 fn local(moment: Moment) -> DateTime {
     match moment {
-        Moment::Instant(at) => ids::local(at),
+        Moment::Instant(at) => clock::local(at),
         Moment::Local(at) => at,
     }
 }

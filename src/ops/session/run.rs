@@ -14,7 +14,7 @@ use tokio::net::UnixListener;
 use super::register;
 use crate::environment::Environment;
 use crate::ops::channel::members;
-use crate::platform::child;
+use crate::platform::{child, process};
 use crate::programs::{self, TerminalSetup};
 use crate::protocol::queue::Obstacle;
 use crate::protocol::{Handle, MemberType, Pane, Session, SessionName, Via};
@@ -68,7 +68,7 @@ fn check_name(home: &Home, name: &SessionName, replace: bool) -> Result<()> {
     let Some(old) = home.session(name)? else { return Ok(()) };
     register::refuse_agent(old.clone())?;
     match old.via.pane().map(|pane| pane.run) {
-        Some(Some(run)) if child::is_alive(run) => {
+        Some(Some(run)) if process::is_alive(run) => {
             Err(Error::refused(format!("session {name} is running, in pane {}", old.via))
                 .hint("end it there, or choose another name"))
         }
@@ -163,7 +163,8 @@ impl TerminalPlan {
         };
         let found = tmux::find(None, &id, self.hold).await?;
         let pid = if matches!(place, PaneChoice::Here(_)) { std::process::id() } else { found.pid };
-        let run = child::run_of(pid).ok_or_else(|| Error::failed("the new pane closed at once"))?;
+        let run =
+            process::run_of(pid).ok_or_else(|| Error::failed("the new pane closed at once"))?;
         Ok(Pane { program: None, run: Some(run), ..found.pane })
     }
 }

@@ -5,11 +5,11 @@ use tokio::time::timeout;
 
 use super::compose::{Composed, PromptBuilder};
 use crate::engine::SEND_TIMEOUT;
+use crate::ports::Parts;
 use crate::protocol::SessionName;
 use crate::protocol::queue::{Outcome, Record};
 use crate::protocol::text::shell_word;
 use crate::runtime::blocking;
-use crate::server::Parts;
 use crate::store::{Briefed, Home};
 
 pub async fn deliver(

@@ -9,13 +9,13 @@ use jiff::Timestamp;
 use crate::Result;
 use crate::engine::DELAYED_AFTER;
 use crate::error::Kind;
+use crate::ports::Parts;
 use crate::prompts::News;
 use crate::protocol::queue::{Folded, Item, Notice, Record};
 use crate::protocol::{
     Channel, ChannelName, Conversation, Handle, Member, MessageId, SessionName, text,
 };
 use crate::routing::Position;
-use crate::server::Parts;
 use crate::store::{Home, Standing};
 use crate::transport::Delivery;
 

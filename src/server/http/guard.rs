@@ -10,7 +10,7 @@ use crate::Error;
 use crate::error::{Kind, Result};
 use crate::ops::access::Scope;
 use crate::store::Home;
-use crate::store::host::server_lock;
+use crate::store::host::home_token;
 
 #[derive(Clone)]
 pub struct Guard {
@@ -76,7 +76,7 @@ impl Guard {
 
     /// Read each time, so that deleting its file revokes a token.
     fn scope(&self, token: &str) -> Result<Option<Scope>, Error> {
-        if token.as_bytes().ct_eq(server_lock::token(&self.home)?.as_bytes()).into() {
+        if token.as_bytes().ct_eq(home_token::token(&self.home)?.as_bytes()).into() {
             return Ok(Some(Scope::Home));
         }
         Ok(self.home.grant(token)?.map(Scope::Member))

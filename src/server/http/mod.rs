@@ -25,12 +25,13 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::{Parts, dispatcher};
+use super::mailbox::Mailbox;
 use crate::Error;
 use crate::agents::Host;
 use crate::error::{Kind, Result};
 use crate::fleet::{Bridge, Links};
 use crate::ops::access::Scope;
+use crate::ports::Parts;
 use crate::protocol::wire::{self, Failure, Success, route};
 use crate::store::Home;
 
@@ -49,7 +50,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub struct Api {
     pub home: Home,
     pub parts: Parts,
-    pub dispatcher: dispatcher::Mailbox,
+    pub dispatcher: Mailbox,
     pub host: Host,
     pub loans: super::loans::Loans,
     pub stop: Arc<Notify>,

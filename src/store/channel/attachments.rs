@@ -12,7 +12,7 @@ use crate::error::Kind;
 use crate::fs::dir::Access;
 use crate::protocol::ChannelName;
 use crate::store::Home;
-use crate::store::host::{server_lock, tokens};
+use crate::store::host::{foreign_lease, tokens};
 use crate::{Error, Result};
 
 pub(crate) const DIR: &str = "_files";
@@ -116,7 +116,7 @@ impl Disk {
         content: &mut dyn Read,
         may_reuse: bool,
     ) -> Result<Attachment> {
-        server_lock::refuse_if_foreign(self.home())?;
+        foreign_lease::refuse_if_foreign(self.home())?;
         let dir = self.open(channel)?.dir.ensure_dir(DIR)?;
         let wanted = safe_name(name);
         let mut draft = dir.draft()?;

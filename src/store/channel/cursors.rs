@@ -9,8 +9,8 @@ use super::folder::Folder;
 use crate::Result;
 use crate::fs::json::{self, Versioned};
 use crate::protocol::{FileName, Handle, Member, MessageId, time};
-use crate::store::Standing;
 use crate::store::log::scanner::{Bookmark, Scanner};
+use crate::store::port::Standing;
 
 const DIR: &str = "_cursors";
 

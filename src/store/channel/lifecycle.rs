@@ -4,11 +4,11 @@ use super::cursors::{self, Cursor};
 use super::disk::{Disk, lock_name};
 use super::folder::{ChannelSettings, Folder};
 use super::members;
-use crate::fs::ids;
+use crate::platform::clock;
 use crate::protocol::{
     ChannelName, FileName, Handle, Limits, Line, Member, MemberType, Routing, preamble, time,
 };
-use crate::store::delivery::seen;
+use crate::store::delivery::adoption;
 use crate::store::log::rewrite::{self, Splice};
 use crate::{Error, Result};
 
@@ -76,11 +76,11 @@ impl Disk {
 }
 
 fn fill(folder: &Folder, goal: &Line, routing: Routing) -> Result<()> {
-    let joined = Line::lossy(&time::stamp(ids::local_time()));
+    let joined = Line::lossy(&time::stamp(clock::local_time()));
     let human = Member { joined, ..Member::new(Handle::human(), MemberType::human(), None) };
     folder.dir.write("root.md", preamble::root(&folder.name, goal).as_bytes())?;
     folder.save_settings(&ChannelSettings { routing, ..ChannelSettings::default() })?;
     members::save(folder, &human)?;
     cursors::save(folder, &human.handle, &Cursor::default())?;
-    seen::adopt(folder, &[])
+    adoption::adopt(folder, &[])
 }

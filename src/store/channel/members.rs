@@ -2,16 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::cursors::{self, Cursor};
-use super::disk::{Disk, Locked};
 use super::folder::{ChannelSettings, Folder};
 use crate::fs::dir::Dir;
-use crate::fs::{ids, json};
+use crate::fs::json;
 use crate::protocol::manifest::{self, Manifest};
-use crate::protocol::{Body, Channel, ChannelName, FileName, Handle, Member, MemberType};
-use crate::store::delivery::seen;
-use crate::store::log::messages;
-use crate::store::{Attempt, Store};
+use crate::protocol::{Handle, Member, MemberType};
+use crate::store::delivery::briefed;
 use crate::{Error, Result};
 
 const DIR: &str = "_members";
@@ -102,7 +98,7 @@ pub(crate) fn damage(folder: &Folder) -> Result<Vec<(PathBuf, u64, String)>> {
 }
 
 fn stand_in(folder: &Folder, settings: &ChannelSettings, handle: Handle) -> Result<Option<Member>> {
-    let session = seen::briefed_session(folder, &handle)?;
+    let session = briefed::briefed_session(folder, &handle)?;
     let is_known = session.is_some() || handle.is_human() || settings.order.contains(&handle);
     let kind = if handle.is_human() { MemberType::human() } else { MemberType::bash() };
     Ok(is_known.then(|| Member { damaged: true, ..Member::new(handle, kind, session) }))
@@ -129,91 +125,10 @@ pub(crate) fn save(folder: &Folder, member: &Member) -> Result<()> {
     dir.write(&name, manifest.encode().as_bytes())
 }
 
-/// A change to a channel's members: edit `channel.members`, and add notes that tell of it.
-#[derive(Debug)]
-pub struct Roster {
-    pub channel: Channel,
-    pub notes: Vec<Body>,
-    /// Old and new handles of members that stay who they are.
-    pub renamed: Vec<(Handle, Handle)>,
-}
-
-impl From<Channel> for Roster {
-    fn from(channel: Channel) -> Self {
-        Self { channel, notes: Vec::new(), renamed: Vec::new() }
+pub(crate) fn remove(folder: &Folder, handle: &Handle) -> Result<()> {
+    let dir = folder.dir.ensure_dir(DIR)?;
+    while let Some(name) = file_of(&dir, handle)? {
+        dir.remove(&name)?;
     }
-}
-
-impl Disk {
-    pub fn brief_again(&self, channel: &ChannelName, handle: &Handle) -> Result<()> {
-        seen::forget_briefing(&*self.lock(channel)?, handle)
-    }
-
-    /// Applies `change` under the channel's lock. If it fails, nothing is written.
-    pub fn change_members<T>(
-        &self,
-        name: &ChannelName,
-        change: impl Fn(&mut Roster) -> Result<T>,
-    ) -> Result<T> {
-        // A rehearsal first, since taking the lock adopts a channel that Desk wrote.
-        change(&mut self.channel(name)?.into())?;
-        let locked = self.lock(name)?;
-        let before = self.channel(name)?;
-        let mut roster = Roster::from(before.clone());
-        let result = change(&mut roster)?;
-        commit(&locked, &before, &roster)?;
-        Ok(result)
-    }
-}
-
-fn commit(
-    folder: &Locked,
-    before: &Channel,
-    Roster { channel, notes, renamed }: &Roster,
-) -> Result<()> {
-    for note in notes {
-        let note = ids::message(None, &Handle::desk(), note)?;
-        messages::append(folder, &FileName::Root, &note, Attempt::First)?.sync()?;
-    }
-    let handles = |keep: fn(&Member) -> bool| {
-        channel.members.iter().filter(|member| keep(member)).map(|m| m.handle.clone()).collect()
-    };
-    let settings = folder.settings()?;
-    folder.save_settings(&ChannelSettings {
-        order: handles(|_| true),
-        muted: handles(|m| m.muted),
-        ..settings
-    })?;
-    // A manifest goes last: once it is there, the server may wake its member.
-    for member in &channel.members {
-        match before.member(&member.handle) {
-            Some(unchanged) if unchanged == member => continue,
-            Some(_) => {}
-            None => {
-                seen::forget_briefing(folder, &member.handle)?;
-                let former = renamed
-                    .iter()
-                    .find(|(_, new)| *new == member.handle)
-                    .and_then(|(old, _)| before.member(old));
-                let cursor = former.map_or_else(
-                    || Cursor::at_end(folder),
-                    |former| cursors::load(folder, former),
-                )?;
-                cursors::save(folder, &member.handle, &cursor)?;
-            }
-        }
-        save(folder, member)?;
-    }
-    for Member { handle, .. } in
-        before.members.iter().filter(|m| channel.member(&m.handle).is_none())
-    {
-        let dir = folder.dir.ensure_dir(DIR)?;
-        while let Some(name) = file_of(&dir, handle)? {
-            dir.remove(&name)?;
-        }
-        dir.sync()?;
-        cursors::remove(folder, handle)?;
-        seen::forget_briefing(folder, handle)?;
-    }
-    Ok(())
+    dir.sync()
 }

@@ -9,5 +9,6 @@ pub mod lifecycle;
 pub mod members;
 pub mod questions;
 pub mod reactions;
+pub mod roster;
 pub mod unread;
 pub mod watch;

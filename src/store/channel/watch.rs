@@ -12,7 +12,8 @@ use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Wa
 
 use crate::Error;
 use crate::protocol::{ChannelName, Conversation};
-use crate::store::{Change, Home, OnChange, Watch};
+use crate::store::Home;
+use crate::store::port::{Change, OnChange, Watch};
 
 /// How often to say "look everywhere" while the system gives no events.
 const POLL: Duration = Duration::from_millis(500);

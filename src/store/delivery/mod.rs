@@ -1,7 +1,11 @@
 //! What the server keeps in order to deliver: sessions, queues, rounds, and what it has seen.
 
 pub mod addressing;
+pub mod adoption;
+pub mod briefed;
 pub mod briefings;
+pub mod events;
+pub mod pauses;
 pub mod queues;
 pub mod rounds;
 pub mod runs;

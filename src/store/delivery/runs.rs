@@ -1,7 +1,6 @@
 //! `state/runs/<session>/`: what one run of an agent's terminal program needs.
 
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -11,6 +10,7 @@ use crate::Result;
 use crate::fs::dir::{Access, Dir};
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
+use crate::platform::system;
 use crate::protocol::SessionName;
 use crate::protocol::text::digest;
 use crate::store::Home;
@@ -140,7 +140,7 @@ impl RunFiles {
 
     /// Through the open folder, because a socket's path may have only 107 bytes.
     fn short_path(&self, name: &str) -> PathBuf {
-        format!("/proc/self/fd/{}/{name}", self.dir.as_file().as_raw_fd()).into()
+        system::short_path(self.dir.as_file(), self.dir.path(), name)
     }
 
     /// The path is valid while `self` lives.

@@ -1,4 +1,4 @@
-//! Which blocks have been handed to the engine, and which members have been briefed.
+//! Which blocks have been handed to the engine.
 //!
 //! `_intake/<file>.seen` is a header (where we stopped) and then a hash of every id seen, eight
 //! bytes each. The hashes are the record; the header only saves reading the file again.
@@ -12,11 +12,11 @@ use super::addressing;
 use crate::Result;
 use crate::fs::dir::{Access, Dir};
 use crate::fs::json;
-use crate::protocol::{FileName, Handle, Member, Message, SessionName};
+use crate::protocol::{FileName, Message};
 use crate::store::channel::folder::Folder;
 use crate::store::log::scanner::{Scanner, Span};
 
-const DIR: &str = "_intake";
+pub(super) const DIR: &str = "_intake";
 const MAGIC: [u8; 8] = *b"deskIN01";
 const HEADER_BYTES: u64 = 32;
 
@@ -111,7 +111,7 @@ fn log_name(file: &FileName) -> String {
 }
 
 /// Never created here: an empty one would mean "adopted, and nothing seen yet".
-fn state_dir(folder: &Folder) -> Result<Dir> {
+pub(super) fn state_dir(folder: &Folder) -> Result<Dir> {
     folder.dir.dir(DIR)?.ok_or_else(|| folder.dir.error("open", DIR, std::io::ErrorKind::NotFound))
 }
 
@@ -209,24 +209,7 @@ pub fn forget_file(folder: &Folder, file: &FileName) -> Result<()> {
     state_dir(folder)?.remove(&log_name(file))
 }
 
-pub fn is_adopted(folder: &Folder) -> Result<bool> {
-    folder.dir.has(DIR)
-}
-
-/// Takes all that is there now as history: it is not replayed, and nobody is briefed again.
-/// The caller holds the channel's lock.
-pub fn adopt(folder: &Folder, members: &[Member]) -> Result<()> {
-    const PARTIAL: &str = ".adopting";
-    folder.dir.remove(PARTIAL)?;
-    let partial = folder.dir.ensure_dir(PARTIAL)?;
-    folder.each_file(|file, mut scanner| write_history(&partial, &file, &mut scanner))?;
-    members.iter().try_for_each(|member| write_briefed(&partial, member))?;
-    partial.sync()?;
-    folder.dir.rename(PARTIAL, DIR)?;
-    folder.dir.sync()
-}
-
-fn write_history(dir: &Dir, file: &FileName, scanner: &mut Scanner) -> Result<()> {
+pub(super) fn write_history(dir: &Dir, file: &FileName, scanner: &mut Scanner) -> Result<()> {
     let name = log_name(file);
     let failed = |cause| dir.error("write", &name, cause);
     let Some(last) = scanner.last()? else { return Ok(()) };
@@ -234,43 +217,4 @@ fn write_history(dir: &Dir, file: &FileName, scanner: &mut Scanner) -> Result<()
     log.write_all(&Checkpoint::of(scanner, &last).header()).map_err(failed)?;
     scanner.each(0, |_, span| log.write_all(&span.id.digest().to_le_bytes()).map_err(failed))?;
     log.flush().and_then(|()| log.get_ref().sync_data()).map_err(failed)
-}
-
-/// An empty file. Its name holds the session, so that a new session is briefed again.
-fn briefed_name(member: &Member) -> Option<String> {
-    Some(format!("{}{}", briefed_prefix(&member.handle), member.session.as_ref()?))
-}
-
-fn briefed_prefix(handle: &Handle) -> String {
-    format!("briefed.v1.{}.", handle.lowercase())
-}
-
-fn write_briefed(dir: &Dir, member: &Member) -> Result<()> {
-    briefed_name(member).map_or(Ok(()), |name| dir.open_or_create(&name, Access::Update).map(drop))
-}
-
-pub fn is_briefed(folder: &Folder, member: &Member) -> Result<bool> {
-    briefed_name(member).map_or(Ok(true), |name| state_dir(folder)?.has(&name))
-}
-
-pub fn mark_briefed(folder: &Folder, member: &Member) -> Result<()> {
-    forget_briefing(folder, &member.handle)?;
-    write_briefed(&state_dir(folder)?, member)
-}
-
-pub fn briefed_session(folder: &Folder, handle: &Handle) -> Result<Option<SessionName>> {
-    let (names, prefix) = (folder.dir.dir(DIR)?.map(|dir| dir.names()), briefed_prefix(handle));
-    Ok(names
-        .transpose()?
-        .iter()
-        .flatten()
-        .find_map(|name| name.strip_prefix(&prefix)?.parse().ok()))
-}
-
-pub fn forget_briefing(folder: &Folder, handle: &Handle) -> Result<()> {
-    let (dir, prefix) = (state_dir(folder)?, briefed_prefix(handle));
-    dir.names()?
-        .iter()
-        .filter(|name| name.starts_with(&prefix))
-        .try_for_each(|name| dir.remove(name))
 }

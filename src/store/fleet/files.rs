@@ -24,6 +24,9 @@ pub struct FleetFiles {
 }
 
 impl FleetFiles {
+    /// This file exists from leaving a channel until joining it again.
+    pub const HAS_LEFT: &str = "left.json";
+
     pub fn of_home(home: &Home) -> Self {
         Self { home: home.clone(), folder: DIR.into() }
     }

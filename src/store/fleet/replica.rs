@@ -1,41 +1,24 @@
-//! A channel that other hosts have too: what changed here, and taking in what changed there.
-//!
-//! `_fleet/` marks it as shared, and holds a file for each edit or delete that has yet to go round.
+//! Reads a shared channel for other hosts, and takes in what they have written.
 
 use std::collections::HashSet;
 use std::os::unix::fs::FileExt;
 
 use serde::{Deserialize, Serialize};
 
+use super::revisions::{Revision, revisions};
 use crate::error::Kind;
 use crate::fs::dir::Access;
-use crate::fs::json::{self, Versioned};
-use crate::fs::{group_sync, ids};
+use crate::fs::group_sync;
 use crate::protocol::{
     Body, ChannelName, Conversation, FileName, Message, MessageId, block, preamble,
 };
+use crate::store::Disk;
 use crate::store::channel::attachments::{self, Attachment};
 use crate::store::channel::folder::Folder;
 use crate::store::delivery::seen;
 use crate::store::log::messages;
-use crate::store::{Disk, Store};
+use crate::store::port::Store;
 use crate::{Error, Result};
-
-const DIR: &str = "_fleet";
-
-/// In there while the channel is not shared. Edits are still noted, in case it is again.
-const LEFT: &str = "v1.left";
-
-/// It names the message only. Its text is read when it is sent.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Revision {
-    pub file: FileName,
-    pub id: MessageId,
-    pub is_delete: bool,
-}
-
-impl Versioned for Revision {}
 
 /// A piece of an attachment. They come in order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,28 +28,6 @@ pub struct Chunk {
     pub transfer: u32,
     pub offset: u64,
     pub size: u64,
-}
-
-/// Call under the lock, before the change: a crash in between then costs only a needless sending.
-pub(crate) fn note(folder: &Folder, revision: Revision) -> Result<()> {
-    folder
-        .dir
-        .dir(DIR)?
-        .map_or(Ok(()), |dir| json::write(&dir, &format!("{}.json", ids::hex(1)?), &revision))
-}
-
-fn revisions(folder: &Folder) -> Result<Vec<(String, Revision)>> {
-    let (Some(dir), mut all) = (folder.dir.dir(DIR)?, Vec::new()) else { return Ok(Vec::new()) };
-    for name in dir.names()?.into_iter().filter(|name| name.ends_with(".json")) {
-        all.extend(
-            folder
-                .home
-                .or_report(json::read(&folder.home, &dir, &name))
-                .flatten()
-                .map(|revision| (name, revision)),
-        );
-    }
-    Ok(all)
 }
 
 fn is_known(folder: &Folder, file: &FileName, id: &MessageId) -> Result<bool> {
@@ -93,45 +54,6 @@ fn ensure_thread(folder: &Folder, parent: &MessageId) -> Result<bool> {
 }
 
 impl Disk {
-    pub fn is_shared(&self, channel: &ChannelName) -> bool {
-        self.open(channel)
-            .and_then(|folder| folder.dir.dir(DIR))
-            .ok()
-            .flatten()
-            .is_some_and(|dir| dir.has(LEFT) == Ok(false))
-    }
-
-    /// Whether it is shared or has been. `None` if there is no such channel.
-    pub fn has_sharing_mark(&self, channel: &ChannelName) -> Result<Option<bool>> {
-        Folder::find(self.home(), channel)?.map(|folder| folder.dir.has(DIR)).transpose()
-    }
-
-    pub fn set_shared(&self, channel: &ChannelName, is_shared: bool) -> Result<()> {
-        let dir = self.lock(channel)?.dir.ensure_dir(DIR)?;
-        if is_shared { dir.remove(LEFT) } else { dir.write(LEFT, b"") }
-    }
-
-    /// Has a message sent round as it is now, or as deleted.
-    pub fn revise_again(&self, at: &Conversation, id: &MessageId) -> Result<()> {
-        note(
-            &*self.lock(&at.channel)?,
-            Revision { file: at.file.clone(), id: id.clone(), is_delete: true },
-        )
-    }
-
-    /// Each with its name. All have been carried out, or never will be.
-    pub fn revisions(&self, channel: &ChannelName) -> Result<Vec<(String, Revision)>> {
-        if revisions(&self.open(channel)?)?.is_empty() {
-            Ok(Vec::new())
-        } else {
-            revisions(&*self.lock(channel)?)
-        }
-    }
-
-    pub fn forget_revision(&self, channel: &ChannelName, name: &str) -> Result<()> {
-        self.open(channel)?.dir.dir(DIR)?.map_or(Ok(()), |dir| dir.remove(name))
-    }
-
     /// Whether the message is there, or has been.
     pub fn knows(&self, at: &Conversation, id: &MessageId) -> Result<bool> {
         is_known(&*self.lock(&at.channel)?, &at.file, id)

@@ -1,5 +1,7 @@
 //! This machine's settings, tokens and server.
 
+pub mod foreign_lease;
+pub mod home_token;
 pub mod server_lock;
 pub mod settings;
 pub mod tokens;

@@ -1,27 +1,24 @@
-//! Who serves this home: the files that say so, and the token that the server wants.
+//! Which process serves this home, and where it listens.
 
 use std::fs::File;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use crate::Result;
 use crate::fs::dir::Dir;
-use crate::fs::ids;
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
 use crate::store::Home;
-use crate::{Error, Result};
 
-pub const LEASE: &str = "server-owner.lease";
 pub const LEASE_STALE_AFTER: Duration = Duration::from_secs(3);
 
-const STATE: &str = "state";
+pub(super) const STATE: &str = "state";
 const SERVER_FILE: &str = "server.json";
-const OWNER_LOCK: &str = "seat.flock";
+pub(super) const OWNER_LOCK: &str = "seat.flock";
 const SERVER_LOCK: &str = "server.flock";
-const TOKEN_FILE: &str = "token.json";
 const LOG_FILE: &str = "server.log";
 
 /// `state/server.json`.
@@ -47,13 +44,6 @@ impl ServerInfo {
         format!("http://{}", SocketAddr::new(host, self.port))
     }
 }
-
-#[derive(Serialize, Deserialize)]
-struct TokenFile {
-    token: String,
-}
-
-impl Versioned for TokenFile {}
 
 /// The right to be this home's server, held for life. The kernel lets only one process have it.
 #[derive(Debug)]
@@ -117,57 +107,6 @@ pub fn live_server(home: &Home) -> Result<Option<ServerInfo>> {
         std::thread::sleep(Duration::from_millis(2));
     }
     Ok(None)
-}
-
-pub fn lease_path(home: &Home) -> PathBuf {
-    home.channels_path().join("_engine").join(LEASE)
-}
-
-fn modified(path: &Path) -> Option<SystemTime> {
-    path.symlink_metadata().and_then(|metadata| metadata.modified()).ok()
-}
-
-fn apart(a: SystemTime, b: SystemTime) -> Duration {
-    a.duration_since(b).unwrap_or_else(|earlier| earlier.duration())
-}
-
-/// Desk's server takes none of our locks, so its lease is all that keeps our writes apart.
-pub fn refuse_if_foreign(home: &Home) -> Result<()> {
-    let lease = lease_path(home);
-    let fresh = || modified(&lease).filter(|&at| apart(at, SystemTime::now()) < LEASE_STALE_AFTER);
-    let Some(touched) = fresh() else { return Ok(()) };
-    let ours = modified(&home.path().join(STATE).join(OWNER_LOCK))
-        .is_some_and(|at| apart(at, touched) < LEASE_STALE_AFTER);
-    // Our server gives up the lease first, so look again in case it has just stopped.
-    if ours || live_server(home)?.is_some() || fresh().is_none() {
-        return Ok(());
-    }
-    Err(foreign_server(home))
-}
-
-pub fn foreign_server(home: &Home) -> Error {
-    let (path, lease) = (home.path().display(), lease_path(home));
-    Error::refused(format!("Desk's own server is running on {path}: it holds {}", lease.display()))
-        .hint("stop that server first; reading works meanwhile")
-}
-
-fn read_token(home: &Home) -> Result<Option<String>> {
-    let Some(state) = home.dir(STATE)? else { return Ok(None) };
-    Ok(json::read(home, &state, TOKEN_FILE)?.map(|TokenFile { token }| token))
-}
-
-/// The home's token, made on first use.
-pub fn token(home: &Home) -> Result<String> {
-    if let Some(token) = read_token(home)? {
-        return Ok(token);
-    }
-    let state = home.ensure_dir(STATE)?;
-    let mut draft = state.draft()?;
-    draft.write(&json::encode(&TokenFile { token: ids::hex(4)? })?)?;
-    // If another process got there first, its token stands.
-    draft.create(TOKEN_FILE)?;
-    state.sync()?;
-    read_token(home)?.ok_or_else(|| state.error("read", TOKEN_FILE, std::io::ErrorKind::NotFound))
 }
 
 /// Where a detached server writes its stderr.

@@ -2,7 +2,8 @@
 
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-use crate::store::{EngineFiles, Home, Watch};
+use crate::store::port::Watch;
+use crate::store::{EngineFiles, Home};
 use crate::{Error, Result};
 
 impl Home {

@@ -10,10 +10,10 @@ use crate::error::Kind;
 use crate::fs::dir::Access;
 use crate::fs::group_sync;
 use crate::protocol::{Body, Conversation, Entry, FileName, Message, MessageId, block};
-use crate::store::Attempt;
 use crate::store::channel::cursors;
 use crate::store::channel::folder::Folder;
 use crate::store::delivery::seen;
+use crate::store::port::Attempt;
 use crate::{Error, Result};
 
 /// Enough to hold a rule and the line before it.

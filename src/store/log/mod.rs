@@ -1,9 +1,11 @@
 //! One conversation file: scanning it, appending to it and rewriting it.
 
+pub mod answer_ids;
 pub mod check;
 pub mod count;
 pub mod excerpts;
 pub mod find_by_id;
+pub mod if_latest;
 pub mod messages;
 pub mod post_keys;
 pub mod reading;

@@ -1,21 +1,19 @@
-//! Posts that land only once (`_keys/`), or only if nobody has spoken meanwhile.
-
-use std::collections::BTreeMap;
+//! Posts that land only once under a key, which is recorded in `_keys/`.
 
 use serde::{Deserialize, Serialize};
 
+use super::if_latest::require_latest;
 use super::messages;
 use crate::error::Kind;
 use crate::fs::json::{self, Versioned};
 use crate::protocol::wire::Conditions;
-use crate::protocol::{
-    ChannelName, Conversation, FileName, Handle, Line, Message, MessageId, text,
-};
+use crate::protocol::{ChannelName, Conversation, FileName, Line, Message, MessageId, text};
+use crate::store::Disk;
 use crate::store::channel::folder::Folder;
-use crate::store::{Attempt, Disk, Store};
+use crate::store::port::{Attempt, Store};
 use crate::{Error, Result};
 
-const KEYS: &str = "_keys";
+pub(super) const KEYS: &str = "_keys";
 
 /// Written before its message, so that no crash lets the key be used twice.
 #[derive(Serialize, Deserialize)]
@@ -59,37 +57,6 @@ fn has(
     folder.read(file)?.map_or(Ok(false), |mut scanner| scanner.has_after(id, after))
 }
 
-/// Notes do not count: joining must not lose the race.
-fn require_latest(folder: &Folder, to: &Conversation, latest: &MessageId) -> Result<()> {
-    let mut newer = 0;
-    if let Some(mut scanner) = folder.read(&to.file)? {
-        let from = scanner.find(latest)?.map(|span| span.end);
-        let from = from.or((to.file.parent() == Some(latest)).then_some(0));
-        scanner.each(from.ok_or_else(|| to.no_such_message(latest))?, |scanner, span| {
-            newer += u64::from(!scanner.message(&span)?.author.is_desk());
-            Ok(())
-        })?;
-    } else if to.file.parent() != Some(latest) {
-        return Err(to.no_such_message(latest));
-    }
-    match newer {
-        0 => Ok(()),
-        _ => Err(Error::new(
-            Kind::Conflict,
-            format!("nothing was posted: {latest} is not the latest in {to} ({newer} newer)"),
-        )
-        .hint("read what you missed, then post with the newest id")),
-    }
-}
-
-/// The id of each headless member's answer to one keyed question.
-#[derive(Default, Serialize, Deserialize)]
-struct Jobs {
-    answers: BTreeMap<Handle, MessageId>,
-}
-
-impl Versioned for Jobs {}
-
 impl Disk {
     /// Each key that has been used here, with its content's digest and its message.
     pub fn keys(&self, channel: &ChannelName) -> Result<Vec<(Line, u64, MessageId)>> {
@@ -97,27 +64,6 @@ impl Disk {
         let claims =
             dir.names()?.into_iter().filter_map(|name| json::read_cache::<KeyRecord>(&dir, &name));
         Ok(claims.map(|claim| (claim.key, claim.digest, claim.id)).collect())
-    }
-
-    /// Fails if anybody has posted after `latest`.
-    pub fn require_latest(&self, to: &Conversation, latest: &MessageId) -> Result<()> {
-        require_latest(&self.open(&to.channel)?, to, latest)
-    }
-
-    /// Returns `answers`, or what an earlier call was given if that is empty.
-    pub fn remember_jobs(
-        &self,
-        channel: &ChannelName,
-        question: &MessageId,
-        answers: BTreeMap<Handle, MessageId>,
-    ) -> Result<BTreeMap<Handle, MessageId>> {
-        let (dir, name) = (self.open(channel)?.dir.ensure_dir(KEYS)?, format!("{question}.json"));
-        let stored: Jobs = json::read(self.home(), &dir, &name)?.unwrap_or_default();
-        if answers.is_empty() || answers == stored.answers {
-            return Ok(stored.answers);
-        }
-        let jobs = Jobs { answers };
-        json::write(&dir, &name, &jobs).map(|()| jobs.answers)
     }
 
     pub(crate) fn append_checked(

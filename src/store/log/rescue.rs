@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use super::scanner::{Scanner, Span};
 use crate::fs::dir::{Access, Dir};
 use crate::fs::ids;
+use crate::platform::system;
 use crate::protocol::FileName;
 use crate::protocol::block::{CLOSING_RULE, OPENING_RULE};
 use crate::store::channel::folder::Folder;
@@ -156,24 +157,5 @@ fn is_abandoned(file: &File) -> bool {
         file.metadata().map(|m| UNIX_EPOCH + Duration::from_secs(m.ctime().unsigned_abs() + 1));
     let quiet = changed.ok().and_then(|at| SystemTime::now().duration_since(at).ok());
     let quiet = quiet.unwrap_or_default();
-    quiet > GRACE && has_writers(file).map_or(quiet > BLIND_GRACE, |writers| !writers)
-}
-
-/// Linux grants a read lease only on a file that nobody has open for writing.
-#[cfg(target_os = "linux")]
-#[expect(unsafe_code, reason = "no crate that we use wraps F_SETLEASE")]
-fn has_writers(file: &File) -> Option<bool> {
-    use std::os::fd::AsRawFd;
-    // SAFETY: F_SETLEASE takes an integer and touches no memory; `file` keeps the descriptor open.
-    let set = |kind: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) };
-    if set(libc::F_RDLCK) == 0 {
-        set(libc::F_UNLCK);
-        return Some(false);
-    }
-    (std::io::Error::last_os_error().raw_os_error() == Some(libc::EAGAIN)).then_some(true)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn has_writers(_: &File) -> Option<bool> {
-    None
+    quiet > GRACE && system::has_writers(file).map_or(quiet > BLIND_GRACE, |writers| !writers)
 }

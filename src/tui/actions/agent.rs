@@ -3,7 +3,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use super::{channel, run, run_if_sure};
+use super::channel;
+use super::steps::{run, run_if_sure};
 use crate::client::Client;
 use crate::markup::turns;
 use crate::ops::agent::create::{self, Choices};
@@ -11,27 +12,12 @@ use crate::ops::agent::{fork, providers};
 use crate::ops::channel::teams;
 use crate::protocol::agent::Face;
 use crate::protocol::{ChannelName, NamedAgent, SessionName};
-use crate::tui::dialog::{Dialog, Next};
+use crate::tui::command::{AgentAction, TerminalRequest};
+use crate::tui::dialog::{Dialog, Done, Next};
 use crate::tui::panes::Destination;
-use crate::tui::screen::TerminalRequest;
 use crate::tui::snapshot::Snapshot;
 use crate::tui::style::{self, PLAIN, span};
-use crate::tui::workers::Done;
 use crate::{Error, Result};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AgentAction {
-    Stop,
-    Restart,
-    Join,
-    Rename,
-    Role,
-    Face,
-    Move,
-    CopyFolder,
-    Export,
-    Delete,
-}
 
 fn unless_blank<T: FromStr>(text: &str) -> Result<Option<T>, T::Err> {
     Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse).transpose()

@@ -1,24 +1,10 @@
-use super::{run, run_if_sure, session_option};
+use super::steps::{run, run_if_sure, session_option};
 use crate::ops::channel::{members, teams};
 use crate::protocol::{Channel, ChannelName, Handle, Line, Member, Routing, SessionName};
-use crate::tui::dialog::{Dialog, Next};
+use crate::tui::command::{ChannelAction, MemberAction};
+use crate::tui::dialog::{Dialog, Done, Next};
 use crate::tui::panes::Destination;
 use crate::tui::snapshot::Snapshot;
-use crate::tui::workers::Done;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ChannelAction {
-    AddMembers,
-    Goal,
-    Destroy,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MemberAction {
-    Mute,
-    Lead,
-    Remove,
-}
 
 pub fn create(snapshot: &Snapshot) -> Next {
     let options: Vec<_> = snapshot.sessions.iter().map(session_option).collect();

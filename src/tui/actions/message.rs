@@ -1,6 +1,6 @@
 use clap::ValueEnum;
 
-use super::{run, run_if_sure};
+use super::steps::{run, run_if_sure};
 use crate::ops::identity;
 use crate::ops::message::ask::PostOffice;
 use crate::ops::message::{react, status};
@@ -8,18 +8,8 @@ use crate::protocol::marks::ReactionKind;
 use crate::protocol::wire::{Delete, Edit, Identity, Target};
 use crate::protocol::{Entry, text};
 use crate::store::Store;
-use crate::tui::dialog::{Dialog, Next};
-use crate::tui::screen::TerminalRequest;
-use crate::tui::workers::Done;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MessageAction {
-    React,
-    Copy,
-    Status,
-    Edit,
-    Delete,
-}
+use crate::tui::command::{MessageAction, TerminalRequest};
+use crate::tui::dialog::{Dialog, Done, Next};
 
 impl MessageAction {
     pub(super) fn begin(

@@ -3,46 +3,19 @@
 mod agent;
 mod channel;
 mod message;
+mod steps;
 
-use ratatui::text::Span;
-
+use self::steps::{run, run_if_sure};
+use super::command::{Action, QueueAction};
 use super::dialog::{Dialog, Next};
 use super::snapshot::Snapshot;
-use super::style::{self, DIM, span};
-use super::workers::Done;
 use crate::Result;
 use crate::client::Client;
 use crate::ops::agent::permits;
 use crate::protocol::queue::Status;
 use crate::protocol::turn::Permit;
 use crate::protocol::wire::{EngineAction, Identity};
-use crate::protocol::{ChannelName, Entry, Member, NamedAgent, Session, SessionName};
-
-pub use agent::AgentAction;
-pub use channel::{ChannelAction, MemberAction};
-pub use message::MessageAction;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
-    NewChannel,
-    NewAgent,
-    Serve,
-    Channel(ChannelAction),
-    Member(MemberAction),
-    Message(MessageAction),
-    Agent(AgentAction),
-    Engine(QueueAction),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum QueueAction {
-    Pause,
-    Deliver,
-    Drop,
-    Idle,
-    Drain,
-    Rebuild,
-}
+use crate::protocol::{ChannelName, Entry, Member, NamedAgent};
 
 /// What is selected.
 #[derive(Default)]
@@ -53,31 +26,6 @@ pub struct Subject {
     pub agent: Option<NamedAgent>,
     /// A session, or one of its items.
     pub queue: Option<(Status, Option<u64>)>,
-}
-
-/// `work` returns what to tell the operator.
-fn run(work: impl FnOnce(&Client) -> Result<String> + Send + 'static) -> Next {
-    Next::Run(Box::new(|client| work(client).map(Done::Say)))
-}
-
-/// Asks first.
-fn run_if_sure(
-    title: &str,
-    text: String,
-    work: impl Fn(&Client) -> Result<String> + Clone + Send + 'static,
-) -> Next {
-    Next::Show(Dialog::confirm(title, text, move || run(work.clone())))
-}
-
-fn session_option(session: &Session) -> (Vec<Span<'static>>, SessionName) {
-    let name = match session.clone().into_agent() {
-        Some(named) => style::badge(named.agent.face, &named.name),
-        None => span(format!("◇ {}", session.name), style::BOLD),
-    };
-    (
-        vec![name, span(format!("  {} · {}", session.kind, style::folder(&session.dir)), DIM)],
-        session.name.clone(),
-    )
 }
 
 /// `None` if nothing is selected that it could be done to.

@@ -3,7 +3,7 @@
 use ratatui::text::Line;
 
 use crate::Result;
-use crate::fs::ids;
+use crate::platform::clock;
 use crate::protocol::language::Language;
 use crate::protocol::turn::{Ending, Step, ToolStatus};
 use crate::protocol::{NamedAgent, text};
@@ -83,7 +83,7 @@ fn draw(brush: Brush<'_>, named: &NamedAgent, Recorded { at, step, .. }: &Record
     let aside = |text: String, style| brush.text("  ", &text, style);
     let asked = |text: Option<&String>| {
         let title =
-            vec![span("○ asked", BOLD), span(format!("  {}", style::when(ids::local(*at))), DIM)];
+            vec![span("○ asked", BOLD), span(format!("  {}", style::when(clock::local(*at))), DIM)];
         let question = text.map(|text| {
             [vec![Line::default(), title.into()], brush.markdown(None, text, None)].concat()
         });

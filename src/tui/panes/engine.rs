@@ -1,6 +1,6 @@
 use ratatui::text::Line;
 
-use crate::fs::ids;
+use crate::platform::clock;
 use crate::protocol::SessionName;
 use crate::protocol::queue::{Event, Pending, Status};
 use crate::tui::snapshot::Snapshot;
@@ -36,7 +36,7 @@ pub fn draw(brush: Brush<'_>, row: &EngineRow) -> Lines {
             (
                 brush.spread(
                     vec![what, span(state, DIM)],
-                    span(style::when(ids::local(record.queued_at)), DIM),
+                    span(style::when(clock::local(record.queued_at)), DIM),
                 ),
                 reason,
             )
@@ -50,7 +50,7 @@ pub fn draw(brush: Brush<'_>, row: &EngineRow) -> Lines {
                 if status.queued > 0 { PLAIN } else { DIM },
             );
             let last =
-                status.last_delivery_at.map(|at| format!("last {}", style::when(ids::local(at))));
+                status.last_delivery_at.map(|at| format!("last {}", style::when(clock::local(at))));
             (
                 brush.spread(vec![name, state, queued], span(last.unwrap_or_default(), DIM)),
                 &status.reason,
@@ -73,7 +73,7 @@ pub fn event(
         reason.clone(),
     ];
     let details = details.into_iter().flatten().collect::<Vec<_>>().join("  ");
-    let time = span(ids::local(*at).strftime("%H:%M:%S  "), DIM);
+    let time = span(clock::local(*at).strftime("%H:%M:%S  "), DIM);
     clip(
         vec![time, span(format!("{:12}", kind.to_string()), PLAIN), span(details, DIM)],
         brush.width,

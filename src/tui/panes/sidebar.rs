@@ -1,9 +1,9 @@
 use ratatui::text::{Line, Span};
 
 use super::Destination;
-use crate::fs::ids;
 use crate::ops::agent::create::{AgentOverview, AgentState};
 use crate::ops::channel::overview::ChannelOverview;
+use crate::platform::clock;
 use crate::protocol::text;
 use crate::tui::composer::Field;
 use crate::tui::scroll::{Picker, Window};
@@ -114,7 +114,7 @@ fn entry(brush: Brush<'_>, place: &Destination) -> Option<Lines> {
             let when = agent
                 .summary
                 .last_turn_at
-                .map(|at| style::when(ids::local(at)))
+                .map(|at| style::when(clock::local(at)))
                 .unwrap_or_default();
             let badge = style::badge(agent.named.agent.face, name);
             Some(vec![

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
-use super::{Port, nowhere};
 use crate::fs::ids;
+use crate::platform::process;
 use crate::protocol::{ChannelName, Handle, HostName, address};
-use crate::store::{Disk, FleetFiles, Home, Store};
+use crate::store::port::Store;
+use crate::store::{Disk, FleetFiles, Home};
 use crate::{Error, Result};
 
 const FLEET: &str = "fleet.json";
@@ -63,9 +64,7 @@ fn own_name(files: &FleetFiles) -> Result<HostName> {
     if let Some(name) = files.read(HOST)? {
         return Ok(name);
     }
-    let system = rustix::system::uname();
-    let machine =
-        Handle::slug(system.nodename().to_string_lossy().split('.').next().unwrap_or_default());
+    let machine = Handle::slug(&process::machine_name());
     let name: HostName =
         format!("{:.17}-{}", machine.as_ref().map_or("host", Handle::as_str), &ids::hex(1)?[..6])
             .parse()?;
@@ -77,7 +76,7 @@ fn stop_sharing(disk: &Disk, channel: &ChannelName) -> Result<()> {
     if !disk.is_shared(channel) {
         return Ok(());
     }
-    FleetFiles::of_channel(disk.home(), channel).write(Port::HAS_LEFT, true)?;
+    FleetFiles::of_channel(disk.home(), channel).write(FleetFiles::HAS_LEFT, true)?;
     disk.change_members(channel, |roster| {
         roster.channel.members.retain(|member| member.away.is_none());
         Ok(())
@@ -96,7 +95,7 @@ impl FleetChange {
     fn fleet(self, old: Option<&Fleet>, files: &FleetFiles) -> Result<Option<Fleet>> {
         let servers = match (self.nats.as_deref(), old) {
             (Some("off"), _) => return Ok(None),
-            _ if !cfg!(feature = "nats") => return Err(super::not_built()),
+            _ if !cfg!(feature = "nats") => return Err(not_built()),
             (Some(list), _) => list
                 .split(',')
                 .map(|text| server(text, self.allows_plaintext))
@@ -168,4 +167,14 @@ impl Fleet {
             .try_for_each(|channel| stop_sharing(disk, channel))?;
         new.map_or_else(|| files.remove(FLEET), |new| files.write(FLEET, new))
     }
+}
+
+pub fn nowhere(channel: &ChannelName) -> Error {
+    Error::not_found(format!("#{channel} is to be shared, and no host has it yet"))
+        .hint(format!("create it on one, or if that is a typo: desk serve --unshare {channel}"))
+}
+
+pub fn not_built() -> Error {
+    Error::refused("this desk was built without fleets")
+        .hint("install it again with --features nats")
 }

@@ -42,3 +42,9 @@ impl Tty {
         std::iter::from_fn(|| self.try_line().ok()?).collect()
     }
 }
+
+/// Whether stdout and stderr go to the same place.
+pub fn outputs_share_a_file() -> bool {
+    let identity = |stat: rustix::fs::Stat| (stat.st_dev, stat.st_ino);
+    rustix::fs::fstat(io::stdout()).map(identity) == rustix::fs::fstat(io::stderr()).map(identity)
+}

@@ -1,0 +1,44 @@
+//! The local time zone.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+
+/// A server may outlast a change of zone.
+const ZONE_MEMORY: Duration = Duration::from_secs(60);
+
+/// jiff lists the whole zone database before it opens one zone, and that costs as much as a post.
+fn zone_file() -> Option<TimeZone> {
+    let folder = std::env::var_os("TZDIR").map_or("/usr/share/zoneinfo".into(), PathBuf::from);
+    let path = std::env::var_os("TZ").map_or("/etc/localtime".into(), |name| folder.join(name));
+    let bytes = path.is_file().then(|| std::fs::read(&path).ok())??;
+    TimeZone::tzif("Local", &bytes).ok()
+}
+
+fn zone() -> TimeZone {
+    thread_local!(static ZONE: RefCell<Option<(Instant, TimeZone)>> = const { RefCell::new(None) });
+    ZONE.with_borrow_mut(|known| {
+        known.take_if(|(read, _)| read.elapsed() > ZONE_MEMORY);
+        known
+            .get_or_insert_with(|| (Instant::now(), zone_file().unwrap_or_else(TimeZone::system)))
+            .1
+            .clone()
+    })
+}
+
+pub fn local(at: Timestamp) -> DateTime {
+    zone().to_datetime(at)
+}
+
+/// Of a time as it is written in a block here.
+pub fn instant(written: &str) -> Option<Timestamp> {
+    zone().to_timestamp(written.parse().ok()?).ok()
+}
+
+pub fn local_time() -> DateTime {
+    local(Timestamp::now())
+}

@@ -1,0 +1,83 @@
+//! What Linux tells about processes and open files.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use super::process_info::ProcessInfo;
+
+/// Waits for its stdin to close, which the kernel sees to however we end.
+///
+/// It spares a tmux server and its panes, where the operator may be working by now, unless that
+/// server is the child's own (`$4`). `$3` is the `TMUX` that the child was started with.
+pub const REAPER: &str = r#"read _
+kill -s KILL -- "-$1"
+for pass in 1 2; do
+    for path in $(grep -lszxF "$2" /proc/[0-9]*/environ); do
+        if ! grep -qszxF "$4" "$path"; then
+            grep -qs '^tmux' "${path%environ}comm" && continue
+            grep -sz '^TMUX=' "$path" | grep -qzvxF "$3" && continue
+        fi
+        pid=${path#/proc/}
+        kill -s KILL "${pid%/*}"
+    done
+done"#;
+
+/// `None` if there is no such process.
+pub fn process(pid: u32) -> Option<ProcessInfo> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    // The fields are counted from the one after the command's name, which may hold anything.
+    let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+    let number = |index: usize| fields.get(index)?.parse::<u32>().ok();
+    Some(ProcessInfo {
+        has_ended: fields.first() == Some(&"Z"),
+        is_stopped: fields.first() == Some(&"T"),
+        parent: number(1)?,
+        group: number(2)?,
+        terminal_group: number(5),
+        birth: fields.get(19)?.parse().ok()?,
+    })
+}
+
+fn words(pid: u32, file: &str) -> Vec<String> {
+    let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
+}
+
+pub fn command_line(pid: u32) -> Vec<String> {
+    words(pid, "cmdline")
+}
+
+/// The variables that a process was started with, each as `NAME=VALUE`.
+pub fn variables(pid: u32) -> Vec<String> {
+    words(pid, "environ")
+}
+
+/// Whether a process of the group sleeps in a terminal read, as a script that reads lines does.
+pub fn waits_on_terminal(group: u32) -> bool {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let mut processes = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    processes.any(|pid| {
+        process(pid).is_some_and(|info| info.group == group)
+            && fs::read_to_string(format!("/proc/{pid}/wchan"))
+                .is_ok_and(|place| place == "wait_woken" || place.contains("tty_read"))
+    })
+}
+
+/// A short path to a name in an open folder. It is valid while the folder stays open.
+pub fn short_path(folder: &File, _: &Path, name: &str) -> PathBuf {
+    format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()).into()
+}
+
+/// Linux grants a read lease only on a file that nobody has open for writing.
+#[expect(unsafe_code, reason = "no crate that we use wraps F_SETLEASE")]
+pub fn has_writers(file: &File) -> Option<bool> {
+    // SAFETY: F_SETLEASE takes an integer and touches no memory; `file` keeps the descriptor open.
+    let set = |kind: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) };
+    if set(libc::F_RDLCK) == 0 {
+        set(libc::F_UNLCK);
+        return Some(false);
+    }
+    (std::io::Error::last_os_error().raw_os_error() == Some(libc::EAGAIN)).then_some(true)
+}

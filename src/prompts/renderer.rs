@@ -1,0 +1,57 @@
+//! The renderer port.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::job::{self, JobBrief};
+use crate::protocol::{Author, Channel, Conversation, Handle, MessageId};
+
+/// Unread messages of one conversation, for one member.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct News {
+    pub conversation: Conversation,
+    pub member: Handle,
+    /// Where the store keeps the conversation: an absolute path, on disk.
+    pub location: String,
+    pub count: u64,
+    pub authors: BTreeMap<Author, u64>,
+    /// Oldest first. Fewer than `count` when the queue overflowed.
+    pub ids: Vec<MessageId>,
+    /// Those whose authors are waiting for a reply in their threads.
+    pub questions: Vec<MessageId>,
+}
+
+/// The rendering port.
+pub trait Renderer: Send + Sync {
+    /// For exactly one message.
+    fn notice(&self, news: &News) -> String;
+
+    /// For two or more messages.
+    fn digest(&self, news: &[News]) -> String;
+
+    /// For a member that has just joined. `location` is that of the main conversation.
+    fn briefing(&self, channel: &Channel, member: &Handle, location: &str) -> String;
+
+    /// For a headless agent, which gets the messages themselves and no briefing.
+    fn job(&self, brief: &JobBrief<'_>) -> String {
+        job::render(brief)
+    }
+
+    /// Wraps the briefing of a member that has unread messages already.
+    fn with_backlog(&self, briefing: &str) -> String {
+        format!("{briefing} But messages for you are unread: read them now.")
+    }
+
+    /// Wraps a prompt that waited long enough for its context to have gone stale.
+    fn delayed(&self, prompt: &str, waited: Duration) -> String {
+        let minutes = waited.as_secs() / 60;
+        let wait = match minutes {
+            0..120 => format!("{minutes} minutes"),
+            120..2880 => format!("{} hours", minutes / 60),
+            _ => format!("{} days", minutes / 1440),
+        };
+        format!(
+            "[desk] Delayed delivery: this waited {wait}. Read the channel before you act.\n{prompt}"
+        )
+    }
+}

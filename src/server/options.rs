@@ -1,0 +1,28 @@
+//! How a server is to run.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use super::loans::Loan;
+
+pub const DEFAULT_PORT: u16 = 5173;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub host: IpAddr,
+    /// `None` takes the default port, or any if that is taken. 0 takes any.
+    pub port: Option<u16>,
+    /// Stop once nothing is running or can be delivered now.
+    pub until_idle: bool,
+    /// How often to look for what the watcher missed.
+    pub sweep: Duration,
+    /// The environment of the command that starts the server, for that command's round.
+    pub loan: Option<Loan>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let host = Ipv4Addr::LOCALHOST.into();
+        Self { host, port: None, until_idle: false, sweep: Duration::from_secs(30), loan: None }
+    }
+}

@@ -1,0 +1,46 @@
+//! Which members have been briefed: an empty file for each, in `_intake/`.
+
+use super::seen::{DIR, state_dir};
+use crate::Result;
+use crate::fs::dir::{Access, Dir};
+use crate::protocol::{Handle, Member, SessionName};
+use crate::store::channel::folder::Folder;
+
+/// An empty file. Its name holds the session, so that a new session is briefed again.
+fn briefed_name(member: &Member) -> Option<String> {
+    Some(format!("{}{}", briefed_prefix(&member.handle), member.session.as_ref()?))
+}
+
+fn briefed_prefix(handle: &Handle) -> String {
+    format!("briefed.v1.{}.", handle.lowercase())
+}
+
+pub(super) fn write_briefed(dir: &Dir, member: &Member) -> Result<()> {
+    briefed_name(member).map_or(Ok(()), |name| dir.open_or_create(&name, Access::Update).map(drop))
+}
+
+pub fn is_briefed(folder: &Folder, member: &Member) -> Result<bool> {
+    briefed_name(member).map_or(Ok(true), |name| state_dir(folder)?.has(&name))
+}
+
+pub fn mark_briefed(folder: &Folder, member: &Member) -> Result<()> {
+    forget_briefing(folder, &member.handle)?;
+    write_briefed(&state_dir(folder)?, member)
+}
+
+pub fn briefed_session(folder: &Folder, handle: &Handle) -> Result<Option<SessionName>> {
+    let (names, prefix) = (folder.dir.dir(DIR)?.map(|dir| dir.names()), briefed_prefix(handle));
+    Ok(names
+        .transpose()?
+        .iter()
+        .flatten()
+        .find_map(|name| name.strip_prefix(&prefix)?.parse().ok()))
+}
+
+pub fn forget_briefing(folder: &Folder, handle: &Handle) -> Result<()> {
+    let (dir, prefix) = (state_dir(folder)?, briefed_prefix(handle));
+    dir.names()?
+        .iter()
+        .filter(|name| name.starts_with(&prefix))
+        .try_for_each(|name| dir.remove(name))
+}
