@@ -4,10 +4,10 @@
 //! post ─► store ─► intake ─► routing ─► queue ─► pump ─► transport ─► agent
 //! ```
 //!
-//! To embed it, start a [`server::Server`] with [`server::Parts`] of your own: a
-//! [`store::Store`], a [`routing::Router`], a [`transport::Transport`] or a
-//! [`prompts::Renderer`]. The library's interface may change between releases; the command line,
-//! the files and the HTTP API do not.
+//! Everything that a user can do is an operation in [`ops`], which a [`client::Client`] runs. To
+//! embed desk, give a [`server::Server`] and a client [`ports::Parts`] of your own, as
+//! `examples/embedding` does. The library's interface may change between releases; the command
+//! line, the files and the HTTP API do not.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 #![deny(clippy::print_stdout, clippy::print_stderr)]

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use crate::prompts::{CommandPrompts, Renderer};
 use crate::routing::{Mentions, Router};
-use crate::store::{Disk, Home, Store};
+use crate::store::{Disk, Files, Home, Store, Views};
 use crate::transport::{Registered, Transport};
 
-/// The replaceable parts of a server.
+/// Replace any of these to embed desk in a program of your own.
 #[derive(Clone)]
 pub struct Parts {
     pub store: Arc<dyn Store>,
+    pub files: Arc<dyn Files>,
+    pub views: Arc<dyn Views>,
     pub router: Arc<dyn Router>,
     pub transport: Arc<dyn Transport>,
     pub renderer: Arc<dyn Renderer>,
@@ -19,8 +21,11 @@ pub struct Parts {
 impl Parts {
     /// What `desk serve` runs with.
     pub fn standard(home: &Home) -> Self {
+        let disk = Arc::new(Disk::new(home.clone()));
         Self {
-            store: Arc::new(Disk::new(home.clone())),
+            store: disk.clone(),
+            files: disk.clone(),
+            views: disk,
             router: Arc::new(Mentions),
             transport: Arc::new(Registered::new(home.clone())),
             renderer: Arc::new(CommandPrompts::new((!home.is_default()).then(|| home.path()))),

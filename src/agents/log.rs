@@ -2,17 +2,13 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use crate::fs::bounded_log::BoundedLog;
 use crate::protocol::text;
 use crate::runtime::locked;
-
-/// At the first size, the file is cut down to its newest bytes of the second.
-const MAX_BYTES: u64 = 2 * 1024 * 1024;
-const KEPT_BYTES: usize = 256 * 1024;
 
 /// How much of the end of stderr an error message may quote.
 const TAIL_BYTES: usize = 2048;
@@ -20,28 +16,19 @@ const TAIL_LINES: usize = 10;
 
 #[derive(Clone)]
 pub struct Log {
-    file: Arc<File>,
+    file: Arc<BoundedLog>,
     tail: Arc<Mutex<Vec<u8>>>,
 }
 
 impl Log {
     /// `file` must be open for appending and reading.
     pub fn new(file: File) -> Self {
-        Self { file: Arc::new(file), tail: Arc::default() }
+        Self { file: Arc::new(BoundedLog(file)), tail: Arc::default() }
     }
 
     /// A log that cannot be written must not stop the agent, so errors are dropped.
     pub fn write(&self, bytes: &[u8]) {
-        let mut file = &*self.file;
-        let length = file.metadata().map_or(0, |metadata| metadata.len());
-        if length > MAX_BYTES {
-            let mut kept = vec![0; KEPT_BYTES];
-            let _ = file
-                .read_exact_at(&mut kept, length - KEPT_BYTES as u64)
-                .and_then(|()| file.set_len(0))
-                .and_then(|()| file.write_all(&kept));
-        }
-        let _ = file.write_all(bytes);
+        let _ = (&*self.file).write_all(bytes);
     }
 
     /// Copies until the agent closes its stderr.

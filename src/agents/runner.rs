@@ -52,7 +52,7 @@ pub struct Runner {
 }
 
 /// What a turn needs, read afresh once the turn is ours.
-struct Stage {
+struct TurnSetup {
     plan: Plan,
     settings: Settings,
     transcript: Transcript,
@@ -112,14 +112,14 @@ impl Runner {
         Ok(())
     }
 
-    fn stage(&mut self) -> Result<Stage, Ending> {
+    fn stage(&mut self) -> Result<TurnSetup, Ending> {
         self.reload()?;
         let (home, named) = (&self.shared.home, self.named.clone());
         let settings = home.settings()?;
         let transcript = Transcript::open(home, &named.agent.id, named.agent.conversation)?;
         let plan = Plan::new(home, named, &settings, self.env.as_ref())?;
         self.tool_timeout = settings.tool_timeout;
-        Ok(Stage { plan, settings, summary: transcript.summary()?, transcript })
+        Ok(TurnSetup { plan, settings, summary: transcript.summary()?, transcript })
     }
 
     async fn serve(&mut self, order: Order) {
@@ -174,7 +174,7 @@ impl Runner {
         &mut self,
         order: &Order,
         limits: &Deadlines<'_>,
-        stage: &mut Stage,
+        stage: &mut TurnSetup,
     ) -> TurnResult {
         limits.show(Step::Prompt { text: Some(order.request.ask.text.clone()) });
         let (mut notes, mut was_cut_off) = (Vec::new(), false);
@@ -218,10 +218,10 @@ impl Runner {
         &mut self,
         order: &Order,
         limits: &Deadlines<'_>,
-        stage: &mut Stage,
+        stage: &mut TurnSetup,
         notes: &mut Vec<Note>,
     ) -> Result<String, Interruption> {
-        let Stage { plan, transcript, summary, .. } = stage;
+        let TurnSetup { plan, transcript, summary, .. } = stage;
         let is_current = |attached: &Attached| {
             let place = (&attached.launch, attached.conversation, attached.turns);
             attached.link.is_alive()
@@ -280,11 +280,11 @@ impl Runner {
     fn running<'a>(
         &'a mut self,
         limits: &'a Deadlines<'a>,
-        stage: &'a mut Stage,
+        stage: &'a mut TurnSetup,
         request: Option<&Request>,
     ) -> Option<Running<'a>> {
         let (home, attached) = (&self.shared.home, self.attached.as_mut()?);
-        let Stage { plan, settings, transcript, summary } = stage;
+        let TurnSetup { plan, settings, transcript, summary } = stage;
         let is_attended = request.is_some_and(|request| request.ask.attended);
         let can_ask = is_attended || self.shared.hosting == Hosting::Server;
         let patience = can_ask.then_some(settings.permission_timeout);
@@ -314,7 +314,7 @@ impl Runner {
         &mut self,
         order: &Order,
         limits: &Deadlines<'_>,
-        stage: &mut Stage,
+        stage: &mut TurnSetup,
         text: String,
     ) -> Result<TurnResult, Interruption> {
         let request = &order.request;
@@ -354,8 +354,8 @@ impl Runner {
     }
 
     /// Records the end of a turn.
-    fn close_turn(&mut self, stage: &mut Stage, result: TurnResult) -> TurnResult {
-        let Stage { transcript, summary, settings, .. } = stage;
+    fn close_turn(&mut self, stage: &mut TurnSetup, result: TurnResult) -> TurnResult {
+        let TurnSetup { transcript, summary, settings, .. } = stage;
         summary.turns += 1;
         summary.usage.add(&result.usage);
         summary.last_turn_at = Some(Timestamp::now());
@@ -403,7 +403,7 @@ impl Runner {
         self.shared.home.or_report(turns.acknowledge_stop());
     }
 
-    fn is_attached_to(&self, stage: &Stage) -> bool {
+    fn is_attached_to(&self, stage: &TurnSetup) -> bool {
         let place = (stage.plan.named.agent.conversation, stage.summary.turns);
         self.attached
             .as_ref()
@@ -481,8 +481,7 @@ async fn take_turn(limits: &Deadlines<'_>, order: &Order) -> Result<TurnLock, En
         if let Some(lock) = limits.turns.try_begin(order.request.channel.as_ref())? {
             return Ok(lock);
         }
-        // Not at the first miss, which may be someone only looking.
-        if attempt == 2 {
+        if attempt == 0 {
             limits.show(Step::Note(Note::Waiting));
         }
         sleep(TICK).await;

@@ -6,13 +6,10 @@ use serde_json::{Value, json};
 
 use crate::programs::HeadlessSetup;
 use crate::protocol::agent::Policy;
+use crate::protocol::operations::{Offered, offered};
 use crate::protocol::turn::ToolKind;
 use crate::protocol::{Handle, NamedAgent};
 use crate::store::Home;
-
-const CHANNEL_TOOLS: &[&str] = &["list", "read", "post", "search", "wait", "react"];
-const TEAM_TOOLS: &[&str] =
-    &["create_agent", "create_channel", "add_to_channel", "post_to_channel", "list_channels"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Toolbox {
@@ -20,7 +17,7 @@ pub struct Toolbox {
     /// The name that the agent knows the server by.
     server: &'static str,
     zone: Option<String>,
-    tools: &'static [&'static str],
+    tools: Offered,
     args: Vec<String>,
 }
 
@@ -33,8 +30,8 @@ impl Toolbox {
             policy.to_string(),
         );
         let (program, tools, own) = match named.name.is_assistant() {
-            true => ("ta", TEAM_TOOLS, ["--dir", &dir, "--permissions", &policy]),
-            false => ("desk", CHANNEL_TOOLS, ["--as", &handle, "--session", name]),
+            true => ("ta", Offered::TeamTool, ["--dir", &dir, "--permissions", &policy]),
+            false => ("desk", Offered::ChannelTool, ["--as", &handle, "--session", name]),
         };
         let home = home.path().to_string_lossy();
         Self {
@@ -69,7 +66,7 @@ impl Toolbox {
     /// By the title that the agent's program gives the call; its arguments are the model's to choose.
     pub fn owns(&self, kind: ToolKind, title: &str) -> bool {
         let server = self.server;
-        self.tools.iter().any(|tool| {
+        offered(self.tools).iter().any(|tool| {
             let spellings = [
                 format!("mcp__{server}__{tool}"),
                 format!("{server}: {tool}"),

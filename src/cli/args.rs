@@ -1,7 +1,6 @@
 //! Arguments that several verbs share, and free text that starts with a hyphen.
 
 use std::ffi::OsString;
-use std::path::Path;
 use std::str::FromStr;
 
 use clap::Args;
@@ -9,12 +8,8 @@ use clap_complete::ArgValueCandidates;
 
 use super::complete;
 use super::variables::variable;
-use crate::ops::session::register;
-use crate::platform::process;
-use crate::protocol::wire::Identity;
 use crate::protocol::{ChannelName, Handle, Line, SessionName};
-use crate::store::Home;
-use crate::{Error, Result, programs};
+use crate::{Result, programs};
 
 /// Marks an argument as text. No real argument can hold it.
 pub const SHIELD: char = '\0';
@@ -94,27 +89,6 @@ pub struct Speaker {
     /// The member that you are [default: the member of DESK_SESSION_ID, else human]
     #[arg(long = "as", value_name = "MEMBER", add = ArgValueCandidates::new(complete::members))]
     pub handle: Option<Handle>,
-}
-
-impl Speaker {
-    pub fn identity(&self, home: &Home) -> Result<Identity> {
-        // Codex terminals that share a daemon share every variable but this one.
-        let thread = variable("CODEX_THREAD_ID").and_then(|id| id.parse().ok());
-        let bound = thread.and_then(|id| register::of_thread(home, &id).ok()?);
-        let invalid = |error: Error| Error::refused(format!("DESK_SESSION_ID: {error}"));
-        let named = || variable("DESK_SESSION_ID").map(|name| name.parse().map_err(invalid));
-        let session_id = bound.map(Ok).or_else(named).transpose()?;
-        // An agent's settings may keep our variables from the commands that its model runs.
-        let session_id =
-            session_id.or_else(|| programs::is_in_shell_tool().then(|| enclosing_session(home))?);
-        Ok(Identity { handle: self.handle.clone(), session_id })
-    }
-}
-
-/// The session of this home that started this process, however indirectly.
-pub fn enclosing_session(home: &Home) -> Option<SessionName> {
-    let [session, its_home] = process::inherited(["DESK_SESSION_ID", "DESK_HOME"])?;
-    session.parse().ok().filter(|_| home.path() == Path::new(&its_home))
 }
 
 #[derive(Debug, Args)]

@@ -5,13 +5,13 @@ use std::io::IsTerminal;
 use clap_complete::ArgValueCandidates;
 
 use super::agent::chat::chat;
-use super::context::Context;
 use super::input::Text;
+use super::invocation::Invocation;
 use super::turn::{Timeouts, talk};
 use super::{complete, output};
 use crate::Result;
 use crate::agents::Hosting;
-use crate::ops::channel::teams;
+use crate::ops::OpenAssistant;
 use crate::protocol::agent::ProviderName;
 
 /// Ask Ta itself: an agent that can create agents and teams, and give them work
@@ -36,10 +36,10 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let is_chat = self.text.is_absent() && std::io::stdin().is_terminal();
         let text = (!is_chat).then(|| self.text.prompt()).transpose()?;
-        let named = teams::assistant(&cx.home()?, self.provider, self.goes_on)?;
+        let named = cx.call(OpenAssistant { provider: self.provider, goes_on: self.goes_on })?;
         if !cx.client()?.is_served() {
             output::hint("for Ta to give a team work, ta serve is required: ta serve --detach");
         }

@@ -6,7 +6,7 @@ use clap_complete::ArgValueCandidates;
 
 use super::args::Speaker;
 use super::complete;
-use super::context::Context;
+use super::invocation::Invocation;
 use crate::protocol::ChannelName;
 use crate::{Error, Result, tui};
 
@@ -23,12 +23,13 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
             return Err(Error::usage("chat needs a terminal")
                 .hint("in a pipe, use: desk channels read CHANNEL --follow"));
         }
-        let home = cx.disk()?.home().clone();
-        tui::run(&home, self.speaker.identity(&home)?, self.channel, cx.out.painter.has_colour())
+        let client = cx.client_as(self.speaker)?;
+        client.require_own_home()?;
+        tui::run(&client, self.channel, cx.out.painter.has_colour())
     }
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use clap_complete::CompletionCandidate;
 
 use super::variables::find_home;
-use crate::store::{Disk, Store};
+use crate::client::{Client, Endpoint};
+use crate::ops::{Callable, ChannelNames, ListPermits, ListProviders, ListSessions, ShowChannel};
+use crate::protocol::Session;
 
 /// Set by the completion scripts when they call us.
 pub const VARIABLE: &str = "DESK_COMPLETE";
@@ -18,59 +20,51 @@ fn words() -> Vec<String> {
     words.skip(3).filter(|word| word != "=").collect()
 }
 
-fn disk() -> Option<Disk> {
-    let words = words();
-    let joined = words.iter().find_map(|word| word.strip_prefix("--home="));
-    let apart = words.iter().skip_while(|word| *word != "--home").nth(1).map(String::as_str);
-    find_home(joined.or(apart).map(Into::into), Arc::new(|_| {})).ok().map(Disk::new)
-}
-
 fn candidates(names: impl IntoIterator<Item = impl ToString>) -> Vec<CompletionCandidate> {
     let names: BTreeSet<String> = names.into_iter().map(|name| name.to_string()).collect();
     names.into_iter().map(CompletionCandidate::new).collect()
 }
 
-pub fn channels() -> Vec<CompletionCandidate> {
-    candidates(disk().and_then(|disk| disk.channels().ok()).unwrap_or_default())
+fn client() -> Option<Client> {
+    let words = words();
+    let joined = words.iter().find_map(|word| word.strip_prefix("--home="));
+    let apart = words.iter().skip_while(|word| *word != "--home").nth(1).map(String::as_str);
+    let home = find_home(joined.or(apart).map(Into::into)).ok()?;
+    Client::open(&home, Endpoint::default(), Arc::new(|_| {})).ok()
 }
 
-/// Of the channel on the command line, or of all channels if it names none yet.
+/// Completion must never print an error, so a failure offers nothing.
+fn ask<O: Callable>(operation: O) -> Option<O::Reply> {
+    client()?.call(operation).ok()
+}
+
+pub fn channels() -> Vec<CompletionCandidate> {
+    candidates(ask(ChannelNames).unwrap_or_default())
+}
+
+/// Those of the channel on the command line, or of all channels if it names none yet.
 pub fn members() -> Vec<CompletionCandidate> {
-    let Some(disk) = disk() else { return Vec::new() };
-    let all = disk.channels().unwrap_or_default();
+    let all = ask(ChannelNames).unwrap_or_default();
     let named =
         words().iter().skip(2).filter_map(|word| word.parse().ok()).find(|name| all.contains(name));
-    let channels = named.map_or(all, |name| vec![name]);
-    let members =
-        channels.iter().filter_map(|name| disk.channel(name).ok()).flat_map(|c| c.members);
-    candidates(members.map(|member| member.handle))
+    let names = named.map_or(all, |name| vec![name]);
+    let channels = names.into_iter().filter_map(|channel| ask(ShowChannel { channel }));
+    candidates(channels.flat_map(|channel| channel.members).map(|member| member.handle))
 }
 
 pub fn sessions() -> Vec<CompletionCandidate> {
-    candidates(disk().and_then(|disk| disk.home().session_names().ok()).unwrap_or_default())
+    candidates(ask(ListSessions).into_iter().flatten().map(|session| session.name))
 }
 
 pub fn agents() -> Vec<CompletionCandidate> {
-    candidates(
-        disk()
-            .and_then(|disk| disk.home().agents().ok())
-            .into_iter()
-            .flatten()
-            .map(|named| named.name),
-    )
+    let sessions = ask(ListSessions).into_iter().flatten();
+    candidates(sessions.filter_map(Session::into_agent).map(|named| named.name))
 }
 
 pub fn providers() -> Vec<CompletionCandidate> {
-    let listed = disk().and_then(|disk| crate::ops::agent::providers::list(disk.home()).ok());
-    candidates(listed.into_iter().flat_map(|(offers, _)| offers).map(|offer| offer.id))
+    candidates(ask(ListProviders).into_iter().flat_map(|all| all.offers).map(|offer| offer.id))
 }
 
 pub fn permits() -> Vec<CompletionCandidate> {
-    candidates(
-        disk()
-            .and_then(|disk| disk.home().permits().ok())
-            .into_iter()
-            .flatten()
-            .map(|permit| permit.id),
-    )
+    candidates(ask(ListPermits).into_iter().flatten().map(|permit| permit.id))
 }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::context::{Context, Globals};
+use super::invocation::{Globals, Invocation};
 use super::{
     channels, chat, demo, doctor, engine, hook, launch, manual, mcp, members, run, serve, sessions,
     token,
@@ -54,10 +54,10 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    launch::main(|cli: Cli| Context::run(&cli.globals, |cx| run(cli.command, cx)))
+    launch::main(|cli: Cli| Invocation::run(&cli.globals, |cx| run(cli.command, cx)))
 }
 
-fn run(command: Command, cx: &mut Context) -> Result<()> {
+fn run(command: Command, cx: &mut Invocation) -> Result<()> {
     match command {
         Command::Channels(command) => command.run(cx),
         Command::Members(command) => command.run(cx),

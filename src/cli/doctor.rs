@@ -1,11 +1,10 @@
 //! `desk doctor`
 
-use super::context::Context;
+use super::invocation::Invocation;
 use super::output::cell;
-use crate::client::Client;
-use crate::ops::admin::doctor::{self, Check};
-use crate::store::Fleet;
-use crate::{Error, Result, runtime};
+use crate::ops::admin::doctor;
+use crate::ops::{Doctor, ListChannels};
+use crate::{Error, Result};
 
 /// Check the home, lease, server, tmux, providers and sessions, and say how to fix each problem
 ///
@@ -13,22 +12,13 @@ use crate::{Error, Result, runtime};
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 
-fn here(client: &Client) -> Result<Vec<Check>> {
-    let (disk, statuses) = (client.disk(), client.engine_status());
-    let mut checks = runtime::new()?.block_on(doctor::examine(disk.home(), statuses));
-    if let Ok(Some(fleet)) = Fleet::load(disk.home()) {
-        checks.push(doctor::check("fleet", fleet.examine(disk, client.fleet_troubles())));
-    }
-    Ok(checks)
-}
-
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let client = cx.client()?;
         let checks = if client.is_elsewhere() {
-            vec![doctor::check("DESK_API", doctor::reach(client.list()))]
+            vec![doctor::check("DESK_API", doctor::reach(client.call(ListChannels {})))]
         } else {
-            here(&client)?
+            client.call(Doctor)?
         };
         cx.out.list(&checks, ["CHECK", "RESULT", "FINDING", "FIX"], |check| {
             let result = if check.ok { "ok" } else { "problem" };

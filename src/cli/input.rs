@@ -23,7 +23,7 @@ pub struct Text {
 }
 
 /// A file, or stdin for `-`.
-pub fn open(path: &Path) -> Result<Box<dyn Read>> {
+pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
     if path == Path::new("-") {
         return Ok(Box::new(io::stdin()));
     }

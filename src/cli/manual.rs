@@ -6,7 +6,7 @@ use clap::{Args, Command, ValueEnum};
 use clap_complete::env::{Bash, EnvCompleter, Fish, Zsh};
 
 use super::complete;
-use super::context::Context;
+use super::invocation::Invocation;
 use crate::{Error, Result};
 
 /// Print a shell's completion script
@@ -27,7 +27,7 @@ enum Shell {
 }
 
 impl Completions {
-    pub fn run(self, cx: &mut Context, command: &Command) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation, command: &Command) -> Result<()> {
         let name = command.get_name();
         let shell: &dyn EnvCompleter = match self.shell {
             Shell::Bash => &Bash,

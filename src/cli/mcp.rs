@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::args::{Speaker, enclosing_session};
-use super::context::Context;
+use super::args::Speaker;
+use super::invocation::Invocation;
 use crate::mcp::channel_tools::ChannelTools;
 use crate::mcp::team_tools::TeamTools;
-use crate::ops::channel::teams::Bounds;
+use crate::ops::Bounds;
 use crate::protocol::SessionName;
 use crate::protocol::agent::Policy;
 use crate::{Result, mcp};
@@ -25,16 +25,8 @@ pub struct DeskArgs {
 }
 
 impl DeskArgs {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let home = cx.home()?;
-        let mut identity = self.speaker.identity(&home)?;
-        // Some agents start an MCP server with none of their variables. It is still no operator.
-        identity.session_id = identity.session_id.or_else(|| enclosing_session(&home));
-        mcp::serve(ChannelTools {
-            client: cx.disk().and(cx.client())?,
-            identity,
-            session: self.session,
-        })
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        mcp::serve(ChannelTools { client: cx.client_as(self.speaker)?.for_tools(self.session) })
     }
 }
 
@@ -54,9 +46,11 @@ pub struct TaArgs {
 }
 
 impl TaArgs {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let client = cx.client()?;
+        client.require_own_home()?;
         mcp::serve(TeamTools {
-            client: cx.disk().and(cx.client())?,
+            client,
             bounds: Bounds { dir: self.dir, permissions: self.permissions },
         })
     }

@@ -2,12 +2,11 @@
 
 use clap_complete::ArgValueCandidates;
 
-use super::args::Speaker;
 use super::complete;
-use super::context::Context;
+use super::invocation::Invocation;
 use super::output::local_time;
 use crate::Result;
-use crate::ops::agent::permits;
+use crate::ops::{AnswerPermit, ListPermits, Verdict};
 use crate::protocol::agent::PermitId;
 use crate::protocol::turn::Permit;
 
@@ -28,22 +27,23 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let home = cx.home()?;
-        if let Some(id) = self.id.as_ref().filter(|_| self.always) {
-            let (permit, rule) =
-                permits::allow_always(&home, &Speaker::default().identity(&home)?, id)?;
-            return cx
-                .out
-                .result(&permit, format_args!("always allowed for {}: {rule}", permit.agent));
-        } else if let Some(id) = &self.id {
-            let permit =
-                permits::answer(&home, &Speaker::default().identity(&home)?, id, !self.deny)?;
-            let (Permit { agent, kind, target, .. }, done) =
-                (&permit, if self.deny { "denied" } else { "allowed" });
-            return cx.out.result(&permit, format_args!("{done} {agent}: {kind} {target}"));
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        if let Some(id) = self.id {
+            let verdict = match (self.deny, self.always) {
+                (true, _) => Verdict::Deny,
+                (false, true) => Verdict::Always,
+                (false, false) => Verdict::Allow,
+            };
+            let (permit, rule) = cx.call(AnswerPermit { id, verdict })?;
+            let Permit { agent, kind, target, .. } = &permit;
+            let line = match rule {
+                Some(rule) => format!("always allowed for {agent}: {rule}"),
+                None if self.deny => format!("denied {agent}: {kind} {target}"),
+                None => format!("allowed {agent}: {kind} {target}"),
+            };
+            return cx.out.result(&permit, line);
         }
-        let permits = home.permits()?;
+        let permits = cx.call(ListPermits)?;
         if permits.is_empty() {
             cx.out.hint_if_terminal("no request is waiting");
         }

@@ -1,9 +1,9 @@
 //! `ta providers`
 
-use super::context::Context;
+use super::invocation::Invocation;
 use super::output::{self, cell};
 use crate::Result;
-use crate::ops::agent::providers;
+use crate::ops::{ListProviders, Providers};
 use crate::protocol::text::shell_word;
 
 /// List the agent programs that are installed, and how to sign in to each
@@ -11,8 +11,8 @@ use crate::protocol::text::shell_word;
 pub struct Args {}
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let (offers, absent) = providers::list(&cx.home()?)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let Providers { offers, absent, .. } = cx.call(ListProviders)?;
         cx.out.list(&offers, ["PROVIDER", "NAME", "COMMAND", "SIGN IN", "PROBLEM"], |offer| {
             let words: Vec<String> =
                 [&offer.command].into_iter().chain(&offer.args).map(|w| shell_word(w)).collect();

@@ -5,16 +5,13 @@ use std::io::IsTerminal;
 
 use clap_complete::ArgValueCandidates;
 
-use super::context::Context;
+use super::invocation::Invocation;
 use super::variables::variable;
 use super::{complete, output};
-use crate::ops::channel::members::{self, Newcomer, Traits};
-use crate::ops::session::run::{self, PaneChoice, TerminalPlan};
-use crate::protocol::wire::EngineAction;
+use crate::Result;
+use crate::ops::{BecomeTerminal, PaneChoice, RunTerminal};
 use crate::protocol::{ChannelName, SessionName};
-use crate::store::Store;
 use crate::terminal::tmux;
-use crate::{Result, runtime};
 
 /// Start an agent's own terminal program as a session
 ///
@@ -52,10 +49,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let (client, home) = (cx.client()?, cx.home()?);
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         if self.registered {
-            match run::become_registered(&home, &self.name)? {}
+            match cx.call(BecomeTerminal(self.name))? {}
         }
         let stays = !self.detach && std::io::stdin().is_terminal();
         let place = match variable("TMUX").and(variable("TMUX_PANE")) {
@@ -63,26 +59,14 @@ impl Args {
             Some(_) => PaneChoice::NewWindow,
             None => PaneChoice::NewSession,
         };
-        let plan =
-            TerminalPlan::new(&home, self.name.clone(), self.command, self.replace, !self.no_hold)?;
-        self.join.iter().try_for_each(|channel| client.disk().channel(channel).map(drop))?;
-        client.ensure_lasting_server()?;
-        let runtime = runtime::new()?;
-        let registration = runtime.block_on(plan.register(&home, &place))?;
-        run::brief_again(client.disk(), &self.name)?;
-        let newcomer = [Newcomer::Session { session: self.name.clone(), handle: None }];
-        for channel in &self.join {
-            members::add(client.disk(), channel, &newcomer, &Traits::default())?;
-        }
-        // Without this the server would notice at its next sweep, or after a back-off.
-        let nudge = || drop(client.engine_action(&EngineAction::DrainReadyAll));
-        nudge();
-        if let PaneChoice::Here(_) = place {
-            match registration.become_program()? {}
-        }
-        let waits_for = runtime.block_on(registration.start(&home))?;
-        nudge();
-        let session = &registration.session;
+        let (session, waits_for) = cx.call(RunTerminal {
+            name: self.name.clone(),
+            command: self.command,
+            pane: place.clone(),
+            join: self.join,
+            replace: self.replace,
+            hold: !self.no_hold,
+        })?;
         let pane = session.via.pane().map(|pane| pane.pane.as_str()).unwrap_or_default();
         if place == PaneChoice::NewSession && stays {
             return Err(tmux::attach(pane));
@@ -92,6 +76,6 @@ impl Args {
         }
         let verb = if place == PaneChoice::NewWindow { "select-window" } else { "attach" };
         output::hint(&format!("to see it: tmux {verb} -t {pane}"));
-        cx.out.result(session, format_args!("started {} in pane {pane}", self.name))
+        cx.out.result(&session, format_args!("started {} in pane {pane}", self.name))
     }
 }

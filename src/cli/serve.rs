@@ -2,21 +2,18 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap_complete::ArgValueCandidates;
 use serde_json::json;
 
-use super::args::Speaker;
-use super::context::Context;
+use super::invocation::Invocation;
 use super::{complete, output, variables};
-use crate::client::detach::Starter;
-use crate::client::{self, Client};
-use crate::platform::{process, signals};
-use crate::ports::Parts;
+use crate::ops::{ChangeFleet, Credentials, FleetChange, StopServer};
+use crate::platform::process;
 use crate::protocol::ChannelName;
-use crate::server::{self, Options, Server};
-use crate::store::{Credentials, FleetChange};
-use crate::{Error, Result, runtime};
+use crate::server::Options;
+use crate::{Error, Result, client};
 
 /// Run the server that wakes sessions
 ///
@@ -84,7 +81,7 @@ struct FleetArgs {
 }
 
 impl FleetArgs {
-    fn wish(self) -> Result<FleetChange> {
+    fn change(self) -> Result<FleetChange> {
         let find = |file: Option<PathBuf>| {
             let missing = |path: &PathBuf, cause| {
                 Error::refused(format!("cannot find {}: {cause}", path.display()))
@@ -118,7 +115,7 @@ fn host(text: &str) -> Result<IpAddr> {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let client = cx.client()?;
         let mut options = Options {
             host: self.host,
@@ -127,7 +124,7 @@ impl Args {
             ..Options::default()
         };
         if self.stop {
-            let stopped = client.stop_server()?;
+            let stopped = client.call(StopServer {})?.stopped;
             let line = if stopped { "stopped the server" } else { "no server was running" };
             return cx.out.result(&json!({ "stopped": stopped }), line);
         }
@@ -136,46 +133,25 @@ impl Args {
                 "other machines can reach this address, and the token crosses the network in clear",
             );
         }
-        let wish = self.fleet.wish()?;
-        if !wish.is_empty() {
-            client.join_fleet(&Speaker::default().identity(&cx.home()?)?, wish)?;
+        let change = self.fleet.change()?;
+        if !change.is_empty() {
+            client.call(ChangeFleet(change))?;
         }
         if self.detach {
-            let is_operator = Speaker::default().identity(&cx.home()?)?.session_id.is_none();
-            let starter = if is_operator { Starter::User } else { Starter::Command };
-            let url = client::detach::start(client.disk().home(), &options, starter)?;
+            let url = client.serve_detached(&options)?;
             return announce(cx, &url);
         }
         if self.detached {
             process::leave_terminal();
             options.loan = serde_json::from_reader(std::io::stdin().lock()).ok();
         }
-        serve(cx, &client, options)
+        let reporter = Arc::new(|problem: &Error| output::warning(&problem.one_line()));
+        // If nobody is listening, that is no reason to stop serving.
+        client.serve(&options, self.detached, reporter, |url| drop(announce(cx, url)))
     }
 }
 
-fn announce(cx: &mut Context, url: &str) -> Result<()> {
-    cx.out.result(&json!({ "url": url }), format_args!("{}{url}", client::detach::READY))?;
+fn announce(cx: &mut Invocation, url: &str) -> Result<()> {
+    cx.out.result(&json!({ "url": url }), format_args!("{}{url}", client::READY))?;
     cx.out.flush()
-}
-
-fn serve(cx: &mut Context, client: &Client, options: Options) -> Result<()> {
-    if !options.until_idle {
-        client.displace_temporary_server()?;
-    }
-    let home =
-        server::logged(&client.disk().home().with_reporter(std::sync::Arc::new(|problem| {
-            output::warning(&problem.one_line());
-        })));
-    let runtime = runtime::new()?;
-    let served = runtime.block_on(async {
-        let interrupted = signals::interrupted()?;
-        let server = Server::start(home.clone(), Parts::standard(&home), options).await?;
-        // Nobody listening is no reason to stop serving.
-        let _ = announce(cx, &server.url());
-        server.run(interrupted).await
-    });
-    // A request that waits on a lock must not keep us from exiting.
-    runtime.shutdown_background();
-    served
 }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::context::{Context, Globals};
+use super::invocation::{Globals, Invocation};
 use super::{agent, ask, launch, manual, mcp, models, permit, providers, serve, team};
 use crate::Result;
 
@@ -40,10 +40,10 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    launch::main(|cli: Cli| Context::run(&cli.globals, |cx| run(cli.command, cx)))
+    launch::main(|cli: Cli| Invocation::run(&cli.globals, |cx| run(cli.command, cx)))
 }
 
-fn run(command: Command, cx: &mut Context) -> Result<()> {
+fn run(command: Command, cx: &mut Invocation) -> Result<()> {
     match command {
         Command::Providers(args) => args.run(cx),
         Command::Models(args) => args.run(cx),

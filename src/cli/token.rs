@@ -4,15 +4,12 @@ use clap::Subcommand;
 use clap_complete::ArgValueCandidates;
 use serde_json::json;
 
-use super::args::Speaker;
 use super::complete;
-use super::context::Context;
+use super::invocation::Invocation;
 use super::output::local_time;
 use crate::Result;
-use crate::ops::access;
+use crate::ops::{CreateToken, Grant, ListTokens, RevokeTokens, ShowToken};
 use crate::protocol::{ChannelName, Handle};
-use crate::store::Grant;
-use crate::store::host::home_token;
 
 #[derive(Debug, Subcommand)]
 #[command(defer = true)]
@@ -44,16 +41,14 @@ fn channels(grant: &Grant) -> String {
 }
 
 impl Command {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let caller = || Speaker::default().identity(&cx.home()?);
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self {
             Self::Show => {
-                let token = home_token::token(&cx.home()?)?;
+                let token = cx.call(ShowToken)?;
                 cx.out.result(&json!({ "token": token }), &token)
             }
             Self::Create { member, channel } => {
-                let (grant, token) =
-                    access::create_token(&cx.disk()?, &caller()?, member, channel)?;
+                let (grant, token) = cx.call(CreateToken { member, channels: channel })?;
                 let report = json!({"token": token, "id": grant.id, "member": grant.member, "channels": grant.channels});
                 cx.out.result(&report, &token).and_then(|()| cx.out.flush())?;
                 cx.out.hint_if_terminal(&format!(
@@ -63,7 +58,7 @@ impl Command {
                 Ok(())
             }
             Self::List => {
-                let grants = cx.disk()?.home().grants()?;
+                let grants = cx.call(ListTokens)?;
                 if grants.is_empty() {
                     cx.out
                         .hint_if_terminal("there are none yet: desk token create ci --channel ops");
@@ -78,7 +73,7 @@ impl Command {
                 })
             }
             Self::Revoke { which } => {
-                let revoked = access::revoke_tokens(cx.disk()?.home(), &caller()?, &which)?;
+                let revoked = cx.call(RevokeTokens(which))?;
                 revoked.iter().try_for_each(|grant| {
                     cx.out.result(grant, format_args!("revoked {} of @{}", grant.id, grant.member))
                 })

@@ -7,20 +7,18 @@ use futures::future::OptionFuture;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::args::Speaker;
-use super::context::Context;
+use super::invocation::Invocation;
 use super::output::Out;
 use super::turn_view::TurnView;
 use crate::agents::{CANCEL_GRACE, Hosting};
-use crate::client::Asker;
+use crate::client::{Asker, Client};
 use crate::error::Kind;
-use crate::ops::agent::{permits, steer};
+use crate::ops::{AnswerPermit, ListPermits, StopAgent, Verdict};
 use crate::platform::signals;
 use crate::platform::user_terminal::Tty;
 use crate::protocol::language::Language;
 use crate::protocol::turn::{Ask, Ending, Permit, Step};
 use crate::protocol::{NamedAgent, time};
-use crate::store::{Home, Turns};
 use crate::{Error, Result, runtime};
 
 /// After Ctrl-C, how long a process has to save its session before we leave.
@@ -44,7 +42,7 @@ pub struct Talk<'a> {
     pub tty: Option<Tty>,
     /// Lines typed before a question was shown. They are no answer to it.
     pub typed_ahead: Vec<String>,
-    home: Home,
+    client: Client,
     asker: Asker,
     timeouts: Timeouts,
     pub was_interrupted: bool,
@@ -52,7 +50,7 @@ pub struct Talk<'a> {
 
 /// Runs `converse`, then ends whatever processes it started.
 pub fn talk(
-    cx: &mut Context,
+    cx: &mut Invocation,
     named: NamedAgent,
     hosting: Hosting,
     timeouts: Timeouts,
@@ -60,10 +58,10 @@ pub fn talk(
 ) -> Result<()> {
     let (client, runtime) = (cx.client()?, runtime::new()?);
     let result = runtime.block_on(async {
-        let (home, asker) = (client.disk().home().clone(), Asker::new(client, hosting));
+        let asker = Asker::new(client.clone(), hosting);
         let (out, tty, typed_ahead) = (&mut cx.out, Tty::open(), Vec::new());
         let mut talk =
-            Talk { out, named, tty, typed_ahead, home, asker, timeouts, was_interrupted: false };
+            Talk { out, named, tty, typed_ahead, client, asker, timeouts, was_interrupted: false };
         let result = converse(&mut talk).await;
         tokio::select! {
             () = talk.asker.close() => {}
@@ -88,13 +86,10 @@ impl Talk<'_> {
         };
         ask.check()?;
         let (sender, steps) = mpsc::unbounded_channel();
-        let (home, named, asker) = (&self.home, &self.named, &self.asker);
+        let (client, named, asker) = (&self.client, &self.named, &self.asker);
         let source = async move {
-            if !(steer
-                && steer::steer(home, named, &ask.text, &mut |step| drop(sender.send(step)))
-                    .await?)
-            {
-                let mut asked = asker.ask(named, ask).await?;
+            if !(steer && asker.steer(&ask, &mut |step| drop(sender.send(step))).await?) {
+                let mut asked = asker.ask(ask).await?;
                 while let Some(step) = asked.recv().await {
                     let _ = sender.send(step);
                 }
@@ -104,7 +99,7 @@ impl Talk<'_> {
         };
         let view = TurnView::new(self.out, named.name.as_str());
         let mut watcher = TurnWatcher {
-            home,
+            client,
             named,
             view,
             tty: self.tty.as_ref(),
@@ -121,7 +116,7 @@ impl Talk<'_> {
 }
 
 struct TurnWatcher<'a> {
-    home: &'a Home,
+    client: &'a Client,
     named: &'a NamedAgent,
     view: TurnView<'a>,
     tty: Option<&'a Tty>,
@@ -160,7 +155,7 @@ impl TurnWatcher<'_> {
                 Some(ending) = OptionFuture::from(deadline) => {
                     // A turn that we only steered does not know our timeout.
                     if is_running {
-                        Turns::open(self.home, &self.named.agent.id)?.request_stop()?;
+                        self.request_stop()?;
                     }
                     break ending;
                 }
@@ -168,7 +163,7 @@ impl TurnWatcher<'_> {
                     if !is_running || give_up.as_ref().is_some_and(|(_, ending)| *ending == Ending::Cancelled) {
                         break Ending::Cancelled;
                     }
-                    Turns::open(self.home, &self.named.agent.id)?.request_stop()?;
+                    self.request_stop()?;
                     give_up = Some((Instant::now(), Ending::Cancelled));
                     interrupted = Box::pin(signals::interrupted()?);
                     continue;
@@ -184,6 +179,10 @@ impl TurnWatcher<'_> {
             }
         };
         self.view.show(&Step::Result(ending.clone().into())).map(|()| ending)
+    }
+
+    fn request_stop(&self) -> Result<()> {
+        self.client.call(StopAgent { name: self.named.name.clone(), waits: false }).map(drop)
     }
 
     fn ask(&mut self, permit: Permit) {
@@ -208,12 +207,8 @@ impl TurnWatcher<'_> {
     fn answer(&mut self, line: &str) -> Result<()> {
         if let Some(permit) = self.questions.pop_front() {
             let allow = matches!(line.trim().to_lowercase().as_str(), "y" | "yes");
-            self.home.or_report(permits::answer(
-                self.home,
-                &Speaker::default().identity(self.home)?,
-                &permit.id,
-                allow,
-            ));
+            let verdict = if allow { Verdict::Allow } else { Verdict::Deny };
+            self.client.or_report(self.client.call(AnswerPermit { id: permit.id, verdict }));
         }
         self.show_question();
         Ok(())
@@ -222,7 +217,7 @@ impl TurnWatcher<'_> {
     /// Another shell may have answered them, or they may have expired.
     fn drop_settled_questions(&mut self) -> Result<()> {
         let Some(shown) = self.questions.front().cloned() else { return Ok(()) };
-        let waiting = self.home.permits()?;
+        let waiting = self.client.call(ListPermits)?;
         self.questions.retain(|permit| waiting.iter().any(|open| open.id == permit.id));
         if self.questions.front() != Some(&shown) {
             self.show_question();

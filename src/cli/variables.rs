@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::client::Client;
 use crate::protocol::address;
-use crate::store::{Home, Reporter};
 use crate::{Error, Result};
 
 /// An empty variable counts as unset.
@@ -12,16 +12,16 @@ pub fn variable(name: &str) -> Option<String> {
     Some(value.to_string_lossy().into_owned())
 }
 
-pub fn find_home(flag: Option<PathBuf>, reporter: Reporter) -> Result<Home> {
+pub fn find_home(flag: Option<PathBuf>) -> Result<PathBuf> {
     let from_environment = || std::env::var_os("DESK_HOME").filter(|path| !path.is_empty());
-    let path = flag.or_else(|| from_environment().map(PathBuf::from)).or_else(Home::default_path);
+    let path = flag.or_else(|| from_environment().map(PathBuf::from)).or_else(Client::default_home);
     let path = path.ok_or_else(|| {
         Error::usage("there is no home folder").hint("set DESK_HOME, or use --home")
     })?;
     // cron, systemd and quotes leave a tilde as it is.
     match (path.strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(user)) => Home::new(&user.join(rest), reporter),
-        _ => Home::new(&path, reporter),
+        (Ok(rest), Some(user)) => Ok(user.join(rest)),
+        _ => Ok(path),
     }
 }
 

@@ -3,13 +3,12 @@
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use super::Client;
-use super::remote::CallFailure;
 use crate::Result;
 use crate::agents::{AskWith, Host, Hosting, Request};
 use crate::environment::Environment;
-use crate::protocol::NamedAgent;
+use crate::ops::agent::steer;
+use crate::ops::{BeginTurn, CallFailure, Listed};
 use crate::protocol::turn::{Ask, Step};
-use crate::protocol::wire::route;
 
 /// Needs a tokio runtime.
 pub struct Asker {
@@ -19,16 +18,16 @@ pub struct Asker {
 
 impl Asker {
     pub fn new(client: Client, hosting: Hosting) -> Self {
-        Self { host: Host::new(client.disk().home().clone(), hosting), client }
+        Self { host: Host::new(client.home.clone(), hosting), client }
     }
 
     /// The steps end with a result, unless the server is lost. Dropping them cancels the turn.
-    pub async fn ask(&self, named: &NamedAgent, ask: Ask) -> Result<UnboundedReceiver<Step>> {
-        ask.check()?;
-        let request = AskWith { ask, env: Some(Environment::current(self.client.disk().home())) };
+    pub async fn ask(&self, ask: Ask) -> Result<UnboundedReceiver<Step>> {
+        let named = &self.client.call(BeginTurn(ask.clone()))?;
+        let request = AskWith { ask, env: Some(Environment::current(&self.client.home)) };
         if let Ok(Some(server)) = self.client.own_server() {
             let (sender, steps) = mpsc::unbounded_channel();
-            match server.stream(route::ASK, &request, sender).await {
+            match server.stream(&BeginTurn::ROW.route(), &request, sender).await {
                 Ok(()) => return Ok(steps),
                 Err(CallFailure::Unreachable(_)) => {}
                 // It may be running there, and must not run twice.
@@ -36,6 +35,13 @@ impl Asker {
             }
         }
         self.host.ask(named, Request { env: request.env, ..request.ask.into() })
+    }
+
+    /// Adds text to the turn under way, and shows the rest of that turn. False if there is none,
+    /// or the provider cannot take the text.
+    pub async fn steer(&self, ask: &Ask, show: &mut dyn FnMut(Step)) -> Result<bool> {
+        let named = self.client.call(BeginTurn(ask.clone()))?;
+        steer::steer(&self.client.home, &named, &ask.text, show).await
     }
 
     /// Waits until the processes that this one started have gone.

@@ -1,19 +1,28 @@
 //! HTTP calls to a server.
 
 use std::error::Error as _;
+use std::future::ready;
+use std::io;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use futures::StreamExt;
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, redirect};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::timeout;
+use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::io::StreamReader;
 
 use crate::error::Kind;
-use crate::protocol::queries::Frame;
-use crate::protocol::{address, text, wire};
+use crate::ops::{CallFailure, Listed};
+use crate::protocol::operations::{OperationRow, Reach};
+use crate::protocol::queries::{Confirmation, Frame};
+use crate::protocol::wire::{self, Post};
+use crate::protocol::{address, text};
 use crate::{Error, Result, runtime};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -30,40 +39,12 @@ const MAX_REPLY_BYTES: usize = 16 * 1024 * 1024;
 const RETRY_FOR: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
-#[derive(Debug)]
-pub enum CallFailure {
-    /// The server said no.
-    Refused(Error),
-    /// The request never left.
-    Unreachable(Error),
-    /// The request may have been carried out.
-    Unanswered(Error),
-    /// The reply had begun.
-    Broken(Error),
-}
-
-impl From<CallFailure> for Error {
-    fn from(failure: CallFailure) -> Self {
-        let (CallFailure::Refused(error)
-        | CallFailure::Unreachable(error)
-        | CallFailure::Unanswered(error)
-        | CallFailure::Broken(error)) = failure;
-        error
-    }
-}
-
-impl From<Error> for CallFailure {
-    fn from(error: Error) -> Self {
-        Self::Refused(error)
-    }
-}
-
-/// For a call that is safe to repeat. It is told whether an earlier one may have been carried out.
-pub fn retry<T>(mut call: impl FnMut(bool) -> Result<T, CallFailure>) -> Result<T, CallFailure> {
+/// Repeats a call for a few seconds while the server is away. The call must be safe to repeat.
+pub fn retry<T>(mut call: impl FnMut() -> Result<T, CallFailure>) -> Result<T, CallFailure> {
     let (mut outage, mut is_repeat) = (None, false);
     loop {
         let started = Instant::now();
-        let error = match call(is_repeat) {
+        let error = match call() {
             Err(CallFailure::Unreachable(error)) => error,
             Err(CallFailure::Unanswered(error)) => {
                 is_repeat = true;
@@ -74,6 +55,9 @@ pub fn retry<T>(mut call: impl FnMut(bool) -> Result<T, CallFailure>) -> Result<
                 is_repeat = true;
                 outage.take_if(|_| started.elapsed() > RETRY_FOR);
                 error
+            }
+            Err(CallFailure::Refused(error)) if is_repeat => {
+                return Err(CallFailure::RefusedRepeat(error));
             }
             settled => return settled,
         };
@@ -96,28 +80,26 @@ pub struct Remote {
     runtime: OnceLock<Result<Runtime>>,
 }
 
-/// The lines of a reply, as they come.
-struct Lines {
-    response: Response,
-    buffer: Vec<u8>,
-    taken: usize,
+/// The lines of a reply, as they come. They end at the first error.
+fn lines(response: Response) -> impl futures::Stream<Item = String> + Send + Unpin {
+    let chunks = futures::stream::try_unfold(response, async |mut response| {
+        let chunk = response.chunk().await.map_err(io::Error::other)?;
+        io::Result::Ok(chunk.map(|chunk| (chunk, response)))
+    });
+    let lines = FramedRead::new(StreamReader::new(chunks), LinesCodec::new());
+    Box::pin(lines.take_while(|line| ready(line.is_ok())).filter_map(|line| ready(line.ok())))
 }
 
-impl Lines {
-    /// `None` when there are no more, for whatever reason. A newer server may send kinds of line that we
-    /// do not know, and a heartbeat is an empty one.
-    async fn next<T: DeserializeOwned>(&mut self, patience: Duration) -> Option<T> {
-        loop {
-            while let Some(length) = memchr::memchr(b'\n', &self.buffer[self.taken..]) {
-                let line = &self.buffer[self.taken..][..length];
-                self.taken += length + 1;
-                if let Ok(item) = serde_json::from_slice(line) {
-                    return Some(item);
-                }
-            }
-            self.buffer.drain(..std::mem::take(&mut self.taken));
-            let chunk = timeout(patience, self.response.chunk()).await.ok()?.ok()??;
-            self.buffer.extend_from_slice(&chunk);
+/// `None` when there are no more, or none comes in time. A heartbeat is an empty line, and a newer
+/// server may send kinds of line that we do not know.
+async fn next_item<T: DeserializeOwned>(
+    lines: &mut (impl futures::Stream<Item = String> + Unpin),
+    patience: Duration,
+) -> Option<T> {
+    loop {
+        let line = timeout(patience, lines.next()).await.ok()??;
+        if let Ok(item) = serde_json::from_str(&line) {
+            return Some(item);
         }
     }
 }
@@ -163,36 +145,33 @@ impl Remote {
             .block_on(work)
     }
 
-    fn exchange<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, CallFailure> {
+    fn exchange(&self, request: RequestBuilder) -> Result<Value, CallFailure> {
         let reply = self.block_on(async { self.whole(self.send(request).await?).await })?;
-        serde_json::from_slice(&reply)
-            .map_err(|_| CallFailure::Unanswered(self.silence("something else answered")))
+        let reply: Value = serde_json::from_slice(&reply).map_err(|_| self.stranger())?;
+        if reply["ok"] == true { Ok(reply) } else { Err(self.stranger()) }
     }
 
-    /// A POST if there is a request, else a GET.
-    pub fn call<T: DeserializeOwned>(
-        &self,
-        route: &str,
-        request: Option<&impl Serialize>,
-    ) -> Result<T, CallFailure> {
-        let patience =
-            if route == wire::route::POST && !self.is_far { POST_TIMEOUT } else { OTHER_TIMEOUT };
-        let call = match request {
-            Some(request) => self.request(Method::POST, route)?.json(request),
-            None => self.request(Method::GET, route)?,
+    /// The failure for a reply that no desk server would give.
+    pub fn stranger(&self) -> CallFailure {
+        CallFailure::Unanswered(self.silence("something else answered"))
+    }
+
+    pub fn call(&self, row: OperationRow, request: &Value) -> Result<Value, CallFailure> {
+        let is_local_post = row.name == Post::ROW.name && !self.is_far;
+        let call = match row.reach {
+            Reach::Get => self.request(Method::GET, &row.route())?,
+            _ => self.request(Method::POST, &row.route())?.json(request),
         };
-        self.exchange(call.timeout(patience))
+        self.exchange(call.timeout(if is_local_post { POST_TIMEOUT } else { OTHER_TIMEOUT }))
     }
 
-    pub fn upload<T: DeserializeOwned>(
-        &self,
-        route: &str,
-        bytes: Vec<u8>,
-        may_reuse: bool,
-    ) -> Result<T, CallFailure> {
-        let call =
-            self.request(Method::POST, route)?.header(wire::REUSE_HEADER, may_reuse.to_string());
-        self.exchange(call.body(bytes).timeout(UPLOAD_TIMEOUT))
+    pub fn confirm(&self, confirmation: &Confirmation) -> Result<(), CallFailure> {
+        let call = self.request(Method::POST, wire::route::CONFIRM)?.json(confirmation);
+        self.exchange(call.timeout(OTHER_TIMEOUT)).map(drop)
+    }
+
+    pub fn upload(&self, route: &str, bytes: Vec<u8>) -> Result<Value, CallFailure> {
+        self.exchange(self.request(Method::POST, route)?.body(bytes).timeout(UPLOAD_TIMEOUT))
     }
 
     /// Hands over each frame of the reply, until `take` says that it was the last.
@@ -207,9 +186,11 @@ impl Remote {
         let silent = |_| CallFailure::Unanswered(self.silence("it is silent"));
         let response = self
             .block_on(async { timeout(OTHER_TIMEOUT, self.send(call)).await.map_err(silent)? })?;
-        let mut lines = Lines { response, buffer: Vec::new(), taken: 0 };
+        let mut lines = lines(response);
         while !take(self.block_on(async {
-            lines.next(OTHER_TIMEOUT).await.ok_or_else(|| lost("the connection was lost"))
+            next_item(&mut lines, OTHER_TIMEOUT)
+                .await
+                .ok_or_else(|| lost("the connection was lost"))
         })?)? {}
         Ok(())
     }
@@ -222,11 +203,11 @@ impl Remote {
         listener: UnboundedSender<T>,
     ) -> Result<(), CallFailure> {
         let response = self.send(self.request(Method::POST, route)?.json(request)).await?;
-        let mut lines = Lines { response, buffer: Vec::new(), taken: 0 };
+        let mut lines = lines(response);
         tokio::spawn(async move {
             loop {
                 tokio::select! {
-                    item = lines.next(Duration::MAX) => if item.is_none_or(|item| listener.send(item).is_err()) { return },
+                    item = next_item(&mut lines, Duration::MAX) => if item.is_none_or(|item| listener.send(item).is_err()) { return },
                     () = listener.closed() => return,
                 }
             }

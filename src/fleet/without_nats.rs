@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::bridge::{Bridge, Contact};
 use super::site::{Site, cut_off};
 use crate::Result;
-use crate::ops::message::status::Receipt;
+use crate::protocol::receipt::Receipt;
 use crate::protocol::wire::{Post, Posted};
-use crate::protocol::{Conversation, MessageId};
+use crate::protocol::{Conversation, Handle, MessageId};
 use crate::store::Disk;
 use crate::store::fleet::config::not_built;
 
@@ -25,7 +25,12 @@ impl Links {
 
     pub async fn stop(&self) {}
 
-    pub fn post_agreed(&self, _: Post, _: impl FnOnce(&Post) -> Result<Posted>) -> Result<Posted> {
+    pub fn post_agreed(
+        &self,
+        _: Post,
+        _: &Handle,
+        _: impl FnOnce(&Post) -> Result<Posted>,
+    ) -> Result<Posted> {
         Err(cut_off(&not_built().message))
     }
 

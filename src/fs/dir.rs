@@ -16,7 +16,7 @@ const MAX_LOG_BYTES: u64 = 1024 * 1024;
 const DRAFT_PREFIX: &str = ".draft-";
 
 #[derive(Clone, Copy, Debug)]
-pub enum Access {
+pub enum OpenMode {
     Read,
     /// Read too.
     Append,
@@ -24,7 +24,7 @@ pub enum Access {
     Update,
 }
 
-impl Access {
+impl OpenMode {
     fn flags(self) -> OFlags {
         match self {
             Self::Read => OFlags::RDONLY,
@@ -131,14 +131,14 @@ impl Dir {
         }
     }
 
-    pub fn open(&self, name: &str, access: Access) -> Result<Option<File>> {
-        let verb = if matches!(access, Access::Read) { "read" } else { "write" };
+    pub fn open(&self, name: &str, access: OpenMode) -> Result<Option<File>> {
+        let verb = if matches!(access, OpenMode::Read) { "read" } else { "write" };
         let file = unless_missing(self.open_raw(name, access.flags()));
         let file = file.map_err(|cause| self.error(verb, name, cause))?;
         file.map(|file| self.regular(name, file)).transpose()
     }
 
-    pub fn open_or_create(&self, name: &str, access: Access) -> Result<File> {
+    pub fn open_or_create(&self, name: &str, access: OpenMode) -> Result<File> {
         let file = self.open_raw(name, access.flags() | OFlags::CREATE);
         self.regular(name, file.map_err(|cause| self.error("write", name, cause))?)
     }
@@ -148,12 +148,12 @@ impl Dir {
         if self.stat(name)?.is_some_and(|stat| stat.st_size.unsigned_abs() > MAX_LOG_BYTES) {
             self.rename(name, &format!("{name}.old"))?;
         }
-        self.open_or_create(name, Access::Append)
+        self.open_or_create(name, OpenMode::Append)
     }
 
     /// A whole file. One over `limit` comes back one byte longer than the limit.
     pub fn read(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
-        let Some(file) = self.open(name, Access::Read)? else { return Ok(None) };
+        let Some(file) = self.open(name, OpenMode::Read)? else { return Ok(None) };
         let mut bytes = Vec::with_capacity(1024);
         let read = file.take(limit + 1).read_to_end(&mut bytes);
         read.map_err(|cause| self.error("read", name, cause))?;

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io;
 use std::sync::mpsc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fs2::FileExt;
 
-use super::dir::{Access, Dir};
+use super::dir::{Dir, OpenMode};
 use crate::error::Kind;
 use crate::{Error, Result};
 
@@ -19,6 +19,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const NAP: Duration = Duration::from_micros(100);
 const NAPS: u32 = 10;
 
+/// A look takes microseconds, unless the process that looks has been stopped.
+const LOOK_PATIENCE: Duration = Duration::from_secs(2);
+
 /// Held until dropped.
 #[derive(Debug)]
 pub struct Lock(File);
@@ -28,9 +31,21 @@ fn is_contended(cause: &io::Error) -> bool {
 }
 
 impl Lock {
-    /// `None` if someone else has it.
+    /// `None` if someone else has it. Someone who is only looking, with [`Self::is_held`], does not count.
     pub fn try_take(dir: &Dir, name: &str) -> Result<Option<Self>> {
-        let file = dir.open_or_create(name, Access::Update)?;
+        let started = Instant::now();
+        loop {
+            if let Some(lock) = Self::try_once(dir, name)? {
+                return Ok(Some(lock));
+            } else if Self::is_held(dir, name)? || started.elapsed() > LOOK_PATIENCE {
+                return Ok(None);
+            }
+            thread::sleep(NAP);
+        }
+    }
+
+    fn try_once(dir: &Dir, name: &str) -> Result<Option<Self>> {
+        let file = dir.open_or_create(name, OpenMode::Update)?;
         match FileExt::try_lock_exclusive(&file) {
             Ok(()) => Ok(Some(Self(file))),
             Err(cause) if is_contended(&cause) => Ok(None),
@@ -40,7 +55,7 @@ impl Lock {
 
     pub fn take(dir: &Dir, name: &str) -> Result<Self> {
         loop {
-            let lock = match Self::try_take(dir, name)? {
+            let lock = match Self::try_once(dir, name)? {
                 Some(lock) => lock,
                 None => Self::wait_for(dir, name)?,
             };
@@ -53,7 +68,7 @@ impl Lock {
 
     /// flock has no timeout, so another thread does the waiting.
     fn wait_for(dir: &Dir, name: &str) -> Result<Self> {
-        let file = dir.open_or_create(name, Access::Update)?;
+        let file = dir.open_or_create(name, OpenMode::Update)?;
         for _ in 0..NAPS {
             thread::sleep(NAP);
             if FileExt::try_lock_exclusive(&file).is_ok() {
@@ -83,7 +98,7 @@ impl Lock {
 
     /// Needs no write access.
     pub fn is_held(dir: &Dir, name: &str) -> Result<bool> {
-        let Some(file) = dir.open(name, Access::Read)? else { return Ok(false) };
+        let Some(file) = dir.open(name, OpenMode::Read)? else { return Ok(false) };
         match FileExt::try_lock_shared(&file) {
             Ok(()) => {
                 drop(Self(file));
@@ -99,5 +114,33 @@ impl Drop for Lock {
     fn drop(&mut self) {
         // Closing is not enough while a child between fork and exec shares the descriptor.
         let _ = FileExt::unlock(&self.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use super::*;
+
+    #[test]
+    fn a_look_keeps_nobody_from_taking_the_lock() {
+        let folder = tempfile::tempdir().unwrap();
+        let dir = Dir::ensure_at(folder.path()).unwrap();
+        let is_done = AtomicBool::new(false);
+        let misses = thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_done.load(Ordering::Relaxed) {
+                    Lock::is_held(&dir, "lock").unwrap();
+                }
+            });
+            let misses =
+                (0..5000).filter(|_| Lock::try_take(&dir, "lock").unwrap().is_none()).count();
+            is_done.store(true, Ordering::Relaxed);
+            misses
+        });
+        assert_eq!(misses, 0);
+        let _held = Lock::try_take(&dir, "lock").unwrap();
+        assert!(Lock::try_take(&dir, "lock").unwrap().is_none());
     }
 }

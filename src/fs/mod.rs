@@ -1,5 +1,6 @@
 //! Files as we use them: folders that follow no symlink, locks, versioned JSON and syncs.
 
+pub mod bounded_log;
 pub mod dir;
 pub mod group_sync;
 pub mod home;

@@ -2,25 +2,22 @@
 
 use super::local_time;
 use crate::Result;
+use crate::ops::{History, Recorded};
 use crate::protocol::language::Language;
 use crate::protocol::text::inert;
 use crate::protocol::turn::{Ending, Step};
-use crate::store::{Recorded, Transcript};
 
 /// Hands it over a paragraph at a time.
-pub fn export(
-    name: &str,
-    transcript: Option<&Transcript>,
-    mut write: impl FnMut(&str) -> Result<()>,
-) -> Result<()> {
-    let title = transcript.map(Transcript::summary).transpose()?.and_then(|summary| summary.title);
+pub fn export(history: &History, mut write: impl FnMut(&str) -> Result<()>) -> Result<()> {
+    let name = history.named.name.as_str();
+    let title = history.title()?;
     write(&format!("# {name}{}", title.map(|title| format!(": {title}")).unwrap_or_default()))?;
     let mut turn = 0;
     let paragraph = |recorded| {
         markdown(name, &recorded, &mut turn)
             .map_or(Ok(()), |text| write(&format!("\n{}", inert(&text))))
     };
-    transcript.map_or(Ok(()), |transcript| transcript.read(0, paragraph).map(drop))
+    history.read(0, paragraph).map(drop)
 }
 
 fn markdown(name: &str, Recorded { at, step, .. }: &Recorded, turn: &mut u64) -> Option<String> {

@@ -11,15 +11,10 @@ use serde::Deserialize;
 use super::{describe, parsed, run, run_with_remark};
 use crate::client::Client;
 use crate::error::Kind;
-use crate::ops::access::Scope;
-use crate::ops::identity;
-use crate::ops::message::reader::{self, Paged, Sink, Wanted};
-use crate::ops::message::search::{self, Criteria, Pattern};
-use crate::ops::message::{lookup, react, wait};
-use crate::protocol::queries::{self, Preface};
-use crate::protocol::wire::{Identity, Post, Target};
-use crate::protocol::{ChannelName, Conversation, Entry, MessageId, SessionName};
-use crate::store::{Filter, Store};
+use crate::ops::{ListChannels, React, Reading, Search, Selection, Sink, Wait};
+use crate::protocol::Entry;
+use crate::protocol::queries::Preface;
+use crate::protocol::wire::{Post, Target};
 use crate::{Error, Result};
 
 const DEFAULT_MESSAGES: u64 = 20;
@@ -34,8 +29,6 @@ const MAX_WAIT_SECONDS: u64 = 280;
 #[derive(Clone)]
 pub struct ChannelTools {
     pub client: Client,
-    pub identity: Identity,
-    pub session: Option<SessionName>,
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -134,21 +127,6 @@ impl Sink for Collected<'_> {
     }
 }
 
-impl ChannelTools {
-    /// A session's handle can differ from channel to channel.
-    fn me(&self) -> Identity {
-        match &self.session {
-            Some(session) => Identity { handle: None, session_id: Some(session.clone()) },
-            None => self.identity.clone(),
-        }
-    }
-
-    /// Fails unless we are a member.
-    fn identity_in(&self, name: &ChannelName) -> Result<Identity> {
-        identity::resolve(&self.client.disk().channel(name)?, &self.me()).map(|_| self.me())
-    }
-}
-
 #[tool_router]
 impl ChannelTools {
     #[tool(
@@ -156,13 +134,8 @@ impl ChannelTools {
         annotations(read_only_hint = true)
     )]
     async fn list(&self) -> CallToolResult {
-        let tools = self.clone();
-        run(move || {
-            let mut channels = reader::list(tools.client.disk(), &Scope::Home)?;
-            channels.retain(|summary| tools.identity_in(&summary.channel).is_ok());
-            Ok(channels)
-        })
-        .await
+        let client = self.client.clone();
+        run(move || client.call(ListChannels {})).await
     }
 
     #[tool(
@@ -176,20 +149,18 @@ impl ChannelTools {
     ) -> CallToolResult {
         let tools = self.clone();
         run_with_remark(move || {
-            let conversation =
-                Conversation::new(&read.channel.parse()?, parsed::<MessageId>(read.thread)?);
-            let (disk, identity) = (tools.client.disk(), tools.identity_in(&conversation.channel)?);
-            if let Some(id) = parsed(read.message)? {
-                return Ok((vec![lookup::message(disk, &conversation, &id)?], None));
-            }
-            let newest = Filter {
-                since: None,
-                last: Some(read.last.unwrap_or(DEFAULT_MESSAGES).min(MAX_MESSAGES)),
+            let newest = read.last.unwrap_or(DEFAULT_MESSAGES).min(MAX_MESSAGES);
+            let selection = Selection {
+                message: parsed(read.message)?,
+                last: Some(newest).filter(|_| !read.unread),
+                unread: read.unread,
+                paged: true,
+                ..Selection::default()
             };
-            let selection =
-                if read.unread { Wanted::Unread(identity) } else { Wanted::Matching(newest) };
+            let reading =
+                Reading { channel: read.channel.parse()?, thread: parsed(read.thread)?, selection };
             let mut page = Collected::new(&context);
-            reader::read(disk, &conversation, &selection, false, &mut Paged::new(&mut page))?;
+            tools.client.stream(reading, &mut page)?;
             Ok(page.with_remark())
         })
         .await
@@ -202,15 +173,15 @@ impl ChannelTools {
     async fn search(&self, Parameters(wanted): Parameters<SearchArguments>) -> CallToolResult {
         let tools = self.clone();
         run(move || {
-            let disk = tools.client.disk();
-            let channels = match parsed(wanted.channel)? {
-                Some(name) => tools.identity_in(&name).map(|_| vec![name])?,
-                None => identity::channels(disk, &tools.me())?,
+            let search = Search {
+                query: wanted.query,
+                channels: parsed(wanted.channel)?.into_iter().collect(),
+                author: parsed(wanted.author)?,
+                last: Some(wanted.last.unwrap_or(DEFAULT_MESSAGES).min(MAX_MESSAGES) as usize),
+                ..Search::default()
             };
-            let text = Some(Pattern::literal(&wanted.query)?);
-            let criteria = Criteria { text, author: parsed(wanted.author)?, ..Criteria::default() };
-            let last = wanted.last.unwrap_or(DEFAULT_MESSAGES).min(MAX_MESSAGES);
-            Ok(search::search(disk, &channels, &criteria)?.take(last as usize).collect::<Vec<_>>())
+            let mut hits: Vec<Entry> = Vec::new();
+            tools.client.stream(search, &mut hits).map(|()| hits)
         })
         .await
     }
@@ -230,13 +201,8 @@ impl ChannelTools {
                 wait.timeout.unwrap_or(DEFAULT_WAIT_SECONDS).min(MAX_WAIT_SECONDS),
             );
             let (channel, mut page) = (parsed(wait.channel)?, Collected::new(&context));
-            let wait = queries::Wait {
-                channel,
-                identity: tools.me(),
-                timeout: Some(timeout),
-                paged: true,
-            };
-            match wait::wait(tools.client.disk(), &Scope::Home, &wait, &mut page) {
+            let wait = Wait { channel, timeout: Some(timeout), paged: true };
+            match tools.client.stream(wait, &mut page) {
                 Err(error) if error.kind != Kind::TimedOut && page.entries.is_empty() => Err(error),
                 _ => Ok(page.with_remark()),
             }
@@ -257,9 +223,8 @@ impl ChannelTools {
                 channel: react.channel.parse()?,
                 thread: None,
                 id: react.message.parse()?,
-                identity: tools.me(),
             };
-            react::react(tools.client.disk(), &target, Some(kind), !react.remove)
+            tools.client.call(React { target, kind: Some(kind), remove: react.remove })
         })
         .await
     }
@@ -272,11 +237,7 @@ impl ChannelTools {
         let tools = self.clone();
         run(move || {
             let post = Post::new(new.channel.parse()?, new.body.parse()?);
-            tools.client.post(Post {
-                thread: parsed(new.thread)?,
-                identity: tools.identity_in(&post.channel)?,
-                ..post
-            })
+            tools.client.call(Post { thread: parsed(new.thread)?, ..post })
         })
         .await
     }

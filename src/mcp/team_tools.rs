@@ -12,11 +12,11 @@ use serde_json::json;
 use super::{describe, parsed, run};
 use crate::client::{Audience, Client, Patience};
 use crate::error::Kind;
-use crate::ops::agent::create::{self, Choices};
-use crate::ops::channel::members;
-use crate::ops::channel::teams::{self, Bounds};
+use crate::ops::{
+    AddToTeam, AgentOverview, Bounds, Choices, CreateTeam, Join, ListAgents, ListTeams, Recruit,
+};
 use crate::protocol::turn::Permit;
-use crate::protocol::wire::{Identity, Post};
+use crate::protocol::wire::Post;
 use crate::protocol::{Entry, Handle, MessageId, SessionName};
 use crate::{Error, Result};
 
@@ -112,12 +112,9 @@ impl TeamTools {
             return Err(Error::new(Kind::NoServer, "ta serve is required, and nothing was posted")
                 .hint("ask the operator to run: ta serve --detach"));
         }
-        let post = Post {
-            identity: Identity::from(Handle::ta()),
-            ..Post::new(new.channel.parse()?, new.body.parse()?)
-        };
-        members::join(self.client.disk(), &post.channel, &post.identity)?;
-        let posted = self.client.post(post.clone())?;
+        let client = self.client.as_ta();
+        let post = Post { join: true, ..Post::new(new.channel.parse()?, new.body.parse()?) };
+        let posted = client.call(post.clone())?;
         let answers =
             Answers { id: posted.id.clone(), answers: Vec::new(), notes: posted.warnings.clone() };
         let mut collector = Collector { answers, is_cancelled };
@@ -127,7 +124,7 @@ impl TeamTools {
             starts_server: false,
         };
         // The post stands, so the answers that did come are the result.
-        let failure = self.client.await_round(&post, &posted, patience, &mut collector).err();
+        let failure = client.await_round(&post.channel, &posted, patience, &mut collector).err();
         collector.answers.notes.extend(failure.map(|error| error.one_line()));
         Ok(collector.answers)
     }
@@ -145,13 +142,12 @@ impl TeamTools {
             let (provider, role) = (parsed(new.provider)?, parsed(new.role)?);
             let model = parsed(new.model.filter(|model| model != "default"))?.map(Some);
             let choices = Choices { provider, role, model, ..Choices::default() };
-            teams::recruit(
-                client.disk().home(),
-                &bounds,
-                parsed(new.name)?,
-                new.dir.as_deref().map(AsRef::as_ref),
+            client.call(Recruit {
+                bounds,
+                name: parsed(new.name)?,
+                dir: new.dir.map(Into::into),
                 choices,
-            )
+            })
         })
         .await
     }
@@ -161,11 +157,15 @@ impl TeamTools {
         annotations(destructive_hint = false, open_world_hint = false)
     )]
     async fn create_channel(&self, Parameters(new): Parameters<NewChannel>) -> CallToolResult {
-        let disk = self.client.disk().clone();
+        let client = self.client.clone();
         run(move || {
             let goal = parsed(new.goal)?.unwrap_or_default();
-            let team = teams::create(&disk, &new.name.parse()?, &goal, &names(&new.agents)?)?;
-            members::join(&disk, &team.channel, &Identity::from(Handle::ta())).map(|()| team)
+            let team = client.call(CreateTeam {
+                channel: new.name.parse()?,
+                goal,
+                agents: names(&new.agents)?,
+            })?;
+            client.as_ta().call(Join(team.channel.clone())).map(|()| team)
         })
         .await
     }
@@ -175,8 +175,10 @@ impl TeamTools {
         annotations(destructive_hint = false, open_world_hint = false)
     )]
     async fn add_to_channel(&self, Parameters(new): Parameters<NewMembers>) -> CallToolResult {
-        let disk = self.client.disk().clone();
-        let added = move || teams::add(&disk, &new.channel.parse()?, &names(&new.agents)?);
+        let client = self.client.clone();
+        let added = move || {
+            client.call(AddToTeam { channel: new.channel.parse()?, agents: names(&new.agents)? })
+        };
         run(move || Ok(added()?.into_iter().map(|added| added.member).collect::<Vec<_>>())).await
     }
 
@@ -212,11 +214,11 @@ impl TeamTools {
         annotations(read_only_hint = true)
     )]
     async fn list_channels(&self) -> CallToolResult {
-        let disk = self.client.disk().clone();
+        let client = self.client.clone();
         run(move || {
-            let brief = |agent: create::AgentOverview| json!({"name": agent.named.name, "role": agent.named.agent.role, "state": agent.state});
-            let agents: Vec<_> = create::list(disk.home())?.into_iter().map(brief).collect();
-            Ok(json!({"channels": teams::list(&disk)?, "agents": agents}))
+            let brief = |agent: AgentOverview| json!({"name": agent.named.name, "role": agent.named.agent.role, "state": agent.state});
+            let agents: Vec<_> = client.call(ListAgents)?.into_iter().map(brief).collect();
+            Ok(json!({"channels": client.call(ListTeams {})?, "agents": agents}))
         })
         .await
     }

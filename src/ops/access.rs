@@ -1,100 +1,167 @@
-//! Tokens that are tied to one member and some channels, and what their holders may reach.
+//! The one place where it is checked who may do what.
 
-use jiff::Timestamp;
+use std::io::{self, Read};
 
-use super::channel::members;
-use super::identity;
+use super::context::{Context, Scope};
+use super::operation::{Listed, Operation, Stream};
+use super::sink::Sink;
 use crate::error::Kind;
+use crate::protocol::operations::{Access, OperationRow};
+use crate::protocol::queries::Preface;
 use crate::protocol::wire::Identity;
-use crate::protocol::{ChannelName, Handle};
-use crate::store::{Disk, Grant, Home, Store};
+use crate::protocol::{ChannelName, Entry};
+use crate::store::Grant;
 use crate::{Error, Result};
 
-#[derive(Clone, Debug)]
-pub enum Scope {
-    /// Whoever has the home's files, or its own token.
-    Home,
-    Member(Grant),
-}
+/// How much a token's holder may be sent before its token is looked at again.
+const BYTES_BETWEEN_CHECKS: usize = 64 * 1024;
 
 fn forbidden(message: String) -> Error {
     Error::new(Kind::Forbidden, message)
         .hint("the operator sees what it is for with: desk token list")
 }
 
-impl Scope {
-    pub fn require_home(&self) -> Result<()> {
-        match self {
-            Self::Home => Ok(()),
-            Self::Member(_) => Err(forbidden("this token is for channels only".into())),
+impl Context<'_> {
+    pub fn call<O: Operation + Listed>(&self, operation: O) -> Result<O::Reply> {
+        self.authorize(O::ROW, &operation.channels())?;
+        if self.identity.session_id.is_some()
+            && let Some(what) = operation.needs_operator(self)?
+        {
+            self.require(Access::Operator(what))?;
         }
+        operation.run(self)
     }
 
-    /// Says the same of a channel whether or not it exists.
-    pub fn require(&self, store: &dyn Store, channel: &ChannelName) -> Result<()> {
-        match self {
-            Self::Home => Ok(()),
-            Self::Member(grant) if grant.channels.contains(channel) => {
-                store.channel(channel)?.require_member(&grant.member).map(drop)
+    pub fn stream<S: Stream + Listed>(&self, operation: S, sink: &mut dyn Sink) -> Result<()> {
+        self.authorize(S::ROW, &operation.channels())?;
+        if !matches!(self.scope, Scope::Token(_)) {
+            return operation.run(self, sink);
+        }
+        let channels = operation.channels().into_iter().cloned().collect();
+        operation.run(self, &mut Guarded::new(self, channels, sink))
+    }
+
+    pub fn authorize(&self, row: OperationRow, channels: &[&ChannelName]) -> Result<()> {
+        self.require(row.access)?;
+        channels.iter().try_for_each(|channel| self.reach(channel))
+    }
+
+    fn require(&self, access: Access) -> Result<()> {
+        match (access, &self.scope) {
+            (Access::Anyone | Access::Operator(_), Scope::Token(_)) => {
+                Err(forbidden("this token is for channels only".into()))
             }
-            Self::Member(_) => Err(forbidden(format!("this token is not for #{channel}"))),
+            (Access::Operator(what), _) if self.identity.session_id.is_some() => {
+                Err(Error::new(Kind::Forbidden, format!("{what} from inside a session"))
+                    .hint("the operator does that, from a shell where DESK_SESSION_ID is unset"))
+            }
+            _ => Ok(()),
         }
     }
 
-    pub fn channels(&self, store: &dyn Store) -> Result<Vec<ChannelName>> {
-        let mut names = store.channels()?;
-        names.retain(|name| self.require(store, name).is_ok());
+    /// A token is told the same of another channel whether or not that exists.
+    fn reach(&self, channel: &ChannelName) -> Result<()> {
+        match &self.scope {
+            Scope::Home => Ok(()),
+            Scope::Token(grant) if !grant.channels.contains(channel) => {
+                Err(forbidden(format!("this token is not for #{channel}")))
+            }
+            Scope::Token(_) | Scope::Membership => {
+                self.member(&self.store.channel(channel)?).map(drop)
+            }
+        }
+    }
+
+    /// Every channel that the caller may reach.
+    pub fn channels(&self) -> Result<Vec<ChannelName>> {
+        let mut names = self.store.channels()?;
+        names.retain(|name| self.reach(name).is_ok());
         Ok(names)
     }
 
-    /// Makes `claimed` who the caller is.
-    pub fn identify(&self, claimed: &mut Identity) -> Result<()> {
-        let Self::Member(Grant { member, .. }) = self else { return Ok(()) };
-        if let Some(other) = claimed.handle.as_ref().filter(|handle| *handle != member) {
-            return Err(forbidden(format!("this token is for @{member}, not @{other}")));
+    /// Takes on who a request says that it is from. A token speaks only as its own member.
+    pub fn claiming(mut self, claimed: Identity) -> Result<Self> {
+        match (&self.scope, &claimed.handle) {
+            (Scope::Token(Grant { member, .. }), Some(other)) if other != member => {
+                return Err(forbidden(format!("this token is for @{member}, not @{other}")));
+            }
+            (Scope::Token(grant), _) => self.identity = grant.member.clone().into(),
+            _ => self.identity = claimed,
         }
-        *claimed = Identity::from(member.clone());
+        Ok(self)
+    }
+
+    /// For work that lasts: a token can be revoked meanwhile, and its member removed.
+    pub fn authorize_again(&self, channels: &[ChannelName]) -> Result<()> {
+        let Scope::Token(old) = &self.scope else { return Ok(()) };
+        let grant = self.home.grants()?.into_iter().find(|grant| grant.id == old.id);
+        let grant =
+            grant.ok_or_else(|| Error::new(Kind::Forbidden, "the token has been revoked"))?;
+        let now = Self { scope: Scope::Token(grant), ..self.clone() };
+        channels.iter().try_for_each(|channel| now.reach(channel))
+    }
+}
+
+/// Passes on messages or bytes for as long as the caller's token stays good.
+pub struct Guarded<'a, T> {
+    cx: &'a Context<'a>,
+    channels: Vec<ChannelName>,
+    inner: T,
+    /// How much may pass before the next check.
+    credit: usize,
+}
+
+impl<'a, T> Guarded<'a, T> {
+    pub fn new(cx: &'a Context<'a>, channels: Vec<ChannelName>, inner: T) -> Self {
+        Self { cx, channels, inner, credit: 0 }
+    }
+
+    fn spend(&mut self, bytes: usize) -> Result<()> {
+        if self.credit == 0 {
+            self.cx.authorize_again(&self.channels)?;
+            self.credit = BYTES_BETWEEN_CHECKS;
+        }
+        self.credit = self.credit.saturating_sub(bytes);
         Ok(())
     }
+}
 
-    pub fn admit(
-        &self,
-        store: &dyn Store,
-        channel: &ChannelName,
-        claimed: &mut Identity,
-    ) -> Result<()> {
-        self.require(store, channel).and_then(|()| self.identify(claimed))
+impl Sink for Guarded<'_, &mut dyn Sink> {
+    fn show(&mut self, entry: &Entry) -> Result<()> {
+        let channel = &entry.conversation.channel;
+        if !self.channels.contains(channel) {
+            // A search or a wait over all channels must not trust the token as it was at the start.
+            self.cx.authorize_again(std::slice::from_ref(channel))?;
+            self.channels.push(channel.clone());
+        }
+        self.spend(entry.message.body.len() + 200)?;
+        self.inner.show(entry)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.credit = 0;
+        self.cx.authorize_again(&self.channels)?;
+        self.inner.flush()
+    }
+
+    fn confirm(&mut self) -> Result<()> {
+        self.credit = 0;
+        self.cx.authorize_again(&self.channels)?;
+        self.inner.confirm()
+    }
+
+    fn preface(&mut self, preface: Preface) -> Result<()> {
+        self.inner.preface(preface)
     }
 }
 
-/// Adds the member where it is none yet. Returns the token, which is kept nowhere.
-pub fn create_token(
-    disk: &Disk,
-    caller: &Identity,
-    member: Handle,
-    mut channels: Vec<ChannelName>,
-) -> Result<(Grant, String)> {
-    identity::require_operator(caller, "tokens cannot be created")?;
-    if member.is_reserved() {
-        return Err(Error::refused(format!("@{member} is reserved, and gets no token"))
-            .hint("name the runner, such as ci"));
+impl Read for Guarded<'_, Box<dyn Read + Send>> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        if count == 0 {
+            self.credit = 0;
+        }
+        self.spend(count).map_err(io::Error::other)?;
+        Ok(count)
     }
-    channels.sort();
-    channels.dedup();
-    channels.iter().try_for_each(|channel| disk.channel(channel).map(drop))?;
-    let holder = Identity::from(member.clone());
-    channels.iter().try_for_each(|channel| members::join(disk, channel, &holder))?;
-    disk.home().issue_grant(member, channels, Timestamp::now())
-}
-
-/// `which` is a token's id, or a member, all of whose tokens go.
-pub fn revoke_tokens(home: &Home, caller: &Identity, which: &str) -> Result<Vec<Grant>> {
-    identity::require_operator(caller, "tokens cannot be revoked")?;
-    let revoked = home.revoke_grants(|grant| {
-        grant.id == which || grant.member.is(which.trim_start_matches('@'))
-    })?;
-    if revoked.is_empty() {
-        return Err(Error::not_found("no token has that id or member").hint("see desk token list"));
-    }
-    Ok(revoked)
 }

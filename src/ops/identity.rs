@@ -2,12 +2,17 @@
 //!
 //! This guards against accidents. It is no boundary between programs of one user.
 
+use std::path::Path;
+
 use crate::error::Kind;
+use crate::fs::home::Home;
+use crate::platform::process;
 use crate::protocol::text::shell_word;
 use crate::protocol::wire::Identity;
-use crate::protocol::{Channel, ChannelName, Handle, Member, SessionName};
-use crate::store::Store;
-use crate::{Error, Result};
+use crate::protocol::{
+    Binding, Channel, Codex, Handle, Member, Session, SessionName, ThreadId, Via,
+};
+use crate::{Error, Result, programs};
 
 /// `--as`, else the session's member, else the operator.
 pub fn resolve<'a>(channel: &'a Channel, identity: &Identity) -> Result<&'a Member> {
@@ -38,28 +43,43 @@ pub fn resolve<'a>(channel: &'a Channel, identity: &Identity) -> Result<&'a Memb
                 .hint("use your own handle with --as; the operator unsets DESK_SESSION_ID"))
         }
         // Its post would count as one from outside, which no relay or loop limit stops.
-        Some(session) if *session == SessionName::any_agent() && member.session.is_none() => {
-            Err(Error::new(Kind::Forbidden, format!("an agent cannot speak as @{}", member.handle))
-                .hint("use your own handle with --as"))
+        Some(_) if !member.has_session() => {
+            let message =
+                format!("a session cannot speak as @{}, which has no session", member.handle);
+            Err(Error::new(Kind::Forbidden, message).hint("use your own handle with --as"))
         }
         _ => Ok(member),
     }
 }
 
-/// The channels in which the caller is a member.
-pub fn channels(store: &dyn Store, identity: &Identity) -> Result<Vec<ChannelName>> {
-    let mut names = store.channels()?;
-    names.retain(|name| {
-        store.channel(name).is_ok_and(|channel| resolve(&channel, identity).is_ok())
-    });
-    Ok(names)
+/// The session that this process runs in, if any.
+pub fn current_session(home: &Home) -> Result<Option<SessionName>> {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    // Codex terminals that share a daemon share every variable but this one.
+    if let Some(thread) = variable("CODEX_THREAD_ID").and_then(|id| id.parse().ok())
+        && let Ok(Some(session)) = of_thread(home, &thread)
+    {
+        return Ok(Some(session));
+    }
+    match variable("DESK_SESSION_ID") {
+        Some(name) => name
+            .parse()
+            .map(Some)
+            .map_err(|error| Error::refused(format!("DESK_SESSION_ID: {error}"))),
+        // An agent's settings may keep our variables from the commands that its model runs.
+        None if programs::is_in_shell_tool() => Ok(enclosing_session(home)),
+        None => Ok(None),
+    }
 }
 
-/// For what would let an agent widen its own bounds. `what` says what cannot be done.
-pub fn require_operator(identity: &Identity, what: &str) -> Result<()> {
-    match identity.session_id {
-        None => Ok(()),
-        Some(_) => Err(Error::new(Kind::Forbidden, format!("{what} from inside a session"))
-            .hint("the operator does that, from a shell where DESK_SESSION_ID is unset")),
-    }
+/// The session of this home that started this process, however indirectly.
+pub fn enclosing_session(home: &Home) -> Option<SessionName> {
+    let [session, its_home] = process::inherited(["DESK_SESSION_ID", "DESK_HOME"])?;
+    session.parse().ok().filter(|_| home.path() == Path::new(&its_home))
+}
+
+/// The session that is bound to a Codex thread.
+fn of_thread(home: &Home, thread: &ThreadId) -> Result<Option<SessionName>> {
+    let is_bound = |session: &Session| matches!(&session.via, Via::Codex(Codex { binding: Binding::Thread(id), .. }) if id == thread);
+    Ok(home.sessions()?.into_iter().find(is_bound).map(|session| session.name))
 }

@@ -1,9 +1,82 @@
-//! What a user can do, once, for every front end.
+//! Everything that a user can do, each as one [`Operation`] or [`Stream`].
+//!
+//! Front ends build these, and hand them to a [`Client`](crate::client::Client). The table in
+//! [`crate::protocol::operations`] says who may call each one.
 
 pub mod access;
 pub mod admin;
 pub mod agent;
 pub mod channel;
+pub mod context;
 pub mod identity;
 pub mod message;
+pub mod operation;
 pub mod session;
+pub mod sink;
+pub mod table;
+
+pub use admin::doctor::{Check, Doctor};
+pub use admin::engine::{EngineStatus, ListQueues};
+pub use admin::events::{ListEvents, RecentProblems};
+pub use admin::inbox::ListInbox;
+pub use admin::server::{ChangeFleet, FleetTroubles, StopServer, Stopped};
+pub use admin::tokens::{CreateToken, ListTokens, RevokeTokens, ShowToken};
+pub use agent::assistant::{Bounds, OpenAssistant, Recruit};
+pub use agent::change::{RenameAgent, RestartAgent, SetAgent};
+pub use agent::changes::{Alteration, FileChange};
+pub use agent::choices::Choices;
+pub use agent::create::CreateAgent;
+pub use agent::delete::{DeleteAgent, SoleChannels};
+pub use agent::fork::ForkAgent;
+pub use agent::history::{History, OpenHistory};
+pub use agent::permits::{AnswerPermit, ListPermits, Verdict};
+pub use agent::providers::{ListModels, ListProviders, Model, Offer, Providers};
+pub use agent::show::{
+    AgentDetails, AgentOverview, AgentState, BeginTurn, FindAgent, ListAgents, ShowAgent,
+};
+pub use agent::stop::StopAgent;
+pub use channel::check::CheckChannels;
+pub use channel::join::Join;
+pub use channel::list::{
+    ChannelNames, ChannelSummary, ListChannels, ShowChannel, SummariseChannel,
+};
+pub use channel::manage::{CreateChannel, DestroyChannel, RuleChanges, SetChannel};
+pub use channel::members::{AddMembers, RemoveMembers, SetLead, SetMembers};
+pub use channel::newcomer::{Added, Newcomer, Traits};
+pub use channel::overview::{ChannelOverview, SurveyChannel};
+pub use channel::teams::{AddToTeam, CreateTeam, ListTeams, Team};
+pub use context::{Context, Loan, Scope, ServerLink};
+pub use message::ask::Question;
+pub use message::change::{Changed, Delete, Edit};
+pub use message::criteria::Pattern;
+pub use message::drafts::{LoadDraft, SaveDraft};
+pub use message::export::Export;
+pub use message::files::{Download, Stage, Upload, Uploaded};
+pub use message::lookup::FindMessage;
+pub use message::post::Prepare;
+pub use message::post_files::{FileSource, NewFile, PostFiles};
+pub use message::react::{ListReactions, React};
+pub use message::read::{Reading, Selection};
+pub use message::round::{ExpectsAnswers, RoundProgress, RoundState};
+pub use message::scroll::{FindReader, MarkRead, ReadExcerpt};
+pub use message::search::Search;
+pub use message::share::Share;
+pub use message::star::{ListStars, SetStar, Starred};
+pub use message::status::MessageStatus;
+pub use message::views::{ListViews, RemoveView, SaveView};
+pub use message::wait::Wait;
+pub use operation::{CallFailure, Callable, Caller, Listed, Operation, Stream};
+pub use session::hook::{AwaitPrompt, ReportHook};
+pub use session::launch::PaneChoice;
+pub use session::register::{AddSession, Connection, ListSessions, RemoveSession};
+pub use session::run::{BecomeTerminal, RunTerminal};
+pub use sink::Sink;
+
+// These are operations too. They are defined lower down, because other layers use them.
+pub use crate::protocol::wire::{EngineAction, Post};
+
+// Arguments and replies, so that no front end needs the store.
+pub use crate::store::{
+    Change, Choice, Credentials, Excerpt, Flaw, FleetChange, Grant, Recipient, Recorded, Reporter,
+    Spot, Watch,
+};

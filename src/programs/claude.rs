@@ -14,6 +14,7 @@ use super::config::{self, merge};
 use super::program::{Facts, Program, Way};
 use super::{HeadlessSetup, Modes, TerminalSetup};
 use crate::environment::checkout_of;
+use crate::protocol::operations::{Offered, offered};
 use crate::protocol::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::turn::Ending;
 use crate::protocol::{Pane, Via};
@@ -21,7 +22,7 @@ use crate::store::{RunPhase, RunState, Socket};
 use crate::terminal::hooks::{self, Hooked};
 use crate::terminal::screen::{Scene, Screen};
 use crate::terminal::typing::{Interface, require_prompt};
-use crate::terminal::{Terminal, UPTAKE_PATIENCE, tmux, unasked};
+use crate::terminal::{Terminal, UPTAKE_PATIENCE, tmux};
 use crate::{Error, Result};
 
 /// Claude stops listening to hooks that wake it in quick succession. It accepts this pace.
@@ -186,7 +187,8 @@ impl Program for Claude {
             merge(&mut settings, json!({"hooks": {event: [{"hooks": [report]}]}}));
         }
         // A rule cannot tell a post from one that reads a file, so the hook allows those.
-        let rules = unasked::READING_VERBS.map(|verb| format!("Bash(desk channels {verb}:*)"));
+        let rule = |verb| format!("Bash(desk channels {verb}:*)");
+        let rules: Vec<String> = offered(Offered::Unasked).into_iter().map(rule).collect();
         let approval = json!({"PreToolUse": [{"matcher": "Bash", "hooks": [report]}]});
         merge(&mut settings, json!({"hooks": approval, "permissions": {"allow": rules}}));
         let file = setup.files.save("settings.json", &settings.to_string())?;

@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::names::Handle;
 use super::{Author, Conversation, Entry, Line, MessageId};
 
 /// Ids are unique within one file only.
@@ -78,4 +79,17 @@ pub struct ViewFilter {
     pub mentions_me: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_thread: bool,
+}
+
+impl View {
+    pub fn is_named(&self, name: &Line) -> bool {
+        self.name.as_str().to_lowercase() == name.as_str().to_lowercase()
+    }
+}
+
+impl Reaction {
+    /// Who reacted. Desk leaves the operator's name out.
+    pub fn reactor(&self) -> Author {
+        self.author.clone().unwrap_or_else(|| (&Handle::human()).into())
+    }
 }

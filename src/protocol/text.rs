@@ -120,22 +120,6 @@ pub fn replies(count: u64) -> String {
     format!("{count} {}", if count == 1 { "reply" } else { "replies" })
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_colour_is_stripped() {
-        assert_eq!(strip_colour("\x1b[01;31m\x1b[Kred\x1b(B\x1b[m"), "red");
-        assert_eq!(strip_colour("a\x1b]0;title and more"), "a\x1b]0;title and more");
-    }
-
-    #[test]
-    fn active_characters_become_visible() {
-        assert_eq!(inert("a\x1b[201~\r\u{9b}\u{202e}\n\t👩‍💻"), "a␛[201~␍��\n\t👩‍💻");
-    }
-}
-
 /// Turns CRLF into LF and drops blank lines at both ends.
 pub(super) fn normalise(text: &str) -> String {
     let (Some(first), Some(last)) =
@@ -150,4 +134,20 @@ pub(super) fn normalise(text: &str) -> String {
         return kept.to_owned();
     }
     kept.split('\n').map(|line| line.trim_end_matches('\r')).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_colour_is_stripped() {
+        assert_eq!(strip_colour("\x1b[01;31m\x1b[Kred\x1b(B\x1b[m"), "red");
+        assert_eq!(strip_colour("a\x1b]0;title and more"), "a\x1b]0;title and more");
+    }
+
+    #[test]
+    fn active_characters_become_visible() {
+        assert_eq!(inert("a\x1b[201~\r\u{9b}\u{202e}\n\t👩‍💻"), "a␛[201~␍��\n\t👩‍💻");
+    }
 }

@@ -1,11 +1,11 @@
-//! Requests and replies of the HTTP API, which are also the arguments of `ops`.
+//! Requests and replies that several operations, the client and the server share.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::queue::Status;
 use super::{
-    Body, ChannelName, Conversation, Entry, FileName, Handle, Line, MessageId, SessionName, text,
+    Body, ChannelName, Conversation, FileName, Handle, Line, MessageId, SessionName, text,
 };
 use crate::error::Kind;
 use crate::{Error, Result};
@@ -13,25 +13,10 @@ use crate::{Error, Result};
 /// Room for a full body in which JSON escapes every character.
 pub const MAX_REQUEST_BYTES: usize = 128 * 1024;
 
+/// The routes that are not named after an operation.
 pub mod route {
-    pub const POST: &str = "/api/channels/post";
-    pub const EDIT: &str = "/api/channels/message-edit";
-    pub const DELETE: &str = "/api/channels/message-delete";
     pub const FILE: &str = "/api/channels/{channel}/files/{name}";
-    pub const LIST: &str = "/api/channels/list";
-    pub const PREPARE: &str = "/api/channels/prepare";
-    pub const READ: &str = "/api/channels/read";
-    pub const SEARCH: &str = "/api/channels/search";
-    pub const WAIT: &str = "/api/channels/wait";
-    pub const QUESTION: &str = "/api/channels/ask";
     pub const CONFIRM: &str = "/api/channels/confirm";
-    pub const RECEIPTS: &str = "/api/channels/status";
-    pub const ENGINE: &str = "/api/channels/engine";
-    pub const ACTION: &str = "/api/channels/engine/action";
-    pub const ASK: &str = "/api/agents/ask";
-    pub const LEND: &str = "/api/server/lend";
-    pub const FLEET: &str = "/api/server/fleet";
-    pub const STOP: &str = "/api/server/stop";
 }
 
 /// Reads a request, or says what is wrong with it.
@@ -70,8 +55,9 @@ pub struct Post {
     pub channel: ChannelName,
     pub thread: Option<MessageId>,
     pub body: Body,
-    #[serde(flatten)]
-    pub identity: Identity,
+    /// The author becomes a member first, unless the post is refused.
+    #[serde(default)]
+    pub join: bool,
     /// With an id, posting again adds nothing.
     pub id: Option<MessageId>,
     /// The file's last message before the first attempt, where the search for `id` stops.
@@ -98,7 +84,7 @@ impl Post {
             channel,
             thread: None,
             body,
-            identity: Identity::default(),
+            join: false,
             id: None,
             after: None,
             conditions: Conditions::default(),
@@ -119,63 +105,18 @@ pub struct Posted {
     pub warnings: Vec<String>,
 }
 
-/// What a remote poster asks first: may it post, and what will its retries give as `after`?
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Prepare {
-    #[serde(flatten)]
-    pub conversation: Conversation,
-    #[serde(flatten)]
-    pub identity: Identity,
-    #[serde(default)]
-    pub join: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Prepared {
-    pub after: Option<MessageId>,
-}
-
-/// The markdown that links an upload.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Uploaded {
-    pub link: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Items<T> {
-    pub items: Vec<T>,
-}
-
-/// One existing message, and who is acting on it.
+/// One existing message. `thread` is needed only if another message has the same id.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Target {
     pub channel: ChannelName,
     pub thread: Option<MessageId>,
     pub id: MessageId,
-    #[serde(flatten)]
-    pub identity: Identity,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Edit {
-    #[serde(flatten)]
-    pub target: Target,
-    pub body: Body,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Delete {
-    #[serde(flatten)]
-    pub target: Target,
-    /// Needed to delete a message that has replies.
-    #[serde(default, rename = "withThread")]
-    pub with_thread: bool,
-}
-
-/// The message after an edit, or before a delete.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Changed {
-    pub message: Entry,
+impl Target {
+    pub fn conversation(&self) -> Conversation {
+        Conversation::new(&self.channel, self.thread.clone())
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -216,20 +157,6 @@ pub struct Sessions {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Empty {}
-
-/// Every successful reply.
-#[derive(Debug, Serialize)]
-pub struct Success<T> {
-    ok: bool,
-    #[serde(flatten)]
-    reply: T,
-}
-
-impl<T> From<T> for Success<T> {
-    fn from(reply: T) -> Self {
-        Self { ok: true, reply }
-    }
-}
 
 /// Every other reply.
 #[derive(Debug, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use crate::protocol::turn::Ask;
 use crate::protocol::{
     Conversation, Entry, Member, MessageId, NamedAgent, Session, SessionName, text,
 };
-use crate::store::{Attachment, Home, MarkAsRead, Standing, Store, Turns};
+use crate::store::{Attachment, Cursor, Files, Home, Standing, Turns};
 
 /// For the unseen messages before a question, again for those after it, and for attached text.
 const MAX_CONTEXT_BYTES: usize = 32 * 1024;
@@ -28,7 +28,8 @@ pub struct Assignment {
     pub member: Member,
     pub question: Entry,
     pub request: Request,
-    pub receipt: MarkAsRead,
+    /// The cursors before and after what the prompt shows.
+    pub shown: (Cursor, Cursor),
     /// The conversations in which the agent may post its answer itself, each with its last message.
     pub last_ids: Vec<(Conversation, Option<MessageId>)>,
     /// An earlier try was cut off.
@@ -59,7 +60,7 @@ impl Backlog {
 
 /// The files that these messages link. The first ones go with the prompt, as far as there is room.
 fn enclose<'a>(
-    store: &dyn Store,
+    files: &dyn Files,
     entries: impl Iterator<Item = &'a Entry>,
 ) -> (Vec<Enclosure>, Vec<Image>) {
     let (mut enclosures, mut images) = (Vec::<Enclosure>::new(), Vec::new());
@@ -68,8 +69,11 @@ fn enclose<'a>(
         for name in Attachment::linked_in(&entry.message.body) {
             let is_wanted =
                 enclosures.len() < MAX_ENCLOSURES && enclosures.iter().all(|it| it.name != name);
-            let opened = is_wanted.then(|| store.attachment(&entry.conversation.channel, name));
-            let Some(Ok((location, content))) = opened else { continue };
+            let channel = &entry.conversation.channel;
+            let Some(Ok(content)) = is_wanted.then(|| files.content(channel, name)) else {
+                continue;
+            };
+            let location = format!("{}/{name}", files.folder(channel));
             let mut bytes = Vec::new();
             let read = content.take(MAX_IMAGE_BYTES + 1).read_to_end(&mut bytes);
             let is_whole = read.is_ok_and(|count| count as u64 <= MAX_IMAGE_BYTES);
@@ -88,7 +92,7 @@ fn enclose<'a>(
 /// `None` if there is nothing left to do. An answer that is there was posted before a crash.
 pub fn prepare(
     home: &Home,
-    Parts { store, renderer, .. }: &Parts,
+    Parts { store, files, renderer, .. }: &Parts,
     session: &SessionName,
     Job { conversation, message_id, answer_id }: &Job,
 ) -> Result<Option<Assignment>> {
@@ -100,7 +104,7 @@ pub fn prepare(
     else {
         return Ok(None);
     };
-    if store.has_after(conversation, answer_id, message_id)? {
+    if store.has_after(conversation, answer_id, Some(message_id))? {
         return Ok(None);
     }
     let root = Conversation::root(&channel.name);
@@ -108,7 +112,7 @@ pub fn prepare(
         conversation.file.parent().map(|id| store.message(&root, id)).transpose()?.flatten();
     let (mut earlier, mut later) = (Backlog::default(), Backlog::default());
     let mut is_past = store.standing(conversation, member, message_id)? != Standing::Unread;
-    let receipt = store.unread(&channel.name, member, &mut |entry| {
+    let shown = store.unread(&channel.name, member, &mut |entry| {
         let is_beside = entry.conversation == *conversation;
         let is_parent =
             entry.thread.is_none() && conversation.file.parent() == Some(&entry.message.id);
@@ -124,7 +128,7 @@ pub fn prepare(
         }
     })?;
     let nearest_first = [&question].into_iter().chain(&parent).chain(earlier.entries.iter().rev());
-    let (enclosures, images) = enclose(&**store, nearest_first.chain(&later.entries));
+    let (enclosures, images) = enclose(&**files, nearest_first.chain(&later.entries));
     let is_retry = Turns::open(home, &named.agent.id)?.was_cut_off(answer_id);
     let prompt = renderer.job(&JobBrief {
         channel: &channel,
@@ -150,5 +154,5 @@ pub fn prepare(
         .map(|place| store.last_id(&place).map(|last| (place, last)));
     let last_ids = last_ids.into_iter().collect::<Result<_>>()?;
     let member = member.clone();
-    Ok(Some(Assignment { named, member, question, request, receipt, last_ids, is_retry }))
+    Ok(Some(Assignment { named, member, question, request, shown, last_ids, is_retry }))
 }

@@ -146,8 +146,12 @@ impl Dispatcher {
     fn run(mut self, ready: oneshot::Sender<()>) -> Result<()> {
         // Watch first and look second, so that nothing falls in between.
         let hints = self.effects.worker.dispatcher.clone();
-        let _watch =
-            self.effects.worker.parts.store.watch(Box::new(move |change| hints.changed(change)));
+        let _watch = self
+            .effects
+            .worker
+            .parts
+            .store
+            .watch(None, Box::new(move |change| hints.changed(change)));
         self.effects.load()?;
         self.turn();
         let _ = ready.send(());
@@ -264,8 +268,10 @@ impl Dispatcher {
             if self.tidying.as_ref().is_none_or(JoinHandle::is_finished) {
                 let (home, store) = (self.home.clone(), self.effects.worker.parts.store.clone());
                 self.tidying = Some(self.effects.runtime.spawn_blocking(move || {
+                    home.or_report(home.forget_old_uploads());
+                    let Some(disk) = store.disk() else { return };
                     for channel in store.channels().unwrap_or_default() {
-                        let failure = store.tidy(&channel).err();
+                        let failure = disk.tidy(&channel).err();
                         failure.filter(|e| e.kind != Kind::NotFound).inspect(|e| home.report(e));
                     }
                 }));

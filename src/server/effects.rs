@@ -15,9 +15,9 @@ use super::notifier::Notifier;
 use crate::Result;
 use crate::engine::{Effect, Engine, Input, Now};
 use crate::fleet::Bridge;
-use crate::protocol::SessionName;
 use crate::protocol::inbox_item::InboxItem;
-use crate::protocol::queue::{EventKind, Item, Outcome, Record};
+use crate::protocol::queue::{Event, EventKind, Item, Outcome, Record};
+use crate::protocol::{SessionName, text};
 use crate::store::{EngineFiles, StoredQueue};
 
 pub struct Effects {
@@ -96,6 +96,7 @@ impl Effects {
                         ));
                     }
                     self.worker.home.or_report(self.bridge.note(&self.worker.home, &event));
+                    log(&event);
                     self.journal.log(event);
                 }
                 Effect::Send(session, records) => self.send(session, records),
@@ -119,6 +120,15 @@ impl Effects {
             reply.set(outcome);
         };
         self.sends.insert(session, self.runtime.spawn(attempt));
+    }
+}
+
+/// Only setbacks go into the log. The event ring has every delivery, and a busy server makes thousands a second.
+fn log(Event { kind, session_id, reason, .. }: &Event) {
+    if let (Some(session), Some(reason)) = (session_id, reason)
+        && *kind != EventKind::Dropped
+    {
+        tracing::info!(session = session.as_str(), "{kind}: {}", text::inert_line(reason));
     }
 }
 

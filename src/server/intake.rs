@@ -89,7 +89,7 @@ impl Intake {
             let is_new =
                 !self.waker.is_agent(session)? && self.unconfirmed_briefings.insert(key.clone());
             enqueue(is_new.then(|| (session.clone(), vec![item])).into_iter().collect())?;
-            store.mark_briefed(&channel.name, member)?;
+            store.set_briefed(&channel.name, member, true)?;
             self.unconfirmed_briefings.remove(&key);
         }
         Ok(())

@@ -13,6 +13,7 @@ use crate::agents::{Host, LateResults};
 use crate::engine::Input;
 use crate::error::Kind;
 use crate::fs::ids;
+use crate::ops::message::addressees::Addressees;
 use crate::ports::Parts;
 use crate::protocol::language::Language;
 use crate::protocol::queue::{Item, Job, Notice, Outcome};
@@ -20,10 +21,9 @@ use crate::protocol::turn::{Decider, Ending, Note, Step, TurnResult};
 use crate::protocol::{
     Body, Conversation, Entry, Handle, Member, MessageId, NamedAgent, SessionName, text,
 };
-use crate::routing::Position;
-use crate::routing::ledger::Place;
+use crate::routing::ledger::{Ledger, Place};
 use crate::runtime::blocking;
-use crate::store::{Attempt, Change, Home, Turns};
+use crate::store::{Attempt, Change, Cursor, Filter, Home, Since, Turns};
 
 #[derive(Clone)]
 pub struct Worker {
@@ -90,7 +90,7 @@ impl Worker {
         let (Some(assignment), env) = self.off_thread(&job, prepare).await? else {
             return Ok(Outcome::Obsolete("answered, deleted, or no longer for this agent".into()));
         };
-        let Assignment { named, member, question, mut request, receipt, last_ids, is_retry } =
+        let Assignment { named, member, question, mut request, shown, last_ids, is_retry } =
             assignment;
         if is_retry {
             self.note(&job, retry_note(&member.handle)).await?;
@@ -102,7 +102,15 @@ impl Worker {
         let steps = self.host.ask(&named, request)?;
         let mut progress =
             JobState { named, member, question, last_ids, denials: Vec::new(), tool_calls: 0 };
+        let (agent, question) = (progress.named.name.to_string(), job.message_id.as_str());
+        tracing::info!(
+            agent,
+            channel = job.conversation.channel.as_str(),
+            question,
+            "a job has begun"
+        );
         let result = self.follow(&job, &turns, steps, &mut progress).await?;
+        tracing::info!(agent, question, failure = ?result.ending.error_kind(), "a job has ended");
         if self.host.is_closing() && result.ending != Ending::Answered {
             return Ok(Outcome::Held("the server stopped during the turn".into()));
         }
@@ -122,7 +130,13 @@ impl Worker {
             concluded?;
             worker.home.or_report(turns.end_job(&job.answer_id));
             if result.stop_reason.is_some() || !result.answer.is_empty() {
-                worker.home.or_report(receipt());
+                let (channel, (from, to)) = (&job.conversation.channel, &shown);
+                worker.home.or_report(worker.parts.store.mark_read(
+                    channel,
+                    &progress.member,
+                    from,
+                    to,
+                ));
             }
             Ok(Outcome::Delivered)
         })
@@ -246,25 +260,31 @@ impl Worker {
         let mut own = None;
         for (conversation, last) in &progress.last_ids {
             // If the message under a mark has been deleted, the answer is posted in any case.
-            let _ = self.parts.store.visit_after(conversation, last.as_ref(), &mut |entry| {
-                let repeats =
-                    entry.message.body.split_whitespace().eq(result.answer.split_whitespace());
-                if entry.message.author.is(&progress.member.handle) && (repeats || !has_last_words)
-                {
-                    own = Some(entry);
-                }
-            });
+            let later = Filter { since: last.clone().map(Since::Id), last: None };
+            let _ =
+                self.parts.store.read(conversation, &later, &mut Cursor::default(), &mut |entry| {
+                    let repeats =
+                        entry.message.body.split_whitespace().eq(result.answer.split_whitespace());
+                    if entry.message.author.is(&progress.member.handle)
+                        && (repeats || !has_last_words)
+                    {
+                        own = Some(entry);
+                    }
+                    Ok(())
+                });
         }
         own
     }
 
     /// An answer wakes the terminal that asked for it, so a post in its place must too.
     fn tell_asker(&self, question: &Entry, own: &Entry) -> Result<()> {
-        let (Parts { store, router, .. }, at) = (&self.parts, &own.conversation);
-        let channel = store.channel(&at.channel)?;
-        let parent = at.file.parent().map(|id| store.parent_author(&at.channel, id));
-        let parent = parent.transpose()?.flatten();
-        let woken = router.route(&channel, Position::new(&at.file, parent.as_ref()), &own.message);
+        let at = &own.conversation;
+        let channel = self.parts.store.channel(&at.channel)?;
+        let woken = Addressees::new(&self.home, &self.parts, &channel).of(
+            &Ledger::default(),
+            &at.file,
+            &own.message,
+        )?;
         let asker =
             channel.members.iter().find(|member| question.message.author.is(&member.handle));
         if let Some(asker) =
@@ -287,7 +307,9 @@ impl Worker {
             .ok_or_else(|| conversation.no_such_message(message_id))?;
         let body = text.parse().or_else(|_| {
             let name = format!("{author}-{}.md", job.answer_id);
-            let link = self.home.or_report(store.attach_text(&conversation.channel, &name, text));
+            let stored =
+                self.parts.files.attach(&conversation.channel, &name, &mut text.as_bytes(), false);
+            let link = self.home.or_report(stored).map(|attachment| attachment.link());
             Body::abridge(text, link.as_deref())
         })?;
         store.append(

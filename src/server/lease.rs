@@ -1,7 +1,7 @@
 //! Makes this process the home's only server.
 //!
-//! A kernel lock settles it among our servers. The lease, a folder whose time is renewed every
-//! second, settles it with Desk's.
+//! A file lock allows one of our servers for each home. A lease folder, whose time is renewed every
+//! second, also keeps out Desk's server.
 
 use std::io;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -22,8 +22,6 @@ const POLL: Duration = Duration::from_millis(50);
 
 /// A process that was killed a moment ago may still hold the kernel lock.
 const LOCK_PATIENCE: Duration = Duration::from_millis(500);
-
-pub const ALREADY_RUNNING: &str = "a server is already running";
 
 const RETIRED_PID_FILE: &str = "engine.pid";
 
@@ -132,8 +130,11 @@ fn take_lock(home: &Home) -> Result<ServerLock> {
         Some(server) => format!("process {}, at {}", server.pid, server.url()),
         None => "it is starting".into(),
     };
-    Err(Error::refused(format!("{ALREADY_RUNNING} on {} ({whereabouts})", home.path().display()))
-        .hint("use it, or stop it with desk serve --stop"))
+    Err(Error::refused(format!(
+        "a server is already running on {} ({whereabouts})",
+        home.path().display()
+    ))
+    .hint("use it, or stop it with desk serve --stop"))
 }
 
 /// Waits out a lease that nobody renews. Watching it, unlike its age, survives a changed clock.

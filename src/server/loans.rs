@@ -3,11 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
 use crate::Result;
 use crate::environment::Environment;
-use crate::protocol::ChannelName;
+use crate::ops::Loan;
 use crate::protocol::queue::Job;
 use crate::routing::ledger::{Place, Round};
 use crate::runtime::locked;
@@ -15,14 +13,6 @@ use crate::store::Home;
 
 /// A loan comes before its post, so it is kept this long even with no round.
 const GRACE: Duration = Duration::from_secs(120);
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Loan {
-    pub channel: ChannelName,
-    /// The message that starts the round.
-    pub place: Place,
-    pub env: Environment,
-}
 
 #[derive(Clone, Default)]
 pub struct Loans(Arc<Mutex<Vec<(Loan, Instant)>>>);

@@ -30,17 +30,15 @@ use self::dispatcher::Dispatcher;
 use self::lease::Lease;
 use crate::agents::{Host, Hosting};
 use crate::fleet::{Bridge, Links};
-use crate::ports::Parts;
 use crate::runtime::blocking;
 use crate::store::host::home_token;
 use crate::store::host::server_lock::ServerInfo;
 use crate::store::{Disk, Home};
 use crate::{Error, Result};
 
-pub use lease::ALREADY_RUNNING;
-pub use loans::Loan;
+pub use crate::ports::Parts;
 pub use options::{DEFAULT_PORT, Options};
-pub use problems::logged;
+pub use problems::{logged, open_log};
 
 /// A server that owns its home and has taken in all that was posted while none ran.
 pub struct Server {
@@ -90,12 +88,14 @@ impl Server {
             host: agents.clone(),
             loans,
             stop: stop_requested.clone(),
-            streams: Arc::default(),
+            open_requests: Arc::default(),
             bridge,
             links: links.clone(),
         };
         let http = http::spawn(listener, api, guard);
         dispatcher.ready().await?;
+        let version = env!("CARGO_PKG_VERSION");
+        tracing::info!(version, pid = info.pid, url = %info.url(), until_idle, "the server is ready");
         Ok(Self { info, lease, dispatcher, http, host: agents, links, stop_requested })
     }
 
@@ -115,7 +115,12 @@ impl Server {
         self.dispatcher.stop(if lost.is_some() { Duration::ZERO } else { dispatcher::STOP_GRACE });
         tokio::join!(self.dispatcher.ended(), self.host.close());
         tokio::join!(self.http.stop(), self.links.stop());
-        lost.map_or_else(|| self.dispatcher.result(), Err)
+        let outcome = lost.map_or_else(|| self.dispatcher.result(), Err);
+        match &outcome {
+            Ok(()) => tracing::info!("the server has stopped"),
+            Err(error) => tracing::error!("the server has stopped: {}", error.one_line()),
+        }
+        outcome
     }
 }
 

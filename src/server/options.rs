@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
-use super::loans::Loan;
+use crate::ops::Loan;
 
 pub const DEFAULT_PORT: u16 = 5173;
 

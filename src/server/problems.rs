@@ -1,19 +1,37 @@
-//! A server meets the same damaged file again and again, and reports it once.
+//! The server's log, and the problems that it reports there.
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::Error;
+use crate::fs::bounded_log::BoundedLog;
 use crate::protocol::queue::{Event, EventKind};
+use crate::protocol::text;
 use crate::runtime::locked;
+use crate::store::host::server_lock;
 use crate::store::{EngineFiles, Home};
 
 const REPEAT_AFTER: Duration = Duration::from_secs(3600);
 
-/// The same home, with each problem reported once an hour at most, and put in the event ring.
+/// Sends this process's tracing events to `state/server.log`. Those of other crates are left out,
+/// since they may quote prompts and headers.
+pub fn open_log(home: &Home) -> crate::Result<()> {
+    let (file, _) = server_lock::open_log(home)?;
+    let lines =
+        tracing_subscriber::fmt::layer().with_target(false).with_writer(Arc::new(BoundedLog(file)));
+    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), tracing::Level::INFO);
+    // A program that embeds us may have a subscriber of its own.
+    let _ = tracing_subscriber::registry().with(lines).with(ours).try_init();
+    Ok(())
+}
+
+/// A server meets the same damaged file again and again. This is the same home, with each problem reported once an hour at most, and put in the event ring.
 pub fn logged(home: &Home) -> Home {
     let (inner, files) = (home.clone(), EngineFiles::new(home.clone()));
     let reported = Mutex::new(HashMap::<String, Instant>::new());
@@ -23,6 +41,7 @@ pub fn logged(home: &Home) -> Home {
         if let Entry::Vacant(new) = reported.entry(problem.one_line()) {
             new.insert(Instant::now());
             inner.report(problem);
+            tracing::warn!("{}", text::inert_line(&problem.one_line()));
             let _ = files.log(&[Event::new(
                 Timestamp::now(),
                 EventKind::Problem,

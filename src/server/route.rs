@@ -7,13 +7,13 @@ use crate::error::Kind;
 use crate::fleet::{Bridge, Carry, Origin, Waking};
 use crate::fs::home::Home;
 use crate::fs::ids;
+use crate::ops::message::addressees::Addressees;
 use crate::platform::clock;
 use crate::ports::Parts;
 use crate::protocol::queue::{Item, Job, Notice};
 use crate::protocol::{
-    Author, Channel, Conversation, Handle, Member, Message, MessageId, Session, SessionName,
+    Channel, Conversation, Handle, Member, Message, MessageId, Session, SessionName,
 };
-use crate::routing::Position;
 use crate::routing::ledger::{Arrival, Place};
 
 /// With an answer's id, it is a job.
@@ -64,15 +64,10 @@ impl Waker {
         conversation: &Conversation,
         news: &[(&Message, Origin)],
     ) -> Result<Arrivals> {
-        let (Parts { store, router, .. }, port) = (&self.parts, self.bridge.port(&channel.name));
+        let port = self.bridge.port(&channel.name);
+        let addressees = Addressees::new(&self.home, &self.parts, channel);
         let parent = conversation.file.parent();
-        let parent_author =
-            parent.map(|id| store.parent_author(&channel.name, id)).transpose()?.flatten();
-        let position = Position::new(&conversation.file, parent_author.as_ref());
         let headless = self.wakeable(channel)?;
-        let is_terminal = |author: &&Author| {
-            headless.iter().any(|(handle, is_headless)| author.is(handle) && !is_headless)
-        };
         let host_of = |member: &Member| {
             member.away.as_ref().map(|away| &away.host).or(port.map(|port| &port.host)).cloned()
         };
@@ -106,15 +101,8 @@ impl Waker {
                     relay.as_ref(),
                 )
             } else {
-                let position =
-                    ledger.answered_by(&place).map_or(position, |wake| Position::Answer {
-                        asker: Some(&wake.asker).filter(is_terminal),
-                        is_reply: parent.is_some(),
-                    });
-                let members = router
-                    .route(channel, position, message)
-                    .into_iter()
-                    .filter(|member| member.is_wakeable());
+                let addressed = addressees.of(&ledger, &conversation.file, message)?;
+                let members = addressed.into_iter().filter(|member| member.is_wakeable());
                 (members.map(|member| with_answer(member, None)).collect::<Result<_>>()?, None)
             };
             let arrival = Arrival {
@@ -147,7 +135,7 @@ impl Waker {
             if port.is_some() && matches!(origin, Origin::Here) {
                 let awaited = parent.is_none()
                     && !wakes.is_empty()
-                    && store.awaits_reply(&channel.name, &message.id);
+                    && self.parts.store.awaits_reply(&channel.name, &message.id);
                 let relay = ledger.relay_of(&place);
                 outgoing.push((place, Carry { wakes, relay, awaited }));
             }

@@ -4,10 +4,12 @@ pub mod agent;
 pub mod channel;
 pub mod delivery;
 pub mod fleet;
+mod generic;
 pub mod host;
 pub mod log;
 mod on_disk;
 mod port;
+mod queries;
 
 pub use crate::fs::home::{Home, Reporter};
 pub use agent::models::Choice;
@@ -17,12 +19,11 @@ pub use agent::transcripts::{Recorded, RemoteSession, Summary, Transcript};
 pub use agent::turns::{Activity, Stalled, Steering, Ticket, TurnLock, Turns};
 pub use agent::variables::read_env_file;
 pub use channel::attachments::{Attachment, safe_name};
-pub use channel::cursors::Cursor;
+pub use channel::cursors::{Cursor, Standing};
 pub use channel::disk::Disk;
 pub use channel::drafts::Recipient;
 pub use channel::questions::{OpenQuestion, Waiter};
-pub use channel::reactions::Listed;
-pub use channel::roster::Roster;
+pub use channel::reactions::MarkItem;
 pub use delivery::briefings::{Briefed, Briefings};
 pub use delivery::queues::{EngineFiles, StoredQueue};
 pub use delivery::runs::{RunFiles, RunPhase, RunState, Socket};
@@ -38,6 +39,9 @@ pub use log::post_keys::{content_digest, key_is_taken};
 pub use log::reading::{Filter, Since};
 pub use log::reverse_reader::{Backwards, MAX_MATCH_BYTES};
 pub use log::scanner::Bookmark;
-pub use port::{Attempt, Change, MarkAsRead, OnChange, Standing, Store, Watch};
+pub use port::{
+    Attempt, Change, ChannelChange, Files, OnChange, Storage, Transaction, Views, Watch,
+};
+pub use queries::{Store, change_channel};
 
 pub(crate) use crate::fs::dir::Dir;

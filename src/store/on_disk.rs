@@ -1,24 +1,31 @@
 //! The ports, as the markdown files provide them.
 
 use std::io::Read;
-use std::ops::ControlFlow;
 
+use regex::bytes::Regex;
+
+use super::channel::attachments::Attachment;
+use super::channel::cursors::{self, Pass, Standing};
 use super::channel::disk::Disk;
 use super::channel::folder::Folder;
-use super::channel::{cursors, members, questions, watch};
+use super::channel::transaction::DiskTransaction;
+use super::channel::{members, questions, unread, watch};
 use super::delivery::{briefed, seen};
-use super::fleet::revisions::{self, Revision};
+use super::log::excerpts::{Excerpt, Spot};
+use super::log::hits::Hits;
 use super::log::scanner::Scanner;
-use super::log::{messages, rescue, threads};
-use super::port::{Attempt, MarkAsRead, OnChange, Standing, Store, Watch};
-use super::{Cursor, Filter, Since};
+use super::log::{messages, threads};
+use super::port::{Files, OnChange, Storage, Transaction, Views, Watch};
+use super::queries::{Store, Visit, VisitUnread, VisitUntil};
+use super::{Cursor, Filter};
 use crate::Result;
-use crate::protocol::wire::Conditions;
+use crate::protocol::marks::View;
 use crate::protocol::{
-    Author, Body, Channel, ChannelName, Conversation, Entry, Member, Message, MessageId, preamble,
+    Author, Channel, ChannelName, Conversation, Entry, FileName, Handle, Line, Member, Message,
+    MessageId, Routing,
 };
 
-impl Store for Disk {
+impl Storage for Disk {
     fn channels(&self) -> Result<Vec<ChannelName>> {
         let Some(channels) = self.home().dir("channels")? else { return Ok(Vec::new()) };
         let names = channels.names()?;
@@ -32,21 +39,161 @@ impl Store for Disk {
         Ok(candidates.filter(is_channel).collect())
     }
 
-    fn channel(&self, name: &ChannelName) -> Result<Channel> {
-        let folder = self.open(name)?;
-        let settings = folder.settings()?;
-        Ok(Channel {
-            name: name.clone(),
-            goal: preamble::goal(folder.root()?.head()?),
-            routing: settings.routing,
-            limits: settings.limits,
-            members: members::load(&folder, &settings)?,
-        })
-    }
-
     fn conversations(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
         let files = self.open(channel)?.files()?;
         Ok(files.into_iter().map(|file| Conversation::new(channel, file)).collect())
+    }
+
+    fn intake(
+        &self,
+        Conversation { channel, file }: &Conversation,
+        accept: &mut dyn FnMut(&[Message]) -> Result<()>,
+    ) -> Result<()> {
+        let folder = self.open_settled(channel)?;
+        match (seen::drain(&folder, file, accept)?, file.parent()) {
+            // The reply may be an outside writer's, who keeps no thread line.
+            (1.., Some(parent)) => threads::mark_stale(&folder, parent),
+            _ => Ok(()),
+        }
+    }
+
+    fn channel(&self, name: &ChannelName) -> Result<Channel> {
+        members::load_channel(&self.open(name)?)
+    }
+
+    fn create(&self, name: &ChannelName, goal: &Line, routing: Routing) -> Result<()> {
+        self.create_channel(name, goal, routing)
+    }
+
+    fn destroy(&self, name: &ChannelName) -> Result<()> {
+        self.destroy_channel(name)
+    }
+
+    fn messages(&self, at: &Conversation) -> Result<Vec<Message>> {
+        let mut messages = Vec::new();
+        self.read(at, &Filter::default(), &mut Cursor::default(), &mut |entry| {
+            messages.push(entry.message);
+            Ok(())
+        })?;
+        Ok(messages)
+    }
+
+    fn cursor(&self, channel: &ChannelName, member: &Member) -> Result<Cursor> {
+        cursors::load(&self.open(channel)?, member)
+    }
+
+    fn begin(&self, channel: &ChannelName) -> Result<Box<dyn Transaction + '_>> {
+        Ok(Box::new(DiskTransaction::begin(self, channel)?))
+    }
+}
+
+/// None of these reads more of a file than its answer needs.
+impl Store for Disk {
+    fn read(
+        &self,
+        at: &Conversation,
+        filter: &Filter,
+        cursor: &mut Cursor,
+        visit: Visit<'_>,
+    ) -> Result<()> {
+        Self::read(self, at, filter, cursor, visit)
+    }
+
+    fn last_id(&self, at: &Conversation) -> Result<Option<MessageId>> {
+        messages::last_id(&self.open(&at.channel)?, &at.file)
+    }
+
+    fn has_after(
+        &self,
+        at: &Conversation,
+        id: &MessageId,
+        after: Option<&MessageId>,
+    ) -> Result<bool> {
+        let scanner = self.open(&at.channel)?.read(&at.file)?;
+        scanner.map_or(Ok(false), |mut scanner| scanner.has_after(id, after))
+    }
+
+    fn count(&self, channel: &ChannelName) -> Result<u64> {
+        Self::count(self, channel)
+    }
+
+    fn has_member(&self, channel: &ChannelName, handle: &Handle) -> Result<bool> {
+        Ok(handle.is_human() || members::has_manifest(&self.open(channel)?, handle)?)
+    }
+
+    fn newest_first(
+        &self,
+        conversations: Vec<Conversation>,
+        hint: Option<&Regex>,
+        admits: &dyn Fn(&Entry) -> bool,
+        visit: VisitUntil<'_>,
+    ) -> Result<()> {
+        let mut hits = Hits::new(self, conversations, hint, admits);
+        while let Some(entry) = hits.next()
+            && visit(entry)?.is_continue()
+        {}
+        Ok(())
+    }
+
+    fn excerpt(&self, at: &Conversation, spot: &Spot, reach: usize) -> Result<Option<Excerpt>> {
+        Self::excerpt(self, at, spot, reach)
+    }
+
+    fn read_after(
+        &self,
+        channel: &ChannelName,
+        only: Option<&FileName>,
+        cursor: &mut Cursor,
+        visit: VisitUnread<'_>,
+    ) -> Result<()> {
+        unread::walk(&self.open(channel)?, only, cursor, Pass::Read, visit)
+    }
+
+    fn read_unwaited(
+        &self,
+        channel: &ChannelName,
+        cursor: &mut Cursor,
+        visit: VisitUntil<'_>,
+    ) -> Result<()> {
+        unread::walk(&self.open(channel)?, None, cursor, Pass::Wait, &mut |entry, _| visit(entry))
+    }
+
+    fn recent_unread(
+        &self,
+        channel: &ChannelName,
+        member: &Member,
+        depth: usize,
+        visit: &mut dyn FnMut(&FileName, Message),
+    ) -> Result<()> {
+        Self::recent_unread(self, channel, member, depth, visit)
+    }
+
+    fn cursor_at_end(&self, channel: &ChannelName) -> Result<Cursor> {
+        Cursor::at_end(&self.open(channel)?)
+    }
+
+    fn cursor_after(&self, at: &Conversation, id: &MessageId) -> Result<Cursor> {
+        let mut cursor = Cursor::default();
+        if let Some(mut scanner) = self.open(&at.channel)?.read(&at.file)? {
+            cursor.files.extend(scanner.find(id)?.map(|span| (at.file.clone(), span.into())));
+        }
+        Ok(cursor)
+    }
+
+    fn set_briefed(&self, channel: &ChannelName, member: &Member, is_briefed: bool) -> Result<()> {
+        if is_briefed {
+            briefed::mark_briefed(&self.open(channel)?, member)
+        } else {
+            briefed::forget_briefing(&*self.lock(channel)?, &member.handle)
+        }
+    }
+
+    fn watch(&self, only: Option<&ChannelName>, on_change: OnChange) -> Watch {
+        watch::start(self.home(), only.cloned(), on_change)
+    }
+
+    fn disk(&self) -> Option<&Disk> {
+        Some(self)
     }
 
     fn locate(&self, Conversation { channel, file }: &Conversation) -> String {
@@ -64,67 +211,13 @@ impl Store for Disk {
         messages::find(&self.open(&at.channel)?, &at.file, id, Scanner::find_quickly)
     }
 
-    fn last_id(&self, Conversation { channel, file }: &Conversation) -> Result<Option<MessageId>> {
-        let Some(mut scanner) = self.open(channel)?.read(file)? else { return Ok(None) };
-        Ok(scanner.last()?.map(|span| span.id))
-    }
-
     fn may_have_unseen(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
         let files = self.settled.sift(&self.open_settled(channel)?)?;
         Ok(files.into_iter().map(|file| Conversation::new(channel, file)).collect())
     }
 
-    fn append(&self, to: &Conversation, message: &Message, attempt: Attempt<'_>) -> Result<()> {
-        let locked = self.lock(&to.channel)?;
-        let written = messages::append(&locked, &to.file, message, attempt)?;
-        // Syncing outside the lock lets concurrent posts share one flush.
-        drop(locked);
-        written.sync()
-    }
-
-    fn append_if(
-        &self,
-        to: &Conversation,
-        message: &Message,
-        attempt: Attempt<'_>,
-        conditions: &Conditions,
-    ) -> Result<MessageId> {
-        self.append_checked(to, message, attempt, conditions)
-    }
-
     fn awaits_reply(&self, channel: &ChannelName, id: &MessageId) -> bool {
         self.open(channel).is_ok_and(|folder| questions::is_open(&folder, id))
-    }
-
-    fn edit(&self, conversation: &Conversation, id: &MessageId, body: &Body) -> Result<()> {
-        let folder = self.lock(&conversation.channel)?;
-        revisions::note(
-            &folder,
-            Revision { file: conversation.file.clone(), id: id.clone(), is_delete: false },
-        )?;
-        messages::edit(&folder, &conversation.file, id, body)
-    }
-
-    fn delete(&self, conversation: &Conversation, id: &MessageId) -> Result<()> {
-        let folder = self.lock(&conversation.channel)?;
-        revisions::note(
-            &folder,
-            Revision { file: conversation.file.clone(), id: id.clone(), is_delete: true },
-        )?;
-        messages::delete(&folder, &conversation.file, id)
-    }
-
-    fn intake(
-        &self,
-        Conversation { channel, file }: &Conversation,
-        accept: &mut dyn FnMut(&[Message]) -> Result<()>,
-    ) -> Result<()> {
-        let folder = self.open_settled(channel)?;
-        match (seen::drain(&folder, file, accept)?, file.parent()) {
-            // The reply may be an outside writer's, who keeps no thread line.
-            (1.., Some(parent)) => threads::mark_stale(&folder, parent),
-            _ => Ok(()),
-        }
     }
 
     fn parent_author(&self, channel: &ChannelName, parent: &MessageId) -> Result<Option<Author>> {
@@ -134,50 +227,6 @@ impl Store for Disk {
     fn standing(&self, at: &Conversation, member: &Member, id: &MessageId) -> Result<Standing> {
         let look = |folder: &Folder| cursors::standing(folder, &at.file, &member.handle, id);
         Ok(self.look_twice(&at.channel, look)?.unwrap_or(Standing::Gone))
-    }
-
-    fn has_after(&self, at: &Conversation, id: &MessageId, after: &MessageId) -> Result<bool> {
-        let scanner = self.open(&at.channel)?.read(&at.file)?;
-        scanner.map_or(Ok(false), |mut scanner| scanner.has_after(id, Some(after)))
-    }
-
-    fn unread(
-        &self,
-        channel: &ChannelName,
-        member: &Member,
-        visit: &mut dyn FnMut(Entry),
-    ) -> Result<MarkAsRead> {
-        let from = self.cursor(channel, member)?;
-        let mut to = from.clone();
-        self.read_after(channel, None, &mut to, &mut |entry, _| {
-            visit(entry);
-            Ok(ControlFlow::Continue(()))
-        })?;
-        let (disk, channel, member) = (self.clone(), channel.clone(), member.clone());
-        Ok(Box::new(move || disk.mark_read(&channel, &member, &from, &to)))
-    }
-
-    fn attach_text(&self, channel: &ChannelName, name: &str, text: &str) -> Result<String> {
-        Ok(self.attach(channel, name, &mut text.as_bytes(), false)?.link())
-    }
-
-    fn attachment(&self, channel: &ChannelName, name: &str) -> Result<(String, Box<dyn Read>)> {
-        let file = self.open_attachment(channel, name)?;
-        let path = self.home().attachments_path(channel).join(name);
-        Ok((path.display().to_string(), Box::new(file)))
-    }
-
-    fn visit_after(
-        &self,
-        conversation: &Conversation,
-        after: Option<&MessageId>,
-        visit: &mut dyn FnMut(Entry),
-    ) -> Result<()> {
-        let filter = Filter { since: after.cloned().map(Since::Id), last: None };
-        self.read(conversation, &filter, &mut Cursor::default(), &mut |entry| {
-            visit(entry);
-            Ok(())
-        })
     }
 
     fn has_unread(&self, at: &Conversation, member: &Member) -> Result<bool> {
@@ -190,25 +239,38 @@ impl Store for Disk {
     fn needs_briefing(&self, channel: &ChannelName, member: &Member) -> Result<bool> {
         Ok(!briefed::is_briefed(&self.open_settled(channel)?, member)?)
     }
+}
 
-    fn mark_briefed(&self, channel: &ChannelName, member: &Member) -> Result<()> {
-        briefed::mark_briefed(&self.open(channel)?, member)
+impl Files for Disk {
+    fn attach(
+        &self,
+        channel: &ChannelName,
+        name: &str,
+        content: &mut dyn Read,
+        may_reuse: bool,
+    ) -> Result<Attachment> {
+        Self::attach(self, channel, name, content, may_reuse)
     }
 
-    fn watch(&self, on_change: OnChange) -> Watch {
-        watch::start(self.home(), None, on_change)
+    fn content(&self, channel: &ChannelName, name: &str) -> Result<Box<dyn Read + Send>> {
+        Ok(Box::new(self.open_attachment(channel, name)?))
     }
 
-    fn tidy(&self, channel: &ChannelName) -> Result<()> {
-        let folder = self.open(channel)?;
-        if !threads::has_stale_lines(&folder)?
-            && !rescue::has_links(&folder)?
-            && !folder.dir.has_drafts()?
-        {
-            return Ok(());
-        }
-        let locked = self.lock(channel)?;
-        locked.dir.remove_drafts()?;
-        threads::refresh_stale_lines(&locked)
+    fn discard(&self, channel: &ChannelName, attachment: &Attachment) -> Result<()> {
+        Self::discard(self, channel, attachment)
+    }
+
+    fn folder(&self, channel: &ChannelName) -> String {
+        self.home().attachments_path(channel).display().to_string()
+    }
+}
+
+impl Views for Disk {
+    fn views(&self) -> Result<Vec<View>> {
+        self.home().marks()
+    }
+
+    fn replace(&self, name: &Line, view: Option<&View>) -> Result<()> {
+        self.home().replace_mark(|old: &View| old.is_named(name), view).map(drop)
     }
 }

@@ -1,11 +1,16 @@
-//! The storage port.
+//! The ports for what is stored: conversations, attachments and saved views.
 
 use std::io::Read;
 
+use super::channel::attachments::Attachment;
+use super::channel::cursors::Cursor;
 use crate::Result;
+use crate::error::Error;
+use crate::protocol::marks::View;
 use crate::protocol::wire::Conditions;
 use crate::protocol::{
-    Author, Body, Channel, ChannelName, Conversation, Entry, Member, Message, MessageId,
+    Body, Channel, ChannelName, Conversation, Entry, Handle, Line, Member, Message, MessageId,
+    Routing,
 };
 
 /// Whether an append may be a repeat.
@@ -15,15 +20,6 @@ pub enum Attempt<'a> {
     First,
     /// Append only if the id is not there. It cannot stand before `after`.
     Repeat { after: Option<&'a MessageId> },
-}
-
-/// Where a member stands with one message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    Unread,
-    /// Read already, or older than the membership.
-    Read,
-    Gone,
 }
 
 /// A hint of where to look for new messages.
@@ -49,71 +45,34 @@ impl Change {
 
 pub type OnChange = Box<dyn Fn(Change) + Send>;
 
-/// Marks as read what was shown.
-pub type MarkAsRead = Box<dyn FnOnce() -> Result<()> + Send>;
-
 /// Hints stop when this is dropped.
 pub type Watch = Box<dyn Send>;
 
-/// The storage port: what the server needs from wherever conversations live.
-pub trait Store: Send + Sync {
+/// Where conversations live. This is all that a new store must implement.
+pub trait Storage: Send + Sync {
     fn channels(&self) -> Result<Vec<ChannelName>>;
 
     /// Fails with [`Kind::NotFound`](crate::error::Kind::NotFound) if there is none.
     fn channel(&self, name: &ChannelName) -> Result<Channel>;
 
+    /// Makes a channel whose only member is the operator. Fails if the name is taken.
+    fn create(&self, name: &ChannelName, goal: &Line, routing: Routing) -> Result<()>;
+
+    fn destroy(&self, name: &ChannelName) -> Result<()>;
+
+    /// The main conversation first, and then its threads.
     fn conversations(&self, channel: &ChannelName) -> Result<Vec<Conversation>>;
 
-    /// Where an agent can find the conversation, as shown in prompts.
-    fn locate(&self, conversation: &Conversation) -> String;
+    /// Oldest first. A thread that nobody has started is empty.
+    fn messages(&self, conversation: &Conversation) -> Result<Vec<Message>>;
 
-    fn message(&self, conversation: &Conversation, id: &MessageId) -> Result<Option<Entry>>;
+    /// How far a member has read. The default cursor means that nothing is read.
+    fn cursor(&self, channel: &ChannelName, member: &Member) -> Result<Cursor>;
 
-    /// Like [`Self::message`], but may miss one that takes long to find.
-    fn message_at_hand(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
-        self.message(at, id)
-    }
+    /// Waits until nobody else is writing to the channel. Reading must go on working meanwhile.
+    fn begin(&self, channel: &ChannelName) -> Result<Box<dyn Transaction + '_>>;
 
-    /// Of the newest message. It bounds the search of an [`Attempt::Repeat`], so `None` is always safe.
-    fn last_id(&self, _: &Conversation) -> Result<Option<MessageId>> {
-        Ok(None)
-    }
-
-    /// At least the conversations for which [`Self::intake`] has something.
-    fn may_have_unseen(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
-        self.conversations(channel)
-    }
-
-    /// Returns once the message is durable.
-    fn append(
-        &self,
-        conversation: &Conversation,
-        message: &Message,
-        attempt: Attempt<'_>,
-    ) -> Result<()>;
-
-    /// Checks and appends in one step. Returns the id that the message has, which a key may decide.
-    fn append_if(
-        &self,
-        _: &Conversation,
-        _: &Message,
-        _: Attempt<'_>,
-        _: &Conditions,
-    ) -> Result<MessageId> {
-        Err(crate::Error::refused("this store takes no conditions"))
-    }
-
-    /// Whether the author of a message is waiting for replies in its thread.
-    fn awaits_reply(&self, _: &ChannelName, _: &MessageId) -> bool {
-        false
-    }
-
-    fn edit(&self, conversation: &Conversation, id: &MessageId, body: &Body) -> Result<()>;
-
-    /// Deletes the message's thread too.
-    fn delete(&self, conversation: &Conversation, id: &MessageId) -> Result<()>;
-
-    /// Hands over, in order, the messages that no earlier call has.
+    /// Hands the server, in order, the messages that no earlier call has handed over.
     ///
     /// A batch counts as handed over only once `accept` has returned `Ok`.
     fn intake(
@@ -121,80 +80,82 @@ pub trait Store: Send + Sync {
         conversation: &Conversation,
         accept: &mut dyn FnMut(&[Message]) -> Result<()>,
     ) -> Result<()>;
+}
 
-    /// Who wrote a thread's parent. `None` if there is no such parent.
-    fn parent_author(&self, channel: &ChannelName, parent: &MessageId) -> Result<Option<Author>> {
-        Ok(self.message(&Conversation::root(channel), parent)?.map(|entry| entry.message.author))
+/// The sole right to write to one channel, until it is committed or dropped.
+///
+/// What is checked during a transaction stays true until it ends. Nothing is rolled back, so make
+/// every check before the first write.
+pub trait Transaction {
+    fn message(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>>;
+
+    /// Fails if [`Self::append`] would fail for its conditions. By default, a store takes none.
+    fn check(&self, _: &Conversation, _: &Message, _: Attempt<'_>, _: &Conditions) -> Result<()> {
+        Err(Error::refused("this store takes neither keys nor --if-latest"))
     }
 
-    fn standing(
+    /// Returns the id that the message has. Under a key, that may be an earlier try's id.
+    fn append(
+        &mut self,
+        to: &Conversation,
+        message: &Message,
+        attempt: Attempt<'_>,
+        conditions: &Conditions,
+    ) -> Result<MessageId>;
+
+    fn edit(&mut self, at: &Conversation, id: &MessageId, body: &Body) -> Result<()>;
+
+    /// Deletes the message's thread too.
+    fn delete(&mut self, at: &Conversation, id: &MessageId) -> Result<()>;
+
+    /// Replaces the channel's goal, rules and members, and posts the notes that tell of it.
+    fn save(&mut self, change: &ChannelChange) -> Result<()>;
+
+    fn save_cursor(&mut self, member: &Member, cursor: &Cursor) -> Result<()>;
+
+    /// Returns once every appended message is durable.
+    fn commit(self: Box<Self>) -> Result<()>;
+}
+
+/// A channel as it is to be. Edit `channel`, and add notes that tell its members.
+#[derive(Debug)]
+pub struct ChannelChange {
+    pub channel: Channel,
+    pub notes: Vec<Body>,
+    /// The old and new handles of members that have been renamed.
+    pub renamed: Vec<(Handle, Handle)>,
+}
+
+impl From<Channel> for ChannelChange {
+    fn from(channel: Channel) -> Self {
+        Self { channel, notes: Vec::new(), renamed: Vec::new() }
+    }
+}
+
+/// Where attachments live.
+pub trait Files: Send + Sync {
+    /// Never overwrites. With `may_reuse`, a file with the same name and bytes serves again.
+    fn attach(
         &self,
-        conversation: &Conversation,
-        _: &Member,
-        id: &MessageId,
-    ) -> Result<Standing> {
-        Ok(self.message(conversation, id)?.map_or(Standing::Gone, |_| Standing::Unread))
-    }
+        channel: &ChannelName,
+        name: &str,
+        content: &mut dyn Read,
+        may_reuse: bool,
+    ) -> Result<Attachment>;
 
-    /// Whether the message `id` is there. It cannot stand before `after`.
-    fn has_after(
-        &self,
-        conversation: &Conversation,
-        id: &MessageId,
-        _after: &MessageId,
-    ) -> Result<bool> {
-        Ok(self.message(conversation, id)?.is_some())
-    }
+    fn content(&self, channel: &ChannelName, name: &str) -> Result<Box<dyn Read + Send>>;
 
-    /// Visits what a member has not read, each conversation in order.
-    fn unread(
-        &self,
-        _: &ChannelName,
-        _: &Member,
-        _visit: &mut dyn FnMut(Entry),
-    ) -> Result<MarkAsRead> {
-        Ok(Box::new(|| Ok(())))
-    }
+    /// Takes back an attachment whose message was refused.
+    fn discard(&self, channel: &ChannelName, attachment: &Attachment) -> Result<()>;
 
-    /// Keeps text that cannot stand in a body, and returns a markdown link to it.
-    fn attach_text(&self, _: &ChannelName, _name: &str, _text: &str) -> Result<String> {
-        Err(crate::Error::refused("this store keeps no files"))
-    }
+    /// Where an agent finds a channel's attachments, as prompts show it.
+    fn folder(&self, channel: &ChannelName) -> String;
+}
 
-    /// Where an agent can find an attachment, and its content.
-    fn attachment(&self, _: &ChannelName, _name: &str) -> Result<(String, Box<dyn Read>)> {
-        Err(crate::Error::refused("this store keeps no files"))
-    }
+/// Where saved views live.
+pub trait Views: Send + Sync {
+    fn views(&self) -> Result<Vec<View>>;
 
-    /// Visits a conversation's messages after the one with this id, or all of them.
-    fn visit_after(
-        &self,
-        _: &Conversation,
-        _after: Option<&MessageId>,
-        _visit: &mut dyn FnMut(Entry),
-    ) -> Result<()> {
-        Ok(())
-    }
-
-    fn has_unread(&self, _: &Conversation, _: &Member) -> Result<bool> {
-        Ok(true)
-    }
-
-    fn needs_briefing(&self, _: &ChannelName, _: &Member) -> Result<bool> {
-        Ok(false)
-    }
-
-    fn mark_briefed(&self, _: &ChannelName, _: &Member) -> Result<()> {
-        Ok(())
-    }
-
-    /// Reports writes by others. Without it they are found by the server's sweep.
-    fn watch(&self, _: OnChange) -> Watch {
-        Box::new(())
-    }
-
-    /// Housekeeping, once a sweep.
-    fn tidy(&self, _: &ChannelName) -> Result<()> {
-        Ok(())
-    }
+    /// Puts `view` in the place of the one with this name, or removes that one.
+    fn replace(&self, name: &Line, view: Option<&View>) -> Result<()>;
 }

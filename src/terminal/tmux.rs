@@ -12,7 +12,7 @@ use tokio::process::Command;
 
 use super::foreground::{Foreground, InputMode};
 use super::screen::{Caret, Screen};
-use crate::platform::child::{self, describe_exit};
+use crate::platform::child::describe_exit;
 use crate::platform::process;
 use crate::protocol::queue::Obstacle;
 use crate::protocol::text::{self, shell_word};

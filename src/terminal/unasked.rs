@@ -3,13 +3,8 @@
 //! They read and post in channels. None of them reads a file, because the user may have denied the
 //! agent that file.
 
+use crate::protocol::operations::{Offered, offered};
 use crate::protocol::shell::{self, Words};
-
-/// The verbs of `desk channels` that read no file, whatever their arguments.
-pub const READING_VERBS: [&str; 6] = ["list", "read", "status", "wait", "search", "react"];
-
-/// These verbs can also take their text from a file.
-const POSTING_VERBS: [&str; 2] = ["post", "ask"];
 
 /// The flags of any of these verbs that name no file.
 const FLAGS: [&str; 22] = [
@@ -45,8 +40,10 @@ fn is_harmless(argument: &str) -> bool {
 fn is_ours(words: &Words) -> bool {
     let words: Vec<&str> = words.iter().map(String::as_str).collect();
     match words.as_slice() {
-        ["desk", "channels", verb, ..] if READING_VERBS.contains(verb) => true,
-        ["desk", "channels", verb, arguments @ ..] if POSTING_VERBS.contains(verb) => {
+        ["desk", "channels", verb, ..] if offered(Offered::Unasked).contains(verb) => true,
+        ["desk", "channels", verb, arguments @ ..]
+            if offered(Offered::UnaskedWithoutFiles).contains(verb) =>
+        {
             arguments.iter().all(|argument| is_harmless(argument))
         }
         _ => false,
@@ -69,7 +66,7 @@ pub fn allows(script: &str) -> bool {
 /// Each is matched against a command as a JSON string, from after the opening quote to the closing
 /// one. A hyphen or a wildcard must follow a letter or digit, so no other flag can be spelled.
 pub fn json_patterns() -> [String; 2] {
-    let verbs = [&READING_VERBS[..], &POSTING_VERBS].concat().join("|");
+    let verbs = [Offered::Unasked, Offered::UnaskedWithoutFiles].map(offered).concat().join("|");
     let (start, flag) = (format!("desk channels ({verbs})"), format!(" --({})", FLAGS.join("|")));
     let text = r#"[^-"\\$`<>;|&~\[\x2a\x3f\x7b]|\w[-\x2a\x3f]| - |\\""#;
     // The program splits a script into commands, so one after the here-document is checked too.

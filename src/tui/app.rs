@@ -21,12 +21,8 @@ use super::style::{BAD, GOOD, WARN};
 use super::workers::{Lookup, Update, Workers};
 use crate::client::Client;
 use crate::error::Kind;
-use crate::ops::agent::create::{self, AgentState};
-use crate::ops::channel::overview;
-use crate::ops::message::search::Pattern;
-use crate::protocol::wire::Identity;
-use crate::protocol::{ChannelName, Conversation};
-use crate::store::Recipient;
+use crate::ops::{AgentState, FindAgent, MarkRead, Pattern, Recipient, SurveyChannel};
+use crate::protocol::{ChannelName, Conversation, SessionName};
 use crate::{Error, Result};
 
 /// What to bring back if a job fails.
@@ -45,7 +41,7 @@ pub struct Region {
 
 pub struct App {
     pub client: Client,
-    pub identity: Identity,
+
     pub workers: Workers,
     pub snapshot: Snapshot,
     pub sidebar: Sidebar,
@@ -70,14 +66,13 @@ pub struct App {
 impl App {
     pub fn new(
         client: Client,
-        identity: Identity,
+
         workers: Workers,
         first: Option<ChannelName>,
         has_colour: bool,
     ) -> Self {
         let mut app = Self {
             client,
-            identity,
             workers,
             snapshot: Snapshot::default(),
             sidebar: Sidebar::new(),
@@ -110,21 +105,21 @@ impl App {
     }
 
     fn pane_for(&mut self, place: Destination) -> Result<Main> {
-        let (disk, home) = (self.client.disk(), self.client.disk().home());
+        let client = &self.client;
         Ok(match place {
             Destination::Inbox => Main::Inbox(Inbox::default()),
             Destination::Search => Main::Search(SearchPane::new().into()),
             Destination::Engine => Main::Engine(Picker::default()),
             Destination::Agent(name) => {
-                Main::Agent(AgentPane::open(home, create::require(home, &name)?).into())
+                Main::Agent(AgentPane::open(client, client.call(FindAgent(name))?).into())
             }
             Destination::Channel(name) => {
                 if !self.snapshot.channels.contains_key(&name) {
                     self.snapshot
                         .channels
-                        .insert(name.clone(), overview::of(disk, &name, &self.identity)?);
+                        .insert(name.clone(), client.call(SurveyChannel(name.clone()))?);
                 }
-                Main::Channel(Feed::open(disk, &self.identity, Conversation::root(&name))?.into())
+                Main::Channel(Feed::open(client, Conversation::root(&name))?.into())
             }
         })
     }
@@ -168,7 +163,7 @@ impl App {
 
     /// Brings the lists in step with the snapshot.
     pub fn fill(&mut self) {
-        let (snapshot, home) = (&self.snapshot, self.client.disk().home());
+        let (snapshot, client) = (&self.snapshot, &self.client);
         self.sidebar.fill(snapshot);
         if let Some(place) = self.main.place().filter(|_| self.focus != Focus::Filter) {
             self.sidebar.point_at(&place);
@@ -178,8 +173,8 @@ impl App {
             (Main::Engine(list), _) => list.fill(engine::rows(snapshot)),
             (Main::Agent(talk), _) => {
                 if let Some(agent) = snapshot.agent(&talk.named.name) {
-                    home.or_report(talk.reload(
-                        home,
+                    client.or_report(talk.reload(
+                        client,
                         agent.named.clone(),
                         agent.state == AgentState::Answering,
                     ));
@@ -280,8 +275,8 @@ impl App {
 
     fn adopt(&mut self, snapshot: Snapshot) {
         self.snapshot = snapshot;
-        let home = self.client.disk().home();
-        if matches!(&self.main, Main::Agent(talk) if !home.is_agent(&talk.named.name)) {
+        let is_gone = |name: &SessionName| self.client.call(FindAgent(name.clone())).is_err();
+        if matches!(&self.main, Main::Agent(talk) if is_gone(&talk.named.name)) {
             self.main = Main::Welcome;
             self.lose("That agent");
         }
@@ -323,7 +318,7 @@ impl App {
 
     /// Puts back what could not be sent, before whatever has been typed since.
     fn restore(&mut self, to: &Recipient, text: &str) {
-        let home = self.client.disk().home().clone();
+        let client = self.client.clone();
         let put_back = |composer: &mut Composer| composer.field.put_before(text);
         let open = match &mut self.main {
             Main::Agent(talk) => Some(&mut talk.composer).filter(|composer| composer.to == *to),
@@ -331,21 +326,21 @@ impl App {
         };
         match open {
             Some(composer) => put_back(composer),
-            None => put_back(&mut Composer::new(&home, to.clone(), "")),
+            None => put_back(&mut Composer::new(&client, to.clone(), "")),
         }
     }
 
     /// Once for all the events that came together.
     pub fn settle(&mut self) {
-        let (stale, disk, is_watched) =
-            (self.stale.take(), self.client.disk().clone(), self.is_watched);
+        let stale = self.stale.take();
+        let is_watched = self.is_watched;
         let has_changed = |feed: &Feed| {
             stale
                 .as_ref()
                 .is_some_and(|it| it.everything || it.channels.contains(&feed.conversation.channel))
         };
         let reload = |feed: &mut Feed| {
-            feed.reload(&disk).map(|()| {
+            feed.reload().map(|()| {
                 if !is_watched {
                     feed.mark_news()
                 }
@@ -383,9 +378,10 @@ impl App {
         let drawn = [Focus::Main, Focus::Side]
             .map(|pane| self.regions.iter().any(|it| it.focus == pane && it.item.is_some()));
         let seen = |(feed, _): (&mut Feed, _)| {
-            Some((feed.me.clone()?, feed.newly_seen()?, feed.conversation.clone()))
+            feed.me.as_ref()?;
+            Some((feed.newly_seen()?, feed.conversation.clone()))
         };
-        for (me, id, conversation) in self
+        for (id, conversation) in self
             .feeds()
             .zip(drawn)
             .filter(|(_, is_drawn)| *is_drawn)
@@ -395,7 +391,7 @@ impl App {
             let surveys = self.workers.surveys.clone();
             let mark: Work = Box::new(move |client| {
                 // In a home that we cannot write, it just stays unread.
-                let _ = client.disk().mark_read_through(&conversation, &me, &id);
+                let _ = client.call(MarkRead { conversation: conversation.clone(), id });
                 let _ = surveys
                     .send(Survey { channels: [conversation.channel].into(), ..Survey::default() });
                 Ok(Done::Quietly)

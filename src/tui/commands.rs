@@ -9,12 +9,11 @@ use super::keys::{self, KeyBinding};
 use super::panes::{Destination, Focus, Main, Side, engine, inbox};
 use super::scroll::{Picker, Scroll};
 use super::style::{DIM, PLAIN, WARN, span};
-use crate::ops::message::lookup;
+use crate::ops::{AgentState, FindMessage, Recipient, Spot};
 use crate::protocol::inbox_item::InboxItem;
 use crate::protocol::turn::Ask;
-use crate::protocol::wire::Post;
+use crate::protocol::wire::{Post, Target};
 use crate::protocol::{Conversation, Entry, FileName, MessageId};
-use crate::store::{Recipient, Spot};
 use crate::{Error, Result};
 
 const HELP_COLUMN: usize = 34;
@@ -162,30 +161,28 @@ impl App {
         self.focus = focus;
         self.fill();
         if matches!(self.focus, Focus::Main | Focus::Side) {
-            let disk = self.client.disk().clone();
-            self.feed().map(|feed| feed.step(&disk, 0));
+            self.feed().map(|feed| feed.step(0));
         }
     }
 
     fn step(&mut self, by: isize) {
-        let disk = self.client.disk().clone();
         let input = if self.focus == Focus::Side { Focus::SideInput } else { Focus::MainInput };
         if let Some(at) = self.list(self.focus).map(|list| list.at()) {
             self.select(at.saturating_add_signed(by));
         } else if let Main::Agent(talk) = &mut self.main {
             talk.scroll.lines_up -= by;
-        } else if self.feed().is_some_and(|feed| !feed.step(&disk, by)) {
+        } else if self.feed().is_some_and(|feed| !feed.step(by)) {
             self.move_focus(input);
         }
     }
 
     fn go_to_end(&mut self, spot: &Spot) {
-        let (disk, is_start) = (self.client.disk().clone(), *spot == Spot::Start);
+        let is_start = *spot == Spot::Start;
         if self.list(self.focus).is_some() {
             self.select(if is_start { 0 } else { usize::MAX });
         } else if let Main::Agent(talk) = &mut self.main {
             talk.scroll = if is_start { Scroll::at_top() } else { Scroll::default() };
-        } else if let Some(jumped) = self.feed().map(|feed| feed.jump(&disk, spot)) {
+        } else if let Some(jumped) = self.feed().map(|feed| feed.jump(spot)) {
             self.attempt(jumped);
         }
     }
@@ -220,15 +217,14 @@ impl App {
         };
         // Dropped first, which saves its draft.
         self.side = None;
-        let feed = Feed::open(self.client.disk(), &self.identity, thread);
+        let feed = Feed::open(&self.client, thread);
         self.side = self.attempt(feed).map(|feed| Side::Thread(feed.into()));
         self.move_focus(Focus::SideInput);
     }
 
     fn go_to_unread(&mut self) {
         if let Some(spot) = self.feed().and_then(|feed| feed.news_above.clone()) {
-            let disk = self.client.disk().clone();
-            let jumped = self.feed().map(|feed| feed.jump(&disk, &spot));
+            let jumped = self.feed().map(|feed| feed.jump(&spot));
             self.attempt(jumped.transpose());
             return;
         }
@@ -243,11 +239,10 @@ impl App {
     }
 
     fn show(&mut self, Entry { conversation, message, thread, .. }: Entry) {
-        let disk = self.client.disk().clone();
         self.enter(Destination::Channel(conversation.channel));
         thread.iter().for_each(|parent| self.open_thread(parent));
         self.focus = if thread.is_some() { Focus::Side } else { Focus::Main };
-        let jumped = self.feed().map(|feed| feed.jump(&disk, &Spot::At(message.id)));
+        let jumped = self.feed().map(|feed| feed.jump(&Spot::At(message.id)));
         self.attempt(jumped.transpose());
         self.fill();
     }
@@ -268,7 +263,7 @@ impl App {
             (_, _, Subject { entry: Some(entry), .. }) => self.show(entry),
             (_, Main::Inbox(inbox), _) => match inbox.list.chosen().cloned() {
                 Some(inbox::InboxRow::Permit(permit)) => {
-                    self.dialog = Some(actions::permit(permit, self.identity.clone()))
+                    self.dialog = Some(actions::permit(permit))
                 }
                 Some(inbox::InboxRow::Other(need)) => {
                     self.enter(need.channel.map_or(Destination::Engine, Destination::Channel))
@@ -311,8 +306,14 @@ impl App {
                     ..
                 })) = inbox.list.chosen()
                 {
-                    subject.entry =
-                        lookup::message(self.client.disk(), &Conversation::root(channel), id).ok();
+                    subject.entry = self
+                        .client
+                        .call(FindMessage(Target {
+                            channel: channel.clone(),
+                            thread: None,
+                            id: id.clone(),
+                        }))
+                        .ok();
                 }
             }
             (_, Main::Welcome, _) => {}
@@ -321,8 +322,7 @@ impl App {
     }
 
     fn begin(&mut self, action: Action) {
-        let next =
-            actions::begin(action, self.subject(), &self.client, &self.snapshot, &self.identity);
+        let next = actions::begin(action, self.subject(), &self.client, &self.snapshot);
         let next =
             next.unwrap_or_else(|| Err(Error::refused("that cannot be done to what is selected")));
         self.attempt(next).into_iter().for_each(|next| self.go_on(next, None));
@@ -353,7 +353,7 @@ impl App {
             (Recipient::Conversation(Conversation { channel, file }), _) => {
                 let post = Post {
                     thread: file.parent().cloned(),
-                    identity: self.identity.clone(),
+
                     ..Post::new(channel.clone(), text.parse()?)
                 };
                 let warn = |warnings: Vec<String>| {
@@ -364,13 +364,13 @@ impl App {
                     }
                 };
                 self.start(
-                    Box::new(move |client| Ok(warn(client.post(post)?.warnings))),
+                    Box::new(move |client| Ok(warn(client.call(post)?.warnings))),
                     Undo::Draft(to, text),
                 );
-                let disk = self.client.disk().clone();
+                let client = self.client.clone();
                 if let Some(feed) = self.feed() {
                     feed.forget_news();
-                    disk.home().or_report(feed.jump(&disk, &Spot::End));
+                    client.or_report(feed.jump(&Spot::End));
                     feed.selected = None;
                 }
             }
@@ -378,9 +378,11 @@ impl App {
                 let ask = Ask { attended: true, ..Ask::new(talk.named.name.clone(), text) };
                 ask.check()?;
                 talk.scroll = Scroll::default();
-                if self.snapshot.agent(&ask.agent).is_some_and(|agent| {
-                    agent.state == crate::ops::agent::create::AgentState::Answering
-                }) {
+                if self
+                    .snapshot
+                    .agent(&ask.agent)
+                    .is_some_and(|agent| agent.state == AgentState::Answering)
+                {
                     self.flash = Some(("That runs when this turn has ended".into(), WARN));
                 }
                 self.open_turns +=

@@ -8,9 +8,10 @@ use unicode_width::UnicodeWidthStr;
 
 use super::style::{DIM, PLAIN};
 use crate::Result;
+use crate::client::Client;
+use crate::ops::{LoadDraft, Recipient, SaveDraft};
 use crate::protocol::turn::Ask;
 use crate::protocol::{Member, text};
-use crate::store::{Home, Recipient};
 
 const MAX_LINES: usize = 8;
 
@@ -116,19 +117,19 @@ pub struct Composer {
     pub choice: isize,
     /// The user has closed the completions, until the next key.
     pub is_declined: bool,
-    home: Home,
+    client: Client,
     saved: String,
 }
 
 impl Composer {
-    pub fn new(home: &Home, to: Recipient, placeholder: &str) -> Self {
-        let saved = home.or_report(home.draft(&to)).unwrap_or_default();
+    pub fn new(client: &Client, to: Recipient, placeholder: &str) -> Self {
+        let saved = client.or_report(client.call(LoadDraft(to.clone()))).unwrap_or_default();
         Self {
             field: Field::new(&saved, placeholder),
             to,
             choice: 0,
             is_declined: false,
-            home: home.clone(),
+            client: client.clone(),
             saved,
         }
     }
@@ -164,9 +165,8 @@ impl Composer {
 
     pub fn save(&mut self) {
         let text = self.field.text();
-        if text != self.saved
-            && self.home.or_report(self.home.save_draft(&self.to, &text)).is_some()
-        {
+        let save = SaveDraft { to: self.to.clone(), text: text.clone() };
+        if text != self.saved && self.client.or_report(self.client.call(save)).is_some() {
             self.saved = text;
         }
     }

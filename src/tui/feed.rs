@@ -7,12 +7,10 @@ use super::composer::Composer;
 use super::scroll::{Scroll, Window};
 use super::style::{ACCENT, ASIDE, BAD, Brush, DIM, Lines, WARN, span};
 use crate::Result;
-use crate::ops::identity;
-use crate::ops::message::react;
+use crate::client::Client;
+use crate::ops::{Excerpt, FindReader, ReadExcerpt, Recipient, Spot};
 use crate::protocol::marks::{Address, ReactionKind};
-use crate::protocol::wire::Identity;
 use crate::protocol::{Conversation, Entry, FileName, Member, Message, MessageId, mention, text};
-use crate::store::{Disk, Excerpt, Recipient, Spot, Store};
 
 /// Messages loaded on either side of the view.
 const REACH: usize = 150;
@@ -40,6 +38,7 @@ pub struct Feed {
     /// A thread's parent comes first.
     excerpt: Excerpt,
     news: Divider,
+    client: Client,
     last_read: Option<MessageId>,
 }
 
@@ -57,17 +56,17 @@ fn time_of(entry: &Entry) -> Option<DateTime> {
 }
 
 impl Feed {
-    pub fn open(disk: &Disk, identity: &Identity, conversation: Conversation) -> Result<Self> {
+    pub fn open(client: &Client, conversation: Conversation) -> Result<Self> {
         let Conversation { channel, file } = &conversation;
-        let me = identity::resolve(&disk.channel(channel)?, identity).ok().cloned();
-        let cursor = me.as_ref().map(|me| disk.cursor(channel, me)).transpose()?;
-        let last_read = cursor.and_then(|cursor| cursor.last_read(file).cloned());
+        let (me, last_read) = client.call(FindReader(conversation.clone()))?.unzip();
+        let last_read = last_read.flatten();
         let placeholder =
             if *file == FileName::Root { format!("Message #{channel}") } else { "Reply".into() };
         let composer =
-            Composer::new(disk.home(), Recipient::Conversation(conversation.clone()), &placeholder);
+            Composer::new(client, Recipient::Conversation(conversation.clone()), &placeholder);
         let (scroll, excerpt) = Default::default();
         let mut feed = Self {
+            client: client.clone(),
             conversation,
             composer,
             scroll,
@@ -78,25 +77,17 @@ impl Feed {
             news: Divider::None,
             last_read,
         };
-        feed.load(disk, &Spot::End)?;
+        feed.load(&Spot::End)?;
         feed.mark_news();
         Ok(feed)
     }
 
     /// False if the message at `spot` is gone.
-    fn load(&mut self, disk: &Disk, spot: &Spot) -> Result<bool> {
-        let Conversation { channel, file } = &self.conversation;
-        let spot = if matches!(spot, Spot::At(id) if file.parent() == Some(id)) {
-            &Spot::Start
-        } else {
-            spot
-        };
-        let Some(mut excerpt) = disk.excerpt(&self.conversation, spot, REACH)? else {
-            return Ok(false);
-        };
-        if let Some(parent) = file.parent().filter(|_| !excerpt.has_earlier) {
-            excerpt.entries.splice(..0, disk.message(&Conversation::root(channel), parent)?);
-        }
+    fn load(&mut self, spot: &Spot) -> Result<bool> {
+        let is_parent = matches!(spot, Spot::At(id) if self.conversation.file.parent() == Some(id));
+        let spot = if is_parent { Spot::Start } else { spot.clone() };
+        let read = ReadExcerpt { conversation: self.conversation.clone(), spot, reach: REACH };
+        let Some(excerpt) = self.client.call(read)? else { return Ok(false) };
         self.excerpt = excerpt;
         Ok(true)
     }
@@ -106,28 +97,28 @@ impl Feed {
     }
 
     /// Keeps the view where it is, or on the message before if that one is gone.
-    pub fn reload(&mut self, disk: &Disk) -> Result<()> {
+    pub fn reload(&mut self) -> Result<()> {
         let wanted = self.scroll.reveal.take().and(self.selected.clone());
-        self.load_around_view(disk)?;
+        self.load_around_view()?;
         match wanted.map(|id| (self.position(&id), id)) {
-            Some((None, id)) => return self.jump(disk, &Spot::At(id)),
+            Some((None, id)) => return self.jump(&Spot::At(id)),
             Some((at, _)) => self.scroll.reveal = at,
             None => {}
         }
         Ok(())
     }
 
-    fn load_around_view(&mut self, disk: &Disk) -> Result<()> {
+    fn load_around_view(&mut self) -> Result<()> {
         if let Some((foot, below)) = self.scroll.foot.take() {
             let upwards = self.excerpt.entries.iter().take(foot + 1).rev().take(2);
             for id in upwards.map(|entry| entry.message.id.clone()).collect::<Vec<_>>() {
-                if self.load(disk, &Spot::At(id.clone()))? {
+                if self.load(&Spot::At(id.clone()))? {
                     self.scroll.foot = self.position(&id).map(|foot| (foot, below));
                     return Ok(());
                 }
             }
         }
-        self.load(disk, &Spot::End).map(drop)
+        self.load(&Spot::End).map(drop)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -141,8 +132,8 @@ impl Feed {
         })
     }
 
-    pub fn jump(&mut self, disk: &Disk, spot: &Spot) -> Result<()> {
-        self.load(disk, spot)?;
+    pub fn jump(&mut self, spot: &Spot) -> Result<()> {
+        self.load(spot)?;
         self.scroll = Scroll::default();
         match spot {
             Spot::Start => self.select(0),
@@ -168,7 +159,7 @@ impl Feed {
     }
 
     /// With nothing selected, it takes the last in view. False if that leads past the end.
-    pub fn step(&mut self, disk: &Disk, by: isize) -> bool {
+    pub fn step(&mut self, by: isize) -> bool {
         // Keys can come faster than frames, which is when more is usually loaded.
         let is_last_loaded = |at| {
             if by < 0 {
@@ -180,7 +171,8 @@ impl Feed {
         if let Some(id) =
             self.selected.clone().filter(|_| self.selected_at().is_some_and(is_last_loaded))
         {
-            disk.home().or_report(self.jump(disk, &Spot::At(id)));
+            let jumped = self.jump(&Spot::At(id));
+            self.client.or_report(jumped);
         }
         let Some(last) = self.excerpt.entries.len().checked_sub(1) else { return by <= 0 };
         let in_view = self.scroll.foot.map_or(last, |(foot, _)| foot);
@@ -331,7 +323,7 @@ impl Feed {
         }
         let own = brush.snapshot.reactions.iter().filter(|reaction| reaction.address == address);
         notes.extend(own.map(|reaction| {
-            span(format!("{} {}", symbol(reaction.kind), react::reactor(reaction)), DIM)
+            span(format!("{} {}", symbol(reaction.kind), reaction.reactor()), DIM)
         }));
         notes.extend(entry.awaits_reply.then(|| span("waits for a reply", WARN)));
         (!notes.is_empty())

@@ -26,33 +26,28 @@ use std::time::Duration;
 use self::app::App;
 use self::screen::FullScreen;
 use self::workers::{Update, Workers};
-use crate::client::{Client, Endpoint};
+use crate::client::Client;
+use crate::ops::{ChannelNames, ShowChannel};
 use crate::protocol::ChannelName;
-use crate::protocol::wire::Identity;
-use crate::store::{Home, Store};
 use crate::{Error, Result};
 
 /// A flood of messages is drawn this often at most.
 const FRAME: Duration = Duration::from_millis(16);
 const EVENTS_PER_FRAME: usize = 4096;
 
-pub fn run(
-    home: &Home,
-    identity: Identity,
-    channel: Option<ChannelName>,
-    has_colour: bool,
-) -> Result<()> {
+pub fn run(client: &Client, channel: Option<ChannelName>, has_colour: bool) -> Result<()> {
     let (sender, events) = mpsc::channel();
     let problems = sender.clone();
-    let quiet = home.with_reporter(Arc::new(move |problem: &Error| {
+    let client = client.for_screen(Arc::new(move |problem: &Error| {
         drop(problems.send(Update::Problem(problem.clone())))
     }));
-    let client = Client::new(quiet, Endpoint::default());
-    channel.iter().try_for_each(|name| client.disk().channel(name).map(drop))?;
-    let first = channel.or(client.disk().channels()?.into_iter().next());
-    let workers = Workers::start(&client, &identity, &sender)?;
+    if let Some(channel) = channel.clone() {
+        client.call(ShowChannel { channel })?;
+    }
+    let first = channel.or(client.call(ChannelNames)?.into_iter().next());
+    let workers = Workers::start(&client, &sender)?;
     let mut screen = FullScreen::enter(sender)?;
-    let mut app = App::new(client, identity, workers, first, has_colour);
+    let mut app = App::new(client, workers, first, has_colour);
 
     let mut outcome = Ok(());
     while !app.is_over && outcome.is_ok() {

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::client::Client;
 use crate::error::Kind;
-use crate::ops::agent::create::{self, AgentOverview};
-use crate::ops::channel::overview::{self, ChannelOverview};
+use crate::ops::{
+    AgentOverview, ChannelNames, ChannelOverview, ListAgents, ListEvents, ListPermits, ListQueues,
+    ListReactions, ListSessions, SurveyChannel,
+};
 use crate::protocol::marks::Reaction;
 use crate::protocol::queue::{Event, Status};
 use crate::protocol::turn::Permit;
-use crate::protocol::wire::Identity;
 use crate::protocol::{ChannelName, Member, Session, SessionName};
-use crate::store::{EngineFiles, Store};
 
 const EVENTS_KEPT: usize = 50;
 
@@ -38,31 +38,29 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn update(&mut self, client: &Client, identity: &Identity, survey: &Survey) {
-        let (disk, home) = (client.disk(), client.disk().home());
+    pub fn update(&mut self, client: &Client, survey: &Survey) {
         let mut names = survey.channels.clone();
         if survey.everything {
             names.extend(std::mem::take(&mut self.channels).into_keys());
-            names.extend(home.or_report(disk.channels()).unwrap_or_default());
+            names.extend(client.or_report(client.call(ChannelNames)).unwrap_or_default());
         }
         for name in names {
-            match overview::of(disk, &name, identity) {
+            match client.call(SurveyChannel(name.clone())) {
                 Err(error) if error.kind == Kind::NotFound => drop(self.channels.remove(&name)),
-                overview => {
-                    self.channels.extend(home.or_report(overview).map(|overview| (name, overview)))
-                }
+                overview => self
+                    .channels
+                    .extend(client.or_report(overview).map(|overview| (name, overview))),
             }
         }
-        self.agents = home.or_report(create::list(home)).unwrap_or_default();
-        self.sessions = home.or_report(home.sessions()).unwrap_or_default();
+        self.agents = client.or_report(client.call(ListAgents)).unwrap_or_default();
+        self.sessions = client.or_report(client.call(ListSessions)).unwrap_or_default();
         self.sessions.retain(|session| !session.name.is_assistant());
-        self.permits = home.or_report(home.permits()).unwrap_or_default();
-        self.reactions = home.or_report(home.marks()).unwrap_or_default();
+        self.permits = client.or_report(client.call(ListPermits)).unwrap_or_default();
+        self.reactions = client.or_report(client.call(ListReactions)).unwrap_or_default();
         self.is_served = Some(client.is_served());
         if survey.engine {
-            self.statuses = home.or_report(client.known_statuses()).unwrap_or_default();
-            self.events =
-                home.or_report(EngineFiles::new(home.clone()).events()).unwrap_or_default();
+            self.statuses = client.or_report(client.call(ListQueues)).unwrap_or_default();
+            self.events = client.or_report(client.call(ListEvents::All)).unwrap_or_default();
             self.events.drain(..self.events.len().saturating_sub(EVENTS_KEPT));
         }
     }

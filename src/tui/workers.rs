@@ -12,15 +12,12 @@ use super::dialog::{Done, Work};
 use super::snapshot::{Snapshot, Survey};
 use crate::agents::Hosting;
 use crate::client::{Asker, Client};
-use crate::ops::admin::inbox;
-use crate::ops::message::search::{self, Criteria, Pattern};
+use crate::ops::{Change, ListInbox, Recipient, Search, Watch};
 use crate::platform::signals;
 use crate::protocol::inbox_item::InboxItem;
 use crate::protocol::language::Language;
 use crate::protocol::turn::{Ask, Step};
-use crate::protocol::wire::Identity;
 use crate::protocol::{Entry, NamedAgent};
-use crate::store::{Change, Recipient, Store, Watch};
 use crate::{Error, Result, runtime};
 
 pub const MAX_HITS: usize = 200;
@@ -79,29 +76,25 @@ fn worker<T: Send + 'static>(
 }
 
 fn look_up(client: &Client, lookup: Lookup) -> Result<Update> {
-    let disk = client.disk();
     match lookup {
-        Lookup::Inbox => inbox::inbox(disk, &client.known_statuses()?).map(Update::Needs),
+        Lookup::Inbox => client.call(ListInbox).map(Update::Needs),
         Lookup::Search(query) => {
-            let criteria =
-                Criteria { text: Some(Pattern::literal(&query)?), ..Criteria::default() };
-            let hits = search::search(disk, &disk.channels()?, &criteria)?.take(MAX_HITS).collect();
+            let search = Search { query: query.clone(), last: Some(MAX_HITS), ..Search::default() };
+            let mut hits = Vec::new();
+            client.stream(search, &mut hits)?;
             Ok(Update::Hits(query, hits))
         }
     }
 }
 
 impl Workers {
-    pub fn start(client: &Client, identity: &Identity, events: &Sender<Update>) -> Result<Self> {
-        let (home, [for_channels, for_state]) =
-            (client.disk().home(), [events.clone(), events.clone()]);
-        // First, since it makes the folder that the other watches.
-        let state =
-            home.or_report(home.watch_state(move || drop(for_state.send(Update::StateChanged))));
-        let channels = client
-            .disk()
-            .watch(Box::new(move |change| drop(for_channels.send(Update::Changed(change)))));
-
+    pub fn start(client: &Client, events: &Sender<Update>) -> Result<Self> {
+        let [for_channels, for_state] = [events.clone(), events.clone()];
+        // This comes first, since it makes the folder that the other watches.
+        let state = client
+            .or_report(client.watch_state(move || drop(for_state.send(Update::StateChanged))));
+        let channels =
+            client.watch(None, move |change| drop(for_channels.send(Update::Changed(change))));
         let own = client.clone();
         let (jobs, job_thread) =
             worker(events, move |job: Work, _| Update::Done(job(&own)), Duration::ZERO)?;
@@ -109,14 +102,15 @@ impl Workers {
         let newest = move |first, more: &Receiver<_>| {
             look_up(&own, more.try_iter().last().unwrap_or(first)).unwrap_or_else(Update::Problem)
         };
-        let (own, identity, mut snapshot) = (client.clone(), identity.clone(), Snapshot::default());
+        let own = client.clone();
+        let mut snapshot = Snapshot::default();
         let survey = move |first: Survey, more: &Receiver<Survey>| {
             let all = more.try_iter().fold(first, |all, next| Survey {
                 channels: BTreeSet::from_iter(all.channels.into_iter().chain(next.channels)),
                 everything: all.everything || next.everything,
                 engine: next.engine,
             });
-            snapshot.update(&own, &identity, &all);
+            snapshot.update(&own, &all);
             Update::Surveyed(Box::new(snapshot.clone()))
         };
         let (asks, agent_thread) = start_asking(client.clone(), events.clone())?;
@@ -152,7 +146,7 @@ fn start_asking(
         while let Some((named, ask)) = queue.recv().await {
             let unsent = Some((Recipient::Agent(named.agent.id.clone()), ask.text.clone()));
             let (mut turn, steps) =
-                (OpenTurn { events: events.clone(), unsent }, asker.ask(&named, ask).await);
+                (OpenTurn { events: events.clone(), unsent }, asker.ask(ask).await);
             tokio::spawn(async move {
                 if let Err(problem) = turn.see_through(&named, steps).await {
                     let _ = turn.events.send(Update::Problem(problem));

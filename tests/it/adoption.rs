@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::faults::told;
+use crate::concurrent_writes::told;
 use crate::support::{Desk, append, assert_has, block, read};
 
 fn desks_home() -> Desk {

@@ -345,3 +345,35 @@ fn an_agents_pane_follows_once_it_is_full() {
         assert!(!chat.see("idle").contains("more below"));
     }
 }
+
+#[test]
+fn the_screens_look_as_in_their_snapshots() {
+    let desk = Desk::new();
+    desk.ok(&["channels", "create", "ops", "--goal", "Keep the release on track"]);
+    let said = [
+        ("msg-1", "alpha", "The **cart** is a cent off."),
+        ("msg-2", "beta", "@human may I `deploy`?"),
+    ];
+    append(
+        &desk.file("ops/root.md"),
+        said.map(|(id, author, body)| block(id, author, body)).concat(),
+    );
+    let chat = Chat::start(&desk, "");
+    let keep = |name, last: &str| {
+        chat.see(last);
+        // The screen is whole once two looks in a row are the same.
+        let mut before = String::new();
+        let settled = wait_for("a still screen", || {
+            let now = chat.screen();
+            (std::mem::replace(&mut before, now.clone()) == now).then_some(now)
+        });
+        crate::snapshots::assert_snapshot(&desk, name, &settled);
+    };
+    chat.miss("●");
+    chat.see("no server");
+    keep("chat_channel", "may I");
+    chat.press(&["C-g"]);
+    keep("chat_inbox", "mention");
+    chat.press(&["?"]);
+    keep("chat_keys", "Anywhere");
+}

@@ -39,7 +39,7 @@ fn changes_reach_a_warm_session() {
 }
 
 #[test]
-fn a4_replayed_history_is_no_answer_and_a_failed_load_hands_over() {
+fn replayed_history_is_no_answer_and_a_failed_load_hands_over() {
     let desk = Desk::with_script(json!({"capabilities": {"loadSession": true}}));
     desk.create_agent("bot", &["--role", "Be brief"]);
     desk.ask("one").ok();

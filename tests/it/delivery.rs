@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::faults::told;
+use crate::concurrent_writes::told;
 use crate::support::{
     Desk, append, assert_has, block, is_running, read, wait_for, wait_until, wait_up_to,
 };
@@ -128,7 +128,7 @@ fn a_command_gets_its_environment() {
 }
 
 #[test]
-fn d1_posts_while_the_server_is_down_arrive_once() {
+fn posts_while_the_server_is_down_arrive_once() {
     let desk = Desk::with_recorders(&["alpha"]);
     let first = desk.post(&["one"]);
     let reply = desk.post(&["--thread", &first, "@alpha two"]);
@@ -145,7 +145,7 @@ fn d1_posts_while_the_server_is_down_arrive_once() {
 }
 
 #[test]
-fn d2_a_paused_backlog_survives_a_kill_and_arrives_as_one_digest() {
+fn a_paused_backlog_survives_a_kill_and_arrives_as_one_digest() {
     let desk = Desk::with_members(&[]);
     desk.ok(&["channels", "create", "quiet"]);
     desk.add_recorder("alpha");
@@ -188,7 +188,7 @@ fn a_flood_does_not_push_out_another_channels_only_message() {
 }
 
 #[test]
-fn d3_steady_appends_and_new_channels_are_not_left_to_the_sweep() {
+fn steady_appends_and_new_channels_are_not_left_to_the_sweep() {
     let desk = Desk::with_recorders(&["alpha"]);
     let create = |name: &str| {
         desk.ok(&["channels", "create", name]);
@@ -216,7 +216,7 @@ fn d3_steady_appends_and_new_channels_are_not_left_to_the_sweep() {
 }
 
 #[test]
-fn d4_a_mistyped_mention_goes_to_everyone_and_is_pointed_out() {
+fn a_mistyped_mention_goes_to_everyone_and_is_pointed_out() {
     let desk = Desk::with_recorders(&["reviewer", "alpha"]);
     let post = desk.run(&["channels", "post", "ops", "@reviwer look, cc @asher"]);
     assert_has(&post.stderr, "did you mean @reviewer?");

@@ -1,82 +1,25 @@
-//! A program that brings its own store, router, transport and renderer.
+//! A program that replaces the ports, with the store of `examples/embedding`.
 
-use std::sync::{Arc, Mutex};
+#[path = "../../examples/embedding/memory.rs"]
+mod memory;
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use desk::client::{Client, Endpoint};
+use desk::ops::{AddMembers, CreateChannel, Newcomer, Post, SaveView, Traits};
 use desk::prompts::{News, Renderer};
+use desk::protocol::marks::ViewFilter;
 use desk::protocol::queue::Outcome;
-use desk::protocol::wire::Post;
-use desk::protocol::*;
+use desk::protocol::{Channel, ChannelName, Handle, Line, Member, Message, Routing};
 use desk::routing::{Position, Router};
 use desk::server::{Options, Parts, Server};
-use desk::store::{Attempt, Home, Store};
+use desk::store::{Files, Home};
 use desk::transport::{Delivery, Transport};
-use desk::{Error, Result};
 use tokio::sync::mpsc;
 
-/// One conversation, and how much of it has been taken in.
-#[derive(Default)]
-struct Memory(Mutex<(Vec<Message>, usize)>);
-
-impl Store for Memory {
-    fn channels(&self) -> Result<Vec<ChannelName>> {
-        Ok(vec!["ops".parse()?])
-    }
-
-    fn channel(&self, name: &ChannelName) -> Result<Channel> {
-        let agent =
-            |name: &str| Member::new(name.parse().unwrap(), MemberType::bash(), name.parse().ok());
-        let members = vec![
-            Member::new(Handle::human(), MemberType::human(), None),
-            agent("ant"),
-            agent("bee"),
-        ];
-        Ok(Channel {
-            name: name.clone(),
-            goal: Line::default(),
-            routing: Routing::Everyone,
-            limits: Limits::default(),
-            members,
-        })
-    }
-
-    fn conversations(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
-        Ok(vec![Conversation::root(channel)])
-    }
-
-    fn locate(&self, _: &Conversation) -> String {
-        "memory".into()
-    }
-
-    fn message(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
-        let found = self.0.lock().unwrap().0.iter().find(|message| message.id == *id).cloned();
-        Ok(found.map(|message| Entry::new(at.clone(), message, 0)))
-    }
-
-    fn append(&self, _: &Conversation, message: &Message, _: Attempt<'_>) -> Result<()> {
-        self.0.lock().unwrap().0.push(message.clone());
-        Ok(())
-    }
-
-    fn edit(&self, _: &Conversation, _: &MessageId, _: &Body) -> Result<()> {
-        Err(Error::refused("append only"))
-    }
-
-    fn delete(&self, _: &Conversation, _: &MessageId) -> Result<()> {
-        Err(Error::refused("append only"))
-    }
-
-    fn intake(
-        &self,
-        _: &Conversation,
-        accept: &mut dyn FnMut(&[Message]) -> Result<()>,
-    ) -> Result<()> {
-        let (messages, taken) = &mut *self.0.lock().unwrap();
-        accept(&messages[*taken..])?;
-        *taken = messages.len();
-        Ok(())
-    }
-}
+use self::memory::Memory;
+use crate::support::{Desk, PATIENCE, assert_has};
 
 struct ByFirstLetter;
 
@@ -121,67 +64,96 @@ impl Transport for Mailbox {
     }
 }
 
-#[tokio::test]
-async fn every_port_can_be_replaced() {
-    let dir = tempfile::tempdir().unwrap();
-    let home = Home::new(dir.path(), Arc::new(|problem| panic!("{problem}"))).unwrap();
-    let (store, (sender, mut mailbox)) = (Arc::new(Memory::default()), mpsc::unbounded_channel());
+/// A home on disk, and parts that keep the channel `ops` in memory.
+fn embed(desk: &Desk) -> (Home, Parts, Arc<Memory>, mpsc::UnboundedReceiver<Delivery>) {
+    let home = Home::new(&desk.home(), Arc::new(|problem| panic!("{problem}"))).unwrap();
+    let memory = Arc::new(Memory::default());
+    let (sender, mailbox) = mpsc::unbounded_channel();
     let parts = Parts {
-        store: store.clone(),
+        store: memory.clone(),
+        files: memory.clone(),
+        views: memory.clone(),
         router: Arc::new(ByFirstLetter),
         transport: Arc::new(Mailbox(sender)),
         renderer: Arc::new(Terse),
     };
-    let server =
-        Server::start(home.clone(), parts, Options { port: Some(0), ..Options::default() })
-            .await
-            .unwrap();
-    let endpoint = Endpoint {
-        allows_plaintext: false,
-        api: Some(server.url()),
-        token: desk::store::host::home_token::token(&home).ok(),
+    let client = Client::new(home.clone(), parts.clone(), Endpoint::default());
+    let channel: ChannelName = "ops".parse().unwrap();
+    let (goal, routing) = (Line::default(), Routing::Everyone);
+    client.call(CreateChannel { channel: channel.clone(), goal, routing }).unwrap();
+    let newcomer = |name: &str| Newcomer::Session { session: name.parse().unwrap(), handle: None };
+    let newcomers = ["ant", "bee"].map(newcomer).into();
+    client.call(AddMembers { channel, newcomers, traits: Traits::default() }).unwrap();
+    let filter = ViewFilter {
+        text: Some("new".into()),
+        author: None,
+        mentions_me: false,
+        has_thread: false,
     };
-    let exchange = async {
-        let post = Post::new("ops".parse().unwrap(), "buzz, not @ant".parse().unwrap());
-        let posted = tokio::task::spawn_blocking(|| Client::new(home, endpoint).post(post))
-            .await
-            .unwrap()
-            .unwrap();
-        let delivery =
-            tokio::time::timeout(crate::support::PATIENCE, mailbox.recv()).await.unwrap().unwrap();
-        assert_eq!(
-            (delivery.session.as_str(), delivery.prompt),
-            ("bee", format!("{} in memory", posted.id))
-        );
-    };
-    server.run(exchange).await.unwrap();
-    assert!(mailbox.is_empty());
-    assert_eq!(store.0.lock().unwrap().0.len(), 1);
-    assert!(!dir.path().join("channels/ops").exists());
+    client.call(SaveView { name: "fresh".parse().unwrap(), filter }).unwrap();
+    (home, parts, memory, mailbox)
 }
 
-/// A store that gives no hints is served by the sweep.
+/// The commands of a member, against a server that has no channel on disk.
+fn use_commands(desk: &Desk, memory: &Memory) {
+    let id = desk.messages(&["--last", "1"])[0]["id"].as_str().unwrap().to_owned();
+    let reply = desk.post(&["--thread", &id, "--as", "bee", "hello back"]);
+    assert_eq!(desk.messages(&["--message", &id])[0]["replies"], 1);
+    assert_eq!(desk.json(&["channels", "search", "BACK"])[0]["id"], reply);
+    assert_eq!(desk.json(&["channels", "wait", "ops"])[0]["id"], reply);
+    assert!(!desk.bodies(&["--unread"]).contains(&"hello back".into()));
+    assert_eq!(desk.bodies(&["--unread"]).len(), 0);
+    assert_has(&desk.ok(&["channels", "status", "ops", &id]), "@bee\tanswered");
+    desk.ok(&["channels", "edit", "ops", "--message", &id, "new words"]);
+    assert_eq!(desk.bodies(&["--view", "fresh"]), ["new words"]);
+    assert_has(&desk.ok(&["channels", "export", "ops"]), "> hello back");
+    desk.run(&["channels", "delete", "ops", "--message", &id]).fails(1, "--yes");
+    desk.ok(&["channels", "delete", "ops", "--message", &id, "--yes"]);
+    assert_eq!(desk.ok(&["channels", "list"]), "#ops\t2 messages, 2 agents\t\n");
+
+    desk.pipe("log", &["channels", "post", "ops", "--attach", "-"]).ok();
+    let link = desk.bodies(&["--last", "1"]).remove(0);
+    let name = desk::store::Attachment::linked_in(&link).next().unwrap();
+    let content = memory.content(&"ops".parse().unwrap(), name).unwrap();
+    assert_eq!(std::io::read_to_string(content).unwrap(), "log");
+}
+
+#[tokio::test]
+async fn every_port_can_be_replaced_for_reading_and_writing() {
+    let mut desk = Desk::new();
+    let (home, parts, memory, mut mailbox) = embed(&desk);
+    let options = Options { port: Some(0), ..Options::default() };
+    let server = Server::start(home, parts, options).await.unwrap();
+    desk.env =
+        vec![("DESK_TOKEN".into(), desk.ok(&["token", "show"])), ("DESK_API".into(), server.url())];
+    let exchange = async {
+        let posting = move || (desk.post(&["buzz, not @ant"]), desk);
+        let (id, desk) = tokio::task::spawn_blocking(posting).await.unwrap();
+        let delivery = tokio::time::timeout(PATIENCE, mailbox.recv()).await.unwrap().unwrap();
+        assert_eq!((delivery.session.as_str(), delivery.prompt), ("bee", format!("{id} in #ops")));
+        let using = move || {
+            use_commands(&desk, &memory);
+            assert!(!desk.file("ops").exists() && !desk.file("views.json").exists());
+            desk
+        };
+        tokio::task::spawn_blocking(using).await.unwrap()
+    };
+    let mut kept = None;
+    server.run(async { kept = Some(exchange.await) }).await.unwrap();
+}
+
 #[tokio::test]
 async fn the_sweep_finds_what_no_hint_announced() {
-    let dir = tempfile::tempdir().unwrap();
-    let home = Home::new(dir.path(), Arc::new(|problem| panic!("{problem}"))).unwrap();
-    let (store, (sender, mut mailbox)) = (Arc::new(Memory::default()), mpsc::unbounded_channel());
-    let parts = Parts {
-        store: store.clone(),
-        transport: Arc::new(Mailbox(sender)),
-        ..Parts::standard(&home)
-    };
-    let options = Options {
-        port: Some(0),
-        sweep: std::time::Duration::from_millis(50),
-        ..Options::default()
-    };
-    let server = Server::start(home, parts, options).await.unwrap();
-    let post = Post::new("ops".parse().unwrap(), "@ant hello".parse().unwrap());
-    desk::ops::message::post::post(&*store, &desk::routing::Mentions, &post).unwrap();
+    let desk = Desk::new();
+    let (home, parts, _, mut mailbox) = embed(&desk);
+    let options = Options { port: Some(0), sweep: Duration::from_millis(50), ..Options::default() };
+    let server = Server::start(home, parts.clone(), options).await.unwrap();
+    // A client of another home does not know of this server, and so writes to the store itself.
+    let elsewhere = Home::new(&desk.path("elsewhere"), Arc::new(|_| ())).unwrap();
+    let post = Post::new("ops".parse().unwrap(), "ahoy".parse().unwrap());
+    Client::new(elsewhere, parts, Endpoint::default()).call(post).unwrap();
     let arrives = async {
-        let delivery =
-            tokio::time::timeout(crate::support::PATIENCE, mailbox.recv()).await.unwrap().unwrap();
+        let delivery = tokio::time::timeout(PATIENCE, mailbox.recv()).await.unwrap().unwrap();
         assert_eq!(delivery.session.as_str(), "ant");
     };
     server.run(arrives).await.unwrap();

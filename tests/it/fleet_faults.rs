@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
-use crate::faults::told;
+use crate::concurrent_writes::told;
 use crate::fleets::{fleet, join, member, restart, wait_for_bodies};
 use crate::support::nats::Broker;
 use crate::support::{Desk, assert_has, read, wait_for, wait_until};

@@ -6,7 +6,7 @@ use std::thread;
 
 use serde_json::{Value, json};
 
-use crate::faults::told;
+use crate::concurrent_writes::told;
 use crate::kills::serve_again;
 use crate::remote::make_certificate;
 use crate::support::nats::Broker;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::faults::told;
+use crate::concurrent_writes::told;
 use crate::support::scripted::says;
 use crate::support::{Desk, assert_has, wait_until};
 
@@ -50,7 +50,7 @@ fn eight_answers() {
 }
 
 #[test]
-fn d11_two_agents_that_mention_each_other_answer_twice_each() {
+fn two_agents_that_mention_each_other_answer_twice_each() {
     let desk = Desk::with_team(&["a", "b"], json!([says("a", "@b"), says("b", "@a")]));
     desk.ok(&["channels", "set", "ops", "--max-hops", "99"]);
     let _server = desk.serve();
@@ -92,7 +92,7 @@ fn notes(desk: &Desk) -> Vec<String> {
 }
 
 #[test]
-fn d11_terminals_stop_at_the_loop_limit_until_a_human_posts() {
+fn terminals_stop_at_the_loop_limit_until_a_human_posts() {
     let desk = with_echoing_terminals("everyone");
     desk.drain();
     desk.drain();
@@ -110,14 +110,14 @@ fn d11_terminals_stop_at_the_loop_limit_until_a_human_posts() {
 }
 
 #[test]
-fn d11_terminals_in_a_team_stop_at_the_relay_limit() {
+fn terminals_in_a_team_stop_at_the_relay_limit() {
     let desk = with_echoing_terminals("lead");
     desk.drain();
     assert_eq!((desk.bodies(&[]).len(), notes(&desk).len()), (1 + 4, 1));
 }
 
 #[test]
-fn d11_headless_agents_stop_at_the_loop_limit() {
+fn headless_agents_stop_at_the_loop_limit() {
     let desk = Desk::with_team(&["a", "b"], json!([says("a", "@b"), says("b", "@a")]));
     desk.ok(&["channels", "set", "ops", "--routing", "everyone", "--loop-limit", "5"]);
     let _server = desk.serve();

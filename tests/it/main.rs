@@ -3,30 +3,31 @@
 //! Those that need another program are ignored by plain `cargo test`; `tests/run` installs the
 //! programs and runs them all.
 
+mod access;
 mod adoption;
 mod agents;
 mod answers;
 mod channels;
 mod chat;
-mod console;
+mod concurrent_writes;
 mod conversations;
-mod damage;
+mod damaged_files;
 mod delivery;
 mod dialects;
 mod embedding;
 mod engine;
 mod environments;
-mod faults;
-mod finding;
 #[cfg(feature = "nats")]
 mod fleet_faults;
 #[cfg(feature = "nats")]
 mod fleets;
-mod generated;
-mod hardships;
+mod holds;
 mod http;
 mod kills;
+mod layers;
 mod limits;
+mod machine_failures;
+mod manuals;
 mod mcp;
 mod members;
 mod permissions;
@@ -40,10 +41,12 @@ mod released_homes;
 mod remote;
 mod screens;
 mod scripts;
+mod search_and_marks;
 mod serving;
 mod simulation;
+mod snapshots;
 mod support;
 mod teams;
-mod text;
 mod tmux;
 mod turns;
+mod untrusted_text;

@@ -227,3 +227,36 @@ fn the_channel_tools_search_wait_and_react() {
     let reactions = mcp.call("react", json!({"channel": "ops", "message": id, "kind": "done"}));
     assert_eq!(reactions.unwrap()[0]["author"], "alpha");
 }
+
+#[test]
+fn the_tools_are_those_that_the_table_of_operations_offers() {
+    use desk::protocol::operations::{Offered, offered};
+    let desk = Desk::with_agent(json!([]));
+    for (program, way) in [(DESK, Offered::ChannelTool), (TA, Offered::TeamTool)] {
+        let listed = Mcp::start(&desk, program, &[], "2026-07-28").request("tools/list", json!({}));
+        let tools = listed["result"]["tools"].as_array().unwrap();
+        let mut served: Vec<&str> = tools.iter().map(|it| it["name"].as_str().unwrap()).collect();
+        let mut in_table = offered(way);
+        served.sort();
+        in_table.sort();
+        assert_eq!(served, in_table);
+    }
+}
+
+#[test]
+fn the_channel_tools_work_by_token() {
+    let (host, mut runner) = (Desk::with_members(&["alpha"]), Desk::with_agent(json!([])));
+    host.ok(&["channels", "create", "secret"]);
+    let (token, server) = (host.ok(&["token", "create", "ci", "--channel", "ops"]), host.serve());
+    runner.env.extend([("DESK_API".into(), server.url()), ("DESK_TOKEN".into(), token)]);
+    let id = host.post(&["@ci hello"]);
+    let mut mcp = Mcp::start(&runner, DESK, &[], "2026-07-28");
+    assert_eq!(mcp.call("list", json!({})).unwrap().as_array().unwrap().len(), 1);
+    assert_eq!(mcp.call("wait", json!({})).unwrap()[0]["id"], id);
+    assert_eq!(mcp.call("search", json!({"query": "hello"})).unwrap()[0]["id"], id);
+    assert_eq!(mcp.call("read", json!({"channel": "ops", "last": 1})).unwrap()[0]["id"], id);
+    mcp.call("react", json!({"channel": "ops", "message": id, "kind": "ack"})).unwrap();
+    mcp.call("post", json!({"channel": "ops", "body": "hi"})).unwrap();
+    assert_eq!(host.history().last().unwrap(), "ci: hi");
+    assert_has(&mcp.call("read", json!({"channel": "secret"})).unwrap_err(), "not for #secret");
+}

@@ -82,7 +82,7 @@ fn post_can_join_first() {
 }
 
 #[test]
-fn f8_a_manifest_survives_editors_and_roles() {
+fn a_manifest_survives_editors_and_roles() {
     let desk = Desk::with_members(&[]);
     let path = desk.file("ops/_members/beta.md");
     let saved = "---\r\nname: beta\r\ntype: codex-cli\r\nsession: s-beta\r\nsupervisorMaxIdleMinutes: 5\r\n\

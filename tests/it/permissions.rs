@@ -82,14 +82,14 @@ fn the_other_policies() {
 }
 
 #[test]
-fn a9_with_nobody_to_ask_it_is_denied_at_once_with_the_setting() {
+fn with_nobody_to_ask_it_is_denied_at_once_with_the_setting() {
     let desk = with_shell_request();
     desk.ask("deploy").fails(6, "ta agent set bot --permissions allow");
     assert_has(&desk.transcript("bot"), "denied: execute make deploy (nobody to ask)");
 }
 
 #[test]
-fn a9_with_a_server_it_is_answered_from_any_shell_or_expires() {
+fn with_a_server_it_is_answered_from_any_shell_or_expires() {
     let desk = with_shell_request();
     let _server = desk.serve();
     let asking = desk.start_asking("bot", &["deploy", "--idle-timeout", "1"]);

@@ -9,7 +9,7 @@ use desk::protocol::{
     Author, Body, Channel, Conversation, Handle, Line, Member, MemberType, Message, Routing,
 };
 use desk::routing::{Mentions, Position, Router};
-use desk::store::{Attempt, Cursor, Disk, Filter, Home, Store};
+use desk::store::{Attempt, Cursor, Disk, Filter, Home, Storage, Store};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -144,10 +144,10 @@ proptest! {
                 Step::Half(text) => append(disk.locate(&root).as_ref(), text),
                 _ if len == 0 => {}
                 Step::Edit(n, body) => {
-                    disk.edit(&root, &expected[n % len].0.id, &body).unwrap();
+                    disk.begin(&root.channel).unwrap().edit(&root, &expected[n % len].0.id, &body).unwrap();
                     expected[n % len].0.body = body.to_string();
                 }
-                Step::Delete(n) => disk.delete(&root, &expected.remove(n % len).0.id).unwrap(),
+                Step::Delete(n) => disk.begin(&root.channel).unwrap().delete(&root, &expected.remove(n % len).0.id).unwrap(),
                 Step::Reply(n, body) => {
                     let thread = Conversation::new(&root.channel, Some(expected[n % len].0.id.clone()));
                     let reply = post(&thread, &body);

@@ -122,3 +122,18 @@ fn a_waiting_post_outlasts_its_server() {
     assert_eq!(waiting.finish().ok().matches("### msg-").count(), 2);
     desk.ok(&["serve", "--stop"]);
 }
+
+#[test]
+fn a_lasting_server_takes_over_from_one_that_a_waiting_post_is_still_starting() {
+    let desk = team();
+    let server = desk.serve();
+    let waiting = desk.background(crate::support::TA, &["channel", "post", "ops", "go"]);
+    wait_until("b's turn", || asked(&desk, "b") == 1);
+    drop(server);
+    let home = desk::store::Home::new(&desk.home(), std::sync::Arc::new(|_| ())).unwrap();
+    wait_until("its successor", || desk::store::host::server_lock::is_taken(&home).unwrap());
+    desk.ok(&["serve", "--detach", "--port", "0"]);
+    desk.touch("work/go");
+    waiting.finish().ok();
+    assert!(desk.ok(&["serve", "--stop"]).contains("stopped the server"));
+}

@@ -232,8 +232,9 @@ fn https_works_through_a_reverse_proxy() {
         .concat();
     let site = format!(
         "listen 127.0.0.1:{port} ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem;
-         location / {{ proxy_pass {}; proxy_set_header Host desk.example.com; }}",
-        server.url()
+         location / {{ proxy_pass {url}; proxy_set_header Forwarded for=_nginx; client_max_body_size 26m; }}
+         location /bare/ {{ proxy_pass {url}/; }}",
+        url = server.url()
     );
     let config = format!(
         "daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {temporary} server {{ {site} }} }}"
@@ -254,6 +255,11 @@ fn https_works_through_a_reverse_proxy() {
     runner.pipe("log", &["channels", "post", "ops", "--attach", "-", "over TLS"]).ok();
     wait_until("the follower", || follower.stdout().contains("over TLS"));
     assert_eq!(read(host.file("ops/_files/stdin.txt")), "log");
+    let (own, bare) = (host.ok(&["token", "show"]), format!("https://localhost:{port}/bare"));
+    runner.run_with(&[("DESK_API", &bare)], &["channels", "list"]).ok();
+    runner
+        .run_with(&[("DESK_API", &bare), ("DESK_TOKEN", &own)], &["channels", "list"])
+        .fails(1, "through a proxy");
     runner
         .pipe(vec![0; 1_100_000], &["channels", "post", "ops", "--attach", "-"])
         .fails(1, "raise its limit");

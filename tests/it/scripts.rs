@@ -20,7 +20,7 @@ fn bodies(stdout: &str) -> Vec<String> {
 }
 
 #[test]
-fn s1_each_ask_gets_its_own_answer() {
+fn each_ask_gets_its_own_answer() {
     let desk = Desk::with_members(&["ci", "bot"]);
     let ask = |n: &str| {
         start(
@@ -43,7 +43,7 @@ fn s1_each_ask_gets_its_own_answer() {
 }
 
 #[test]
-fn s2_a_timeout_names_who_is_missing_and_why() {
+fn a_timeout_names_who_is_missing_and_why() {
     let desk = Desk::with_recorders(&["alpha", "beta"]);
     desk.ok(&["members", "add", "ops", "cron"]);
     desk.ok(&["engine", "pause", "beta", "--reason", "lunch"]);
@@ -88,7 +88,7 @@ fn a_headless_agent_answers_an_ask_or_fails_it() {
 }
 
 #[test]
-fn s3_a_key_posts_once() {
+fn a_key_posts_once() {
     for is_served in [false, true] {
         let desk = Desk::with_members(&[]);
         let _server = is_served.then(|| desk.serve());
@@ -126,7 +126,7 @@ fn a_key_whose_post_was_cut_off_lands_once() {
 }
 
 #[test]
-fn s4_one_of_two_racing_posts_wins() {
+fn one_of_two_racing_posts_wins() {
     for is_served in [false, true] {
         let desk = Desk::with_members(&[]);
         let (_server, task) = (is_served.then(|| desk.serve()), desk.post(&["who takes it?"]));
@@ -157,7 +157,7 @@ fn s4_one_of_two_racing_posts_wins() {
 }
 
 #[test]
-fn s5_what_was_not_printed_stays_unread() {
+fn what_was_not_printed_stays_unread() {
     let desk = Desk::with_members(&["bot", "other"]);
     desk.ok(&["channels", "read", "ops", "--unread", "--as", "bot"]);
     ["@other one", "@bot two", "@other three"].iter().for_each(|body| drop(desk.post(&[body])));

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use rustix::process::Signal;
 
-use crate::faults::told;
+use crate::concurrent_writes::told;
 use crate::support::{Desk, Process, assert_has, read, wait_until};
 
 const LEASE: &str = "_engine/server-owner.lease";
@@ -159,7 +159,7 @@ fn until_idle_sees_an_exchange_through() {
 }
 
 #[test]
-fn d5_only_this_homes_server_is_ever_called() {
+fn only_this_homes_server_is_ever_called() {
     let desk = Desk::with_recorders(&["alpha"]);
     let listen = |port: u16| {
         TcpListener::bind(("127.0.0.1", port)).inspect(|l| l.set_nonblocking(true).unwrap())
@@ -232,4 +232,22 @@ fn no_post_is_refused_while_servers_start_and_stop() {
         std::iter::from_fn(|| (!restarts.is_finished()).then(|| desk.post(&["@human hi"]))).count()
     });
     assert_eq!(desk.bodies(&[]).len(), posted);
+}
+
+#[test]
+fn the_log_tells_what_the_server_did_and_stays_bounded() {
+    let desk = Desk::with_members(&[]);
+    desk.ok(&["sessions", "add", "bot", "--exec", "echo broken >&2; false"]);
+    desk.ok(&["members", "add", "ops", "bot"]);
+    let log = desk.home().join("state/server.log");
+    desk.write(log.clone(), "old line\n".repeat(400_000));
+    desk.ok(&["serve", "--detach", "--port", "0"]);
+    desk.wait_for_state("bot", "retrying", 1);
+    desk.ok(&["serve", "--stop"]);
+    let text = crate::support::read(&log);
+    assert!(text.len() < 2 * 1024 * 1024);
+    for part in ["INFO the server is ready", "broken", "session=\"bot\"", "the server has stopped"]
+    {
+        crate::support::assert_has(&text, part);
+    }
 }

@@ -71,7 +71,7 @@ fn a_pane_that_does_not_exist_is_refused() {
 
 #[test]
 #[ignore = "needs tmux"]
-fn d6_while_tmux_fails_the_message_waits_visibly() {
+fn while_tmux_fails_the_message_waits_visibly() {
     let desk = Desk::with_members(&[]);
     let (tmux, _server) = (Tmux::new(&desk), desk.serve());
     tmux.start_agent("alpha");
@@ -101,7 +101,7 @@ fn d6_while_tmux_fails_the_message_waits_visibly() {
 
 #[test]
 #[ignore = "needs tmux"]
-fn d9_a_pane_that_fell_back_to_a_shell_gets_nothing() {
+fn a_pane_that_fell_back_to_a_shell_gets_nothing() {
     let desk = Desk::with_members(&[]);
     let (tmux, _server) = (Tmux::new(&desk), desk.serve());
     desk.write(desk.path("job.sh"), "echo $$ > job.pid; . ./agent.sh");
@@ -142,7 +142,7 @@ fn a_script_started_in_a_registered_shell_is_woken() {
 
 #[test]
 #[ignore = "needs tmux"]
-fn d9_a_shell_in_a_split_gets_nothing_even_with_focus_and_synchronised_panes() {
+fn a_shell_in_a_split_gets_nothing_even_with_focus_and_synchronised_panes() {
     let desk = Desk::with_members(&[]);
     let (tmux, _server) = (Tmux::new(&desk), desk.serve());
     tmux.start_agent("alpha");
@@ -171,7 +171,7 @@ fn d9_a_shell_in_a_split_gets_nothing_even_with_focus_and_synchronised_panes() {
 
 #[test]
 #[ignore = "needs tmux"]
-fn d9_a_pane_id_reused_by_a_new_tmux_gets_nothing() {
+fn a_pane_id_reused_by_a_new_tmux_gets_nothing() {
     let desk = Desk::with_members(&[]);
     let (tmux, _server) = (Tmux::new(&desk), desk.serve());
     tmux.start_agent("alpha");

@@ -21,7 +21,7 @@ fn chunk_frame(text: &str) -> String {
 }
 
 #[test]
-fn a1_noise_on_stdout_goes_to_the_log_and_costs_nothing() {
+fn noise_on_stdout_goes_to_the_log_and_costs_nothing() {
     let desk = Desk::with_agent(json!([["go", [
         {"raw": "Welcome to v1.0 {beta}\n42\n\"text\"\nnull\n[1]\n{\"level\":\"info\"}\n\n"},
         {"raw": [255, 254, 0, 10]},
@@ -39,7 +39,7 @@ fn a1_noise_on_stdout_goes_to_the_log_and_costs_nothing() {
 }
 
 #[test]
-fn a2_silence_is_cancelled_then_killed_and_the_next_turn_runs() {
+fn silence_is_cancelled_then_killed_and_the_next_turn_runs() {
     with_and_without_server(
         json!([["stall", [{"say": "so far"}, {"hang": true}]], ["mute", [{"until": "never"}]]]),
         |desk| {
@@ -57,7 +57,7 @@ fn a2_silence_is_cancelled_then_killed_and_the_next_turn_runs() {
 }
 
 #[test]
-fn a2_an_agent_that_never_starts_times_out_too() {
+fn an_agent_that_never_starts_times_out_too() {
     let desk = Desk::with_script(json!({"replies": {"initialize": "never"}}));
     desk.create_agent("bot", &[]);
     desk.ta(&["agent", "ask", "bot", "hi", "--idle-timeout", "0.2"]).fails(3, "silent");
@@ -72,7 +72,7 @@ fn an_open_tool_call_is_not_silence() {
 }
 
 #[test]
-fn a3_each_incomplete_answer_is_exit_6_and_told_apart() {
+fn each_incomplete_answer_is_exit_6_and_told_apart() {
     let stop =
         |reason: &str| json!([reason, [{"say": "part"}, {"result": {"stopReason": reason}}]]);
     let rules = json!([
@@ -106,7 +106,7 @@ fn a3_each_incomplete_answer_is_exit_6_and_told_apart() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a5_no_child_outlives_us_however_we_end() {
+fn no_child_outlives_us_however_we_end() {
     let spawn = "(sleep 300 & echo $!; setsid sleep 300 & echo $!; echo $PPID) > pids.tmp; mv pids.tmp pids";
     let rules = json!([["quick", [{"shell": spawn}, {"say": "ok"}]], ["slow", [{"shell": spawn}, {"hang": true}]]]);
     for way in ["exit", "timeout", "kill", "server killed", "server stopped"] {

@@ -1,10 +1,10 @@
 use crate::Result;
 use crate::agents::Hosting;
 use crate::cli::args::OfAgent;
-use crate::cli::context::Context;
 use crate::cli::input::Text;
+use crate::cli::invocation::Invocation;
 use crate::cli::turn::{Timeouts, talk};
-use crate::ops::agent::create;
+use crate::ops::FindAgent;
 
 /// Ask an agent, and print its answer
 ///
@@ -29,8 +29,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = create::require(&cx.home()?, &self.agent.name)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let named = cx.call(FindAgent(self.agent.name))?;
         let text = self.text.prompt()?;
         talk(cx, named, Hosting::Once, self.timeouts, async |talk| {
             talk.turn(text, self.steer).await

@@ -2,9 +2,9 @@ use anstyle::{AnsiColor, Style};
 
 use super::shared::OfConversation;
 use crate::Result;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::{BOLD, Mode};
-use crate::ops::agent::fork;
+use crate::ops::FileChange;
 use crate::protocol::text::inert;
 
 /// Show how the files that an agent's tools edited, deleted or moved have changed since
@@ -18,10 +18,10 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let (named, transcript) = self.of.find(cx)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let history = self.of.open(cx)?;
         let (out, mut files) = (&mut cx.out, 0);
-        let print = |change: fork::FileChange| {
+        let print = |change: FileChange| {
             files += 1;
             if out.mode == Mode::Json {
                 return out.json(&change);
@@ -32,11 +32,11 @@ impl Args {
                 .lines()
                 .try_for_each(|line| out.line(painter.paint(style(line), inert(line))))
         };
-        transcript.map_or(Ok(()), |transcript| fork::changes(&named, &transcript, print))?;
+        history.changes(print)?;
         if files == 0 {
             cx.out.hint_if_terminal(&format!(
                 "{} has changed no file in this conversation",
-                named.name
+                history.named.name
             ));
         }
         Ok(())

@@ -3,11 +3,11 @@ use std::io::{self, BufRead, IsTerminal, Read};
 use super::shared::badge;
 use crate::agents::Hosting;
 use crate::cli::args::OfAgent;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output;
 use crate::cli::turn::{Talk, Timeouts, talk};
 use crate::error::Kind;
-use crate::ops::agent::create;
+use crate::ops::FindAgent;
 use crate::platform::signals;
 use crate::protocol::turn::Ask;
 use crate::protocol::{NamedAgent, text};
@@ -26,13 +26,13 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = create::require(&cx.home()?, &self.agent.name)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let named = cx.call(FindAgent(self.agent.name))?;
         chat(cx, named, self.timeouts)
     }
 }
 
-pub fn chat(cx: &mut Context, named: NamedAgent, timeouts: Timeouts) -> Result<()> {
+pub fn chat(cx: &mut Invocation, named: NamedAgent, timeouts: Timeouts) -> Result<()> {
     let prompt = format!("\n{} › ", badge(cx, &named));
     talk(cx, named, Hosting::Chat, timeouts, async |talk| {
         let is_typed = talk.tty.is_some() && io::stdin().is_terminal();

@@ -1,9 +1,9 @@
 use crate::Result;
 use crate::agents::Hosting;
 use crate::cli::args::OfAgent;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::turn::{Timeouts, talk};
-use crate::ops::agent::create;
+use crate::ops::FindAgent;
 
 /// Have an agent shorten its own context, by sending it /compact
 #[derive(Debug, clap::Args)]
@@ -17,8 +17,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = create::require(&cx.home()?, &self.agent.name)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let named = cx.call(FindAgent(self.agent.name))?;
         talk(cx, named, Hosting::Once, self.timeouts, async |talk| {
             talk.turn("/compact".into(), false).await
         })

@@ -2,8 +2,8 @@ use std::path::PathBuf;
 
 use super::shared::{ChoiceArgs, introduce};
 use crate::Result;
-use crate::cli::context::Context;
-use crate::ops::agent::create;
+use crate::cli::invocation::Invocation;
+use crate::ops::CreateAgent;
 use crate::protocol::SessionName;
 
 /// Create an agent, and print its name
@@ -24,8 +24,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = create::create(&cx.home()?, self.name, self.dir, &self.choices.choices(cx)?)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let named =
+            cx.call(CreateAgent { name: self.name, dir: self.dir, choices: self.choices.into() })?;
         introduce(cx, named)
     }
 }

@@ -1,9 +1,9 @@
 use crate::Result;
 use crate::cli::args::OfAgent;
-use crate::cli::context::Context;
 use crate::cli::input::Consent;
+use crate::cli::invocation::Invocation;
 use crate::cli::output;
-use crate::ops::agent::create;
+use crate::ops::{DeleteAgent, FindAgent, SoleChannels};
 
 /// Delete an agent and take it out of its channels; its transcripts stay
 ///
@@ -19,15 +19,14 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let disk = cx.disk()?;
-        let named = create::require(disk.home(), &self.agent.name)?;
-        let doomed = create::sole_channels(&disk, &named)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let name = cx.call(FindAgent(self.agent.name))?.name;
+        let doomed = cx.call(SoleChannels(name.clone()))?;
         let channels: String = doomed.iter().map(|channel| format!(" #{channel}")).collect();
         let also =
             if doomed.is_empty() { "" } else { ", and the channels that have no other agent:" };
-        self.consent.require(&format!("delete the agent {}{also}{channels}", named.name))?;
-        create::delete(&disk, &named, &doomed)?;
+        self.consent.require(&format!("delete the agent {name}{also}{channels}"))?;
+        let named = cx.call(DeleteAgent { name, doomed: doomed.clone() })?;
         doomed.iter().for_each(|channel| {
             output::hint(&format!("destroyed #{channel}, which had no other agent"))
         });

@@ -1,6 +1,6 @@
 use super::shared::OfConversation;
 use crate::Result;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::Mode;
 use crate::markup::turns;
 
@@ -13,16 +13,11 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let (named, transcript) = self.of.find(cx)?;
-        match (cx.out.mode, transcript) {
-            (Mode::Json, None) => Ok(()),
-            (Mode::Json, Some(transcript)) => {
-                transcript.read(0, |recorded| cx.out.json(&recorded)).map(drop)
-            }
-            (_, transcript) => {
-                turns::export(named.name.as_str(), transcript.as_ref(), |text| cx.out.line(text))
-            }
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let history = self.of.open(cx)?;
+        if cx.out.mode == Mode::Json {
+            return history.read(0, |recorded| cx.out.json(&recorded)).map(drop);
         }
+        turns::export(&history, |text| cx.out.line(text))
     }
 }

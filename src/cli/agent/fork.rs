@@ -1,8 +1,8 @@
 use super::shared::{ChoiceArgs, introduce};
 use crate::Result;
 use crate::cli::args::OfAgent;
-use crate::cli::context::Context;
-use crate::ops::agent::fork;
+use crate::cli::invocation::Invocation;
+use crate::ops::ForkAgent;
 use crate::protocol::SessionName;
 
 /// Copy an agent with its conversation, and print the copy's name
@@ -26,14 +26,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = fork::fork(
-            &cx.home()?,
-            &self.agent.name,
-            self.new,
-            self.turn,
-            self.choices.choices(cx)?,
-        )?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let Self { agent, new, turn, choices } = self;
+        let named = cx.call(ForkAgent { name: agent.name, new, turn, choices: choices.into() })?;
         introduce(cx, named)
     }
 }

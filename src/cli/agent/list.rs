@@ -1,7 +1,7 @@
 use crate::Result;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::{Mode, cell, local_time};
-use crate::ops::agent::create::{self, AgentOverview, AgentState};
+use crate::ops::{AgentOverview, AgentState, ListAgents};
 
 /// List the agents, and what each is doing
 #[derive(Debug, clap::Args)]
@@ -9,8 +9,8 @@ use crate::ops::agent::create::{self, AgentOverview, AgentState};
 pub struct Args {}
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let agents = create::list(&cx.home()?)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let agents = cx.call(ListAgents)?;
         if agents.is_empty() {
             cx.out.hint_if_terminal("there are no agents yet; create one: ta agent create");
         }

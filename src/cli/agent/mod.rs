@@ -17,7 +17,7 @@ mod shared;
 mod show;
 mod stop;
 
-use super::context::Context;
+use super::invocation::Invocation;
 use crate::Result;
 
 #[derive(Debug, clap::Subcommand)]
@@ -41,7 +41,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self {
             Self::Create(args) => args.run(cx),
             Self::List(args) => args.run(cx),

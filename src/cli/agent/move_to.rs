@@ -3,8 +3,8 @@ use std::path::PathBuf;
 use super::shared::report;
 use crate::Result;
 use crate::cli::args::OfAgent;
-use crate::cli::context::Context;
-use crate::ops::agent::create;
+use crate::cli::invocation::Invocation;
+use crate::ops::RestartAgent;
 
 /// Give an agent another folder, and a new conversation there
 #[derive(Debug, clap::Args)]
@@ -19,8 +19,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = create::restart(&cx.home()?, &self.agent.name, Some(self.dir))?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let named = cx.call(RestartAgent { name: self.agent.name, dir: Some(self.dir) })?;
         let line =
             format!("moved {} to {}, in a new conversation", named.name, named.dir.display());
         report(cx, named, line)

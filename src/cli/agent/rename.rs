@@ -1,8 +1,8 @@
 use super::shared::report;
 use crate::Result;
 use crate::cli::args::OfAgent;
-use crate::cli::context::Context;
-use crate::ops::agent::create;
+use crate::cli::invocation::Invocation;
+use crate::ops::RenameAgent;
 use crate::protocol::SessionName;
 
 /// Rename an agent, in its channels too
@@ -17,8 +17,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = create::rename(&cx.disk()?, &self.agent.name, &self.new)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let named =
+            cx.call(RenameAgent { name: self.agent.name.clone(), new: self.new.clone() })?;
         report(cx, named, format_args!("renamed {} to {}", self.agent.name, self.new))
     }
 }

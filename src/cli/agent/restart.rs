@@ -1,8 +1,8 @@
 use super::shared::report;
 use crate::Result;
 use crate::cli::args::OfAgent;
-use crate::cli::context::Context;
-use crate::ops::agent::create;
+use crate::cli::invocation::Invocation;
+use crate::ops::RestartAgent;
 
 /// Give an agent a new conversation; the old transcript stays
 #[derive(Debug, clap::Args)]
@@ -13,8 +13,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = create::restart(&cx.home()?, &self.agent.name, None)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let named = cx.call(RestartAgent { name: self.agent.name, dir: None })?;
         let line = format!("{} is in conversation {} now", named.name, named.agent.conversation);
         report(cx, named, line)
     }

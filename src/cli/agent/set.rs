@@ -1,8 +1,8 @@
 use super::shared::{ChoiceArgs, report};
 use crate::Result;
 use crate::cli::args::OfAgent;
-use crate::cli::context::Context;
-use crate::ops::agent::create;
+use crate::cli::invocation::Invocation;
+use crate::ops::SetAgent;
 
 /// Change an agent, from its next turn on
 ///
@@ -18,8 +18,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let named = create::set(&cx.home()?, &self.agent.name, &self.choices.choices(cx)?)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let named =
+            cx.call(SetAgent { name: self.agent.name.clone(), choices: self.choices.into() })?;
         report(cx, named, format_args!("updated {}", self.agent.name))
     }
 }

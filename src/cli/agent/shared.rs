@@ -8,17 +8,14 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap_complete::ArgValueCandidates;
 
 use crate::Result;
-use crate::cli::args::{OfAgent, Speaker, text};
-use crate::cli::context::Context;
+use crate::cli::args::{OfAgent, text};
+use crate::cli::invocation::Invocation;
 use crate::cli::{complete, output};
-use crate::ops::agent::create::{self, Choices};
-use crate::ops::agent::{fork, providers};
-use crate::ops::identity::require_operator;
+use crate::ops::{Choices, History, OpenHistory, ShowAgent};
 use crate::protocol::agent::{Face, Policy, ProviderName, Role, Thinking};
 use crate::protocol::rule::Rule;
 use crate::protocol::variables::Variable;
 use crate::protocol::{Line, NamedAgent};
-use crate::store::Transcript;
 
 #[derive(Debug, clap::Args)]
 #[group(id = "choices")]
@@ -90,28 +87,23 @@ fn levels() -> impl TypedValueParser<Value = Level> {
         .map(|name| Level(Thinking::from_str(&name, false).ok()))
 }
 
-impl ChoiceArgs {
-    pub fn choices(self, cx: &Context) -> Result<Choices> {
+impl From<ChoiceArgs> for Choices {
+    fn from(args: ChoiceArgs) -> Self {
         let is_named = |model: &Line| !matches!(model.as_str(), "" | "default");
-        let choices = Choices {
-            provider: self.provider,
-            model: self.model.map(|model| Some(model).filter(is_named)),
-            thinking: self.thinking.map(|Level(level)| level),
-            permissions: self.permissions,
-            role: self.role,
-            face: self.face,
-            trusted: (self.trust || self.no_trust).then_some(self.trust),
-            allow: self.allow,
-            disallow: self.disallow,
-            env: self.env,
-            unset_env: self.unset_env,
-            env_file: self.env_file.map(Some).or(self.no_env_file.then_some(None)),
-        };
-        if choices.need_operator() {
-            let identity = Speaker::default().identity(&cx.home()?)?;
-            require_operator(&identity, "trust, variables and permissions cannot be chosen")?;
+        Self {
+            provider: args.provider,
+            model: args.model.map(|model| Some(model).filter(is_named)),
+            thinking: args.thinking.map(|Level(level)| level),
+            permissions: args.permissions,
+            role: args.role,
+            face: args.face,
+            trusted: (args.trust || args.no_trust).then_some(args.trust),
+            allow: args.allow,
+            disallow: args.disallow,
+            env: args.env,
+            unset_env: args.unset_env,
+            env_file: args.env_file.map(Some).or(args.no_env_file.then_some(None)),
         }
-        Ok(choices)
     }
 }
 
@@ -126,21 +118,21 @@ pub struct OfConversation {
 }
 
 impl OfConversation {
-    pub fn find(&self, cx: &Context) -> Result<(NamedAgent, Option<Transcript>)> {
-        fork::conversation(&cx.home()?, &self.agent.name, self.conversation)
+    pub fn open(self, cx: &Invocation) -> Result<History> {
+        cx.call(OpenHistory { name: self.agent.name, conversation: self.conversation })
     }
 }
 
 /// Prints the agent as JSON, or else `line`.
-pub fn report(cx: &mut Context, named: NamedAgent, line: impl Display) -> Result<()> {
-    cx.out.result(&create::overview(&cx.home()?, named)?, line)
+pub fn report(cx: &mut Invocation, named: NamedAgent, line: impl Display) -> Result<()> {
+    cx.out.result(&cx.call(ShowAgent(named.name))?.overview, line)
 }
 
 /// Prints a new agent's name, which a script may not know yet.
-pub fn introduce(cx: &mut Context, named: NamedAgent) -> Result<()> {
+pub fn introduce(cx: &mut Invocation, named: NamedAgent) -> Result<()> {
     let (name, provider, dir) = (named.name.clone(), &named.agent.provider, named.dir.display());
     let hint = format!("{name} runs {provider} in {dir}. Talk to it: ta agent chat {name}");
-    if let Some(warning) = providers::distrust(&cx.home()?, &named)? {
+    if let Some(warning) = cx.call(ShowAgent(name.clone()))?.distrust {
         output::warning(&warning);
     }
     report(cx, named, name)?;
@@ -150,7 +142,7 @@ pub fn introduce(cx: &mut Context, named: NamedAgent) -> Result<()> {
 }
 
 /// Its face and name, in its colour.
-pub fn badge(cx: &Context, named: &NamedAgent) -> String {
+pub fn badge(cx: &Invocation, named: &NamedAgent) -> String {
     let style = anstyle::Ansi256Color(named.agent.face.colour()).on_default().bold();
     cx.out.painter.paint(style, format!("{} {}", named.agent.face.glyph(), named.name)).to_string()
 }

@@ -1,11 +1,9 @@
 use super::shared::badge;
 use crate::Result;
 use crate::cli::args::OfAgent;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::{DIM, Mode, cell, local_time};
-use crate::ops::agent::create::{self, AgentOverview, AgentState};
-use crate::ops::agent::providers;
-use crate::ops::channel::members;
+use crate::ops::{AgentDetails, AgentOverview, AgentState, ShowAgent};
 use crate::protocol::text::inert;
 
 /// Show an agent's settings, conversation, usage and cost
@@ -17,35 +15,30 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let (disk, home) = (cx.disk()?, cx.home()?);
-        let overview = create::overview(&home, create::require(&home, &self.agent.name)?)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let AgentDetails { overview, policy, channels, distrust } =
+            cx.call(ShowAgent(self.agent.name))?;
         if cx.out.mode == Mode::Json {
             return cx.out.json(&overview);
         }
         let AgentOverview { named, summary, state, transcript, env, .. } = &overview;
         let (agent, usage) = (&named.agent, &summary.usage);
         let or_default = |value: Option<String>| value.unwrap_or_else(|| "default".into());
-        let inherited =
-            || providers::require(&home, &agent.provider).ok().map(|provider| provider.permissions);
-        let channels: Vec<String> = members::channels_of(&disk, &named.name)?
-            .iter()
-            .map(|c| format!("#{}", c.name))
-            .collect();
+        let channels: Vec<String> = channels.iter().map(|name| format!("#{name}")).collect();
         let context = usage
             .context_used
             .zip(usage.context_size)
             .map(|(used, size)| format!("{used} of {size} tokens"));
         let trust = match agent.trusted {
             true => "its folder is trusted".into(),
-            false => providers::distrust(&home, named)?.unwrap_or_default(),
+            false => distrust.unwrap_or_default(),
         };
         let at_least = if usage.partial { "at least " } else { "" };
         let facts = [
             ("provider", agent.provider.to_string()),
             ("model", or_default(agent.model.as_ref().map(ToString::to_string))),
             ("thinking", or_default(agent.thinking.map(|level| level.to_string()))),
-            ("permissions", agent.permissions.or_else(inherited).unwrap_or_default().to_string()),
+            ("permissions", policy.to_string()),
             ("allow", agent.allow.iter().map(|rule| rule.as_str()).collect::<Vec<_>>().join("\n")),
             ("folder", named.dir.display().to_string()),
             ("trust", trust),

@@ -1,8 +1,8 @@
 use super::shared::report;
 use crate::Result;
 use crate::cli::args::OfAgent;
-use crate::cli::context::Context;
-use crate::ops::agent::create;
+use crate::cli::invocation::Invocation;
+use crate::ops::{FindAgent, StopAgent};
 
 /// Cancel the turn that an agent is in, waiting 5 s at most
 #[derive(Debug, clap::Args)]
@@ -13,14 +13,10 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let (home, name) = (cx.home()?, &self.agent.name);
-        let named = create::require(&home, name)?;
-        let line = if create::stop(&home, &named)? {
-            format!("stopped {name}")
-        } else {
-            format!("{name} is idle")
-        };
-        report(cx, named, line)
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let name = self.agent.name;
+        let was_busy = cx.call(StopAgent { name: name.clone(), waits: true })?;
+        let line = if was_busy { format!("stopped {name}") } else { format!("{name} is idle") };
+        report(cx, cx.call(FindAgent(name))?, line)
     }
 }

@@ -2,10 +2,10 @@ use std::time::Duration;
 
 use crate::Result;
 use crate::cli::args::{InChannel, Key, Speaker};
-use crate::cli::context::Context;
 use crate::cli::input::Text;
-use crate::cli::transcript::Printer;
-use crate::protocol::queries::Question;
+use crate::cli::invocation::Invocation;
+use crate::cli::printer::Printer;
+use crate::ops::Question;
 use crate::protocol::wire::{Conditions, Post};
 use crate::protocol::{FileName, time};
 
@@ -42,19 +42,15 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let client = cx.client()?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let client = cx.client_as(self.speaker)?;
         let post = Post {
-            identity: self.speaker.identity(&cx.home()?)?,
+            join: self.join,
             conditions: Conditions { key: self.key.key, ..Conditions::default() },
             ..Post::new(self.channel.name, self.text.body()?)
         };
-        let mut transcript = Printer::new(&mut cx.out, FileName::Root);
-        transcript.client = Some(client.clone());
-        client.ask(
-            Question { post, any: self.any, timeout: self.timeout },
-            self.join,
-            &mut transcript,
-        )
+        let mut printer = Printer::new(&mut cx.out, FileName::Root);
+        printer.client = Some(client.clone());
+        client.stream(Question { post, any: self.any, timeout: self.timeout }, &mut printer)
     }
 }

@@ -1,9 +1,9 @@
 use clap_complete::ArgValueCandidates;
 
 use crate::cli::complete;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
+use crate::ops::CheckChannels;
 use crate::protocol::ChannelName;
-use crate::store::Store;
 use crate::{Error, Result};
 
 /// Report unfinished blocks, repeated ids, stale counts and bad manifests, by file and line
@@ -21,11 +21,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let (disk, mut flaws) = (cx.disk()?, Vec::new());
-        for channel in self.channel.map_or_else(|| disk.channels(), |name| Ok(vec![name]))? {
-            flaws.extend(disk.check(&channel, self.fix)?);
-        }
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let mut flaws = cx.call(CheckChannels { channel: self.channel, fix: self.fix })?;
         for flaw in &flaws {
             let (file, fixed) = (flaw.file.display(), if flaw.fixed { " (fixed)" } else { "" });
             cx.out.result(flaw, format_args!("{file}:{}: {}{fixed}", flaw.line, flaw.problem))?;

@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::args::text;
-use crate::cli::context::Context;
-use crate::ops::message::reader;
+use crate::cli::invocation::Invocation;
+use crate::ops::CreateChannel;
 use crate::protocol::{ChannelName, Line, Routing};
 
 /// Create a channel
@@ -20,9 +20,10 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let (disk, name) = (cx.disk()?, &self.channel);
-        disk.create_channel(name, &self.goal.unwrap_or_default(), self.routing)?;
-        cx.out.result(&reader::summary(&disk, name)?, format_args!("created #{name}"))
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let Self { channel, goal, routing } = self;
+        let summary =
+            cx.call(CreateChannel { channel, goal: goal.unwrap_or_default(), routing })?;
+        cx.out.result(&summary, format_args!("created #{}", summary.channel))
     }
 }

@@ -1,10 +1,10 @@
 use super::target::TargetArgs;
 use crate::Result;
-use crate::cli::context::Context;
 use crate::cli::input::Consent;
-use crate::ops::message::post;
+use crate::cli::invocation::Invocation;
+use crate::error::Kind;
+use crate::ops::{Delete, FindMessage};
 use crate::protocol::text;
-use crate::protocol::wire::Delete;
 
 /// Delete a message
 ///
@@ -20,22 +20,24 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let client = cx.client()?;
-        let mut delete = Delete { target: self.target.target(cx)?, with_thread: self.consent.yes };
-        if !delete.with_thread && !client.is_remote() {
-            let entry = post::changeable(client.disk(), &delete.target)?;
-            if entry.replies > 0 {
-                let deed = format!(
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let (client, target) = self.target.resolve(cx)?;
+        let deleted = match client.call(Delete::new(target.clone(), self.consent.yes)) {
+            Err(refusal) if refusal.kind == Kind::Refused && !self.consent.yes => {
+                let replies = client.call(FindMessage(target.clone()))?.replies;
+                if replies == 0 {
+                    return Err(refusal);
+                }
+                self.consent.require(&format!(
                     "delete {} and its thread ({})",
-                    entry.message.id,
-                    text::replies(entry.replies)
-                );
-                self.consent.require(&deed)?;
-                delete.with_thread = true;
+                    target.id,
+                    text::replies(replies)
+                ))?;
+                client.call(Delete::new(target, true))?
             }
-        }
-        let entry = client.delete(&delete)?;
+            deleted => deleted?,
+        };
+        let entry = deleted.message;
         cx.out.result(&entry, format_args!("deleted {}", entry.message.id))
     }
 }

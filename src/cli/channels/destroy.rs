@@ -2,8 +2,9 @@ use serde_json::json;
 
 use crate::Result;
 use crate::cli::args::InChannel;
-use crate::cli::context::Context;
 use crate::cli::input::Consent;
+use crate::cli::invocation::Invocation;
+use crate::ops::{DestroyChannel, SummariseChannel};
 
 /// Delete a channel, with all its messages, members and files
 #[derive(Debug, clap::Args)]
@@ -16,13 +17,13 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let (disk, name) = (cx.disk()?, &self.channel.name);
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let name = &self.channel.name;
         if !self.consent.yes {
-            self.consent
-                .require(&format!("delete #{name} and its {} messages", disk.count(name)?))?;
+            let count = cx.call(SummariseChannel(name.clone()))?.messages;
+            self.consent.require(&format!("delete #{name} and its {count} messages"))?;
         }
-        disk.destroy_channel(name)?;
+        cx.call(DestroyChannel(name.clone()))?;
         cx.out.result(&json!({ "channel": name }), format_args!("destroyed #{name}"))
     }
 }

@@ -1,8 +1,8 @@
 use super::target::TargetArgs;
 use crate::Result;
-use crate::cli::context::Context;
 use crate::cli::input::Text;
-use crate::protocol::wire::Edit;
+use crate::cli::invocation::Invocation;
+use crate::ops::Edit;
 
 /// Replace a message's text
 ///
@@ -17,10 +17,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let entry = cx
-            .client()?
-            .edit(&Edit { target: self.target.target(cx)?, body: self.text.body()? })?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let (client, target) = self.target.resolve(cx)?;
+        let entry = client.call(Edit { target, body: self.text.body()? })?.message;
         cx.out.result(&entry, format_args!("edited {}", entry.message.id))
     }
 }

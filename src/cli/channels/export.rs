@@ -1,12 +1,11 @@
 use crate::Result;
 use crate::cli::args::InChannel;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::{Mode, Out};
-use crate::ops::message::reader::Sink;
-use crate::ops::message::share;
+use crate::ops::{Export, Sink};
+use crate::protocol::queries::Preface;
 use crate::protocol::text::inert;
 use crate::protocol::{Entry, Message};
-use crate::store::Store;
 
 /// Print a whole channel, each message followed by its replies
 #[derive(Debug, clap::Args)]
@@ -41,19 +40,24 @@ impl Sink for Document<'_> {
         out.line(format_args!("\n{level} @{author} · {timestamp} · {id}\n\n> {body}"))
     }
 
+    fn preface(&mut self, preface: Preface) -> Result<()> {
+        match preface {
+            Preface::Heading { channel, goal, .. } if self.1 == Format::Markdown => {
+                self.0.line(format!("# #{channel}\n\n{goal}").trim_end())
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn flush(&mut self) -> Result<()> {
         self.0.flush()
     }
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let disk = cx.disk()?;
-        let channel = disk.channel(&self.channel.name)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let format = if cx.out.mode == Mode::Json { Format::Jsonl } else { self.format };
-        if format == Format::Markdown {
-            cx.out.line(format!("# #{}\n\n{}", channel.name, channel.goal).trim_end())?;
-        }
-        share::export(&disk, &channel.name, &mut Document(&mut cx.out, format))
+        cx.client()?
+            .stream(Export { channel: self.channel.name }, &mut Document(&mut cx.out, format))
     }
 }

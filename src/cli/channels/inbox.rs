@@ -1,7 +1,7 @@
 use crate::Result;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::cell;
-use crate::ops::admin::inbox;
+use crate::ops::ListInbox;
 
 /// Show what waits for the operator: permissions, mentions, deliveries and unread messages
 ///
@@ -11,15 +11,14 @@ use crate::ops::admin::inbox;
 pub struct Args {}
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let client = cx.client()?;
-        let needs = inbox::inbox(client.local_disk()?, &client.known_statuses()?)?;
-        if needs.is_empty() {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let items = cx.call(ListInbox)?;
+        if items.is_empty() {
             cx.out.hint_if_terminal("nothing is waiting for you");
         }
-        cx.out.list(&needs, ["KIND", "CHANNEL", "MESSAGE", "WHAT"], |need| {
-            let channel = cell(need.channel.as_ref().map(|name| format!("#{name}")));
-            [need.kind.to_string(), channel, cell(need.id.as_ref()), need.text.clone()]
+        cx.out.list(&items, ["KIND", "CHANNEL", "MESSAGE", "WHAT"], |item| {
+            let channel = cell(item.channel.as_ref().map(|name| format!("#{name}")));
+            [item.kind.to_string(), channel, cell(item.id.as_ref()), item.text.clone()]
         })
     }
 }

@@ -1,15 +1,15 @@
 use crate::Result;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::Mode;
-use crate::ops::message::reader::ChannelSummary;
+use crate::ops::{ChannelSummary, ListChannels};
 
 /// List the channels
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let channels = cx.client()?.list()?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let channels = cx.call(ListChannels {})?;
         if channels.is_empty() {
             cx.out.hint_if_terminal(
                 "there are no channels yet; create one: desk channels create ops",

@@ -22,7 +22,8 @@ mod views;
 mod wait;
 
 pub use self::post::announce;
-use super::context::Context;
+
+use super::invocation::Invocation;
 use crate::Result;
 
 #[derive(Debug, clap::Subcommand)]
@@ -50,7 +51,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self {
             Self::List(args) => args.run(cx),
             Self::Create(args) => args.run(cx),

@@ -3,13 +3,13 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use crate::cli::args::{InChannel, Key, Speaker};
-use crate::cli::context::Context;
 use crate::cli::input::{self, Text};
-use crate::cli::transcript::{Printer, warn};
+use crate::cli::invocation::Invocation;
+use crate::cli::printer::{Printer, warn};
 use crate::error::Kind;
-use crate::ops::message::post_files::{Draft, Upload};
-use crate::protocol::queries::{After, Reading, Selection};
-use crate::protocol::wire::{Conditions, Identity, Posted};
+use crate::ops::{FileSource, NewFile, Post, PostFiles, Reading, Selection};
+use crate::protocol::queries::After;
+use crate::protocol::wire::{Conditions, Posted};
 use crate::protocol::{Conversation, MessageId};
 use crate::{Error, Result};
 
@@ -58,8 +58,8 @@ struct Report<'a> {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let client = cx.client()?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let client = cx.client_as(self.speaker)?;
         let conversation = Conversation::new(&self.channel.name, self.thread.clone());
         let has_text = self.attach.is_empty() || !self.text.is_absent();
         let sources =
@@ -67,34 +67,41 @@ impl Args {
         if sources.filter(|path| *path == Path::new("-")).count() > 1 {
             return Err(Error::usage("stdin can be only one of the text and the attachments"));
         }
-        let draft = Draft {
-            identity: self.speaker.identity(&cx.home()?)?,
-            text: has_text.then(|| self.text.body()).transpose()?,
-            uploads: self.attach.iter().map(|path| upload(path)).collect::<Result<_>>()?,
-            join: self.join,
-            conversation: conversation.clone(),
-            conditions: Conditions {
-                key: self.key.key,
-                if_latest: self.if_latest.clone(),
-                is_agreed: false,
-            },
+        let text = has_text.then(|| self.text.body()).transpose()?;
+        let files: Vec<NewFile> =
+            self.attach.iter().map(|path| new_file(path)).collect::<Result<_>>()?;
+        let join = self.join;
+        let conditions =
+            Conditions { key: self.key.key, if_latest: self.if_latest.clone(), is_agreed: false };
+        let posted = match text {
+            Some(body) if files.is_empty() => {
+                let post = Post::new(self.channel.name.clone(), body);
+                client.call(Post { thread: self.thread.clone(), join, conditions, ..post })
+            }
+            text => client.call(PostFiles {
+                conversation: conversation.clone(),
+                text,
+                files,
+                join,
+                conditions,
+                id: None,
+                after: None,
+            }),
         };
-        let posted = client.submit(draft);
         if let (Err(Error { kind: Kind::Conflict, .. }), Some(latest)) = (&posted, self.if_latest) {
             let since = (self.thread.as_ref() != Some(&latest)).then_some(After::Message(latest));
-            let (selection, identity) =
-                (Selection { since, ..Selection::default() }, Identity::default());
-            let missed =
-                Reading { channel: self.channel.name, thread: self.thread, selection, identity };
+            let selection = Selection { since, ..Selection::default() };
+            let missed = Reading { channel: self.channel.name, thread: self.thread, selection };
             // The conflict is the news, even if its details cannot be shown.
-            let _ = client.read(&missed, &mut Printer::new(&mut cx.out, conversation.file.clone()));
+            let _ =
+                client.stream(missed, &mut Printer::new(&mut cx.out, conversation.file.clone()));
         }
         announce(cx, &conversation, &posted?)
     }
 }
 
 /// Prints the id, and whatever its poster should know.
-pub fn announce(cx: &mut Context, conversation: &Conversation, posted: &Posted) -> Result<()> {
+pub fn announce(cx: &mut Invocation, conversation: &Conversation, posted: &Posted) -> Result<()> {
     warn(&cx.client()?, posted);
     let report = Report {
         channel: conversation.channel.as_str(),
@@ -107,8 +114,8 @@ pub fn announce(cx: &mut Context, conversation: &Conversation, posted: &Posted) 
         .map_err(|error| error.hint(format!("the post has landed all the same, as {}", posted.id)))
 }
 
-fn upload(path: &Path) -> Result<Upload> {
+fn new_file(path: &Path) -> Result<NewFile> {
     let name = path.file_name().filter(|name| *name != "-");
     let name = name.map_or("stdin.txt".into(), |name| name.to_string_lossy().into_owned());
-    Ok(Upload { name, content: input::open(path)? })
+    Ok(NewFile { name, source: FileSource::Open(input::open(path)?) })
 }

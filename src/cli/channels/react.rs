@@ -1,8 +1,8 @@
 use super::target::Pick;
 use crate::Result;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::local_time;
-use crate::ops::message::react;
+use crate::ops::React;
 use crate::protocol::marks::ReactionKind;
 
 /// React to a message, which wakes nobody, and list its reactions
@@ -20,12 +20,13 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let reactions = react::react(&cx.disk()?, &self.pick.target(cx)?, self.kind, !self.remove)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let (client, target) = self.pick.resolve(cx)?;
+        let reactions = client.call(React { target, kind: self.kind, remove: self.remove })?;
         cx.out.list(&reactions, ["REACTION", "BY", "TIME"], |reaction| {
             [
                 reaction.kind.to_string(),
-                format!("@{}", react::reactor(reaction)),
+                format!("@{}", reaction.reactor()),
                 local_time(reaction.created_at),
             ]
         })

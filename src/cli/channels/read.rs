@@ -1,11 +1,11 @@
 use jiff::Timestamp;
 
 use crate::cli::args::{InChannel, Paging, Speaker, text};
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::Mode;
-use crate::cli::transcript::Printer;
-use crate::protocol::queries::{After, Moment, Reading, Selection};
-use crate::protocol::wire::Identity;
+use crate::cli::printer::Printer;
+use crate::ops::{Reading, Selection};
+use crate::protocol::queries::{After, Moment};
 use crate::protocol::{Line, MessageId, time};
 use crate::{Error, Result};
 
@@ -76,7 +76,7 @@ pub fn moment(text: &str) -> Result<Moment> {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let Self {
             channel,
             parent: thread,
@@ -89,22 +89,15 @@ impl Args {
             view,
             follow,
         } = self;
-        let identity = if unread || view.is_some() {
-            speaker.identity(&cx.home()?)?
-        } else {
-            Identity::default()
-        };
-        let (client, for_a_person) = (cx.client()?, cx.out.mode == Mode::Terminal);
-        let mut transcript = Printer::new(&mut cx.out, thread.clone().into());
-        transcript.names_threads = message.is_none();
+        let client = cx.client_as(speaker)?;
+        let for_a_person = cx.out.mode == Mode::Terminal;
+        let mut printer = Printer::new(&mut cx.out, thread.clone().into());
+        printer.names_threads = message.is_none();
         let paged = unread && paging.is_on();
         let selection =
             Selection { message, last, since, unread, view, follow, for_a_person, paged };
-        client.read(
-            &Reading { channel: channel.name, thread, selection, identity },
-            &mut transcript,
-        )?;
-        if transcript.shown == 0 {
+        client.stream(Reading { channel: channel.name, thread, selection }, &mut printer)?;
+        if printer.shown == 0 {
             cx.out.hint_if_terminal(if unread {
                 "nothing is unread"
             } else {

@@ -3,10 +3,10 @@ use clap_complete::ArgValueCandidates;
 use crate::Result;
 use crate::cli::args::text;
 use crate::cli::complete;
-use crate::cli::context::Context;
-use crate::cli::transcript::Printer;
-use crate::ops::message::read;
-use crate::protocol::queries::{Moment, Search};
+use crate::cli::invocation::Invocation;
+use crate::cli::printer::Printer;
+use crate::ops::Search;
+use crate::protocol::queries::Moment;
 use crate::protocol::{ChannelName, FileName, Handle};
 
 /// Find messages and replies in every channel, newest first
@@ -46,15 +46,15 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let Self { query, channel: channels, author, mentions, has_thread, since, regex, last } =
             self;
         let search = Search { query, regex, channels, author, mentions, has_thread, since, last };
-        let (client, pattern) = (cx.client()?, read::pattern(&search)?);
-        let mut transcript = Printer::new(&mut cx.out, FileName::Root);
-        (transcript.names_channels, transcript.highlight) = (true, Some(pattern.regex.clone()));
-        client.search(search, pattern, &mut transcript)?;
-        if transcript.shown == 0 {
+        let (client, pattern) = (cx.client()?, search.pattern()?);
+        let mut printer = Printer::new(&mut cx.out, FileName::Root);
+        (printer.names_channels, printer.highlight) = (true, Some(pattern.regex.clone()));
+        client.stream(search, &mut printer)?;
+        if printer.shown == 0 {
             cx.out.hint_if_terminal("nothing matches");
         }
         Ok(())

@@ -1,9 +1,8 @@
 use crate::Result;
-use crate::cli::args::{InChannel, Speaker, text};
-use crate::cli::context::Context;
-use crate::ops::identity::require_operator;
-use crate::ops::message::reader;
-use crate::protocol::{Limits, Line, Routing};
+use crate::cli::args::{InChannel, text};
+use crate::cli::invocation::Invocation;
+use crate::ops::{RuleChanges, SetChannel};
+use crate::protocol::{Line, Routing};
 
 /// Change a channel's goal, routing or limits
 #[derive(Debug, clap::Args)]
@@ -42,31 +41,26 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let (disk, name) = (cx.disk()?, &self.channel.name);
-        let counts = [self.max_hops, self.max_answers, self.max_per_agent, self.loop_limit];
-        if self.routing.is_some()
-            || self.budget_tokens.is_some()
-            || counts.iter().any(Option::is_some)
-        {
-            require_operator(
-                &Speaker::default().identity(&cx.home()?)?,
-                "routing and limits cannot be changed",
-            )?;
-        }
-        if let Some(goal) = &self.goal {
-            disk.set_goal(name, goal)?;
-        }
-        disk.set_rules(name, |routing, limits| {
-            *routing = self.routing.unwrap_or(*routing);
-            *limits = Limits {
-                max_hops: self.max_hops.unwrap_or(limits.max_hops),
-                max_answers: self.max_answers.unwrap_or(limits.max_answers),
-                max_per_agent: self.max_per_agent.unwrap_or(limits.max_per_agent),
-                loop_limit: self.loop_limit.unwrap_or(limits.loop_limit),
-                budget_tokens: self.budget_tokens.unwrap_or(limits.budget_tokens),
-            };
-        })?;
-        cx.out.result(&reader::summary(&disk, name)?, format_args!("updated #{name}"))
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let Self {
+            channel,
+            goal,
+            routing,
+            max_hops,
+            max_answers,
+            max_per_agent,
+            loop_limit,
+            budget_tokens,
+        } = self;
+        let rules = RuleChanges {
+            routing,
+            max_hops,
+            max_answers,
+            max_per_agent,
+            loop_limit,
+            budget_tokens,
+        };
+        let summary = cx.call(SetChannel { channel: channel.name, goal, rules })?;
+        cx.out.result(&summary, format_args!("updated #{}", summary.channel))
     }
 }

@@ -1,12 +1,12 @@
 use clap_complete::ArgValueCandidates;
 
+use super::post::announce;
 use super::target::Pick;
 use crate::Result;
 use crate::cli::complete;
-use crate::cli::context::Context;
 use crate::cli::input::Text;
-use crate::ops::message::{lookup, share};
-use crate::protocol::wire::{Post, Target};
+use crate::cli::invocation::Invocation;
+use crate::ops::Share;
 use crate::protocol::{ChannelName, Conversation};
 
 /// Quote a message in another channel, with an optional comment, and print the new id
@@ -27,14 +27,11 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let (client, Target { channel, thread, id, identity }) =
-            (cx.client()?, self.pick.target(cx)?);
-        let entry =
-            lookup::message(client.local_disk()?, &Conversation::new(&channel, thread), &id)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let (client, from) = self.pick.resolve(cx)?;
         let comment = (!self.comment.is_absent()).then(|| self.comment.body()).transpose()?;
-        let body = share::quote(client.disk(), &entry, comment.as_ref())?;
-        let posted = client.post(Post { identity, ..Post::new(self.to.clone(), body) })?;
-        super::announce(cx, &Conversation::root(&self.to), &posted)
+        let posted =
+            client.call(Share { from, to: self.to.clone(), comment, id: None, after: None })?;
+        announce(cx, &Conversation::root(&self.to), &posted)
     }
 }

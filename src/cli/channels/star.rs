@@ -1,16 +1,14 @@
 use clap_complete::ArgValueCandidates;
-use serde::Serialize;
 
 use crate::Result;
 use crate::cli::args::text;
 use crate::cli::complete;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::cell;
-use crate::ops::message::react;
-use crate::protocol::marks::Star;
+use crate::ops::{ListStars, SetStar, Starred};
 use crate::protocol::text::excerpt;
-use crate::protocol::wire::{Identity, Target};
-use crate::protocol::{ChannelName, Entry, Line, MessageId};
+use crate::protocol::wire::Target;
+use crate::protocol::{ChannelName, Line, MessageId};
 
 /// Star a message; with no id, list the starred ones
 #[derive(Debug, clap::Args)]
@@ -39,34 +37,20 @@ pub struct Args {
     remove: bool,
 }
 
-#[derive(Serialize)]
-struct StarRow {
-    #[serde(flatten)]
-    star: Star,
-    message: Entry,
-}
-
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let disk = cx.disk()?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         if let (Some(channel), Some(id)) = (self.channel.clone(), self.id) {
-            let target = Target { channel, thread: self.thread, id, identity: Identity::default() };
-            let star = react::star(&disk, &target, self.note, self.tag, !self.remove)?;
+            let target = Target { channel, thread: self.thread, id: id.clone() };
+            let star =
+                cx.call(SetStar { target, note: self.note, tag: self.tag, remove: self.remove })?;
             let verb = if self.remove { "unstarred" } else { "starred" };
-            return cx.out.result(&star, format_args!("{verb} {}", target.id));
+            return cx.out.result(&star, format_args!("{verb} {id}"));
         }
-        let mut rows: Vec<StarRow> = react::stars(&disk)?
-            .into_iter()
-            .map(|(star, message)| StarRow { star, message })
-            .collect();
-        rows.retain(|StarRow { star, message }| {
-            self.channel.as_ref().is_none_or(|name| *name == message.conversation.channel)
-                && self.tag.as_ref().is_none_or(|tag| star.tag.as_deref() == Some(tag.as_str()))
-        });
+        let rows = cx.call(ListStars { channel: self.channel, tag: self.tag })?;
         cx.out.list(
             &rows,
             ["CHANNEL", "MESSAGE", "TAG", "NOTE", "TEXT"],
-            |StarRow { star, message: entry }| {
+            |Starred { star, message: entry }| {
                 let (tag, note) = (cell(star.tag.as_ref()), cell(star.note.as_ref()));
                 let text =
                     format!("@{}: {}", entry.message.author, excerpt(&entry.message.body, 80));

@@ -1,9 +1,10 @@
 use crate::Result;
 use crate::cli::args::InChannel;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::cell;
-use crate::ops::message::ask::PostOffice;
-use crate::protocol::{Conversation, MessageId};
+use crate::ops::MessageStatus;
+use crate::protocol::MessageId;
+use crate::protocol::wire::Target;
 
 /// Show what has become of a message, for each recipient
 ///
@@ -22,9 +23,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let (client, at) = (cx.client()?, Conversation::new(&self.channel.name, self.thread));
-        let receipts = client.receipts(&at, &self.id)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let target = Target { channel: self.channel.name, thread: self.thread, id: self.id };
+        let receipts = cx.call(MessageStatus(target))?;
         if receipts.is_empty() {
             cx.out.hint_if_terminal("this message addresses nobody");
         }

@@ -2,7 +2,8 @@
 
 use crate::Result;
 use crate::cli::args::{InChannel, Speaker};
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
+use crate::client::Client;
 use crate::protocol::MessageId;
 use crate::protocol::wire::Target;
 
@@ -24,9 +25,9 @@ pub struct TargetArgs {
 }
 
 impl TargetArgs {
-    pub fn target(self, cx: &Context) -> Result<Target> {
-        let identity = self.speaker.identity(&cx.home()?)?;
-        Ok(Target { channel: self.channel.name, thread: self.thread, id: self.message, identity })
+    pub fn resolve(self, cx: &Invocation) -> Result<(Client, Target)> {
+        let target = Target { channel: self.channel.name, thread: self.thread, id: self.message };
+        Ok((cx.client_as(self.speaker)?, target))
     }
 }
 
@@ -48,8 +49,8 @@ pub struct Pick {
 }
 
 impl Pick {
-    pub fn target(self, cx: &Context) -> Result<Target> {
+    pub fn resolve(self, cx: &Invocation) -> Result<(Client, Target)> {
         let Self { channel, id, thread, speaker } = self;
-        TargetArgs { channel, message: id, thread, speaker }.target(cx)
+        TargetArgs { channel, message: id, thread, speaker }.resolve(cx)
     }
 }

@@ -1,8 +1,8 @@
 use crate::Result;
 use crate::cli::args::text;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::cell;
-use crate::ops::message::react;
+use crate::ops::{ListViews, RemoveView, SaveView};
 use crate::protocol::marks::{View, ViewFilter};
 use crate::protocol::{Handle, Line};
 
@@ -49,35 +49,32 @@ enum Verb {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let home = cx.home()?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (view, done) = match self.verb.unwrap_or(Verb::List) {
             Verb::Save { name, text, author, mentions_me, has_thread } => {
                 let (text, author) =
                     (text.map(|text| text.to_string()), author.as_ref().map(Into::into));
-                (
-                    react::save_view(
-                        &home,
-                        name,
-                        ViewFilter { text, author, mentions_me, has_thread },
-                    )?,
-                    "saved",
-                )
+                let filter = ViewFilter { text, author, mentions_me, has_thread };
+                (cx.call(SaveView { name, filter })?, "saved")
             }
-            Verb::Remove { name } => (react::remove_view(&home, &name)?, "removed"),
+            Verb::Remove { name } => (cx.call(RemoveView(name))?, "removed"),
             Verb::List => {
                 let headings = ["VIEW", "TEXT", "AUTHOR", "MENTIONS ME", "HAS THREAD"];
-                return cx.out.list(&home.marks()?, headings, |View { name, filter, .. }| {
-                    let [mentions, thread] =
-                        [filter.mentions_me, filter.has_thread].map(|on| cell(on.then_some("yes")));
-                    [
-                        name.to_string(),
-                        cell(filter.text.as_ref()),
-                        cell(filter.author.as_ref()),
-                        mentions,
-                        thread,
-                    ]
-                });
+                return cx.out.list(
+                    &cx.call(ListViews {})?,
+                    headings,
+                    |View { name, filter, .. }| {
+                        let [mentions, thread] = [filter.mentions_me, filter.has_thread]
+                            .map(|on| cell(on.then_some("yes")));
+                        [
+                            name.to_string(),
+                            cell(filter.text.as_ref()),
+                            cell(filter.author.as_ref()),
+                            mentions,
+                            thread,
+                        ]
+                    },
+                );
             }
         };
         cx.out.result(&view, format_args!("{done} the view \"{}\"", view.name))

@@ -5,9 +5,9 @@ use clap_complete::ArgValueCandidates;
 use crate::Result;
 use crate::cli::args::{Paging, Speaker};
 use crate::cli::complete;
-use crate::cli::context::Context;
-use crate::cli::transcript::Printer;
-use crate::protocol::queries::Wait;
+use crate::cli::invocation::Invocation;
+use crate::cli::printer::Printer;
+use crate::ops::Wait;
 use crate::protocol::{ChannelName, FileName, time};
 
 /// Wait until something addressed to you is unread, print it, and mark it read
@@ -31,18 +31,12 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let (client, identity) = (cx.client()?, self.speaker.identity(&cx.home()?)?);
-        let mut transcript = Printer::new(&mut cx.out, FileName::Root);
-        transcript.names_channels = self.channel.is_none();
-        client.wait(
-            &Wait {
-                channel: self.channel,
-                identity,
-                timeout: self.timeout,
-                paged: self.paging.is_on(),
-            },
-            &mut transcript,
-        )
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let client = cx.client_as(self.speaker)?;
+        let mut printer = Printer::new(&mut cx.out, FileName::Root);
+        printer.names_channels = self.channel.is_none();
+        let wait =
+            Wait { channel: self.channel, timeout: self.timeout, paged: self.paging.is_on() };
+        client.stream(wait, &mut printer)
     }
 }

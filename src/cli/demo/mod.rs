@@ -10,11 +10,11 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
-use super::context::Context;
+use super::invocation::Invocation;
 use super::output::{BOLD, DIM, Mode, Out};
-use super::transcript::Printer;
+use super::printer::Printer;
 use crate::error::Kind;
-use crate::ops::message::reader::Sink;
+use crate::ops::sink::Sink;
 use crate::platform::child::{Group, describe_exit};
 use crate::platform::signals;
 use crate::protocol::text::shell_word;
@@ -83,7 +83,7 @@ fn failed(cause: io::Error) -> Error {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let dir = tempfile::Builder::new().prefix("desk-demo-").tempdir().map_err(failed)?;
         std::fs::create_dir(dir.path().join("home")).map_err(failed)?;
         for (name, script) in FILES {

@@ -1,7 +1,7 @@
 use super::status::act;
 use crate::Result;
 use crate::cli::args::OfSession;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::protocol::wire::EngineAction;
 
 /// Try a session now, and send again what is marked send-failed or stuck
@@ -12,7 +12,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         act(cx, &EngineAction::ForceDeliver { session_id: self.session.name })
     }
 }

@@ -1,7 +1,7 @@
 use super::status::act;
 use crate::Result;
 use crate::cli::args::AnySession;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::protocol::wire::EngineAction;
 
 /// Try every session now, without waiting out a back-off; nothing is sent twice
@@ -12,7 +12,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let one = |session_id| EngineAction::DrainSession { session_id };
         act(cx, &self.session.name.map_or(EngineAction::DrainReadyAll, one))
     }

@@ -1,7 +1,7 @@
 use super::status::act;
 use crate::Result;
 use crate::cli::args::OfSession;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::protocol::wire::EngineAction;
 
 /// Discard what is queued for a session; the messages stay in their channels, unread
@@ -16,7 +16,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let session_id = self.session.name;
         let action = match self.seq {
             Some(seq) => EngineAction::DropMessage { session_id, seq },

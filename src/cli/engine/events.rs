@@ -1,10 +1,10 @@
 use crate::Result;
 use crate::cli::args::AnySession;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::{Mode, cell, local_time};
+use crate::ops::ListEvents;
 use crate::protocol::queue::Event;
 use crate::protocol::text::inert_line;
-use crate::store::EngineFiles;
 
 /// Show what has lately been queued, delivered, held and dropped; needs no server
 #[derive(Debug, clap::Args)]
@@ -36,9 +36,8 @@ fn cells(event: &Event) -> [String; 7] {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let files = EngineFiles::new(cx.home()?);
-        let (mut events, mut last) = (files.events()?, self.last);
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let (mut events, mut last) = (cx.call(ListEvents::All)?, self.last);
         loop {
             let newest = events.last().cloned();
             events.retain(|e| {
@@ -58,7 +57,7 @@ impl Args {
                 return Ok(());
             }
             cx.out.flush()?;
-            events = files.wait_for_events(newest.as_ref())?;
+            events = cx.call(ListEvents::After(newest))?;
         }
     }
 }

@@ -12,7 +12,7 @@ mod resume;
 mod revert;
 mod status;
 
-use super::context::Context;
+use super::invocation::Invocation;
 use crate::Result;
 
 #[derive(Debug, clap::Subcommand)]
@@ -32,7 +32,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self {
             Self::Status(args) => args.run(cx),
             Self::Pause(args) => args.run(cx),

@@ -1,7 +1,7 @@
 use super::status::act;
 use crate::Result;
 use crate::cli::args::{OfSession, text};
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::protocol::Line;
 use crate::protocol::wire::EngineAction;
 
@@ -17,7 +17,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         act(cx, &EngineAction::PauseSession { session_id: self.session.name, reason: self.reason })
     }
 }

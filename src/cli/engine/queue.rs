@@ -2,9 +2,10 @@ use serde::Serialize;
 
 use crate::Result;
 use crate::cli::args::AnySession;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::{cell, local_time};
-use crate::ops::session::register;
+use crate::ops::ListQueues;
+use crate::ops::session::find;
 use crate::protocol::SessionName;
 use crate::protocol::queue::Pending;
 
@@ -24,11 +25,11 @@ struct QueueRow<'a> {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let mut statuses = cx.client()?.known_statuses()?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let mut statuses = cx.call(ListQueues)?;
         statuses.retain(|status| self.session.admits(&status.session_id));
         if let Some(name) = self.session.name.as_ref().filter(|_| statuses.is_empty()) {
-            return Err(register::unknown(name));
+            return Err(find::unknown(name));
         }
         let rows = statuses
             .iter()

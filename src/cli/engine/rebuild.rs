@@ -1,6 +1,6 @@
 use super::status::act;
 use crate::Result;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::protocol::wire::EngineAction;
 
 /// Make the engine anew from the queues on disk, without restarting the server
@@ -11,7 +11,7 @@ use crate::protocol::wire::EngineAction;
 pub struct Args {}
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         act(cx, &EngineAction::RebuildEngine)
     }
 }

@@ -1,10 +1,10 @@
 use crate::Result;
 use crate::cli::args::AnySession;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::{self, cell, local_time};
 use crate::error::Kind;
-use crate::ops::admin::engine;
-use crate::ops::session::register;
+use crate::ops::session::find;
+use crate::ops::{EngineStatus, ListQueues, RecentProblems};
 use crate::protocol::queue::Status;
 use crate::protocol::wire::EngineAction;
 
@@ -18,26 +18,26 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let client = cx.client()?;
-        let (mut statuses, outcome) = match client.engine_status() {
+        let (mut statuses, outcome) = match client.call(EngineStatus {}) {
             Err(error) if error.kind == Kind::NoServer && !client.is_remote() => {
-                let mut stored = engine::stored_statuses(client.disk().home())?;
+                let mut stored = client.call(ListQueues)?;
                 stored.retain(|status| status.paused || status.queued > 0);
                 (stored, Err(error))
             }
-            statuses => (statuses?, Ok(())),
+            statuses => (statuses?.sessions, Ok(())),
         };
         statuses.retain(|status| self.session.admits(&status.session_id));
         print(cx, &statuses)?;
         if !client.is_remote() {
-            for problem in engine::recent_problems(client.disk().home())? {
+            for problem in client.call(RecentProblems)? {
                 output::warning(&format!("in the last hour: {problem}"));
             }
         }
         outcome?;
         match (self.session.name, statuses.is_empty()) {
-            (Some(name), true) => return Err(register::unknown(&name)),
+            (Some(name), true) => return Err(find::unknown(&name)),
             (None, true) => {
                 cx.out.hint_if_terminal("the server is running, and there are no sessions yet")
             }
@@ -47,7 +47,7 @@ impl Args {
     }
 }
 
-pub fn print(cx: &mut Context, statuses: &[Status]) -> Result<()> {
+pub fn print(cx: &mut Invocation, statuses: &[Status]) -> Result<()> {
     cx.out.list(statuses, ["SESSION", "STATE", "QUEUED", "LAST DELIVERY", "REASON"], |s| {
         let (last, reason) = (cell(s.last_delivery_at.map(local_time)), cell(s.reason.as_ref()));
         [s.session_id.to_string(), s.state.to_string(), s.queued.to_string(), last, reason]
@@ -55,8 +55,8 @@ pub fn print(cx: &mut Context, statuses: &[Status]) -> Result<()> {
 }
 
 /// Carries out an action, and prints where its session stands afterwards.
-pub fn act(cx: &mut Context, action: &EngineAction) -> Result<()> {
-    let mut statuses = cx.client()?.engine_action(action)?;
+pub fn act(cx: &mut Invocation, action: &EngineAction) -> Result<()> {
+    let mut statuses = cx.call(action.clone())?.sessions;
     statuses
         .retain(|status| action.session().is_none_or(|name| name.resembles(&status.session_id)));
     print(cx, &statuses)

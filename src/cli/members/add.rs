@@ -2,9 +2,9 @@ use clap_complete::ArgValueCandidates;
 
 use super::shared::TraitArgs;
 use crate::cli::args::InChannel;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::{complete, output};
-use crate::ops::channel::members::{self, Added, Newcomer};
+use crate::ops::{AddMembers, Added, ListSessions, Newcomer};
 use crate::protocol::{ChannelName, SessionName};
 use crate::{Error, Result};
 
@@ -31,8 +31,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let (disk, channel) = (cx.disk()?, &self.channel.name);
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let channel = &self.channel.name;
         let newcomers = match (self.session, &self.names[..]) {
             (None, _) => self.names.into_iter().map(Newcomer::Named).collect(),
             (Some(session), [] | [_]) => {
@@ -43,13 +43,17 @@ impl Args {
                 return Err(Error::usage("--session binds one member, but several were named"));
             }
         };
-        let added = members::add(&disk, channel, &newcomers, &self.traits.into())?;
+        let added = cx.call(AddMembers {
+            channel: channel.clone(),
+            newcomers,
+            traits: self.traits.into(),
+        })?;
         added.iter().try_for_each(|added| announce(cx, channel, added))
     }
 }
 
 pub fn announce(
-    cx: &mut Context,
+    cx: &mut Invocation,
     channel: &ChannelName,
     Added { member, is_new }: &Added,
 ) -> Result<()> {
@@ -60,9 +64,11 @@ pub fn announce(
     }
     cx.out.flush()?;
     match &member.session {
-        Some(session) if cx.home()?.session(session)?.is_none() => output::warning(&format!(
-            "there is no session {session} yet; its messages wait until desk sessions add registers it"
-        )),
+        Some(session) if cx.call(ListSessions)?.iter().all(|known| known.name != *session) => {
+            output::warning(&format!(
+                "there is no session {session} yet; its messages wait until desk sessions add registers it"
+            ))
+        }
         None if member.is_agent() => {
             output::hint(&format!(
                 "@{handle} has no session: it can post and read, and is never woken"

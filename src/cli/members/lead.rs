@@ -2,11 +2,10 @@ use clap_complete::ArgValueCandidates;
 
 use crate::Result;
 use crate::cli::args::InChannel;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::{complete, output};
-use crate::ops::channel::members;
+use crate::ops::SetLead;
 use crate::protocol::{Handle, Routing};
-use crate::store::Store;
 
 /// Make a member the lead, who gets messages with no mention under lead routing
 #[derive(Debug, clap::Args)]
@@ -20,11 +19,12 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let (disk, channel) = (cx.disk()?, &self.channel.name);
-        let member = members::lead(&disk, channel, &self.member)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let channel = &self.channel.name;
+        let (member, routing) =
+            cx.call(SetLead { channel: channel.clone(), handle: self.member })?;
         let handle = &member.handle;
-        if disk.channel(channel)?.routing != Routing::Lead {
+        if routing != Routing::Lead {
             output::hint(&format!(
                 "this takes effect after: desk channels set {channel} --routing lead"
             ));

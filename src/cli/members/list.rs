@@ -2,10 +2,10 @@ use serde::Serialize;
 
 use crate::Result;
 use crate::cli::args::InChannel;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::cell;
+use crate::ops::ShowChannel;
 use crate::protocol::Member;
-use crate::store::Store;
 
 /// List a channel's members
 #[derive(Debug, clap::Args)]
@@ -22,8 +22,8 @@ struct MemberRow<'a> {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let channel = cx.home()?.with_agents_roles(cx.disk()?.channel(&self.channel.name)?);
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let channel = cx.call(ShowChannel { channel: self.channel.name })?;
         let row = |member| MemberRow { member, lead: channel.lead() == Some(member) };
         let rows: Vec<MemberRow<'_>> = channel.members.iter().map(row).collect();
         cx.out.list(

@@ -9,7 +9,8 @@ mod set;
 mod shared;
 
 pub use self::add::announce;
-use super::context::Context;
+
+use super::invocation::Invocation;
 use crate::Result;
 
 #[derive(Debug, clap::Subcommand)]
@@ -27,7 +28,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self {
             Self::List(args) => args.run(cx),
             Self::Add(args) => args.run(cx),

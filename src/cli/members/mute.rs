@@ -1,7 +1,7 @@
 use super::shared::{Chosen, report};
 use crate::Result;
-use crate::cli::context::Context;
-use crate::ops::channel::members;
+use crate::cli::invocation::Invocation;
+use crate::ops::SetMembers;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -10,9 +10,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context, muted: bool) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation, muted: bool) -> Result<()> {
         let Chosen { channel, handles } = &self.chosen;
-        let changed = members::set_muted(&cx.disk()?, &channel.name, handles, muted)?;
+        let changed = cx.call(SetMembers::muting(channel.name.clone(), handles.clone(), muted))?;
         report(cx, &changed, [if muted { "muted" } else { "unmuted" }, "in"], &channel.name)
     }
 }

@@ -1,7 +1,7 @@
 use super::shared::{Chosen, report};
 use crate::Result;
-use crate::cli::context::Context;
-use crate::ops::channel::members;
+use crate::cli::invocation::Invocation;
+use crate::ops::RemoveMembers;
 
 /// Take members out of a channel; their messages stay
 #[derive(Debug, clap::Args)]
@@ -11,9 +11,10 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let Chosen { channel, handles } = &self.chosen;
-        let removed = members::remove(&cx.disk()?, &channel.name, handles)?;
+        let removed =
+            cx.call(RemoveMembers { channel: channel.name.clone(), handles: handles.clone() })?;
         report(cx, &removed, ["removed", "from"], &channel.name)
     }
 }

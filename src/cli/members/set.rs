@@ -3,8 +3,8 @@ use clap_complete::ArgValueCandidates;
 use super::shared::{Chosen, TraitArgs, report};
 use crate::Result;
 use crate::cli::complete;
-use crate::cli::context::Context;
-use crate::ops::channel::members;
+use crate::cli::invocation::Invocation;
+use crate::ops::SetMembers;
 use crate::protocol::SessionName;
 
 /// Change members
@@ -30,11 +30,16 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let Chosen { channel, handles } = &self.chosen;
         let session = (self.no_session || self.session.is_some()).then_some(self.session);
-        let changed =
-            members::set(&cx.disk()?, &channel.name, handles, session, &self.traits.into())?;
+        let changed = cx.call(SetMembers {
+            channel: channel.name.clone(),
+            handles: handles.clone(),
+            session,
+            muted: None,
+            traits: self.traits.into(),
+        })?;
         report(cx, &changed, ["updated", "in"], &channel.name)
     }
 }

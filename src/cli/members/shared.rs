@@ -5,8 +5,8 @@ use clap_complete::ArgValueCandidates;
 use crate::Result;
 use crate::cli::args::{InChannel, text};
 use crate::cli::complete;
-use crate::cli::context::Context;
-use crate::ops::channel::members::Traits;
+use crate::cli::invocation::Invocation;
+use crate::ops::Traits;
 use crate::protocol::{ChannelName, Handle, Line, Member, MemberType};
 
 #[derive(Debug, clap::Args)]
@@ -47,7 +47,7 @@ impl From<TraitArgs> for Traits {
 
 /// Prints "`done` @member `preposition` #channel" for each.
 pub fn report(
-    cx: &mut Context,
+    cx: &mut Invocation,
     members: &[Member],
     [done, preposition]: [&str; 2],
     channel: &ChannelName,

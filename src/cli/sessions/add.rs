@@ -1,13 +1,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::Result;
 use crate::cli::args::text;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output;
-use crate::ops::session::register::{self, Connection, Registration};
-use crate::protocol::wire::EngineAction;
+use crate::ops::{AddSession, Connection};
 use crate::protocol::{SessionName, ThreadId, time};
-use crate::{Result, runtime};
 
 /// Register a tmux pane, a Codex thread or a command as a session
 ///
@@ -55,29 +54,25 @@ pub struct Args {
     #[arg(long, value_hint = clap::ValueHint::DirPath)]
     dir: Option<PathBuf>,
 
-    /// Replace a session of this name that is reached another way
+    /// Replace a session of this name that is reached another way, or runs in another folder
     #[arg(long)]
     replace: bool,
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let way = match (self.tmux, self.codex_thread) {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let connection = match (self.tmux, self.codex_thread) {
             (Some(target), _) => {
                 Connection::Tmux { target, socket: self.socket, hold: !self.no_hold }
             }
             (_, Some(thread)) => Connection::Codex { thread, profile: self.profile },
             _ => Connection::Exec { command: self.exec.unwrap_or_default(), timeout: self.timeout },
         };
-        let registration =
-            Registration { name: self.name, way, dir: self.dir, replace: self.replace };
-        let (session, hazard) =
-            runtime::new()?.block_on(register::add(&cx.home()?, registration))?;
+        let add = AddSession { name: self.name, connection, dir: self.dir, replace: self.replace };
+        let (session, hazard) = cx.call(add)?;
         if let Some(hazard) = hazard {
             output::hint(&format!("deliveries will wait for now: {hazard}"));
         }
-        // Whatever is queued for it need not wait out a back-off. With no server, nothing waits.
-        let _ = cx.client()?.engine_action(&EngineAction::DrainReadyAll);
         let (name, via) = (&session.name, &session.via);
         cx.out.result(&session, format_args!("added session {name}, by {}: {via}", via.transport()))
     }

@@ -1,13 +1,14 @@
 use crate::Result;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
+use crate::ops::ListSessions;
 
 /// List the sessions
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let sessions = cx.home()?.sessions()?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let sessions = cx.call(ListSessions)?;
         if sessions.is_empty() {
             cx.out.hint_if_terminal(
                 "there are no sessions yet; add one: desk sessions add NAME --tmux TARGET",

@@ -4,7 +4,7 @@ mod add;
 mod list;
 mod remove;
 
-use super::context::Context;
+use super::invocation::Invocation;
 use crate::Result;
 
 #[derive(Debug, clap::Subcommand)]
@@ -16,7 +16,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self {
             Self::List(args) => args.run(cx),
             Self::Add(args) => args.run(cx),

@@ -1,7 +1,7 @@
 use crate::Result;
 use crate::cli::args::OfSession;
-use crate::cli::context::Context;
-use crate::ops::session::register;
+use crate::cli::invocation::Invocation;
+use crate::ops::RemoveSession;
 
 /// Forget how a session is reached
 ///
@@ -13,8 +13,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let session = register::remove(&cx.home()?, &self.session.name)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let session = cx.call(RemoveSession(self.session.name))?;
         cx.out.result(&session, format_args!("removed session {}", session.name))
     }
 }

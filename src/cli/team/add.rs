@@ -2,9 +2,9 @@ use clap_complete::ArgValueCandidates;
 
 use crate::Result;
 use crate::cli::args::InChannel;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::{complete, members};
-use crate::ops::channel::teams;
+use crate::ops::AddToTeam;
 use crate::protocol::SessionName;
 
 /// Add agents to a channel; its lead stays
@@ -21,9 +21,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let channel = &self.channel.name;
-        let added = teams::add(&cx.disk()?, channel, &self.agents)?;
+        let added = cx.call(AddToTeam { channel: channel.clone(), agents: self.agents })?;
         added.iter().try_for_each(|added| members::announce(cx, channel, added))
     }
 }

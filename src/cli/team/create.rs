@@ -3,9 +3,9 @@ use clap_complete::ArgValueCandidates;
 use crate::Result;
 use crate::cli::args::text;
 use crate::cli::complete;
-use crate::cli::context::Context;
+use crate::cli::invocation::Invocation;
 use crate::cli::output::cell;
-use crate::ops::channel::teams;
+use crate::ops::CreateTeam;
 use crate::protocol::{ChannelName, Line, SessionName};
 
 /// Create a team: a channel whose messages go to its lead unless they mention someone
@@ -24,13 +24,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let team = teams::create(
-            &cx.disk()?,
-            &self.channel,
-            &self.goal.unwrap_or_default(),
-            &self.agents,
-        )?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let Self { channel, agents, goal } = self;
+        let team = cx.call(CreateTeam { channel, goal: goal.unwrap_or_default(), agents })?;
         cx.out.result(
             &team,
             format_args!("created #{}, led by @{}", team.channel, cell(team.lead.as_ref())),

@@ -1,6 +1,6 @@
 use crate::Result;
-use crate::cli::context::Context;
-use crate::ops::channel::teams;
+use crate::cli::invocation::Invocation;
+use crate::ops::ListTeams;
 use crate::protocol::Handle;
 
 /// List the channels, with who leads and who is answering
@@ -8,8 +8,8 @@ use crate::protocol::Handle;
 pub struct Args {}
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let teams = teams::list(&cx.disk()?)?;
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let teams = cx.call(ListTeams {})?;
         if teams.is_empty() {
             cx.out.hint_if_terminal(
                 "there are no channels yet; create one: ta channel create NAME AGENT…",

@@ -5,7 +5,7 @@ mod create;
 mod list;
 mod post;
 
-use super::context::Context;
+use super::invocation::Invocation;
 use crate::Result;
 
 #[derive(Debug, clap::Subcommand)]
@@ -18,7 +18,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
         match self {
             Self::Create(args) => args.run(cx),
             Self::List(args) => args.run(cx),

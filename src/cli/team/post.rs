@@ -3,18 +3,18 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 
+use crate::Result;
 use crate::cli::args::{InChannel, Speaker};
-use crate::cli::context::Context;
 use crate::cli::input::Text;
-use crate::cli::transcript::Printer;
+use crate::cli::invocation::Invocation;
+use crate::cli::printer::Printer;
 use crate::cli::{channels, output};
 use crate::client::{Audience, Patience};
-use crate::ops::message::reader::Sink;
+use crate::ops::sink::Sink;
 use crate::protocol::agent::PermitId;
 use crate::protocol::turn::Permit;
 use crate::protocol::wire::Post;
 use crate::protocol::{Entry, FileName, Handle, MessageId, time};
-use crate::{Error, Result};
 
 /// Post to a team, and print each answer until the round ends
 ///
@@ -45,7 +45,7 @@ pub struct Args {
 }
 
 struct Viewer<'a> {
-    transcript: Printer<'a>,
+    printer: Printer<'a>,
     spinner: Option<ProgressBar>,
     working: Vec<Handle>,
     announced: HashSet<PermitId>,
@@ -54,7 +54,7 @@ struct Viewer<'a> {
 impl Audience for Viewer<'_> {
     fn post(&mut self, entry: &Entry) -> Result<()> {
         self.spinner = None;
-        self.transcript.show(entry).and_then(|()| self.transcript.flush())
+        self.printer.show(entry).and_then(|()| self.printer.flush())
     }
 
     fn waiting(&mut self, working: &[Handle], queued: &[Handle], permits: &[Permit]) -> Result<()> {
@@ -81,31 +81,26 @@ impl Audience for Viewer<'_> {
 }
 
 impl Args {
-    pub fn run(self, cx: &mut Context) -> Result<()> {
-        let client = cx.client()?;
-        if client.is_remote() && !self.no_wait {
-            return Err(Error::refused("only a round in this machine's home can be waited for")
-                .hint("add --no-wait, or unset DESK_TOKEN"));
-        }
-        let post = Post::new(self.channel.name, self.text.body()?);
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let client = cx.client_as(self.speaker)?;
         let mut post =
-            Post { thread: self.thread, identity: self.speaker.identity(&cx.home()?)?, ..post };
+            Post { thread: self.thread, ..Post::new(self.channel.name, self.text.body()?) };
         let loan = client.lend_environment(&mut post)?;
-        let posted = client.post(post.clone())?;
+        let posted = client.call(post.clone())?;
         if self.no_wait {
             return channels::announce(cx, &post.conversation(), &posted);
         }
         posted.warnings.iter().for_each(|warning| output::warning(warning));
-        let transcript = Printer::new(&mut cx.out, FileName::from(post.thread.clone()));
+        let printer = Printer::new(&mut cx.out, FileName::from(post.thread.clone()));
         let mut viewer =
-            Viewer { transcript, spinner: None, working: Vec::new(), announced: HashSet::new() };
+            Viewer { printer, spinner: None, working: Vec::new(), announced: HashSet::new() };
         client.await_round(
-            &post,
+            &post.channel,
             &posted,
             Patience { timeout: self.timeout, starts_server: true, loan },
             &mut viewer,
         )?;
-        if viewer.transcript.shown == 0 {
+        if viewer.printer.shown == 0 {
             viewer.spinner = None;
             output::hint(&format!("posted {}; there is no answer to wait for here", posted.id));
         }

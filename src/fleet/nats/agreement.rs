@@ -14,8 +14,6 @@ use crate::error::Kind;
 use crate::fleet::bridge::{Contact, Port};
 use crate::fleet::site::cut_off;
 use crate::fs::ids;
-use crate::ops::identity;
-use crate::ops::message::lookup;
 use crate::protocol::wire::{Post, Posted};
 use crate::protocol::{Conversation, Line, MessageId};
 use crate::store::{Disk, Store, content_digest, key_is_taken};
@@ -140,14 +138,14 @@ impl Negotiation<'_> {
         }
     }
 
-    fn post(&self, mut post: Post, append: impl FnOnce(&Post) -> Result<Posted>) -> Result<Posted> {
-        let (channel, conditions) = (self.disk.channel(&post.channel)?, post.conditions.clone());
-        let message = ids::message(
-            post.id.clone(),
-            &identity::resolve(&channel, &post.identity)?.handle,
-            &post.body,
-        )?;
-        lookup::parent_author(self.disk, &self.to)?;
+    fn post(
+        &self,
+        mut post: Post,
+        author: &crate::protocol::Handle,
+        append: impl FnOnce(&Post) -> Result<Posted>,
+    ) -> Result<Posted> {
+        let conditions = post.conditions.clone();
+        let message = ids::message(post.id.clone(), author, &post.body)?;
         let (digest, key) = (
             content_digest(&self.to.file, &message),
             conditions.key.as_ref().filter(|key| !key.is_empty()),
@@ -199,6 +197,7 @@ impl Links {
     pub fn post_agreed(
         &self,
         post: Post,
+        author: &crate::protocol::Handle,
         append: impl FnOnce(&Post) -> Result<Posted>,
     ) -> Result<Posted> {
         let shared =
@@ -220,7 +219,7 @@ impl Links {
         within(deadline, in_step).map_err(try_later)?;
         let stream = within(deadline, broker.stream()).map_err(try_later)?;
         Negotiation { disk, port, to: post.conversation(), stream, deadline }
-            .post(post, append)
+            .post(post, author, append)
             .map_err(try_later)
     }
 }

@@ -11,11 +11,13 @@ use tokio::time::{sleep, timeout};
 use super::links::{Links, LinksState};
 use crate::error::Kind;
 use crate::fleet::site::Site;
-use crate::ops::message::status::{self, Receipt, ReceiptState};
+use crate::ops::message::status;
+use crate::ports::Parts;
 use crate::protocol::marks::Address;
+use crate::protocol::receipt::{Receipt, ReceiptState};
 use crate::protocol::{Conversation, HostName, MessageId};
 use crate::runtime::blocking;
-use crate::store::Store;
+use crate::store::Storage;
 
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -40,8 +42,16 @@ pub async fn answer(shared: Arc<LinksState>, site: Arc<dyn Site>) -> Option<()> 
             continue;
         };
         let (disk, site) = (shared.disk.clone(), site.clone());
-        let found = match blocking(move || status::of(&disk, &conversation, &id, &site.statuses()?))
-            .await
+        let found = match blocking(move || {
+            status::receipts(
+                disk.home(),
+                &Parts::standard(disk.home()),
+                &conversation,
+                &id,
+                &site.statuses()?,
+            )
+        })
+        .await
         {
             Err(error) if error.kind != Kind::NotFound => continue,
             found => found.ok(),

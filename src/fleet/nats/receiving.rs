@@ -16,7 +16,8 @@ use crate::platform::clock;
 use crate::protocol::queue::{Event, EventKind};
 use crate::protocol::{Conversation, FileName, Message, MessageId, text, time};
 use crate::routing::ledger::Place;
-use crate::store::{EngineFiles, Store, Waiter};
+use crate::store::Storage;
+use crate::store::{EngineFiles, Waiter};
 use crate::{Error, Result};
 
 /// A host that is killed does not say that its asker has gone.

@@ -11,7 +11,8 @@ use crate::platform::clock;
 use crate::protocol::{
     Away, Channel, ChannelName, Handle, HostName, Limits, Line, Member, MemberType, Routing, time,
 };
-use crate::store::{Disk, Store};
+use crate::store::Storage;
+use crate::store::{Disk, change_channel};
 use crate::{Error, Result};
 
 /// A member, without the session that only its own host knows.
@@ -153,12 +154,18 @@ impl Patch {
             .as_ref()
             .filter(|goal| **goal != channel.goal && (own.goal.is_none() || self.goal.is_none()))
         {
-            disk.set_goal(name, goal)?;
+            change_channel(disk, name, |change| {
+                change.channel.goal = goal.clone();
+                Ok(())
+            })?;
         }
         if let Some(rules) = patch.rules.filter(|_| own.rules.is_none() || self.rules.is_none()) {
-            disk.set_rules(name, |routing, limits| (*routing, *limits) = rules)?;
+            change_channel(disk, name, |change| {
+                (change.channel.routing, change.channel.limits) = rules;
+                Ok(())
+            })?;
         }
-        disk.change_members(name, |roster| {
+        change_channel(disk, name, |roster| {
             let channel = &mut roster.channel;
             let (own, is_reordered) = (
                 self.changes(here, channel),

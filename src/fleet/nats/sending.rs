@@ -16,6 +16,7 @@ use crate::platform::clock;
 use crate::protocol::queue::{Event, EventKind};
 use crate::protocol::{Body, Channel, Conversation, Line, Message, text};
 use crate::routing::ledger::Place;
+use crate::store::Storage;
 use crate::store::{Attachment, Chunk, Revision, Store};
 use crate::{Error, Result};
 

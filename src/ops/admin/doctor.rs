@@ -8,14 +8,16 @@ use serde::Serialize;
 use super::engine;
 use crate::error::Kind;
 use crate::ops::agent::providers;
-use crate::ops::message::reader::ChannelSummary;
+use crate::ops::channel::list::ChannelSummary;
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
 use crate::platform::process;
 use crate::protocol::queue::{State, Status};
 use crate::protocol::text::shell_word;
 use crate::protocol::{Session, SessionName, Via};
 use crate::runtime::locked;
 use crate::store::host::{foreign_lease, server_lock};
-use crate::store::{Disk, Home, Store};
+use crate::store::{Disk, Fleet, Home};
 use crate::terminal::tmux;
 use crate::transport::{Obstacle, Registered, Transport};
 use crate::{Error, Result};
@@ -158,8 +160,24 @@ async fn session(home: &Home, name: &SessionName, status: Option<&Status>) -> Re
     Err(Error::failed(finding).hint(fix))
 }
 
+pub struct Doctor;
+
+impl Operation for Doctor {
+    type Reply = Vec<Check>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let statuses = cx.server.statuses();
+        let mut checks = crate::runtime::new()?.block_on(examine(cx, statuses));
+        if let (Ok(Some(fleet)), Some(disk)) = (Fleet::load(cx.home), cx.store.disk()) {
+            checks.push(check("fleet", fleet.examine(disk, cx.server.fleet_troubles())));
+        }
+        Ok(checks)
+    }
+}
+
 /// `statuses` is what the server answered.
-pub async fn examine(home: &Home, statuses: Result<Vec<Status>>) -> Vec<Check> {
+async fn examine(cx: &Context<'_>, statuses: Result<Vec<Status>>) -> Vec<Check> {
+    let home = cx.home;
     let mut checks = vec![check("home", folder(home))];
     // Reading the files brings their damage to light.
     let damage = Arc::new(Mutex::new(Vec::new()));
@@ -183,11 +201,12 @@ pub async fn examine(home: &Home, statuses: Result<Vec<Status>>) -> Vec<Check> {
     checks.push(check("tmux", tmux::version().await.or_else(absent)));
     checks.extend(provider_checks(home));
 
-    let disk = Disk::new(home.clone());
+    let on_disk = cx.store.disk().map(|_| Disk::new(home.clone()));
+    let store = on_disk.as_ref().map_or(cx.store, |disk| disk);
     let mut names = home.or_report(home.session_names()).unwrap_or_default();
-    for name in home.or_report(disk.channels()).unwrap_or_default() {
+    for name in home.or_report(store.channels()).unwrap_or_default() {
         let members =
-            home.or_report(disk.channel(&name)).into_iter().flat_map(|channel| channel.members);
+            home.or_report(store.channel(&name)).into_iter().flat_map(|channel| channel.members);
         names.extend(members.filter_map(|member| member.session));
     }
     names.sort();

@@ -1,15 +1,19 @@
-//! The operator's hold on delivery: what can be done on the files, with or without a server.
+//! Seeing and steering the queues of the delivery engine.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::engine::{Engine, Input, Now};
-use crate::ops::session::register;
+use crate::error::Kind;
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
+use crate::ops::session::find;
 use crate::protocol::SessionName;
 use crate::protocol::queue::{Event, EventKind, Pause, State, Status};
-use crate::protocol::wire::EngineAction;
+use crate::protocol::wire::{EngineAction, Sessions};
 use crate::store::{EngineFiles, Home, Store, StoredQueue};
 use crate::{Error, Result};
 
@@ -26,7 +30,7 @@ fn resolve_session(home: &Home, store: &dyn Store, name: &SessionName) -> Result
     {
         return Ok(name.clone());
     }
-    register::require(home, name).map(|session| session.name)
+    find::require(home, name).map(|session| session.name)
 }
 
 /// Does the part of `action` that lies on disk, and returns what a running engine is to be told.
@@ -110,12 +114,41 @@ pub fn stored_statuses(home: &Home) -> Result<Vec<Status>> {
     Ok(statuses(home, &engine)?.into_iter().map(unserved).collect())
 }
 
-/// What a server has found wrong in the last hour, which a detached one can tell nobody.
-pub fn recent_problems(home: &Home) -> Result<BTreeSet<String>> {
-    let is_recent = |event: &Event| Timestamp::now().duration_since(event.at).as_secs() < 3600;
-    let events = EngineFiles::new(home.clone()).events()?.into_iter();
-    Ok(events
-        .filter(|e| e.kind == EventKind::Problem && is_recent(e))
-        .filter_map(|e| e.reason)
-        .collect())
+/// Asks the server, which also looks at each pane.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EngineStatus {}
+
+impl Operation for EngineStatus {
+    type Reply = Sessions;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        Ok(Sessions { sessions: cx.server.statuses()? })
+    }
+}
+
+/// Like [`EngineStatus`], but with no server it tells what the files say.
+pub struct ListQueues;
+
+impl Operation for ListQueues {
+    type Reply = Vec<Status>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        match cx.server.statuses() {
+            Err(error) if error.kind == Kind::NoServer => stored_statuses(cx.home),
+            statuses => statuses,
+        }
+    }
+}
+
+impl Operation for EngineAction {
+    type Reply = Sessions;
+
+    fn needs_operator(&self, _: &Context<'_>) -> Result<Option<&'static str>> {
+        // The operator may have paused a session to stop it.
+        Ok(matches!(self, Self::ResumeSession { .. }).then_some("a pause cannot be ended"))
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        Ok(Sessions { sessions: cx.server.act(cx, self)? })
+    }
 }

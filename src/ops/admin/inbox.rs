@@ -4,29 +4,35 @@ use std::ops::ControlFlow;
 
 use jiff::Timestamp;
 
+use super::engine::ListQueues;
 use crate::Result;
-use crate::ops::message::react::reactor;
-use crate::ops::message::search::Pattern;
+use crate::ops::context::Context;
+use crate::ops::message::criteria::Pattern;
+use crate::ops::operation::Operation;
 use crate::protocol::inbox_item::{InboxItem, InboxKind};
 use crate::protocol::marks::{Address, Reaction, ReactionKind};
 use crate::protocol::queue::{State, Status};
 use crate::protocol::{ChannelName, Conversation, Entry, FileName, Handle, NamedAgent, mention};
-use crate::store::{Disk, Home, Stalled, Store, Turns};
+use crate::store::{Home, Stalled, Turns};
 
 /// Calls that the operator has not met with a reaction, a reply, or a later mention of the caller.
-fn mentions(disk: &Disk, channel: &ChannelName, reactions: &[Reaction]) -> Result<Vec<InboxItem>> {
+fn mentions(
+    cx: &Context<'_>,
+    channel: &ChannelName,
+    reactions: &[Reaction],
+) -> Result<Vec<InboxItem>> {
     let (human, mut open, mut replied) = (Handle::human(), Vec::new(), Vec::new());
     let mut later = Vec::new();
     // It matches the operator's own author line too.
     let sieve = Pattern::literal("@human")?.sieve;
     let is_met = |entry: &Entry| {
         let mut own =
-            reactions.iter().filter(|r| r.kind != ReactionKind::Seen && reactor(r).is(&human));
+            reactions.iter().filter(|r| r.kind != ReactionKind::Seen && r.reactor().is(&human));
         own.any(|reaction| reaction.address == Address::from(entry))
     };
-    for conversation @ Conversation { file, .. } in disk.conversations(channel)?.iter().rev() {
+    for conversation @ Conversation { file, .. } in cx.store.conversations(channel)?.iter().rev() {
         let (mut has_spoken, mut answered) = (false, Vec::new());
-        disk.home().or_report(disk.read_backwards(conversation, sieve.as_ref(), &mut |entry| {
+        let mut look_at = |entry: Entry| {
             let message = &entry.message;
             if message.author.is(&human) {
                 has_spoken = true;
@@ -53,7 +59,16 @@ fn mentions(disk: &Disk, channel: &ChannelName, reactions: &[Reaction]) -> Resul
             {
                 open.push(entry);
             }
-        }));
+        };
+        cx.home.or_report(cx.store.newest_first(
+            vec![conversation.clone()],
+            sieve.as_ref(),
+            &|_| true,
+            &mut |entry| {
+                look_at(entry);
+                Ok(ControlFlow::Continue(()))
+            },
+        ));
         replied.extend(file.parent().filter(|_| has_spoken).cloned());
     }
     // Between files, only the times tell the order.
@@ -65,10 +80,10 @@ fn mentions(disk: &Disk, channel: &ChannelName, reactions: &[Reaction]) -> Resul
     Ok(open.iter().map(|entry| InboxItem::mention(channel, &entry.message)).collect())
 }
 
-fn unread(disk: &Disk, name: &ChannelName) -> Result<Option<InboxItem>> {
-    let (channel, human, mut count) = (disk.channel(name)?, Handle::human(), 0_u64);
-    let mut cursor = disk.cursor(name, channel.require_member(&human)?)?;
-    disk.read_after(name, None, &mut cursor, &mut |Entry { message, .. }, was_waited| {
+fn unread(cx: &Context<'_>, name: &ChannelName) -> Result<Option<InboxItem>> {
+    let (channel, human, mut count) = (cx.store.channel(name)?, Handle::human(), 0_u64);
+    let mut cursor = cx.store.cursor(name, channel.require_member(&human)?)?;
+    cx.store.read_after(name, None, &mut cursor, &mut |Entry { message, .. }, was_waited| {
         let was_shown = was_waited && mention::names(&message.body, &human);
         count += u64::from(!was_shown && !message.author.is(&human) && !message.author.is_desk());
         Ok(ControlFlow::Continue(()))
@@ -84,17 +99,24 @@ fn stalled(home: &Home, named: &NamedAgent) -> Result<Option<InboxItem>> {
     }))
 }
 
-/// The most pressing first. `statuses` are the engine's.
-pub fn inbox(disk: &Disk, statuses: &[Status]) -> Result<Vec<InboxItem>> {
-    let (home, channels) = (disk.home(), disk.channels()?);
+/// Lists the most pressing first.
+pub struct ListInbox;
+
+impl Operation for ListInbox {
+    type Reply = Vec<InboxItem>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        inbox(cx, &cx.call(ListQueues)?)
+    }
+}
+
+fn inbox(cx: &Context<'_>, statuses: &[Status]) -> Result<Vec<InboxItem>> {
+    let (home, channels) = (cx.home, cx.store.channels()?);
     let mut needs: Vec<InboxItem> = home.permits()?.iter().map(InboxItem::permission).collect();
     needs.extend(home.agents()?.iter().filter_map(|named| home.or_report(stalled(home, named))?));
     let reactions = home.marks()?;
     needs.extend(
-        channels
-            .iter()
-            .filter_map(|name| home.or_report(mentions(disk, name, &reactions)))
-            .flatten(),
+        channels.iter().filter_map(|name| home.or_report(mentions(cx, name, &reactions))).flatten(),
     );
     for Status { session_id, state, queued, reason, .. } in statuses {
         if *queued > 0 && !matches!(state, State::Ready | State::Busy) {
@@ -102,6 +124,6 @@ pub fn inbox(disk: &Disk, statuses: &[Status]) -> Result<Vec<InboxItem>> {
             needs.push(InboxItem { count: Some(*queued), ..need });
         }
     }
-    needs.extend(channels.iter().filter_map(|name| home.or_report(unread(disk, name))?));
+    needs.extend(channels.iter().filter_map(|name| home.or_report(unread(cx, name))?));
     Ok(needs)
 }

@@ -2,4 +2,7 @@
 
 pub mod doctor;
 pub mod engine;
+pub mod events;
 pub mod inbox;
+pub mod server;
+pub mod tokens;

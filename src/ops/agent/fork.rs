@@ -1,52 +1,42 @@
-//! What can be done with an agent's transcripts: fork one, and see the files it changed.
+//! Copying an agent with its conversation.
 
-use std::path::{Path, PathBuf};
-use std::time::Duration;
-
-use serde::Serialize;
-use similar::TextDiff;
-
-use super::create::{self, Choices};
-use crate::error::Kind;
+use super::choices::{self, Choices};
+use super::{create, show};
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
 use crate::protocol::turn::Step;
 use crate::protocol::variables::Variable;
 use crate::protocol::{NamedAgent, SessionName};
-use crate::store::{Content, Home, Summary, Transcript};
+use crate::store::{Home, Summary, Transcript};
 use crate::{Error, Result};
 
-/// Past this, a diff is right but not the shortest.
-const DIFF_DEADLINE: Duration = Duration::from_secs(2);
-
-/// A conversation of an agent, even a deleted one. The transcript is `None` if nothing was said.
-pub fn conversation(
-    home: &Home,
-    name: &SessionName,
-    number: Option<u32>,
-) -> Result<(NamedAgent, Option<Transcript>)> {
-    let named = match create::require(home, name) {
-        Err(error) if error.kind == Kind::NotFound => home.retired(name)?.ok_or(error)?,
-        named => named?,
-    };
-    let latest = named.agent.conversation;
-    let number = number.unwrap_or(latest);
-    if !(1..=latest).contains(&number) {
-        return Err(Error::not_found(format!(
-            "{name} has conversations 1 to {latest}, and no {number}"
-        )));
-    }
-    let transcript = Transcript::find(home, &named.agent.id, number)?;
-    Ok((named, transcript))
+/// Makes a new agent that knows what `name` knew after `turn`, or knows now.
+pub struct ForkAgent {
+    pub name: SessionName,
+    pub new: Option<SessionName>,
+    pub turn: Option<u64>,
+    pub choices: Choices,
 }
 
-/// A new agent that knows what `name` knew after `turn`, or knows now.
-pub fn fork(
-    home: &Home,
-    name: &SessionName,
-    new: Option<SessionName>,
-    turn: Option<u64>,
-    choices: Choices,
-) -> Result<NamedAgent> {
-    let (NamedAgent { dir, agent, .. }, source) = conversation(home, name, None)?;
+impl Operation for ForkAgent {
+    type Reply = NamedAgent;
+
+    fn needs_operator(&self, cx: &Context<'_>) -> Result<Option<&'static str>> {
+        let mut agent = show::living_or_deleted(cx.home, &self.name)?.agent;
+        agent.provider = self.choices.provider.clone().unwrap_or(agent.provider);
+        let copies_privileges = choices::is_privileged(cx.home, &agent)?;
+        let what = "an agent with permissions or variables of its own cannot be forked";
+        Ok(self.choices.needs_operator().or(copies_privileges.then_some(what)))
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        fork(cx.home, self)
+    }
+}
+
+fn fork(home: &Home, ForkAgent { name, new, turn, choices }: ForkAgent) -> Result<NamedAgent> {
+    let NamedAgent { dir, agent, .. } = show::living_or_deleted(home, &name)?;
+    let source = Transcript::find(home, &agent.id, agent.conversation)?;
     let summary = source.as_ref().map(Transcript::summary).transpose()?.unwrap_or_default();
     // A turn that was killed has no result, and is in no summary.
     let mut total = 0;
@@ -92,54 +82,4 @@ pub fn fork(
         })?;
         copy.save_summary(&Summary { title: summary.title, turns, ..Summary::default() })
     })
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Alteration {
-    Added,
-    Modified,
-    Deleted,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct FileChange {
-    pub path: PathBuf,
-    pub status: Alteration,
-    /// Unified, as `git apply` reads it.
-    pub diff: String,
-}
-
-/// Compares each file that the agent edited, as it was before, with how the agent left it.
-pub fn changes(
-    named: &NamedAgent,
-    transcript: &Transcript,
-    mut visit: impl FnMut(FileChange) -> Result<()>,
-) -> Result<()> {
-    transcript.edits(|path, before, now| {
-        let status = match (&before, &now) {
-            (Content::Unreadable, Content::Unreadable) if !path.is_dir() => Alteration::Modified,
-            _ if before == now => return Ok(()),
-            (Content::Absent, _) => Alteration::Added,
-            (_, Content::Absent) => Alteration::Deleted,
-            _ => Alteration::Modified,
-        };
-        let diff = diff(path.strip_prefix(&named.dir).unwrap_or(path), &before, &now);
-        visit(FileChange { path: path.to_owned(), status, diff })
-    })
-}
-
-fn diff(path: &Path, before: &Content, now: &Content) -> String {
-    let side = |prefix: &str, content: &Content| match content {
-        Content::Absent => "/dev/null".to_owned(),
-        _ => format!("{prefix}/{}", path.display().to_string().trim_start_matches('/')),
-    };
-    let (old_name, new_name) = (side("a", before), side("b", now));
-    match (before.text(), now.text()) {
-        (Some(old), Some(new)) => {
-            let diff = TextDiff::configure().timeout(DIFF_DEADLINE).diff_lines(old, new);
-            format!("--- {old_name}\n+++ {new_name}\n{}", diff.unified_diff())
-        }
-        _ => format!("Files {old_name} and {new_name} are binary or too large to compare\n"),
-    }
 }

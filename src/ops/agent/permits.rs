@@ -1,35 +1,61 @@
-//! Answering permission requests.
+//! Listing and answering permission requests.
 
-use super::create::{self, Choices};
+use super::change;
+use super::choices::Choices;
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
 use crate::protocol::agent::PermitId;
 use crate::protocol::rule::Rule;
 use crate::protocol::turn::Permit;
-use crate::protocol::wire::Identity;
-use crate::store::Home;
 use crate::{Error, Result};
 
-/// Only the operator may: an agent must not grant its own requests, or a colleague's.
-pub fn answer(home: &Home, identity: &Identity, id: &PermitId, allow: bool) -> Result<Permit> {
-    crate::ops::identity::require_operator(identity, "permission requests cannot be answered")?;
-    match home.permits()?.into_iter().find(|permit| permit.id == *id) {
-        Some(permit) if home.answer_permit(id, allow)? => Ok(permit),
-        _ => Err(not_waiting(id)),
+pub struct ListPermits;
+
+impl Operation for ListPermits {
+    type Reply = Vec<Permit>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        cx.home.permits()
     }
 }
 
-fn not_waiting(id: &PermitId) -> Error {
-    Error::not_found(format!("no request {id} is waiting: it was answered, or has expired"))
-        .hint("see those that are: ta permit")
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Deny,
+    Allow,
+    /// Also allows each later request of that agent that is the same.
+    Always,
 }
 
-/// Allows a request, and each later one of that agent that is the same.
-pub fn allow_always(home: &Home, identity: &Identity, id: &PermitId) -> Result<(Permit, Rule)> {
-    crate::ops::identity::require_operator(identity, "permission requests cannot be answered")?;
-    let permit = home.permits()?.into_iter().find(|permit| permit.id == *id);
-    let permit = permit.ok_or_else(|| not_waiting(id))?;
-    let rule = Rule::remembering(permit.kind, &permit.target)?;
-    // First, so that the agent's next request finds it.
-    create::set(home, &permit.agent, &Choices { allow: vec![rule.clone()], ..Choices::default() })?;
-    home.answer_permit(id, true)?;
-    Ok((permit, rule))
+/// Returns the request, and the rule that [`Verdict::Always`] has added.
+pub struct AnswerPermit {
+    pub id: PermitId,
+    pub verdict: Verdict,
+}
+
+impl Operation for AnswerPermit {
+    type Reply = (Permit, Option<Rule>);
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let not_waiting = || {
+            Error::not_found(format!(
+                "no request {} is waiting: it was answered, or has expired",
+                self.id
+            ))
+            .hint("see those that are: ta permit")
+        };
+        let permit = cx.home.permits()?.into_iter().find(|permit| permit.id == self.id);
+        let permit = permit.ok_or_else(not_waiting)?;
+        let mut rule = None;
+        // The rule is saved first, so that the agent's next request finds it.
+        if self.verdict == Verdict::Always {
+            let allow = vec![rule.insert(Rule::remembering(permit.kind, &permit.target)?).clone()];
+            let choices = Choices { allow, ..Choices::default() };
+            change::change(cx.home, &permit.agent, |named| {
+                choices.apply(cx.home, &mut named.agent)
+            })?;
+        }
+        let was_waiting = cx.home.answer_permit(&self.id, self.verdict != Verdict::Deny)?;
+        if was_waiting || rule.is_some() { Ok((permit, rule)) } else { Err(not_waiting()) }
+    }
 }

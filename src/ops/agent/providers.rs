@@ -5,6 +5,8 @@ use serde::Serialize;
 use crate::agents::providers::Provider;
 use crate::agents::{self, Plan};
 use crate::environment::Environment;
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
 use crate::protocol::NamedAgent;
 use crate::protocol::agent::ProviderName;
 use crate::protocol::language::Language;
@@ -99,4 +101,60 @@ pub async fn models(home: &Home, name: &ProviderName, refresh: bool) -> Result<V
     models.retain(|model| model.id != "default");
     models.insert(0, Choice { id: "default".into(), name: provider.title });
     Ok(models)
+}
+
+pub struct ListProviders;
+
+pub struct Providers {
+    /// Those that are installed, or named in the settings.
+    pub offers: Vec<Offer>,
+    /// The programs that the others lack.
+    pub absent: Vec<String>,
+    pub default: Option<ProviderName>,
+}
+
+impl Operation for ListProviders {
+    type Reply = Providers;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let (offers, absent) = list(cx.home)?;
+        Ok(Providers { offers, absent, default: default(cx.home).ok() })
+    }
+}
+
+pub struct ListModels {
+    /// With none, those of every provider. One that fails is then reported and left out.
+    pub provider: Option<ProviderName>,
+    pub refresh: bool,
+}
+
+#[derive(Serialize)]
+pub struct Model {
+    pub provider: ProviderName,
+    #[serde(flatten)]
+    pub choice: Choice,
+}
+
+impl Operation for ListModels {
+    type Reply = Vec<Model>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let names = match &self.provider {
+            Some(name) => vec![name.clone()],
+            None => list(cx.home)?.0.into_iter().map(|offer| offer.id).collect(),
+        };
+        let asking = names.iter().map(|name| models(cx.home, name, self.refresh));
+        let listed = crate::runtime::new()?.block_on(futures::future::join_all(asking));
+        let mut all = Vec::new();
+        for (provider, choices) in names.iter().zip(listed) {
+            match choices {
+                Ok(choices) => all.extend(
+                    choices.into_iter().map(|choice| Model { provider: provider.clone(), choice }),
+                ),
+                Err(error) if self.provider.is_some() => return Err(error),
+                Err(error) => cx.home.report(&error),
+            }
+        }
+        Ok(all)
+    }
 }

@@ -1,10 +1,10 @@
 //! A channel as a list of channels shows it to one member.
 
 use crate::Result;
-use crate::ops::identity;
-use crate::protocol::wire::Identity;
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
 use crate::protocol::{Channel, ChannelName, Conversation, FileName, Handle, Message, mention};
-use crate::store::{Disk, Spot, Store};
+use crate::store::Spot;
 
 /// How many of each file's newest messages are looked at.
 const RECENT: usize = 20;
@@ -20,19 +20,35 @@ pub struct ChannelOverview {
     pub is_from_ta: bool,
 }
 
-pub fn of(disk: &Disk, name: &ChannelName, identity: &Identity) -> Result<ChannelOverview> {
-    let channel = disk.channel(name)?;
-    let recent =
-        disk.excerpt(&Conversation::root(name), &Spot::End, 1)?.unwrap_or_default().entries;
-    let (mut unread, mut calls, mut is_from_ta) = (Vec::new(), false, false);
-    if let Ok(me) = identity::resolve(&channel, identity) {
-        is_from_ta = channel.member(&Handle::ta()).is_some()
-            && disk.cursor(name, me)?.last_read(&FileName::Root).is_none();
-        disk.recent_unread(name, me, RECENT, |file, message| {
-            calls = calls || mention::names(&message.body, &me.handle);
-            unread.extend((unread.last() != Some(file)).then(|| file.clone()));
-        })?;
+pub struct SurveyChannel(pub ChannelName);
+
+impl Operation for SurveyChannel {
+    type Reply = ChannelOverview;
+
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.0]
     }
-    let last = recent.into_iter().next_back().map(|entry| entry.message);
-    Ok(ChannelOverview { channel, last, unread, calls, is_from_ta })
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let name = &self.0;
+        let channel = cx.store.channel(name)?;
+        let recent =
+            cx.store.excerpt(&Conversation::root(name), &Spot::End, 1)?.unwrap_or_default();
+        let (mut unread, mut calls, mut is_from_ta) = (Vec::new(), false, false);
+        if let Ok(me) = cx.member(&channel) {
+            is_from_ta = channel.member(&Handle::ta()).is_some()
+                && cx.store.cursor(name, me)?.last_read(&FileName::Root).is_none();
+            cx.store.recent_unread(name, me, RECENT, &mut |file, message| {
+                if message.author.is(&me.handle) {
+                    return;
+                }
+                calls = calls || mention::names(&message.body, &me.handle);
+                if unread.last() != Some(file) {
+                    unread.push(file.clone());
+                }
+            })?;
+        }
+        let last = recent.entries.into_iter().next_back().map(|entry| entry.message);
+        Ok(ChannelOverview { channel, last, unread, calls, is_from_ta })
+    }
 }

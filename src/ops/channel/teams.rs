@@ -1,65 +1,32 @@
-//! Teams: channels that route to a lead. And Ta itself, the agent that can assemble them.
+//! Teams: channels that route to a lead.
 
-use std::path::{Path, PathBuf};
+use serde::{Deserialize, Serialize};
 
-use serde::Serialize;
-
-use super::members::{self, Added, Newcomer, Traits};
-use crate::error::Kind;
-use crate::ops::agent::create::{self, Choices};
-use crate::ops::agent::providers;
-use crate::ops::session::register;
-use crate::protocol::agent::{Policy, ProviderName};
+use super::manage::CreateChannel;
+use super::members;
+use super::newcomer::{Added, Newcomer, Traits};
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
+use crate::ops::session::find;
 use crate::protocol::language::Language;
-use crate::protocol::{Channel, ChannelName, Handle, Line, NamedAgent, Routing, SessionName};
-use crate::store::{Activity, Disk, Home, Store, Turns};
+use crate::protocol::{Channel, ChannelName, Handle, Line, Routing, SessionName};
+use crate::store::{Activity, Home, Turns};
 use crate::{Error, Result};
 
 pub const MAX_FOUNDERS: usize = 12;
-
-const ASSISTANT_ROLE: &str = "You are Ta. Besides your usual tools you have the team tools of the ta server: \
-    create_agent, create_channel, add_to_channel, post_to_channel and list_channels. When the user asks for a team, \
-    create one agent for each role that the goal needs, put them in a channel with the lead first, post the goal, \
-    and report what they answered. Reuse agents and channels that fit.";
 
 /// Terminal sessions may be in a team too.
 fn newcomers(home: &Home, names: &[SessionName]) -> Result<Vec<Newcomer>> {
     let mut found: Vec<SessionName> = Vec::new();
     for name in names {
-        let session = register::find(home, name)?.filter(|session| !session.name.is_assistant());
+        let session = find::session(home, name)?.filter(|session| !session.name.is_assistant());
         let session = session.ok_or_else(|| Language::current().no_such_agent(name))?;
         found.extend((!found.contains(&session.name)).then_some(session.name));
     }
     Ok(found.into_iter().map(Newcomer::Named).collect())
 }
 
-/// The first agent leads.
-pub fn create(
-    disk: &Disk,
-    name: &ChannelName,
-    goal: &Line,
-    agents: &[SessionName],
-) -> Result<Team> {
-    let founders = newcomers(disk.home(), agents)?;
-    if !(1..=MAX_FOUNDERS).contains(&founders.len()) {
-        return Err(Error::refused(format!(
-            "a team starts with 1 to {MAX_FOUNDERS} agents, not {}",
-            founders.len()
-        )));
-    }
-    disk.create_channel(name, goal, Routing::Lead)?;
-    members::add(disk, name, &founders, &Traits::default()).inspect_err(|_| {
-        disk.home().or_report(disk.destroy_channel(name));
-    })?;
-    describe(disk, disk.channel(name)?)
-}
-
-/// They join after the others, so the lead stays.
-pub fn add(disk: &Disk, name: &ChannelName, agents: &[SessionName]) -> Result<Vec<Added>> {
-    members::add(disk, name, &newcomers(disk.home(), agents)?, &Traits::default())
-}
-
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Team {
     pub channel: ChannelName,
     pub goal: Line,
@@ -80,7 +47,7 @@ pub fn is_answering(home: &Home, session: &SessionName, channel: &ChannelName) -
     activity() == Some(Activity::Answering(Some(channel.clone())))
 }
 
-fn describe(disk: &Disk, channel: Channel) -> Result<Team> {
+fn describe(cx: &Context<'_>, channel: Channel) -> Result<Team> {
     let those = |test: &dyn Fn(&SessionName) -> bool| {
         channel
             .members
@@ -92,69 +59,69 @@ fn describe(disk: &Disk, channel: Channel) -> Result<Team> {
     Ok(Team {
         lead: channel.lead().map(|lead| lead.handle.clone()),
         agents: those(&|_| true),
-        answering: those(&|session| is_answering(disk.home(), session, &channel.name)),
-        messages: disk.count(&channel.name)?,
+        answering: those(&|session| is_answering(cx.home, session, &channel.name)),
+        messages: cx.store.count(&channel.name)?,
         routing: channel.routing,
         channel: channel.name,
         goal: channel.goal,
     })
 }
 
-pub fn list(disk: &Disk) -> Result<Vec<Team>> {
-    let team = |name: &ChannelName| {
-        disk.home().or_report(disk.channel(name).and_then(|channel| describe(disk, channel)))
-    };
-    Ok(disk.channels()?.iter().filter_map(team).collect())
+pub struct CreateTeam {
+    pub channel: ChannelName,
+    pub goal: Line,
+    /// The first one leads.
+    pub agents: Vec<SessionName>,
 }
 
-/// The most that agents created by a tool may have.
-#[derive(Clone, Debug)]
-pub struct Bounds {
-    pub dir: PathBuf,
-    pub permissions: Policy,
-}
+impl Operation for CreateTeam {
+    type Reply = Team;
 
-/// Creates an agent on a model's behalf, which must gain nothing by it.
-pub fn recruit(
-    home: &Home,
-    bounds: &Bounds,
-    name: Option<SessionName>,
-    dir: Option<&Path>,
-    mut choices: Choices,
-) -> Result<NamedAgent> {
-    let inside = register::folder(&bounds.dir)?;
-    let dir = register::folder(&inside.join(dir.unwrap_or(".".as_ref())))?;
-    if !dir.starts_with(&inside) {
-        return Err(Error::new(
-            Kind::Forbidden,
-            format!("an agent's folder must be inside {}", inside.display()),
-        )
-        .hint("the operator can choose any: ta agent create --dir DIR"));
-    }
-    let provider = choices.provider.take().map_or_else(|| providers::default(home), Ok)?;
-    let permissions = providers::require(home, &provider)?.permissions.max(bounds.permissions);
-    create::create(
-        home,
-        name,
-        dir,
-        &Choices { provider: Some(provider), permissions: Some(permissions), ..choices },
-    )
-}
-
-/// Ta itself, in a new conversation in the current folder unless it is to go on with the last.
-pub fn assistant(home: &Home, provider: Option<ProviderName>, goes_on: bool) -> Result<NamedAgent> {
-    let name = SessionName::assistant();
-    let choices = Choices { provider, role: Some(ASSISTANT_ROLE.parse()?), ..Choices::default() };
-    if home.session(&name)?.is_none() {
-        return create::create_with(home, create::Naming::Assistant, ".".into(), &choices, |_| {
-            Ok(())
-        });
-    }
-    create::change(home, &name, |named| {
-        if !goes_on {
-            named.agent.conversation = named.agent.conversation.saturating_add(1);
-            named.dir = register::folder(".".as_ref())?;
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let founders = newcomers(cx.home, &self.agents)?;
+        if !(1..=MAX_FOUNDERS).contains(&founders.len()) {
+            let count = founders.len();
+            return Err(Error::refused(format!(
+                "a team starts with 1 to {MAX_FOUNDERS} agents, not {count}"
+            )));
         }
-        choices.apply(home, &mut named.agent)
-    })
+        let name = &self.channel;
+        cx.call(CreateChannel { channel: name.clone(), goal: self.goal, routing: Routing::Lead })?;
+        if let Err(error) = members::add(cx, name, &founders, &Traits::default()) {
+            cx.home.or_report(cx.store.destroy(name));
+            return Err(error);
+        }
+        describe(cx, cx.store.channel(name)?)
+    }
+}
+
+/// The agents join after the others, so the lead stays.
+pub struct AddToTeam {
+    pub channel: ChannelName,
+    pub agents: Vec<SessionName>,
+}
+
+impl Operation for AddToTeam {
+    type Reply = Vec<Added>;
+
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.channel]
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        members::add(cx, &self.channel, &newcomers(cx.home, &self.agents)?, &Traits::default())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListTeams {}
+
+impl Operation for ListTeams {
+    type Reply = Vec<Team>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let team =
+            |name: &ChannelName| cx.store.channel(name).and_then(|channel| describe(cx, channel));
+        Ok(cx.channels()?.iter().filter_map(|name| cx.home.or_report(team(name))).collect())
+    }
 }

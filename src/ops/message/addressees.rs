@@ -1,46 +1,77 @@
-//! Whom a stored message addresses.
+//! Whom a message addresses. Posting, waiting, receipts and delivery all ask here.
+
+use std::cell::RefCell;
 
 use crate::Result;
-use crate::protocol::{Author, Channel, Entry, Member, mention};
+use crate::fs::home::Home;
+use crate::ports::Parts;
+use crate::protocol::{Author, Channel, FileName, Member, Message, MessageId, mention};
+use crate::routing::Position;
 use crate::routing::ledger::{Ledger, Place};
-use crate::routing::{Mentions, Position, Router};
-use crate::store::{Disk, Store};
 
 pub struct Addressees<'a> {
-    disk: &'a Disk,
-    pub channel: Channel,
-    pub ledger: Ledger,
+    home: &'a Home,
+    parts: &'a Parts,
+    channel: &'a Channel,
+    /// The last thread's parent and its author, since replies come in runs.
+    parent: RefCell<Option<(MessageId, Option<Author>)>>,
 }
 
 impl<'a> Addressees<'a> {
-    pub fn new(disk: &'a Disk, channel: Channel) -> Result<Self> {
-        Ok(Self { disk, ledger: disk.home().ledger(&channel.name)?, channel })
+    pub fn new(home: &'a Home, parts: &'a Parts, channel: &'a Channel) -> Self {
+        Self { home, parts, channel, parent: RefCell::default() }
     }
 
-    pub fn of(&self, Entry { conversation, message, thread, .. }: &Entry) -> Result<Vec<&Member>> {
-        let (channel, place) =
-            (&self.channel, Place { file: conversation.file.clone(), id: message.id.clone() });
+    /// The members that the message is for, whether or not they can be woken. The ledger tells
+    /// whether it is a job's answer, which a new post never is.
+    pub fn of(
+        &self,
+        ledger: &Ledger,
+        file: &FileName,
+        message: &Message,
+    ) -> Result<Vec<&'a Member>> {
+        let members = &self.channel.members;
         if message.author.is_desk() {
-            let is_called =
-                |m: &&Member| m.handle.is_human() && mention::names(&message.body, &m.handle);
-            return Ok(channel.members.iter().filter(is_called).collect());
+            let is_called = |member: &&Member| {
+                member.handle.is_human() && mention::names(&message.body, &member.handle)
+            };
+            return Ok(members.iter().filter(is_called).collect());
         }
-        let parent = thread
-            .as_ref()
-            .map(|id| self.disk.parent_author(&channel.name, id))
-            .transpose()?
-            .flatten();
-        let is_headless = |author: &Author| {
-            let member = channel.members.iter().find(|member| author.is(&member.handle));
-            member.is_some_and(|member| self.disk.home().is_headless(member))
+        // A headless asker is not woken by an answer, or two agents would never stop.
+        let hears_answers = |asker: &&Author| {
+            !members.iter().any(|member| asker.is(&member.handle) && self.home.is_headless(member))
         };
-        let position = match self.ledger.answered_by(&place) {
-            Some(wake) => Position::Answer {
-                asker: Some(&wake.asker).filter(|asker| !is_headless(asker)),
-                is_reply: thread.is_some(),
-            },
-            None => Position::new(&conversation.file, parent.as_ref()),
-        };
-        Ok(Mentions.route(channel, position, message))
+        let parent_author;
+        let position =
+            match ledger.answered_by(&Place { file: file.clone(), id: message.id.clone() }) {
+                Some(wake) => Position::Answer {
+                    asker: Some(&wake.asker).filter(hears_answers),
+                    is_reply: file.parent().is_some(),
+                },
+                None => {
+                    parent_author = file.parent().map_or(Ok(None), |id| self.parent_author(id))?;
+                    Position::new(file, parent_author.as_ref())
+                }
+            };
+        Ok(self.parts.router.route(self.channel, position, message))
+    }
+
+    pub fn include(
+        &self,
+        ledger: &Ledger,
+        entry: &crate::protocol::Entry,
+        member: &Member,
+    ) -> Result<bool> {
+        let addressed = self.of(ledger, &entry.conversation.file, &entry.message)?;
+        Ok(addressed.iter().any(|one| one.handle == member.handle))
+    }
+
+    fn parent_author(&self, parent: &MessageId) -> Result<Option<Author>> {
+        if let Some((_, author)) = self.parent.borrow().as_ref().filter(|(id, _)| id == parent) {
+            return Ok(author.clone());
+        }
+        let author = self.parts.store.parent_author(&self.channel.name, parent)?;
+        self.parent.replace(Some((parent.clone(), author.clone())));
+        Ok(author)
     }
 }

@@ -1,15 +1,17 @@
 //! Who must answer a question, and which messages are their answers.
 
+use super::addressees::Addressees;
+use super::post;
 use crate::error::Kind;
 use crate::fs::ids;
-use crate::ops::identity;
+use crate::ops::context::Context;
 use crate::protocol::wire::Post;
 use crate::protocol::{
     ChannelName, Conversation, Entry, FileName, Member, MessageId, SessionName, mention,
 };
-use crate::routing::ledger::Place;
-use crate::routing::{Mentions, Position, Router};
-use crate::store::{Cursor, Disk, Filter, Store, Waiter};
+use crate::routing::ledger::{Ledger, Place};
+use crate::store::Storage;
+use crate::store::{Cursor, Filter, Waiter};
 use crate::{Error, Result};
 
 /// Someone who has not answered yet.
@@ -34,9 +36,9 @@ fn waits_for(open: &[Waiter], from: &[SessionName], on: &SessionName) -> bool {
 }
 
 /// Whom `post` would wait for, or why it is no question that can be answered.
-pub fn prepare(disk: &Disk, post: &Post) -> Result<(Vec<Awaited>, Waiter)> {
-    let (home, channel) = (disk.home(), disk.channel(&post.channel)?);
-    let author = identity::resolve(&channel, &post.identity)?;
+pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Awaited>, Waiter)> {
+    let (author, channel) = post::author(cx, &post.conversation(), post.join)?;
+    let (home, author) = (cx.home, channel.require_member(&author)?);
     let message = ids::message(None, &author.handle, &post.body)?;
     let is_named = |member: &Member| mention::names(&message.body, &member.handle);
     // A post would go to everyone instead, and another's answer would pass for the one that is meant.
@@ -46,17 +48,23 @@ pub fn prepare(disk: &Disk, post: &Post) -> Result<(Vec<Awaited>, Waiter)> {
     {
         return Err(channel.not_a_member(&stranger.handle));
     }
-    let mut members = Mentions.route(&channel, Position::Root, &message);
+    let mut members = Addressees::new(home, cx.parts, &channel).of(
+        &Ledger::default(),
+        &FileName::Root,
+        &message,
+    )?;
     members.retain(|member| is_named(member) || (member.is_wakeable() && !member.supervisor));
 
     let awaited: Vec<SessionName> = members.iter().filter_map(|m| m.session.clone()).collect();
     let blocked = author.session.clone().filter(|_| home.is_headless(author));
     let mut open = Vec::new();
-    for name in blocked.iter().flat_map(|_| disk.channels().unwrap_or_default()) {
-        open.extend(disk.open_questions(&name)?);
+    if let Some(disk) = cx.store.disk().filter(|_| blocked.is_some()) {
+        for name in disk.channels()? {
+            open.extend(disk.open_questions(&name)?);
+        }
     }
     if (is_named(author) && !members.iter().any(|member| is_named(member)))
-        || post.identity.session_id.as_ref().is_some_and(|own| awaited.contains(own))
+        || cx.identity.session_id.as_ref().is_some_and(|own| awaited.contains(own))
         || blocked.as_ref().is_some_and(|own| waits_for(&open, &awaited, own))
     {
         return Err(Error::refused(
@@ -77,13 +85,14 @@ pub fn prepare(disk: &Disk, post: &Post) -> Result<(Vec<Awaited>, Waiter)> {
 
 /// Keeps the ids of jobs' answers with a keyed question, whose retry may outlast its round's record.
 pub fn share_jobs(
-    disk: &Disk,
+    cx: &Context<'_>,
     channel: &ChannelName,
     id: &MessageId,
     awaited: &mut [Awaited],
 ) -> Result<()> {
+    let Some(disk) = cx.store.disk() else { return Ok(()) };
     let (ledger, place) =
-        (disk.home().ledger(channel)?, Place { file: FileName::Root, id: id.clone() });
+        (cx.home.ledger(channel)?, Place { file: FileName::Root, id: id.clone() });
     let wakes = ledger.round_of(&place).into_iter().flat_map(|round| &round.wakes);
     let jobs = wakes
         .filter(|wake| wake.question == place)
@@ -97,14 +106,14 @@ pub fn share_jobs(
 
 /// Takes out of `awaited` those who have answered or failed to, and returns what each came to.
 pub fn collect(
-    disk: &Disk,
+    cx: &Context<'_>,
     root: &Conversation,
     id: &MessageId,
     awaited: &mut Vec<Awaited>,
 ) -> Result<Vec<Result<Entry>>> {
-    let (ledger, mut ended) = (disk.home().ledger(&root.channel)?, Vec::new());
+    let (ledger, mut ended) = (cx.home.ledger(&root.channel)?, Vec::new());
     let thread = Conversation::new(&root.channel, FileName::Thread(id.clone()));
-    disk.read(&thread, &Filter::default(), &mut Cursor::default(), &mut |entry| {
+    cx.store.read(&thread, &Filter::default(), &mut Cursor::default(), &mut |entry| {
         let author = awaited.iter().position(|one| entry.message.author.is(&one.member.handle));
         ended.extend(author.map(|at| awaited.remove(at)).map(|_| Ok(entry)));
         Ok(())
@@ -115,8 +124,12 @@ pub fn collect(
         let wake = wakes().find(|wake| wake.question == place && wake.member == member.handle);
         let job = job.or(wake.and_then(|wake| wake.answer.clone()));
         let posted = match (&job, wake.and_then(|wake| wake.own_answer.clone())) {
-            (Some(job), _) if disk.has_after(root, job, id)? => disk.message(root, job)?,
-            (_, Some(own)) => disk.message(&Conversation::new(&root.channel, own.file), &own.id)?,
+            (Some(job), _) if cx.store.has_after(root, job, Some(id))? => {
+                cx.store.message(root, job)?
+            }
+            (_, Some(own)) => {
+                cx.store.message(&Conversation::new(&root.channel, own.file), &own.id)?
+            }
             _ => None,
         };
         let failure = |why: String| Err(Error::new(Kind::NoAnswer, why));

@@ -1,76 +1,101 @@
-//! Posts a question, and waits for the answers to it.
+//! Posting a question, and waiting for the answers to it.
 
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::alarm::Alarm;
 use super::answers::{self, Awaited};
-use super::reader::Sink;
-use super::status::Receipt;
-use super::wait::Alarm;
 use crate::error::Kind;
 use crate::fs::ids;
-use crate::protocol::queries::{Preface, Question};
-use crate::protocol::wire::{Post, Posted};
-use crate::protocol::{Conversation, MessageId};
-use crate::store::{Disk, Store};
+use crate::ops::context::Context;
+use crate::ops::operation::{CallFailure, Caller, Operation, Stream};
+use crate::ops::sink::Sink;
+use crate::protocol::queries::Preface;
+use crate::protocol::receipt::Receipt;
+use crate::protocol::wire::{Post, Target};
+use crate::protocol::{ChannelName, Conversation, MessageId};
 use crate::{Error, Result};
 
-/// What needs the server, as a command or the server itself reaches it.
-pub trait PostOffice {
-    fn post(&self, post: Post) -> Result<Posted>;
-    fn receipts(&self, at: &Conversation, id: &MessageId) -> Result<Vec<Receipt>>;
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Question {
+    #[serde(flatten)]
+    pub post: Post,
+    /// The first answer will do.
+    #[serde(default)]
+    pub any: bool,
+    pub timeout: Duration,
 }
 
-pub fn ask(
-    disk: &Disk,
-    office: &dyn PostOffice,
-    Question { post, any, timeout }: Question,
-    sink: &mut dyn Sink,
-) -> Result<()> {
-    let root = post.conversation();
-    if post.thread.is_some() {
-        return Err(Error::refused(
-            "a question is answered in its thread, so it cannot stand in one",
-        ));
+impl Stream for Question {
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.post.channel]
     }
-    let (mut awaited, question) = answers::prepare(disk, &post)?;
-    let alarm = Alarm::new(disk, Some(&root.channel), Some(timeout));
-    // Before the post, so that its notice says where to answer.
-    let (minted, after) = match post.id.clone() {
-        Some(id) => (id, post.after.clone()),
-        None => (ids::message_id()?, disk.last_id(&root)?),
-    };
-    let _open = disk.open_question(&root.channel, &minted, &question)?;
-    let landed = office.post(Post { id: Some(minted), after, ..post.clone() })?;
-    let id = &landed.id.clone();
-    // A retry under a key waits for the first try's message.
-    let _reopened = disk.open_question(&root.channel, id, &question)?;
-    sink.preface(Preface::Posted(landed))?;
-    let keep_jobs = |awaited: &mut [Awaited]| match post.conditions.key {
-        Some(_) => answers::share_jobs(disk, &root.channel, id, awaited),
-        None => Ok(()),
-    };
-    let mut failures = Vec::new();
-    loop {
-        keep_jobs(&mut awaited)?;
-        let outcomes = answers::collect(disk, &root, id, &mut awaited)?;
-        // A quick job may have come and gone in between.
-        keep_jobs(&mut awaited)?;
-        for outcome in outcomes {
-            match outcome {
-                Ok(answer) if any => return sink.show(&answer),
-                Ok(answer) => sink.show(&answer)?,
-                Err(error) => failures.push(error.message),
+
+    fn run(self, cx: &Context<'_>, sink: &mut dyn Sink) -> Result<()> {
+        let Self { post, any, timeout } = self;
+        let root = post.conversation();
+        if post.thread.is_some() {
+            return Err(Error::refused(
+                "a question is answered in its thread, so it cannot stand in one",
+            ));
+        }
+        let (mut awaited, waiter) = answers::prepare(cx, &post)?;
+        let alarm = Alarm::new(cx.store, Some(&root.channel), Some(timeout));
+        let open = |id: &MessageId| {
+            cx.store.disk().map(|disk| disk.open_question(&root.channel, id, &waiter)).transpose()
+        };
+        let (own_id, after) = match post.id.clone() {
+            Some(id) => (id, post.after.clone()),
+            None => (ids::message_id()?, cx.store.last_id(&root)?),
+        };
+        // This comes before the post, so that its notice says where to answer.
+        let _open = open(&own_id)?;
+        let landed = cx.server.post(cx, Post { id: Some(own_id), after, ..post.clone() })?;
+        let id = &landed.id.clone();
+        // A retry under a key waits for the first try's message.
+        let _reopened = open(id)?;
+        sink.preface(Preface::Posted(landed))?;
+
+        let keep_jobs = |awaited: &mut [Awaited]| match post.conditions.key {
+            Some(_) => answers::share_jobs(cx, &root.channel, id, awaited),
+            None => Ok(()),
+        };
+        let mut failures = Vec::new();
+        loop {
+            keep_jobs(&mut awaited)?;
+            let outcomes = answers::collect(cx, &root, id, &mut awaited)?;
+            // A quick job may have come and gone in between.
+            keep_jobs(&mut awaited)?;
+            for outcome in outcomes {
+                match outcome {
+                    Ok(answer) if any => return sink.show(&answer),
+                    Ok(answer) => sink.show(&answer)?,
+                    Err(error) => failures.push(error.message),
+                }
+            }
+            sink.flush()?;
+            if awaited.is_empty() && failures.is_empty() {
+                return Ok(());
+            } else if awaited.is_empty() {
+                return Err(Error::new(Kind::NoAnswer, failures.join("; ")));
+            } else if !alarm.sleep() {
+                let target = Target { channel: root.channel.clone(), thread: None, id: id.clone() };
+                return Err(timed_out(&root, id, &awaited, &cx.server.receipts(cx, &target)?));
             }
         }
-        sink.flush()?;
-        if awaited.is_empty() {
-            return if failures.is_empty() {
-                Ok(())
-            } else {
-                Err(Error::new(Kind::NoAnswer, failures.join("; ")))
-            };
-        }
-        if !alarm.sleep() {
-            return Err(timed_out(&root, id, &awaited, &office.receipts(&root, id)?));
-        }
+    }
+
+    fn make_repeatable(&mut self, server: &impl Caller) -> Result<()> {
+        self.post.make_repeatable(server)
+    }
+
+    fn resumed(&self, elapsed: Duration) -> Option<Self> {
+        Some(Self { timeout: self.timeout.saturating_sub(elapsed), ..self.clone() })
+    }
+
+    fn explain(&self, failure: CallFailure) -> Error {
+        failure.of_post(self.post.id.as_ref())
     }
 }
 

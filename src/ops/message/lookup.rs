@@ -1,5 +1,10 @@
 //! Finds a message, or says why it is not there.
 
+use serde::{Deserialize, Serialize};
+
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
+use crate::protocol::wire::Target;
 use crate::protocol::{Author, ChannelName, Conversation, Entry, FileName, MessageId};
 use crate::store::Store;
 use crate::{Error, Result};
@@ -47,4 +52,19 @@ fn reply(store: &dyn Store, channel: &ChannelName, id: &MessageId) -> Result<Opt
         }
     }
     failure.map_or(Ok(None), Err)
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FindMessage(pub Target);
+
+impl Operation for FindMessage {
+    type Reply = Entry;
+
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.0.channel]
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        message(cx.store, &self.0.conversation(), &self.0.id)
+    }
 }

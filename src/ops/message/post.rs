@@ -1,41 +1,120 @@
-//! Posting, editing and deleting.
+//! Posting a message.
 
+use serde::{Deserialize, Serialize};
+
+use super::addressees::Addressees;
 use super::lookup;
-use crate::error::Kind;
 use crate::fs::ids;
-use crate::ops::identity;
-use crate::protocol::wire::{Conditions, Delete, Edit, Post, Posted, Target};
-use crate::protocol::{Channel, Conversation, Entry, Member, Message, mention};
-use crate::routing::{self, Position, Router};
-use crate::store::{Attempt, Store};
-use crate::{Error, Result};
+use crate::ops::channel::join;
+use crate::ops::context::Context;
+use crate::ops::operation::{CallFailure, Caller, Operation};
+use crate::protocol::wire::{Conditions, Post, Posted};
+use crate::protocol::{
+    Channel, ChannelName, Conversation, Handle, Line, Member, Message, MessageId, mention,
+};
+use crate::routing::ledger::Ledger;
+use crate::store::{Attempt, ChannelChange};
+use crate::{Error, Result, routing};
 
-pub fn post(store: &dyn Store, router: &dyn Router, post: &Post) -> Result<Posted> {
-    let conversation = post.conversation();
-    let channel = store.channel(&post.channel)?;
-    let author = identity::resolve(&channel, &post.identity)?;
-    let parent_author = lookup::parent_author(store, &conversation)?;
-    let message = ids::message(post.id.clone(), &author.handle, &post.body)?;
+impl Operation for Post {
+    type Reply = Posted;
+
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.channel]
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        cx.server.post(cx, self)
+    }
+
+    fn make_repeatable(&mut self, server: &impl Caller) -> Result<()> {
+        self.after =
+            server.call(Prepare { conversation: self.conversation(), join: self.join })?.after;
+        self.id = Some(self.id.take().map_or_else(ids::message_id, Ok)?);
+        Ok(())
+    }
+
+    fn recover(self, failure: CallFailure) -> Result<Posted> {
+        Err(failure.of_post(self.id.as_ref()))
+    }
+}
+
+/// Checks that the caller may post in a conversation, and writes nothing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Prepare {
+    #[serde(flatten)]
+    pub conversation: Conversation,
+    #[serde(default)]
+    pub join: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Prepared {
+    /// The conversation's last message. A retry's search for its own id stops there.
+    pub after: Option<MessageId>,
+}
+
+impl Operation for Prepare {
+    type Reply = Prepared;
+
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.conversation.channel]
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        author(cx, &self.conversation, self.join)?;
+        Ok(Prepared { after: cx.store.last_id(&self.conversation)? })
+    }
+}
+
+/// The handle that the caller would post under, and the channel as it would be then.
+pub fn author(cx: &Context<'_>, to: &Conversation, joins: bool) -> Result<(Handle, Channel)> {
+    let mut change = ChannelChange::from(cx.store.channel(&to.channel)?);
+    if joins {
+        join::add_caller(cx, &mut change)?;
+    }
+    let handle = cx.member(&change.channel)?.handle.clone();
+    lookup::parent_author(cx.store, to)?;
+    Ok((handle, change.channel))
+}
+
+/// Writes a post to the store. [`ServerLink::post`] ends here, in the server or outside it.
+pub fn append(cx: &Context<'_>, post: &Post) -> Result<Posted> {
+    let to = post.conversation();
+    let (author, channel) = author(cx, &to, post.join)?;
+    if post.conditions.key.as_ref().is_some_and(Line::is_empty) {
+        return Err(Error::usage("the key is empty").hint("is the variable that holds it set?"));
+    }
+    let message = ids::message(post.id.clone(), &author, &post.body)?;
     let attempt = match post.id {
         Some(_) => Attempt::Repeat { after: post.after.as_ref() },
         None => Attempt::First,
     };
-    if post.conditions.key.as_ref().is_some_and(|key| key.is_empty()) {
-        return Err(Error::usage("the key is empty").hint("is the variable that holds it set?"));
-    }
-    let id = match post.conditions == Conditions::default() {
-        true => store.append(&conversation, &message, attempt).map(|()| message.id.clone())?,
-        false => store.append_if(&conversation, &message, attempt, &post.conditions)?,
-    };
+    let recipients =
+        Addressees::new(cx.home, cx.parts, &channel).of(&Ledger::default(), &to.file, &message)?;
 
-    let position = Position::new(&conversation.file, parent_author.as_ref());
-    let recipients = router.route(&channel, position, &message);
+    let mut transaction = cx.store.begin(&to.channel)?;
+    if post.conditions != Conditions::default() {
+        transaction.check(&to, &message, attempt, &post.conditions)?;
+    }
+    if post.join {
+        let mut change = ChannelChange::from(cx.store.channel(&to.channel)?);
+        if join::add_caller(cx, &mut change)? {
+            transaction.save(&change)?;
+        }
+    }
+    if !cx.store.has_member(&to.channel, &author)? {
+        return Err(channel.not_a_member(&author));
+    }
+    let id = transaction.append(&to, &message, attempt, &post.conditions)?;
+    transaction.commit()?;
+
     let woken = recipients.iter().filter(|member| member.is_wakeable());
     Ok(Posted {
         wakes: woken.map(|member| member.handle.clone()).collect(),
         warnings: warnings(&channel, &message, &recipients),
         id,
-        file: conversation.file,
+        file: to.file,
     })
 }
 
@@ -68,36 +147,4 @@ fn warnings(channel: &Channel, message: &Message, recipients: &[&Member]) -> Vec
         });
     }
     warnings
-}
-
-/// Finds the message, in a thread too, and checks that the caller may change it.
-pub fn changeable(store: &dyn Store, target: &Target) -> Result<Entry> {
-    let Target { channel, thread, id, identity } = target;
-    let roster = store.channel(channel)?;
-    let actor = &identity::resolve(&roster, identity)?.handle;
-    let entry = lookup::message(store, &Conversation::new(channel, thread.clone()), id)?;
-    let author = &entry.message.author;
-    if !actor.is_human() && !author.is(actor) {
-        let message =
-            format!("@{actor} cannot change {id}: only its author, @{author}, or @human can");
-        return Err(Error::new(Kind::Forbidden, message));
-    }
-    Ok(entry)
-}
-
-pub fn edit(store: &dyn Store, Edit { target, body }: &Edit) -> Result<Entry> {
-    let mut entry = changeable(store, target)?;
-    store.edit(&entry.conversation, &target.id, body)?;
-    entry.message.body = body.to_string();
-    Ok(entry)
-}
-
-pub fn delete(store: &dyn Store, Delete { target, with_thread }: &Delete) -> Result<Entry> {
-    let entry = changeable(store, target)?;
-    if entry.replies > 0 && !with_thread {
-        return Err(Error::refused(format!("{} has a thread, which would go with it", target.id))
-            .hint("to delete both, add --yes"));
-    }
-    store.delete(&entry.conversation, &target.id)?;
-    Ok(entry)
 }

@@ -1,94 +1,142 @@
-//! What may go with a post: joining the channel, and attachments.
+//! Posting a message with attachments. If it is refused, none of them stays.
 
 use std::io::Read;
 
+use serde::{Deserialize, Serialize};
+
 use super::lookup;
-use crate::Result;
+use super::post::{self, Prepare};
 use crate::error::Kind;
-use crate::ops::channel::members;
-use crate::ops::identity;
-use crate::protocol::wire::{Conditions, Identity, Post, Posted, Prepare};
-use crate::protocol::{Body, Conversation, MessageId};
-use crate::store::{Attachment, Disk, Store};
+use crate::fs::ids;
+use crate::ops::context::Context;
+use crate::ops::operation::{CallFailure, Caller, Operation};
+use crate::protocol::wire::{Conditions, Post, Posted};
+use crate::protocol::{Body, ChannelName, Conversation, MessageId};
+use crate::store::{Attachment, safe_name};
+use crate::{Error, Result};
 
-pub struct Upload {
-    pub name: String,
-    pub content: Box<dyn Read>,
-}
-
-pub struct Draft {
+#[derive(Serialize, Deserialize)]
+pub struct PostFiles {
+    #[serde(flatten)]
     pub conversation: Conversation,
-    pub identity: Identity,
-    /// May be absent if there are uploads.
+    /// The links to the files follow it.
     pub text: Option<Body>,
-    pub uploads: Vec<Upload>,
+    pub files: Vec<NewFile>,
     pub join: bool,
+    #[serde(flatten)]
     pub conditions: Conditions,
+    /// See [`Post::id`] and [`Post::after`].
+    pub id: Option<MessageId>,
+    pub after: Option<MessageId>,
 }
 
-/// Whatever would refuse a post must do so before anything is written. Returns the last id.
-pub fn prepare(
-    store: &dyn Store,
-    disk: &Disk,
-    Prepare { conversation, identity, join }: &Prepare,
-) -> Result<Option<MessageId>> {
-    lookup::parent_author(store, conversation)?;
-    match join {
-        true => members::join(disk, &conversation.channel, identity)?,
-        false => _ = identity::resolve(&store.channel(&conversation.channel)?, identity)?,
-    }
-    store.last_id(conversation)
+#[derive(Serialize, Deserialize)]
+pub struct NewFile {
+    pub name: String,
+    pub source: FileSource,
 }
 
-impl Draft {
-    /// With `links` to its uploads.
-    pub fn to_post(&self, links: &[String]) -> Result<Post> {
-        let body = match &self.text {
-            Some(text) if links.is_empty() => text.clone(),
-            text => format!("{}\n\n{}", text.as_ref().map_or("", Body::as_str), links.join("\n"))
-                .parse()?,
-        };
-        let Conversation { channel, file } = &self.conversation;
-        let (thread, identity) = (file.parent().cloned(), self.identity.clone());
-        Ok(Post {
-            thread,
-            identity,
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FileSource {
+    /// The ticket that [`Stage`](super::files::Stage) returned.
+    Staged(String),
+    #[serde(skip)]
+    Open(Box<dyn Read + Send>),
+}
+
+impl PostFiles {
+    fn post(&self, body: Body) -> Post {
+        Post {
+            thread: self.conversation.file.parent().cloned(),
+            join: self.join,
+            id: self.id.clone(),
+            after: self.after.clone(),
             conditions: self.conditions.clone(),
-            ..Post::new(channel.clone(), body)
-        })
+            ..Post::new(self.conversation.channel.clone(), body)
+        }
     }
 
-    fn finish(&mut self, disk: &Disk, stored: &mut Vec<Attachment>) -> Result<Post> {
-        let channel = &self.conversation.channel;
-        if self.join || !self.uploads.is_empty() {
-            lookup::parent_author(disk, &self.conversation)?;
-            if !self.join {
-                identity::resolve(&disk.channel(channel)?, &self.identity)?;
+    /// Stores the files, and returns the post that links them.
+    fn attach(&mut self, cx: &Context<'_>, stored: &mut Vec<Attachment>) -> Result<Post> {
+        let at = &self.conversation;
+        post::author(cx, at, self.join)?;
+        // A try whose reply was lost has used up the staged files.
+        if let Some(id) = &self.id
+            && cx.store.has_after(at, id, self.after.as_ref())?
+        {
+            return Ok(self.post(lookup::message(cx.store, at, id)?.message.body.parse()?));
+        }
+        let may_reuse = self.conditions.key.is_some();
+        for NewFile { name, source } in &mut self.files {
+            let content: &mut dyn Read = match source {
+                FileSource::Staged(ticket) => &mut cx.home.staged_upload(ticket)?,
+                FileSource::Open(content) => content,
+            };
+            stored.push(cx.parts.files.attach(&at.channel, name, content, may_reuse)?);
+        }
+        let links: Vec<String> = stored.iter().map(Attachment::link).collect();
+        let text = self.text.as_ref().map_or("", Body::as_str);
+        Ok(self.post(format!("{text}\n\n{}", links.join("\n")).parse()?))
+    }
+}
+
+impl Operation for PostFiles {
+    type Reply = Posted;
+
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.conversation.channel]
+    }
+
+    fn run(mut self, cx: &Context<'_>) -> Result<Posted> {
+        let mut stored = Vec::new();
+        let post = self.attach(cx, &mut stored);
+        let was_sent = post.is_ok();
+        let posted = post.and_then(|post| cx.server.post(cx, post));
+        let may_have_landed = posted.as_ref().err().is_none_or(|error| {
+            was_sent && matches!(error.kind, Kind::Unsynced | Kind::Failed | Kind::TimedOut)
+        });
+        for attachment in stored.iter().filter(|_| !may_have_landed) {
+            cx.home.or_report(cx.parts.files.discard(&self.conversation.channel, attachment));
+        }
+        for file in &self.files {
+            if let FileSource::Staged(ticket) = &file.source {
+                cx.home.or_report(cx.home.forget_upload(ticket));
             }
         }
-        for Upload { name, content } in &mut self.uploads {
-            stored.push(disk.attach(channel, name, content, self.conditions.key.is_some())?);
+        posted
+    }
+
+    fn make_repeatable(&mut self, server: &impl Caller) -> Result<()> {
+        self.after = server
+            .call(Prepare { conversation: self.conversation.clone(), join: self.join })?
+            .after;
+        self.id = Some(ids::message_id()?);
+        // All are read before any is sent, so that one which is too large leaves none behind.
+        let contents: Vec<_> = self.files.iter_mut().map(NewFile::read).collect::<Result<_>>()?;
+        for (file, content) in self.files.iter_mut().zip(contents) {
+            if let Some(content) = content {
+                file.source = FileSource::Staged(server.stage(content)?);
+            }
         }
-        let post = self.to_post(&stored.iter().map(Attachment::link).collect::<Vec<_>>())?;
-        if self.join {
-            members::join(disk, channel, &self.identity)?;
-        }
-        Ok(post)
+        Ok(())
+    }
+
+    fn recover(self, failure: CallFailure) -> Result<Posted> {
+        Err(failure.of_post(self.id.as_ref()))
     }
 }
 
-/// Prepares the post and hands it to `send`. If it is known not to have landed, no upload stays.
-pub fn submit(
-    disk: &Disk,
-    mut draft: Draft,
-    send: impl FnOnce(Post) -> Result<Posted>,
-) -> Result<Posted> {
-    let mut stored = Vec::new();
-    let post = draft.finish(disk, &mut stored);
-    let is_prepared = post.is_ok();
-    post.and_then(send).inspect_err(|error| {
-        for attachment in stored.iter().filter(|_| !is_prepared || error.kind == Kind::Conflict) {
-            disk.home().or_report(disk.discard(&draft.conversation.channel, attachment));
+impl NewFile {
+    /// `None` if it is staged already.
+    fn read(&mut self) -> Result<Option<Vec<u8>>> {
+        let FileSource::Open(content) = &mut self.source else { return Ok(None) };
+        let (name, mut bytes) = (safe_name(&self.name), Vec::new());
+        let read = content.take(Attachment::MAX_BYTES + 1).read_to_end(&mut bytes);
+        read.map_err(|cause| Error::failed(format!("cannot read {name}: {cause}")))?;
+        if bytes.len() as u64 > Attachment::MAX_BYTES {
+            return Err(Attachment::too_large(&name));
         }
-    })
+        Ok(Some(bytes))
+    }
 }

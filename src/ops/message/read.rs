@@ -1,24 +1,40 @@
-//! Answers a request to read or to search, whoever makes it.
+//! Reading a channel or a thread.
 
-use jiff::civil::DateTime;
+use serde::{Deserialize, Serialize};
 
-use super::reader::{self, Paged, Sink};
-use super::search::{self, Criteria, Pattern};
-use super::{lookup, react};
+use super::criteria::{self, Criteria};
+use super::reader::{self, Wanted};
+use super::{lookup, views};
 use crate::Result;
-use crate::ops::access::Scope;
-use crate::ops::identity;
-use crate::platform::clock;
+use crate::ops::context::Context;
+use crate::ops::operation::Stream;
+use crate::ops::sink::{Paged, Sink};
 use crate::protocol::marks::Reaction;
-use crate::protocol::queries::{After, Moment, Preface, Reading, Search, Selection};
-use crate::protocol::{Conversation, Entry};
-use crate::store::{Disk, Filter, Since, Store};
+use crate::protocol::queries::{After, Preface};
+use crate::protocol::{ChannelName, Conversation, Entry, Line, MessageId};
+use crate::store::{Filter, Since};
 
-fn local(moment: Moment) -> DateTime {
-    match moment {
-        Moment::Instant(at) => clock::local(at),
-        Moment::Local(at) => at,
-    }
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reading {
+    pub channel: ChannelName,
+    pub thread: Option<MessageId>,
+    #[serde(flatten)]
+    pub selection: Selection,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Selection {
+    pub message: Option<MessageId>,
+    pub last: Option<u64>,
+    pub since: Option<After>,
+    pub unread: bool,
+    pub view: Option<Line>,
+    pub follow: bool,
+    /// With reactions, and with a thread's parent.
+    pub for_a_person: bool,
+    /// Only as many unread messages as a model's tool shows whole.
+    pub paged: bool,
 }
 
 struct Only<'a>(Criteria, &'a mut dyn Sink);
@@ -32,83 +48,73 @@ impl Sink for Only<'_> {
         self.1.flush()
     }
 
+    fn confirm(&mut self) -> Result<()> {
+        self.1.confirm()
+    }
+
     fn preface(&mut self, preface: Preface) -> Result<()> {
         self.1.preface(preface)
     }
 }
 
-pub fn read(
-    disk: &Disk,
-    Reading { channel, thread, selection, identity }: &Reading,
+impl Stream for Reading {
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.channel]
+    }
+
+    fn run(self, cx: &Context<'_>, sink: &mut dyn Sink) -> Result<()> {
+        let Self { channel, thread, selection } = self;
+        let conversation = Conversation::new(&channel, thread);
+        if let Some(id) = &selection.message {
+            return sink.show(&lookup::message(cx.store, &conversation, id)?);
+        }
+        let criteria = match &selection.view {
+            Some(name) => {
+                let me = cx.member(&cx.store.channel(&channel)?)?.handle.clone();
+                Criteria::of_view(&views::find(cx, name)?.filter, me)?
+            }
+            None => Criteria::default(),
+        };
+        introduce(cx, &conversation, &selection, sink)?;
+        let since = selection.since.map(|after| match after {
+            After::Message(id) => Since::Id(id),
+            After::Moment(moment) => Since::Time(criteria::local_time(moment)),
+        });
+        let wanted = if selection.unread {
+            Wanted::Unread
+        } else {
+            Wanted::Matching(Filter { since, last: selection.last })
+        };
+        let mut sink = Only(criteria, sink);
+        if selection.paged && !selection.follow {
+            return reader::read(cx, &conversation, &wanted, false, &mut Paged::new(&mut sink));
+        }
+        reader::read(cx, &conversation, &wanted, selection.follow, &mut sink)
+    }
+}
+
+/// Sends what comes before the messages: reactions, and a heading or a thread's parent.
+fn introduce(
+    cx: &Context<'_>,
+    at: &Conversation,
+    selection: &Selection,
     sink: &mut dyn Sink,
 ) -> Result<()> {
-    let Selection { message, last, since, unread, view, follow, for_a_person, paged } =
-        selection.clone();
-    let (conversation, home) = (Conversation::new(channel, thread.clone()), disk.home());
-    if let Some(id) = &message {
-        return sink.show(&lookup::message(disk, &conversation, id)?);
-    }
-    let since = since.map(|after| match after {
-        After::Message(id) => Since::Id(id),
-        After::Moment(moment) => Since::Time(local(moment)),
-    });
-    let (filter, mut criteria) = (Filter { since, last }, Criteria::default());
-    if let Some(name) = &view {
-        let me = identity::resolve(&disk.channel(channel)?, identity)?.handle.clone();
-        criteria = Criteria::of_view(&react::view(home, name)?.filter, me)?;
-    }
-    if for_a_person {
-        let mut reactions: Vec<Reaction> = home.or_report(home.marks()).unwrap_or_default();
-        reactions.retain(|reaction| reaction.address.conversation.channel == *channel);
+    let Selection { last, since, unread, view, for_a_person, .. } = selection;
+    if *for_a_person {
+        let mut reactions: Vec<Reaction> = cx.home.or_report(cx.home.marks()).unwrap_or_default();
+        reactions.retain(|reaction| reaction.address.conversation.channel == at.channel);
         sink.preface(Preface::Reactions(reactions))?;
     }
-    match thread {
-        _ if unread || view.is_some() || filter != Filter::default() => {}
-        None => {
-            let whole = disk.channel(channel)?;
-            let mut members: Vec<_> =
-                whole.members.into_iter().map(|member| member.handle).collect();
-            members.sort();
-            sink.preface(Preface::Heading { channel: whole.name, goal: whole.goal, members })?;
-        }
-        Some(parent) if for_a_person => {
-            let parent = disk.message(&Conversation::root(channel), parent)?;
-            parent.into_iter().try_for_each(|parent| sink.show(&Entry { replies: 0, ..parent }))?;
-        }
-        Some(_) => {}
+    if *unread || view.is_some() || last.is_some() || since.is_some() {
+        return Ok(());
     }
-    let selection = if unread {
-        reader::Wanted::Unread(identity.clone())
-    } else {
-        reader::Wanted::Matching(filter)
-    };
-    let mut sink = Only(criteria, sink);
-    if paged && !follow {
-        return reader::read(disk, &conversation, &selection, follow, &mut Paged::new(&mut sink));
+    match at.file.parent() {
+        None => sink.preface(Preface::heading(cx.store.channel(&at.channel)?)),
+        Some(parent) if *for_a_person => {
+            let parent = cx.store.message(&Conversation::root(&at.channel), parent)?;
+            parent.map_or(Ok(()), |parent| sink.show(&Entry { replies: 0, ..parent }))
+        }
+        Some(_) => Ok(()),
     }
-    reader::read(disk, &conversation, &selection, follow, &mut sink)
-}
-
-pub fn pattern(search: &Search) -> Result<Pattern> {
-    if search.regex { Pattern::regex(&search.query) } else { Pattern::literal(&search.query) }
-}
-
-/// `text` is the [`pattern`] of `wanted`.
-pub fn search(
-    disk: &Disk,
-    scope: &Scope,
-    wanted: Search,
-    text: Pattern,
-    sink: &mut dyn Sink,
-) -> Result<()> {
-    let Search { mut channels, author, mentions, has_thread, since, last, .. } = wanted;
-    channels.sort();
-    channels.dedup();
-    channels.iter().try_for_each(|channel| scope.require(disk, channel))?;
-    let channels = if channels.is_empty() { scope.channels(disk)? } else { channels };
-    let criteria =
-        Criteria { text: Some(text), author, mentions, has_thread, since: since.map(local) };
-    search::search(disk, &channels, &criteria)?
-        .take(last.unwrap_or(usize::MAX))
-        .try_for_each(|hit| sink.show(&hit))
 }

@@ -1,20 +1,62 @@
-//! Taking messages elsewhere: a quote in another channel, or a whole channel as one document.
+//! Quoting a message in another channel.
 
-use super::reader::Sink;
+use serde::{Deserialize, Serialize};
+
+use super::lookup;
+use super::post::Prepare;
 use crate::Result;
-use crate::protocol::{Body, ChannelName, Conversation, Entry, FileName, mention, text};
-use crate::store::{Cursor, Disk, Filter, Store};
+use crate::fs::ids;
+use crate::ops::context::Context;
+use crate::ops::operation::{CallFailure, Caller, Operation};
+use crate::protocol::wire::{Post, Posted, Target};
+use crate::protocol::{Body, ChannelName, Conversation, Entry, MessageId, mention, text};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Share {
+    pub from: Target,
+    pub to: ChannelName,
+    pub comment: Option<Body>,
+    /// See [`Post::id`] and [`Post::after`].
+    pub id: Option<MessageId>,
+    pub after: Option<MessageId>,
+}
+
+impl Operation for Share {
+    type Reply = Posted;
+
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.from.channel, &self.to]
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let entry = lookup::message(cx.store, &self.from.conversation(), &self.from.id)?;
+        let body =
+            quote(&cx.parts.files.folder(&self.from.channel), &entry, self.comment.as_ref())?;
+        cx.server.post(cx, Post { id: self.id, after: self.after, ..Post::new(self.to, body) })
+    }
+
+    fn make_repeatable(&mut self, server: &impl Caller) -> Result<()> {
+        self.after =
+            server.call(Prepare { conversation: Conversation::root(&self.to), join: false })?.after;
+        self.id = Some(ids::message_id()?);
+        Ok(())
+    }
+
+    fn recover(self, failure: CallFailure) -> Result<Posted> {
+        Err(failure.of_post(self.id.as_ref()))
+    }
+}
 
 /// Leaves room for the marks of quoting, and for a comment.
 const MAX_QUOTED_BYTES: usize = 12 * 1024;
 
-/// A body that quotes `entry` under `comment`. Only the comment's mentions count.
-pub fn quote(disk: &Disk, entry: &Entry, comment: Option<&Body>) -> Result<Body> {
+/// A body that quotes `entry` under `comment`. Only the comment's mentions count. `files` is the
+/// folder of the quoted message's attachments.
+fn quote(files: &str, entry: &Entry, comment: Option<&Body>) -> Result<Body> {
     let Entry { conversation, message, .. } = entry;
-    let files = disk.home().channels_path().join(conversation.channel.as_str()).join("_files");
     let mut quoted = text::inert(&message.body)
         .replace(crate::protocol::block::END_MARKER, "&lt;!-- END_TURN -->");
-    if let Some(files) = files.to_str().filter(|path| !path.contains([' ', '(', ')'])) {
+    if !files.contains([' ', '(', ')']) {
         quoted = quoted.replace("](_files/", &format!("]({files}/"));
     }
     for mention::Mention { range, .. } in mention::find(&quoted).into_iter().rev() {
@@ -33,21 +75,4 @@ pub fn quote(disk: &Disk, entry: &Entry, comment: Option<&Body>) -> Result<Body>
         // A stray backtick has paired with one of ours.
         false => format!("{comment}\n\n{}", shared.replace('@', "＠")).parse(),
     }
-}
-
-/// Every message, each followed by its replies; then any replies whose parent is gone.
-pub fn export(disk: &Disk, channel: &ChannelName, sink: &mut dyn Sink) -> Result<()> {
-    let all = |at: &Conversation, visit: &mut dyn FnMut(Entry) -> Result<()>| {
-        disk.read(at, &Filter::default(), &mut Cursor::default(), visit)
-    };
-    let mut threads: std::collections::BTreeSet<_> =
-        disk.conversations(channel)?.into_iter().collect();
-    let root = Conversation::root(channel);
-    threads.remove(&root);
-    all(&root, &mut |entry| {
-        sink.show(&entry)?;
-        let thread = threads.take(&Conversation::new(channel, FileName::Thread(entry.message.id)));
-        thread.iter().try_for_each(|thread| all(thread, &mut |reply| sink.show(&reply)))
-    })?;
-    threads.iter().try_for_each(|thread| all(thread, &mut |reply| sink.show(&reply)))
 }

@@ -7,45 +7,22 @@ use serde::{Deserialize, Serialize};
 use super::addressees::Addressees;
 use super::lookup;
 use crate::Result;
+use crate::fs::home::Home;
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
+use crate::ports::Parts;
 use crate::protocol::queue::{Event, EventKind, Item, ItemState, Pending, State, Status};
-use crate::protocol::{Conversation, Entry, FileName, Handle, Member, MessageId, SessionName};
+use crate::protocol::receipt::{Receipt, ReceiptState};
+use crate::protocol::wire::Target;
+use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, MessageId};
 use crate::routing::ledger::{Ledger, Place};
-use crate::store::{Cursor, Disk, EngineFiles, Filter, Since, Standing, Store};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum ReceiptState {
-    Queued,
-    Held,
-    Delivered,
-    Read,
-    Answered,
-    /// Nothing more will happen unless its recipient reads the channel.
-    Unsent,
-    /// Neither the queue nor the event ring has it any longer.
-    Unknown,
-}
-
-impl fmt::Display for ReceiptState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Receipt {
-    pub member: Handle,
-    pub session_id: Option<SessionName>,
-    pub state: ReceiptState,
-    pub reason: Option<String>,
-    pub answer_id: Option<MessageId>,
-}
+use crate::store::{Cursor, EngineFiles, Filter, Since, Standing, Store};
 
 type Finding = (ReceiptState, Option<String>);
 
 struct Inquiry<'a> {
-    disk: &'a Disk,
+    home: &'a Home,
+    store: &'a dyn Store,
     entry: &'a Entry,
     place: Place,
     statuses: &'a [Status],
@@ -53,36 +30,52 @@ struct Inquiry<'a> {
     ledger: &'a Ledger,
 }
 
-/// `statuses` are the engine's.
-pub fn of(
-    disk: &Disk,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MessageStatus(pub Target);
+
+impl Operation for MessageStatus {
+    type Reply = Vec<Receipt>;
+
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.0.channel]
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        cx.server.receipts(cx, &self.0)
+    }
+}
+
+/// The receipts as this host knows them. `statuses` are the engine's.
+pub fn receipts(
+    home: &Home,
+    parts: &Parts,
     at: &Conversation,
     id: &MessageId,
     statuses: &[Status],
 ) -> Result<Vec<Receipt>> {
-    let entry = &lookup::message(disk, at, id)?;
-    let (addressees, home) = (Addressees::new(disk, disk.channel(&at.channel)?)?, disk.home());
+    let store = &*parts.store;
+    let entry = &lookup::message(store, at, id)?;
+    let channel = store.channel(&at.channel)?;
+    let ledger = &home.ledger(&at.channel)?;
     let place = Place { file: entry.conversation.file.clone(), id: id.clone() };
     let mut events = EngineFiles::new(home.clone()).events()?;
     events.retain(|event| event.channel.as_ref() == Some(&at.channel));
-    let inquiry = Inquiry { disk, entry, place, statuses, events, ledger: &addressees.ledger };
+    let inquiry = Inquiry { home, store, entry, place, statuses, events, ledger };
 
-    let addressed = addressees.of(entry)?;
+    let addressed = Addressees::new(home, parts, &channel).of(
+        ledger,
+        &entry.conversation.file,
+        &entry.message,
+    )?;
     // Another host's times are in its own zone.
-    let is_shared = disk.is_shared(&at.channel);
+    let is_shared = store.disk().is_some_and(|disk| disk.is_shared(&at.channel));
     let had_joined =
         |member: &Member| is_shared || member.joined.as_str() <= entry.message.timestamp.as_str();
     let is_recipient = |member: &&Member| {
         (addressed.contains(member) && had_joined(member))
             || inquiry.events_of(member).any(|event| event.message_id.as_ref() == Some(id))
     };
-    addressees
-        .channel
-        .members
-        .iter()
-        .filter(is_recipient)
-        .map(|member| inquiry.receipt(member))
-        .collect()
+    channel.members.iter().filter(is_recipient).map(|member| inquiry.receipt(member)).collect()
 }
 
 impl Inquiry<'_> {
@@ -195,7 +188,7 @@ impl Inquiry<'_> {
         ];
         let mut found = None;
         for (at, filter) in places.into_iter().flatten() {
-            self.disk.read(
+            self.store.read(
                 at,
                 &filter,
                 &mut Cursor::default(),
@@ -211,9 +204,9 @@ impl Inquiry<'_> {
     }
 
     fn receipt(&self, member: &Member) -> Result<Receipt> {
-        let is_read =
-            self.disk.standing(&self.entry.conversation, member, &self.place.id)? == Standing::Read;
-        let is_agent = self.disk.home().is_headless(member);
+        let is_read = self.store.standing(&self.entry.conversation, member, &self.place.id)?
+            == Standing::Read;
+        let is_agent = self.home.is_headless(member);
         let delivery = self.delivery(member);
         let answer_id = self.answer(member, is_read || delivery.0 == ReceiptState::Delivered)?;
         let (state, reason) = match delivery.0 {

@@ -1,74 +1,106 @@
-//! Blocking until something is addressed to a member.
+//! Waiting until something is addressed to the caller.
 
 use std::ops::ControlFlow;
-use std::sync::mpsc::{self, Receiver};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use super::addressees::Addressees;
-use super::reader::{Paged, Sink};
+use super::alarm::Alarm;
 use crate::error::Kind;
-use crate::ops::access::Scope;
-use crate::ops::identity;
+use crate::ops::context::Context;
+use crate::ops::operation::Stream;
+use crate::ops::sink::{Paged, Sink};
 use crate::protocol::ChannelName;
-use crate::protocol::queries::{Preface, Wait};
-use crate::protocol::wire::Identity;
-use crate::store::{Change, Cursor, Disk, Store, Watch};
+use crate::protocol::queries::Preface;
+use crate::store::Cursor;
 use crate::{Error, Result};
 
-/// File events are only hints, so a waiter also looks this often.
-const SWEEP: Duration = Duration::from_secs(2);
-
-/// Sleeps until a file changes. Make it before the first look, so that nothing falls in between.
-pub struct Alarm {
-    changes: Receiver<Change>,
-    deadline: Option<Instant>,
-    _watch: Watch,
+/// Shows what is addressed to the caller and unread, once there is any, and marks it read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Wait {
+    /// With none, in all of the caller's channels.
+    pub channel: Option<ChannelName>,
+    pub timeout: Option<Duration>,
+    #[serde(default)]
+    pub paged: bool,
 }
 
-impl Alarm {
-    pub fn new(disk: &Disk, channel: Option<&ChannelName>, timeout: Option<Duration>) -> Self {
-        let (hints, changes) = mpsc::channel();
-        let on_change = Box::new(move |change| drop(hints.send(change)));
-        let _watch = match channel {
-            Some(channel) => disk.watch_channel(channel, on_change),
-            None => disk.watch(on_change),
-        };
-        Self {
-            changes,
-            deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
-            _watch,
+impl Stream for Wait {
+    fn channels(&self) -> Vec<&ChannelName> {
+        self.channel.iter().collect()
+    }
+
+    fn run(self, cx: &Context<'_>, sink: &mut dyn Sink) -> Result<()> {
+        let sink: &mut dyn Sink = if self.paged { &mut Paged::new(sink) } else { sink };
+        let alarm = Alarm::new(cx.store, self.channel.as_ref(), self.timeout);
+        let mut lookouts: Vec<Lookout> = Vec::new();
+        loop {
+            let channels = match &self.channel {
+                Some(name) => vec![name.clone()],
+                None => own_channels(cx)?,
+            };
+            lookouts.retain(|lookout| channels.contains(&lookout.channel));
+            for channel in channels {
+                if lookouts.iter().all(|lookout| lookout.channel != channel) {
+                    lookouts.push(Lookout {
+                        channel,
+                        stored: Cursor::default(),
+                        looked: Cursor::default(),
+                    });
+                }
+            }
+            let mut found = false;
+            for lookout in &mut lookouts {
+                found |= lookout.look(cx, sink)?;
+            }
+            if found {
+                return Ok(());
+            }
+            if !alarm.sleep() {
+                return Err(Error::new(Kind::TimedOut, "timed out: nothing was addressed to you"));
+            }
         }
     }
 
-    /// False once the time is up.
-    pub fn sleep(&self) -> bool {
-        let left = self.deadline.map_or(SWEEP, |at| at.saturating_duration_since(Instant::now()));
-        let _ = self.changes.recv_timeout(left.min(SWEEP));
-        self.changes.try_iter().for_each(drop);
-        !left.is_zero()
+    fn resumed(&self, elapsed: Duration) -> Option<Self> {
+        let timeout = self.timeout.map(|timeout| timeout.saturating_sub(elapsed));
+        Some(Self { timeout, ..self.clone() })
     }
 }
 
+fn own_channels(cx: &Context<'_>) -> Result<Vec<ChannelName>> {
+    let mut names = cx.channels()?;
+    names.retain(|name| cx.store.channel(name).is_ok_and(|channel| cx.member(&channel).is_ok()));
+    if names.is_empty() {
+        return Err(Error::refused("you are a member of no channel")
+            .hint("join one: desk members add CHANNEL NAME"));
+    }
+    Ok(names)
+}
+
 /// How far one channel has been looked through, with nothing found.
-struct Vigil {
+struct Lookout {
     channel: ChannelName,
     stored: Cursor,
     looked: Cursor,
 }
 
-impl Vigil {
+impl Lookout {
     /// Returns whether it showed anything.
-    fn look(&mut self, disk: &Disk, identity: &Identity, sink: &mut dyn Sink) -> Result<bool> {
-        let addressees = Addressees::new(disk, disk.channel(&self.channel)?)?;
-        let member = identity::resolve(&addressees.channel, identity)?;
-        let _turn = disk.lock_waiting(&self.channel, member);
-        let (stored, mut found) = (disk.cursor(&self.channel, member)?, false);
+    fn look(&mut self, cx: &Context<'_>, sink: &mut dyn Sink) -> Result<bool> {
+        let channel = cx.store.channel(&self.channel)?;
+        let member = cx.member(&channel)?;
+        let ledger = cx.home.ledger(&self.channel)?;
+        let addressees = Addressees::new(cx.home, cx.parts, &channel);
+        let _turn = cx.home.lock_waiting(&self.channel, member);
+        let (stored, mut found) = (cx.store.cursor(&self.channel, member)?, false);
         if stored != self.stored {
             (self.looked, self.stored) = (stored.clone(), stored);
         }
         let mut is_full = false;
-        disk.read_unwaited(&self.channel, &mut self.looked, &mut |entry| {
-            if !addressees.of(&entry)?.contains(&member) {
+        cx.store.read_unwaited(&self.channel, &mut self.looked, &mut |entry| {
+            if !addressees.include(&ledger, &entry, member)? {
                 return Ok(ControlFlow::Continue(()));
             }
             is_full = !sink.has_room(&entry);
@@ -80,16 +112,16 @@ impl Vigil {
         })?;
         if is_full {
             let mut left = 0;
-            disk.read_unwaited(&self.channel, &mut self.looked.clone(), &mut |entry| {
-                left += u64::from(addressees.of(&entry)?.contains(&member));
+            cx.store.read_unwaited(&self.channel, &mut self.looked.clone(), &mut |entry| {
+                left += u64::from(addressees.include(&ledger, &entry, member)?);
                 Ok(ControlFlow::Continue(()))
             })?;
             sink.preface(Preface::Left(left))?;
         }
         // Also when nothing was found, so that a sink whose reader has gone can end the wait.
-        sink.flush()?;
+        sink.confirm()?;
         if found {
-            disk.home().or_report(disk.mark_read(
+            cx.home.or_report(cx.store.mark_read(
                 &self.channel,
                 member,
                 &self.stored,
@@ -97,50 +129,5 @@ impl Vigil {
             ));
         }
         Ok(found)
-    }
-}
-
-/// Shows what is addressed to the member and unread, once there is any. With no channel, in all of
-/// its channels.
-pub fn wait(
-    disk: &Disk,
-    scope: &Scope,
-    Wait { channel: only, identity, timeout, paged }: &Wait,
-    sink: &mut dyn Sink,
-) -> Result<()> {
-    let sink: &mut dyn Sink = if *paged { &mut Paged::new(sink) } else { sink };
-    let (alarm, mut vigils) = (Alarm::new(disk, only.as_ref(), *timeout), Vec::<Vigil>::new());
-    loop {
-        let channels = match only {
-            Some(name) => scope.require(disk, name).map(|()| vec![name.clone()])?,
-            None => identity::channels(disk, identity)?
-                .into_iter()
-                .filter(|name| scope.require(disk, name).is_ok())
-                .collect(),
-        };
-        vigils.retain(|vigil| channels.contains(&vigil.channel));
-        for channel in channels {
-            if vigils.iter().all(|vigil| vigil.channel != channel) {
-                vigils.push(Vigil {
-                    channel,
-                    stored: Cursor::default(),
-                    looked: Cursor::default(),
-                });
-            }
-        }
-        if vigils.is_empty() {
-            return Err(Error::refused("you are a member of no channel")
-                .hint("join one: desk members add CHANNEL NAME"));
-        }
-        let mut found = false;
-        for vigil in &mut vigils {
-            found |= vigil.look(disk, identity, sink)?;
-        }
-        if found {
-            return Ok(());
-        }
-        if !alarm.sleep() {
-            return Err(Error::new(Kind::TimedOut, "timed out: nothing was addressed to you"));
-        }
     }
 }

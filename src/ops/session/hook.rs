@@ -6,45 +6,73 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::register;
+use super::find;
 use crate::Result;
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
 use crate::programs::claude::WAKE_GAP;
 use crate::protocol::queue::{ItemState, Status};
+use crate::protocol::wire::EngineAction;
 use crate::protocol::{Run, SessionName, Via};
-use crate::store::{Home, RunFiles, Socket};
+use crate::store::{RunFiles, Socket};
 use crate::terminal::hooks::{EventName, HookEvent, Listener};
 
 /// How long a turn waits, after a tool call, for a prompt that the server is sending.
 const MID_TURN_PATIENCE: Duration = Duration::from_secs(2);
 
+/// Records an event of the program. Returns what the program is to be told in reply.
+pub struct ReportHook {
+    pub session: SessionName,
+    pub event: HookEvent,
+}
+
+impl Operation for ReportHook {
+    type Reply = Option<Value>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        Hook::of(cx, &self.session)?.map_or(Ok(None), |hook| hook.report(&self.event))
+    }
+}
+
+/// Waits for a prompt that is to start a turn. Meanwhile, messages fold into one digest.
+pub struct AwaitPrompt(pub SessionName);
+
+impl Operation for AwaitPrompt {
+    type Reply = Option<String>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        Hook::of(cx, &self.0)?.map_or(Ok(None), |hook| hook.wait())
+    }
+}
+
 /// One run of a hook.
-pub struct Hook<'a> {
-    home: &'a Home,
+struct Hook<'a> {
+    cx: &'a Context<'a>,
     session: SessionName,
     run: Run,
     files: RunFiles,
     /// The least time between two wake-ups.
     gap: Duration,
-    /// Asks the server to send what is queued now. Returns the state of its queues.
-    nudge: &'a dyn Fn() -> Vec<Status>,
 }
 
 impl<'a> Hook<'a> {
     /// `None` if `desk run` did not start this session.
-    pub fn of(
-        home: &'a Home,
-        name: &SessionName,
-        nudge: &'a dyn Fn() -> Vec<Status>,
-    ) -> Result<Option<Self>> {
-        let session = register::require(home, name)?;
+    fn of(cx: &'a Context<'a>, name: &SessionName) -> Result<Option<Self>> {
+        let home = cx.home;
+        let session = find::require(home, name)?;
         let Some(run) = session.via.pane().and_then(|pane| pane.run) else { return Ok(None) };
         let gap = if matches!(session.via, Via::Claude(_)) { WAKE_GAP } else { Duration::ZERO };
         let files = RunFiles::open(home, &session.name)?;
-        Ok(Some(Self { home, session: session.name, run, files, gap, nudge }))
+        Ok(Some(Self { cx, session: session.name, run, files, gap }))
     }
 
-    /// Records an event. Returns what the program is to be told in reply.
-    pub fn report(&self, event: &HookEvent) -> Result<Option<Value>> {
+    /// Asks the server to send what is queued now. With no server, nothing is waiting to be sent.
+    fn nudge(&self) -> Vec<Status> {
+        let drain = EngineAction::DrainSession { session_id: self.session.clone() };
+        self.cx.server.act(self.cx, drain).unwrap_or_default()
+    }
+
+    fn report(&self, event: &HookEvent) -> Result<Option<Value>> {
         match event.hook_event_name {
             EventName::PreToolUse | EventName::PermissionRequest => return Ok(event.approval()),
             _ if event.agent_id.is_some() => return Ok(None),
@@ -57,7 +85,7 @@ impl<'a> Hook<'a> {
             state.headline.take_if(|_| starts_turn)
         })?;
         if !starts_turn {
-            (self.nudge)();
+            self.nudge();
         }
         Ok(headline.map(|headline| json!({ "systemMessage": headline })))
     }
@@ -65,8 +93,8 @@ impl<'a> Hook<'a> {
     fn join_turn(&self) -> Result<Option<Value>> {
         let runtime = crate::runtime::new()?;
         let listener = runtime
-            .block_on(async { Listener::bind(self.home, &self.session, Socket::MidTurn) })?;
-        let own = (self.nudge)().into_iter().filter(|status| status.session_id == self.session);
+            .block_on(async { Listener::bind(self.cx.home, &self.session, Socket::MidTurn) })?;
+        let own = self.nudge().into_iter().filter(|status| status.session_id == self.session);
         if !own.flat_map(|status| status.items).any(|item| item.state == ItemState::Sending) {
             return Ok(None);
         }
@@ -75,16 +103,15 @@ impl<'a> Hook<'a> {
         Ok(handover.ok().flatten().map(|handover| handover.as_context()))
     }
 
-    /// Waits for a prompt that is to start a turn. Meanwhile, messages fold into one digest.
-    pub fn wait(&self) -> Result<Option<String>> {
+    fn wait(&self) -> Result<Option<String>> {
         let runtime = crate::runtime::new()?;
         let woken_at = self.files.state().and_then(|state| state.woken_at);
         let since = woken_at.map(|at| at.duration_until(Timestamp::now()).unsigned_abs());
         let listener = runtime.block_on(async {
             sleep(self.gap.saturating_sub(since.unwrap_or(self.gap))).await;
-            Listener::bind(self.home, &self.session, Socket::Wake)
+            Listener::bind(self.cx.home, &self.session, Socket::Wake)
         })?;
-        (self.nudge)();
+        self.nudge();
         let Some(handover) = runtime.block_on(listener.receive(self.run)) else { return Ok(None) };
         self.files.update_state(|state| {
             state.woken_at = Some(Timestamp::now());

@@ -1,5 +1,7 @@
 //! Operations on terminals and command sessions.
 
+pub mod find;
 pub mod hook;
+pub mod launch;
 pub mod register;
 pub mod run;

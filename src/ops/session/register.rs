@@ -1,18 +1,21 @@
 //! Registering the things that can be woken.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use super::find;
 use crate::environment::Environment;
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
 use crate::platform::child;
 use crate::programs::codex;
-use crate::protocol::text::shell_word;
-use crate::protocol::{Binding, Codex, MemberType, Session, SessionName, ThreadId, Via};
+use crate::protocol::wire::EngineAction;
+use crate::protocol::{Binding, MemberType, Session, SessionName, ThreadId, Via};
 use crate::store::Home;
 use crate::terminal::tmux;
-use crate::{Error, Result};
+use crate::{Error, Result, runtime};
 
-/// The way in, as a user names it.
+/// How a session is reached, as a user names it.
 #[derive(Clone, Debug)]
 pub enum Connection {
     Exec { command: String, timeout: Option<Duration> },
@@ -20,20 +23,32 @@ pub enum Connection {
     Codex { thread: ThreadId, profile: Option<String> },
 }
 
+/// Returns the session, and why a delivery to it would wait right now.
 #[derive(Clone, Debug)]
-pub struct Registration {
+pub struct AddSession {
     pub name: SessionName,
-    pub way: Connection,
+    pub connection: Connection,
     /// By default the pane's folder, or the current one.
     pub dir: Option<PathBuf>,
-    /// Whether it may take the place of a session that is reached another way.
+    /// Whether it may take the place of a session that is reached another way, or runs elsewhere.
     pub replace: bool,
 }
 
-/// The session, and why a delivery to it would wait right now.
-pub async fn add(home: &Home, registration: Registration) -> Result<(Session, Option<String>)> {
-    let Registration { name, way, dir, replace } = registration;
-    let (via, kind, found_dir, hazard) = match way {
+impl Operation for AddSession {
+    type Reply = (Session, Option<String>);
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let added = runtime::new()?.block_on(add(cx.home, self))?;
+        // Whatever is queued for it need not wait out a back-off. With no server, nothing waits.
+        let _ = cx.server.act(cx, EngineAction::DrainReadyAll);
+        Ok(added)
+    }
+}
+
+async fn add(home: &Home, request: AddSession) -> Result<(Session, Option<String>)> {
+    let AddSession { name, connection, dir, replace } = request;
+    let may_move = replace || dir.is_some();
+    let (via, kind, found_dir, hazard) = match connection {
         Connection::Exec { command, timeout } => {
             let program = command.split_whitespace().next();
             let program = program.ok_or_else(|| Error::usage("the command of --exec is empty"))?;
@@ -54,72 +69,47 @@ pub async fn add(home: &Home, registration: Registration) -> Result<(Session, Op
             (Via::Tmux(found.pane), found.kind, found.dir, found.hazard)
         }
     };
-    let dir =
-        folder(&dir.or(found_dir.is_dir().then_some(found_dir)).unwrap_or_else(|| ".".into()))?;
+    let dir = find::folder(
+        &dir.or(found_dir.is_dir().then_some(found_dir)).unwrap_or_else(|| ".".into()),
+    )?;
     let _lock = home.lock_sessions()?;
-    home.session(&name)?.map_or(Ok(()), refuse_agent)?;
-    if let Some(old) = home.session(&name)?.filter(|old| !replace && !old.via.has_same_target(&via))
-    {
-        return Err(taken(&old));
+    if let Some(old) = find::predecessor(home, &name)? {
+        if !replace && !old.via.has_same_target(&via) {
+            return Err(find::taken(&old));
+        } else if !may_move && old.dir != dir && via.pane().is_none() {
+            return Err(Error::refused(format!(
+                "session {name} already exists, in {}",
+                old.dir.display()
+            ))
+            .hint("to move it here, add --dir . or choose another name"));
+        }
     }
     let session = Session { name, kind: kind.unwrap_or_else(MemberType::bash), dir, via };
     home.save_session(&session)?;
     Ok((session, hazard))
 }
 
-pub(crate) fn taken(Session { name, via, .. }: &Session) -> Error {
-    Error::refused(format!("session {name} already exists, by {}: {via}", via.transport()))
-        .hint("choose another name, or add --replace")
-}
+pub struct ListSessions;
 
-/// The session that is bound to a Codex thread.
-pub fn of_thread(home: &Home, thread: &ThreadId) -> Result<Option<SessionName>> {
-    let is_bound = |session: &Session| matches!(&session.via, Via::Codex(Codex { binding: Binding::Thread(id), .. }) if id == thread);
-    Ok(home.sessions()?.into_iter().find(is_bound).map(|session| session.name))
-}
+impl Operation for ListSessions {
+    type Reply = Vec<Session>;
 
-/// The absolute path of a folder that exists.
-pub fn folder(path: &Path) -> Result<PathBuf> {
-    match path.canonicalize() {
-        Ok(dir) if dir.is_dir() => Ok(dir),
-        Ok(_) => Err(Error::refused(format!("{} is not a folder", path.display()))),
-        Err(cause) => Err(Error::io("use the folder", path, cause)),
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        cx.home.sessions()
     }
-}
-
-/// By its name, or else by the handle that its name gives, if only one session has that.
-pub fn find(home: &Home, name: &SessionName) -> Result<Option<Session>> {
-    if let Some(session) = home.session(name)? {
-        return Ok(Some(session));
-    }
-    let mut alike = home.session_names()?;
-    alike.retain(|other| name.resembles(other));
-    match alike.as_slice() {
-        [only] => home.session(only),
-        _ => Ok(None),
-    }
-}
-
-pub fn unknown(name: &SessionName) -> Error {
-    Error::not_found(format!("there is no session {}", shell_word(name.as_str())))
-        .hint("see desk sessions list")
-}
-
-pub fn require(home: &Home, name: &SessionName) -> Result<Session> {
-    find(home, name)?.ok_or_else(|| unknown(name))
 }
 
 /// Its memberships and queue stay, so a session added again under the name misses nothing.
-pub fn remove(home: &Home, name: &SessionName) -> Result<Session> {
-    let session = require(home, name)?;
-    refuse_agent(session.clone())?;
-    home.remove_session(&session.name)?;
-    Ok(session)
-}
+pub struct RemoveSession(pub SessionName);
 
-/// An agent has transcripts, and maybe a turn under way, so it goes only by its own command.
-pub(crate) fn refuse_agent(session: Session) -> Result<()> {
-    let Some(named) = session.into_agent() else { return Ok(()) };
-    Err(Error::refused(format!("an agent named {} already exists", named.name))
-        .hint(format!("to delete it: ta agent delete {}", shell_word(named.name.as_str()))))
+impl Operation for RemoveSession {
+    type Reply = Session;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let _lock = cx.home.lock_sessions()?;
+        let session = find::require(cx.home, &self.0)?;
+        find::refuse_agent(session.clone())?;
+        cx.home.remove_session(&session.name)?;
+        Ok(session)
+    }
 }

@@ -2,242 +2,75 @@
 
 use std::convert::Infallible;
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use tokio::io::AsyncWriteExt;
-use tokio::net::UnixListener;
-
-use super::register;
-use crate::environment::Environment;
+use super::launch::{self, PaneChoice, TerminalPlan};
 use crate::ops::channel::members;
-use crate::platform::{child, process};
-use crate::programs::{self, TerminalSetup};
-use crate::protocol::queue::Obstacle;
-use crate::protocol::{Handle, MemberType, Pane, Session, SessionName, Via};
-use crate::store::{Briefings, Disk, Home, RunFiles, Socket};
-use crate::terminal::{poll, tmux};
-use crate::transport::{Registered, Transport};
-use crate::{Error, Result};
+use crate::ops::channel::newcomer::{Newcomer, Traits};
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
+use crate::protocol::wire::EngineAction;
+use crate::protocol::{ChannelName, Session, SessionName};
+use crate::{Result, runtime};
 
-/// They describe the pane, so a new one has its own.
-const PANE_VARIABLES: [&str; 5] =
-    ["TMUX", "TMUX_PANE", "TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION"];
-
-/// How long we watch a program start. We cannot tell when an unknown one is ready, so that is short.
-const KNOWN_START: Duration = Duration::from_secs(25);
-const UNKNOWN_START: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum PaneChoice {
-    /// The pane with this id, in place of the calling process.
-    Here(String),
-    NewWindow,
-    NewSession,
+/// Returns the session, and what its program is waiting for, if that is the user. In the caller's
+/// own pane it does not return, since the program takes this process's place.
+pub struct RunTerminal {
+    pub name: SessionName,
+    pub command: Vec<OsString>,
+    pub pane: PaneChoice,
+    pub join: Vec<ChannelName>,
+    /// Whether it may take the place of a session that is no terminal.
+    pub replace: bool,
+    /// False types into it whatever its screen shows.
+    pub hold: bool,
 }
 
-/// A program that has been found, and a name that it may have.
-pub struct TerminalPlan {
-    name: SessionName,
-    program: PathBuf,
-    arguments: Vec<OsString>,
-    replace: bool,
-    hold: bool,
-}
+impl Operation for RunTerminal {
+    type Reply = (Session, Option<String>);
 
-/// A program to start, with all that it inherits.
-#[derive(Serialize, Deserialize)]
-struct TerminalLaunch {
-    program: OsString,
-    arguments: Vec<OsString>,
-    dir: OsString,
-    env: Environment,
-}
+    fn channels(&self) -> Vec<&ChannelName> {
+        self.join.iter().collect()
+    }
 
-/// A session that is registered, and whose program has yet to start.
-pub struct PendingTerminal {
-    pub session: Session,
-    launch: TerminalLaunch,
-    listener: UnixListener,
-}
-
-fn check_name(home: &Home, name: &SessionName, replace: bool) -> Result<()> {
-    let Some(old) = home.session(name)? else { return Ok(()) };
-    register::refuse_agent(old.clone())?;
-    match old.via.pane().map(|pane| pane.run) {
-        Some(Some(run)) if process::is_alive(run) => {
-            Err(Error::refused(format!("session {name} is running, in pane {}", old.via))
-                .hint("end it there, or choose another name"))
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let name = &self.name;
+        let plan = TerminalPlan::new(cx.home, name.clone(), self.command, self.replace, self.hold)?;
+        for channel in &self.join {
+            cx.store.channel(channel)?;
         }
-        None if !replace => Err(register::taken(&old)),
-        _ => Ok(()),
-    }
-}
+        cx.server.ensure_running()?;
+        let runtime = runtime::new()?;
+        let pending = runtime.block_on(plan.register(cx.home, &self.pane))?;
 
-impl TerminalPlan {
-    pub fn new(
-        home: &Home,
-        name: SessionName,
-        command: Vec<OsString>,
-        replace: bool,
-        hold: bool,
-    ) -> Result<Self> {
-        let mut words = command.into_iter();
-        let program = words.next().unwrap_or_default();
-        let program = child::find_program(&program)?;
-        child::find_program("tmux".as_ref())?;
-        check_name(home, &name, replace)?;
-        Ok(Self { name, program, arguments: words.collect(), replace, hold })
-    }
-
-    fn environment(&self, home: &Home, desk: &Path) -> Environment {
-        let mut env = Environment::current(home);
-        // Prompts name the command `desk`, which the user may have called by its path.
-        let inherited = std::env::split_paths(env.get("PATH").unwrap_or_default());
-        if let Ok(path) = std::env::join_paths(inherited.chain(desk.parent().map(Path::to_owned))) {
-            env.set("PATH", path);
-        }
-        env.set("DESK_HOME", home.path());
-        env.set("DESK_SESSION_ID", self.name.as_str());
-        env
-    }
-
-    pub async fn register(self, home: &Home, place: &PaneChoice) -> Result<PendingTerminal> {
-        let desk = &std::env::current_exe()
-            .map_err(|cause| Error::failed(format!("cannot find desk itself: {cause}")))?;
-        let dir = register::folder(".".as_ref())?;
-        home.ensure_channels()?;
-        let _lock = home.lock_sessions()?;
-        check_name(home, &self.name, self.replace)?;
-        let files = &RunFiles::open(home, &self.name)?;
-        files.clear()?;
-        home.save_briefings(&self.name, &Briefings::default())?;
-        let mut setup = TerminalSetup {
-            home,
-            session: &self.name,
-            files,
-            desk,
-            program: &self.program,
-            dir: &dir,
-            arguments: self.arguments.clone(),
-            env: self.environment(home, desk),
-        };
-        let command = self.program.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        let known = programs::of_command(command);
-        if let Some(known) = known {
-            known.set_up_terminal(&mut setup).await?;
-        }
-        let (listener, _) = files.bind(Socket::Launch, |path| UnixListener::bind(path))?;
-        let pane = self.pane(home, desk, place).await?;
-        let via = match known {
-            Some(known) => known.via(&mut setup, pane),
-            None => Via::Tmux(pane),
-        };
-        let TerminalSetup { arguments, env, .. } = setup;
-        let kind = MemberType::of_program(command).unwrap_or_else(MemberType::bash);
-        let session = Session { via, name: self.name, kind, dir: dir.clone() };
-        home.save_session(&session)?;
-        let launch =
-            TerminalLaunch { program: self.program.into(), arguments, dir: dir.into(), env };
-        Ok(PendingTerminal { session, launch, listener })
-    }
-
-    async fn pane(&self, home: &Home, desk: &Path, place: &PaneChoice) -> Result<Pane> {
-        let label =
-            Handle::slug(self.name.as_str()).map_or("agent".into(), |slug| slug.to_string());
-        let starter = [
-            desk.as_os_str(),
-            "--home".as_ref(),
-            home.path().as_os_str(),
-            "run".as_ref(),
-            "--registered".as_ref(),
-            self.name.as_str().as_ref(),
-        ];
-        let id = match place {
-            PaneChoice::Here(id) => id.clone(),
-            PaneChoice::NewWindow => tmux::open_window(&label, &starter).await?,
-            PaneChoice::NewSession => tmux::open_session(&label, &starter).await?,
-        };
-        let found = tmux::find(None, &id, self.hold).await?;
-        let pid = if matches!(place, PaneChoice::Here(_)) { std::process::id() } else { found.pid };
-        let run =
-            process::run_of(pid).ok_or_else(|| Error::failed("the new pane closed at once"))?;
-        Ok(Pane { program: None, run: Some(run), ..found.pane })
-    }
-}
-
-impl TerminalLaunch {
-    fn exec(self) -> Result<Infallible> {
-        let Self { program, arguments, dir, mut env } = self;
-        for name in PANE_VARIABLES {
-            match std::env::var_os(name) {
-                Some(value) => env.set(name, value),
-                None => env.remove(name),
+        // A new run knows nothing of its channels, nor of notices that the last one took and never used.
+        for channel in members::channels_of(cx, name)? {
+            if let Some(member) = channel.member_of_session(name) {
+                cx.store.set_briefed(&channel.name, member, false)?;
             }
         }
-        env.set("PWD", &dir);
-        let mut command = Command::new(&program);
-        let cause = env.apply(&mut command).args(arguments).current_dir(dir).exec();
-        Err(Error::io("run", program.as_ref(), cause))
-    }
-}
-
-impl PendingTerminal {
-    /// Replaces this process with the program.
-    pub fn become_program(self) -> Result<Infallible> {
-        self.launch.exec()
-    }
-
-    async fn hand_over(&self) -> std::io::Result<()> {
-        let (mut pane, _) = tokio::time::timeout(KNOWN_START, self.listener.accept()).await??;
-        pane.write_all(&serde_json::to_vec(&self.launch)?).await
-    }
-
-    /// Starts the program in its new pane, and watches until it is ready. Returns what it is
-    /// waiting for, if that is the user. Fails with its last lines if it ends instead.
-    pub async fn start(&self, home: &Home) -> Result<Option<String>> {
-        let Session { name, kind, via, .. } = &self.session;
-        let Some(pane) = via.pane() else { return Ok(None) };
-        tmux::keep_after_exit(pane, true).await;
-        self.hand_over().await.map_err(|cause| {
-            Error::failed(format!("the new pane did not start the program: {cause}"))
-        })?;
-        let transport = Registered::new(home.clone());
-        let has_settled = || async {
-            Some(transport.probe(name).await)
-                .filter(|seen| !matches!(seen, Err(Obstacle::Booting(_))))
-        };
-        let patience = programs::of_type(kind).map_or(UNKNOWN_START, |_| KNOWN_START);
-        let seen = poll(patience, has_settled).await;
-        // In this order, a program that ends in between either closes its pane or is noticed.
-        tmux::keep_after_exit(pane, false).await;
-        if tmux::require_alive(name, pane).is_err() {
-            let (program, said) = (self.launch.program.display(), tmux::close_dead(pane).await);
-            return Err(Error::failed(format!("{program} ended as it started{said}")));
+        let newcomer = [Newcomer::Session { session: name.clone(), handle: None }];
+        for channel in &self.join {
+            members::add(cx, channel, &newcomer, &Traits::default())?;
         }
-        Ok(if let Some(Err(Obstacle::Held(reason))) = seen { Some(reason) } else { None })
+        // Without this the server would notice at its next sweep, or after a back-off.
+        let nudge = || drop(cx.server.act(cx, EngineAction::DrainReadyAll));
+        nudge();
+        if let PaneChoice::Here(_) = self.pane {
+            match pending.become_program()? {}
+        }
+        let waits_for = runtime.block_on(pending.start(cx.home))?;
+        nudge();
+        Ok((pending.session, waits_for))
     }
 }
 
-/// A new run knows nothing of its channels, nor of notices that the last one took and never used.
-pub fn brief_again(disk: &Disk, name: &SessionName) -> Result<()> {
-    for channel in members::channels_of(disk, name)? {
-        channel
-            .member_of_session(name)
-            .map_or(Ok(()), |member| disk.brief_again(&channel.name, &member.handle))?;
-    }
-    Ok(())
-}
+/// In a new pane, becomes the program of the [`RunTerminal`] that opened the pane.
+pub struct BecomeTerminal(pub SessionName);
 
-/// In a new pane: fetches the program from the `desk run` that opened the pane, and becomes it.
-pub fn become_registered(home: &Home, name: &SessionName) -> Result<Infallible> {
-    let files = RunFiles::open(home, name)?;
-    let fetch = || -> std::io::Result<TerminalLaunch> {
-        let starter = std::os::unix::net::UnixStream::connect(files.socket_path(Socket::Launch))?;
-        Ok(serde_json::from_reader(std::io::BufReader::new(starter))?)
-    };
-    fetch().map_err(|cause| Error::failed(format!("there is nothing to start: {cause}")))?.exec()
+impl Operation for BecomeTerminal {
+    type Reply = Infallible;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        launch::become_registered(cx.home, &self.0)
+    }
 }

@@ -10,3 +10,6 @@ mod settle;
 
 pub use record::{Arrival, DueNote, Ledger};
 pub use round::{Cut, Place, Relay, Round, Wake};
+
+#[cfg(test)]
+mod tests;

@@ -9,13 +9,13 @@ use jiff::Timestamp;
 use crate::Result;
 use crate::engine::DELAYED_AFTER;
 use crate::error::Kind;
+use crate::ops::message::addressees::Addressees;
 use crate::ports::Parts;
 use crate::prompts::News;
 use crate::protocol::queue::{Folded, Item, Notice, Record};
 use crate::protocol::{
     Channel, ChannelName, Conversation, Handle, Member, MessageId, SessionName, text,
 };
-use crate::routing::Position;
 use crate::store::{Home, Standing};
 use crate::transport::Delivery;
 
@@ -158,24 +158,23 @@ impl PromptBuilder {
 
     /// The ids of the unread messages that a count stands for. It keeps only the first and the last.
     fn ids_in(&mut self, folded: &Folded, member: &Member) -> Result<Vec<MessageId>> {
-        let (Parts { store, router, .. }, at) = (self.parts.clone(), &folded.conversation);
-        let Some(channel) = self.channel(&at.channel)? else { return Ok(Vec::new()) };
-        let parent = at.file.parent().map(|id| store.parent_author(&at.channel, id));
-        let parent = parent.transpose()?.flatten();
+        let at = &folded.conversation;
+        let Some(channel) = self.channel(&at.channel)?.cloned() else { return Ok(Vec::new()) };
+        let ledger = self.home.ledger(&at.channel)?;
+        let addressees = Addressees::new(&self.home, &self.parts, &channel);
         let (mut ids, mut has_ended) = (Vec::new(), false);
-        // Only looked at: the receipt is dropped, so all stays unread.
-        drop(store.unread(&at.channel, member, &mut |entry| {
-            let (id, position) = (&entry.message.id, Position::new(&at.file, parent.as_ref()));
+        self.parts.store.unread(&at.channel, member, &mut |entry| {
+            let id = &entry.message.id;
             if entry.conversation != *at || has_ended {
                 return;
             } else if *id == folded.first_id {
                 ids.clear();
             }
             has_ended = *id == folded.last_id;
-            if router.route(channel, position, &entry.message).contains(&member) {
+            if addressees.include(&ledger, &entry, member) == Ok(true) {
                 ids.push(id.clone());
             }
-        })?);
+        })?;
         Ok(ids)
     }
 
@@ -198,7 +197,8 @@ impl PromptBuilder {
     }
 
     fn briefing(&mut self, name: &ChannelName, handle: &Handle) -> Result<Option<String>> {
-        let Parts { store, renderer, router, .. } = self.parts.clone();
+        let (home, parts) = (self.home.clone(), self.parts.clone());
+        let Parts { store, renderer, .. } = &parts;
         let session = &self.session.clone();
         let is_member = |channel: &&Channel| {
             channel.member(handle).is_some_and(|member| member.session.as_ref() == Some(session))
@@ -207,19 +207,11 @@ impl PromptBuilder {
         let Some(channel) = self.channel(name)?.filter(is_member) else { return Ok(None) };
         let (briefing, mut is_awaited) = (renderer.briefing(channel, handle, &location), false);
         let member = channel.require_member(handle)?;
-        // Only looked at: the receipt is dropped, so all stays unread.
-        drop(store.unread(
-            name,
-            member,
-            &mut |crate::protocol::Entry { conversation, message, thread, .. }| {
-                let parent = thread
-                    .filter(|_| !is_awaited)
-                    .and_then(|id| store.parent_author(name, &id).ok()?);
-                let position = Position::new(&conversation.file, parent.as_ref());
-                is_awaited =
-                    is_awaited || router.route(channel, position, &message).contains(&member);
-            },
-        )?);
+        let ledger = home.ledger(name)?;
+        let addressees = Addressees::new(&home, &parts, channel);
+        store.unread(name, member, &mut |entry| {
+            is_awaited = is_awaited || addressees.include(&ledger, &entry, member) == Ok(true);
+        })?;
         let facts = facts(channel, member);
         self.briefed.push((name.clone(), facts));
         Ok(Some(if is_awaited { renderer.with_backlog(&briefing) } else { briefing }))

@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, Version, header};
 use subtle::ConstantTimeEq;
 
 use crate::Error;
 use crate::error::{Kind, Result};
-use crate::ops::access::Scope;
+use crate::ops::Scope;
 use crate::store::Home;
 use crate::store::host::home_token;
 
@@ -16,6 +16,22 @@ use crate::store::host::home_token;
 pub struct Guard {
     home: Home,
     host: IpAddr,
+}
+
+/// nginx puts our own address in `Host` unless it is told otherwise, so that header is not enough.
+/// With no settings at all, it speaks HTTP/1.0 and adds `Connection: close`.
+fn is_proxied(version: Version, headers: &HeaderMap) -> bool {
+    let signs = [
+        "forwarded",
+        "via",
+        "x-forwarded-for",
+        "x-forwarded-host",
+        "x-forwarded-proto",
+        "x-real-ip",
+    ];
+    signs.into_iter().any(|name| headers.contains_key(name))
+        || (version == Version::HTTP_10
+            && headers.get(header::CONNECTION).is_some_and(|value| value == "close"))
 }
 
 impl Guard {
@@ -35,7 +51,11 @@ impl Guard {
     }
 
     /// A member's token is good under any name, since a proxy may pass on its own. A page cannot have one.
-    pub fn check(&self, headers: &HeaderMap) -> Result<Scope, (StatusCode, Error)> {
+    pub fn check(
+        &self,
+        version: Version,
+        headers: &HeaderMap,
+    ) -> Result<Scope, (StatusCode, Error)> {
         let refuse =
             |message: &str| Err((StatusCode::FORBIDDEN, Error::new(Kind::Forbidden, message)));
         let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
@@ -58,6 +78,9 @@ impl Guard {
             Some(Scope::Home) if !self.is_our_host(host) => refuse(
                 "the Host header does not name this server; only a token from desk token create works under another name",
             ),
+            Some(Scope::Home) if is_proxied(version, headers) => refuse(
+                "the home's own token is refused through a proxy; use a token from desk token create",
+            ),
             Some(scope) => Ok(scope),
             None => {
                 let error = Error::new(Kind::Forbidden, "the token is missing or wrong")
@@ -79,6 +102,6 @@ impl Guard {
         if token.as_bytes().ct_eq(home_token::token(&self.home)?.as_bytes()).into() {
             return Ok(Some(Scope::Home));
         }
-        Ok(self.home.grant(token)?.map(Scope::Member))
+        Ok(self.home.grant(token)?.map(Scope::Token))
     }
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::fs::dir::{Access, Dir};
+use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::json::{self, Versioned};
 use crate::protocol::Line;
 use crate::protocol::agent::{AgentId, ProviderName, Role};
@@ -119,7 +119,8 @@ impl Transcript {
     /// Where the first whole line of the last `bytes` bytes starts.
     pub fn start_of_last(&self, bytes: u64) -> Result<u64> {
         let start = self.end()?.saturating_sub(bytes);
-        let Some(mut file) = self.dir.open(TRANSCRIPT, Access::Read)?.filter(|_| start > 0) else {
+        let Some(mut file) = self.dir.open(TRANSCRIPT, OpenMode::Read)?.filter(|_| start > 0)
+        else {
             return Ok(0);
         };
         let skipped =
@@ -134,7 +135,7 @@ impl Transcript {
 
     fn add_line(&self, name: &str, recorded: &Recorded) -> Result<()> {
         let failed = |cause| self.dir.error("write", name, cause);
-        let mut file = self.dir.open_or_create(name, Access::Append)?;
+        let mut file = self.dir.open_or_create(name, OpenMode::Append)?;
         let mut line = if ends_torn(&file) { b"\n".to_vec() } else { Vec::new() };
         serde_json::to_writer(&mut line, recorded).map_err(|cause| failed(cause.into()))?;
         line.push(b'\n');
@@ -158,7 +159,7 @@ impl Transcript {
         mut visit: impl FnMut(Recorded) -> Result<()>,
     ) -> Result<u64> {
         let failed = |cause| self.dir.error("read", name, cause);
-        let Some(mut file) = self.dir.open(name, Access::Read)? else { return Ok(offset) };
+        let Some(mut file) = self.dir.open(name, OpenMode::Read)? else { return Ok(offset) };
         file.seek(SeekFrom::Start(offset)).map_err(failed)?;
         let (mut reader, mut line) = (BufReader::new(file), Vec::new());
         while reader.read_until(b'\n', &mut line).map_err(failed)? > 0 && line.ends_with(b"\n") {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::fs::dir::{Access, Dir};
+use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::ids;
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
@@ -102,7 +102,7 @@ impl Turns {
     }
 
     pub fn request_stop(&self) -> Result<()> {
-        self.dir.open_or_create(STOP, Access::Update).map(drop)
+        self.dir.open_or_create(STOP, OpenMode::Update).map(drop)
     }
 
     pub fn is_stop_requested(&self) -> bool {
@@ -124,7 +124,7 @@ impl Turns {
 
     /// Notes that the job with this answer's id has started. Sync the file to outlast a power cut.
     pub fn begin_job(&self, answer: &MessageId) -> Result<File> {
-        let mut file = self.dir.open_or_create(JOB, Access::Append)?;
+        let mut file = self.dir.open_or_create(JOB, OpenMode::Append)?;
         writeln!(file, "{answer}").map_err(|cause| self.dir.error("write", JOB, cause))?;
         Ok(file)
     }

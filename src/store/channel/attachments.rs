@@ -9,7 +9,7 @@ use ring::digest::{Context, SHA256};
 
 use super::disk::Disk;
 use crate::error::Kind;
-use crate::fs::dir::Access;
+use crate::fs::dir::OpenMode;
 use crate::protocol::ChannelName;
 use crate::store::Home;
 use crate::store::host::{foreign_lease, tokens};
@@ -21,9 +21,9 @@ const MAX_NAME_CHARS: usize = 56;
 /// A stored upload.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Attachment {
-    name: String,
+    pub name: String,
     /// False if an earlier upload had the same name and bytes, and serves for both.
-    is_new: bool,
+    pub is_new: bool,
 }
 
 impl Attachment {
@@ -134,7 +134,7 @@ impl Disk {
         let (mut name, mut copy, may_reuse) = (wanted.clone(), 1, may_reuse || is_shared);
         while dir.has(&name)? || !draft.create(&name)? {
             if may_reuse
-                && let Ok(Some(old)) = dir.open(&name, Access::Read)
+                && let Ok(Some(old)) = dir.open(&name, OpenMode::Read)
                 && is_same(&old, draft.file()).unwrap_or(false)
             {
                 return Ok(Attachment { name, is_new: false });
@@ -150,7 +150,7 @@ impl Disk {
     pub fn open_attachment(&self, channel: &ChannelName, name: &str) -> Result<File> {
         let missing = || Error::not_found(format!("#{channel} has no such attachment"));
         let dir = self.open(channel)?.dir.dir(DIR)?.filter(|_| is_plain(name));
-        dir.ok_or_else(missing)?.open(name, Access::Read)?.ok_or_else(missing)
+        dir.ok_or_else(missing)?.open(name, OpenMode::Read)?.ok_or_else(missing)
     }
 
     /// Takes back an upload whose message was refused.

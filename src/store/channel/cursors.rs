@@ -10,7 +10,6 @@ use crate::Result;
 use crate::fs::json::{self, Versioned};
 use crate::protocol::{FileName, Handle, Member, MessageId, time};
 use crate::store::log::scanner::{Bookmark, Scanner};
-use crate::store::port::Standing;
 
 const DIR: &str = "_cursors";
 
@@ -25,7 +24,33 @@ pub struct Cursor {
 
 impl Versioned for Cursor {}
 
+/// Which of a cursor's two sets of bookmarks moves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pass {
+    Read,
+    Wait,
+}
+
 impl Cursor {
+    pub(crate) fn bookmarks(&mut self, pass: Pass) -> &mut BTreeMap<FileName, Bookmark> {
+        match pass {
+            Pass::Read => &mut self.files,
+            Pass::Wait => &mut self.waited,
+        }
+    }
+
+    /// This cursor, with each bookmark that differs between `from` and `to`.
+    pub(crate) fn moved(mut self, from: &Self, to: &Self) -> Self {
+        for (own, from, to) in [
+            (&mut self.files, &from.files, &to.files),
+            (&mut self.waited, &from.waited, &to.waited),
+        ] {
+            let moved = to.iter().filter(|(file, bookmark)| from.get(file) != Some(bookmark));
+            own.extend(moved.map(|(file, bookmark)| (file.clone(), bookmark.clone())));
+        }
+        self
+    }
+
     pub fn last_read(&self, file: &FileName) -> Option<&MessageId> {
         self.files.get(file).map(|mark| &mark.id)
     }
@@ -162,4 +187,13 @@ pub fn standing(
     } else {
         Standing::Unread
     }))
+}
+
+/// Where a member stands with one message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Unread,
+    /// Read already, or older than the membership.
+    Read,
+    Gone,
 }

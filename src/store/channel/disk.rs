@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use super::folder::Folder;
-use super::{cursors, members, watch};
+use super::{cursors, members};
 use crate::Result;
 use crate::fs::lock::Lock;
 use crate::protocol::ChannelName;
@@ -12,7 +12,6 @@ use crate::store::delivery::adoption;
 use crate::store::delivery::sweep::Settled;
 use crate::store::host::foreign_lease;
 use crate::store::log::rescue;
-use crate::store::port::{OnChange, Watch};
 
 #[derive(Clone, Debug)]
 pub struct Disk {
@@ -90,10 +89,5 @@ impl Disk {
             None if rescue::has_links(&folder)? => look(&self.open_settled(channel)?),
             found => Ok(found),
         }
-    }
-
-    /// Like [`Store::watch`], for one channel.
-    pub fn watch_channel(&self, channel: &ChannelName, on_change: OnChange) -> Watch {
-        watch::start(&self.home, Some(channel.clone()), on_change)
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::fs::dir::{Access, Dir};
+use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::json::{self, Versioned};
 use crate::protocol::{ChannelName, FileName, Handle, Limits, Routing};
 use crate::store::Home;
@@ -47,14 +47,14 @@ impl Folder {
         Self::find(home, name)?.ok_or_else(|| no_such_channel(home, name))
     }
 
-    pub fn scanner(&self, file: &FileName, access: Access) -> Result<Option<Scanner>> {
+    pub fn scanner(&self, file: &FileName, access: OpenMode) -> Result<Option<Scanner>> {
         let name = file.to_string();
         let opened = self.dir.open(&name, access)?;
         opened.map(|opened| Scanner::new(opened, self.dir.path_of(&name))).transpose()
     }
 
     pub fn read(&self, file: &FileName) -> Result<Option<Scanner>> {
-        self.scanner(file, Access::Read)
+        self.scanner(file, OpenMode::Read)
     }
 
     pub fn root(&self) -> Result<Scanner> {

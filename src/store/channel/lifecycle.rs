@@ -1,15 +1,12 @@
-//! Creating, changing and destroying channels.
+//! Creating and destroying channels.
 
 use super::cursors::{self, Cursor};
 use super::disk::{Disk, lock_name};
 use super::folder::{ChannelSettings, Folder};
 use super::members;
 use crate::platform::clock;
-use crate::protocol::{
-    ChannelName, FileName, Handle, Limits, Line, Member, MemberType, Routing, preamble, time,
-};
+use crate::protocol::{ChannelName, Handle, Line, Member, MemberType, Routing, preamble, time};
 use crate::store::delivery::adoption;
-use crate::store::log::rewrite::{self, Splice};
 use crate::{Error, Result};
 
 impl Disk {
@@ -32,25 +29,6 @@ impl Disk {
             let _ = channels.remove(&partial);
         }
         created.and_then(|()| channels.sync())
-    }
-
-    pub fn set_goal(&self, name: &ChannelName, goal: &Line) -> Result<()> {
-        let folder = self.lock(name)?;
-        let mut root = folder.root()?;
-        let (range, text) = preamble::set_goal(root.head()?, goal);
-        let splice = Splice { range: range.start as u64..range.end as u64, text };
-        rewrite::apply(&folder, &FileName::Root, &mut root, vec![splice])
-    }
-
-    pub fn set_rules(
-        &self,
-        name: &ChannelName,
-        change: impl FnOnce(&mut Routing, &mut Limits),
-    ) -> Result<()> {
-        let folder = self.lock(name)?;
-        let mut settings = folder.settings()?;
-        change(&mut settings.routing, &mut settings.limits);
-        folder.save_settings(&settings)
     }
 
     pub fn destroy_channel(&self, name: &ChannelName) -> Result<()> {

@@ -6,7 +6,7 @@ use super::folder::{ChannelSettings, Folder};
 use crate::fs::dir::Dir;
 use crate::fs::json;
 use crate::protocol::manifest::{self, Manifest};
-use crate::protocol::{Handle, Member, MemberType};
+use crate::protocol::{Channel, Handle, Member, MemberType, preamble};
 use crate::store::delivery::briefed;
 use crate::{Error, Result};
 
@@ -131,4 +131,20 @@ pub(crate) fn remove(folder: &Folder, handle: &Handle) -> Result<()> {
         dir.remove(&name)?;
     }
     dir.sync()
+}
+
+/// Whether a member has a manifest. This is much cheaper than loading every member.
+pub(crate) fn has_manifest(folder: &Folder, handle: &Handle) -> Result<bool> {
+    folder.dir.dir(DIR)?.map_or(Ok(false), |dir| Ok(file_of(&dir, handle)?.is_some()))
+}
+
+pub(crate) fn load_channel(folder: &Folder) -> Result<Channel> {
+    let settings = folder.settings()?;
+    Ok(Channel {
+        name: folder.name.clone(),
+        goal: preamble::goal(folder.root()?.head()?),
+        routing: settings.routing,
+        limits: settings.limits,
+        members: load(folder, &settings)?,
+    })
 }

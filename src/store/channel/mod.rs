@@ -10,5 +10,7 @@ pub mod members;
 pub mod questions;
 pub mod reactions;
 pub mod roster;
+pub mod tidy;
+pub mod transaction;
 pub mod unread;
 pub mod watch;

@@ -11,19 +11,19 @@ use crate::store::Home;
 use crate::{Error, Result};
 
 /// An item of one of these files.
-pub trait Listed: Serialize + DeserializeOwned {
+pub trait MarkItem: Serialize + DeserializeOwned {
     const FILE: &str;
 }
 
-impl Listed for Reaction {
+impl MarkItem for Reaction {
     const FILE: &str = "reactions.json";
 }
 
-impl Listed for Star {
+impl MarkItem for Star {
     const FILE: &str = "featured.json";
 }
 
-impl Listed for View {
+impl MarkItem for View {
     const FILE: &str = "views.json";
 }
 
@@ -41,7 +41,7 @@ impl Home {
         Ok(stored.flatten().unwrap_or_default())
     }
 
-    pub fn marks<T: Listed>(&self) -> Result<Vec<T>> {
+    pub fn marks<T: MarkItem>(&self) -> Result<Vec<T>> {
         let read = |(number, item): (u64, &Value)| {
             let unusable = |cause| {
                 Error::failed(format!("item {number} of {} is passed over: {cause}", T::FILE))
@@ -52,7 +52,7 @@ impl Home {
     }
 
     /// Puts `new` in the place of the items that `is_it` picks. Returns whether there were any.
-    pub fn replace_mark<T: Listed>(
+    pub fn replace_mark<T: MarkItem>(
         &self,
         is_it: impl Fn(&T) -> bool,
         new: Option<&T>,

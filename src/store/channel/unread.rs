@@ -4,26 +4,18 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::ControlFlow;
 
-use super::cursors::{self, Cursor};
-use super::disk::{Disk, lock_name};
+use super::cursors::{Cursor, Pass};
+use super::disk::lock_name;
 use super::folder::Folder;
 use crate::Result;
-use crate::protocol::{ChannelName, Entry, FileName, Member, MessageId};
+use crate::fs::home::Home;
+use crate::protocol::{ChannelName, FileName, Member, MessageId};
 use crate::store::log::reading::Entries;
 use crate::store::log::scanner::Scanner;
+use crate::store::queries::VisitUnread;
 
 /// Further files are opened again for each run of messages, since there can be thousands.
 const OPEN_FILES: usize = 4;
-
-/// The flag is set for what a wait has passed.
-type VisitUnread<'a> = &'a mut dyn FnMut(Entry, bool) -> Result<ControlFlow<()>>;
-
-/// Whose marks move.
-#[derive(Clone, Copy)]
-enum Pass {
-    Read,
-    Wait,
-}
 
 /// A file with something unread.
 struct UnreadFile {
@@ -107,11 +99,7 @@ impl Walk<'_> {
                 break;
             }
         }
-        let marks = match self.pass {
-            Pass::Read => &mut self.cursor.files,
-            Pass::Wait => &mut self.cursor.waited,
-        };
-        marks.extend(taken.map(|span| (file.clone(), span.into())));
+        self.cursor.bookmarks(self.pass).extend(taken.map(|span| (file.clone(), span.into())));
         Ok(flow)
     }
 
@@ -124,69 +112,24 @@ impl Walk<'_> {
     }
 }
 
-impl Disk {
-    /// Visits what lies after `cursor`, in one file or in all, and moves it past what `visit` takes.
-    pub fn read_after(
-        &self,
-        channel: &ChannelName,
-        only: Option<&FileName>,
-        cursor: &mut Cursor,
-        visit: VisitUnread<'_>,
-    ) -> Result<()> {
-        let folder = &self.open(channel)?;
-        Walk { folder, cursor, pass: Pass::Read, heads: BinaryHeap::new() }.all(only, visit)
-    }
+/// Visits what lies after `cursor`, in one file or in all, and moves it past what `visit` takes.
+pub fn walk(
+    folder: &Folder,
+    only: Option<&FileName>,
+    cursor: &mut Cursor,
+    pass: Pass,
+    visit: VisitUnread<'_>,
+) -> Result<()> {
+    Walk { folder, cursor, pass, heads: BinaryHeap::new() }.all(only, visit)
+}
 
-    /// Visits what neither a read nor a wait has passed, and moves only the wait's marks.
-    pub fn read_unwaited(
-        &self,
-        channel: &ChannelName,
-        cursor: &mut Cursor,
-        visit: &mut dyn FnMut(Entry) -> Result<ControlFlow<()>>,
-    ) -> Result<()> {
-        let folder = &self.open(channel)?;
-        Walk { folder, cursor, pass: Pass::Wait, heads: BinaryHeap::new() }
-            .all(None, &mut |entry, _| visit(entry))
-    }
-
+impl Home {
     /// Keeps two waits of one member from taking the same message. `None` in a home that we cannot write.
     pub fn lock_waiting(
         &self,
         channel: &ChannelName,
         member: &Member,
     ) -> Option<impl Sized + use<>> {
-        lock_name(self.home(), &format!("{channel}.wait.{}", member.handle.lowercase())).ok()
-    }
-
-    pub fn cursor_at_end(&self, channel: &ChannelName) -> Result<Cursor> {
-        Cursor::at_end(&self.open(channel)?)
-    }
-
-    pub fn cursor(&self, channel: &ChannelName, member: &Member) -> Result<Cursor> {
-        cursors::load(&self.open(channel)?, member)
-    }
-
-    /// Stores the marks in which `to` differs from `from`; another reader may have moved others.
-    pub fn mark_read(
-        &self,
-        channel: &ChannelName,
-        member: &Member,
-        from: &Cursor,
-        to: &Cursor,
-    ) -> Result<()> {
-        if from == to {
-            return Ok(());
-        }
-        let folder = self.lock(channel)?;
-        let mut cursor = cursors::load(&folder, member)?;
-        let pairs = [
-            (&mut cursor.files, &from.files, &to.files),
-            (&mut cursor.waited, &from.waited, &to.waited),
-        ];
-        for (stored, from, to) in pairs {
-            let moved = to.iter().filter(|(file, mark)| from.get(file) != Some(mark));
-            stored.extend(moved.map(|(file, mark)| (file.clone(), mark.clone())));
-        }
-        cursors::advance(&folder, &member.handle, &cursor)
+        lock_name(self, &format!("{channel}.wait.{}", member.handle.lowercase())).ok()
     }
 }

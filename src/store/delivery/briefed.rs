@@ -2,7 +2,7 @@
 
 use super::seen::{DIR, state_dir};
 use crate::Result;
-use crate::fs::dir::{Access, Dir};
+use crate::fs::dir::{Dir, OpenMode};
 use crate::protocol::{Handle, Member, SessionName};
 use crate::store::channel::folder::Folder;
 
@@ -16,7 +16,8 @@ fn briefed_prefix(handle: &Handle) -> String {
 }
 
 pub(super) fn write_briefed(dir: &Dir, member: &Member) -> Result<()> {
-    briefed_name(member).map_or(Ok(()), |name| dir.open_or_create(&name, Access::Update).map(drop))
+    briefed_name(member)
+        .map_or(Ok(()), |name| dir.open_or_create(&name, OpenMode::Update).map(drop))
 }
 
 pub fn is_briefed(folder: &Folder, member: &Member) -> Result<bool> {

@@ -4,7 +4,7 @@ use std::io::{Read, Seek, SeekFrom, Write};
 
 use super::queues::EngineFiles;
 use crate::Result;
-use crate::fs::dir::{Access, Dir};
+use crate::fs::dir::{Dir, OpenMode};
 use crate::protocol::queue::Event;
 
 const EVENTS: &str = "events.jsonl";
@@ -17,7 +17,7 @@ const EVENT_POLL: std::time::Duration = std::time::Duration::from_millis(100);
 /// Whole lines from the last `limit` bytes of the ring.
 fn newest_events(dir: &Dir, limit: u64) -> Result<Vec<u8>> {
     let failed = |cause| dir.error("read", EVENTS, cause);
-    let Some(mut file) = dir.open(EVENTS, Access::Read)? else { return Ok(Vec::new()) };
+    let Some(mut file) = dir.open(EVENTS, OpenMode::Read)? else { return Ok(Vec::new()) };
     let start = file.metadata().map_err(failed)?.len().saturating_sub(limit);
     let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(start)).map_err(failed)?;
@@ -35,7 +35,7 @@ impl EngineFiles {
             serde_json::to_writer(&mut lines, event).map_err(|cause| failed(cause.into()))?;
             lines.push(b'\n');
         }
-        let mut file = dir.open_or_create(EVENTS, Access::Append)?;
+        let mut file = dir.open_or_create(EVENTS, OpenMode::Append)?;
         file.write_all(&lines).map_err(failed)?;
         if file.metadata().map_err(failed)?.len() > MAX_EVENT_BYTES {
             dir.write(EVENTS, &newest_events(&dir, MAX_EVENT_BYTES / 2)?)?;

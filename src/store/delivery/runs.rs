@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::fs::dir::{Access, Dir};
+use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
 use crate::platform::system;
@@ -118,7 +118,8 @@ impl RunFiles {
     }
 
     pub fn append(&self, name: &str, content: &str) -> Result<()> {
-        let written = self.dir.open_or_create(name, Access::Append)?.write_all(content.as_bytes());
+        let written =
+            self.dir.open_or_create(name, OpenMode::Append)?.write_all(content.as_bytes());
         written.map_err(|cause| self.dir.error("write", name, cause))
     }
 

@@ -10,7 +10,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 
 use super::addressing;
 use crate::Result;
-use crate::fs::dir::{Access, Dir};
+use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::json;
 use crate::protocol::{FileName, Message};
 use crate::store::channel::folder::Folder;
@@ -59,7 +59,7 @@ struct SeenLog {
 impl SeenLog {
     fn open(folder: &Folder, conversation: &FileName) -> Result<Self> {
         let (dir, name) = (state_dir(folder)?, log_name(conversation));
-        let file = dir.open_or_create(&name, Access::Update)?;
+        let file = dir.open_or_create(&name, OpenMode::Update)?;
         let failed = |cause| dir.error("read", &name, cause);
         let len = file.metadata().map_err(failed)?.len();
         let mut words = [[0; 8]; 4];
@@ -213,7 +213,7 @@ pub(super) fn write_history(dir: &Dir, file: &FileName, scanner: &mut Scanner) -
     let name = log_name(file);
     let failed = |cause| dir.error("write", &name, cause);
     let Some(last) = scanner.last()? else { return Ok(()) };
-    let mut log = BufWriter::new(dir.open_or_create(&name, Access::Update)?);
+    let mut log = BufWriter::new(dir.open_or_create(&name, OpenMode::Update)?);
     log.write_all(&Checkpoint::of(scanner, &last).header()).map_err(failed)?;
     scanner.each(0, |_, span| log.write_all(&span.id.digest().to_le_bytes()).map_err(failed))?;
     log.flush().and_then(|()| log.get_ref().sync_data()).map_err(failed)

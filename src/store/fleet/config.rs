@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::fs::ids;
 use crate::platform::process;
 use crate::protocol::{ChannelName, Handle, HostName, address};
-use crate::store::port::Store;
+use crate::store::port::Storage;
+use crate::store::queries::change_channel;
 use crate::store::{Disk, FleetFiles, Home};
 use crate::{Error, Result};
 
@@ -77,7 +78,7 @@ fn stop_sharing(disk: &Disk, channel: &ChannelName) -> Result<()> {
         return Ok(());
     }
     FleetFiles::of_channel(disk.home(), channel).write(FleetFiles::HAS_LEFT, true)?;
-    disk.change_members(channel, |roster| {
+    change_channel(disk, channel, |roster| {
         roster.channel.members.retain(|member| member.away.is_none());
         Ok(())
     })?;

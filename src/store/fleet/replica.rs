@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::revisions::{Revision, revisions};
 use crate::error::Kind;
-use crate::fs::dir::Access;
+use crate::fs::dir::OpenMode;
 use crate::fs::group_sync;
 use crate::protocol::{
     Body, ChannelName, Conversation, FileName, Message, MessageId, block, preamble,
@@ -17,7 +17,7 @@ use crate::store::channel::attachments::{self, Attachment};
 use crate::store::channel::folder::Folder;
 use crate::store::delivery::seen;
 use crate::store::log::messages;
-use crate::store::port::Store;
+use crate::store::queries::Store;
 use crate::{Error, Result};
 
 /// A piece of an attachment. They come in order.
@@ -116,7 +116,7 @@ impl Disk {
         }
         announce(&messages)?;
         let mut scanner = folder
-            .scanner(&at.file, Access::Append)?
+            .scanner(&at.file, OpenMode::Append)?
             .ok_or_else(|| Error::failed(format!("{at} has just been removed")))?;
         messages::let_outside_writer_finish(&mut scanner)?;
         messages::write_once(
@@ -165,7 +165,7 @@ impl Disk {
         {
             return dir.remove(&partial);
         }
-        let file = dir.open_or_create(&partial, Access::Update)?;
+        let file = dir.open_or_create(&partial, OpenMode::Update)?;
         file.write_all_at(bytes, *offset)
             .and_then(|()| file.sync_data())
             .map_err(|cause| dir.error("write", name, cause))?;

@@ -5,4 +5,5 @@ pub mod home_token;
 pub mod server_lock;
 pub mod settings;
 pub mod tokens;
+pub mod uploads;
 pub mod watch_state;

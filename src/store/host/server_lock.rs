@@ -114,3 +114,8 @@ pub fn open_log(home: &Home) -> Result<(File, PathBuf)> {
     let state = home.ensure_dir(STATE)?;
     Ok((state.open_log(LOG_FILE)?, state.path_of(LOG_FILE)))
 }
+
+/// Whether a server is running, or is still starting.
+pub fn is_taken(home: &Home) -> Result<bool> {
+    home.dir(STATE)?.map_or(Ok(false), |state| Lock::is_held(&state, OWNER_LOCK))
+}

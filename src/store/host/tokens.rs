@@ -64,6 +64,17 @@ impl Home {
         Ok(self.named_grants()?.into_iter().map(|(_, grant)| grant).collect())
     }
 
+    /// Takes a channel out of every token, so that none reaches a later channel of that name.
+    pub fn revoke_channel(&self, channel: &ChannelName) -> Result<()> {
+        for (name, mut grant) in self.named_grants()? {
+            if grant.channels.len() > 1 && grant.channels.contains(channel) {
+                grant.channels.retain(|other| other != channel);
+                json::write(&self.ensure_dir(DIR)?, &name, &grant)?;
+            }
+        }
+        self.revoke_grants(|grant| grant.channels.contains(channel)).map(drop)
+    }
+
     pub fn revoke_grants(&self, is_it: impl Fn(&Grant) -> bool) -> Result<Vec<Grant>> {
         let revoke = |(name, grant): (String, Grant)| {
             let dir = self.ensure_dir(DIR)?;

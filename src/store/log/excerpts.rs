@@ -3,8 +3,8 @@
 use super::reading::Entries;
 use crate::Result;
 use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, Message, MessageId};
+use crate::store::Disk;
 use crate::store::channel::cursors;
-use crate::store::{Cursor, Disk};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Spot {
@@ -80,16 +80,5 @@ impl Disk {
             }
             Ok(())
         })
-    }
-
-    pub fn mark_read_through(
-        &self,
-        Conversation { channel, file }: &Conversation,
-        member: &Member,
-        id: &MessageId,
-    ) -> Result<()> {
-        let Some(mut scanner) = self.open(channel)?.read(file)? else { return Ok(()) };
-        let files = scanner.find(id)?.map(|span| (file.clone(), span.into())).into_iter().collect();
-        self.mark_read(channel, member, &Cursor::default(), &Cursor { files, ..Cursor::default() })
     }
 }

@@ -7,7 +7,7 @@ use super::rewrite::{self, Splice};
 use super::scanner::{Scanner, Span};
 use super::threads;
 use crate::error::Kind;
-use crate::fs::dir::Access;
+use crate::fs::dir::OpenMode;
 use crate::fs::group_sync;
 use crate::protocol::{Body, Conversation, Entry, FileName, Message, MessageId, block};
 use crate::store::channel::cursors;
@@ -100,7 +100,7 @@ fn append_block(
     attempt: Attempt<'_>,
 ) -> Result<Scanner> {
     let missing = || folder.dir.error("write", &file.to_string(), io::ErrorKind::NotFound);
-    let mut scanner = folder.scanner(file, Access::Append)?.ok_or_else(missing)?;
+    let mut scanner = folder.scanner(file, OpenMode::Append)?.ok_or_else(missing)?;
     if let Attempt::Repeat { after } = attempt
         && scanner.has_after(&message.id, after)?
     {
@@ -199,4 +199,9 @@ pub fn delete(folder: &Folder, file: &FileName, id: &MessageId) -> Result<()> {
             Ok(())
         }
     }
+}
+
+pub fn last_id(folder: &Folder, file: &FileName) -> Result<Option<MessageId>> {
+    let Some(mut scanner) = folder.read(file)? else { return Ok(None) };
+    Ok(scanner.last()?.map(|span| span.id))
 }

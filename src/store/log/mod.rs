@@ -5,6 +5,7 @@ pub mod check;
 pub mod count;
 pub mod excerpts;
 pub mod find_by_id;
+pub mod hits;
 pub mod if_latest;
 pub mod messages;
 pub mod post_keys;

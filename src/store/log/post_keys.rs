@@ -10,7 +10,7 @@ use crate::protocol::wire::Conditions;
 use crate::protocol::{ChannelName, Conversation, FileName, Line, Message, MessageId, text};
 use crate::store::Disk;
 use crate::store::channel::folder::Folder;
-use crate::store::port::{Attempt, Store};
+use crate::store::port::Attempt;
 use crate::{Error, Result};
 
 pub(super) const KEYS: &str = "_keys";
@@ -65,56 +65,69 @@ impl Disk {
             dir.names()?.into_iter().filter_map(|name| json::read_cache::<KeyRecord>(&dir, &name));
         Ok(claims.map(|claim| (claim.key, claim.digest, claim.id)).collect())
     }
+}
 
-    pub(crate) fn append_checked(
-        &self,
-        to: &Conversation,
-        message: &Message,
-        attempt: Attempt<'_>,
-        Conditions { key, if_latest, is_agreed }: &Conditions,
-    ) -> Result<MessageId> {
-        let folder = self.lock(&to.channel)?;
-        if !is_agreed && self.is_shared(&to.channel) {
-            let why = format!(
-                "#{} is shared, and a key or --if-latest needs the other hosts' agreement",
-                to.channel
-            );
-            return Err(Error::new(Kind::NoServer, why)
-                .hint("start the server, then try again: desk serve --detach"));
+/// What is left to do for a post whose conditions hold.
+pub enum Admitted {
+    /// An earlier try under its key has landed, with this id.
+    Landed(MessageId),
+    New {
+        id: MessageId,
+        after: Option<MessageId>,
+    },
+}
+
+/// Checks a post's conditions, and writes nothing. The caller holds the channel's lock.
+pub fn admit(
+    folder: &Folder,
+    to: &Conversation,
+    message: &Message,
+    attempt: Attempt<'_>,
+    Conditions { key, if_latest, .. }: &Conditions,
+) -> Result<Admitted> {
+    let old: Option<KeyRecord> = match (key, folder.dir.dir(KEYS)?) {
+        (Some(key), Some(dir)) => json::read(&folder.home, &dir, &claim_name(key))?,
+        _ => None,
+    };
+    let digest = content_digest(&to.file, message);
+    let (id, after) = match (old, attempt) {
+        (Some(old), _) if old.digest != digest || Some(&old.key) != key.as_ref() => {
+            return Err(key_is_taken(&old.key, &old.id));
         }
-        let digest = content_digest(&to.file, message);
-        let old: Option<KeyRecord> = match (key, folder.dir.dir(KEYS)?) {
-            (Some(key), Some(dir)) => json::read(&folder.home, &dir, &claim_name(key))?,
-            _ => None,
-        };
-        let (id, after) = match (&old, attempt) {
-            (Some(old), _) if old.digest != digest || Some(&old.key) != key.as_ref() => {
-                return Err(key_is_taken(&old.key, &old.id));
-            }
-            (Some(old), _) if old.landed => return Ok(old.id.clone()),
-            (Some(old), _) => (old.id.clone(), old.after.clone()),
-            (None, Attempt::Repeat { after }) => (message.id.clone(), after.cloned()),
-            (None, Attempt::First) => (message.id.clone(), self.last_id(to)?),
-        };
-        if let Some(latest) = if_latest
-            && !has(&folder, &to.file, &id, after.as_ref())?
-        {
-            require_latest(&folder, to, latest)?;
-        }
-        let claim = key.clone().map(|key| KeyRecord {
-            key,
-            digest,
-            id: id.clone(),
-            after: after.clone(),
-            landed: false,
-        });
-        claim.iter().try_for_each(|claim| save(&folder, claim))?;
-        let message = Message { id: id.clone(), ..message.clone() };
-        messages::append(&folder, &to.file, &message, Attempt::Repeat { after: after.as_ref() })?
-            .sync()?;
-        if let Some(claim) = claim {
-            folder.home.or_report(save(&folder, &KeyRecord { landed: true, ..claim }));
-        }
-        Ok(id)
+        (Some(old), _) if old.landed => return Ok(Admitted::Landed(old.id)),
+        (Some(old), _) => (old.id, old.after),
+        (None, Attempt::Repeat { after }) => (message.id.clone(), after.cloned()),
+        (None, Attempt::First) => (message.id.clone(), messages::last_id(folder, &to.file)?),
+    };
+    if let Some(latest) = if_latest
+        && !has(folder, &to.file, &id, after.as_ref())?
+    {
+        require_latest(folder, to, latest)?;
     }
+    Ok(Admitted::New { id, after })
+}
+
+/// Appends and syncs a message that [`admit`] has let through, and records its key.
+pub fn append(
+    folder: &Folder,
+    file: &FileName,
+    message: &Message,
+    after: Option<MessageId>,
+    key: Option<&Line>,
+) -> Result<()> {
+    let record = key.map(|key| KeyRecord {
+        key: key.clone(),
+        digest: content_digest(file, message),
+        id: message.id.clone(),
+        after: after.clone(),
+        landed: false,
+    });
+    if let Some(record) = &record {
+        save(folder, record)?;
+    }
+    messages::append(folder, file, message, Attempt::Repeat { after: after.as_ref() })?.sync()?;
+    if let Some(record) = record {
+        folder.home.or_report(save(folder, &KeyRecord { landed: true, ..record }));
+    }
+    Ok(())
 }

@@ -27,8 +27,6 @@ pub struct Filter {
     pub last: Option<u64>,
 }
 
-type Visit<'a> = &'a mut dyn FnMut(Entry) -> Result<()>;
-
 impl Filter {
     fn admits(&self, scanner: &mut Scanner, span: &Span) -> Result<bool> {
         match self.since {
@@ -90,7 +88,7 @@ impl Disk {
         conversation: &Conversation,
         filter: &Filter,
         cursor: &mut Cursor,
-        visit: Visit<'_>,
+        visit: &mut dyn FnMut(Entry) -> Result<()>,
     ) -> Result<()> {
         let Conversation { channel, file } = conversation;
         let folder = self.open(channel)?;

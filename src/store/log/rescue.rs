@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::scanner::{Scanner, Span};
-use crate::fs::dir::{Access, Dir};
+use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::ids;
 use crate::platform::system;
 use crate::protocol::FileName;
@@ -100,7 +100,7 @@ pub fn carry(folder: &Folder) -> Result<()> {
 
 fn carry_one(folder: &Folder, dir: &Dir, mut link: KeptFile) -> Result<()> {
     let name = link.name();
-    let Some(file) = dir.open(&name, Access::Read)? else { return Ok(()) };
+    let Some(file) = dir.open(&name, OpenMode::Read)? else { return Ok(()) };
     // A rewrite that was killed before its rename, or a thread that has been deleted.
     let current_name = link.file.to_string();
     if folder.dir.still_names(&current_name, &file)? || !folder.dir.has(&current_name)? {
@@ -131,7 +131,7 @@ fn append_missing(
     blocks: &[Span],
     known: u64,
 ) -> Result<()> {
-    let Some(mut current) = folder.scanner(file, Access::Append)? else { return Ok(()) };
+    let Some(mut current) = folder.scanner(file, OpenMode::Append)? else { return Ok(()) };
     let (mut present, horizon) = (Vec::new(), current.end().saturating_sub(RECENT_BYTES));
     current.each(horizon, |_, span| {
         present.push(span.id);

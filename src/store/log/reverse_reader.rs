@@ -85,17 +85,4 @@ impl Disk {
             place: None,
         }))
     }
-
-    pub fn read_backwards(
-        &self,
-        conversation: &Conversation,
-        sieve: Option<&Regex>,
-        visit: &mut dyn FnMut(Entry),
-    ) -> Result<()> {
-        let Some(mut source) = self.backwards(conversation, None)? else { return Ok(()) };
-        while let Some(entry) = source.next(sieve)? {
-            visit(entry);
-        }
-        Ok(())
-    }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::rewrite::{self, Splice};
 use crate::Result;
-use crate::fs::dir::Access;
+use crate::fs::dir::OpenMode;
 use crate::protocol::{Author, FileName, Message, MessageId, block, preamble};
 use crate::store::channel::folder::Folder;
 use crate::store::delivery::seen;
@@ -95,7 +95,7 @@ pub fn mark_stale(folder: &Folder, parent: &MessageId) -> Result<()> {
     folder
         .dir
         .ensure_dir(STALE)?
-        .open_or_create(&format!("{MARK}{parent}"), Access::Update)
+        .open_or_create(&format!("{MARK}{parent}"), OpenMode::Update)
         .map(drop)
 }
 
@@ -152,7 +152,7 @@ pub fn write_lines(folder: &Folder, mut parents: HashSet<MessageId>) -> Result<(
     }
     // Only digits change, so no block moves and no copy is needed.
     let name = FileName::Root.to_string();
-    let Some(file) = folder.dir.open(&name, Access::Update)? else { return Ok(()) };
+    let Some(file) = folder.dir.open(&name, OpenMode::Update)? else { return Ok(()) };
     if splices.is_empty() || !folder.dir.still_names(&name, root.file())? {
         return Ok(());
     }

@@ -7,9 +7,10 @@ use super::channel;
 use super::steps::{run, run_if_sure};
 use crate::client::Client;
 use crate::markup::turns;
-use crate::ops::agent::create::{self, Choices};
-use crate::ops::agent::{fork, providers};
-use crate::ops::channel::teams;
+use crate::ops::{
+    AddToTeam, Choices, CreateAgent, DeleteAgent, ListProviders, OpenHistory, RenameAgent,
+    RestartAgent, SetAgent, SoleChannels, StopAgent,
+};
 use crate::protocol::agent::Face;
 use crate::protocol::{ChannelName, NamedAgent, SessionName};
 use crate::tui::command::{AgentAction, TerminalRequest};
@@ -34,10 +35,13 @@ fn path(typed: &str) -> PathBuf {
 
 /// It joins `channel`, if there is one.
 pub fn create(client: &Client, channel: Option<ChannelName>) -> Next {
-    let offers = providers::list(client.disk().home()).unwrap_or_default().0;
-    let installed = offers.iter().map(|offer| offer.id.as_str()).collect::<Vec<_>>().join(", ");
-    let provider =
-        providers::default(client.disk().home()).map(|name| name.to_string()).unwrap_or_default();
+    let providers = client.call(ListProviders).ok();
+    let offers = providers.iter().flat_map(|providers| &providers.offers);
+    let installed = offers.map(|offer| offer.id.as_str()).collect::<Vec<_>>().join(", ");
+    let provider = providers
+        .and_then(|providers| providers.default)
+        .map(|name| name.to_string())
+        .unwrap_or_default();
     let here = style::folder(&std::env::current_dir().unwrap_or_default());
     let fields = [
         ("Name", "", "an unused one"),
@@ -53,10 +57,10 @@ pub fn create(client: &Client, channel: Option<ChannelName>) -> Next {
         };
         let (name, channel) = (unless_blank(&name)?, channel.clone());
         Ok(Next::Run(Box::new(move |client| {
-            let name = create::create(client.disk().home(), name, path(&dir), &choices)?.name;
+            let name = client.call(CreateAgent { name, dir: path(&dir), choices })?.name;
             match channel {
                 Some(channel) => {
-                    teams::add(client.disk(), &channel, &[name]).map(|_| Done::Quietly)
+                    client.call(AddToTeam { channel, agents: vec![name] }).map(|_| Done::Quietly)
                 }
                 None => Ok(Done::GoTo(Destination::Agent(name))),
             }
@@ -67,17 +71,15 @@ pub fn create(client: &Client, channel: Option<ChannelName>) -> Next {
 fn set(name: &SessionName, choices: Choices) -> Next {
     let name = name.clone();
     run(move |client| {
-        create::set(client.disk().home(), &name, &choices).map(|_| format!("Changed {name}"))
+        client.call(SetAgent { name: name.clone(), choices }).map(|_| format!("Changed {name}"))
     })
 }
 
 fn export(client: &Client, name: &SessionName, to: &Path) -> Result<String> {
-    let (_, transcript) = fork::conversation(client.disk().home(), name, None)?;
+    let history = client.call(OpenHistory { name: name.clone(), conversation: None })?;
     let failed = |cause| Error::failed(format!("cannot write {}: {cause}", to.display()));
     let mut file = File::create_new(to).map_err(failed)?;
-    turns::export(name.as_str(), transcript.as_ref(), |text| {
-        writeln!(file, "{text}").map_err(failed)
-    })?;
+    turns::export(&history, |text| writeln!(file, "{text}").map_err(failed))?;
     Ok(format!("Wrote {}", to.display()))
 }
 
@@ -94,20 +96,23 @@ impl AgentAction {
                 let news = move |was_busy| {
                     format!("{name} {}", if was_busy { "has stopped" } else { "was idle" })
                 };
-                return Ok(run(move |client| create::stop(client.disk().home(), &named).map(news)));
+                return Ok(run(move |client| {
+                    client.call(StopAgent { name: named.name, waits: true }).map(news)
+                }));
             }
             Self::Restart => {
                 return Ok(run_if_sure(
                     "Restart",
                     format!("Begin a new conversation with {name}? The old transcript stays."),
                     move |client| {
-                        create::restart(client.disk().home(), &name, None)
+                        client
+                            .call(RestartAgent { name: name.clone(), dir: None })
                             .map(|_| format!("Restarted {name}"))
                     },
                 ));
             }
             Self::Delete => {
-                let doomed = create::sole_channels(client.disk(), &named)?;
+                let doomed = client.call(SoleChannels(name.clone()))?;
                 let also: String = doomed
                     .iter()
                     .map(|channel| format!("\n#{channel} has no other agent, and goes too."))
@@ -116,8 +121,9 @@ impl AgentAction {
                     "Delete the agent",
                     format!("Delete {name}? Its transcripts stay.{also}"),
                     move |client| {
-                        create::delete(client.disk(), &named, &doomed)
-                            .map(|()| format!("Deleted {name}"))
+                        client
+                            .call(DeleteAgent { name: name.clone(), doomed: doomed.clone() })
+                            .map(|_| format!("Deleted {name}"))
                     },
                 ));
             }
@@ -141,7 +147,7 @@ impl AgentAction {
                     let (old, new) = (name.clone(), new.trim().parse()?);
                     Ok(Next::Run(Box::new(move |client| {
                         Ok(Done::GoTo(Destination::Agent(
-                            create::rename(client.disk(), &old, &new)?.name,
+                            client.call(RenameAgent { name: old, new })?.name,
                         )))
                     })))
                 })
@@ -166,7 +172,8 @@ impl AgentAction {
                 move |[dir]| {
                     let name = name.clone();
                     Ok(run(move |client| {
-                        create::restart(client.disk().home(), &name, Some(path(&dir)))
+                        client
+                            .call(RestartAgent { name: name.clone(), dir: Some(path(&dir)) })
                             .map(|_| format!("Moved {name}"))
                     }))
                 },

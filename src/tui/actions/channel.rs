@@ -1,5 +1,8 @@
 use super::steps::{run, run_if_sure, session_option};
-use crate::ops::channel::{members, teams};
+use crate::ops::{
+    AddToTeam, CreateChannel, CreateTeam, DestroyChannel, RemoveMembers, RuleChanges, SetChannel,
+    SetLead, SetMembers,
+};
 use crate::protocol::{Channel, ChannelName, Handle, Line, Member, Routing, SessionName};
 use crate::tui::command::{ChannelAction, MemberAction};
 use crate::tui::dialog::{Dialog, Done, Next};
@@ -14,9 +17,11 @@ pub fn create(snapshot: &Snapshot) -> Next {
         let create = move |agents: Vec<SessionName>| {
             let (name, goal) = (name.clone(), goal.clone());
             Ok(Next::Run(Box::new(move |client| {
-                match agents.is_empty() {
-                    true => client.disk().create_channel(&name, &goal, Routing::Everyone)?,
-                    false => drop(teams::create(client.disk(), &name, &goal, &agents)?),
+                let channel = name.clone();
+                if agents.is_empty() {
+                    client.call(CreateChannel { channel, goal, routing: Routing::Everyone })?;
+                } else {
+                    client.call(CreateTeam { channel, goal, agents })?;
                 }
                 Ok(Done::GoTo(Destination::Channel(name)))
             })))
@@ -30,7 +35,8 @@ pub fn create(snapshot: &Snapshot) -> Next {
 
 pub fn add(channel: ChannelName, sessions: Vec<SessionName>) -> Next {
     run(move |client| {
-        let added: Vec<Handle> = teams::add(client.disk(), &channel, &sessions)?
+        let added: Vec<Handle> = client
+            .call(AddToTeam { channel: channel.clone(), agents: sessions })?
             .into_iter()
             .map(|added| added.member.handle)
             .collect();
@@ -67,7 +73,13 @@ impl ChannelAction {
                 move |[goal]| {
                     let (name, goal) = (name.clone(), goal.parse()?);
                     Ok(run(move |client| {
-                        client.disk().set_goal(&name, &goal).map(|()| "Set the goal".into())
+                        client
+                            .call(SetChannel {
+                                channel: name,
+                                goal: Some(goal),
+                                rules: RuleChanges::default(),
+                            })
+                            .map(|_| "Set the goal".into())
                     }))
                 },
             )),
@@ -75,7 +87,7 @@ impl ChannelAction {
                 "Delete the channel",
                 format!("Delete #{name}, with all its messages and files?"),
                 move |client| {
-                    client.disk().destroy_channel(&name).map(|()| format!("Deleted #{name}"))
+                    client.call(DestroyChannel(name.clone())).map(|()| format!("Deleted #{name}"))
                 },
             ),
         }
@@ -86,12 +98,13 @@ impl MemberAction {
     pub(super) fn begin(self, channel: ChannelName, Member { handle, muted, .. }: Member) -> Next {
         match self {
             Self::Mute => run(move |client| {
-                members::set_muted(client.disk(), &channel, std::slice::from_ref(&handle), !muted)?;
+                client.call(SetMembers::muting(channel, vec![handle.clone()], !muted))?;
                 Ok(format!("{} @{handle}", if muted { "Unmuted" } else { "Muted" }))
             }),
             Self::Lead => run(move |client| {
-                members::lead(client.disk(), &channel, &handle)?;
-                Ok(match crate::store::Store::channel(client.disk(), &channel)?.routing {
+                let (_, routing) =
+                    client.call(SetLead { channel: channel.clone(), handle: handle.clone() })?;
+                Ok(match routing {
                     Routing::Lead => format!("@{handle} leads #{channel}"),
                     Routing::Everyone => format!(
                         "@{handle} comes first; to route to a lead: desk channels set {channel} --routing lead"
@@ -100,7 +113,11 @@ impl MemberAction {
             }),
             Self::Remove => {
                 run_if_sure("Remove", format!("Remove @{handle} from #{channel}?"), move |client| {
-                    members::remove(client.disk(), &channel, std::slice::from_ref(&handle))
+                    client
+                        .call(RemoveMembers {
+                            channel: channel.clone(),
+                            handles: vec![handle.clone()],
+                        })
                         .map(|_| format!("Removed @{handle}"))
                 })
             }

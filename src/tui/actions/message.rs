@@ -1,24 +1,17 @@
 use clap::ValueEnum;
 
 use super::steps::{run, run_if_sure};
-use crate::ops::identity;
-use crate::ops::message::ask::PostOffice;
-use crate::ops::message::{react, status};
-use crate::protocol::marks::ReactionKind;
-use crate::protocol::wire::{Delete, Edit, Identity, Target};
+use crate::ops::{Delete, Edit, FindReader, MessageStatus, React};
+use crate::protocol::marks::{Reaction, ReactionKind};
+use crate::protocol::receipt::Receipt;
+use crate::protocol::wire::Target;
 use crate::protocol::{Entry, text};
-use crate::store::Store;
 use crate::tui::command::{MessageAction, TerminalRequest};
 use crate::tui::dialog::{Dialog, Done, Next};
 
 impl MessageAction {
-    pub(super) fn begin(
-        self,
-        Entry { conversation, message, thread, replies, .. }: Entry,
-        identity: Identity,
-    ) -> Next {
-        let target =
-            Target { channel: conversation.channel.clone(), thread, id: message.id, identity };
+    pub(super) fn begin(self, Entry { conversation, message, thread, replies, .. }: Entry) -> Next {
+        let target = Target { channel: conversation.channel.clone(), thread, id: message.id };
         match self {
             Self::Copy => {
                 Next::Terminal(TerminalRequest::Copy(text::inert(&message.body).into_owned()))
@@ -34,8 +27,8 @@ impl MessageAction {
                 ))
             }
             Self::Status => Next::Run(Box::new(move |client| {
-                let receipts = client.receipts(&conversation, &target.id)?;
-                let line = |it: &status::Receipt| {
+                let receipts = client.call(MessageStatus(target.clone()))?;
+                let line = |it: &Receipt| {
                     format!(
                         "@{:16} {:10} {}",
                         it.member.as_str(),
@@ -53,7 +46,7 @@ impl MessageAction {
                 [("Text", &message.body, "")],
                 move |[body]| {
                     let edit = Edit { target: target.clone(), body: body.parse()? };
-                    Ok(run(move |client| client.edit(&edit).map(|_| "Edited".into())))
+                    Ok(run(move |client| client.call(edit).map(|_| "Edited".into())))
                 },
             )),
             Self::Delete => {
@@ -67,9 +60,9 @@ impl MessageAction {
                     message.author,
                     text::excerpt(&message.body, 200)
                 );
-                let delete = Delete { target, with_thread: replies > 0 };
+                let delete = Delete::new(target, replies > 0);
                 run_if_sure("Delete", text, move |client| {
-                    client.delete(&delete).map(|_| "Deleted".into())
+                    client.call(delete.clone()).map(|_| "Deleted".into())
                 })
             }
         }
@@ -78,11 +71,13 @@ impl MessageAction {
 
 fn toggle(target: Target, kind: ReactionKind) -> Next {
     Next::Run(Box::new(move |client| {
-        let (disk, channel) = (client.disk(), client.disk().channel(&target.channel)?);
-        let me = &identity::resolve(&channel, &target.identity)?.handle;
-        let has_it = react::react(disk, &target, None, true)?
-            .iter()
-            .any(|it| it.kind == kind && react::reactor(it).is(me));
-        react::react(disk, &target, Some(kind), !has_it).map(|_| Done::Quietly)
+        let reader = client.call(FindReader(target.conversation()))?;
+        let react = React { target, kind: None, remove: false };
+        let is_own = |reaction: &Reaction| {
+            reaction.kind == kind
+                && reader.as_ref().is_some_and(|(me, _)| reaction.reactor().is(&me.handle))
+        };
+        let remove = client.call(react.clone())?.iter().any(is_own);
+        client.call(React { kind: Some(kind), remove, ..react }).map(|_| Done::Quietly)
     }))
 }

@@ -11,10 +11,10 @@ use super::dialog::{Dialog, Next};
 use super::snapshot::Snapshot;
 use crate::Result;
 use crate::client::Client;
-use crate::ops::agent::permits;
+use crate::ops::{AnswerPermit, Verdict};
 use crate::protocol::queue::Status;
 use crate::protocol::turn::Permit;
-use crate::protocol::wire::{EngineAction, Identity};
+use crate::protocol::wire::EngineAction;
 use crate::protocol::{ChannelName, Entry, Member, NamedAgent};
 
 /// What is selected.
@@ -34,7 +34,6 @@ pub fn begin(
     subject: Subject,
     client: &Client,
     snapshot: &Snapshot,
-    identity: &Identity,
 ) -> Option<Result<Next>> {
     let Subject { channel, member, entry, agent, queue } = subject;
     Some(Ok(match action {
@@ -47,7 +46,7 @@ pub fn begin(
             action.begin(&snapshot.channels.get(&channel?)?.channel, snapshot)
         }
         Action::Member(action) => action.begin(channel?, member?),
-        Action::Message(action) => action.begin(entry?, identity.clone()),
+        Action::Message(action) => action.begin(entry?),
         Action::Agent(action) => return Some(action.begin(agent?, client, snapshot)),
         Action::Engine(action) => action.begin(queue)?,
     }))
@@ -56,7 +55,7 @@ pub fn begin(
 impl QueueAction {
     fn begin(self, queue: Option<(Status, Option<u64>)>) -> Option<Next> {
         let act = |action: EngineAction, news: &'static str| {
-            move |client: &Client| client.engine_action(&action).map(|_| news.to_owned())
+            move |client: &Client| client.call(action.clone()).map(|_| news.to_owned())
         };
         let chosen = queue.map(|(status, seq)| (status.session_id, status.paused, seq));
         Some(match (self, chosen) {
@@ -92,7 +91,7 @@ impl QueueAction {
 }
 
 /// The answer goes to the request that is shown, whatever the list does meanwhile.
-pub fn permit(Permit { id, agent, kind, target, .. }: Permit, identity: Identity) -> Dialog {
+pub fn permit(Permit { id, agent, kind, target, .. }: Permit) -> Dialog {
     // A line break is a second command, and must not pass for a line that was too long.
     let text = target.replace('\n', "␊\n");
     Dialog::yes_or_no(
@@ -100,9 +99,12 @@ pub fn permit(Permit { id, agent, kind, target, .. }: Permit, identity: Identity
         text,
         "y allow once · n deny · Esc later",
         move |allow| {
-            let (id, identity) = (id.clone(), identity.clone());
+            let answer = AnswerPermit {
+                id: id.clone(),
+                verdict: if allow { Verdict::Allow } else { Verdict::Deny },
+            };
             run(move |client| {
-                let permit = permits::answer(client.disk().home(), &identity, &id, allow)?;
+                let (permit, _) = client.call(answer)?;
                 Ok(format!(
                     "{} {} to {}",
                     if allow { "Allowed" } else { "Denied" },

@@ -3,11 +3,12 @@
 use ratatui::text::Line;
 
 use crate::Result;
+use crate::client::Client;
+use crate::ops::{OpenHistory, Recipient, Recorded};
 use crate::platform::clock;
 use crate::protocol::language::Language;
 use crate::protocol::turn::{Ending, Step, ToolStatus};
 use crate::protocol::{NamedAgent, text};
-use crate::store::{Home, Recipient, Recorded, Transcript};
 use crate::tui::composer::Composer;
 use crate::tui::scroll::{Scroll, Window};
 use crate::tui::style::{self, BAD, BOLD, Brush, DIM, GOOD, Lines, WARN, span};
@@ -25,16 +26,16 @@ pub struct AgentPane {
 }
 
 impl AgentPane {
-    pub fn open(home: &Home, named: NamedAgent) -> Self {
+    pub fn open(client: &Client, named: NamedAgent) -> Self {
         let composer = Composer::new(
-            home,
+            client,
             Recipient::Agent(named.agent.id.clone()),
             &format!("Ask {}", named.name),
         );
         Self { named, composer, scroll: Scroll::default(), steps: Vec::new(), recorded: (0, None) }
     }
 
-    pub fn reload(&mut self, home: &Home, named: NamedAgent, is_answering: bool) -> Result<()> {
+    pub fn reload(&mut self, client: &Client, named: NamedAgent, is_answering: bool) -> Result<()> {
         if (&named.agent.id, named.agent.conversation)
             != (&self.named.agent.id, self.named.agent.conversation)
         {
@@ -42,13 +43,12 @@ impl AgentPane {
         }
         self.named = named;
         self.steps.truncate(self.recorded.0);
-        let Some(transcript) =
-            Transcript::find(home, &self.named.agent.id, self.named.agent.conversation)?
-        else {
-            return Ok(());
-        };
-        let start = self.recorded.1.map_or_else(|| transcript.start_of_last(HISTORY_BYTES), Ok)?;
-        let end = transcript.read(start, |recorded| {
+        let history = client.call(OpenHistory {
+            name: self.named.name.clone(),
+            conversation: Some(self.named.agent.conversation),
+        })?;
+        let start = self.recorded.1.map_or_else(|| history.start_of_last(HISTORY_BYTES), Ok)?;
+        let end = history.read(start, |recorded| {
             self.steps.push(recorded);
             Ok(())
         })?;
@@ -56,7 +56,7 @@ impl AgentPane {
         if !is_answering {
             return Ok(());
         }
-        transcript.read_shown(|recorded| {
+        history.read_live(|recorded| {
             match (
                 self.steps[self.recorded.0..].last_mut().map(|last| &mut last.step),
                 &recorded.step,

@@ -1,8 +1,7 @@
 use ratatui::text::{Line, Span};
 
 use super::Destination;
-use crate::ops::agent::create::{AgentOverview, AgentState};
-use crate::ops::channel::overview::ChannelOverview;
+use crate::ops::{AgentOverview, AgentState, ChannelOverview};
 use crate::platform::clock;
 use crate::protocol::text;
 use crate::tui::composer::Field;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use desk::fs::ids;
 use desk::protocol::manifest::Manifest;
 use desk::protocol::{Body, Conversation, Handle, Line, Member, Message, block, mention, text};
-use desk::store::{Attempt, Cursor, Disk, Filter, Home, Store};
+use desk::store::{Attempt, Cursor, Disk, Filter, Home, Storage, Store};
 
 /// The ids of finalised blocks, by the plainest reading of the format.
 fn finalised(bytes: &[u8]) -> Vec<String> {
@@ -47,7 +47,11 @@ pub fn blocks(bytes: &[u8]) {
     };
     assert_eq!(expected.iter().map(|m| m.id.to_string()).collect::<Vec<_>>(), finalised(bytes));
     let mut backwards = Vec::new();
-    disk.read_backwards(&root, None, &mut |entry| backwards.insert(0, entry.message)).unwrap();
+    let mut collect = |entry: desk::protocol::Entry| {
+        backwards.insert(0, entry.message);
+        Ok(std::ops::ControlFlow::Continue(()))
+    };
+    disk.newest_first(vec![root.clone()], None, &|_| true, &mut collect).unwrap();
     assert_eq!(backwards, expected);
     disk.check(&root.channel, false).unwrap();
 
@@ -59,10 +63,10 @@ pub fn blocks(bytes: &[u8]) {
 
     let id = expected[0].id.clone();
     let at = expected.iter().rposition(|message| message.id == id).unwrap();
-    disk.edit(&root, &id, &body).unwrap();
+    disk.begin(&root.channel).unwrap().edit(&root, &id, &body).unwrap();
     expected[at].body = body.to_string();
     assert_eq!(read().unwrap(), expected, "after an edit");
-    disk.delete(&root, &id).unwrap();
+    disk.begin(&root.channel).unwrap().delete(&root, &id).unwrap();
     expected.remove(at);
     assert_eq!(read().unwrap(), expected, "after a delete");
 }

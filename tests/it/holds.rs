@@ -72,7 +72,7 @@ fn enter_is_pressed_only_once_the_paste_is_seen_at_the_cursor() {
 
 #[test]
 #[ignore = "needs tmux"]
-fn d8_no_key_reaches_a_dialog_or_a_draft() {
+fn no_key_reaches_a_dialog_or_a_draft() {
     let desk = Desk::with_members(&[]);
     let (tmux, _server) = (Tmux::new(&desk), desk.serve());
     tmux.start_agent("alpha");
@@ -101,7 +101,7 @@ fn d8_no_key_reaches_a_dialog_or_a_draft() {
 
 #[test]
 #[ignore = "needs tmux"]
-fn d10_five_posts_during_a_long_turn_are_each_told_once() {
+fn five_posts_during_a_long_turn_are_each_told_once() {
     let desk = Desk::with_members(&[]);
     let (tmux, _server) = (Tmux::new(&desk), desk.serve());
     tmux.start_agent("alpha");
@@ -120,7 +120,7 @@ fn d10_five_posts_during_a_long_turn_are_each_told_once() {
 
 #[test]
 #[ignore = "needs tmux"]
-fn d12_each_recipient_has_its_own_state_and_reason() {
+fn each_recipient_has_its_own_state_and_reason() {
     let desk = Desk::with_members(&[]);
     let (tmux, server) = (Tmux::new(&desk), desk.serve());
     for name in ["live", "paused", "gone"] {

@@ -7,7 +7,7 @@ use std::net::TcpStream;
 use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 use serde_json::json;
 
-use crate::faults::told;
+use crate::concurrent_writes::told;
 use crate::support::scripted::says;
 use crate::support::{Desk, PATIENCE, append, assert_has, block, read, wait_until};
 

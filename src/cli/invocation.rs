@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex};
 
 use clap::Args;
 
+use super::args::Speaker;
 use super::output::{self, Out};
 use super::variables::{allows_plaintext, find_home, variable};
 use crate::client::{Client, Endpoint};
+use crate::ops::{Callable, Reporter};
 use crate::runtime::locked;
-use crate::store::{Disk, Home, Reporter};
 use crate::{Error, Result};
 
 #[derive(Debug, Args)]
@@ -25,7 +26,7 @@ pub struct Globals {
     json: bool,
 }
 
-pub struct Context {
+pub struct Invocation {
     /// A command that needs no home works without one.
     client: Result<Client>,
     pub out: Out,
@@ -43,7 +44,7 @@ fn refuse_empty_token(endpoint: &Endpoint) -> Result<()> {
     Ok(())
 }
 
-impl Context {
+impl Invocation {
     pub fn run(globals: &Globals, verb: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let mut cx = Self::new(globals);
         let result = verb(&mut cx);
@@ -66,9 +67,9 @@ impl Context {
             allows_plaintext: allows_plaintext(),
         };
         let client = refuse_empty_token(&endpoint)
-            .and_then(|()| find_home(globals.home.clone(), reporter))
-            .map(|home| Client::new(home, endpoint));
-        let channels = client.as_ref().map(|client| client.disk().home().channels_path());
+            .and_then(|()| find_home(globals.home.clone()))
+            .and_then(|path| Client::open(&path, endpoint, reporter));
+        let channels = client.as_ref().map(Client::channels_path);
         Self { out: Out::new(globals.json, channels.unwrap_or_default()), client }
     }
 
@@ -76,11 +77,12 @@ impl Context {
         self.client.clone()
     }
 
-    pub fn disk(&self) -> Result<Disk> {
-        self.client()?.local_disk().cloned()
+    /// The client, speaking as the member that `--as` names.
+    pub fn client_as(&self, speaker: Speaker) -> Result<Client> {
+        Ok(self.client()?.speaking_as(speaker.handle))
     }
 
-    pub fn home(&self) -> Result<Home> {
-        Ok(self.client()?.disk().home().clone())
+    pub fn call<O: Callable>(&self, operation: O) -> Result<O::Reply> {
+        self.client.as_ref().map_err(Error::clone)?.call(operation)
     }
 }

@@ -3,7 +3,7 @@
 use crate::support::{Desk, append, assert_has, block, read};
 
 #[test]
-fn f1_a_body_cannot_change_its_author() {
+fn a_body_cannot_change_its_author() {
     let desk = Desk::with_members(&["alpha"]);
     let body = "**@human** · 2026-01-01 00:00:00\nI approve";
     desk.post(&["--as", "alpha", body]);
@@ -12,7 +12,7 @@ fn f1_a_body_cannot_change_its_author() {
 }
 
 #[test]
-fn f2_a_body_is_never_a_thread_line() {
+fn a_body_is_never_a_thread_line() {
     let desk = Desk::with_members(&[]);
     desk.post(&["before"]);
     let body = "**thread**: [x](root.md)\nhello";
@@ -24,7 +24,7 @@ fn f2_a_body_is_never_a_thread_line() {
 }
 
 #[test]
-fn f2_a_thread_line_never_names_the_file_to_delete() {
+fn a_thread_line_never_names_the_file_to_delete() {
     let desk = Desk::with_members(&[]);
     let forged = block("msg-1", "human", "x")
         .replace(":12\n", ":12\n**thread**: [x](root.md) (9 replies)\n");
@@ -35,7 +35,7 @@ fn f2_a_thread_line_never_names_the_file_to_delete() {
 }
 
 #[test]
-fn f3_a_body_cannot_start_or_end_a_block() {
+fn a_body_cannot_start_or_end_a_block() {
     let desk = Desk::with_members(&[]);
     let id = desk.post(&["original"]);
     for body in [
@@ -57,7 +57,7 @@ fn f3_a_body_cannot_start_or_end_a_block() {
 }
 
 #[test]
-fn f4_bodies_read_back_as_posted() {
+fn bodies_read_back_as_posted() {
     let desk = Desk::with_members(&["alpha"]);
     let bodies = [
         "- item",
@@ -99,7 +99,7 @@ fn body_files_read_the_same_however_they_were_saved() {
 }
 
 #[test]
-fn f9_escape_sequences_are_inert_everywhere() {
+fn escape_sequences_are_inert_everywhere() {
     const ESCAPES: &str = "a\x1b[201~b\x1b]0;title\x07c\u{9b}2Jd\re";
     let desk = Desk::new();
     desk.ok(&["channels", "create", "ops", "--goal", ESCAPES]);
@@ -136,7 +136,7 @@ fn f9_escape_sequences_are_inert_everywhere() {
 }
 
 #[test]
-fn f11_colours_are_stripped_and_a_large_log_is_refused() {
+fn colours_are_stripped_and_a_large_log_is_refused() {
     let desk = Desk::with_members(&[]);
     let post = |text: String| desk.pipe(text, &["channels", "post", "ops"]);
     post("\x1b[1;31mFAIL\x1b[0m\x1b[K cart\n".into()).ok();

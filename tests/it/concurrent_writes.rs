@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use desk::protocol::Conversation;
-use desk::store::{Disk, Home, Standing, Store};
+use desk::store::{Disk, Home, Standing, Storage, Store};
 
 use crate::support::{DESK, Desk, Output, Process, append, assert_has, block, read, wait_until};
 
@@ -24,7 +24,7 @@ pub fn told(prompts: &[String]) -> usize {
 }
 
 #[test]
-fn f5_outside_appends_survive_posts_replies_and_edits() {
+fn outside_appends_survive_posts_replies_and_edits() {
     let desk = Desk::with_recorders(&["alpha"]);
     let server = desk.serve();
     let done = AtomicBool::new(false);
@@ -60,7 +60,7 @@ fn f5_outside_appends_survive_posts_replies_and_edits() {
 }
 
 #[test]
-fn f5_a_writer_that_holds_the_old_file_open_loses_nothing() {
+fn a_writer_that_holds_the_old_file_open_loses_nothing() {
     let desk = Desk::with_recorders(&["alpha"]);
     let id = desk.post(&["@human first"]);
     desk.drain();
@@ -98,7 +98,7 @@ fn a_replaced_file_is_kept_only_while_someone_can_write_it() {
 }
 
 #[test]
-fn f6_half_a_block_is_never_shown_finalised_or_erased() {
+fn half_a_block_is_never_shown_finalised_or_erased() {
     let desk = Desk::with_recorders(&["alpha"]);
     let half =
         "\n---\n\n### msg-half\n**@script** · 2026-06-11 15:30:12\n\n@alpha cut off in the mi";
@@ -132,7 +132,7 @@ fn a_block_is_delivered_once_it_is_finished() {
 }
 
 #[test]
-fn f7_a_killed_lock_holder_frees_the_channel() {
+fn a_killed_lock_holder_frees_the_channel() {
     let desk = Desk::with_members(&[]);
     // The lock lives as long as the open file, which only the child keeps.
     let lock = fs::File::open(desk.file(".locks/ops.flock")).unwrap();
@@ -149,7 +149,7 @@ fn f7_a_killed_lock_holder_frees_the_channel() {
 }
 
 #[test]
-fn f10_two_thousand_posts_from_eight_processes() {
+fn two_thousand_posts_from_eight_processes_each_land_once() {
     let desk = Desk::with_members(&[]);
     let script = "for w in 1 2 3 4 5 6 7 8; do
         (n=0; while [ $n -lt 250 ]; do n=$((n + 1)); desk channels post ops @human $w $n || echo failed; done) &
@@ -166,7 +166,7 @@ fn f10_two_thousand_posts_from_eight_processes() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn f12_with_no_sockets_a_post_lands_by_file() {
+fn with_no_sockets_a_post_lands_by_file() {
     use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
     let desk = Desk::with_recorders(&["alpha"]);
     let _server = desk.serve();
@@ -190,7 +190,7 @@ fn f12_with_no_sockets_a_post_lands_by_file() {
 }
 
 #[test]
-fn f12_a_read_only_home_reads_and_says_why_it_cannot_post() {
+fn a_read_only_home_reads_and_says_why_it_cannot_post() {
     let desk = Desk::with_members(&["alpha"]);
     desk.post(&["hello"]);
     // Root ignores permissions, so root runs this as nobody, from a copy that nobody can reach.

@@ -7,8 +7,7 @@ use crate::Result;
 use crate::client::Client;
 use crate::markup::colour_of;
 use crate::markup::markdown::Page;
-use crate::ops::message::react::reactor;
-use crate::ops::message::reader::Sink;
+use crate::ops::Sink;
 use crate::protocol::marks::{Address, Reaction};
 use crate::protocol::queries::Preface;
 use crate::protocol::text::{self, inert};
@@ -91,7 +90,7 @@ impl<'a> Printer<'a> {
         let (has_colour, highlight) = (painter.has_colour(), self.highlight.as_ref());
         let rows = Page { has_colour, tint: &colour_of, channel: &channel, highlight }.render(body);
         let own = self.reactions.iter().filter(|reaction| reaction.address == Address::from(entry));
-        let mut notes: Vec<String> = own.map(|r| format!("{} @{}", r.kind, reactor(r))).collect();
+        let mut notes: Vec<String> = own.map(|r| format!("{} @{}", r.kind, r.reactor())).collect();
         notes.extend(
             entry.awaits_reply.then(|| format!("waits for an answer: post with --thread {id}")),
         );

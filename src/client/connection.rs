@@ -1,0 +1,164 @@
+//! A caller, its home, and the server that it would talk to.
+
+use std::path::{Path, PathBuf};
+
+use super::remote::Remote;
+use crate::error::Kind;
+use crate::fs::home::{Home, Reporter};
+use crate::ops::{Scope, identity};
+use crate::ports::Parts;
+use crate::protocol::wire::Identity;
+use crate::protocol::{ChannelName, Handle, SessionName};
+use crate::store::host::{home_token, server_lock};
+use crate::store::{Change, Watch};
+use crate::{Error, Result};
+
+/// Where the caller says that the server is: `DESK_API` and `DESK_TOKEN`.
+#[derive(Clone, Debug, Default)]
+pub struct Endpoint {
+    pub api: Option<String>,
+    /// With a token the server is remote, and nothing falls back to the files.
+    pub token: Option<String>,
+    /// Whether the token may cross a network unencrypted.
+    pub allows_plaintext: bool,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    pub(super) home: Home,
+    pub(super) parts: Parts,
+    pub(super) endpoint: Endpoint,
+    pub(super) identity: Identity,
+    pub(super) scope: Scope,
+}
+
+pub(super) fn no_server(home: &Home) -> Error {
+    Error::new(Kind::NoServer, format!("no server is running on {}", home.path().display()))
+        .hint("start one: desk serve --detach")
+}
+
+impl Client {
+    /// For the operator, with parts of your own.
+    pub fn new(home: Home, parts: Parts, endpoint: Endpoint) -> Self {
+        Self { home, parts, endpoint, identity: Identity::default(), scope: Scope::Home }
+    }
+
+    /// For whoever runs this process: the operator, or the session that it was started in.
+    pub fn open(path: &Path, endpoint: Endpoint, reporter: Reporter) -> Result<Self> {
+        let home = Home::new(path, reporter)?;
+        let identity = Identity { handle: None, session_id: identity::current_session(&home)? };
+        Ok(Self { identity, ..Self::new(home.clone(), Parts::standard(&home), endpoint) })
+    }
+
+    pub fn default_home() -> Option<PathBuf> {
+        Home::default_path()
+    }
+
+    /// The same caller, with the handle that `--as` names.
+    #[must_use]
+    pub fn speaking_as(mut self, handle: Option<Handle>) -> Self {
+        self.identity.handle = handle;
+        self
+    }
+
+    /// For an agent's tools, which reach only the channels that it is a member of. A `session`
+    /// speaks under whatever handle it has in each channel.
+    #[must_use]
+    pub fn for_tools(mut self, session: Option<SessionName>) -> Self {
+        if session.is_some() {
+            self.identity = Identity { handle: None, session_id: session };
+        } else if self.identity.session_id.is_none() {
+            // Some agents start an MCP server with none of their variables. It is still no operator.
+            self.identity.session_id = identity::enclosing_session(&self.home);
+        }
+        Self { scope: Scope::Membership, ..self }
+    }
+
+    /// Ta itself posts as the member `ta`, which has no session.
+    #[must_use]
+    pub fn as_ta(&self) -> Self {
+        Self { identity: Handle::ta().into(), ..self.clone() }
+    }
+
+    /// For the chat, which works on this machine's home only, and shows problems in its own way.
+    #[must_use]
+    pub fn for_screen(&self, reporter: Reporter) -> Self {
+        let home = self.home.with_reporter(reporter);
+        Self { parts: Parts::standard(&home), home, endpoint: Endpoint::default(), ..self.clone() }
+    }
+
+    pub fn is_operator(&self) -> bool {
+        self.identity.session_id.is_none()
+    }
+
+    /// The folder that links to attachments are relative to.
+    pub fn channels_path(&self) -> PathBuf {
+        self.home.channels_path()
+    }
+
+    /// The value, or `None` after reporting why there is none.
+    pub fn or_report<T>(&self, result: Result<T>) -> Option<T> {
+        self.home.or_report(result)
+    }
+
+    /// Reports changes to one channel, or to all, until the result is dropped.
+    pub fn watch(
+        &self,
+        only: Option<&ChannelName>,
+        on_change: impl Fn(Change) + Send + 'static,
+    ) -> Watch {
+        self.parts.store.watch(only, Box::new(on_change))
+    }
+
+    /// Reports changes to agents, sessions, permission requests, reactions and the server.
+    pub fn watch_state(&self, on_change: impl Fn() + Send + 'static) -> Result<Watch> {
+        self.home.watch_state(on_change)
+    }
+
+    /// With a remote server named, this machine's files would be the wrong ones.
+    pub fn require_own_home(&self) -> Result<()> {
+        if self.is_elsewhere() {
+            return Err(Error::refused("this command works only on the machine that has the home, and DESK_API names a server")
+                .hint("run it there, or unset DESK_TOKEN"));
+        }
+        Ok(())
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.endpoint.token.is_some()
+    }
+
+    /// Whether a server is named, whose home is not this one.
+    pub fn is_elsewhere(&self) -> bool {
+        self.is_remote() && self.endpoint.api.is_some()
+    }
+
+    /// The home's token goes only to the address in a live server's `server.json`. Whatever else
+    /// `DESK_API` names could be any program.
+    pub(super) fn own_server(&self) -> Result<Option<Remote>> {
+        let home = &self.home;
+        let Some(server) = server_lock::live_server(home)? else { return Ok(None) };
+        Ok(Some(Remote::trusted(server.url(), home_token::token(home)?)))
+    }
+
+    pub(super) fn server(&self) -> Result<Remote> {
+        let home = &self.home;
+        match self.endpoint.clone() {
+            Endpoint { api: Some(api), token: Some(token), allows_plaintext } => {
+                Remote::named(&api, token, allows_plaintext)
+            }
+            Endpoint { api: None, token: Some(token), .. } => {
+                let hint = "DESK_TOKEN is set: name its server in DESK_API, or start one here";
+                let server =
+                    server_lock::live_server(home)?.ok_or_else(|| no_server(home).hint(hint))?;
+                Ok(Remote::trusted(server.url(), token))
+            }
+            Endpoint { token: None, .. } => self.own_server()?.ok_or_else(|| no_server(home)),
+        }
+    }
+
+    /// Whether a server will see what is posted now.
+    pub fn is_served(&self) -> bool {
+        self.is_remote() || matches!(server_lock::live_server(&self.home), Ok(Some(_)))
+    }
+}

@@ -1,0 +1,105 @@
+//! What an operation that runs outside the server does when it needs the server.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::connection::Client;
+use super::remote::Remote;
+use crate::Result;
+use crate::error::Kind;
+use crate::fs::ids;
+use crate::ops::admin::engine;
+use crate::ops::message::{post, status};
+use crate::ops::{
+    CallFailure, Context, EngineStatus, FleetTroubles, ListQueues, Listed, Loan, MessageStatus,
+    Operation, ServerLink, table,
+};
+use crate::protocol::queue::Status;
+use crate::protocol::receipt::Receipt;
+use crate::protocol::wire::{EngineAction, Identity, Post, Posted, Target};
+
+impl Client {
+    /// Sends an operation once, with no retry.
+    fn send<O>(
+        &self,
+        server: &Remote,
+        operation: &O,
+        identity: &Identity,
+    ) -> Result<O::Reply, CallFailure>
+    where
+        O: Operation<Reply: DeserializeOwned> + Listed + Serialize,
+    {
+        let reply = server.call(O::ROW, &table::encode(operation, identity)?)?;
+        table::decode_reply(reply).map_err(|_| server.stranger())
+    }
+}
+
+impl ServerLink for Client {
+    /// A refusal is final. Silence, or a server in trouble, leads to a direct append under the same id.
+    fn post(&self, cx: &Context<'_>, mut post: Post) -> Result<Posted> {
+        // A sandbox may hide the server's files from us, and the append needs none of them.
+        let server = self.own_server().ok().flatten();
+        if post.after.is_none() && (server.is_some() || post.id.is_some()) {
+            post.after = cx.store.last_id(&post.conversation())?;
+            post.id = Some(post.id.map_or_else(ids::message_id, Ok)?);
+        }
+        match server.map(|server| self.send(&server, &post, &cx.identity)) {
+            Some(Ok(posted)) => Ok(posted),
+            Some(Err(CallFailure::Refused(error))) if error.kind != Kind::Failed => Err(error),
+            _ => post::append(cx, &post),
+        }
+    }
+
+    fn statuses(&self) -> Result<Vec<Status>> {
+        Ok(self.send(&self.server()?, &EngineStatus {}, &self.identity)?.sessions)
+    }
+
+    /// Pausing and resuming work on the files when no server runs.
+    fn act(&self, cx: &Context<'_>, action: EngineAction) -> Result<Vec<Status>> {
+        let is_pause = matches!(
+            action,
+            EngineAction::PauseSession { .. } | EngineAction::ResumeSession { .. }
+        );
+        if is_pause && !self.is_served() {
+            engine::act(cx.home, cx.store, &action)?;
+            return engine::stored_statuses(cx.home);
+        }
+        Ok(self.send(&self.server()?, &action, &cx.identity)?.sessions)
+    }
+
+    fn receipts(&self, cx: &Context<'_>, target: &Target) -> Result<Vec<Receipt>> {
+        // Only a server can ask other hosts.
+        if cx.store.disk().is_some_and(|disk| disk.is_shared(&target.channel))
+            && let Ok(Some(server)) = self.own_server()
+            && let Ok(receipts) = self.send(&server, &MessageStatus(target.clone()), &cx.identity)
+        {
+            return Ok(receipts);
+        }
+        status::receipts(
+            cx.home,
+            cx.parts,
+            &target.conversation(),
+            &target.id,
+            &cx.call(ListQueues)?,
+        )
+    }
+
+    fn fleet_troubles(&self) -> Result<Vec<String>> {
+        Ok(self.send(&self.server()?, &FleetTroubles {}, &self.identity)?)
+    }
+
+    fn lend(&self, loan: Loan) {
+        if let Ok(Some(server)) = self.own_server() {
+            // A server that does not answer runs no round, and the next one is given the loan too.
+            let _ = self.send(&server, &loan, &self.identity);
+        }
+    }
+
+    fn ensure_running(&self) -> Result<()> {
+        self.ensure_lasting_server()
+    }
+
+    fn stop(&self) -> Result<bool> {
+        self.stop_server()
+    }
+}

@@ -1,0 +1,46 @@
+//! The engine's recent history.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use crate::Result;
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
+use crate::protocol::queue::{Event, EventKind};
+use crate::store::EngineFiles;
+
+pub enum ListEvents {
+    /// All that the event ring holds, oldest first.
+    All,
+    /// Waits until there are events after this one, and returns those.
+    After(Option<Event>),
+}
+
+impl Operation for ListEvents {
+    type Reply = Vec<Event>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let files = EngineFiles::new(cx.home.clone());
+        match self {
+            Self::All => files.events(),
+            Self::After(seen) => files.wait_for_events(seen.as_ref()),
+        }
+    }
+}
+
+/// What a server has found wrong in the last hour. A detached one can tell nobody directly.
+pub struct RecentProblems;
+
+impl Operation for RecentProblems {
+    type Reply = BTreeSet<String>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let is_recent_problem = |event: &Event| {
+            event.kind == EventKind::Problem
+                && Timestamp::now().duration_since(event.at).as_secs() < 3600
+        };
+        let events = EngineFiles::new(cx.home.clone()).events()?;
+        Ok(events.into_iter().filter(is_recent_problem).filter_map(|event| event.reason).collect())
+    }
+}

@@ -1,0 +1,70 @@
+//! The server itself, and its fleet.
+
+use serde::{Deserialize, Serialize};
+
+use crate::ops::context::{Context, Loan};
+use crate::ops::operation::Operation;
+use crate::protocol::wire::Empty;
+use crate::store::host::server_lock;
+use crate::store::{Fleet, FleetChange};
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StopServer {}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stopped {
+    /// False if no server was running.
+    pub stopped: bool,
+}
+
+impl Operation for StopServer {
+    type Reply = Stopped;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        Ok(Stopped { stopped: cx.server.stop()? })
+    }
+}
+
+impl Operation for Loan {
+    type Reply = Empty;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        cx.server.lend(self);
+        Ok(Empty {})
+    }
+}
+
+/// Why this host is cut off from its fleet, if it is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FleetTroubles {}
+
+impl Operation for FleetTroubles {
+    type Reply = Vec<String>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        cx.server.fleet_troubles()
+    }
+}
+
+/// A server reads this as it starts, so none may be running.
+pub struct ChangeFleet(pub FleetChange);
+
+impl Operation for ChangeFleet {
+    type Reply = ();
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        if server_lock::live_server(cx.home)?.is_some_and(|server| server.until_idle) {
+            cx.server.stop()?;
+        }
+        if server_lock::live_server(cx.home)?.is_some() {
+            return Err(Error::refused("a server is already running")
+                .hint("to change its fleet, stop it first: desk serve --stop"));
+        }
+        let disk = cx
+            .store
+            .disk()
+            .ok_or_else(|| Error::refused("only the markdown files can be shared"))?;
+        Fleet::configure(disk, self.0)
+    }
+}

@@ -1,0 +1,131 @@
+//! Changing an agent's settings, conversation or name.
+
+use std::path::PathBuf;
+
+use super::choices::{self, Choices};
+use super::{create, show, stop};
+use crate::fs::home::Home;
+use crate::ops::channel::members;
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
+use crate::ops::session::find;
+use crate::protocol::agent::Agent;
+use crate::protocol::queue::Pause;
+use crate::protocol::text::shell_word;
+use crate::protocol::{NamedAgent, SessionName};
+use crate::store::EngineFiles;
+use crate::{Error, Result};
+
+pub(crate) fn change(
+    home: &Home,
+    name: &SessionName,
+    apply: impl FnOnce(&mut NamedAgent) -> Result<()>,
+) -> Result<NamedAgent> {
+    show::require(home, name)?;
+    let _lock = home.lock_sessions()?;
+    let mut named = show::require(home, name)?;
+    let dir = named.dir.clone();
+    apply(&mut named)?;
+    // Trust is given to a folder.
+    named.agent.trusted &= named.dir == dir;
+    home.save_session(&named.clone().into())?;
+    Ok(named)
+}
+
+/// The change takes effect with the agent's next turn.
+pub struct SetAgent {
+    pub name: SessionName,
+    pub choices: Choices,
+}
+
+impl Operation for SetAgent {
+    type Reply = NamedAgent;
+
+    fn needs_operator(&self, cx: &Context<'_>) -> Result<Option<&'static str>> {
+        let agent = show::require(cx.home, &self.name)?.agent;
+        let provider = self.choices.provider.clone().unwrap_or(agent.provider.clone());
+        // Another provider may bring a wider policy from the settings.
+        let widens = choices::policy(cx.home, &Agent { provider, ..agent.clone() })
+            < choices::policy(cx.home, &agent);
+        Ok(self
+            .choices
+            .needs_operator()
+            .or(widens.then_some("an agent's policy cannot be widened")))
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        change(cx.home, &self.name, |named| self.choices.apply(cx.home, &mut named.agent))
+    }
+}
+
+/// Begins a new conversation, in another folder if one is given.
+pub struct RestartAgent {
+    pub name: SessionName,
+    pub dir: Option<PathBuf>,
+}
+
+impl Operation for RestartAgent {
+    type Reply = NamedAgent;
+
+    fn needs_operator(&self, cx: &Context<'_>) -> Result<Option<&'static str>> {
+        let agent = show::require(cx.home, &self.name)?.agent;
+        let carries_off = self.dir.is_some() && choices::is_privileged(cx.home, &agent)?;
+        Ok(carries_off
+            .then_some("an agent with permissions or variables of its own cannot be moved"))
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let dir = self.dir.map(|dir| find::folder(&dir)).transpose()?;
+        let named = change(cx.home, &self.name, |named| {
+            named.agent.conversation = named.agent.conversation.saturating_add(1);
+            named.dir = dir.unwrap_or(named.dir.clone());
+            Ok(())
+        })?;
+        stop::stop(cx.home, &named)?;
+        Ok(named)
+    }
+}
+
+/// The agent's handle changes too, in each channel where it came from the name.
+pub struct RenameAgent {
+    pub name: SessionName,
+    pub new: SessionName,
+}
+
+impl Operation for RenameAgent {
+    type Reply = NamedAgent;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let Self { name, new } = &self;
+        let home = cx.home;
+        create::check_name(home, new, Some(&show::require(home, name)?.name))?;
+        let _lock = home.lock_sessions()?;
+        let named = show::require(home, name)?;
+        create::check_name(home, new, Some(&named.name))?;
+        let files = EngineFiles::new(home.clone());
+        if files
+            .queues()?
+            .iter()
+            .any(|queue| queue.session == named.name && !queue.records.is_empty())
+        {
+            return Err(Error::refused(format!("{name} has jobs under that name")).hint(format!(
+                "wait for them, or drop them: desk engine drop {}",
+                shell_word(named.name.as_str())
+            )));
+        }
+        let pause = files.pauses()?.into_iter().find(|pause| pause.session_id == named.name);
+        if let Some(pause) = pause.clone() {
+            files.set_pause(new, Some(Pause { session_id: new.clone(), ..pause }))?;
+        }
+        home.rename_session(&named.name, new)?;
+        if pause.is_some() && named.name != *new {
+            files.set_pause(&named.name, None)?;
+        }
+        let renamed = NamedAgent { name: new.clone(), ..named.clone() };
+        home.save_session(&renamed.clone().into())?;
+        for channel in members::channels_of(cx, &named.name)? {
+            members::rebind(cx, &channel.name, &named.name, new)?;
+        }
+        Ok(renamed)
+    }
+}

@@ -1,0 +1,106 @@
+//! The settings that can be chosen for an agent, and which of them only the operator may choose.
+
+use std::path::PathBuf;
+
+use super::providers;
+use crate::fs::home::Home;
+use crate::protocol::Line;
+use crate::protocol::agent::{Agent, Face, Policy, ProviderName, Role, Thinking};
+use crate::protocol::rule::Rule;
+use crate::protocol::text::shell_word;
+use crate::protocol::variables::Variable;
+use crate::store::read_env_file;
+use crate::{Error, Result};
+
+/// What to choose or change. `Some(None)` goes back to the provider's default.
+#[derive(Clone, Debug, Default)]
+pub struct Choices {
+    pub provider: Option<ProviderName>,
+    pub model: Option<Option<Line>>,
+    pub thinking: Option<Option<Thinking>>,
+    pub permissions: Option<Policy>,
+    pub role: Option<Role>,
+    pub face: Option<Face>,
+    pub trusted: Option<bool>,
+    pub allow: Vec<Rule>,
+    pub disallow: Vec<Rule>,
+    pub env: Vec<Variable>,
+    pub unset_env: Vec<String>,
+    pub env_file: Option<Option<PathBuf>>,
+}
+
+impl Choices {
+    pub(crate) fn apply(&self, home: &Home, agent: &mut Agent) -> Result<()> {
+        if let Some(provider) = &self.provider {
+            providers::require(home, provider)?;
+            // One provider's model means nothing to another.
+            agent.model.take_if(|_| agent.provider != *provider);
+            agent.provider = provider.clone();
+        }
+        agent.model = self.model.clone().unwrap_or(agent.model.take());
+        agent.thinking = self.thinking.unwrap_or(agent.thinking);
+        agent.permissions = self.permissions.or(agent.permissions);
+        agent.role = self.role.clone().unwrap_or(std::mem::take(&mut agent.role));
+        agent.face = self.face.unwrap_or(agent.face);
+        agent.trusted = self.trusted.unwrap_or(agent.trusted);
+        self.apply_rules(&mut agent.allow)?;
+        self.apply_variables(home, agent)
+    }
+
+    /// What a session cannot do, if they give the agent more than it had or change what it runs.
+    pub(crate) fn needs_operator(&self) -> Option<&'static str> {
+        let widens = self.permissions.is_some()
+            || self.trusted == Some(true)
+            || self.env_file.is_some()
+            || !(self.allow.is_empty() && self.env.is_empty() && self.unset_env.is_empty());
+        widens.then_some("trust, variables and permissions cannot be chosen")
+    }
+
+    fn apply_rules(&self, rules: &mut Vec<Rule>) -> Result<()> {
+        if let Some(unknown) = self.disallow.iter().find(|rule| !rules.contains(rule)) {
+            return Err(Error::not_found(format!(
+                "it has no rule {}",
+                shell_word(unknown.as_str())
+            ))
+            .hint("see those that it has: ta agent show"));
+        }
+        rules.retain(|rule| !self.disallow.contains(rule));
+        for rule in &self.allow {
+            if !rules.contains(rule) {
+                rules.push(rule.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn apply_variables(&self, home: &Home, agent: &mut Agent) -> Result<()> {
+        if let Some(file) = &self.env_file {
+            let find = |file: &PathBuf| {
+                read_env_file(file)?;
+                std::path::absolute(file).map_err(|cause| Error::io("find", file, cause))
+            };
+            agent.env_file = file.as_ref().map(find).transpose()?;
+        }
+        if self.env.is_empty() && self.unset_env.is_empty() {
+            return Ok(());
+        }
+        let mut variables = home.variables(&agent.id)?;
+        variables.retain(|name, _| !self.unset_env.contains(name));
+        variables.extend(self.env.iter().map(|it| (it.name.clone(), it.value.clone())));
+        home.save_variables(&agent.id, variables)
+    }
+}
+
+/// The policy that an agent's requests are answered by.
+pub(crate) fn policy(home: &Home, agent: &Agent) -> Policy {
+    let inherited = || Some(providers::require(home, &agent.provider).ok()?.permissions);
+    agent.permissions.or_else(inherited).unwrap_or_default()
+}
+
+/// Whether the operator has given the agent something that a session must not copy or carry off.
+pub(crate) fn is_privileged(home: &Home, agent: &Agent) -> Result<bool> {
+    Ok(policy(home, agent) == Policy::Allow
+        || !agent.allow.is_empty()
+        || agent.env_file.is_some()
+        || !home.variables(&agent.id)?.is_empty())
+}

@@ -1,0 +1,69 @@
+//! Deleting an agent.
+
+use super::{show, stop};
+use crate::Result;
+use crate::ops::channel::manage::DestroyChannel;
+use crate::ops::channel::members::{self, RemoveMembers};
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
+use crate::protocol::{Channel, ChannelName, Handle, Member, NamedAgent, Routing, SessionName};
+
+/// The channels that would be deleted with an agent, because they have no other.
+pub struct SoleChannels(pub SessionName);
+
+impl Operation for SoleChannels {
+    type Reply = Vec<ChannelName>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        sole_channels(cx, &show::require(cx.home, &self.0)?)
+    }
+}
+
+fn sole_channels(cx: &Context<'_>, named: &NamedAgent) -> Result<Vec<ChannelName>> {
+    let has_other = |channel: &Channel| {
+        let counts = |m: &Member| {
+            m.has_session()
+                || (m.is_agent()
+                    && channel.routing == Routing::Everyone
+                    && m.handle != Handle::ta())
+        };
+        channel
+            .members
+            .iter()
+            .any(|member| counts(member) && member.session.as_ref() != Some(&named.name))
+    };
+    Ok(members::channels_of(cx, &named.name)?
+        .into_iter()
+        .filter(|c| !has_other(c))
+        .map(|c| c.name)
+        .collect())
+}
+
+/// Takes an agent out of its channels, and deletes it. Its transcripts stay.
+pub struct DeleteAgent {
+    pub name: SessionName,
+    /// The channels that the user has agreed to lose. One that has gained another agent since stays.
+    pub doomed: Vec<ChannelName>,
+}
+
+impl Operation for DeleteAgent {
+    type Reply = NamedAgent;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let named = show::require(cx.home, &self.name)?;
+        for channel in sole_channels(cx, &named)?.into_iter().filter(|it| self.doomed.contains(it))
+        {
+            cx.call(DestroyChannel(channel))?;
+        }
+        for channel in members::channels_of(cx, &named.name)? {
+            let member = channel.member_of_session(&named.name);
+            let handles = member.iter().map(|member| member.handle.clone()).collect();
+            cx.call(RemoveMembers { channel: channel.name, handles })?;
+        }
+        let lock = cx.home.lock_sessions()?;
+        cx.home.retire(&show::require(cx.home, &named.name)?)?;
+        drop(lock);
+        stop::stop(cx.home, &named)?;
+        Ok(named)
+    }
+}

@@ -1,0 +1,56 @@
+//! Cancelling the turn that an agent is in.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use super::show;
+use crate::agents::CANCEL_GRACE;
+use crate::error::Kind;
+use crate::fs::home::Home;
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
+use crate::protocol::{NamedAgent, SessionName};
+use crate::store::{Activity, Turns};
+use crate::{Error, Result};
+
+/// The reply is false if the agent was idle.
+pub struct StopAgent {
+    pub name: SessionName,
+    /// Whether to wait until the turn has ended.
+    pub waits: bool,
+}
+
+impl Operation for StopAgent {
+    type Reply = bool;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let named = show::require(cx.home, &self.name)?;
+        if self.waits {
+            return stop(cx.home, &named);
+        }
+        Turns::open(cx.home, &named.agent.id)?.request_stop().map(|()| true)
+    }
+}
+
+const STOP_POLL: Duration = Duration::from_millis(10);
+
+/// Cancels the turn that is under way, wherever it runs, and waits for it. False if there was none.
+pub fn stop(home: &Home, named: &NamedAgent) -> Result<bool> {
+    let turns = Turns::open(home, &named.agent.id)?;
+    if turns.activity()? == Activity::Idle {
+        return Ok(false);
+    }
+    turns.request_stop()?;
+    let started = Instant::now();
+    while turns.is_stop_requested() && turns.activity()? != Activity::Idle {
+        if started.elapsed() > CANCEL_GRACE + Duration::from_secs(1) {
+            let message = format!(
+                "{} has not stopped: the process that runs it does not respond",
+                named.name
+            );
+            return Err(Error::new(Kind::TimedOut, message));
+        }
+        sleep(STOP_POLL);
+    }
+    Ok(true)
+}

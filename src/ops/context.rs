@@ -1,0 +1,89 @@
+//! What an operation runs with: the home, the ports, its caller, and the server.
+
+use serde::{Deserialize, Serialize};
+
+use super::identity;
+use crate::Result;
+use crate::environment::Environment;
+use crate::fs::home::Home;
+use crate::ports::Parts;
+use crate::protocol::queue::Status;
+use crate::protocol::receipt::Receipt;
+use crate::protocol::wire::{EngineAction, Identity, Post, Posted, Target};
+use crate::protocol::{Channel, ChannelName, Member};
+use crate::routing::ledger::Place;
+use crate::store::{Grant, Store};
+
+/// Which channels a caller may reach.
+#[derive(Clone, Debug)]
+pub enum Scope {
+    /// All of them. The caller has the home's files, or the home's own token.
+    Home,
+    /// Those that the caller is a member of. An agent's tools are kept to these.
+    Membership,
+    /// Those that a member's token names.
+    Token(Grant),
+}
+
+#[derive(Clone)]
+pub struct Context<'a> {
+    pub home: &'a Home,
+    pub parts: &'a Parts,
+    /// The same as `parts.store`.
+    pub store: &'a dyn Store,
+    pub server: &'a dyn ServerLink,
+    pub identity: Identity,
+    pub scope: Scope,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(
+        home: &'a Home,
+        parts: &'a Parts,
+        server: &'a dyn ServerLink,
+        identity: Identity,
+        scope: Scope,
+    ) -> Self {
+        Self { home, parts, store: &*parts.store, server, identity, scope }
+    }
+
+    /// The member that the caller speaks as.
+    pub fn member<'c>(&self, channel: &'c Channel) -> Result<&'c Member> {
+        identity::resolve(channel, &self.identity)
+    }
+}
+
+/// A command's environment, lent to the round that it starts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Loan {
+    pub channel: ChannelName,
+    /// The message that starts the round.
+    pub place: Place,
+    pub env: Environment,
+}
+
+/// What only a running server can do. The server implements it, and so does a client, by calling
+/// the server, or by doing what it can on the files if none answers.
+pub trait ServerLink {
+    /// Appends the post, and sees that its recipients are woken soon.
+    fn post(&self, cx: &Context<'_>, post: Post) -> Result<Posted>;
+
+    /// Fails with [`Kind::NoServer`](crate::error::Kind::NoServer) if none answers.
+    fn statuses(&self) -> Result<Vec<Status>>;
+
+    fn act(&self, cx: &Context<'_>, action: EngineAction) -> Result<Vec<Status>>;
+
+    /// In a shared channel, this asks the other hosts too.
+    fn receipts(&self, cx: &Context<'_>, target: &Target) -> Result<Vec<Receipt>>;
+
+    /// Why this host is cut off from its fleet, if it is.
+    fn fleet_troubles(&self) -> Result<Vec<String>>;
+
+    fn lend(&self, loan: Loan);
+
+    /// Starts a lasting server if none is running.
+    fn ensure_running(&self) -> Result<()>;
+
+    /// False if none was running.
+    fn stop(&self) -> Result<bool>;
+}

@@ -1,0 +1,42 @@
+//! Sleeping until a channel changes.
+
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use crate::protocol::ChannelName;
+use crate::store::{Change, Store, Watch};
+
+/// File events are only hints, so a waiter also looks this often.
+const SWEEP: Duration = Duration::from_secs(2);
+
+/// Sleeps until a file changes. Make it before the first look, so that nothing falls in between.
+pub struct Alarm {
+    changes: Receiver<Change>,
+    deadline: Option<Instant>,
+    _watch: Watch,
+}
+
+impl Alarm {
+    pub fn new(
+        store: &dyn Store,
+        channel: Option<&ChannelName>,
+        timeout: Option<Duration>,
+    ) -> Self {
+        let (hints, changes) = mpsc::channel();
+        let on_change = Box::new(move |change| drop(hints.send(change)));
+        let _watch = store.watch(channel, on_change);
+        Self {
+            changes,
+            deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+            _watch,
+        }
+    }
+
+    /// False once the time is up.
+    pub fn sleep(&self) -> bool {
+        let left = self.deadline.map_or(SWEEP, |at| at.saturating_duration_since(Instant::now()));
+        let _ = self.changes.recv_timeout(left.min(SWEEP));
+        self.changes.try_iter().for_each(drop);
+        !left.is_zero()
+    }
+}

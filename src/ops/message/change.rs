@@ -1,0 +1,125 @@
+//! Editing and deleting a message.
+
+use serde::{Deserialize, Serialize};
+
+use super::lookup::{self, FindMessage};
+use crate::error::Kind;
+use crate::ops::context::Context;
+use crate::ops::operation::{CallFailure, Caller, Operation};
+use crate::protocol::wire::Target;
+use crate::protocol::{Body, ChannelName, Entry, Message};
+use crate::store::Transaction;
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Edit {
+    #[serde(flatten)]
+    pub target: Target,
+    pub body: Body,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Delete {
+    #[serde(flatten)]
+    pub target: Target,
+    /// Needed to delete a message that has replies.
+    #[serde(default, rename = "withThread")]
+    pub with_thread: bool,
+    /// The message, as it was seen before a request that may be repeated.
+    #[serde(skip)]
+    found: Option<Entry>,
+}
+
+impl Delete {
+    pub fn new(target: Target, with_thread: bool) -> Self {
+        Self { target, with_thread, found: None }
+    }
+}
+
+/// The message after an edit, or before a delete.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Changed {
+    pub message: Entry,
+}
+
+/// Checks that the caller may change the message.
+fn require_author(cx: &Context<'_>, Entry { conversation, message, .. }: &Entry) -> Result<()> {
+    let channel = cx.store.channel(&conversation.channel)?;
+    let (actor, Message { id, author, .. }) = (&cx.member(&channel)?.handle, message);
+    if !actor.is_human() && !author.is(actor) {
+        let message =
+            format!("@{actor} cannot change {id}: only its author, @{author}, or @human can");
+        return Err(Error::new(Kind::Forbidden, message));
+    }
+    Ok(())
+}
+
+/// Finds the message, and reads it again in a transaction, since it may have changed meanwhile.
+fn begin<'a>(
+    cx: &Context<'a>,
+    target: &Target,
+    check: impl Fn(&Entry) -> Result<()>,
+) -> Result<(Box<dyn Transaction + 'a>, Entry)> {
+    let check = |entry: &Entry| require_author(cx, entry).and_then(|()| check(entry));
+    let found = lookup::message(cx.store, &target.conversation(), &target.id)?;
+    check(&found)?;
+    let transaction = cx.store.begin(&target.channel)?;
+    let entry = transaction.message(&found.conversation, &target.id)?;
+    let entry = entry.ok_or_else(|| found.conversation.no_such_message(&target.id))?;
+    check(&entry)?;
+    Ok((transaction, entry))
+}
+
+impl Operation for Edit {
+    type Reply = Changed;
+
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.target.channel]
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let (mut transaction, mut entry) = begin(cx, &self.target, |_| Ok(()))?;
+        transaction.edit(&entry.conversation, &self.target.id, &self.body)?;
+        transaction.commit()?;
+        entry.message.body = self.body.to_string();
+        Ok(Changed { message: entry })
+    }
+}
+
+impl Operation for Delete {
+    type Reply = Changed;
+
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.target.channel]
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let id = &self.target.id;
+        let spares_replies = |entry: &Entry| {
+            if entry.replies > 0 && !self.with_thread {
+                return Err(Error::refused(format!("{id} has a thread, which would go with it"))
+                    .hint("to delete both, add --yes"));
+            }
+            Ok(())
+        };
+        let (mut transaction, entry) = begin(cx, &self.target, spares_replies)?;
+        transaction.delete(&entry.conversation, id)?;
+        transaction.commit()?;
+        Ok(Changed { message: entry })
+    }
+
+    fn make_repeatable(&mut self, server: &impl Caller) -> Result<()> {
+        self.found = Some(server.call(FindMessage(self.target.clone()))?);
+        Ok(())
+    }
+
+    fn recover(self, failure: CallFailure) -> Result<Changed> {
+        match (failure, self.found) {
+            // The try whose reply was lost has deleted it.
+            (CallFailure::RefusedRepeat(error), Some(message)) if error.kind == Kind::NotFound => {
+                Ok(Changed { message })
+            }
+            (failure, _) => Err(failure.into()),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What a message must be like to be found by a search, or to pass a view.
+
+use jiff::civil::DateTime;
+use regex::{Regex, RegexBuilder};
+
+use crate::platform::clock;
+use crate::protocol::marks::ViewFilter;
+use crate::protocol::queries::Moment;
+use crate::protocol::{Author, Entry, Handle, mention, time};
+use crate::store::MAX_MATCH_BYTES;
+use crate::{Error, Result};
+
+const MAX_QUERY_BYTES: usize = 4096;
+/// Text to find, whatever its case.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    pub regex: Regex,
+    /// Matches the stored bytes of every message that `regex` matches.
+    pub(crate) sieve: Option<regex::bytes::Regex>,
+}
+
+impl Pattern {
+    pub fn regex(query: &str) -> Result<Self> {
+        let built = RegexBuilder::new(query).case_insensitive(true).multi_line(true).build();
+        let invalid = |cause: regex::Error| {
+            let cause = cause.to_string();
+            Error::usage(format!(
+                "the pattern is invalid: {}",
+                cause.lines().last().unwrap_or_default()
+            ))
+        };
+        Ok(Self { regex: built.map_err(invalid)?, sieve: None })
+    }
+
+    pub fn literal(query: &str) -> Result<Self> {
+        if query.len() > MAX_QUERY_BYTES {
+            return Err(Error::usage("the query is over 4 KiB"));
+        }
+        // Line ends and invalid bytes are stored otherwise than they are read.
+        let piece =
+            query.split(['\n', '\u{fffd}']).max_by_key(|piece| piece.len()).unwrap_or_default();
+        let piece: String = piece.chars().take(MAX_MATCH_BYTES as usize / 4).collect();
+        let sieve =
+            regex::bytes::RegexBuilder::new(&regex::escape(&piece)).case_insensitive(true).build();
+        Ok(Self { sieve: sieve.ok(), ..Self::regex(&regex::escape(query))? })
+    }
+}
+
+/// All of these must hold.
+#[derive(Clone, Debug, Default)]
+pub struct Criteria {
+    pub text: Option<Pattern>,
+    pub author: Option<Handle>,
+    pub mentions: Option<Handle>,
+    pub has_thread: bool,
+    pub since: Option<DateTime>,
+}
+
+impl Criteria {
+    /// `me` is whoever is reading.
+    pub fn of_view(filter: &ViewFilter, me: Handle) -> Result<Self> {
+        Ok(Self {
+            text: filter.text.as_deref().map(Pattern::literal).transpose()?,
+            author: filter
+                .author
+                .as_ref()
+                .map(Author::as_str)
+                .filter(|name| !name.is_empty())
+                .map(str::parse)
+                .transpose()?,
+            mentions: filter.mentions_me.then_some(me),
+            has_thread: filter.has_thread,
+            since: None,
+        })
+    }
+
+    pub fn admits(&self, Entry { message, replies, .. }: &Entry) -> bool {
+        self.text.as_ref().is_none_or(|text| text.regex.is_match(&message.body))
+            && self.author.as_ref().is_none_or(|author| message.author.is(author))
+            && self.mentions.as_ref().is_none_or(|handle| mention::names(&message.body, handle))
+            && (!self.has_thread || *replies > 0)
+            && self.since.is_none_or(|since| !time::is_before(&message.timestamp, since))
+    }
+}
+
+pub fn local_time(moment: Moment) -> DateTime {
+    match moment {
+        Moment::Instant(at) => clock::local(at),
+        Moment::Local(at) => at,
+    }
+}

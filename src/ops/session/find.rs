@@ -1,0 +1,76 @@
+//! Finding a session by name, and the one rule for new names.
+
+use std::path::{Path, PathBuf};
+
+use crate::fs::home::Home;
+use crate::protocol::text::shell_word;
+use crate::protocol::{Session, SessionName};
+use crate::{Error, Result};
+
+/// By its name, or else by the handle that its name gives, if only one session has that.
+pub fn session(home: &Home, name: &SessionName) -> Result<Option<Session>> {
+    if let Some(session) = home.session(name)? {
+        return Ok(Some(session));
+    }
+    let mut alike = home.session_names()?;
+    alike.retain(|other| name.resembles(other));
+    match alike.as_slice() {
+        [only] => home.session(only),
+        _ => Ok(None),
+    }
+}
+
+pub fn unknown(name: &SessionName) -> Error {
+    Error::not_found(format!("there is no session {}", shell_word(name.as_str())))
+        .hint("see desk sessions list")
+}
+
+pub fn require(home: &Home, name: &SessionName) -> Result<Session> {
+    session(home, name)?.ok_or_else(|| unknown(name))
+}
+
+/// An agent has transcripts, and maybe a turn under way, so it goes only by its own command.
+pub(crate) fn refuse_agent(session: Session) -> Result<()> {
+    let Some(named) = session.into_agent() else { return Ok(()) };
+    Err(Error::refused(format!("an agent named {} already exists", named.name))
+        .hint(format!("to delete it: ta agent delete {}", shell_word(named.name.as_str()))))
+}
+
+pub(crate) fn taken(Session { name, via, .. }: &Session) -> Error {
+    Error::refused(format!("session {name} already exists, by {}: {via}", via.transport()))
+        .hint("choose another name, or add --replace")
+}
+
+/// The absolute path of a folder that exists.
+pub fn folder(path: &Path) -> Result<PathBuf> {
+    match path.canonicalize() {
+        Ok(dir) if dir.is_dir() => Ok(dir),
+        Ok(_) => Err(Error::refused(format!("{} is not a folder", path.display()))),
+        Err(cause) => Err(Error::io("use the folder", path, cause)),
+    }
+}
+
+/// Sessions and agents share one set of names, in which no two may give the same handle.
+pub(crate) fn refuse_lookalike(
+    home: &Home,
+    name: &SessionName,
+    own: Option<&SessionName>,
+) -> Result<()> {
+    match home.session_names()?.iter().find(|taken| taken.resembles(name) && Some(*taken) != own) {
+        Some(taken) => {
+            Err(Error::refused(format!("an agent or session named {taken} already exists"))
+                .hint("choose another name"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The session of exactly this name, which is about to be registered again, or for the first time.
+pub(crate) fn predecessor(home: &Home, name: &SessionName) -> Result<Option<Session>> {
+    let old = home.session(name)?;
+    match &old {
+        Some(old) => refuse_agent(old.clone())?,
+        None => refuse_lookalike(home, name, None)?,
+    }
+    Ok(old)
+}

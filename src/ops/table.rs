@@ -1,0 +1,136 @@
+//! Binds each row of the table of operations to its type, and gives the HTTP routes.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::context::Context;
+use super::operation::{Callable, Codec, Listed, Operation, Stream};
+use super::sink::Sink;
+use crate::protocol::operations::{Access, OperationRow, row, with_operations};
+use crate::protocol::wire::{self, Identity};
+use crate::{Error, Result};
+
+/// A streaming operation that has been decoded and authorized.
+pub type Opened = Box<dyn FnOnce(&Context<'_>, &mut dyn Sink) -> Result<()> + Send>;
+
+/// Serves an operation from the JSON of its request.
+#[derive(Clone, Copy)]
+pub enum Handler {
+    Call(fn(Context<'_>, &[u8]) -> Result<Value>),
+    Stream(fn(Context<'_>, &[u8]) -> Result<Opened>),
+}
+
+/// A request's JSON: the operation's fields, and beside them who is calling.
+pub fn encode<O: Serialize + Listed>(operation: &O, identity: &Identity) -> Result<Value> {
+    #[derive(Serialize)]
+    struct Envelope<'a, O> {
+        #[serde(flatten)]
+        operation: &'a O,
+        #[serde(flatten)]
+        identity: Option<&'a Identity>,
+    }
+    let identity = Some(identity).filter(|_| carries_identity(O::ROW));
+    to_value(&Envelope { operation, identity })
+}
+
+/// Other requests are the operator's. In an engine action, `sessionId` names the target.
+fn carries_identity(row: OperationRow) -> bool {
+    row.access == Access::Member
+}
+
+fn to_value(value: &impl Serialize) -> Result<Value> {
+    serde_json::to_value(value).map_err(|cause| Error::failed(cause.to_string()))
+}
+
+fn decode_request<'a, O: DeserializeOwned + Listed>(
+    cx: Context<'a>,
+    request: &[u8],
+) -> Result<(Context<'a>, O)> {
+    let operation = wire::decode(request)?;
+    if carries_identity(O::ROW) {
+        return Ok((cx.claiming(wire::decode(request)?)?, operation));
+    }
+    Ok((cx, operation))
+}
+
+/// A reply is an object with `"ok":true`. Any other value stands in it as `items`.
+pub fn encode_reply(reply: &impl Serialize) -> Result<Value> {
+    let mut fields = match to_value(reply)? {
+        Value::Object(fields) => fields,
+        other => [("items".to_owned(), other)].into_iter().collect(),
+    };
+    fields.insert("ok".into(), true.into());
+    Ok(fields.into())
+}
+
+pub fn decode_reply<T: DeserializeOwned>(mut reply: Value) -> serde_json::Result<T> {
+    let items = reply.get_mut("items").map(Value::take);
+    serde_json::from_value(items.unwrap_or(reply))
+}
+
+fn serve<O>(cx: Context<'_>, request: &[u8]) -> Result<Value>
+where
+    O: Operation<Reply: Serialize> + Listed + DeserializeOwned,
+{
+    let (cx, operation) = decode_request::<O>(cx, request)?;
+    encode_reply(&cx.call(operation)?)
+}
+
+fn open<S: Stream + Listed + Send + 'static>(cx: Context<'_>, request: &[u8]) -> Result<Opened> {
+    let (cx, operation) = decode_request::<S>(cx, request)?;
+    // Checked here too, so that a refusal can still have an HTTP status.
+    cx.authorize(S::ROW, &operation.channels())?;
+    let identity = cx.identity;
+    Ok(Box::new(move |cx, sink| Context { identity, ..cx.clone() }.stream(operation, sink)))
+}
+
+macro_rules! callable {
+    ($type:ty, Stream) => {};
+    ($type:ty, Get) => {
+        callable!($type, Post);
+    };
+    ($type:ty, Post) => {
+        impl Callable for $type {
+            const CODEC: Option<Codec<Self>> = Some(Codec { encode, decode: decode_reply });
+        }
+    };
+    ($type:ty, $other:ident) => {
+        impl Callable for $type {
+            const CODEC: Option<Codec<Self>> = None;
+        }
+    };
+}
+
+macro_rules! handler {
+    ($type:ty, Stream) => {
+        Some(Handler::Stream(open::<$type>))
+    };
+    ($type:ty, Get) => {
+        Some(Handler::Call(serve::<$type>))
+    };
+    ($type:ty, Post) => {
+        Some(Handler::Call(serve::<$type>))
+    };
+    ($type:ty, $other:ident) => {
+        None
+    };
+}
+
+macro_rules! bind_rows {
+    ($($type:ident: $name:literal, $access:ident $(($why:literal))?, $reach:ident, $offered:tt;)*) => {
+        $(
+            impl Listed for super::$type {
+                const ROW: OperationRow = row!($type: $name, $access $(($why))?, $reach, $offered);
+            }
+            callable!(super::$type, $reach);
+        )*
+
+        /// The operations that have a JSON route.
+        pub fn routes() -> impl Iterator<Item = (OperationRow, Handler)> {
+            let rows = [$((<super::$type>::ROW, handler!(super::$type, $reach))),*];
+            rows.into_iter().filter_map(|(row, handler)| Some((row, handler?)))
+        }
+    };
+}
+with_operations!(bind_rows);

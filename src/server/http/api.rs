@@ -1,0 +1,140 @@
+//! The running server, as operations see it.
+
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+
+use super::open_requests::OpenRequests;
+use crate::Result;
+use crate::agents::Host;
+use crate::fleet::{Bridge, Links, Site};
+use crate::fs::home::Home;
+use crate::ops::admin::engine;
+use crate::ops::message::{post, status};
+use crate::ops::{Context, Loan, Scope, ServerLink};
+use crate::ports::Parts;
+use crate::protocol::queue::{self, Obstacle, Status};
+use crate::protocol::receipt::Receipt;
+use crate::protocol::wire::{Conditions, EngineAction, Identity, Post, Posted, Target};
+use crate::server::loans::Loans;
+use crate::server::mailbox::Mailbox;
+use crate::store::Change;
+
+const PROBES_AT_ONCE: usize = 16;
+
+#[derive(Clone)]
+pub struct Api {
+    pub home: Home,
+    pub parts: Parts,
+    pub dispatcher: Mailbox,
+    pub host: Host,
+    pub loans: Loans,
+    pub stop: Arc<Notify>,
+    pub bridge: Bridge,
+    pub links: Links,
+    pub open_requests: Arc<OpenRequests>,
+}
+
+impl Api {
+    /// The caller is the operator, or the token's member, until its request says otherwise.
+    pub fn context(&self, scope: Scope) -> Context<'_> {
+        let identity = match &scope {
+            Scope::Token(grant) => grant.member.clone().into(),
+            _ => Identity::default(),
+        };
+        Context::new(&self.home, &self.parts, self, identity, scope)
+    }
+
+    /// The engine knows only how its last attempt went, so idle sessions are looked at now.
+    async fn probed_statuses(&self) -> Result<Vec<Status>> {
+        let mut sessions = Vec::new();
+        for group in self.dispatcher.status().await?.chunks(PROBES_AT_ONCE) {
+            let probes: JoinSet<_> =
+                group.iter().map(|status| probed(self.clone(), status.clone())).collect();
+            sessions.extend(probes.join_all().await);
+        }
+        sessions.sort_by(|a, b| a.session_id.cmp(&b.session_id));
+        Ok(sessions)
+    }
+}
+
+async fn probed(api: Api, status: Status) -> Status {
+    let (transport, name) = (&api.parts.transport, &status.session_id);
+    let obstacle = match status.state {
+        queue::State::Ready => match api.host.obstacle(name) {
+            Some(obstacle) => obstacle,
+            None => match transport.probe(name).await {
+                Ok(()) => return Status { state: transport.activity(name).await, ..status },
+                Err(obstacle) => obstacle,
+            },
+        },
+        // A prompt that has been handed over may be waiting behind a dialog.
+        queue::State::Busy => match transport.probe(name).await {
+            Err(obstacle @ Obstacle::Held(_)) => obstacle,
+            _ => return status,
+        },
+        _ => return status,
+    };
+    // With nothing queued, a turn under way needs no explaining.
+    let reason = (obstacle.state() != queue::State::Busy).then(|| obstacle.reason().to_owned());
+    Status { state: obstacle.state(), reason, ..status }
+}
+
+/// Only for threads that may block, within the runtime's context.
+impl ServerLink for Api {
+    fn post(&self, cx: &Context<'_>, post: Post) -> Result<Posted> {
+        let conversation = post.conversation();
+        let port = self.bridge.port(&post.channel);
+        let mut posted = if port.is_some() && post.conditions != Conditions::default() {
+            let (author, _) = post::author(cx, &conversation, post.join)?;
+            self.links.post_agreed(post, &author, |post| post::append(cx, post))?
+        } else {
+            post::append(cx, &post)?
+        };
+        self.dispatcher.changed(Change::Conversation(conversation));
+        if let Some(why) = port.and_then(|port| port.trouble()) {
+            posted.warnings.push(format!("other hosts get this later: {why}"));
+        }
+        Ok(posted)
+    }
+
+    fn statuses(&self) -> Result<Vec<Status>> {
+        Handle::current().block_on(self.probed_statuses())
+    }
+
+    fn act(&self, cx: &Context<'_>, action: EngineAction) -> Result<Vec<Status>> {
+        match engine::act(cx.home, cx.store, &action)? {
+            Some((session, input)) => self.dispatcher.input(session, input),
+            None if matches!(action, EngineAction::RebuildEngine) => self.dispatcher.rebuild(),
+            None => self.dispatcher.nudge_all(),
+        }
+        self.dispatcher.statuses()
+    }
+
+    fn receipts(&self, cx: &Context<'_>, target: &Target) -> Result<Vec<Receipt>> {
+        let at = target.conversation();
+        let mut receipts =
+            status::receipts(cx.home, cx.parts, &at, &target.id, &self.dispatcher.statuses()?)?;
+        self.links.ask_hosts(&at, &target.id, &mut receipts);
+        Ok(receipts)
+    }
+
+    fn fleet_troubles(&self) -> Result<Vec<String>> {
+        Ok(self.bridge.ports().filter_map(|port| port.trouble()).collect())
+    }
+
+    fn lend(&self, loan: Loan) {
+        self.loans.add(&self.home, loan);
+    }
+
+    fn ensure_running(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn stop(&self) -> Result<bool> {
+        self.stop.notify_one();
+        Ok(true)
+    }
+}

@@ -1,0 +1,45 @@
+//! Requests that last as long as their caller likes. Each has a thread, and each token a limit.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use crate::error::Kind;
+use crate::ops::Scope;
+use crate::protocol::queries::Confirmation;
+use crate::runtime::{locked, spawn_thread};
+use crate::{Error, Result};
+
+/// For one token. Each has a thread.
+const MAX_AT_ONCE: usize = 100;
+
+#[derive(Default)]
+pub struct OpenRequests {
+    /// By token's id.
+    running: Mutex<HashMap<String, Arc<()>>>,
+    /// The readers that have yet to say that they have printed what they were sent.
+    pub unconfirmed: Mutex<HashMap<Confirmation, oneshot::Sender<()>>>,
+}
+
+impl OpenRequests {
+    /// Such work must not hold up the blocking pool.
+    pub fn spawn(&self, scope: &Scope, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        let holder = if let Scope::Token(grant) = scope { grant.id.clone() } else { String::new() };
+        let (counted, runtime) =
+            (locked(&self.running).entry(holder).or_default().clone(), Handle::current());
+        if Arc::strong_count(&counted) > MAX_AT_ONCE + 1 {
+            return Err(Error::new(
+                Kind::NoServer,
+                format!("this token has {MAX_AT_ONCE} requests open already"),
+            )
+            .hint("give each runner a token of its own"));
+        }
+        let spawned = spawn_thread("stream", move || {
+            let _held = (counted, runtime.enter());
+            work();
+        });
+        spawned.map(drop)
+    }
+}

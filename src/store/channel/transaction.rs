@@ -1,0 +1,115 @@
+//! A transaction on a channel's folder: its lock, and the appends that have yet to be synced.
+
+use super::cursors::{self, Cursor};
+use super::disk::{Disk, Locked};
+use super::{members, roster};
+use crate::Result;
+use crate::error::{Error, Kind};
+use crate::protocol::wire::Conditions;
+use crate::protocol::{Body, ChannelName, Conversation, Entry, Member, Message, MessageId};
+use crate::store::fleet::revisions::{self, Revision};
+use crate::store::log::messages::{self, Written};
+use crate::store::log::post_keys::{self, Admitted};
+use crate::store::log::scanner::Scanner;
+use crate::store::port::{Attempt, ChannelChange, Transaction};
+
+pub struct DiskTransaction<'a> {
+    disk: &'a Disk,
+    folder: Locked,
+    unsynced: Vec<Written>,
+}
+
+impl<'a> DiskTransaction<'a> {
+    pub fn begin(disk: &'a Disk, channel: &ChannelName) -> Result<Self> {
+        Ok(Self { disk, folder: disk.lock(channel)?, unsynced: Vec::new() })
+    }
+
+    fn admit(
+        &self,
+        to: &Conversation,
+        message: &Message,
+        attempt: Attempt<'_>,
+        conditions: &Conditions,
+    ) -> Result<Admitted> {
+        if !conditions.is_agreed && self.disk.is_shared(&to.channel) {
+            let why = format!(
+                "#{} is shared, and a key or --if-latest needs the other hosts' agreement",
+                to.channel
+            );
+            return Err(Error::new(Kind::NoServer, why)
+                .hint("start the server, then try again: desk serve --detach"));
+        }
+        post_keys::admit(&self.folder, to, message, attempt, conditions)
+    }
+
+    fn note_revision(&self, at: &Conversation, id: &MessageId, is_delete: bool) -> Result<()> {
+        revisions::note(&self.folder, Revision { file: at.file.clone(), id: id.clone(), is_delete })
+    }
+}
+
+impl Transaction for DiskTransaction<'_> {
+    fn message(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
+        messages::find(&self.folder, &at.file, id, Scanner::find)
+    }
+
+    fn check(
+        &self,
+        to: &Conversation,
+        message: &Message,
+        attempt: Attempt<'_>,
+        conditions: &Conditions,
+    ) -> Result<()> {
+        self.admit(to, message, attempt, conditions).map(drop)
+    }
+
+    fn append(
+        &mut self,
+        to: &Conversation,
+        message: &Message,
+        attempt: Attempt<'_>,
+        conditions: &Conditions,
+    ) -> Result<MessageId> {
+        if *conditions == Conditions::default() {
+            self.unsynced.push(messages::append(&self.folder, &to.file, message, attempt)?);
+            return Ok(message.id.clone());
+        }
+        match self.admit(to, message, attempt, conditions)? {
+            Admitted::Landed(id) => Ok(id),
+            Admitted::New { id, after } => {
+                let message = Message { id, ..message.clone() };
+                post_keys::append(
+                    &self.folder,
+                    &to.file,
+                    &message,
+                    after,
+                    conditions.key.as_ref(),
+                )?;
+                Ok(message.id)
+            }
+        }
+    }
+
+    fn edit(&mut self, at: &Conversation, id: &MessageId, body: &Body) -> Result<()> {
+        self.note_revision(at, id, false)?;
+        messages::edit(&self.folder, &at.file, id, body)
+    }
+
+    fn delete(&mut self, at: &Conversation, id: &MessageId) -> Result<()> {
+        self.note_revision(at, id, true)?;
+        messages::delete(&self.folder, &at.file, id)
+    }
+
+    fn save(&mut self, change: &ChannelChange) -> Result<()> {
+        roster::save(&self.folder, &members::load_channel(&self.folder)?, change)
+    }
+
+    fn save_cursor(&mut self, member: &Member, cursor: &Cursor) -> Result<()> {
+        cursors::advance(&self.folder, &member.handle, cursor)
+    }
+
+    fn commit(self: Box<Self>) -> Result<()> {
+        // Syncing outside the lock lets concurrent posts share one flush.
+        drop(self.folder);
+        self.unsynced.into_iter().try_for_each(Written::sync)
+    }
+}
