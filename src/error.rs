@@ -16,7 +16,7 @@ pub enum Kind {
     NotFound,
     TooLarge,
     Failed,
-    /// It was written, and may not survive a power cut.
+    /// The data was written but not synced, so it may not survive a power cut.
     Unsynced,
     Usage,
     TimedOut,

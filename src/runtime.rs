@@ -8,7 +8,8 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::{Error, Result};
 
-/// One thread: the work is waiting, and whatever blocks goes to the blocking pool.
+/// Builds a single-threaded runtime. Tasks mostly wait, and blocking work goes to the blocking
+/// pool.
 pub fn new() -> Result<Runtime> {
     // tokio panics if a sandbox denies it the socket pair that it uses for signals.
     UnixStream::pair()
@@ -16,7 +17,7 @@ pub fn new() -> Result<Runtime> {
         .map_err(|cause| Error::failed(format!("cannot use sockets here: {cause}")))
 }
 
-/// For work on stdio alone, which a sandbox that denies sockets still allows.
+/// Builds a runtime for work on stdio alone, which also runs in a sandbox that denies sockets.
 pub fn without_sockets() -> Result<Runtime> {
     let built = Builder::new_current_thread().enable_time().build();
     built.map_err(|cause| Error::failed(format!("cannot start a runtime: {cause}")))
@@ -35,7 +36,7 @@ pub fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<
     spawned.map_err(|cause| Error::failed(format!("cannot start a thread: {cause}")))
 }
 
-/// One thread's panic must not spread to the others.
+/// Locks a mutex and ignores poisoning, so that one thread's panic does not spread to the others.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

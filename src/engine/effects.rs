@@ -8,14 +8,15 @@ use jiff::Timestamp;
 use crate::protocol::queue::{Event, Hold, Item, Outcome, Record};
 use crate::protocol::{ChannelName, SessionName};
 
-/// Notices beyond this many fold into counts.
+/// A queue holds this many notices. Older ones are folded into counts.
 pub const QUEUE_CAPACITY: usize = 50;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
-    /// For records and events.
+    /// The wall-clock time, which goes into records and events.
     pub wall: Timestamp,
-    /// For deadlines, which a clock set back must not stretch. Any fixed origin will do.
+    /// A monotonic time with any fixed origin, so that setting the clock back stretches no
+    /// deadline.
     pub steady: Duration,
 }
 
@@ -24,7 +25,7 @@ pub struct Now {
 pub enum Input {
     /// Its queue was read from disk. Whatever was being sent is queued again.
     Restored { records: Vec<Record>, next_seq: u64 },
-    /// In order, and from one conversation. After a crash the same items may arrive again.
+    /// New items arrived, in order and from one conversation. After a crash they may arrive again.
     Arrived(Vec<Item>),
     /// The last [`Effect::Send`] has ended.
     Finished(Outcome),
@@ -34,16 +35,16 @@ pub enum Input {
     Revert(Option<u64>),
     /// The operator has seen that what is stuck did arrive, and that the session is well.
     Idle,
-    /// One record, or all that are not being sent.
+    /// Drops one record, or all records that are not being sent.
     Drop(Option<u64>),
 }
 
-/// To be carried out in order. Saves are durable before anything that follows them.
+/// An action that the caller carries out, in order. A save must be durable before the next effect.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
     Save(SessionName, Record),
     Remove(SessionName, u64),
-    /// One prompt for all these records. To be answered with [`Input::Finished`].
+    /// Sends one prompt for all these records. The caller answers with [`Input::Finished`].
     Send(SessionName, Vec<Record>),
     Log(Event),
 }

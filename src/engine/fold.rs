@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::protocol::queue::{Folded, Item, Notice, Record};
 
-/// A digest names fewer, and a record must not grow with a channel's authors.
+/// Limits the authors in a count, so that its record stays small. A digest names even fewer.
 const MAX_AUTHORS: usize = 16;
 
 /// Starts a count, with nothing in it yet.

@@ -15,14 +15,14 @@ use crate::protocol::queue::{
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
-/// Looking at a held or offline session costs it nothing, so we look often.
+/// Checking a held or offline session does not disturb it, so the delay between checks is short.
 const LONGEST_RECHECK: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum SendPhase {
     Queued,
     Sending,
-    /// With the reason why we do not know whether it arrived.
+    /// The prompt may or may not have arrived. The string says why we cannot tell.
     SendFailed(String),
 }
 
@@ -71,7 +71,7 @@ impl Slot {
         Pending { record: self.record.clone(), state, reason }
     }
 
-    /// Why its channel keeps it waiting.
+    /// Returns why the record's channel is holding it back, if it is.
     fn held_by(&self, holds: &Holds) -> Option<String> {
         let (channel, hold) = holds.get_key_value(self.record.item.channel()?)?;
         (self.is_queued() && hold.stops(&self.record.item)).then(|| hold.reason(channel))
@@ -156,7 +156,8 @@ impl Queue {
         effects
     }
 
-    /// Returns the records that are changed counts now, and those that have vanished into them.
+    /// Folds the oldest excess notices into counts. Returns the sequence numbers of the counts that
+    /// changed, and of the notices that they absorbed.
     fn fold_overflow(&mut self) -> (BTreeSet<u64>, BTreeSet<u64>) {
         let foldable = self.slots.iter().filter(|slot| slot.is_foldable()).count();
         let mut excess = foldable.saturating_sub(QUEUE_CAPACITY);
@@ -169,8 +170,8 @@ impl Queue {
             };
             excess -= 1;
             let seq = slot.record.seq;
-            // A count must not reach across a record that it leaves out: a restart would take
-            // that for a leftover.
+            // A count's range must not span a notice that it does not include, because a restart
+            // would delete that notice as already counted.
             let previous =
                 self.slots.iter_mut().rfind(|slot| fold::is_beside(notice, &slot.record.item));
             let existing =

@@ -18,9 +18,9 @@ const DRAFT_PREFIX: &str = ".draft-";
 #[derive(Clone, Copy, Debug)]
 pub enum OpenMode {
     Read,
-    /// Read too.
+    /// Opens the file for appending and reading.
     Append,
-    /// Read, and write anywhere.
+    /// Opens the file for reading, and for writing at any offset.
     Update,
 }
 
@@ -105,7 +105,7 @@ impl Dir {
         Ok(handle.map(|handle| Self { handle, path: self.path_of(name) }))
     }
 
-    /// False if the name is taken.
+    /// Creates a folder. Returns false if the name is taken.
     pub fn make_dir(&self, name: &str) -> Result<bool> {
         match sys::mkdirat(&self.handle, name, Mode::RWXU) {
             Ok(()) => Ok(true),
@@ -151,7 +151,7 @@ impl Dir {
         self.open_or_create(name, OpenMode::Append)
     }
 
-    /// A whole file. One over `limit` comes back one byte longer than the limit.
+    /// Reads a whole file. A file over `limit` is cut to `limit + 1` bytes, so the caller can tell.
     pub fn read(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
         let Some(file) = self.open(name, OpenMode::Read)? else { return Ok(None) };
         let mut bytes = Vec::with_capacity(1024);
@@ -179,13 +179,13 @@ impl Dir {
         Ok(self.names()?.iter().any(|name| name.starts_with(DRAFT_PREFIX)))
     }
 
-    /// Removes what killed writers left. Only for a folder whose writers are all locked out.
+    /// Removes the temporary files of killed writers. All writers must be locked out of the folder.
     pub fn remove_drafts(&self) -> Result<()> {
         let names = self.names()?;
         names.iter().filter(|name| name.starts_with(DRAFT_PREFIX)).try_for_each(|n| self.remove(n))
     }
 
-    /// Sorted. Names that are not UTF-8 are none of ours.
+    /// Lists the folder's entries, sorted. Skips names that are not UTF-8, since we create none.
     pub fn names(&self) -> Result<Vec<String>> {
         let failed = |cause| Error::io("list", &self.path, cause);
         let mut names = Vec::new();
@@ -278,7 +278,8 @@ impl PendingFile<'_> {
         self.file.sync_data().map_err(|cause| self.error(cause))
     }
 
-    /// The caller syncs the folder, once for all its changes.
+    /// Syncs the file and renames it to `name`. The caller syncs the folder, once for all its
+    /// changes.
     pub fn replace(self, name: &str) -> Result<()> {
         self.sync()?;
         self.dir.rename(&self.name, name)

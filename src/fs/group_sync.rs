@@ -14,7 +14,7 @@ struct Lane {
     last: Option<((u64, u64), Instant)>,
 }
 
-/// Files that share a lane only take turns.
+/// Each file maps to a lane by its inode. Different files in one lane sync one after another.
 static LANES: [(Mutex<Lane>, Condvar); 16] =
     [const { (Mutex::new(Lane { is_syncing: false, last: None }), Condvar::new()) }; 16];
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::dir::Dir;
 use crate::{Error, Result};
 
-/// Told of damage that was worked around.
+/// A callback that is told about damage that was worked around.
 pub type Reporter = Arc<dyn Fn(&Error) + Send + Sync>;
 
 #[derive(Clone)]
@@ -44,7 +44,7 @@ impl Home {
         self.root.join("channels")
     }
 
-    /// A sandbox can be opened only to a folder that exists.
+    /// Creates `channels/`, because a sandbox can only be given access to a folder that exists.
     pub fn ensure_channels(&self) -> Result<()> {
         self.ensure_dir("channels").map(drop)
     }

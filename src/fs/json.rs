@@ -24,7 +24,7 @@ struct Envelope<'a, T> {
 
 #[derive(Deserialize)]
 struct Version {
-    /// Desk's queue records have none.
+    /// Desk 0.4's queue records have no version field.
     #[serde(default)]
     version: u32,
 }
@@ -47,7 +47,7 @@ pub fn parse<T: Versioned>(bytes: &[u8]) -> Loaded<T> {
     parsed.unwrap_or_else(|cause| Loaded::Damaged(cause.to_string()))
 }
 
-/// `None` if the file is missing, or was damaged.
+/// Reads a JSON file. Returns `None` if it is missing, or was damaged and has been set aside.
 pub fn read<T: Versioned>(home: &Home, dir: &Dir, name: &str) -> Result<Option<T>> {
     match dir.read(name, MAX_BYTES)?.as_deref().map(parse) {
         None => Ok(None),
@@ -60,7 +60,7 @@ pub fn read<T: Versioned>(home: &Home, dir: &Dir, name: &str) -> Result<Option<T
     }
 }
 
-/// For what can be rebuilt: anything unusable counts as missing.
+/// Reads a file that can be rebuilt, so an unusable one counts as missing.
 pub fn read_cache<T: Versioned>(dir: &Dir, name: &str) -> Option<T> {
     match parse(&dir.read(name, MAX_BYTES).ok()??) {
         Loaded::Sound(content) => Some(content),

@@ -1,4 +1,5 @@
-//! Kernel locks on permanent sidecar files: a kill frees them, and a rename cannot dodge them.
+//! File locks (`flock`) on permanent sidecar files. The kernel releases a killed process's lock,
+//! and replacing the guarded file by a rename does not bypass it.
 
 use std::fs::File;
 use std::io;
@@ -12,17 +13,17 @@ use super::dir::{Dir, OpenMode};
 use crate::error::Kind;
 use crate::{Error, Result};
 
-/// Longer than any rewrite, so only a stopped holder makes us give up.
+/// How long to wait for a lock. No rewrite takes this long, so only a stopped holder times us out.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// A post holds the lock for less time than a thread takes to start.
+/// We poll briefly first, because a post holds the lock for less time than a thread takes to start.
 const NAP: Duration = Duration::from_micros(100);
 const NAPS: u32 = 10;
 
-/// A look takes microseconds, unless the process that looks has been stopped.
+/// How long to wait out an [`Lock::is_held`] probe, which takes microseconds unless it is stopped.
 const LOOK_PATIENCE: Duration = Duration::from_secs(2);
 
-/// Held until dropped.
+/// An exclusive file lock, which is held until it is dropped.
 #[derive(Debug)]
 pub struct Lock(File);
 
@@ -31,7 +32,8 @@ fn is_contended(cause: &io::Error) -> bool {
 }
 
 impl Lock {
-    /// `None` if someone else has it. Someone who is only looking, with [`Self::is_held`], does not count.
+    /// Takes the lock, or returns `None` if someone else holds it. A brief probe by
+    /// [`Self::is_held`] does not count as holding it.
     pub fn try_take(dir: &Dir, name: &str) -> Result<Option<Self>> {
         let started = Instant::now();
         loop {
@@ -96,7 +98,7 @@ impl Lock {
         &self.0
     }
 
-    /// Needs no write access.
+    /// Returns whether someone holds the lock. This needs no write access.
     pub fn is_held(dir: &Dir, name: &str) -> Result<bool> {
         let Some(file) = dir.open(name, OpenMode::Read)? else { return Ok(false) };
         match FileExt::try_lock_shared(&file) {

@@ -8,7 +8,7 @@ use crate::protocol::{Conversation, Handle};
 /// Prompts that teach the `desk` command line.
 #[derive(Clone, Debug)]
 pub struct CommandPrompts {
-    /// Ends every command, for an agent whose shell would not find this home by itself.
+    /// The `--home` flag added to each command, for an agent whose shell would not find this home.
     pub(super) home_flag: String,
 }
 

@@ -3,7 +3,7 @@
 use super::briefing::roster;
 use crate::protocol::{Channel, Entry, Member, Routing};
 
-/// For an agent that is asked the same thing again.
+/// The warning for an agent that is asked again after its turn was cut off.
 pub const CUT_OFF: &str = "An earlier try at this was cut off, and some of its work may be done \
                            already. Check before you repeat anything that has side effects.";
 
@@ -12,7 +12,7 @@ pub const CUT_OFF: &str = "An earlier try at this was cut off, and some of its w
 pub struct Enclosure {
     pub name: String,
     pub location: String,
-    /// All of it, if it is text and there is room.
+    /// The file's whole content, if it is text and fits in the prompt.
     pub text: Option<String>,
 }
 
@@ -51,7 +51,7 @@ fn enclose(Enclosure { location, text, .. }: &Enclosure) -> String {
     }
 }
 
-/// Tags, so that no body can pass for another author's message.
+/// Wraps a message in tags, so that no body can pass for another author's message.
 fn quote(Entry { message, thread, .. }: &Entry) -> String {
     let body = escape(&message.body);
     let thread = thread.as_ref().map(|parent| format!(" thread=\"{parent}\"")).unwrap_or_default();

@@ -15,24 +15,24 @@ pub struct News {
     pub location: String,
     pub count: u64,
     pub authors: BTreeMap<Author, u64>,
-    /// Oldest first. Fewer than `count` when the queue overflowed.
+    /// The messages' ids, oldest first. There are fewer than `count` if the queue overflowed.
     pub ids: Vec<MessageId>,
-    /// Those whose authors are waiting for a reply in their threads.
+    /// The messages whose authors are waiting for a reply in their threads.
     pub questions: Vec<MessageId>,
 }
 
 /// The rendering port.
 pub trait Renderer: Send + Sync {
-    /// For exactly one message.
+    /// Renders the prompt for exactly one message.
     fn notice(&self, news: &News) -> String;
 
-    /// For two or more messages.
+    /// Renders the prompt for two or more messages.
     fn digest(&self, news: &[News]) -> String;
 
-    /// For a member that has just joined. `location` is that of the main conversation.
+    /// Renders the briefing for a new member. `location` is that of the main conversation.
     fn briefing(&self, channel: &Channel, member: &Handle, location: &str) -> String;
 
-    /// For a headless agent, which gets the messages themselves and no briefing.
+    /// Renders the prompt for a headless agent, which gets the messages themselves and no briefing.
     fn job(&self, brief: &JobBrief<'_>) -> String {
         job::render(brief)
     }

@@ -16,18 +16,18 @@ pub use super::policy::Policy;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Agent {
-    /// Names its folder, and outlasts a rename.
+    /// The id names the agent's folder, and stays the same when the agent is renamed.
     pub id: AgentId,
     pub provider: ProviderName,
-    /// `None` is the provider's own default, here and below.
+    /// For `model`, `thinking` and `permissions`, `None` means the provider's default.
     pub model: Option<Line>,
     pub thinking: Option<Thinking>,
     pub permissions: Option<Policy>,
     pub role: Role,
     pub face: Face,
-    /// Counts from 1. Earlier conversations keep their transcripts.
+    /// The current conversation's number, from 1. Earlier conversations keep their transcripts.
     pub conversation: u32,
-    /// Whether its folder's own hooks and MCP servers may run. An agent from before we asked may.
+    /// Whether its folder's own hooks and MCP servers may run. A file without this field means yes.
     #[serde(default = "was_trusted")]
     pub trusted: bool,
     /// The requests that are allowed without asking.
@@ -98,7 +98,7 @@ impl FromStr for Role {
     }
 }
 
-/// In rising order. Each provider gets the nearest level that it has.
+/// How much a model thinks, in rising order. Each provider gets the nearest level that it has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Thinking {
@@ -124,7 +124,7 @@ impl fmt::Display for Thinking {
 #[serde(try_from = "u8")]
 pub struct Face(u8);
 
-/// One column wide, with 256-colour codes that show on light and dark alike.
+/// Each glyph is one column wide, and each 256-colour code shows on light and dark backgrounds.
 const FACES: [(char, u8); 16] = [
     ('●', 33),
     ('▲', 166),
@@ -145,7 +145,7 @@ const FACES: [(char, u8); 16] = [
 ];
 
 impl Face {
-    /// The first of those that fewest agents wear.
+    /// Returns the first of the faces that the fewest agents use.
     pub fn least_used(worn: &[Self]) -> Self {
         let wearers = |face: &Self| worn.iter().filter(|other| *other == face).count();
         (1..=16).map(Self).min_by_key(wearers).unwrap_or(Self(1))

@@ -32,7 +32,7 @@ pub fn encode(message: &Message) -> String {
     )
 }
 
-/// Put in a block that has no author line before it gets a body which could pass for one.
+/// The author line that an edit adds to a block with none, so the new body cannot pass for one.
 pub const NO_AUTHOR: &str = "**@unknown** ·\n";
 
 /// What stands between a block's head and its end marker.
@@ -40,7 +40,7 @@ pub fn encode_body(body: &str) -> String {
     format!("\n{body}\n\n")
 }
 
-/// Empty for no replies.
+/// Encodes the line that links a message to its thread. It is empty if there are no replies.
 pub fn encode_thread_line(parent: &MessageId, replies: u64) -> String {
     match replies {
         0 => String::new(),
@@ -79,7 +79,8 @@ pub fn closing_rule(input: &[u8]) -> usize {
     rule.map_or(0, |(rest, _)| input.len() - rest.len())
 }
 
-/// The length of the rule that `input` ends with, or 0 if it is all that parts two blocks.
+/// Returns the length of the rule that ends `input`, or 0 if it is the only rule between two
+/// blocks.
 pub fn opening_rule(input: &[u8]) -> usize {
     let spare = |rule: &&str| {
         let before = input.strip_suffix(rule.as_bytes()).unwrap_or_default();

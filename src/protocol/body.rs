@@ -44,7 +44,7 @@ impl Body {
         if body.len() > Self::MAX_BYTES - FOOTER_ROOM {
             body.truncate(body.floor_char_boundary(Self::MAX_BYTES - FOOTER_ROOM));
             body += "…";
-            // Whom the lost part mentions must still be woken.
+            // Members who are mentioned in the part that was cut must still be woken.
             let handles = |text: &str| {
                 mention::find(text).into_iter().map(|m| m.handle).collect::<BTreeSet<_>>()
             };

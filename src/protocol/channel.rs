@@ -105,7 +105,7 @@ pub struct Member {
     pub supervisor: bool,
     pub muted: bool,
     pub joined: Line,
-    /// Its manifest cannot be read, and this is what else we know of it.
+    /// The member's manifest cannot be read, so the other fields come from other records.
     pub damaged: bool,
 }
 
@@ -129,12 +129,12 @@ impl Member {
         !self.kind.is_human()
     }
 
-    /// Here or on another host.
+    /// Returns whether the member has a session, on this host or another.
     pub fn has_session(&self) -> bool {
         self.session.is_some() || self.away.is_some()
     }
 
-    /// Its session, or what stands for that in our records.
+    /// Returns the member's session name, or a placeholder if its session is on another host.
     pub fn queue_name(&self) -> Option<SessionName> {
         self.session
             .clone()
@@ -158,9 +158,9 @@ pub struct Limits {
     pub max_hops: u32,
     pub max_answers: u32,
     pub max_per_agent: u32,
-    /// 0 is no limit.
+    /// How often sessions may wake each other in 10 minutes. 0 means no limit.
     pub loop_limit: u32,
-    /// A day's. 0 is no budget.
+    /// How many tokens the channel may spend in a day. 0 means no limit.
     pub budget_tokens: u64,
 }
 
@@ -176,7 +176,7 @@ pub struct Channel {
     pub goal: Line,
     pub routing: Routing,
     pub limits: Limits,
-    /// In the channel's own order, which decides the lead.
+    /// The members in the channel's own order, which decides who is the lead.
     pub members: Vec<Member>,
 }
 

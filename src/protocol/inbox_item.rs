@@ -1,4 +1,4 @@
-//! Something that is waiting for the operator: a line of the inbox, or of the `notify` command's input.
+//! An item that waits for the operator: a line of the inbox, or of the `notify` command's input.
 
 use std::fmt;
 

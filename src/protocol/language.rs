@@ -22,7 +22,7 @@ macro_rules! say {
 }
 
 impl Language {
-    /// By the first of `TA_LANGUAGE` and the locale's variables that is set.
+    /// Picks the language from the first of `TA_LANGUAGE` and the locale variables that is set.
     pub fn current() -> Self {
         let values =
             ["TA_LANGUAGE", "LC_ALL", "LC_MESSAGES", "LANG"].map(|name| std::env::var(name).ok());
@@ -113,7 +113,8 @@ impl Language {
         }
     }
 
-    /// `None` for a complete answer. `who` is the agent, or the provider if there is no agent.
+    /// Returns the error for a turn's ending, or `None` for a complete answer. `who` is the agent,
+    /// or the provider if there is no agent.
     pub fn error(self, who: &str, ending: &Ending) -> Option<Error> {
         let hint = self.remedy(&shell_word(who), ending);
         Some(Error { kind: ending.error_kind()?, message: self.cause(who, ending), hint })

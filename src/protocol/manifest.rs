@@ -59,7 +59,7 @@ impl Manifest {
         Some(value).filter(|value| !value.is_empty())
     }
 
-    /// For values that are one word, which people who expect YAML put in quotes.
+    /// Reads a one-word value and strips quotes, which people who expect YAML may add.
     fn word(&self, key: &str) -> Option<&str> {
         self.get(key).map(|value| value.trim_matches(['"', '\''])).filter(|word| !word.is_empty())
     }

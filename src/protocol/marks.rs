@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::names::Handle;
 use super::{Author, Conversation, Entry, Line, MessageId};
 
-/// Ids are unique within one file only.
+/// Identifies a message. It names the conversation too, because ids are unique only within a file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     #[serde(flatten)]

@@ -52,7 +52,7 @@ fn continues_url(c: char) -> bool {
     c.is_alphanumeric() || (c.is_ascii_graphic() && !"<>\"`)]|".contains(c))
 }
 
-/// Code of every kind, and the destinations of links.
+/// Returns the ranges in which a mention does not count: all code, and link destinations.
 fn masked_ranges(body: &str) -> Vec<Range<usize>> {
     let events = Parser::new(body).into_offset_iter();
     let definitions = events.reference_definitions().iter();

@@ -28,7 +28,7 @@ impl Author {
         self.is(&Handle::desk())
     }
 
-    /// Reduced to one word, so that a name cannot add instructions to a prompt.
+    /// Returns the name as one word, so that it cannot add instructions to a prompt.
     pub fn as_word(&self) -> String {
         let keep = |c: char| if c.is_alphanumeric() || Handle::is_inner_char(c) { c } else { '_' };
         self.0.chars().take(64).map(keep).collect()
@@ -59,7 +59,7 @@ impl fmt::Display for Author {
 pub struct Message {
     pub id: MessageId,
     pub author: Author,
-    /// In the writer's local zone. Order is file position, never this.
+    /// The time in the writer's local zone. Messages are ordered by file position, never by this.
     pub timestamp: String,
     pub body: String,
 }

@@ -64,7 +64,7 @@ impl Handle {
         self.0.eq_ignore_ascii_case(other)
     }
 
-    /// `@alpha @beta`
+    /// Formats handles as `@alpha @beta`.
     pub fn list(handles: &[Self]) -> String {
         handles.iter().map(|handle| format!("@{handle}")).collect::<Vec<_>>().join(" ")
     }
@@ -151,8 +151,8 @@ impl SessionName {
         Self("ta.self".into())
     }
 
-    /// Agents that share a process share its environment, so this names none of them. It only
-    /// tells their commands that they run in a headless agent.
+    /// The name given to the commands of any headless agent. Agents that share a process share its
+    /// environment, so the name cannot identify one of them.
     pub fn any_agent() -> Self {
         Self("ta.agent".into())
     }
@@ -215,7 +215,7 @@ impl FromStr for HostName {
     }
 }
 
-/// Unique within one conversation file only.
+/// A message's id, which is unique only within one conversation file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct MessageId(String);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Author, ChannelName, Line, Message, MessageId, block};
 
-/// How far into a file we look for it.
+/// The preamble is looked for in this many bytes at the start of a file.
 pub const MAX_BYTES: u64 = 8 * 1024;
 
 const QUOTED_LINES: usize = 6;
@@ -22,7 +22,7 @@ pub fn thread(channel: &ChannelName, parent: &Message) -> String {
     )
 }
 
-/// For a thread whose parent has yet to come.
+/// Returns the preamble of a thread whose parent message has not arrived yet.
 pub fn thread_without_quote(parent: &MessageId) -> String {
     format!("# Thread: {parent}\n\n## Messages\n")
 }

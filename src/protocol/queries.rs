@@ -9,7 +9,8 @@ use super::marks::Reaction;
 use super::wire::{Failure, Posted};
 use super::{ChannelName, Entry, Handle, Line, MessageId};
 
-/// Times in a channel are local to its home, so only there can an instant be compared with them.
+/// A point in time. Message times are local to the channel's home, so an instant can be compared
+/// with them only there.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Moment {
@@ -36,7 +37,7 @@ pub enum Preface {
     Reactions(Vec<Reaction>),
     /// The question has landed.
     Posted(Posted),
-    /// This one follows a full page: how many more messages stay unread.
+    /// Follows a full page, and says how many more messages stay unread.
     Left(u64),
 }
 
@@ -59,7 +60,8 @@ impl Preface {
 pub enum Frame {
     Preface(Preface),
     Message(Entry),
-    /// Print all so far. With a nonce, say so, and only then does it count as read.
+    /// Asks the client to print what it has. If there is a nonce, the messages count as read only
+    /// once the client confirms it.
     Flush(Option<Confirmation>),
     Done(()),
     Failed(Failure),

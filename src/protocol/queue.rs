@@ -16,7 +16,8 @@ pub struct Record {
     pub queued_at: Timestamp,
     #[serde(flatten)]
     pub item: Item,
-    /// It was sent, and seems not to have been taken. Only the operator sends it again.
+    /// Set if the prompt was sent but seems not to have been accepted. Only the operator resends
+    /// it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stuck: Option<Stall>,
 }
@@ -65,7 +66,7 @@ pub struct Notice {
     pub conversation: Conversation,
     pub message_id: MessageId,
     pub author: Author,
-    /// Only in records that Desk wrote.
+    /// Ready-made prompt text, which only records written by Desk 0.4 have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prompt: Option<String>,
 }
@@ -77,7 +78,7 @@ pub struct Job {
     #[serde(flatten)]
     pub conversation: Conversation,
     pub message_id: MessageId,
-    /// Chosen beforehand, so that intake and recovery know the answer when they see it.
+    /// The answer's id is chosen in advance, so that intake and recovery can recognise the answer.
     pub answer_id: MessageId,
 }
 
@@ -85,7 +86,7 @@ pub struct Job {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hold {
     LoopLimit,
-    /// Only jobs spend it.
+    /// The day's token budget is spent. Only jobs spend tokens, so only jobs are held.
     Budget,
 }
 
@@ -121,7 +122,8 @@ pub struct Folded {
     pub authors: BTreeMap<Author, u64>,
     pub first_id: MessageId,
     pub last_id: MessageId,
-    /// The records that this stands for, in case a crash leaves some behind.
+    /// The range of records that were folded, so that any which a crash leaves behind can be
+    /// removed.
     pub first_seq: u64,
     pub last_seq: u64,
 }
@@ -150,7 +152,7 @@ impl Item {
         }
     }
 
-    /// Of a count, the newest.
+    /// Returns the id of the item's message. For a count, that is the newest message.
     pub fn message_id(&self) -> Option<&MessageId> {
         match self {
             Self::Message(Notice { message_id, .. }) | Self::Job(Job { message_id, .. }) => {
@@ -273,7 +275,7 @@ pub enum State {
     Retrying,
     SendFailed,
     Stuck,
-    /// Its pane shows nothing. Like the next, this holds nothing back.
+    /// The session's pane shows nothing. Neither this nor `Unobservable` holds back deliveries.
     EmptyCapture,
     Unobservable,
 }
@@ -283,7 +285,7 @@ pub enum State {
 pub enum ItemState {
     Queued,
     Sending,
-    /// By a limit of its channel.
+    /// The item is held by its channel's loop limit or token budget.
     Held,
     SendFailed,
     Stuck,

@@ -60,7 +60,7 @@ impl Rule {
         (kind.to_string() == word).then_some((kind, target))
     }
 
-    /// Its words, and whether more may follow them.
+    /// Returns the words of the rule's command, and whether more arguments may follow them.
     fn command(&self) -> Option<(Words, bool)> {
         let start = self.0.strip_suffix(ANY_ARGUMENTS);
         let [words] = <[Words; 1]>::try_from(plain(start.unwrap_or(&self.0))?).ok()?;
@@ -75,7 +75,8 @@ impl Rule {
         )
     }
 
-    /// Whether the rules allow a request. Of a script, they must allow every command.
+    /// Returns whether the rules allow a request. For a script, they must allow every command in
+    /// it.
     pub fn allow(rules: &[Self], kind: ToolKind, target: &str, dir: &Path) -> bool {
         let stays = |words: &Words| matches!(&words[..], [cd, to] if cd == "cd" && dir == to);
         let is_covered =

@@ -1,4 +1,4 @@
-//! Something that can be woken, and the way to it.
+//! A session, which is something that can be woken, and the transport that reaches it.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -17,7 +17,7 @@ pub struct Session {
     pub name: SessionName,
     #[serde(rename = "type")]
     pub kind: MemberType,
-    /// Its project folder: qualifies its handle, and is where its command runs.
+    /// The session's project folder. It qualifies the session's handle, and its command runs there.
     pub dir: PathBuf,
     #[serde(flatten)]
     pub via: Via,
@@ -28,13 +28,13 @@ pub struct Session {
 pub enum Via {
     Exec {
         command: String,
-        /// In seconds.
+        /// How long the command may run, in seconds.
         #[serde(default = "Via::usual_timeout")]
         timeout: u64,
     },
     Tmux(Pane),
     Acp(Agent),
-    /// Through the hook of the Claude Code in this pane.
+    /// Delivers through the hook of the Claude Code that runs in this pane.
     Claude(Pane),
     Codex(Codex),
 }
@@ -55,7 +55,7 @@ pub struct Codex {
 #[serde(rename_all = "lowercase")]
 pub enum Binding {
     Thread(ThreadId),
-    /// Whichever this pane shows.
+    /// The thread is whichever one this pane shows.
     Pane(Pane),
 }
 
@@ -80,7 +80,8 @@ impl FromStr for ThreadId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub pid: u32,
-    /// In clock ticks since boot. It tells this process from a later one with its id.
+    /// The start time, in clock ticks since boot. It tells this process from a later one with its
+    /// id.
     pub birth: u64,
     pub at: Timestamp,
 }
@@ -88,10 +89,10 @@ pub struct Run {
 /// One tmux pane, pinned so that no other can be mistaken for it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pane {
-    /// As the user wrote it. Only shown.
+    /// The target as the user wrote it. It is shown, but not used to find the pane.
     pub target: String,
     pub socket: PathBuf,
-    /// `%N`. A restarted tmux hands these out again.
+    /// The pane's id, `%N`. A restarted tmux reuses these ids.
     pub pane: String,
     /// The tmux server's process id and start time.
     pub server: String,

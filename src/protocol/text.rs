@@ -70,7 +70,7 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
     }
 }
 
-/// FNV-1a. Its results are stored, so it can never change.
+/// Hashes bytes with FNV-1a. The hashes are stored on disk, so the algorithm can never change.
 pub fn digest(bytes: &[u8]) -> u64 {
     let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3);
     bytes.iter().fold(0xcbf2_9ce4_8422_2325, step)
@@ -91,7 +91,8 @@ string_type!(Line);
 impl Line {
     pub const MAX_BYTES: usize = 2000;
 
-    /// For text that is already in a file, where refusing would help nobody.
+    /// Makes a line of any text, truncating it. Use it for stored text, where an error helps
+    /// nobody.
     pub fn lossy(text: &str) -> Self {
         let mut line = inert_line(text);
         line.truncate(line.floor_char_boundary(Self::MAX_BYTES));

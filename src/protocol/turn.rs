@@ -24,9 +24,9 @@ pub struct Ask {
     /// Someone is at a terminal, to answer permission requests.
     #[serde(default)]
     pub attended: bool,
-    /// For the whole turn, waiting for it included.
+    /// The time limit for the whole turn, including the wait for it to start.
     pub timeout: Option<Duration>,
-    /// For the agent's silence.
+    /// How long the agent may stay silent.
     pub idle_timeout: Option<Duration>,
 }
 
@@ -51,7 +51,8 @@ impl Ask {
         }
     }
 
-    /// `compact` for `/compact now`, but nothing for `/usr/bin is full`.
+    /// Returns the slash command's name: `compact` for `/compact now`, `None` for `/usr/bin is
+    /// full`.
     pub fn slash_command(&self) -> Option<&str> {
         let name = self.text.strip_prefix('/')?.split(char::is_whitespace).next()?;
         let is_name = name.starts_with(char::is_alphabetic)
@@ -60,7 +61,7 @@ impl Ask {
     }
 }
 
-/// A stream has text in pieces as it comes; a transcript has it joined.
+/// One event of a turn. A stream carries text in pieces as it comes, and a transcript joins them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
 pub enum Step {
@@ -113,7 +114,7 @@ pub struct Permit {
     pub id: PermitId,
     pub agent: SessionName,
     pub kind: ToolKind,
-    /// Never shortened: it is what a person approves.
+    /// The target is never shortened, because it is what a person approves.
     pub target: String,
     pub expires_at: Timestamp,
 }
@@ -188,11 +189,11 @@ pub enum Note {
 pub struct Usage {
     pub input_tokens: u64,
     pub output_tokens: u64,
-    /// Cached and thinking tokens too.
+    /// The total includes cached and thinking tokens.
     pub total_tokens: u64,
     pub context_used: Option<u64>,
     pub context_size: Option<u64>,
-    /// In `currency` of the conversation.
+    /// The cost, in the conversation's `currency`.
     pub cost: Option<f64>,
     /// The provider left some model calls out, so the counts are too low.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -216,12 +217,12 @@ impl Usage {
 pub struct TurnResult {
     #[serde(flatten)]
     pub ending: Ending,
-    /// The last thing that it said. Partial unless the outcome is `answered`.
+    /// The last thing that the agent said. It is partial unless the outcome is `answered`.
     pub answer: String,
     /// It called a tool after the answer, and then said no more.
     #[serde(skip)]
     pub ended_in_tool: bool,
-    /// As the agent gave it.
+    /// The stop reason exactly as the agent gave it.
     pub stop_reason: Option<String>,
     pub usage: Usage,
 }
@@ -293,7 +294,7 @@ pub enum Ending {
         model: String,
         provider: ProviderName,
     },
-    /// Something on our side, such as a full disk.
+    /// The turn could not run because of a fault on our side, such as a full disk.
     NotRun {
         message: String,
         hint: Option<String>,

@@ -26,7 +26,7 @@ impl Variable {
     }
 }
 
-/// The value may be a secret.
+/// Prints only the name, because the value may be a secret.
 impl std::fmt::Debug for Variable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.name)

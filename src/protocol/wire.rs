@@ -58,7 +58,7 @@ pub struct Post {
     /// The author becomes a member first, unless the post is refused.
     #[serde(default)]
     pub join: bool,
-    /// With an id, posting again adds nothing.
+    /// The id to post under. Posting again with the same id adds nothing.
     pub id: Option<MessageId>,
     /// The file's last message before the first attempt, where the search for `id` stops.
     pub after: Option<MessageId>,
@@ -69,7 +69,8 @@ pub struct Post {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Conditions {
-    /// A channel takes one message under a key; a retry gets that one's id.
+    /// An idempotency key. A channel accepts one message per key, and a retry gets that message's
+    /// id.
     pub key: Option<Line>,
     /// Nobody may have posted in the conversation after this message.
     pub if_latest: Option<MessageId>,
@@ -158,7 +159,7 @@ pub struct Sessions {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Empty {}
 
-/// Every other reply.
+/// The reply to a request that failed.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub error: String,
@@ -179,5 +180,5 @@ impl From<Failure> for Error {
     }
 }
 
-/// On an upload: a stored file with this name and content will do.
+/// An upload with this header may reuse a stored file that has the same name and content.
 pub const REUSE_HEADER: &str = "desk-reuse";

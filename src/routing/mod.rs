@@ -39,7 +39,8 @@ pub trait Router: Send + Sync {
     ) -> Vec<&'a Member>;
 }
 
-/// Mentions narrow, strangers do not, and supervisors hear everything.
+/// The default router. Mentioning a member narrows the recipients, mentioning an unknown handle
+/// does not, and supervisors get every message.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mentions;
 
@@ -82,7 +83,7 @@ impl Router for Mentions {
     }
 }
 
-/// Mentions that name nobody but are a slip away from a member, each with that member.
+/// Returns the mentions that look like a typo of a member's handle, each with that handle.
 pub fn near_misses<'a>(channel: &'a Channel, body: &str) -> Vec<(Handle, &'a Handle)> {
     let mut strangers: Vec<Handle> = mention::find(body).into_iter().map(|m| m.handle).collect();
     strangers.retain(|handle| !handle.is_reserved() && channel.member(handle).is_none());

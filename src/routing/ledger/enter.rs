@@ -41,7 +41,7 @@ impl Ledger {
         if session.is_none() && !message.author.is_desk() {
             self.hear_from_outside(author.is_some_and(|member| !member.is_agent()));
         }
-        // In a team the relay limits do the work, and this catches only what escapes its rounds.
+        // With lead routing, the relay limits stop loops, so only posts outside a round count here.
         let is_limited = channel.routing == Routing::Lead;
         if session.is_some()
             && !recipients.is_empty()

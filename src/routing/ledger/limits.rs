@@ -21,7 +21,8 @@ impl Ledger {
         self.released = terminals;
     }
 
-    /// Goes by the messages' own times, so that a backlog of many hours is no loop.
+    /// Counts a post towards the loop limit. It uses the messages' own times, so that a backlog of
+    /// many hours is not taken for a loop.
     pub(super) fn count_chatter(
         &mut self,
         Arrival { channel, place, message, spare_id, now, .. }: &Arrival<'_>,
@@ -47,7 +48,7 @@ impl Ledger {
             });
         }
         self.chatter.push((place.id.clone(), at));
-        // Writers in two time zones fill two windows.
+        // Keep twice the limit, because writers in two time zones fill two separate windows.
         self.chatter.drain(..self.chatter.len().saturating_sub(2 * limit as usize));
     }
 

@@ -13,7 +13,7 @@ const WINDOW_SECONDS: u64 = 600;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DueNote {
     pub place: Place,
-    /// It cannot stand before this message.
+    /// The note can only come after this message, so a search for it stops there.
     pub after: Option<MessageId>,
     pub text: String,
 }
@@ -30,7 +30,7 @@ pub struct Ledger {
     /// The loop limit that was reached, until a human posts.
     pub(super) looped_at: Option<u32>,
     pub(super) spent: Option<(Date, u64)>,
-    /// The day and budget of the last note about it.
+    /// The day and the budget for which a "budget is spent" note was last posted.
     pub(super) budget_noted: Option<(Date, u64)>,
 }
 
@@ -41,7 +41,7 @@ pub struct Arrival<'a> {
     pub message: &'a Message,
     /// Each member that it would wake, with an answer's id if that is a job.
     pub recipients: Vec<(&'a Member, Option<MessageId>)>,
-    /// For a note, if one turns out to be due.
+    /// An unused id, for a note in case one turns out to be due.
     pub spare_id: MessageId,
     pub now: DateTime,
     pub relay: Option<&'a Relay>,
@@ -63,7 +63,7 @@ impl Ledger {
         self.rounds.iter().rfind(|round| round.opener == *place || round.posts.contains(place))
     }
 
-    /// The job whose answer, or note of failure, this is.
+    /// Returns the job whose answer, or note of failure, is at `place`.
     pub fn answered_by(&self, place: &Place) -> Option<&Wake> {
         self.job_of(place).map(|(_, wake)| wake)
     }

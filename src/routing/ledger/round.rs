@@ -22,7 +22,7 @@ pub struct Wake {
     pub at: DateTime,
     /// How many relays lie between the round's first message and this.
     pub hop: u32,
-    /// For a job, the id that its answer will have. A terminal answers as it likes.
+    /// For a job, the id that its answer will have. A terminal session's answer has no known id.
     pub answer: Option<MessageId>,
     pub is_open: bool,
     pub failure: Option<Kind>,
@@ -45,7 +45,7 @@ pub enum Cut {
     PerAgent(u32),
 }
 
-/// All that one message from outside the team sets off.
+/// All the wake-ups and posts that follow from one message from outside the team.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Round {
@@ -65,7 +65,7 @@ pub struct Round {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Relay {
     pub opener: Place,
-    /// Of those that it wakes.
+    /// The hop number of the sessions that the message wakes.
     pub hop: u32,
     pub cut: Option<(Cut, Handle)>,
 }
@@ -95,7 +95,7 @@ impl Round {
         self.wakes.iter().any(|wake| wake.is_open)
     }
 
-    /// What has come of it from `post` on.
+    /// Returns the part of the round that follows from `post` and later posts.
     pub fn since(&self, post: &Place) -> Self {
         let mut rest = self.clone();
         if let Some(at) = self.posts.iter().position(|place| place == post) {

@@ -8,7 +8,7 @@ use crate::error::Kind;
 use crate::protocol::queue::Hold;
 use crate::protocol::{Channel, FileName, Handle, MessageId, SessionName};
 
-/// After this we no longer wait for word of another host's job.
+/// After this many hours we stop waiting for another host to report on its job.
 const AWAY_HOURS: i64 = 24;
 
 /// Finished rounds are kept a while, for whoever is still printing one.

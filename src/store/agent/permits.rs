@@ -37,7 +37,7 @@ impl OpenPermit {
         Ok(Self { _lock: Lock::take(&dir, &name)?, dir, id: permit.id.clone() })
     }
 
-    /// Whether it is allowed, once someone has said.
+    /// Returns whether the request was allowed, or `None` if nobody has answered yet.
     pub fn answer(&self) -> Option<bool> {
         self.dir.read(&answer_file(&self.id), 16).ok()?.map(|answer| answer == b"allow")
     }
@@ -51,7 +51,7 @@ impl Drop for OpenPermit {
 }
 
 impl Home {
-    /// Those that expire first come first.
+    /// Lists the unanswered requests, soonest to expire first.
     pub fn permits(&self) -> Result<Vec<Permit>> {
         let Some(dir) = self.dir(DIR)? else { return Ok(Vec::new()) };
         let mut permits = Vec::new();
@@ -67,7 +67,7 @@ impl Home {
         Ok(permits)
     }
 
-    /// False if someone else has answered first.
+    /// Answers a request. Returns false if someone else answered first.
     pub fn answer_permit(&self, id: &PermitId, allow: bool) -> Result<bool> {
         let dir = self.ensure_dir(DIR)?;
         let mut draft = dir.draft()?;

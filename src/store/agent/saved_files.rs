@@ -20,14 +20,14 @@ const DIR: &str = "files";
 pub enum Content {
     Absent,
     Bytes(Vec<u8>),
-    /// Too large, or no ordinary file.
+    /// The file is too large, or is not a regular file.
     Unreadable,
 }
 
 impl Content {
     pub const MAX_BYTES: u64 = 16 * 1024 * 1024;
 
-    /// Empty if absent; `None` if it is no text.
+    /// Returns the content as text: empty if the file is absent, and `None` if it is not text.
     pub fn text(&self) -> Option<&str> {
         match self {
             Self::Absent => Some(""),

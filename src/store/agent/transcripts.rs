@@ -44,9 +44,9 @@ pub struct RemoteSession {
     pub role: Role,
     /// Whether it knows what the transcript held when it was opened.
     pub caught_up: bool,
-    /// The options that it started with, to go back to.
+    /// The options that the session started with, kept so that they can be restored.
     pub defaults: BTreeMap<String, String>,
-    /// Agents report a session's running total.
+    /// The session's cost so far. Agents report a running total, not the cost of each turn.
     pub cost: f64,
 }
 
@@ -128,7 +128,7 @@ impl Transcript {
         Ok(start + skipped.map_err(|cause| self.dir.error("read", TRANSCRIPT, cause))? as u64)
     }
 
-    /// The end of a turn is synced, and with it the whole turn.
+    /// Appends a line. The last line of a turn is synced, which makes the whole turn durable.
     pub fn append(&self, recorded: &Recorded) -> Result<()> {
         self.add_line(TRANSCRIPT, recorded)
     }

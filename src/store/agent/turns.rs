@@ -1,6 +1,7 @@
 //! Who is running an agent, and how others reach that turn: files in `agents/<id>/`.
 //!
-//! The turn may be in a server or in any `ta` process, so these are the one way in.
+//! The turn may run in a server or in any `ta` process, so these files are the only way to reach
+//! it.
 
 use std::fs::File;
 use std::io::Write;
@@ -28,7 +29,7 @@ const STALLED: &str = "stalled.json";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Activity {
     Idle,
-    /// In a channel, or for someone who asked directly.
+    /// The agent is answering in this channel, or with `None`, someone who asked it directly.
     Answering(Option<ChannelName>),
 }
 
@@ -81,7 +82,7 @@ impl Turns {
         Ok(home.dir(&format!("agents/{agent}"))?.map(|dir| Self { dir }))
     }
 
-    /// `None` while someone else runs it.
+    /// Takes the turn lock. Returns `None` while someone else is running the agent.
     pub fn try_begin(&self, channel: Option<&ChannelName>) -> Result<Option<TurnLock>> {
         let Some(lock) = Lock::try_take(&self.dir, LOCK)? else { return Ok(None) };
         self.acknowledge_stop()?;
@@ -157,7 +158,7 @@ impl Turns {
         Ok(ticket)
     }
 
-    /// The next offer, now taken.
+    /// Claims the next steering offer, and returns it with its text.
     pub fn take_steering(&self) -> Result<Option<(Ticket, String)>> {
         let Some(dir) = self.dir.dir(STEERING)? else { return Ok(None) };
         for name in dir.names()? {
@@ -172,7 +173,7 @@ impl Turns {
         Ok(None)
     }
 
-    /// False if the ticket was not in the state `from`.
+    /// Moves a ticket to the state `to`. Returns false if it was not in the state `from`.
     pub fn advance(&self, ticket: &Ticket, from: Steering, to: Steering) -> bool {
         let dir = self.dir.dir(STEERING).ok().flatten();
         dir.is_some_and(|dir| dir.rename(&ticket.file(from), &ticket.file(to)).is_ok())
@@ -185,7 +186,7 @@ impl Turns {
         dir.remove(&spent).map(|()| redeemed)
     }
 
-    /// For the stderr and stray output of a process that this agent starts.
+    /// Opens the log for the stderr and stray output of a process that this agent starts.
     pub fn open_log(&self) -> Result<File> {
         self.dir.open_log("agent.log")
     }

@@ -34,7 +34,8 @@ impl Attachment {
             .hint("compress it, or link it by its absolute path")
     }
 
-    /// Hosts cannot see which names the others have taken, so between them the content decides.
+    /// Adds a hash of the content to a name, because a host cannot see which names others have
+    /// taken.
     pub fn shared_name(name: &str, content: &File) -> io::Result<String> {
         let ((stem, extension), mark) =
             (split_extension(name), format!("-{}", &fingerprint(content)?[..12]));

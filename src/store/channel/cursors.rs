@@ -13,11 +13,12 @@ use crate::store::log::scanner::{Bookmark, Scanner};
 
 const DIR: &str = "_cursors";
 
-/// The last block read in each file. A file with no mark is unread from its start.
+/// The last block read in each file. A file with no bookmark is unread from its start.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     pub(crate) files: BTreeMap<FileName, Bookmark>,
-    /// Up to here, what is addressed to the member is read too, and the rest is not.
+    /// Up to these bookmarks, messages addressed to the member are read too, but other messages are
+    /// not.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) waited: BTreeMap<FileName, Bookmark>,
 }
@@ -55,7 +56,7 @@ impl Cursor {
         self.files.get(file).map(|mark| &mark.id)
     }
 
-    /// Past everything that is there now.
+    /// Returns a cursor that is past every message now in the channel.
     pub(crate) fn at_end(folder: &Folder) -> Result<Self> {
         let mut cursor = Self::default();
         folder.each_file(|file, mut scanner| {
@@ -65,7 +66,8 @@ impl Cursor {
         Ok(cursor)
     }
 
-    /// For a member that we did not add, whose time of joining is all that we know.
+    /// Returns a cursor at the member's join time, which is all we know of a member that we did not
+    /// add.
     fn at_joining(folder: &Folder, member: &Member) -> Result<Self> {
         let mut cursor = Self::default();
         let Ok(joined) = member.joined.as_str().parse::<DateTime>() else { return Ok(cursor) };
@@ -95,7 +97,8 @@ impl Cursor {
         if let Some(span) = scanner.find(id)? {
             return Ok(span.end);
         }
-        // Someone else deleted it. Go by time, and rather show a message twice than never.
+        // Another program deleted the bookmarked block. Go by time, and prefer repeating to
+        // skipping.
         let mut from = 0;
         while let Some(span) = scanner.next(from)?.filter(|span| span.id.stamp() < id.stamp()) {
             from = span.end;
@@ -120,7 +123,8 @@ pub fn save(folder: &Folder, handle: &Handle, cursor: &Cursor) -> Result<()> {
     json::write(&folder.dir.ensure_dir(DIR)?, &file_name(handle), cursor)
 }
 
-/// After a power cut the old one may be back, which shows messages again and hides none.
+/// Saves a cursor without syncing its folder. A power cut may bring back the old cursor, which
+/// repeats messages but hides none.
 pub fn advance(folder: &Folder, handle: &Handle, cursor: &Cursor) -> Result<()> {
     let dir = folder.dir.ensure_dir(DIR)?;
     let mut draft = dir.draft()?;
@@ -162,7 +166,7 @@ pub fn step_back(
     Ok(())
 }
 
-/// `None` if the message is not there.
+/// Returns whether the member has read a message, or `None` if the message is not there.
 pub fn standing(
     folder: &Folder,
     file: &FileName,
@@ -179,7 +183,7 @@ pub fn standing(
     if marks.is_empty() {
         return Ok(Some(Standing::Unread));
     }
-    // Only blocks from this one on can be the mark of someone who has read it.
+    // The member has read the message only if a bookmark is on this block or a later one.
     let last =
         scanner.last_where(|later| marks.contains(&&later.id) || later.start == span.start)?;
     Ok(Some(if last.is_some_and(|last| marks.contains(&&last.id)) {

@@ -53,7 +53,7 @@ impl Disk {
         Folder::open(&self.home, channel)
     }
 
-    /// Lock, then open; then settle what any write depends on.
+    /// Locks and opens a channel, then adopts it if needed and carries over any rescued blocks.
     pub(crate) fn lock(&self, channel: &ChannelName) -> Result<Locked> {
         // A mistyped name must not leave a lock file behind.
         self.open(channel)?;
@@ -68,7 +68,8 @@ impl Disk {
         Ok(Locked { folder, _lock: lock })
     }
 
-    /// For the server, which takes the lock only when there is something to settle.
+    /// Opens a channel for the server. It locks only to adopt the channel or carry over rescued
+    /// blocks.
     pub(crate) fn open_settled(&self, channel: &ChannelName) -> Result<Folder> {
         let folder = self.open(channel)?;
         if adoption::is_adopted(&folder)? && !rescue::has_bytes(&folder)? {
@@ -77,8 +78,9 @@ impl Disk {
         Ok(self.lock(channel)?.folder)
     }
 
-    /// An outside writer's block is in neither file's place between a rewrite and its carrying over.
-    /// To call it deleted then would drop its delivery.
+    /// Runs `look`, and if it finds nothing, again after carrying over rescued blocks. Just after a
+    /// rewrite, an outside writer's block may be only in the replaced file, and treating it as
+    /// deleted would drop its delivery.
     pub(crate) fn look_twice<T>(
         &self,
         channel: &ChannelName,

@@ -61,7 +61,8 @@ impl Folder {
         self.read(&FileName::Root)?.ok_or_else(|| no_such_channel(&self.home, &self.name))
     }
 
-    /// root.md first, then the threads by their parents' ids.
+    /// Lists the conversation files: root.md first, then the threads in order of their parents'
+    /// ids.
     pub fn files(&self) -> Result<Vec<FileName>> {
         Ok(self.dir.names()?.iter().filter_map(|name| name.parse().ok()).collect())
     }

@@ -44,8 +44,8 @@ fn read(dir: &Dir, name: &str, handle: Handle) -> Result<Option<Result<(Manifest
     }
 }
 
-/// A damaged manifest is reported, and stays in place: an editor may be halfway through saving it.
-/// If we knew its member, that goes on with its last session, and so misses nothing.
+/// Loads the members. A damaged manifest is reported but left in place, because an editor may be
+/// halfway through saving it. A known member then keeps its last session, and so misses nothing.
 pub(crate) fn load(folder: &Folder, settings: &ChannelSettings) -> Result<Vec<Member>> {
     let mut members: Vec<Member> = Vec::new();
     let dir = folder.dir.dir(DIR)?;

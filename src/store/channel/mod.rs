@@ -1,4 +1,4 @@
-//! A channel's folder: its members, read marks, attachments and settings.
+//! A channel's folder: its members, bookmarks, attachments and settings.
 
 pub mod attachments;
 pub mod cursors;

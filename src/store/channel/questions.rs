@@ -26,7 +26,7 @@ impl Versioned for Waiter {}
 pub struct OpenQuestion {
     dir: Dir,
     id: MessageId,
-    /// `None` if a retry of the same question has it.
+    /// The question's lock, or `None` if a retry of the same question holds it.
     lock: Option<Lock>,
 }
 
@@ -38,7 +38,7 @@ impl Drop for OpenQuestion {
     }
 }
 
-/// The lock tells a waiter from what a killed one left.
+/// Returns whether the author is still waiting. A killed author leaves the file, but not its lock.
 pub(crate) fn is_open(folder: &Folder, id: &MessageId) -> bool {
     folder
         .dir

@@ -27,7 +27,7 @@ impl MarkItem for View {
     const FILE: &str = "views.json";
 }
 
-/// Untyped, so that an item which we do not understand is written back whole.
+/// The items stay untyped, so that one which we do not understand is written back whole.
 #[derive(Default, Serialize, Deserialize)]
 struct MarkFile {
     items: Vec<Value>,

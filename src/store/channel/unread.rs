@@ -1,4 +1,4 @@
-//! What lies past a member's marks, oldest first across a channel's files.
+//! Reads the messages past a member's bookmarks, oldest first across a channel's files.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -14,18 +14,19 @@ use crate::store::log::reading::Entries;
 use crate::store::log::scanner::Scanner;
 use crate::store::queries::VisitUnread;
 
-/// Further files are opened again for each run of messages, since there can be thousands.
+/// Only this many files stay open, since there can be thousands. Others are reopened as needed.
 const OPEN_FILES: usize = 4;
 
 /// A file with something unread.
 struct UnreadFile {
     file: FileName,
     scanner: Option<Scanner>,
-    /// Its end at the first look, so that a slow reader of busy files comes to an end too.
+    /// The file's last message when the walk began. Stopping there lets a slow reader finish.
     last: MessageId,
 }
 
-/// The time of a source's next message, and its number. The main conversation comes first, and wins a tie.
+/// The time of a file's next message, and the file's index. The main conversation is first, so it
+/// wins a tie.
 type Head = (String, usize);
 
 struct Walk<'a> {
@@ -36,7 +37,7 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// Where to go on from, and where a wait has got to.
+    /// Returns the offset to resume from, and the offset that waits have reached.
     fn start(&self, file: &FileName, scanner: &mut Scanner) -> Result<(u64, u64)> {
         let waited = Cursor::past(self.cursor.waited.get(file), scanner)?;
         let read = self.cursor.resume(file, scanner)?;
@@ -94,7 +95,7 @@ impl Walk<'_> {
                 break;
             }
             from = span.end;
-            // An id may stand twice, so only a file that has grown is left here.
+            // An id may appear twice, so stop at `last` only if the file has grown since.
             if taken.insert(span).id == *last && scanner.last()?.is_none_or(|end| end.id != *last) {
                 break;
             }
@@ -124,7 +125,8 @@ pub fn walk(
 }
 
 impl Home {
-    /// Keeps two waits of one member from taking the same message. `None` in a home that we cannot write.
+    /// Takes a lock that keeps two waits of one member from taking the same message. Returns `None`
+    /// in a home that we cannot write.
     pub fn lock_waiting(
         &self,
         channel: &ChannelName,

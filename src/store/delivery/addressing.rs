@@ -1,4 +1,4 @@
-//! The first mentions of messages that were edited before they were routed.
+//! The original mentions of messages that were edited before they were routed.
 //!
 //! Only the mentions are kept, so that text which was edited out is gone.
 
@@ -19,7 +19,7 @@ pub fn keep(intake: &Dir, file: &FileName, message: &Message) -> Result<()> {
     if dir.has(&name)? { Ok(()) } else { dir.write(&name, body.as_bytes()) }
 }
 
-/// Puts the first mentions in place of edited bodies. Returns what to [`forget`] once routed.
+/// Replaces edited bodies with their original mentions. Returns what to [`forget`] once routed.
 pub fn restore(intake: &Dir, file: &FileName, batch: &mut [Message]) -> Result<Vec<String>> {
     let Some(dir) = intake.dir(DIR)? else { return Ok(Vec::new()) };
     let (mut used, kept) = (Vec::new(), dir.names()?);

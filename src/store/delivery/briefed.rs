@@ -6,7 +6,7 @@ use crate::fs::dir::{Dir, OpenMode};
 use crate::protocol::{Handle, Member, SessionName};
 use crate::store::channel::folder::Folder;
 
-/// An empty file. Its name holds the session, so that a new session is briefed again.
+/// Returns the marker file's name. It includes the session, so a new session is briefed again.
 fn briefed_name(member: &Member) -> Option<String> {
     Some(format!("{}{}", briefed_prefix(&member.handle), member.session.as_ref()?))
 }

@@ -43,7 +43,7 @@ impl EngineFiles {
         Ok(())
     }
 
-    /// Those after `seen`, once there are any. All are new if it has left the ring.
+    /// Waits for events after `seen`, and returns them. If `seen` has left the ring, all are new.
     pub fn wait_for_events(&self, seen: Option<&Event>) -> Result<Vec<Event>> {
         let mut known = None;
         loop {
@@ -61,7 +61,7 @@ impl EngineFiles {
         }
     }
 
-    /// Oldest first. Lines in another form, such as Desk's, are passed over.
+    /// Returns the events, oldest first. Lines in another format, such as Desk 0.4's, are skipped.
     pub fn events(&self) -> Result<Vec<Event>> {
         let Some(dir) = self.dir()? else { return Ok(Vec::new()) };
         let bytes = newest_events(&dir, 2 * MAX_EVENT_BYTES)?;

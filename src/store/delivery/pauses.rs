@@ -25,7 +25,7 @@ impl EngineFiles {
         self.pauses_or(&[])
     }
 
-    /// If the file is missing or damaged, `known` stands, and is written again.
+    /// Reads the pauses. If the file is missing or damaged, writes `known` back and returns that.
     pub fn pauses_or(&self, known: &[Pause]) -> Result<Vec<Pause>> {
         let stored = self.dir()?.map(|dir| json::read(&self.home, &dir, PAUSES)).transpose()?;
         if let Some(Pauses { items }) = stored.flatten() {

@@ -17,7 +17,7 @@ impl Versioned for Record {}
 #[derive(Debug)]
 pub struct StoredQueue {
     pub session: SessionName,
-    /// In order.
+    /// The records, in order of their sequence numbers.
     pub records: Vec<Record>,
     pub next_seq: u64,
 }
@@ -93,7 +93,7 @@ impl EngineFiles {
         Ok(queue)
     }
 
-    /// Returns once all are durable. They become visible in the order given.
+    /// Saves records, and returns once all are durable. They become visible in the order given.
     pub fn save(&self, session: &SessionName, records: &[&Record]) -> Result<()> {
         let dir = self.ensure_dir()?.ensure_dir(QUEUES)?.ensure_dir(session.as_str())?;
         for group in records.chunks(SYNC_GROUP) {

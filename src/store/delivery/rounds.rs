@@ -1,4 +1,5 @@
-//! `state/rounds/<channel>.json`: outside `channels/`, so that no sandboxed agent resets its limits.
+//! `state/rounds/<channel>.json`: a channel's ledger. It is outside `channels/`, so that a
+//! sandboxed agent cannot reset its limits.
 
 use crate::Result;
 use crate::fs::json::{self, Versioned};
@@ -21,7 +22,7 @@ impl Home {
         json::write(&self.ensure_dir(DIR)?, &format!("{channel}.json"), ledger)
     }
 
-    /// A channel that is made again starts afresh.
+    /// Removes a channel's ledger, so that a new channel with the same name starts afresh.
     pub(crate) fn forget_ledger(&self, channel: &ChannelName) {
         // A sandbox may keep us out, and a stale ledger costs little.
         let _ = self.dir(DIR).map(|dir| dir.map(|dir| dir.remove(&format!("{channel}.json"))));

@@ -82,7 +82,8 @@ impl Home {
         self.path().join(DIR)
     }
 
-    /// Writes a file for headless agents to read. It is named by its content, so equal starts stay equal.
+    /// Writes a file for headless agents to read. It is named by a hash of its content, so the same
+    /// content always gives the same path.
     pub fn save_for_agents(&self, content: &str, extension: &str) -> Result<PathBuf> {
         let dir = self.ensure_dir(&format!("{DIR}/.agents"))?;
         let name = format!("{:016x}.{extension}", digest(content.as_bytes()));
@@ -123,7 +124,7 @@ impl RunFiles {
         written.map_err(|cause| self.dir.error("write", name, cause))
     }
 
-    /// `None` until a hook has run.
+    /// Returns what the hooks have reported, or `None` until a hook has run.
     pub fn state(&self) -> Option<RunState> {
         json::read_cache(&self.dir, STATE)
     }
@@ -139,7 +140,7 @@ impl RunFiles {
         Ok(result)
     }
 
-    /// Through the open folder, because a socket's path may have only 107 bytes.
+    /// Returns a path through the open folder, because a socket's path may have only 107 bytes.
     fn short_path(&self, name: &str) -> PathBuf {
         system::short_path(self.dir.as_file(), self.dir.path(), name)
     }
@@ -153,7 +154,7 @@ impl RunFiles {
         self.dir.stat(name).ok()?.map(|stat| stat.st_ino)
     }
 
-    /// Tells one listener's socket from the next.
+    /// Returns the socket's inode, which tells one listener's socket from the next.
     pub fn socket_id(&self, socket: Socket) -> Option<u64> {
         self.inode(socket.file_name())
     }

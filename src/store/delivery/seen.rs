@@ -91,7 +91,8 @@ impl SeenLog {
         Ok(hashes)
     }
 
-    /// Not synced: after a power cut this can only lag, which repeats a notice and loses none.
+    /// Records a batch as seen, without syncing. After a power cut the record can only lag, which
+    /// repeats a notice but loses none.
     fn commit(&mut self, batch: &[Message], position: Checkpoint) -> Result<()> {
         let failed = |cause| self.dir.error("write", &self.name, cause);
         if self.count == 0 {
@@ -110,7 +111,7 @@ fn log_name(file: &FileName) -> String {
     format!("{file}.seen")
 }
 
-/// Never created here: an empty one would mean "adopted, and nothing seen yet".
+/// Opens `_intake/` but never creates it: an empty one would mean "adopted, and nothing seen yet".
 pub(super) fn state_dir(folder: &Folder) -> Result<Dir> {
     folder.dir.dir(DIR)?.ok_or_else(|| folder.dir.error("open", DIR, std::io::ErrorKind::NotFound))
 }
@@ -118,14 +119,14 @@ pub(super) fn state_dir(folder: &Folder) -> Result<Dir> {
 /// Takes out of `ids` those that are in the file, or have been.
 pub fn drop_known(folder: &Folder, file: &FileName, ids: &mut HashSet<u64>) -> Result<()> {
     let Some(mut scanner) = folder.read(file)? else { return Ok(()) };
-    // What lies before the position was in the log before the position was.
+    // Blocks before the checkpoint were logged before it was saved, so only later ones are scanned.
     let resume = SeenLog::open(folder, file)?.position.resume(&mut scanner)?;
     scanner.each(resume.unwrap_or(0), |_, span| {
         ids.remove(&span.id.digest());
         Ok(())
     })?;
     let (log, mut words) = (SeenLog::open(folder, file)?, vec![[0; 8]; WORDS_AT_ONCE]);
-    // A few bits of each id spare nearly all of the log a lookup.
+    // A filter on the low 16 bits of each id avoids a set lookup for nearly all of the log.
     let (mut sieve, slot) = (vec![false; 1 << 16], |id: u64| usize::from(id as u16));
     ids.iter().for_each(|id| sieve[slot(*id)] = true);
     for first in (0..log.count).step_by(words.len()) {
@@ -138,12 +139,12 @@ pub fn drop_known(folder: &Folder, file: &FileName, ids: &mut HashSet<u64>) -> R
     Ok(())
 }
 
-/// Sorted.
+/// Returns the hashes of all ids seen in a file, sorted.
 pub fn seen(folder: &Folder, file: &FileName) -> Result<Vec<u64>> {
     SeenLog::open(folder, file)?.recent(u64::MAX)
 }
 
-/// Also true of a file that has only been rewritten.
+/// Returns whether a file may have unseen blocks. A rewritten file counts, even if none is new.
 pub fn has_unseen(folder: &Folder, file: &FileName) -> Result<bool> {
     let Some(mut scanner) = folder.read(file)? else { return Ok(false) };
     let resume = SeenLog::open(folder, file)?.position.resume(&mut scanner)?;
@@ -196,7 +197,7 @@ pub fn drain(
     Ok(total)
 }
 
-/// Call before editing a message. If it has yet to be routed, that goes by its first mentions.
+/// Call this before editing a message, so that an unrouted one is routed by its original mentions.
 pub fn keep_addressing(folder: &Folder, file: &FileName, message: &Message) -> Result<()> {
     let log = SeenLog::open(folder, file)?;
     match log.recent(u64::MAX)?.binary_search(&message.id.digest()) {

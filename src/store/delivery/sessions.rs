@@ -90,7 +90,7 @@ impl Home {
         Ok(found.into_iter().max_by_key(|(when, _)| *when).map(|(_, named)| named))
     }
 
-    /// One step, so that no crash leaves two sessions or none.
+    /// Renames a session in one atomic step, so that no crash leaves two sessions or none.
     pub fn rename_session(&self, from: &SessionName, to: &SessionName) -> Result<()> {
         let dir = self.ensure_dir(DIR)?;
         dir.rename(&file_name(from), &file_name(to))?;

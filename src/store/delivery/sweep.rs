@@ -10,7 +10,7 @@ use crate::protocol::{ChannelName, FileName};
 use crate::runtime::locked;
 use crate::store::channel::folder::Folder;
 
-/// For each channel, the signatures of those files.
+/// For each channel, the signatures of the files that had no unseen blocks.
 #[derive(Clone, Debug, Default)]
 pub struct Settled(Arc<Mutex<HashMap<ChannelName, HashSet<u64>>>>);
 
@@ -27,7 +27,7 @@ impl Settled {
         let before = channels.remove(&folder.name).unwrap_or_default();
         let (mut files, now) = (folder.files()?, channels.entry(folder.name.clone()).or_default());
         files.retain(|file| {
-            // Taken before the look, so that a write in between counts as a change.
+            // The signature is taken before the check, so a write in between counts as a change.
             let settled = signature(folder, file)
                 .filter(|it| before.contains(it) || seen::has_unseen(folder, file) == Ok(false));
             now.extend(settled);

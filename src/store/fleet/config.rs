@@ -1,4 +1,4 @@
-//! Which broker and channels. It is kept, so that every later server of this home joins too.
+//! The fleet's broker and shared channels. They are saved, so later servers of this home join too.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -17,7 +17,7 @@ use crate::{Error, Result};
 const FLEET: &str = "fleet.json";
 const HOST: &str = "host.json";
 
-/// Files, by absolute path.
+/// The absolute paths of the files that authenticate the connection to the broker.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credentials {
     pub creds: Option<PathBuf>,
@@ -35,7 +35,7 @@ pub struct Fleet {
     pub channels: BTreeSet<ChannelName>,
 }
 
-/// What is not given stays as it was.
+/// A change to the fleet settings. Whatever is not given stays as it was.
 #[derive(Clone, Default)]
 pub struct FleetChange {
     /// Addresses with commas between them, or `off`.
@@ -60,7 +60,8 @@ fn server(text: &str, allows_plaintext: bool) -> Result<String> {
     Ok(url.into())
 }
 
-/// It outlasts leaving. Its random end tells apart two homes on one machine.
+/// Returns this host's name, which is kept after leaving a fleet. Its random suffix tells apart two
+/// homes on one machine.
 fn own_name(files: &FleetFiles) -> Result<HostName> {
     if let Some(name) = files.read(HOST)? {
         return Ok(name);
@@ -72,7 +73,7 @@ fn own_name(files: &FleetFiles) -> Result<HostName> {
     files.write(HOST, name.clone()).map(|()| name)
 }
 
-/// Its messages stay, and the members of other hosts go.
+/// Stops sharing a channel. Its messages stay, and the members on other hosts are removed.
 fn stop_sharing(disk: &Disk, channel: &ChannelName) -> Result<()> {
     if !disk.is_shared(channel) {
         return Ok(());
@@ -139,7 +140,7 @@ impl Fleet {
         FleetFiles::of_home(home).read(FLEET)
     }
 
-    /// For `doctor`. `troubles` is what the server answered.
+    /// Describes the fleet's health for `doctor`. `troubles` is what the server answered.
     pub fn examine(&self, disk: &Disk, troubles: Result<Vec<String>>) -> Result<String> {
         let names: Vec<_> = self.channels.iter().map(|channel| format!("#{channel}")).collect();
         let shares = format!("host {} shares {}", self.host, names.join(", "));
@@ -156,7 +157,7 @@ impl Fleet {
         self.channels.iter().find(|it| !here.contains(it)).map_or(Ok(shares), |it| Err(nowhere(it)))
     }
 
-    /// Only while no server runs.
+    /// Applies a change to the fleet settings. Call this only while no server is running.
     pub fn configure(disk: &Disk, wish: FleetChange) -> Result<()> {
         let (files, old) = (FleetFiles::of_home(disk.home()), Self::load(disk.home())?);
         let new = wish.fleet(old.as_ref(), &files)?;

@@ -1,4 +1,5 @@
-//! `state/fleet/`: a host's own records. Outside `channels/`, where no sandboxed agent forges a hop.
+//! `state/fleet/`: a host's own records. They are outside `channels/`, so that a sandboxed agent
+//! cannot forge a hop count.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -45,7 +46,7 @@ impl FleetFiles {
         json::write(&self.home.ensure_dir(&self.folder)?, name, &Stored { content })
     }
 
-    /// Sorted.
+    /// Lists the JSON files whose names start with `prefix`, sorted.
     pub fn names(&self, prefix: &str) -> Result<Vec<String>> {
         let mut names = self.home.dir(&self.folder)?.map_or(Ok(Vec::new()), |dir| dir.names())?;
         names.retain(|name| name.starts_with(prefix) && name.ends_with(".json"));
@@ -56,7 +57,7 @@ impl FleetFiles {
         self.home.dir(&self.folder)?.map_or(Ok(()), |dir| dir.remove(name))
     }
 
-    /// Only while nothing writes here.
+    /// Removes leftover temporary files. Call this only while nothing is writing in the folder.
     pub fn remove_drafts(&self) -> Result<()> {
         self.home.dir(&self.folder)?.map_or(Ok(()), |dir| dir.remove_drafts())
     }

@@ -35,7 +35,8 @@ fn is_known(folder: &Folder, file: &FileName, id: &MessageId) -> Result<bool> {
     seen::drop_known(folder, file, &mut ids).map(|()| ids.is_empty())
 }
 
-/// False if the parent has been deleted. One that has yet to come gets its thread all the same.
+/// Creates a thread's file, even if its parent has yet to arrive. Returns false if the parent has
+/// been deleted.
 fn ensure_thread(folder: &Folder, parent: &MessageId) -> Result<bool> {
     let name = FileName::Thread(parent.clone()).to_string();
     if folder.dir.has(&name)? {
@@ -80,7 +81,8 @@ impl Disk {
         ids.iter().map(|id| one(id)).collect()
     }
 
-    /// Visits what intake has passed, except what `live` names when it is asked just after.
+    /// Visits the messages that intake has seen, except those that `live` returns. `live` is called
+    /// just after the seen ids are read.
     pub fn history(
         &self,
         at: &Conversation,
@@ -98,7 +100,7 @@ impl Disk {
         })
     }
 
-    /// Appends those that have never been here. `announce` is told of them first.
+    /// Appends the messages that this file has never held, after passing them to `announce`.
     pub fn import(
         &self,
         at: &Conversation,
@@ -128,7 +130,8 @@ impl Disk {
             .map_err(|cause| Error::io("sync", scanner.path(), cause))
     }
 
-    /// Another host's edit, or with no body its delete. An edit of ours that is on its way comes later, and wins.
+    /// Applies another host's edit, or its delete if there is no body. A pending edit of ours will
+    /// reach the other hosts later, so it wins over their edit.
     pub fn revise(&self, at: &Conversation, id: &MessageId, body: Option<&Body>) -> Result<()> {
         let folder = self.lock(&at.channel)?;
         let is_ours =
@@ -141,7 +144,8 @@ impl Disk {
         revised.or_else(|error| if error.kind == Kind::NotFound { Ok(()) } else { Err(error) })
     }
 
-    /// The file appears with its last chunk, and replaces none.
+    /// Stores one chunk of an attachment. The file appears with its last chunk, and overwrites
+    /// nothing.
     pub fn import_chunk(
         &self,
         channel: &ChannelName,
@@ -159,7 +163,7 @@ impl Disk {
             return Ok(());
         }
         let partial = format!(".arriving-{transfer:08x}");
-        // A gap means that its start is no longer in the stream.
+        // A gap means that the attachment's first chunks are no longer in the stream.
         if dir.has(name)?
             || dir.stat(&partial)?.map_or(0, |stat| stat.st_size.unsigned_abs()) < *offset
         {

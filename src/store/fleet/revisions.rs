@@ -1,4 +1,4 @@
-//! `_fleet/`: marks a channel as shared, and notes each edit or delete that other hosts have yet to get.
+//! `_fleet/`: marks a channel as shared, and records the edits and deletes still to be sent.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,10 +11,10 @@ use crate::store::channel::folder::Folder;
 
 const DIR: &str = "_fleet";
 
-/// In there while the channel is not shared. Edits are still noted, in case it is again.
+/// This file exists while the channel is unshared. Edits are still noted, in case sharing resumes.
 const LEFT: &str = "v1.left";
 
-/// It names the message only. Its text is read when it is sent.
+/// A pending edit or delete. It only names the message, whose text is read when it is sent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Revision {
@@ -25,7 +25,8 @@ pub struct Revision {
 
 impl Versioned for Revision {}
 
-/// Call under the lock, before the change: a crash in between then costs only a needless sending.
+/// Records a revision. Call this under the lock and before the change, so that a crash in between
+/// costs only a needless send.
 pub(crate) fn note(folder: &Folder, revision: Revision) -> Result<()> {
     folder
         .dir
@@ -66,7 +67,7 @@ impl Disk {
         if is_shared { dir.remove(LEFT) } else { dir.write(LEFT, b"") }
     }
 
-    /// Has a message sent round as it is now, or as deleted.
+    /// Queues a message to be sent to the other hosts again, as it is now or as deleted.
     pub fn revise_again(&self, at: &Conversation, id: &MessageId) -> Result<()> {
         note(
             &*self.lock(&at.channel)?,
@@ -74,7 +75,8 @@ impl Disk {
         )
     }
 
-    /// Each with its name. All have been carried out, or never will be.
+    /// Returns the pending revisions with their file names. They are read under the lock, so each
+    /// has been applied here or never will be.
     pub fn revisions(&self, channel: &ChannelName) -> Result<Vec<(String, Revision)>> {
         if revisions(&self.open(channel)?)?.is_empty() {
             Ok(Vec::new())

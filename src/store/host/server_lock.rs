@@ -45,11 +45,12 @@ impl ServerInfo {
     }
 }
 
-/// The right to be this home's server, held for life. The kernel lets only one process have it.
+/// The file lock that allows one server for each home. A server holds it until it exits.
 #[derive(Debug)]
 pub struct ServerLock {
     state: Dir,
-    /// The lock is taken once the address is published: it vouches for `server.json`.
+    /// This second lock is taken once the address is published, and shows that `server.json` is
+    /// current.
     published: Option<(Lock, ServerInfo)>,
     lock: Lock,
 }

@@ -52,7 +52,7 @@ impl Default for Settings {
     }
 }
 
-/// A misspelt `permissions` must not pass in silence.
+/// One provider's settings. Unknown fields are refused, so a misspelt `permissions` is noticed.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct ProviderSettings {
@@ -86,7 +86,8 @@ fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
 }
 
 impl Home {
-    /// It may be a link into the user's dotfiles.
+    /// Reads `settings.json`. Symlinks are followed, since it may be a link into the user's
+    /// dotfiles.
     pub fn settings(&self) -> Result<Settings> {
         let (path, mut bytes) = (self.path().join("settings.json"), Vec::new());
         match std::fs::File::open(&path)

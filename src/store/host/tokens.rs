@@ -15,7 +15,7 @@ const DIR: &str = "state/tokens";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Grant {
-    /// The start of the hash. No secret.
+    /// The start of the token's hash, which is not secret.
     pub id: String,
     pub member: Handle,
     pub channels: Vec<ChannelName>,
@@ -59,7 +59,7 @@ impl Home {
         Ok(grants)
     }
 
-    /// Oldest first.
+    /// Lists the grants, oldest first.
     pub fn grants(&self) -> Result<Vec<Grant>> {
         Ok(self.named_grants()?.into_iter().map(|(_, grant)| grant).collect())
     }

@@ -8,8 +8,8 @@ use crate::{Error, Result};
 
 impl Home {
     pub fn watch_state(&self, on_change: impl Fn() + Send + 'static) -> Result<Watch> {
-        // Not writes, which a server's heartbeat makes every second. The end of a turn or of a server
-        // shows as the closing of its lock, also after a kill.
+        // Writes are not watched, because a server's heartbeat makes one every second. The end of a
+        // turn or of a server shows as the closing of its lock, even after a kill.
         let kinds = EventKindMask::CREATE
             | EventKindMask::REMOVE
             | EventKindMask::MODIFY_NAME

@@ -1,4 +1,5 @@
-//! The ids that the answers to a keyed question will have. A retry may outlast the round's record.
+//! The ids that the answers to a keyed question will have. They are stored apart from the round,
+//! because a retry may come after the round's record is gone.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +20,7 @@ struct Jobs {
 impl Versioned for Jobs {}
 
 impl Disk {
-    /// Returns `answers`, or what an earlier call was given if that is empty.
+    /// Stores and returns `answers`. If `answers` is empty, returns what an earlier call stored.
     pub fn remember_jobs(
         &self,
         channel: &ChannelName,

@@ -30,7 +30,7 @@ impl Scanner {
         Ok(None)
     }
 
-    /// About where `is_before` stops holding, if the file is in order.
+    /// Returns roughly the offset at which `is_before` turns false, if the file is in time order.
     fn bisect(&mut self, is_before: impl Fn(&MessageId) -> bool) -> Result<u64> {
         let (mut low, mut high) = (0, self.end());
         while high - low > FIRST_READ {
@@ -44,7 +44,8 @@ impl Scanner {
         Ok(low)
     }
 
-    /// Looks near the end, and where the id's time puts it. An id that tells no time may be anywhere.
+    /// Searches near the file's end, and where the time in the id suggests. If the id holds no
+    /// time, the whole file is searched.
     pub fn find_quickly(&mut self, id: &MessageId) -> Result<Option<Span>> {
         let tail = if id.tells_time() { self.end().saturating_sub(SLACK) } else { 0 };
         let recent = self.find_in(id, tail..self.end())?;

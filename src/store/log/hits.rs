@@ -17,14 +17,15 @@ struct SearchedFile {
     place: Option<Bookmark>,
 }
 
-/// Matches, newest first: by position within a file, and by time between files. A file that cannot be
-/// read is reported and left out.
+/// Iterates over matches, newest first: by position within a file, and by time between files. A
+/// file that cannot be read is reported and left out.
 pub struct Hits<'a> {
     disk: &'a Disk,
     sieve: Option<&'a Regex>,
     admits: &'a dyn Fn(&Entry) -> bool,
     sources: Vec<SearchedFile>,
-    /// The time of each source's next match. Threads come later, and so win a tie with their parents.
+    /// The time of each file's next match. Threads come later, so they win a tie with their
+    /// parents.
     heads: BinaryHeap<(String, usize)>,
     /// The sources that were used last, each with its next match.
     open: VecDeque<(usize, Backwards, Entry)>,

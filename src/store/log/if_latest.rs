@@ -6,7 +6,7 @@ use crate::store::Disk;
 use crate::store::channel::folder::Folder;
 use crate::{Error, Result};
 
-/// Notes do not count: joining must not lose the race.
+/// Fails if anybody has posted after `latest`. Notes do not count, so a join causes no conflict.
 pub fn require_latest(folder: &Folder, to: &Conversation, latest: &MessageId) -> Result<()> {
     let mut newer = 0;
     if let Some(mut scanner) = folder.read(&to.file)? {

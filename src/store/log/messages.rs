@@ -83,7 +83,7 @@ pub fn append(
     Ok(Written { file: unsynced, id })
 }
 
-/// False if the thread is there already.
+/// Creates a thread with its first reply. Returns false if the thread already exists.
 fn start_thread(folder: &Folder, parent: &MessageId, first: &Message) -> Result<bool> {
     if folder.dir.has(&FileName::Thread(parent.clone()).to_string())? {
         return Ok(false);

@@ -15,22 +15,24 @@ use crate::{Error, Result};
 
 pub(super) const KEYS: &str = "_keys";
 
-/// Written before its message, so that no crash lets the key be used twice.
+/// The record of a used key. It is written before its message, so no crash lets a key be used
+/// twice.
 #[derive(Serialize, Deserialize)]
 struct KeyRecord {
     key: Line,
-    /// Of the file, the author and the body.
+    /// A hash of the file name, the author and the body, which a retry must match.
     digest: u64,
     id: MessageId,
-    /// The message cannot stand before this one.
+    /// The file's last message before the first attempt, where the search for `id` stops.
     after: Option<MessageId>,
-    /// Then a retry adds nothing, even if the message has been deleted.
+    /// Whether the message was written. If so, a retry adds nothing, even if it has since been
+    /// deleted.
     landed: bool,
 }
 
 impl Versioned for KeyRecord {}
 
-/// What a retry under a key must repeat.
+/// Hashes the parts of a post that a retry under the same key must repeat.
 pub fn content_digest(file: &FileName, Message { author, body, .. }: &Message) -> u64 {
     text::digest(format!("{file}\n{author}\n{body}").as_bytes())
 }

@@ -20,16 +20,16 @@ use crate::{Error, Result};
 
 const DIR: &str = "_late";
 
-/// Covers a writer that had found the old file by name, but not yet opened it.
+/// A replaced file is kept this long, for a writer that has looked it up but not yet opened it.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// Where the system cannot tell us whether a writer is left.
+/// A replaced file is kept this long if the system cannot tell whether a writer has it open.
 const BLIND_GRACE: Duration = Duration::from_secs(600);
 
 /// How far from the end a block that was carried just before a crash can be.
 const RECENT_BYTES: u64 = 4 * 1024 * 1024;
 
-/// `v1.<nonce>.<from>.<len>.<file>`
+/// A hard link to a replaced file, named `v1.<nonce>.<from>.<len>.<file>`.
 struct KeptFile {
     nonce: String,
     /// Blocks that start here or later have not been carried.
@@ -78,7 +78,7 @@ pub fn has_bytes(folder: &Folder) -> Result<bool> {
 
 /// Call just before `old` is replaced by a copy of what it could see.
 pub fn keep(folder: &Folder, file: &FileName, old: &mut Scanner) -> Result<()> {
-    // Not the file's length: one large write can be seen half done.
+    // Use the last block's end, not the file's length: a large write can be seen half done.
     let from = old.last()?.map_or(0, |span| span.end);
     let link = KeptFile { nonce: ids::hex(1)?, from, len: old.end(), file: file.clone() };
     let (dir, name) = (folder.dir.ensure_dir(DIR)?, file.to_string());
@@ -91,8 +91,8 @@ pub fn keep(folder: &Folder, file: &FileName, old: &mut Scanner) -> Result<()> {
         .hint("run the command again"))
 }
 
-/// Carries late blocks over, and lets go of files that nobody can write any more.
-/// The caller holds the channel's lock.
+/// Copies rescued blocks into the current files, and removes the links to replaced files that
+/// nobody can write any more. The caller holds the channel's lock.
 pub fn carry(folder: &Folder) -> Result<()> {
     let Some((dir, links)) = links(folder)? else { return Ok(()) };
     links.into_iter().try_for_each(|link| carry_one(folder, &dir, link))
@@ -101,12 +101,13 @@ pub fn carry(folder: &Folder) -> Result<()> {
 fn carry_one(folder: &Folder, dir: &Dir, mut link: KeptFile) -> Result<()> {
     let name = link.name();
     let Some(file) = dir.open(&name, OpenMode::Read)? else { return Ok(()) };
-    // A rewrite that was killed before its rename, or a thread that has been deleted.
+    // The link is not needed if the rewrite was killed before its rename, or the thread was
+    // deleted.
     let current_name = link.file.to_string();
     if folder.dir.still_names(&current_name, &file)? || !folder.dir.has(&current_name)? {
         return dir.remove(&name);
     }
-    // Asked before the length is read, so that no write can fall in between.
+    // Check for writers before reading the length, so that no write can be missed in between.
     let abandoned = is_abandoned(&file);
     let mut old = Scanner::new(file, dir.path_of(&name))?;
     if old.end() > link.len {
@@ -123,7 +124,8 @@ fn carry_one(folder: &Folder, dir: &Dir, mut link: KeptFile) -> Result<()> {
     if abandoned { dir.remove(&name) } else { Ok(()) }
 }
 
-/// Also keeps a half block that started after `known`, as the writer left it.
+/// Appends the `blocks` that the current file lacks. An unfinished block that started after `known`
+/// is copied too, as its writer left it.
 fn append_missing(
     folder: &Folder,
     file: &FileName,

@@ -16,7 +16,8 @@ const WINDOW: u64 = 96 * 1024;
 /// No match of a sieve may be longer than this.
 pub const MAX_MATCH_BYTES: u64 = 1024;
 
-/// The last stretch before `before` that has a match: where it starts, and a block's start after it.
+/// Finds the last range before `before` that has a match. Returns its start, and the start of a
+/// block after it.
 fn last_stretch(scanner: &mut Scanner, sieve: &Regex, before: u64) -> Result<Option<(u64, u64)>> {
     let mut to = before;
     while to > 0 {
@@ -35,12 +36,12 @@ pub struct Backwards {
     entries: Entries<Folder>,
     /// What is left of the stretch that has a match.
     stretch: Range<u64>,
-    /// Of the entry that was given last.
+    /// The bookmark of the entry that was returned last.
     place: Option<Bookmark>,
 }
 
 impl Backwards {
-    /// With no sieve, every message.
+    /// Returns the next older message that matches `sieve`, or any message if there is no sieve.
     pub fn next(&mut self, sieve: Option<&Regex>) -> Result<Option<Entry>> {
         let Self { scanner, entries, stretch, place } = self;
         loop {
@@ -62,14 +63,15 @@ impl Backwards {
         }
     }
 
-    /// Where to open it again, so that its last entry comes once more.
+    /// Returns the bookmark at which a new reader would return the last entry again.
     pub fn place(&self) -> Option<&Bookmark> {
         self.place.as_ref()
     }
 }
 
 impl Disk {
-    /// From the end, or from the block at `place`. `None` if there is no such file.
+    /// Opens a reader at the end, or at the block at `place`. Returns `None` if there is no such
+    /// file.
     pub fn backwards(
         &self,
         Conversation { channel, file }: &Conversation,

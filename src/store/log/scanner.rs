@@ -31,11 +31,11 @@ static MARKERS: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(END_MAR
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Span {
     pub id: MessageId,
-    /// The header line.
+    /// The offset of the header line.
     pub start: u64,
-    /// The end marker's line.
+    /// The offset of the end marker's line.
     pub marker: u64,
-    /// Just past that line.
+    /// The offset just past the end marker's line.
     pub end: u64,
 }
 
@@ -52,7 +52,7 @@ impl From<Span> for Bookmark {
     }
 }
 
-/// Sees the file as long as it was when opened.
+/// Reads blocks from a file, up to the length that the file had when it was opened or refreshed.
 #[derive(Debug)]
 pub struct Scanner {
     file: File,
@@ -146,7 +146,7 @@ impl Scanner {
         self.window.get(index(range.start)..index(range.end)).unwrap_or_default()
     }
 
-    /// Shorter than asked for at the end of the file.
+    /// Returns the bytes in `range`, or fewer if the file ends first.
     pub fn bytes(&mut self, range: Range<u64>) -> Result<&[u8]> {
         if !self.covers(&range) {
             self.load(range.start..range.end.max(range.start.saturating_add(self.read_size)))?;

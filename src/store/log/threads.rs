@@ -13,13 +13,13 @@ use crate::store::delivery::seen;
 
 /// Holds an empty file, `v1.<parent>`, for each thread line that may be out of date.
 const STALE: &str = "_stale";
-/// Before a parent's id, in the name of its mark.
+/// The prefix before the parent's id in the name of a file in `_stale/`.
 const MARK: &str = "v1.";
 
-/// Above this, a reply leaves the thread line to the server, so that it stays cheap.
+/// If root.md is larger than this, the server updates thread lines later, so replies stay cheap.
 const PROMPT_REWRITE_BYTES: u64 = 1024 * 1024;
 
-/// Rewriting a large file holds up posts, so it waits for a lull.
+/// Rewriting a large file holds up posts, so it waits until the file is unchanged for this long.
 const LULL: Duration = Duration::from_secs(10);
 
 /// After this many lookups, one listing of the folder is cheaper.
@@ -29,7 +29,7 @@ fn file_of(parent: &MessageId) -> FileName {
     FileName::Thread(parent.clone())
 }
 
-/// Readers trust the thread file, never the line.
+/// Counts a message's replies from its thread file, because the thread line may be stale.
 pub fn count(folder: &Folder, parent: &MessageId) -> Result<u64> {
     let thread = folder.home.or_report(folder.read(&file_of(parent))).flatten();
     thread.map_or(Ok(0), |mut thread| thread.count(0))
@@ -66,7 +66,8 @@ pub fn parent_author(folder: &Folder, parent: &MessageId) -> Result<Option<Autho
     root.find(parent)?.map(|span| Ok(root.message(&span)?.author)).transpose()
 }
 
-/// False if an outside writer has started the thread meanwhile. The caller syncs the folder.
+/// Creates a thread file. Returns false if an outside writer has created it meanwhile. The caller
+/// syncs the folder.
 pub fn create(folder: &Folder, parent: &Message, first: &Message) -> Result<bool> {
     let mut draft = folder.dir.draft()?;
     draft.write((preamble::thread(&folder.name, parent) + &block::encode(first)).as_bytes())?;
