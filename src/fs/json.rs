@@ -4,8 +4,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::dir::Dir;
+use super::home::Home;
 use crate::protocol::text;
-use crate::store::Home;
 use crate::{Error, Result};
 
 const MAX_BYTES: u64 = 16 * 1024 * 1024;

@@ -47,7 +47,12 @@ impl<'a> Context<'a> {
         Self { home, parts, store: &*parts.store, server, identity, scope }
     }
 
-    /// The member that the caller speaks as.
+    /// The member that the caller writes as.
+    pub fn author<'c>(&self, channel: &'c Channel) -> Result<&'c Member> {
+        identity::resolve_author(channel, &self.identity)
+    }
+
+    /// The member that the caller reads as.
     pub fn member<'c>(&self, channel: &'c Channel) -> Result<&'c Member> {
         identity::resolve(channel, &self.identity)
     }

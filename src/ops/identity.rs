@@ -42,14 +42,19 @@ pub fn resolve<'a>(channel: &'a Channel, identity: &Identity) -> Result<&'a Memb
             Err(Error::new(Kind::Forbidden, format!("session {session} cannot speak as @human"))
                 .hint("use your own handle with --as; the operator unsets DESK_SESSION_ID"))
         }
-        // Its post would count as one from outside, which no relay or loop limit stops.
-        Some(_) if !member.has_session() => {
-            let message =
-                format!("a session cannot speak as @{}, which has no session", member.handle);
-            Err(Error::new(Kind::Forbidden, message).hint("use your own handle with --as"))
-        }
         _ => Ok(member),
     }
+}
+
+/// Like [`resolve`], for writing. A post by a member with no session counts as one from outside,
+/// which no relay or loop limit stops, so no session may make one.
+pub fn resolve_author<'a>(channel: &'a Channel, identity: &Identity) -> Result<&'a Member> {
+    let member = resolve(channel, identity)?;
+    if identity.session_id.is_some() && !member.has_session() {
+        let message = format!("a session cannot speak as @{}, which has no session", member.handle);
+        return Err(Error::new(Kind::Forbidden, message).hint("use your own handle with --as"));
+    }
+    Ok(member)
 }
 
 /// The session that this process runs in, if any.

@@ -196,7 +196,9 @@ fn a_token_may_run_every_command_of_a_member_and_no_other() {
         };
         let authorization = format!("Authorization: Bearer {token}");
         let body = if method == "GET" { String::new() } else { about_secret.to_string() };
-        let (status, reply) = server.raw(&format!("{method} {route}"), &[&authorization], &body);
+        let length = format!("Content-Length: {}", body.len());
+        let (status, reply) =
+            server.raw(&format!("{method} {route}"), &[&authorization, &length], &body);
         let expected = match row.reach {
             Reach::Host | Reach::Local => 404,
             _ if names_no_channel.contains(&row.operation) => 200,

@@ -139,7 +139,7 @@ fn the_home_comes_from_the_flag_then_the_environment() {
 
 #[test]
 fn identity_comes_from_the_flag_then_the_session() {
-    let desk = Desk::with_members(&["beta"]);
+    let desk = Desk::with_recorders(&["beta"]);
     desk.ok(&["members", "add", "ops", "alpha", "--session", "s-alpha"]);
     let post = |session, args: &[&str]| {
         desk.run_with(

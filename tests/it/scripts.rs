@@ -64,7 +64,7 @@ fn a_timeout_names_who_is_missing_and_why() {
         &[("DESK_SESSION_ID", "alpha")],
         &["channels", "ask", "ops", "--as", "cron", "@alpha?"],
     )
-    .fails(1, "its own asker");
+    .fails(1, "which has no session");
     desk.run(&["channels", "ask", "ops", "--as", "human", "@human?"])
         .fails(1, "nothing was posted");
 }

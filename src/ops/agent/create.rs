@@ -36,7 +36,7 @@ pub(crate) fn check_name(
         ))
         .hint("start it with an ASCII letter")
     })?;
-    find::refuse_lookalike(home, name, own)?;
+    find::refuse_lookalike(home, name, true, own)?;
     Ok(handle)
 }
 

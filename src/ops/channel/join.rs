@@ -31,7 +31,7 @@ pub fn add_caller(cx: &Context<'_>, change: &mut ChannelChange) -> Result<bool> 
     let Some(newcomer) = newcomer(cx, &change.channel)? else { return Ok(false) };
     let added = Candidate::new(cx.home, &newcomer)?.add(change, &Traits::default())?;
     // Nobody may add a member that they could not then speak as.
-    cx.member(&change.channel)?;
+    cx.author(&change.channel)?;
     Ok(added.is_new)
 }
 

@@ -45,7 +45,7 @@ pub struct Changed {
 /// Checks that the caller may change the message.
 fn require_author(cx: &Context<'_>, Entry { conversation, message, .. }: &Entry) -> Result<()> {
     let channel = cx.store.channel(&conversation.channel)?;
-    let (actor, Message { id, author, .. }) = (&cx.member(&channel)?.handle, message);
+    let (actor, Message { id, author, .. }) = (&cx.author(&channel)?.handle, message);
     if !actor.is_human() && !author.is(actor) {
         let message =
             format!("@{actor} cannot change {id}: only its author, @{author}, or @human can");

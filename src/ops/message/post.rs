@@ -73,7 +73,7 @@ pub fn author(cx: &Context<'_>, to: &Conversation, joins: bool) -> Result<(Handl
     if joins {
         join::add_caller(cx, &mut change)?;
     }
-    let handle = cx.member(&change.channel)?.handle.clone();
+    let handle = cx.author(&change.channel)?.handle.clone();
     lookup::parent_author(cx.store, to)?;
     Ok((handle, change.channel))
 }

@@ -33,7 +33,7 @@ impl Operation for React {
         let entry = lookup::message(cx.store, &self.target.conversation(), &self.target.id)?;
         let address = Address::from(&entry);
         if let Some(kind) = self.kind {
-            let me = cx.member(&cx.store.channel(&self.target.channel)?)?.handle.clone();
+            let me = cx.author(&cx.store.channel(&self.target.channel)?)?.handle.clone();
             let new = Reaction {
                 address: address.clone(),
                 kind,

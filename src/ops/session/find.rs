@@ -50,13 +50,19 @@ pub fn folder(path: &Path) -> Result<PathBuf> {
     }
 }
 
-/// Sessions and agents share one set of names, in which no two may give the same handle.
+/// Sessions and agents share one set of names, in which case does not count. No name may give the
+/// same handle as an agent's either, since users call an agent by its handle.
 pub(crate) fn refuse_lookalike(
     home: &Home,
     name: &SessionName,
+    is_agent: bool,
     own: Option<&SessionName>,
 ) -> Result<()> {
-    match home.session_names()?.iter().find(|taken| taken.resembles(name) && Some(*taken) != own) {
+    let clashes = |taken: &&SessionName| {
+        taken.as_str().to_lowercase() == name.as_str().to_lowercase()
+            || (taken.resembles(name) && (is_agent || home.is_agent(taken)))
+    };
+    match home.session_names()?.iter().filter(|taken| Some(*taken) != own).find(clashes) {
         Some(taken) => {
             Err(Error::refused(format!("an agent or session named {taken} already exists"))
                 .hint("choose another name"))
@@ -70,7 +76,7 @@ pub(crate) fn predecessor(home: &Home, name: &SessionName) -> Result<Option<Sess
     let old = home.session(name)?;
     match &old {
         Some(old) => refuse_agent(old.clone())?,
-        None => refuse_lookalike(home, name, None)?,
+        None => refuse_lookalike(home, name, false, None)?,
     }
     Ok(old)
 }

@@ -106,6 +106,8 @@ impl Operation for RemoveSession {
     type Reply = Session;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        // A mistyped name must not leave a lock file behind.
+        find::require(cx.home, &self.0)?;
         let _lock = cx.home.lock_sessions()?;
         let session = find::require(cx.home, &self.0)?;
         find::refuse_agent(session.clone())?;
