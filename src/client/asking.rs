@@ -10,7 +10,7 @@ use crate::ops::agent::steer;
 use crate::ops::{BeginTurn, CallFailure, Listed};
 use crate::protocol::turn::{Ask, Step};
 
-/// Needs a tokio runtime.
+/// Runs agents' turns for one command. It needs a tokio runtime.
 pub struct Asker {
     client: Client,
     host: Host,
@@ -30,7 +30,7 @@ impl Asker {
             match server.stream(&BeginTurn::ROW.route(), &request, sender).await {
                 Ok(()) => return Ok(steps),
                 Err(CallFailure::Unreachable(_)) => {}
-                // It may be running there, and must not run twice.
+                // The turn may be running in the server, and must not run twice.
                 Err(failure) => return Err(failure.into()),
             }
         }

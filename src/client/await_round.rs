@@ -30,7 +30,7 @@ const MAX_FRUITLESS_STARTS: u32 = 3;
 pub trait Audience {
     fn post(&mut self, entry: &Entry) -> Result<()>;
 
-    /// Called often. Failing stops the waiting, and nothing else.
+    /// This is called at each look at the round. An error stops the waiting, and the agents go on.
     fn waiting(&mut self, working: &[Handle], queued: &[Handle], permits: &[Permit]) -> Result<()>;
 }
 
@@ -39,7 +39,7 @@ pub struct Patience {
     pub timeout: Option<Duration>,
     /// Start a server that runs until it is idle, whenever there is none.
     pub starts_server: bool,
-    /// For any server that takes the round over.
+    /// The environment that is lent again to any server that takes the round over.
     pub loan: Option<Loan>,
 }
 

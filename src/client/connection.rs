@@ -128,7 +128,7 @@ impl Client {
         self.endpoint.token.is_some()
     }
 
-    /// Whether a server is named, whose home is not this one.
+    /// Whether `DESK_API` and `DESK_TOKEN` name a server, which may have another home.
     pub fn is_elsewhere(&self) -> bool {
         self.is_remote() && self.endpoint.api.is_some()
     }

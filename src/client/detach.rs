@@ -39,7 +39,7 @@ pub fn start(home: &Home, options: &Options, starter: Starter) -> Result<String>
         .arg(home.path());
     command.args(options.port.map(|port| format!("--port={port}")));
     command.args(options.until_idle.then_some("--until-idle"));
-    // It is meant to outlast an agent that starts it.
+    // Without the tag, the server outlasts an agent that starts it.
     command.env_remove(crate::platform::child::TAG_VARIABLE);
     if starter == Starter::Command {
         command.env(PROJECT_VARIABLE, project().map_err(failed)?);
@@ -59,7 +59,7 @@ pub fn start(home: &Home, options: &Options, starter: Starter) -> Result<String>
     if url.is_none() {
         server.wait().map_err(failed)?;
     }
-    // What it has said so far is meant for whoever started it.
+    // What the server has logged so far is meant for whoever started it.
     let mut said = String::new();
     log.seek(SeekFrom::Start(log_start))
         .and_then(|_| log.read_to_string(&mut said))

@@ -38,7 +38,7 @@ impl Remote {
 pub struct Once<'a> {
     sink: &'a mut dyn Sink,
     pub has_begun: bool,
-    /// `None` if there may be too many to remember.
+    /// The messages that have been passed on, or `None` if there may be too many to remember.
     shown: Option<HashSet<(Conversation, MessageId)>>,
 }
 

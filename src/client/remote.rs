@@ -30,12 +30,12 @@ const FAR_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A post has the files to fall back on, so it does not wait long for a frozen server.
 const POST_TIMEOUT: Duration = Duration::from_secs(5);
-/// A stream has a heartbeat that is well within this.
+/// Other requests wait this long. A stream's heartbeat comes well within it.
 const OTHER_TIMEOUT: Duration = Duration::from_secs(30);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_REPLY_BYTES: usize = 16 * 1024 * 1024;
 
-/// Long enough for a killed server's successor to have waited out its lease.
+/// Retries last until a killed server's successor has waited out the lease.
 const RETRY_FOR: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
@@ -50,7 +50,8 @@ pub fn retry<T>(mut call: impl FnMut() -> Result<T, CallFailure>) -> Result<T, C
                 is_repeat = true;
                 error
             }
-            // A stream that had lasted begins an outage of its own.
+            // If the stream had been running for long, this is a new outage, and the time starts
+            // again.
             Err(CallFailure::Broken(error)) => {
                 is_repeat = true;
                 outage.take_if(|_| started.elapsed() > RETRY_FOR);
@@ -105,12 +106,12 @@ async fn next_item<T: DeserializeOwned>(
 }
 
 impl Remote {
-    /// For an address that our own server published.
+    /// Connects to the address that this home's server has published.
     pub fn trusted(base: String, token: String) -> Self {
         Self { base, token, is_far: false, client: OnceLock::new(), runtime: OnceLock::new() }
     }
 
-    /// For an address that the user gave.
+    /// Connects to the address in `DESK_API`, after checking that the token may be sent there.
     pub fn named(api: &str, token: String, allows_plaintext: bool) -> Result<Self> {
         let url = Url::parse(api.trim())
             .ok()
@@ -244,7 +245,8 @@ impl Remote {
         match (self.base.starts_with("https:"), self.is_far) {
             (true, true) => client.build(),
             (true, false) => client.no_proxy().build(),
-            // As would a proxy, here. And loading the system's certificates takes longer than a post.
+            // Over plain http, a proxy would see the token. Certificates are not loaded either, since
+            // that takes longer than a post.
             (false, _) => client.no_proxy().tls_certs_only([]).build(),
         }
     }
@@ -263,7 +265,7 @@ impl Remote {
             .bearer_auth(&self.token))
     }
 
-    /// Returns a response that says yes.
+    /// Returns the response if its status is a success.
     async fn send(&self, request: RequestBuilder) -> Result<Response, CallFailure> {
         let response = request.send().await.map_err(|error| self.failure(&error))?;
         let status = response.status();

@@ -18,7 +18,7 @@ use crate::server::{self, Options, Server};
 use crate::store::host::server_lock;
 use crate::{Error, Result, runtime};
 
-/// Longer than a server's own grace for sends under way.
+/// A stop may take longer than the time that the server gives to sends under way.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 
 const STOP_POLL: Duration = Duration::from_millis(10);

@@ -14,7 +14,7 @@ use crate::protocol::{
 };
 use crate::{Error, Result, programs};
 
-/// `--as`, else the session's member, else the operator.
+/// The member that `--as` names, or else the session's member, or else the operator.
 pub fn resolve<'a>(channel: &'a Channel, identity: &Identity) -> Result<&'a Member> {
     let name = &channel.name;
     let member = match (&identity.handle, &identity.session_id) {

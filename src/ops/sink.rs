@@ -18,7 +18,7 @@ pub trait Sink {
         Ok(())
     }
 
-    /// What it has no room for stays unread.
+    /// A message that the sink has no room for stays unread.
     fn has_room(&self, _: &Entry) -> bool {
         true
     }

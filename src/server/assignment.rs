@@ -17,7 +17,7 @@ use crate::store::{Attachment, Cursor, Files, Home, Standing, Turns};
 /// For the unseen messages before a question, again for those after it, and for attached text.
 const MAX_CONTEXT_BYTES: usize = 32 * 1024;
 
-/// The strictest model APIs take no more.
+/// The strictest model APIs take no more images than this, and none that are larger.
 const MAX_IMAGES: usize = 4;
 const MAX_IMAGE_BYTES: u64 = 3_750_000;
 

@@ -37,7 +37,7 @@ const IDLE_CHECK: Duration = Duration::from_millis(100);
 /// Commands taken before the next round of work, so that a flood of hints cannot starve it.
 const COMMANDS_PER_TURN: usize = 4096;
 
-/// More commands than this in one turn.
+/// With more commands than this in one turn, the dispatcher rests so that batches grow.
 const FLOOD: usize = 12;
 const LONGEST_REST: Duration = Duration::from_millis(25);
 

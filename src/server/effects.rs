@@ -75,7 +75,7 @@ impl Effects {
         self.apply(sends);
     }
 
-    /// Each then ends with an unknown outcome.
+    /// Aborts the sends under way. Each of them then ends with an unknown outcome.
     pub fn cut_off_sends(&self) {
         self.sends.values().for_each(JoinHandle::abort);
     }

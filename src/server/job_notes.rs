@@ -6,7 +6,7 @@ use crate::protocol::{Handle, NamedAgent, SessionName, text};
 
 const MAX_QUOTED_CHARS: usize = 2000;
 
-/// Indented, which makes it code whatever it holds.
+/// Indents the text, which makes it a code block whatever it holds.
 fn as_code(target: &str) -> String {
     let shown: String = text::inert(target).chars().take(MAX_QUOTED_CHARS).collect();
     let cut = if target.chars().count() > MAX_QUOTED_CHARS {

@@ -207,7 +207,7 @@ impl Worker {
                 }
             };
             worker.home.or_report(posted);
-            // Under no job's id, it counts towards the budget and changes nothing else.
+            // A report under a new id counts towards the budget, and closes no job.
             if let Some(answer_id) = worker.home.or_report(ids::message_id()) {
                 let (job, tokens) = (Job { answer_id, ..job.clone() }, charge(result, 0, 0));
                 worker.dispatcher.report(JobReport {
@@ -301,7 +301,7 @@ impl Worker {
     /// Any text is posted: what cannot stand in a body is attached whole.
     fn post(&self, job: &Job, id: Option<MessageId>, author: &Handle, text: &str) -> Result<()> {
         let (Job { conversation, message_id, .. }, store) = (job, &self.parts.store);
-        // Its channel may be gone, or be another of the same name.
+        // The job's channel may be gone, or have been replaced by another of the same name.
         store
             .message(conversation, message_id)?
             .ok_or_else(|| conversation.no_such_message(message_id))?;

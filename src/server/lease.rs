@@ -33,7 +33,7 @@ pub struct Lease {
 
 struct Tenure {
     home: Home,
-    /// Open, so that its inode cannot be given to a successor.
+    /// The lease folder is kept open, so that its inode cannot be given to a successor's folder.
     folder: Dir,
     lock: ServerLock,
 }

@@ -18,7 +18,7 @@ const GRACE: Duration = Duration::from_secs(120);
 pub struct Loans(Arc<Mutex<Vec<(Loan, Instant)>>>);
 
 impl Loans {
-    /// Also forgets the loans whose rounds are over.
+    /// Keeps a loan, and forgets those whose rounds are over.
     pub fn add(&self, home: &Home, loan: Loan) {
         let is_needed = |(loan, since): &(Loan, Instant)| {
             let is_open = |ledger: crate::routing::ledger::Ledger| {

@@ -82,7 +82,7 @@ pub struct JobReport {
     pub job: Job,
     pub failure: Option<Kind>,
     pub tokens: u64,
-    /// The notes of what it was denied.
+    /// The notes that tell of permissions which the agent was denied.
     pub notes: Vec<MessageId>,
     /// The post that is its answer, if the agent made that itself.
     pub own_answer: Option<Place>,

@@ -49,7 +49,7 @@ impl Notifier {
         self.start();
     }
 
-    /// Without waiting for the one that is running.
+    /// Starts the command now, even if an earlier run has not ended.
     pub fn start(&mut self) {
         let needs = std::mem::take(&mut self.needs);
         let script = needs.first().and_then(|_| self.home.or_report(self.home.settings())?.notify);
@@ -67,7 +67,7 @@ impl Notifier {
         }
         input.rewind()?;
         let mut command = Command::new("/bin/sh");
-        // It belongs to no project, and to no session.
+        // The command gets the variables of no project, and of no session.
         Environment::for_work_in(&self.home, Path::new("/")).apply(&mut command);
         command.args(["-c", script]).env("DESK_HOME", self.home.path());
         command.envs(needs.last().map(|need| ("DESK_TEXT", &need.text)));

@@ -16,7 +16,8 @@ use crate::protocol::{
 };
 use crate::routing::ledger::{Arrival, Place};
 
-/// With an answer's id, it is a job.
+/// The queue item for a message. It is a job if it has an id for its answer, and otherwise a
+/// notice.
 fn item(conversation: &Conversation, message: &Message, answer: Option<MessageId>) -> Item {
     let (conversation, message_id) = (conversation.clone(), message.id.clone());
     match answer {

@@ -23,7 +23,7 @@ fn mentions(
 ) -> Result<Vec<InboxItem>> {
     let (human, mut open, mut replied) = (Handle::human(), Vec::new(), Vec::new());
     let mut later = Vec::new();
-    // It matches the operator's own author line too.
+    // The pattern also matches the author line of the operator's own messages.
     let sieve = Pattern::literal("@human")?.sieve;
     let is_met = |entry: &Entry| {
         let mut own =

@@ -47,7 +47,7 @@ impl Operation for FleetTroubles {
     }
 }
 
-/// A server reads this as it starts, so none may be running.
+/// Joins, changes or leaves a fleet. A server reads that as it starts, so none may be running.
 pub struct ChangeFleet(pub FleetChange);
 
 impl Operation for ChangeFleet {

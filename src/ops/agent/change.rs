@@ -26,7 +26,7 @@ pub(crate) fn change(
     let mut named = show::require(home, name)?;
     let dir = named.dir.clone();
     apply(&mut named)?;
-    // Trust is given to a folder.
+    // Trust was given to a folder, so it does not follow the agent to another.
     named.agent.trusted &= named.dir == dir;
     home.save_session(&named.clone().into())?;
     Ok(named)

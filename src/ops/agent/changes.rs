@@ -10,7 +10,7 @@ use crate::Result;
 use crate::protocol::NamedAgent;
 use crate::store::{Content, Transcript};
 
-/// Past this, a diff is right but not the shortest.
+/// After this long, a diff is still right, but may not be the shortest.
 const DIFF_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -25,7 +25,7 @@ pub enum Alteration {
 pub struct FileChange {
     pub path: PathBuf,
     pub status: Alteration,
-    /// Unified, as `git apply` reads it.
+    /// The diff is in the unified format, which `git apply` reads.
     pub diff: String,
 }
 

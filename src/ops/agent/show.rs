@@ -52,7 +52,7 @@ pub enum AgentState {
     Answering,
 }
 
-/// An agent as it stands.
+/// An agent's settings, together with its present state.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AgentOverview {
@@ -62,7 +62,7 @@ pub struct AgentOverview {
     /// The names of its own variables. Their values are never shown.
     pub env: Vec<String>,
     pub state: AgentState,
-    /// Where it is answering.
+    /// The channel in which the agent is answering now.
     pub channel: Option<ChannelName>,
     #[serde(flatten)]
     pub summary: Summary,

@@ -158,7 +158,8 @@ impl Operation for RemoveMembers {
     }
 }
 
-/// `lost_one` if a member with a session has just been changed or removed.
+/// Fails if a team has no agent left. `lost_one` says that a member with a session has just been
+/// changed or removed.
 fn keeps_an_agent(channel: &Channel, lost_one: bool) -> Result<()> {
     let name = &channel.name;
     if lost_one

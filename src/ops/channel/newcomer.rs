@@ -48,7 +48,7 @@ pub struct Added {
 
 /// A newcomer, with its session looked up.
 pub(crate) struct Candidate {
-    /// In order of preference.
+    /// The handles that it could have, in order of preference.
     handles: Vec<Handle>,
     is_derived: bool,
     session: Option<SessionName>,
@@ -85,7 +85,7 @@ impl Candidate {
         })
     }
 
-    /// The member that this is already, if any.
+    /// Finds the member that already stands for this newcomer.
     fn existing<'a>(&self, channel: &'a Channel) -> Option<&'a Member> {
         match &self.session {
             Some(session) => channel

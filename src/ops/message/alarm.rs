@@ -32,7 +32,7 @@ impl Alarm {
         }
     }
 
-    /// False once the time is up.
+    /// Sleeps until a change or the next sweep. Returns false once the time is up.
     pub fn sleep(&self) -> bool {
         let left = self.deadline.map_or(SWEEP, |at| at.saturating_duration_since(Instant::now()));
         let _ = self.changes.recv_timeout(left.min(SWEEP));

@@ -36,7 +36,8 @@ impl Pattern {
         if query.len() > MAX_QUERY_BYTES {
             return Err(Error::usage("the query is over 4 KiB"));
         }
-        // Line ends and invalid bytes are stored otherwise than they are read.
+        // Line ends and invalid bytes may differ between the file and the text, so they are not
+        // matched.
         let piece =
             query.split(['\n', '\u{fffd}']).max_by_key(|piece| piece.len()).unwrap_or_default();
         let piece: String = piece.chars().take(MAX_MATCH_BYTES as usize / 4).collect();
@@ -46,7 +47,7 @@ impl Pattern {
     }
 }
 
-/// All of these must hold.
+/// What a message must be like. Every field that is set must match.
 #[derive(Clone, Debug, Default)]
 pub struct Criteria {
     pub text: Option<Pattern>,

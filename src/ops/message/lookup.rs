@@ -9,7 +9,7 @@ use crate::protocol::{Author, ChannelName, Conversation, Entry, FileName, Messag
 use crate::store::Store;
 use crate::{Error, Result};
 
-/// Asked of the main conversation, this finds replies too.
+/// Finds a message. Given the main conversation, it looks in the threads too.
 pub fn message(store: &dyn Store, conversation: &Conversation, id: &MessageId) -> Result<Entry> {
     let missing = || conversation.no_such_message(id);
     if conversation.file != FileName::Root {

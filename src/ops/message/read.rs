@@ -31,9 +31,9 @@ pub struct Selection {
     pub unread: bool,
     pub view: Option<Line>,
     pub follow: bool,
-    /// With reactions, and with a thread's parent.
+    /// A person is also shown reactions, and a thread's parent.
     pub for_a_person: bool,
-    /// Only as many unread messages as a model's tool shows whole.
+    /// Stops after one page of unread messages, since a model's tools cut longer output.
     pub paged: bool,
 }
 

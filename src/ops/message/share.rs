@@ -47,7 +47,7 @@ impl Operation for Share {
     }
 }
 
-/// Leaves room for the marks of quoting, and for a comment.
+/// This leaves room in the body for the quoting signs, and for a comment.
 const MAX_QUOTED_BYTES: usize = 12 * 1024;
 
 /// A body that quotes `entry` under `comment`. Only the comment's mentions count. `files` is the
@@ -72,7 +72,7 @@ fn quote(files: &str, entry: &Entry, comment: Option<&Body>) -> Result<Body> {
     let body = format!("{comment}\n\n{shared}");
     match mention::find(&body).iter().all(|found| found.range.start < comment.len()) {
         true => body.parse(),
-        // A stray backtick has paired with one of ours.
+        // A backtick in the quote has paired with one of ours, and left a mention outside code.
         false => format!("{comment}\n\n{}", shared.replace('@', "＠")).parse(),
     }
 }

@@ -22,7 +22,7 @@ use crate::terminal::{poll, tmux};
 use crate::transport::{Registered, Transport};
 use crate::{Error, Result};
 
-/// They describe the pane, so a new one has its own.
+/// These variables describe the pane, so a new pane keeps its own values.
 const PANE_VARIABLES: [&str; 5] =
     ["TMUX", "TMUX_PANE", "TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION"];
 
@@ -32,7 +32,7 @@ const UNKNOWN_START: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PaneChoice {
-    /// The pane with this id, in place of the calling process.
+    /// The program replaces the calling process, in the pane with this id.
     Here(String),
     NewWindow,
     NewSession,

@@ -28,7 +28,7 @@ pub enum Connection {
 pub struct AddSession {
     pub name: SessionName,
     pub connection: Connection,
-    /// By default the pane's folder, or the current one.
+    /// The session's folder. By default it is the pane's folder, or the current one.
     pub dir: Option<PathBuf>,
     /// Whether it may take the place of a session that is reached another way, or runs elsewhere.
     pub replace: bool,

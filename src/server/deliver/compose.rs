@@ -31,7 +31,7 @@ pub struct Composed {
     pub briefed: Vec<(ChannelName, u64)>,
 }
 
-/// Changes when the member must be briefed again.
+/// A hash of what a briefing says. When it changes, the member is briefed again.
 fn facts(channel: &Channel, member: &Member) -> u64 {
     let facts = (&channel.goal, &member.handle, &member.role, &member.functions, member.supervisor);
     text::digest(serde_json::json!(facts).to_string().as_bytes())
@@ -250,7 +250,7 @@ impl PromptBuilder {
         };
         ids.dedup();
         let Some(member) = self.member(&conversation.channel)? else { return Ok(None) };
-        // The newest that still exists speaks for the rest.
+        // If the newest message that still exists is read, so are the others.
         let mut standings = ids.iter().rev().map(|id| store.standing(conversation, &member, id));
         let standing = standings.find(|standing| *standing != Ok(Standing::Gone)).transpose()?;
         let is_due = match (item, standing) {

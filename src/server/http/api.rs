@@ -82,7 +82,7 @@ async fn probed(api: Api, status: Status) -> Status {
     Status { state: obstacle.state(), reason, ..status }
 }
 
-/// Only for threads that may block, within the runtime's context.
+/// These methods block, so they must run on a blocking thread within the runtime's context.
 impl ServerLink for Api {
     fn post(&self, cx: &Context<'_>, post: Post) -> Result<Posted> {
         let conversation = post.conversation();

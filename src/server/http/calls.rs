@@ -18,7 +18,7 @@ use crate::protocol::turn::Ask;
 use crate::protocol::wire;
 use crate::runtime::blocking;
 
-/// Room for a turn's text with every character escaped, and for an environment.
+/// This leaves room for a turn's text with every character escaped, and for an environment.
 const MAX_BYTES_WITH_ENVIRONMENT: usize = 16 * Ask::MAX_TEXT_BYTES;
 
 pub async fn serve(

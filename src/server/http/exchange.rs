@@ -15,7 +15,7 @@ use crate::error::{Kind, Result};
 use crate::protocol::text;
 use crate::protocol::wire::Failure;
 
-/// For a request's head, and again for its body.
+/// A client has this long to send a request's head, and as long again for its body.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct HttpError(pub StatusCode, pub Error);

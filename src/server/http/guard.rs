@@ -97,7 +97,7 @@ impl Guard {
         }
     }
 
-    /// Read each time, so that deleting its file revokes a token.
+    /// Tokens are read from disk each time, so that deleting a token's file revokes it.
     fn scope(&self, token: &str) -> Result<Option<Scope>, Error> {
         if token.as_bytes().ct_eq(home_token::token(&self.home)?.as_bytes()).into() {
             return Ok(Some(Scope::Home));

@@ -38,7 +38,7 @@ pub use guard::Guard;
 /// How long a stop waits for replies under way.
 const STOP_GRACE: Duration = Duration::from_secs(1);
 
-/// After a failed accept, which mostly means that descriptors have run out.
+/// The server pauses after a failed accept, which mostly means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct HttpTask {

@@ -12,12 +12,12 @@ use crate::protocol::queries::Confirmation;
 use crate::runtime::{locked, spawn_thread};
 use crate::{Error, Result};
 
-/// For one token. Each has a thread.
+/// One token may have this many open requests, since each has a thread.
 const MAX_AT_ONCE: usize = 100;
 
 #[derive(Default)]
 pub struct OpenRequests {
-    /// By token's id.
+    /// Counts each token's open requests, by the token's id.
     running: Mutex<HashMap<String, Arc<()>>>,
     /// The readers that have yet to say that they have printed what they were sent.
     pub unconfirmed: Mutex<HashMap<Confirmation, oneshot::Sender<()>>>,

@@ -110,7 +110,7 @@ pub fn respond(api: Api, scope: Scope, operation: Opened) -> Result<Response, Ht
             timeout(HEARTBEAT, received.recv()).await.unwrap_or_else(|_| Some(b"\n".into()))?;
         Some((Ok::<_, Infallible>(chunk), received))
     });
-    // The second tells nginx to pass each line on at once.
+    // The second header tells nginx to pass each line on at once.
     let headers =
         [(header::CONTENT_TYPE.as_str(), "application/x-ndjson"), ("x-accel-buffering", "no")];
     Ok((headers, Body::from_stream(body)).into_response())
