@@ -24,7 +24,7 @@ use crate::store::{Choice, Home, RemoteSession, Summary};
 /// An agent may go on replaying a loaded session for a moment after it has said that it is done.
 const REPLAY_SETTLE: Duration = Duration::from_millis(150);
 
-/// Time enough for npx to fetch an adapter.
+/// The timeout for listing models, which leaves npx time to fetch an adapter.
 const LISTING_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Why a turn could not start, or go on.
@@ -75,12 +75,12 @@ pub struct Attached {
     pub launch: Launch,
     pub toolbox: Toolbox,
     pub conversation: u32,
-    /// How many turns the conversation had when this session last ran. Any more are news to it.
+    /// How many turns the conversation had when this session last ran. It has not seen later ones.
     pub turns: u64,
     pub remote: RemoteSession,
     pub inbox: UnboundedReceiver<Incoming>,
     pub options: SessionOptions,
-    /// The wishes that the options were last set by.
+    /// The requested settings that the options were last set from.
     configured: Option<Value>,
     /// The reply to a prompt whose turn is already over.
     pub straggler: Option<RpcReply>,
@@ -166,7 +166,8 @@ impl Attached {
         })
     }
 
-    /// Sets the mode, which the agent can change, and the other options if the wishes are new.
+    /// Sets the mode, which the agent can change, and the other options if the settings have
+    /// changed.
     pub async fn configure(
         &mut self,
         plan: &Plan,
@@ -183,7 +184,7 @@ impl Attached {
             let from_settings = others.remove(key).or(others.remove(id.as_str())).cloned();
             let wish = self.wish(key, plan, notes)?.map(Value::from);
             let wanted = if key == MODE { from_settings.or(wish) } else { wish.or(from_settings) };
-            // With no wish, undo an earlier one.
+            // If no value is requested, undo an earlier request.
             let initial = self.remote.defaults.get(key).filter(|initial| {
                 self.options
                     .find(key)
@@ -284,7 +285,7 @@ impl Attached {
     }
 }
 
-/// Resuming skips the replay, so it goes first.
+/// Reopens an earlier session. Resuming is tried before loading, because it skips the replay.
 async fn reopen(
     link: &Link,
     capabilities: Capabilities,

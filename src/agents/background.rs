@@ -11,7 +11,7 @@ use crate::protocol::turn::TurnResult;
 
 /// One task in the background.
 struct Task {
-    /// `None` if it was started for someone who asked directly.
+    /// Where the result goes. `None` if the task was started for someone who asked directly.
     listener: Option<LateResults>,
     since: Instant,
     /// Keeps a server that runs until it is idle from stopping under the task.
@@ -20,9 +20,9 @@ struct Task {
 
 #[derive(Default)]
 pub struct Background {
-    /// Oldest first.
+    /// The tasks, oldest first.
     tasks: VecDeque<Task>,
-    /// That of the last turn, for an agent that does not say when it starts a task.
+    /// The last turn's listener, used for an agent that does not say when it starts a task.
     last_listener: Option<LateResults>,
 }
 

@@ -1,4 +1,4 @@
-//! The signs that only some agents give. Each is recognised by its shape, not by who sent it.
+//! Signals that only some agents send. Each is recognised by its shape, not by who sent it.
 
 use serde_json::Value;
 
@@ -87,7 +87,7 @@ pub fn tells_of_block(notice: &str) -> bool {
         .any(|words| notice.contains(words))
 }
 
-/// Qwen says so in place of an answer.
+/// Whether an answer is Qwen's report that a hook refused the prompt.
 pub fn is_block(answer: &str) -> bool {
     answer.starts_with("✗ **UserPromptSubmit blocked**")
 }

@@ -8,7 +8,7 @@ use crate::Result;
 use crate::protocol::turn::ToolStatus;
 use crate::store::{Content, Transcript};
 
-/// The edits under way. Each has the content that it started a stretch with, if it started one.
+/// The edits in progress. Each holds the file's earlier content if it began a new run of edits.
 #[derive(Default)]
 pub struct Edits(HashMap<PathBuf, Option<Content>>);
 
@@ -24,8 +24,9 @@ impl Edits {
             if call.status == ToolStatus::Unfinished {
                 continue;
             }
-            // An agent that asks nobody may write a file before we can save it. Then its call
-            // succeeds with the file as we saved it, or we caught it empty. Its diff is undone.
+            // An agent that asks no permission may write a file before we can save it. Then its
+            // call succeeds with the file unchanged since we saved it, or we saved it empty. In
+            // that case we recover the old content by undoing the call's diff.
             let after = Content::of(&path);
             if let Some(Some(saved)) = self.0.remove(&path)
                 && call.status == ToolStatus::Completed

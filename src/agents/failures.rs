@@ -25,7 +25,8 @@ pub struct Refusal {
     pub message: String,
 }
 
-/// `None` is a sign-out. The first that matches wins, since a spent quota is often a 429 too.
+/// The error patterns, where a class of `None` means signed out. The first match wins, since a
+/// spent quota is often a 429 too.
 static PATTERNS: LazyLock<Vec<(Option<FailureClass>, Regex)>> = LazyLock::new(|| {
     let status = |codes: &str| format!(r"(?:^|status:? |http |error: |code\W{{1,3}})(?:{codes})\b");
     let patterns = [

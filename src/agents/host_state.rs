@@ -18,7 +18,7 @@ use crate::store::{Home, Turns};
 
 pub(super) struct RunnerSlot {
     pub orders: mpsc::UnboundedSender<Order>,
-    /// Orders given and not finished.
+    /// Tracks the requests that are queued or running.
     pub pending: TaskTracker,
 }
 

@@ -31,10 +31,10 @@ use crate::platform::child::{Group, OwnTmux};
 use crate::protocol::turn::Ending;
 use crate::runtime::locked;
 
-/// For an agent to save its session once its stdin closes. Codex takes two seconds.
+/// How long an agent has to save its session once its stdin closes. Codex takes two seconds.
 const CLOSE_GRACE: Duration = Duration::from_millis(2500);
 
-/// For the last output of a process that has exited, whose pipe a child may hold open.
+/// How long to wait for an exited process's last output, since a child may hold its pipe open.
 const LAST_WORDS: Duration = Duration::from_millis(300);
 
 /// With more updates than this waiting for their turns, the agent's output is read slowly.
@@ -50,7 +50,7 @@ pub enum Incoming {
 #[derive(Clone, Debug)]
 pub struct Exit {
     pub ending: Ending,
-    /// We ended it.
+    /// Whether we killed the process.
     pub killed: bool,
 }
 
@@ -86,7 +86,8 @@ impl Routes {
     }
 }
 
-/// Dropping the last one closes the agent's stdin, and soon after kills what is left of it.
+/// A connection to an agent process. Dropping the last reference closes the agent's stdin, and soon
+/// after kills what is left of the process.
 pub struct Link {
     connection: ConnectionTo<acp::Agent>,
     routes: Routes,
@@ -111,7 +112,7 @@ impl Link {
 
         let (outgoing, mut lines) = futures::channel::mpsc::unbounded::<String>();
         let writer = tokio::spawn(async move {
-            // Whether the agent has gone is for its stdout and its exit to say.
+            // Write errors are not reported: the agent's stdout and exit show whether it has gone.
             while let Some(line) = lines.next().await {
                 let _ = stdin.write_all((line + "\n").as_bytes()).await;
             }
@@ -150,7 +151,7 @@ impl Link {
         Ok(Self { connection, routes, client_meta, capabilities: OnceCell::new(), kill, exit })
     }
 
-    /// Shakes hands on first use.
+    /// Returns the agent's capabilities, performing the handshake on first use.
     pub async fn capabilities(&self) -> Result<Capabilities, Fault> {
         let initialise = async || {
             let request = InitializeRequest::new(ProtocolVersion::V1)
@@ -175,8 +176,8 @@ impl Link {
         self.capabilities.get_or_try_init(initialise).await.copied()
     }
 
-    /// Sent at once. The reply is untyped, because the SDK's types refuse a stop reason that they
-    /// do not know, and lack fields that agents send.
+    /// Sends a request at once. The reply is untyped, because the SDK's types refuse a stop reason
+    /// that they do not know, and lack fields that agents send.
     pub fn request(&self, method: &str, params: impl Serialize) -> RpcReply {
         let sent = UntypedMessage::new(method, params)
             .map(|request| self.connection.send_request(request));
@@ -206,7 +207,7 @@ impl Link {
         let _ = self.connection.send_notification(CancelNotification::new(session.to_owned()));
     }
 
-    /// Ends when the process has.
+    /// Returns a channel of one session's messages, which closes when the process ends.
     pub fn subscribe(&self, session: &str) -> mpsc::UnboundedReceiver<Incoming> {
         let (route, inbox) = mpsc::unbounded_channel();
         let mut routes = self.routes.lock();
@@ -225,7 +226,7 @@ impl Link {
         self.kill.send_replace(true);
     }
 
-    /// Does not keep the process alive.
+    /// Returns a future for the process's exit. The future does not keep the process alive.
     pub fn exited(&self) -> impl Future<Output = Exit> + use<> {
         let mut exit = self.exit.clone();
         async move {
@@ -263,7 +264,7 @@ async fn converse(
                 _ => responder.respond_with_error(acp::Error::method_not_found()),
             }
         };
-    // However it ends, the exit of the process tells more.
+    // The connection's result is ignored, because the exit of the process tells more.
     let _ = acp::Client
         .v1()
         .on_receive_notification(on_notification, acp::on_receive_notification!())

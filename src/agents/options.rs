@@ -81,7 +81,7 @@ impl SessionOptions {
         }
     }
 
-    /// By id, or else by category.
+    /// Finds an option by id, or else by category.
     pub fn find(&self, key: &str) -> Option<&Setting> {
         let modern = || self.0.iter().filter(|setting| setting.legacy.is_none());
         let found = modern().find(|s| s.id == key).or_else(|| modern().find(|s| s.category == key));
@@ -102,7 +102,7 @@ impl SessionOptions {
 }
 
 impl Setting {
-    /// By id, or else by id or name in any case.
+    /// Finds a choice by exact id, or else by id or name ignoring case.
     pub fn choice(&self, wanted: &str) -> Option<&str> {
         let alike =
             |c: &&Choice| c.id.eq_ignore_ascii_case(wanted) || c.name.eq_ignore_ascii_case(wanted);

@@ -27,7 +27,7 @@ struct OpenRequest {
 }
 
 impl OpenRequest {
-    /// Ids differ between agents, and some list "always" first.
+    /// Finds an option by kind, because ids differ between agents and some list "always" first.
     fn option(&self, kind: &str) -> Option<&Value> {
         let mut options = self.params["options"].as_array().into_iter().flatten();
         options.find(|option| option["kind"] == kind).map(|option| &option["optionId"])
@@ -37,12 +37,12 @@ impl OpenRequest {
 pub struct Permissions {
     home: Home,
     named: NamedAgent,
-    /// `None` once the turn is cancelled.
+    /// The judge of requests, or `None` once the turn is cancelled.
     judge: Option<Judge>,
-    /// How long a person has. `None` if there is nobody to ask.
+    /// How long a person has to answer. `None` if there is nobody to ask.
     patience: Option<Duration>,
     waiting: Vec<(OpenRequest, OpenPermit, Instant)>,
-    /// Decided. They are sent only once the files that the call changes have been saved.
+    /// The decided replies. They are sent only once the files that the call changes are saved.
     replies: Vec<(Responder, Value)>,
     pub first_denial: Option<Decision>,
 }
@@ -90,7 +90,7 @@ impl Permissions {
         }
     }
 
-    /// Read afresh, since the operator may have added or removed one during the turn.
+    /// Reads the rules afresh, since the operator may have added or removed one during the turn.
     fn rules(&self) -> Vec<Rule> {
         let now = self.home.session(&self.named.name).ok().flatten().and_then(Session::into_agent);
         now.filter(|now| now.agent.id == self.named.agent.id)
@@ -125,7 +125,7 @@ impl Permissions {
         }
     }
 
-    /// Withdraws what waits, and grants nothing from now on.
+    /// Withdraws the waiting requests, and grants nothing from now on.
     pub fn cancel(&mut self, turn: &mut Turn) {
         (self.judge, self.patience) = (None, None);
         for (request, ..) in std::mem::take(&mut self.waiting) {

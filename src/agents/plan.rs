@@ -26,7 +26,7 @@ pub struct Launch {
     pub session: Map<String, Value>,
 }
 
-/// An agent, with what the settings make of it.
+/// An agent, with the launch details worked out from the settings.
 pub struct Plan {
     pub named: NamedAgent,
     pub provider: Provider,
@@ -50,7 +50,7 @@ fn folder_files(provider: &Provider, dir: &Path, env: &Environment) -> Vec<PathB
     paths.filter(|path| path.symlink_metadata().is_ok()).collect()
 }
 
-/// A start of `provider` as its program's own file would have it.
+/// Prepares a start of `provider`, adapted by its module in `programs`.
 fn set_up<'a>(
     home: &'a Home,
     provider: &Provider,
@@ -98,7 +98,7 @@ impl Launch {
         }
     }
 
-    /// For no agent, and in a folder that has nothing to run.
+    /// Plans a launch that belongs to no agent, in a folder that has nothing to run.
     pub fn bare(home: &Home, provider: &Provider, dir: &Path) -> Result<Self, Ending> {
         let (env, role) = (provider.extend(Environment::current(home)), Role::default());
         Ok(Self::of(provider, set_up(home, provider, dir, (Policy::Ask, &role, false), env)?))

@@ -9,7 +9,7 @@ use crate::protocol::agent::Role;
 use crate::protocol::turn::Step;
 use crate::store::Transcript;
 
-/// For the whole hand-over, its own words included.
+/// The size limit of the whole hand-over, including the text that introduces it.
 const MAX_HANDOVER_CHARS: usize = 30_000;
 
 const OPENING: &str = "You are continuing a conversation from another session. This is its record; \

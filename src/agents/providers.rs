@@ -23,7 +23,7 @@ pub struct Provider {
     pub permissions: Policy,
     pub(super) facts: Facts,
     pub(super) program: Option<&'static dyn Program>,
-    /// The program whose absence keeps it from being offered.
+    /// The missing program, if any, that keeps this provider from being offered.
     lacks: Option<&'static str>,
     settings: ProviderSettings,
 }

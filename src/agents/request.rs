@@ -29,7 +29,8 @@ pub struct Image {
 }
 
 impl Image {
-    /// `None` unless models take this format. A file's name may lie, and an API would refuse it.
+    /// Returns `None` unless the bytes are in a format that models accept. A file's name may lie,
+    /// and an API would refuse the image.
     pub fn new(bytes: &[u8]) -> Option<Self> {
         let media_type = match bytes {
             [0x89, b'P', b'N', b'G', ..] => "image/png",
@@ -83,7 +84,7 @@ impl From<Ask> for Request {
 pub struct AskWith {
     #[serde(flatten)]
     pub ask: Ask,
-    /// With none, the turn runs in the server's environment.
+    /// The turn's environment. With `None`, the turn runs in the server's.
     pub env: Option<Environment>,
 }
 
@@ -92,6 +93,6 @@ pub(super) struct Order {
     pub request: Request,
     pub listener: mpsc::UnboundedSender<Step>,
     pub since: Instant,
-    /// Counts it as pending until it is dropped.
+    /// Counts the request as pending until it is dropped.
     pub _token: TaskTrackerToken,
 }

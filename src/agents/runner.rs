@@ -99,7 +99,7 @@ impl Runner {
             && conversation == Some(self.named.agent.conversation)
     }
 
-    /// Its name may have changed since we last looked.
+    /// Reloads the agent, whose name may have changed since we last looked.
     fn reload(&mut self) -> crate::Result<()> {
         let (home, id) = (&self.shared.home, &self.named.agent.id);
         let is_it = |named: &NamedAgent| named.agent.id == *id;
@@ -370,7 +370,7 @@ impl Runner {
         result
     }
 
-    /// A late title, or the start of a turn of the agent's own.
+    /// Handles an update between turns: a late title, or the start of a turn of the agent's own.
     async fn between_turns(&mut self, incoming: Incoming) {
         let is_announced = match &incoming {
             Incoming::Update(update, _) if !Turn::is_opening(update) => {

@@ -40,7 +40,7 @@ pub struct Deadlines<'a> {
     pub since: Instant,
     pub timeout: Option<Duration>,
     pub silence: Duration,
-    /// For one tool call.
+    /// The time limit for one tool call.
     pub tool: Duration,
 }
 
@@ -90,7 +90,7 @@ pub fn title(update: &Value) -> Option<Line> {
     Some(Line::lossy(&excerpt(title, 100))).filter(|title| !title.is_empty())
 }
 
-/// Keeps what an update says of the conversation as a whole. Returns what it has cost more.
+/// Records what an update says of the whole conversation. Returns the increase in its cost.
 pub fn note_session(update: &Value, attached: &mut Attached, summary: &mut Summary) -> Option<f64> {
     summary.title = summary.title.take().or_else(|| title(update));
     attached.options.learn(update);
@@ -285,12 +285,12 @@ impl Running<'_> {
                     None => steering.extend(self.steer()),
                 },
                 Some(steered) = steering.next() => self.steered(steered),
-                // Ahead of the reply, so that all that was sent before it is heard.
+                // Updates are handled before the reply, so that none sent before it is missed.
                 Some(incoming) = self.attached.inbox.recv() => drop(self.receive(incoming)),
                 answered = &mut reply => break answered,
             }
         };
-        // They travel apart, so an update may have slipped in behind the reply that it preceded.
+        // Updates and replies travel separately, so an earlier update may arrive after the reply.
         while let Ok(incoming) = self.attached.inbox.try_recv() {
             self.receive(incoming);
         }

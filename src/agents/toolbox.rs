@@ -51,7 +51,8 @@ impl Toolbox {
         }
     }
 
-    /// As ACP lists it. Empty if our commands are not installed, as in a program that embeds us.
+    /// Lists the server in ACP's format. The list is empty if our commands are not installed, as in
+    /// a program that embeds us.
     pub fn servers(&self) -> Value {
         let beside_us = std::env::current_exe()
             .map(|exe| exe.with_file_name(self.program))
@@ -63,7 +64,8 @@ impl Toolbox {
         command.iter().map(|path| json!({"name": self.server, "command": path.to_string_lossy(), "args": self.args, "env": zone})).collect()
     }
 
-    /// By the title that the agent's program gives the call; its arguments are the model's to choose.
+    /// Whether a call is to our server. This goes by the title that the agent's program gives the
+    /// call, because the model chooses the arguments.
     pub fn owns(&self, kind: ToolKind, title: &str) -> bool {
         let server = self.server;
         offered(self.tools).iter().any(|tool| {

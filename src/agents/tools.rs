@@ -45,7 +45,7 @@ pub struct Call {
     pub heard_at: Instant,
     pub title: String,
     input: Value,
-    /// As the agent wrote them.
+    /// The paths that the call names, as the agent wrote them.
     paths: Vec<PathBuf>,
     diffs: Vec<Diff>,
     result: String,

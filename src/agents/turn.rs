@@ -23,7 +23,7 @@ const ASKING: &str = "permission_request";
 /// A turn that says more than this is taken for a runaway.
 const MAX_TEXT_BYTES: usize = 32 * 1024 * 1024;
 
-/// So is one with more tool calls and notices than this.
+/// A turn with more tool calls and notices than this is taken for a runaway.
 const MAX_STEPS: usize = 10_000;
 
 /// An update can follow the end of its call, so the newest finished calls are kept.
@@ -31,9 +31,9 @@ const KEPT_CALLS: usize = 64;
 
 #[derive(Debug)]
 pub enum Output {
-    /// For whoever is watching.
+    /// Show this step to whoever is watching.
     Show(Step),
-    /// For the transcript.
+    /// Record this step in the transcript.
     Record(Step),
     /// Save the files that this call names.
     Save(Box<Call>),
@@ -65,7 +65,7 @@ struct Tracked {
 pub struct Turn {
     dir: PathBuf,
     pub outputs: Vec<Output>,
-    /// Said, and not yet in the transcript.
+    /// Text that the agent has sent, but that is not yet in the transcript.
     unrecorded: Option<(Voice, String)>,
     message_id: Option<String>,
     answer: String,
@@ -330,7 +330,8 @@ impl Turn {
         }
     }
 
-    /// Some agents say an error before they report it. That is no partial answer.
+    /// Removes an error from the answer. Some agents send an error as text before they report it,
+    /// and that is not a partial answer.
     pub fn unsay(&mut self, error: &str) {
         let last = self.answer.trim_end().rsplit("\n\n").next().unwrap_or_default();
         if error.contains(last.trim()) || last.contains("API Error: ") {

@@ -79,21 +79,22 @@ pub struct OfAgent {
 
 #[derive(Debug, Args)]
 pub struct Key {
-    /// Post only once under this key: a retry gets the first try's id, and another body exits 5
+    /// Post only once under this key: a retry prints the first post's id, and a different text
+    /// exits 5
     #[arg(long, value_parser = text::<Line>)]
     pub key: Option<Line>,
 }
 
 #[derive(Debug, Default, Args)]
 pub struct Speaker {
-    /// The member that you are [default: the member of DESK_SESSION_ID, else human]
+    /// The member to act as [default: the member of DESK_SESSION_ID, else human]
     #[arg(long = "as", value_name = "MEMBER", add = ArgValueCandidates::new(complete::members))]
     pub handle: Option<Handle>,
 }
 
 #[derive(Debug, Args)]
 pub struct Paging {
-    /// Print all that is unread, even inside an agent, which otherwise gets one page at a time
+    /// Print all unread messages, even inside an agent, which otherwise gets one page at a time
     #[arg(long)]
     all: bool,
 }

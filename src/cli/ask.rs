@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, add = ArgValueCandidates::new(complete::providers))]
     provider: Option<ProviderName>,
 
-    /// Go on with the last conversation
+    /// Continue the last conversation
     #[arg(long = "continue", short = 'c')]
     goes_on: bool,
 

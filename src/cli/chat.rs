@@ -10,7 +10,7 @@ use super::invocation::Invocation;
 use crate::protocol::ChannelName;
 use crate::{Error, Result, tui};
 
-/// Channels, agents, the inbox and the engine on one screen
+/// Open a full-screen view of channels, agents, the inbox and the engine
 ///
 /// Press ? for the keys.
 #[derive(Debug, clap::Args)]

@@ -42,7 +42,7 @@ pub fn channels() -> Vec<CompletionCandidate> {
     candidates(ask(ChannelNames).unwrap_or_default())
 }
 
-/// Those of the channel on the command line, or of all channels if it names none yet.
+/// Completes the members of the channel on the command line, or of all channels if it names none.
 pub fn members() -> Vec<CompletionCandidate> {
     let all = ask(ChannelNames).unwrap_or_default();
     let named =

@@ -38,10 +38,10 @@ enum Command {
     Chat(chat::Args),
     Run(run::Args),
     Serve(serve::Args),
-    /// See and steer deliveries
+    /// Inspect and control message deliveries
     #[command(subcommand)]
     Engine(engine::Command),
-    /// Credentials for the HTTP API
+    /// Manage tokens for the HTTP API
     #[command(subcommand)]
     Token(token::Command),
     Mcp(mcp::DeskArgs),

@@ -16,7 +16,7 @@ const WAKE: i32 = 2;
 pub struct Args {
     session: SessionName,
 
-    /// Record the event on stdin instead, and reply to it
+    /// Instead of waiting, record the event on stdin and reply to it
     #[arg(long)]
     report: bool,
 }

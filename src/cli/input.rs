@@ -13,7 +13,7 @@ use crate::{Error, Result};
 
 #[derive(Debug, Args)]
 pub struct Text {
-    /// The text; its words are joined by spaces. With none, or -, it is read from stdin
+    /// The text; words are joined by spaces. If omitted or -, it is read from stdin
     #[arg(value_name = "TEXT", value_parser = args::text::<String>)]
     words: Vec<String>,
 
@@ -62,7 +62,7 @@ impl Text {
         Ok(decoded.into_owned())
     }
 
-    /// For an agent's turn.
+    /// Reads the text as the prompt for an agent's turn.
     pub fn prompt(&self) -> Result<String> {
         let text = self.read(Ask::MAX_TEXT_BYTES, Ask::too_large)?;
         Ok(text::strip_colour(text.trim_end()).replace("\r\n", "\n"))
@@ -75,13 +75,13 @@ impl Text {
 
 #[derive(Debug, Args)]
 pub struct Consent {
-    /// Do not ask first
+    /// Do not ask for confirmation
     #[arg(long, short)]
     pub yes: bool,
 }
 
 impl Consent {
-    /// `deed` completes "this would …".
+    /// Requires the user's confirmation. `deed` names the action, and completes "this would …".
     pub fn require(&self, deed: &str) -> Result<()> {
         if self.yes {
             return Ok(());

@@ -17,11 +17,11 @@ use crate::{Error, Result};
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Globals {
-    /// Where everything is kept [default: DESK_HOME, else ~/.config/desk]
+    /// The home folder, which holds all data [default: DESK_HOME, else ~/.config/desk]
     #[arg(long, global = true, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     home: Option<PathBuf>,
 
-    /// Print one JSON object a line
+    /// Print one JSON object per line
     #[arg(long, global = true)]
     json: bool,
 }
@@ -32,7 +32,8 @@ pub struct Invocation {
     pub out: Out,
 }
 
-/// That is how CI passes a secret that it lacks, and a post to the local home would reach nobody.
+/// Fails if `DESK_API` is set and `DESK_TOKEN` is empty. CI passes a missing secret as an empty
+/// variable, and a post to the local home would reach nobody.
 fn refuse_empty_token(endpoint: &Endpoint) -> Result<()> {
     if endpoint.api.is_some()
         && endpoint.token.is_none()

@@ -94,7 +94,7 @@ fn run_external(command: clap::Command) -> Option<Error> {
 }
 
 fn explain(error: &clap::Error) -> ExitCode {
-    // clap quotes the offending argument as it is.
+    // clap quotes the offending argument unescaped, so it may hold control characters.
     let is_active =
         |argument: std::ffi::OsString| argument.to_string_lossy().contains(text::is_active);
     let plain = error.render().to_string();

@@ -13,13 +13,13 @@ use crate::{Result, mcp};
 
 /// Serve list, read, post, search, wait and react as MCP tools, on stdin and stdout
 ///
-/// They see the channels that the member is in.
+/// The tools see only the channels that the member is in.
 #[derive(Debug, clap::Args)]
 pub struct DeskArgs {
     #[command(flatten)]
     speaker: Speaker,
 
-    /// Speak as this session's member, whatever its handle is in each channel; wins over --as
+    /// Act as this session's member, whatever its handle is in each channel; overrides --as
     #[arg(long)]
     session: Option<SessionName>,
 }
@@ -40,7 +40,7 @@ pub struct TaArgs {
     #[arg(long, default_value = ".", value_hint = clap::ValueHint::DirPath)]
     dir: PathBuf,
 
-    /// The widest policy that a new agent may get
+    /// The most permissive policy that a new agent may get
     #[arg(long, value_name = "POLICY", default_value_t)]
     permissions: Policy,
 }

@@ -10,14 +10,14 @@ use crate::protocol::agent::ProviderName;
 
 /// List the models that providers offer
 ///
-/// The list is kept from a provider's last run. `default` is the model set up in the provider.
+/// The list is cached from a provider's last run. `default` is the model set up in the provider.
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Only this provider's
+    /// Only this provider's models
     #[arg(add = ArgValueCandidates::new(complete::providers))]
     provider: Option<ProviderName>,
 
-    /// Start the provider and ask again
+    /// Start the provider to fetch a fresh list
     #[arg(long)]
     refresh: bool,
 }

@@ -40,7 +40,7 @@ impl Painter {
         self.colour
     }
 
-    /// With its links clickable.
+    /// Renders a row, with its links clickable.
     pub fn row(self, Row { margin, pieces, .. }: &Row) -> String {
         let piece = |Piece { style, text, link }: &Piece| match (self.paint(*style, text), link) {
             (text, Some(url)) if self.colour => format!("\x1b]8;;{url}\x1b\\{text}\x1b]8;;\x1b\\"),
@@ -96,12 +96,12 @@ impl Out {
         }
     }
 
-    /// The caller has made any text of users' inert.
+    /// Prints a line. The caller must already have made any user text inert.
     pub fn line(&mut self, line: impl Display) -> Result<()> {
         writeln!(self.writer, "{line}").map_err(failed)
     }
 
-    /// Part of a line, which is seen at once.
+    /// Prints part of a line, so that it shows at once.
     pub fn piece(&mut self, text: &str) -> Result<()> {
         self.writer.write_all(text.as_bytes()).and_then(|()| self.writer.flush()).map_err(failed)
     }
@@ -175,7 +175,7 @@ impl Out {
         }
     }
 
-    /// For a person who would otherwise face an empty screen.
+    /// Prints a hint on a terminal only, where a person would otherwise face an empty screen.
     pub fn hint_if_terminal(&self, message: &str) {
         if self.mode == Mode::Terminal {
             hint(message);
@@ -211,7 +211,7 @@ pub fn error(error: &Error) {
     error.hint.iter().for_each(|remedy| hint(remedy));
 }
 
-/// Shown on a terminal until it is dropped.
+/// Returns a spinner, which shows on a terminal until it is dropped.
 pub fn spinner(message: &str) -> indicatif::ProgressBar {
     let spinner =
         indicatif::ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
@@ -226,7 +226,7 @@ pub fn spinner(message: &str) -> indicatif::ProgressBar {
     spinner
 }
 
-/// Progress, as it comes. The caller has made it inert.
+/// Prints progress text as it comes. The caller must already have made it inert.
 pub fn progress(text: impl Display) {
     let _ = io::stderr().write_all(text.to_string().as_bytes());
 }

@@ -17,11 +17,11 @@ pub struct Args {
     #[arg(add = ArgValueCandidates::new(complete::permits))]
     id: Option<PermitId>,
 
-    /// Deny it instead
+    /// Deny the request instead
     #[arg(long, requires = "id")]
     deny: bool,
 
-    /// Also allow it each time that this agent asks for the same
+    /// Also allow the same request from this agent in future
     #[arg(long, requires = "id", conflicts_with = "deny")]
     always: bool,
 }

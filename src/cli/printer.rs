@@ -23,7 +23,7 @@ pub struct Printer<'a> {
     pub shown: u64,
     pub names_channels: bool,
     pub names_threads: bool,
-    /// For a question, whose poster is told if no server runs.
+    /// The client is set when printing for a question, to warn its poster if no server runs.
     pub client: Option<Client>,
     pub highlight: Option<Regex>,
     reactions: Vec<Reaction>,
@@ -98,7 +98,7 @@ impl<'a> Printer<'a> {
             let (replies, channel) = (text::replies(entry.replies), &conversation.channel);
             notes.push(format!("{replies}: desk channels read {channel} {id}"));
         }
-        // Indented, so that no body can pass for another author's heading.
+        // The body is indented, so that it cannot pass for another author's heading.
         rows.iter().try_for_each(|row| self.out.line(format_args!("  {}", painter.row(row))))?;
         match notes.is_empty() {
             true => Ok(()),
@@ -151,7 +151,7 @@ impl Sink for Printer<'_> {
     }
 }
 
-/// What a poster should know.
+/// Prints the warnings that the author of a post should see.
 pub fn warn(client: &Client, posted: &Posted) {
     posted.warnings.iter().for_each(|warning| output::warning(warning));
     if !posted.wakes.is_empty() && !client.is_served() {

@@ -15,31 +15,32 @@ use crate::terminal::tmux;
 
 /// Start an agent's own terminal program as a session
 ///
-/// It runs in this tmux pane, or else in a new one, and the server is started if there is none.
-/// claude, codex, gemini, opencode and qwen can read and post without asking, and none of your
-/// settings is changed. gemini and any other program are typed into, but only at an empty prompt.
+/// The program runs in this tmux pane, or else in a new one. The server is started if none is
+/// running. claude, codex, gemini, opencode and qwen can read and post without asking, and none of
+/// your settings is changed. Messages for gemini and any other program are typed into the pane, but
+/// only at an empty prompt.
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// What to call the session
+    /// The session's name
     name: SessionName,
 
-    /// Make it a member of this channel; may be repeated
+    /// Add the session to this channel; may be repeated
     #[arg(long, value_name = "CHANNEL", add = ArgValueCandidates::new(complete::channels))]
     join: Vec<ChannelName>,
 
-    /// Run it in a new pane, and return
+    /// Run the program in a new pane, and return
     #[arg(long)]
     detach: bool,
 
-    /// Replace a session of this name that is no terminal
+    /// Replace an existing session of this name that is not a terminal
     #[arg(long)]
     replace: bool,
 
-    /// Type blind, whatever the pane shows. Enter may then run or approve something
+    /// Type messages whatever the pane shows. Enter may then run or approve something
     #[arg(long)]
     no_hold: bool,
 
-    /// This process is the new pane's
+    /// Marks this process as the one started in the new pane
     #[arg(long, hide = true)]
     registered: bool,
 

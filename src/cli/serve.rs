@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, default_value = "127.0.0.1", value_parser = host)]
     host: IpAddr,
 
-    /// Go on in the background, logging to state/server.log in the home
+    /// Run in the background, logging to state/server.log in the home
     #[arg(long)]
     detach: bool,
 
@@ -40,7 +40,7 @@ pub struct Args {
     #[command(flatten)]
     fleet: FleetArgs,
 
-    /// Stop this home's server, and wait until it has gone
+    /// Stop this home's server, and wait until it has exited
     #[arg(long, conflicts_with_all = ["port", "host", "detach", "until_idle", "nats", "share", "unshare"])]
     stop: bool,
 
@@ -51,7 +51,8 @@ pub struct Args {
 
 #[derive(Debug, clap::Args)]
 struct FleetArgs {
-    /// Share channels through this NATS server, from now on; off leaves. Needs the nats feature
+    /// Share channels through this NATS server from now on; off stops sharing. Needs the nats
+    /// feature
     #[arg(long, value_name = "URL")]
     nats: Option<String>,
 
@@ -71,11 +72,11 @@ struct FleetArgs {
     #[arg(long, value_name = "FILE")]
     nats_ca: Option<PathBuf>,
 
-    /// This host's certificate
+    /// This host's TLS certificate for NATS
     #[arg(long, value_name = "FILE", requires = "nats_key")]
     nats_cert: Option<PathBuf>,
 
-    /// That certificate's key
+    /// The private key for --nats-cert
     #[arg(long, value_name = "FILE", requires = "nats_cert")]
     nats_key: Option<PathBuf>,
 }

@@ -16,22 +16,22 @@ use crate::protocol::{ChannelName, Handle};
 pub enum Command {
     /// Print this home's own token, which may do everything
     Show,
-    /// Make a token for one member in some channels, and print it this once
+    /// Create a token for one member in some channels, and print it only this once
     ///
-    /// Whoever has it can set DESK_TOKEN and DESK_API, and read and post as that member from
-    /// another machine. The member is added where it is none yet.
+    /// Whoever has the token can set DESK_TOKEN and DESK_API, and read and post as that member from
+    /// another machine. The member is added to any of the channels that it is not in yet.
     Create {
-        /// Who the token speaks as, such as ci
+        /// The member that the token acts as, such as ci
         member: Handle,
-        /// A channel that it may use; may be repeated
+        /// A channel that the token may use; may be repeated
         #[arg(long, required = true, num_args = 1.., add = ArgValueCandidates::new(complete::channels))]
         channel: Vec<ChannelName>,
     },
     /// List the members' tokens
     List,
-    /// End a token, also for requests that are under way
+    /// Revoke a token, even for requests in progress
     Revoke {
-        /// The token's id, or a member, all of whose tokens end
+        /// The token's id, or a member's handle to revoke all of its tokens
         which: String,
     },
 }

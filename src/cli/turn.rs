@@ -26,11 +26,12 @@ const HURRIED_CLOSE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Default, clap::Args)]
 pub struct Timeouts {
-    /// Give up after this long in all, such as 90s or 5m [default: no limit]
+    /// Give up after this much total time, such as 90s or 5m [default: no limit]
     #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
     timeout: Option<Duration>,
 
-    /// Give up when the agent is silent this long, tool calls and permissions aside [default: 10m]
+    /// Give up when the agent is silent this long, not counting tool calls and permission requests
+    /// [default: 10m]
     #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
     idle_timeout: Option<Duration>,
 }
@@ -121,7 +122,7 @@ struct TurnWatcher<'a> {
     view: TurnView<'a>,
     tty: Option<&'a Tty>,
     typed_ahead: &'a mut Vec<String>,
-    /// The first is on the screen.
+    /// The open permission requests. The first one is on the screen.
     questions: VecDeque<Permit>,
 }
 
@@ -214,7 +215,7 @@ impl TurnWatcher<'_> {
         Ok(())
     }
 
-    /// Another shell may have answered them, or they may have expired.
+    /// Drops the questions that another shell has answered, or that have expired.
     fn drop_settled_questions(&mut self) -> Result<()> {
         let Some(shown) = self.questions.front().cloned() else { return Ok(()) };
         let waiting = self.client.call(ListPermits)?;

@@ -73,7 +73,7 @@ impl<'a> TurnView<'a> {
         }
     }
 
-    /// `here` if the answer can be typed on this terminal.
+    /// Shows a permission request. `here` is true if the answer can be typed on this terminal.
     pub fn question(&mut self, Permit { id, agent, kind, target, .. }: &Permit, here: bool) {
         self.spinner = None;
         let request = format!("{agent} asks to {kind}: {}", inert(target).replace('\n', "\n    "));

@@ -21,7 +21,8 @@ const OUTGOING: &str = "out-";
 const INCOMING: &str = "in-";
 const ENDED_JOB: &str = "job-";
 
-/// Of notices, whose ending is only news. That of a job closes a round, and is kept on disk.
+/// The limit on kept endings of notices, which are only informational. A job's ending closes a
+/// round, so it is kept on disk.
 const MAX_ENDINGS: usize = 4096;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,7 +46,7 @@ pub struct Carry {
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
     Here,
-    /// From before this host had the channel. It wakes nobody.
+    /// The message predates this host's copy of the channel. It wakes nobody.
     History,
     Away(Carry),
 }
@@ -62,13 +63,13 @@ pub struct Port {
     pub channel: ChannelName,
     pub host: HostName,
     pub files: FleetFiles,
-    /// There may be something to send.
+    /// Notified when there may be something to send.
     pub nudge: Notify,
     pub contact: watch::Sender<Contact>,
-    /// The last of the stream that has been applied.
+    /// The last stream position that has been applied.
     pub position: watch::Sender<u64>,
     next_out: AtomicU64,
-    /// By file.
+    /// The origins of incoming messages, grouped by file.
     incoming: Mutex<BTreeMap<String, HashMap<Place, Origin>>>,
     endings: Mutex<Vec<Event>>,
 }
@@ -103,7 +104,7 @@ impl Port {
         Ok(port)
     }
 
-    /// A channel that is not the one which our progress is about starts afresh.
+    /// Resets the saved progress if it belongs to a different channel than this one.
     pub fn adopt(&self, disk: &Disk) -> Result<()> {
         match disk.has_sharing_mark(&self.channel)? {
             Some(true) if disk.is_shared(&self.channel) => Ok(()),
@@ -116,12 +117,12 @@ impl Port {
         }
     }
 
-    /// Why it is cut off, if it is.
+    /// Returns why the channel is disconnected, if it is.
     pub fn trouble(&self) -> Option<String> {
         if let Contact::Lost(why) = &*self.contact.borrow() { Some(why.clone()) } else { None }
     }
 
-    /// Returns once they are durable.
+    /// Queues messages to send, and returns once they are durable.
     pub fn send(&self, messages: Vec<(Place, Carry)>) -> Result<()> {
         let number = self.next_out.fetch_add(1, Ordering::Relaxed);
         self.files.write(&format!("{OUTGOING}{number:020}-{}.json", ids::hex(1)?), messages)?;
@@ -139,7 +140,7 @@ impl Port {
         Ok(self.files.read(name)?.unwrap_or_default())
     }
 
-    /// Call before they are appended.
+    /// Records the origins of incoming messages. Call this before the messages are appended.
     pub fn expect(&self, messages: Vec<(Place, Origin)>) -> Result<()> {
         let name = format!("{INCOMING}{}.json", ids::hex(1)?);
         self.files.write(&name, messages.clone())?;
@@ -154,7 +155,7 @@ impl Port {
             .unwrap_or(Origin::Here)
     }
 
-    /// Intake will not offer these again.
+    /// Forgets the origins of messages that intake will not offer again.
     pub fn forget(&self, places: &[Place]) -> Result<()> {
         let mut incoming = locked(&self.incoming);
         incoming
@@ -164,7 +165,7 @@ impl Port {
         spent.iter().try_for_each(|(name, _)| self.files.remove(name))
     }
 
-    /// With the files to remove once they have been sent.
+    /// Takes the ended deliveries, and the files to remove once those have been sent.
     pub fn take_endings(&self) -> Result<(Vec<Event>, Vec<String>)> {
         let (names, mut events) =
             (self.files.names(ENDED_JOB)?, std::mem::take(&mut *locked(&self.endings)));
@@ -175,7 +176,7 @@ impl Port {
     }
 }
 
-/// Empty in a home that is in no fleet.
+/// The engine's view of the shared channels. It is empty in a home that is in no fleet.
 #[derive(Clone, Default)]
 pub struct Bridge {
     pub fleet: Option<Arc<Fleet>>,

@@ -17,14 +17,14 @@ const CODE: Style = AnsiColor::Cyan.on_default();
 /// Put before a line such as `[ERROR]: full`, which markdown would hide as a link's definition.
 const UNHIDE: char = '\u{e000}';
 
-/// Each finds the definitions whose labels the last one has not seen.
+/// The most passes to make. Each finds the definitions whose labels the last pass did not see.
 const UNHIDE_PASSES: usize = 8;
 
 fn definitions(body: &str) -> Vec<usize> {
     Parser::new(body).reference_definitions().iter().map(|(_, link)| link.span.start).collect()
 }
 
-/// `None` if some stay hidden.
+/// Returns the body with link definitions made visible, or `None` if some stay hidden.
 fn unhidden(body: &str) -> Option<String> {
     let mut body = body.to_owned();
     for _ in 0..UNHIDE_PASSES {
@@ -290,7 +290,8 @@ impl Pen<'_> {
             Event::End(TagEnd::Link | TagEnd::Image) => self.end_link(),
             Event::End(TagEnd::Paragraph | TagEnd::HtmlBlock) => self.part(2),
             Event::Text(text) if self.in_code => self.write(CODE, &text, true),
-            // As typed: in a chat, a backslash is more often a pattern's than an escape.
+            // Text is shown as typed: in a chat, a backslash is more often part of a pattern than
+            // an escape.
             Event::Text(_) => {
                 let escape = if body[..range.start].ends_with('\\') { "\\" } else { "" };
                 self.write(style, &format!("{escape}{}", source.replace(UNHIDE, "")), false);

@@ -11,7 +11,7 @@ use crate::protocol::time;
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 
-/// Readable on light and dark themes alike.
+/// These colours are readable on light and dark themes alike.
 const PALETTE: [u8; 6] = [31, 64, 133, 68, 136, 167];
 
 pub fn colour_of(name: &str) -> Style {

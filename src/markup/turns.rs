@@ -7,7 +7,7 @@ use crate::protocol::language::Language;
 use crate::protocol::text::inert;
 use crate::protocol::turn::{Ending, Step};
 
-/// Hands it over a paragraph at a time.
+/// Exports the history, passing one paragraph at a time to `write`.
 pub fn export(history: &History, mut write: impl FnMut(&str) -> Result<()>) -> Result<()> {
     let name = history.named.name.as_str();
     let title = history.title()?;

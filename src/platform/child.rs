@@ -26,7 +26,7 @@ const TAIL_BYTES: usize = 2048;
 #[derive(Debug)]
 pub struct Group {
     pub child: Child,
-    /// `None` once released.
+    /// The process group's id, or `None` once the group is released.
     id: Option<Pid>,
     reaper: Option<Child>,
 }
@@ -48,7 +48,7 @@ impl Group {
             .args([format!("{TAG_VARIABLE}={tag}").into(), outer_tmux, own_tmux])
             .env_clear()
             .env("PATH", "/usr/bin:/bin")
-            // Its own group, so that a signal to ours does not take it first.
+            // The reaper gets its own group, so that a signal to ours does not kill it first.
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
@@ -61,7 +61,7 @@ impl Group {
     /// Lets what the child left in the background run on.
     pub fn release(mut self) {
         self.id = None;
-        // Killed before its pipe closes, or it would act.
+        // Kill the reaper before its pipe closes, or it would kill the group.
         if let Some(reaper) = &mut self.reaper {
             let _ = reaper.start_kill();
         }
@@ -90,7 +90,7 @@ pub struct OwnTmux {
 }
 
 impl OwnTmux {
-    /// `None` if the tmux server that `command` would use is running already.
+    /// Gives `command` its own tmux folder. Returns `None` if its tmux server is running already.
     pub fn unless_running(command: &mut Command) -> io::Result<Option<Self>> {
         let inside = variable(command, "TMUX").and_then(|value| value.to_str()?.split(',').next());
         let folder = Path::new(variable(command, "TMUX_TMPDIR").unwrap_or("/tmp".as_ref()));
@@ -120,7 +120,7 @@ pub fn tail(file: &File) -> String {
     text::strip_colour(&String::from_utf8_lossy(&bytes[..count]))
 }
 
-/// "`what` exited with status 1: its last words".
+/// Describes an exit, as in "`what` exited with status 1: the end of its stderr".
 pub fn describe_exit(what: &str, status: ExitStatus, stderr: &str) -> String {
     let ended = match status.code() {
         Some(code) => format!("{what} exited with status {code}"),

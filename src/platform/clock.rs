@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-/// A server may outlast a change of zone.
+/// How long the time zone is cached. A server may outlast a change of zone.
 const ZONE_MEMORY: Duration = Duration::from_secs(60);
 
 /// jiff lists the whole zone database before it opens one zone, and that costs as much as a post.
@@ -34,7 +34,7 @@ pub fn local(at: Timestamp) -> DateTime {
     zone().to_datetime(at)
 }
 
-/// Of a time as it is written in a block here.
+/// Converts a local time, as written in a message block, to an instant.
 pub fn instant(written: &str) -> Option<Timestamp> {
     zone().to_timestamp(written.parse().ok()?).ok()
 }

@@ -26,7 +26,7 @@ impl Tty {
         Ok((count > 0).then(|| String::from_utf8_lossy(&bytes[..count]).trim_end().to_owned()))
     }
 
-    /// `None` at Ctrl-D.
+    /// Reads a line. Returns `None` at Ctrl-D.
     pub async fn line(&self) -> Option<String> {
         loop {
             self.0.readable().await.ok()?;

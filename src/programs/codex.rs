@@ -25,13 +25,13 @@ use crate::terminal::typing::{Interface, require_prompt};
 use crate::terminal::{Terminal, UPTAKE_PATIENCE, poll, tmux};
 use crate::{Error, Result};
 
-/// Has a file for each thread that is open.
+/// The folder that has a file for each open thread.
 const OPEN_THREADS: &str = "thread-writer-locks";
 
 /// What its status line shows unless the user has chosen otherwise.
 const USUAL_STATUS: [&str; 2] = ["model-with-reasoning", "current-dir"];
 
-/// A thread has no queue before its first prompt.
+/// The prompt that starts a thread, which has no queue before its first prompt.
 const FIRST_PROMPT: &str = "[desk] Messages from desk channels will arrive here. Say only: ready";
 
 const SETTINGS_PATIENCE: Duration = Duration::from_secs(30);
@@ -93,7 +93,7 @@ fn has_operand(arguments: &[OsString]) -> bool {
 #[derive(Default)]
 struct Layers {
     active: Vec<Value>,
-    /// Those of a project that is not trusted yet.
+    /// The layers of a project that is not trusted yet.
     waiting: Vec<Value>,
 }
 
@@ -136,7 +136,7 @@ impl Layers {
             Error::failed("Codex did not tell its settings, so its sandbox is left as it is")
                 .hint("to let it post, open channels/ in desk's home to its sandbox")
         })?;
-        // That request takes no profile. One ranks just above the user's own file.
+        // That request takes no profile, so we add it. It ranks just above the user's own file.
         let profile = setup.option(&["-p", "--profile"]).pop();
         let mut profile =
             profile.map(|name| own_folder(&setup.env).join(format!("{name}.config.toml")));
@@ -265,7 +265,7 @@ pub fn require_open(codex: &protocol::Codex, thread: &ThreadId) -> Result<(), Ob
     open_threads(codex).find(|open| open == thread).map(drop).ok_or_else(closed)
 }
 
-/// Changes when the thread is compacted.
+/// Returns a name for the conversation, which changes when the thread is compacted.
 pub fn conversation(codex: &protocol::Codex, thread: &ThreadId) -> String {
     let count = |file: PathBuf| config::count_in(&file, r#""type":"compacted""#);
     format!("{thread}/{}", rollout(codex, thread).map_or(0, count))

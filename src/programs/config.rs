@@ -85,7 +85,7 @@ pub fn count_in(path: &Path, text: &str) -> usize {
     count_after(path, 0, text)
 }
 
-/// The same, for the lines after the first `offset` bytes.
+/// Like [`count_in`], but only for the lines after the first `offset` bytes.
 pub fn count_after(path: &Path, offset: u64, text: &str) -> usize {
     let Ok(mut file) = File::open(path) else { return 0 };
     let finder = memchr::memmem::Finder::new(text);

@@ -17,7 +17,7 @@ use crate::protocol::MemberType;
 pub use program::{Facts, Program, Way};
 pub use setup::{HeadlessSetup, Modes, TerminalSetup};
 
-/// In the order in which providers are offered.
+/// The known programs, in the order in which providers are offered.
 pub const ALL: [&dyn Program; 6] = [
     &claude::Claude,
     &codex::CodexCli,

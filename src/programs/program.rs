@@ -38,7 +38,7 @@ pub struct Facts {
 }
 
 impl Facts {
-    /// For a program that the user has described in the settings.
+    /// The default facts, used for a program that the user has described in the settings.
     pub const PLAIN: Self = Self {
         provider: "",
         title: "",
@@ -64,7 +64,7 @@ impl Facts {
 /// How a terminal can be given a prompt right now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
-    /// By [`Program::send`], with no keystrokes.
+    /// The prompt is sent by [`Program::send`], with no keystrokes.
     Direct,
     Typing,
 }
@@ -93,7 +93,7 @@ pub trait Program: Sync {
         Via::Tmux(pane)
     }
 
-    /// Looks at a terminal that `desk run` started, and sends nothing.
+    /// Checks how a terminal that `desk run` started can take a prompt, without sending anything.
     async fn probe(&self, _: Terminal<'_>) -> Result<Way, Obstacle> {
         Ok(Way::Typing)
     }

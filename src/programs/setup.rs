@@ -1,4 +1,4 @@
-//! The starts that a program's own file may adapt: as a terminal, and as a headless agent.
+//! The launch setups that a program's module may adapt: as a terminal, and as a headless agent.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use crate::protocol::agent::{Policy, Role};
 use crate::protocol::text::shell_word;
 use crate::store::{Home, RunFiles};
 
-/// A start by `desk run`.
+/// The setup of a program that `desk run` starts.
 pub struct TerminalSetup<'a> {
     pub home: &'a Home,
     pub session: &'a SessionName,
@@ -33,7 +33,7 @@ impl TerminalSetup<'_> {
         words.concat().into_iter().map(str::to_owned).collect()
     }
 
-    /// The same, as a line for a shell.
+    /// The command of [`Self::hook_words`], as a line for a shell.
     pub fn hook_command(&self, reports: bool) -> String {
         let words: Vec<String> = self.hook_words(reports).iter().map(|w| shell_word(w)).collect();
         format!("exec {}", words.join(" "))
@@ -84,17 +84,17 @@ impl TerminalSetup<'_> {
 /// A provider's modes for each of our policies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Modes {
-    /// For `ask` and `deny`.
+    /// The mode for the `ask` and `deny` policies.
     pub asking: &'static str,
-    /// For `edits`, by preference.
+    /// The modes for the `edits` policy, in order of preference.
     pub editing: &'static [&'static str],
-    /// For `allow`, by preference.
+    /// The modes for the `allow` policy, in order of preference.
     pub open: &'static [&'static str],
     /// Under `edits`, our own path check answers its requests if it has no mode that accepts edits.
     pub checks_paths: bool,
 }
 
-/// A start over ACP.
+/// The setup of a headless agent that is started over ACP.
 pub struct HeadlessSetup<'a> {
     pub home: &'a Home,
     pub dir: &'a Path,

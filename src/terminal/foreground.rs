@@ -15,7 +15,7 @@ const SHELLS: [&str; 16] = [
     "xonsh", "pwsh", "rbash", "yash",
 ];
 
-/// Their first operand names the real program.
+/// The interpreters, whose first operand names the real program.
 const INTERPRETERS: [&str; 6] = ["node", "bun", "deno", "python", "ruby", "perl"];
 
 /// These read a terminal, and take what they read for commands or answers.

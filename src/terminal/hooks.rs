@@ -37,9 +37,9 @@ pub enum EventName {
     PostToolUse,
     Stop,
     StopFailure,
-    /// From a plugin of ours, which can see the program's state.
+    /// A status report from a plugin of ours, which can see the program's state.
     Status,
-    /// From the same: it was handed a prompt just as the program stopped being ready.
+    /// Our plugin was handed a prompt just as the program stopped being ready.
     Declined,
     #[default]
     #[serde(other)]
@@ -140,7 +140,7 @@ impl Listener {
         Ok(Self { files, socket, listener, id })
     }
 
-    /// `None` once a newer hook has taken over, or the program has gone.
+    /// Waits for a prompt. Returns `None` once a newer hook takes over, or the program has gone.
     pub async fn receive(self, run: Run) -> Option<Handover> {
         while self.files.socket_id(self.socket) == Some(self.id) && process::is_alive(run) {
             if let Ok(Ok((server, _))) = timeout(RELIEF_CHECK, self.listener.accept()).await
@@ -169,7 +169,7 @@ pub struct Hooked<'a> {
 }
 
 impl<'a> Hooked<'a> {
-    /// `None` if no hook has run in good time, as when the user has turned hooks off.
+    /// Returns `None` if no hook has run in time, as when the user has turned hooks off.
     pub async fn find(
         terminal: Terminal<'a>,
         scene: fn(&Screen) -> Scene,
@@ -230,7 +230,7 @@ impl<'a> Hooked<'a> {
 /// Gives a hook the prompt. A hook passes nothing on until it has confirmed.
 pub async fn hand_over(mut hook: UnixStream, delivery: &Delivery) -> Result<(), Obstacle> {
     let Delivery { prompt, headline, .. } = delivery.clone();
-    // As JSON, so that the hook can tell a whole prompt from one that was cut off.
+    // The prompt is sent as JSON, so that the hook can tell whether it was cut off.
     let handed = async {
         hook.write_all(&serde_json::to_vec(&Handover { prompt, headline })?).await?;
         hook.shutdown().await?;

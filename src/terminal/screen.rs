@@ -2,16 +2,16 @@
 
 use std::num::NonZeroU16;
 
-/// They start an input line.
+/// The characters that start an input line.
 const MARKERS: [char; 2] = ['❯', '›'];
 
-/// They mark the chosen row of a menu.
+/// The characters that mark the chosen row of a menu.
 const MENU_MARKERS: [char; 3] = ['❯', '›', '●'];
 
 /// One of these ends a plain prompt, such as `>>>` or `bot>`.
 const PROMPT_ENDS: [char; 7] = ['>', '❯', '›', '»', '$', '#', '%'];
 
-/// Found near the bottom of a dialog, in lowercase. The next list names busy lines instead.
+/// Lowercase phrases found near the bottom of a dialog. The next list names busy lines instead.
 const DIALOG_WORDS: [&str; 4] = ["esc to ", "enter to confirm", "enter confirm", "allow once"];
 const BUSY_WORDS: [&str; 3] = ["esc to interrupt", "esc to cancel,", "esc to cancel)"];
 
@@ -107,7 +107,7 @@ impl Screen {
         self.rows.iter().all(|row| row.trim().is_empty())
     }
 
-    /// From the bottom up, without blank lines and the frames of boxes.
+    /// Returns the lines from the bottom up, without blank lines and the frames of boxes.
     pub fn last_lines(&self) -> impl Iterator<Item = &str> {
         Self::upwards(&self.rows)
     }
@@ -221,7 +221,7 @@ impl Screen {
             || matches!(above[..], [lower, upper] if is_option(lower) && is_option(upper))
     }
 
-    /// Goes by the cursor's line alone.
+    /// Classifies the screen by the cursor's line alone.
     fn at_any_prompt(&self) -> Scene {
         let marked = self.at_marker();
         if marked != Scene::Unknown {

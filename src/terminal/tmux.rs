@@ -23,7 +23,7 @@ const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
 
 const LAST_LINES: usize = 15;
 
-/// Printable, because tmux rewrites control characters in what it prints.
+/// The field separator is printable, because tmux rewrites control characters in its output.
 const SEPARATOR: &str = "<|desk|>";
 
 const FIELDS: [&str; 10] = [
@@ -123,7 +123,7 @@ pub struct Found {
     pub pane: Pane,
     pub kind: Option<MemberType>,
     pub dir: PathBuf,
-    /// Of the program that the pane was made for.
+    /// The process id of the program that the pane was made for.
     pub pid: u32,
     /// Why a delivery would wait right now.
     pub hazard: Option<String>,
@@ -192,7 +192,7 @@ pub(super) async fn sight(session: &SessionName, pane: &Pane) -> Result<Sighting
     Ok(seen)
 }
 
-/// For the ways in that send no keys: the program must be there, and running.
+/// Fails unless the program is there and running. Transports that send no keys use this check.
 pub async fn require_running(session: &SessionName, pane: &Pane) -> Result<(), Obstacle> {
     sight(session, pane).await?;
     match pane.run.is_some_and(process::is_stopped) {
@@ -201,7 +201,7 @@ pub async fn require_running(session: &SessionName, pane: &Pane) -> Result<(), O
     }
 }
 
-/// `None` if tmux does not show it.
+/// Captures the pane's screen. Returns `None` if tmux does not show it.
 pub async fn screen(Pane { socket, pane, .. }: &Pane) -> Option<Screen> {
     let format =
         "#{pane_width} #{pane_height} #{cursor_x} #{cursor_y} #{cursor_flag} #{pane_title}";
@@ -224,7 +224,7 @@ pub async fn require_screen(pane: &Pane) -> Result<Screen, Obstacle> {
 /// Makes the pane stay open when its program ends, or goes back to the user's own setting.
 pub async fn keep_after_exit(Pane { socket, pane, .. }: &Pane, keeps: bool) {
     let change = if keeps { ["remain-on-exit", "on"] } else { ["-u", "remain-on-exit"] };
-    // Without it, only the program's last lines are lost.
+    // A failure is ignored, since it loses only the program's last lines.
     let _ =
         tmux(Some(socket), &[&["set-option", "-p", "-t", pane], &change[..]].concat(), "").await;
 }

@@ -17,7 +17,8 @@ use crate::protocol::queue::{Obstacle, Outcome, Stall};
 use crate::protocol::text::inert_line;
 use crate::runtime::locked;
 
-/// Programs that take a burst of keys for a paste would take an immediate Enter for part of it.
+/// The pause before Enter. A program that takes a burst of keys for a paste would take an immediate
+/// Enter for part of it.
 const SETTLE: Duration = Duration::from_millis(150);
 
 /// How long a paste may take to show, and again to leave the input line.
@@ -116,7 +117,7 @@ impl<'a> Typist<'a> {
         } else if !pane.hold {
             None
         } else if seen.in_mode {
-            // There tmux does not bracket a paste, so the program would take it for keys.
+            // In copy mode tmux does not bracket a paste, so the program would take it for keys.
             Some(Obstacle::InUse("the pane is scrolled back; leave copy mode".into()))
         } else {
             seen.foreground.hazard(pane.program.as_deref()).map(Obstacle::Held)

@@ -61,7 +61,8 @@ pub fn allows(script: &str) -> bool {
     })
 }
 
-/// The same rule, for a program that takes only regular expressions with no nested repetition.
+/// The same allow rule as patterns, for a program that takes only regular expressions with no
+/// nested repetition.
 ///
 /// Each is matched against a command as a JSON string, from after the opening quote to the closing
 /// one. A hyphen or a wildcard must follow a letter or digit, so no other flag can be spelled.

@@ -17,7 +17,7 @@ use crate::store::Home;
 /// The kernel starts no program with a variable of over 128 KiB.
 const MAX_IDS_BYTES: usize = 120 * 1024;
 
-/// Separated by spaces. If there are too many, the newest.
+/// Joins the message ids with spaces. If there are too many, only the newest are kept.
 fn ids(delivery: &Delivery) -> String {
     let mut ids = delivery.message_ids.as_slice();
     let mut bytes: usize = ids.iter().map(|id| id.as_str().len() + 1).sum();
@@ -45,7 +45,7 @@ pub async fn send(home: &Home, script: &str, dir: &Path, delivery: &Delivery) ->
 }
 
 async fn run(command: &mut Command, input: String) -> io::Result<Outcome> {
-    // Not a pipe, which would break under a background child when the server stops.
+    // Stderr is a file, since a pipe would break under a background child when the server stops.
     let stderr = tempfile::tempfile().or_else(|_| File::create("/dev/null"))?;
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(stderr.try_clone()?);
     let mut group = Group::spawn(command)?;

@@ -20,12 +20,12 @@ pub use crate::protocol::queue::{Delivery, Obstacle};
 /// The delivery port. Implement it with `#[desk::async_trait]`.
 #[async_trait]
 pub trait Transport: Send + Sync {
-    /// Looks, and sends nothing.
+    /// Checks whether the session can take a delivery, without sending anything.
     async fn probe(&self, _: &SessionName) -> Result<(), Obstacle> {
         Ok(())
     }
 
-    /// What it seems to be doing. This is only shown, and holds nothing back.
+    /// What the session seems to be doing. This is only displayed, and never delays a delivery.
     async fn activity(&self, _: &SessionName) -> State {
         State::Ready
     }
@@ -40,7 +40,8 @@ pub trait Transport: Send + Sync {
         SEND_TIMEOUT
     }
 
-    /// The future is dropped if it takes too long, and must then leave nothing running.
+    /// Sends a delivery. The future is dropped if it takes too long, and must then leave nothing
+    /// running.
     async fn send(&self, delivery: &Delivery) -> Outcome;
 }
 
@@ -56,7 +57,7 @@ enum Route<'a> {
     Thread(&'a Codex, &'a ThreadId),
     Direct(Terminal<'a>, &'static dyn Program),
     Typing(Box<Typist<'a>>),
-    /// A headless agent gets jobs, which do not come this way.
+    /// A headless agent gets jobs, which do not go through this transport.
     Headless,
 }
 

@@ -49,14 +49,14 @@ pub struct App {
     pub side: Option<Side>,
     pub focus: Focus,
     pub dialog: Option<Dialog>,
-    /// Stays until the next key.
+    /// A status message, which stays until the next key.
     pub flash: Option<(String, Style)>,
     pub regions: Vec<Region>,
     pub request: Option<TerminalRequest>,
     pub has_colour: bool,
     /// False while the terminal says that the user is elsewhere.
     pub is_watched: bool,
-    /// Asked from here, and ended if we leave.
+    /// The number of open turns that this screen started. They end if we exit.
     pub open_turns: usize,
     pub is_over: bool,
     open_jobs: VecDeque<Undo>,
@@ -99,7 +99,7 @@ impl App {
         result.map_err(|error| self.flash = Some((error.one_line(), BAD))).ok()
     }
 
-    /// Has the snapshot looked at again.
+    /// Requests a refresh of the snapshot.
     pub fn refresh(&mut self) -> &mut Survey {
         self.stale.get_or_insert_default()
     }
@@ -146,7 +146,7 @@ impl App {
         self.fill();
     }
 
-    /// In the order of the Tab key.
+    /// Returns the parts that can take the focus, in the order of the Tab key.
     pub fn foci(&self) -> Vec<Focus> {
         let main: &[Focus] = match self.main {
             Main::Channel(_) | Main::Agent(_) => &[Focus::Main, Focus::MainInput],
@@ -204,7 +204,7 @@ impl App {
         })
     }
 
-    /// Of the pane that has the focus, or else of the main one.
+    /// Returns the feed of the focused pane, or else of the main pane.
     pub fn feed(&mut self) -> Option<&mut Feed> {
         let is_beside = matches!(self.focus, Focus::Side | Focus::SideInput);
         self.feeds().nth(is_beside.into())
@@ -283,7 +283,8 @@ impl App {
         self.fill();
     }
 
-    /// Whoever is typing must not go on into keys that are commands.
+    /// Handles the loss of what is open. A user who is typing gets a dialog, so that their next
+    /// keys are not taken for commands.
     fn lose(&mut self, what: &str) {
         if self.is_typing() && self.dialog.is_none() {
             self.dialog =
@@ -330,7 +331,7 @@ impl App {
         }
     }
 
-    /// Once for all the events that came together.
+    /// Runs once after each batch of events.
     pub fn settle(&mut self) {
         let stale = self.stale.take();
         let is_watched = self.is_watched;
@@ -367,7 +368,7 @@ impl App {
         }
     }
 
-    /// Passing through the sidebar reads nothing.
+    /// Marks visible messages as read. Passing through the sidebar marks nothing.
     pub fn note_what_is_seen(&mut self) {
         if !self.is_watched
             || self.dialog.is_some()

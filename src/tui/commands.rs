@@ -122,7 +122,7 @@ impl App {
                 self.move_focus(foci[(at + foci.len()).saturating_add_signed(by) % foci.len()]);
             }
             Command::Place(by) => {
-                // Only to where one types, or the next letter would be a command.
+                // Move only to a place with a composer, or the next letter would be a command.
                 let (Picker { keys, at, .. }, talks) =
                     (&self.sidebar.list, |place: &&Destination| {
                         matches!(place, Destination::Channel(_) | Destination::Agent(_))
@@ -215,7 +215,7 @@ impl App {
         else {
             return;
         };
-        // Dropped first, which saves its draft.
+        // The side pane is dropped first, which saves its draft.
         self.side = None;
         let feed = Feed::open(&self.client, thread);
         self.side = self.attempt(feed).map(|feed| Side::Thread(feed.into()));

@@ -74,7 +74,7 @@ impl Field {
         Ok(())
     }
 
-    /// Words that wrap can need more, and then it scrolls.
+    /// Returns the field's height. Wrapped words can need more rows, and then the field scrolls.
     pub fn height(&self, width: u16) -> u16 {
         let lines = self.0.lines().iter().take(MAX_LINES);
         let rows = lines.map(|line| match (line.width(), usize::from(width.max(16))) {
@@ -109,11 +109,11 @@ impl Field {
     }
 }
 
-/// Its text is kept as a draft when it is dropped.
+/// The message editor. Its text is kept as a draft when it is dropped.
 pub struct Composer {
     pub field: Field,
     pub to: Recipient,
-    /// Counts through the completions, round and round.
+    /// The position of the chosen completion, which wraps around the list.
     pub choice: isize,
     /// The user has closed the completions, until the next key.
     pub is_declined: bool,
@@ -134,7 +134,7 @@ impl Composer {
         }
     }
 
-    /// With the one that is chosen.
+    /// Returns the completions, and which of them is chosen.
     pub fn completions(&self, members: &[Member]) -> Option<(Vec<String>, usize)> {
         let typed =
             self.field.mention_so_far().filter(|_| !self.is_declined && !members.is_empty())?;

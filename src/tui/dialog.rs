@@ -59,7 +59,7 @@ enum Contents {
         ticked: Option<Vec<usize>>,
         then: Then<Vec<usize>>,
     },
-    /// Nobody agrees to what they have not scrolled through.
+    /// A text to read. The user cannot agree to it before scrolling through it.
     Text {
         text: String,
         top: usize,
@@ -75,7 +75,7 @@ pub struct Dialog {
     /// Where each option was drawn.
     rows: Vec<(Rect, usize)>,
     last_letter: Option<Instant>,
-    /// A ? opened it from a field, and may yet turn out to start a text.
+    /// The dialog was opened by a `?` typed in a field, which may yet be the start of a text.
     pub is_tentative: bool,
 }
 
@@ -176,7 +176,7 @@ impl Dialog {
         !matches!(self.body, Contents::Text { .. })
     }
 
-    /// `None` while it stays open.
+    /// Handles a key. Returns `None` while the dialog stays open.
     pub fn key(&mut self, key: KeyEvent) -> Option<Next> {
         let step = match key.code {
             KeyCode::Esc => return Some(Next::Nothing),
@@ -242,7 +242,7 @@ impl Dialog {
         }
     }
 
-    /// Where only one can be chosen, that is the answer.
+    /// Ticks the current option. If only one can be chosen, that answers the dialog.
     fn tick(&mut self) -> Option<Result<Next>> {
         let Contents::Choice { list, ticked: Some(ticked), .. } = &mut self.body else {
             return self.submit();
@@ -338,7 +338,7 @@ impl Dialog {
             .render_widget(block.title(title).title_bottom(Line::from(keys).right_aligned()), area);
     }
 
-    /// Returns its keys.
+    /// Draws the dialog's body, and returns the hint that lists its keys.
     fn draw_body(&mut self, frame: &mut Frame<'_>, brush: Brush<'_>, area: Rect) -> &'static str {
         match &mut self.body {
             Contents::Form { fields, at, .. } => {

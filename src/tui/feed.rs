@@ -82,7 +82,7 @@ impl Feed {
         Ok(feed)
     }
 
-    /// False if the message at `spot` is gone.
+    /// Loads the messages around `spot`. Returns false if the message there is gone.
     fn load(&mut self, spot: &Spot) -> Result<bool> {
         let is_parent = matches!(spot, Spot::At(id) if self.conversation.file.parent() == Some(id));
         let spot = if is_parent { Spot::Start } else { spot.clone() };
@@ -158,7 +158,8 @@ impl Feed {
         self.excerpt.entries.get(self.selected_at()?)
     }
 
-    /// With nothing selected, it takes the last in view. False if that leads past the end.
+    /// Moves the selection, or selects the last message in view if none is selected. Returns false
+    /// if the move leads past the end.
     pub fn step(&mut self, by: isize) -> bool {
         // Keys can come faster than frames, which is when more is usually loaded.
         let is_last_loaded = |at| {
@@ -203,7 +204,7 @@ impl Feed {
         self.news = Divider::None;
     }
 
-    /// The newest message, once, when it is in view.
+    /// Returns the newest message's id once, when that message is in view.
     pub fn newly_seen(&mut self) -> Option<MessageId> {
         let last =
             self.excerpt.entries.last().filter(|last| {

@@ -31,7 +31,7 @@ struct Canvas<'a, 'f> {
     frame: &'a mut Frame<'f>,
     snapshot: &'a Snapshot,
     has_colour: bool,
-    /// `None` while a dialog has it.
+    /// The focused part, or `None` while a dialog has the focus.
     focus: Option<Focus>,
     regions: Vec<Region>,
 }
@@ -174,7 +174,7 @@ fn status(brush: Brush<'_>, app: &App) -> Lines {
 }
 
 impl<'a> Canvas<'a, '_> {
-    /// For what stands right of a gutter.
+    /// Returns the brush for content to the right of a gutter.
     fn brush(&self, area: Rect) -> Brush<'a> {
         Brush {
             snapshot: self.snapshot,
@@ -195,7 +195,7 @@ impl<'a> Canvas<'a, '_> {
         self.frame.render_widget(line, right);
     }
 
-    /// Returns the rest of the area.
+    /// Draws a heading, and returns the rest of the area.
     fn heading(&mut self, area: Rect, left: Vec<Span<'static>>, right: Span<'static>) -> Rect {
         let [top, rest] = Layout::vertical([Length(1), Fill(1)]).areas(area);
         self.line(top, Span::default(), self.brush(area).spread(left, right));
@@ -280,7 +280,7 @@ impl<'a> Canvas<'a, '_> {
         Layout::vertical([Fill(1), Length(height)]).areas(area)
     }
 
-    /// Like [`Self::window`], resting on the bottom.
+    /// Draws like [`Self::window`], but aligned to the bottom of the area.
     fn settled(
         &mut self,
         area: Rect,

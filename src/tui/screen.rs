@@ -105,7 +105,8 @@ impl FullScreen {
 
 impl Drop for FullScreen {
     fn drop(&mut self) {
-        // Or ratatui would try, and panic in saying that a terminal which has hung up refuses.
+        // If showing the cursor fails, ratatui tries again and reports the failure on stderr, which
+        // panics once the terminal has hung up.
         if self.0.show_cursor().is_err() {
             process::silence_stderr();
         }

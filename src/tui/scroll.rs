@@ -11,7 +11,7 @@ pub type Window = Vec<(usize, Line<'static>)>;
 pub struct Scroll {
     /// The item on the last line, and how many of its lines lie below. `None` stays at the end.
     pub foot: Option<(usize, usize)>,
-    /// To do at the next drawing, when heights are known.
+    /// The lines to scroll up at the next draw, when heights are known.
     pub lines_up: isize,
     pub reveal: Option<usize>,
 }

@@ -15,7 +15,7 @@ use crate::protocol::{ChannelName, Member, Session, SessionName};
 
 const EVENTS_KEPT: usize = 50;
 
-/// What to look at again.
+/// The parts of the snapshot to refresh.
 #[derive(Default)]
 pub struct Survey {
     pub channels: BTreeSet<ChannelName>,
@@ -33,7 +33,7 @@ pub struct Snapshot {
     pub reactions: Vec<Reaction>,
     pub statuses: Vec<Status>,
     pub events: Vec<Event>,
-    /// `None` until the first survey.
+    /// Whether a server is running, or `None` until the first survey.
     pub is_served: Option<bool>,
 }
 
@@ -81,7 +81,7 @@ impl Snapshot {
         self.agent_of(member).is_some_and(|agent| agent.channel.as_ref() == Some(channel))
     }
 
-    /// Such as "alpha, beta answering…".
+    /// Describes a channel's activity, such as "alpha, beta answering…".
     pub fn activity(&self, channel: &ChannelName) -> Option<String> {
         let busy = self.members(channel).iter().filter(|member| self.is_answering(member, channel));
         let names: Vec<&str> = busy.map(|member| member.handle.as_str()).collect();

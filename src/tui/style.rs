@@ -101,7 +101,7 @@ impl Brush<'_> {
         span(format!("{glyph} {name}"), convert(style))
     }
 
-    /// Indented, so that no body can pass for an author's line.
+    /// Renders markdown indented, so that no body can pass for an author's line.
     pub fn markdown(
         self,
         channel: Option<&ChannelName>,

@@ -22,7 +22,7 @@ use crate::{Error, Result, runtime};
 
 pub const MAX_HITS: usize = 200;
 
-/// Between two surveys, so that a busy home does not keep a core busy.
+/// The pause between two surveys, so that a busy home does not keep a core busy.
 const REST: Duration = Duration::from_millis(40);
 
 pub enum Update {
@@ -32,9 +32,9 @@ pub enum Update {
     Surveyed(Box<Snapshot>),
     Needs(Vec<InboxItem>),
     Hits(String, Vec<Entry>),
-    /// Of the oldest job that was open.
+    /// The result of the oldest open job.
     Done(Result<Done>),
-    /// With its text, if the agent never got it.
+    /// A turn has ended. The text is included if the agent never received it.
     TurnEnded(Option<(Recipient, String)>),
     Resumed,
     Problem(Error),
@@ -49,13 +49,13 @@ pub enum Lookup {
 }
 
 pub struct Workers {
-    /// Carried out in order.
+    /// The queue of jobs, which run in order.
     pub jobs: Sender<Work>,
     pub surveys: Sender<Survey>,
-    /// Only the newest counts.
+    /// The queue of lookups. Only the newest one that is waiting runs.
     pub lookups: Sender<Lookup>,
     pub asks: UnboundedSender<AgentQuestion>,
-    /// Those that must end before we do.
+    /// The threads that must end before we exit.
     threads: Vec<JoinHandle<()>>,
     _watches: (Watch, Option<Watch>),
 }
@@ -90,7 +90,8 @@ fn look_up(client: &Client, lookup: Lookup) -> Result<Update> {
 impl Workers {
     pub fn start(client: &Client, events: &Sender<Update>) -> Result<Self> {
         let [for_channels, for_state] = [events.clone(), events.clone()];
-        // This comes first, since it makes the folder that the other watches.
+        // The state watcher starts first, since it creates the folder that the channel watcher
+        // needs.
         let state = client
             .or_report(client.watch_state(move || drop(for_state.send(Update::StateChanged))));
         let channels =
@@ -162,7 +163,7 @@ fn start_asking(
     Ok((asks, thread))
 }
 
-/// Says that it has ended, also if it is cut off.
+/// Reports the end of a turn, even if the turn is cut off.
 struct OpenTurn {
     events: Sender<Update>,
     unsent: Option<(Recipient, String)>,

@@ -8,9 +8,9 @@ use crate::ops::FindAgent;
 
 /// Ask an agent, and print its answer
 ///
-/// The answer, which is the last thing that it says, goes to stdout; thinking and tool
-/// lines go to stderr. Text that starts with /command goes to the agent as it is. If the agent is
-/// in a turn, this one runs next. Ctrl-C cancels.
+/// The answer (the agent's last message) goes to stdout; thinking and tool calls go to stderr. Text
+/// that starts with /command is sent to the agent unchanged. If the agent is in a turn, your text
+/// runs next. Ctrl-C cancels.
 #[derive(Debug, clap::Args)]
 
 pub struct Args {
@@ -20,7 +20,7 @@ pub struct Args {
     #[command(flatten)]
     text: Text,
 
-    /// If the agent is in a turn, add the text to that turn where the provider can
+    /// If the agent is in a turn, add the text to that turn, if the provider supports it
     #[arg(long)]
     steer: bool,
 

@@ -7,9 +7,9 @@ use crate::cli::output::{BOLD, Mode};
 use crate::ops::FileChange;
 use crate::protocol::text::inert;
 
-/// Show how the files that an agent's tools edited, deleted or moved have changed since
+/// Show the changes to files that an agent's tools edited, deleted or moved
 ///
-/// What its shell commands change is not seen.
+/// Changes made by the agent's shell commands are not tracked.
 #[derive(Debug, clap::Args)]
 
 pub struct Args {

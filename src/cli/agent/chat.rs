@@ -13,7 +13,7 @@ use crate::protocol::turn::Ask;
 use crate::protocol::{NamedAgent, text};
 use crate::{Error, Result};
 
-/// Talk to an agent, a turn for each line
+/// Chat with an agent; each line that you type starts a turn
 ///
 /// What you type during a turn runs next. Ctrl-C cancels a turn, and Ctrl-D leaves.
 #[derive(Debug, clap::Args)]

@@ -8,17 +8,17 @@ use crate::protocol::SessionName;
 
 /// Create an agent, and print its name
 ///
-/// Nothing is started until it is asked something.
+/// No process starts until you ask the agent something.
 #[derive(Debug, clap::Args)]
 
 pub struct Args {
-    /// What to call it [default: an unused name]
+    /// The agent's name [default: an unused name]
     name: Option<SessionName>,
 
     #[command(flatten)]
     choices: ChoiceArgs,
 
-    /// The folder that it works in
+    /// The folder that the agent works in
     #[arg(long, default_value = ".", value_hint = clap::ValueHint::DirPath)]
     dir: PathBuf,
 }

@@ -6,14 +6,14 @@ use crate::cli::args::OfAgent;
 use crate::cli::invocation::Invocation;
 use crate::ops::RestartAgent;
 
-/// Give an agent another folder, and a new conversation there
+/// Move an agent to another folder, and start a new conversation there
 #[derive(Debug, clap::Args)]
 
 pub struct Args {
     #[command(flatten)]
     agent: OfAgent,
 
-    /// The folder
+    /// The agent's new working folder
     #[arg(value_hint = clap::ValueHint::DirPath)]
     dir: PathBuf,
 }

@@ -12,7 +12,7 @@ pub struct Args {
     #[command(flatten)]
     agent: OfAgent,
 
-    /// Its new name
+    /// The agent's new name
     new: SessionName,
 }
 

@@ -4,9 +4,9 @@ use crate::cli::args::OfAgent;
 use crate::cli::invocation::Invocation;
 use crate::ops::SetAgent;
 
-/// Change an agent, from its next turn on
+/// Change an agent's settings, starting with its next turn
 ///
-/// A new provider is handed the conversation so far.
+/// If you change the provider, the new one is given the conversation so far.
 #[derive(Debug, clap::Args)]
 #[command(mut_group("choices", |group| group.required(true)))]
 pub struct Args {

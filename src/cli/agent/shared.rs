@@ -24,55 +24,59 @@ pub struct ChoiceArgs {
     #[arg(long, add = ArgValueCandidates::new(complete::providers))]
     provider: Option<ProviderName>,
 
-    /// One of ta models, or default
+    /// The model: one that ta models lists, or default
     #[arg(long)]
     model: Option<Line>,
 
-    /// How hard it thinks; the provider's nearest level is used
+    /// How hard the agent thinks; the provider's nearest level is used
     #[arg(long, value_name = "LEVEL", value_parser = levels())]
     thinking: Option<Level>,
 
-    /// What it is for; added to its system prompt
+    /// The agent's role, which is added to its system prompt
     #[arg(long, value_name = "TEXT", value_parser = text::<Role>)]
     role: Option<Role>,
 
-    /// How its permission requests are answered [default: the provider's setting, else edits]
+    /// How the agent's permission requests are answered [default: the provider's setting, else
+    /// edits]
     #[arg(long, value_name = "POLICY")]
     permissions: Option<Policy>,
 
-    /// Its glyph and colour, from 1 to 16 [default: an unused one]
+    /// The agent's symbol and colour, from 1 to 16 [default: an unused one]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).try_map(Face::try_from))]
     face: Option<Face>,
 
-    /// Let its folder's own hooks and MCP servers run, even if the provider does not trust it yet
+    /// Run the hooks and MCP servers of the agent's folder, even if the provider does not trust the
+    /// folder yet
     #[arg(long)]
     trust: bool,
 
-    /// Take --trust back
+    /// Undo --trust
     #[arg(long, conflicts_with = "trust")]
     no_trust: bool,
 
-    /// Run this command without asking, such as 'npm test'; a last * allows any arguments. May be repeated
+    /// Let the agent run this command without asking, such as 'npm test'; a final * allows any
+    /// arguments. May be repeated
     #[arg(long, value_name = "COMMAND", value_parser = text::<Rule>)]
     allow: Vec<Rule>,
 
-    /// Remove a rule, as show prints it
+    /// Remove an --allow rule, written as ta agent show prints it
     #[arg(long, value_name = "RULE", value_parser = text::<Rule>)]
     disallow: Vec<Rule>,
 
-    /// Give it a variable of its own, which is stored in the home. May be repeated
+    /// Set an environment variable for the agent; it is stored in the home. May be repeated
     #[arg(long, value_name = "NAME=VALUE")]
     env: Vec<Variable>,
 
-    /// Remove a variable that --env gave it
+    /// Remove a variable that was set with --env
     #[arg(long, value_name = "NAME")]
     unset_env: Vec<String>,
 
-    /// Give it the variables in this file, which is read for each turn and never copied
+    /// Load the agent's environment variables from this file, which is read for each turn and never
+    /// copied
     #[arg(long, value_name = "FILE")]
     env_file: Option<PathBuf>,
 
-    /// Take --env-file back
+    /// Undo --env-file
     #[arg(long, conflicts_with = "env_file")]
     no_env_file: bool,
 }
@@ -112,7 +116,7 @@ pub struct OfConversation {
     #[command(flatten)]
     agent: OfAgent,
 
-    /// An earlier conversation, counted from 1; restart and move each begin one
+    /// The number of an earlier conversation, counted from 1; restart and move each start a new one
     #[arg(long, value_name = "N")]
     conversation: Option<u32>,
 }
@@ -141,7 +145,7 @@ pub fn introduce(cx: &mut Invocation, named: NamedAgent) -> Result<()> {
     Ok(())
 }
 
-/// Its face and name, in its colour.
+/// Returns the agent's symbol and name, in the agent's colour.
 pub fn badge(cx: &Invocation, named: &NamedAgent) -> String {
     let style = anstyle::Ansi256Color(named.agent.face.colour()).on_default().bold();
     cx.out.painter.paint(style, format!("{} {}", named.agent.face.glyph(), named.name)).to_string()

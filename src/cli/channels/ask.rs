@@ -11,9 +11,10 @@ use crate::protocol::{FileName, time};
 
 /// Post a question, and print the answers to it
 ///
-/// It waits for each session that it wakes; for supervisors and members with no session, only if it
-/// names them. An answer is a reply in its thread, or a headless agent's answer to it. Exits 3 if
-/// one is missing in time, and 6 if a headless agent failed.
+/// The command waits for each session that the question wakes. It waits for supervisors and members
+/// with no session only if the question names them. An answer is a reply in the question's thread,
+/// or a headless agent's answer to it. Exits 3 if an answer does not arrive in time, and 6 if a
+/// headless agent failed.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -25,7 +26,7 @@ pub struct Args {
     #[command(flatten)]
     speaker: Speaker,
 
-    /// Become a member first, if you are none
+    /// Join the channel first, if you are not a member
     #[arg(long)]
     join: bool,
 

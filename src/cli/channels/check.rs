@@ -8,14 +8,14 @@ use crate::{Error, Result};
 
 /// Report unfinished blocks, repeated ids, stale counts and bad manifests, by file and line
 ///
-/// Exits 1 if any is left.
+/// Exits 1 if any problem remains.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Only this channel
     #[arg(add = ArgValueCandidates::new(complete::channels))]
     channel: Option<ChannelName>,
 
-    /// Mend what can be mended with no loss, which is the counts
+    /// Repair stale counts, the only problem that can be fixed without losing data
     #[arg(long)]
     fix: bool,
 }

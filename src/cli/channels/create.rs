@@ -7,14 +7,14 @@ use crate::protocol::{ChannelName, Line, Routing};
 /// Create a channel
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A lowercase letter, then lowercase letters, digits and hyphens
+    /// The channel's name: a lowercase letter, then lowercase letters, digits and hyphens
     channel: ChannelName,
 
     /// What the channel is for; every agent is told when it joins
     #[arg(long, value_name = "TEXT", value_parser = text::<Line>)]
     goal: Option<Line>,
 
-    /// Who a message with no mention is for
+    /// Who receives a message that mentions nobody
     #[arg(long, value_enum, default_value_t)]
     routing: Routing,
 }

@@ -13,7 +13,7 @@ pub struct Args {
     #[command(flatten)]
     channel: InChannel,
 
-    /// --json is the same as jsonl
+    /// The output format; --json is the same as jsonl
     #[arg(long, value_enum, default_value = "markdown")]
     format: Format,
 }

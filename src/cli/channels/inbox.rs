@@ -5,8 +5,8 @@ use crate::ops::ListInbox;
 
 /// Show what waits for the operator: permissions, mentions, deliveries and unread messages
 ///
-/// A mention of @human goes once you reply in its thread, mention its author later, or react to it
-/// with anything but seen.
+/// A mention of @human leaves the inbox once you reply in its thread, mention its author later, or
+/// react to it with anything but seen.
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 

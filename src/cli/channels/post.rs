@@ -33,7 +33,7 @@ pub struct Args {
     #[command(flatten)]
     speaker: Speaker,
 
-    /// Become a member first, if you are none
+    /// Join the channel first, if you are not a member
     #[arg(long)]
     join: bool,
 
@@ -44,7 +44,7 @@ pub struct Args {
     #[command(flatten)]
     key: Key,
 
-    /// Post only if nobody has since this message; else print what you missed, and exit 5
+    /// Post only if this message is still the latest; otherwise print what you missed, and exit 5
     #[arg(long, value_name = "ID")]
     if_latest: Option<MessageId>,
 }
@@ -92,7 +92,7 @@ impl Args {
             let since = (self.thread.as_ref() != Some(&latest)).then_some(After::Message(latest));
             let selection = Selection { since, ..Selection::default() };
             let missed = Reading { channel: self.channel.name, thread: self.thread, selection };
-            // The conflict is the news, even if its details cannot be shown.
+            // The conflict is the error to report, even if the missed messages cannot be printed.
             let _ =
                 client.stream(missed, &mut Printer::new(&mut cx.out, conversation.file.clone()));
         }

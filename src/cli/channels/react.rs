@@ -11,10 +11,10 @@ pub struct Args {
     #[command(flatten)]
     pick: Pick,
 
-    /// With none, it only lists
+    /// The reaction to add; omit it to only list the reactions
     kind: Option<ReactionKind>,
 
-    /// Take it back
+    /// Remove the reaction instead of adding it
     #[arg(long, requires = "kind")]
     remove: bool,
 }

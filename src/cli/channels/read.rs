@@ -26,11 +26,11 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     last: Option<u64>,
 
-    /// Only what follows a message, a time (2026-12-31 14:00), or a while ago (5m)
+    /// Only messages after a message id, a time (2026-12-31 14:00), or a while ago (5m)
     #[arg(long, value_name = "ID|TIME", value_parser = since)]
     since: Option<After>,
 
-    /// What others have written that you have not read, threads included; then mark it read
+    /// Print unread messages from others, threads included, then mark them read
     #[arg(long, conflicts_with_all = ["last", "since"])]
     unread: bool,
 
@@ -40,11 +40,11 @@ pub struct Args {
     #[command(flatten)]
     paging: Paging,
 
-    /// Only what passes this saved view
+    /// Only messages that match this saved view
     #[arg(long, value_name = "NAME", conflicts_with_all = ["message", "last", "unread"], value_parser = text::<Line>)]
     view: Option<Line>,
 
-    /// Go on printing messages and replies as they land
+    /// Keep printing messages and replies as they arrive
     #[arg(long, short)]
     follow: bool,
 }

@@ -12,7 +12,7 @@ use crate::protocol::{ChannelName, FileName, Handle};
 /// Find messages and replies in every channel, newest first
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The text to find, whatever its case; "" finds all
+    /// The text to find, ignoring case; "" matches every message
     #[arg(value_parser = text::<String>)]
     query: String,
 
@@ -24,19 +24,19 @@ pub struct Args {
     #[arg(long, value_name = "MEMBER", add = ArgValueCandidates::new(complete::members))]
     author: Option<Handle>,
 
-    /// Only those that mention this member
+    /// Only messages that mention this member
     #[arg(long, value_name = "MEMBER", add = ArgValueCandidates::new(complete::members))]
     mentions: Option<Handle>,
 
-    /// Only those that have replies
+    /// Only messages that have replies
     #[arg(long)]
     has_thread: bool,
 
-    /// Only from a time (2026-12-31 14:00), or a while ago (5m)
+    /// Only messages since a time (2026-12-31 14:00), or a while ago (5m)
     #[arg(long, value_name = "TIME", value_parser = super::read::moment)]
     since: Option<Moment>,
 
-    /// The query is a regular expression
+    /// Treat the query as a regular expression
     #[arg(long)]
     regex: bool,
 

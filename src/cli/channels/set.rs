@@ -15,7 +15,7 @@ pub struct Args {
     #[arg(long, group = "change", value_name = "TEXT", value_parser = text::<Line>)]
     goal: Option<Line>,
 
-    /// Who a message with no mention is for
+    /// Who receives a message that mentions nobody
     #[arg(long, group = "change", value_enum)]
     routing: Option<Routing>,
 
@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, group = "change", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_answers: Option<u32>,
 
-    /// Under lead routing, how many of those may be one agent's [default: 2]
+    /// Under lead routing, how many answers to one message may come from one agent [default: 2]
     #[arg(long, group = "change", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_per_agent: Option<u32>,
 

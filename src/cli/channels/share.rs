@@ -18,7 +18,7 @@ pub struct Args {
     #[command(flatten)]
     pick: Pick,
 
-    /// The channel to post it in
+    /// The channel to post the quote in
     #[arg(add = ArgValueCandidates::new(complete::channels))]
     to: ChannelName,
 

@@ -17,22 +17,22 @@ pub struct Args {
     #[arg(add = ArgValueCandidates::new(complete::channels))]
     channel: Option<ChannelName>,
 
-    /// The message
+    /// The message's id
     id: Option<MessageId>,
 
-    /// The thread that it is in; needed only if another message has the same id
+    /// The message's thread; needed only if another message has the same id
     #[arg(long, value_name = "ID", requires = "id")]
     thread: Option<MessageId>,
 
-    /// Why it is worth keeping
+    /// A note on why the message is worth keeping
     #[arg(long, requires = "id", value_parser = text::<Line>)]
     note: Option<Line>,
 
-    /// A label; when listing, show only those that have it
+    /// A label for the star; when listing, show only stars with this label
     #[arg(long, value_parser = text::<Line>)]
     tag: Option<Line>,
 
-    /// Take the star away
+    /// Remove the star
     #[arg(long, requires = "id")]
     remove: bool,
 }

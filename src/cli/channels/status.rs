@@ -6,18 +6,19 @@ use crate::ops::MessageStatus;
 use crate::protocol::MessageId;
 use crate::protocol::wire::Target;
 
-/// Show what has become of a message, for each recipient
+/// Show a message's delivery state for each recipient
 ///
-/// The states are queued, held (with why), delivered, read, answered, unsent (with why) and unknown.
+/// The states are queued, held (with the reason), delivered, read, answered, unsent (with the
+/// reason) and unknown.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
     channel: InChannel,
 
-    /// The message
+    /// The message's id
     id: MessageId,
 
-    /// The thread that it is in; needed only if another message has the same id
+    /// The message's thread; needed only if another message has the same id
     #[arg(long, value_name = "ID")]
     thread: Option<MessageId>,
 }

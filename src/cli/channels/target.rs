@@ -12,11 +12,11 @@ pub struct TargetArgs {
     #[command(flatten)]
     channel: InChannel,
 
-    /// The message
+    /// The message's id
     #[arg(long, value_name = "ID")]
     message: MessageId,
 
-    /// The thread that it is in; needed only if another message has the same id
+    /// The message's thread; needed only if another message has the same id
     #[arg(long, value_name = "ID")]
     thread: Option<MessageId>,
 
@@ -31,16 +31,16 @@ impl TargetArgs {
     }
 }
 
-/// The same, for verbs that take the id right after the channel.
+/// The arguments that pick a message, for verbs that take the id right after the channel.
 #[derive(Debug, clap::Args)]
 pub struct Pick {
     #[command(flatten)]
     channel: InChannel,
 
-    /// The message
+    /// The message's id
     id: MessageId,
 
-    /// The thread that it is in; needed only if another message has the same id
+    /// The message's thread; needed only if another message has the same id
     #[arg(long, value_name = "ID")]
     thread: Option<MessageId>,
 

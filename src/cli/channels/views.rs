@@ -18,9 +18,9 @@ pub struct Args {
 enum Verb {
     /// List the saved views
     List,
-    /// Save a view, in place of any of that name
+    /// Save a view, replacing any view with the same name
     Save {
-        /// What to call it
+        /// The view's name
         #[arg(value_parser = text::<Line>)]
         name: Line,
 
@@ -32,17 +32,17 @@ enum Verb {
         #[arg(long, value_name = "MEMBER")]
         author: Option<Handle>,
 
-        /// Only those that mention whoever is reading
+        /// Only messages that mention the reader
         #[arg(long)]
         mentions_me: bool,
 
-        /// Only those that have replies
+        /// Only messages that have replies
         #[arg(long)]
         has_thread: bool,
     },
     /// Remove a view
     Remove {
-        /// Its name
+        /// The view's name
         #[arg(value_parser = text::<Line>)]
         name: Line,
     },

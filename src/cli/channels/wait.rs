@@ -10,9 +10,9 @@ use crate::cli::printer::Printer;
 use crate::ops::Wait;
 use crate::protocol::{ChannelName, FileName, time};
 
-/// Wait until something addressed to you is unread, print it, and mark it read
+/// Wait for an unread message addressed to you, print it, and mark it read
 ///
-/// Messages for others stay unread. It needs no server.
+/// Messages for others stay unread. This command needs no server.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Only in this channel [default: all of yours]

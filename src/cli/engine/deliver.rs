@@ -4,7 +4,7 @@ use crate::cli::args::OfSession;
 use crate::cli::invocation::Invocation;
 use crate::protocol::wire::EngineAction;
 
-/// Try a session now, and send again what is marked send-failed or stuck
+/// Try to deliver to a session now, and resend items marked send-failed or stuck
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]

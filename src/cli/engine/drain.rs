@@ -4,7 +4,7 @@ use crate::cli::args::AnySession;
 use crate::cli::invocation::Invocation;
 use crate::protocol::wire::EngineAction;
 
-/// Try every session now, without waiting out a back-off; nothing is sent twice
+/// Try to deliver to every session now, skipping any back-off; nothing is sent twice
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]

@@ -16,7 +16,7 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     last: Option<usize>,
 
-    /// Then go on printing events as they happen
+    /// Keep printing events as they happen
     #[arg(long)]
     follow: bool,
 }
@@ -47,7 +47,8 @@ impl Args {
             });
             let shown = &events[events.len().saturating_sub(last.take().unwrap_or(usize::MAX))..];
             match cx.out.mode {
-                // A table's columns would change with each batch.
+                // Followed events are not shown as a table, whose columns would change with each
+                // batch.
                 Mode::Terminal if self.follow => {
                     shown.iter().try_for_each(|e| cx.out.line(inert_line(&cells(e).join("  "))))?;
                 }

@@ -4,7 +4,7 @@ use crate::cli::args::OfSession;
 use crate::cli::invocation::Invocation;
 use crate::protocol::wire::EngineAction;
 
-/// Count a stuck briefing as delivered, forget the session's last setback, and try it now
+/// Count a stuck briefing as delivered, clear the session's last failure, and try to deliver now
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]

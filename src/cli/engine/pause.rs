@@ -5,13 +5,13 @@ use crate::cli::invocation::Invocation;
 use crate::protocol::Line;
 use crate::protocol::wire::EngineAction;
 
-/// Hold a session's deliveries, across restarts too; its messages go on queueing
+/// Pause a session's deliveries, even across restarts; its messages are still queued
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
     session: OfSession,
 
-    /// Why, for whoever looks at the status
+    /// The reason for the pause, shown in the status
     #[arg(long, value_name = "TEXT", value_parser = text::<Line>)]
     reason: Option<Line>,
 }

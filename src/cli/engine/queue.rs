@@ -9,7 +9,7 @@ use crate::ops::session::find;
 use crate::protocol::SessionName;
 use crate::protocol::queue::Pending;
 
-/// Show each item that is waiting; needs no server
+/// List the queued items; needs no server
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]

@@ -3,10 +3,10 @@ use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::protocol::wire::EngineAction;
 
-/// Make the engine anew from the queues on disk, without restarting the server
+/// Rebuild the engine from the queues on disk, without restarting the server
 ///
-/// As after a restart, sends and jobs under way are cut off and made again, and so is what was
-/// marked send-failed.
+/// As after a restart, sends and jobs in progress are interrupted and retried. Items marked
+/// send-failed are retried too.
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 

@@ -4,7 +4,7 @@ use crate::cli::args::OfSession;
 use crate::cli::invocation::Invocation;
 use crate::protocol::wire::EngineAction;
 
-/// Deliver to a paused session again
+/// Resume deliveries to a paused session
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]

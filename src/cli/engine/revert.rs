@@ -4,7 +4,7 @@ use crate::cli::args::OfSession;
 use crate::cli::invocation::Invocation;
 use crate::protocol::wire::EngineAction;
 
-/// Queue again what is marked send-failed or stuck
+/// Requeue items marked send-failed or stuck
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]

@@ -10,9 +10,9 @@ use crate::{Error, Result};
 
 /// Add members to a channel
 ///
-/// A name that is a session's binds that session, which is then briefed and woken. Its handle is
-/// its name as a slug, with its project folder in front if that is taken. Any other name gives a
-/// member that posts and reads but is never woken, as a cron job does.
+/// A session's name adds a member bound to that session, which is then briefed and woken. The
+/// handle is the name as a slug, prefixed with the project folder if that handle is taken. Any
+/// other name adds a member that can post and read but is never woken, which suits a cron job.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]

@@ -7,7 +7,7 @@ use crate::cli::invocation::Invocation;
 use crate::ops::SetMembers;
 use crate::protocol::SessionName;
 
-/// Change members
+/// Change members' settings
 ///
 /// An empty --role or --functions clears it.
 #[derive(Debug, clap::Args)]
@@ -17,11 +17,11 @@ pub struct Args {
     #[command(flatten)]
     chosen: Chosen,
 
-    /// Wake this session for it from now on
+    /// Bind the member to this session, which its messages then wake
     #[arg(long, add = ArgValueCandidates::new(complete::sessions))]
     session: Option<SessionName>,
 
-    /// Unbind its session
+    /// Unbind the member from its session
     #[arg(long, conflicts_with = "session")]
     no_session: bool,
 

@@ -30,11 +30,11 @@ pub struct TraitArgs {
     #[arg(long, value_name = "TEXT", value_parser = text::<Line>)]
     role: Option<Line>,
 
-    /// What it does, in more detail; shown in its own briefing
+    /// What the member does, in more detail; shown in its own briefing
     #[arg(long, value_name = "TEXT", value_parser = text::<Line>)]
     functions: Option<Line>,
 
-    /// Wake it for every message, mentioned or not
+    /// Wake the member for every message, mentioned or not
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     supervisor: Option<bool>,
 }

@@ -19,7 +19,7 @@ use crate::protocol::{SessionName, ThreadId, time};
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("way").required(true))]
 pub struct Args {
-    /// What to call it
+    /// The session's name
     name: SessionName,
 
     /// Type into this pane, named as for tmux -t
@@ -30,11 +30,12 @@ pub struct Args {
     #[arg(long, value_name = "PATH", conflicts_with_all = ["exec", "codex_thread"])]
     socket: Option<PathBuf>,
 
-    /// Type blind, whatever the pane shows. Enter may then run or approve something
+    /// Type messages whatever the pane shows. Enter may then run or approve something
     #[arg(long, conflicts_with_all = ["exec", "codex_thread"])]
     no_hold: bool,
 
-    /// Queue into this Codex thread, under the present CODEX_HOME; its shell has the id as CODEX_THREAD_ID
+    /// Queue messages into this Codex thread, under the current CODEX_HOME; the thread's shell has
+    /// the id in CODEX_THREAD_ID
     #[arg(long, group = "way", value_name = "ID")]
     codex_thread: Option<ThreadId>,
 
@@ -50,11 +51,12 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = time::parse_duration, conflicts_with_all = ["tmux", "codex_thread"])]
     timeout: Option<Duration>,
 
-    /// Its project folder, where a command runs [default: the pane's folder, or the current one]
+    /// The session's project folder, where a command runs [default: the pane's folder, or the
+    /// current one]
     #[arg(long, value_hint = clap::ValueHint::DirPath)]
     dir: Option<PathBuf>,
 
-    /// Replace a session of this name that is reached another way, or runs in another folder
+    /// Replace an existing session of this name that has another transport or folder
     #[arg(long)]
     replace: bool,
 }

@@ -3,7 +3,7 @@ use crate::cli::args::OfSession;
 use crate::cli::invocation::Invocation;
 use crate::ops::RemoveSession;
 
-/// Forget how a session is reached
+/// Unregister a session
 ///
 /// Its members stay, and their messages queue until a session of that name is added again.
 #[derive(Debug, clap::Args)]

@@ -7,15 +7,15 @@ use crate::cli::{complete, members};
 use crate::ops::AddToTeam;
 use crate::protocol::SessionName;
 
-/// Add agents to a channel; its lead stays
+/// Add agents to a channel, keeping its current lead
 ///
-/// desk members lead, mute, unmute and remove do the rest.
+/// For other changes, use desk members lead, mute, unmute and remove.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
     channel: InChannel,
 
-    /// Agents or sessions
+    /// The agents or sessions to add
     #[arg(value_name = "AGENT", required = true, add = ArgValueCandidates::new(complete::sessions))]
     agents: Vec<SessionName>,
 }

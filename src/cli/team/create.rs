@@ -11,10 +11,10 @@ use crate::protocol::{ChannelName, Line, SessionName};
 /// Create a team: a channel whose messages go to its lead unless they mention someone
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A lowercase letter, then lowercase letters, digits and hyphens
+    /// The channel's name: a lowercase letter, then lowercase letters, digits and hyphens
     channel: ChannelName,
 
-    /// 1 to 12 agents or sessions; the first leads
+    /// 1 to 12 agents or sessions; the first is the lead
     #[arg(value_name = "AGENT", required = true, add = ArgValueCandidates::new(complete::sessions))]
     agents: Vec<SessionName>,
 

@@ -35,7 +35,7 @@ pub struct Args {
     #[command(flatten)]
     speaker: Speaker,
 
-    /// Only post, and print the id
+    /// Post and print the id, without waiting for answers
     #[arg(long, conflicts_with = "timeout")]
     no_wait: bool,
 

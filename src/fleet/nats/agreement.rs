@@ -19,9 +19,9 @@ use crate::protocol::{Conversation, Line, MessageId};
 use crate::store::{Disk, Store, content_digest, key_is_taken};
 use crate::{Error, Result};
 
-/// In all. Less than a command waits for its server.
+/// The total time allowed for an agreement. It is less than a command waits for its server.
 const PATIENCE: Duration = Duration::from_secs(4);
-/// For a message that another host has claimed, and is about to send.
+/// How long to wait for a message that another host has claimed, and is about to send.
 const ARRIVAL: Duration = Duration::from_secs(1);
 const ARRIVAL_POLL: Duration = Duration::from_millis(10);
 /// A turn whose message has not come by then belongs to a host that failed in between.
@@ -56,14 +56,14 @@ fn within<T>(deadline: Instant, work: impl Future<Output = Result<T>>) -> Result
 }
 
 impl Negotiation<'_> {
-    /// With its place in the stream, or 0.
+    /// Returns the subject's last message and its stream position, which is 0 if there is none.
     fn last<T: DeserializeOwned>(&self, subject: &str) -> Result<(u64, Option<T>)> {
         let last = within(self.deadline, self.stream.last(subject))?;
         Ok(last
             .map_or((0, None), |last| (last.sequence, serde_json::from_slice(&last.payload).ok())))
     }
 
-    /// `None` if another was quicker.
+    /// Publishes a claim. Returns `None` if another host claimed first.
     fn claim(&self, subject: &str, after: u64, claim: &impl Serialize) -> Result<Option<u64>> {
         let payload =
             serde_json::to_vec(claim).map_err(|cause| Error::failed(cause.to_string()))?;
@@ -150,7 +150,7 @@ impl Negotiation<'_> {
             content_digest(&self.to.file, &message),
             conditions.key.as_ref().filter(|key| !key.is_empty()),
         );
-        // Before any look for the message, so that one which arrives meanwhile lies after it.
+        // Read this before looking for the message, so that one arriving meanwhile lies after it.
         post.after = self.disk.last_id(&self.to)?;
         let landed = |id| {
             Ok(Posted { id, file: self.to.file.clone(), wakes: Vec::new(), warnings: Vec::new() })
@@ -193,7 +193,8 @@ impl Negotiation<'_> {
 }
 
 impl Links {
-    /// For a thread that may block. `append` makes the post here, once the fleet has agreed.
+    /// Posts once the fleet has agreed; `append` makes the local post. Call this from a thread that
+    /// may block.
     pub fn post_agreed(
         &self,
         post: Post,

@@ -14,12 +14,12 @@ const VERSION: u32 = 1;
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Payload {
-    /// With no `carry` it is history.
+    /// A message. If it has no `carry`, it is history.
     Message {
         place: Place,
         author: Author,
         timestamp: Line,
-        /// What that time means, so that each host can write it in its own zone.
+        /// The message's time as an instant, so that each host can write it in its own zone.
         at: Option<jiff::Timestamp>,
         body: Body,
         carry: Option<Carry>,
@@ -30,26 +30,26 @@ pub enum Payload {
     },
     Delete(Place),
     Roster(Patch),
-    /// In base64.
+    /// A chunk of a file, with its data in base64.
     Chunk(Chunk, String),
     Ending(JobEnd),
     /// Whether that message's author is waiting for replies now.
     Waiting(MessageId, bool),
 }
 
-/// Of a delivery to one of the sender's own members.
+/// The end of a delivery to one of the sender's own members.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct JobEnd {
     pub member: Handle,
     pub id: MessageId,
-    /// If it stands for a run of messages.
+    /// The first message's id, if this stands for a run of messages.
     pub first_id: Option<MessageId>,
     pub was_delivered: bool,
     pub reason: Option<Line>,
 }
 
-/// A line with the version, then a line for each piece of news.
+/// An encoded batch: a line with the version, then a line for each payload.
 pub struct Batch(Vec<u8>);
 
 impl Default for Batch {
@@ -70,12 +70,13 @@ impl Batch {
         self.0.len()
     }
 
-    /// `None` if there is nothing in it.
+    /// Returns the encoded batch, or `None` if it is empty.
     pub fn into_bytes(self) -> Option<Vec<u8>> {
         (self.size() > Self::default().size()).then_some(self.0)
     }
 
-    /// A line that is no news fails alone. A newer version fails all, so that none of it is passed over.
+    /// Parses a batch. An invalid line fails alone. A newer version fails the whole batch, so that
+    /// none of it is skipped.
     pub fn open(bytes: &[u8]) -> Result<impl Iterator<Item = serde_json::Result<Payload>>> {
         let mut lines =
             bytes.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()).peekable();

@@ -25,7 +25,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 const HEARTBEAT: Duration = Duration::from_secs(5);
-/// A consumer whose host stays away is made again when that is back.
+/// How long an unused consumer is kept. It is created again when its host comes back.
 const ABANDONED: Duration = Duration::from_secs(7 * 24 * 3600);
 pub const PARCELS_AT_ONCE: usize = 16;
 
@@ -37,7 +37,7 @@ pub struct Broker {
 }
 
 pub fn failed(cause: impl std::error::Error) -> Error {
-    // The library names its own option.
+    // The library's error names its own option, which would mean nothing to the user.
     cut_off(&text::excerpt(&cause.to_string().replace("require_tls(true)", "tls://"), 300))
 }
 
@@ -45,7 +45,7 @@ pub fn log_subject(channel: &ChannelName) -> String {
     format!("desk.{channel}.log")
 }
 
-/// For one key of a channel, or one conversation's conditional posts.
+/// Returns the subject for one key of a channel, or for one conversation's conditional posts.
 pub fn claim_subject(channel: &ChannelName, kind: &str, about: &str) -> String {
     format!("desk.{channel}.{kind}.{:016x}", text::digest(about.as_bytes()))
 }
@@ -83,7 +83,7 @@ impl Broker {
             .name(format!("desk {}", self.fleet.host))
             .connection_timeout(CONNECT_TIMEOUT)
             .ping_interval(HEARTBEAT)
-            // Or a server that the cluster tells us of would be reached in clear.
+            // Without this, a server that the cluster announces would be reached unencrypted.
             .require_tls(servers.iter().any(ServerAddr::tls_required))
             .reconnect_delay_callback(
                 |attempts| if attempts > 1 { RECONNECT_PAUSE } else { Duration::ZERO },
@@ -120,7 +120,7 @@ impl Broker {
         })
     }
 
-    /// Once it has connected, it connects again by itself.
+    /// Returns the client. Once it has connected, it reconnects by itself.
     pub async fn client(&self) -> Result<Client> {
         let client = self.client.get_or_try_init(|| self.connect()).await?;
         (client.connection_state() == State::Connected)
@@ -134,7 +134,7 @@ impl Broker {
         Ok(context)
     }
 
-    /// One that is there stays as its operator has set it up.
+    /// Opens or creates the stream. An existing stream stays as its operator set it up.
     pub async fn stream(&self) -> Result<JetStream> {
         let config = stream::Config {
             name: STREAM.into(),
@@ -176,7 +176,7 @@ pub struct JetStream {
 }
 
 impl JetStream {
-    /// Returns its place in the stream. A repeat under the same id is stored once.
+    /// Publishes a payload, and returns its stream position. A repeated id is stored once.
     pub async fn publish(&self, subject: String, id: &str, payload: Vec<u8>) -> Result<u64> {
         let message = PublishMessage::build().message_id(id).payload(payload.into());
         Ok(self
@@ -189,7 +189,7 @@ impl JetStream {
             .sequence)
     }
 
-    /// Only if the subject's last message is still the one at `last`, which is 0 for none.
+    /// Publishes only if the subject's last message is still the one at `last` (0 for none).
     pub async fn publish_after(
         &self,
         subject: String,
@@ -213,10 +213,10 @@ impl JetStream {
             .map(|message| id_in(Some(&message.headers))))
     }
 
-    /// The consumer is set to where the home is. Left as it was, it would send what was under way at a
-    /// kill again only later, and out of order.
+    /// Recreates the consumer at the home's position. The old consumer would redeliver what was in
+    /// flight at a kill only later, and out of order.
     pub async fn follow(&self, name: String, subject: String, after: u64) -> Result<pull::Stream> {
-        // There is none the first time. Any other failure shows in the next step.
+        // No consumer exists the first time. Any other failure shows in the next step.
         let _ = self.stream.delete_consumer(&name).await;
         let config = pull::Config {
             durable_name: Some(name),

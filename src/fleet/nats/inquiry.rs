@@ -21,7 +21,7 @@ use crate::store::Storage;
 
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// Outside the stream's subjects, so that nothing is stored.
+/// Returns a host's inquiry subject. It is outside the stream's subjects, so nothing is stored.
 fn subject(host: &HostName) -> String {
     format!("desk-status.{host}")
 }
@@ -61,7 +61,8 @@ pub async fn answer(shared: Arc<LinksState>, site: Arc<dyn Site>) -> Option<()> 
 }
 
 impl Links {
-    /// For a thread that may block. Where a host does not answer, what it last said stands.
+    /// Asks other hosts for their receipts. If a host does not answer, what it last said stands.
+    /// Call this from a thread that may block.
     pub fn ask_hosts(&self, at: &Conversation, id: &MessageId, receipts: &mut [Receipt]) {
         let Some(LinksState { disk, broker, .. }) = self.0.as_deref() else { return };
         let Ok(channel) = disk.channel(&at.channel) else { return };

@@ -23,7 +23,7 @@ use crate::store::{Disk, FleetFiles, OpenQuestion};
 use crate::{Error, Result};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
-/// After a failure that is not the broker's, such as a full disk.
+/// The pause after a failure that is not the broker's, such as a full disk.
 const TROUBLE_PAUSE: Duration = Duration::from_secs(2);
 /// Applying a batch twice does no harm, so progress is saved only this often.
 const SAVE_EVERY: Duration = Duration::from_secs(1);
@@ -40,17 +40,19 @@ pub enum LinkPhase {
 pub struct LinkProgress {
     /// The last batch that has been applied.
     pub position: u64,
-    /// The place and id of the last that we have sent or seen. If it is gone, the broker has lost data.
+    /// The position and id of the last batch that we sent or saw. If that batch is gone, the broker
+    /// has lost data.
     pub witness: Option<(u64, String)>,
     /// By the broker's clock, in nanoseconds: when the last batch that we applied was stored.
     pub seen_until: i64,
-    /// The same, as of the broker's last loss. What it still has from before is older than our files.
+    /// The value of `seen_until` when the broker last lost data. What the broker still has from
+    /// before then is older than our files.
     pub outdated_until: i64,
     /// The last edits and deletes, newest first, with their batches' places and ids.
     pub revised: VecDeque<(Place, u64, String)>,
     /// What the stream held when we joined.
     pub history_until: Option<u64>,
-    /// The stream has our own history.
+    /// Whether our own history has been published to the stream.
     pub is_seeded: bool,
     pub roster: Patch,
 }
@@ -72,16 +74,16 @@ pub struct LinkSession<'a> {
     pub progress: LinkProgress,
     /// Since when progress has not been saved.
     pub unsaved: Option<Instant>,
-    /// Our own batches that have yet to come round.
+    /// Our own batches that we have not yet received back from the stream.
     pub own: BTreeSet<u64>,
-    /// Of those, the last change of the roster, and the edits and deletes.
+    /// The positions in `own` of the last roster change and, below, of the edits and deletes.
     pub roster_sent: u64,
     pub revisions_sent: Vec<(String, u64)>,
-    /// The name that each has among the hosts.
+    /// The name that each sent file has among the hosts.
     pub files_sent: HashMap<String, Option<String>>,
     /// Other hosts' questions, so that our notices say where to answer.
     pub questions: VecDeque<(Instant, MessageId, OpenQuestion)>,
-    /// Our own, as the other hosts know them.
+    /// Our own open questions, as the other hosts know them.
     pub asked: BTreeSet<MessageId>,
 }
 
@@ -192,7 +194,7 @@ impl LinkSession<'_> {
         Ok(())
     }
 
-    /// Returns where the stream ends.
+    /// Joins the channel's stream, and returns the position where the stream ends.
     fn join(&mut self, subject: &str) -> Result<u64> {
         let ChannelLink { disk, port, .. } = self.link;
         if port.files.read::<bool>(FleetFiles::HAS_LEFT)?.is_some() {

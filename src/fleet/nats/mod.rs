@@ -28,9 +28,9 @@ use crate::store::Disk;
 
 pub use links::Links;
 
-/// For the first word from the broker, so that whoever starts a server hears of a wrong address.
+/// How long to wait for the broker's first reply, so that a wrong address is reported at start.
 const FIRST_CONTACT: Duration = Duration::from_secs(3);
-/// For sending what is left. What is not sent stays on disk.
+/// How long a stopping server may spend sending what is left. What is not sent stays on disk.
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
 impl Links {
@@ -61,7 +61,7 @@ impl Links {
         Ok(Self(Some(shared)))
     }
 
-    /// No link writes after this.
+    /// Stops the links. No link writes after this returns.
     pub async fn stop(&self) {
         let Some(LinksState { phase, .. }) = self.0.as_deref() else { return };
         phase.send_replace(LinkPhase::Stopping);

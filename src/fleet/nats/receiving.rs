@@ -20,13 +20,13 @@ use crate::store::Storage;
 use crate::store::{EngineFiles, Waiter};
 use crate::{Error, Result};
 
-/// A host that is killed does not say that its asker has gone.
+/// How long another host's question stays open, since a killed host cannot say that it ended.
 const QUESTION_LIFE: Duration = Duration::from_secs(600);
 const MAX_QUESTIONS: usize = 64;
-/// For sending again, should the broker lose them.
+/// How many edits and deletes are kept to send again, should the broker lose them.
 const REVISIONS_KEPT: usize = 200;
 
-/// What can wait for more of its kind, to share a write. Threads sort after the main conversation.
+/// Changes that are gathered to share one write. Threads sort after the main conversation.
 #[derive(Default)]
 struct Gathered {
     messages: BTreeMap<FileName, Vec<(Message, Origin)>>,

@@ -26,18 +26,18 @@ pub struct Card {
     muted: bool,
 }
 
-/// Also the sum of all patches so far.
+/// A change to the roster. The same type also holds the sum of all patches so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Patch {
     goal: Option<Line>,
     rules: Option<(Routing, Limits)>,
     order: Option<Vec<Handle>>,
-    /// `None` for one that has left.
+    /// The changed members, with `None` for one that has left.
     members: BTreeMap<Handle, Option<Card>>,
 }
 
-/// This home, as the judge of what differs.
+/// This home's side of a comparison with the shared roster.
 #[derive(Clone, Copy)]
 pub struct Here<'a> {
     pub disk: &'a Disk,
@@ -110,7 +110,8 @@ impl Patch {
         self.members.retain(|_, card| card.is_some());
     }
 
-    /// Those that went from the channel when this host left, with their order.
+    /// Returns the other hosts' members and their order. They go from the channel when this host
+    /// leaves.
     pub fn of_other_hosts(&self, own: &HostName) -> Self {
         let mut members = self.members.clone();
         members.retain(|_, card| {

@@ -1,4 +1,5 @@
-//! What has happened here, for the stream. Texts are read only now, so none that was taken back leaves.
+//! Publishes local changes to the stream. Texts are read only when they are sent, so a retracted
+//! text never leaves this host.
 
 use std::collections::HashSet;
 use std::io::Read;
@@ -20,14 +21,14 @@ use crate::store::Storage;
 use crate::store::{Attachment, Chunk, Revision, Store};
 use crate::{Error, Result};
 
-/// With one more piece of news a batch stays under NATS's default limit of 1 MiB.
+/// A batch is full at this size, so one more payload stays under NATS's default limit of 1 MiB.
 const FULL_BYTES: usize = 256 * 1024;
 const CHUNK_BYTES: u64 = 384 * 1024;
 
 /// Publishes one batch at a time, so that the stream has them in order and with no gap.
 struct Packer<'s, 'a> {
     session: &'s mut LinkSession<'a>,
-    /// With a batch's bytes, it gives the id by which the broker knows a repeat.
+    /// The salt and a batch's bytes give the id by which the broker detects a repeat.
     salt: String,
     batch: Batch,
     last: u64,
@@ -59,7 +60,7 @@ impl<'s, 'a> Packer<'s, 'a> {
         Ok(self.last)
     }
 
-    /// Returns the name that it is sent under.
+    /// Adds a file, and returns the name that it is sent under.
     fn add_file(&mut self, name: &str) -> Result<Option<String>> {
         let link = self.session.link;
         let file = match link.disk.open_attachment(&link.port.channel, name) {
@@ -84,7 +85,7 @@ impl<'s, 'a> Packer<'s, 'a> {
         Ok(Some(name))
     }
 
-    /// Its attachments go first. An outside writer's text may be no valid body.
+    /// Prepares a body, sending its attachments first. An outside writer's text may be invalid.
     fn body(&mut self, stored: &str) -> Result<Body> {
         let mut text = stored.to_owned();
         for name in Attachment::linked_in(stored) {
@@ -134,7 +135,7 @@ fn ending(channel: &Channel, event: Event) -> Option<Payload> {
 }
 
 impl LinkSession<'_> {
-    /// All that this home had before it was shared, as history.
+    /// Publishes, as history, all that this home had before the channel was shared.
     pub fn seed(&mut self) -> Result<()> {
         let (disk, port) = (&self.link.disk, &self.link.port);
         if disk.has_sharing_mark(&port.channel)?.is_none() {
@@ -163,7 +164,7 @@ impl LinkSession<'_> {
         packer.finish().map(drop)
     }
 
-    /// In an order in which each part finds what it refers to.
+    /// Sends pending changes, ordered so that each part arrives after what it refers to.
     pub fn send(&mut self) -> Result<()> {
         let (disk, port) = (&self.link.disk, &self.link.port);
         let ((endings, ended_jobs), batches) = (port.take_endings()?, port.outgoing()?);
@@ -222,7 +223,8 @@ impl LinkSession<'_> {
         })
     }
 
-    /// Each is kept until it has come round, so that an earlier edit of another host does not undo it.
+    /// Sends edits and deletes. Each is kept until we receive it back, so that another host's
+    /// earlier edit does not undo it.
     fn send_revisions(&mut self) -> Result<()> {
         let (disk, port) = (&self.link.disk, &self.link.port);
         for (name, Revision { file, id, is_delete }) in disk.revisions(&port.channel)? {

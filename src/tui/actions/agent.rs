@@ -24,7 +24,7 @@ fn unless_blank<T: FromStr>(text: &str) -> Result<Option<T>, T::Err> {
     Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse).transpose()
 }
 
-/// No shell has been at it.
+/// Parses a typed path and expands `~`, since no shell has done so.
 fn path(typed: &str) -> PathBuf {
     let path = Path::new(typed.trim());
     path.strip_prefix("~")
@@ -33,7 +33,7 @@ fn path(typed: &str) -> PathBuf {
         .map_or(path.into(), |(rest, home)| home.join(rest))
 }
 
-/// It joins `channel`, if there is one.
+/// Creates an agent, which joins `channel` if one is given.
 pub fn create(client: &Client, channel: Option<ChannelName>) -> Next {
     let providers = client.call(ListProviders).ok();
     let offers = providers.iter().flat_map(|providers| &providers.offers);

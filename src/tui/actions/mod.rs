@@ -1,4 +1,4 @@
-//! What the operator can have done. Each asks what it must, and calls one operation.
+//! The operator's actions. Each asks for the input that it needs, and calls one operation.
 
 mod agent;
 mod channel;
@@ -28,7 +28,7 @@ pub struct Subject {
     pub queue: Option<(Status, Option<u64>)>,
 }
 
-/// `None` if nothing is selected that it could be done to.
+/// Starts an action. Returns `None` if nothing is selected that the action applies to.
 pub fn begin(
     action: Action,
     subject: Subject,

@@ -13,7 +13,7 @@ pub fn run(work: impl FnOnce(&Client) -> Result<String> + Send + 'static) -> Nex
     Next::Run(Box::new(|client| work(client).map(Done::Say)))
 }
 
-/// Asks first.
+/// Runs the work after asking for confirmation.
 pub fn run_if_sure(
     title: &str,
     text: String,

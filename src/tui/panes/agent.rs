@@ -13,7 +13,7 @@ use crate::tui::composer::Composer;
 use crate::tui::scroll::{Scroll, Window};
 use crate::tui::style::{self, BAD, BOLD, Brush, DIM, GOOD, Lines, WARN, span};
 
-/// An export has what lies before these.
+/// How much of the transcript's end is loaded. Earlier turns are available in an export.
 const HISTORY_BYTES: u64 = 2 * 1024 * 1024;
 
 pub struct AgentPane {

@@ -13,7 +13,7 @@ pub enum InboxRow {
 
 #[derive(Default)]
 pub struct Inbox {
-    /// `None` until they have been found, which may take a reading of every channel.
+    /// The inbox items, or `None` until they are found, which may mean reading every channel.
     pub needs: Option<Vec<InboxItem>>,
     pub list: Picker<InboxRow>,
 }

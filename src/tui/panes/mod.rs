@@ -29,7 +29,7 @@ pub enum Main {
     Engine(Picker<engine::EngineRow>),
 }
 
-/// Beside a channel.
+/// The pane that is shown beside a channel.
 pub enum Side {
     Thread(Box<Feed>),
     Members(Picker<Handle>),

@@ -9,10 +9,10 @@ const LINES_OF_A_HIT: usize = 3;
 
 pub struct SearchPane {
     pub query: Field,
-    /// What the hits are for.
+    /// The pattern that produced the hits.
     pub pattern: Option<Regex>,
     pub hits: Picker<Entry>,
-    /// The query has changed since.
+    /// The query has changed since the hits were found.
     pub is_stale: bool,
 }
 
