@@ -115,7 +115,7 @@ impl Program for Qwen {
             let rule = json!({ setup.dir.to_string_lossy(): "TRUST_FOLDER" });
             setup.env.set(TRUST_VARIABLE, setup.home.save_for_agents(&rule.to_string(), "json")?);
         }
-        // We cannot tell which requests come from `permissions.ask` rules, and must not answer those.
+        // We must not answer requests from `permissions.ask` rules, and cannot tell them apart.
         let project = config::read_json(&setup.dir.join(".qwen/settings.json"))?;
         let all =
             [user_settings(&setup.env)?, config::read_json(&system_file(&setup.env))?, project];
