@@ -81,18 +81,18 @@ pub struct Consent {
 }
 
 impl Consent {
-    /// Requires the user's confirmation. `deed` names the action, and completes "this would …".
-    pub fn require(&self, deed: &str) -> Result<()> {
+    /// Requires the user's confirmation. `action` names the action, and completes "this would …".
+    pub fn require(&self, action: &str) -> Result<()> {
         if self.yes {
             return Ok(());
         }
         if !io::stdin().is_terminal() {
             return Err(Error::refused(format!(
-                "this would {deed}, and there is no terminal to ask on"
+                "this would {action}, and there is no terminal to ask on"
             ))
             .hint("to go ahead, add --yes"));
         }
-        let _ = write!(io::stderr(), "This will {}. Go ahead? [y/N] ", text::inert(deed));
+        let _ = write!(io::stderr(), "This will {}. Go ahead? [y/N] ", text::inert(action));
         let mut answer = String::new();
         let _ = io::stdin().read_line(&mut answer);
         match answer.trim().to_lowercase().as_str() {

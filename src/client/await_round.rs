@@ -52,6 +52,7 @@ impl Client {
         if self.is_remote() {
             return Ok(None);
         }
+        post.after = self.parts.store.last_id(&post.conversation())?;
         let id = post.id.insert(ids::message_id()?).clone();
         let place = Place { file: post.conversation().file, id };
         let loan =

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use super::connection::{Client, Endpoint};
 use super::relay::Once;
 use super::remote::{Remote, retry};
-use crate::ops::{CallFailure, Callable, Caller, Context, Listed, Sink, Stage, Stream, table};
+use crate::ops::{
+    CallFailure, Callable, Caller, Context, Listed, Scope, Sink, Stage, Stream, table,
+};
 use crate::protocol::operations::{Access, OperationRow, Reach};
 use crate::store::host::server_lock;
 use crate::{Error, Result};
@@ -46,7 +48,7 @@ impl Client {
     }
 
     pub(super) fn context(&self) -> Context<'_> {
-        Context::new(&self.home, &self.parts, self, self.identity.clone(), self.scope.clone())
+        Context::new(&self.home, &self.parts, self, self.identity.clone(), Scope::Home)
     }
 
     /// The server that an operation must go to, or `None` if it runs in this process.

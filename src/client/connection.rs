@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::remote::Remote;
 use crate::error::Kind;
 use crate::fs::home::{Home, Reporter};
-use crate::ops::{Scope, identity};
+use crate::ops::identity;
 use crate::ports::Parts;
 use crate::protocol::wire::Identity;
 use crate::protocol::{ChannelName, Handle, SessionName};
@@ -29,7 +29,6 @@ pub struct Client {
     pub(super) parts: Parts,
     pub(super) endpoint: Endpoint,
     pub(super) identity: Identity,
-    pub(super) scope: Scope,
 }
 
 pub(super) fn no_server(home: &Home) -> Error {
@@ -40,13 +39,14 @@ pub(super) fn no_server(home: &Home) -> Error {
 impl Client {
     /// For the operator, with parts of your own.
     pub fn new(home: Home, parts: Parts, endpoint: Endpoint) -> Self {
-        Self { home, parts, endpoint, identity: Identity::default(), scope: Scope::Home }
+        Self { home, parts, endpoint, identity: Identity::default() }
     }
 
     /// For whoever runs this process: the operator, or the session that it was started in.
     pub fn open(path: &Path, endpoint: Endpoint, reporter: Reporter) -> Result<Self> {
         let home = Home::new(path, reporter)?;
-        let identity = Identity { handle: None, session_id: identity::current_session(&home)? };
+        let identity =
+            Identity { session_id: identity::current_session(&home)?, ..Identity::default() };
         Ok(Self { identity, ..Self::new(home.clone(), Parts::standard(&home), endpoint) })
     }
 
@@ -66,12 +66,13 @@ impl Client {
     #[must_use]
     pub fn for_tools(mut self, session: Option<SessionName>) -> Self {
         if session.is_some() {
-            self.identity = Identity { handle: None, session_id: session };
+            self.identity = Identity { session_id: session, ..Identity::default() };
         } else if self.identity.session_id.is_none() {
             // Some agents start an MCP server with none of their variables. It is still no operator.
             self.identity.session_id = identity::enclosing_session(&self.home);
         }
-        Self { scope: Scope::Membership, ..self }
+        self.identity.members_only = true;
+        self
     }
 
     /// Ta itself posts as the member `ta`, which has no session.

@@ -160,7 +160,10 @@ impl Remote {
     pub fn call(&self, row: OperationRow, request: &Value) -> Result<Value, CallFailure> {
         let is_local_post = row.name == Post::ROW.name && !self.is_far;
         let call = match row.reach {
-            Reach::Get => self.request(Method::GET, &row.route())?,
+            // A GET has no body in which to say that the caller keeps to its own channels.
+            Reach::Get if request.get("membersOnly").is_none() => {
+                self.request(Method::GET, &row.route())?
+            }
             _ => self.request(Method::POST, &row.route())?.json(request),
         };
         self.exchange(call.timeout(if is_local_post { POST_TIMEOUT } else { OTHER_TIMEOUT }))

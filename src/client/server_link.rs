@@ -39,9 +39,9 @@ impl ServerLink for Client {
     fn post(&self, cx: &Context<'_>, mut post: Post) -> Result<Posted> {
         // A sandbox may hide the server's files from us, and the append needs none of them.
         let server = self.own_server().ok().flatten();
-        if post.after.is_none() && (server.is_some() || post.id.is_some()) {
+        if server.is_some() && post.id.is_none() {
             post.after = cx.store.last_id(&post.conversation())?;
-            post.id = Some(post.id.map_or_else(ids::message_id, Ok)?);
+            post.id = Some(ids::message_id()?);
         }
         match server.map(|server| self.send(&server, &post, &cx.identity)) {
             Some(Ok(posted)) => Ok(posted),
@@ -52,6 +52,10 @@ impl ServerLink for Client {
 
     fn statuses(&self) -> Result<Vec<Status>> {
         Ok(self.send(&self.server()?, &EngineStatus {}, &self.identity)?.sessions)
+    }
+
+    fn is_remote(&self) -> bool {
+        Self::is_remote(self)
     }
 
     /// Pausing and resuming work on the files when no server runs.

@@ -48,7 +48,7 @@ impl Context<'_> {
 
     fn require(&self, access: Access) -> Result<()> {
         match (access, &self.scope) {
-            (Access::Anyone | Access::Operator(_), Scope::Token(_)) => {
+            (Access::Session | Access::Operator(_), Scope::Token(_)) => {
                 Err(forbidden("this token is for channels only".into()))
             }
             (Access::Operator(what), _) if self.identity.session_id.is_some() => {
@@ -62,13 +62,11 @@ impl Context<'_> {
     /// A token is told the same of another channel whether or not that exists.
     fn reach(&self, channel: &ChannelName) -> Result<()> {
         match &self.scope {
-            Scope::Home => Ok(()),
+            Scope::Home if !self.identity.members_only => Ok(()),
             Scope::Token(grant) if !grant.channels.contains(channel) => {
                 Err(forbidden(format!("this token is not for #{channel}")))
             }
-            Scope::Token(_) | Scope::Membership => {
-                self.member(&self.store.channel(channel)?).map(drop)
-            }
+            Scope::Token(_) | Scope::Home => self.member(&self.store.channel(channel)?).map(drop),
         }
     }
 

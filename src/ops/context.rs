@@ -19,8 +19,6 @@ use crate::store::{Grant, Store};
 pub enum Scope {
     /// All of them. The caller has the home's files, or the home's own token.
     Home,
-    /// Those that the caller is a member of. An agent's tools are kept to these.
-    Membership,
     /// Those that a member's token names.
     Token(Grant),
 }
@@ -75,6 +73,11 @@ pub trait ServerLink {
 
     /// Fails with [`Kind::NoServer`](crate::error::Kind::NoServer) if none answers.
     fn statuses(&self) -> Result<Vec<Status>>;
+
+    /// Whether the server is reached by token, so that this home's files may not be its own.
+    fn is_remote(&self) -> bool {
+        false
+    }
 
     fn act(&self, cx: &Context<'_>, action: EngineAction) -> Result<Vec<Status>>;
 

@@ -1,13 +1,13 @@
 //! The table of operations. It gives the access rules, the HTTP routes, the MCP tool lists, and
 //! the commands that an agent in a terminal may run unasked.
 
-/// Who may call an operation.
+/// Who may call an operation, from the widest circle to the narrowest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// Anyone who has the home, and also a member's token, in that token's channels.
+    /// The operator, a session, or a member's token, in that token's channels.
     Member,
     /// The operator or a session, but no member's token.
-    Anyone,
+    Session,
     /// Only the operator. The text says what a session cannot do.
     Operator(&'static str),
 }
@@ -79,86 +79,86 @@ macro_rules! with_operations {
             Export: "channels/export", Member, Stream, [];
             MessageStatus: "channels/status", Member, Post, [Unasked("status")];
             React: "channels/react", Member, Post, [ChannelTool("react"), Unasked("react")];
-            ListReactions: "channels/reactions", Anyone, Host, [];
+            ListReactions: "channels/reactions", Session, Host, [];
             Share: "channels/share", Member, Post, [];
-            SetStar: "channels/star", Member, Post, [];
-            ListStars: "channels/stars", Member, Post, [];
-            ListViews: "channels/views", Member, Get, [];
-            SaveView: "channels/save-view", Anyone, Host, [];
-            RemoveView: "channels/remove-view", Anyone, Host, [];
+            SetStar: "channels/star", Session, Host, [];
+            ListStars: "channels/stars", Session, Host, [];
+            ListViews: "channels/views", Session, Host, [];
+            SaveView: "channels/save-view", Session, Host, [];
+            RemoveView: "channels/remove-view", Session, Host, [];
             ExpectsAnswers: "channels/expects-answers", Member, Post, [];
             RoundProgress: "channels/round", Member, Post, [];
-            ReadExcerpt: "channels/excerpt", Anyone, Host, [];
-            FindReader: "channels/reader", Anyone, Host, [];
-            MarkRead: "channels/mark-read", Anyone, Host, [];
-            LoadDraft: "drafts/load", Anyone, Local, [];
-            SaveDraft: "drafts/save", Anyone, Local, [];
+            ReadExcerpt: "channels/excerpt", Session, Host, [];
+            FindReader: "channels/reader", Session, Host, [];
+            MarkRead: "channels/mark-read", Session, Host, [];
+            LoadDraft: "drafts/load", Session, Local, [];
+            SaveDraft: "drafts/save", Session, Local, [];
 
             // Channels and members
             ListChannels: "channels/list", Member, Get, [ChannelTool("list"), Unasked("list")];
-            ChannelNames: "channels/names", Anyone, Local, [];
+            ChannelNames: "channels/names", Session, Local, [];
             ShowChannel: "channels/show", Member, Post, [];
-            SummariseChannel: "channels/summary", Anyone, Host, [];
-            SurveyChannel: "channels/overview", Anyone, Host, [];
-            CreateChannel: "channels/create", Anyone, Host, [];
-            SetChannel: "channels/set", Anyone, Host, [];
+            SummariseChannel: "channels/summary", Session, Host, [];
+            SurveyChannel: "channels/overview", Session, Host, [];
+            CreateChannel: "channels/create", Session, Host, [];
+            SetChannel: "channels/set", Session, Host, [];
             DestroyChannel: "channels/destroy", Operator("channels cannot be destroyed"), Host, [];
-            CheckChannels: "channels/check", Anyone, Host, [];
-            AddMembers: "members/add", Anyone, Host, [];
-            Join: "members/join", Anyone, Host, [];
-            SetMembers: "members/set", Anyone, Host, [];
-            SetLead: "members/lead", Anyone, Host, [];
-            RemoveMembers: "members/remove", Anyone, Host, [];
-            CreateTeam: "teams/create", Anyone, Host, [TeamTool("create_channel")];
-            AddToTeam: "teams/add", Anyone, Host, [TeamTool("add_to_channel")];
+            CheckChannels: "channels/check", Session, Host, [];
+            AddMembers: "members/add", Session, Host, [];
+            Join: "members/join", Session, Host, [];
+            SetMembers: "members/set", Session, Host, [];
+            SetLead: "members/lead", Session, Host, [];
+            RemoveMembers: "members/remove", Session, Host, [];
+            CreateTeam: "teams/create", Session, Host, [TeamTool("create_channel")];
+            AddToTeam: "teams/add", Session, Host, [TeamTool("add_to_channel")];
             ListTeams: "teams/list", Member, Get, [TeamTool("list_channels")];
 
             // Sessions
-            ListSessions: "sessions/list", Anyone, Local, [];
-            AddSession: "sessions/add", Anyone, Local, [];
-            RemoveSession: "sessions/remove", Anyone, Local, [];
-            RunTerminal: "sessions/run", Anyone, Local, [];
-            BecomeTerminal: "sessions/become", Anyone, Local, [];
-            ReportHook: "sessions/report", Anyone, Local, [];
-            AwaitPrompt: "sessions/await-prompt", Anyone, Local, [];
+            ListSessions: "sessions/list", Session, Local, [];
+            AddSession: "sessions/add", Session, Local, [];
+            RemoveSession: "sessions/remove", Session, Local, [];
+            RunTerminal: "sessions/run", Session, Local, [];
+            BecomeTerminal: "sessions/become", Session, Local, [];
+            ReportHook: "sessions/report", Session, Local, [];
+            AwaitPrompt: "sessions/await-prompt", Session, Local, [];
 
             // Agents
-            CreateAgent: "agents/create", Anyone, Local, [];
-            Recruit: "agents/recruit", Anyone, Host, [TeamTool("create_agent")];
-            OpenAssistant: "agents/assistant", Anyone, Local, [];
-            FindAgent: "agents/find", Anyone, Local, [];
-            ListAgents: "agents/list", Anyone, Local, [];
-            ShowAgent: "agents/show", Anyone, Local, [];
-            SetAgent: "agents/set", Anyone, Local, [];
-            RenameAgent: "agents/rename", Anyone, Host, [];
-            RestartAgent: "agents/restart", Anyone, Local, [];
-            StopAgent: "agents/stop", Anyone, Local, [];
-            ForkAgent: "agents/fork", Anyone, Local, [];
-            SoleChannels: "agents/sole-channels", Anyone, Host, [];
-            DeleteAgent: "agents/delete", Anyone, Host, [];
-            OpenHistory: "agents/history", Anyone, Local, [];
-            BeginTurn: "agents/ask", Anyone, Custom, [];
-            ListProviders: "providers/list", Anyone, Local, [];
-            ListModels: "providers/models", Anyone, Local, [];
-            ListPermits: "permits/list", Anyone, Local, [];
+            CreateAgent: "agents/create", Session, Local, [];
+            Recruit: "agents/recruit", Session, Host, [TeamTool("create_agent")];
+            OpenAssistant: "agents/assistant", Session, Local, [];
+            FindAgent: "agents/find", Session, Local, [];
+            ListAgents: "agents/list", Session, Local, [];
+            ShowAgent: "agents/show", Session, Local, [];
+            SetAgent: "agents/set", Session, Local, [];
+            RenameAgent: "agents/rename", Session, Host, [];
+            RestartAgent: "agents/restart", Session, Local, [];
+            StopAgent: "agents/stop", Session, Local, [];
+            ForkAgent: "agents/fork", Session, Local, [];
+            SoleChannels: "agents/sole-channels", Session, Host, [];
+            DeleteAgent: "agents/delete", Session, Host, [];
+            OpenHistory: "agents/history", Session, Local, [];
+            BeginTurn: "agents/ask", Session, Custom, [];
+            ListProviders: "providers/list", Session, Local, [];
+            ListModels: "providers/models", Session, Local, [];
+            ListPermits: "permits/list", Session, Local, [];
             AnswerPermit: "permits/answer", Operator("permission requests cannot be answered"), Local, [];
 
             // The home and its server
-            EngineStatus: "channels/engine", Anyone, Get, [];
-            EngineAction: "channels/engine/action", Anyone, Post, [];
-            ListQueues: "engine/queues", Anyone, Local, [];
-            ListEvents: "engine/events", Anyone, Local, [];
-            RecentProblems: "engine/problems", Anyone, Local, [];
-            ListInbox: "inbox", Anyone, Host, [];
-            Doctor: "doctor", Anyone, Local, [];
+            EngineStatus: "channels/engine", Session, Get, [];
+            EngineAction: "channels/engine/action", Session, Post, [];
+            ListQueues: "engine/queues", Session, Local, [];
+            ListEvents: "engine/events", Session, Local, [];
+            RecentProblems: "engine/problems", Session, Local, [];
+            ListInbox: "inbox", Session, Host, [];
+            Doctor: "doctor", Session, Local, [];
             ShowToken: "tokens/show", Operator("the home's token cannot be shown"), Local, [];
             CreateToken: "tokens/create", Operator("tokens cannot be created"), Host, [];
-            ListTokens: "tokens/list", Anyone, Host, [];
+            ListTokens: "tokens/list", Session, Host, [];
             RevokeTokens: "tokens/revoke", Operator("tokens cannot be revoked"), Host, [];
             ChangeFleet: "server/change-fleet", Operator("a fleet cannot be joined or left"), Local, [];
-            FleetTroubles: "server/fleet", Anyone, Get, [];
-            Loan: "server/lend", Anyone, Post, [];
-            StopServer: "server/stop", Anyone, Post, [];
+            FleetTroubles: "server/fleet", Session, Get, [];
+            Loan: "server/lend", Session, Post, [];
+            StopServer: "server/stop", Session, Post, [];
         }
     };
 }

@@ -42,11 +42,14 @@ pub struct Identity {
     #[serde(rename = "as")]
     pub handle: Option<Handle>,
     pub session_id: Option<SessionName>,
+    /// The caller keeps to the channels that it is a member of, as an agent's tools do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub members_only: bool,
 }
 
 impl From<Handle> for Identity {
     fn from(handle: Handle) -> Self {
-        Self { handle: Some(handle), session_id: None }
+        Self { handle: Some(handle), ..Self::default() }
     }
 }
 

@@ -130,7 +130,7 @@ fn each_operation_lets_in_whom_the_table_says() {
     let home = Home::new(&host.home(), Arc::new(|_| ())).unwrap();
     let parts = Parts::standard(&home);
     let link = Client::new(home.clone(), parts.clone(), Endpoint::default());
-    let session = Identity { handle: None, session_id: "me".parse().ok() };
+    let session = Identity { session_id: "me".parse().ok(), ..Identity::default() };
     let session = Context::new(&home, &parts, &link, session, Scope::Home);
     let grant = home.grant(&token).unwrap().unwrap();
     let holder =
@@ -186,7 +186,7 @@ fn a_token_may_run_every_command_of_a_member_and_no_other() {
         "wakes": [], "opener": {"file": "root.md", "id": "msg-1"}, "shown": 0,
         "timeout": {"secs": 0, "nanos": 0},
     });
-    let names_no_channel = ["ListViews", "ListChannels", "ListTeams", "Stage"];
+    let names_no_channel = ["ListChannels", "ListTeams", "Stage"];
     for row in OPERATIONS {
         let (method, route) = match (row.operation, row.reach) {
             ("Upload", _) => ("POST", "/api/channels/secret/files/x".into()),
@@ -216,6 +216,8 @@ fn a_session_gains_nothing_through_its_arguments() {
     host.create_agent("keyed", &["--env", "KEY=secret"]);
     host.ta(&["channel", "create", "solo", "free"]).ok();
     host.ok(&["engine", "pause", "me"]);
+    host.ta(&["ask", "hello"]).ok();
+    host.ta(&["agent", "set", "ta.self", "--permissions", "allow"]).ok();
     for command in [
         "ta agent fork free copy",
         "ta agent fork keyed copy",
@@ -225,6 +227,7 @@ fn a_session_gains_nothing_through_its_arguments() {
         "ta agent delete free --yes",
         "desk channels set ops --loop-limit 0",
         "desk engine resume me",
+        "cd / && ta ask hello",
     ] {
         shell_in_session(&host, command).fails(1, "from inside a session");
     }

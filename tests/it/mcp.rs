@@ -259,4 +259,10 @@ fn the_channel_tools_work_by_token() {
     mcp.call("post", json!({"channel": "ops", "body": "hi"})).unwrap();
     assert_eq!(host.history().last().unwrap(), "ci: hi");
     assert_has(&mcp.call("read", json!({"channel": "secret"})).unwrap_err(), "not for #secret");
+
+    // The home's own token reaches every channel, but the tools still keep to the member's.
+    runner.env.last_mut().unwrap().1 = host.ok(&["token", "show"]);
+    let mut mcp = Mcp::start(&runner, DESK, &["--as", "alpha"], "2026-07-28");
+    assert_eq!(mcp.call("list", json!({})).unwrap().as_array().unwrap().len(), 1);
+    assert_has(&mcp.call("read", json!({"channel": "secret"})).unwrap_err(), "not a member");
 }

@@ -26,8 +26,8 @@ impl Args {
         let also =
             if doomed.is_empty() { "" } else { ", and the channels that have no other agent:" };
         self.consent.require(&format!("delete the agent {name}{also}{channels}"))?;
-        let named = cx.call(DeleteAgent { name, doomed: doomed.clone() })?;
-        doomed.iter().for_each(|channel| {
+        let (named, destroyed) = cx.call(DeleteAgent { name, doomed })?;
+        destroyed.iter().for_each(|channel| {
             output::hint(&format!("destroyed #{channel}, which had no other agent"))
         });
         cx.out.result(

@@ -61,7 +61,7 @@ impl Args {
             Verb::List => {
                 let headings = ["VIEW", "TEXT", "AUTHOR", "MENTIONS ME", "HAS THREAD"];
                 return cx.out.list(
-                    &cx.call(ListViews {})?,
+                    &cx.call(ListViews)?,
                     headings,
                     |View { name, filter, .. }| {
                         let [mentions, thread] = [filter.mentions_me, filter.has_thread]

@@ -134,7 +134,9 @@ impl Operation for ListQueues {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         match cx.server.statuses() {
-            Err(error) if error.kind == Kind::NoServer => stored_statuses(cx.home),
+            Err(error) if error.kind == Kind::NoServer && !cx.server.is_remote() => {
+                stored_statuses(cx.home)
+            }
             statuses => statuses,
         }
     }

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use super::choices::Choices;
+use super::choices::{self, Choices};
 use super::{change, create, providers};
 use crate::error::Kind;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ops::session::find;
 use crate::protocol::agent::{Policy, ProviderName};
-use crate::protocol::{NamedAgent, SessionName};
+use crate::protocol::{NamedAgent, Session, SessionName};
 use crate::{Error, Result};
 
 const ASSISTANT_ROLE: &str = "You are Ta. Besides your usual tools you have the team tools of the ta server: \
@@ -25,6 +25,18 @@ pub struct OpenAssistant {
 
 impl Operation for OpenAssistant {
     type Reply = NamedAgent;
+
+    fn needs_operator(&self, cx: &Context<'_>) -> Result<Option<&'static str>> {
+        let Some(ta) = cx.home.session(&SessionName::assistant())?.and_then(Session::into_agent)
+        else {
+            return Ok(None);
+        };
+        let moves = !self.goes_on && find::folder(".".as_ref())? != ta.dir;
+        let gains = (moves && choices::is_privileged(cx.home, &ta.agent)?)
+            || choices::widens_policy(cx.home, &ta.agent, self.provider.as_ref());
+        Ok(gains
+            .then_some("Ta cannot be given wider permissions, or take its own to another folder,"))
+    }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let name = SessionName::assistant();

@@ -9,7 +9,6 @@ use crate::ops::channel::members;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ops::session::find;
-use crate::protocol::agent::Agent;
 use crate::protocol::queue::Pause;
 use crate::protocol::text::shell_word;
 use crate::protocol::{NamedAgent, SessionName};
@@ -43,10 +42,7 @@ impl Operation for SetAgent {
 
     fn needs_operator(&self, cx: &Context<'_>) -> Result<Option<&'static str>> {
         let agent = show::require(cx.home, &self.name)?.agent;
-        let provider = self.choices.provider.clone().unwrap_or(agent.provider.clone());
-        // Another provider may bring a wider policy from the settings.
-        let widens = choices::policy(cx.home, &Agent { provider, ..agent.clone() })
-            < choices::policy(cx.home, &agent);
+        let widens = choices::widens_policy(cx.home, &agent, self.choices.provider.as_ref());
         Ok(self
             .choices
             .needs_operator()

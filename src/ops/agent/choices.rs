@@ -104,3 +104,9 @@ pub(crate) fn is_privileged(home: &Home, agent: &Agent) -> Result<bool> {
         || agent.env_file.is_some()
         || !home.variables(&agent.id)?.is_empty())
 }
+
+/// Whether another provider would bring the agent a wider policy from the settings.
+pub(crate) fn widens_policy(home: &Home, agent: &Agent, provider: Option<&ProviderName>) -> bool {
+    let with = |provider: &ProviderName| Agent { provider: provider.clone(), ..agent.clone() };
+    provider.is_some_and(|provider| policy(home, &with(provider)) < policy(home, agent))
+}

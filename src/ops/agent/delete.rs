@@ -47,13 +47,15 @@ pub struct DeleteAgent {
 }
 
 impl Operation for DeleteAgent {
-    type Reply = NamedAgent;
+    /// The agent, and the channels that have gone with it.
+    type Reply = (NamedAgent, Vec<ChannelName>);
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let named = show::require(cx.home, &self.name)?;
-        for channel in sole_channels(cx, &named)?.into_iter().filter(|it| self.doomed.contains(it))
-        {
-            cx.call(DestroyChannel(channel))?;
+        let mut destroyed = sole_channels(cx, &named)?;
+        destroyed.retain(|channel| self.doomed.contains(channel));
+        for channel in &destroyed {
+            cx.call(DestroyChannel(channel.clone()))?;
         }
         for channel in members::channels_of(cx, &named.name)? {
             let member = channel.member_of_session(&named.name);
@@ -64,6 +66,6 @@ impl Operation for DeleteAgent {
         cx.home.retire(&show::require(cx.home, &named.name)?)?;
         drop(lock);
         stop::stop(cx.home, &named)?;
-        Ok(named)
+        Ok((named, destroyed))
     }
 }

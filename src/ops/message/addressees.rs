@@ -22,6 +22,12 @@ impl<'a> Addressees<'a> {
         Self { home, parts, channel, parent: RefCell::default() }
     }
 
+    /// Spares a lookup, for a caller that has found the author of a thread's parent already.
+    pub fn knowing(self, file: &FileName, parent_author: Option<Author>) -> Self {
+        self.parent.replace(file.parent().map(|parent| (parent.clone(), parent_author)));
+        self
+    }
+
     /// The members that the message is for, whether or not they can be woken. The ledger tells
     /// whether it is a job's answer, which a new post never is.
     pub fn of(

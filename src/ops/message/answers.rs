@@ -37,7 +37,8 @@ fn waits_for(open: &[Waiter], from: &[SessionName], on: &SessionName) -> bool {
 
 /// Whom `post` would wait for, or why it is no question that can be answered.
 pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Awaited>, Waiter)> {
-    let (author, channel) = post::author(cx, &post.conversation(), post.join)?;
+    let post::Poster { handle: author, channel, .. } =
+        post::author(cx, &post.conversation(), post.join)?;
     let (home, author) = (cx.home, channel.require_member(&author)?);
     let message = ids::message(None, &author.handle, &post.body)?;
     let is_named = |member: &Member| mention::names(&message.body, &member.handle);

@@ -10,7 +10,7 @@ use crate::ops::context::Context;
 use crate::ops::operation::{CallFailure, Caller, Operation};
 use crate::protocol::wire::{Conditions, Post, Posted};
 use crate::protocol::{
-    Channel, ChannelName, Conversation, Handle, Line, Member, Message, MessageId, mention,
+    Author, Channel, ChannelName, Conversation, Handle, Line, Member, Message, MessageId, mention,
 };
 use crate::routing::ledger::Ledger;
 use crate::store::{Attempt, ChannelChange};
@@ -28,9 +28,12 @@ impl Operation for Post {
     }
 
     fn make_repeatable(&mut self, server: &impl Caller) -> Result<()> {
-        self.after =
-            server.call(Prepare { conversation: self.conversation(), join: self.join })?.after;
-        self.id = Some(self.id.take().map_or_else(ids::message_id, Ok)?);
+        let prepared =
+            server.call(Prepare { conversation: self.conversation(), join: self.join })?;
+        if self.id.is_none() {
+            self.after = prepared.after;
+            self.id = Some(ids::message_id()?);
+        }
         Ok(())
     }
 
@@ -67,21 +70,33 @@ impl Operation for Prepare {
     }
 }
 
-/// The handle that the caller would post under, and the channel as it would be then.
-pub fn author(cx: &Context<'_>, to: &Conversation, joins: bool) -> Result<(Handle, Channel)> {
+/// What the checks before a post have found.
+pub struct Poster {
+    pub handle: Handle,
+    /// The channel as it will be once the caller has joined.
+    pub channel: Channel,
+    /// Who wrote the parent, if the post is a reply.
+    parent_author: Option<Author>,
+}
+
+/// Checks that the caller may post in a conversation, and writes nothing.
+pub fn author(cx: &Context<'_>, to: &Conversation, joins: bool) -> Result<Poster> {
     let mut change = ChannelChange::from(cx.store.channel(&to.channel)?);
     if joins {
         join::add_caller(cx, &mut change)?;
     }
     let handle = cx.author(&change.channel)?.handle.clone();
-    lookup::parent_author(cx.store, to)?;
-    Ok((handle, change.channel))
+    Ok(Poster {
+        handle,
+        parent_author: lookup::parent_author(cx.store, to)?,
+        channel: change.channel,
+    })
 }
 
 /// Writes a post to the store. [`ServerLink::post`] ends here, in the server or outside it.
 pub fn append(cx: &Context<'_>, post: &Post) -> Result<Posted> {
     let to = post.conversation();
-    let (author, channel) = author(cx, &to, post.join)?;
+    let Poster { handle: author, channel, parent_author } = author(cx, &to, post.join)?;
     if post.conditions.key.as_ref().is_some_and(Line::is_empty) {
         return Err(Error::usage("the key is empty").hint("is the variable that holds it set?"));
     }
@@ -90,8 +105,9 @@ pub fn append(cx: &Context<'_>, post: &Post) -> Result<Posted> {
         Some(_) => Attempt::Repeat { after: post.after.as_ref() },
         None => Attempt::First,
     };
-    let recipients =
-        Addressees::new(cx.home, cx.parts, &channel).of(&Ledger::default(), &to.file, &message)?;
+    let recipients = Addressees::new(cx.home, cx.parts, &channel)
+        .knowing(&to.file, parent_author)
+        .of(&Ledger::default(), &to.file, &message)?;
 
     let mut transaction = cx.store.begin(&to.channel)?;
     if post.conditions != Conditions::default() {

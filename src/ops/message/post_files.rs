@@ -4,7 +4,6 @@ use std::io::Read;
 
 use serde::{Deserialize, Serialize};
 
-use super::lookup;
 use super::post::{self, Prepare};
 use crate::error::Kind;
 use crate::fs::ids;
@@ -57,16 +56,25 @@ impl PostFiles {
         }
     }
 
+    /// The post that a try of this request has made already, if its reply was lost.
+    fn landed_post(&self, cx: &Context<'_>) -> Option<Post> {
+        let (at, id) = (&self.conversation, self.id.as_ref()?);
+        cx.store.has_after(at, id, self.after.as_ref()).ok().filter(|has| *has)?;
+        Some(self.post(cx.store.message(at, id).ok()??.message.body.parse().ok()?))
+    }
+
+    fn forget_staged(&self, cx: &Context<'_>) {
+        for file in &self.files {
+            if let FileSource::Staged(ticket) = &file.source {
+                cx.home.or_report(cx.home.forget_upload(ticket));
+            }
+        }
+    }
+
     /// Stores the files, and returns the post that links them.
     fn attach(&mut self, cx: &Context<'_>, stored: &mut Vec<Attachment>) -> Result<Post> {
         let at = &self.conversation;
         post::author(cx, at, self.join)?;
-        // A try whose reply was lost has used up the staged files.
-        if let Some(id) = &self.id
-            && cx.store.has_after(at, id, self.after.as_ref())?
-        {
-            return Ok(self.post(lookup::message(cx.store, at, id)?.message.body.parse()?));
-        }
         let may_reuse = self.conditions.key.is_some();
         for NewFile { name, source } in &mut self.files {
             let content: &mut dyn Read = match source {
@@ -89,20 +97,28 @@ impl Operation for PostFiles {
     }
 
     fn run(mut self, cx: &Context<'_>) -> Result<Posted> {
+        let is_local = self.files.iter().any(|file| matches!(file.source, FileSource::Open(_)));
         let mut stored = Vec::new();
-        let post = self.attach(cx, &mut stored);
-        let was_sent = post.is_ok();
-        let posted = post.and_then(|post| cx.server.post(cx, post));
-        let may_have_landed = posted.as_ref().err().is_none_or(|error| {
-            was_sent && matches!(error.kind, Kind::Unsynced | Kind::Failed | Kind::TimedOut)
-        });
-        for attachment in stored.iter().filter(|_| !may_have_landed) {
+        let (posted, keeps_files) = match (self.attach(cx, &mut stored), self.landed_post(cx)) {
+            (_, Some(earlier)) => (cx.server.post(cx, earlier), false),
+            (Err(error), None) => (Err(error), false),
+            (Ok(post), None) => {
+                let posted = cx.server.post(cx, post);
+                let may_have_landed = match posted.as_ref().map_err(|error| error.kind) {
+                    Ok(_) | Err(Kind::Unsynced | Kind::Failed | Kind::TimedOut) => true,
+                    // This home's server may have taken the post, and died before it replied.
+                    Err(Kind::NoServer) => is_local,
+                    Err(_) => false,
+                };
+                (posted, may_have_landed)
+            }
+        };
+        for attachment in stored.iter().filter(|_| !keeps_files) {
             cx.home.or_report(cx.parts.files.discard(&self.conversation.channel, attachment));
         }
-        for file in &self.files {
-            if let FileSource::Staged(ticket) = &file.source {
-                cx.home.or_report(cx.home.forget_upload(ticket));
-            }
+        // Under a key, the message may have another try's id, so a repeat needs the files again.
+        if !(keeps_files && self.conditions.key.is_some()) {
+            self.forget_staged(cx);
         }
         posted
     }

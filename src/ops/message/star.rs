@@ -1,7 +1,7 @@
-//! Stars, which keep messages at hand.
+//! Stars, with which the operator keeps messages at hand.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::lookup;
 use crate::Result;
@@ -12,13 +12,10 @@ use crate::protocol::wire::Target;
 use crate::protocol::{ChannelName, Entry, Line};
 
 /// A note or tag that is not given stays as it was.
-#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SetStar {
-    #[serde(flatten)]
     pub target: Target,
     pub note: Option<Line>,
     pub tag: Option<Line>,
-    #[serde(default)]
     pub remove: bool,
 }
 
@@ -50,13 +47,12 @@ impl Operation for SetStar {
 }
 
 /// Lists the stars whose message still exists.
-#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListStars {
     pub channel: Option<ChannelName>,
     pub tag: Option<Line>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Starred {
     #[serde(flatten)]
     pub star: Star,

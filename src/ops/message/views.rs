@@ -1,7 +1,6 @@
 //! Saved filters for reading.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
@@ -9,8 +8,7 @@ use crate::protocol::Line;
 use crate::protocol::marks::{View, ViewFilter};
 use crate::{Error, Result};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ListViews {}
+pub struct ListViews;
 
 impl Operation for ListViews {
     type Reply = Vec<View>;

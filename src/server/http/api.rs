@@ -88,7 +88,7 @@ impl ServerLink for Api {
         let conversation = post.conversation();
         let port = self.bridge.port(&post.channel);
         let mut posted = if port.is_some() && post.conditions != Conditions::default() {
-            let (author, _) = post::author(cx, &conversation, post.join)?;
+            let author = post::author(cx, &conversation, post.join)?.handle;
             self.links.post_agreed(post, &author, |post| post::append(cx, post))?
         } else {
             post::append(cx, &post)?

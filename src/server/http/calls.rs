@@ -2,6 +2,7 @@
 
 use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
+use axum::http::Method;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
@@ -31,7 +32,7 @@ pub async fn serve(
     // This comes before the body is read, so that no token can send more than it may.
     api.context(scope.clone()).authorize(row, &[])?;
     let body = match row.reach {
-        Reach::Get => Bytes::from_static(b"{}"),
+        Reach::Get if request.method() != Method::POST => Bytes::from_static(b"{}"),
         _ if row.name == Loan::ROW.name => read_body(request, MAX_BYTES_WITH_ENVIRONMENT).await?,
         _ => read_body(request, wire::MAX_REQUEST_BYTES).await?,
     };

@@ -59,8 +59,10 @@ pub fn spawn(listener: TcpListener, api: Api, guard: Guard) -> HttpTask {
         let serve = move |State(api), Extension(scope), request| {
             calls::serve(api, scope, row, handler, request)
         };
-        routes = routes
-            .route(&row.route(), if row.reach == Reach::Get { get(serve) } else { post(serve) });
+        routes = routes.route(
+            &row.route(),
+            if row.reach == Reach::Get { get(serve).post(serve) } else { post(serve) },
+        );
     }
     let app = routes
         .route(&BeginTurn::ROW.route(), post(calls::ask_agent))
