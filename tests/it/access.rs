@@ -245,7 +245,7 @@ fn a_token_does_not_reach_a_later_channel_of_the_same_name() {
     host.ok(&["channels", "create", "kept"]);
     let both = host.ok(&["token", "create", "ci", "--channel", "kept", "secret"]);
     host.ok(&["channels", "destroy", "ops", "--yes"]);
-    std::fs::remove_dir_all(host.file("secret")).unwrap();
+    std::fs::rename(host.file("secret"), host.path("moved")).unwrap();
     for name in ["ops", "secret"] {
         host.ok(&["channels", "create", name]);
         host.ok(&["members", "add", name, "ci"]);

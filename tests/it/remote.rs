@@ -232,7 +232,7 @@ fn https_works_through_a_reverse_proxy() {
         .concat();
     let site = format!(
         "listen 127.0.0.1:{port} ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem;
-         location / {{ proxy_pass {url}; proxy_set_header Forwarded for=_nginx; client_max_body_size 26m; }}
+         location / {{ proxy_pass {url}; proxy_set_header Forwarded for=_nginx; }}
          location /bare/ {{ proxy_pass {url}/; }}",
         url = server.url()
     );
@@ -265,7 +265,7 @@ fn https_works_through_a_reverse_proxy() {
         .fails(1, "raise its limit");
     runner
         .run_with(&[("DESK_TOKEN", &server.token)], &["channels", "list"])
-        .fails(1, "Host header");
+        .fails(1, "through a proxy");
 }
 
 #[test]

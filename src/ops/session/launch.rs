@@ -30,6 +30,9 @@ const PANE_VARIABLES: [&str; 5] =
 const KNOWN_START: Duration = Duration::from_secs(25);
 const UNKNOWN_START: Duration = Duration::from_secs(3);
 
+/// A program may draw its prompt for a moment before it covers it with a dialog.
+const SECOND_LOOK: Duration = Duration::from_millis(300);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PaneChoice {
     /// The program replaces the calling process, in the pane with this id.
@@ -204,19 +207,27 @@ impl PendingTerminal {
             Error::failed(format!("the new pane did not start the program: {cause}"))
         })?;
         let transport = Registered::new(home.clone());
+        let is_known = programs::of_type(kind).is_some();
         let has_settled = || async {
-            Some(transport.probe(name).await)
-                .filter(|seen| !matches!(seen, Err(Obstacle::Booting(_))))
+            let mut seen = transport.probe(name).await;
+            if seen.is_ok() && is_known && matches!(via, Via::Tmux(_)) {
+                tokio::time::sleep(SECOND_LOOK).await;
+                seen = transport.probe(name).await;
+            }
+            Some(seen).filter(|seen| !matches!(seen, Err(Obstacle::Booting(_))))
         };
-        let patience = programs::of_type(kind).map_or(UNKNOWN_START, |_| KNOWN_START);
-        let seen = poll(patience, has_settled).await;
+        let seen = poll(if is_known { KNOWN_START } else { UNKNOWN_START }, has_settled).await;
         // In this order, a program that ends in between either closes its pane or is noticed.
         tmux::keep_after_exit(pane, false).await;
         if tmux::require_alive(name, pane).is_err() {
             let (program, said) = (self.launch.program.display(), tmux::close_dead(pane).await);
             return Err(Error::failed(format!("{program} ended as it started{said}")));
         }
-        Ok(if let Some(Err(Obstacle::Held(reason))) = seen { Some(reason) } else { None })
+        Ok(match seen {
+            Some(Err(Obstacle::Held(reason))) => Some(reason),
+            None if is_known => Some("its program is still starting; look at its pane".into()),
+            _ => None,
+        })
     }
 }
 
