@@ -115,6 +115,10 @@ struct Writer<'a> {
 }
 
 impl Transaction for Writer<'_> {
+    fn has_member(&self, handle: &Handle) -> Result<bool> {
+        Ok(self.memory.channel(&self.channel)?.member(handle).is_some())
+    }
+
     fn message(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
         self.memory.message(at, id)
     }

@@ -21,8 +21,8 @@ use super::{Cursor, Filter};
 use crate::Result;
 use crate::protocol::marks::View;
 use crate::protocol::{
-    Author, Channel, ChannelName, Conversation, Entry, FileName, Handle, Line, Member, Message,
-    MessageId, Routing,
+    Author, Channel, ChannelName, Conversation, Entry, FileName, Line, Member, Message, MessageId,
+    Routing,
 };
 
 impl Storage for Disk {
@@ -115,10 +115,6 @@ impl Store for Disk {
 
     fn count(&self, channel: &ChannelName) -> Result<u64> {
         Self::count(self, channel)
-    }
-
-    fn has_member(&self, channel: &ChannelName, handle: &Handle) -> Result<bool> {
-        Ok(handle.is_human() || members::has_manifest(&self.open(channel)?, handle)?)
     }
 
     fn newest_first(

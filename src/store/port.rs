@@ -87,6 +87,8 @@ pub trait Storage: Send + Sync {
 /// What is checked during a transaction stays true until it ends. Nothing is rolled back, so make
 /// every check before the first write.
 pub trait Transaction {
+    fn has_member(&self, handle: &Handle) -> Result<bool>;
+
     fn message(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>>;
 
     /// Fails if [`Self::append`] would fail for its conditions. By default, a store takes none.

@@ -13,7 +13,7 @@ use super::port::{Attempt, ChannelChange, OnChange, Storage, Watch};
 use crate::Result;
 use crate::protocol::wire::Conditions;
 use crate::protocol::{
-    Author, ChannelName, Conversation, Entry, FileName, Handle, Member, Message, MessageId,
+    Author, ChannelName, Conversation, Entry, FileName, Member, Message, MessageId,
 };
 
 pub type Visit<'a> = &'a mut dyn FnMut(Entry) -> Result<()>;
@@ -68,10 +68,6 @@ pub trait Store: Storage {
     /// How many messages the main conversation has.
     fn count(&self, channel: &ChannelName) -> Result<u64> {
         Ok(self.messages(&Conversation::root(channel))?.len() as u64)
-    }
-
-    fn has_member(&self, channel: &ChannelName, handle: &Handle) -> Result<bool> {
-        Ok(self.channel(channel)?.member(handle).is_some())
     }
 
     /// Visits the messages that pass `admits`, newest first. A store may skip those whose stored

@@ -119,7 +119,7 @@ pub fn append(cx: &Context<'_>, post: &Post) -> Result<Posted> {
             transaction.save(&change)?;
         }
     }
-    if !cx.store.has_member(&to.channel, &author)? {
+    if !transaction.has_member(&author)? {
         return Err(channel.not_a_member(&author));
     }
     let id = transaction.append(&to, &message, attempt, &post.conditions)?;

@@ -37,7 +37,13 @@ impl Deref for Locked {
 /// Takes `channels/.locks/<name>.flock`, unless Desk's own server is writing here.
 pub(crate) fn lock_name(home: &Home, name: &str) -> Result<Lock> {
     foreign_lease::refuse_if_foreign(home)?;
-    Lock::take(&home.ensure_dir("channels")?.ensure_dir(".locks")?, &format!("{name}.flock"))
+    Lock::take(&home.ensure_dir("channels")?.ensure_dir(LOCKS)?, &lock_file(name))
+}
+
+const LOCKS: &str = ".locks";
+
+fn lock_file(name: &str) -> String {
+    format!("{name}.flock")
 }
 
 impl Disk {
@@ -56,7 +62,9 @@ impl Disk {
     /// Locks and opens a channel, then adopts it if needed and carries over any rescued blocks.
     pub(crate) fn lock(&self, channel: &ChannelName) -> Result<Locked> {
         // A mistyped name must not leave a lock file behind.
-        self.open(channel)?;
+        if !self.home.channels_path().join(LOCKS).join(lock_file(channel.as_str())).exists() {
+            self.open(channel)?;
+        }
         let lock = lock_name(&self.home, channel.as_str())?;
         let folder = self.open(channel)?;
         if !adoption::is_adopted(&folder)? {

@@ -135,7 +135,9 @@ pub(crate) fn remove(folder: &Folder, handle: &Handle) -> Result<()> {
 
 /// Whether a member has a manifest. This is much cheaper than loading every member.
 pub(crate) fn has_manifest(folder: &Folder, handle: &Handle) -> Result<bool> {
-    folder.dir.dir(DIR)?.map_or(Ok(false), |dir| Ok(file_of(&dir, handle)?.is_some()))
+    let Some(dir) = folder.dir.dir(DIR)? else { return Ok(false) };
+    // Only a file whose name differs in case needs the folder to be listed.
+    Ok(dir.has(&format!("{handle}.md"))? || file_of(&dir, handle)?.is_some())
 }
 
 pub(crate) fn load_channel(folder: &Folder) -> Result<Channel> {

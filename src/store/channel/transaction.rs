@@ -6,7 +6,7 @@ use super::{members, roster};
 use crate::Result;
 use crate::error::{Error, Kind};
 use crate::protocol::wire::Conditions;
-use crate::protocol::{Body, ChannelName, Conversation, Entry, Member, Message, MessageId};
+use crate::protocol::{Body, ChannelName, Conversation, Entry, Handle, Member, Message, MessageId};
 use crate::store::fleet::revisions::{self, Revision};
 use crate::store::log::messages::{self, Written};
 use crate::store::log::post_keys::{self, Admitted};
@@ -48,6 +48,10 @@ impl<'a> DiskTransaction<'a> {
 }
 
 impl Transaction for DiskTransaction<'_> {
+    fn has_member(&self, handle: &Handle) -> Result<bool> {
+        Ok(handle.is_human() || members::has_manifest(&self.folder, handle)?)
+    }
+
     fn message(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
         messages::find(&self.folder, &at.file, id, Scanner::find)
     }
