@@ -13,6 +13,8 @@ use super::ids;
 use crate::{Error, Result};
 
 const MAX_LOG_BYTES: u64 = 1024 * 1024;
+
+const SMALL_FILE_BYTES: usize = 1024;
 const DRAFT_PREFIX: &str = ".draft-";
 
 #[derive(Clone, Copy, Debug)]
@@ -123,15 +125,20 @@ impl Dir {
         self.dir(name)?.ok_or_else(|| self.error("open", name, Errno::NOENT))
     }
 
-    fn regular(&self, name: &str, file: File) -> Result<File> {
+    /// Refuses anything but a regular file. Returns the file with its size.
+    fn regular(&self, name: &str, file: File) -> Result<(File, u64)> {
         match file.metadata() {
-            Ok(metadata) if metadata.is_file() => Ok(file),
+            Ok(metadata) if metadata.is_file() => Ok((file, metadata.len())),
             Ok(_) => Err(Error::refused(format!("{} is not a file", self.path_of(name).display()))),
             Err(cause) => Err(self.error("inspect", name, cause)),
         }
     }
 
     pub fn open(&self, name: &str, access: OpenMode) -> Result<Option<File>> {
+        Ok(self.open_with_size(name, access)?.map(|(file, _)| file))
+    }
+
+    fn open_with_size(&self, name: &str, access: OpenMode) -> Result<Option<(File, u64)>> {
         let verb = if matches!(access, OpenMode::Read) { "read" } else { "write" };
         let file = unless_missing(self.open_raw(name, access.flags()));
         let file = file.map_err(|cause| self.error(verb, name, cause))?;
@@ -140,7 +147,7 @@ impl Dir {
 
     pub fn open_or_create(&self, name: &str, access: OpenMode) -> Result<File> {
         let file = self.open_raw(name, access.flags() | OFlags::CREATE);
-        self.regular(name, file.map_err(|cause| self.error("write", name, cause))?)
+        Ok(self.regular(name, file.map_err(|cause| self.error("write", name, cause))?)?.0)
     }
 
     /// Opens a log for appending. One that has grown large is first moved to `NAME.old`.
@@ -153,10 +160,17 @@ impl Dir {
 
     /// Reads a whole file. A file over `limit` is cut to `limit + 1` bytes, so the caller can tell.
     pub fn read(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
-        let Some(file) = self.open(name, OpenMode::Read)? else { return Ok(None) };
-        let mut bytes = Vec::with_capacity(1024);
-        let read = file.take(limit + 1).read_to_end(&mut bytes);
-        read.map_err(|cause| self.error("read", name, cause))?;
+        let Some((file, size)) = self.open_with_size(name, OpenMode::Read)? else {
+            return Ok(None);
+        };
+        let failed = |cause| self.error("read", name, cause);
+        let (mut file, mut bytes) = (file.take(limit + 1), vec![0; SMALL_FILE_BYTES]);
+        let count = file.read(&mut bytes).map_err(failed)?;
+        bytes.truncate(count);
+        // A post reads every manifest, so we spare small files the read that finds their end.
+        if count == SMALL_FILE_BYTES || count as u64 != size {
+            file.read_to_end(&mut bytes).map_err(failed)?;
+        }
         Ok(Some(bytes))
     }
 
