@@ -263,6 +263,15 @@ fn an_unknown_session_queues_as_offline_until_it_is_added() {
     desk.wait_for_prompt("later", &id);
 }
 
+#[test]
+fn a_command_with_a_timeout_of_zero_is_refused() {
+    let desk = Desk::new();
+    let add =
+        |timeout| desk.run(&["sessions", "add", "bot", "--exec", "true", "--timeout", timeout]);
+    add("0").fails(2, "no time to run");
+    add("24h").ok();
+}
+
 fn with_hanging_command(desk: &Desk, timeout: &str) {
     let script = format!(
         "[ -e mended ] || {{ sleep 300 & echo $! > child; wait; }}; {}",

@@ -53,6 +53,10 @@ async fn add(home: &Home, request: AddSession) -> Result<(Session, Option<String
             let program = command.split_whitespace().next();
             let program = program.ok_or_else(|| Error::usage("the command of --exec is empty"))?;
             let kind = program.rsplit('/').next().and_then(MemberType::of_program);
+            if timeout.is_some_and(|timeout| timeout.is_zero()) {
+                return Err(Error::usage("a timeout of 0 leaves the command no time to run")
+                    .hint("give a longer one, such as --timeout 24h"));
+            }
             let timeout = timeout.map_or(Via::usual_timeout(), |timeout| timeout.as_secs().max(1));
             (Via::Exec { command, timeout }, kind, PathBuf::new(), None)
         }
