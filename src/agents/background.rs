@@ -7,6 +7,7 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::request::LateResults;
+use crate::protocol::ChannelName;
 use crate::protocol::turn::TurnResult;
 
 /// One task in the background.
@@ -46,10 +47,19 @@ impl Background {
         self.tasks.iter().any(|task| task.listener.is_some())
     }
 
+    fn first_listener(&self) -> Option<&LateResults> {
+        self.tasks.front().map_or(self.last_listener.as_ref(), |task| task.listener.as_ref())
+    }
+
+    /// The channel that a turn of the agent's own is most likely for.
+    pub fn channel(&self) -> Option<ChannelName> {
+        self.first_listener().map(|listener| listener.channel.clone())
+    }
+
     /// Passes on a turn that the agent started itself.
     pub fn report(&mut self, result: TurnResult) {
         let listeners = || self.tasks.iter().map(|task| task.listener.as_ref());
-        let first = listeners().next().unwrap_or(self.last_listener.as_ref());
+        let first = self.first_listener();
         // We cannot tell which task has ended, and one channel must not get another's result.
         let is_certain =
             listeners().all(|other| other.map(|it| &it.channel) == first.map(|it| &it.channel));

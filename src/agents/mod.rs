@@ -19,6 +19,7 @@ pub mod providers;
 mod request;
 mod runner;
 mod running;
+mod spending;
 mod toolbox;
 mod tools;
 mod turn;

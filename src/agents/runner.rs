@@ -304,6 +304,8 @@ impl Runner {
             transcript,
             summary,
             cost: None,
+            channel: request.map_or_else(|| self.background.channel(), |_| channel.cloned()),
+            prompt_bytes: 0,
             edits: Default::default(),
             stalled: None,
             cancelled: None,
@@ -320,6 +322,7 @@ impl Runner {
         let request = &order.request;
         let mut running =
             self.running(limits, stage, Some(request)).ok_or(Interruption::Evicted)?;
+        running.prompt_bytes = text.len();
         let images = if running.attached.capabilities.images { &request.images[..] } else { &[] };
         let facts = &running.plan.provider.facts;
         let blocks = preface::blocks(&text, images, facts, request.is_command());

@@ -12,12 +12,13 @@ use super::edits::Edits;
 use super::link::{Fault, Incoming, RpcReply};
 use super::permissions::Permissions;
 use super::plan::Plan;
+use super::spending::Bill;
 use super::turn::{self, Output, Turn};
 use super::{dialect, preface};
 use crate::error::Result;
-use crate::protocol::Line;
 use crate::protocol::text::excerpt;
 use crate::protocol::turn::{Decider, Ending, Note, Step, TurnResult, Usage};
+use crate::protocol::{ChannelName, Line};
 use crate::store::{Home, Stalled, Steering, Summary, Ticket, Transcript, Turns};
 
 /// How long a cancelled turn has to end before its process is killed. With the kill, under 5 s.
@@ -111,6 +112,9 @@ pub struct Running<'a> {
     pub turn: Turn,
     pub permissions: Permissions,
     pub cost: Option<f64>,
+    /// The channel that pays for the turn.
+    pub channel: Option<ChannelName>,
+    pub prompt_bytes: usize,
     pub edits: Edits,
     /// The start of the tool call that the operator has been told of.
     pub stalled: Option<Instant>,
@@ -226,13 +230,26 @@ impl Running<'_> {
 
     pub fn finish(&mut self, ending: Ending, reply: Option<&Value>) -> TurnResult {
         self.permissions.cancel(&mut self.turn);
-        let partial =
-            self.plan.provider.facts.counts_last_call_only && self.turn.has_called_tools();
+        let partial = self.plan.provider.facts.counts_last_call_only && self.turn.tool_calls() > 0;
+        let (tool_calls, has_begun) = (self.turn.tool_calls(), self.turn.has_begun());
         let result = self.turn.finish(ending, reply);
         self.flush();
         self.home.or_report(self.edits.close(self.transcript));
         self.attached.earlier_requests.extend(std::mem::take(&mut self.turn.requests));
-        TurnResult { usage: Usage { cost: self.cost, partial, ..result.usage }, ..result }
+        let result =
+            TurnResult { usage: Usage { cost: self.cost, partial, ..result.usage }, ..result };
+        if has_begun || reply.is_some() {
+            let bill = Bill {
+                agent: &self.plan.named.name,
+                channel: self.channel.as_ref(),
+                result: &result,
+                currency: self.summary.currency.as_ref(),
+                prompt_bytes: self.prompt_bytes,
+                tool_calls,
+            };
+            self.home.or_report(bill.record(self.home));
+        }
+        result
     }
 
     /// Sends the next offer to steer, if the agent can take it.

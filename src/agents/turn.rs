@@ -305,8 +305,8 @@ impl Turn {
         self.calls.iter_mut().for_each(|tracked| tracked.call.started_at = now);
     }
 
-    pub fn has_called_tools(&self) -> bool {
-        !self.calls.is_empty()
+    pub fn tool_calls(&self) -> usize {
+        self.calls.len()
     }
 
     /// Whether it has said anything that could be its answer.

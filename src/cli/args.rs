@@ -8,6 +8,7 @@ use clap_complete::ArgValueCandidates;
 
 use super::complete;
 use super::variables::variable;
+use crate::ops::Whom;
 use crate::protocol::{ChannelName, Handle, Line, SessionName};
 use crate::{Result, programs};
 
@@ -71,6 +72,28 @@ impl AnySession {
 }
 
 #[derive(Debug, Args)]
+#[group(required = true, multiple = false)]
+pub struct Sessions {
+    /// The names of terminals, headless agents or commands
+    #[arg(value_name = "NAME", add = ArgValueCandidates::new(complete::sessions))]
+    names: Vec<SessionName>,
+
+    /// Every session in this channel
+    #[arg(long, value_name = "CHANNEL", add = ArgValueCandidates::new(complete::channels))]
+    channel: Option<ChannelName>,
+
+    /// Every session
+    #[arg(long)]
+    all: bool,
+}
+
+impl From<Sessions> for Whom {
+    fn from(Sessions { names, channel, all }: Sessions) -> Self {
+        if all { Self::All } else { channel.map_or(Self::Named(names), Self::Channel) }
+    }
+}
+
+#[derive(Debug, Args)]
 pub struct OfAgent {
     /// The agent's name
     #[arg(id = "agent", value_name = "NAME", add = ArgValueCandidates::new(complete::agents))]
@@ -100,10 +123,14 @@ pub struct Paging {
 }
 
 impl Paging {
-    /// Whether a model will read the output. A command session is a script, and reads all.
     pub fn is_on(&self) -> bool {
+        !self.all && Self::is_wanted()
+    }
+
+    /// Whether a model will read the output. A command session is a script, and reads all.
+    pub fn is_wanted() -> bool {
         let is_script = std::env::var_os("DESK_MESSAGE_IDS").is_some();
         let is_session = variable("DESK_SESSION_ID").is_some() && !is_script;
-        !self.all && (is_session || programs::is_in_shell_tool())
+        is_session || programs::is_in_shell_tool()
     }
 }

@@ -6,8 +6,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use super::invocation::{Globals, Invocation};
 use super::{
-    channels, chat, demo, doctor, engine, hook, launch, manual, mcp, members, run, serve, sessions,
-    token,
+    channels, chat, demo, doctor, engine, hook, launch, manual, mcp, members, resume, run, serve,
+    sessions, status, stop, tell, token, usage,
 };
 use crate::Result;
 
@@ -35,6 +35,11 @@ enum Command {
     /// Register the terminals and commands that a message can wake
     #[command(subcommand)]
     Sessions(sessions::Command),
+    Status(status::Args),
+    Usage(usage::Args),
+    Tell(tell::Args),
+    Stop(stop::Args),
+    Resume(resume::Args),
     Chat(chat::Args),
     Run(run::Args),
     Serve(serve::Args),
@@ -66,6 +71,11 @@ fn run(command: Command, cx: &mut Invocation) -> Result<()> {
         Command::Engine(command) => command.run(cx),
         Command::Token(command) => command.run(cx),
         Command::Mcp(args) => args.run(cx),
+        Command::Status(args) => args.run(cx),
+        Command::Usage(args) => args.run(cx),
+        Command::Tell(args) => args.run(cx),
+        Command::Stop(args) => args.run(cx),
+        Command::Resume(args) => args.run(cx),
         Command::Chat(args) => args.run(cx),
         Command::Run(args) => args.run(cx),
         Command::Hook(args) => args.run(cx),

@@ -36,6 +36,10 @@ pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
 }
 
 impl Text {
+    pub fn of_words(words: Vec<String>) -> Self {
+        Self { words, file: None }
+    }
+
     pub fn is_absent(&self) -> bool {
         self.words.is_empty() && self.file.is_none()
     }

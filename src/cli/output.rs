@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{Attribute, Cell, Color, ContentArrangement, Table, presets};
@@ -190,6 +190,16 @@ impl Out {
 /// An empty cell for `None`.
 pub fn cell(value: Option<impl Display>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// A path with `~` for the user's own folder.
+pub fn short_path(path: &Path) -> String {
+    let inside =
+        std::env::home_dir().and_then(|home| Some(path.strip_prefix(home).ok()?.to_owned()));
+    inside
+        .map_or_else(|| path.to_owned(), |rest| Path::new("~").join(rest).components().collect())
+        .display()
+        .to_string()
 }
 
 fn aside(label: &str, colour: AnsiColor, message: &str) {

@@ -8,7 +8,6 @@ use crate::client::Client;
 use crate::markup::colour_of;
 use crate::markup::markdown::Page;
 use crate::ops::Sink;
-use crate::protocol::marks::{Address, Reaction};
 use crate::protocol::queries::Preface;
 use crate::protocol::text::{self, inert};
 use crate::protocol::wire::Posted;
@@ -26,7 +25,10 @@ pub struct Printer<'a> {
     /// The client is set when printing for a question, to warn its poster if no server runs.
     pub client: Option<Client>,
     pub highlight: Option<Regex>,
-    reactions: Vec<Reaction>,
+}
+
+fn reactions(entry: &Entry) -> Vec<String> {
+    entry.reactions.iter().map(|it| format!("{} @{}", it.kind, it.author)).collect()
 }
 
 impl<'a> Printer<'a> {
@@ -40,7 +42,6 @@ impl<'a> Printer<'a> {
             names_threads: true,
             client: None,
             highlight: None,
-            reactions: Vec::new(),
         }
     }
 
@@ -67,6 +68,9 @@ impl<'a> Printer<'a> {
         if entry.awaits_reply {
             self.out.line(format_args!("(waits for an answer: post with --thread {id})"))?;
         }
+        if !entry.reactions.is_empty() {
+            self.out.line(format_args!("(reactions: {})", reactions(entry).join(", ")))?;
+        }
         self.out.line(format_args!("\n{}\n", inert(body)))
     }
 
@@ -89,8 +93,7 @@ impl<'a> Printer<'a> {
         let channel = self.out.channels.join(conversation.channel.as_str());
         let (has_colour, highlight) = (painter.has_colour(), self.highlight.as_ref());
         let rows = Page { has_colour, tint: &colour_of, channel: &channel, highlight }.render(body);
-        let own = self.reactions.iter().filter(|reaction| reaction.address == Address::from(entry));
-        let mut notes: Vec<String> = own.map(|r| format!("{} @{}", r.kind, r.reactor())).collect();
+        let mut notes = reactions(entry);
         notes.extend(
             entry.awaits_reply.then(|| format!("waits for an answer: post with --thread {id}")),
         );
@@ -131,7 +134,6 @@ impl Sink for Printer<'_> {
                 output::hint(&Preface::left(count))
             }
             Preface::Left(count) => self.out.line(format_args!("({})", Preface::left(count)))?,
-            Preface::Reactions(reactions) => self.reactions = reactions,
             Preface::Posted(posted) => {
                 self.client.iter().for_each(|client| warn(client, &posted));
                 if !posted.wakes.is_empty() {

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::agents::{AskWith, Host, Hosting, Request};
 use crate::environment::Environment;
 use crate::ops::agent::steer;
-use crate::ops::{BeginTurn, CallFailure, Listed};
+use crate::ops::{BeginTurn, CallFailure, Listed, RenewRound};
 use crate::protocol::turn::{Ask, Step};
 
 /// Runs agents' turns for one command. It needs a tokio runtime.
@@ -24,6 +24,7 @@ impl Asker {
     /// The steps end with a result, unless the server is lost. Dropping them cancels the turn.
     pub async fn ask(&self, ask: Ask) -> Result<UnboundedReceiver<Step>> {
         let named = &self.client.call(BeginTurn(ask.clone()))?;
+        self.client.or_report(self.client.call(RenewRound(named.name.clone())));
         let request = AskWith { ask, env: Some(Environment::current(&self.client.home)) };
         if let Ok(Some(server)) = self.client.own_server() {
             let (sender, steps) = mpsc::unbounded_channel();

@@ -8,10 +8,10 @@ use crate::environment::Environment;
 use crate::error::Kind;
 use crate::fs::ids;
 use crate::ops::{ExpectsAnswers, Loan, RoundProgress, RoundState, ShowChannel};
+use crate::protocol::Place;
 use crate::protocol::turn::Permit;
 use crate::protocol::wire::{Post, Posted};
 use crate::protocol::{ChannelName, Entry, Handle};
-use crate::routing::ledger::Place;
 use crate::server::Options;
 use crate::store::Fleet;
 use crate::store::host::server_lock;
@@ -61,7 +61,8 @@ impl Client {
         Ok(Some(loan))
     }
 
-    fn ensure_server(&self, loan: Option<&Loan>) -> Result<()> {
+    /// Starts a server that runs until it is idle, unless one is running.
+    pub fn ensure_server(&self, loan: Option<&Loan>) -> Result<()> {
         if !self.is_served() {
             // Work on another host does not keep a server here from being idle.
             let until_idle = Fleet::load(&self.home)?.is_none();
@@ -79,7 +80,7 @@ impl Client {
         patience: Patience,
         audience: &mut dyn Audience,
     ) -> Result<()> {
-        let Posted { id, wakes, .. } = posted;
+        let (id, wakes) = (&posted.id, &[&posted.wakes[..], &posted.held].concat());
         if wakes.is_empty() && !posted.warnings.is_empty() {
             return Err(Error::new(
                 Kind::NoAnswer,
@@ -87,7 +88,9 @@ impl Client {
             )
             .hint(format!("see who can be: desk members list {channel}")));
         }
-        if self.call(ExpectsAnswers { channel: channel.clone(), wakes: wakes.clone() })? {
+        if !posted.held.is_empty()
+            || self.call(ExpectsAnswers { channel: channel.clone(), wakes: wakes.clone() })?
+        {
             self.follow_round(channel, posted, &patience, audience)
         } else if patience.starts_server && !wakes.is_empty() {
             self.ensure_server(patience.loan.as_ref())

@@ -8,12 +8,15 @@ use super::remote::Remote;
 use crate::Result;
 use crate::error::Kind;
 use crate::fs::ids;
+use crate::ops::ShowPresence;
 use crate::ops::admin::engine;
-use crate::ops::message::{post, status};
+use crate::ops::admin::queues::{self, Detail};
+use crate::ops::message::{held, post, status};
 use crate::ops::{
     CallFailure, Context, EngineStatus, FleetTroubles, ListQueues, Listed, Loan, MessageStatus,
     Operation, ServerLink, table,
 };
+use crate::protocol::presence::Presence;
 use crate::protocol::queue::Status;
 use crate::protocol::receipt::Receipt;
 use crate::protocol::wire::{EngineAction, Identity, Post, Posted, Target};
@@ -46,12 +49,25 @@ impl ServerLink for Client {
         match server.map(|server| self.send(&server, &post, &cx.identity)) {
             Some(Ok(posted)) => Ok(posted),
             Some(Err(CallFailure::Refused(error))) if error.kind != Kind::Failed => Err(error),
-            _ => post::append(cx, &post),
+            _ => {
+                let mut posted = post::append(cx, &post)?;
+                held::warn(cx, &post.conversation(), &mut posted);
+                if post.interrupt {
+                    posted
+                        .warnings
+                        .push("no server answers, so nobody is interrupted; try desk stop".into());
+                }
+                Ok(posted)
+            }
         }
     }
 
     fn statuses(&self) -> Result<Vec<Status>> {
         Ok(self.send(&self.server()?, &EngineStatus {}, &self.identity)?.sessions)
+    }
+
+    fn presence(&self) -> Result<Presence> {
+        Ok(self.send(&self.server()?, &ShowPresence {}, &self.identity)?)
     }
 
     fn is_remote(&self) -> bool {
@@ -65,8 +81,8 @@ impl ServerLink for Client {
             EngineAction::PauseSession { .. } | EngineAction::ResumeSession { .. }
         );
         if is_pause && !self.is_served() {
-            engine::act(cx.home, cx.store, &action)?;
-            return engine::stored_statuses(cx.home);
+            engine::act_on_files(cx, &action)?;
+            return queues::stored_statuses(cx.home, cx.store, Detail::AllItems);
         }
         Ok(self.send(&self.server()?, &action, &cx.identity)?.sessions)
     }

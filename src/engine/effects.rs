@@ -1,12 +1,11 @@
 //! What goes into the engine, and what comes out.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::protocol::queue::{Event, Hold, Item, Outcome, Record};
-use crate::protocol::{ChannelName, SessionName};
+use crate::protocol::queue::{BudgetHold, Event, Item, Job, Outcome, Record};
+use crate::protocol::{ChannelName, Conversation, MessageId, SessionName};
 
 /// A queue holds this many notices. Older ones are folded into counts.
 pub const QUEUE_CAPACITY: usize = 50;
@@ -18,6 +17,13 @@ pub struct Now {
     /// A monotonic time with any fixed origin, so that setting the clock back stretches no
     /// deadline.
     pub steady: Duration,
+}
+
+impl Now {
+    /// For a command that works on the queues once, and keeps no deadline.
+    pub fn outside_server() -> Self {
+        Self { wall: Timestamp::now(), steady: Duration::ZERO }
+    }
 }
 
 /// Something that happened to one session.
@@ -35,8 +41,16 @@ pub enum Input {
     Revert(Option<u64>),
     /// The operator has seen that what is stuck did arrive, and that the session is well.
     Idle,
-    /// Drops one record, or all records that are not being sent.
+    /// Drops one record, or all. A send that is under way is not cut off.
     Drop(Option<u64>),
+    /// Drops what is waiting from a channel that has been destroyed.
+    DropChannel(ChannelName),
+    /// Makes the record of this message urgent.
+    Hasten(Conversation, MessageId),
+    /// Says whether a budget holds the jobs from a channel.
+    Budget(ChannelName, Option<BudgetHold>),
+    /// A pause, or a hold outside the queue, has ended. The string says which.
+    Released(String),
 }
 
 /// An action that the caller carries out, in order. A save must be durable before the next effect.
@@ -46,7 +60,7 @@ pub enum Effect {
     Remove(SessionName, u64),
     /// Sends one prompt for all these records. The caller answers with [`Input::Finished`].
     Send(SessionName, Vec<Record>),
+    /// A job is leaving its queue, done or dropped.
+    Close(Job),
     Log(Event),
 }
-
-pub(super) type Holds = BTreeMap<ChannelName, Hold>;

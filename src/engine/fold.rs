@@ -1,14 +1,16 @@
 //! Keeps a queue short by turning its oldest notices into counts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::effects::QUEUE_CAPACITY;
+use super::slot::Slot;
 use crate::protocol::queue::{Folded, Item, Notice, Record};
 
 /// Limits the authors in a count, so that its record stays small. A digest names even fewer.
 const MAX_AUTHORS: usize = 16;
 
 /// Starts a count, with nothing in it yet.
-pub fn start(notice: &Notice, seq: u64) -> Folded {
+fn start(notice: &Notice, seq: u64) -> Folded {
     Folded {
         conversation: notice.conversation.clone(),
         count: 0,
@@ -20,7 +22,7 @@ pub fn start(notice: &Notice, seq: u64) -> Folded {
     }
 }
 
-pub fn absorb(folded: &mut Folded, notice: &Notice, seq: u64) {
+fn absorb(folded: &mut Folded, notice: &Notice, seq: u64) {
     folded.count = folded.count.saturating_add(1);
     if folded.authors.len() < MAX_AUTHORS || folded.authors.contains_key(&notice.author) {
         let count = folded.authors.entry(notice.author.clone()).or_default();
@@ -30,7 +32,7 @@ pub fn absorb(folded: &mut Folded, notice: &Notice, seq: u64) {
 }
 
 /// Whether `item` is a notice or a count of the same conversation.
-pub fn is_beside(notice: &Notice, item: &Item) -> bool {
+fn is_beside(notice: &Notice, item: &Item) -> bool {
     matches!(item, Item::Message(Notice { conversation, .. }) | Item::Folded(Folded { conversation, .. })
         if *conversation == notice.conversation)
 }
@@ -46,4 +48,42 @@ pub fn is_counted_by(record: &Record, other: &Item) -> bool {
 pub fn is_last_of(item: &Item, other: &Item) -> bool {
     matches!((item, other), (Item::Message(notice), Item::Folded(folded))
         if notice.conversation == folded.conversation && notice.message_id == folded.last_id)
+}
+
+/// Folds the oldest excess notices into counts. Returns the sequence numbers of the counts that
+/// changed, and of the notices that they absorbed.
+pub fn overflow(slots: &mut Vec<Slot>) -> (BTreeSet<u64>, BTreeSet<u64>) {
+    let foldable = slots.iter().filter(|slot| slot.is_foldable()).count();
+    let mut excess = foldable.saturating_sub(QUEUE_CAPACITY);
+    let (mut counts, mut absorbed) = (BTreeSet::new(), BTreeSet::new());
+    for slot in std::mem::take(slots) {
+        let (Item::Message(notice), true) = (&slot.record.item, excess > 0 && slot.is_foldable())
+        else {
+            slots.push(slot);
+            continue;
+        };
+        excess -= 1;
+        let seq = slot.record.seq;
+        // A count's range must not span a notice that it does not include, because a restart
+        // would delete that notice as already counted.
+        let previous = slots.iter_mut().rfind(|slot| is_beside(notice, &slot.record.item));
+        let existing =
+            previous.filter(|slot| slot.is_queued()).and_then(|Slot { record, .. }| {
+                match &mut record.item {
+                    Item::Folded(folded) => Some((record.seq, folded)),
+                    _ => None,
+                }
+            });
+        if let Some((count_seq, folded)) = existing {
+            absorb(folded, notice, seq);
+            counts.insert(count_seq);
+            absorbed.insert(seq);
+        } else {
+            let mut folded = start(notice, seq);
+            absorb(&mut folded, notice, seq);
+            slots.push(Slot::queued(Record { item: Item::Folded(folded), ..slot.record }));
+            counts.insert(seq);
+        }
+    }
+    (counts, absorbed)
 }

@@ -1,16 +1,18 @@
 //! The delivery engine: a state machine with no I/O. An input and the time go in, effects come out.
 
+mod backlog;
 mod effects;
 mod fold;
 mod queue;
+mod slot;
 
+use jiff::Timestamp;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use self::effects::Holds;
 use self::queue::Queue;
-use crate::protocol::queue::{Hold, Item, Job, Pause, Status};
-use crate::protocol::{ChannelName, MessageId, SessionName};
+use crate::protocol::queue::{Job, Pause, Record, Status};
+use crate::protocol::{MessageId, SessionName};
 
 pub use effects::{Effect, Input, Now, QUEUE_CAPACITY};
 
@@ -23,7 +25,6 @@ pub const DELAYED_AFTER: Duration = Duration::from_secs(600);
 #[derive(Debug, Default)]
 pub struct Engine {
     queues: BTreeMap<SessionName, Queue>,
-    holds: Holds,
 }
 
 impl Engine {
@@ -40,7 +41,17 @@ impl Engine {
             Input::Nudge => queue.nudge(),
             Input::Revert(seq) => queue.revert(seq, now),
             Input::Idle => queue.mark_idle(now),
-            Input::Drop(seq) => queue.discard(seq, now),
+            Input::Drop(seq) => {
+                let is_chosen = |record: &Record| seq.is_none_or(|seq| seq == record.seq);
+                queue.discard(is_chosen, "by the operator", now)
+            }
+            Input::DropChannel(channel) => {
+                let is_chosen = |record: &Record| record.item.channel() == Some(&channel);
+                queue.discard(is_chosen, "its channel is gone", now)
+            }
+            Input::Hasten(conversation, id) => queue.hasten(&conversation, &id),
+            Input::Budget(channel, hold) => queue.set_budget(&channel, hold, now),
+            Input::Released(what) => vec![queue.release(what, now)],
         }
     }
 
@@ -60,12 +71,12 @@ impl Engine {
 
     /// Starts every send that is due.
     pub fn pump(&mut self, now: Now) -> Vec<Effect> {
-        self.queues.values_mut().filter_map(|queue| queue.start(&self.holds, now)).collect()
+        self.queues.values_mut().filter_map(|queue| queue.start(now)).collect()
     }
 
     /// The steady time at which [`Self::pump`] next has work.
     pub fn next_due(&self) -> Option<Duration> {
-        self.queues.values().filter_map(|queue| queue.due(&self.holds)).min()
+        self.queues.values().filter_map(Queue::due).min()
     }
 
     pub fn is_sending(&self) -> bool {
@@ -77,27 +88,37 @@ impl Engine {
     }
 
     pub fn status(&self, session: &SessionName) -> Status {
-        self.queues.get(session).unwrap_or(&Queue::new(session.clone())).status(&self.holds)
+        let Some(queue) = self.queues.get(session) else { return self.summary(session) };
+        Status { items: queue.items(), ..queue.summary() }
     }
 
-    pub fn set_hold(&mut self, channel: &ChannelName, hold: Option<Hold>) {
-        self.holds.remove(channel);
-        self.holds.extend(hold.map(|hold| (channel.clone(), hold)));
+    /// Like [`Self::status`], but it lists only the items that are being sent.
+    pub fn summary(&self, session: &SessionName) -> Status {
+        self.queues.get(session).unwrap_or(&Queue::new(session.clone())).summary()
     }
 
-    /// The channels in which a session has jobs.
-    pub fn job_channels(&self, session: &SessionName) -> impl Iterator<Item = &ChannelName> {
-        self.jobs(session).map(|job| &job.conversation.channel)
+    /// Carries over the time of a release from before a restart.
+    pub fn remember_release(&mut self, session: &SessionName, at: Timestamp) {
+        self.queue(session).last_release = Some(at);
     }
 
-    fn jobs(&self, session: &SessionName) -> impl Iterator<Item = &Job> {
-        let records = self.queues.get(session).into_iter().flat_map(Queue::records);
-        records
-            .filter_map(|record| if let Item::Job(job) = &record.item { Some(job) } else { None })
+    /// The first waiting job of each channel, for each agent that could start one. Before each
+    /// [`Self::pump`], say with [`Input::Budget`] whether a budget holds it.
+    pub fn next_jobs(&self) -> Vec<(SessionName, Job)> {
+        let free = self.queues.iter().filter(|(_, queue)| queue.is_free());
+        let with_name = |(session, queue): (&SessionName, &Queue)| {
+            Vec::from_iter(queue.first_jobs().map(|job| (session.clone(), job.clone())))
+        };
+        free.flat_map(with_name).collect()
     }
 
     /// Whether the job with this answer's id is queued or running.
     pub fn has_job(&self, session: &SessionName, answer: &MessageId) -> bool {
-        self.jobs(session).any(|job| job.answer_id == *answer)
+        self.queues.get(session).is_some_and(|queue| queue.has_job(answer))
+    }
+
+    /// Whether an urgent record waits behind a send that is under way.
+    pub fn is_in_the_way(&self, session: &SessionName) -> bool {
+        self.queues.get(session).is_some_and(Queue::is_in_the_way)
     }
 }

@@ -1,36 +1,24 @@
 //! One session's queue.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::effects::{Effect, Holds, Now, QUEUE_CAPACITY};
+use super::backlog::{Backlog, job_of};
+use super::effects::{Effect, Now};
 use super::fold;
-use crate::protocol::SessionName;
+use super::slot::{SendPhase, Slot};
 use crate::protocol::queue::{
-    Event, EventKind, Item, ItemState, Outcome, Pause, Pending, Record, State, Status,
+    BudgetHold, Event, EventKind, Item, ItemState, Job, Outcome, Pause, Pending, Record, State,
+    Status,
 };
+use crate::protocol::{ChannelName, Conversation, MessageId, SessionName};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 /// Checking a held or offline session does not disturb it, so the delay between checks is short.
 const LONGEST_RECHECK: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum SendPhase {
-    Queued,
-    Sending,
-    /// The prompt may or may not have arrived. The string says why we cannot tell.
-    SendFailed(String),
-}
-
-#[derive(Debug)]
-struct Slot {
-    record: Record,
-    phase: SendPhase,
-}
 
 /// Why the last attempt sent nothing.
 #[derive(Debug)]
@@ -39,57 +27,36 @@ struct Setback {
     reason: String,
     delay: Duration,
     retry_at: Duration,
+    since: Timestamp,
 }
 
 #[derive(Debug)]
 pub struct Queue {
     session: SessionName,
+    /// All records but the jobs that are waiting for their turn, which are in `jobs`.
     slots: Vec<Slot>,
+    jobs: Backlog,
     next_seq: u64,
     pause: Option<Pause>,
     setback: Option<Setback>,
     last_delivery: Option<Timestamp>,
-}
-
-impl Slot {
-    fn queued(record: Record) -> Self {
-        Self { record, phase: SendPhase::Queued }
-    }
-
-    fn is_queued(&self) -> bool {
-        self.phase == SendPhase::Queued && self.record.stuck.is_none()
-    }
-
-    fn pending(&self, holds: &Holds) -> Pending {
-        let (state, reason) = match (&self.phase, self.record.stuck, self.held_by(holds)) {
-            (_, Some(stall), _) => (ItemState::Stuck, Some(stall.reason().to_owned())),
-            (SendPhase::SendFailed(reason), ..) => (ItemState::SendFailed, Some(reason.clone())),
-            (SendPhase::Sending, ..) => (ItemState::Sending, None),
-            (SendPhase::Queued, _, Some(reason)) => (ItemState::Held, Some(reason)),
-            (SendPhase::Queued, _, None) => (ItemState::Queued, None),
-        };
-        Pending { record: self.record.clone(), state, reason }
-    }
-
-    /// Returns why the record's channel is holding it back, if it is.
-    fn held_by(&self, holds: &Holds) -> Option<String> {
-        let (channel, hold) = holds.get_key_value(self.record.item.channel()?)?;
-        (self.is_queued() && hold.stops(&self.record.item)).then(|| hold.reason(channel))
-    }
-
-    fn can_go(&self, holds: &Holds) -> bool {
-        self.is_queued() && self.held_by(holds).is_none()
-    }
-
-    fn is_foldable(&self) -> bool {
-        self.is_queued() && matches!(self.record.item, Item::Message(_))
-    }
+    last_start: Option<Timestamp>,
+    pub last_release: Option<Timestamp>,
 }
 
 impl Queue {
     pub fn new(session: SessionName) -> Self {
-        let slots = Vec::new();
-        Self { session, slots, next_seq: 1, pause: None, setback: None, last_delivery: None }
+        Self {
+            session,
+            slots: Vec::new(),
+            jobs: Backlog::default(),
+            next_seq: 1,
+            pause: None,
+            setback: None,
+            last_delivery: None,
+            last_start: None,
+            last_release: None,
+        }
     }
 
     fn log(&self, kind: EventKind, record: &Record, reason: Option<String>, now: Now) -> Effect {
@@ -110,6 +77,8 @@ impl Queue {
     }
 
     pub fn restore(&mut self, records: Vec<Record>, next_seq: u64) -> Vec<Effect> {
+        let records: Vec<Record> =
+            records.into_iter().filter_map(|record| self.jobs.offer(record)).collect();
         let counted =
             |record: &&Record| records.iter().any(|r| fold::is_counted_by(record, &r.item));
         let (leftovers, kept): (Vec<_>, Vec<_>) = records.iter().partition(counted);
@@ -127,7 +96,10 @@ impl Queue {
         let held = || self.slots.iter().map(|slot| &slot.record.item);
         let counted = items.iter().rposition(|item| held().any(|old| fold::is_last_of(item, old)));
         items.drain(..counted.map_or(0, |last| last + 1));
-        items.retain(|item| !held().any(|old| old == item));
+        items.retain(|item| match item {
+            Item::Job(job) => !self.has_job(&job.answer_id),
+            _ => !held().any(|old| old == item),
+        });
 
         let first_new = self.next_seq;
         for item in items {
@@ -136,10 +108,11 @@ impl Queue {
                 queued_at: now.wall,
                 item,
                 stuck: None,
+                urgent: false,
             }));
             self.next_seq = self.next_seq.saturating_add(1);
         }
-        let (counts, absorbed) = self.fold_overflow();
+        let (counts, absorbed) = fold::overflow(&mut self.slots);
 
         // Counts come first in the queue, so they are saved before the notices that follow them.
         let mut effects = Vec::new();
@@ -153,69 +126,62 @@ impl Queue {
             effects.push(self.log(kind, record, reason, now));
         }
         effects.extend(absorbed.range(..first_new).map(|&seq| self.remove(seq)));
+        self.shelve_jobs();
         effects
     }
 
-    /// Folds the oldest excess notices into counts. Returns the sequence numbers of the counts that
-    /// changed, and of the notices that they absorbed.
-    fn fold_overflow(&mut self) -> (BTreeSet<u64>, BTreeSet<u64>) {
-        let foldable = self.slots.iter().filter(|slot| slot.is_foldable()).count();
-        let mut excess = foldable.saturating_sub(QUEUE_CAPACITY);
-        let (mut counts, mut absorbed) = (BTreeSet::new(), BTreeSet::new());
-        for slot in std::mem::take(&mut self.slots) {
-            let (Item::Message(notice), true) = (&slot.record.item, excess > 0 && slot.is_queued())
-            else {
-                self.slots.push(slot);
-                continue;
-            };
-            excess -= 1;
-            let seq = slot.record.seq;
-            // A count's range must not span a notice that it does not include, because a restart
-            // would delete that notice as already counted.
-            let previous =
-                self.slots.iter_mut().rfind(|slot| fold::is_beside(notice, &slot.record.item));
-            let existing =
-                previous.filter(|slot| slot.is_queued()).and_then(|Slot { record, .. }| {
-                    match &mut record.item {
-                        Item::Folded(folded) => Some((record.seq, folded)),
-                        _ => None,
-                    }
-                });
-            if let Some((count_seq, folded)) = existing {
-                fold::absorb(folded, notice, seq);
-                counts.insert(count_seq);
-                absorbed.insert(seq);
-            } else {
-                let mut folded = fold::start(notice, seq);
-                fold::absorb(&mut folded, notice, seq);
-                self.slots.push(Slot::queued(Record { item: Item::Folded(folded), ..slot.record }));
-                counts.insert(seq);
-            }
+    /// Moves the jobs that are waiting for their turn to the backlog.
+    fn shelve_jobs(&mut self) {
+        let is_waiting = |slot: &mut Slot| slot.is_queued() && job_of(&slot.record).is_some();
+        for Slot { record, .. } in self.slots.extract_if(.., is_waiting) {
+            self.jobs.offer(record);
         }
-        (counts, absorbed)
     }
 
     pub fn is_sending(&self) -> bool {
-        self.slots.iter().any(|slot| slot.phase == SendPhase::Sending)
+        self.slots.iter().any(Slot::is_sending)
     }
 
-    pub fn records(&self) -> impl Iterator<Item = &Record> {
-        self.slots.iter().map(|slot| &slot.record)
+    /// Whether it could start a send.
+    pub fn is_free(&self) -> bool {
+        self.pause.is_none() && !self.is_sending()
     }
 
-    pub fn due(&self, holds: &Holds) -> Option<Duration> {
-        let ready = self.pause.is_none()
-            && !self.is_sending()
-            && self.slots.iter().any(|slot| slot.can_go(holds));
-        ready.then(|| self.setback.as_ref().map_or(Duration::ZERO, |setback| setback.retry_at))
+    pub fn has_job(&self, answer: &MessageId) -> bool {
+        let mut begun = self.slots.iter().filter_map(|slot| job_of(&slot.record));
+        self.jobs.has(answer) || begun.any(|job| job.answer_id == *answer)
     }
 
-    /// Briefings and jobs go one by one, and first; then all notices go as one prompt.
-    pub fn start(&mut self, holds: &Holds, now: Now) -> Option<Effect> {
-        self.due(holds).filter(|&due| due <= now.steady)?;
-        let mut queued: Vec<&mut Slot> =
-            self.slots.iter_mut().filter(|s| s.can_go(holds)).collect();
-        if let Some(standalone) = queued.iter().position(|slot| slot.record.item.is_standalone()) {
+    pub fn first_jobs(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.channels().filter_map(|channel| job_of(self.jobs.first_of(channel)?))
+    }
+
+    pub fn is_in_the_way(&self) -> bool {
+        let waiting = self.slots.iter().filter(|slot| slot.is_queued()).map(|slot| &slot.record);
+        let firsts = self.jobs.channels().filter_map(|channel| self.jobs.first_of(channel));
+        self.is_sending() && waiting.chain(firsts).any(|record| record.urgent)
+    }
+
+    pub fn due(&self) -> Option<Duration> {
+        let has_work = self.jobs.next().is_some() || self.slots.iter().any(Slot::is_queued);
+        (has_work && self.is_free())
+            .then(|| self.setback.as_ref().map_or(Duration::ZERO, |setback| setback.retry_at))
+    }
+
+    /// Jobs and briefings go one by one, and first; then all notices go as one prompt. An urgent
+    /// notice does not wait for a briefing.
+    pub fn start(&mut self, now: Now) -> Option<Effect> {
+        self.due().filter(|&due| due <= now.steady)?;
+        self.last_start = Some(now.wall);
+        if let Some(record) = self.jobs.pop() {
+            self.slots.push(Slot { phase: SendPhase::Sending, ..Slot::queued(record.clone()) });
+            return Some(Effect::Send(self.session.clone(), vec![record]));
+        }
+        let mut queued: Vec<&mut Slot> = self.slots.iter_mut().filter(|s| s.is_queued()).collect();
+        let is_standalone = |slot: &&mut Slot| slot.record.item.is_standalone();
+        if queued.iter().any(|slot| slot.record.urgent) {
+            queued.retain(|slot| !is_standalone(slot));
+        } else if let Some(standalone) = queued.iter().position(is_standalone) {
             queued = vec![queued.swap_remove(standalone)];
         }
         let take = |slot: &mut Slot| {
@@ -225,8 +191,66 @@ impl Queue {
         Some(Effect::Send(self.session.clone(), queued.into_iter().map(take).collect()))
     }
 
+    pub fn hasten(&mut self, conversation: &Conversation, id: &MessageId) -> Vec<Effect> {
+        let is_it = |record: &Record| {
+            record.item.channel() == Some(&conversation.channel)
+                && record.item.message_id() == Some(id)
+        };
+        self.slots.extend(self.jobs.take(is_it).into_iter().map(Slot::queued));
+        let mut effects = self.nudge();
+        for Slot { record, .. } in self.slots.iter_mut().filter(|slot| is_it(&slot.record)) {
+            record.urgent = true;
+            effects.push(Effect::Save(self.session.clone(), record.clone()));
+        }
+        self.shelve_jobs();
+        effects
+    }
+
+    pub fn set_budget(
+        &mut self,
+        channel: &ChannelName,
+        hold: Option<BudgetHold>,
+        now: Now,
+    ) -> Vec<Effect> {
+        let before = self.jobs.set_hold(channel, hold.clone());
+        let event = match (before, hold, self.jobs.first_of(channel)) {
+            (None, Some(hold), Some(first)) => {
+                self.log(EventKind::Held, first, Some(hold.to_string()), now)
+            }
+            (Some(_), None, _) => self.release(format!("no budget holds #{channel} now"), now),
+            _ => return Vec::new(),
+        };
+        vec![event]
+    }
+
+    /// Records that a hold or a pause has ended.
+    pub fn release(&mut self, what: String, now: Now) -> Effect {
+        self.last_release = Some(now.wall);
+        let event = Event::new(now.wall, EventKind::Released, Some(what));
+        Effect::Log(Event { session_id: Some(self.session.clone()), ..event })
+    }
+
     pub fn finish(&mut self, outcome: Outcome, now: Now) -> Vec<Effect> {
-        let is_sending = |slot: &Slot| slot.phase == SendPhase::Sending;
+        let was_held = self.setback.as_ref().is_some_and(|setback| setback.state == State::Held);
+        let mut effects = Vec::new();
+        if was_held && !matches!(outcome, Outcome::Held(_) | Outcome::Offline(_)) {
+            effects.push(self.release("nothing holds its deliveries now".into(), now));
+        }
+        effects.extend(self.end_send(outcome, now));
+        if let Some(why) = self.slots.iter().find_map(|slot| slot.dropped) {
+            let seqs: Vec<u64> = self
+                .slots
+                .iter()
+                .filter_map(|slot| slot.dropped.and(Some(slot.record.seq)))
+                .collect();
+            effects.extend(self.discard(|record| seqs.contains(&record.seq), why, now));
+        }
+        self.shelve_jobs();
+        effects
+    }
+
+    fn end_send(&mut self, outcome: Outcome, now: Now) -> Vec<Effect> {
+        let is_sending = Slot::is_sending;
         match outcome {
             Outcome::Delivered => {
                 (self.setback, self.last_delivery) = (None, Some(now.wall));
@@ -303,10 +327,11 @@ impl Queue {
         };
         let delay =
             previous.as_ref().map_or(FIRST_RETRY, |previous| longest.min(previous.delay * 2));
+        let since = previous.as_ref().map_or(now.wall, |previous| previous.since);
         let is_news = previous.is_none_or(|previous| previous.reason != reason);
         let head = records.first().filter(|_| is_news);
         let event = head.map(|record| self.log(kind, record, Some(reason.clone()), now));
-        self.setback = Some(Setback { state, reason, delay, retry_at: now.steady + delay });
+        self.setback = Some(Setback { state, reason, delay, retry_at: now.steady + delay, since });
         event.into_iter().collect()
     }
 
@@ -318,19 +343,28 @@ impl Queue {
         now: Now,
     ) -> Vec<Effect> {
         let gone: Vec<Slot> = self.slots.extract_if(.., |slot| which(slot)).collect();
-        let effects = |Slot { record, .. }: &Slot| {
-            [self.remove(record.seq), self.log(kind, record, reason.clone(), now)]
-        };
-        gone.iter().flat_map(effects).collect()
+        let mut effects = Vec::new();
+        for Slot { record, .. } in &gone {
+            effects.extend(job_of(record).cloned().map(Effect::Close));
+            effects.extend([self.remove(record.seq), self.log(kind, record, reason.clone(), now)]);
+        }
+        effects
     }
 
-    pub fn discard(&mut self, seq: Option<u64>, now: Now) -> Vec<Effect> {
-        let chosen = |slot: &Slot| {
-            slot.phase != SendPhase::Sending && seq.is_none_or(|seq| seq == slot.record.seq)
-        };
-        let effects =
-            self.take_out(chosen, EventKind::Dropped, Some("by the operator".into()), now);
-        if self.slots.is_empty() {
+    /// Drops the chosen records. One that is being sent goes once that has ended.
+    pub fn discard(
+        &mut self,
+        is_chosen: impl Fn(&Record) -> bool,
+        why: &'static str,
+        now: Now,
+    ) -> Vec<Effect> {
+        for slot in self.slots.iter_mut().filter(|slot| is_chosen(&slot.record)) {
+            slot.dropped = Some(why);
+        }
+        self.slots.extend(self.jobs.take(&is_chosen).into_iter().map(Slot::queued));
+        let goes = |slot: &Slot| !slot.is_sending() && is_chosen(&slot.record);
+        let effects = self.take_out(goes, EventKind::Dropped, Some(why.into()), now);
+        if self.slots.is_empty() && self.jobs.count() == 0 {
             self.setback = None;
         }
         effects
@@ -354,6 +388,7 @@ impl Queue {
                 reverted.push(slot.record.clone());
             }
         }
+        self.shelve_jobs();
         self.nudge();
         self.save_and_log(reverted, EventKind::Reverted, None, now)
     }
@@ -375,36 +410,52 @@ impl Queue {
         self.pause = pause;
     }
 
-    pub fn status(&self, holds: &Holds) -> Status {
-        let items: Vec<Pending> = self.slots.iter().map(|slot| slot.pending(holds)).collect();
-        let first = |of: ItemState, state| {
-            items.iter().find(|item| item.state == of).map(|item| (state, item.reason.clone()))
-        };
-        let paused = self
-            .pause
-            .as_ref()
-            .map(|pause| (State::Paused, pause.reason.as_ref().map(ToString::to_string)));
-        let (state, reason) = paused
-            .or_else(|| first(ItemState::SendFailed, State::SendFailed))
-            .or_else(|| first(ItemState::Stuck, State::Stuck))
-            .or_else(|| {
-                self.setback.as_ref().map(|setback| (setback.state, Some(setback.reason.clone())))
-            })
-            .or_else(|| first(ItemState::Sending, State::Busy))
-            .or_else(|| first(ItemState::Held, State::Held))
-            .unwrap_or((State::Ready, None));
+    pub fn items(&self) -> Vec<Pending> {
+        let waiting = self.jobs.records().map(|(record, hold)| Pending {
+            record: record.clone(),
+            state: if hold.is_some() { ItemState::Held } else { ItemState::Queued },
+            reason: hold.map(BudgetHold::to_string),
+        });
+        let mut items: Vec<Pending> = self.slots.iter().map(Slot::pending).chain(waiting).collect();
+        items.sort_by_key(|item| item.record.seq);
+        items
+    }
+
+    /// The queue's state, why it is in it, and since when.
+    fn condition(&self) -> (State, Option<String>, Option<Timestamp>) {
+        let first = |of: ItemState| self.slots.iter().map(Slot::state).find(|(it, _)| *it == of);
+        if let Some(Pause { reason, paused_at, .. }) = &self.pause {
+            (State::Paused, reason.as_ref().map(ToString::to_string), Some(*paused_at))
+        } else if let Some((_, reason)) = first(ItemState::SendFailed) {
+            (State::SendFailed, reason, None)
+        } else if let Some((_, reason)) = first(ItemState::Stuck) {
+            (State::Stuck, reason, None)
+        } else if let Some(Setback { state, reason, since, .. }) = &self.setback {
+            (*state, Some(reason.clone()), Some(*since))
+        } else if self.is_sending() {
+            (State::Busy, None, self.last_start)
+        } else if let Some(hold) = self.jobs.holds().next() {
+            (State::Held, Some(hold.to_string()), None)
+        } else {
+            (State::Ready, None, self.last_delivery)
+        }
+    }
+
+    pub fn summary(&self) -> Status {
+        let (state, reason, since) = self.condition();
+        let weights = self.slots.iter().map(|slot| slot.record.item.weight());
         Status {
             session_id: self.session.clone(),
             state,
-            queued: self
-                .slots
-                .iter()
-                .map(|slot| slot.record.item.weight())
-                .fold(0, u64::saturating_add),
+            queued: weights.fold(self.jobs.count(), u64::saturating_add),
             paused: self.pause.is_some(),
             reason,
+            since,
             last_delivery_at: self.last_delivery,
-            items,
+            last_release_at: self.last_release,
+            held: 0,
+            budgets: self.jobs.holds().cloned().collect(),
+            items: self.slots.iter().filter(|slot| slot.is_sending()).map(Slot::pending).collect(),
         }
     }
 }

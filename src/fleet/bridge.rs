@@ -11,10 +11,12 @@ use tokio::sync::{Notify, watch};
 
 use crate::Result;
 use crate::fs::ids;
+use crate::protocol::Place;
+use crate::protocol::limits::Limit;
 use crate::protocol::queue::{Event, EventKind};
 use crate::protocol::{ChannelName, Handle, HostName, MessageId};
-use crate::routing::ledger::{Place, Relay};
 use crate::runtime::locked;
+use crate::store::ledger::{Relay, Release};
 use crate::store::{Disk, Fleet, FleetFiles, Home};
 
 const OUTGOING: &str = "out-";
@@ -37,6 +39,12 @@ pub struct Waking {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Carry {
     pub wakes: Vec<Waking>,
+    /// The wake-ups that a limit holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held: Vec<(Waking, Limit)>,
+    /// Set on a note by which the operator continues or drops what is held.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Release>,
     pub relay: Option<Relay>,
     /// Its author is waiting for replies in its thread.
     pub awaited: bool,

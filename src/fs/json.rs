@@ -13,6 +13,12 @@ const MAX_BYTES: u64 = 16 * 1024 * 1024;
 /// The content of one kind of file.
 pub trait Versioned: Serialize + DeserializeOwned {
     const VERSION: u32 = 1;
+
+    /// Gives content that was read from a file of `version` its present meaning.
+    #[must_use]
+    fn upgrade(self, _version: u32) -> Self {
+        self
+    }
 }
 
 #[derive(Serialize)]
@@ -42,7 +48,7 @@ pub fn parse<T: Versioned>(bytes: &[u8]) -> Loaded<T> {
     };
     let parsed = serde_json::from_str(&text).and_then(|Version { version }| match version {
         newer if newer > T::VERSION => Ok(Loaded::Newer(newer)),
-        _ => serde_json::from_str(&text).map(Loaded::Sound),
+        _ => serde_json::from_str(&text).map(|content: T| Loaded::Sound(content.upgrade(version))),
     });
     parsed.unwrap_or_else(|cause| Loaded::Damaged(cause.to_string()))
 }

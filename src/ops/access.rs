@@ -24,7 +24,7 @@ fn forbidden(message: String) -> Error {
 impl Context<'_> {
     pub fn call<O: Operation + Listed>(&self, operation: O) -> Result<O::Reply> {
         self.authorize(O::ROW, &operation.channels())?;
-        if self.identity.session_id.is_some()
+        if (self.identity.session_id.is_some() || matches!(self.scope, Scope::Token(_)))
             && let Some(what) = operation.needs_operator(self)?
         {
             self.require(Access::Operator(what))?;

@@ -7,11 +7,12 @@ use crate::Result;
 use crate::environment::Environment;
 use crate::fs::home::Home;
 use crate::ports::Parts;
+use crate::protocol::Place;
+use crate::protocol::presence::Presence;
 use crate::protocol::queue::Status;
 use crate::protocol::receipt::Receipt;
 use crate::protocol::wire::{EngineAction, Identity, Post, Posted, Target};
 use crate::protocol::{Channel, ChannelName, Member};
-use crate::routing::ledger::Place;
 use crate::store::{Grant, Store};
 
 /// Which channels a caller may reach.
@@ -73,6 +74,9 @@ pub trait ServerLink {
 
     /// Fails with [`Kind::NoServer`](crate::error::Kind::NoServer) if none answers.
     fn statuses(&self) -> Result<Vec<Status>>;
+
+    /// Fails as [`Self::statuses`] does.
+    fn presence(&self) -> Result<Presence>;
 
     /// Whether the server is reached by token, so that this home's files may not be its own.
     fn is_remote(&self) -> bool {

@@ -18,9 +18,12 @@ pub mod table;
 pub use admin::doctor::{Check, Doctor};
 pub use admin::engine::{EngineStatus, ListQueues};
 pub use admin::events::{ListEvents, RecentProblems};
-pub use admin::inbox::ListInbox;
+pub use admin::inbox::{DismissItems, ListInbox};
+pub use admin::presence::ShowPresence;
 pub use admin::server::{ChangeFleet, FleetTroubles, StopServer, Stopped};
+pub use admin::status::{ListStatus, StatusRow};
 pub use admin::tokens::{CreateToken, ListTokens, RevokeTokens, ShowToken};
+pub use admin::usage::{ListUsage, Spender, UsageRow};
 pub use agent::assistant::{Bounds, OpenAssistant, Recruit};
 pub use agent::change::{RenameAgent, RestartAgent, SetAgent};
 pub use agent::changes::{Alteration, FileChange};
@@ -32,7 +35,8 @@ pub use agent::history::{History, OpenHistory};
 pub use agent::permits::{AnswerPermit, ListPermits, Verdict};
 pub use agent::providers::{ListModels, ListProviders, Model, Offer, Providers};
 pub use agent::show::{
-    AgentDetails, AgentOverview, AgentState, BeginTurn, FindAgent, ListAgents, ShowAgent,
+    AgentDetails, AgentOverview, AgentState, BeginTurn, FindAgent, ListAgents, RenewRound,
+    ShowAgent,
 };
 pub use agent::stop::StopAgent;
 pub use channel::check::CheckChannels;
@@ -47,6 +51,7 @@ pub use channel::overview::{ChannelOverview, SurveyChannel};
 pub use channel::teams::{AddToTeam, CreateTeam, ListTeams, Team};
 pub use context::{Context, Loan, Scope, ServerLink};
 pub use message::ask::Question;
+pub use message::catch_up::CatchUp;
 pub use message::change::{Changed, Delete, Edit};
 pub use message::criteria::Pattern;
 pub use message::drafts::{LoadDraft, SaveDraft};
@@ -57,12 +62,14 @@ pub use message::post::Prepare;
 pub use message::post_files::{FileSource, NewFile, PostFiles};
 pub use message::react::{ListReactions, React};
 pub use message::read::{Reading, Selection};
+pub use message::release::{HandOff, ReleaseHolds, RetryJobs};
 pub use message::round::{ExpectsAnswers, RoundProgress, RoundState};
 pub use message::scroll::{FindReader, MarkRead, ReadExcerpt};
 pub use message::search::Search;
 pub use message::share::Share;
 pub use message::star::{ListStars, SetStar, Starred};
 pub use message::status::MessageStatus;
+pub use message::tell::{Tell, Told};
 pub use message::views::{ListViews, RemoveView, SaveView};
 pub use message::wait::Wait;
 pub use operation::{CallFailure, Callable, Caller, Listed, Operation, Stream};
@@ -70,12 +77,14 @@ pub use session::hook::{AwaitPrompt, ReportHook};
 pub use session::launch::PaneChoice;
 pub use session::register::{AddSession, Connection, ListSessions, RemoveSession};
 pub use session::run::{BecomeTerminal, RunTerminal};
+pub use session::stop::{Halt, ResumeSessions, StopSessions, Whom};
 pub use sink::Sink;
 
 // These are operations too. They are defined lower down, because other layers use them.
 pub use crate::protocol::wire::{EngineAction, Post};
 
 // Arguments and replies, so that no front end needs the store.
+pub use crate::store::ledger::Release;
 pub use crate::store::{
     Change, Choice, Credentials, Excerpt, Flaw, FleetChange, Grant, Recipient, Recorded, Reporter,
     Spot, Watch,

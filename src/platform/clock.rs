@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use jiff::civil::DateTime;
+use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 
 /// How long the time zone is cached. A server may outlast a change of zone.
@@ -37,6 +37,11 @@ pub fn local(at: Timestamp) -> DateTime {
 /// Converts a local time, as written in a message block, to an instant.
 pub fn instant(written: &str) -> Option<Timestamp> {
     zone().to_timestamp(written.parse().ok()?).ok()
+}
+
+/// The first instant of a local day.
+pub fn start_of(day: Date) -> Timestamp {
+    zone().to_timestamp(day.into()).unwrap_or(Timestamp::MIN)
 }
 
 pub fn local_time() -> DateTime {

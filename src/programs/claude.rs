@@ -3,7 +3,7 @@
 //! When a turn ends, Claude starts `desk hook` in the background. That waits for one prompt, prints
 //! it and exits 2, which starts a turn. During a turn, a hook after each tool call takes the prompt.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,10 +12,12 @@ use tokio::net::UnixStream;
 
 use super::config::{self, merge};
 use super::program::{Facts, Program, Way};
+use super::records;
 use super::{HeadlessSetup, Modes, TerminalSetup};
 use crate::environment::checkout_of;
 use crate::protocol::operations::{Offered, offered};
 use crate::protocol::queue::{Delivery, Obstacle, Outcome};
+use crate::protocol::spending::Expense;
 use crate::protocol::turn::Ending;
 use crate::protocol::{Pane, Via};
 use crate::store::{RunPhase, RunState, Socket};
@@ -96,6 +98,14 @@ async fn connect(hooked: &Hooked<'_>) -> Result<(UnixStream, Socket), Obstacle> 
     Ok((hook, Socket::Wake))
 }
 
+fn expense(line: &Value) -> Option<Expense> {
+    const COUNTS: [&str; 4] =
+        ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens"];
+    let usage = line["message"]["usage"].as_object()?;
+    let counts = COUNTS.iter().filter_map(|name| usage.get(*name)?.as_u64());
+    records::expense(line, &line["message"]["id"], counts.fold(0, u64::saturating_add))
+}
+
 /// Claude heeds only one `--settings`, so the user's is taken out, to be merged with ours.
 fn take_settings(setup: &mut TerminalSetup<'_>) -> Result<Value> {
     let settings = match setup.take_option(&["--settings"]).pop() {
@@ -130,6 +140,7 @@ impl Program for Claude {
             ],
             expands_last_block: true,
             interface: Some(Interface { scene, expands_at_signs: true }),
+            expense,
             ..Facts::PLAIN
         }
     }
@@ -155,7 +166,7 @@ impl Program for Claude {
             "env": {"CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1"},
         });
         // The folder's restrictions still apply.
-        let is_settings = |file: &&std::path::PathBuf| {
+        let is_settings = |file: &&PathBuf| {
             file.file_name().is_some_and(|name| name.to_string_lossy().starts_with("settings"))
         };
         for file in setup.untrusted_files.iter().filter(is_settings) {
@@ -198,6 +209,19 @@ impl Program for Claude {
 
     fn via(&self, _: &mut TerminalSetup<'_>, pane: Pane) -> Via {
         Via::Claude(pane)
+    }
+
+    /// Each subagent has a record of its own, in a folder named after the conversation's.
+    async fn records(&self, terminal: Terminal<'_>) -> Vec<PathBuf> {
+        let Some(main) = terminal.files().ok().and_then(|files| files.state()?.transcript) else {
+            return Vec::new();
+        };
+        let others = main.with_extension("").join("subagents").read_dir().into_iter().flatten();
+        let others = others.flatten().map(|entry| entry.path());
+        others
+            .filter(|path| path.extension().is_some_and(|it| it == "jsonl"))
+            .chain([main])
+            .collect()
     }
 
     async fn probe(&self, terminal: Terminal<'_>) -> Result<Way, Obstacle> {

@@ -1,5 +1,8 @@
 //! Codex. Its terminal is reached through its own queue, `codex queue`, with no keystrokes.
 
+pub mod record;
+
+use jiff::Timestamp;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,6 +14,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 
+use self::record::rollout;
 use super::config::{self, merge};
 use super::program::{Facts, Program, Way};
 use super::{HeadlessSetup, Modes, TerminalSetup};
@@ -246,29 +250,9 @@ fn shown_thread(codex: &protocol::Codex, screen: &Screen) -> Option<ThreadId> {
     open_threads(codex).find(|id| status.contains(id.as_str()))
 }
 
-/// The record of a thread, which exists from its first prompt on.
-fn rollout(codex: &protocol::Codex, thread: &ThreadId) -> Option<PathBuf> {
-    fn newest(folder: &Path, depth: usize, thread: &str) -> Option<PathBuf> {
-        let mut paths: Vec<PathBuf> = folder.read_dir().ok()?.flatten().map(|e| e.path()).collect();
-        paths.sort();
-        paths.into_iter().rev().find_map(|path| match depth {
-            0 => path.file_name()?.to_str()?.contains(thread).then_some(path),
-            _ => newest(&path, depth - 1, thread),
-        })
-    }
-    // The folders are the year, the month and the day.
-    newest(&codex.codex_home.join("sessions"), 3, &format!("-{thread}"))
-}
-
 pub fn require_open(codex: &protocol::Codex, thread: &ThreadId) -> Result<(), Obstacle> {
     let closed = || Obstacle::Offline(format!("Codex does not have the thread {thread} open"));
     open_threads(codex).find(|open| open == thread).map(drop).ok_or_else(closed)
-}
-
-/// Returns a name for the conversation, which changes when the thread is compacted.
-pub fn conversation(codex: &protocol::Codex, thread: &ThreadId) -> String {
-    let count = |file: PathBuf| config::count_in(&file, r#""type":"compacted""#);
-    format!("{thread}/{}", rollout(codex, thread).map_or(0, count))
 }
 
 /// Queues a prompt, and waits until it stands in the thread's record.
@@ -320,6 +304,11 @@ fn registered(terminal: Terminal<'_>) -> Option<&protocol::Codex> {
     if let Via::Codex(codex) = &terminal.session.via { Some(codex) } else { None }
 }
 
+async fn present_thread(terminal: Terminal<'_>) -> Option<(&protocol::Codex, ThreadId)> {
+    let codex = registered(terminal)?;
+    Some((codex, shown_thread(codex, &tmux::screen(terminal.pane).await?)?))
+}
+
 /// The thread that can be queued to now. `None` if the prompt must be typed.
 async fn ready_thread(terminal: Terminal<'_>) -> Result<Option<ThreadId>, Obstacle> {
     tmux::require_running(&terminal.session.name, terminal.pane).await?;
@@ -357,6 +346,7 @@ impl Program for CodexCli {
             },
             folder_files: &[".codex"],
             interface: Some(Interface { scene, expands_at_signs: false }),
+            expense: record::expense,
             ..Facts::PLAIN
         }
     }
@@ -451,9 +441,18 @@ impl Program for CodexCli {
         Ok(send(terminal.home, codex, &terminal.session.dir, &thread, &delivery.prompt).await)
     }
 
+    async fn typed_at(&self, terminal: Terminal<'_>) -> Option<Timestamp> {
+        let (codex, thread) = present_thread(terminal).await?;
+        record::typed_at(codex, &thread)
+    }
+
+    async fn records(&self, terminal: Terminal<'_>) -> Vec<PathBuf> {
+        Vec::from_iter(present_thread(terminal).await.and_then(|(codex, id)| rollout(codex, &id)))
+    }
+
     async fn conversation(&self, terminal: Terminal<'_>) -> Option<String> {
-        let codex = registered(terminal)?;
-        Some(conversation(codex, &shown_thread(codex, &tmux::screen(terminal.pane).await?)?))
+        let (codex, thread) = present_thread(terminal).await?;
+        Some(record::conversation(codex, &thread))
     }
 }
 

@@ -3,16 +3,23 @@
 //! Its hooks cannot start a turn, and it takes them only from the user's own files or from files
 //! that root owns. So we add none.
 
+use jiff::Timestamp;
+use serde::Deserialize;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use serde_json::Value;
 
 use super::program::{Facts, Program};
+use super::records;
 use super::{HeadlessSetup, Modes, TerminalSetup, config};
 use crate::environment::Environment;
+use crate::prompts;
+use crate::protocol::Session;
 use crate::protocol::turn::Ending;
 use crate::terminal::screen::{Scene, Screen};
+use crate::terminal::tmux;
 use crate::terminal::typing::Interface;
 use crate::terminal::{Terminal, unasked};
 use crate::{Error, Result};
@@ -93,11 +100,57 @@ fn usual_policies(env: &Environment, dir: &Path) -> Result<Vec<PathBuf>> {
     Ok(if all.is_empty() { vec![own_folder(env).join("policies")] } else { all })
 }
 
-/// The record of the newest conversation in a folder.
-fn newest_chat(own_folder: &Path, dir: &Path) -> Option<PathBuf> {
+/// Where Gemini keeps its records of a terminal's folder.
+fn project_folder(terminal: Terminal<'_>) -> Option<PathBuf> {
+    let own_folder = PathBuf::from(terminal.files().ok()?.read("folder")?);
     let projects = config::read_json(&own_folder.join("projects.json")).ok()?;
-    let project = projects["projects"][dir.to_str()?].as_str()?;
-    let chats = own_folder.join("tmp").join(project).join("chats").read_dir().ok()?.flatten();
+    Some(
+        own_folder.join("tmp").join(projects["projects"][terminal.session.dir.to_str()?].as_str()?),
+    )
+}
+
+/// A prompt that was entered in a terminal. A headless Gemini logs none.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Logged {
+    session_id: String,
+    message: String,
+    timestamp: Timestamp,
+}
+
+/// The prompts of the terminal's folder since the terminal started.
+fn logged(terminal: Terminal<'_>) -> Option<Vec<Logged>> {
+    let log = std::fs::read(project_folder(terminal)?.join("logs.json")).ok()?;
+    let (mut all, run): (Vec<Logged>, _) = (serde_json::from_slice(&log).ok()?, terminal.pane.run?);
+    all.retain(|prompt| prompt.timestamp >= run.at);
+    Some(all)
+}
+
+/// The records of the terminal's conversations. `None` if another of our terminals runs Gemini in
+/// the same folder, since nothing tells whose a record is.
+fn own_chats(terminal: Terminal<'_>) -> Option<Vec<PathBuf>> {
+    let Terminal { home, session, .. } = terminal;
+    let is_twin = |other: &Session| {
+        (&other.kind, &other.dir) == (&session.kind, &session.dir)
+            && other.name != session.name
+            && other.via.pane().is_some_and(|pane| tmux::require_alive(&other.name, pane).is_ok())
+    };
+    if home.sessions().ok()?.iter().any(is_twin) {
+        return None;
+    }
+    let prompts = logged(terminal)?;
+    let ids: BTreeSet<&str> = prompts.iter().filter_map(|it| it.session_id.get(..8)).collect();
+    let chats = project_folder(terminal)?.join("chats").read_dir().ok()?.flatten();
+    let is_own = |path: &PathBuf| {
+        let stem = path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default();
+        stem.rsplit('-').next().is_some_and(|id| ids.contains(id))
+    };
+    Some(chats.map(|chat| chat.path()).filter(is_own).collect())
+}
+
+/// The record of the newest conversation in the terminal's folder.
+fn newest_chat(terminal: Terminal<'_>) -> Option<PathBuf> {
+    let chats = project_folder(terminal)?.join("chats").read_dir().ok()?.flatten();
     let dated = chats.filter_map(|chat| {
         let metadata = chat.metadata().ok().filter(std::fs::Metadata::is_file)?;
         Some((metadata.created().or_else(|_| metadata.modified()).ok()?, chat.path()))
@@ -117,6 +170,7 @@ impl Program for Gemini {
             modes: Modes { editing: &["autoEdit"], checks_paths: false, ..Facts::PLAIN.modes },
             folder_files: &[".gemini", ".agents", ".env"],
             interface: Some(Interface { scene, expands_at_signs: true }),
+            expense: |line| records::expense(line, &line["id"], line["tokens"]["total"].as_u64()?),
             ..Facts::PLAIN
         }
     }
@@ -158,10 +212,18 @@ impl Program for Gemini {
         Ok(())
     }
 
+    async fn typed_at(&self, terminal: Terminal<'_>) -> Option<Timestamp> {
+        let prompts = logged(terminal)?.into_iter();
+        prompts.filter(|it| prompts::is_typed(&it.message)).map(|it| it.timestamp).max()
+    }
+
+    async fn records(&self, terminal: Terminal<'_>) -> Vec<PathBuf> {
+        own_chats(terminal).unwrap_or_default()
+    }
+
     /// Another Gemini in the same folder changes this too, which costs only a second briefing.
     async fn conversation(&self, terminal: Terminal<'_>) -> Option<String> {
-        let own_folder = terminal.files().ok()?.read("folder")?;
-        let chat = newest_chat(own_folder.as_ref(), &terminal.session.dir)?;
+        let chat = newest_chat(terminal)?;
         let compactions = config::count_in(&chat, "<state_snapshot>");
         Some(format!("{}/{compactions}", chat.file_name()?.display()))
     }

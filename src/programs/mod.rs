@@ -10,6 +10,7 @@ mod gemini;
 mod opencode;
 mod program;
 mod qwen;
+pub mod records;
 mod setup;
 
 use crate::protocol::MemberType;

@@ -1,5 +1,6 @@
 //! OpenCode. Its terminal is reached through a plugin, `opencode/terminal.ts`, with no keystrokes.
 
+use serde::Deserialize;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -11,6 +12,7 @@ use super::program::{Facts, Program, Way};
 use super::{HeadlessSetup, Modes, TerminalSetup};
 use crate::protocol::agent::Policy;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome};
+use crate::protocol::spending::Expense;
 use crate::protocol::turn::Ending;
 use crate::store::{RunPhase, Socket};
 use crate::terminal::hooks::{self, Hooked};
@@ -173,6 +175,7 @@ impl Program for OpenCode {
             folder_files: &["opencode.json", "opencode.jsonc", ".opencode"],
             counts_last_call_only: true,
             interface: Some(Interface { scene, expands_at_signs: false }),
+            expense: |line| Expense::deserialize(line).ok(),
             ..Facts::PLAIN
         }
     }
@@ -215,6 +218,10 @@ impl Program for OpenCode {
         let settings = json!({"plugin": [[plugin.to_string_lossy(), commands]]});
         setup.env.set(TERMINAL_VARIABLE, setup.files.save("tui.json", &settings.to_string())?);
         Ok(())
+    }
+
+    async fn records(&self, terminal: Terminal<'_>) -> Vec<PathBuf> {
+        Vec::from_iter(terminal.files().ok().map(|files| files.path_of(hooks::EXPENSES)))
     }
 
     async fn probe(&self, terminal: Terminal<'_>) -> Result<Way, Obstacle> {

@@ -1,11 +1,14 @@
 //! What we need to know about an agent program.
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use serde_json::Value;
+use std::path::PathBuf;
 
 use super::setup::{HeadlessSetup, Modes, TerminalSetup};
 use crate::Result;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome};
+use crate::protocol::spending::Expense;
 use crate::protocol::turn::Ending;
 use crate::protocol::{Pane, Via};
 use crate::terminal::Terminal;
@@ -35,6 +38,8 @@ pub struct Facts {
     pub expands_last_block: bool,
     /// How to read its terminal interface, if we can.
     pub interface: Option<Interface>,
+    /// Finds what a model call took in one line of its [`Program::records`].
+    pub expense: fn(&Value) -> Option<Expense>,
 }
 
 impl Facts {
@@ -58,6 +63,7 @@ impl Facts {
         counts_last_call_only: false,
         expands_last_block: false,
         interface: None,
+        expense: |_| None,
     };
 }
 
@@ -101,6 +107,16 @@ pub trait Program: Sync {
     /// Called only after a probe has answered [`Way::Direct`].
     async fn send(&self, _: Terminal<'_>, _: &Delivery) -> Result<Outcome, Obstacle> {
         Err(Obstacle::Held("this program can only be typed into".into()))
+    }
+
+    /// When a person last typed a prompt into the terminal, if that can be known.
+    async fn typed_at(&self, terminal: Terminal<'_>) -> Option<Timestamp> {
+        terminal.files().ok()?.state()?.typed_at
+    }
+
+    /// The files in which the terminal is recording its model calls.
+    async fn records(&self, terminal: Terminal<'_>) -> Vec<PathBuf> {
+        Vec::from_iter(terminal.files().ok().and_then(|files| files.state()?.transcript))
     }
 
     /// A name for the terminal's conversation, which changes when that is cleared or compacted.

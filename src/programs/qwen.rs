@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::config::{self, merge};
 use super::program::{Facts, Program, Way};
+use super::records;
 use super::{HeadlessSetup, Modes, TerminalSetup};
 use crate::Result;
 use crate::environment::Environment;
@@ -94,6 +95,10 @@ impl Program for Qwen {
             modes: Modes { editing: &["default"], ..Facts::PLAIN.modes },
             folder_files: &[".qwen", ".mcp.json", ".env"],
             interface: Some(INTERFACE),
+            expense: |line| {
+                let tokens = line["usageMetadata"]["totalTokenCount"].as_u64()?;
+                records::expense(line, &line["uuid"], tokens)
+            },
             ..Facts::PLAIN
         }
     }

@@ -7,6 +7,11 @@ use crate::protocol::{Channel, Conversation, Handle, Line, Member};
 const MAX_MEMBERS: usize = 30;
 const MAX_ROLE_CHARS: usize = 80;
 
+/// What a supervisor is for.
+pub(super) const DUTIES: &str = "You supervise: you are told of every message, and get a check-in \
+    when a member that was woken stays silent. Keep the work moving: ask that member what blocks \
+    it, hand its work to another, or call @human. When all is well, say nothing.";
+
 pub(super) fn render(
     prompts: &CommandPrompts,
     channel: &Channel,
@@ -28,7 +33,7 @@ pub(super) fn render(
     fact("Your role", me.and_then(|me| me.role.as_ref()));
     fact("Your functions", me.and_then(|me| me.functions.as_ref()));
     if me.is_some_and(|me| me.supervisor) {
-        lines.push("• You supervise, so you are told of every message.".into());
+        lines.push(format!("• {DUTIES}"));
     }
     let unaddressed = match channel.lead() {
         Some(lead) => format!("nobody if an agent wrote it, else the lead, @{}", lead.handle),

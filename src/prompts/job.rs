@@ -1,7 +1,8 @@
 //! What a headless agent is told with each message that it is to answer.
 
-use super::briefing::roster;
-use crate::protocol::{Channel, Entry, Member, Routing};
+use super::briefing::{DUTIES, roster};
+use crate::protocol::turn::NO_REPLY;
+use crate::protocol::{Channel, Entry, Limits, Member, Routing};
 
 /// The warning for an agent that is asked again after its turn was cut off.
 pub const CUT_OFF: &str = "An earlier try at this was cut off, and some of its work may be done \
@@ -27,6 +28,8 @@ pub struct JobBrief<'a> {
     pub parent: Option<Entry>,
     pub earlier: Vec<Entry>,
     pub question: &'a Entry,
+    /// The question's author is a headless agent, which an answer alone does not wake.
+    pub asker_needs_mention: bool,
     pub later: Vec<Entry>,
     pub enclosures: Vec<Enclosure>,
     /// An earlier try at this job was cut off.
@@ -62,6 +65,22 @@ fn quote(Entry { message, thread, .. }: &Entry) -> String {
     )
 }
 
+/// Says who asked, and how to report back to them.
+fn asker(JobBrief { question, asker_needs_mention, .. }: &JobBrief<'_>) -> String {
+    let name = question.message.author.as_word();
+    if question.message.author.is_desk() {
+        "This is a check-in from desk. To reach a member, mention it.".into()
+    } else if *asker_needs_mention {
+        format!(
+            "@{name} asked, and hears nothing unless you mention it: to report back, mention @{name}."
+        )
+    } else {
+        format!(
+            "@{name} asked, and will see your answer. To report back to anyone else, mention them."
+        )
+    }
+}
+
 pub(super) fn render(brief: &JobBrief<'_>) -> String {
     let JobBrief { channel, member, left_out, .. } = brief;
     let mut prompt = format!("[#{}] You are @{} in this channel.\n", channel.name, member.handle);
@@ -71,15 +90,22 @@ pub(super) fn render(brief: &JobBrief<'_>) -> String {
     }
     prompt += &format!("Members: {}\n", roster(&channel.members));
     prompt.extend(channel.lead().map(|lead| format!("Lead: @{}\n", lead.handle)));
-    prompt += "Your last words in this turn are posted as your answer, so do not post them yourself. A mention \
-               hands work to that member, so use one only when you need something from them; @human calls the \
-               operator. Link files by absolute path.";
-    if channel.routing == Routing::Lead {
-        let limits = channel.limits;
-        prompt += &format!(
-            " Relays stop after {} hops or {} answers.",
-            limits.max_hops, limits.max_answers
-        );
+    if member.supervisor {
+        prompt += &format!("{DUTIES}\n");
+    }
+    prompt += &asker(brief);
+    prompt += &format!(
+        " Your last words in this turn are posted as your answer, so do not post them yourself. If \
+         you have nothing to add, answer only {NO_REPLY}, and nothing is posted. A mention hands work \
+         to that member, so use one only when you need something from them; @human calls the \
+         operator. Link files by absolute path."
+    );
+    let Limits { max_hops, max_answers, .. } = channel.limits;
+    let limits = [(max_hops, "hops"), (max_answers, "answers")];
+    let limits = limits.iter().filter(|(limit, _)| *limit > 0 && channel.routing == Routing::Lead);
+    let limits: Vec<String> = limits.map(|(limit, unit)| format!("{limit} {unit}")).collect();
+    if !limits.is_empty() {
+        prompt += &format!(" Relays wait for the operator after {}.", limits.join(" or "));
     }
     if *left_out > 0 {
         prompt +=

@@ -17,6 +17,18 @@ pub use commands::CommandPrompts;
 pub use job::{CUT_OFF, Enclosure, JobBrief};
 pub use renderer::{News, Renderer};
 
+/// Whether a terminal's prompt is one that a person typed, and neither ours nor the program's own.
+/// Ours may have been wrapped or escaped on its way.
+pub fn is_typed(prompt: &str) -> bool {
+    const OURS: [&str; 4] =
+        ["[desk]", "[desk channels]", "] New message from", "this desk channel as"];
+    const PROGRAMS: [&str; 2] = ["<task-notification", "<system-reminder"];
+    let prompt = prompt.trim();
+    !prompt.is_empty()
+        && !OURS.iter().any(|words| prompt.contains(words))
+        && !PROGRAMS.iter().any(|tag| prompt.starts_with(tag))
+}
+
 impl Renderer for CommandPrompts {
     fn notice(&self, news: &News) -> String {
         let News { conversation, member, location, .. } = news;

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::job::{self, JobBrief};
-use crate::protocol::{Author, Channel, Conversation, Handle, MessageId};
+use crate::protocol::{Author, Channel, Conversation, Handle, Message, MessageId, text};
+
+const MAX_QUOTED_CHARS: usize = 1000;
 
 /// Unread messages of one conversation, for one member.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +37,11 @@ pub trait Renderer: Send + Sync {
     /// Renders the prompt for a headless agent, which gets the messages themselves and no briefing.
     fn job(&self, brief: &JobBrief<'_>) -> String {
         job::render(brief)
+    }
+
+    /// Adds the text of a check-in, or of what the operator has told this session alone.
+    fn with_quote(&self, prompt: &str, Message { author, body, .. }: &Message) -> String {
+        format!("{prompt}\n@{} wrote: {}", author.as_word(), text::excerpt(body, MAX_QUOTED_CHARS))
     }
 
     /// Wraps the briefing of a member that has unread messages already.

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::agent::ProviderName;
 use super::string_type::string_type;
-use super::{ChannelName, Handle, HostName, Line, SessionName};
+use super::{ChannelName, Handle, HostName, Limits, Line, SessionName};
 use crate::{Error, Result};
 
 /// Who a message with no mention is for.
@@ -19,6 +20,9 @@ pub enum Routing {
     Everyone,
     /// The first unmuted member that has a session
     Lead,
+    /// Every member, the operator included. `desk tell` makes such a channel for each session.
+    #[value(skip)]
+    Direct,
 }
 
 impl fmt::Display for Routing {
@@ -26,6 +30,7 @@ impl fmt::Display for Routing {
         f.write_str(match self {
             Self::Everyone => "everyone",
             Self::Lead => "lead",
+            Self::Direct => "direct",
         })
     }
 }
@@ -103,6 +108,9 @@ pub struct Member {
     pub role: Option<Line>,
     pub functions: Option<Line>,
     pub supervisor: bool,
+    /// On a supervisor, how long others may be silent. On another member, how long it may be.
+    #[serde(rename = "maxIdleSeconds", default, with = "super::time::seconds")]
+    pub max_idle: Option<Duration>,
     pub muted: bool,
     pub joined: Line,
     /// The member's manifest cannot be read, so the other fields come from other records.
@@ -119,6 +127,7 @@ impl Member {
             role: None,
             functions: None,
             supervisor: false,
+            max_idle: None,
             muted: false,
             joined: Line::default(),
             damaged: false,
@@ -151,25 +160,6 @@ impl Member {
     }
 }
 
-/// What keeps a channel's agents from waking each other for ever.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Limits {
-    pub max_hops: u32,
-    pub max_answers: u32,
-    pub max_per_agent: u32,
-    /// How often sessions may wake each other in 10 minutes. 0 means no limit.
-    pub loop_limit: u32,
-    /// How many tokens the channel may spend in a day. 0 means no limit.
-    pub budget_tokens: u64,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { max_hops: 3, max_answers: 8, max_per_agent: 2, loop_limit: 30, budget_tokens: 0 }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Channel {
     pub name: ChannelName,
@@ -183,6 +173,12 @@ pub struct Channel {
 impl Channel {
     pub fn member(&self, handle: &Handle) -> Option<&Member> {
         self.members.iter().find(|member| member.handle == *handle)
+    }
+
+    /// Whether a mention is for every agent. People write `@all` for that, unless it is a member.
+    pub fn means_everyone(&self, handle: &Handle) -> bool {
+        ["channel", "all", "everyone", "here"].iter().any(|word| handle.is(word))
+            && self.member(handle).is_none()
     }
 
     pub fn require_member(&self, handle: &Handle) -> Result<&Member> {

@@ -2,18 +2,33 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use super::limits::Limit;
+use super::presence::{Doing, Sighting};
+use super::queue::{BudgetHold, State, Status};
 use super::turn::Permit;
-use super::{ChannelName, Message, MessageId, SessionName, text};
+use super::{ChannelName, Entry, Handle, MessageId, SessionName, text};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+const MAX_QUOTED_CHARS: usize = 200;
+
+/// The kinds of item, with the most pressing first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum InboxKind {
     Permission,
-    Mention,
-    Delivery,
+    Dialog,
     Stalled,
+    Hold,
+    Failure,
+    /// A permission request that nobody answered in time.
+    Expired,
+    /// A background task whose result could not be posted.
+    Result,
+    Mention,
+    /// An answer to `desk tell`.
+    Reply,
+    Delivery,
     Unread,
 }
 
@@ -31,12 +46,27 @@ pub struct InboxItem {
     pub id: Option<MessageId>,
     pub session_id: Option<SessionName>,
     pub count: Option<u64>,
-    /// One line, for a person.
+    /// One line, for a person. For most kinds it ends with the command, in brackets.
     pub text: String,
+    /// The command that deals with it.
+    pub command: String,
+    /// Names what has brought it about. The operator is notified once for each cause.
+    #[serde(skip)]
+    pub cause: String,
+}
+
+fn word(session: &SessionName) -> String {
+    text::shell_word(session.as_str())
 }
 
 impl InboxItem {
-    pub fn new(kind: InboxKind, text: String) -> Self {
+    pub fn new(kind: InboxKind, cause: impl fmt::Display, what: &str, command: String) -> Self {
+        let text = match kind {
+            InboxKind::Mention | InboxKind::Reply | InboxKind::Delivery | InboxKind::Unread => {
+                what.to_owned()
+            }
+            _ => format!("{what} ({command})"),
+        };
         Self {
             kind,
             channel: None,
@@ -44,34 +74,102 @@ impl InboxItem {
             session_id: None,
             count: None,
             text: text::inert_line(&text),
+            command,
+            cause: cause.to_string(),
         }
     }
 
-    pub fn mention(channel: &ChannelName, Message { id, author, body, .. }: &Message) -> Self {
-        let need =
-            Self::new(InboxKind::Mention, format!("@{author}: {}", text::excerpt(body, 200)));
-        Self { channel: Some(channel.clone()), id: Some(id.clone()), ..need }
+    /// The text without the command.
+    pub fn what(&self) -> &str {
+        self.text.strip_suffix(&format!(" ({})", self.command)).unwrap_or(&self.text)
+    }
+
+    fn about(self, session: &SessionName) -> Self {
+        Self { session_id: Some(session.clone()), ..self }
+    }
+
+    fn quoting(
+        kind: InboxKind,
+        Entry { conversation, message, .. }: &Entry,
+        command: String,
+    ) -> Self {
+        let quote = text::excerpt(&message.body, MAX_QUOTED_CHARS);
+        let item = Self::new(kind, &message.id, &format!("@{}: {quote}", message.author), command);
+        Self { channel: Some(conversation.channel.clone()), id: Some(message.id.clone()), ..item }
+    }
+
+    pub fn mention(entry: &Entry) -> Self {
+        let parent = entry.thread.as_ref().unwrap_or(&entry.message.id);
+        let channel = &entry.conversation.channel;
+        let command = format!("desk channels post {channel} --thread {parent} TEXT");
+        Self::quoting(InboxKind::Mention, entry, command)
+    }
+
+    pub fn reply(entry: &Entry) -> Self {
+        let command = format!("desk channels read {} --unread", entry.conversation.channel);
+        Self::quoting(InboxKind::Reply, entry, command)
+    }
+
+    pub fn unread(channel: &ChannelName, count: u64) -> Self {
+        let command = format!("desk channels read {channel} --unread");
+        let item = Self::new(InboxKind::Unread, channel, &format!("{count} unread"), command);
+        Self { channel: Some(channel.clone()), count: Some(count), ..item }
     }
 
     pub fn permission(Permit { id, agent, kind, target, .. }: &Permit) -> Self {
-        let need = Self::new(
-            InboxKind::Permission,
-            format!("{agent} asks to {kind}: {target} (ta permit {id})"),
-        );
-        Self { session_id: Some(agent.clone()), ..need }
+        let what = format!("{agent} asks to {kind}: {target}");
+        Self::new(InboxKind::Permission, id, &what, format!("ta permit {id}")).about(agent)
     }
 
     pub fn stalled(agent: &SessionName, tool: &str, minutes: i64) -> Self {
-        let stop = format!("ta agent stop {}", text::shell_word(agent.as_str()));
-        let text = format!("{agent} has been in one tool call for {minutes} min: {tool} ({stop})");
-        Self { session_id: Some(agent.clone()), ..Self::new(InboxKind::Stalled, text) }
+        let what = format!("{agent} has been in one tool call for {minutes} min: {tool}");
+        let command = format!("ta agent stop {}", word(agent));
+        Self::new(InboxKind::Stalled, format!("stalled {agent}"), &what, command).about(agent)
     }
 
-    pub fn delivery(session: &SessionName, state: impl fmt::Display, reason: Option<&str>) -> Self {
-        let why = reason.map(|why| format!(": {why}")).unwrap_or_default();
-        Self {
-            session_id: Some(session.clone()),
-            ..Self::new(InboxKind::Delivery, format!("{session} is {state}{why}"))
+    /// `pane` is the command that shows the terminal. `None` unless it waits for an answer.
+    pub fn dialog(
+        Sighting { session, doing, reason, .. }: &Sighting,
+        pane: String,
+    ) -> Option<Self> {
+        let what = format!("{session} needs you: {}", reason.as_deref()?);
+        let item = Self::new(InboxKind::Dialog, format!("{session} held"), &what, pane);
+        (*doing == Doing::NeedsYou).then(|| item.about(session))
+    }
+
+    /// The hand-offs of one round that are held in a channel. `cause` names the round.
+    pub fn hold(cause: &str, channel: &ChannelName, members: &[Handle], limit: Limit) -> Self {
+        let what = format!("not asked: {}, because {limit}", Handle::list(members));
+        let command = format!("desk channels continue {channel}");
+        Self { channel: Some(channel.clone()), ..Self::new(InboxKind::Hold, cause, &what, command) }
+    }
+
+    pub fn budget(BudgetHold { channel, cause, reason, command }: &BudgetHold) -> Self {
+        let item = Self::new(InboxKind::Hold, cause, reason, command.clone());
+        Self { channel: Some(channel.clone()), ..item }
+    }
+
+    /// `None` unless the queue has something in it that will not go by itself. `remedy` is the
+    /// command that helps if the session is held or absent.
+    pub fn delivery(status: &Status, remedy: String) -> Option<Self> {
+        let Status { session_id, state, queued, reason, since, .. } = status;
+        // A hold with no time is that of a limit or a budget, which has an item of its own.
+        let is_limited = *state == State::Held && since.is_none();
+        if *queued == 0 || is_limited {
+            return None;
         }
+        let name = word(session_id);
+        let command = match state {
+            State::Ready | State::Busy | State::EmptyCapture | State::Unobservable => return None,
+            State::Paused => format!("desk resume {name}"),
+            State::SendFailed | State::Stuck => format!("desk engine revert {name}"),
+            State::Retrying => format!("desk engine deliver {name}"),
+            State::Held | State::Booting | State::Offline => remedy,
+        };
+        let why = reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+        let (cause, what) =
+            (format!("{session_id} {state}"), format!("{session_id} is {state}{why}"));
+        let item = Self::new(InboxKind::Delivery, cause, &what, command);
+        Some(Self { count: Some(*queued), ..item.about(session_id) })
     }
 }

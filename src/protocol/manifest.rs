@@ -2,8 +2,11 @@
 
 use super::{Away, Handle, Line, Member, MemberType, text};
 use crate::{Error, Result};
+use std::time::Duration;
 
 pub const MAX_BYTES: u64 = 256 * 1024;
+
+const MAX_IDLE: &str = "supervisorMaxIdleMinutes";
 
 /// Holds every line as it was, so that a change leaves the others alone.
 #[derive(Clone, Debug)]
@@ -19,6 +22,14 @@ fn split(field: &str) -> Option<(&str, &str)> {
 
 fn has_key(field: &str, key: &str) -> bool {
     split(field).is_some_and(|(name, _)| name.eq_ignore_ascii_case(key))
+}
+
+fn minutes(word: &str) -> Result<Duration> {
+    let milliseconds = word.parse::<f64>().ok().map(|minutes| (minutes * 60_000.0).round());
+    let length = milliseconds.and_then(|count| Duration::try_from_secs_f64(count / 1000.0).ok());
+    length.ok_or_else(|| {
+        Error::refused(format!("{MAX_IDLE} is \"{}\", and no number", text::excerpt(word, 40)))
+    })
 }
 
 impl Manifest {
@@ -87,6 +98,7 @@ impl Manifest {
             role: self.get("role").map(Line::lossy),
             functions: self.get("functions").map(Line::lossy),
             supervisor: is_set("supervisor"),
+            max_idle: self.word(MAX_IDLE).map(minutes).transpose()?,
             joined: Line::lossy(self.word("joined").unwrap_or_default()),
             ..Member::new(handle, kind, session)
         })
@@ -95,6 +107,10 @@ impl Manifest {
     /// Rewrites the lines in which `member` differs from this manifest.
     pub fn update(&mut self, member: &Member) {
         let old = self.member(member.handle.clone()).ok();
+        if old.as_ref().and_then(|old| old.max_idle) != member.max_idle {
+            let minutes = member.max_idle.map(|length| (length.as_secs_f64() / 60.0).to_string());
+            self.set(MAX_IDLE, minutes.as_deref());
+        }
         let old = old.as_ref().map(changeable).unwrap_or_default();
         for (old, new) in old.into_iter().zip(changeable(member)) {
             if old != new {

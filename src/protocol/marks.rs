@@ -1,15 +1,15 @@
 //! Reactions, stars and saved views, as Desk's global files hold them.
 
-use std::fmt;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::names::Handle;
 use super::{Author, Conversation, Entry, Line, MessageId};
 
+pub use super::message::{Reacted, ReactionKind};
+
 /// Identifies a message. It names the conversation too, because ids are unique only within a file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Address {
     #[serde(flatten)]
     pub conversation: Conversation,
@@ -19,21 +19,6 @@ pub struct Address {
 impl From<&Entry> for Address {
     fn from(entry: &Entry) -> Self {
         Self { conversation: entry.conversation.clone(), id: entry.message.id.clone() }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum ReactionKind {
-    Ack,
-    Seen,
-    Done,
-    ThumbsUp,
-}
-
-impl fmt::Display for ReactionKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }
 
@@ -88,6 +73,11 @@ impl View {
 }
 
 impl Reaction {
+    /// Whether it is the operator's word that a message has been dealt with.
+    pub fn settles(&self) -> bool {
+        self.kind != ReactionKind::Seen && self.reactor().is(&Handle::human())
+    }
+
     /// Who reacted. Desk leaves the operator's name out.
     pub fn reactor(&self) -> Author {
         self.author.clone().unwrap_or_else(|| (&Handle::human()).into())

@@ -163,6 +163,41 @@ impl fmt::Display for Conversation {
     }
 }
 
+/// Where a message stands in its channel.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Place {
+    pub file: FileName,
+    pub id: MessageId,
+}
+
+impl Place {
+    pub fn new(file: &FileName, id: &MessageId) -> Self {
+        Self { file: file.clone(), id: id.clone() }
+    }
+}
+
+/// One member's reaction to a message.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reacted {
+    pub kind: ReactionKind,
+    pub author: Author,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReactionKind {
+    Ack,
+    Seen,
+    Done,
+    ThumbsUp,
+}
+
+impl fmt::Display for ReactionKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 /// A message with its place: the public JSON form.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
@@ -175,11 +210,18 @@ pub struct Entry {
     /// Its author is waiting, right now, for replies in its thread.
     #[serde(default, rename = "awaitsReply", skip_serializing_if = "std::ops::Not::not")]
     pub awaits_reply: bool,
+    /// Only `read` fills these in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reactions: Vec<Reacted>,
 }
 
 impl Entry {
     pub fn new(conversation: Conversation, message: Message, replies: u64) -> Self {
         let thread = conversation.file.parent().cloned();
-        Self { conversation, message, thread, replies, awaits_reply: false }
+        Self { conversation, message, thread, replies, awaits_reply: false, reactions: Vec::new() }
+    }
+
+    pub fn place(&self) -> Place {
+        Place::new(&self.conversation.file, &self.message.id)
     }
 }

@@ -88,6 +88,10 @@ macro_rules! with_operations {
             RemoveView: "channels/remove-view", Session, Host, [];
             ExpectsAnswers: "channels/expects-answers", Member, Post, [];
             RoundProgress: "channels/round", Member, Post, [];
+            CatchUp: "channels/catch-up", Member, Stream, [];
+            Tell: "channels/tell", Operator("a session cannot be told as the operator"), Host, [];
+            ReleaseHolds: "channels/continue", Operator("held hand-offs cannot be continued or dropped"), Host, [];
+            RetryJobs: "channels/retry", Operator("a failed job cannot be retried"), Host, [];
             ReadExcerpt: "channels/excerpt", Session, Host, [];
             FindReader: "channels/reader", Session, Host, [];
             MarkRead: "channels/mark-read", Session, Host, [];
@@ -118,6 +122,8 @@ macro_rules! with_operations {
             AddSession: "sessions/add", Session, Local, [];
             RemoveSession: "sessions/remove", Session, Local, [];
             RunTerminal: "sessions/run", Session, Local, [];
+            StopSessions: "sessions/stop", Session, Host, [];
+            ResumeSessions: "sessions/resume", Operator("a pause cannot be ended"), Host, [];
             BecomeTerminal: "sessions/become", Session, Local, [];
             ReportHook: "sessions/report", Session, Local, [];
             AwaitPrompt: "sessions/await-prompt", Session, Local, [];
@@ -138,6 +144,7 @@ macro_rules! with_operations {
             DeleteAgent: "agents/delete", Session, Host, [];
             OpenHistory: "agents/history", Session, Local, [];
             BeginTurn: "agents/ask", Session, Custom, [];
+            RenewRound: "agents/renew-round", Session, Local, [];
             ListProviders: "providers/list", Session, Local, [];
             ListModels: "providers/models", Session, Local, [];
             ListPermits: "permits/list", Session, Local, [];
@@ -150,6 +157,10 @@ macro_rules! with_operations {
             ListEvents: "engine/events", Session, Local, [];
             RecentProblems: "engine/problems", Session, Local, [];
             ListInbox: "inbox", Session, Host, [];
+            DismissItems: "inbox/dismiss", Operator("inbox items cannot be dismissed"), Host, [];
+            ShowPresence: "server/presence", Session, Get, [];
+            ListStatus: "status", Session, Host, [];
+            ListUsage: "usage", Session, Host, [];
             Doctor: "doctor", Session, Local, [];
             ShowToken: "tokens/show", Operator("the home's token cannot be shown"), Local, [];
             CreateToken: "tokens/create", Operator("tokens cannot be created"), Host, [];

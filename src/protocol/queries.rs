@@ -5,7 +5,6 @@ use jiff::civil::DateTime;
 use serde::{Deserialize, Serialize};
 
 use super::channel::Channel;
-use super::marks::Reaction;
 use super::wire::{Failure, Posted};
 use super::{ChannelName, Entry, Handle, Line, MessageId};
 
@@ -34,7 +33,6 @@ pub enum Preface {
         goal: Line,
         members: Vec<Handle>,
     },
-    Reactions(Vec<Reaction>),
     /// The question has landed.
     Posted(Posted),
     /// Follows a full page, and says how many more messages stay unread.

@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Author, ChannelName, Conversation, Handle, Line, MessageId, SessionName};
+use super::{Author, ChannelName, Conversation, Handle, Line, MessageId, Place, SessionName};
 
 /// One entry in a session's queue. It holds references; the prompt is rendered when it is sent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +20,15 @@ pub struct Record {
     /// it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stuck: Option<Stall>,
+    /// It goes before the others, and a turn under way is interrupted for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub urgent: bool,
+}
+
+impl Record {
+    pub fn is_job(&self) -> bool {
+        matches!(self.item, Item::Job(_))
+    }
 }
 
 /// How a prompt that was sent has failed to be taken.
@@ -82,32 +91,26 @@ pub struct Job {
     pub answer_id: MessageId,
 }
 
-/// Why a whole channel's deliveries wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hold {
-    LoopLimit,
-    /// The day's token budget is spent. Only jobs spend tokens, so only jobs are held.
-    Budget,
+impl Job {
+    pub fn question(&self) -> Place {
+        Place::new(&self.conversation.file, &self.message_id)
+    }
 }
 
-impl Hold {
-    pub fn stops(self, item: &Item) -> bool {
-        match item {
-            Item::Job(_) => true,
-            Item::Message(_) | Item::Folded(_) => self == Self::LoopLimit,
-            Item::Briefing { .. } | Item::Prompt { .. } => false,
-        }
-    }
+/// Why a budget holds one agent's jobs in one channel.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BudgetHold {
+    pub channel: ChannelName,
+    /// Names the budget, its amount and the day. Holds with the same cause are told of once.
+    pub cause: String,
+    pub reason: String,
+    /// The command that ends the hold.
+    pub command: String,
+}
 
-    pub fn reason(self, channel: &ChannelName) -> String {
-        match self {
-            Self::LoopLimit => {
-                format!("#{channel} has reached its loop limit; a post by a human releases it")
-            }
-            Self::Budget => format!(
-                "#{channel} has spent today's token budget; raise it: desk channels set {channel} --budget-tokens N"
-            ),
-        }
+impl fmt::Display for BudgetHold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.reason, self.command)
     }
 }
 
@@ -201,6 +204,8 @@ pub struct Delivery {
 pub enum Obstacle {
     /// Sending could do harm, or would not be heard, until the user steps in.
     Held(String),
+    /// It shows a dialog, and does nothing until the user answers.
+    Asking(String),
     /// The user is working in it. That is a problem only once messages wait.
     InUse(String),
     /// It is in a turn, and needs nobody's help.
@@ -214,7 +219,7 @@ pub enum Obstacle {
 impl Obstacle {
     pub fn state(&self) -> State {
         match self {
-            Self::Held(_) | Self::InUse(_) => State::Held,
+            Self::Held(_) | Self::Asking(_) | Self::InUse(_) => State::Held,
             Self::Busy(_) => State::Busy,
             Self::Offline(_) => State::Offline,
             Self::Booting(_) => State::Booting,
@@ -223,6 +228,7 @@ impl Obstacle {
 
     pub fn reason(&self) -> &str {
         let (Self::Held(reason)
+        | Self::Asking(reason)
         | Self::InUse(reason)
         | Self::Busy(reason)
         | Self::Offline(reason)
@@ -234,7 +240,9 @@ impl Obstacle {
 impl From<Obstacle> for Outcome {
     fn from(obstacle: Obstacle) -> Self {
         match obstacle {
-            Obstacle::Held(reason) | Obstacle::InUse(reason) => Self::Held(reason),
+            Obstacle::Held(reason) | Obstacle::Asking(reason) | Obstacle::InUse(reason) => {
+                Self::Held(reason)
+            }
             Obstacle::Busy(reason) => Self::Busy(reason),
             Obstacle::Offline(reason) => Self::Offline(reason),
             Obstacle::Booting(reason) => Self::Booting(reason),
@@ -285,7 +293,7 @@ pub enum State {
 pub enum ItemState {
     Queued,
     Sending,
-    /// The item is held by its channel's loop limit or token budget.
+    /// The item is held by a budget.
     Held,
     SendFailed,
     Stuck,
@@ -308,7 +316,16 @@ pub struct Status {
     pub queued: u64,
     pub paused: bool,
     pub reason: Option<String>,
+    /// When it came into this state, if that is known.
+    pub since: Option<Timestamp>,
     pub last_delivery_at: Option<Timestamp>,
+    /// When a hold or a pause last ended.
+    pub last_release_at: Option<Timestamp>,
+    /// Hand-offs that a limit holds. They are queued only once the operator continues them.
+    #[serde(default)]
+    pub held: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<BudgetHold>,
     #[serde(default)]
     pub items: Vec<Pending>,
 }
@@ -329,6 +346,8 @@ pub enum EventKind {
     Reverted,
     Paused,
     Resumed,
+    /// A hold or a pause has ended.
+    Released,
     Rebuilt,
     /// Something on disk needs the operator.
     Problem,

@@ -104,6 +104,14 @@ pub struct Pane {
     pub run: Option<Run>,
 }
 
+impl Pane {
+    /// The command that shows this pane, whichever tmux server has it.
+    pub fn attach_command(&self) -> String {
+        let socket = super::text::shell_word(&self.socket.to_string_lossy());
+        format!("tmux -S {socket} attach -t {}", self.pane)
+    }
+}
+
 /// A session that is known to be an agent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct NamedAgent {
@@ -140,6 +148,10 @@ impl Via {
             Self::Claude(_) => "claude",
             Self::Codex(_) => "codex",
         }
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        !matches!(self, Self::Exec { .. } | Self::Acp(_))
     }
 
     pub fn pane(&self) -> Option<&Pane> {

@@ -227,6 +227,17 @@ pub struct TurnResult {
     pub usage: Usage,
 }
 
+/// The answer by which an agent says that it has nothing to add.
+pub const NO_REPLY: &str = "NO_REPLY";
+
+impl TurnResult {
+    /// Whether the answer is only [`NO_REPLY`], however a model has dressed it.
+    pub fn is_no_reply(&self) -> bool {
+        let is_dressing = |c: char| c.is_whitespace() || "`*_\"'.".contains(c);
+        self.ending == Ending::Answered && self.answer.trim_matches(is_dressing) == NO_REPLY
+    }
+}
+
 impl From<Ending> for TurnResult {
     fn from(ending: Ending) -> Self {
         Self {

@@ -61,6 +61,9 @@ pub struct Post {
     /// The author becomes a member first, unless the post is refused.
     #[serde(default)]
     pub join: bool,
+    /// The recipients' turns are interrupted, and this message goes before their other work.
+    #[serde(default)]
+    pub interrupt: bool,
     /// The id to post under. Posting again with the same id adds nothing.
     pub id: Option<MessageId>,
     /// The file's last message before the first attempt, where the search for `id` stops.
@@ -89,6 +92,7 @@ impl Post {
             thread: None,
             body,
             join: false,
+            interrupt: false,
             id: None,
             after: None,
             conditions: Conditions::default(),
@@ -106,7 +110,27 @@ pub struct Posted {
     pub file: FileName,
     /// The members whose sessions it wakes.
     pub wakes: Vec<Handle>,
+    /// The members for whom a limit is known to hold it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held: Vec<Handle>,
     pub warnings: Vec<String>,
+    /// It is near enough to a limit that the server's decision is worth waiting for.
+    #[serde(skip)]
+    pub may_be_held: bool,
+}
+
+impl Posted {
+    /// A post that wakes nobody.
+    pub fn new(id: MessageId, file: FileName) -> Self {
+        Self {
+            id,
+            file,
+            wakes: Vec::new(),
+            held: Vec::new(),
+            warnings: Vec::new(),
+            may_be_held: false,
+        }
+    }
 }
 
 /// One existing message. `thread` is needed only if another message has the same id.
@@ -126,14 +150,41 @@ impl Target {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 pub enum EngineAction {
-    PauseSession { session_id: SessionName, reason: Option<Line> },
-    ResumeSession { session_id: SessionName },
-    DropQueue { session_id: SessionName },
-    DropMessage { session_id: SessionName, seq: u64 },
-    ForceDeliver { session_id: SessionName },
-    Revert { session_id: SessionName, seq: Option<u64> },
-    MarkIdle { session_id: SessionName },
-    DrainSession { session_id: SessionName },
+    PauseSession {
+        session_id: SessionName,
+        reason: Option<Line>,
+    },
+    ResumeSession {
+        session_id: SessionName,
+    },
+    DropQueue {
+        session_id: SessionName,
+    },
+    DropMessage {
+        session_id: SessionName,
+        seq: u64,
+    },
+    ForceDeliver {
+        session_id: SessionName,
+    },
+    Revert {
+        session_id: SessionName,
+        seq: Option<u64>,
+    },
+    MarkIdle {
+        session_id: SessionName,
+    },
+    DrainSession {
+        session_id: SessionName,
+    },
+    /// Ends the job or the command that the server is running for the session.
+    CancelWork {
+        session_id: SessionName,
+    },
+    /// Drops what is queued from a channel that has been destroyed.
+    DropChannel {
+        channel: ChannelName,
+    },
     DrainReadyAll,
     RebuildEngine,
 }
@@ -148,8 +199,9 @@ impl EngineAction {
             | Self::Revert { session_id, .. }
             | Self::MarkIdle { session_id }
             | Self::DrainSession { session_id }
+            | Self::CancelWork { session_id }
             | Self::ForceDeliver { session_id } => Some(session_id),
-            Self::DrainReadyAll | Self::RebuildEngine => None,
+            Self::DropChannel { .. } | Self::DrainReadyAll | Self::RebuildEngine => None,
         }
     }
 }

@@ -1,6 +1,7 @@
-//! Who a message is for. A pure function of the message and the roster.
+//! Who a message is for, and whether a limit holds it. These are pure functions.
 
-pub mod ledger;
+pub mod limits;
+pub mod warnings;
 
 use crate::protocol::{Author, Channel, FileName, Handle, Member, Message, Routing, mention};
 
@@ -58,12 +59,13 @@ impl Router for Mentions {
         let mentioned = mention::find(&message.body).into_iter().map(|mention| mention.handle);
         // A script that posts as the operator still means "no agent" by @human.
         let mentioned: Vec<Handle> = mentioned.filter(|h| h.is_human() || !author.is(h)).collect();
-        let to_all = mentioned.iter().any(|handle| handle.is("channel"));
+        let to_all = mentioned.iter().any(|handle| channel.means_everyone(handle));
         let narrowed = mentioned.iter().any(|h| h.is_human() || channel.member(h).is_some());
         let from_session = channel.members.iter().any(|m| author.is(&m.handle) && m.has_session());
         let lead = channel.lead().filter(|_| !from_session);
 
         let implied = |member: &Member| match (position, channel.routing) {
+            (_, Routing::Direct) => true,
             (Position::Reply { parent_author }, _) => {
                 parent_author.is_some_and(|parent| parent.is(&member.handle))
             }
@@ -81,20 +83,4 @@ impl Router for Mentions {
         let others = channel.members.iter().filter(|member| !author.is(&member.handle));
         others.filter(|m| m.supervisor || mentioned.contains(&m.handle) || implied(m)).collect()
     }
-}
-
-/// Returns the mentions that look like a typo of a member's handle, each with that handle.
-pub fn near_misses<'a>(channel: &'a Channel, body: &str) -> Vec<(Handle, &'a Handle)> {
-    let mut strangers: Vec<Handle> = mention::find(body).into_iter().map(|m| m.handle).collect();
-    strangers.retain(|handle| !handle.is_reserved() && channel.member(handle).is_none());
-    strangers.sort();
-    strangers.dedup();
-    let nearest = |stranger: &Handle| {
-        let typed = stranger.lowercase();
-        let allowed = if typed.as_str().len() < 6 { 1 } else { 2 };
-        let distance = |h: &Handle| strsim::osa_distance(typed.as_str(), h.lowercase().as_str());
-        let handles = channel.members.iter().map(|member| &member.handle);
-        handles.min_by_key(|handle| distance(handle)).filter(|handle| distance(handle) <= allowed)
-    };
-    strangers.into_iter().filter_map(|s| nearest(&s).map(|member| (s, member))).collect()
 }

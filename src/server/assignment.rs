@@ -7,11 +7,13 @@ use crate::Result;
 use crate::agents::{Image, Request};
 use crate::ports::Parts;
 use crate::prompts::{Enclosure, JobBrief};
+use crate::protocol::Place;
 use crate::protocol::queue::Job;
 use crate::protocol::turn::Ask;
 use crate::protocol::{
     Conversation, Entry, Member, MessageId, NamedAgent, Session, SessionName, text,
 };
+use crate::store::Ledger;
 use crate::store::{Attachment, Cursor, Files, Home, Standing, Turns};
 
 /// For the unseen messages before a question, again for those after it, and for attached text.
@@ -93,8 +95,9 @@ fn enclose<'a>(
 pub fn prepare(
     home: &Home,
     Parts { store, files, renderer, .. }: &Parts,
+    ledger: &Ledger,
     session: &SessionName,
-    Job { conversation, message_id, answer_id }: &Job,
+    job @ Job { conversation, message_id, answer_id }: &Job,
 ) -> Result<Option<Assignment>> {
     let channel = home.with_agents_roles(store.channel(&conversation.channel)?);
     let member = channel.members.iter().find(|member| member.wakes() == Some(session));
@@ -104,7 +107,12 @@ pub fn prepare(
     else {
         return Ok(None);
     };
-    if store.has_after(conversation, answer_id, Some(message_id))? {
+    let is_retry = Turns::open(home, &named.agent.id)?.was_cut_off(answer_id);
+    // The search passes every later message, so it is left to jobs whose answer intake may have missed.
+    let is_in_doubt = is_retry || ledger.wake_of_job(job)?.is_none();
+    if ledger.has_post(&channel.name, &Place::new(&conversation.file, answer_id))?
+        || (is_in_doubt && store.has_after(conversation, answer_id, Some(message_id))?)
+    {
         return Ok(None);
     }
     let root = Conversation::root(&channel.name);
@@ -129,7 +137,7 @@ pub fn prepare(
     })?;
     let nearest_first = [&question].into_iter().chain(&parent).chain(earlier.entries.iter().rev());
     let (enclosures, images) = enclose(&**files, nearest_first.chain(&later.entries));
-    let is_retry = Turns::open(home, &named.agent.id)?.was_cut_off(answer_id);
+    let asker = channel.members.iter().find(|it| question.message.author.is(&it.handle));
     let prompt = renderer.job(&JobBrief {
         channel: &channel,
         member,
@@ -137,6 +145,7 @@ pub fn prepare(
         parent,
         earlier: earlier.entries.into(),
         question: &question,
+        asker_needs_mention: asker.is_some_and(|asker| home.is_headless(asker)),
         later: later.entries.into(),
         enclosures,
         is_retry,

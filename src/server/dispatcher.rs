@@ -8,22 +8,29 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
+use super::cancellation::Cancel;
 use super::effects::Effects;
 use super::intake::Intake;
 use super::jobs::Worker;
 use super::loans::Loans;
-use super::mailbox::{Mail, Mailbox};
+use super::lookout::Lookout;
+use super::mailbox::{Mail, Mailbox, Urgent};
+use super::notifier::Notifier;
 use super::options::Options;
 use super::rounds::RoundKeeper;
+use super::wakings::Wakings;
 use crate::agents::Host;
 use crate::engine::Input;
 use crate::error::Kind;
 use crate::fleet::Bridge;
+use crate::ops::admin::queues::{self, Detail};
 use crate::ports::Parts;
-use crate::protocol::SessionName;
+use crate::protocol::presence::Presence;
 use crate::protocol::queue::{Event, EventKind, Status};
-use crate::store::{Change, EngineFiles, Home};
-use crate::{Error, Result, ops};
+use crate::protocol::{Place, SessionName};
+use crate::store::ledger::Wake;
+use crate::store::{Change, EngineFiles, Home, Ledger};
+use crate::{Error, Result};
 
 /// How long a stop waits for sends under way. One that is cut off stays queued.
 pub const STOP_GRACE: Duration = Duration::from_secs(5);
@@ -40,6 +47,11 @@ const COMMANDS_PER_TURN: usize = 4096;
 /// With more commands than this in one turn, the dispatcher rests so that batches grow.
 const FLOOD: usize = 12;
 const LONGEST_REST: Duration = Duration::from_millis(25);
+
+/// How often the dispatcher looks for check-ins, a new day's budget, and what needs the operator.
+const LOOK: Duration = Duration::from_secs(1);
+
+type Asker = (Detail, oneshot::Sender<Result<Vec<Status>>>);
 
 /// The dispatcher's thread, seen from the server.
 pub struct DispatcherThread {
@@ -85,7 +97,12 @@ pub struct Dispatcher {
     home: Home,
     options: Options,
     effects: Effects,
+    ledger: Ledger,
     intake: Intake,
+    notifier: Notifier,
+    lookout: Lookout,
+    /// Announced messages that the next intake will have read.
+    urgent: Vec<Urgent>,
     rounds: RoundKeeper,
     inputs: Vec<(SessionName, Input)>,
     commands: Receiver<Mail>,
@@ -93,8 +110,9 @@ pub struct Dispatcher {
     /// Hints that failed, and when to try them again.
     retry: Option<(Instant, BTreeSet<Change>)>,
     next_sweep: Instant,
+    next_look: Instant,
     tidying: Option<JoinHandle<()>>,
-    askers: Vec<oneshot::Sender<Result<Vec<Status>>>>,
+    askers: Vec<Asker>,
     stop_at: Option<Instant>,
     /// The engine is to be made anew, once its sends have ended.
     rebuilds: bool,
@@ -107,20 +125,27 @@ impl Dispatcher {
         host: Host,
         loans: Loans,
         bridge: Bridge,
+        lookout: Lookout,
         options: Options,
     ) -> Result<(DispatcherThread, Mailbox)> {
         let (sender, commands) = mpsc::channel();
-        let handle = Mailbox(sender);
+        let handle = Mailbox::new(sender);
         let worker = Worker {
             home: home.clone(),
             parts: parts.clone(),
             host,
             dispatcher: handle.clone(),
             loans,
+            wakings: Wakings::default(),
         };
+        let wakings = worker.wakings.clone();
         let effects = Effects::new(worker, bridge.clone());
         let dispatcher = Self {
-            intake: Intake::new(home.clone(), parts.clone(), bridge),
+            intake: Intake::new(home.clone(), parts.clone(), bridge, wakings),
+            ledger: Ledger::create(&home)?,
+            notifier: Notifier::new(home.clone()),
+            lookout,
+            urgent: Vec::new(),
             rounds: RoundKeeper::new(home.clone(), parts),
             inputs: Vec::new(),
             home,
@@ -130,6 +155,7 @@ impl Dispatcher {
             changes: BTreeSet::new(),
             retry: None,
             next_sweep: Instant::now(),
+            next_look: Instant::now() + LOOK,
             tidying: None,
             askers: Vec::new(),
             stop_at: None,
@@ -144,6 +170,9 @@ impl Dispatcher {
     }
 
     fn run(mut self, ready: oneshot::Sender<()>) -> Result<()> {
+        // Intake asks transports, which need the runtime.
+        let runtime = self.effects.runtime.clone();
+        let _entered = runtime.enter();
         // Watch first and look second, so that nothing falls in between.
         let hints = self.effects.worker.dispatcher.clone();
         let _watch = self
@@ -152,7 +181,10 @@ impl Dispatcher {
             .parts
             .store
             .watch(None, Box::new(move |change| hints.changed(change)));
-        self.effects.load()?;
+        self.effects.load(&self.ledger)?;
+        self.sweep_if_due();
+        self.take_in();
+        self.rounds.reconcile(&self.ledger, &mut self.effects)?;
         self.turn();
         let _ = ready.send(());
         while self.stop_at.is_none() && !(self.options.until_idle && self.is_idle()) {
@@ -164,19 +196,22 @@ impl Dispatcher {
                 thread::sleep(started.elapsed().min(LONGEST_REST));
             }
         }
+        let was_stopped = self.stop_at.is_some();
         self.wind_down();
-        self.effects.notifier.start();
+        self.look_for_needs(!was_stopped);
+        self.notifier.start();
+        self.ledger.tidy();
         Ok(())
     }
 
     fn next_wake(&self) -> Instant {
         let send = self.effects.engine.next_due().map(|due| self.effects.started + due);
         let retry = self.retry.as_ref().map(|(at, _)| *at);
-        let polls = self.options.until_idle || self.effects.notifier.is_busy();
+        let polls = self.options.until_idle || self.notifier.is_busy();
         [send, retry, polls.then(|| Instant::now() + IDLE_CHECK)]
             .into_iter()
             .flatten()
-            .fold(self.next_sweep, Instant::min)
+            .fold(self.next_sweep.min(self.next_look), Instant::min)
     }
 
     /// Returns how many commands there were.
@@ -191,6 +226,14 @@ impl Dispatcher {
                 Mail::Input(session, input) => self.inputs.push((session, input)),
                 Mail::Report(report) => self.rounds.reports.push(report),
                 Mail::Closed(closing) => self.rounds.closings.push(closing),
+                Mail::Cancel(session) => self.effects.cancel(&session, Cancel::Stopped),
+                Mail::Hastened(urgent) => self.urgent.push(urgent),
+                Mail::DropChannel(channel) => {
+                    let drop = |session: &SessionName| {
+                        (session.clone(), Input::DropChannel(channel.clone()))
+                    };
+                    self.inputs.extend(self.effects.engine.sessions().map(drop));
+                }
                 Mail::NudgeAll => {
                     self.changes.insert(Change::Everything);
                     let sessions: Vec<_> = self.effects.engine.sessions().cloned().collect();
@@ -200,7 +243,7 @@ impl Dispatcher {
                     self.rebuilds = true;
                     self.effects.cut_off_sends();
                 }
-                Mail::Status(reply) => self.askers.push(reply),
+                Mail::Status(detail, reply) => self.askers.push((detail, reply)),
                 Mail::Stop(grace) => self.stop_at = Some(Instant::now() + grace),
             }
         }
@@ -216,16 +259,16 @@ impl Dispatcher {
         self.take_in();
         // After intake, so that what an agent posted in a job still finds that job open.
         for (session, input) in std::mem::take(&mut self.inputs) {
-            self.rounds.touched.extend(self.effects.engine.job_channels(&session).cloned());
             self.effects.input(&session, input);
         }
+        self.hasten();
         if self.rebuilds {
             if self.effects.engine.is_sending() {
                 return;
             }
             self.rebuild();
         }
-        self.rounds.review(&mut self.effects.engine);
+        self.home.or_report(self.rounds.review(&self.ledger, &mut self.effects));
         if self.stop_at.is_none() {
             // The file is the truth: a pause may have been written while we were starting.
             let stored =
@@ -233,25 +276,69 @@ impl Dispatcher {
             if let Some(pauses) = self.home.or_report(stored) {
                 self.effects.engine.set_pauses(&pauses);
             }
+            self.rounds.apply_budgets(&self.ledger, &mut self.effects);
             self.effects.pump();
         }
-        self.rounds.record();
-        self.home.or_report(self.effects.journal.flush());
-        self.effects.notifier.needs.append(&mut self.intake.calls);
-        self.effects.notifier.turn();
-        for asker in self.askers.drain(..) {
-            let _ = asker.send(ops::admin::engine::statuses(&self.home, &self.effects.engine));
+        let is_time_to_look = self.next_look <= Instant::now() && self.stop_at.is_none();
+        if is_time_to_look {
+            self.next_look = Instant::now() + LOOK;
+            let terminals = self.lookout.sightings();
+            self.home.or_report(self.rounds.check_in(&self.ledger, &self.effects, &terminals));
         }
+        // A check-in is a note that wakes someone, and a store need not report its own changes.
+        for change in self.home.or_report(self.rounds.post_notes(&self.ledger)).unwrap_or_default()
+        {
+            self.effects.worker.dispatcher.changed(change);
+        }
+        self.home.or_report(self.effects.journal.flush(&self.ledger));
+        if is_time_to_look {
+            self.look_for_needs(false);
+        }
+        self.notifier.needs.append(&mut self.intake.calls);
+        self.notifier.turn();
+        for (detail, asker) in std::mem::take(&mut self.askers) {
+            let _ = asker.send(queues::statuses(
+                &self.home,
+                &self.ledger,
+                &self.effects.engine,
+                detail,
+            ));
+        }
+    }
+
+    fn hasten(&mut self) {
+        let announced = self.effects.worker.dispatcher.announced();
+        self.effects.worker.dispatcher.forget(&std::mem::take(&mut self.urgent));
+        for (conversation, id) in announced {
+            let wakes =
+                self.ledger.wakes_of(&conversation.channel, &Place::new(&conversation.file, &id));
+            let wakes = self.home.or_report(wakes).unwrap_or_default();
+            for (session, _) in wakes.iter().filter_map(Wake::item) {
+                self.effects.input(&session, Input::Hasten(conversation.clone(), id.clone()));
+                if self.effects.engine.is_in_the_way(&session) {
+                    self.effects.cancel(&session, Cancel::Superseded);
+                }
+            }
+        }
+    }
+
+    fn look_for_needs(&mut self, is_last: bool) {
+        // With no command to run, a cause stays new for the day that there is one.
+        if !self.home.settings().is_ok_and(|settings| settings.notify.is_some()) {
+            return;
+        }
+        let engine = &self.effects.engine;
+        let queues = engine.sessions().map(|session| engine.summary(session)).collect();
+        let presence = Presence { queues, terminals: self.lookout.sightings() };
+        let store = &*self.effects.worker.parts.store;
+        self.home.or_report(self.notifier.look(store, &self.ledger, presence, is_last));
     }
 
     /// The old engine stays if the disk does not have all that it knows.
     fn rebuild(&mut self) {
         self.rebuilds = false;
-        if self
-            .home
-            .or_report(self.effects.journal.flush().and_then(|()| self.effects.load()))
-            .is_some()
-        {
+        let flushed = self.effects.journal.flush(&self.ledger);
+        if self.home.or_report(flushed.and_then(|()| self.effects.load(&self.ledger))).is_some() {
             self.effects.journal.log(Event::new(jiff::Timestamp::now(), EventKind::Rebuilt, None));
             self.changes.insert(Change::Everything);
             self.take_in();
@@ -265,6 +352,7 @@ impl Dispatcher {
         if self.next_sweep <= Instant::now() {
             self.next_sweep = Instant::now() + self.options.sweep;
             self.changes.insert(Change::Everything);
+            self.home.or_report(self.rounds.settle_away(&self.ledger));
             if self.tidying.as_ref().is_none_or(JoinHandle::is_finished) {
                 let (home, store) = (self.home.clone(), self.effects.worker.parts.store.clone());
                 self.tidying = Some(self.effects.runtime.spawn_blocking(move || {
@@ -280,14 +368,14 @@ impl Dispatcher {
     }
 
     fn take_in(&mut self) {
-        let effects = &mut self.effects;
-        let failed = self.intake.run(std::mem::take(&mut self.changes), &mut |arrivals| {
-            for (session, items) in arrivals {
+        let (effects, ledger) = (&mut self.effects, &self.ledger);
+        let failed = self.intake.run(ledger, std::mem::take(&mut self.changes), &mut |arrivals| {
+            for (session, items) in arrivals.items {
                 effects.input(&session, Input::Arrived(items));
             }
-            effects.journal.flush()
+            effects.journal.needs_sync |= arrivals.needs_sync;
+            effects.journal.flush(ledger)
         });
-        self.rounds.touched.append(&mut self.intake.touched);
         if !failed.is_empty() {
             let later = || (Instant::now() + INTAKE_RETRY, BTreeSet::new());
             self.retry.get_or_insert_with(later).1.extend(failed);

@@ -5,30 +5,32 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use tokio::runtime;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::deliver::attempt;
+use super::cancellation::{Cancel, Cancellation};
+use super::deliver::attempt::Courier;
 use super::jobs::Worker;
 use super::journal::Journal;
 use super::mailbox::Mailbox;
-use super::notifier::Notifier;
 use crate::Result;
 use crate::engine::{Effect, Engine, Input, Now};
 use crate::fleet::Bridge;
-use crate::protocol::inbox_item::InboxItem;
-use crate::protocol::queue::{Event, EventKind, Item, Outcome, Record};
+use crate::ops::admin::queues;
+use crate::protocol::queue::{Event, EventKind, Item, Job, Outcome, Record};
 use crate::protocol::{SessionName, text};
-use crate::store::{EngineFiles, StoredQueue};
+use crate::store::{EngineFiles, Ledger};
 
 pub struct Effects {
     pub engine: Engine,
     pub journal: Journal,
-    pub notifier: Notifier,
     pub worker: Worker,
     pub runtime: runtime::Handle,
     pub started: Instant,
     pub bridge: Bridge,
-    sends: HashMap<SessionName, JoinHandle<()>>,
+    /// Jobs that have left their queues, and that the ledger has yet to close.
+    pub closed: Vec<Job>,
+    sends: HashMap<SessionName, (JoinHandle<()>, watch::Sender<Option<Cancel>>)>,
 }
 
 impl Effects {
@@ -37,24 +39,24 @@ impl Effects {
             bridge,
             engine: Engine::default(),
             journal: Journal::new(&worker.home),
-            notifier: Notifier::new(worker.home.clone()),
             worker,
             runtime: runtime::Handle::current(),
             started: Instant::now(),
+            closed: Vec::new(),
             sends: HashMap::new(),
         }
     }
 
     /// Starts afresh from what is on disk.
-    pub fn load(&mut self) -> Result<()> {
-        let files = EngineFiles::new(self.worker.home.clone());
-        let (queues, pauses) = (files.queues()?, files.pauses()?);
-        self.worker.home.or_report(files.remove_drafts());
-        self.engine = Engine::default();
-        for StoredQueue { session, records, next_seq } in queues {
-            self.input(&session, Input::Restored { records, next_seq });
-        }
-        self.engine.set_pauses(&pauses);
+    pub fn load(&mut self, ledger: &Ledger) -> Result<()> {
+        let Worker { home, parts, .. } = &self.worker;
+        let files = EngineFiles::new(home.clone());
+        ledger.import(home, |name| parts.store.channel(name).ok())?;
+        files.move_jobs(ledger)?;
+        home.or_report(files.remove_drafts());
+        let effects;
+        (self.engine, effects) = queues::restore(home, ledger, self.now())?;
+        self.apply(effects);
         Ok(())
     }
 
@@ -77,7 +79,14 @@ impl Effects {
 
     /// Aborts the sends under way. Each of them then ends with an unknown outcome.
     pub fn cut_off_sends(&self) {
-        self.sends.values().for_each(JoinHandle::abort);
+        self.sends.values().for_each(|(task, _)| task.abort());
+    }
+
+    /// Asks the job or the command that is running for a session to end.
+    pub fn cancel(&self, session: &SessionName, why: Cancel) {
+        if let Some((_, cancel)) = self.sends.get(session) {
+            cancel.send_replace(Some(why));
+        }
     }
 
     fn apply(&mut self, effects: Vec<Effect>) {
@@ -85,16 +94,8 @@ impl Effects {
             match effect {
                 Effect::Save(session, record) => self.journal.save(session, record),
                 Effect::Remove(session, seq) => self.journal.remove(session, seq),
+                Effect::Close(job) => self.closed.push(job),
                 Effect::Log(event) => {
-                    if let (EventKind::SendFailed | EventKind::Stuck, Some(session)) =
-                        (event.kind, &event.session_id)
-                    {
-                        self.notifier.needs.push(InboxItem::delivery(
-                            session,
-                            event.kind,
-                            event.reason.as_deref(),
-                        ));
-                    }
                     self.worker.home.or_report(self.bridge.note(&self.worker.home, &event));
                     log(&event);
                     self.journal.log(event);
@@ -111,15 +112,21 @@ impl Effects {
             session: session.clone(),
             outcome: None,
         };
+        let (cancel, cancelled) = watch::channel(None);
         let attempt = async move {
-            let session = reply.session.clone();
+            let (session, cancelled) = (reply.session.clone(), Cancellation(cancelled));
             let outcome = match &records[..] {
-                [Record { item: Item::Job(job), .. }] => worker.run(session, job.clone()).await,
-                _ => attempt::deliver(worker.home, worker.parts, session, records).await,
+                [Record { item: Item::Job(job), urgent, .. }] => {
+                    worker.run(session, job.clone(), *urgent, cancelled).await
+                }
+                _ => {
+                    let Worker { home, parts, wakings, .. } = worker;
+                    Courier { home, parts, wakings, session }.deliver(records, cancelled).await
+                }
             };
             reply.set(outcome);
         };
-        self.sends.insert(session, self.runtime.spawn(attempt));
+        self.sends.insert(session, (self.runtime.spawn(attempt), cancel));
     }
 }
 

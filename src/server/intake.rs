@@ -2,16 +2,20 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use super::recipients;
 use super::route::{Arrivals, Waker};
+use super::wakings::Wakings;
 use crate::Result;
 use crate::error::Kind;
 use crate::fleet::{Bridge, Origin};
+use crate::ops::admin::inbox;
 use crate::ports::Parts;
 use crate::protocol::inbox_item::InboxItem;
 use crate::protocol::queue::Item;
-use crate::protocol::{Channel, ChannelName, Conversation, Handle, Message, MessageId, mention};
-use crate::routing::ledger::Place;
-use crate::store::{Change, Home};
+use crate::protocol::{
+    Channel, ChannelName, Conversation, Handle, Message, MessageId, Place, Routing,
+};
+use crate::store::{Change, Home, Ledger};
 
 /// Queues items, and succeeds once everything queued so far is durable.
 pub type Enqueue<'a> = &'a mut dyn FnMut(Arrivals) -> Result<()>;
@@ -24,28 +28,35 @@ pub struct Intake {
     /// Queued, but not yet recorded as such in the store, which will offer them again.
     unconfirmed: HashMap<Conversation, HashSet<MessageId>>,
     unconfirmed_briefings: HashSet<(ChannelName, Handle)>,
-    /// Channels that have had messages, or a change of their members or limits.
-    pub touched: BTreeSet<ChannelName>,
-    /// Mentions of the operator among the new messages.
+    /// What calls the operator among the new messages.
     pub calls: Vec<InboxItem>,
 }
 
 impl Intake {
-    pub fn new(home: Home, parts: Parts, bridge: Bridge) -> Self {
+    pub fn new(home: Home, parts: Parts, bridge: Bridge, wakings: Wakings) -> Self {
         Self {
-            waker: Waker { home: home.clone(), parts: parts.clone(), bridge: bridge.clone() },
+            waker: Waker {
+                home: home.clone(),
+                parts: parts.clone(),
+                bridge: bridge.clone(),
+                wakings,
+            },
             bridge,
             home,
             parts,
             unconfirmed: HashMap::new(),
             unconfirmed_briefings: HashSet::new(),
-            touched: BTreeSet::new(),
             calls: Vec::new(),
         }
     }
 
     /// Follows up every hint. Returns those that failed, which have been reported.
-    pub fn run(&mut self, mut changes: BTreeSet<Change>, enqueue: Enqueue<'_>) -> BTreeSet<Change> {
+    pub fn run(
+        &mut self,
+        ledger: &Ledger,
+        mut changes: BTreeSet<Change>,
+        enqueue: Enqueue<'_>,
+    ) -> BTreeSet<Change> {
         let mut failed = BTreeSet::new();
         // Wider hints sort first, and turn into narrower ones.
         while let Some(change) = changes.pop_first() {
@@ -61,7 +72,7 @@ impl Intake {
                 Change::Members(channel) => {
                     store.channel(channel).and_then(|channel| self.brief(&channel, enqueue))
                 }
-                Change::Conversation(conversation) => self.take_in(conversation, enqueue),
+                Change::Conversation(conversation) => self.take_in(ledger, conversation, enqueue),
             };
             if let Some(port) = change.channel().and_then(|name| self.bridge.port(name)) {
                 port.nudge.notify_one();
@@ -77,7 +88,10 @@ impl Intake {
 
     fn brief(&mut self, channel: &Channel, enqueue: Enqueue<'_>) -> Result<()> {
         let Parts { store, .. } = &self.parts;
-        self.touched.insert(channel.name.clone());
+        // Each of its notices says all that there is to know.
+        if channel.routing == Routing::Direct {
+            return Ok(());
+        }
         for member in &channel.members {
             let Some(session) = member.wakes() else { continue };
             if !store.needs_briefing(&channel.name, member)? {
@@ -86,16 +100,22 @@ impl Intake {
             let key = (channel.name.clone(), member.handle.clone());
             let item = Item::Briefing { channel: key.0.clone(), member: key.1.clone() };
             // Each job carries what a headless agent needs to know.
-            let is_new =
-                !self.waker.is_agent(session)? && self.unconfirmed_briefings.insert(key.clone());
-            enqueue(is_new.then(|| (session.clone(), vec![item])).into_iter().collect())?;
+            let is_new = !recipients::is_headless(&self.home, session)?
+                && self.unconfirmed_briefings.insert(key.clone());
+            let items = is_new.then(|| (session.clone(), vec![item])).into_iter().collect();
+            enqueue(Arrivals { items, needs_sync: false })?;
             store.set_briefed(&channel.name, member, true)?;
             self.unconfirmed_briefings.remove(&key);
         }
         Ok(())
     }
 
-    fn take_in(&mut self, conversation: &Conversation, enqueue: Enqueue<'_>) -> Result<()> {
+    fn take_in(
+        &mut self,
+        ledger: &Ledger,
+        conversation: &Conversation,
+        enqueue: Enqueue<'_>,
+    ) -> Result<()> {
         let (store, port) =
             (self.parts.store.clone(), self.bridge.port(&conversation.channel).cloned());
         let mut taken = Vec::new();
@@ -103,7 +123,7 @@ impl Intake {
             // Read after the batch, so that it has everyone who joined before these messages.
             let channel = store.channel(&conversation.channel)?;
             self.brief(&channel, enqueue)?;
-            let (human, told) = (Handle::human(), self.unconfirmed.get(conversation));
+            let told = self.unconfirmed.get(conversation);
             let place = |message: &Message| Place {
                 file: conversation.file.clone(),
                 id: message.id.clone(),
@@ -114,11 +134,10 @@ impl Intake {
                 |message| port.as_ref().map_or(Origin::Here, |port| port.origin(&place(message)));
             let mut news: Vec<_> = fresh.map(|message| (message, origin(message))).collect();
             news.retain(|(_, origin)| !matches!(origin, Origin::History));
-            let arrivals = self.waker.route(&channel, conversation, &news)?;
-            let calls = news
-                .iter()
-                .filter(|(m, _)| !m.author.is(&human) && mention::names(&m.body, &human));
-            self.calls.extend(calls.map(|(message, _)| InboxItem::mention(&channel.name, message)));
+            let arrivals = self.waker.route(ledger, &channel, conversation, &news)?;
+            let calls =
+                news.iter().filter_map(|(message, _)| inbox::call(&channel, conversation, message));
+            self.calls.extend(calls);
             self.unconfirmed.insert(
                 conversation.clone(),
                 batch.iter().map(|message| message.id.clone()).collect(),

@@ -41,6 +41,11 @@ pub fn stalled_note(handle: &Handle, named: &NamedAgent, tool: &str, seconds: u6
     )
 }
 
+pub fn lost_result_note(handle: &Handle, name: &SessionName) -> String {
+    let export = format!("ta agent export {}", text::shell_word(name.as_str()));
+    format!("A background task of @{handle} has ended, here or elsewhere. See `{export}`.")
+}
+
 pub fn failure_note(handle: &Handle, name: &SessionName, result: &TurnResult) -> String {
     let error = Language::current().error(name.as_str(), &result.ending);
     let mut note =

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use crate::Result;
 use crate::protocol::SessionName;
 use crate::protocol::queue::{Event, Record};
-use crate::store::{EngineFiles, Home};
+use crate::store::{EngineFiles, Home, Ledger};
 
 pub struct Journal {
     home: Home,
@@ -14,6 +14,8 @@ pub struct Journal {
     unsaved: BTreeMap<SessionName, BTreeMap<u64, Record>>,
     unremoved: Vec<(SessionName, u64)>,
     events: Vec<Event>,
+    /// The ledger has commits that must outlast a power cut.
+    pub needs_sync: bool,
 }
 
 impl Journal {
@@ -24,6 +26,7 @@ impl Journal {
             unsaved: BTreeMap::new(),
             unremoved: Vec::new(),
             events: Vec::new(),
+            needs_sync: false,
         }
     }
 
@@ -43,18 +46,29 @@ impl Journal {
     }
 
     /// Once this succeeds, every record is durable.
-    pub fn flush(&mut self) -> Result<()> {
+    pub fn flush(&mut self, ledger: &Ledger) -> Result<()> {
         let mut result = Ok(());
         self.unsaved.retain(|session, records| {
-            let records: Vec<&Record> = records.values().collect();
-            let saved =
-                if records.is_empty() { Ok(()) } else { self.files.save(session, &records) };
+            let (jobs, others): (Vec<&Record>, _) = records.values().partition(|it| it.is_job());
+            let mut saved = Ok(());
+            if !jobs.is_empty() {
+                saved = ledger.save_jobs(session, &jobs);
+                self.needs_sync = true;
+            }
+            if !others.is_empty() {
+                saved = saved.and(self.files.save(session, &others));
+            }
             saved.map_err(|error| result = Err(error)).is_err()
         });
+        if self.needs_sync {
+            let synced = ledger.sync();
+            self.needs_sync = synced.is_err();
+            result = result.and(synced);
+        }
         // A folded notice may go only after the count that stands for it is saved.
         self.unremoved.retain(|(session, seq)| {
             self.unsaved.contains_key(session)
-                || self.home.or_report(self.files.remove(session, *seq)).is_none()
+                || self.home.or_report(self.files.discard(ledger, session, *seq)).is_none()
         });
         if !self.events.is_empty() {
             self.home.or_report(self.files.log(&std::mem::take(&mut self.events)));

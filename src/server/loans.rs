@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 use crate::Result;
 use crate::environment::Environment;
 use crate::ops::Loan;
+use crate::protocol::Place;
 use crate::protocol::queue::Job;
-use crate::routing::ledger::{Place, Round};
 use crate::runtime::locked;
 use crate::store::Home;
+use crate::store::Ledger;
+use crate::store::ledger::Round;
 
 /// A loan comes before its post, so it is kept this long even with no round.
 const GRACE: Duration = Duration::from_secs(120);
@@ -21,27 +23,27 @@ impl Loans {
     /// Keeps a loan, and forgets those whose rounds are over.
     pub fn add(&self, home: &Home, loan: Loan) {
         let is_needed = |(loan, since): &(Loan, Instant)| {
-            let is_open = |ledger: crate::routing::ledger::Ledger| {
-                ledger.round_of(&loan.place).is_some_and(Round::is_open)
-            };
-            since.elapsed() < GRACE || home.ledger(&loan.channel).map_or(true, is_open)
+            let is_open =
+                |round: Round| round.wakes.iter().any(|it| it.is_open() || it.hold().is_some());
+            let round = || Ledger::open(home)?.round_from(&loan.channel, &loan.place);
+            since.elapsed() < GRACE || round().map_or(true, |round| round.is_some_and(is_open))
         };
         let mut loans = locked(&self.0);
         loans.retain(is_needed);
         loans.push((loan, Instant::now()));
     }
 
-    pub fn of_job(&self, home: &Home, job: &Job) -> Result<Option<Environment>> {
+    pub fn of_job(&self, ledger: &Ledger, job: &Job) -> Result<Option<Environment>> {
         let channel = &job.conversation.channel;
         let lent_to = |place: &Place| {
             let is_it = |loan: &&Loan| loan.channel == *channel && loan.place == *place;
             locked(&self.0).iter().map(|(loan, _)| loan).rfind(is_it).map(|loan| loan.env.clone())
         };
-        let question = Place { file: job.conversation.file.clone(), id: job.message_id.clone() };
+        let question = job.question();
         let own = lent_to(&question);
         if own.is_some() || locked(&self.0).is_empty() {
             return Ok(own);
         }
-        Ok(home.ledger(channel)?.round_of(&question).and_then(|round| lent_to(&round.opener)))
+        Ok(ledger.opener_of(channel, &question)?.and_then(|opener| lent_to(&opener)))
     }
 }

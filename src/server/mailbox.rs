@@ -1,6 +1,7 @@
 //! How other threads reach the dispatcher.
 
 use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -8,10 +9,13 @@ use tokio::sync::oneshot;
 use crate::engine::Input;
 use crate::error::Kind;
 use crate::fleet::{Closing, Site};
-use crate::protocol::queue::{Job, Status};
-use crate::protocol::{Conversation, MessageId, SessionName};
-use crate::routing::ledger::Place;
+use crate::ops::admin::queues::Detail;
+use crate::protocol::queue::Status;
+use crate::protocol::wire::Posted;
+use crate::protocol::{ChannelName, Conversation, MessageId, SessionName};
+use crate::runtime::locked;
 use crate::store::Change;
+use crate::store::ledger::JobReport;
 use crate::{Error, Result};
 
 pub(super) enum Mail {
@@ -19,20 +23,52 @@ pub(super) enum Mail {
     Input(SessionName, Input),
     Report(JobReport),
     Closed(Closing),
+    /// Ends the job or command that is running for the session.
+    Cancel(SessionName),
+    /// An announced message has been written, or has failed to be.
+    Hastened(Urgent),
+    DropChannel(ChannelName),
     NudgeAll,
     Rebuild,
-    Status(oneshot::Sender<Result<Vec<Status>>>),
+    Status(Detail, oneshot::Sender<Result<Vec<Status>>>),
     Stop(Duration),
 }
 
 /// Talks to the dispatcher. Commands take effect in the order given.
 #[derive(Clone)]
-pub struct Mailbox(pub(super) Sender<Mail>);
+pub struct Mailbox {
+    sender: Sender<Mail>,
+    /// Urgent messages that are being written. Intake may read one before any mail could tell of it.
+    announced: Arc<Mutex<Vec<Urgent>>>,
+}
+
+pub(super) type Urgent = (Conversation, MessageId);
 
 impl Mailbox {
+    pub(super) fn new(sender: Sender<Mail>) -> Self {
+        Self { sender, announced: Arc::default() }
+    }
+
+    /// Runs `post`, and puts its message before all other work of its recipients.
+    pub fn hasten(&self, urgent: Urgent, post: impl FnOnce() -> Result<Posted>) -> Result<Posted> {
+        locked(&self.announced).push(urgent.clone());
+        let posted = post();
+        self.changed(Change::Conversation(urgent.0.clone()));
+        self.send(Mail::Hastened(urgent));
+        posted
+    }
+
+    pub(super) fn announced(&self) -> Vec<Urgent> {
+        locked(&self.announced).clone()
+    }
+
+    pub(super) fn forget(&self, done: &[Urgent]) {
+        locked(&self.announced).retain(|urgent| !done.contains(urgent));
+    }
+
     pub(super) fn send(&self, command: Mail) {
         // A dispatcher that has stopped leaves everything on disk for the next one.
-        let _ = self.0.send(command);
+        let _ = self.sender.send(command);
     }
 
     pub fn changed(&self, change: Change) {
@@ -55,9 +91,9 @@ impl Mailbox {
         self.send(Mail::Rebuild);
     }
 
-    pub async fn status(&self) -> Result<Vec<Status>> {
+    pub async fn status(&self, detail: Detail) -> Result<Vec<Status>> {
         let (reply, answer) = oneshot::channel();
-        self.send(Mail::Status(reply));
+        self.send(Mail::Status(detail, reply));
         answer.await.map_err(|_| Error::new(Kind::NoServer, "the server is stopping"))?
     }
 }
@@ -72,18 +108,6 @@ impl Site for Mailbox {
     }
 
     fn statuses(&self) -> Result<Vec<Status>> {
-        tokio::runtime::Handle::current().block_on(self.status())
+        tokio::runtime::Handle::current().block_on(self.status(Detail::AllItems))
     }
-}
-
-/// How a job went, for the channel's ledger.
-#[derive(Clone, Debug)]
-pub struct JobReport {
-    pub job: Job,
-    pub failure: Option<Kind>,
-    pub tokens: u64,
-    /// The notes that tell of permissions which the agent was denied.
-    pub notes: Vec<MessageId>,
-    /// The post that is its answer, if the agent made that itself.
-    pub own_answer: Option<Place>,
 }

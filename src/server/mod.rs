@@ -1,6 +1,8 @@
 //! The server: owns a home, answers HTTP, and runs the engine's effects.
 
+mod answers;
 mod assignment;
+mod cancellation;
 pub mod deliver;
 mod dispatcher;
 mod effects;
@@ -11,17 +13,21 @@ mod jobs;
 mod journal;
 mod lease;
 mod loans;
+mod lookout;
 mod mailbox;
 mod notifier;
 mod options;
 mod problems;
+mod recipients;
 mod rounds;
 mod route;
+mod wakings;
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio_util::task::AbortOnDropHandle;
 
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
@@ -48,6 +54,7 @@ pub struct Server {
     http: http::HttpTask,
     host: Host,
     links: Links,
+    _watching: AbortOnDropHandle<()>,
     stop_requested: Arc<Notify>,
 }
 
@@ -70,12 +77,16 @@ impl Server {
         }
         let disk = Disk::new(home.clone());
         let bridge = Bridge::open(&disk)?;
+        let lookout = lookout::Lookout::default();
+        let watching = tokio::spawn(lookout.clone().watch(home.clone(), parts.clone()));
+        let _watching = AbortOnDropHandle::new(watching);
         let (mut dispatcher, handle) = Dispatcher::spawn(
             home.clone(),
             parts.clone(),
             agents.clone(),
             loans.clone(),
             bridge.clone(),
+            lookout.clone(),
             options,
         )?;
         let links = Links::start(&disk, &bridge, Arc::new(handle.clone())).await?;
@@ -87,6 +98,7 @@ impl Server {
             dispatcher: handle,
             host: agents.clone(),
             loans,
+            lookout,
             stop: stop_requested.clone(),
             open_requests: Arc::default(),
             bridge,
@@ -96,7 +108,7 @@ impl Server {
         dispatcher.ready().await?;
         let version = env!("CARGO_PKG_VERSION");
         tracing::info!(version, pid = info.pid, url = %info.url(), until_idle, "the server is ready");
-        Ok(Self { info, lease, dispatcher, http, host: agents, links, stop_requested })
+        Ok(Self { info, lease, dispatcher, http, host: agents, links, _watching, stop_requested })
     }
 
     pub fn url(&self) -> String {

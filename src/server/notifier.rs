@@ -1,30 +1,66 @@
 //! Runs the operator's `notify` command: one at a time, with all that has come up since the last.
 
+use jiff::{SignedDuration, Timestamp};
 use std::io::{self, Seek, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::Error;
+use crate::Result;
 use crate::environment::Environment;
+use crate::ops::admin::needs;
 use crate::protocol::inbox_item::InboxItem;
+use crate::protocol::presence::Presence;
+use crate::protocol::queue::{State, Status};
 use crate::store::Home;
+use crate::store::{Ledger, Store};
 
 const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A session may be in the way for a moment, or be starting, and need nobody.
+const PASSING: SignedDuration = SignedDuration::from_secs(3);
+const STARTING: SignedDuration = SignedDuration::from_secs(30);
+
+/// For so long after a start, a setback that has not shown again may still last.
+const SETTLING: Duration = Duration::from_secs(10);
 
 pub struct Notifier {
     home: Home,
     pub needs: Vec<InboxItem>,
     running: Option<(Child, Instant)>,
+    started: Instant,
 }
 
 impl Notifier {
     pub fn new(home: Home) -> Self {
-        Self { home, needs: Vec::new(), running: None }
+        Self { home, needs: Vec::new(), running: None, started: Instant::now() }
     }
 
     pub fn is_busy(&self) -> bool {
         self.running.is_some() || !self.needs.is_empty()
+    }
+
+    /// Looks for what has newly come to wait for the operator. `is_last` if no look will follow.
+    pub fn look(
+        &mut self,
+        store: &dyn Store,
+        ledger: &Ledger,
+        mut presence: Presence,
+        is_last: bool,
+    ) -> Result<()> {
+        presence.queues.retain(|Status { state, since, budgets, .. }| {
+            let age = since.map_or(SignedDuration::MAX, |at| at.duration_until(Timestamp::now()));
+            match state {
+                // The operator knows of a pause.
+                State::Paused => false,
+                State::Booting => age >= STARTING,
+                _ => age >= PASSING || is_last || !budgets.is_empty(),
+            }
+        });
+        let lasting = needs::lasting(&self.home, store, ledger, &presence)?;
+        self.needs.extend(ledger.take_news(lasting, self.started.elapsed() > SETTLING)?);
+        Ok(())
     }
 
     fn complain(&self, cause: impl std::fmt::Display) {

@@ -1,112 +1,169 @@
-//! Keeps each channel's ledger in step with the engine: ends rounds, holds work, posts notes.
+//! Keeps the ledger in step with the engine: closes jobs, queues what a person has released, and
+//! posts the notes that are due.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
-use super::mailbox::JobReport;
+use jiff::Timestamp;
+
+use super::effects::Effects;
 use crate::Result;
-use crate::engine::Engine;
+use crate::engine::Input;
 use crate::error::Kind;
 use crate::fleet::Closing;
 use crate::fs::ids;
-use crate::platform::clock;
+use crate::ops::admin::budgets;
 use crate::ports::Parts;
-use crate::protocol::{ChannelName, Conversation, Handle};
-use crate::routing::ledger::{DueNote, Ledger};
-use crate::store::{Attempt, Home};
+use crate::protocol::presence::{Doing, Sighting};
+use crate::protocol::queue::{Item, State};
+use crate::protocol::{Channel, ChannelName, Conversation, Handle, SessionName};
+use crate::store::ledger::{DueNote, JobReport, Wake};
+use crate::store::{Activity, Attempt, Change, Home, Ledger};
 
 pub struct RoundKeeper {
     home: Home,
     parts: Parts,
-    /// Channels whose ledger may be out of step.
-    pub touched: BTreeSet<ChannelName>,
     pub reports: Vec<JobReport>,
     pub closings: Vec<Closing>,
-    unsaved: Vec<(ChannelName, Ledger)>,
 }
 
 impl RoundKeeper {
     pub fn new(home: Home, parts: Parts) -> Self {
-        Self {
-            home,
-            parts,
-            touched: BTreeSet::new(),
-            reports: Vec::new(),
-            closings: Vec::new(),
-            unsaved: Vec::new(),
+        Self { home, parts, reports: Vec::new(), closings: Vec::new() }
+    }
+
+    /// `None` if the channel is gone.
+    fn channel(&self, name: &ChannelName) -> Result<Option<Channel>> {
+        match self.parts.store.channel(name) {
+            Err(error) if error.kind == Kind::NotFound => Ok(None),
+            channel => channel.map(Some),
         }
     }
 
-    /// Call after intake, which may add to a round, and before the pump, which a hold must stop.
-    pub fn review(&mut self, engine: &mut Engine) {
-        self.touched
-            .extend(self.reports.iter().map(|report| report.job.conversation.channel.clone()));
-        self.touched.extend(self.closings.iter().map(|closing| closing.channel.clone()));
-        for name in std::mem::take(&mut self.touched) {
-            match self.review_one(&name, engine) {
-                Err(error) if error.kind == Kind::NotFound => engine.set_hold(&name, None),
-                reviewed => drop(self.home.or_report(reviewed)),
+    /// Call after the first intake. It mends what a crash between two writes has left.
+    pub fn reconcile(&self, ledger: &Ledger, effects: &mut Effects) -> Result<()> {
+        for wake in ledger.open_jobs()? {
+            let Some((session, Item::Job(job))) = wake.item() else { continue };
+            if effects.engine.has_job(&session, &job.answer_id) {
+                continue;
+            } else if wake.was_asked {
+                effects.closed.push(job);
+            } else {
+                effects.input(&session, Input::Arrived(vec![Item::Job(job)]));
             }
-        }
-        self.reports.clear();
-        self.closings.clear();
-    }
-
-    fn review_one(&mut self, name: &ChannelName, engine: &mut Engine) -> Result<()> {
-        let stored = self.home.ledger(name)?;
-        if stored == Ledger::default() {
-            engine.set_hold(name, None);
-            return Ok(());
-        }
-        let (channel, today, mut ledger) =
-            (self.parts.store.channel(name)?, clock::local_time().date(), stored.clone());
-        for JobReport { job, failure, tokens, notes, own_answer } in
-            self.reports.iter().filter(|r| r.job.conversation.channel == *name)
-        {
-            ledger.finish_job(&job.answer_id, *failure, notes, own_answer.as_ref());
-            ledger.spend(*tokens, today);
-        }
-        for closing in self.closings.iter().filter(|closing| closing.channel == *name) {
-            ledger.end_away(&closing.question, &closing.member, closing.was_delivered);
-        }
-        ledger.settle(
-            &channel,
-            today,
-            |session, answer| engine.has_job(session, answer),
-            || ids::message_id().ok(),
-        );
-        engine.set_hold(name, ledger.hold(&channel.limits, today));
-        if ledger != stored || !ledger.due_notes.is_empty() {
-            self.unsaved.push((name.clone(), ledger));
         }
         Ok(())
     }
 
-    /// Call after the pump, so that no agent waits for these writes.
-    pub fn record(&mut self) {
-        for (name, ledger) in std::mem::take(&mut self.unsaved) {
-            if self.home.or_report(self.record_one(&name, ledger)).is_none() {
-                self.touched.insert(name);
+    /// Call after intake, which may add to a round, and before the pump, which a budget must stop.
+    /// What the ledger refuses is kept for the next call.
+    pub fn review(&mut self, ledger: &Ledger, effects: &mut Effects) -> Result<()> {
+        effects.worker.wakings.record(ledger)?;
+        if !(self.reports.is_empty() && self.closings.is_empty() && effects.closed.is_empty()) {
+            ledger.transaction(|| {
+                self.reports.iter().try_for_each(|report| ledger.report(report))?;
+                for Closing { channel, question, member, was_delivered } in &self.closings {
+                    ledger.end_away(channel, question, member, *was_delivered)?;
+                }
+                for job in &effects.closed {
+                    let channel = self.home.or_report(self.channel(&job.conversation.channel));
+                    ledger.close(job, channel.flatten().as_ref())?;
+                }
+                Ok(())
+            })?;
+            self.reports.clear();
+            self.closings.clear();
+            effects.closed.clear();
+        }
+        if effects.bridge.fleet.is_some() {
+            self.settle_away(ledger)?;
+        }
+        queue_released(ledger, effects)
+    }
+
+    pub fn settle_away(&self, ledger: &Ledger) -> Result<()> {
+        ledger.settle_away(Timestamp::now(), |job| {
+            let channel = self.channel(&job.channel);
+            channel.map_or(true, |it| it.is_some_and(|it| it.member(&job.member).is_some()))
+        })
+    }
+
+    /// Tells the engine which jobs a budget holds. Call this just before the pump.
+    pub fn apply_budgets(&self, ledger: &Ledger, effects: &mut Effects) {
+        let holds = budgets::check(&self.home, &*self.parts.store, ledger, &effects.engine);
+        for (session, job, hold) in holds {
+            let was_held = |hold| effects.engine.summary(&session).budgets.contains(hold);
+            if let Some(new) = hold.as_ref().filter(|hold| !was_held(hold)) {
+                self.home.or_report(ledger.note_budget(new, &job.question()));
             }
+            effects.input(&session, Input::Budget(job.conversation.channel, hold));
         }
     }
 
-    /// A note's id is saved before it is posted, so that no crash posts it twice.
-    fn record_one(&self, name: &ChannelName, mut ledger: Ledger) -> Result<()> {
-        self.home.save_ledger(name, &ledger)?;
-        if ledger.due_notes.is_empty() {
-            return Ok(());
+    /// Decides on the check-ins that are due. `terminals` are as they were last seen.
+    pub fn check_in(
+        &self,
+        ledger: &Ledger,
+        effects: &Effects,
+        terminals: &[Sighting],
+    ) -> Result<()> {
+        let is_excused = |session: &SessionName| {
+            let is_at_work =
+                |seen: &Sighting| seen.session == *session && seen.doing == Doing::Working;
+            let status = effects.engine.summary(session);
+            // The operator knows why a paused session is silent.
+            status.paused
+                || status.state == State::Busy
+                || terminals.iter().any(is_at_work)
+                || self.home.activity_of(session).is_some_and(|it| it != Activity::Idle)
+        };
+        for name in ledger.channels_with_silences()? {
+            let Some(channel) = self.channel(&name)? else { continue };
+            let is_headless = |member: &_| self.home.is_headless(member);
+            ledger.check_in(&channel, Timestamp::now(), is_excused, is_headless)?;
         }
-        for DueNote { place, after, text } in ledger.due_notes.drain(..) {
-            let note = ids::message(Some(place.id), &Handle::desk(), &text.parse()?)?;
+        Ok(())
+    }
+
+    /// Call after the pump, so that no agent waits for these writes. Returns where notes were posted.
+    pub fn post_notes(&self, ledger: &Ledger) -> Result<Vec<Change>> {
+        ledger.note_holds()?;
+        let (notes, mut changes) = (ledger.due_notes()?, Vec::new());
+        if !notes.is_empty() {
+            ledger.sync()?;
+        }
+        for due @ DueNote { channel, place, after, text } in &notes {
+            let note = ids::message(Some(place.id.clone()), &Handle::desk(), &text.parse()?)?;
+            let conversation = Conversation::new(channel, place.file.clone());
             match self.parts.store.append(
-                &Conversation::new(name, place.file),
+                &conversation,
                 &note,
                 Attempt::Repeat { after: after.as_ref() },
             ) {
-                Err(error) if error.kind != Kind::NotFound => return Err(error),
-                _ => {}
+                Err(error) if error.kind != Kind::NotFound => self.home.report(&error),
+                _ => {
+                    ledger.note_is_posted(due)?;
+                    changes.push(Change::Conversation(conversation));
+                }
             }
         }
-        self.home.save_ledger(name, &ledger)
+        Ok(changes)
     }
+}
+
+fn queue_released(ledger: &Ledger, effects: &mut Effects) -> Result<()> {
+    let released = ledger.released()?;
+    if released.is_empty() {
+        return Ok(());
+    }
+    let mut told = HashSet::new();
+    for wake in &released {
+        let Some((session, item)) = wake.item() else { continue };
+        if wake.held_by.is_some() && told.insert((session.clone(), &wake.channel)) {
+            let what = format!("the operator has continued #{}", wake.channel);
+            effects.input(&session, Input::Released(what));
+        }
+        effects.input(&session, Input::Arrived(vec![item]));
+    }
+    effects.journal.flush(ledger)?;
+    ledger.transaction(|| released.iter().try_for_each(|wake: &Wake| ledger.is_queued(wake)))
 }

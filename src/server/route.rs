@@ -1,151 +1,129 @@
 //! Decides whom a batch of new messages wakes, and enters it in the ledger.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+
+use super::recipients::Recipients;
+use super::wakings::Wakings;
 use crate::Result;
-use crate::error::Kind;
-use crate::fleet::{Bridge, Carry, Origin, Waking};
+use crate::fleet::{Bridge, Carry, Origin, Port, Waking};
 use crate::fs::home::Home;
-use crate::fs::ids;
-use crate::ops::message::addressees::Addressees;
-use crate::platform::clock;
 use crate::ports::Parts;
-use crate::protocol::queue::{Item, Job, Notice};
-use crate::protocol::{
-    Channel, Conversation, Handle, Member, Message, MessageId, Session, SessionName,
-};
-use crate::routing::ledger::{Arrival, Place};
+use crate::protocol::queue::Item;
+use crate::protocol::{Channel, Conversation, Message, Place, SessionName};
+use crate::store::Ledger;
+use crate::store::ledger::{Arrival, Prompts, Wake, WakeState};
 
-/// The queue item for a message. It is a job if it has an id for its answer, and otherwise a
-/// notice.
-fn item(conversation: &Conversation, message: &Message, answer: Option<MessageId>) -> Item {
-    let (conversation, message_id) = (conversation.clone(), message.id.clone());
-    match answer {
-        Some(answer_id) => Item::Job(Job { conversation, message_id, answer_id }),
-        None => Item::Message(Notice {
-            conversation,
-            message_id,
-            author: message.author.clone(),
-            prompt: None,
-        }),
-    }
+#[derive(Default)]
+pub struct Arrivals {
+    pub items: BTreeMap<SessionName, Vec<Item>>,
+    /// The ledger has a hold or an answer that a power cut must not take back.
+    pub needs_sync: bool,
 }
-
-pub type Arrivals = BTreeMap<SessionName, Vec<Item>>;
 
 pub struct Waker {
     pub home: Home,
     pub parts: Parts,
     pub bridge: Bridge,
+    pub wakings: Wakings,
 }
 
 impl Waker {
-    /// A passing failure to read must not turn a job into a notice, which an agent never gets.
-    pub fn is_agent(&self, name: &SessionName) -> Result<bool> {
-        match self.home.session(name) {
-            Err(error) if error.kind == Kind::Failed => Err(error),
-            session => Ok(session.ok().flatten().and_then(Session::into_agent).is_some()),
-        }
-    }
-
-    /// The members that could be woken, and whether each is a headless agent.
-    fn wakeable<'a>(&self, channel: &'a Channel) -> Result<HashMap<&'a Handle, bool>> {
-        let is_headless = |member: &Member| match (&member.session, &member.away) {
-            (Some(session), _) => self.is_agent(session),
-            (None, away) => Ok(away.as_ref().is_some_and(|away| away.headless)),
-        };
-        let members =
-            channel.members.iter().filter(|member| member.has_session() && member.is_agent());
-        members.map(|member| Ok((&member.handle, is_headless(member)?))).collect()
-    }
-
     pub fn route(
         &self,
+        ledger: &Ledger,
         channel: &Channel,
         conversation: &Conversation,
         news: &[(&Message, Origin)],
     ) -> Result<Arrivals> {
         let port = self.bridge.port(&channel.name);
-        let addressees = Addressees::new(&self.home, &self.parts, channel);
-        let parent = conversation.file.parent();
-        let headless = self.wakeable(channel)?;
-        let host_of = |member: &Member| {
-            member.away.as_ref().map(|away| &away.host).or(port.map(|port| &port.host)).cloned()
-        };
-        let with_answer = |member, given: Option<MessageId>| -> Result<(&Member, _)> {
-            let member: &Member = member;
-            let is_job = headless.get(&member.handle) == Some(&true);
-            Ok((member, is_job.then(|| given.map_or_else(ids::message_id, Ok)).transpose()?))
-        };
-
-        let stored = self.home.ledger(&channel.name)?;
-        let (mut ledger, mut arrivals, mut outgoing) =
-            (stored.clone(), Arrivals::new(), Vec::new());
-        let (now, spare_id) = (clock::local_time(), ids::message_id()?);
-        for (message, origin) in news {
-            let place = Place { file: conversation.file.clone(), id: message.id.clone() };
-            let (recipients, relay) = if let Origin::Away(Carry { wakes, relay, .. }) = origin {
-                let is_meant = |waking: &Waking, member: &Member| {
-                    headless.contains_key(&member.handle)
-                        && host_of(member).as_ref() == Some(&waking.host)
+        let recipients =
+            Recipients::new(&self.home, &self.parts, ledger, channel, conversation, news)?;
+        // A terminal is asked before the ledger is locked, since that may take a while.
+        let prompts = recipients.prompts();
+        // The batch has been read, so every wake-up that came before it is among these.
+        self.wakings.record(ledger)?;
+        let (mut arrivals, mut outgoing) = (Arrivals::default(), Vec::new());
+        let (now, unprompted) = (Timestamp::now(), Prompts::default());
+        ledger.transaction(|| {
+            for (number, (message, origin)) in news.iter().enumerate() {
+                let place = Place::new(&conversation.file, &message.id);
+                let carry = if let Origin::Away(carry) = origin { Some(carry) } else { None };
+                if let Some(verdict) = carry.and_then(|carry| carry.verdict)
+                    && !ledger.has_post(&channel.name, &place)?
+                {
+                    ledger.release(&channel.name, verdict, now)?;
+                }
+                let own_prompts = prompts.get(&message.author);
+                let arrival = Arrival {
+                    channel,
+                    place: place.clone(),
+                    message,
+                    recipients: match carry {
+                        Some(carry) => recipients.as_carried(carry, port.map(|port| &port.host))?,
+                        None => recipients.of(number, message)?,
+                    },
+                    prompts: own_prompts.unwrap_or(&unprompted),
+                    relay: carry.and_then(|carry| carry.relay.as_ref()),
+                    now,
                 };
-                let meant = wakes.iter().filter_map(|waking| {
-                    Some((
-                        channel.member(&waking.member).filter(|member| is_meant(waking, member))?,
-                        waking,
-                    ))
-                });
-                (
-                    meant
-                        .map(|(member, waking)| with_answer(member, waking.answer.clone()))
-                        .collect::<Result<_>>()?,
-                    relay.as_ref(),
-                )
-            } else {
-                let addressed = addressees.of(&ledger, &conversation.file, message)?;
-                let members = addressed.into_iter().filter(|member| member.is_wakeable());
-                (members.map(|member| with_answer(member, None)).collect::<Result<_>>()?, None)
-            };
-            let arrival = Arrival {
-                channel,
-                place: place.clone(),
-                message,
-                recipients,
-                spare_id: spare_id.clone(),
-                now,
-                relay,
-            };
-            let mut wakes = Vec::new();
-            for (session, answer) in ledger.enter(arrival) {
-                let Some(member) = channel
-                    .members
-                    .iter()
-                    .find(|member| member.queue_name().as_ref() == Some(&session))
-                else {
-                    continue;
-                };
-                wakes.extend(host_of(member).map(|host| Waking {
-                    member: member.handle.clone(),
-                    host,
-                    answer: answer.clone(),
-                }));
-                if member.away.is_none() {
-                    arrivals.entry(session).or_default().push(item(conversation, message, answer));
+                let may_be_answer = message.author.is_desk() || recipients.is_by_agent(message);
+                // Much of what scripts post concerns the ledger in no way.
+                let is_relevant = may_be_answer
+                    || own_prompts.is_some()
+                    || !arrival.recipients.is_empty()
+                    || arrival.relay.is_some();
+                let wakes = if is_relevant { ledger.enter(&arrival)? } else { Vec::new() };
+                arrivals.needs_sync |= may_be_answer || wakes.iter().any(|it| it.hold().is_some());
+                let is_live =
+                    |wake: &&Wake| matches!(wake.state, WakeState::Queued | WakeState::Sent);
+                for (session, item) in wakes.iter().filter(is_live).filter_map(Wake::item) {
+                    arrivals.items.entry(session).or_default().push(item);
+                }
+                if let (Some(port), None) = (port, carry) {
+                    outgoing
+                        .push((place.clone(), self.carry(ledger, port, channel, &place, &wakes)?));
                 }
             }
-            if port.is_some() && matches!(origin, Origin::Here) {
-                let awaited = parent.is_none()
-                    && !wakes.is_empty()
-                    && self.parts.store.awaits_reply(&channel.name, &message.id);
-                let relay = ledger.relay_of(&place);
-                outgoing.push((place, Carry { wakes, relay, awaited }));
+            Ok(())
+        })?;
+        if let Some(port) = port.filter(|_| !outgoing.is_empty()) {
+            // Other hosts must not hear of an answer's id that a power cut could change here.
+            if outgoing.iter().any(|(_, carry)| carry.wakes.iter().any(|it| it.answer.is_some())) {
+                ledger.sync()?;
+            }
+            port.send(outgoing)?;
+        }
+        Ok(arrivals)
+    }
+
+    /// What the other hosts are told of a message that was posted here.
+    fn carry(
+        &self,
+        ledger: &Ledger,
+        port: &Port,
+        channel: &Channel,
+        place: &Place,
+        wakes: &[Wake],
+    ) -> Result<Carry> {
+        let mut carry = Carry {
+            verdict: ledger.verdict_of(&channel.name, place)?,
+            relay: ledger.relay_of(&channel.name, place)?,
+            ..Carry::default()
+        };
+        for wake in wakes.iter().filter(|wake| wake.session.is_some()) {
+            let away = channel.member(&wake.member).and_then(|member| member.away.as_ref());
+            let host = away.map_or(&port.host, |away| &away.host).clone();
+            let waking = Waking { member: wake.member.clone(), host, answer: wake.answer.clone() };
+            match wake.hold() {
+                Some(limit) => carry.held.push((waking, limit)),
+                None => carry.wakes.push(waking),
             }
         }
-        // Before the queues, so that a job which is offered again after a crash keeps its answer's id.
-        if ledger != stored {
-            self.home.save_ledger(&channel.name, &ledger)?;
-        }
-        port.filter(|_| !outgoing.is_empty()).map_or(Ok(()), |port| port.send(outgoing))?;
-        Ok(arrivals)
+        carry.awaited = place.file.parent().is_none()
+            && !carry.wakes.is_empty()
+            && self.parts.store.awaits_reply(&channel.name, &place.id);
+        Ok(carry)
     }
 }

@@ -10,7 +10,7 @@ use super::channel::disk::Disk;
 use super::channel::folder::Folder;
 use super::channel::transaction::DiskTransaction;
 use super::channel::{members, questions, unread, watch};
-use super::delivery::{briefed, seen};
+use super::delivery::{briefed, rosters, seen};
 use super::log::excerpts::{Excerpt, Spot};
 use super::log::hits::Hits;
 use super::log::scanner::Scanner;
@@ -50,7 +50,11 @@ impl Storage for Disk {
         accept: &mut dyn FnMut(&[Message]) -> Result<()>,
     ) -> Result<()> {
         let folder = self.open_settled(channel)?;
-        match (seen::drain(&folder, file, accept)?, file.parent()) {
+        let count = seen::drain(&folder, file, accept)?;
+        if rosters::are_kept(&folder, file)? {
+            rosters::forget_if_routed(&*self.lock(channel)?, file)?;
+        }
+        match (count, file.parent()) {
             // The reply may be an outside writer's, who keeps no thread line.
             (1.., Some(parent)) => threads::mark_stale(&folder, parent),
             _ => Ok(()),
@@ -210,6 +214,22 @@ impl Store for Disk {
     fn may_have_unseen(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
         let files = self.settled.sift(&self.open_settled(channel)?)?;
         Ok(files.into_iter().map(|file| Conversation::new(channel, file)).collect())
+    }
+
+    fn has_unseen(&self, at: &Conversation) -> Result<bool> {
+        seen::has_unseen(&self.open(&at.channel)?, &at.file)
+    }
+
+    fn rosters(&self, at: &Conversation, batch: &[&MessageId]) -> Result<Vec<(usize, Channel)>> {
+        rosters::of_batch(&self.open(&at.channel)?, &at.file, batch)
+    }
+
+    fn is_replaced(&self, channel: &ChannelName, member: &Member) -> Result<bool> {
+        let folder = self.open(channel)?;
+        let cursor = cursors::load(&folder, member)?;
+        let Some(id) = cursor.last_read(&FileName::Root) else { return Ok(false) };
+        // A delete of our own moves the cursors off the message first.
+        Ok(folder.root()?.find(id)?.is_none())
     }
 
     fn awaits_reply(&self, channel: &ChannelName, id: &MessageId) -> bool {

@@ -13,7 +13,7 @@ use super::port::{Attempt, ChannelChange, OnChange, Storage, Watch};
 use crate::Result;
 use crate::protocol::wire::Conditions;
 use crate::protocol::{
-    Author, ChannelName, Conversation, Entry, FileName, Member, Message, MessageId,
+    Author, Channel, ChannelName, Conversation, Entry, FileName, Member, Message, MessageId,
 };
 
 pub type Visit<'a> = &'a mut dyn FnMut(Entry) -> Result<()>;
@@ -195,6 +195,23 @@ pub trait Store: Storage {
     /// At least the conversations for which [`Storage::intake`] has something.
     fn may_have_unseen(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
         self.conversations(channel)
+    }
+
+    /// Whether [`Storage::intake`] has yet to hand over something of a conversation. By default it
+    /// is not known, and nobody waits for that.
+    fn has_unseen(&self, _: &Conversation) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Returns earlier forms of the channel, oldest first, each with how many of `batch` were posted
+    /// by its end. The rest were posted under the present form.
+    fn rosters(&self, _: &Conversation, _batch: &[&MessageId]) -> Result<Vec<(usize, Channel)>> {
+        Ok(Vec::new())
+    }
+
+    /// Whether another program has replaced the main conversation since a member last read it.
+    fn is_replaced(&self, _: &ChannelName, _: &Member) -> Result<bool> {
+        Ok(false)
     }
 
     /// By default, nobody is briefed.

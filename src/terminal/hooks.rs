@@ -16,7 +16,9 @@ use super::typing::require_prompt;
 use super::{Terminal, poll, tmux, unasked};
 use crate::Result;
 use crate::platform::process;
+use crate::prompts;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome, Stall};
+use crate::protocol::spending::Expense;
 use crate::protocol::text::digest;
 use crate::protocol::{Run, SessionName};
 use crate::store::{Home, RunFiles, RunPhase, RunState, Socket};
@@ -26,6 +28,9 @@ const RELIEF_CHECK: Duration = Duration::from_millis(500);
 
 /// The names of the shell tool.
 const SHELL_TOOLS: [&str; 3] = ["Bash", "bash", "run_shell_command"];
+
+/// The file of a run in which [`EventName::Spent`] is recorded, one expense a line.
+pub const EXPENSES: &str = "expenses.jsonl";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 pub enum EventName {
@@ -41,6 +46,10 @@ pub enum EventName {
     Status,
     /// Our plugin was handed a prompt just as the program stopped being ready.
     Declined,
+    /// Our plugin has seen a prompt that it did not submit.
+    Prompted,
+    /// Our plugin reports what a call to the model took.
+    Spent,
     #[default]
     #[serde(other)]
     Other,
@@ -60,6 +69,7 @@ pub struct HookEvent {
     tool_name: String,
     tool_input: Value,
     phase: RunPhase,
+    pub expense: Option<Expense>,
 }
 
 impl HookEvent {
@@ -87,6 +97,11 @@ impl HookEvent {
             state.conversation.clone_from(&self.session_id);
         }
         state.transcript = self.transcript_path.clone().or(state.transcript.take());
+        if matches!(self.hook_event_name, EventName::UserPromptSubmit | EventName::Prompted)
+            && prompts::is_typed(&self.prompt)
+        {
+            state.typed_at = Some(state.reported_at);
+        }
         match self.hook_event_name {
             EventName::SessionStart if self.source == "compact" => state.compactions += 1,
             EventName::PostCompact => state.compactions += 1,

@@ -2,6 +2,7 @@
 
 mod foreground;
 pub mod hooks;
+mod interrupt;
 pub mod screen;
 pub mod tmux;
 pub mod typing;

@@ -1,5 +1,6 @@
 //! Talks to tmux: finds, opens, reads and pastes into panes.
 
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
@@ -219,6 +220,18 @@ pub async fn screen(Pane { socket, pane, .. }: &Pane) -> Option<Screen> {
 
 pub async fn require_screen(pane: &Pane) -> Result<Screen, Obstacle> {
     screen(pane).await.ok_or_else(|| Obstacle::Held("its pane cannot be read".into()))
+}
+
+/// When the window of each pane on a tmux server last had output, in seconds since 1970.
+pub async fn last_output(socket: &Path) -> HashMap<String, i64> {
+    let listing =
+        tmux(Some(socket), &["list-panes", "-a", "-F", "#{pane_id} #{window_activity}"], "");
+    let listed = tokio::time::timeout(LOOK_TIMEOUT, listing).await;
+    let parse = |line: &str| {
+        let (pane, second) = line.split_once(' ')?;
+        Some((pane.to_owned(), second.parse().ok()?))
+    };
+    listed.ok().and_then(Result::ok).unwrap_or_default().lines().filter_map(parse).collect()
 }
 
 /// Makes the pane stay open when its program ends, or goes back to the user's own setting.

@@ -62,7 +62,7 @@ pub fn require_prompt(terminal: Terminal<'_>, scene: &Scene) -> Result<(), Obsta
         Scene::Interrupted => Obstacle::InUse(
             "its turn was interrupted, so it waits for your next prompt in its pane".into(),
         ),
-        Scene::Dialog => Obstacle::Held("a dialog is open in the pane; answer it".into()),
+        Scene::Dialog => Obstacle::Asking("a dialog is open in the pane; answer it".into()),
         Scene::Unknown if terminal.is_starting() => {
             Obstacle::Booting("its program is starting".into())
         }
@@ -80,9 +80,11 @@ fn tail(pasted: &str) -> String {
 
 /// Types into one pane.
 pub struct Typist<'a> {
-    terminal: Terminal<'a>,
-    seen: Sighting,
-    interface: Option<Interface>,
+    pub(super) terminal: Terminal<'a>,
+    pub(super) seen: Sighting,
+    pub(super) interface: Option<Interface>,
+    /// desk interrupted the last turn itself, so it need not wait for the user's next prompt.
+    pub resumes: bool,
 }
 
 impl<'a> Typist<'a> {
@@ -93,11 +95,15 @@ impl<'a> Typist<'a> {
     ) -> Result<Self, Obstacle> {
         let seen = tmux::sight(&terminal.session.name, terminal.pane).await?;
         let interface = recognise(seen.foreground.agent().unwrap_or_default());
-        Ok(Self { terminal, seen, interface })
+        Ok(Self { terminal, seen, interface, resumes: false })
     }
 
-    fn scene(&self, screen: &Screen) -> Scene {
-        self.interface.map_or_else(|| screen.of_any_program(), |known| (known.scene)(screen))
+    pub(super) fn scene(&self, screen: &Screen) -> Scene {
+        match self.interface.map_or_else(|| screen.of_any_program(), |known| (known.scene)(screen))
+        {
+            Scene::Interrupted if self.resumes => Scene::Prompt,
+            scene => scene,
+        }
     }
 
     fn is_booting(&self, screen: &Screen) -> bool {
@@ -110,7 +116,7 @@ impl<'a> Typist<'a> {
     }
 
     /// Why the keys would go to the wrong place, whatever the screen shows.
-    fn hazard(&self, seen: &Sighting) -> Option<Obstacle> {
+    pub(super) fn hazard(&self, seen: &Sighting) -> Option<Obstacle> {
         let pane = self.terminal.pane;
         if seen.input_off {
             Some(Obstacle::Held("the pane's input is turned off".into()))

@@ -27,6 +27,10 @@ const COMMANDS: &[(&str, &str)] = &[
     ("Wait", "desk channels wait ops --timeout 0 || [ $? = 3 ]"),
     ("Question", "desk channels ask ops '@a ping'"),
     ("Export", "desk channels export ops"),
+    ("CatchUp", "desk channels read --all --unread"),
+    ("ReleaseHolds", "desk channels continue ops"),
+    ("RetryJobs", "desk channels retry ops"),
+    ("Tell", "desk tell me hello"),
     ("MessageStatus", "desk channels status ops $ID"),
     ("React", "desk channels react ops $ID done"),
     ("Share", "desk channels share ops $ID ops"),
@@ -54,6 +58,8 @@ const COMMANDS: &[(&str, &str)] = &[
     ("RemoveSession", "desk sessions remove extra"),
     ("RunTerminal", "desk run t -- no-such-program 2>&1 | grep -q 'cannot find'"),
     ("BecomeTerminal", "desk run t --registered 2>&1 | grep -q 'nothing to start'"),
+    ("StopSessions", "desk stop me"),
+    ("ResumeSessions", "desk resume me"),
     ("ReportHook", "echo {} | desk hook me --report"),
     ("AwaitPrompt", "echo {} | desk hook me"),
     ("CreateAgent ShowAgent", "ta agent create b"),
@@ -64,7 +70,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("RestartAgent", "ta agent restart c"),
     ("StopAgent", "ta agent stop c"),
     ("ForkAgent", "ta agent fork c d"),
-    ("BeginTurn FindAgent", "ta agent ask a hello"),
+    ("BeginTurn FindAgent RenewRound", "ta agent ask a hello"),
     ("OpenHistory", "ta agent export a"),
     ("DeleteAgent SoleChannels", "ta agent delete d --yes"),
     ("ListProviders", "ta providers"),
@@ -76,6 +82,9 @@ const COMMANDS: &[(&str, &str)] = &[
     ("ListQueues", "desk engine queue"),
     ("ListEvents", "desk engine events"),
     ("ListInbox", "desk channels inbox"),
+    ("DismissItems", "desk channels inbox --dismiss"),
+    ("ListStatus ShowPresence", "desk status"),
+    ("ListUsage", "desk usage"),
     ("Doctor", "desk doctor | grep -q ^home"),
     ("ShowToken", "desk token show"),
     ("CreateToken", "desk token create other --channel ops"),
@@ -90,8 +99,19 @@ const WITHOUT_COMMAND: &str = "Upload Download ListReactions ReadExcerpt FindRea
     LoadDraft SaveDraft ChannelNames SummariseChannel SurveyChannel Join Recruit FleetTroubles Loan";
 
 /// Written out here, so that a slip in the table cannot pass as a rule.
-const FOR_THE_OPERATOR: [&str; 6] =
-    ["DestroyChannel", "AnswerPermit", "ShowToken", "CreateToken", "RevokeTokens", "ChangeFleet"];
+const FOR_THE_OPERATOR: [&str; 11] = [
+    "DestroyChannel",
+    "AnswerPermit",
+    "ShowToken",
+    "CreateToken",
+    "RevokeTokens",
+    "ChangeFleet",
+    "ReleaseHolds",
+    "RetryJobs",
+    "Tell",
+    "ResumeSessions",
+    "DismissItems",
+];
 
 const SESSION: (&str, &str) = ("DESK_SESSION_ID", "me");
 
@@ -167,7 +187,7 @@ fn a_session_may_run_every_command_but_the_operators() {
 
 #[test]
 fn a_token_may_run_every_command_of_a_member_and_no_other() {
-    let Site { server, host: _host, runner, token } = site();
+    let Site { server, host, runner, token } = site();
     let id = runner.post(&["@human mine"]);
     for (operations, command) in COMMANDS {
         let row = row_of(operations);
@@ -189,6 +209,12 @@ fn a_token_may_run_every_command_of_a_member_and_no_other() {
     let names_no_channel = ["ListChannels", "ListTeams", "Stage"];
     for row in OPERATIONS {
         let (method, route) = match (row.operation, row.reach) {
+            ("CatchUp", _) => {
+                host.ok(&["channels", "post", "secret", "a secret"]);
+                let caught_up = runner.ok(&["channels", "read", "--all", "--since", "1h"]);
+                assert!(caught_up.contains("hello") && !caught_up.contains("secret"), "{caught_up}");
+                continue;
+            }
             ("Upload", _) => ("POST", "/api/channels/secret/files/x".into()),
             ("Download", _) => ("GET", "/api/channels/secret/files/x".into()),
             (_, Reach::Get) => ("GET", row.route()),

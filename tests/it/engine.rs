@@ -76,7 +76,7 @@ fn write(disk: &mut BTreeMap<u64, Record>, effects: impl Iterator<Item = Effect>
         match effect {
             Effect::Save(_, record) => drop(disk.insert(record.seq, record)),
             Effect::Remove(_, seq) => drop(disk.remove(&seq)),
-            Effect::Send(..) | Effect::Log(_) => {}
+            Effect::Send(..) | Effect::Close(_) | Effect::Log(_) => {}
         }
     }
 }

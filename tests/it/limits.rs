@@ -1,6 +1,6 @@
 //! Agents stop: relay limits, the loop limit and the budget, each at its edge.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::concurrent_writes::told;
 use crate::support::scripted::says;
@@ -32,7 +32,7 @@ fn three_hops() {
     assert_eq!(answers, "abcd");
     assert_has(&note.unwrap(), "3 hops, so @e was not asked");
     desk.ok(&["channels", "set", "ops", "--max-hops", "0"]);
-    assert_eq!(authors(&desk, "go").0, "a");
+    assert_eq!(authors(&desk, "go"), ("abcde".into(), None), "0 turns a limit off");
 }
 
 #[test]
@@ -87,26 +87,28 @@ fn with_echoing_terminals(routing: &str) -> Desk {
     desk
 }
 
-fn notes(desk: &Desk) -> Vec<String> {
+pub fn notes(desk: &Desk) -> Vec<String> {
     desk.history().into_iter().filter(|line| line.starts_with("desk: ")).collect()
 }
 
 #[test]
-fn terminals_stop_at_the_loop_limit_until_a_human_posts() {
+fn commands_stop_at_the_loop_limit_until_the_operator_continues() {
     let desk = with_echoing_terminals("everyone");
     desk.drain();
     desk.drain();
-    // Thirty posts woke the other, and the one after them is held.
-    assert_eq!((desk.bodies(&[]).len(), notes(&desk).len()), (1 + 31, 1));
-    assert_has(&notes(&desk)[0], "@human");
+    // Each of thirty wake-ups brought a post, and the last of those is held.
+    assert_eq!((desk.bodies(&[]).len(), notes(&desk).len()), (1 + 30, 1));
+    assert_has(&notes(&desk)[0], "`--loop-limit`");
 
     let _server = desk.serve();
-    assert_has(desk.wait_for_state("b", "held", 1)["reason"].as_str().unwrap(), "loop limit");
-    desk.post(&["--join", "--as", "cron", "@human a script releases nothing"]);
-    desk.wait_for_state("b", "held", 1);
-    desk.post(&["@human carry on"]);
+    let status = desk.wait_for_state("a", "held", 0);
+    assert_has(status["reason"].as_str().unwrap(), "loop limit");
+    assert_eq!(status["held"], 1);
+    desk.post(&["@human a post starts a round of its own, and releases nothing"]);
+    desk.wait_for_state("a", "held", 0);
+    desk.ok(&["channels", "continue", "ops"]);
     wait_until("the next note", || notes(&desk).len() == 2);
-    assert_eq!(desk.bodies(&[]).len(), 3 + 2 * 31);
+    assert_eq!(desk.bodies(&[]).len(), 2 + 2 * 30);
 }
 
 #[test]
@@ -122,7 +124,7 @@ fn headless_agents_stop_at_the_loop_limit() {
     desk.ok(&["channels", "set", "ops", "--routing", "everyone", "--loop-limit", "5"]);
     let _server = desk.serve();
     desk.ta(&["channel", "post", "ops", "@a go"]).fails(6, "loop limit");
-    assert_eq!((desk.agent_prompts().len(), notes(&desk).len()), (6, 1));
+    assert_eq!((desk.agent_prompts().len(), notes(&desk).len()), (5, 1));
 }
 
 #[test]
@@ -156,12 +158,9 @@ fn the_budget_holds_work_with_one_note_across_restarts_until_it_is_raised() {
     wait_until("one more turn", || desk.history().contains(&"a: echo: three".into()));
     desk.wait_for_state("a", "held", 1);
 
-    let ledger = desk.home().join("state/rounds/ops.json");
     wait_until("the second note", || notes(&desk).len() == 2);
     drop(_server);
-    let mut state: Value = serde_json::from_str(&crate::support::read(&ledger)).unwrap();
-    state["spent"][0] = "2020-01-01".into();
-    desk.write(ledger, state.to_string());
+    desk.sql("UPDATE spending SET at = at - 86400 * 1000000");
     desk.drain();
     assert_eq!(desk.history().pop().unwrap(), "a: echo: four");
 }
@@ -195,7 +194,7 @@ fn a_terminal_waits_for_its_part_of_a_round_and_hears_of_the_limit() {
     let (code, third) = desk.round(&["--as", "term", "@a well?"]);
     assert_eq!(code, 6);
     assert_has(&third[0], "relay limit");
-    assert_eq!(desk.round(&["--as", "term", "@a well?"]), (6, vec![]));
+    assert_eq!(desk.round(&["--as", "term", "@a well?"]), (6, vec![]), "one note will do");
 }
 
 #[test]

@@ -207,7 +207,7 @@ proptest! {
             (Some(parent), _) => [named, vec![parent]].concat(),
             _ if author != "channel" && mentioned.contains(&"channel") => wakeable.clone(),
             _ if !named.is_empty() || mentioned.contains(&"human") => named,
-            (_, Routing::Everyone) => wakeable.clone(),
+            (_, Routing::Everyone | Routing::Direct) => wakeable.clone(),
             _ if those(&|m| m.session.is_some()).contains(&author) => vec![],
             (_, Routing::Lead) => wakeable.iter().copied().take(1).collect(),
         };

@@ -1,7 +1,5 @@
 //! A server that is killed at any step of a job.
 
-use std::path::Path;
-
 use serde_json::json;
 
 use crate::support::scripted::says;
@@ -23,22 +21,25 @@ fn asked(desk: &Desk, name: &str) -> usize {
         .count()
 }
 
-/// Each durable step is one of these files, so a crash leaves the earlier ones new and the later
-/// ones old. This builds every such state from the real files of a round.
+/// A crash can come between any two durable writes. This builds every such state from the real files
+/// of a round, as they were when it was posted, when a's job was queued, and when b's was.
 #[test]
 fn every_state_between_two_writes_finishes_the_round_once() {
-    let (ledger, seen, root) = ("state/rounds", "channels/ops/_intake", "channels/ops/root.md");
-    let (queue_a, queue_b) = ("channels/_engine/queue/a", "channels/_engine/queue/b");
-    // (files, the moment whose version they have), and whether a has answered by then.
-    let steps = [
-        (ledger, "queued", false),
-        (queue_a, "queued", false),
-        (seen, "queued", false),
-        (root, "relayed", true),
-        (ledger, "relayed", true),
-        (queue_b, "relayed", true),
-        (seen, "relayed", true),
-        (queue_a, "relayed", true),
+    let reopen_a = "UPDATE wakes SET state = 'queued' WHERE member = 'a';";
+    let restore_a = format!("{reopen_a} INSERT INTO jobs SELECT * FROM earlier.jobs;");
+    let only_a = format!("DELETE FROM jobs; {restore_a}");
+    // The moments of the ledger, of what intake has seen and of root.md, and a change to that ledger.
+    let states = [
+        ["posted", "posted", "posted", ""],
+        ["queued", "posted", "posted", "DELETE FROM jobs"],
+        ["queued", "posted", "posted", ""],
+        ["queued", "queued", "queued", ""],
+        ["queued", "queued", "relayed", ""],
+        ["relayed", "queued", "relayed", &only_a],
+        ["relayed", "queued", "relayed", &restore_a],
+        ["relayed", "relayed", "relayed", &restore_a],
+        ["relayed", "relayed", "relayed", reopen_a],
+        ["relayed", "relayed", "relayed", ""],
     ];
     let desk = team();
     desk.touch("work/go");
@@ -54,21 +55,23 @@ fn every_state_between_two_writes_finishes_the_round_once() {
     desk.drain();
     keep("relayed");
 
-    for done in 0..=steps.len() {
+    for state @ [ledger, seen, root, change] in states {
         desk.shell("rm -rf .config/desk work/received.jsonl; cp -a posted .config/desk").ok();
-        for (path, moment, _) in &steps[..done] {
-            let parent = Path::new(path).parent().unwrap().display();
-            desk.shell(&format!("cd .config/desk; mkdir -p {parent}; rm -rf {path}; cp -a ../../{moment}/{path} {path}")).ok();
+        let (intake, file) = ("channels/ops/_intake", "channels/ops/root.md");
+        for (path, moment) in [("state", ledger), (intake, seen), (file, root)] {
+            let copy =
+                format!("[ ! -e ../../{moment}/{path} ] || cp -a ../../{moment}/{path} {path}");
+            desk.shell(&format!("cd .config/desk; rm -rf {path}; {copy}")).ok();
+        }
+        if !change.is_empty() {
+            let earlier = desk.path("queued/state/ledger.db");
+            desk.sql(&format!("ATTACH '{}' AS earlier; {change}", earlier.display()));
         }
         desk.drain();
         desk.drain();
-        let had_answered = steps[..done].iter().any(|(.., answered)| *answered);
-        assert_eq!(desk.history(), WHOLE_ROUND, "after {done} steps");
-        assert_eq!(
-            [asked(&desk, "a"), asked(&desk, "b")],
-            [usize::from(!had_answered), 1],
-            "after {done} steps"
-        );
+        assert_eq!(desk.history(), WHOLE_ROUND, "{state:?}");
+        let turns = [asked(&desk, "a"), asked(&desk, "b")];
+        assert_eq!(turns, [usize::from(root != "relayed"), 1], "{state:?}");
     }
 }
 

@@ -77,8 +77,7 @@ fn a_headless_agent_answers_an_ask_or_fails_it() {
     desk.run(&["channels", "ask", "ops", "@gone well?"]).fails(1, "not a member");
     let keyed = || desk.ok(&["channels", "ask", "ops", "--key", "k", "--timeout", "5", "once?"]);
     let first = keyed();
-    std::fs::remove_file(desk.home().join("state/rounds/ops.json")).unwrap();
-    assert_eq!(keyed(), first, "though its round is forgotten");
+    assert_eq!(keyed(), first);
     desk.run(&["channels", "ask", "ops", "@b well?"]).fails(6, "No answer from @b");
 
     desk.ok(&["engine", "pause", "b"]);

@@ -112,7 +112,7 @@ impl World {
                 }
                 Effect::Remove(name, seq) => drop(self.lines[at(&name)].disk.remove(&seq)),
                 Effect::Send(name, records) => self.begin_send(at(&name), &records),
-                Effect::Log(_) => {}
+                Effect::Close(_) | Effect::Log(_) => {}
             }
         }
         self.may_crash()
@@ -268,7 +268,7 @@ impl World {
                 self.input(at, Input::Revert(one.map(|record| record.seq)))?;
             }
             18 if self.below(4) == 0 => {
-                let waiting = self.pending(at, |state| state != ItemState::Sending);
+                let waiting = self.pending(at, |_| true);
                 self.lines[at].dropped.extend(waiting);
                 self.input(at, Input::Drop(None))?;
             }

@@ -7,11 +7,13 @@ mod delete;
 mod destroy;
 mod edit;
 mod export;
+mod go_on;
 mod inbox;
 mod list;
 mod post;
 mod react;
 mod read;
+mod retry;
 mod search;
 mod set;
 mod share;
@@ -22,6 +24,7 @@ mod views;
 mod wait;
 
 pub use self::post::announce;
+pub use self::read::moment;
 
 use super::invocation::Invocation;
 use crate::Result;
@@ -47,6 +50,8 @@ pub enum Command {
     Share(share::Args),
     Export(export::Args),
     Inbox(inbox::Args),
+    Continue(go_on::Args),
+    Retry(retry::Args),
     Check(check::Args),
 }
 
@@ -69,6 +74,8 @@ impl Command {
             Self::Share(args) => args.run(cx),
             Self::Export(args) => args.run(cx),
             Self::Inbox(args) => args.run(cx),
+            Self::Continue(args) => args.run(cx),
+            Self::Retry(args) => args.run(cx),
             Self::Check(args) => args.run(cx),
             Self::Edit(args) => args.run(cx),
             Self::Delete(args) => args.run(cx),

@@ -37,6 +37,10 @@ pub struct Args {
     #[arg(long)]
     join: bool,
 
+    /// Interrupt the recipients' turns, and go before their other work
+    #[arg(long)]
+    interrupt: bool,
+
     /// Copy a file of up to 25 MiB into the channel and link it; - is stdin. Makes the text optional
     #[arg(long, value_name = "FILE")]
     attach: Vec<PathBuf>,
@@ -70,19 +74,26 @@ impl Args {
         let text = has_text.then(|| self.text.body()).transpose()?;
         let files: Vec<NewFile> =
             self.attach.iter().map(|path| new_file(path)).collect::<Result<_>>()?;
-        let join = self.join;
+        let (join, interrupt) = (self.join, self.interrupt);
         let conditions =
             Conditions { key: self.key.key, if_latest: self.if_latest.clone(), is_agreed: false };
         let posted = match text {
             Some(body) if files.is_empty() => {
                 let post = Post::new(self.channel.name.clone(), body);
-                client.call(Post { thread: self.thread.clone(), join, conditions, ..post })
+                client.call(Post {
+                    thread: self.thread.clone(),
+                    join,
+                    interrupt,
+                    conditions,
+                    ..post
+                })
             }
             text => client.call(PostFiles {
                 conversation: conversation.clone(),
                 text,
                 files,
                 join,
+                interrupt,
                 conditions,
                 id: None,
                 after: None,

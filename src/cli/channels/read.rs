@@ -1,19 +1,22 @@
+use clap_complete::ArgValueCandidates;
 use jiff::Timestamp;
 
-use crate::cli::args::{InChannel, Paging, Speaker, text};
+use crate::cli::args::{Paging, Speaker, text};
+use crate::cli::complete;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::Mode;
 use crate::cli::printer::Printer;
-use crate::ops::{Reading, Selection};
+use crate::ops::{CatchUp, Reading, Selection};
 use crate::protocol::queries::{After, Moment};
-use crate::protocol::{Line, MessageId, time};
+use crate::protocol::{ChannelName, Line, MessageId, time};
 use crate::{Error, Result};
 
 /// Print a channel's messages, or a thread's replies
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    channel: InChannel,
+    /// The channel, as ops or #ops
+    #[arg(required_unless_present = "all", add = ArgValueCandidates::new(complete::channels))]
+    channel: Option<ChannelName>,
 
     /// Read the thread under this message
     parent: Option<MessageId>,
@@ -37,8 +40,10 @@ pub struct Args {
     #[command(flatten)]
     speaker: Speaker,
 
-    #[command(flatten)]
-    paging: Paging,
+    /// With no channel, read every channel, by --unread or --since. With one, print all unread
+    /// messages even inside an agent, which otherwise gets one page at a time
+    #[arg(long)]
+    all: bool,
 
     /// Only messages that match this saved view
     #[arg(long, value_name = "NAME", conflicts_with_all = ["message", "last", "unread"], value_parser = text::<Line>)]
@@ -75,6 +80,17 @@ pub fn moment(text: &str) -> Result<Moment> {
     })
 }
 
+fn catch_up(selection: Selection) -> Result<CatchUp> {
+    let Selection { since, unread, paged, follow, last, view, .. } = selection;
+    let is_plain = !follow && last.is_none() && view.is_none();
+    match since {
+        Some(After::Moment(moment)) if is_plain => Ok(CatchUp { since: Some(moment), paged }),
+        None if unread && is_plain => Ok(CatchUp { since: None, paged }),
+        _ => Err(Error::usage("with no channel, --all takes either --unread or --since TIME")
+            .hint("desk channels read --all --since 2h")),
+    }
+}
+
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let Self {
@@ -85,7 +101,7 @@ impl Args {
             since,
             unread,
             speaker,
-            paging,
+            all,
             view,
             follow,
         } = self;
@@ -93,10 +109,16 @@ impl Args {
         let for_a_person = cx.out.mode == Mode::Terminal;
         let mut printer = Printer::new(&mut cx.out, thread.clone().into());
         printer.names_threads = message.is_none();
-        let paged = unread && paging.is_on();
+        let paged = unread && Paging::is_wanted() && !(all && channel.is_some());
         let selection =
             Selection { message, last, since, unread, view, follow, for_a_person, paged };
-        client.stream(Reading { channel: channel.name, thread, selection }, &mut printer)?;
+        match channel {
+            Some(channel) => client.stream(Reading { channel, thread, selection }, &mut printer)?,
+            None => {
+                printer.names_channels = true;
+                client.stream(catch_up(selection)?, &mut printer)?;
+            }
+        }
         if printer.shown == 0 {
             cx.out.hint_if_terminal(if unread {
                 "nothing is unread"

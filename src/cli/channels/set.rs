@@ -2,9 +2,12 @@ use crate::Result;
 use crate::cli::args::{InChannel, text};
 use crate::cli::invocation::Invocation;
 use crate::ops::{RuleChanges, SetChannel};
+use crate::protocol::limits::Usd;
 use crate::protocol::{Line, Routing};
 
 /// Change a channel's goal, routing or limits
+///
+/// 0 turns any limit off. A limit holds work, and desk channels continue lets it go on.
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
 pub struct Args {
@@ -24,20 +27,24 @@ pub struct Args {
     max_hops: Option<u32>,
 
     /// Under lead routing, how many answers one message may yield [default: 8]
-    #[arg(long, group = "change", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, group = "change", value_name = "N")]
     max_answers: Option<u32>,
 
     /// Under lead routing, how many answers to one message may come from one agent [default: 2]
-    #[arg(long, group = "change", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, group = "change", value_name = "N")]
     max_per_agent: Option<u32>,
 
-    /// How often sessions may wake each other in 10 minutes; 0 is no limit [default: 30]
+    /// How many wake-ups one round may have [default: 30]
     #[arg(long, group = "change", value_name = "N")]
     loop_limit: Option<u32>,
 
-    /// How many tokens headless agents may use here in a day; 0 is no budget [default: 0]
+    /// How many tokens headless agents may use here in a day [default: 0]
     #[arg(long, group = "change", value_name = "N")]
     budget_tokens: Option<u64>,
+
+    /// How many US dollars headless agents may spend here in a day [default: 0]
+    #[arg(long, group = "change", value_name = "AMOUNT")]
+    budget_usd: Option<Usd>,
 }
 
 impl Args {
@@ -51,6 +58,7 @@ impl Args {
             max_per_agent,
             loop_limit,
             budget_tokens,
+            budget_usd,
         } = self;
         let rules = RuleChanges {
             routing,
@@ -59,6 +67,7 @@ impl Args {
             max_per_agent,
             loop_limit,
             budget_tokens,
+            budget_usd,
         };
         let summary = cx.call(SetChannel { channel: channel.name, goal, rules })?;
         cx.out.result(&summary, format_args!("updated #{}", summary.channel))

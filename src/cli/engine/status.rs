@@ -23,7 +23,7 @@ impl Args {
         let (mut statuses, outcome) = match client.call(EngineStatus {}) {
             Err(error) if error.kind == Kind::NoServer && !client.is_remote() => {
                 let mut stored = client.call(ListQueues)?;
-                stored.retain(|status| status.paused || status.queued > 0);
+                stored.retain(|status| status.paused || status.queued > 0 || status.held > 0);
                 (stored, Err(error))
             }
             statuses => (statuses?.sessions, Ok(())),
@@ -48,10 +48,23 @@ impl Args {
 }
 
 pub fn print(cx: &mut Invocation, statuses: &[Status]) -> Result<()> {
-    cx.out.list(statuses, ["SESSION", "STATE", "QUEUED", "LAST DELIVERY", "REASON"], |s| {
-        let (last, reason) = (cell(s.last_delivery_at.map(local_time)), cell(s.reason.as_ref()));
-        [s.session_id.to_string(), s.state.to_string(), s.queued.to_string(), last, reason]
-    })
+    cx.out.list(
+        statuses,
+        ["SESSION", "STATE", "QUEUED", "LAST DELIVERY", "REASON", "LAST RELEASE"],
+        |s| {
+            let (last, reason) =
+                (cell(s.last_delivery_at.map(local_time)), cell(s.reason.as_ref()));
+            let released = cell(s.last_release_at.map(local_time));
+            [
+                s.session_id.to_string(),
+                s.state.to_string(),
+                s.queued.to_string(),
+                last,
+                reason,
+                released,
+            ]
+        },
+    )
 }
 
 /// Carries out an action, and prints where its session stands afterwards.

@@ -12,7 +12,7 @@ use crate::protocol::SessionName;
 /// An empty --role or --functions clears it.
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true)
-    .args(["session", "no_session", "kind", "role", "functions", "supervisor"]))]
+    .args(["session", "no_session", "kind", "role", "functions", "supervisor", "max_idle"]))]
 pub struct Args {
     #[command(flatten)]
     chosen: Chosen,

@@ -1,13 +1,14 @@
 //! Arguments and output that the member verbs share.
 
 use clap_complete::ArgValueCandidates;
+use std::time::Duration;
 
 use crate::Result;
 use crate::cli::args::{InChannel, text};
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
 use crate::ops::Traits;
-use crate::protocol::{ChannelName, Handle, Line, Member, MemberType};
+use crate::protocol::{ChannelName, Handle, Line, Member, MemberType, time};
 
 #[derive(Debug, clap::Args)]
 pub struct Chosen {
@@ -37,11 +38,16 @@ pub struct TraitArgs {
     /// Wake the member for every message, mentioned or not
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     supervisor: Option<bool>,
+
+    /// How long a woken member may be silent before this supervisor gets a check-in; 0 is never. On
+    /// another member, how long that one may be silent [default: 3m]
+    #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
+    max_idle: Option<Duration>,
 }
 
 impl From<TraitArgs> for Traits {
-    fn from(TraitArgs { kind, role, functions, supervisor }: TraitArgs) -> Self {
-        Self { kind, role, functions, supervisor }
+    fn from(TraitArgs { kind, role, functions, supervisor, max_idle }: TraitArgs) -> Self {
+        Self { kind, role, functions, supervisor, max_idle }
     }
 }
 

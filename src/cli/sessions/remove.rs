@@ -5,7 +5,8 @@ use crate::ops::RemoveSession;
 
 /// Unregister a session
 ///
-/// Its members stay, and their messages queue until a session of that name is added again.
+/// Its queue is dropped, and its members stay with no session. A session that is added again under
+/// that name gets them back, and is told of what it has not read.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]

@@ -35,6 +35,10 @@ pub struct Args {
     #[command(flatten)]
     speaker: Speaker,
 
+    /// Interrupt the recipients' turns, and go before their other work
+    #[arg(long)]
+    interrupt: bool,
+
     /// Post and print the id, without waiting for answers
     #[arg(long, conflicts_with = "timeout")]
     no_wait: bool,
@@ -83,8 +87,8 @@ impl Audience for Viewer<'_> {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let client = cx.client_as(self.speaker)?;
-        let mut post =
-            Post { thread: self.thread, ..Post::new(self.channel.name, self.text.body()?) };
+        let post = Post::new(self.channel.name, self.text.body()?);
+        let mut post = Post { thread: self.thread, interrupt: self.interrupt, ..post };
         let loan = client.lend_environment(&mut post)?;
         let posted = client.call(post.clone())?;
         if self.no_wait {
@@ -102,7 +106,7 @@ impl Args {
         )?;
         if viewer.printer.shown == 0 {
             viewer.spinner = None;
-            output::hint(&format!("posted {}; there is no answer to wait for here", posted.id));
+            output::hint(&format!("posted {}; there is no answer to show", posted.id));
         }
         Ok(())
     }

@@ -152,9 +152,7 @@ impl Negotiation<'_> {
         );
         // Read this before looking for the message, so that one arriving meanwhile lies after it.
         post.after = self.disk.last_id(&self.to)?;
-        let landed = |id| {
-            Ok(Posted { id, file: self.to.file.clone(), wakes: Vec::new(), warnings: Vec::new() })
-        };
+        let landed = |id| Ok(Posted::new(id, self.to.file.clone()));
         let has_landed = |id: &MessageId| {
             if *id == message.id {
                 self.disk.knows(&self.to, id)

@@ -4,8 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::roster::Patch;
 use crate::fleet::bridge::Carry;
-use crate::protocol::{Author, Body, Handle, Line, MessageId};
-use crate::routing::ledger::Place;
+use crate::protocol::{Author, Body, Handle, Line, MessageId, Place};
 use crate::store::Chunk;
 use crate::{Error, Result};
 

@@ -14,10 +14,8 @@ use crate::fleet::bridge::Origin;
 use crate::fleet::site::{Closing, cut_off};
 use crate::platform::clock;
 use crate::protocol::queue::{Event, EventKind};
-use crate::protocol::{Conversation, FileName, Message, MessageId, text, time};
-use crate::routing::ledger::Place;
-use crate::store::Storage;
-use crate::store::{EngineFiles, Waiter};
+use crate::protocol::{Conversation, FileName, Message, MessageId, Place, text, time};
+use crate::store::{EngineFiles, Storage, Waiter};
 use crate::{Error, Result};
 
 /// How long another host's question stays open, since a killed host cannot say that it ended.

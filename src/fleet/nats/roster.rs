@@ -4,6 +4,7 @@
 //! change to send, and leaves that part alone until the change has come round. So the last wins.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,8 @@ pub struct Card {
     role: Option<Line>,
     functions: Option<Line>,
     supervisor: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    max_idle: Option<Duration>,
     muted: bool,
 }
 
@@ -59,8 +62,9 @@ impl Here<'_> {
             host: self.host.clone(),
             headless: self.disk.home().is_headless(member),
         });
-        let Member { kind, away, role, functions, supervisor, muted, .. } = member.clone();
-        Card { kind, seat: own.or(away), role, functions, supervisor, muted }
+        let Member { kind, away, role, functions, supervisor, max_idle, muted, .. } =
+            member.clone();
+        Card { kind, seat: own.or(away), role, functions, supervisor, max_idle, muted }
     }
 
     fn take_card(self, channel: &mut Channel, handle: &Handle, card: Card) {
@@ -74,7 +78,7 @@ impl Here<'_> {
         else {
             return;
         };
-        let Card { kind, seat, role, functions, supervisor, muted } = card;
+        let Card { kind, seat, role, functions, supervisor, max_idle, muted } = card;
         let is_ours = seat.as_ref().is_some_and(|seat| seat.host == *self.host);
         if let Some(session) = member.session.take_if(|_| !is_ours) {
             let taken = format!(
@@ -91,6 +95,7 @@ impl Here<'_> {
             role,
             functions,
             supervisor,
+            max_idle,
             muted,
             ..member.clone()
         };

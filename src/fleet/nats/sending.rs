@@ -15,10 +15,8 @@ use crate::fleet::bridge::Carry;
 use crate::fs::ids;
 use crate::platform::clock;
 use crate::protocol::queue::{Event, EventKind};
-use crate::protocol::{Body, Channel, Conversation, Line, Message, text};
-use crate::routing::ledger::Place;
-use crate::store::Storage;
-use crate::store::{Attachment, Chunk, Revision, Store};
+use crate::protocol::{Body, Channel, Conversation, Line, Message, Place, text};
+use crate::store::{Attachment, Chunk, Revision, Storage, Store};
 use crate::{Error, Result};
 
 /// A batch is full at this size, so one more payload stays under NATS's default limit of 1 MiB.

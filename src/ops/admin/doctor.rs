@@ -5,17 +5,21 @@ use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 
-use super::engine;
+use super::needs;
+use super::queues::{self, Detail};
 use crate::error::Kind;
 use crate::ops::agent::providers;
 use crate::ops::channel::list::ChannelSummary;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::platform::process;
+use crate::protocol::inbox_item::InboxKind;
+use crate::protocol::presence::Presence;
 use crate::protocol::queue::{State, Status};
 use crate::protocol::text::shell_word;
 use crate::protocol::{Session, SessionName, Via};
 use crate::runtime::locked;
+use crate::store::Ledger;
 use crate::store::host::{foreign_lease, server_lock};
 use crate::store::{Disk, Fleet, Home};
 use crate::terminal::tmux;
@@ -120,7 +124,8 @@ async fn session(home: &Home, name: &SessionName, status: Option<&Status>) -> Re
     }
     // Only a probe tells a dialog from a draft, which is no problem while nothing waits.
     let is_telling = |status: &&Status| {
-        status.state != State::Ready && (status.state != State::Held || status.queued > 0)
+        status.state != State::Ready
+            && (status.state != State::Held || (status.queued > 0 && status.since.is_some()))
     };
     let (state, reason) = match status.filter(is_telling) {
         Some(status) => (status.state, status.reason.clone()),
@@ -212,12 +217,26 @@ async fn examine(cx: &Context<'_>, statuses: Result<Vec<Status>>) -> Vec<Check> 
     names.sort();
     names.dedup();
     let statuses = statuses.unwrap_or_else(|_| {
-        let stored = home.or_report(engine::stored_statuses(home)).into_iter().flatten();
+        let stored = home
+            .or_report(queues::stored_statuses(home, store, Detail::Summary))
+            .into_iter()
+            .flatten();
         stored.filter(|status| status.state != State::Offline).collect()
     });
     for name in names {
         let status = statuses.iter().find(|status| status.session_id == name);
         checks.push(check(format!("session {name}"), session(home, &name, status).await));
+    }
+    let presence = Presence { queues: statuses, terminals: Vec::new() };
+    let ledger = Ledger::open_or_empty(home);
+    let lasting =
+        home.or_report(needs::lasting(home, store, &ledger, &presence)).unwrap_or_default();
+    let alerts = home.or_report(ledger.alert_items()).unwrap_or_default();
+    for item in lasting.iter().chain(&alerts).filter(|item| item.kind != InboxKind::Delivery) {
+        checks.push(check(
+            item.kind.to_string(),
+            Err(Error::failed(item.what()).hint(&item.command)),
+        ));
     }
     let mut damage = std::mem::take(&mut *locked(&damage));
     damage.sort_by(|a, b| a.finding.cmp(&b.finding));

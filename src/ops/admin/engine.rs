@@ -1,20 +1,18 @@
 //! Seeing and steering the queues of the delivery engine.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Engine, Input, Now};
+use super::queues::{Detail, restore, stored_statuses};
+use crate::engine::{Effect, Input, Now};
 use crate::error::Kind;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ops::session::find;
-use crate::protocol::SessionName;
-use crate::protocol::queue::{Event, EventKind, Pause, State, Status};
+use crate::protocol::queue::{Event, EventKind, Pause, Status};
 use crate::protocol::wire::{EngineAction, Sessions};
-use crate::store::{EngineFiles, Home, Store, StoredQueue};
+use crate::protocol::{Line, SessionName};
+use crate::store::{EngineFiles, Home, Ledger, Store};
 use crate::{Error, Result};
 
 /// The session that `name` means: one that is registered, has a queue or pause, or that a member
@@ -24,7 +22,7 @@ fn resolve_session(home: &Home, store: &dyn Store, name: &SessionName) -> Result
     let in_channel =
         |channel| store.channel(channel).is_ok_and(|c| c.member_of_session(name).is_some());
     if home.session(name)?.is_some()
-        || files.has_queue(name)?
+        || files.has_queue(&Ledger::open_or_empty(home), name)?
         || files.pauses()?.iter().any(|pause| pause.session_id == *name)
         || store.channels()?.iter().any(in_channel)
     {
@@ -45,7 +43,7 @@ pub fn act(
     if let EngineAction::DropMessage { seq, .. } | EngineAction::Revert { seq: Some(seq), .. } =
         action
     {
-        let queues = EngineFiles::new(home.clone()).queues()?;
+        let queues = EngineFiles::new(home.clone()).queues(&Ledger::open(home)?)?;
         if !queues.iter().any(|q| q.session == session && q.records.iter().any(|r| r.seq == *seq)) {
             return Err(Error::not_found(format!("{session} has no item {seq}"))
                 .hint("see those that it has: desk engine queue"));
@@ -53,26 +51,87 @@ pub fn act(
     }
     let input = match action {
         EngineAction::PauseSession { reason, .. } => {
-            let pause = Pause {
-                session_id: session.clone(),
-                paused_at: Timestamp::now(),
-                reason: reason.clone(),
-            };
-            set_pause(home, &session, Some(pause)).map(|()| Input::Nudge)?
+            pause(home, &session, reason.clone()).map(|()| Input::Nudge)?
         }
-        EngineAction::ResumeSession { .. } => {
-            set_pause(home, &session, None).map(|()| Input::Nudge)?
-        }
+        EngineAction::ResumeSession { .. } => match resume(home, &session)? {
+            true => Input::Released("its pause has ended".into()),
+            false => Input::Nudge,
+        },
         EngineAction::DropQueue { .. } => Input::Drop(None),
         EngineAction::DropMessage { seq, .. } => Input::Drop(Some(*seq)),
         EngineAction::ForceDeliver { .. } => Input::Revert(None),
         EngineAction::Revert { seq, .. } => Input::Revert(*seq),
         EngineAction::MarkIdle { .. } => Input::Idle,
         EngineAction::DrainSession { .. }
+        | EngineAction::CancelWork { .. }
+        | EngineAction::DropChannel { .. }
         | EngineAction::DrainReadyAll
         | EngineAction::RebuildEngine => Input::Nudge,
     };
     Ok(Some((session, input)))
+}
+
+/// Carries out an action while no server is running.
+pub fn act_on_files(cx: &Context<'_>, action: &EngineAction) -> Result<()> {
+    let (home, ledger) = (cx.home, Ledger::open(cx.home)?);
+    let (files, now) = (EngineFiles::new(home.clone()), Now::outside_server());
+    let input = act(home, cx.store, action)?;
+    let (mut engine, _) = restore(home, &ledger, now)?;
+    let inputs = match action {
+        EngineAction::DropChannel { channel } => {
+            let drop =
+                |session: &SessionName| (session.clone(), Input::DropChannel(channel.clone()));
+            engine.sessions().map(drop).collect()
+        }
+        _ => Vec::from_iter(input),
+    };
+    let mut events = Vec::new();
+    for effect in
+        inputs.into_iter().flat_map(|(session, input)| engine.handle(&session, input, now))
+    {
+        match effect {
+            Effect::Close(job) => {
+                ledger.close(&job, cx.store.channel(&job.conversation.channel).ok().as_ref())?
+            }
+            Effect::Remove(session, seq) => files.discard(&ledger, &session, seq)?,
+            Effect::Log(event) => events.push(event),
+            Effect::Save(..) | Effect::Send(..) => {}
+        }
+    }
+    if events.is_empty() { Ok(()) } else { files.log(&events) }
+}
+
+/// Has the server carry out an action, or does that on the files if none is running.
+pub fn act_anyhow(cx: &Context<'_>, action: EngineAction) -> Result<()> {
+    match cx.server.act(cx, action.clone()) {
+        Err(error) if error.kind == Kind::NoServer => act_on_files(cx, &action),
+        done => done.map(drop),
+    }
+}
+
+/// Drops all that waits for a session that is about to be removed, and ends its pause.
+pub fn forget_session(cx: &Context<'_>, session: &SessionName) -> Result<()> {
+    act_anyhow(cx, EngineAction::DropQueue { session_id: session.clone() })?;
+    resume(cx.home, session)?;
+    Ledger::open(cx.home)?.forget_session(session)
+}
+
+pub fn pause(home: &Home, session: &SessionName, reason: Option<Line>) -> Result<()> {
+    set_pause(
+        home,
+        session,
+        Some(Pause { session_id: session.clone(), paused_at: Timestamp::now(), reason }),
+    )
+}
+
+/// Returns false if the session was not paused.
+fn resume(home: &Home, session: &SessionName) -> Result<bool> {
+    let pauses = EngineFiles::new(home.clone()).pauses()?;
+    let is_paused = pauses.iter().any(|pause| pause.session_id == *session);
+    if is_paused {
+        set_pause(home, session, None)?;
+    }
+    Ok(is_paused)
 }
 
 fn set_pause(home: &Home, session: &SessionName, pause: Option<Pause>) -> Result<()> {
@@ -84,34 +143,6 @@ fn set_pause(home: &Home, session: &SessionName, pause: Option<Pause>) -> Result
         Event { session_id: Some(session.clone()), ..Event::new(Timestamp::now(), kind, reason) };
     home.or_report(files.log(&[event]));
     Ok(())
-}
-
-/// Every session that is registered or has something to show.
-pub fn statuses(home: &Home, engine: &Engine) -> Result<Vec<Status>> {
-    let mut names: BTreeSet<SessionName> = home.session_names()?.into_iter().collect();
-    let of_note = |name: &&SessionName| {
-        let status = engine.status(name);
-        status.queued > 0 || status.paused || status.last_delivery_at.is_some()
-    };
-    names.extend(engine.sessions().filter(of_note).cloned());
-    Ok(names.iter().map(|name| engine.status(name)).collect())
-}
-
-/// What the files say. Messages posted since the server stopped are not queued yet.
-pub fn stored_statuses(home: &Home) -> Result<Vec<Status>> {
-    let (files, mut engine) = (EngineFiles::new(home.clone()), Engine::default());
-    let now = Now { wall: Timestamp::now(), steady: Duration::ZERO };
-    for StoredQueue { session, records, next_seq } in files.queues()? {
-        engine.handle(&session, Input::Restored { records, next_seq }, now);
-    }
-    engine.set_pauses(&files.pauses()?);
-    let unserved = |status: Status| match status.state {
-        State::Ready => {
-            Status { state: State::Offline, reason: Some("no server is running".into()), ..status }
-        }
-        _ => status,
-    };
-    Ok(statuses(home, &engine)?.into_iter().map(unserved).collect())
 }
 
 /// Asks the server, which also looks at each pane.
@@ -135,7 +166,7 @@ impl Operation for ListQueues {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         match cx.server.statuses() {
             Err(error) if error.kind == Kind::NoServer && !cx.server.is_remote() => {
-                stored_statuses(cx.home)
+                stored_statuses(cx.home, cx.store, Detail::AllItems)
             }
             statuses => statuses,
         }

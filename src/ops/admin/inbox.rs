@@ -2,18 +2,52 @@
 
 use std::ops::ControlFlow;
 
-use jiff::Timestamp;
-
-use super::engine::ListQueues;
-use crate::Result;
+use super::{needs, presence};
 use crate::ops::context::Context;
 use crate::ops::message::criteria::Pattern;
 use crate::ops::operation::Operation;
-use crate::protocol::inbox_item::{InboxItem, InboxKind};
-use crate::protocol::marks::{Address, Reaction, ReactionKind};
-use crate::protocol::queue::{State, Status};
-use crate::protocol::{ChannelName, Conversation, Entry, FileName, Handle, NamedAgent, mention};
-use crate::store::{Home, Stalled, Turns};
+use crate::protocol::inbox_item::InboxItem;
+use crate::protocol::marks::{Address, Reaction};
+use crate::protocol::{
+    Channel, ChannelName, Conversation, Entry, FileName, Handle, Message, MessageId, Routing,
+    mention,
+};
+use crate::store::Ledger;
+use crate::{Error, Result};
+
+fn is_met(reactions: &[Reaction], entry: &Entry) -> bool {
+    let mut settling = reactions.iter().filter(|reaction| reaction.settles());
+    settling.any(|reaction| reaction.address == Address::from(entry))
+}
+
+/// The item that a new message makes, if it calls the operator. What a note calls for has an item of
+/// its own, for as long as it waits.
+pub fn call(
+    channel: &Channel,
+    conversation: &Conversation,
+    message: &Message,
+) -> Option<InboxItem> {
+    let entry = || Entry::new(conversation.clone(), message.clone(), 0);
+    if message.author.is(&Handle::human()) || message.author.is_desk() {
+        None
+    } else if channel.routing == Routing::Direct {
+        Some(InboxItem::reply(&entry()))
+    } else {
+        mention::names(&message.body, &Handle::human()).then(|| InboxItem::mention(&entry()))
+    }
+}
+
+/// What a session has answered to `desk tell`, and the operator has not read.
+fn replies(cx: &Context<'_>, channel: &Channel, reactions: &[Reaction]) -> Result<Vec<InboxItem>> {
+    let mut items = Vec::new();
+    cx.store.unread(&channel.name, channel.require_member(&Handle::human())?, &mut |entry| {
+        items.extend(
+            call(channel, &entry.conversation, &entry.message)
+                .filter(|_| !is_met(reactions, &entry)),
+        );
+    })?;
+    Ok(items)
+}
 
 /// Calls that the operator has not met with a reaction, a reply, or a later mention of the caller.
 fn mentions(
@@ -25,11 +59,6 @@ fn mentions(
     let mut later = Vec::new();
     // The pattern also matches the author line of the operator's own messages.
     let sieve = Pattern::literal("@human")?.sieve;
-    let is_met = |entry: &Entry| {
-        let mut own =
-            reactions.iter().filter(|r| r.kind != ReactionKind::Seen && r.reactor().is(&human));
-        own.any(|reaction| reaction.address == Address::from(entry))
-    };
     for conversation @ Conversation { file, .. } in cx.store.conversations(channel)?.iter().rev() {
         let (mut has_spoken, mut answered) = (false, Vec::new());
         let mut look_at = |entry: Entry| {
@@ -55,7 +84,7 @@ fn mentions(
             if !is_answered
                 && !message.author.is_desk()
                 && mention::names(&message.body, &human)
-                && !is_met(&entry)
+                && !is_met(reactions, &entry)
             {
                 open.push(entry);
             }
@@ -77,26 +106,18 @@ fn mentions(
     });
     open.reverse();
     open.sort_by(|a, b| a.message.timestamp.cmp(&b.message.timestamp));
-    Ok(open.iter().map(|entry| InboxItem::mention(channel, &entry.message)).collect())
+    Ok(open.iter().map(InboxItem::mention).collect())
 }
 
-fn unread(cx: &Context<'_>, name: &ChannelName) -> Result<Option<InboxItem>> {
-    let (channel, human, mut count) = (cx.store.channel(name)?, Handle::human(), 0_u64);
+fn unread(cx: &Context<'_>, channel: &Channel) -> Result<Option<InboxItem>> {
+    let (name, human, mut count) = (&channel.name, Handle::human(), 0_u64);
     let mut cursor = cx.store.cursor(name, channel.require_member(&human)?)?;
     cx.store.read_after(name, None, &mut cursor, &mut |Entry { message, .. }, was_waited| {
         let was_shown = was_waited && mention::names(&message.body, &human);
         count += u64::from(!was_shown && !message.author.is(&human) && !message.author.is_desk());
         Ok(ControlFlow::Continue(()))
     })?;
-    let need = InboxItem::new(InboxKind::Unread, format!("{count} unread"));
-    Ok((count > 0).then(|| InboxItem { channel: Some(name.clone()), count: Some(count), ..need }))
-}
-
-fn stalled(home: &Home, named: &NamedAgent) -> Result<Option<InboxItem>> {
-    let stalled = Turns::find(home, &named.agent.id)?.map_or(Ok(None), |turns| turns.stalled())?;
-    Ok(stalled.map(|Stalled { tool, since }| {
-        InboxItem::stalled(&named.name, &tool, since.duration_until(Timestamp::now()).as_mins())
-    }))
+    Ok((count > 0).then(|| InboxItem::unread(name, count)))
 }
 
 /// Lists the most pressing first.
@@ -106,24 +127,50 @@ impl Operation for ListInbox {
     type Reply = Vec<InboxItem>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        inbox(cx, &cx.call(ListQueues)?)
+        let (home, ledger, names) = (cx.home, Ledger::open_or_empty(cx.home), cx.store.channels()?);
+        let presence = presence::of(cx, &home.sessions()?)?;
+        let mut items = needs::lasting(home, cx.store, &ledger, &presence)?;
+        let mut alerts = ledger.alert_items()?;
+        alerts.retain(|alert| alert.channel.as_ref().is_none_or(|name| names.contains(name)));
+        items.append(&mut alerts);
+        let reactions = home.marks()?;
+        for channel in names.iter().filter_map(|name| home.or_report(cx.store.channel(name))) {
+            if channel.routing == Routing::Direct {
+                items.extend(home.or_report(replies(cx, &channel, &reactions)).unwrap_or_default());
+            } else {
+                items.extend(
+                    home.or_report(mentions(cx, &channel.name, &reactions)).unwrap_or_default(),
+                );
+                items.extend(home.or_report(unread(cx, &channel)).flatten());
+            }
+        }
+        items.sort_by_key(|item| item.kind);
+        Ok(items)
     }
 }
 
-fn inbox(cx: &Context<'_>, statuses: &[Status]) -> Result<Vec<InboxItem>> {
-    let (home, channels) = (cx.home, cx.store.channels()?);
-    let mut needs: Vec<InboxItem> = home.permits()?.iter().map(InboxItem::permission).collect();
-    needs.extend(home.agents()?.iter().filter_map(|named| home.or_report(stalled(home, named))?));
-    let reactions = home.marks()?;
-    needs.extend(
-        channels.iter().filter_map(|name| home.or_report(mentions(cx, name, &reactions))).flatten(),
-    );
-    for Status { session_id, state, queued, reason, .. } in statuses {
-        if *queued > 0 && !matches!(state, State::Ready | State::Busy) {
-            let need = InboxItem::delivery(session_id, state, reason.as_deref());
-            needs.push(InboxItem { count: Some(*queued), ..need });
+/// Takes failures and expired requests out of the inbox: those with these ids, or with none, all.
+pub struct DismissItems(pub Vec<MessageId>);
+
+impl Operation for DismissItems {
+    type Reply = Vec<InboxItem>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let ledger = Ledger::open(cx.home)?;
+        let mut items = ledger.alert_items()?;
+        let is_item = |id: &&MessageId| items.iter().any(|item| item.id.as_ref() == Some(id));
+        if let Some(id) = self.0.iter().find(|id| !is_item(id)) {
+            return Err(Error::not_found(format!(
+                "the inbox has no failure or expired request {id}"
+            ))
+            .hint("other items leave by the command that desk channels inbox shows"));
         }
+        items.retain(|item| {
+            self.0.is_empty() || item.id.as_ref().is_some_and(|id| self.0.contains(id))
+        });
+        ledger.transaction(|| {
+            items.iter().flat_map(|item| &item.id).try_for_each(|id| ledger.dismiss(id).map(drop))
+        })?;
+        Ok(items)
     }
-    needs.extend(channels.iter().filter_map(|name| home.or_report(unread(cx, name))?));
-    Ok(needs)
 }

@@ -1,8 +1,14 @@
 //! Operations on the home and its server.
 
+pub mod budgets;
 pub mod doctor;
 pub mod engine;
 pub mod events;
 pub mod inbox;
+pub mod needs;
+pub mod presence;
+pub mod queues;
 pub mod server;
+pub mod status;
 pub mod tokens;
+pub mod usage;

@@ -12,7 +12,7 @@ use crate::ops::session::find;
 use crate::protocol::queue::Pause;
 use crate::protocol::text::shell_word;
 use crate::protocol::{NamedAgent, SessionName};
-use crate::store::EngineFiles;
+use crate::store::{EngineFiles, Ledger};
 use crate::{Error, Result};
 
 pub(crate) fn change(
@@ -98,9 +98,9 @@ impl Operation for RenameAgent {
         let _lock = home.lock_sessions()?;
         let named = show::require(home, name)?;
         create::check_name(home, new, Some(&named.name))?;
-        let files = EngineFiles::new(home.clone());
+        let (files, ledger) = (EngineFiles::new(home.clone()), Ledger::open(home)?);
         if files
-            .queues()?
+            .queues(&ledger)?
             .iter()
             .any(|queue| queue.session == named.name && !queue.records.is_empty())
         {
@@ -117,6 +117,7 @@ impl Operation for RenameAgent {
         if pause.is_some() && named.name != *new {
             files.set_pause(&named.name, None)?;
         }
+        ledger.rename_session(&named.name, new)?;
         let renamed = NamedAgent { name: new.clone(), ..named.clone() };
         home.save_session(&renamed.clone().into())?;
         for channel in members::channels_of(cx, &named.name)? {

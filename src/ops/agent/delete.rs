@@ -2,6 +2,7 @@
 
 use super::{show, stop};
 use crate::Result;
+use crate::ops::admin::engine;
 use crate::ops::channel::manage::DestroyChannel;
 use crate::ops::channel::members::{self, RemoveMembers};
 use crate::ops::context::Context;
@@ -34,7 +35,7 @@ fn sole_channels(cx: &Context<'_>, named: &NamedAgent) -> Result<Vec<ChannelName
     };
     Ok(members::channels_of(cx, &named.name)?
         .into_iter()
-        .filter(|c| !has_other(c))
+        .filter(|c| !has_other(c) && c.routing != Routing::Direct)
         .map(|c| c.name)
         .collect())
 }
@@ -62,6 +63,7 @@ impl Operation for DeleteAgent {
             let handles = member.iter().map(|member| member.handle.clone()).collect();
             cx.call(RemoveMembers { channel: channel.name, handles })?;
         }
+        engine::forget_session(cx, &named.name)?;
         let lock = cx.home.lock_sessions()?;
         cx.home.retire(&show::require(cx.home, &named.name)?)?;
         drop(lock);

@@ -16,7 +16,7 @@ use crate::protocol::agent::Policy;
 use crate::protocol::language::Language;
 use crate::protocol::turn::Ask;
 use crate::protocol::{ChannelName, NamedAgent, Session, SessionName};
-use crate::store::{Activity, Summary, Transcript, Turns};
+use crate::store::{Activity, Ledger, Summary, Transcript, Turns};
 
 pub fn require(home: &Home, name: &SessionName) -> Result<NamedAgent> {
     let named = find::session(home, name)?.and_then(Session::into_agent);
@@ -42,6 +42,21 @@ impl Operation for BeginTurn {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         self.0.check()?;
         require(cx.home, &self.0.agent)
+    }
+}
+
+/// Lets what an agent posts next start a round, because a person or a script is asking it directly.
+/// An agent that asks another renews nothing, or the two could go on for ever.
+pub struct RenewRound(pub SessionName);
+
+impl Operation for RenewRound {
+    type Reply = ();
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        if cx.identity.session_id.is_some() {
+            return Ok(());
+        }
+        Ledger::open(cx.home)?.forget_cause(&self.0)
     }
 }
 

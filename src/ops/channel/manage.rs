@@ -3,8 +3,11 @@
 use super::list::{self, ChannelSummary};
 use crate::Result;
 use crate::error::Kind;
+use crate::ops::admin::engine;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
+use crate::protocol::limits::{Budget, Usd};
+use crate::protocol::wire::EngineAction;
 use crate::protocol::{ChannelName, Limits, Line, Routing};
 use crate::store::{ChannelChange, change_channel};
 
@@ -42,6 +45,7 @@ pub struct RuleChanges {
     pub max_per_agent: Option<u32>,
     pub loop_limit: Option<u32>,
     pub budget_tokens: Option<u64>,
+    pub budget_usd: Option<Usd>,
 }
 
 impl Operation for SetChannel {
@@ -68,7 +72,10 @@ impl Operation for SetChannel {
                 max_answers: rules.max_answers.unwrap_or(old.max_answers),
                 max_per_agent: rules.max_per_agent.unwrap_or(old.max_per_agent),
                 loop_limit: rules.loop_limit.unwrap_or(old.loop_limit),
-                budget_tokens: rules.budget_tokens.unwrap_or(old.budget_tokens),
+                budget: Budget {
+                    tokens: rules.budget_tokens.unwrap_or(old.budget.tokens),
+                    usd: rules.budget_usd.unwrap_or(old.budget.usd),
+                },
             };
             Ok(())
         })?;
@@ -88,6 +95,7 @@ impl Operation for DestroyChannel {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         cx.store.destroy(&self.0)?;
-        cx.home.revoke_channel(&self.0)
+        cx.home.revoke_channel(&self.0)?;
+        engine::act_anyhow(cx, EngineAction::DropChannel { channel: self.0 })
     }
 }

@@ -3,7 +3,9 @@
 use super::newcomer::{Added, Candidate, Newcomer, Traits, check, derived_handles, member_mut};
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::protocol::{Channel, ChannelName, Handle, Member, MemberType, Routing, SessionName};
+use crate::protocol::{
+    Channel, ChannelName, Handle, Member, MemberType, Routing, Session, SessionName,
+};
 use crate::store::{ChannelChange, change_channel};
 use crate::{Error, Result};
 
@@ -177,6 +179,42 @@ pub fn channels_of(cx: &Context<'_>, session: &SessionName) -> Result<Vec<Channe
     let names = cx.store.channels()?;
     let channels = names.iter().filter_map(|name| cx.home.or_report(cx.store.channel(name)));
     Ok(channels.filter(|channel| channel.member_of_session(session).is_some()).collect())
+}
+
+/// Leaves the members of a session that is being removed with no session, so that nothing is queued
+/// for them. A later session of that name gets them back.
+pub(crate) fn unbind(cx: &Context<'_>, session: &SessionName) -> Result<()> {
+    let member_of = |channel: &Channel| {
+        Some((channel.name.clone(), channel.member_of_session(session)?.handle.clone()))
+    };
+    let members: Vec<_> = channels_of(cx, session)?.iter().filter_map(member_of).collect();
+    if !members.is_empty() {
+        cx.home.keep_memberships(session, members.clone())?;
+    }
+    members.iter().try_for_each(|(name, handle)| {
+        change_channel(cx.store, name, |ChannelChange { channel, .. }| {
+            member_mut(channel, handle).map(|member| member.session = None)
+        })
+    })
+}
+
+/// Gives a new session the members that [`unbind`] left, and has it briefed on what it has missed.
+pub(crate) fn bind_again(cx: &Context<'_>, session: &Session) -> Result<()> {
+    cx.home.restore_memberships(&session.name, |name, handle| {
+        let Ok(channel) = cx.store.channel(name) else { return };
+        let Some(member) = channel.member(handle).filter(|member| !member.has_session()) else {
+            return;
+        };
+        cx.home.or_report(cx.store.set_briefed(name, member, false).and_then(|()| {
+            cx.call(SetMembers {
+                channel: name.clone(),
+                handles: vec![handle.clone()],
+                session: Some(Some(session.name.clone())),
+                muted: None,
+                traits: Traits::default(),
+            })
+        }));
+    })
 }
 
 /// Follows a session's new name. A handle that came from the old name comes from the new one.

@@ -7,6 +7,7 @@ use crate::protocol::text::shell_word;
 use crate::protocol::{Channel, Handle, Line, Member, MemberType, Session, SessionName, time};
 use crate::store::ChannelChange;
 use crate::{Error, Result};
+use std::time::Duration;
 
 /// What to change about a member. `None` leaves it; an empty line clears it.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +16,7 @@ pub struct Traits {
     pub role: Option<Line>,
     pub functions: Option<Line>,
     pub supervisor: Option<bool>,
+    pub max_idle: Option<Duration>,
 }
 
 impl Traits {
@@ -24,6 +26,7 @@ impl Traits {
         member.role = line(&self.role, member.role.take());
         member.functions = line(&self.functions, member.functions.take());
         member.supervisor = self.supervisor.unwrap_or(member.supervisor);
+        member.max_idle = self.max_idle.or(member.max_idle);
         if let Some(kind) = &self.kind {
             member.kind = kind.clone();
         }

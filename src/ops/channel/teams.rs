@@ -10,7 +10,7 @@ use crate::ops::operation::Operation;
 use crate::ops::session::find;
 use crate::protocol::language::Language;
 use crate::protocol::{Channel, ChannelName, Handle, Line, Routing, SessionName};
-use crate::store::{Activity, Home, Turns};
+use crate::store::{Activity, Home};
 use crate::{Error, Result};
 
 pub const MAX_FOUNDERS: usize = 12;
@@ -40,11 +40,7 @@ pub struct Team {
 
 /// Whether a session is an agent that is answering in this channel now.
 pub fn is_answering(home: &Home, session: &SessionName, channel: &ChannelName) -> bool {
-    let activity = || {
-        let named = home.session(session).ok()??.into_agent()?;
-        Turns::find(home, &named.agent.id).ok()??.activity().ok()
-    };
-    activity() == Some(Activity::Answering(Some(channel.clone())))
+    home.activity_of(session) == Some(Activity::Answering(Some(channel.clone())))
 }
 
 fn describe(cx: &Context<'_>, channel: Channel) -> Result<Team> {

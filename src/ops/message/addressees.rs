@@ -1,13 +1,19 @@
 //! Whom a message addresses. Posting, waiting, receipts and delivery all ask here.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
+use std::ops::ControlFlow;
 
 use crate::Result;
 use crate::fs::home::Home;
 use crate::ports::Parts;
-use crate::protocol::{Author, Channel, FileName, Member, Message, MessageId, mention};
+use crate::protocol::{
+    Author, Channel, Conversation, Entry, FileName, Member, Message, MessageId, Place, mention,
+};
 use crate::routing::Position;
-use crate::routing::ledger::{Ledger, Place};
+use crate::store::Ledger;
+
+/// How many of a thread's replies are searched for the agent that spoke last.
+const LOOK_BACK: usize = 200;
 
 pub struct Addressees<'a> {
     home: &'a Home,
@@ -15,11 +21,20 @@ pub struct Addressees<'a> {
     channel: &'a Channel,
     /// The last thread's parent and its author, since replies come in runs.
     parent: RefCell<Option<(MessageId, Option<Author>)>>,
+    given_ledger: Option<&'a Ledger>,
+    own_ledger: OnceCell<Ledger>,
 }
 
 impl<'a> Addressees<'a> {
     pub fn new(home: &'a Home, parts: &'a Parts, channel: &'a Channel) -> Self {
-        Self { home, parts, channel, parent: RefCell::default() }
+        Self {
+            home,
+            parts,
+            channel,
+            parent: RefCell::default(),
+            given_ledger: None,
+            own_ledger: OnceCell::new(),
+        }
     }
 
     /// Spares a lookup, for a caller that has found the author of a thread's parent already.
@@ -28,47 +43,112 @@ impl<'a> Addressees<'a> {
         self
     }
 
-    /// The members that the message is for, whether or not they can be woken. The ledger tells
-    /// whether it is a job's answer, which a new post never is.
-    pub fn of(
-        &self,
-        ledger: &Ledger,
-        file: &FileName,
-        message: &Message,
-    ) -> Result<Vec<&'a Member>> {
-        let members = &self.channel.members;
+    /// For a caller that has the ledger open.
+    pub fn with(self, ledger: &'a Ledger) -> Self {
+        Self { given_ledger: Some(ledger), ..self }
+    }
+
+    /// The ledger, which is opened only when it is needed.
+    pub fn ledger(&self) -> &Ledger {
+        self.given_ledger
+            .unwrap_or_else(|| self.own_ledger.get_or_init(|| Ledger::open_or_empty(self.home)))
+    }
+
+    pub fn author_of(&self, author: &Author) -> Option<&'a Member> {
+        self.channel.members.iter().find(|member| author.is(&member.handle))
+    }
+
+    /// The members that a posted message is for, whether or not they can be woken.
+    pub fn of(&self, file: &FileName, message: &Message) -> Result<Vec<&'a Member>> {
+        let (name, place) = (&self.channel.name, Place::new(file, &message.id));
         if message.author.is_desk() {
             let is_called = |member: &&Member| {
                 member.handle.is_human() && mention::names(&message.body, &member.handle)
             };
-            return Ok(members.iter().filter(is_called).collect());
+            return Ok(self.channel.members.iter().filter(is_called).collect());
         }
+        // An agent may have left the channel since it answered.
+        let may_be_answer = self.author_of(&message.author).is_none_or(Member::has_session);
+        let job = if may_be_answer { self.ledger().answered_by(name, &place)? } else { None };
+        let Some(job) = job else { return self.of_post(file, message, true) };
         // A headless asker is not woken by an answer, or two agents would never stop.
-        let hears_answers = |asker: &&Author| {
-            !members.iter().any(|member| asker.is(&member.handle) && self.home.is_headless(member))
+        let is_headless =
+            self.author_of(&job.asker).is_some_and(|asker| self.home.is_headless(asker));
+        let position = Position::Answer {
+            asker: Some(&job.asker).filter(|_| !is_headless),
+            is_reply: file.parent().is_some(),
         };
-        let parent_author;
-        let position =
-            match ledger.answered_by(&Place { file: file.clone(), id: message.id.clone() }) {
-                Some(wake) => Position::Answer {
-                    asker: Some(&wake.asker).filter(hears_answers),
-                    is_reply: file.parent().is_some(),
-                },
-                None => {
-                    parent_author = file.parent().map_or(Ok(None), |id| self.parent_author(id))?;
-                    Position::new(file, parent_author.as_ref())
-                }
-            };
         Ok(self.parts.router.route(self.channel, position, message))
     }
 
-    pub fn include(
+    /// Like [`Self::of`], for a message that is about to be posted. That is never a job's answer.
+    pub fn of_new(&self, file: &FileName, message: &Message) -> Result<Vec<&'a Member>> {
+        self.of_post(file, message, false)
+    }
+
+    fn of_post(
         &self,
-        ledger: &Ledger,
-        entry: &crate::protocol::Entry,
-        member: &Member,
-    ) -> Result<bool> {
-        let addressed = self.of(ledger, &entry.conversation.file, &entry.message)?;
+        file: &FileName,
+        message: &Message,
+        is_posted: bool,
+    ) -> Result<Vec<&'a Member>> {
+        let route = |author: Option<&Author>| {
+            self.parts.router.route(self.channel, Position::new(file, author), message)
+        };
+        let Some(parent) = file.parent() else { return Ok(route(None)) };
+        let mut members = route(self.parent_author(parent)?.as_ref());
+        // A person who replies in a thread, and names nobody, is talking to whoever spoke last.
+        let names_someone = || {
+            let mentions = mention::find(&message.body);
+            mentions.iter().any(|it| self.channel.member(&it.handle).is_some())
+        };
+        if self.author_of(&message.author).is_some_and(|author| !author.is_agent())
+            && members.iter().all(|member| !member.is_wakeable() || member.supervisor)
+            && !names_someone()
+            && let Some(speaker) = self.last_speaker(file, is_posted.then_some(&message.id))?
+        {
+            let more = route(Some(&speaker));
+            members = self
+                .channel
+                .members
+                .iter()
+                .filter(|it| members.contains(it) || more.contains(it))
+                .collect();
+        }
+        Ok(members)
+    }
+
+    /// The agent whose reply is the last in a thread, or the last before the message `before`.
+    fn last_speaker(
+        &self,
+        file: &FileName,
+        mut before: Option<&MessageId>,
+    ) -> Result<Option<Author>> {
+        let thread = vec![Conversation::new(&self.channel.name, file.clone())];
+        let (mut found, mut left) = (None, LOOK_BACK);
+        self.parts.store.newest_first(
+            thread,
+            None,
+            &|_| true,
+            &mut |Entry { message, .. }| {
+                if before.is_some() {
+                    before.take_if(|id| **id == message.id);
+                } else if self.author_of(&message.author).is_some_and(Member::is_wakeable) {
+                    found = Some(message.author);
+                }
+                left -= 1;
+                Ok(if found.is_some() || left == 0 {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                })
+            },
+        )?;
+        Ok(found)
+    }
+
+    pub fn include(&self, entry: &Entry, member: &Member) -> Result<bool> {
+        let addressed = self.of(&entry.conversation.file, &entry.message)?;
         Ok(addressed.iter().any(|one| one.handle == member.handle))
     }
 

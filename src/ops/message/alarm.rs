@@ -34,8 +34,12 @@ impl Alarm {
 
     /// Sleeps until a change or the next sweep. Returns false once the time is up.
     pub fn sleep(&self) -> bool {
+        self.sleep_at_most(SWEEP)
+    }
+
+    pub fn sleep_at_most(&self, longest: Duration) -> bool {
         let left = self.deadline.map_or(SWEEP, |at| at.saturating_duration_since(Instant::now()));
-        let _ = self.changes.recv_timeout(left.min(SWEEP));
+        let _ = self.changes.recv_timeout(left.min(longest));
         self.changes.try_iter().for_each(drop);
         !left.is_zero()
     }

@@ -2,25 +2,16 @@
 
 use super::addressees::Addressees;
 use super::post;
-use crate::error::Kind;
 use crate::fs::ids;
 use crate::ops::context::Context;
+use crate::protocol::limits::Limit;
 use crate::protocol::wire::Post;
 use crate::protocol::{
-    ChannelName, Conversation, Entry, FileName, Member, MessageId, SessionName, mention,
+    Conversation, Entry, FileName, Handle, Member, MessageId, Place, SessionName, mention,
 };
-use crate::routing::ledger::{Ledger, Place};
-use crate::store::Storage;
-use crate::store::{Cursor, Filter, Waiter};
+use crate::store::ledger::{Wake, WakeState};
+use crate::store::{Cursor, Filter, Ledger, Storage, Waiter};
 use crate::{Error, Result};
-
-/// Someone who has not answered yet.
-#[derive(Clone, Debug)]
-pub struct Awaited {
-    pub member: Member,
-    /// The id that the engine will post its answer under, once that is known.
-    job: Option<MessageId>,
-}
 
 /// Whether `from` waits for `on`, by a chain of open questions.
 fn waits_for(open: &[Waiter], from: &[SessionName], on: &SessionName) -> bool {
@@ -36,7 +27,7 @@ fn waits_for(open: &[Waiter], from: &[SessionName], on: &SessionName) -> bool {
 }
 
 /// Whom `post` would wait for, or why it is no question that can be answered.
-pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Awaited>, Waiter)> {
+pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Member>, Waiter)> {
     let post::Poster { handle: author, channel, .. } =
         post::author(cx, &post.conversation(), post.join)?;
     let (home, author) = (cx.home, channel.require_member(&author)?);
@@ -45,15 +36,14 @@ pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Awaited>, Waiter)> 
     // A post would go to everyone instead, and another's answer would pass for the one that is meant.
     let named = mention::find(&message.body);
     if let Some(stranger) = named.first()
-        && !named.iter().any(|m| m.handle.is("channel") || channel.member(&m.handle).is_some())
+        && !named
+            .iter()
+            .any(|m| channel.means_everyone(&m.handle) || channel.member(&m.handle).is_some())
     {
         return Err(channel.not_a_member(&stranger.handle));
     }
-    let mut members = Addressees::new(home, cx.parts, &channel).of(
-        &Ledger::default(),
-        &FileName::Root,
-        &message,
-    )?;
+    let mut members =
+        Addressees::new(home, cx.parts, &channel).of_new(&FileName::Root, &message)?;
     members.retain(|member| is_named(member) || (member.is_wakeable() && !member.supervisor));
 
     let awaited: Vec<SessionName> = members.iter().filter_map(|m| m.session.clone()).collect();
@@ -80,72 +70,75 @@ pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Awaited>, Waiter)> 
         ))
         .hint(format!("name who must answer; see desk members list {}", channel.name)));
     }
-    let members = members.into_iter().map(|member| Awaited { member: member.clone(), job: None });
-    Ok((members.collect(), Waiter { blocked, awaited }))
+    Ok((members.into_iter().cloned().collect(), Waiter { blocked, awaited }))
 }
 
-/// Keeps the ids of jobs' answers with a keyed question, whose retry may outlast its round's record.
-pub fn share_jobs(
-    cx: &Context<'_>,
-    channel: &ChannelName,
-    id: &MessageId,
-    awaited: &mut [Awaited],
-) -> Result<()> {
-    let Some(disk) = cx.store.disk() else { return Ok(()) };
-    let (ledger, place) =
-        (cx.home.ledger(channel)?, Place { file: FileName::Root, id: id.clone() });
-    let wakes = ledger.round_of(&place).into_iter().flat_map(|round| &round.wakes);
-    let jobs = wakes
-        .filter(|wake| wake.question == place)
-        .filter_map(|wake| Some((wake.member.clone(), wake.answer.clone()?)));
-    let known = disk.remember_jobs(channel, id, jobs.collect())?;
-    for Awaited { member, job } in awaited {
-        *job = known.get(&member.handle).cloned();
-    }
-    Ok(())
+/// What has come of a question, for one member.
+pub enum Response {
+    Answer(Box<Entry>),
+    /// The agent had nothing to add.
+    Silence,
+    /// Its job failed or was dropped, for this reason.
+    Failure(String, Option<Box<Wake>>),
+    Held(Handle, Limit),
 }
 
-/// Takes out of `awaited` those who have answered or failed to, and returns what each came to.
+/// Takes out of `awaited` those from whom nothing more is to be expected, and returns what each came to.
 pub fn collect(
     cx: &Context<'_>,
     root: &Conversation,
     id: &MessageId,
-    awaited: &mut Vec<Awaited>,
-) -> Result<Vec<Result<Entry>>> {
-    let (ledger, mut ended) = (cx.home.ledger(&root.channel)?, Vec::new());
-    let thread = Conversation::new(&root.channel, FileName::Thread(id.clone()));
+    awaited: &mut Vec<Member>,
+) -> Result<Vec<Response>> {
+    // This is read first, so that the answer of a job that it shows as closed is sure to be found.
+    let wakes =
+        Ledger::open_or_empty(cx.home).wakes_of(&root.channel, &Place::new(&FileName::Root, id))?;
+    let old_ids = cx.store.disk().map(|disk| disk.old_answer_ids(&root.channel, id)).transpose()?;
+    let (thread, mut responses) = (Conversation::new(&root.channel, Some(id.clone())), Vec::new());
     cx.store.read(&thread, &Filter::default(), &mut Cursor::default(), &mut |entry| {
-        let author = awaited.iter().position(|one| entry.message.author.is(&one.member.handle));
-        ended.extend(author.map(|at| awaited.remove(at)).map(|_| Ok(entry)));
+        if let Some(at) = awaited.iter().position(|member| entry.message.author.is(&member.handle))
+        {
+            awaited.remove(at);
+            responses.push(Response::Answer(entry.into()));
+        }
         Ok(())
     })?;
-    let place = Place { file: FileName::Root, id: id.clone() };
-    let wakes = || ledger.round_of(&place).into_iter().flat_map(|round| &round.wakes);
-    for Awaited { member, job } in std::mem::take(awaited) {
-        let wake = wakes().find(|wake| wake.question == place && wake.member == member.handle);
-        let job = job.or(wake.and_then(|wake| wake.answer.clone()));
-        let posted = match (&job, wake.and_then(|wake| wake.own_answer.clone())) {
-            (Some(job), _) if cx.store.has_after(root, job, Some(id))? => {
-                cx.store.message(root, job)?
+    for member in std::mem::take(awaited) {
+        let wake = wakes.iter().find(|wake| wake.member == member.handle);
+        let answer_id = match wake {
+            Some(wake) => wake.answer.as_ref(),
+            None => old_ids.as_ref().and_then(|ids| ids.get(&member.handle)),
+        };
+        let posted = match (answer_id, wake.and_then(|wake| wake.own_answer.clone())) {
+            (Some(answer), _) if cx.store.has_after(root, answer, Some(id))? => {
+                cx.store.message(root, answer)?
             }
             (_, Some(own)) => {
                 cx.store.message(&Conversation::new(&root.channel, own.file), &own.id)?
             }
             _ => None,
         };
-        let failure = |why: String| Err(Error::new(Kind::NoAnswer, why));
-        let outcome = match posted {
-            Some(note) if note.message.author.is_desk() => failure(note.message.body),
-            Some(answer) => Ok(answer),
-            None if wake.is_some_and(|wake| wake.failure.is_some()) => {
-                failure(format!("the job of @{} was dropped", member.handle))
-            }
-            None => {
-                awaited.push(Awaited { member, job });
+        let failure = |why: String| Response::Failure(why, wake.cloned().map(Box::new));
+        let dropped = || failure(format!("the job of @{} was dropped", member.handle));
+        responses.push(match (posted, wake) {
+            // The server has yet to enter the note, and a retry must come after that.
+            (Some(note), Some(wake)) if note.message.author.is_desk() && !wake.was_asked => {
+                awaited.push(member);
                 continue;
             }
-        };
-        ended.push(outcome);
+            (Some(note), _) if note.message.author.is_desk() => failure(note.message.body),
+            (Some(answer), _) => Response::Answer(answer.into()),
+            (None, Some(Wake { state: WakeState::Held, held_by: Some(limit), .. })) => {
+                Response::Held(member.handle, *limit)
+            }
+            (None, Some(Wake { state: WakeState::Dropped, .. })) => dropped(),
+            (None, Some(Wake { state: WakeState::Closed, failure: Some(_), .. })) => dropped(),
+            (None, Some(Wake { state: WakeState::Closed, .. })) => Response::Silence,
+            (None, _) => {
+                awaited.push(member);
+                continue;
+            }
+        });
     }
-    Ok(ended)
+    Ok(responses)
 }

@@ -5,17 +5,22 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::alarm::Alarm;
-use super::answers::{self, Awaited};
+use super::answers::{self, Response};
+use super::{post, release};
 use crate::error::Kind;
-use crate::fs::ids;
 use crate::ops::context::Context;
 use crate::ops::operation::{CallFailure, Caller, Operation, Stream};
 use crate::ops::sink::Sink;
+use crate::protocol::limits::Limit;
 use crate::protocol::queries::Preface;
 use crate::protocol::receipt::Receipt;
 use crate::protocol::wire::{Post, Target};
-use crate::protocol::{ChannelName, Conversation, MessageId};
+use crate::protocol::{ChannelName, Conversation, Handle, Member, MessageId};
+use crate::store::ledger::Wake;
 use crate::{Error, Result};
+
+/// A job can end with no post, and the ledger then changes without a file event in the channel.
+const LEDGER_POLL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Question {
@@ -40,46 +45,40 @@ impl Stream for Question {
                 "a question is answered in its thread, so it cannot stand in one",
             ));
         }
+        let post = Post { interrupt: false, ..post };
         let (mut awaited, waiter) = answers::prepare(cx, &post)?;
+        let (own_id, post) = post::with_id(cx, post)?;
         let alarm = Alarm::new(cx.store, Some(&root.channel), Some(timeout));
         let open = |id: &MessageId| {
             cx.store.disk().map(|disk| disk.open_question(&root.channel, id, &waiter)).transpose()
         };
-        let (own_id, after) = match post.id.clone() {
-            Some(id) => (id, post.after.clone()),
-            None => (ids::message_id()?, cx.store.last_id(&root)?),
-        };
         // This comes before the post, so that its notice says where to answer.
         let _open = open(&own_id)?;
-        let landed = cx.server.post(cx, Post { id: Some(own_id), after, ..post.clone() })?;
+        let landed = cx.server.post(cx, post)?;
         let id = &landed.id.clone();
         // A retry under a key waits for the first try's message.
         let _reopened = open(id)?;
+        let is_retry = *id != own_id;
         sink.preface(Preface::Posted(landed))?;
+        if is_retry {
+            ask_again(cx, &root, id, &awaited)?;
+        }
 
-        let keep_jobs = |awaited: &mut [Awaited]| match post.conditions.key {
-            Some(_) => answers::share_jobs(cx, &root.channel, id, awaited),
-            None => Ok(()),
-        };
-        let mut failures = Vec::new();
+        let (mut failures, mut held) = (Vec::new(), Vec::new());
         loop {
-            keep_jobs(&mut awaited)?;
-            let outcomes = answers::collect(cx, &root, id, &mut awaited)?;
-            // A quick job may have come and gone in between.
-            keep_jobs(&mut awaited)?;
-            for outcome in outcomes {
-                match outcome {
-                    Ok(answer) if any => return sink.show(&answer),
-                    Ok(answer) => sink.show(&answer)?,
-                    Err(error) => failures.push(error.message),
+            for response in answers::collect(cx, &root, id, &mut awaited)? {
+                match response {
+                    Response::Answer(answer) if any => return sink.show(&answer),
+                    Response::Answer(answer) => sink.show(&answer)?,
+                    Response::Silence => {}
+                    Response::Failure(why, _) => failures.push(why),
+                    Response::Held(member, limit) => held.push((member, limit)),
                 }
             }
             sink.flush()?;
-            if awaited.is_empty() && failures.is_empty() {
-                return Ok(());
-            } else if awaited.is_empty() {
-                return Err(Error::new(Kind::NoAnswer, failures.join("; ")));
-            } else if !alarm.sleep() {
+            if awaited.is_empty() {
+                return verdict(&root.channel, failures, &held);
+            } else if !alarm.sleep_at_most(LEDGER_POLL) {
                 let target = Target { channel: root.channel.clone(), thread: None, id: id.clone() };
                 return Err(timed_out(&root, id, &awaited, &cx.server.receipts(cx, &target)?));
             }
@@ -99,13 +98,48 @@ impl Stream for Question {
     }
 }
 
+/// Under a key, a question whose jobs have failed is asked again.
+fn ask_again(
+    cx: &Context<'_>,
+    root: &Conversation,
+    id: &MessageId,
+    awaited: &[Member],
+) -> Result<()> {
+    let responses = answers::collect(cx, root, id, &mut awaited.to_vec())?.into_iter();
+    let failed =
+        responses.filter_map(|it| if let Response::Failure(_, job) = it { job } else { None });
+    let failed: Vec<Wake> = failed.map(|job| *job).collect();
+    if !failed.is_empty() {
+        cx.home.or_report(release::retry(cx, &root.channel, &failed));
+    }
+    Ok(())
+}
+
+fn verdict(
+    channel: &ChannelName,
+    mut failures: Vec<String>,
+    held: &[(Handle, Limit)],
+) -> Result<()> {
+    let Some((_, limit)) = held.first() else {
+        return if failures.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::new(Kind::NoAnswer, failures.join("; ")))
+        };
+    };
+    let members: Vec<Handle> = held.iter().map(|(member, _)| member.clone()).collect();
+    failures.push(format!("not asked: {}, because {limit}", Handle::list(&members)));
+    Err(Error::new(Kind::NoAnswer, failures.join("; "))
+        .hint(format!("to ask them: desk channels continue {channel}")))
+}
+
 fn timed_out(
     root: &Conversation,
     id: &MessageId,
-    awaited: &[Awaited],
+    awaited: &[Member],
     receipts: &[Receipt],
 ) -> Error {
-    let describe = |Awaited { member, .. }: &Awaited| {
+    let describe = |member: &Member| {
         let why = match receipts.iter().find(|receipt| receipt.member == member.handle) {
             Some(receipt) if receipt.answer_id.is_some() => {
                 "it posted, but not in the thread".into()

@@ -3,24 +3,29 @@
 use serde::{Deserialize, Serialize};
 
 use super::addressees::Addressees;
-use super::lookup;
+use super::{held, lookup};
 use crate::fs::ids;
 use crate::ops::channel::join;
 use crate::ops::context::Context;
 use crate::ops::operation::{CallFailure, Caller, Operation};
 use crate::protocol::wire::{Conditions, Post, Posted};
-use crate::protocol::{
-    Author, Channel, ChannelName, Conversation, Handle, Line, Member, Message, MessageId, mention,
-};
-use crate::routing::ledger::Ledger;
+use crate::protocol::{Author, Channel, ChannelName, Conversation, Handle, Line, MessageId};
+use crate::routing::warnings;
 use crate::store::{Attempt, ChannelChange};
-use crate::{Error, Result, routing};
+use crate::{Error, Result};
+
+/// A turn that is interrupted may be the work of another channel.
+pub const INTERRUPTING: &str = "turns cannot be interrupted";
 
 impl Operation for Post {
     type Reply = Posted;
 
     fn channels(&self) -> Vec<&ChannelName> {
         vec![&self.channel]
+    }
+
+    fn needs_operator(&self, _: &Context<'_>) -> Result<Option<&'static str>> {
+        Ok(self.interrupt.then_some(INTERRUPTING))
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
@@ -107,7 +112,7 @@ pub fn append(cx: &Context<'_>, post: &Post) -> Result<Posted> {
     };
     let recipients = Addressees::new(cx.home, cx.parts, &channel)
         .knowing(&to.file, parent_author)
-        .of(&Ledger::default(), &to.file, &message)?;
+        .of_new(&to.file, &message)?;
 
     let mut transaction = cx.store.begin(&to.channel)?;
     if post.conditions != Conditions::default() {
@@ -126,41 +131,22 @@ pub fn append(cx: &Context<'_>, post: &Post) -> Result<Posted> {
     transaction.commit()?;
 
     let woken = recipients.iter().filter(|member| member.is_wakeable());
+    let agents = recipients.iter().filter(|member| member.is_agent()).count();
     Ok(Posted {
         wakes: woken.map(|member| member.handle.clone()).collect(),
-        warnings: warnings(&channel, &message, &recipients),
-        id,
-        file: to.file,
+        warnings: warnings::of(&channel, &message, &recipients),
+        may_be_held: channel
+            .member(&author)
+            .is_some_and(|it| held::is_likely(cx, &channel, it, agents)),
+        ..Posted::new(id, to.file)
     })
 }
 
-fn warnings(channel: &Channel, message: &Message, recipients: &[&Member]) -> Vec<String> {
-    let name = &channel.name;
-    let near_misses = routing::near_misses(channel, &message.body).into_iter();
-    let mut warnings: Vec<String> = near_misses
-        .map(|(typed, member)| {
-            format!("@{typed} is not a member of #{name}; did you mean @{member}?")
-        })
-        .collect();
-    let calls_operator = || mention::find(&message.body).iter().any(|m| m.handle.is_human());
-    if !recipients.iter().any(|m| m.is_wakeable() || !m.is_agent()) && !calls_operator() {
-        let why = |member: &&Member| {
-            format!(
-                "@{} {}",
-                member.handle,
-                if member.muted { "is muted" } else { "has no session" }
-            )
-        };
-        let reasons: Vec<String> = recipients.iter().take(5).map(why).collect();
-        warnings.push(match reasons.is_empty() {
-            true if channel.members.iter().any(|m| m.muted)
-                && channel.members.iter().all(|m| !m.is_wakeable()) =>
-            {
-                format!("this message wakes nobody: every session in #{name} is muted")
-            }
-            true => format!("this message reaches nobody: it addresses no other member of #{name}"),
-            false => format!("this message wakes nobody: {}", reasons.join(", ")),
-        });
+/// Chooses the id of a post that has none, for a caller who must know it before the post lands.
+pub fn with_id(cx: &Context<'_>, post: Post) -> Result<(MessageId, Post)> {
+    if let Some(id) = post.id.clone() {
+        return Ok((id, post));
     }
-    warnings
+    let (id, after) = (ids::message_id()?, cx.store.last_id(&post.conversation())?);
+    Ok((id.clone(), Post { id: Some(id), after, ..post }))
 }

@@ -22,6 +22,8 @@ pub struct PostFiles {
     pub text: Option<Body>,
     pub files: Vec<NewFile>,
     pub join: bool,
+    #[serde(default)]
+    pub interrupt: bool,
     #[serde(flatten)]
     pub conditions: Conditions,
     /// See [`Post::id`] and [`Post::after`].
@@ -49,6 +51,7 @@ impl PostFiles {
         Post {
             thread: self.conversation.file.parent().cloned(),
             join: self.join,
+            interrupt: self.interrupt,
             id: self.id.clone(),
             after: self.after.clone(),
             conditions: self.conditions.clone(),
@@ -94,6 +97,10 @@ impl Operation for PostFiles {
 
     fn channels(&self) -> Vec<&ChannelName> {
         vec![&self.conversation.channel]
+    }
+
+    fn needs_operator(&self, _: &Context<'_>) -> Result<Option<&'static str>> {
+        Ok(self.interrupt.then_some(post::INTERRUPTING))
     }
 
     fn run(mut self, cx: &Context<'_>) -> Result<Posted> {

@@ -10,6 +10,7 @@ use crate::ops::operation::Operation;
 use crate::protocol::ChannelName;
 use crate::protocol::marks::{Address, Reaction, ReactionKind};
 use crate::protocol::wire::Target;
+use crate::store::Ledger;
 
 /// Returns all the reactions that the message has afterwards.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,6 +45,9 @@ impl Operation for React {
                 old.address == address && old.kind == kind && old.reactor().is(&me)
             };
             cx.home.replace_mark(is_it, Some(&new).filter(|_| !self.remove))?;
+            if new.settles() && !self.remove {
+                cx.home.or_report(Ledger::open_or_empty(cx.home).dismiss(&address.id));
+            }
         }
         let mut reactions: Vec<Reaction> = cx.home.marks()?;
         reactions.retain(|reaction| reaction.address == address);

@@ -1,15 +1,18 @@
 //! Reading a channel or a thread.
 
 use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
 
 use super::criteria::{self, Criteria};
 use super::reader::{self, Wanted};
 use super::{lookup, views};
 use crate::Result;
+use crate::fs::home::Home;
 use crate::ops::context::Context;
 use crate::ops::operation::Stream;
 use crate::ops::sink::{Paged, Sink};
 use crate::protocol::marks::Reaction;
+use crate::protocol::marks::{Address, Reacted};
 use crate::protocol::queries::{After, Preface};
 use crate::protocol::{ChannelName, Conversation, Entry, Line, MessageId};
 use crate::store::{Filter, Since};
@@ -31,7 +34,7 @@ pub struct Selection {
     pub unread: bool,
     pub view: Option<Line>,
     pub follow: bool,
-    /// A person is also shown reactions, and a thread's parent.
+    /// A person is also shown a thread's parent.
     pub for_a_person: bool,
     /// Stops after one page of unread messages, since a model's tools cut longer output.
     pub paged: bool,
@@ -57,6 +60,48 @@ impl Sink for Only<'_> {
     }
 }
 
+/// Adds to each message the reactions that it had when the first one was shown.
+pub struct WithReactions<'a> {
+    home: &'a Home,
+    known: Option<HashMap<Address, Vec<Reacted>>>,
+    sink: &'a mut dyn Sink,
+}
+
+impl<'a> WithReactions<'a> {
+    pub fn new(home: &'a Home, sink: &'a mut dyn Sink) -> Self {
+        Self { home, known: None, sink }
+    }
+}
+
+impl Sink for WithReactions<'_> {
+    fn show(&mut self, entry: &Entry) -> Result<()> {
+        let known = self.known.get_or_insert_with(|| {
+            let mut known: HashMap<Address, Vec<Reacted>> = HashMap::new();
+            for reaction in self.home.or_report(self.home.marks::<Reaction>()).unwrap_or_default() {
+                let reacted = Reacted { kind: reaction.kind, author: reaction.reactor() };
+                known.entry(reaction.address).or_default().push(reacted);
+            }
+            known
+        });
+        match (!known.is_empty()).then(|| known.get(&Address::from(entry))).flatten() {
+            Some(own) => self.sink.show(&Entry { reactions: own.clone(), ..entry.clone() }),
+            None => self.sink.show(entry),
+        }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.sink.flush()
+    }
+
+    fn confirm(&mut self) -> Result<()> {
+        self.sink.confirm()
+    }
+
+    fn preface(&mut self, preface: Preface) -> Result<()> {
+        self.sink.preface(preface)
+    }
+}
+
 impl Stream for Reading {
     fn channels(&self) -> Vec<&ChannelName> {
         vec![&self.channel]
@@ -64,6 +109,7 @@ impl Stream for Reading {
 
     fn run(self, cx: &Context<'_>, sink: &mut dyn Sink) -> Result<()> {
         let Self { channel, thread, selection } = self;
+        let sink: &mut dyn Sink = &mut WithReactions::new(cx.home, sink);
         let conversation = Conversation::new(&channel, thread);
         if let Some(id) = &selection.message {
             return sink.show(&lookup::message(cx.store, &conversation, id)?);
@@ -93,7 +139,7 @@ impl Stream for Reading {
     }
 }
 
-/// Sends what comes before the messages: reactions, and a heading or a thread's parent.
+/// Sends what comes before the messages: a heading, or a thread's parent.
 fn introduce(
     cx: &Context<'_>,
     at: &Conversation,
@@ -101,11 +147,6 @@ fn introduce(
     sink: &mut dyn Sink,
 ) -> Result<()> {
     let Selection { last, since, unread, view, for_a_person, .. } = selection;
-    if *for_a_person {
-        let mut reactions: Vec<Reaction> = cx.home.or_report(cx.home.marks()).unwrap_or_default();
-        reactions.retain(|reaction| reaction.address.conversation.channel == at.channel);
-        sink.preface(Preface::Reactions(reactions))?;
-    }
     if *unread || view.is_some() || last.is_some() || since.is_some() {
         return Ok(());
     }

@@ -1,12 +1,13 @@
 //! Shows the messages that are wanted, marks unread ones as read, and follows new ones.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::ControlFlow;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use super::addressees::Addressees;
-use super::lookup;
+use super::{lookup, wait};
 use crate::ops::context::Context;
 use crate::ops::sink::Sink;
 use crate::protocol::queries::Preface;
@@ -114,19 +115,19 @@ impl Reader<'_> {
 
     fn catch_up(&mut self, only: Option<&FileName>) -> Result<()> {
         let (cx, channel, before) = (self.cx, self.channel, self.cursor.clone());
-        let mut routing = None;
-        let mut is_new = |entry: &Entry, was_waited: bool| -> Result<bool> {
+        let (whole, addressees) = (OnceCell::new(), OnceCell::new());
+        let is_new = |entry: &Entry, was_waited: bool| -> Result<bool> {
             let Some(member) = &self.member else { return Ok(true) };
             let is_own = entry.message.author.is(&member.handle);
             if is_own || !was_waited {
                 return Ok(!is_own);
             }
             // A wait has shown what addresses the member, and left the rest.
-            let (whole, ledger) = match &routing {
-                Some(known) => known,
-                None => routing.insert((cx.store.channel(channel)?, cx.home.ledger(channel)?)),
-            };
-            Ok(!Addressees::new(cx.home, cx.parts, whole).include(ledger, entry, member)?)
+            let whole =
+                whole.get_or_init(|| cx.store.channel(channel)).as_ref().map_err(Error::clone)?;
+            let addressees = addressees.get_or_init(|| Addressees::new(cx.home, cx.parts, whole));
+            Ok(!addressees.include(entry, member)?
+                || wait::was_withheld(addressees, entry, member)?)
         };
         let mut is_full = false;
         cx.store.read_after(channel, only, &mut self.cursor, &mut |entry, was_waited| {

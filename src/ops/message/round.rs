@@ -3,14 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::Kind;
+use crate::ops::admin::budgets;
 use crate::ops::channel::teams;
 use crate::ops::context::{Context, Scope};
 use crate::ops::operation::Operation;
-use crate::platform::clock;
+use crate::protocol::limits::Limit;
 use crate::protocol::turn::Permit;
-use crate::protocol::{ChannelName, Conversation, Entry, Handle, Member};
-use crate::routing::ledger::{Ledger, Place, Round, Wake};
-use crate::store::EngineFiles;
+use crate::protocol::{Channel, ChannelName, Conversation, Entry, Handle, Member, Place};
+use crate::store::ledger::{Day, Round, Wake, WakeState};
+use crate::store::{EngineFiles, Ledger};
 use crate::{Error, Result};
 
 /// Whether a post that has woken these members gets answers that its author can wait for.
@@ -72,27 +73,47 @@ impl Operation for RoundProgress {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let ledger = cx.home.ledger(&self.channel)?;
-        // A terminal that was woken in a round posts into it, and sees the rest.
-        let Some(round) = ledger.round_of(&self.opener).map(|round| round.since(&self.opener))
-        else {
+        let ledger = Ledger::open(cx.home)?;
+        let Some(round) = ledger.round_from(&self.channel, &self.opener)? else {
             return Ok(RoundState::Unknown);
         };
-        let is_posted = |place: &&Place| ledger.due_notes.iter().all(|note| note.place != **place);
         let find = |place: &Place| {
             cx.store.message(&Conversation::new(&self.channel, place.file.clone()), &place.id)
         };
-        let new = round.posts.iter().skip(self.shown).take_while(is_posted);
-        let entries: Vec<_> = new.map(find).collect::<Result<_>>()?;
+        let entries: Vec<_> =
+            round.posts.iter().skip(self.shown).map(find).collect::<Result<_>>()?;
         if !entries.is_empty() {
             return Ok(RoundState::Posted { entries });
         }
-        let is_over = !round.is_open() && (round.cut.is_none() || round.is_noted);
-        if is_over && self.shown >= round.posts.len() {
-            return verdict(&round).map(|()| RoundState::Over);
+        if !round.has_note_due && !round.wakes.iter().any(Wake::is_open) {
+            return verdict(&self.channel, &round).map(|()| RoundState::Over);
         }
         progress(cx, &self.channel, &ledger, &round)
     }
+}
+
+/// Why a job cannot start without the operator, if that is so.
+fn obstacle(
+    cx: &Context<'_>,
+    ledger: &Ledger,
+    channel: &Channel,
+    job: &Wake,
+) -> Result<Option<String>> {
+    let Some((session, _)) = job.item() else { return Ok(None) };
+    if EngineFiles::new(cx.home.clone()).pauses()?.iter().any(|pause| pause.session_id == session) {
+        return Ok(Some("paused; see desk status".into()));
+    }
+    if ledger.budget_hold(&session, channel, budgets::of_home(cx.home), Day::today())?.is_none() {
+        return Ok(None);
+    }
+    // A turn is paid for just before its job is closed, so only the engine knows what is held.
+    let queues = cx.server.presence().map(|presence| presence.queues).unwrap_or_default();
+    let own =
+        queues.iter().filter(|status| status.session_id == session && status.items.is_empty());
+    let hold = own.flat_map(|status| &status.budgets).find(|hold| hold.channel == channel.name);
+    let is_open =
+        ledger.wake_of(&channel.name, &job.question, &job.member)?.is_some_and(|it| it.is_open());
+    Ok(hold.filter(|_| is_open).map(ToString::to_string))
 }
 
 fn progress(
@@ -101,17 +122,17 @@ fn progress(
     ledger: &Ledger,
     round: &Round,
 ) -> Result<RoundState> {
-    let channel = cx.store.channel(name)?;
-    let working =
-        members(round, |wake| wake.is_open && teams::is_answering(cx.home, &wake.session, name));
-    let queued = members(round, |wake| wake.is_open && !working.contains(&wake.member));
-    if working.is_empty() && !queued.is_empty() && ledger.due_notes.is_empty() {
-        let pauses = EngineFiles::new(cx.home.clone()).pauses()?;
-        let is_paused = |wake: &Wake| pauses.iter().any(|pause| pause.session_id == wake.session);
-        let all_paused = round.wakes.iter().filter(|wake| wake.is_open).all(is_paused);
-        let hold =
-            ledger.hold(&channel.limits, clock::local_time().date()).map(|hold| hold.reason(name));
-        if let Some(why) = hold.or(all_paused.then(|| "paused; see desk engine status".into())) {
+    let is_answering = |wake: &Wake| {
+        wake.session.as_ref().is_some_and(|session| teams::is_answering(cx.home, session, name))
+    };
+    let working = members(round, |wake| wake.is_open() && is_answering(wake));
+    let queued = members(round, |wake| wake.is_open() && !working.contains(&wake.member));
+    if working.is_empty() && !round.has_note_due {
+        let channel = cx.store.channel(name)?;
+        let open = round.wakes.iter().filter(|wake| wake.is_open());
+        let reasons: Result<Option<Vec<String>>> =
+            open.map(|job| obstacle(cx, ledger, &channel, job)).collect();
+        if let Some(why) = reasons?.and_then(|mut all| all.pop()) {
             let message = format!("the work of {} is held: {why}", Handle::list(&queued));
             return Err(Error::new(Kind::NoAnswer, message));
         }
@@ -119,7 +140,10 @@ fn progress(
     // An agent's request may come from its work in another channel, which a token must not see.
     let mut permits = if matches!(cx.scope, Scope::Home) { cx.home.permits()? } else { Vec::new() };
     permits.retain(|permit| {
-        round.wakes.iter().any(|wake| wake.is_open && wake.session == permit.agent)
+        round
+            .wakes
+            .iter()
+            .any(|wake| wake.is_open() && wake.session.as_ref() == Some(&permit.agent))
     });
     Ok(RoundState::Working { working, queued, permits })
 }
@@ -132,7 +156,7 @@ fn members(round: &Round, test: impl Fn(&Wake) -> bool) -> Vec<Handle> {
     handles
 }
 
-fn verdict(round: &Round) -> Result<()> {
+fn verdict(channel: &ChannelName, round: &Round) -> Result<()> {
     let failed = members(round, |wake| wake.failure.is_some());
     if !failed.is_empty() {
         let only_timeouts =
@@ -145,12 +169,17 @@ fn verdict(round: &Round) -> Result<()> {
             error
         });
     }
-    if round.wakes.is_empty() {
-        return Err(Error::new(
-            Kind::NoAnswer,
-            "nobody was asked: the round is at its relay limit",
-        )
-        .hint("a post by the operator starts a new one"));
+    let is_asked = |wake: &Wake| !matches!(wake.state, WakeState::Held | WakeState::Dropped);
+    let has_asked = round.wakes.iter().any(is_asked);
+    // A team's round that has had its answers ends well at a relay limit.
+    let is_relay =
+        |limit: &Limit| matches!(limit, Limit::Hops(_) | Limit::Answers(_) | Limit::PerAgent(_));
+    let limit =
+        round.wakes.iter().filter_map(Wake::hold).find(|limit| !(has_asked && is_relay(limit)));
+    if let Some(limit) = limit {
+        let held = Handle::list(&members(round, |wake| wake.hold().is_some()));
+        return Err(Error::new(Kind::NoAnswer, format!("the work of {held} is held: {limit}"))
+            .hint(format!("the operator goes on with: desk channels continue {channel}")));
     }
-    Ok(())
+    if has_asked { Ok(()) } else { Err(Error::new(Kind::NoAnswer, "nobody was asked")) }
 }

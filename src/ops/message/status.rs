@@ -11,11 +11,12 @@ use crate::fs::home::Home;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ports::Parts;
+use crate::protocol::Place;
 use crate::protocol::queue::{Event, EventKind, Item, ItemState, Pending, State, Status};
 use crate::protocol::receipt::{Receipt, ReceiptState};
 use crate::protocol::wire::Target;
 use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, MessageId};
-use crate::routing::ledger::{Ledger, Place};
+use crate::store::ledger::{Wake, WakeState};
 use crate::store::{Cursor, EngineFiles, Filter, Since, Standing, Store};
 
 type Finding = (ReceiptState, Option<String>);
@@ -27,7 +28,7 @@ struct Inquiry<'a> {
     place: Place,
     statuses: &'a [Status],
     events: Vec<Event>,
-    ledger: &'a Ledger,
+    wakes: Vec<Wake>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,29 +57,44 @@ pub fn receipts(
     let store = &*parts.store;
     let entry = &lookup::message(store, at, id)?;
     let channel = store.channel(&at.channel)?;
-    let ledger = &home.ledger(&at.channel)?;
+    let addressees = Addressees::new(home, parts, &channel);
     let place = Place { file: entry.conversation.file.clone(), id: id.clone() };
     let mut events = EngineFiles::new(home.clone()).events()?;
     events.retain(|event| event.channel.as_ref() == Some(&at.channel));
-    let inquiry = Inquiry { home, store, entry, place, statuses, events, ledger };
+    let wakes = addressees.ledger().wakes_of(&at.channel, &place)?;
+    let inquiry = Inquiry { home, store, entry, place, statuses, events, wakes };
 
-    let addressed = Addressees::new(home, parts, &channel).of(
-        ledger,
-        &entry.conversation.file,
-        &entry.message,
-    )?;
+    let addressed = addressees.of(&entry.conversation.file, &entry.message)?;
     // Another host's times are in its own zone.
     let is_shared = store.disk().is_some_and(|disk| disk.is_shared(&at.channel));
     let had_joined =
         |member: &Member| is_shared || member.joined.as_str() <= entry.message.timestamp.as_str();
     let is_recipient = |member: &&Member| {
         (addressed.contains(member) && had_joined(member))
+            || inquiry.wake(member).is_some()
             || inquiry.events_of(member).any(|event| event.message_id.as_ref() == Some(id))
     };
     channel.members.iter().filter(is_recipient).map(|member| inquiry.receipt(member)).collect()
 }
 
 impl Inquiry<'_> {
+    fn wake(&self, member: &Member) -> Option<&Wake> {
+        self.wakes.iter().find(|wake| wake.member == member.handle)
+    }
+
+    /// What the ledger knows that no queue does.
+    fn withheld(&self, member: &Member) -> Option<Finding> {
+        let wake = self.wake(member)?;
+        match wake.state {
+            WakeState::Held => Some((ReceiptState::Held, wake.why_held())),
+            WakeState::Dropped => {
+                Some((ReceiptState::Unsent, Some("it was held, and then dropped".into())))
+            }
+            WakeState::Released => Some((ReceiptState::Queued, None)),
+            _ => None,
+        }
+    }
+
     fn events_of(&self, member: &Member) -> impl DoubleEndedIterator<Item = &Event> {
         let queue = member.queue_name();
         self.events.iter().filter(move |event| queue.is_some() && event.session_id == queue)
@@ -140,6 +156,7 @@ impl Inquiry<'_> {
         };
         let found = self
             .waiting(member, is_own)
+            .or_else(|| self.withheld(member))
             .or_else(|| self.ended(member, |event| event.message_id.as_ref() == Some(id)))
             .or_else(|| self.waiting(member, counts))
             .or_else(|| self.ended(member, counted));
@@ -147,7 +164,6 @@ impl Inquiry<'_> {
     }
 
     fn untraced(&self, member: &Member) -> Finding {
-        let round = self.ledger.round_of(&self.place);
         let is_newer = |event: &Event| {
             event.message_id.as_ref().is_some_and(|id| id.stamp() > self.place.id.stamp())
         };
@@ -162,8 +178,8 @@ impl Inquiry<'_> {
                 (ReceiptState::Unsent, "it has no session, and reads by itself")
             }
             Member { muted: true, .. } => (ReceiptState::Unsent, "it is muted"),
-            _ if round.is_some_and(|round| round.cut.is_some()) => {
-                (ReceiptState::Unsent, "the round reached its relay limit")
+            _ if self.wake(member).is_some_and(|wake| wake.was_asked) => {
+                return (ReceiptState::Delivered, None);
             }
             _ if self.events.iter().any(is_newer) => {
                 (ReceiptState::Unknown, "it is older than the event history")
@@ -176,10 +192,7 @@ impl Inquiry<'_> {
     /// A job's own answer, a reply in the thread, or the next post of someone who had it.
     fn answer(&self, member: &Member, has_it: bool) -> Result<Option<MessageId>> {
         let Entry { conversation, message, .. } = self.entry;
-        let wakes = self.ledger.round_of(&self.place).into_iter().flat_map(|round| &round.wakes);
-        let mut own =
-            wakes.filter(|wake| wake.question == self.place && wake.member == member.handle);
-        let job = own.find_map(|wake| wake.answer.as_ref());
+        let job = self.wake(member).and_then(|wake| wake.answer.as_ref());
         let thread = Conversation::new(&conversation.channel, FileName::Thread(message.id.clone()));
         let later = Filter { since: Some(Since::Id(message.id.clone())), last: None };
         let places = [
@@ -213,6 +226,7 @@ impl Inquiry<'_> {
             _ if answer_id.is_some() => (ReceiptState::Answered, None),
             // A job is still to be done though its text was seen beside another.
             ReceiptState::Queued | ReceiptState::Held if is_agent => delivery,
+            _ if self.withheld(member).is_some() => delivery,
             _ if is_read => (ReceiptState::Read, None),
             _ => delivery,
         };

@@ -15,7 +15,7 @@ use crate::protocol::queue::{ItemState, Status};
 use crate::protocol::wire::EngineAction;
 use crate::protocol::{Run, SessionName, Via};
 use crate::store::{RunFiles, Socket};
-use crate::terminal::hooks::{EventName, HookEvent, Listener};
+use crate::terminal::hooks::{EXPENSES, EventName, HookEvent, Listener};
 
 /// How long a turn waits, after a tool call, for a prompt that the server is sending.
 const MID_TURN_PATIENCE: Duration = Duration::from_secs(2);
@@ -76,6 +76,10 @@ impl<'a> Hook<'a> {
         match event.hook_event_name {
             EventName::PreToolUse | EventName::PermissionRequest => return Ok(event.approval()),
             _ if event.agent_id.is_some() => return Ok(None),
+            EventName::Spent => {
+                let line = event.expense.as_ref().map(|expense| format!("{}\n", json!(expense)));
+                return self.files.append(EXPENSES, &line.unwrap_or_default()).map(|()| None);
+            }
             EventName::PostToolUse => return self.join_turn(),
             _ => {}
         }

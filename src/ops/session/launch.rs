@@ -224,7 +224,7 @@ impl PendingTerminal {
             return Err(Error::failed(format!("{program} ended as it started{said}")));
         }
         Ok(match seen {
-            Some(Err(Obstacle::Held(reason))) => Some(reason),
+            Some(Err(Obstacle::Held(reason) | Obstacle::Asking(reason))) => Some(reason),
             None if is_known => Some("its program is still starting; look at its pane".into()),
             _ => None,
         })

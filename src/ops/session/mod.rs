@@ -5,3 +5,5 @@ pub mod hook;
 pub mod launch;
 pub mod register;
 pub mod run;
+pub mod sight;
+pub mod stop;

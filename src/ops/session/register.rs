@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use super::find;
 use crate::environment::Environment;
+use crate::ops::admin::engine;
+use crate::ops::channel::members;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::platform::child;
@@ -39,6 +41,7 @@ impl Operation for AddSession {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let added = runtime::new()?.block_on(add(cx.home, self))?;
+        members::bind_again(cx, &added.0)?;
         // Whatever is queued for it need not wait out a back-off. With no server, nothing waits.
         let _ = cx.server.act(cx, EngineAction::DrainReadyAll);
         Ok(added)
@@ -103,7 +106,8 @@ impl Operation for ListSessions {
     }
 }
 
-/// Its memberships and queue stay, so a session added again under the name misses nothing.
+/// Its queue goes, and its members stay with no session. A session that is added again under the name
+/// gets them back, and is told of what it has not read.
 pub struct RemoveSession(pub SessionName);
 
 impl Operation for RemoveSession {
@@ -115,6 +119,8 @@ impl Operation for RemoveSession {
         let _lock = cx.home.lock_sessions()?;
         let session = find::require(cx.home, &self.0)?;
         find::refuse_agent(session.clone())?;
+        members::unbind(cx, &session.name)?;
+        engine::forget_session(cx, &session.name)?;
         cx.home.remove_session(&session.name)?;
         Ok(session)
     }

@@ -41,6 +41,7 @@ impl Operation for RunTerminal {
         cx.server.ensure_running()?;
         let runtime = runtime::new()?;
         let pending = runtime.block_on(plan.register(cx.home, &self.pane))?;
+        members::bind_again(cx, &pending.session)?;
 
         // A new run knows nothing of its channels, nor of notices that the last one took and never used.
         for channel in members::channels_of(cx, name)? {

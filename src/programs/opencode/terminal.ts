@@ -9,7 +9,17 @@ type Phase = "idle" | "working" | "interrupted" | "dialog" | "draft" | "unknown"
 type Commands = { report: string[]; wait: string[] }
 type Finished = { code: number | null; stdout: string; stderr: string }
 type Message = { id: string; role: string; error?: { name: string } }
+type Tokens = { input: number; output: number; reasoning: number; cache: { read: number; write: number } }
+type Answer = { id: string; time: { completed?: number }; tokens?: Tokens; cost?: number }
+type Part = { type: string; messageID: string; text?: string; synthetic?: boolean }
 type Request = { id: string; permission: string; metadata: { command?: string } }
+
+type Events = {
+  "session.compacted": object
+  "permission.asked": Request
+  "message.updated": { info: Answer }
+  "message.part.updated": { part: Part }
+}
 
 type Input = {
   plainText?: string
@@ -24,7 +34,7 @@ type Api = {
   keymap: { dispatchCommand(name: string): unknown }
   ui: { dialog: { open: boolean } }
   lifecycle: { signal: AbortSignal }
-  event: { on(name: string, handler: (event: { properties: Request }) => void): unknown }
+  event: { on<N extends keyof Events>(name: N, handler: (event: { properties: Events[N] }) => void): unknown }
   client: { permission: { reply(reply: { requestID: string; reply: "once" }): Promise<unknown> } }
   state: {
     ready: boolean
@@ -100,6 +110,28 @@ async function tui(api: Api, commands: Commands): Promise<void> {
     await run(commands.report, { hook_event_name: "UserPromptSubmit", session_id: shown(), prompt })
     reported = ""
   }
+
+  let lastPrompt = ""
+  api.event.on("message.part.updated", async ({ properties: { part } }) => {
+    if (part.type !== "text" || part.synthetic || part.messageID === lastPrompt) return
+    // The interface may hear of a part before it shows the part's conversation.
+    for (let tries = 0; tries < 5 && !messages().some(({ id }) => id === part.messageID); tries++) {
+      await pause(TICK_MS / 5)
+    }
+    if (!messages().some(({ id, role }) => id === part.messageID && role === "user")) return
+    lastPrompt = part.messageID
+    await run(commands.report, { hook_event_name: "Prompted", prompt: part.text ?? "" })
+  })
+
+  api.event.on("message.updated", async ({ properties: { info } }) => {
+    if (!info.tokens || !info.time.completed) return
+    const { input, output, reasoning, cache } = info.tokens
+    const tokens = input + output + reasoning + cache.read + cache.write
+    const at = new Date(info.time.completed).toISOString()
+    // OpenCode says 0 for a model whose price it does not know.
+    const expense = { id: info.id, at, tokens, cost: info.cost || null }
+    await run(commands.report, { hook_event_name: "Spent", expense })
+  })
 
   api.event.on("session.compacted", () => run(commands.report, { hook_event_name: "PostCompact" }))
   api.event.on("permission.asked", async ({ properties: { id, permission, metadata } }) => {

@@ -4,57 +4,106 @@ use jiff::Timestamp;
 use tokio::time::timeout;
 
 use super::compose::{Composed, PromptBuilder};
+use crate::Result;
 use crate::engine::SEND_TIMEOUT;
 use crate::ports::Parts;
-use crate::protocol::SessionName;
 use crate::protocol::queue::{Outcome, Record};
 use crate::protocol::text::shell_word;
+use crate::protocol::{ChannelName, SessionName, Via};
 use crate::runtime::blocking;
+use crate::server::cancellation::Cancellation;
+use crate::server::wakings::Wakings;
 use crate::store::{Briefed, Home};
 
-pub async fn deliver(
-    home: Home,
-    parts: Parts,
-    session: SessionName,
-    records: Vec<Record>,
-) -> Outcome {
-    let transport = parts.transport.clone();
-    match timeout(SEND_TIMEOUT, transport.probe(&session)).await {
-        Ok(Ok(())) => {}
-        Ok(Err(obstacle)) => return obstacle.into(),
-        Err(_) => {
-            return Outcome::Offline(format!("no sign of it in {} s", SEND_TIMEOUT.as_secs()));
+pub struct Courier {
+    pub home: Home,
+    pub parts: Parts,
+    pub wakings: Wakings,
+    pub session: SessionName,
+}
+
+impl Courier {
+    pub async fn deliver(self, records: Vec<Record>, mut cancellation: Cancellation) -> Outcome {
+        let (transport, session) = (&self.parts.transport, &self.session);
+        // A message that has been read already is no reason to interrupt.
+        if records.iter().any(|record| record.urgent)
+            && self.compose(records.clone(), None).await.is_ok_and(|it| it.is_some())
+        {
+            // Where that is not safe, the probe says what the message waits for.
+            let _ = timeout(SEND_TIMEOUT, transport.interrupt(session)).await;
+        }
+        match timeout(SEND_TIMEOUT, transport.probe(session)).await {
+            Ok(Ok(())) => {}
+            Ok(Err(obstacle)) => return obstacle.into(),
+            Err(_) => {
+                return Outcome::Offline(format!("no sign of it in {} s", SEND_TIMEOUT.as_secs()));
+            }
+        }
+        let conversation = transport.conversation(session).await;
+        let Composed { delivery, briefed, messages } =
+            match self.compose(records, conversation.clone()).await {
+                Ok(Some(composed)) => composed,
+                Ok(None) => {
+                    let why = "already read, deleted, or no longer for this session";
+                    return Outcome::Obsolete(why.into());
+                }
+                Err(error) => return Outcome::Failed(error.one_line()),
+            };
+        if cancellation.reason().is_some() {
+            return Outcome::Busy("it was interrupted before this was sent".into());
+        }
+        self.wakings.add(session, messages);
+        let patience = transport.patience(session);
+        let outcome = tokio::select! {
+            sent = timeout(patience, transport.send(&delivery)) => sent.unwrap_or_else(|_| {
+                let (seconds, name) = (patience.as_secs(), shell_word(session.as_str()));
+                Outcome::Unknown(format!(
+                    "no answer in {seconds} s; to send it again: desk engine deliver {name}"
+                ))
+            }),
+            () = self.command_is_cancelled(&mut cancellation) => {
+                Outcome::Obsolete("the operator has interrupted its command".into())
+            }
+        };
+        if outcome == Outcome::Delivered && !briefed.is_empty() {
+            // A new conversation may get its name only with its first prompt.
+            let conversation = transport.conversation(session).await.or(conversation);
+            self.home.or_report(self.remember(briefed, conversation).await);
+        }
+        outcome
+    }
+
+    /// Only a command's send is its work. Cutting off a terminal's could leave half a prompt.
+    async fn command_is_cancelled(&self, cancellation: &mut Cancellation) {
+        cancellation.asked().await;
+        let session = self.home.session(&self.session).ok().flatten();
+        if !session.is_some_and(|session| matches!(session.via, Via::Exec { .. })) {
+            std::future::pending::<()>().await;
         }
     }
-    let conversation = transport.conversation(&session).await;
-    let composer = PromptBuilder::new(home.clone(), parts, session.clone(), conversation.clone());
-    let composed = blocking(move || composer.compose(&records, Timestamp::now())).await;
-    let Composed { delivery, briefed } = match composed {
-        Ok(Some(composed)) => composed,
-        Ok(None) => {
-            return Outcome::Obsolete(
-                "already read, deleted, or no longer for this session".into(),
-            );
-        }
-        Err(error) => return Outcome::Failed(error.one_line()),
-    };
-    let patience = transport.patience(&session);
-    let outcome = timeout(patience, transport.send(&delivery)).await.unwrap_or_else(|_| {
-        let (seconds, name) = (patience.as_secs(), shell_word(session.as_str()));
-        Outcome::Unknown(format!(
-            "no answer in {seconds} s; to send it again: desk engine deliver {name}"
-        ))
-    });
-    if outcome == Outcome::Delivered && !briefed.is_empty() {
-        // A new conversation may get its name only with its first prompt.
-        let conversation = transport.conversation(&session).await.or(conversation);
-        let (saver, mut briefings) = (home.clone(), home.briefings(&session));
+
+    async fn compose(
+        &self,
+        records: Vec<Record>,
+        conversation: Option<String>,
+    ) -> Result<Option<Composed>> {
+        let (home, parts, session) = (self.home.clone(), self.parts.clone(), self.session.clone());
+        let builder = PromptBuilder::new(home, parts, session, conversation);
+        blocking(move || builder.compose(&records, Timestamp::now())).await
+    }
+
+    async fn remember(
+        &self,
+        briefed: Vec<(ChannelName, u64)>,
+        conversation: Option<String>,
+    ) -> Result<()> {
+        let (home, session) = (self.home.clone(), self.session.clone());
+        let mut briefings = home.briefings(&session);
         for (channel, facts) in briefed {
             briefings
                 .channels
                 .insert(channel, Briefed { facts, conversation: conversation.clone() });
         }
-        home.or_report(blocking(move || saver.save_briefings(&session, &briefings)).await);
+        blocking(move || home.save_briefings(&session, &briefings)).await
     }
-    outcome
 }

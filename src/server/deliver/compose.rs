@@ -16,6 +16,8 @@ use crate::protocol::queue::{Folded, Item, Notice, Record};
 use crate::protocol::{
     Channel, ChannelName, Conversation, Handle, Member, MessageId, SessionName, text,
 };
+use crate::protocol::{Message, Place, Routing};
+use crate::store::{EngineFiles, Ledger};
 use crate::store::{Home, Standing};
 use crate::transport::Delivery;
 
@@ -25,10 +27,14 @@ const MAX_STORED_PROMPT_CHARS: usize = 32 * 1024;
 /// How many senders a headline names.
 const MAX_HEADLINE_AUTHORS: usize = 4;
 
+const MAX_QUOTES: usize = 10;
+
 pub struct Composed {
     pub delivery: Delivery,
     /// The channels that the session is up to date with afterwards, with a hash of their facts.
     pub briefed: Vec<(ChannelName, u64)>,
+    /// The messages that it wakes the session for. A count stands here as its newest.
+    pub messages: Vec<(Conversation, MessageId)>,
 }
 
 /// A hash of what a briefing says. When it changes, the member is briefed again.
@@ -65,6 +71,9 @@ pub struct PromptBuilder {
     channels: BTreeMap<ChannelName, Option<Channel>>,
     briefed: Vec<(ChannelName, u64)>,
     message_ids: Vec<MessageId>,
+    messages: Vec<(Conversation, MessageId)>,
+    /// The messages whose text goes into the prompt.
+    quoted: Vec<Message>,
 }
 
 impl PromptBuilder {
@@ -82,6 +91,8 @@ impl PromptBuilder {
             channels: BTreeMap::new(),
             briefed: Vec::new(),
             message_ids: Vec::new(),
+            messages: Vec::new(),
+            quoted: Vec::new(),
         }
     }
 
@@ -123,7 +134,7 @@ impl PromptBuilder {
             message,
             message_ids: self.message_ids,
         };
-        Ok(Some(Composed { delivery, briefed: self.briefed }))
+        Ok(Some(Composed { delivery, briefed: self.briefed, messages: self.messages }))
     }
 
     /// The notice or digest, followed by the briefing of each channel that the session has
@@ -135,6 +146,9 @@ impl PromptBuilder {
             [only @ News { count: 1, .. }] => renderer.notice(only),
             _ => renderer.digest(news),
         };
+        for message in &self.quoted {
+            prompt = renderer.with_quote(&prompt, message);
+        }
         let (briefings, conversation) =
             (self.home.briefings(&self.session), self.conversation.clone());
         for name in BTreeSet::from_iter(news.iter().map(|news| &news.conversation.channel)) {
@@ -160,7 +174,6 @@ impl PromptBuilder {
     fn ids_in(&mut self, folded: &Folded, member: &Member) -> Result<Vec<MessageId>> {
         let at = &folded.conversation;
         let Some(channel) = self.channel(&at.channel)?.cloned() else { return Ok(Vec::new()) };
-        let ledger = self.home.ledger(&at.channel)?;
         let addressees = Addressees::new(&self.home, &self.parts, &channel);
         let (mut ids, mut has_ended) = (Vec::new(), false);
         self.parts.store.unread(&at.channel, member, &mut |entry| {
@@ -171,7 +184,7 @@ impl PromptBuilder {
                 ids.clear();
             }
             has_ended = *id == folded.last_id;
-            if addressees.include(&ledger, &entry, member) == Ok(true) {
+            if addressees.include(&entry, member) == Ok(true) {
                 ids.push(id.clone());
             }
         })?;
@@ -207,10 +220,9 @@ impl PromptBuilder {
         let Some(channel) = self.channel(name)?.filter(is_member) else { return Ok(None) };
         let (briefing, mut is_awaited) = (renderer.briefing(channel, handle, &location), false);
         let member = channel.require_member(handle)?;
-        let ledger = home.ledger(name)?;
         let addressees = Addressees::new(&home, &parts, channel);
         store.unread(name, member, &mut |entry| {
-            is_awaited = is_awaited || addressees.include(&ledger, &entry, member) == Ok(true);
+            is_awaited = is_awaited || addressees.include(&entry, member) == Ok(true);
         })?;
         let facts = facts(channel, member);
         self.briefed.push((name.clone(), facts));
@@ -237,6 +249,39 @@ impl PromptBuilder {
         Ok(all)
     }
 
+    /// Whether `wait` has moved past a message because it was held, and nothing has shown it.
+    fn was_passed_over(
+        &self,
+        at: &Conversation,
+        member: &Member,
+        ids: &[MessageId],
+    ) -> Result<bool> {
+        let has_waited =
+            EngineFiles::new(self.home.clone()).wait_record(&at.channel, &member.handle);
+        let Some(id) = ids.last().filter(|_| has_waited.is_some()) else { return Ok(false) };
+        let wake = Ledger::open(&self.home)?.wake_of(
+            &at.channel,
+            &Place::new(&at.file, id),
+            &member.handle,
+        )?;
+        Ok(wake.is_some_and(|wake| wake.held_by.is_some())
+            && self.parts.store.has_unread(at, member)?)
+    }
+
+    /// A check-in and a word from the operator to this session alone come with their text.
+    fn quote(&mut self, item: &Item) -> Result<()> {
+        let Item::Message(Notice { conversation, message_id, author, .. }) = item else {
+            return Ok(());
+        };
+        let is_direct =
+            self.channel(&conversation.channel)?.is_some_and(|it| it.routing == Routing::Direct);
+        if (author.is_desk() || is_direct) && self.quoted.len() < MAX_QUOTES {
+            let found = self.parts.store.message(conversation, message_id)?;
+            self.quoted.extend(found.map(|entry| entry.message));
+        }
+        Ok(())
+    }
+
     fn unread(&mut self, item: &Item) -> Result<Option<News>> {
         let store = self.parts.store.clone();
         let (conversation, authors, mut ids) = match item {
@@ -256,7 +301,8 @@ impl PromptBuilder {
         let is_due = match (item, standing) {
             (Item::Message(Notice { prompt: Some(_), .. }), _) => true,
             (_, None) => item.weight() > 2 && store.has_unread(conversation, &member)?,
-            (_, Some(standing)) => standing == Standing::Unread,
+            (_, Some(Standing::Unread)) => true,
+            (_, Some(_)) => self.was_passed_over(conversation, &member, &ids)?,
         };
         if !is_due {
             return Ok(None);
@@ -266,6 +312,8 @@ impl PromptBuilder {
             _ => ids.clone(),
         };
         self.message_ids.extend(all_ids);
+        self.messages.extend(ids.last().map(|id| (conversation.clone(), id.clone())));
+        self.quote(item)?;
         Ok(Some(News {
             conversation: conversation.clone(),
             member: member.handle,

@@ -12,13 +12,18 @@ use crate::agents::Host;
 use crate::fleet::{Bridge, Links, Site};
 use crate::fs::home::Home;
 use crate::ops::admin::engine;
+use crate::ops::admin::queues::Detail;
+use crate::ops::message::held;
 use crate::ops::message::{post, status};
 use crate::ops::{Context, Loan, Scope, ServerLink};
 use crate::ports::Parts;
+use crate::protocol::presence::Presence;
 use crate::protocol::queue::{self, Obstacle, Status};
 use crate::protocol::receipt::Receipt;
 use crate::protocol::wire::{Conditions, EngineAction, Identity, Post, Posted, Target};
 use crate::server::loans::Loans;
+use crate::server::lookout::Lookout;
+use crate::server::mailbox::Mail;
 use crate::server::mailbox::Mailbox;
 use crate::store::Change;
 
@@ -31,6 +36,7 @@ pub struct Api {
     pub dispatcher: Mailbox,
     pub host: Host,
     pub loans: Loans,
+    pub lookout: Lookout,
     pub stop: Arc<Notify>,
     pub bridge: Bridge,
     pub links: Links,
@@ -50,7 +56,7 @@ impl Api {
     /// The engine knows only how its last attempt went, so idle sessions are looked at now.
     async fn probed_statuses(&self) -> Result<Vec<Status>> {
         let mut sessions = Vec::new();
-        for group in self.dispatcher.status().await?.chunks(PROBES_AT_ONCE) {
+        for group in self.dispatcher.status(Detail::AllItems).await?.chunks(PROBES_AT_ONCE) {
             let probes: JoinSet<_> =
                 group.iter().map(|status| probed(self.clone(), status.clone())).collect();
             sessions.extend(probes.join_all().await);
@@ -72,7 +78,7 @@ async fn probed(api: Api, status: Status) -> Status {
         },
         // A prompt that has been handed over may be waiting behind a dialog.
         queue::State::Busy => match transport.probe(name).await {
-            Err(obstacle @ Obstacle::Held(_)) => obstacle,
+            Err(obstacle @ (Obstacle::Held(_) | Obstacle::Asking(_))) => obstacle,
             _ => return status,
         },
         _ => return status,
@@ -87,13 +93,23 @@ impl ServerLink for Api {
     fn post(&self, cx: &Context<'_>, post: Post) -> Result<Posted> {
         let conversation = post.conversation();
         let port = self.bridge.port(&post.channel);
-        let mut posted = if port.is_some() && post.conditions != Conditions::default() {
-            let author = post::author(cx, &conversation, post.join)?.handle;
-            self.links.post_agreed(post, &author, |post| post::append(cx, post))?
-        } else {
-            post::append(cx, &post)?
+        let append = |post: Post| {
+            if port.is_some() && post.conditions != Conditions::default() {
+                let author = post::author(cx, &conversation, post.join)?.handle;
+                self.links.post_agreed(post, &author, |post| post::append(cx, post))
+            } else {
+                post::append(cx, &post)
+            }
         };
-        self.dispatcher.changed(Change::Conversation(conversation));
+        let mut posted = if post.interrupt {
+            let (id, post) = post::with_id(cx, post)?;
+            self.dispatcher.hasten((conversation.clone(), id), || append(post))?
+        } else {
+            let posted = append(post)?;
+            self.dispatcher.changed(Change::Conversation(conversation.clone()));
+            posted
+        };
+        held::warn(cx, &conversation, &mut posted);
         if let Some(why) = port.and_then(|port| port.trouble()) {
             posted.warnings.push(format!("other hosts get this later: {why}"));
         }
@@ -104,11 +120,23 @@ impl ServerLink for Api {
         Handle::current().block_on(self.probed_statuses())
     }
 
+    fn presence(&self) -> Result<Presence> {
+        let queues = Handle::current().block_on(self.dispatcher.status(Detail::Summary))?;
+        Ok(Presence { queues, terminals: self.lookout.sightings() })
+    }
+
     fn act(&self, cx: &Context<'_>, action: EngineAction) -> Result<Vec<Status>> {
-        match engine::act(cx.home, cx.store, &action)? {
-            Some((session, input)) => self.dispatcher.input(session, input),
-            None if matches!(action, EngineAction::RebuildEngine) => self.dispatcher.rebuild(),
-            None => self.dispatcher.nudge_all(),
+        match (engine::act(cx.home, cx.store, &action)?, action) {
+            (Some((session, _)), EngineAction::CancelWork { .. }) => {
+                self.lookout.forget(&session);
+                self.dispatcher.send(Mail::Cancel(session));
+            }
+            (Some((session, input)), _) => self.dispatcher.input(session, input),
+            (None, EngineAction::RebuildEngine) => self.dispatcher.rebuild(),
+            (None, EngineAction::DropChannel { channel }) => {
+                self.dispatcher.send(Mail::DropChannel(channel))
+            }
+            (None, _) => self.dispatcher.nudge_all(),
         }
         self.dispatcher.statuses()
     }

@@ -17,7 +17,7 @@ use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
 use crate::protocol::agent::AgentId;
 use crate::protocol::turn::Ask;
-use crate::protocol::{ChannelName, MessageId};
+use crate::protocol::{ChannelName, MessageId, SessionName};
 use crate::store::Home;
 
 const LOCK: &str = "turn.flock";
@@ -72,6 +72,20 @@ pub struct TurnLock {
     _lock: Lock,
 }
 
+impl Home {
+    /// False if no agent's tool call can be stalled.
+    pub fn may_have_stalled(&self) -> Result<bool> {
+        let Some(agents) = self.dir("agents")? else { return Ok(false) };
+        Ok(agents.names()?.iter().any(|id| agents.has(&format!("{id}/{STALLED}")) == Ok(true)))
+    }
+
+    /// `None` unless the session is a headless agent that has run.
+    pub fn activity_of(&self, session: &SessionName) -> Option<Activity> {
+        let named = self.session(session).ok()??.into_agent()?;
+        Turns::find(self, &named.agent.id).ok()??.activity().ok()
+    }
+}
+
 impl Turns {
     pub fn open(home: &Home, agent: &AgentId) -> Result<Self> {
         Ok(Self { dir: home.ensure_dir(&format!("agents/{agent}"))? })
@@ -100,6 +114,11 @@ impl Turns {
         }
         let place = self.dir.read(LOCK, 64)?.unwrap_or_default();
         Ok(Activity::Answering(String::from_utf8_lossy(&place).trim().parse().ok()))
+    }
+
+    /// When the last turn began.
+    pub fn started_at(&self) -> Option<Timestamp> {
+        self.dir.path_of(LOCK).metadata().ok()?.modified().ok()?.try_into().ok()
     }
 
     pub fn request_stop(&self) -> Result<()> {

@@ -22,7 +22,17 @@ pub struct ChannelSettings {
     pub muted: Vec<Handle>,
 }
 
-impl Versioned for ChannelSettings {}
+impl Versioned for ChannelSettings {
+    const VERSION: u32 = 2;
+
+    /// In version 1, 0 hops was the strictest limit. Now it is none, so the strictest is kept.
+    fn upgrade(mut self, version: u32) -> Self {
+        if version == 1 {
+            self.limits.max_hops = self.limits.max_hops.max(1);
+        }
+        self
+    }
+}
 
 #[derive(Debug)]
 pub struct Folder {

@@ -7,6 +7,7 @@ use super::members;
 use crate::platform::clock;
 use crate::protocol::{ChannelName, Handle, Line, Member, MemberType, Routing, preamble, time};
 use crate::store::delivery::adoption;
+use crate::store::delivery::queues::EngineFiles;
 use crate::{Error, Result};
 
 impl Disk {
@@ -18,7 +19,7 @@ impl Disk {
             return Err(Error::refused(format!("#{name} already exists"))
                 .hint(format!("to change it: desk channels set {name} --goal TEXT")));
         }
-        self.home().forget_ledger(name);
+        self.forget_records(name);
         let partial = format!(".creating-{name}");
         channels.remove(&partial)?;
         let dir = channels.ensure_dir(&partial)?;
@@ -29,6 +30,11 @@ impl Disk {
             let _ = channels.remove(&partial);
         }
         created.and_then(|()| channels.sync())
+    }
+
+    fn forget_records(&self, name: &ChannelName) {
+        self.home().forget_rounds(name);
+        self.home().or_report(EngineFiles::new(self.home().clone()).forget_waits(name, None));
     }
 
     pub fn destroy_channel(&self, name: &ChannelName) -> Result<()> {
@@ -47,7 +53,7 @@ impl Disk {
         channels.remove(&doomed)?;
         channels.rename(name.as_str(), &doomed)?;
         channels.sync()?;
-        self.home().forget_ledger(name);
+        self.forget_records(name);
         // The server may be adding a file of its own just as we empty the folder.
         channels.remove(&doomed).or_else(|_| channels.remove(&doomed))
     }

@@ -7,7 +7,8 @@ use super::members;
 use crate::Result;
 use crate::fs::ids;
 use crate::protocol::{Channel, FileName, Handle, Member, preamble};
-use crate::store::delivery::briefed;
+use crate::store::delivery::queues::EngineFiles;
+use crate::store::delivery::{briefed, rosters};
 use crate::store::log::messages;
 use crate::store::log::rewrite::{self, Splice};
 use crate::store::port::{Attempt, ChannelChange};
@@ -17,6 +18,9 @@ pub(crate) fn save(
     before: &Channel,
     ChannelChange { channel, notes, renamed }: &ChannelChange,
 ) -> Result<()> {
+    if (channel.routing, &channel.members) != (before.routing, &before.members) {
+        rosters::keep(folder, before)?;
+    }
     if channel.goal != before.goal {
         let mut root = folder.root()?;
         let (range, text) = preamble::set_goal(root.head()?, &channel.goal);
@@ -62,6 +66,7 @@ pub(crate) fn save(
     {
         members::remove(folder, handle)?;
         cursors::remove(folder, handle)?;
+        EngineFiles::new(folder.home.clone()).forget_waits(&folder.name, Some(handle))?;
         briefed::forget_briefing(folder, handle)?;
     }
     Ok(())

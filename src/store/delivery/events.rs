@@ -5,7 +5,7 @@ use std::io::{Read, Seek, SeekFrom, Write};
 use super::queues::EngineFiles;
 use crate::Result;
 use crate::fs::dir::{Dir, OpenMode};
-use crate::protocol::queue::Event;
+use crate::protocol::queue::{Event, EventKind};
 
 const EVENTS: &str = "events.jsonl";
 
@@ -59,6 +59,16 @@ impl EngineFiles {
             }
             std::thread::sleep(EVENT_POLL);
         }
+    }
+
+    /// The releases among the events, oldest first.
+    pub fn releases(&self) -> Result<Vec<Event>> {
+        let Some(dir) = self.dir()? else { return Ok(Vec::new()) };
+        let (bytes, word) =
+            (newest_events(&dir, 2 * MAX_EVENT_BYTES)?, memchr::memmem::Finder::new("released"));
+        let lines = bytes.split(|&b| b == b'\n').filter(|line| word.find(line).is_some());
+        let events = lines.filter_map(|line| serde_json::from_slice::<Event>(line).ok());
+        Ok(events.filter(|event| event.kind == EventKind::Released).collect())
     }
 
     /// Returns the events, oldest first. Lines in another format, such as Desk 0.4's, are skipped.

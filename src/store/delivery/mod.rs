@@ -1,4 +1,4 @@
-//! What the server keeps in order to deliver: sessions, queues, rounds, and what it has seen.
+//! What the server keeps in order to deliver: sessions, queues, and what it has seen.
 
 pub mod addressing;
 pub mod adoption;
@@ -7,8 +7,9 @@ pub mod briefings;
 pub mod events;
 pub mod pauses;
 pub mod queues;
-pub mod rounds;
+pub mod rosters;
 pub mod runs;
 pub mod seen;
 pub mod sessions;
 pub mod sweep;
+pub mod waits;

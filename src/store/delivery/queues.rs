@@ -1,11 +1,13 @@
-//! `channels/_engine/`: the queue of each session.
+//! The queue of each session. Notices are files in `channels/_engine/`, and jobs are in the ledger.
 
 use crate::Result;
 use crate::fs::dir::Dir;
+use crate::fs::home::Home;
 use crate::fs::json::{self, Versioned};
 use crate::protocol::SessionName;
 use crate::protocol::queue::Record;
-use crate::store::Home;
+use crate::store::ledger::Ledger;
+use std::collections::BTreeMap;
 
 pub(super) const DIR: &str = "_engine";
 const QUEUES: &str = "queue";
@@ -54,11 +56,41 @@ impl EngineFiles {
         self.dir()?.map_or(Ok(None), |dir| dir.dir(QUEUES))
     }
 
-    pub fn has_queue(&self, session: &SessionName) -> Result<bool> {
-        self.queue_dirs()?.map_or(Ok(false), |queues| queues.has(session.as_str()))
+    pub fn has_queue(&self, ledger: &Ledger, session: &SessionName) -> Result<bool> {
+        Ok(self.queue_dirs()?.map_or(Ok(false), |queues| queues.has(session.as_str()))?
+            || ledger.has_jobs(session)?)
     }
 
-    pub fn queues(&self) -> Result<Vec<StoredQueue>> {
+    pub fn queues(&self, ledger: &Ledger) -> Result<Vec<StoredQueue>> {
+        let by_name = |queue: StoredQueue| (queue.session.clone(), queue);
+        let mut queues: BTreeMap<_, _> = self.record_files()?.into_iter().map(by_name).collect();
+        for (session, record) in ledger.stored_jobs()? {
+            let empty = StoredQueue { session: session.clone(), records: Vec::new(), next_seq: 1 };
+            let queue = queues.entry(session).or_insert(empty);
+            queue.next_seq = queue.next_seq.max(record.seq + 1);
+            queue.records.push(record);
+        }
+        for queue in queues.values_mut() {
+            queue.records.sort_by_key(|record| record.seq);
+            // A crash may leave a job in both places while it is being moved.
+            queue.records.dedup();
+        }
+        Ok(queues.into_values().collect())
+    }
+
+    /// Moves the jobs that desk 0.1.0 kept as files into the ledger. Only the server calls this.
+    pub fn move_jobs(&self, ledger: &Ledger) -> Result<()> {
+        for StoredQueue { session, records, .. } in self.record_files()? {
+            let jobs: Vec<&Record> = records.iter().filter(|record| record.is_job()).collect();
+            if !jobs.is_empty() {
+                ledger.save_jobs(&session, &jobs).and_then(|()| ledger.sync())?;
+                jobs.iter().try_for_each(|job| self.remove(&session, job.seq))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn record_files(&self) -> Result<Vec<StoredQueue>> {
         let Some(queues) = self.queue_dirs()? else { return Ok(Vec::new()) };
         let load = |name: &String| {
             let session = name.parse().ok()?;
@@ -108,7 +140,12 @@ impl EngineFiles {
         dir.sync()
     }
 
-    pub fn remove(&self, session: &SessionName, seq: u64) -> Result<()> {
+    /// Removes a record of either kind.
+    pub fn discard(&self, ledger: &Ledger, session: &SessionName, seq: u64) -> Result<()> {
+        if ledger.remove_job(session, seq)? { Ok(()) } else { self.remove(session, seq) }
+    }
+
+    pub(crate) fn remove(&self, session: &SessionName, seq: u64) -> Result<()> {
         let Some(queues) = self.queue_dirs()? else { return Ok(()) };
         let Some(dir) = queues.dir(session.as_str())? else { return Ok(()) };
         pending_names(seq).iter().try_for_each(|name| dir.remove(name))

@@ -17,6 +17,7 @@ use crate::store::Home;
 
 const DIR: &str = "state/runs";
 const STATE: &str = "state.json";
+const INTERRUPTED: &str = "interrupted";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Socket {
@@ -67,6 +68,8 @@ pub struct RunState {
     pub declined: u64,
     pub reported_at: Timestamp,
     pub woken_at: Option<Timestamp>,
+    /// When a person last typed a prompt.
+    pub typed_at: Option<Timestamp>,
     /// What to show the user about the wake-up that is on its way.
     pub headline: Option<String>,
 }
@@ -122,6 +125,22 @@ impl RunFiles {
         let written =
             self.dir.open_or_create(name, OpenMode::Append)?.write_all(content.as_bytes());
         written.map_err(|cause| self.dir.error("write", name, cause))
+    }
+
+    pub fn path_of(&self, name: &str) -> PathBuf {
+        self.dir.path_of(name)
+    }
+
+    /// Notes that desk has interrupted a turn, or with `None`, that it has sent a prompt since.
+    pub fn set_interrupted(&self, at: Option<Timestamp>) -> Result<()> {
+        match at {
+            Some(at) => self.dir.write(INTERRUPTED, at.to_string().as_bytes()),
+            None => self.dir.remove(INTERRUPTED),
+        }
+    }
+
+    pub fn interrupted_at(&self) -> Option<Timestamp> {
+        self.read(INTERRUPTED)?.parse().ok()
     }
 
     /// Returns what the hooks have reported, or `None` until a hook has run.

@@ -5,8 +5,12 @@ use crate::Result;
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
 use crate::protocol::text::excerpt;
-use crate::protocol::{Channel, Line, Member, NamedAgent, Session, SessionName};
+use crate::protocol::{
+    Channel, ChannelName, Handle, Line, Member, NamedAgent, Session, SessionName,
+};
 use crate::store::Home;
+use serde::{Deserialize, Serialize};
+use std::time::SystemTime;
 
 const DIR: &str = "sessions";
 const RETIRED: &str = "deleted.json";
@@ -16,6 +20,13 @@ const ROSTER_ROLE_CHARS: usize = 200;
 impl Versioned for Session {
     const VERSION: u32 = 2;
 }
+
+#[derive(Serialize, Deserialize)]
+struct Memberships {
+    members: Vec<(ChannelName, Handle)>,
+}
+
+impl Versioned for Memberships {}
 
 fn file_name(name: &SessionName) -> String {
     format!("{name}.json")
@@ -100,6 +111,32 @@ impl Home {
     pub fn save_session(&self, session: &Session) -> Result<()> {
         let bytes = json::encode(session)?;
         self.ensure_dir(DIR)?.write(&file_name(&session.name), &bytes)
+    }
+
+    /// Notes the members that a removed session had, for a later session of that name.
+    pub fn keep_memberships(
+        &self,
+        name: &SessionName,
+        members: Vec<(ChannelName, Handle)>,
+    ) -> Result<()> {
+        json::write(&self.ensure_dir(DIR)?, &format!("{name}.removed"), &Memberships { members })
+    }
+
+    /// Hands `restore` what [`Self::keep_memberships`] has noted, and then forgets it.
+    pub fn restore_memberships(
+        &self,
+        name: &SessionName,
+        mut restore: impl FnMut(&ChannelName, &Handle),
+    ) -> Result<()> {
+        let (dir, file) = (self.ensure_dir(DIR)?, format!("{name}.removed"));
+        let Some(Memberships { members }) = json::read(self, &dir, &file)? else { return Ok(()) };
+        members.iter().for_each(|(channel, handle)| restore(channel, handle));
+        dir.remove(&file)
+    }
+
+    /// Changes when a session is added, changed or removed.
+    pub fn sessions_changed_at(&self) -> Option<SystemTime> {
+        self.path().join(DIR).metadata().ok()?.modified().ok()
     }
 
     pub fn remove_session(&self, name: &SessionName) -> Result<()> {

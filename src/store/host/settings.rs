@@ -9,6 +9,7 @@ use serde::de::{self, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::protocol::agent::{Policy, ProviderName};
+use crate::protocol::limits::{Budget, Usd};
 use crate::protocol::{text, time};
 use crate::store::Home;
 use crate::{Error, Result};
@@ -36,6 +37,9 @@ pub struct Settings {
     pub keep_warm: Duration,
     /// A shell command, run when something needs the operator.
     pub notify: Option<String>,
+    /// What all headless agents together may spend in a day. 0 means no limit.
+    budget_tokens: u64,
+    budget_usd: Usd,
 }
 
 impl Default for Settings {
@@ -48,7 +52,15 @@ impl Default for Settings {
             tool_timeout: 12 * TEN_MINUTES,
             keep_warm: TEN_MINUTES,
             notify: None,
+            budget_tokens: 0,
+            budget_usd: Usd(0),
         }
+    }
+}
+
+impl Settings {
+    pub fn budget(&self) -> Budget {
+        Budget { tokens: self.budget_tokens, usd: self.budget_usd }
     }
 }
 

@@ -1,9 +1,10 @@
 //! Tells of changes outside conversations: agents, sessions, permissions, reactions, the server.
 
-use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use std::path::PathBuf;
 
 use crate::store::port::Watch;
-use crate::store::{EngineFiles, Home};
+use crate::store::{EngineFiles, Home, ledger};
 use crate::{Error, Result};
 
 impl Home {
@@ -17,7 +18,17 @@ impl Home {
         let config = Config::default().with_event_kinds(kinds).with_follow_symlinks(false);
         let failed =
             |cause| Error::failed(format!("cannot watch {}: {cause}", self.path().display()));
-        let mut watcher = RecommendedWatcher::new(move |_| on_change(), config).map_err(failed)?;
+        let on_event = move |event: notify::Result<Event>| {
+            // Merely reading the ledger closes files that were open for writing.
+            let is_ledger = |path: &PathBuf| {
+                path.file_name()
+                    .is_some_and(|name| name.to_string_lossy().starts_with(ledger::FILE))
+            };
+            if !event.is_ok_and(|event| event.paths.iter().any(is_ledger)) {
+                on_change();
+            }
+        };
+        let mut watcher = RecommendedWatcher::new(on_event, config).map_err(failed)?;
         let engine = EngineFiles::new(self.clone()).ensure_dir()?;
         for dir in [engine, self.ensure_dir("channels")?] {
             watcher.watch(dir.path(), RecursiveMode::NonRecursive).map_err(failed)?;

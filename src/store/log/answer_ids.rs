@@ -1,5 +1,4 @@
-//! The ids that the answers to a keyed question will have. They are stored apart from the round,
-//! because a retry may come after the round's record is gone.
+//! The ids of the answers to keyed questions, as desk 0.1.0 kept them for rounds that it then forgot.
 
 use std::collections::BTreeMap;
 
@@ -20,19 +19,13 @@ struct Jobs {
 impl Versioned for Jobs {}
 
 impl Disk {
-    /// Stores and returns `answers`. If `answers` is empty, returns what an earlier call stored.
-    pub fn remember_jobs(
+    pub fn old_answer_ids(
         &self,
         channel: &ChannelName,
         question: &MessageId,
-        answers: BTreeMap<Handle, MessageId>,
     ) -> Result<BTreeMap<Handle, MessageId>> {
-        let (dir, name) = (self.open(channel)?.dir.ensure_dir(KEYS)?, format!("{question}.json"));
-        let stored: Jobs = json::read(self.home(), &dir, &name)?.unwrap_or_default();
-        if answers.is_empty() || answers == stored.answers {
-            return Ok(stored.answers);
-        }
-        let jobs = Jobs { answers };
-        json::write(&dir, &name, &jobs).map(|()| jobs.answers)
+        let Some(dir) = self.open(channel)?.dir.dir(KEYS)? else { return Ok(BTreeMap::new()) };
+        let stored: Option<Jobs> = json::read(self.home(), &dir, &format!("{question}.json"))?;
+        Ok(stored.unwrap_or_default().answers)
     }
 }

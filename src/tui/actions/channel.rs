@@ -106,7 +106,7 @@ impl MemberAction {
                     client.call(SetLead { channel: channel.clone(), handle: handle.clone() })?;
                 Ok(match routing {
                     Routing::Lead => format!("@{handle} leads #{channel}"),
-                    Routing::Everyone => format!(
+                    Routing::Everyone | Routing::Direct => format!(
                         "@{handle} comes first; to route to a lead: desk channels set {channel} --routing lead"
                     ),
                 })

@@ -324,6 +324,39 @@ impl Desk {
         })
     }
 
+    pub fn sql(&self, statements: &str) {
+        let ledger = rusqlite::Connection::open(self.home().join("state/ledger.db")).unwrap();
+        ledger.execute_batch(statements).unwrap();
+    }
+
+    /// The inbox, without the counts of unread messages.
+    #[track_caller]
+    pub fn inbox(&self) -> Vec<Value> {
+        let mut items = self.json(&["channels", "inbox"]);
+        items.retain(|item| item["kind"] != "unread");
+        items
+    }
+
+    #[track_caller]
+    pub fn wait_for_item(&self, kind: &str) -> Value {
+        wait_for(&format!("a {kind} in the inbox"), || {
+            self.inbox().into_iter().find(|item| item["kind"] == kind)
+        })
+    }
+
+    /// A line of `desk status`.
+    #[track_caller]
+    pub fn row(&self, name: &str) -> Value {
+        self.json(&["status"]).into_iter().find(|row| row["name"] == name).unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait_for_row(&self, name: &str, state: &str) -> Value {
+        wait_for(&format!("{name} to be {state}"), || {
+            Some(self.row(name)).filter(|row| row["state"] == state)
+        })
+    }
+
     /// Every file and folder in the home, with its bytes.
     pub fn snapshot(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         let (mut files, mut pending) = (BTreeMap::new(), vec![self.home()]);

@@ -94,10 +94,9 @@ pub fn mentions(bytes: &[u8]) {
     let body = String::from_utf8_lossy(bytes);
     for found in mention::find(&body) {
         assert_eq!(body[found.range.clone()], format!("@{}", found.handle));
-        assert!(
-            !body[..found.range.start].ends_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-        );
+        let before = body[..found.range.start].trim_end_matches('_');
+        assert!(!before.ends_with(|c: char| c.is_ascii_alphanumeric()));
     }
     assert!(mention::names(&format!("@first\n\n{body}"), &"first".parse().unwrap()));
-    assert_eq!(mention::find(&format!("    {}", body.replace(['\n', '\r'], "\n    "))), []);
+    assert_eq!(mention::find(&format!("    x {}", body.replace(['\n', '\r'], "\n    x "))), []);
 }

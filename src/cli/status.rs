@@ -1,0 +1,67 @@
+use clap_complete::ArgValueCandidates;
+use jiff::Timestamp;
+
+use super::complete;
+use super::invocation::Invocation;
+use super::output::{self, Mode, cell};
+use super::usage::{cost, tokens};
+use crate::Result;
+use crate::ops::{ListStatus, StatusRow};
+use crate::protocol::presence::Doing;
+use crate::protocol::{ChannelName, time};
+
+/// Show what every terminal, headless agent and script is doing, and what it has spent today
+///
+/// The states are working, idle, needs-you, paused, held and offline. This command needs no server.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Only the members of this channel
+    #[arg(add = ArgValueCandidates::new(complete::channels))]
+    channel: Option<ChannelName>,
+}
+
+/// The 256-colour code of a row's name.
+fn tint(row: &StatusRow) -> Option<u8> {
+    match row.condition.state {
+        Doing::Working => Some(35),
+        Doing::NeedsYou => Some(160),
+        Doing::Paused | Doing::Held => Some(166),
+        Doing::Idle | Doing::Offline => None,
+    }
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let rows = cx.call(ListStatus(self.channel))?;
+        if rows.is_empty() {
+            cx.out.hint_if_terminal(
+                "nobody is here yet; start an agent with desk run or ta agent create",
+            );
+        }
+        let is_terminal = cx.out.mode == Mode::Terminal;
+        let headings = ["NAME", "STATE", "FOR", "ON", "FOLDER", "TOKENS", "COST"];
+        cx.out.coloured_list(
+            &rows,
+            headings,
+            tint,
+            |StatusRow { name, condition, dir, spent, .. }| {
+                let age =
+                    condition.since.map(|at| at.duration_until(Timestamp::now()).unsigned_abs());
+                let channel = condition.channel.as_ref().map(|name| format!("#{name}"));
+                let on: Vec<String> = channel.into_iter().chain(condition.on.clone()).collect();
+                let dir = dir.as_deref().map(|dir| {
+                    if is_terminal { output::short_path(dir) } else { dir.display().to_string() }
+                });
+                [
+                    name.clone(),
+                    condition.state.to_string(),
+                    cell(age.map(time::rough)),
+                    on.join(" "),
+                    cell(dir),
+                    tokens(spent),
+                    cost(spent),
+                ]
+            },
+        )
+    }
+}

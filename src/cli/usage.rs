@@ -1,0 +1,47 @@
+use super::channels::moment;
+use super::invocation::Invocation;
+use crate::Result;
+use crate::ops::{ListUsage, Spender, UsageRow};
+use crate::protocol::queries::Moment;
+use crate::protocol::spending::Spent;
+
+/// Show the tokens and dollars that have been spent, by agent and by channel
+///
+/// A figure that a program does not report is shown as unknown, and one that is known in part as a
+/// lower bound. This command needs no server.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Only from a time (2026-12-31 14:00), or a while ago (1d) [default: all that is recorded]
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<Moment>,
+}
+
+fn figure(value: Option<impl std::fmt::Display>, is_partial: bool) -> String {
+    let at_least = if is_partial { "at least " } else { "" };
+    value.map_or("unknown".into(), |value| format!("{at_least}{value}"))
+}
+
+pub fn tokens(spent: &Spent) -> String {
+    figure(spent.tokens, spent.tokens_partial)
+}
+
+pub fn cost(spent: &Spent) -> String {
+    figure(spent.cost, spent.cost_partial)
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let rows = cx.call(ListUsage { since: self.since })?;
+        if rows.is_empty() {
+            cx.out.hint_if_terminal("there are no agents yet");
+        }
+        cx.out.list(
+            &rows,
+            ["AGENT OR CHANNEL", "TOKENS", "COST"],
+            |UsageRow { by, name, spent }| {
+                let sign = if *by == Spender::Channel { "#" } else { "" };
+                [format!("{sign}{name}"), tokens(spent), cost(spent)]
+            },
+        )
+    }
+}

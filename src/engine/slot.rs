@@ -1,0 +1,51 @@
+//! One record in a queue, and how far its sending has got.
+
+use crate::protocol::queue::{Item, ItemState, Pending, Record};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SendPhase {
+    Queued,
+    Sending,
+    /// The prompt may or may not have arrived. The string says why we cannot tell.
+    SendFailed(String),
+}
+
+#[derive(Debug)]
+pub struct Slot {
+    pub record: Record,
+    pub phase: SendPhase,
+    /// It was dropped while it was being sent, for this reason, and is not tried again.
+    pub dropped: Option<&'static str>,
+}
+
+impl Slot {
+    pub fn queued(record: Record) -> Self {
+        Self { record, phase: SendPhase::Queued, dropped: None }
+    }
+
+    pub fn is_queued(&self) -> bool {
+        self.phase == SendPhase::Queued && self.record.stuck.is_none()
+    }
+
+    pub fn is_sending(&self) -> bool {
+        self.phase == SendPhase::Sending
+    }
+
+    pub fn is_foldable(&self) -> bool {
+        self.is_queued() && !self.record.urgent && matches!(self.record.item, Item::Message(_))
+    }
+
+    pub fn state(&self) -> (ItemState, Option<String>) {
+        match (&self.phase, self.record.stuck) {
+            (_, Some(stall)) => (ItemState::Stuck, Some(stall.reason().to_owned())),
+            (SendPhase::SendFailed(reason), _) => (ItemState::SendFailed, Some(reason.clone())),
+            (SendPhase::Sending, _) => (ItemState::Sending, None),
+            (SendPhase::Queued, _) => (ItemState::Queued, None),
+        }
+    }
+
+    pub fn pending(&self) -> Pending {
+        let (state, reason) = self.state();
+        Pending { record: self.record.clone(), state, reason }
+    }
+}

@@ -1,0 +1,41 @@
+//! What the queues and the terminals are doing, at little cost.
+
+use serde::{Deserialize, Serialize};
+
+use super::queues::{self, Detail};
+use crate::Result;
+use crate::error::Kind;
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
+use crate::ops::session::sight;
+use crate::protocol::Session;
+use crate::protocol::presence::Presence;
+
+/// Asks the server what it last saw.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShowPresence {}
+
+impl Operation for ShowPresence {
+    type Reply = Presence;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        cx.server.presence()
+    }
+}
+
+/// What the server knows, with a look at each of these terminals that it has not seen.
+pub fn of(cx: &Context<'_>, sessions: &[Session]) -> Result<Presence> {
+    let mut presence = match cx.server.presence() {
+        Err(error) if error.kind == Kind::NoServer => Presence {
+            queues: queues::stored_statuses(cx.home, cx.store, Detail::Summary)?,
+            terminals: Vec::new(),
+        },
+        presence => presence?,
+    };
+    let is_unseen = |session: &&Session| {
+        session.via.is_terminal() && presence.terminals.iter().all(|it| it.session != session.name)
+    };
+    let unseen: Vec<&Session> = sessions.iter().filter(is_unseen).collect();
+    presence.terminals.extend(sight::survey(cx, &unseen));
+    Ok(presence)
+}

@@ -1,0 +1,78 @@
+//! The state of each session's queue, from a running engine or from the files.
+
+use std::collections::BTreeSet;
+
+use super::budgets;
+use crate::Result;
+use crate::engine::{Effect, Engine, Input, Now};
+use crate::protocol::SessionName;
+use crate::protocol::queue::{State, Status};
+use crate::store::{EngineFiles, Home, Ledger, Store, StoredQueue};
+
+pub const NO_SERVER: &str = "no server is running";
+
+/// Which items a status lists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    AllItems,
+    /// Only those that are being sent.
+    Summary,
+}
+
+/// Makes an engine from what is on disk. The effects remove what a crash has left behind.
+pub fn restore(home: &Home, ledger: &Ledger, now: Now) -> Result<(Engine, Vec<Effect>)> {
+    let (files, mut engine, mut effects) =
+        (EngineFiles::new(home.clone()), Engine::default(), Vec::new());
+    for StoredQueue { session, records, next_seq } in files.queues(ledger)? {
+        effects.extend(engine.handle(&session, Input::Restored { records, next_seq }, now));
+    }
+    engine.set_pauses(&files.pauses()?);
+    for event in home.or_report(files.releases()).unwrap_or_default() {
+        event.session_id.iter().for_each(|session| engine.remember_release(session, event.at));
+    }
+    Ok((engine, effects))
+}
+
+/// Every session that is registered or has something to show.
+pub fn statuses(
+    home: &Home,
+    ledger: &Ledger,
+    engine: &Engine,
+    detail: Detail,
+) -> Result<Vec<Status>> {
+    let mut names: BTreeSet<SessionName> = home.session_names()?.into_iter().collect();
+    let of_note = |name: &&SessionName| {
+        let status = engine.summary(name);
+        status.queued > 0 || status.paused || status.last_delivery_at.is_some()
+    };
+    names.extend(engine.sessions().filter(of_note).cloned());
+    let mut held = home.or_report(ledger.held_sessions()).unwrap_or_default();
+    let status = |name: &SessionName| {
+        let mut status = match detail {
+            Detail::AllItems => engine.status(name),
+            Detail::Summary => engine.summary(name),
+        };
+        if let Some((wake, count)) = held.remove(name) {
+            status.held = count;
+            if status.state == State::Ready {
+                (status.state, status.reason, status.since) = (State::Held, wake.why_held(), None);
+            }
+        }
+        status
+    };
+    Ok(names.iter().map(status).collect())
+}
+
+/// What the files say. Messages posted since the server stopped are not queued yet.
+pub fn stored_statuses(home: &Home, store: &dyn Store, detail: Detail) -> Result<Vec<Status>> {
+    let (ledger, now) = (Ledger::open_or_empty(home), Now::outside_server());
+    let (mut engine, _) = restore(home, &ledger, now)?;
+    for (session, job, hold) in budgets::check(home, store, &ledger, &engine) {
+        engine.handle(&session, Input::Budget(job.conversation.channel, hold), now);
+    }
+    let unserved = |status: Status| match status.state {
+        State::Ready => Status { state: State::Offline, reason: Some(NO_SERVER.into()), ..status },
+        _ => status,
+    };
+    Ok(statuses(home, &ledger, &engine, detail)?.into_iter().map(unserved).collect())
+}

@@ -1,0 +1,291 @@
+//! What every terminal, headless agent and script is doing.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::queues::NO_SERVER;
+use super::{presence, usage};
+use crate::Result;
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
+use crate::protocol::inbox_item::InboxItem;
+use crate::protocol::presence::{Doing, Presence, Sighting};
+use crate::protocol::queue::{Item, State, Status};
+use crate::protocol::spending::Spent;
+use crate::protocol::turn::Permit;
+use crate::protocol::{Channel, ChannelName, Handle, Session, SessionName, Via, text};
+use crate::store::ledger::{Day, Wake};
+use crate::store::{Activity, EngineFiles, Ledger, Turns};
+
+const MAX_QUOTED_CHARS: usize = 80;
+
+/// With a channel, only its members.
+pub struct ListStatus(pub Option<ChannelName>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Nature {
+    Terminal,
+    Headless,
+    Command,
+    /// A member with no session.
+    Script,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct StatusRow {
+    pub name: String,
+    pub kind: Nature,
+    #[serde(flatten)]
+    pub condition: Condition,
+    pub queued: u64,
+    pub dir: Option<PathBuf>,
+    /// What it has spent today.
+    #[serde(flatten)]
+    pub spent: Spent,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Condition {
+    pub state: Doing,
+    /// What it is working on, or why it is not working.
+    pub on: Option<String>,
+    /// The channel that this is about, if it is about one.
+    pub channel: Option<ChannelName>,
+    pub since: Option<Timestamp>,
+}
+
+impl Condition {
+    fn new(state: Doing, on: Option<String>, since: Option<Timestamp>) -> Self {
+        Self { state, on, channel: None, since }
+    }
+
+    fn held(wake: &Wake) -> Self {
+        Self {
+            channel: Some(wake.channel.clone()),
+            ..Self::new(Doing::Held, wake.why_held(), Some(wake.at))
+        }
+    }
+}
+
+struct Survey<'a> {
+    cx: &'a Context<'a>,
+    ledger: Ledger,
+    presence: Presence,
+    permits: Vec<Permit>,
+    held: Vec<(Wake, u64)>,
+}
+
+impl Operation for ListStatus {
+    type Reply = Vec<StatusRow>;
+
+    fn channels(&self) -> Vec<&ChannelName> {
+        self.0.iter().collect()
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let mut sessions = cx.home.sessions()?;
+        let channels: Vec<Channel> = match &self.0 {
+            Some(name) => {
+                let channel = cx.store.channel(name)?;
+                sessions.retain(|session| channel.member_of_session(&session.name).is_some());
+                vec![channel]
+            }
+            None => {
+                let names = cx.store.channels()?;
+                names.iter().filter_map(|name| cx.home.or_report(cx.store.channel(name))).collect()
+            }
+        };
+        let presence = presence::of(cx, &sessions)?;
+        let ledger = Ledger::open_or_empty(cx.home);
+        let (mut spent, held) =
+            (ledger.spent_by_session(Day::today().start)?, ledger.held_members()?);
+        let survey = Survey { cx, ledger, presence, permits: cx.home.permits()?, held };
+        let mut rows = Vec::new();
+        for session in &sessions {
+            let spent = spent.remove(&session.name).unwrap_or_else(|| usage::unrecorded(session));
+            rows.push(survey.session(session, spent)?);
+        }
+        rows.extend(survey.others(&channels, &sessions));
+        Ok(rows)
+    }
+}
+
+impl Survey<'_> {
+    fn queue(&self, name: &SessionName) -> Option<&Status> {
+        self.presence.queues.iter().find(|status| status.session_id == *name)
+    }
+
+    fn session(&self, session: &Session, spent: Spent) -> Result<StatusRow> {
+        let Session { name, via, dir, .. } = session;
+        let queue = self.queue(name);
+        let (kind, own) = match via {
+            Via::Acp(agent) => {
+                (Nature::Headless, self.headless(name, Turns::find(self.cx.home, &agent.id)?)?)
+            }
+            Via::Exec { .. } => (Nature::Command, self.sending(name)),
+            _ => (Nature::Terminal, self.terminal(name)?),
+        };
+        let held = self.held.iter().find(|(wake, _)| wake.session.as_ref() == Some(name));
+        let candidates = [
+            own,
+            queue.and_then(|status| of_queue(status, kind)),
+            held.map(|(wake, _)| Condition::held(wake)),
+        ];
+        let idle =
+            Condition::new(Doing::Idle, None, queue.and_then(|status| status.last_delivery_at));
+        let condition = candidates.into_iter().flatten().min_by_key(|it| it.state).unwrap_or(idle);
+        let queued = queue.map_or(0, |status| status.queued);
+        Ok(StatusRow {
+            name: name.to_string(),
+            kind,
+            condition,
+            queued,
+            dir: Some(dir.clone()),
+            spent,
+        })
+    }
+
+    /// What the server is running for a session, if anything.
+    fn sending(&self, name: &SessionName) -> Option<Condition> {
+        let status = self.queue(name)?;
+        let item = &status.items.last()?.record.item;
+        let quote = |conversation, id| {
+            let message = self.cx.store.message_at_hand(conversation, id).ok()??.message;
+            Some(format!("@{}: {}", message.author, text::excerpt(&message.body, MAX_QUOTED_CHARS)))
+        };
+        let on = match item {
+            Item::Job(job) => quote(&job.conversation, &job.message_id),
+            Item::Message(notice) => quote(&notice.conversation, &notice.message_id),
+            _ => None,
+        };
+        let since = status.since.filter(|_| status.state == State::Busy);
+        let working =
+            Condition::new(Doing::Working, on.or(Some(format!("a {}", item.kind()))), since);
+        Some(Condition { channel: item.channel().cloned(), ..working })
+    }
+
+    fn headless(&self, name: &SessionName, turns: Option<Turns>) -> Result<Option<Condition>> {
+        let Some(turns) = turns else { return Ok(self.sending(name)) };
+        let Activity::Answering(channel) = turns.activity()? else { return Ok(self.sending(name)) };
+        let (state, on) = match self.permits.iter().find(|permit| permit.agent == *name) {
+            Some(permit) => (Doing::NeedsYou, Some(InboxItem::permission(permit).text)),
+            None if channel.is_none() => (Doing::Working, Some("a direct question".into())),
+            None => (Doing::Working, self.sending(name).and_then(|job| job.on)),
+        };
+        Ok(Some(Condition { state, on, channel, since: turns.started_at() }))
+    }
+
+    fn terminal(&self, name: &SessionName) -> Result<Option<Condition>> {
+        let Some(seen) = self.presence.terminals.iter().find(|seen| seen.session == *name) else {
+            return Ok(Some(Condition::new(
+                Doing::Offline,
+                Some("it cannot be seen from here".into()),
+                None,
+            )));
+        };
+        let Sighting { doing, reason, since, typed_at, .. } = seen;
+        let mut condition = Condition::new(*doing, reason.clone(), Some(*since));
+        if *doing == Doing::Working && reason.is_none() {
+            condition.channel = self.ledger.channel_of(name, *typed_at)?;
+            let what =
+                if condition.channel.is_some() { "its messages" } else { "a prompt in its pane" };
+            condition.on = Some(what.into());
+        }
+        Ok(Some(condition))
+    }
+
+    /// The members that none of `sessions` stands for: scripts, and those whose session is not registered.
+    fn others(
+        &self,
+        channels: &[Channel],
+        sessions: &[Session],
+    ) -> impl Iterator<Item = StatusRow> {
+        let (files, mut rows) =
+            (EngineFiles::new(self.cx.home.clone()), BTreeMap::<String, StatusRow>::new());
+        for Channel { name: channel, members, .. } in channels {
+            for member in members
+                .iter()
+                .filter(|it| it.is_agent() && it.away.is_none() && it.handle != Handle::ta())
+            {
+                let is_held = |(wake, _): &&(Wake, u64)| {
+                    (&wake.channel, &wake.member) == (channel, &member.handle)
+                };
+                let offline = |why: &str| Condition::new(Doing::Offline, Some(why.into()), None);
+                let (name, kind, condition) =
+                    match (&member.session, self.held.iter().find(is_held)) {
+                        (Some(name), _) if sessions.iter().any(|session| session.name == *name) => {
+                            continue;
+                        }
+                        (Some(name), _) => (
+                            name.to_string(),
+                            Nature::Terminal,
+                            offline("its session is not registered"),
+                        ),
+                        (None, held) => {
+                            let condition = match held {
+                                Some((wake, _)) => Condition::held(wake),
+                                None if files.is_waiting(channel, &member.handle) => Condition {
+                                    channel: Some(channel.clone()),
+                                    ..Condition::new(
+                                        Doing::Idle,
+                                        Some("waiting for a message".into()),
+                                        None,
+                                    )
+                                },
+                                None => offline("it has no session, and is not waiting"),
+                            };
+                            (member.handle.to_string(), Nature::Script, condition)
+                        }
+                    };
+                // A script may be in several channels, and being there in one of them counts.
+                let rank = |state| (state == Doing::Offline, state);
+                if rows
+                    .get(&name)
+                    .is_none_or(|row| rank(condition.state) < rank(row.condition.state))
+                {
+                    let queued = member
+                        .session
+                        .as_ref()
+                        .and_then(|it| self.queue(it))
+                        .map_or(0, |it| it.queued);
+                    rows.insert(
+                        name.clone(),
+                        StatusRow {
+                            name,
+                            kind,
+                            condition,
+                            queued,
+                            dir: None,
+                            spent: Spent::default(),
+                        },
+                    );
+                }
+            }
+        }
+        rows.into_values()
+    }
+}
+
+/// What a session's queue has to say, if it is not moving.
+fn of_queue(
+    Status { state, reason, since, queued, budgets, .. }: &Status,
+    kind: Nature,
+) -> Option<Condition> {
+    let is_unserved = reason.as_deref() == Some(NO_SERVER);
+    let state = match state {
+        State::Paused => Doing::Paused,
+        State::SendFailed | State::Stuck | State::Retrying => Doing::NeedsYou,
+        // The ledger knows more of what a limit holds.
+        State::Held if since.is_some() || !budgets.is_empty() => Doing::Held,
+        // Only a command can do nothing at all without a server.
+        State::Offline if is_unserved && *queued == 0 && kind != Nature::Command => return None,
+        State::Offline => Doing::Offline,
+        _ => return None,
+    };
+    let channel = budgets.first().map(|hold| hold.channel.clone());
+    Some(Condition { state, on: reason.clone(), channel, since: *since })
+}

@@ -1,0 +1,68 @@
+//! What agents have spent, by agent and by channel.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::Result;
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
+use crate::ops::session::sight;
+use crate::platform::clock;
+use crate::protocol::queries::Moment;
+use crate::protocol::spending::Spent;
+use crate::protocol::{Session, Via};
+use crate::store::Ledger;
+
+pub struct ListUsage {
+    /// With none, all that has been recorded.
+    pub since: Option<Moment>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Spender {
+    Agent,
+    Channel,
+}
+
+/// Each expense counts once for its agent, and once more for its channel if it has one.
+#[derive(Clone, Debug, Serialize)]
+pub struct UsageRow {
+    pub by: Spender,
+    pub name: String,
+    #[serde(flatten)]
+    pub spent: Spent,
+}
+
+/// What a session has spent that has no expense on record. Only a headless agent's turns all pass us.
+pub fn unrecorded(session: &Session) -> Spent {
+    if matches!(session.via, Via::Acp(_)) { Spent::NOTHING } else { Spent::default() }
+}
+
+impl Operation for ListUsage {
+    type Reply = Vec<UsageRow>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let since = match self.since {
+            None => Timestamp::UNIX_EPOCH,
+            Some(Moment::Instant(at)) => at,
+            Some(Moment::Local(at)) => {
+                clock::instant(&at.to_string()).unwrap_or(Timestamp::UNIX_EPOCH)
+            }
+        };
+        let sessions = cx.home.sessions()?;
+        sight::survey(cx, &Vec::from_iter(sessions.iter().filter(|it| it.via.is_terminal())));
+        let ledger = Ledger::open(cx.home)?;
+        let mut agents = ledger.spent_by_session(since)?;
+        for session in &sessions {
+            agents.entry(session.name.clone()).or_insert_with(|| unrecorded(session));
+        }
+        let row = |by, name: String, spent| UsageRow { by, name, spent };
+        let agents =
+            agents.into_iter().map(|(name, spent)| row(Spender::Agent, name.to_string(), spent));
+        let channels = ledger.spent_by_channel(since)?.into_iter();
+        Ok(agents
+            .chain(channels.map(|(name, spent)| row(Spender::Channel, name.to_string(), spent)))
+            .collect())
+    }
+}

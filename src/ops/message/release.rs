@@ -1,0 +1,115 @@
+//! Continuing or dropping held hand-offs, and asking failed jobs again.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
+use crate::protocol::wire::EngineAction;
+use crate::protocol::{ChannelName, Handle, MessageId};
+use crate::store::Ledger;
+use crate::store::ledger::{Release, Wake};
+use crate::{Error, Result};
+
+/// One member, to be woken by one message.
+#[derive(Clone, Debug, Serialize)]
+pub struct HandOff {
+    pub channel: ChannelName,
+    pub member: Handle,
+    pub id: MessageId,
+}
+
+impl From<&Wake> for HandOff {
+    fn from(wake: &Wake) -> Self {
+        Self {
+            channel: wake.channel.clone(),
+            member: wake.member.clone(),
+            id: wake.question.id.clone(),
+        }
+    }
+}
+
+/// Makes the ledger's change durable, and has a running server act on it now.
+fn carry_out(cx: &Context<'_>, ledger: &Ledger) -> Result<()> {
+    ledger.sync()?;
+    // A server that is out of reach finds the change within a second, or when it starts.
+    let _ = cx.server.act(cx, EngineAction::DrainReadyAll);
+    Ok(())
+}
+
+/// Returns the hand-offs that were held.
+pub struct ReleaseHolds {
+    pub channel: ChannelName,
+    pub verdict: Release,
+}
+
+impl Operation for ReleaseHolds {
+    type Reply = Vec<HandOff>;
+
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.channel]
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let Self { channel, verdict } = self;
+        cx.store.channel(&channel)?;
+        let ledger = Ledger::open(cx.home)?;
+        let is_shared = cx.store.disk().is_some_and(|disk| disk.is_shared(&channel));
+        let held = ledger.transaction(|| {
+            let held = ledger.release(&channel, verdict, Timestamp::now())?;
+            if let Some(first) = held.first().filter(|_| is_shared) {
+                ledger.announce(verdict, first)?;
+            }
+            Ok(held)
+        })?;
+        if !held.is_empty() {
+            carry_out(cx, &ledger)?;
+        }
+        Ok(held.iter().map(HandOff::from).collect())
+    }
+}
+
+/// Asks again the failed jobs that are in the inbox.
+pub struct RetryJobs {
+    pub channel: ChannelName,
+    /// The id of a question, or of the note of its failure. With none, all of the channel's.
+    pub id: Option<MessageId>,
+}
+
+impl Operation for RetryJobs {
+    type Reply = Vec<HandOff>;
+
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.channel]
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let mut failed = Ledger::open(cx.home)?.failed_jobs(&self.channel)?;
+        if let Some(id) = &self.id {
+            failed.retain(|job| job.question.id == *id || job.answer.as_ref() == Some(id));
+            if failed.is_empty() {
+                return Err(Error::not_found(format!("#{} has no failed job {id}", self.channel))
+                    .hint("see those that it has: desk channels inbox"));
+            }
+        }
+        retry(cx, &self.channel, &failed)
+    }
+}
+
+/// Fails if no agent among those of the jobs can be asked.
+pub fn retry(cx: &Context<'_>, name: &ChannelName, failed: &[Wake]) -> Result<Vec<HandOff>> {
+    let (channel, ledger) = (cx.store.channel(name)?, Ledger::open(cx.home)?);
+    let (is_by_agent, mut retried) = (cx.identity.session_id.is_some(), Vec::new());
+    for job in failed {
+        if ledger.retry(job, &channel, is_by_agent, Timestamp::now())? {
+            retried.push(job.into());
+        }
+    }
+    match failed.first().filter(|_| retried.is_empty()) {
+        Some(Wake { member, .. }) => Err(Error::refused(format!(
+            "@{member} cannot be asked again: it is muted, has left #{name}, or is on another host"
+        ))
+        .hint("to take its failure out of the inbox: desk channels inbox --dismiss ID")),
+        None => carry_out(cx, &ledger).map(|()| retried),
+    }
+}

@@ -1,0 +1,91 @@
+//! Telling sessions something with no channel to set up. Each gets a channel of its own with the operator.
+
+use crate::error::Kind;
+use crate::ops::channel::manage::CreateChannel;
+use crate::ops::channel::members;
+use crate::ops::channel::newcomer::{Newcomer, Traits};
+use crate::ops::context::Context;
+use crate::ops::operation::Operation;
+use crate::ops::session::stop::Whom;
+use crate::protocol::wire::{Post, Posted};
+use crate::protocol::{
+    Body, Channel, ChannelName, Handle, Line, Member, Routing, SessionName, text,
+};
+use crate::{Error, Result};
+
+/// Leaves room in a channel's name for the prefix and a hash.
+const MAX_SLUG: usize = 48;
+
+pub struct Tell {
+    pub whom: Whom,
+    pub body: Body,
+    pub interrupt: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Told {
+    pub session: SessionName,
+    pub channel: ChannelName,
+    pub posted: Posted,
+}
+
+impl Operation for Tell {
+    type Reply = Vec<Told>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let mut sessions = self.whom.sessions(cx)?;
+        sessions.retain(|session| !session.name.is_assistant());
+        if sessions.is_empty() {
+            return Err(Error::not_found("there is no session to tell").hint("see desk status"));
+        }
+        let mut told = Vec::new();
+        for session in sessions.into_iter().map(|session| session.name) {
+            let channel = direct_channel(cx, &session)?;
+            let post =
+                Post { interrupt: self.interrupt, ..Post::new(channel.clone(), self.body.clone()) };
+            told.push(Told { session, channel, posted: cx.call(post)? });
+        }
+        Ok(told)
+    }
+}
+
+/// Finds or makes the channel in which only the operator and this session are.
+fn direct_channel(cx: &Context<'_>, session: &SessionName) -> Result<ChannelName> {
+    let slug = Handle::slug(session.as_str()).filter(|handle| !handle.is_reserved());
+    let handle = slug.map_or_else(|| "agent".parse(), Ok)?;
+    let stem: String = handle.as_str().replace('_', "-").chars().take(MAX_SLUG).collect();
+    let hash = text::digest(session.as_str().as_bytes()) as u32;
+    for name in [format!("dm-{stem}"), format!("dm-{stem}-{hash:08x}")] {
+        let name: ChannelName = name.parse()?;
+        let found = match cx.store.channel(&name) {
+            Err(error) if error.kind == Kind::NotFound => {
+                let goal = Line::lossy(&format!("The operator and {session} talk directly"));
+                // Another command may be making it too, and then the next look finds that.
+                let made = cx.call(CreateChannel {
+                    channel: name.clone(),
+                    goal,
+                    routing: Routing::Direct,
+                });
+                cx.store.channel(&name).map_err(|missing| made.err().unwrap_or(missing))?
+            }
+            found => found?,
+        };
+        if is_for(&found, session) {
+            let newcomer = Newcomer::Session { session: session.clone(), handle: Some(handle) };
+            if found.member_of_session(session).is_none() {
+                members::add(cx, &name, &[newcomer], &Traits::default())?;
+            }
+            return Ok(name);
+        }
+    }
+    Err(Error::refused(format!(
+        "#dm-{stem} is taken, so {session} cannot have a channel of its own"
+    ))
+    .hint("post in a channel that it is a member of"))
+}
+
+fn is_for(channel: &Channel, session: &SessionName) -> bool {
+    let is_stranger =
+        |member: &Member| member.is_agent() && member.session.as_ref() != Some(session);
+    channel.routing == Routing::Direct && !channel.members.iter().any(is_stranger)
+}

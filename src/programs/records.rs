@@ -1,0 +1,37 @@
+//! Reads the JSON Lines in which terminal programs record their conversations.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::protocol::spending::Expense;
+
+/// Visits the whole lines after `offset` that hold `word`. Returns the offset to go on from.
+pub fn scan(path: &Path, offset: u64, word: &str, mut visit: impl FnMut(&Value)) -> u64 {
+    let Ok(mut file) = File::open(path) else { return offset };
+    // A file that has shrunk has been written anew.
+    let mut offset = if file.metadata().is_ok_and(|it| it.len() < offset) { 0 } else { offset };
+    if file.seek(SeekFrom::Start(offset)).is_err() {
+        return offset;
+    }
+    let (mut reader, mut line) = (BufReader::new(file), Vec::new());
+    let finder = memchr::memmem::Finder::new(word);
+    while reader.read_until(b'\n', &mut line).is_ok() && line.ends_with(b"\n") {
+        offset += line.len() as u64;
+        if finder.find(&line).is_some()
+            && let Ok(value) = serde_json::from_slice(&line)
+        {
+            visit(&value);
+        }
+        line.clear();
+    }
+    offset
+}
+
+/// The expense in a line that has a `timestamp`. None of these records gives a cost.
+pub fn expense(line: &Value, id: &Value, tokens: u64) -> Option<Expense> {
+    let (id, at) = (id.as_str()?.to_owned(), line["timestamp"].as_str()?.parse().ok()?);
+    Some(Expense { id: Some(id), at, tokens: Some(tokens), cost: None })
+}

@@ -1,0 +1,47 @@
+//! What a session or a script is doing, in the words of `desk status`.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::SessionName;
+use super::queue::Status;
+
+/// Of several that apply to a session, the first is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Doing {
+    Paused,
+    NeedsYou,
+    Working,
+    Held,
+    Offline,
+    Idle,
+}
+
+impl fmt::Display for Doing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What a look at a terminal has shown.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sighting {
+    pub session: SessionName,
+    pub doing: Doing,
+    pub reason: Option<String>,
+    /// When it was first seen doing that.
+    pub since: Timestamp,
+    /// While it is working, when a person last typed a prompt into it.
+    pub typed_at: Option<Timestamp>,
+}
+
+/// The queues and the terminals, as they are known without a new look at any pane.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Presence {
+    /// Each status lists only the item that is being sent.
+    pub queues: Vec<Status>,
+    pub terminals: Vec<Sighting>,
+}

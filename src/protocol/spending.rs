@@ -1,0 +1,33 @@
+//! What models have cost.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::limits::Usd;
+
+/// What one turn or one call to a model took. `None` means that the program did not say.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Expense {
+    /// The program's own id for the call. A call that is reported again replaces the first report.
+    pub id: Option<String>,
+    pub at: Timestamp,
+    pub tokens: Option<u64>,
+    pub cost: Option<Usd>,
+}
+
+/// A sum of expenses. `None` means unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Spent {
+    pub tokens: Option<u64>,
+    pub cost: Option<Usd>,
+    /// Some tokens are unknown, so the count is too low.
+    pub tokens_partial: bool,
+    pub cost_partial: bool,
+}
+
+impl Spent {
+    /// What an agent has spent that is known to have had no turn.
+    pub const NOTHING: Self =
+        Self { tokens: Some(0), cost: Some(Usd(0)), tokens_partial: false, cost_partial: false };
+}

@@ -1,0 +1,85 @@
+//! The members and rules that a channel had when messages were posted that no server has routed yet.
+//!
+//! A change to the channel first saves what it replaces, for each file that has such messages.
+
+use serde::{Deserialize, Serialize};
+
+use super::seen;
+use crate::Result;
+use crate::fs::json::{self, Versioned};
+use crate::protocol::{Channel, FileName, MessageId};
+use crate::store::channel::cursors::Cursor;
+use crate::store::channel::folder::Folder;
+use crate::store::log::scanner::Bookmark;
+
+/// Oldest first, each with the last message that was posted under it.
+#[derive(Default, Serialize, Deserialize)]
+struct Rosters {
+    rosters: Vec<(Bookmark, Channel)>,
+}
+
+impl Versioned for Rosters {}
+
+fn name(file: &FileName) -> String {
+    format!("{file}.rosters")
+}
+
+fn load(folder: &Folder, file: &FileName) -> Result<Rosters> {
+    Ok(json::read(&folder.home, &seen::state_dir(folder)?, &name(file))?.unwrap_or_default())
+}
+
+/// Call this under the channel's lock, before `channel` is replaced.
+pub fn keep(folder: &Folder, channel: &Channel) -> Result<()> {
+    folder.each_file(|file, mut scanner| {
+        if !seen::has_unseen(folder, &file)? {
+            return Ok(());
+        }
+        let mut stored = load(folder, &file)?;
+        let covered = Cursor::past(stored.rosters.last().map(|(last, _)| last), &mut scanner)?;
+        // Notes wake nobody, and each change posts one.
+        let mut last = scanner.last()?;
+        while let Some(span) = &last
+            && span.start >= covered
+            && scanner.message(span)?.author.is_desk()
+        {
+            let start = span.start;
+            last = scanner.last_where(|earlier| earlier.start < start)?;
+        }
+        let Some(last) = last.filter(|span| span.start >= covered) else { return Ok(()) };
+        stored.rosters.push((last.into(), channel.clone()));
+        json::write(&seen::state_dir(folder)?, &name(&file), &stored)
+    })
+}
+
+/// Returns earlier forms of the channel, each with how many of `batch` were posted by its end.
+pub fn of_batch(
+    folder: &Folder,
+    file: &FileName,
+    batch: &[&MessageId],
+) -> Result<Vec<(usize, Channel)>> {
+    let Rosters { rosters } = load(folder, file)?;
+    let mut found = Vec::new();
+    let Some(mut scanner) = folder.read(file)?.filter(|_| !rosters.is_empty()) else {
+        return Ok(found);
+    };
+    for (last, channel) in rosters {
+        let end = Cursor::past(Some(&last), &mut scanner)?;
+        let is_earlier = |id: &&MessageId| {
+            scanner.find(id).is_ok_and(|span| span.is_some_and(|span| span.start < end))
+        };
+        found.push((batch.partition_point(is_earlier), channel));
+    }
+    Ok(found)
+}
+
+pub fn are_kept(folder: &Folder, file: &FileName) -> Result<bool> {
+    seen::state_dir(folder)?.has(&name(file))
+}
+
+/// Call this under the channel's lock.
+pub fn forget_if_routed(folder: &Folder, file: &FileName) -> Result<()> {
+    if seen::has_unseen(folder, file)? {
+        return Ok(());
+    }
+    seen::state_dir(folder)?.remove(&name(file))
+}

@@ -1,0 +1,65 @@
+//! How our types are stored in columns.
+
+use jiff::Timestamp;
+use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::protocol::Author;
+use crate::protocol::{ChannelName, FileName, Handle, MessageId, SessionName};
+
+macro_rules! text_columns {
+    ($($type:ty),*) => {$(
+        impl ToSql for $type {
+            fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
+                self.to_string().into_sql(column)
+            }
+        }
+
+        impl FromSql for $type {
+            fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+                serde_json::from_value(value.as_str()?.into()).map_err(FromSqlError::other)
+            }
+        }
+    )*};
+}
+text_columns!(Author, ChannelName, FileName, Handle, MessageId, SessionName);
+
+/// A value as JSON, except that a plain word such as an enum's name stands without quotes.
+pub struct Json<T>(pub T);
+
+impl<T: Serialize> ToSql for Json<T> {
+    fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
+        match serde_json::to_value(&self.0) {
+            Ok(Value::String(word)) => word.into_sql(column),
+            Ok(other) => other.to_string().into_sql(column),
+            Err(cause) => Err(rusqlite::Error::ToSqlConversionFailure(cause.into())),
+        }
+    }
+}
+
+impl<T: DeserializeOwned> FromSql for Json<T> {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        let parsed = match value.as_str()? {
+            json if json.starts_with(['{', '[']) => serde_json::from_str(json),
+            word => serde_json::from_value(word.into()),
+        };
+        parsed.map(Self).map_err(FromSqlError::other)
+    }
+}
+
+/// An instant, in microseconds since 1970.
+pub struct At(pub Timestamp);
+
+impl ToSql for At {
+    fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
+        self.0.as_microsecond().into_sql(column)
+    }
+}
+
+impl FromSql for At {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        Timestamp::from_microsecond(value.as_i64()?).map(Self).map_err(FromSqlError::other)
+    }
+}

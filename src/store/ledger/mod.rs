@@ -1,0 +1,29 @@
+//! `state/ledger.db`: the server's account of rounds, jobs and spending, in SQLite.
+//!
+//! It is outside `channels/`, so that a sandboxed agent cannot reset its limits. It holds no clock,
+//! so callers pass the time in.
+
+mod alerts;
+mod causes;
+mod check_ins;
+mod columns;
+mod database;
+mod enter;
+mod holds;
+mod import;
+mod jobs;
+mod notes;
+mod rounds;
+mod spending;
+mod wakes;
+
+pub use alerts::Alert;
+pub use causes::{Prompts, Waking};
+pub use database::{FILE, Ledger};
+pub use enter::{Arrival, Recipient, Relay};
+pub use holds::Release;
+pub use jobs::JobReport;
+pub use notes::DueNote;
+pub use rounds::Round;
+pub use spending::Day;
+pub use wakes::{Wake, WakeState};

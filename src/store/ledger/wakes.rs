@@ -1,0 +1,149 @@
+//! One member, woken by one message.
+
+use jiff::Timestamp;
+use rusqlite::{Params, Row, params};
+use serde::{Deserialize, Serialize};
+
+use super::columns::{At, Json};
+use super::database::Ledger;
+use crate::Result;
+use crate::error::Kind;
+use crate::protocol::limits::Limit;
+use crate::protocol::queue::{Item, Job, Notice};
+use crate::protocol::{Author, ChannelName, Conversation, Handle, MessageId, Place, SessionName};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WakeState {
+    /// A limit holds it for a person.
+    Held,
+    /// It has been continued or retried, and the server has yet to queue it.
+    Released,
+    /// It is a job that is waiting or running.
+    Queued,
+    /// It is no job, so the ledger follows it no further.
+    Sent,
+    /// It is a job that has left its queue.
+    Closed,
+    /// It was held, and a person has dropped it.
+    Dropped,
+    /// It is a job that failed, and another has taken its place.
+    Retried,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wake {
+    pub id: i64,
+    pub round: i64,
+    pub channel: ChannelName,
+    pub question: Place,
+    pub member: Handle,
+    /// `None` for a script that waits.
+    pub session: Option<SessionName>,
+    pub asker: Author,
+    /// For a job, the id that its answer will have.
+    pub answer: Option<MessageId>,
+    pub at: Timestamp,
+    pub state: WakeState,
+    /// The session is on another host.
+    pub is_away: bool,
+    /// The limit that holds it, or once held it.
+    pub held_by: Option<Limit>,
+    /// The agent has had its turn. A job that closes without one was dropped.
+    pub was_asked: bool,
+    pub failure: Option<Kind>,
+    /// The post that is the answer, if the agent made that itself during its turn.
+    pub own_answer: Option<Place>,
+}
+
+const SELECT: &str = "SELECT w.id, w.round, w.channel, p.file, p.message, member, session, asker,
+    answer, at, state, is_away, held_by, was_asked, failure, own_answer
+    FROM wakes w JOIN posts p ON p.id = w.post";
+
+impl TryFrom<&Row<'_>> for Wake {
+    type Error = rusqlite::Error;
+
+    fn try_from(row: &Row<'_>) -> rusqlite::Result<Self> {
+        Ok(Self {
+            id: row.get(0)?,
+            round: row.get(1)?,
+            channel: row.get(2)?,
+            question: Place { file: row.get(3)?, id: row.get(4)? },
+            member: row.get(5)?,
+            session: row.get(6)?,
+            asker: row.get(7)?,
+            answer: row.get(8)?,
+            at: row.get::<_, At>(9)?.0,
+            state: row.get::<_, Json<_>>(10)?.0,
+            is_away: row.get(11)?,
+            held_by: row.get::<_, Option<Json<_>>>(12)?.map(|json| json.0),
+            was_asked: row.get(13)?,
+            failure: row.get::<_, Option<Json<_>>>(14)?.map(|json| json.0),
+            own_answer: row.get::<_, Option<Json<_>>>(15)?.map(|json| json.0),
+        })
+    }
+}
+
+impl Wake {
+    /// Whether it is a job that is still to be done.
+    pub fn is_open(&self) -> bool {
+        self.answer.is_some() && matches!(self.state, WakeState::Queued | WakeState::Released)
+    }
+
+    /// The limit that holds it now.
+    pub fn hold(&self) -> Option<Limit> {
+        self.held_by.filter(|_| self.state == WakeState::Held)
+    }
+
+    /// Says why it is held, and what to do about that.
+    pub fn why_held(&self) -> Option<String> {
+        Some(format!("{}; go on with: desk channels continue {}", self.hold()?, self.channel))
+    }
+
+    /// The queue of this host that it goes into, and its item there.
+    pub fn item(&self) -> Option<(SessionName, Item)> {
+        let session = self.session.clone().filter(|_| !self.is_away)?;
+        let conversation = Conversation::new(&self.channel, self.question.file.clone());
+        let (message_id, author) = (self.question.id.clone(), self.asker.clone());
+        let item = match self.answer.clone() {
+            Some(answer_id) => Item::Job(Job { conversation, message_id, answer_id }),
+            None => Item::Message(Notice { conversation, message_id, author, prompt: None }),
+        };
+        Some((session, item))
+    }
+}
+
+impl Ledger {
+    /// `condition` is what follows `WHERE`. In it, `w` is the wake and `p` its post.
+    pub(super) fn wakes_where(&self, condition: &str, values: impl Params) -> Result<Vec<Wake>> {
+        self.rows(&format!("{SELECT} WHERE {condition}"), values)
+    }
+
+    /// The wake-ups that one message has made, or would have made but for a limit.
+    pub fn wakes_of(&self, channel: &ChannelName, Place { file, id }: &Place) -> Result<Vec<Wake>> {
+        self.wakes_where(
+            "p.channel = ? AND p.message = ? AND p.file = ? AND state != 'retried' ORDER BY w.id",
+            params![channel, id, file],
+        )
+    }
+
+    pub fn wake_of(
+        &self,
+        channel: &ChannelName,
+        place: &Place,
+        member: &Handle,
+    ) -> Result<Option<Wake>> {
+        Ok(self.wakes_of(channel, place)?.into_iter().find(|wake| wake.member == *member))
+    }
+
+    /// Returns the job whose answer, or note of failure, is at `place`.
+    pub fn answered_by(&self, channel: &ChannelName, place: &Place) -> Result<Option<Wake>> {
+        let mut jobs = self.wakes_where("answer = ?", [&place.id])?;
+        jobs.retain(|job| job.channel == *channel && job.question.file == place.file);
+        Ok(jobs.pop())
+    }
+
+    pub(super) fn set_state(&self, wake: &Wake, state: WakeState) -> Result<()> {
+        self.run("UPDATE wakes SET state = ? WHERE id = ?", params![Json(state), wake.id]).map(drop)
+    }
+}

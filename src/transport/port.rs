@@ -1,0 +1,63 @@
+//! The transport port.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+use crate::engine::SEND_TIMEOUT;
+use crate::error::Result;
+use crate::protocol::queue::{Delivery, Obstacle, Outcome, State};
+use crate::protocol::spending::Expense;
+use crate::protocol::{Session, SessionName};
+
+/// The delivery port. Implement it with `#[desk::async_trait]`.
+#[async_trait]
+pub trait Transport: Send + Sync {
+    /// Checks whether the session can take a delivery, without sending anything.
+    async fn probe(&self, _: &SessionName) -> Result<(), Obstacle> {
+        Ok(())
+    }
+
+    /// What the session seems to be doing. This is only displayed, and never delays a delivery.
+    async fn activity(&self, _: &SessionName) -> State {
+        State::Ready
+    }
+
+    /// A name for the session's conversation. When it changes, the session is briefed again.
+    async fn conversation(&self, _: &SessionName) -> Option<String> {
+        None
+    }
+
+    /// The second in which each terminal last had output. One that is left out is looked at anyway.
+    async fn last_output(&self, _: &[Session]) -> HashMap<SessionName, i64> {
+        HashMap::new()
+    }
+
+    /// When a person last gave the session a prompt. Its next post then starts a round.
+    async fn typed_at(&self, _: &SessionName) -> Option<Timestamp> {
+        None
+    }
+
+    /// The session's new model calls. `read` is kept between calls, and says how far each of its
+    /// records has been read.
+    async fn expenses(&self, _: &SessionName, _read: &mut BTreeMap<PathBuf, u64>) -> Vec<Expense> {
+        Vec::new()
+    }
+
+    /// Interrupts the session's turn, if that is safe. Returns false if none was under way.
+    async fn interrupt(&self, _: &SessionName) -> Result<bool, Obstacle> {
+        Ok(false)
+    }
+
+    /// How long a send may take.
+    fn patience(&self, _: &SessionName) -> Duration {
+        SEND_TIMEOUT
+    }
+
+    /// Sends a delivery. The future is dropped if it takes too long, and must then leave nothing
+    /// running.
+    async fn send(&self, delivery: &Delivery) -> Outcome;
+}
