@@ -212,7 +212,10 @@ fn a_token_may_run_every_command_of_a_member_and_no_other() {
             ("CatchUp", _) => {
                 host.ok(&["channels", "post", "secret", "a secret"]);
                 let caught_up = runner.ok(&["channels", "read", "--all", "--since", "1h"]);
-                assert!(caught_up.contains("hello") && !caught_up.contains("secret"), "{caught_up}");
+                assert!(
+                    caught_up.contains("hello") && !caught_up.contains("secret"),
+                    "{caught_up}"
+                );
                 continue;
             }
             ("Upload", _) => ("POST", "/api/channels/secret/files/x".into()),

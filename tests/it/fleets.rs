@@ -246,6 +246,20 @@ fn a_round_crosses_hosts_and_ends() {
     let (code, posts) = a.round(&["start"]);
     assert_eq!((code, posts.len()), (0, 5), "{posts:#?}");
     assert_has(&posts[4], "relay limit of 3 hops");
+    // Either host lists the hold, and either may deal with it.
+    let holds = |host: &Desk| host.inbox().iter().filter(|item| item["kind"] == "hold").count();
+    let turns = || a.agent_prompts().len() + b.agent_prompts().len();
+    for (host, limits) in [(&a, 2), (&b, 3)] {
+        wait_until("the hold", || holds(&a) == 1 && holds(&b) == 1);
+        let before = turns();
+        host.ok(&["channels", "continue", "ops"]);
+        wait_until("the next limit", || {
+            [&a, &b].map(|it| it.history().concat().matches("relay limit").count()) == [limits; 2]
+        });
+        assert_eq!(turns(), before + 4);
+    }
+    a.ok(&["channels", "continue", "ops", "--drop"]);
+    wait_until("the drop", || holds(&a) + holds(&b) == 0);
 
     b.ok(&["engine", "pause", "worker"]);
     let waiting = a.background(crate::support::TA, &["channel", "post", "ops", "@worker never"]);
@@ -256,7 +270,7 @@ fn a_round_crosses_hosts_and_ends() {
     broker.revive();
     servers.push(restart(&b));
     waiting.finish().fails(6, "@worker");
-    assert_eq!(b.ok(&["channels", "read", "ops"]).matches("relay limit").count(), 1);
+    assert_eq!(b.ok(&["channels", "read", "ops"]).matches("relay limit").count(), 3);
 }
 
 #[test]

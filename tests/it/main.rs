@@ -37,6 +37,7 @@ mod properties;
 mod reading;
 mod real_agents;
 mod real_safeguards;
+mod real_steering;
 mod real_terminals;
 mod recovery;
 mod released_homes;

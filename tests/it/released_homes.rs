@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::support::scripted::{self, lines};
-use crate::support::{Desk, assert_has, read};
+use crate::support::{Desk, assert_has, read, wait_until};
 
 /// The user's folder and the broker's address when the home was recorded.
 const RECORDED_ROOT: &str = "/tmp/recorded-home";
@@ -100,12 +100,64 @@ fn everything_in_a_released_home_can_be_read() {
     assert!(desk.snapshot().keys().all(|path| !path.to_string_lossy().contains("damaged")));
 }
 
+/// Changes a file as the release would have, had it been used otherwise.
+fn amend(path: PathBuf, change: impl FnOnce(&mut Value)) {
+    let mut value: Value = serde_json::from_str(&read(&path)).unwrap();
+    change(&mut value);
+    fs::write(path, value.to_string()).unwrap();
+}
+
+#[test]
+fn a_released_homes_hold_and_spending_carry_over() {
+    let desk = restore(RECORDED_BROKER);
+    fs::remove_dir_all(desk.home().join("state/fleet")).unwrap();
+    let today = desk.shell("date +%F").ok().trim().to_owned();
+    amend(desk.home().join("state/rounds/site.json"), |rounds| {
+        (rounds["loopedAt"], rounds["spent"]) = (json!(30), json!([today, 110]));
+    });
+    let answers = || desk.ok(&["channels", "read", "site"]).matches("\nfinished").count();
+    desk.drain();
+    desk.drain();
+    let holds = Vec::from_iter(desk.inbox().into_iter().filter(|item| item["kind"] == "hold"));
+    assert_eq!((answers(), holds.len()), (0, 3));
+    assert!(!desk.home().join("state/rounds/site.json").exists());
+    let usage = desk.json(&["usage"]);
+    assert_eq!(usage.iter().find(|row| row["name"] == "site").unwrap()["tokens"], 110);
+
+    desk.ok(&["channels", "continue", "site"]);
+    wait_until("the held jobs", || answers() == 3);
+}
+
+#[test]
+fn a_released_limit_of_no_hops_does_not_become_no_limit() {
+    let desk = restore(RECORDED_BROKER);
+    fs::remove_dir_all(desk.home().join("state/fleet")).unwrap();
+    amend(desk.file("site/_channel.json"), |channel| channel["limits"]["maxHops"] = json!(0));
+    assert_eq!(desk.json(&["channels", "list"])[1]["maxHops"], 1);
+    desk.ok(&["channels", "set", "site", "--max-hops", "0"]);
+    assert_eq!(desk.json(&["channels", "list"])[1]["maxHops"], 0);
+}
+
+#[test]
+fn the_answer_to_a_key_whose_round_the_release_forgot_is_found() {
+    let desk = Desk::with_team(&["a"], json!([]));
+    let ask = || desk.json(&["channels", "ask", "ops", "--key", "k", "@a once"]).remove(0);
+    let server = desk.serve();
+    let answer = ask();
+    server.stop();
+    desk.sql("DELETE FROM wakes; DELETE FROM posts");
+    let question = field(&desk.json(&["channels", "search", "once"]), "id").pop().unwrap();
+    let kept = json!({"version": 1, "answers": {"a": answer["id"]}});
+    desk.write(desk.file(&format!("ops/_keys/{question}.json")), kept.to_string());
+    let _server = desk.serve();
+    assert_eq!((ask(), desk.agent_prompts().len()), (answer, 1));
+}
+
 #[test]
 #[cfg(feature = "nats")]
 #[ignore = "needs nats-server"]
 fn a_server_carries_on_the_work_in_a_released_home() {
     use crate::fleets::restart;
-    use crate::support::wait_until;
 
     let broker = crate::support::nats::Broker::start(&[]);
     let desk = restore(&broker.url());
