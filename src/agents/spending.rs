@@ -47,6 +47,9 @@ impl Bill<'_> {
         let expense = Expense { id: None, at: Timestamp::now(), tokens, cost };
         ledger.transaction(|| {
             ledger.spend(self.agent, self.channel, &expense, Some(self.charge()))?;
+            if self.result.ending == Ending::Answered {
+                ledger.note_pricing(self.agent, &expense)?;
+            }
             if usage.partial && tokens.is_some() {
                 // This stands for the calls that were left out, and marks every sum as too low.
                 let rest = Expense { tokens: None, cost: cost.map(|_| Usd(0)), ..expense };

@@ -12,26 +12,24 @@ pub struct Tally {
     /// How many relays lie between the round's first message and this hand-off.
     pub hop: u32,
     pub wake_ups: u32,
-    /// How often the round has woken this hand-off's recipient.
+    /// How many relays the round has made in this channel, and how many of them to this recipient.
+    pub answers: u32,
     pub own: u32,
     /// The hand-off is made by the round's first message, which cannot be part of a loop.
     pub is_opening: bool,
+    /// The hand-off is no relay: a supervisor is woken only to look on.
+    pub is_supervision: bool,
 }
 
 impl Tally {
-    /// Whether [`Self::own`] matters in a channel.
-    pub fn counts_own(channel: &Channel) -> bool {
-        channel.routing == Routing::Lead && channel.limits.max_per_agent > 0
-    }
-
-    pub fn limit(self, channel @ Channel { routing, limits, .. }: &Channel) -> Option<Limit> {
+    pub fn limit(self, Channel { routing, limits, .. }: &Channel) -> Option<Limit> {
         let is_reached = |count: u32, limit: u32| limit > 0 && count >= limit;
-        let is_team = *routing == Routing::Lead;
+        let is_team = *routing == Routing::Lead && !self.is_supervision;
         if is_team && is_reached(self.hop.saturating_sub(1), limits.max_hops) {
             Some(Limit::Hops(limits.max_hops))
-        } else if is_team && is_reached(self.wake_ups, limits.max_answers) {
+        } else if is_team && is_reached(self.answers, limits.max_answers) {
             Some(Limit::Answers(limits.max_answers))
-        } else if Self::counts_own(channel) && is_reached(self.own, limits.max_per_agent) {
+        } else if is_team && is_reached(self.own, limits.max_per_agent) {
             Some(Limit::PerAgent(limits.max_per_agent))
         } else if !self.is_opening && is_reached(self.wake_ups, limits.loop_limit) {
             Some(Limit::Loop(limits.loop_limit))
@@ -46,7 +44,7 @@ impl Tally {
 pub struct Charges {
     pub tokens: u64,
     pub cost: Usd,
-    /// The agent that is about to work has had a turn whose cost is unknown.
+    /// The agent that is about to work has reported no cost for its last turn.
     pub is_unpriced: bool,
 }
 

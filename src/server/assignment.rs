@@ -109,8 +109,10 @@ pub fn prepare(
     };
     let is_retry = Turns::open(home, &named.agent.id)?.was_cut_off(answer_id);
     // The search passes every later message, so it is left to jobs whose answer intake may have missed.
-    let is_in_doubt = is_retry || ledger.wake_of_job(job)?.is_none();
-    if ledger.has_post(&channel.name, &Place::new(&conversation.file, answer_id))?
+    let wake = ledger.wake_of_job(job)?;
+    let is_in_doubt = is_retry || wake.is_none();
+    if wake.is_some_and(|wake| wake.was_asked)
+        || ledger.has_post(&channel.name, &Place::new(&conversation.file, answer_id))?
         || (is_in_doubt && store.has_after(conversation, answer_id, Some(message_id))?)
     {
         return Ok(None);

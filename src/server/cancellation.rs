@@ -2,19 +2,21 @@
 
 use tokio::sync::watch;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use crate::protocol::ChannelName;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cancel {
     /// The operator has stopped the session.
     Stopped,
-    /// An urgent message is waiting.
-    Superseded,
+    /// An urgent message is waiting, in this channel.
+    Superseded(ChannelName),
 }
 
 pub struct Cancellation(pub watch::Receiver<Option<Cancel>>);
 
 impl Cancellation {
     pub fn reason(&self) -> Option<Cancel> {
-        *self.0.borrow()
+        self.0.borrow().clone()
     }
 
     /// Completes once the work is to end, and never otherwise.

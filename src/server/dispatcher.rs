@@ -182,6 +182,8 @@ impl Dispatcher {
             .store
             .watch(None, Box::new(move |change| hints.changed(change)));
         self.effects.load(&self.ledger)?;
+        // A check-in's job must find its note, which a crash may have left unposted.
+        self.home.or_report(self.rounds.post_notes(&self.ledger));
         self.sweep_if_due();
         self.take_in();
         self.rounds.reconcile(&self.ledger, &mut self.effects)?;
@@ -316,7 +318,7 @@ impl Dispatcher {
             for (session, _) in wakes.iter().filter_map(Wake::item) {
                 self.effects.input(&session, Input::Hasten(conversation.clone(), id.clone()));
                 if self.effects.engine.is_in_the_way(&session) {
-                    self.effects.cancel(&session, Cancel::Superseded);
+                    self.effects.cancel(&session, Cancel::Superseded(conversation.channel.clone()));
                 }
             }
         }

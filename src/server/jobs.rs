@@ -108,11 +108,17 @@ impl Worker {
         if host.is_closing() && result.ending != Ending::Answered {
             return Ok(Outcome::Held("the server stopped during the turn".into()));
         }
+        // Work for another channel is still wanted, so its failure goes to the inbox.
+        let superseded = Cancel::Superseded(report.job.conversation.channel.clone());
         report.is_superseded =
-            cancellation.reason() == Some(Cancel::Superseded) && result.ending == Ending::Cancelled;
+            cancellation.reason() == Some(superseded) && result.ending == Ending::Cancelled;
         blocking(move || {
             let Scribe { home, parts, job, member, dispatcher, .. } = &scribe;
             (report.failure, report.own_answer) = scribe.conclude(&result)?;
+            if report.own_answer.is_some() || result.is_no_reply() {
+                // No post under the job's id shows that it is done, should the server be killed now.
+                home.or_report(Ledger::open(home).and_then(|ledger| ledger.report(&report)));
+            }
             dispatcher.report(report);
             home.or_report(turns.end_job(&job.answer_id));
             if result.stop_reason.is_some() || !result.answer.is_empty() {

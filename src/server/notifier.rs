@@ -59,7 +59,7 @@ impl Notifier {
             }
         });
         let lasting = needs::lasting(&self.home, store, ledger, &presence)?;
-        self.needs.extend(ledger.take_news(lasting, self.started.elapsed() > SETTLING)?);
+        self.needs.extend(ledger.take_news(lasting, is_last || self.started.elapsed() > SETTLING)?);
         Ok(())
     }
 

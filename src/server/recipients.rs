@@ -1,7 +1,7 @@
 //! Whom each message of one batch would wake, and what has prompted its author.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
@@ -18,7 +18,7 @@ use crate::protocol::{
     Author, Channel, Conversation, Handle, HostName, Member, Message, SessionName, Via,
 };
 use crate::store::ledger::{Prompts, Recipient};
-use crate::store::{EngineFiles, Home, Ledger, WaitRecord};
+use crate::store::{EngineFiles, Home, Ledger};
 
 /// A message that is this much older than a membership was not written for it, in any time zone.
 const OLD: SignedDuration = SignedDuration::from_hours(48);
@@ -44,7 +44,6 @@ pub struct Recipients<'a> {
     conversation: &'a Conversation,
     news: &'a [(&'a Message, Origin)],
     sleepers: HashMap<&'a Handle, Sleeper>,
-    waits: HashMap<&'a Handle, WaitRecord>,
     /// Earlier forms of the channel, each with how many of the messages were posted by its end.
     rosters: Vec<(usize, Channel)>,
     addressees: Addressees<'a>,
@@ -81,19 +80,18 @@ impl<'a> Recipients<'a> {
         conversation: &'a Conversation,
         news: &'a [(&'a Message, Origin)],
     ) -> Result<Self> {
-        let (mut sleepers, mut waits) = (HashMap::new(), HashMap::new());
+        let mut sleepers = HashMap::new();
         let files = EngineFiles::new(home.clone());
         for member in channel.members.iter().filter(|member| member.is_agent()) {
-            let wait = files.wait_record(&channel.name, &member.handle);
+            let waits = || files.wait_record(&channel.name, &member.handle).is_some();
             let sleeper = match (&member.session, &member.away) {
                 (Some(session), _) => sleeper_of(home, session)?,
                 (None, Some(away)) if away.headless => Sleeper::Headless,
                 (None, Some(_)) => Sleeper::Command,
-                (None, None) if wait.is_some() => Sleeper::Script,
+                (None, None) if waits() => Sleeper::Script,
                 (None, None) => continue,
             };
             sleepers.insert(&member.handle, sleeper);
-            waits.extend(wait.map(|wait| (&member.handle, wait)));
         }
         let ids: Vec<_> = news.iter().map(|(message, _)| &message.id).collect();
         Ok(Self {
@@ -107,32 +105,32 @@ impl<'a> Recipients<'a> {
             conversation,
             news,
             sleepers,
-            waits,
         })
     }
 
-    fn author(&self, message: &Message) -> Option<(&'a Member, Sleeper)> {
-        let member =
-            self.channel.members.iter().find(|member| message.author.is(&member.handle))?;
-        Some((member, *self.sleepers.get(&member.handle)?))
-    }
-
     pub fn is_by_agent(&self, message: &Message) -> bool {
-        self.author(message).is_some_and(|(_, sleeper)| sleeper == Sleeper::Headless)
+        let is_author = |(handle, _): &(&&Handle, _)| message.author.is(handle);
+        self.sleepers.iter().find(is_author).is_some_and(|(_, it)| *it == Sleeper::Headless)
     }
 
     /// What has prompted each of the batch's authors that can be woken.
     pub fn prompts(&self) -> BTreeMap<&'a Author, Prompts> {
-        let mut all = BTreeMap::new();
-        for (message, _) in self.news {
-            let Some((member, sleeper)) = self.author(message) else { continue };
-            let terminal = member.session.as_ref().filter(|_| sleeper == Sleeper::Terminal);
-            let typed_at = |name| Runtime::current().block_on(self.parts.transport.typed_at(name));
-            all.entry(&message.author).or_insert_with(|| Prompts {
-                typed_at: terminal.and_then(typed_at),
-                waited: self.waits.get(&member.handle).and_then(|wait| wait.taken.clone()),
-                is_agent: matches!(sleeper, Sleeper::Headless | Sleeper::Terminal),
-            });
+        let (files, mut all) = (EngineFiles::new(self.home.clone()), BTreeMap::new());
+        for author in BTreeSet::from_iter(self.news.iter().map(|(message, _)| &message.author)) {
+            let mut agents = self.channel.members.iter().filter(|member| member.is_agent());
+            let Some(member) = agents.find(|member| author.is(&member.handle)) else { continue };
+            let (sleeper, waited) = (self.sleepers.get(&member.handle), files.taken(member));
+            if sleeper.is_some() || waited.is_some() {
+                let terminal =
+                    member.session.as_ref().filter(|_| sleeper == Some(&Sleeper::Terminal));
+                let typed_at =
+                    |name| Runtime::current().block_on(self.parts.transport.typed_at(name));
+                let is_agent = matches!(sleeper, Some(Sleeper::Headless | Sleeper::Terminal));
+                all.insert(
+                    author,
+                    Prompts { typed_at: terminal.and_then(typed_at), waited, is_agent },
+                );
+            }
         }
         all
     }

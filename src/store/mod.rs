@@ -28,7 +28,7 @@ pub use channel::reactions::MarkItem;
 pub use delivery::briefings::{Briefed, Briefings};
 pub use delivery::queues::{EngineFiles, StoredQueue};
 pub use delivery::runs::{RunFiles, RunPhase, RunState, Socket};
-pub use delivery::waits::WaitRecord;
+pub use delivery::waits::{Taken, WaitRecord};
 pub use fleet::config::{Credentials, Fleet, FleetChange};
 pub use fleet::files::FleetFiles;
 pub use fleet::replica::Chunk;

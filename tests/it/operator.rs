@@ -95,6 +95,28 @@ fn stop_interrupts_and_pauses_until_resume() {
 }
 
 #[test]
+fn a_session_cannot_end_a_pause_by_removing_its_session() {
+    let desk = Desk::with_recorders(&["a", "b"]);
+    desk.ok(&["stop", "b"]);
+    desk.run_with(&[("DESK_SESSION_ID", "a")], &["sessions", "remove", "b"]).fails(1, "paused");
+}
+
+#[test]
+fn a_job_that_is_interrupted_for_another_channel_can_be_retried() {
+    let desk = Desk::with_team(&["a"], json!([slow()]));
+    let _server = desk.serve();
+    desk.post(&["@a slow"]);
+    wait_for_turns(&desk, 1);
+    desk.ok(&["tell", "--interrupt", "a", "@human a quick word"]);
+    desk.wait_for_item("reply");
+    desk.touch("work/go");
+    desk.shell(desk.wait_for_item("failure")["command"].as_str().unwrap()).ok();
+    wait_until("the answer", || desk.history().contains(&"a: done".into()));
+    desk.ok(&["channels", "read", "--all", "--unread"]);
+    assert_eq!(Vec::from_iter(desk.inbox().iter().map(|it| it["kind"].clone())), ["mention"]);
+}
+
+#[test]
 fn stop_and_resume_need_no_server() {
     let desk = Desk::with_agent(json!([slow()]));
     let asking = desk.start_asking("bot", &["slow"]);

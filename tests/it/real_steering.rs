@@ -19,7 +19,10 @@ fn typed_prompts_start_rounds(room: &Room) {
     desk.ok(&["members", "add", "ops", "worker"]);
     desk.ok(&["channels", "set", "ops", "--loop-limit", "1"]);
     for task in 1..=4 {
-        room.prompt(NAME, &format!("[[sandboxed desk channels post ops '(at)worker task {task}']]"));
+        room.prompt(
+            NAME,
+            &format!("[[sandboxed desk channels post ops '(at)worker task {task}']]"),
+        );
         room.wait_for_post(&format!("{NAME}: @worker task {task}"));
         let id = desk.messages(&["--last", "1"])[0]["id"].as_str().unwrap().to_owned();
         room.wait("the worker's notice", || received(room).contains(&id));

@@ -68,6 +68,53 @@ fn a_script_that_waits_and_an_agent_are_held_under_either_routing() {
 }
 
 #[test]
+fn a_script_that_waits_in_one_channel_and_posts_in_another_is_held() {
+    let desk = Desk::with_members(&["ping", "pong"]);
+    desk.ok(&["channels", "create", "far"]);
+    desk.ok(&["members", "add", "far", "ping", "pong"]);
+    let _server = desk.serve();
+    let bridge = |name: &str, from: &str, to: &str, other: &str| {
+        let wait = format!("desk channels wait {from} --as {name} --timeout 30");
+        let script = format!("while {wait}; do desk channels post {to} --as {name} @{other}; done");
+        let bot = desk.background("sh", &["-c", &script]);
+        let is_waiting = |row: &serde_json::Value| row["name"] == name && row["state"] == "idle";
+        wait_until("its wait", || desk.json(&["status", from]).iter().any(is_waiting));
+        bot
+    };
+    let _bots = [bridge("ping", "ops", "far", "pong"), bridge("pong", "far", "ops", "ping")];
+    desk.post(&["@ping go"]);
+    assert_has(desk.wait_for_item("hold")["text"].as_str().unwrap(), "30 wake-ups");
+}
+
+#[test]
+fn wake_ups_in_another_channel_are_no_answers_of_a_team() {
+    let desk = Desk::with_team(&["a"], json!([]));
+    set(&desk, &["--max-answers", "1"]);
+    desk.ok(&["channels", "create", "far"]);
+    desk.add_recorder("lead");
+    desk.ok(&["members", "add", "far", "lead"]);
+    desk.ok(&["members", "add", "ops", "lead"]);
+    desk.ok(&["channels", "post", "far", "@lead go"]);
+    desk.drain();
+    desk.post(&["--as", "lead", "@a build it"]);
+    desk.drain();
+    assert_eq!(turns(&desk), 1);
+}
+
+#[test]
+fn a_script_cannot_undo_a_drop_by_asking_again() {
+    let desk = Desk::with_team(&["a", "b"], json!([]));
+    set(&desk, &["--max-answers", "1"]);
+    let _server = desk.serve();
+    let ask =
+        || desk.run(&["channels", "ask", "ops", "--join", "--as", "ci", "--key", "k", "@a @b"]);
+    ask().fails(6, "not asked: @b");
+    desk.ok(&["channels", "continue", "ops", "--drop"]);
+    ask().fails(6, "dropped");
+    assert_eq!(turns(&desk), 1);
+}
+
+#[test]
 fn two_scripts_that_wait_for_each_other_are_held_and_continued() {
     let desk = Desk::with_members(&["ping", "pong"]);
     set(&desk, &["--loop-limit", "4"]);

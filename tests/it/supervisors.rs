@@ -83,3 +83,14 @@ fn a_manifest_gives_the_time_in_minutes() {
     desk.write(manifest, damaged);
     assert_has(&desk.run(&["members", "list", "ops"]).stderr, "\"soon\", and no number");
 }
+
+#[test]
+fn no_relay_limit_counts_a_supervisor_that_looks_on() {
+    let rules =
+        json!([says("a", "@b"), says("b", "@c"), says("c", "done"), says("warden", "NO_REPLY")]);
+    let desk = Desk::with_team(&["a", "b", "c", "warden"], rules);
+    desk.ok(&["channels", "set", "ops", "--max-answers", "3"]);
+    supervise(&desk, "warden", "0");
+    assert_eq!(desk.round(&["go"]).1, ["a: @b", "b: @c", "c: done"]);
+    assert_eq!((desk.agent_prompts().len(), desk.inbox()), (7, vec![]));
+}

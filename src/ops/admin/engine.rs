@@ -109,6 +109,14 @@ pub fn act_anyhow(cx: &Context<'_>, action: EngineAction) -> Result<()> {
     }
 }
 
+/// Why only the operator may remove a session: that would end its pause, or drop what is held for it.
+pub fn guard_removal(home: &Home, session: &SessionName) -> Result<Option<&'static str>> {
+    let pauses = EngineFiles::new(home.clone()).pauses()?;
+    let is_stopped = pauses.iter().any(|pause| pause.session_id == *session)
+        || Ledger::open(home)?.held_sessions()?.contains_key(session);
+    Ok(is_stopped.then_some("a session that is paused or held cannot be removed"))
+}
+
 /// Drops all that waits for a session that is about to be removed, and ends its pause.
 pub fn forget_session(cx: &Context<'_>, session: &SessionName) -> Result<()> {
     act_anyhow(cx, EngineAction::DropQueue { session_id: session.clone() })?;

@@ -135,14 +135,16 @@ impl Operation for ListInbox {
         items.append(&mut alerts);
         let reactions = home.marks()?;
         for channel in names.iter().filter_map(|name| home.or_report(cx.store.channel(name))) {
+            let mut calls =
+                home.or_report(mentions(cx, &channel.name, &reactions)).unwrap_or_default();
             if channel.routing == Routing::Direct {
-                items.extend(home.or_report(replies(cx, &channel, &reactions)).unwrap_or_default());
+                let replies = home.or_report(replies(cx, &channel, &reactions)).unwrap_or_default();
+                calls.retain(|call| replies.iter().all(|reply| reply.id != call.id));
+                items.extend(replies);
             } else {
-                items.extend(
-                    home.or_report(mentions(cx, &channel.name, &reactions)).unwrap_or_default(),
-                );
                 items.extend(home.or_report(unread(cx, &channel)).flatten());
             }
+            items.extend(calls);
         }
         items.sort_by_key(|item| item.kind);
         Ok(items)

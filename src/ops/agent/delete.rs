@@ -51,6 +51,10 @@ impl Operation for DeleteAgent {
     /// The agent, and the channels that have gone with it.
     type Reply = (NamedAgent, Vec<ChannelName>);
 
+    fn needs_operator(&self, cx: &Context<'_>) -> Result<Option<&'static str>> {
+        engine::guard_removal(cx.home, &self.name)
+    }
+
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let named = show::require(cx.home, &self.name)?;
         let mut destroyed = sole_channels(cx, &named)?;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::alarm::Alarm;
 use super::answers::{self, Response};
-use super::{post, release};
+use super::{held, post, release};
 use crate::error::Kind;
 use crate::ops::context::Context;
 use crate::ops::operation::{CallFailure, Caller, Operation, Stream};
@@ -16,7 +16,7 @@ use crate::protocol::queries::Preface;
 use crate::protocol::receipt::Receipt;
 use crate::protocol::wire::{Post, Target};
 use crate::protocol::{ChannelName, Conversation, Handle, Member, MessageId};
-use crate::store::ledger::Wake;
+use crate::store::ledger::{Wake, WakeState};
 use crate::{Error, Result};
 
 /// A job can end with no post, and the ledger then changes without a file event in the channel.
@@ -108,9 +108,14 @@ fn ask_again(
     let responses = answers::collect(cx, root, id, &mut awaited.to_vec())?.into_iter();
     let failed =
         responses.filter_map(|it| if let Response::Failure(_, job) = it { job } else { None });
-    let failed: Vec<Wake> = failed.map(|job| *job).collect();
+    let channel = cx.store.channel(&root.channel)?;
+    let asker = cx.member(&channel)?;
+    // Only a person undoes a drop, and nobody who can be woken renews a round.
+    let is_open = |job: &Wake| job.state != WakeState::Dropped || !asker.is_agent();
+    let failed: Vec<Wake> = failed.map(|job| *job).filter(is_open).collect();
     if !failed.is_empty() {
-        cx.home.or_report(release::retry(cx, &root.channel, &failed));
+        let is_by_agent = held::can_be_woken(cx, &channel, asker);
+        cx.home.or_report(release::retry(cx, &root.channel, &failed, is_by_agent));
     }
     Ok(())
 }

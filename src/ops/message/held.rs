@@ -23,23 +23,23 @@ fn is_served(cx: &Context<'_>) -> bool {
 /// Whether a member's posts can continue a round. Those of people and of cron jobs start one.
 pub fn can_be_woken(cx: &Context<'_>, channel: &Channel, member: &Member) -> bool {
     let files = EngineFiles::new(cx.home.clone());
-    member.is_agent()
-        && (member.has_session() || files.wait_record(&channel.name, &member.handle).is_some())
+    let waits = || files.wait_record(&channel.name, &member.handle).is_some();
+    member.is_agent() && (member.has_session() || waits() || files.taken(member).is_some())
 }
 
 /// Whether a post for `count` members is near enough to a limit that it may be held. The ledger is
 /// opened only for an author that can be woken, while a server is running.
 pub fn is_likely(cx: &Context<'_>, channel: &Channel, author: &Member, count: usize) -> bool {
     let count = u32::try_from(count).unwrap_or(u32::MAX);
-    let opening = Tally { wake_ups: count.saturating_sub(1), is_opening: true, ..Tally::default() };
+    let opening = Tally { answers: count.saturating_sub(1), is_opening: true, ..Tally::default() };
     if count == 0
         || !(opening.limit(channel).is_some() || can_be_woken(cx, channel, author))
         || !is_served(cx)
     {
         return false;
     }
-    let wait = EngineFiles::new(cx.home.clone()).wait_record(&channel.name, &author.handle);
-    let prompts = Prompts { waited: wait.and_then(|wait| wait.taken), ..Prompts::default() };
+    let waited = EngineFiles::new(cx.home.clone()).taken(author);
+    let prompts = Prompts { waited, ..Prompts::default() };
     Ledger::open(cx.home).and_then(|ledger| ledger.may_hold(channel, author, &prompts, count))
         == Ok(true)
 }

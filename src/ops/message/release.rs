@@ -92,14 +92,19 @@ impl Operation for RetryJobs {
                     .hint("see those that it has: desk channels inbox"));
             }
         }
-        retry(cx, &self.channel, &failed)
+        retry(cx, &self.channel, &failed, false)
     }
 }
 
 /// Fails if no agent among those of the jobs can be asked.
-pub fn retry(cx: &Context<'_>, name: &ChannelName, failed: &[Wake]) -> Result<Vec<HandOff>> {
+pub fn retry(
+    cx: &Context<'_>,
+    name: &ChannelName,
+    failed: &[Wake],
+    is_by_agent: bool,
+) -> Result<Vec<HandOff>> {
     let (channel, ledger) = (cx.store.channel(name)?, Ledger::open(cx.home)?);
-    let (is_by_agent, mut retried) = (cx.identity.session_id.is_some(), Vec::new());
+    let mut retried = Vec::new();
     for job in failed {
         if ledger.retry(job, &channel, is_by_agent, Timestamp::now())? {
             retried.push(job.into());

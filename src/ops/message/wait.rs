@@ -16,8 +16,9 @@ use crate::ops::operation::Stream;
 use crate::ops::sink::{Paged, Sink};
 use crate::protocol::ChannelName;
 use crate::protocol::queries::Preface;
-use crate::protocol::{Conversation, Entry, Handle, Member, Place};
+use crate::protocol::{Conversation, Entry, Member};
 use crate::store::Cursor;
+use crate::store::Taken;
 use crate::store::ledger::WakeState;
 use crate::store::{EngineFiles, WaitRecord};
 use crate::{Error, Result};
@@ -54,12 +55,11 @@ impl Stream for Wait {
             }
             let mut taken = None;
             for lookout in &mut lookouts {
-                taken = lookout.look(cx, sink)?.or(taken);
+                taken =
+                    lookout.look(cx, sink)?.map(|entry| (entry, lookout.waiter.clone())).or(taken);
             }
-            if let Some(Entry { conversation, message, .. }) = taken {
-                let place = Place::new(&conversation.file, &message.id);
-                let taken = (conversation.channel, place, Timestamp::now());
-                lookouts.iter().for_each(|lookout| lookout.remember(cx, &taken));
+            if let Some((entry, waiter)) = taken {
+                waiter.inspect(|waiter| remember(cx, waiter, &entry));
                 return Ok(());
             }
             if !alarm.sleep() {
@@ -72,6 +72,13 @@ impl Stream for Wait {
         let timeout = self.timeout.map(|timeout| timeout.saturating_sub(elapsed));
         Some(Self { timeout, ..self.clone() })
     }
+}
+
+/// Tells the server which round the member's next posts continue.
+fn remember(cx: &Context<'_>, waiter: &Member, entry: &Entry) {
+    let channel = entry.conversation.channel.clone();
+    let taken = Taken { channel, place: entry.place(), at: Timestamp::now() };
+    let _ = EngineFiles::new(cx.home.clone()).save_taken(waiter, &taken);
 }
 
 fn own_channels(cx: &Context<'_>) -> Result<Vec<ChannelName>> {
@@ -104,7 +111,7 @@ struct Lookout {
     stored: Cursor,
     looked: Cursor,
     /// Who is waiting, unless that is a person.
-    waiter: Option<Handle>,
+    waiter: Option<Member>,
     /// Shows in `desk status` that the member is waiting.
     sign: Option<Lock>,
 }
@@ -122,11 +129,9 @@ impl Lookout {
 
     /// Changes the member's record. Waiting works in a home that we cannot write.
     fn update(&self, cx: &Context<'_>, change: impl FnOnce(&mut WaitRecord)) -> WaitRecord {
-        let (files, fresh) = (
-            EngineFiles::new(cx.home.clone()),
-            WaitRecord { taken: None, continued: Timestamp::now() },
-        );
-        let Some(waiter) = &self.waiter else { return fresh };
+        let (files, fresh) =
+            (EngineFiles::new(cx.home.clone()), WaitRecord { continued: Timestamp::now() });
+        let Some(Member { handle: waiter, .. }) = &self.waiter else { return fresh };
         let stored = files.wait_record(&self.channel, waiter);
         let mut record = stored.clone().unwrap_or(fresh);
         change(&mut record);
@@ -136,18 +141,13 @@ impl Lookout {
         record
     }
 
-    /// Tells the server which round the member's next posts continue.
-    fn remember(&self, cx: &Context<'_>, taken: &(ChannelName, Place, Timestamp)) {
-        self.update(cx, |record| record.taken = Some(taken.clone()));
-    }
-
     /// Returns the last message that it showed.
     fn look(&mut self, cx: &Context<'_>, sink: &mut dyn Sink) -> Result<Option<Entry>> {
         let channel = cx.store.channel(&self.channel)?;
         let member = cx.member(&channel)?;
         let addressees = Addressees::new(cx.home, cx.parts, &channel);
         let _turn = cx.home.lock_waiting(&self.channel, member);
-        self.waiter = member.is_agent().then(|| member.handle.clone());
+        self.waiter = member.is_agent().then(|| member.clone());
         let since = self.update(cx, |_| {}).continued;
         if self.sign.is_none() {
             self.sign =

@@ -113,6 +113,10 @@ pub struct RemoveSession(pub SessionName);
 impl Operation for RemoveSession {
     type Reply = Session;
 
+    fn needs_operator(&self, cx: &Context<'_>) -> Result<Option<&'static str>> {
+        engine::guard_removal(cx.home, &self.0)
+    }
+
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         // A mistyped name must not leave a lock file behind.
         find::require(cx.home, &self.0)?;

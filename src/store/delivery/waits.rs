@@ -10,19 +10,38 @@ use crate::fs::dir::Dir;
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
 use crate::protocol::{ChannelName, Handle, Place};
+use crate::protocol::{Member, text};
 
 const DIR: &str = "waits";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct WaitRecord {
-    /// The last message that it was given, in any channel that it waited in, and when.
-    pub taken: Option<(ChannelName, Place, Timestamp)>,
     /// It has had the hand-offs that a person continued up to this time.
     pub continued: Timestamp,
 }
 
 impl Versioned for WaitRecord {}
+
+/// The last message that `wait` gave a session or a script, in any channel, and when.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Taken {
+    pub channel: ChannelName,
+    pub place: Place,
+    pub at: Timestamp,
+}
+
+impl Versioned for Taken {}
+
+/// A script is known only by its handle. No channel's name starts as these names do.
+fn taken_name(member: &Member) -> String {
+    match &member.session {
+        Some(session) => {
+            format!("_session.{:016x}.json", text::digest(session.as_str().as_bytes()))
+        }
+        None => format!("_script.{}.json", member.handle.lowercase()),
+    }
+}
 
 fn name(channel: &ChannelName, member: &Handle, extension: &str) -> String {
     format!("{channel}.{}.{extension}", member.lowercase())
@@ -44,10 +63,22 @@ impl EngineFiles {
         member: &Handle,
         record: &WaitRecord,
     ) -> Result<()> {
+        self.save_wait(&name(channel, member, "json"), record)
+    }
+
+    pub fn taken(&self, member: &Member) -> Option<Taken> {
+        json::read_cache(&self.waits()?, &taken_name(member))
+    }
+
+    pub fn save_taken(&self, member: &Member, taken: &Taken) -> Result<()> {
+        self.save_wait(&taken_name(member), taken)
+    }
+
+    fn save_wait(&self, name: &str, content: &impl Versioned) -> Result<()> {
         let dir = self.ensure_dir()?.ensure_dir(DIR)?;
         let mut draft = dir.draft()?;
-        draft.write(&json::encode(record)?)?;
-        draft.replace(&name(channel, member, "json"))
+        draft.write(&json::encode(content)?)?;
+        draft.replace(name)
     }
 
     /// Shows that the member is waiting, until the result is dropped. `None` if another wait does.

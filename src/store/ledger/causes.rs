@@ -7,6 +7,7 @@ use super::columns::At;
 use super::database::Ledger;
 use crate::Result;
 use crate::protocol::{ChannelName, Conversation, Member, MessageId, Place, SessionName};
+use crate::store::delivery::waits::Taken;
 
 /// A place in a round, from which a post goes on.
 #[derive(Clone, Copy, Debug)]
@@ -32,13 +33,12 @@ pub struct Prompts {
     /// When a person last typed a prompt into its terminal.
     pub typed_at: Option<Timestamp>,
     /// The last message that `wait` gave it, and when.
-    pub waited: Option<(ChannelName, Place, Timestamp)>,
+    pub waited: Option<Taken>,
     /// It is a terminal or a headless agent, so all that it posts after one prompt is one round.
     pub is_agent: bool,
 }
 
-/// A session has one cause for all its channels. A script has one for each, because two projects
-/// may each have a script with the same handle.
+/// A session has one cause for all its channels.
 fn key(channel: &ChannelName, author: &Member) -> String {
     let of_script = || format!("#{channel} @{}", author.handle.lowercase());
     author.session.as_ref().map_or_else(of_script, SessionName::to_string)
@@ -120,12 +120,12 @@ impl Ledger {
         let stored = self.row(sql, [key(channel, author)])?;
         let mut latest =
             stored.map(|(round, allowance, hop, At(at))| (Cause { round, allowance, hop }, at));
-        if let Some((its_channel, place, at)) = &prompts.waited
+        if let Some(Taken { channel: its_channel, place, at }) = &prompts.waited
             && latest.is_none_or(|(_, earlier)| earlier < *at)
         {
             let cause = match self.cause_of_message(its_channel, place)? {
                 // After a time with no server, the script has gone on to later messages.
-                None => self.cause_of_last_wake(channel, author)?,
+                None => self.cause_of_last_wake(its_channel, author)?,
                 cause => cause,
             };
             latest = cause.map(|cause| (cause, *at)).or(latest);

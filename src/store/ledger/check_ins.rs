@@ -99,6 +99,7 @@ impl Ledger {
                     channel,
                     post: self.add_note_in(cause.round, &note)?,
                     asker: &(&Handle::desk()).into(),
+body: "",
                     cause: self.under_present_allowance(cause)?,
                     is_opening: false,
                     is_limited: true,

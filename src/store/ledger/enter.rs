@@ -9,7 +9,9 @@ use super::columns::{At, Json};
 use super::database::Ledger;
 use super::wakes::{Wake, WakeState};
 use crate::Result;
+use crate::protocol::Routing;
 use crate::protocol::limits::Limit;
+use crate::protocol::limits::Limits;
 use crate::protocol::{Author, Channel, ChannelName, Member, Message, MessageId, Place, mention};
 use crate::routing::limits::Tally;
 
@@ -48,6 +50,8 @@ pub(super) struct Origin<'a> {
     pub channel: &'a Channel,
     pub post: i64,
     pub asker: &'a Author,
+    /// The message's text. A supervisor whom it does not name is woken only to look on.
+    pub body: &'a str,
     pub cause: Cause,
     pub is_opening: bool,
     /// False if the limits have been applied elsewhere, or do not apply.
@@ -106,6 +110,7 @@ impl Ledger {
             channel,
             post: self.add_post(name, place, cause)?,
             asker: &message.author,
+            body: &message.body,
             cause,
             is_opening: continued.is_none(),
             is_limited: relay.is_none() && !is_history,
@@ -167,8 +172,11 @@ impl Ledger {
         let Origin { channel, post, asker, cause: Cause { round, allowance, hop }, now, .. } =
             origin;
         let Recipient { member, answer, held_by } = recipient;
+        let is_supervision = member.supervisor && !mention::names(origin.body, &member.handle);
         let held_by = match held_by {
-            None if origin.is_limited => self.tally(origin, member)?.limit(channel),
+            None if origin.is_limited => {
+                Tally { is_supervision, ..self.tally(origin, member)? }.limit(channel)
+            }
             given => *given,
         };
         let state = match (held_by, answer) {
@@ -183,8 +191,8 @@ impl Ledger {
             && channel.members.iter().any(|other| other.supervisor && other.is_wakeable());
         self.insert(
             "INSERT INTO wakes (post, round, allowance, hop, channel, member, session, asker, answer,
-                                at, state, is_away, is_watched, held_by)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                                at, state, is_away, is_watched, is_supervision, held_by)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 post,
                 round,
@@ -199,6 +207,7 @@ impl Ledger {
                 Json(state),
                 member.away.is_some(),
                 is_watched,
+is_supervision,
                 held_by.map(Json),
             ],
         )
@@ -208,12 +217,14 @@ impl Ledger {
         let Origin { channel, cause: Cause { round, allowance, hop }, is_opening, .. } = *origin;
         let sql = "SELECT wake_ups FROM rounds WHERE id = ?";
         let (wake_ups,) = self.row(sql, [round])?.unwrap_or_default();
-        let mut tally = Tally { hop, wake_ups, own: 0, is_opening };
-        if Tally::counts_own(channel) && wake_ups > 0 {
-            let sql = "SELECT count(*) FROM wakes WHERE round = ? AND allowance = ? AND channel = ?
-                       AND member = ? AND state IN ('released', 'queued', 'sent', 'closed', 'retried')";
-            let values = params![round, allowance, channel.name, member.handle];
-            (tally.own,) = self.row(sql, values)?.unwrap_or_default();
+        let mut tally = Tally { hop, wake_ups, is_opening, ..Tally::default() };
+        let Limits { max_answers, max_per_agent, .. } = channel.limits;
+        if channel.routing == Routing::Lead && max_answers.max(max_per_agent) > 0 && wake_ups > 0 {
+            let sql = "SELECT count(*), count(*) FILTER (WHERE member = ?) FROM wakes
+                       WHERE round = ? AND allowance = ? AND channel = ? AND NOT is_supervision
+                       AND state IN ('released', 'queued', 'sent', 'closed', 'retried')";
+            let values = params![member.handle, round, allowance, channel.name];
+            (tally.answers, tally.own) = self.row(sql, values)?.unwrap_or_default();
         }
         Ok(tally)
     }
@@ -235,6 +246,7 @@ impl Ledger {
             hop = cause.hop;
         }
         let wake_ups = count.saturating_mul(UNENTERED_POSTS + 1).saturating_add(wake_ups);
-        Ok(Tally { hop, wake_ups, own: wake_ups, is_opening: false }.limit(channel).is_some())
+        let tally = Tally { hop, wake_ups, answers: wake_ups, own: wake_ups, ..Tally::default() };
+        Ok(tally.limit(channel).is_some())
     }
 }

@@ -216,7 +216,7 @@ impl Ledger {
             }
             let cause = self.under_present_allowance(cause)?;
             let asker = &failed.asker;
-            let origin = Origin { channel, post, asker, cause, is_opening: false, is_limited: true, now };
+            let origin = Origin { channel, post, asker, body: "", cause, is_opening: false, is_limited: true, now };
             let recipient = Recipient { member, answer: Some(ids::message_id()?), held_by: None };
             let wake = self.hand_off(&origin, &recipient)?;
             let sql = "UPDATE wakes SET state = 'released' WHERE id = ? AND state = 'queued'";

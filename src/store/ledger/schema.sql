@@ -44,6 +44,8 @@ CREATE TABLE wakes (
     is_away INTEGER NOT NULL DEFAULT 0,
     -- A supervisor is to hear if the member stays silent.
     is_watched INTEGER NOT NULL DEFAULT 0,
+    -- A supervisor is woken only to look on, so no relay limit counts it.
+    is_supervision INTEGER NOT NULL DEFAULT 0,
     held_by TEXT,
     is_noted INTEGER NOT NULL DEFAULT 0,
     released_at INTEGER,
@@ -134,6 +136,9 @@ CREATE TABLE spending (
 );
 CREATE INDEX spending_by_time ON spending (at, session, channel, tokens, cost, charge);
 CREATE UNIQUE INDEX spending_by_call ON spending (session, call) WHERE call IS NOT NULL;
+
+-- The headless agents whose last complete turn had no cost in dollars, and when that was.
+CREATE TABLE unpriced (session TEXT PRIMARY KEY, at INTEGER NOT NULL) WITHOUT ROWID;
 
 -- How far each of a terminal program's own records has been read.
 CREATE TABLE meters (

@@ -58,6 +58,15 @@ impl Ledger {
         .map(drop)
     }
 
+    /// Notes whether an agent's complete turn had a cost in dollars. One that was cut short tells nothing.
+    pub fn note_pricing(&self, agent: &SessionName, expense: &Expense) -> Result<()> {
+        match expense.cost {
+            Some(_) => self.run("DELETE FROM unpriced WHERE session = ?", [agent]),
+            None => self.run("REPLACE INTO unpriced VALUES (?, ?)", params![agent, At(expense.at)]),
+        }
+        .map(drop)
+    }
+
     /// How far each of a terminal's own records has been read.
     pub fn meters(&self, session: &SessionName) -> Result<BTreeMap<PathBuf, u64>> {
         let rows = self.rows("SELECT path, offset FROM meters WHERE session = ?", [session])?;
@@ -137,7 +146,7 @@ impl Ledger {
             }
             let sql = "SELECT coalesce(sum(charge) FILTER (WHERE ?2 OR channel = ?3), 0),
                               coalesce(sum(cost) FILTER (WHERE ?2 OR channel = ?3), 0),
-                              coalesce(min(cost IS NULL) FILTER (WHERE session = ?4), 0)
+                              EXISTS (SELECT 1 FROM unpriced WHERE session = ?4 AND at >= ?1)
                        FROM spending WHERE at >= ?1 AND charge NOT NULL";
             let values = params![At(day.start), is_of_home, channel.name, agent];
             let (tokens, cost, is_unpriced) = self.row(sql, values)?.unwrap_or_default();

@@ -29,8 +29,8 @@ pub struct HandOff {
 pub struct Round {
     /// The wake-ups that have been let through, by channel and member.
     made: BTreeMap<(usize, usize), u32>,
-    /// How many the limits allow, or `None` if there is no such limit.
-    allowed: Option<u32>,
+    /// How many the loop limit allows in all, and how many answers each channel may have.
+    allowed: [u32; 2],
     /// A person has acted on it, so its hops and counts have started again.
     is_renewed: bool,
 }
@@ -39,6 +39,8 @@ pub struct Round {
 pub struct Truth {
     pub limits: Limits,
     pub is_team: bool,
+    /// No relay limit counts the wake-ups of this member, unless a message names it.
+    pub supervisor: Option<usize>,
     pub rounds: Vec<Round>,
     /// By message and member.
     pub hand_offs: BTreeMap<(MessageId, usize), HandOff>,
@@ -56,40 +58,39 @@ impl Truth {
         }
     }
 
-    /// How many wake-ups one allowance has.
-    fn allowance(&self) -> Option<u32> {
-        let answers = if self.is_team { self.limits.max_answers } else { 0 };
-        [self.limits.loop_limit, answers].into_iter().filter(|limit| *limit > 0).min()
-    }
-
     /// The loop limit holds none of the `count` wake-ups of a round's first message.
     pub fn open_round(&mut self, count: usize) -> Cause {
-        let is_bound = self.is_team && self.limits.max_answers > 0;
-        let opening =
-            if is_bound { self.limits.max_answers.min(count as u32) } else { count as u32 };
-        let allowed = self.allowance().map(|limit| limit.max(opening));
+        let allowed = [self.limits.loop_limit.max(count as u32), self.limits.max_answers];
         self.rounds.push(Round { allowed, ..Round::default() });
         (self.rounds.len() - 1, 0)
     }
 
     /// A person has made `count` hand-offs in a round.
     pub fn renew(&mut self, round: usize, count: u32) {
-        let (more, round) = (self.allowance(), &mut self.rounds[round]);
-        round.allowed = round.allowed.zip(more).map(|(allowed, more)| allowed + more.max(count));
+        let (Limits { loop_limit, max_answers, .. }, round) =
+            (self.limits, &mut self.rounds[round]);
+        round.allowed[0] += loop_limit.max(count);
+        round.allowed[1] += max_answers.max(count);
         round.is_renewed = true;
     }
 
     /// A hand-off has been let through.
     pub fn made(&mut self, channel: usize, member: usize, (round, hop): Cause) {
-        let (Limits { max_hops, max_per_agent, .. }, round) =
+        let (Limits { max_hops, max_per_agent, max_answers, loop_limit, .. }, round) =
             (self.limits, &mut self.rounds[round]);
         *round.made.entry((channel, member)).or_default() += 1;
         let exceeds = |count, limit| limit > 0 && count > limit;
         let is_past_relays =
             exceeds(hop, max_hops) || exceeds(round.made[&(channel, member)], max_per_agent);
-        let is_past =
-            round.allowed.is_some_and(|allowed| round.made.values().sum::<u32>() > allowed)
-                || (self.is_team && !round.is_renewed && is_past_relays);
+        let here = round
+            .made
+            .iter()
+            .filter(|((at, who), _)| *at == channel && Some(*who) != self.supervisor);
+        let is_past_answers =
+            max_answers > 0 && here.map(|(_, count)| count).sum::<u32>() > round.allowed[1];
+        let is_relay = self.is_team && Some(member) != self.supervisor;
+        let is_past = (loop_limit > 0 && round.made.values().sum::<u32>() > round.allowed[0])
+            || (is_relay && (is_past_answers || (!round.is_renewed && is_past_relays)));
         self.complain(is_past, "a round passed its limit");
     }
 
@@ -97,7 +98,11 @@ impl Truth {
         let made = &self.rounds[round].made;
         let is_reached = match limit {
             Limit::Hops(limit) => hop > limit,
-            Limit::Answers(limit) | Limit::Loop(limit) => made.values().sum::<u32>() >= limit,
+            Limit::Answers(limit) => {
+                made.iter().filter(|((at, _), _)| *at == channel).map(|(_, n)| n).sum::<u32>()
+                    >= limit
+            }
+            Limit::Loop(limit) => made.values().sum::<u32>() >= limit,
             Limit::PerAgent(limit) => made.get(&(channel, member)) >= Some(&limit),
             Limit::History => false,
         };

@@ -13,8 +13,8 @@ use desk::protocol::{
     Routing, SessionName,
 };
 use desk::routing::{Mentions, Position, Router};
-use desk::store::Ledger;
 use desk::store::ledger::{Arrival, Day, JobReport, Prompts, Recipient, Release, Waking};
+use desk::store::{Ledger, Taken};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -159,6 +159,9 @@ impl World {
             let nature = natures[self.below(5) as usize];
             let own = (nature != Nature::Script).then(|| session(at));
             let supervisor = at == 0 && own.is_some() && self.below(3) == 0;
+            if supervisor {
+                self.truth.supervisor = Some(at);
+            }
             let member =
                 Member::new(session(at).as_str().parse().unwrap(), MemberType::bash(), own);
             members.push(Member { supervisor, ..member });
@@ -425,8 +428,11 @@ impl World {
         self.tick();
         self.truth.seen.insert("wait".into());
         self.actors[at].cause = Some(self.begin(at, &id));
-        self.actors[at].prompts.waited =
-            Some((self.channels[channel].name.clone(), place(&id), self.now));
+        self.actors[at].prompts.waited = Some(Taken {
+            channel: self.channels[channel].name.clone(),
+            place: place(&id),
+            at: self.now,
+        });
         self.truth.hand_offs.get_mut(&(id, at)).unwrap().fate = Fate::Over;
         self.speak(at, channel);
         true
