@@ -2,7 +2,9 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part of it")]
 
+pub mod chat;
 pub mod hcom;
+pub mod history;
 pub mod report;
 
 use std::fs::{File, OpenOptions};

@@ -73,7 +73,7 @@ impl Bill<'_> {
             id: ids::message_id()?,
             kind: InboxKind::Expired,
             channel: None,
-            session: self.agent.clone(),
+            session: Some(self.agent.clone()),
             text: format!(
                 "A request of {} was {}",
                 self.agent,

@@ -19,13 +19,12 @@ pub const SHIELD: char = '\0';
 /// instead would make it swallow the real flags that follow it.
 pub fn shield(arguments: impl Iterator<Item = OsString>) -> impl Iterator<Item = OsString> {
     let mut is_past_flags = false;
-    arguments.map(move |argument| match argument.to_str() {
-        _ if is_past_flags || argument == "--" => {
-            is_past_flags = true;
-            argument
+    arguments.map(move |argument| {
+        is_past_flags |= argument == "--";
+        if is_past_flags || !is_hyphenated_text(&argument.to_string_lossy()) {
+            return argument;
         }
-        Some(text) if is_hyphenated_text(text) => format!("{SHIELD}{text}").into(),
-        _ => argument,
+        OsString::from_iter([SHIELD.to_string().into(), argument])
     })
 }
 

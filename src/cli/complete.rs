@@ -30,7 +30,7 @@ fn client() -> Option<Client> {
     let joined = words.iter().find_map(|word| word.strip_prefix("--home="));
     let apart = words.iter().skip_while(|word| *word != "--home").nth(1).map(String::as_str);
     let home = find_home(joined.or(apart).map(Into::into)).ok()?;
-    Client::open(&home, Endpoint::default(), Arc::new(|_| {})).ok()
+    Client::open(&home, Endpoint::default(), Arc::new(|_| {}), None).ok()
 }
 
 /// Completion must never print an error, so a failure offers nothing.

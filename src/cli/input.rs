@@ -1,5 +1,6 @@
 //! Text and answers from the user.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
@@ -7,6 +8,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::{args, output};
+use crate::error::Kind;
 use crate::protocol::turn::Ask;
 use crate::protocol::{Body, text};
 use crate::{Error, Result};
@@ -14,8 +16,8 @@ use crate::{Error, Result};
 #[derive(Debug, Args)]
 pub struct Text {
     /// The text; words are joined by spaces. If omitted or -, it is read from stdin
-    #[arg(value_name = "TEXT", value_parser = args::text::<String>)]
-    words: Vec<String>,
+    #[arg(value_name = "TEXT")]
+    words: Vec<OsString>,
 
     /// Read the text from a file
     #[arg(long, value_name = "PATH", conflicts_with = "words")]
@@ -35,9 +37,18 @@ pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
     Ok(Box::new(File::open(path).map_err(failed)?))
 }
 
+/// A log with one stray byte is still worth posting.
+fn decode(bytes: &[u8]) -> String {
+    let (text, _, is_lossy) = encoding_rs::UTF_8.decode(bytes);
+    if is_lossy {
+        output::warning("the text is not all valid UTF-8; each bad byte is replaced by U+FFFD");
+    }
+    text.into_owned()
+}
+
 impl Text {
     pub fn of_words(words: Vec<String>) -> Self {
-        Self { words, file: None }
+        Self { words: words.into_iter().map(Into::into).collect(), file: None }
     }
 
     pub fn is_absent(&self) -> bool {
@@ -52,7 +63,11 @@ impl Text {
 
     /// Stops reading, and fails with `too_large`, once the input is over `limit` bytes.
     fn read(&self, limit: usize, too_large: fn() -> Error) -> Result<String> {
-        let Some(path) = self.source() else { return Ok(self.words.join(" ")) };
+        let Some(path) = self.source() else {
+            let words = self.words.iter().map(|word| decode(word.as_encoded_bytes()));
+            let words = words.map(|word| word.trim_start_matches(args::SHIELD).to_owned());
+            return Ok(Vec::from_iter(words).join(" "));
+        };
         if path == Path::new("-") && io::stdin().is_terminal() {
             output::hint("type the text, then press Ctrl-D on a line of its own");
         }
@@ -62,8 +77,7 @@ impl Text {
         if bytes.len() > limit {
             return Err(too_large());
         }
-        let decoded = text::decode(&bytes).map_err(|error| error.hint("save it as UTF-8"))?;
-        Ok(decoded.into_owned())
+        Ok(decode(&bytes))
     }
 
     /// Reads the text as the prompt for an agent's turn.
@@ -73,7 +87,13 @@ impl Text {
     }
 
     pub fn body(&self) -> Result<Body> {
-        self.read(Body::MAX_INPUT_BYTES, Body::too_large)?.parse()
+        let text = self.read(Body::MAX_INPUT_BYTES, Body::too_large)?;
+        text.parse().or_else(|error: Error| {
+            let shorter =
+                text::last_frames(&text).parse().ok().filter(|_| error.kind == Kind::TooLarge);
+            let note = "to fit, each line that redraws itself is posted only as it ended";
+            shorter.inspect(|_| output::warning(note)).ok_or(error)
+        })
     }
 }
 

@@ -69,7 +69,7 @@ impl Invocation {
         };
         let client = refuse_empty_token(&endpoint)
             .and_then(|()| find_home(globals.home.clone()))
-            .and_then(|path| Client::open(&path, endpoint, reporter));
+            .and_then(|path| Client::open(&path, endpoint, reporter, output::index_progress()));
         let channels = client.as_ref().map(Client::channels_path);
         Self { out: Out::new(globals.json, channels.unwrap_or_default()), client }
     }

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{Attribute, Cell, Color, ContentArrangement, Table, presets};
@@ -11,7 +12,9 @@ use serde::Serialize;
 use super::variables::variable;
 use crate::error::Kind;
 use crate::markup::markdown::{Piece, Row};
+use crate::ops::Progress;
 use crate::protocol::text;
+use crate::runtime::locked;
 use crate::{Error, Result};
 
 pub use crate::markup::{BOLD, DIM, local_time};
@@ -234,6 +237,29 @@ pub fn spinner(message: &str) -> indicatif::ProgressBar {
         spinner.enable_steady_tick(std::time::Duration::from_millis(100));
     }
     spinner
+}
+
+/// Shows a bar while the index is built, if a person is watching. A total of 0 takes it away.
+pub fn index_progress() -> Option<Progress> {
+    let shown = Mutex::new(None);
+    let show = move |done, total| {
+        let mut shown = locked(&shown);
+        if total == 0 {
+            *shown = None;
+            return;
+        }
+        let bar = shown.get_or_insert_with(|| {
+            let bar =
+                indicatif::ProgressBar::new(total).with_finish(indicatif::ProgressFinish::AndClear);
+            let style =
+                indicatif::ProgressStyle::with_template("Building the index {wide_bar} {percent}%");
+            bar.set_style(style.unwrap_or(bar.style()));
+            bar
+        });
+        bar.set_length(total);
+        bar.set_position(done);
+    };
+    io::stderr().is_terminal().then(|| Arc::new(show) as Progress)
 }
 
 /// Prints progress text as it comes. The caller must already have made it inert.

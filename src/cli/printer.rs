@@ -57,7 +57,7 @@ impl<'a> Printer<'a> {
     }
 
     fn plain(&mut self, entry: &Entry) -> Result<()> {
-        let Message { id, author, timestamp, body } = &entry.message;
+        let Message { id, author, timestamp, body, .. } = &entry.message;
         self.out.line(format_args!("### {id}\n@{author} · {timestamp}"))?;
         if entry.replies > 0 {
             self.out.line(format_args!("(thread: thread-{id}.md, {} replies)", entry.replies))?;
@@ -75,7 +75,8 @@ impl<'a> Printer<'a> {
     }
 
     fn styled(&mut self, entry: &Entry) -> Result<()> {
-        let Entry { conversation, message: Message { id, author, timestamp, body }, .. } = entry;
+        let Entry { conversation, message: Message { id, author, timestamp, body, .. }, .. } =
+            entry;
         let (painter, speaker) = (self.out.painter, (author.clone(), conversation.clone()));
         let place = self.place(entry).map(|place| format!("  {place}")).unwrap_or_default();
         let details = painter.paint(DIM, format!("{timestamp}  {id}{place}"));

@@ -48,6 +48,8 @@ impl Args {
                 let age =
                     condition.since.map(|at| at.duration_until(Timestamp::now()).unsigned_abs());
                 let channel = condition.channel.as_ref().map(|name| format!("#{name}"));
+                let channel = channel
+                    .filter(|it| !condition.on.as_ref().is_some_and(|on| on.starts_with(it)));
                 let on: Vec<String> = channel.into_iter().chain(condition.on.clone()).collect();
                 let dir = dir.as_deref().map(|dir| {
                     if is_terminal { output::short_path(dir) } else { dir.display().to_string() }

@@ -5,6 +5,7 @@ use super::args::text;
 use super::input::Text;
 use super::invocation::Invocation;
 use super::{complete, output};
+use crate::error::Kind;
 use crate::ops::{Tell, Told, Whom};
 use crate::{Error, Result};
 
@@ -44,7 +45,13 @@ impl Args {
             false => Whom::Named(words.iter().map(|name| name.parse()).collect::<Result<_>>()?),
         };
         let client = cx.client()?;
-        let told = client.call(Tell { whom, body: Text::of_words(text).body()?, interrupt })?;
+        let told = client.call(Tell { whom, body: Text::of_words(text).body()?, interrupt });
+        let told = told.map_err(|error| match error.kind {
+            Kind::NotFound if !all => error.hint(
+                "the text must be one argument, so put it in quotes; desk status has the names",
+            ),
+            _ => error,
+        })?;
         for Told { session, channel, posted } in &told {
             posted.warnings.iter().for_each(|warning| output::warning(warning));
             let report = json!({"name": session, "channel": channel, "id": posted.id});

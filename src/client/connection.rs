@@ -9,6 +9,7 @@ use crate::ops::identity;
 use crate::ports::Parts;
 use crate::protocol::wire::Identity;
 use crate::protocol::{ChannelName, Handle, SessionName};
+use crate::store::Progress;
 use crate::store::host::{home_token, server_lock};
 use crate::store::{Change, Watch};
 use crate::{Error, Result};
@@ -43,8 +44,13 @@ impl Client {
     }
 
     /// For whoever runs this process: the operator, or the session that it was started in.
-    pub fn open(path: &Path, endpoint: Endpoint, reporter: Reporter) -> Result<Self> {
-        let home = Home::new(path, reporter)?;
+    pub fn open(
+        path: &Path,
+        endpoint: Endpoint,
+        reporter: Reporter,
+        progress: Option<Progress>,
+    ) -> Result<Self> {
+        let home = Home::new(path, reporter)?.with_progress(progress);
         let identity =
             Identity { session_id: identity::current_session(&home)?, ..Identity::default() };
         Ok(Self { identity, ..Self::new(home.clone(), Parts::standard(&home), endpoint) })

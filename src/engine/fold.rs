@@ -9,8 +9,11 @@ use crate::protocol::queue::{Folded, Item, Notice, Record};
 /// Limits the authors in a count, so that its record stays small. A digest names even fewer.
 const MAX_AUTHORS: usize = 16;
 
+/// A channel gets this many counts of single conversations.
+const MAX_COUNTS: usize = 16;
+
 /// Starts a count, with nothing in it yet.
-fn start(notice: &Notice, seq: u64) -> Folded {
+fn start(notice: &Notice, seq: u64, spans_threads: bool) -> Folded {
     Folded {
         conversation: notice.conversation.clone(),
         count: 0,
@@ -19,6 +22,7 @@ fn start(notice: &Notice, seq: u64) -> Folded {
         last_id: notice.message_id.clone(),
         first_seq: seq,
         last_seq: seq,
+        spans_threads,
     }
 }
 
@@ -29,18 +33,37 @@ fn absorb(folded: &mut Folded, notice: &Notice, seq: u64) {
         *count = count.saturating_add(1);
     }
     (folded.last_seq, folded.last_id) = (seq, notice.message_id.clone());
+    folded.conversation = notice.conversation.clone();
 }
 
-/// Whether `item` is a notice or a count of the same conversation.
-fn is_beside(notice: &Notice, item: &Item) -> bool {
-    matches!(item, Item::Message(Notice { conversation, .. }) | Item::Folded(Folded { conversation, .. })
-        if *conversation == notice.conversation)
+/// Whether `item` is a notice or a count that a count of `notice` would take in or follow.
+fn is_beside(notice: &Notice, item: &Item, spans_threads: bool) -> bool {
+    let own = &notice.conversation;
+    match item {
+        Item::Message(Notice { conversation, .. }) if spans_threads => {
+            conversation.channel == own.channel && conversation.file.parent().is_some()
+        }
+        Item::Message(other) => other.conversation == *own,
+        Item::Folded(count) => count.spans_threads == spans_threads && count.covers(own),
+        _ => false,
+    }
+}
+
+/// Whether a reply goes into one count for all of its channel's threads.
+fn needs_wide_count(notice: &Notice, slots: &[Slot]) -> bool {
+    let own = &notice.conversation;
+    let mut counts = slots.iter().filter_map(|slot| match &slot.record.item {
+        Item::Folded(count) if count.conversation.channel == own.channel => Some(count),
+        _ => None,
+    });
+    own.file.parent().is_some()
+        && (counts.clone().count() >= MAX_COUNTS || counts.any(|it| it.spans_threads))
 }
 
 /// Whether `record` is a notice that `other` already counts.
 pub fn is_counted_by(record: &Record, other: &Item) -> bool {
     matches!((&record.item, other), (Item::Message(notice), Item::Folded(folded))
-        if notice.conversation == folded.conversation
+        if folded.covers(&notice.conversation)
             && (folded.first_seq..=folded.last_seq).contains(&record.seq))
 }
 
@@ -66,7 +89,8 @@ pub fn overflow(slots: &mut Vec<Slot>) -> (BTreeSet<u64>, BTreeSet<u64>) {
         let seq = slot.record.seq;
         // A count's range must not span a notice that it does not include, because a restart
         // would delete that notice as already counted.
-        let previous = slots.iter_mut().rfind(|slot| is_beside(notice, &slot.record.item));
+        let is_wide = needs_wide_count(notice, slots);
+        let previous = slots.iter_mut().rfind(|slot| is_beside(notice, &slot.record.item, is_wide));
         let existing =
             previous.filter(|slot| slot.is_queued()).and_then(|Slot { record, .. }| {
                 match &mut record.item {
@@ -79,7 +103,7 @@ pub fn overflow(slots: &mut Vec<Slot>) -> (BTreeSet<u64>, BTreeSet<u64>) {
             counts.insert(count_seq);
             absorbed.insert(seq);
         } else {
-            let mut folded = start(notice, seq);
+            let mut folded = start(notice, seq, is_wide);
             absorb(&mut folded, notice, seq);
             slots.push(Slot::queued(Record { item: Item::Folded(folded), ..slot.record }));
             counts.insert(seq);

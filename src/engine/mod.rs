@@ -11,6 +11,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use self::queue::Queue;
+use crate::Error;
+use crate::protocol::Line;
 use crate::protocol::queue::{Job, Pause, Record, Status};
 use crate::protocol::{MessageId, SessionName};
 
@@ -25,6 +27,8 @@ pub const DELAYED_AFTER: Duration = Duration::from_secs(600);
 #[derive(Debug, Default)]
 pub struct Engine {
     queues: BTreeMap<SessionName, Queue>,
+    /// Every session is paused, because it is not known which are.
+    is_in_doubt: bool,
 }
 
 impl Engine {
@@ -57,6 +61,7 @@ impl Engine {
 
     /// Makes exactly these sessions paused.
     pub fn set_pauses(&mut self, pauses: &[Pause]) {
+        self.is_in_doubt = false;
         for pause in pauses {
             self.queue(&pause.session_id);
         }
@@ -65,8 +70,20 @@ impl Engine {
         }
     }
 
+    /// Pauses every session until the next [`Self::set_pauses`], since the pauses cannot be read.
+    pub fn pause_all(&mut self, why: &Error, now: Timestamp) {
+        self.is_in_doubt = true;
+        for (session, queue) in &mut self.queues {
+            let paused_at = queue.pause().map_or(now, |pause| pause.paused_at);
+            let reason = Some(Line::lossy(&why.one_line()));
+            queue.set_pause(Some(Pause { session_id: session.clone(), paused_at, reason }));
+        }
+    }
+
+    /// The pauses that the operator is known to have made.
     pub fn pauses(&self) -> Vec<Pause> {
-        self.queues.values().filter_map(|queue| queue.pause().cloned()).collect()
+        let all = self.queues.values().filter_map(|queue| queue.pause().cloned());
+        all.filter(|_| !self.is_in_doubt).collect()
     }
 
     /// Starts every send that is due.

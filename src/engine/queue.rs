@@ -60,14 +60,14 @@ impl Queue {
     }
 
     fn log(&self, kind: EventKind, record: &Record, reason: Option<String>, now: Now) -> Effect {
-        let first_id =
-            if let Item::Folded(f) = &record.item { Some(f.first_id.clone()) } else { None };
+        let count = if let Item::Folded(count) = &record.item { Some(count) } else { None };
         Effect::Log(Event {
             session_id: Some(self.session.clone()),
             seq: Some(record.seq),
             channel: record.item.channel().cloned(),
             message_id: record.item.message_id().cloned(),
-            first_id,
+            first_id: count.map(|count| count.first_id.clone()),
+            spans_threads: count.is_some_and(|count| count.spans_threads),
             ..Event::new(now.wall, kind, reason)
         })
     }
@@ -363,7 +363,11 @@ impl Queue {
         }
         self.slots.extend(self.jobs.take(&is_chosen).into_iter().map(Slot::queued));
         let goes = |slot: &Slot| !slot.is_sending() && is_chosen(&slot.record);
-        let effects = self.take_out(goes, EventKind::Dropped, Some(why.into()), now);
+        let mut effects = self.take_out(goes, EventKind::Dropped, Some(why.into()), now);
+        // A restart must not bring back what is being sent.
+        let doomed =
+            self.slots.iter().filter(|slot| is_chosen(&slot.record) && !slot.record.is_job());
+        effects.extend(doomed.map(|slot| self.remove(slot.record.seq)));
         if self.slots.is_empty() && self.jobs.count() == 0 {
             self.setback = None;
         }

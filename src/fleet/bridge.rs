@@ -11,11 +11,13 @@ use tokio::sync::{Notify, watch};
 
 use crate::Result;
 use crate::fs::ids;
+use crate::protocol::Channel;
 use crate::protocol::Place;
 use crate::protocol::limits::Limit;
 use crate::protocol::queue::{Event, EventKind};
 use crate::protocol::{ChannelName, Handle, HostName, MessageId};
 use crate::runtime::locked;
+use crate::store::ledger::{Ledger, Wake};
 use crate::store::ledger::{Relay, Release};
 use crate::store::{Disk, Fleet, FleetFiles, Home};
 
@@ -128,6 +130,31 @@ impl Port {
     /// Returns why the channel is disconnected, if it is.
     pub fn trouble(&self) -> Option<String> {
         if let Contact::Lost(why) = &*self.contact.borrow() { Some(why.clone()) } else { None }
+    }
+
+    /// What the other hosts are told of a message and of its wake-ups.
+    pub fn carry(
+        &self,
+        ledger: &Ledger,
+        channel: &Channel,
+        place: &Place,
+        wakes: &[Wake],
+    ) -> Result<Carry> {
+        let mut carry = Carry {
+            verdict: ledger.verdict_of(&channel.name, place)?,
+            relay: ledger.relay_of(&channel.name, place)?,
+            ..Carry::default()
+        };
+        for wake in wakes.iter().filter(|wake| wake.session.is_some()) {
+            let away = channel.member(&wake.member).and_then(|member| member.away.as_ref());
+            let host = away.map_or(&self.host, |away| &away.host).clone();
+            let waking = Waking { member: wake.member.clone(), host, answer: wake.answer.clone() };
+            match wake.hold() {
+                Some(limit) => carry.held.push((waking, limit)),
+                None => carry.wakes.push(waking),
+            }
+        }
+        Ok(carry)
     }
 
     /// Queues messages to send, and returns once they are durable.

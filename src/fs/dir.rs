@@ -212,6 +212,12 @@ impl Dir {
         Ok(names)
     }
 
+    /// Whether the folder has more than `count` entries. It is not listed any further.
+    pub fn has_more_than(&self, count: usize) -> Result<bool> {
+        let entries = sys::Dir::read_from(&self.handle);
+        Ok(entries.map_err(|cause| Error::io("list", &self.path, cause))?.nth(count).is_some())
+    }
+
     pub fn stat(&self, name: &str) -> Result<Option<Stat>> {
         unless_missing(sys::statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW))
             .map_err(|cause| self.error("inspect", name, cause))

@@ -10,17 +10,21 @@ use crate::{Error, Result};
 /// A callback that is told about damage that was worked around.
 pub type Reporter = Arc<dyn Fn(&Error) + Send + Sync>;
 
+/// A callback that is told how much of a long task is done, and how much there is in all.
+pub type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Home {
     root: PathBuf,
     reporter: Reporter,
+    progress: Option<Progress>,
 }
 
 impl Home {
     /// Nothing is created until something is written.
     pub fn new(root: &Path, reporter: Reporter) -> Result<Self> {
         let absolute = std::path::absolute(root).map_err(|cause| Error::io("find", root, cause))?;
-        Ok(Self { root: absolute.components().collect(), reporter })
+        Ok(Self { root: absolute.components().collect(), reporter, progress: None })
     }
 
     pub fn default_path() -> Option<PathBuf> {
@@ -29,7 +33,17 @@ impl Home {
 
     #[must_use]
     pub fn with_reporter(&self, reporter: Reporter) -> Self {
-        Self { root: self.root.clone(), reporter }
+        Self { root: self.root.clone(), reporter, progress: None }
+    }
+
+    /// For a caller with a person watching, who can be kept waiting while the index is built.
+    #[must_use]
+    pub fn with_progress(self, progress: Option<Progress>) -> Self {
+        Self { progress, ..self }
+    }
+
+    pub fn progress(&self) -> Option<&Progress> {
+        self.progress.as_ref()
     }
 
     pub fn path(&self) -> &Path {

@@ -8,7 +8,8 @@ use super::home::Home;
 use crate::protocol::text;
 use crate::{Error, Result};
 
-const MAX_BYTES: u64 = 16 * 1024 * 1024;
+/// No file that desk writes is larger, since [`encode`] refuses it.
+pub const MAX_BYTES: u64 = 1024 * 1024 * 1024;
 
 /// The content of one kind of file.
 pub trait Versioned: Serialize + DeserializeOwned {
@@ -66,6 +67,22 @@ pub fn read<T: Versioned>(home: &Home, dir: &Dir, name: &str) -> Result<Option<T
     }
 }
 
+/// Reads a file that holds the operator's orders. A damaged one is an error, and stays for mending.
+pub fn read_strictly<T: Versioned>(dir: &Dir, name: &str) -> Result<Option<T>> {
+    match dir.read(name, MAX_BYTES)?.as_deref().map(parse) {
+        None => Ok(None),
+        Some(Loaded::Sound(content)) => Ok(Some(content)),
+        Some(Loaded::Newer(version)) => Err(newer(dir, name, version)),
+        Some(Loaded::Damaged(cause)) => {
+            Err(damaged(dir, name, &cause).hint("mend or remove that file"))
+        }
+    }
+}
+
+pub fn damaged(dir: &Dir, name: &str, cause: &str) -> Error {
+    Error::failed(format!("{} is damaged: {cause}", dir.path_of(name).display()))
+}
+
 /// Reads a file that can be rebuilt, so an unusable one counts as missing.
 pub fn read_cache<T: Versioned>(dir: &Dir, name: &str) -> Option<T> {
     match parse(&dir.read(name, MAX_BYTES).ok()??) {
@@ -81,7 +98,7 @@ pub fn newer(dir: &Dir, name: &str, version: u32) -> Error {
 }
 
 pub fn quarantine(home: &Home, dir: &Dir, name: &str, cause: &str) {
-    let problem = Error::failed(format!("{} is damaged: {cause}", dir.path_of(name).display()));
+    let problem = damaged(dir, name, cause);
     home.report(&match dir.set_aside(name) {
         Ok(aside) => problem.hint(format!("it was set aside as {aside}")),
         Err(_) => problem.hint("it is ignored until you mend or remove it"),
@@ -92,6 +109,9 @@ pub fn encode<T: Versioned>(content: &T) -> Result<Vec<u8>> {
     let mut bytes = serde_json::to_vec_pretty(&Envelope { version: T::VERSION, content })
         .map_err(|cause| Error::refused(format!("cannot be stored as JSON: {cause}")))?;
     bytes.push(b'\n');
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Error::refused("cannot be stored: the file would be over 1 GiB"));
+    }
     Ok(bytes)
 }
 

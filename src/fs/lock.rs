@@ -1,6 +1,7 @@
 //! File locks (`flock`) on permanent sidecar files. The kernel releases a killed process's lock,
 //! and replacing the guarded file by a rename does not bypass it.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
 use std::sync::mpsc;
@@ -22,6 +23,19 @@ const NAPS: u32 = 10;
 
 /// How long to wait out an [`Lock::is_held`] probe, which takes microseconds unless it is stopped.
 const LOOK_PATIENCE: Duration = Duration::from_secs(2);
+
+/// However late it is, a holder that is running gets this long.
+const LEAST_PATIENCE: Duration = Duration::from_secs(2);
+
+thread_local!(static DEADLINE: Cell<Option<Instant>> = const { Cell::new(None) });
+
+/// Runs `work`, which waits for no lock for long after the deadline.
+pub fn until<T>(deadline: Option<Instant>, work: impl FnOnce() -> T) -> T {
+    let outer = DEADLINE.replace(deadline);
+    let result = work();
+    DEADLINE.set(outer);
+    result
+}
 
 /// An exclusive file lock, which is held until it is dropped.
 #[derive(Debug)]
@@ -83,10 +97,12 @@ impl Lock {
                 granted.send(FileExt::lock_exclusive(&file).map(|()| Self(file))).is_ok()
             })
             .map_err(|cause| dir.error("lock", name, cause))?;
-        match grant.recv_timeout(PATIENCE) {
+        let left = DEADLINE.get().map(|at| at.saturating_duration_since(Instant::now()));
+        let patience = left.map_or(PATIENCE, |left| left.clamp(LEAST_PATIENCE, PATIENCE));
+        match grant.recv_timeout(patience) {
             Ok(lock) => lock.map_err(|cause| dir.error("lock", name, cause)),
             Err(_) => {
-                let (path, seconds) = (dir.path_of(name), PATIENCE.as_secs());
+                let (path, seconds) = (dir.path_of(name), patience.as_secs());
                 let message = format!("{} has been locked for {seconds} s", path.display());
                 Err(Error::new(Kind::TimedOut, message)
                     .hint("resume or end the stopped desk process that holds it"))

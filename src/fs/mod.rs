@@ -7,3 +7,4 @@ pub mod home;
 pub mod ids;
 pub mod json;
 pub mod lock;
+pub mod signature;

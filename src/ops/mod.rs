@@ -60,7 +60,7 @@ pub use message::files::{Download, Stage, Upload, Uploaded};
 pub use message::lookup::FindMessage;
 pub use message::post::Prepare;
 pub use message::post_files::{FileSource, NewFile, PostFiles};
-pub use message::react::{ListReactions, React};
+pub use message::react::{React, ReactionsVersion};
 pub use message::read::{Reading, Selection};
 pub use message::release::{HandOff, ReleaseHolds, RetryJobs};
 pub use message::round::{ExpectsAnswers, RoundProgress, RoundState};
@@ -70,6 +70,7 @@ pub use message::share::Share;
 pub use message::star::{ListStars, SetStar, Starred};
 pub use message::status::MessageStatus;
 pub use message::tell::{Tell, Told};
+pub use message::unread::MarkUnread;
 pub use message::views::{ListViews, RemoveView, SaveView};
 pub use message::wait::Wait;
 pub use operation::{CallFailure, Callable, Caller, Listed, Operation, Stream};
@@ -84,6 +85,7 @@ pub use sink::Sink;
 pub use crate::protocol::wire::{EngineAction, Post};
 
 // Arguments and replies, so that no front end needs the store.
+pub use crate::store::Progress;
 pub use crate::store::ledger::Release;
 pub use crate::store::{
     Change, Choice, Credentials, Excerpt, Flaw, FleetChange, Grant, Recipient, Recorded, Reporter,

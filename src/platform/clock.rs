@@ -34,9 +34,18 @@ pub fn local(at: Timestamp) -> DateTime {
     zone().to_datetime(at)
 }
 
-/// Converts a local time, as written in a message block, to an instant.
-pub fn instant(written: &str) -> Option<Timestamp> {
-    zone().to_timestamp(written.parse().ok()?).ok()
+/// The earliest and the latest instant that a local time can stand for. They differ in the hour
+/// that is repeated when summer time ends.
+pub fn instants(local: DateTime) -> Option<(Timestamp, Timestamp)> {
+    let both = zone().to_ambiguous_timestamp(local);
+    both.earlier().ok().zip(both.later().ok())
+}
+
+/// This second, and its local time.
+pub fn now() -> (Timestamp, DateTime) {
+    let now = Timestamp::now();
+    let second = Timestamp::from_second(now.as_second()).unwrap_or(now);
+    (second, local(second))
 }
 
 /// The first instant of a local day.

@@ -70,14 +70,29 @@ pub fn short_path(folder: &File, _: &Path, name: &str) -> PathBuf {
     format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()).into()
 }
 
-/// Linux grants a read lease only on a file that nobody has open for writing.
 #[expect(unsafe_code, reason = "no crate that we use wraps F_SETLEASE")]
+fn set_lease(file: &File, kind: libc::c_int) -> bool {
+    const F_SETSIG: libc::c_int = 10;
+    // SAFETY: both commands take an integer and touch no memory; `file` keeps the descriptor open.
+    unsafe {
+        // Whoever opens the file meanwhile has us signalled, and the usual SIGIO would end us.
+        libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG);
+        libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) == 0
+    }
+}
+
+/// Linux grants a read lease only on a file that nobody has open for writing.
 pub fn has_writers(file: &File) -> Option<bool> {
-    // SAFETY: F_SETLEASE takes an integer and touches no memory; `file` keeps the descriptor open.
-    let set = |kind: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) };
-    if set(libc::F_RDLCK) == 0 {
-        set(libc::F_UNLCK);
+    if set_lease(file, libc::F_RDLCK) {
+        set_lease(file, libc::F_UNLCK);
         return Some(false);
     }
     (std::io::Error::last_os_error().raw_os_error() == Some(libc::EAGAIN)).then_some(true)
+}
+
+/// Runs `work` if nobody else has the file open, and makes others wait to open it meanwhile.
+pub fn while_alone<T>(file: &File, work: impl FnOnce() -> T) -> Option<T> {
+    let result = set_lease(file, libc::F_WRLCK).then(work)?;
+    set_lease(file, libc::F_UNLCK);
+    Some(result)
 }

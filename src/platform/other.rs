@@ -30,3 +30,7 @@ pub fn short_path(_: &File, folder: &Path, name: &str) -> PathBuf {
 pub fn has_writers(_: &File) -> Option<bool> {
     None
 }
+
+pub fn while_alone<T>(_: &File, _: impl FnOnce() -> T) -> Option<T> {
+    None
+}

@@ -1,4 +1,6 @@
-//! Signals, as futures. All but [`suspend`] need a tokio runtime.
+//! Signals, as futures. All but [`suspend`] and [`DeferredStop`] need a tokio runtime.
+
+use std::marker::PhantomData;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -49,4 +51,38 @@ fn on_each(kind: SignalKind, handle: impl Fn() + Send + 'static) -> Result<()> {
 /// Stops this job, as Ctrl-Z would.
 pub fn suspend() -> std::io::Result<()> {
     Ok(rustix::process::kill_current_process_group(rustix::process::Signal::TSTP)?)
+}
+
+/// While this lasts, Ctrl-Z does not stop the thread that made it.
+#[derive(Debug)]
+pub struct DeferredStop {
+    was_deferred: bool,
+    _stays_on_its_thread: PhantomData<*const ()>,
+}
+
+/// Blocks or unblocks SIGTSTP for this thread. Returns whether it was blocked before.
+#[expect(unsafe_code, reason = "no crate that we use wraps pthread_sigmask")]
+fn mask_stop(how: libc::c_int) -> bool {
+    // SAFETY: a signal set is plain data, and each call gets pointers to sets that outlive it.
+    unsafe {
+        let [mut own, mut old]: [libc::sigset_t; 2] = std::mem::zeroed();
+        libc::sigemptyset(&raw mut own);
+        libc::sigaddset(&raw mut own, libc::SIGTSTP);
+        libc::pthread_sigmask(how, &raw const own, &raw mut old);
+        libc::sigismember(&raw const old, libc::SIGTSTP) == 1
+    }
+}
+
+impl DeferredStop {
+    pub(crate) fn new() -> Self {
+        Self { was_deferred: mask_stop(libc::SIG_BLOCK), _stays_on_its_thread: PhantomData }
+    }
+}
+
+impl Drop for DeferredStop {
+    fn drop(&mut self) {
+        if !self.was_deferred {
+            mask_stop(libc::SIG_UNBLOCK);
+        }
+    }
 }

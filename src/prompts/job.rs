@@ -1,6 +1,7 @@
 //! What a headless agent is told with each message that it is to answer.
 
 use super::briefing::{DUTIES, roster};
+use crate::protocol::mention;
 use crate::protocol::turn::NO_REPLY;
 use crate::protocol::{Channel, Entry, Limits, Member, Routing};
 
@@ -93,7 +94,16 @@ pub(super) fn render(brief: &JobBrief<'_>) -> String {
     if member.supervisor {
         prompt += &format!("{DUTIES}\n");
     }
-    prompt += &asker(brief);
+    let question = &brief.question.message;
+    let is_copy = member.supervisor
+        && !question.author.is_desk()
+        && channel.lead() != Some(member)
+        && !mention::names(&question.body, &member.handle);
+    prompt += &if is_copy {
+        "The last message below is not addressed to you, so leave its work to others.".into()
+    } else {
+        asker(brief)
+    };
     prompt += &format!(
         " Your last words in this turn are posted as your answer, so do not post them yourself. If \
          you have nothing to add, answer only {NO_REPLY}, and nothing is posted. A mention hands work \

@@ -11,6 +11,7 @@ mod job;
 mod renderer;
 
 use self::commands::ON_STDIN;
+use crate::protocol::queue::Item;
 use crate::protocol::{Author, Channel, Conversation, Handle, MessageId};
 
 pub use commands::CommandPrompts;
@@ -27,6 +28,17 @@ pub fn is_typed(prompt: &str) -> bool {
     !prompt.is_empty()
         && !OURS.iter().any(|words| prompt.contains(words))
         && !PROGRAMS.iter().any(|tag| prompt.starts_with(tag))
+}
+
+/// A prompt for a queued item that needs no look at its channel. Desk sends this, if it takes the
+/// queue over.
+pub fn ready_made(item: &Item) -> Option<String> {
+    let channel = item.channel()?;
+    let news = match item.message_id() {
+        Some(id) => format!("New message from a member ({id}), and perhaps more"),
+        None => "You are in this desk channel as a member".into(),
+    };
+    Some(format!("[#{channel}] {news}. Read: desk channels read {channel}"))
 }
 
 impl Renderer for CommandPrompts {

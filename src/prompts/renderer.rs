@@ -21,6 +21,8 @@ pub struct News {
     pub ids: Vec<MessageId>,
     /// The messages whose authors are waiting for a reply in their threads.
     pub questions: Vec<MessageId>,
+    /// The messages are in many threads, of which `conversation` is only the last.
+    pub spans_threads: bool,
 }
 
 /// The rendering port.

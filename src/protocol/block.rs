@@ -11,6 +11,8 @@ use nom::combinator::{eof, opt, recognize};
 use nom::sequence::{delimited, preceded};
 use nom::{IResult, Parser};
 
+use super::Handle;
+use super::markers;
 use super::{Author, Message, MessageId, text};
 
 pub use super::markers::END_MARKER;
@@ -25,7 +27,7 @@ pub const LOOKAHEAD: u64 = 256;
 type Parsed<'a, T> = IResult<&'a [u8], T>;
 
 pub fn encode(message: &Message) -> String {
-    let Message { id, author, timestamp, body } = message;
+    let Message { id, author, timestamp, body, .. } = message;
     let text = encode_body(body);
     format!(
         "{OPENING_RULE}### {id}\n**@{author}** · {timestamp}\n{text}{END_MARKER}\n{CLOSING_RULE}"
@@ -37,7 +39,10 @@ pub const NO_AUTHOR: &str = "**@unknown** ·\n";
 
 /// What stands between a block's head and its end marker.
 pub fn encode_body(body: &str) -> String {
-    format!("\n{body}\n\n")
+    // Desk looks for the author in the three lines after the header, so such a line must come later.
+    let start = markers::trim(body);
+    let gap = if start.starts_with("**@") || start.starts_with("**thread**") { "\n" } else { "" };
+    format!("{gap}\n{body}\n\n")
 }
 
 /// Encodes the line that links a message to its thread. It is empty if there are no replies.
@@ -128,12 +133,18 @@ impl<'a> BlockParts<'a> {
         }
     }
 
+    pub fn is_by(&self, handle: &Handle) -> bool {
+        str::from_utf8(self.author).is_ok_and(|author| handle.is(author))
+    }
+
+    /// The caller works out `at`, since the block does not give its zone.
     pub fn into_message(self, id: MessageId) -> Message {
         let time = String::from_utf8_lossy(self.time.trim_ascii());
         Message {
             id,
             author: Author::from(String::from_utf8_lossy(self.author).into_owned()),
             timestamp: text::inert(&time).into_owned(),
+            at: None,
             body: text::normalise(&String::from_utf8_lossy(self.body)),
         }
     }

@@ -33,8 +33,8 @@ impl Body {
         let harmless = text::inert(&normalise(&text::strip_colour(whole)))
             .replace(markers::END_MARKER, "&lt;!-- END_TURN -->");
         let escape = |line: &str| {
-            if markers::resembles_header(line.trim()) {
-                format!("\\{}", line.trim())
+            if markers::resembles_header(markers::trim(line)) {
+                format!("\\{}", markers::trim(line))
             } else {
                 line.into()
             }
@@ -88,7 +88,7 @@ impl FromStr for Body {
                 "to quote it, write &lt;!-- END_TURN --> or send the text with --attach FILE",
             ));
         }
-        let mut lines = body.split(LINE_BREAKS).map(str::trim);
+        let mut lines = body.split(LINE_BREAKS).map(markers::trim);
         if let Some(line) = lines.find(|line| markers::resembles_header(line)) {
             let line = text::excerpt(line, 60);
             return Err(Error::refused(format!("the line \"{line}\" would start a new message"))

@@ -9,6 +9,7 @@ use super::presence::{Doing, Sighting};
 use super::queue::{BudgetHold, State, Status};
 use super::turn::Permit;
 use super::{ChannelName, Entry, Handle, MessageId, SessionName, text};
+use crate::Error;
 
 const MAX_QUOTED_CHARS: usize = 200;
 
@@ -25,6 +26,8 @@ pub enum InboxKind {
     Expired,
     /// A background task whose result could not be posted.
     Result,
+    /// A block from an outside writer that was cut off before its end marker.
+    Unfinished,
     Mention,
     /// An answer to `desk tell`.
     Reply,
@@ -140,8 +143,13 @@ impl InboxItem {
     /// The hand-offs of one round that are held in a channel. `cause` names the round.
     pub fn hold(cause: &str, channel: &ChannelName, members: &[Handle], limit: Limit) -> Self {
         let what = format!("not asked: {}, because {limit}", Handle::list(members));
-        let command = format!("desk channels continue {channel}");
+        let command = limit.remedy(channel);
         Self { channel: Some(channel.clone()), ..Self::new(InboxKind::Hold, cause, &what, command) }
+    }
+
+    /// A file of the operator's that cannot be used, and so holds what it governs.
+    pub fn damage(error: &Error, command: String) -> Self {
+        Self::new(InboxKind::Hold, &error.message, &error.one_line(), command)
     }
 
     pub fn budget(BudgetHold { channel, cause, reason, command }: &BudgetHold) -> Self {

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::ChannelName;
 use super::text::excerpt;
 use crate::{Error, Result};
 
@@ -48,6 +49,8 @@ pub enum Limit {
     Loop(u32),
     /// The message seems to be part of a history that was copied in.
     History,
+    /// The message is missing from its file. The hold ends by itself if it comes back.
+    Missing,
 }
 
 impl Limit {
@@ -58,8 +61,16 @@ impl Limit {
             Self::Answers(_) => Some("--max-answers"),
             Self::PerAgent(_) => Some("--max-per-agent"),
             Self::Loop(_) => Some("--loop-limit"),
-            Self::History => None,
+            Self::History | Self::Missing => None,
         }
+    }
+
+    /// The command with which a person ends the hold.
+    pub fn remedy(self, channel: &ChannelName) -> String {
+        format!(
+            "desk channels continue {channel}{}",
+            if self == Self::Missing { " --drop" } else { "" }
+        )
     }
 
     /// A clause that says what has happened.
@@ -69,6 +80,9 @@ impl Limit {
             Self::Answers(count) => format!("relay limit of {count} answers"),
             Self::PerAgent(count) => format!("relay limit of {count} answers from one agent"),
             Self::Loop(count) => format!("loop limit of {count} wake-ups"),
+            Self::Missing => {
+                return "its message is missing from the file, and is waited for".into();
+            }
             Self::History => {
                 return "old messages seem to have been copied into the channel".into();
             }

@@ -88,7 +88,11 @@ impl Manifest {
     pub fn member(&self, handle: Handle) -> Result<Member> {
         let kind = self.word("type").map_or(Ok(MemberType::human()), str::parse)?;
         let session = self.word("session").map(str::parse).transpose()?;
-        let is_set = |key| self.word(key).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let is_set = |key| {
+            self.word(key).is_some_and(|value| {
+                ["true", "yes"].iter().any(|it| value.eq_ignore_ascii_case(it))
+            })
+        };
         let host = self
             .word("fleetHost")
             .and_then(|host| host.parse().ok())

@@ -1,11 +1,13 @@
 //! Messages, and the conversations that hold them.
 
+use jiff::Timestamp;
 use std::fmt;
 use std::str::FromStr;
 
 use jiff::civil::DateTime;
 use serde::{Deserialize, Serialize};
 
+use super::mention;
 use super::{Body, ChannelName, Handle, MessageId, text, time};
 use crate::{Error, Result};
 
@@ -26,6 +28,11 @@ impl Author {
     /// Whether this is the author of notes, which wake nobody.
     pub fn is_desk(&self) -> bool {
         self.is(&Handle::desk())
+    }
+
+    /// Whether its messages count among the operator's unread ones.
+    pub fn is_news(&self) -> bool {
+        !self.is(&Handle::human()) && !self.is_desk()
     }
 
     /// Returns the name as one word, so that it cannot add instructions to a prompt.
@@ -59,14 +66,29 @@ impl fmt::Display for Author {
 pub struct Message {
     pub id: MessageId,
     pub author: Author,
-    /// The time in the writer's local zone. Messages are ordered by file position, never by this.
+    /// The time as it is written, in the writer's zone. No rule may compare it.
     pub timestamp: String,
+    /// That time as an instant, if it is one. Within a file, only position gives the order.
+    #[serde(default)]
+    pub at: Option<Timestamp>,
     pub body: String,
 }
 
 impl Message {
-    pub fn new(id: MessageId, author: &Handle, at: DateTime, body: &Body) -> Self {
-        Self { id, author: author.into(), timestamp: time::stamp(at), body: body.to_string() }
+    /// `now` is an instant, and the writer's local time then.
+    pub fn new(id: MessageId, author: &Handle, now: (Timestamp, DateTime), body: &Body) -> Self {
+        let (timestamp, at) = (time::stamp(now.1), Some(now.0));
+        Self { id, author: author.into(), timestamp, at, body: body.to_string() }
+    }
+
+    /// Whether a member calls the operator in it. What a note calls for is listed in its own right.
+    pub fn calls_operator(&self) -> bool {
+        self.author.is_news() && mention::names(&self.body, &Handle::human())
+    }
+
+    /// Whether it is known to have been written before `limit`.
+    pub fn is_before(&self, limit: Timestamp) -> bool {
+        self.at.is_some_and(|at| at < limit)
     }
 }
 

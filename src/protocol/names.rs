@@ -89,7 +89,7 @@ impl Handle {
         slug.to_ascii_lowercase().parse().ok()
     }
 
-    pub(super) fn is_inner_char(c: char) -> bool {
+    pub(crate) fn is_inner_char(c: char) -> bool {
         c.is_ascii_alphanumeric() || c == '_' || c == '-'
     }
 

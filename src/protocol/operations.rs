@@ -76,10 +76,11 @@ macro_rules! with_operations {
             Search: "channels/search", Member, Stream, [ChannelTool("search"), Unasked("search")];
             Wait: "channels/wait", Member, Stream, [ChannelTool("wait"), Unasked("wait")];
             Question: "channels/ask", Member, Stream, [UnaskedWithoutFiles("ask")];
+            MarkUnread: "channels/unread", Member, Post, [];
             Export: "channels/export", Member, Stream, [];
             MessageStatus: "channels/status", Member, Post, [Unasked("status")];
             React: "channels/react", Member, Post, [ChannelTool("react"), Unasked("react")];
-            ListReactions: "channels/reactions", Session, Host, [];
+            ReactionsVersion: "channels/reactions-version", Session, Host, [];
             Share: "channels/share", Member, Post, [];
             SetStar: "channels/star", Session, Host, [];
             ListStars: "channels/stars", Session, Host, [];

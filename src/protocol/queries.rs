@@ -8,8 +8,7 @@ use super::channel::Channel;
 use super::wire::{Failure, Posted};
 use super::{ChannelName, Entry, Handle, Line, MessageId};
 
-/// A point in time. Message times are local to the channel's home, so an instant can be compared
-/// with them only there.
+/// A point in time. A local one is in the zone of whoever carries out the request.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Moment {

@@ -129,6 +129,17 @@ pub struct Folded {
     /// removed.
     pub first_seq: u64,
     pub last_seq: u64,
+    /// It counts replies in any of the channel's threads, and `conversation` is that of the last.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spans_threads: bool,
+}
+
+impl Folded {
+    /// Whether it counts the notices of this conversation.
+    pub fn covers(&self, other: &Conversation) -> bool {
+        let is_thread = other.channel == self.conversation.channel && other.file.parent().is_some();
+        if self.spans_threads { is_thread } else { self.conversation == *other }
+    }
 }
 
 impl Item {
@@ -370,6 +381,9 @@ pub struct Event {
     /// Set if the event is about a count, which runs from here to `message_id`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_id: Option<MessageId>,
+    /// That count is of replies in any thread.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spans_threads: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
@@ -384,6 +398,7 @@ impl Event {
             channel: None,
             message_id: None,
             first_id: None,
+            spans_threads: false,
             reason,
         }
     }

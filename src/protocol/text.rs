@@ -62,6 +62,13 @@ pub fn strip_colour(text: &str) -> String {
     plain
 }
 
+/// Keeps, of each line that a progress bar has redrawn, only what was drawn last.
+pub fn last_frames(text: &str) -> String {
+    let last =
+        |line| str::rsplit(line, '\r').find(|frame| !frame.trim().is_empty()).unwrap_or_default();
+    Vec::from_iter(text.split('\n').map(last)).join("\n")
+}
+
 /// Decodes a text file as editors save it: UTF-8, or whatever its BOM says.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
     match encoding_rs::UTF_8.decode(bytes) {

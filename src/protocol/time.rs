@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use jiff::SignedDuration;
 use jiff::civil::DateTime;
+use jiff::{SignedDuration, Timestamp};
 
 use super::text::excerpt;
 use crate::{Error, Result};
@@ -13,9 +13,10 @@ pub fn stamp(at: DateTime) -> String {
     at.strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
-/// Whether a written time is known to be earlier than `limit`.
-pub fn is_before(stamp: &str, limit: DateTime) -> bool {
-    stamp.parse::<DateTime>().is_ok_and(|at| at < limit)
+/// The instant of a written time that gives its own offset, such as `2026-12-31 20:42:46 +0900`.
+pub fn with_offset(written: &str) -> Option<Timestamp> {
+    let (local, offset) = written.split_at_checked("YYYY-MM-DD HH:MM:SS".len())?;
+    if offset.is_empty() { None } else { format!("{local}{}", offset.trim_start()).parse().ok() }
 }
 
 /// `30s`, `5m`, `1h30m`, `2d`, or bare seconds.

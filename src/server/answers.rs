@@ -7,15 +7,14 @@ use super::mailbox::Mailbox;
 use crate::Result;
 use crate::agents::LateResults;
 use crate::engine::Input;
-use crate::error::Kind;
 use crate::fs::ids;
 use crate::ops::message::addressees::Addressees;
 use crate::ports::Parts;
 use crate::protocol::inbox_item::InboxKind;
 use crate::protocol::queue::{Item, Job, Notice};
 use crate::protocol::turn::{Ending, TurnResult};
-use crate::protocol::{Body, Conversation, Entry, Handle, Member, MessageId, NamedAgent, Place};
-use crate::store::ledger::Alert;
+use crate::protocol::{Body, Conversation, Entry, Handle, Member, MessageId, NamedAgent};
+use crate::store::ledger::{Alert, JobReport, Unposted};
 use crate::store::{Attempt, Change, Cursor, Filter, Home, Ledger, Since};
 
 /// Posts in the conversation of one job's question.
@@ -52,28 +51,34 @@ impl Scribe {
             None => (InboxKind::Result, lost_result_note(handle, name)),
         };
         self.post(id.clone(), &Handle::desk(), &note)?;
-        let (channel, session) = (Some(self.job.conversation.channel.clone()), name.clone());
+        let (channel, session) = (Some(self.job.conversation.channel.clone()), Some(name.clone()));
         Ledger::open(&self.home)?.alert(&Alert { id, kind, channel, session, text: note })
     }
 
-    /// Posts the answer, or a note of why there is none, under the job's id for it. Returns the kind
-    /// of failure, and the post that stands for the answer if the agent has made it itself.
-    pub fn conclude(&self, result: &TurnResult) -> Result<(Option<Kind>, Option<Place>)> {
-        let (id, handle) = (self.job.answer_id.clone(), &self.member.handle);
+    /// Works out what a turn has come to, and fills in the job's report. Returns what is to be posted
+    /// under the job's id, if anything.
+    pub fn conclude(
+        &self,
+        result: &TurnResult,
+        report: &mut JobReport,
+    ) -> Result<Option<Unposted>> {
+        let (handle, failure) = (&self.member.handle, result.ending.error_kind());
+        report.failure = failure;
         if let Some(own) = self.own_answer(result) {
             self.tell_asker(&own)?;
-            let failure = result.ending.error_kind().filter(|_| result.ending != Ending::Empty);
-            return Ok((failure, Some(own.place())));
+            report.failure = failure.filter(|_| result.ending != Ending::Empty);
+            report.own_answer = Some(own.place());
+            return Ok(None);
         }
-        match &result.ending {
-            _ if result.is_no_reply() => {}
+        let (author, text) = match &result.ending {
+            _ if result.is_no_reply() => return Ok(None),
             // The denial has a note of its own, and what the agent made of it is its answer.
             Ending::Answered | Ending::Denied { .. } if !result.answer.is_empty() => {
-                self.post(id, handle, &result.answer)?;
+                (handle.clone(), result.answer.clone())
             }
-            _ => self.post(id, &Handle::desk(), &failure_note(handle, &self.named.name, result))?,
-        }
-        Ok((result.ending.error_kind(), None))
+            _ => (Handle::desk(), failure_note(handle, &self.named.name, result)),
+        };
+        Ok(Some(Unposted { author, text, failure }))
     }
 
     /// What the agent has posted during this turn, if its last words only repeat that or are none.

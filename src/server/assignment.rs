@@ -92,6 +92,7 @@ fn enclose<'a>(
 }
 
 /// `None` if there is nothing left to do. An answer that is there was posted before a crash.
+/// It fails as not found if the question or its channel is missing.
 pub fn prepare(
     home: &Home,
     Parts { store, files, renderer, .. }: &Parts,
@@ -102,11 +103,9 @@ pub fn prepare(
     let channel = home.with_agents_roles(store.channel(&conversation.channel)?);
     let member = channel.members.iter().find(|member| member.wakes() == Some(session));
     let named = home.session(session)?.and_then(Session::into_agent);
-    let (Some(member), Some(named), Some(question)) =
-        (member, named, store.message(conversation, message_id)?)
-    else {
-        return Ok(None);
-    };
+    let (Some(member), Some(named)) = (member, named) else { return Ok(None) };
+    let question = store.message(conversation, message_id)?;
+    let question = question.ok_or_else(|| conversation.no_such_message(message_id))?;
     let is_retry = Turns::open(home, &named.agent.id)?.was_cut_off(answer_id);
     // The search passes every later message, so it is left to jobs whose answer intake may have missed.
     let wake = ledger.wake_of_job(job)?;
@@ -129,11 +128,7 @@ pub fn prepare(
         if is_beside && entry.message.id == *message_id {
             is_past = true;
         } else if !entry.message.author.is(&member.handle) && !is_parent {
-            let is_later = if is_beside {
-                is_past
-            } else {
-                entry.message.timestamp > question.message.timestamp
-            };
+            let is_later = if is_beside { is_past } else { entry.message.at > question.message.at };
             if is_later { later.push(entry) } else { earlier.push(entry) }
         }
     })?;

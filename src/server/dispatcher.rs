@@ -17,6 +17,7 @@ use super::lookout::Lookout;
 use super::mailbox::{Mail, Mailbox, Urgent};
 use super::notifier::Notifier;
 use super::options::Options;
+use super::outbox::Outbox;
 use super::rounds::RoundKeeper;
 use super::wakings::Wakings;
 use crate::agents::Host;
@@ -137,6 +138,7 @@ impl Dispatcher {
             dispatcher: handle.clone(),
             loans,
             wakings: Wakings::default(),
+            outbox: Outbox::default(),
         };
         let wakings = worker.wakings.clone();
         let effects = Effects::new(worker, bridge.clone());
@@ -175,12 +177,12 @@ impl Dispatcher {
         let _entered = runtime.enter();
         // Watch first and look second, so that nothing falls in between.
         let hints = self.effects.worker.dispatcher.clone();
-        let _watch = self
-            .effects
-            .worker
-            .parts
-            .store
-            .watch(None, Box::new(move |change| hints.changed(change)));
+        let (store, on_change) =
+            (self.effects.worker.parts.store.clone(), Box::new(move |it| hints.changed(it)));
+        let _watch = match store.disk().filter(|_| !self.options.until_idle) {
+            Some(disk) => disk.watch_and_index(on_change),
+            None => store.watch(None, on_change),
+        };
         self.effects.load(&self.ledger)?;
         // A check-in's job must find its note, which a crash may have left unposted.
         self.home.or_report(self.rounds.post_notes(&self.ledger));
@@ -258,6 +260,7 @@ impl Dispatcher {
         if self.stop_at.is_none() {
             self.sweep_if_due();
         }
+        self.rounds.note_changes(&self.changes);
         self.take_in();
         // After intake, so that what an agent posted in a job still finds that job open.
         for (session, input) in std::mem::take(&mut self.inputs) {
@@ -275,8 +278,9 @@ impl Dispatcher {
             // The file is the truth: a pause may have been written while we were starting.
             let stored =
                 EngineFiles::new(self.home.clone()).pauses_or(&self.effects.engine.pauses());
-            if let Some(pauses) = self.home.or_report(stored) {
-                self.effects.engine.set_pauses(&pauses);
+            match stored.inspect_err(|error| self.home.report(error)) {
+                Ok(pauses) => self.effects.engine.set_pauses(&pauses),
+                Err(error) => self.effects.engine.pause_all(&error, jiff::Timestamp::now()),
             }
             self.rounds.apply_budgets(&self.ledger, &mut self.effects);
             self.effects.pump();
@@ -373,7 +377,7 @@ impl Dispatcher {
         let (effects, ledger) = (&mut self.effects, &self.ledger);
         let failed = self.intake.run(ledger, std::mem::take(&mut self.changes), &mut |arrivals| {
             for (session, items) in arrivals.items {
-                effects.input(&session, Input::Arrived(items));
+                effects.arrive(&session, items);
             }
             effects.journal.needs_sync |= arrivals.needs_sync;
             effects.journal.flush(ledger)

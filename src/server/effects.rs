@@ -1,6 +1,7 @@
 //! The engine, with the means to carry out what it says.
 
 use std::collections::HashMap;
+use std::collections::HashSet;
 use std::time::Instant;
 
 use jiff::Timestamp;
@@ -17,7 +18,9 @@ use crate::Result;
 use crate::engine::{Effect, Engine, Input, Now};
 use crate::fleet::Bridge;
 use crate::ops::admin::queues;
+use crate::protocol::queue::Notice;
 use crate::protocol::queue::{Event, EventKind, Item, Job, Outcome, Record};
+use crate::protocol::{ChannelName, MessageId};
 use crate::protocol::{SessionName, text};
 use crate::store::{EngineFiles, Ledger};
 
@@ -30,6 +33,8 @@ pub struct Effects {
     pub bridge: Bridge,
     /// Jobs that have left their queues, and that the ledger has yet to close.
     pub closed: Vec<Job>,
+    /// What Desk has announced while it served this home, and we so must not announce again.
+    pub announced: HashSet<(SessionName, ChannelName, MessageId)>,
     sends: HashMap<SessionName, (JoinHandle<()>, watch::Sender<Option<Cancel>>)>,
 }
 
@@ -43,6 +48,7 @@ impl Effects {
             runtime: runtime::Handle::current(),
             started: Instant::now(),
             closed: Vec::new(),
+            announced: HashSet::new(),
             sends: HashMap::new(),
         }
     }
@@ -54,6 +60,7 @@ impl Effects {
         ledger.import(home, |name| parts.store.channel(name).ok())?;
         files.move_jobs(ledger)?;
         home.or_report(files.remove_drafts());
+        self.announced = home.or_report(files.queued_by_others()).unwrap_or_default();
         let effects;
         (self.engine, effects) = queues::restore(home, ledger, self.now())?;
         self.apply(effects);
@@ -70,6 +77,23 @@ impl Effects {
         }
         let effects = self.engine.handle(session, input, self.now());
         self.apply(effects);
+    }
+
+    /// Queues what intake has found for a session.
+    pub fn arrive(&mut self, session: &SessionName, mut items: Vec<Item>) {
+        items.retain(|item| match item {
+            Item::Message(Notice { conversation, message_id, .. })
+                if !self.announced.is_empty() =>
+            {
+                !self.announced.contains(&(
+                    session.clone(),
+                    conversation.channel.clone(),
+                    message_id.clone(),
+                ))
+            }
+            _ => true,
+        });
+        self.input(session, Input::Arrived(items));
     }
 
     pub fn pump(&mut self) {

@@ -8,6 +8,7 @@ use super::cancellation::{Cancel, Cancellation};
 use super::job_notes::{denial_note, permit_note, retry_note, stalled_note};
 use super::loans::Loans;
 use super::mailbox::Mailbox;
+use super::outbox::Outbox;
 use super::wakings::Wakings;
 use crate::Result;
 use crate::agents::Host;
@@ -30,6 +31,7 @@ pub struct Worker {
     pub dispatcher: Mailbox,
     pub loans: Loans,
     pub wakings: Wakings,
+    pub outbox: Outbox,
 }
 
 /// Posts a note beside the question.
@@ -48,9 +50,28 @@ impl Worker {
         is_urgent: bool,
         cancellation: Cancellation,
     ) -> Outcome {
-        match self.attempt(session, job, is_urgent, cancellation).await {
-            Err(error) if error.kind == Kind::NotFound => Outcome::Obsolete(error.message),
+        match self.clone().attempt(session.clone(), job.clone(), is_urgent, cancellation).await {
+            Err(error) if error.kind == Kind::NotFound => {
+                let parked = blocking(move || self.park_if_away(&session, &job)).await;
+                parked.map_or_else(
+                    |it| Outcome::Failed(it.one_line()),
+                    |()| Outcome::Obsolete(error.message),
+                )
+            }
             outcome => outcome.unwrap_or_else(|error| Outcome::Failed(error.one_line())),
+        }
+    }
+
+    /// A missing question that desk has not deleted may come back, and is then taken up again.
+    fn park_if_away(
+        &self,
+        session: &SessionName,
+        job @ Job { conversation, message_id, .. }: &Job,
+    ) -> Result<()> {
+        let ledger = Ledger::open(&self.home)?;
+        match self.parts.store.was_deleted(conversation, message_id) {
+            true => ledger.keep_unposted(job, None),
+            false => ledger.park(session, conversation, message_id),
         }
     }
 
@@ -64,18 +85,34 @@ impl Worker {
         let (worker, own_job) = (self.clone(), job.clone());
         let prepare = move || {
             let ledger = Ledger::open(&worker.home)?;
+            worker.parts.store.require_rules(&own_job.conversation.channel)?;
             let prepared =
                 assignment::prepare(&worker.home, &worker.parts, &ledger, &session, &own_job)?;
-            Ok((prepared, worker.loans.of_job(&ledger, &own_job)?))
+            Ok((
+                prepared,
+                worker.loans.of_job(&ledger, &own_job)?,
+                worker.outbox.of(&ledger, &own_job)?,
+            ))
         };
-        let (Some(assignment), env) = blocking(prepare).await? else {
+        let (Some(assignment), env, kept) = blocking(prepare).await? else {
             return Ok(Outcome::Obsolete("answered, deleted, or no longer for this agent".into()));
         };
         let Assignment { named, member, question, mut request, shown, last_ids, is_retry } =
             assignment;
-        let Self { home, parts, dispatcher, host, wakings, .. } = self;
+        let Self { home, parts, dispatcher, host, wakings, outbox, .. } = self;
         let scribe =
             Scribe { home, parts, dispatcher, job: job.clone(), named, member, question, last_ids };
+        if let Some(kept) = kept {
+            let report = JobReport { failure: kept.failure, ..JobReport::answered(job) };
+            return blocking(move || {
+                outbox.post(&scribe, kept, true)?;
+                scribe.dispatcher.report(report);
+                Turns::open(&scribe.home, &scribe.named.agent.id)?
+                    .end_job(&scribe.job.answer_id)?;
+                Ok(Outcome::Delivered)
+            })
+            .await;
+        }
         let Scribe { home, named, member, .. } = &scribe;
         let not_begun = || Ok(Outcome::Busy("it was interrupted before this job began".into()));
         if cancellation.reason().is_some() {
@@ -114,10 +151,10 @@ impl Worker {
             cancellation.reason() == Some(superseded) && result.ending == Ending::Cancelled;
         blocking(move || {
             let Scribe { home, parts, job, member, dispatcher, .. } = &scribe;
-            (report.failure, report.own_answer) = scribe.conclude(&result)?;
-            if report.own_answer.is_some() || result.is_no_reply() {
+            match scribe.conclude(&result, &mut report)? {
+                Some(unposted) => outbox.post(&scribe, unposted, false)?,
                 // No post under the job's id shows that it is done, should the server be killed now.
-                home.or_report(Ledger::open(home).and_then(|ledger| ledger.report(&report)));
+                None => drop(home.or_report(Ledger::open(home).and_then(|it| it.report(&report)))),
             }
             dispatcher.report(report);
             home.or_report(turns.end_job(&job.answer_id));

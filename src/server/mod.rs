@@ -17,6 +17,7 @@ mod lookout;
 mod mailbox;
 mod notifier;
 mod options;
+mod outbox;
 mod problems;
 mod recipients;
 mod rounds;

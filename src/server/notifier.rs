@@ -16,6 +16,8 @@ use crate::protocol::queue::{State, Status};
 use crate::store::Home;
 use crate::store::{Ledger, Store};
 
+const MAX_WAITING: usize = 10_000;
+
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A session may be in the way for a moment, or be starting, and need nobody.
@@ -87,9 +89,12 @@ impl Notifier {
 
     /// Starts the command now, even if an earlier run has not ended.
     pub fn start(&mut self) {
+        // While the settings cannot be read, the news waits for them.
+        self.needs.drain(..self.needs.len().saturating_sub(MAX_WAITING));
+        let settings = self.needs.first().and_then(|_| self.home.or_report(self.home.settings()));
+        let Some(settings) = settings else { return };
         let needs = std::mem::take(&mut self.needs);
-        let script = needs.first().and_then(|_| self.home.or_report(self.home.settings())?.notify);
-        match script.map(|script| self.spawn(&script, &needs)) {
+        match settings.notify.map(|script| self.spawn(&script, &needs)) {
             Some(Ok(child)) => self.running = Some((child, Instant::now())),
             Some(Err(cause)) => self.complain(cause),
             None => {}

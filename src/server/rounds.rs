@@ -1,7 +1,7 @@
 //! Keeps the ledger in step with the engine: closes jobs, queues what a person has released, and
 //! posts the notes that are due.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use jiff::Timestamp;
 
@@ -24,11 +24,22 @@ pub struct RoundKeeper {
     parts: Parts,
     pub reports: Vec<JobReport>,
     pub closings: Vec<Closing>,
+    /// A file has changed, so a missing message may be back. With `true`, it is searched for everywhere.
+    recheck: Option<bool>,
+    /// How many hand-offs were parked at the last look.
+    parked: usize,
 }
 
 impl RoundKeeper {
     pub fn new(home: Home, parts: Parts) -> Self {
-        Self { home, parts, reports: Vec::new(), closings: Vec::new() }
+        Self {
+            home,
+            parts,
+            reports: Vec::new(),
+            closings: Vec::new(),
+            recheck: Some(true),
+            parked: 0,
+        }
     }
 
     /// `None` if the channel is gone.
@@ -77,7 +88,46 @@ impl RoundKeeper {
         if effects.bridge.fleet.is_some() {
             self.settle_away(ledger)?;
         }
+        self.unpark(ledger, effects)?;
         queue_released(ledger, effects)
+    }
+
+    pub fn note_changes(&mut self, changes: &BTreeSet<Change>) {
+        self.recheck =
+            self.recheck.max(changes.first().map(|widest| *widest == Change::Everything));
+    }
+
+    /// Releases the hand-offs whose missing messages are back.
+    fn unpark(&mut self, ledger: &Ledger, effects: &Effects) -> Result<()> {
+        let (parked, store) = (ledger.parked()?, &self.parts.store);
+        // A file may have come back just before a hand-off was parked.
+        let is_new = std::mem::replace(&mut self.parked, parked.len()) < parked.len();
+        let Some(is_thorough) = self.recheck.take().or(is_new.then_some(false)) else {
+            return Ok(());
+        };
+        let mut still_away = HashSet::new();
+        for wake in &parked {
+            let Some((session, item)) = wake.item() else { continue };
+            let (at, id) =
+                (Conversation::new(&wake.channel, wake.question.file.clone()), &wake.question.id);
+            // The send that parked it must have left the queue, or it would be taken for a repeat.
+            let is_leaving = match &item {
+                Item::Job(job) => effects.engine.has_job(&session, &job.answer_id),
+                _ => !effects.engine.summary(&session).items.is_empty(),
+            };
+            let find = || {
+                if is_thorough { store.message(&at, id) } else { store.message_at_hand(&at, id) }
+            };
+            if is_leaving {
+                self.recheck = Some(false);
+            } else if (is_thorough || !still_away.contains(&at)) && matches!(find(), Ok(Some(_))) {
+                ledger.unpark(wake)?;
+                self.parked -= 1;
+            } else {
+                still_away.insert(at);
+            }
+        }
+        Ok(())
     }
 
     pub fn settle_away(&self, ledger: &Ledger) -> Result<()> {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::recipients::Recipients;
 use super::wakings::Wakings;
 use crate::Result;
-use crate::fleet::{Bridge, Carry, Origin, Port, Waking};
+use crate::fleet::{Bridge, Origin};
 use crate::fs::home::Home;
 use crate::ports::Parts;
 use crate::protocol::queue::Item;
@@ -82,8 +82,11 @@ impl Waker {
                     arrivals.items.entry(session).or_default().push(item);
                 }
                 if let (Some(port), None) = (port, carry) {
-                    outgoing
-                        .push((place.clone(), self.carry(ledger, port, channel, &place, &wakes)?));
+                    let mut carry = port.carry(ledger, channel, &place, &wakes)?;
+                    carry.awaited = place.file.parent().is_none()
+                        && !carry.wakes.is_empty()
+                        && self.parts.store.awaits_reply(&channel.name, &place.id);
+                    outgoing.push((place, carry));
                 }
             }
             Ok(())
@@ -96,34 +99,5 @@ impl Waker {
             port.send(outgoing)?;
         }
         Ok(arrivals)
-    }
-
-    /// What the other hosts are told of a message that was posted here.
-    fn carry(
-        &self,
-        ledger: &Ledger,
-        port: &Port,
-        channel: &Channel,
-        place: &Place,
-        wakes: &[Wake],
-    ) -> Result<Carry> {
-        let mut carry = Carry {
-            verdict: ledger.verdict_of(&channel.name, place)?,
-            relay: ledger.relay_of(&channel.name, place)?,
-            ..Carry::default()
-        };
-        for wake in wakes.iter().filter(|wake| wake.session.is_some()) {
-            let away = channel.member(&wake.member).and_then(|member| member.away.as_ref());
-            let host = away.map_or(&port.host, |away| &away.host).clone();
-            let waking = Waking { member: wake.member.clone(), host, answer: wake.answer.clone() };
-            match wake.hold() {
-                Some(limit) => carry.held.push((waking, limit)),
-                None => carry.wakes.push(waking),
-            }
-        }
-        carry.awaited = place.file.parent().is_none()
-            && !carry.wakes.is_empty()
-            && self.parts.store.awaits_reply(&channel.name, &place.id);
-        Ok(carry)
     }
 }

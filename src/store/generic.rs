@@ -2,14 +2,18 @@
 
 use std::ops::ControlFlow;
 
-use super::channel::cursors::{Cursor, Pass, Standing};
+use jiff::Timestamp;
+
+use super::Store;
+use super::channel::cursor::{Cursor, Pass};
+use super::channel::cursors::Standing;
+use super::log::bookmark::Bookmark;
 use super::log::excerpts::{Excerpt, Spot};
 use super::log::reading::{Filter, Since};
-use super::log::scanner::Bookmark;
 use super::port::Storage;
 use crate::Result;
 use crate::protocol::{
-    ChannelName, Conversation, Entry, FileName, Member, Message, MessageId, time,
+    Channel, ChannelName, Conversation, Entry, FileName, Handle, Member, Message, MessageId, Place,
 };
 
 pub fn entries(storage: &(impl Storage + ?Sized), at: &Conversation) -> Result<Vec<Entry>> {
@@ -22,7 +26,7 @@ pub fn entries(storage: &(impl Storage + ?Sized), at: &Conversation) -> Result<V
 }
 
 fn bookmark(id: &MessageId) -> Bookmark {
-    Bookmark { offset: 0, id: id.clone() }
+    Bookmark::bare(0, id.clone())
 }
 
 fn position(entries: &[Entry], id: &MessageId) -> Option<usize> {
@@ -55,7 +59,7 @@ pub fn read(
             entries.drain(..=at);
         }
         Some(Since::Time(since)) => {
-            entries.retain(|entry| !time::is_before(&entry.message.timestamp, *since));
+            entries.retain(|entry| !entry.message.is_before(*since));
         }
         None => {}
     }
@@ -65,16 +69,24 @@ pub fn read(
 
 pub fn newest_first(
     storage: &(impl Storage + ?Sized),
-    conversations: &[Conversation],
+    channels: &[ChannelName],
     admits: &dyn Fn(&Entry) -> bool,
     visit: &mut dyn FnMut(Entry) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
     let mut all = Vec::new();
-    for conversation in conversations {
-        all.extend(entries(storage, conversation)?.into_iter().filter(admits));
+    for channel in channels {
+        for conversation in storage.conversations(channel)? {
+            // A message counts as no newer than the one after it, so that each file keeps its order.
+            let (mut earliest, start) = (Some(Timestamp::MAX), all.len());
+            for entry in entries(storage, &conversation)?.into_iter().filter(admits).rev() {
+                earliest = earliest.min(entry.message.at);
+                all.push((earliest, entry));
+            }
+            all[start..].reverse();
+        }
     }
-    all.sort_by(|a, b| a.message.timestamp.cmp(&b.message.timestamp));
-    while let Some(entry) = all.pop()
+    all.sort_by_key(|(at, _)| *at);
+    while let Some((_, entry)) = all.pop()
         && visit(entry)?.is_continue()
     {}
     Ok(())
@@ -116,14 +128,19 @@ pub fn read_after(
             continue;
         }
         let entries = entries(storage, &at)?;
-        let read = passed(&entries, cursor.files.get(&at.file));
-        let waited = passed(&entries, cursor.waited.get(&at.file));
+        let read = passed(&entries, cursor.mark(Pass::Read, &at.file).as_ref());
+        let waited = passed(&entries, cursor.mark(Pass::Wait, &at.file).as_ref());
         let start = if pass == Pass::Wait { read.max(waited) } else { read };
         let numbered = entries.into_iter().enumerate().skip(start);
-        unread.extend(numbered.map(|(number, entry)| (entry, number < waited)));
+        // A message counts as no older than the one before it, so that each file keeps its order.
+        let mut latest = None;
+        for (number, entry) in numbered {
+            latest = latest.max(entry.message.at);
+            unread.push((latest, entry, number < waited));
+        }
     }
-    unread.sort_by(|(a, _), (b, _)| a.message.timestamp.cmp(&b.message.timestamp));
-    for (entry, was_waited) in unread {
+    unread.sort_by_key(|(at, ..)| *at);
+    for (_, entry, was_waited) in unread {
         let (file, place) = (entry.conversation.file.clone(), bookmark(&entry.message.id));
         if visit(entry, was_waited)?.is_break() {
             break;
@@ -141,11 +158,69 @@ pub fn standing(
 ) -> Result<Standing> {
     let entries = entries(storage, at)?;
     let cursor = storage.cursor(&at.channel, member)?;
-    let read = passed(&entries, cursor.files.get(&at.file));
-    let waited = passed(&entries, cursor.waited.get(&at.file));
+    let read = passed(&entries, cursor.mark(Pass::Read, &at.file).as_ref());
+    let waited = passed(&entries, cursor.mark(Pass::Wait, &at.file).as_ref());
     Ok(match position(&entries, id) {
         None => Standing::Gone,
         Some(number) if number < read.max(waited) => Standing::Read,
         Some(_) => Standing::Unread,
     })
+}
+
+pub fn calls(storage: &(impl Storage + ?Sized), channel: &Channel) -> Result<Vec<Entry>> {
+    let mut all = Vec::new();
+    for conversation in storage.conversations(&channel.name)?.iter().rev() {
+        all.extend(entries(storage, conversation)?.into_iter().rev());
+    }
+    Ok(all)
+}
+
+pub fn news(
+    store: &(impl Store + ?Sized),
+    channel: &Channel,
+    counts: &dyn Fn(&Message, bool) -> bool,
+) -> Result<u64> {
+    let mut cursor = store.cursor(&channel.name, channel.require_member(&Handle::human())?)?;
+    let mut count = 0;
+    store.read_after(&channel.name, None, &mut cursor, &mut |entry, was_waited| {
+        count += u64::from(counts(&entry.message, was_waited));
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(count)
+}
+
+pub fn advanced(
+    storage: &(impl Storage + ?Sized),
+    channel: &ChannelName,
+    mut cursor: Cursor,
+    from: &Cursor,
+    to: &Cursor,
+) -> Result<Cursor> {
+    for (pass, file, new) in to.moves(from) {
+        let entries = entries(storage, &Conversation::new(channel, file.clone()))?;
+        if passed(&entries, Some(new)) > passed(&entries, cursor.mark(pass, file).as_ref()) {
+            cursor.bookmarks(pass).insert(file.clone(), new.clone());
+        }
+    }
+    Ok(cursor)
+}
+
+pub fn rewound(
+    storage: &(impl Storage + ?Sized),
+    channel: &ChannelName,
+    mut cursor: Cursor,
+    firsts: &[Place],
+) -> Result<Cursor> {
+    for Place { file, id } in firsts {
+        let entries = entries(storage, &Conversation::new(channel, file.clone()))?;
+        let Some(first) = position(&entries, id) else { continue };
+        let before = entries[..first].last().map(|it| (file.clone(), bookmark(&it.message.id)));
+        for pass in [Pass::Read, Pass::Wait] {
+            if passed(&entries, cursor.mark(pass, file).as_ref()) > first {
+                cursor.bookmarks(pass).remove(file);
+                cursor.bookmarks(pass).extend(before.clone());
+            }
+        }
+    }
+    Ok(cursor)
 }

@@ -2,27 +2,28 @@
 
 use std::io::Read;
 
-use regex::bytes::Regex;
+use jiff::Timestamp;
 
 use super::channel::attachments::Attachment;
-use super::channel::cursors::{self, Pass, Standing};
+use super::channel::cursor::Pass;
+use super::channel::cursors::{self, Standing};
 use super::channel::disk::Disk;
 use super::channel::folder::Folder;
 use super::channel::transaction::DiskTransaction;
 use super::channel::{members, questions, unread, watch};
 use super::delivery::{briefed, rosters, seen};
+use super::ledger::{Alert, Ledger};
 use super::log::excerpts::{Excerpt, Spot};
-use super::log::hits::Hits;
 use super::log::scanner::Scanner;
-use super::log::{messages, threads};
+use super::log::{deletions, messages, threads, zones};
 use super::port::{Files, OnChange, Storage, Transaction, Views, Watch};
 use super::queries::{Store, Visit, VisitUnread, VisitUntil};
-use super::{Cursor, Filter};
+use super::{Attention, Bookmark, Clues, Cursor, Filter};
 use crate::Result;
 use crate::protocol::marks::View;
 use crate::protocol::{
-    Author, Channel, ChannelName, Conversation, Entry, FileName, Line, Member, Message, MessageId,
-    Routing,
+    Author, Channel, ChannelName, Conversation, Entry, FileName, Handle, Line, Member, Message,
+    MessageId, Place, Routing,
 };
 
 impl Storage for Disk {
@@ -50,7 +51,14 @@ impl Storage for Disk {
         accept: &mut dyn FnMut(&[Message]) -> Result<()>,
     ) -> Result<()> {
         let folder = self.open_settled(channel)?;
-        let count = seen::drain(&folder, file, accept)?;
+        let mut cut_off = Vec::new();
+        let mut accept = |batch: &[Message]| folder.sound_settings().and_then(|()| accept(batch));
+        let count = seen::drain(&folder, file, &mut |id| cut_off.push(id), &mut accept)?;
+        for id in cut_off {
+            let alert = Alert::unfinished(Conversation::new(channel, file.clone()), id);
+            self.home()
+                .or_report(Ledger::open(self.home()).and_then(|ledger| ledger.alert(&alert)));
+        }
         if rosters::are_kept(&folder, file)? {
             rosters::forget_if_routed(&*self.lock(channel)?, file)?;
         }
@@ -123,16 +131,80 @@ impl Store for Disk {
 
     fn newest_first(
         &self,
-        conversations: Vec<Conversation>,
-        hint: Option<&Regex>,
+        channels: &[ChannelName],
+        clues: Clues<'_>,
         admits: &dyn Fn(&Entry) -> bool,
         visit: VisitUntil<'_>,
     ) -> Result<()> {
-        let mut hits = Hits::new(self, conversations, hint, admits);
+        let mut hits = self.hits(channels, clues, admits)?;
         while let Some(entry) = hits.next()
             && visit(entry)?.is_continue()
         {}
         Ok(())
+    }
+
+    fn may_have_reply(&self, channel: &ChannelName, id: &MessageId) -> Result<Vec<Conversation>> {
+        let files = self.open(channel)?.files_with(id)?;
+        Ok(files.into_iter().map(|file| Conversation::new(channel, file)).collect())
+    }
+
+    fn attention(
+        &self,
+        channels: &[Channel],
+        counts: &dyn Fn(&Message, bool) -> bool,
+    ) -> Vec<Result<Attention>> {
+        self.survey(channels, counts)
+    }
+
+    fn position(&self, at: &Conversation, id: &MessageId) -> Result<Option<u64>> {
+        let Some(mut scanner) = self.open(&at.channel)?.read(&at.file)? else { return Ok(None) };
+        Ok(scanner.find(id)?.map(|span| span.start))
+    }
+
+    fn first_by(
+        &self,
+        at: &Conversation,
+        after: Option<&MessageId>,
+        author: &Handle,
+    ) -> Result<Option<MessageId>> {
+        messages::first_by(&self.open(&at.channel)?, &at.file, after, author)
+    }
+
+    fn joined_at(&self, channel: &ChannelName, member: &Member) -> Option<Timestamp> {
+        zones::joined_at(&self.open(channel).ok()?, member)
+    }
+
+    fn was_deleted(&self, at: &Conversation, id: &MessageId) -> bool {
+        match self.open(&at.channel) {
+            Ok(folder) => deletions::has(&folder, &at.file, id) == Ok(true),
+            Err(_) => !Self::may_return(self, &at.channel, true),
+        }
+    }
+
+    fn may_return(&self, channel: &ChannelName, was_seen: bool) -> bool {
+        Self::may_return(self, channel, was_seen)
+    }
+
+    fn require_rules(&self, channel: &ChannelName) -> Result<()> {
+        self.open(channel)?.sound_settings()
+    }
+
+    fn mark_read(
+        &self,
+        channel: &ChannelName,
+        member: &Member,
+        from: &Cursor,
+        to: &Cursor,
+    ) -> Result<()> {
+        if from == to { Ok(()) } else { cursors::advance(&self.open(channel)?, member, from, to) }
+    }
+
+    fn mark_unread(&self, channel: &ChannelName, member: &Member, firsts: &[Place]) -> Result<()> {
+        cursors::rewind(&self.open(channel)?, member, firsts)
+    }
+
+    fn is_taken_in(&self, at: &Conversation, id: &MessageId) -> bool {
+        self.open(&at.channel).is_ok_and(|folder| seen::has_seen(&folder, &at.file, id))
     }
 
     fn excerpt(&self, at: &Conversation, spot: &Spot, reach: usize) -> Result<Option<Excerpt>> {
@@ -174,8 +246,10 @@ impl Store for Disk {
 
     fn cursor_after(&self, at: &Conversation, id: &MessageId) -> Result<Cursor> {
         let mut cursor = Cursor::default();
-        if let Some(mut scanner) = self.open(&at.channel)?.read(&at.file)? {
-            cursor.files.extend(scanner.find(id)?.map(|span| (at.file.clone(), span.into())));
+        if let Some(mut scanner) = self.open(&at.channel)?.read(&at.file)?
+            && let Some(span) = scanner.find(id)?
+        {
+            cursor.files.insert(at.file.clone(), Bookmark::lasting(&mut scanner, span)?);
         }
         Ok(cursor)
     }
@@ -189,7 +263,7 @@ impl Store for Disk {
     }
 
     fn watch(&self, only: Option<&ChannelName>, on_change: OnChange) -> Watch {
-        watch::start(self.home(), only.cloned(), on_change)
+        watch::start(self.home(), only.cloned(), on_change, None)
     }
 
     fn disk(&self) -> Option<&Disk> {
@@ -229,7 +303,7 @@ impl Store for Disk {
         let cursor = cursors::load(&folder, member)?;
         let Some(id) = cursor.last_read(&FileName::Root) else { return Ok(false) };
         // A delete of our own moves the cursors off the message first.
-        Ok(folder.root()?.find(id)?.is_none())
+        Ok(folder.root()?.find(&id)?.is_none())
     }
 
     fn awaits_reply(&self, channel: &ChannelName, id: &MessageId) -> bool {
@@ -248,7 +322,8 @@ impl Store for Disk {
     fn has_unread(&self, at: &Conversation, member: &Member) -> Result<bool> {
         let folder = self.open(&at.channel)?;
         let Some(mut scanner) = folder.read(&at.file)? else { return Ok(false) };
-        let start = cursors::load(&folder, member)?.resume(&at.file, &mut scanner)?;
+        let (start, _) =
+            cursors::load(&folder, member)?.offsets(&folder, &at.file, &mut scanner)?;
         Ok(scanner.next(start)?.is_some())
     }
 

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use super::channel::attachments::Attachment;
-use super::channel::cursors::Cursor;
+use super::channel::cursor::Cursor;
 use crate::Result;
 use crate::error::Error;
 use crate::protocol::marks::View;

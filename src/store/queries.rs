@@ -2,18 +2,22 @@
 
 use std::ops::ControlFlow;
 
-use regex::bytes::Regex;
+use jiff::Timestamp;
 
-use super::channel::cursors::{Cursor, Pass, Standing};
+use super::channel::cursor::{Cursor, Pass};
+use super::channel::cursors::Standing;
 use super::channel::disk::Disk;
 use super::generic;
+use super::index::Clues;
 use super::log::excerpts::{Excerpt, Spot};
 use super::log::reading::Filter;
 use super::port::{Attempt, ChannelChange, OnChange, Storage, Watch};
 use crate::Result;
+use crate::platform::clock;
 use crate::protocol::wire::Conditions;
 use crate::protocol::{
-    Author, Channel, ChannelName, Conversation, Entry, FileName, Member, Message, MessageId,
+    Author, Channel, ChannelName, Conversation, Entry, FileName, Handle, Member, Message,
+    MessageId, Place,
 };
 
 pub type Visit<'a> = &'a mut dyn FnMut(Entry) -> Result<()>;
@@ -22,6 +26,15 @@ pub type Visit<'a> = &'a mut dyn FnMut(Entry) -> Result<()>;
 pub type VisitUnread<'a> = &'a mut dyn FnMut(Entry, bool) -> Result<ControlFlow<()>>;
 
 pub type VisitUntil<'a> = &'a mut dyn FnMut(Entry) -> Result<ControlFlow<()>>;
+
+/// What one channel has for the operator.
+#[derive(Debug)]
+pub struct Attention {
+    /// At least the calls that are open, and the operator's messages that bear on any call here.
+    /// Each conversation's are newest first, and the main conversation's come last.
+    pub calls: Vec<Entry>,
+    pub unread: u64,
+}
 
 /// `impl Store for Mine {}` is enough. The defaults read whole conversations, so a large store
 /// overrides those that it can answer faster.
@@ -70,16 +83,72 @@ pub trait Store: Storage {
         Ok(self.messages(&Conversation::root(channel))?.len() as u64)
     }
 
-    /// Visits the messages that pass `admits`, newest first. A store may skip those whose stored
-    /// bytes do not match `hint`.
+    /// Visits the messages in these channels that pass `admits`, newest first.
     fn newest_first(
         &self,
-        conversations: Vec<Conversation>,
-        _hint: Option<&Regex>,
+        channels: &[ChannelName],
+        _: Clues<'_>,
         admits: &dyn Fn(&Entry) -> bool,
         visit: VisitUntil<'_>,
     ) -> Result<()> {
-        generic::newest_first(self, &conversations, admits, visit)
+        generic::newest_first(self, channels, admits, visit)
+    }
+
+    /// At least the conversations that hold a reply with this id, in their usual order.
+    fn may_have_reply(&self, channel: &ChannelName, _: &MessageId) -> Result<Vec<Conversation>> {
+        self.conversations(channel)
+    }
+
+    /// What the inbox needs to know of these channels. `counts` says whether an unread message is
+    /// news, given whether a wait has passed it. It must admit all others that members wrote.
+    fn attention(
+        &self,
+        channels: &[Channel],
+        counts: &dyn Fn(&Message, bool) -> bool,
+    ) -> Vec<Result<Attention>> {
+        let attention = |channel| {
+            Ok(Attention {
+                calls: generic::calls(self, channel)?,
+                unread: generic::news(self, channel, counts)?,
+            })
+        };
+        channels.iter().map(attention).collect()
+    }
+
+    /// A number that rises with a message's place in its conversation.
+    fn position(&self, at: &Conversation, id: &MessageId) -> Result<Option<u64>> {
+        Ok(self.messages(at)?.iter().position(|message| message.id == *id).map(|at| at as u64))
+    }
+
+    /// The first message by `author` in a conversation, or in what follows `after`.
+    fn first_by(
+        &self,
+        at: &Conversation,
+        after: Option<&MessageId>,
+        author: &Handle,
+    ) -> Result<Option<MessageId>> {
+        let messages = self.messages(at)?;
+        let start = messages.iter().position(|it| Some(&it.id) == after).map_or(0, |at| at + 1);
+        Ok(messages.into_iter().skip(start).find(|it| it.author.is(author)).map(|it| it.id))
+    }
+
+    fn joined_at(&self, _: &ChannelName, member: &Member) -> Option<Timestamp> {
+        Some(clock::instants(member.joined.as_str().parse().ok()?)?.0)
+    }
+
+    /// Whether a message that is missing was deleted through desk. If not, it may come back.
+    fn was_deleted(&self, _: &Conversation, _: &MessageId) -> bool {
+        true
+    }
+
+    /// Whether a channel that is missing may come back. `was_seen` says if the caller has seen it.
+    fn may_return(&self, _: &ChannelName, _was_seen: bool) -> bool {
+        false
+    }
+
+    /// Fails if a channel's routing, limits and mutes cannot be read. Then nobody may be woken.
+    fn require_rules(&self, _: &ChannelName) -> Result<()> {
+        Ok(())
     }
 
     /// Up to `reach` messages on either side. `None` if the message at `spot` is gone.
@@ -139,7 +208,7 @@ pub trait Store: Storage {
 
     fn has_unread(&self, at: &Conversation, member: &Member) -> Result<bool> {
         let cursor = self.cursor(&at.channel, member)?;
-        Ok(self.last_id(at)?.as_ref() != cursor.last_read(&at.file))
+        Ok(self.last_id(at)? != cursor.last_read(&at.file))
     }
 
     fn standing(&self, at: &Conversation, member: &Member, id: &MessageId) -> Result<Standing> {
@@ -158,7 +227,7 @@ pub trait Store: Storage {
         Ok(generic::cursor_after(at, id))
     }
 
-    /// Stores the places in which `to` differs from `from`. Another reader may have moved others.
+    /// Stores the places in which `to` differs from `from`. A place only moves forward.
     fn mark_read(
         &self,
         channel: &ChannelName,
@@ -170,7 +239,15 @@ pub trait Store: Storage {
             return Ok(());
         }
         let mut transaction = self.begin(channel)?;
-        let cursor = self.cursor(channel, member)?.moved(from, to);
+        let cursor = generic::advanced(self, channel, self.cursor(channel, member)?, from, to)?;
+        transaction.save_cursor(member, &cursor)?;
+        transaction.commit()
+    }
+
+    /// Makes each of these messages unread again, with all that follows it in its conversation.
+    fn mark_unread(&self, channel: &ChannelName, member: &Member, firsts: &[Place]) -> Result<()> {
+        let mut transaction = self.begin(channel)?;
+        let cursor = generic::rewound(self, channel, self.cursor(channel, member)?, firsts)?;
         transaction.save_cursor(member, &cursor)?;
         transaction.commit()
     }
@@ -201,6 +278,11 @@ pub trait Store: Storage {
     /// is not known, and nobody waits for that.
     fn has_unseen(&self, _: &Conversation) -> Result<bool> {
         Ok(false)
+    }
+
+    /// Whether [`Storage::intake`] has handed over one message.
+    fn is_taken_in(&self, _: &Conversation, _: &MessageId) -> bool {
+        false
     }
 
     /// Returns earlier forms of the channel, oldest first, each with how many of `batch` were posted

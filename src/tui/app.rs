@@ -274,7 +274,12 @@ impl App {
     }
 
     fn adopt(&mut self, snapshot: Snapshot) {
+        let has_reactions_changed = self.snapshot.reactions_version != snapshot.reactions_version;
         self.snapshot = snapshot;
+        if has_reactions_changed {
+            // A channel that is gone is dealt with when its own change comes.
+            self.feeds().for_each(|feed| _ = feed.reload());
+        }
         let is_gone = |name: &SessionName| self.client.call(FindAgent(name.clone())).is_err();
         if matches!(&self.main, Main::Agent(talk) if is_gone(&talk.named.name)) {
             self.main = Main::Welcome;

@@ -9,7 +9,8 @@ use super::style::{ACCENT, ASIDE, BAD, Brush, DIM, Lines, WARN, span};
 use crate::Result;
 use crate::client::Client;
 use crate::ops::{Excerpt, FindReader, ReadExcerpt, Recipient, Spot};
-use crate::protocol::marks::{Address, ReactionKind};
+use crate::platform::clock;
+use crate::protocol::marks::{Reacted, ReactionKind};
 use crate::protocol::{Conversation, Entry, FileName, Member, Message, MessageId, mention, text};
 
 /// Messages loaded on either side of the view.
@@ -52,7 +53,7 @@ fn symbol(kind: ReactionKind) -> &'static str {
 }
 
 fn time_of(entry: &Entry) -> Option<DateTime> {
-    entry.message.timestamp.parse().ok()
+    entry.message.at.map(clock::local)
 }
 
 impl Feed {
@@ -309,11 +310,11 @@ impl Feed {
     }
 
     fn footer(&self, brush: Brush<'_>, entry: &Entry) -> Option<Line<'static>> {
-        let (address, mut notes) = (Address::from(entry), Vec::new());
+        let mut notes = Vec::new();
         if entry.replies > 0 && self.conversation.file == FileName::Root {
             let (overview, thread) = (
                 brush.snapshot.channels.get(&self.conversation.channel),
-                FileName::Thread(address.id.clone()),
+                FileName::Thread(entry.message.id.clone()),
             );
             notes.push(span(format!("↳ {}", text::replies(entry.replies)), ACCENT));
             notes.extend(
@@ -322,10 +323,8 @@ impl Feed {
                     .map(|_| span("new", BAD.bold())),
             );
         }
-        let own = brush.snapshot.reactions.iter().filter(|reaction| reaction.address == address);
-        notes.extend(own.map(|reaction| {
-            span(format!("{} {}", symbol(reaction.kind), reaction.reactor()), DIM)
-        }));
+        let label = |reaction: &Reacted| format!("{} {}", symbol(reaction.kind), reaction.author);
+        notes.extend(entry.reactions.iter().map(|reaction| span(label(reaction), DIM)));
         notes.extend(entry.awaits_reply.then(|| span("waits for a reply", WARN)));
         (!notes.is_empty())
             .then(|| notes.into_iter().flat_map(|note| ["  ".into(), note]).collect())

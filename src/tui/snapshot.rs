@@ -6,9 +6,8 @@ use crate::client::Client;
 use crate::error::Kind;
 use crate::ops::{
     AgentOverview, ChannelNames, ChannelOverview, ListAgents, ListEvents, ListPermits, ListQueues,
-    ListReactions, ListSessions, SurveyChannel,
+    ListSessions, ReactionsVersion, SurveyChannel,
 };
-use crate::protocol::marks::Reaction;
 use crate::protocol::queue::{Event, Status};
 use crate::protocol::turn::Permit;
 use crate::protocol::{ChannelName, Member, Session, SessionName};
@@ -30,7 +29,7 @@ pub struct Snapshot {
     pub agents: Vec<AgentOverview>,
     pub sessions: Vec<Session>,
     pub permits: Vec<Permit>,
-    pub reactions: Vec<Reaction>,
+    pub reactions_version: Option<i64>,
     pub statuses: Vec<Status>,
     pub events: Vec<Event>,
     /// Whether a server is running, or `None` until the first survey.
@@ -56,7 +55,7 @@ impl Snapshot {
         self.sessions = client.or_report(client.call(ListSessions)).unwrap_or_default();
         self.sessions.retain(|session| !session.name.is_assistant());
         self.permits = client.or_report(client.call(ListPermits)).unwrap_or_default();
-        self.reactions = client.or_report(client.call(ListReactions)).unwrap_or_default();
+        self.reactions_version = client.or_report(client.call(ReactionsVersion)).flatten();
         self.is_served = Some(client.is_served());
         if survey.engine {
             self.statuses = client.or_report(client.call(ListQueues)).unwrap_or_default();

@@ -32,6 +32,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("RetryJobs", "desk channels retry ops"),
     ("Tell", "desk tell me hello"),
     ("MessageStatus", "desk channels status ops $ID"),
+    ("MarkUnread", "desk channels unread ops $ID"),
     ("React", "desk channels react ops $ID done"),
     ("Share", "desk channels share ops $ID ops"),
     ("SetStar", "desk channels star ops $ID"),
@@ -95,7 +96,7 @@ const COMMANDS: &[(&str, &str)] = &[
 ];
 
 /// Only the chat, completion, the team tools or the client itself call these.
-const WITHOUT_COMMAND: &str = "Upload Download ListReactions ReadExcerpt FindReader MarkRead \
+const WITHOUT_COMMAND: &str = "Upload Download ReactionsVersion ReadExcerpt FindReader MarkRead \
     LoadDraft SaveDraft ChannelNames SummariseChannel SurveyChannel Join Recruit FleetTroubles Loan";
 
 /// Written out here, so that a slip in the table cannot pass as a rule.

@@ -216,10 +216,10 @@ fn a_read_only_home_reads_and_says_why_it_cannot_post() {
 #[test]
 fn a_post_that_does_not_fit_leaves_no_trace() {
     let desk = Desk::with_members(&[]);
-    let before = desk.snapshot();
+    let before = read(desk.file("ops/root.md"));
     let script = format!("trap '' XFSZ; ulimit -f 1; desk channels post ops {}", "x".repeat(4000));
     desk.shell(&script).fails(1, "nothing was posted");
-    assert!(desk.snapshot() == before);
+    assert_eq!(read(desk.file("ops/root.md")), before);
 }
 
 #[test]

@@ -27,10 +27,8 @@ fn a_damaged_manifest_costs_only_its_member() {
 #[test]
 fn damaged_state_is_set_aside_and_delivery_goes_on() {
     for file in [
-        "channels/ops/_channel.json",
         "channels/ops/_cursors/alpha.json",
         "channels/ops/_intake/root.md.seen",
-        "channels/_engine/paused.json",
         "channels/_engine/queue/alpha/0000000001.json",
         "state/token.json",
     ] {
@@ -41,6 +39,33 @@ fn damaged_state_is_set_aside_and_delivery_goes_on() {
         desk.wait_for_prompt("alpha", &id);
         assert!(is_kept(&desk, "{ torn"), "{file}");
         assert_has(&desk.ok(&["engine", "events"]), "problem");
+    }
+}
+
+#[test]
+fn what_a_damaged_file_of_the_operator_governs_is_held_until_it_is_mended() {
+    for (file, sound, damaged) in
+        [("ops/_channel.json", "\"lead\"", "\"Lead\""), ("_engine/paused.json", "]", "")]
+    {
+        let desk = Desk::with_team(&["a", "b"], serde_json::json!([["", [{"say": "ok"}]]]));
+        desk.ok(&["stop", "a"]);
+        desk.post(&["@a queued before"]);
+        desk.drain();
+        desk.ok(&["stop", "b"]);
+        desk.ok(&["resume", "a"]);
+        let (path, whole) = (desk.file(file), read(desk.file(file)));
+        desk.write(path.clone(), whole.replace(sound, damaged));
+        desk.post(&["@a @b posted meanwhile"]);
+        assert_has(&desk.drain(), &format!("{file} is damaged"));
+        assert!(desk.inbox().iter().any(|item| item["text"].as_str().unwrap().contains(file)));
+        let change =
+            if sound == "]" { &["resume", "b"][..] } else { &["members", "mute", "ops", "b"] };
+        desk.run(change).fails(1, "damaged");
+        assert_eq!((desk.agent_prompts().len(), read(&path)), (0, whole.replace(sound, damaged)));
+
+        desk.write(path, whole);
+        desk.drain();
+        assert_eq!(desk.agent_prompts().len(), 2, "{file}");
     }
 }
 

@@ -326,7 +326,7 @@ fn a_prompt_that_waited_ten_minutes_says_so() {
     assert_has(&desk.run(&["engine", "status"]).stdout, "alpha\tpaused\t1");
     let path = desk.file("_engine/queue/alpha/0000000001.json");
     let mut record: Value = serde_json::from_str(&read(&path)).unwrap();
-    assert!(!record.to_string().contains("desk channels"), "records hold references only");
+    assert!(!record.to_string().contains("hello"), "records hold no text");
     record["queuedAt"] =
         json!(jiff::Timestamp::now().checked_sub(Duration::from_secs(11 * 60)).unwrap());
     fs::write(path, record.to_string()).unwrap();

@@ -231,3 +231,61 @@ fn a_stream_that_drops_old_messages_is_refused() {
     ]);
     assert_has(&served.stderr, "drops old messages");
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_delete_takes_only_the_replies_that_its_host_has_seen() {
+    let broker = Broker::start(&[]);
+    let ([a, b], mut servers) = fleet(&broker);
+    let id = a.post(&["@human a secret"]);
+    a.post(&["--thread", &id, "a known reply"]);
+    wait_for_bodies(&b, &[&id], &["a known reply"]);
+    servers.remove(1).stop();
+    b.post(&["--thread", &id, "a long answer"]);
+    a.ok(&["channels", "delete", "ops", "--yes", "--message", &id]);
+    servers.push(restart(&b));
+    for host in [&a, &b] {
+        wait_for_bodies(host, &[&id], &["a long answer"]);
+        wait_until("the quote to go", || {
+            !read(host.file(&format!("ops/thread-{id}.md"))).contains("secret")
+        });
+        wait_for_bodies(host, &[], &[]);
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_question_that_the_broker_has_lost_is_still_asked_once() {
+    let mut broker = Broker::start(&[]);
+    let (a, b) = (Desk::with_members(&[]), Desk::with_agent(serde_json::json!([])));
+    let (_a, server) = (join(&a, &broker), join(&b, &broker));
+    b.ok(&["members", "add", "ops", "bot"]);
+    wait_until("the agent", || member(&a, "bot")["headless"] == true);
+    server.stop();
+    a.post(&["@bot a question"]);
+    let witness = Desk::new();
+    let server = join(&witness, &broker);
+    wait_for_bodies(&witness, &[], &["@bot a question"]);
+    server.stop();
+    broker.kill();
+    std::fs::remove_dir_all(broker.dir.path().join("store")).unwrap();
+    broker.revive();
+    let _b = restart(&b);
+    wait_for_bodies(&a, &[], &["@bot a question", "echo: @bot a question"]);
+    assert_eq!(b.agent_prompts().len(), 1);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn batches_fit_a_broker_that_takes_only_small_messages() {
+    let (a, b) = (Desk::with_members(&[]), Desk::new());
+    a.write(a.path("broker.conf"), "max_payload: 128KB\n");
+    let broker = Broker::start(&["-c", a.path("broker.conf").to_str().unwrap()]);
+    (0..30).for_each(|_| _ = a.post(&[&"x".repeat(15_000)]));
+    let _servers = [join(&a, &broker), join(&b, &broker)];
+    a.write(a.path("big.bin"), "y".repeat(1_000_000));
+    a.post(&["--attach", "big.bin"]);
+    wait_until("all of it", || b.bodies(&[]).len() == 31);
+    let file = b.file("ops/_files").read_dir().unwrap().next().unwrap().unwrap();
+    assert_eq!(file.metadata().unwrap().len(), 1_000_000);
+}

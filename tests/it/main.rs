@@ -7,7 +7,9 @@ mod access;
 mod adoption;
 mod agents;
 mod answers;
+mod beside_desk;
 mod budgets;
+mod changing_files;
 mod channels;
 mod chat;
 mod concurrent_writes;
@@ -18,10 +20,12 @@ mod dialects;
 mod embedding;
 mod engine;
 mod environments;
+mod file_model;
 #[cfg(feature = "nats")]
 mod fleet_faults;
 #[cfg(feature = "nats")]
 mod fleets;
+mod growth;
 mod holds;
 mod http;
 mod kills;
@@ -56,3 +60,4 @@ mod teams;
 mod tmux;
 mod turns;
 mod untrusted_text;
+mod zones;

@@ -81,7 +81,10 @@ fn stop_interrupts_and_pauses_until_resume() {
     assert_eq!(stopped, "interrupted and paused a\npaused b\ninterrupted and paused bot\n");
     assert_eq!(desk.received("session/cancel").len(), 1);
     wait_until("the command's end", || !is_running(&pid));
-    assert_has(desk.wait_for_item("failure")["text"].as_str().unwrap(), "No answer from @a");
+    wait_until("both failures", || desk.inbox().len() == 2);
+    for text in ["No answer from @a", "The command of bot was interrupted"] {
+        assert_has(&desk.ok(&["channels", "inbox"]), text);
+    }
     desk.post(&["@a next"]);
     server.stop();
     let _server = desk.serve();
@@ -114,6 +117,44 @@ fn a_job_that_is_interrupted_for_another_channel_can_be_retried() {
     wait_until("the answer", || desk.history().contains(&"a: done".into()));
     desk.ok(&["channels", "read", "--all", "--unread"]);
     assert_eq!(Vec::from_iter(desk.inbox().iter().map(|it| it["kind"].clone())), ["mention"]);
+}
+
+#[test]
+fn a_round_whose_turn_is_stopped_is_told_of_the_failure() {
+    let desk = Desk::with_team(&["a"], json!([slow()]));
+    let _server = desk.serve();
+    let waiting = desk.background(crate::support::TA, &["channel", "post", "ops", "slow"]);
+    wait_for_turns(&desk, 1);
+    desk.ok(&["stop", "a"]);
+    waiting.finish().fails(6, "no complete answer from @a");
+}
+
+#[test]
+fn a_removed_command_is_ended_and_stays_gone_after_a_kill() {
+    let desk = Desk::with_members(&[]);
+    desk.ok(&["sessions", "add", "slow", "--exec", "echo $$ > pid; sleep 60"]);
+    desk.ok(&["members", "add", "ops", "slow"]);
+    let server = desk.serve();
+    let pid =
+        wait_for("the command", || Some(read(desk.path("pid"))).filter(|it| it.ends_with('\n')));
+    desk.ok(&["sessions", "remove", "slow"]);
+    wait_until("its end", || !is_running(&pid));
+    drop(server);
+    assert_eq!((desk.inbox(), desk.json(&["engine", "queue"])), (vec![], vec![]));
+}
+
+#[test]
+fn news_waits_for_settings_that_cannot_be_read() {
+    let desk = Desk::with_members(&["ci"]);
+    let _server = desk.serve();
+    notifying(&desk, json!({"budgetTokens": "10k"}));
+    desk.post(&["--as", "ci", "@human urgent"]);
+    assert_has(desk.wait_for_item("hold")["text"].as_str().unwrap(), "settings.json is invalid");
+    wait_until("the server to have tried", || {
+        desk.run(&["engine", "status"]).stderr.contains("settings.json")
+    });
+    notifying(&desk, json!({}));
+    wait_until("the notice", || notified(&desk) == ["mention"]);
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn json_has_the_documented_fields() {
     append(&desk.file("ops/thread-msg-1.md"), block("msg-2", "ci", "reply"));
     let message = |file, id, body, thread: Option<&str>, replies| {
         json!({"channel": "ops", "file": file, "id": id, "author": "ci",
-            "timestamp": "2026-06-11 15:30:12", "body": body, "thread": thread, "replies": replies})
+            "timestamp": "2026-06-11 15:30:12", "at": "2026-06-11T15:30:12Z", "body": body, "thread": thread, "replies": replies})
     };
     assert_eq!(desk.messages(&[]), [message("root.md", "msg-1", "parent", None, 1)]);
     let reply = [message("thread-msg-1.md", "msg-2", "reply", Some("msg-1"), 0)];

@@ -94,7 +94,6 @@ fn body_files_read_the_same_however_they_were_saved() {
         desk.write(desk.path("body.md"), bytes);
         assert_eq!(desk.bodies(&["--message", &desk.post(&["--file", "body.md"])]), ["é\n  two"]);
     }
-    desk.pipe(b"caf\xe9", &["channels", "post", "ops"]).fails(1, "UTF-8");
     desk.pipe(b"h\0i\0", &["channels", "post", "ops"]).fails(1, "NUL");
 }
 
@@ -151,4 +150,28 @@ fn endless_input_is_refused() {
     let desk = Desk::with_members(&[]);
     desk.shell("yes | desk channels post ops").fails(1, "16 KiB");
     desk.run(&["channels", "post", "ops", "--file", "/dev/zero"]).fails(1, "16 KiB");
+}
+
+#[test]
+fn a_log_with_a_stray_byte_or_a_progress_bar_is_posted_with_a_warning() {
+    let desk = Desk::with_members(&[]);
+    let frames: String = (1..=2000).map(|number| format!("\rgetting {number}")).collect();
+    for (posted, body, warning) in [
+        (desk.pipe(b"caf\xe9.c", &["channels", "post", "ops"]), "caf\u{fffd}.c", "UTF-8"),
+        (
+            desk.shell(r#"desk channels post ops "$(printf -- '- caf\351')""#),
+            "- caf\u{fffd}",
+            "UTF-8",
+        ),
+        (
+            desk.pipe(format!("a\r\n{frames}\nb"), &["channels", "post", "ops"]),
+            "a\ngetting 2000\nb",
+            "redraws",
+        ),
+    ] {
+        assert_has(&posted.stderr, warning);
+        assert_eq!(desk.bodies(&["--message", posted.ok().trim()]), [body]);
+    }
+    desk.settings(serde_json::json!({"Notify": "true"}));
+    assert_has(&desk.run(&["doctor"]).stdout, "unknown key \"Notify\"");
 }

@@ -3,15 +3,23 @@ use crate::cli::args::InChannel;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{Mode, Out};
 use crate::ops::{Export, Sink};
+use crate::protocol::MessageId;
 use crate::protocol::queries::Preface;
 use crate::protocol::text::inert;
 use crate::protocol::{Entry, Message};
 
-/// Print a whole channel, each message followed by its replies
+/// Print a whole channel or one thread, each message followed by its replies
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
     channel: InChannel,
+
+    /// Only the thread under this message, with the message itself
+    parent: Option<MessageId>,
+
+    /// The same as PARENT
+    #[arg(long, value_name = "ID", conflicts_with = "parent")]
+    thread: Option<MessageId>,
 
     /// The output format; --json is the same as jsonl
     #[arg(long, value_enum, default_value = "markdown")]
@@ -30,7 +38,8 @@ struct Document<'a>(&'a mut Out, Format);
 
 impl Sink for Document<'_> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
-        let (Self(out, format), Message { id, author, timestamp, body }) = (self, &entry.message);
+        let (Self(out, format), Message { id, author, timestamp, body, .. }) =
+            (self, &entry.message);
         if *format == Format::Jsonl {
             return out.json(entry);
         }
@@ -57,7 +66,9 @@ impl Sink for Document<'_> {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let format = if cx.out.mode == Mode::Json { Format::Jsonl } else { self.format };
-        cx.client()?
-            .stream(Export { channel: self.channel.name }, &mut Document(&mut cx.out, format))
+        cx.client()?.stream(
+            Export { channel: self.channel.name, thread: self.parent.or(self.thread) },
+            &mut Document(&mut cx.out, format),
+        )
     }
 }

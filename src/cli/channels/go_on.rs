@@ -24,7 +24,7 @@ impl Args {
         let held = cx.call(ReleaseHolds { channel: channel.clone(), verdict })?;
         if held.is_empty() {
             output::hint(&format!(
-                "no limit holds anything in #{channel}; desk status shows budgets and pauses"
+                "no limit holds anything in #{channel}; desk status shows budgets and pauses, and desk engine drop NAME discards what they hold"
             ));
         }
         report(cx, &held, if self.drop { "dropped for" } else { "handed to" })?;

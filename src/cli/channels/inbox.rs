@@ -1,5 +1,6 @@
 use crate::Result;
 use crate::cli::invocation::Invocation;
+use crate::cli::output;
 use crate::cli::output::{BOLD, DIM, Mode, Out, cell};
 use crate::ops::{DismissItems, ListInbox};
 use crate::protocol::inbox_item::InboxItem;
@@ -32,6 +33,11 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         if let Some(ids) = self.dismiss {
             let items = cx.call(DismissItems(ids))?;
+            if items.is_empty() {
+                output::hint(
+                    "nothing was dismissed; other items leave by the command that the inbox shows",
+                );
+            }
             return items
                 .iter()
                 .try_for_each(|it| cx.out.result(it, format_args!("dismissed: {}", it.what())));

@@ -20,6 +20,7 @@ mod share;
 mod star;
 mod status;
 mod target;
+mod unread;
 mod views;
 mod wait;
 
@@ -37,6 +38,7 @@ pub enum Command {
     Set(set::Args),
     Destroy(destroy::Args),
     Read(read::Args),
+    Unread(unread::Args),
     Post(post::Args),
     Status(status::Args),
     Edit(edit::Args),
@@ -63,6 +65,7 @@ impl Command {
             Self::Set(args) => args.run(cx),
             Self::Destroy(args) => args.run(cx),
             Self::Read(args) => args.run(cx),
+            Self::Unread(args) => args.run(cx),
             Self::Post(args) => args.run(cx),
             Self::Status(args) => args.run(cx),
             Self::Ask(args) => args.run(cx),

@@ -7,6 +7,7 @@ use crate::cli::invocation::Invocation;
 use crate::cli::output::Mode;
 use crate::cli::printer::Printer;
 use crate::ops::{CatchUp, Reading, Selection};
+use crate::platform::clock;
 use crate::protocol::queries::{After, Moment};
 use crate::protocol::{ChannelName, Line, MessageId, time};
 use crate::{Error, Result};
@@ -36,6 +37,10 @@ pub struct Args {
     /// Print unread messages from others, threads included, then mark them read
     #[arg(long, conflicts_with_all = ["last", "since"])]
     unread: bool,
+
+    /// With --unread, mark nothing as read
+    #[arg(long, requires = "unread")]
+    peek: bool,
 
     #[command(flatten)]
     speaker: Speaker,
@@ -72,8 +77,8 @@ pub fn moment(text: &str) -> Result<Moment> {
     let at = text
         .parse()
         .map(Moment::Instant)
-        .or_else(|_| text.parse().map(Moment::Local))
         .ok()
+        .or_else(|| Some(Moment::Instant(clock::instants(text.parse().ok()?)?.0)))
         .or_else(|| ago().map(Moment::Instant));
     at.ok_or_else(|| {
         Error::usage("give a time such as \"2026-12-31 14:00\", or a duration such as 5m")
@@ -81,11 +86,11 @@ pub fn moment(text: &str) -> Result<Moment> {
 }
 
 fn catch_up(selection: Selection) -> Result<CatchUp> {
-    let Selection { since, unread, paged, follow, last, view, .. } = selection;
+    let Selection { since, unread, peek, paged, follow, last, view, .. } = selection;
     let is_plain = !follow && last.is_none() && view.is_none();
     match since {
-        Some(After::Moment(moment)) if is_plain => Ok(CatchUp { since: Some(moment), paged }),
-        None if unread && is_plain => Ok(CatchUp { since: None, paged }),
+        Some(After::Moment(moment)) if is_plain => Ok(CatchUp { since: Some(moment), paged, peek }),
+        None if unread && is_plain => Ok(CatchUp { since: None, paged, peek }),
         _ => Err(Error::usage("with no channel, --all takes either --unread or --since TIME")
             .hint("desk channels read --all --since 2h")),
     }
@@ -100,6 +105,7 @@ impl Args {
             last,
             since,
             unread,
+            peek,
             speaker,
             all,
             view,
@@ -111,7 +117,7 @@ impl Args {
         printer.names_threads = message.is_none();
         let paged = unread && Paging::is_wanted() && !(all && channel.is_some());
         let selection =
-            Selection { message, last, since, unread, view, follow, for_a_person, paged };
+            Selection { message, last, since, unread, peek, view, follow, for_a_person, paged };
         match channel {
             Some(channel) => client.stream(Reading { channel, thread, selection }, &mut printer)?,
             None => {

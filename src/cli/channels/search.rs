@@ -36,6 +36,10 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = super::read::moment)]
     since: Option<Moment>,
 
+    /// Only messages before a time (2026-12-31 14:00), or a while ago (5m)
+    #[arg(long, value_name = "TIME", value_parser = super::read::moment)]
+    until: Option<Moment>,
+
     /// Treat the query as a regular expression
     #[arg(long)]
     regex: bool,
@@ -47,9 +51,19 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Self { query, channel: channels, author, mentions, has_thread, since, regex, last } =
-            self;
-        let search = Search { query, regex, channels, author, mentions, has_thread, since, last };
+        let Self {
+            query,
+            channel: channels,
+            author,
+            mentions,
+            has_thread,
+            since,
+            until,
+            regex,
+            last,
+        } = self;
+        let search =
+            Search { query, regex, channels, author, mentions, has_thread, since, until, last };
         let (client, pattern) = (cx.client()?, search.pattern()?);
         let mut printer = Printer::new(&mut cx.out, FileName::Root);
         (printer.names_channels, printer.highlight) = (true, Some(pattern.regex.clone()));

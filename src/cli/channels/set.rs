@@ -43,7 +43,7 @@ pub struct Args {
     budget_tokens: Option<u64>,
 
     /// How many US dollars headless agents may spend here in a day [default: 0]
-    #[arg(long, group = "change", value_name = "AMOUNT")]
+    #[arg(long, group = "change", value_name = "AMOUNT", value_parser = crate::cli::args::text::<Usd>)]
     budget_usd: Option<Usd>,
 }
 

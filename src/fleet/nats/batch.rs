@@ -58,11 +58,12 @@ impl Default for Batch {
 }
 
 impl Batch {
-    pub fn add(&mut self, news: &Payload) -> Result<()> {
-        serde_json::to_writer(&mut self.0, news)
-            .map_err(|cause| Error::failed(cause.to_string()))?;
-        self.0.push(b'\n');
-        Ok(())
+    pub fn line(news: &Payload) -> Result<String> {
+        Ok(serde_json::to_string(news).map_err(|cause| Error::failed(cause.to_string()))? + "\n")
+    }
+
+    pub fn add(&mut self, line: &str) {
+        self.0.extend(line.as_bytes());
     }
 
     pub fn size(&self) -> usize {

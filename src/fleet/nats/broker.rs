@@ -166,13 +166,19 @@ impl Broker {
                 error.hint("remove its limits, or have it discard new messages when it is full")
             );
         }
-        Ok(JetStream { stream, context })
+        let of_stream =
+            usize::try_from(stream.cached_info().config.max_message_size).ok().filter(|it| *it > 0);
+        let max_payload =
+            self.client().await?.server_info().max_payload.min(of_stream.unwrap_or(usize::MAX));
+        Ok(JetStream { stream, context, max_payload })
     }
 }
 
 pub struct JetStream {
     context: Context,
     stream: stream::Stream,
+    /// The size of the largest message that the broker takes.
+    pub max_payload: usize,
 }
 
 impl JetStream {

@@ -96,7 +96,8 @@ impl LinkSession<'_> {
             Payload::Message { place, author, timestamp, at, body, carry } => {
                 let timestamp =
                     at.map_or(timestamp.to_string(), |at| time::stamp(clock::local(at)));
-                let message = Message { id: place.id, author, timestamp, body: body.to_string() };
+                let message =
+                    Message { id: place.id, author, timestamp, at, body: body.to_string() };
                 let origin = carry.filter(|_| !is_history).map_or(Origin::History, Origin::Away);
                 gathered.messages.entry(place.file).or_default().push((message, origin));
             }

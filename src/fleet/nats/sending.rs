@@ -13,15 +13,16 @@ use super::link::LinkSession;
 use crate::error::Kind;
 use crate::fleet::bridge::Carry;
 use crate::fs::ids;
-use crate::platform::clock;
 use crate::protocol::queue::{Event, EventKind};
 use crate::protocol::{Body, Channel, Conversation, Line, Message, Place, text};
-use crate::store::{Attachment, Chunk, Revision, Storage, Store};
+use crate::store::{Attachment, Chunk, Ledger, Revision, Storage, Store};
 use crate::{Error, Result};
 
-/// A batch is full at this size, so one more payload stays under NATS's default limit of 1 MiB.
-const FULL_BYTES: usize = 256 * 1024;
-const CHUNK_BYTES: u64 = 384 * 1024;
+/// No batch is larger, whatever the broker allows.
+const MAX_BATCH_BYTES: usize = 512 * 1024;
+
+/// Room for a batch's headers, and for the fields beside a chunk's data.
+const OVERHEAD_BYTES: usize = 2048;
 
 /// Publishes one batch at a time, so that the stream has them in order and with no gap.
 struct Packer<'s, 'a> {
@@ -38,8 +39,16 @@ impl<'s, 'a> Packer<'s, 'a> {
     }
 
     fn add(&mut self, news: &Payload) -> Result<()> {
-        self.batch.add(news)?;
-        if self.batch.size() > FULL_BYTES { self.finish().map(drop) } else { Ok(()) }
+        let line = Batch::line(news)?;
+        if self.batch.size() + line.len() > self.room() {
+            self.finish()?;
+        }
+        self.batch.add(&line);
+        Ok(())
+    }
+
+    fn room(&self) -> usize {
+        self.session.stream.max_payload.clamp(2 * OVERHEAD_BYTES, MAX_BATCH_BYTES) - OVERHEAD_BYTES
     }
 
     /// Returns the last batch's place in the stream.
@@ -72,9 +81,11 @@ impl<'s, 'a> Packer<'s, 'a> {
         }
         let name = Attachment::shared_name(name, &file).map_err(failed)?;
         let transfer = text::digest(format!("{}{name}", self.salt).as_bytes()) as u32;
-        for offset in (0..size.max(1)).step_by(CHUNK_BYTES as usize) {
+        // Base64 makes four bytes of three.
+        let chunk_bytes = (self.room() - OVERHEAD_BYTES / 2) / 4 * 3;
+        for offset in (0..size.max(1)).step_by(chunk_bytes) {
             let mut bytes = Vec::new();
-            (&file).take(CHUNK_BYTES).read_to_end(&mut bytes).map_err(failed)?;
+            (&file).take(chunk_bytes as u64).read_to_end(&mut bytes).map_err(failed)?;
             self.add(&Payload::Chunk(
                 Chunk { name: name.clone(), transfer, offset, size },
                 BASE64_STANDARD.encode(bytes),
@@ -107,7 +118,7 @@ impl<'s, 'a> Packer<'s, 'a> {
     fn add_message(
         &mut self,
         at: &Conversation,
-        Message { id, author, timestamp, body }: Message,
+        Message { id, author, timestamp, at: instant, body }: Message,
         carry: Option<Carry>,
     ) -> Result<()> {
         let (place, body) = (Place { file: at.file.clone(), id }, self.body(&body)?);
@@ -115,7 +126,7 @@ impl<'s, 'a> Packer<'s, 'a> {
             place,
             author,
             timestamp: Line::lossy(&timestamp),
-            at: clock::instant(&timestamp),
+            at: instant,
             body,
             carry,
         })
@@ -155,9 +166,18 @@ impl LinkSession<'_> {
                 claim,
             ))?;
         }
+        let (ledger, channel) = (Ledger::open(disk.home())?, disk.channel(&port.channel)?);
         let mut packer = Packer::new(self, ids::hex(1)?);
         for at in disk.conversations(&port.channel)? {
-            disk.history(&at, live, |message| packer.add_message(&at, message, None))?;
+            disk.history(&at, live, |message| {
+                // A host that was away when the broker lost a message must still be woken by it.
+                let place = Place::new(&at.file, &message.id);
+                let mut wakes = ledger.wakes_of(&channel.name, &place)?;
+                wakes.retain(|wake| wake.is_away && wake.is_pending());
+                let carry =
+                    (!wakes.is_empty()).then(|| port.carry(&ledger, &channel, &place, &wakes));
+                packer.add_message(&at, message, carry.transpose()?)
+            })?;
         }
         packer.finish().map(drop)
     }

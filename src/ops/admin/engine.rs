@@ -120,6 +120,7 @@ pub fn guard_removal(home: &Home, session: &SessionName) -> Result<Option<&'stat
 /// Drops all that waits for a session that is about to be removed, and ends its pause.
 pub fn forget_session(cx: &Context<'_>, session: &SessionName) -> Result<()> {
     act_anyhow(cx, EngineAction::DropQueue { session_id: session.clone() })?;
+    act_anyhow(cx, EngineAction::CancelWork { session_id: session.clone() })?;
     resume(cx.home, session)?;
     Ledger::open(cx.home)?.forget_session(session)
 }

@@ -1,23 +1,18 @@
 //! What is waiting for the operator.
 
-use std::ops::ControlFlow;
+use std::collections::{HashMap, HashSet};
 
 use super::{needs, presence};
 use crate::ops::context::Context;
-use crate::ops::message::criteria::Pattern;
 use crate::ops::operation::Operation;
 use crate::protocol::inbox_item::InboxItem;
 use crate::protocol::marks::{Address, Reaction};
-use crate::protocol::{
-    Channel, ChannelName, Conversation, Entry, FileName, Handle, Message, MessageId, Routing,
-    mention,
-};
-use crate::store::Ledger;
+use crate::protocol::{Channel, Conversation, Entry, Handle, Message, MessageId, Routing, mention};
+use crate::store::{Attention, Ledger, Reactions};
 use crate::{Error, Result};
 
-fn is_met(reactions: &[Reaction], entry: &Entry) -> bool {
-    let mut settling = reactions.iter().filter(|reaction| reaction.settles());
-    settling.any(|reaction| reaction.address == Address::from(entry))
+fn is_met(reactions: &Reactions<'_>, entry: &Entry) -> Result<bool> {
+    Ok(reactions.of(&Address::from(entry))?.iter().any(Reaction::settles))
 }
 
 /// The item that a new message makes, if it calls the operator. What a note calls for has an item of
@@ -28,96 +23,85 @@ pub fn call(
     message: &Message,
 ) -> Option<InboxItem> {
     let entry = || Entry::new(conversation.clone(), message.clone(), 0);
-    if message.author.is(&Handle::human()) || message.author.is_desk() {
+    if !message.author.is_news() {
         None
     } else if channel.routing == Routing::Direct {
         Some(InboxItem::reply(&entry()))
     } else {
-        mention::names(&message.body, &Handle::human()).then(|| InboxItem::mention(&entry()))
+        message.calls_operator().then(|| InboxItem::mention(&entry()))
     }
 }
 
 /// What a session has answered to `desk tell`, and the operator has not read.
-fn replies(cx: &Context<'_>, channel: &Channel, reactions: &[Reaction]) -> Result<Vec<InboxItem>> {
-    let mut items = Vec::new();
-    cx.store.unread(&channel.name, channel.require_member(&Handle::human())?, &mut |entry| {
-        items.extend(
-            call(channel, &entry.conversation, &entry.message)
-                .filter(|_| !is_met(reactions, &entry)),
-        );
+fn replies(
+    cx: &Context<'_>,
+    channel: &Channel,
+    reactions: &Reactions<'_>,
+) -> Result<Vec<InboxItem>> {
+    let mut unread = Vec::new();
+    cx.store.unread(&channel.name, channel.require_member(&Handle::human())?, &mut |it| {
+        unread.push(it)
     })?;
-    Ok(items)
+    unread.retain(|entry| is_met(reactions, entry) != Ok(true));
+    Ok(unread
+        .iter()
+        .filter_map(|entry| call(channel, &entry.conversation, &entry.message))
+        .collect())
 }
 
 /// Calls that the operator has not met with a reaction, a reply, or a later mention of the caller.
-fn mentions(
-    cx: &Context<'_>,
-    channel: &ChannelName,
-    reactions: &[Reaction],
-) -> Result<Vec<InboxItem>> {
-    let (human, mut open, mut replied) = (Handle::human(), Vec::new(), Vec::new());
-    let mut later = Vec::new();
-    // The pattern also matches the author line of the operator's own messages.
-    let sieve = Pattern::literal("@human")?.sieve;
-    for conversation @ Conversation { file, .. } in cx.store.conversations(channel)?.iter().rev() {
-        let (mut has_spoken, mut answered) = (false, Vec::new());
-        let mut look_at = |entry: Entry| {
-            let message = &entry.message;
-            if message.author.is(&human) {
-                has_spoken = true;
-                later.extend(
-                    mention::find(&message.body)
-                        .into_iter()
-                        .map(|m| (m.handle, message.timestamp.clone())),
-                );
-                answered.extend(mention::find(&message.body).into_iter().map(|m| m.handle));
-                return;
-            }
-            let is_answered = match file {
-                FileName::Thread(_) => has_spoken,
-                FileName::Root => {
-                    replied.contains(&message.id)
-                        || answered.iter().any(|handle| message.author.is(handle))
-                }
+fn mentions(entries: &[Entry], reactions: &Reactions<'_>) -> Result<Vec<InboxItem>> {
+    let (mut open, mut replied, mut last_mentions) = (Vec::new(), HashSet::new(), HashMap::new());
+    let caller = |entry: &Entry| entry.message.author.as_str().to_ascii_lowercase();
+    for run in entries.chunk_by(|a, b| a.conversation == b.conversation) {
+        let (mut has_spoken, mut mentioned) = (false, HashSet::new());
+        for entry @ Entry { message, thread, .. } in run {
+            let is_answered = match thread {
+                Some(_) => has_spoken,
+                None => replied.contains(&message.id) || mentioned.contains(&caller(entry)),
             };
-            // What a note calls for has a line of its own, for as long as it waits.
-            if !is_answered
-                && !message.author.is_desk()
-                && mention::names(&message.body, &human)
-                && !is_met(reactions, &entry)
-            {
+            if message.author.is(&Handle::human()) {
+                has_spoken = true;
+                for handle in
+                    mention::find(&message.body).iter().map(|it| it.handle.lowercase().to_string())
+                {
+                    let last = last_mentions.entry(handle.clone()).or_default();
+                    *last = message.at.max(*last);
+                    mentioned.insert(handle);
+                }
+            } else if !is_answered && message.calls_operator() && !is_met(reactions, entry)? {
                 open.push(entry);
             }
-        };
-        cx.home.or_report(cx.store.newest_first(
-            vec![conversation.clone()],
-            sieve.as_ref(),
-            &|_| true,
-            &mut |entry| {
-                look_at(entry);
-                Ok(ControlFlow::Continue(()))
-            },
-        ));
-        replied.extend(file.parent().filter(|_| has_spoken).cloned());
+        }
+        replied.extend(run[0].thread.clone().filter(|_| has_spoken));
     }
     // Between files, only the times tell the order.
-    open.retain(|Entry { message, .. }| {
-        !later.iter().any(|(handle, at)| message.author.is(handle) && *at > message.timestamp)
-    });
+    open.retain(|entry| last_mentions.get(&caller(entry)).is_none_or(|at| *at <= entry.message.at));
     open.reverse();
-    open.sort_by(|a, b| a.message.timestamp.cmp(&b.message.timestamp));
-    Ok(open.iter().map(InboxItem::mention).collect())
+    open.sort_by_key(|entry| entry.message.at);
+    Ok(open.into_iter().map(InboxItem::mention).collect())
 }
 
-fn unread(cx: &Context<'_>, channel: &Channel) -> Result<Option<InboxItem>> {
-    let (name, human, mut count) = (&channel.name, Handle::human(), 0_u64);
-    let mut cursor = cx.store.cursor(name, channel.require_member(&human)?)?;
-    cx.store.read_after(name, None, &mut cursor, &mut |Entry { message, .. }, was_waited| {
-        let was_shown = was_waited && mention::names(&message.body, &human);
-        count += u64::from(!was_shown && !message.author.is(&human) && !message.author.is_desk());
-        Ok(ControlFlow::Continue(()))
-    })?;
-    Ok((count > 0).then(|| InboxItem::unread(name, count)))
+/// Whether an unread message counts. A wait has shown the operator those that call.
+fn counts(message: &Message, was_waited: bool) -> bool {
+    message.author.is_news() && !(was_waited && message.calls_operator())
+}
+
+fn of_channel(
+    cx: &Context<'_>,
+    channel: &Channel,
+    attention: Attention,
+    reactions: &Reactions<'_>,
+) -> Result<Vec<InboxItem>> {
+    let mut items = mentions(&attention.calls, reactions)?;
+    if channel.routing == Routing::Direct {
+        let replies = replies(cx, channel, reactions)?;
+        items.retain(|call| replies.iter().all(|reply| reply.id != call.id));
+        items.extend(replies);
+    } else if attention.unread > 0 {
+        items.push(InboxItem::unread(&channel.name, attention.unread));
+    }
+    Ok(items)
 }
 
 /// Lists the most pressing first.
@@ -132,19 +116,18 @@ impl Operation for ListInbox {
         let mut items = needs::lasting(home, cx.store, &ledger, &presence)?;
         let mut alerts = ledger.alert_items()?;
         alerts.retain(|alert| alert.channel.as_ref().is_none_or(|name| names.contains(name)));
+        // A session's removal may interrupt it, and so raise an alert of its own.
+        alerts.retain(|alert| {
+            alert.session_id.as_ref().is_none_or(|name| home.session(name) != Ok(None))
+        });
         items.append(&mut alerts);
-        let reactions = home.marks()?;
-        for channel in names.iter().filter_map(|name| home.or_report(cx.store.channel(name))) {
-            let mut calls =
-                home.or_report(mentions(cx, &channel.name, &reactions)).unwrap_or_default();
-            if channel.routing == Routing::Direct {
-                let replies = home.or_report(replies(cx, &channel, &reactions)).unwrap_or_default();
-                calls.retain(|call| replies.iter().all(|reply| reply.id != call.id));
-                items.extend(replies);
-            } else {
-                items.extend(home.or_report(unread(cx, &channel)).flatten());
-            }
-            items.extend(calls);
+        let reactions = Reactions::new(home);
+        let channels =
+            Vec::from_iter(names.iter().filter_map(|it| home.or_report(cx.store.channel(it))));
+        for (channel, attention) in channels.iter().zip(cx.store.attention(&channels, &counts)) {
+            let own =
+                attention.and_then(|attention| of_channel(cx, channel, attention, &reactions));
+            items.extend(home.or_report(own).unwrap_or_default());
         }
         items.sort_by_key(|item| item.kind);
         Ok(items)

@@ -36,13 +36,20 @@ pub fn lasting(
     }
     items.extend(stalled(home)?);
     let mut holds = ledger.hold_items()?;
-    if !holds.is_empty() {
-        // A channel's folder may have been removed by hand.
-        let channels = store.channels()?;
-        holds.retain(|hold| hold.channel.as_ref().is_some_and(|name| channels.contains(name)));
+    // A channel's folder may have been removed by hand.
+    let channels = store.channels()?;
+    holds.retain(|hold| hold.channel.as_ref().is_some_and(|name| channels.contains(name)));
+    for name in channels {
+        if let Err(error) = store.require_rules(&name) {
+            let item = InboxItem::damage(&error, format!("desk channels check {name}"));
+            holds.push(InboxItem { channel: Some(name), ..item });
+        }
     }
+    holds
+        .extend(home.settings().err().map(|error| InboxItem::damage(&error, "desk doctor".into())));
     for budget in queues.iter().flat_map(|status| &status.budgets).map(InboxItem::budget) {
-        if holds.iter().all(|hold| hold.cause != budget.cause) {
+        if holds.iter().all(|hold| (&hold.cause, &hold.channel) != (&budget.cause, &budget.channel))
+        {
             holds.push(budget);
         }
     }

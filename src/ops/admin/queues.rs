@@ -26,7 +26,10 @@ pub fn restore(home: &Home, ledger: &Ledger, now: Now) -> Result<(Engine, Vec<Ef
     for StoredQueue { session, records, next_seq } in files.queues(ledger)? {
         effects.extend(engine.handle(&session, Input::Restored { records, next_seq }, now));
     }
-    engine.set_pauses(&files.pauses()?);
+    match files.pauses().inspect_err(|error| home.report(error)) {
+        Ok(pauses) => engine.set_pauses(&pauses),
+        Err(error) => engine.pause_all(&error, now.wall),
+    }
     for event in home.or_report(files.releases()).unwrap_or_default() {
         event.session_id.iter().for_each(|session| engine.remember_release(session, event.at));
     }

@@ -5,9 +5,9 @@ use serde::Serialize;
 
 use crate::Result;
 use crate::ops::context::Context;
+use crate::ops::message::criteria;
 use crate::ops::operation::Operation;
 use crate::ops::session::sight;
-use crate::platform::clock;
 use crate::protocol::queries::Moment;
 use crate::protocol::spending::Spent;
 use crate::protocol::{Session, Via};
@@ -43,13 +43,7 @@ impl Operation for ListUsage {
     type Reply = Vec<UsageRow>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let since = match self.since {
-            None => Timestamp::UNIX_EPOCH,
-            Some(Moment::Instant(at)) => at,
-            Some(Moment::Local(at)) => {
-                clock::instant(&at.to_string()).unwrap_or(Timestamp::UNIX_EPOCH)
-            }
-        };
+        let since = self.since.map_or(Timestamp::UNIX_EPOCH, criteria::instant);
         let sessions = cx.home.sessions()?;
         sight::survey(cx, &Vec::from_iter(sessions.iter().filter(|it| it.via.is_terminal())));
         let ledger = Ledger::open(cx.home)?;

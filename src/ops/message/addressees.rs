@@ -1,7 +1,6 @@
 //! Whom a message addresses. Posting, waiting, receipts and delivery all ask here.
 
 use std::cell::{OnceCell, RefCell};
-use std::ops::ControlFlow;
 
 use crate::Result;
 use crate::fs::home::Home;
@@ -11,6 +10,7 @@ use crate::protocol::{
 };
 use crate::routing::Position;
 use crate::store::Ledger;
+use crate::store::Spot;
 
 /// How many of a thread's replies are searched for the agent that spoke last.
 const LOOK_BACK: usize = 200;
@@ -119,32 +119,13 @@ impl<'a> Addressees<'a> {
     }
 
     /// The agent whose reply is the last in a thread, or the last before the message `before`.
-    fn last_speaker(
-        &self,
-        file: &FileName,
-        mut before: Option<&MessageId>,
-    ) -> Result<Option<Author>> {
-        let thread = vec![Conversation::new(&self.channel.name, file.clone())];
-        let (mut found, mut left) = (None, LOOK_BACK);
-        self.parts.store.newest_first(
-            thread,
-            None,
-            &|_| true,
-            &mut |Entry { message, .. }| {
-                if before.is_some() {
-                    before.take_if(|id| **id == message.id);
-                } else if self.author_of(&message.author).is_some_and(Member::is_wakeable) {
-                    found = Some(message.author);
-                }
-                left -= 1;
-                Ok(if found.is_some() || left == 0 {
-                    ControlFlow::Break(())
-                } else {
-                    ControlFlow::Continue(())
-                })
-            },
-        )?;
-        Ok(found)
+    fn last_speaker(&self, file: &FileName, before: Option<&MessageId>) -> Result<Option<Author>> {
+        let thread = Conversation::new(&self.channel.name, file.clone());
+        let spot = before.cloned().map_or(Spot::End, Spot::At);
+        let near = self.parts.store.excerpt(&thread, &spot, LOOK_BACK)?.unwrap_or_default();
+        let messages = near.entries.into_iter().map(|entry| entry.message);
+        let authors = messages.take_while(|it| Some(&it.id) != before).map(|it| it.author);
+        Ok(authors.filter(|author| self.author_of(author).is_some_and(Member::is_wakeable)).last())
     }
 
     pub fn include(&self, entry: &Entry, member: &Member) -> Result<bool> {

@@ -3,6 +3,7 @@
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
+use crate::fs::lock;
 use crate::protocol::ChannelName;
 use crate::store::{Change, Store, Watch};
 
@@ -30,6 +31,11 @@ impl Alarm {
             deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
             _watch,
         }
+    }
+
+    /// Runs `work`, which waits for no stopped process for long after the time is up.
+    pub fn within<T>(&self, work: impl FnOnce() -> T) -> T {
+        lock::until(self.deadline, work)
     }
 
     /// Sleeps until a change or the next sweep. Returns false once the time is up.

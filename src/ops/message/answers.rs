@@ -128,7 +128,9 @@ pub fn collect(
             }
             (Some(note), _) if note.message.author.is_desk() => failure(note.message.body),
             (Some(answer), _) => Response::Answer(answer.into()),
-            (None, Some(Wake { state: WakeState::Held, held_by: Some(limit), .. })) => {
+            (None, Some(Wake { state: WakeState::Held, held_by: Some(limit), .. }))
+                if *limit != Limit::Missing =>
+            {
                 Response::Held(member.handle, *limit)
             }
             (None, Some(Wake { state: WakeState::Dropped, .. })) => dropped(),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::alarm::Alarm;
 use super::answers::{self, Response};
-use super::{held, post, release};
+use super::{absence, held, post, release};
 use crate::error::Kind;
 use crate::ops::context::Context;
 use crate::ops::operation::{CallFailure, Caller, Operation, Stream};
@@ -54,7 +54,7 @@ impl Stream for Question {
         };
         // This comes before the post, so that its notice says where to answer.
         let _open = open(&own_id)?;
-        let landed = cx.server.post(cx, post)?;
+        let landed = alarm.within(|| cx.server.post(cx, post))?;
         let id = &landed.id.clone();
         // A retry under a key waits for the first try's message.
         let _reopened = open(id)?;
@@ -66,7 +66,13 @@ impl Stream for Question {
 
         let (mut failures, mut held) = (Vec::new(), Vec::new());
         loop {
-            for response in answers::collect(cx, &root, id, &mut awaited)? {
+            let mut left = awaited.clone();
+            let found = answers::collect(cx, &root, id, &mut left);
+            let responses = absence::outlast(cx.store, &root.channel, true, found)?;
+            if responses.is_some() {
+                awaited = left;
+            }
+            for response in responses.into_iter().flatten() {
                 match response {
                     Response::Answer(answer) if any => return sink.show(&answer),
                     Response::Answer(answer) => sink.show(&answer)?,

@@ -19,6 +19,9 @@ pub struct CatchUp {
     pub since: Option<Moment>,
     #[serde(default)]
     pub paged: bool,
+    /// Leaves the unread messages unread.
+    #[serde(default)]
+    pub peek: bool,
 }
 
 impl Stream for CatchUp {
@@ -39,7 +42,13 @@ impl Stream for CatchUp {
             }
             let channel = cx.home.or_report(cx.store.channel(&name));
             if channel.is_some_and(|channel| cx.member(&channel).is_ok()) {
-                reader::read(cx, &Conversation::root(&name), &Wanted::Unread, false, sink)?;
+                reader::read(
+                    cx,
+                    &Conversation::root(&name),
+                    &Wanted::Unread { marks: !self.peek },
+                    false,
+                    sink,
+                )?;
             }
         }
         sink.flush()

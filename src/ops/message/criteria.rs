@@ -1,12 +1,12 @@
 //! What a message must be like to be found by a search, or to pass a view.
 
-use jiff::civil::DateTime;
+use jiff::Timestamp;
 use regex::{Regex, RegexBuilder};
 
 use crate::platform::clock;
 use crate::protocol::marks::ViewFilter;
 use crate::protocol::queries::Moment;
-use crate::protocol::{Author, Entry, Handle, mention, time};
+use crate::protocol::{Author, Entry, Handle, mention};
 use crate::store::MAX_MATCH_BYTES;
 use crate::{Error, Result};
 
@@ -54,7 +54,8 @@ pub struct Criteria {
     pub author: Option<Handle>,
     pub mentions: Option<Handle>,
     pub has_thread: bool,
-    pub since: Option<DateTime>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
 }
 
 impl Criteria {
@@ -72,6 +73,7 @@ impl Criteria {
             mentions: filter.mentions_me.then_some(me),
             has_thread: filter.has_thread,
             since: None,
+            until: None,
         })
     }
 
@@ -80,13 +82,14 @@ impl Criteria {
             && self.author.as_ref().is_none_or(|author| message.author.is(author))
             && self.mentions.as_ref().is_none_or(|handle| mention::names(&message.body, handle))
             && (!self.has_thread || *replies > 0)
-            && self.since.is_none_or(|since| !time::is_before(&message.timestamp, since))
+            && self.since.is_none_or(|since| !message.is_before(since))
+            && self.until.is_none_or(|until| message.at.is_none_or(|at| at < until))
     }
 }
 
-pub fn local_time(moment: Moment) -> DateTime {
+pub fn instant(moment: Moment) -> Timestamp {
     match moment {
-        Moment::Instant(at) => clock::local(at),
-        Moment::Local(at) => at,
+        Moment::Instant(at) => at,
+        Moment::Local(at) => clock::instants(at).map_or(Timestamp::MIN, |(earliest, _)| earliest),
     }
 }

@@ -44,7 +44,9 @@ pub fn parent_author(store: &dyn Store, conversation: &Conversation) -> Result<O
 /// Newest thread first. One that cannot be read matters only if no other has the reply.
 fn reply(store: &dyn Store, channel: &ChannelName, id: &MessageId) -> Result<Option<Entry>> {
     let mut failure = None;
-    for thread in store.conversations(channel)?.iter().rev().filter(|c| c.file != FileName::Root) {
+    for thread in
+        store.may_have_reply(channel, id)?.iter().rev().filter(|c| c.file != FileName::Root)
+    {
         match store.message(thread, id) {
             Ok(None) => {}
             Err(error) => failure = Some(error),

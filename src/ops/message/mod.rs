@@ -1,5 +1,6 @@
 //! Operations on messages.
 
+mod absence;
 pub mod addressees;
 pub mod alarm;
 pub mod answers;
@@ -25,5 +26,6 @@ pub mod share;
 pub mod star;
 pub mod status;
 pub mod tell;
+pub mod unread;
 pub mod views;
 pub mod wait;

@@ -8,9 +8,12 @@ use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::ChannelName;
+use crate::protocol::Entry;
+use crate::protocol::marks::Reacted;
 use crate::protocol::marks::{Address, Reaction, ReactionKind};
 use crate::protocol::wire::Target;
 use crate::store::Ledger;
+use crate::store::{Home, MarkItem, Reactions};
 
 /// Returns all the reactions that the message has afterwards.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,34 +36,32 @@ impl Operation for React {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let entry = lookup::message(cx.store, &self.target.conversation(), &self.target.id)?;
         let address = Address::from(&entry);
-        if let Some(kind) = self.kind {
-            let me = cx.author(&cx.store.channel(&self.target.channel)?)?.handle.clone();
-            let new = Reaction {
-                address: address.clone(),
-                kind,
-                author: Some((&me).into()),
-                created_at: Timestamp::now(),
-            };
-            let is_it = |old: &Reaction| {
-                old.address == address && old.kind == kind && old.reactor().is(&me)
-            };
-            cx.home.replace_mark(is_it, Some(&new).filter(|_| !self.remove))?;
-            if new.settles() && !self.remove {
-                cx.home.or_report(Ledger::open_or_empty(cx.home).dismiss(&address.id));
-            }
+        let Some(kind) = self.kind else { return Reactions::new(cx.home).of(&address) };
+        let me = cx.author(&cx.store.channel(&self.target.channel)?)?.handle.clone();
+        let new =
+            Reaction { address, kind, author: Some((&me).into()), created_at: Timestamp::now() };
+        let settles = new.settles() && !self.remove;
+        let all = cx.home.set_reaction(new, !self.remove)?;
+        if settles {
+            cx.home.or_report(Ledger::open_or_empty(cx.home).dismiss(&entry.message.id));
         }
-        let mut reactions: Vec<Reaction> = cx.home.marks()?;
-        reactions.retain(|reaction| reaction.address == address);
-        Ok(reactions)
+        Ok(all)
     }
 }
 
-pub struct ListReactions;
+/// The reactions that a message has, as it is shown with them. A failure is reported.
+pub fn shown(home: &Home, reactions: &Reactions<'_>, entry: &Entry) -> Vec<Reacted> {
+    let all = home.or_report(reactions.of(&Address::from(entry))).unwrap_or_default();
+    all.iter().map(|reaction| Reacted { kind: reaction.kind, author: reaction.reactor() }).collect()
+}
 
-impl Operation for ListReactions {
-    type Reply = Vec<Reaction>;
+/// A number that changes whenever any reaction does.
+pub struct ReactionsVersion;
+
+impl Operation for ReactionsVersion {
+    type Reply = Option<i64>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        cx.home.marks()
+        Ok(cx.home.mark_signature(Reaction::FILE).map(|signature| signature.hash))
     }
 }

@@ -1,21 +1,18 @@
 //! Reading a channel or a thread.
 
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
 
 use super::criteria::{self, Criteria};
 use super::reader::{self, Wanted};
-use super::{lookup, views};
+use super::{lookup, react, views};
 use crate::Result;
 use crate::fs::home::Home;
 use crate::ops::context::Context;
 use crate::ops::operation::Stream;
 use crate::ops::sink::{Paged, Sink};
-use crate::protocol::marks::Reaction;
-use crate::protocol::marks::{Address, Reacted};
 use crate::protocol::queries::{After, Preface};
 use crate::protocol::{ChannelName, Conversation, Entry, Line, MessageId};
-use crate::store::{Filter, Since};
+use crate::store::{Filter, Reactions, Since};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reading {
@@ -32,6 +29,8 @@ pub struct Selection {
     pub last: Option<u64>,
     pub since: Option<After>,
     pub unread: bool,
+    /// Leaves the unread messages unread.
+    pub peek: bool,
     pub view: Option<Line>,
     pub follow: bool,
     /// A person is also shown a thread's parent.
@@ -60,32 +59,24 @@ impl Sink for Only<'_> {
     }
 }
 
-/// Adds to each message the reactions that it had when the first one was shown.
+/// Adds to each message its reactions.
 pub struct WithReactions<'a> {
     home: &'a Home,
-    known: Option<HashMap<Address, Vec<Reacted>>>,
+    reactions: Reactions<'a>,
     sink: &'a mut dyn Sink,
 }
 
 impl<'a> WithReactions<'a> {
     pub fn new(home: &'a Home, sink: &'a mut dyn Sink) -> Self {
-        Self { home, known: None, sink }
+        Self { home, reactions: Reactions::new(home), sink }
     }
 }
 
 impl Sink for WithReactions<'_> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
-        let known = self.known.get_or_insert_with(|| {
-            let mut known: HashMap<Address, Vec<Reacted>> = HashMap::new();
-            for reaction in self.home.or_report(self.home.marks::<Reaction>()).unwrap_or_default() {
-                let reacted = Reacted { kind: reaction.kind, author: reaction.reactor() };
-                known.entry(reaction.address).or_default().push(reacted);
-            }
-            known
-        });
-        match (!known.is_empty()).then(|| known.get(&Address::from(entry))).flatten() {
-            Some(own) => self.sink.show(&Entry { reactions: own.clone(), ..entry.clone() }),
-            None => self.sink.show(entry),
+        match react::shown(self.home, &self.reactions, entry) {
+            reactions if reactions.is_empty() => self.sink.show(entry),
+            reactions => self.sink.show(&Entry { reactions, ..entry.clone() }),
         }
     }
 
@@ -124,10 +115,10 @@ impl Stream for Reading {
         introduce(cx, &conversation, &selection, sink)?;
         let since = selection.since.map(|after| match after {
             After::Message(id) => Since::Id(id),
-            After::Moment(moment) => Since::Time(criteria::local_time(moment)),
+            After::Moment(moment) => Since::Time(criteria::instant(moment)),
         });
         let wanted = if selection.unread {
-            Wanted::Unread
+            Wanted::Unread { marks: !selection.peek }
         } else {
             Wanted::Matching(Filter { since, last: selection.last })
         };

@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use std::sync::mpsc;
 use std::time::Duration;
 
+use super::absence;
 use super::addressees::Addressees;
 use super::{lookup, wait};
 use crate::ops::context::Context;
@@ -24,7 +25,10 @@ const FOLLOW_MEMORY: usize = 256;
 #[derive(Clone, Debug)]
 pub enum Wanted {
     Matching(Filter),
-    Unread,
+    /// With `marks`, the messages count as read afterwards.
+    Unread {
+        marks: bool,
+    },
 }
 
 /// Shows the selected messages and, with `follow`, every later one until the sink fails.
@@ -54,12 +58,14 @@ pub fn read(
         channel,
         sink,
         member: None,
+        marks: false,
         cursor: Cursor::default(),
         shown: VecDeque::new(),
     };
     let scope = Some(&conversation.file).filter(|file| **file != FileName::Root);
     match selection {
-        Wanted::Unread => {
+        Wanted::Unread { marks } => {
+            reader.marks = *marks;
             let member = cx.member(&cx.store.channel(channel)?)?.clone();
             reader.cursor = cx.store.cursor(channel, &member)?;
             reader.member = Some(member);
@@ -73,11 +79,12 @@ pub fn read(
     loop {
         let first = changes.recv_timeout(FOLLOW_SWEEP).unwrap_or(Change::Everything);
         for change in changes.try_iter().chain([first]).collect::<BTreeSet<_>>() {
-            match change {
-                Change::Conversation(changed) => reader.catch_up(scope.or(Some(&changed.file)))?,
-                Change::Everything | Change::Channel(_) => reader.catch_up(scope)?,
-                Change::Members(_) => {}
-            }
+            let caught_up = match change {
+                Change::Conversation(changed) => reader.catch_up(scope.or(Some(&changed.file))),
+                Change::Everything | Change::Channel(_) => reader.catch_up(scope),
+                Change::Members(_) => Ok(()),
+            };
+            absence::outlast(cx.store, channel, true, caught_up)?;
         }
     }
 }
@@ -88,6 +95,7 @@ struct Reader<'a> {
     sink: &'a mut dyn Sink,
     /// Whose unread messages these are.
     member: Option<Member>,
+    marks: bool,
     cursor: Cursor,
     shown: VecDeque<(FileName, MessageId)>,
 }
@@ -114,7 +122,8 @@ impl Reader<'_> {
     }
 
     fn catch_up(&mut self, only: Option<&FileName>) -> Result<()> {
-        let (cx, channel, before) = (self.cx, self.channel, self.cursor.clone());
+        let (cx, channel) = (self.cx, self.channel);
+        let before = self.marks.then(|| self.cursor.clone());
         let (whole, addressees) = (OnceCell::new(), OnceCell::new());
         let is_new = |entry: &Entry, was_waited: bool| -> Result<bool> {
             let Some(member) = &self.member else { return Ok(true) };
@@ -157,7 +166,7 @@ impl Reader<'_> {
             )?;
             self.sink.preface(Preface::Left(left))?;
         }
-        let Some(member) = &self.member else { return self.sink.flush() };
+        let (Some(member), Some(before)) = (&self.member, before) else { return self.sink.flush() };
         self.sink.confirm()?;
         // Reading works in a home that we cannot write; the messages just stay unread.
         if let Err(error) = cx.store.mark_read(channel, member, &before, &self.cursor) {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::absence;
 use crate::error::Kind;
 use crate::ops::admin::budgets;
 use crate::ops::channel::teams;
@@ -73,6 +74,14 @@ impl Operation for RoundProgress {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let away =
+            || RoundState::Working { working: Vec::new(), queued: Vec::new(), permits: Vec::new() };
+        Ok(absence::outlast(cx.store, &self.channel, true, self.look(cx))?.unwrap_or_else(away))
+    }
+}
+
+impl RoundProgress {
+    fn look(&self, cx: &Context<'_>) -> Result<RoundState> {
         let ledger = Ledger::open(cx.home)?;
         let Some(round) = ledger.round_from(&self.channel, &self.opener)? else {
             return Ok(RoundState::Unknown);
@@ -85,7 +94,7 @@ impl Operation for RoundProgress {
         if !entries.is_empty() {
             return Ok(RoundState::Posted { entries });
         }
-        if !round.has_note_due && !round.wakes.iter().any(Wake::is_open) {
+        if !round.has_note_due && !round.wakes.iter().any(Wake::is_awaited) {
             return verdict(&self.channel, &round).map(|()| RoundState::Over);
         }
         progress(cx, &self.channel, &ledger, &round)
@@ -100,20 +109,27 @@ fn obstacle(
     job: &Wake,
 ) -> Result<Option<String>> {
     let Some((session, _)) = job.item() else { return Ok(None) };
-    if EngineFiles::new(cx.home.clone()).pauses()?.iter().any(|pause| pause.session_id == session) {
-        return Ok(Some("paused; see desk status".into()));
-    }
-    if ledger.budget_hold(&session, channel, budgets::of_home(cx.home), Day::today())?.is_none() {
+    let pauses = EngineFiles::new(cx.home.clone()).pauses();
+    let is_paused =
+        pauses.is_err() || pauses.iter().flatten().any(|pause| pause.session_id == session);
+    if !is_paused
+        && ledger.budget_hold(&session, channel, budgets::of_home(cx.home), Day::today())?.is_none()
+    {
         return Ok(None);
     }
-    // A turn is paid for just before its job is closed, so only the engine knows what is held.
+    // A turn ends just before its job is closed, so only the engine knows what is held.
     let queues = cx.server.presence().map(|presence| presence.queues).unwrap_or_default();
-    let own =
-        queues.iter().filter(|status| status.session_id == session && status.items.is_empty());
-    let hold = own.flat_map(|status| &status.budgets).find(|hold| hold.channel == channel.name);
+    let own = queues.iter().find(|status| status.session_id == session);
+    if own.is_some_and(|status| !status.items.is_empty()) {
+        return Ok(None);
+    }
+    let budget =
+        own.iter().flat_map(|status| &status.budgets).find(|hold| hold.channel == channel.name);
+    let hold =
+        is_paused.then(|| "paused; see desk status".into()).or(budget.map(ToString::to_string));
     let is_open =
         ledger.wake_of(&channel.name, &job.question, &job.member)?.is_some_and(|it| it.is_open());
-    Ok(hold.filter(|_| is_open).map(ToString::to_string))
+    Ok(hold.filter(|_| is_open))
 }
 
 fn progress(
@@ -126,7 +142,7 @@ fn progress(
         wake.session.as_ref().is_some_and(|session| teams::is_answering(cx.home, session, name))
     };
     let working = members(round, |wake| wake.is_open() && is_answering(wake));
-    let queued = members(round, |wake| wake.is_open() && !working.contains(&wake.member));
+    let queued = members(round, |wake| wake.is_awaited() && !working.contains(&wake.member));
     if working.is_empty() && !round.has_note_due {
         let channel = cx.store.channel(name)?;
         let open = round.wakes.iter().filter(|wake| wake.is_open());

@@ -1,9 +1,11 @@
 //! Reading for a screen that scrolls, and marks as read what has been in view.
 
+use super::react;
 use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::{ChannelName, Conversation, Member, MessageId};
+use crate::store::Reactions;
 use crate::store::{Cursor, Excerpt, Spot};
 
 /// Up to `reach` messages on either side of a spot. The reply is `None` if that message is gone.
@@ -29,6 +31,10 @@ impl Operation for ReadExcerpt {
         {
             excerpt.entries.splice(..0, cx.store.message(&Conversation::root(channel), parent)?);
         }
+        let reactions = Reactions::new(cx.home);
+        for entry in excerpt.iter_mut().flat_map(|excerpt| &mut excerpt.entries) {
+            entry.reactions = react::shown(cx.home, &reactions, entry);
+        }
         Ok(excerpt)
     }
 }
@@ -46,7 +52,7 @@ impl Operation for FindReader {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let channel = cx.store.channel(&self.0.channel)?;
         let Ok(me) = cx.member(&channel) else { return Ok(None) };
-        let last_read = cx.store.cursor(&channel.name, me)?.last_read(&self.0.file).cloned();
+        let last_read = cx.store.cursor(&channel.name, me)?.last_read(&self.0.file);
         Ok(Some((me.clone(), last_read)))
     }
 }

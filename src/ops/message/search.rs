@@ -11,6 +11,7 @@ use crate::ops::operation::Stream;
 use crate::ops::sink::Sink;
 use crate::protocol::queries::Moment;
 use crate::protocol::{ChannelName, Handle};
+use crate::store::Clues;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -23,6 +24,7 @@ pub struct Search {
     pub mentions: Option<Handle>,
     pub has_thread: bool,
     pub since: Option<Moment>,
+    pub until: Option<Moment>,
     pub last: Option<usize>,
 }
 
@@ -39,32 +41,26 @@ impl Stream for Search {
 
     fn run(self, cx: &Context<'_>, sink: &mut dyn Sink) -> Result<()> {
         let text = self.pattern()?;
-        let Self { mut channels, author, mentions, has_thread, since, last, .. } = self;
+        let Self { query, regex, mut channels, author, mentions, has_thread, since, until, last } =
+            self;
         if channels.is_empty() {
             channels = cx.channels()?;
         }
         channels.sort();
         channels.dedup();
-        let mut conversations = Vec::new();
-        for channel in channels.iter().rev() {
-            conversations.extend(cx.store.conversations(channel)?);
-        }
-        let sieve = text.sieve.clone();
-        let since = since.map(criteria::local_time);
-        let criteria = Criteria { text: Some(text), author, mentions, has_thread, since };
+        channels.reverse();
+        let (sieve, [since, until]) =
+            (text.sieve.clone(), [since, until].map(|it| it.map(criteria::instant)));
+        let clues = Clues { text: (!regex).then_some(&query), sieve: sieve.as_ref(), since };
+        let criteria = Criteria { text: Some(text), author, mentions, has_thread, since, until };
         let mut left = last.unwrap_or(usize::MAX);
         if left == 0 {
             return Ok(());
         }
-        cx.store.newest_first(
-            conversations,
-            sieve.as_ref(),
-            &|entry| criteria.admits(entry),
-            &mut |hit| {
-                sink.show(&hit)?;
-                left -= 1;
-                Ok(if left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-            },
-        )
+        cx.store.newest_first(&channels, clues, &|entry| criteria.admits(entry), &mut |hit| {
+            sink.show(&hit)?;
+            left -= 1;
+            Ok(if left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })
     }
 }

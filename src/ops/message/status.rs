@@ -11,13 +11,12 @@ use crate::fs::home::Home;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ports::Parts;
-use crate::protocol::Place;
 use crate::protocol::queue::{Event, EventKind, Item, ItemState, Pending, State, Status};
 use crate::protocol::receipt::{Receipt, ReceiptState};
 use crate::protocol::wire::Target;
-use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, MessageId};
+use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, MessageId, Place};
 use crate::store::ledger::{Wake, WakeState};
-use crate::store::{Cursor, EngineFiles, Filter, Since, Standing, Store};
+use crate::store::{EngineFiles, Ledger, Standing, Store};
 
 type Finding = (ReceiptState, Option<String>);
 
@@ -29,6 +28,7 @@ struct Inquiry<'a> {
     statuses: &'a [Status],
     events: Vec<Event>,
     wakes: Vec<Wake>,
+    ledger: &'a Ledger,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,16 +59,18 @@ pub fn receipts(
     let channel = store.channel(&at.channel)?;
     let addressees = Addressees::new(home, parts, &channel);
     let place = Place { file: entry.conversation.file.clone(), id: id.clone() };
-    let mut events = EngineFiles::new(home.clone()).events()?;
-    events.retain(|event| event.channel.as_ref() == Some(&at.channel));
+    let events = EngineFiles::new(home.clone()).events_about(&at.channel, id)?;
     let wakes = addressees.ledger().wakes_of(&at.channel, &place)?;
-    let inquiry = Inquiry { home, store, entry, place, statuses, events, wakes };
+    let inquiry =
+        Inquiry { home, store, entry, place, statuses, events, wakes, ledger: addressees.ledger() };
 
     let addressed = addressees.of(&entry.conversation.file, &entry.message)?;
-    // Another host's times are in its own zone.
+    // A member on another host is dated by when this host heard of it.
     let is_shared = store.disk().is_some_and(|disk| disk.is_shared(&at.channel));
-    let had_joined =
-        |member: &Member| is_shared || member.joined.as_str() <= entry.message.timestamp.as_str();
+    let had_joined = |member: &Member| {
+        is_shared
+            || store.joined_at(&at.channel, member).is_none_or(|at| !entry.message.is_before(at))
+    };
     let is_recipient = |member: &&Member| {
         (addressed.contains(member) && had_joined(member))
             || inquiry.wake(member).is_some()
@@ -101,8 +103,17 @@ impl Inquiry<'_> {
     }
 
     /// Whether a count may stand for the message. It keeps only its first and last ids.
-    fn is_between(&self, first: &MessageId, last: &MessageId) -> bool {
-        (first.stamp()..=last.stamp()).contains(&self.place.id.stamp())
+    fn is_between(&self, first: &MessageId, last: &MessageId, spans_threads: bool) -> bool {
+        let at = &self.entry.conversation;
+        let order = |id: &MessageId| match spans_threads {
+            true => self.ledger.order_of(&at.channel, id).ok()?.map(i64::unsigned_abs),
+            false => self.store.position(at, id).ok()?,
+        };
+        let is_within = || {
+            let (last, own) = (order(last)?, order(&self.place.id)?);
+            Some((order(first).unwrap_or(0)..=last).contains(&own))
+        };
+        (!spans_threads || self.entry.thread.is_some()) && is_within() == Some(true)
     }
 
     fn waiting(&self, member: &Member, is_it: impl Fn(&Item) -> bool) -> Option<Finding> {
@@ -147,12 +158,17 @@ impl Inquiry<'_> {
             Item::Job(job) => (&job.conversation, &job.message_id) == (here, id),
             _ => false,
         };
-        let counts = |item: &Item| matches!(item, Item::Folded(f) if f.conversation == *here && self.is_between(&f.first_id, &f.last_id));
+        let counts = |item: &Item| match item {
+            Item::Folded(it) => {
+                it.covers(here) && self.is_between(&it.first_id, &it.last_id, it.spans_threads)
+            }
+            _ => false,
+        };
         let counted = |e: &Event| {
             e.first_id
                 .as_ref()
                 .zip(e.message_id.as_ref())
-                .is_some_and(|(first, last)| self.is_between(first, last))
+                .is_some_and(|(first, last)| self.is_between(first, last, e.spans_threads))
         };
         let found = self
             .waiting(member, is_own)
@@ -164,9 +180,6 @@ impl Inquiry<'_> {
     }
 
     fn untraced(&self, member: &Member) -> Finding {
-        let is_newer = |event: &Event| {
-            event.message_id.as_ref().is_some_and(|id| id.stamp() > self.place.id.stamp())
-        };
         let (state, why) = match member {
             Member { away: Some(away), muted: false, .. } => {
                 return (
@@ -181,7 +194,7 @@ impl Inquiry<'_> {
             _ if self.wake(member).is_some_and(|wake| wake.was_asked) => {
                 return (ReceiptState::Delivered, None);
             }
-            _ if self.events.iter().any(is_newer) => {
+            _ if self.store.is_taken_in(&self.entry.conversation, &self.place.id) => {
                 (ReceiptState::Unknown, "it is older than the event history")
             }
             _ => (ReceiptState::Queued, "no server has taken it in yet"),
@@ -192,28 +205,24 @@ impl Inquiry<'_> {
     /// A job's own answer, a reply in the thread, or the next post of someone who had it.
     fn answer(&self, member: &Member, has_it: bool) -> Result<Option<MessageId>> {
         let Entry { conversation, message, .. } = self.entry;
-        let job = self.wake(member).and_then(|wake| wake.answer.as_ref());
         let thread = Conversation::new(&conversation.channel, FileName::Thread(message.id.clone()));
-        let later = Filter { since: Some(Since::Id(message.id.clone())), last: None };
-        let places = [
-            (self.entry.replies > 0).then_some((&thread, Filter::default())),
-            has_it.then_some((conversation, later)),
-        ];
-        let mut found = None;
-        for (at, filter) in places.into_iter().flatten() {
-            self.store.read(
-                at,
-                &filter,
-                &mut Cursor::default(),
-                &mut |Entry { message, .. }| {
-                    if message.author.is(&member.handle) && job.is_none_or(|id| *id == message.id) {
-                        found.get_or_insert(message.id);
-                    }
-                    Ok(())
-                },
-            )?;
+        if let Some(Wake { answer: Some(id), was_asked, .. }) = self.wake(member) {
+            let answer = match was_asked {
+                true => self.store.message(conversation, id)?,
+                false => self.store.message_at_hand(conversation, id)?,
+            };
+            return Ok(answer
+                .filter(|it| it.message.author.is(&member.handle))
+                .map(|it| it.message.id));
         }
-        Ok(found)
+        let reply = match self.entry.replies {
+            0 => None,
+            _ => self.store.first_by(&thread, None, &member.handle)?,
+        };
+        match reply {
+            None if has_it => self.store.first_by(conversation, Some(&message.id), &member.handle),
+            reply => Ok(reply),
+        }
     }
 
     fn receipt(&self, member: &Member) -> Result<Receipt> {

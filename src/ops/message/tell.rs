@@ -11,6 +11,7 @@ use crate::protocol::wire::{Post, Posted};
 use crate::protocol::{
     Body, Channel, ChannelName, Handle, Line, Member, Routing, SessionName, text,
 };
+use crate::store::EngineFiles;
 use crate::{Error, Result};
 
 /// Leaves room in a channel's name for the prefix and a hash.
@@ -38,12 +39,20 @@ impl Operation for Tell {
         if sessions.is_empty() {
             return Err(Error::not_found("there is no session to tell").hint("see desk status"));
         }
+        let pauses = EngineFiles::new(cx.home.clone()).pauses().unwrap_or_default();
         let mut told = Vec::new();
         for session in sessions.into_iter().map(|session| session.name) {
             let channel = direct_channel(cx, &session)?;
             let post =
                 Post { interrupt: self.interrupt, ..Post::new(channel.clone(), self.body.clone()) };
-            told.push(Told { session, channel, posted: cx.call(post)? });
+            let mut posted = cx.call(post)?;
+            if pauses.iter().any(|pause| pause.session_id == session) {
+                let name = text::shell_word(session.as_str());
+                posted
+                    .warnings
+                    .push(format!("{session} is paused, and gets this after: desk resume {name}"));
+            }
+            told.push(Told { session, channel, posted });
         }
         Ok(told)
     }

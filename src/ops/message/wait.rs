@@ -1,11 +1,13 @@
 //! Waiting until something is addressed to the caller.
 
 use jiff::Timestamp;
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::absence;
 use super::addressees::Addressees;
 use super::alarm::Alarm;
 use super::held;
@@ -14,12 +16,14 @@ use crate::fs::lock::Lock;
 use crate::ops::context::Context;
 use crate::ops::operation::Stream;
 use crate::ops::sink::{Paged, Sink};
+use crate::protocol::Channel;
 use crate::protocol::ChannelName;
 use crate::protocol::queries::Preface;
 use crate::protocol::{Conversation, Entry, Member};
 use crate::store::Cursor;
 use crate::store::Taken;
 use crate::store::ledger::WakeState;
+use crate::store::{Claim, Claims};
 use crate::store::{EngineFiles, WaitRecord};
 use crate::{Error, Result};
 
@@ -45,7 +49,7 @@ impl Stream for Wait {
         loop {
             let channels = match &self.channel {
                 Some(name) => vec![name.clone()],
-                None => own_channels(cx)?,
+                None => own_channels(cx, &lookouts)?,
             };
             lookouts.retain(|lookout| channels.contains(&lookout.channel));
             for channel in channels {
@@ -55,8 +59,9 @@ impl Stream for Wait {
             }
             let mut taken = None;
             for lookout in &mut lookouts {
-                taken =
-                    lookout.look(cx, sink)?.map(|entry| (entry, lookout.waiter.clone())).or(taken);
+                let found = alarm.within(|| lookout.look(cx, sink));
+                let found = absence::outlast(cx.store, &lookout.channel, lookout.was_seen, found)?;
+                taken = found.flatten().map(|entry| (entry, lookout.waiter.clone())).or(taken);
             }
             if let Some((entry, waiter)) = taken {
                 waiter.inspect(|waiter| remember(cx, waiter, &entry));
@@ -81,9 +86,12 @@ fn remember(cx: &Context<'_>, waiter: &Member, entry: &Entry) {
     let _ = EngineFiles::new(cx.home.clone()).save_taken(waiter, &taken);
 }
 
-fn own_channels(cx: &Context<'_>) -> Result<Vec<ChannelName>> {
+fn own_channels(cx: &Context<'_>, known: &[Lookout]) -> Result<Vec<ChannelName>> {
     let mut names = cx.channels()?;
+    let missing = known.iter().map(|it| it.channel.clone()).filter(|name| !names.contains(name));
+    let away = Vec::from_iter(missing.filter(|name| cx.store.may_return(name, true)));
     names.retain(|name| cx.store.channel(name).is_ok_and(|channel| cx.member(&channel).is_ok()));
+    names.extend(away);
     if names.is_empty() {
         return Err(Error::refused("you are a member of no channel")
             .hint("join one: desk members add CHANNEL NAME"));
@@ -108,6 +116,7 @@ pub fn was_withheld(addressees: &Addressees<'_>, entry: &Entry, member: &Member)
 /// How far one channel has been looked through, with nothing found.
 struct Lookout {
     channel: ChannelName,
+    was_seen: bool,
     stored: Cursor,
     looked: Cursor,
     /// Who is waiting, unless that is a person.
@@ -120,6 +129,7 @@ impl Lookout {
     fn new(channel: ChannelName) -> Self {
         Self {
             channel,
+            was_seen: false,
             stored: Cursor::default(),
             looked: Cursor::default(),
             waiter: None,
@@ -141,81 +151,172 @@ impl Lookout {
         record
     }
 
-    /// Returns the last message that it showed.
-    fn look(&mut self, cx: &Context<'_>, sink: &mut dyn Sink) -> Result<Option<Entry>> {
-        let channel = cx.store.channel(&self.channel)?;
-        let member = cx.member(&channel)?;
-        let addressees = Addressees::new(cx.home, cx.parts, &channel);
-        let _turn = cx.home.lock_waiting(&self.channel, member);
-        self.waiter = member.is_agent().then(|| member.clone());
+    /// The hand-offs to a script that a person has continued since its last wait, and the time of the last.
+    fn continued(
+        &self,
+        cx: &Context<'_>,
+        addressees: &Addressees<'_>,
+        member: &Member,
+    ) -> Result<(Vec<Entry>, Option<Timestamp>)> {
         let since = self.update(cx, |_| {}).continued;
-        if self.sign.is_none() {
-            self.sign =
-                EngineFiles::new(cx.home.clone()).show_waiting(&self.channel, &member.handle);
-        }
-        let (mut last, mut continued) = (None, None);
+        let (mut entries, mut last) = (Vec::new(), None);
         if member.is_agent() && !member.has_session() {
             for wake in addressees.ledger().continued_for(&self.channel, &member.handle, since)? {
                 let at = Conversation::new(&self.channel, wake.question.file);
-                continued = Some(wake.at);
-                if let Some(entry) = cx.store.message(&at, &wake.question.id)? {
-                    sink.show(last.insert(entry))?;
-                }
+                entries.extend(cx.store.message(&at, &wake.question.id)?);
+                last = Some(wake.at);
             }
         }
+        Ok((entries, last))
+    }
+
+    /// Finds what is due, and claims it.
+    fn gather(
+        &mut self,
+        cx: &Context<'_>,
+        channel: &Channel,
+        member: &Member,
+    ) -> Result<Option<Batch>> {
+        // The claims are read before the cursor, since a wait moves that before it gives up its claim.
+        let Some(mut claims) =
+            EngineFiles::new(cx.home.clone()).claims(&self.channel, &member.handle)?
+        else {
+            return Ok(None);
+        };
+        let addressees = Addressees::new(cx.home, cx.parts, channel);
+        let (mut continued, continued_until) = self.continued(cx, &addressees, member)?;
+        continued.retain(|entry| !claims.is_pending(entry));
         let stored = cx.store.cursor(&self.channel, member)?;
         if stored != self.stored {
             (self.looked, self.stored) = (stored.clone(), stored);
         }
-        let mut is_patient = member.is_agent();
-        let mut is_due = |entry: &Entry| -> Result<bool> {
-            if !addressees.include(entry, member)? {
-                return Ok(false);
+        let (mut end, mut due, mut passed) = (self.looked.clone(), HashSet::new(), HashSet::new());
+        let (mut is_patient, mut is_blocked, mut has_passed_shown) =
+            (member.is_agent(), false, false);
+        cx.store.read_unwaited(&self.channel, &mut end, &mut |entry| {
+            passed.insert(Claims::key(&entry));
+            if claims.is_pending(&entry) {
+                is_blocked = true;
+            } else if claims.was_shown(&entry) {
+                has_passed_shown = true;
+            } else if addressees.include(&entry, member)? {
+                let author = addressees.author_of(&entry.message.author);
+                // Without the server's word, two scripts that answer each other would outrun their limit.
+                if is_patient
+                    && author.is_some_and(|author| held::can_be_woken(cx, channel, author))
+                {
+                    is_patient = held::await_decision(
+                        cx,
+                        addressees.ledger(),
+                        &entry.conversation,
+                        &entry.place(),
+                    )?;
+                }
+                if !was_withheld(&addressees, &entry, member)? {
+                    due.insert(Claims::key(&entry));
+                }
             }
-            let author = addressees.author_of(&entry.message.author);
-            // Without the server's word, two scripts that answer each other would outrun their limit.
-            if is_patient && author.is_some_and(|author| held::can_be_woken(cx, &channel, author)) {
-                is_patient = held::await_decision(
-                    cx,
-                    addressees.ledger(),
-                    &entry.conversation,
-                    &entry.place(),
-                )?;
-            }
-            Ok(!was_withheld(&addressees, entry, member)?)
-        };
-        let mut is_full = false;
-        cx.store.read_unwaited(&self.channel, &mut self.looked, &mut |entry| {
-            if !is_due(&entry)? {
-                return Ok(ControlFlow::Continue(()));
-            }
-            is_full = !sink.has_room(&entry);
-            if is_full {
-                return Ok(ControlFlow::Break(()));
-            }
-            sink.show(last.insert(entry)).map(ControlFlow::Continue)
+            Ok(ControlFlow::Continue(()))
         })?;
-        if is_full {
-            let mut left = 0;
-            cx.store.read_unwaited(&self.channel, &mut self.looked.clone(), &mut |entry| {
-                left += u64::from(is_due(&entry)?);
-                Ok(ControlFlow::Continue(()))
-            })?;
-            sink.preface(Preface::Left(left))?;
+        let is_worth_storing = !is_blocked && (has_passed_shown || end.is_long());
+        if due.is_empty() && continued_until.is_none() && !is_worth_storing {
+            if !is_blocked {
+                self.looked = end;
+            }
+            return Ok(None);
         }
-        // Also when nothing was found, so that a sink whose reader has gone can end the wait.
+        let all = due.iter().copied().chain(continued.iter().map(Claims::key)).collect();
+        Ok(Some(Batch {
+            claim: claims.claim(&all)?,
+            continued,
+            continued_until,
+            due,
+            end,
+            passed,
+            is_blocked,
+        }))
+    }
+
+    /// Returns the last message that it showed.
+    fn look(&mut self, cx: &Context<'_>, sink: &mut dyn Sink) -> Result<Option<Entry>> {
+        let channel = cx.store.channel(&self.channel)?;
+        let member = cx.member(&channel)?;
+        self.was_seen = true;
+        self.waiter = member.is_agent().then(|| member.clone());
+        let batch = match cx.store.require_rules(&self.channel) {
+            Ok(()) => self.gather(cx, &channel, member)?,
+            Err(_) => None,
+        };
+        if self.sign.is_none() {
+            self.sign =
+                EngineFiles::new(cx.home.clone()).show_waiting(&self.channel, &member.handle);
+        }
+        // With nothing found too, so that a sink whose reader has gone can end the wait.
+        let Some(mut batch) = batch else { return sink.confirm().map(|()| None) };
+        let (last, reached) = batch.show(cx, &self.channel, self.looked.clone(), sink)?;
         sink.confirm()?;
-        if let Some(at) = continued {
+        if let Some(at) = batch.continued_until {
             self.update(cx, |record| record.continued = at);
         }
-        if last.is_some() {
-            cx.home.or_report(cx.store.mark_read(
-                &self.channel,
-                member,
-                &self.stored,
-                &self.looked,
-            ));
+        // The cursor must not pass what another wait may yet fail to print.
+        let mark =
+            || cx.home.or_report(cx.store.mark_read(&self.channel, member, &self.stored, &reached));
+        if batch.is_blocked || mark().is_none() {
+            batch.claim.keep();
+        } else if reached == batch.end {
+            batch.claim.forget_earlier();
         }
         Ok(last)
+    }
+}
+
+/// What one wait has claimed.
+struct Batch {
+    claim: Claim,
+    continued: Vec<Entry>,
+    continued_until: Option<Timestamp>,
+    /// The keys of the messages that are due, and a cursor that is past them all.
+    due: HashSet<u64>,
+    end: Cursor,
+    /// The keys of all messages up to there.
+    passed: HashSet<u64>,
+    /// Another wait is still printing messages that stand among these.
+    is_blocked: bool,
+}
+
+impl Batch {
+    /// Returns the last message that was shown, and how far the cursor may move.
+    fn show(
+        &mut self,
+        cx: &Context<'_>,
+        channel: &ChannelName,
+        start: Cursor,
+        sink: &mut dyn Sink,
+    ) -> Result<(Option<Entry>, Cursor)> {
+        self.continued.iter().try_for_each(|entry| sink.show(entry))?;
+        let (mut last, mut is_full, mut reached) = (self.continued.pop(), false, start);
+        let Self { claim, due, passed, .. } = self;
+        // Only keys were kept, since there may be more messages than fit in memory.
+        if !due.is_empty() {
+            cx.store.read_unwaited(channel, &mut reached, &mut |entry| {
+                let key = Claims::key(&entry);
+                is_full = due.contains(&key) && !sink.has_room(&entry);
+                if is_full || due.is_empty() {
+                    return Ok(ControlFlow::Break(()));
+                } else if due.remove(&key) {
+                    sink.show(&entry)?;
+                    claim.note_shown(&entry);
+                    last = Some(entry);
+                } else if !passed.contains(&key) {
+                    // It has come since the claim, and may be due too.
+                    return Ok(ControlFlow::Break(()));
+                }
+                Ok(ControlFlow::Continue(()))
+            })?;
+        }
+        if is_full {
+            sink.preface(Preface::Left(due.len() as u64))?;
+        }
+        Ok((last, if due.is_empty() { self.end.clone() } else { reached }))
     }
 }

@@ -6,13 +6,17 @@ use tokio::time::timeout;
 use super::compose::{Composed, PromptBuilder};
 use crate::Result;
 use crate::engine::SEND_TIMEOUT;
+use crate::fs::ids;
 use crate::ports::Parts;
+use crate::protocol::inbox_item::InboxKind;
+use crate::protocol::queue::Delivery;
 use crate::protocol::queue::{Outcome, Record};
 use crate::protocol::text::shell_word;
 use crate::protocol::{ChannelName, SessionName, Via};
 use crate::runtime::blocking;
 use crate::server::cancellation::Cancellation;
 use crate::server::wakings::Wakings;
+use crate::store::ledger::{Alert, Ledger};
 use crate::store::{Briefed, Home};
 
 pub struct Courier {
@@ -62,6 +66,7 @@ impl Courier {
                 ))
             }),
             () = self.command_is_cancelled(&mut cancellation) => {
+                self.home.or_report(self.alert(&delivery));
                 Outcome::Obsolete("the operator has interrupted its command".into())
             }
         };
@@ -71,6 +76,21 @@ impl Courier {
             self.home.or_report(self.remember(briefed, conversation).await);
         }
         outcome
+    }
+
+    /// Tells the operator which messages a command was stopped at.
+    fn alert(&self, Delivery { session, headline, message, .. }: &Delivery) -> Result<()> {
+        let id = message.as_ref().map(|(_, id)| format!(", {id}")).unwrap_or_default();
+        let what = headline.trim_start_matches("desk: ");
+        Ledger::open(&self.home)?.alert(&Alert {
+            id: ids::message_id()?,
+            kind: InboxKind::Failure,
+            channel: message.as_ref().map(|(at, _)| at.channel.clone()),
+            session: Some(session.clone()),
+            text: format!(
+                "The command of {session} was interrupted, and is not run again for {what}{id}"
+            ),
+        })
     }
 
     /// Only a command's send is its work. Cutting off a terminal's could leave half a prompt.

@@ -1,5 +1,6 @@
 //! Turns queue records into a prompt, as things stand at the moment of sending.
 
+use std::collections::HashSet;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -127,6 +128,8 @@ impl PromptBuilder {
         if let Some(waited) = waits.max().filter(|waited| *waited > DELAYED_AFTER) {
             prompt = self.parts.renderer.delayed(&prompt, waited);
         }
+        let mut known = HashSet::new();
+        self.message_ids.retain(|id| known.insert(id.clone()));
         let delivery = Delivery {
             session: self.session,
             prompt: text::inert(&prompt).into_owned(),
@@ -143,7 +146,7 @@ impl PromptBuilder {
         let Parts { store, renderer, .. } = self.parts.clone();
         let mut prompt = match news {
             [] => return Ok(None),
-            [only @ News { count: 1, .. }] => renderer.notice(only),
+            [only @ News { count: 1, spans_threads: false, .. }] => renderer.notice(only),
             _ => renderer.digest(news),
         };
         for message in &self.quoted {
@@ -178,12 +181,12 @@ impl PromptBuilder {
         let (mut ids, mut has_ended) = (Vec::new(), false);
         self.parts.store.unread(&at.channel, member, &mut |entry| {
             let id = &entry.message.id;
-            if entry.conversation != *at || has_ended {
+            if !folded.covers(&entry.conversation) || has_ended {
                 return;
-            } else if *id == folded.first_id {
+            } else if *id == folded.first_id && !folded.spans_threads {
                 ids.clear();
             }
-            has_ended = *id == folded.last_id;
+            has_ended = *id == folded.last_id && !folded.spans_threads;
             if addressees.include(&entry, member) == Ok(true) {
                 ids.push(id.clone());
             }
@@ -233,8 +236,9 @@ impl PromptBuilder {
         let mut all: Vec<News> = Vec::new();
         for item in items {
             let Some(new) = self.unread(item)? else { continue };
-            let Some(news) = all.iter_mut().find(|news| news.conversation == new.conversation)
-            else {
+            let Some(news) = all.iter_mut().find(|news| {
+                (&news.conversation, news.spans_threads) == (&new.conversation, new.spans_threads)
+            }) else {
                 all.push(new);
                 continue;
             };
@@ -282,6 +286,34 @@ impl PromptBuilder {
         Ok(())
     }
 
+    /// A missing message that desk has not deleted may come back, and is then announced.
+    fn park_if_away(&self, at: &Conversation, id: &MessageId) -> Result<()> {
+        match self.parts.store.was_deleted(at, id) {
+            true => Ok(()),
+            false => Ledger::open(&self.home)?.park(&self.session, at, id),
+        }
+    }
+
+    /// The news of a count that spans threads.
+    fn in_threads(&mut self, count: &Folded, member: Member) -> Result<Option<News>> {
+        let (ids, conversation) = (self.ids_in(count, &member)?, count.conversation.clone());
+        if ids.is_empty() {
+            return Ok(None);
+        }
+        self.message_ids.extend(ids);
+        self.messages.push((conversation.clone(), count.last_id.clone()));
+        Ok(Some(News {
+            location: self.parts.store.locate(&conversation),
+            conversation,
+            member: member.handle,
+            count: count.count,
+            authors: count.authors.clone(),
+            questions: Vec::new(),
+            ids: vec![count.first_id.clone(), count.last_id.clone()],
+            spans_threads: true,
+        }))
+    }
+
     fn unread(&mut self, item: &Item) -> Result<Option<News>> {
         let store = self.parts.store.clone();
         let (conversation, authors, mut ids) = match item {
@@ -294,10 +326,27 @@ impl PromptBuilder {
             Item::Job(_) | Item::Briefing { .. } | Item::Prompt { .. } => return Ok(None),
         };
         ids.dedup();
+        if let Some(id) =
+            item.message_id().filter(|_| matches!(self.channel(&conversation.channel), Ok(None)))
+        {
+            self.park_if_away(conversation, id)?;
+        }
         let Some(member) = self.member(&conversation.channel)? else { return Ok(None) };
+        store.require_rules(&conversation.channel)?;
+        if let Item::Folded(count @ Folded { spans_threads: true, .. }) = item {
+            return self.in_threads(count, member);
+        }
         // If the newest message that still exists is read, so are the others.
-        let mut standings = ids.iter().rev().map(|id| store.standing(conversation, &member, id));
-        let standing = standings.find(|standing| *standing != Ok(Standing::Gone)).transpose()?;
+        let mut standing = None;
+        for id in ids.iter().rev() {
+            match store.standing(conversation, &member, id)? {
+                Standing::Gone => self.park_if_away(conversation, id)?,
+                found => {
+                    standing = Some(found);
+                    break;
+                }
+            }
+        }
         let is_due = match (item, standing) {
             (Item::Message(Notice { prompt: Some(_), .. }), _) => true,
             (_, None) => item.weight() > 2 && store.has_unread(conversation, &member)?,
@@ -326,6 +375,7 @@ impl PromptBuilder {
                 .cloned()
                 .collect(),
             ids,
+            spans_threads: false,
         }))
     }
 }

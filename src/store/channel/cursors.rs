@@ -1,167 +1,197 @@
-//! How far each member has read: `_cursors/<handle>.json`.
+//! Each member's stored cursor: `_cursors/<handle>.json`.
+//!
+//! A cursor has a lock of its own, so that a reader never waits for a writer.
 
 use std::collections::BTreeMap;
 
-use jiff::civil::DateTime;
-use serde::{Deserialize, Serialize};
-
+use super::archive::Archive;
+use super::cursor::{Cursor, Pass};
+use super::disk::lock_name;
 use super::folder::Folder;
-use crate::Result;
-use crate::fs::json::{self, Versioned};
-use crate::protocol::{FileName, Handle, Member, MessageId, time};
-use crate::store::log::scanner::{Bookmark, Scanner};
+use crate::fs::json;
+use crate::protocol::Place;
+use crate::protocol::{FileName, Handle, Member, MessageId};
+use crate::store::Bookmark;
+use crate::store::log::zones;
+use crate::{Error, Result};
 
 const DIR: &str = "_cursors";
-
-/// The last block read in each file. A file with no bookmark is unread from its start.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cursor {
-    pub(crate) files: BTreeMap<FileName, Bookmark>,
-    /// Up to these bookmarks, messages addressed to the member are read too, but other messages are
-    /// not.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) waited: BTreeMap<FileName, Bookmark>,
-}
-
-impl Versioned for Cursor {}
-
-/// Which of a cursor's two sets of bookmarks moves.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Pass {
-    Read,
-    Wait,
-}
-
-impl Cursor {
-    pub(crate) fn bookmarks(&mut self, pass: Pass) -> &mut BTreeMap<FileName, Bookmark> {
-        match pass {
-            Pass::Read => &mut self.files,
-            Pass::Wait => &mut self.waited,
-        }
-    }
-
-    /// This cursor, with each bookmark that differs between `from` and `to`.
-    pub(crate) fn moved(mut self, from: &Self, to: &Self) -> Self {
-        for (own, from, to) in [
-            (&mut self.files, &from.files, &to.files),
-            (&mut self.waited, &from.waited, &to.waited),
-        ] {
-            let moved = to.iter().filter(|(file, bookmark)| from.get(file) != Some(bookmark));
-            own.extend(moved.map(|(file, bookmark)| (file.clone(), bookmark.clone())));
-        }
-        self
-    }
-
-    pub fn last_read(&self, file: &FileName) -> Option<&MessageId> {
-        self.files.get(file).map(|mark| &mark.id)
-    }
-
-    /// Returns a cursor that is past every message now in the channel.
-    pub(crate) fn at_end(folder: &Folder) -> Result<Self> {
-        let mut cursor = Self::default();
-        folder.each_file(|file, mut scanner| {
-            cursor.files.extend(scanner.last()?.map(|span| (file, span.into())));
-            Ok(())
-        })?;
-        Ok(cursor)
-    }
-
-    /// Returns a cursor at the member's join time, which is all we know of a member that we did not
-    /// add.
-    fn at_joining(folder: &Folder, member: &Member) -> Result<Self> {
-        let mut cursor = Self::default();
-        let Ok(joined) = member.joined.as_str().parse::<DateTime>() else { return Ok(cursor) };
-        folder.each_file(|file, mut scanner| {
-            let mut from = 0;
-            while let Some(span) = scanner.next(from)?
-                && time::is_before(&scanner.message(&span)?.timestamp, joined)
-            {
-                from = span.end;
-                cursor.files.insert(file.clone(), span.into());
-            }
-            Ok(())
-        })?;
-        Ok(cursor)
-    }
-
-    /// The offset at which unread blocks start.
-    pub(crate) fn resume(&self, file: &FileName, scanner: &mut Scanner) -> Result<u64> {
-        Self::past(self.files.get(file), scanner)
-    }
-
-    pub(crate) fn past(mark: Option<&Bookmark>, scanner: &mut Scanner) -> Result<u64> {
-        let Some(Bookmark { offset, id }) = mark else { return Ok(0) };
-        if let Some(span) = scanner.at(*offset)?.filter(|span| span.id == *id) {
-            return Ok(span.end);
-        }
-        if let Some(span) = scanner.find(id)? {
-            return Ok(span.end);
-        }
-        // Another program deleted the bookmarked block. Go by time, and prefer repeating to
-        // skipping.
-        let mut from = 0;
-        while let Some(span) = scanner.next(from)?.filter(|span| span.id.stamp() < id.stamp()) {
-            from = span.end;
-        }
-        Ok(from)
-    }
-}
 
 fn file_name(handle: &Handle) -> String {
     format!("{}.json", handle.lowercase())
 }
 
+fn lock(folder: &Folder, handle: &Handle) -> Result<impl Sized> {
+    lock_name(&folder.home, &format!("{}.read.{}", folder.name, handle.lowercase()))
+}
+
+/// Returns a cursor at the member's join time, which is all we know of a member that we did not add.
+fn at_joining(folder: &Folder, member: &Member) -> Result<Cursor> {
+    let mut cursor = Cursor::default();
+    let Some(joined) = zones::joined_at(folder, member) else { return Ok(cursor) };
+    folder.each_file(|file, mut scanner| {
+        let (mut from, mut last) = (0, None);
+        while let Some(span) = scanner.next(from)?
+            && scanner.message(&span)?.is_before(joined)
+        {
+            from = last.insert(span).end;
+        }
+        if let Some(span) = last {
+            cursor.files.insert(file, Bookmark::lasting(&mut scanner, span)?);
+        }
+        Ok(())
+    })?;
+    Ok(cursor)
+}
+
 fn stored(folder: &Folder, handle: &Handle) -> Result<Option<Cursor>> {
-    folder.dir.dir(DIR)?.map_or(Ok(None), |dir| json::read(&folder.home, &dir, &file_name(handle)))
+    let Some(dir) = folder.dir.dir(DIR)? else { return Ok(None) };
+    let mut missing = None;
+    loop {
+        let mut cursor: Option<Cursor> = json::read(&folder.home, &dir, &file_name(handle))?;
+        let Some(archive) = cursor.as_mut().and_then(|cursor| cursor.archive.as_mut()) else {
+            return Ok(cursor);
+        };
+        if archive.open(&dir, handle)? {
+            return Ok(cursor);
+        }
+        // Another reader may just have replaced both files.
+        if missing.replace(archive.nonce) == Some(archive.nonce) {
+            let path = dir.path().display();
+            folder.home.report(&Error::failed(format!(
+                "{path} has lost a file, so older threads are unread again for @{handle}"
+            )));
+            return Ok(cursor.map(|cursor| Cursor { archive: None, ..cursor }));
+        }
+    }
 }
 
 pub fn load(folder: &Folder, member: &Member) -> Result<Cursor> {
-    stored(folder, &member.handle)?.map_or_else(|| Cursor::at_joining(folder, member), Ok)
+    stored(folder, &member.handle)?.map_or_else(|| at_joining(folder, member), Ok)
 }
 
-pub fn save(folder: &Folder, handle: &Handle, cursor: &Cursor) -> Result<()> {
-    json::write(&folder.dir.ensure_dir(DIR)?, &file_name(handle), cursor)
+/// Stores a cursor, with its threads' bookmarks in a new archive. `forgotten` lose theirs.
+fn save_archived(
+    folder: &Folder,
+    handle: &Handle,
+    mut cursor: Cursor,
+    forgotten: Option<Vec<(Pass, FileName)>>,
+) -> Result<()> {
+    let dir = folder.dir.ensure_dir(DIR)?;
+    let listed = cursor.listed_threads().into_iter();
+    let mut changes: BTreeMap<_, _> = listed.map(|it| (it.clone(), cursor.marks(it))).collect();
+    for (pass, file) in forgotten.iter().flatten() {
+        changes.entry(file.clone()).or_insert_with(|| cursor.marks(file))[*pass as usize] = None;
+    }
+    let mut archive = Archive::write(&dir, handle, cursor.archive.as_ref(), changes)?;
+    archive.follows.take_if(|_| forgotten.is_some());
+    cursor.files.retain(|file, _| *file == FileName::Root);
+    cursor.waited.retain(|file, _| *file == FileName::Root);
+    cursor.archive = Some(archive);
+    json::write(&dir, &file_name(handle), &cursor)?;
+    Archive::remove_others(&dir, handle, cursor.archive.as_ref())
 }
 
-/// Saves a cursor without syncing its folder. A power cut may bring back the old cursor, which
-/// repeats messages but hides none.
-pub fn advance(folder: &Folder, handle: &Handle, cursor: &Cursor) -> Result<()> {
+/// Stores a cursor without syncing its folder. A power cut may bring back the old cursor, which
+/// repeats messages but hides none. The caller holds the cursor's lock.
+fn save(folder: &Folder, handle: &Handle, cursor: Cursor) -> Result<()> {
+    if cursor.listed_threads().len() > Cursor::MAX_LISTED {
+        return save_archived(folder, handle, cursor, None);
+    }
     let dir = folder.dir.ensure_dir(DIR)?;
     let mut draft = dir.draft()?;
-    draft.write(&json::encode(cursor)?)?;
+    draft.write(&json::encode(&cursor)?)?;
     draft.replace(&file_name(handle))
 }
 
+/// Gives a member its first cursor, durably. That may be another member's.
+pub fn start(folder: &Folder, handle: &Handle, cursor: Cursor) -> Result<()> {
+    let _lock = lock(folder, handle)?;
+    if cursor.archive.is_some() {
+        return save_archived(folder, handle, cursor, None);
+    }
+    save(folder, handle, cursor)?;
+    folder.dir.ensure_dir(DIR)?.sync()
+}
+
+/// Stores the bookmarks in which `to` differs from `from`, except where another reader has come
+/// farther meanwhile.
+pub fn advance(folder: &Folder, member: &Member, from: &Cursor, to: &Cursor) -> Result<()> {
+    let _lock = lock(folder, &member.handle)?;
+    let mut cursor = load(folder, member)?;
+    for (pass, file, new) in to.moves(from) {
+        let old = cursor.mark(pass, file).filter(|old| Some(old) != from.mark(pass, file).as_ref());
+        if let Some(old) = old {
+            let Some(mut scanner) = folder.read(file)? else { continue };
+            if new.past(folder, file, &mut scanner)? <= old.past(folder, file, &mut scanner)? {
+                continue;
+            }
+        }
+        cursor.bookmarks(pass).insert(file.clone(), new.clone());
+    }
+    save(folder, &member.handle, cursor)
+}
+
+/// Makes each of these messages, and all after it in its file, unread again.
+pub fn rewind(folder: &Folder, member: &Member, firsts: &[Place]) -> Result<()> {
+    let _lock = lock(folder, &member.handle)?;
+    let (mut cursor, mut forgotten) = (load(folder, member)?, Vec::new());
+    for Place { file, id } in firsts {
+        let Some(mut scanner) = folder.read(file)? else { continue };
+        let Some(first) = scanner.find(id)? else { continue };
+        let (read, waited) = cursor.offsets(folder, file, &mut scanner)?;
+        let before = scanner.previous(first.start)?;
+        let mark = before.map(|span| Bookmark::lasting(&mut scanner, span)).transpose()?;
+        for (pass, offset) in [(Pass::Read, read), (Pass::Wait, waited)] {
+            if offset > first.start {
+                cursor.bookmarks(pass).remove(file);
+                match &mark {
+                    Some(mark) => drop(cursor.bookmarks(pass).insert(file.clone(), mark.clone())),
+                    None => forgotten.push((pass, file.clone())),
+                }
+            }
+        }
+    }
+    match cursor.archive {
+        Some(_) => save_archived(folder, &member.handle, cursor, Some(forgotten)),
+        None => save(folder, &member.handle, cursor),
+    }
+}
+
 pub fn remove(folder: &Folder, handle: &Handle) -> Result<()> {
-    folder.dir.dir(DIR)?.map_or(Ok(()), |dir| dir.remove(&file_name(handle)))
+    let Some(dir) = folder.dir.dir(DIR)? else { return Ok(()) };
+    dir.remove(&file_name(handle))?;
+    Archive::remove_others(&dir, handle, None)
 }
 
 /// Fixes where adopted members start, before writers in other time zones add messages.
 pub fn start_at_joining(folder: &Folder, members: &[Member]) -> Result<()> {
-    members.iter().try_for_each(|member| save(folder, &member.handle, &load(folder, member)?))
+    for member in members {
+        if stored(folder, &member.handle)?.is_none() {
+            start(folder, &member.handle, at_joining(folder, member)?)?;
+        }
+    }
+    Ok(())
 }
 
-/// Moves every cursor that rests on a block that is about to be deleted.
-pub fn step_back(
-    folder: &Folder,
-    file: &FileName,
-    id: &MessageId,
-    to: Option<Bookmark>,
-) -> Result<()> {
+/// Moves every bookmark that rests on a block that is about to be deleted.
+pub fn step_back(folder: &Folder, file: &FileName, id: &MessageId, to: &Bookmark) -> Result<()> {
     let Some(dir) = folder.dir.dir(DIR)? else { return Ok(()) };
+    let resting = |cursor: &Cursor| {
+        let rests = |pass: &Pass| cursor.mark(*pass, file).is_some_and(|mark| mark.id == *id);
+        Vec::from_iter([Pass::Read, Pass::Wait].into_iter().filter(rests))
+    };
     let names = dir.names()?;
     for handle in names.iter().filter_map(|name| name.strip_suffix(".json")?.parse().ok()) {
+        if stored(folder, &handle)?.is_none_or(|cursor| resting(&cursor).is_empty()) {
+            continue;
+        }
+        let _lock = lock(folder, &handle)?;
         let Some(mut cursor) = stored(folder, &handle)? else { continue };
-        let before = cursor.clone();
-        for marks in [&mut cursor.files, &mut cursor.waited] {
-            if marks.get(file).is_some_and(|mark| mark.id == *id) {
-                marks.remove(file);
-                marks.extend(to.clone().map(|mark| (file.clone(), mark)));
-            }
+        for pass in resting(&cursor) {
+            cursor.bookmarks(pass).insert(file.clone(), to.clone());
         }
-        if cursor != before {
-            save(folder, &handle, &cursor)?;
-        }
+        save(folder, &handle, cursor)?;
     }
     Ok(())
 }
@@ -176,21 +206,8 @@ pub fn standing(
     let Some(mut scanner) = folder.read(file)? else { return Ok(None) };
     let Some(span) = scanner.find(id)? else { return Ok(None) };
     let cursor = stored(folder, handle)?.unwrap_or_default();
-    let marks: Vec<&MessageId> = [&cursor.files, &cursor.waited]
-        .iter()
-        .filter_map(|marks| Some(&marks.get(file)?.id))
-        .collect();
-    if marks.is_empty() {
-        return Ok(Some(Standing::Unread));
-    }
-    // The member has read the message only if a bookmark is on this block or a later one.
-    let last =
-        scanner.last_where(|later| marks.contains(&&later.id) || later.start == span.start)?;
-    Ok(Some(if last.is_some_and(|last| marks.contains(&&last.id)) {
-        Standing::Read
-    } else {
-        Standing::Unread
-    }))
+    let (read, waited) = cursor.offsets(folder, file, &mut scanner)?;
+    Ok(Some(if span.start < read.max(waited) { Standing::Read } else { Standing::Unread }))
 }
 
 /// Where a member stands with one message.

@@ -6,6 +6,7 @@ use super::folder::Folder;
 use super::{cursors, members};
 use crate::Result;
 use crate::fs::lock::Lock;
+use crate::platform::signals::DeferredStop;
 use crate::protocol::ChannelName;
 use crate::store::Home;
 use crate::store::delivery::adoption;
@@ -23,7 +24,7 @@ pub struct Disk {
 #[derive(Debug)]
 pub(crate) struct Locked {
     folder: Folder,
-    _lock: Lock,
+    _lock: BriefLock,
 }
 
 impl Deref for Locked {
@@ -34,13 +35,21 @@ impl Deref for Locked {
     }
 }
 
-/// Takes `channels/.locks/<name>.flock`, unless Desk's own server is writing here.
-pub(crate) fn lock_name(home: &Home, name: &str) -> Result<Lock> {
-    foreign_lease::refuse_if_foreign(home)?;
-    Lock::take(&home.ensure_dir("channels")?.ensure_dir(LOCKS)?, &lock_file(name))
+/// A lock that is held for a moment. Ctrl-Z waits until then, or it would stop all who want the lock.
+#[derive(Debug)]
+pub(crate) struct BriefLock {
+    _lock: Lock,
+    _deferral: DeferredStop,
 }
 
-const LOCKS: &str = ".locks";
+/// Takes `channels/.locks/<name>.flock`, unless Desk's own server is writing here.
+pub(crate) fn lock_name(home: &Home, name: &str) -> Result<BriefLock> {
+    foreign_lease::refuse_if_foreign(home)?;
+    let _lock = Lock::take(&home.ensure_dir("channels")?.ensure_dir(LOCKS)?, &lock_file(name))?;
+    Ok(BriefLock { _lock, _deferral: DeferredStop::new() })
+}
+
+pub(crate) const LOCKS: &str = ".locks";
 
 fn lock_file(name: &str) -> String {
     format!("{name}.flock")

@@ -1,15 +1,23 @@
 //! One channel's folder, opened.
 
+use std::path::Path;
+use std::time::{Duration, Instant};
+
 use serde::{Deserialize, Serialize};
 
 use crate::fs::dir::{Dir, OpenMode};
+use crate::fs::json::Loaded;
 use crate::fs::json::{self, Versioned};
+use crate::fs::signature::Signature;
 use crate::protocol::{ChannelName, FileName, Handle, Limits, Routing};
 use crate::store::Home;
 use crate::store::log::scanner::Scanner;
 use crate::{Error, Result};
 
-const SETTINGS: &str = "_channel.json";
+pub const SETTINGS: &str = "_channel.json";
+const DAMAGE_HINT: &str = "the channel wakes nobody until you mend or remove that file";
+const SAVE_PATIENCE: Duration = Duration::from_millis(500);
+const MAX_PLAIN_ENTRIES: usize = 64;
 
 /// What we know of a channel that Desk's files have no place for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,13 +62,21 @@ impl Folder {
     }
 
     pub fn open(home: &Home, name: &ChannelName) -> Result<Self> {
-        Self::find(home, name)?.ok_or_else(|| no_such_channel(home, name))
+        let path = home.channels_path().join(name.as_str());
+        patiently(&path, || Self::find(home, name))?.ok_or_else(|| no_such_channel(home, name))
     }
 
     pub fn scanner(&self, file: &FileName, access: OpenMode) -> Result<Option<Scanner>> {
         let name = file.to_string();
-        let opened = self.dir.open(&name, access)?;
-        opened.map(|opened| Scanner::new(opened, self.dir.path_of(&name))).transpose()
+        let open = || {
+            let opened = self.dir.open(&name, access)?;
+            opened.map(|opened| Scanner::new(opened, self.dir.path_of(&name))).transpose()
+        };
+        match if *file == FileName::Root { patiently(self.dir.path(), open)? } else { open()? } {
+            // We may have opened a file just as a rewrite replaced it and emptied it.
+            Some(empty) if empty.end() == 0 => open(),
+            found => Ok(found),
+        }
     }
 
     pub fn read(&self, file: &FileName) -> Result<Option<Scanner>> {
@@ -78,8 +94,17 @@ impl Folder {
     }
 
     /// Visits every conversation file. One that cannot be read is reported and passed over.
-    pub fn each_file(&self, mut visit: impl FnMut(FileName, Scanner) -> Result<()>) -> Result<()> {
-        for file in self.files()? {
+    pub fn each_file(&self, visit: impl FnMut(FileName, Scanner) -> Result<()>) -> Result<()> {
+        self.each_of(self.files()?, visit)
+    }
+
+    /// Like [`Self::each_file`], for some of the files.
+    pub fn each_of(
+        &self,
+        files: impl IntoIterator<Item = FileName>,
+        mut visit: impl FnMut(FileName, Scanner) -> Result<()>,
+    ) -> Result<()> {
+        for file in files {
             if let Some(scanner) = self.home.or_report(self.read(&file)).flatten() {
                 visit(file, scanner)?;
             }
@@ -87,12 +112,52 @@ impl Folder {
         Ok(())
     }
 
+    /// The defaults stand in for a damaged file, so that reading and posting go on. Whatever wakes
+    /// or spends must ask for [`Self::sound_settings`] first.
     pub fn settings(&self) -> Result<ChannelSettings> {
-        Ok(json::read(&self.home, &self.dir, SETTINGS)?.unwrap_or_default())
+        match self.dir.read(SETTINGS, json::MAX_BYTES)?.as_deref().map(json::parse) {
+            None => Ok(ChannelSettings::default()),
+            Some(Loaded::Sound(settings)) => Ok(settings),
+            Some(Loaded::Newer(version)) => Err(json::newer(&self.dir, SETTINGS, version)),
+            Some(Loaded::Damaged(cause)) => {
+                self.home.report(&json::damaged(&self.dir, SETTINGS, &cause).hint(DAMAGE_HINT));
+                Ok(ChannelSettings::default())
+            }
+        }
+    }
+
+    pub fn sound_settings(&self) -> Result<()> {
+        let settings = json::read_strictly::<ChannelSettings>(&self.dir, SETTINGS);
+        settings.map(drop).map_err(|error| error.hint(DAMAGE_HINT))
+    }
+
+    /// Whether it has so many threads that opening them all would be felt.
+    pub fn is_crowded(&self) -> Result<bool> {
+        self.dir.has_more_than(MAX_PLAIN_ENTRIES)
+    }
+
+    /// A hash of what the system says of a file. Every write changes it. `None` if there is no file.
+    pub fn signature(&self, file: &FileName) -> Option<Signature> {
+        self.dir.stat(&file.to_string()).ok()?.map(|stat| Signature::of(&stat))
     }
 
     pub fn save_settings(&self, settings: &ChannelSettings) -> Result<()> {
         json::write(&self.dir, SETTINGS, settings)
+    }
+}
+
+/// git and some editors save a file by removing it first. So a root.md that is missing from a folder
+/// that has only just changed is waited for.
+fn patiently<T>(folder: &Path, look: impl Fn() -> Result<Option<T>>) -> Result<Option<T>> {
+    let started = Instant::now();
+    loop {
+        let age = || folder.metadata().ok()?.modified().ok()?.elapsed().ok();
+        match look()? {
+            None if age().is_some_and(|age| age.max(started.elapsed()) < SAVE_PATIENCE) => {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            found => return Ok(found),
+        }
     }
 }
 

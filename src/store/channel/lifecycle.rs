@@ -1,14 +1,21 @@
 //! Creating and destroying channels.
 
-use super::cursors::{self, Cursor};
-use super::disk::{Disk, lock_name};
+use super::cursor::Cursor;
+use super::disk::{Disk, LOCKS, lock_name};
 use super::folder::{ChannelSettings, Folder};
-use super::members;
+use super::{cursors, members};
+use crate::fs::dir::OpenMode;
 use crate::platform::clock;
 use crate::protocol::{ChannelName, Handle, Line, Member, MemberType, Routing, preamble, time};
 use crate::store::delivery::adoption;
 use crate::store::delivery::queues::EngineFiles;
+use crate::store::log::zones;
 use crate::{Error, Result};
+
+/// The name of the empty file that tells a destroyed channel from one that is away.
+fn destroyed_mark(name: &ChannelName) -> String {
+    format!("{name}.destroyed")
+}
 
 impl Disk {
     /// The channel appears whole or not at all.
@@ -20,6 +27,7 @@ impl Disk {
                 .hint(format!("to change it: desk channels set {name} --goal TEXT")));
         }
         self.forget_records(name);
+        channels.ensure_dir(LOCKS)?.remove(&destroyed_mark(name))?;
         let partial = format!(".creating-{name}");
         channels.remove(&partial)?;
         let dir = channels.ensure_dir(&partial)?;
@@ -30,6 +38,14 @@ impl Disk {
             let _ = channels.remove(&partial);
         }
         created.and_then(|()| channels.sync())
+    }
+
+    /// Whether a channel that is missing may come back, as after `git stash`. One that the caller
+    /// has never seen must have left its folder.
+    pub fn may_return(&self, name: &ChannelName, was_seen: bool) -> bool {
+        let channels = self.home().channels_path();
+        !channels.join(LOCKS).join(destroyed_mark(name)).exists()
+            && (was_seen || channels.join(name.as_str()).is_dir())
     }
 
     fn forget_records(&self, name: &ChannelName) {
@@ -51,6 +67,7 @@ impl Disk {
         let channels = self.home().ensure_dir("channels")?;
         let doomed = format!(".destroying-{name}");
         channels.remove(&doomed)?;
+        channels.ensure_dir(LOCKS)?.open_or_create(&destroyed_mark(name), OpenMode::Update)?;
         channels.rename(name.as_str(), &doomed)?;
         channels.sync()?;
         self.forget_records(name);
@@ -65,6 +82,7 @@ fn fill(folder: &Folder, goal: &Line, routing: Routing) -> Result<()> {
     folder.dir.write("root.md", preamble::root(&folder.name, goal).as_bytes())?;
     folder.save_settings(&ChannelSettings { routing, ..ChannelSettings::default() })?;
     members::save(folder, &human)?;
-    cursors::save(folder, &human.handle, &Cursor::default())?;
+    cursors::start(folder, &human.handle, Cursor::default())?;
+    zones::note_joining(folder, &human);
     adoption::adopt(folder, &[])
 }

@@ -1,15 +1,19 @@
 //! A channel's folder: its members, bookmarks, attachments and settings.
 
+pub mod archive;
 pub mod attachments;
+pub mod cursor;
 pub mod cursors;
 pub mod disk;
 pub mod drafts;
 pub mod folder;
 pub mod lifecycle;
+pub mod marks;
 pub mod members;
 pub mod questions;
 pub mod reactions;
 pub mod roster;
+mod surveys;
 pub mod tidy;
 pub mod transaction;
 pub mod unread;

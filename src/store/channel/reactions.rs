@@ -1,69 +1,80 @@
-//! Desk's global files: `reactions.json`, `featured.json` and `views.json`.
+//! Finds and adds the reactions to one message, at the same cost however many the home has.
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use std::cell::OnceCell;
+use std::collections::HashMap;
 
 use super::disk::lock_name;
-use crate::fs::json::{self, Versioned};
-use crate::protocol::marks::{Reaction, Star, View};
-use crate::store::Home;
-use crate::{Error, Result};
+use super::marks::{Access, MarkItem};
+use crate::Result;
+use crate::fs::home::Home;
+use crate::protocol::marks::{Address, Reaction};
+use crate::store::index::Index;
 
-/// An item of one of these files.
-pub trait MarkItem: Serialize + DeserializeOwned {
-    const FILE: &str;
+/// Parsing this much is quicker than opening the index.
+const SMALL_BYTES: u64 = 32 * 1024;
+
+/// The home's reactions. Nothing is read until one is asked for.
+pub struct Reactions<'a> {
+    home: &'a Home,
+    access: Access,
+    index: OnceCell<Option<Index>>,
+    loaded: OnceCell<Result<HashMap<Address, Vec<Reaction>>>>,
 }
 
-impl MarkItem for Reaction {
-    const FILE: &str = "reactions.json";
-}
+impl<'a> Reactions<'a> {
+    pub fn new(home: &'a Home) -> Self {
+        Self { home, access: Access::Unlocked, index: OnceCell::new(), loaded: OnceCell::new() }
+    }
 
-impl MarkItem for Star {
-    const FILE: &str = "featured.json";
-}
+    fn index(&self) -> Option<&Index> {
+        let open = || {
+            self.home.mark_signature(Reaction::FILE).filter(|file| file.size > SMALL_BYTES)?;
+            Index::open(self.home).filter(|it| it.refresh_reactions(self.home, self.access).is_ok())
+        };
+        self.index.get_or_init(open).as_ref()
+    }
 
-impl MarkItem for View {
-    const FILE: &str = "views.json";
+    pub fn of(&self, address: &Address) -> Result<Vec<Reaction>> {
+        if let Some(Ok(found)) = self.index().map(|index| index.reactions(address)) {
+            return Ok(found);
+        }
+        let load = || {
+            let mut all: HashMap<Address, Vec<Reaction>> = HashMap::new();
+            for reaction in self.home.marks_with::<Reaction>(self.access)? {
+                all.entry(reaction.address.clone()).or_default().push(reaction);
+            }
+            Ok(all)
+        };
+        let all = self.loaded.get_or_init(load).as_ref().map_err(Clone::clone)?;
+        Ok(all.get(address).cloned().unwrap_or_default())
+    }
 }
-
-/// The items stay untyped, so that one which we do not understand is written back whole.
-#[derive(Default, Serialize, Deserialize)]
-struct MarkFile {
-    items: Vec<Value>,
-}
-
-impl Versioned for MarkFile {}
 
 impl Home {
-    fn list(&self, file: &str) -> Result<MarkFile> {
-        let stored = self.dir("channels")?.map(|dir| json::read(self, &dir, file)).transpose()?;
-        Ok(stored.flatten().unwrap_or_default())
-    }
-
-    pub fn marks<T: MarkItem>(&self) -> Result<Vec<T>> {
-        let read = |(number, item): (u64, &Value)| {
-            let unusable = |cause| {
-                Error::failed(format!("item {number} of {} is passed over: {cause}", T::FILE))
-            };
-            self.or_report(T::deserialize(item).map_err(unusable))
+    /// Adds a reaction, or takes it away. Returns all that its message has afterwards.
+    pub fn set_reaction(&self, new: Reaction, is_wanted: bool) -> Result<Vec<Reaction>> {
+        let _lock = lock_name(self, Reaction::FILE)?;
+        let is_it = |old: &Reaction| {
+            (&old.address, old.kind) == (&new.address, new.kind)
+                && old.reactor().as_str().eq_ignore_ascii_case(new.reactor().as_str())
         };
-        Ok((1..).zip(&self.list(T::FILE)?.items).filter_map(read).collect())
-    }
-
-    /// Puts `new` in the place of the items that `is_it` picks. Returns whether there were any.
-    pub fn replace_mark<T: MarkItem>(
-        &self,
-        is_it: impl Fn(&T) -> bool,
-        new: Option<&T>,
-    ) -> Result<bool> {
-        let _lock = lock_name(self, T::FILE)?;
-        let mut list = self.list(T::FILE)?;
-        let before = list.items.len();
-        list.items.retain(|item| !T::deserialize(item).is_ok_and(|item| is_it(&item)));
-        let existed = list.items.len() < before;
-        let new = new.map(serde_json::to_value).transpose();
-        list.items.extend(new.map_err(|cause| Error::failed(cause.to_string()))?);
-        json::write(&self.ensure_dir("channels")?, T::FILE, &list).map(|()| existed)
+        let reactions = Reactions { access: Access::Locked, ..Reactions::new(self) };
+        let (mut all, before) = (reactions.of(&new.address)?, self.mark_signature(Reaction::FILE));
+        match (all.iter().any(is_it), is_wanted) {
+            (true, false) => {
+                self.rewrite_marks(is_it, None)?;
+                all.retain(|old| !is_it(old));
+            }
+            (false, true) => {
+                if before.is_none_or(|file| file.size <= SMALL_BYTES) || !self.append_mark(&new)? {
+                    self.rewrite_marks(is_it, Some(&new))?;
+                }
+                // If this fails, the next reader finds the index behind, and mends it.
+                let _ = reactions.index().map(|index| index.note_reaction(self, before, &new));
+                all.push(new);
+            }
+            _ => {}
+        }
+        Ok(all)
     }
 }

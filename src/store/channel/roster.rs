@@ -1,16 +1,16 @@
 //! Writes a change to a channel's goal, rules and members.
 
-use super::cursors::{self, Cursor};
+use super::cursor::Cursor;
 use super::disk::Locked;
 use super::folder::ChannelSettings;
-use super::members;
+use super::{cursors, members};
 use crate::Result;
 use crate::fs::ids;
 use crate::protocol::{Channel, FileName, Handle, Member, preamble};
 use crate::store::delivery::queues::EngineFiles;
 use crate::store::delivery::{briefed, rosters};
-use crate::store::log::messages;
 use crate::store::log::rewrite::{self, Splice};
+use crate::store::log::{messages, zones};
 use crate::store::port::{Attempt, ChannelChange};
 
 pub(crate) fn save(
@@ -18,6 +18,8 @@ pub(crate) fn save(
     before: &Channel,
     ChannelChange { channel, notes, renamed }: &ChannelChange,
 ) -> Result<()> {
+    // Saving would replace a damaged file with the defaults that stand in for it.
+    folder.sound_settings()?;
     if (channel.routing, &channel.members) != (before.routing, &before.members) {
         rosters::keep(folder, before)?;
     }
@@ -56,7 +58,8 @@ pub(crate) fn save(
                     || Cursor::at_end(folder),
                     |former| cursors::load(folder, former),
                 )?;
-                cursors::save(folder, &member.handle, &cursor)?;
+                cursors::start(folder, &member.handle, cursor)?;
+                zones::note_joining(folder, member);
             }
         }
         members::save(folder, member)?;

@@ -1,15 +1,18 @@
 //! A transaction on a channel's folder: its lock, and the appends that have yet to be synced.
 
-use super::cursors::{self, Cursor};
+use super::cursor::Cursor;
 use super::disk::{Disk, Locked};
-use super::{members, roster};
+use super::{cursors, members, roster};
 use crate::Result;
 use crate::error::{Error, Kind};
 use crate::protocol::wire::Conditions;
-use crate::protocol::{Body, ChannelName, Conversation, Entry, Handle, Member, Message, MessageId};
+use crate::protocol::{
+    Body, ChannelName, Conversation, Entry, Handle, Member, Message, MessageId, Place,
+};
 use crate::store::fleet::revisions::{self, Revision};
 use crate::store::log::messages::{self, Written};
 use crate::store::log::post_keys::{self, Admitted};
+use crate::store::log::rescue;
 use crate::store::log::scanner::Scanner;
 use crate::store::port::{Attempt, ChannelChange, Transaction};
 
@@ -99,7 +102,10 @@ impl Transaction for DiskTransaction<'_> {
     }
 
     fn delete(&mut self, at: &Conversation, id: &MessageId) -> Result<()> {
-        self.note_revision(at, id, true)?;
+        // Other hosts delete only the replies that we have seen, so each is named.
+        for Place { file, id } in messages::with_replies(&self.folder, &at.file, id)? {
+            self.note_revision(&Conversation::new(&at.channel, file), &id, true)?;
+        }
         messages::delete(&self.folder, &at.file, id)
     }
 
@@ -108,10 +114,12 @@ impl Transaction for DiskTransaction<'_> {
     }
 
     fn save_cursor(&mut self, member: &Member, cursor: &Cursor) -> Result<()> {
-        cursors::advance(&self.folder, &member.handle, cursor)
+        cursors::start(&self.folder, &member.handle, cursor.clone())
     }
 
     fn commit(self: Box<Self>) -> Result<()> {
+        // A file that this transaction replaced could not be emptied while it had that open.
+        self.folder.home.or_report(rescue::carry(&self.folder));
         // Syncing outside the lock lets concurrent posts share one flush.
         drop(self.folder);
         self.unsynced.into_iter().try_for_each(Written::sync)

@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::ControlFlow;
 
-use super::cursors::{Cursor, Pass};
-use super::disk::lock_name;
+use jiff::Timestamp;
+
+use super::cursor::{Cursor, Pass};
 use super::folder::Folder;
 use crate::Result;
-use crate::fs::home::Home;
-use crate::protocol::{ChannelName, FileName, Member, MessageId};
+use crate::protocol::{FileName, MessageId};
+use crate::store::Bookmark;
 use crate::store::log::reading::Entries;
 use crate::store::log::scanner::Scanner;
 use crate::store::queries::VisitUnread;
@@ -27,7 +28,7 @@ struct UnreadFile {
 
 /// The time of a file's next message, and the file's index. The main conversation is first, so it
 /// wins a tie.
-type Head = (String, usize);
+type Head = (Option<Timestamp>, usize);
 
 struct Walk<'a> {
     folder: &'a Folder,
@@ -39,8 +40,7 @@ struct Walk<'a> {
 impl Walk<'_> {
     /// Returns the offset to resume from, and the offset that waits have reached.
     fn start(&self, file: &FileName, scanner: &mut Scanner) -> Result<(u64, u64)> {
-        let waited = Cursor::past(self.cursor.waited.get(file), scanner)?;
-        let read = self.cursor.resume(file, scanner)?;
+        let (read, waited) = self.cursor.offsets(self.folder, file, scanner)?;
         Ok(match self.pass {
             Pass::Read => (read, waited),
             Pass::Wait => (read.max(waited), waited),
@@ -49,10 +49,12 @@ impl Walk<'_> {
 
     fn sources(&mut self, only: Option<&FileName>) -> Result<Vec<UnreadFile>> {
         let (folder, mut sources) = (self.folder, Vec::new());
+        let files =
+            if only.is_none() { folder.files_past(self.cursor, self.pass)? } else { Vec::new() };
         let mut enter = |file: FileName, mut scanner: Scanner| {
             let (from, _) = self.start(&file, &mut scanner)?;
             let Some(first) = scanner.next(from)? else { return Ok(()) };
-            self.heads.push(Reverse((scanner.message(&first)?.timestamp, sources.len())));
+            self.heads.push(Reverse((scanner.message(&first)?.at, sources.len())));
             let last = scanner.last()?.unwrap_or(first).id;
             let scanner = (sources.len() < OPEN_FILES).then_some(scanner);
             sources.push(UnreadFile { file, scanner, last });
@@ -60,7 +62,7 @@ impl Walk<'_> {
         };
         match only {
             Some(file) => folder.read(file)?.map_or(Ok(()), |it| enter(file.clone(), it))?,
-            None => folder.each_file(enter)?,
+            None => folder.each_of(files, enter)?,
         }
         Ok(sources)
     }
@@ -81,26 +83,36 @@ impl Walk<'_> {
         };
         let (mut from, waited) = self.start(file, scanner)?;
         let (mut entries, mut taken) = (Entries::new(self.folder, file), None);
-        let mut flow = ControlFlow::Continue(());
+        let (mut flow, mut latest) = (ControlFlow::Continue(()), None);
         while let Some(span) = scanner.next(from)? {
             let entry = entries.at(scanner, &span)?;
-            let at = &entry.message.timestamp;
-            if self.heads.peek().is_some_and(|Reverse((time, other))| (time, *other) < (at, number))
+            let at = entry.message.at;
+            if self
+                .heads
+                .peek()
+                .is_some_and(|Reverse((time, other))| (*time, *other) < (at, number))
             {
-                self.heads.push(Reverse((entry.message.timestamp, number)));
+                self.heads.push(Reverse((at, number)));
                 break;
             }
             flow = visit(entry, span.end <= waited)?;
             if flow.is_break() {
                 break;
             }
-            from = span.end;
+            (from, latest) = (span.end, latest.max(at));
             // An id may appear twice, so stop at `last` only if the file has grown since.
             if taken.insert(span).id == *last && scanner.last()?.is_none_or(|end| end.id != *last) {
                 break;
             }
         }
-        self.cursor.bookmarks(self.pass).extend(taken.map(|span| (file.clone(), span.into())));
+        if let Some(span) = taken {
+            let mut mark = Bookmark::lasting(scanner, span)?.having_passed(None, latest);
+            // A wait goes on from where reading has stopped, but not the other way round.
+            for former in self.cursor.marks(file).iter().take(self.pass as usize + 1).flatten() {
+                mark = mark.having_passed(Some(former), None);
+            }
+            self.cursor.bookmarks(self.pass).insert(file.clone(), mark);
+        }
         Ok(flow)
     }
 
@@ -122,16 +134,4 @@ pub fn walk(
     visit: VisitUnread<'_>,
 ) -> Result<()> {
     Walk { folder, cursor, pass, heads: BinaryHeap::new() }.all(only, visit)
-}
-
-impl Home {
-    /// Takes a lock that keeps two waits of one member from taking the same message. Returns `None`
-    /// in a home that we cannot write.
-    pub fn lock_waiting(
-        &self,
-        channel: &ChannelName,
-        member: &Member,
-    ) -> Option<impl Sized + use<>> {
-        lock_name(self, &format!("{channel}.wait.{}", member.handle.lowercase())).ok()
-    }
 }

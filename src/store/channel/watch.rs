@@ -10,9 +10,11 @@ use std::time::Duration;
 
 use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
 
+use super::disk::LOCKS;
 use crate::Error;
 use crate::protocol::{ChannelName, Conversation};
 use crate::store::Home;
+use crate::store::index::{BARRIERS, Hint};
 use crate::store::port::{Change, OnChange, Watch};
 
 /// How often to say "look everywhere" while the system gives no events.
@@ -41,10 +43,17 @@ struct Watcher {
     /// `None` once the system has refused a watch.
     system: Option<RecommendedWatcher>,
     on_change: OnChange,
+    /// Whoever keeps the index hears of threads and barriers, in the order of their events.
+    keeper: Option<Sender<Hint>>,
 }
 
 /// Watches are in place when this returns.
-pub fn start(home: &Home, only: Option<ChannelName>, on_change: OnChange) -> Watch {
+pub fn start(
+    home: &Home,
+    only: Option<ChannelName>,
+    on_change: OnChange,
+    keeper: Option<Sender<Hint>>,
+) -> Watch {
     let (signals, inbox) = mpsc::channel();
     let events = signals.clone();
     let forward = move |event| drop(events.send(Signal::Event(event)));
@@ -52,7 +61,7 @@ pub fn start(home: &Home, only: Option<ChannelName>, on_change: OnChange) -> Wat
     let config =
         Config::default().with_event_kinds(EventKindMask::CORE).with_follow_symlinks(false);
     let root = home.channels_path().canonicalize().unwrap_or_else(|_| home.channels_path());
-    let mut watcher = Watcher { home: home.clone(), root, only, system: None, on_change };
+    let mut watcher = Watcher { home: home.clone(), root, only, system: None, on_change, keeper };
     match RecommendedWatcher::new(forward, config) {
         Ok(system) => watcher.system = Some(system),
         Err(cause) => watcher.give_up(&cause),
@@ -73,11 +82,20 @@ impl Watcher {
                 Err(RecvTimeoutError::Timeout) if self.system.is_some() => self.watch_all(),
                 Ok(Signal::Event(_)) | Err(RecvTimeoutError::Timeout) => {
                     self.watch_all();
+                    self.tell_keeper(Hint::Doubt(None));
                     (self.on_change)(Change::Everything);
                 }
                 Ok(Signal::Stop) | Err(RecvTimeoutError::Disconnected) => return,
             }
         }
+    }
+
+    fn tell_keeper(&self, hint: Hint) {
+        let _ = self.keeper.as_ref().map(|keeper| keeper.send(hint));
+    }
+
+    fn barriers(&self) -> PathBuf {
+        self.root.join(LOCKS).join(BARRIERS)
     }
 
     fn give_up(&mut self, cause: &notify::Error) {
@@ -110,6 +128,9 @@ impl Watcher {
 
     fn watch_all(&mut self) {
         self.watch(&self.root.clone());
+        if self.keeper.is_some() {
+            self.watch(&self.barriers());
+        }
         for entry in self.root.read_dir().into_iter().flatten().flatten() {
             if let Some(channel) = self.wanted(&entry.file_name().to_string_lossy()) {
                 self.watch_channel(&channel);
@@ -120,10 +141,18 @@ impl Watcher {
     fn changed(&mut self, path: &Path) {
         let Ok(relative) = path.strip_prefix(&self.root) else { return };
         let mut names = relative.iter().map(|name| name.to_str().unwrap_or_default());
-        let Some(channel) = names.next().and_then(|name| self.wanted(name)) else { return };
+        let first = names.next().unwrap_or_default();
+        if first == LOCKS {
+            let barrier = names.nth(1).filter(|_| path.exists());
+            return barrier
+                .into_iter()
+                .for_each(|name| self.tell_keeper(Hint::Barrier(name.into())));
+        }
+        let Some(channel) = self.wanted(first) else { return };
         let change = match (names.next(), names.next()) {
             (None, _) | (Some("_members"), None) => {
                 self.watch_channel(&channel);
+                self.tell_keeper(Hint::Doubt(Some(channel.clone())));
                 Change::Channel(channel)
             }
             (Some("_members" | "_channel.json"), _) => Change::Members(channel),
@@ -132,6 +161,11 @@ impl Watcher {
                 Err(_) => return,
             },
         };
+        if let Change::Conversation(thread) = &change
+            && thread.file.parent().is_some()
+        {
+            self.tell_keeper(Hint::Thread(thread.clone()));
+        }
         (self.on_change)(change);
     }
 }

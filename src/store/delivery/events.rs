@@ -1,11 +1,18 @@
-//! `channels/_engine/events.jsonl`: the recent history of deliveries.
+//! `channels/_engine/events.jsonl`: the recent history of deliveries, which Desk writes too.
 
+use std::collections::{BTreeSet, HashSet};
 use std::io::{Read, Seek, SeekFrom, Write};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::queues::EngineFiles;
 use crate::Result;
 use crate::fs::dir::{Dir, OpenMode};
 use crate::protocol::queue::{Event, EventKind};
+use crate::protocol::{ChannelName, MessageId, SessionName};
+use crate::store::channel::disk::lock_name;
 
 const EVENTS: &str = "events.jsonl";
 
@@ -13,6 +20,73 @@ const EVENTS: &str = "events.jsonl";
 const MAX_EVENT_BYTES: u64 = 1024 * 1024;
 
 const EVENT_POLL: std::time::Duration = std::time::Duration::from_millis(100);
+
+/// Enough for any line that we write.
+const TAIL_BYTES: u64 = 16 * 1024;
+
+/// Marks the lines that this release writes, and older ones that it has numbered again.
+const OWN: u32 = 2;
+const RENUMBERED: u32 = 1;
+
+/// Desk needs `seq` to rise from line to line, so the number of an event's queue item is `item` here.
+#[derive(Serialize, Deserialize)]
+struct Line<T> {
+    seq: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    version: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    item: Option<u64>,
+    #[serde(flatten)]
+    event: T,
+}
+
+type AnyLine = Line<Map<String, Value>>;
+
+impl From<Line<Event>> for Event {
+    fn from(Line { seq, version, item, event }: Line<Event>) -> Self {
+        Self { seq: if version.is_some() { item } else { seq }, ..event }
+    }
+}
+
+/// Lines that are torn, or in another format, are skipped.
+fn lines<T: DeserializeOwned>(
+    bytes: &[u8],
+    is_wanted: impl Fn(&[u8]) -> bool,
+) -> impl Iterator<Item = T> {
+    let wanted = bytes.split(|byte| *byte == b'\n').filter(move |line| is_wanted(line));
+    wanted.filter_map(|line| serde_json::from_slice(line).ok())
+}
+
+fn encode<T: Serialize>(lines: impl IntoIterator<Item = Line<T>>) -> Vec<u8> {
+    let encode = |line| serde_json::to_string(&line).unwrap_or_default() + "\n";
+    lines.into_iter().flat_map(|line| encode(line).into_bytes()).collect()
+}
+
+/// Returns the last line's number. A ring that we did not write last is first put in order.
+fn last_seq(dir: &Dir) -> Result<u64> {
+    let tail = newest_events(dir, TAIL_BYTES)?;
+    let last = tail.strip_suffix(b"\n").and_then(|it| it.rsplit(|byte| *byte == b'\n').next());
+    if let Some(Ok(AnyLine { seq: Some(seq), version: Some(OWN), .. })) =
+        last.map(serde_json::from_slice)
+    {
+        return Ok(seq);
+    }
+    let (ring, mut last) = (newest_events(dir, 2 * MAX_EVENT_BYTES)?, 0_u64);
+    let mut all: Vec<AnyLine> = lines(&ring, |_| true).collect();
+    for line in &mut all {
+        if line.seq <= Some(last) {
+            if line.version.is_none() {
+                (line.version, line.item) = (Some(RENUMBERED), line.seq);
+            }
+            line.seq = Some(last.saturating_add(1));
+        }
+        last = line.seq.unwrap_or(last);
+    }
+    if dir.has(EVENTS)? {
+        dir.write(EVENTS, &encode(all))?;
+    }
+    Ok(last)
+}
 
 /// Whole lines from the last `limit` bytes of the ring.
 fn newest_events(dir: &Dir, limit: u64) -> Result<Vec<u8>> {
@@ -30,11 +104,14 @@ impl EngineFiles {
     pub fn log(&self, events: &[Event]) -> Result<()> {
         let dir = self.ensure_dir()?;
         let failed = |cause| dir.error("write", EVENTS, cause);
-        let mut lines = Vec::new();
-        for event in events {
-            serde_json::to_writer(&mut lines, event).map_err(|cause| failed(cause.into()))?;
-            lines.push(b'\n');
-        }
+        let _lock = lock_name(&self.home, "_events")?;
+        let line = |(event, seq): (&Event, u64)| Line {
+            seq: Some(seq),
+            version: Some(OWN),
+            item: event.seq,
+            event: Event { seq: None, ..event.clone() },
+        };
+        let lines = encode(events.iter().zip(last_seq(&dir)?.min(u64::MAX / 2) + 1..).map(line));
         let mut file = dir.open_or_create(EVENTS, OpenMode::Append)?;
         file.write_all(&lines).map_err(failed)?;
         if file.metadata().map_err(failed)?.len() > MAX_EVENT_BYTES {
@@ -61,23 +138,48 @@ impl EngineFiles {
         }
     }
 
+    /// The events whose lines have any of these words, oldest first. Others are not parsed.
+    fn with_words(&self, words: &[&str]) -> Result<Vec<Line<Event>>> {
+        let Some(dir) = self.dir()? else { return Ok(Vec::new()) };
+        let (bytes, mut starts) = (newest_events(&dir, 2 * MAX_EVENT_BYTES)?, BTreeSet::new());
+        for at in words.iter().flat_map(|word| memchr::memmem::find_iter(&bytes, word)) {
+            starts.insert(memchr::memrchr(b'\n', &bytes[..at]).map_or(0, |end| end + 1));
+        }
+        let line = |start: usize| bytes[start..].split(|byte| *byte == b'\n').next();
+        Ok(starts
+            .into_iter()
+            .filter_map(|start| serde_json::from_slice(line(start)?).ok())
+            .collect())
+    }
+
     /// The releases among the events, oldest first.
     pub fn releases(&self) -> Result<Vec<Event>> {
-        let Some(dir) = self.dir()? else { return Ok(Vec::new()) };
-        let (bytes, word) =
-            (newest_events(&dir, 2 * MAX_EVENT_BYTES)?, memchr::memmem::Finder::new("released"));
-        let lines = bytes.split(|&b| b == b'\n').filter(|line| word.find(line).is_some());
-        let events = lines.filter_map(|line| serde_json::from_slice::<Event>(line).ok());
+        let events = self.with_words(&["released"])?.into_iter().map(Event::from);
         Ok(events.filter(|event| event.kind == EventKind::Released).collect())
     }
 
-    /// Returns the events, oldest first. Lines in another format, such as Desk 0.4's, are skipped.
+    /// A channel's events that are about one message, or about a count that may stand for it.
+    pub fn events_about(&self, channel: &ChannelName, id: &MessageId) -> Result<Vec<Event>> {
+        let events = self.with_words(&[id.as_str(), "firstId"])?.into_iter().map(Event::from);
+        Ok(events.filter(|event| event.channel.as_ref() == Some(channel)).collect())
+    }
+
+    /// The messages that another server, such as Desk's, has queued for each session.
+    pub fn queued_by_others(&self) -> Result<HashSet<(SessionName, ChannelName, MessageId)>> {
+        let Some(dir) = self.dir()? else { return Ok(HashSet::new()) };
+        let ring = newest_events(&dir, 2 * MAX_EVENT_BYTES)?;
+        let own = format!("\"version\":{OWN},");
+        let others = lines(&ring, |line| memchr::memmem::find(line, own.as_bytes()).is_none());
+        let queued =
+            others.map(|line: Line<Event>| line.event).filter(|it| it.kind == EventKind::Queued);
+        Ok(queued.filter_map(|it| Some((it.session_id?, it.channel?, it.message_id?))).collect())
+    }
+
+    /// Returns the events, oldest first.
     pub fn events(&self) -> Result<Vec<Event>> {
         let Some(dir) = self.dir()? else { return Ok(Vec::new()) };
-        let bytes = newest_events(&dir, 2 * MAX_EVENT_BYTES)?;
-        Ok(bytes
-            .split(|&b| b == b'\n')
-            .filter_map(|line| serde_json::from_slice(line).ok())
+        Ok(lines::<Line<Event>>(&newest_events(&dir, 2 * MAX_EVENT_BYTES)?, |_| true)
+            .map(Event::from)
             .collect())
     }
 }

@@ -1,20 +1,20 @@
 //! The queue of each session. Notices are files in `channels/_engine/`, and jobs are in the ledger.
 
+use std::collections::BTreeMap;
+
+use super::foreign::{Found, PENDING, StoredRecord};
 use crate::Result;
 use crate::fs::dir::Dir;
 use crate::fs::home::Home;
-use crate::fs::json::{self, Versioned};
+use crate::fs::json;
 use crate::protocol::SessionName;
 use crate::protocol::queue::Record;
 use crate::store::ledger::Ledger;
-use std::collections::BTreeMap;
 
 pub(super) const DIR: &str = "_engine";
 const QUEUES: &str = "queue";
 /// Records written before any is synced, which is also how many files are open at once.
 const SYNC_GROUP: usize = 16;
-
-impl Versioned for Record {}
 
 #[derive(Debug)]
 pub struct StoredQueue {
@@ -34,9 +34,8 @@ fn record_name(seq: u64) -> String {
     format!("{seq:010}.json")
 }
 
-/// The names under which a record is still to be delivered. Desk renames one while sending it.
-fn pending_names(seq: u64) -> [String; 3] {
-    [record_name(seq), format!("{seq:010}.delivering"), format!("{seq:010}.json.delivering")]
+fn pending_names(seq: u64) -> [String; PENDING.len()] {
+    PENDING.map(|ending| format!("{seq:010}.{ending}"))
 }
 
 impl EngineFiles {
@@ -117,8 +116,8 @@ impl EngineFiles {
             let Some(seq) = digits.and_then(|digits| digits.parse::<u64>().ok()) else { continue };
             queue.next_seq = queue.next_seq.max(seq + 1);
             if pending_names(seq).contains(&name) {
-                let record = self.home.or_report(json::read::<Record>(&self.home, dir, &name));
-                queue.records.extend(record.flatten().map(|record| Record { seq, ..record }));
+                let record = self.home.or_report(json::read::<Found>(&self.home, dir, &name));
+                queue.records.extend(record.flatten().map(|found| Record { seq, ..found.into() }));
             }
         }
         queue.records.dedup_by_key(|record| record.seq);
@@ -132,7 +131,7 @@ impl EngineFiles {
             let mut drafts = Vec::new();
             for record in group {
                 let mut draft = dir.draft()?;
-                draft.write(&json::encode(*record)?)?;
+                draft.write(&json::encode(&StoredRecord::from(*record))?)?;
                 drafts.push((draft, record_name(record.seq)));
             }
             drafts.into_iter().try_for_each(|(draft, name)| draft.replace(&name))?;

@@ -8,9 +8,8 @@ use super::seen;
 use crate::Result;
 use crate::fs::json::{self, Versioned};
 use crate::protocol::{Channel, FileName, MessageId};
-use crate::store::channel::cursors::Cursor;
 use crate::store::channel::folder::Folder;
-use crate::store::log::scanner::Bookmark;
+use crate::store::log::bookmark::Bookmark;
 
 /// Oldest first, each with the last message that was posted under it.
 #[derive(Default, Serialize, Deserialize)]
@@ -35,7 +34,10 @@ pub fn keep(folder: &Folder, channel: &Channel) -> Result<()> {
             return Ok(());
         }
         let mut stored = load(folder, &file)?;
-        let covered = Cursor::past(stored.rosters.last().map(|(last, _)| last), &mut scanner)?;
+        let covered = stored
+            .rosters
+            .last()
+            .map_or(Ok(0), |(last, _)| last.past(folder, &file, &mut scanner))?;
         // Notes wake nobody, and each change posts one.
         let mut last = scanner.last()?;
         while let Some(span) = &last
@@ -63,7 +65,7 @@ pub fn of_batch(
         return Ok(found);
     };
     for (last, channel) in rosters {
-        let end = Cursor::past(Some(&last), &mut scanner)?;
+        let end = last.past(folder, file, &mut scanner)?;
         let is_earlier = |id: &&MessageId| {
             scanner.find(id).is_ok_and(|span| span.is_some_and(|span| span.start < end))
         };

@@ -12,6 +12,7 @@ use super::addressing;
 use crate::Result;
 use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::json;
+use crate::protocol::MessageId;
 use crate::protocol::{FileName, Message};
 use crate::store::channel::folder::Folder;
 use crate::store::log::scanner::{Scanner, Span};
@@ -144,6 +145,25 @@ pub fn seen(folder: &Folder, file: &FileName) -> Result<Vec<u64>> {
     SeenLog::open(folder, file)?.recent(u64::MAX)
 }
 
+/// The hashes of the ids that arrived in a file up to this one, sorted. `None` if it has not been
+/// seen. This needs no write access.
+pub fn up_to(folder: &Folder, file: &FileName, id: &MessageId) -> Option<Vec<u64>> {
+    let mut hashes = in_order(folder, file)?;
+    hashes.truncate(hashes.iter().position(|hash| *hash == id.digest())? + 1);
+    hashes.sort_unstable();
+    Some(hashes)
+}
+
+pub fn has_seen(folder: &Folder, file: &FileName, id: &MessageId) -> bool {
+    in_order(folder, file).is_some_and(|hashes| hashes.contains(&id.digest()))
+}
+
+fn in_order(folder: &Folder, file: &FileName) -> Option<Vec<u64>> {
+    let bytes = state_dir(folder).ok()?.read(&log_name(file), u32::MAX.into()).ok()??;
+    let words = bytes.get(HEADER_BYTES as usize..)?.as_chunks().0;
+    Some(words.iter().copied().map(u64::from_le_bytes).collect())
+}
+
 /// Returns whether a file may have unseen blocks. A rewritten file counts, even if none is new.
 pub fn has_unseen(folder: &Folder, file: &FileName) -> Result<bool> {
     let Some(mut scanner) = folder.read(file)? else { return Ok(false) };
@@ -151,10 +171,12 @@ pub fn has_unseen(folder: &Folder, file: &FileName) -> Result<bool> {
     Ok(scanner.next(resume.unwrap_or(0))?.is_some())
 }
 
-/// Hands unseen blocks to `accept`, and returns how many there were.
+/// Hands unseen blocks to `accept`, and returns how many there were. `on_cut_off` hears of an
+/// unfinished block that a new one has followed, and that so can never be finished.
 pub fn drain(
     folder: &Folder,
     file: &FileName,
+    on_cut_off: &mut dyn FnMut(MessageId),
     accept: &mut dyn FnMut(&[Message]) -> Result<()>,
 ) -> Result<usize> {
     let Some(mut scanner) = folder.read(file)? else { return Ok(0) };
@@ -166,8 +188,11 @@ pub fn drain(
     }
     // After a rewrite any id may come again. Otherwise only a repeated append can, or the batch
     // whose header a crash kept us from writing.
-    let seen = log.recent(if resume.is_some() { MAX_BATCH as u64 } else { u64::MAX })?;
+    // A checkpoint on an earlier block was made while the file was short, as amid a save.
+    let is_in_step = resume.is_some() && log.recent(1)? == [log.position.id];
+    let seen = log.recent(if is_in_step { MAX_BATCH as u64 } else { u64::MAX })?;
     let (mut total, mut in_last_batch) = (0, HashSet::new());
+    let mut previous_end = resume.unwrap_or(0);
     while next.is_some() {
         let (mut batch, mut bytes, mut position) = (Vec::new(), 0, log.position);
         let mut in_batch = HashSet::new();
@@ -179,10 +204,14 @@ pub fn drain(
             let known =
                 seen.binary_search(&position.id).is_ok() || in_last_batch.contains(&position.id);
             if !known && in_batch.insert(position.id) {
+                if let Some((_, id)) = scanner.header_in(previous_end..span.start)? {
+                    on_cut_off(id);
+                }
                 let message = scanner.message(&span)?;
                 bytes += message.body.len();
                 batch.push(message);
             }
+            previous_end = span.end;
             next = scanner.next(span.end)?;
         }
         let restored = addressing::restore(&log.dir, file, &mut batch)?;

@@ -1,38 +1,58 @@
 //! Keeps a sweep cheap: a file that had nothing unseen is not opened again until it changes.
 
-use std::collections::{HashMap, HashSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use super::seen;
 use crate::Result;
-use crate::protocol::{ChannelName, FileName};
+use crate::protocol::{ChannelName, FileName, text};
 use crate::runtime::locked;
 use crate::store::channel::folder::Folder;
 
-/// For each channel, the signatures of the files that had no unseen blocks.
-#[derive(Clone, Debug, Default)]
-pub struct Settled(Arc<Mutex<HashMap<ChannelName, HashSet<u64>>>>);
+/// Keeps a crowded channel's signatures for the next server, eight bytes each.
+const FILE: &str = "settled.v1";
 
-fn signature(folder: &Folder, file: &FileName) -> Option<u64> {
-    let (stat, mut hasher) = (folder.dir.stat(&file.to_string()).ok()??, DefaultHasher::new());
-    (file, stat.st_ino, stat.st_size, stat.st_ctime, stat.st_ctime_nsec).hash(&mut hasher);
-    Some(hasher.finish())
+/// The file is written again once this many signatures are new.
+const MAX_UNSAVED: usize = 64;
+
+/// The sorted signatures of the files that had no unseen blocks, and how many of them are not saved.
+type Signatures = (Vec<u64>, usize);
+
+#[derive(Clone, Debug, Default)]
+pub struct Settled(Arc<Mutex<HashMap<ChannelName, Signatures>>>);
+
+fn saved(folder: &Folder) -> Option<Vec<u64>> {
+    let bytes = seen::state_dir(folder).ok()?.read(FILE, u32::MAX.into()).ok()??;
+    Some(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
 }
 
 impl Settled {
     /// The files that have unseen blocks, or cannot be looked at.
     pub fn sift(&self, folder: &Folder) -> Result<Vec<FileName>> {
-        let mut channels = locked(&self.0);
-        let before = channels.remove(&folder.name).unwrap_or_default();
-        let (mut files, now) = (folder.files()?, channels.entry(folder.name.clone()).or_default());
+        let known = locked(&self.0).remove(&folder.name);
+        let (before, mut unsaved) = known.unwrap_or_else(|| (saved(folder).unwrap_or_default(), 0));
+        let (mut files, mut now) = (folder.files()?, Vec::new());
         files.retain(|file| {
             // The signature is taken before the check, so a write in between counts as a change.
-            let settled = signature(folder, file)
-                .filter(|it| before.contains(it) || seen::has_unseen(folder, file) == Ok(false));
-            now.extend(settled);
-            settled.is_none()
+            let Some(signature) = folder.signature(file) else { return true };
+            let signature = signature.hash as u64 ^ text::digest(file.to_string().as_bytes());
+            if before.binary_search(&signature).is_err() {
+                if seen::has_unseen(folder, file) != Ok(false) {
+                    return true;
+                }
+                unsaved += 1;
+            }
+            now.push(signature);
+            false
         });
+        now.sort_unstable();
+        if unsaved > MAX_UNSAVED {
+            let bytes: Vec<u8> = now.iter().flat_map(|it| it.to_le_bytes()).collect();
+            // Without it, the next server only starts more slowly.
+            let _ = seen::state_dir(folder).and_then(|dir| dir.write(FILE, &bytes));
+            unsaved = 0;
+        }
+        locked(&self.0).insert(folder.name.clone(), (now, unsaved));
         Ok(files)
     }
 }

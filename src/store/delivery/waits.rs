@@ -12,7 +12,7 @@ use crate::fs::lock::Lock;
 use crate::protocol::{ChannelName, Handle, Place};
 use crate::protocol::{Member, text};
 
-const DIR: &str = "waits";
+pub(super) const DIR: &str = "waits";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -43,7 +43,7 @@ fn taken_name(member: &Member) -> String {
     }
 }
 
-fn name(channel: &ChannelName, member: &Handle, extension: &str) -> String {
+pub(super) fn name(channel: &ChannelName, member: &Handle, extension: &str) -> String {
     format!("{channel}.{}.{extension}", member.lowercase())
 }
 

@@ -9,6 +9,7 @@ use super::revisions::{Revision, revisions};
 use crate::error::Kind;
 use crate::fs::dir::OpenMode;
 use crate::fs::group_sync;
+use crate::protocol::Place;
 use crate::protocol::{
     Body, ChannelName, Conversation, FileName, Message, MessageId, block, preamble,
 };
@@ -17,6 +18,7 @@ use crate::store::channel::attachments::{self, Attachment};
 use crate::store::channel::folder::Folder;
 use crate::store::delivery::seen;
 use crate::store::log::messages;
+use crate::store::log::{deletions, threads, zones};
 use crate::store::queries::Store;
 use crate::{Error, Result};
 
@@ -35,23 +37,36 @@ fn is_known(folder: &Folder, file: &FileName, id: &MessageId) -> Result<bool> {
     seen::drop_known(folder, file, &mut ids).map(|()| ids.is_empty())
 }
 
-/// Creates a thread's file, even if its parent has yet to arrive. Returns false if the parent has
-/// been deleted.
-fn ensure_thread(folder: &Folder, parent: &MessageId) -> Result<bool> {
+/// Creates a thread's file, even if its parent has yet to arrive, or has been deleted.
+fn ensure_thread(folder: &Folder, parent: &MessageId) -> Result<()> {
     let name = FileName::Thread(parent.clone()).to_string();
     if folder.dir.has(&name)? {
-        return Ok(true);
+        return Ok(());
     }
     let mut root = folder.root()?;
     let start = match root.find(parent)? {
         Some(span) => preamble::thread(&folder.name, &root.message(&span)?),
-        None if is_known(folder, &FileName::Root, parent)? => return Ok(false),
         None => preamble::thread_without_quote(parent),
     };
     let mut draft = folder.dir.draft()?;
     draft.write(start.as_bytes())?;
     draft.create(&name)?;
-    folder.dir.sync().map(|()| true)
+    folder.dir.sync()
+}
+
+/// Deletes only the message that another host has named. That host names each reply that it has seen,
+/// and any other is kept.
+fn delete_alone(folder: &Folder, file: &FileName, id: &MessageId) -> Result<()> {
+    let (doomed, parent) = ([Place::new(file, id)], file.parent().unwrap_or(id));
+    match messages::cut(folder, file, id, &doomed) {
+        Err(error) if error.kind == Kind::NotFound => deletions::note(folder, &doomed)?,
+        cut => cut?,
+    }
+    if deletions::has(folder, &FileName::Root, parent)? {
+        threads::orphan(folder, parent)
+    } else {
+        Ok(())
+    }
 }
 
 impl Disk {
@@ -111,15 +126,19 @@ impl Disk {
         let mut unknown = messages.iter().map(|message| message.id.digest()).collect();
         seen::drop_known(&folder, &at.file, &mut unknown)?;
         messages.retain(|message| unknown.remove(&message.id.digest()));
-        if messages.is_empty()
-            || !at.file.parent().map_or(Ok(true), |parent| ensure_thread(&folder, parent))?
-        {
+        if let Some(parent) = at.file.parent() {
+            // A thread that is deleted takes with it the record of what it has held.
+            messages.retain(|message| deletions::has(&folder, &at.file, &message.id) != Ok(true));
+            messages.first().map(|_| ensure_thread(&folder, parent)).transpose()?;
+        }
+        if messages.is_empty() {
             return Ok(());
         }
         announce(&messages)?;
         let mut scanner = folder
             .scanner(&at.file, OpenMode::Append)?
             .ok_or_else(|| Error::failed(format!("{at} has just been removed")))?;
+        zones::note_messages(&folder, &messages);
         messages::let_outside_writer_finish(&mut scanner)?;
         messages::write_once(
             &scanner,
@@ -139,7 +158,7 @@ impl Disk {
         let revised = match body {
             Some(_) if revisions(&folder)?.iter().any(is_ours) => Ok(()),
             Some(body) => messages::edit(&folder, &at.file, id, body),
-            None => messages::delete(&folder, &at.file, id),
+            None => delete_alone(&folder, &at.file, id),
         };
         revised.or_else(|error| if error.kind == Kind::NotFound { Ok(()) } else { Err(error) })
     }

@@ -40,6 +40,8 @@ pub struct Settings {
     /// What all headless agents together may spend in a day. 0 means no limit.
     budget_tokens: u64,
     budget_usd: Usd,
+    #[serde(flatten)]
+    unknown: BTreeMap<String, de::IgnoredAny>,
 }
 
 impl Default for Settings {
@@ -54,6 +56,7 @@ impl Default for Settings {
             notify: None,
             budget_tokens: 0,
             budget_usd: Usd(0),
+            unknown: BTreeMap::new(),
         }
     }
 }
@@ -116,9 +119,15 @@ impl Home {
         if bytes.len() as u64 > MAX_BYTES {
             return Err(invalid(&"it is over 1 MiB"));
         }
-        match text::decode(&bytes).map_err(|cause| invalid(&cause))?.trim_end() {
-            "" => Ok(Settings::default()),
-            json => serde_json::from_str(json).map_err(|cause| invalid(&cause)),
+        let settings = match text::decode(&bytes).map_err(|cause| invalid(&cause))?.trim_end() {
+            "" => Settings::default(),
+            json => serde_json::from_str(json).map_err(|cause| invalid(&cause))?,
+        };
+        for key in settings.unknown.keys().map(|key| text::excerpt(key, 60)) {
+            let problem =
+                format!("{} has the unknown key \"{key}\", which does nothing", path.display());
+            self.report(&Error::refused(problem).hint("mend its spelling and case, or remove it"));
         }
+        Ok(settings)
     }
 }

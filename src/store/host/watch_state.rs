@@ -3,6 +3,7 @@
 use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use std::path::PathBuf;
 
+use crate::store::index;
 use crate::store::port::Watch;
 use crate::store::{EngineFiles, Home, ledger};
 use crate::{Error, Result};
@@ -18,13 +19,16 @@ impl Home {
         let config = Config::default().with_event_kinds(kinds).with_follow_symlinks(false);
         let failed =
             |cause| Error::failed(format!("cannot watch {}: {cause}", self.path().display()));
+        let index = index::path(self);
         let on_event = move |event: notify::Result<Event>| {
-            // Merely reading the ledger closes files that were open for writing.
-            let is_ledger = |path: &PathBuf| {
-                path.file_name()
-                    .is_some_and(|name| name.to_string_lossy().starts_with(ledger::FILE))
+            // Merely reading a database closes files that were open for writing.
+            let is_database = |path: &PathBuf| {
+                path.starts_with(&index)
+                    || path
+                        .file_name()
+                        .is_some_and(|name| name.to_string_lossy().starts_with(ledger::FILE))
             };
-            if !event.is_ok_and(|event| event.paths.iter().any(is_ledger)) {
+            if !event.is_ok_and(|event| event.paths.iter().any(is_database)) {
                 on_change();
             }
         };

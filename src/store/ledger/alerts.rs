@@ -7,6 +7,7 @@ use rusqlite::params;
 use super::columns::Json;
 use super::database::Ledger;
 use crate::Result;
+use crate::protocol::Conversation;
 use crate::protocol::inbox_item::{InboxItem, InboxKind};
 use crate::protocol::{ChannelName, MessageId, SessionName, text};
 
@@ -18,11 +19,23 @@ pub struct Alert {
     pub id: MessageId,
     pub kind: InboxKind,
     pub channel: Option<ChannelName>,
-    pub session: SessionName,
+    pub session: Option<SessionName>,
     pub text: String,
 }
 
-type AlertRow = (MessageId, Json<InboxKind>, Option<ChannelName>, SessionName, Option<i64>, String);
+impl Alert {
+    /// A block that another has cut off, and that so is shown to nobody.
+    pub fn unfinished(at: Conversation, id: MessageId) -> Self {
+        let channel = &at.channel;
+        let text = format!(
+            "{id} in {at} has no end marker, so nobody got it; desk channels check {channel} gives its line"
+        );
+        Self { id, kind: InboxKind::Unfinished, channel: Some(at.channel), session: None, text }
+    }
+}
+
+type AlertRow =
+    (MessageId, Json<InboxKind>, Option<ChannelName>, Option<SessionName>, Option<i64>, String);
 
 const SELECT: &str = "SELECT id, kind, channel, session, wake, text FROM alerts";
 
@@ -32,7 +45,7 @@ fn item((id, Json(kind), channel, session, wake, text): AlertRow) -> InboxItem {
         _ => format!("desk channels inbox --dismiss {id}"),
     };
     let item = InboxItem::new(kind, &id, &text, command);
-    InboxItem { channel, id: Some(id), session_id: Some(session), ..item }
+    InboxItem { channel, id: Some(id), session_id: session, ..item }
 }
 
 impl Ledger {

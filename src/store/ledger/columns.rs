@@ -6,8 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::protocol::Author;
-use crate::protocol::{ChannelName, FileName, Handle, MessageId, SessionName};
+use crate::protocol::{Author, ChannelName, FileName, Handle, MessageId, SessionName};
 
 macro_rules! text_columns {
     ($($type:ty),*) => {$(

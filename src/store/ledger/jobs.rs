@@ -99,7 +99,10 @@ impl Ledger {
             return Ok(());
         };
         let channel = Some(job.channel.clone());
-        self.add_alert(&Alert { id, kind, channel, session, text: text.into() }, Some(job.id))
+        self.add_alert(
+            &Alert { id, kind, channel, session: Some(session), text: text.into() },
+            Some(job.id),
+        )
     }
 
     /// Call this after the job's answer has been entered.

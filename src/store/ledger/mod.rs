@@ -3,6 +3,7 @@
 //! It is outside `channels/`, so that a sandboxed agent cannot reset its limits. It holds no clock,
 //! so callers pass the time in.
 
+mod absences;
 mod alerts;
 mod causes;
 mod check_ins;
@@ -17,6 +18,7 @@ mod rounds;
 mod spending;
 mod wakes;
 
+pub use absences::Unposted;
 pub use alerts::Alert;
 pub use causes::{Prompts, Waking};
 pub use database::{FILE, Ledger};

@@ -7,6 +7,7 @@ use super::database::Ledger;
 use super::wakes::Wake;
 use crate::Result;
 use crate::fs::home::Home;
+use crate::protocol::MessageId;
 use crate::protocol::{ChannelName, Place, SessionName};
 
 /// The part of a round that has followed from one post, in that post's channel.
@@ -77,6 +78,13 @@ impl Ledger {
                 || self.rounds_to_note()?.contains(&(round, channel.clone()));
             Ok(Some(Round { wakes, posts, has_note_due }))
         })
+    }
+
+    /// A number that rises with the order in which a channel's messages were entered.
+    pub fn order_of(&self, channel: &ChannelName, id: &MessageId) -> Result<Option<i64>> {
+        let found = self
+            .row("SELECT id FROM posts WHERE channel = ? AND message = ?", params![channel, id])?;
+        Ok(found.map(|(order,)| order))
     }
 
     /// Forgets a channel, so that a new one with its name starts afresh. Its spending still counts

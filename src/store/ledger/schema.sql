@@ -51,7 +51,9 @@ CREATE TABLE wakes (
     released_at INTEGER,
     was_asked INTEGER NOT NULL DEFAULT 0,
     failure TEXT,
-    own_answer TEXT
+    own_answer TEXT,
+    -- What its job came to, for as long as that cannot be posted.
+    unposted TEXT
 );
 CREATE INDEX wakes_of_post ON wakes (post);
 CREATE INDEX wakes_of_round ON wakes (round, state);
@@ -109,7 +111,7 @@ CREATE TABLE alerts (
     id TEXT PRIMARY KEY,
     kind TEXT NOT NULL,
     channel TEXT,
-    session TEXT NOT NULL,
+    session TEXT,
     wake INTEGER,
     text TEXT NOT NULL,
     is_notified INTEGER NOT NULL DEFAULT 0

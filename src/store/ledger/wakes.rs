@@ -90,6 +90,17 @@ impl Wake {
         self.answer.is_some() && matches!(self.state, WakeState::Queued | WakeState::Released)
     }
 
+    /// Whether it is not known to have ended.
+    pub fn is_pending(&self) -> bool {
+        matches!(self.state, WakeState::Queued | WakeState::Sent | WakeState::Held)
+            && !self.was_asked
+    }
+
+    /// Whether it is a job that will be done with no help from a person.
+    pub fn is_awaited(&self) -> bool {
+        self.is_open() || (self.answer.is_some() && self.hold() == Some(Limit::Missing))
+    }
+
     /// The limit that holds it now.
     pub fn hold(&self) -> Option<Limit> {
         self.held_by.filter(|_| self.state == WakeState::Held)
@@ -97,7 +108,8 @@ impl Wake {
 
     /// Says why it is held, and what to do about that.
     pub fn why_held(&self) -> Option<String> {
-        Some(format!("{}; go on with: desk channels continue {}", self.hold()?, self.channel))
+        let limit = self.hold()?;
+        Some(format!("{limit}; go on with: {}", limit.remedy(&self.channel)))
     }
 
     /// The queue of this host that it goes into, and its item there.

@@ -11,6 +11,7 @@ use crate::Result;
 use crate::protocol::{ChannelName, FileName, MessageId, block, text};
 use crate::store::Disk;
 use crate::store::channel::folder::Folder;
+use crate::store::channel::folder::SETTINGS;
 use crate::store::channel::members;
 use crate::store::host::server_lock;
 
@@ -146,6 +147,9 @@ impl Disk {
             .extend(manifests.map(|(file, line, cause)| {
                 Flaw::new(file, line, format!("bad manifest: {cause}"))
             }));
+        if let Err(error) = folder.sound_settings() {
+            findings.flaws.push(Flaw::new(folder.dir.path_of(SETTINGS), 1, error.one_line()));
+        }
         Ok(findings.flaws)
     }
 }

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use serde::{Deserialize, Serialize};
 
-use super::scanner::Bookmark;
+use super::bookmark::Bookmark;
 use crate::Result;
 use crate::fs::json::{self, Versioned};
 use crate::protocol::ChannelName;
@@ -28,6 +28,7 @@ impl Versioned for Count {}
 impl Disk {
     /// Finalised messages in the main conversation.
     pub fn count(&self, channel: &ChannelName) -> Result<u64> {
+        self.drop_replaced_files(channel);
         let folder = self.open(channel)?;
         let mut root = folder.root()?;
         let inode = root.metadata().ino();

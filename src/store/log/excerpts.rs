@@ -4,7 +4,10 @@ use super::reading::Entries;
 use crate::Result;
 use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, Message, MessageId};
 use crate::store::Disk;
+use crate::store::channel::cursor::Pass;
 use crate::store::channel::cursors;
+
+const RECENT_THREADS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Spot {
@@ -53,7 +56,7 @@ impl Disk {
     }
 
     /// Visits what others have written and the member has not read, among each file's last `depth`
-    /// messages, newest first.
+    /// messages, newest first. Of many threads, only the newest are looked at.
     pub fn recent_unread(
         &self,
         channel: &ChannelName,
@@ -63,13 +66,15 @@ impl Disk {
     ) -> Result<()> {
         let folder = self.open(channel)?;
         let cursor = cursors::load(&folder, member)?;
-        folder.each_file(|file, mut scanner| {
-            let mut before = scanner.end();
+        let mut files = folder.files_past(&cursor, Pass::Read)?;
+        if files.len() > RECENT_THREADS + 1 {
+            files.drain(1..files.len() - RECENT_THREADS);
+        }
+        folder.each_of(files, |file, mut scanner| {
+            let (mut before, (read, _)) =
+                (scanner.end(), cursor.offsets(&folder, &file, &mut scanner)?);
             for _ in 0..depth {
-                let Some(span) = scanner
-                    .previous(before)?
-                    .filter(|span| cursor.last_read(&file) != Some(&span.id))
-                else {
+                let Some(span) = scanner.previous(before)?.filter(|span| span.start >= read) else {
                     break;
                 };
                 before = span.start;

@@ -1,19 +1,22 @@
 //! Merges the matches of many conversation files, newest first.
 
+use jiff::Timestamp;
 use std::collections::{BinaryHeap, VecDeque};
 
 use regex::bytes::Regex;
 
+use super::bookmark::Bookmark;
 use super::reverse_reader::Backwards;
-use super::scanner::Bookmark;
 use crate::protocol::{Conversation, Entry};
 use crate::store::channel::disk::Disk;
+use crate::store::index::Stretches;
 
 const OPEN_FILES: usize = 8;
 
 /// A conversation with matches left. It may be closed meanwhile, since there can be thousands.
 struct SearchedFile {
     conversation: Conversation,
+    stretches: Option<Stretches>,
     place: Option<Bookmark>,
 }
 
@@ -26,7 +29,7 @@ pub struct Hits<'a> {
     sources: Vec<SearchedFile>,
     /// The time of each file's next match. Threads come later, so they win a tie with their
     /// parents.
-    heads: BinaryHeap<(String, usize)>,
+    heads: BinaryHeap<(Option<Timestamp>, usize)>,
     /// The sources that were used last, each with its next match.
     open: VecDeque<(usize, Backwards, Entry)>,
 }
@@ -42,16 +45,18 @@ impl Hits<'_> {
     }
 
     fn reopen(&self, number: usize) -> Option<(Backwards, Entry)> {
-        let SearchedFile { conversation, place } = &self.sources[number];
-        self.next_match(
-            self.disk.home().or_report(self.disk.backwards(conversation, place.as_ref()))??,
-        )
+        let SearchedFile { conversation, stretches, place } = &self.sources[number];
+        self.next_match(self.disk.home().or_report(self.disk.backwards(
+            conversation,
+            stretches.as_ref(),
+            place.as_ref(),
+        ))??)
     }
 
     fn enter(&mut self, number: usize, next: Option<(Backwards, Entry)>) {
         let Some((reader, entry)) = next else { return };
         self.sources[number].place = reader.place().cloned();
-        self.heads.push((entry.message.timestamp.clone(), number));
+        self.heads.push((entry.message.at, number));
         self.open.truncate(OPEN_FILES - 1);
         self.open.push_front((number, reader, entry));
     }
@@ -77,14 +82,14 @@ impl Iterator for Hits<'_> {
 impl<'a> Hits<'a> {
     pub fn new(
         disk: &'a Disk,
-        conversations: Vec<Conversation>,
+        conversations: Vec<(Conversation, Option<Stretches>)>,
         sieve: Option<&'a Regex>,
         admits: &'a dyn Fn(&Entry) -> bool,
     ) -> Self {
         let (sources, heads, open) = Default::default();
         let mut hits = Self { disk, sieve, admits, sources, heads, open };
-        for (number, conversation) in conversations.into_iter().enumerate() {
-            hits.sources.push(SearchedFile { conversation, place: None });
+        for (number, (conversation, stretches)) in conversations.into_iter().enumerate() {
+            hits.sources.push(SearchedFile { conversation, stretches, place: None });
             hits.enter(number, hits.reopen(number));
         }
         hits

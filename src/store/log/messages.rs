@@ -3,12 +3,16 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
+use super::bookmark::Bookmark;
 use super::rewrite::{self, Splice};
 use super::scanner::{Scanner, Span};
 use super::threads;
+use super::{deletions, zones};
 use crate::error::Kind;
 use crate::fs::dir::OpenMode;
 use crate::fs::group_sync;
+use crate::protocol::Handle;
+use crate::protocol::Place;
 use crate::protocol::{Body, Conversation, Entry, FileName, Message, MessageId, block};
 use crate::store::channel::cursors;
 use crate::store::channel::folder::Folder;
@@ -72,6 +76,10 @@ pub fn append(
     attempt: Attempt<'_>,
 ) -> Result<Written> {
     let id = message.id.clone();
+    if matches!(attempt, Attempt::Repeat { .. }) && deletions::has(folder, file, &id)? {
+        return Ok(Written { file: None, id });
+    }
+    zones::note_messages(folder, std::slice::from_ref(message));
     let unsynced = match file.parent() {
         Some(parent) if start_thread(folder, parent, message)? => None,
         _ => Some(append_block(folder, file, message, attempt)?),
@@ -170,8 +178,30 @@ pub fn edit(folder: &Folder, file: &FileName, id: &MessageId, body: &Body) -> Re
     Ok(())
 }
 
+/// The message at `file`, and with it each reply that a delete would take.
+pub fn with_replies(folder: &Folder, file: &FileName, id: &MessageId) -> Result<Vec<Place>> {
+    let (mut places, thread) = (vec![Place::new(file, id)], FileName::Thread(id.clone()));
+    if let Some(mut scanner) =
+        folder.read(&thread).ok().flatten().filter(|_| *file == FileName::Root)
+    {
+        scanner.each(0, |_, span| {
+            places.push(Place::new(&thread, &span.id));
+            Ok(())
+        })?;
+    }
+    Ok(places)
+}
+
+/// Deletes a message, and its thread if it has one.
 pub fn delete(folder: &Folder, file: &FileName, id: &MessageId) -> Result<()> {
+    cut(folder, file, id, &with_replies(folder, file, id)?)?;
+    if *file == FileName::Root { threads::remove(folder, id) } else { Ok(()) }
+}
+
+/// Deletes one block. `doomed` is all that goes with it, itself included.
+pub fn cut(folder: &Folder, file: &FileName, id: &MessageId, doomed: &[Place]) -> Result<()> {
     let (mut scanner, span) = locate(folder, file, id)?;
+    deletions::note(folder, doomed)?;
     let before = scanner.bytes(span.start.saturating_sub(RULE_CONTEXT)..span.start)?;
     let start = span.start - block::opening_rule(before) as u64;
     let end =
@@ -189,19 +219,36 @@ pub fn delete(folder: &Folder, file: &FileName, id: &MessageId) -> Result<()> {
             cuts.push(stray);
         }
     }
-    cursors::step_back(folder, file, id, previous.map(Into::into))?;
+    if let Some(previous) = previous {
+        cursors::step_back(folder, file, id, &Bookmark::lasting(&mut scanner, previous)?)?;
+    }
     let splices = cuts.into_iter().map(|range| Splice { range, text: String::new() });
     rewrite::apply(folder, file, &mut scanner, splices.collect())?;
-    match file {
-        FileName::Root => threads::remove(folder, id),
-        FileName::Thread(parent) => {
-            folder.home.or_report(threads::refresh_line(folder, parent));
-            Ok(())
-        }
+    if let Some(parent) = file.parent() {
+        folder.home.or_report(threads::refresh_line(folder, parent));
     }
+    Ok(())
 }
 
 pub fn last_id(folder: &Folder, file: &FileName) -> Result<Option<MessageId>> {
     let Some(mut scanner) = folder.read(file)? else { return Ok(None) };
     Ok(scanner.last()?.map(|span| span.id))
+}
+
+pub fn first_by(
+    folder: &Folder,
+    file: &FileName,
+    after: Option<&MessageId>,
+    author: &Handle,
+) -> Result<Option<MessageId>> {
+    let Some(mut scanner) = folder.read(file)? else { return Ok(None) };
+    let start = after.map(|id| scanner.find(id)).transpose()?.flatten();
+    let mut from = start.map_or(0, |span| span.end);
+    while let Some(span) = scanner.next(from)? {
+        if block::BlockParts::of(scanner.block_bytes(&span)?).is_by(author) {
+            return Ok(Some(span.id));
+        }
+        from = span.end;
+    }
+    Ok(None)
 }

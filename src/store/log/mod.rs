@@ -1,8 +1,10 @@
 //! One conversation file: scanning it, appending to it and rewriting it.
 
 pub mod answer_ids;
+pub mod bookmark;
 pub mod check;
 pub mod count;
+pub mod deletions;
 pub mod excerpts;
 pub mod find_by_id;
 pub mod hits;
@@ -15,3 +17,4 @@ pub mod reverse_reader;
 pub mod rewrite;
 pub mod scanner;
 pub mod threads;
+pub mod zones;

@@ -1,10 +1,17 @@
 //! Posts that land only once under a key, which is recorded in `_keys/`.
+//!
+//! A key holds for ever, so none is pruned. Each starts as a file of its own, and is later packed into
+//! one of 256 files, a line for each.
+
+use std::cmp::Reverse;
+use std::io::Write;
 
 use serde::{Deserialize, Serialize};
 
 use super::if_latest::require_latest;
 use super::messages;
 use crate::error::Kind;
+use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::json::{self, Versioned};
 use crate::protocol::wire::Conditions;
 use crate::protocol::{ChannelName, Conversation, FileName, Line, Message, MessageId, text};
@@ -14,6 +21,8 @@ use crate::store::port::Attempt;
 use crate::{Error, Result};
 
 pub(super) const KEYS: &str = "_keys";
+const MAX_LOOSE: usize = 256;
+const PACKS_AT_ONCE: usize = 32;
 
 /// The record of a used key. It is written before its message, so no crash lets a key be used
 /// twice.
@@ -50,6 +59,61 @@ fn save(folder: &Folder, claim: &KeyRecord) -> Result<()> {
     json::write(&folder.dir.ensure_dir(KEYS)?, &claim_name(&claim.key), claim)
 }
 
+/// The pack of the record with this name.
+fn pack_name(claim: &str) -> String {
+    format!("v1.{claim:.2}.jsonl")
+}
+
+fn packed(dir: &Dir, name: &str) -> Result<Vec<KeyRecord>> {
+    let bytes = dir.read(name, json::MAX_BYTES)?.unwrap_or_default();
+    Ok(bytes
+        .split(|byte| *byte == b'\n')
+        .filter_map(|it| serde_json::from_slice(it).ok())
+        .collect())
+}
+
+fn find(folder: &Folder, key: &Line) -> Result<Option<KeyRecord>> {
+    let (Some(dir), name) = (folder.dir.dir(KEYS)?, claim_name(key)) else { return Ok(None) };
+    match json::read(&folder.home, &dir, &name)? {
+        None => Ok(packed(&dir, &pack_name(&name))?.into_iter().find(|it| it.key == *key)),
+        loose => Ok(loose),
+    }
+}
+
+fn is_loose(name: &str) -> bool {
+    name.ends_with(".json") && !name.starts_with("msg-")
+}
+
+pub fn has_many_loose(folder: &Folder) -> Result<bool> {
+    let Some(dir) = folder.dir.dir(KEYS)? else { return Ok(false) };
+    Ok(dir.names()?.iter().filter(|name| is_loose(name)).count() > MAX_LOOSE)
+}
+
+/// Packs some of the loose records, few enough that posts do not wait long. The caller holds the
+/// channel's lock.
+pub fn pack(folder: &Folder) -> Result<()> {
+    let dir = folder.dir.ensure_dir(KEYS)?;
+    let mut names = dir.names()?;
+    names.retain(|name| is_loose(name));
+    let mut groups: Vec<_> = names.chunk_by(|a, b| pack_name(a) == pack_name(b)).collect();
+    groups.sort_by_key(|group| Reverse(group.len()));
+    for group in groups.into_iter().take(PACKS_AT_ONCE) {
+        let (mut lines, mut spent, pack) = (b"\n".to_vec(), Vec::new(), pack_name(&group[0]));
+        for name in group {
+            if let Some(record) = json::read_cache::<KeyRecord>(&dir, name).filter(|it| it.landed) {
+                lines.extend(serde_json::to_vec(&record).unwrap_or_default());
+                lines.push(b'\n');
+                spent.push(name);
+            }
+        }
+        let mut file = dir.open_or_create(&pack, OpenMode::Append)?;
+        let written = file.write_all(&lines).and_then(|()| file.sync_data());
+        written.map_err(|cause| dir.error("write", &pack, cause)).and_then(|()| dir.sync())?;
+        spent.into_iter().try_for_each(|name| dir.remove(name))?;
+    }
+    Ok(())
+}
+
 fn has(
     folder: &Folder,
     file: &FileName,
@@ -63,9 +127,14 @@ impl Disk {
     /// Each key that has been used here, with its content's digest and its message.
     pub fn keys(&self, channel: &ChannelName) -> Result<Vec<(Line, u64, MessageId)>> {
         let Some(dir) = self.open(channel)?.dir.dir(KEYS)? else { return Ok(Vec::new()) };
-        let claims =
-            dir.names()?.into_iter().filter_map(|name| json::read_cache::<KeyRecord>(&dir, &name));
-        Ok(claims.map(|claim| (claim.key, claim.digest, claim.id)).collect())
+        let mut claims = Vec::new();
+        for name in dir.names()? {
+            match name.ends_with(".jsonl") {
+                true => claims.extend(packed(&dir, &name)?),
+                false => claims.extend(json::read_cache::<KeyRecord>(&dir, &name)),
+            }
+        }
+        Ok(claims.into_iter().map(|claim| (claim.key, claim.digest, claim.id)).collect())
     }
 }
 
@@ -87,10 +156,7 @@ pub fn admit(
     attempt: Attempt<'_>,
     Conditions { key, if_latest, .. }: &Conditions,
 ) -> Result<Admitted> {
-    let old: Option<KeyRecord> = match (key, folder.dir.dir(KEYS)?) {
-        (Some(key), Some(dir)) => json::read(&folder.home, &dir, &claim_name(key))?,
-        _ => None,
-    };
+    let old = key.as_ref().map(|key| find(folder, key)).transpose()?.flatten();
     let digest = content_digest(&to.file, message);
     let (id, after) = match (old, attempt) {
         (Some(old), _) if old.digest != digest || Some(&old.key) != key.as_ref() => {

@@ -2,13 +2,14 @@
 
 use std::borrow::Borrow;
 
-use jiff::civil::DateTime;
+use jiff::Timestamp;
 
+use super::bookmark::Bookmark;
 use super::scanner::{Scanner, Span};
 use super::threads;
 use crate::Result;
-use crate::protocol::{Conversation, Entry, FileName, MessageId, time};
-use crate::store::channel::cursors::Cursor;
+use crate::protocol::{Conversation, Entry, FileName, MessageId};
+use crate::store::channel::cursor::Cursor;
 use crate::store::channel::disk::Disk;
 use crate::store::channel::folder::Folder;
 use crate::store::channel::questions;
@@ -17,8 +18,8 @@ use crate::store::channel::questions;
 pub enum Since {
     /// After this message.
     Id(MessageId),
-    /// Written at this local time or later.
-    Time(DateTime),
+    /// Written at this instant or later.
+    Time(Timestamp),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,7 +31,7 @@ pub struct Filter {
 impl Filter {
     fn admits(&self, scanner: &mut Scanner, span: &Span) -> Result<bool> {
         match self.since {
-            Some(Since::Time(at)) => Ok(!time::is_before(&scanner.message(span)?.timestamp, at)),
+            Some(Since::Time(at)) => Ok(!scanner.message(span)?.is_before(at)),
             _ => Ok(true),
         }
     }
@@ -99,7 +100,7 @@ impl Disk {
             true => visit(entries.at(scanner, &span)?),
             false => Ok(()),
         })?;
-        cursor.files.extend(scanner.last()?.map(|span| (file.clone(), span.into())));
+        cursor.files.extend(Bookmark::at_end(&mut scanner)?.map(|mark| (file.clone(), mark)));
         Ok(())
     }
 }

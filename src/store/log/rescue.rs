@@ -69,7 +69,7 @@ pub fn has_links(folder: &Folder) -> Result<bool> {
 pub fn has_bytes(folder: &Folder) -> Result<bool> {
     let Some((dir, links)) = links(folder)? else { return Ok(false) };
     for link in links {
-        if dir.stat(&link.name())?.is_some_and(|stat| stat.st_size.unsigned_abs() > link.len) {
+        if dir.stat(&link.name())?.is_some_and(|stat| stat.st_size.unsigned_abs() != link.len) {
             return Ok(true);
         }
     }
@@ -110,6 +110,10 @@ fn carry_one(folder: &Folder, dir: &Dir, mut link: KeptFile) -> Result<()> {
     // Check for writers before reading the length, so that no write can be missed in between.
     let abandoned = is_abandoned(&file);
     let mut old = Scanner::new(file, dir.path_of(&name))?;
+    if old.end() < link.len {
+        // A crash came between emptying the file and renaming its link.
+        (link.from, link.len) = (0, 0);
+    }
     if old.end() > link.len {
         let mut blocks = Vec::new();
         old.each(link.from, |_, span| {
@@ -121,7 +125,23 @@ fn carry_one(folder: &Folder, dir: &Dir, mut link: KeptFile) -> Result<()> {
         link.len = old.end();
         return dir.rename(&name, &link.name());
     }
-    if abandoned { dir.remove(&name) } else { Ok(()) }
+    drop(old);
+    if abandoned { dir.remove(&name) } else { empty(dir, &name, link) }
+}
+
+/// Frees a replaced file's space, and with it any text that was deleted. The link stays a little
+/// longer, for a writer that has looked the file up but not yet opened it.
+fn empty(dir: &Dir, name: &str, link: KeptFile) -> Result<()> {
+    let Some(file) = dir.open(name, OpenMode::Update).ok().flatten().filter(|_| link.len > 0)
+    else {
+        return Ok(());
+    };
+    // A second link may be the user's backup.
+    let is_spent = || file.metadata().is_ok_and(|it| (it.len(), it.nlink()) == (link.len, 1));
+    match system::while_alone(&file, || is_spent() && file.set_len(0).is_ok()) {
+        Some(true) => dir.rename(name, &KeptFile { from: 0, len: 0, ..link }.name()),
+        _ => Ok(()),
+    }
 }
 
 /// Appends the `blocks` that the current file lacks. An unfinished block that started after `known`

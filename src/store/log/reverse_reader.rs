@@ -4,12 +4,15 @@ use std::ops::Range;
 
 use regex::bytes::Regex;
 
+use super::bookmark::Bookmark;
 use super::reading::Entries;
-use super::scanner::{Bookmark, Scanner};
+use super::scanner::Scanner;
 use crate::Result;
+use crate::fs::signature::Signature;
 use crate::protocol::{Conversation, Entry};
+use crate::store::Disk;
 use crate::store::channel::folder::Folder;
-use crate::store::{Cursor, Disk};
+use crate::store::index::Stretches;
 
 const WINDOW: u64 = 96 * 1024;
 
@@ -34,6 +37,8 @@ fn last_stretch(scanner: &mut Scanner, sieve: &Regex, before: u64) -> Result<Opt
 pub struct Backwards {
     scanner: Scanner,
     entries: Entries<Folder>,
+    /// The only parts of the file that are worth reading, if the index has told of them.
+    ranges: Option<Vec<Range<u64>>>,
     /// What is left of the stretch that has a match.
     stretch: Range<u64>,
     /// The bookmark of the entry that was returned last.
@@ -43,12 +48,18 @@ pub struct Backwards {
 impl Backwards {
     /// Returns the next older message that matches `sieve`, or any message if there is no sieve.
     pub fn next(&mut self, sieve: Option<&Regex>) -> Result<Option<Entry>> {
-        let Self { scanner, entries, stretch, place } = self;
+        let Self { scanner, entries, ranges, stretch, place } = self;
         loop {
             if stretch.is_empty() {
-                let whole = Ok(Some((0, stretch.end)));
-                let found =
-                    sieve.map_or(whole, |sieve| last_stretch(scanner, sieve, stretch.end))?;
+                let found = match (&*ranges, sieve) {
+                    (Some(ranges), _) => {
+                        let earlier =
+                            &ranges[..ranges.partition_point(|it| it.start < stretch.end)];
+                        earlier.last().map(|range| (range.start, range.end.min(stretch.end)))
+                    }
+                    (None, Some(sieve)) => last_stretch(scanner, sieve, stretch.end)?,
+                    (None, None) => Some((0, stretch.end)),
+                };
                 let Some((from, end)) = found else { return Ok(None) };
                 *stretch = from..end;
             }
@@ -75,12 +86,20 @@ impl Disk {
     pub fn backwards(
         &self,
         Conversation { channel, file }: &Conversation,
+        stretches: Option<&Stretches>,
         place: Option<&Bookmark>,
     ) -> Result<Option<Backwards>> {
         let folder = self.open(channel)?;
         let Some(mut scanner) = folder.read(file)? else { return Ok(None) };
-        let end = if place.is_some() { Cursor::past(place, &mut scanner)? } else { scanner.end() };
+        let end = match place {
+            Some(place) => place.past(&folder, file, &mut scanner)?,
+            None => scanner.end(),
+        };
+        let signature = Signature::of_file(scanner.file()).map(|it| it.hash);
         Ok(Some(Backwards {
+            ranges: stretches
+                .filter(|it| Some(it.signature) == signature)
+                .map(|it| it.ranges.clone()),
             scanner,
             entries: Entries::new(folder, file),
             stretch: end..end,

@@ -1,5 +1,6 @@
 //! Finds finalised blocks in a conversation file, from either end, in bounded memory.
 
+use jiff::{SignedDuration, Timestamp};
 use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -7,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use memchr::memmem::{Finder, FinderRev};
-use serde::{Deserialize, Serialize};
 
+use super::zones::Zones;
+use crate::platform::clock;
 use crate::protocol::block::{self, BlockParts, END_MARKER, HEADER_START, LOOKAHEAD};
 use crate::protocol::{Message, MessageId, preamble};
 use crate::{Error, Result};
@@ -19,6 +21,11 @@ pub const LARGEST_READ: u64 = 128 * 1024;
 
 /// An outside writer can ignore the body limit. Past this, the rest stays in the file.
 const MAX_BLOCK_BYTES: u64 = 1024 * 1024;
+
+/// How many blocks are searched for the moment at which the clocks went back, and how far writers'
+/// times may be out of order without that.
+const LOOK_BACK: usize = 256;
+const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(60);
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
@@ -39,19 +46,6 @@ pub struct Span {
     pub end: u64,
 }
 
-/// A remembered block. Rewrites move blocks, so the offset is checked on use.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Bookmark {
-    pub offset: u64,
-    pub id: MessageId,
-}
-
-impl From<Span> for Bookmark {
-    fn from(span: Span) -> Self {
-        Self { offset: span.start, id: span.id }
-    }
-}
-
 /// Reads blocks from a file, up to the length that the file had when it was opened or refreshed.
 #[derive(Debug)]
 pub struct Scanner {
@@ -62,6 +56,7 @@ pub struct Scanner {
     window: Vec<u8>,
     window_start: u64,
     read_size: u64,
+    zones: Zones,
 }
 
 impl Scanner {
@@ -81,7 +76,16 @@ impl Scanner {
         }
         let len = metadata.len();
         let window = Vec::new();
-        Ok(Self { file, path, metadata, len, window, window_start: 0, read_size: FIRST_READ })
+        Ok(Self {
+            file,
+            path,
+            metadata,
+            len,
+            window,
+            window_start: 0,
+            read_size: FIRST_READ,
+            zones: Zones::default(),
+        })
     }
 
     /// Takes in what has been appended since.
@@ -328,10 +332,37 @@ impl Scanner {
 
     pub fn message(&mut self, span: &Span) -> Result<Message> {
         let mut message = self.parts(span)?.into_message(span.id.clone());
+        message.at = match self.known_time(&message) {
+            None => self.likely_time(span, &message)?,
+            known => known,
+        };
         if span.marker - span.start > MAX_BLOCK_BYTES {
             message.body += &format!("\n\n[cut at 1 MiB; the rest is in {}]", self.path.display());
         }
         Ok(message)
+    }
+
+    /// A message's instant, if it is the same for readers in every zone.
+    pub fn known_time(&mut self, message: &Message) -> Option<Timestamp> {
+        self.zones.instant(self.path.parent()?, message.id.as_str(), &message.timestamp)
+    }
+
+    /// Reads a time in our own zone. In the hour that is repeated, the second pass has begun if
+    /// the times before this block step back.
+    fn likely_time(&mut self, span: &Span, message: &Message) -> Result<Option<Timestamp>> {
+        let instants = |message: &Message| message.timestamp.parse().ok().and_then(clock::instants);
+        let Some((first, second)) = instants(message) else { return Ok(None) };
+        let (mut before, mut next) = (span.start, first);
+        for _ in 0..if first == second { 0 } else { LOOK_BACK } {
+            let Some(span) = self.previous(before)? else { break };
+            let earlier = self.parts(&span)?.into_message(span.id.clone());
+            let Some((at, _)) = instants(&earlier).filter(|(a, b)| a != b) else { break };
+            if self.known_time(&earlier).unwrap_or(at).duration_since(next) > CLOCK_SLACK {
+                return Ok(Some(second));
+            }
+            (before, next) = (span.start, at);
+        }
+        Ok(Some(first))
     }
 
     /// Where the block's thread line is, or would go.

@@ -63,7 +63,14 @@ pub fn parent_author(folder: &Folder, parent: &MessageId) -> Result<Option<Autho
         return Ok(Some(author));
     }
     let mut root = folder.root()?;
-    root.find(parent)?.map(|span| Ok(root.message(&span)?.author)).transpose()
+    match root.find(parent)? {
+        Some(span) => Ok(Some(root.message(&span)?.author)),
+        // Its replies can still be read.
+        None => Ok(folder
+            .dir
+            .has(&file_of(parent).to_string())?
+            .then(|| String::from("unknown").into())),
+    }
 }
 
 /// Creates a thread file. Returns false if an outside writer has created it meanwhile. The caller
@@ -77,6 +84,22 @@ pub fn create(folder: &Folder, parent: &Message, first: &Message) -> Result<bool
 pub fn remove(folder: &Folder, parent: &MessageId) -> Result<()> {
     folder.dir.remove(&file_of(parent).to_string())?;
     seen::forget_file(folder, &file_of(parent))
+}
+
+/// Takes the quote out of a thread whose parent has been deleted, or removes the thread if it is empty.
+pub fn orphan(folder: &Folder, parent: &MessageId) -> Result<()> {
+    let Some(mut thread) = folder.read(&file_of(parent))? else { return Ok(()) };
+    let Some(first) = thread.next(0)? else { return remove(folder, parent) };
+    let text = preamble::thread_without_quote(parent) + block::OPENING_RULE;
+    if thread.bytes(0..first.start)? == text.as_bytes() {
+        return Ok(());
+    }
+    rewrite::apply(
+        folder,
+        &file_of(parent),
+        &mut thread,
+        vec![Splice { range: 0..first.start, text }],
+    )
 }
 
 /// Keeps text that was edited out of a parent from living on in its thread's quote.

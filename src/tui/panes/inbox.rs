@@ -47,9 +47,11 @@ pub fn draw(brush: Brush<'_>, row: &InboxRow) -> Lines {
     let style = match kind {
         InboxKind::Permission | InboxKind::Dialog | InboxKind::Hold => WARN.bold(),
         InboxKind::Mention | InboxKind::Reply | InboxKind::Result => ACCENT.bold(),
-        InboxKind::Delivery | InboxKind::Stalled | InboxKind::Failure | InboxKind::Expired => {
-            BAD.bold()
-        }
+        InboxKind::Unfinished
+        | InboxKind::Delivery
+        | InboxKind::Stalled
+        | InboxKind::Failure
+        | InboxKind::Expired => BAD.bold(),
         InboxKind::Unread => DIM,
     };
     let title = vec![span(format!("{kind}  "), style), span(place, BOLD)].into();

@@ -1,5 +1,6 @@
 use regex::Regex;
 
+use crate::platform::clock;
 use crate::protocol::Entry;
 use crate::tui::composer::Field;
 use crate::tui::scroll::Picker;
@@ -33,7 +34,7 @@ pub fn draw(
     Entry { conversation, message, thread, .. }: &Entry,
 ) -> Lines {
     let (channel, when) =
-        (&conversation.channel, message.timestamp.parse().map(style::when).unwrap_or_default());
+        (&conversation.channel, message.at.map(clock::local).map(style::when).unwrap_or_default());
     let place =
         span(format!("  #{channel}{}", if thread.is_some() { ", in a thread" } else { "" }), DIM);
     let title =

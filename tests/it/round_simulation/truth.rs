@@ -104,7 +104,7 @@ impl Truth {
             }
             Limit::Loop(limit) => made.values().sum::<u32>() >= limit,
             Limit::PerAgent(limit) => made.get(&(channel, member)) >= Some(&limit),
-            Limit::History => false,
+            Limit::History | Limit::Missing => false,
         };
         self.complain(!is_reached, "held too early");
         self.seen.insert(format!("{limit:?}").split('(').next().unwrap().into());

@@ -209,8 +209,13 @@ impl World {
         cause: Option<Cause>,
     ) {
         self.tick();
-        let message =
-            Message { id, author: author.to_owned().into(), timestamp: String::new(), body };
+        let message = Message {
+            id,
+            author: author.to_owned().into(),
+            timestamp: String::new(),
+            at: None,
+            body,
+        };
         self.unseen.push_back(Post { channel, message, cause, opener: None });
     }
 

@@ -51,7 +51,13 @@ pub fn blocks(bytes: &[u8]) {
         backwards.insert(0, entry.message);
         Ok(std::ops::ControlFlow::Continue(()))
     };
-    disk.newest_first(vec![root.clone()], None, &|_| true, &mut collect).unwrap();
+    disk.newest_first(
+        std::slice::from_ref(&root.channel),
+        Default::default(),
+        &|_| true,
+        &mut collect,
+    )
+    .unwrap();
     assert_eq!(backwards, expected);
     disk.check(&root.channel, false).unwrap();
 

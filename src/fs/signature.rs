@@ -1,0 +1,43 @@
+//! Tells whether a file has changed, without reading it.
+
+use std::fs::File;
+
+use jiff::{SignedDuration, Timestamp};
+use rustix::fs::Stat;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// The system stamps a write with a clock that may be this far behind.
+const TICK: SignedDuration = SignedDuration::from_millis(20);
+
+/// The same, on a file system that keeps whole seconds.
+const COARSE_TICK: SignedDuration = SignedDuration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Signature {
+    /// A hash of the file's inode, size and times. It is never 0.
+    pub hash: i64,
+    pub size: u64,
+    changed: Timestamp,
+}
+
+impl Signature {
+    pub fn of(stat: &Stat) -> Self {
+        let (seconds, nanoseconds) = (stat.st_ctime, stat.st_ctime_nsec as i32);
+        let words = [stat.st_ino as i64, stat.st_size, seconds, nanoseconds.into()];
+        Self {
+            hash: xxh3_64(words.map(i64::to_le_bytes).as_flattened()) as i64 | 1,
+            size: stat.st_size.unsigned_abs(),
+            changed: Timestamp::new(seconds, nanoseconds).unwrap_or_default(),
+        }
+    }
+
+    pub fn of_file(file: &File) -> Option<Self> {
+        rustix::fs::fstat(file).ok().map(|stat| Self::of(&stat))
+    }
+
+    /// Whether the file is so fresh that another write could leave the signature as it is.
+    pub fn is_racy(self) -> bool {
+        let tick = if self.changed.subsec_nanosecond() == 0 { COARSE_TICK } else { TICK };
+        Timestamp::now().duration_since(self.changed).abs() < tick
+    }
+}

@@ -1,0 +1,126 @@
+//! Keeps two waits of one member from showing the same message, while neither waits for the other.
+//!
+//! Before a wait prints, it writes the hashes of its messages to a file that it keeps locked. A file that
+//! is no longer locked claims only what follows its separator, which is what its wait has printed.
+
+use std::collections::HashSet;
+use std::io::Write;
+use std::time::Instant;
+
+use super::queues::EngineFiles;
+use super::waits;
+use crate::Result;
+use crate::error::Kind;
+use crate::fs::dir::Dir;
+use crate::fs::ids;
+use crate::fs::lock::{self, Lock};
+use crate::protocol::{ChannelName, Entry, Handle, text};
+use crate::store::channel::disk::{BriefLock, lock_name};
+
+const SEPARATOR: u64 = 0;
+
+/// What the member's other waits have claimed. No other wait can claim while this lasts.
+#[derive(Default)]
+pub struct Claims {
+    turn: Option<(BriefLock, Dir)>,
+    prefix: String,
+    /// What a running wait has yet to confirm.
+    pending: HashSet<u64>,
+    /// What a wait has shown, though it could not move the cursor past it.
+    shown: HashSet<u64>,
+    finished: Vec<String>,
+}
+
+/// One wait's claim. Dropping it gives up the messages.
+#[derive(Default)]
+pub struct Claim {
+    file: Option<(Dir, String, Lock)>,
+    finished: Vec<String>,
+    shown: Vec<u64>,
+}
+
+fn encode(hashes: impl IntoIterator<Item = u64>) -> Vec<u8> {
+    hashes.into_iter().flat_map(u64::to_le_bytes).collect()
+}
+
+impl EngineFiles {
+    /// `None` if another wait is stopped amid its turn. In a home that we cannot write, there are none.
+    pub fn claims(&self, channel: &ChannelName, member: &Handle) -> Result<Option<Claims>> {
+        let take = || lock_name(&self.home, &format!("{channel}.wait.{}", member.lowercase()));
+        let turn = lock::until(Some(Instant::now()), take);
+        let (lock, dir) =
+            match turn.and_then(|lock| Ok((lock, self.ensure_dir()?.ensure_dir(waits::DIR)?))) {
+                Err(error) => return Ok((error.kind != Kind::TimedOut).then(Claims::default)),
+                Ok(turn) => turn,
+            };
+        let mut claims =
+            Claims { prefix: waits::name(channel, member, "claim-"), ..Claims::default() };
+        for name in dir.names()?.into_iter().filter(|name| name.starts_with(&claims.prefix)) {
+            let is_running = Lock::is_held(&dir, &name)?;
+            let bytes = dir.read(&name, u32::MAX.into())?.unwrap_or_default();
+            let hashes = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+            if is_running {
+                claims.pending.extend(hashes);
+            } else {
+                claims.shown.extend(hashes.skip_while(|hash| *hash != SEPARATOR));
+                claims.finished.push(name);
+            }
+        }
+        Ok(Some(Claims { turn: Some((lock, dir)), ..claims }))
+    }
+}
+
+impl Claims {
+    pub fn is_pending(&self, entry: &Entry) -> bool {
+        !self.pending.is_empty() && self.pending.contains(&Self::key(entry))
+    }
+
+    pub fn was_shown(&self, entry: &Entry) -> bool {
+        !self.shown.is_empty() && self.shown.contains(&Self::key(entry))
+    }
+
+    /// Stands for a message in a claim.
+    pub fn key(entry: &Entry) -> u64 {
+        text::digest(format!("{} {}", entry.conversation.file, entry.message.id).as_bytes())
+    }
+
+    /// Claims messages, and lets the next wait have its turn.
+    pub fn claim(&mut self, keys: &HashSet<u64>) -> Result<Claim> {
+        let mut claim = Claim::default();
+        if let Some((_turn, dir)) = self.turn.take() {
+            let name = format!("{}{}", self.prefix, ids::hex(1)?);
+            let lock = Lock::take(&dir, &name)?;
+            let written = lock.file().write_all(&encode(keys.iter().copied()));
+            written.map_err(|cause| dir.error("write", &name, cause))?;
+            (claim.file, claim.finished) = (Some((dir, name, lock)), self.finished.clone());
+        }
+        Ok(claim)
+    }
+}
+
+impl Claim {
+    pub fn note_shown(&mut self, entry: &Entry) {
+        self.shown.push(Claims::key(entry));
+    }
+
+    /// Keeps what was shown from other waits, since the cursor cannot move past it yet.
+    pub fn keep(mut self) {
+        if let Some((_, _, lock)) = self.file.take() {
+            let _ =
+                lock.file().write_all(&encode([SEPARATOR].into_iter().chain(self.shown.drain(..))));
+        }
+    }
+
+    /// Call this once the cursor has passed all that earlier waits have shown.
+    pub fn forget_earlier(&self) {
+        if let Some((dir, ..)) = &self.file {
+            self.finished.iter().for_each(|name| _ = dir.remove(name));
+        }
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let _ = self.file.as_ref().map(|(dir, name, _)| dir.remove(name));
+    }
+}

@@ -1,0 +1,72 @@
+//! Queue records in a form that both Desk 0.4 and we can take over from the other.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::fs::json::Versioned;
+use crate::prompts;
+use crate::protocol::Handle;
+use crate::protocol::queue::{Item, Notice, Record};
+
+/// The endings of a record that is still to be delivered. Desk renames one as it goes through its steps.
+pub const PENDING: [&str; 8] = [
+    "json",
+    "delivering",
+    "json.delivering",
+    "stuck-unobservable",
+    "consumed",
+    "json.consumed",
+    "delivering.consumed",
+    "stuck-unobservable.consumed",
+];
+
+/// A record as it is read. Where Desk has not rewritten it, our own item rides along.
+#[derive(Serialize, Deserialize)]
+pub struct Found {
+    #[serde(flatten)]
+    record: Record,
+    own: Option<Item>,
+}
+
+impl Versioned for Found {}
+
+impl From<Found> for Record {
+    fn from(Found { record, own }: Found) -> Self {
+        Self { item: own.unwrap_or(record.item), ..record }
+    }
+}
+
+/// A record as it is written. Desk deletes one that has no ready-made prompt.
+#[derive(Serialize, Deserialize)]
+pub struct StoredRecord {
+    #[serde(flatten)]
+    for_desk: Value,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    own: Option<Item>,
+}
+
+impl Versioned for StoredRecord {}
+
+impl From<&Record> for StoredRecord {
+    fn from(record: &Record) -> Self {
+        let is_ready = matches!(
+            record.item,
+            Item::Prompt { .. } | Item::Message(Notice { prompt: Some(_), .. })
+        );
+        let mut for_desk = json!(record);
+        if is_ready {
+            return Self { for_desk, own: None };
+        }
+        for_desk["prompt"] = json!(prompts::ready_made(&record.item));
+        if !matches!(record.item, Item::Message(_)) {
+            let id = record
+                .item
+                .message_id()
+                .map_or(format!("prompt-{}", record.seq), ToString::to_string);
+            for_desk["kind"] = "prompt".into();
+            for_desk["messageId"] = id.into();
+            for_desk["author"] = json!(Handle::desk());
+        }
+        Self { for_desk, own: Some(record.item.clone()) }
+    }
+}

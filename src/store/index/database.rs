@@ -1,0 +1,90 @@
+//! Opens the index, and throws it away if it cannot be used.
+
+use std::ops::Deref;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::fs::dir::Dir;
+use crate::fs::home::Home;
+use crate::store::database::{Database, Design};
+
+const DIR: &str = "index";
+
+const DESIGN: Design = Design {
+    file: "index.db",
+    version: 1,
+    schema: include_str!("schema.sql"),
+    // A reader can do without writing, so it does not wait long.
+    patience: Duration::from_millis(100),
+    remedy: "it is rebuilt by itself",
+};
+
+#[derive(Debug)]
+pub struct Index {
+    database: Database,
+    inode: u64,
+}
+
+impl Deref for Index {
+    type Target = Database;
+
+    fn deref(&self) -> &Database {
+        &self.database
+    }
+}
+
+pub fn path(home: &Home) -> PathBuf {
+    home.path().join("state").join(DIR)
+}
+
+pub(super) fn ensure_dir(home: &Home) -> Option<Dir> {
+    home.ensure_dir("state").ok()?.ensure_dir(DIR).ok()
+}
+
+pub(super) fn dir(home: &Home) -> Option<Dir> {
+    home.dir("state").ok()??.dir(DIR).ok()?
+}
+
+impl Index {
+    /// Opens the index, or makes an empty one. `None` if neither can be done, as in a sandbox.
+    pub fn open(home: &Home) -> Option<Self> {
+        let folder = path(home);
+        if let Some(index) = Database::connect(&folder, &DESIGN).ok().and_then(Self::new) {
+            match index.version() {
+                Ok(version) if version == DESIGN.version => return Some(index),
+                Ok(1..) => index.discard(),
+                // If it is damaged, dropping it discards it.
+                Ok(0) | Err(_) => {}
+            }
+        }
+        Self::new(Database::create(&ensure_dir(home)?, &DESIGN).ok()?)
+    }
+
+    fn new(database: Database) -> Option<Self> {
+        Some(Self { inode: database.path().metadata().ok()?.ino(), database })
+    }
+
+    /// Whether this is still the home's index, and nothing is known to be wrong with it.
+    pub(super) fn is_current(&self) -> bool {
+        !self.is_damaged() && self.is_in_place()
+    }
+
+    fn is_in_place(&self) -> bool {
+        self.path().metadata().is_ok_and(|metadata| metadata.ino() == self.inode)
+    }
+
+    fn discard(&self) {
+        if self.is_in_place() {
+            let _ = std::fs::remove_file(self.path());
+        }
+    }
+}
+
+impl Drop for Index {
+    fn drop(&mut self) {
+        if self.is_damaged() {
+            self.discard();
+        }
+    }
+}

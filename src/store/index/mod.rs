@@ -1,0 +1,20 @@
+//! `state/index/`: what is derived from large channels, so that no command has to read them whole.
+//!
+//! The index only says where to look, and answers are read from the files. Before each use it is
+//! checked against them. Whatever is in doubt is scanned, so it can be deleted at any time.
+
+mod barrier;
+mod calls;
+mod checked;
+mod database;
+mod keeper;
+mod outline;
+mod reactions;
+mod text;
+mod threads;
+
+pub(crate) use barrier::DIR as BARRIERS;
+pub use checked::{Checked, Need};
+pub(crate) use database::{Index, path};
+pub(crate) use keeper::Hint;
+pub use text::{Clues, Stretches};

@@ -1,0 +1,183 @@
+//! Which stretches of which files may hold a text.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+
+use jiff::Timestamp;
+use regex::bytes::Regex;
+use rusqlite::params;
+
+use super::checked::{Checked, Effort, Need};
+use super::database::Index;
+use super::outline::hash;
+use crate::Result;
+use crate::fs::home::Home;
+use crate::protocol::{ChannelName, FileName};
+use crate::store::channel::folder::Folder;
+
+const CHUNKS_AT_ONCE: usize = 512;
+
+/// More trigrams than this narrow a search no further.
+const MAX_TRIGRAMS: usize = 24;
+
+/// What is known of every message that a search admits. A store may skip those that do not fit.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Clues<'a> {
+    /// The body holds this text, whatever its case.
+    pub text: Option<&'a str>,
+    /// The stored bytes match this.
+    pub sieve: Option<&'a Regex>,
+    /// It is not known to be older than this.
+    pub since: Option<Timestamp>,
+}
+
+impl Clues<'_> {
+    /// What they need of the index. `None` if it cannot help.
+    pub(crate) fn need(self) -> Option<Need> {
+        self.text.and_then(query).map(|_| Need::Text).or(self.since.map(|_| Need::Outline))
+    }
+}
+
+/// The parts of a file that are worth reading, in order, for as long as it has this signature.
+#[derive(Clone, Debug, Default)]
+pub struct Stretches {
+    pub signature: i64,
+    pub ranges: Vec<Range<u64>>,
+}
+
+/// Maps letters that differ only in case to one letter. SQLite's own folding knows fewer than a search.
+fn fold(letter: char) -> char {
+    match letter {
+        '\0' => ' ',
+        _ if letter.is_ascii() => letter.to_ascii_uppercase(),
+        _ => letter.to_lowercase().flat_map(char::to_uppercase).next().unwrap_or(letter),
+    }
+}
+
+/// A query for the chunks that have the trigrams of `text`. `None` if it has none.
+fn query(text: &str) -> Option<String> {
+    let letters: Vec<char> = text.chars().map(fold).collect();
+    let step = letters.len().div_ceil(MAX_TRIGRAMS).max(1);
+    let quote =
+        |trigram: &[char]| format!("\"{}\"", String::from_iter(trigram).replace('"', "\"\""));
+    let trigrams: BTreeSet<String> = letters.windows(3).step_by(step).map(quote).collect();
+    (!trigrams.is_empty()).then(|| Vec::from_iter(trigrams).join(" "))
+}
+
+/// A chunk's file, that file's signature, and the chunk's start and end.
+type Located = (ChannelName, FileName, i64, u64, u64);
+
+impl Index {
+    /// Indexes the text of some chunks after `after`, and returns the last of them.
+    pub(super) fn add_text(&self, home: &Home, after: i64) -> Result<Option<i64>> {
+        let sql = "SELECT c.id, channel, name, start, end, hash FROM chunks c JOIN files f ON f.id = c.file
+                   WHERE NOT has_text AND c.id > ? ORDER BY c.id LIMIT ?";
+        if !self.exists("SELECT 1 FROM chunks WHERE NOT has_text AND id > ?", [after])? {
+            return Ok(None);
+        }
+        self.transaction(|| {
+            let chunks: Vec<(i64, ChannelName, FileName, u64, u64, i64)> =
+                self.rows(sql, params![after, CHUNKS_AT_ONCE])?;
+            for run in chunks.chunk_by(|a, b| (&a.1, &a.2) == (&b.1, &b.2)) {
+                let (_, channel, file, ..) = &run[0];
+                let folder = Folder::find(home, channel).ok().flatten();
+                let Some(Ok(Some(mut scanner))) = folder.map(|it| it.read(file)) else { continue };
+                for &(chunk, _, _, start, end, known) in run {
+                    let (mut bodies, mut from) = (String::new(), start);
+                    while let Some(span) = scanner.next(from)?.filter(|span| span.end <= end) {
+                        bodies.extend(scanner.message(&span)?.body.chars().map(fold).chain(['\n']));
+                        from = span.end;
+                    }
+                    // A chunk that has changed is left for the next refresh of its file.
+                    if hash(&mut scanner, start..end)? == known {
+                        self.run(
+                            "INSERT INTO text (rowid, bodies) VALUES (?, ?)",
+                            params![chunk, bodies],
+                        )?;
+                        self.run("UPDATE chunks SET has_text = 1 WHERE id = ?", [chunk])?;
+                    }
+                }
+            }
+            Ok(chunks.last().map(|(chunk, ..)| *chunk))
+        })
+    }
+
+    /// Returns whether there was much to do. A little is quicker to scan.
+    pub(super) fn add_all_text(&self, home: &Home, effort: &Effort<'_>) -> Result<bool> {
+        let (total,) =
+            self.row("SELECT count(*) FROM chunks WHERE NOT has_text", [])?.unwrap_or((0,));
+        let (mut last, mut done) = (Some(0), 0);
+        while let Some(after) =
+            last.filter(|_| total > CHUNKS_AT_ONCE && effort.goes_on(done, total))
+        {
+            (last, done) = (self.add_text(home, after)?, done + CHUNKS_AT_ONCE);
+        }
+        Ok(done > 0)
+    }
+
+    fn candidates(&self, clues: Clues<'_>) -> Result<Option<Vec<Located>>> {
+        let select = |source: &str, condition: &str| {
+            format!(
+                "SELECT channel, name, signature, start, end FROM {source} CROSS JOIN files f ON f.id = c.file
+                 WHERE latest >= ? AND {condition}"
+            )
+        };
+        let since = clues.since.map_or(i64::MIN, Timestamp::as_second);
+        let Some(query) = clues.text.and_then(query) else {
+            return clues.since.map(|_| self.rows(&select("chunks c", "1"), [since])).transpose();
+        };
+        self.snapshot(|| {
+            let matching = select("text CROSS JOIN chunks c ON c.id = text.rowid", "text MATCH ?");
+            let mut found = self.rows(&matching, params![since, query])?;
+            found.extend(self.rows(
+                &select("chunks c INDEXED BY chunks_without_text", "NOT has_text"),
+                [since],
+            )?);
+            Ok(Some(found))
+        })
+    }
+}
+
+impl Checked {
+    /// For each channel that the index covers, the files that may fit the clues, and where. A file
+    /// with no stretches is to be read whole.
+    pub(crate) fn narrow(
+        &self,
+        clues: Clues<'_>,
+    ) -> HashMap<ChannelName, BTreeMap<FileName, Option<Stretches>>> {
+        let Ok(Some(mut found)) = self.index.candidates(clues) else { return HashMap::new() };
+        let whole =
+            |files: &BTreeSet<FileName>| files.iter().map(|file| (file.clone(), None)).collect();
+        let mut channels: HashMap<_, BTreeMap<_, _>> =
+            self.stale.iter().map(|(channel, files)| (channel.clone(), whole(files))).collect();
+        found.sort_unstable_by_key(|(.., start, _)| *start);
+        for (channel, file, signature, start, end) in found {
+            let Some(files) = channels.get_mut(&channel) else { continue };
+            let fresh = || Some(Stretches { signature, ranges: Vec::new() });
+            let Some(Stretches { ranges, .. }) = files.entry(file).or_insert_with(fresh) else {
+                continue;
+            };
+            match ranges.last_mut() {
+                Some(last) if last.end == start => last.end = end,
+                _ => ranges.push(start..end),
+            }
+        }
+        channels
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn letters_that_a_search_takes_for_the_same_are_folded_together() {
+        let has_case = |c: &char| !c.to_lowercase().eq([*c]) || !c.to_uppercase().eq([*c]);
+        let letters: String = ('\0'..=char::MAX).filter(has_case).collect();
+        for letter in letters.chars() {
+            for other in regex::Regex::new(&format!("(?i){letter}")).unwrap().find_iter(&letters) {
+                assert_eq!(other.as_str().chars().map(fold).next(), Some(fold(letter)), "{letter}");
+            }
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Which threads have something unread, and which one holds a reply.
+
+use std::collections::BTreeSet;
+
+use rusqlite::params;
+
+use super::checked::{Checked, Need};
+use super::outline::{EMPTY, id_hash};
+use crate::Result;
+use crate::fs::signature::Signature;
+use crate::protocol::{FileName, Message, MessageId};
+use crate::store::channel::archive::{Archive, Marks};
+use crate::store::channel::cursor::{Cursor, Pass};
+use crate::store::channel::folder::Folder;
+
+/// With more lookups than this, a cursor's archive is read whole.
+const MANY_LOOKUPS: usize = 256;
+
+/// A thread's name, the clock at its last change, its last id's hash, and its count of news.
+type Thread = (FileName, i64, i64, u64);
+
+fn is_through([read, waited]: &Marks, pass: Pass, last: i64) -> bool {
+    let marks = read.iter().chain(waited.iter().filter(|_| pass == Pass::Wait));
+    last == EMPTY || marks.into_iter().any(|mark| id_hash(&mark.id) == last)
+}
+
+impl Folder {
+    /// Lists at least the files that have something past the cursor, in the order of [`Self::files`].
+    pub fn files_past(&self, cursor: &Cursor, pass: Pass) -> Result<Vec<FileName>> {
+        let indexed = Checked::of(&[self], Need::Threads).and_then(|checked| {
+            let threads = checked.behind(self, cursor, pass).ok()?;
+            Some(checked.with_stale(self, threads.into_iter().map(|((file, ..), _)| file)))
+        });
+        indexed.map_or_else(|| self.files(), Ok)
+    }
+
+    /// Lists at least the threads that hold a reply with this id, and the main conversation.
+    pub fn files_with(&self, id: &MessageId) -> Result<Vec<FileName>> {
+        let sql = "SELECT name FROM replies r JOIN chunks c ON c.id = r.chunk JOIN files f ON f.id = c.file
+                   WHERE r.id = ? AND +channel = ?";
+        let indexed = Checked::of(&[self], Need::Threads).and_then(|checked| {
+            let rows = checked.index.rows(sql, params![id_hash(id), self.name]).ok()?;
+            Some(checked.with_stale(self, rows.into_iter().map(|(file,)| file)))
+        });
+        indexed.map_or_else(|| self.files(), Ok)
+    }
+}
+
+impl Checked {
+    fn with_stale(
+        &self,
+        folder: &Folder,
+        threads: impl Iterator<Item = FileName>,
+    ) -> Vec<FileName> {
+        let stale = self.stale.get(&folder.name).into_iter().flatten().cloned();
+        BTreeSet::from_iter(threads.chain(stale).chain([FileName::Root])).into_iter().collect()
+    }
+
+    /// The clock up to which an archive is known to be through every thread.
+    fn watermark(&self, archive: &Archive, pass: Pass) -> Result<i64> {
+        let sql =
+            "SELECT coalesce(max(changed), 0) FROM archives WHERE nonce IN (?, ?) AND pass = ?";
+        let found = self.index.row(sql, params![archive.nonce, archive.follows, pass as u8])?;
+        Ok(found.map_or(0, |(changed,)| changed))
+    }
+
+    /// The threads whose last message no bookmark is on, each with whether it has any bookmark.
+    fn behind(&self, folder: &Folder, cursor: &Cursor, pass: Pass) -> Result<Vec<(Thread, bool)>> {
+        let archive = cursor.archive.as_ref();
+        let since = archive.map_or(Ok(0), |archive| self.watermark(archive, pass))?;
+        let sql = "SELECT name, changed, last, news FROM files
+                   WHERE channel = ? AND changed > ? AND name != 'root.md' ORDER BY changed";
+        let threads: Vec<Thread> = self.index.rows(sql, params![folder.name, since])?;
+        if threads.len() > MANY_LOOKUPS {
+            archive.and_then(Archive::load);
+        }
+        let (mut behind, mut through, mut is_unbroken) = (Vec::new(), since, true);
+        for thread in threads {
+            let (file, changed, last, _) = &thread;
+            let archived = archive.and_then(|archive| archive.get(file)).unwrap_or_default();
+            is_unbroken &= is_through(&archived, pass, *last);
+            if is_unbroken {
+                through = *changed;
+            }
+            let marks = cursor.over(file, archived);
+            if !is_through(&marks, pass, *last) {
+                behind.push((thread, marks != [None, None]));
+            }
+        }
+        if let Some(archive) = archive.filter(|_| through > since) {
+            // Without this record, the next reader only compares more threads.
+            let _ = self.index.transaction(|| {
+                self.index.run(
+                    "DELETE FROM archives WHERE nonce = ? AND pass = ?",
+                    params![archive.follows, pass as u8],
+                )?;
+                self.index.run(
+                    "REPLACE INTO archives VALUES (?, ?, ?)",
+                    params![archive.nonce, pass as u8, through],
+                )
+            });
+        }
+        Ok(behind)
+    }
+
+    /// How many unread messages are news to the operator. `counts` decides on those that are read,
+    /// and is told whether a wait has passed them. `None` if the index cannot tell.
+    pub(crate) fn count_news(
+        &self,
+        folder: &Folder,
+        cursor: &Cursor,
+        counts: &dyn Fn(&Message, bool) -> bool,
+    ) -> Option<u64> {
+        self.stale.get(&folder.name).filter(|stale| stale.is_empty())?;
+        let (mut total, mut begun) = (0, Vec::new());
+        if cursor.archive.is_some() {
+            for ((file, .., news), has_mark) in self.behind(folder, cursor, Pass::Read).ok()? {
+                if has_mark { begun.push(file) } else { total += news }
+            }
+        } else {
+            begun.extend(cursor.listed_threads().into_iter().cloned());
+            let names = serde_json::to_string(&begun).ok()?;
+            let sql = "SELECT coalesce(sum(news), 0) FROM files INDEXED BY files_by_change WHERE channel = ?
+                       AND name != 'root.md' AND name NOT IN (SELECT value FROM json_each(?))";
+            (total,) = self.index.row(sql, params![folder.name, names]).ok()??;
+        }
+        for file in begun.iter().chain([&FileName::Root]) {
+            total += self.count_in(folder, file, cursor, counts).ok()?;
+        }
+        Some(total)
+    }
+
+    /// Whole chunks past both bookmarks have their counts in the index, and the rest is read.
+    fn count_in(
+        &self,
+        folder: &Folder,
+        file: &FileName,
+        cursor: &Cursor,
+        counts: &dyn Fn(&Message, bool) -> bool,
+    ) -> Result<u64> {
+        let Some(mut scanner) = folder.read(file)? else { return Ok(0) };
+        let (mut from, waited) = cursor.offsets(folder, file, &mut scanner)?;
+        let sql = "SELECT min(start), coalesce(sum(c.news), 0) FROM files f JOIN chunks c ON c.file = f.id
+                   WHERE channel = ? AND name = ? AND signature = ? AND start >= ?";
+        let signature = Signature::of_file(scanner.file()).map(|it| it.hash);
+        let values = params![folder.name, file, signature, from.max(waited)];
+        let (indexed_from, mut count): (Option<u64>, u64) =
+            self.index.row(sql, values)?.unwrap_or_default();
+        while let Some(span) =
+            scanner.next(from)?.filter(|it| indexed_from.is_none_or(|at| it.start < at))
+        {
+            count += u64::from(counts(&scanner.message(&span)?, span.end <= waited));
+            from = span.end;
+        }
+        Ok(count)
+    }
+}

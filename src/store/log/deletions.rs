@@ -1,0 +1,39 @@
+//! `_deleted.v1`: a hash of each message that desk has deleted, eight bytes each.
+//!
+//! It keeps a late retry from posting such a message again. It also tells a message that is gone for
+//! good from one that git or an editor may bring back.
+
+use std::io::Write;
+
+use crate::Result;
+use crate::fs::dir::OpenMode;
+use crate::protocol::{FileName, MessageId, Place, text};
+use crate::store::channel::folder::Folder;
+
+const FILE: &str = "_deleted.v1";
+
+/// At this size, the older half is forgotten. No retry or queued message is that far behind.
+const MAX_BYTES: usize = 512 * 1024;
+
+fn hash(file: &FileName, id: &MessageId) -> [u8; 8] {
+    text::digest(format!("{file} {id}").as_bytes()).to_le_bytes()
+}
+
+fn read(folder: &Folder) -> Result<Vec<u8>> {
+    Ok(folder.dir.read(FILE, 16 * MAX_BYTES as u64)?.unwrap_or_default())
+}
+
+/// Call this before the messages are deleted. The caller holds the channel's lock.
+pub fn note(folder: &Folder, places: &[Place]) -> Result<()> {
+    let old = read(folder)?;
+    if old.len() > MAX_BYTES {
+        folder.dir.write(FILE, &old[old.len() / 16 * 8..])?;
+    }
+    let hashes: Vec<u8> = places.iter().flat_map(|place| hash(&place.file, &place.id)).collect();
+    let written = folder.dir.open_or_create(FILE, OpenMode::Append)?.write_all(&hashes);
+    written.map_err(|cause| folder.dir.error("write", FILE, cause))
+}
+
+pub fn has(folder: &Folder, file: &FileName, id: &MessageId) -> Result<bool> {
+    Ok(read(folder)?.as_chunks().0.contains(&hash(file, id)))
+}

@@ -1,0 +1,272 @@
+//! Editors, git and stopped processes get in the way, and nothing is lost or shown twice.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::concurrent_writes::told;
+use crate::support::scripted::{Background, lines};
+use crate::support::{DESK, Desk, Process, append, assert_has, block, read, wait_until};
+
+const WAIT: [&str; 6] = ["channels", "wait", "ops", "--as", "bot", "--json"];
+
+fn bodies(text: &str) -> Vec<String> {
+    lines(text).iter().map(|line| line["body"].as_str().unwrap().to_owned()).collect()
+}
+
+/// A `wait` and a follower, both of which have begun.
+fn readers(desk: &Desk) -> [Background; 2] {
+    let follow = ["channels", "read", "ops", "--follow", "--last", "1", "--json"];
+    let readers = [desk.background(DESK, &WAIT), desk.background(DESK, &follow)];
+    desk.wait_for_row("bot", "idle");
+    wait_until("the follower", || readers[1].stdout().ends_with('\n'));
+    readers
+}
+
+fn only_news_comes(desk: &Desk, [wait, follower]: [Background; 2]) {
+    desk.post(&["@bot news"]);
+    assert_eq!(bodies(&wait.finish().ok()), ["@bot news"]);
+    wait_until("the news", || follower.stdout().contains("news"));
+    assert_eq!(bodies(&follower.stdout())[1..], ["@bot news"]);
+}
+
+#[test]
+fn a_file_that_an_editor_saves_in_place_is_not_read_again() {
+    for has_server in [false, true] {
+        let desk = Desk::with_recorders(&["alpha"]);
+        desk.ok(&["members", "add", "ops", "bot"]);
+        let root = desk.file("ops/root.md");
+        append(
+            &root,
+            String::from_iter(
+                (0..5000).map(|n| block(&format!("msg-{n}"), "human", "@bot @alpha old")),
+            ),
+        );
+        desk.ok(&WAIT);
+        let serve = || has_server.then(|| desk.drain());
+        serve();
+        let (readers, whole) = (readers(&desk), fs::read(&root).unwrap());
+        fs::write(&root, "").unwrap();
+        for part in whole.chunks(whole.len() / 12) {
+            append(&root, part);
+            desk.run(&[&WAIT[..], &["--timeout", "0"]].concat()).fails(3, "timed out");
+            serve();
+        }
+        only_news_comes(&desk, readers);
+        assert_eq!(told(&desk.prompts("alpha")), if has_server { 5000 } else { 0 });
+    }
+}
+
+#[test]
+fn readers_outlast_a_channel_that_is_away_but_not_one_that_is_destroyed() {
+    let desk = Desk::with_members(&["bot"]);
+    for path in ["ops/root.md", "ops"] {
+        let readers = readers(&desk);
+        fs::rename(desk.file(path), desk.path("aside")).unwrap();
+        // This takes as long as the others would need to give up.
+        let late = desk.run(&[&WAIT[..], &["--timeout", "1"]].concat());
+        assert_eq!(late.code, if path == "ops" { 1 } else { 3 });
+        fs::rename(desk.path("aside"), desk.file(path)).unwrap();
+        only_news_comes(&desk, readers);
+    }
+    let readers = readers(&desk);
+    desk.ok(&["channels", "destroy", "ops", "--yes"]);
+    readers.into_iter().for_each(|reader| _ = reader.finish().fails(1, "no channel"));
+}
+
+#[test]
+fn work_waits_for_a_file_that_git_has_set_aside() {
+    let desk = Desk::with_team(&["a"], json!([["", [{"until": "go"}, {"say": "an answer"}]]]));
+    desk.add_recorder("alpha");
+    desk.ok(&["members", "add", "ops", "alpha"]);
+    desk.ok(&["stop", "alpha"]);
+    let (root, server) = (desk.file("ops/root.md"), desk.serve());
+    let committed = read(&root);
+    let ids = [1, 2, 3].map(|number| desk.post(&[&format!("@a @alpha question {number}")]));
+    let asking = desk.background(DESK, &["channels", "ask", "ops", "@a question 4"]);
+    desk.wait_for_state("a", "busy", 4);
+    wait_until("the first turn", || desk.agent_prompts().len() == 1);
+    let stashed = read(&root);
+    fs::write(&root, &committed).unwrap();
+    desk.touch("work/go");
+    desk.ok(&["resume", "alpha"]);
+    let held = || desk.inbox().iter().filter_map(|item| item["count"].as_u64()).sum::<u64>();
+    wait_until("all to be held", || held() == 7 && desk.status("a")["queued"] == 0);
+    assert_has(&desk.ok(&["channels", "inbox"]), "missing from the file");
+    server.stop();
+    let _server = desk.serve();
+    assert_eq!(read(&root), committed, "a post would make git's conflict");
+
+    fs::write(&root, stashed).unwrap();
+    assert_has(&asking.finish().ok(), "an answer");
+    wait_until("the answers", || desk.history().concat().matches("a: an answer").count() == 4);
+    ids.iter().for_each(|id| _ = desk.wait_for_prompt("alpha", id));
+    assert_eq!((desk.agent_prompts().len(), desk.inbox()), (4, vec![]));
+}
+
+/// A `wait` that has begun to print more than its pipe holds.
+fn stuck_wait(desk: &Desk) -> (Process, impl Iterator<Item = String>, Vec<String>) {
+    let ids =
+        Vec::from_iter((0..12).map(|n| desk.post(&[&format!("@bot {n} {}", "x".repeat(15_000))])));
+    let mut wait = Process::spawn(desk.command(&WAIT).stdout(Stdio::piped()));
+    let mut printed = BufReader::new(wait.0.stdout.take().unwrap()).lines().map(Result::unwrap);
+    printed.next().unwrap();
+    (wait, printed, ids)
+}
+
+#[test]
+fn a_read_mark_only_moves_forward() {
+    let desk = Desk::with_members(&["bot"]);
+    let nothing_is_left =
+        || desk.run(&[&WAIT[..], &["--timeout", "0"]].concat()).fails(3, "timed out");
+    let (mut wait, printed, ids) = stuck_wait(&desk);
+    desk.ok(&["channels", "delete", "ops", "--message", &ids[11]]);
+    assert!(printed.count() >= 10 && wait.wait().success());
+    nothing_is_left();
+
+    let team = Desk::with_team(&["a"], json!([["slow", [{"until": "go"}, {"say": "NO_REPLY"}]]]));
+    let _server = team.serve();
+    team.post(&["slow"]);
+    wait_until("the turn", || team.agent_prompts().len() == 1);
+    team.post(&["@human later"]);
+    assert_eq!(team.bodies(&["--unread", "--as", "a"]).len(), 2);
+    team.touch("work/go");
+    team.wait_for_state("a", "ready", 0);
+    assert_eq!(team.bodies(&["--unread", "--as", "a"]).len(), 0);
+}
+
+#[test]
+fn a_wait_on_a_full_pipe_stops_no_other() {
+    for is_killed in [false, true] {
+        let desk = Desk::with_members(&["bot"]);
+        let wait_now = || bodies(&desk.run(&[&WAIT[..], &["--timeout", "0"]].concat()).stdout);
+        let (mut wait, printed, _) = stuck_wait(&desk);
+        assert_eq!(wait_now().len(), 0);
+        desk.post(&["@bot news"]);
+        assert_eq!((wait_now(), wait_now().len()), (vec!["@bot news".into()], 0));
+        if is_killed {
+            wait.signal(Signal::KILL);
+        } else {
+            assert_eq!(printed.count(), 11);
+        }
+        wait.wait();
+        assert_eq!([wait_now().len(), wait_now().len()], [if is_killed { 12 } else { 0 }, 0]);
+        assert_eq!(desk.bodies(&["--unread", "--as", "bot"]).len(), 0);
+    }
+}
+
+#[test]
+fn a_stopped_writer_holds_up_no_reader_and_no_timeout() {
+    let desk = Desk::with_recorders(&["alpha"]);
+    desk.ok(&["members", "add", "ops", "bot"]);
+    desk.post(&["@bot news"]);
+    let lock = fs::File::open(desk.file(".locks/ops.flock")).unwrap();
+    lock.lock().unwrap();
+    assert_eq!(bodies(&desk.ok(&WAIT)), ["@bot news"]);
+    assert_eq!(desk.bodies(&["--unread", "--as", "bot"]).len(), 0);
+    desk.run(&["channels", "ask", "ops", "--timeout", "1", "@alpha?"]).fails(3, "locked for 2 s");
+}
+
+#[test]
+fn ctrl_z_waits_until_a_writer_has_let_go_of_the_lock() {
+    let desk = Desk::with_members(&[]);
+    let lock = fs::File::open(desk.file(".locks/ops.flock")).unwrap();
+    let is_held = || lock.try_lock().map(|()| lock.unlock()).is_err();
+    let mut caught = false;
+    while !caught {
+        // A post holds the lock while it gives the writer of an unfinished block time.
+        append(&desk.file("ops/root.md"), "\n### msg-unfinished\n");
+        let mut post = desk.command(&["channels", "post", "ops", "hello"]);
+        let mut post = Process::spawn(
+            std::os::unix::process::CommandExt::process_group(&mut post, 0)
+                .stderr(Stdio::null())
+                .stdout(Stdio::null()),
+        );
+        let status = format!("/proc/{}/status", post.0.id());
+        while !caught && post.0.try_wait().unwrap().is_none() {
+            caught = read(&status).contains("SigBlk:\t0000000000080000");
+        }
+        if caught {
+            post.signal(Signal::TSTP);
+            wait_until("it to stop or end", || {
+                ["State:\tT", "State:\tZ"].iter().any(|it| read(&status).contains(it))
+            });
+            assert!(!is_held());
+        }
+    }
+}
+
+#[test]
+fn an_answer_is_kept_until_it_can_be_posted() {
+    let desk = Desk::with_team(&["a"], json!([["", [{"until": "go"}, {"say": "an answer"}]]]));
+    let (root, _server) = (desk.file("ops/root.md"), desk.serve());
+    desk.post(&["a question"]);
+    wait_until("the turn", || desk.agent_prompts().len() == 1);
+    let whole = read(&root);
+    fs::write(&root, b"\xff\xfes\0a\0v\0e\0d\0").unwrap();
+    desk.touch("work/go");
+    assert_has(desk.wait_for_state("a", "retrying", 1)["reason"].as_str().unwrap(), "UTF-16");
+    fs::write(&root, whole).unwrap();
+    wait_until("the answer", || desk.history().contains(&"a: an answer".into()));
+    assert_eq!(desk.agent_prompts().len(), 1);
+}
+
+#[test]
+fn a_deleted_post_does_not_come_back_with_a_late_retry() {
+    let desk = Desk::with_members(&[]);
+    let server = desk.serve();
+    let post = json!({"channel": "ops", "body": "a password", "id": "msg-late"});
+    assert_eq!(server.call("POST /api/channels/post", &post).0, 200);
+    desk.ok(&["channels", "delete", "ops", "--message", "msg-late"]);
+    assert_eq!(server.call("POST /api/channels/post", &post).0, 200);
+    assert_eq!(desk.history().len(), 0);
+}
+
+#[test]
+fn a_block_that_a_post_has_cut_off_is_in_the_inbox() {
+    let desk = Desk::with_recorders(&["alpha"]);
+    let block = block("msg-echoed", "ci", "@alpha deployed");
+    let (start, end) = block.split_at(block.find("@alpha").unwrap());
+    append(&desk.file("ops/root.md"), start);
+    desk.post(&["in between"]);
+    append(&desk.file("ops/root.md"), end);
+    desk.drain();
+    let items = desk.inbox();
+    assert_eq!(
+        (items.len(), &items[0]["kind"], &items[0]["id"]),
+        (1, &json!("unfinished"), &json!("msg-echoed"))
+    );
+}
+
+#[test]
+fn the_documented_way_to_append_works_twice_in_one_second() {
+    let page = include_str!("../../docs/protocol.md");
+    let recipe = page[page.find("cat >> ").unwrap()..].split("```").next().unwrap();
+    let desk = Desk::with_recorders(&["alpha"]);
+    desk.shell(&recipe.repeat(3)).ok();
+    desk.drain();
+    assert_eq!(told(&desk.prompts("alpha")), 3);
+}
+
+#[test]
+fn peeking_marks_nothing_and_unread_moves_the_mark_back() {
+    let desk = Desk::with_members(&["bot"]);
+    let unread = |more: &[&str]| desk.bodies(&[&["--unread", "--as", "bot"], more].concat());
+    let ids = ["one", "two", "three"].map(|body| desk.post(&[body]));
+    let reply = desk.post(&["--thread", &ids[0], "a reply"]);
+    assert_eq!([unread(&["--peek"]).len(), unread(&[]).len(), unread(&[]).len()], [4, 4, 0]);
+    desk.ok(&["channels", "unread", "ops", &ids[1], "--as", "bot"]);
+    assert_eq!(unread(&[]), ["two", "three", "a reply"]);
+    desk.ok(&["channels", "unread", "ops", &reply, "--as", "bot"]);
+    assert_eq!(unread(&[]), ["a reply"]);
+
+    let exported = desk.json(&["channels", "export", "ops", &ids[0]]);
+    assert_eq!(
+        Vec::from_iter(exported.iter().map(|it| &it["id"])),
+        [&ids[0], &reply].map(|it| json!(it)).each_ref()
+    );
+    desk.run(&["channels", "export", "ops", "--thread", "msg-none"]).fails(1, "no message");
+}
