@@ -166,8 +166,5 @@ fn main() -> ExitCode {
         "\nWith no server: `read --unread` {unread:.0} ms, `inbox` {inbox:.0} ms, `search` {search:.0} ms."
     );
     println!("The index has {size} MB, and the first server built it in {} s.", building.as_secs());
-    if let Some(path) = std::env::var_os("KEEP") {
-        std::fs::rename(old.bench.dir.path(), path).unwrap();
-    }
     report.verdict()
 }

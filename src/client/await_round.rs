@@ -20,6 +20,9 @@ use crate::{Error, Result};
 /// The ledger changes without a file event in the channel.
 const POLL: Duration = Duration::from_millis(25);
 
+/// The ledger follows a post closely.
+const FIRST_POLL: Duration = Duration::from_millis(1);
+
 /// A message that a running server has not entered by now wakes no agent after all.
 const ENTRY_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -112,7 +115,7 @@ impl Client {
         let _watch = self.watch(Some(channel), move |change| drop(hints.send(change)));
         let started = Instant::now();
         let (mut shown, mut fruitless_starts) = (0, 0);
-        let mut served_by = None;
+        let (mut served_by, mut pause) = (None, FIRST_POLL);
         loop {
             // This is asked first, so that what a server wrote before it went is sure to be read.
             let server =
@@ -166,7 +169,9 @@ impl Client {
                 }
                 self.ensure_server(patience.loan.as_ref())?;
             }
-            let _ = changes.recv_timeout(if self.is_remote() { REMOTE_POLL } else { POLL });
+            let has_changed =
+                changes.recv_timeout(if self.is_remote() { REMOTE_POLL } else { pause }).is_ok();
+            pause = if has_changed { FIRST_POLL } else { POLL.min(pause * 2) };
             changes.try_iter().for_each(drop);
         }
     }

@@ -150,7 +150,7 @@ impl Store for Disk {
 
     fn attention(
         &self,
-        channels: &[Channel],
+        channels: &[ChannelName],
         counts: &dyn Fn(&Message, bool) -> bool,
     ) -> Vec<Result<Attention>> {
         self.survey(channels, counts)

@@ -14,6 +14,7 @@ use super::log::reading::Filter;
 use super::port::{Attempt, ChannelChange, OnChange, Storage, Watch};
 use crate::Result;
 use crate::platform::clock;
+use crate::protocol::Routing;
 use crate::protocol::wire::Conditions;
 use crate::protocol::{
     Author, Channel, ChannelName, Conversation, Entry, FileName, Handle, Member, Message,
@@ -30,6 +31,7 @@ pub type VisitUntil<'a> = &'a mut dyn FnMut(Entry) -> Result<ControlFlow<()>>;
 /// What one channel has for the operator.
 #[derive(Debug)]
 pub struct Attention {
+    pub routing: Routing,
     /// At least the calls that are open, and the operator's messages that bear on any call here.
     /// Each conversation's are newest first, and the main conversation's come last.
     pub calls: Vec<Entry>,
@@ -103,13 +105,16 @@ pub trait Store: Storage {
     /// news, given whether a wait has passed it. It must admit all others that members wrote.
     fn attention(
         &self,
-        channels: &[Channel],
+        channels: &[ChannelName],
         counts: &dyn Fn(&Message, bool) -> bool,
     ) -> Vec<Result<Attention>> {
-        let attention = |channel| {
+        let attention = |name| {
+            let channel = self.channel(name)?;
+            let calls = generic::calls(self, &channel)?;
             Ok(Attention {
-                calls: generic::calls(self, channel)?,
-                unread: generic::news(self, channel, counts)?,
+                routing: channel.routing,
+                calls,
+                unread: generic::news(self, &channel, counts)?,
             })
         };
         channels.iter().map(attention).collect()

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::{needs, presence};
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
+use crate::protocol::ChannelName;
 use crate::protocol::inbox_item::InboxItem;
 use crate::protocol::marks::{Address, Reaction};
 use crate::protocol::{Channel, Conversation, Entry, Handle, Message, MessageId, Routing, mention};
@@ -89,17 +90,17 @@ fn counts(message: &Message, was_waited: bool) -> bool {
 
 fn of_channel(
     cx: &Context<'_>,
-    channel: &Channel,
+    name: &ChannelName,
     attention: Attention,
     reactions: &Reactions<'_>,
 ) -> Result<Vec<InboxItem>> {
     let mut items = mentions(&attention.calls, reactions)?;
-    if channel.routing == Routing::Direct {
-        let replies = replies(cx, channel, reactions)?;
+    if attention.routing == Routing::Direct {
+        let replies = replies(cx, &cx.store.channel(name)?, reactions)?;
         items.retain(|call| replies.iter().all(|reply| reply.id != call.id));
         items.extend(replies);
     } else if attention.unread > 0 {
-        items.push(InboxItem::unread(&channel.name, attention.unread));
+        items.push(InboxItem::unread(name, attention.unread));
     }
     Ok(items)
 }
@@ -122,11 +123,8 @@ impl Operation for ListInbox {
         });
         items.append(&mut alerts);
         let reactions = Reactions::new(home);
-        let channels =
-            Vec::from_iter(names.iter().filter_map(|it| home.or_report(cx.store.channel(it))));
-        for (channel, attention) in channels.iter().zip(cx.store.attention(&channels, &counts)) {
-            let own =
-                attention.and_then(|attention| of_channel(cx, channel, attention, &reactions));
+        for (name, attention) in names.iter().zip(cx.store.attention(&names, &counts)) {
+            let own = attention.and_then(|attention| of_channel(cx, name, attention, &reactions));
             items.extend(home.or_report(own).unwrap_or_default());
         }
         items.sort_by_key(|item| item.kind);

@@ -32,9 +32,11 @@ impl Operation for ReadExcerpt {
             excerpt.entries.splice(..0, cx.store.message(&Conversation::root(channel), parent)?);
         }
         let reactions = Reactions::new(cx.home);
-        for entry in excerpt.iter_mut().flat_map(|excerpt| &mut excerpt.entries) {
-            entry.reactions = react::shown(cx.home, &reactions, entry);
-        }
+        reactions.at_once(&mut || {
+            for entry in excerpt.iter_mut().flat_map(|excerpt| &mut excerpt.entries) {
+                entry.reactions = react::shown(cx.home, &reactions, entry);
+            }
+        });
         Ok(excerpt)
     }
 }

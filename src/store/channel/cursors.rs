@@ -44,7 +44,7 @@ fn at_joining(folder: &Folder, member: &Member) -> Result<Cursor> {
     Ok(cursor)
 }
 
-fn stored(folder: &Folder, handle: &Handle) -> Result<Option<Cursor>> {
+pub fn stored(folder: &Folder, handle: &Handle) -> Result<Option<Cursor>> {
     let Some(dir) = folder.dir.dir(DIR)? else { return Ok(None) };
     let mut missing = None;
     loop {

@@ -34,6 +34,19 @@ impl<'a> Reactions<'a> {
         self.index.get_or_init(open).as_ref()
     }
 
+    /// Runs `work`, whose many lookups then share one reading of the index.
+    pub fn at_once(&self, work: &mut dyn FnMut()) {
+        let run = |index: &Index| {
+            index.snapshot(|| {
+                work();
+                Ok(())
+            })
+        };
+        if !matches!(self.index().map(run), Some(Ok(()))) {
+            work();
+        }
+    }
+
     pub fn of(&self, address: &Address) -> Result<Vec<Reaction>> {
         if let Some(Ok(found)) = self.index().map(|index| index.reactions(address)) {
             return Ok(found);

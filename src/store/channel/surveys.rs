@@ -2,11 +2,11 @@
 
 use regex::bytes::RegexBuilder;
 
-use super::cursors;
 use super::disk::Disk;
 use super::folder::Folder;
+use super::{cursors, members};
 use crate::Result;
-use crate::protocol::{Channel, ChannelName, Conversation, Entry, Handle, Message};
+use crate::protocol::{ChannelName, Conversation, Entry, Handle, Message};
 use crate::store::index::{Checked, Clues, Need};
 use crate::store::log::hits::Hits;
 use crate::store::{Attention, generic};
@@ -47,22 +47,28 @@ impl Disk {
 
     pub(crate) fn survey(
         &self,
-        channels: &[Channel],
+        channels: &[ChannelName],
         counts: &dyn Fn(&Message, bool) -> bool,
     ) -> Vec<Result<Attention>> {
-        let folders = Vec::from_iter(channels.iter().map(|channel| self.open(&channel.name)));
+        let folders = Vec::from_iter(channels.iter().map(|name| self.open(name)));
         let checked = Checked::of(&Vec::from_iter(folders.iter().flatten()), Need::Outline);
         let for_calls = checked.as_ref().filter(|it| it.has_reactions(self.home()));
-        let survey = |(channel, folder): (&Channel, Result<Folder>)| {
+        let survey = |folder: Result<Folder>| {
             let folder = folder?;
-            let cursor = cursors::load(&folder, channel.require_member(&Handle::human())?)?;
+            // Loading every channel's members would take longer than all the rest.
+            let cursor = cursors::stored(&folder, &Handle::human())?;
             let calls = for_calls.and_then(|checked| checked.calls(&folder));
-            let unread = checked.as_ref().and_then(|it| it.count_news(&folder, &cursor, counts));
+            let unread = checked
+                .as_ref()
+                .zip(cursor)
+                .and_then(|(it, cursor)| it.count_news(&folder, &cursor, counts));
+            let scan = || generic::news(self, &members::load_channel(&folder)?, counts);
             Ok(Attention {
+                routing: folder.settings()?.routing,
                 calls: calls.map_or_else(|| self.scan_calls(&folder), Ok)?,
-                unread: unread.map_or_else(|| generic::news(self, channel, counts), Ok)?,
+                unread: unread.map_or_else(scan, Ok)?,
             })
         };
-        channels.iter().zip(folders).map(survey).collect()
+        folders.into_iter().map(survey).collect()
     }
 }

@@ -156,19 +156,29 @@ impl Index {
         let next_caller =
             "SELECT handle FROM calls WHERE NOT is_met AND channel = ? AND is_answer = 0
                            AND handle >= ? ORDER BY handle";
-        let last_in_root = "SELECT a.file, start + offset, message FROM calls a JOIN chunks c ON c.id = chunk
-                            WHERE NOT is_met AND channel = ? AND is_answer = 1 AND handle = ? AND a.file = 'root.md'
-                            ORDER BY 2 DESC";
-        let (mut found, mut from) = (BTreeSet::new(), String::new());
+        let (mut found, mut callers, mut from) = (BTreeSet::new(), BTreeSet::new(), String::new());
         while let Some((handle,)) = self.row::<(String,)>(next_caller, params![channel, from])? {
             let bounds = self.bounds(channel, &handle)?;
             let calls = self.since(channel, &handle, false, bounds)?;
             if !calls.is_empty() {
                 found.extend(calls);
                 found.extend(self.since(channel, &handle, true, bounds)?);
-                found.extend(self.row(last_in_root, params![channel, handle])?);
+                callers.insert(handle.clone());
             }
             from = handle + "\u{1}";
+        }
+        // In the main conversation, a later place answers a call whatever the times say.
+        let later = "SELECT handle, a.file, max(start + offset), message FROM files f
+                     CROSS JOIN chunks c ON c.file = f.id CROSS JOIN calls a ON a.chunk = c.id
+                     WHERE f.channel = ? AND name = 'root.md' AND start >= ? AND is_answer GROUP BY handle";
+        if let Some((FileName::Root, first, _)) = found.first() {
+            let chunk = "SELECT start FROM files f CROSS JOIN chunks c ON c.file = f.id
+                         WHERE channel = ? AND name = 'root.md' AND start <= ? ORDER BY start DESC";
+            let (start,): (u64,) = self.row(chunk, params![channel, first])?.unwrap_or_default();
+            let last: Vec<(String, FileName, u64, String)> =
+                self.rows(later, params![channel, start])?;
+            let of_callers = last.into_iter().filter(|(handle, ..)| callers.contains(handle));
+            found.extend(of_callers.map(|(_, file, offset, id)| (file, offset, id)));
         }
         Ok(found)
     }

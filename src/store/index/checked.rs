@@ -102,6 +102,7 @@ impl Index {
         files: &'a [FileName],
         witness: Witness,
     ) -> Result<Vec<&'a FileName>> {
+        self.prepare_to_write()?;
         self.transaction(|| {
             let mut done = Vec::new();
             for file in files {

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::Result;
 use crate::fs::dir::Dir;
 use crate::fs::home::Home;
 use crate::store::database::{Database, Design};
@@ -52,7 +53,10 @@ impl Index {
         let folder = path(home);
         if let Some(index) = Database::connect(&folder, &DESIGN).ok().and_then(Self::new) {
             match index.version() {
-                Ok(version) if version == DESIGN.version => return Some(index),
+                Ok(version) if version == DESIGN.version => {
+                    // Fresh memory costs more than reading a page again.
+                    return index.batch("PRAGMA cache_size = 64").ok().map(|()| index);
+                }
                 Ok(1..) => index.discard(),
                 // If it is damaged, dropping it discards it.
                 Ok(0) | Err(_) => {}
@@ -68,6 +72,11 @@ impl Index {
     /// Whether this is still the home's index, and nothing is known to be wrong with it.
     pub(super) fn is_current(&self) -> bool {
         !self.is_damaged() && self.is_in_place()
+    }
+
+    /// A transaction that outgrows the cache writes its pages many times.
+    pub(super) fn prepare_to_write(&self) -> Result<()> {
+        self.batch("PRAGMA cache_size = 500")
     }
 
     fn is_in_place(&self) -> bool {

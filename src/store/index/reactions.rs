@@ -35,6 +35,7 @@ impl Index {
             Some(items) => (count, items),
             None => (0, home.mark_items(Reaction::FILE, access)?),
         };
+        self.prepare_to_write()?;
         self.transaction(|| {
             let dropped = self
                 .rows("DELETE FROM reactions WHERE number > ? RETURNING channel, message", [kept]);

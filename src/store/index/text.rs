@@ -75,6 +75,7 @@ impl Index {
         if !self.exists("SELECT 1 FROM chunks WHERE NOT has_text AND id > ?", [after])? {
             return Ok(None);
         }
+        self.prepare_to_write()?;
         self.transaction(|| {
             let chunks: Vec<(i64, ChannelName, FileName, u64, u64, i64)> =
                 self.rows(sql, params![after, CHUNKS_AT_ONCE])?;

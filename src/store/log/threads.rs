@@ -22,8 +22,8 @@ const PROMPT_REWRITE_BYTES: u64 = 1024 * 1024;
 /// Rewriting a large file holds up posts, so it waits until the file is unchanged for this long.
 const LULL: Duration = Duration::from_secs(10);
 
-/// After this many lookups, one listing of the folder is cheaper.
-const LOOKUPS_BEFORE_LISTING: u32 = 200;
+/// After this many lookups, one listing of the folder is cheaper, even of a crowded one.
+const LOOKUPS_BEFORE_LISTING: u32 = 2000;
 
 fn file_of(parent: &MessageId) -> FileName {
     FileName::Thread(parent.clone())
