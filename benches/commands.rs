@@ -120,7 +120,7 @@ fn reads(table: &mut Table, hcom: &Hcom) {
     };
     let agents = || time(&mut hcom.command(&["list"]));
     table.row("`read --unread`, one message", Bench::read_unread, Some(&listen), Goal::OfHcom(0.3));
-    table.row("`read --last 20`", last, Some(&events), Goal::OfHcom(0.5));
+    table.row("`read --last 20`", last, Some(&events), Goal::OfHcom(0.33));
     table.row(
         "`read --message`, recent",
         |home| one(home, &posted(home, &[])),
@@ -154,7 +154,8 @@ fn slow_rows(table: &mut Table, hcom: &Hcom) {
     table.runs = SLOW_RUNS;
     table.row("A post wakes `wait`", wait, Some(&listen), Goal::Milliseconds(5.0));
     table.may_grow = true;
-    table.row("`search`, one hit", search, Some(&like), Goal::OfHcom(0.1));
+    let _servers = table.homes.each_ref().map(|home| home.serve(&[]).settle());
+    table.row("`search`, one hit", search, Some(&like), Goal::OfHcom(0.05));
     (table.runs, table.may_grow) = (RUNS, false);
 }
 
@@ -169,9 +170,9 @@ fn posts(table: &mut Table, hcom: &Hcom) {
     let floor = || time(&mut scratch.program(scratch.path("floor"), &[]));
     let send = || time(&mut hcom.send("@archive", &body()));
     let root = |home: &Bench| time(&mut post(home, &[]));
-    table.row("`post`, server down", root, Some(&send), Goal::OfFloor(2.5, &floor, 0.25));
-    let servers = table.homes.each_ref().map(|home| home.serve(&[]));
-    table.row("`post`, server up", root, Some(&send), Goal::OfHcom(0.4));
+    table.row("`post`, server down", root, Some(&send), Goal::OfFloor(1.5, &floor, 0.33));
+    let servers = table.homes.each_ref().map(|home| home.serve(&[]).settle());
+    table.row("`post`, server up", root, Some(&send), Goal::OfFloor(1.5, &floor, 0.33));
     drop(servers);
 
     let first = |home: &Bench| time(&mut post(home, &["--thread", &posted(home, &[])]));

@@ -211,7 +211,7 @@ fn crowd(report: &mut Report) {
     };
     report.table(&["200 channels, 10,000 threads, 500 sessions", "desk"]);
     report.at_most("The server starts", median((0..5).map(start).collect()), 1000.0, "ms");
-    let server = bench.serve(&[]);
+    let server = bench.serve(&[]).settle();
     let before = server.process.cpu_seconds();
     thread::sleep(IDLING);
     let share = (server.process.cpu_seconds() - before) / IDLING.as_secs_f64();

@@ -40,12 +40,10 @@ impl Site {
     fn serve(&mut self) -> (Duration, Duration) {
         self.server = None;
         let started = Instant::now();
-        let server = self.server.insert(self.bench.serve(&[]));
-        let (ready, mut used) = (started.elapsed(), -1.0);
-        while std::mem::replace(&mut used, server.process.cpu_seconds()) + 0.05 < used {
-            std::thread::sleep(Duration::from_secs(3));
-        }
-        (ready, started.elapsed().saturating_sub(Duration::from_secs(3)))
+        let server = self.bench.serve(&[]);
+        let ready = started.elapsed();
+        self.server = Some(server.settle());
+        (ready, started.elapsed().saturating_sub(support::SETTLING))
     }
 
     /// Every fourth post is a reply in a new thread.

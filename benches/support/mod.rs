@@ -57,7 +57,7 @@ impl Bench {
         Self { dir: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("a temporary folder") }
     }
 
-    /// With the channel `ops` holding `messages` messages, all taken in by a server.
+    /// With the channel `ops` holding `messages` messages, all taken in and indexed by a server.
     pub fn with_messages(messages: u64) -> Self {
         let bench = Self::new();
         bench.run(&["channels", "create", "ops"]);
@@ -65,7 +65,7 @@ impl Bench {
         (0..messages).for_each(|n| root.write_all(block(n, &body).as_bytes()).expect("a write"));
         root.into_inner().expect("a flush").sync_all().expect("a sync");
         bench.run(&["members", "add", "ops", "ci", "reader"]);
-        bench.run(&["serve", "--port", "0", "--until-idle"]);
+        drop(bench.serve(&[]).settle());
         bench
     }
 
@@ -132,6 +132,20 @@ pub struct Served {
     pub process: Running,
     pub url: String,
 }
+
+impl Served {
+    /// Returns once the server has built its index, and has no more work.
+    pub fn settle(self) -> Self {
+        let mut used = -1.0;
+        while std::mem::replace(&mut used, self.process.cpu_seconds()) + 0.05 < used {
+            std::thread::sleep(SETTLING);
+        }
+        self
+    }
+}
+
+/// The server looks for work more often than this.
+pub const SETTLING: Duration = Duration::from_secs(3);
 
 /// Stopped when it is dropped.
 pub struct Running(pub Child);

@@ -103,9 +103,10 @@ pub fn prepare(
     let channel = home.with_agents_roles(store.channel(&conversation.channel)?);
     let member = channel.members.iter().find(|member| member.wakes() == Some(session));
     let named = home.session(session)?.and_then(Session::into_agent);
-    let (Some(member), Some(named)) = (member, named) else { return Ok(None) };
+    // The question comes first, since git may have taken the member away along with it.
     let question = store.message(conversation, message_id)?;
     let question = question.ok_or_else(|| conversation.no_such_message(message_id))?;
+    let (Some(member), Some(named)) = (member, named) else { return Ok(None) };
     let is_retry = Turns::open(home, &named.agent.id)?.was_cut_off(answer_id);
     // The search passes every later message, so it is left to jobs whose answer intake may have missed.
     let wake = ledger.wake_of_job(job)?;

@@ -61,6 +61,29 @@ fn a_file_that_an_editor_saves_in_place_is_not_read_again() {
 }
 
 #[test]
+fn a_block_that_a_merge_puts_before_the_read_mark_is_shown_once() {
+    let desk = Desk::with_recorders(&["alpha"]);
+    desk.ok(&["members", "add", "ops", "bot"]);
+    let (root, unread) =
+        (desk.file("ops/root.md"), |name| desk.bodies(&["--unread", "--as", name]));
+    let wait_now = || bodies(&desk.run(&[&WAIT[..], &["--timeout", "0"]].concat()).stdout);
+    let shared = read(&root);
+    desk.post(&["a local post"]);
+    assert_eq!((unread("alpha").len(), wait_now().len()), (1, 1));
+    desk.drain();
+    fs::write(
+        &root,
+        read(&root)
+            .replace(&shared, &(shared.clone() + &block("msg-up", "human", "from upstream"))),
+    )
+    .unwrap();
+    desk.drain();
+    desk.wait_for_prompt("alpha", "msg-up");
+    assert_eq!([unread("alpha"), wait_now()], [["from upstream"]; 2]);
+    assert_eq!([unread("alpha").len(), wait_now().len(), unread("bot").len()], [0; 3]);
+}
+
+#[test]
 fn readers_outlast_a_channel_that_is_away_but_not_one_that_is_destroyed() {
     let desk = Desk::with_members(&["bot"]);
     for path in ["ops/root.md", "ops"] {
@@ -91,6 +114,7 @@ fn work_waits_for_a_file_that_git_has_set_aside() {
     wait_until("the first turn", || desk.agent_prompts().len() == 1);
     let stashed = read(&root);
     fs::write(&root, &committed).unwrap();
+    fs::rename(desk.file("ops/_members"), desk.path("members")).unwrap();
     desk.touch("work/go");
     desk.ok(&["resume", "alpha"]);
     let held = || desk.inbox().iter().filter_map(|item| item["count"].as_u64()).sum::<u64>();
@@ -100,6 +124,7 @@ fn work_waits_for_a_file_that_git_has_set_aside() {
     let _server = desk.serve();
     assert_eq!(read(&root), committed, "a post would make git's conflict");
 
+    fs::rename(desk.path("members"), desk.file("ops/_members")).unwrap();
     fs::write(&root, stashed).unwrap();
     assert_has(&asking.finish().ok(), "an answer");
     wait_until("the answers", || desk.history().concat().matches("a: an answer").count() == 4);

@@ -185,6 +185,33 @@ fn what_an_outside_writer_has_just_added_to_an_old_thread_is_found_through_the_s
 }
 
 #[test]
+fn a_caller_that_may_not_write_the_index_still_gets_right_answers() {
+    let desk = Desk::with_members(&["bot", "ci"]);
+    add_threads(&desk, 100, "human", "old");
+    desk.bodies(&["--unread", "--as", "bot"]);
+    desk.ok(&["channels", "search", "old"]);
+    append(&desk.file("ops/thread-msg-p5.md"), block("msg-new", "ci", "a quetzal"));
+    // Root ignores permissions, so root runs this as nobody, from a copy that nobody can reach.
+    let locked = "chmod -R a+rwX . && chmod -R a-w .config/desk/state";
+    desk.shell(&format!("cp {DESK} copy && {locked}")).ok();
+    for query in [
+        &["search", "quetzal"][..],
+        &["read", "ops", "--message", "msg-new"],
+        &["read", "ops", "--unread", "--as", "bot"],
+    ] {
+        let mut command = desk.program(desk.path("copy"));
+        if rustix::process::geteuid().is_root() {
+            std::os::unix::process::CommandExt::uid(&mut command, 65534);
+        }
+        command.arg("channels").args(query);
+        let output = crate::support::Output::of(command, b"");
+        assert_eq!((output.stdout.matches("### ").count(), &*output.stderr), (1, ""), "{query:?}");
+        assert_has(&output.stdout, "a quetzal");
+    }
+    desk.shell("chmod -R u+w .").ok();
+}
+
+#[test]
 #[ignore = "needs tmux"]
 fn a_person_sees_a_bar_while_the_index_is_built() {
     let desk = Desk::with_members(&[]);

@@ -76,7 +76,12 @@ impl Tour<'_> {
                 let before = self.room.screen(NAME);
                 self.room.press_until(NAME, key, |screen| screen != before);
             }
-            self.room.press_until(NAME, "Enter", |screen| !screen.contains(dialog));
+            // A screen that is being redrawn lacks the dialog too.
+            let is_answered = || desk.status(NAME)["queued"] != 2;
+            self.room.wait("the dialog to be answered", || {
+                self.room.press_until(NAME, "Enter", |screen| !screen.contains(dialog));
+                is_answered()
+            });
         }
         self.arrives_once("the start", &id);
         assert_eq!(self.room.model.last_request().matches("Mind the gap").count(), 1);

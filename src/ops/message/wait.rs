@@ -18,6 +18,7 @@ use crate::ops::operation::Stream;
 use crate::ops::sink::{Paged, Sink};
 use crate::protocol::Channel;
 use crate::protocol::ChannelName;
+use crate::protocol::Place;
 use crate::protocol::queries::Preface;
 use crate::protocol::{Conversation, Entry, Member};
 use crate::store::Cursor;
@@ -157,15 +158,26 @@ impl Lookout {
         cx: &Context<'_>,
         addressees: &Addressees<'_>,
         member: &Member,
+        claims: &Claims,
     ) -> Result<(Vec<Entry>, Option<Timestamp>)> {
         let since = self.update(cx, |_| {}).continued;
         let (mut entries, mut last) = (Vec::new(), None);
-        if member.is_agent() && !member.has_session() {
-            for wake in addressees.ledger().continued_for(&self.channel, &member.handle, since)? {
-                let at = Conversation::new(&self.channel, wake.question.file);
-                entries.extend(cx.store.message(&at, &wake.question.id)?);
-                last = Some(wake.at);
+        let is_script = member.is_agent() && !member.has_session();
+        let continued = || addressees.ledger().continued_for(&self.channel, &member.handle, since);
+        let wakes = is_script.then(continued).transpose()?.unwrap_or_default();
+        'releases: for release in wakes.chunk_by(|a, b| a.at == b.at) {
+            let mut found = Vec::new();
+            for Place { file, id } in release.iter().map(|wake| &wake.question) {
+                let at = Conversation::new(&self.channel, file.clone());
+                // One that is away, or that another wait may fail to print, must stay due.
+                match cx.store.message(&at, id)? {
+                    Some(entry) if !claims.is_pending(&entry) => found.push(entry),
+                    None if cx.store.was_deleted(&at, id) => {}
+                    _ => break 'releases,
+                }
             }
+            entries.append(&mut found);
+            last = Some(release[0].at);
         }
         Ok((entries, last))
     }
@@ -184,8 +196,7 @@ impl Lookout {
             return Ok(None);
         };
         let addressees = Addressees::new(cx.home, cx.parts, channel);
-        let (mut continued, continued_until) = self.continued(cx, &addressees, member)?;
-        continued.retain(|entry| !claims.is_pending(entry));
+        let (continued, continued_until) = self.continued(cx, &addressees, member, &claims)?;
         let stored = cx.store.cursor(&self.channel, member)?;
         if stored != self.stored {
             (self.looked, self.stored) = (stored.clone(), stored);

@@ -294,11 +294,16 @@ impl PromptBuilder {
         }
     }
 
+    fn park_if_missing(&self, at: &Conversation, id: Option<&MessageId>) -> Result<()> {
+        let missing = id.filter(|id| !matches!(self.parts.store.message(at, id), Ok(Some(_))));
+        missing.map_or(Ok(()), |id| self.park_if_away(at, id))
+    }
+
     /// The news of a count that spans threads.
     fn in_threads(&mut self, count: &Folded, member: Member) -> Result<Option<News>> {
         let (ids, conversation) = (self.ids_in(count, &member)?, count.conversation.clone());
         if ids.is_empty() {
-            return Ok(None);
+            return self.park_if_missing(&conversation, Some(&count.last_id)).map(|()| None);
         }
         self.message_ids.extend(ids);
         self.messages.push((conversation.clone(), count.last_id.clone()));
@@ -326,12 +331,10 @@ impl PromptBuilder {
             Item::Job(_) | Item::Briefing { .. } | Item::Prompt { .. } => return Ok(None),
         };
         ids.dedup();
-        if let Some(id) =
-            item.message_id().filter(|_| matches!(self.channel(&conversation.channel), Ok(None)))
-        {
-            self.park_if_away(conversation, id)?;
-        }
-        let Some(member) = self.member(&conversation.channel)? else { return Ok(None) };
+        let Some(member) = self.member(&conversation.channel)? else {
+            // git may have taken the member or the channel away, along with the message.
+            return self.park_if_missing(conversation, item.message_id()).map(|()| None);
+        };
         store.require_rules(&conversation.channel)?;
         if let Item::Folded(count @ Folded { spans_threads: true, .. }) = item {
             return self.in_threads(count, member);

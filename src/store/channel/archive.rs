@@ -51,7 +51,9 @@ fn bucket(name: &str) -> usize {
 }
 
 fn lines(bytes: &[u8]) -> impl Iterator<Item = (&str, &str)> {
-    str::from_utf8(bytes).unwrap_or_default().lines().filter_map(|line| line.split_once('\t'))
+    bytes
+        .split(|byte| *byte == b'\n')
+        .filter_map(|line| str::from_utf8(line).ok()?.split_once('\t'))
 }
 
 impl Archive {
@@ -108,6 +110,8 @@ impl Archive {
         let changes: serde_json::Result<Vec<_>> = changes.into_iter().map(encode).collect();
         let changes = changes.map_err(|cause| Error::failed(cause.to_string()))?;
         let kept = old.and_then(|old| old.load()?.get(TABLE_BYTES..)).unwrap_or_default();
+        let is_whole =
+            !kept.is_empty() && lines(kept).count() == memchr::memchr_iter(b'\n', kept).count();
         let all = lines(kept).chain(changes.iter().map(|(name, marks)| (&**name, &**marks)));
         let mut buckets = vec![BTreeMap::new(); BUCKETS];
         for (name, marks) in all {
@@ -119,8 +123,11 @@ impl Archive {
             table.extend(((TABLE_BYTES + body.len()) as u64).to_le_bytes());
         }
         table.extend(body.into_bytes());
-        let mut new =
-            Self { nonce: ids::number()?, follows: old.map(|old| old.nonce), opened: None };
+        let mut new = Self {
+            nonce: ids::number()?,
+            follows: old.filter(|_| is_whole).map(|old| old.nonce),
+            opened: None,
+        };
         dir.write(&new.name(handle), &table)?;
         new.open(dir, handle).map(|_| new)
     }

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::fs::json::Versioned;
 use crate::protocol::{FileName, MessageId};
 use crate::store::Bookmark;
-use crate::store::log::scanner::Scanner;
+use crate::store::log::scanner::{Scanner, Span};
 
 /// The last block read in each file. A file with no bookmark is unread from its start.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,6 +97,22 @@ impl Cursor {
             Ok(())
         })?;
         Ok(cursor)
+    }
+
+    /// The blocks before the pass's bookmark that it has not passed, and then that bookmark's own.
+    pub(crate) fn inserted(
+        &self,
+        folder: &Folder,
+        file: &FileName,
+        pass: Pass,
+        scanner: &mut Scanner,
+    ) -> Result<Vec<Span>> {
+        if *file != FileName::Root {
+            return Ok(Vec::new());
+        }
+        let (read, waited) = self.offsets(folder, file, scanner)?;
+        let mark = self.mark(if waited >= read { pass } else { Pass::Read }, file);
+        mark.map_or(Ok(Vec::new()), |mark| mark.inserted(folder, file, scanner))
     }
 
     /// The offsets up to which a file has been read, and has been waited through.

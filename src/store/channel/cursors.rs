@@ -207,7 +207,17 @@ pub fn standing(
     let Some(span) = scanner.find(id)? else { return Ok(None) };
     let cursor = stored(folder, handle)?.unwrap_or_default();
     let (read, waited) = cursor.offsets(folder, file, &mut scanner)?;
-    Ok(Some(if span.start < read.max(waited) { Standing::Read } else { Standing::Unread }))
+    let is_inserted = cursor
+        .inserted(folder, file, Pass::Wait, &mut scanner)?
+        .iter()
+        .rev()
+        .skip(1)
+        .any(|it| *it == span);
+    Ok(Some(if span.start < read.max(waited) && !is_inserted {
+        Standing::Read
+    } else {
+        Standing::Unread
+    }))
 }
 
 /// Where a member stands with one message.

@@ -53,7 +53,10 @@ impl Walk<'_> {
             if only.is_none() { folder.files_past(self.cursor, self.pass)? } else { Vec::new() };
         let mut enter = |file: FileName, mut scanner: Scanner| {
             let (from, _) = self.start(&file, &mut scanner)?;
-            let Some(first) = scanner.next(from)? else { return Ok(()) };
+            let inserted = self.cursor.inserted(folder, &file, self.pass, &mut scanner)?;
+            let Some(first) = inserted.into_iter().next().or(scanner.next(from)?) else {
+                return Ok(());
+            };
             self.heads.push(Reverse((scanner.message(&first)?.at, sources.len())));
             let last = scanner.last()?.unwrap_or(first).id;
             let scanner = (sources.len() < OPEN_FILES).then_some(scanner);
@@ -84,6 +87,18 @@ impl Walk<'_> {
         let (mut from, waited) = self.start(file, scanner)?;
         let (mut entries, mut taken) = (Entries::new(self.folder, file), None);
         let (mut flow, mut latest) = (ControlFlow::Continue(()), None);
+        if let Some((own, new)) =
+            self.cursor.inserted(self.folder, file, self.pass, scanner)?.split_last()
+        {
+            let unwaited = self.cursor.inserted(self.folder, file, Pass::Wait, scanner)?;
+            for span in new {
+                // The bookmark passes all of them or none, so a page that ends here is shown again.
+                if visit(entries.at(scanner, span)?, !unwaited.contains(span))?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            taken = Some(own.clone());
+        }
         while let Some(span) = scanner.next(from)? {
             let entry = entries.at(scanner, &span)?;
             let at = entry.message.at;

@@ -41,6 +41,19 @@ impl Barriers {
         self.locks.link(ORIGIN, &self.dir, &name).ok()?.then_some(name)
     }
 
+    /// The server's own barrier, which shows whether file events work. It replaces any earlier one.
+    pub fn raise_own(&self) -> Option<String> {
+        const PREFIX: &str = "own-";
+        self.dir
+            .names()
+            .ok()?
+            .iter()
+            .filter(|it| it.starts_with(PREFIX))
+            .for_each(|it| self.lower(it));
+        let name = format!("{PREFIX}{}", ids::hex(1).ok()?);
+        self.locks.link(ORIGIN, &self.dir, &name).ok()?.then_some(name)
+    }
+
     pub fn lower(&self, name: &str) {
         let _ = self.dir.remove(name);
     }

@@ -19,6 +19,9 @@ use crate::{Result, runtime};
 /// How often main conversations are looked at. One is indexed once it has been quiet for that long.
 const LOOK: Duration = Duration::from_secs(2);
 
+/// How often small channels are looked at, to see whether they have grown.
+const LISTING: Duration = Duration::from_secs(30);
+
 /// How often every thread is looked at, for what file events have missed.
 const SWEEP: Duration = Duration::from_secs(300);
 
@@ -45,6 +48,7 @@ struct Keeper {
     /// A barrier of our own has come back, so file events work.
     has_events: bool,
     own_barrier: Option<String>,
+    next_listing: Instant,
 }
 
 impl Disk {
@@ -72,6 +76,7 @@ impl Keeper {
             text_after: None,
             has_events: false,
             own_barrier: None,
+            next_listing: Instant::now(),
         }
     }
 
@@ -165,7 +170,7 @@ impl Keeper {
         // What the last server vouched for must be forgotten before readers trust this one.
         index.run("DELETE FROM kept", [])?;
         self.index = barrier::announce(home).map(|lock| (index, lock));
-        self.own_barrier = Barriers::create(home).and_then(|barriers| barriers.raise());
+        self.own_barrier = Barriers::create(home).and_then(|barriers| barriers.raise_own());
         Ok(())
     }
 
@@ -173,7 +178,14 @@ impl Keeper {
         if self.index.as_ref().is_some_and(|(index, _)| !index.is_current()) {
             *self = Self::new(self.disk.clone());
         }
-        let (home, names) = (self.disk.home().clone(), self.disk.channels()?);
+        let (home, lists) =
+            (self.disk.home().clone(), is_sweep || self.next_listing <= Instant::now());
+        let names =
+            if lists { self.disk.channels()? } else { self.roots.keys().cloned().collect() };
+        if lists {
+            self.next_listing = Instant::now() + LISTING;
+            self.roots.retain(|name, _| names.contains(name));
+        }
         for name in &names {
             let Ok(Some(folder)) = Folder::find(&home, name) else { continue };
             let is_kept = self.kept.contains(name);
@@ -196,7 +208,11 @@ impl Keeper {
         }
         self.catch_up()?;
         if let Some((index, _)) = &self.index {
-            index.keep_only(&names)?;
+            if lists {
+                index.keep_only(&names)?;
+                self.kept.retain(|name| names.contains(name));
+                self.backlog.retain(|(name, _)| names.contains(name));
+            }
             // A file that cannot be used is reported by whoever asks for it.
             let _ = index.refresh_reactions(&home, Access::Unlocked);
             self.text_after.get_or_insert(0);

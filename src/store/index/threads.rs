@@ -146,6 +146,10 @@ impl Checked {
         let values = params![folder.name, file, signature, from.max(waited)];
         let (indexed_from, mut count): (Option<u64>, u64) =
             self.index.row(sql, values)?.unwrap_or_default();
+        let unwaited = cursor.inserted(folder, file, Pass::Wait, &mut scanner)?;
+        for span in cursor.inserted(folder, file, Pass::Read, &mut scanner)?.iter().rev().skip(1) {
+            count += u64::from(counts(&scanner.message(span)?, !unwaited.contains(span)));
+        }
         while let Some(span) =
             scanner.next(from)?.filter(|it| indexed_from.is_none_or(|at| it.start < at))
         {
