@@ -12,6 +12,7 @@ mod feed;
 mod input;
 mod keys;
 mod layout;
+mod pace;
 mod panes;
 mod screen;
 mod scroll;
@@ -20,8 +21,6 @@ mod style;
 mod workers;
 
 use std::sync::{Arc, mpsc};
-use std::thread;
-use std::time::Duration;
 
 use self::app::App;
 use self::screen::FullScreen;
@@ -30,10 +29,6 @@ use crate::client::Client;
 use crate::ops::{ChannelNames, ShowChannel};
 use crate::protocol::ChannelName;
 use crate::{Error, Result};
-
-/// A flood of messages is drawn this often at most.
-const FRAME: Duration = Duration::from_millis(16);
-const EVENTS_PER_FRAME: usize = 4096;
 
 pub fn run(client: &Client, channel: Option<ChannelName>, has_colour: bool) -> Result<()> {
     let (sender, events) = mpsc::channel();
@@ -49,17 +44,14 @@ pub fn run(client: &Client, channel: Option<ChannelName>, has_colour: bool) -> R
     let mut screen = FullScreen::enter(sender)?;
     let mut app = App::new(client, workers, first, has_colour);
 
-    let mut outcome = Ok(());
+    let (mut outcome, mut pace) = (Ok(()), pace::Pace::default());
     while !app.is_over && outcome.is_ok() {
         outcome = screen.show(&mut app);
-        let Ok(first) = events.recv() else { break };
-        if matches!(first, Update::Changed(_) | Update::StateChanged) {
-            thread::sleep(FRAME);
+        let frame = pace.gather(&events);
+        if frame.is_empty() {
+            break;
         }
-        [first]
-            .into_iter()
-            .chain(events.try_iter().take(EVENTS_PER_FRAME))
-            .for_each(|event| app.take(event));
+        frame.into_iter().for_each(|event| app.take(event));
         app.settle();
     }
     drop(screen);
