@@ -6,6 +6,9 @@ use crate::protocol::limits::{Budget, Limit, Usd};
 use crate::protocol::queue::BudgetHold;
 use crate::protocol::{Channel, ChannelName, Routing, SessionName};
 
+/// This is posted in channels that others may read, so it names no path of this machine.
+const EDIT_SETTINGS: &str = r#"${EDITOR:-vi} "${DESK_HOME:-$HOME/.config/desk}/settings.json""#;
+
 /// Where a round stands as one more hand-off comes. Counts start again when a person continues it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
@@ -63,14 +66,13 @@ impl Account<'_> {
     pub fn hold(self) -> Option<BudgetHold> {
         let Self { budget: Budget { tokens, usd }, charges, channel, agent, day, .. } = self;
         let owner = if self.is_of_home { "the home".into() } else { format!("#{channel}") };
-        let hold = |cause: String, reason: String, (flag, key): (&str, &str)| BudgetHold {
-            channel: channel.clone(),
-            cause: format!("budget {owner} {day} {cause}"),
-            reason,
-            command: match self.is_of_home {
-                true => format!("set {key} in settings.json"),
-                false => format!("desk channels set {channel} {flag} N"),
-            },
+        let hold = |cause: String, reason: String, (flag, key): (&str, &str)| {
+            let (reason, command) = match self.is_of_home {
+                true => (format!("{reason} (see {key} in settings.json)"), EDIT_SETTINGS.into()),
+                false => (reason, format!("desk channels set {channel} {flag} N")),
+            };
+            let cause = format!("budget {owner} {day} {cause}");
+            BudgetHold { channel: channel.clone(), cause, reason, command }
         };
         let by_tokens = ("--budget-tokens", "budgetTokens");
         if (1..=charges.tokens).contains(&tokens) {

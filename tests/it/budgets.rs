@@ -65,7 +65,8 @@ fn the_homes_budget_counts_every_channel_and_direct_questions() {
     assert_eq!((items.len(), &items[0]["kind"]), (1, &json!("hold")), "also with no server");
 
     let _server = desk.serve();
-    desk.settings(json!({"budgetTokens": 1000}));
+    let command = items[0]["command"].as_str().unwrap();
+    desk.shell(&format!("EDITOR='sed -i.old s/:200/:1000/'; {command}")).ok();
     wait_until("both answers", || desk.agent_prompts().len() == 4);
     assert_eq!(notes(&desk).len(), 1);
 }
