@@ -158,6 +158,21 @@ impl Database {
         })
     }
 
+    /// Hands over the rows one by one, for a result that may be too large to hold.
+    pub(super) fn each<T: FromRow>(
+        &self,
+        sql: &str,
+        values: impl Params,
+        mut take: impl FnMut(T),
+    ) -> Result<()> {
+        self.with(|connection| {
+            let mut statement = connection.prepare_cached(sql)?;
+            statement
+                .query_map(values, |row| T::try_from(row))?
+                .try_for_each(|row| row.map(&mut take))
+        })
+    }
+
     pub(super) fn row<T: FromRow>(&self, sql: &str, values: impl Params) -> Result<Option<T>> {
         self.with(|connection| {
             let mut statement = connection.prepare_cached(sql)?;

@@ -45,6 +45,22 @@ pub struct Stretches {
     pub ranges: Vec<Range<u64>>,
 }
 
+impl Stretches {
+    /// Neighbours are joined as they come, so a search that hits everything stays small.
+    fn add(&mut self, range: Range<u64>) {
+        match self.ranges.last_mut() {
+            Some(last) if last.end == range.start => last.end = range.end,
+            _ => self.ranges.push(range),
+        }
+    }
+
+    fn sort(&mut self) {
+        let mut ranges = std::mem::take(&mut self.ranges);
+        ranges.sort_unstable_by_key(|range| range.start);
+        ranges.into_iter().for_each(|range| self.add(range));
+    }
+}
+
 /// Maps letters that differ only in case to one letter. SQLite's own folding knows fewer than a search.
 fn fold(letter: char) -> char {
     match letter {
@@ -116,7 +132,8 @@ impl Index {
         Ok(done > 0)
     }
 
-    fn candidates(&self, clues: Clues<'_>) -> Result<Option<Vec<Located>>> {
+    /// Hands over each chunk that may fit the clues. Returns whether they narrow anything.
+    fn candidates(&self, clues: Clues<'_>, mut take: impl FnMut(Located)) -> Result<bool> {
         let select = |source: &str, condition: &str| {
             format!(
                 "SELECT channel, name, signature, start, end FROM {source} CROSS JOIN files f ON f.id = c.file
@@ -124,18 +141,18 @@ impl Index {
             )
         };
         let since = clues.since.map_or(i64::MIN, Timestamp::as_second);
-        let Some(query) = clues.text.and_then(query) else {
-            return clues.since.map(|_| self.rows(&select("chunks c", "1"), [since])).transpose();
-        };
-        self.snapshot(|| {
-            let matching = select("text CROSS JOIN chunks c ON c.id = text.rowid", "text MATCH ?");
-            let mut found = self.rows(&matching, params![since, query])?;
-            found.extend(self.rows(
-                &select("chunks c INDEXED BY chunks_without_text", "NOT has_text"),
-                [since],
-            )?);
-            Ok(Some(found))
-        })
+        match (clues.text.and_then(query), clues.since) {
+            (None, None) => return Ok(false),
+            (None, Some(_)) => self.each(&select("chunks c", "1"), [since], take)?,
+            (Some(query), _) => self.snapshot(|| {
+                let matching =
+                    select("text CROSS JOIN chunks c ON c.id = text.rowid", "text MATCH ?");
+                self.each(&matching, params![since, query], &mut take)?;
+                let unindexed = select("chunks c INDEXED BY chunks_without_text", "NOT has_text");
+                self.each(&unindexed, [since], &mut take)
+            })?,
+        }
+        Ok(true)
     }
 }
 
@@ -146,23 +163,20 @@ impl Checked {
         &self,
         clues: Clues<'_>,
     ) -> HashMap<ChannelName, BTreeMap<FileName, Option<Stretches>>> {
-        let Ok(Some(mut found)) = self.index.candidates(clues) else { return HashMap::new() };
         let whole =
             |files: &BTreeSet<FileName>| files.iter().map(|file| (file.clone(), None)).collect();
         let mut channels: HashMap<_, BTreeMap<_, _>> =
             self.stale.iter().map(|(channel, files)| (channel.clone(), whole(files))).collect();
-        found.sort_unstable_by_key(|(.., start, _)| *start);
-        for (channel, file, signature, start, end) in found {
-            let Some(files) = channels.get_mut(&channel) else { continue };
+        let add = |(channel, file, signature, start, end): Located| {
             let fresh = || Some(Stretches { signature, ranges: Vec::new() });
-            let Some(Stretches { ranges, .. }) = files.entry(file).or_insert_with(fresh) else {
-                continue;
-            };
-            match ranges.last_mut() {
-                Some(last) if last.end == start => last.end = end,
-                _ => ranges.push(start..end),
+            if let Some(files) = channels.get_mut(&channel)
+                && let Some(stretches) = files.entry(file).or_insert_with(fresh)
+            {
+                stretches.add(start..end);
             }
-        }
+        };
+        let Ok(true) = self.index.candidates(clues, add) else { return HashMap::new() };
+        channels.values_mut().flat_map(BTreeMap::values_mut).flatten().for_each(Stretches::sort);
         channels
     }
 }
@@ -170,6 +184,15 @@ impl Checked {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn stretches_are_joined_as_they_come_and_end_up_in_order() {
+        let mut stretches = Stretches::default();
+        [20..30, 30..40, 60..70, 0..10, 10..20].into_iter().for_each(|range| stretches.add(range));
+        assert_eq!(stretches.ranges, [20..40, 60..70, 0..20]);
+        stretches.sort();
+        assert_eq!(stretches.ranges, [0..40, 60..70]);
+    }
 
     #[test]
     fn letters_that_a_search_takes_for_the_same_are_folded_together() {
