@@ -59,6 +59,8 @@ pub struct App {
     /// The number of open turns that this screen started. They end if we exit.
     pub open_turns: usize,
     pub is_over: bool,
+    /// Messages keep coming while the user only watches.
+    pub is_streaming: bool,
     open_jobs: VecDeque<Undo>,
     stale: Option<Survey>,
 }
@@ -87,6 +89,7 @@ impl App {
             is_watched: true,
             open_turns: 0,
             is_over: false,
+            is_streaming: false,
             open_jobs: VecDeque::new(),
             stale: Some(Survey { everything: true, ..Survey::default() }),
         };
@@ -367,7 +370,7 @@ impl App {
         let Some(survey) = stale else { return };
         let engine =
             matches!(self.main, Main::Engine(_)) || matches!(self.side, Some(Side::Members(_)));
-        let _ = self.workers.surveys.send(Survey { engine, ..survey });
+        let _ = self.workers.surveys.send(Survey { engine, can_wait: self.is_streaming, ..survey });
         if let Main::Inbox(_) = self.main {
             let _ = self.workers.lookups.send(Lookup::Inbox);
         }
@@ -394,12 +397,12 @@ impl App {
             .filter_map(seen)
             .collect::<Vec<_>>()
         {
-            let surveys = self.workers.surveys.clone();
+            let (surveys, can_wait) = (self.workers.surveys.clone(), self.is_streaming);
             let mark: Work = Box::new(move |client| {
                 // In a home that we cannot write, it just stays unread.
                 let _ = client.call(MarkRead { conversation: conversation.clone(), id });
-                let _ = surveys
-                    .send(Survey { channels: [conversation.channel].into(), ..Survey::default() });
+                let channels = [conversation.channel].into();
+                let _ = surveys.send(Survey { channels, can_wait, ..Survey::default() });
                 Ok(Done::Quietly)
             });
             self.start(mark, Undo::Nothing);

@@ -51,6 +51,7 @@ pub fn run(client: &Client, channel: Option<ChannelName>, has_colour: bool) -> R
         if frame.is_empty() {
             break;
         }
+        app.is_streaming = pace.is_streaming();
         frame.into_iter().for_each(|event| app.take(event));
         app.settle();
     }

@@ -24,13 +24,18 @@ pub struct Pace {
 }
 
 impl Pace {
+    /// Whether messages keep coming while the user only watches.
+    pub fn is_streaming(&self) -> bool {
+        let is_recent = |at: Option<Instant>| at.is_some_and(|at| at.elapsed() < LULL);
+        is_recent(self.changes[0]) && !is_recent(self.last_input)
+    }
+
     /// Waits for the events of the next frame. Returns none once no more can come.
     pub fn gather(&mut self, events: &Receiver<Update>) -> Vec<Update> {
         let mut all = Vec::from_iter(events.recv());
-        let is_recent = |at: Option<Instant>| at.is_some_and(|at| at.elapsed() < LULL);
         let patience = match all.first() {
             Some(Update::Input(_)) | None => Duration::ZERO,
-            _ if is_recent(self.changes[0]) && !is_recent(self.last_input) => SLOW_FRAME,
+            _ if self.is_streaming() => SLOW_FRAME,
             Some(Update::Changed(_) | Update::StateChanged) => FRAME,
             _ => Duration::ZERO,
         };

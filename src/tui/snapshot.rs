@@ -21,6 +21,20 @@ pub struct Survey {
     pub everything: bool,
     /// Asking the engine looks at every pane, so it is done only while that is on the screen.
     pub engine: bool,
+    /// It may be put off, and done together with those that follow.
+    pub can_wait: bool,
+}
+
+impl Survey {
+    pub fn and(mut self, next: Self) -> Self {
+        self.channels.extend(next.channels);
+        Self {
+            channels: self.channels,
+            everything: self.everything || next.everything,
+            engine: self.engine || next.engine,
+            can_wait: self.can_wait && next.can_wait,
+        }
+    }
 }
 
 #[derive(Clone, Default)]

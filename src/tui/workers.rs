@@ -1,9 +1,8 @@
 //! The threads behind the screen. They all speak to it through one queue of events.
 
-use std::collections::BTreeSet;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ratatui::crossterm::event::Event as Input;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -24,6 +23,9 @@ pub const MAX_HITS: usize = 200;
 
 /// The pause between two surveys, so that a busy home does not keep a core busy.
 const REST: Duration = Duration::from_millis(40);
+
+/// How long a survey may be put off. It reads every unread thread of a channel that has changed.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 pub enum Update {
     Input(Input),
@@ -87,6 +89,17 @@ fn look_up(client: &Client, lookup: Lookup) -> Result<Update> {
     }
 }
 
+fn gather(mut all: Survey, more: &Receiver<Survey>) -> Survey {
+    let started = Instant::now();
+    while all.can_wait
+        && let Some(left) = PATIENCE.checked_sub(started.elapsed())
+        && let Ok(next) = more.recv_timeout(left)
+    {
+        all = all.and(next);
+    }
+    more.try_iter().fold(all, Survey::and)
+}
+
 impl Workers {
     pub fn start(client: &Client, events: &Sender<Update>) -> Result<Self> {
         let [for_channels, for_state] = [events.clone(), events.clone()];
@@ -106,12 +119,7 @@ impl Workers {
         let own = client.clone();
         let mut snapshot = Snapshot::default();
         let survey = move |first: Survey, more: &Receiver<Survey>| {
-            let all = more.try_iter().fold(first, |all, next| Survey {
-                channels: BTreeSet::from_iter(all.channels.into_iter().chain(next.channels)),
-                everything: all.everything || next.everything,
-                engine: next.engine,
-            });
-            snapshot.update(&own, &all);
+            snapshot.update(&own, &gather(first, more));
             Update::Surveyed(Box::new(snapshot.clone()))
         };
         let (asks, agent_thread) = start_asking(client.clone(), events.clone())?;
