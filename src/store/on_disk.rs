@@ -245,11 +245,13 @@ impl Store for Disk {
     }
 
     fn cursor_after(&self, at: &Conversation, id: &MessageId) -> Result<Cursor> {
-        let mut cursor = Cursor::default();
-        if let Some(mut scanner) = self.open(&at.channel)?.read(&at.file)?
+        let (folder, mut cursor) = (self.open(&at.channel)?, Cursor::default());
+        if let Some(mut scanner) = folder.read(&at.file)?
             && let Some(span) = scanner.find(id)?
         {
-            cursor.files.insert(at.file.clone(), Bookmark::lasting(&mut scanner, span)?);
+            cursor
+                .files
+                .insert(at.file.clone(), Bookmark::lasting(&folder, &at.file, &mut scanner, span)?);
         }
         Ok(cursor)
     }
@@ -322,9 +324,8 @@ impl Store for Disk {
     fn has_unread(&self, at: &Conversation, member: &Member) -> Result<bool> {
         let folder = self.open(&at.channel)?;
         let Some(mut scanner) = folder.read(&at.file)? else { return Ok(false) };
-        let (start, _) =
-            cursors::load(&folder, member)?.offsets(&folder, &at.file, &mut scanner)?;
-        Ok(scanner.next(start)?.is_some())
+        let extents = cursors::load(&folder, member)?.extents(&folder, &at.file, &mut scanner)?;
+        Ok(extents.first(Pass::Read, &mut scanner)?.is_some())
     }
 
     fn needs_briefing(&self, channel: &ChannelName, member: &Member) -> Result<bool> {

@@ -84,6 +84,33 @@ fn a_block_that_a_merge_puts_before_the_read_mark_is_shown_once() {
 }
 
 #[test]
+fn with_no_server_a_merge_far_before_the_read_mark_is_shown_once_and_page_by_page() {
+    let desk = Desk::with_members(&["bot"]);
+    let root = desk.file("ops/root.md");
+    let run = |name: &str, count, body: &str| -> String {
+        (0..count).map(|n| block(&format!("msg-{name}{n}"), "human", body)).collect()
+    };
+    let unread = |env| {
+        bodies(
+            &desk
+                .run_with(env, &["channels", "read", "ops", "--unread", "--as", "bot", "--json"])
+                .ok(),
+        )
+    };
+    let shared = read(&root);
+    append(&root, run("local", 100, "local"));
+    assert_eq!(unread(&[]).len(), 100);
+    // The local blocks are stashed, and the reader meanwhile passes a new one.
+    let local = read(&root).replace(&shared, "") + &run("unread", 2, "stashed");
+    fs::write(&root, shared.clone() + &run("new", 1, "new")).unwrap();
+    assert_eq!(unread(&[]), ["new"]);
+    let upstream = run("up", 5, &"u".repeat(9000));
+    fs::write(&root, shared + &upstream + &local + &run("new", 1, "new")).unwrap();
+    let pages = [(); 4].map(|()| unread(&[("CLAUDECODE", "1")]).len());
+    assert_eq!(pages, [2, 2, 3, 0]);
+}
+
+#[test]
 fn readers_outlast_a_channel_that_is_away_but_not_one_that_is_destroyed() {
     let desk = Desk::with_members(&["bot"]);
     for path in ["ops/root.md", "ops"] {

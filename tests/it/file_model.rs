@@ -72,7 +72,7 @@ impl World {
     fn step(&mut self, number: usize) {
         let (thread, path) = self.conversation();
         let (whole, text) = (read(&path), self.text());
-        match self.below(15) {
+        match self.below(17) {
             0..=2 => self.post(thread),
             3 => {
                 let parent = self.any(Option::is_none);
@@ -131,6 +131,18 @@ impl World {
                     1 => drop(fs::write(index.join("index.db"), "damaged".repeat(2000))),
                     _ => drop(self.run(&["read", "ops", "--unread"])),
                 }
+            }
+            13 | 14 => {
+                // A merge brings a run of blocks, and puts it anywhere.
+                let starts =
+                    Vec::from_iter(whole.match_indices("\n---\n\n### msg-").map(|it| it.0));
+                let at = starts[self.below(starts.len())];
+                let ids = Vec::from_iter(
+                    (0..[1, 2, 20][self.below(3)]).map(|n| format!("msg-merged{number}x{n}")),
+                );
+                let run: String = ids.iter().map(|id| block(id, "ci", &text)).collect();
+                fs::write(&path, format!("{}{run}{}", &whole[..at], &whole[at..])).unwrap();
+                self.live.extend(ids.into_iter().map(|id| (id, thread.clone())));
             }
             _ => {
                 let more =

@@ -10,6 +10,7 @@ use crate::Result;
 use crate::fs::json::Versioned;
 use crate::protocol::{FileName, MessageId};
 use crate::store::Bookmark;
+use crate::store::log::bookmark::Extent;
 use crate::store::log::scanner::{Scanner, Span};
 
 /// The last block read in each file. A file with no bookmark is unread from its start.
@@ -34,6 +35,39 @@ impl Versioned for Cursor {
 pub enum Pass {
     Read,
     Wait,
+}
+
+/// What a cursor covers in one file.
+pub(crate) struct Extents {
+    pub read: Extent,
+    pub waited: Extent,
+}
+
+impl Extents {
+    /// The offset that a pass goes on from. A wait goes on from where reading has stopped, but not
+    /// the other way round.
+    pub fn resume(&self, pass: Pass) -> u64 {
+        if pass == Pass::Read { self.read.past } else { self.read.past.max(self.waited.past) }
+    }
+
+    pub fn covers(&self, pass: Pass, span: &Span) -> bool {
+        self.read.covers(span) || (pass == Pass::Wait && self.waited.covers(span))
+    }
+
+    /// The blocks before [`Self::resume`] that are still due.
+    pub fn inserted(&self, pass: Pass) -> impl Iterator<Item = &Span> {
+        let is_ahead = pass == Pass::Wait && self.waited.past > self.read.past;
+        let farthest = if is_ahead { &self.waited } else { &self.read };
+        farthest.inserted.iter().filter(move |span| !self.covers(pass, span))
+    }
+
+    /// The first block that is due.
+    pub fn first(&self, pass: Pass, scanner: &mut Scanner) -> Result<Option<Span>> {
+        match self.inserted(pass).next() {
+            Some(span) => Ok(Some(span.clone())),
+            None => scanner.next(self.resume(pass)),
+        }
+    }
 }
 
 impl Cursor {
@@ -93,26 +127,35 @@ impl Cursor {
     pub(crate) fn at_end(folder: &Folder) -> Result<Self> {
         let mut cursor = Self::default();
         folder.each_file(|file, mut scanner| {
-            cursor.files.extend(Bookmark::at_end(&mut scanner)?.map(|mark| (file, mark)));
+            cursor
+                .files
+                .extend(Bookmark::at_end(folder, &file, &mut scanner)?.map(|mark| (file, mark)));
             Ok(())
         })?;
         Ok(cursor)
     }
 
-    /// The blocks before the pass's bookmark that it has not passed, and then that bookmark's own.
-    pub(crate) fn inserted(
+    /// How far a file has been read and waited through, and what has been put in before there.
+    pub(crate) fn extents(
         &self,
         folder: &Folder,
         file: &FileName,
-        pass: Pass,
         scanner: &mut Scanner,
-    ) -> Result<Vec<Span>> {
-        if *file != FileName::Root {
-            return Ok(Vec::new());
+    ) -> Result<Extents> {
+        let (mut read, mut waited) = (Extent::default(), Extent::default());
+        let [read_mark, wait_mark] = self.marks(file);
+        if let Some(mark) = read_mark {
+            read.past = mark.past(folder, file, scanner)?;
+            read.inserted = mark.inserted(folder, file, scanner, read.past)?;
         }
-        let (read, waited) = self.offsets(folder, file, scanner)?;
-        let mark = self.mark(if waited >= read { pass } else { Pass::Read }, file);
-        mark.map_or(Ok(Vec::new()), |mark| mark.inserted(folder, file, scanner))
+        if let Some(mark) = wait_mark {
+            waited.past = mark.past(folder, file, scanner)?;
+            // Otherwise reading has passed all that this bookmark could lack.
+            if waited.past > read.past || !read.inserted.is_empty() {
+                waited.inserted = mark.inserted(folder, file, scanner, waited.past)?;
+            }
+        }
+        Ok(Extents { read, waited })
     }
 
     /// The offsets up to which a file has been read, and has been waited through.

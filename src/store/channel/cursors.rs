@@ -12,6 +12,8 @@ use crate::fs::json;
 use crate::protocol::Place;
 use crate::protocol::{FileName, Handle, Member, MessageId};
 use crate::store::Bookmark;
+use crate::store::log::bookmark::Passage;
+use crate::store::log::scanner::{Scanner, Span};
 use crate::store::log::zones;
 use crate::{Error, Result};
 
@@ -37,7 +39,8 @@ fn at_joining(folder: &Folder, member: &Member) -> Result<Cursor> {
             from = last.insert(span).end;
         }
         if let Some(span) = last {
-            cursor.files.insert(file, Bookmark::lasting(&mut scanner, span)?);
+            let mark = Bookmark::lasting(folder, &file, &mut scanner, span)?;
+            cursor.files.insert(file, mark);
         }
         Ok(())
     })?;
@@ -141,7 +144,8 @@ pub fn rewind(folder: &Folder, member: &Member, firsts: &[Place]) -> Result<()> 
         let Some(first) = scanner.find(id)? else { continue };
         let (read, waited) = cursor.offsets(folder, file, &mut scanner)?;
         let before = scanner.previous(first.start)?;
-        let mark = before.map(|span| Bookmark::lasting(&mut scanner, span)).transpose()?;
+        let mark =
+            before.map(|span| Bookmark::lasting(folder, file, &mut scanner, span)).transpose()?;
         for (pass, offset) in [(Pass::Read, read), (Pass::Wait, waited)] {
             if offset > first.start {
                 cursor.bookmarks(pass).remove(file);
@@ -175,7 +179,13 @@ pub fn start_at_joining(folder: &Folder, members: &[Member]) -> Result<()> {
 }
 
 /// Moves every bookmark that rests on a block that is about to be deleted.
-pub fn step_back(folder: &Folder, file: &FileName, id: &MessageId, to: &Bookmark) -> Result<()> {
+pub fn step_back(
+    folder: &Folder,
+    file: &FileName,
+    scanner: &mut Scanner,
+    id: &MessageId,
+    to: &Span,
+) -> Result<()> {
     let Some(dir) = folder.dir.dir(DIR)? else { return Ok(()) };
     let resting = |cursor: &Cursor| {
         let rests = |pass: &Pass| cursor.mark(*pass, file).is_some_and(|mark| mark.id == *id);
@@ -189,7 +199,13 @@ pub fn step_back(folder: &Folder, file: &FileName, id: &MessageId, to: &Bookmark
         let _lock = lock(folder, &handle)?;
         let Some(mut cursor) = stored(folder, &handle)? else { continue };
         for pass in resting(&cursor) {
-            cursor.bookmarks(pass).insert(file.clone(), to.clone());
+            let Some(old) = cursor.mark(pass, file) else { continue };
+            // A bookmark that has yet to pass an earlier block finds its place by what it has passed.
+            if old.inserted(folder, file, scanner, to.end)?.is_empty() {
+                let passage = Passage { formers: vec![old], ..Passage::default() };
+                let mark = Bookmark::reached(folder, file, scanner, to.clone(), passage)?;
+                cursor.bookmarks(pass).insert(file.clone(), mark);
+            }
         }
         save(folder, &handle, cursor)?;
     }
@@ -206,18 +222,8 @@ pub fn standing(
     let Some(mut scanner) = folder.read(file)? else { return Ok(None) };
     let Some(span) = scanner.find(id)? else { return Ok(None) };
     let cursor = stored(folder, handle)?.unwrap_or_default();
-    let (read, waited) = cursor.offsets(folder, file, &mut scanner)?;
-    let is_inserted = cursor
-        .inserted(folder, file, Pass::Wait, &mut scanner)?
-        .iter()
-        .rev()
-        .skip(1)
-        .any(|it| *it == span);
-    Ok(Some(if span.start < read.max(waited) && !is_inserted {
-        Standing::Read
-    } else {
-        Standing::Unread
-    }))
+    let is_read = cursor.extents(folder, file, &mut scanner)?.covers(Pass::Wait, &span);
+    Ok(Some(if is_read { Standing::Read } else { Standing::Unread }))
 }
 
 /// Where a member stands with one message.

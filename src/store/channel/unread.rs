@@ -6,13 +6,14 @@ use std::ops::ControlFlow;
 
 use jiff::Timestamp;
 
-use super::cursor::{Cursor, Pass};
+use super::cursor::{Cursor, Extents, Pass};
 use super::folder::Folder;
 use crate::Result;
 use crate::protocol::{FileName, MessageId};
 use crate::store::Bookmark;
+use crate::store::log::bookmark::Passage;
 use crate::store::log::reading::Entries;
-use crate::store::log::scanner::Scanner;
+use crate::store::log::scanner::{Scanner, Span};
 use crate::store::queries::VisitUnread;
 
 /// Only this many files stay open, since there can be thousands. Others are reopened as needed.
@@ -38,13 +39,39 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// Returns the offset to resume from, and the offset that waits have reached.
-    fn start(&self, file: &FileName, scanner: &mut Scanner) -> Result<(u64, u64)> {
-        let (read, waited) = self.cursor.offsets(self.folder, file, scanner)?;
-        Ok(match self.pass {
-            Pass::Read => (read, waited),
-            Pass::Wait => (read.max(waited), waited),
-        })
+    /// The bookmarks that the pass goes on from, with the farthest last.
+    fn formers(&self, file: &FileName, extents: &Extents) -> Vec<Bookmark> {
+        let [read, waited] = self.cursor.marks(file);
+        let mut marks = [read, waited.filter(|_| self.pass == Pass::Wait)];
+        if extents.read.past > extents.waited.past {
+            marks.reverse();
+        }
+        marks.into_iter().flatten().collect()
+    }
+
+    /// Moves the bookmark to `taken`. With none it stays on its block, wherever that is now.
+    fn mark(
+        &mut self,
+        file: &FileName,
+        scanner: &mut Scanner,
+        taken: Option<Span>,
+        passage: Passage,
+        is_complete: bool,
+    ) -> Result<()> {
+        let own = match passage.formers.last().filter(|_| taken.is_none() && is_complete) {
+            Some(former) if former.is_in_place(scanner)? && passage.ids.is_empty() => return Ok(()),
+            Some(former) => scanner.find(&former.id)?,
+            None => taken,
+        };
+        let mark = match (own, passage.formers.last().cloned()) {
+            (Some(span), _) => Bookmark::reached(self.folder, file, scanner, span, passage)?,
+            (None, Some(former)) if !passage.ids.is_empty() => {
+                former.having_passed(self.folder, file, scanner, passage, false)
+            }
+            (None, _) => return Ok(()),
+        };
+        self.cursor.bookmarks(self.pass).insert(file.clone(), mark);
+        Ok(())
     }
 
     fn sources(&mut self, only: Option<&FileName>) -> Result<Vec<UnreadFile>> {
@@ -52,10 +79,12 @@ impl Walk<'_> {
         let files =
             if only.is_none() { folder.files_past(self.cursor, self.pass)? } else { Vec::new() };
         let mut enter = |file: FileName, mut scanner: Scanner| {
-            let (from, _) = self.start(&file, &mut scanner)?;
-            let inserted = self.cursor.inserted(folder, &file, self.pass, &mut scanner)?;
-            let Some(first) = inserted.into_iter().next().or(scanner.next(from)?) else {
-                return Ok(());
+            let extents = self.cursor.extents(folder, &file, &mut scanner)?;
+            let Some(first) = extents.first(self.pass, &mut scanner)? else {
+                // A bookmark whose block has moved would cost every later reader a search.
+                let passage =
+                    Passage { formers: self.formers(&file, &extents), ..Passage::default() };
+                return self.mark(&file, &mut scanner, None, passage, true);
             };
             self.heads.push(Reverse((scanner.message(&first)?.at, sources.len())));
             let last = scanner.last()?.unwrap_or(first).id;
@@ -84,21 +113,16 @@ impl Walk<'_> {
         let Some(scanner) = scanner.as_mut().or(reopened.as_mut()) else {
             return Ok(ControlFlow::Continue(()));
         };
-        let (mut from, waited) = self.start(file, scanner)?;
+        let extents = self.cursor.extents(self.folder, file, scanner)?;
+        let mut passage = Passage { formers: self.formers(file, &extents), ..Passage::default() };
         let (mut entries, mut taken) = (Entries::new(self.folder, file), None);
-        let (mut flow, mut latest) = (ControlFlow::Continue(()), None);
-        if let Some((own, new)) =
-            self.cursor.inserted(self.folder, file, self.pass, scanner)?.split_last()
-        {
-            let unwaited = self.cursor.inserted(self.folder, file, Pass::Wait, scanner)?;
-            for span in new {
-                // The bookmark passes all of them or none, so a page that ends here is shown again.
-                if visit(entries.at(scanner, span)?, !unwaited.contains(span))?.is_break() {
-                    return Ok(ControlFlow::Break(()));
-                }
+        for span in extents.inserted(self.pass) {
+            if visit(entries.at(scanner, span)?, extents.waited.covers(span))?.is_break() {
+                return self.mark(file, scanner, None, passage, false).map(ControlFlow::Break);
             }
-            taken = Some(own.clone());
+            passage.ids.push(span.id.digest());
         }
+        let (mut from, mut flow) = (extents.resume(self.pass), ControlFlow::Continue(()));
         while let Some(span) = scanner.next(from)? {
             let entry = entries.at(scanner, &span)?;
             let at = entry.message.at;
@@ -110,25 +134,18 @@ impl Walk<'_> {
                 self.heads.push(Reverse((at, number)));
                 break;
             }
-            flow = visit(entry, span.end <= waited)?;
+            flow = visit(entry, extents.waited.covers(&span))?;
             if flow.is_break() {
                 break;
             }
-            (from, latest) = (span.end, latest.max(at));
+            (from, passage.latest) = (span.end, passage.latest.max(at));
+            passage.ids.push(span.id.digest());
             // An id may appear twice, so stop at `last` only if the file has grown since.
             if taken.insert(span).id == *last && scanner.last()?.is_none_or(|end| end.id != *last) {
                 break;
             }
         }
-        if let Some(span) = taken {
-            let mut mark = Bookmark::lasting(scanner, span)?.having_passed(None, latest);
-            // A wait goes on from where reading has stopped, but not the other way round.
-            for former in self.cursor.marks(file).iter().take(self.pass as usize + 1).flatten() {
-                mark = mark.having_passed(Some(former), None);
-            }
-            self.cursor.bookmarks(self.pass).insert(file.clone(), mark);
-        }
-        Ok(flow)
+        self.mark(file, scanner, taken, passage, true).map(|()| flow)
     }
 
     fn all(mut self, only: Option<&FileName>, visit: VisitUnread<'_>) -> Result<()> {

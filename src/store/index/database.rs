@@ -14,7 +14,7 @@ const DIR: &str = "index";
 
 const DESIGN: Design = Design {
     file: "index.db",
-    version: 1,
+    version: 2,
     schema: include_str!("schema.sql"),
     // A reader can do without writing, so it does not wait long.
     patience: Duration::from_millis(100),

@@ -18,9 +18,8 @@ use crate::store::log::scanner::{LARGEST_READ, Scanner, Span};
 const BLOCKS_PER_CHUNK: u64 = 8;
 const MAX_CHUNK_BYTES: u64 = 32 * 1024;
 
-/// Values of `files.last` that are no id's hash.
+/// The value of `files.last` for a file with no block.
 pub(super) const EMPTY: i64 = 0;
-const AMBIGUOUS: i64 = 1;
 
 /// Who will notice a change that comes too soon after a refresh to change the file's signature.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +33,11 @@ type Chunk = (i64, u64, u64, i64);
 
 pub(super) fn id_hash(id: &MessageId) -> i64 {
     id.digest() as i64
+}
+
+/// A bookmark with the same hash is on that very block, and nothing has been put in before it.
+pub(super) fn place_hash(id: i64, offset: u64) -> i64 {
+    id.wrapping_add_unsigned(offset)
 }
 
 pub(super) fn hash(scanner: &mut Scanner, Range { start, end }: Range<u64>) -> Result<i64> {
@@ -161,30 +165,28 @@ impl Index {
             }
             messages.push((span.start - start, message, moment));
         }
-        let last = spans.last().map_or(EMPTY, |span| id_hash(&span.id));
+        let last =
+            spans.last().map_or(EMPTY, |span| place_hash(id_hash(&span.id), span.start - start));
         let chunk = self.insert(
             "INSERT INTO chunks (file, start, end, hash, last, news, spoke, latest) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             params![subject.row, start, end, hash, last, news, spoke, latest],
         )?;
         for (offset, message, moment) in &messages {
             self.add_calls(subject, (chunk, *offset), message, *moment)?;
-            let sql = "INSERT OR IGNORE INTO replies VALUES (?, ?)";
-            if *subject.file != FileName::Root && self.run(sql, [chunk, id_hash(&message.id)])? == 0
-            {
-                self.run("UPDATE chunks SET last = ? WHERE id = ?", [AMBIGUOUS, chunk])?;
+            if *subject.file != FileName::Root {
+                self.run(
+                    "INSERT OR IGNORE INTO replies VALUES (?, ?)",
+                    [chunk, id_hash(&message.id)],
+                )?;
             }
         }
         Ok(())
     }
 
     fn sum_up(&self, subject: &Subject<'_>, signature: i64) -> Result<()> {
-        let sql = "SELECT last FROM chunks WHERE file = ? ORDER BY start DESC";
-        let (mut last,) = self.row(sql, [subject.row])?.unwrap_or((EMPTY,));
-        // An outside writer may repeat an id, and then a bookmark on it need not be at the end.
-        let sql = "SELECT count(*) > 1 FROM replies r JOIN chunks c ON c.id = r.chunk WHERE r.id = ? AND file = ?";
-        if self.row(sql, [last, subject.row])? == Some((true,)) {
-            last = AMBIGUOUS;
-        }
+        let sql = "SELECT last, start FROM chunks WHERE file = ? ORDER BY start DESC";
+        let last =
+            self.row(sql, [subject.row])?.map_or(EMPTY, |(last, start)| place_hash(last, start));
         self.run("UPDATE clock SET now = now + 1", [])?;
         self.run(
             "UPDATE files SET signature = ?2, last = ?3, changed = (SELECT now FROM clock),

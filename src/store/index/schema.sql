@@ -6,7 +6,7 @@ CREATE TABLE clock (now INTEGER);
 INSERT INTO clock VALUES (0);
 
 -- `signature` is 0 if the file must be looked at again. `changed` is the clock at its last change.
--- `last` is a hash of its last id: 0 if it has none, and 1 if no bookmark can be known to be on it.
+-- `last` is a hash of its last block's id and offset, or 0 if it has none.
 -- `news` counts what is news to the operator, and `spoke` is the offset of the operator's last message.
 CREATE TABLE files (
     id INTEGER PRIMARY KEY, channel TEXT, name TEXT, signature INTEGER,
@@ -16,7 +16,7 @@ CREATE INDEX files_by_change ON files (channel, changed, name, last, news);
 CREATE INDEX files_in_doubt ON files (channel) WHERE signature = 0;
 
 -- A run of whole blocks, which keeps its row when an edit elsewhere moves it. `latest` is a second
--- that none of them is after, in any zone. `spoke` counts from `start`.
+-- that none of them is after, in any zone. `last` and `spoke` count from `start`.
 CREATE TABLE chunks (
     id INTEGER PRIMARY KEY AUTOINCREMENT, file INTEGER, start INTEGER, end INTEGER, hash INTEGER,
     last INTEGER, news INTEGER, spoke INTEGER, latest INTEGER, has_text INTEGER DEFAULT 0

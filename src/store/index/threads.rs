@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rusqlite::params;
 
 use super::checked::{Checked, Need};
-use super::outline::{EMPTY, id_hash};
+use super::outline::{EMPTY, id_hash, place_hash};
 use crate::Result;
 use crate::fs::signature::Signature;
 use crate::protocol::{FileName, Message, MessageId};
@@ -16,12 +16,13 @@ use crate::store::channel::folder::Folder;
 /// With more lookups than this, a cursor's archive is read whole.
 const MANY_LOOKUPS: usize = 256;
 
-/// A thread's name, the clock at its last change, its last id's hash, and its count of news.
+/// A thread's name, the clock at its last change, a hash of its last block's place, and its count of news.
 type Thread = (FileName, i64, i64, u64);
 
 fn is_through([read, waited]: &Marks, pass: Pass, last: i64) -> bool {
     let marks = read.iter().chain(waited.iter().filter(|_| pass == Pass::Wait));
-    last == EMPTY || marks.into_iter().any(|mark| id_hash(&mark.id) == last)
+    last == EMPTY
+        || marks.into_iter().any(|mark| place_hash(id_hash(&mark.id), mark.offset) == last)
 }
 
 impl Folder {
@@ -139,21 +140,21 @@ impl Checked {
         counts: &dyn Fn(&Message, bool) -> bool,
     ) -> Result<u64> {
         let Some(mut scanner) = folder.read(file)? else { return Ok(0) };
-        let (mut from, waited) = cursor.offsets(folder, file, &mut scanner)?;
+        let extents = cursor.extents(folder, file, &mut scanner)?;
+        let mut from = extents.resume(Pass::Read);
         let sql = "SELECT min(start), coalesce(sum(c.news), 0) FROM files f JOIN chunks c ON c.file = f.id
                    WHERE channel = ? AND name = ? AND signature = ? AND start >= ?";
         let signature = Signature::of_file(scanner.file()).map(|it| it.hash);
-        let values = params![folder.name, file, signature, from.max(waited)];
+        let values = params![folder.name, file, signature, extents.resume(Pass::Wait)];
         let (indexed_from, mut count): (Option<u64>, u64) =
             self.index.row(sql, values)?.unwrap_or_default();
-        let unwaited = cursor.inserted(folder, file, Pass::Wait, &mut scanner)?;
-        for span in cursor.inserted(folder, file, Pass::Read, &mut scanner)?.iter().rev().skip(1) {
-            count += u64::from(counts(&scanner.message(span)?, !unwaited.contains(span)));
+        for span in extents.inserted(Pass::Read) {
+            count += u64::from(counts(&scanner.message(span)?, extents.waited.covers(span)));
         }
         while let Some(span) =
             scanner.next(from)?.filter(|it| indexed_from.is_none_or(|at| it.start < at))
         {
-            count += u64::from(counts(&scanner.message(&span)?, span.end <= waited));
+            count += u64::from(counts(&scanner.message(&span)?, extents.waited.covers(&span)));
             from = span.end;
         }
         Ok(count)

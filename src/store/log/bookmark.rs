@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::arrivals::{Arrivals, Passed};
 use super::scanner::{Scanner, Span};
 use crate::Result;
 use crate::protocol::{FileName, MessageId};
@@ -11,9 +12,6 @@ use crate::store::delivery::seen;
 
 /// How many of the blocks before it a reader's bookmark knows.
 const TRAIL_BLOCKS: usize = 16;
-
-/// The longest run of new blocks that is found before a bookmark.
-const MAX_INSERTED: usize = 1000;
 
 /// A remembered block. Rewrites move blocks, so the offset is checked on use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +29,48 @@ struct Trail {
     ids: Vec<u64>,
     /// No block that its reader has passed was written later than this.
     latest: Option<Timestamp>,
+    /// Every block that its reader has passed, once there are too many for `ids`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    passed: Option<Passed>,
+}
+
+impl Trail {
+    /// Whether `ids` has every block that its reader has passed.
+    fn is_whole(&self) -> bool {
+        self.ids.len() < TRAIL_BLOCKS
+    }
+
+    fn with_time(self, at: Option<Timestamp>) -> Self {
+        // A time in the future is wrong, and would hide what is posted until then.
+        let second = at.max(self.latest).map(|at| at.min(Timestamp::now()).as_second());
+        Self { latest: second.and_then(|second| Timestamp::from_second(second).ok()), ..self }
+    }
+}
+
+/// What a reader has passed on its way to a new bookmark.
+#[derive(Default)]
+pub(crate) struct Passage {
+    /// The bookmarks that it has come from. Their blocks may be away just now.
+    pub formers: Vec<Bookmark>,
+    /// The hashes of the ids that it has passed since, and the latest of their times.
+    pub ids: Vec<u64>,
+    pub latest: Option<Timestamp>,
+}
+
+/// How far a bookmark reaches in the file as it is now.
+#[derive(Default)]
+pub(crate) struct Extent {
+    pub past: u64,
+    /// The blocks before there that its reader has never passed, since a merge or an editor has
+    /// put them in.
+    pub inserted: Vec<Span>,
+}
+
+impl Extent {
+    pub fn covers(&self, span: &Span) -> bool {
+        span.start < self.past
+            && self.inserted.binary_search_by_key(&span.start, |it| it.start).is_err()
+    }
 }
 
 impl From<Span> for Bookmark {
@@ -44,8 +84,8 @@ impl Bookmark {
         Self { offset, id, trail: None }
     }
 
-    /// A bookmark that outlasts its block.
-    pub(crate) fn lasting(scanner: &mut Scanner, span: Span) -> Result<Self> {
+    /// A bookmark that knows the blocks just before it.
+    pub(crate) fn near(scanner: &mut Scanner, span: Span) -> Result<Self> {
         let is_last = scanner.next(span.end)?.is_none();
         let mut ids = Vec::new();
         let mut latest = if is_last { Some(Timestamp::now()) } else { scanner.message(&span)?.at };
@@ -59,72 +99,138 @@ impl Bookmark {
                 latest = latest.max(scanner.message(&earlier)?.at);
             }
         }
-        Ok(Self { trail: Some(Trail { ids, latest }), ..span.into() }.having_passed(None, None))
+        let trail = Trail { ids, latest: None, passed: None }.with_time(latest);
+        Ok(Self { trail: Some(trail), ..span.into() })
     }
 
-    /// Adds what its reader has passed on the way from `former`, whose block may be away just now.
-    pub(crate) fn having_passed(mut self, former: Option<&Self>, at: Option<Timestamp>) -> Self {
-        if let Some(Trail { ids, latest }) = &mut self.trail {
-            let older =
-                former.iter().flat_map(|former| former.ids().iter().take(TRAIL_BLOCKS).copied());
-            for id in former.map(|former| former.id.digest()).into_iter().chain(older) {
-                if !ids.contains(&id) {
-                    ids.push(id);
-                }
-            }
-            let earlier = former.and_then(|former| former.trail.as_ref()?.latest);
-            // A time in the future is wrong, and would hide what is posted until then.
-            let second =
-                at.max(earlier).max(*latest).map(|at| at.min(Timestamp::now()).as_second());
-            *latest = second.and_then(|second| Timestamp::from_second(second).ok());
+    /// A bookmark that outlasts any change to its file. All before it counts as passed.
+    pub(crate) fn lasting(
+        folder: &Folder,
+        file: &FileName,
+        scanner: &mut Scanner,
+        span: Span,
+    ) -> Result<Self> {
+        let mut mark = Self::near(scanner, span)?;
+        if let Some(trail) = mark.trail.as_mut().filter(|trail| !trail.is_whole()) {
+            trail.passed =
+                Arrivals::of(folder, file, scanner).and_then(|it| it.up_to(mark.id.digest())).ok();
         }
-        self
+        Ok(mark)
     }
 
     /// A lasting bookmark on a file's last block.
-    pub(crate) fn at_end(scanner: &mut Scanner) -> Result<Option<Self>> {
-        scanner.last()?.map(|span| Self::lasting(scanner, span)).transpose()
+    pub(crate) fn at_end(
+        folder: &Folder,
+        file: &FileName,
+        scanner: &mut Scanner,
+    ) -> Result<Option<Self>> {
+        scanner.last()?.map(|span| Self::lasting(folder, file, scanner, span)).transpose()
+    }
+
+    /// A lasting bookmark for a reader that has passed every block up to `span`.
+    pub(crate) fn reached(
+        folder: &Folder,
+        file: &FileName,
+        scanner: &mut Scanner,
+        span: Span,
+        passage: Passage,
+    ) -> Result<Self> {
+        Ok(Self::near(scanner, span)?.having_passed(folder, file, scanner, passage, true))
+    }
+
+    /// Adds to what its reader has passed. `is_complete` if that is now all before the bookmark.
+    pub(crate) fn having_passed(
+        mut self,
+        folder: &Folder,
+        file: &FileName,
+        scanner: &mut Scanner,
+        Passage { formers, mut ids, latest }: Passage,
+        is_complete: bool,
+    ) -> Self {
+        let Some(mut trail) = self.trail.take() else { return self };
+        let former_ids = formers.iter().flat_map(|former| {
+            let near = former.ids().iter().take(TRAIL_BLOCKS).copied();
+            [former.id.digest()].into_iter().chain(near)
+        });
+        for id in former_ids.chain(ids.iter().take(TRAIL_BLOCKS).copied()) {
+            if !trail.ids.contains(&id) && trail.ids.len() <= 3 * TRAIL_BLOCKS {
+                trail.ids.push(id);
+            }
+        }
+        let earlier = formers.iter().filter_map(|former| former.trail.as_ref()?.latest).max();
+        trail = trail.with_time(latest.max(earlier));
+        if !trail.is_whole() {
+            let mut join = |log: Arrivals| {
+                let mut known = Vec::new();
+                for former in &formers {
+                    match former.passed().filter(|passed| log.owns(passed)) {
+                        Some(passed) => known.push(passed.clone()),
+                        None if former.is_whole() => {
+                            ids.extend(former.ids().iter().chain([&former.id.digest()]))
+                        }
+                        None => known.push(log.up_to(former.id.digest())?),
+                    }
+                }
+                log.join(&Vec::from_iter(&known), std::mem::take(&mut ids))
+            };
+            // With no log, the older record stands. After a merge it repeats messages, and hides none.
+            let older = || formers.iter().rev().find_map(Self::passed).cloned();
+            trail.passed =
+                Arrivals::of(folder, file, scanner).and_then(&mut join).ok().or_else(older);
+        }
+        if let Some(passed) = trail.passed.as_mut().filter(|_| !is_complete) {
+            passed.edition = None;
+        }
+        Self { trail: Some(trail), ..self }
     }
 
     fn ids(&self) -> &[u64] {
         self.trail.as_ref().map_or(&[], |trail| &trail.ids)
     }
 
-    /// New blocks that a merge or an editor has put among those just before the bookmark, oldest
-    /// first, and then the bookmark's own. It is empty if there are none. Threads are not searched,
-    /// since the index passes over one whose last block has been read.
+    fn passed(&self) -> Option<&Passed> {
+        self.trail.as_ref()?.passed.as_ref()
+    }
+
+    fn is_whole(&self) -> bool {
+        self.trail.as_ref().is_some_and(Trail::is_whole)
+    }
+
+    /// The hashes of all that its reader has passed, sorted. `None` if they are not known.
+    fn all_ids(&self, folder: &Folder, file: &FileName) -> Option<Vec<u64>> {
+        let mut ids =
+            if self.is_whole() { Vec::new() } else { self.passed()?.ids(folder, file)? };
+        ids.extend(self.ids().iter().chain([&self.id.digest()]));
+        ids.sort();
+        Some(ids)
+    }
+
+    /// Whether its block is where it was. Then nothing has been put in before it.
+    pub(crate) fn is_in_place(&self, scanner: &mut Scanner) -> Result<bool> {
+        Ok(scanner.at(self.offset)?.is_some_and(|span| span.id == self.id))
+    }
+
+    /// The blocks before `past` that its reader has never passed, oldest first.
     pub(crate) fn inserted(
         &self,
         folder: &Folder,
         file: &FileName,
         scanner: &mut Scanner,
+        past: u64,
     ) -> Result<Vec<Span>> {
-        let has_moved = scanner.at(self.offset)?.is_none_or(|span| span.id != self.id);
-        let is_searched = has_moved && self.trail.is_some() && *file == FileName::Root;
-        let Some(own) = is_searched.then(|| scanner.find(&self.id)).transpose()?.flatten() else {
-            return Ok(Vec::new());
+        let (mut found, mut from) = (Vec::new(), 0);
+        let is_unchanged = |scanner: &mut Scanner, passed| {
+            Arrivals::of(folder, file, scanner).is_ok_and(|log| log.is_unchanged_for(passed))
         };
-        let near = &self.ids()[..self.ids().len().min(TRAIL_BLOCKS)];
-        let (mut before, mut found, mut sure, mut left) = (own.start, Vec::new(), 0, near.len());
-        while left > 0
-            && found.len() - sure < MAX_INSERTED
-            && let Some(span) = scanner.previous(before)?
-        {
-            before = span.start;
-            if near.contains(&span.id.digest()) {
-                (sure, left) = (found.len(), left - 1);
-            } else if !self.ids().contains(&span.id.digest()) {
+        if self.is_in_place(scanner)? || self.passed().is_some_and(|it| is_unchanged(scanner, it)) {
+            return Ok(found);
+        }
+        let Some(ids) = self.all_ids(folder, file) else { return Ok(found) };
+        while let Some(span) = scanner.next(from)?.filter(|span| span.start < past) {
+            from = span.end;
+            if ids.binary_search(&span.id.digest()).is_err() {
                 found.push(span);
             }
-        }
-        // Only what stands after a block of the trail is known to be new.
-        found.truncate(sure);
-        if let Some(arrived) = found.first().and_then(|_| seen::up_to(folder, file, &self.id)) {
-            found.retain(|span| arrived.binary_search(&span.id.digest()).is_err());
-        }
-        found.reverse();
-        if !found.is_empty() {
-            found.push(own);
         }
         Ok(found)
     }
@@ -143,7 +249,7 @@ impl Bookmark {
             return Ok(span.end);
         }
         // The block is deleted, or the file is an older version, or an editor is amid a save.
-        let arrived = seen::up_to(folder, file, &self.id);
+        let arrived = self.all_ids(folder, file).or_else(|| seen::up_to(folder, file, &self.id));
         let trail = self.ids();
         let came_before = |span: &Span| {
             let id = span.id.digest();
@@ -154,8 +260,8 @@ impl Bookmark {
         // Between a former bookmark and the trail's own blocks, there are some that it does not know.
         let is_near =
             |span: &Span| trail.iter().take(TRAIL_BLOCKS).any(|id| *id == span.id.digest());
-        let is_whole = self.trail.is_some() && trail.len() < TRAIL_BLOCKS;
-        let is_exact = arrived.is_some() || is_whole || known.as_ref().is_some_and(is_near);
+
+        let is_exact = arrived.is_some() || known.as_ref().is_some_and(is_near);
         let from = known.map_or(0, |span| span.end);
         if is_exact { Ok(from) } else { self.past_older(scanner, from) }
     }

@@ -3,7 +3,6 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use super::bookmark::Bookmark;
 use super::rewrite::{self, Splice};
 use super::scanner::{Scanner, Span};
 use super::threads;
@@ -220,7 +219,7 @@ pub fn cut(folder: &Folder, file: &FileName, id: &MessageId, doomed: &[Place]) -
         }
     }
     if let Some(previous) = previous {
-        cursors::step_back(folder, file, id, &Bookmark::lasting(&mut scanner, previous)?)?;
+        cursors::step_back(folder, file, &mut scanner, id, &previous)?;
     }
     let splices = cuts.into_iter().map(|range| Splice { range, text: String::new() });
     rewrite::apply(folder, file, &mut scanner, splices.collect())?;

@@ -1,6 +1,7 @@
 //! One conversation file: scanning it, appending to it and rewriting it.
 
 pub mod answer_ids;
+pub(crate) mod arrivals;
 pub mod bookmark;
 pub mod check;
 pub mod count;

@@ -100,7 +100,13 @@ impl Disk {
             true => visit(entries.at(scanner, &span)?),
             false => Ok(()),
         })?;
-        cursor.files.extend(Bookmark::at_end(&mut scanner)?.map(|mark| (file.clone(), mark)));
+        let Some(last) = scanner.last()? else { return Ok(()) };
+        // Only a follower comes with a bookmark. Other readers write nothing.
+        let mark = match cursor.files.contains_key(file) {
+            true => Bookmark::lasting(&folder, file, &mut scanner, last)?,
+            false => Bookmark::near(&mut scanner, last)?,
+        };
+        cursor.files.insert(file.clone(), mark);
         Ok(())
     }
 }

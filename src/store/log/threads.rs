@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
+use super::arrivals;
 use super::rewrite::{self, Splice};
 use crate::Result;
 use crate::fs::dir::OpenMode;
@@ -83,6 +84,7 @@ pub fn create(folder: &Folder, parent: &Message, first: &Message) -> Result<bool
 
 pub fn remove(folder: &Folder, parent: &MessageId) -> Result<()> {
     folder.dir.remove(&file_of(parent).to_string())?;
+    arrivals::remove(folder, &file_of(parent))?;
     seen::forget_file(folder, &file_of(parent))
 }
 
