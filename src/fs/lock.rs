@@ -27,6 +27,9 @@ const LOOK_PATIENCE: Duration = Duration::from_secs(2);
 /// However late it is, a holder that is running gets this long.
 const LEAST_PATIENCE: Duration = Duration::from_secs(2);
 
+/// A caller that has waited this long is told why.
+const LONG_WAIT: Duration = Duration::from_secs(5);
+
 thread_local!(static DEADLINE: Cell<Option<Instant>> = const { Cell::new(None) });
 
 /// Runs `work`, which waits for no lock for long after the deadline.
@@ -70,10 +73,15 @@ impl Lock {
     }
 
     pub fn take(dir: &Dir, name: &str) -> Result<Self> {
+        Self::take_telling(dir, name, &|_| {})
+    }
+
+    /// `tell` hears why this is taking long, if it is, while the wait goes on.
+    pub fn take_telling(dir: &Dir, name: &str, tell: &dyn Fn(&Error)) -> Result<Self> {
         loop {
             let lock = match Self::try_once(dir, name)? {
                 Some(lock) => lock,
-                None => Self::wait_for(dir, name)?,
+                None => Self::wait_for(dir, name, tell)?,
             };
             // A sidecar that was deleted while we waited locks nobody out.
             if dir.still_names(name, &lock.0)? {
@@ -83,7 +91,7 @@ impl Lock {
     }
 
     /// flock has no timeout, so another thread does the waiting.
-    fn wait_for(dir: &Dir, name: &str) -> Result<Self> {
+    fn wait_for(dir: &Dir, name: &str, tell: &dyn Fn(&Error)) -> Result<Self> {
         let file = dir.open_or_create(name, OpenMode::Update)?;
         for _ in 0..NAPS {
             thread::sleep(NAP);
@@ -99,15 +107,20 @@ impl Lock {
             .map_err(|cause| dir.error("lock", name, cause))?;
         let left = DEADLINE.get().map(|at| at.saturating_duration_since(Instant::now()));
         let patience = left.map_or(PATIENCE, |left| left.clamp(LEAST_PATIENCE, PATIENCE));
-        match grant.recv_timeout(patience) {
-            Ok(lock) => lock.map_err(|cause| dir.error("lock", name, cause)),
-            Err(_) => {
-                let (path, seconds) = (dir.path_of(name), patience.as_secs());
-                let message = format!("{} has been locked for {seconds} s", path.display());
-                Err(Error::new(Kind::TimedOut, message)
-                    .hint("resume or end the stopped desk process that holds it"))
-            }
-        }
+        let overdue = |waited: Duration| {
+            let (path, seconds) = (dir.path_of(name), waited.as_secs());
+            Error::new(
+                Kind::TimedOut,
+                format!("{} has been locked for {seconds} s", path.display()),
+            )
+            .hint("resume or end the stopped desk process that holds it")
+        };
+        let granted = grant.recv_timeout(patience.min(LONG_WAIT)).or_else(|cause| {
+            let rest = patience.checked_sub(LONG_WAIT).ok_or(cause)?;
+            tell(&overdue(LONG_WAIT));
+            grant.recv_timeout(rest)
+        });
+        granted.map_err(|_| overdue(patience))?.map_err(|cause| dir.error("lock", name, cause))
     }
 
     pub fn file(&self) -> &File {

@@ -45,7 +45,8 @@ pub(crate) struct BriefLock {
 /// Takes `channels/.locks/<name>.flock`, unless Desk's own server is writing here.
 pub(crate) fn lock_name(home: &Home, name: &str) -> Result<BriefLock> {
     foreign_lease::refuse_if_foreign(home)?;
-    let _lock = Lock::take(&home.ensure_dir("channels")?.ensure_dir(LOCKS)?, &lock_file(name))?;
+    let dir = home.ensure_dir("channels")?.ensure_dir(LOCKS)?;
+    let _lock = Lock::take_telling(&dir, &lock_file(name), &|delay| home.report(delay))?;
     Ok(BriefLock { _lock, _deferral: DeferredStop::new() })
 }
 
