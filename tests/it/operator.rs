@@ -98,6 +98,27 @@ fn stop_interrupts_and_pauses_until_resume() {
 }
 
 #[test]
+fn an_urgent_post_warns_of_a_paused_recipient() {
+    let desk = Desk::with_recorders(&["a"]);
+    let _server = desk.serve();
+    desk.ok(&["stop", "a"]);
+    let posted = desk.run(&["channels", "post", "ops", "--interrupt", "@a now"]);
+    assert_has(&posted.stderr, "@a is paused, and gets this after: desk resume a");
+}
+
+#[test]
+fn continuing_says_that_a_muted_member_is_not_asked() {
+    let desk = Desk::with_team(&["a", "b"], json!([says("a", "@b go"), says("b", "@a go")]));
+    desk.ok(&["channels", "set", "ops", "--max-hops", "1"]);
+    desk.round(&["start"]);
+    desk.ok(&["members", "mute", "ops", "a"]);
+    assert_has(
+        &desk.ok(&["channels", "continue", "ops", "--drop"]),
+        "@a, who is muted or has left",
+    );
+}
+
+#[test]
 fn a_session_cannot_end_a_pause_by_removing_its_session() {
     let desk = Desk::with_recorders(&["a", "b"]);
     desk.ok(&["stop", "b"]);

@@ -34,7 +34,10 @@ impl Args {
 
 /// Prints "ID `done` @member" for each.
 pub fn report(cx: &mut Invocation, hand_offs: &[HandOff], done: &str) -> Result<()> {
-    hand_offs
-        .iter()
-        .try_for_each(|it| cx.out.result(it, format_args!("{} {done} @{}", it.id, it.member)))
+    hand_offs.iter().try_for_each(|it @ HandOff { id, member, .. }| match it.is_passed_over {
+        true => {
+            cx.out.result(it, format_args!("{id} dropped for @{member}, who is muted or has left"))
+        }
+        false => cx.out.result(it, format_args!("{id} {done} @{member}")),
+    })
 }

@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 
 use crate::Result;
 use crate::ops::context::Context;
+use crate::protocol::queue::Pause;
 use crate::protocol::wire::Posted;
 use crate::protocol::{Channel, Conversation, Handle, Member, Place};
+use crate::protocol::{ChannelName, text};
 use crate::routing::limits::Tally;
 use crate::store::host::server_lock;
 use crate::store::ledger::Prompts;
@@ -81,4 +83,19 @@ pub fn warn(cx: &Context<'_>, at: &Conversation, posted: &mut Posted) {
         Handle::list(&posted.held),
         at.channel
     ));
+}
+
+/// Tells the author of an urgent post which of its recipients are paused, and so do not get it yet.
+pub fn warn_of_pauses(cx: &Context<'_>, channel: &ChannelName, posted: &mut Posted) {
+    let pauses = EngineFiles::new(cx.home.clone()).pauses().unwrap_or_default();
+    let Ok(channel) = cx.store.channel(channel) else { return };
+    for Pause { session_id, .. } in pauses {
+        let member = channel.member_of_session(&session_id);
+        if let Some(Member { handle, .. }) = member.filter(|it| posted.wakes.contains(&it.handle)) {
+            let name = text::shell_word(session_id.as_str());
+            posted
+                .warnings
+                .push(format!("@{handle} is paused, and gets this after: desk resume {name}"));
+        }
+    }
 }

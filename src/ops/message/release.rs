@@ -17,6 +17,9 @@ pub struct HandOff {
     pub channel: ChannelName,
     pub member: Handle,
     pub id: MessageId,
+    /// The member is muted or has left, and so is not woken.
+    #[serde(rename = "passedOver")]
+    pub is_passed_over: bool,
 }
 
 impl From<&Wake> for HandOff {
@@ -25,6 +28,7 @@ impl From<&Wake> for HandOff {
             channel: wake.channel.clone(),
             member: wake.member.clone(),
             id: wake.question.id.clone(),
+            is_passed_over: false,
         }
     }
 }
@@ -52,7 +56,7 @@ impl Operation for ReleaseHolds {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let Self { channel, verdict } = self;
-        cx.store.channel(&channel)?;
+        let members = cx.store.channel(&channel)?;
         let ledger = Ledger::open(cx.home)?;
         let is_shared = cx.store.disk().is_some_and(|disk| disk.is_shared(&channel));
         let held = ledger.transaction(|| {
@@ -65,7 +69,11 @@ impl Operation for ReleaseHolds {
         if !held.is_empty() {
             carry_out(cx, &ledger)?;
         }
-        Ok(held.iter().map(HandOff::from).collect())
+        let hand_off = |wake: &Wake| {
+            let is_passed_over = members.member(&wake.member).is_none_or(|member| member.muted);
+            HandOff { is_passed_over, ..wake.into() }
+        };
+        Ok(held.iter().map(hand_off).collect())
     }
 }
 

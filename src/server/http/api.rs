@@ -103,7 +103,9 @@ impl ServerLink for Api {
         };
         let mut posted = if post.interrupt {
             let (id, post) = post::with_id(cx, post)?;
-            self.dispatcher.hasten((conversation.clone(), id), || append(post))?
+            let mut posted = self.dispatcher.hasten((conversation.clone(), id), || append(post))?;
+            held::warn_of_pauses(cx, &conversation.channel, &mut posted);
+            posted
         } else {
             let posted = append(post)?;
             self.dispatcher.changed(Change::Conversation(conversation.clone()));
