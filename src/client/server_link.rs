@@ -20,6 +20,7 @@ use crate::protocol::presence::Presence;
 use crate::protocol::queue::Status;
 use crate::protocol::receipt::Receipt;
 use crate::protocol::wire::{EngineAction, Identity, Post, Posted, Target};
+use crate::store::host::server_lock::{self, ServerInfo};
 
 impl Client {
     /// Sends an operation once, with no retry.
@@ -38,10 +39,16 @@ impl Client {
 }
 
 impl ServerLink for Client {
-    /// A refusal is final. Silence, or a server in trouble, leads to a direct append under the same id.
+    /// Most posts are appended here, and a server hears of them from the file. When the server is
+    /// asked, its refusal is final, and its silence leads to an append under the same id.
     fn post(&self, cx: &Context<'_>, mut post: Post) -> Result<Posted> {
         // A sandbox may hide the server's files from us, and the append needs none of them.
-        let server = self.own_server().ok().flatten();
+        let is_needed = |server: &ServerInfo| {
+            let is_shared = || cx.store.disk().is_none_or(|disk| disk.is_shared(&post.channel));
+            !server.is_standard || post.interrupt || is_shared()
+        };
+        let live = server_lock::live_server(cx.home).ok().flatten().filter(is_needed);
+        let server = live.and_then(|_| self.own_server().ok().flatten());
         if server.is_some() && post.id.is_none() {
             post.after = cx.store.last_id(&post.conversation())?;
             post.id = Some(ids::message_id()?);

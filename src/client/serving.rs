@@ -61,7 +61,7 @@ impl Client {
             match runtime.block_on(Server::start(
                 home.clone(),
                 Parts::standard(&home),
-                options.clone(),
+                Options { is_standard: true, ..options.clone() },
             )) {
                 // A command that waits for its round starts a temporary server whenever there is none.
                 Err(_)

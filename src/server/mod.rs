@@ -66,8 +66,8 @@ impl Server {
         let mut lease = blocking(move || Lease::acquire(&claimed)).await?;
         let listener = bind(&options).await?;
         let port = listener.local_addr().map_err(|cause| cannot_listen(&options, &cause))?.port();
-        let Options { host, until_idle, .. } = options;
-        let info = ServerInfo { host, port, pid: std::process::id(), until_idle };
+        let Options { host, until_idle, is_standard, .. } = options;
+        let info = ServerInfo { host, port, pid: std::process::id(), until_idle, is_standard };
         home_token::token(&home)?;
         lease.publish(&info)?;
 

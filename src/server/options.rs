@@ -18,11 +18,21 @@ pub struct Options {
     pub sweep: Duration,
     /// The environment of the command that starts the server, for that command's round.
     pub loan: Option<Loan>,
+    /// Set this only with [`Parts::standard`](crate::ports::Parts::standard). Commands then append
+    /// their posts themselves.
+    pub is_standard: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let host = Ipv4Addr::LOCALHOST.into();
-        Self { host, port: None, until_idle: false, sweep: Duration::from_secs(30), loan: None }
+        Self {
+            host,
+            port: None,
+            until_idle: false,
+            sweep: Duration::from_secs(30),
+            loan: None,
+            is_standard: false,
+        }
     }
 }

@@ -91,6 +91,10 @@ impl Sink for WithReactions<'_> {
     fn preface(&mut self, preface: Preface) -> Result<()> {
         self.sink.preface(preface)
     }
+
+    fn has_room(&self, entry: &Entry) -> bool {
+        self.sink.has_room(entry)
+    }
 }
 
 impl Stream for Reading {

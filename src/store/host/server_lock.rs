@@ -29,6 +29,9 @@ pub struct ServerInfo {
     pub port: u16,
     pub pid: u32,
     pub until_idle: bool,
+    /// It has the standard parts, so a command that writes the files does just what it would do.
+    #[serde(default)]
+    pub is_standard: bool,
 }
 
 impl Versioned for ServerInfo {}
