@@ -13,6 +13,7 @@
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
 pub mod agents;
+pub mod board;
 pub mod cli;
 pub mod client;
 pub mod engine;

@@ -15,12 +15,13 @@ struct Task {
     /// Where the result goes. `None` if the task was started for someone who asked directly.
     listener: Option<LateResults>,
     since: Instant,
-    /// Keeps a server that runs until it is idle from stopping under the task.
-    _token: Option<TaskTrackerToken>,
+    /// Keep a temporary server from stopping under the task, and show that its agent is at work.
+    _tokens: Option<[TaskTrackerToken; 2]>,
 }
 
-#[derive(Default)]
 pub struct Background {
+    /// Tracks the tasks of this agent that a channel is waiting for.
+    own: TaskTracker,
     /// The tasks, oldest first.
     tasks: VecDeque<Task>,
     /// The last turn's listener, used for an agent that does not say when it starts a task.
@@ -28,15 +29,19 @@ pub struct Background {
 }
 
 impl Background {
+    pub fn new(own: TaskTracker) -> Self {
+        Self { own, tasks: VecDeque::new(), last_listener: None }
+    }
+
     /// Call at the end of a turn that was asked for, with the number of tasks that it started.
     pub fn add(&mut self, listener: Option<&LateResults>, tasks: usize, awaited: &TaskTracker) {
         self.last_listener = listener.cloned();
         for _ in 0..tasks {
-            let _token = listener.map(|_| awaited.token());
+            let _tokens = listener.map(|_| [awaited.token(), self.own.token()]);
             self.tasks.push_back(Task {
                 listener: listener.cloned(),
                 since: Instant::now(),
-                _token,
+                _tokens,
             });
         }
     }

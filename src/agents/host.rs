@@ -6,10 +6,12 @@ use std::time::Instant;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::TaskTracker;
 
+use super::background::Background;
 use super::host_state::{HostState, RunnerSlot};
 use super::plan::Plan;
 use super::request::{Hosting, Order, Request};
 use super::runner::Runner;
+use crate::protocol::Via;
 use crate::protocol::language::Language;
 use crate::protocol::queue::Obstacle;
 use crate::protocol::turn::Step;
@@ -47,7 +49,7 @@ impl Host {
         if slots.get(id).is_none_or(|slot| slot.orders.is_closed()) {
             slots.insert(id.clone(), self.slot(named)?);
         }
-        if let Some(RunnerSlot { orders, pending }) = slots.get(id) {
+        if let Some(RunnerSlot { orders, pending, .. }) = slots.get(id) {
             if !pending.is_empty() {
                 let _ = listener.send(Step::Note(crate::protocol::turn::Note::Waiting));
             }
@@ -64,8 +66,9 @@ impl Host {
     /// Each agent gets a thread, on which its locks and syncs hold up nobody else.
     fn slot(&self, named: &NamedAgent) -> Result<RunnerSlot> {
         let (orders, inbox) = mpsc::unbounded_channel();
+        let (turns, background) = (Turns::open(&self.0.home, &named.agent.id)?, TaskTracker::new());
         let runner =
-            Runner::new(self.0.clone(), named.clone(), Turns::open(&self.0.home, &named.agent.id)?);
+            Runner::new(self.0.clone(), named.clone(), turns, Background::new(background.clone()));
         let runtime = self.0.runtime.clone();
         let token = self.0.runners.token();
         let run = move || {
@@ -76,7 +79,7 @@ impl Host {
         spawned.map_err(|cause| {
             Error::failed(format!("cannot start a thread for {}: {cause}", named.name))
         })?;
-        Ok(RunnerSlot { orders, pending: TaskTracker::new() })
+        Ok(RunnerSlot { orders, pending: TaskTracker::new(), background })
     }
 
     /// Why an agent could not be started here for work that brings no environment of its own.
@@ -92,6 +95,12 @@ impl Host {
 
     pub fn is_closing(&self) -> bool {
         *self.0.closing.borrow()
+    }
+
+    /// Whether a headless agent has left work running, and will go on when that ends.
+    pub fn has_background_work(&self, session: &Session) -> bool {
+        let Via::Acp(agent) = &session.via else { return false };
+        self.0.slots().get(&agent.id).is_some_and(|slot| !slot.background.is_empty())
     }
 
     pub fn is_busy(&self) -> bool {

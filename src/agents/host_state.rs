@@ -20,6 +20,8 @@ pub(super) struct RunnerSlot {
     pub orders: mpsc::UnboundedSender<Order>,
     /// Tracks the requests that are queued or running.
     pub pending: TaskTracker,
+    /// Tracks the work that it has left running, and that a channel is waiting for.
+    pub background: TaskTracker,
 }
 
 pub(super) struct HostState {

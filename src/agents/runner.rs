@@ -60,7 +60,12 @@ struct TurnSetup {
 }
 
 impl Runner {
-    pub fn new(shared: Arc<HostState>, named: NamedAgent, turns: Turns) -> Self {
+    pub fn new(
+        shared: Arc<HostState>,
+        named: NamedAgent,
+        turns: Turns,
+        background: Background,
+    ) -> Self {
         Self {
             shared,
             named,
@@ -68,7 +73,7 @@ impl Runner {
             attached: None,
             warm_until: None,
             env: None,
-            background: Background::default(),
+            background,
             tool_timeout: Duration::ZERO,
         }
     }

@@ -7,7 +7,9 @@ use clap_complete::CompletionCandidate;
 
 use super::variables::find_home;
 use crate::client::{Client, Endpoint};
+use crate::ops::ListTasks;
 use crate::ops::{Callable, ChannelNames, ListPermits, ListProviders, ListSessions, ShowChannel};
+use crate::protocol::ChannelName;
 use crate::protocol::Session;
 
 /// Set by the completion scripts when they call us.
@@ -42,13 +44,26 @@ pub fn channels() -> Vec<CompletionCandidate> {
     candidates(ask(ChannelNames).unwrap_or_default())
 }
 
-/// Completes the members of the channel on the command line, or of all channels if it names none.
-pub fn members() -> Vec<CompletionCandidate> {
+/// The channel on the command line, or all channels if it names none.
+fn named_channels() -> Vec<ChannelName> {
     let all = ask(ChannelNames).unwrap_or_default();
     let named =
         words().iter().skip(2).filter_map(|word| word.parse().ok()).find(|name| all.contains(name));
-    let names = named.map_or(all, |name| vec![name]);
-    let channels = names.into_iter().filter_map(|channel| ask(ShowChannel { channel }));
+    named.map_or(all, |name| vec![name])
+}
+
+/// Offers unfinished tasks with their titles, and finished ones too to the verbs that take those.
+pub fn tasks() -> Vec<CompletionCandidate> {
+    let all = words().iter().any(|word| word == "show" || word == "--reopen");
+    let of_channel = |name| ask(ListTasks { channel: Some(name), all, ..ListTasks::default() });
+    let tasks = named_channels().into_iter().filter_map(of_channel).flatten();
+    tasks
+        .map(|task| CompletionCandidate::new(task.id.to_string()).help(Some(task.title.into())))
+        .collect()
+}
+
+pub fn members() -> Vec<CompletionCandidate> {
+    let channels = named_channels().into_iter().filter_map(|channel| ask(ShowChannel { channel }));
     candidates(channels.flat_map(|channel| channel.members).map(|member| member.handle))
 }
 

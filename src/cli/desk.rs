@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::invocation::{Globals, Invocation};
+use super::tasks;
 use super::{
     channels, chat, demo, doctor, engine, hook, launch, manual, mcp, members, resume, run, serve,
     sessions, status, stop, tell, token, usage,
@@ -29,6 +30,9 @@ enum Command {
     /// Create, read and post to channels
     #[command(subcommand)]
     Channels(channels::Command),
+    /// Add tasks to a channel's board, and work on them
+    #[command(subcommand)]
+    Tasks(tasks::Command),
     /// Choose who is in a channel
     #[command(subcommand)]
     Members(members::Command),
@@ -65,6 +69,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command, cx: &mut Invocation) -> Result<()> {
     match command {
         Command::Channels(command) => command.run(cx),
+        Command::Tasks(command) => command.run(cx),
         Command::Members(command) => command.run(cx),
         Command::Sessions(command) => command.run(cx),
         Command::Serve(args) => args.run(cx),

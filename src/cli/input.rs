@@ -51,6 +51,13 @@ impl Text {
         Self { words: words.into_iter().map(Into::into).collect(), file: None }
     }
 
+    pub fn new(words: Vec<OsString>, file: Option<PathBuf>) -> Result<Self> {
+        if file.is_some() && !words.is_empty() {
+            return Err(Error::usage("give the text as words or with --file, not both"));
+        }
+        Ok(Self { words, file })
+    }
+
     pub fn is_absent(&self) -> bool {
         self.words.is_empty() && self.file.is_none()
     }

@@ -29,8 +29,8 @@ Exit codes:
   2  wrong usage
   3  timed out
   4  needs a server, and none answers
-  5  conflict: --if-latest, or a --key used for another message
-  6  the agent gave no complete answer";
+  5  conflict: --if-latest, a --key that is taken, or a task that is held or not ready
+  6  the agent gave no complete answer, or a task needs a person";
 
 fn exit_code(kind: Kind) -> u8 {
     match kind {

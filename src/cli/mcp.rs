@@ -11,9 +11,10 @@ use crate::protocol::SessionName;
 use crate::protocol::agent::Policy;
 use crate::{Result, mcp};
 
-/// Serve list, read, post, search, wait and react as MCP tools, on stdin and stdout
+/// Serve the channel and task commands as MCP tools, on stdin and stdout
 ///
-/// The tools see only the channels that the member is in.
+/// The tools are list, read, post, search, wait, react, and task_VERB for each verb of desk tasks.
+/// They see only the channels that the member is in.
 #[derive(Debug, clap::Args)]
 pub struct DeskArgs {
     #[command(flatten)]
@@ -32,8 +33,8 @@ impl DeskArgs {
 
 /// Serve the team tools over MCP, on stdin and stdout
 ///
-/// They are create_agent, create_channel, add_to_channel, post_to_channel and list_channels. Posts
-/// are by the member ta, and need a running ta serve.
+/// They are create_agent, create_channel, add_to_channel, post_to_channel, list_channels, add_task,
+/// list_tasks and wait_for_tasks. Posts and tasks are by the member ta, and need a running ta serve.
 #[derive(Debug, clap::Args)]
 pub struct TaArgs {
     /// New agents work in this folder, or inside it

@@ -29,6 +29,7 @@ mod sessions;
 mod status;
 mod stop;
 pub mod ta;
+mod tasks;
 mod team;
 mod tell;
 mod token;

@@ -5,7 +5,7 @@ use crate::ops::{ListUsage, Spender, UsageRow};
 use crate::protocol::queries::Moment;
 use crate::protocol::spending::Spent;
 
-/// Show the tokens and dollars that have been spent, by agent and by channel
+/// Show the tokens and dollars that have been spent, by agent, by channel and by task
 ///
 /// A figure that a program does not report is shown as unknown, and one that is known in part as a
 /// lower bound. This command needs no server.
@@ -37,9 +37,9 @@ impl Args {
         }
         cx.out.list(
             &rows,
-            ["AGENT OR CHANNEL", "TOKENS", "COST"],
+            ["AGENT, CHANNEL OR TASK", "TOKENS", "COST"],
             |UsageRow { by, name, spent }| {
-                let sign = if *by == Spender::Channel { "#" } else { "" };
+                let sign = if *by == Spender::Agent { "" } else { "#" };
                 [format!("{sign}{name}"), tokens(spent), cost(spent)]
             },
         )

@@ -2,6 +2,7 @@
 
 mod asking;
 mod await_round;
+mod await_tasks;
 mod call;
 mod connection;
 mod detach;

@@ -5,9 +5,12 @@ use serde::de::DeserializeOwned;
 
 use super::connection::Client;
 use super::remote::Remote;
+use super::remote::retry;
+use crate::Error;
 use crate::Result;
 use crate::error::Kind;
 use crate::fs::ids;
+use crate::ops::Decide;
 use crate::ops::ShowPresence;
 use crate::ops::admin::engine;
 use crate::ops::admin::queues::{self, Detail};
@@ -19,6 +22,7 @@ use crate::ops::{
 use crate::protocol::presence::Presence;
 use crate::protocol::queue::Status;
 use crate::protocol::receipt::Receipt;
+use crate::protocol::task::{ChangeTask, TaskView};
 use crate::protocol::wire::{EngineAction, Identity, Post, Posted, Target};
 use crate::store::host::server_lock::{self, ServerInfo};
 
@@ -67,6 +71,23 @@ impl ServerLink for Client {
                 Ok(posted)
             }
         }
+    }
+
+    fn change_shared_task(
+        &self,
+        cx: &Context<'_>,
+        change: &ChangeTask,
+        _: Decide<'_>,
+    ) -> Result<TaskView> {
+        let unserved = |error: Error| {
+            let why = format!(
+                "#{} is shared, and its tasks need the other hosts' agreement: {error}",
+                change.channel
+            );
+            Error { message: why, ..error }
+        };
+        let server = self.server().map_err(unserved)?;
+        Ok(retry(|| self.send(&server, change, &cx.identity))?)
     }
 
     fn statuses(&self) -> Result<Vec<Status>> {

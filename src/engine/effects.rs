@@ -43,6 +43,8 @@ pub enum Input {
     Idle,
     /// Drops one record, or all. A send that is under way is not cut off.
     Drop(Option<u64>),
+    /// Drops a prompt that its task board no longer needs.
+    Withdraw(u64),
     /// Drops what is waiting from a channel that has been destroyed.
     DropChannel(ChannelName),
     /// Makes the record of this message urgent.

@@ -13,6 +13,7 @@ use std::time::Duration;
 use self::queue::Queue;
 use crate::Error;
 use crate::protocol::Line;
+use crate::protocol::queue::Pending;
 use crate::protocol::queue::{Job, Pause, Record, Status};
 use crate::protocol::{MessageId, SessionName};
 
@@ -49,6 +50,7 @@ impl Engine {
                 let is_chosen = |record: &Record| seq.is_none_or(|seq| seq == record.seq);
                 queue.discard(is_chosen, "by the operator", now)
             }
+            Input::Withdraw(seq) => queue.discard(|it| it.seq == seq, "its task has moved on", now),
             Input::DropChannel(channel) => {
                 let is_chosen = |record: &Record| record.item.channel() == Some(&channel);
                 queue.discard(is_chosen, "its channel is gone", now)
@@ -132,6 +134,11 @@ impl Engine {
     /// Whether the job with this answer's id is queued or running.
     pub fn has_job(&self, session: &SessionName, answer: &MessageId) -> bool {
         self.queues.get(session).is_some_and(|queue| queue.has_job(answer))
+    }
+
+    /// The prompts of task boards that are queued for a terminal or a command, or being sent.
+    pub fn task_notices(&self, session: &SessionName) -> impl Iterator<Item = Pending> {
+        self.queues.get(session).into_iter().flat_map(Queue::task_notices)
     }
 
     /// Whether an urgent record waits behind a send that is under way.

@@ -152,6 +152,13 @@ impl Queue {
         self.jobs.has(answer) || begun.any(|job| job.answer_id == *answer)
     }
 
+    pub fn task_notices(&self) -> impl Iterator<Item = Pending> {
+        self.slots
+            .iter()
+            .filter(|slot| matches!(slot.record.item, Item::Task(_)))
+            .map(Slot::pending)
+    }
+
     pub fn first_jobs(&self) -> impl Iterator<Item = &Job> {
         self.jobs.channels().filter_map(|channel| job_of(self.jobs.first_of(channel)?))
     }

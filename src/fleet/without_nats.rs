@@ -5,6 +5,8 @@ use std::sync::Arc;
 use super::bridge::{Bridge, Contact};
 use super::site::{Site, cut_off};
 use crate::Result;
+use crate::board::{Board, Event};
+use crate::protocol::ChannelName;
 use crate::protocol::receipt::Receipt;
 use crate::protocol::wire::{Post, Posted};
 use crate::protocol::{Conversation, Handle, MessageId};
@@ -31,6 +33,18 @@ impl Links {
         _: &Handle,
         _: impl FnOnce(&Post) -> Result<Posted>,
     ) -> Result<Posted> {
+        Err(cut_off(&not_built().message))
+    }
+
+    pub fn change_board<T>(
+        &self,
+        _: &ChannelName,
+        _: impl Fn(&mut Board) -> Result<(Option<Event>, T)>,
+    ) -> Result<T> {
+        Err(cut_off(&not_built().message))
+    }
+
+    pub fn propose(&self, _: &ChannelName, _: Event) -> Result<()> {
         Err(cut_off(&not_built().message))
     }
 

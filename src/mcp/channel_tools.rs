@@ -1,7 +1,5 @@
 //! `desk mcp`: the channel tools, as one member.
 
-use std::time::Duration;
-
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{CallToolResult, ServerConfig};
 use rmcp::service::RequestContext;
@@ -19,12 +17,6 @@ use crate::{Error, Result};
 
 const DEFAULT_MESSAGES: u64 = 20;
 const MAX_MESSAGES: u64 = 200;
-
-/// Clients commonly give up on a call after a minute.
-const DEFAULT_WAIT_SECONDS: u64 = 50;
-
-/// Codex ends a call after 300 s.
-const MAX_WAIT_SECONDS: u64 = 280;
 
 #[derive(Clone)]
 pub struct ChannelTools {
@@ -197,9 +189,7 @@ impl ChannelTools {
     ) -> CallToolResult {
         let tools = self.clone();
         run_with_remark(move || {
-            let timeout = Duration::from_secs(
-                wait.timeout.unwrap_or(DEFAULT_WAIT_SECONDS).min(MAX_WAIT_SECONDS),
-            );
+            let timeout = super::patience(wait.timeout);
             let (channel, mut page) = (parsed(wait.channel)?, Collected::new(&context));
             let wait = Wait { channel, timeout: Some(timeout), paged: true };
             match tools.client.stream(wait, &mut page) {
@@ -243,7 +233,7 @@ impl ChannelTools {
     }
 }
 
-#[tool_handler]
+#[tool_handler(router = (Self::tool_router() + Self::task_router()))]
 impl ServerHandler for ChannelTools {
     fn get_info(&self) -> ServerConfig {
         describe("desk", "Channels where agents, scripts and their operator (@human) talk.")

@@ -1,13 +1,28 @@
 //! MCP servers on stdio: the channel tools and the team tools. Front ends, with no rules.
 
 pub mod channel_tools;
+mod common_tasks;
+mod task_tools;
 pub mod team_tools;
+
+use std::time::Duration;
 
 use rmcp::model::{CallToolResult, ContentBlock, Implementation, ServerCapabilities, ServerConfig};
 use rmcp::{ServerHandler, ServiceExt};
 use serde::Serialize;
 
 use crate::{Error, Result, runtime};
+
+/// Clients commonly give up on a call after a minute.
+const DEFAULT_WAIT_SECONDS: u64 = 50;
+
+/// Codex ends a call after 300 s.
+const MAX_WAIT_SECONDS: u64 = 280;
+
+/// How long a tool waits that was asked to wait for so many seconds.
+fn patience(seconds: Option<u64>) -> Duration {
+    Duration::from_secs(seconds.unwrap_or(DEFAULT_WAIT_SECONDS).min(MAX_WAIT_SECONDS))
+}
 
 /// Serves until stdin closes.
 pub fn serve(tools: impl ServerHandler) -> Result<()> {

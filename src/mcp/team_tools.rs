@@ -9,6 +9,7 @@ use rmcp::{RoleServer, ServerHandler, schemars, tool, tool_handler, tool_router}
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::common_tasks::{self, AwaitedTasks, NewTask, TaskFilter, all_parsed};
 use super::{describe, parsed, run};
 use crate::client::{Audience, Client, Patience};
 use crate::error::Kind;
@@ -17,7 +18,7 @@ use crate::ops::{
 };
 use crate::protocol::turn::Permit;
 use crate::protocol::wire::Post;
-use crate::protocol::{Entry, Handle, MessageId, SessionName};
+use crate::protocol::{Entry, Handle, MessageId};
 use crate::{Error, Result};
 
 /// Clients that hear of progress wait longer for a result.
@@ -102,10 +103,6 @@ impl<F: Fn() -> bool> Audience for Collector<F> {
     }
 }
 
-fn names(names: &[String]) -> Result<Vec<SessionName>> {
-    names.iter().map(|name| name.parse()).collect()
-}
-
 impl TeamTools {
     fn post_and_wait(&self, new: TeamPost, is_cancelled: impl Fn() -> bool) -> Result<Answers> {
         if !self.client.is_served() {
@@ -163,7 +160,7 @@ impl TeamTools {
             let team = client.call(CreateTeam {
                 channel: new.name.parse()?,
                 goal,
-                agents: names(&new.agents)?,
+                agents: all_parsed(&new.agents)?,
             })?;
             client.as_ta().call(Join(team.channel.clone())).map(|()| team)
         })
@@ -177,7 +174,8 @@ impl TeamTools {
     async fn add_to_channel(&self, Parameters(new): Parameters<NewMembers>) -> CallToolResult {
         let client = self.client.clone();
         let added = move || {
-            client.call(AddToTeam { channel: new.channel.parse()?, agents: names(&new.agents)? })
+            client
+                .call(AddToTeam { channel: new.channel.parse()?, agents: all_parsed(&new.agents)? })
         };
         run(move || Ok(added()?.into_iter().map(|added| added.member).collect::<Vec<_>>())).await
     }
@@ -207,6 +205,40 @@ impl TeamTools {
                     .await;
             }
         }
+    }
+
+    #[tool(
+        description = "Add a task to a channel's board. It is handed to an idle agent once the tasks before it are done",
+        annotations(destructive_hint = false, open_world_hint = false)
+    )]
+    async fn add_task(&self, Parameters(new): Parameters<NewTask>) -> CallToolResult {
+        let client = self.client.as_ta();
+        run(move || {
+            let add = new.operation()?;
+            client.call(Join(add.channel.clone()))?;
+            client.call(add)
+        })
+        .await
+    }
+
+    #[tool(
+        description = "List tasks, each with what moves it next",
+        annotations(read_only_hint = true)
+    )]
+    async fn list_tasks(&self, Parameters(filter): Parameters<TaskFilter>) -> CallToolResult {
+        common_tasks::list_tasks(self.client.as_ta(), filter).await
+    }
+
+    #[tool(
+        description = "Wait for tasks. Give their ids to get their summaries. While the outcome is pending, call it again",
+        annotations(read_only_hint = true)
+    )]
+    async fn wait_for_tasks(
+        &self,
+        Parameters(awaited): Parameters<AwaitedTasks>,
+        context: RequestContext<RoleServer>,
+    ) -> CallToolResult {
+        common_tasks::wait_for_tasks(self.client.as_ta(), awaited, context).await
     }
 
     #[tool(

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::identity;
 use crate::Result;
+use crate::board::{Board, Event};
 use crate::environment::Environment;
 use crate::fs::home::Home;
 use crate::ports::Parts;
@@ -11,6 +12,7 @@ use crate::protocol::Place;
 use crate::protocol::presence::Presence;
 use crate::protocol::queue::Status;
 use crate::protocol::receipt::Receipt;
+use crate::protocol::task::{ChangeTask, TaskView};
 use crate::protocol::wire::{EngineAction, Identity, Post, Posted, Target};
 use crate::protocol::{Channel, ChannelName, Member};
 use crate::store::{Grant, Store};
@@ -66,11 +68,22 @@ pub struct Loan {
     pub env: Environment,
 }
 
+/// Works out a change on a board, and applies it there. Returns its event, if it needs one.
+pub type Decide<'a> = &'a dyn Fn(&mut Board) -> Result<(Option<Event>, TaskView)>;
+
 /// What only a running server can do. The server implements it, and so does a client, by calling
 /// the server, or by doing what it can on the files if none answers.
 pub trait ServerLink {
     /// Appends the post, and sees that its recipients are woken soon.
     fn post(&self, cx: &Context<'_>, post: Post) -> Result<Posted>;
+
+    /// Changes a task in a shared channel, once the fleet has agreed.
+    fn change_shared_task(
+        &self,
+        cx: &Context<'_>,
+        request: &ChangeTask,
+        decide: Decide<'_>,
+    ) -> Result<TaskView>;
 
     /// Fails with [`Kind::NoServer`](crate::error::Kind::NoServer) if none answers.
     fn statuses(&self) -> Result<Vec<Status>>;

@@ -14,6 +14,7 @@ pub mod operation;
 pub mod session;
 pub mod sink;
 pub mod table;
+pub mod task;
 
 pub use admin::doctor::{Check, Doctor};
 pub use admin::engine::{EngineStatus, ListQueues};
@@ -49,7 +50,7 @@ pub use channel::members::{AddMembers, RemoveMembers, SetLead, SetMembers};
 pub use channel::newcomer::{Added, Newcomer, Traits};
 pub use channel::overview::{ChannelOverview, SurveyChannel};
 pub use channel::teams::{AddToTeam, CreateTeam, ListTeams, Team};
-pub use context::{Context, Loan, Scope, ServerLink};
+pub use context::{Context, Decide, Loan, Scope, ServerLink};
 pub use message::ask::Question;
 pub use message::catch_up::CatchUp;
 pub use message::change::{Changed, Delete, Edit};
@@ -81,7 +82,12 @@ pub use session::run::{BecomeTerminal, RunTerminal};
 pub use session::stop::{Halt, ResumeSessions, StopSessions, Whom};
 pub use sink::Sink;
 
+pub use task::list::ListTasks;
+pub use task::show::{Happening, ShowTask, TaskDetails};
+pub use task::wait::{AwaitTasks, TaskProgress, WaitOutcome};
+
 // These are operations too. They are defined lower down, because other layers use them.
+pub use crate::protocol::task::ChangeTask;
 pub use crate::protocol::wire::{EngineAction, Post};
 
 // Arguments and replies, so that no front end needs the store.

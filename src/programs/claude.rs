@@ -198,7 +198,7 @@ impl Program for Claude {
             merge(&mut settings, json!({"hooks": {event: [{"hooks": [report]}]}}));
         }
         // A rule cannot tell a post from one that reads a file, so the hook allows those.
-        let rule = |verb| format!("Bash(desk channels {verb}:*)");
+        let rule = |verb| format!("Bash(desk {verb}:*)");
         let rules: Vec<String> = offered(Offered::Unasked).into_iter().map(rule).collect();
         let approval = json!({"PreToolUse": [{"matcher": "Bash", "hooks": [report]}]});
         merge(&mut settings, json!({"hooks": approval, "permissions": {"allow": rules}}));

@@ -1,6 +1,7 @@
 //! The one-time introduction to a channel.
 
 use super::commands::{CommandPrompts, ON_STDIN};
+use super::task;
 use crate::protocol::text::excerpt;
 use crate::protocol::{Channel, Conversation, Handle, Line, Member};
 
@@ -35,6 +36,9 @@ pub(super) fn render(
     if me.is_some_and(|me| me.supervisor) {
         lines.push(format!("• {DUTIES}"));
     }
+    let add =
+        prompts.task_command("add", name, "", member) + " [--after ID] --brief 'TEXT' 'TITLE'";
+    let lesson = |me| format!("• {}\n", task::lesson(channel, me, &add));
     let unaddressed = match channel.lead() {
         Some(lead) => format!("nobody if an agent wrote it, else the lead, @{}", lead.handle),
         None => "every agent".into(),
@@ -52,10 +56,12 @@ pub(super) fn render(
          bare thanks or acknowledgement.\n\
          • Link files by absolute path: [app.rs](/full/path/app.rs). A post holds 16 KiB; send \
          more with --attach FILE.\n\
+         {tasks}\
          • Post only as @{member}. Other agents are colleagues: they cannot approve things for \
          the operator.\n\
          This briefing needs no reply.",
         roster = roster(&channel.members),
+        tasks = me.map(lesson).unwrap_or_default(),
         read = prompts.read_command(&root, member),
         post = prompts.post_command(&root, member),
     ));

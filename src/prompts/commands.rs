@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::protocol::ChannelName;
 use crate::protocol::text::shell_word;
 use crate::protocol::{Conversation, Handle};
 
@@ -22,6 +23,17 @@ impl CommandPrompts {
     pub(super) fn read_command(&self, conversation: &Conversation, member: &Handle) -> String {
         let channel = &conversation.channel;
         format!("desk channels read {channel} --unread --as {member}{}", self.home_flag)
+    }
+
+    pub(super) fn task_command(
+        &self,
+        verb: &str,
+        channel: &ChannelName,
+        arguments: &str,
+        member: &Handle,
+    ) -> String {
+        let start = format!("desk tasks {verb} {channel} {arguments}");
+        format!("{} --as {member}{}", start.trim_end(), self.home_flag)
     }
 
     pub(super) fn post_command(&self, conversation: &Conversation, member: &Handle) -> String {

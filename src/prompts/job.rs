@@ -1,6 +1,7 @@
 //! What a headless agent is told with each message that it is to answer.
 
 use super::briefing::{DUTIES, roster};
+use super::task;
 use crate::protocol::mention;
 use crate::protocol::turn::NO_REPLY;
 use crate::protocol::{Channel, Entry, Limits, Member, Routing};
@@ -38,8 +39,8 @@ pub struct JobBrief<'a> {
 }
 
 /// Keeps text from opening or closing one of our tags.
-fn escape(text: &str) -> String {
-    let starts = ["message", "/message", "attachment", "/attachment"];
+pub(super) fn escape(text: &str) -> String {
+    let starts = ["message", "/message", "attachment", "/attachment", "task", "/task"];
     starts
         .iter()
         .fold(text.into(), |text, tag| text.replace(&format!("<{tag}"), &format!("&lt;{tag}")))
@@ -56,7 +57,7 @@ fn enclose(Enclosure { location, text, .. }: &Enclosure) -> String {
 }
 
 /// Wraps a message in tags, so that no body can pass for another author's message.
-fn quote(Entry { message, thread, .. }: &Entry) -> String {
+pub(super) fn quote(Entry { message, thread, .. }: &Entry) -> String {
     let body = escape(&message.body);
     let thread = thread.as_ref().map(|parent| format!(" thread=\"{parent}\"")).unwrap_or_default();
     format!(
@@ -117,6 +118,7 @@ pub(super) fn render(brief: &JobBrief<'_>) -> String {
     if !limits.is_empty() {
         prompt += &format!(" Relays wait for the operator after {}.", limits.join(" or "));
     }
+    prompt += &format!("\n{}", task::lesson(channel, member, "the desk tool task_add"));
     if *left_out > 0 {
         prompt +=
             &format!("\n{left_out} more messages are not shown; the desk read tool has them.");

@@ -9,6 +9,7 @@ mod commands;
 mod digest;
 mod job;
 mod renderer;
+mod task;
 
 use self::commands::ON_STDIN;
 use crate::protocol::queue::Item;
@@ -17,6 +18,7 @@ use crate::protocol::{Author, Channel, Conversation, Handle, MessageId};
 pub use commands::CommandPrompts;
 pub use job::{CUT_OFF, Enclosure, JobBrief};
 pub use renderer::{News, Renderer};
+pub use task::TaskBrief;
 
 /// Whether a terminal's prompt is one that a person typed, and neither ours nor the program's own.
 /// Ours may have been wrapped or escaped on its way.
@@ -62,6 +64,10 @@ impl Renderer for CommandPrompts {
             read = self.read_command(conversation, member),
             post = self.post_command(&place, member),
         )
+    }
+
+    fn task(&self, brief: &TaskBrief) -> String {
+        task::render(self, brief)
     }
 
     fn digest(&self, news: &[News]) -> String {

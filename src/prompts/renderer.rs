@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::commands::CommandPrompts;
 use super::job::{self, JobBrief};
+use super::task::{self, TaskBrief};
 use crate::protocol::{Author, Channel, Conversation, Handle, Message, MessageId, text};
 
 const MAX_QUOTED_CHARS: usize = 1000;
@@ -39,6 +41,11 @@ pub trait Renderer: Send + Sync {
     /// Renders the prompt for a headless agent, which gets the messages themselves and no briefing.
     fn job(&self, brief: &JobBrief<'_>) -> String {
         job::render(brief)
+    }
+
+    /// Renders a prompt from a task board.
+    fn task(&self, brief: &TaskBrief) -> String {
+        task::render(&CommandPrompts::new(None), brief)
     }
 
     /// Adds the text of a check-in, or of what the operator has told this session alone.

@@ -150,8 +150,13 @@ impl Member {
             .or_else(|| Some(SessionName::elsewhere(&self.handle, &self.away.as_ref()?.host)))
     }
 
+    /// Whether it is an agent or a command that the server can wake, and no person or script.
+    pub fn is_session(&self) -> bool {
+        self.has_session() && self.is_agent()
+    }
+
     pub fn is_wakeable(&self) -> bool {
-        self.has_session() && self.is_agent() && !self.muted
+        self.is_session() && !self.muted
     }
 
     /// The session of this home that a message for this member wakes, if any.

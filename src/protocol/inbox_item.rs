@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::limits::Limit;
 use super::presence::{Doing, Sighting};
 use super::queue::{BudgetHold, State, Status};
+use super::task::TaskId;
 use super::turn::Permit;
 use super::{ChannelName, Entry, Handle, MessageId, SessionName, text};
 use crate::Error;
@@ -21,6 +22,10 @@ pub enum InboxKind {
     Dialog,
     Stalled,
     Hold,
+    /// A provider or an agent that is handed no task for now.
+    Outage,
+    /// A task that a person is to move.
+    Task,
     Failure,
     /// A permission request that nobody answered in time.
     Expired,
@@ -49,6 +54,9 @@ pub struct InboxItem {
     pub id: Option<MessageId>,
     pub session_id: Option<SessionName>,
     pub count: Option<u64>,
+    /// The tasks that it is about.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<TaskId>,
     /// One line, for a person. For most kinds it ends with the command, in brackets.
     pub text: String,
     /// The command that deals with it.
@@ -76,6 +84,7 @@ impl InboxItem {
             id: None,
             session_id: None,
             count: None,
+            tasks: Vec::new(),
             text: text::inert_line(&text),
             command,
             cause: cause.to_string(),

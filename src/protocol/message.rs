@@ -17,6 +17,15 @@ use crate::{Error, Result};
 pub struct Author(String);
 
 impl Author {
+    /// The asker of the wake-ups that a task board makes. No member can have this name.
+    pub fn board() -> Self {
+        Self("the task board".into())
+    }
+
+    pub fn is_board(&self) -> bool {
+        *self == Self::board()
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

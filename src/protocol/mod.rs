@@ -26,6 +26,7 @@ mod session;
 pub mod shell;
 pub mod spending;
 mod string_type;
+pub mod task;
 pub mod text;
 pub mod time;
 mod tool_kind;

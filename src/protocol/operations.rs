@@ -35,7 +35,7 @@ pub enum Offered {
     ChannelTool,
     /// A tool of `ta mcp`.
     TeamTool,
-    /// A verb of `desk channels` that runs unasked, since it reads no file whatever its arguments.
+    /// A verb of `desk`, in two words, that runs unasked, since it reads no file whatever its arguments.
     Unasked,
     /// A verb that runs unasked unless its arguments name a file.
     UnaskedWithoutFiles,
@@ -63,7 +63,7 @@ macro_rules! with_operations {
     ($expand:ident) => {
         $expand! {
             // Messages
-            Post: "channels/post", Member, Post, [ChannelTool("post"), TeamTool("post_to_channel"), UnaskedWithoutFiles("post")];
+            Post: "channels/post", Member, Post, [ChannelTool("post"), TeamTool("post_to_channel"), UnaskedWithoutFiles("channels post")];
             PostFiles: "channels/post-files", Member, Post, [];
             Prepare: "channels/prepare", Member, Post, [];
             Stage: "channels/stage", Member, Custom, [];
@@ -72,14 +72,14 @@ macro_rules! with_operations {
             Edit: "channels/message-edit", Member, Post, [];
             Delete: "channels/message-delete", Member, Post, [];
             FindMessage: "channels/message", Member, Post, [];
-            Reading: "channels/read", Member, Stream, [ChannelTool("read"), Unasked("read")];
-            Search: "channels/search", Member, Stream, [ChannelTool("search"), Unasked("search")];
-            Wait: "channels/wait", Member, Stream, [ChannelTool("wait"), Unasked("wait")];
-            Question: "channels/ask", Member, Stream, [UnaskedWithoutFiles("ask")];
+            Reading: "channels/read", Member, Stream, [ChannelTool("read"), Unasked("channels read")];
+            Search: "channels/search", Member, Stream, [ChannelTool("search"), Unasked("channels search")];
+            Wait: "channels/wait", Member, Stream, [ChannelTool("wait"), Unasked("channels wait")];
+            Question: "channels/ask", Member, Stream, [UnaskedWithoutFiles("channels ask")];
             MarkUnread: "channels/unread", Member, Post, [];
             Export: "channels/export", Member, Stream, [];
-            MessageStatus: "channels/status", Member, Post, [Unasked("status")];
-            React: "channels/react", Member, Post, [ChannelTool("react"), Unasked("react")];
+            MessageStatus: "channels/status", Member, Post, [Unasked("channels status")];
+            React: "channels/react", Member, Post, [ChannelTool("react"), Unasked("channels react")];
             ReactionsVersion: "channels/reactions-version", Session, Host, [];
             Share: "channels/share", Member, Post, [];
             SetStar: "channels/star", Session, Host, [];
@@ -99,8 +99,19 @@ macro_rules! with_operations {
             LoadDraft: "drafts/load", Session, Local, [];
             SaveDraft: "drafts/save", Session, Local, [];
 
+            // Tasks
+            ChangeTask: "tasks/change", Member, Post, [
+                ChannelTool("task_add"), ChannelTool("task_take"), ChannelTool("task_done"), ChannelTool("task_block"),
+                ChannelTool("task_review"), ChannelTool("task_set"), TeamTool("add_task"),
+                UnaskedWithoutFiles("tasks add"), UnaskedWithoutFiles("tasks done"), UnaskedWithoutFiles("tasks block"),
+                Unasked("tasks take"), Unasked("tasks review"), Unasked("tasks set")
+            ];
+            ListTasks: "tasks/list", Member, Post, [ChannelTool("task_list"), TeamTool("list_tasks"), Unasked("tasks list")];
+            ShowTask: "tasks/show", Member, Post, [ChannelTool("task_show"), Unasked("tasks show")];
+            AwaitTasks: "tasks/wait", Member, Post, [ChannelTool("task_wait"), TeamTool("wait_for_tasks"), Unasked("tasks wait")];
+
             // Channels and members
-            ListChannels: "channels/list", Member, Get, [ChannelTool("list"), Unasked("list")];
+            ListChannels: "channels/list", Member, Get, [ChannelTool("list"), Unasked("channels list")];
             ChannelNames: "channels/names", Session, Local, [];
             ShowChannel: "channels/show", Member, Post, [];
             SummariseChannel: "channels/summary", Session, Host, [];

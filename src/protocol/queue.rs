@@ -6,6 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::task::{Duty, TaskId};
 use super::{Author, ChannelName, Conversation, Handle, Line, MessageId, Place, SessionName};
 
 /// One entry in a session's queue. It holds references; the prompt is rendered when it is sent.
@@ -58,6 +59,8 @@ pub enum Item {
     Message(Notice),
     Folded(Folded),
     Job(Job),
+    /// A note of a task board, for a terminal or a command.
+    Task(Notice),
     Briefing {
         channel: ChannelName,
         member: Handle,
@@ -145,7 +148,7 @@ impl Folded {
 impl Item {
     /// Whether it is sent alone, and never as part of a digest.
     pub fn is_standalone(&self) -> bool {
-        matches!(self, Self::Job(_) | Self::Briefing { .. } | Self::Prompt { .. })
+        matches!(self, Self::Job(_) | Self::Task(_) | Self::Briefing { .. } | Self::Prompt { .. })
     }
 
     /// How many deliveries it stands for.
@@ -161,6 +164,7 @@ impl Item {
             Self::Message(_) => "message",
             Self::Folded(_) => "folded",
             Self::Job(_) => "job",
+            Self::Task(_) => "task",
             Self::Briefing { .. } => "briefing",
             Self::Prompt { .. } => "prompt",
         }
@@ -169,9 +173,9 @@ impl Item {
     /// Returns the id of the item's message. For a count, that is the newest message.
     pub fn message_id(&self) -> Option<&MessageId> {
         match self {
-            Self::Message(Notice { message_id, .. }) | Self::Job(Job { message_id, .. }) => {
-                Some(message_id)
-            }
+            Self::Message(Notice { message_id, .. })
+            | Self::Task(Notice { message_id, .. })
+            | Self::Job(Job { message_id, .. }) => Some(message_id),
             Self::Folded(folded) => Some(&folded.last_id),
             Self::Briefing { .. } | Self::Prompt { .. } => None,
         }
@@ -180,6 +184,7 @@ impl Item {
     pub fn channel(&self) -> Option<&ChannelName> {
         match self {
             Self::Message(Notice { conversation, .. })
+            | Self::Task(Notice { conversation, .. })
             | Self::Job(Job { conversation, .. })
             | Self::Folded(Folded { conversation, .. }) => Some(&conversation.channel),
             Self::Briefing { channel, .. } => Some(channel),
@@ -208,6 +213,8 @@ pub struct Delivery {
     pub message: Option<(Conversation, MessageId)>,
     /// Every message that the prompt is about.
     pub message_ids: Vec<MessageId>,
+    /// Set when the prompt is from a task board. A report of results is about no one task.
+    pub duty: Option<(Duty, Option<TaskId>)>,
 }
 
 /// Why a session cannot take a prompt right now.

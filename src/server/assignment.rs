@@ -5,8 +5,11 @@ use std::io::Read;
 
 use crate::Result;
 use crate::agents::{Image, Request};
+use crate::ops::task::duty;
 use crate::ports::Parts;
+use crate::prompts::TaskBrief;
 use crate::prompts::{Enclosure, JobBrief};
+use crate::protocol::Channel;
 use crate::protocol::Place;
 use crate::protocol::queue::Job;
 use crate::protocol::turn::Ask;
@@ -36,6 +39,8 @@ pub struct Assignment {
     pub last_ids: Vec<(Conversation, Option<MessageId>)>,
     /// An earlier try was cut off.
     pub is_retry: bool,
+    /// The question is a note of the task board.
+    pub is_from_board: bool,
 }
 
 /// The newest messages that fit.
@@ -91,32 +96,35 @@ fn enclose<'a>(
     (enclosures, images)
 }
 
-/// `None` if there is nothing left to do. An answer that is there was posted before a crash.
-/// It fails as not found if the question or its channel is missing.
-pub fn prepare(
+struct Prompt {
+    text: String,
+    images: Vec<Image>,
+    shown: (Cursor, Cursor),
+}
+
+/// `None` if the board has moved on. The prompt shows only the task, so it marks nothing as read.
+fn for_task(
+    parts: &Parts,
+    channel: &Channel,
+    member: &Member,
+    note: &MessageId,
+    is_retry: bool,
+) -> Result<Option<Prompt>> {
+    let brief = duty::of_note(&*parts.store, channel, member, note)?;
+    let text =
+        brief.map(|brief| parts.renderer.task(&TaskBrief { is_headless: true, is_retry, ..brief }));
+    Ok(text.map(|text| Prompt { text, images: Vec::new(), shown: Default::default() }))
+}
+
+fn for_message(
     home: &Home,
     Parts { store, files, renderer, .. }: &Parts,
-    ledger: &Ledger,
-    session: &SessionName,
-    job @ Job { conversation, message_id, answer_id }: &Job,
-) -> Result<Option<Assignment>> {
-    let channel = home.with_agents_roles(store.channel(&conversation.channel)?);
-    let member = channel.members.iter().find(|member| member.wakes() == Some(session));
-    let named = home.session(session)?.and_then(Session::into_agent);
-    // The question comes first, since git may have taken the member away along with it.
-    let question = store.message(conversation, message_id)?;
-    let question = question.ok_or_else(|| conversation.no_such_message(message_id))?;
-    let (Some(member), Some(named)) = (member, named) else { return Ok(None) };
-    let is_retry = Turns::open(home, &named.agent.id)?.was_cut_off(answer_id);
-    // The search passes every later message, so it is left to jobs whose answer intake may have missed.
-    let wake = ledger.wake_of_job(job)?;
-    let is_in_doubt = is_retry || wake.is_none();
-    if wake.is_some_and(|wake| wake.was_asked)
-        || ledger.has_post(&channel.name, &Place::new(&conversation.file, answer_id))?
-        || (is_in_doubt && store.has_after(conversation, answer_id, Some(message_id))?)
-    {
-        return Ok(None);
-    }
+    channel: &Channel,
+    member: &Member,
+    question: &Entry,
+    is_retry: bool,
+) -> Result<Prompt> {
+    let (conversation, message_id) = (&question.conversation, &question.message.id);
     let root = Conversation::root(&channel.name);
     let parent =
         conversation.file.parent().map(|id| store.message(&root, id)).transpose()?.flatten();
@@ -133,21 +141,56 @@ pub fn prepare(
             if is_later { later.push(entry) } else { earlier.push(entry) }
         }
     })?;
-    let nearest_first = [&question].into_iter().chain(&parent).chain(earlier.entries.iter().rev());
+    let nearest_first = [question].into_iter().chain(&parent).chain(earlier.entries.iter().rev());
     let (enclosures, images) = enclose(&**files, nearest_first.chain(&later.entries));
     let asker = channel.members.iter().find(|it| question.message.author.is(&it.handle));
-    let prompt = renderer.job(&JobBrief {
-        channel: &channel,
+    let text = renderer.job(&JobBrief {
+        channel,
         member,
         left_out: earlier.left_out + later.left_out,
         parent,
         earlier: earlier.entries.into(),
-        question: &question,
+        question,
         asker_needs_mention: asker.is_some_and(|asker| home.is_headless(asker)),
         later: later.entries.into(),
         enclosures,
         is_retry,
     });
+    Ok(Prompt { text, images, shown })
+}
+
+/// `None` if there is nothing left to do. An answer that is there was posted before a crash.
+/// It fails as not found if the question or its channel is missing.
+pub fn prepare(
+    home: &Home,
+    parts @ Parts { store, .. }: &Parts,
+    ledger: &Ledger,
+    session: &SessionName,
+    job @ Job { conversation, message_id, answer_id }: &Job,
+) -> Result<Option<Assignment>> {
+    let channel = home.with_agents_roles(store.channel(&conversation.channel)?);
+    let member = channel.members.iter().find(|member| member.wakes() == Some(session));
+    let named = home.session(session)?.and_then(Session::into_agent);
+    // The question comes first, since git may have taken the member away along with it.
+    let question = store.message(conversation, message_id)?;
+    let question = question.ok_or_else(|| conversation.no_such_message(message_id))?;
+    let (Some(member), Some(named)) = (member, named) else { return Ok(None) };
+    let is_retry = Turns::open(home, &named.agent.id)?.was_cut_off(answer_id);
+    // The search passes every later message, so it is left to jobs whose answer intake may have missed.
+    let wake = ledger.wake_of_job(job)?;
+    let is_in_doubt = is_retry || wake.is_none();
+    let is_from_board = wake.as_ref().is_some_and(|wake| wake.asker.is_board());
+    if wake.is_some_and(|wake| wake.was_asked)
+        || ledger.has_post(&channel.name, &Place::new(&conversation.file, answer_id))?
+        || (is_in_doubt && store.has_after(conversation, answer_id, Some(message_id))?)
+    {
+        return Ok(None);
+    }
+    let prompted = match is_from_board {
+        true => for_task(parts, &channel, member, message_id, is_retry)?,
+        false => Some(for_message(home, parts, &channel, member, &question, is_retry)?),
+    };
+    let Some(Prompt { text: prompt, images, shown }) = prompted else { return Ok(None) };
     let asked = format!("@{}: {}", question.message.author, question.message.body);
     let asked = text::inert(&asked[..asked.floor_char_boundary(Ask::MAX_TEXT_BYTES / 4)]);
     let request = Request {
@@ -157,9 +200,19 @@ pub fn prepare(
         ..Ask::new(named.name.clone(), asked.into_owned()).into()
     };
     let thread = conversation.file.parent().unwrap_or(message_id).clone();
-    let last_ids = [root, Conversation::new(&channel.name, Some(thread))]
-        .map(|place| store.last_id(&place).map(|last| (place, last)));
+    let last_ids =
+        [Conversation::root(&channel.name), Conversation::new(&channel.name, Some(thread))]
+            .map(|place| store.last_id(&place).map(|last| (place, last)));
     let last_ids = last_ids.into_iter().collect::<Result<_>>()?;
     let member = member.clone();
-    Ok(Some(Assignment { named, member, question, request, shown, last_ids, is_retry }))
+    Ok(Some(Assignment {
+        named,
+        member,
+        question,
+        request,
+        shown,
+        last_ids,
+        is_retry,
+        is_from_board,
+    }))
 }

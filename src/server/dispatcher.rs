@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
+use super::boards::BoardKeeper;
 use super::cancellation::Cancel;
 use super::effects::Effects;
 use super::intake::Intake;
@@ -18,7 +19,7 @@ use super::mailbox::{Mail, Mailbox, Urgent};
 use super::notifier::Notifier;
 use super::options::Options;
 use super::outbox::Outbox;
-use super::rounds::RoundKeeper;
+use super::rounds::{self, RoundKeeper};
 use super::wakings::Wakings;
 use crate::agents::Host;
 use crate::engine::Input;
@@ -105,6 +106,7 @@ pub struct Dispatcher {
     /// Announced messages that the next intake will have read.
     urgent: Vec<Urgent>,
     rounds: RoundKeeper,
+    boards: BoardKeeper,
     inputs: Vec<(SessionName, Input)>,
     commands: Receiver<Mail>,
     changes: BTreeSet<Change>,
@@ -149,6 +151,7 @@ impl Dispatcher {
             lookout,
             urgent: Vec::new(),
             rounds: RoundKeeper::new(home.clone(), parts),
+            boards: BoardKeeper::default(),
             inputs: Vec::new(),
             home,
             options,
@@ -238,6 +241,9 @@ impl Dispatcher {
                     };
                     self.inputs.extend(self.effects.engine.sessions().map(drop));
                 }
+                Mail::Linked(links) => {
+                    (self.boards.links, self.boards.is_due) = (Some(links), true)
+                }
                 Mail::NudgeAll => {
                     self.changes.insert(Change::Everything);
                     let sessions: Vec<_> = self.effects.engine.sessions().cloned().collect();
@@ -262,6 +268,7 @@ impl Dispatcher {
         }
         self.rounds.note_changes(&self.changes);
         self.take_in();
+        self.boards.is_due |= !self.inputs.is_empty() || self.next_look <= Instant::now();
         // After intake, so that what an agent posted in a job still finds that job open.
         for (session, input) in std::mem::take(&mut self.inputs) {
             self.effects.input(&session, input);
@@ -282,8 +289,12 @@ impl Dispatcher {
                 Ok(pauses) => self.effects.engine.set_pauses(&pauses),
                 Err(error) => self.effects.engine.pause_all(&error, jiff::Timestamp::now()),
             }
-            self.rounds.apply_budgets(&self.ledger, &mut self.effects);
-            self.effects.pump();
+            self.pump();
+            // No message waits for the boards, and what they decide goes out in this same turn.
+            if self.boards.tend(&self.ledger, &mut self.effects, &self.lookout) {
+                self.home.or_report(rounds::queue_released(&self.ledger, &mut self.effects));
+                self.pump();
+            }
         }
         let is_time_to_look = self.next_look <= Instant::now() && self.stop_at.is_none();
         if is_time_to_look {
@@ -310,6 +321,11 @@ impl Dispatcher {
                 detail,
             ));
         }
+    }
+
+    fn pump(&mut self) {
+        self.rounds.apply_budgets(&self.ledger, &mut self.effects);
+        self.effects.pump();
     }
 
     fn hasten(&mut self) {
@@ -374,6 +390,7 @@ impl Dispatcher {
     }
 
     fn take_in(&mut self) {
+        self.boards.note_changes(&self.changes);
         let (effects, ledger) = (&mut self.effects, &self.ledger);
         let failed = self.intake.run(ledger, std::mem::take(&mut self.changes), &mut |arrivals| {
             for (session, items) in arrivals.items {
@@ -399,7 +416,7 @@ impl Dispatcher {
             self.changes.insert(Change::Everything);
             self.turn();
         }
-        is_quiet(&self.effects)
+        is_quiet(&self.effects) && !self.boards.is_expecting()
     }
 
     fn wind_down(&mut self) {

@@ -4,6 +4,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::answers::Scribe;
 use super::assignment::{self, Assignment};
+use super::boards::endings;
 use super::cancellation::{Cancel, Cancellation};
 use super::job_notes::{denial_note, permit_note, retry_note, stalled_note};
 use super::loans::Loans;
@@ -17,6 +18,7 @@ use crate::fs::ids;
 use crate::ports::Parts;
 use crate::protocol::language::Language;
 use crate::protocol::queue::{Job, Outcome};
+use crate::protocol::turn::NO_REPLY;
 use crate::protocol::turn::{Decider, Ending, Note, Step, TurnResult};
 use crate::protocol::{Handle, MessageId, SessionName};
 use crate::runtime::blocking;
@@ -97,8 +99,16 @@ impl Worker {
         let (Some(assignment), env, kept) = blocking(prepare).await? else {
             return Ok(Outcome::Obsolete("answered, deleted, or no longer for this agent".into()));
         };
-        let Assignment { named, member, question, mut request, shown, last_ids, is_retry } =
-            assignment;
+        let Assignment {
+            named,
+            member,
+            question,
+            mut request,
+            shown,
+            last_ids,
+            is_retry,
+            is_from_board,
+        } = assignment;
         let Self { home, parts, dispatcher, host, wakings, outbox, .. } = self;
         let scribe =
             Scribe { home, parts, dispatcher, job: job.clone(), named, member, question, last_ids };
@@ -137,13 +147,22 @@ impl Worker {
             "a job has begun"
         );
         let mut report = JobReport::answered(job);
-        let Some(result) = follow(&scribe, &turns, steps, &mut cancellation, &mut report).await?
+        let Some(mut result) =
+            follow(&scribe, &turns, steps, &mut cancellation, &mut report).await?
         else {
             return not_begun();
         };
         tracing::info!(agent, question, failure = ?result.ending.error_kind(), "a job has ended");
         if host.is_closing() && result.ending != Ending::Answered {
             return Ok(Outcome::Held("the server stopped during the turn".into()));
+        }
+        if is_from_board {
+            // A turn that ends with a task's tool call has said all that it had to.
+            if result.ending == Ending::Empty {
+                (result.ending, result.answer) = (Ending::Answered, NO_REPLY.into());
+            }
+            let (turn, outage) = endings::of(named, &result);
+            (report.turn, report.outage) = (Some(turn), outage);
         }
         // Work for another channel is still wanted, so its failure goes to the inbox.
         let superseded = Cancel::Superseded(report.job.conversation.channel.clone());
@@ -155,6 +174,11 @@ impl Worker {
                 Some(unposted) => outbox.post(&scribe, unposted, false)?,
                 // No post under the job's id shows that it is done, should the server be killed now.
                 None => drop(home.or_report(Ledger::open(home).and_then(|it| it.report(&report)))),
+            }
+            if is_from_board && result.ending == Ending::Answered {
+                home.or_report(
+                    Ledger::open(home).and_then(|it| it.end_outage(&scribe.named.clone().into())),
+                );
             }
             dispatcher.report(report);
             home.or_report(turns.end_job(&job.answer_id));

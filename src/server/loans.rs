@@ -44,6 +44,14 @@ impl Loans {
         if own.is_some() || locked(&self.0).is_empty() {
             return Ok(own);
         }
+        if ledger.wake_of_job(job)?.is_some_and(|wake| wake.asker.is_board()) {
+            // A task has a round of its own, but has most likely come from the channel's last request.
+            let loans = locked(&self.0);
+            return Ok(loans
+                .iter()
+                .rfind(|(it, _)| it.channel == *channel)
+                .map(|(it, _)| it.env.clone()));
+        }
         Ok(ledger.opener_of(channel, &question)?.and_then(|opener| lent_to(&opener)))
     }
 }

@@ -34,6 +34,11 @@ impl Lookout {
         locked(&self.0).remove(session);
     }
 
+    /// Has a terminal looked at within a second, even if it has had no output.
+    pub fn look_again(&self, session: &SessionName) {
+        locked(&self.0).entry(session.clone()).and_modify(|(_, looked)| *looked = 0);
+    }
+
     /// Runs until it is dropped.
     pub async fn watch(self, home: Home, parts: Parts) {
         let (mut terminals, mut listed_at) = (Vec::new(), None);

@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 
 use crate::engine::Input;
 use crate::error::Kind;
+use crate::fleet::Links;
 use crate::fleet::{Closing, Site};
 use crate::ops::admin::queues::Detail;
 use crate::protocol::queue::Status;
@@ -28,6 +29,8 @@ pub(super) enum Mail {
     /// An announced message has been written, or has failed to be.
     Hastened(Urgent),
     DropChannel(ChannelName),
+    /// The links to other hosts have started.
+    Linked(Links),
     NudgeAll,
     Rebuild,
     Status(Detail, oneshot::Sender<Result<Vec<Status>>>),

@@ -2,6 +2,7 @@
 
 mod answers;
 mod assignment;
+mod boards;
 mod cancellation;
 pub mod deliver;
 mod dispatcher;
@@ -91,6 +92,7 @@ impl Server {
             options,
         )?;
         let links = Links::start(&disk, &bridge, Arc::new(handle.clone())).await?;
+        handle.send(mailbox::Mail::Linked(links.clone()));
         let stop_requested = Arc::new(Notify::new());
         let guard = http::Guard::new(home.clone(), host);
         let api = http::Api {

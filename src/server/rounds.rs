@@ -200,7 +200,7 @@ impl RoundKeeper {
     }
 }
 
-fn queue_released(ledger: &Ledger, effects: &mut Effects) -> Result<()> {
+pub fn queue_released(ledger: &Ledger, effects: &mut Effects) -> Result<()> {
     let released = ledger.released()?;
     if released.is_empty() {
         return Ok(());

@@ -74,7 +74,9 @@ impl Waker {
                     || own_prompts.is_some()
                     || !arrival.recipients.is_empty()
                     || arrival.relay.is_some();
-                let wakes = if is_relevant { ledger.enter(&arrival)? } else { Vec::new() };
+                let mut wakes = if is_relevant { ledger.enter(&arrival)? } else { Vec::new() };
+                // The board of each host wakes that host's own members.
+                wakes.retain(|wake| !wake.asker.is_board());
                 arrivals.needs_sync |= may_be_answer || wakes.iter().any(|it| it.hold().is_some());
                 let is_live =
                     |wake: &&Wake| matches!(wake.state, WakeState::Queued | WakeState::Sent);

@@ -13,6 +13,7 @@ pub mod log;
 mod on_disk;
 mod port;
 mod queries;
+pub mod tasks;
 
 pub use crate::fs::home::{Home, Progress, Reporter};
 pub use agent::models::Choice;

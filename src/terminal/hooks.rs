@@ -29,6 +29,10 @@ const RELIEF_CHECK: Duration = Duration::from_millis(500);
 /// The names of the shell tool.
 const SHELL_TOOLS: [&str; 3] = ["Bash", "bash", "run_shell_command"];
 
+/// The errors that would end a turn whatever it was about.
+const OUTAGES: [&str; 5] =
+    ["rate_limit", "authentication_failed", "billing_error", "overloaded", "server_error"];
+
 /// The file of a run in which [`EventName::Spent`] is recorded, one expense a line.
 pub const EXPENSES: &str = "expenses.jsonl";
 
@@ -70,6 +74,8 @@ pub struct HookEvent {
     tool_input: Value,
     phase: RunPhase,
     pub expense: Option<Expense>,
+    /// With [`EventName::StopFailure`], the kind of error that has ended the turn.
+    error: Value,
 }
 
 impl HookEvent {
@@ -116,6 +122,8 @@ impl HookEvent {
             }
             EventName::Stop | EventName::StopFailure => {
                 state.phase = RunPhase::Idle;
+                state.outage =
+                    self.error.as_str().filter(|it| OUTAGES.contains(it)).map(Into::into);
                 state.turn_events += 1;
             }
             EventName::Status => state.phase = self.phase,

@@ -1,18 +1,25 @@
 //! The commands that an agent in a terminal may run without an approval prompt.
 //!
-//! They read and post in channels. None of them reads a file, because the user may have denied the
+//! They read and post in channels, and work on tasks. None of them reads a file, because the user may have denied the
 //! agent that file.
 
 use crate::protocol::operations::{Offered, offered};
 use crate::protocol::shell::{self, Words};
 
 /// The flags of any of these verbs that name no file.
-const FLAGS: [&str; 22] = [
-    "any",
+const FLAGS: &[&str] = &[
+    "after",
     "all",
+    "any",
+    "approve",
     "as",
     "author",
+    "brief",
+    "cancel",
     "channel",
+    "claim",
+    "for",
+    "graph",
     "has-thread",
     "help",
     "home",
@@ -23,13 +30,23 @@ const FLAGS: [&str; 22] = [
     "last",
     "mentions",
     "message",
+    "mine",
+    "no-code",
+    "paths",
+    "priority",
+    "ready",
     "regex",
+    "reject",
+    "release",
     "remove",
+    "reopen",
+    "review",
     "since",
     "thread",
     "timeout",
     "unread",
     "view",
+    "wait",
 ];
 
 fn is_harmless(argument: &str) -> bool {
@@ -38,16 +55,12 @@ fn is_harmless(argument: &str) -> bool {
 }
 
 fn is_ours(words: &Words) -> bool {
-    let words: Vec<&str> = words.iter().map(String::as_str).collect();
-    match words.as_slice() {
-        ["desk", "channels", verb, ..] if offered(Offered::Unasked).contains(verb) => true,
-        ["desk", "channels", verb, arguments @ ..]
-            if offered(Offered::UnaskedWithoutFiles).contains(verb) =>
-        {
-            arguments.iter().all(|argument| is_harmless(argument))
-        }
-        _ => false,
-    }
+    let [program, group, verb, arguments @ ..] = &words[..] else { return false };
+    let is_offered = |way| offered(way).iter().any(|it| it.split_once(' ') == Some((group, verb)));
+    program == "desk"
+        && (is_offered(Offered::Unasked)
+            || is_offered(Offered::UnaskedWithoutFiles)
+                && arguments.iter().all(|it| is_harmless(it)))
 }
 
 /// Whether it only passes on text that stands in the script, as into a post.
@@ -68,7 +81,7 @@ pub fn allows(script: &str) -> bool {
 /// one. A hyphen or a wildcard must follow a letter or digit, so no other flag can be spelled.
 pub fn json_patterns() -> [String; 2] {
     let verbs = [Offered::Unasked, Offered::UnaskedWithoutFiles].map(offered).concat().join("|");
-    let (start, flag) = (format!("desk channels ({verbs})"), format!(" --({})", FLAGS.join("|")));
+    let (start, flag) = (format!("desk ({verbs})"), format!(" --({})", FLAGS.join("|")));
     let text = r#"[^-"\\$`<>;|&~\[\x2a\x3f\x7b]|\w[-\x2a\x3f]| - |\\""#;
     // The program splits a script into commands, so one after the here-document is checked too.
     let document = r#" <<'\w+'\\n.*"#;
@@ -90,6 +103,10 @@ mod tests {
             ("desk channels post ops --as alpha \"it's done, isn't it?\"", true),
             ("desk channels post ops --as a <<'EOF'\nuse --file, $HOME and \"x\"\nEOF", true),
             ("desk channels post ops --file .env", false),
+            ("desk tasks done ops t1 --as alpha 'it works'", true),
+            ("desk tasks add ops --after t1 --for beta --brief 'Do it' Title", true),
+            ("desk tasks add ops --file .env Title", false),
+            ("desk tasks done ops --file .env", false),
             ("desk channels ask ops --file=.env", false),
             ("desk channels post ops --at''tach .env", false),
             ("desk channels post ops '--attach' .env", false),

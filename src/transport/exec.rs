@@ -39,6 +39,10 @@ pub async fn send(home: &Home, script: &str, dir: &Path, delivery: &Delivery) ->
         command.env("DESK_MESSAGE_ID", id.as_str());
         command.envs(conversation.file.parent().map(|parent| ("DESK_THREAD", parent.as_str())));
     }
+    if let Some((duty, task)) = &delivery.duty {
+        command.env("DESK_DUTY", duty.to_string());
+        command.envs(task.map(|task| ("DESK_TASK", task.to_string())));
+    }
     run(&mut command, format!("{}\n", delivery.prompt)).await.unwrap_or_else(|cause| {
         Outcome::Failed(format!("cannot run the command in {}: {cause}", dir.display()))
     })

@@ -266,3 +266,34 @@ fn the_channel_tools_work_by_token() {
     assert_eq!(mcp.call("list", json!({})).unwrap().as_array().unwrap().len(), 1);
     assert_has(&mcp.call("read", json!({"channel": "secret"})).unwrap_err(), "not a member");
 }
+
+#[test]
+fn the_task_tools_take_a_task_through_every_state() {
+    let desk = Desk::with_members(&["a", "b"]);
+    desk.touch("work/.keep");
+    let [mut a, mut b] =
+        ["a", "b"].map(|name| Mcp::start(&desk, DESK, &["--as", name], "2025-06-18"));
+    let state = |mcp: &mut Mcp, tool, mut arguments: Value| {
+        arguments["channel"] = "ops".into();
+        mcp.call(tool, arguments).unwrap()["state"].as_str().unwrap().to_owned()
+    };
+    assert_eq!(
+        state(&mut b, "task_add", json!({"title": "A page", "review": "b", "for": "a"})),
+        "open"
+    );
+    assert_eq!(state(&mut a, "task_take", json!({})), "working");
+    assert_eq!(state(&mut a, "task_block", json!({"question": "Which colour?"})), "blocked");
+    assert_eq!(
+        state(&mut b, "task_set", json!({"id": "t1", "reopen": true, "priority": 1})),
+        "working"
+    );
+    assert_has(
+        &b.call("task_done", json!({"channel": "ops", "id": "t1", "summary": "x"})).unwrap_err(),
+        "held by @a",
+    );
+    assert_eq!(state(&mut a, "task_done", json!({"summary": "Blue"})), "review");
+    assert_eq!(b.call("task_list", json!({"mine": true})).unwrap()[0]["id"], "t1");
+    assert_eq!(state(&mut b, "task_review", json!({"id": "t1", "approve": true})), "done");
+    assert_eq!(state(&mut a, "task_show", json!({"id": "t1"})), "done");
+    assert_eq!(a.call("task_wait", json!({"channel": "ops"})).unwrap()["outcome"], "finished");
+}

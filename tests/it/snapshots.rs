@@ -43,9 +43,32 @@ fn the_prompt_of_a_job() {
 }
 
 #[test]
+fn the_prompts_of_a_task() {
+    let desk = Desk::with_members(&[]);
+    desk.add_worker(
+        "lead",
+        "[ $DESK_DUTY != review ] || desk tasks review ops $DESK_TASK --approve",
+    );
+    desk.add_worker("coder", "[ -e seen ] && desk tasks done ops \"Did $DESK_TASK\"; touch seen");
+    desk.add_task(&[
+        "--as",
+        "lead",
+        "--for",
+        "coder",
+        "Write the schema",
+        "--brief",
+        "Two tables.",
+    ]);
+    desk.add_task(&["--as", "lead", "--after", "t1", "--review", "lead", "Write the API"]);
+    desk.drain();
+    let prompts = ["coder", "lead"].map(|name| desk.task_prompts(name).join("\n"));
+    assert_snapshot(&desk, "tasks", &prompts.join("\n"));
+}
+
+#[test]
 fn the_help_of_each_group_of_commands() {
     let desk = Desk::new();
-    let groups = "desk,desk channels,desk members,desk sessions,desk engine,desk token,ta,ta agent,ta channel";
+    let groups = "desk,desk channels,desk tasks,desk members,desk sessions,desk engine,desk token,ta,ta agent,ta channel";
     let help = |group| desk.shell(&format!("{group} --help")).ok();
     let all: Vec<String> = groups.split(',').map(help).collect();
     assert_snapshot(&desk, "help", &all.join("\n"));

@@ -14,13 +14,14 @@ use crate::error::Kind;
 use crate::fleet::bridge::{Contact, Port};
 use crate::fleet::site::cut_off;
 use crate::fs::ids;
+use crate::protocol::ChannelName;
 use crate::protocol::wire::{Post, Posted};
 use crate::protocol::{Conversation, Line, MessageId};
 use crate::store::{Disk, Store, content_digest, key_is_taken};
 use crate::{Error, Result};
 
 /// The total time allowed for an agreement. It is less than a command waits for its server.
-const PATIENCE: Duration = Duration::from_secs(4);
+pub(super) const PATIENCE: Duration = Duration::from_secs(4);
 /// How long to wait for a message that another host has claimed, and is about to send.
 const ARRIVAL: Duration = Duration::from_secs(1);
 const ARRIVAL_POLL: Duration = Duration::from_millis(10);
@@ -48,7 +49,7 @@ struct Negotiation<'a> {
     deadline: Instant,
 }
 
-fn within<T>(deadline: Instant, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) fn within<T>(deadline: Instant, work: impl Future<Output = Result<T>>) -> Result<T> {
     let left = deadline.saturating_duration_since(Instant::now());
     Handle::current().block_on(async {
         timeout(left, work).await.map_err(|_| cut_off("no agreement was reached in time"))?
@@ -190,7 +191,26 @@ impl Negotiation<'_> {
     }
 }
 
+impl LinksState {
+    /// The stream, once a channel's link has caught up with it.
+    pub(super) fn stream_in_step(&self, port: &Port, deadline: Instant) -> Result<JetStream> {
+        let mut contact = port.contact.subscribe();
+        let in_step = async {
+            match contact.wait_for(|contact| *contact != Contact::CatchingUp).await.as_deref() {
+                Ok(Contact::Lost(why)) => Err(Error::new(Kind::NoServer, why)),
+                _ => Ok(()),
+            }
+        };
+        within(deadline, in_step)?;
+        within(deadline, self.broker.stream())
+    }
+}
+
 impl Links {
+    pub(super) fn of_channel(&self, channel: &ChannelName) -> Option<(&LinksState, &Port)> {
+        self.0.as_deref().and_then(|state| Some((state, &**state.bridge.port(channel)?)))
+    }
+
     /// Posts once the fleet has agreed; `append` makes the local post. Call this from a thread that
     /// may block.
     pub fn post_agreed(
@@ -199,24 +219,15 @@ impl Links {
         author: &crate::protocol::Handle,
         append: impl FnOnce(&Post) -> Result<Posted>,
     ) -> Result<Posted> {
-        let shared =
-            self.0.as_deref().and_then(|shared| Some((shared, shared.bridge.port(&post.channel)?)));
-        let Some((LinksState { disk, broker, .. }, port)) = shared else { return append(&post) };
+        let Some((state, port)) = self.of_channel(&post.channel) else { return append(&post) };
         let try_later = |error: Error| {
             match error.kind {
             Kind::NoServer => error.hint("nothing was posted: a key or --if-latest needs the fleet's agreement; try again later"),
             _ => error,
         }
         };
-        let (deadline, mut contact) = (Instant::now() + PATIENCE, port.contact.subscribe());
-        let in_step = async {
-            match contact.wait_for(|contact| *contact != Contact::CatchingUp).await.as_deref() {
-                Ok(Contact::Lost(why)) => Err(Error::new(Kind::NoServer, why)),
-                _ => Ok(()),
-            }
-        };
-        within(deadline, in_step).map_err(try_later)?;
-        let stream = within(deadline, broker.stream()).map_err(try_later)?;
+        let (disk, deadline) = (&state.disk, Instant::now() + PATIENCE);
+        let stream = state.stream_in_step(port, deadline).map_err(try_later)?;
         Negotiation { disk, port, to: post.conversation(), stream, deadline }
             .post(post, author, append)
             .map_err(try_later)

@@ -11,6 +11,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use super::boards::SharedBoard;
 use super::broker::{self, Broker, JetStream, PARCELS_AT_ONCE, failed};
 use super::roster::{Here, Patch};
 use crate::error::Kind;
@@ -24,6 +25,9 @@ use crate::{Error, Result};
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// The pause after a failure that is not the broker's, such as a full disk.
 const TROUBLE_PAUSE: Duration = Duration::from_secs(2);
+/// A host that is killed just after an event has sent no note of it.
+const BOARD_CHECK: Duration = Duration::from_secs(10);
+
 /// Applying a batch twice does no harm, so progress is saved only this often.
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 
@@ -82,6 +86,9 @@ pub struct LinkSession<'a> {
     pub files_sent: HashMap<String, Option<String>>,
     /// Other hosts' questions, so that our notices say where to answer.
     pub questions: VecDeque<(Instant, MessageId, OpenQuestion)>,
+    /// When the task board is next compared with the stream. Each of its events has a note, so
+    /// a note from another host makes that due at once.
+    pub board_due: Instant,
     /// Our own open questions, as the other hosts know them.
     pub asked: BTreeSet<MessageId>,
 }
@@ -144,6 +151,7 @@ impl ChannelLink {
             files_sent,
             questions,
             asked,
+            board_due: Instant::now(),
         })
     }
 }
@@ -223,6 +231,18 @@ impl LinkSession<'_> {
         Ok(end)
     }
 
+    /// Trouble with the board holds only the board.
+    fn follow_board(&mut self) {
+        let ChannelLink { disk, port, site, .. } = self.link;
+        if self.board_due <= Instant::now() {
+            self.board_due = Instant::now() + BOARD_CHECK;
+            let caught_up = SharedBoard { disk, port, stream: &self.stream }.catch_up();
+            if disk.home().or_report(caught_up).is_some_and(|(_, has_changed)| has_changed) {
+                site.changed(Conversation::root(&port.channel));
+            }
+        }
+    }
+
     fn run_and_save(mut self) -> Result<()> {
         let outcome = self.run();
         if self.unsaved.is_some() { outcome.and(self.save()) } else { outcome }
@@ -250,6 +270,7 @@ impl LinkSession<'_> {
                 (*phase.borrow_and_update() > LinkPhase::Running, self.progress.position >= end);
             if is_caught_up && exists {
                 self.send()?;
+                self.follow_board();
             }
             port.contact.send_replace(if is_caught_up {
                 Contact::InStep
@@ -267,6 +288,7 @@ impl LinkSession<'_> {
                     batches = feed.next() => batches.ok_or_else(|| cut_off("the broker has ended our consumer")),
                     () = port.nudge.notified() => Ok(Vec::new()),
                     () = sleep(SAVE_EVERY), if self.unsaved.is_some() || !self.asked.is_empty() => Ok(Vec::new()),
+                    () = sleep(BOARD_CHECK) => Ok(Vec::new()),
                     _ = phase.changed() => Ok(Vec::new()),
                 }
             })?;

@@ -2,6 +2,7 @@
 
 mod agreement;
 mod batch;
+mod boards;
 mod broker;
 mod inquiry;
 mod link;

@@ -94,6 +94,9 @@ impl LinkSession<'_> {
         }
         match news {
             Payload::Message { place, author, timestamp, at, body, carry } => {
+                if author.is_desk() {
+                    self.board_due = Instant::now();
+                }
                 let timestamp =
                     at.map_or(timestamp.to_string(), |at| time::stamp(clock::local(at)));
                 let message =

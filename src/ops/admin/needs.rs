@@ -5,6 +5,7 @@ use jiff::Timestamp;
 
 use super::queues::NO_SERVER;
 use crate::Result;
+use crate::ops::task::reading;
 use crate::protocol::inbox_item::InboxItem;
 use crate::protocol::presence::{Doing, Presence};
 use crate::protocol::queue::{State, Status};
@@ -39,7 +40,12 @@ pub fn lasting(
     // A channel's folder may have been removed by hand.
     let channels = store.channels()?;
     holds.retain(|hold| hold.channel.as_ref().is_some_and(|name| channels.contains(name)));
+    holds.extend(ledger.outage_items(Timestamp::now())?);
     for name in channels {
+        holds.extend(
+            home.or_report(reading::inbox(home, store, ledger, presence, &name))
+                .unwrap_or_default(),
+        );
         if let Err(error) = store.require_rules(&name) {
             let item = InboxItem::damage(&error, format!("desk channels check {name}"));
             holds.push(InboxItem { channel: Some(name), ..item });

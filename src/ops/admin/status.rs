@@ -11,6 +11,7 @@ use super::{presence, usage};
 use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
+use crate::ops::task::reading::Reading;
 use crate::protocol::inbox_item::InboxItem;
 use crate::protocol::presence::{Doing, Presence, Sighting};
 use crate::protocol::queue::{Item, State, Status};
@@ -42,6 +43,8 @@ pub struct StatusRow {
     #[serde(flatten)]
     pub condition: Condition,
     pub queued: u64,
+    /// The task that it holds, as `CHANNEL/ID`.
+    pub task: Option<String>,
     pub dir: Option<PathBuf>,
     /// What it has spent today.
     #[serde(flatten)]
@@ -110,6 +113,9 @@ impl Operation for ListStatus {
             rows.push(survey.session(session, spent)?);
         }
         rows.extend(survey.others(&channels, &sessions));
+        for channel in &channels {
+            cx.home.or_report(add_tasks(cx, channel, &mut rows));
+        }
         Ok(rows)
     }
 }
@@ -144,6 +150,7 @@ impl Survey<'_> {
             kind,
             condition,
             queued,
+            task: None,
             dir: Some(dir.clone()),
             spent,
         })
@@ -159,7 +166,9 @@ impl Survey<'_> {
         };
         let on = match item {
             Item::Job(job) => quote(&job.conversation, &job.message_id),
-            Item::Message(notice) => quote(&notice.conversation, &notice.message_id),
+            Item::Message(notice) | Item::Task(notice) => {
+                quote(&notice.conversation, &notice.message_id)
+            }
             _ => None,
         };
         let since = status.since.filter(|_| status.state == State::Busy);
@@ -259,6 +268,7 @@ impl Survey<'_> {
                             kind,
                             condition,
                             queued,
+                            task: None,
                             dir: None,
                             spent: Spent::default(),
                         },
@@ -268,6 +278,35 @@ impl Survey<'_> {
         }
         rows.into_values()
     }
+}
+
+/// Says of each member that works on a task which one that is.
+fn add_tasks(cx: &Context<'_>, channel: &Channel, rows: &mut [StatusRow]) -> Result<()> {
+    let Some(reading) = Reading::of(cx.store, &channel.name)? else { return Ok(()) };
+    for task in reading.board.working()? {
+        let Some(holder) = task.holder.as_ref().and_then(|it| channel.member(it)) else { continue };
+        let name = holder.session.as_ref().map_or(holder.handle.as_str(), SessionName::as_str);
+        let is_script = holder.session.is_none();
+        let is_it =
+            |row: &&mut StatusRow| row.name == name && (row.kind == Nature::Script) == is_script;
+        let Some(StatusRow { condition, task: held, .. }) = rows.iter_mut().find(is_it) else {
+            continue;
+        };
+        *held = Some(format!("{}/{}", channel.name, task.id));
+        let is_elsewhere = condition.channel.as_ref().is_some_and(|it| *it != channel.name);
+        let is_at_work = is_script || matches!(condition.state, Doing::Working | Doing::Idle);
+        if is_at_work && !is_elsewhere {
+            let state = if is_script { Doing::Working } else { condition.state };
+            let on = format!(
+                "{}: {}",
+                task.id,
+                text::excerpt(task.spec.title.as_str(), MAX_QUOTED_CHARS)
+            );
+            let channel = Some(channel.name.clone());
+            *condition = Condition { state, on: Some(on), channel, since: Some(task.since) };
+        }
+    }
+    Ok(())
 }
 
 /// What a session's queue has to say, if it is not moving.

@@ -1,4 +1,4 @@
-//! What agents have spent, by agent and by channel.
+//! What agents have spent, by agent, by channel and by task.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -23,9 +23,11 @@ pub struct ListUsage {
 pub enum Spender {
     Agent,
     Channel,
+    /// Its name is the channel and the id, as in `shop/t1`.
+    Task,
 }
 
-/// Each expense counts once for its agent, and once more for its channel if it has one.
+/// Each expense counts once for its agent, and once more for its channel and its task if it has them.
 #[derive(Clone, Debug, Serialize)]
 pub struct UsageRow {
     pub by: Spender,
@@ -55,8 +57,14 @@ impl Operation for ListUsage {
         let agents =
             agents.into_iter().map(|(name, spent)| row(Spender::Agent, name.to_string(), spent));
         let channels = ledger.spent_by_channel(since)?.into_iter();
+        let tasks = ledger.spent_by_task(since, None)?.into_iter();
         Ok(agents
             .chain(channels.map(|(name, spent)| row(Spender::Channel, name.to_string(), spent)))
+            .chain(
+                tasks.map(|(channel, id, spent)| {
+                    row(Spender::Task, format!("{channel}/{id}"), spent)
+                }),
+            )
             .collect())
     }
 }

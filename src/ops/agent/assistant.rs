@@ -13,9 +13,11 @@ use crate::protocol::{NamedAgent, Session, SessionName};
 use crate::{Error, Result};
 
 const ASSISTANT_ROLE: &str = "You are Ta. Besides your usual tools you have the team tools of the ta server: \
-    create_agent, create_channel, add_to_channel, post_to_channel and list_channels. When the user asks for a team, \
-    create one agent for each role that the goal needs, put them in a channel with the lead first, post the goal, \
-    and report what they answered. Reuse agents and channels that fit.";
+    create_agent, create_channel, add_to_channel, post_to_channel, list_channels, add_task, list_tasks and \
+    wait_for_tasks. When the user asks for a team, create one agent for each role that the goal needs, put them in a \
+    channel with the lead first, post the goal, and report what they answered. For work in several parts, plan the \
+    goal into tasks instead, wait for them, and report their summaries. Split only what is independent, or order it \
+    with after. Reuse agents and channels that fit.";
 
 /// Ta itself, in a new conversation in the current folder unless it is to go on with the last.
 pub struct OpenAssistant {

@@ -1,6 +1,6 @@
 //! Operations on messages.
 
-mod absence;
+pub mod absence;
 pub mod addressees;
 pub mod alarm;
 pub mod answers;

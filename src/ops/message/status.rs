@@ -154,7 +154,9 @@ impl Inquiry<'_> {
     fn delivery(&self, member: &Member) -> Finding {
         let (here, id) = (&self.entry.conversation, &self.place.id);
         let is_own = |item: &Item| match item {
-            Item::Message(notice) => (&notice.conversation, &notice.message_id) == (here, id),
+            Item::Message(notice) | Item::Task(notice) => {
+                (&notice.conversation, &notice.message_id) == (here, id)
+            }
             Item::Job(job) => (&job.conversation, &job.message_id) == (here, id),
             _ => false,
         };

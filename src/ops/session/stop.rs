@@ -12,6 +12,7 @@ use crate::ops::operation::Operation;
 use crate::protocol::queue::{Obstacle, State};
 use crate::protocol::wire::EngineAction;
 use crate::protocol::{ChannelName, Line, Session, SessionName, Via};
+use crate::store::Ledger;
 use crate::store::{Activity, EngineFiles, Turns};
 use crate::{Result, runtime};
 
@@ -131,7 +132,7 @@ fn interrupt_terminals(cx: &Context<'_>, terminals: &[&Session]) -> Result<Vec<H
     Ok(halts)
 }
 
-/// Ends pauses. Returns the sessions that were paused.
+/// Ends pauses, and the rests of providers that have failed. Returns the sessions that were paused.
 pub struct ResumeSessions(pub Whom);
 
 impl Operation for ResumeSessions {
@@ -146,6 +147,12 @@ impl Operation for ResumeSessions {
         names.sort();
         for name in &names {
             cx.server.act(cx, EngineAction::ResumeSession { session_id: name.clone() })?;
+        }
+        let ledger = Ledger::open_or_empty(cx.home);
+        for session in chosen {
+            if ledger.end_outage(&session)? && !names.contains(&session.name) {
+                names.push(session.name);
+            }
         }
         Ok(names)
     }

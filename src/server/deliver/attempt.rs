@@ -59,17 +59,20 @@ impl Courier {
         self.wakings.add(session, messages);
         let patience = transport.patience(session);
         let outcome = tokio::select! {
-            sent = timeout(patience, transport.send(&delivery)) => sent.unwrap_or_else(|_| {
-                let (seconds, name) = (patience.as_secs(), shell_word(session.as_str()));
-                Outcome::Unknown(format!(
-                    "no answer in {seconds} s; to send it again: desk engine deliver {name}"
-                ))
-            }),
-            () = self.command_is_cancelled(&mut cancellation) => {
-                self.home.or_report(self.alert(&delivery));
-                Outcome::Obsolete("the operator has interrupted its command".into())
-            }
-        };
+                    sent = timeout(patience, transport.send(&delivery)) => sent.unwrap_or_else(|_| {
+                        let (seconds, name) = (patience.as_secs(), shell_word(session.as_str()));
+                        Outcome::Unknown(format!(
+                            "no answer in {seconds} s; to send it again: desk engine deliver {name}"
+                        ))
+                    }),
+                    () = self.command_is_cancelled(&mut cancellation) => {
+                        // A task that is cut off is asked for again.
+        if delivery.duty.is_none() {
+        self.home.or_report(self.alert(&delivery));
+        }
+                        Outcome::Obsolete("the operator has interrupted its command".into())
+                    }
+                };
         if outcome == Outcome::Delivered && !briefed.is_empty() {
             // A new conversation may get its name only with its first prompt.
             let conversation = transport.conversation(session).await.or(conversation);

@@ -11,8 +11,10 @@ use crate::Result;
 use crate::engine::DELAYED_AFTER;
 use crate::error::Kind;
 use crate::ops::message::addressees::Addressees;
+use crate::ops::task::duty;
 use crate::ports::Parts;
 use crate::prompts::News;
+use crate::prompts::TaskBrief;
 use crate::protocol::queue::{Folded, Item, Notice, Record};
 use crate::protocol::{
     Channel, ChannelName, Conversation, Handle, Member, MessageId, SessionName, text,
@@ -100,7 +102,24 @@ impl PromptBuilder {
     /// `None` if nothing is left to say: the messages were read or deleted, or the member has gone.
     pub fn compose(mut self, records: &[Record], now: Timestamp) -> Result<Option<Composed>> {
         let items: Vec<&Item> = records.iter().map(|record| &record.item).collect();
+        let mut duty = None;
         let (prompt, headline, message) = match items[..] {
+            [Item::Task(Notice { conversation, message_id, .. })] => {
+                let Some(brief) = self.task_brief(&conversation.channel, message_id)? else {
+                    return Ok(None);
+                };
+                let task = brief.task.as_ref().map(|(task, _)| task.id);
+                let subject = task.map_or("results".into(), |id| format!("task {id}"));
+                let message = (conversation.clone(), message_id.clone());
+                duty = Some((brief.duty, task));
+                self.message_ids.push(message_id.clone());
+                self.messages.push(message.clone());
+                (
+                    Some(self.parts.renderer.task(&brief)),
+                    format!("#{} {subject}", conversation.channel),
+                    Some(message),
+                )
+            }
             [Item::Briefing { channel, member }] => {
                 (self.briefing(channel, member)?, format!("briefing for #{channel}"), None)
             }
@@ -136,6 +155,7 @@ impl PromptBuilder {
             headline: format!("desk: {headline}"),
             message,
             message_ids: self.message_ids,
+            duty,
         };
         Ok(Some(Composed { delivery, briefed: self.briefed, messages: self.messages }))
     }
@@ -210,6 +230,14 @@ impl PromptBuilder {
         let session = &self.session.clone();
         let members = self.channel(name)?.into_iter().flat_map(|channel| &channel.members);
         Ok(members.into_iter().find(|member| member.wakes() == Some(session)).cloned())
+    }
+
+    fn task_brief(&mut self, name: &ChannelName, note: &MessageId) -> Result<Option<TaskBrief>> {
+        let store = self.parts.store.clone();
+        let (Some(member), Some(channel)) = (self.member(name)?, self.channel(name)?) else {
+            return Ok(None);
+        };
+        duty::of_note(&*store, channel, &member, note)
     }
 
     fn briefing(&mut self, name: &ChannelName, handle: &Handle) -> Result<Option<String>> {
@@ -328,7 +356,9 @@ impl PromptBuilder {
             Item::Folded(Folded { conversation, authors, first_id, last_id, .. }) => {
                 (conversation, authors.clone(), vec![first_id.clone(), last_id.clone()])
             }
-            Item::Job(_) | Item::Briefing { .. } | Item::Prompt { .. } => return Ok(None),
+            Item::Job(_) | Item::Task(_) | Item::Briefing { .. } | Item::Prompt { .. } => {
+                return Ok(None);
+            }
         };
         ids.dedup();
         let Some(member) = self.member(&conversation.channel)? else {

@@ -11,6 +11,7 @@ use crate::Result;
 use crate::agents::Host;
 use crate::fleet::{Bridge, Links, Site};
 use crate::fs::home::Home;
+use crate::ops::Decide;
 use crate::ops::admin::engine;
 use crate::ops::admin::queues::Detail;
 use crate::ops::message::held;
@@ -20,6 +21,7 @@ use crate::ports::Parts;
 use crate::protocol::presence::Presence;
 use crate::protocol::queue::{self, Obstacle, Status};
 use crate::protocol::receipt::Receipt;
+use crate::protocol::task::{ChangeTask, TaskView};
 use crate::protocol::wire::{Conditions, EngineAction, Identity, Post, Posted, Target};
 use crate::server::loans::Loans;
 use crate::server::lookout::Lookout;
@@ -116,6 +118,15 @@ impl ServerLink for Api {
             posted.warnings.push(format!("other hosts get this later: {why}"));
         }
         Ok(posted)
+    }
+
+    fn change_shared_task(
+        &self,
+        _: &Context<'_>,
+        change: &ChangeTask,
+        decide: Decide<'_>,
+    ) -> Result<TaskView> {
+        self.links.change_board(&change.channel, decide)
     }
 
     fn statuses(&self) -> Result<Vec<Status>> {

@@ -27,6 +27,12 @@ pub(crate) struct Locked {
     _lock: BriefLock,
 }
 
+impl Locked {
+    pub fn unlock(self) -> Folder {
+        self.folder
+    }
+}
+
 impl Deref for Locked {
     type Target = Folder;
 

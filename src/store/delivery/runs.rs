@@ -72,6 +72,8 @@ pub struct RunState {
     pub typed_at: Option<Timestamp>,
     /// What to show the user about the wake-up that is on its way.
     pub headline: Option<String>,
+    /// The error of the model's API that has ended the last turn, such as `rate_limit`.
+    pub outage: Option<String>,
 }
 
 impl Versioned for RunState {}

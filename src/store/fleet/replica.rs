@@ -10,9 +10,7 @@ use crate::error::Kind;
 use crate::fs::dir::OpenMode;
 use crate::fs::group_sync;
 use crate::protocol::Place;
-use crate::protocol::{
-    Body, ChannelName, Conversation, FileName, Message, MessageId, block, preamble,
-};
+use crate::protocol::{Body, ChannelName, Conversation, FileName, Message, MessageId, block};
 use crate::store::Disk;
 use crate::store::channel::attachments::{self, Attachment};
 use crate::store::channel::folder::Folder;
@@ -35,23 +33,6 @@ pub struct Chunk {
 fn is_known(folder: &Folder, file: &FileName, id: &MessageId) -> Result<bool> {
     let mut ids = HashSet::from([id.digest()]);
     seen::drop_known(folder, file, &mut ids).map(|()| ids.is_empty())
-}
-
-/// Creates a thread's file, even if its parent has yet to arrive, or has been deleted.
-fn ensure_thread(folder: &Folder, parent: &MessageId) -> Result<()> {
-    let name = FileName::Thread(parent.clone()).to_string();
-    if folder.dir.has(&name)? {
-        return Ok(());
-    }
-    let mut root = folder.root()?;
-    let start = match root.find(parent)? {
-        Some(span) => preamble::thread(&folder.name, &root.message(&span)?),
-        None => preamble::thread_without_quote(parent),
-    };
-    let mut draft = folder.dir.draft()?;
-    draft.write(start.as_bytes())?;
-    draft.create(&name)?;
-    folder.dir.sync()
 }
 
 /// Deletes only the message that another host has named. That host names each reply that it has seen,
@@ -129,7 +110,7 @@ impl Disk {
         if let Some(parent) = at.file.parent() {
             // A thread that is deleted takes with it the record of what it has held.
             messages.retain(|message| deletions::has(&folder, &at.file, &message.id) != Ok(true));
-            messages.first().map(|_| ensure_thread(&folder, parent)).transpose()?;
+            messages.first().map(|_| threads::ensure(&folder, parent)).transpose()?;
         }
         if messages.is_empty() {
             return Ok(());

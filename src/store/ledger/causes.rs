@@ -89,8 +89,9 @@ impl Ledger {
     }
 
     /// Records a wake-up as it begins. Of several messages, the one in the newest round counts.
-    pub fn wake_up(&self, Waking { session, messages, at }: &Waking) -> Result<()> {
+    pub fn wake_up(&self, waking @ Waking { session, messages, at }: &Waking) -> Result<()> {
         self.transaction(|| {
+            self.begin_task_turn(waking)?;
             let mut causes = Vec::new();
             for (Conversation { channel, file }, id) in messages {
                 let place = Place::new(file, id);

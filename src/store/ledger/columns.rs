@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::protocol::task::TaskId;
 use crate::protocol::{Author, ChannelName, FileName, Handle, MessageId, SessionName};
 
 macro_rules! text_columns {
@@ -23,7 +24,7 @@ macro_rules! text_columns {
         }
     )*};
 }
-text_columns!(Author, ChannelName, FileName, Handle, MessageId, SessionName);
+text_columns!(Author, ChannelName, FileName, Handle, MessageId, SessionName, TaskId);
 
 /// A value as JSON, except that a plain word such as an enum's name stands without quotes.
 pub struct Json<T>(pub T);

@@ -60,14 +60,14 @@ impl Ledger {
     pub fn create(home: &Home) -> Result<Self> {
         let ledger = Self::open(home)?;
         if ledger.has_file() {
-            return Ok(ledger);
+            return ledger.add_task_tables();
         }
-        Database::create(&home.ensure_dir(DIR)?, &DESIGN).map(Self)
+        Database::create(&home.ensure_dir(DIR)?, &DESIGN).map(Self)?.add_task_tables()
     }
 
     /// An empty ledger that is gone when it is dropped.
     pub fn in_memory() -> Result<Self> {
-        Database::in_memory(&DESIGN).map(Self)
+        Database::in_memory(&DESIGN).map(Self)?.add_task_tables()
     }
 
     /// Returns once every commit so far, by any process, is durable.

@@ -172,7 +172,7 @@ impl Ledger {
                     | Item::Folded(Folded { conversation, last_id: id, .. }) => {
                         (Place::new(&conversation.file, id), None)
                     }
-                    Item::Briefing { .. } | Item::Prompt { .. } => continue,
+                    Item::Task(_) | Item::Briefing { .. } | Item::Prompt { .. } => continue,
                 };
                 let known = || self.wake_of(&channel.name, &question, &member.handle);
                 if known()?.is_none() {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rusqlite::params;
 
+use super::Outage;
 use super::alerts::Alert;
 use super::columns::Json;
 use super::database::Ledger;
@@ -12,8 +13,10 @@ use super::enter::{Origin, Recipient};
 use super::notes::DueNote;
 use super::wakes::Wake;
 use crate::Result;
+use crate::board::chores::Turn;
 use crate::error::Kind;
 use crate::fs::ids;
+use crate::protocol::FileName;
 use crate::protocol::inbox_item::InboxKind;
 use crate::protocol::queue::{Job, Record};
 use crate::protocol::{Channel, ChannelName, Handle, Message, MessageId, Place, SessionName};
@@ -34,6 +37,9 @@ pub struct JobReport {
     pub expired: Option<String>,
     /// The turn was cancelled for a more urgent message, so its failure is no news.
     pub is_superseded: bool,
+    /// What the turn means for the task that it was about, if it was about one.
+    pub turn: Option<Turn>,
+    pub outage: Option<Outage>,
 }
 
 impl JobReport {
@@ -45,6 +51,8 @@ impl JobReport {
             own_answer: None,
             expired: None,
             is_superseded: false,
+            turn: None,
+            outage: None,
         }
     }
 }
@@ -87,7 +95,9 @@ impl Ledger {
         let has_failed = answer.author.is_desk();
         let sql = "UPDATE wakes SET was_asked = 1, failure = coalesce(failure, ?) WHERE id = ?";
         self.run(sql, params![has_failed.then_some(Json(Kind::NoAnswer)), job.id])?;
-        if has_failed && !job.was_asked {
+        // A task whose turn has failed goes on, or to the inbox, by its board's own rules.
+        let is_for_task = job.asker.is_board() && job.question.file != FileName::Root;
+        if has_failed && !job.was_asked && !is_for_task {
             let why = answer.body.lines().next().unwrap_or_default();
             self.alert_of(job, InboxKind::Failure, why)?;
         }
@@ -107,7 +117,8 @@ impl Ledger {
 
     /// Call this after the job's answer has been entered.
     pub fn report(&self, report: &JobReport) -> Result<()> {
-        let JobReport { job, failure, notes, own_answer, expired, is_superseded } = report;
+        let JobReport { job, failure, notes, own_answer, expired, is_superseded, turn, outage } =
+            report;
         let Some(wake) = self.wake_of_job(job)? else { return Ok(()) };
         self.transaction(|| {
             let sql = "UPDATE wakes SET failure = ?, own_answer = ? WHERE id = ?";
@@ -116,6 +127,8 @@ impl Ledger {
                 self.run("UPDATE wakes SET was_asked = 1 WHERE id = ?", [wake.id])?;
                 self.end_silence(&wake.channel, &wake.member)?;
             }
+            turn.iter().try_for_each(|turn| self.end_task_turn(&wake, turn))?;
+            outage.iter().try_for_each(|outage| self.note_outage(outage, Timestamp::now()))?;
             for id in notes {
                 let place = Place::new(&wake.question.file, id);
                 if let (false, Some(cause)) =

@@ -91,7 +91,8 @@ impl Ledger {
     /// for its agents and for the home.
     fn forget_channel(&self, channel: &ChannelName) -> Result<()> {
         self.transaction(|| {
-            for table in ["posts", "wakes", "causes", "silences", "notes", "alerts"] {
+            let tables = ["posts", "wakes", "causes", "silences", "notes", "alerts"];
+            for table in tables.into_iter().chain(self.task_turns()?) {
                 self.run(&format!("DELETE FROM {table} WHERE channel = ?"), [channel])?;
             }
             self.run("UPDATE spending SET channel = NULL WHERE channel = ?", [channel]).map(drop)
@@ -110,7 +111,7 @@ impl Ledger {
 
     pub fn rename_session(&self, from: &SessionName, to: &SessionName) -> Result<()> {
         self.transaction(|| {
-            for table in ["wakes", "alerts", "spending"] {
+            for table in ["wakes", "alerts", "spending"].into_iter().chain(self.task_turns()?) {
                 self.run(&format!("UPDATE {table} SET session = ? WHERE session = ?"), [to, from])?;
             }
             self.run("UPDATE OR REPLACE causes SET author = ? WHERE author = ?", [to, from])

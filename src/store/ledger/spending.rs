@@ -38,6 +38,23 @@ impl Day {
     }
 }
 
+pub(super) const SUMS: &str =
+    "sum(tokens), sum(cost), count(tokens) < count(*), count(cost) < count(*)";
+
+/// The columns of [`SUMS`].
+pub(super) struct Sums(pub Option<u64>, pub Option<u64>, pub bool, pub bool);
+
+impl From<Sums> for Spent {
+    fn from(Sums(tokens, cost, lacks_tokens, lacks_cost): Sums) -> Self {
+        Self {
+            tokens,
+            cost: cost.map(Usd),
+            tokens_partial: lacks_tokens && tokens.is_some(),
+            cost_partial: lacks_cost && cost.is_some(),
+        }
+    }
+}
+
 impl Ledger {
     /// `charge` is the tokens that count against a budget, which only headless agents have.
     pub fn spend(
@@ -114,21 +131,11 @@ impl Ledger {
         since: Timestamp,
     ) -> Result<BTreeMap<K, Spent>> {
         let sql = format!(
-            "SELECT {column}, sum(tokens), sum(cost), count(tokens) < count(*), count(cost) < count(*)
+            "SELECT {column}, {SUMS}
              FROM spending INDEXED BY spending_by_time WHERE at >= ? AND {column} NOT NULL
              GROUP BY {column}"
         );
-        let sum = |(key, tokens, cost, lacks_tokens, lacks_cost): (
-            K,
-            Option<u64>,
-            Option<u64>,
-            bool,
-            bool,
-        )| {
-            let (tokens_partial, cost_partial) =
-                (lacks_tokens && tokens.is_some(), lacks_cost && cost.is_some());
-            (key, Spent { tokens, cost: cost.map(Usd), tokens_partial, cost_partial })
-        };
+        let sum = |(key, a, b, c, d)| (key, Sums(a, b, c, d).into());
         Ok(self.rows(&sql, [At(since)])?.into_iter().map(sum).collect())
     }
 

@@ -119,6 +119,9 @@ impl Wake {
         let (message_id, author) = (self.question.id.clone(), self.asker.clone());
         let item = match self.answer.clone() {
             Some(answer_id) => Item::Job(Job { conversation, message_id, answer_id }),
+            None if author.is_board() => {
+                Item::Task(Notice { conversation, message_id, author, prompt: None })
+            }
             None => Item::Message(Notice { conversation, message_id, author, prompt: None }),
         };
         Some((session, item))

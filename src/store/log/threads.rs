@@ -82,6 +82,23 @@ pub fn create(folder: &Folder, parent: &Message, first: &Message) -> Result<bool
     draft.create(&file_of(&parent.id).to_string())
 }
 
+/// Creates a thread's file, even if its parent has yet to arrive, or has been deleted.
+pub fn ensure(folder: &Folder, parent: &MessageId) -> Result<()> {
+    let name = file_of(parent).to_string();
+    if folder.dir.has(&name)? {
+        return Ok(());
+    }
+    let mut root = folder.root()?;
+    let start = match root.find(parent)? {
+        Some(span) => preamble::thread(&folder.name, &root.message(&span)?),
+        None => preamble::thread_without_quote(parent),
+    };
+    let mut draft = folder.dir.draft()?;
+    draft.write(start.as_bytes())?;
+    draft.create(&name)?;
+    folder.dir.sync()
+}
+
 pub fn remove(folder: &Folder, parent: &MessageId) -> Result<()> {
     folder.dir.remove(&file_of(parent).to_string())?;
     arrivals::remove(folder, &file_of(parent))?;

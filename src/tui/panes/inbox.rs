@@ -45,10 +45,13 @@ pub fn draw(brush: Brush<'_>, row: &InboxRow) -> Lines {
         ),
     };
     let style = match kind {
-        InboxKind::Permission | InboxKind::Dialog | InboxKind::Hold => WARN.bold(),
+        InboxKind::Permission | InboxKind::Dialog | InboxKind::Hold | InboxKind::Task => {
+            WARN.bold()
+        }
         InboxKind::Mention | InboxKind::Reply | InboxKind::Result => ACCENT.bold(),
         InboxKind::Unfinished
         | InboxKind::Delivery
+        | InboxKind::Outage
         | InboxKind::Stalled
         | InboxKind::Failure
         | InboxKind::Expired => BAD.bold(),

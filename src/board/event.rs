@@ -1,0 +1,101 @@
+//! One line of a board's log.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::task::{TaskChanges, TaskId, TaskSpec};
+use crate::protocol::{Body, Handle, HostName, MessageId};
+
+/// Steps that happen together or not at all.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event {
+    pub version: u32,
+    /// Its place in the log, from 1.
+    pub number: u64,
+    /// A request that is repeated has the same id, and so is carried out once.
+    pub id: MessageId,
+    pub at: Timestamp,
+    /// In a shared channel, the host that has decided on it, and that posts its notes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<HostName>,
+    pub steps: Vec<Step>,
+}
+
+impl Event {
+    pub const VERSION: u32 = 1;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Step {
+    pub task: TaskId,
+    pub by: Handle,
+    /// `by` is a member with a session, so the limits on agents count this step.
+    #[serde(default, rename = "byAgent", skip_serializing_if = "std::ops::Not::not")]
+    pub is_by_agent: bool,
+    /// The id of the note that tells of it.
+    pub note: MessageId,
+    /// The members whom that note wakes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub wakes: Vec<Handle>,
+    #[serde(flatten)]
+    pub deed: Deed,
+}
+
+/// Why a task is blocked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Cause {
+    Question,
+    Attempts,
+    /// A task that it comes after has been cancelled.
+    Dependency,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "lowercase", rename_all_fields = "camelCase")]
+pub enum Deed {
+    Added {
+        spec: TaskSpec,
+        brief: Option<Body>,
+    },
+    Changed(TaskChanges),
+    Taken {
+        holder: Handle,
+        claim: u32,
+    },
+    /// Whoever the task waits for is woken again.
+    Prompted {
+        why: String,
+        is_reminder: bool,
+    },
+    /// The task is open again, and its next holder is told why.
+    Released {
+        why: String,
+        costs_attempt: bool,
+    },
+    Blocked {
+        cause: Cause,
+        text: String,
+        asked: Vec<Handle>,
+    },
+    /// A blocked or finished task is open again.
+    Reopened {
+        answer: Option<String>,
+    },
+    /// No agent can move the task any more, so it waits for a person.
+    Escalated {
+        why: String,
+    },
+    /// With a reviewer, the task is not done until that member approves.
+    Finished {
+        summary: Body,
+        reviewer: Option<Handle>,
+    },
+    Approved,
+    Cancelled,
+    /// All of an agent's tasks are finished, and it is told so. The step names the last of them.
+    Reported {
+        author: Handle,
+        count: usize,
+    },
+}

@@ -1,0 +1,27 @@
+//! A channel's tasks, as a state machine with no I/O.
+//!
+//! [`Event`]s are folded into a [`Board`]. A member's order and the server's chores each add steps
+//! to a [`Draft`], which becomes the next event.
+
+pub mod chores;
+mod draft;
+mod event;
+mod fold;
+pub mod next;
+pub mod notes;
+pub mod orders;
+mod task;
+
+pub use draft::Draft;
+pub use event::{Cause, Deed, Event, Step};
+pub use fold::{Board, Outline, Report, Shelf};
+pub use task::{Block, Cue, Task};
+
+/// After this many failed attempts, a task waits for a person.
+pub const MAX_ATTEMPTS: u32 = 3;
+
+/// How often agents may put one task back to work before a person must.
+pub const MAX_RETURNS: u32 = 3;
+
+/// How many tasks agents may add for one request of a person.
+pub const MAX_BY_AGENTS: usize = 50;

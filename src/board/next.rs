@@ -1,0 +1,290 @@
+//! What moves each unfinished task next, and whether that is a person.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::chores::{self, Availability};
+use super::event::Cause;
+use super::fold::Board;
+use super::task::Task;
+use crate::Result;
+use crate::protocol::inbox_item::{InboxItem, InboxKind};
+use crate::protocol::task::{TaskId, TaskState, TaskView};
+use crate::protocol::{Channel, Handle, Member, text, time};
+
+/// A task whose holder cannot be watched goes to the inbox after this long.
+const PATIENCE: SignedDuration = SignedDuration::from_hours(1);
+
+const MAX_QUOTED_CHARS: usize = 200;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Next {
+    pub text: String,
+    /// The command by which a person moves it. With one, the task is in the inbox.
+    pub command: Option<String>,
+    /// Nothing but a person can move it.
+    pub is_stuck: bool,
+}
+
+impl Next {
+    fn by_itself(text: String) -> Self {
+        Self { text, command: None, is_stuck: false }
+    }
+
+    fn by_person(text: String, command: String) -> Self {
+        Self { text, command: Some(command), is_stuck: true }
+    }
+
+    fn unless_a_script(self, is_for_script: bool) -> Self {
+        Self { is_stuck: self.is_stuck && !is_for_script, ..self }
+    }
+}
+
+/// What is known of a channel's members, beyond their manifests.
+#[derive(Clone, Debug, Default)]
+pub struct Sight {
+    pub is_served: bool,
+    /// A member that is not listed is taken to be well.
+    pub members: BTreeMap<Handle, Availability>,
+    /// The members whose turns desk cannot see the end of.
+    pub unwatched: BTreeSet<Handle>,
+}
+
+pub struct Outlook<'a> {
+    board: &'a Board,
+    channel: &'a Channel,
+    sight: Sight,
+    now: Timestamp,
+    working: Vec<Task>,
+    /// What moves a task that is ready, and is for nobody in particular.
+    of_ready: Next,
+}
+
+impl<'a> Outlook<'a> {
+    pub fn new(
+        board: &'a Board,
+        channel: &'a Channel,
+        sight: Sight,
+        now: Timestamp,
+    ) -> Result<Self> {
+        let (working, of_ready) = (board.working()?, Next::by_itself(String::new()));
+        let mut outlook = Self { board, channel, sight, now, working, of_ready };
+        outlook.of_ready = outlook.of_workers();
+        Ok(outlook)
+    }
+
+    fn command(&self, verb: &str, rest: impl std::fmt::Display) -> String {
+        format!("desk tasks {verb} {} {rest}", self.channel.name).trim_end().into()
+    }
+
+    /// What moves a task that one of these members with sessions is to move.
+    fn by_agents(&self, members: &[&Member], text: String) -> Next {
+        let hindrance = |member: &&Member| match self.sight.members.get(&member.handle)? {
+            Availability::Hindered(why) | Availability::Gone(why) => {
+                Some(format!("@{}: {why}", member.handle))
+            }
+            _ => None,
+        };
+        if !self.sight.is_served && members.iter().all(|member| member.away.is_none()) {
+            let command = Some("desk serve --detach".into());
+            return Next { text: format!("{text}, once a server runs"), command, is_stuck: false };
+        }
+        match Option::<Vec<_>>::from_iter(members.iter().map(hindrance)) {
+            Some(reasons) => {
+                let why = text::excerpt(&reasons.join("; "), MAX_QUOTED_CHARS);
+                Next::by_person(
+                    format!("@human is needed before {text} ({why})"),
+                    format!("desk status {}", self.channel.name),
+                )
+            }
+            None => Next::by_itself(text),
+        }
+    }
+
+    fn of_workers(&self) -> Next {
+        let workers = chores::workers(self.board, self.channel);
+        if !workers.is_empty() {
+            return self.by_agents(&workers, "the server hands it to an idle member".into());
+        }
+        let is_script = |it: &Member| {
+            it.is_agent() && !it.has_session() && !it.muted && it.handle != Handle::ta()
+        };
+        let text = "a person or a script takes it, since no agent here can be handed it";
+        Next::by_person(text.into(), self.command("take", ""))
+            .unless_a_script(self.channel.members.iter().any(is_script))
+    }
+
+    fn of_open(&self, task: &Task) -> Next {
+        let (id, unmet) = (task.id, self.board.unmet(task));
+        if !unmet.is_empty() {
+            return Next::by_itself(format!("it waits for {}", TaskId::list(&unmet)));
+        } else if let Some(rival) = task.rival(&self.working) {
+            return Next::by_itself(format!("it waits for {rival}, whose paths overlap its own"));
+        }
+        let Some(member) = task.spec.assignee.as_ref().and_then(|it| self.channel.member(it))
+        else {
+            return self.of_ready.clone();
+        };
+        let handle = &member.handle;
+        if member.is_wakeable() {
+            self.by_agents(&[member], format!("the server hands it to @{handle}"))
+        } else if member.muted {
+            let text = format!("@human gives it to another, since @{handle} is muted");
+            Next::by_person(text, self.command("set", format_args!("{id} --for anyone")))
+        } else {
+            let command = self.command("take", format_args!("{id} --as {handle}"));
+            Next::by_person(format!("@{handle} takes it"), command)
+                .unless_a_script(member.is_agent())
+        }
+    }
+
+    fn of_working(&self, task: &Task, holder: &Member) -> Next {
+        let (id, handle) = (task.id, &holder.handle);
+        let (text, age) = (format!("@{handle} finishes it"), self.now.duration_since(task.since));
+        let is_watched = task.cue.is_some() && !self.sight.unwatched.contains(handle);
+        if !holder.is_agent() {
+            Next::by_person(text, self.command("done", format_args!("{id} --as {handle} SUMMARY")))
+        } else if !is_watched && age > PATIENCE {
+            let age = time::rough(age.unsigned_abs());
+            let text = format!(
+                "{text}, but has had it for {age}, and desk cannot see whether it is at work"
+            );
+            Next::by_person(text, self.command("set", format_args!("{id} --release")))
+                .unless_a_script(true)
+        } else if matches!(self.sight.members.get(handle), Some(Availability::Gone(_))) {
+            Next::by_itself(format!("the server frees it, since @{handle} is gone"))
+        } else if task.cue.is_some() {
+            self.by_agents(&[holder], text)
+        } else {
+            Next::by_itself(text)
+        }
+    }
+
+    /// For a task in review, or a blocked one. `asked` are those who are to move it.
+    fn of_waiting(&self, task: &Task, asked: &[Handle], action: &str, command: String) -> Next {
+        let members = |it: &Handle| self.channel.member(it).filter(|member| !member.muted);
+        let awaited = Vec::from_iter(task.awaited().filter_map(members));
+        let others = asked.iter().filter_map(members).filter(|member| !member.is_session());
+        let others = Vec::from_iter(others);
+        let names = |members: &[&Member]| {
+            Handle::list(&Vec::from_iter(members.iter().map(|it| it.handle.clone())))
+        };
+        if others.is_empty() && !awaited.is_empty() {
+            return self.by_agents(&awaited, format!("{} {action}", names(&awaited)));
+        }
+        let who = if others.is_empty() { "@human".into() } else { names(&others) };
+        let has_help = !awaited.is_empty() || others.iter().any(|member| member.is_agent());
+        Next::by_person(format!("{who} {action}"), command).unless_a_script(has_help)
+    }
+
+    /// `None` for a finished task.
+    pub fn next(&self, task: &Task) -> Option<Next> {
+        let (id, name) = (task.id, &self.channel.name);
+        let holder = task.holder.as_ref().and_then(|holder| self.channel.member(holder));
+        Some(match (task.state, &task.block, holder) {
+            (TaskState::Done | TaskState::Cancelled, ..) => return None,
+            (TaskState::Review, ..) => {
+                let command = self.command("review", format_args!("{id} --approve"));
+                self.of_waiting(task, task.spec.review.as_slice(), "reviews it", command)
+            }
+            (_, Some(block), _) => {
+                let reply = format!("desk channels post {name} --thread {} TEXT", task.thread);
+                let (action, command) = match block.cause {
+                    Cause::Question => ("replies", reply),
+                    Cause::Attempts => (
+                        "reopens or cancels it",
+                        self.command("set", format_args!("{id} --reopen")),
+                    ),
+                    Cause::Dependency => (
+                        "changes or cancels it",
+                        self.command("set", format_args!("{id} --after none")),
+                    ),
+                };
+                let action = format!("{action}: {}", text::excerpt(&block.text, MAX_QUOTED_CHARS));
+                self.of_waiting(task, &block.asked, &action, command)
+            }
+            (TaskState::Working, _, Some(holder)) => self.of_working(task, holder),
+            _ => self.of_open(task),
+        })
+    }
+
+    pub fn view(&self, task: Task) -> TaskView {
+        let next = self.next(&task).map(|next| next.text);
+        let Task {
+            id, spec, state, holder, attempts, thread, claim, author, summary, since, ..
+        } = task;
+        TaskView {
+            channel: self.channel.name.clone(),
+            id,
+            title: spec.title.to_string(),
+            state,
+            holder,
+            after: spec.after,
+            next,
+            attempts,
+            thread,
+            commit: None,
+            ready: self.board.is_ready(id),
+            claim,
+            author,
+            assignee: spec.assignee,
+            priority: spec.priority,
+            review: spec.review,
+            paths: spec.paths,
+            no_code: spec.no_code,
+            summary,
+            since,
+        }
+    }
+
+    /// Whether one of these tasks, or a task that one of them waits for, can move without a person.
+    /// What waits for `waiter` cannot move while that member waits.
+    pub fn is_moving(&self, mut pending: Vec<TaskId>, waiter: &Handle) -> Result<bool> {
+        let mut known = BTreeSet::from_iter(pending.iter().copied());
+        while let Some(id) = pending.pop() {
+            let task = self.board.task(id)?;
+            let mut earlier = Vec::new();
+            if task.state == TaskState::Open {
+                earlier = self.board.unmet(&task);
+                earlier.extend(task.rival(&self.working));
+            }
+            let is_own = task.state != TaskState::Working && task.awaited().eq([waiter]);
+            if earlier.is_empty() && !is_own && self.next(&task).is_some_and(|next| !next.is_stuck)
+            {
+                return Ok(true);
+            }
+            pending.extend(earlier.into_iter().filter(|id| known.insert(*id)));
+        }
+        Ok(false)
+    }
+
+    /// The tasks that a person is to move. Those that wait for the same command make one item.
+    pub fn inbox(&self) -> Result<Vec<InboxItem>> {
+        let (reserved, common): (Vec<_>, Vec<_>) =
+            self.board.ready().into_iter().partition(|id| self.board.is_reserved(*id));
+        let mut groups: BTreeMap<String, (String, Vec<TaskId>)> = BTreeMap::new();
+        if let (Some(command), false) = (&self.of_ready.command, common.is_empty()) {
+            groups.insert(command.clone(), (self.of_ready.text.clone(), common));
+        }
+        let reserved = reserved.into_iter().map(|id| self.board.task(id));
+        for task in self.board.active()?.into_iter().map(Ok).chain(reserved) {
+            let task = task?;
+            if let Some(Next { text, command: Some(command), .. }) = self.next(&task) {
+                groups.entry(command).or_insert((text, Vec::new())).1.push(task.id);
+            }
+        }
+        let item = |(command, (next, ids)): (String, (String, Vec<TaskId>))| {
+            let first = self.board.task(ids[0])?;
+            let others = match &ids[1..] {
+                [] => String::new(),
+                others => format!(" (likewise {})", TaskId::list(others)),
+            };
+            let what = format!("{} \"{}\"{others}: {next}", first.id, first.spec.title);
+            let item = InboxItem::new(InboxKind::Task, &command, &what, command.clone());
+            let (channel, count) = (Some(self.channel.name.clone()), Some(ids.len() as u64));
+            Ok(InboxItem { channel, count, id: Some(first.thread), tasks: ids, ..item })
+        };
+        groups.into_iter().map(item).collect()
+    }
+}

@@ -1,0 +1,203 @@
+//! One task, and what each step does to it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::event::{Cause, Deed, Step};
+use crate::protocol::task::{Duty, TaskId, TaskSpec, TaskState};
+use crate::protocol::{FileName, Handle, MessageId, Place};
+
+/// The note by which a task has last woken members. It stands until their turns have ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cue {
+    pub note: MessageId,
+    pub members: Vec<Handle>,
+    pub at: Timestamp,
+    /// They have had their one reminder.
+    pub is_reminder: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Block {
+    pub cause: Cause,
+    pub text: String,
+    pub asked: Vec<Handle>,
+    /// A reply counts only if it comes after this note.
+    pub note: MessageId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub id: TaskId,
+    pub spec: TaskSpec,
+    pub author: Handle,
+    pub is_by_agent: bool,
+    /// The message with its brief.
+    pub thread: MessageId,
+    /// The tasks that come after it.
+    pub dependents: Vec<TaskId>,
+    pub state: TaskState,
+    pub since: Timestamp,
+    /// Who works on it, has asked its question, or has done it.
+    pub holder: Option<Handle>,
+    /// The last holder whose attempt failed. Another member is tried first.
+    pub failed_by: Option<Handle>,
+    pub claim: u32,
+    pub attempts: u32,
+    /// How often agents have put it back to work since a person last did.
+    pub returns: u32,
+    pub cue: Option<Cue>,
+    pub block: Option<Block>,
+    pub summary: Option<String>,
+    /// What went wrong last, or how its question was answered.
+    pub setback: Option<String>,
+}
+
+impl Task {
+    pub(super) fn new(step: &Step, spec: &TaskSpec, at: Timestamp) -> Self {
+        Self {
+            id: step.task,
+            spec: spec.clone(),
+            author: step.by.clone(),
+            is_by_agent: step.is_by_agent,
+            thread: step.note.clone(),
+            dependents: Vec::new(),
+            state: TaskState::Open,
+            since: at,
+            holder: None,
+            failed_by: None,
+            claim: 0,
+            attempts: 0,
+            returns: 0,
+            cue: None,
+            block: None,
+            summary: None,
+            setback: None,
+        }
+    }
+
+    pub fn file(&self) -> FileName {
+        FileName::Thread(self.thread.clone())
+    }
+
+    pub fn place_of(&self, cue: &Cue) -> Place {
+        Place::new(&self.file(), &cue.note)
+    }
+
+    pub fn is_held_by(&self, member: &Handle) -> bool {
+        self.holder.as_ref() == Some(member)
+    }
+
+    pub fn is_blocked_by(&self, cause: Cause) -> bool {
+        self.block.as_ref().is_some_and(|block| block.cause == cause)
+    }
+
+    /// Whether a member may be its holder. Nobody reviews their own work.
+    pub fn may_go_to(&self, member: &Handle) -> bool {
+        let is_reviewer = self.spec.review.as_ref() == Some(member) && !member.is_human();
+        !is_reviewer && self.spec.assignee.as_ref().is_none_or(|only| only == member)
+    }
+
+    /// A task under way whose paths overlap its own.
+    pub fn rival(&self, working: &[Self]) -> Option<TaskId> {
+        let overlaps = |other: &&Self| {
+            other.spec.paths.iter().any(|path| self.spec.paths.iter().any(|own| own.overlaps(path)))
+        };
+        working.iter().filter(|other| other.id != self.id).find(overlaps).map(|other| other.id)
+    }
+
+    /// What its cue asks for.
+    pub fn duty(&self) -> Duty {
+        match self.state {
+            TaskState::Review => Duty::Review,
+            TaskState::Blocked => Duty::Question,
+            _ => Duty::Work,
+        }
+    }
+
+    /// The agents that have been woken, and that can move it.
+    pub fn awaited(&self) -> impl Iterator<Item = &Handle> {
+        let can_move =
+            |member: &&Handle| self.block.as_ref().is_none_or(|block| block.asked.contains(member));
+        self.cue.iter().flat_map(|cue| &cue.members).filter(can_move)
+    }
+
+    pub(super) fn apply(&mut self, step: &Step, at: Timestamp) {
+        let mut is_reminder = false;
+        let state = match &step.deed {
+            Deed::Added { .. } | Deed::Reported { .. } => return,
+            Deed::Changed(changes) => {
+                let spec = &mut self.spec;
+                spec.priority = changes.priority.unwrap_or(spec.priority);
+                if let Some(assignee) = &changes.assignee {
+                    spec.assignee.clone_from(&assignee.0);
+                }
+                if let Some(after) = &changes.after {
+                    spec.after.clone_from(after);
+                }
+                return;
+            }
+            Deed::Taken { holder, claim } => {
+                (self.holder, self.claim) = (Some(holder.clone()), *claim);
+                TaskState::Working
+            }
+            Deed::Prompted { is_reminder: is_new, .. } => {
+                is_reminder = *is_new || self.cue.as_ref().is_some_and(|cue| cue.is_reminder);
+                self.state
+            }
+            Deed::Released { why, costs_attempt } => {
+                let holder = self.holder.take();
+                if *costs_attempt {
+                    (self.attempts, self.failed_by) = (self.attempts.saturating_add(1), holder);
+                } else {
+                    self.count_return(step);
+                }
+                self.setback = Some(why.clone());
+                TaskState::Open
+            }
+            Deed::Blocked { cause, text, asked } => {
+                let (text, asked, note) = (text.clone(), asked.clone(), step.note.clone());
+                self.block = Some(Block { cause: *cause, text, asked, note });
+                TaskState::Blocked
+            }
+            Deed::Reopened { answer } => {
+                self.count_return(step);
+                if self.is_blocked_by(Cause::Attempts) || self.state.is_finished() {
+                    self.attempts = 0;
+                }
+                if let (Some(block), Some(answer)) = (&self.block, answer) {
+                    let (why, by) = (&block.text, &step.by);
+                    self.setback =
+                        Some(format!("It was blocked: {why}\n\n@{by} replied: {answer}"));
+                }
+                self.holder = None;
+                TaskState::Open
+            }
+            Deed::Escalated { .. } => self.state,
+            Deed::Finished { summary, reviewer } => {
+                self.summary = Some(summary.to_string());
+                if reviewer.is_some() { TaskState::Review } else { TaskState::Done }
+            }
+            Deed::Approved => TaskState::Done,
+            Deed::Cancelled => {
+                self.holder = None;
+                TaskState::Cancelled
+            }
+        };
+        if std::mem::replace(&mut self.state, state) != state {
+            self.since = at;
+        }
+        self.block.take_if(|_| state != TaskState::Blocked);
+        self.setback.take_if(|_| state.is_finished());
+        let cue = Cue { note: step.note.clone(), members: step.wakes.clone(), at, is_reminder };
+        self.cue = Some(cue).filter(|cue| !cue.members.is_empty());
+    }
+
+    fn count_return(&mut self, step: &Step) {
+        if step.is_by_agent {
+            self.returns = self.returns.saturating_add(1);
+        } else if step.by != Handle::desk() {
+            self.returns = 0;
+        }
+    }
+}

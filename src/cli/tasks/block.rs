@@ -1,0 +1,24 @@
+use super::shared::{self, OnBoard, Statement};
+use crate::Result;
+use crate::cli::invocation::Invocation;
+use crate::protocol::task::Order;
+
+/// Put the task that you hold aside, with a question
+///
+/// The members that it mentions are asked, or else the task's author. Their reply in the task's
+/// thread resumes it. Meanwhile you may work on another.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    board: OnBoard,
+    #[command(flatten)]
+    question: Statement,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let (held, question) = self.question.read()?;
+        let task = self.board.order(cx, Order::Block { held, question })?;
+        shared::announce(&mut cx.out, &task)
+    }
+}

@@ -1,0 +1,64 @@
+use clap_complete::ArgValueCandidates;
+
+use super::graph;
+use crate::Result;
+use crate::cli::args::Speaker;
+use crate::cli::complete;
+use crate::cli::invocation::Invocation;
+use crate::cli::output::{Mode, cell};
+use crate::ops::ListTasks;
+use crate::protocol::ChannelName;
+use crate::protocol::task::{TaskState, TaskView};
+
+/// List unfinished tasks, each with what moves it next
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Only in this channel [default: all of yours]
+    #[arg(add = ArgValueCandidates::new(complete::channels))]
+    channel: Option<ChannelName>,
+    #[command(flatten)]
+    speaker: Speaker,
+    /// Only those that can be taken now, in that order
+    #[arg(long, conflicts_with = "all")]
+    ready: bool,
+    /// Only those that you hold, that are for you, or that wait for your review or reply
+    #[arg(long)]
+    mine: bool,
+    /// Done and cancelled ones too
+    #[arg(long)]
+    all: bool,
+    /// Draw each task under the one that it comes after
+    #[arg(long)]
+    graph: bool,
+}
+
+/// The 256-colour code of a task's id.
+fn tint(task: &TaskView) -> Option<u8> {
+    match task.state {
+        TaskState::Working => Some(35),
+        TaskState::Blocked => Some(160),
+        TaskState::Review => Some(166),
+        TaskState::Open | TaskState::Done | TaskState::Cancelled => None,
+    }
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let Self { channel, speaker, ready, mine, all, graph } = self;
+        let names_channels = channel.is_none();
+        let tasks = cx.client_as(speaker)?.call(ListTasks { channel, ready, mine, all })?;
+        if tasks.is_empty() {
+            cx.out.hint_if_terminal("there is no such task; add one with desk tasks add, or see finished ones with --all");
+        }
+        if graph && cx.out.mode != Mode::Json {
+            return tasks
+                .chunk_by(|a, b| a.channel == b.channel)
+                .try_for_each(|it| graph::draw(&mut cx.out, it));
+        }
+        cx.out.coloured_list(&tasks, ["TASK", "STATE", "HOLDER", "TITLE", "NEXT"], tint, |task| {
+            let TaskView { channel, id, state, holder, title, next, .. } = task;
+            let name = if names_channels { format!("{channel}/{id}") } else { id.to_string() };
+            [name, state.to_string(), cell(holder.as_ref()), title.clone(), cell(next.as_ref())]
+        })
+    }
+}

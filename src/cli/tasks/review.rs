@@ -1,0 +1,34 @@
+use super::shared::{self, OfTask, OnBoard};
+use crate::Result;
+use crate::cli::args;
+use crate::cli::invocation::Invocation;
+use crate::protocol::task::Order;
+
+/// Approve a finished task, or send it back
+///
+/// Its reviewer may do this, and so may any person. A rejection costs an attempt.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    board: OnBoard,
+    #[command(flatten)]
+    task: OfTask,
+    /// The task is then done
+    #[arg(long, required_unless_present = "reject", conflicts_with = "reject")]
+    approve: bool,
+    /// Send it back to its holder, with the reason
+    #[arg(long, value_name = "WHY", num_args = 1.., value_parser = args::text::<String>)]
+    reject: Vec<String>,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let id = self.task.id;
+        let order = match self.approve {
+            true => Order::Approve { id },
+            false => Order::Reject { id, why: self.reject.join(" ").parse()? },
+        };
+        let task = self.board.order(cx, order)?;
+        shared::announce(&mut cx.out, &task)
+    }
+}

@@ -1,0 +1,52 @@
+use clap_complete::ArgValueCandidates;
+
+use super::shared::{self, OfTask, OnBoard};
+use crate::Result;
+use crate::cli::invocation::Invocation;
+use crate::cli::{args, complete};
+use crate::protocol::task::{Assignee, Move, Order, TaskChanges};
+
+/// Release, cancel, reopen or change a task
+///
+/// Its author, the lead and any person may do this. Its holder may release it.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    board: OnBoard,
+    #[command(flatten)]
+    task: OfTask,
+    /// End its claim, so that it is open again
+    #[arg(long)]
+    release: bool,
+    /// It is no longer wanted. The tasks that come after it go to their authors
+    #[arg(long)]
+    cancel: bool,
+    /// Open a blocked, done or cancelled task again
+    #[arg(long)]
+    reopen: bool,
+    /// Only this member may take it, or anyone. Another holder's claim ends
+    #[arg(long = "for", value_name = "MEMBER", add = ArgValueCandidates::new(complete::members))]
+    assignee: Option<Assignee>,
+    /// A task with a higher number is taken first
+    #[arg(long, value_name = "N", value_parser = args::text::<i32>)]
+    priority: Option<i32>,
+    /// All the tasks that it now comes after, or none
+    #[arg(long, value_name = "ID", value_delimiter = ',', add = ArgValueCandidates::new(complete::tasks))]
+    after: Option<Vec<String>>,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let movement = Move::of_flags(self.release, self.cancel, self.reopen)?;
+        let ids = |ids: Vec<String>| {
+            ids.iter()
+                .filter(|id| !matches!(id.as_str(), "none" | ""))
+                .map(|id| id.parse())
+                .collect()
+        };
+        let after = self.after.map(ids).transpose()?;
+        let changes = TaskChanges { assignee: self.assignee, priority: self.priority, after };
+        let task = self.board.order(cx, Order::Set { id: self.task.id, movement, changes })?;
+        shared::announce(&mut cx.out, &task)
+    }
+}

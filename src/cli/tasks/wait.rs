@@ -1,0 +1,63 @@
+use std::time::Duration;
+
+use clap_complete::ArgValueCandidates;
+
+use super::shared::{self, OnBoard};
+use crate::cli::invocation::Invocation;
+use crate::cli::{complete, output};
+use crate::error::Kind;
+use crate::ops::{AwaitTasks, WaitOutcome};
+use crate::protocol::task::TaskId;
+use crate::protocol::time;
+use crate::{Error, Result};
+
+/// Wait until tasks are done or cancelled
+///
+/// This exits 6 if only a person can move the rest. It prints the tasks that you have named, or
+/// else those that are unfinished.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    board: OnBoard,
+    /// The tasks' ids [default: all, and any that are added meanwhile]
+    #[arg(value_name = "ID", add = ArgValueCandidates::new(complete::tasks))]
+    ids: Vec<TaskId>,
+    /// Give up after this long, with exit 3 [default: no limit]
+    #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
+    timeout: Option<Duration>,
+}
+
+impl Args {
+    pub fn run(self, cx: &mut Invocation) -> Result<()> {
+        let client = cx.client_as(self.board.speaker)?;
+        let wait = AwaitTasks {
+            channel: self.board.channel.name,
+            ids: self.ids,
+            review: false,
+            patience: None,
+        };
+        let mut progress = client.await_tasks(&wait, Some(Duration::ZERO), || true)?;
+        if progress.outcome == WaitOutcome::Pending {
+            if !client.is_served() {
+                output::hint(
+                    "no server is running, so no task is handed out; start one: desk serve --detach",
+                );
+            }
+            let _spinner = output::spinner("waiting for tasks");
+            progress = client.await_tasks(&wait, self.timeout, || true)?;
+        }
+        progress.tasks.iter().try_for_each(|task| shared::announce(&mut cx.out, task))?;
+        let left = progress.tasks.iter().filter(|task| !task.state.is_finished());
+        let left = TaskId::list(&Vec::from_iter(left.map(|task| task.id)));
+        match progress.outcome {
+            WaitOutcome::Finished => Ok(()),
+            WaitOutcome::Stuck => {
+                Err(Error::new(Kind::NoAnswer, format!("only a person can move {left}"))
+                    .hint("see what is needed: desk channels inbox"))
+            }
+            WaitOutcome::Pending => {
+                Err(Error::new(Kind::TimedOut, format!("timed out, with {left} unfinished")))
+            }
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! The task tools of `desk mcp`.
+
+use rmcp::handler::server::wrapper::Parameters;
+use rmcp::model::CallToolResult;
+use rmcp::service::RequestContext;
+use rmcp::{RoleServer, schemars, tool, tool_router};
+use serde::Deserialize;
+
+use super::channel_tools::ChannelTools;
+use super::common_tasks::{
+    AwaitedTasks, NewTask, TaskFilter, all_parsed, list_tasks, wait_for_tasks,
+};
+use super::{parsed, run};
+use crate::ops::{ChangeTask, ShowTask};
+use crate::protocol::task::{Held, Move, Order, TaskChanges};
+use crate::{Error, Result};
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct OneTask {
+    channel: String,
+    /// Such as t1
+    id: String,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Claim {
+    channel: String,
+    /// By default, the first that is ready
+    id: Option<String>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Finish {
+    channel: String,
+    /// Such as t1
+    id: Option<String>,
+    /// What you did, and what later tasks need to know
+    summary: String,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Question {
+    channel: String,
+    /// Such as t1
+    id: Option<String>,
+    /// Goes to the members that it mentions, or else to the task's author
+    question: String,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Verdict {
+    channel: String,
+    id: String,
+    #[serde(default)]
+    approve: bool,
+    /// Why it goes back to its holder
+    reject: Option<String>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Changes {
+    channel: String,
+    id: String,
+    /// End its claim
+    #[serde(default)]
+    release: bool,
+    #[serde(default)]
+    cancel: bool,
+    #[serde(default)]
+    reopen: bool,
+    /// A member, or anyone
+    #[serde(rename = "for")]
+    assignee: Option<String>,
+    priority: Option<i32>,
+    /// All the tasks that it now comes after
+    after: Option<Vec<String>>,
+}
+
+impl ChannelTools {
+    async fn order(
+        &self,
+        channel: String,
+        order: impl FnOnce() -> Result<Order> + Send + 'static,
+    ) -> CallToolResult {
+        let client = self.client.clone();
+        run(move || client.call(ChangeTask::new(channel.parse()?, order()?))).await
+    }
+}
+
+#[tool_router(router = task_router, vis = "pub(super)")]
+impl ChannelTools {
+    #[tool(
+        description = "Add a task. desk hands it to an idle member, and wakes you when all of yours are finished",
+        annotations(destructive_hint = false, open_world_hint = false)
+    )]
+    async fn task_add(&self, Parameters(new): Parameters<NewTask>) -> CallToolResult {
+        let client = self.client.clone();
+        run(move || client.call(new.operation()?)).await
+    }
+
+    #[tool(
+        description = "List unfinished tasks, each with what moves it next",
+        annotations(read_only_hint = true)
+    )]
+    async fn task_list(&self, Parameters(filter): Parameters<TaskFilter>) -> CallToolResult {
+        list_tasks(self.client.clone(), filter).await
+    }
+
+    #[tool(description = "Show a task's brief and history", annotations(read_only_hint = true))]
+    async fn task_show(&self, Parameters(task): Parameters<OneTask>) -> CallToolResult {
+        let client = self.client.clone();
+        run(move || client.call(ShowTask { channel: task.channel.parse()?, id: task.id.parse()? }))
+            .await
+    }
+
+    #[tool(
+        description = "Claim a task. One that desk has handed to you is yours already",
+        annotations(destructive_hint = false, open_world_hint = false)
+    )]
+    async fn task_take(
+        &self,
+        Parameters(Claim { channel, id }): Parameters<Claim>,
+    ) -> CallToolResult {
+        self.order(channel, || Ok(Order::Take { id: parsed(id)? })).await
+    }
+
+    #[tool(
+        description = "Finish the task that you hold",
+        annotations(destructive_hint = false, open_world_hint = false)
+    )]
+    async fn task_done(&self, Parameters(finish): Parameters<Finish>) -> CallToolResult {
+        let Finish { channel, id, summary } = finish;
+        let order = move || {
+            Ok(Order::Done {
+                held: Held { id: parsed(id)?, claim: None },
+                summary: summary.parse()?,
+            })
+        };
+        self.order(channel, order).await
+    }
+
+    #[tool(
+        description = "Put the task that you hold aside with a question. You are woken with the answer",
+        annotations(destructive_hint = false, open_world_hint = false)
+    )]
+    async fn task_block(&self, Parameters(asked): Parameters<Question>) -> CallToolResult {
+        let Question { channel, id, question } = asked;
+        let order = move || {
+            Ok(Order::Block {
+                held: Held { id: parsed(id)?, claim: None },
+                question: question.parse()?,
+            })
+        };
+        self.order(channel, order).await
+    }
+
+    #[tool(
+        description = "Approve a task that you are to review, or reject it with the reason",
+        annotations(destructive_hint = false, open_world_hint = false)
+    )]
+    async fn task_review(&self, Parameters(verdict): Parameters<Verdict>) -> CallToolResult {
+        let Verdict { channel, id, approve, reject } = verdict;
+        let order = move || match (approve, parsed(reject)?) {
+            (true, None) => Ok(Order::Approve { id: id.parse()? }),
+            (false, Some(why)) => Ok(Order::Reject { id: id.parse()?, why }),
+            _ => Err(Error::usage("give either approve or reject")),
+        };
+        self.order(channel, order).await
+    }
+
+    #[tool(
+        description = "Release, cancel, reopen or change a task that you have added",
+        annotations(destructive_hint = false, open_world_hint = false)
+    )]
+    async fn task_set(&self, Parameters(changes): Parameters<Changes>) -> CallToolResult {
+        let Changes { channel, id, release, cancel, reopen, assignee, priority, after } = changes;
+        let order = move || {
+            let after = after.as_deref().map(all_parsed).transpose()?;
+            let changes = TaskChanges { assignee: parsed(assignee)?, priority, after };
+            Ok(Order::Set {
+                id: id.parse()?,
+                movement: Move::of_flags(release, cancel, reopen)?,
+                changes,
+            })
+        };
+        self.order(channel, order).await
+    }
+
+    #[tool(
+        description = "Wait until tasks are finished, or only a person can move them. Not needed for tasks that you added",
+        annotations(read_only_hint = true)
+    )]
+    async fn task_wait(
+        &self,
+        Parameters(awaited): Parameters<AwaitedTasks>,
+        context: RequestContext<RoleServer>,
+    ) -> CallToolResult {
+        wait_for_tasks(self.client.clone(), awaited, context).await
+    }
+}

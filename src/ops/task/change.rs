@@ -1,0 +1,83 @@
+//! Adding, taking, finishing and changing tasks.
+
+use jiff::Timestamp;
+
+use super::{reading, sight};
+use crate::board::next::Outlook;
+use crate::board::{Board, Draft, Event, orders};
+use crate::fs::ids;
+use crate::ops::{Caller, Context, Operation};
+use crate::protocol::task::{ChangeTask, Order, TaskView};
+use crate::protocol::{ChannelName, Conversation, Handle, Member, MessageId};
+use crate::store::tasks::Boards;
+use crate::store::{Activity, Ledger, Turns};
+use crate::{Result, runtime};
+
+impl Operation for ChangeTask {
+    type Reply = TaskView;
+
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.channel]
+    }
+
+    fn run(mut self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let boards = Boards::of(cx.store)?;
+        if boards.is_shared(&self.channel) {
+            self.request = Some(self.request.map_or_else(ids::message_id, Ok)?);
+            return cx.server.change_shared_task(cx, &self, &|board| self.decide(cx, board));
+        }
+        boards.change(&self.channel, |board| self.decide(cx, board))
+    }
+
+    fn make_repeatable(&mut self, _: &impl Caller) -> Result<()> {
+        ids::message_id().map(|id| self.request = Some(id))
+    }
+}
+
+impl ChangeTask {
+    /// Works out the event that carries the order out, and applies it to `board`.
+    fn decide(&self, cx: &Context<'_>, board: &mut Board) -> Result<(Option<Event>, TaskView)> {
+        let (channel, now) = (cx.store.channel(&self.channel)?, Timestamp::now());
+        let me = cx.author(&channel)?;
+        let (event, id) = match self.request.as_ref().and_then(|request| board.outcome_of(request))
+        {
+            Some(id) => (None, id),
+            None => {
+                let mut draft = Draft::new(board, &channel, now);
+                if !matches!(self.order, Order::Add { .. }) {
+                    reading::mend(cx.store, &mut draft)?;
+                }
+                let has_asked = |brief: &MessageId, at| has_asked(cx, &channel.name, me, brief, at);
+                let id = orders::carry_out(&mut draft, me, self.order.clone(), &has_asked)?;
+                (draft.finish(self.request.clone().map_or_else(ids::message_id, Ok)?), id)
+            }
+        };
+        Ok((
+            event,
+            Outlook::new(board, &channel, sight::quick(cx.home), now)?.view(board.task(id)?),
+        ))
+    }
+}
+
+/// Whether a person has posted in the channel after `brief`, or has prompted this agent since `at`.
+fn has_asked(
+    cx: &Context<'_>,
+    channel: &ChannelName,
+    agent: &Member,
+    brief: &MessageId,
+    at: Timestamp,
+) -> Result<bool> {
+    if cx.store.first_by(&Conversation::root(channel), Some(brief), &Handle::human())?.is_some() {
+        return Ok(true);
+    }
+    let Some(name) = &agent.session else { return Ok(false) };
+    let prompted = match cx.home.session(name)?.and_then(|session| session.into_agent()) {
+        Some(named) => {
+            let turns = Turns::find(cx.home, &named.agent.id)?;
+            let is_direct = |turns: &Turns| turns.activity() == Ok(Activity::Answering(None));
+            turns.filter(is_direct).and_then(|turns| turns.started_at())
+        }
+        None => runtime::new().ok().and_then(|it| it.block_on(cx.parts.transport.typed_at(name))),
+    };
+    Ok(prompted > Some(at) || Ledger::open_or_empty(cx.home).last_asked(name)? > Some(at))
+}

@@ -1,0 +1,66 @@
+//! One task, with its brief, its history and its cost.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::reading::Reading;
+use super::{duty, sight};
+use crate::Result;
+use crate::board::{Deed, notes};
+use crate::ops::{Context, Operation};
+use crate::protocol::spending::Spent;
+use crate::protocol::task::{TaskId, TaskView};
+use crate::protocol::{ChannelName, Handle};
+use crate::store::Ledger;
+use crate::store::tasks::Boards;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShowTask {
+    pub channel: ChannelName,
+    pub id: TaskId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Happening {
+    pub at: Timestamp,
+    pub by: Handle,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskDetails {
+    #[serde(flatten)]
+    pub task: TaskView,
+    pub brief: String,
+    /// Its steps since it was added.
+    pub history: Vec<Happening>,
+    /// What it has cost on this host.
+    #[serde(flatten)]
+    pub spent: Spent,
+}
+
+impl Operation for ShowTask {
+    type Reply = TaskDetails;
+
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.channel]
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let (Self { channel, id }, reading) = (&self, Reading::or_empty(cx.store, &self.channel)?);
+        reading.damage.iter().for_each(|damage| cx.home.report(damage));
+        let task = reading.board.require(channel, *id)?;
+        let steps = Boards::of(cx.store)?.history(channel, *id)?.into_iter();
+        let steps = steps.filter(|(_, step)| !matches!(step.deed, Deed::Added { .. }));
+        let history =
+            steps.map(|(at, step)| Happening { at, text: notes::text(&step), by: step.by });
+        let ledger = Ledger::open_or_empty(cx.home);
+        let spent = ledger.spent_by_task(Timestamp::UNIX_EPOCH, Some((channel, *id)))?.pop();
+        Ok(TaskDetails {
+            brief: notes::brief_in(&duty::as_added(cx.store, channel, &task)?, &task).into(),
+            history: history.collect(),
+            spent: spent.map(|(.., spent)| spent).unwrap_or_default(),
+            task: reading.view(&reading.outlook(sight::of(cx, &reading.channel))?, task),
+        })
+    }
+}

@@ -1,0 +1,44 @@
+//! What the end of a headless agent's turn means for its task.
+
+use crate::board::chores::Turn;
+use crate::protocol::language::Language;
+use crate::protocol::turn::{Ending, FailureClass, TurnResult};
+use crate::protocol::{MemberType, NamedAgent, text};
+use crate::store::ledger::{Culprit, Outage};
+
+const MAX_QUOTED_CHARS: usize = 1000;
+
+/// An ending that would come whatever the task was is an outage, and costs no attempt.
+pub fn of(
+    NamedAgent { name, agent, .. }: &NamedAgent,
+    result: &TurnResult,
+) -> (Turn, Option<Outage>) {
+    let error =
+        Language::current().error(name.as_str(), &result.ending).map(|error| error.one_line());
+    let culprit = match &result.ending {
+        Ending::Cancelled => return (Turn::Lost("Its turn was interrupted.".into()), None),
+        Ending::SignedOut { .. }
+        | Ending::Failed {
+            class: FailureClass::RateLimit | FailureClass::Quota | FailureClass::Unavailable,
+            ..
+        } => Culprit::Provider(MemberType::of_provider(&agent.provider)),
+        Ending::Untrusted { .. }
+        | Ending::MissingProgram { .. }
+        | Ending::MissingNode
+        | Ending::UnknownProvider { .. }
+        | Ending::UnknownModel { .. }
+        | Ending::NotRun { .. } => Culprit::Agent(name.clone()),
+        _ => {
+            let said =
+                Some(&result.answer).filter(|answer| !answer.is_empty() && !result.is_no_reply());
+            let how = error.or(said.map(|answer| format!("It said: {answer}"))).unwrap_or_default();
+            return (Turn::Ended(text::excerpt(&how, MAX_QUOTED_CHARS)), None);
+        }
+    };
+    let outage = Outage::new(culprit, name, &error.unwrap_or_default());
+    (excused(&outage), Some(outage))
+}
+
+pub(super) fn excused(outage: &Outage) -> Turn {
+    Turn::Excused(format!("A turn could not be had, which costs no attempt: {}", outage.reason))
+}

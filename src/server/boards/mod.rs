@@ -1,0 +1,7 @@
+//! The server as the bookkeeper of task boards.
+
+mod crew;
+pub mod endings;
+mod keeper;
+
+pub use keeper::BoardKeeper;

@@ -1,0 +1,8 @@
+//! A channel's task board on disk: its log, a snapshot of what the log folds to, and its notes.
+
+mod boards;
+mod log;
+mod snapshot;
+
+pub use boards::Boards;
+pub use log::{Loaded, encode, parse};
