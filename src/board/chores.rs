@@ -4,6 +4,7 @@
 //! Each chore follows from how things stand, and from no memory of how they got there. So a crash
 //! loses none, and each host of a fleet does them for its own members.
 
+use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::draft::Draft;
@@ -73,8 +74,11 @@ fn absence(channel: &Channel, handle: &Handle) -> Option<String> {
 }
 
 /// The chores that need only the channel's files. Commands do them too, so a board needs no server.
-pub fn mend(draft: &mut Draft<'_>, find_reply: FindReply<'_>) -> Result<()> {
-    let channel = draft.channel;
+///
+/// A member may have joined on another host, and word of that may take as long as `lag` to come.
+pub fn mend(draft: &mut Draft<'_>, find_reply: FindReply<'_>, lag: SignedDuration) -> Result<()> {
+    let (channel, now) = (draft.channel, draft.now);
+    let is_settled = |task: &Task| task.since.duration_until(now).abs() >= lag;
     for task in draft.board.active()? {
         let author =
             |message: &Message| channel.members.iter().find(|it| message.author.is(&it.handle));
@@ -85,20 +89,21 @@ pub fn mend(draft: &mut Draft<'_>, find_reply: FindReply<'_>) -> Result<()> {
         };
         let is_answerable = task.block.as_ref().is_some_and(|it| it.cause != Cause::Dependency);
         let reply = is_answerable.then(|| find_reply(&task, &resumes)).transpose()?.flatten();
+        let absence = |handle| absence(channel, handle).filter(|_| is_settled(&task));
         let holder = task.holder.as_ref().filter(|_| task.state == TaskState::Working);
-        let away = Option::<Vec<_>>::from_iter(task.awaited().map(|it| absence(channel, it)));
+        let away = Option::<Vec<_>>::from_iter(task.awaited().map(absence));
         if let Some((member, reply)) = reply.and_then(|reply| Some((author(&reply)?, reply))) {
             draft.reopen(&task, member, Some(reply.body))?;
-        } else if let Some(why) = holder.and_then(|holder| absence(channel, holder)) {
+        } else if let Some(why) = holder.and_then(absence) {
             draft.release(task.id, None, why)?;
         } else if let Some(why) = away.and_then(|mut all| all.pop()) {
             draft.push(task.id, None, Deed::Escalated { why }, &[])?;
         }
     }
     for id in draft.board.ready() {
-        if draft.board.is_reserved(id)
-            && draft.board.task(id)?.spec.assignee.is_some_and(|it| channel.member(&it).is_none())
-        {
+        let reserved = draft.board.is_reserved(id).then(|| draft.board.task(id)).transpose()?;
+        let assignee = reserved.filter(is_settled).and_then(|task| task.spec.assignee);
+        if assignee.is_some_and(|it| channel.member(&it).is_none()) {
             let changes = TaskChanges { assignee: Some(Assignee(None)), ..TaskChanges::default() };
             draft.push(id, None, Deed::Changed(changes), &[])?;
         }

@@ -130,7 +130,7 @@ impl World {
                 .filter(|it| test(it))
                 .cloned())
         };
-        chores::mend(&mut draft, &reply).unwrap();
+        chores::mend(&mut draft, &reply, Default::default()).unwrap();
         let outcome = decide(&mut draft, &self.agents);
         match (draft.finish(format!("msg-{}", self.log.len()).parse().unwrap()), outcome) {
             (None, _) => return false,

@@ -12,7 +12,7 @@ use super::broker::JetStream;
 use super::links::Links;
 use crate::board::{Board, Event};
 use crate::error::Kind;
-use crate::fleet::Port;
+use crate::fleet::{Contact, Port};
 use crate::protocol::ChannelName;
 use crate::store::Disk;
 use crate::store::tasks::{self, Boards};
@@ -127,6 +127,11 @@ impl Links {
             )
         };
         let (state, port) = self.of_channel(channel).ok_or_else(unknown).map_err(try_later)?;
+        // A task that an agent has finished is worth waiting out a short loss of contact.
+        let mut contact = port.contact.subscribe();
+        let _ = within(Instant::now() + PATIENCE, async {
+            Ok(contact.wait_for(|it| *it == Contact::InStep).await.is_ok())
+        });
         let stream = state.stream_in_step(port, Instant::now() + PATIENCE).map_err(try_later)?;
         work(&SharedBoard { disk: &state.disk, port, stream: &stream }).map_err(try_later)
     }

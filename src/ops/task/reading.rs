@@ -1,6 +1,6 @@
 //! A board as it stands now, for callers that only look.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::sight;
 use crate::board::next::{Outlook, Sight};
@@ -14,8 +14,11 @@ use crate::store::tasks::{Boards, Loaded};
 use crate::store::{Cursor, Filter, Home, Ledger, Since, Store};
 use crate::{Error, Result};
 
+/// A shared channel's members and its tasks reach another host by different ways.
+const ROSTER_LAG: SignedDuration = SignedDuration::from_secs(5);
+
 /// The first message that passes `test` in a blocked task's thread, since it was blocked.
-pub fn find_reply(
+fn find_reply(
     store: &dyn Store,
     channel: &ChannelName,
     task: &Task,
@@ -45,7 +48,8 @@ pub fn find_reply(
 /// Does the chores that need no server.
 pub fn mend(store: &dyn Store, draft: &mut Draft<'_>) -> Result<()> {
     let name = &draft.channel.name;
-    chores::mend(draft, &|task, test| find_reply(store, name, task, test))
+    let lag = if Boards::of(store)?.is_shared(name) { ROSTER_LAG } else { SignedDuration::ZERO };
+    chores::mend(draft, &|task, test| find_reply(store, name, task, test), lag)
 }
 
 /// A board, with what the next writer will find to do already applied.

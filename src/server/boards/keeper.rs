@@ -11,7 +11,7 @@ use crate::Result;
 use crate::board::{Board, Draft, Event, chores};
 use crate::engine::Input;
 use crate::error::Kind;
-use crate::fleet::Links;
+use crate::fleet::{Contact, Links};
 use crate::fs::{ids, lock};
 use crate::ops::task::reading;
 use crate::protocol::queue::{Item, Notice};
@@ -203,7 +203,8 @@ impl BoardKeeper {
 
     /// Agreement takes a round trip, which the dispatcher does not wait for.
     fn propose(&self, effects: &Effects, name: &ChannelName, watch: &mut Watch, event: Event) {
-        let is_in_touch = effects.bridge.port(name).is_some_and(|port| port.trouble().is_none());
+        let is_in_touch =
+            effects.bridge.port(name).is_some_and(|port| *port.contact.borrow() == Contact::InStep);
         let Some(links) = self.links.clone().filter(|_| is_in_touch && watch.proposal.is_none())
         else {
             return;
