@@ -16,7 +16,7 @@ use crate::store::Home;
 pub const PROJECT_VARIABLE: &str = "DESK_SERVER_PROJECT";
 
 /// Variables that would mislead a child about who it is.
-const IDENTITY: [&str; 14] = [
+const IDENTITY: [&str; 16] = [
     "DESK_API",
     "DESK_TOKEN",
     "DESK_SESSION_ID",
@@ -24,6 +24,8 @@ const IDENTITY: [&str; 14] = [
     "DESK_MESSAGE_ID",
     "DESK_MESSAGE_IDS",
     "DESK_THREAD",
+    "DESK_TASK",
+    "DESK_DUTY",
     "DESK_PROCESS_TAG",
     PROJECT_VARIABLE,
     "CODEX_THREAD_ID",

@@ -7,12 +7,13 @@
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
+use super::MAX_REPEATS;
 use super::draft::Draft;
 use super::event::{Cause, Deed};
 use super::fold::Board;
 use super::task::{Cue, Task};
 use crate::Result;
-use crate::protocol::task::{Assignee, TaskChanges, TaskState};
+use crate::protocol::task::{Assignee, TaskChanges, TaskId, TaskState};
 use crate::protocol::{Channel, Handle, Member, Message};
 
 /// Whether a member with a session can be handed a task. Of several that apply, the last counts.
@@ -49,6 +50,22 @@ pub trait Crew {
 
     /// With no cue, the member has taken the task itself.
     fn turn(&self, task: &Task, cue: Option<&Cue>, member: &Member) -> Result<Turn>;
+
+    /// Whether a former holder's turn on the task has yet to end.
+    fn is_winding_down(&self, _: TaskId) -> bool {
+        false
+    }
+}
+
+/// A turn that is lost again and again, or cannot be looked into, counts as one that has ended.
+fn turn_of(crew: &dyn Crew, task: &Task, member: &Member) -> Turn {
+    let turn = crew.turn(task, task.cue.as_ref(), member);
+    match turn.unwrap_or_else(|error| Turn::Lost(error.one_line())) {
+        Turn::Lost(why) if task.cue.iter().any(|cue| cue.repeats >= MAX_REPEATS) => {
+            Turn::Ended(why)
+        }
+        turn => turn,
+    }
 }
 
 /// Finds the first message in a blocked task's thread, since it was blocked, that passes the test.
@@ -56,9 +73,13 @@ pub type FindReply<'a> = &'a dyn Fn(&Task, &dyn Fn(&Message) -> bool) -> Result<
 
 /// The members that are handed the tasks which are for nobody in particular.
 pub fn workers<'a>(board: &Board, channel: &'a Channel) -> Vec<&'a Member> {
-    let works = |it: &&Member| it.is_wakeable() && !it.supervisor && !board.is_reviewer(&it.handle);
+    let works = |it: &&Member| it.is_wakeable() && !it.supervisor;
     let mut workers = Vec::from_iter(channel.members.iter().filter(works));
-    if workers.len() > 1 {
+    // Members that review each other's tasks must also do them.
+    if workers.iter().any(|member| !board.is_reviewer(&member.handle)) {
+        workers.retain(|member| !board.is_reviewer(&member.handle));
+    }
+    if workers.len() > 1 && !workers.iter().any(|member| board.is_reviewer(&member.handle)) {
         workers.retain(|member| channel.lead() != Some(member));
     }
     workers
@@ -88,7 +109,8 @@ pub fn mend(draft: &mut Draft<'_>, find_reply: FindReply<'_>, lag: SignedDuratio
             author(message).is_some_and(|member| !member.is_agent() || is_asked(member))
         };
         let is_answerable = task.block.as_ref().is_some_and(|it| it.cause != Cause::Dependency);
-        let reply = is_answerable.then(|| find_reply(&task, &resumes)).transpose()?.flatten();
+        // A thread that cannot be read holds only its own task.
+        let reply = is_answerable.then(|| find_reply(&task, &resumes).ok()).flatten().flatten();
         let absence = |handle| absence(channel, handle).filter(|_| is_settled(&task));
         let holder = task.holder.as_ref().filter(|_| task.state == TaskState::Working);
         let away = Option::<Vec<_>>::from_iter(task.awaited().map(absence));
@@ -154,7 +176,7 @@ fn watch_holder(draft: &mut Draft<'_>, crew: &dyn Crew, task: &Task) -> Result<(
             format!("@{handle} is gone: {why}. Its work so far is as it left it."),
         );
     }
-    match crew.turn(task, task.cue.as_ref(), holder)? {
+    match turn_of(crew, task, holder) {
         Turn::Pending => Ok(()),
         Turn::Excused(why) => draft.release(task.id, None, why),
         Turn::Lost(why) => prompt(draft, task, holder, why, false),
@@ -174,7 +196,7 @@ fn watch_others(draft: &mut Draft<'_>, crew: &dyn Crew, task: &Task) -> Result<(
     let members = task.cue.iter().flat_map(|cue| &cue.members).filter_map(|it| channel.member(it));
     for member in members.filter(|member| !member.muted) {
         let (handle, availability) = (&member.handle, crew.availability(member));
-        let turn = crew.turn(task, task.cue.as_ref(), member)?;
+        let turn = turn_of(crew, task, member);
         if !task.awaited().any(|awaited| awaited == handle) {
             continue;
         }
@@ -224,7 +246,7 @@ fn hand_out(draft: &mut Draft<'_>, crew: &dyn Crew) -> Result<()> {
     for id in ready {
         let is_reserved = draft.board.is_reserved(id);
         let is_candidate = |member: &Member| is_reserved || workers.contains(&member);
-        if !idle.iter().any(|member| is_candidate(member)) {
+        if !idle.iter().any(|member| is_candidate(member)) || crew.is_winding_down(id) {
             continue;
         }
         let task = draft.board.task(id)?;

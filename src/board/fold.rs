@@ -29,6 +29,7 @@ struct Row {
     state: TaskState,
     is_ready: bool,
     is_reserved: bool,
+    is_reviewed: bool,
     priority: i32,
     /// A short hash of its key, or 0.
     key: u16,
@@ -124,6 +125,10 @@ impl Board {
     /// Whether only one member may take it.
     pub fn is_reserved(&self, id: TaskId) -> bool {
         self.outline.rows.get(id.index()).is_some_and(|row| row.is_reserved)
+    }
+
+    pub fn is_reviewed(&self, id: TaskId) -> bool {
+        self.outline.rows.get(id.index()).is_some_and(|row| row.is_reviewed)
     }
 
     pub fn task(&self, id: TaskId) -> Result<Task> {
@@ -299,6 +304,7 @@ impl Board {
             state: task.state,
             is_ready: task.state == TaskState::Open && self.unmet(&task).is_empty(),
             is_reserved: task.spec.assignee.is_some(),
+            is_reviewed: task.spec.review.is_some(),
             priority: task.spec.priority,
             key: key_hash(task.spec.key.as_ref()),
         };

@@ -23,5 +23,8 @@ pub const MAX_ATTEMPTS: u32 = 3;
 /// How often agents may put one task back to work before a person must.
 pub const MAX_RETURNS: u32 = 3;
 
+/// How often in a row a prompt is given again because its turn was lost.
+pub const MAX_REPEATS: u32 = 5;
+
 /// How many tasks agents may add for one request of a person.
 pub const MAX_BY_AGENTS: usize = 50;

@@ -16,6 +16,9 @@ use crate::protocol::{Channel, Handle, Member, text, time};
 /// A task whose holder cannot be watched goes to the inbox after this long.
 const PATIENCE: SignedDuration = SignedDuration::from_hours(1);
 
+/// Why a member that the operator has stopped is hindered.
+pub const PAUSED: &str = "it is paused";
+
 const MAX_QUOTED_CHARS: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -95,7 +98,12 @@ impl<'a> Outlook<'a> {
                 let why = text::excerpt(&reasons.join("; "), MAX_QUOTED_CHARS);
                 Next::by_person(
                     format!("@human is needed before {text} ({why})"),
-                    format!("desk status {}", self.channel.name),
+                    match members {
+                        [Member { session: Some(name), .. }] if why.ends_with(PAUSED) => {
+                            format!("desk resume {}", text::shell_word(name.as_str()))
+                        }
+                        _ => format!("desk status {}", self.channel.name),
+                    },
                 )
             }
             None => Next::by_itself(text),
@@ -107,10 +115,14 @@ impl<'a> Outlook<'a> {
         if !workers.is_empty() {
             return self.by_agents(&workers, "the server hands it to an idle member".into());
         }
+        self.by_takers()
+    }
+
+    fn by_takers(&self) -> Next {
         let is_script = |it: &Member| {
             it.is_agent() && !it.has_session() && !it.muted && it.handle != Handle::ta()
         };
-        let text = "a person or a script takes it, since no agent here can be handed it";
+        let text = "a person or a script takes it";
         Next::by_person(text.into(), self.command("take", ""))
             .unless_a_script(self.channel.members.iter().any(is_script))
     }
@@ -124,7 +136,13 @@ impl<'a> Outlook<'a> {
         }
         let Some(member) = task.spec.assignee.as_ref().and_then(|it| self.channel.member(it))
         else {
-            return self.of_ready.clone();
+            let workers = || chores::workers(self.board, self.channel);
+            return match task.spec.review.is_some()
+                && !workers().iter().any(|it| task.may_go_to(&it.handle))
+            {
+                true => self.by_takers(),
+                false => self.of_ready.clone(),
+            };
         };
         let handle = &member.handle;
         if member.is_wakeable() {
@@ -261,8 +279,11 @@ impl<'a> Outlook<'a> {
 
     /// The tasks that a person is to move. Those that wait for the same command make one item.
     pub fn inbox(&self) -> Result<Vec<InboxItem>> {
-        let (reserved, common): (Vec<_>, Vec<_>) =
-            self.board.ready().into_iter().partition(|id| self.board.is_reserved(*id));
+        let (reserved, common): (Vec<_>, Vec<_>) = self
+            .board
+            .ready()
+            .into_iter()
+            .partition(|id| self.board.is_reserved(*id) || self.board.is_reviewed(*id));
         let mut groups: BTreeMap<String, (String, Vec<TaskId>)> = BTreeMap::new();
         if let (Some(command), false) = (&self.of_ready.command, common.is_empty()) {
             groups.insert(command.clone(), (self.of_ready.text.clone(), common));

@@ -10,7 +10,7 @@ use super::task::Task;
 use super::{MAX_BY_AGENTS, MAX_RETURNS, notes};
 use crate::error::Kind;
 use crate::protocol::task::{Held, Move, Order, TaskChanges, TaskId, TaskSpec, TaskState};
-use crate::protocol::{Body, Handle, Member, MessageId, mention};
+use crate::protocol::{Body, Handle, Member, MessageId, mention, text};
 use crate::{Error, Result};
 
 const MAX_TITLE_CHARS: usize = 200;
@@ -34,7 +34,10 @@ fn standing(task: &Task) -> String {
         }
         (TaskState::Done, Some(holder)) => format!("{id} is done, by @{holder}"),
         (TaskState::Open, _) => format!("{id} is open, and nobody holds it"),
-        (state, _) => format!("{id} is {state}"),
+        (state, _) => {
+            let why = task.block.as_ref().map(|it| format!(": {}", text::excerpt(&it.text, 200)));
+            format!("{id} is {state}{}", why.unwrap_or_default())
+        }
     }
 }
 
@@ -191,6 +194,16 @@ impl Clerk<'_, '_> {
 
     fn take(&mut self, id: Option<TaskId>) -> Result<TaskId> {
         let (working, me) = (self.draft.board.working()?, &self.me.handle);
+        let is_back = |task: &&Task| {
+            task.is_held_by(me) && task.is_handed_back && id.is_none_or(|id| id == task.id)
+        };
+        if let Some(task) = working.iter().find(is_back) {
+            return self.push(
+                task.id,
+                Deed::Taken { holder: me.clone(), claim: task.claim + 1 },
+                &[],
+            );
+        }
         let task = id.map_or_else(|| self.first_ready(&working), |id| self.task(id))?;
         if let Some(objection) = self.objection(&task, &working) {
             return Err(conflict(objection));
@@ -212,8 +225,8 @@ impl Clerk<'_, '_> {
         let own = || {
             let own = self.draft.board.working()?.into_iter().find(|task| task.is_held_by(me));
             own.ok_or_else(|| {
-                conflict(format!("@{me} holds no task in #{channel}")).hint(format!(
-                    "a claim that has ended cannot be used; see desk tasks list {channel}"
+                conflict(format!("@{me} works on no task in #{channel}")).hint(format!(
+                    "its claim may have ended, and a blocked task needs its id; see desk tasks list {channel}"
                 ))
             })
         };
@@ -224,7 +237,10 @@ impl Clerk<'_, '_> {
                 task.id,
                 standing(&task)
             ))
-            .hint(format!("see what has happened: desk tasks show {channel} {}", task.id)));
+            .hint(match task.claim {
+                0 => format!("take it first: desk tasks take {channel} {}", task.id),
+                _ => format!("see what has happened: desk tasks show {channel} {}", task.id),
+            }));
         }
         match claim.filter(|claim| *claim != task.claim) {
             Some(old) => Err(conflict(format!(
@@ -247,6 +263,10 @@ impl Clerk<'_, '_> {
 
     fn block(&mut self, held: Held, question: &Body) -> Result<TaskId> {
         let task = self.held(held)?;
+        // Each question wakes someone, so two agents could keep each other busy for ever.
+        if task.state == TaskState::Blocked {
+            return Err(conflict(standing(&task)).hint("to say more, post in its thread"));
+        }
         let named = mention::find(question.as_str());
         let members = named.iter().filter_map(|it| self.draft.channel.member(&it.handle));
         let mut asked = BTreeSet::from_iter(members.map(|member| member.handle.clone()));
@@ -291,7 +311,8 @@ impl Clerk<'_, '_> {
         let is_in_charge =
             !me.is_agent() || task.author == me.handle || self.draft.channel.lead() == Some(me);
         if movement.is_none() && !has_changes {
-            return Err(Error::usage("nothing is to be changed"));
+            return Err(Error::usage("nothing is to be changed")
+                .hint("give --release, --cancel, --reopen, --for, --priority or --after"));
         } else if !is_in_charge && (has_changes || !gives_up) {
             let message =
                 format!("only its author @{}, the lead or a person can change {id}", task.author);

@@ -15,6 +15,8 @@ pub struct Cue {
     pub at: Timestamp,
     /// They have had their one reminder.
     pub is_reminder: bool,
+    /// How often they have been asked again since.
+    pub repeats: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +45,8 @@ pub struct Task {
     /// The last holder whose attempt failed. Another member is tried first.
     pub failed_by: Option<Handle>,
     pub claim: u32,
+    /// It has come back to a holder that cannot be woken, and `take` is to tell that holder so.
+    pub is_handed_back: bool,
     pub attempts: u32,
     /// How often agents have put it back to work since a person last did.
     pub returns: u32,
@@ -67,6 +71,7 @@ impl Task {
             holder: None,
             failed_by: None,
             claim: 0,
+            is_handed_back: false,
             attempts: 0,
             returns: 0,
             cue: None,
@@ -123,7 +128,7 @@ impl Task {
     }
 
     pub(super) fn apply(&mut self, step: &Step, at: Timestamp) {
-        let mut is_reminder = false;
+        let (mut is_reminder, mut repeats) = (false, 0);
         let state = match &step.deed {
             Deed::Added { .. } | Deed::Reported { .. } => return,
             Deed::Changed(changes) => {
@@ -139,10 +144,12 @@ impl Task {
             }
             Deed::Taken { holder, claim } => {
                 (self.holder, self.claim) = (Some(holder.clone()), *claim);
+                self.is_handed_back = step.by != *holder && step.wakes.is_empty();
                 TaskState::Working
             }
             Deed::Prompted { is_reminder: is_new, .. } => {
                 is_reminder = *is_new || self.cue.as_ref().is_some_and(|cue| cue.is_reminder);
+                repeats = self.cue.as_ref().map_or(0, |cue| cue.repeats.saturating_add(1));
                 self.state
             }
             Deed::Released { why, costs_attempt } => {
@@ -189,7 +196,8 @@ impl Task {
         }
         self.block.take_if(|_| state != TaskState::Blocked);
         self.setback.take_if(|_| state.is_finished());
-        let cue = Cue { note: step.note.clone(), members: step.wakes.clone(), at, is_reminder };
+        let cue =
+            Cue { note: step.note.clone(), members: step.wakes.clone(), at, is_reminder, repeats };
         self.cue = Some(cue).filter(|cue| !cue.members.is_empty());
     }
 

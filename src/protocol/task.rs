@@ -114,6 +114,9 @@ impl FromStr for ProjectPath {
         if text.starts_with('/') || parts.contains(&"..") {
             return Err(Error::refused(format!("\"{line}\" is not a path inside the project"))
                 .hint("give it from the project's root, as in src/api"));
+        } else if text.contains('*') {
+            return Err(Error::refused(format!("\"{line}\" is a pattern, and no path"))
+                .hint("name a folder or a file, as in src/api"));
         }
         Ok(Self(parts.join("/")))
     }

@@ -4,15 +4,20 @@ use crate::protocol::{Channel, Handle, Member, Message, Routing, mention};
 
 const MAX_NAMED: usize = 5;
 
-/// `recipients` are the members that the message addresses.
-pub fn of(channel: &Channel, message: &Message, recipients: &[&Member]) -> Vec<String> {
+/// `recipients` are the members that the message addresses. In a task's thread, the board reads it.
+pub fn of(
+    channel: &Channel,
+    message: &Message,
+    recipients: &[&Member],
+    is_on_task: bool,
+) -> Vec<String> {
     let mentioned = distinct(mention::find(&message.body));
     let mut warnings = match channel.routing {
         Routing::Direct => Vec::new(),
         _ => doubts(channel, &message.body, &mentioned, recipients),
     };
     let is_heard = recipients.iter().any(|member| member.is_wakeable() || !member.is_agent());
-    if !is_heard && !mentioned.iter().any(Handle::is_human) {
+    if !is_heard && !is_on_task && !mentioned.iter().any(Handle::is_human) {
         warnings.push(unheard(channel, recipients));
     }
     warnings

@@ -161,7 +161,7 @@ impl Worker {
             if result.ending == Ending::Empty {
                 (result.ending, result.answer) = (Ending::Answered, NO_REPLY.into());
             }
-            let (turn, outage) = endings::of(named, &result);
+            let (turn, outage) = endings::of(named, &result, cancellation.reason().is_some());
             (report.turn, report.outage) = (Some(turn), outage);
         }
         // Work for another channel is still wanted, so its failure goes to the inbox.

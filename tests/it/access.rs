@@ -229,7 +229,11 @@ fn a_token_may_run_every_command_of_a_member_and_no_other() {
             _ => ("POST", row.route()),
         };
         let authorization = format!("Authorization: Bearer {token}");
-        let body = if method == "GET" { String::new() } else { about_secret.to_string() };
+        let body = match (method, row.name.starts_with("tasks/")) {
+            ("GET", _) => String::new(),
+            (_, true) => json!({"channel": "secret", "action": "take", "id": "t1"}).to_string(),
+            _ => about_secret.to_string(),
+        };
         let length = format!("Content-Length: {}", body.len());
         let (status, reply) =
             server.raw(&format!("{method} {route}"), &[&authorization, &length], &body);

@@ -84,6 +84,31 @@ fn a_block_that_a_merge_puts_before_the_read_mark_is_shown_once() {
 }
 
 #[test]
+fn blocks_that_change_places_or_are_replaced_at_the_same_length_are_each_shown_once() {
+    for earlier in [0, 30] {
+        let desk = Desk::with_members(&["bot"]);
+        let root = desk.file("ops/root.md");
+        append(
+            &root,
+            String::from_iter((0..earlier).map(|n| block(&format!("msg-old{n}"), "human", "old"))),
+        );
+        desk.bodies(&["--unread", "--as", "bot"]);
+        let shared = read(&root);
+        let unread_in = |names: &str| {
+            let blocks =
+                names.chars().map(|it| block(&format!("msg-{it}"), "human", &it.to_string()));
+            fs::write(root.with_extension("new"), shared.clone() + &String::from_iter(blocks))
+                .unwrap();
+            fs::rename(root.with_extension("new"), &root).unwrap();
+            desk.bodies(&["--unread", "--as", "bot"]).concat()
+        };
+        let shown =
+            ["a", "b", "ba", "bac", "cba", "cdba", "cdba", "eiba", "fgba", "fgbah"].map(unread_in);
+        assert_eq!(shown, ["a", "b", "", "c", "", "d", "", "ei", "fg", "h"], "{earlier}");
+    }
+}
+
+#[test]
 fn with_no_server_a_merge_far_before_the_read_mark_is_shown_once_and_page_by_page() {
     let desk = Desk::with_members(&["bot"]);
     let root = desk.file("ops/root.md");

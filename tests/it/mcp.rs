@@ -200,11 +200,14 @@ fn both_servers_work_with_the_official_client() {
     assert_eq!(
         team[0],
         json!([
+            "add_task",
             "add_to_channel",
             "create_agent",
             "create_channel",
             "list_channels",
-            "post_to_channel"
+            "list_tasks",
+            "post_to_channel",
+            "wait_for_tasks"
         ])
     );
     assert_has(&team[6].to_string(), "echo: hi");

@@ -341,6 +341,51 @@ fn cancelling_a_task_ends_its_turn() {
 }
 
 #[test]
+fn a_task_that_is_given_to_another_waits_for_its_former_holders_turn_to_end() {
+    let rules = json!([["role-a", [{"until": "never"}]], ["role-b", [order("b", "done", "by b")]]]);
+    let desk = Desk::with_team(&["a", "b"], rules);
+    let _server = desk.serve();
+    desk.add_task(&["--for", "a", "moved"]);
+    wait_until("the turn", || desk.agent_prompts().len() == 1);
+    desk.tasks("set", &["t1", "--for", "b"]).ok();
+    desk.wait_for_task("t1", "done");
+    let received = read(desk.path("work/received.jsonl"));
+    assert!(received.find("session/cancel").unwrap() < received.rfind("session/prompt").unwrap());
+}
+
+#[test]
+fn an_agent_that_cancels_its_own_turns_runs_out_of_attempts() {
+    let desk =
+        Desk::with_team(&["a"], json!([["role-a", [{"result": {"stopReason": "cancelled"}}]]]));
+    let _server = desk.serve();
+    desk.add_task(&["doomed"]);
+    desk.wait_for_task("t1", "blocked");
+    assert_eq!(desk.agent_prompts().len(), 6);
+}
+
+#[test]
+fn members_that_review_each_other_do_each_others_tasks() {
+    let desk = Desk::with_members(&[]);
+    let script = format!(r#"desk tasks review ops "$DESK_TASK" --approve || {FINISH}"#);
+    ["a", "b"].iter().for_each(|name| desk.add_worker(name, &script));
+    ["a", "b"].iter().for_each(|name| drop(desk.add_task(&["--review", name, "a part"])));
+    let _server = desk.serve();
+    desk.tasks("wait", &[]).ok();
+    assert_eq!([&desk.task("t1")["holder"], &desk.task("t2")["holder"]], ["b", "a"]);
+}
+
+#[test]
+fn a_thread_that_cannot_be_read_holds_only_its_own_task() {
+    let desk = Desk::with_members(&[]);
+    ["a", "b"].iter().for_each(|name| desk.add_worker(name, FINISH));
+    ["a", "b"].iter().for_each(|name| drop(desk.add_task(&["--for", name, "a part"])));
+    let thread = format!("ops/thread-{}.md", desk.task("t1")["thread"].as_str().unwrap());
+    std::fs::create_dir(desk.file(&thread)).unwrap();
+    let _server = desk.serve();
+    desk.wait_for_task("t2", "done");
+}
+
+#[test]
 fn the_board_works_by_token() {
     let (host, mut runner) = (Desk::with_members(&[]), Desk::new());
     host.ok(&["channels", "create", "secret"]);

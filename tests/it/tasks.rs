@@ -120,7 +120,7 @@ fn what_is_refused_names_its_cause_and_changes_nothing() {
         ("take", &["t5"], 5, "t5 is for @b"),
         ("take", &[], 5, "no task is ready for you"),
         ("done", &["t1", "--as", "b", "late"], 5, "t1 is held by @a"),
-        ("done", &["--as", "b", "late"], 5, "holds no task"),
+        ("done", &["--as", "b", "late"], 5, "works on no task"),
         ("done", &["t1", "--claim", "1", "--as", "a", "late"], 5, "stale"),
         ("done", &["t4", "--as", "a", "again"], 5, "t4 is done"),
         ("review", &["t1", "--approve"], 5, "nothing to review"),
@@ -200,6 +200,22 @@ fn a_review_sends_a_task_back_or_makes_it_done() {
         assert_eq!((done.finish().code, &desk.task("t1")["state"]), (code, &json!(state)));
     }
     assert_eq!(desk.task("t1")["attempts"], 1);
+}
+
+#[test]
+fn a_script_takes_the_task_that_has_come_back_to_it_once() {
+    let desk = Desk::with_members(&["ci"]);
+    (0..2).for_each(|_| drop(desk.add_task(&["a part"])));
+    let take = || desk.tasks("take", &["--as", "ci"]);
+    assert_eq!(take().ok(), "t1\n");
+    desk.tasks("block", &["--as", "ci", "which one?"]).ok();
+    desk.tasks("block", &["--as", "ci", "t1", "well?"]).fails(5, "t1 is blocked: which one?");
+    let thread = desk.task("t1")["thread"].as_str().unwrap().to_owned();
+    assert_eq!(desk.run(&["channels", "post", "ops", "--thread", &thread, "that"]).stderr, "");
+    assert_eq!(take().ok(), "t1\n");
+    take().fails(5, "t1 is held by @ci");
+    desk.tasks("add", &["next", "--after", "t1", "t2"]).fails(2, "t2 would be a word of the title");
+    desk.tasks("add", &["next", "--paths", "src/*"]).fails(2, "is a pattern");
 }
 
 #[test]

@@ -3,12 +3,12 @@ use std::path::PathBuf;
 use clap_complete::ArgValueCandidates;
 
 use super::shared::OnBoard;
-use crate::Result;
 use crate::cli::input::Text;
 use crate::cli::invocation::Invocation;
 use crate::cli::{args, complete};
 use crate::protocol::task::{Order, ProjectPath, TaskId, TaskSpec};
 use crate::protocol::{Body, Handle, Line};
+use crate::{Error, Result};
 
 /// Add a task, and print its id
 ///
@@ -27,7 +27,7 @@ pub struct Args {
     /// Read the brief from a file; - is stdin
     #[arg(long, value_name = "BRIEF", conflicts_with = "brief")]
     file: Option<PathBuf>,
-    /// Start it only once this task is done
+    /// Start it only once these tasks are done, as in t1,t2
     #[arg(long, value_name = "ID", value_delimiter = ',', add = ArgValueCandidates::new(complete::tasks))]
     after: Vec<TaskId>,
     /// Only this member may take it
@@ -36,7 +36,7 @@ pub struct Args {
     /// A task with a higher number is taken first
     #[arg(long, value_name = "N", default_value_t, value_parser = args::text::<i32>)]
     priority: i32,
-    /// A part of the project that it changes. Tasks whose paths overlap do not run together
+    /// A folder or file that it changes, from the project's root. Tasks whose paths overlap do not run together
     #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     paths: Vec<ProjectPath>,
     /// It is to change no files
@@ -65,6 +65,12 @@ impl Args {
             review,
             key,
         } = self;
+        if let Some(id) =
+            title.iter().find(|word| !after.is_empty() && word.parse::<TaskId>().is_ok())
+        {
+            return Err(Error::usage(format!("{id} would be a word of the title"))
+                .hint("join ids with commas, as in --after t1,t2, or put the title in quotes"));
+        }
         let read = file.map(|path| Text::new(Vec::new(), Some(path))?.body()).transpose()?;
         let title = title.join(" ").parse()?;
         let spec = TaskSpec { title, after, assignee, priority, paths, no_code, review, key };

@@ -48,7 +48,7 @@ impl Args {
         let names_channels = channel.is_none();
         let tasks = cx.client_as(speaker)?.call(ListTasks { channel, ready, mine, all })?;
         if tasks.is_empty() {
-            cx.out.hint_if_terminal("there is no such task; add one with desk tasks add, or see finished ones with --all");
+            cx.out.hint_if_terminal("no task is left to list; add one with desk tasks add, or see finished ones with --all");
         }
         if graph && cx.out.mode != Mode::Json {
             return tasks

@@ -8,13 +8,14 @@ use crate::protocol::task::Order;
 ///
 /// Its reviewer may do this, and so may any person. A rejection costs an attempt.
 #[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("verdict").args(["approve", "reject"]).required(true))]
 pub struct Args {
     #[command(flatten)]
     board: OnBoard,
     #[command(flatten)]
     task: OfTask,
     /// The task is then done
-    #[arg(long, required_unless_present = "reject", conflicts_with = "reject")]
+    #[arg(long)]
     approve: bool,
     /// Send it back to its holder, with the reason
     #[arg(long, value_name = "WHY", num_args = 1.., value_parser = args::text::<String>)]

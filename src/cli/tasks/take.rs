@@ -9,7 +9,7 @@ use crate::protocol::task::{Order, TaskId};
 /// Claim a task, and print its id
 ///
 /// Of several who ask at once, one wins. This exits 5 if the task is held or not ready, or if none
-/// is ready. A member works on one task at a time.
+/// is ready. A member works on one task at a time, and first gets one that has come back to it.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]

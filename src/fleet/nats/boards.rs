@@ -47,7 +47,7 @@ impl SharedBoard<'_> {
 
     fn load(&self) -> Result<Board> {
         let loaded = Boards::of(self.disk)?.load(&self.port.channel)?.unwrap_or_default();
-        loaded.damage.map_or(Ok(loaded.board), Err)
+        loaded.whole()
     }
 
     /// Publishes the events that the broker lacks, as when the channel has just been shared or the

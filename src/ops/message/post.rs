@@ -110,6 +110,7 @@ pub fn append(cx: &Context<'_>, post: &Post) -> Result<Posted> {
         Some(_) => Attempt::Repeat { after: post.after.as_ref() },
         None => Attempt::First,
     };
+    let is_on_task = parent_author.as_ref().is_some_and(|author| author.is_desk());
     let recipients = Addressees::new(cx.home, cx.parts, &channel)
         .knowing(&to.file, parent_author)
         .of_new(&to.file, &message)?;
@@ -134,7 +135,7 @@ pub fn append(cx: &Context<'_>, post: &Post) -> Result<Posted> {
     let agents = recipients.iter().filter(|member| member.is_agent()).count();
     Ok(Posted {
         wakes: woken.map(|member| member.handle.clone()).collect(),
-        warnings: warnings::of(&channel, &message, &recipients),
+        warnings: warnings::of(&channel, &message, &recipients, is_on_task),
         may_be_held: channel
             .member(&author)
             .is_some_and(|it| held::is_likely(cx, &channel, it, agents)),

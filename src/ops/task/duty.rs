@@ -61,7 +61,7 @@ pub fn of_note(
     note: &MessageId,
 ) -> Result<Option<TaskBrief>> {
     let Some(loaded) = Boards::of(store)?.load(&channel.name)? else { return Ok(None) };
-    let board = loaded.damage.map_or(Ok(loaded.board), Err)?;
+    let board = loaded.whole()?;
     let is_cued = |task: &Task| {
         task.cue.iter().any(|cue| cue.note == *note && cue.members.contains(&member.handle))
     };

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::Result;
 use crate::board::chores::Availability;
-use crate::board::next::Sight;
+use crate::board::next::{PAUSED, Sight};
 use crate::ops::Context;
 use crate::ops::admin::budgets;
 use crate::protocol::presence::{Doing, Presence, Sighting};
@@ -56,7 +56,7 @@ fn of_queue(queue: Option<&Status>) -> Availability {
         return Availability::Idle;
     };
     match state {
-        State::Paused => Availability::Hindered("it is paused".into()),
+        State::Paused => Availability::Hindered(PAUSED.into()),
         _ if *queued == 0 => Availability::Idle,
         State::Ready | State::Busy => Availability::Busy,
         _ => lasting(*since, reason, state),

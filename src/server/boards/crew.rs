@@ -12,7 +12,7 @@ use crate::board::chores::{Availability, Crew, Turn};
 use crate::board::{Cue, Task};
 use crate::ops::task::sight;
 use crate::protocol::presence::Presence;
-use crate::protocol::queue::{ItemState, Pending, State};
+use crate::protocol::queue::{Item, ItemState, Pending, State};
 use crate::protocol::task::TaskId;
 use crate::protocol::{Channel, Conversation, Member, Session, SessionName, Via};
 use crate::server::effects::Effects;
@@ -126,6 +126,19 @@ impl<'a> Observer<'a> {
 }
 
 impl Crew for Observer<'_> {
+    fn is_winding_down(&self, id: TaskId) -> bool {
+        let mut items = self.presence.queues.iter().flat_map(|queue| &queue.items);
+        let is_under_way = items.any(|pending| match &pending.record.item {
+            Item::Job(job) if pending.state == ItemState::Sending => {
+                job.conversation.channel == self.channel.name
+                    && self.ledger.worked_on_by(job) == Ok(Some(id))
+            }
+            _ => false,
+        });
+        self.is_expecting.set(self.is_expecting.get() || is_under_way);
+        is_under_way
+    }
+
     fn availability(&self, member: &Member) -> Availability {
         let Worker { home, host, .. } = &self.effects.worker;
         let found = sight::availability(home, self.ledger, self.channel, member, &self.presence);

@@ -12,11 +12,14 @@ const MAX_QUOTED_CHARS: usize = 1000;
 pub fn of(
     NamedAgent { name, agent, .. }: &NamedAgent,
     result: &TurnResult,
+    was_interrupted: bool,
 ) -> (Turn, Option<Outage>) {
     let error =
         Language::current().error(name.as_str(), &result.ending).map(|error| error.one_line());
     let culprit = match &result.ending {
-        Ending::Cancelled => return (Turn::Lost("Its turn was interrupted.".into()), None),
+        Ending::Cancelled if was_interrupted => {
+            return (Turn::Lost("Its turn was interrupted.".into()), None);
+        }
         Ending::SignedOut { .. }
         | Ending::Failed {
             class: FailureClass::RateLimit | FailureClass::Quota | FailureClass::Unavailable,

@@ -14,8 +14,8 @@ use crate::error::Kind;
 use crate::fleet::{Contact, Links};
 use crate::fs::{ids, lock};
 use crate::ops::task::reading;
-use crate::protocol::queue::{Item, Notice};
-use crate::protocol::task::{Duty, TaskId, TaskState};
+use crate::protocol::queue::{Item, ItemState, Notice};
+use crate::protocol::task::{Duty, TaskId};
 use crate::protocol::{Channel, ChannelName, Conversation, FileName, Handle, Place};
 use crate::server::cancellation::Cancel;
 use crate::server::effects::Effects;
@@ -76,7 +76,7 @@ fn summon(ledger: &Ledger, worker: &Worker, channel: &Channel, calls: &[Call]) -
         };
         let at = Conversation::new(&channel.name, note.file.clone());
         if ledger.wake_of(&channel.name, note, handle)?.is_none()
-            && worker.parts.store.message_at_hand(&at, &note.id)?.is_some()
+            && worker.parts.store.message_at_hand(&at, &note.id).is_ok_and(|it| it.is_some())
         {
             let (note, is_headless) = (note.clone(), worker.home.is_headless(member));
             ledger.summon(
@@ -88,12 +88,12 @@ fn summon(ledger: &Ledger, worker: &Worker, channel: &Channel, calls: &[Call]) -
     Ok(())
 }
 
-/// Takes prompts that ask for nothing any more out of the queues, and stops work on cancelled tasks.
+/// Takes prompts that ask for nothing any more out of the queues, and stops work whose claim has ended.
 fn withdraw(
     effects: &mut Effects,
     ledger: &Ledger,
     board: &Board,
-    channel: &ChannelName,
+    Channel { name: channel, members, .. }: &Channel,
     calls: &[Call],
 ) -> Result<()> {
     for session in Vec::from_iter(effects.engine.sessions().cloned()) {
@@ -108,11 +108,13 @@ fn withdraw(
         for seq in Vec::from_iter(stale.map(|it| it.record.seq)) {
             effects.input(&session, Input::Withdraw(seq));
         }
+        let member = members.iter().find(|member| member.session.as_ref() == Some(&session));
         for pending in effects.engine.summary(&session).items {
             if let Item::Job(job) = &pending.record.item
                 && job.conversation.channel == *channel
-                && ledger.worked_on_by(job)?.and_then(|id| board.state(id))
-                    == Some(TaskState::Cancelled)
+                && pending.state == ItemState::Sending
+                && let Some(task) = ledger.worked_on_by(job)?.and_then(|id| board.task(id).ok())
+                && member.is_none_or(|member| !task.is_held_by(&member.handle))
             {
                 effects.cancel(&session, Cancel::Superseded(channel.clone()));
             }
@@ -171,7 +173,7 @@ impl BoardKeeper {
     ) -> Result<bool> {
         watch.is_expecting = false;
         let Some(loaded) = boards.load(name)? else { return Ok(false) };
-        let mut board = loaded.damage.map_or(Ok(loaded.board), Err)?;
+        let mut board = loaded.whole()?;
         let store = effects.worker.parts.store.clone();
         store.require_rules(name)?;
         let (channel, mut due) = (store.channel(name)?, calls(&board)?);
@@ -193,7 +195,7 @@ impl BoardKeeper {
             _ => {}
         }
         summon(ledger, &effects.worker, &channel, &due)?;
-        withdraw(effects, ledger, &board, name, &due)?;
+        withdraw(effects, ledger, &board, &channel, &due)?;
         let is_unfinished = board.ids(|state| !state.is_finished()).next().is_some();
         Ok(is_unfinished
             || board.unreported().next().is_some()

@@ -142,19 +142,11 @@ impl Cursor {
         file: &FileName,
         scanner: &mut Scanner,
     ) -> Result<Extents> {
-        let (mut read, mut waited) = (Extent::default(), Extent::default());
-        let [read_mark, wait_mark] = self.marks(file);
-        if let Some(mark) = read_mark {
-            read.past = mark.past(folder, file, scanner)?;
-            read.inserted = mark.inserted(folder, file, scanner, read.past)?;
-        }
-        if let Some(mark) = wait_mark {
-            waited.past = mark.past(folder, file, scanner)?;
-            // Otherwise reading has passed all that this bookmark could lack.
-            if waited.past > read.past || !read.inserted.is_empty() {
-                waited.inserted = mark.inserted(folder, file, scanner, waited.past)?;
-            }
-        }
+        let mut extent = |mark: Option<Bookmark>| {
+            mark.map_or(Ok(Extent::default()), |mark| mark.extent(folder, file, scanner))
+        };
+        let [read, waited] = self.marks(file);
+        let (read, waited) = (extent(read)?, extent(waited)?);
         Ok(Extents { read, waited })
     }
 

@@ -201,7 +201,7 @@ pub fn step_back(
         for pass in resting(&cursor) {
             let Some(old) = cursor.mark(pass, file) else { continue };
             // A bookmark that has yet to pass an earlier block finds its place by what it has passed.
-            if old.inserted(folder, file, scanner, to.end)?.is_empty() {
+            if old.extent(folder, file, scanner)?.inserted.is_empty() {
                 let passage = Passage { formers: vec![old], ..Passage::default() };
                 let mark = Bookmark::reached(folder, file, scanner, to.clone(), passage)?;
                 cursor.bookmarks(pass).insert(file.clone(), mark);

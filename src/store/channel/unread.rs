@@ -49,18 +49,26 @@ impl Walk<'_> {
         marks.into_iter().flatten().collect()
     }
 
-    /// Moves the bookmark to `taken`. With none it stays on its block, wherever that is now.
+    /// Moves the bookmark to `taken`. With none, and all before `complete` passed, it goes there.
     fn mark(
         &mut self,
         file: &FileName,
         scanner: &mut Scanner,
         taken: Option<Span>,
         passage: Passage,
-        is_complete: bool,
+        complete: Option<u64>,
     ) -> Result<()> {
-        let own = match passage.formers.last().filter(|_| taken.is_none() && is_complete) {
-            Some(former) if former.is_in_place(scanner)? && passage.ids.is_empty() => return Ok(()),
-            Some(former) => scanner.find(&former.id)?,
+        let own = match passage.formers.last().filter(|_| taken.is_none()).zip(complete) {
+            Some((former, _)) if former.is_in_place(scanner)? && passage.ids.is_empty() => {
+                return Ok(());
+            }
+            Some((former, end)) => match scanner.find(&former.id)? {
+                Some(span) if span.end < end => {
+                    let before = scanner.next(end)?.map_or(scanner.end(), |next| next.start);
+                    scanner.previous(before)?
+                }
+                found => found,
+            },
             None => taken,
         };
         let mark = match (own, passage.formers.last().cloned()) {
@@ -84,7 +92,13 @@ impl Walk<'_> {
                 // A bookmark whose block has moved would cost every later reader a search.
                 let passage =
                     Passage { formers: self.formers(&file, &extents), ..Passage::default() };
-                return self.mark(&file, &mut scanner, None, passage, true);
+                return self.mark(
+                    &file,
+                    &mut scanner,
+                    None,
+                    passage,
+                    Some(extents.resume(self.pass)),
+                );
             };
             self.heads.push(Reverse((scanner.message(&first)?.at, sources.len())));
             let last = scanner.last()?.unwrap_or(first).id;
@@ -118,7 +132,7 @@ impl Walk<'_> {
         let (mut entries, mut taken) = (Entries::new(self.folder, file), None);
         for span in extents.inserted(self.pass) {
             if visit(entries.at(scanner, span)?, extents.waited.covers(span))?.is_break() {
-                return self.mark(file, scanner, None, passage, false).map(ControlFlow::Break);
+                return self.mark(file, scanner, None, passage, None).map(ControlFlow::Break);
             }
             passage.ids.push(span.id.digest());
         }
@@ -145,7 +159,7 @@ impl Walk<'_> {
                 break;
             }
         }
-        self.mark(file, scanner, taken, passage, true).map(|()| flow)
+        self.mark(file, scanner, taken, passage, Some(from)).map(|()| flow)
     }
 
     fn all(mut self, only: Option<&FileName>, visit: VisitUnread<'_>) -> Result<()> {

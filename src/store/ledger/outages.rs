@@ -12,7 +12,10 @@ use crate::protocol::{MemberType, Session, SessionName, text};
 const FIRST_REST: SignedDuration = SignedDuration::from_secs(10);
 const LONGEST_REST: SignedDuration = SignedDuration::from_mins(15);
 
-/// A try after the rest may take this long to fail. Until then it is the same outage.
+/// A turn may fail long after it began. So with no success in between, it is the same outage.
+const MEMORY: SignedDuration = SignedDuration::from_hours(6);
+
+/// An outage stays in the inbox for this long after its rest.
 const TRIAL: SignedDuration = SignedDuration::from_mins(5);
 
 const MAX_REASON_CHARS: usize = 300;
@@ -65,7 +68,7 @@ impl Ledger {
         let last = self.row("SELECT until, failures FROM outages WHERE scope = ?", [&scope])?;
         let failures: u32 = match last {
             Some((At(until), _)) if now < until => return Ok(()),
-            Some((At(until), failures)) if until.duration_until(now) < TRIAL => failures,
+            Some((At(until), failures)) if until.duration_until(now) < MEMORY => failures,
             _ => 0,
         };
         let rest = LONGEST_REST.min(FIRST_REST * (1 << failures.min(16)));

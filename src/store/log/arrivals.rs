@@ -4,7 +4,7 @@
 //! keeps that as runs of numbers in this log, which nearly always make a single run. The log is a
 //! header, and then a hash of each id in eight bytes.
 
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
@@ -44,16 +44,15 @@ struct Header {
     edition: u64,
     /// A hash of the ids in the file's order, up to its last block.
     order: u64,
-    /// The file, and the offset and the id's hash of its last block. The inode is 0 if it had none.
-    inode: u64,
+    /// The file, and the offset and the id's hash of its last block. The file is 0 if it had none.
+    file: u64,
     offset: u64,
     id: u64,
 }
 
 impl Header {
     fn pass(&mut self, scanner: &Scanner, span: &Span) {
-        (self.inode, self.offset, self.id) =
-            (scanner.metadata().ino(), span.start, span.id.digest());
+        (self.file, self.offset, self.id) = (scanner.identity(), span.start, span.id.digest());
         self.order = text::digest([self.order, self.id].map(u64::to_le_bytes).as_flattened());
     }
 }
@@ -105,8 +104,8 @@ impl Arrivals {
         let lock = lock::until(Some(Instant::now()), || Lock::take(&dir, &name))?;
         let length = lock.file().metadata().map_err(|it| dir.error("read", &name, it))?.len() / 8;
         let header = match words(lock.file(), 0..HEADER_WORDS as u64).as_deref() {
-            Ok(&[nonce, edition, order, inode, offset, id]) => {
-                Header { nonce, edition, order, inode, offset, id }
+            Ok(&[nonce, edition, order, file, offset, id]) => {
+                Header { nonce, edition, order, file, offset, id }
             }
             _ => Header { nonce: ids::number()?, ..Header::default() },
         };
@@ -135,7 +134,7 @@ impl Arrivals {
             scanner.refresh()?;
         }
         let last = scanner.at(old.offset)?.filter(|span| span.id.digest() == old.id);
-        let resume = last.filter(|_| scanner.metadata().ino() == old.inode).map(|span| span.end);
+        let resume = last.filter(|_| scanner.identity() == old.file).map(|span| span.end);
         if resume.is_none() {
             self.header = Header { nonce: old.nonce, edition: old.edition, ..Header::default() };
         }
@@ -163,8 +162,8 @@ impl Arrivals {
         }
         self.write(HEADER_WORDS as u64 + self.count, &new)?;
         self.count += new.len() as u64;
-        let Header { nonce, edition, order, inode, offset, id } = self.header;
-        self.write(0, &[nonce, edition, order, inode, offset, id])
+        let Header { nonce, edition, order, file, offset, id } = self.header;
+        self.write(0, &[nonce, edition, order, file, offset, id])
     }
 
     pub fn owns(&self, passed: &Passed) -> bool {

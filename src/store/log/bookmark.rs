@@ -32,6 +32,9 @@ struct Trail {
     /// Every block that its reader has passed, once there are too many for `ids`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     passed: Option<Passed>,
+    /// The file that it was made in. Another may have other blocks of the same length before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    file: Option<u64>,
 }
 
 impl Trail {
@@ -99,7 +102,8 @@ impl Bookmark {
                 latest = latest.max(scanner.message(&earlier)?.at);
             }
         }
-        let trail = Trail { ids, latest: None, passed: None }.with_time(latest);
+        let trail = Trail { ids, latest: None, passed: None, file: Some(scanner.identity()) }
+            .with_time(latest);
         Ok(Self { trail: Some(trail), ..span.into() })
     }
 
@@ -205,34 +209,38 @@ impl Bookmark {
         Some(ids)
     }
 
-    /// Whether its block is where it was. Then nothing has been put in before it.
+    /// Whether its block is where it was, in the same file. Then nothing has been put in before it.
     pub(crate) fn is_in_place(&self, scanner: &mut Scanner) -> Result<bool> {
-        Ok(scanner.at(self.offset)?.is_some_and(|span| span.id == self.id))
+        let file = self.trail.as_ref().and_then(|trail| trail.file);
+        Ok(file.is_none_or(|file| file == scanner.identity())
+            && scanner.at(self.offset)?.is_some_and(|span| span.id == self.id))
     }
 
-    /// The blocks before `past` that its reader has never passed, oldest first.
-    pub(crate) fn inserted(
+    /// What its reader has passed. Blocks may have been put in before it, or moved behind it.
+    pub(crate) fn extent(
         &self,
         folder: &Folder,
         file: &FileName,
         scanner: &mut Scanner,
-        past: u64,
-    ) -> Result<Vec<Span>> {
-        let (mut found, mut from) = (Vec::new(), 0);
+    ) -> Result<Extent> {
+        let mut extent = Extent { past: self.past(folder, file, scanner)?, inserted: Vec::new() };
         let is_unchanged = |scanner: &mut Scanner, passed| {
             Arrivals::of(folder, file, scanner).is_ok_and(|log| log.is_unchanged_for(passed))
         };
         if self.is_in_place(scanner)? || self.passed().is_some_and(|it| is_unchanged(scanner, it)) {
-            return Ok(found);
+            return Ok(extent);
         }
-        let Some(ids) = self.all_ids(folder, file) else { return Ok(found) };
-        while let Some(span) = scanner.next(from)?.filter(|span| span.start < past) {
+        let Some(ids) = self.all_ids(folder, file) else { return Ok(extent) };
+        let mut from = 0;
+        while let Some(span) = scanner.next(from)? {
             from = span.end;
-            if ids.binary_search(&span.id.digest()).is_err() {
-                found.push(span);
+            match ids.binary_search(&span.id.digest()) {
+                Ok(_) => extent.past = extent.past.max(span.end),
+                Err(_) => extent.inserted.push(span),
             }
         }
-        Ok(found)
+        extent.inserted.retain(|span| span.start < extent.past);
+        Ok(extent)
     }
 
     /// The offset just past all that came up to the bookmark.

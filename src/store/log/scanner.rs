@@ -4,8 +4,10 @@ use jiff::{SignedDuration, Timestamp};
 use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::time::UNIX_EPOCH;
 
 use memchr::memmem::{Finder, FinderRev};
 
@@ -107,6 +109,13 @@ impl Scanner {
 
     pub fn metadata(&self) -> &Metadata {
         &self.metadata
+    }
+
+    /// Tells this file from one that has replaced it, even under the same inode. It is never 0.
+    pub fn identity(&self) -> u64 {
+        let born = self.metadata.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+        let words = [self.metadata.ino(), born.map_or(0, |it| it.as_nanos() as u64)];
+        crate::protocol::text::digest(words.map(u64::to_le_bytes).as_flattened()) | 1
     }
 
     pub fn end(&self) -> u64 {

@@ -141,6 +141,11 @@ pub(super) fn load(folder: &Folder) -> Result<Option<Loaded>> {
 }
 
 impl Loaded {
+    /// The board, unless its log is damaged.
+    pub fn whole(self) -> Result<Board> {
+        self.damage.map_or(Ok(self.board), Err)
+    }
+
     /// Returns whether the log goes on after this line.
     fn fold(&mut self, folder: &Folder, line: &[u8]) -> Result<bool> {
         let is_whole = line.ends_with(b"\n");
