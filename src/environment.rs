@@ -62,6 +62,13 @@ const BASIC: [&str; 17] = [
 /// Each names a folder of a project's own programs, which stands on `PATH` too.
 const TOOL_FOLDERS: [&str; 2] = ["VIRTUAL_ENV", "CONDA_PREFIX"];
 
+/// These say where tools, caches and certificates are. A team's check gets them, though no secret.
+const TOOLS: &str = "HOME USER LOGNAME SHELL LANG LANGUAGE LC_ALL LC_CTYPE TZ XDG_CACHE_HOME \
+    XDG_CONFIG_HOME XDG_DATA_HOME GIT_CONFIG_GLOBAL GIT_CONFIG_SYSTEM GIT_CONFIG_NOSYSTEM CARGO_HOME \
+    RUSTUP_HOME RUSTUP_TOOLCHAIN GOROOT GOPATH JAVA_HOME PYENV_ROOT PYENV_VERSION NVM_DIR VOLTA_HOME \
+    ASDF_DIR ASDF_DATA_DIR SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE PIP_CERT \
+    CARGO_HTTP_CAINFO";
+
 type Pairs = Vec<(OsString, OsString)>;
 
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -87,16 +94,31 @@ impl Environment {
         }
     }
 
-    fn without(mut self, project: &Path) -> Self {
-        let mut own_folders: Vec<&Path> =
-            TOOL_FOLDERS.iter().filter_map(|name| self.get(name)).map(Path::new).collect();
+    /// `PATH` without these folders, and without the project's own.
+    fn path_without(&self, project: &Path, mut own_folders: Vec<PathBuf>) -> OsString {
         // Programs in the user's home folder belong to no project.
         if self.user_home().is_none_or(|user| !user.starts_with(project)) {
-            own_folders.push(project);
+            own_folders.push(project.into());
         }
         let folders = std::env::split_paths(self.get("PATH").unwrap_or_default());
         let common = folders.filter(|folder| !own_folders.iter().any(|f| folder.starts_with(f)));
-        let path = std::env::join_paths(common).unwrap_or_default();
+        std::env::join_paths(common).unwrap_or_default()
+    }
+
+    /// What git and a check get in another checkout of `project`, which must use none of its programs.
+    pub fn for_tools(&self, project: &Path) -> BTreeMap<String, String> {
+        let path = self.path_without(project, Vec::new()).to_string_lossy().into_owned();
+        let tools = TOOLS
+            .split_whitespace()
+            .filter_map(|name| Some((name.into(), self.text(name)?.into())));
+        tools.chain([("PATH".into(), path)]).collect()
+    }
+
+    fn without(mut self, project: &Path) -> Self {
+        let path = self.path_without(
+            project,
+            TOOL_FOLDERS.iter().filter_map(|name| self.path(name)).collect(),
+        );
         self.0.retain(|name, _| {
             let name = name.to_string_lossy();
             BASIC
@@ -158,7 +180,8 @@ pub fn lending_project() -> Option<PathBuf> {
 /// A repository below the project's folder is another project. A worktree or submodule is not.
 fn is_in_project(dir: &Path, project: &Path) -> bool {
     let mut between = dir.ancestors().take_while(|folder| *folder != project);
-    dir.starts_with(project) && !between.any(|folder| folder.join(".git").is_dir())
+    (dir.starts_with(project) && !between.any(|folder| folder.join(".git").is_dir()))
+        || checkouts_of(dir).last().is_some_and(|main| main == project)
 }
 
 /// The top of the git checkout that `dir` is in. A checkout of the user's dotfiles is no project.
@@ -168,9 +191,30 @@ pub fn checkout_of(dir: &Path) -> Option<&Path> {
     folders.find(|folder| folder.join(".git").exists())
 }
 
+/// The checkout that `dir` is in and, if that is a linked worktree, the main checkout too.
+pub fn checkouts_of(dir: &Path) -> Vec<PathBuf> {
+    let Some(top) = checkout_of(dir) else { return Vec::new() };
+    let main = || {
+        let link = std::fs::read_to_string(top.join(".git")).ok()?;
+        let records = top.join(link.strip_prefix("gitdir:")?.trim());
+        // Any folder can claim to be a worktree, so the main checkout must name it too.
+        let back = std::fs::read_to_string(records.join("gitdir")).ok()?;
+        let back = records.join(back.trim()).canonicalize().ok()?;
+        let main = records.canonicalize().ok()?.ancestors().nth(3)?.to_owned();
+        (back == top.join(".git")).then_some(main)
+    };
+    std::iter::once(top.to_owned()).chain(main()).collect()
+}
+
 impl From<Pairs> for Environment {
     fn from(pairs: Pairs) -> Self {
         Self(pairs.into_iter().collect())
+    }
+}
+
+impl From<&BTreeMap<String, String>> for Environment {
+    fn from(variables: &BTreeMap<String, String>) -> Self {
+        Self(variables.iter().map(|(name, value)| (name.into(), value.into())).collect())
     }
 }
 

@@ -36,6 +36,7 @@ pub mod store;
 mod terminal;
 pub mod transport;
 mod tui;
+mod work;
 
 pub use async_trait::async_trait;
 pub use error::{Error, Result};

@@ -73,7 +73,9 @@ pub type FindReply<'a> = &'a dyn Fn(&Task, &dyn Fn(&Message) -> bool) -> Result<
 
 /// The members that are handed the tasks which are for nobody in particular.
 pub fn workers<'a>(board: &Board, channel: &'a Channel) -> Vec<&'a Member> {
-    let works = |it: &&Member| it.is_wakeable() && !it.supervisor;
+    // Any other member's folder is no worktree.
+    let is_placed = |it: &Member| board.terms.iter().all(|terms| terms.agents.contains(&it.handle));
+    let works = |it: &&Member| it.is_wakeable() && !it.supervisor && is_placed(it);
     let mut workers = Vec::from_iter(channel.members.iter().filter(works));
     // Members that review each other's tasks must also do them.
     if workers.iter().any(|member| !board.is_reviewer(&member.handle)) {
@@ -232,7 +234,7 @@ fn engaged(board: &Board) -> Result<Vec<Handle>> {
 
 fn hand_out(draft: &mut Draft<'_>, crew: &dyn Crew) -> Result<()> {
     let (channel, ready) = (draft.channel, draft.board.ready());
-    if ready.is_empty() {
+    if ready.is_empty() || draft.board.terms.iter().any(|terms| !terms.is_up) {
         return Ok(());
     }
     let (engaged, workers) = (engaged(draft.board)?, workers(draft.board, channel));
@@ -242,7 +244,7 @@ fn hand_out(draft: &mut Draft<'_>, crew: &dyn Crew) -> Result<()> {
             && crew.availability(member) == Availability::Idle
     };
     let mut idle = Vec::from_iter(channel.members.iter().filter(is_idle));
-    let mut working = draft.board.working()?;
+    let mut working = draft.board.under_way()?;
     for id in ready {
         let is_reserved = draft.board.is_reserved(id);
         let is_candidate = |member: &Member| is_reserved || workers.contains(&member);

@@ -71,14 +71,14 @@ impl<'a> Draft<'a> {
     }
 
     /// Gives a task that has come back to the member who had it, if that member is free for it.
-    fn hand_back(&mut self, before: &Task) -> Result<()> {
+    pub(super) fn hand_back(&mut self, before: &Task) -> Result<()> {
         let holder = before.holder.as_ref().and_then(|holder| self.channel.member(holder));
         let Some(Member { handle, muted: false, .. }) = holder else { return Ok(()) };
         let working = self.board.working()?;
         let is_free = self.board.is_ready(before.id)
             && !before.state.is_finished()
             && before.may_go_to(handle)
-            && before.rival(&working).is_none()
+            && before.rival(&self.board.under_way()?).is_none()
             && working.iter().all(|task| !task.is_held_by(handle));
         if is_free { self.hand(before.id, handle, before.claim) } else { Ok(()) }
     }
@@ -116,7 +116,11 @@ impl<'a> Draft<'a> {
             return self.block(task, None, (Cause::Attempts, text), Vec::new());
         }
         self.follow_dependencies(task.id)?;
-        if task.state == TaskState::Review { self.hand_back(task) } else { Ok(()) }
+        if matches!(task.state, TaskState::Review | TaskState::Landing) {
+            self.hand_back(task)
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn reopen(

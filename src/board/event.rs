@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::task::{TaskChanges, TaskId, TaskSpec};
+use crate::protocol::team::{Branch, Oid};
 use crate::protocol::{Body, Handle, HostName, MessageId};
 
 /// Steps that happen together or not at all.
@@ -90,6 +91,34 @@ pub enum Deed {
     Finished {
         summary: Body,
         reviewer: Option<Handle>,
+        /// It is not done until its work has landed.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        lands: bool,
+    },
+    /// This snapshot of its holder's worktree is what will be checked, reviewed and landed.
+    Pinned {
+        snapshot: Oid,
+    },
+    /// Its landing waits for a review.
+    Referred {
+        reviewer: Handle,
+        why: String,
+    },
+    /// Something that only a person can mend is in its way, or no longer is.
+    Held {
+        why: Option<String>,
+    },
+    Landed {
+        commit: Oid,
+        target: Branch,
+    },
+    /// Its work conflicts with that of another task, or else with the target.
+    Clashed {
+        other: Option<TaskId>,
+        text: String,
+    },
+    Noted {
+        text: String,
     },
     Approved,
     Cancelled,

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::MAX_BY_AGENTS;
 use super::event::{Deed, Event, Step};
+use super::landing::Terms;
 use super::task::Task;
 use crate::protocol::task::{TaskId, TaskState};
 use crate::protocol::{ChannelName, Handle, Line, MessageId, text};
@@ -76,6 +77,8 @@ pub struct Board {
     outline: Outline,
     touched: BTreeMap<TaskId, Task>,
     shelf: Option<Box<dyn Shelf>>,
+    /// With these, its channel is a team with a repository.
+    pub terms: Option<Terms>,
 }
 
 fn key_hash(key: Option<&Line>) -> u16 {
@@ -84,7 +87,7 @@ fn key_hash(key: Option<&Line>) -> u16 {
 
 impl Board {
     pub fn new(outline: Outline, shelf: Box<dyn Shelf>) -> Self {
-        Self { outline, touched: BTreeMap::new(), shelf: Some(shelf) }
+        Self { outline, touched: BTreeMap::new(), shelf: Some(shelf), terms: None }
     }
 
     pub fn outline(&self) -> &Outline {
@@ -166,6 +169,24 @@ impl Board {
         self.tasks(|state| state == TaskState::Working)
     }
 
+    /// The tasks whose changes have been begun, and are not on the target yet.
+    pub fn under_way(&self) -> Result<Vec<Task>> {
+        let is_unlanded = |state| matches!(state, TaskState::Review | TaskState::Landing);
+        self.tasks(|state| {
+            state == TaskState::Working || (self.terms.is_some() && is_unlanded(state))
+        })
+    }
+
+    /// The task that a member's worktree is for: the one that it works on, or else is to review.
+    pub fn duty_of(&self, member: &Handle) -> Result<Option<Task>> {
+        let is_its = |task: &Task| match task.state {
+            TaskState::Working => task.is_held_by(member),
+            _ => task.purpose().is_some() && task.awaited().any(|it| it == member),
+        };
+        let duties = self.under_way()?.into_iter().filter(is_its);
+        Ok(duties.min_by_key(|task| (task.state != TaskState::Working, task.since)))
+    }
+
     /// The tasks that wait for one member or another.
     pub fn active(&self) -> Result<Vec<Task>> {
         self.tasks(|state| state != TaskState::Open && !state.is_finished())
@@ -194,6 +215,7 @@ impl Board {
 
     pub fn is_reviewer(&self, member: &Handle) -> bool {
         self.outline.reviewers.get(member).is_some_and(|count| *count > 0)
+            || self.terms.iter().any(|terms| terms.reviewer.as_ref() == Some(member))
     }
 
     /// The agents whose tasks are all finished, each with those that it has not been told of.

@@ -7,6 +7,7 @@ pub mod chores;
 mod draft;
 mod event;
 mod fold;
+mod landing;
 pub mod next;
 pub mod notes;
 pub mod orders;
@@ -15,6 +16,7 @@ mod task;
 pub use draft::Draft;
 pub use event::{Cause, Deed, Event, Step};
 pub use fold::{Board, Outline, Report, Shelf};
+pub use landing::{Finding, Terms};
 pub use task::{Block, Cue, Task};
 
 /// After this many failed attempts, a task waits for a person.

@@ -71,7 +71,7 @@ impl<'a> Outlook<'a> {
         sight: Sight,
         now: Timestamp,
     ) -> Result<Self> {
-        let (working, of_ready) = (board.working()?, Next::by_itself(String::new()));
+        let (working, of_ready) = (board.under_way()?, Next::by_itself(String::new()));
         let mut outlook = Self { board, channel, sight, now, working, of_ready };
         outlook.of_ready = outlook.of_workers();
         Ok(outlook)
@@ -79,6 +79,26 @@ impl<'a> Outlook<'a> {
 
     fn command(&self, verb: &str, rest: impl std::fmt::Display) -> String {
         format!("desk tasks {verb} {} {rest}", self.channel.name).trim_end().into()
+    }
+
+    fn while_down(&self, text: &str) -> Option<Next> {
+        let is_down = self.board.terms.iter().any(|terms| !terms.is_up);
+        is_down.then(|| Next::by_person(format!("{text}, once the team is up"), "desk up".into()))
+    }
+
+    fn once_served(&self, text: &str) -> Next {
+        let command = if self.board.terms.is_some() { "desk up" } else { "desk serve --detach" };
+        Next {
+            text: format!("{text}, once a server runs"),
+            command: Some(command.into()),
+            is_stuck: false,
+        }
+    }
+
+    fn of_landing(&self) -> Next {
+        let text = "the server checks and lands it";
+        let unserved = || (!self.sight.is_served).then(|| self.once_served(text));
+        self.while_down(text).or_else(unserved).unwrap_or(Next::by_itself(text.into()))
     }
 
     /// What moves a task that one of these members with sessions is to move.
@@ -89,9 +109,10 @@ impl<'a> Outlook<'a> {
             }
             _ => None,
         };
-        if !self.sight.is_served && members.iter().all(|member| member.away.is_none()) {
-            let command = Some("desk serve --detach".into());
-            return Next { text: format!("{text}, once a server runs"), command, is_stuck: false };
+        if let Some(next) = self.while_down(&text) {
+            return next;
+        } else if !self.sight.is_served && members.iter().all(|member| member.away.is_none()) {
+            return self.once_served(&text);
         }
         match Option::<Vec<_>>::from_iter(members.iter().map(hindrance)) {
             Some(reasons) => {
@@ -202,9 +223,15 @@ impl<'a> Outlook<'a> {
         let holder = task.holder.as_ref().and_then(|holder| self.channel.member(holder));
         Some(match (task.state, &task.block, holder) {
             (TaskState::Done | TaskState::Cancelled, ..) => return None,
+            _ if task.hold.is_some() => {
+                let why =
+                    text::excerpt(task.hold.as_deref().unwrap_or_default(), 2 * MAX_QUOTED_CHARS);
+                Next::by_person(format!("@human is needed: {why}"), self.command("show", id))
+            }
+            (TaskState::Landing, ..) => self.of_landing(),
             (TaskState::Review, ..) => {
                 let command = self.command("review", format_args!("{id} --approve"));
-                self.of_waiting(task, task.spec.review.as_slice(), "reviews it", command)
+                self.of_waiting(task, task.reviewer.as_slice(), "reviews it", command)
             }
             (_, Some(block), _) => {
                 let reply = format!("desk channels post {name} --thread {} TEXT", task.thread);
@@ -230,7 +257,19 @@ impl<'a> Outlook<'a> {
     pub fn view(&self, task: Task) -> TaskView {
         let next = self.next(&task).map(|next| next.text);
         let Task {
-            id, spec, state, holder, attempts, thread, claim, author, summary, since, ..
+            id,
+            spec,
+            state,
+            holder,
+            attempts,
+            thread,
+            claim,
+            author,
+            summary,
+            since,
+            commit,
+            reviewer,
+            ..
         } = task;
         TaskView {
             channel: self.channel.name.clone(),
@@ -242,13 +281,14 @@ impl<'a> Outlook<'a> {
             next,
             attempts,
             thread,
-            commit: None,
+            commit,
+            worktree: None,
             ready: self.board.is_ready(id),
             claim,
             author,
             assignee: spec.assignee,
             priority: spec.priority,
-            review: spec.review,
+            review: reviewer.or(spec.review),
             paths: spec.paths,
             no_code: spec.no_code,
             summary,

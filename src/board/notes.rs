@@ -71,11 +71,24 @@ pub fn text(Step { task, by, wakes, deed, .. }: &Step) -> String {
         }
         Deed::Reopened { .. } => format!("@{by} has reopened {task}."),
         Deed::Escalated { why } => format!("{task} now waits for @human. {why}"),
-        Deed::Finished { summary, reviewer: Some(reviewer) } => {
+        Deed::Finished { summary, lands: true, .. } => {
+            format!("@{by} has finished {task}, which is now to land:\n\n{summary}")
+        }
+        Deed::Pinned { snapshot } => {
+            format!("The work on {task} is the snapshot {}.", snapshot.short())
+        }
+        Deed::Referred { reviewer, why } => format!("@{reviewer} is to review {task}. {why}"),
+        Deed::Held { why: Some(why) } => format!("{task} cannot go on for now: {why}"),
+        Deed::Held { why: None } => format!("{task} goes on."),
+        Deed::Landed { commit, target } => {
+            format!("{task} has landed on {target}, as {}.", commit.short())
+        }
+        Deed::Clashed { text, .. } | Deed::Noted { text } => text.clone(),
+        Deed::Finished { summary, reviewer: Some(reviewer), .. } => {
             format!("@{by} has finished {task}, and @{reviewer} is to review it:\n\n{summary}")
         }
         Deed::Finished { summary, .. } => format!("@{by} has done {task}:\n\n{summary}"),
-        Deed::Approved => format!("@{by} has approved {task}, so it is done."),
+        Deed::Approved => format!("@{by} has approved {task}."),
         Deed::Cancelled => format!("@{by} has cancelled {task}."),
         Deed::Reported { author, count: 1 } => {
             format!("{task}, which @{author} added, is finished.")

@@ -32,6 +32,9 @@ fn standing(task: &Task) -> String {
         (TaskState::Review, Some(holder)) => {
             format!("{id} is finished by @{holder}, and in review")
         }
+        (TaskState::Landing, Some(holder)) => {
+            format!("{id} is finished by @{holder}, and about to land")
+        }
         (TaskState::Done, Some(holder)) => format!("{id} is done, by @{holder}"),
         (TaskState::Open, _) => format!("{id} is open, and nobody holds it"),
         (state, _) => {
@@ -193,10 +196,10 @@ impl Clerk<'_, '_> {
     }
 
     fn take(&mut self, id: Option<TaskId>) -> Result<TaskId> {
-        let (working, me) = (self.draft.board.working()?, &self.me.handle);
-        let is_back = |task: &&Task| {
-            task.is_held_by(me) && task.is_handed_back && id.is_none_or(|id| id == task.id)
-        };
+        let (working, me) = (self.draft.board.under_way()?, &self.me.handle);
+        let is_own = |task: &&Task| task.is_held_by(me) && task.state == TaskState::Working;
+        let is_back =
+            |task: &&Task| is_own(task) && task.is_handed_back && id.is_none_or(|id| id == task.id);
         if let Some(task) = working.iter().find(is_back) {
             return self.push(
                 task.id,
@@ -207,7 +210,7 @@ impl Clerk<'_, '_> {
         let task = id.map_or_else(|| self.first_ready(&working), |id| self.task(id))?;
         if let Some(objection) = self.objection(&task, &working) {
             return Err(conflict(objection));
-        } else if let Some(own) = working.iter().find(|task| task.is_held_by(me)) {
+        } else if let Some(own) = working.iter().find(is_own) {
             return Err(conflict(format!(
                 "{}, and a member works on one task at a time",
                 standing(own)
@@ -253,12 +256,16 @@ impl Clerk<'_, '_> {
 
     fn done(&mut self, held: Held, summary: Body) -> Result<TaskId> {
         let task = self.held(held)?;
-        let reviewer = task.spec.review.clone().filter(|reviewer| *reviewer != self.me.handle);
-        self.push(
-            task.id,
-            Deed::Finished { summary, reviewer: reviewer.clone() },
-            reviewer.as_slice(),
-        )
+        let (me, terms) =
+            (&self.me.handle, self.draft.board.terms.as_ref().filter(|_| !task.spec.no_code));
+        let reviewer = match terms {
+            Some(terms) => terms.reviewer_of(&task, me),
+            None => task.spec.review.clone().filter(|reviewer| reviewer != me),
+        };
+        // Work that is to land is reviewed only once it has passed the check.
+        let lands = terms.is_some();
+        let woken = reviewer.clone().filter(|_| !lands);
+        self.push(task.id, Deed::Finished { summary, reviewer, lands }, woken.as_slice())
     }
 
     fn block(&mut self, held: Held, question: &Body) -> Result<TaskId> {
@@ -280,7 +287,7 @@ impl Clerk<'_, '_> {
 
     fn review(&mut self, id: TaskId, objection: Option<Body>) -> Result<TaskId> {
         let (task, me) = (self.task(id)?, &self.me.handle);
-        let Some(reviewer) = task.spec.review.as_ref().filter(|_| task.state == TaskState::Review)
+        let Some(reviewer) = task.reviewer.as_ref().filter(|_| task.state == TaskState::Review)
         else {
             return Err(conflict(format!("there is nothing to review: {}", standing(&task))));
         };
@@ -323,7 +330,10 @@ impl Clerk<'_, '_> {
         let applies = match movement {
             Some(Move::Release) => {
                 task.holder.is_some()
-                    && matches!(task.state, TaskState::Working | TaskState::Blocked)
+                    && matches!(
+                        task.state,
+                        TaskState::Working | TaskState::Blocked | TaskState::Landing
+                    )
             }
             Some(Move::Reopen) => task.state == TaskState::Blocked || task.state.is_finished(),
             Some(Move::Cancel) | None => !task.state.is_finished(),

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::event::{Cause, Deed, Step};
 use crate::protocol::task::{Duty, TaskId, TaskSpec, TaskState};
-use crate::protocol::{FileName, Handle, MessageId, Place};
+use crate::protocol::team::Oid;
+use crate::protocol::{ChannelName, FileName, Handle, MessageId, Place};
 
 /// The note by which a task has last woken members. It stands until their turns have ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +56,18 @@ pub struct Task {
     pub summary: Option<String>,
     /// What went wrong last, or how its question was answered.
     pub setback: Option<String>,
+    /// The note of the step by which its holder got it.
+    pub taken: Option<MessageId>,
+    /// Who is to review what its holder has finished, and who has.
+    pub reviewer: Option<Handle>,
+    pub approval: Option<Handle>,
+    pub snapshot: Option<Oid>,
+    pub commit: Option<Oid>,
+    /// Why desk cannot make its worktree ready, or land it.
+    pub hold: Option<String>,
+    /// The tasks whose conflicts with it have been told of. `None` is the target.
+    pub clashes: Vec<Option<TaskId>>,
+    pub warning: Option<String>,
 }
 
 impl Task {
@@ -78,6 +91,14 @@ impl Task {
             block: None,
             summary: None,
             setback: None,
+            taken: None,
+            reviewer: None,
+            approval: None,
+            snapshot: None,
+            commit: None,
+            hold: None,
+            clashes: Vec::new(),
+            warning: None,
         }
     }
 
@@ -91,6 +112,25 @@ impl Task {
 
     pub fn is_held_by(&self, member: &Handle) -> bool {
         self.holder.as_ref() == Some(member)
+    }
+
+    /// Whether it is at the same point of the same claim.
+    pub fn stands_as(&self, then: &Self) -> bool {
+        (self.state, &self.taken, &self.snapshot) == (then.state, &then.taken, &then.snapshot)
+    }
+
+    /// The ref that has its work. A channel that is made anew reuses ids, but no thread.
+    pub fn work_ref(&self, channel: &ChannelName) -> String {
+        format!("refs/desk/{channel}/{}-{:06x}", self.id, self.thread.digest() >> 40)
+    }
+
+    /// What a worktree must be made ready for, before its holder or its reviewer is woken.
+    pub fn purpose(&self) -> Option<String> {
+        match self.state {
+            TaskState::Working => self.taken.as_ref().map(ToString::to_string),
+            TaskState::Review => self.snapshot.as_ref().map(ToString::to_string),
+            _ => None,
+        }
     }
 
     pub fn is_blocked_by(&self, cause: Cause) -> bool {
@@ -130,7 +170,28 @@ impl Task {
     pub(super) fn apply(&mut self, step: &Step, at: Timestamp) {
         let (mut is_reminder, mut repeats) = (false, 0);
         let state = match &step.deed {
-            Deed::Added { .. } | Deed::Reported { .. } => return,
+            Deed::Added { .. } | Deed::Reported { .. } | Deed::Noted { .. } => return,
+            Deed::Held { why } => return self.hold.clone_from(why),
+            Deed::Clashed { other, text } => {
+                self.clashes.push(*other);
+                self.warning = Some(text.clone());
+                if let Some(cue) = self.cue.as_mut().filter(|_| !step.wakes.is_empty()) {
+                    (cue.note, cue.at) = (step.note.clone(), at);
+                }
+                return;
+            }
+            Deed::Pinned { snapshot } => {
+                (self.snapshot, self.hold) = (Some(snapshot.clone()), None);
+                self.state
+            }
+            Deed::Referred { reviewer, .. } => {
+                self.reviewer = Some(reviewer.clone());
+                TaskState::Review
+            }
+            Deed::Landed { commit, .. } => {
+                self.commit = Some(commit.clone());
+                TaskState::Done
+            }
             Deed::Changed(changes) => {
                 let spec = &mut self.spec;
                 spec.priority = changes.priority.unwrap_or(spec.priority);
@@ -144,6 +205,7 @@ impl Task {
             }
             Deed::Taken { holder, claim } => {
                 (self.holder, self.claim) = (Some(holder.clone()), *claim);
+                (self.taken, self.hold) = (Some(step.note.clone()), None);
                 self.is_handed_back = step.by != *holder && step.wakes.is_empty();
                 TaskState::Working
             }
@@ -181,18 +243,28 @@ impl Task {
                 TaskState::Open
             }
             Deed::Escalated { .. } => self.state,
-            Deed::Finished { summary, reviewer } => {
-                self.summary = Some(summary.to_string());
-                if reviewer.is_some() { TaskState::Review } else { TaskState::Done }
+            Deed::Finished { summary, reviewer, lands } => {
+                (self.summary, self.reviewer) = (Some(summary.to_string()), reviewer.clone());
+                match reviewer {
+                    _ if *lands => TaskState::Landing,
+                    Some(_) => TaskState::Review,
+                    None => TaskState::Done,
+                }
             }
-            Deed::Approved => TaskState::Done,
+            Deed::Approved => {
+                self.approval = self.reviewer.clone();
+                if self.snapshot.is_some() { TaskState::Landing } else { TaskState::Done }
+            }
             Deed::Cancelled => {
                 self.holder = None;
                 TaskState::Cancelled
             }
         };
         if std::mem::replace(&mut self.state, state) != state {
-            self.since = at;
+            (self.since, self.hold, self.warning) = (at, None, None);
+        }
+        if matches!(state, TaskState::Open | TaskState::Cancelled) {
+            (self.snapshot, self.approval, self.commit) = (None, None, None);
         }
         self.block.take_if(|_| state != TaskState::Blocked);
         self.setback.take_if(|_| state.is_finished());

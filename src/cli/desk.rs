@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::invocation::{Globals, Invocation};
+use super::project;
 use super::tasks;
 use super::{
     channels, chat, demo, doctor, engine, hook, launch, manual, mcp, members, resume, run, serve,
@@ -27,6 +28,9 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 #[command(defer = true)]
 enum Command {
+    Init(project::Init),
+    Up(project::Up),
+    Down(project::Down),
     /// Create, read and post to channels
     #[command(subcommand)]
     Channels(channels::Command),
@@ -68,6 +72,9 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command, cx: &mut Invocation) -> Result<()> {
     match command {
+        Command::Init(args) => args.run(cx),
+        Command::Up(args) => args.run(cx),
+        Command::Down(args) => args.run(cx),
         Command::Channels(command) => command.run(cx),
         Command::Tasks(command) => command.run(cx),
         Command::Members(command) => command.run(cx),

@@ -21,6 +21,7 @@ mod models;
 mod output;
 mod permit;
 mod printer;
+mod project;
 mod providers;
 mod resume;
 mod run;

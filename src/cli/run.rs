@@ -9,7 +9,7 @@ use super::invocation::Invocation;
 use super::variables::variable;
 use super::{complete, output};
 use crate::Result;
-use crate::ops::{BecomeTerminal, PaneChoice, RunTerminal};
+use crate::ops::{BecomeTerminal, PaneChoice, Recall, RunTerminal};
 use crate::protocol::{ChannelName, SessionName};
 use crate::terminal::tmux;
 
@@ -19,6 +19,9 @@ use crate::terminal::tmux;
 /// running. claude, codex, gemini, opencode and qwen can read and post without asking, and none of
 /// your settings is changed. Messages for gemini and any other program are typed into the pane, but
 /// only at an empty prompt.
+///
+/// With no program, the terminal comes back as it was: with its arguments, in its folder, and in its
+/// conversation. If another project has a terminal of this name, this one is called PROJECT-NAME.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The session's name
@@ -32,12 +35,12 @@ pub struct Args {
     #[arg(long)]
     detach: bool,
 
-    /// Replace an existing session of this name that is not a terminal
+    /// Replace a session of this name that is not a terminal, or is in another project
     #[arg(long)]
     replace: bool,
 
     /// Type messages whatever the pane shows. Enter may then run or approve something
-    #[arg(long)]
+    #[arg(long, requires = "command")]
     no_hold: bool,
 
     /// Marks this process as the one started in the new pane
@@ -45,7 +48,7 @@ pub struct Args {
     registered: bool,
 
     /// The program and its arguments
-    #[arg(last = true, required_unless_present = "registered", value_hint = clap::ValueHint::CommandWithArguments)]
+    #[arg(last = true,  value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 
@@ -62,21 +65,22 @@ impl Args {
         };
         let (session, waits_for) = cx.call(RunTerminal {
             name: self.name.clone(),
-            command: self.command,
+            resumes: self.command.is_empty(),
+            what: (!self.command.is_empty())
+                .then(|| Recall::new(self.command, ".".into(), !self.no_hold)),
             pane: place.clone(),
             join: self.join,
             replace: self.replace,
-            hold: !self.no_hold,
         })?;
         let pane = session.via.pane().map(|pane| pane.pane.as_str()).unwrap_or_default();
         if place == PaneChoice::NewSession && stays {
             return Err(tmux::attach(pane));
         }
         if let Some(reason) = waits_for {
-            output::warning(&format!("{} gets no messages yet: {reason}", self.name));
+            output::warning(&format!("{} gets no messages yet: {reason}", session.name));
         }
         let verb = if place == PaneChoice::NewWindow { "select-window" } else { "attach" };
         output::hint(&format!("to see it: tmux {verb} -t {pane}"));
-        cx.out.result(&session, format_args!("started {} in pane {pane}", self.name))
+        cx.out.result(&session, format_args!("started {} in pane {pane}", session.name))
     }
 }

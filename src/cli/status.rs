@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use super::complete;
 use super::invocation::Invocation;
 use super::output::{self, Mode, cell};
+use super::project;
 use super::usage::{cost, tokens};
 use crate::Result;
 use crate::ops::{ListStatus, StatusRow};
@@ -15,9 +16,12 @@ use crate::protocol::{ChannelName, time};
 /// The states are working, idle, needs-you, paused, held and offline. This command needs no server.
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Only the members of this channel
+    /// Only the members of this channel [default: the team of this repository, else all]
     #[arg(add = ArgValueCandidates::new(complete::channels))]
     channel: Option<ChannelName>,
+    /// Everyone, even inside a team's repository
+    #[arg(long, conflicts_with = "channel")]
+    all: bool,
 }
 
 /// The 256-colour code of a row's name.
@@ -32,7 +36,9 @@ fn tint(row: &StatusRow) -> Option<u8> {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let rows = cx.call(ListStatus(self.channel))?;
+        let channel =
+            if self.all || self.channel.is_some() { self.channel } else { project::team_here(cx)? };
+        let rows = cx.call(ListStatus(channel))?;
         if rows.is_empty() {
             cx.out.hint_if_terminal(
                 "nobody is here yet; start an agent with desk run or ta agent create",

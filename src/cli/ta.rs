@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::invocation::{Globals, Invocation};
+use super::project;
 use super::{agent, ask, launch, manual, mcp, models, permit, providers, serve, team};
 use crate::Result;
 
@@ -31,6 +32,9 @@ enum Command {
     /// Put agents in teams, and give them work
     #[command(subcommand)]
     Channel(team::Command),
+    Init(project::Init),
+    Up(project::Up),
+    Down(project::Down),
     Ask(ask::Args),
     Permit(permit::Args),
     Mcp(mcp::TaArgs),
@@ -49,6 +53,9 @@ fn run(command: Command, cx: &mut Invocation) -> Result<()> {
         Command::Models(args) => args.run(cx),
         Command::Agent(command) => command.run(cx),
         Command::Channel(command) => command.run(cx),
+        Command::Init(args) => args.run(cx),
+        Command::Up(args) => args.run(cx),
+        Command::Down(args) => args.run(cx),
         Command::Ask(args) => args.run(cx),
         Command::Mcp(args) => args.run(cx),
         Command::Permit(args) => args.run(cx),

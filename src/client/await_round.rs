@@ -58,8 +58,11 @@ impl Client {
         post.after = self.parts.store.last_id(&post.conversation())?;
         let id = post.id.insert(ids::message_id()?).clone();
         let place = Place { file: post.conversation().file, id };
-        let loan =
-            Loan { channel: post.channel.clone(), place, env: Environment::current(&self.home) };
+        let loan = Loan {
+            channel: post.channel.clone(),
+            place: Some(place),
+            env: Environment::current(&self.home),
+        };
         self.call(loan.clone())?;
         Ok(Some(loan))
     }

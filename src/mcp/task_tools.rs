@@ -21,6 +21,9 @@ struct OneTask {
     channel: String,
     /// Such as t1
     id: String,
+    /// With the change that it makes to the repository
+    #[serde(default)]
+    diff: bool,
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -115,8 +118,14 @@ impl ChannelTools {
     #[tool(description = "Show a task's brief and history", annotations(read_only_hint = true))]
     async fn task_show(&self, Parameters(task): Parameters<OneTask>) -> CallToolResult {
         let client = self.client.clone();
-        run(move || client.call(ShowTask { channel: task.channel.parse()?, id: task.id.parse()? }))
-            .await
+        run(move || {
+            client.call(ShowTask {
+                channel: task.channel.parse()?,
+                id: task.id.parse()?,
+                diff: task.diff,
+            })
+        })
+        .await
     }
 
     #[tool(

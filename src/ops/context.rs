@@ -63,8 +63,8 @@ impl<'a> Context<'a> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Loan {
     pub channel: ChannelName,
-    /// The message that starts the round.
-    pub place: Place,
+    /// The message that starts the round. With none, it is for all the work of a team that is brought up.
+    pub place: Option<Place>,
     pub env: Environment,
 }
 

@@ -15,6 +15,7 @@ pub mod session;
 pub mod sink;
 pub mod table;
 pub mod task;
+pub mod team;
 
 pub use admin::doctor::{Check, Doctor};
 pub use admin::engine::{EngineStatus, ListQueues};
@@ -97,3 +98,9 @@ pub use crate::store::{
     Change, Choice, Credentials, Excerpt, Flaw, FleetChange, Grant, Recipient, Recorded, Reporter,
     Spot, Watch,
 };
+
+pub use session::memory::Recall;
+pub use team::down::StopTeam;
+pub use team::init::InitTeam;
+pub use team::plan::{FindTeam, PlanTeam, Proposal};
+pub use team::up::StartTeam;

@@ -1,9 +1,18 @@
 //! What Linux tells about processes and open files.
 
 use std::fs::{self, File};
+use std::io;
 use std::os::fd::AsRawFd;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
+use landlock::{
+    ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules,
+};
+
+use super::bounds::Bounds;
 use super::process_info::ProcessInfo;
 
 /// Waits for its stdin to close, which the kernel sees to however we end.
@@ -95,4 +104,40 @@ pub fn while_alone<T>(file: &File, work: impl FnOnce() -> T) -> Option<T> {
     let result = set_lease(file, libc::F_WRLCK).then(work)?;
     set_lease(file, libc::F_UNLCK);
     Some(result)
+}
+
+/// With one of these, a check that runs as root could read other processes' memory or the raw disk.
+const DROPPED_CAPABILITIES: [libc::c_ulong; 6] = [16, 17, 19, 21, 27, 38];
+
+/// Has a command, and all that it starts, confined. Fails if the kernel cannot do that.
+#[expect(unsafe_code, reason = "a confined thread of ours would show the command our memory")]
+pub fn confine(command: &mut Command, bounds: &Bounds) -> io::Result<()> {
+    // An older kernel enforces as much of this as it knows.
+    let abi = ABI::V9;
+    let writable = bounds.writable.iter().flat_map(|path| bounds.around(path));
+    let rules = || {
+        Ruleset::default()
+            .handle_access(AccessFs::from_all(abi))?
+            .scope(Scope::from_all(abi))?
+            .create()?
+            // Build tools list the folders above their own.
+            .add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?
+            .add_rules(path_beneath_rules(bounds.around("/".as_ref()), AccessFs::from_read(abi)))?
+            .add_rules(path_beneath_rules(writable, AccessFs::from_all(abi)))
+    };
+    let rules = Option::<OwnedFd>::from(rules().map_err(io::Error::other)?);
+    let rules = rules.ok_or_else(|| io::Error::other("this kernel has no Landlock"))?;
+    // SAFETY: between fork and exec this only makes system calls, whose arguments are integers.
+    unsafe {
+        command.pre_exec(move || {
+            for capability in DROPPED_CAPABILITIES {
+                // Any other user has none of them, and is refused this.
+                libc::prctl(libc::PR_CAPBSET_DROP, capability, 0, 0, 0);
+            }
+            let is_confined = libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
+                && libc::syscall(libc::SYS_landlock_restrict_self, rules.as_raw_fd(), 0) == 0;
+            if is_confined { Ok(()) } else { Err(io::Error::last_os_error()) }
+        });
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! All that depends on the operating system.
 
+pub mod bounds;
 pub mod child;
 pub mod clock;
 pub mod process;

@@ -1,5 +1,6 @@
 //! A system that we cannot look into. Callers take each "unknown" for a reason to wait.
 
+use super::bounds::Bounds;
 use super::process_info::ProcessInfo;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -33,4 +34,8 @@ pub fn has_writers(_: &File) -> Option<bool> {
 
 pub fn while_alone<T>(_: &File, _: impl FnOnce() -> T) -> Option<T> {
     None
+}
+
+pub fn confine(_: &mut std::process::Command, _: &Bounds) -> std::io::Result<()> {
+    Err(std::io::Error::other("desk cannot confine a command on this system"))
 }

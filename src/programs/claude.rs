@@ -13,8 +13,9 @@ use tokio::net::UnixStream;
 use super::config::{self, merge};
 use super::program::{Facts, Program, Way};
 use super::records;
+use super::setup::is_among;
 use super::{HeadlessSetup, Modes, TerminalSetup};
-use crate::environment::checkout_of;
+use crate::environment::{checkout_of, checkouts_of};
 use crate::protocol::operations::{Offered, offered};
 use crate::protocol::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::spending::Expense;
@@ -36,6 +37,13 @@ const HOOK_SECONDS: u32 = 21 * 24 * 3600;
 /// The events after which Claude is idle, and the others that we need to know of.
 const IDLE_EVENTS: [&str; 3] = ["SessionStart", "Stop", "StopFailure"];
 const TURN_EVENTS: [&str; 2] = ["UserPromptSubmit", "PostToolUse"];
+
+/// The options that take no value, and those that take any number. Any other takes one.
+const SWITCHES: &str = "-c --continue --fork-session --verbose --ide --chrome --no-chrome --bare \
+    --dangerously-skip-permissions --allow-dangerously-skip-permissions --strict-mcp-config \
+    --disable-slash-commands";
+const LISTS: &str = "--add-dir --allowedTools --allowed-tools --disallowedTools --disallowed-tools \
+    --mcp-config --tools --betas";
 
 pub struct Claude;
 
@@ -151,7 +159,7 @@ impl Program for Claude {
         let Ok(known) = config::read_json(&file) else { return false };
         let top = checkout_of(dir).unwrap_or(Path::new("/"));
         let folders = dir.ancestors().take_while(|folder| folder.starts_with(top));
-        folders.map(Path::to_owned).chain(config::checkouts_of(dir)).any(|folder| {
+        folders.map(Path::to_owned).chain(checkouts_of(dir)).any(|folder| {
             known["projects"][folder.to_string_lossy().as_ref()]["hasTrustDialogAccepted"] == true
         })
     }
@@ -202,9 +210,24 @@ impl Program for Claude {
         let rules: Vec<String> = offered(Offered::Unasked).into_iter().map(rule).collect();
         let approval = json!({"PreToolUse": [{"matcher": "Bash", "hooks": [report]}]});
         merge(&mut settings, json!({"hooks": approval, "permissions": {"allow": rules}}));
+        if setup.allow.is_some()
+            && !setup.has_any(&["--permission-mode", "--dangerously-skip-permissions"])
+        {
+            setup.add_option("--permission-mode", "acceptEdits");
+        }
         let file = setup.files.save("settings.json", &settings.to_string())?;
         setup.arguments.splice(..0, ["--settings".into(), file.into()]);
         Ok(())
+    }
+
+    fn resume(&self, setup: &mut TerminalSetup<'_>, conversation: &str) {
+        setup.keep_options("-c --continue -r --resume --session-id --fork-session", |option| {
+            match option {
+                _ if is_among(option, LISTS) => usize::MAX,
+                _ => (!is_among(option, SWITCHES)).into(),
+            }
+        });
+        setup.add_option("--resume", conversation);
     }
 
     fn via(&self, _: &mut TerminalSetup<'_>, pane: Pane) -> Via {

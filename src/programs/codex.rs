@@ -17,13 +17,15 @@ use tokio::process::Command;
 use self::record::rollout;
 use super::config::{self, merge};
 use super::program::{Facts, Program, Way};
+use super::setup::is_among;
 use super::{HeadlessSetup, Modes, TerminalSetup};
-use crate::environment::{Environment, checkout_of};
+use crate::environment::{Environment, checkout_of, checkouts_of};
 use crate::platform::child::{Group, describe_exit, tail};
 use crate::protocol::queue::{Delivery, Obstacle, Outcome, Stall};
 use crate::protocol::turn::Ending;
 use crate::protocol::{self, Binding, SessionName, ThreadId, Via};
 use crate::store::Home;
+use crate::store::delivery::terminals::Resumable;
 use crate::terminal::screen::{Scene, Screen, squeeze};
 use crate::terminal::typing::{Interface, require_prompt};
 use crate::terminal::{Terminal, UPTAKE_PATIENCE, poll, tmux};
@@ -84,7 +86,7 @@ pub fn locate(
 fn has_operand(arguments: &[OsString]) -> bool {
     let mut words = arguments.iter().map(|word| word.to_string_lossy());
     while let Some(word) = words.next() {
-        if VALUE_FLAGS.split_whitespace().any(|flag| flag == word) {
+        if is_among(&word, VALUE_FLAGS) {
             words.next();
         } else if !word.starts_with('-') {
             return true;
@@ -235,8 +237,7 @@ fn is_trusted<'a>(layers: impl Iterator<Item = &'a Value> + Clone, dir: &Path) -
         let folder = folder.to_string_lossy();
         layers.clone().find_map(|layer| layer["projects"][folder.as_ref()]["trust_level"].as_str())
     };
-    std::iter::once(dir.to_owned()).chain(config::checkouts_of(dir)).find_map(level_of)
-        == Some("trusted")
+    std::iter::once(dir.to_owned()).chain(checkouts_of(dir)).find_map(level_of) == Some("trusted")
 }
 
 fn open_threads(codex: &protocol::Codex) -> impl Iterator<Item = ThreadId> {
@@ -422,6 +423,17 @@ impl Program for CodexCli {
             setup.arguments.extend(["--".into(), FIRST_PROMPT.into()]);
         }
         Ok(())
+    }
+
+    fn resume(&self, setup: &mut TerminalSetup<'_>, conversation: &str) {
+        setup
+            .keep_options("--last --all -i --image", |option| is_among(option, VALUE_FLAGS).into());
+        setup.arguments.splice(..0, ["resume".into(), conversation.into()]);
+    }
+
+    async fn resumable(&self, terminal: Terminal<'_>) -> Option<Resumable> {
+        let (codex, thread) = present_thread(terminal).await?;
+        Some(Resumable { record: Some(rollout(codex, &thread)?), id: thread.to_string() })
     }
 
     fn via(&self, setup: &mut TerminalSetup<'_>, pane: protocol::Pane) -> Via {

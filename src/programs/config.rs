@@ -2,11 +2,10 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::environment::checkout_of;
 use crate::protocol::text;
 use crate::{Error, Result};
 
@@ -51,21 +50,6 @@ pub fn merge(settings: &mut Value, more: Value) {
         (Value::Array(items), Value::Array(more)) => items.extend(more),
         (settings, more) => *settings = more,
     }
-}
-
-/// The checkout that `dir` is in and, if that is a linked worktree, the main checkout too.
-pub fn checkouts_of(dir: &Path) -> Vec<PathBuf> {
-    let Some(top) = checkout_of(dir) else { return Vec::new() };
-    let main = || {
-        let link = std::fs::read_to_string(top.join(".git")).ok()?;
-        let records = top.join(link.strip_prefix("gitdir:")?.trim());
-        // Any folder can claim to be a worktree, so the main checkout must name it too.
-        let back = std::fs::read_to_string(records.join("gitdir")).ok()?;
-        let back = records.join(back.trim()).canonicalize().ok()?;
-        let main = records.canonicalize().ok()?.ancestors().nth(3)?.to_owned();
-        (back == top.join(".git")).then_some(main)
-    };
-    std::iter::once(top.to_owned()).chain(main()).collect()
 }
 
 /// What a `trustedFolders.json` of Gemini CLI or Qwen Code says of `dir`. The deepest rule wins.

@@ -13,11 +13,13 @@ use serde_json::Value;
 
 use super::program::{Facts, Program};
 use super::records;
+use super::setup::is_among;
 use super::{HeadlessSetup, Modes, TerminalSetup, config};
 use crate::environment::Environment;
 use crate::prompts;
 use crate::protocol::Session;
 use crate::protocol::turn::Ending;
+use crate::store::delivery::terminals::Resumable;
 use crate::terminal::screen::{Scene, Screen};
 use crate::terminal::tmux;
 use crate::terminal::typing::Interface;
@@ -158,6 +160,22 @@ fn newest_chat(terminal: Terminal<'_>) -> Option<PathBuf> {
     dated.max().map(|(_, path)| path)
 }
 
+/// Takes up a conversation of Gemini CLI, or of Qwen Code, which has the same options.
+pub(super) fn resume(setup: &mut TerminalSetup<'_>, conversation: &str) {
+    const SWITCHES: &str =
+        "-y --yolo -d --debug -s --sandbox -c --continue --screen-reader --skip-trust";
+    let dropped = "-i --prompt-interactive -r --resume -c --continue --session-id";
+    setup.keep_options(dropped, |option| (!is_among(option, SWITCHES)).into());
+    setup.add_option("--resume", conversation);
+}
+
+/// In a team, either program edits its folder unasked, unless the user has chosen a mode.
+pub(super) fn accept_edits(setup: &mut TerminalSetup<'_>, mode: &str) {
+    if setup.allow.is_some() && !setup.has_any(&["--approval-mode", "-y", "--yolo"]) {
+        setup.add_option("--approval-mode", mode);
+    }
+}
+
 #[async_trait]
 impl Program for Gemini {
     fn facts(&self) -> Facts {
@@ -193,6 +211,7 @@ impl Program for Gemini {
 
     async fn set_up_terminal(&self, setup: &mut TerminalSetup<'_>) -> Result<()> {
         setup.files.save("folder", &own_folder(&setup.env).to_string_lossy())?;
+        accept_edits(setup, "auto_edit");
         let usual = match setup.option(&["--policy"]).is_empty() {
             true => usual_policies(&setup.env, setup.dir),
             false => Ok(Vec::new()),
@@ -200,16 +219,33 @@ impl Program for Gemini {
         let usual = usual.map_err(|error| error.hint("Gemini will ask before it reads or posts"));
         let Some(usual) = setup.home.or_report(usual) else { return Ok(()) };
         // With the lowest priority, every rule of the user's wins over it.
-        let rules = unasked::json_patterns().map(|pattern| {
+        let granted = setup.allow.into_iter().flatten().filter_map(unasked::json_pattern_of);
+        let rules = unasked::json_patterns().into_iter().chain(granted).map(|pattern| {
             format!(
                 "[[rule]]\ntoolName = \"run_shell_command\"\ncommandRegex = '''{pattern}'''\n\
                  decision = \"allow\"\npriority = 0\nallowRedirection = true\n"
             )
         });
-        for path in usual.into_iter().chain([setup.files.save("policy.toml", &rules.concat())?]) {
+        for path in
+            usual.into_iter().chain([setup.files.save("policy.toml", &String::from_iter(rules))?])
+        {
             setup.add_option("--policy", path);
         }
         Ok(())
+    }
+
+    fn resume(&self, setup: &mut TerminalSetup<'_>, conversation: &str) {
+        resume(setup, conversation);
+    }
+
+    async fn resumable(&self, terminal: Terminal<'_>) -> Option<Resumable> {
+        let id = logged(terminal)?.into_iter().max_by_key(|it| it.timestamp)?.session_id;
+        let is_its = |chat: &PathBuf| {
+            chat.file_stem()
+                .zip(id.get(..8))
+                .is_some_and(|(stem, start)| stem.to_string_lossy().ends_with(start))
+        };
+        Some(Resumable { record: Some(own_chats(terminal)?.into_iter().find(is_its)?), id })
     }
 
     async fn typed_at(&self, terminal: Terminal<'_>) -> Option<Timestamp> {

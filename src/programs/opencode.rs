@@ -14,6 +14,7 @@ use crate::protocol::agent::Policy;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::spending::Expense;
 use crate::protocol::turn::Ending;
+use crate::store::delivery::terminals::Resumable;
 use crate::store::{RunPhase, Socket};
 use crate::terminal::hooks::{self, Hooked};
 use crate::terminal::screen::{Scene, Screen, is_frame};
@@ -218,6 +219,17 @@ impl Program for OpenCode {
         let settings = json!({"plugin": [[plugin.to_string_lossy(), commands]]});
         setup.env.set(TERMINAL_VARIABLE, setup.files.save("tui.json", &settings.to_string())?);
         Ok(())
+    }
+
+    fn resume(&self, setup: &mut TerminalSetup<'_>, conversation: &str) {
+        setup.take_option(&["--prompt", "-s", "--session"]);
+        setup.arguments.retain(|word| !["-c", "--continue", "--fork"].iter().any(|it| word == it));
+        setup.add_option("--session", conversation);
+    }
+
+    async fn resumable(&self, terminal: Terminal<'_>) -> Option<Resumable> {
+        let id = terminal.files().ok()?.state()?.conversation;
+        id.starts_with("ses").then_some(Resumable { id, record: None })
     }
 
     async fn records(&self, terminal: Terminal<'_>) -> Vec<PathBuf> {

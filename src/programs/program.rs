@@ -11,6 +11,7 @@ use crate::protocol::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::spending::Expense;
 use crate::protocol::turn::Ending;
 use crate::protocol::{Pane, Via};
+use crate::store::delivery::terminals::Resumable;
 use crate::terminal::Terminal;
 use crate::terminal::typing::Interface;
 
@@ -92,6 +93,16 @@ pub trait Program: Sync {
     /// Adds what `desk run` needs to the program's arguments and environment.
     async fn set_up_terminal(&self, _: &mut TerminalSetup<'_>) -> Result<()> {
         Ok(())
+    }
+
+    /// Changes the arguments so that the program takes up a conversation, and repeats no prompt.
+    fn resume(&self, _: &mut TerminalSetup<'_>, _conversation: &str) {}
+
+    /// The conversation that the terminal is in, once its program has a record of it.
+    async fn resumable(&self, terminal: Terminal<'_>) -> Option<Resumable> {
+        let state = terminal.files().ok()?.state()?;
+        let record = state.transcript.filter(|file| file.exists())?;
+        Some(Resumable { id: state.conversation, record: Some(record) })
     }
 
     /// How the session that `desk run` registers is reached.

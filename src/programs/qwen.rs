@@ -143,10 +143,15 @@ impl Program for Qwen {
         }
         let file = setup.files.save("defaults.json", &defaults_with(&setup.env, ours)?)?;
         setup.env.set(DEFAULTS_VARIABLE, file);
+        super::gemini::accept_edits(setup, "auto-edit");
         if setup.option(&["--input-file"]).is_empty() {
             setup.add_option("--input-file", setup.files.save(INPUT_FILE, "")?);
         }
         Ok(())
+    }
+
+    fn resume(&self, setup: &mut TerminalSetup<'_>, conversation: &str) {
+        super::gemini::resume(setup, conversation);
     }
 
     async fn probe(&self, terminal: Terminal<'_>) -> Result<Way, Obstacle> {

@@ -8,8 +8,14 @@ use serde_json::{Map, Value};
 use crate::environment::Environment;
 use crate::protocol::SessionName;
 use crate::protocol::agent::{Policy, Role};
+use crate::protocol::rule::Rule;
 use crate::protocol::text::shell_word;
 use crate::store::{Home, RunFiles};
+
+/// Whether a list with spaces between its words has this one.
+pub(super) fn is_among(word: &str, list: &str) -> bool {
+    list.split_whitespace().any(|it| it == word)
+}
 
 /// The setup of a program that `desk run` starts.
 pub struct TerminalSetup<'a> {
@@ -22,6 +28,8 @@ pub struct TerminalSetup<'a> {
     pub dir: &'a Path,
     pub arguments: Vec<OsString>,
     pub env: Environment,
+    /// In a team it is to edit its folder unasked, and to run these commands.
+    pub allow: Option<&'a [Rule]>,
 }
 
 impl TerminalSetup<'_> {
@@ -72,6 +80,30 @@ impl TerminalSetup<'_> {
         let values = self.take_option(flags);
         self.arguments = arguments;
         values
+    }
+
+    pub fn has_any(&self, flags: &[&str]) -> bool {
+        let is_it = |word: &OsString| {
+            flags.iter().any(|flag| word.to_string_lossy().split('=').next() == Some(flag))
+        };
+        self.arguments[..self.end_of_options()].iter().any(is_it)
+    }
+
+    /// Removes the prompt, and the options in `dropped`. `values` says how many words each option takes at most.
+    pub fn keep_options(&mut self, dropped: &str, values: impl Fn(&str) -> usize) {
+        self.arguments.truncate(self.end_of_options());
+        let (mut due, mut is_kept) = (0, false);
+        self.arguments.retain(|word| {
+            let word = word.to_string_lossy();
+            if word.starts_with('-') {
+                is_kept = !is_among(word.split('=').next().unwrap_or_default(), dropped);
+                due = if word.contains('=') { 0 } else { values(&word) };
+                return is_kept;
+            }
+            let is_value = due > 0;
+            due = due.saturating_sub(1);
+            is_value && is_kept
+        });
     }
 
     /// Adds an option after the user's, so that it wins over them.

@@ -4,8 +4,22 @@ use super::commands::CommandPrompts;
 use super::job::{CUT_OFF, escape, quote};
 use crate::board::{Cause, MAX_ATTEMPTS, Task};
 use crate::protocol::task::{Duty, TaskState};
+use crate::protocol::team::{Branch, Script};
+use crate::protocol::text::{excerpt, inert_line};
 use crate::protocol::turn::NO_REPLY;
 use crate::protocol::{Channel, Conversation, Entry, Member};
+
+/// The worktree that has been made ready for a task.
+#[derive(Clone, Debug)]
+pub struct Workplace {
+    pub dir: std::path::PathBuf,
+    pub target: Branch,
+    pub check: Script,
+    /// It has earlier work on the task.
+    pub is_resumed: bool,
+    pub conflicts: Vec<String>,
+    pub setup_failure: Option<String>,
+}
 
 /// A prompt from the board, with all that its reader needs to know.
 #[derive(Clone, Debug)]
@@ -17,6 +31,7 @@ pub struct TaskBrief {
     pub task: Option<(Task, String)>,
     /// The tasks before it, or those whose results are reported.
     pub others: Vec<Task>,
+    pub workplace: Option<Workplace>,
     /// How many more of them did not fit.
     pub left_out: usize,
     /// What members have said in the task's thread.
@@ -67,6 +82,25 @@ impl Writer<'_> {
              is all that later tasks learn of your work. desk tells the task's author, so mention nobody."
                 .into(),
         ];
+        if let Some(Workplace { dir, target, check, is_resumed, .. }) = &self.brief.workplace {
+            let earlier = if *is_resumed {
+                ", and the work on this task so far as uncommitted changes"
+            } else {
+                ""
+            };
+            let place = format!(
+                "Work in {}, which has the newest {target}{earlier}.",
+                inert_line(&dir.to_string_lossy())
+            );
+            lines.push(match task.spec.no_code {
+                true => format!("{place} This task is to change no files, and no change would land."),
+                false => format!(
+                    "{place} Do not commit, merge or switch branches. After done, desk lands your changes as one commit, \
+                     with the summary as its message, if this passes: {}",
+                    excerpt(check.as_str(), 500)
+                ),
+            });
+        }
         if task.cue.as_ref().is_some_and(|cue| cue.is_reminder) {
             lines.push(format!(
                 "This is your one reminder: your last turn ended with neither. {HONEST}"
@@ -80,9 +114,20 @@ impl Writer<'_> {
 
     fn review(&self, task: &Task) -> Vec<String> {
         let holder = task.holder.as_ref().map(ToString::to_string).unwrap_or_default();
+        let change = task.snapshot.as_ref().map(|_| {
+            let (option, place) =
+                (if self.brief.is_headless { " (with diff)" } else { "" }, &self.brief.workplace);
+            let place =
+                place.as_ref().map_or("", |_| " Your worktree has it as uncommitted changes.");
+            format!(
+                " It has passed the check.{place} To see the change{option}, {}",
+                self.how("show", &format!("{} --diff", task.id), "")
+            )
+        });
         vec![
             format!(
-                "Review what @{holder} has done for the task below. Check the work itself, and do not change it."
+                "Review what @{holder} has done for the task below. Check the work itself, and do not change it.{}",
+                change.unwrap_or_default()
             ),
             format!("If it is good, {}", self.how("review", &format!("{} --approve", task.id), "")),
             format!("If it is not, {}", self.how("review", &task.id.to_string(), "--reject 'WHY'")),
@@ -203,6 +248,18 @@ pub(super) fn render(prompts: &CommandPrompts, brief: &TaskBrief) -> String {
             section("Why it is blocked:", tagged(task.block.as_ref().map(|block| &block.text)))
         }
         _ => section("What happened last:", tagged(task.setback.as_ref())),
+    }
+    if let Some(Workplace { conflicts, setup_failure, .. }) =
+        brief.workplace.as_ref().filter(|_| *duty == Duty::Work)
+    {
+        let files =
+            Some(conflicts[..conflicts.len().min(100)].join("\n")).filter(|it| !it.is_empty());
+        section(
+            "These files have conflicts, with what has landed as the first side. Keep what both sides mean:",
+            tagged(files.as_ref()),
+        );
+        section("The worktree's set-up has failed:", tagged(setup_failure.as_ref()));
+        section("A warning, which you may act on or not:", tagged(task.warning.as_ref()));
     }
     prompt
 }

@@ -27,6 +27,7 @@ pub mod shell;
 pub mod spending;
 mod string_type;
 pub mod task;
+pub mod team;
 pub mod text;
 pub mod time;
 mod tool_kind;

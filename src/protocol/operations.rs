@@ -110,6 +110,13 @@ macro_rules! with_operations {
             ShowTask: "tasks/show", Member, Post, [ChannelTool("task_show"), Unasked("tasks show")];
             AwaitTasks: "tasks/wait", Member, Post, [ChannelTool("task_wait"), TeamTool("wait_for_tasks"), Unasked("tasks wait")];
 
+            // Teams with a repository
+            InitTeam: "teams/init", Session, Local, [];
+            FindTeam: "teams/find", Session, Local, [];
+            PlanTeam: "teams/plan", Operator("a team cannot be brought up"), Host, [];
+            StartTeam: "teams/up", Operator("a team cannot be brought up"), Host, [];
+            StopTeam: "teams/down", Operator("a team cannot be brought down"), Host, [];
+
             // Channels and members
             ListChannels: "channels/list", Member, Get, [ChannelTool("list"), Unasked("channels list")];
             ChannelNames: "channels/names", Session, Local, [];

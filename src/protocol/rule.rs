@@ -61,7 +61,7 @@ impl Rule {
     }
 
     /// Returns the words of the rule's command, and whether more arguments may follow them.
-    fn command(&self) -> Option<(Words, bool)> {
+    pub fn command(&self) -> Option<(Words, bool)> {
         let start = self.0.strip_suffix(ANY_ARGUMENTS);
         let [words] = <[Words; 1]>::try_from(plain(start.unwrap_or(&self.0))?).ok()?;
         Some((words, start.is_some()))

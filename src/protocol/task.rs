@@ -7,6 +7,7 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::team::Oid;
 use super::{Body, ChannelName, Handle, Line, MessageId, text};
 use crate::{Error, Result};
 
@@ -75,6 +76,7 @@ pub enum TaskState {
     Working,
     Blocked,
     Review,
+    Landing,
     Done,
     Cancelled,
 }
@@ -301,7 +303,10 @@ pub struct TaskView {
     pub attempts: u32,
     pub thread: MessageId,
     /// The commit in which its work has landed, if any has.
-    pub commit: Option<String>,
+    pub commit: Option<Oid>,
+    /// Where its holder is to work, once that is ready. Only `take` and `show` give it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<std::path::PathBuf>,
     pub ready: bool,
     /// How often it has been taken.
     pub claim: u32,

@@ -22,10 +22,14 @@ pub struct Loans(Arc<Mutex<Vec<(Loan, Instant)>>>);
 impl Loans {
     /// Keeps a loan, and forgets those whose rounds are over.
     pub fn add(&self, home: &Home, loan: Loan) {
+        let newest = &loan;
         let is_needed = |(loan, since): &(Loan, Instant)| {
+            let Some(place) = &loan.place else {
+                return newest.place.is_some() || newest.channel != loan.channel;
+            };
             let is_open =
                 |round: Round| round.wakes.iter().any(|it| it.is_open() || it.hold().is_some());
-            let round = || Ledger::open(home)?.round_from(&loan.channel, &loan.place);
+            let round = || Ledger::open(home)?.round_from(&loan.channel, place);
             since.elapsed() < GRACE || round().map_or(true, |round| round.is_some_and(is_open))
         };
         let mut loans = locked(&self.0);
@@ -35,12 +39,13 @@ impl Loans {
 
     pub fn of_job(&self, ledger: &Ledger, job: &Job) -> Result<Option<Environment>> {
         let channel = &job.conversation.channel;
-        let lent_to = |place: &Place| {
-            let is_it = |loan: &&Loan| loan.channel == *channel && loan.place == *place;
+        let lent_to = |place: Option<&Place>| {
+            let is_it = |loan: &&Loan| loan.channel == *channel && loan.place.as_ref() == place;
             locked(&self.0).iter().map(|(loan, _)| loan).rfind(is_it).map(|loan| loan.env.clone())
         };
         let question = job.question();
-        let own = lent_to(&question);
+        // A team's agents keep one environment, whoever asks them.
+        let own = lent_to(None).or_else(|| lent_to(Some(&question)));
         if own.is_some() || locked(&self.0).is_empty() {
             return Ok(own);
         }
@@ -52,6 +57,6 @@ impl Loans {
                 .rfind(|(it, _)| it.channel == *channel)
                 .map(|(it, _)| it.env.clone()));
         }
-        Ok(ledger.opener_of(channel, &question)?.and_then(|opener| lent_to(&opener)))
+        Ok(ledger.opener_of(channel, &question)?.and_then(|opener| lent_to(Some(&opener))))
     }
 }

@@ -8,6 +8,7 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use tokio::time::sleep;
 
+use crate::ops::session::memory;
 use crate::ops::session::sight;
 use crate::ports::Parts;
 use crate::protocol::presence::{Doing, Sighting};
@@ -81,6 +82,7 @@ impl Lookout {
             async move {
                 let mut seen = sight::look(&*parts.transport, &name).await;
                 home.or_report(sight::meter(home, &*parts.transport, &name).await);
+                home.or_report(memory::note(home, &*parts.transport, &name).await);
                 let mut known = locked(&self.0);
                 if let Some((before, _)) = known.get(&name).filter(|(it, _)| it.doing == seen.doing)
                 {

@@ -14,6 +14,7 @@ mod on_disk;
 mod port;
 mod queries;
 pub mod tasks;
+pub mod teams;
 
 pub use crate::fs::home::{Home, Progress, Reporter};
 pub use agent::models::Choice;

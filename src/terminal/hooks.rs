@@ -18,9 +18,12 @@ use crate::Result;
 use crate::platform::process;
 use crate::prompts;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome, Stall};
+use crate::protocol::rule::Rule;
 use crate::protocol::spending::Expense;
 use crate::protocol::text::digest;
+use crate::protocol::turn::ToolKind;
 use crate::protocol::{Run, SessionName};
+use crate::store::delivery::terminals::Recall;
 use crate::store::{Home, RunFiles, RunPhase, RunState, Socket};
 
 /// How often a waiting hook looks whether a newer one has taken its place.
@@ -70,6 +73,7 @@ pub struct HookEvent {
     source: String,
     prompt: String,
     transcript_path: Option<PathBuf>,
+    cwd: Option<PathBuf>,
     tool_name: String,
     tool_input: Value,
     phase: RunPhase,
@@ -80,9 +84,16 @@ pub struct HookEvent {
 
 impl HookEvent {
     /// The hook's output that allows a tool call, if it is one that needs no approval.
-    pub fn approval(&self) -> Option<Value> {
+    pub fn approval(&self, recall: Option<&Recall>) -> Option<Value> {
         let command = self.tool_input["command"].as_str()?;
-        if !SHELL_TOOLS.contains(&self.tool_name.as_str()) || !unasked::allows(command) {
+        let is_granted = |Recall { allow, dir, .. }: &Recall| {
+            let is_at_home = self.cwd.as_ref().is_none_or(|cwd| cwd.starts_with(dir));
+            is_at_home
+                && allow.iter().any(|rules| Rule::allow(rules, ToolKind::Execute, command, dir))
+        };
+        if !SHELL_TOOLS.contains(&self.tool_name.as_str())
+            || !(unasked::allows(command) || recall.is_some_and(is_granted))
+        {
             return None;
         }
         let output = match self.hook_event_name {

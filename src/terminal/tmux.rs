@@ -253,6 +253,13 @@ pub async fn close_dead(Pane { socket, pane, .. }: &Pane) -> String {
     last.iter().map(|line| format!("\n  {}", text::inert(line.trim_end()))).collect()
 }
 
+/// Closes a pane, which ends its program.
+pub async fn close(Pane { socket, pane, run, .. }: &Pane) {
+    let _ = tmux(Some(socket), &["kill-pane", "-t", pane], "").await;
+    let has_ended = || async { run.is_none_or(|run| !process::is_alive(run)).then_some(()) };
+    super::poll(Duration::from_secs(5), has_ended).await;
+}
+
 /// `flags` are paste-buffer's. Unlike send-keys, a paste reaches no synchronised pane.
 pub(super) async fn paste(pane: &Pane, text: &str, flags: &str) -> Result<(), String> {
     let buffer = format!("desk-{}-{}", std::process::id(), pane.pane);

@@ -4,6 +4,7 @@
 //! agent that file.
 
 use crate::protocol::operations::{Offered, offered};
+use crate::protocol::rule::Rule;
 use crate::protocol::shell::{self, Words};
 
 /// The flags of any of these verbs that name no file.
@@ -89,6 +90,18 @@ pub fn json_patterns() -> [String; 2] {
         format!(r#"{start}({flag}|{text})*""#),
         format!(r#"{start}({flag}|[\w @./:,=]|\w-)*{document}""#),
     ]
+}
+
+/// A pattern of the same kind for a rule that names a command. Its words must need no quotes.
+pub fn json_pattern_of(rule: &Rule) -> Option<String> {
+    let (words, takes_more) = rule.command()?;
+    let is_plain =
+        |word: &String| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=:,@+".contains(c));
+    let rest = if takes_more { r#"( [^"\\$`<>;|&]*)?"# } else { "" };
+    words
+        .iter()
+        .all(is_plain)
+        .then(|| format!("{}{rest}\"", words.join(" ").replace('.', "\\.").replace('+', "\\+")))
 }
 
 #[cfg(test)]

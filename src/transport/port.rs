@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome, State};
 use crate::protocol::spending::Expense;
 use crate::protocol::{Session, SessionName};
+use crate::store::delivery::terminals::Resumable;
 
 /// The delivery port. Implement it with `#[desk::async_trait]`.
 #[async_trait]
@@ -28,6 +29,11 @@ pub trait Transport: Send + Sync {
 
     /// A name for the session's conversation. When it changes, the session is briefed again.
     async fn conversation(&self, _: &SessionName) -> Option<String> {
+        None
+    }
+
+    /// The conversation that the session would take up again, if it were started anew.
+    async fn resumable(&self, _: &SessionName) -> Option<Resumable> {
         None
     }
 

@@ -16,6 +16,7 @@ use crate::protocol::queue::{Delivery, Obstacle, Outcome, State};
 use crate::protocol::spending::Expense;
 use crate::protocol::text::shell_word;
 use crate::protocol::{Binding, Codex, Session, SessionName, ThreadId, Via};
+use crate::store::delivery::terminals::Resumable;
 use crate::store::{Home, RunFiles};
 use crate::terminal::typing::Typist;
 use crate::terminal::{Terminal, UPTAKE_PATIENCE, tmux};
@@ -167,6 +168,11 @@ impl Transport for Registered {
             return Some(codex::record::conversation(own, thread));
         }
         started_program(session)?.conversation(self.terminal(session)?).await
+    }
+
+    async fn resumable(&self, name: &SessionName) -> Option<Resumable> {
+        let session = &self.session(name).ok()?;
+        started_program(session)?.resumable(self.terminal(session)?).await
     }
 
     async fn last_output(&self, sessions: &[Session]) -> HashMap<SessionName, i64> {

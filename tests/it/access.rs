@@ -58,6 +58,9 @@ const COMMANDS: &[(&str, &str)] = &[
     ("CreateTeam", "ta channel create team a"),
     ("AddToTeam", "ta channel add team me"),
     ("ListTeams", "ta channel list"),
+    ("InitTeam FindTeam", "desk init 2>&1 | grep -q 'no git repository'"),
+    ("PlanTeam StartTeam", "desk up"),
+    ("StopTeam", "desk down"),
     ("ListSessions", "desk sessions list"),
     ("AddSession", "desk sessions add extra --exec true"),
     ("RemoveSession", "desk sessions remove extra"),
@@ -104,7 +107,7 @@ const WITHOUT_COMMAND: &str = "Upload Download ReactionsVersion ReadExcerpt Find
     LoadDraft SaveDraft ChannelNames SummariseChannel SurveyChannel Join Recruit FleetTroubles Loan";
 
 /// Written out here, so that a slip in the table cannot pass as a rule.
-const FOR_THE_OPERATOR: [&str; 11] = [
+const FOR_THE_OPERATOR: [&str; 14] = [
     "DestroyChannel",
     "AnswerPermit",
     "ShowToken",
@@ -116,6 +119,9 @@ const FOR_THE_OPERATOR: [&str; 11] = [
     "Tell",
     "ResumeSessions",
     "DismissItems",
+    "PlanTeam",
+    "StartTeam",
+    "StopTeam",
 ];
 
 const SESSION: (&str, &str) = ("DESK_SESSION_ID", "me");

@@ -86,12 +86,13 @@ fn the_demo_plays_through_and_leaves_nothing() {
     let desk = Desk::new();
     let shown = desk.run_with(&[("DESK_SESSION_ID", "mine"), ("PATH", "/nowhere")], &["demo"]).ok();
     for part in [
-        "listening on",
-        "@reviewer can you check?",
-        "@builder Approved.",
-        "@human the total",
-        "The notes are ready",
-        "desk serve --detach",
+        "#shop is up",
+        "It conflicts with what has landed",
+        "FAIL: a cart",
+        "t3 has landed",
+        "@lead: @human The checkout is ready",
+        "Add 20% tax (coder-",
+        "desk init",
     ] {
         assert_has(&shown, part);
     }

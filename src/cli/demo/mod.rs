@@ -1,4 +1,4 @@
-//! `desk demo`: the real commands and a real server, with shell scripts for agents.
+//! `desk demo`: the real commands, a real server and real git, with shell scripts for agents.
 
 use std::io;
 use std::os::unix::fs::symlink;
@@ -11,70 +11,53 @@ use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
 use super::invocation::Invocation;
-use super::output::{BOLD, DIM, Mode, Out};
-use super::printer::Printer;
+use super::output::{BOLD, Mode, Out};
+
 use crate::error::Kind;
-use crate::ops::sink::Sink;
-use crate::platform::child::{Group, describe_exit};
+
+use crate::platform::bounds;
+use crate::platform::child::{Group, describe_exit, find_program};
 use crate::platform::signals;
 use crate::protocol::text::shell_word;
-use crate::protocol::{Entry, FileName};
+use crate::protocol::{Entry, Message};
 use crate::{Error, Result, runtime};
 
-const FILES: [(&str, &str); 4] = [
-    ("builder.sh", include_str!("builder.sh")),
-    ("reviewer.sh", include_str!("reviewer.sh")),
-    ("agent.sh", include_str!("agent.sh")),
-    (
-        "home/settings.json",
-        r#"{"agents": {"demo": {"command": "sh", "args": ["agent.sh"]}}, "defaultProvider": "demo"}"#,
-    ),
+const SCRIPTS: [(&str, &str); 3] = [
+    ("project.sh", include_str!("project.sh")),
+    ("lead.sh", include_str!("lead.sh")),
+    ("coder.sh", include_str!("coder.sh")),
 ];
 
-const SET_UP: [&[&str]; 4] = [
-    &["desk", "channels", "create", "checkout", "--goal", "Ship the new checkout"],
-    &["desk", "sessions", "add", "builder", "--exec", "sh builder.sh"],
-    &["desk", "sessions", "add", "reviewer", "--exec", "sh reviewer.sh"],
-    &["desk", "members", "add", "checkout", "builder", "reviewer"],
-];
+const TEAM: &str = "\
+check = \"sh test.sh\"
 
-const TEAM: [&[&str]; 3] = [
-    &["ta", "agent", "create", "editor", "--role", "Decides what gets published"],
-    &["ta", "agent", "create", "writer", "--role", "Drafts short texts"],
-    &["ta", "channel", "create", "notes", "editor", "writer"],
-];
+[agents.lead]
+command = \"sh ../../lead.sh\"
 
-const TASK: [&str; 5] = ["ta", "channel", "post", "notes", "We need release notes."];
+[agents.coder]
+command = \"sh ../../coder.sh\"
+count = 2
+";
 
-const QUESTION: [&str; 5] = [
-    "desk",
-    "channels",
-    "post",
-    "checkout",
-    "@builder the cart total is a cent off. Can you fix it?",
-];
+const GOAL: [&str; 5] =
+    ["desk", "channels", "post", "shop", "The checkout needs a discount, shipping and tax."];
+
+const UNREAD: [&str; 6] = ["desk", "channels", "read", "shop", "--unread", "--json"];
 
 const NEXT_STEPS: &str = "\
-  desk channels create ops --goal \"What the team is for\"
-  desk sessions add alpha --tmux work:0.0       # a pane that runs an agent
-  desk sessions add bot --exec 'sh bot.sh'      # or a script
-  desk members add ops alpha bot
-  desk serve --detach
-  desk channels post ops \"@alpha hello\"
-  desk channels read ops --follow
+  desk init                  # in your repository: finds your agents and your test command
+  desk up
+  desk tasks add \"Add a --verbose flag\"";
 
-  ta agent create lead --role \"Plans and reviews\"
-  ta agent create coder
-  ta channel create team lead coder
-  ta channel post team \"Add a --verbose flag\"";
+const LOOK: Duration = Duration::from_millis(50);
 
 /// Time for a person to read one step.
 const BEAT: Duration = Duration::from_millis(700);
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Watch scripted members and a scripted team at work, in a temporary home
+/// Watch a scripted team land tested commits, in a temporary repository
 ///
-/// Needs no agent, and touches nothing of yours.
+/// Needs git and no agent, and touches nothing of yours.
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 
@@ -85,14 +68,18 @@ fn failed(cause: io::Error) -> Error {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let dir = tempfile::Builder::new().prefix("desk-demo-").tempdir().map_err(failed)?;
-        std::fs::create_dir(dir.path().join("home")).map_err(failed)?;
-        for (name, script) in FILES {
+        for folder in ["home", "shop", "tmp"] {
+            std::fs::create_dir(dir.path().join(folder)).map_err(failed)?;
+        }
+        for (name, script) in SCRIPTS {
             std::fs::write(dir.path().join(name), script).map_err(failed)?;
         }
         // The scripts call `desk`, which may not be installed yet.
-        let program = std::env::current_exe().map_err(failed)?;
-        symlink(&program, dir.path().join("desk")).map_err(failed)?;
-        symlink(program.with_file_name("ta"), dir.path().join("ta")).map_err(failed)?;
+        symlink(std::env::current_exe().map_err(failed)?, dir.path().join("desk"))
+            .map_err(failed)?;
+        let git = find_program("git".as_ref())
+            .or_else(|error| find_program("/usr/bin/git".as_ref()).or(Err(error)))?;
+        symlink(git, dir.path().join("git")).map_err(failed)?;
         let mut stage = Demo { dir: dir.path(), out: &mut cx.out };
         runtime::new()?.block_on(async {
             let interrupted = signals::interrupted()?;
@@ -113,102 +100,98 @@ struct Demo<'a> {
 
 impl Demo<'_> {
     async fn play(&mut self) -> Result<()> {
-        self.say("A channel, and two shell scripts that stand in for coding agents:").await?;
-        for step in SET_UP {
-            self.run(step).await?;
-        }
-        self.say("\nThe server wakes whoever a message is for:").await?;
-        let serve = ["desk", "serve", "--port", "0"];
-        self.echo(&serve)?;
+        self.output(&["sh", "../project.sh"]).await?;
+        // The scripts are desk's own, so the demo can do without a sandbox where there is none.
+        let team =
+            if bounds::probe().is_ok() { TEAM.into() } else { format!("sandbox = false\n{TEAM}") };
+        std::fs::write(self.dir.join("shop/desk.toml"), team).map_err(failed)?;
+        self.say("A small repository, and its team. Shell scripts stand in for coding agents:")
+            .await?;
+        self.run(&["cat", "desk.toml"]).await?;
+        // This server ends with the demo, however that ends.
         let mut server =
-            Group::spawn(self.command(&serve).stdout(Stdio::piped())).map_err(failed)?;
-        let ready = lines(&mut server)?.next_line().await.map_err(failed)?;
-        self.narrate(ready.ok_or_else(|| Error::failed("the demo's server did not start"))?)?;
-        let question = self.run(&QUESTION).await?;
-        self.narrate("")?;
-        self.watch(question.trim()).await?;
-
-        self.say("Nobody relayed anything. This is all that woke @reviewer:").await?;
-        let notice = std::fs::read_to_string(self.dir.join("reviewer.prompt")).map_err(failed)?;
-        let painter = self.out.painter;
-        notice
-            .lines()
-            .try_for_each(|line| self.narrate(painter.paint(DIM, format!("  {line}"))))?;
-        self.narrate("")?;
-        self.team().await?;
-        self.run(&["desk", "serve", "--stop"]).await?;
-        self.say("\nThe temporary home is gone now. To do the same with your own agents:").await?;
+            Group::spawn(self.command(&["desk", "serve", "--port", "0"]).stdout(Stdio::piped()))
+                .map_err(failed)?;
+        lines(&mut server)?
+            .next_line()
+            .await
+            .map_err(failed)?
+            .ok_or_else(|| Error::failed("the demo's server did not start"))?;
+        self.say("\nEach agent gets a worktree of its own:").await?;
+        self.run(&["desk", "up", "--yes"]).await?;
+        self.say("\nThe lead splits a goal into tasks. From there on, the server keeps the books:")
+            .await?;
+        self.output(&UNREAD).await?;
+        self.run(&GOAL).await?;
+        self.watch().await?;
+        self.say("\nOne task had a conflict and one failed its check. Nobody merged or relayed anything:").await?;
+        self.run(&["git", "log", "--format=%h %s (%an)", "team"]).await?;
+        self.output(&["desk", "serve", "--stop"]).await?;
+        self.say("\nThe temporary repository is gone now. To do the same with your own agents:")
+            .await?;
         self.narrate(format!("  {NEXT_STEPS}"))
     }
 
-    async fn team(&mut self) -> Result<()> {
-        if !self.dir.join("ta").exists() {
-            return self
-                .say("With ta built too (cargo build --release), a team would follow here.\n")
-                .await;
-        }
-        self.say("Headless agents can be a team. Its lead gets what mentions nobody:").await?;
-        for step in TEAM {
-            self.run(step).await?;
-        }
-        self.echo(&TASK)?;
-        self.narrate("")?;
-        let mut waiter = Group::spawn(
-            self.command(&TASK).arg("--json").stdout(Stdio::piped()).stderr(Stdio::null()),
-        )
-        .map_err(failed)?;
-        let mut answers = lines(&mut waiter)?;
-        while let Some(line) = answers.next_line().await.map_err(failed)? {
-            self.show(&serde_json::from_str(&line).map_err(|cause| failed(cause.into()))?).await?;
-        }
-        Ok(())
-    }
-
-    async fn show(&mut self, entry: &Entry) -> Result<()> {
-        Printer::new(self.out, FileName::Root).show(entry)?;
-        self.pause().await
-    }
-
-    /// Shows the channel live, until someone reports to the operator.
-    async fn watch(&mut self, question: &str) -> Result<()> {
-        let mut follow =
-            self.command(&["desk", "channels", "read", "checkout", "--follow", "--json"]);
-        let mut follower = Group::spawn(follow.stdout(Stdio::piped())).map_err(failed)?;
-        let (mut messages, mut begun) = (lines(&mut follower)?, false);
-        while let Some(line) = messages.next_line().await.map_err(failed)? {
-            let entry: Entry = serde_json::from_str(&line).map_err(|cause| failed(cause.into()))?;
-            begun |= entry.message.id.as_str() == question;
-            if begun {
-                self.show(&entry).await?;
+    /// Shows the channel and its threads live, until the lead reports.
+    async fn watch(&mut self) -> Result<()> {
+        loop {
+            let entries = self
+                .output(&UNREAD)
+                .await?
+                .lines()
+                .map(serde_json::from_str)
+                .collect::<Result<Vec<Entry>, _>>();
+            let mut entries = entries.map_err(|cause| failed(cause.into()))?;
+            // The report may have the same second as the last landing.
+            entries.sort_by_key(|entry| !entry.message.author.is_desk());
+            for entry in entries {
+                let Message { author, body, .. } = &entry.message;
+                if self.out.mode == Mode::Json {
+                    self.out.json(&entry)?;
+                } else if !author.is_desk() {
+                    self.narrate(format!("  @{}: {body}", author.as_word()))?;
+                } else if let Some(step) = headline(body) {
+                    self.narrate(format!("  {step}"))?;
+                    self.pause(BEAT / 2).await?;
+                }
+                if !author.is_desk() {
+                    return Ok(());
+                }
             }
-            if entry.message.body.contains("@human") {
-                return Ok(());
-            }
+            sleep(LOOK).await;
         }
-        Err(Error::failed("the demo's channel can no longer be read"))
     }
 
     fn command(&self, words: &[&str]) -> Command {
         let (program, arguments) = words.split_first().unwrap_or((&"desk", &[]));
-        let mut command = Command::new(self.dir.join(program));
+        let mut command = Command::new(program);
         let mut path = self.dir.as_os_str().to_owned();
         path.push(":/usr/bin:/bin");
-        command.args(arguments).current_dir(self.dir).stdin(Stdio::null()).kill_on_drop(true);
+        command
+            .args(arguments)
+            .current_dir(self.dir.join("shop"))
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
         command.env_clear().env("PATH", path).env("DESK_HOME", self.dir.join("home"));
+        command.env("HOME", self.dir).env("TMPDIR", self.dir.join("tmp"));
         command.envs(std::env::var_os("TZ").map(|zone| ("TZ", zone)));
         command
     }
 
-    async fn run(&mut self, arguments: &[&str]) -> Result<String> {
-        self.echo(arguments)?;
+    async fn output(&self, arguments: &[&str]) -> Result<String> {
         let output = self.command(arguments).output().await.map_err(failed)?;
         if !output.status.success() {
             let stderr = String::from_utf8_lossy(&output.stderr);
-            return Err(Error::failed(describe_exit("desk", output.status, &stderr)));
+            return Err(Error::failed(describe_exit(&arguments.join(" "), output.status, &stderr)));
         }
-        let printed = String::from_utf8_lossy(&output.stdout).into_owned();
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    async fn run(&mut self, arguments: &[&str]) -> Result<()> {
+        self.echo(arguments)?;
+        let printed = self.output(arguments).await?;
         self.narrate(printed.trim_end())?;
-        self.pause().await.map(|()| printed)
+        self.pause(BEAT).await
     }
 
     fn echo(&mut self, arguments: &[&str]) -> Result<()> {
@@ -222,7 +205,7 @@ impl Demo<'_> {
     async fn say(&mut self, line: &str) -> Result<()> {
         let painter = self.out.painter;
         self.narrate(painter.paint(BOLD, line))?;
-        self.pause().await
+        self.pause(BEAT).await
     }
 
     /// With --json, only the messages are printed.
@@ -230,13 +213,23 @@ impl Demo<'_> {
         if self.out.mode == Mode::Json { Ok(()) } else { self.out.line(line) }
     }
 
-    async fn pause(&mut self) -> Result<()> {
+    async fn pause(&mut self, length: Duration) -> Result<()> {
         self.out.flush()?;
         if self.out.mode == Mode::Terminal {
-            sleep(BEAT).await;
+            sleep(length).await;
         }
         Ok(())
     }
+}
+
+/// What a note says in one short line. `None` for one that adds nothing to the story.
+fn headline(note: &str) -> Option<String> {
+    let (first, rest) = note.split_once('\n').unwrap_or((note, ""));
+    let first = first.split(" Its ").next().unwrap_or(first);
+    let detail =
+        rest.lines().map(str::trim).find(|line| !line.is_empty()).map(|it| format!(" {it}"));
+    (!first.starts_with("The work o") && !first.starts_with("All "))
+        .then(|| format!("{first}{}", detail.unwrap_or_default()))
 }
 
 fn lines(group: &mut Group) -> Result<tokio::io::Lines<BufReader<tokio::process::ChildStdout>>> {

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap_complete::ArgValueCandidates;
 
-use super::shared::OnBoard;
+use super::shared::{self, OnBoard};
 use crate::cli::input::Text;
 use crate::cli::invocation::Invocation;
 use crate::cli::{args, complete};
@@ -19,8 +19,7 @@ pub struct Args {
     #[command(flatten)]
     board: OnBoard,
     /// One line; words are joined by spaces
-    #[arg(required = true, value_parser = args::text::<String>)]
-    title: Vec<String>,
+    title: Vec<std::ffi::OsString>,
     /// Say more of what is to be done, in markdown
     #[arg(long, value_name = "TEXT", value_parser = args::text::<Body>)]
     brief: Option<Body>,
@@ -65,7 +64,11 @@ impl Args {
             review,
             key,
         } = self;
-        if let Some(id) =
+        let board = board.open(cx, title)?;
+        let title = board.words.iter().map(shared::parsed).collect::<Result<Vec<String>>>()?;
+        if title.is_empty() {
+            return Err(shared::missing("title"));
+        } else if let Some(id) =
             title.iter().find(|word| !after.is_empty() && word.parse::<TaskId>().is_ok())
         {
             return Err(Error::usage(format!("{id} would be a word of the title"))
@@ -74,7 +77,7 @@ impl Args {
         let read = file.map(|path| Text::new(Vec::new(), Some(path))?.body()).transpose()?;
         let title = title.join(" ").parse()?;
         let spec = TaskSpec { title, after, assignee, priority, paths, no_code, review, key };
-        let task = board.order(cx, Order::Add { spec, brief: brief.or(read) })?;
+        let task = board.order(Order::Add { spec, brief: brief.or(read) })?;
         cx.out.result(&task, task.id)
     }
 }

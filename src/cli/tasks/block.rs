@@ -17,8 +17,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let (held, question) = self.question.read()?;
-        let task = self.board.order(cx, Order::Block { held, question })?;
+        let (board, held, question) = self.question.read(cx, self.board)?;
+        let task = board.order(Order::Block { held, question })?;
         shared::announce(&mut cx.out, &task)
     }
 }

@@ -6,6 +6,7 @@ use crate::cli::args::Speaker;
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{Mode, cell};
+use crate::cli::project;
 use crate::ops::ListTasks;
 use crate::protocol::ChannelName;
 use crate::protocol::task::{TaskState, TaskView};
@@ -13,7 +14,7 @@ use crate::protocol::task::{TaskState, TaskView};
 /// List unfinished tasks, each with what moves it next
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Only in this channel [default: all of yours]
+    /// Only in this channel [default: the team of this repository, else all of yours]
     #[arg(add = ArgValueCandidates::new(complete::channels))]
     channel: Option<ChannelName>,
     #[command(flatten)]
@@ -38,6 +39,7 @@ fn tint(task: &TaskView) -> Option<u8> {
         TaskState::Working => Some(35),
         TaskState::Blocked => Some(160),
         TaskState::Review => Some(166),
+        TaskState::Landing => Some(33),
         TaskState::Open | TaskState::Done | TaskState::Cancelled => None,
     }
 }
@@ -45,6 +47,7 @@ fn tint(task: &TaskView) -> Option<u8> {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let Self { channel, speaker, ready, mine, all, graph } = self;
+        let channel = if channel.is_some() { channel } else { project::team_here(cx)? };
         let names_channels = channel.is_none();
         let tasks = cx.client_as(speaker)?.call(ListTasks { channel, ready, mine, all })?;
         if tasks.is_empty() {

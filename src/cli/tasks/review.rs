@@ -24,12 +24,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let id = self.task.id;
+        let board = self.board.open(cx, self.task.id)?;
+        let id = board.required_id()?;
         let order = match self.approve {
             true => Order::Approve { id },
             false => Order::Reject { id, why: self.reject.join(" ").parse()? },
         };
-        let task = self.board.order(cx, order)?;
+        let task = board.order(order)?;
         shared::announce(&mut cx.out, &task)
     }
 }

@@ -46,7 +46,8 @@ impl Args {
         };
         let after = self.after.map(ids).transpose()?;
         let changes = TaskChanges { assignee: self.assignee, priority: self.priority, after };
-        let task = self.board.order(cx, Order::Set { id: self.task.id, movement, changes })?;
+        let board = self.board.open(cx, self.task.id)?;
+        let task = board.order(Order::Set { id: board.required_id()?, movement, changes })?;
         shared::announce(&mut cx.out, &task)
     }
 }

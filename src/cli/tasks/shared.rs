@@ -1,31 +1,91 @@
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use clap_complete::ArgValueCandidates;
 
-use crate::Result;
-use crate::cli::args::{InChannel, Speaker};
-use crate::cli::complete;
+use crate::cli::args::{self, Speaker};
 use crate::cli::input::Text;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::Out;
-use crate::ops::ChangeTask;
-use crate::protocol::Body;
+use crate::cli::{complete, project};
+use crate::client::Client;
+use crate::ops::{ChangeTask, ChannelNames};
 use crate::protocol::task::{Held, Order, TaskId, TaskView};
+use crate::protocol::{Body, ChannelName, text};
+use crate::{Error, Result};
 
 /// The board that a verb works on, and who is calling.
 #[derive(Debug, clap::Args)]
 pub struct OnBoard {
+    /// The channel, as ops or #ops. Inside a team's repository or worktrees you may leave it out
+    #[arg(add = ArgValueCandidates::new(complete::channels))]
+    channel: Option<OsString>,
     #[command(flatten)]
-    pub channel: InChannel,
-    #[command(flatten)]
-    pub speaker: Speaker,
+    speaker: Speaker,
+}
+
+pub struct Board {
+    pub channel: ChannelName,
+    pub client: Client,
+    /// The verb's arguments after the channel.
+    pub words: Vec<OsString>,
 }
 
 impl OnBoard {
-    pub fn order(&self, cx: &Invocation, order: Order) -> Result<TaskView> {
-        let client = cx.client()?.speaking_as(self.speaker.handle.clone());
-        client.call(ChangeTask::new(self.channel.name.clone(), order))
+    /// `rest` are the arguments after the first, which is itself one of them if the channel is left out.
+    pub fn open(self, cx: &Invocation, rest: impl IntoIterator<Item = OsString>) -> Result<Board> {
+        let mut words = Vec::from_iter(self.channel.into_iter().chain(rest));
+        let (client, team) = (cx.client_as(self.speaker)?, project::team_here(cx)?);
+        let first =
+            words.first().map(|word| word.to_string_lossy().into_owned()).unwrap_or_default();
+        // A word before a text in quotes is a channel with a typo, and no part of that text.
+        let is_apart = words.len() == 2
+            && words[1].to_string_lossy().contains(' ')
+            && first.parse::<TaskId>().is_err();
+        let is_channel =
+            |name: ChannelName| Ok(is_apart || client.call(ChannelNames)?.contains(&name));
+        let channel = match team {
+            Some(team) if !first.parse().map_or(Result::<_>::Ok(false), is_channel)? => team,
+            _ if words.is_empty() => {
+                return Err(
+                    missing("channel").hint("only inside a team's repository can it be left out")
+                );
+            }
+            _ => parsed(&words.remove(0))?,
+        };
+        Ok(Board { channel, client, words })
+    }
+}
+
+pub fn missing(what: &str) -> Error {
+    Error::usage(format!("the {what} is missing")).hint("see --help")
+}
+
+pub fn parsed<T: FromStr<Err: Display>>(word: &OsString) -> Result<T> {
+    let word = word.to_str().ok_or_else(|| Error::usage("an argument is not valid UTF-8"))?;
+    args::text(word).map_err(|error: T::Err| Error::usage(error.to_string()))
+}
+
+impl Board {
+    pub fn order(&self, order: Order) -> Result<TaskView> {
+        self.client.call(ChangeTask::new(self.channel.clone(), order))
+    }
+
+    /// For a verb that takes one id at most.
+    pub fn id(&self) -> Result<Option<TaskId>> {
+        match &self.words[..] {
+            [] | [_] => self.words.first().map(parsed).transpose(),
+            [first, ..] => Err(Error::not_found(format!(
+                "there is no channel {}",
+                text::excerpt(&first.to_string_lossy(), 80)
+            ))),
+        }
+    }
+
+    pub fn required_id(&self) -> Result<TaskId> {
+        self.id()?.ok_or_else(|| missing("task's id"))
     }
 }
 
@@ -33,7 +93,7 @@ impl OnBoard {
 pub struct OfTask {
     /// The task's id, such as t1
     #[arg(add = ArgValueCandidates::new(complete::tasks))]
-    pub id: TaskId,
+    pub id: Option<OsString>,
 }
 
 /// A task that the caller holds, and a text about it.
@@ -51,10 +111,11 @@ pub struct Statement {
 }
 
 impl Statement {
-    pub fn read(mut self) -> Result<(Held, Body)> {
-        let id = self.words.first().and_then(|word| word.to_str()?.parse().ok());
-        self.words.drain(..usize::from(id.is_some()));
-        Ok((Held { id, claim: self.claim }, Text::new(self.words, self.file)?.body()?))
+    pub fn read(self, cx: &Invocation, board: OnBoard) -> Result<(Board, Held, Body)> {
+        let mut board = board.open(cx, self.words)?;
+        let id = board.words.first().and_then(|word| word.to_str()?.parse().ok());
+        let text = Text::new(board.words.split_off(usize::from(id.is_some())), self.file)?;
+        Ok((board, Held { id, claim: self.claim }, text.body()?))
     }
 }
 

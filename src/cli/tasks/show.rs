@@ -1,6 +1,9 @@
+use anstyle::{AnsiColor, Style};
+
 use super::shared::{OfTask, OnBoard};
 use crate::Result;
 use crate::cli::invocation::Invocation;
+use crate::cli::output::Out;
 use crate::cli::output::{BOLD, DIM, Mode, local_time};
 use crate::cli::usage;
 use crate::ops::{Happening, ShowTask, TaskDetails};
@@ -14,6 +17,9 @@ pub struct Args {
     board: OnBoard,
     #[command(flatten)]
     task: OfTask,
+    /// Print only the change that it makes to the repository, as a patch
+    #[arg(long)]
+    diff: bool,
 }
 
 fn facts(
@@ -25,6 +31,8 @@ fn facts(
         ("State", Some(task.state.to_string())),
         ("Next", task.next.clone()),
         ("Holder", member(&task.holder)),
+        ("Worktree", task.worktree.as_ref().map(|dir| dir.display().to_string())),
+        ("Commit", task.commit.as_ref().map(ToString::to_string)),
         ("Author", Some(format!("@{}", task.author))),
         ("For", member(&task.assignee)),
         ("Reviewer", member(&task.review)),
@@ -39,12 +47,35 @@ fn facts(
     facts.into_iter().filter_map(|(label, value)| Some((label, value.filter(|it| !it.is_empty())?)))
 }
 
+/// A program gets the patch as it is, so that `git apply` takes it.
+fn print_patch(out: &mut Out, patch: &str) -> Result<()> {
+    if out.mode != Mode::Terminal {
+        return out.piece(patch);
+    } else if patch.is_empty() {
+        out.hint_if_terminal("its last snapshot has no change");
+    }
+    let painter = out.painter;
+    patch.lines().try_for_each(|line| {
+        let style = match line.as_bytes() {
+            [b'd', ..] | [b'+', b'+', b'+', ..] | [b'-', b'-', b'-', ..] => BOLD,
+            [b'+', ..] => AnsiColor::Green.on_default(),
+            [b'-', ..] => AnsiColor::Red.on_default(),
+            [b'@', ..] => AnsiColor::Cyan.on_default(),
+            _ => Style::new(),
+        };
+        out.line(painter.paint(style, text::inert(line)))
+    })
+}
+
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let show = ShowTask { channel: self.board.channel.name, id: self.task.id };
-        let (details, out) = (cx.client_as(self.board.speaker)?.call(show)?, &mut cx.out);
+        let board = self.board.open(cx, self.task.id)?;
+        let show = ShowTask { id: board.required_id()?, channel: board.channel, diff: self.diff };
+        let (details, out) = (board.client.call(show)?, &mut cx.out);
         if out.mode == Mode::Json {
             return out.json(&details);
+        } else if let Some(patch) = &details.diff {
+            return print_patch(out, patch);
         }
         let (TaskDetails { task, brief, history, .. }, painter) = (&details, out.painter);
         out.line(

@@ -4,11 +4,12 @@ use super::shared::OnBoard;
 use crate::Result;
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
-use crate::protocol::task::{Order, TaskId};
+use crate::protocol::task::Order;
+use crate::protocol::text;
 
 /// Claim a task, and print its id
 ///
-/// Of several who ask at once, one wins. This exits 5 if the task is held or not ready, or if none
+/// In a team with a repository, a tab and the worktree to work in follow the id. Of several who ask at once, one wins. This exits 5 if the task is held or not ready, or if none
 /// is ready. A member works on one task at a time, and first gets one that has come back to it.
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -16,12 +17,17 @@ pub struct Args {
     board: OnBoard,
     /// The task's id [default: the first that is ready]
     #[arg(add = ArgValueCandidates::new(complete::tasks))]
-    id: Option<TaskId>,
+    id: Option<std::ffi::OsString>,
 }
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let task = self.board.order(cx, Order::Take { id: self.id })?;
-        cx.out.result(&task, task.id)
+        let board = self.board.open(cx, self.id)?;
+        let task = board.order(Order::Take { id: board.id()? })?;
+        let place = task
+            .worktree
+            .as_ref()
+            .map(|dir| format!("\t{}", text::inert_line(&dir.to_string_lossy())));
+        cx.out.result(&task, format_args!("{}{}", task.id, place.unwrap_or_default()))
     }
 }

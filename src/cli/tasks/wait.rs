@@ -21,7 +21,7 @@ pub struct Args {
     board: OnBoard,
     /// The tasks' ids [default: all, and any that are added meanwhile]
     #[arg(value_name = "ID", add = ArgValueCandidates::new(complete::tasks))]
-    ids: Vec<TaskId>,
+    ids: Vec<std::ffi::OsString>,
     /// Give up after this long, with exit 3 [default: no limit]
     #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
     timeout: Option<Duration>,
@@ -29,10 +29,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let client = cx.client_as(self.board.speaker)?;
+        let shared::Board { channel, client, words } = self.board.open(cx, self.ids)?;
         let wait = AwaitTasks {
-            channel: self.board.channel.name,
-            ids: self.ids,
+            channel,
+            ids: words.iter().map(shared::parsed).collect::<Result<_>>()?,
             review: false,
             patience: None,
         };

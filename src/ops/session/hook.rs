@@ -74,7 +74,9 @@ impl<'a> Hook<'a> {
 
     fn report(&self, event: &HookEvent) -> Result<Option<Value>> {
         match event.hook_event_name {
-            EventName::PreToolUse | EventName::PermissionRequest => return Ok(event.approval()),
+            EventName::PreToolUse | EventName::PermissionRequest => {
+                return Ok(event.approval(self.cx.home.recall(&self.session)?.as_ref()));
+            }
             _ if event.agent_id.is_some() => return Ok(None),
             EventName::Spent => {
                 let line = event.expense.as_ref().map(|expense| format!("{}\n", json!(expense)));

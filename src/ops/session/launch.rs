@@ -12,6 +12,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::UnixListener;
 
 use super::find;
+use super::memory::Recall;
 use crate::environment::Environment;
 use crate::platform::{child, process};
 use crate::programs::{self, TerminalSetup};
@@ -45,9 +46,8 @@ pub enum PaneChoice {
 pub struct TerminalPlan {
     name: SessionName,
     program: PathBuf,
-    arguments: Vec<OsString>,
+    recall: Recall,
     replace: bool,
-    hold: bool,
 }
 
 /// A program to start, with all that it inherits.
@@ -79,19 +79,17 @@ fn check_name(home: &Home, name: &SessionName, replace: bool) -> Result<()> {
 }
 
 impl TerminalPlan {
-    pub fn new(
-        home: &Home,
-        name: SessionName,
-        command: Vec<OsString>,
-        replace: bool,
-        hold: bool,
-    ) -> Result<Self> {
-        let mut words = command.into_iter();
-        let program = words.next().unwrap_or_default();
-        let program = child::find_program(&program)?;
+    pub fn new(home: &Home, name: SessionName, mut recall: Recall, replace: bool) -> Result<Self> {
+        recall.dir = find::folder(&recall.dir)?;
+        let named = recall.command.first().map_or(Path::new(""), Path::new);
+        let is_path = named.components().count() > 1;
+        let program = child::find_program(
+            if is_path { recall.dir.join(named) } else { named.into() }.as_os_str(),
+        )?;
         child::find_program("tmux".as_ref())?;
         check_name(home, &name, replace)?;
-        Ok(Self { name, program, arguments: words.collect(), replace, hold })
+        recall.conversation.take_if(|it| it.record.as_ref().is_some_and(|record| !record.exists()));
+        Ok(Self { name, program, recall, replace })
     }
 
     fn environment(&self, home: &Home, desk: &Path) -> Environment {
@@ -101,6 +99,7 @@ impl TerminalPlan {
         if let Ok(path) = std::env::join_paths(inherited.chain(desk.parent().map(Path::to_owned))) {
             env.set("PATH", path);
         }
+        self.recall.env.iter().for_each(|(name, value)| env.set(name, value));
         env.set("DESK_HOME", home.path());
         env.set("DESK_SESSION_ID", self.name.as_str());
         env
@@ -109,7 +108,7 @@ impl TerminalPlan {
     pub async fn register(self, home: &Home, place: &PaneChoice) -> Result<PendingTerminal> {
         let desk = &std::env::current_exe()
             .map_err(|cause| Error::failed(format!("cannot find desk itself: {cause}")))?;
-        let dir = find::folder(".".as_ref())?;
+        let dir = self.recall.dir.clone();
         home.ensure_channels()?;
         let _lock = home.lock_sessions()?;
         check_name(home, &self.name, self.replace)?;
@@ -123,12 +122,14 @@ impl TerminalPlan {
             desk,
             program: &self.program,
             dir: &dir,
-            arguments: self.arguments.clone(),
+            arguments: self.recall.command.iter().skip(1).cloned().collect(),
+            allow: self.recall.allow.as_deref(),
             env: self.environment(home, desk),
         };
         let command = self.program.file_name().and_then(|name| name.to_str()).unwrap_or_default();
         let known = programs::of_command(command);
         if let Some(known) = known {
+            self.recall.conversation.iter().for_each(|it| known.resume(&mut setup, &it.id));
             known.set_up_terminal(&mut setup).await?;
         }
         let (listener, _) = files.bind(Socket::Launch, |path| UnixListener::bind(path))?;
@@ -140,6 +141,7 @@ impl TerminalPlan {
         let TerminalSetup { arguments, env, .. } = setup;
         let kind = MemberType::of_program(command).unwrap_or_else(MemberType::bash);
         let session = Session { via, name: self.name, kind, dir: dir.clone() };
+        home.save_recall(&session.name, &self.recall)?;
         home.save_session(&session)?;
         let launch =
             TerminalLaunch { program: self.program.into(), arguments, dir: dir.into(), env };
@@ -162,7 +164,7 @@ impl TerminalPlan {
             PaneChoice::NewWindow => tmux::open_window(&label, &starter).await?,
             PaneChoice::NewSession => tmux::open_session(&label, &starter).await?,
         };
-        let found = tmux::find(None, &id, self.hold).await?;
+        let found = tmux::find(None, &id, self.recall.hold).await?;
         let pid = if matches!(place, PaneChoice::Here(_)) { std::process::id() } else { found.pid };
         let run =
             process::run_of(pid).ok_or_else(|| Error::failed("the new pane closed at once"))?;

@@ -1,28 +1,30 @@
 //! Starting an agent's own terminal program as a session.
 
 use std::convert::Infallible;
-use std::ffi::OsString;
 
+use super::find;
 use super::launch::{self, PaneChoice, TerminalPlan};
+use super::memory::{self, Recall};
 use crate::ops::channel::members;
 use crate::ops::channel::newcomer::{Newcomer, Traits};
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::wire::EngineAction;
-use crate::protocol::{ChannelName, Session, SessionName};
+use crate::protocol::{ChannelName, Handle, Session, SessionName};
 use crate::{Result, runtime};
 
 /// Returns the session, and what its program is waiting for, if that is the user. In the caller's
 /// own pane it does not return, since the program takes this process's place.
 pub struct RunTerminal {
     pub name: SessionName,
-    pub command: Vec<OsString>,
+    /// With none, the terminal is brought back as it was.
+    pub what: Option<Recall>,
+    /// It takes up its last conversation, if it has had one in that folder with that program.
+    pub resumes: bool,
     pub pane: PaneChoice,
     pub join: Vec<ChannelName>,
-    /// Whether it may take the place of a session that is no terminal.
+    /// Whether it may take the place of a session that is no terminal, or is in another project.
     pub replace: bool,
-    /// False types into it whatever its screen shows.
-    pub hold: bool,
 }
 
 impl Operation for RunTerminal {
@@ -33,13 +35,28 @@ impl Operation for RunTerminal {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let name = &self.name;
-        let plan = TerminalPlan::new(cx.home, name.clone(), self.command, self.replace, self.hold)?;
+        let (name, mut recall) = match self.what {
+            None => memory::recall(cx.home, &self.name, &find::folder(".".as_ref())?)?,
+            Some(recall) if self.replace => (self.name.clone(), recall),
+            Some(recall) => {
+                (memory::name_in(cx.home, &self.name, &find::folder(&recall.dir)?)?, recall)
+            }
+        };
+        let (name, runtime) = (&name, runtime::new()?);
+        if self.resumes {
+            // Its hooks may have reported a conversation since a server last looked.
+            runtime.block_on(memory::note(cx.home, &*cx.parts.transport, name))?;
+            let is_same = |old: &Recall| {
+                old.dir == recall.dir && old.command.first() == recall.command.first()
+            };
+            recall.conversation =
+                cx.home.recall(name)?.filter(is_same).and_then(|old| old.conversation);
+        }
+        let plan = TerminalPlan::new(cx.home, name.clone(), recall, self.replace)?;
         for channel in &self.join {
             cx.store.channel(channel)?;
         }
         cx.server.ensure_running()?;
-        let runtime = runtime::new()?;
         let pending = runtime.block_on(plan.register(cx.home, &self.pane))?;
         members::bind_again(cx, &pending.session)?;
 
@@ -49,9 +66,19 @@ impl Operation for RunTerminal {
                 cx.store.set_briefed(&channel.name, member, false)?;
             }
         }
-        let newcomer = [Newcomer::Session { session: name.clone(), handle: None }];
         for channel in &self.join {
-            members::add(cx, channel, &newcomer, &Traits::default())?;
+            // A second project's session has the plain handle too, wherever that is free.
+            let now = cx.store.channel(channel)?;
+            let is_free =
+                |it: &Handle| now.member(it).is_none() && now.member_of_session(name).is_none();
+            let handle =
+                Handle::slug(self.name.as_str()).filter(|it| *name != self.name && is_free(it));
+            members::add(
+                cx,
+                channel,
+                &[Newcomer::Session { session: name.clone(), handle }],
+                &Traits::default(),
+            )?;
         }
         // Without this the server would notice at its next sweep, or after a back-off.
         let nudge = || drop(cx.server.act(cx, EngineAction::DrainReadyAll));

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{reading, sight};
+use super::{reading, sight, workplace};
 use crate::board::next::Outlook;
 use crate::board::{Board, Draft, Event, orders};
 use crate::fs::ids;
@@ -26,7 +26,11 @@ impl Operation for ChangeTask {
             self.request = Some(self.request.map_or_else(ids::message_id, Ok)?);
             return cx.server.change_shared_task(cx, &self, &|board| self.decide(cx, board));
         }
-        boards.change(&self.channel, |board| self.decide(cx, board))
+        let mut view = boards.change(&self.channel, |board| self.decide(cx, board))?;
+        if let (Order::Take { .. }, Some(holder)) = (&self.order, &view.holder) {
+            view.worktree = workplace::await_ready(cx, &self.channel, view.id, holder)?;
+        }
+        Ok(view)
     }
 
     fn make_repeatable(&mut self, _: &impl Caller) -> Result<()> {

@@ -2,11 +2,11 @@
 
 use crate::Result;
 use crate::board::{Board, Task, notes};
-use crate::prompts::TaskBrief;
+use crate::prompts::{TaskBrief, Workplace};
 use crate::protocol::task::{Duty, TaskId};
 use crate::protocol::{Channel, ChannelName, Conversation, Entry, Member, MessageId};
 use crate::store::tasks::Boards;
-use crate::store::{Cursor, Filter, Store};
+use crate::store::{Cursor, Filter, Home, Store};
 
 /// For the summaries of other tasks, and again for the messages in the task's thread.
 const MAX_CONTEXT_BYTES: usize = 32 * 1024;
@@ -53,6 +53,27 @@ fn discussion(store: &dyn Store, channel: &ChannelName, task: &Task) -> Result<V
     Ok(entries.split_off(first))
 }
 
+/// `None` unless the member's worktree has been made ready for this task.
+fn workplace(
+    home: &Home,
+    channel: &ChannelName,
+    member: &Member,
+    task: &Task,
+) -> Result<Option<Workplace>> {
+    let name = member.handle.as_str();
+    let record = home
+        .worktree(channel, name)?
+        .filter(|it| it.holding.purpose.is_some() && it.holding.purpose == task.purpose());
+    Ok(home.team(channel)?.zip(record).map(|(team, record)| Workplace {
+        dir: team.worktree(name),
+        target: team.file.target,
+        check: team.file.check,
+        is_resumed: record.holding.is_resumed,
+        conflicts: record.holding.conflicts,
+        setup_failure: record.holding.setup_failure,
+    }))
+}
+
 /// `None` if the board has moved on, and the note asks nothing of this member any more.
 pub fn of_note(
     store: &dyn Store,
@@ -74,7 +95,11 @@ pub fn of_note(
         (None, None) => return Ok(None),
     };
     let thread = task.as_ref().map(|task| discussion(store, &channel.name, task)).transpose()?;
+    let home = store.disk().map(|disk| disk.home());
+    let workplace =
+        home.zip(task.as_ref()).map(|(home, task)| workplace(home, &channel.name, member, task));
     Ok(Some(TaskBrief {
+        workplace: workplace.transpose()?.flatten(),
         channel: channel.clone(),
         member: member.clone(),
         duty,

@@ -27,7 +27,7 @@ fn is_of(task: &Task, me: &Handle) -> bool {
     let is_me = |member: &Option<Handle>| member.as_ref() == Some(me);
     task.is_held_by(me)
         || is_me(&task.spec.assignee)
-        || (task.state == TaskState::Review && is_me(&task.spec.review))
+        || (task.state == TaskState::Review && is_me(&task.reviewer))
         || task.block.as_ref().is_some_and(|block| block.asked.contains(me))
 }
 

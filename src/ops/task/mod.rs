@@ -7,3 +7,4 @@ pub mod reading;
 pub mod show;
 pub mod sight;
 pub mod wait;
+mod workplace;

@@ -4,8 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::reading::Reading;
-use super::{duty, sight};
-use crate::Result;
+use super::{duty, sight, workplace};
 use crate::board::{Deed, notes};
 use crate::ops::{Context, Operation};
 use crate::protocol::spending::Spent;
@@ -13,11 +12,15 @@ use crate::protocol::task::{TaskId, TaskView};
 use crate::protocol::{ChannelName, Handle};
 use crate::store::Ledger;
 use crate::store::tasks::Boards;
+use crate::{Error, Result, work};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ShowTask {
     pub channel: ChannelName,
     pub id: TaskId,
+    /// With the change that it makes.
+    #[serde(default)]
+    pub diff: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,6 +37,8 @@ pub struct TaskDetails {
     pub brief: String,
     /// Its steps since it was added.
     pub history: Vec<Happening>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
     /// What it has cost on this host.
     #[serde(flatten)]
     pub spent: Spent,
@@ -47,7 +52,8 @@ impl Operation for ShowTask {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let (Self { channel, id }, reading) = (&self, Reading::or_empty(cx.store, &self.channel)?);
+        let (Self { channel, id, diff }, reading) =
+            (&self, Reading::or_empty(cx.store, &self.channel)?);
         reading.damage.iter().for_each(|damage| cx.home.report(damage));
         let task = reading.board.require(channel, *id)?;
         let steps = Boards::of(cx.store)?.history(channel, *id)?.into_iter();
@@ -56,11 +62,19 @@ impl Operation for ShowTask {
             steps.map(|(at, step)| Happening { at, text: notes::text(&step), by: step.by });
         let ledger = Ledger::open_or_empty(cx.home);
         let spent = ledger.spent_by_task(Timestamp::UNIX_EPOCH, Some((channel, *id)))?.pop();
+        let site = workplace::site(cx, channel)?;
+        let no_team =
+            || Error::refused(format!("#{channel} has no repository, so its tasks have no diff"));
+        let worktree = site.as_ref().and_then(|site| workplace::of(site, &task));
         Ok(TaskDetails {
+            diff: diff.then(|| work::diff::of(&site.ok_or_else(no_team)?, &task)).transpose()?,
             brief: notes::brief_in(&duty::as_added(cx.store, channel, &task)?, &task).into(),
             history: history.collect(),
             spent: spent.map(|(.., spent)| spent).unwrap_or_default(),
-            task: reading.view(&reading.outlook(sight::of(cx, &reading.channel))?, task),
+            task: TaskView {
+                worktree,
+                ..reading.view(&reading.outlook(sight::of(cx, &reading.channel))?, task)
+            },
         })
     }
 }

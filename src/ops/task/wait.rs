@@ -5,8 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::reading::Reading;
-use super::sight;
+use super::{sight, workplace};
 use crate::Result;
+use crate::board::Task;
 use crate::ops::message::absence;
 use crate::ops::message::alarm::Alarm;
 use crate::ops::{Context, Operation};
@@ -26,7 +27,7 @@ pub struct AwaitTasks {
     /// With none, all of the channel's, and any that are added meanwhile.
     #[serde(default)]
     pub ids: Vec<TaskId>,
-    /// Waits only for as long as the tasks are in review, whoever is to review them.
+    /// Waits only for as long as the tasks are in review or about to land, whoever is to move them.
     #[serde(default)]
     pub review: bool,
     pub patience: Option<Duration>,
@@ -63,9 +64,30 @@ impl AwaitTasks {
         let outlook = reading.outlook(sight::of(cx, channel))?;
         let all =
             |test: fn(TaskState) -> bool| ids.iter().filter_map(|id| board.state(*id)).all(test);
+        // Whoever gets a task back goes on at once, so its worktree must have the target's side by then.
+        let is_back = || {
+            let (site, me) = (workplace::site(cx, &self.channel)?, cx.member(channel)?);
+            let is_pending = |task: &Task| {
+                let is_due = task.state == TaskState::Working
+                    && task.is_held_by(&me.handle)
+                    && task.cue.is_none()
+                    && task.hold.is_none();
+                is_due
+                    && site.iter().any(|site| {
+                        site.needs_worktree(&me.handle, task) && workplace::of(site, task).is_none()
+                    })
+            };
+            Result::<_>::Ok(
+                !ids.iter().filter_map(|id| board.task(*id).ok()).any(|task| is_pending(&task)),
+            )
+        };
         let outcome = match self.review {
             true if all(|state| state == TaskState::Done) => WaitOutcome::Finished,
-            true if all(|state| state != TaskState::Review) => WaitOutcome::Stuck,
+            true if all(|state| !matches!(state, TaskState::Review | TaskState::Landing))
+                && is_back()? =>
+            {
+                WaitOutcome::Stuck
+            }
             false if all(TaskState::is_finished) => WaitOutcome::Finished,
             false if !outlook.is_moving(ids.clone(), &cx.member(channel)?.handle)? => {
                 WaitOutcome::Stuck

@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::task::JoinHandle;
 
 use super::crew::{Lulls, Observer};
+use super::foreman::{self, Foreman};
 use crate::Result;
 use crate::board::{Board, Draft, Event, chores};
 use crate::engine::Input;
@@ -24,6 +25,7 @@ use crate::server::lookout::Lookout;
 use crate::store::ledger::Summons;
 use crate::store::tasks::Boards;
 use crate::store::{Change, Ledger};
+use crate::work::Site;
 
 /// An older report is not delivered, as it would be again if the ledger were lost.
 const REPORT_LIFE: SignedDuration = SignedDuration::from_hours(24);
@@ -35,6 +37,8 @@ struct Watch {
     is_expecting: bool,
     /// An event that the fleet has yet to agree to.
     proposal: Option<JoinHandle<()>>,
+    /// For a team with a repository, while that is up.
+    foreman: Option<Foreman>,
 }
 
 /// A note that is to wake a member, and the task that it is about.
@@ -69,7 +73,12 @@ fn calls(board: &Board) -> Result<Vec<Call>> {
     Ok(calls)
 }
 
-fn summon(ledger: &Ledger, worker: &Worker, channel: &Channel, calls: &[Call]) -> Result<()> {
+fn summon<'a>(
+    ledger: &Ledger,
+    worker: &Worker,
+    channel: &Channel,
+    calls: impl Iterator<Item = &'a Call>,
+) -> Result<()> {
     for (handle, note, task) in calls {
         let Some(member) = channel.member(handle).filter(|it| it.wakes().is_some()) else {
             continue;
@@ -131,7 +140,11 @@ impl BoardKeeper {
 
     /// Whether a server that runs until it is idle must stay for some task.
     pub fn is_expecting(&self) -> bool {
-        self.watches.values().any(|watch| watch.is_expecting || watch.proposal.is_some())
+        self.watches.values().any(|watch| {
+            watch.is_expecting
+                || watch.proposal.is_some()
+                || watch.foreman.iter().any(Foreman::is_busy)
+        })
     }
 
     /// Returns whether any board has been looked at.
@@ -172,9 +185,14 @@ impl BoardKeeper {
         lookout: &Lookout,
     ) -> Result<bool> {
         watch.is_expecting = false;
-        let Some(loaded) = boards.load(name)? else { return Ok(false) };
-        let mut board = loaded.whole()?;
-        let store = effects.worker.parts.store.clone();
+        let Worker { home, parts, dispatcher, .. } = &effects.worker;
+        let (store, team) = (parts.store.clone(), home.team(name)?);
+        let mut board = match boards.load(name)? {
+            Some(loaded) => loaded.whole()?,
+            None if team.is_some() => Board::default(),
+            None => return Ok(false),
+        };
+        let site = team.map(|team| Site::new(home, &store, team));
         store.require_rules(name)?;
         let (channel, mut due) = (store.channel(name)?, calls(&board)?);
         let observer =
@@ -183,6 +201,7 @@ impl BoardKeeper {
         reading::mend(&*store, &mut draft)?;
         chores::run(&mut draft, &observer)?;
         (watch.lulls, watch.is_expecting) = (observer.lulls.take(), observer.is_expecting.get());
+        let mut is_current = true;
         watch.proposal.take_if(|proposal| proposal.is_finished());
         match draft.finish(ids::message_id()?) {
             Some(event) if boards.is_shared(name) => self.propose(effects, name, watch, event),
@@ -192,12 +211,26 @@ impl BoardKeeper {
                 watch.is_expecting = true;
                 effects.worker.dispatcher.changed(Change::Conversation(Conversation::root(name)));
             }
-            _ => {}
+            event => is_current = event.is_none(),
         }
-        summon(ledger, &effects.worker, &channel, &due)?;
+        match site.as_ref().filter(|site| site.team.up_since.is_some()) {
+            Some(site) if is_current => watch
+                .foreman
+                .get_or_insert_default()
+                .tend(site, &board, &channel, &observer, dispatcher)?,
+            Some(_) => {}
+            None => watch.foreman = None,
+        }
+        let is_admitted = |(member, _, task): &&Call| {
+            site.as_ref()
+                .zip(*task)
+                .is_none_or(|(site, task)| foreman::admits(site, &board, member, task))
+        };
+        summon(ledger, &effects.worker, &channel, due.iter().filter(is_admitted))?;
         withdraw(effects, ledger, &board, &channel, &due)?;
         let is_unfinished = board.ids(|state| !state.is_finished()).next().is_some();
         Ok(is_unfinished
+            || watch.foreman.is_some()
             || board.unreported().next().is_some()
             || watch.is_expecting
             || watch.proposal.is_some())

@@ -2,6 +2,7 @@
 
 mod crew;
 pub mod endings;
+mod foreman;
 mod keeper;
 
 pub use keeper::BoardKeeper;

@@ -14,4 +14,5 @@ pub mod runs;
 pub mod seen;
 pub mod sessions;
 pub mod sweep;
+pub mod terminals;
 pub mod waits;

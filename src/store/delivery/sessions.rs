@@ -141,6 +141,7 @@ impl Home {
 
     pub fn remove_session(&self, name: &SessionName) -> Result<()> {
         let Some(dir) = self.dir(DIR)? else { return Ok(()) };
+        dir.remove(&super::terminals::file_name(name))?;
         dir.remove(&file_name(name))?;
         dir.sync()
     }

@@ -161,6 +161,13 @@ impl Fleet {
     pub fn configure(disk: &Disk, wish: FleetChange) -> Result<()> {
         let (files, old) = (FleetFiles::of_home(disk.home()), Self::load(disk.home())?);
         let new = wish.fleet(old.as_ref(), &files)?;
+        for channel in new.iter().flat_map(|new| &new.channels) {
+            if disk.home().team(channel)?.is_some() {
+                return Err(Error::refused(format!(
+                    "#{channel} lands work in a repository on this host, and so cannot be shared"
+                )));
+            }
+        }
         let is_left =
             |channel: &&ChannelName| new.as_ref().is_none_or(|new| !new.channels.contains(channel));
         disk.channels()?

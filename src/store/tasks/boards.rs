@@ -5,7 +5,7 @@
 use std::fs::File;
 
 use super::log::{self, FILE, Loaded};
-use crate::board::{Board, Deed, Event, Step, notes};
+use crate::board::{Board, Deed, Event, Step, Terms, notes};
 use crate::error::Kind;
 use crate::fs::dir::OpenMode;
 use crate::fs::ids;
@@ -15,6 +15,7 @@ use crate::store::channel::disk::Locked;
 
 use crate::store::log::messages::{self, Written};
 use crate::store::log::{deletions, threads};
+use crate::store::teams::TeamRecord;
 use crate::store::{Attempt, Disk, Store};
 use crate::{Error, Result};
 
@@ -93,7 +94,14 @@ impl<'a> Boards<'a> {
     /// `None` if the channel has never had a task.
     pub fn load(self, channel: &ChannelName) -> Result<Option<Loaded>> {
         let folder = self.0.open(channel)?;
-        Ok(log::load(&folder)?.inspect(|loaded| loaded.save_snapshot(&folder)))
+        let Some(mut loaded) = log::load(&folder)? else { return Ok(None) };
+        loaded.save_snapshot(&folder);
+        loaded.board.terms = self.terms(channel)?;
+        Ok(Some(loaded))
+    }
+
+    fn terms(self, channel: &ChannelName) -> Result<Option<Terms>> {
+        Ok(self.0.home().team(channel)?.as_ref().map(TeamRecord::terms))
     }
 
     pub fn is_shared(self, channel: &ChannelName) -> bool {
@@ -104,6 +112,7 @@ impl<'a> Boards<'a> {
         let folder = self.0.lock(channel)?;
         let mut loaded = log::load(&folder)?.unwrap_or_default();
         loaded.damage.take().map_or(Ok(()), Err)?;
+        loaded.board.terms = self.terms(channel)?;
         let last = loaded.last.take().filter(|event| event.host.is_none());
         let mut writer = Writer { folder, loaded, log: None, notes: Vec::new() };
         if let Some(last) = last {

@@ -8,6 +8,7 @@ pub mod real;
 pub mod room;
 pub mod scripted;
 pub mod servers;
+pub mod shop;
 pub mod tasks;
 pub mod tmux;
 

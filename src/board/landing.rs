@@ -1,0 +1,90 @@
+//! The steps by which finished work gets onto the target branch. Only desk takes them.
+
+use super::draft::Draft;
+use super::event::Deed;
+use super::task::Task;
+use crate::Result;
+use crate::protocol::Handle;
+use crate::protocol::task::{TaskId, TaskState};
+use crate::protocol::team::{Branch, Oid};
+
+/// What a team's file means for its board.
+#[derive(Clone, Debug)]
+pub struct Terms {
+    pub target: Branch,
+    pub reviewer: Option<Handle>,
+    /// The members that have a worktree for a folder.
+    pub agents: Vec<Handle>,
+    pub is_up: bool,
+}
+
+impl Terms {
+    /// Who is to review a task that `holder` has finished. No task escapes the team's review.
+    pub(super) fn reviewer_of(&self, task: &Task, holder: &Handle) -> Option<Handle> {
+        let own = task.spec.review.clone().filter(|reviewer| reviewer != holder);
+        match &self.reviewer {
+            Some(_) if holder.is_human() => own.or(self.reviewer.clone().filter(|it| it != holder)),
+            Some(usual) if usual.is_human() => Some(Handle::human()),
+            Some(usual) => {
+                own.or(Some(if usual == holder { Handle::human() } else { usual.clone() }))
+            }
+            None => own,
+        }
+    }
+}
+
+/// What git and the check have to say of a task's work.
+#[derive(Clone, Debug)]
+pub enum Finding {
+    Pinned(Oid),
+    /// It goes back, at the cost of an attempt.
+    Faulty(String),
+    /// It goes back, which is nobody's fault.
+    Conflicting(String),
+    /// It waits for a review.
+    Referred(Handle, String),
+    /// It waits for a person, or with `None` no longer does.
+    Held(Option<String>),
+    Landed(Oid),
+    /// Its work conflicts with another task's, or with the target.
+    Clashing(Option<TaskId>, String),
+    Noted(String),
+}
+
+impl Draft<'_> {
+    /// Records a finding about a task as it was `then`. One that is out of date changes nothing.
+    pub fn find(&mut self, then: &Task, finding: Finding) -> Result<()> {
+        let task = self.board.task(then.id)?;
+        let (id, is_same) = (task.id, task.stands_as(then));
+        match finding {
+            Finding::Noted(text) => self.push(id, None, Deed::Noted { text }, &[]),
+            // Git has the last word, whatever was ordered while no server ran.
+            Finding::Landed(commit) if task.state != TaskState::Done => {
+                let Some(Terms { target, .. }) = self.board.terms.clone() else { return Ok(()) };
+                self.push(id, None, Deed::Landed { commit, target }, &[])?;
+                task.dependents
+                    .iter()
+                    .try_for_each(|dependent| self.follow_dependencies(*dependent))
+            }
+            _ if !is_same => Ok(()),
+            Finding::Pinned(snapshot) => self.push(id, None, Deed::Pinned { snapshot }, &[]),
+            Finding::Faulty(why) => self.fail(&task, None, why),
+            Finding::Conflicting(why) => {
+                self.release(id, None, why)?;
+                self.hand_back(&task)
+            }
+            Finding::Referred(reviewer, why) => {
+                self.push(id, None, Deed::Referred { reviewer: reviewer.clone(), why }, &[reviewer])
+            }
+            Finding::Held(why) if why != task.hold => self.push(id, None, Deed::Held { why }, &[]),
+            Finding::Clashing(other, text) if !task.clashes.contains(&other) => {
+                let holder = task
+                    .holder
+                    .clone()
+                    .filter(|_| task.state == TaskState::Working && task.cue.is_some());
+                self.push(id, None, Deed::Clashed { other, text }, holder.as_slice())
+            }
+            Finding::Held(_) | Finding::Clashing(..) | Finding::Landed(_) => Ok(()),
+        }
+    }
+}

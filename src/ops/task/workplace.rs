@@ -1,0 +1,62 @@
+//! The worktree in which a member is to work on its task.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::sight;
+use crate::board::Task;
+use crate::ops::{Context, Scope};
+use crate::protocol::task::{TaskId, TaskState};
+use crate::protocol::{ChannelName, Handle};
+use crate::work::{Site, seats};
+use crate::{Error, Result};
+
+const LOOK: Duration = Duration::from_millis(20);
+
+/// A caller with a token waits no longer than this for a reply.
+const REMOTE_PATIENCE: Duration = Duration::from_secs(20);
+
+/// `None` unless the channel is a team with a repository.
+pub(super) fn site(cx: &Context<'_>, channel: &ChannelName) -> Result<Option<Site>> {
+    Ok(cx.home.team(channel)?.map(|team| Site::new(cx.home, &cx.parts.store, team)))
+}
+
+/// Its holder's worktree, if that is ready for it.
+pub(super) fn of(site: &Site, task: &Task) -> Option<PathBuf> {
+    let holder = task.holder.as_ref().filter(|_| task.state == TaskState::Working)?;
+    seats::is_ready(site, holder, task).then(|| site.team.worktree(holder.as_str()))
+}
+
+/// Waits until the worktree is ready for a task that `member` holds. With no server, makes it so.
+pub(super) fn await_ready(
+    cx: &Context<'_>,
+    channel: &ChannelName,
+    id: TaskId,
+    member: &Handle,
+) -> Result<Option<PathBuf>> {
+    let (Some(site), started) = (site(cx, channel)?, Instant::now()) else { return Ok(None) };
+    let failed = |why: String| {
+        Error::failed(format!("{id} is yours, but its worktree is not ready: {why}"))
+            .hint(format!("see where it stands: desk tasks show {channel} {id}"))
+    };
+    loop {
+        let task = site.board()?.task(id)?;
+        if task.state != TaskState::Working
+            || !task.is_held_by(member)
+            || !site.needs_worktree(member, &task)
+        {
+            return Ok(None);
+        } else if let Some(dir) = of(&site, &task) {
+            return Ok(Some(dir));
+        } else if let Some(why) = task.hold {
+            return Err(failed(why));
+        } else if site.team.up_since.is_none() || !sight::quick(cx.home).is_served {
+            seats::prepare(&site, member, &task, &|| true)
+                .map_err(|error| failed(error.message))?;
+        } else if matches!(cx.scope, Scope::Token(_)) && started.elapsed() > REMOTE_PATIENCE {
+            return Ok(None);
+        } else {
+            std::thread::sleep(LOOK);
+        }
+    }
+}

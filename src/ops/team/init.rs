@@ -1,0 +1,47 @@
+//! Writing a repository's first team file.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::ops::agent::providers;
+use crate::ops::{Context, Operation};
+use crate::protocol::agent::ProviderName;
+use crate::protocol::team::FILE;
+use crate::work::repository::Repository;
+use crate::work::starter;
+use crate::{Error, Result};
+
+/// For the repository that this folder is in.
+pub struct InitTeam(pub PathBuf);
+
+#[derive(Serialize)]
+pub struct Started {
+    pub path: PathBuf,
+    pub provider: ProviderName,
+    /// `None` if no test command was found.
+    pub check: Option<String>,
+}
+
+impl Operation for InitTeam {
+    type Reply = Started;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let dir = Repository::at(cx.home, &self.0)?.dir;
+        let (path, commands) = (dir.join(FILE), starter::commands(&dir));
+        if path.symlink_metadata().is_ok() {
+            return Err(Error::refused(format!("{} already exists", path.display()))
+                .hint("start its team: desk up"));
+        }
+        let (provider, (offers, _)) = (providers::default(cx.home)?, providers::list(cx.home)?);
+        let others =
+            Vec::from_iter(offers.into_iter().map(|offer| offer.id).filter(|id| *id != provider));
+        let text = starter::text(commands.as_ref(), &provider, &others);
+        let written =
+            std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
+        written
+            .map_err(|cause| Error::failed(format!("cannot write {}: {cause}", path.display())))?;
+        Ok(Started { path, provider, check: commands.map(|it| it.check) })
+    }
+}

@@ -1,0 +1,209 @@
+//! Works out the team that a repository's file describes, and changes nothing.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::ops::agent::providers;
+use crate::ops::session::find;
+use crate::ops::{Context, Operation};
+use crate::platform::child;
+use crate::protocol::team::{AgentEntry, INCLUDES, Oid, TeamFile};
+use crate::protocol::{ChannelName, Handle, Line, SessionName};
+use crate::store::Home;
+use crate::store::tasks::Boards;
+use crate::store::teams::TeamRecord;
+use crate::work::file;
+use crate::work::repository::{self, Repository};
+use crate::{Error, Result};
+
+pub(super) struct Plan {
+    pub repository: Repository,
+    pub start: Oid,
+    pub old: Option<TeamRecord>,
+    pub team: TeamRecord,
+}
+
+/// The folder's name, and then that with its parent's in front.
+fn channel_names(dir: &Path) -> Vec<ChannelName> {
+    let mut names = dir.iter().rev().map(|name| name.to_string_lossy());
+    let (own, parent) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());
+    let slug = |text: String| Handle::slug(&text)?.as_str().replace('_', "-").parse().ok();
+    [own.to_string(), format!("{parent} {own}"), format!("team {own}")]
+        .into_iter()
+        .filter_map(slug)
+        .collect()
+}
+
+fn choose_channel(
+    cx: &Context<'_>,
+    dir: &Path,
+    file: &TeamFile,
+    old: Option<&TeamRecord>,
+) -> Result<ChannelName> {
+    match (old, &file.channel) {
+        (Some(old), Some(new)) if old.channel != *new => {
+            return Err(Error::refused(format!(
+                "this repository's team is #{}, and desk.toml names #{new}",
+                old.channel
+            ))
+            .hint("to start anew under that name, first run: desk down --remove"));
+        }
+        (Some(old), _) => return Ok(old.channel.clone()),
+        _ => {}
+    }
+    let mut refusal = Error::refused("this folder's name gives no name for a channel");
+    for name in file.channel.clone().map_or_else(|| channel_names(dir), |name| vec![name]) {
+        refusal = match cx.home.team(&name)?.filter(|other| other.repository.exists()) {
+            Some(other) => {
+                Error::refused(format!("#{name} is the team of {}", other.repository.display()))
+            }
+            None if Boards::of(cx.store)?.is_shared(&name) => Error::refused(format!(
+                "#{name} is shared with other hosts, which cannot land work here"
+            )),
+            None => return Ok(name),
+        };
+    }
+    Err(refusal.hint("choose another in desk.toml, as in channel = \"shop\""))
+}
+
+/// The handle, unless another project has a session of that name.
+fn session_name(
+    home: &Home,
+    channel: &ChannelName,
+    handle: &Handle,
+    dir: &Path,
+) -> Result<SessionName> {
+    for name in [handle.to_string(), format!("{channel}-{handle}")] {
+        let name = name.parse()?;
+        match home.session(&name)? {
+            Some(session)
+                if session.dir == dir
+                    || (!session.dir.exists() && session.dir.ends_with(handle.as_str())) =>
+            {
+                return Ok(name);
+            }
+            None if find::refuse_lookalike(home, &name, true, None).is_ok() => return Ok(name),
+            _ => {}
+        }
+    }
+    Err(Error::refused(format!("the sessions {handle} and {channel}-{handle} both exist"))
+        .hint("give that agent another name"))
+}
+
+/// Fails if an agent could not start as its table says.
+fn vet(home: &Home, entry: &AgentEntry, session: &SessionName) -> Result<()> {
+    let (is_headless, old) =
+        (entry.terminal.is_none() && entry.command.is_none(), home.session(session)?);
+    match old.map(|old| old.into_agent().is_some()) {
+        Some(true) if !is_headless => {
+            return Err(Error::refused(format!(
+                "{session} is a headless agent; first run ta agent delete {session}"
+            )));
+        }
+        Some(false) if is_headless => {
+            return Err(Error::refused(format!(
+                "{session} is no headless agent; first run desk sessions remove {session}"
+            )));
+        }
+        None if is_headless && entry.provider.is_none() => drop(providers::default(home)?),
+        _ => {}
+    }
+    entry.provider.iter().try_for_each(|provider| providers::require(home, provider).map(drop))?;
+    let program = entry.terminal.iter().flatten().next();
+    program
+        .iter()
+        .flat_map(|it| [it.as_str(), "tmux"])
+        .try_for_each(|it| child::find_program(it.as_ref()).map(drop))
+}
+
+impl Plan {
+    pub fn of(cx: &Context<'_>, dir: &Path) -> Result<Self> {
+        // An agent can edit a worktree's copy of the file, so that is never read.
+        let old = repository::team_at(cx.home, &find::folder(dir)?)?;
+        let repository = Repository::at(cx.home, old.as_ref().map_or(dir, |old| &old.repository))?;
+        let (dir, file) = (&repository.dir, file::read(&repository.dir)?);
+        let (start, channel) =
+            (repository.start(&file)?, choose_channel(cx, dir, &file, old.as_ref())?);
+        let root = dir.with_added_extension("desk");
+        if dir.starts_with(cx.home.path()) {
+            return Err(Error::refused(
+                "this repository is inside desk's home, which a check cannot read",
+            ));
+        }
+        let mut sessions = BTreeMap::new();
+        for (handle, entry) in file.members()? {
+            let known = old.as_ref().and_then(|old| old.sessions.get(&handle)).cloned();
+            let named = known.map_or_else(
+                || session_name(cx.home, &channel, &handle, &root.join(handle.as_str())),
+                Ok,
+            );
+            let vetted = named.and_then(|name| vet(cx.home, entry, &name).map(|()| name));
+            sessions.insert(
+                handle,
+                vetted.map_err(|error| file::mistake(dir, entry.line, error.one_line()))?,
+            );
+        }
+        let mut approved = file.terms();
+        approved
+            .extend(repository.includes().iter().map(|pattern| format!("{INCLUDES}: {pattern}")));
+        let team = TeamRecord {
+            repository: dir.clone(),
+            copies: Vec::new(),
+            env: repository.env.clone(),
+            up_since: old.as_ref().and_then(|old| old.up_since),
+            channel,
+            root,
+            file,
+            approved,
+            sessions,
+        };
+        Ok(Self { repository, start, old, team })
+    }
+
+    pub fn is_approved(&self) -> bool {
+        self.old.as_ref().is_some_and(|old| old.approved == self.team.approved)
+    }
+}
+
+/// What the team of the repository that this folder is in would run.
+pub struct PlanTeam(pub PathBuf);
+
+pub struct Proposal {
+    pub terms: Vec<String>,
+    /// What the operator has approved last.
+    pub earlier: Vec<String>,
+}
+
+impl Operation for PlanTeam {
+    type Reply = Proposal;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let Plan { old, team, .. } = Plan::of(cx, &self.0)?;
+        Ok(Proposal {
+            terms: team.approved,
+            earlier: old.map(|old| old.approved).unwrap_or_default(),
+        })
+    }
+}
+
+/// The channel of the team whose repository or worktree this folder is in.
+pub struct FindTeam(pub PathBuf);
+
+impl Operation for FindTeam {
+    type Reply = Option<ChannelName>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let team =
+            (!cx.server.is_remote()).then(|| repository::team_at(cx.home, &self.0)).transpose()?;
+        Ok(team.flatten().map(|team| team.channel))
+    }
+}
+
+/// What each agent is told of its folder.
+pub(super) fn folder_note(team: &TeamRecord) -> Line {
+    Line::lossy(&format!(
+        "Your folder is your own git worktree. Only what you change for a task that you hold lands on the branch {}, \
+         so put even a small change on the task board first. desk commits, checks and merges for you.",
+        team.file.target
+    ))
+}

@@ -1,0 +1,191 @@
+//! Makes a team's channel, sessions and members agree with its file.
+
+use std::time::Duration;
+
+use super::plan::folder_note;
+use crate::error::Kind;
+use crate::ops::agent::change;
+use crate::ops::agent::create::{self, Naming};
+use crate::ops::channel::members;
+use crate::ops::channel::newcomer::{Newcomer, Traits};
+use crate::ops::{
+    AddSession, Choices, Connection, Context, CreateChannel, RemoveMembers, RestartAgent,
+    SetMembers,
+};
+use crate::protocol::team::AgentEntry;
+use crate::protocol::text::{excerpt, shell_word};
+use crate::protocol::variables::Variable;
+use crate::protocol::{Handle, Line, Routing, SessionName};
+use crate::store::teams::TeamRecord;
+use crate::store::{ChannelChange, change_channel};
+use crate::{Error, Result};
+
+const MAX_ROLE_CHARS: usize = 200;
+
+/// A script's turn is its work on a task, which may take long.
+const COMMAND_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+
+/// One agent of a team's file.
+pub(super) struct Place<'a> {
+    pub team: &'a TeamRecord,
+    pub handle: Handle,
+    pub entry: &'a AgentEntry,
+    pub session: SessionName,
+}
+
+pub(super) fn places(team: &TeamRecord) -> Result<Vec<Place<'_>>> {
+    let place = |(handle, entry)| {
+        Some(Place { team, session: team.sessions.get(&handle)?.clone(), handle, entry })
+    };
+    Ok(team.file.members()?.into_iter().filter_map(place).collect())
+}
+
+impl Place<'_> {
+    pub fn dir(&self) -> std::path::PathBuf {
+        self.team.worktree(self.handle.as_str())
+    }
+
+    pub fn variables(&self, cx: &Context<'_>) -> Result<Vec<Variable>> {
+        let port = cx
+            .home
+            .worktree(&self.team.channel, self.handle.as_str())?
+            .map(|it| format!("DESK_PORT={}", it.port));
+        let own = self
+            .team
+            .file
+            .env
+            .iter()
+            .chain(&self.entry.env)
+            .map(|(name, value)| format!("{name}={value}"));
+        port.into_iter().chain(own).map(|it| it.parse()).collect()
+    }
+
+    /// Rules and variables that the operator has added by hand stay. Those of `old`'s file go.
+    fn mend_agent(&self, cx: &Context<'_>, old: Option<&Place<'_>>) -> Result<()> {
+        let (AgentEntry { role, provider, model, thinking, permissions, trust, .. }, name) =
+            (self.entry, &self.session);
+        let mut choices = Choices {
+            provider: provider.clone(),
+            model: Some(model.clone()),
+            thinking: Some(*thinking),
+            permissions: *permissions,
+            role: Some(format!("{role}\n\n{}", folder_note(self.team)).trim_start().parse()?),
+            trusted: (*trust || old.is_some_and(|old| old.entry.trust)).then_some(*trust),
+            allow: self.team.file.rules(),
+            env: self.variables(cx)?,
+            ..Choices::default()
+        };
+        let Some(session) = cx.home.session(name)? else {
+            return create::create_with(
+                cx.home,
+                Naming::Chosen(Some(name.clone())),
+                self.dir(),
+                &choices,
+                |_| Ok(()),
+            )
+            .map(drop);
+        };
+        if session.dir != self.dir() {
+            cx.call(RestartAgent { name: name.clone(), dir: Some(self.dir()) })?;
+        }
+        choices.unset_env = old
+            .map_or(Ok(Vec::new()), |old| old.variables(cx))?
+            .into_iter()
+            .map(|it| it.name)
+            .collect();
+        let changed = change::change(cx.home, name, |named| {
+            let former = old.map(|old| old.team.file.rules()).unwrap_or_default();
+            named.agent.allow.retain(|rule| !former.contains(rule));
+            named
+                .agent
+                .permissions
+                .take_if(|_| old.is_some_and(|old| old.entry.permissions.is_some()));
+            choices.apply(cx.home, &mut named.agent)
+        });
+        changed.map(drop)
+    }
+
+    /// A terminal is registered as it is started.
+    fn mend_session(&self, cx: &Context<'_>, old: Option<&Place<'_>>) -> Result<()> {
+        let Some(script) = &self.entry.command else {
+            return if self.entry.terminal.is_some() { Ok(()) } else { self.mend_agent(cx, old) };
+        };
+        let exports = self
+            .variables(cx)?
+            .into_iter()
+            .map(|it| format!("export {}={}; ", it.name, shell_word(&it.value)));
+        let connection = Connection::Exec {
+            command: String::from_iter(exports) + script.as_str(),
+            timeout: Some(COMMAND_PATIENCE),
+        };
+        cx.call(AddSession {
+            name: self.session.clone(),
+            connection,
+            dir: Some(self.dir()),
+            replace: true,
+        })
+        .map(drop)
+    }
+
+    pub fn join(&self, cx: &Context<'_>) -> Result<()> {
+        let (name, handle) = (&self.team.channel, &self.handle);
+        let traits = Traits {
+            role: Some(Line::lossy(&excerpt(self.entry.role.as_str(), MAX_ROLE_CHARS))),
+            functions: self.entry.terminal.is_some().then(|| folder_note(self.team)),
+            ..Traits::default()
+        };
+        if cx.store.channel(name)?.member(handle).is_some() {
+            let session = Some(Some(self.session.clone()));
+            return cx
+                .call(SetMembers {
+                    channel: name.clone(),
+                    handles: vec![handle.clone()],
+                    session,
+                    muted: None,
+                    traits,
+                })
+                .map(drop);
+        }
+        members::add(
+            cx,
+            name,
+            &[Newcomer::Session { session: self.session.clone(), handle: Some(handle.clone()) }],
+            &traits,
+        )
+        .map(drop)
+    }
+}
+
+pub(super) fn mend(cx: &Context<'_>, team: &TeamRecord, old: Option<&TeamRecord>) -> Result<()> {
+    let (name, goal) = (&team.channel, &team.file.goal);
+    if let Err(Error { kind: Kind::NotFound, .. }) = cx.store.channel(name) {
+        cx.call(CreateChannel {
+            channel: name.clone(),
+            goal: goal.clone().unwrap_or_default(),
+            routing: Routing::Lead,
+        })?;
+    }
+    let (places, former) = (places(team)?, old.map_or(Ok(Vec::new()), places)?);
+    for place in &places {
+        place.mend_session(cx, former.iter().find(|it| it.handle == place.handle))?;
+        place.join(cx)?;
+    }
+    let channel = change_channel(cx.store, name, |ChannelChange { channel, .. }| {
+        channel.goal = goal.clone().unwrap_or(channel.goal.clone());
+        channel.routing = if old.is_none() { Routing::Lead } else { channel.routing };
+        channel
+            .members
+            .sort_by_key(|member| places.first().is_none_or(|lead| lead.handle != member.handle));
+        Ok(channel.clone())
+    })?;
+    // An agent that has left the file keeps its conversation and its worktree.
+    let has_left = |it: &&Place<'_>| {
+        !team.sessions.contains_key(&it.handle) && channel.member(&it.handle).is_some()
+    };
+    let handles = Vec::from_iter(former.iter().filter(has_left).map(|it| it.handle.clone()));
+    if handles.is_empty() {
+        Ok(())
+    } else {
+        cx.call(RemoveMembers { channel: name.clone(), handles }).map(drop)
+    }
+}

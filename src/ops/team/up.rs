@@ -1,0 +1,174 @@
+//! Bringing a team up. Each step mends what is missing, so it can be repeated at any point.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::down::REASON;
+use super::plan::Plan;
+use super::roster::{self, Place};
+use crate::board::Finding;
+use crate::environment::Environment;
+use crate::ops::session::memory::Recall;
+use crate::ops::{Context, Loan, Operation, PaneChoice, RunTerminal};
+use crate::platform::process;
+use crate::protocol::team::{Branch, Oid};
+use crate::protocol::wire::EngineAction;
+use crate::protocol::{ChannelName, Handle, Line, SessionName};
+use crate::store::EngineFiles;
+use crate::store::teams::TeamRecord;
+use crate::work::{CHECK, Site, Worktree};
+use crate::{Error, Result};
+
+/// For the repository that `dir` is in.
+pub struct StartTeam {
+    pub dir: PathBuf,
+    /// The terms that the operator has been shown. The file may have changed since.
+    pub approved: Vec<String>,
+    /// Where a terminal that is not running is started.
+    pub pane: PaneChoice,
+}
+
+#[derive(Serialize)]
+pub struct TeamAgent {
+    pub handle: Handle,
+    pub session: SessionName,
+    /// Its provider, or its program.
+    pub runs: String,
+    pub worktree: PathBuf,
+    /// The command that shows its pane.
+    pub attach: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct RunningTeam {
+    pub channel: ChannelName,
+    pub target: Branch,
+    pub agents: Vec<TeamAgent>,
+}
+
+/// Makes a worktree if it is missing, and runs the set-up there if that has never passed.
+fn furnish(site: &Site, name: &str, start: &Oid) -> Result<()> {
+    let record = site
+        .home
+        .worktree(&site.team.channel, name)?
+        .filter(|it| Worktree::is_whole(it, &site.team.worktree(name)));
+    // One that has been used has its set-up run with its next task.
+    if record.is_some_and(|it| {
+        site.team.file.setup.is_none()
+            || it.set_up.is_some()
+            || it.holding.purpose.is_some()
+            || site.team.up_since.is_some()
+    }) {
+        return Ok(());
+    }
+    let mut worktree = Worktree::open(site, name, start)?;
+    let Some(run) = worktree.set_up_as_it_is(start)? else { return Ok(()) };
+    Err(Error::failed(format!("the set-up has failed in {}, so no agent was started. {}", worktree.dir.display(), run.report()))
+        .hint("mend it, and run desk up again; if it must write outside its worktree, name that folder under writable"))
+}
+
+fn start_terminal(cx: &Context<'_>, place: &Place<'_>, pane: &PaneChoice) -> Result<()> {
+    let (Some(words), name) = (&place.entry.terminal, &place.session) else { return Ok(()) };
+    if cx.home.session(name)?.and_then(|it| it.via.pane()?.run).is_some_and(process::is_alive) {
+        return Ok(());
+    }
+    let mut recall =
+        Recall::new(words.iter().map(|word| word.as_str().into()).collect(), place.dir(), true);
+    recall.env = place.variables(cx)?.into_iter().map(|it| (it.name, it.value)).collect();
+    recall.allow = Some(place.team.file.rules());
+    let run = RunTerminal {
+        name: name.clone(),
+        what: Some(recall),
+        resumes: true,
+        pane: pane.clone(),
+        join: Vec::new(),
+        replace: true,
+    };
+    let (_, waits_for) = cx.call(run)?;
+    waits_for.inspect(|why| {
+        cx.home.report(&Error::failed(format!("@{} gets no messages yet: {why}", place.handle)))
+    });
+    place.join(cx)
+}
+
+/// Ends the pauses of `desk down`, and lets the server try again whatever it has given up on.
+fn resume(cx: &Context<'_>, site: &Site) -> Result<()> {
+    for pause in EngineFiles::new(cx.home.clone()).pauses()? {
+        if pause.reason == Some(Line::lossy(REASON))
+            && site.team.sessions.values().any(|it| *it == pause.session_id)
+        {
+            cx.server.act(cx, EngineAction::ResumeSession { session_id: pause.session_id })?;
+        }
+    }
+    let tasks = site.board()?.active()?;
+    tasks
+        .iter()
+        .filter(|task| task.hold.is_some())
+        .try_for_each(|task| site.record(task, Finding::Held(None)))
+}
+
+fn describe(cx: &Context<'_>, team: &TeamRecord) -> Result<RunningTeam> {
+    let agent = |place: Place<'_>| {
+        let via = cx.home.session(&place.session)?.map(|session| session.via);
+        let program = place.entry.terminal.iter().flatten().next().map(ToString::to_string);
+        let command = place.entry.command.as_ref().map(ToString::to_string);
+        Ok(TeamAgent {
+            runs: program.or(command).or(via.as_ref().map(ToString::to_string)).unwrap_or_default(),
+            attach: via.and_then(|via| Some(via.pane()?.attach_command())),
+            worktree: place.dir(),
+            handle: place.handle,
+            session: place.session,
+        })
+    };
+    let agents = roster::places(team)?.into_iter().map(agent).collect::<Result<_>>()?;
+    Ok(RunningTeam { channel: team.channel.clone(), target: team.file.target.clone(), agents })
+}
+
+impl Operation for StartTeam {
+    type Reply = RunningTeam;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let _lock = cx.home.lock_teams()?;
+        let plan = Plan::of(cx, &self.dir)?;
+        if !plan.is_approved() && plan.team.approved != self.approved {
+            return Err(Error::refused("desk.toml has changed since it was shown")
+                .hint("run desk up again"));
+        }
+        let Plan { repository, start, old, mut team } = plan;
+        team.copies = repository.copies(&team.file)?;
+        if old.is_none() {
+            // A repository that has been moved or deleted may have had this channel.
+            cx.home.forget_team(&team.channel)?;
+            cx.home.save_team(&team)?;
+        }
+        let site = Site::new(cx.home, &cx.parts.store, team.clone());
+        team.sessions
+            .keys()
+            .map(Handle::as_str)
+            .chain([CHECK])
+            .try_for_each(|name| furnish(&site, name, &start))?;
+        if repository.ensure_target(&team.file, &start)? && repository.is_dirty() {
+            cx.home.report(&Error::failed(format!(
+                "{} starts at your last commit, without your uncommitted changes",
+                team.file.target
+            )));
+        }
+        roster::mend(cx, &team, old.as_ref())?;
+        team.up_since = Some(Timestamp::now());
+        cx.home.save_team(&team)?;
+        resume(cx, &site)?;
+        cx.server.ensure_running()?;
+        cx.server.lend(Loan {
+            channel: team.channel.clone(),
+            place: None,
+            env: Environment::current(cx.home),
+        });
+        roster::places(&team)?
+            .iter()
+            .try_for_each(|place| start_terminal(cx, place, &self.pane))?;
+        cx.server.act(cx, EngineAction::DrainReadyAll)?;
+        describe(cx, &team)
+    }
+}

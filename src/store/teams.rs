@@ -1,0 +1,192 @@
+//! `teams/<channel>/`: the approved copy of a team's file, and what desk has made for it.
+//!
+//! It is outside `channels/`, so no sandboxed agent can change what the server runs.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::board::Terms;
+use crate::fs::dir::Dir;
+use crate::fs::json::{self, Versioned};
+use crate::fs::lock::Lock;
+use crate::protocol::task::TaskId;
+use crate::protocol::team::{Oid, TeamFile};
+use crate::protocol::{ChannelName, Handle, SessionName};
+use crate::store::Home;
+
+const DIR: &str = "teams";
+const TEAM: &str = "team.json";
+const WORKTREES: &str = "worktrees";
+
+const FIRST_PORT: u16 = 20_000;
+pub const PORTS_EACH: u16 = 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TeamRecord {
+    pub channel: ChannelName,
+    /// The checkout that has the file.
+    pub repository: PathBuf,
+    /// The folder of the worktrees.
+    pub root: PathBuf,
+    pub file: TeamFile,
+    pub approved: Vec<String>,
+    /// The ignored files that each worktree gets.
+    pub copies: Vec<String>,
+    /// The basic variables of the shell that brought it up.
+    pub env: BTreeMap<String, String>,
+    pub sessions: BTreeMap<Handle, SessionName>,
+    /// `None` while it is down.
+    pub up_since: Option<Timestamp>,
+}
+
+impl Versioned for TeamRecord {}
+
+impl TeamRecord {
+    pub fn worktree(&self, name: &str) -> PathBuf {
+        self.root.join(name)
+    }
+
+    pub fn terms(&self) -> Terms {
+        Terms {
+            target: self.file.target.clone(),
+            reviewer: self.file.review.as_ref().map(Handle::lowercase),
+            agents: self.sessions.keys().cloned().collect(),
+            is_up: self.up_since.is_some(),
+        }
+    }
+}
+
+/// What a worktree holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Holding {
+    /// The claim or the review that it has been made ready for.
+    pub purpose: Option<String>,
+    pub task: Option<TaskId>,
+    /// The ref that its snapshots go to.
+    pub work: Option<String>,
+    /// Its tree and its `HEAD`, when it last had nothing unsaved.
+    pub saved: Option<(Oid, Oid)>,
+    /// It began with earlier work on its task.
+    pub is_resumed: bool,
+    pub conflicts: Vec<String>,
+    pub setup_failure: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorktreeRecord {
+    /// Its own folder in the repository's `.git`. `None` until it has been made.
+    pub git_dir: Option<PathBuf>,
+    pub port: u16,
+    /// The branch that desk has made for its task.
+    pub branch: Option<String>,
+    /// A hash of the set-up and the lock files, when that last succeeded.
+    pub set_up: Option<u64>,
+    /// What the set-up has made that git does not ignore. None of it is anyone's work.
+    pub litter: Vec<String>,
+    pub holding: Holding,
+}
+
+impl Versioned for WorktreeRecord {}
+
+impl Home {
+    pub fn team(&self, channel: &ChannelName) -> Result<Option<TeamRecord>> {
+        self.dir(&format!("{DIR}/{channel}"))?
+            .map_or(Ok(None), |dir| json::read_strictly(&dir, TEAM))
+    }
+
+    /// Those that can be read.
+    pub fn teams(&self) -> Result<Vec<TeamRecord>> {
+        let names = self.dir(DIR)?.map_or(Ok(Vec::new()), |dir| dir.names())?;
+        Ok(names
+            .iter()
+            .filter_map(|name| self.or_report(self.team(&name.parse().ok()?))?)
+            .collect())
+    }
+
+    pub fn save_team(&self, team: &TeamRecord) -> Result<()> {
+        json::write(&self.ensure_dir(&format!("{DIR}/{}", team.channel))?, TEAM, team)
+    }
+
+    /// Hold this while a team is brought up or down.
+    pub fn lock_teams(&self) -> Result<impl Sized + use<>> {
+        let dir = self.ensure_dir(DIR)?;
+        Lock::take_telling(&dir, ".flock", &|why| self.report(why))
+    }
+
+    pub fn forget_team(&self, channel: &ChannelName) -> Result<()> {
+        let dir = self.ensure_dir(&format!("{DIR}/{channel}"))?;
+        let worktrees = dir.ensure_dir(WORKTREES)?;
+        worktrees.names()?.iter().try_for_each(|name| worktrees.remove(name))?;
+        dir.remove(TEAM)
+    }
+
+    fn worktrees(&self, channel: &ChannelName) -> Result<Option<Dir>> {
+        self.dir(&format!("{DIR}/{channel}/{WORKTREES}"))
+    }
+
+    pub fn worktree_names(&self, channel: &ChannelName) -> Result<Vec<String>> {
+        let names = self.worktrees(channel)?.map_or(Ok(Vec::new()), |dir| dir.names())?;
+        Ok(names.iter().filter_map(|name| Some(name.strip_suffix(".json")?.into())).collect())
+    }
+
+    pub fn worktree(&self, channel: &ChannelName, name: &str) -> Result<Option<WorktreeRecord>> {
+        self.worktrees(channel)?
+            .map_or(Ok(None), |dir| json::read_strictly(&dir, &format!("{name}.json")))
+    }
+}
+
+/// The files of one worktree, which no other process or thread is working on.
+pub struct WorktreeFiles {
+    dir: Dir,
+    name: String,
+    lock: Lock,
+}
+
+impl WorktreeFiles {
+    pub fn lock(home: &Home, channel: &ChannelName, name: &str) -> Result<Self> {
+        let dir = home.ensure_dir(&format!("{DIR}/{channel}/{WORKTREES}"))?;
+        Ok(Self { lock: Lock::take(&dir, &format!("{name}.flock"))?, dir, name: name.into() })
+    }
+
+    /// A child that has this open keeps the lock, should we be killed before it ends.
+    pub fn lock_file(&self) -> &std::fs::File {
+        self.lock.file()
+    }
+
+    pub fn save(&self, record: &WorktreeRecord) -> Result<()> {
+        json::write(&self.dir, &format!("{}.json", self.name), record)
+    }
+
+    pub fn forget(&self) -> Result<()> {
+        self.dir.remove(&format!("{}.json", self.name))
+    }
+
+    pub fn excludes_path(&self) -> PathBuf {
+        self.dir.path_of(&format!("{}.exclude", self.name))
+    }
+
+    pub fn save_excludes(&self, lines: &[u8]) -> Result<()> {
+        self.dir.write(&format!("{}.exclude", self.name), lines)
+    }
+
+    /// Runs `make` while no other worktree is being made, with ports that no other has.
+    pub fn making<T>(home: &Home, make: impl FnOnce(u16) -> Result<T>) -> Result<T> {
+        let _lock = Lock::take(&home.ensure_dir(DIR)?, ".making.flock")?;
+        let mut taken = Vec::new();
+        for TeamRecord { channel, .. } in home.teams()? {
+            let names = home.worktree_names(&channel)?;
+            taken.extend(
+                names.iter().filter_map(|name| Some(home.worktree(&channel, name).ok()??.port)),
+            );
+        }
+        let mut ports = (FIRST_PORT..=u16::MAX - PORTS_EACH).step_by(PORTS_EACH.into());
+        make(ports.find(|port| !taken.contains(port)).unwrap_or(FIRST_PORT))
+    }
+}

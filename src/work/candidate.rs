@@ -1,0 +1,97 @@
+//! Turns a task's snapshot into the one commit that would land, and finds what is wrong with it.
+
+use super::git::{self, Git};
+use super::seats;
+use super::site::Site;
+use crate::Result;
+use crate::board::{Finding, Task};
+use crate::protocol::Handle;
+use crate::protocol::team::{FILE, INCLUDES, Oid};
+
+/// A longer first line of a summary would make a poor subject, so the task's title goes before it.
+const MAX_SUBJECT_CHARS: usize = 72;
+
+const MARKER: &str = "^(<{7}|>{7})( |$)";
+
+#[derive(Clone)]
+pub struct Candidate {
+    pub commit: Oid,
+    pub changed: Vec<String>,
+    pub added: Vec<String>,
+    /// The changed files that need a person's approval.
+    pub protected: Vec<String>,
+}
+
+fn message(site: &Site, task: &Task) -> String {
+    let summary = task.summary.as_deref().unwrap_or_default();
+    let is_long =
+        summary.lines().next().is_none_or(|line| line.chars().count() > MAX_SUBJECT_CHARS);
+    let title = if is_long { format!("{}\n\n", task.spec.title) } else { String::new() };
+    format!("{title}{summary}\n\nTask: {}/{}", site.team.channel, task.id)
+}
+
+/// The files to which the change adds a conflict marker.
+fn marked(git: &Git, parent: &Oid, tree: &Oid) -> Result<Vec<String>> {
+    let touched = git.changed(parent, tree, &["--diff-filter=AM", &format!("-G{MARKER}")])?;
+    let count = |tree: &Oid, file: &str| -> Result<usize> {
+        let lines = git
+            .ask(&["grep", "-h", "-E", MARKER, tree.as_str(), "--", &format!(":(literal){file}")])?
+            .1;
+        Ok(lines.iter().filter(|byte| **byte == b'\n').count())
+    };
+    let has_more = |file: String| Ok((count(tree, &file)? > count(parent, &file)?).then_some(file));
+    touched.into_iter().filter_map(|file| Result::<_>::transpose(has_more(file))).collect()
+}
+
+/// `Err` says why the snapshot cannot follow `parent`.
+pub fn make(
+    site: &Site,
+    task: &Task,
+    snapshot: &Oid,
+    parent: &Oid,
+) -> Result<Result<Candidate, Finding>> {
+    let (git, file) = (&site.git, &site.team.file);
+    let git::Merge { tree, conflicts } = git.merge(parent, snapshot)?;
+    if let Some(files) = conflicts {
+        return Ok(Err(Finding::Conflicting(format!(
+            "It conflicts with what has landed on {} meanwhile, in {}. Its holder's worktree gets both sides: resolve them, and use done again.",
+            file.target,
+            git::list(&files)
+        ))));
+    }
+    let lines =
+        git.paths(&["diff-tree", "-r", "-z", "--no-renames", parent.as_str(), tree.as_str()])?;
+    let those = |test: fn(&str) -> bool| {
+        Vec::from_iter(
+            lines.as_chunks().0.iter().filter(|[how, _]| test(how)).map(|[_, path]| path.clone()),
+        )
+    };
+    let (changed, nested) = (those(|_| true), those(|how| how.split(' ').nth(1) == Some("160000")));
+    let fault = match marked(git, parent, &tree)? {
+        _ if changed.is_empty() => Some(seats::unchanged(site, task)),
+        _ if !nested.is_empty() => Some(format!(
+            "{} is a git repository of its own, whose files would not land. Remove its `.git`, and use done again.",
+            git::list(&nested)
+        )),
+        files => (!files.is_empty()).then(|| {
+            format!(
+                "It leaves conflict markers in {}. Resolve them, and use done again.",
+                git::list(&files)
+            )
+        }),
+    };
+    if let Some(why) = fault {
+        return Ok(Err(Finding::Faulty(why)));
+    }
+    let guarded = Vec::from_iter(
+        ["--", FILE, INCLUDES].into_iter().chain(file.protect.iter().map(|it| it.as_str())),
+    );
+    let author = task.holder.as_ref().filter(|holder| !holder.is_human()).map(Handle::as_str);
+    let writer = author.map_or(git.clone(), |name| git.clone().with("GIT_AUTHOR_NAME", name));
+    Ok(Ok(Candidate {
+        commit: writer.commit(&tree, &[parent], &message(site, task))?,
+        added: those(|how| how.ends_with('A')),
+        protected: git.changed(parent, &tree, &guarded)?,
+        changed,
+    }))
+}

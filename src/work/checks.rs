@@ -1,0 +1,87 @@
+//! Runs the check on a commit, and remembers how that went.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::shell::{self, Ending, Run};
+use super::worktree::Worktree;
+use crate::Result;
+use crate::protocol::team::Oid;
+use crate::store::Attachment;
+
+/// A check may fail for a cause outside the code, so one that has is tried again after this long.
+const RED_LIFE: Duration = Duration::from_secs(10 * 60);
+
+const MAX_REMEMBERED: usize = 1000;
+
+pub enum Verdict {
+    /// With the end of the check's output.
+    Green(String),
+    Red(Run),
+}
+
+#[derive(Default)]
+pub struct Checks(HashMap<Oid, (Verdict, Instant)>);
+
+impl Checks {
+    pub fn known(&self, commit: &Oid) -> Option<&Verdict> {
+        self.0.get(commit).map(|(verdict, _)| verdict)
+    }
+
+    pub fn is_red(&self, commit: &Oid) -> bool {
+        matches!(self.known(commit), Some(Verdict::Red(_)))
+    }
+
+    /// Forgets the failures that are old, or that were on another tip.
+    pub fn age(&mut self, has_tip_moved: bool) {
+        let is_crowded = self.0.len() > MAX_REMEMBERED;
+        self.0.retain(|_, (verdict, at)| match verdict {
+            Verdict::Green(_) => !is_crowded,
+            Verdict::Red(_) => !has_tip_moved && at.elapsed() < RED_LIFE,
+        });
+    }
+
+    /// Checks a commit, unless that has been done. Returns false if it has stopped being wanted.
+    pub fn run(
+        &mut self,
+        worktree: &mut Worktree<'_>,
+        commit: &Oid,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<bool> {
+        if self.0.contains_key(commit) {
+            return Ok(true);
+        }
+        let mut once = || {
+            worktree.reset(commit, commit, None)?;
+            let failed = worktree.set_up(commit, is_wanted)?;
+            failed
+                .map_or_else(|| shell::run(worktree, &worktree.site.team.file.check, is_wanted), Ok)
+        };
+        let run = match once()? {
+            Run { ending: Ending::Killed(_), .. } => once()?,
+            run => run,
+        };
+        let verdict = match run.ending {
+            Ending::Unwanted => return Ok(false),
+            Ending::Passed => Verdict::Green(run.report()),
+            Ending::Failed(_) | Ending::Killed(_) => Verdict::Red(run),
+        };
+        self.0.insert(commit.clone(), (verdict, Instant::now()));
+        Ok(true)
+    }
+}
+
+/// The end of a run's output, and a link to all of it.
+pub(super) fn with_attachment(site: &super::Site, run: &Run, name: &str) -> String {
+    let (channel, output) = (&site.team.channel, run.end(Attachment::MAX_BYTES));
+    let disk = site.store.disk().filter(|_| !output.is_empty());
+    match disk
+        .and_then(|disk| site.home.or_report(disk.attach(channel, name, &mut &output[..], true)))
+    {
+        Some(file) => {
+            let path = site.home.attachments_path(channel).join(&file.name);
+            format!("{}\n\nAll of it is in {}, at {}.", run.report(), file.link(), path.display())
+        }
+        None => run.report(),
+    }
+}

@@ -1,0 +1,147 @@
+//! Finds the repository that a command is run in, and says why a team could not work on it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::git::Git;
+use crate::environment::{Environment, checkouts_of};
+use crate::platform::bounds;
+use crate::protocol::team::{INCLUDES, Oid, TeamFile};
+use crate::store::Home;
+use crate::store::teams::TeamRecord;
+use crate::{Error, Result};
+
+const OLDEST_GIT: [u32; 2] = [2, 39];
+const MAX_COPIES: usize = 10_000;
+
+/// The team whose repository, or one of whose worktrees, `dir` is in.
+pub fn team_at(home: &Home, dir: &Path) -> Result<Option<TeamRecord>> {
+    let checkouts = checkouts_of(dir);
+    let is_here = |team: &TeamRecord| {
+        dir.starts_with(&team.root)
+            || checkouts
+                .last()
+                .is_some_and(|main| checkouts_of(&team.repository).last() == Some(main))
+    };
+    Ok(home.teams()?.into_iter().find(is_here))
+}
+
+pub struct Repository {
+    /// The top of its checkout.
+    pub dir: PathBuf,
+    pub env: BTreeMap<String, String>,
+    git: Git,
+}
+
+impl Repository {
+    pub fn at(home: &Home, dir: &Path) -> Result<Self> {
+        let current = Environment::current(home);
+        let git = Git::new(dir, Environment::from(&current.for_tools(home.path())));
+        let version = git.text(&["version"])?;
+        let numbers = version.split([' ', '.']).filter_map(|it| it.parse::<u32>().ok());
+        if numbers.lt(OLDEST_GIT) {
+            return Err(Error::refused(format!(
+                "desk needs git 2.39 or newer, and this is {version}"
+            )));
+        }
+        let top = git.text(&["rev-parse", "--show-toplevel"]).map_err(|error| {
+            match error.message.contains("not a git repository") {
+                true => Error::refused(format!("{} is in no git repository", dir.display()))
+                    .hint("go to the project, or make it one: git init"),
+                false => error,
+            }
+        })?;
+        let dir = PathBuf::from(top);
+        let env = current.for_tools(&dir);
+        Ok(Self { git: Git::new(&dir, Environment::from(&env)), dir, env })
+    }
+
+    /// The commit that the target is at, or is to be made at. Fails if a team could not work from there.
+    pub fn start(&self, file: &TeamFile) -> Result<Oid> {
+        let start = self.git.resolve(&file.target.full_name())?.or(self.git.resolve("HEAD")?);
+        let start = start.ok_or_else(|| {
+            Error::refused("this repository has no commit yet")
+                .hint("make one: git add -A && git commit -m \"Start\"")
+        })?;
+        if self.git.resolve(&format!("{start}:.gitmodules"))?.is_some()
+            && self
+                .git
+                .paths(&["ls-tree", "-r", "-z", start.as_str()])?
+                .iter()
+                .any(|entry| entry.starts_with("160000"))
+        {
+            return Err(Error::refused(
+                "this repository has submodules, and desk cannot land work in them or check it",
+            ));
+        }
+        let uses_lfs = self
+            .git
+            .ask(&["grep", "-q", "filter=lfs", start.as_str(), "--", ":(glob)**/.gitattributes"])?
+            .0;
+        if uses_lfs
+            && (self.git.optional(&["config", "filter.lfs.clean"])?.is_none()
+                || self.git.run(&["lfs", "version"]).is_err())
+        {
+            return Err(Error::refused("this repository uses Git LFS, which is not set up here")
+                .hint("install it, and run: git lfs install"));
+        }
+        if let Some(cause) = file.sandbox.then(bounds::probe).and_then(Result::err) {
+            return Err(Error::refused(format!("the check cannot be confined here: {cause}"))
+                .hint("to run what agents write with all your rights, add sandbox = false to desk.toml"));
+        }
+        Ok(start)
+    }
+
+    /// Makes the target if it is missing. Returns whether it was.
+    pub fn ensure_target(&self, file: &TeamFile, start: &Oid) -> Result<bool> {
+        let name = file.target.full_name();
+        let is_missing = self.git.resolve(&name)?.is_none();
+        if is_missing {
+            self.git.run(&["update-ref", "-m", "desk", &name, start.as_str(), ""])?;
+        }
+        Ok(is_missing)
+    }
+
+    /// The patterns of `.worktreeinclude`.
+    pub fn includes(&self) -> Vec<String> {
+        let text =
+            String::from_utf8_lossy(&std::fs::read(self.dir.join(INCLUDES)).unwrap_or_default())
+                .into_owned();
+        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(Into::into).collect()
+    }
+
+    /// The untracked files that `copy` names, and the ignored ones that `.worktreeinclude` does.
+    pub fn copies(&self, file: &TeamFile) -> Result<Vec<String>> {
+        let others =
+            |options: &[&str]| self.git.paths(&[&["ls-files", "-z", "--others"], options].concat());
+        let mut copies = Vec::new();
+        if !file.copy.is_empty() {
+            copies = others(&Vec::from_iter(
+                ["--"].into_iter().chain(file.copy.iter().map(|it| it.as_str())),
+            ))?;
+        }
+        let patterns = Vec::from_iter(self.includes().iter().map(|it| format!("--exclude={it}")));
+        if !patterns.is_empty() {
+            let (named, unignored) = (
+                others(&Vec::from_iter(patterns.iter().map(String::as_str).chain(["--ignored"])))?,
+                others(&["--exclude-standard"])?,
+            );
+            copies.extend(named.into_iter().filter(|path| unignored.binary_search(path).is_err()));
+        }
+        if copies.len() > MAX_COPIES {
+            return Err(Error::refused(format!(
+                "over {MAX_COPIES} files are to be copied to each worktree"
+            ))
+            .hint("have the set-up make them"));
+        }
+        Ok(copies)
+    }
+
+    /// Whether tracked files have changes that are in no commit.
+    pub fn is_dirty(&self) -> bool {
+        self.git
+            .run(&["status", "--porcelain", "--untracked-files=no"])
+            .is_ok_and(|it| !it.is_empty())
+    }
+}

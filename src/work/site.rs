@@ -1,0 +1,75 @@
+//! One team's repository and board, as each piece of its work sees them.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::git::Git;
+use crate::board::{Board, Draft, Finding, Task};
+use crate::environment::Environment;
+use crate::fs::ids;
+use crate::protocol::task::TaskState;
+use crate::protocol::team::Oid;
+use crate::protocol::{Body, Conversation, Handle};
+use crate::store::tasks::Boards;
+use crate::store::teams::TeamRecord;
+use crate::store::{Home, Store};
+use crate::{Error, Result};
+
+#[derive(Clone)]
+pub struct Site {
+    pub home: Home,
+    pub store: Arc<dyn Store>,
+    pub team: TeamRecord,
+    /// For the repository as a whole.
+    pub(super) git: Git,
+}
+
+impl Site {
+    pub fn new(home: &Home, store: &Arc<dyn Store>, team: TeamRecord) -> Self {
+        let git = Git::new(&team.repository, Environment::from(&team.env));
+        Self { home: home.clone(), store: store.clone(), team, git }
+    }
+
+    pub fn tip(&self) -> Result<Oid> {
+        let target = &self.team.file.target;
+        self.git.resolve(&target.full_name())?.ok_or_else(|| {
+            Error::failed(format!("the branch {target} is gone")).hint("make it again: desk up")
+        })
+    }
+
+    /// Whether a member's worktree is to be made ready for a task. An agent's folder always is.
+    pub fn needs_worktree(&self, member: &Handle, task: &Task) -> bool {
+        let is_coding = task.state == TaskState::Working && !task.spec.no_code;
+        task.purpose().is_some() && (is_coding || self.team.sessions.contains_key(member))
+    }
+
+    pub fn board(&self) -> Result<Board> {
+        let loaded = Boards::of(&*self.store)?.load(&self.team.channel)?;
+        loaded.map_or(Ok(Board::default()), |loaded| loaded.whole())
+    }
+
+    /// Lets `change` add steps to the board, which nobody else can change meanwhile.
+    pub(super) fn change<T>(&self, change: impl FnOnce(&mut Draft<'_>) -> Result<T>) -> Result<T> {
+        let name = &self.team.channel;
+        Boards::of(&*self.store)?.change(name, |board| {
+            let channel = self.store.channel(name)?;
+            let mut draft = Draft::new(board, &channel, Timestamp::now());
+            let result = change(&mut draft)?;
+            Ok((draft.finish(ids::message_id()?), result))
+        })
+    }
+
+    pub fn record(&self, task: &Task, finding: Finding) -> Result<()> {
+        self.change(|draft| draft.find(task, finding))
+    }
+
+    /// Posts what belongs to no task.
+    pub(super) fn announce(&self, text: &str) -> Result<()> {
+        let (root, body) = (Conversation::root(&self.team.channel), text.parse::<Body>()?);
+        let mut transaction = self.store.begin(&root.channel)?;
+        let note = ids::message(None, &Handle::desk(), &body)?;
+        transaction.append(&root, &note, crate::store::Attempt::First, &Default::default())?;
+        transaction.commit()
+    }
+}

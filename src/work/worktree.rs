@@ -1,0 +1,238 @@
+//! One worktree: how it is made, and how its files go into git and come out again.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempPath;
+
+use super::git::Git;
+use super::site::Site;
+use crate::protocol::team::Oid;
+use crate::store::teams::{Holding, WorktreeFiles, WorktreeRecord};
+use crate::{Error, Result};
+
+/// The check's own worktree. No handle starts like this.
+pub const CHECK: &str = "_check";
+
+/// What an agent may have left half done in git. None of it must reach its next task.
+const LEFTOVERS: [&str; 8] = [
+    "index.lock",
+    "MERGE_HEAD",
+    "MERGE_MSG",
+    "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
+    "rebase-merge",
+    "rebase-apply",
+    "sequencer",
+];
+
+/// A worktree that no other process or thread of desk is working on.
+pub struct Worktree<'a> {
+    pub(super) site: &'a Site,
+    pub(super) name: String,
+    pub dir: PathBuf,
+    pub record: WorktreeRecord,
+    pub(super) files: WorktreeFiles,
+    /// The repository, with this worktree's lock.
+    pub(super) repository: Git,
+    /// An index that has all its files, as of the last snapshot.
+    index: Option<TempPath>,
+}
+
+pub(super) fn remove_path(path: &Path) -> Result<()> {
+    let removed = match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(_) => Ok(()),
+    };
+    removed.map_err(|cause| Error::io("remove", path, cause))
+}
+
+impl<'a> Worktree<'a> {
+    pub(super) fn lock(site: &'a Site, name: &str) -> Result<Self> {
+        let files = WorktreeFiles::lock(&site.home, &site.team.channel, name)?;
+        let record = site.home.worktree(&site.team.channel, name)?.unwrap_or_default();
+        let (dir, repository) =
+            (site.team.worktree(name), site.git.clone().holding(files.lock_file()));
+        Ok(Self { site, name: name.into(), dir, record, files, repository, index: None })
+    }
+
+    pub fn is_whole(record: &WorktreeRecord, dir: &Path) -> bool {
+        record.git_dir.as_ref().is_some_and(|it| it.is_dir()) && dir.join(".git").exists()
+    }
+
+    /// `None` if it has never been made, or is gone.
+    pub fn find(site: &'a Site, name: &str) -> Result<Option<Self>> {
+        Ok(Some(Self::lock(site, name)?).filter(|it| Self::is_whole(&it.record, &it.dir)))
+    }
+
+    /// Makes it at `start` if it is missing.
+    pub fn open(site: &'a Site, name: &str, start: &Oid) -> Result<Self> {
+        let mut worktree = Self::lock(site, name)?;
+        if !Self::is_whole(&worktree.record, &worktree.dir) {
+            worktree.make(start)?;
+        }
+        Ok(worktree)
+    }
+
+    /// Renames its folder if that has files, or else removes it. Returns the new path.
+    pub(super) fn set_aside(&self) -> Result<Option<PathBuf>> {
+        if !self.dir.exists() || fs::remove_dir(&self.dir).is_ok() {
+            return Ok(None);
+        }
+        let mut names = (1..).map(|number| self.dir.with_extension(format!("kept-{number}")));
+        let aside = names.find(|path| !path.exists()).unwrap_or_default();
+        fs::rename(&self.dir, &aside).map_err(|cause| Error::io("rename", &self.dir, cause))?;
+        Ok(Some(aside))
+    }
+
+    fn make(&mut self, start: &Oid) -> Result<()> {
+        let (shown, is_ours) = (self.dir.display().to_string(), self.record.port != 0);
+        if !is_ours && self.dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+            return Err(Error::refused(format!("{shown} is in the way, and desk has not made it"))
+                .hint("move it away"));
+        } else if let Some(aside) = self.set_aside()? {
+            self.site.home.report(&Error::failed(format!(
+                "{shown} was no whole worktree, and is now {}",
+                aside.display()
+            )));
+        }
+        // Several runs of `git worktree add` at once fail.
+        let git_dir = WorktreeFiles::making(&self.site.home, |free| {
+            let port = if is_ours { self.record.port } else { free };
+            self.record = WorktreeRecord {
+                port,
+                branch: self.record.branch.take(),
+                ..WorktreeRecord::default()
+            };
+            self.save()?;
+            let add =
+                ["worktree", "add", "--quiet", "--force", "--force", "--detach", "--no-checkout"];
+            self.repository.run(&[&add[..], &[&shown, start.as_str()]].concat())?;
+            self.repository.at(&self.dir).text(&["rev-parse", "--absolute-git-dir"])
+        })?;
+        self.record.git_dir = Some(git_dir.into());
+        self.save_excludes()?;
+        self.reset(start, start, None)?;
+        self.record.holding.saved = Some((self.repository.tree_of(start)?, start.clone()));
+        self.save()
+    }
+
+    pub(super) fn save(&self) -> Result<()> {
+        self.files.save(&self.record)
+    }
+
+    pub(super) fn git_dir(&self) -> &Path {
+        self.record.git_dir.as_deref().unwrap_or(&self.dir)
+    }
+
+    /// Code that runs in the worktree could point its `.git` elsewhere, so that is never read.
+    pub(super) fn git(&self) -> Git {
+        let excludes = format!("core.excludesFile={}", self.files.excludes_path().display());
+        let settings = [
+            &excludes,
+            "core.sparseCheckout=false",
+            "core.splitIndex=false",
+            "core.ignoreStat=false",
+            "core.untrackedCache=false",
+        ];
+        let git = settings.into_iter().fold(self.repository.at(&self.dir), Git::setting);
+        git.with("GIT_DIR", self.git_dir()).with("GIT_WORK_TREE", &self.dir)
+    }
+
+    /// A copy of its index. So nothing that an agent has staged or locked is disturbed, or in the way.
+    fn own_index(&self) -> Result<TempPath> {
+        let (real, own) = (self.git_dir().join("index"), self.git_dir().join("desk-index"));
+        remove_path(&own)?;
+        remove_path(&own.with_extension("lock"))?;
+        let copy = |mut from: File| {
+            let mut to = File::create(&own)?;
+            std::io::copy(&mut from, &mut to)?;
+            // Git trusts an entry only if it is older than the index.
+            to.set_modified(from.metadata()?.modified()?)
+        };
+        File::open(&real).map_or(Ok(()), copy).map_err(|cause| Error::io("copy", &real, cause))?;
+        TempPath::try_from_path(&own).map_err(|cause| Error::io("use", &own, cause))
+    }
+
+    /// The tree of all its files that git does not ignore, and its `HEAD`.
+    pub(super) fn capture(&mut self) -> Result<(Oid, Oid)> {
+        self.index = None;
+        let index = self.own_index()?;
+        let git = self.git().with("GIT_INDEX_FILE", &index);
+        git.run(&["add", "--all"])?;
+        let tree = git.text(&["write-tree"])?.parse()?;
+        self.index = Some(index);
+        Ok((tree, git.resolve("HEAD")?.map_or_else(|| self.site.tip(), Ok)?))
+    }
+
+    /// Puts what [`Self::capture`] has returned on a ref.
+    pub(super) fn keep(&self, (tree, head): &(Oid, Oid), name: &str) -> Result<Oid> {
+        let git = self.git();
+        let merging = git.resolve("MERGE_HEAD")?;
+        let parents = Vec::from_iter([head].into_iter().chain(&merging));
+        let commit =
+            git.commit(tree, &parents, &format!("A snapshot of the worktree of {}", self.name))?;
+        git.run(&["update-ref", "--create-reflog", name, commit.as_str()]).map(|_| commit)
+    }
+
+    /// Leaves its task's branch, and deletes that unless it has commits which are nowhere else.
+    pub(super) fn leave_branch(&mut self, head: &Oid) -> Result<()> {
+        let git = self.git();
+        let own =
+            self.record.branch.clone().map(|name| git.resolve(&name).map(|at| at.zip(Some(name))));
+        let is_kept = |at: &Oid| {
+            git.resolve("HEAD")
+                .ok()
+                .flatten()
+                .is_some_and(|now| git.is_ancestor(at, &now) == Ok(true))
+        };
+        let doomed = own.transpose()?.flatten().filter(|(at, _)| is_kept(at));
+        git.run(&["update-ref", "--no-deref", "HEAD", head.as_str()])?;
+        if let Some((at, name)) = doomed {
+            git.run(&["update-ref", "-d", &name, at.as_str()])?;
+        }
+        self.record.branch = None;
+        Ok(())
+    }
+
+    /// Deletes the files of the last snapshot, and no others. `nothing` is the empty tree.
+    pub(super) fn empty(&mut self, nothing: &Oid) -> Result<()> {
+        let index = self.index.take().map_or_else(|| self.own_index(), Ok)?;
+        self.git()
+            .with("GIT_INDEX_FILE", &index)
+            .run(&["read-tree", "--reset", "-u", nothing.as_str()])
+            .map(drop)
+    }
+
+    /// Gives it the files of `tree` on top of `head`. Only ignored files stay, so keep the rest first.
+    pub(super) fn reset(&mut self, head: &Oid, tree: &Oid, branch: Option<String>) -> Result<()> {
+        if self.record.holding.purpose.is_some() || self.record.holding.work.is_some() {
+            // After a crash here, what is in the folder must not pass for a task's work.
+            self.record.holding =
+                Holding { saved: self.record.holding.saved.take(), ..Holding::default() };
+            self.save()?;
+        }
+        let index = self.index.take().map_or_else(|| self.own_index(), Ok)?;
+        let git = self.git().with("GIT_INDEX_FILE", &index);
+        git.run(&["read-tree", "--reset", "-u", tree.as_str()])?;
+        git.run(&["clean", "--quiet", "--force", "-d"])?;
+        if tree != head {
+            git.run(&["read-tree", "--reset", head.as_str()])?;
+        }
+        LEFTOVERS.iter().try_for_each(|name| remove_path(&self.git_dir().join(name)))?;
+        let real = self.git_dir().join("index");
+        index.persist(&real).map_err(|cause| Error::io("write", &real, cause.error))?;
+        self.leave_branch(head)?;
+        // If the name is taken, the branch is the user's, and the worktree does without one.
+        if let Some(name) = branch.filter(|name| git.resolve(name) == Ok(None)) {
+            self.record.branch = Some(name.clone());
+            self.save()?;
+            match git.run(&["update-ref", &name, head.as_str(), ""]) {
+                Ok(_) => drop(git.run(&["symbolic-ref", "HEAD", &name])?),
+                Err(_) => self.record.branch = None,
+            }
+        }
+        self.copy_ignored()
+    }
+}

@@ -1,0 +1,176 @@
+//! Each member's worktree: what it starts with, and how its work is kept.
+
+use crate::support::shop::{IDLE_TEAM, Shop};
+use crate::support::{Desk, assert_has, read, wait_until};
+
+const GREEN: &str = "check = 'true'";
+const DIRTY: &str = "echo edited > a.txt; mkdir -p deep; echo new > deep/new";
+
+#[track_caller]
+fn assert_kept(shop: &Shop, id: &str) {
+    assert_eq!(shop.sh(&format!("git show {0}:a.txt {0}:deep/new", shop.kept(id))), "edited\nnew");
+}
+
+#[test]
+fn the_next_task_starts_at_the_tip_with_the_caches_and_none_of_the_last_ones_files() {
+    let shop = Shop::with(GREEN);
+    let first = shop.begin("x", &format!("{DIRTY}; mkdir cache; touch cache/built; git add deep; touch $(git rev-parse --git-dir)/index.lock"));
+    shop.begin("y", "touch landed");
+    shop.land("y").ok();
+    shop.tasks("set", &[&first, "--cancel"]).ok();
+    shop.begin("x", "");
+    assert_eq!(
+        shop.work("x", "git status --porcelain; git rev-parse HEAD; ls . cache"),
+        format!(
+            "{}\n.:\na.txt\nb.txt\ncache\nlanded\n\ncache:\nbuilt",
+            shop.sh("git rev-parse team")
+        )
+    );
+    assert_kept(&shop, &first);
+}
+
+#[test]
+fn a_release_a_removal_and_down_keep_all_work_on_a_ref_that_the_thread_names() {
+    let ways = [
+        "desk tasks set t1 --release",
+        "desk members remove ops x",
+        "desk members mute ops x",
+        "desk down",
+        "desk down --remove",
+    ];
+    for way in ways {
+        let shop = Shop::with(GREEN);
+        let id = shop.begin("x", DIRTY);
+        shop.sh(way);
+        assert_kept(&shop, &id);
+        shop.sh("desk up; desk tasks set t1 --for y; desk tasks take --as y");
+        assert_eq!(shop.work("y", "cat a.txt deep/new"), "edited\nnew", "{way}");
+        shop.land("y").ok();
+    }
+}
+
+#[test]
+fn a_holder_that_is_killed_is_followed_by_one_that_has_its_work() {
+    let script = r#"if [ "$DESK_SESSION_ID" = coder-1 ]; then echo half > half; kill -9 $$; fi; echo rest > rest; desk tasks done ok"#;
+    let shop = Shop::with_coders(GREEN, 2, script);
+    shop.add_task(&["Both halves"]);
+    shop.tasks("wait", &[]).ok();
+    assert_eq!(shop.sh("git show team:half team:rest"), "half\nrest");
+    assert_has(&shop.prompts_of("t1"), "the work on this task so far");
+}
+
+#[test]
+fn if_a_snapshot_fails_nothing_is_removed() {
+    let shop = Shop::with(GREEN);
+    shop.begin("x", &format!("{DIRTY}; git init -q unborn"));
+    shop.sh_in("shop", "desk down --remove").fails(1, "nothing was removed");
+    assert_eq!(shop.sh("cat ../shop.desk/x/deep/new; ls ../shop.desk"), "new\n_check\nlead\nx");
+}
+
+#[test]
+fn removal_keeps_ignored_files_but_no_cache_and_touches_nothing_of_the_users() {
+    let shop = Shop::of(Desk::new());
+    shop.sh("git branch desk/ops/t1; git worktree add -q ../mine; git worktree add -q ../unplugged; rm -r ../unplugged; echo node_modules >> .git/info/exclude");
+    let theirs =
+        || shop.sh("git worktree list --porcelain; git for-each-ref refs/heads | grep -v team");
+    let before = theirs();
+    shop.team_file(&format!("{GREEN}\n{IDLE_TEAM}"));
+    shop.sh("desk up --yes; desk members mute ops lead");
+    for _ in 0..2 {
+        shop.begin("human", "date +%N >> a.txt; mkdir -p node_modules; touch node_modules/m; echo precious > run.log");
+        shop.land("human").ok();
+    }
+    assert_has(&shop.sh("desk down --remove"), "files that git ignores are kept in");
+    assert_eq!(shop.sh("cd ../shop.desk; find . -type f"), "./human.kept-1/run.log");
+    assert_eq!(theirs(), before);
+    shop.sh("mkdir ../shop.desk/lead; touch ../shop.desk/lead/mine");
+    shop.sh_in("shop", "desk up --yes").fails(1, "desk has not made it");
+}
+
+#[test]
+fn edits_that_belong_to_no_task_are_kept_and_told_of() {
+    let shop = Shop::with_coders(GREEN, 1, "ls > saw; desk tasks done ok");
+    shop.work("coder-1", "echo stray > stray");
+    shop.add_task(&["A change"]);
+    shop.tasks("wait", &[]).ok();
+    let note = shop.history().into_iter().find(|it| it.contains("belong to no task")).unwrap();
+    assert_eq!(shop.sh(&format!("git show {}:stray", note.rsplit('`').nth(1).unwrap())), "stray");
+    assert!(!shop.sh("git show team:saw").contains("stray"));
+}
+
+#[test]
+fn a_real_conflict_in_unfinished_work_is_told_once_to_both_holders() {
+    // Each coder's first turn ends with its edit made, and its second waits.
+    let script = r#"case $DESK_TASK in t3) line=5;; *) line=1;; esac
+        if [ -e began.log ]; then until [ -e ~/go ]; do sleep 0.02; done; fi
+        sed -i "${line}s/.*/$DESK_TASK/" a.txt; touch began.log
+        case $prompt in *"A warning"*) desk tasks block Which?;; esac"#;
+    let shop = Shop::with_coders(GREEN, 3, script);
+    (0..3).for_each(|_| drop(shop.add_task(&["Edit a line"])));
+    let stories =
+        [("t1", "on t2"), ("t2", "on t1")].map(|(id, other)| shop.wait_for_story(id, other));
+    stories.iter().for_each(|story| assert_has(story, "in `a.txt`"));
+    shop.touch("go");
+    for id in ["t1", "t2"] {
+        shop.wait_for_task(id, "blocked");
+        assert_eq!(shop.story(id).matches("conflicts with").count(), 1);
+    }
+    assert!(!shop.story("t3").contains("conflicts with"));
+}
+
+#[test]
+fn tasks_whose_paths_overlap_wait_for_each_others_landing() {
+    let shop = Shop::with("check = 'while [ -e ~/out/hold ]; do sleep 0.02; done'");
+    shop.touch("out/hold");
+    (0..2).for_each(|_| drop(shop.add_task(&["--paths", "a.txt", "Edit it"])));
+    shop.sh("desk tasks take --as x; echo 6 >> ../shop.desk/x/a.txt; desk tasks done --as x Six");
+    shop.tasks("take", &["t2", "--as", "y"]).fails(5, "waits for t1");
+}
+
+#[test]
+fn each_worktree_is_set_up_once_for_each_lock_file_with_its_copies_and_its_own_ports() {
+    let shop = Shop::of(Desk::new());
+    shop.sh("echo KEY=1 > .env; echo .env >> .git/info/exclude; mkdir cache; touch cache/seed other.log; echo cache/ > .worktreeinclude");
+    let keys = "copy = ['.env']\nsetup = 'echo $DESK_PORT >> ~/out/ports; mkdir -p built; touch built/it'\ncheck = 'ls .env cache/seed built/it'";
+    let shop = shop.up(&format!("{keys}\n[agents.x]\ncommand = '[ $DESK_DUTY = work ] && touch $DESK_TASK.$(cat ~/kind) && desk tasks done $DESK_PORT; true'"));
+    let ports = || read(shop.path("out/ports"));
+    assert_eq!(ports(), "20000\n20020\n");
+    assert_eq!(
+        shop.work("x", "ls .env cache/seed; ls other.log 2>/dev/null || true"),
+        ".env\ncache/seed"
+    );
+    shop.sh(": > .git/info/exclude");
+    for kind in ["txt", "lock", "txt"] {
+        shop.sh(&format!("echo {kind} > ../kind; desk tasks add Go; desk tasks wait"));
+    }
+    assert_eq!(ports(), "20000\n20020\n20020\n20000\n");
+    assert_eq!(
+        (shop.landed(), shop.sh("git diff --name-only main team")),
+        (vec!["20000".to_owned(); 3], "t1.txt\nt2.lock\nt3.txt".into())
+    );
+}
+
+#[test]
+fn a_worktree_that_is_deleted_is_made_again_with_its_last_snapshot() {
+    let script =
+        "if [ -e half ]; then desk tasks done ok; else touch half; desk tasks block Well?; fi";
+    let shop = Shop::with_coders(GREEN, 1, script);
+    shop.add_task(&["Two turns"]);
+    wait_until("the snapshot", || shop.sh("desk tasks show t1 --diff").contains("half"));
+    shop.sh("rm -r ../shop.desk/coder-1");
+    shop.reply_to_task("t1", "human", "Go on");
+    shop.wait_for_task("t1", "done");
+}
+
+#[test]
+fn a_task_can_be_taken_and_finished_with_no_server_and_lands_when_there_is_one() {
+    let mut shop = Shop::with(GREEN);
+    shop.server.take().unwrap().stop();
+    let id = shop.begin("x", DIRTY);
+    shop.done("x");
+    assert_eq!(shop.inbox()[0]["command"], "desk up");
+    shop.begin("x", "touch second");
+    shop.sh("desk up");
+    shop.wait_for_task(&id, "done");
+    assert_eq!(shop.sh("git diff --name-only main team"), "a.txt\ndeep/new");
+}
