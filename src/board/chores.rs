@@ -16,6 +16,9 @@ use crate::Result;
 use crate::protocol::task::{Assignee, TaskChanges, TaskId, TaskState};
 use crate::protocol::{Channel, Handle, Member, Message};
 
+/// Work that is begun far ahead of a slow check would mostly come back with conflicts.
+const MAX_LANDING_EACH: usize = 2;
+
 /// Whether a member with a session can be handed a task. Of several that apply, the last counts.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Availability {
@@ -223,10 +226,16 @@ fn watch_others(draft: &mut Draft<'_>, crew: &dyn Crew, task: &Task) -> Result<(
     }
 }
 
-/// The members that have been woken for a task, or that work on one.
+/// The members that have been woken for a task, that work on one, or that are too far ahead of the queue.
 fn engaged(board: &Board) -> Result<Vec<Handle>> {
+    let landing = board.tasks(|state| state == TaskState::Landing)?;
+    let is_ahead = |member: &Handle| {
+        landing.iter().filter(|task| task.is_held_by(member) && task.hold.is_none()).count()
+            >= MAX_LANDING_EACH
+    };
     let of_task = |task: Task| match task.state {
         TaskState::Working => Vec::from_iter(task.holder),
+        TaskState::Landing => Vec::from_iter(task.holder.filter(is_ahead)),
         _ => task.awaited().cloned().collect(),
     };
     Ok(board.active()?.into_iter().flat_map(of_task).collect())

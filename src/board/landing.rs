@@ -22,13 +22,15 @@ impl Terms {
     /// Who is to review a task that `holder` has finished. No task escapes the team's review.
     pub(super) fn reviewer_of(&self, task: &Task, holder: &Handle) -> Option<Handle> {
         let own = task.spec.review.clone().filter(|reviewer| reviewer != holder);
-        match &self.reviewer {
-            Some(_) if holder.is_human() => own.or(self.reviewer.clone().filter(|it| it != holder)),
-            Some(usual) if usual.is_human() => Some(Handle::human()),
-            Some(usual) => {
-                own.or(Some(if usual == holder { Handle::human() } else { usual.clone() }))
-            }
-            None => own,
+        let usual = match &self.reviewer {
+            Some(usual) if usual == holder => Some(Handle::human()).filter(|_| !holder.is_human()),
+            usual => usual.clone(),
+        };
+        // Only a person can name another reviewer in place of the team's, and not in place of a person.
+        if task.author.is_human() && !usual.as_ref().is_some_and(Handle::is_human) {
+            own.or(usual)
+        } else {
+            usual.or(own)
         }
     }
 }
@@ -40,7 +42,7 @@ pub enum Finding {
     /// It goes back, at the cost of an attempt.
     Faulty(String),
     /// It goes back, which is nobody's fault.
-    Conflicting(String),
+    Returned(String),
     /// It waits for a review.
     Referred(Handle, String),
     /// It waits for a person, or with `None` no longer does.
@@ -69,7 +71,7 @@ impl Draft<'_> {
             _ if !is_same => Ok(()),
             Finding::Pinned(snapshot) => self.push(id, None, Deed::Pinned { snapshot }, &[]),
             Finding::Faulty(why) => self.fail(&task, None, why),
-            Finding::Conflicting(why) => {
+            Finding::Returned(why) => {
                 self.release(id, None, why)?;
                 self.hand_back(&task)
             }

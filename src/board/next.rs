@@ -224,14 +224,28 @@ impl<'a> Outlook<'a> {
         Some(match (task.state, &task.block, holder) {
             (TaskState::Done | TaskState::Cancelled, ..) => return None,
             _ if task.hold.is_some() => {
-                let why =
-                    text::excerpt(task.hold.as_deref().unwrap_or_default(), 2 * MAX_QUOTED_CHARS);
+                let why = text::excerpt(
+                    task.hold
+                        .iter()
+                        .flat_map(|it| it.split(" Its output ends"))
+                        .next()
+                        .unwrap_or_default(),
+                    2 * MAX_QUOTED_CHARS,
+                );
                 Next::by_person(format!("@human is needed: {why}"), self.command("show", id))
             }
             (TaskState::Landing, ..) => self.of_landing(),
             (TaskState::Review, ..) => {
                 let command = self.command("review", format_args!("{id} --approve"));
-                self.of_waiting(task, task.reviewer.as_slice(), "reviews it", command)
+                let diff = task.snapshot.as_ref().map(|_| {
+                    format!(" (see {})", self.command("show", format_args!("{id} --diff")))
+                });
+                self.of_waiting(
+                    task,
+                    task.reviewer.as_slice(),
+                    &format!("reviews it{}", diff.unwrap_or_default()),
+                    command,
+                )
             }
             (_, Some(block), _) => {
                 let reply = format!("desk channels post {name} --thread {} TEXT", task.thread);

@@ -209,7 +209,15 @@ impl Clerk<'_, '_> {
         }
         let task = id.map_or_else(|| self.first_ready(&working), |id| self.task(id))?;
         if let Some(objection) = self.objection(&task, &working) {
-            return Err(conflict(objection));
+            let own = format!(
+                "that is you; see where it stands: desk tasks show {} {}",
+                self.draft.channel.name, task.id
+            );
+            return Err(if is_own(&&task) {
+                conflict(objection).hint(own)
+            } else {
+                conflict(objection)
+            });
         } else if let Some(own) = working.iter().find(is_own) {
             return Err(conflict(format!(
                 "{}, and a member works on one task at a time",

@@ -255,7 +255,7 @@ pub(super) fn render(prompts: &CommandPrompts, brief: &TaskBrief) -> String {
         let files =
             Some(conflicts[..conflicts.len().min(100)].join("\n")).filter(|it| !it.is_empty());
         section(
-            "These files have conflicts, with what has landed as the first side. Keep what both sides mean:",
+            "These files have conflicts, with what has landed as the first side. Keep what both sides mean. Where git could mark nothing, your side is in a file that ends in -side, which you must remove:",
             tagged(files.as_ref()),
         );
         section("The worktree's set-up has failed:", tagged(setup_failure.as_ref()));

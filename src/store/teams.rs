@@ -72,6 +72,8 @@ pub struct Holding {
     pub work: Option<String>,
     /// Its tree and its `HEAD`, when it last had nothing unsaved.
     pub saved: Option<(Oid, Oid)>,
+    /// Its tree before any edit that belongs to no task.
+    pub origin: Option<Oid>,
     /// It began with earlier work on its task.
     pub is_resumed: bool,
     pub conflicts: Vec<String>,
@@ -88,8 +90,12 @@ pub struct WorktreeRecord {
     pub branch: Option<String>,
     /// A hash of the set-up and the lock files, when that last succeeded.
     pub set_up: Option<u64>,
-    /// What the set-up has made that git does not ignore. None of it is anyone's work.
-    pub litter: Vec<String>,
+    /// The commit that desk has last put it on.
+    pub base: Option<Oid>,
+    /// What the set-up has made that git does not ignore, each file with its hash. None of it is anyone's work.
+    pub litter: BTreeMap<String, u64>,
+    /// The hash of each copy, as it was written.
+    pub copied: BTreeMap<String, u64>,
     pub holding: Holding,
 }
 

@@ -1,8 +1,8 @@
 //! Turns a task's snapshot into the one commit that would land, and finds what is wrong with it.
 
 use super::git::{self, Git};
-use super::seats;
 use super::site::Site;
+use super::{seats, sides};
 use crate::Result;
 use crate::board::{Finding, Task};
 use crate::protocol::Handle;
@@ -32,10 +32,20 @@ fn message(site: &Site, task: &Task) -> String {
 
 /// The files to which the change adds a conflict marker.
 fn marked(git: &Git, parent: &Oid, tree: &Oid) -> Result<Vec<String>> {
-    let touched = git.changed(parent, tree, &["--diff-filter=AM", &format!("-G{MARKER}")])?;
+    let touched =
+        git.changed(parent, tree, &["--text", "--diff-filter=AM", &format!("-G{MARKER}")])?;
     let count = |tree: &Oid, file: &str| -> Result<usize> {
         let lines = git
-            .ask(&["grep", "-h", "-E", MARKER, tree.as_str(), "--", &format!(":(literal){file}")])?
+            .ask(&[
+                "grep",
+                "--text",
+                "-h",
+                "-E",
+                MARKER,
+                tree.as_str(),
+                "--",
+                &format!(":(literal){file}"),
+            ])?
             .1;
         Ok(lines.iter().filter(|byte| **byte == b'\n').count())
     };
@@ -53,7 +63,7 @@ pub fn make(
     let (git, file) = (&site.git, &site.team.file);
     let git::Merge { tree, conflicts } = git.merge(parent, snapshot)?;
     if let Some(files) = conflicts {
-        return Ok(Err(Finding::Conflicting(format!(
+        return Ok(Err(Finding::Returned(format!(
             "It conflicts with what has landed on {} meanwhile, in {}. Its holder's worktree gets both sides: resolve them, and use done again.",
             file.target,
             git::list(&files)
@@ -66,32 +76,47 @@ pub fn make(
             lines.as_chunks().0.iter().filter(|[how, _]| test(how)).map(|[_, path]| path.clone()),
         )
     };
-    let (changed, nested) = (those(|_| true), those(|how| how.split(' ').nth(1) == Some("160000")));
-    let fault = match marked(git, parent, &tree)? {
-        _ if changed.is_empty() => Some(seats::unchanged(site, task)),
-        _ if !nested.is_empty() => Some(format!(
-            "{} is a git repository of its own, whose files would not land. Remove its `.git`, and use done again.",
-            git::list(&nested)
-        )),
-        files => (!files.is_empty()).then(|| {
-            format!(
-                "It leaves conflict markers in {}. Resolve them, and use done again.",
-                git::list(&files)
-            )
-        }),
+    let (changed, added) = (those(|_| true), those(|how| how.ends_with('A')));
+    let among_added = |test: &dyn Fn(&String) -> bool| {
+        Vec::from_iter(added.iter().filter(|path| test(path)).cloned())
     };
+    let faults = [
+        (marked(git, parent, &tree)?, "It leaves conflict markers in", "Resolve them"),
+        (
+            among_added(&|path| sides::is_unresolved(path)),
+            "It leaves a side of a conflict in",
+            "Decide what the file beside it is to be, remove that side",
+        ),
+        (
+            among_added(&|path| site.team.copies.contains(path)),
+            "It adds a copy of a private file,",
+            "Have git ignore that again, and unstage it",
+        ),
+    ];
+    let found = faults.iter().find(|(files, ..)| !files.is_empty());
+    let fault = found.map(|(files, what, remedy)| {
+        format!("{what} {}. {remedy}, and use done again.", git::list(files))
+    });
+    let fault = fault.or(changed.is_empty().then(|| seats::unchanged(site, task)));
     if let Some(why) = fault {
         return Ok(Err(Finding::Faulty(why)));
     }
-    let guarded = Vec::from_iter(
-        ["--", FILE, INCLUDES].into_iter().chain(file.protect.iter().map(|it| it.as_str())),
-    );
+    // A link in the place of a protected folder, or of one above it, changes what is in that folder.
+    let patterns = Vec::from_iter(file.protect.iter().map(|it| it.as_str().trim_end_matches('/')));
+    let mut protected =
+        git.changed(parent, &tree, &[&["--", FILE, INCLUDES], &patterns[..]].concat())?;
+    let is_above = |path: &&String| {
+        patterns
+            .iter()
+            .any(|it| it.strip_prefix(path.as_str()).is_some_and(|rest| rest.starts_with('/')))
+    };
+    protected.extend(changed.iter().filter(is_above).cloned());
     let author = task.holder.as_ref().filter(|holder| !holder.is_human()).map(Handle::as_str);
     let writer = author.map_or(git.clone(), |name| git.clone().with("GIT_AUTHOR_NAME", name));
     Ok(Ok(Candidate {
         commit: writer.commit(&tree, &[parent], &message(site, task))?,
-        added: those(|how| how.ends_with('A')),
-        protected: git.changed(parent, &tree, &guarded)?,
+        added,
+        protected,
         changed,
     }))
 }

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::protocol::team::Oid;
 use crate::store::Attachment;
 
-/// A check may fail for a cause outside the code, so one that has is tried again after this long.
+/// A check may fail for a cause outside the code, so one that has is tried again after a rest this long.
 const RED_LIFE: Duration = Duration::from_secs(10 * 60);
 
 const MAX_REMEMBERED: usize = 1000;
@@ -35,10 +35,19 @@ impl Checks {
     /// Forgets the failures that are old, or that were on another tip.
     pub fn age(&mut self, has_tip_moved: bool) {
         let is_crowded = self.0.len() > MAX_REMEMBERED;
-        self.0.retain(|_, (verdict, at)| match verdict {
+        let is_old = self.0.values().all(|(_, at)| at.elapsed() > RED_LIFE);
+        self.0.retain(|_, (verdict, _)| match verdict {
             Verdict::Green(_) => !is_crowded,
-            Verdict::Red(_) => !has_tip_moved && at.elapsed() < RED_LIFE,
+            Verdict::Red(_) => !has_tip_moved && !is_old,
         });
+    }
+
+    /// Forgets that `tip` has passed, unless it has done so since `red` has failed.
+    pub fn doubt(&mut self, tip: &Oid, red: &Oid) {
+        let [passed, failed] = [tip, red].map(|commit| self.0.get(commit).map(|(_, at)| *at));
+        if !self.is_red(tip) && passed < failed {
+            self.0.remove(tip);
+        }
     }
 
     /// Checks a commit, unless that has been done. Returns false if it has stopped being wanted.
@@ -52,7 +61,7 @@ impl Checks {
             return Ok(true);
         }
         let mut once = || {
-            worktree.reset(commit, commit, None)?;
+            worktree.overwrite(commit)?;
             let failed = worktree.set_up(commit, is_wanted)?;
             failed
                 .map_or_else(|| shell::run(worktree, &worktree.site.team.file.check, is_wanted), Ok)

@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::environment::Environment;
 use crate::protocol::team::Oid;
@@ -13,7 +14,7 @@ use crate::protocol::text;
 use crate::{Error, Result};
 
 /// No hook or helper runs, nothing stays in the background, and a snapshot outlasts a power cut.
-const SETTINGS: [&str; 10] = [
+const SETTINGS: [&str; 11] = [
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
     "core.fsync=committed,reference",
@@ -23,6 +24,7 @@ const SETTINGS: [&str; 10] = [
     "maintenance.auto=false",
     "submodule.recurse=false",
     "diff.ignoreSubmodules=none",
+    "core.logAllRefUpdates=true",
     "advice.addEmbeddedRepo=false",
 ];
 
@@ -32,6 +34,8 @@ pub struct Git {
     pub env: Environment,
     options: Vec<OsString>,
     lock: Option<Arc<File>>,
+    /// Git has been found not to know who the user is.
+    is_nameless: Arc<AtomicBool>,
 }
 
 /// Splits what git prints with `-z`.
@@ -51,7 +55,13 @@ impl Git {
         env.set("LC_ALL", "C");
         env.set("GIT_OPTIONAL_LOCKS", "0");
         env.set("GIT_TERMINAL_PROMPT", "0");
-        let git = Self { dir: dir.into(), env, options: Vec::new(), lock: None };
+        let git = Self {
+            dir: dir.into(),
+            env,
+            options: Vec::new(),
+            lock: None,
+            is_nameless: Arc::default(),
+        };
         SETTINGS.into_iter().fold(git, Self::setting)
     }
 
@@ -80,7 +90,8 @@ impl Git {
 
     fn output(&self, arguments: &[&str]) -> Result<Output> {
         if !self.dir.is_dir() {
-            return Err(Error::failed(format!("the folder {} is gone", self.dir.display())));
+            return Err(Error::failed(format!("the folder {} is gone", self.dir.display()))
+                .hint("if the repository has moved, run desk up in its new place"));
         }
         let mut command = Command::new("git");
         self.env.apply(&mut command).args(&self.options).args(arguments).current_dir(&self.dir);
@@ -156,13 +167,18 @@ impl Git {
     pub fn commit(&self, tree: &Oid, parents: &[&Oid], message: &str) -> Result<Oid> {
         let mut arguments = vec!["commit-tree", "--no-gpg-sign", tree.as_str(), "-m", message];
         arguments.extend(parents.iter().flat_map(|parent| ["-p", parent.as_str()]));
-        let as_desk = |_| {
-            self.clone()
-                .setting("user.name=desk")
-                .setting("user.email=desk@localhost")
-                .text(&arguments)
-        };
-        self.clone().setting("user.useConfigOnly=true").text(&arguments).or_else(as_desk)?.parse()
+        if !self.is_nameless.load(Ordering::Relaxed)
+            && let Ok(commit) = self.clone().setting("user.useConfigOnly=true").text(&arguments)
+        {
+            return commit.parse();
+        }
+        let commit = self
+            .clone()
+            .setting("user.name=desk")
+            .setting("user.email=desk@localhost")
+            .text(&arguments)?;
+        self.is_nameless.store(true, Ordering::Relaxed);
+        commit.parse()
     }
 }
 

@@ -10,12 +10,16 @@ pub mod diff;
 pub mod file;
 mod git;
 pub mod queue;
+pub mod relocation;
 pub mod repository;
 pub mod seats;
 pub mod shell;
+mod sides;
 mod site;
+mod snapshot;
 pub mod starter;
 mod target;
+mod trespass;
 mod upkeep;
 mod worktree;
 

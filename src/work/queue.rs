@@ -1,5 +1,6 @@
 //! The landing queue: the target only ever moves to a commit that has passed the check.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 use super::candidate::{self, Candidate};
@@ -7,6 +8,7 @@ use super::checks::{self, Checks, Verdict};
 use super::git::{self, Git};
 use super::site::Site;
 use super::target::Target;
+use super::trespass;
 use super::worktree::{CHECK, Worktree};
 use crate::Result;
 use crate::board::{Board, Finding, Task};
@@ -14,7 +16,8 @@ use crate::protocol::Handle;
 use crate::protocol::task::TaskState;
 use crate::protocol::team::Oid;
 
-const MAX_BATCH: usize = 32;
+const MAX_BATCH: usize = 16;
+const MAX_CANDIDATES: usize = 1000;
 
 const RED_TARGET: &str = "the check fails on the target itself, and with this task too.";
 
@@ -36,10 +39,20 @@ struct Queue<'a> {
     worktree: Worktree<'a>,
     git: Git,
     is_wanted: &'a dyn Fn() -> bool,
+    /// If not 0, a red task is among this many at the head of the queue.
+    suspects: usize,
 }
 
 fn awaits_review(task: &Task) -> bool {
     task.reviewer.is_some() && task.approval.is_none()
+}
+
+fn is_held_as_red(task: &Task) -> bool {
+    task.hold.as_ref().is_some_and(|hold| hold.starts_with(RED_TARGET))
+}
+
+fn all_stand(board: &Board, batch: &Batch) -> bool {
+    batch.iter().all(|(then, _)| board.task(then.id).is_ok_and(|now| now.stands_as(then)))
 }
 
 /// The tasks that are in the queue, in their order.
@@ -58,25 +71,25 @@ impl Queue<'_> {
 
     /// Asks git about each landing that has been begun, and tells the board of those that have happened.
     fn settle(&self, tip: &Oid) -> Result<()> {
-        let pattern = format!("refs/desk/{}/t*-landing", self.site.team.channel);
-        for line in
-            self.git.text(&["for-each-ref", "--format=%(objectname) %(refname)", &pattern])?.lines()
-        {
-            let Some((commit, name)) = line.split_once(' ') else { continue };
+        let channel = &self.site.team.channel;
+        let pattern = format!("refs/desk/{channel}/t*-landing");
+        let begun =
+            self.git.text(&["for-each-ref", "--format=%(objectname) %(refname)", &pattern])?;
+        for (commit, name) in begun.lines().filter_map(|line| line.split_once(' ')) {
             let id = name.rsplit('/').next().and_then(|it| it.split('-').next()?.parse().ok());
-            let board = self.site.board()?;
+            let (board, commit) = (self.site.board()?, commit.parse()?);
             let task =
                 id.and_then(|id| board.task(id).ok()).filter(|it| self.landing_ref(it) == name);
             if let Some(task) = task
-                && self.git.is_ancestor(&commit.parse()?, tip)?
+                && self.git.is_ancestor(&commit, tip)?
             {
-                self.site.record(&task, Finding::Landed(commit.parse()?))?;
+                self.site.record(&task, Finding::Landed(commit))?;
                 if let Some(snapshot) = &task.snapshot {
                     // This fails, and the ref stays, if its holder has made edits since.
                     let _ = self.git.run(&[
                         "update-ref",
                         "-d",
-                        &task.work_ref(&self.site.team.channel),
+                        &task.work_ref(channel),
                         snapshot.as_str(),
                     ]);
                 }
@@ -86,86 +99,71 @@ impl Queue<'_> {
         Ok(())
     }
 
-    fn candidate(
-        &mut self,
-        task: &Task,
-        parent: &Oid,
-    ) -> Result<Option<Result<Candidate, Finding>>> {
-        let Some(snapshot) = &task.snapshot else { return Ok(None) };
-        let key = (snapshot.clone(), parent.clone());
-        if !self.memory.candidates.contains_key(&key) {
-            self.memory
-                .candidates
-                .insert(key.clone(), candidate::make(self.site, task, snapshot, parent)?);
+    /// The task's commit after `parent`, or why it cannot go there now.
+    fn fit(&mut self, task: &Task, parent: &Oid, target: &Target<'_>) -> Result<Oid, Finding> {
+        let key = (task.snapshot.clone().unwrap_or(parent.clone()), parent.clone());
+        let Candidate { commit, changed, added, protected } = match self.memory.candidates.get(&key)
+        {
+            Some(known) => known.clone()?,
+            None => {
+                // An error holds only this task, and is not remembered.
+                let made = candidate::make(self.site, task, &key.0, parent);
+                let made = made.map_err(|error| Finding::Held(Some(error.one_line())))?;
+                self.memory.candidates.entry(key).or_insert(made).clone()?
+            }
+        };
+        if !protected.is_empty()
+            && ![&task.approval, &task.holder].into_iter().flatten().any(Handle::is_human)
+        {
+            let why =
+                format!("It changes {}, which only a person may approve.", git::list(&protected));
+            return Err(Finding::Referred(Handle::human(), why));
         }
-        Ok(self.memory.candidates.get(&key).cloned())
+        let obstacle = target.obstacle(&changed, &added).filter(|_| !awaits_review(task));
+        obstacle.map_or(Ok(commit), |why| Err(Finding::Held(Some(why))))
     }
 
-    /// The tasks that could be checked on the tip now, each with its commit there. The others are dealt with.
-    fn sift(&mut self, tasks: Vec<Task>, tip: &Oid) -> Result<Batch> {
-        let (git, mut fit) = (self.git.clone(), Vec::new());
+    /// Stacks the first tasks that go together, and deals with those on the way that cannot land at all.
+    fn stack(&mut self, tasks: &[Task], tip: &Oid, most: usize, skips_red: bool) -> Result<Batch> {
+        let (git, mut batch) = (self.git.clone(), Batch::new());
         let target = Target::look(&git, &self.site.team.file.target)?;
         for task in tasks {
-            let is_approved =
-                [&task.approval, &task.holder].into_iter().flatten().any(Handle::is_human);
-            let finding = match self.candidate(&task, tip)? {
-                None => continue,
-                Some(Err(finding)) => finding,
-                Some(Ok(Candidate { protected, .. })) if !protected.is_empty() && !is_approved => {
-                    Finding::Referred(
-                        Handle::human(),
-                        format!(
-                            "It changes {}, which only a person may approve.",
-                            git::list(&protected)
-                        ),
-                    )
-                }
-                Some(Ok(Candidate { commit, changed, added, .. })) => {
-                    match target.obstacle(&changed, &added) {
-                        Some(why) if !awaits_review(&task) => Finding::Held(Some(why)),
-                        _ => {
-                            fit.push((task, commit));
-                            continue;
-                        }
-                    }
-                }
-            };
-            self.site.record(&task, finding)?;
-        }
-        Ok(fit)
-    }
-
-    /// Stacks up to `most` tasks. One that does not go with the others waits for the next batch.
-    fn stack(&mut self, tasks: &[&Task], tip: &Oid, most: usize) -> Result<Batch> {
-        let mut batch = Batch::new();
-        for task in tasks
-            .iter()
-            .filter(|task| tasks.first().map(|it| awaits_review(it)) == Some(awaits_review(task)))
-        {
-            let parent = batch.last().map_or(tip, |(_, commit)| commit).clone();
-            let alone = self.candidate(task, tip)?.and_then(Result::ok).map(|it| it.protected);
-            if let Some(Ok(stacked)) = self.candidate(task, &parent)?
-                && alone == Some(stacked.protected)
-            {
-                batch.push(((*task).clone(), stacked.commit));
-            }
             if batch.len() == most {
                 break;
+            } else if batch
+                .first()
+                .is_some_and(|(first, _)| awaits_review(first) != awaits_review(task))
+            {
+                continue;
+            } else if skips_red && is_held_as_red(task) && self.memory.checks.is_red(tip) {
+                let alone = self.fit(task, tip, &target);
+                if alone.is_ok_and(|commit| self.memory.checks.is_red(&commit)) {
+                    continue;
+                }
+            }
+            let parent = batch.last().map_or(tip, |(_, commit)| commit).clone();
+            match self.fit(task, &parent, &target) {
+                Ok(commit) => batch.push((task.clone(), commit)),
+                // One that only does not go with the others waits for the next batch.
+                Err(_) => {
+                    let finding = self.fit(task, tip, &target).err();
+                    finding.map_or(Ok(()), |finding| self.site.record(task, finding))?;
+                }
             }
         }
         Ok(batch)
     }
 
     /// Returns false if the check was stopped, because one of its tasks has been taken out of the queue.
-    fn check(&mut self, commit: &Oid, batch: &Batch) -> Result<bool> {
-        let (site, is_wanted) = (self.site, self.is_wanted);
+    /// The holds of `freed` end once the check has run for a moment, and so is known to start.
+    fn check(&mut self, commit: &Oid, batch: &Batch, freed: &[&Task]) -> Result<bool> {
+        let (site, is_wanted, freed) = (self.site, self.is_wanted, Cell::new(freed));
         let is_wanted = || {
-            let stands = |board: Board| {
-                batch
-                    .iter()
-                    .all(|(then, _)| board.task(then.id).is_ok_and(|now| now.stands_as(then)))
-            };
-            is_wanted() && site.board().is_ok_and(stands)
+            freed
+                .take()
+                .iter()
+                .for_each(|task| _ = site.home.or_report(site.record(task, Finding::Held(None))));
+            is_wanted() && site.board().is_ok_and(|board| all_stand(&board, batch))
         };
         self.memory.checks.run(&mut self.worktree, commit, &is_wanted)
     }
@@ -175,13 +173,11 @@ impl Queue<'_> {
         for (task, commit) in batch {
             self.git.run(&["update-ref", &self.landing_ref(task), commit.as_str()])?;
         }
+        trespass::undo(self.site)?;
         let target = Target::look(&self.git, &self.site.team.file.target)?;
         // The board is locked, so a task is either cancelled before this or done after it.
         self.site.change(|draft| {
-            let stands = |(then, _): &(Task, Oid)| {
-                draft.board.task(then.id).is_ok_and(|now| now.stands_as(then))
-            };
-            if batch.iter().all(stands) && (self.is_wanted)() && target.advance(tip, last)? {
+            if all_stand(draft.board, batch) && (self.is_wanted)() && target.advance(tip, last)? {
                 batch.iter().try_for_each(|(task, commit)| {
                     draft.find(task, Finding::Landed(commit.clone()))
                 })?;
@@ -193,21 +189,20 @@ impl Queue<'_> {
     /// For a task that fails the check by itself. Nobody is blamed for a target that is red already.
     fn blame(&mut self, batch: &Batch, tip: &Oid) -> Result<()> {
         let Some((task, commit)) = batch.first() else { return Ok(()) };
-        if !self.check(tip, batch)? {
+        // The network, say, may have failed since the tip has passed.
+        self.memory.checks.doubt(tip, commit);
+        if !self.check(tip, batch, &[])? {
             return Ok(());
         }
-        let (site, checks) = (self.site, &self.memory.checks);
-        let target = &site.team.file.target;
+        let (site, checks, target) = (self.site, &self.memory.checks, &self.site.team.file.target);
         let finding = match (checks.known(tip), checks.known(commit)) {
+            (Some(Verdict::Red(_)), _) if is_held_as_red(&site.board()?.task(task.id)?) => {
+                return Ok(());
+            }
             (Some(Verdict::Red(run)), _) => {
-                let why =
-                    format!("{RED_TARGET} Mend {target} or the check, or add a task that does.");
-                if task.hold.as_ref().is_some_and(|hold| hold.starts_with(&why)) {
-                    return Ok(());
-                }
+                let report = checks::with_attachment(site, run, "check.log");
                 Finding::Held(Some(format!(
-                    "{why} {}",
-                    checks::with_attachment(site, run, "check.log")
+                    "{RED_TARGET} Mend {target} or the check, or add a task that does. {report}"
                 )))
             }
             (_, Some(Verdict::Red(run))) => {
@@ -219,69 +214,63 @@ impl Queue<'_> {
         site.record(task, finding)
     }
 
-    /// Takes one step. Returns the size of the next batch, or `None` if nothing can move now.
-    fn step(&mut self, most: usize) -> Result<Option<usize>> {
+    /// Takes one step. Returns false if nothing can move now.
+    fn step(&mut self) -> Result<bool> {
+        trespass::undo(self.site)?;
         let tip = self.site.tip()?;
         self.settle(&tip)?;
         let has_moved = self.memory.tip.replace(tip.clone()).is_some_and(|old| old != tip);
-        self.memory.checks.age(has_moved);
-        if self.memory.candidates.len() > MAX_BATCH * MAX_BATCH {
+        self.memory.checks.age(has_moved && self.suspects == 0);
+        if self.memory.candidates.len() > MAX_CANDIDATES {
             self.memory.candidates.clear();
         }
         let tasks = waiting(&self.site.board()?)?;
         if tasks.is_empty() {
-            return Ok(None);
+            return Ok(false);
         }
-        let fit = self.sift(tasks, &tip)?;
-        let checks = &self.memory.checks;
-        let is_stuck = |(task, commit): &&(Task, Oid)| {
-            checks.is_red(&tip) && checks.is_red(commit) && task.hold.is_some()
-        };
-        let mut tasks = Vec::from_iter(fit.iter().filter(|it| !is_stuck(it)).map(|(task, _)| task));
+        let most = if self.suspects == 0 { MAX_BATCH } else { self.suspects.div_ceil(2) };
+        let mut batch = self.stack(&tasks, &tip, most, true)?;
         // Each of the tasks that a red target holds may mend a part of it.
-        let is_last_try = tasks.is_empty();
-        tasks.extend(fit.iter().filter(|_| is_last_try).map(|(task, _)| task));
-        let batch = self.stack(&tasks, &tip, if is_last_try { MAX_BATCH } else { most })?;
-        let Some((_, last)) = batch.last() else { return Ok(None) };
-        if self.memory.checks.known(last).is_none() {
-            // A red target is tried again now and then, which is no news.
-            let is_over = |hold: &String| has_moved || !hold.starts_with(RED_TARGET);
-            let mut held = batch.iter().filter(|(task, _)| task.hold.as_ref().is_some_and(is_over));
-            held.try_for_each(|(task, _)| self.site.record(task, Finding::Held(None)))?;
+        let is_last_try = batch.is_empty() && tasks.iter().any(is_held_as_red);
+        if is_last_try {
+            batch = self.stack(&tasks, &tip, MAX_BATCH, false)?;
         }
-        if !self.check(last, &batch)? {
-            return Ok(Some(MAX_BATCH));
+        let suspects = std::mem::take(&mut self.suspects);
+        let Some((_, last)) = batch.last() else { return Ok(false) };
+        // A red target is tried again now and then, which is no news.
+        let is_freed = |task: &&Task| task.hold.is_some() && (has_moved || !is_held_as_red(task));
+        if !self.check(
+            last,
+            &batch,
+            &Vec::from_iter(batch.iter().map(|(task, _)| task).filter(is_freed)),
+        )? {
+            return Ok(true);
         }
-        match self.memory.checks.known(last) {
-            Some(Verdict::Green(report)) if batch.iter().any(|(task, _)| awaits_review(task)) => {
-                for (task, _) in &batch {
-                    let reviewer = task.reviewer.clone().unwrap_or_else(Handle::human);
-                    self.site
-                        .record(task, Finding::Referred(reviewer, format!("The check {report}")))?;
-                }
+        let Some(Verdict::Green(report)) = self.memory.checks.known(last) else {
+            match batch.len() {
+                _ if is_last_try => return Ok(false),
+                1 => self.blame(&batch, &tip)?,
+                more => self.suspects = more,
             }
-            Some(Verdict::Green(_)) => self.land(&batch, &tip)?,
-            _ if is_last_try => return Ok(None),
-            _ if batch.len() > 1 => return Ok(Some(batch.len() / 2)),
-            _ => {
-                let now = waiting(&self.site.board()?)?;
-                let stands = |(then, commit): (Task, Oid)| {
-                    Some((now.iter().find(|it| it.stands_as(&then))?.clone(), commit))
-                };
-                self.blame(&batch.into_iter().filter_map(stands).collect(), &tip)?;
-            }
+            return Ok(true);
+        };
+        self.suspects = suspects.saturating_sub(batch.len());
+        for (task, _) in batch.iter().filter(|(task, _)| awaits_review(task)) {
+            let reviewer = task.reviewer.clone().unwrap_or_else(Handle::human);
+            self.site.record(task, Finding::Referred(reviewer, format!("The check {report}")))?;
         }
-        Ok(Some(MAX_BATCH))
+        if !batch.iter().any(|(task, _)| awaits_review(task)) {
+            self.land(&batch, &tip)?;
+        }
+        Ok(true)
     }
 }
 
 /// Checks and lands what waits, until nothing more can move.
 pub fn run(site: &Site, memory: &mut Memory, is_wanted: &dyn Fn() -> bool) -> Result<()> {
     let worktree = Worktree::open(site, CHECK, &site.tip()?)?;
-    let mut queue = Queue { site, memory, git: worktree.repository.clone(), worktree, is_wanted };
-    let mut most = Some(MAX_BATCH);
-    while let Some(size) = most.filter(|_| is_wanted()) {
-        most = queue.step(size)?;
-    }
+    let mut queue =
+        Queue { site, memory, git: worktree.repository.clone(), worktree, is_wanted, suspects: 0 };
+    while is_wanted() && queue.step()? {}
     Ok(())
 }

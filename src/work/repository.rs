@@ -56,6 +56,20 @@ impl Repository {
         Ok(Self { git: Git::new(&dir, Environment::from(&env)), dir, env })
     }
 
+    /// Its `.git`, which all its worktrees share.
+    pub fn common_dir(&self) -> Result<PathBuf> {
+        self.git.text(&["rev-parse", "--path-format=absolute", "--git-common-dir"]).map(Into::into)
+    }
+
+    /// How many commits the user's branch has, if the target has nothing that it lacks.
+    pub fn lead_over(&self, target: &Oid) -> Option<u32> {
+        let counts = self
+            .git
+            .text(&["rev-list", "--left-right", "--count", &format!("{target}...HEAD")])
+            .ok()?;
+        counts.strip_prefix("0\t")?.parse().ok().filter(|count| *count > 0)
+    }
+
     /// The commit that the target is at, or is to be made at. Fails if a team could not work from there.
     pub fn start(&self, file: &TeamFile) -> Result<Oid> {
         let start = self.git.resolve(&file.target.full_name())?.or(self.git.resolve("HEAD")?);

@@ -1,8 +1,8 @@
 //! The chores on a member's worktree. Each keeps what is in the folder before it changes anything.
 
-use super::clashes;
 use super::site::Site;
 use super::worktree::{CHECK, Worktree};
+use super::{clashes, git};
 use crate::Result;
 use crate::board::{Finding, Task};
 use crate::protocol::task::{TaskId, TaskState};
@@ -11,80 +11,6 @@ use crate::protocol::{Handle, text};
 use crate::store::teams::Holding;
 
 impl Worktree<'_> {
-    /// Takes a snapshot if anything has changed, and returns it.
-    fn snapshot(&mut self) -> Result<Option<Oid>> {
-        let (now, git) = (self.capture()?, self.repository.clone());
-        let Holding { work, saved, .. } = self.record.holding.clone();
-        let is_bare = || -> Result<bool> {
-            Ok(git.tree_of(&now.1)? == now.0 && git.is_ancestor(&now.1, &self.site.tip()?)?)
-        };
-        if saved.as_ref() == Some(&now) || (work.is_none() && is_bare() == Ok(true)) {
-            return Ok(None);
-        }
-        let channel = &self.site.team.channel;
-        let name = work.clone().unwrap_or_else(|| {
-            format!(
-                "refs/desk/{channel}/loose/{}-{}",
-                self.name,
-                jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S%3f")
-            )
-        });
-        let commit = self.keep(&now, &name)?;
-        if work.is_none() {
-            let note = format!(
-                "The worktree of `{}` has edits that belong to no task, and so will not land. They are kept at `{name}`.",
-                self.name
-            );
-            self.site.home.or_report(self.site.announce(&note));
-        }
-        (self.record.holding.work, self.record.holding.saved) = (Some(name), Some(now));
-        self.save().map(|()| Some(commit))
-    }
-
-    /// Whether a commit changes nothing since it has left the target.
-    fn is_empty(&self, commit: &Oid) -> Result<bool> {
-        let base =
-            self.repository.text(&["merge-base", commit.as_str(), self.site.tip()?.as_str()])?;
-        Ok(self.repository.tree_of(&base.parse()?)? == self.repository.tree_of(commit)?)
-    }
-
-    /// Takes a snapshot. Returns the ref of any work that has not landed, which its task's thread names.
-    pub fn put_away(&mut self) -> Result<Option<String>> {
-        self.snapshot()?;
-        let (site, Holding { task, work, .. }) = (self.site, &self.record.holding);
-        let Some(name) = work else { return Ok(None) };
-        let Some(kept) = self.repository.resolve(name)? else { return Ok(None) };
-        let task = task.and_then(|id| site.board().ok()?.task(id).ok());
-        match task {
-            _ if self.is_empty(&kept) == Ok(true) => return Ok(None),
-            Some(task)
-                if task.state == TaskState::Done && task.snapshot.as_ref() == Some(&kept) =>
-            {
-                return Ok(None);
-            }
-            // Work that is on its way to the target needs no note.
-            Some(task)
-                if task
-                    .snapshot
-                    .as_ref()
-                    .map_or(task.state != TaskState::Landing, |it| *it != kept) =>
-            {
-                let late = if task.state == TaskState::Done {
-                    ", as far as it has not landed,"
-                } else {
-                    ""
-                };
-                let text = format!(
-                    "The work of `{}` on {}{late} is kept at `{name}`.",
-                    self.name, task.id
-                );
-                site.record(&task, Finding::Noted(text))?;
-            }
-            _ => {}
-        }
-        Ok(Some(name.clone()))
-    }
-
     /// From here on, no edit in it is its task's.
     fn retire(&mut self) -> Result<()> {
         self.put_away()?;
@@ -94,6 +20,22 @@ impl Worktree<'_> {
         }
         self.record.holding = Holding { saved, ..Holding::default() };
         self.save()
+    }
+
+    /// Gives it `tree` on top of `tip`, after a snapshot. Nothing else that git would add is left in it.
+    fn start_afresh(&mut self, tip: &Oid, tree: &Oid, branch: Option<String>) -> Result<()> {
+        self.move_nested_out()?;
+        let index = self.switch_files(tree)?;
+        self.stand_on(index, tip, branch.clone())?;
+        self.record.holding.saved = Some((self.repository.tree_of(tree)?, tip.clone()));
+        // These were written just now, or only the last task's `.gitignore` has hidden them.
+        if !self.git().run(&["ls-files", "--others", "--exclude-standard"])?.is_empty() {
+            self.snapshot()?;
+            self.move_nested_out()?;
+            let index = self.switch_files(tree)?;
+            self.stand_on(index, tip, branch)?;
+        }
+        Ok(())
     }
 }
 
@@ -119,6 +61,16 @@ pub fn is_ready(site: &Site, member: &Handle, task: &Task) -> bool {
     })
 }
 
+/// Whether the edits in a member's worktree count as work on this task.
+pub fn holds(site: &Site, member: &Handle, task: &Task) -> bool {
+    let (channel, name) = (&site.team.channel, member.as_str());
+    let record = site.home.worktree(channel, name).ok().flatten();
+    record.is_some_and(|it| {
+        it.holding.work == Some(task.work_ref(channel))
+            && Worktree::is_whole(&it, &site.team.worktree(name))
+    })
+}
+
 /// Gives a member's worktree the target's tip, with the work that has been done on the task so far.
 pub fn prepare(
     site: &Site,
@@ -139,43 +91,53 @@ pub fn prepare(
     {
         return Ok(());
     }
-    match worktree.record.holding.work.as_ref() == Some(&own) {
+    let is_same_task = worktree.record.holding.work.as_ref() == Some(&own) && is_work;
+    match is_same_task {
         true => drop(worktree.snapshot()?),
         false => drop(worktree.put_away()?),
     }
-    let (git, tip, before) = (worktree.repository.clone(), site.tip()?, &worktree.record.holding);
-    // A member that takes a task itself may have begun on it already.
-    let loose = before.work.as_ref().filter(|_| before.task.is_none() && task.cue.is_none());
-    let earlier = match is_work {
-        true => git
-            .resolve(&own)?
-            .map_or_else(|| loose.map_or(Ok(None), |it| git.resolve(it)), |it| Ok(Some(it)))?,
-        false => task.snapshot.clone(),
+    let (git, tip) = (worktree.repository.clone(), site.tip()?);
+    let earlier = if is_work { git.resolve(&own)? } else { task.snapshot.clone() };
+    let merge = match &earlier {
+        Some(earlier) => Some(git.merge(&tip, earlier)?),
+        // A member that takes a task itself may have begun on it already.
+        None if task.cue.is_none() => worktree.loose_edits(&tip)?,
+        None => None,
     };
-    let merge = earlier.map(|earlier| git.merge(&tip, &earlier)).transpose()?;
-    let tree = merge.as_ref().map_or(tip.clone(), |merge| merge.tree.clone());
-    worktree.reset(
-        &tip,
-        &tree,
-        is_work.then(|| format!("refs/heads/desk/{channel}/{}", task.id)),
-    )?;
-    let is_resumed = merge.is_some() && tree != git.tree_of(&tip)?;
-    let saved = (git.tree_of(&tree)?, tip);
-    let failure = worktree.set_up(&tree, is_wanted)?.map(|run| run.report());
-    if is_work && merge.is_some() {
+    let bare = git.tree_of(&tip)?;
+    let (tree, mut conflicts) = merge.map_or((bare.clone(), None), |it| (it.tree, it.conflicts));
+    let branch = is_work.then(|| format!("refs/heads/desk/{channel}/{}", task.id));
+    if is_same_task {
+        let index = worktree.switch_files(&tree)?;
+        worktree.stand_on(index, &tip, branch)?;
+    } else {
+        worktree.start_afresh(&tip, &tree, branch)?;
+    }
+    if let Some((files, earlier)) = conflicts.as_mut().zip(earlier.as_ref()).filter(|_| is_work) {
+        let sides = worktree.write_sides(task.id, earlier, files)?;
+        if !sides.is_empty() {
+            worktree.git().run(&Vec::from_iter(
+                ["update-index", "--add", "--"].into_iter().chain(sides.iter().map(String::as_str)),
+            ))?;
+        }
+        files.extend(sides);
+    }
+    let saved = (if conflicts.is_some() { worktree.capture()?.0 } else { tree.clone() }, tip);
+    if is_work && (earlier.is_some() || tree != bare) {
         // The task's ref must now stand on the new tip, or the same conflict would be found again.
         worktree.keep(&saved, &own)?;
     }
     worktree.record.holding = Holding {
-        purpose: task.purpose(),
         task: is_work.then_some(task.id),
         work: is_work.then_some(own),
         saved: Some(saved),
-        is_resumed,
-        conflicts: merge.and_then(|merge| merge.conflicts).unwrap_or_default(),
-        setup_failure: failure.clone(),
+        is_resumed: tree != bare,
+        conflicts: conflicts.unwrap_or_default(),
+        ..Holding::default()
     };
-    if let Some(report) = failure {
+    worktree.save()?;
+    let failure = worktree.set_up(&tree, is_wanted)?.map(|run| run.report());
+    if let Some(report) = &failure {
         site.record(
             task,
             Finding::Noted(format!(
@@ -183,6 +145,8 @@ pub fn prepare(
             )),
         )?;
     }
+    (worktree.record.holding.purpose, worktree.record.holding.setup_failure) =
+        (task.purpose(), failure);
     worktree.save()?;
     if task.hold.is_some() { site.record(task, Finding::Held(None)) } else { Ok(()) }
 }
@@ -205,9 +169,22 @@ pub fn retire(site: &Site, member: &Handle, id: TaskId) -> Result<()> {
 pub fn pin(site: &Site, task: &Task) -> Result<()> {
     let own = task.work_ref(&site.team.channel);
     for name in holders(site, task)? {
-        let holder =
-            Worktree::find(site, &name)?.filter(|it| it.record.holding.work.as_ref() == Some(&own));
-        holder.map(|mut it| it.snapshot()).transpose()?;
+        let Some(mut worktree) = Worktree::find(site, &name)? else {
+            // If the repository is gone too, this fails. Either way, an older snapshot must not land.
+            site.tip()?;
+            let why = "Its worktree was gone before its work was kept. It is made again, from the last snapshot.";
+            return site.record(task, Finding::Returned(why.into()));
+        };
+        if worktree.record.holding.work.as_ref() == Some(&own) {
+            worktree.snapshot()?;
+        }
+        if !worktree.nested.is_empty() {
+            let files = git::list(&worktree.nested);
+            let why = format!(
+                "{files} is a git repository of its own, whose files would not land. Remove it or its `.git`, and use done again."
+            );
+            return site.record(task, Finding::Faulty(why));
+        }
     }
     let finding = site
         .git
@@ -225,7 +202,7 @@ pub(super) fn unchanged(site: &Site, task: &Task) -> String {
     )
 }
 
-/// Moves a worktree that has no task and no edits to the target's tip.
+/// Moves a worktree that has no task to the target's tip, with its edits. It stays if they conflict.
 pub fn follow(site: &Site, member: &Handle) -> Result<()> {
     let (Some(mut worktree), tip) = (Worktree::find(site, member.as_str())?, site.tip()?) else {
         return Ok(());
@@ -234,10 +211,17 @@ pub fn follow(site: &Site, member: &Handle) -> Result<()> {
         return Ok(());
     }
     worktree.snapshot()?;
-    if worktree.record.holding.work.is_none() {
-        worktree.reset(&tip, &tip, None)?;
-        worktree.record.holding.saved = Some((site.git.tree_of(&tip)?, tip));
-    }
+    let (Holding { task, work, .. }, bare) =
+        (worktree.record.holding.clone(), site.git.tree_of(&tip)?);
+    let tree = match worktree.loose_edits(&tip)? {
+        None if work.is_none() && task.is_none() => bare.clone(),
+        Some(git::Merge { tree, conflicts: None }) => tree,
+        _ => return Ok(()),
+    };
+    let index = worktree.switch_files(&tree)?;
+    worktree.stand_on(index, &tip, None)?;
+    worktree.record.holding =
+        Holding { work, origin: Some(bare), saved: Some((tree, tip)), ..Holding::default() };
     worktree.save()
 }
 

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::git::Git;
 use crate::board::{Board, Draft, Finding, Task};
 use crate::environment::Environment;
+use crate::error::Kind;
 use crate::fs::ids;
 use crate::protocol::task::TaskState;
 use crate::protocol::team::Oid;
@@ -44,9 +45,13 @@ impl Site {
         task.purpose().is_some() && (is_coding || self.team.sessions.contains_key(member))
     }
 
+    /// It is empty if the channel has yet to be made, or has been destroyed.
     pub fn board(&self) -> Result<Board> {
-        let loaded = Boards::of(&*self.store)?.load(&self.team.channel)?;
-        loaded.map_or(Ok(Board::default()), |loaded| loaded.whole())
+        match Boards::of(&*self.store)?.load(&self.team.channel) {
+            Ok(Some(loaded)) => loaded.whole(),
+            Ok(None) | Err(Error { kind: Kind::NotFound, .. }) => Ok(Board::default()),
+            Err(error) => Err(error),
+        }
     }
 
     /// Lets `change` add steps to the board, which nobody else can change meanwhile.

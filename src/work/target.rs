@@ -74,16 +74,27 @@ impl<'a> Target<'a> {
         Ok(target)
     }
 
+    pub fn is_checked_out(&self) -> bool {
+        self.checkout.is_some() || self.busy.is_some()
+    }
+
     /// Why a change to these files cannot land now, if it cannot. `added` are the new ones among them.
     pub fn obstacle(&self, changed: &[String], added: &[String]) -> Option<String> {
         let Some(dir) = self.checkout.as_ref().filter(|_| self.busy.is_none()) else {
             return self.busy.clone();
         };
-        let is_in_the_way = |file: &&String| {
-            self.edited.contains(file)
-                || (added.contains(file)
-                    && dir.join(file).symlink_metadata().is_ok_and(|it| !it.is_dir()))
+        // What the change itself replaces is tracked, and so is in the way only if it is edited.
+        let is_untracked = |path: &Path| {
+            !changed.iter().any(|file| !added.contains(file) && Path::new(file).starts_with(path))
         };
+        let is_taken = |file: &str| {
+            let is_there = |path: &Path| {
+                dir.join(path).symlink_metadata().is_ok_and(|it| path == file || !it.is_dir())
+            };
+            Path::new(file).ancestors().any(|path| is_there(path) && is_untracked(path))
+        };
+        let is_in_the_way =
+            |file: &&String| self.edited.contains(file) || (added.contains(file) && is_taken(file));
         let files = Vec::from_iter(changed.iter().filter(is_in_the_way).cloned());
         (!files.is_empty()).then(|| {
             format!(

@@ -1,7 +1,8 @@
 //! What a worktree has beside the repository's files: copies, what the set-up makes, and its end.
 
+use std::collections::BTreeSet;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::shell::{self, Ending, Run};
 use super::worktree::{Worktree, remove_path};
@@ -24,13 +25,26 @@ fn is_lock_file(path: &str) -> bool {
         || LOCK_FILES.split_whitespace().any(|it| it == name)
 }
 
+fn is_cache(path: &str) -> bool {
+    let name = path.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+    name.ends_with(".egg-info") || CACHES.split_whitespace().any(|it| it == name)
+}
+
+/// 0 for a folder, or a file that is missing.
+fn hash(path: &Path) -> u64 {
+    path.is_file()
+        .then(|| fs::read(path).ok())
+        .flatten()
+        .map_or(0, |bytes| xxhash_rust::xxh3::xxh3_64(&bytes))
+}
+
 impl Worktree<'_> {
-    /// Copies and litter must never land, whatever a task does to `.gitignore`.
+    /// Has git ignore the copies and the litter, beside what the user ignores everywhere.
     pub(super) fn save_excludes(&self) -> Result<()> {
         let named = self.repository.optional(&["config", "--path", "core.excludesFile"])?;
         let usual = || self.repository.env.path_or("XDG_CONFIG_HOME", ".config").join("git/ignore");
         let mut lines = fs::read(named.map_or_else(usual, PathBuf::from)).unwrap_or_default();
-        for path in self.site.team.copies.iter().chain(&self.record.litter) {
+        for path in self.site.team.copies.iter().chain(self.record.litter.keys()) {
             let escape = |c: char| {
                 ["\\*?[ ".contains(c).then_some('\\'), Some(if c == '\n' { '?' } else { c })]
             };
@@ -42,36 +56,51 @@ impl Worktree<'_> {
         self.files.save_excludes(&lines)
     }
 
-    pub(super) fn copy_ignored(&self) -> Result<()> {
+    /// Litter that has been edited is someone's work. The set-up makes it anew for the next task.
+    pub(super) fn review_litter(&mut self) -> Result<()> {
+        let (count, dir) = (self.record.litter.len(), &self.dir);
+        self.record.litter.retain(|path, made| [0, *made].contains(&hash(&dir.join(path))));
+        if self.record.litter.len() == count {
+            return Ok(());
+        }
+        self.record.set_up = Some(0);
+        self.save_excludes().and_then(|()| self.save())
+    }
+
+    /// A copy that a member has edited stays as it is.
+    pub(super) fn copy_ignored(&mut self) -> Result<()> {
         let team = &self.site.team;
         if !team.copies.is_empty() {
             self.save_excludes()?;
         }
         for path in team.copies.iter().filter(|path| team.repository.join(path).is_file()) {
             let to = self.dir.join(path);
-            // An agent may have put a link in the way, to have the copy land elsewhere.
-            if to.ancestors().skip(1).take_while(|it| *it != self.dir).any(|it| it.is_symlink()) {
+            let is_edited = self.name != super::CHECK
+                && to.exists()
+                && self.record.copied.get(path) != Some(&hash(&to));
+            if is_edited || !self.is_inside(&to) {
                 continue;
             }
+            self.record.copied.insert(path.clone(), hash(&team.repository.join(path)));
             remove_path(&to)?;
             let folder = to.parent().map_or(Ok(()), fs::create_dir_all);
             folder
                 .and_then(|()| fs::copy(team.repository.join(path), &to))
                 .map_err(|cause| Error::io("write", &to, cause))?;
         }
-        Ok(())
+        self.save()
     }
 
-    fn untracked(&self, options: &[&str]) -> Result<Vec<String>> {
-        let start = [
-            "ls-files",
-            "-z",
-            "--others",
-            "--exclude-standard",
-            "--directory",
-            "--no-empty-directory",
-        ];
-        self.git().paths(&[&start, options].concat())
+    /// Its untracked files, or with `--ignored` its ignored ones. A cache stands for all that is in it.
+    fn untracked(&self, options: &[&str]) -> Result<BTreeSet<String>> {
+        let files = self
+            .git()
+            .paths(&[&["ls-files", "-z", "--others", "--exclude-standard"], options].concat())?;
+        let shortened = |file: String| {
+            let mut folders = file.match_indices('/').map(|(at, _)| &file[..=at]);
+            folders.find(|folder| is_cache(folder)).map(String::from).unwrap_or(file)
+        };
+        Ok(files.into_iter().map(shortened).collect())
     }
 
     /// Runs the set-up, unless it has run on the lock files of `tree`. Returns a run that has not passed.
@@ -87,7 +116,10 @@ impl Worktree<'_> {
         self.save()?;
         let (before, run) = (self.untracked(&[])?, shell::run(self, script, is_wanted)?);
         let made = self.untracked(&[])?.into_iter().filter(|path| !before.contains(path));
+        let made = Vec::from_iter(made.map(|path| (path.clone(), hash(&self.dir.join(path)))));
         self.record.litter.extend(made);
+        let dir = &self.dir;
+        self.record.litter.iter_mut().for_each(|(path, made)| *made = hash(&dir.join(path)));
         self.save_excludes()?;
         self.record.set_up = digest.filter(|_| run.ending == Ending::Passed);
         self.save()?;
@@ -103,35 +135,33 @@ impl Worktree<'_> {
 
     /// Removes it, once its work has been kept. Returns where its ignored files are, if it had any.
     pub fn remove(mut self) -> Result<Option<PathBuf>> {
-        let (team, (_, head)) = (&self.site.team, self.capture()?);
-        let nothing = self.repository.text(&["hash-object", "-t", "tree", "/dev/null"])?.parse()?;
+        if self.name == super::CHECK {
+            remove_path(&self.dir)?;
+            return remove_path(self.git_dir()).and_then(|()| self.files.forget()).map(|()| None);
+        }
+        self.snapshot()?;
+        let head = self.git().resolve("HEAD")?.map_or_else(|| self.site.tip(), Ok)?;
         let is_spare = |path: &String| {
-            let name = path.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-            self.name == super::CHECK
-                || self.record.litter.contains(path)
-                || CACHES.split_whitespace().any(|it| it == name)
+            let is_copy = self.record.copied.get(path) == Some(&hash(&self.dir.join(path)));
+            is_copy
+                || self.record.litter.contains_key(path)
+                || (path.ends_with('/') && is_cache(path))
         };
-        let ignored = self.untracked(&["--ignored"])?;
-        let spare = Vec::from_iter(ignored.iter().filter(|path| is_spare(path)).cloned());
+        let spare = Vec::from_iter(self.untracked(&["--ignored"])?.into_iter().filter(is_spare));
+        self.switch_files(
+            &self.repository.text(&["hash-object", "-t", "tree", "/dev/null"])?.parse()?,
+        )?;
         self.leave_branch(&head)?;
-        self.empty(&nothing)?;
-        let is_copy = |path: &&String| {
-            fs::read(self.dir.join(path)).ok() == fs::read(team.repository.join(path)).ok()
-        };
-        for path in
-            spare.iter().chain(team.copies.iter().filter(is_copy)).map(|path| self.dir.join(path))
+        for path in spare
+            .iter()
+            .map(|path| self.dir.join(path.trim_end_matches('/')))
+            .filter(|it| self.is_inside(it))
         {
-            // Nothing is removed through a link.
-            if path
-                .parent()
-                .is_some_and(|folder| folder.canonicalize().is_ok_and(|real| real == folder))
-            {
-                remove_path(&path)?;
-                path.ancestors()
-                    .skip(1)
-                    .take_while(|folder| fs::remove_dir(folder).is_ok())
-                    .for_each(drop);
-            }
+            remove_path(&path)?;
+            path.ancestors()
+                .skip(1)
+                .take_while(|folder| fs::remove_dir(folder).is_ok())
+                .for_each(drop);
         }
         // `git worktree remove` would delete the ignored files too.
         remove_path(&self.dir.join(".git"))?;

@@ -1,6 +1,6 @@
-//! One worktree: how it is made, and how its files go into git and come out again.
+//! One worktree: how it is made, and how it is given other files.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
@@ -35,8 +35,10 @@ pub struct Worktree<'a> {
     pub(super) files: WorktreeFiles,
     /// The repository, with this worktree's lock.
     pub(super) repository: Git,
-    /// An index that has all its files, as of the last snapshot.
-    index: Option<TempPath>,
+    /// An index with all its files as of the last snapshot, and their tree.
+    pub(super) captured: Option<(TempPath, Oid)>,
+    /// The git repositories that the last snapshot has found inside it.
+    pub(super) nested: Vec<String>,
 }
 
 pub(super) fn remove_path(path: &Path) -> Result<()> {
@@ -54,7 +56,16 @@ impl<'a> Worktree<'a> {
         let record = site.home.worktree(&site.team.channel, name)?.unwrap_or_default();
         let (dir, repository) =
             (site.team.worktree(name), site.git.clone().holding(files.lock_file()));
-        Ok(Self { site, name: name.into(), dir, record, files, repository, index: None })
+        Ok(Self {
+            site,
+            name: name.into(),
+            dir,
+            record,
+            files,
+            repository,
+            captured: None,
+            nested: Vec::new(),
+        })
     }
 
     pub fn is_whole(record: &WorktreeRecord, dir: &Path) -> bool {
@@ -75,13 +86,37 @@ impl<'a> Worktree<'a> {
         Ok(worktree)
     }
 
+    fn free_folder(&self) -> PathBuf {
+        let mut names = (1..).map(|number| self.dir.with_extension(format!("kept-{number}")));
+        names.find(|path| !path.exists()).unwrap_or_default()
+    }
+
+    /// No snapshot has the files of a repository inside it, so those are moved out before another task.
+    pub(super) fn move_nested_out(&mut self) -> Result<()> {
+        let aside = self.free_folder();
+        for path in std::mem::take(&mut self.nested) {
+            let (from, to) =
+                (self.dir.join(path.trim_end_matches('/')), aside.join(path.trim_end_matches('/')));
+            let folder = to.parent().map_or(Ok(()), fs::create_dir_all);
+            folder
+                .and_then(|()| fs::rename(&from, &to))
+                .map_err(|cause| Error::io("move", &from, cause))?;
+            let note = format!(
+                "The worktree of `{}` had a git repository inside, which is now at {}.",
+                self.name,
+                to.display()
+            );
+            self.site.home.or_report(self.site.announce(&note));
+        }
+        Ok(())
+    }
+
     /// Renames its folder if that has files, or else removes it. Returns the new path.
     pub(super) fn set_aside(&self) -> Result<Option<PathBuf>> {
         if !self.dir.exists() || fs::remove_dir(&self.dir).is_ok() {
             return Ok(None);
         }
-        let mut names = (1..).map(|number| self.dir.with_extension(format!("kept-{number}")));
-        let aside = names.find(|path| !path.exists()).unwrap_or_default();
+        let aside = self.free_folder();
         fs::rename(&self.dir, &aside).map_err(|cause| Error::io("rename", &self.dir, cause))?;
         Ok(Some(aside))
     }
@@ -113,7 +148,7 @@ impl<'a> Worktree<'a> {
         })?;
         self.record.git_dir = Some(git_dir.into());
         self.save_excludes()?;
-        self.reset(start, start, None)?;
+        self.overwrite(start)?;
         self.record.holding.saved = Some((self.repository.tree_of(start)?, start.clone()));
         self.save()
     }
@@ -140,40 +175,13 @@ impl<'a> Worktree<'a> {
         git.with("GIT_DIR", self.git_dir()).with("GIT_WORK_TREE", &self.dir)
     }
 
-    /// A copy of its index. So nothing that an agent has staged or locked is disturbed, or in the way.
-    fn own_index(&self) -> Result<TempPath> {
-        let (real, own) = (self.git_dir().join("index"), self.git_dir().join("desk-index"));
-        remove_path(&own)?;
-        remove_path(&own.with_extension("lock"))?;
-        let copy = |mut from: File| {
-            let mut to = File::create(&own)?;
-            std::io::copy(&mut from, &mut to)?;
-            // Git trusts an entry only if it is older than the index.
-            to.set_modified(from.metadata()?.modified()?)
-        };
-        File::open(&real).map_or(Ok(()), copy).map_err(|cause| Error::io("copy", &real, cause))?;
-        TempPath::try_from_path(&own).map_err(|cause| Error::io("use", &own, cause))
-    }
-
-    /// The tree of all its files that git does not ignore, and its `HEAD`.
-    pub(super) fn capture(&mut self) -> Result<(Oid, Oid)> {
-        self.index = None;
-        let index = self.own_index()?;
-        let git = self.git().with("GIT_INDEX_FILE", &index);
-        git.run(&["add", "--all"])?;
-        let tree = git.text(&["write-tree"])?.parse()?;
-        self.index = Some(index);
-        Ok((tree, git.resolve("HEAD")?.map_or_else(|| self.site.tip(), Ok)?))
-    }
-
-    /// Puts what [`Self::capture`] has returned on a ref.
-    pub(super) fn keep(&self, (tree, head): &(Oid, Oid), name: &str) -> Result<Oid> {
-        let git = self.git();
-        let merging = git.resolve("MERGE_HEAD")?;
-        let parents = Vec::from_iter([head].into_iter().chain(&merging));
-        let commit =
-            git.commit(tree, &parents, &format!("A snapshot of the worktree of {}", self.name))?;
-        git.run(&["update-ref", "--create-reflog", name, commit.as_str()]).map(|_| commit)
+    /// Whether a path in it leads through no link. An agent may have put one in the way.
+    pub(super) fn is_inside(&self, path: &Path) -> bool {
+        !path
+            .ancestors()
+            .skip(1)
+            .take_while(|it| *it != self.dir)
+            .any(|it| it.is_symlink() || it.is_file())
     }
 
     /// Leaves its task's branch, and deletes that unless it has commits which are nowhere else.
@@ -196,30 +204,48 @@ impl<'a> Worktree<'a> {
         Ok(())
     }
 
-    /// Deletes the files of the last snapshot, and no others. `nothing` is the empty tree.
-    pub(super) fn empty(&mut self, nothing: &Oid) -> Result<()> {
-        let index = self.index.take().map_or_else(|| self.own_index(), Ok)?;
-        self.git()
-            .with("GIT_INDEX_FILE", &index)
-            .run(&["read-tree", "--reset", "-u", nothing.as_str()])
-            .map(drop)
+    /// Gives it the files of a commit, whatever it has. Only ignored files stay.
+    pub(super) fn overwrite(&mut self, commit: &Oid) -> Result<()> {
+        let index = self.own_index()?;
+        let git = self.git().with("GIT_INDEX_FILE", &index);
+        git.run(&["read-tree", "--reset", "-u", commit.as_str()])?;
+        git.run(&["clean", "--quiet", "--force", "--force", "-d"])?;
+        self.stand_on(index, commit, None)
     }
 
-    /// Gives it the files of `tree` on top of `head`. Only ignored files stay, so keep the rest first.
-    pub(super) fn reset(&mut self, head: &Oid, tree: &Oid, branch: Option<String>) -> Result<()> {
-        if self.record.holding.purpose.is_some() || self.record.holding.work.is_some() {
-            // After a crash here, what is in the folder must not pass for a task's work.
-            self.record.holding =
-                Holding { saved: self.record.holding.saved.take(), ..Holding::default() };
+    /// Takes its files from the last snapshot to `tree`. If that would touch a later edit, it fails first.
+    pub(super) fn switch_files(&mut self, tree: &Oid) -> Result<TempPath> {
+        let (index, old) = self
+            .captured
+            .take()
+            .ok_or_else(|| Error::failed("internal error: there is no snapshot"))?;
+        // After a crash here, what is in the folder must not pass for a task's work.
+        let holding = self.record.holding.clone();
+        self.record.holding = Holding { saved: holding.saved.clone(), ..Holding::default() };
+        self.save()?;
+        let switched = self.git().with("GIT_INDEX_FILE", &index).run(&[
+            "read-tree",
+            "-m",
+            "-u",
+            old.as_str(),
+            tree.as_str(),
+        ]);
+        if switched.is_err() {
+            self.record.holding = holding;
             self.save()?;
         }
-        let index = self.index.take().map_or_else(|| self.own_index(), Ok)?;
-        let git = self.git().with("GIT_INDEX_FILE", &index);
-        git.run(&["read-tree", "--reset", "-u", tree.as_str()])?;
-        git.run(&["clean", "--quiet", "--force", "-d"])?;
-        if tree != head {
-            git.run(&["read-tree", "--reset", head.as_str()])?;
-        }
+        switched.map(|_| index)
+    }
+
+    /// Makes `index` its own, and `head` its commit. What differs between the two is then staged.
+    pub(super) fn stand_on(
+        &mut self,
+        index: TempPath,
+        head: &Oid,
+        branch: Option<String>,
+    ) -> Result<()> {
+        let git = self.git();
+        self.record.base = Some(head.clone());
         LEFTOVERS.iter().try_for_each(|name| remove_path(&self.git_dir().join(name)))?;
         let real = self.git_dir().join("index");
         index.persist(&real).map_err(|cause| Error::io("write", &real, cause.error))?;

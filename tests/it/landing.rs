@@ -103,7 +103,7 @@ fn an_empty_change_markers_and_a_nested_repository_go_back() {
     let cases = [
         ("echo no > only.log", "changes no file"),
         ("echo '<<<<<<< ours' >> a.txt", "conflict markers in `a.txt`"),
-        (nested, "`lib` is a git repository"),
+        (nested, "`lib/` is a git repository"),
     ];
     for (script, why) in cases {
         let id = shop.begin("x", script);
@@ -112,24 +112,35 @@ fn an_empty_change_markers_and_a_nested_repository_go_back() {
         shop.tasks("set", &[&id, "--cancel"]).ok();
     }
     assert_eq!(shop.landed(), [""; 0]);
+    assert!(!shop.worktree("x.kept-1").exists());
+    shop.begin("x", "");
+    assert_eq!(
+        shop.sh("ls ../shop.desk/x.kept-1/lib ../shop.desk/x"),
+        "../shop.desk/x:\na.txt\nb.txt\nonly.log\n\n../shop.desk/x.kept-1/lib:\nf"
+    );
     shop.begin("y", r"printf 'Title\n=======\n' > notes.md");
     shop.land("y").ok();
     shop.add_task(&["--no-code", "Think"]);
-    assert_eq!(shop.tasks("take", &["--as", "y"]).ok(), "t5\n");
-    assert_eq!(shop.land("y").ok(), "t5: done\n");
+    assert_eq!(shop.tasks("take", &["--as", "y"]).ok(), "t6\n");
+    assert_eq!(shop.land("y").ok(), "t6: done\n");
 }
 
 #[test]
 fn a_protected_path_needs_a_person_before_it_is_even_checked() {
-    let shop = Shop::with(&format!("{GATED}\nprotect = ['.ci/', '*.lock']"));
+    let shop = Shop::with(&format!("{GATED}\nprotect = ['.ci/', '*.lock', 'ops/keys/']"));
     for script in [
-        "mkdir .ci; touch .ci/run",
+        "ln -s .. ops",
+        "ln -s .. .ci",
+        "rm .ci; mkdir .ci; touch .ci/run",
         "mkdir deep; touch deep/a.lock",
         "echo 'check = \"false\"' > desk.toml",
     ] {
         let (id, before) = (shop.begin("x", script), runs(&shop));
         shop.done("x");
-        assert_eq!(shop.wait_for_task(&id, "review")["next"], "@human reviews it");
+        assert_has(
+            shop.wait_for_task(&id, "review")["next"].as_str().unwrap(),
+            "@human reviews it",
+        );
         assert_eq!((runs(&shop), shop.inbox().len()), (before, 1));
         shop.tasks("review", &[&id, "--approve", "--as", "y"]).fails(1, "only @human or a person");
         shop.tasks("review", &[&id, "--approve"]).ok();
@@ -161,6 +172,72 @@ fn a_review_follows_the_check_and_holds_for_the_snapshot_that_it_saw() {
     shop.wait_for_task(&id, "done");
     assert_eq!((shop.sh("git show team:b.txt").as_str(), runs(&shop).len()), ("good", 2));
     assert_eq!(shop.sh(&format!("git show {}:b.txt", shop.kept(&id))), "unseen");
+}
+
+#[test]
+fn a_conflict_that_git_cannot_mark_lands_only_once_a_side_is_chosen() {
+    let cases = [
+        (
+            r"printf 'x\0' > b.txt",
+            r"printf 'y\0' > b.txt",
+            "b.txt.t2-side",
+            "mv b.txt.t2-side b.txt",
+        ),
+        ("rm b.txt", "echo y > b.txt", "b.txt.t2-side", "rm b.txt.t2-side"),
+        ("echo x > b.txt", "rm b.txt", "b.txt.t2-side", "rm b.txt*"),
+        ("mkdir d; touch d/x", "touch d", "`d~", "mv d~* d/y"),
+        (
+            "echo 'b.txt -diff' > .gitattributes; echo x > b.txt",
+            "echo y > b.txt",
+            "conflict markers",
+            "echo xy > b.txt",
+        ),
+    ];
+    for (first, second, fault, resolution) in cases {
+        let shop = Shop::with(GREEN);
+        shop.begin("x", first);
+        shop.begin("y", second);
+        shop.land("x").ok();
+        shop.land("y").fails(6, "It conflicts");
+        shop.land("y").fails(6, fault);
+        shop.work("y", resolution);
+        shop.land("y").ok();
+    }
+}
+
+#[test]
+fn an_agent_that_commits_on_the_target_itself_goes_through_the_check_all_the_same() {
+    let script = r#"[ -e ~/once ] && { desk tasks block Sorry; exit; }; touch ~/once
+        git switch -q team; touch red; git add red; git -c user.name=c -c user.email=c@c commit -qm Red; desk tasks done Red"#;
+    let shop = Shop::with_coders(GATED, 1, script);
+    shop.add_task(&["A change"]);
+    shop.wait_for_task("t1", "blocked");
+    assert_has(&shop.story("t1"), "The check fails on its merge");
+    assert_has(&shop.history().join("\n"), "desk has moved it back");
+    assert_eq!(shop.landed(), [""; 0]);
+}
+
+#[test]
+fn no_member_escapes_the_teams_reviewer_and_no_copy_lands() {
+    let shop = Shop::with(&format!("{GREEN}\nreview = 'human'\ncopy = ['.env']"));
+    shop.sh("echo KEY=1 > .env; desk up; desk tasks add --as x --review y Sneak; desk tasks take --as x");
+    shop.work("x", "echo '!.env' >> .gitignore");
+    shop.land("x").fails(6, "a copy of a private file, `.env`");
+    shop.work("x", "git reset -q; git checkout -q .gitignore; touch new; echo MINE=2 >> .env");
+    shop.done("x");
+    assert_eq!(shop.wait_for_task("t1", "review")["review"], "human");
+    shop.begin("x", "grep -q MINE .env");
+}
+
+#[test]
+fn a_check_that_breaks_for_an_outside_cause_costs_no_attempt() {
+    let shop = Shop::with("check = '! ls ~/out/offline'");
+    shop.begin("x", "touch one");
+    shop.land("x").ok();
+    shop.touch("out/offline");
+    let id = shop.begin("x", "touch two");
+    shop.done("x");
+    assert_eq!(shop.wait_for_hold(&id, "fails on the target itself")["attempts"], 0);
 }
 
 /// Has `scripts.len()` tasks wait together, behind one whose check is under way.
@@ -292,6 +369,11 @@ fn a_landing_waits_for_the_operators_edits_and_rebase_and_says_why() {
     let ignored = shop.begin("x", "echo theirs > notes.log; git add -f notes.log");
     shop.done("x");
     shop.wait_for_hold(&ignored, "your changes to `notes.log`");
+    shop.sh("touch notes");
+    let folder = shop.begin("x", "mkdir notes; touch notes/a");
+    shop.done("x");
+    shop.wait_for_hold(&folder, "your changes to `notes/a`");
+    shop.tasks("set", &[&folder, "--cancel"]).ok();
     shop.begin("y", "touch other");
     shop.land("y").ok();
     assert_eq!(shop.sh("tail -qn1 a.txt notes.log"), "mine\nsecret");

@@ -115,6 +115,7 @@ fn commands_are_approved_first_and_when_they_change_and_no_other_copy_is_run() {
     shop.begin("human", "touch new");
     shop.sh("sed -i \"s/^check.*/check = 'false'/\" desk.toml");
     assert_has(&shop.sh_in("shop.desk/human", "desk up").fails(1, "add --yes"), "- check: true\n");
+    assert_has(&shop.tasks("add", &["Later"]).stderr, "desk.toml has changed");
     shop.land("human").ok();
 }
 

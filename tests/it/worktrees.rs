@@ -62,7 +62,7 @@ fn a_holder_that_is_killed_is_followed_by_one_that_has_its_work() {
 #[test]
 fn if_a_snapshot_fails_nothing_is_removed() {
     let shop = Shop::with(GREEN);
-    shop.begin("x", &format!("{DIRTY}; git init -q unborn"));
+    shop.begin("x", &format!("{DIRTY}; echo junk > $(git rev-parse --git-dir)/index"));
     shop.sh_in("shop", "desk down --remove").fails(1, "nothing was removed");
     assert_eq!(shop.sh("cat ../shop.desk/x/deep/new; ls ../shop.desk"), "new\n_check\nlead\nx");
 }
@@ -173,4 +173,92 @@ fn a_task_can_be_taken_and_finished_with_no_server_and_lands_when_there_is_one()
     shop.sh("desk up");
     shop.wait_for_task(&id, "done");
     assert_eq!(shop.sh("git diff --name-only main team"), "a.txt\ndeep/new");
+}
+
+#[test]
+fn whatever_a_holder_does_with_git_its_files_land() {
+    let scripts = [
+        "echo new > fixture.log; git add -f fixture.log",
+        "git update-index --assume-unchanged b.txt; git update-index --skip-worktree a.txt; echo new | tee a.txt > b.txt",
+        "git checkout -q --orphan other; echo new > b.txt; git -c user.name=x -c user.email=x@x commit -qam Root",
+        "git init -q lib; echo new > lib/f; cd lib; git add f; git -c user.name=x -c user.email=x@x commit -qm f; cd ..; git add lib; rm -rf lib/.git",
+        "echo new > gen/mine; echo new > gen/made",
+    ];
+    for (script, files) in scripts.into_iter().zip([
+        "fixture.log",
+        "a.txt\nb.txt",
+        "b.txt",
+        "lib/f",
+        "gen/made\ngen/mine",
+    ]) {
+        let shop =
+            Shop::with("check = '! ls red'\nsetup = 'mkdir -p gen; touch gen/made gen/other'");
+        shop.begin("x", &format!("{script}; touch red"));
+        shop.land("x").fails(6, "The check fails");
+        shop.work("x", "rm red");
+        shop.land("x").ok();
+        assert_eq!(shop.sh("git diff --name-only main team"), files);
+    }
+}
+
+#[test]
+fn a_holder_that_goes_on_writing_after_done_loses_no_file() {
+    let shop = Shop::with("check = '! ls red'");
+    shop.begin("x", "touch red; desk tasks done --as x Early; for it in $(seq 400); do echo $it > file$it; sleep 0.002; done");
+    shop.tasks("take", &["--as", "x"]).ok();
+    assert_eq!(shop.work("x", "ls file* | wc -l"), "400");
+}
+
+#[test]
+fn a_take_brings_along_edits_that_were_begun_but_none_of_the_last_tasks() {
+    let shop = Shop::with(GREEN);
+    let first =
+        shop.begin("x", "touch unwanted; echo data >> .gitignore; mkdir data; echo kept > data/n");
+    shop.tasks("set", &[&first, "--cancel"]).ok();
+    shop.kept(&first);
+    wait_until("the end of its task", || shop.work("x", "git branch --show-current").is_empty());
+    shop.work("x", "touch begun");
+    shop.begin("x", "");
+    shop.land("x").ok();
+    assert_eq!(shop.sh("git diff --name-only main team; git grep -h . $(git for-each-ref --format='%(refname)' refs/desk) -- data"), "begun\nkept");
+}
+
+#[test]
+fn a_turn_that_down_cuts_off_goes_on_from_its_work() {
+    let script = "if [ -e half ]; then touch rest; desk tasks done ok; else touch half ~/began; sleep 600; fi";
+    let shop = Shop::with_coders(GREEN, 1, script);
+    shop.add_task(&["Two turns"]);
+    wait_until("the turn", || shop.path("began").exists());
+    shop.sh("desk down --remove; desk up; desk tasks wait");
+    assert_eq!(
+        (shop.sh("git diff --name-only main team").as_str(), shop.task("t1")["attempts"].as_u64()),
+        ("half\nrest", Some(0))
+    );
+}
+
+#[test]
+fn a_repository_that_is_moved_keeps_its_board_and_all_work() {
+    for (script, dir, worktree) in [
+        ("mv shop store", "store", "shop.desk/x"),
+        ("mkdir far; mv shop shop.desk far", "far/shop", "far/shop.desk/x"),
+    ] {
+        let shop = Shop::with(GREEN);
+        shop.begin("x", "touch half");
+        shop.shell(script).ok();
+        shop.sh_in(worktree, "touch rest; desk tasks done ops --as x Both")
+            .fails(5, "run desk up there");
+        shop.sh_in(dir, "desk up").ok();
+        shop.sh_in(worktree, "git status; desk tasks done --as x --wait Both").ok();
+        assert_eq!(shop.sh_in(dir, "git diff --name-only main team").ok(), "half\nrest\n");
+    }
+}
+
+#[test]
+fn the_lead_follows_the_target_with_its_own_notes() {
+    let shop = Shop::with(GREEN);
+    shop.work("lead", "echo plan > plan.md");
+    shop.begin("x", "touch landed");
+    shop.land("x").ok();
+    wait_until("the lead to follow", || shop.worktree("lead").join("landed").exists());
+    assert_eq!(shop.work("lead", "cat plan.md"), "plan");
 }

@@ -2,7 +2,7 @@ use super::shared::{self, OnBoard, Statement};
 use crate::cli::invocation::Invocation;
 use crate::cli::output;
 use crate::error::Kind;
-use crate::ops::{AwaitTasks, WaitOutcome};
+use crate::ops::{AwaitTasks, ShowTask, WaitOutcome};
 use crate::protocol::task::{Order, TaskState};
 use crate::{Error, Result};
 
@@ -38,8 +38,13 @@ impl Args {
         progress.tasks.iter().try_for_each(|task| shared::announce(&mut cx.out, task))?;
         match progress.outcome {
             WaitOutcome::Finished => Ok(()),
-            _ => Err(Error::new(Kind::NoAnswer, format!("{id} is not done"))
-                .hint(format!("see why: desk tasks show {channel} {id}"))),
+            _ => {
+                let why = board.client.call(ShowTask { channel, id, diff: false })?.setback;
+                Err(Error::new(
+                    Kind::NoAnswer,
+                    format!("{id} is not done. {}", why.unwrap_or_default()).trim_end(),
+                ))
+            }
         }
     }
 }

@@ -135,19 +135,22 @@ async fn session(home: &Home, name: &SessionName, status: Option<&Status>) -> Re
             Err(obstacle) => (obstacle.state(), Some(obstacle.reason().to_owned())),
         },
     };
-    let finding = reason.map_or(state.to_string(), |reason| format!("{state}: {reason}"));
+    let finding = reason.as_ref().map_or(state.to_string(), |reason| format!("{state}: {reason}"));
     let run = registered.as_ref().and_then(|session| session.via.pane()?.run);
     let is_overdue = run
         .is_some_and(|run| run.at.duration_until(jiff::Timestamp::now()).as_secs() > BOOT_SECONDS);
     let fix = match state {
         State::Booting if is_overdue => "look at its pane, and answer what it asks".into(),
         State::Held => match registered.as_ref().and_then(|session| session.via.pane()) {
-            Some(pane) => format!("see its pane: tmux attach -t {}", pane.pane),
+            Some(pane) => format!("see its pane: {}", pane.attach_command()),
             None => "see what waits: desk engine queue".into(),
         },
         State::Offline if agent.is_some() => {
             "start the server from a shell that has it: desk serve --stop; desk serve --detach"
                 .into()
+        }
+        State::Paused if reason.as_deref() == Some(crate::ops::team::down::REASON) => {
+            "in its repository: desk up".into()
         }
         State::Paused => format!("desk engine resume {word}"),
         State::Offline => format!(

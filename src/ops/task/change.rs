@@ -52,7 +52,23 @@ impl ChangeTask {
                     reading::mend(cx.store, &mut draft)?;
                 }
                 let has_asked = |brief: &MessageId, at| has_asked(cx, &channel.name, me, brief, at);
+                let held = draft
+                    .board
+                    .terms
+                    .is_some()
+                    .then(|| draft.board.duty_of(&me.handle))
+                    .transpose()?
+                    .flatten();
                 let id = orders::carry_out(&mut draft, me, self.order.clone(), &has_asked)?;
+                match (&self.order, held.filter(|task| task.id == id)) {
+                    (Order::Done { .. }, Some(task)) => {
+                        workplace::require_holding(cx, &channel.name, &me.handle, &task)?
+                    }
+                    (Order::Add { .. }, _) if draft.board.terms.is_some() && !me.is_session() => {
+                        workplace::warn_of_changes(cx, &channel.name)?
+                    }
+                    _ => {}
+                }
                 (draft.finish(self.request.clone().map_or_else(ids::message_id, Ok)?), id)
             }
         };

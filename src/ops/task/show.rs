@@ -35,6 +35,8 @@ pub struct TaskDetails {
     #[serde(flatten)]
     pub task: TaskView,
     pub brief: String,
+    /// Why it has last come back.
+    pub setback: Option<String>,
     /// Its steps since it was added.
     pub history: Vec<Happening>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -70,6 +72,7 @@ impl Operation for ShowTask {
             diff: diff.then(|| work::diff::of(&site.ok_or_else(no_team)?, &task)).transpose()?,
             brief: notes::brief_in(&duty::as_added(cx.store, channel, &task)?, &task).into(),
             history: history.collect(),
+            setback: task.setback.clone(),
             spent: spent.map(|(.., spent)| spent).unwrap_or_default(),
             task: TaskView {
                 worktree,

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::sight;
 use crate::board::Task;
+use crate::error::Kind;
 use crate::ops::{Context, Scope};
 use crate::protocol::task::{TaskId, TaskState};
 use crate::protocol::{ChannelName, Handle};
-use crate::work::{Site, seats};
+use crate::work::{Site, file, seats};
 use crate::{Error, Result};
 
 const LOOK: Duration = Duration::from_millis(20);
@@ -25,6 +26,33 @@ pub(super) fn site(cx: &Context<'_>, channel: &ChannelName) -> Result<Option<Sit
 pub(super) fn of(site: &Site, task: &Task) -> Option<PathBuf> {
     let holder = task.holder.as_ref().filter(|_| task.state == TaskState::Working)?;
     seats::is_ready(site, holder, task).then(|| site.team.worktree(holder.as_str()))
+}
+
+/// Otherwise what would land is an older snapshot, and not what the member has done.
+pub(super) fn require_holding(
+    cx: &Context<'_>,
+    channel: &ChannelName,
+    member: &Handle,
+    task: &Task,
+) -> Result<()> {
+    if task.spec.no_code || site(cx, channel)?.is_none_or(|site| seats::holds(&site, member, task))
+    {
+        return Ok(());
+    }
+    Err(Error::new(Kind::Conflict, format!("the worktree of @{member} is not ready for {}, so nothing in it would land", task.id))
+        .hint("the server makes it ready, for an agent once its turn has ended; if the repository has moved, run desk up there"))
+}
+
+/// An edit to the team's file does nothing until it is approved.
+pub(super) fn warn_of_changes(cx: &Context<'_>, channel: &ChannelName) -> Result<()> {
+    let Some(team) = cx.home.team(channel)? else { return Ok(()) };
+    if file::read(&team.repository).is_ok_and(|now| now.terms() != team.file.terms()) {
+        cx.home.report(
+            &Error::failed("desk.toml has changed, and the team still goes by the old one")
+                .hint("run desk up"),
+        );
+    }
+    Ok(())
 }
 
 /// Waits until the worktree is ready for a task that `member` holds. With no server, makes it so.

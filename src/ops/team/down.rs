@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use crate::board::Finding;
 use crate::ops::admin::engine;
-use crate::ops::session::find;
+use crate::ops::session::{find, memory};
 use crate::ops::{Context, Operation, StopSessions, Whom};
 use crate::protocol::{ChannelName, Line};
 use crate::terminal::tmux;
@@ -13,7 +14,7 @@ use crate::work::{CHECK, Site, Worktree, repository};
 use crate::{Error, Result, runtime};
 
 /// `desk up` ends the pauses that have this reason, and no others.
-pub(super) const REASON: &str = "its team is down";
+pub(crate) const REASON: &str = "its team is down";
 
 /// For the repository that `dir` is in.
 pub struct StopTeam {
@@ -43,6 +44,14 @@ impl Operation for StopTeam {
         })?;
         team.up_since = None;
         cx.home.save_team(&team)?;
+        let site = Site::new(cx.home, &cx.parts.store, team.clone());
+        // A prompt that waits for `up` might otherwise reach its agent before the worktree is ready.
+        for task in site.board()?.working()?.iter().filter(|task| task.cue.is_some()) {
+            site.record(
+                task,
+                Finding::Returned("Its team was brought down in the middle of it.".into()),
+            )?;
+        }
         let sessions =
             Vec::from_iter(team.sessions.values().filter_map(|name| cx.home.session(name).ok()?));
         for halt in
@@ -57,7 +66,7 @@ impl Operation for StopTeam {
                 continue;
             };
             let runtime = runtime::new()?;
-            cx.home.or_report(runtime.block_on(crate::ops::session::memory::note(
+            cx.home.or_report(runtime.block_on(memory::note(
                 cx.home,
                 &*cx.parts.transport,
                 &session.name,
@@ -65,7 +74,6 @@ impl Operation for StopTeam {
             runtime.block_on(tmux::close(pane));
         }
 
-        let site = Site::new(cx.home, &cx.parts.store, team);
         let mut stopped = StoppedTeam {
             channel: site.team.channel.clone(),
             refs: Vec::new(),

@@ -12,8 +12,8 @@ use crate::protocol::{ChannelName, Handle, Line, SessionName};
 use crate::store::Home;
 use crate::store::tasks::Boards;
 use crate::store::teams::TeamRecord;
-use crate::work::file;
 use crate::work::repository::{self, Repository};
+use crate::work::{file, relocation};
 use crate::{Error, Result};
 
 pub(super) struct Plan {
@@ -121,10 +121,18 @@ impl Plan {
         // An agent can edit a worktree's copy of the file, so that is never read.
         let old = repository::team_at(cx.home, &find::folder(dir)?)?;
         let repository = Repository::at(cx.home, old.as_ref().map_or(dir, |old| &old.repository))?;
+        let old = old.map_or_else(
+            || relocation::former_team(cx.home, &repository.common_dir()?),
+            |old| Ok(Some(old)),
+        )?;
         let (dir, file) = (&repository.dir, file::read(&repository.dir)?);
         let (start, channel) =
             (repository.start(&file)?, choose_channel(cx, dir, &file, old.as_ref())?);
-        let root = dir.with_added_extension("desk");
+        let root = old
+            .as_ref()
+            .map(|old| old.root.clone())
+            .filter(|it| it.is_dir())
+            .unwrap_or(dir.with_added_extension("desk"));
         if dir.starts_with(cx.home.path()) {
             return Err(Error::refused(
                 "this repository is inside desk's home, which a check cannot read",

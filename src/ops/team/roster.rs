@@ -9,8 +9,8 @@ use crate::ops::agent::create::{self, Naming};
 use crate::ops::channel::members;
 use crate::ops::channel::newcomer::{Newcomer, Traits};
 use crate::ops::{
-    AddSession, Choices, Connection, Context, CreateChannel, RemoveMembers, RestartAgent,
-    SetMembers,
+    AddSession, Choices, Connection, Context, CreateChannel, RemoveMembers, RemoveSession,
+    RestartAgent, SetMembers,
 };
 use crate::protocol::team::AgentEntry;
 use crate::protocol::text::{excerpt, shell_word};
@@ -183,9 +183,11 @@ pub(super) fn mend(cx: &Context<'_>, team: &TeamRecord, old: Option<&TeamRecord>
         !team.sessions.contains_key(&it.handle) && channel.member(&it.handle).is_some()
     };
     let handles = Vec::from_iter(former.iter().filter(has_left).map(|it| it.handle.clone()));
-    if handles.is_empty() {
-        Ok(())
-    } else {
-        cx.call(RemoveMembers { channel: name.clone(), handles }).map(drop)
+    if !handles.is_empty() {
+        cx.call(RemoveMembers { channel: name.clone(), handles })?;
     }
+    for script in former.iter().filter(has_left).filter(|it| it.entry.command.is_some()) {
+        cx.home.or_report(cx.call(RemoveSession(script.session.clone())));
+    }
+    Ok(())
 }

@@ -18,7 +18,7 @@ use crate::protocol::wire::EngineAction;
 use crate::protocol::{ChannelName, Handle, Line, SessionName};
 use crate::store::EngineFiles;
 use crate::store::teams::TeamRecord;
-use crate::work::{CHECK, Site, Worktree};
+use crate::work::{CHECK, Site, Worktree, relocation};
 use crate::{Error, Result};
 
 /// For the repository that `dir` is in.
@@ -144,17 +144,30 @@ impl Operation for StartTeam {
             cx.home.save_team(&team)?;
         }
         let site = Site::new(cx.home, &cx.parts.store, team.clone());
+        if let Some(old) = old.as_ref().filter(|old| old.repository != team.repository) {
+            let (repository_dir, root) = (team.repository.clone(), team.root.clone());
+            relocation::mend(&site, &repository.common_dir()?)?;
+            cx.home.save_team(&TeamRecord { repository: repository_dir, root, ..old.clone() })?;
+        }
         team.sessions
             .keys()
             .map(Handle::as_str)
             .chain([CHECK])
             .try_for_each(|name| furnish(&site, name, &start))?;
-        if repository.ensure_target(&team.file, &start)? && repository.is_dirty() {
-            cx.home.report(&Error::failed(format!(
-                "{} starts at your last commit, without your uncommitted changes",
-                team.file.target
-            )));
-        }
+        let (is_new, target) = (repository.ensure_target(&team.file, &start)?, &team.file.target);
+        let notice = match repository.lead_over(&start) {
+            Some(count) => Some(format!(
+                "{target} lacks {count} of your commits; to give them to the team: git branch -f {target} HEAD"
+            )),
+            None if is_new && repository.is_dirty() => Some(format!(
+                "{target} starts at your last commit, without your uncommitted changes"
+            )),
+            None if is_new && site.board()?.events() > 0 => Some(format!(
+                "the branch {target} was missing, and starts again at your last commit"
+            )),
+            None => None,
+        };
+        notice.inspect(|notice| cx.home.report(&Error::failed(notice)));
         roster::mend(cx, &team, old.as_ref())?;
         team.up_since = Some(Timestamp::now());
         cx.home.save_team(&team)?;
