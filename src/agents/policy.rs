@@ -11,6 +11,7 @@ use crate::protocol::rule::Rule;
 use crate::protocol::turn::Decider;
 use crate::protocol::turn::ToolKind;
 use crate::store::Home;
+use crate::terminal::unasked;
 
 /// Settings of agents, shells, editors, build tools and git. Whoever edits one chooses what runs later, unasked.
 const SETTINGS: &[&str] = &[
@@ -99,16 +100,31 @@ impl Judge {
             {
                 Some((true, by_policy))
             }
+            // A task's prompt offers the command beside the tool.
+            Policy::Edits
+                if self.works_on_tasks(call, rules) && !self.is_remembered(call, rules) =>
+            {
+                Some((true, by_policy))
+            }
             Policy::Edits | Policy::Ask => {
                 self.is_remembered(call, rules).then_some((true, Decider::Rule))
             }
         }
     }
 
-    fn is_remembered(&self, call: &Call, rules: &[Rule]) -> bool {
+    fn runs_at_home(&self, call: &Call) -> bool {
         let is_at_home = |folder: &Path| resolve(&self.dir.join(folder)) == resolve(&self.dir);
         call.folder().filter(|_| call.kind == ToolKind::Execute).is_none_or(is_at_home)
-            && Rule::allow(rules, call.kind, &call.target(&self.dir), &self.dir)
+    }
+
+    fn is_remembered(&self, call: &Call, rules: &[Rule]) -> bool {
+        self.runs_at_home(call) && Rule::allow(rules, call.kind, &call.target(&self.dir), &self.dir)
+    }
+
+    fn works_on_tasks(&self, call: &Call, rules: &[Rule]) -> bool {
+        let script =
+            call.command().filter(|_| call.kind == ToolKind::Execute && self.runs_at_home(call));
+        script.is_some_and(|script| unasked::allows(&script, &["tasks"], rules, &self.dir))
     }
 
     /// Whether it calls one of our tools, or reads an attachment that its prompt names.

@@ -104,13 +104,23 @@ impl<'a> Draft<'a> {
 
     /// Opens a task again, at no cost.
     pub(super) fn release(&mut self, id: TaskId, by: Option<&Member>, why: String) -> Result<()> {
-        self.push(id, by, Deed::Released { why, costs_attempt: false }, &[])?;
+        self.push(
+            id,
+            by,
+            Deed::Released { why, costs_attempt: false, conflicts: Vec::new() },
+            &[],
+        )?;
         self.follow_dependencies(id)
     }
 
     /// Opens a task again at the cost of an attempt, or blocks it if that was the last.
     pub(super) fn fail(&mut self, task: &Task, by: Option<&Member>, why: String) -> Result<()> {
-        self.push(task.id, by, Deed::Released { why: why.clone(), costs_attempt: true }, &[])?;
+        self.push(
+            task.id,
+            by,
+            Deed::Released { why: why.clone(), costs_attempt: true, conflicts: Vec::new() },
+            &[],
+        )?;
         if task.attempts + 1 >= MAX_ATTEMPTS {
             let text = format!("It has failed {MAX_ATTEMPTS} attempts. {why}");
             return self.block(task, None, (Cause::Attempts, text), Vec::new());

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::task::{TaskChanges, TaskId, TaskSpec};
+use crate::protocol::task::{ProjectPath, TaskChanges, TaskId, TaskSpec};
 use crate::protocol::team::{Branch, Oid};
 use crate::protocol::{Body, Handle, HostName, MessageId};
 
@@ -73,6 +73,9 @@ pub enum Deed {
     Released {
         why: String,
         costs_attempt: bool,
+        /// The files in which its work conflicts with the target.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        conflicts: Vec<ProjectPath>,
     },
     Blocked {
         cause: Cause,

@@ -5,7 +5,7 @@ use super::event::Deed;
 use super::task::Task;
 use crate::Result;
 use crate::protocol::Handle;
-use crate::protocol::task::{TaskId, TaskState};
+use crate::protocol::task::{ProjectPath, TaskId, TaskState};
 use crate::protocol::team::{Branch, Oid};
 
 /// What a team's file means for its board.
@@ -43,6 +43,8 @@ pub enum Finding {
     Faulty(String),
     /// It goes back, which is nobody's fault.
     Returned(String),
+    /// The same, for a conflict in these files.
+    Conflicting(String, Vec<ProjectPath>),
     /// It waits for a review.
     Referred(Handle, String),
     /// It waits for a person, or with `None` no longer does.
@@ -74,6 +76,13 @@ impl Draft<'_> {
             Finding::Returned(why) => {
                 self.release(id, None, why)?;
                 self.hand_back(&task)
+            }
+            Finding::Conflicting(why, conflicts) => {
+                self.push(id, None, Deed::Released { why, costs_attempt: false, conflicts }, &[])?;
+                self.follow_dependencies(id)?;
+                self.hand_back(
+                    &self.board.task(id).map(|now| Task { conflicts: now.conflicts, ..task })?,
+                )
             }
             Finding::Referred(reviewer, why) => {
                 self.push(id, None, Deed::Referred { reviewer: reviewer.clone(), why }, &[reviewer])

@@ -55,7 +55,7 @@ pub fn text(Step { task, by, wakes, deed, .. }: &Step) -> String {
         Deed::Prompted { why, .. } => {
             format!("{} is asked again about {task}. {why}", Handle::list(wakes))
         }
-        Deed::Released { why, costs_attempt: true } => {
+        Deed::Released { why, costs_attempt: true, .. } => {
             format!("An attempt at {task} has failed. {why}")
         }
         Deed::Released { why, .. } => format!("{task} is open again. {why}"),

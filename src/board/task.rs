@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::event::{Cause, Deed, Step};
-use crate::protocol::task::{Duty, TaskId, TaskSpec, TaskState};
+use crate::protocol::task::{Duty, ProjectPath, TaskId, TaskSpec, TaskState};
 use crate::protocol::team::Oid;
 use crate::protocol::{ChannelName, FileName, Handle, MessageId, Place};
 
@@ -68,6 +68,8 @@ pub struct Task {
     /// The tasks whose conflicts with it have been told of. `None` is the target.
     pub clashes: Vec<Option<TaskId>>,
     pub warning: Option<String>,
+    /// How often it has come back with a conflict, and the files of the last.
+    pub conflicts: (u32, Vec<ProjectPath>),
 }
 
 impl Task {
@@ -99,6 +101,7 @@ impl Task {
             hold: None,
             clashes: Vec::new(),
             warning: None,
+            conflicts: Default::default(),
         }
     }
 
@@ -143,11 +146,16 @@ impl Task {
         !is_reviewer && self.spec.assignee.as_ref().is_none_or(|only| only == member)
     }
 
+    /// Tasks that keep conflicting in one file take turns, or each landing would send all the others back.
+    fn paths(&self) -> impl Iterator<Item = &ProjectPath> {
+        let (count, files) = &self.conflicts;
+        self.spec.paths.iter().chain(files.iter().filter(|_| *count > 1))
+    }
+
     /// A task under way whose paths overlap its own.
     pub fn rival(&self, working: &[Self]) -> Option<TaskId> {
-        let overlaps = |other: &&Self| {
-            other.spec.paths.iter().any(|path| self.spec.paths.iter().any(|own| own.overlaps(path)))
-        };
+        let overlaps =
+            |other: &&Self| other.paths().any(|path| self.paths().any(|own| own.overlaps(path)));
         working.iter().filter(|other| other.id != self.id).find(overlaps).map(|other| other.id)
     }
 
@@ -214,7 +222,10 @@ impl Task {
                 repeats = self.cue.as_ref().map_or(0, |cue| cue.repeats.saturating_add(1));
                 self.state
             }
-            Deed::Released { why, costs_attempt } => {
+            Deed::Released { why, costs_attempt, conflicts } => {
+                if !conflicts.is_empty() {
+                    self.conflicts = (self.conflicts.0.saturating_add(1), conflicts.clone());
+                }
                 let holder = self.holder.take();
                 if *costs_attempt {
                     (self.attempts, self.failed_by) = (self.attempts.saturating_add(1), holder);

@@ -83,8 +83,14 @@ impl Up {
         if cx.out.mode == Mode::Json {
             return cx.out.json(&team);
         }
+        let is_terminal = cx.out.mode == Mode::Terminal;
         cx.out.list(&team.agents, ["AGENT", "RUNS", "WORKTREE"], |agent| {
-            [agent.handle.to_string(), agent.runs.clone(), output::short_path(&agent.worktree)]
+            let dir = if is_terminal {
+                output::short_path(&agent.worktree)
+            } else {
+                agent.worktree.display().to_string()
+            };
+            [agent.handle.to_string(), agent.runs.clone(), dir]
         })?;
         cx.out.line(format_args!(
             "#{} is up, and its work lands on the branch {}",

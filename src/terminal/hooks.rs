@@ -2,7 +2,7 @@
 //! prompt. The events are named as Claude Code names them.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -18,10 +18,10 @@ use crate::Result;
 use crate::platform::process;
 use crate::prompts;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome, Stall};
-use crate::protocol::rule::Rule;
+
 use crate::protocol::spending::Expense;
 use crate::protocol::text::digest;
-use crate::protocol::turn::ToolKind;
+
 use crate::protocol::{Run, SessionName};
 use crate::store::delivery::terminals::Recall;
 use crate::store::{Home, RunFiles, RunPhase, RunState, Socket};
@@ -86,13 +86,13 @@ impl HookEvent {
     /// The hook's output that allows a tool call, if it is one that needs no approval.
     pub fn approval(&self, recall: Option<&Recall>) -> Option<Value> {
         let command = self.tool_input["command"].as_str()?;
-        let is_granted = |Recall { allow, dir, .. }: &Recall| {
-            let is_at_home = self.cwd.as_ref().is_none_or(|cwd| cwd.starts_with(dir));
-            is_at_home
-                && allow.iter().any(|rules| Rule::allow(rules, ToolKind::Execute, command, dir))
-        };
+        let at_home =
+            recall.filter(|it| self.cwd.as_ref().is_none_or(|cwd| cwd.starts_with(&it.dir)));
+        let (rules, dir) = at_home.map_or((&[][..], Path::new("")), |it| {
+            (it.allow.as_deref().unwrap_or_default(), &it.dir)
+        });
         if !SHELL_TOOLS.contains(&self.tool_name.as_str())
-            || !(unasked::allows(command) || recall.is_some_and(is_granted))
+            || !unasked::allows(command, &["channels", "tasks"], rules, dir)
         {
             return None;
         }

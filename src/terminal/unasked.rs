@@ -3,9 +3,12 @@
 //! They read and post in channels, and work on tasks. None of them reads a file, because the user may have denied the
 //! agent that file.
 
+use std::path::Path;
+
 use crate::protocol::operations::{Offered, offered};
 use crate::protocol::rule::Rule;
 use crate::protocol::shell::{self, Words};
+use crate::protocol::turn::ToolKind;
 
 /// The flags of any of these verbs that name no file.
 const FLAGS: &[&str] = &[
@@ -69,10 +72,21 @@ fn only_prints(words: &Words) -> bool {
     *words == ["cat"] || words.first().is_some_and(|program| program == "echo")
 }
 
-pub fn allows(script: &str) -> bool {
-    shell::commands(script).is_some_and(|commands| {
-        commands.iter().any(is_ours) && commands.iter().all(|c| is_ours(c) || only_prints(c))
-    })
+/// Whether each command of a script is one of ours in these `groups`, or one that the rules allow in `dir`.
+pub fn allows(script: &str, groups: &[&str], rules: &[Rule], dir: &Path) -> bool {
+    let is_offered = |words: &Words| is_ours(words) && groups.contains(&words[1].as_str());
+    let is_granted = |words: &Words| {
+        let command = shlex::try_join(words.iter().map(String::as_str))
+            .ok()
+            .filter(|_| !script.contains("<<"));
+        command.is_some_and(|command| Rule::allow(rules, ToolKind::Execute, &command, dir))
+    };
+    let is_mixed = |commands: Vec<Words>| {
+        commands.iter().any(is_offered)
+            && commands.iter().all(|it| is_offered(it) || only_prints(it) || is_granted(it))
+    };
+    shell::commands(script).is_some_and(is_mixed)
+        || Rule::allow(rules, ToolKind::Execute, script, dir)
 }
 
 /// The same allow rule as patterns, for a program that takes only regular expressions with no
@@ -107,6 +121,33 @@ pub fn json_pattern_of(rule: &Rule) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn allows(script: &str) -> bool {
+        super::allows(script, &["channels", "tasks"], &[], "/work".as_ref())
+    }
+
+    #[test]
+    fn a_teams_commands_are_allowed_alone_or_together_with_ours() {
+        let rules = ["npm test *".parse().unwrap()];
+        let pattern =
+            regex::Regex::new(&format!("^\"{}", json_pattern_of(&rules[0]).unwrap())).unwrap();
+        for (script, is_allowed, matches) in [
+            ("npm test", true, true),
+            ("npm test -- a.js", true, true),
+            ("npm tester", false, false),
+            ("npm test; rm x", false, false),
+            ("npm test $(rm x)", false, false),
+            ("cd /work && npm test && desk tasks done ok", true, false),
+            ("cd /other && npm test && desk tasks done ok", false, false),
+            ("desk channels post ops hello", false, false),
+        ] {
+            let found = (
+                super::allows(script, &["tasks"], &rules, "/work".as_ref()),
+                pattern.is_match(&serde_json::to_string(script).unwrap()),
+            );
+            assert_eq!(found, (is_allowed, matches), "{script}");
+        }
+    }
 
     #[test]
     fn reading_and_posting_are_allowed_and_reading_a_file_is_not() {

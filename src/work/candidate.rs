@@ -11,6 +11,8 @@ use crate::protocol::team::{FILE, INCLUDES, Oid};
 /// A longer first line of a summary would make a poor subject, so the task's title goes before it.
 const MAX_SUBJECT_CHARS: usize = 72;
 
+const MAX_CONFLICTS: usize = 100;
+
 const MARKER: &str = "^(<{7}|>{7})( |$)";
 
 #[derive(Clone)]
@@ -63,11 +65,15 @@ pub fn make(
     let (git, file) = (&site.git, &site.team.file);
     let git::Merge { tree, conflicts } = git.merge(parent, snapshot)?;
     if let Some(files) = conflicts {
-        return Ok(Err(Finding::Returned(format!(
-            "It conflicts with what has landed on {} meanwhile, in {}. Its holder's worktree gets both sides: resolve them, and use done again.",
-            file.target,
-            git::list(&files)
-        ))));
+        let paths = files.iter().filter_map(|file| file.parse().ok()).take(MAX_CONFLICTS).collect();
+        return Ok(Err(Finding::Conflicting(
+            format!(
+                "It conflicts with what has landed on {} meanwhile, in {}. Its holder's worktree gets both sides: resolve them, and use done again.",
+                file.target,
+                git::list(&files)
+            ),
+            paths,
+        )));
     }
     let lines =
         git.paths(&["diff-tree", "-r", "-z", "--no-renames", parent.as_str(), tree.as_str()])?;

@@ -112,7 +112,14 @@ pub(super) fn run(
     let failed = |cause: io::Error| Error::failed(format!("cannot run `{script}`: {cause}"));
     let (team, home) = (&worktree.site.team, worktree.site.home.path());
     let temporary = tempfile::Builder::new().prefix("desk-").tempdir().map_err(failed)?;
-    let output = tempfile::tempfile().map_err(failed)?;
+    // Here a script can open it again, as /dev/stderr.
+    let output = tempfile::Builder::new()
+        .append(true)
+        .tempfile_in(&temporary)
+        .map_err(failed)?
+        .keep()
+        .map_err(|it| failed(it.error))?
+        .0;
     let mut env = Environment::from(&team.env);
     let bounds = team.file.sandbox.then(|| {
         let user = env.user_home().unwrap_or_default();

@@ -447,6 +447,7 @@ fn the_check_is_confined_and_gets_only_a_basic_environment() {
     let probes = [
         "touch here \"$TMPDIR/there\" ~/out/file",
         "cat ../../shop/a.txt > /dev/null",
+        "echo a warning > /dev/stderr",
         "! touch ~/outside",
         "! touch ../x/theirs",
         "! touch ../../shop/.git/hooks/post-merge",

@@ -107,7 +107,7 @@ fn the_target_is_never_red_each_task_lands_once_and_no_edit_is_lost() {
         killed.len()
     );
     assert!(
-        conflicts > 0 && red > 0 && servers > 0 && shop.inbox().is_empty(),
+        (1..2 * count).contains(&conflicts) && red > 0 && servers > 0 && shop.inbox().is_empty(),
         "{:?}",
         shop.inbox()
     );

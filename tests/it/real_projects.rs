@@ -3,6 +3,7 @@
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
+use crate::support::model::Model;
 use crate::support::room::Room;
 use crate::support::shop::Shop;
 use crate::support::{assert_has, is_running, read, real};
@@ -17,19 +18,63 @@ terminal = ['codex']
 [agents.writer]
 terminal = ['claude']";
 
+/// Claude Code and Codex trust the repository, and so its worktrees. Gemini CLI and Qwen Code go by the folder.
+fn trusted_shop() -> (Shop, Model) {
+    let (desk, model) = real::desk();
+    let trusted = [
+        (".claude.json", "shop"),
+        (".codex/config.toml", "shop"),
+        (".gemini/trustedFolders.json", "shop.desk"),
+        (".qwen/trustedFolders.json", "shop.desk"),
+    ];
+    for (file, folder) in trusted {
+        let [work, folder] = ["work", folder].map(|it| desk.path(it).display().to_string());
+        desk.write(desk.path(file), read(desk.path(file)).replace(&work, &folder));
+    }
+    let shop = Shop::of(desk);
+    shop.sh("echo 'echo checked-$((6 * 7))' > check.sh");
+    shop.commit("Add a check");
+    (shop, model)
+}
+
+fn edits_checks_and_finishes_unasked(agent: &str) {
+    let (shop, model) = trusted_shop();
+    let room = Room::new(&shop, &model);
+    shop.team_file(&format!("check = 'sh check.sh'\n[agents.alpha]\n{agent}"));
+    shop.sh("desk up --yes");
+    let id = shop.add_task(&[
+        "Write",
+        "--brief",
+        &format!("[[write {}]]", shop.worktree("alpha").join("made").display()),
+    ]);
+    room.wait("the edit", || shop.worktree("alpha").join("made").exists());
+    shop.reply_to_task(&id, "human", "[[run sh check.sh && desk tasks done --as alpha Made]]");
+    room.wait("the landing", || shop.task(&id)["state"] == "done");
+    assert_eq!(shop.sh("git show team:made"), "written");
+    shop.sh("desk down");
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn a_headless_claude_code_and_opencode_work_unasked() {
+    ["provider = 'claude-code'", "terminal = ['opencode']"]
+        .into_iter()
+        .for_each(edits_checks_and_finishes_unasked);
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn gemini_and_qwen_work_unasked() {
+    ["terminal = ['gemini']", "terminal = ['qwen']"]
+        .into_iter()
+        .for_each(edits_checks_and_finishes_unasked);
+}
+
 #[test]
 #[ignore = "needs the real agents"]
 fn claude_code_and_codex_land_a_feature_with_no_approval_and_keep_their_memory() {
-    let (desk, model) = real::desk();
-    // The user has trusted the repository, and none of its worktrees.
-    for file in [".claude.json", ".codex/config.toml"].map(|it| desk.path(it)) {
-        let [work, shop] = ["work", "shop"].map(|it| desk.path(it).display().to_string());
-        desk.write(file.clone(), read(file).replace(&work, &shop));
-    }
-    let shop = Shop::of(desk);
+    let (shop, model) = trusted_shop();
     let room = Room::new(&shop, &model);
-    shop.sh("echo 'echo checked-$((6 * 7))' > check.sh");
-    shop.commit("Add a check");
     shop.team_file(TEAM);
     shop.sh("desk up --yes");
     ["pane", "writer"].iter().for_each(|name| room.wait_for_briefing(name));
