@@ -9,6 +9,7 @@ use crate::support::{Desk, assert_has, read, wait_until};
 const TEAM: &str = "check = 'true'\n[agents.lead]\ncommand = 'true'\n";
 
 #[test]
+#[ignore = "needs make"]
 fn three_commands_lead_from_a_repository_to_a_landed_task() {
     let finish = json!([{"shell": "touch made; desk tasks done shop --as coder-1 Made"}]);
     let shop = Shop::of(Desk::with_script(json!({})));
@@ -206,6 +207,7 @@ fn up_follows_changes_to_the_file_and_down_stops_all_work() {
 }
 
 #[test]
+#[ignore = "needs tmux"]
 fn a_terminal_comes_back_with_its_arguments_in_its_folder_and_a_second_project_gets_its_own() {
     let shop = Shop::of(Desk::with_members(&[]));
     let tmux = Tmux::default_of(&shop);

@@ -49,7 +49,7 @@ pub struct RunningTeam {
 }
 
 /// Makes a worktree if it is missing, and runs the set-up there if that has never passed.
-fn furnish(site: &Site, name: &str, start: &Oid) -> Result<()> {
+fn furnish(site: &Site, name: &str, start: &Oid, is_in_use: bool) -> Result<()> {
     let record = site
         .home
         .worktree(&site.team.channel, name)?
@@ -59,7 +59,7 @@ fn furnish(site: &Site, name: &str, start: &Oid) -> Result<()> {
         site.team.file.setup.is_none()
             || it.set_up.is_some()
             || it.holding.purpose.is_some()
-            || site.team.up_since.is_some()
+            || is_in_use
     }) {
         return Ok(());
     }
@@ -144,6 +144,12 @@ impl Operation for StartTeam {
             cx.home.save_team(&team)?;
         }
         let site = Site::new(cx.home, &cx.parts.store, team.clone());
+        let running = old.as_ref().filter(|old| old.up_since.is_some());
+        let is_in_use = |name: &str| {
+            running.is_some_and(|old| {
+                name == CHECK || old.sessions.keys().any(|it| it.as_str() == name)
+            })
+        };
         if let Some(old) = old.as_ref().filter(|old| old.repository != team.repository) {
             let (repository_dir, root) = (team.repository.clone(), team.root.clone());
             relocation::mend(&site, &repository.common_dir()?)?;
@@ -153,7 +159,7 @@ impl Operation for StartTeam {
             .keys()
             .map(Handle::as_str)
             .chain([CHECK])
-            .try_for_each(|name| furnish(&site, name, &start))?;
+            .try_for_each(|name| furnish(&site, name, &start, is_in_use(name)))?;
         let (is_new, target) = (repository.ensure_target(&team.file, &start)?, &team.file.target);
         let notice = match repository.lead_over(&start) {
             Some(count) => Some(format!(

@@ -211,6 +211,7 @@ impl Foreman {
         if std::mem::replace(&mut self.up_since, site.team.up_since) != site.team.up_since {
             // The check may be another now, or what made it fail may have been mended.
             (self.memory, self.queued) = Default::default();
+            self.seats.values_mut().for_each(|seat| seat.followed = None);
         }
         let mut handles = BTreeSet::from_iter(seats::members(site)?);
         for task in board.under_way()? {
