@@ -109,6 +109,26 @@ fn blocks_that_change_places_or_are_replaced_at_the_same_length_are_each_shown_o
 }
 
 #[test]
+fn a_reader_that_finds_a_merged_block_amid_a_save_repeats_nothing_after_it() {
+    for count in [2, 30] {
+        let desk = Desk::with_members(&["bot"]);
+        let (root, unread) =
+            (desk.file("ops/root.md"), || desk.bodies(&["--unread", "--as", "bot"]));
+        let run = |name: &str| {
+            String::from_iter((0..count).map(|n| block(&format!("msg-{name}{n}"), "human", name)))
+        };
+        let (start, rest) = (read(&root) + &run("start"), run("rest"));
+        fs::write(&root, start.clone() + &rest).unwrap();
+        assert_eq!(unread().len(), 2 * count);
+        let half = start + &block("msg-merged", "human", "merged");
+        fs::write(&root, &half).unwrap();
+        assert_eq!(unread(), ["merged"]);
+        fs::write(&root, half + &rest + &block("msg-new", "human", "new")).unwrap();
+        assert_eq!([unread(), unread()].concat(), ["new"]);
+    }
+}
+
+#[test]
 fn with_no_server_a_merge_far_before_the_read_mark_is_shown_once_and_page_by_page() {
     let desk = Desk::with_members(&["bot"]);
     let root = desk.file("ops/root.md");

@@ -249,9 +249,9 @@ fn simulate(seed: u64, has_server: bool) {
     assert!(world.desk.home().join("state/index/index.db").exists());
 }
 
-/// `DESK_TEST_SEEDS` asks for more.
-fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("DESK_TEST_SEEDS").map_or(2, |count| count.parse().unwrap())
+/// Seed 9 has a merge that a reader first meets amid a save. `DESK_TEST_SEEDS` asks for more.
+fn seeds() -> impl Iterator<Item = u64> {
+    (9..).take(std::env::var("DESK_TEST_SEEDS").map_or(2, |count| count.parse().unwrap()))
 }
 
 #[test]

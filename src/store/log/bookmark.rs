@@ -35,6 +35,9 @@ struct Trail {
     /// The file that it was made in. Another may have other blocks of the same length before it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     file: Option<u64>,
+    /// Blocks that its reader had passed were once away, and so may yet come back behind it.
+    #[serde(default, rename = "wary", skip_serializing_if = "std::ops::Not::not")]
+    is_wary: bool,
 }
 
 impl Trail {
@@ -102,8 +105,14 @@ impl Bookmark {
                 latest = latest.max(scanner.message(&earlier)?.at);
             }
         }
-        let trail = Trail { ids, latest: None, passed: None, file: Some(scanner.identity()) }
-            .with_time(latest);
+        let trail = Trail {
+            ids,
+            latest: None,
+            passed: None,
+            file: Some(scanner.identity()),
+            is_wary: false,
+        }
+        .with_time(latest);
         Ok(Self { trail: Some(trail), ..span.into() })
     }
 
@@ -161,6 +170,10 @@ impl Bookmark {
                 trail.ids.push(id);
             }
         }
+        let mut is_away = |former: &Self| {
+            former.is_in_place(scanner) != Ok(true) && matches!(scanner.find(&former.id), Ok(None))
+        };
+        trail.is_wary |= formers.iter().any(|former| former.is_wary() || is_away(former));
         let earlier = formers.iter().filter_map(|former| former.trail.as_ref()?.latest).max();
         trail = trail.with_time(latest.max(earlier));
         if !trail.is_whole() {
@@ -196,6 +209,10 @@ impl Bookmark {
         self.trail.as_ref()?.passed.as_ref()
     }
 
+    fn is_wary(&self) -> bool {
+        self.trail.as_ref().is_some_and(|trail| trail.is_wary)
+    }
+
     fn is_whole(&self) -> bool {
         self.trail.as_ref().is_some_and(Trail::is_whole)
     }
@@ -216,6 +233,19 @@ impl Bookmark {
             && scanner.at(self.offset)?.is_some_and(|span| span.id == self.id))
     }
 
+    /// Whether a block after `from` has a time at which its reader could have passed it.
+    fn has_older_after(&self, scanner: &mut Scanner, mut from: u64) -> Result<bool> {
+        let (latest, now) = (self.trail.as_ref().and_then(|trail| trail.latest), Timestamp::now());
+        while let Some(span) = scanner.next(from)? {
+            let at = scanner.message(&span)?.at;
+            if at <= latest || at > Some(now) {
+                return Ok(true);
+            }
+            from = span.end;
+        }
+        Ok(false)
+    }
+
     /// What its reader has passed. Blocks may have been put in before it, or moved behind it.
     pub(crate) fn extent(
         &self,
@@ -227,7 +257,9 @@ impl Bookmark {
         let is_unchanged = |scanner: &mut Scanner, passed| {
             Arrivals::of(folder, file, scanner).is_ok_and(|log| log.is_unchanged_for(passed))
         };
-        if self.is_in_place(scanner)? || self.passed().is_some_and(|it| is_unchanged(scanner, it)) {
+        let is_whole_before =
+            self.is_in_place(scanner)? || self.passed().is_some_and(|it| is_unchanged(scanner, it));
+        if is_whole_before && !(self.is_wary() && self.has_older_after(scanner, extent.past)?) {
             return Ok(extent);
         }
         let Some(ids) = self.all_ids(folder, file) else { return Ok(extent) };
