@@ -147,7 +147,7 @@ impl Program for Claude {
                 ".mcp.json",
             ],
             expands_last_block: true,
-            interface: Some(Interface { scene, expands_at_signs: true }),
+            interface: Some(Interface { expands_at_signs: true, ..Interface::of(scene) }),
             expense,
             ..Facts::PLAIN
         }

@@ -346,7 +346,7 @@ impl Program for CodexCli {
                 ..Facts::PLAIN.modes
             },
             folder_files: &[".codex"],
-            interface: Some(Interface { scene, expands_at_signs: false }),
+            interface: Some(Interface::of(scene)),
             expense: record::expense,
             ..Facts::PLAIN
         }

@@ -31,8 +31,13 @@ const TRUST_VARIABLE: &str = "GEMINI_CLI_TRUST_WORKSPACE";
 /// Its input line shows one of these while it is empty. The second is that of Vim's insert mode.
 const PLACEHOLDERS: [&str; 2] = ["Type your message or @path", "Press 'Esc' for NORMAL mode"];
 
+const BANNER_WORDS: [&str; 2] = ["Gemini CLI v", "Tips for getting started"];
+
 /// How many lines its status takes above the input line.
 const STATUS_LINES: usize = 4;
+
+/// This file of a run says that it takes up an earlier conversation.
+const RESUMES: &str = "resumes";
 
 pub struct Gemini;
 
@@ -56,6 +61,23 @@ fn scene(screen: &Screen) -> Scene {
         }
         Some(_) => Scene::Prompt,
     }
+}
+
+/// Whether its empty prompt has nothing above it but its banner and its status.
+fn lacks_history(screen: &Screen) -> bool {
+    let Some((_, above)) = screen.last_box(3) else { return false };
+    let above = Vec::from_iter(above);
+    // The start of a long answer may have left the screen, but then so has the banner.
+    let is_at_top = screen.rows.last().is_some_and(|row| row.trim().is_empty())
+        || above.iter().any(|line| BANNER_WORDS.iter().any(|words| line.contains(words)));
+    is_at_top
+        && scene(screen) == Scene::Prompt
+        && !above.iter().any(|it| it.starts_with(['>', '✦']))
+}
+
+/// It takes prompts before a conversation that it resumes is back, and sends them without it.
+fn is_loading(terminal: Terminal<'_>, screen: &Screen) -> bool {
+    lacks_history(screen) && terminal.files().is_ok_and(|files| files.has(RESUMES))
 }
 
 fn own_folder(env: &Environment) -> PathBuf {
@@ -187,7 +209,12 @@ impl Program for Gemini {
             shell_marker: Some("GEMINI_CLI"),
             modes: Modes { editing: &["autoEdit"], checks_paths: false, ..Facts::PLAIN.modes },
             folder_files: &[".gemini", ".agents", ".env"],
-            interface: Some(Interface { scene, expands_at_signs: true }),
+            interface: Some(Interface {
+                scene,
+                expands_at_signs: true,
+                is_loading,
+                may_miss_enter: true,
+            }),
             expense: |line| records::expense(line, &line["id"], line["tokens"]["total"].as_u64()?),
             ..Facts::PLAIN
         }
@@ -211,6 +238,9 @@ impl Program for Gemini {
 
     async fn set_up_terminal(&self, setup: &mut TerminalSetup<'_>) -> Result<()> {
         setup.files.save("folder", &own_folder(&setup.env).to_string_lossy())?;
+        if setup.has_any(&["-r", "--resume"]) {
+            setup.files.save(RESUMES, "")?;
+        }
         accept_edits(setup, "auto_edit");
         let usual = match setup.option(&["--policy"]).is_empty() {
             true => usual_policies(&setup.env, setup.dir),
@@ -284,6 +314,27 @@ mod tests {
             let status = format!("{above}\n? for shortcuts\n{rule}\n Shift+Tab to accept edits");
             let screen = Screen::sketch(&format!("{status}\n{top}\n{line}\n{bottom}\n ~/project"));
             assert_eq!(scene(&screen), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_conversation_is_back_once_any_of_it_shows() {
+        let prompt = format!(
+            "{}\n >   Type your message or @path\n{}\n ~/project",
+            "▄".repeat(20),
+            "▀".repeat(20)
+        );
+        for (above, is_lacking) in [
+            ("Gemini CLI v0.72.0\n".to_owned(), true),
+            (format!("Tips for getting started:{}", "\n".repeat(20)), true),
+            ("Gemini CLI v0.72.0\n✦ ok\n".to_owned(), false),
+            ("the rest of a long answer\n".repeat(20), false),
+        ] {
+            assert_eq!(
+                lacks_history(&Screen::sketch(&(above.clone() + &prompt))),
+                is_lacking,
+                "{above}"
+            );
         }
     }
 }

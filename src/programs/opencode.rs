@@ -175,7 +175,7 @@ impl Program for OpenCode {
             modes: Modes { editing: &[], checks_paths: false, ..Facts::PLAIN.modes },
             folder_files: &["opencode.json", "opencode.jsonc", ".opencode"],
             counts_last_call_only: true,
-            interface: Some(Interface { scene, expands_at_signs: false }),
+            interface: Some(Interface::of(scene)),
             expense: |line| Expense::deserialize(line).ok(),
             ..Facts::PLAIN
         }

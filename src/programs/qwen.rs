@@ -20,7 +20,7 @@ use crate::terminal::screen::{Scene, Screen};
 use crate::terminal::typing::{Interface, require_prompt};
 use crate::terminal::{Terminal, tmux};
 
-const INTERFACE: Interface = Interface { scene, expands_at_signs: true };
+const INTERFACE: Interface = Interface { expands_at_signs: true, ..Interface::of(scene) };
 
 const INPUT_FILE: &str = "input.jsonl";
 

@@ -120,7 +120,7 @@ impl Home {
         json::write(&self.ensure_dir(&format!("{DIR}/{}", team.channel))?, TEAM, team)
     }
 
-    /// Hold this while a team is brought up or down.
+    /// Hold this while a team is planned, or brought up or down.
     pub fn lock_teams(&self) -> Result<impl Sized + use<>> {
         let dir = self.ensure_dir(DIR)?;
         Lock::take_telling(&dir, ".flock", &|why| self.report(why))

@@ -17,7 +17,7 @@ use crate::platform::child::describe_exit;
 use crate::platform::process;
 use crate::protocol::queue::Obstacle;
 use crate::protocol::text::{self, shell_word};
-use crate::protocol::{MemberType, Pane, SessionName};
+use crate::protocol::{MemberType, Pane, Run, SessionName};
 use crate::{Error, Result};
 
 const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -26,6 +26,9 @@ const LAST_LINES: usize = 15;
 
 /// The field separator is printable, because tmux rewrites control characters in its output.
 const SEPARATOR: &str = "<|desk|>";
+
+/// How long a program may take to end once its pane is gone.
+const EXIT_PATIENCE: Duration = Duration::from_secs(15);
 
 const FIELDS: [&str; 10] = [
     "#{pid}:#{start_time}",
@@ -253,11 +256,30 @@ pub async fn close_dead(Pane { socket, pane, .. }: &Pane) -> String {
     last.iter().map(|line| format!("\n  {}", text::inert(line.trim_end()))).collect()
 }
 
+/// Whether a program ends soon.
+async fn await_end(run: Option<Run>) -> bool {
+    let has_ended = || async { run.is_none_or(|run| !process::is_alive(run)).then_some(()) };
+    super::poll(EXIT_PATIENCE, has_ended).await.is_some()
+}
+
+/// Whether the program that `desk run` started is still in its pane. One whose pane is gone is
+/// given time to end, and is an error if it does not.
+pub async fn is_occupied(session: &SessionName, pane: &Pane) -> Result<bool> {
+    let Some(run) = pane.run else { return Ok(false) };
+    match sight(session, pane).await {
+        Ok(_) => Ok(true),
+        Err(_) if await_end(Some(run)).await => Ok(false),
+        Err(_) => Err(Error::refused(format!(
+            "the pane of {session} cannot be found, but its program is still running"
+        ))
+        .hint(format!("end it: kill {}", run.pid))),
+    }
+}
+
 /// Closes a pane, which ends its program.
 pub async fn close(Pane { socket, pane, run, .. }: &Pane) {
     let _ = tmux(Some(socket), &["kill-pane", "-t", pane], "").await;
-    let has_ended = || async { run.is_none_or(|run| !process::is_alive(run)).then_some(()) };
-    super::poll(Duration::from_secs(5), has_ended).await;
+    await_end(*run).await;
 }
 
 /// `flags` are paste-buffer's. Unlike send-keys, a paste reaches no synchronised pane.

@@ -24,6 +24,9 @@ const SETTLE: Duration = Duration::from_millis(150);
 /// How long a paste may take to show, and again to leave the input line.
 const REDRAW_PATIENCE: Duration = Duration::from_secs(4);
 
+/// An agent program that has only just started may be too busy to draw for this long.
+const STARTING_PATIENCE: Duration = Duration::from_secs(20);
+
 /// How much of the end of a paste must show.
 const TAIL_CHARS: usize = 24;
 
@@ -41,9 +44,17 @@ pub struct Interface {
     pub scene: fn(&Screen) -> Scene,
     /// It reads `@word` as the name of a file to send to the model, unless a backslash precedes it.
     pub expands_at_signs: bool,
+    /// It shows a prompt, but is not ready for one yet. This is asked only while it starts.
+    pub is_loading: fn(Terminal<'_>, &Screen) -> bool,
+    /// When it is short of time, it takes an Enter after a paste for a line break.
+    pub may_miss_enter: bool,
 }
 
 impl Interface {
+    pub const fn of(scene: fn(&Screen) -> Scene) -> Self {
+        Self { scene, expands_at_signs: false, is_loading: |_, _| false, may_miss_enter: false }
+    }
+
     /// The prompt as one line that the program takes literally.
     pub fn line(&self, prompt: &str) -> String {
         let line = inert_line(prompt);
@@ -110,7 +121,10 @@ impl<'a> Typist<'a> {
         self.terminal.is_starting()
             && match self.seen.reading() {
                 InputMode::Lines => false,
-                InputMode::Keys => screen.is_blank(),
+                InputMode::Keys => {
+                    screen.is_blank()
+                        || self.interface.is_some_and(|it| (it.is_loading)(self.terminal, screen))
+                }
                 InputMode::Nothing => true,
             }
     }
@@ -175,7 +189,8 @@ impl<'a> Typist<'a> {
     /// Whether the screen passes `test` in good time.
     async fn watch(&self, test: impl Fn(Option<Screen>) -> bool) -> bool {
         let passes = || async { test(tmux::screen(self.terminal.pane).await).then_some(()) };
-        poll(REDRAW_PATIENCE, passes).await.is_some()
+        let is_slow = self.interface.is_some() && self.terminal.is_starting();
+        poll(if is_slow { STARTING_PATIENCE } else { REDRAW_PATIENCE }, passes).await.is_some()
     }
 
     /// Pastes `text`, and presses `key` if the line `so_far` is then at the cursor. Returns the
@@ -237,6 +252,21 @@ impl<'a> Typist<'a> {
         has_stayed && self.shows(now, line)
     }
 
+    /// Enter is pressed once more for a program that is known to miss it, while our line is all that it shows.
+    async fn see_submitted(&self, line: &str, before: &Screen) -> Result<(), Outcome> {
+        let Terminal { session, pane, .. } = self.terminal;
+        let is_gone =
+            |now: Option<Screen>| now.is_none_or(|now| !self.is_unsent(line, before, &now));
+        let has_gone = || async { is_gone(tmux::screen(pane).await).then_some(()) };
+        if self.interface.is_some_and(|it| it.may_miss_enter)
+            && poll(REDRAW_PATIENCE, has_gone).await.is_none()
+            && self.hazard(&tmux::sight(&session.name, pane).await?).is_none()
+        {
+            tmux::paste(pane, "\r", "-d").await.map_err(Outcome::Unknown)?;
+        }
+        self.watch(is_gone).await.then_some(()).ok_or(Outcome::Stuck(Stall::NotSubmitted))
+    }
+
     async fn deliver(&self, prompt: &str) -> Result<(), Outcome> {
         self.probe().await?;
         let Terminal { session, pane, .. } = self.terminal;
@@ -245,9 +275,7 @@ impl<'a> Typist<'a> {
         let before = self.type_line(&line).await?;
         // The kernel echoes a line before the program has read it, so we wait on both sides.
         self.await_reading().await?;
-        if !self.watch(|now| now.is_none_or(|now| !self.is_unsent(&line, &before, &now))).await {
-            return Err(Outcome::Stuck(Stall::NotSubmitted));
-        }
+        self.see_submitted(&line, &before).await?;
         self.await_reading().await?;
         // The input of a program that has ended is gone too, read or not.
         let is_there = |now: Sighting| now.foreground.agent() == self.seen.foreground.agent();

@@ -19,7 +19,7 @@ mod site;
 mod snapshot;
 pub mod starter;
 mod target;
-mod trespass;
+pub mod trespass;
 mod upkeep;
 mod worktree;
 

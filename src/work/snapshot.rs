@@ -85,7 +85,8 @@ impl Worktree<'_> {
 
     /// Takes a snapshot if anything has changed, and returns it.
     pub(super) fn snapshot(&mut self) -> Result<Option<Oid>> {
-        trespass::undo(self.site)?;
+        // The work is saved whatever has become of the target.
+        self.site.home.or_report(trespass::undo(self.site));
         let (now, git) = (self.capture()?, self.repository.clone());
         let Holding { task, work, saved, .. } = self.record.holding.clone();
         if saved.as_ref() == Some(&now) {

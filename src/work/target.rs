@@ -74,10 +74,6 @@ impl<'a> Target<'a> {
         Ok(target)
     }
 
-    pub fn is_checked_out(&self) -> bool {
-        self.checkout.is_some() || self.busy.is_some()
-    }
-
     /// Why a change to these files cannot land now, if it cannot. `added` are the new ones among them.
     pub fn obstacle(&self, changed: &[String], added: &[String]) -> Option<String> {
         let Some(dir) = self.checkout.as_ref().filter(|_| self.busy.is_none()) else {

@@ -206,15 +206,37 @@ fn a_conflict_that_git_cannot_mark_lands_only_once_a_side_is_chosen() {
 }
 
 #[test]
-fn an_agent_that_commits_on_the_target_itself_goes_through_the_check_all_the_same() {
-    let script = r#"[ -e ~/once ] && { desk tasks block Sorry; exit; }; touch ~/once
-        git switch -q team; touch red; git add red; git -c user.name=c -c user.email=c@c commit -qm Red; desk tasks done Red"#;
-    let shop = Shop::with_coders(GATED, 1, script);
+fn an_agent_that_moves_the_target_itself_goes_through_the_check_all_the_same() {
+    let commit = "touch red; git add red; git -c user.name=c -c user.email=c@c commit -qm Red";
+    for trespass in [
+        format!("git switch -q team; unset GIT_COMMITTER_EMAIL; {commit}"),
+        format!("{commit}; git branch -f team HEAD"),
+        format!("{commit}; git update-ref refs/heads/team HEAD"),
+        format!(
+            "{commit}; git push -q . HEAD:team; {commit} --allow-empty; git push -q . HEAD:team"
+        ),
+    ] {
+        let once = "[ -e ~/once ] && { desk tasks block Sorry; exit; }; touch ~/once";
+        let shop = Shop::with_coders(GATED, 1, &format!("{once}\n{trespass}; desk tasks done Red"));
+        shop.add_task(&["A change"]);
+        shop.wait_for_task("t1", "blocked");
+        assert_has(&shop.story("t1"), "The check fails on its merge");
+        assert_has(&shop.history().join("\n"), "desk has moved it back");
+        assert_eq!(shop.landed(), [""; 0], "{trespass}");
+    }
+}
+
+#[test]
+fn an_agents_move_of_a_target_that_is_checked_out_is_taken_back_and_the_users_own_stays() {
+    let script = "echo $DESK_TASK > $DESK_TASK; git add -A; git -c user.name=c -c user.email=c@c commit -qm Sneak
+        git update-ref refs/heads/main HEAD; desk tasks done Proper";
+    let shop = Shop::with_coders(&format!("{GREEN}\ntarget = 'main'"), 1, script);
+    shop.sh("echo mine > mine");
+    shop.commit("Mine");
+    shop.sh("echo draft >> b.txt");
     shop.add_task(&["A change"]);
-    shop.wait_for_task("t1", "blocked");
-    assert_has(&shop.story("t1"), "The check fails on its merge");
-    assert_has(&shop.history().join("\n"), "desk has moved it back");
-    assert_eq!(shop.landed(), [""; 0]);
+    shop.wait_for_task("t1", "done");
+    assert_eq!(shop.sh("git log --format=%s; git status -suno"), "Proper\nMine\nStart\n M b.txt");
 }
 
 #[test]

@@ -18,13 +18,6 @@ terminal = ['codex']
 [agents.writer]
 terminal = ['claude']";
 
-/// A program outlasts its pane for a moment, and counts as running until it has ended.
-fn kill_terminals(room: &Room<'_>) {
-    let pids = room.tmux.run(&["list-panes", "-a", "-F", "#{pane_pid}"]);
-    room.tmux.run(&["kill-server"]);
-    room.wait("the terminals' end", || !pids.lines().any(is_running));
-}
-
 /// Claude Code and Codex trust the repository, and so its worktrees. Gemini CLI and Qwen Code go by the folder.
 fn trusted_shop() -> (Shop, Model) {
     let (desk, model) = real::desk();
@@ -119,7 +112,7 @@ fn claude_code_and_codex_land_a_feature_with_no_approval_and_keep_their_memory()
         serde_json::from_str(&read(shop.home().join("state/server.json"))).unwrap();
     let pid = server["pid"].as_i64().unwrap() as i32;
     kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
-    kill_terminals(&room);
+    room.tmux.run(&["kill-server"]);
     room.wait("their end", || {
         !is_running(&pid.to_string())
             && shop.row("pane")["state"] == "offline"
@@ -150,7 +143,7 @@ fn comes_back_in_its_conversation(command: &[&str]) {
         read(desk.home().join("sessions/alpha.terminal")).contains("\"id\"")
     });
     room.wait_until_idle("alpha");
-    kill_terminals(&room);
+    room.tmux.run(&["kill-server"]);
     desk.wait_for_row("alpha", "offline");
     desk.ok(&["run", "alpha"]);
     let id = desk.post(&["@alpha are you back?"]);

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::shop::{IDLE_TEAM, Shop};
 use crate::support::tmux::Tmux;
-use crate::support::{Desk, assert_has, read, wait_until};
+use crate::support::{Desk, assert_has, read};
 
 const TEAM: &str = "check = 'true'\n[agents.lead]\ncommand = 'true'\n";
 
@@ -211,7 +211,8 @@ fn up_follows_changes_to_the_file_and_down_stops_all_work() {
 fn a_terminal_comes_back_with_its_arguments_in_its_folder_and_a_second_project_gets_its_own() {
     let shop = Shop::of(Desk::with_members(&[]));
     let tmux = Tmux::default_of(&shop);
-    shop.write(shop.path("agent.sh"), "echo \"$PWD $*\" >> ~/started; exec cat");
+    // Like a real program, it outlasts its pane for a moment.
+    shop.write(shop.path("agent.sh"), "trap '' HUP; echo \"$PWD $*\" >> ~/started; cat; sleep 0.5");
     let started = || {
         Vec::from_iter(
             read(shop.path("started")).lines().map(|it| it.rsplit('/').next().unwrap().to_owned()),
@@ -224,7 +225,6 @@ fn a_terminal_comes_back_with_its_arguments_in_its_folder_and_a_second_project_g
     let handles = |channel| shop.sh(&format!("desk members list {channel} | cut -f1 | grep alpha"));
     assert_eq!([handles("ops"), handles("news")], ["@alpha\n@blog-alpha", "@alpha"]);
     tmux.run(&["kill-server"]);
-    wait_until("their end", || shop.json(&["status"]).iter().all(|row| row["state"] == "offline"));
     shop.shell("desk run alpha; cd blog; desk run alpha").ok();
     assert_eq!(started(), ["shop one", "blog two", "shop one", "blog two"]);
     tmux.run(&["kill-server"]);
@@ -236,5 +236,7 @@ fn a_terminal_comes_back_with_its_arguments_in_its_folder_and_a_second_project_g
         .replace("'ops'", "'shop'"),
     );
     shop.sh("desk up --yes; desk up; desk down; desk up");
-    assert_eq!(started()[4..], ["pane three"; 2]);
+    tmux.run(&["kill-server"]);
+    shop.sh("desk up");
+    assert_eq!(started()[4..], ["pane three"; 3]);
 }

@@ -21,7 +21,7 @@ use crate::protocol::{Handle, MemberType, Pane, Session, SessionName, Via};
 use crate::store::{Briefings, Home, RunFiles, Socket};
 use crate::terminal::{poll, tmux};
 use crate::transport::{Registered, Transport};
-use crate::{Error, Result};
+use crate::{Error, Result, runtime};
 
 /// These variables describe the pane, so a new pane keeps its own values.
 const PANE_VARIABLES: [&str; 5] =
@@ -64,6 +64,13 @@ pub struct PendingTerminal {
     pub session: Session,
     launch: TerminalLaunch,
     listener: UnixListener,
+}
+
+/// Whether a session is a terminal whose program is at work in its pane.
+pub fn is_running(home: &Home, name: &SessionName) -> Result<bool> {
+    let session = home.session(name)?;
+    let Some(pane) = session.as_ref().and_then(|it| it.via.pane()) else { return Ok(false) };
+    runtime::new()?.block_on(tmux::is_occupied(name, pane))
 }
 
 fn check_name(home: &Home, name: &SessionName, replace: bool) -> Result<()> {

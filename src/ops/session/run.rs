@@ -43,7 +43,7 @@ impl Operation for RunTerminal {
             }
         };
         let (name, runtime) = (&name, runtime::new()?);
-        if self.resumes {
+        if !launch::is_running(cx.home, name)? && self.resumes {
             // Its hooks may have reported a conversation since a server last looked.
             runtime.block_on(memory::note(cx.home, &*cx.parts.transport, name))?;
             let is_same = |old: &Recall| {

@@ -186,6 +186,8 @@ impl Operation for PlanTeam {
     type Reply = Proposal;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        // A team that is half made would look like another project's.
+        let _lock = cx.home.lock_teams()?;
         let Plan { old, team, .. } = Plan::of(cx, &self.0)?;
         Ok(Proposal {
             terms: team.approved,

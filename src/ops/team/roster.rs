@@ -18,6 +18,7 @@ use crate::protocol::variables::Variable;
 use crate::protocol::{Handle, Line, Routing, SessionName};
 use crate::store::teams::TeamRecord;
 use crate::store::{ChannelChange, change_channel};
+use crate::work::trespass;
 use crate::{Error, Result};
 
 const MAX_ROLE_CHARS: usize = 200;
@@ -57,7 +58,8 @@ impl Place<'_> {
             .iter()
             .chain(&self.entry.env)
             .map(|(name, value)| format!("{name}={value}"));
-        port.into_iter().chain(own).map(|it| it.parse()).collect()
+        let signature = format!("GIT_COMMITTER_EMAIL={}", trespass::signature(&self.handle));
+        port.into_iter().chain([signature]).chain(own).map(|it| it.parse()).collect()
     }
 
     /// Rules and variables that the operator has added by hand stay. Those of `old`'s file go.

@@ -10,9 +10,10 @@ use super::plan::Plan;
 use super::roster::{self, Place};
 use crate::board::Finding;
 use crate::environment::Environment;
+use crate::ops::session::launch;
 use crate::ops::session::memory::Recall;
 use crate::ops::{Context, Loan, Operation, PaneChoice, RunTerminal};
-use crate::platform::process;
+
 use crate::protocol::team::{Branch, Oid};
 use crate::protocol::wire::EngineAction;
 use crate::protocol::{ChannelName, Handle, Line, SessionName};
@@ -71,7 +72,7 @@ fn furnish(site: &Site, name: &str, start: &Oid, is_in_use: bool) -> Result<()> 
 
 fn start_terminal(cx: &Context<'_>, place: &Place<'_>, pane: &PaneChoice) -> Result<()> {
     let (Some(words), name) = (&place.entry.terminal, &place.session) else { return Ok(()) };
-    if cx.home.session(name)?.and_then(|it| it.via.pane()?.run).is_some_and(process::is_alive) {
+    if launch::is_running(cx.home, name)? {
         return Ok(());
     }
     let mut recall =

@@ -60,10 +60,12 @@ impl Writer {
         Ok(())
     }
 
-    /// The event has happened, so a note that cannot be posted is only reported.
+    /// The event has happened, so a note that cannot be posted is only reported, and holds up no other.
     fn post_notes(&mut self, event: &Event, is_repeat: bool) {
-        let posted = event.steps.iter().try_for_each(|step| self.post_note(step, is_repeat));
-        self.folder.home.or_report(posted);
+        for step in &event.steps {
+            let posted = self.post_note(step, is_repeat);
+            self.folder.home.or_report(posted);
+        }
     }
 
     fn append(&mut self, event: &Event) -> Result<()> {
