@@ -15,6 +15,7 @@ use support::{Bench, DESK, Running, Served, TA, body, history, median, output, p
 const RUNS: usize = 101;
 const POSTS_A_SECOND: u32 = 5;
 const WATCHED_SECONDS: u32 = 20;
+const TASKS: usize = 10_000;
 
 struct Site {
     server: Option<Served>,
@@ -122,6 +123,36 @@ fn lookups(old: &Site) -> [f64; 2] {
     [&inbox as &dyn Fn() -> Duration, &search].map(|case| median((0..21).map(|_| case()).collect()))
 }
 
+/// Adds the tasks, of which half are then done, and opens the chat on the channel and on its board.
+fn chat_with_tasks(report: &mut Report, old: &mut Site) {
+    let tasks = |args: &[&str]| time(old.bench.program(&*DESK, &["tasks"]).args(args));
+    for number in 1..=TASKS {
+        tasks(&[
+            "add",
+            "ops",
+            "--for",
+            "m5",
+            &format!("Zanzibar, part {number}"),
+            "--brief",
+            &body(),
+        ]);
+        if number <= TASKS / 2 {
+            tasks(&["take", "ops", "--as", "m5"]);
+            tasks(&["done", "ops", "--as", "m5", "Through"]);
+        }
+    }
+    old.serve();
+    report.table(&["With ten years and 10,000 tasks", "Measured"]);
+    for (name, options) in [("The chat", &[][..]), ("Its board", &["--board"])] {
+        let open = |words| support::chat::open_until(&old.bench, options, words);
+        let time = |words| median((0..21).map(|_| open(words).0).collect());
+        report.at_most(&format!("{name} opens"), time(&["Zanzibar"]), 50.0, "ms");
+        report.at_most("With the whole sidebar", time(&["Zanzibar", "#project1"]), 50.0, "ms");
+        let (_, chat, _screen) = open(&["away:"]);
+        report.at_most("Its memory, with the recap", chat.megabytes(), 30.0, "MB");
+    }
+}
+
 fn main() -> ExitCode {
     if std::env::args().any(|argument| argument == "--be-the-agent") {
         scripted_agent::main();
@@ -164,5 +195,6 @@ fn main() -> ExitCode {
         "\nWith no server: `read --unread` {unread:.0} ms, `inbox` {inbox:.0} ms, `search` {search:.0} ms."
     );
     println!("The index has {size} MB, and the first server built it in {} s.", building.as_secs());
+    chat_with_tasks(&mut report, &mut old);
     report.verdict()
 }

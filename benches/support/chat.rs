@@ -11,6 +11,11 @@ use super::{Bench, DESK, Running};
 
 /// Returns when a message with the word Zanzibar has been drawn.
 pub fn open(bench: &Bench) -> (Duration, Running, File) {
+    open_until(bench, &[], &["Zanzibar"])
+}
+
+/// Returns when each of `words` has been drawn.
+pub fn open_until(bench: &Bench, options: &[&str], words: &[&str]) -> (Duration, Running, File) {
     let mut screen = File::from(
         pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)
             .expect("a terminal"),
@@ -22,9 +27,10 @@ pub fn open(bench: &Bench) -> (Duration, Running, File) {
     let side = || File::options().read(true).write(true).open(&name).expect("its other side");
     let started = Instant::now();
     let mut command = bench.program("setsid", &["--ctty", &DESK, "chat", "ops"]);
-    let chat = Running(command.stdin(side()).stdout(side()).spawn().expect("desk chat"));
+    let chat =
+        Running(command.args(options).stdin(side()).stdout(side()).spawn().expect("desk chat"));
     let (mut drawn, mut chunk) = (Vec::new(), [0; 4096]);
-    while !String::from_utf8_lossy(&drawn).contains("Zanzibar") {
+    while !words.iter().all(|word| String::from_utf8_lossy(&drawn).contains(word)) {
         let count = screen.read(&mut chunk).expect("a drawing");
         drawn.write_all(&chunk[..count]).expect("memory");
     }

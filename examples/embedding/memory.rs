@@ -57,7 +57,8 @@ impl Storage for Memory {
         }
         let members = vec![Member::new(Handle::human(), MemberType::human(), None)];
         let limits = Limits::default();
-        let channel = Channel { name: name.clone(), goal: goal.clone(), routing, limits, members };
+        let (title, goal) = (Line::default(), goal.clone());
+        let channel = Channel { name: name.clone(), title, goal, routing, limits, members };
         data.channels.insert(name.clone(), channel);
         data.messages.insert(Conversation::root(name), Vec::new());
         Ok(())

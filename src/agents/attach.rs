@@ -119,9 +119,7 @@ impl Attached {
         let capabilities = link.capabilities().await.map_err(setback)?;
         let (params, mut options) = (session_params(plan, capabilities), SessionOptions::default());
         let mut reopened = None;
-        if let Some(earlier) =
-            summary.session.clone().filter(|earlier| earlier.provider == plan.provider.id)
-        {
+        if let Some(earlier) = summary.session.clone() {
             match reopen(&link, capabilities, &earlier.id, params.clone()).await {
                 Ok((reply, inbox)) => {
                     options.learn(&reply);
@@ -147,7 +145,18 @@ impl Attached {
                 };
                 let (inbox, provider, defaults) =
                     (link.subscribe(&id), plan.provider.id.clone(), options.snapshot());
-                (RemoteSession { provider, id, role, caught_up: false, defaults, cost: 0.0 }, inbox)
+                (
+                    RemoteSession {
+                        provider,
+                        id,
+                        role,
+                        caught_up: false,
+                        heard_to: 0,
+                        defaults,
+                        cost: 0.0,
+                    },
+                    inbox,
+                )
             }
         };
         Ok(Self {

@@ -14,6 +14,8 @@ const MAX_HANDOVER_CHARS: usize = 30_000;
 
 const OPENING: &str = "You are continuing a conversation from another session. This is its record; \
                        do not repeat what was already done.\n<earlier-conversation>\n";
+const RETURNING: &str = "Since your last turn, this conversation has gone on in another session. This is \
+                         its record; do not repeat what was already done.\n<earlier-conversation>\n";
 const CLOSING: &str = "</earlier-conversation>\n\n";
 const CUT: &str = "[the start is left out]\n";
 
@@ -27,9 +29,10 @@ pub fn role(given: &Role, wanted: &Role) -> String {
     }
 }
 
-/// The newest part of the transcript. Empty if the agent has never said or done anything in it.
-pub fn handover(transcript: &Transcript) -> Result<String> {
-    let room = MAX_HANDOVER_CHARS - OPENING.len() - CLOSING.len() - CUT.len();
+/// The newest part of the transcript after `start`. Empty if the agent has never said or done anything in it.
+pub fn handover(transcript: &Transcript, start: u64) -> Result<String> {
+    let opening = if start == 0 { OPENING } else { RETURNING };
+    let room = MAX_HANDOVER_CHARS - opening.len() - CLOSING.len() - CUT.len();
     let (mut record, mut is_cut, mut has_substance) = (String::new(), false, false);
     let mut trim = |record: &mut String| {
         if let Some((start, _)) =
@@ -39,7 +42,7 @@ pub fn handover(transcript: &Transcript) -> Result<String> {
             is_cut = true;
         }
     };
-    transcript.read(0, |recorded| {
+    transcript.read(start, |recorded| {
         has_substance |= matches!(recorded.step, Step::Text { .. } | Step::Tool(_));
         record += &match recorded.step {
             Step::Prompt { text: Some(text) } | Step::Steer { text } => format!("User: {text}\n"),
@@ -54,7 +57,7 @@ pub fn handover(transcript: &Transcript) -> Result<String> {
     })?;
     trim(&mut record);
     let cut = if is_cut { CUT } else { "" };
-    Ok(if has_substance { format!("{OPENING}{cut}{record}{CLOSING}") } else { String::new() })
+    Ok(if has_substance { format!("{opening}{cut}{record}{CLOSING}") } else { String::new() })
 }
 
 /// The content of a prompt. A slash command goes alone, since the agent looks for it at the end.

@@ -253,6 +253,7 @@ impl Runner {
                     let (agent, files) = (plan.named.name.clone(), plan.untrusted_files.clone());
                     notes.push(Note::Untrusted { agent, files, first: summary.session.is_none() });
                 }
+                summary.turn_to(&plan.provider.id, transcript)?;
                 let attached = Attached::open(link, plan, summary, notes).await?;
                 self.shared
                     .home
@@ -276,8 +277,11 @@ impl Runner {
         if request.is_command() {
             return Ok(request.ask.text.clone());
         }
-        let handover =
-            if attached.remote.caught_up { String::new() } else { preface::handover(transcript)? };
+        let handover = if attached.remote.caught_up {
+            String::new()
+        } else {
+            preface::handover(transcript, attached.remote.heard_to)?
+        };
         let role = preface::role(&attached.remote.role, &plan.named.agent.role);
         Ok(format!("{role}{handover}{}", request.prompt.as_ref().unwrap_or(&request.ask.text)))
     }

@@ -236,16 +236,12 @@ impl<'a> Outlook<'a> {
             }
             (TaskState::Landing, ..) => self.of_landing(),
             (TaskState::Review, ..) => {
-                let command = self.command("review", format_args!("{id} --approve"));
-                let diff = task.snapshot.as_ref().map(|_| {
-                    format!(" (see {})", self.command("show", format_args!("{id} --diff")))
-                });
-                self.of_waiting(
-                    task,
-                    task.reviewer.as_slice(),
-                    &format!("reviews it{}", diff.unwrap_or_default()),
-                    command,
-                )
+                // A change is looked at before it is approved.
+                let command = match task.snapshot {
+                    Some(_) => self.command("show", format_args!("{id} --diff")),
+                    None => self.command("review", format_args!("{id} --approve")),
+                };
+                self.of_waiting(task, task.reviewer.as_slice(), "reviews it", command)
             }
             (_, Some(block), _) => {
                 let reply = format!("desk channels post {name} --thread {} TEXT", task.thread);

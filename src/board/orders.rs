@@ -58,13 +58,26 @@ pub fn carry_out(
         Order::Take { id } => clerk.take(id),
         Order::Done { held, summary } => clerk.done(held, summary),
         Order::Block { held, question } => clerk.block(held, &question),
-        Order::Approve { id } => clerk.review(id, None),
+        Order::Approve { id, claim } => {
+            require_claim(clerk.task(id)?, claim).and_then(|_| clerk.review(id, None))
+        }
         Order::Reject { id, why } => clerk.review(id, Some(why)),
         Order::Set { id, movement, changes } => clerk.set(id, movement, changes),
     }?;
     // The member's words must fit into their note whole.
     let mut own = draft.steps()[first..].iter().filter(|step| step.by == me.handle);
     own.try_for_each(|step| notes::text(step).parse::<Body>().map(drop)).map(|()| id)
+}
+
+/// Fails if the task has been taken again since `claim`.
+fn require_claim(task: Task, claim: Option<u32>) -> Result<Task> {
+    match claim.filter(|claim| *claim != task.claim) {
+        Some(old) => Err(conflict(format!(
+            "claim {old} on {} is stale: its claim is {} now",
+            task.id, task.claim
+        ))),
+        None => Ok(task),
+    }
 }
 
 struct Clerk<'c, 'a> {
@@ -253,13 +266,7 @@ impl Clerk<'_, '_> {
                 _ => format!("see what has happened: desk tasks show {channel} {}", task.id),
             }));
         }
-        match claim.filter(|claim| *claim != task.claim) {
-            Some(old) => Err(conflict(format!(
-                "claim {old} on {} is stale: its claim is {} now",
-                task.id, task.claim
-            ))),
-            None => Ok(task),
-        }
+        require_claim(task, claim)
     }
 
     fn done(&mut self, held: Held, summary: Body) -> Result<TaskId> {

@@ -7,17 +7,21 @@ use clap_complete::ArgValueCandidates;
 use super::args::Speaker;
 use super::complete;
 use super::invocation::Invocation;
+use super::project;
 use crate::protocol::ChannelName;
 use crate::{Error, Result, tui};
 
-/// Open a full-screen view of channels, agents, the inbox and the engine
+/// Open a full-screen view of channels, task boards, members and the inbox
 ///
 /// Press ? for the keys.
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The channel to open first
+    /// The channel to open first [default: the team of this repository, else the first]
     #[arg(add = ArgValueCandidates::new(complete::channels))]
     channel: Option<ChannelName>,
+    /// Open the channel's task board
+    #[arg(long)]
+    board: bool,
     #[command(flatten)]
     speaker: Speaker,
 }
@@ -30,6 +34,11 @@ impl Args {
         }
         let client = cx.client_as(self.speaker)?;
         client.require_own_home()?;
-        tui::run(&client, self.channel, cx.out.painter.has_colour())
+        let channel = if self.channel.is_some() { self.channel } else { project::team_here(cx)? };
+        tui::run(
+            &client,
+            tui::Opening { channel, is_board: self.board },
+            cx.out.painter.has_colour(),
+        )
     }
 }

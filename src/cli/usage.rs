@@ -1,6 +1,6 @@
-use super::channels::moment;
 use super::invocation::Invocation;
 use crate::Result;
+use crate::ops::moment;
 use crate::ops::{ListUsage, Spender, UsageRow};
 use crate::protocol::queries::Moment;
 use crate::protocol::spending::Spent;

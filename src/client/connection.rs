@@ -94,6 +94,11 @@ impl Client {
         Self { parts: Parts::standard(&home), home, endpoint: Endpoint::default(), ..self.clone() }
     }
 
+    /// The handle that `--as` has named, or else the operator's.
+    pub fn speaker(&self) -> Handle {
+        self.identity.handle.clone().unwrap_or_else(Handle::human)
+    }
+
     pub fn is_operator(&self) -> bool {
         self.identity.session_id.is_none()
     }

@@ -65,6 +65,19 @@ fn file_url(target: &str, channel: &Path) -> Option<Url> {
     Some(url)
 }
 
+/// The files that a message names, each with any line number. `channel` is the folder that `_files/` is in.
+pub fn files(body: &str, channel: &Path) -> Vec<(PathBuf, Option<u32>)> {
+    let page = Page { has_colour: true, tint: &|_| DIM, channel, highlight: None };
+    let links = page.render(body).into_iter().flat_map(|row| row.pieces).filter_map(|it| it.link);
+    let mut files = Vec::new();
+    for url in links.filter(|url| url.scheme() == "file") {
+        let line = url.fragment().and_then(|line| line.parse().ok());
+        let file = url.to_file_path().ok().map(|path| (path, line));
+        files.extend(file.filter(|file| !files.contains(file)));
+    }
+    files
+}
+
 /// Inert text in one style.
 #[derive(Clone, Debug)]
 pub struct Piece {

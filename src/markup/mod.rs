@@ -1,6 +1,7 @@
 //! Text as people see it, for every front end. It writes nothing itself.
 
 pub mod markdown;
+pub mod patch;
 pub mod turns;
 
 use anstyle::{Ansi256Color, Style};

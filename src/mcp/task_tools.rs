@@ -176,7 +176,7 @@ impl ChannelTools {
     async fn task_review(&self, Parameters(verdict): Parameters<Verdict>) -> CallToolResult {
         let Verdict { channel, id, approve, reject } = verdict;
         let order = move || match (approve, parsed(reject)?) {
-            (true, None) => Ok(Order::Approve { id: id.parse()? }),
+            (true, None) => Ok(Order::Approve { id: id.parse()?, claim: None }),
             (false, Some(why)) => Ok(Order::Reject { id: id.parse()?, why }),
             _ => Err(Error::usage("give either approve or reject")),
         };

@@ -22,8 +22,9 @@ pub use admin::engine::{EngineStatus, ListQueues};
 pub use admin::events::{ListEvents, RecentProblems};
 pub use admin::inbox::{DismissItems, ListInbox};
 pub use admin::presence::ShowPresence;
+pub use admin::recap::{Mishap, NoteVisit, Recap, ShowRecap};
 pub use admin::server::{ChangeFleet, FleetTroubles, StopServer, Stopped};
-pub use admin::status::{ListStatus, StatusRow};
+pub use admin::status::{ListStatus, Nature, StatusRow};
 pub use admin::tokens::{CreateToken, ListTokens, RevokeTokens, ShowToken};
 pub use admin::usage::{ListUsage, Spender, UsageRow};
 pub use agent::assistant::{Bounds, OpenAssistant, Recruit};
@@ -55,7 +56,7 @@ pub use context::{Context, Decide, Loan, Scope, ServerLink};
 pub use message::ask::Question;
 pub use message::catch_up::CatchUp;
 pub use message::change::{Changed, Delete, Edit};
-pub use message::criteria::Pattern;
+pub use message::criteria::{Pattern, moment};
 pub use message::drafts::{LoadDraft, SaveDraft};
 pub use message::export::Export;
 pub use message::files::{Download, Stage, Upload, Uploaded};
@@ -78,14 +79,21 @@ pub use message::wait::Wait;
 pub use operation::{CallFailure, Callable, Caller, Listed, Operation, Stream};
 pub use session::hook::{AwaitPrompt, ReportHook};
 pub use session::launch::PaneChoice;
+pub use session::memory::Recall;
+pub use session::peek::PeekTerminal;
 pub use session::register::{AddSession, Connection, ListSessions, RemoveSession};
 pub use session::run::{BecomeTerminal, RunTerminal};
 pub use session::stop::{Halt, ResumeSessions, StopSessions, Whom};
 pub use sink::Sink;
 
 pub use task::list::ListTasks;
+pub use task::overview::{BoardOverview, Card, SurveyBoard, Tally};
 pub use task::show::{Happening, ShowTask, TaskDetails};
 pub use task::wait::{AwaitTasks, TaskProgress, WaitOutcome};
+pub use team::down::StopTeam;
+pub use team::init::InitTeam;
+pub use team::plan::{FindTeam, PlanTeam, Proposal};
+pub use team::up::StartTeam;
 
 // These are operations too. They are defined lower down, because other layers use them.
 pub use crate::protocol::task::ChangeTask;
@@ -98,9 +106,3 @@ pub use crate::store::{
     Change, Choice, Credentials, Excerpt, Flaw, FleetChange, Grant, Recipient, Recorded, Reporter,
     Spot, Watch,
 };
-
-pub use session::memory::Recall;
-pub use team::down::StopTeam;
-pub use team::init::InitTeam;
-pub use team::plan::{FindTeam, PlanTeam, Proposal};
-pub use team::up::StartTeam;

@@ -1,4 +1,4 @@
-//! Signals, as futures. All but [`suspend`] and [`DeferredStop`] need a tokio runtime.
+//! Signals, as futures. Those that listen need a tokio runtime.
 
 use std::marker::PhantomData;
 
@@ -38,6 +38,11 @@ pub fn on_resume(handle: impl Fn() + Send + 'static) -> Result<()> {
     on_each(SignalKind::from_raw(libc::SIGCONT), handle)
 }
 
+/// Calls `handle` at each SIGTSTP, which no longer stops the process. [`suspend`] does that.
+pub fn on_suspend(handle: impl Fn() + Send + 'static) -> Result<()> {
+    on_each(SignalKind::from_raw(libc::SIGTSTP), handle)
+}
+
 fn on_each(kind: SignalKind, handle: impl Fn() + Send + 'static) -> Result<()> {
     let mut signals = listen(kind)?;
     tokio::spawn(async move {
@@ -48,9 +53,25 @@ fn on_each(kind: SignalKind, handle: impl Fn() + Send + 'static) -> Result<()> {
     Ok(())
 }
 
-/// Stops this job, as Ctrl-Z would.
-pub fn suspend() -> std::io::Result<()> {
-    Ok(rustix::process::kill_current_process_group(rustix::process::Signal::TSTP)?)
+/// Stops this job as Ctrl-Z would, whatever handles SIGTSTP here. Returns when the job goes on.
+#[expect(unsafe_code, reason = "no crate that we use can put a signal's handler back")]
+pub fn suspend() {
+    // SAFETY: an action is plain data, and each call gets pointers to actions that outlive it.
+    unsafe {
+        let [mut own, mut old]: [libc::sigaction; 2] = std::mem::zeroed();
+        own.sa_sigaction = libc::SIG_IGN;
+        libc::sigaction(libc::SIGTSTP, &raw const own, &raw mut old);
+        libc::kill(0, libc::SIGTSTP);
+        // Only a signal to this very thread is sure to arrive before the handler is back.
+        libc::signal(libc::SIGTSTP, libc::SIG_DFL);
+        libc::raise(libc::SIGTSTP);
+        libc::sigaction(libc::SIGTSTP, &raw const old, std::ptr::null_mut());
+    }
+}
+
+/// Tells this process that its terminal has another size, which wakes whatever reads its keys.
+pub fn announce_resize() -> std::io::Result<()> {
+    Ok(rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::WINCH)?)
 }
 
 /// While this lasts, Ctrl-Z does not stop the thread that made it.

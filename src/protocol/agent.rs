@@ -25,6 +25,9 @@ pub struct Agent {
     pub permissions: Option<Policy>,
     pub role: Role,
     pub face: Face,
+    /// What people call it, in any script. It may be empty. In JSON, `title` is its conversation's.
+    #[serde(default, rename = "displayName", skip_serializing_if = "Line::is_empty")]
+    pub title: Line,
     /// The current conversation's number, from 1. Earlier conversations keep their transcripts.
     pub conversation: u32,
     /// Whether its folder's own hooks and MCP servers may run. A file without this field means yes.

@@ -168,6 +168,9 @@ impl Member {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Channel {
     pub name: ChannelName,
+    /// What people call it, in any script. It may be empty.
+    #[serde(default, skip_serializing_if = "Line::is_empty")]
+    pub title: Line,
     pub goal: Line,
     pub routing: Routing,
     pub limits: Limits,

@@ -6,6 +6,9 @@ use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 
 use super::Handle;
 
+/// This leaves room in a body for a comment beside the quote.
+const MAX_QUOTED_BYTES: usize = 12 * 1024;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mention {
     pub handle: Handle,
@@ -20,6 +23,22 @@ pub fn find(body: &str) -> Vec<Mention> {
 /// Returns what looks like a mention, but stands in code.
 pub fn in_code(body: &str) -> Vec<Mention> {
     sort(body).1
+}
+
+/// A text as a markdown quote, in which nobody is mentioned.
+pub fn quote(text: &str) -> String {
+    let mut text =
+        super::text::inert(text).replace(super::block::END_MARKER, "&lt;!-- END_TURN -->");
+    for Mention { range, .. } in find(&text).into_iter().rev() {
+        text.replace_range(range.clone(), &format!("`{}`", &text[range]));
+    }
+    let mut quoted = format!("> {}", text.replace('\n', "\n> "));
+    if quoted.len() > MAX_QUOTED_BYTES {
+        quoted.truncate(quoted.floor_char_boundary(MAX_QUOTED_BYTES));
+        quoted += "…";
+    }
+    // A backtick in the text may have paired with one of ours, and left a mention outside code.
+    if find(&quoted).is_empty() { quoted } else { quoted.replace('@', "＠") }
 }
 
 /// Sorts the candidates into mentions, and those that stand in code.

@@ -95,6 +95,12 @@ impl Message {
         self.author.is_news() && mention::names(&self.body, &Handle::human())
     }
 
+    /// Whether it mentions a member. A note names many in passing, and is only for one that it starts with.
+    pub fn is_for(&self, member: &Handle) -> bool {
+        let first_word = || self.body.split(' ').next().unwrap_or_default();
+        mention::names(if self.author.is_desk() { first_word() } else { &self.body }, member)
+    }
+
     /// Whether it is known to have been written before `limit`.
     pub fn is_before(&self, limit: Timestamp) -> bool {
         self.at.is_some_and(|at| at < limit)

@@ -108,6 +108,7 @@ macro_rules! with_operations {
             ];
             ListTasks: "tasks/list", Member, Post, [ChannelTool("task_list"), TeamTool("list_tasks"), Unasked("tasks list")];
             ShowTask: "tasks/show", Member, Post, [ChannelTool("task_show"), Unasked("tasks show")];
+            SurveyBoard: "tasks/overview", Session, Host, [];
             AwaitTasks: "tasks/wait", Member, Post, [ChannelTool("task_wait"), TeamTool("wait_for_tasks"), Unasked("tasks wait")];
 
             // Teams with a repository
@@ -143,6 +144,7 @@ macro_rules! with_operations {
             RunTerminal: "sessions/run", Session, Local, [];
             StopSessions: "sessions/stop", Session, Host, [];
             ResumeSessions: "sessions/resume", Operator("a pause cannot be ended"), Host, [];
+            PeekTerminal: "sessions/peek", Operator("another session's screen cannot be read"), Local, [];
             BecomeTerminal: "sessions/become", Session, Local, [];
             ReportHook: "sessions/report", Session, Local, [];
             AwaitPrompt: "sessions/await-prompt", Session, Local, [];
@@ -180,6 +182,8 @@ macro_rules! with_operations {
             ShowPresence: "server/presence", Session, Get, [];
             ListStatus: "status", Session, Host, [];
             ListUsage: "usage", Session, Host, [];
+            ShowRecap: "recap", Session, Host, [];
+            NoteVisit: "recap/visit", Operator("the operator's visit cannot be noted"), Local, [];
             Doctor: "doctor", Session, Local, [];
             ShowToken: "tokens/show", Operator("the home's token cannot be shown"), Local, [];
             CreateToken: "tokens/create", Operator("tokens cannot be created"), Host, [];

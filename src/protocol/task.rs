@@ -69,7 +69,7 @@ impl<'de> Deserialize<'de> for TaskId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TaskState {
     Open,
@@ -239,6 +239,9 @@ pub enum Order {
     },
     Approve {
         id: TaskId,
+        /// With it, only the work of that claim is approved.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        claim: Option<u32>,
     },
     Reject {
         id: TaskId,

@@ -1,5 +1,6 @@
 //! What the author of a message should know about whom it reaches.
 
+use crate::protocol::mention::Mention;
 use crate::protocol::{Channel, Handle, Member, Message, Routing, mention};
 
 const MAX_NAMED: usize = 5;
@@ -61,7 +62,12 @@ fn doubts(
         }
     }
     if !is_addressed {
-        let hidden = distinct(mention::in_code(body));
+        // A quote puts its mentions in code on purpose.
+        let is_quoted = |it: &Mention| {
+            body[..it.range.start].rsplit('\n').next().is_some_and(|line| line.starts_with('>'))
+        };
+        let hidden =
+            distinct(mention::in_code(body).into_iter().filter(|it| !is_quoted(it)).collect());
         for handle in hidden.iter().filter(|handle| channel.member(handle).is_some()) {
             warnings.push(format!("@{handle} stands in code and is no mention{}", instead()));
         }

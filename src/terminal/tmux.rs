@@ -196,6 +196,11 @@ pub(super) async fn sight(session: &SessionName, pane: &Pane) -> Result<Sighting
     Ok(seen)
 }
 
+/// Fails unless the pane is still the one that was registered.
+pub async fn require_own(session: &SessionName, pane: &Pane) -> Result<(), Obstacle> {
+    sight(session, pane).await.map(drop)
+}
+
 /// Fails unless the program is there and running. Transports that send no keys use this check.
 pub async fn require_running(session: &SessionName, pane: &Pane) -> Result<(), Obstacle> {
     sight(session, pane).await?;

@@ -1,29 +1,39 @@
 //! What is on the screen, and how it keeps up with the home.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
 
-use ratatui::layout::Rect;
 use ratatui::style::Style;
 
+use super::away::Away;
+use super::canvas::Region;
 use super::command::TerminalRequest;
 use super::composer::Composer;
+use super::destination::Destination;
 use super::dialog::{Dialog, Done, Next, Work};
 use super::feed::Feed;
 use super::panes::agent::AgentPane;
+use super::panes::board::BoardPane;
 use super::panes::inbox::Inbox;
 use super::panes::search::SearchPane;
 use super::panes::sidebar::Sidebar;
-use super::panes::{Destination, Focus, Main, Side, engine};
+use super::panes::{Focus, Main, Side, engine};
 use super::scroll::Picker;
-use super::snapshot::{Snapshot, Survey};
-use super::style::{BAD, GOOD, WARN};
-use super::workers::{Lookup, Update, Workers};
+use super::snapshot::{self, Shown, Snapshot, Survey};
+use super::style::{BAD, DIM, GOOD};
+use super::workers::{Lookup, Workers};
 use crate::client::Client;
 use crate::error::Kind;
-use crate::ops::{AgentState, FindAgent, MarkRead, Pattern, Recipient, SurveyChannel};
+use crate::ops::Recipient;
+use crate::ops::{AgentState, FindAgent, MarkRead, SurveyBoard, SurveyChannel};
 use crate::protocol::{ChannelName, Conversation, SessionName};
 use crate::{Error, Result};
+
+/// A face that sways changes sides this often.
+const BEAT_MILLIS: u64 = 450;
+
+/// How often the ages of tasks are brought up to date.
+const AGE_PACE: Duration = Duration::from_secs(60);
 
 /// What to bring back if a job fails.
 pub enum Undo {
@@ -32,16 +42,8 @@ pub enum Undo {
     Draft(Recipient, String),
 }
 
-/// A part of the screen, for the mouse. Later ones lie on top.
-pub struct Region {
-    pub area: Rect,
-    pub focus: Focus,
-    pub item: Option<usize>,
-}
-
 pub struct App {
     pub client: Client,
-
     pub workers: Workers,
     pub snapshot: Snapshot,
     pub sidebar: Sidebar,
@@ -52,7 +54,8 @@ pub struct App {
     /// A status message, which stays until the next key.
     pub flash: Option<(String, Style)>,
     pub regions: Vec<Region>,
-    pub request: Option<TerminalRequest>,
+    pub requests: Vec<TerminalRequest>,
+    pub away: Away,
     pub has_colour: bool,
     /// False while the terminal says that the user is elsewhere.
     pub is_watched: bool,
@@ -61,22 +64,22 @@ pub struct App {
     pub is_over: bool,
     /// Messages keep coming while the user only watches.
     pub is_streaming: bool,
-    open_jobs: VecDeque<Undo>,
+    pub open_jobs: VecDeque<Undo>,
     stale: Option<Survey>,
+    started: Instant,
 }
 
 impl App {
     pub fn new(
         client: Client,
-
         workers: Workers,
-        first: Option<ChannelName>,
+        first: Option<Destination>,
         has_colour: bool,
     ) -> Self {
         let mut app = Self {
+            snapshot: Snapshot::new(&client),
             client,
             workers,
-            snapshot: Snapshot::default(),
             sidebar: Sidebar::new(),
             main: Main::Welcome,
             side: None,
@@ -84,7 +87,9 @@ impl App {
             dialog: None,
             flash: None,
             regions: Vec::new(),
-            request: None,
+            requests: Vec::new(),
+            away: Away::new(),
+            started: Instant::now(),
             has_colour,
             is_watched: true,
             open_turns: 0,
@@ -93,7 +98,7 @@ impl App {
             open_jobs: VecDeque::new(),
             stale: Some(Survey { everything: true, ..Survey::default() }),
         };
-        first.into_iter().for_each(|name| app.enter(Destination::Channel(name)));
+        first.into_iter().for_each(|place| app.enter(place));
         app.settle();
         app
     }
@@ -107,24 +112,79 @@ impl App {
         self.stale.get_or_insert_default()
     }
 
+    /// Makes sure that a channel is in the snapshot, before any survey has come.
+    fn know(&mut self, name: &ChannelName) -> Result<()> {
+        if !self.snapshot.channels.contains_key(name) {
+            let overview = self.client.call(SurveyChannel(name.clone()))?;
+            self.snapshot.channels.insert(name.clone(), overview);
+        }
+        Ok(())
+    }
+
     fn pane_for(&mut self, place: Destination) -> Result<Main> {
-        let client = &self.client;
         Ok(match place {
+            Destination::Recap => Main::Recap(Box::default()),
             Destination::Inbox => Main::Inbox(Inbox::default()),
-            Destination::Search => Main::Search(SearchPane::new().into()),
-            Destination::Engine => Main::Engine(Picker::default()),
-            Destination::Agent(name) => {
-                Main::Agent(AgentPane::open(client, client.call(FindAgent(name))?).into())
+            Destination::Search => Main::Search(SearchPane::new(None).into()),
+            Destination::View(name) => {
+                let pane = SearchPane::new(self.snapshot.views.iter().find(|it| it.name == name));
+                self.look_up(Lookup::Search(pane.query.text()));
+                Main::Search(pane.into())
             }
+            Destination::Stars => Main::Stars(Picker::default()),
+            Destination::Engine => Main::Engine(Picker::default()),
+            Destination::Agent(name) => Main::Agent(
+                AgentPane::open(&self.client, self.client.call(FindAgent(name))?).into(),
+            ),
+            Destination::Session(_) | Destination::Script(_) => Main::Member(place),
             Destination::Channel(name) => {
-                if !self.snapshot.channels.contains_key(&name) {
-                    self.snapshot
-                        .channels
-                        .insert(name.clone(), client.call(SurveyChannel(name.clone()))?);
-                }
-                Main::Channel(Feed::open(client, Conversation::root(&name))?.into())
+                self.know(&name)?;
+                Main::Channel(Feed::open(&self.client, Conversation::root(&name))?.into())
+            }
+            Destination::Board(name) => {
+                self.know(&name)?;
+                Main::Board(BoardPane::new(self.client.call(SurveyBoard(name))?).into())
             }
         })
+    }
+
+    pub fn look_up(&self, lookup: Lookup) {
+        let _ = self.workers.lookups.send(lookup);
+    }
+
+    pub fn look_up_task(&self) {
+        if let Main::Board(board) = &self.main {
+            board.lookup().into_iter().for_each(|show| self.look_up(Lookup::Task(show)));
+        }
+    }
+
+    /// The terminal whose screen is shown.
+    pub fn terminal(&self) -> Option<&SessionName> {
+        let Main::Member(Destination::Session(name)) = &self.main else { return None };
+        self.snapshot.session(name)?.via.pane().map(|_| name)
+    }
+
+    /// Whether the main pane has lines that were made for a terminal's whole width.
+    pub fn shows_code(&self) -> bool {
+        self.terminal().is_some()
+            || matches!(&self.main, Main::Board(board) if board.page.is_some())
+    }
+
+    pub fn is_offbeat(&self) -> bool {
+        self.started.elapsed().as_millis() as u64 / BEAT_MILLIS % 2 == 1
+    }
+
+    /// How long the screen stays right if nothing happens.
+    pub fn time_to_next_change(&self) -> Duration {
+        if self.snapshot.roll.iter().any(|(_, row)| snapshot::is_answering(row)) {
+            Duration::from_millis(
+                BEAT_MILLIS - self.started.elapsed().as_millis() as u64 % BEAT_MILLIS,
+            )
+        } else if matches!(self.main, Main::Board(_) | Main::Recap(_)) {
+            AGE_PACE
+        } else {
+            Duration::MAX
+        }
     }
 
     /// Shows a place, and leaves the focus alone.
@@ -143,6 +203,9 @@ impl App {
     }
 
     pub fn enter(&mut self, place: Destination) {
+        if let Destination::Recap | Destination::Inbox | Destination::Board(_) = place {
+            self.away.news = None;
+        }
         self.sidebar.filter.clear();
         self.focus = Focus::MainInput;
         self.visit(place);
@@ -167,12 +230,16 @@ impl App {
     /// Brings the lists in step with the snapshot.
     pub fn fill(&mut self) {
         let (snapshot, client) = (&self.snapshot, &self.client);
-        self.sidebar.fill(snapshot);
-        if let Some(place) = self.main.place().filter(|_| self.focus != Focus::Filter) {
+        let open = self.main.place();
+        self.sidebar.fill(snapshot, open.as_ref());
+        if let Some(place) = open.filter(|_| self.focus != Focus::Filter) {
             self.sidebar.point_at(&place);
         }
         match (&mut self.main, &mut self.side) {
             (Main::Inbox(inbox), _) => inbox.fill(snapshot),
+            (Main::Stars(list), _) => {
+                list.fill(snapshot.stars.iter().rev().map(|it| it.message.clone()).collect())
+            }
             (Main::Engine(list), _) => list.fill(engine::rows(snapshot)),
             (Main::Agent(talk), _) => {
                 if let Some(agent) = snapshot.agent(&talk.named.name) {
@@ -183,9 +250,9 @@ impl App {
                     ));
                 }
             }
-            (Main::Channel(feed), Some(Side::Members(list))) => {
-                let mut members: Vec<_> =
-                    snapshot.members(&feed.conversation.channel).iter().collect();
+            (main, Some(Side::Members(list))) => {
+                let mut members =
+                    Vec::from_iter(main.channel().into_iter().flat_map(|it| snapshot.members(it)));
                 members.sort_by_key(|member| !member.has_session());
                 list.fill(members.into_iter().map(|member| member.handle.clone()).collect());
             }
@@ -209,8 +276,10 @@ impl App {
 
     /// Returns the feed of the focused pane, or else of the main pane.
     pub fn feed(&mut self) -> Option<&mut Feed> {
-        let is_beside = matches!(self.focus, Focus::Side | Focus::SideInput);
-        self.feeds().nth(is_beside.into())
+        match (&mut self.main, &mut self.side, self.focus.is_beside()) {
+            (_, Some(Side::Thread(feed)), true) | (Main::Channel(feed), _, false) => Some(feed),
+            _ => None,
+        }
     }
 
     pub fn composer(&mut self) -> Option<&mut Composer> {
@@ -235,107 +304,29 @@ impl App {
             Next::Show(dialog) => self.dialog = Some(dialog),
             Next::Run(job) => self.start(job, from.map_or(Undo::Nothing, Undo::Dialog)),
             Next::Press(command) => self.obey(command),
+            Next::Fetch(meanwhile, work) => {
+                self.flash = Some((meanwhile, DIM));
+                let started = self.workers.fetch(&self.client, work);
+                self.attempt(started);
+            }
+            Next::Ask(named, text) => {
+                let asked = self.ask(*named, text);
+                self.attempt(asked);
+            }
+            Next::Compose(text) => {
+                self.composer().into_iter().for_each(|it| it.field.add_paragraph(&text));
+                self.move_focus(if self.focus.is_beside() {
+                    Focus::SideInput
+                } else {
+                    Focus::MainInput
+                });
+            }
             Next::Terminal(request) => {
-                self.flash = Some(("Sent to the terminal's clipboard".into(), GOOD));
-                self.request = Some(request);
-            }
-        }
-    }
-
-    pub fn take(&mut self, event: Update) {
-        match event {
-            Update::Input(input) => self.input(input),
-            Update::Changed(change) => match change.channel() {
-                Some(channel) => _ = self.refresh().channels.insert(channel.clone()),
-                None => self.refresh().everything = true,
-            },
-            Update::StateChanged => _ = self.refresh(),
-            Update::Surveyed(snapshot) => self.adopt(*snapshot),
-            Update::Needs(needs) => {
-                if let Main::Inbox(inbox) = &mut self.main {
-                    inbox.needs = Some(needs);
-                    inbox.fill(&self.snapshot);
+                if let TerminalRequest::Copy(_) = request {
+                    self.flash = Some(("Sent to the terminal's clipboard".into(), GOOD));
                 }
+                self.requests.push(request);
             }
-            Update::Hits(query, keys) => {
-                if let Main::Search(search) = &mut self.main
-                    && search.query.text() == query
-                {
-                    search.pattern = Pattern::literal(&query).ok().map(|pattern| pattern.regex);
-                    (search.hits, search.is_stale) = (Picker { keys, ..Picker::default() }, false);
-                }
-            }
-            Update::Done(done) => self.conclude(done),
-            Update::TurnEnded(unsent) => {
-                self.open_turns = self.open_turns.saturating_sub(1);
-                unsent.into_iter().for_each(|(to, text)| self.restore(&to, &text));
-            }
-            Update::Resumed => self.request = Some(TerminalRequest::Redraw),
-            Update::Problem(problem) => _ = self.attempt::<()>(Err(problem)),
-            Update::Stop => self.is_over = true,
-        }
-    }
-
-    fn adopt(&mut self, snapshot: Snapshot) {
-        let has_reactions_changed = self.snapshot.reactions_version != snapshot.reactions_version;
-        self.snapshot = snapshot;
-        if has_reactions_changed {
-            // A channel that is gone is dealt with when its own change comes.
-            self.feeds().for_each(|feed| _ = feed.reload());
-        }
-        let is_gone = |name: &SessionName| self.client.call(FindAgent(name.clone())).is_err();
-        if matches!(&self.main, Main::Agent(talk) if is_gone(&talk.named.name)) {
-            self.main = Main::Welcome;
-            self.lose("That agent");
-        }
-        self.fill();
-    }
-
-    /// Handles the loss of what is open. A user who is typing gets a dialog, so that their next
-    /// keys are not taken for commands.
-    fn lose(&mut self, what: &str) {
-        if self.is_typing() && self.dialog.is_none() {
-            self.dialog =
-                Some(Dialog::text("Gone", format!("{what} has been deleted or renamed.")));
-        }
-        self.side = None;
-        self.fill();
-    }
-
-    fn conclude(&mut self, done: Result<Done>) {
-        self.refresh();
-        match (done, self.open_jobs.pop_front()) {
-            (Ok(Done::Quietly), _) => {}
-            (Ok(Done::Say(news)), _) => self.flash = Some((news, GOOD)),
-            (Ok(Done::Warn(news)), _) => self.flash = Some((news, WARN)),
-            (Ok(Done::Show(dialog)), _) => self.dialog = self.dialog.take().or(Some(dialog)),
-            (Ok(Done::GoTo(place)), _) => self.enter(place),
-            (Err(error), Some(Undo::Dialog(mut dialog)))
-                if self.dialog.is_none() && dialog.takes_text() =>
-            {
-                dialog.problem = Some(error.one_line());
-                self.dialog = Some(dialog);
-            }
-            (Err(error), undo) => {
-                if let Some(Undo::Draft(to, text)) = undo.filter(|_| error.kind != Kind::Unsynced) {
-                    self.restore(&to, &text);
-                }
-                self.attempt::<()>(Err(error));
-            }
-        }
-    }
-
-    /// Puts back what could not be sent, before whatever has been typed since.
-    fn restore(&mut self, to: &Recipient, text: &str) {
-        let client = self.client.clone();
-        let put_back = |composer: &mut Composer| composer.field.put_before(text);
-        let open = match &mut self.main {
-            Main::Agent(talk) => Some(&mut talk.composer).filter(|composer| composer.to == *to),
-            _ => self.feeds().map(|feed| &mut feed.composer).find(|composer| composer.to == *to),
-        };
-        match open {
-            Some(composer) => put_back(composer),
-            None => put_back(&mut Composer::new(&client, to.clone(), "")),
         }
     }
 
@@ -362,7 +353,7 @@ impl App {
         if let Err(Error { kind: Kind::NotFound, .. }) = reloaded {
             self.main = Main::Welcome;
             self.lose("That channel");
-        } else if self.feeds().nth(1).is_some_and(|thread| thread.is_empty()) {
+        } else if matches!(&self.side, Some(Side::Thread(thread)) if thread.is_empty()) {
             self.lose("That thread");
         } else {
             self.attempt(reloaded);
@@ -370,22 +361,33 @@ impl App {
         let Some(survey) = stale else { return };
         let engine =
             matches!(self.main, Main::Engine(_)) || matches!(self.side, Some(Side::Members(_)));
-        let _ = self.workers.surveys.send(Survey { engine, can_wait: self.is_streaming, ..survey });
-        if let Main::Inbox(_) = self.main {
-            let _ = self.workers.lookups.send(Lookup::Inbox);
+        let board = self.main.channel().filter(|_| matches!(self.main, Main::Board(_))).cloned();
+        let shown = Some(Shown { engine, board, terminal: self.terminal().cloned() });
+        let _ = self.workers.surveys.send(Survey { shown, can_wait: self.is_streaming, ..survey });
+        match &self.main {
+            Main::Inbox(_) => self.look_up(Lookup::Inbox),
+            Main::Recap(pane) if pane.recap.is_none() => {
+                self.look_up(Lookup::Recap(self.away.lookup(false)))
+            }
+            _ => {}
         }
     }
 
     /// Marks visible messages as read. Passing through the sidebar marks nothing.
     pub fn note_what_is_seen(&mut self) {
-        if !self.is_watched
-            || self.dialog.is_some()
-            || matches!(self.focus, Focus::Sidebar | Focus::Filter)
-        {
+        if !self.is_watched || self.dialog.is_some() || self.focus.is_in_sidebar() {
             return;
         }
-        let drawn = [Focus::Main, Focus::Side]
-            .map(|pane| self.regions.iter().any(|it| it.focus == pane && it.item.is_some()));
+        let panes: &[_] = if let Main::Channel(_) = self.main {
+            &[Focus::Main, Focus::Side]
+        } else {
+            &[Focus::Side]
+        };
+        let drawn = Vec::from_iter(
+            panes
+                .iter()
+                .map(|&pane| self.regions.iter().any(|it| it.focus == pane && it.item.is_some())),
+        );
         let seen = |(feed, _): (&mut Feed, _)| {
             feed.me.as_ref()?;
             Some((feed.newly_seen()?, feed.conversation.clone()))
@@ -407,24 +409,5 @@ impl App {
             });
             self.start(mark, Undo::Nothing);
         }
-    }
-
-    /// Fails if something that was sent just before could not be done.
-    pub fn close(mut self, events: &Receiver<Update>) -> Result<()> {
-        (self.main, self.side) = (Main::Welcome, None);
-        self.workers.close();
-        let mut outcome = Ok(());
-        for event in events.try_iter() {
-            match event {
-                Update::Done(Ok(_)) => _ = self.open_jobs.pop_front(),
-                Update::Done(Err(ref error)) => {
-                    outcome = Err(error.clone());
-                    self.take(event);
-                }
-                Update::TurnEnded(_) => self.take(event),
-                _ => {}
-            }
-        }
-        outcome
     }
 }

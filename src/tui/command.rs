@@ -12,11 +12,18 @@ pub enum Command {
     Pane(isize),
     Place(isize),
     Filter,
+    /// From a channel to its board, and back.
+    Board,
+    Recap,
     Inbox,
     Search,
     Engine,
     Members,
     Unread,
+    /// The thread of a task.
+    Thread,
+    /// The next file of a change, or the one before.
+    File(isize),
     Menu,
     Help,
     Redraw,
@@ -31,11 +38,36 @@ pub enum Action {
     NewChannel,
     NewAgent,
     Serve,
+    StopAll,
+    ResumeAll,
+    Attach,
+    SaveView,
+    RemoveView,
+    Dismiss,
+    Task(TaskAction),
+    Session(SessionAction),
     Channel(ChannelAction),
     Member(MemberAction),
     Message(MessageAction),
     Agent(AgentAction),
     Engine(QueueAction),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TaskAction {
+    Add,
+    Reassign,
+    Cancel,
+    Reopen,
+    Approve,
+    Reject,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SessionAction {
+    /// Stops and pauses it, or ends its pause.
+    Pause,
+    GoToPane,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +83,10 @@ pub enum QueueAction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AgentAction {
     Stop,
+    Settings,
+    Compact,
+    Fork,
+    Title,
     Restart,
     Join,
     Rename,
@@ -65,6 +101,8 @@ pub enum AgentAction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChannelAction {
     AddMembers,
+    Continue,
+    Title,
     Goal,
     Destroy,
 }
@@ -79,6 +117,10 @@ pub enum MemberAction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MessageAction {
     React,
+    Star,
+    Quote,
+    Share,
+    OpenFile,
     Copy,
     Status,
     Edit,
@@ -88,6 +130,8 @@ pub enum MessageAction {
 /// What only the terminal can do.
 pub enum TerminalRequest {
     Copy(String),
+    /// A program that takes the terminal until it ends, with its name for a failure.
+    Run(String, Box<std::process::Command>),
     Suspend,
     Redraw,
 }

@@ -49,6 +49,14 @@ impl Field {
         self.0.insert_str(whole.trim_end());
     }
 
+    /// Adds a paragraph at the end, and leaves the cursor below it.
+    pub fn add_paragraph(&mut self, text: &str) {
+        self.0.move_cursor(CursorMove::Bottom);
+        self.0.move_cursor(CursorMove::End);
+        let gap = if self.is_empty() { "" } else { "\n\n" };
+        self.0.insert_str(format!("{gap}{text}\n\n"));
+    }
+
     pub fn is_line_break(key: KeyEvent) -> bool {
         (key.code == KeyCode::Enter && !key.modifiers.is_empty())
             || (key.code, key.modifiers) == (KeyCode::Char('j'), KeyModifiers::CONTROL)

@@ -4,23 +4,25 @@ use std::time::{Duration, Instant};
 
 use ratatui::Frame;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use ratatui::layout::{Constraint, Layout, Position, Rect};
+use ratatui::layout::{Constraint, Layout, Margin, Position, Rect};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph};
 
 use super::command::{Command, TerminalRequest};
 use super::composer::Field;
-use super::panes::Destination;
+use super::destination::Destination;
 use super::scroll::Picker;
 use super::style::{ACCENT, BAD, BOLD, Brush, DIM, Lines, PLAIN, clip, span};
 use crate::Result;
 use crate::client::Client;
+use crate::protocol::NamedAgent;
 
 const WIDTH: u16 = 72;
+const NARROW_MARGINS: u16 = 12;
 const LABEL_WIDTH: u16 = 10;
 const PAGE: isize = 10;
 
-/// A y or n this soon after another letter is part of a word, and no answer.
+/// A letter this soon after another letter is part of a word, and no answer.
 const TYPING: Duration = Duration::from_millis(700);
 
 /// What a key or an answer leads to.
@@ -28,6 +30,11 @@ pub enum Next {
     Nothing,
     Show(Dialog),
     Run(Work),
+    /// Work that may take minutes, with what to say meanwhile.
+    Fetch(String, Work),
+    Ask(Box<NamedAgent>, String),
+    /// Adds a paragraph to the message that is being written.
+    Compose(String),
     Terminal(TerminalRequest),
     Press(Command),
 }
@@ -39,11 +46,18 @@ pub enum Done {
     Warn(String),
     Show(Dialog),
     GoTo(Destination),
+    Terminal(TerminalRequest),
 }
 
 pub type Work = Box<dyn FnOnce(&Client) -> Result<Done> + Send>;
 
 type Then<T> = Box<dyn Fn(T) -> Result<Next> + Send>;
+
+struct Answers {
+    letters: &'static [char],
+    hint: &'static str,
+    then: Then<char>,
+}
 
 enum Contents {
     Form {
@@ -64,7 +78,7 @@ enum Contents {
         text: String,
         top: usize,
         is_read: bool,
-        answers: Option<(&'static str, Then<bool>)>,
+        answers: Option<Answers>,
     },
 }
 
@@ -149,13 +163,15 @@ impl Dialog {
         Self::new(title, Contents::Text { text, top: 0, is_read: false, answers: None })
     }
 
-    pub fn yes_or_no(
+    /// Each of the `letters` but `n` works only once the text has been read to its end.
+    pub fn question(
         title: impl Into<String>,
         text: String,
-        keys: &'static str,
-        then: impl Fn(bool) -> Next + Send + 'static,
+        (letters, hint): (&'static [char], &'static str),
+        then: impl Fn(char) -> Next + Send + 'static,
     ) -> Self {
-        let answers: Option<(_, Then<bool>)> = Some((keys, Box::new(move |yes| Ok(then(yes)))));
+        let answers =
+            Some(Answers { letters, hint, then: Box::new(move |letter| Ok(then(letter))) });
         Self::new(title, Contents::Text { text, top: 0, is_read: false, answers })
     }
 
@@ -164,12 +180,17 @@ impl Dialog {
         text: String,
         then: impl Fn() -> Next + Send + 'static,
     ) -> Self {
-        Self::yes_or_no(
-            title,
-            text,
-            "y yes · n no",
-            move |yes| if yes { then() } else { Next::Nothing },
-        )
+        let answer = move |letter| if letter == 'y' { then() } else { Next::Nothing };
+        Self::question(title, text, (&['y', 'n'], "y yes · n no"), answer)
+    }
+
+    /// Starts a choice at the option that holds now.
+    #[must_use]
+    pub fn starting_at(mut self, option: Option<usize>) -> Self {
+        if let (Contents::Choice { list, .. }, Some(at)) = (&mut self.body, option) {
+            list.choose(at);
+        }
+        self
     }
 
     pub fn takes_text(&self) -> bool {
@@ -209,10 +230,11 @@ impl Dialog {
                 let is_alone = key.modifiers == KeyModifiers::NONE
                     && self.last_letter.is_none_or(|at| at.elapsed() > TYPING);
                 match (key.code, answers) {
-                    (KeyCode::Char('y'), Some((_, then))) if is_alone => {
-                        is_read.then(|| then(true))
+                    (KeyCode::Char(c), Some(Answers { letters, then, .. }))
+                        if is_alone && letters.contains(&c) =>
+                    {
+                        (*is_read || c == 'n').then(|| then(c))
                     }
-                    (KeyCode::Char('n'), Some((_, then))) if is_alone => Some(then(false)),
                     (KeyCode::Char(c), _) => {
                         self.last_letter = Some(Instant::now());
                         *top = top
@@ -325,11 +347,10 @@ impl Dialog {
         let [inside, below] =
             Layout::vertical([Constraint::Fill(1), Constraint::Length(problem.len() as u16)])
                 .areas(block.inner(area));
-        // One column wider, or a wide character beside the box would cover its border.
-        frame.render_widget(
-            Clear,
-            area.outer(ratatui::layout::Margin::new(1, 0)).intersection(screen),
-        );
+        // A wide character beside the box would cover its border, and a few letters there are only noise.
+        let spare = screen.width - width;
+        let margin = if spare <= NARROW_MARGINS { spare } else { 1 };
+        frame.render_widget(Clear, area.outer(Margin::new(margin, 0)).intersection(screen));
         frame.render_widget(Paragraph::new(problem), below);
         let keys = self.draw_body(frame, brush, inside);
         let [title, keys] = [(self.title.as_str(), BOLD), (keys, PLAIN)]
@@ -400,7 +421,7 @@ impl Dialog {
                     .zip(&lines[*top..])
                     .for_each(|(row, line)| frame.render_widget(line, row));
                 match answers {
-                    Some((keys, _)) if *is_read => keys,
+                    Some(answers) if *is_read => answers.hint,
                     _ if *top < hidden => "↓ there is more · Esc close",
                     _ => "Esc close",
                 }

@@ -11,12 +11,14 @@ use crate::client::Client;
 use crate::ops::{Excerpt, FindReader, ReadExcerpt, Recipient, Spot};
 use crate::platform::clock;
 use crate::protocol::marks::{Reacted, ReactionKind};
-use crate::protocol::{Conversation, Entry, FileName, Member, Message, MessageId, mention, text};
+use crate::protocol::{Conversation, Entry, FileName, Member, Message, MessageId, text};
 
 /// Messages loaded on either side of the view.
 const REACH: usize = 150;
 /// More are loaded when the view comes this near to an end of them.
 const MARGIN: usize = 80;
+/// So many lines can be scrolled before more must be loaded.
+const STRIDE: isize = 16;
 const RUN_SECONDS: i64 = 5 * 60;
 const PAUSE_SECONDS: i64 = 30 * 60;
 
@@ -217,16 +219,38 @@ impl Feed {
 
     pub fn calls_me(&self, at: usize) -> bool {
         let (entry, me) = (self.excerpt.entries.get(at), self.me.as_ref());
-        entry.zip(me).is_some_and(|(entry, me)| mention::names(&entry.message.body, &me.handle))
+        entry.zip(me).is_some_and(|(entry, me)| entry.message.is_for(&me.handle))
     }
 
-    pub fn window(&mut self, brush: Brush<'_>, height: usize) -> Window {
-        let (mut scroll, count) = (std::mem::take(&mut self.scroll), self.excerpt.entries.len());
+    fn scrolled(&mut self, brush: Brush<'_>, height: usize, lines_up: isize) -> Window {
+        let (scroll, count) = (std::mem::take(&mut self.scroll), self.excerpt.entries.len());
+        let mut scroll = Scroll { lines_up, ..scroll };
         let window = scroll.window(count, height, |at| self.draw(brush, at));
         if !self.excerpt.has_later {
             scroll.follow_if_at_end(count);
         }
         self.scroll = scroll;
+        window
+    }
+
+    /// Keys can ask for more than is loaded, so a long way is gone in strides, with loading in between.
+    fn travel(&mut self, brush: Brush<'_>, height: usize) -> Window {
+        let mut left = std::mem::take(&mut self.scroll.lines_up);
+        loop {
+            let (stride, before) = (left.clamp(-STRIDE, STRIDE), self.scroll.foot);
+            let window = self.scrolled(brush, height, stride);
+            left -= stride;
+            if left == 0 || self.scroll.foot == before {
+                return window;
+            } else if self.is_near_an_edge() {
+                let loaded = self.load_around_view();
+                self.client.or_report(loaded);
+            }
+        }
+    }
+
+    pub fn window(&mut self, brush: Brush<'_>, height: usize) -> Window {
+        let window = self.travel(brush, height);
         let top = window.first().map_or(0, |(item, _)| *item);
         if self.selected_at().is_none_or(|at| window.iter().all(|(item, _)| *item != at)) {
             self.selected = None;
@@ -311,6 +335,7 @@ impl Feed {
 
     fn footer(&self, brush: Brush<'_>, entry: &Entry) -> Option<Line<'static>> {
         let mut notes = Vec::new();
+        notes.extend(brush.snapshot.is_starred(entry).then(|| span("★", WARN)));
         if entry.replies > 0 && self.conversation.file == FileName::Root {
             let (overview, thread) = (
                 brush.snapshot.channels.get(&self.conversation.channel),

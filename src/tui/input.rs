@@ -1,5 +1,6 @@
 //! Keys, pastes and the mouse: each goes to a dialog, a field, or a command.
 
+use jiff::Timestamp;
 use ratatui::crossterm::event::{
     Event, KeyCode, KeyEvent, KeyEventKind, MouseButton, MouseEvent, MouseEventKind,
 };
@@ -8,9 +9,10 @@ use ratatui::layout::Position;
 use super::app::App;
 use super::command::Command;
 use super::composer::Field;
+use super::destination::Destination;
 use super::dialog::{Dialog, Next};
 use super::keys::{self, Table};
-use super::panes::{Destination, Focus, Main, Side};
+use super::panes::{Focus, Main, Side};
 use super::scroll::Picker;
 use super::workers::Lookup;
 use crate::protocol::Member;
@@ -25,17 +27,36 @@ impl App {
     /// The keys that are particular to where the focus is.
     pub fn tables(&self) -> &'static [Table] {
         match (self.focus, &self.main, &self.side) {
-            (Focus::Filter, ..) | (Focus::MainInput, Main::Search(_), _) => &[keys::FINDER],
+            (Focus::Filter, ..) => &[keys::FINDER],
+            (Focus::MainInput, Main::Search(_), _) => &[keys::FINDER, keys::SEARCH],
             (Focus::MainInput | Focus::SideInput, ..) => &[keys::COMPOSER],
             (Focus::Sidebar, Main::Channel(_), _) => &[keys::SIDEBAR, keys::CHANNEL],
-            (Focus::Sidebar, Main::Agent(_), _) => &[keys::SIDEBAR, keys::AGENT],
+            (Focus::Sidebar, Main::Agent(_), _) => &[keys::SIDEBAR, keys::SESSION, keys::AGENT],
+            (Focus::Sidebar, Main::Member(Destination::Session(_)), _) => {
+                &[keys::SIDEBAR, keys::SESSION]
+            }
+            (Focus::Sidebar, Main::Search(search), _) if search.view.is_some() => {
+                &[keys::SIDEBAR, keys::VIEW]
+            }
             (Focus::Sidebar, ..) => &[keys::SIDEBAR],
-            (Focus::Side, _, Some(Side::Members(_))) => &[keys::MEMBER, keys::CHANNEL],
-            (_, Main::Channel(_), _) => &[keys::MESSAGE, keys::CHANNEL],
-            (_, Main::Agent(_), _) => &[keys::AGENT],
-            (_, Main::Inbox(_), _) => &[keys::INBOX],
+            (Focus::Side, _, Some(Side::Members(_))) => {
+                &[keys::MEMBER, keys::SESSION, keys::CHANNEL]
+            }
+            (Focus::Side, ..) | (_, Main::Channel(_), _) => &[keys::MESSAGE, keys::CHANNEL],
+            (_, Main::Board(board), _) => match &board.page {
+                Some(page) if page.is_in_review() => &[keys::REVIEW, keys::CHANGE, keys::TASK],
+                Some(_) => &[keys::TASK, keys::CHANGE],
+                None => &[keys::BOARD, keys::TASK],
+            },
+            (_, Main::Agent(_), _) => &[keys::SESSION, keys::AGENT],
+            (_, Main::Member(_), _) if self.terminal().is_some() => {
+                &[keys::TERMINAL, keys::SESSION]
+            }
+            (_, Main::Member(Destination::Session(_)), _) => &[keys::SESSION],
+            (_, Main::Inbox(_) | Main::Recap(_), _) => &[keys::INBOX],
+            (_, Main::Stars(_), _) => &[keys::STARS],
             (_, Main::Engine(_), _) => &[keys::ENGINE],
-            (_, Main::Welcome | Main::Search(_), _) => &[],
+            (_, Main::Welcome | Main::Search(_) | Main::Member(_), _) => &[],
         }
     }
 
@@ -44,6 +65,10 @@ impl App {
     }
 
     pub fn input(&mut self, event: Event) {
+        // Coming back is not yet a look at what has happened, but leaving is the end of one.
+        if !matches!(event, Event::Resize(..) | Event::FocusGained) {
+            self.away.last_input = Some(Timestamp::now());
+        }
         match event {
             Event::Key(key) if key.kind != KeyEventKind::Release => {
                 (self.flash, self.is_watched) = (None, true);
@@ -124,7 +149,7 @@ impl App {
                 self.fill();
             }
             (_, Main::Search(search)) if search.query.is_empty() => {
-                (search.hits, search.pattern) = Default::default()
+                (search.hits, search.pattern, search.problem) = Default::default()
             }
             (_, Main::Search(search)) => {
                 search.is_stale = true;

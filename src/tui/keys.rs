@@ -5,7 +5,7 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use super::command::Command::{self, Do, Open};
 use super::command::{
     Action, AgentAction as A, ChannelAction as C, MemberAction as B, MessageAction as M,
-    QueueAction as E,
+    QueueAction as E, SessionAction as S, TaskAction as T,
 };
 
 /// Its keys, with spaces between them, and what they do. With no keys it is only in the menu.
@@ -23,9 +23,11 @@ pub const ALWAYS: Table = &[
     KeyBinding("Tab", "next pane", Command::Pane(1)),
     KeyBinding("⇧Tab", "previous pane", Command::Pane(-1)),
     KeyBinding("Esc", "back", Command::Back),
-    KeyBinding("^K", "find a channel or agent", Command::Filter),
+    KeyBinding("^K", "find a channel or member", Command::Filter),
     KeyBinding("^N", "next channel or agent", Command::Place(1)),
     KeyBinding("^P", "previous one", Command::Place(-1)),
+    KeyBinding("^T", "task board, and back", Command::Board),
+    KeyBinding("^R", "while you were away", Command::Recap),
     KeyBinding("^G", "inbox", Command::Inbox),
     KeyBinding("^F", "search messages", Command::Search),
     KeyBinding("^O", "members", Command::Members),
@@ -43,6 +45,7 @@ pub const NOT_TYPING: Table = &[
     KeyBinding("g Home", "first", Command::Top),
     KeyBinding("G End", "last", Command::Bottom),
     KeyBinding("Space", "menu of actions", Command::Menu),
+    KeyBinding("b", "task board, and back", Command::Board),
     KeyBinding("i", "inbox", Command::Inbox),
     KeyBinding("/", "search messages", Command::Search),
     KeyBinding("m", "members", Command::Members),
@@ -50,6 +53,8 @@ pub const NOT_TYPING: Table = &[
     KeyBinding("c", "new channel", Do(Action::NewChannel)),
     KeyBinding("n", "new agent", Do(Action::NewAgent)),
     KeyBinding("S", "start the server", Do(Action::Serve)),
+    KeyBinding("X", "stop everyone", Do(Action::StopAll)),
+    KeyBinding("U", "resume everyone", Do(Action::ResumeAll)),
     KeyBinding("?", "keys", Command::Help),
     KeyBinding("q", "quit", Command::Quit),
 ];
@@ -63,10 +68,17 @@ pub const FINDER: Table = &[
     KeyBinding("↓", "down", Command::Step(1)),
 ];
 
+pub const SEARCH: Table = &[KeyBinding("^S", "save as a view", Do(Action::SaveView))];
+
+pub const VIEW: Table = &[KeyBinding("x", "delete the view", Do(Action::RemoveView))];
+
 pub const SIDEBAR: Table = &[KeyBinding("Enter", "open", Open)];
 
 pub const CHANNEL: Table = &[
     KeyBinding("a", "add members", Do(Action::Channel(C::AddMembers))),
+    KeyBinding("A", "attach a file", Do(Action::Attach)),
+    KeyBinding("C", "continue a held round", Do(Action::Channel(C::Continue))),
+    KeyBinding("", "set the title", Do(Action::Channel(C::Title))),
     KeyBinding("", "set the goal", Do(Action::Channel(C::Goal))),
     KeyBinding("D", "delete the channel", Do(Action::Channel(C::Destroy))),
 ];
@@ -74,6 +86,10 @@ pub const CHANNEL: Table = &[
 pub const MESSAGE: Table = &[
     KeyBinding("Enter t", "thread", Open),
     KeyBinding("r", "react", Do(Action::Message(M::React))),
+    KeyBinding(">", "quote", Do(Action::Message(M::Quote))),
+    KeyBinding("o", "open its file", Do(Action::Message(M::OpenFile))),
+    KeyBinding("*", "star", Do(Action::Message(M::Star))),
+    KeyBinding("f", "share", Do(Action::Message(M::Share))),
     KeyBinding("y", "copy", Do(Action::Message(M::Copy))),
     KeyBinding("s", "status", Do(Action::Message(M::Status))),
     KeyBinding("E", "edit", Do(Action::Message(M::Edit))),
@@ -81,20 +97,52 @@ pub const MESSAGE: Table = &[
     KeyBinding("u", "to what is unread", Command::Unread),
 ];
 
+pub const BOARD: Table =
+    &[KeyBinding("Enter", "open", Open), KeyBinding("a", "add", Do(Action::Task(T::Add)))];
+
+pub const TASK: Table = &[
+    KeyBinding("t", "thread", Command::Thread),
+    KeyBinding("r", "reassign", Do(Action::Task(T::Reassign))),
+    KeyBinding("x", "cancel", Do(Action::Task(T::Cancel))),
+    KeyBinding("o", "reopen", Do(Action::Task(T::Reopen))),
+];
+
+pub const REVIEW: Table = &[
+    KeyBinding("A", "approve", Do(Action::Task(T::Approve))),
+    KeyBinding("R", "reject", Do(Action::Task(T::Reject))),
+];
+
+pub const CHANGE: Table = &[
+    KeyBinding("]", "next file", Command::File(1)),
+    KeyBinding("[", "previous", Command::File(-1)),
+];
+
+pub const SESSION: Table = &[KeyBinding("p", "stop/resume", Do(Action::Session(S::Pause)))];
+
+pub const TERMINAL: Table =
+    &[KeyBinding("Enter", "go to its pane", Do(Action::Session(S::GoToPane)))];
+
+pub const STARS: Table =
+    &[KeyBinding("Enter", "open", Open), KeyBinding("*", "unstar", Do(Action::Message(M::Star)))];
+
 pub const MEMBER: Table = &[
     KeyBinding("M", "mute", Do(Action::Member(B::Mute))),
     KeyBinding("l", "lead", Do(Action::Member(B::Lead))),
     KeyBinding("x", "remove", Do(Action::Member(B::Remove))),
     KeyBinding("r", "restart", Do(Action::Agent(A::Restart))),
-    KeyBinding("Enter", "open its conversation", Open),
+    KeyBinding("Enter", "open", Open),
 ];
 
 pub const AGENT: Table = &[
-    KeyBinding("s", "stop", Do(Action::Agent(A::Stop))),
+    KeyBinding("o", "options", Do(Action::Agent(A::Settings))),
+    KeyBinding("s", "end its turn", Do(Action::Agent(A::Stop))),
+    KeyBinding("C", "compact", Do(Action::Agent(A::Compact))),
+    KeyBinding("F", "fork", Do(Action::Agent(A::Fork))),
     KeyBinding("r", "restart", Do(Action::Agent(A::Restart))),
     KeyBinding("a", "add to a channel", Do(Action::Agent(A::Join))),
     KeyBinding("R", "rename", Do(Action::Agent(A::Rename))),
     KeyBinding("E", "edit its role", Do(Action::Agent(A::Role))),
+    KeyBinding("", "set its title", Do(Action::Agent(A::Title))),
     KeyBinding("", "choose its face", Do(Action::Agent(A::Face))),
     KeyBinding("", "move to a folder", Do(Action::Agent(A::Move))),
     KeyBinding("y", "copy its folder", Do(Action::Agent(A::CopyFolder))),
@@ -104,6 +152,8 @@ pub const AGENT: Table = &[
 
 pub const INBOX: Table = &[
     KeyBinding("Enter", "open or answer", Open),
+    KeyBinding("C", "continue", Do(Action::Channel(C::Continue))),
+    KeyBinding("x", "dismiss", Do(Action::Dismiss)),
     KeyBinding("r", "react", Do(Action::Message(M::React))),
 ];
 
@@ -114,16 +164,6 @@ pub const ENGINE: Table = &[
     KeyBinding("I", "mark idle", Do(Action::Engine(E::Idle))),
     KeyBinding("D", "drain all", Do(Action::Engine(E::Drain))),
     KeyBinding("B", "rebuild", Do(Action::Engine(E::Rebuild))),
-];
-
-pub const SECTIONS: [(&str, Table); 7] = [
-    ("Anywhere (^ is Ctrl)", ALWAYS),
-    ("When not typing", NOT_TYPING),
-    ("On a message", MESSAGE),
-    ("In a channel", CHANNEL),
-    ("On a member", MEMBER),
-    ("On an agent", AGENT),
-    ("In the engine", ENGINE),
 ];
 
 fn name(key: KeyEvent) -> Option<String> {

@@ -1,6 +1,6 @@
 //! Decides which events share a frame, so that a busy channel does not keep a core busy.
 
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use super::workers::Update;
@@ -30,9 +30,12 @@ impl Pace {
         is_recent(self.changes[0]) && !is_recent(self.last_input)
     }
 
-    /// Waits for the events of the next frame. Returns none once no more can come.
-    pub fn gather(&mut self, events: &Receiver<Update>) -> Vec<Update> {
-        let mut all = Vec::from_iter(events.recv());
+    /// Waits for the events of the next frame, for `at_most`. Returns `None` once no more can come.
+    pub fn gather(&mut self, events: &Receiver<Update>, at_most: Duration) -> Option<Vec<Update>> {
+        let mut all = match events.recv_timeout(at_most) {
+            Err(RecvTimeoutError::Disconnected) => return None,
+            first => Vec::from_iter(first),
+        };
         let patience = match all.first() {
             Some(Update::Input(_)) | None => Duration::ZERO,
             _ if self.is_streaming() => SLOW_FRAME,
@@ -56,6 +59,6 @@ impl Pace {
         if all.iter().any(|event| matches!(event, Update::Changed(_))) {
             self.changes = [self.changes[1], Some(Instant::now())];
         }
-        all
+        Some(all)
     }
 }

@@ -1,6 +1,7 @@
 //! The terminal: taken over, and given back however we leave.
 
 use std::io::{self, BufWriter, Stdout, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Sender;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -8,7 +9,7 @@ use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::cursor::Show;
 use ratatui::crossterm::event::{
-    self, DisableBracketedPaste, DisableFocusChange, EnableBracketedPaste, EnableFocusChange,
+    DisableBracketedPaste, DisableFocusChange, EnableBracketedPaste, EnableFocusChange,
 };
 use ratatui::crossterm::execute;
 use ratatui::crossterm::style::Print;
@@ -19,7 +20,8 @@ use super::command::TerminalRequest;
 use super::layout;
 use super::workers::Update;
 use crate::platform::{process, signals};
-use crate::runtime::spawn_thread;
+
+use super::keyboard::Keyboard;
 use crate::{Error, Result};
 
 /// Buttons and the wheel only. crossterm's own switch also reports every movement, which would wake us.
@@ -28,7 +30,21 @@ const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
 
 type Backend = Terminal<CrosstermBackend<BufWriter<Stdout>>>;
 
-pub struct FullScreen(Backend);
+/// Another program has the terminal, and the thread that draws is waiting for it.
+static IS_LENT: AtomicBool = AtomicBool::new(false);
+
+pub struct FullScreen {
+    terminal: Backend,
+    keyboard: Keyboard,
+}
+
+/// Answers a SIGTSTP, from any thread. The terminal must be given back before we stop.
+pub fn suspend(events: &Sender<Update>) {
+    match IS_LENT.load(Ordering::Relaxed) {
+        true => signals::suspend(),
+        false => drop(events.send(Update::Suspend)),
+    }
+}
 
 fn failed(cause: io::Error) -> Error {
     Error::failed(format!("cannot use the terminal: {cause}"))
@@ -68,38 +84,48 @@ impl FullScreen {
             report(panic);
             let _ = crashes.send(Update::Stop);
         }));
-        let screen = Self(take_over().inspect_err(|_| give_back()).map_err(failed)?);
-        spawn_thread("input", move || {
-            while event::read().is_ok_and(|input| events.send(Update::Input(input)).is_ok()) {}
-            let _ = events.send(Update::Stop);
-        })?;
-        Ok(screen)
+        let terminal = take_over().inspect_err(|_| give_back()).map_err(failed)?;
+        Ok(Self { terminal, keyboard: Keyboard::start(events).inspect_err(|_| give_back())? })
     }
 
     pub fn show(&mut self, app: &mut App) -> Result<()> {
-        app.request.take().map_or(Ok(()), |request| self.carry_out(request)).map_err(failed)?;
-        self.0.draw(|frame| layout::draw(frame, app)).map_err(failed)?;
+        for request in std::mem::take(&mut app.requests) {
+            self.carry_out(request, app).map_err(failed)?;
+        }
+        self.terminal.draw(|frame| layout::draw(frame, app)).map_err(failed)?;
         app.note_what_is_seen();
         Ok(())
     }
 
-    fn carry_out(&mut self, request: TerminalRequest) -> io::Result<()> {
+    fn carry_out(&mut self, request: TerminalRequest, app: &mut App) -> io::Result<()> {
         match request {
             TerminalRequest::Copy(text) => {
                 return write!(
-                    self.0.backend_mut(),
+                    self.terminal.backend_mut(),
                     "\x1b]52;c;{}\x07",
                     BASE64_STANDARD.encode(text)
                 );
             }
             TerminalRequest::Suspend => {
                 give_back();
-                signals::suspend()?;
+                signals::suspend();
+            }
+            TerminalRequest::Run(name, mut command) => {
+                let _paused = self.keyboard.pause()?;
+                give_back();
+                IS_LENT.store(true, Ordering::Relaxed);
+                let ended = command.status();
+                IS_LENT.store(false, Ordering::Relaxed);
+                app.attempt(match ended {
+                    Ok(status) if status.success() => Ok(()),
+                    Ok(status) => Err(Error::failed(format!("{name} has failed ({status})"))),
+                    Err(cause) => Err(Error::failed(format!("cannot run {name}: {cause}"))),
+                });
             }
             // A shell may have changed the mode while we were stopped.
             TerminalRequest::Redraw => terminal::disable_raw_mode()?,
         }
-        take_over().map(|canvas| self.0 = canvas)
+        take_over().map(|canvas| self.terminal = canvas)
     }
 }
 
@@ -107,7 +133,7 @@ impl Drop for FullScreen {
     fn drop(&mut self) {
         // If showing the cursor fails, ratatui tries again and reports the failure on stderr, which
         // panics once the terminal has hung up.
-        if self.0.show_cursor().is_err() {
+        if self.terminal.show_cursor().is_err() {
             process::silence_stderr();
         }
         give_back();

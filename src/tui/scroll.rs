@@ -2,7 +2,7 @@
 
 use ratatui::text::Line;
 
-use super::style::Lines;
+use super::style::{ASIDE, Lines};
 
 /// Each line with the item that it belongs to.
 pub type Window = Vec<(usize, Line<'static>)>;
@@ -14,6 +14,10 @@ pub struct Scroll {
     /// The lines to scroll up at the next draw, when heights are known.
     pub lines_up: isize,
     pub reveal: Option<usize>,
+    /// The item to put at the top at the next draw.
+    pub top: Option<usize>,
+    /// Once it shows the start, it stays there while items or the height change.
+    pub keeps_top: bool,
 }
 
 struct DrawnItems<F> {
@@ -55,13 +59,15 @@ impl<F: Fn(usize) -> Lines> DrawnItems<F> {
 
 impl Scroll {
     pub fn at_top() -> Self {
-        Self { foot: Some((0, 0)), reveal: Some(0), lines_up: 0 }
+        Self { foot: Some((0, 0)), top: Some(0), keeps_top: true, ..Self::default() }
     }
 
     pub fn window(&mut self, count: usize, height: usize, draw: impl Fn(usize) -> Lines) -> Window {
         let Some(last) = count.checked_sub(1) else { return Vec::new() };
         let items = DrawnItems { count, draw };
-        let (item, below) = self.foot.filter(|(item, _)| *item <= last).unwrap_or((last, 0));
+        let from_top = self.top.take().map(|top| items.with_top(top.min(last), height));
+        let (item, below) =
+            from_top.or(self.foot).filter(|(item, _)| *item <= last).unwrap_or((last, 0));
         let mut foot = items.foot(item, below.cast_signed() + std::mem::take(&mut self.lines_up));
         if let Some(wanted) = self.reveal.take().map(|wanted| wanted.min(last)) {
             if wanted >= foot.0 {
@@ -78,6 +84,9 @@ impl Scroll {
             foot = items.with_top(0, height);
             window = items.above(foot, height);
         }
+        let is_at_top =
+            window.first().is_some_and(|(item, _)| *item == 0) && foot == items.with_top(0, height);
+        self.top = (self.keeps_top && is_at_top).then_some(0);
         // Items that draw nothing do not count as lying below.
         let is_at_end = foot.1 == 0 && (foot.0 + 1..count).all(|item| items.height(item) == 0);
         self.foot = Some(if is_at_end { (last, 0) } else { foot });
@@ -111,9 +120,7 @@ impl<K: PartialEq> Picker<K> {
 
     pub fn fill(&mut self, keys: Vec<K>) {
         let kept = keys.iter().position(|key| Some(key) == self.chosen());
-        if keys.len() != self.keys.len() && self.at == 0 {
-            self.scroll = Scroll::at_top();
-        }
+
         (self.at, self.keys) = (kept.unwrap_or(self.at.min(keys.len().saturating_sub(1))), keys);
     }
 
@@ -128,5 +135,25 @@ impl<K: PartialEq> Picker<K> {
 
     pub fn window(&mut self, height: usize, draw: impl Fn(usize, &K) -> Lines) -> Window {
         self.scroll.window(self.keys.len(), height, |at| draw(at, &self.keys[at]))
+    }
+
+    /// Like [`Self::window`], with a heading above each run of items that have the same one.
+    pub fn grouped(
+        &mut self,
+        height: usize,
+        heading: impl Fn(&K) -> Option<Line<'static>>,
+        draw: impl Fn(&K) -> Lines,
+    ) -> Window {
+        self.scroll.window(self.keys.len(), height, |at| {
+            let before = at.checked_sub(1).map(|at| heading(&self.keys[at]));
+            let own = heading(&self.keys[at])
+                .filter(|it| before.iter().flatten().all(|other| other != it));
+            let gap = own.as_ref().and(before).map(|_| Line::default());
+            gap.into_iter()
+                .chain(own)
+                .map(|line| line.style(ASIDE))
+                .chain(draw(&self.keys[at]))
+                .collect()
+        })
     }
 }

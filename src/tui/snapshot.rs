@@ -1,26 +1,46 @@
 //! What the screen knows of the home, beside the conversation that is open.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
 
+use super::destination::Destination;
+use crate::Result;
 use crate::client::Client;
 use crate::error::Kind;
 use crate::ops::{
-    AgentOverview, ChannelNames, ChannelOverview, ListAgents, ListEvents, ListPermits, ListQueues,
-    ListSessions, ReactionsVersion, SurveyChannel,
+    AgentOverview, BoardOverview, ChannelNames, ChannelOverview, ListAgents, ListEvents,
+    ListPermits, ListQueues, ListSessions, ListStars, ListStatus, ListViews, Nature, PeekTerminal,
+    ReactionsVersion, Starred, StatusRow, SurveyBoard, SurveyChannel,
 };
+use crate::protocol::marks::View;
+use crate::protocol::presence::Doing;
 use crate::protocol::queue::{Event, Status};
+use crate::protocol::spending::Spent;
 use crate::protocol::turn::Permit;
-use crate::protocol::{ChannelName, Member, Session, SessionName};
+use crate::protocol::{ChannelName, Entry, Member, Session, SessionName};
 
 const EVENTS_KEPT: usize = 50;
+
+/// No file changes when a terminal does, so terminals are looked at this often.
+const TERMINALS_PACE: Duration = Duration::from_secs(2);
+const SCREEN_PACE: Duration = Duration::from_millis(700);
+
+/// What is on the screen of the things that are too costly to look up otherwise.
+#[derive(Clone, Default)]
+pub struct Shown {
+    pub engine: bool,
+    pub board: Option<ChannelName>,
+    pub terminal: Option<SessionName>,
+}
 
 /// The parts of the snapshot to refresh.
 #[derive(Default)]
 pub struct Survey {
     pub channels: BTreeSet<ChannelName>,
     pub everything: bool,
-    /// Asking the engine looks at every pane, so it is done only while that is on the screen.
-    pub engine: bool,
+    /// With none, it is as before.
+    pub shown: Option<Shown>,
     /// It may be put off, and done together with those that follow.
     pub can_wait: bool,
 }
@@ -31,7 +51,7 @@ impl Survey {
         Self {
             channels: self.channels,
             everything: self.everything || next.everything,
-            engine: self.engine || next.engine,
+            shown: next.shown.or(self.shown),
             can_wait: self.can_wait && next.can_wait,
         }
     }
@@ -39,20 +59,37 @@ impl Survey {
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
+    channels_dir: PathBuf,
+    shown: Shown,
     pub channels: BTreeMap<ChannelName, ChannelOverview>,
     pub agents: Vec<AgentOverview>,
     pub sessions: Vec<Session>,
+    /// The rows of `desk status`, by project.
+    pub roll: Vec<(Destination, StatusRow)>,
     pub permits: Vec<Permit>,
     pub reactions_version: Option<i64>,
+    pub stars: Vec<Starred>,
+    pub views: Vec<View>,
     pub statuses: Vec<Status>,
     pub events: Vec<Event>,
+    pub board: Option<BoardOverview>,
+    pub screen: Option<(SessionName, Result<Vec<String>>)>,
     /// Whether a server is running, or `None` until the first survey.
     pub is_served: Option<bool>,
 }
 
+/// A script counts as working for as long as it holds a task, whatever it does.
+pub fn is_answering(row: &StatusRow) -> bool {
+    row.condition.state == Doing::Working && row.kind != Nature::Script
+}
+
 impl Snapshot {
-    pub fn update(&mut self, client: &Client, survey: &Survey) {
-        let mut names = survey.channels.clone();
+    pub fn new(client: &Client) -> Self {
+        Self { channels_dir: client.channels_path(), ..Self::default() }
+    }
+
+    pub fn update(&mut self, client: &Client, survey: Survey) {
+        let mut names = survey.channels;
         if survey.everything {
             names.extend(std::mem::take(&mut self.channels).into_keys());
             names.extend(client.or_report(client.call(ChannelNames)).unwrap_or_default());
@@ -70,12 +107,88 @@ impl Snapshot {
         self.sessions.retain(|session| !session.name.is_assistant());
         self.permits = client.or_report(client.call(ListPermits)).unwrap_or_default();
         self.reactions_version = client.or_report(client.call(ReactionsVersion)).flatten();
+        self.stars = client
+            .or_report(client.call(ListStars { channel: None, tag: None }))
+            .unwrap_or_default();
+        self.views = client.or_report(client.call(ListViews)).unwrap_or_default();
         self.is_served = Some(client.is_served());
-        if survey.engine {
+        self.shown = survey.shown.unwrap_or(std::mem::take(&mut self.shown));
+        if self.shown.engine {
             self.statuses = client.or_report(client.call(ListQueues)).unwrap_or_default();
             self.events = client.or_report(client.call(ListEvents::All)).unwrap_or_default();
             self.events.drain(..self.events.len().saturating_sub(EVENTS_KEPT));
         }
+        let board = self.shown.board.clone().filter(|name| self.channels.contains_key(name));
+        self.board = board.and_then(|name| client.or_report(client.call(SurveyBoard(name))));
+        client.or_report(self.look_at_members(client));
+    }
+
+    /// How soon to call [`Self::look_at_members`], if nothing else happens.
+    pub fn time_to_next_look(&self) -> Duration {
+        match self.shown.terminal {
+            Some(_) => SCREEN_PACE,
+            None if self.sessions.iter().any(|it| it.via.is_terminal()) => TERMINALS_PACE,
+            None => Duration::MAX,
+        }
+    }
+
+    /// Returns whether anything has changed.
+    pub fn look_at_members(&mut self, client: &Client) -> Result<bool> {
+        let screen =
+            self.shown.terminal.clone().map(|name| (name.clone(), client.call(PeekTerminal(name))));
+        let has_other_screen = std::mem::replace(&mut self.screen, screen) != self.screen;
+        let mut roll = Vec::new();
+        for mut row in client.call(ListStatus(None))? {
+            let Some(place) = Destination::of_member(&row) else { continue };
+            // With no server, each look at a terminal is the first.
+            let is_as_before = |old: &&StatusRow| {
+                (old.condition.state, &old.condition.on) == (row.condition.state, &row.condition.on)
+            };
+            if let Some(old) =
+                self.row(&place).filter(is_as_before).filter(|_| row.kind == Nature::Terminal)
+            {
+                row.condition.since = old.condition.since;
+            }
+            roll.push((place, row));
+        }
+        roll.sort_by_cached_key(|(_, row)| {
+            (row.project.is_none(), row.project.clone(), row.name.to_lowercase())
+        });
+        Ok(std::mem::replace(&mut self.roll, roll) != self.roll || has_other_screen)
+    }
+
+    pub fn row(&self, place: &Destination) -> Option<&StatusRow> {
+        self.roll.iter().find(|(it, _)| it == place).map(|(_, row)| row)
+    }
+
+    pub fn place_of(&self, session: &SessionName) -> Option<&Destination> {
+        self.roll.iter().map(|(place, _)| place).find(|place| place.session() == Some(session))
+    }
+
+    pub fn spent_today(&self) -> Spent {
+        self.roll.iter().map(|(_, row)| row.spent).sum()
+    }
+
+    /// The members that a limit or a budget keeps from answering in a channel.
+    pub fn held_in(&self, channel: &ChannelName) -> impl Iterator<Item = &str> {
+        let is_held = move |row: &&StatusRow| {
+            row.condition.state == Doing::Held && row.condition.channel.as_ref() == Some(channel)
+        };
+        self.roll.iter().map(|(_, row)| row).filter(is_held).map(|row| row.name.as_str())
+    }
+
+    pub fn is_starred(&self, entry: &Entry) -> bool {
+        let mut addresses = self.stars.iter().map(|it| &it.star.address);
+        addresses.any(|it| it.id == entry.message.id && it.conversation == entry.conversation)
+    }
+
+    /// The folder that a channel's `_files/` is in.
+    pub fn folder_of(&self, channel: Option<&ChannelName>) -> PathBuf {
+        self.channels_dir.join(channel.map_or("", ChannelName::as_str))
+    }
+
+    pub fn session(&self, name: &SessionName) -> Option<&Session> {
+        self.sessions.iter().find(|session| session.name == *name)
     }
 
     pub fn agent(&self, name: &SessionName) -> Option<&AgentOverview> {

@@ -3,19 +3,26 @@
 use std::path::Path;
 
 use anstyle::Effects;
+use jiff::Timestamp;
 use jiff::civil::DateTime;
 use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::{Line, Span};
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-use super::snapshot::Snapshot;
+use super::destination::Destination;
+use super::links::Links;
+use super::snapshot::{self, Snapshot};
 use crate::markup::colour_of;
 use crate::markup::markdown::{Page, Row};
+use crate::ops::StatusRow;
 use crate::platform::clock;
 use crate::protocol::agent::Face;
+use crate::protocol::presence::Doing;
 use crate::protocol::queue::State;
-use crate::protocol::{ChannelName, text};
+use crate::protocol::spending::Spent;
+use crate::protocol::task::TaskState;
+use crate::protocol::{ChannelName, text, time};
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -67,6 +74,59 @@ pub fn of_state(state: State) -> Style {
     }
 }
 
+pub fn of_doing(doing: Doing) -> Style {
+    match doing {
+        Doing::Working => GOOD,
+        Doing::NeedsYou => BAD.bold(),
+        Doing::Paused | Doing::Held => WARN,
+        Doing::Idle | Doing::Offline => DIM,
+    }
+}
+
+pub fn of_task(state: TaskState) -> Style {
+    match state {
+        TaskState::Review => WARN,
+        TaskState::Blocked => BAD,
+        TaskState::Landing => ACCENT,
+        TaskState::Working => GOOD,
+        TaskState::Open => PLAIN,
+        TaskState::Done | TaskState::Cancelled => DIM,
+    }
+}
+
+/// A title, to follow a name. It is empty if there is none.
+pub fn title(title: &crate::protocol::Line) -> Span<'static> {
+    span(if title.is_empty() { String::new() } else { format!(" {title}") }, PLAIN)
+}
+
+/// Dollars, or else tokens, in a few columns. A `+` says that some of it is unknown.
+pub fn spending(Spent { tokens, cost, tokens_partial, cost_partial }: &Spent) -> String {
+    let more = |is_partial: &bool| if *is_partial { "+" } else { "" };
+    match (cost.filter(|usd| usd.0 > 0), tokens.unwrap_or(0)) {
+        (Some(usd), _) => format!("${:.2}{}", f64::from(usd).max(0.01), more(cost_partial)),
+        (None, 0) => String::new(),
+        (None, count @ ..1000) => format!("{count}{} tok", more(tokens_partial)),
+        (None, count @ ..1_000_000) => format!("{}k{} tok", count / 1000, more(tokens_partial)),
+        (None, count) => format!("{:.1}M{} tok", count as f64 / 1e6, more(tokens_partial)),
+    }
+}
+
+/// How long ago something was, to the minute, so that a still screen stays still.
+pub fn age(at: Timestamp) -> String {
+    match at.duration_until(Timestamp::now()) {
+        length if length.as_mins() < 1 => "now".into(),
+        length if length.as_mins() == 1 => "1 min".into(),
+        length => time::rough(length.unsigned_abs()),
+    }
+}
+
+/// Pads or cuts spans to a width.
+pub fn cell(spans: Vec<Span<'static>>, width: usize) -> Vec<Span<'static>> {
+    let mut line = clip(spans, width);
+    line.push_span(" ".repeat(width.saturating_sub(line.width())));
+    line.spans
+}
+
 fn tint(face: Face) -> anstyle::Style {
     anstyle::Ansi256Color(face.colour()).on_default().bold()
 }
@@ -81,6 +141,9 @@ pub struct Brush<'a> {
     pub snapshot: &'a Snapshot,
     pub has_colour: bool,
     pub width: usize,
+    pub links: &'a Links,
+    /// It alternates while anyone is working.
+    pub is_offbeat: bool,
 }
 
 impl Brush<'_> {
@@ -101,6 +164,17 @@ impl Brush<'_> {
         span(format!("{glyph} {name}"), convert(style))
     }
 
+    /// A member's face and name. The face sways while the member works.
+    pub fn portrait(self, place: &Destination, row: &StatusRow) -> Span<'static> {
+        let (glyph, style) = match place.session().and_then(|name| self.snapshot.agent(name)) {
+            Some(agent) => (agent.glyph, tint(agent.named.agent.face)),
+            None => self.face(None, &row.name),
+        };
+        let sways = self.is_offbeat && snapshot::is_answering(row);
+        let face = if sways { format!(" {glyph}") } else { format!("{glyph} ") };
+        span(format!("{face} {}", row.name), convert(style))
+    }
+
     /// Renders markdown indented, so that no body can pass for an author's line.
     pub fn markdown(
         self,
@@ -109,10 +183,11 @@ impl Brush<'_> {
         highlight: Option<&regex::Regex>,
     ) -> Lines {
         let tint = |name: &str| self.face(channel, name).1;
-        let page =
-            Page { has_colour: self.has_colour, tint: &tint, channel: Path::new("/"), highlight };
+        let channel = &self.snapshot.folder_of(channel);
+        let page = Page { has_colour: self.has_colour, tint: &tint, channel, highlight };
         let (shown, rest) = body.split_at(body.floor_char_boundary(MAX_SHOWN_BYTES));
-        let mut lines = wrap(&page.render(shown), "  ", self.width);
+        let mut lines =
+            wrap(&page.render(shown), "  ", self.width, self.has_colour.then_some(self.links));
         lines.extend(
             (!rest.is_empty()).then(|| Line::styled("  … the commands print the rest", DIM)),
         );
@@ -120,7 +195,7 @@ impl Brush<'_> {
     }
 
     pub fn text(self, indent: &str, text: &str, style: Style) -> Lines {
-        let lines = wrap(&Row::all_of(text, anstyle::Style::new()), indent, self.width);
+        let lines = wrap(&Row::all_of(text, anstyle::Style::new()), indent, self.width, None);
         lines.into_iter().map(|line| line.patch_style(style)).collect()
     }
 
@@ -160,12 +235,15 @@ pub fn clip(spans: Vec<Span<'static>>, width: usize) -> Line<'static> {
 }
 
 /// Breaks after a space or a wide character, and inside a word only if that fills a line.
-fn wrap(rows: &[Row], indent: &str, width: usize) -> Lines {
+fn wrap(rows: &[Row], indent: &str, width: usize, links: Option<&Links>) -> Lines {
     let mut lines = Vec::new();
     for Row { margin, hanging, pieces } in rows {
         let clusters = pieces.iter().flat_map(|piece| {
             let spaced = |cluster| if cluster == "\t" { "    " } else { cluster };
-            piece.text.graphemes(true).map(move |cluster| (spaced(cluster), convert(piece.style)))
+            let style = convert(piece.style);
+            let style =
+                links.zip(piece.link.as_ref()).map_or(style, |(all, url)| all.mark(style, url));
+            piece.text.graphemes(true).map(move |cluster| (spaced(cluster), style))
         });
         let (clusters, mut margin): (Vec<_>, _) = (clusters.collect(), margin);
         let mut rest = &clusters[..];
@@ -224,7 +302,7 @@ mod tests {
     fn wrapping_keeps_every_character_within_the_width() {
         let text = "one two 日本語のテキスト 👩‍👩‍👧 averyveryverylongword\tend";
         for width in 6..30 {
-            let lines = wrap(&Row::all_of(text, anstyle::Style::new()), "", width);
+            let lines = wrap(&Row::all_of(text, anstyle::Style::new()), "", width, None);
             let shown: Vec<String> = lines.iter().map(ToString::to_string).collect();
             assert!(shown.iter().all(|line| line.trim_end().width() <= width), "{shown:?}");
             assert_eq!(shown.concat(), text.replace('\t', "    "));

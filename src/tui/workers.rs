@@ -1,6 +1,7 @@
 //! The threads behind the screen. They all speak to it through one queue of events.
 
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::mem::discriminant;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -8,10 +9,12 @@ use ratatui::crossterm::event::Event as Input;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::dialog::{Done, Work};
+use super::panes::task::Dossier;
 use super::snapshot::{Snapshot, Survey};
+use super::{query, screen};
 use crate::agents::Hosting;
 use crate::client::{Asker, Client};
-use crate::ops::{Change, ListInbox, Recipient, Search, Watch};
+use crate::ops::{Change, ListInbox, Recap, Recipient, Search, ShowRecap, ShowTask, Watch};
 use crate::platform::signals;
 use crate::protocol::inbox_item::InboxItem;
 use crate::protocol::language::Language;
@@ -33,11 +36,16 @@ pub enum Update {
     StateChanged,
     Surveyed(Box<Snapshot>),
     Needs(Vec<InboxItem>),
-    Hits(String, Vec<Entry>),
+    Hits(String, Result<Vec<Entry>>),
+    Task(Box<Dossier>),
+    Recap(Box<Recap>),
+    /// The result of work that had a thread of its own.
+    Fetched(Result<Done>),
     /// The result of the oldest open job.
     Done(Result<Done>),
     /// A turn has ended. The text is included if the agent never received it.
     TurnEnded(Option<(Recipient, String)>),
+    Suspend,
     Resumed,
     Problem(Error),
     Stop,
@@ -48,44 +56,76 @@ type AgentQuestion = (NamedAgent, Ask);
 pub enum Lookup {
     Inbox,
     Search(String),
+    Task(ShowTask),
+    Recap(ShowRecap),
 }
 
 pub struct Workers {
     /// The queue of jobs, which run in order.
     pub jobs: Sender<Work>,
     pub surveys: Sender<Survey>,
-    /// The queue of lookups. Only the newest one that is waiting runs.
+    /// The queue of lookups. Of each kind, only the newest one that is waiting runs.
     pub lookups: Sender<Lookup>,
     pub asks: UnboundedSender<AgentQuestion>,
+    events: Sender<Update>,
     /// The threads that must end before we exit.
     threads: Vec<JoinHandle<()>>,
     _watches: (Watch, Option<Watch>),
 }
 
+/// Starts a thread that takes orders, and tells the screen what has come of them.
 fn worker<T: Send + 'static>(
+    client: &Client,
     events: &Sender<Update>,
-    mut work: impl FnMut(T, &Receiver<T>) -> Update + Send + 'static,
-    rest: Duration,
+    work: fn(&Client, &Receiver<T>, &dyn Fn(Update)),
 ) -> Result<(Sender<T>, JoinHandle<()>)> {
-    let ((orders, queue), events) = (mpsc::channel(), events.clone());
+    let ((orders, queue), client, events) = (mpsc::channel(), client.clone(), events.clone());
     let thread = runtime::spawn_thread("worker", move || {
-        while let Ok(order) = queue.recv() {
-            let _ = events.send(work(order, &queue));
-            thread::sleep(rest);
-        }
+        work(&client, &queue, &|update| drop(events.send(update)))
     })?;
     Ok((orders, thread))
 }
 
+fn search(client: &Client, query: &str) -> Result<Vec<Entry>> {
+    let (search, mut hits) = (query::parse(query, &client.speaker())?, Vec::new());
+    client.stream(Search { last: Some(MAX_HITS), ..search }, &mut hits).map(|()| hits)
+}
+
 fn look_up(client: &Client, lookup: Lookup) -> Result<Update> {
-    match lookup {
-        Lookup::Inbox => client.call(ListInbox).map(Update::Needs),
+    Ok(match lookup {
+        Lookup::Inbox => Update::Needs(client.call(ListInbox)?),
         Lookup::Search(query) => {
-            let search = Search { query: query.clone(), last: Some(MAX_HITS), ..Search::default() };
-            let mut hits = Vec::new();
-            client.stream(search, &mut hits)?;
-            Ok(Update::Hits(query, hits))
+            let hits = search(client, &query);
+            Update::Hits(query, hits)
         }
+        Lookup::Task(show) => Update::Task(Dossier::fetch(client, show)?.into()),
+        Lookup::Recap(show) => Update::Recap(client.call(show)?.into()),
+    })
+}
+
+fn run_lookups(client: &Client, queue: &Receiver<Lookup>, tell: &dyn Fn(Update)) {
+    while let Ok(first) = queue.recv() {
+        let mut newest = vec![first];
+        for next in queue.try_iter() {
+            newest.retain(|it| discriminant(it) != discriminant(&next));
+            newest.push(next);
+        }
+        newest.into_iter().for_each(|it| tell(look_up(client, it).unwrap_or_else(Update::Problem)));
+        thread::sleep(REST);
+    }
+}
+
+fn run_surveys(client: &Client, queue: &Receiver<Survey>, tell: &dyn Fn(Update)) {
+    let mut snapshot = Snapshot::new(client);
+    loop {
+        match queue.recv_timeout(snapshot.time_to_next_look()) {
+            Ok(first) => snapshot.update(client, gather(first, queue)),
+            Err(RecvTimeoutError::Timeout) if snapshot.look_at_members(client) == Ok(true) => {}
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+        tell(Update::Surveyed(Box::new(snapshot.clone())));
+        thread::sleep(REST);
     }
 }
 
@@ -109,28 +149,26 @@ impl Workers {
             .or_report(client.watch_state(move || drop(for_state.send(Update::StateChanged))));
         let channels =
             client.watch(None, move |change| drop(for_channels.send(Update::Changed(change))));
-        let own = client.clone();
-        let (jobs, job_thread) =
-            worker(events, move |job: Work, _| Update::Done(job(&own)), Duration::ZERO)?;
-        let own = client.clone();
-        let newest = move |first, more: &Receiver<_>| {
-            look_up(&own, more.try_iter().last().unwrap_or(first)).unwrap_or_else(Update::Problem)
-        };
-        let own = client.clone();
-        let mut snapshot = Snapshot::default();
-        let survey = move |first: Survey, more: &Receiver<Survey>| {
-            snapshot.update(&own, &gather(first, more));
-            Update::Surveyed(Box::new(snapshot.clone()))
-        };
+        let (jobs, job_thread) = worker(client, events, |client, queue: &Receiver<Work>, tell| {
+            queue.iter().for_each(|job| tell(Update::Done(job(client))))
+        })?;
         let (asks, agent_thread) = start_asking(client.clone(), events.clone())?;
         Ok(Self {
             jobs,
-            surveys: worker(events, survey, REST)?.0,
-            lookups: worker(events, newest, REST)?.0,
+            surveys: worker(client, events, run_surveys)?.0,
+            lookups: worker(client, events, run_lookups)?.0,
+            events: events.clone(),
             asks,
             threads: vec![job_thread, agent_thread],
             _watches: (channels, state),
         })
+    }
+
+    /// Runs work that may take minutes, and so must hold up no other.
+    pub fn fetch(&self, client: &Client, work: Work) -> Result<()> {
+        let (client, events) = (client.clone(), self.events.clone());
+        runtime::spawn_thread("fetch", move || drop(events.send(Update::Fetched(work(&client)))))
+            .map(drop)
     }
 
     /// Finishes the jobs, and ends the turns that were asked from here.
@@ -147,7 +185,8 @@ fn start_asking(
 ) -> Result<(UnboundedSender<AgentQuestion>, JoinHandle<()>)> {
     let (runtime, (asks, mut queue)) = (runtime::new()?, unbounded_channel::<AgentQuestion>());
     let _entered = runtime.enter();
-    let [on_stop, on_resume] = [events.clone(), events.clone()];
+    let [on_stop, on_suspend, on_resume] = [(); 3].map(|()| events.clone());
+    signals::on_suspend(move || screen::suspend(&on_suspend))?;
     signals::on_stop(move || drop(on_stop.send(Update::Stop)))?;
     signals::on_resume(move || drop(on_resume.send(Update::Resumed)))?;
     let serve = async move {

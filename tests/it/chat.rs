@@ -1,107 +1,12 @@
 //! `desk chat`, driven in real tmux at 80×24.
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::json;
 
+use crate::support::chat::{Chat, Size, at_both_sizes};
 use crate::support::scripted::{call, done, says};
-use crate::support::tmux::Tmux;
-use crate::support::{Desk, PATIENCE, append, assert_has, block, read, wait_for, wait_until};
 
-struct Chat<'a> {
-    desk: &'a Desk,
-    tmux: Tmux<'a>,
-}
-
-impl<'a> Chat<'a> {
-    /// From a shell, which then says how it ended.
-    fn start(desk: &'a Desk, variables: &str) -> Self {
-        let chat = Self { desk, tmux: Tmux::new(desk) };
-        chat.tmux.start_shell("chat");
-        chat.resize(80, 24);
-        chat.launch(variables);
-        chat
-    }
-
-    fn launch(&self, variables: &str) {
-        self.tmux.type_line(
-            "chat",
-            &format!("clear; {variables} sh -c 'echo $$ >pid; exec desk chat'; echo ended $?"),
-        );
-        self.see("? keys");
-    }
-
-    fn resize(&self, columns: u16, rows: u16) {
-        self.tmux.run(&[
-            "resize-window",
-            "-t",
-            "chat",
-            "-x",
-            &columns.to_string(),
-            "-y",
-            &rows.to_string(),
-        ]);
-    }
-
-    fn screen(&self) -> String {
-        self.tmux.run(&["capture-pane", "-p", "-t", "chat"])
-    }
-
-    #[track_caller]
-    fn until(&self, what: &str, holds: impl Fn(&str) -> bool) -> String {
-        let started = std::time::Instant::now();
-        wait_for(what, || {
-            let screen = self.screen();
-            assert!(started.elapsed() < PATIENCE / 2, "expected {what}:\n{screen}");
-            holds(&screen).then_some(screen)
-        })
-    }
-
-    #[track_caller]
-    fn see(&self, text: &str) -> String {
-        self.until(text, |screen| screen.contains(text))
-    }
-
-    #[track_caller]
-    fn miss(&self, text: &str) {
-        self.until(&format!("no {text}"), |screen| !screen.contains(text));
-    }
-
-    fn press(&self, keys: &[&str]) {
-        self.tmux.run(&[&["send-keys", "-t", "chat"], keys].concat());
-    }
-
-    /// With the next key, Escape would be read as Alt, so each step waits for what it leads to.
-    #[track_caller]
-    fn step(&self, keys: &[&str], text: &str) -> String {
-        self.press(keys);
-        self.see(text)
-    }
-
-    fn mouse(&self, button: u8, text: &str) {
-        let screen = self.see(text);
-        let (row, line) = screen.lines().enumerate().find(|(_, line)| line.contains(text)).unwrap();
-        let column = line[..line.find(text).unwrap()].chars().count();
-        self.press(&["-l", &format!("\x1b[<{button};{};{}M", column + 1, row + 1)]);
-    }
-
-    fn pid(&self) -> String {
-        read(self.desk.path("pid")).trim().to_owned()
-    }
-
-    #[track_caller]
-    fn has_given_back_the_terminal(&self) {
-        self.see("ended 0");
-        let flags = self.tmux.run(&[
-            "display",
-            "-p",
-            "-t",
-            "chat",
-            "#{alternate_on}#{mouse_any_flag}#{cursor_flag}",
-        ]);
-        assert_eq!(flags.trim(), "001");
-        self.step(&["stty -a | grep -c ' icanon.* echo ' | sed s/^/cooked=/", "Enter"], "cooked=1");
-    }
-}
+use crate::support::{Desk, append, assert_has, block, read, wait_until};
 
 #[test]
 #[ignore = "needs tmux"]
@@ -149,10 +54,10 @@ fn drafts_outlast_a_switch_a_refusal_and_a_kill() {
     chat.step(&["Enter"], "newer desk");
     std::fs::remove_file(desk.file("ops/_channel.json")).unwrap();
     chat.step(&["!"], "q!");
-    kill_process(Pid::from_raw(chat.pid().parse().unwrap()).unwrap(), Signal::TERM).unwrap();
+    chat.signal(Signal::TERM);
     chat.has_given_back_the_terminal();
 
-    chat.launch("");
+    chat.launch("", "");
     chat.step(&["Enter"], "○ human");
     assert_eq!(desk.bodies(&[]), ["pasted\nq!"]);
     chat.step(&["C-k", "zo", "Enter"], "for zoo");
@@ -198,7 +103,7 @@ fn a_turn_streams_and_its_permission_is_answered() {
     ]);
     let desk = Desk::with_team(&["a"], json!([["deploy", turn]]));
     let (_server, chat) = (desk.serve(), Chat::start(&desk, ""));
-    chat.step(&["deploy", "Enter"], "answering in #ops");
+    chat.step(&["deploy", "Enter"], "working in #ops");
     assert_has(&chat.step(&["C-n"], "so far"), "▸ read notes.txt → 3 lines");
     desk.write(desk.path("work/go"), "");
     chat.see("a asks to execute: ^G");
@@ -222,11 +127,11 @@ fn a_newcomer_makes_an_agent_and_a_team() {
     chat.step(&["n", "human", "Enter"], "it is reserved");
     chat.step(&["C-u", "scout", "Enter"], "Ask scout");
     chat.step(&["hello", "Enter"], "echo: hello");
-    chat.step(&["Escape"], "s stop");
+    chat.step(&["Escape"], "o options");
     chat.step(&["w", "Enter"], "Wrote scout.md");
     assert_eq!(read(desk.path("scout.md")), desk.transcript("scout"));
     chat.step(&["Space", "rename", "Enter", "s", "Enter"], "Ask scouts");
-    chat.step(&["Escape"], "s stop");
+    chat.step(&["Escape"], "o options");
     chat.step(&["c", "crew", "Enter", "Space", "Enter"], "#crew ● scouts");
     chat.step(&["?"], "Anywhere");
 
@@ -346,8 +251,43 @@ fn an_agents_pane_follows_once_it_is_full() {
     }
 }
 
-#[test]
-fn the_screens_look_as_in_their_snapshots() {
+at_both_sizes!(
+    the_first_screens,
+    a_burst_of_page_keys_goes_all_the_way,
+    a_stop_from_outside_gives_the_terminal_back
+);
+
+fn a_burst_of_page_keys_goes_all_the_way(size: Size) {
+    let desk = Desk::with_members(&[]);
+    let history = (0..1500).map(|n| block(&format!("msg-{n}"), "ci", &format!("line {n}.")));
+    append(&desk.file("ops/root.md"), history.collect::<String>());
+    let chat = Chat::open(&desk, size, "");
+    chat.see("no server");
+    chat.step(&["-N", "120", "PageUp"], "  line 0.");
+    chat.keep("first_messages");
+    chat.step(&["-N", "120", "PageDown"], "  line 1499.");
+    chat.miss("more below");
+}
+
+fn a_stop_from_outside_gives_the_terminal_back(size: Size) {
+    let desk = Desk::with_members(&[]);
+    let chat = Chat::open(&desk, size, "");
+    for (word, is_by_key) in [("one", false), ("two", true), ("three", false)] {
+        chat.step(&[word], word);
+        if is_by_key {
+            chat.press(&["C-z"])
+        } else {
+            chat.signal(Signal::TSTP)
+        }
+        chat.see("Stopped");
+        chat.is_in_a_plain_shell();
+        chat.step(&["clear; fg", "Enter"], "? keys");
+    }
+    chat.step(&["Enter"], "○ human");
+    assert_eq!(desk.bodies(&[]), ["onetwothree"]);
+}
+
+fn the_first_screens(size: Size) {
     let desk = Desk::new();
     desk.ok(&["channels", "create", "ops", "--goal", "Keep the release on track"]);
     let said = [
@@ -358,22 +298,10 @@ fn the_screens_look_as_in_their_snapshots() {
         &desk.file("ops/root.md"),
         said.map(|(id, author, body)| block(id, author, body)).concat(),
     );
-    let chat = Chat::start(&desk, "");
-    let keep = |name, last: &str| {
-        chat.see(last);
-        // The screen is whole once two looks in a row are the same.
-        let mut before = String::new();
-        let settled = wait_for("a still screen", || {
-            let now = chat.screen();
-            (std::mem::replace(&mut before, now.clone()) == now).then_some(now)
-        });
-        crate::snapshots::assert_snapshot(&desk, name, &settled);
-    };
-    chat.miss("●");
-    chat.see("no server");
-    keep("chat_channel", "may I");
+    let chat = Chat::open(&desk, size, "");
+    chat.keep("channel");
     chat.press(&["C-g"]);
-    keep("chat_inbox", "mention");
+    chat.keep("inbox");
     chat.press(&["?"]);
-    keep("chat_keys", "Anywhere");
+    chat.keep("keys");
 }

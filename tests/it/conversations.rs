@@ -91,6 +91,26 @@ fn a_new_provider_gets_the_newest_thirty_thousand_characters() {
 }
 
 #[test]
+fn going_back_to_a_provider_resumes_its_session_with_what_it_has_missed() {
+    let desk = Desk::with_agent(json!([]));
+    desk.settings(json!({"agents": {"other": {"command": program()}}}));
+    let _server = desk.serve();
+    for (provider, word) in
+        [("scripted", "one"), ("other", "two"), ("scripted", "three"), ("other", "four")]
+    {
+        desk.ta(&["agent", "set", "bot", "--provider", provider]).ok();
+        desk.ask(word).ok();
+    }
+    let (requests, prompts) = (desk.received("session/prompt"), desk.agent_prompts());
+    let sessions = Vec::from_iter(requests.iter().map(|it| &it["params"]["sessionId"]));
+    assert_eq!((&sessions[2..], desk.received("session/new").len()), (&sessions[..2], 2));
+    let handed = |at: usize| {
+        prompts[at].split("<earlier-conversation>\n").nth(1).unwrap().lines().next().unwrap()
+    };
+    assert_eq!([1, 2, 3].map(handed), ["User: one", "User: two", "User: three"]);
+}
+
+#[test]
 fn restart_move_and_delete_keep_old_transcripts() {
     let desk = Desk::with_agent(json!([]));
     let _server = desk.serve();

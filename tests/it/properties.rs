@@ -109,6 +109,7 @@ fn roster() -> impl Strategy<Value = Channel> {
             .chain(agents)
             .collect();
         Channel {
+            title: Default::default(),
             name: "ops".parse().unwrap(),
             goal: Line::default(),
             routing,

@@ -185,7 +185,7 @@ impl World {
             (2, _) => self.add(&member),
             (3, _) => self.set(&member, id),
             (4 | 5, TaskState::Review) => self.order(&member, Order::Reject { id, why: text }),
-            (_, TaskState::Review) => self.order(&member, Order::Approve { id }),
+            (_, TaskState::Review) => self.order(&member, Order::Approve { id, claim: None }),
             (_, TaskState::Blocked) => {
                 let reply = Message::new(note.clone(), &member, Default::default(), &text);
                 self.agents.replies.insert(before.block.unwrap().note, reply);
@@ -293,7 +293,14 @@ fn every_task_ends_finished_or_in_the_inbox_and_none_is_held_twice() {
         let mut members = Vec::from(AGENTS.map(agent));
         members.push(Member::new(Handle::human(), MemberType::human(), None));
         let (name, goal, limits) = ("ops".parse().unwrap(), Default::default(), Default::default());
-        let channel = Channel { name, goal, routing: Routing::Lead, limits, members };
+        let channel = Channel {
+            name,
+            title: Default::default(),
+            goal,
+            routing: Routing::Lead,
+            limits,
+            members,
+        };
         let (agents, log, board, holders) = Default::default();
         let mut world =
             World { random: seed.into(), channel, agents, log, board, holders, cost: 0 };

@@ -1,3 +1,4 @@
+use super::shared::badge_text;
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{Mode, cell, local_time};
@@ -21,18 +22,14 @@ impl Args {
             &agents,
             headings,
             colour,
-            |AgentOverview { named, glyph, state, channel, summary, .. }| {
+            |AgentOverview { named, state, channel, summary, .. }| {
                 let state = match (state, channel) {
                     (AgentState::Idle, _) => "idle".into(),
                     (AgentState::Answering, None) => "answering".into(),
                     (AgentState::Answering, Some(channel)) => format!("answering in #{channel}"),
                 };
                 [
-                    if on_terminal {
-                        format!("{glyph} {}", named.name)
-                    } else {
-                        named.name.to_string()
-                    },
+                    if on_terminal { badge_text(named) } else { named.name.to_string() },
                     named.agent.provider.to_string(),
                     named.agent.model.as_ref().map_or("default".into(), ToString::to_string),
                     state,

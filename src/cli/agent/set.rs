@@ -6,7 +6,8 @@ use crate::ops::SetAgent;
 
 /// Change an agent's settings, starting with its next turn
 ///
-/// If you change the provider, the new one is given the conversation so far.
+/// If you change the provider, the new one is given the conversation so far. One that the
+/// conversation has used before resumes its own session, and is given what it has missed.
 #[derive(Debug, clap::Args)]
 #[command(mut_group("choices", |group| group.required(true)))]
 pub struct Args {

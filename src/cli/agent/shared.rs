@@ -41,6 +41,10 @@ pub struct ChoiceArgs {
     #[arg(long, value_name = "POLICY")]
     permissions: Option<Policy>,
 
+    /// A title in any script, which is shown beside the agent's name; '' removes it
+    #[arg(long, value_name = "TEXT", value_parser = text::<Line>)]
+    title: Option<Line>,
+
     /// The agent's symbol and colour, from 1 to 16 [default: an unused one]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).try_map(Face::try_from))]
     face: Option<Face>,
@@ -101,6 +105,7 @@ impl From<ChoiceArgs> for Choices {
             permissions: args.permissions,
             role: args.role,
             face: args.face,
+            title: args.title,
             trusted: (args.trust || args.no_trust).then_some(args.trust),
             allow: args.allow,
             disallow: args.disallow,
@@ -148,5 +153,9 @@ pub fn introduce(cx: &mut Invocation, named: NamedAgent) -> Result<()> {
 /// Returns the agent's symbol and name, in the agent's colour.
 pub fn badge(cx: &Invocation, named: &NamedAgent) -> String {
     let style = anstyle::Ansi256Color(named.agent.face.colour()).on_default().bold();
-    cx.out.painter.paint(style, format!("{} {}", named.agent.face.glyph(), named.name)).to_string()
+    cx.out.painter.paint(style, badge_text(named)).to_string()
+}
+
+pub fn badge_text(NamedAgent { name, agent, .. }: &NamedAgent) -> String {
+    format!("{} {name} {}", agent.face.glyph(), agent.title).trim_end().into()
 }

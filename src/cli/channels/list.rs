@@ -26,7 +26,7 @@ impl Args {
         }
         cx.out.list(&channels, ["CHANNEL", "MESSAGES", "AGENTS", "GOAL"], |c| {
             [
-                format!("#{}", c.channel),
+                format!("#{} {}", c.channel, c.title).trim_end().into(),
                 c.messages.to_string(),
                 c.agents.to_string(),
                 c.goal.to_string(),

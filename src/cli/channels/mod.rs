@@ -25,7 +25,6 @@ mod views;
 mod wait;
 
 pub use self::post::announce;
-pub use self::read::moment;
 
 use super::invocation::Invocation;
 use crate::Result;

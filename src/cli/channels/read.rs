@@ -1,5 +1,4 @@
 use clap_complete::ArgValueCandidates;
-use jiff::Timestamp;
 
 use crate::cli::args::{Paging, Speaker, text};
 use crate::cli::complete;
@@ -7,9 +6,10 @@ use crate::cli::invocation::Invocation;
 use crate::cli::output::Mode;
 use crate::cli::printer::Printer;
 use crate::ops::{CatchUp, Reading, Selection};
-use crate::platform::clock;
-use crate::protocol::queries::{After, Moment};
-use crate::protocol::{ChannelName, Line, MessageId, time};
+
+use crate::ops::moment;
+use crate::protocol::queries::After;
+use crate::protocol::{ChannelName, Line, MessageId};
 use crate::{Error, Result};
 
 /// Print a channel's messages, or a thread's replies
@@ -65,24 +65,6 @@ fn since(text: &str) -> Result<After> {
     } else {
         moment(text).map(After::Moment)
     }
-}
-
-pub fn moment(text: &str) -> Result<Moment> {
-    let ago = || {
-        Timestamp::from_second(Timestamp::now().as_second())
-            .ok()?
-            .checked_sub(time::parse_duration(text).ok()?)
-            .ok()
-    };
-    let at = text
-        .parse()
-        .map(Moment::Instant)
-        .ok()
-        .or_else(|| Some(Moment::Instant(clock::instants(text.parse().ok()?)?.0)))
-        .or_else(|| ago().map(Moment::Instant));
-    at.ok_or_else(|| {
-        Error::usage("give a time such as \"2026-12-31 14:00\", or a duration such as 5m")
-    })
 }
 
 fn catch_up(selection: Selection) -> Result<CatchUp> {

@@ -6,6 +6,7 @@ use crate::cli::complete;
 use crate::cli::invocation::Invocation;
 use crate::cli::printer::Printer;
 use crate::ops::Search;
+use crate::ops::moment;
 use crate::protocol::queries::Moment;
 use crate::protocol::{ChannelName, FileName, Handle};
 
@@ -33,11 +34,11 @@ pub struct Args {
     has_thread: bool,
 
     /// Only messages since a time (2026-12-31 14:00), or a while ago (5m)
-    #[arg(long, value_name = "TIME", value_parser = super::read::moment)]
+    #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<Moment>,
 
     /// Only messages before a time (2026-12-31 14:00), or a while ago (5m)
-    #[arg(long, value_name = "TIME", value_parser = super::read::moment)]
+    #[arg(long, value_name = "TIME", value_parser = moment)]
     until: Option<Moment>,
 
     /// Treat the query as a regular expression

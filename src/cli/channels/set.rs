@@ -5,7 +5,7 @@ use crate::ops::{RuleChanges, SetChannel};
 use crate::protocol::limits::Usd;
 use crate::protocol::{Line, Routing};
 
-/// Change a channel's goal, routing or limits
+/// Change a channel's title, goal, routing or limits
 ///
 /// 0 turns any limit off. A limit holds work, and desk channels continue lets it go on.
 #[derive(Debug, clap::Args)]
@@ -13,6 +13,10 @@ use crate::protocol::{Line, Routing};
 pub struct Args {
     #[command(flatten)]
     channel: InChannel,
+
+    /// A title in any script, which is shown beside its name; '' removes it
+    #[arg(long, group = "change", value_name = "TEXT", value_parser = text::<Line>)]
+    title: Option<Line>,
 
     /// What the channel is for
     #[arg(long, group = "change", value_name = "TEXT", value_parser = text::<Line>)]
@@ -51,6 +55,7 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let Self {
             channel,
+            title,
             goal,
             routing,
             max_hops,
@@ -69,7 +74,7 @@ impl Args {
             budget_tokens,
             budget_usd,
         };
-        let summary = cx.call(SetChannel { channel: channel.name, goal, rules })?;
+        let summary = cx.call(SetChannel { channel: channel.name, title, goal, rules })?;
         cx.out.result(&summary, format_args!("updated #{}", summary.channel))
     }
 }

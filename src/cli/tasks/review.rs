@@ -27,7 +27,7 @@ impl Args {
         let board = self.board.open(cx, self.task.id)?;
         let id = board.required_id()?;
         let order = match self.approve {
-            true => Order::Approve { id },
+            true => Order::Approve { id, claim: None },
             false => Order::Reject { id, why: self.reject.join(" ").parse()? },
         };
         let task = board.order(order)?;

@@ -7,7 +7,7 @@ use crate::cli::output::Out;
 use crate::cli::output::{BOLD, DIM, Mode, local_time};
 use crate::cli::usage;
 use crate::ops::{Happening, ShowTask, TaskDetails};
-use crate::protocol::task::TaskId;
+use crate::protocol::task::{TaskId, TaskState, TaskView};
 use crate::protocol::{Handle, text};
 
 /// Show a task's brief, history, attempts and cost
@@ -75,7 +75,14 @@ impl Args {
         if out.mode == Mode::Json {
             return out.json(&details);
         } else if let Some(patch) = &details.diff {
-            return print_patch(out, patch);
+            print_patch(out, patch)?;
+            if let TaskView { channel, id, state: TaskState::Review, .. } = &details.task {
+                out.flush()?;
+                out.hint_if_terminal(&format!(
+                    "desk tasks review {channel} {id} --approve, or --reject WHY"
+                ));
+            }
+            return Ok(());
         }
         let (TaskDetails { task, brief, history, .. }, painter) = (&details, out.painter);
         out.line(

@@ -33,6 +33,7 @@ pub struct Card {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Patch {
+    title: Option<Line>,
     goal: Option<Line>,
     rules: Option<(Routing, Limits)>,
     order: Option<Vec<Handle>>,
@@ -108,6 +109,7 @@ impl Patch {
     }
 
     pub fn add(&mut self, later: Self) {
+        self.title = later.title.or(self.title.take());
         self.goal = later.goal.or(self.goal.take());
         self.rules = later.rules.or(self.rules);
         self.order = later.order.or(self.order.take());
@@ -143,6 +145,8 @@ impl Patch {
             agree(known, &order) && order.iter().all(|handle| known.contains(handle))
         };
         Self {
+            title: Some(channel.title.clone())
+                .filter(|it| self.title.clone().unwrap_or_default() != *it),
             goal: Some(channel.goal.clone()).filter(|goal| self.goal.as_ref() != Some(goal)),
             rules: Some(rules).filter(|rules| self.rules != Some(*rules)),
             order: (!self.order.as_ref().is_some_and(is_told)).then_some(order),
@@ -162,6 +166,14 @@ impl Patch {
         {
             change_channel(disk, name, |change| {
                 change.channel.goal = goal.clone();
+                Ok(())
+            })?;
+        }
+        if let Some(title) =
+            patch.title.as_ref().filter(|it| **it != channel.title && own.title.is_none())
+        {
+            change_channel(disk, name, |change| {
+                change.channel.title = title.clone();
                 Ok(())
             })?;
         }

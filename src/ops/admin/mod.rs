@@ -8,6 +8,7 @@ pub mod inbox;
 pub mod needs;
 pub mod presence;
 pub mod queues;
+pub mod recap;
 pub mod server;
 pub mod status;
 pub mod tokens;

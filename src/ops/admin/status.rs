@@ -19,6 +19,7 @@ use crate::protocol::spending::Spent;
 use crate::protocol::turn::Permit;
 use crate::protocol::{Channel, ChannelName, Handle, Session, SessionName, Via, text};
 use crate::store::ledger::{Day, Wake};
+use crate::store::teams::TeamRecord;
 use crate::store::{Activity, EngineFiles, Ledger, Turns};
 
 const MAX_QUOTED_CHARS: usize = 80;
@@ -36,7 +37,7 @@ pub enum Nature {
     Script,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct StatusRow {
     pub name: String,
     pub kind: Nature,
@@ -46,12 +47,15 @@ pub struct StatusRow {
     /// The task that it holds, as `CHANNEL/ID`.
     pub task: Option<String>,
     pub dir: Option<PathBuf>,
+    /// Its folder, or the repository if that is a worktree of a team's.
+    #[serde(skip)]
+    pub project: Option<PathBuf>,
     /// What it has spent today.
     #[serde(flatten)]
     pub spent: Spent,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Condition {
     pub state: Doing,
     /// What it is working on, or why it is not working.
@@ -80,6 +84,7 @@ struct Survey<'a> {
     presence: Presence,
     permits: Vec<Permit>,
     held: Vec<(Wake, u64)>,
+    teams: Vec<TeamRecord>,
 }
 
 impl Operation for ListStatus {
@@ -106,7 +111,8 @@ impl Operation for ListStatus {
         let ledger = Ledger::open_or_empty(cx.home);
         let (mut spent, held) =
             (ledger.spent_by_session(Day::today().start)?, ledger.held_members()?);
-        let survey = Survey { cx, ledger, presence, permits: cx.home.permits()?, held };
+        let (permits, teams) = (cx.home.permits()?, cx.home.teams()?);
+        let survey = Survey { cx, ledger, presence, permits, held, teams };
         let mut rows = Vec::new();
         for session in &sessions {
             let spent = spent.remove(&session.name).unwrap_or_else(|| usage::unrecorded(session));
@@ -145,6 +151,7 @@ impl Survey<'_> {
             Condition::new(Doing::Idle, None, queue.and_then(|status| status.last_delivery_at));
         let condition = candidates.into_iter().flatten().min_by_key(|it| it.state).unwrap_or(idle);
         let queued = queue.map_or(0, |status| status.queued);
+        let team = self.teams.iter().find(|team| dir.parent() == Some(&team.root));
         Ok(StatusRow {
             name: name.to_string(),
             kind,
@@ -152,6 +159,7 @@ impl Survey<'_> {
             queued,
             task: None,
             dir: Some(dir.clone()),
+            project: Some(team.map_or(dir, |team| &team.repository).clone()),
             spent,
         })
     }
@@ -270,6 +278,7 @@ impl Survey<'_> {
                             queued,
                             task: None,
                             dir: None,
+                            project: None,
                             spent: Spent::default(),
                         },
                     );

@@ -21,6 +21,7 @@ pub struct Choices {
     pub permissions: Option<Policy>,
     pub role: Option<Role>,
     pub face: Option<Face>,
+    pub title: Option<Line>,
     pub trusted: Option<bool>,
     pub allow: Vec<Rule>,
     pub disallow: Vec<Rule>,
@@ -42,6 +43,7 @@ impl Choices {
         agent.permissions = self.permissions.or(agent.permissions);
         agent.role = self.role.clone().unwrap_or(std::mem::take(&mut agent.role));
         agent.face = self.face.unwrap_or(agent.face);
+        agent.title = self.title.clone().unwrap_or(std::mem::take(&mut agent.title));
         agent.trusted = self.trusted.unwrap_or(agent.trusted);
         self.apply_rules(&mut agent.allow)?;
         self.apply_variables(home, agent)

@@ -9,7 +9,7 @@ use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ops::session::find;
 use crate::protocol::agent::{Agent, Face, Role};
-use crate::protocol::{Handle, NamedAgent, SessionName};
+use crate::protocol::{Handle, Line, NamedAgent, SessionName};
 use crate::store::Home;
 use crate::{Error, Result};
 
@@ -34,7 +34,7 @@ pub(crate) fn check_name(
         Error::refused(format!(
             "{name} cannot be an agent's name: it is reserved, or gives no handle"
         ))
-        .hint("start it with an ASCII letter")
+        .hint("start it with an ASCII letter; its --title may be in any script")
     })?;
     find::refuse_lookalike(home, name, true, own)?;
     Ok(handle)
@@ -85,6 +85,7 @@ pub(crate) fn create_with(
         permissions: None,
         role,
         face,
+        title: Line::default(),
         conversation: 1,
         trusted: false,
         allow: Vec::new(),

@@ -66,6 +66,7 @@ fn fork(home: &Home, ForkAgent { name, new, turn, choices }: ForkAgent) -> Resul
         permissions: choices.permissions.or(agent.permissions),
         role: choices.role.or(Some(agent.role)),
         face: choices.face,
+        title: choices.title,
         trusted: choices.trusted.or(Some(agent.trusted)),
         allow: [kept_rules, choices.allow].concat(),
         disallow: Vec::new(),

@@ -10,6 +10,8 @@ use crate::protocol::{Channel, ChannelName, Limits, Line, Routing};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ChannelSummary {
     pub channel: ChannelName,
+    #[serde(default, skip_serializing_if = "Line::is_empty")]
+    pub title: Line,
     pub goal: Line,
     pub routing: Routing,
     #[serde(flatten)]
@@ -25,6 +27,7 @@ pub fn summary(cx: &Context<'_>, name: &ChannelName) -> Result<ChannelSummary> {
         messages: cx.store.count(name)?,
         agents: channel.members.iter().filter(|member| member.is_agent()).count(),
         channel: channel.name,
+        title: channel.title,
         goal: channel.goal,
         routing: channel.routing,
         limits: channel.limits,

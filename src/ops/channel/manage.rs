@@ -33,8 +33,16 @@ impl Operation for CreateChannel {
 /// What is not given stays as it is.
 pub struct SetChannel {
     pub channel: ChannelName,
+    pub title: Option<Line>,
     pub goal: Option<Line>,
     pub rules: RuleChanges,
+}
+
+impl SetChannel {
+    /// It changes nothing.
+    pub fn of(channel: ChannelName) -> Self {
+        Self { channel, title: None, goal: None, rules: RuleChanges::default() }
+    }
 }
 
 #[derive(Default, PartialEq, Eq)]
@@ -62,6 +70,9 @@ impl Operation for SetChannel {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let rules = &self.rules;
         change_channel(cx.store, &self.channel, |ChannelChange { channel, .. }| {
+            if let Some(title) = &self.title {
+                channel.title = title.clone();
+            }
             if let Some(goal) = &self.goal {
                 channel.goal = goal.clone();
             }

@@ -3,8 +3,10 @@
 use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::protocol::{Channel, ChannelName, Conversation, FileName, Handle, Message, mention};
+use crate::ops::task::overview::Tally;
+use crate::protocol::{Channel, ChannelName, Conversation, FileName, Handle, Message};
 use crate::store::Spot;
+use crate::store::tasks::Boards;
 
 /// How many of each file's newest messages are looked at.
 const RECENT: usize = 20;
@@ -18,6 +20,7 @@ pub struct ChannelOverview {
     pub calls: bool,
     /// Ta has made it or joined it, and the member has never looked.
     pub is_from_ta: bool,
+    pub tasks: Tally,
 }
 
 pub struct SurveyChannel(pub ChannelName);
@@ -42,13 +45,16 @@ impl Operation for SurveyChannel {
                 if message.author.is(&me.handle) {
                     return;
                 }
-                calls = calls || mention::names(&message.body, &me.handle);
+                calls = calls || message.is_for(&me.handle);
                 if unread.last() != Some(file) {
                     unread.push(file.clone());
                 }
             })?;
         }
         let last = recent.entries.into_iter().next_back().map(|entry| entry.message);
-        Ok(ChannelOverview { channel, last, unread, calls, is_from_ta })
+        // A board that cannot be read is in the inbox, and must not hide its channel.
+        let board = Boards::of(cx.store).and_then(|boards| boards.load(name)).ok().flatten();
+        let tasks = board.map(|it| Tally::of(&it.board)).unwrap_or_default();
+        Ok(ChannelOverview { channel, last, unread, calls, is_from_ta, tasks })
     }
 }

@@ -6,7 +6,7 @@ use regex::{Regex, RegexBuilder};
 use crate::platform::clock;
 use crate::protocol::marks::ViewFilter;
 use crate::protocol::queries::Moment;
-use crate::protocol::{Author, Entry, Handle, mention};
+use crate::protocol::{Author, Entry, Handle, mention, time};
 use crate::store::MAX_MATCH_BYTES;
 use crate::{Error, Result};
 
@@ -85,6 +85,25 @@ impl Criteria {
             && self.since.is_none_or(|since| !message.is_before(since))
             && self.until.is_none_or(|until| message.at.is_none_or(|at| at < until))
     }
+}
+
+/// Reads a time as people type it: a date and time, or how long ago it was.
+pub fn moment(text: &str) -> Result<Moment> {
+    let ago = || {
+        Timestamp::from_second(Timestamp::now().as_second())
+            .ok()?
+            .checked_sub(time::parse_duration(text).ok()?)
+            .ok()
+    };
+    let at = text
+        .parse()
+        .map(Moment::Instant)
+        .ok()
+        .or_else(|| Some(Moment::Instant(clock::instants(text.parse().ok()?)?.0)))
+        .or_else(|| ago().map(Moment::Instant));
+    at.ok_or_else(|| {
+        Error::usage("give a time such as \"2026-12-31 14:00\", or a duration such as 5m")
+    })
 }
 
 pub fn instant(moment: Moment) -> Timestamp {

@@ -9,7 +9,7 @@ use crate::fs::ids;
 use crate::ops::context::Context;
 use crate::ops::operation::{CallFailure, Caller, Operation};
 use crate::protocol::wire::{Post, Posted, Target};
-use crate::protocol::{Body, ChannelName, Conversation, Entry, MessageId, mention, text};
+use crate::protocol::{Body, ChannelName, Conversation, Entry, MessageId, mention};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Share {
@@ -47,32 +47,20 @@ impl Operation for Share {
     }
 }
 
-/// This leaves room in the body for the quoting signs, and for a comment.
-const MAX_QUOTED_BYTES: usize = 12 * 1024;
-
 /// A body that quotes `entry` under `comment`. Only the comment's mentions count. `files` is the
 /// folder of the quoted message's attachments.
 fn quote(files: &str, entry: &Entry, comment: Option<&Body>) -> Result<Body> {
     let Entry { conversation, message, .. } = entry;
-    let mut quoted = text::inert(&message.body)
-        .replace(crate::protocol::block::END_MARKER, "&lt;!-- END_TURN -->");
-    if !files.contains([' ', '(', ')']) {
-        quoted = quoted.replace("](_files/", &format!("]({files}/"));
-    }
-    for mention::Mention { range, .. } in mention::find(&quoted).into_iter().rev() {
-        quoted.replace_range(range.clone(), &format!("`{}`", &quoted[range]));
-    }
-    let mut quoted = format!("> {}", quoted.replace('\n', "\n> "));
-    if quoted.len() > MAX_QUOTED_BYTES {
-        quoted.truncate(quoted.floor_char_boundary(MAX_QUOTED_BYTES));
-        quoted += "…";
-    }
+    let quoted = mention::quote(&match files.contains([' ', '(', ')']) {
+        true => message.body.clone(),
+        false => message.body.replace("](_files/", &format!("]({files}/")),
+    });
     let (author, comment) = (message.author.as_word(), comment.map_or("", Body::as_str));
     let shared = format!("Shared from {conversation}: {} by `@{author}`\n\n{quoted}", message.id);
     let body = format!("{comment}\n\n{shared}");
     match mention::find(&body).iter().all(|found| found.range.start < comment.len()) {
         true => body.parse(),
-        // A backtick in the quote has paired with one of ours, and left a mention outside code.
+        // The comment has left a fence or a backtick open, which changes what is code after it.
         false => format!("{comment}\n\n{}", shared.replace('@', "＠")).parse(),
     }
 }

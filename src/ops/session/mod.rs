@@ -4,6 +4,7 @@ pub mod find;
 pub mod hook;
 pub mod launch;
 pub mod memory;
+pub mod peek;
 pub mod register;
 pub mod run;
 pub mod sight;

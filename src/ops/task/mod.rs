@@ -3,6 +3,7 @@
 pub mod change;
 pub mod duty;
 pub mod list;
+pub mod overview;
 pub mod reading;
 pub mod show;
 pub mod sight;

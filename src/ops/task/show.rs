@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reading::Reading;
 use super::{duty, sight, workplace};
-use crate::board::{Deed, notes};
+use crate::board::{Deed, Step, notes};
 use crate::ops::{Context, Operation};
 use crate::protocol::spending::Spent;
 use crate::protocol::task::{TaskId, TaskView};
@@ -37,6 +37,9 @@ pub struct TaskDetails {
     pub brief: String,
     /// Why it has last come back.
     pub setback: Option<String>,
+    /// What the check, a reviewer or its holder has last said of it, in full.
+    #[serde(skip)]
+    pub remark: Option<String>,
     /// Its steps since it was added.
     pub history: Vec<Happening>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -44,6 +47,21 @@ pub struct TaskDetails {
     /// What it has cost on this host.
     #[serde(flatten)]
     pub spent: Spent,
+}
+
+/// `None` for a step that leaves the remark before it standing.
+fn remark(step: &Step) -> Option<Option<String>> {
+    match step.deed {
+        Deed::Referred { .. }
+        | Deed::Released { .. }
+        | Deed::Blocked { .. }
+        | Deed::Held { why: Some(_) } => Some(Some(notes::text(step))),
+        Deed::Finished { .. }
+        | Deed::Landed { .. }
+        | Deed::Held { why: None }
+        | Deed::Reopened { .. } => Some(None),
+        _ => None,
+    }
 }
 
 impl Operation for ShowTask {
@@ -58,8 +76,9 @@ impl Operation for ShowTask {
             (&self, Reading::or_empty(cx.store, &self.channel)?);
         reading.damage.iter().for_each(|damage| cx.home.report(damage));
         let task = reading.board.require(channel, *id)?;
-        let steps = Boards::of(cx.store)?.history(channel, *id)?.into_iter();
-        let steps = steps.filter(|(_, step)| !matches!(step.deed, Deed::Added { .. }));
+        let steps = Boards::of(cx.store)?.history(channel, *id)?;
+        let remark = steps.iter().rev().find_map(|(_, step)| remark(step)).flatten();
+        let steps = steps.into_iter().filter(|(_, step)| !matches!(step.deed, Deed::Added { .. }));
         let history =
             steps.map(|(at, step)| Happening { at, text: notes::text(&step), by: step.by });
         let ledger = Ledger::open_or_empty(cx.home);
@@ -72,6 +91,7 @@ impl Operation for ShowTask {
             diff: diff.then(|| work::diff::of(&site.ok_or_else(no_team)?, &task)).transpose()?,
             brief: notes::brief_in(&duty::as_added(cx.store, channel, &task)?, &task).into(),
             history: history.collect(),
+            remark,
             setback: task.setback.clone(),
             spent: spent.map(|(.., spent)| spent).unwrap_or_default(),
             task: TaskView {

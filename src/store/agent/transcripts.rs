@@ -30,6 +30,23 @@ pub struct Summary {
     pub currency: Option<Line>,
     pub last_turn_at: Option<Timestamp>,
     pub session: Option<RemoteSession>,
+    /// The sessions of the other providers that it has used.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub former_sessions: Vec<RemoteSession>,
+}
+
+impl Summary {
+    /// Sets another provider's session aside, and takes up this one's if it has had one.
+    pub fn turn_to(&mut self, provider: &ProviderName, transcript: &Transcript) -> Result<()> {
+        let end = transcript.end()?;
+        if let Some(left) = self.session.take_if(|it| it.provider != *provider) {
+            let heard_to = if left.caught_up { end } else { left.heard_to };
+            self.former_sessions.push(RemoteSession { caught_up: false, heard_to, ..left });
+        }
+        let mut own = self.former_sessions.extract_if(.., |it| it.provider == *provider);
+        self.session = self.session.take().or(own.next());
+        Ok(())
+    }
 }
 
 impl Versioned for Summary {}
@@ -44,6 +61,9 @@ pub struct RemoteSession {
     pub role: Role,
     /// Whether it knows what the transcript held when it was opened.
     pub caught_up: bool,
+    /// If it is not caught up, how many bytes of the transcript it knows.
+    #[serde(default)]
+    pub heard_to: u64,
     /// The options that the session started with, kept so that they can be restored.
     pub defaults: BTreeMap<String, String>,
     /// The session's cost so far. Agents report a running total, not the cost of each turn.

@@ -9,6 +9,7 @@ use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::json::Loaded;
 use crate::fs::json::{self, Versioned};
 use crate::fs::signature::Signature;
+use crate::protocol::Line;
 use crate::protocol::{ChannelName, FileName, Handle, Limits, Routing};
 use crate::store::Home;
 use crate::store::log::scanner::Scanner;
@@ -23,6 +24,8 @@ const MAX_PLAIN_ENTRIES: usize = 64;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ChannelSettings {
+    #[serde(skip_serializing_if = "Line::is_empty")]
+    pub title: Line,
     pub routing: Routing,
     pub limits: Limits,
     /// Members that are not listed follow, in the order in which they joined.

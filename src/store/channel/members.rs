@@ -148,5 +148,6 @@ pub(crate) fn load_channel(folder: &Folder) -> Result<Channel> {
         routing: settings.routing,
         limits: settings.limits,
         members: load(folder, &settings)?,
+        title: settings.title,
     })
 }

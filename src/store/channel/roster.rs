@@ -38,6 +38,7 @@ pub(crate) fn save(
     };
 
     folder.save_settings(&ChannelSettings {
+        title: channel.title.clone(),
         order: handles(|_| true),
         muted: handles(|m| m.muted),
         routing: channel.routing,

@@ -52,6 +52,10 @@ impl EngineFiles {
         self.dir().ok()??.dir(DIR).ok()?
     }
 
+    pub(crate) fn ensure_waits(&self) -> Result<Dir> {
+        self.ensure_dir()?.ensure_dir(DIR)
+    }
+
     /// `None` if the member has never waited in this channel.
     pub fn wait_record(&self, channel: &ChannelName, member: &Handle) -> Option<WaitRecord> {
         json::read_cache(&self.waits()?, &name(channel, member, "json"))
@@ -75,7 +79,7 @@ impl EngineFiles {
     }
 
     fn save_wait(&self, name: &str, content: &impl Versioned) -> Result<()> {
-        let dir = self.ensure_dir()?.ensure_dir(DIR)?;
+        let dir = self.ensure_waits()?;
         let mut draft = dir.draft()?;
         draft.write(&json::encode(content)?)?;
         draft.replace(name)

@@ -6,4 +6,5 @@ pub mod server_lock;
 pub mod settings;
 pub mod tokens;
 pub mod uploads;
+pub mod visits;
 pub mod watch_state;

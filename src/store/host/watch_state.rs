@@ -33,8 +33,8 @@ impl Home {
             }
         };
         let mut watcher = RecommendedWatcher::new(on_event, config).map_err(failed)?;
-        let engine = EngineFiles::new(self.clone()).ensure_dir()?;
-        for dir in [engine, self.ensure_dir("channels")?] {
+        let engine = EngineFiles::new(self.clone());
+        for dir in [engine.ensure_dir()?, engine.ensure_waits()?, self.ensure_dir("channels")?] {
             watcher.watch(dir.path(), RecursiveMode::NonRecursive).map_err(failed)?;
         }
         for name in ["agents", "sessions", "state"] {

@@ -1,37 +1,24 @@
 use std::fs::File;
 use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
+use std::path::Path;
 
 use super::channel;
-use super::steps::{run, run_if_sure};
+use super::settings::{self, set};
+use super::steps::{path, run, run_if_sure, unless_blank};
 use crate::client::Client;
 use crate::markup::turns;
 use crate::ops::{
-    AddToTeam, Choices, CreateAgent, DeleteAgent, ListProviders, OpenHistory, RenameAgent,
-    RestartAgent, SetAgent, SoleChannels, StopAgent,
+    AddToTeam, Choices, CreateAgent, DeleteAgent, ForkAgent, ListProviders, OpenHistory,
+    RenameAgent, RestartAgent, SoleChannels, StopAgent,
 };
 use crate::protocol::agent::Face;
 use crate::protocol::{ChannelName, NamedAgent, SessionName};
 use crate::tui::command::{AgentAction, TerminalRequest};
+use crate::tui::destination::Destination;
 use crate::tui::dialog::{Dialog, Done, Next};
-use crate::tui::panes::Destination;
 use crate::tui::snapshot::Snapshot;
 use crate::tui::style::{self, PLAIN, span};
 use crate::{Error, Result};
-
-fn unless_blank<T: FromStr>(text: &str) -> Result<Option<T>, T::Err> {
-    Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse).transpose()
-}
-
-/// Parses a typed path and expands `~`, since no shell has done so.
-fn path(typed: &str) -> PathBuf {
-    let path = Path::new(typed.trim());
-    path.strip_prefix("~")
-        .ok()
-        .zip(std::env::home_dir())
-        .map_or(path.into(), |(rest, home)| home.join(rest))
-}
 
 /// Creates an agent, which joins `channel` if one is given.
 pub fn create(client: &Client, channel: Option<ChannelName>) -> Next {
@@ -68,19 +55,28 @@ pub fn create(client: &Client, channel: Option<ChannelName>) -> Next {
     }))
 }
 
-fn set(name: &SessionName, choices: Choices) -> Next {
-    let name = name.clone();
-    run(move |client| {
-        client.call(SetAgent { name: name.clone(), choices }).map(|_| format!("Changed {name}"))
-    })
-}
-
 fn export(client: &Client, name: &SessionName, to: &Path) -> Result<String> {
     let history = client.call(OpenHistory { name: name.clone(), conversation: None })?;
     let failed = |cause| Error::failed(format!("cannot write {}: {cause}", to.display()));
     let mut file = File::create_new(to).map_err(failed)?;
     turns::export(&history, |text| writeln!(file, "{text}").map_err(failed))?;
     Ok(format!("Wrote {}", to.display()))
+}
+
+fn fork(name: SessionName) -> Dialog {
+    let fields = [("Name", "", "an unused one"), ("Turns", "", "how many it keeps; all if empty")];
+    Dialog::form(format!("Fork {name}"), fields, move |[new, turns]| {
+        let turn = unless_blank(&turns).map_err(|_| Error::usage("give a number of turns"))?;
+        let fork = ForkAgent {
+            name: name.clone(),
+            new: unless_blank(&new)?,
+            turn,
+            choices: Choices::default(),
+        };
+        Ok(Next::Run(Box::new(|client| {
+            Ok(Done::GoTo(Destination::Agent(client.call(fork)?.name)))
+        })))
+    })
 }
 
 impl AgentAction {
@@ -94,12 +90,26 @@ impl AgentAction {
         let dialog = match self {
             Self::Stop => {
                 let news = move |was_busy| {
-                    format!("{name} {}", if was_busy { "has stopped" } else { "was idle" })
+                    format!("{name} {}", if was_busy { "has ended its turn" } else { "was idle" })
                 };
                 return Ok(run(move |client| {
                     client.call(StopAgent { name: named.name, waits: true }).map(news)
                 }));
             }
+            Self::Settings => settings::menu(named, client)?,
+            Self::Compact => Dialog::confirm(
+                "Compact",
+                format!("Have {name} shorten its own context?"),
+                move || Next::Ask(named.clone().into(), "/compact".into()),
+            ),
+            Self::Fork => fork(name),
+            Self::Title => Dialog::form(
+                name.to_string(),
+                [("Title", named.agent.title.as_str(), "in any script")],
+                move |[title]| {
+                    Ok(set(&name, Choices { title: Some(title.parse()?), ..Choices::default() }))
+                },
+            ),
             Self::Restart => {
                 return Ok(run_if_sure(
                     "Restart",

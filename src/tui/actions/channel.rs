@@ -1,12 +1,12 @@
 use super::steps::{run, run_if_sure, session_option};
 use crate::ops::{
-    AddToTeam, CreateChannel, CreateTeam, DestroyChannel, RemoveMembers, RuleChanges, SetChannel,
-    SetLead, SetMembers,
+    AddToTeam, CreateChannel, CreateTeam, DestroyChannel, Release, ReleaseHolds, RemoveMembers,
+    SetChannel, SetLead, SetMembers,
 };
 use crate::protocol::{Channel, ChannelName, Handle, Line, Member, Routing, SessionName};
 use crate::tui::command::{ChannelAction, MemberAction};
+use crate::tui::destination::Destination;
 use crate::tui::dialog::{Dialog, Done, Next};
-use crate::tui::panes::Destination;
 use crate::tui::snapshot::Snapshot;
 
 pub fn create(snapshot: &Snapshot) -> Next {
@@ -44,6 +44,20 @@ pub fn add(channel: ChannelName, sessions: Vec<SessionName>) -> Next {
     })
 }
 
+/// Asks for one of a channel's lines of text.
+fn edit(
+    name: ChannelName,
+    field: (&'static str, &str, &str),
+    part: fn(&mut SetChannel) -> &mut Option<Line>,
+) -> Next {
+    let label = field.0;
+    Next::Show(Dialog::form(format!("#{name}"), [field], move |[text]| {
+        let mut set = SetChannel::of(name.clone());
+        *part(&mut set) = Some(text.parse()?);
+        Ok(run(move |client| client.call(set).map(|_| format!("Set the {}", label.to_lowercase()))))
+    }))
+}
+
 impl ChannelAction {
     pub(super) fn begin(self, channel: &Channel, snapshot: &Snapshot) -> Next {
         let name = channel.name.clone();
@@ -67,22 +81,27 @@ impl ChannelAction {
                     }
                 }))
             }
-            Self::Goal => Next::Show(Dialog::form(
-                format!("#{name}"),
-                [("Goal", channel.goal.as_str(), "")],
-                move |[goal]| {
-                    let (name, goal) = (name.clone(), goal.parse()?);
-                    Ok(run(move |client| {
-                        client
-                            .call(SetChannel {
-                                channel: name,
-                                goal: Some(goal),
-                                rules: RuleChanges::default(),
-                            })
-                            .map(|_| "Set the goal".into())
-                    }))
-                },
-            )),
+            Self::Continue => Next::Run(Box::new(move |client| {
+                let held = client
+                    .call(ReleaseHolds { channel: name.clone(), verdict: Release::Continue })?;
+                let mut members = Vec::from_iter(
+                    held.into_iter().filter(|it| !it.is_passed_over).map(|it| it.member),
+                );
+                members.sort();
+                members.dedup();
+                if members.is_empty() {
+                    return Ok(Done::Warn(format!(
+                        "No limit holds anyone in #{name}. For a budget, see the inbox"
+                    )));
+                }
+                client
+                    .ensure_server(None)
+                    .map(|()| Done::Say(format!("Handed to {}", Handle::list(&members))))
+            })),
+            Self::Title => {
+                edit(name, ("Title", channel.title.as_str(), "in any script"), |set| &mut set.title)
+            }
+            Self::Goal => edit(name, ("Goal", channel.goal.as_str(), ""), |set| &mut set.goal),
             Self::Destroy => run_if_sure(
                 "Delete the channel",
                 format!("Delete #{name}, with all its messages and files?"),

@@ -1,18 +1,84 @@
+use std::fs::File;
+
 use clap::ValueEnum;
 
-use super::steps::{run, run_if_sure};
-use crate::ops::{Delete, Edit, FindReader, MessageStatus, React};
+use super::editor;
+use super::steps::{path, posted, run, run_if_sure, unless_blank};
+use crate::ops::{
+    Delete, Edit, FileSource, FindReader, MessageStatus, NewFile, PostFiles, React, SetStar, Share,
+};
 use crate::protocol::marks::{Reaction, ReactionKind};
 use crate::protocol::receipt::Receipt;
-use crate::protocol::wire::Target;
-use crate::protocol::{Entry, text};
+use crate::protocol::wire::{Conditions, Target};
+use crate::protocol::{Conversation, Entry, mention, text};
 use crate::tui::command::{MessageAction, TerminalRequest};
 use crate::tui::dialog::{Dialog, Done, Next};
+use crate::tui::snapshot::Snapshot;
+use crate::tui::style::{self, PLAIN, span};
+use crate::{Error, Result};
+
+pub fn attach(conversation: Conversation) -> Next {
+    let fields = [("File", "", "its path"), ("Message", "", "what to say with it")];
+    Next::Show(Dialog::form(format!("Attach to {conversation}"), fields, move |[file, text]| {
+        let path = path(&file);
+        // A pipe or a device would never end, or would take the keys.
+        let name = path.file_name().filter(|_| path.is_file());
+        let name =
+            name.ok_or_else(|| Error::not_found(format!("there is no file {}", path.display())))?;
+        let source = File::open(&path).map_err(|cause| Error::io("read", &path, cause))?;
+        let post = PostFiles {
+            conversation: conversation.clone(),
+            text: unless_blank(&text)?,
+            files: vec![NewFile {
+                name: name.to_string_lossy().into(),
+                source: FileSource::Open(Box::new(source)),
+            }],
+            join: false,
+            interrupt: false,
+            conditions: Conditions::default(),
+            id: None,
+            after: None,
+        };
+        Ok(Next::Run(Box::new(|client| client.call(post).map(|it| posted(it, None)))))
+    }))
+}
+
+fn share(from: Target, snapshot: &Snapshot) -> Dialog {
+    let channels = snapshot.channels.iter();
+    let options = channels.map(|(name, it)| {
+        (vec![span(format!("#{name}"), PLAIN), style::title(&it.channel.title)], name.clone())
+    });
+    Dialog::one_of("Share to", options.collect(), move |to| {
+        let (from, field) = (from.clone(), ("Comment", "", "only its mentions wake anyone"));
+        Ok(Next::Show(Dialog::form(format!("Share to #{to}"), [field], move |[comment]| {
+            let news = format!("Shared to #{to}");
+            let share = Share {
+                from: from.clone(),
+                to: to.clone(),
+                comment: unless_blank(&comment)?,
+                id: None,
+                after: None,
+            };
+            Ok(Next::Run(Box::new(|client| client.call(share).map(|it| posted(it, Some(news))))))
+        })))
+    })
+}
 
 impl MessageAction {
-    pub(super) fn begin(self, Entry { conversation, message, thread, replies, .. }: Entry) -> Next {
+    pub(super) fn begin(self, entry: Entry, snapshot: &Snapshot) -> Result<Next> {
+        let is_starred = snapshot.is_starred(&entry);
+        let Entry { conversation, message, thread, replies, .. } = entry;
         let target = Target { channel: conversation.channel.clone(), thread, id: message.id };
-        match self {
+        Ok(match self {
+            Self::Star => run(move |client| {
+                client.call(SetStar { target, note: None, tag: None, remove: is_starred })?;
+                Ok(if is_starred { "Unstarred" } else { "Starred" }.into())
+            }),
+            Self::Quote => Next::Compose(mention::quote(&message.body)),
+            Self::Share => Next::Show(share(target, snapshot)),
+            Self::OpenFile => {
+                editor::open_file_of(&message.body, &snapshot.folder_of(Some(&target.channel)))?
+            }
             Self::Copy => {
                 Next::Terminal(TerminalRequest::Copy(text::inert(&message.body).into_owned()))
             }
@@ -65,7 +131,7 @@ impl MessageAction {
                     client.call(delete.clone()).map(|_| "Deleted".into())
                 })
             }
-        }
+        })
     }
 }
 

@@ -2,20 +2,28 @@
 
 mod agent;
 mod channel;
+mod editor;
 mod message;
+mod session;
+mod settings;
 mod steps;
+mod task;
+mod view;
 
+pub use self::steps::posted;
 use self::steps::{run, run_if_sure};
 use super::command::{Action, QueueAction};
 use super::dialog::{Dialog, Next};
 use super::snapshot::Snapshot;
 use crate::Result;
 use crate::client::Client;
-use crate::ops::{AnswerPermit, Verdict};
+use crate::ops::{AnswerPermit, DismissItems, Verdict, Whom};
+use crate::protocol::inbox_item::{InboxItem, InboxKind};
 use crate::protocol::queue::Status;
+use crate::protocol::task::TaskView;
 use crate::protocol::turn::Permit;
 use crate::protocol::wire::EngineAction;
-use crate::protocol::{ChannelName, Entry, Member, NamedAgent};
+use crate::protocol::{ChannelName, Conversation, Entry, Line, Member, NamedAgent, SessionName};
 
 /// What is selected.
 #[derive(Default)]
@@ -24,6 +32,13 @@ pub struct Subject {
     pub member: Option<Member>,
     pub entry: Option<Entry>,
     pub agent: Option<NamedAgent>,
+    pub session: Option<SessionName>,
+    pub conversation: Option<Conversation>,
+    pub task: Option<TaskView>,
+    pub item: Option<InboxItem>,
+    /// What is typed into the search field, and the view that it has started from.
+    pub query: Option<String>,
+    pub view: Option<Line>,
     /// A session, or one of its items.
     pub queue: Option<(Status, Option<u64>)>,
 }
@@ -35,18 +50,42 @@ pub fn begin(
     client: &Client,
     snapshot: &Snapshot,
 ) -> Option<Result<Next>> {
-    let Subject { channel, member, entry, agent, queue } = subject;
+    let Subject {
+        channel,
+        member,
+        entry,
+        agent,
+        session,
+        conversation,
+        task,
+        item,
+        query,
+        view,
+        queue,
+    } = subject;
     Some(Ok(match action {
         Action::NewChannel => channel::create(snapshot),
         Action::NewAgent => agent::create(client, channel.filter(|_| member.is_some())),
         Action::Serve => {
             run(|client| client.ensure_lasting_server().map(|()| "The server is running".into()))
         }
+        Action::StopAll => session::stop_all(),
+        Action::ResumeAll => session::resume(Whom::All),
+        Action::Attach => message::attach(conversation?),
+        Action::SaveView => return Some(view::save(&query?, view, client)),
+        Action::RemoveView => view::remove(view?),
+        Action::Dismiss => {
+            let id =
+                item.filter(|it| matches!(it.kind, InboxKind::Failure | InboxKind::Expired))?.id?;
+            run(move |client| client.call(DismissItems(vec![id])).map(|_| "Dismissed".into()))
+        }
+        Action::Task(action) => action.begin(&snapshot.channels.get(&channel?)?.channel, task)?,
+        Action::Session(action) => action.begin(session?, snapshot)?,
         Action::Channel(action) => {
             action.begin(&snapshot.channels.get(&channel?)?.channel, snapshot)
         }
         Action::Member(action) => action.begin(channel?, member?),
-        Action::Message(action) => action.begin(entry?),
+        Action::Message(action) => return Some(action.begin(entry?, snapshot)),
         Action::Agent(action) => return Some(action.begin(agent?, client, snapshot)),
         Action::Engine(action) => action.begin(queue)?,
     }))
@@ -94,24 +133,23 @@ impl QueueAction {
 pub fn permit(Permit { id, agent, kind, target, .. }: Permit) -> Dialog {
     // A line break is a second command, and must not pass for a line that was too long.
     let text = target.replace('\n', "␊\n");
-    Dialog::yes_or_no(
-        format!("{agent} asks to {kind}"),
-        text,
-        "y allow once · n deny · Esc later",
-        move |allow| {
-            let answer = AnswerPermit {
-                id: id.clone(),
-                verdict: if allow { Verdict::Allow } else { Verdict::Deny },
-            };
-            run(move |client| {
-                let (permit, _) = client.call(answer)?;
-                Ok(format!(
-                    "{} {} to {}",
-                    if allow { "Allowed" } else { "Denied" },
-                    permit.agent,
-                    permit.kind
-                ))
+    let answers: (&[_], _) =
+        (&['y', 'a', 'n'], "y allow once · a always allow · n deny · Esc later");
+    Dialog::question(format!("{agent} asks to {kind}"), text, answers, move |letter| {
+        let verdict = match letter {
+            'y' => Verdict::Allow,
+            'a' => Verdict::Always,
+            _ => Verdict::Deny,
+        };
+        let answer = AnswerPermit { id: id.clone(), verdict };
+        run(move |client| {
+            Ok(match client.call(answer)? {
+                (permit, Some(rule)) => format!("{} is always allowed: {rule}", permit.agent),
+                (permit, None) if verdict == Verdict::Deny => {
+                    format!("Denied {} to {}", permit.agent, permit.kind)
+                }
+                (permit, None) => format!("Allowed {} to {}", permit.agent, permit.kind),
             })
-        },
-    )
+        })
+    })
 }

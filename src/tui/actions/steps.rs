@@ -1,9 +1,13 @@
 //! The steps that actions are made of.
 
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
 use ratatui::text::Span;
 
 use crate::Result;
 use crate::client::Client;
+use crate::protocol::wire::Posted;
 use crate::protocol::{Session, SessionName};
 use crate::tui::dialog::{Dialog, Done, Next};
 use crate::tui::style::{self, DIM, span};
@@ -11,6 +15,14 @@ use crate::tui::style::{self, DIM, span};
 /// `work` returns what to tell the operator.
 pub fn run(work: impl FnOnce(&Client) -> Result<String> + Send + 'static) -> Next {
     Next::Run(Box::new(|client| work(client).map(Done::Say)))
+}
+
+/// Tells of a post's warnings, after any `news`.
+pub fn posted(Posted { warnings, .. }: Posted, news: Option<String>) -> Done {
+    match warnings.is_empty() {
+        true => news.map_or(Done::Quietly, Done::Say),
+        false => Done::Warn(Vec::from_iter(news.into_iter().chain(warnings)).join("; ")),
+    }
 }
 
 /// Runs the work after asking for confirmation.
@@ -31,4 +43,17 @@ pub fn session_option(session: &Session) -> (Vec<Span<'static>>, SessionName) {
         vec![name, span(format!("  {} · {}", session.kind, style::folder(&session.dir)), DIM)],
         session.name.clone(),
     )
+}
+
+pub fn unless_blank<T: FromStr>(text: &str) -> Result<Option<T>, T::Err> {
+    Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse).transpose()
+}
+
+/// Parses a typed path and expands `~`, since no shell has done so.
+pub fn path(typed: &str) -> PathBuf {
+    let path = Path::new(typed.trim());
+    path.strip_prefix("~")
+        .ok()
+        .zip(std::env::home_dir())
+        .map_or(path.into(), |(rest, home)| home.join(rest))
 }

@@ -1,6 +1,6 @@
 //! An agent's own conversation, read from its transcript whoever is running the turn.
 
-use ratatui::text::Line;
+use ratatui::text::{Line, Span};
 
 use crate::Result;
 use crate::client::Client;
@@ -76,6 +76,18 @@ impl AgentPane {
         self.scroll.follow_if_at_end(self.steps.len());
         window
     }
+}
+
+/// Its provider, and whatever else has been chosen for it.
+pub fn about(NamedAgent { agent, dir, .. }: &NamedAgent) -> Span<'static> {
+    let chosen = [
+        Some(agent.provider.to_string()),
+        agent.model.as_ref().map(ToString::to_string),
+        agent.thinking.map(|level| level.to_string()),
+        agent.permissions.map(|policy| policy.to_string()),
+        Some(style::folder(dir)),
+    ];
+    span(format!("  {}", Vec::from_iter(chosen.into_iter().flatten()).join(" · ")), DIM)
 }
 
 fn draw(brush: Brush<'_>, named: &NamedAgent, Recorded { at, step, .. }: &Recorded) -> Lines {

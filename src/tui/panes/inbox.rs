@@ -33,15 +33,20 @@ impl Inbox {
     }
 }
 
+fn has_key(kind: InboxKind) -> bool {
+    matches!(kind, InboxKind::Task | InboxKind::Dialog | InboxKind::Stalled)
+}
+
 pub fn draw(brush: Brush<'_>, row: &InboxRow) -> Lines {
     let (kind, place, detail) = match row {
         InboxRow::Permit(Permit { agent, kind, target, .. }) => {
             (InboxKind::Permission, format!("{agent} asks to {kind}"), text::excerpt(target, 200))
         }
-        InboxRow::Other(InboxItem { kind, channel, text, .. }) => (
+        InboxRow::Other(item @ InboxItem { kind, channel, .. }) => (
             *kind,
             channel.as_ref().map(|name| format!("#{name}")).unwrap_or_default(),
-            text.clone(),
+            // What a key can do needs no command.
+            if has_key(*kind) { item.what() } else { &item.text }.to_owned(),
         ),
     };
     let style = match kind {

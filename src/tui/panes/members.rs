@@ -36,6 +36,7 @@ fn delivery(
 pub fn draw(brush: Brush<'_>, channel: &Channel, handle: &Handle) -> Lines {
     let Some(member) = channel.member(handle) else { return vec![Line::default()] };
     let mut name = vec![brush.name(&channel.name, handle.as_str())];
+    name.extend(brush.snapshot.agent_of(member).map(|it| style::title(&it.named.agent.title)));
     name.extend((channel.lead() == Some(member)).then(|| span(" lead", WARN)));
     let (state, reason) = delivery(brush, channel, member);
     let kind = if handle.is_human() { "the operator" } else { member.kind.as_str() };

@@ -1,10 +1,11 @@
 use ratatui::text::{Line, Span};
 
-use super::Destination;
-use crate::ops::{AgentOverview, AgentState, ChannelOverview};
-use crate::platform::clock;
+use super::member;
+use crate::ops::{ChannelOverview, StatusRow};
+use crate::protocol::presence::Doing;
 use crate::protocol::text;
 use crate::tui::composer::Field;
+use crate::tui::destination::Destination;
 use crate::tui::scroll::{Picker, Window};
 use crate::tui::snapshot::Snapshot;
 use crate::tui::style::{self, ACCENT, BOLD, Brush, DIM, GOOD, Lines, PLAIN, WARN, clip, span};
@@ -14,12 +15,42 @@ pub struct Sidebar {
     pub list: Picker<Destination>,
 }
 
-pub fn doing(AgentOverview { state, channel, .. }: &AgentOverview) -> Span<'static> {
-    match (state, channel) {
-        (AgentState::Idle, _) => span("idle", DIM),
-        (AgentState::Answering, None) => span("answering…", GOOD),
-        (AgentState::Answering, Some(channel)) => span(format!("answering in #{channel}"), GOOD),
+/// Each place, with the words that find it. An empty one is listed only while it is open.
+fn places(snapshot: &Snapshot, open: Option<&Destination>) -> Vec<(String, Destination)> {
+    let is_listed = |place: &Destination, has_any: bool| has_any || open == Some(place);
+    let mut all = vec![
+        ("recap while you were away".into(), Destination::Recap),
+        ("inbox".into(), Destination::Inbox),
+        ("search".into(), Destination::Search),
+    ];
+    all.extend(
+        is_listed(&Destination::Stars, !snapshot.stars.is_empty())
+            .then(|| ("stars".into(), Destination::Stars)),
+    );
+    all.push(("engine".into(), Destination::Engine));
+    for (name, ChannelOverview { channel, tasks, .. }) in &snapshot.channels {
+        all.push((format!("{name} {}", channel.title), Destination::Channel(name.clone())));
+        let board = Destination::Board(name.clone());
+        if is_listed(&board, tasks.events > 0) {
+            all.push((format!("{name} board {}", channel.title), board));
+        }
     }
+    for (place, row) in &snapshot.roll {
+        let title = title_of(snapshot, place);
+        all.push((format!("{}{title}", row.name), place.clone()));
+    }
+    all.extend(
+        snapshot
+            .views
+            .iter()
+            .map(|view| (view.name.to_string(), Destination::View(view.name.clone()))),
+    );
+    all
+}
+
+fn title_of(snapshot: &Snapshot, place: &Destination) -> Span<'static> {
+    let agent = place.session().and_then(|name| snapshot.agent(name));
+    agent.map(|it| style::title(&it.named.agent.title)).unwrap_or_default()
 }
 
 impl Sidebar {
@@ -27,27 +58,15 @@ impl Sidebar {
         Self { filter: Field::new("", "^K to find"), list: Picker::default() }
     }
 
-    pub fn fill(&mut self, snapshot: &Snapshot) {
+    pub fn fill(&mut self, snapshot: &Snapshot, open: Option<&Destination>) {
         let wanted = self.filter.text().trim_start_matches(['#', '@']).to_lowercase();
-        let tools = [
-            ("inbox", Destination::Inbox),
-            ("search", Destination::Search),
-            ("engine", Destination::Engine),
-        ];
-        let channels = snapshot
-            .channels
-            .keys()
-            .map(|name| (name.as_str(), Destination::Channel(name.clone())));
-        let agents = snapshot
-            .agents
-            .iter()
-            .map(|agent| (agent.named.name.as_str(), Destination::Agent(agent.named.name.clone())));
-        let all = tools.into_iter().chain(channels).chain(agents);
-        self.list.fill(
-            all.filter(|(name, _)| name.to_lowercase().contains(&wanted))
-                .map(|(_, place)| place)
-                .collect(),
-        );
+        let mut found = places(snapshot, open);
+        found.retain(|(words, _)| words.to_lowercase().contains(&wanted));
+        // A name that starts with what is typed is the likeliest one to be meant.
+        let best = found.iter().position(|(words, _)| words.to_lowercase().starts_with(&wanted));
+        let is_new = self.list.keys.is_empty();
+        self.list.fill(found.into_iter().map(|(_, place)| place).collect());
+        best.filter(|_| is_new).into_iter().for_each(|at| self.list.choose(at));
     }
 
     pub fn point_at(&mut self, place: &Destination) {
@@ -59,80 +78,102 @@ impl Sidebar {
     }
 
     pub fn window(&mut self, brush: Brush<'_>, height: usize) -> Window {
-        let headings: Vec<_> =
-            self.list.keys.iter().map(|place| heading(brush.snapshot, place)).collect();
-        self.list.window(height, |at, place| {
-            let mut lines = Lines::new();
-            if let Some(heading) =
-                headings[at].as_ref().filter(|_| at == 0 || headings[at - 1] != headings[at])
-            {
-                lines.extend(
-                    [Line::default(), clip(vec![span(heading, DIM)], brush.width)]
-                        .map(|line| line.style(style::ASIDE)),
-                );
-            }
-            lines.extend(entry(brush, place).unwrap_or_else(|| vec![Line::default()]));
-            lines
+        let (heading, is_finding) = (|place: &_| heading(brush, place), !self.filter.is_empty());
+        self.list.grouped(height, heading, |place| {
+            entry(brush, place, is_finding).unwrap_or_else(|| vec![Line::default()])
         })
     }
 }
 
-fn heading(snapshot: &Snapshot, place: &Destination) -> Option<String> {
-    match place {
-        Destination::Channel(_) => Some("CHANNELS".into()),
-        Destination::Agent(name) => {
-            let dir = &snapshot.agent(name)?.named.dir;
-            let whole = style::folder(dir);
-            let last = dir
-                .file_name()
-                .filter(|_| whole.chars().count() > 14)
-                .map(|last| format!("…/{}", last.display()));
-            Some(format!("AGENTS {}", last.unwrap_or(whole)))
+fn heading(brush: Brush<'_>, place: &Destination) -> Option<Line<'static>> {
+    let text = match place {
+        Destination::Channel(_) | Destination::Board(_) => "CHANNELS".into(),
+        Destination::View(_) => "VIEWS".into(),
+        Destination::Script(_) => "SCRIPTS".into(),
+        Destination::Agent(_) | Destination::Session(_) => {
+            let dir = brush.snapshot.row(place)?.project.as_deref();
+            let whole = dir.map(style::folder).unwrap_or_default();
+            let last = dir.and_then(|dir| dir.file_name()).filter(|_| whole.chars().count() > 14);
+            format!("AGENTS {}", last.map_or(whole, |last| format!("…/{}", last.display())))
         }
-        _ => None,
-    }
+        _ => return None,
+    };
+    Some(clip(vec![span(text, DIM)], brush.width))
 }
 
-fn entry(brush: Brush<'_>, place: &Destination) -> Option<Lines> {
+/// One line, and another if it is at something.
+fn member(brush: Brush<'_>, place: &Destination, row: &StatusRow) -> Lines {
+    let (name, spent) = (
+        vec![brush.portrait(place, row), title_of(brush.snapshot, place)],
+        style::spending(&row.spent),
+    );
+    let state = row.condition.state;
+    if matches!(state, Doing::Idle | Doing::Offline | Doing::Paused) {
+        let right = span(format!("{state} {spent}").trim_end(), style::of_doing(state));
+        if Line::from(name.clone()).width() + right.width() < brush.width {
+            return vec![brush.spread(name, right)];
+        }
+    }
+    vec![
+        brush.spread(name, span(spent, DIM)),
+        clip(vec!["   ".into(), member::doing(row)], brush.width),
+    ]
+}
+
+fn entry(brush: Brush<'_>, place: &Destination, is_finding: bool) -> Option<Lines> {
     let snapshot = brush.snapshot;
     let tool = |name: &str, note| Some(vec![brush.spread(vec![span(name, PLAIN)], note)]);
     match place {
+        Destination::Recap => {
+            let spent = style::spending(&snapshot.spent_today());
+            tool(
+                "Recap",
+                span(if spent.is_empty() { spent } else { format!("{spent} today") }, DIM),
+            )
+        }
         Destination::Inbox if !snapshot.permits.is_empty() => {
             tool("Inbox", span(format!("{} to allow", snapshot.permits.len()), WARN.bold()))
         }
         Destination::Inbox => tool("Inbox", Span::default()),
         Destination::Search => tool("Search", Span::default()),
+        Destination::Stars => tool("Stars", span(snapshot.stars.len(), DIM)),
         Destination::Engine => {
             tool("Engine", span(if snapshot.is_served == Some(false) { "down" } else { "" }, WARN))
         }
+        Destination::View(name) => tool(name.as_str(), Span::default()),
         Destination::Channel(name) => {
             snapshot.channels.get(name).map(|overview| channel(brush, overview))
         }
-        Destination::Agent(name) => {
-            let agent = snapshot.agent(name)?;
-            let when = agent
-                .summary
-                .last_turn_at
-                .map(|at| style::when(clock::local(at)))
-                .unwrap_or_default();
-            let badge = style::badge(agent.named.agent.face, name);
-            Some(vec![
-                brush.spread(vec![badge], span(when, DIM)),
-                clip(vec!["  ".into(), doing(agent)], brush.width),
-            ])
+        Destination::Board(name) => {
+            let first = snapshot.channels.get(name)?.tasks.counts.first();
+            let count = first
+                .map(|(state, count)| span(format!("{count} {state}"), style::of_task(*state)));
+            tool(
+                &if is_finding { format!("#{name} board") } else { "  Board".into() },
+                count.unwrap_or_default(),
+            )
+        }
+        Destination::Agent(_) | Destination::Session(_) | Destination::Script(_) => {
+            snapshot.row(place).map(|row| member(brush, place, row))
         }
     }
 }
 
 fn channel(
     brush: Brush<'_>,
-    ChannelOverview { channel, last, unread, calls, is_from_ta }: &ChannelOverview,
+    ChannelOverview { channel, last, unread, calls, is_from_ta, .. }: &ChannelOverview,
 ) -> Lines {
     let mut title =
         vec![span(format!("#{}", channel.name), if unread.is_empty() { PLAIN } else { BOLD })];
-    title.extend(channel.lead().into_iter().flat_map(|lead| {
-        [" ".into(), brush.name(&channel.name, lead.handle.as_str()).patch_style(PLAIN.not_bold())]
-    }));
+    title.push(style::title(&channel.title));
+    title.extend(channel.lead().filter(|_| channel.title.is_empty()).into_iter().flat_map(
+        |lead| {
+            [
+                " ".into(),
+                brush.name(&channel.name, lead.handle.as_str()).patch_style(PLAIN.not_bold()),
+            ]
+        },
+    ));
     let mark = match unread.is_empty() {
         _ if *is_from_ta => span("new", GOOD.bold()),
         false if *calls => span("@", WARN.bold()),

@@ -100,6 +100,7 @@ fn place(id: &MessageId) -> Place {
 impl World {
     pub fn new(seed: u64, plant: Option<Plant>) -> Self {
         let empty = |name: &str| Channel {
+            title: Default::default(),
             name: name.parse().unwrap(),
             goal: Default::default(),
             routing: Routing::Everyone,

@@ -1,5 +1,6 @@
 //! A home of its own and an empty environment for every test.
 
+pub mod chat;
 pub mod model;
 #[cfg(feature = "nats")]
 pub mod nats;

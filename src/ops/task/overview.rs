@@ -1,0 +1,110 @@
+//! A board as one screen shows it, however many tasks it has.
+
+use std::cmp::Reverse;
+
+use super::reading::Reading;
+use super::sight;
+use crate::Result;
+use crate::board::next::Outlook;
+use crate::board::{Board, Task};
+use crate::ops::{Context, Operation};
+use crate::protocol::ChannelName;
+use crate::protocol::task::{TaskState, TaskView};
+use crate::protocol::team::Branch;
+use crate::work::queue;
+
+const MAX_UNFINISHED: usize = 200;
+const MAX_FINISHED: usize = 50;
+
+/// The most pressing state is first.
+const STATES: [TaskState; 7] = [
+    TaskState::Review,
+    TaskState::Blocked,
+    TaskState::Landing,
+    TaskState::Working,
+    TaskState::Open,
+    TaskState::Done,
+    TaskState::Cancelled,
+];
+
+/// How many tasks a board has in each state.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// The states that have any, with the most pressing first.
+    pub counts: Vec<(TaskState, usize)>,
+    /// It grows with each change to the board.
+    pub events: u64,
+}
+
+impl Tally {
+    pub fn of(board: &Board) -> Self {
+        let counts = STATES.into_iter().map(|state| (state, board.ids(|it| it == state).count()));
+        Self { counts: counts.filter(|(_, count)| *count > 0).collect(), events: board.events() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Card {
+    pub task: TaskView,
+    /// It is in the operator's inbox.
+    pub needs_person: bool,
+    /// Its place in the landing queue, from 1.
+    pub place: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BoardOverview {
+    pub channel: ChannelName,
+    /// The branch that its work lands on, if it is a team's.
+    pub target: Option<Branch>,
+    pub tally: Tally,
+    /// By state, in the order of the tally. A state with many tasks has only its first ones.
+    pub cards: Vec<Card>,
+}
+
+pub struct SurveyBoard(pub ChannelName);
+
+pub fn card(reading: &Reading, outlook: &Outlook<'_>, task: Task) -> Card {
+    let needs_person = outlook.next(&task).is_some_and(|next| next.command.is_some());
+    Card { needs_person, place: None, task: reading.view(outlook, task) }
+}
+
+/// Open tasks in the order in which they are taken, finished ones newest first, and others oldest first.
+fn first_of(board: &Board, state: TaskState) -> Result<Vec<Task>> {
+    if state == TaskState::Open {
+        let waiting = board.ids(|it| it == state).filter(|id| !board.is_ready(*id));
+        let ids = board.ready().into_iter().chain(waiting).take(MAX_UNFINISHED);
+        return ids.map(|id| board.task(id)).collect();
+    }
+    let times = board.ids(|it| it == state).map(|id| Ok((board.task(id)?.since, id)));
+    let mut times = times.collect::<Result<Vec<_>>>()?;
+    match state.is_finished() {
+        true => times.sort_by_key(|it| Reverse(*it)),
+        false => times.sort(),
+    }
+    times.truncate(if state.is_finished() { MAX_FINISHED } else { MAX_UNFINISHED });
+    times.into_iter().map(|(_, id)| board.task(id)).collect()
+}
+
+impl Operation for SurveyBoard {
+    type Reply = BoardOverview;
+
+    fn channels(&self) -> Vec<&ChannelName> {
+        vec![&self.0]
+    }
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let reading = Reading::or_empty(cx.store, &self.0)?;
+        reading.damage.iter().for_each(|damage| cx.home.report(damage));
+        let (board, outlook) = (&reading.board, reading.outlook(sight::of(cx, &reading.channel))?);
+        let (tally, queue, mut cards) = (Tally::of(board), queue::waiting(board)?, Vec::new());
+        for (state, _) in &tally.counts {
+            for task in first_of(board, *state)? {
+                let place = queue.iter().position(|it| it.id == task.id).map(|at| at + 1);
+                cards.push(Card { place, ..card(&reading, &outlook, task) });
+            }
+        }
+        let target = cx.home.team(&self.0)?.map(|team| team.file.target);
+        Ok(BoardOverview { channel: self.0, target, tally, cards })
+    }
+}

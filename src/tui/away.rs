@@ -1,0 +1,51 @@
+//! Keeps track of when the user has been away, and of whether anything happened meanwhile.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::snapshot::Snapshot;
+use crate::ops::{Recap, ShowRecap};
+use crate::protocol::spending::Spent;
+
+/// A user who has pressed no key for this long is away.
+const ABSENCE: SignedDuration = SignedDuration::from_mins(5);
+
+pub struct Away {
+    opened_at: Timestamp,
+    pub last_input: Option<Timestamp>,
+    /// The start of the last absence. With none, that is the end of the last visit.
+    since: Option<Timestamp>,
+    /// What has happened, until the user goes to look at any of it.
+    pub news: Option<Recap>,
+    /// It changes whenever a task moves or anything is spent.
+    pulse: Option<(u64, Spent)>,
+}
+
+impl Away {
+    pub fn new() -> Self {
+        Self { opened_at: Timestamp::now(), last_input: None, since: None, news: None, pulse: None }
+    }
+
+    pub fn lookup(&self, only_news: bool) -> ShowRecap {
+        ShowRecap { since: self.since, only_news }
+    }
+
+    /// A recap that the user has asked for is no news, even if it comes after they have left its pane.
+    pub fn learn(&mut self, recap: Recap) {
+        if recap.is_only_news {
+            self.news = Some(recap).filter(|recap| recap.has_news);
+        }
+    }
+
+    /// Returns whether there may be news. `is_watched` is false if the terminal lacks the focus.
+    pub fn notice(&mut self, snapshot: &Snapshot, is_watched: bool) -> bool {
+        let pulse =
+            (snapshot.channels.values().map(|it| it.tasks.events).sum(), snapshot.spent_today());
+        let Some(before) = self.pulse.replace(pulse) else { return true };
+        let last_seen = self.last_input.unwrap_or(self.opened_at);
+        let is_absent = !is_watched || last_seen.duration_until(Timestamp::now()) > ABSENCE;
+        if before != pulse && is_absent && self.news.is_none() {
+            self.since = Some(last_seen);
+        }
+        before != pulse && is_absent
+    }
+}

@@ -1,0 +1,143 @@
+//! A channel's tasks, by state.
+
+use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
+
+use super::task::TaskPage;
+use crate::ops::{BoardOverview, Card, ShowTask};
+use crate::protocol::task::{TaskId, TaskState, TaskView};
+use crate::tui::scroll::Picker;
+use crate::tui::style::{self, BOLD, Brush, DIM, Lines, PLAIN, WARN, cell, clip, span};
+
+/// From this width on, a task takes one line.
+const WIDE: usize = 100;
+const HOLDER_WIDTH: usize = 13;
+const AGE_WIDTH: usize = 7;
+
+pub struct BoardPane {
+    pub overview: BoardOverview,
+    pub list: Picker<TaskId>,
+    pub page: Option<TaskPage>,
+}
+
+impl BoardPane {
+    pub fn new(overview: BoardOverview) -> Self {
+        let list = Picker { keys: ids(&overview), ..Picker::default() };
+        Self { overview, list, page: None }
+    }
+
+    /// Returns whether any task has changed.
+    pub fn adopt(&mut self, overview: BoardOverview) -> bool {
+        let at = self.list.at;
+        self.list.fill(ids(&overview));
+        if self.list.at != at {
+            self.list.choose(self.list.at);
+        }
+        std::mem::replace(&mut self.overview, overview) != self.overview
+    }
+
+    pub fn open(&mut self, id: TaskId) {
+        self.list
+            .keys
+            .iter()
+            .position(|it| *it == id)
+            .into_iter()
+            .for_each(|at| self.list.choose(at));
+        self.page = Some(TaskPage::new(id));
+    }
+
+    /// What the open page needs.
+    pub fn lookup(&self) -> Option<ShowTask> {
+        let BoardOverview { channel, target, .. } = &self.overview;
+        Some(ShowTask {
+            channel: channel.clone(),
+            id: self.page.as_ref()?.id,
+            diff: target.is_some(),
+        })
+    }
+
+    /// The task as the user sees it.
+    pub fn chosen(&self) -> Option<&TaskView> {
+        match &self.page {
+            Some(page) => page.task(),
+            None => Some(&card(&self.overview, *self.list.chosen()?)?.task),
+        }
+    }
+}
+
+fn ids(overview: &BoardOverview) -> Vec<TaskId> {
+    overview.cards.iter().map(|card| card.task.id).collect()
+}
+
+fn card(overview: &BoardOverview, id: TaskId) -> Option<&Card> {
+    overview.cards.iter().find(|card| card.task.id == id)
+}
+
+pub fn heading(overview: &BoardOverview, id: TaskId) -> Option<Line<'static>> {
+    let state = card(overview, id)?.task.state;
+    let (_, count) = overview.tally.counts.iter().find(|(it, _)| *it == state)?;
+    let shown = overview.cards.iter().filter(|card| card.task.state == state).count();
+    let name = if state == TaskState::Landing {
+        "LANDING QUEUE".into()
+    } else {
+        state.to_string().to_uppercase()
+    };
+    let count = match state.is_finished() {
+        _ if shown == *count => format!("  {count}"),
+        true => format!("  the last {shown} of {count}"),
+        false => format!("  the first {shown} of {count}"),
+    };
+    Some(vec![span(name, style::of_task(state).bold()), span(count, DIM)].into())
+}
+
+/// What moves it next, or what has come of it.
+fn outlook(Card { task, needs_person, place }: &Card) -> Span<'static> {
+    let failed = (task.attempts > 0).then(|| format!("{} failed", task.attempts));
+    let parts = match &task.next {
+        Some(next) => vec![place.map(|place| format!("no. {place}")), failed, Some(next.clone())],
+        None => vec![task.commit.as_ref().map(|it| it.short().into()), task.summary.clone()],
+    };
+    let text = Vec::from_iter(parts.into_iter().flatten()).join(" · ");
+    span(&text[..text.floor_char_boundary(1000)], if *needs_person { WARN } else { DIM })
+}
+
+pub fn draw(brush: Brush<'_>, overview: &BoardOverview, id: TaskId) -> Lines {
+    let Some(card @ Card { task, .. }) = card(overview, id) else { return vec![Line::default()] };
+    let total: usize = overview.tally.counts.iter().map(|(_, count)| count).sum();
+    let (id_width, is_over) = (total.to_string().len() + 3, task.state.is_finished());
+    let mut line = cell(vec![span(id, if is_over { DIM } else { BOLD })], id_width);
+    let holder =
+        Vec::from_iter(task.holder.iter().map(|it| brush.name(&task.channel, it.as_str())));
+    let (title, age) = (
+        vec![span(&task.title, PLAIN)],
+        span(format!("{:>AGE_WIDTH$}", style::age(task.since)), DIM),
+    );
+    let room = brush.width.saturating_sub(id_width + AGE_WIDTH + 1);
+    if brush.width >= WIDE {
+        let longest = overview.cards.iter().map(|it| it.task.title.width()).max().unwrap_or(0);
+        let title = cell(title, longest.min((room - HOLDER_WIDTH) / 2));
+        line.extend(
+            [
+                title,
+                vec!["  ".into()],
+                cell(holder, HOLDER_WIDTH),
+                vec![age, "  ".into(), outlook(card)],
+            ]
+            .concat(),
+        );
+        return vec![clip(line, brush.width)];
+    }
+    let holder = clip(holder, HOLDER_WIDTH);
+    line.extend(
+        [
+            cell(title, room.saturating_sub(holder.width())),
+            vec![" ".into()],
+            holder.spans,
+            vec![age],
+        ]
+        .concat(),
+    );
+    let below =
+        (!is_over).then(|| clip(vec![" ".repeat(id_width).into(), outlook(card)], brush.width));
+    [line.into()].into_iter().chain(below).collect()
+}

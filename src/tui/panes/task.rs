@@ -1,0 +1,232 @@
+//! One task on a page of its own: its check, its change by file, its brief and its history.
+
+use ratatui::text::{Line, Span};
+
+use crate::Result;
+use crate::client::Client;
+use crate::markup::patch::{self, Kind};
+use crate::ops::{Happening, ShowTask, TaskDetails};
+use crate::platform::clock;
+use crate::protocol::task::{TaskId, TaskState, TaskView};
+use crate::tui::scroll::{Scroll, Window};
+use crate::tui::style::{self, ACCENT, BAD, BOLD, Brush, DIM, GOOD, Lines, PLAIN, WARN, span};
+
+/// A longer line is cut, so that no frame takes long.
+const MAX_LINE_BYTES: usize = 8 * 1024;
+
+struct FileHead {
+    name: String,
+    added: usize,
+    removed: usize,
+}
+
+/// A piece of the page. Only those in view are drawn.
+enum Part {
+    Facts,
+    Heading(String),
+    Prose(String),
+    Problem(String),
+    /// A file in the list of files, and at the top of its own change.
+    Listed(FileHead),
+    File(FileHead),
+    Line(Kind, String),
+    Step(Happening),
+}
+
+/// All that the page shows.
+pub struct Dossier {
+    pub details: TaskDetails,
+    parts: Vec<Part>,
+}
+
+fn change(patch: &str) -> Vec<Part> {
+    let files = patch::parse(patch);
+    let head =
+        |it: &patch::File| FileHead { name: it.name.clone(), added: it.added, removed: it.removed };
+    let mut parts = Vec::new();
+    if files.len() > 1 {
+        parts.push(Part::Heading(format!("{} FILES", files.len())));
+        parts.extend(files.iter().map(head).map(Part::Listed));
+    }
+    for file in files {
+        parts.push(Part::File(head(&file)));
+        parts.extend(file.lines.into_iter().map(|(kind, text)| Part::Line(kind, text)));
+    }
+    parts
+}
+
+impl Dossier {
+    /// A change that cannot be shown leaves the rest of the page, and says why.
+    pub fn fetch(client: &Client, show: ShowTask) -> Result<Self> {
+        let (mut details, problem) = match client.call(show.clone()) {
+            Ok(details) => (details, None),
+            Err(error) => (client.call(ShowTask { diff: false, ..show })?, Some(error.one_line())),
+        };
+        let section = |heading: &str, text: Option<String>| {
+            let text = text.filter(|text| !text.is_empty());
+            text.map(|text| [Part::Heading(heading.into()), Part::Prose(text)])
+                .into_iter()
+                .flatten()
+        };
+        let mut parts = vec![Part::Facts];
+        parts.extend(section("SUMMARY", details.task.summary.clone()));
+        parts.extend(section("LATEST", details.remark.take()));
+        parts.extend(problem.map(Part::Problem));
+        parts.extend(change(&details.diff.take().unwrap_or_default()));
+        parts.extend(section("BRIEF", Some(std::mem::take(&mut details.brief))));
+        parts.extend((!details.history.is_empty()).then(|| Part::Heading("HISTORY".into())));
+        parts.extend(details.history.drain(..).map(Part::Step));
+        Ok(Self { details, parts })
+    }
+
+    fn facts(&self, brush: Brush<'_>) -> Lines {
+        let TaskDetails { task, spent, .. } = &self.details;
+        let facts = [
+            task.holder.as_ref().map(|it| format!("@{it}")),
+            task.assignee.as_ref().map(|it| format!("for @{it}")),
+            (!task.after.is_empty()).then(|| format!("after {}", TaskId::list(&task.after))),
+            (task.attempts > 0).then(|| format!("{} failed", task.attempts)),
+            task.commit.as_ref().map(|it| format!("landed as {}", it.short())),
+            Some(style::spending(spent)).filter(|it| !it.is_empty()),
+            Some(format!("added by @{}", task.author)),
+        ];
+        let facts = Vec::from_iter(facts.into_iter().flatten()).join(" · ");
+        let next = task
+            .next
+            .iter()
+            .map(|it| style::clip(vec![span(format!("Next: {it}"), PLAIN)], brush.width));
+        brush
+            .text("", task.title.as_str(), BOLD)
+            .into_iter()
+            .chain(brush.text("", &facts, DIM))
+            .chain(next)
+            .collect()
+    }
+
+    fn draw(&self, brush: Brush<'_>, part: &Part) -> Lines {
+        let channel = Some(&self.details.task.channel);
+        let counts = |it: &FileHead| {
+            [span(format!("  +{}", it.added), GOOD), span(format!(" -{} ", it.removed), BAD)]
+        };
+        match part {
+            Part::Facts => self.facts(brush),
+            Part::Heading(text) => vec![Line::default(), span(text, DIM.bold()).into()],
+            Part::Prose(text) => brush.markdown(channel, text, None),
+            Part::Problem(why) => [vec![Line::default()], brush.text("", why, BAD)].concat(),
+            Part::Listed(file) => {
+                with_end(brush.text("  ", &file.name, PLAIN), counts(file), brush.width)
+            }
+            Part::File(file) => {
+                let mut lines =
+                    with_end(brush.text("", &file.name, BOLD), counts(file), brush.width);
+                lines.last_mut().into_iter().for_each(|it| {
+                    it.push_span(span("─".repeat(brush.width.saturating_sub(it.width())), DIM))
+                });
+                [vec![Line::default()], lines].concat()
+            }
+            Part::Line(kind, text) => code(brush, *kind, text),
+            Part::Step(Happening { at, text, .. }) => {
+                let lines = Brush { width: brush.width.saturating_sub(6), ..brush }
+                    .markdown(channel, text, None);
+                beside(span(format!("{:>6}", style::when(clock::local(*at))), DIM), lines)
+            }
+        }
+    }
+}
+
+/// Adds spans to the last line, or below it if they do not fit.
+fn with_end(mut lines: Lines, end: [Span<'static>; 2], width: usize) -> Lines {
+    let end = Line::from_iter(end.map(|it| it.patch_style(PLAIN.not_bold())));
+    match lines.last_mut().filter(|last| last.width() + end.width() <= width) {
+        Some(last) => last.extend(end),
+        None => lines.push(end),
+    }
+    lines
+}
+
+/// Puts a label before the first line, and as much space before the others.
+fn beside(label: Span<'static>, mut lines: Lines) -> Lines {
+    let space = Span::raw(" ".repeat(label.width()));
+    for (line, start) in
+        lines.iter_mut().zip(std::iter::once(label).chain(std::iter::repeat(space)))
+    {
+        line.spans.insert(0, start);
+    }
+    lines
+}
+
+fn code(brush: Brush<'_>, kind: Kind, text: &str) -> Lines {
+    let (label, style) = match kind {
+        Kind::Remark => return brush.text("  ", text, WARN),
+        Kind::Hunk => return vec![style::clip(vec![span(text, ACCENT)], brush.width)],
+        Kind::Added(number) => (format!("{number:>4} + "), GOOD),
+        Kind::Removed => ("     - ".into(), BAD),
+        Kind::Same(number) => (format!("{number:>4}   "), PLAIN),
+    };
+    let (shown, rest) = text.split_at(text.floor_char_boundary(MAX_LINE_BYTES));
+    let mut lines =
+        Brush { width: brush.width.saturating_sub(label.len()), ..brush }.text("", shown, style);
+    lines.extend(
+        (!rest.is_empty()).then(|| span(format!("… and {} bytes more", rest.len()), WARN).into()),
+    );
+    beside(span(label, if style == PLAIN { DIM } else { style }), lines)
+}
+
+pub struct TaskPage {
+    pub id: TaskId,
+    /// `None` until it has been looked up.
+    dossier: Option<Dossier>,
+    pub scroll: Scroll,
+    /// The part at the top of the view.
+    top: usize,
+}
+
+impl TaskPage {
+    pub fn new(id: TaskId) -> Self {
+        Self { id, dossier: None, scroll: Scroll::at_top(), top: 0 }
+    }
+
+    pub fn task(&self) -> Option<&TaskView> {
+        Some(&self.dossier.as_ref()?.details.task)
+    }
+
+    pub fn is_in_review(&self) -> bool {
+        self.task().is_some_and(|task| task.state == TaskState::Review)
+    }
+
+    /// Work that has been done anew is read from its start.
+    pub fn adopt(&mut self, dossier: Dossier) {
+        let is_same_work = self.task().is_some_and(|old| old.claim == dossier.details.task.claim);
+        if !is_same_work {
+            self.scroll = Scroll::at_top();
+        }
+        self.dossier = Some(dossier);
+    }
+
+    /// Goes to the next file, or to the one before.
+    pub fn turn(&mut self, by: isize) {
+        let parts = self.dossier.iter().flat_map(|it| it.parts.iter().enumerate());
+        let mut files = parts.filter(|(_, part)| matches!(part, Part::File(_))).map(|(at, _)| at);
+        let wanted = if by > 0 {
+            files.find(|at| *at > self.top)
+        } else {
+            files.rfind(|at| *at < self.top).or(Some(0))
+        };
+        self.top = wanted.unwrap_or(self.top);
+        self.scroll.top = wanted;
+    }
+
+    pub fn window(&mut self, brush: Brush<'_>, height: usize) -> Window {
+        let Some(dossier) = &self.dossier else { return vec![(0, span("Looking…", DIM).into())] };
+        let window = self
+            .scroll
+            .window(dossier.parts.len(), height, |at| dossier.draw(brush, &dossier.parts[at]));
+        self.top = window.first().map_or(0, |(at, _)| *at);
+        window
+    }
+
+    pub fn has_more_below(&self) -> bool {
+        let last = self.dossier.as_ref().and_then(|it| it.parts.len().checked_sub(1));
+        self.scroll.foot.zip(last).is_some_and(|(foot, last)| foot != (last, 0))
+    }
+}
