@@ -42,7 +42,11 @@ impl Operation for SurveyChannel {
             is_from_ta = channel.member(&Handle::ta()).is_some()
                 && cx.store.cursor(name, me)?.last_read(&FileName::Root).is_none();
             cx.store.recent_unread(name, me, RECENT, &mut |file, message| {
-                if message.author.is(&me.handle) {
+                // Every task has a thread of notes, which the board shows, and which nobody would ever read.
+                let is_routine = message.author.is_desk()
+                    && *file != FileName::Root
+                    && !message.is_for(&me.handle);
+                if is_routine || message.author.is(&me.handle) {
                     return;
                 }
                 calls = calls || message.is_for(&me.handle);
