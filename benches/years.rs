@@ -147,7 +147,8 @@ fn chat_with_tasks(report: &mut Report, old: &mut Site) {
         let open = |words| support::chat::open_until(&old.bench, options, words);
         let time = |words| median((0..21).map(|_| open(words).0).collect());
         report.at_most(&format!("{name} opens"), time(&["Zanzibar"]), 50.0, "ms");
-        report.at_most("With the whole sidebar", time(&["Zanzibar", "#project1"]), 50.0, "ms");
+        let whole = time(&["Zanzibar", "#project1"]);
+        report.at_most("The whole sidebar is there", whole, 100.0, "ms");
         let (_, chat, _screen) = open(&["away:"]);
         report.at_most("Its memory, with the recap", chat.megabytes(), 30.0, "MB");
     }

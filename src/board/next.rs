@@ -44,6 +44,11 @@ impl Next {
     }
 }
 
+/// The start of a reason, without a check's output, of which a line would show only the least telling part.
+fn gist(why: &str, chars: usize) -> String {
+    text::excerpt(why.split(" Its output ends").next().unwrap_or_default(), chars)
+}
+
 /// What is known of a channel's members, beyond their manifests.
 #[derive(Clone, Debug, Default)]
 pub struct Sight {
@@ -172,7 +177,9 @@ impl<'a> Outlook<'a> {
             let text = format!("@human gives it to another, since @{handle} is muted");
             Next::by_person(text, self.command("set", format_args!("{id} --for anyone")))
         } else {
-            let command = self.command("take", format_args!("{id} --as {handle}"));
+            // A script takes whatever is next, so all of its tasks make one item of the inbox.
+            let own = if member.is_agent() { String::new() } else { format!("{id} ") };
+            let command = self.command("take", format_args!("{own}--as {handle}"));
             Next::by_person(format!("@{handle} takes it"), command)
                 .unless_a_script(member.is_agent())
         }
@@ -224,14 +231,7 @@ impl<'a> Outlook<'a> {
         Some(match (task.state, &task.block, holder) {
             (TaskState::Done | TaskState::Cancelled, ..) => return None,
             _ if task.hold.is_some() => {
-                let why = text::excerpt(
-                    task.hold
-                        .iter()
-                        .flat_map(|it| it.split(" Its output ends"))
-                        .next()
-                        .unwrap_or_default(),
-                    2 * MAX_QUOTED_CHARS,
-                );
+                let why = gist(task.hold.as_deref().unwrap_or_default(), 2 * MAX_QUOTED_CHARS);
                 Next::by_person(format!("@human is needed: {why}"), self.command("show", id))
             }
             (TaskState::Landing, ..) => self.of_landing(),
@@ -256,7 +256,7 @@ impl<'a> Outlook<'a> {
                         self.command("set", format_args!("{id} --after none")),
                     ),
                 };
-                let action = format!("{action}: {}", text::excerpt(&block.text, MAX_QUOTED_CHARS));
+                let action = format!("{action}: {}", gist(&block.text, MAX_QUOTED_CHARS));
                 self.of_waiting(task, &block.asked, &action, command)
             }
             (TaskState::Working, _, Some(holder)) => self.of_working(task, holder),

@@ -58,26 +58,13 @@ pub fn carry_out(
         Order::Take { id } => clerk.take(id),
         Order::Done { held, summary } => clerk.done(held, summary),
         Order::Block { held, question } => clerk.block(held, &question),
-        Order::Approve { id, claim } => {
-            require_claim(clerk.task(id)?, claim).and_then(|_| clerk.review(id, None))
-        }
-        Order::Reject { id, why } => clerk.review(id, Some(why)),
+        Order::Approve { id, since } => clerk.review(id, since, None),
+        Order::Reject { id, why, since } => clerk.review(id, since, Some(why)),
         Order::Set { id, movement, changes } => clerk.set(id, movement, changes),
     }?;
     // The member's words must fit into their note whole.
     let mut own = draft.steps()[first..].iter().filter(|step| step.by == me.handle);
     own.try_for_each(|step| notes::text(step).parse::<Body>().map(drop)).map(|()| id)
-}
-
-/// Fails if the task has been taken again since `claim`.
-fn require_claim(task: Task, claim: Option<u32>) -> Result<Task> {
-    match claim.filter(|claim| *claim != task.claim) {
-        Some(old) => Err(conflict(format!(
-            "claim {old} on {} is stale: its claim is {} now",
-            task.id, task.claim
-        ))),
-        None => Ok(task),
-    }
 }
 
 struct Clerk<'c, 'a> {
@@ -266,7 +253,13 @@ impl Clerk<'_, '_> {
                 _ => format!("see what has happened: desk tasks show {channel} {}", task.id),
             }));
         }
-        require_claim(task, claim)
+        match claim.filter(|claim| *claim != task.claim) {
+            Some(old) => Err(conflict(format!(
+                "claim {old} on {} is stale: its claim is {} now",
+                task.id, task.claim
+            ))),
+            None => Ok(task),
+        }
     }
 
     fn done(&mut self, held: Held, summary: Body) -> Result<TaskId> {
@@ -300,12 +293,20 @@ impl Clerk<'_, '_> {
         self.draft.block(&task, Some(self.me), why, Vec::from_iter(asked)).map(|()| task.id)
     }
 
-    fn review(&mut self, id: TaskId, objection: Option<Body>) -> Result<TaskId> {
+    fn review(
+        &mut self,
+        id: TaskId,
+        since: Option<Timestamp>,
+        objection: Option<Body>,
+    ) -> Result<TaskId> {
         let (task, me) = (self.task(id)?, &self.me.handle);
         let Some(reviewer) = task.reviewer.as_ref().filter(|_| task.state == TaskState::Review)
         else {
             return Err(conflict(format!("there is nothing to review: {}", standing(&task))));
         };
+        if since.is_some_and(|since| since != task.since) {
+            return Err(conflict(format!("{id} has changed since it was shown; look at it again")));
+        }
         if reviewer != me && self.me.is_agent() {
             return Err(Error::new(
                 Kind::Forbidden,

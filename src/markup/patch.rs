@@ -20,6 +20,23 @@ pub struct File {
     pub lines: Vec<(Kind, String)>,
 }
 
+impl File {
+    /// What its counts of lines do not show.
+    pub fn nature(&self) -> Vec<&str> {
+        fn word(remark: &str) -> Option<&str> {
+            match Vec::from_iter(remark.splitn(3, ' '))[..] {
+                ["new", "file", "mode 120000"] => Some("new link"),
+                [what @ ("new" | "deleted"), "file", _] => Some(what),
+                ["rename", ..] | ["new", "mode", _] => Some(remark),
+                ["Binary", ..] => Some("binary"),
+                _ => None,
+            }
+        }
+        let remarks = self.lines.iter().take_while(|(kind, _)| *kind == Kind::Remark);
+        remarks.filter_map(|(_, remark)| word(remark)).collect()
+    }
+}
+
 /// The name in `a/NAME b/NAME`. Both halves are as long as each other, unless the file is renamed.
 fn name(both: &str) -> String {
     let second = both.get(both.len() / 2 + 1..).unwrap_or(both);

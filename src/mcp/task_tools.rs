@@ -176,8 +176,8 @@ impl ChannelTools {
     async fn task_review(&self, Parameters(verdict): Parameters<Verdict>) -> CallToolResult {
         let Verdict { channel, id, approve, reject } = verdict;
         let order = move || match (approve, parsed(reject)?) {
-            (true, None) => Ok(Order::Approve { id: id.parse()?, claim: None }),
-            (false, Some(why)) => Ok(Order::Reject { id: id.parse()?, why }),
+            (true, None) => Ok(Order::Approve { id: id.parse()?, since: None }),
+            (false, Some(why)) => Ok(Order::Reject { id: id.parse()?, why, since: None }),
             _ => Err(Error::usage("give either approve or reject")),
         };
         self.order(channel, order).await

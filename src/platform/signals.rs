@@ -22,15 +22,18 @@ pub fn interrupted() -> Result<impl Future<Output = ()>> {
     })
 }
 
-/// Calls `handle` at each signal that would end a full-screen program.
-pub fn on_stop(handle: impl Fn() + Clone + Send + 'static) -> Result<()> {
+/// Calls `handle` at each signal that would end a full-screen program, with whether a key sends that one.
+pub fn on_stop(handle: impl Fn(bool) + Clone + Send + 'static) -> Result<()> {
     let kinds = [
-        SignalKind::terminate(),
-        SignalKind::interrupt(),
-        SignalKind::hangup(),
-        SignalKind::quit(),
+        (SignalKind::terminate(), false),
+        (SignalKind::hangup(), false),
+        (SignalKind::interrupt(), true),
+        (SignalKind::quit(), true),
     ];
-    kinds.into_iter().try_for_each(|kind| on_each(kind, handle.clone()))
+    kinds.into_iter().try_for_each(|(kind, is_from_key)| {
+        let handle = handle.clone();
+        on_each(kind, move || handle(is_from_key))
+    })
 }
 
 /// Calls `handle` each time that the process continues after Ctrl-Z.

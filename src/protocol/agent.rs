@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::rule::Rule;
-use super::string_type::string_type;
+use super::string_type::{checked, string_type};
 use super::{Handle, Line, text};
 use crate::error::Kind;
 use crate::{Error, Result};
@@ -45,36 +45,17 @@ fn was_trusted() -> bool {
     true
 }
 
-/// A word that is safe as a file name.
-fn word(what: &str, text: &str) -> Result<String> {
+/// Whether it is safe as a file name.
+fn is_word(text: &str) -> bool {
     let is_safe = |c: char| Handle::is_inner_char(c) || c == '.';
-    if text.len() <= 80 && text.starts_with(char::is_alphanumeric) && text.chars().all(is_safe) {
-        return Ok(text.to_owned());
-    }
-    let text = text::excerpt(text, 80);
-    Err(Error::refused(format!("\"{text}\" is not {what}: use ASCII letters, digits, _, - and .")))
+    text.len() <= 80 && text.starts_with(char::is_alphanumeric) && text.chars().all(is_safe)
 }
 
-macro_rules! word_type {
-    ($name:ident, $what:literal) => {
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        #[serde(try_from = "String")]
-        pub struct $name(String);
-        string_type!($name);
+const WORD_RULE: &str = "use ASCII letters, digits, _, - and .";
 
-        impl FromStr for $name {
-            type Err = Error;
-
-            fn from_str(text: &str) -> Result<Self> {
-                word($what, text).map(Self)
-            }
-        }
-    };
-}
-
-word_type!(AgentId, "an agent's id");
-word_type!(ProviderName, "a provider's name");
-word_type!(PermitId, "a permission request's id");
+checked!(AgentId, format_args!("an agent's id: {WORD_RULE}"), is_word);
+checked!(ProviderName, format_args!("a provider's name: {WORD_RULE}"), is_word);
+checked!(PermitId, format_args!("a permission request's id: {WORD_RULE}"), is_word);
 
 /// What an agent is for. Any number of lines, or none.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -24,3 +24,27 @@ macro_rules! string_type {
     };
 }
 pub(super) use string_type;
+
+/// Defines a string newtype whose text must pass a test. `$what` ends the sentence "… is not".
+macro_rules! checked {
+    ($(#[$doc:meta])* $name:ident, $what:expr, $test:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+        $crate::protocol::string_type::string_type!($name);
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::Error;
+
+            fn from_str(text: &str) -> $crate::Result<Self> {
+                let test: fn(&str) -> bool = $test;
+                (test(text) && !text.contains('\0')).then(|| Self(text.into())).ok_or_else(|| {
+                    let text = $crate::protocol::text::excerpt(text, 80);
+                    $crate::Error::refused(format!("\"{text}\" is not {}", $what))
+                })
+            }
+        }
+    };
+}
+pub(super) use checked;

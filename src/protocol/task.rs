@@ -69,7 +69,7 @@ impl<'de> Deserialize<'de> for TaskId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TaskState {
     Open,
@@ -224,9 +224,7 @@ pub enum Order {
         brief: Option<Body>,
     },
     /// With no id, the first task that is ready.
-    Take {
-        id: Option<TaskId>,
-    },
+    Take { id: Option<TaskId> },
     Done {
         #[serde(flatten)]
         held: Held,
@@ -239,13 +237,15 @@ pub enum Order {
     },
     Approve {
         id: TaskId,
-        /// With it, only the work of that claim is approved.
+        /// With it, only the work that came into review at that time is judged.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        claim: Option<u32>,
+        since: Option<Timestamp>,
     },
     Reject {
         id: TaskId,
         why: Body,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        since: Option<Timestamp>,
     },
     Set {
         id: TaskId,

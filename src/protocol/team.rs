@@ -1,44 +1,22 @@
 //! A team that works on a repository: what its `desk.toml` says, and the names of git's objects.
 
 use std::collections::BTreeMap;
-use std::str::FromStr;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::agent::{Policy, ProviderName, Role, Thinking};
 use super::rule::Rule;
-use super::string_type::string_type;
-use super::text::{excerpt, shell_word};
+use super::string_type::checked;
+use super::text::shell_word;
 use super::{ChannelName, Handle, Line, time};
-use crate::{Error, Result};
+use crate::Result;
 
 pub const FILE: &str = "desk.toml";
 
 /// Lists ignored files that each worktree gets, in the form of a `.gitignore`.
 pub const INCLUDES: &str = ".worktreeinclude";
-
-/// Defines a string that must pass a test. `$what` completes "is not …".
-macro_rules! checked {
-    ($(#[$doc:meta])* $name:ident, $what:literal, $test:expr) => {
-        $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        #[serde(try_from = "String")]
-        pub struct $name(String);
-        string_type!($name);
-
-        impl FromStr for $name {
-            type Err = Error;
-
-            fn from_str(text: &str) -> Result<Self> {
-                let test: fn(&str) -> bool = $test;
-                (test(text) && !text.contains('\0')).then(|| Self(text.into())).ok_or_else(|| {
-                    Error::refused(format!("\"{}\" is not {}", excerpt(text, 80), $what))
-                })
-            }
-        }
-    };
-}
 
 checked!(
     /// The full name of a commit or a tree.

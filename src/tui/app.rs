@@ -96,8 +96,10 @@ impl App {
             is_over: false,
             is_streaming: false,
             open_jobs: VecDeque::new(),
-            stale: Some(Survey { everything: true, ..Survey::default() }),
+            stale: None,
         };
+        // The survey runs while the first pane is loaded.
+        let _ = app.workers.surveys.send(Survey { everything: true, ..Survey::default() });
         first.into_iter().for_each(|place| app.enter(place));
         app.settle();
         app
@@ -174,9 +176,20 @@ impl App {
         self.started.elapsed().as_millis() as u64 / BEAT_MILLIS % 2 == 1
     }
 
+    fn is_anyone_answering(&self) -> bool {
+        self.snapshot.roll.iter().any(|(_, row)| snapshot::is_answering(row))
+    }
+
+    /// Time alone can make a task need a person.
+    pub fn note_time(&mut self) {
+        if !self.is_anyone_answering() {
+            self.refresh();
+        }
+    }
+
     /// How long the screen stays right if nothing happens.
     pub fn time_to_next_change(&self) -> Duration {
-        if self.snapshot.roll.iter().any(|(_, row)| snapshot::is_answering(row)) {
+        if self.is_anyone_answering() {
             Duration::from_millis(
                 BEAT_MILLIS - self.started.elapsed().as_millis() as u64 % BEAT_MILLIS,
             )

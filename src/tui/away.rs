@@ -12,9 +12,11 @@ const ABSENCE: SignedDuration = SignedDuration::from_mins(5);
 pub struct Away {
     opened_at: Timestamp,
     pub last_input: Option<Timestamp>,
-    /// The start of the last absence. With none, that is the end of the last visit.
+    /// Where the recap starts. With none, that is the end of the last visit.
     since: Option<Timestamp>,
-    /// What has happened, until the user goes to look at any of it.
+    /// The recap has news that has not been on the screen, so its start must not move.
+    is_unread: bool,
+    /// What the line above the keys sums up, until the user goes to look at any of it.
     pub news: Option<Recap>,
     /// It changes whenever a task moves or anything is spent.
     pulse: Option<(u64, Spent)>,
@@ -22,7 +24,8 @@ pub struct Away {
 
 impl Away {
     pub fn new() -> Self {
-        Self { opened_at: Timestamp::now(), last_input: None, since: None, news: None, pulse: None }
+        let opened_at = Timestamp::now();
+        Self { opened_at, last_input: None, since: None, is_unread: true, news: None, pulse: None }
     }
 
     pub fn lookup(&self, only_news: bool) -> ShowRecap {
@@ -32,20 +35,26 @@ impl Away {
     /// A recap that the user has asked for is no news, even if it comes after they have left its pane.
     pub fn learn(&mut self, recap: Recap) {
         if recap.is_only_news {
+            self.is_unread = recap.has_news;
             self.news = Some(recap).filter(|recap| recap.has_news);
         }
     }
 
+    pub fn note_reading(&mut self) {
+        self.is_unread = false;
+    }
+
     /// Returns whether there may be news. `is_watched` is false if the terminal lacks the focus.
-    pub fn notice(&mut self, snapshot: &Snapshot, is_watched: bool) -> bool {
-        let pulse =
-            (snapshot.channels.values().map(|it| it.tasks.events).sum(), snapshot.spent_today());
+    pub fn notice(&mut self, snapshot: &Snapshot, is_watched: bool, is_recap_open: bool) -> bool {
+        let events = snapshot.channels.values().map(|it| it.tasks.events).sum();
+        let pulse = (events, snapshot.spent_today());
         let Some(before) = self.pulse.replace(pulse) else { return true };
         let last_seen = self.last_input.unwrap_or(self.opened_at);
         let is_absent = !is_watched || last_seen.duration_until(Timestamp::now()) > ABSENCE;
-        if before != pulse && is_absent && self.news.is_none() {
+        let is_news = before != pulse && is_absent && !is_recap_open;
+        if is_news && !std::mem::replace(&mut self.is_unread, true) {
             self.since = Some(last_seen);
         }
-        before != pulse && is_absent
+        is_news
     }
 }

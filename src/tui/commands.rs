@@ -178,7 +178,7 @@ impl App {
             Command::Do(Action::Serve) => self.snapshot.is_served != Some(true),
             command => matches!(command, Command::Do(_) | Command::Board),
         });
-        let bindings = self.tables().iter().copied().flatten().chain(general);
+        let bindings = self.tables().into_iter().flatten().chain(general);
         let options = bindings
             .map(|it| (vec![span(format!("{:26}", it.1), PLAIN), span(it.key(), DIM)], it.2));
         self.dialog =

@@ -16,6 +16,7 @@ use super::style::{ACCENT, BAD, BOLD, Brush, DIM, Lines, PLAIN, clip, span};
 use crate::Result;
 use crate::client::Client;
 use crate::protocol::NamedAgent;
+use crate::protocol::task::TaskView;
 
 const WIDTH: u16 = 72;
 const NARROW_MARGINS: u16 = 12;
@@ -46,6 +47,7 @@ pub enum Done {
     Warn(String),
     Show(Dialog),
     GoTo(Destination),
+    Added(Box<TaskView>),
     Terminal(TerminalRequest),
 }
 

@@ -11,14 +11,14 @@ Enter    send                     Alt-Enter, ^J  new line
 const SECTIONS: [(&str, &[Table]); 11] = [
     ("Anywhere (^ is Ctrl)", &[keys::ALWAYS]),
     ("When not typing", &[keys::NOT_TYPING]),
-    ("On a board", &[keys::BOARD, keys::TASK]),
-    ("On a task's page", &[keys::REVIEW, keys::CHANGE, keys::TASK]),
+    ("On a board", &[keys::BOARD, keys::TASK, keys::UNFINISHED, keys::REOPEN]),
+    ("On a task's page", &[keys::REVIEW, keys::CHANGE]),
     ("On a message", &[keys::MESSAGE]),
     ("In a channel", &[keys::CHANNEL]),
     ("On a member", &[keys::MEMBER, keys::SESSION]),
     ("On an agent", &[keys::SESSION, keys::AGENT]),
     ("On a terminal", &[keys::TERMINAL, keys::SESSION]),
-    ("In the inbox", &[keys::INBOX]),
+    ("In the inbox", &[keys::INBOX, keys::HOLD, keys::FAILURE, keys::CALL]),
     ("In the engine", &[keys::ENGINE]),
 ];
 

@@ -32,8 +32,7 @@ fn status(brush: Brush<'_>, app: &App) -> Lines {
     };
     let own = app
         .tables()
-        .iter()
-        .copied()
+        .into_iter()
         .flatten()
         .filter(|it| !it.0.is_empty() && !matches!(it.2, Command::Step(_)));
     let general: &[_] = match app.focus {

@@ -16,6 +16,7 @@ use super::panes::{Focus, Main, Side};
 use super::scroll::Picker;
 use super::workers::Lookup;
 use crate::protocol::Member;
+use crate::protocol::inbox_item::InboxKind;
 
 const WHEEL_LINES: isize = 3;
 
@@ -25,8 +26,8 @@ impl App {
     }
 
     /// The keys that are particular to where the focus is.
-    pub fn tables(&self) -> &'static [Table] {
-        match (self.focus, &self.main, &self.side) {
+    pub fn tables(&self) -> Vec<Table> {
+        let tables: &[Table] = match (self.focus, &self.main, &self.side) {
             (Focus::Filter, ..) => &[keys::FINDER],
             (Focus::MainInput, Main::Search(_), _) => &[keys::FINDER, keys::SEARCH],
             (Focus::MainInput | Focus::SideInput, ..) => &[keys::COMPOSER],
@@ -43,21 +44,28 @@ impl App {
                 &[keys::MEMBER, keys::SESSION, keys::CHANNEL]
             }
             (Focus::Side, ..) | (_, Main::Channel(_), _) => &[keys::MESSAGE, keys::CHANNEL],
-            (_, Main::Board(board), _) => match &board.page {
-                Some(page) if page.is_in_review() => &[keys::REVIEW, keys::CHANGE, keys::TASK],
-                Some(_) => &[keys::TASK, keys::CHANGE],
-                None => &[keys::BOARD, keys::TASK],
-            },
+            (_, Main::Board(board), _) => return board.keys(),
             (_, Main::Agent(_), _) => &[keys::SESSION, keys::AGENT],
             (_, Main::Member(_), _) if self.terminal().is_some() => {
                 &[keys::TERMINAL, keys::SESSION]
             }
             (_, Main::Member(Destination::Session(_)), _) => &[keys::SESSION],
-            (_, Main::Inbox(_) | Main::Recap(_), _) => &[keys::INBOX],
+            (_, Main::Inbox(_) | Main::Recap(_), _) => match self.item().map(|item| item.kind) {
+                Some(InboxKind::Hold) => &[keys::INBOX, keys::HOLD],
+                Some(InboxKind::Mention | InboxKind::Reply) => &[keys::INBOX, keys::CALL],
+                Some(
+                    InboxKind::Failure
+                    | InboxKind::Expired
+                    | InboxKind::Result
+                    | InboxKind::Unfinished,
+                ) => &[keys::INBOX, keys::FAILURE],
+                _ => &[keys::INBOX],
+            },
             (_, Main::Stars(_), _) => &[keys::STARS],
             (_, Main::Engine(_), _) => &[keys::ENGINE],
             (_, Main::Welcome | Main::Search(_) | Main::Member(_), _) => &[],
-        }
+        };
+        tables.into()
     }
 
     pub fn mentionable(&self) -> Vec<Member> {
@@ -117,7 +125,7 @@ impl App {
             KeyCode::Up if is_blank => Some(Command::Back),
             _ => None,
         };
-        match keys::find(self.tables(), key).or(anywhere).or(otherwise) {
+        match keys::find(&self.tables(), key).or(anywhere).or(otherwise) {
             Some(command) => self.obey(command),
             None => self.edit(|field| field.key(key)),
         }

@@ -100,12 +100,14 @@ pub const MESSAGE: Table = &[
 pub const BOARD: Table =
     &[KeyBinding("Enter", "open", Open), KeyBinding("a", "add", Do(Action::Task(T::Add)))];
 
-pub const TASK: Table = &[
-    KeyBinding("t", "thread", Command::Thread),
+pub const TASK: Table = &[KeyBinding("t", "thread", Command::Thread)];
+
+pub const UNFINISHED: Table = &[
     KeyBinding("r", "reassign", Do(Action::Task(T::Reassign))),
     KeyBinding("x", "cancel", Do(Action::Task(T::Cancel))),
-    KeyBinding("o", "reopen", Do(Action::Task(T::Reopen))),
 ];
+
+pub const REOPEN: Table = &[KeyBinding("o", "reopen", Do(Action::Task(T::Reopen)))];
 
 pub const REVIEW: Table = &[
     KeyBinding("A", "approve", Do(Action::Task(T::Approve))),
@@ -150,12 +152,13 @@ pub const AGENT: Table = &[
     KeyBinding("D", "delete the agent", Do(Action::Agent(A::Delete))),
 ];
 
-pub const INBOX: Table = &[
-    KeyBinding("Enter", "open or answer", Open),
-    KeyBinding("C", "continue", Do(Action::Channel(C::Continue))),
-    KeyBinding("x", "dismiss", Do(Action::Dismiss)),
-    KeyBinding("r", "react", Do(Action::Message(M::React))),
-];
+pub const INBOX: Table = &[KeyBinding("Enter", "open or answer", Open)];
+
+pub const HOLD: Table = &[KeyBinding("C", "continue", Do(Action::Channel(C::Continue)))];
+
+pub const FAILURE: Table = &[KeyBinding("x", "dismiss", Do(Action::Dismiss))];
+
+pub const CALL: Table = &[KeyBinding("r", "react", Do(Action::Message(M::React)))];
 
 pub const ENGINE: Table = &[
     KeyBinding("p", "pause/resume", Do(Action::Engine(E::Pause))),

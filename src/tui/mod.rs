@@ -82,6 +82,9 @@ pub fn run(client: &Client, opening: Opening, has_colour: bool) -> Result<()> {
     while !app.is_over && outcome.is_ok() {
         outcome = screen.show(&mut app);
         let Some(frame) = pace.gather(&events, app.time_to_next_change()) else { break };
+        if frame.is_empty() {
+            app.note_time();
+        }
         app.is_streaming = pace.is_streaming();
         frame.into_iter().for_each(|event| app.take(event));
         app.settle();

@@ -42,6 +42,10 @@ impl Canvas<'_, '_> {
         let rest = self.ruled(rest, Borders::TOP);
         let window = sidebar.window(self.brush(rest), rest.height.into());
         self.window(rest, Focus::Sidebar, window, self.marker(Focus::Sidebar, sidebar.list.at));
+        if sidebar.list.scroll.has_more_below(sidebar.list.keys.len()) {
+            let corner = Rect::new(area.right() - 1, area.bottom() - 1, 1, 1);
+            self.frame.render_widget(span("↓", BOLD.not_dim()), corner);
+        }
     }
 
     pub fn side(&mut self, area: Rect, side: &mut Side, channel: &Channel) {
@@ -121,7 +125,7 @@ impl Canvas<'_, '_> {
         spans
     }
 
-    fn board(&mut self, area: Rect, BoardPane { overview, list, page }: &mut BoardPane) {
+    fn board(&mut self, area: Rect, BoardPane { overview, list, page, .. }: &mut BoardPane) {
         if let Some(page) = page {
             return self.task(area, &overview.channel, page);
         }
@@ -146,6 +150,9 @@ impl Canvas<'_, '_> {
         let mut left = vec![span(format!("#{channel} {}  ", page.id), BOLD)];
         left.extend(page.task().map(|it| span(it.state, style::of_task(it.state).bold())));
         left.extend(page.task().map(|it| span(format!("  {}", style::age(it.since)), DIM)));
+        if page.has_changed_in_review() {
+            left.push(span("  changed since you opened it", WARN.bold()));
+        }
         self.heading(
             area,
             left,

@@ -3,6 +3,7 @@
 use std::io::{self, BufWriter, Stdout, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Sender;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ratatui::Terminal;
@@ -33,14 +34,28 @@ type Backend = Terminal<CrosstermBackend<BufWriter<Stdout>>>;
 /// Another program has the terminal, and the thread that draws is waiting for it.
 static IS_LENT: AtomicBool = AtomicBool::new(false);
 
+/// A key that has ended another program signals us too, and that may be handled a moment later.
+const SIGNAL_LAG: Duration = Duration::from_millis(100);
+
 pub struct FullScreen {
     terminal: Backend,
     keyboard: Keyboard,
 }
 
+pub fn is_lent() -> bool {
+    IS_LENT.load(Ordering::Relaxed)
+}
+
+/// Answers a signal to end, from any thread. Ctrl-C in another program is meant for that program.
+pub fn stop(events: &Sender<Update>, is_from_key: bool) {
+    if !(is_from_key && is_lent()) {
+        drop(events.send(Update::Stop));
+    }
+}
+
 /// Answers a SIGTSTP, from any thread. The terminal must be given back before we stop.
 pub fn suspend(events: &Sender<Update>) {
-    match IS_LENT.load(Ordering::Relaxed) {
+    match is_lent() {
         true => signals::suspend(),
         false => drop(events.send(Update::Suspend)),
     }
@@ -115,6 +130,9 @@ impl FullScreen {
                 give_back();
                 IS_LENT.store(true, Ordering::Relaxed);
                 let ended = command.status();
+                if !ended.as_ref().is_ok_and(|status| status.success()) {
+                    std::thread::sleep(SIGNAL_LAG);
+                }
                 IS_LENT.store(false, Ordering::Relaxed);
                 app.attempt(match ended {
                     Ok(status) if status.success() => Ok(()),

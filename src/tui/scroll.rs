@@ -93,6 +93,10 @@ impl Scroll {
         window
     }
 
+    pub fn has_more_below(&self, count: usize) -> bool {
+        self.foot.zip(count.checked_sub(1)).is_some_and(|(foot, last)| foot != (last, 0))
+    }
+
     /// Call after drawing, to go on with whatever is added.
     pub fn follow_if_at_end(&mut self, count: usize) {
         self.foot.take_if(|foot| count == 0 || *foot == (count - 1, 0));

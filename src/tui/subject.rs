@@ -12,14 +12,14 @@ use crate::protocol::wire::Target;
 
 impl App {
     /// The item of the inbox or of the recap that is chosen.
-    fn item(&self) -> Option<&InboxItem> {
+    pub fn item(&self) -> Option<&InboxItem> {
         match &self.main {
             Main::Inbox(inbox) => match inbox.list.chosen()? {
                 InboxRow::Other(item) => Some(item),
                 InboxRow::Permit(_) => None,
             },
             Main::Recap(pane) => match pane.list.chosen()? {
-                RecapRow::Waiting(item) | RecapRow::Failure(item) => Some(item),
+                RecapRow::Waiting(item) => Some(item),
                 _ => None,
             },
             _ => None,

@@ -46,7 +46,10 @@ impl App {
                 }
             }
             Update::Recap(recap) => match &mut self.main {
-                Main::Recap(pane) if !recap.is_only_news => pane.adopt(*recap),
+                Main::Recap(pane) if !recap.is_only_news => {
+                    self.away.note_reading();
+                    pane.adopt(*recap);
+                }
                 Main::Recap(_) => {}
                 _ => self.away.learn(*recap),
             },
@@ -89,11 +92,15 @@ impl App {
         {
             self.look_up_task();
         }
-        let has_news = self.away.notice(&self.snapshot, self.is_watched);
+        let has_news =
+            self.away.notice(&self.snapshot, self.is_watched, matches!(self.main, Main::Recap(_)));
         match self.main {
             Main::Recap(_) => self.look_up(Lookup::Recap(self.away.lookup(false))),
             _ if has_news => self.look_up(Lookup::Recap(self.away.lookup(true))),
             _ => {}
+        }
+        if let Main::Search(search) = &mut self.main {
+            search.view.take_if(|name| self.snapshot.views.iter().all(|it| it.name != *name));
         }
         let lost = match self.main.place() {
             Some(Destination::Agent(name)) => {
@@ -119,9 +126,10 @@ impl App {
     /// Handles the loss of what is open. A user who is typing gets a dialog, so that their next
     /// keys are not taken for commands.
     pub fn lose(&mut self, what: &str) {
-        if self.is_typing() && self.dialog.is_none() {
-            self.dialog =
-                Some(Dialog::text("Gone", format!("{what} has been deleted or renamed.")));
+        let text = format!("{what} has been deleted or renamed.");
+        match self.is_typing() && self.dialog.is_none() {
+            true => self.dialog = Some(Dialog::text("Gone", text)),
+            false => self.flash = self.flash.take().or(Some((text, WARN))),
         }
         self.side = None;
         self.fill();
@@ -135,6 +143,12 @@ impl App {
             (Ok(Done::Warn(news)), _) => self.flash = Some((news, WARN)),
             (Ok(Done::Show(dialog)), _) => self.dialog = self.dialog.take().or(Some(dialog)),
             (Ok(Done::GoTo(place)), _) => self.enter(place),
+            (Ok(Done::Added(task)), _) => {
+                self.flash = Some((format!("Added {}", task.id), GOOD));
+                if let Main::Board(board) = &mut self.main {
+                    board.awaited = (board.overview.channel == task.channel).then_some(task.id);
+                }
+            }
             (Ok(Done::Terminal(request)), _) => self.requests.push(request),
             (Err(error), Some(Undo::Dialog(mut dialog)))
                 if self.dialog.is_none() && dialog.takes_text() =>

@@ -120,6 +120,7 @@ fn run_surveys(client: &Client, queue: &Receiver<Survey>, tell: &dyn Fn(Update))
     loop {
         match queue.recv_timeout(snapshot.time_to_next_look()) {
             Ok(first) => snapshot.update(client, gather(first, queue)),
+            Err(RecvTimeoutError::Timeout) if screen::is_lent() => continue,
             Err(RecvTimeoutError::Timeout) if snapshot.look_at_members(client) == Ok(true) => {}
             Err(RecvTimeoutError::Timeout) => continue,
             Err(RecvTimeoutError::Disconnected) => return,
@@ -187,7 +188,7 @@ fn start_asking(
     let _entered = runtime.enter();
     let [on_stop, on_suspend, on_resume] = [(); 3].map(|()| events.clone());
     signals::on_suspend(move || screen::suspend(&on_suspend))?;
-    signals::on_stop(move || drop(on_stop.send(Update::Stop)))?;
+    signals::on_stop(move |is_from_key| screen::stop(&on_stop, is_from_key))?;
     signals::on_resume(move || drop(on_resume.send(Update::Resumed)))?;
     let serve = async move {
         let asker = Asker::new(client, Hosting::Chat);

@@ -54,21 +54,18 @@ fn holders(site: &Site, task: &Task) -> Result<Vec<String>> {
 
 /// Whether a member's worktree is ready for its work on a task, or for its review of it.
 pub fn is_ready(site: &Site, member: &Handle, task: &Task) -> bool {
-    let record = site.home.worktree(&site.team.channel, member.as_str()).ok().flatten();
-    record.is_some_and(|it| {
-        it.holding.purpose == task.purpose()
-            && Worktree::is_whole(&it, &site.team.worktree(member.as_str()))
-    })
+    holding(site, member).is_some_and(|it| it.purpose == task.purpose())
 }
 
 /// Whether the edits in a member's worktree count as work on this task.
 pub fn holds(site: &Site, member: &Handle, task: &Task) -> bool {
-    let (channel, name) = (&site.team.channel, member.as_str());
-    let record = site.home.worktree(channel, name).ok().flatten();
-    record.is_some_and(|it| {
-        it.holding.work == Some(task.work_ref(channel))
-            && Worktree::is_whole(&it, &site.team.worktree(name))
-    })
+    holding(site, member).is_some_and(|it| it.work == Some(task.work_ref(&site.team.channel)))
+}
+
+/// What a member's worktree holds, if it is there and whole.
+fn holding(site: &Site, member: &Handle) -> Option<Holding> {
+    let record = site.home.worktree(&site.team.channel, member.as_str()).ok()??;
+    Worktree::is_whole(&record, &site.team.worktree(member.as_str())).then_some(record.holding)
 }
 
 /// Gives a member's worktree the target's tip, with the work that has been done on the task so far.

@@ -74,6 +74,10 @@ impl<'a> Target<'a> {
         Ok(target)
     }
 
+    pub fn checkout(&self) -> Option<&Path> {
+        self.checkout.as_deref()
+    }
+
     /// Why a change to these files cannot land now, if it cannot. `added` are the new ones among them.
     pub fn obstacle(&self, changed: &[String], added: &[String]) -> Option<String> {
         let Some(dir) = self.checkout.as_ref().filter(|_| self.busy.is_none()) else {

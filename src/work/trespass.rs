@@ -2,6 +2,7 @@
 
 use super::git::Git;
 use super::site::Site;
+use super::target::Target;
 use crate::protocol::Handle;
 use crate::{Error, Result};
 
@@ -9,8 +10,16 @@ use crate::{Error, Result};
 const DEPTH: &str = "--max-count=200";
 
 /// The address that git is to record an agent's moves under.
-pub fn signature(agent: &Handle) -> String {
+fn signature(agent: &Handle) -> String {
     format!("{agent}@desk.invalid")
+}
+
+/// The variables that make git record it. No key is known for that address, so it signs no commit.
+pub fn variables(agent: &Handle) -> [String; 2] {
+    [
+        format!("GIT_COMMITTER_EMAIL={}", signature(agent)),
+        "GIT_CONFIG_PARAMETERS='commit.gpgSign=false'".into(),
+    ]
 }
 
 /// One entry of a ref's log.
@@ -90,7 +99,17 @@ pub(super) fn undo(site: &Site) -> Result<()> {
     }
     let kept = format!("refs/desk/{channel}/loose/{agent}-{}", newest.get(..10).unwrap_or(newest));
     site.git.run(&["update-ref", &kept, newest])?;
-    // This changes no file, so a checkout of the target loses nothing.
+
     site.git.run(&["update-ref", "-m", "desk", &full, before.as_str(), newest])?;
-    site.announce(&format!("`{agent}` has moved {target} itself, with no check, so desk has moved it back. Its commits are kept at `{kept}`."))
+    // A commit that was made in the user's checkout may hold the user's own edits, which must stay.
+    let has_committed =
+        history.iter().take(culprits.len()).any(|it| it.reason.starts_with("commit"));
+    let files = if has_committed { "-i" } else { "-u" };
+    let left = Target::look(&site.git, target)?.checkout().and_then(|dir| {
+        let undone = site.git.at(dir).run(&["read-tree", "-m", files, newest, before.as_str()]);
+        (has_committed || undone.is_err())
+            .then(|| format!(" Its changes are still in {}; see git status there.", dir.display()))
+    });
+    let left = left.unwrap_or_default();
+    site.announce(&format!("`{agent}` has moved {target} itself, with no check, so desk has moved it back. Its commits are kept at `{kept}`.{left}"))
 }

@@ -59,7 +59,8 @@ fn a_request_is_allowed_for_good(size: Size) {
     let desk = Desk::with_team(&["a"], json!([["test", [{"permit": request}]]]));
     let (_server, chat) = (desk.serve(), Chat::open(&desk, size, ""));
     chat.step(&["test", "Enter"], "needs-you");
-    chat.step(&["C-g"], "permission");
+    chat.see("1 to allow");
+    chat.step(&["C-g"], "permission  a asks");
     chat.step(&["Enter"], "a always allow");
     chat.keep("permit");
     chat.step(&["a"], "a is always allowed: make test");

@@ -20,7 +20,7 @@ fn tasks_are_added_given_away_cancelled_and_reopened(size: Size) {
     chat.step(&["a", "Write the schema", "Tab", "Two tables.", "Enter"], "Added t1");
     chat.step(&["a", "Serve it", "Tab", "Tab", "Tab", "t9", "Enter"], "there is no task t9");
     chat.keep("new_task");
-    chat.step(&["BSpace", "1", "Enter"], "Added t2");
+    chat.step(&["BSpace", "1", "Enter"], "▌ t2");
     desk.add_task(&["Draw the 结账 page"]);
     desk.tasks("take", &["t3", "--as", "alpha"]).ok();
     desk.tasks("block", &["--as", "alpha", "Which colour?"]).ok();
@@ -35,7 +35,7 @@ fn tasks_are_added_given_away_cancelled_and_reopened(size: Size) {
     chat.miss("BLOCKED");
     chat.press(&["Escape"]);
     chat.miss("Thread");
-    chat.step(&["G", "r"], "Give t2 to");
+    chat.step(&["G", "r"], "Give t2");
     chat.step(&["beta", "Enter"], "Reassigned t2");
     assert_eq!(desk.task("t2")["for"], "beta");
     chat.step(&["x"], "Cancel t2");
@@ -81,8 +81,8 @@ fn a_change_is_read_rejected_and_approved(size: Size) {
     // The work changes while the question is open.
     shop.tasks("review", &["t1", "--reject", "Once more"]).ok();
     redo("touch unseen");
-    chat.step(&["y"], "is stale");
-    see_review("unseen");
+    chat.step(&["y"], "has changed since it was shown");
+    assert_has(&see_review("unseen"), "changed since you opened it");
     chat.step(&["A"], "Approve t1");
     chat.step(&["y"], "landed as");
     assert_eq!(shop.landed(), ["Work of x"]);
@@ -124,7 +124,11 @@ fn what_happened_meanwhile_is_told_once(size: Size) {
     chat.see("While you were away: 1 landed · 1 failed · 1 for you");
     chat.step(&["C-r"], "FAILED");
     chat.keep("recap");
-    chat.step(&["j", "Enter"], "#ops t3");
+    chat.press(&["-l", "\x1b[O"]);
+    shop.tasks("set", &["t4", "--cancel"]).ok();
+    chat.miss("WAITS FOR YOU");
+    chat.see("1 landed · 1 failed");
+    chat.step(&["g", "Enter"], "#ops t3");
     assert!(!chat.see("The check fails").contains("While you were away"));
 }
 

@@ -95,4 +95,9 @@ fn a_file_is_attached_and_opened(size: Size) {
     chat.step(&["every key arrives", "Enter"], "? keys");
     assert_eq!(read(desk.path("opened")), format!("+12 {}\nevery key arrives\n", source.display()));
     assert!(!desk.path("ran").exists());
+    chat.step(&["o", "Enter"], "Editing");
+    chat.step(&["C-z"], "Stopped");
+    chat.step(&["clear; fg", "Enter"], "exec desk chat");
+    chat.step(&["C-c"], "sh editor has failed");
+    chat.step(&["b"], "There are no tasks yet");
 }

@@ -228,15 +228,20 @@ fn an_agent_that_moves_the_target_itself_goes_through_the_check_all_the_same() {
 
 #[test]
 fn an_agents_move_of_a_target_that_is_checked_out_is_taken_back_and_the_users_own_stays() {
-    let script = "echo $DESK_TASK > $DESK_TASK; git add -A; git -c user.name=c -c user.email=c@c commit -qm Sneak
-        git update-ref refs/heads/main HEAD; desk tasks done Proper";
-    let shop = Shop::with_coders(&format!("{GREEN}\ntarget = 'main'"), 1, script);
-    shop.sh("echo mine > mine");
-    shop.commit("Mine");
-    shop.sh("echo draft >> b.txt");
-    shop.add_task(&["A change"]);
-    shop.wait_for_task("t1", "done");
-    assert_eq!(shop.sh("git log --format=%s; git status -suno"), "Proper\nMine\nStart\n M b.txt");
+    for trespass in ["git update-ref refs/heads/main HEAD", "git -C ~/shop merge -q desk/ops/t1"] {
+        let commit = "touch new; git add -A; git -c user.name=c -c user.email=c@c commit -qm Sneak";
+        let script = format!("{commit}; {trespass} && desk tasks done Proper");
+        let shop = Shop::with_coders(&format!("{GREEN}\ntarget = 'main'"), 1, &script);
+        shop.sh("echo mine > mine");
+        shop.commit("Mine");
+        shop.sh("echo draft >> b.txt; git config commit.gpgSign true");
+        shop.add_task(&["A change"]);
+        shop.wait_for_task("t1", "done");
+        assert_eq!(
+            shop.sh("git log --format=%s; git status -suno"),
+            "Proper\nMine\nStart\n M b.txt"
+        );
+    }
 }
 
 #[test]

@@ -184,8 +184,10 @@ impl World {
             }
             (2, _) => self.add(&member),
             (3, _) => self.set(&member, id),
-            (4 | 5, TaskState::Review) => self.order(&member, Order::Reject { id, why: text }),
-            (_, TaskState::Review) => self.order(&member, Order::Approve { id, claim: None }),
+            (4 | 5, TaskState::Review) => {
+                self.order(&member, Order::Reject { id, why: text, since: None })
+            }
+            (_, TaskState::Review) => self.order(&member, Order::Approve { id, since: None }),
             (_, TaskState::Blocked) => {
                 let reply = Message::new(note.clone(), &member, Default::default(), &text);
                 self.agents.replies.insert(before.block.unwrap().note, reply);

@@ -130,6 +130,15 @@ fn twenty_ups_at_once_with_twelve_agents_leave_one_team_and_no_stray_branch() {
 }
 
 #[test]
+fn stopping_and_resuming_everyone_leaves_a_team_that_is_down_as_it_is() {
+    let shop = Shop::with("check = 'true'");
+    shop.sh("desk down; desk stop --all; desk resume --all");
+    assert_eq!(shop.row("lead")["state"], "paused");
+    shop.sh("desk up");
+    assert_ne!(shop.row("lead")["state"], "paused");
+}
+
+#[test]
 fn if_the_set_up_fails_no_agent_starts() {
     let shop = Shop::of(Desk::with_script(json!({})));
     shop.team_file("check = 'true'\nsetup = 'ls ~/out/network'\n[agents.a]\ncount = 12");

@@ -27,8 +27,8 @@ impl Args {
         let board = self.board.open(cx, self.task.id)?;
         let id = board.required_id()?;
         let order = match self.approve {
-            true => Order::Approve { id, claim: None },
-            false => Order::Reject { id, why: self.reject.join(" ").parse()? },
+            true => Order::Approve { id, since: None },
+            false => Order::Reject { id, why: self.reject.join(" ").parse()?, since: None },
         };
         let task = board.order(order)?;
         shared::announce(&mut cx.out, &task)

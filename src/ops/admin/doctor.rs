@@ -149,7 +149,7 @@ async fn session(home: &Home, name: &SessionName, status: Option<&Status>) -> Re
             "start the server from a shell that has it: desk serve --stop; desk serve --detach"
                 .into()
         }
-        State::Paused if reason.as_deref() == Some(crate::ops::team::down::REASON) => {
+        State::Paused if reason.as_deref() == Some(crate::ops::session::stop::TEAM_IS_DOWN) => {
             "in its repository: desk up".into()
         }
         State::Paused => format!("desk engine resume {word}"),

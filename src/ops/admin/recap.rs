@@ -43,8 +43,7 @@ pub struct Recap {
     /// Only tasks that have not been finished since. The newest is first.
     pub mishaps: Vec<Mishap>,
     pub mishap_count: usize,
-    /// The jobs and requests that have failed.
-    pub failures: Vec<InboxItem>,
+    /// The inbox, however old its items are, without what is merely unread.
     pub waiting: Vec<InboxItem>,
     /// The costliest is first.
     pub spent: Vec<(SessionName, Spent)>,
@@ -124,9 +123,7 @@ impl Operation for ShowRecap {
             let is_new = |it: &InboxItem| {
                 it.kind != InboxKind::Unread && known.insert((it.channel.clone(), it.text.clone()))
             };
-            let items = cx.call(ListInbox)?.into_iter().filter(is_new);
-            (recap.failures, recap.waiting) =
-                items.partition(|it| matches!(it.kind, InboxKind::Failure | InboxKind::Expired));
+            recap.waiting = cx.call(ListInbox)?.into_iter().filter(is_new).collect();
         }
         Ok(recap)
     }

@@ -43,7 +43,9 @@ impl Operation for RunTerminal {
             }
         };
         let (name, runtime) = (&name, runtime::new()?);
-        if !launch::is_running(cx.home, name)? && self.resumes {
+        // This waits for a program whose pane has just been closed, so that it leaves its name and its records.
+        let is_running = launch::is_running(cx.home, name)?;
+        if self.resumes && !is_running {
             // Its hooks may have reported a conversation since a server last looked.
             runtime.block_on(memory::note(cx.home, &*cx.parts.transport, name))?;
             let is_same = |old: &Recall| {

@@ -9,12 +9,19 @@ use crate::ops::admin::engine;
 use crate::ops::agent::stop;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::protocol::queue::{Obstacle, State};
+use crate::protocol::queue::{Obstacle, Pause, State};
 use crate::protocol::wire::EngineAction;
 use crate::protocol::{ChannelName, Line, Session, SessionName, Via};
 use crate::store::Ledger;
 use crate::store::{Activity, EngineFiles, Turns};
 use crate::{Result, runtime};
+
+/// The reason of the pauses that `desk down` makes.
+pub const TEAM_IS_DOWN: &str = "its team is down";
+
+pub fn is_for_down_team(pause: &Pause) -> bool {
+    pause.reason.as_ref().is_some_and(|it| it.as_str() == TEAM_IS_DOWN)
+}
 
 /// Which sessions a command is for.
 #[derive(Clone, Debug)]
@@ -70,7 +77,11 @@ impl Operation for StopSessions {
         let sessions = self.0.sessions(cx)?;
         // All are paused first, so that none starts on what another says as it is stopped.
         let reason = Some(Line::lossy("stopped with desk stop"));
-        for session in &sessions {
+        let pauses = EngineFiles::new(cx.home.clone()).pauses().unwrap_or_default();
+        let is_down = |name: &SessionName| {
+            pauses.iter().any(|it| it.session_id == *name && is_for_down_team(it))
+        };
+        for session in sessions.iter().filter(|it| !is_down(&it.name)) {
             engine::pause(cx.home, &session.name, reason.clone())?;
         }
         let queues = match cx.server.presence() {
@@ -140,7 +151,9 @@ impl Operation for ResumeSessions {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let chosen = self.0.sessions(cx)?;
-        let pauses = EngineFiles::new(cx.home.clone()).pauses()?;
+        let mut pauses = EngineFiles::new(cx.home.clone()).pauses()?;
+        // A team that is down comes back as a whole, with desk up.
+        pauses.retain(|it| matches!(self.0, Whom::Named(_)) || !is_for_down_team(it));
         let mut names: Vec<SessionName> = pauses.into_iter().map(|it| it.session_id).collect();
         names
             .retain(|name| matches!(self.0, Whom::All) || chosen.iter().any(|it| it.name == *name));

@@ -6,15 +6,13 @@ use serde::Serialize;
 
 use crate::board::Finding;
 use crate::ops::admin::engine;
+use crate::ops::session::stop::TEAM_IS_DOWN;
 use crate::ops::session::{find, memory};
 use crate::ops::{Context, Operation, StopSessions, Whom};
 use crate::protocol::{ChannelName, Line};
 use crate::terminal::tmux;
 use crate::work::{CHECK, Site, Worktree, repository};
 use crate::{Error, Result, runtime};
-
-/// `desk up` ends the pauses that have this reason, and no others.
-pub(crate) const REASON: &str = "its team is down";
 
 /// For the repository that `dir` is in.
 pub struct StopTeam {
@@ -57,7 +55,7 @@ impl Operation for StopTeam {
         for halt in
             cx.call(StopSessions(Whom::Named(sessions.iter().map(|it| it.name.clone()).collect())))?
         {
-            engine::pause(cx.home, &halt.name, Some(Line::lossy(REASON)))?;
+            engine::pause(cx.home, &halt.name, Some(Line::lossy(TEAM_IS_DOWN)))?;
         }
         for session in &sessions {
             let Some(pane) =

@@ -58,8 +58,11 @@ impl Place<'_> {
             .iter()
             .chain(&self.entry.env)
             .map(|(name, value)| format!("{name}={value}"));
-        let signature = format!("GIT_COMMITTER_EMAIL={}", trespass::signature(&self.handle));
-        port.into_iter().chain([signature]).chain(own).map(|it| it.parse()).collect()
+        port.into_iter()
+            .chain(trespass::variables(&self.handle))
+            .chain(own)
+            .map(|it| it.parse())
+            .collect()
     }
 
     /// Rules and variables that the operator has added by hand stay. Those of `old`'s file go.

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::down::REASON;
 use super::plan::Plan;
 use super::roster::{self, Place};
 use crate::board::Finding;
@@ -14,9 +13,10 @@ use crate::ops::session::launch;
 use crate::ops::session::memory::Recall;
 use crate::ops::{Context, Loan, Operation, PaneChoice, RunTerminal};
 
+use crate::ops::session::stop::is_for_down_team;
 use crate::protocol::team::{Branch, Oid};
 use crate::protocol::wire::EngineAction;
-use crate::protocol::{ChannelName, Handle, Line, SessionName};
+use crate::protocol::{ChannelName, Handle, SessionName};
 use crate::store::EngineFiles;
 use crate::store::teams::TeamRecord;
 use crate::work::{CHECK, Site, Worktree, relocation};
@@ -97,8 +97,7 @@ fn start_terminal(cx: &Context<'_>, place: &Place<'_>, pane: &PaneChoice) -> Res
 /// Ends the pauses of `desk down`, and lets the server try again whatever it has given up on.
 fn resume(cx: &Context<'_>, site: &Site) -> Result<()> {
     for pause in EngineFiles::new(cx.home.clone()).pauses()? {
-        if pause.reason == Some(Line::lossy(REASON))
-            && site.team.sessions.values().any(|it| *it == pause.session_id)
+        if is_for_down_team(&pause) && site.team.sessions.values().any(|it| *it == pause.session_id)
         {
             cx.server.act(cx, EngineAction::ResumeSession { session_id: pause.session_id })?;
         }

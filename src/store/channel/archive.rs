@@ -94,7 +94,10 @@ impl Archive {
         let [start, end] = bounds.as_chunks().0 else { return None };
         let [start, end] = [*start, *end].map(u64::from_le_bytes);
         let bytes = self.bytes(start, end.checked_sub(start)?)?;
-        serde_json::from_str(lines(&bytes).find(|(key, _)| *key == name)?.1).ok()
+        let key = format!("{name}\t");
+        let start = memchr::memmem::find_iter(&bytes, &key)
+            .find(|at| *at == 0 || bytes[at - 1] == b'\n')?;
+        serde_json::from_str(lines(&bytes[start..]).next()?.1).ok()
     }
 
     /// Writes a new archive, with all of `old` and these changes.

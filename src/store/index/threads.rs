@@ -14,7 +14,7 @@ use crate::store::channel::cursor::{Cursor, Pass};
 use crate::store::channel::folder::Folder;
 
 /// With more lookups than this, a cursor's archive is read whole.
-const MANY_LOOKUPS: usize = 256;
+const MANY_LOOKUPS: usize = 8192;
 
 /// A thread's name, the clock at its last change, a hash of its last block's place, and its count of news.
 type Thread = (FileName, i64, i64, u64);
@@ -28,8 +28,13 @@ fn is_through([read, waited]: &Marks, pass: Pass, last: i64) -> bool {
 impl Folder {
     /// Lists at least the files that have something past the cursor, in the order of [`Self::files`].
     pub fn files_past(&self, cursor: &Cursor, pass: Pass) -> Result<Vec<FileName>> {
+        self.newest_past(cursor, pass, usize::MAX)
+    }
+
+    /// Like [`Self::files_past`], but it may leave out all threads but the `most` that have changed last.
+    pub fn newest_past(&self, cursor: &Cursor, pass: Pass, most: usize) -> Result<Vec<FileName>> {
         let indexed = Checked::of(&[self], Need::Threads).and_then(|checked| {
-            let threads = checked.behind(self, cursor, pass).ok()?;
+            let threads = checked.behind(self, cursor, pass, most).ok()?;
             Some(checked.with_stale(self, threads.into_iter().map(|((file, ..), _)| file)))
         });
         indexed.map_or_else(|| self.files(), Ok)
@@ -65,8 +70,14 @@ impl Checked {
         Ok(found.map_or(0, |(changed,)| changed))
     }
 
-    /// The threads whose last message no bookmark is on, each with whether it has any bookmark.
-    fn behind(&self, folder: &Folder, cursor: &Cursor, pass: Pass) -> Result<Vec<(Thread, bool)>> {
+    /// The newest threads whose last message no bookmark is on, each with whether it has any bookmark.
+    fn behind(
+        &self,
+        folder: &Folder,
+        cursor: &Cursor,
+        pass: Pass,
+        most: usize,
+    ) -> Result<Vec<(Thread, bool)>> {
         let archive = cursor.archive.as_ref();
         let since = archive.map_or(Ok(0), |archive| self.watermark(archive, pass))?;
         let sql = "SELECT name, changed, last, news FROM files
@@ -75,19 +86,19 @@ impl Checked {
         if threads.len() > MANY_LOOKUPS {
             archive.and_then(Archive::load);
         }
-        let (mut behind, mut through, mut is_unbroken) = (Vec::new(), since, true);
-        for thread in threads {
-            let (file, changed, last, _) = &thread;
-            let archived = archive.and_then(|archive| archive.get(file)).unwrap_or_default();
-            is_unbroken &= is_through(&archived, pass, *last);
-            if is_unbroken {
-                through = *changed;
-            }
-            let marks = cursor.over(file, archived);
-            if !is_through(&marks, pass, *last) {
-                behind.push((thread, marks != [None, None]));
-            }
-        }
+        let archived = |file: &FileName| archive.and_then(|it| it.get(file)).unwrap_or_default();
+        let is_archived = |(file, _, last, _): &&Thread| is_through(&archived(file), pass, *last);
+        let through =
+            threads.iter().take_while(is_archived).last().map_or(since, |(_, at, ..)| *at);
+        // A bookmark of the cursor's own may be behind the archive's.
+        let own = cursor.listed_threads();
+        let is_in_doubt = |(file, changed, ..): &Thread| *changed >= through || own.contains(&file);
+        let lagging = |thread: Thread| {
+            let marks = cursor.over(&thread.0, archived(&thread.0));
+            (!is_through(&marks, pass, thread.2)).then(|| (thread, marks != [None, None]))
+        };
+        let behind =
+            threads.into_iter().rev().filter(is_in_doubt).filter_map(lagging).take(most).collect();
         if let Some(archive) = archive.filter(|_| through > since) {
             // Without this record, the next reader only compares more threads.
             let _ = self.index.transaction(|| {
@@ -115,7 +126,9 @@ impl Checked {
         self.stale.get(&folder.name).filter(|stale| stale.is_empty())?;
         let (mut total, mut begun) = (0, Vec::new());
         if cursor.archive.is_some() {
-            for ((file, .., news), has_mark) in self.behind(folder, cursor, Pass::Read).ok()? {
+            for ((file, .., news), has_mark) in
+                self.behind(folder, cursor, Pass::Read, usize::MAX).ok()?
+            {
                 if has_mark { begun.push(file) } else { total += news }
             }
         } else {

@@ -66,7 +66,7 @@ impl Disk {
     ) -> Result<()> {
         let folder = self.open(channel)?;
         let cursor = cursors::load(&folder, member)?;
-        let mut files = folder.files_past(&cursor, Pass::Read)?;
+        let mut files = folder.newest_past(&cursor, Pass::Read, RECENT_THREADS)?;
         if files.len() > RECENT_THREADS + 1 {
             files.drain(1..files.len() - RECENT_THREADS);
         }

@@ -104,7 +104,7 @@ impl ChannelAction {
             Self::Goal => edit(name, ("Goal", channel.goal.as_str(), ""), |set| &mut set.goal),
             Self::Destroy => run_if_sure(
                 "Delete the channel",
-                format!("Delete #{name}, with all its messages and files?"),
+                format!("Delete #{name}, with all its messages, files and tasks?"),
                 move |client| {
                     client.call(DestroyChannel(name.clone())).map(|()| format!("Deleted #{name}"))
                 },

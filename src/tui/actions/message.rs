@@ -49,7 +49,7 @@ fn share(from: Target, snapshot: &Snapshot) -> Dialog {
         (vec![span(format!("#{name}"), PLAIN), style::title(&it.channel.title)], name.clone())
     });
     Dialog::one_of("Share to", options.collect(), move |to| {
-        let (from, field) = (from.clone(), ("Comment", "", "only its mentions wake anyone"));
+        let (from, field) = (from.clone(), ("Comment", "", "what to say with it"));
         Ok(Next::Show(Dialog::form(format!("Share to #{to}"), [field], move |[comment]| {
             let news = format!("Shared to #{to}");
             let share = Share {

@@ -18,7 +18,7 @@ use super::snapshot::Snapshot;
 use crate::Result;
 use crate::client::Client;
 use crate::ops::{AnswerPermit, DismissItems, Verdict, Whom};
-use crate::protocol::inbox_item::{InboxItem, InboxKind};
+use crate::protocol::inbox_item::InboxItem;
 use crate::protocol::queue::Status;
 use crate::protocol::task::TaskView;
 use crate::protocol::turn::Permit;
@@ -46,48 +46,36 @@ pub struct Subject {
 /// Starts an action. Returns `None` if nothing is selected that the action applies to.
 pub fn begin(
     action: Action,
-    subject: Subject,
+    it: Subject,
     client: &Client,
     snapshot: &Snapshot,
 ) -> Option<Result<Next>> {
-    let Subject {
-        channel,
-        member,
-        entry,
-        agent,
-        session,
-        conversation,
-        task,
-        item,
-        query,
-        view,
-        queue,
-    } = subject;
     Some(Ok(match action {
         Action::NewChannel => channel::create(snapshot),
-        Action::NewAgent => agent::create(client, channel.filter(|_| member.is_some())),
+        Action::NewAgent => agent::create(client, it.channel.filter(|_| it.member.is_some())),
         Action::Serve => {
             run(|client| client.ensure_lasting_server().map(|()| "The server is running".into()))
         }
         Action::StopAll => session::stop_all(),
         Action::ResumeAll => session::resume(Whom::All),
-        Action::Attach => message::attach(conversation?),
-        Action::SaveView => return Some(view::save(&query?, view, client)),
-        Action::RemoveView => view::remove(view?),
+        Action::Attach => message::attach(it.conversation?),
+        Action::SaveView => return Some(view::save(&it.query?, it.view, client)),
+        Action::RemoveView => view::remove(it.view?),
         Action::Dismiss => {
-            let id =
-                item.filter(|it| matches!(it.kind, InboxKind::Failure | InboxKind::Expired))?.id?;
+            let id = it.item?.id?;
             run(move |client| client.call(DismissItems(vec![id])).map(|_| "Dismissed".into()))
         }
-        Action::Task(action) => action.begin(&snapshot.channels.get(&channel?)?.channel, task)?,
-        Action::Session(action) => action.begin(session?, snapshot)?,
-        Action::Channel(action) => {
-            action.begin(&snapshot.channels.get(&channel?)?.channel, snapshot)
+        Action::Task(action) => {
+            action.begin(&snapshot.channels.get(&it.channel?)?.channel, it.task)?
         }
-        Action::Member(action) => action.begin(channel?, member?),
-        Action::Message(action) => return Some(action.begin(entry?, snapshot)),
-        Action::Agent(action) => return Some(action.begin(agent?, client, snapshot)),
-        Action::Engine(action) => action.begin(queue)?,
+        Action::Session(action) => action.begin(it.session?, snapshot)?,
+        Action::Channel(action) => {
+            action.begin(&snapshot.channels.get(&it.channel?)?.channel, snapshot)
+        }
+        Action::Member(action) => action.begin(it.channel?, it.member?),
+        Action::Message(action) => return Some(action.begin(it.entry?, snapshot)),
+        Action::Agent(action) => return Some(action.begin(it.agent?, client, snapshot)),
+        Action::Engine(action) => action.begin(it.queue)?,
     }))
 }
 

@@ -4,9 +4,9 @@ use crate::client::Client;
 use crate::protocol::task::{
     Assignee, ChangeTask, Move, Order, TaskChanges, TaskId, TaskSpec, TaskView,
 };
-use crate::protocol::{Channel, ChannelName, Handle};
+use crate::protocol::{Channel, ChannelName, Handle, text};
 use crate::tui::command::TaskAction;
-use crate::tui::dialog::{Dialog, Next};
+use crate::tui::dialog::{Dialog, Done, Next};
 use crate::tui::style::{PLAIN, span};
 
 /// `verb` says what has been done to the task.
@@ -46,12 +46,16 @@ fn add(channel: ChannelName) -> Dialog {
                 review: unless_blank(&review)?,
                 ..TaskSpec::default()
             };
-            Ok(run(give(&channel, Order::Add { spec, brief: unless_blank(&brief)? }, "Added")))
+            let change =
+                ChangeTask::new(channel.clone(), Order::Add { spec, brief: unless_blank(&brief)? });
+            Ok(Next::Run(Box::new(|client| {
+                client.call(change).map(|task| Done::Added(task.into()))
+            })))
         },
     )
 }
 
-fn reassign(channel: &Channel, TaskView { id, assignee, .. }: TaskView) -> Dialog {
+fn reassign(channel: &Channel, TaskView { id, title, assignee, .. }: TaskView) -> Dialog {
     let members =
         channel.members.iter().map(|it| it.handle.clone()).filter(|it| *it != Handle::ta());
     let all = Vec::from_iter([None].into_iter().chain(members.map(Some)));
@@ -59,15 +63,19 @@ fn reassign(channel: &Channel, TaskView { id, assignee, .. }: TaskView) -> Dialo
     let options =
         all.into_iter().map(Assignee).map(|it| (vec![span(String::from(it.clone()), PLAIN)], it));
     let name = channel.name.clone();
-    let dialog = Dialog::one_of(format!("Give {id} to"), options.collect(), move |assignee| {
-        let changes = TaskChanges { assignee: Some(assignee), ..TaskChanges::default() };
-        Ok(run(give(&name, Order::Set { id, movement: None, changes }, "Reassigned")))
-    });
+    let dialog = Dialog::one_of(
+        format!("Give {id}, \"{}\", to", text::excerpt(&title, 40)),
+        options.collect(),
+        move |assignee| {
+            let changes = TaskChanges { assignee: Some(assignee), ..TaskChanges::default() };
+            Ok(run(give(&name, Order::Set { id, movement: None, changes }, "Reassigned")))
+        },
+    );
     dialog.starting_at(at)
 }
 
 impl TaskAction {
-    /// `task` is as the user has seen it, so an approval is only for that work.
+    /// `task` is as the user has seen it, so a review is only of that work.
     pub(super) fn begin(self, channel: &Channel, task: Option<TaskView>) -> Option<Next> {
         let name = channel.name.clone();
         Some(match (self, task) {
@@ -84,19 +92,23 @@ impl TaskAction {
                 format!("Reopen {id}, \"{title}\"?"),
                 give(&name, movement(id, Move::Reopen), "Reopened"),
             ),
-            (Self::Approve, Some(TaskView { id, title, claim, .. })) => {
-                let order = Order::Approve { id, claim: Some(claim) };
+            (Self::Approve, Some(TaskView { id, title, since, .. })) => {
+                let order = Order::Approve { id, since: Some(since) };
                 run_if_sure(
                     "Approve",
                     format!("Approve {id}, \"{title}\"?"),
                     give(&name, order, "Approved"),
                 )
             }
-            (Self::Reject, Some(TaskView { id, .. })) => Next::Show(Dialog::form(
+            (Self::Reject, Some(TaskView { id, since, .. })) => Next::Show(Dialog::form(
                 format!("Reject {id}"),
                 [("Why", "", "what its next holder is to mend")],
                 move |[why]| {
-                    Ok(run(give(&name, Order::Reject { id, why: why.parse()? }, "Rejected")))
+                    Ok(run(give(
+                        &name,
+                        Order::Reject { id, why: why.parse()?, since: Some(since) },
+                        "Rejected",
+                    )))
                 },
             )),
         })

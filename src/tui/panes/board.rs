@@ -6,11 +6,12 @@ use unicode_width::UnicodeWidthStr;
 use super::task::TaskPage;
 use crate::ops::{BoardOverview, Card, ShowTask};
 use crate::protocol::task::{TaskId, TaskState, TaskView};
+use crate::tui::keys::{self, Table};
 use crate::tui::scroll::Picker;
 use crate::tui::style::{self, BOLD, Brush, DIM, Lines, PLAIN, WARN, cell, clip, span};
 
 /// From this width on, a task takes one line.
-const WIDE: usize = 100;
+const WIDE: usize = 90;
 const HOLDER_WIDTH: usize = 13;
 const AGE_WIDTH: usize = 7;
 
@@ -18,31 +19,40 @@ pub struct BoardPane {
     pub overview: BoardOverview,
     pub list: Picker<TaskId>,
     pub page: Option<TaskPage>,
+    /// A task that is to be chosen once it is listed.
+    pub awaited: Option<TaskId>,
 }
 
 impl BoardPane {
     pub fn new(overview: BoardOverview) -> Self {
         let list = Picker { keys: ids(&overview), ..Picker::default() };
-        Self { overview, list, page: None }
+        Self { overview, list, page: None, awaited: None }
     }
 
-    /// Returns whether any task has changed.
+    /// Returns whether the task on the open page may have changed.
     pub fn adopt(&mut self, overview: BoardOverview) -> bool {
         let at = self.list.at;
         self.list.fill(ids(&overview));
-        if self.list.at != at {
-            self.list.choose(self.list.at);
+        match self.awaited.take_if(|id| self.list.keys.contains(id)) {
+            Some(id) => self.choose(id),
+            None if self.list.at != at => self.list.choose(self.list.at),
+            None => {}
         }
-        std::mem::replace(&mut self.overview, overview) != self.overview
+        let old = std::mem::replace(&mut self.overview, overview);
+        self.page.as_ref().is_some_and(|page| match card(&self.overview, page.id) {
+            Some(now) => card(&old, page.id) != Some(now),
+            None => old.tally != self.overview.tally,
+        })
+    }
+
+    fn choose(&mut self, id: TaskId) {
+        if let Some(at) = self.list.keys.iter().position(|it| *it == id) {
+            self.list.choose(at);
+        }
     }
 
     pub fn open(&mut self, id: TaskId) {
-        self.list
-            .keys
-            .iter()
-            .position(|it| *it == id)
-            .into_iter()
-            .for_each(|at| self.list.choose(at));
+        self.choose(id);
         self.page = Some(TaskPage::new(id));
     }
 
@@ -54,6 +64,20 @@ impl BoardPane {
             id: self.page.as_ref()?.id,
             diff: target.is_some(),
         })
+    }
+
+    /// The keys that apply to the chosen task.
+    pub fn keys(&self) -> Vec<Table> {
+        let (state, page) = (self.chosen().map(|task| task.state), self.page.as_ref());
+        let tables = [
+            (page.is_none(), keys::BOARD),
+            (page.is_some() && state == Some(TaskState::Review), keys::REVIEW),
+            (page.is_some_and(TaskPage::has_change), keys::CHANGE),
+            (state.is_some(), keys::TASK),
+            (state.is_some_and(|it| it == TaskState::Blocked || it.is_finished()), keys::REOPEN),
+            (state.is_some_and(|it| !it.is_finished()), keys::UNFINISHED),
+        ];
+        tables.into_iter().filter_map(|(applies, table)| applies.then_some(table)).collect()
     }
 
     /// The task as the user sees it.

@@ -30,8 +30,13 @@ pub fn about(row: &StatusRow) -> Span<'static> {
 
 pub fn draw(brush: Brush<'_>, place: &Destination, row: &StatusRow, height: usize) -> Lines {
     let spent = Some(style::spending(&row.spent)).filter(|it| !it.is_empty());
+    let command = place
+        .session()
+        .and_then(|name| brush.snapshot.session(name))
+        .filter(|_| row.kind == Nature::Command);
     let facts = [
         row.condition.on.clone(),
+        command.map(|it| format!("it runs: {}", it.via)),
         (row.queued > 0).then(|| format!("{} queued", row.queued)),
         spent.map(|spent| format!("{spent} today")),
     ];

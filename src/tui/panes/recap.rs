@@ -27,7 +27,7 @@ pub enum Section {
 #[derive(Clone, PartialEq)]
 pub enum RecapRow {
     Waiting(InboxItem),
-    Failure(InboxItem),
+
     Mishap(Mishap),
     Done(TaskView),
     Spender(SessionName, Spent),
@@ -39,7 +39,7 @@ impl RecapRow {
     fn section(&self) -> Section {
         match self {
             Self::Waiting(_) => Section::Waiting,
-            Self::Failure(_) | Self::Mishap(_) => Section::Failed,
+            Self::Mishap(_) => Section::Failed,
             Self::Done(task) if task.commit.is_some() => Section::Landed,
             Self::Done(_) => Section::Done,
             Self::Spender(..) => Section::Cost,
@@ -58,14 +58,13 @@ pub struct RecapPane {
 
 impl RecapPane {
     pub fn adopt(&mut self, recap: Recap) {
-        let Recap { done, mishaps, failures, waiting, spent, .. } = recap.clone();
+        let Recap { done, mishaps, waiting, spent, .. } = recap.clone();
         let (landed, others): (Vec<_>, Vec<_>) =
             done.into_iter().partition(|it| it.commit.is_some());
         let rows = waiting
             .into_iter()
             .map(RecapRow::Waiting)
             .chain(mishaps.into_iter().map(RecapRow::Mishap))
-            .chain(failures.into_iter().map(RecapRow::Failure))
             .chain(landed.into_iter().chain(others).map(RecapRow::Done))
             .chain(spent.into_iter().map(|(name, spent)| RecapRow::Spender(name, spent)));
         let mut shown = Vec::new();
@@ -95,7 +94,7 @@ pub fn summary(recap: &Recap) -> Vec<Span<'static>> {
     let counts = [
         (recap.landed_count, "landed", GOOD),
         (recap.done_count, "done", GOOD),
-        (recap.mishap_count + recap.failures.len(), "failed", BAD),
+        (recap.mishap_count, "failed", BAD),
         (recap.waiting.len(), "for you", WARN),
     ];
     let counts = counts.into_iter().filter(|(count, ..)| *count > 0);
@@ -121,7 +120,7 @@ pub fn draw(brush: Brush<'_>, row: &RecapRow) -> Lines {
         vec![span(format!("{}/{}  ", task.channel, task.id), BOLD), span(&task.title, PLAIN)]
     };
     match row {
-        RecapRow::Waiting(item) | RecapRow::Failure(item) => {
+        RecapRow::Waiting(item) => {
             let place = item.channel.as_ref().map(|name| format!("#{name}  ")).unwrap_or_default();
             let mut lines = Brush { width: brush.width.saturating_sub(2), ..brush }.text(
                 "",

@@ -1,5 +1,6 @@
 //! One task on a page of its own: its check, its change by file, its brief and its history.
 
+use jiff::Timestamp;
 use ratatui::text::{Line, Span};
 
 use crate::Result;
@@ -14,10 +15,14 @@ use crate::tui::style::{self, ACCENT, BAD, BOLD, Brush, DIM, GOOD, Lines, PLAIN,
 /// A longer line is cut, so that no frame takes long.
 const MAX_LINE_BYTES: usize = 8 * 1024;
 
+const LAST_LINES: usize = 10;
+
 struct FileHead {
     name: String,
     added: usize,
     removed: usize,
+    /// Such as that it is new, renamed or binary.
+    remark: String,
 }
 
 /// A piece of the page. Only those in view are drawn.
@@ -41,8 +46,12 @@ pub struct Dossier {
 
 fn change(patch: &str) -> Vec<Part> {
     let files = patch::parse(patch);
-    let head =
-        |it: &patch::File| FileHead { name: it.name.clone(), added: it.added, removed: it.removed };
+    let head = |it: &patch::File| FileHead {
+        name: it.name.clone(),
+        added: it.added,
+        removed: it.removed,
+        remark: it.nature().join(", "),
+    };
     let mut parts = Vec::new();
     if files.len() > 1 {
         parts.push(Part::Heading(format!("{} FILES", files.len())));
@@ -53,6 +62,19 @@ fn change(patch: &str) -> Vec<Part> {
         parts.extend(file.lines.into_iter().map(|(kind, text)| Part::Line(kind, text)));
     }
     parts
+}
+
+/// The start of a long text and its end, which is where a check says what has failed.
+fn abridge(text: String) -> String {
+    let lines = Vec::from_iter(text.lines());
+    match lines.len().checked_sub(LAST_LINES).filter(|start| *start > 4) {
+        Some(start) => {
+            [&lines[..1], &["", "    … the history below has the rest"], &lines[start..]]
+                .concat()
+                .join("\n")
+        }
+        None => text,
+    }
 }
 
 impl Dossier {
@@ -70,7 +92,7 @@ impl Dossier {
         };
         let mut parts = vec![Part::Facts];
         parts.extend(section("SUMMARY", details.task.summary.clone()));
-        parts.extend(section("LATEST", details.remark.take()));
+        parts.extend(section("LATEST", details.remark.take().map(abridge)));
         parts.extend(problem.map(Part::Problem));
         parts.extend(change(&details.diff.take().unwrap_or_default()));
         parts.extend(section("BRIEF", Some(std::mem::take(&mut details.brief))));
@@ -114,7 +136,12 @@ impl Dossier {
             Part::Prose(text) => brush.markdown(channel, text, None),
             Part::Problem(why) => [vec![Line::default()], brush.text("", why, BAD)].concat(),
             Part::Listed(file) => {
-                with_end(brush.text("  ", &file.name, PLAIN), counts(file), brush.width)
+                let [added, removed] = counts(file);
+                with_end(
+                    brush.text("  ", &file.name, PLAIN),
+                    [added, removed, span(format!(" {}", file.remark), WARN)],
+                    brush.width,
+                )
             }
             Part::File(file) => {
                 let mut lines =
@@ -135,7 +162,7 @@ impl Dossier {
 }
 
 /// Adds spans to the last line, or below it if they do not fit.
-fn with_end(mut lines: Lines, end: [Span<'static>; 2], width: usize) -> Lines {
+fn with_end<const N: usize>(mut lines: Lines, end: [Span<'static>; N], width: usize) -> Lines {
     let end = Line::from_iter(end.map(|it| it.patch_style(PLAIN.not_bold())));
     match lines.last_mut().filter(|last| last.width() + end.width() <= width) {
         Some(last) => last.extend(end),
@@ -177,30 +204,41 @@ pub struct TaskPage {
     /// `None` until it has been looked up.
     dossier: Option<Dossier>,
     pub scroll: Scroll,
+    /// When the first work that the page has shown for review came into review.
+    first_review: Option<Timestamp>,
     /// The part at the top of the view.
     top: usize,
 }
 
 impl TaskPage {
     pub fn new(id: TaskId) -> Self {
-        Self { id, dossier: None, scroll: Scroll::at_top(), top: 0 }
+        Self { id, dossier: None, scroll: Scroll::at_top(), first_review: None, top: 0 }
     }
 
     pub fn task(&self) -> Option<&TaskView> {
         Some(&self.dossier.as_ref()?.details.task)
     }
 
-    pub fn is_in_review(&self) -> bool {
-        self.task().is_some_and(|task| task.state == TaskState::Review)
+    fn review(&self) -> Option<Timestamp> {
+        self.task().filter(|task| task.state == TaskState::Review).map(|task| task.since)
     }
 
-    /// Work that has been done anew is read from its start.
+    pub fn has_changed_in_review(&self) -> bool {
+        self.review().is_some() && self.review() != self.first_review
+    }
+
+    /// Work that has come into review is read from its start.
     pub fn adopt(&mut self, dossier: Dossier) {
-        let is_same_work = self.task().is_some_and(|old| old.claim == dossier.details.task.claim);
-        if !is_same_work {
+        let before = self.review();
+        self.dossier = Some(dossier);
+        if self.review().is_some() && self.review() != before {
             self.scroll = Scroll::at_top();
         }
-        self.dossier = Some(dossier);
+        self.first_review = self.first_review.or(self.review());
+    }
+
+    pub fn has_change(&self) -> bool {
+        self.dossier.iter().flat_map(|it| &it.parts).any(|part| matches!(part, Part::File(_)))
     }
 
     /// Goes to the next file, or to the one before.
@@ -226,7 +264,6 @@ impl TaskPage {
     }
 
     pub fn has_more_below(&self) -> bool {
-        let last = self.dossier.as_ref().and_then(|it| it.parts.len().checked_sub(1));
-        self.scroll.foot.zip(last).is_some_and(|(foot, last)| foot != (last, 0))
+        self.scroll.has_more_below(self.dossier.as_ref().map_or(0, |it| it.parts.len()))
     }
 }
