@@ -271,3 +271,14 @@ fn a_post_that_reaches_nobody_says_so() {
     );
     assert_eq!(desk.run(&["channels", "post", "ops", "--as", "cron", "@human hi"]).stderr, "");
 }
+
+#[test]
+fn a_title_is_kept_beside_the_name_until_it_is_removed() {
+    let desk = Desk::new();
+    desk.ok(&["channels", "create", "web", "--title", "首页\nLanding Page"]);
+    desk.ok(&["members", "add", "web", "ci"]);
+    let title = || desk.json(&["channels", "list"])[0]["title"].clone();
+    assert_eq!(title(), "首页 Landing Page");
+    desk.ok(&["channels", "set", "web", "--title", ""]);
+    assert!(title().is_null());
+}

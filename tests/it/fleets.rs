@@ -90,7 +90,7 @@ fn messages_threads_edits_files_and_rosters_carry_over() {
     // With its server down, so that nothing but the files tells of it.
     servers.remove(1).stop();
     b.ok(&["channels", "edit", "ops", "--message", &reply, "edited"]);
-    b.ok(&["channels", "set", "ops", "--goal", "A new goal", "--max-hops", "7"]);
+    b.ok(&["channels", "set", "ops", "--goal", "A new goal", "--title", "运维", "--max-hops", "7"]);
     b.ok(&["members", "mute", "ops", "m0"]);
     a.ok(&["members", "remove", "ops", "ci"]);
     servers.push(restart(&b));
@@ -98,6 +98,7 @@ fn messages_threads_edits_files_and_rosters_carry_over() {
     wait_until("the rosters", || member(&a, "m0")["muted"] == true && member(&b, "ci").is_null());
     let summary = a.json(&["channels", "list"]).remove(0);
     assert_eq!((&summary["goal"], &summary["maxHops"]), (&json!("A new goal"), &json!(7)));
+    assert_eq!(summary["title"], "运维");
     assert_eq!(
         (&member(&a, "m0")["session"], &member(&b, "m0")["session"]),
         (&json!("m0"), &Value::Null)

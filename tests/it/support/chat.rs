@@ -87,7 +87,7 @@ impl<'a> Chat<'a> {
                 .fold(self.screen(), |screen, (it, by)| it.replace_all(&screen, *by).into())
         };
         let is_updating = std::env::var("INSTA_UPDATE").is_ok_and(|it| it == "always");
-        let end = Instant::now() + if is_updating { Duration::from_secs(2) } else { PATIENCE / 2 };
+        let end = Instant::now() + if is_updating { Duration::from_secs(4) } else { PATIENCE / 2 };
         let screen = wait_for(&name, || {
             Some(look()).filter(|it| it.trim_end() == stored.trim_end() || Instant::now() > end)
         });
