@@ -44,6 +44,10 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["port", "host", "detach", "until_idle", "nats", "share", "unshare"])]
     stop: bool,
 
+    /// Replace this home's server with one in the background, at the same address. Do this after an upgrade
+    #[arg(long, conflicts_with_all = ["port", "host", "until_idle", "stop", "nats", "share", "unshare"])]
+    restart: bool,
+
     /// This process is the background half of --detach
     #[arg(long, hide = true)]
     detached: bool,
@@ -128,6 +132,9 @@ impl Args {
             let stopped = client.call(StopServer {})?.stopped;
             let line = if stopped { "stopped the server" } else { "no server was running" };
             return cx.out.result(&json!({ "stopped": stopped }), line);
+        }
+        if self.restart {
+            return announce(cx, &client.restart_server()?);
         }
         if !self.host.is_loopback() && !self.detached {
             output::warning(

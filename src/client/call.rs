@@ -1,5 +1,6 @@
 //! Runs an operation here, or sends it to the server that a token is for.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::connection::{Client, Endpoint};
@@ -9,7 +10,7 @@ use crate::ops::{
     CallFailure, Callable, Caller, Context, Listed, Scope, Sink, Stage, Stream, table,
 };
 use crate::protocol::operations::{Access, OperationRow, Reach};
-use crate::store::host::server_lock;
+use crate::store::host::server_lock::{self, ServerInfo};
 use crate::{Error, Result};
 
 impl Client {
@@ -60,8 +61,21 @@ impl Client {
         }
         if row.access == Access::Member || row.reach == Reach::Host {
             self.report_ignored_address();
+            self.report_other_release();
         }
         Ok(None)
+    }
+
+    /// A server of another release may pass over what this one writes, such as tasks.
+    fn report_other_release(&self) {
+        static LOOKED: AtomicBool = AtomicBool::new(false);
+        if !LOOKED.swap(true, Ordering::Relaxed)
+            && let Ok(Some(server)) = server_lock::live_server(&self.home)
+            && server.release != ServerInfo::RELEASE
+        {
+            let problem = Error::failed("the server that is running is of another release of desk");
+            self.home.report(&problem.hint("replace it: desk serve --restart"));
+        }
     }
 
     /// A runner whose token was never set would otherwise talk to an empty home, unnoticed.

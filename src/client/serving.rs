@@ -85,6 +85,17 @@ impl Client {
         detach::start(&self.home, options, starter)
     }
 
+    /// Stops the server, and starts one of this release in the background, at the same address.
+    pub fn restart_server(&self) -> Result<String> {
+        let mut options = Options::default();
+        if let Some(old) = server_lock::live_server(&self.home)? {
+            (options.host, options.port, options.until_idle) =
+                (old.host, Some(old.port), old.until_idle);
+        }
+        self.call(StopServer {})?;
+        self.serve_detached(&options)
+    }
+
     /// Another command may be doing the same, and then its server does for both.
     pub(super) fn start_server(&self, options: &Options) -> Result<()> {
         match detach::start(&self.home, options, Starter::Command) {

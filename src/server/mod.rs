@@ -68,7 +68,8 @@ impl Server {
         let listener = bind(&options).await?;
         let port = listener.local_addr().map_err(|cause| cannot_listen(&options, &cause))?.port();
         let Options { host, until_idle, is_standard, .. } = options;
-        let info = ServerInfo { host, port, pid: std::process::id(), until_idle, is_standard };
+        let (pid, release) = (std::process::id(), ServerInfo::RELEASE.into());
+        let info = ServerInfo { host, port, pid, until_idle, is_standard, release };
         home_token::token(&home)?;
         lease.publish(&info)?;
 

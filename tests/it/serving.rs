@@ -88,14 +88,30 @@ fn while_desks_own_server_runs_we_only_read() {
     });
 }
 
+struct StopAtEnd<'a>(&'a Desk);
+
+impl Drop for StopAtEnd<'_> {
+    fn drop(&mut self) {
+        self.0.run(&["serve", "--stop"]);
+    }
+}
+
+#[test]
+fn a_server_of_another_release_is_named_and_a_restart_replaces_it() {
+    let desk = Desk::with_recorders(&["alpha"]);
+    let (_cleanup, file) = (StopAtEnd(&desk), desk.home().join("state/server.json"));
+    // No other test listens on this address, so none takes the port in between.
+    let ready = desk.ok(&["serve", "--host", "127.0.7.7", "--port", "0", "--detach"]);
+    desk.write(file.clone(), read(&file).replace("release", "unknown"));
+    desk.ok(&["stop", "alpha"]);
+    assert_has(&desk.run(&["channels", "post", "ops", "meanwhile"]).stderr, "desk serve --restart");
+    assert_eq!(desk.ok(&["serve", "--restart"]), ready);
+    assert_eq!(desk.run(&["resume", "alpha"]).stderr, "");
+    desk.wait_for_prompt("alpha", "New message");
+}
+
 #[test]
 fn detach_and_stop() {
-    struct StopAtEnd<'a>(&'a Desk);
-    impl Drop for StopAtEnd<'_> {
-        fn drop(&mut self) {
-            self.0.run(&["serve", "--stop"]);
-        }
-    }
     let desk = Desk::with_recorders(&["alpha"]);
     let _cleanup = StopAtEnd(&desk);
     assert!(

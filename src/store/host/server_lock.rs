@@ -32,11 +32,16 @@ pub struct ServerInfo {
     /// It has the standard parts, so a command that writes the files does just what it would do.
     #[serde(default)]
     pub is_standard: bool,
+    /// The first release wrote none.
+    #[serde(default)]
+    pub release: String,
 }
 
 impl Versioned for ServerInfo {}
 
 impl ServerInfo {
+    pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
     /// Where to reach it from this machine.
     pub fn url(&self) -> String {
         let host = match self.host {
