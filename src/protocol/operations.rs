@@ -181,6 +181,7 @@ macro_rules! with_operations {
             DismissItems: "inbox/dismiss", Operator("inbox items cannot be dismissed"), Host, [];
             ShowPresence: "server/presence", Session, Get, [];
             ListStatus: "status", Session, Host, [];
+            SurveyMembers: "status/overview", Session, Host, [];
             ListUsage: "usage", Session, Host, [];
             ShowRecap: "recap", Session, Host, [];
             NoteVisit: "recap/visit", Operator("the operator's visit cannot be noted"), Local, [];

@@ -24,8 +24,7 @@ use super::style::{BAD, DIM, GOOD};
 use super::workers::{Lookup, Workers};
 use crate::client::Client;
 use crate::error::Kind;
-use crate::ops::Recipient;
-use crate::ops::{AgentState, FindAgent, MarkRead, SurveyBoard, SurveyChannel};
+use crate::ops::{AgentState, FindAgent, MarkRead, Recipient, SurveyBoard, SurveyChannel};
 use crate::protocol::{ChannelName, Conversation, SessionName};
 use crate::{Error, Result};
 
@@ -100,7 +99,9 @@ impl App {
         };
         // The survey runs while the first pane is loaded.
         let _ = app.workers.surveys.send(Survey { everything: true, ..Survey::default() });
-        first.into_iter().for_each(|place| app.enter(place));
+        if let Some(place) = first {
+            app.enter(place);
+        }
         app.settle();
         app
     }
@@ -155,8 +156,10 @@ impl App {
     }
 
     pub fn look_up_task(&self) {
-        if let Main::Board(board) = &self.main {
-            board.lookup().into_iter().for_each(|show| self.look_up(Lookup::Task(show)));
+        if let Main::Board(board) = &self.main
+            && let Some(show) = board.lookup()
+        {
+            self.look_up(Lookup::Task(show));
         }
     }
 
@@ -327,7 +330,9 @@ impl App {
                 self.attempt(asked);
             }
             Next::Compose(text) => {
-                self.composer().into_iter().for_each(|it| it.field.add_paragraph(&text));
+                if let Some(composer) = self.composer() {
+                    composer.field.add_paragraph(&text);
+                }
                 self.move_focus(if self.focus.is_beside() {
                     Focus::SideInput
                 } else {

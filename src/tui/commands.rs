@@ -127,9 +127,15 @@ impl App {
             Command::Members => self.toggle_members(),
             Command::Unread => self.go_to_unread(),
             Command::Thread => {
-                self.subject().task.into_iter().for_each(|task| self.open_thread(&task.thread))
+                if let Some(task) = self.subject().task {
+                    self.open_thread(&task.thread);
+                }
             }
-            Command::File(by) => self.main.page().into_iter().for_each(|page| page.turn(by)),
+            Command::File(by) => {
+                if let Some(page) = self.main.page() {
+                    page.turn(by);
+                }
+            }
             Command::Menu => self.menu(),
             Command::Help => self.dialog = Some(Dialog::text("Keys", help::text())),
             Command::Redraw => self.requests.push(TerminalRequest::Redraw),
@@ -149,7 +155,9 @@ impl App {
         if let Some(at) = self.list(self.focus).map(|list| list.at()) {
             self.select(at.saturating_add_signed(by));
         } else if self.feed().is_none() {
-            self.scroll_of(self.focus).into_iter().for_each(|scroll| scroll.lines_up -= by);
+            if let Some(scroll) = self.scroll_of(self.focus) {
+                scroll.lines_up -= by;
+            }
         } else if self.feed().is_some_and(|feed| !feed.step(by)) {
             self.move_focus(input);
         }

@@ -335,7 +335,9 @@ impl Feed {
 
     fn footer(&self, brush: Brush<'_>, entry: &Entry) -> Option<Line<'static>> {
         let mut notes = Vec::new();
-        notes.extend(brush.snapshot.is_starred(entry).then(|| span("★", WARN)));
+        if brush.snapshot.is_starred(entry) {
+            notes.push(span("★", WARN));
+        }
         if entry.replies > 0 && self.conversation.file == FileName::Root {
             let (overview, thread) = (
                 brush.snapshot.channels.get(&self.conversation.channel),

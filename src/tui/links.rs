@@ -11,6 +11,8 @@ use ratatui::style::{Color, Style};
 use reqwest::Url;
 use unicode_width::UnicodeWidthStr;
 
+use crate::protocol::text;
+
 /// Terminals drop a longer one, and it would be sent once for each cell.
 const MAX_URL_BYTES: usize = 2000;
 
@@ -25,7 +27,9 @@ impl Links {
         let Some(number) = number.filter(|_| url.as_str().len() <= MAX_URL_BYTES) else {
             return style;
         };
-        urls.extend(known.is_none().then(|| url.clone()));
+        if known.is_none() {
+            urls.push(url.clone());
+        }
         let [high, low] = number.to_be_bytes();
         style.bg(Color::Rgb(0, high, low))
     }
@@ -39,7 +43,7 @@ impl Links {
             if let Some((url, width)) =
                 urls.get(usize::from(u16::from_be_bytes([high, low]))).zip(width)
             {
-                let id = crate::protocol::text::digest(url.as_str().as_bytes()) as u32;
+                let id = text::digest(url.as_str().as_bytes()) as u32;
                 let linked = format!("\x1b]8;id={id:x};{url}\x1b\\{}\x1b]8;;\x1b\\", cell.symbol());
                 cell.set_symbol(&linked).set_diff_option(CellDiffOption::ForcedWidth(width));
             }

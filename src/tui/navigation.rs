@@ -136,7 +136,9 @@ impl App {
     }
 
     fn show_member(&mut self, name: &SessionName) {
-        self.snapshot.place_of(name).cloned().into_iter().for_each(|place| self.enter(place));
+        if let Some(place) = self.snapshot.place_of(name) {
+            self.enter(place.clone());
+        }
     }
 
     pub fn open(&mut self) {

@@ -18,11 +18,10 @@ use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScr
 
 use super::app::App;
 use super::command::TerminalRequest;
+use super::keyboard::Keyboard;
 use super::layout;
 use super::workers::Update;
 use crate::platform::{process, signals};
-
-use super::keyboard::Keyboard;
 use crate::{Error, Result};
 
 /// Buttons and the wheel only. crossterm's own switch also reports every movement, which would wake us.

@@ -10,8 +10,8 @@ use crate::client::Client;
 use crate::error::Kind;
 use crate::ops::{
     AgentOverview, BoardOverview, ChannelNames, ChannelOverview, ListAgents, ListEvents,
-    ListPermits, ListQueues, ListSessions, ListStars, ListStatus, ListViews, Nature, PeekTerminal,
-    ReactionsVersion, Starred, StatusRow, SurveyBoard, SurveyChannel,
+    ListPermits, ListQueues, ListSessions, ListStars, ListViews, Nature, PeekTerminal,
+    ReactionsVersion, Starred, StatusRow, SurveyBoard, SurveyChannel, SurveyMembers,
 };
 use crate::protocol::marks::View;
 use crate::protocol::presence::Doing;
@@ -138,7 +138,8 @@ impl Snapshot {
             self.shown.terminal.clone().map(|name| (name.clone(), client.call(PeekTerminal(name))));
         let has_other_screen = std::mem::replace(&mut self.screen, screen) != self.screen;
         let mut roll = Vec::new();
-        for mut row in client.call(ListStatus(None))? {
+        let channels = self.channels.values().map(|it| it.channel.clone()).collect();
+        for mut row in client.call(SurveyMembers(channels))? {
             let Some(place) = Destination::of_member(&row) else { continue };
             // With no server, each look at a terminal is the first.
             let is_as_before = |old: &&StatusRow| {

@@ -107,23 +107,37 @@ impl Operation for ListStatus {
                 names.iter().filter_map(|name| cx.home.or_report(cx.store.channel(name))).collect()
             }
         };
-        let presence = presence::of(cx, &sessions)?;
-        let ledger = Ledger::open_or_empty(cx.home);
-        let (mut spent, held) =
-            (ledger.spent_by_session(Day::today().start)?, ledger.held_members()?);
-        let (permits, teams) = (cx.home.permits()?, cx.home.teams()?);
-        let survey = Survey { cx, ledger, presence, permits, held, teams };
-        let mut rows = Vec::new();
-        for session in &sessions {
-            let spent = spent.remove(&session.name).unwrap_or_else(|| usage::unrecorded(session));
-            rows.push(survey.session(session, spent)?);
-        }
-        rows.extend(survey.others(&channels, &sessions));
-        for channel in &channels {
-            cx.home.or_report(add_tasks(cx, channel, &mut rows));
-        }
-        Ok(rows)
+        rows(cx, &sessions, &channels)
     }
+}
+
+/// Like [`ListStatus`] for everyone, from channels that the caller has read already.
+pub struct SurveyMembers(pub Vec<Channel>);
+
+impl Operation for SurveyMembers {
+    type Reply = Vec<StatusRow>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        rows(cx, &cx.home.sessions()?, &self.0)
+    }
+}
+
+fn rows(cx: &Context<'_>, sessions: &[Session], channels: &[Channel]) -> Result<Vec<StatusRow>> {
+    let presence = presence::of(cx, sessions)?;
+    let ledger = Ledger::open_or_empty(cx.home);
+    let (mut spent, held) = (ledger.spent_by_session(Day::today().start)?, ledger.held_members()?);
+    let (permits, teams) = (cx.home.permits()?, cx.home.teams()?);
+    let survey = Survey { cx, ledger, presence, permits, held, teams };
+    let mut rows = Vec::new();
+    for session in sessions {
+        let spent = spent.remove(&session.name).unwrap_or_else(|| usage::unrecorded(session));
+        rows.push(survey.session(session, spent)?);
+    }
+    rows.extend(survey.others(channels, sessions));
+    for channel in channels {
+        cx.home.or_report(add_tasks(cx, channel, &mut rows));
+    }
+    Ok(rows)
 }
 
 impl Survey<'_> {
@@ -221,8 +235,8 @@ impl Survey<'_> {
         channels: &[Channel],
         sessions: &[Session],
     ) -> impl Iterator<Item = StatusRow> {
-        let (files, mut rows) =
-            (EngineFiles::new(self.cx.home.clone()), BTreeMap::<String, StatusRow>::new());
+        let is_waiting = EngineFiles::new(self.cx.home.clone()).waiters();
+        let mut rows = BTreeMap::<String, StatusRow>::new();
         for Channel { name: channel, members, .. } in channels {
             for member in members
                 .iter()
@@ -245,7 +259,7 @@ impl Survey<'_> {
                         (None, held) => {
                             let condition = match held {
                                 Some((wake, _)) => Condition::held(wake),
-                                None if files.is_waiting(channel, &member.handle) => Condition {
+                                None if is_waiting(channel, &member.handle) => Condition {
                                     channel: Some(channel.clone()),
                                     ..Condition::new(
                                         Doing::Idle,

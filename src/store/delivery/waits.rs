@@ -1,6 +1,8 @@
 //! `channels/_engine/waits/`: what `wait` last gave each member. The server reads it to learn which
 //! round that member's posts continue.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -93,6 +95,15 @@ impl EngineFiles {
     pub fn is_waiting(&self, channel: &ChannelName, member: &Handle) -> bool {
         self.waits()
             .is_some_and(|dir| Lock::is_held(&dir, &name(channel, member, "flock")) == Ok(true))
+    }
+
+    /// Like [`Self::is_waiting`], for asking about many members, of which few have ever waited.
+    pub fn waiters(self) -> impl Fn(&ChannelName, &Handle) -> bool {
+        let names =
+            BTreeSet::from_iter(self.waits().and_then(|dir| dir.names().ok()).unwrap_or_default());
+        move |channel, member| {
+            names.contains(&name(channel, member, "flock")) && self.is_waiting(channel, member)
+        }
     }
 
     /// Forgets the waits of one member, or of a whole channel.

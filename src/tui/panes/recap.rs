@@ -85,7 +85,9 @@ impl RecapPane {
 
     pub fn unfold(&mut self, section: Section) {
         self.unfolded.push(section);
-        self.recap.take().into_iter().for_each(|recap| self.adopt(recap));
+        if let Some(recap) = self.recap.take() {
+            self.adopt(recap);
+        }
     }
 }
 
@@ -129,7 +131,9 @@ pub fn draw(brush: Brush<'_>, row: &RecapRow) -> Lines {
             );
             let rest = lines.split_off(lines.len().min(1)).into_iter().flat_map(|line| line.spans);
             let rest = Vec::from_iter([Span::raw("  ")].into_iter().chain(rest));
-            lines.extend((rest.len() > 1).then(|| clip(rest, brush.width)));
+            if rest.len() > 1 {
+                lines.push(clip(rest, brush.width));
+            }
             lines
         }
         RecapRow::More(_, count) => vec![span(format!("… and {count} more"), DIM).into()],

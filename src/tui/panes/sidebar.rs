@@ -23,10 +23,9 @@ fn places(snapshot: &Snapshot, open: Option<&Destination>) -> Vec<(String, Desti
         ("inbox".into(), Destination::Inbox),
         ("search".into(), Destination::Search),
     ];
-    all.extend(
-        is_listed(&Destination::Stars, !snapshot.stars.is_empty())
-            .then(|| ("stars".into(), Destination::Stars)),
-    );
+    if is_listed(&Destination::Stars, !snapshot.stars.is_empty()) {
+        all.push(("stars".into(), Destination::Stars));
+    }
     all.push(("engine".into(), Destination::Engine));
     for (name, ChannelOverview { channel, tasks, .. }) in &snapshot.channels {
         all.push((format!("{name} {}", channel.title), Destination::Channel(name.clone())));
@@ -66,7 +65,9 @@ impl Sidebar {
         let best = found.iter().position(|(words, _)| words.to_lowercase().starts_with(&wanted));
         let is_new = self.list.keys.is_empty();
         self.list.fill(found.into_iter().map(|(_, place)| place).collect());
-        best.filter(|_| is_new).into_iter().for_each(|at| self.list.choose(at));
+        if let Some(at) = best.filter(|_| is_new) {
+            self.list.choose(at);
+        }
     }
 
     pub fn point_at(&mut self, place: &Destination) {

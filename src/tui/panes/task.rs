@@ -96,7 +96,9 @@ impl Dossier {
         parts.extend(problem.map(Part::Problem));
         parts.extend(change(&details.diff.take().unwrap_or_default()));
         parts.extend(section("BRIEF", Some(std::mem::take(&mut details.brief))));
-        parts.extend((!details.history.is_empty()).then(|| Part::Heading("HISTORY".into())));
+        if !details.history.is_empty() {
+            parts.push(Part::Heading("HISTORY".into()));
+        }
         parts.extend(details.history.drain(..).map(Part::Step));
         Ok(Self { details, parts })
     }
@@ -146,9 +148,9 @@ impl Dossier {
             Part::File(file) => {
                 let mut lines =
                     with_end(brush.text("", &file.name, BOLD), counts(file), brush.width);
-                lines.last_mut().into_iter().for_each(|it| {
-                    it.push_span(span("─".repeat(brush.width.saturating_sub(it.width())), DIM))
-                });
+                if let Some(last) = lines.last_mut() {
+                    last.push_span(span("─".repeat(brush.width.saturating_sub(last.width())), DIM));
+                }
                 [vec![Line::default()], lines].concat()
             }
             Part::Line(kind, text) => code(brush, *kind, text),
@@ -193,9 +195,9 @@ fn code(brush: Brush<'_>, kind: Kind, text: &str) -> Lines {
     let (shown, rest) = text.split_at(text.floor_char_boundary(MAX_LINE_BYTES));
     let mut lines =
         Brush { width: brush.width.saturating_sub(label.len()), ..brush }.text("", shown, style);
-    lines.extend(
-        (!rest.is_empty()).then(|| span(format!("… and {} bytes more", rest.len()), WARN).into()),
-    );
+    if !rest.is_empty() {
+        lines.push(span(format!("… and {} bytes more", rest.len()), WARN).into());
+    }
     beside(span(label, if style == PLAIN { DIM } else { style }), lines)
 }
 
