@@ -161,6 +161,8 @@ fn a_terminal_is_asked_and_what_was_typed_ahead_approves_nothing() {
     });
     tmux.type_line("user", "y");
     tmux.wait_for_screen("user", "allowed: execute make deploy");
+    // A terminal loses a Ctrl-D that is pressed before the prompt is back.
+    crate::support::wait_until("the prompt", || tmux.screen("user").trim_end().ends_with("bot ›"));
     tmux.run(&["send-keys", "-t", "user", "C-d"]);
     tmux.wait_for_screen("user", "left with 0");
 }
