@@ -119,3 +119,14 @@ fn a_face_sways_only_while_its_agent_works(size: Size) {
         last.1.elapsed().as_secs() >= 3
     });
 }
+
+#[test]
+#[ignore = "needs tmux"]
+fn the_sidebar_scrolls_to_what_has_been_found() {
+    let desk = Desk::with_members(&["zed"]);
+    desk.shell("for it in $(seq 12); do desk channels create team$it; done").ok();
+    let chat = Chat::open(&desk, (80, 24), "");
+    assert!(!chat.see("#team1").contains("SCRIPTS"));
+    chat.step(&["C-k", "zed", "Enter"], "it has no session");
+    chat.see("▎◇  zed");
+}

@@ -63,9 +63,10 @@ impl Sidebar {
         found.retain(|(words, _)| words.to_lowercase().contains(&wanted));
         // A name that starts with what is typed is the likeliest one to be meant.
         let best = found.iter().position(|(words, _)| words.to_lowercase().starts_with(&wanted));
-        let is_new = self.list.keys.is_empty();
+        let (is_new, before) = (self.list.keys.is_empty(), self.list.at);
         self.list.fill(found.into_iter().map(|(_, place)| place).collect());
-        if let Some(at) = best.filter(|_| is_new) {
+        let at = best.filter(|_| is_new).unwrap_or(self.list.at);
+        if at != before {
             self.list.choose(at);
         }
     }
