@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::tmux::Tmux;
-use crate::support::{DESK, Desk, Output, TA, assert_has, read, wait_for, wait_until};
+use crate::support::{DESK, Desk, Output, StopAtEnd, TA, assert_has, read, wait_for, wait_until};
 
 /// The agents `bot` and `next` work in `work`, and write their environments to files there.
 fn desk() -> Desk {
@@ -29,14 +29,6 @@ fn database(desk: &Desk) -> Option<String> {
 
 fn has_secret(desk: &Desk, secret: &str) -> bool {
     desk.snapshot().values().any(|bytes| String::from_utf8_lossy(bytes).contains(secret))
-}
-
-struct StopServer<'a>(&'a Desk);
-
-impl Drop for StopServer<'_> {
-    fn drop(&mut self) {
-        self.0.run(&["serve", "--stop"]);
-    }
 }
 
 #[test]
@@ -69,7 +61,7 @@ fn a_commands_turns_and_rounds_run_in_its_environment_with_or_without_a_server()
 #[ignore = "needs tmux"]
 fn a_server_started_on_the_way_lends_its_environment_only_within_that_project() {
     let desk = desk();
-    let (_tmux, _stop) = (Tmux::default_of(&desk), StopServer(&desk));
+    let (_tmux, _stop) = (Tmux::default_of(&desk), StopAtEnd(&desk));
     desk.shell("mkdir -p shop/.git shop/api shop/jobs shop/.venv/bin").ok();
     let record = "env > $HOME/seen.$DESK_SESSION_ID.new; mv $HOME/seen.$DESK_SESSION_ID.new $HOME/seen.$DESK_SESSION_ID";
     desk.settings(json!({ "notify": record }));

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use rustix::process::Signal;
 
 use crate::concurrent_writes::told;
-use crate::support::{Desk, Process, assert_has, read, wait_until};
+use crate::support::{Desk, Process, StopAtEnd, assert_has, read, wait_until};
 
 const LEASE: &str = "_engine/server-owner.lease";
 
@@ -86,14 +86,6 @@ fn while_desks_own_server_runs_we_only_read() {
             commands.is_finished()
         });
     });
-}
-
-struct StopAtEnd<'a>(&'a Desk);
-
-impl Drop for StopAtEnd<'_> {
-    fn drop(&mut self) {
-        self.0.run(&["serve", "--stop"]);
-    }
 }
 
 #[test]

@@ -18,7 +18,7 @@ use crate::protocol::{ChannelName, SessionName};
 use crate::store::Ledger;
 use crate::store::tasks::Boards;
 
-/// With no visit on record, this much is told.
+/// With no visit on record, a recap reaches back this far.
 const FIRST_SPAN: SignedDuration = SignedDuration::from_hours(24);
 
 /// How many tasks of each kind are listed for a channel. All of them are counted.
@@ -69,11 +69,10 @@ impl Recap {
             let task = board.task(id)?;
             self.has_news |= task.since > self.since && task.state != TaskState::Cancelled;
             if task.since > self.since && task.state == TaskState::Done {
-                *if task.commit.is_some() {
-                    &mut self.landed_count
-                } else {
-                    &mut self.done_count
-                } += 1;
+                match task.commit {
+                    Some(_) => self.landed_count += 1,
+                    None => self.done_count += 1,
+                }
                 done.push(Reverse((task.since, id)));
             }
         }

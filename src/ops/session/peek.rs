@@ -17,8 +17,10 @@ impl Operation for PeekTerminal {
         let pane =
             session.via.pane().ok_or_else(|| Error::refused(format!("{name} has no pane")))?;
         // After tmux has restarted, the pane's id may be another program's.
-        let look =
-            async { tmux::require_own(name, pane).await.and(tmux::require_screen(pane).await) };
+        let look = async {
+            tmux::require_own(name, pane).await?;
+            tmux::require_screen(pane).await
+        };
         let mut rows =
             runtime::new()?.block_on(look).map_err(|why| Error::failed(why.reason()))?.rows;
         rows.truncate(

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::reading::Reading;
 use super::sight;
 use crate::Result;
-use crate::board::next::Outlook;
+
 use crate::board::{Board, Task};
 use crate::ops::{Context, Operation};
 use crate::protocol::ChannelName;
@@ -64,11 +64,6 @@ pub struct BoardOverview {
 
 pub struct SurveyBoard(pub ChannelName);
 
-pub fn card(reading: &Reading, outlook: &Outlook<'_>, task: Task) -> Card {
-    let needs_person = outlook.next(&task).is_some_and(|next| next.command.is_some());
-    Card { needs_person, place: None, task: reading.view(outlook, task) }
-}
-
 /// Open tasks in the order in which they are taken, finished ones newest first, and others oldest first.
 fn first_of(board: &Board, state: TaskState) -> Result<Vec<Task>> {
     if state == TaskState::Open {
@@ -101,7 +96,8 @@ impl Operation for SurveyBoard {
         for (state, _) in &tally.counts {
             for task in first_of(board, *state)? {
                 let place = queue.iter().position(|it| it.id == task.id).map(|at| at + 1);
-                cards.push(Card { place, ..card(&reading, &outlook, task) });
+                let needs_person = outlook.next(&task).is_some_and(|next| next.command.is_some());
+                cards.push(Card { place, needs_person, task: reading.view(&outlook, task) });
             }
         }
         let target = cx.home.team(&self.0)?.map(|team| team.file.target);

@@ -450,3 +450,12 @@ impl Server {
         self.raw(request_line, &["Host: localhost", &self.authorization(), &length], &body)
     }
 }
+
+/// Stops the home's server when it is dropped, for a test whose commands start one.
+pub struct StopAtEnd<'a>(pub &'a Desk);
+
+impl Drop for StopAtEnd<'_> {
+    fn drop(&mut self) {
+        self.0.run(&["serve", "--stop"]);
+    }
+}
