@@ -6,7 +6,7 @@ use crate::kills::serve_again;
 use crate::support::scripted::call;
 use crate::support::tasks::FINISH;
 use crate::support::tmux::Tmux;
-use crate::support::{Desk, assert_has, read, wait_for, wait_until};
+use crate::support::{Desk, assert_has, is_running, read, wait_for, wait_until};
 
 /// A scripted agent's action that runs `desk tasks VERB ops` as one member.
 fn order(member: &str, verb: &str, rest: &str) -> Value {
@@ -77,7 +77,8 @@ fn a_task_that_always_fails_has_three_attempts_across_restarts_and_then_is_in_th
     desk.drain();
     let task = desk.task("t1");
     assert_eq!((&task["state"], &task["attempts"]), (&json!("blocked"), &json!(3)));
-    assert_eq!(history(&desk, "t1").matches("is asked again").count(), 3);
+    let story = history(&desk, "t1");
+    assert_eq!(story.matches("is asked again").count(), 3, "{story}");
     let last = desk.task_prompts("a").into_iter().find(|it| it.contains("attempt 3 of 3")).unwrap();
     assert!(last.contains("no compiler") && last.contains("block is an honest way out"), "{last}");
     assert_has(&desk.task_prompts("lead")[0], "It has failed 3 attempts");
@@ -88,6 +89,23 @@ fn a_task_that_always_fails_has_three_attempts_across_restarts_and_then_is_in_th
     desk.add_worker("a", FINISH);
     desk.shell(inbox[0]["command"].as_str().unwrap()).ok();
     desk.drain();
+    assert_eq!(desk.task_states(), ["done"]);
+}
+
+#[test]
+fn a_note_that_a_killed_writer_left_out_is_posted_and_nobody_is_asked_again() {
+    let desk = Desk::with_members(&["a"]);
+    desk.add_worker("judge", "desk tasks review ops $DESK_TASK --approve");
+    desk.add_task(&["--for", "a", "--review", "judge", "a part"]);
+    desk.tasks("take", &["--as", "a"]).ok();
+    let thread =
+        desk.file(&format!("ops/thread-{}.md", desk.task("t1")["thread"].as_str().unwrap()));
+    let before = read(&thread);
+    desk.tasks("done", &["--as", "a", "t1", "made"]).ok();
+    desk.write(thread.clone(), before);
+    desk.drain();
+    assert_has(&read(&thread), "made");
+    assert!(!history(&desk, "t1").contains("is asked again"), "{}", history(&desk, "t1"));
     assert_eq!(desk.task_states(), ["done"]);
 }
 
@@ -160,6 +178,7 @@ fn a_killed_server_goes_on_with_the_same_claim() {
     assert_has(&desk.agent_prompts()[1], "cut off");
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 #[ignore = "needs faketime"]
 fn a_holder_in_a_long_quiet_build_keeps_its_claim() {
@@ -188,6 +207,7 @@ fn a_holder_in_a_long_quiet_build_keeps_its_claim() {
     assert_eq!(desk.task("t1")["history"].as_array().unwrap().len(), 2, "{}", history(&desk, "t1"));
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 #[ignore = "needs faketime"]
 fn an_idle_team_costs_no_model_call_in_a_day() {
@@ -338,6 +358,25 @@ fn cancelling_a_task_ends_its_turn() {
     desk.tasks("set", &["t1", "--cancel"]).ok();
     desk.wait_for_row("a", "idle");
     assert_eq!((desk.received("session/cancel").len(), desk.inbox().len()), (1, 0));
+}
+
+#[test]
+fn a_command_is_ended_when_its_task_is_cancelled_or_given_away_but_not_by_its_own_done() {
+    let desk = Desk::with_members(&[]);
+    desk.add_worker("a", "echo $$ > $DESK_TASK.pid; sleep 300");
+    desk.add_worker("b", &format!("{FINISH}; until [ -e go ]; do sleep 0.01; done; touch last"));
+    let _server = desk.serve();
+    for (id, change) in [("t1", &["--cancel"][..]), ("t2", &["--for", "b"])] {
+        desk.add_task(&["--for", "a", "unwanted"]);
+        let pid = || Some(read(desk.path(&format!("{id}.pid")))).filter(|it| !it.is_empty());
+        let pid = wait_for("the command", pid);
+        desk.tasks("set", &[&[id], change].concat()).ok();
+        wait_until("its end", || !is_running(&pid));
+    }
+    desk.wait_for_task("t2", "done");
+    desk.write(desk.path("go"), "");
+    wait_until("what follows done", || desk.path("last").exists());
+    assert_eq!(desk.inbox(), [Value::Null; 0]);
 }
 
 #[test]

@@ -12,9 +12,9 @@ use crate::board::chores::{Availability, Crew, Turn};
 use crate::board::{Cue, Task};
 use crate::ops::task::sight;
 use crate::protocol::presence::Presence;
-use crate::protocol::queue::{Item, ItemState, Pending, State};
+use crate::protocol::queue::{ItemState, Pending, State};
 use crate::protocol::task::TaskId;
-use crate::protocol::{Channel, Conversation, Member, Session, SessionName, Via};
+use crate::protocol::{Channel, ChannelName, Conversation, Member, Session, SessionName, Via};
 use crate::server::effects::Effects;
 use crate::server::jobs::Worker;
 use crate::server::lookout::Lookout;
@@ -32,6 +32,17 @@ const NOTE_PATIENCE: SignedDuration = SignedDuration::from_secs(5);
 
 /// Since when each session has been idle with a task unmoved. The time is that of the task's cue.
 pub type Lulls = HashMap<(SessionName, TaskId, Timestamp), Instant>;
+
+/// The task of `channel` that a job or a command is at work on, if this record's send is such work.
+pub fn worked_on(
+    ledger: &Ledger,
+    channel: &ChannelName,
+    pending: &Pending,
+) -> Result<Option<TaskId>> {
+    let item = &pending.record.item;
+    let is_under_way = pending.state == ItemState::Sending && item.channel() == Some(channel);
+    if is_under_way { ledger.worked_on_by(item) } else { Ok(None) }
+}
 
 pub struct Observer<'a> {
     effects: &'a Effects,
@@ -128,13 +139,8 @@ impl<'a> Observer<'a> {
 impl Crew for Observer<'_> {
     fn is_winding_down(&self, id: TaskId) -> bool {
         let mut items = self.presence.queues.iter().flat_map(|queue| &queue.items);
-        let is_under_way = items.any(|pending| match &pending.record.item {
-            Item::Job(job) if pending.state == ItemState::Sending => {
-                job.conversation.channel == self.channel.name
-                    && self.ledger.worked_on_by(job) == Ok(Some(id))
-            }
-            _ => false,
-        });
+        let is_under_way = items
+            .any(|pending| worked_on(self.ledger, &self.channel.name, pending) == Ok(Some(id)));
         self.is_expecting.set(self.is_expecting.get() || is_under_way);
         is_under_way
     }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use jiff::{SignedDuration, Timestamp};
 use tokio::task::JoinHandle;
 
-use super::crew::{Lulls, Observer};
+use super::crew::{Lulls, Observer, worked_on};
 use super::foreman::{self, Foreman};
 use crate::Result;
 use crate::board::{Board, Draft, Event, chores};
@@ -15,7 +15,7 @@ use crate::error::Kind;
 use crate::fleet::{Contact, Links};
 use crate::fs::{ids, lock};
 use crate::ops::task::reading;
-use crate::protocol::queue::{Item, ItemState, Notice};
+use crate::protocol::queue::{Item, Notice};
 use crate::protocol::task::{Duty, TaskId};
 use crate::protocol::{Channel, ChannelName, Conversation, FileName, Handle, Place};
 use crate::server::cancellation::Cancel;
@@ -24,7 +24,7 @@ use crate::server::jobs::Worker;
 use crate::server::lookout::Lookout;
 use crate::store::ledger::Summons;
 use crate::store::tasks::Boards;
-use crate::store::{Change, Ledger};
+use crate::store::{Change, Ledger, Store};
 use crate::work::Site;
 
 /// An older report is not delivered, as it would be again if the ledger were lost.
@@ -73,6 +73,24 @@ fn calls(board: &Board) -> Result<Vec<Call>> {
     Ok(calls)
 }
 
+/// Has the notes posted that a writer left out when it was killed just after its event.
+fn complete_notes(
+    ledger: &Ledger,
+    store: &dyn Store,
+    channel: &ChannelName,
+    calls: &[Call],
+) -> Result<()> {
+    for (handle, note, _) in calls {
+        let at = Conversation::new(channel, note.file.clone());
+        if ledger.wake_of(channel, note, handle)?.is_none()
+            && !store.message_at_hand(&at, &note.id).is_ok_and(|it| it.is_some())
+        {
+            return Boards::of(store)?.complete_notes(channel);
+        }
+    }
+    Ok(())
+}
+
 fn summon<'a>(
     ledger: &Ledger,
     worker: &Worker,
@@ -119,10 +137,8 @@ fn withdraw(
         }
         let member = members.iter().find(|member| member.session.as_ref() == Some(&session));
         for pending in effects.engine.summary(&session).items {
-            if let Item::Job(job) = &pending.record.item
-                && job.conversation.channel == *channel
-                && pending.state == ItemState::Sending
-                && let Some(task) = ledger.worked_on_by(job)?.and_then(|id| board.task(id).ok())
+            if let Some(task) =
+                worked_on(ledger, channel, &pending)?.and_then(|id| board.task(id).ok())
                 && member.is_none_or(|member| !task.is_held_by(&member.handle))
             {
                 effects.cancel(&session, Cancel::Superseded(channel.clone()));
@@ -195,6 +211,7 @@ impl BoardKeeper {
         let site = team.map(|team| Site::new(home, &store, team));
         store.require_rules(name)?;
         let (channel, mut due) = (store.channel(name)?, calls(&board)?);
+        complete_notes(ledger, &*store, name, &due)?;
         let observer =
             Observer::new(effects, ledger, lookout, &channel, std::mem::take(&mut watch.lulls));
         let mut draft = Draft::new(&mut board, &channel, Timestamp::now());

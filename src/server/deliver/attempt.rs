@@ -58,27 +58,30 @@ impl Courier {
         }
         self.wakings.add(session, messages);
         let patience = transport.patience(session);
+        let unanswered = |_| {
+            let (seconds, name) = (patience.as_secs(), shell_word(session.as_str()));
+            Outcome::Unknown(format!(
+                "no answer in {seconds} s; to send it again: desk engine deliver {name}"
+            ))
+        };
         let outcome = tokio::select! {
-                    sent = timeout(patience, transport.send(&delivery)) => sent.unwrap_or_else(|_| {
-                        let (seconds, name) = (patience.as_secs(), shell_word(session.as_str()));
-                        Outcome::Unknown(format!(
-                            "no answer in {seconds} s; to send it again: desk engine deliver {name}"
-                        ))
-                    }),
-                    () = self.command_is_cancelled(&mut cancellation) => {
-                        // A task that is cut off is asked for again.
-        if delivery.duty.is_none() {
-        self.home.or_report(self.alert(&delivery));
-        }
-                        Outcome::Obsolete("the operator has interrupted its command".into())
-                    }
-                };
+            sent = timeout(patience, transport.send(&delivery)) => sent.unwrap_or_else(unanswered),
+            () = self.command_is_cancelled(&mut cancellation) => self.interrupted(&delivery),
+        };
         if outcome == Outcome::Delivered && !briefed.is_empty() {
             // A new conversation may get its name only with its first prompt.
             let conversation = transport.conversation(session).await.or(conversation);
             self.home.or_report(self.remember(briefed, conversation).await);
         }
         outcome
+    }
+
+    fn interrupted(&self, delivery: &Delivery) -> Outcome {
+        // A task that is cut off is asked for again, if it is still wanted.
+        if delivery.duty.is_none() {
+            self.home.or_report(self.alert(delivery));
+        }
+        Outcome::Obsolete("its command was interrupted".into())
     }
 
     /// Tells the operator which messages a command was stopped at.

@@ -11,7 +11,7 @@ use super::{Ledger, Wake, WakeState};
 use crate::Result;
 use crate::board::chores::Turn;
 use crate::fs::ids;
-use crate::protocol::queue::Job;
+use crate::protocol::queue::{Item, Notice};
 use crate::protocol::spending::Spent;
 use crate::protocol::task::{Duty, TaskId};
 use crate::protocol::{Author, Channel, ChannelName, Handle, Member, Place, SessionName};
@@ -97,10 +97,18 @@ impl Ledger {
         Ok(self.row(sql, [wake.id])?.map(|(Json(outcome),)| outcome))
     }
 
-    /// The task that a job is to work on, if it is for one.
-    pub fn worked_on_by(&self, job: &Job) -> Result<Option<TaskId>> {
-        let sql = "SELECT task FROM wakes w JOIN task_turns ON wake = w.id WHERE answer = ? AND duty = 'work'";
-        Ok(self.row(sql, [&job.answer_id])?.map(|(task,)| task))
+    /// The task that a job, or a command's notice, is to work on, if it is for one.
+    pub fn worked_on_by(&self, item: &Item) -> Result<Option<TaskId>> {
+        let turns = "SELECT task FROM wakes w JOIN task_turns ON wake = w.id AND duty = 'work'";
+        let found = match item {
+            Item::Job(job) => self.row(&format!("{turns} WHERE answer = ?"), [&job.answer_id])?,
+            Item::Task(Notice { conversation, message_id, .. }) => self.row(
+                &format!("{turns} JOIN posts p ON w.post = p.id WHERE p.channel = ? AND message = ? AND file = ?"),
+                params![conversation.channel, message_id, conversation.file],
+            )?,
+            _ => None,
+        };
+        Ok(found.map(|(task,)| task))
     }
 
     /// What each task has cost since a time, or what one has.

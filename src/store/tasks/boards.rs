@@ -1,6 +1,7 @@
 //! Reads boards, and adds events to them together with their notes.
 //!
-//! An event is written before its notes. If its writer is killed in between, the next one posts them.
+//! An event is written before its notes. If its writer is killed in between, the next writer or the
+//! server posts them.
 
 use std::fs::File;
 
@@ -121,6 +122,11 @@ impl<'a> Boards<'a> {
             writer.post_notes(&last, true);
         }
         Ok(writer)
+    }
+
+    /// Posts those notes of the last event that are missing.
+    pub fn complete_notes(self, channel: &ChannelName) -> Result<()> {
+        self.writer(channel)?.commit()
     }
 
     /// Lets `decide` add an event while the channel is locked. Returns the board afterwards.
