@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::time::{Duration, Instant};
 
+use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 
@@ -16,10 +17,9 @@ pub fn open(bench: &Bench) -> (Duration, Running, File) {
 
 /// Returns when each of `words` has been drawn.
 pub fn open_until(bench: &Bench, options: &[&str], words: &[&str]) -> (Duration, Running, File) {
-    let mut screen = File::from(
-        pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)
-            .expect("a terminal"),
-    );
+    let mut screen =
+        File::from(pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).expect("a terminal"));
+    fcntl_setfd(&screen, FdFlags::CLOEXEC).expect("a terminal");
     pty::unlockpt(&screen).expect("a terminal");
     tcsetwinsize(&screen, Winsize { ws_row: 40, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 })
         .expect("a size");

@@ -123,7 +123,7 @@ impl Client {
     }
 
     /// Reports changes to agents, sessions, permission requests, reactions and the server.
-    pub fn watch_state(&self, on_change: impl Fn() + Send + 'static) -> Result<Watch> {
+    pub fn watch_state(&self, on_change: impl Fn() + Clone + Send + 'static) -> Result<Watch> {
         self.home.watch_state(on_change)
     }
 

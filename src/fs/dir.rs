@@ -10,6 +10,7 @@ use rustix::fs::{self as sys, AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
 use super::ids;
+use crate::platform::system;
 use crate::{Error, Result};
 
 const MAX_LOG_BYTES: u64 = 1024 * 1024;
@@ -294,8 +295,9 @@ impl PendingFile<'_> {
         self.file.write_all(bytes).map_err(|cause| self.error(cause))
     }
 
+    /// The file must be whole on the disk before its name is. Only the folder's sync makes both durable.
     pub fn sync(&self) -> Result<()> {
-        self.file.sync_data().map_err(|cause| self.error(cause))
+        system::sync_in_order(&self.file).map_err(|cause| self.error(cause))
     }
 
     /// Syncs the file and renames it to `name`. The caller syncs the folder, once for all its

@@ -1,8 +1,10 @@
 //! What a confined command may reach.
 
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::child::describe_exit;
 use super::system;
 
 pub struct Bounds {
@@ -12,6 +14,11 @@ pub struct Bounds {
 }
 
 impl Bounds {
+    /// The writable paths that exist, with their links resolved and the hidden folder left out.
+    pub fn writable_paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.writable.iter().flat_map(|path| self.around(path))
+    }
+
     /// Paths that together cover `path`, but for the hidden folder.
     pub fn around(&self, path: &Path) -> Vec<PathBuf> {
         let Ok(path) = path.canonicalize() else { return Vec::new() };
@@ -26,8 +33,18 @@ impl Bounds {
     }
 }
 
-/// Fails if this system cannot confine a command.
+/// Tries what a confined command may and may not do. Fails unless the system keeps to that.
 pub fn probe() -> io::Result<()> {
-    let bounds = Bounds { writable: Vec::new(), hidden: "/".into() };
-    system::confine(&mut std::process::Command::new("/bin/sh"), &bounds)
+    let folder = tempfile::Builder::new().prefix("desk-").tempdir()?;
+    let root = folder.path().canonicalize()?;
+    let bounds = Bounds { writable: vec![root.join("own")], hidden: root.join("hidden") };
+    bounds.writable.iter().chain([&bounds.hidden]).try_for_each(fs::create_dir)?;
+    fs::write(bounds.hidden.join("file"), "")?;
+    let script = "true > own/file && ! true > outside && ! true < hidden/file";
+    let tried = system::confined_shell(&bounds)?.args(["-c", script]).current_dir(root).output()?;
+    if tried.status.success() {
+        return Ok(());
+    }
+    let stderr = String::from_utf8_lossy(&tried.stderr);
+    Err(io::Error::other(describe_exit("a trial", tried.status, &stderr)))
 }

@@ -1,17 +1,17 @@
 //! Child processes that cannot outlive us, even if we are killed.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{ExitStatus, Stdio};
+use std::process::ExitStatus;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
-use super::system;
+use super::reaper::{self, Marks};
 use crate::protocol::text;
 
 /// Inherited by all that a child starts, so that we find even what leaves its process group.
@@ -35,26 +35,18 @@ impl Group {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         let tag = format!("{:016x}", getrandom::u64().map_err(io::Error::other)?);
         let line = |name: &str, value: Option<&OsStr>| {
-            OsString::from_iter([name.as_ref(), "=".as_ref(), value.unwrap_or("none".as_ref())])
+            format!("{name}={}", value.unwrap_or("none".as_ref()).display())
         };
         let is_own = |dir: &&OsStr| dir.to_string_lossy().starts_with(OWN_TMUX_PREFIX);
-        let own_tmux = line("TMUX_TMPDIR", variable(command, "TMUX_TMPDIR").filter(is_own));
-        let outer_tmux = line("TMUX", variable(command, "TMUX"));
+        let marks = Marks {
+            tag: format!("{TAG_VARIABLE}={tag}"),
+            outer_tmux: line("TMUX", variable(command, "TMUX")),
+            own_tmux: line("TMUX_TMPDIR", variable(command, "TMUX_TMPDIR").filter(is_own)),
+        };
         let child = command.process_group(0).env(TAG_VARIABLE, &tag).spawn()?;
         let id = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let mut group = Self { child, id, reaper: None };
-        let reaper = Command::new("/bin/sh")
-            .args(["-c", system::REAPER, "desk-reaper", &Pid::as_raw(id).to_string()])
-            .args([format!("{TAG_VARIABLE}={tag}").into(), outer_tmux, own_tmux])
-            .env_clear()
-            .env("PATH", "/usr/bin:/bin")
-            // The reaper gets its own group, so that a signal to ours does not kill it first.
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
-        group.reaper = Some(reaper);
+        group.reaper = id.map(|id| reaper::start(id, marks)).transpose()?;
         Ok(group)
     }
 

@@ -1,5 +1,6 @@
 //! What Linux tells about processes and open files.
 
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -15,31 +16,41 @@ use landlock::{
 use super::bounds::Bounds;
 use super::process_info::ProcessInfo;
 
-/// Waits for its stdin to close, which the kernel sees to however we end.
-///
-/// It spares a tmux server and its panes, where the operator may be working by now, unless that
-/// server is the child's own (`$4`). `$3` is the `TMUX` that the child was started with.
-pub const REAPER: &str = r#"read _
-kill -s KILL -- "-$1"
-for pass in 1 2; do
-    for path in $(grep -lszxF "$2" /proc/[0-9]*/environ); do
-        if ! grep -qszxF "$4" "$path"; then
-            grep -qs '^tmux' "${path%environ}comm" && continue
-            grep -sz '^TMUX=' "$path" | grep -qzvxF "$3" && continue
-        fi
-        pid=${path#/proc/}
-        kill -s KILL "${pid%/*}"
-    done
-done"#;
+/// inotify tells of each write and each closing, in order.
+pub const HAS_EXACT_FILE_EVENTS: bool = true;
+
+/// Tools keep their caches where `XDG_CACHE_HOME` says.
+pub const OWN_CACHE_FOLDER: Option<&str> = None;
+
+/// Where an administrator keeps a program's settings. Programs go by another name on each system.
+pub fn settings_folder(linux_name: &str, _mac_name: &str) -> PathBuf {
+    ["/etc", linux_name].iter().collect()
+}
+
+/// This path still runs after an upgrade has replaced the file.
+pub fn own_program() -> io::Result<PathBuf> {
+    Ok("/proc/self/exe".into())
+}
+
+pub fn own_terminal() -> Option<CString> {
+    Some(c"/dev/tty".into())
+}
+
+pub fn processes() -> Vec<u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
 
 /// `None` if there is no such process.
 pub fn process(pid: u32) -> Option<ProcessInfo> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     // The fields are counted from the one after the command's name, which may hold anything.
-    let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+    let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
+    let fields: Vec<&str> = rest.split_whitespace().collect();
     let number = |index: usize| fields.get(index)?.parse::<u32>().ok();
     Some(ProcessInfo {
+        name: name.into(),
         has_ended: fields.first() == Some(&"Z"),
         is_stopped: fields.first() == Some(&"T"),
         parent: number(1)?,
@@ -64,19 +75,17 @@ pub fn variables(pid: u32) -> Vec<String> {
 }
 
 /// Whether a process of the group sleeps in a terminal read, as a script that reads lines does.
-pub fn waits_on_terminal(group: u32) -> bool {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let mut processes = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    processes.any(|pid| {
+pub fn waits_on_terminal(group: u32) -> Option<bool> {
+    Some(processes().into_iter().any(|pid| {
         process(pid).is_some_and(|info| info.group == group)
             && fs::read_to_string(format!("/proc/{pid}/wchan"))
                 .is_ok_and(|place| place == "wait_woken" || place.contains("tty_read"))
-    })
+    }))
 }
 
-/// A short path to a name in an open folder. It is valid while the folder stays open.
-pub fn short_path(folder: &File, _: &Path, name: &str) -> PathBuf {
-    format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()).into()
+/// Has the file's data reach the disk before anything that is written later. That takes a full sync here.
+pub fn sync_in_order(file: &File) -> io::Result<()> {
+    file.sync_data()
 }
 
 #[expect(unsafe_code, reason = "no crate that we use wraps F_SETLEASE")]
@@ -91,7 +100,7 @@ fn set_lease(file: &File, kind: libc::c_int) -> bool {
 }
 
 /// Linux grants a read lease only on a file that nobody has open for writing.
-pub fn has_writers(file: &File) -> Option<bool> {
+pub fn has_writers(file: &File, _: &Path) -> Option<bool> {
     if set_lease(file, libc::F_RDLCK) {
         set_lease(file, libc::F_UNLCK);
         return Some(false);
@@ -109,12 +118,12 @@ pub fn while_alone<T>(file: &File, work: impl FnOnce() -> T) -> Option<T> {
 /// With one of these, a check that runs as root could read other processes' memory or the raw disk.
 const DROPPED_CAPABILITIES: [libc::c_ulong; 6] = [16, 17, 19, 21, 27, 38];
 
-/// Has a command, and all that it starts, confined. Fails if the kernel cannot do that.
+/// A shell that is confined, with all that it starts. Fails if the kernel cannot do that.
 #[expect(unsafe_code, reason = "a confined thread of ours would show the command our memory")]
-pub fn confine(command: &mut Command, bounds: &Bounds) -> io::Result<()> {
+pub fn confined_shell(bounds: &Bounds) -> io::Result<Command> {
     // An older kernel enforces as much of this as it knows.
     let abi = ABI::V9;
-    let writable = bounds.writable.iter().flat_map(|path| bounds.around(path));
+
     let rules = || {
         Ruleset::default()
             .handle_access(AccessFs::from_all(abi))?
@@ -123,10 +132,11 @@ pub fn confine(command: &mut Command, bounds: &Bounds) -> io::Result<()> {
             // Build tools list the folders above their own.
             .add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?
             .add_rules(path_beneath_rules(bounds.around("/".as_ref()), AccessFs::from_read(abi)))?
-            .add_rules(path_beneath_rules(writable, AccessFs::from_all(abi)))
+            .add_rules(path_beneath_rules(bounds.writable_paths(), AccessFs::from_all(abi)))
     };
     let rules = Option::<OwnedFd>::from(rules().map_err(io::Error::other)?);
     let rules = rules.ok_or_else(|| io::Error::other("this kernel has no Landlock"))?;
+    let mut command = Command::new("/bin/sh");
     // SAFETY: between fork and exec this only makes system calls, whose arguments are integers.
     unsafe {
         command.pre_exec(move || {
@@ -139,5 +149,5 @@ pub fn confine(command: &mut Command, bounds: &Bounds) -> io::Result<()> {
             if is_confined { Ok(()) } else { Err(io::Error::last_os_error()) }
         });
     }
-    Ok(())
+    Ok(command)
 }

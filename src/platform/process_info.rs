@@ -1,6 +1,8 @@
 //! What each system must be able to tell about a process.
 
 pub struct ProcessInfo {
+    /// The start of its program's name.
+    pub name: String,
     /// It has exited, and its parent has not collected it yet.
     pub has_ended: bool,
     pub is_stopped: bool,

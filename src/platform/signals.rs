@@ -72,6 +72,13 @@ pub fn suspend() {
     }
 }
 
+/// From this call on, SIGTERM does nothing to this process.
+#[expect(unsafe_code, reason = "no crate that we use can ignore a signal without a runtime")]
+pub(super) fn ignore_termination() {
+    // SAFETY: this installs no handler, and touches no memory.
+    unsafe { libc::signal(libc::SIGTERM, libc::SIG_IGN) };
+}
+
 /// Tells this process that its terminal has another size, which wakes whatever reads its keys.
 pub fn announce_resize() -> std::io::Result<()> {
     Ok(rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::WINCH)?)

@@ -5,13 +5,15 @@ use std::io::{self, IsTerminal};
 use rustix::fs::{Mode, OFlags};
 use tokio::net::unix::pipe::Receiver;
 
+use super::system;
+
 pub struct Tty(Receiver);
 
 impl Tty {
     /// `None` unless a person can see stderr and answer. Needs a tokio runtime.
     pub fn open() -> Option<Self> {
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let terminal = rustix::fs::open("/dev/tty", flags, Mode::empty())
+        let flags = OFlags::RDONLY | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let terminal = rustix::fs::open(system::own_terminal()?, flags, Mode::empty())
             .ok()
             .filter(|_| io::stderr().is_terminal())?;
         // A background job that reads its terminal is stopped.

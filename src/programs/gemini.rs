@@ -16,6 +16,7 @@ use super::records;
 use super::setup::is_among;
 use super::{HeadlessSetup, Modes, TerminalSetup, config};
 use crate::environment::Environment;
+use crate::platform::system;
 use crate::prompts;
 use crate::protocol::Session;
 use crate::protocol::turn::Ending;
@@ -106,7 +107,7 @@ fn usual_policies(env: &Environment, dir: &Path) -> Result<Vec<PathBuf>> {
     };
     let system = env
         .path("GEMINI_CLI_SYSTEM_SETTINGS_PATH")
-        .unwrap_or("/etc/gemini-cli/settings.json".into());
+        .unwrap_or(system::settings_folder("gemini-cli", "GeminiCli").join("settings.json"));
     let defaults = env.path("GEMINI_CLI_SYSTEM_DEFAULTS_PATH");
     let defaults = defaults.unwrap_or_else(|| system.with_file_name("system-defaults.json"));
     let mut all = Vec::new();

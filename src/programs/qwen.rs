@@ -12,6 +12,7 @@ use super::records;
 use super::{HeadlessSetup, Modes, TerminalSetup};
 use crate::Result;
 use crate::environment::Environment;
+use crate::platform::system;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::turn::Ending;
 use crate::store::RunPhase;
@@ -56,7 +57,8 @@ fn scene(screen: &Screen) -> Scene {
 }
 
 fn system_file(env: &Environment) -> PathBuf {
-    env.path("QWEN_CODE_SYSTEM_SETTINGS_PATH").unwrap_or("/etc/qwen-code/settings.json".into())
+    let usual = system::settings_folder("qwen-code", "QwenCode").join("settings.json");
+    env.path("QWEN_CODE_SYSTEM_SETTINGS_PATH").unwrap_or(usual)
 }
 
 /// The machine's own default settings, with `more` added.

@@ -9,7 +9,7 @@ use jiff::civil::DateTime;
 use serde::{Deserialize, Serialize};
 
 use super::string_type::string_type;
-use super::text::excerpt;
+use super::text::{self, excerpt};
 use crate::{Error, Result};
 
 const MAX_NAME: usize = 64;
@@ -168,6 +168,11 @@ impl SessionName {
 
     pub fn is_assistant(&self) -> bool {
         *self == Self::assistant()
+    }
+
+    /// Whether they would be one file on a disk that ignores case, as a Mac's does.
+    pub fn is_same_but_for_case(&self, other: &Self) -> bool {
+        text::fold_case(&self.0) == text::fold_case(&other.0)
     }
 
     /// Whether a user who types one may mean the other, as with `lead-dev` and `Lead Dev`.

@@ -77,6 +77,11 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
     }
 }
 
+/// The same for all names that a disk takes for one if it ignores case. `ß` and `ss` are such a pair.
+pub fn fold_case(name: &str) -> String {
+    name.to_uppercase().to_lowercase()
+}
+
 /// Hashes bytes with FNV-1a. The hashes are stored on disk, so the algorithm can never change.
 pub fn digest(bytes: &[u8]) -> u64 {
     let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3);

@@ -113,7 +113,8 @@ impl Database {
 
     /// Call this before anything else. It is 0 until the tables are made.
     pub(super) fn version(&self) -> Result<u32> {
-        self.batch("PRAGMA synchronous = NORMAL")?;
+        // On macOS, only a full sync outlasts a power cut.
+        self.batch("PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON")?;
         Ok(self.row("PRAGMA user_version", [])?.map_or(0, |(version,)| version))
     }
 

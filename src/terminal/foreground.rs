@@ -58,7 +58,7 @@ pub enum Foreground {
     /// The program that the pane was made for. The pane closes when it ends.
     Own(String),
     /// A program started from the pane's shell.
-    Job { name: String, reads_input: bool },
+    Job { name: String, input: InputMode },
 }
 
 fn base_name(word: &str) -> &str {
@@ -89,11 +89,12 @@ fn shell_operand<'a>(arguments: &[&'a str]) -> Option<&'a str> {
 fn program_name(argv: &[&str]) -> Option<String> {
     let (first, arguments) = argv.split_first()?;
     let name = base_name(first);
+    // On macOS, Python's process is called `Python`.
+    let interpreter =
+        name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').to_lowercase();
     let operand = if SHELLS.contains(&name) {
         shell_operand(arguments)?
-    } else if INTERPRETERS
-        .contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
-    {
+    } else if INTERPRETERS.contains(&interpreter.as_str()) {
         if arguments.iter().any(|argument| ["-c", "-e"].contains(argument)) {
             return Some(name.to_owned());
         }
@@ -117,10 +118,7 @@ impl Foreground {
         match program_name(&argv) {
             Some(name) if name.is_empty() || name.starts_with("tmux") => Self::Starting,
             Some(name) if leader == Some(pane_pid) => Self::Own(name),
-            Some(name) => {
-                let reads_input = InputMode::of(pane_pid, tty) != InputMode::Nothing;
-                Self::Job { name, reads_input }
-            }
+            Some(name) => Self::Job { name, input: InputMode::of(pane_pid, tty) },
             None => {
                 Self::Shell(excerpt(argv.first().map_or(command, |first| base_name(first)), 40))
             }
@@ -131,7 +129,9 @@ impl Foreground {
     pub fn agent(&self) -> Option<&str> {
         match self {
             Self::Own(name) => Some(name),
-            Self::Job { name, reads_input: true } if !COMMAND_READERS.contains(&name.as_str()) => {
+            Self::Job { name, input }
+                if input.is_reading() && !COMMAND_READERS.contains(&name.as_str()) =>
+            {
                 Some(name)
             }
             Self::Job { .. } | Self::Shell(_) | Self::Starting => None,
@@ -149,6 +149,9 @@ impl Foreground {
             Self::Own(name) => expected
                 .filter(|agent| agent != name && COMMAND_READERS.contains(&name.as_str()))
                 .map(|agent| format!("the pane is running {name}, not {agent}")),
+            Self::Job { name, input: InputMode::Unknown } => Some(format!(
+                "this system does not tell whether {name} reads its input; start it with desk run"
+            )),
             Self::Job { name, .. } => {
                 let is_agent = |name: &str| {
                     MemberType::of_program(name).is_some()
@@ -168,17 +171,24 @@ pub enum InputMode {
     Keys,
     Lines,
     Nothing,
+    /// It reads lines or nothing, and the system does not tell which.
+    Unknown,
 }
 
 impl InputMode {
     pub fn of(pane_pid: u32, tty: &Path) -> Self {
         if line_mode(tty).is_none() {
-            Self::Keys
-        } else if process::terminal_group(pane_pid).is_none_or(system::waits_on_terminal) {
-            Self::Lines
-        } else {
-            Self::Nothing
+            return Self::Keys;
         }
+        match process::terminal_group(pane_pid).and_then(system::waits_on_terminal) {
+            Some(true) => Self::Lines,
+            Some(false) => Self::Nothing,
+            None => Self::Unknown,
+        }
+    }
+
+    pub fn is_reading(self) -> bool {
+        matches!(self, Self::Keys | Self::Lines)
     }
 }
 
@@ -188,9 +198,16 @@ mod tests {
 
     #[test]
     fn prompts_are_told_from_scripts() {
-        for prompt in
-            ["-bash", "/bin/sh", "zsh -l", "bash --rcfile x -i", "bash -o vi", "sh -s a", "python3"]
-        {
+        for prompt in [
+            "-bash",
+            "/bin/sh",
+            "zsh -l",
+            "bash --rcfile x -i",
+            "bash -o vi",
+            "sh -s a",
+            "python3",
+            "/MacOS/Python",
+        ] {
             assert_eq!(program_name(&prompt.split(' ').collect::<Vec<_>>()), None, "{prompt}");
         }
         for (argv, name) in [
@@ -206,12 +223,14 @@ mod tests {
 
     #[test]
     fn only_the_expected_job_gets_keys() {
-        let job = |name: &str, reads_input| Foreground::Job { name: name.into(), reads_input };
-        assert_eq!(job("bot.py", true).hazard(Some("bot.py")), None);
-        assert_eq!(job("codex", true).hazard(Some("claude")), None);
-        assert_eq!(job("cat", true).hazard(None), None);
-        assert!(job("cat", true).hazard(Some("claude")).is_some());
-        assert!(job("sleep", false).hazard(None).is_some());
-        assert!(job("vim", true).hazard(None).is_some());
+        let job = |name: &str, input| Foreground::Job { name: name.into(), input };
+        assert_eq!(job("bot.py", InputMode::Lines).hazard(Some("bot.py")), None);
+        assert_eq!(job("codex", InputMode::Lines).hazard(Some("claude")), None);
+        assert_eq!(job("cat", InputMode::Lines).hazard(None), None);
+        assert!(job("cat", InputMode::Lines).hazard(Some("claude")).is_some());
+        assert!(job("sleep", InputMode::Nothing).hazard(None).is_some());
+        assert!(job("vim", InputMode::Lines).hazard(None).is_some());
+        let unknown = job("bot.py", InputMode::Unknown).hazard(Some("bot.py"));
+        assert!(unknown.unwrap().contains("does not tell whether bot.py reads"));
     }
 }

@@ -224,7 +224,7 @@ impl<'a> Hooked<'a> {
     }
 
     pub async fn connect(&self, socket: Socket) -> Option<UnixStream> {
-        UnixStream::connect(self.files.socket_path(socket)).await.ok()
+        UnixStream::connect(self.files.socket_path(socket).ok()?).await.ok()
     }
 
     /// The hook that is waiting after a tool call, if there is one.

@@ -125,7 +125,7 @@ impl<'a> Typist<'a> {
                     screen.is_blank()
                         || self.interface.is_some_and(|it| (it.is_loading)(self.terminal, screen))
                 }
-                InputMode::Nothing => true,
+                InputMode::Nothing | InputMode::Unknown => true,
             }
     }
 
@@ -271,7 +271,7 @@ impl<'a> Typist<'a> {
         self.probe().await?;
         let Terminal { session, pane, .. } = self.terminal;
         let line = self.interface.map_or_else(|| inert_line(prompt), |known| known.line(prompt));
-        let was_reading = self.seen.reading() != InputMode::Nothing;
+        let was_reading = self.seen.reading().is_reading();
         let before = self.type_line(&line).await?;
         // The kernel echoes a line before the program has read it, so we wait on both sides.
         self.await_reading().await?;

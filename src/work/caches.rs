@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use crate::environment::Environment;
+use crate::platform::system;
 
 /// A tool, the variable and the default of a folder, and the tool's caches in it. Files have no final `/`.
 const CACHES: [(&str, &str, &str, &str); 15] = [
@@ -35,8 +36,12 @@ pub fn writable(env: &Environment) -> Vec<PathBuf> {
     for (_, variable, default, names) in
         CACHES.iter().filter(|(tool, ..)| env.find_program(tool, "/".as_ref()).is_some())
     {
-        for name in names.split(' ') {
-            let path = env.path_or(variable, default).join(name);
+        let own = system::OWN_CACHE_FOLDER.filter(|_| *variable == "XDG_CACHE_HOME");
+        let folders = [Some(env.path_or(variable, default)), own.map(|own| env.path_or("", own))];
+        for (folder, name) in
+            folders.iter().flatten().flat_map(|it| names.split(' ').map(move |name| (it, name)))
+        {
+            let path = folder.join(name);
             // A cache that cannot be made is one that the tool could not have used anyway.
             let _ = match name.ends_with('/') {
                 true => fs::create_dir_all(&path),

@@ -1,5 +1,7 @@
 //! Turns a task's snapshot into the one commit that would land, and finds what is wrong with it.
 
+use std::collections::HashMap;
+
 use super::git::{self, Git};
 use super::site::Site;
 use super::{seats, sides};
@@ -7,6 +9,7 @@ use crate::Result;
 use crate::board::{Finding, Task};
 use crate::protocol::Handle;
 use crate::protocol::team::{FILE, INCLUDES, Oid};
+use crate::protocol::text::fold_case;
 
 /// A longer first line of a summary would make a poor subject, so the task's title goes before it.
 const MAX_SUBJECT_CHARS: usize = 72;
@@ -30,6 +33,20 @@ fn message(site: &Site, task: &Task) -> String {
         summary.lines().next().is_none_or(|line| line.chars().count() > MAX_SUBJECT_CHARS);
     let title = if is_long { format!("{}\n\n", task.spec.title) } else { String::new() };
     format!("{title}{summary}\n\nTask: {}/{}", site.team.channel, task.id)
+}
+
+/// The added files that would be one with another file on this disk, so that the check would see only one.
+fn twins(git: &Git, tree: &Oid, added: &[String]) -> Result<Vec<String>> {
+    let setting = || git.optional(&["config", "--type=bool", "core.ignoreCase"]);
+    if added.is_empty() || setting()?.is_none_or(|value| value != "true") {
+        return Ok(Vec::new());
+    }
+    let mut counts = HashMap::<String, usize>::new();
+    for path in git.paths(&["ls-tree", "-r", "-z", "--name-only", "--full-tree", tree.as_str()])? {
+        *counts.entry(fold_case(&path)).or_default() += 1;
+    }
+    let has_twin = |path: &&String| counts.get(&fold_case(path)).is_some_and(|count| *count > 1);
+    Ok(added.iter().filter(has_twin).cloned().collect())
 }
 
 /// The files to which the change adds a conflict marker.
@@ -98,6 +115,11 @@ pub fn make(
             "It adds a copy of a private file,",
             "Have git ignore that again, and unstage it",
         ),
+        (
+            twins(git, &tree, &added)?,
+            "This disk ignores case, and so cannot tell another file from",
+            "Rename or remove one of them",
+        ),
     ];
     let found = faults.iter().find(|(files, ..)| !files.is_empty());
     let fault = found.map(|(files, what, remedy)| {
@@ -109,12 +131,13 @@ pub fn make(
     }
     // A link in the place of a protected folder, or of one above it, changes what is in that folder.
     let patterns = Vec::from_iter(file.protect.iter().map(|it| it.as_str().trim_end_matches('/')));
+    // Whoever checks the target out on a Mac has `.CI/run` in the place of `.ci/run`.
+    let caseless = git.clone().with("GIT_ICASE_PATHSPECS", "1");
     let mut protected =
-        git.changed(parent, &tree, &[&["--", FILE, INCLUDES], &patterns[..]].concat())?;
+        caseless.changed(parent, &tree, &[&["--", FILE, INCLUDES], &patterns[..]].concat())?;
     let is_above = |path: &&String| {
-        patterns
-            .iter()
-            .any(|it| it.strip_prefix(path.as_str()).is_some_and(|rest| rest.starts_with('/')))
+        let folder = fold_case(path) + "/";
+        patterns.iter().any(|it| fold_case(it).starts_with(&folder))
     };
     protected.extend(changed.iter().filter(is_above).cloned());
     let author = task.holder.as_ref().filter(|holder| !holder.is_human()).map(Handle::as_str);

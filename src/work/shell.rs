@@ -5,7 +5,6 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
-
 use std::time::{Duration, Instant};
 
 use tokio::process::Command;
@@ -135,7 +134,9 @@ pub(super) fn run(
     env.set("CI", "true");
     env.set("DESK_PORT", worktree.record.port.to_string());
     team.file.env.iter().for_each(|(name, value)| env.set(name.as_str(), value.as_str()));
-    let mut command = Command::new("/bin/sh");
+    let plain = || Ok(std::process::Command::new("/bin/sh"));
+    let shell = bounds.as_ref().map_or_else(plain, system::confined_shell);
+    let mut command = Command::from(shell.map_err(failed)?);
     env.apply(command.as_std_mut()).args(["-c", script.as_str()]).current_dir(&worktree.dir);
     command
         .stdin(Stdio::null())
@@ -152,10 +153,6 @@ pub(super) fn run(
             (!is_wanted()).then_some(Ending::Unwanted)
         }
     };
-    bounds
-        .iter()
-        .try_for_each(|bounds| system::confine(command.as_std_mut(), bounds))
-        .map_err(failed)?;
     let ending = runtime::new()?.block_on(supervise(&mut command, objection)).map_err(failed)?;
     Ok(Run { ending, script: script.clone(), output })
 }

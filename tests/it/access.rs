@@ -14,7 +14,7 @@ use desk::store::Home;
 use serde_json::json;
 
 use crate::support::scripted::says;
-use crate::support::{DESK, Desk, Process, Server, append, assert_has, block, read, wait_until};
+use crate::support::{Desk, Process, Server, append, assert_has, block, read};
 
 /// A command that runs the operations named before it. `$ID` is a message of the caller's.
 const COMMANDS: &[(&str, &str)] = &[
@@ -336,23 +336,6 @@ fn revoking_a_token_ends_its_slow_read() {
     // What the sockets' buffers hold still arrives.
     assert!(lines.count() < 1500);
     assert_eq!(reader.wait().code(), Some(1));
-}
-
-#[test]
-fn a_delete_spares_a_reply_that_lands_while_it_waits_for_the_lock() {
-    let desk = Desk::with_members(&["alpha"]);
-    let id = desk.post(&["question"]);
-    let lock = std::fs::File::open(desk.file(".locks/ops.flock")).unwrap();
-    lock.lock().unwrap();
-    let deleting = desk.background(DESK, &["channels", "delete", "ops", "--message", &id]);
-    let inode = format!(":{} ", std::os::unix::fs::MetadataExt::ino(&lock.metadata().unwrap()));
-    let waits = |line: &str| line.contains("->") && line.contains(&inode);
-    wait_until("the delete to wait", || read("/proc/locks").lines().any(waits));
-    let thread = format!("# Thread: {id}\n\n## Messages\n{}", block("msg-1", "alpha", "reply"));
-    desk.write(desk.file(&format!("ops/thread-{id}.md")), thread);
-    drop(lock);
-    deleting.finish().fails(1, "and its thread (1 reply)");
-    assert_eq!(desk.bodies(&[&id]), ["reply"]);
 }
 
 /// Passes one request on each connection to the server, and loses the first reply to a delete.

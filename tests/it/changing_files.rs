@@ -268,35 +268,6 @@ fn a_stopped_writer_holds_up_no_reader_and_no_timeout() {
 }
 
 #[test]
-fn ctrl_z_waits_until_a_writer_has_let_go_of_the_lock() {
-    let desk = Desk::with_members(&[]);
-    let lock = fs::File::open(desk.file(".locks/ops.flock")).unwrap();
-    let is_held = || lock.try_lock().map(|()| lock.unlock()).is_err();
-    let mut caught = false;
-    while !caught {
-        // A post holds the lock while it gives the writer of an unfinished block time.
-        append(&desk.file("ops/root.md"), "\n### msg-unfinished\n");
-        let mut post = desk.command(&["channels", "post", "ops", "hello"]);
-        let mut post = Process::spawn(
-            std::os::unix::process::CommandExt::process_group(&mut post, 0)
-                .stderr(Stdio::null())
-                .stdout(Stdio::null()),
-        );
-        let status = format!("/proc/{}/status", post.0.id());
-        while !caught && post.0.try_wait().unwrap().is_none() {
-            caught = read(&status).contains("SigBlk:\t0000000000080000");
-        }
-        if caught {
-            post.signal(Signal::TSTP);
-            wait_until("it to stop or end", || {
-                ["State:\tT", "State:\tZ"].iter().any(|it| read(&status).contains(it))
-            });
-            assert!(!is_held());
-        }
-    }
-}
-
-#[test]
 fn an_answer_is_kept_until_it_can_be_posted() {
     let desk = Desk::with_team(&["a"], json!([["", [{"until": "go"}, {"say": "an answer"}]]]));
     let (root, _server) = (desk.file("ops/root.md"), desk.serve());

@@ -51,7 +51,7 @@ fn tasks_are_added_given_away_cancelled_and_reopened(size: Size) {
 
 fn a_change_is_read_rejected_and_approved(size: Size) {
     let shop = Shop::with(&format!("{CHECK}\nreview = 'human'"));
-    shop.begin("x", r"sed -i 's/3/three/' a.txt; git rm -q b.txt; printf '\033[2Jsly\n' > 设计.txt; seq 60 > z.txt");
+    shop.begin("x", r"perl -pi -e 's/3/three/' a.txt; git rm -q b.txt; printf '\033[2Jsly\n' > 设计.txt; seq 60 > z.txt");
     shop.done("x");
     shop.wait_for_task("t1", "review");
     let chat = Chat::open(&shop, size, "");

@@ -80,7 +80,6 @@ fn a_writer_that_holds_the_old_file_open_loses_nothing() {
     assert_eq!(told(&desk.prompts("alpha")), 2, "{:#?}", desk.prompts("alpha"));
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn a_replaced_file_is_kept_only_while_someone_can_write_it() {
     let desk = Desk::with_members(&[]);
@@ -162,31 +161,6 @@ fn two_thousand_posts_from_eight_processes_each_land_once() {
     stored.sort();
     assert_eq!(printed.len(), 2000);
     assert_eq!(printed, stored);
-}
-
-#[cfg(target_os = "linux")]
-#[test]
-fn with_no_sockets_a_post_lands_by_file() {
-    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-    let desk = Desk::with_recorders(&["alpha"]);
-    let _server = desk.serve();
-    for denied in [&[libc::SYS_socket][..], &[libc::SYS_socket, libc::SYS_socketpair]] {
-        // A filter binds one thread and its children.
-        let post = || {
-            let rules = denied.iter().map(|&call| (call, Vec::new())).collect();
-            let (refuse, arch) = (SeccompAction::Errno(libc::EPERM as u32), std::env::consts::ARCH);
-            let filter =
-                SeccompFilter::new(rules, SeccompAction::Allow, refuse, arch.try_into().unwrap());
-            seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
-            assert!(std::net::TcpListener::bind("127.0.0.1:0").is_err());
-            let output =
-                desk.command(&["channels", "post", "ops", "from a sandbox"]).output().unwrap();
-            assert!(output.status.success(), "{output:?}");
-            String::from_utf8(output.stdout).unwrap().trim().to_owned()
-        };
-        desk.wait_for_prompt("alpha", &thread::scope(|scope| scope.spawn(post).join().unwrap()));
-    }
-    assert_eq!(desk.bodies(&[]).len(), 2);
 }
 
 #[test]

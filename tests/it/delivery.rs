@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::concurrent_writes::told;
 use crate::support::{
-    Desk, append, assert_has, block, is_running, read, wait_for, wait_until, wait_up_to,
+    DESK, Desk, append, assert_has, block, is_running, read, wait_for, wait_until, wait_up_to,
 };
 
 const TEAM: [&str; 3] = ["alpha", "beta", "gamma"];
@@ -281,21 +281,52 @@ fn with_hanging_command(desk: &Desk, timeout: &str) {
     desk.post(&["hello"]);
 }
 
-#[cfg(target_os = "linux")]
+fn hanging_child(desk: &Desk) -> String {
+    wait_for("the command", || Some(read(desk.path("child"))).filter(|pid| pid.ends_with('\n')))
+}
+
 #[test]
 fn no_command_outlives_a_killed_server_and_its_delivery_is_repeated() {
     let desk = Desk::with_recorders(&["alpha"]);
     with_hanging_command(&desk, "10m");
     let server = desk.serve();
-    let child = wait_for("the command", || {
-        Some(read(desk.path("child"))).filter(|pid| pid.ends_with('\n'))
-    });
+    let child = hanging_child(&desk);
     assert!(is_running(&child));
     drop(server);
     wait_until("its child to be killed", || !is_running(&child));
     desk.write(desk.path("mended"), "");
     desk.drain();
     assert_eq!(told(&desk.prompts("alpha")), 1);
+}
+
+#[test]
+fn a_server_whose_program_is_replaced_still_leaves_no_command_behind() {
+    let desk = Desk::with_recorders(&["alpha"]);
+    let copy = format!("mkdir -p bin; cp {DESK} new; mv new bin/desk");
+    desk.shell(&copy).ok();
+    let server = desk.background("sh", &["-c", "exec bin/desk serve --port 0"]);
+    wait_until("the server", || desk.run(&["engine", "status"]).code == 0);
+    desk.shell(&copy).ok();
+    with_hanging_command(&desk, "10m");
+    let child = hanging_child(&desk);
+    drop(server);
+    wait_until("its child to be killed", || !is_running(&child));
+}
+
+#[test]
+fn a_session_keeps_its_own_spelling_and_its_queue_whatever_the_disk_makes_of_case() {
+    let desk = Desk::with_recorders(&["bot"]);
+    desk.run(&["sessions", "add", "Bot", "--replace", "--exec", "true"])
+        .fails(1, "named bot already");
+    desk.ok(&["sessions", "remove", "BOT"]);
+    desk.add_recorder("Bot");
+    desk.ok(&["members", "set", "ops", "bot", "--session", "Bot"]);
+    desk.ok(&["engine", "pause", "Bot"]);
+    let id = desk.post(&["@bot hello"]);
+    desk.drain();
+    desk.ok(&["engine", "resume", "Bot"]);
+    desk.drain();
+    desk.wait_for_prompt("Bot", &id);
 }
 
 #[test]

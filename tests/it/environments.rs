@@ -3,7 +3,9 @@
 use serde_json::json;
 
 use crate::support::tmux::Tmux;
-use crate::support::{DESK, Desk, Output, StopAtEnd, TA, assert_has, read, wait_for, wait_until};
+use crate::support::{
+    DESK, Desk, Output, STRAY, StopAtEnd, TA, assert_has, read, wait_for, wait_until,
+};
 
 /// The agents `bot` and `next` work in `work`, and write their environments to files there.
 fn desk() -> Desk {
@@ -170,8 +172,10 @@ fn the_operators_tmux_outlives_an_agent_that_used_tmux_first_and_has_none_of_its
 #[test]
 #[ignore = "needs tmux"]
 fn a_tmux_that_an_agent_starts_on_the_operators_socket_is_spared() {
-    let start = "TMUX_TMPDIR=$HOME tmux new-session -d -s dev 'sleep 300' </dev/null
-                 setsid sleep 300 </dev/null & echo $! > stray.pid";
+    let start = format!(
+        "TMUX_TMPDIR=$HOME tmux new-session -d -s dev 'sleep 300' </dev/null
+         {STRAY} </dev/null & echo $! > stray.pid"
+    );
     let desk = Desk::with_agent(json!([["", [{"shell": start}, {"say": "up"}]]]));
     let tmux = Tmux::default_of(&desk);
     let mut ask = desk.program(TA);

@@ -44,8 +44,8 @@ fn a_script_takes_a_task_and_its_edits_land_as_one_commit() {
 #[test]
 fn an_agent_that_never_runs_git_lands_after_a_conflict_and_no_side_is_picked() {
     let script = r#"
-        if grep -q '^<<<<<<<' a.txt; then cp a.txt ~/marked; sed -i '/^[<=>]\{7\}/d' a.txt
-        else sed -i "3a $DESK_TASK" a.txt; touch ~/$DESK_TASK.began $DESK_TASK.new; fi
+        if grep -q '^<<<<<<<' a.txt; then cp a.txt ~/marked; perl -ni -e 'print unless /^[<=>]{7}/' a.txt
+        else perl -pi -e '$_ .= "$ENV{DESK_TASK}\n" if $. == 3' a.txt; touch ~/$DESK_TASK.began $DESK_TASK.new; fi
         until [ -e ~/t1.began ] && [ -e ~/t2.began ]; do sleep 0.02; done
         desk tasks done $DESK_TASK $DESK_TASK"#;
     let shop = Shop::with_coders(GREEN, 2, script);
@@ -79,7 +79,7 @@ fn a_caller_of_a_function_that_was_renamed_comes_back_red_with_the_output() {
     let shop = shop.up(&format!("{check}\n[agents.x]\ncommand = 'true'"));
     shop.ok(&["members", "add", "ops", "y", "z"]);
     shop.ok(&["members", "set", "ops", "x", "--supervisor"]);
-    shop.begin("y", "sed -i s/old/new/ lib.sh use-a.sh");
+    shop.begin("y", "perl -pi -e s/old/new/ lib.sh use-a.sh");
     let id = shop.begin("z", "echo old > use-b.sh");
     shop.land("y").ok();
     shop.land("z").fails(6, "t2 is not done");
@@ -133,6 +133,8 @@ fn a_protected_path_needs_a_person_before_it_is_even_checked() {
         "ln -s .. .ci",
         "rm .ci; mkdir .ci; touch .ci/run",
         "mkdir deep; touch deep/a.lock",
+        "touch deep/B.LOCK",
+        "rm ops; ln -s . OPS",
         "echo 'check = \"false\"' > desk.toml",
     ] {
         let (id, before) = (shop.begin("x", script), runs(&shop));
@@ -148,6 +150,18 @@ fn a_protected_path_needs_a_person_before_it_is_even_checked() {
     }
     shop.begin("human", "echo more > .ci/run");
     shop.land("human").ok();
+}
+
+#[test]
+fn on_a_disk_that_ignores_case_no_second_spelling_of_a_file_lands() {
+    let shop = Shop::with(GATED);
+    shop.begin("x", "echo one > notes.txt");
+    shop.begin("y", "echo two > Notes.txt");
+    shop.sh("git config core.ignoreCase true");
+    shop.land("x").ok();
+    shop.land("y").fails(6, "is not done");
+    assert_has(&shop.story("t2"), "cannot tell another file from `Notes.txt`");
+    assert_eq!(shop.sh("git ls-tree --name-only team | grep -i notes"), "notes.txt");
 }
 
 #[test]
@@ -390,7 +404,7 @@ fn it_lands_wherever_the_target_is_checked_out_and_git_status_is_as_before() {
 fn a_landing_waits_for_the_operators_edits_and_rebase_and_says_why() {
     let shop = Shop::with(&format!("{GREEN}\ntarget = 'main'"));
     shop.sh("echo mine >> a.txt; echo secret > notes.log");
-    let edit = shop.begin("x", "sed -i s/1/one/ a.txt");
+    let edit = shop.begin("x", "perl -pi -e s/1/one/ a.txt");
     shop.done("x");
     shop.wait_for_hold(&edit, "your changes to `a.txt`");
     let ignored = shop.begin("x", "echo theirs > notes.log; git add -f notes.log");
@@ -408,7 +422,7 @@ fn a_landing_waits_for_the_operators_edits_and_rebase_and_says_why() {
 
     shop.commit("Mine");
     shop.wait_for_task(&edit, "done");
-    shop.sh("GIT_SEQUENCE_EDITOR='sed -i 1s/pick/edit/' git -c user.name=u -c user.email=u@u rebase -qi HEAD~ 2>/dev/null");
+    shop.sh("GIT_SEQUENCE_EDITOR='perl -pi -e s/^pick/edit/' git -c user.name=u -c user.email=u@u rebase -qi HEAD~ 2>/dev/null");
     let last = shop.begin("y", "touch last");
     shop.done("y");
     shop.wait_for_hold(&last, "in the middle of a rebase");

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
+use desk::platform::system::command_line;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::kills::serve_again;
@@ -67,7 +68,9 @@ fn the_target_is_never_red_each_task_lands_once_and_no_edit_is_lost() {
         let mut turns =
             turns.filter(|path| killed.iter().filter(|it| *it == path).count() < MAX_KILLS_EACH);
         let is_coder = |pid: &i32| {
-            read(format!("/proc/{pid}/cmdline")).contains(shop.path("coder.sh").to_str().unwrap())
+            command_line(pid.unsigned_abs())
+                .concat()
+                .contains(shop.path("coder.sh").to_str().unwrap())
         };
         if let Some((path, pid)) = turns
             .find_map(|path| Some((path.clone(), read(path).trim().parse().ok().filter(is_coder)?)))

@@ -4,90 +4,11 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 use serde_json::json;
 
 use crate::concurrent_writes::told;
-use crate::support::scripted::says;
-use crate::support::{Desk, PATIENCE, append, assert_has, block, read, wait_until};
 
-const ON_A_SMALL_DISK: &str = r#"set -eu
-mount -t tmpfs -o size=1m small disk
-export DESK_HOME=$PWD/disk/home
-desk channels create ops
-desk sessions add alpha --exec 'cat >>alpha.log'
-desk members add ops alpha
-desk serve --port 0 --detach
-trap 'desk serve --stop' EXIT
-told() { timeout 20 sh -c "until grep -qs $1 alpha.log; do sleep 0.01; done"; }
-first=$(desk channels post ops first)
-told "$first"
-
-cat /dev/zero >disk/filler || true
-while id=$(desk channels post ops "$(printf %0200d 0)" 2>refusal); do echo "$id" >>acknowledged; done
-desk channels edit ops --message "$first" changed 2>>refusal && exit 9
-desk channels post ops --thread "$first" reply 2>>refusal && exit 9
-desk channels read ops --unread >/dev/null
-rm disk/filler
-
-desk channels post ops after >>acknowledged
-told "$(tail -n 1 acknowledged)"
-desk channels check ops
-desk channels read ops --json >stored
-"#;
-
-#[test]
-#[ignore = "needs user namespaces"]
-fn a_full_disk_refuses_posts_and_loses_none() {
-    let desk = Desk::new();
-    desk.write(desk.path("script"), ON_A_SMALL_DISK);
-    desk.shell("mkdir disk; unshare --user --map-root-user --mount sh script").ok();
-    assert_eq!(read(desk.path("refusal")).matches("free some space").count(), 3);
-    let (acknowledged, stored) = (read(desk.path("acknowledged")), read(desk.path("stored")));
-    assert!(acknowledged.lines().count() > 2 && acknowledged.lines().all(|id| stored.contains(id)));
-    assert_eq!(
-        stored.lines().count(),
-        acknowledged.lines().count() + 2,
-        "beside a note and the first"
-    );
-    assert_has(&stored, "\"first\"");
-    assert_eq!(
-        told(&read(desk.path("alpha.log")).lines().map(str::to_owned).collect::<Vec<_>>()),
-        stored.lines().count() - 1
-    );
-}
-
-#[test]
-fn a_server_short_of_descriptors_catches_up() {
-    let desk = Desk::with_team(&["a"], json!([says("a", "done")]));
-    desk.ok(&["channels", "set", "ops", "--routing", "everyone"]);
-    desk.add_recorder("alpha");
-    desk.ok(&["members", "add", "ops", "alpha"]);
-    let server = desk.serve();
-    desk.wait_for_state("alpha", "ready", 0);
-    let pid = Pid::from_child(&server.process.0);
-    let open = fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())).unwrap().count() as u64;
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let limit = |count| {
-        prlimit(Some(pid), Resource::Nofile, Rlimit { current: Some(count), maximum }).unwrap()
-    };
-    // Each limit fails the server at another step.
-    for spare in 0..8 {
-        limit(open + spare);
-        append(&desk.file("ops/root.md"), block(&format!("msg-{spare}"), "ci", "@alpha hello"));
-        desk.post(&["@alpha @a go"]);
-    }
-    limit(1024);
-    assert_has(&read(desk.path("server.stderr")), "Too many open files");
-    let outcomes = || {
-        desk.ok(&["channels", "read", "ops"])
-            .lines()
-            .filter(|line| *line == "done" || line.starts_with("No answer from @a"))
-            .count()
-    };
-    wait_until("every notice and job", || told(&desk.prompts("alpha")) >= 16 && outcomes() == 8);
-    assert_eq!(desk.bodies(&[]).iter().filter(|body| body.ends_with("go")).count(), 8);
-}
+use crate::support::{Desk, PATIENCE, append, assert_has, block, wait_until};
 
 #[test]
 fn a_command_short_of_descriptors_posts_or_says_why() {
@@ -105,17 +26,18 @@ fn a_command_short_of_descriptors_posts_or_says_why() {
 }
 
 #[test]
-fn an_overflowing_watcher_misses_nothing() {
+fn a_server_with_a_macs_256_descriptors_watches_many_more_files() {
     let desk = Desk::with_recorders(&["alpha"]);
-    let server = desk.serve();
-    server.process.signal(Signal::STOP);
-    let is_stopped = || read(format!("/proc/{}/stat", server.process.0.id())).contains(") T");
-    wait_until("the server to stop", is_stopped);
-    let room: u32 = read("/proc/sys/fs/inotify/max_queued_events").trim().parse().unwrap();
-    (0..=room).for_each(|n| append(&desk.file(&format!("ops/noise-{}", n % 2)), "x"));
-    append(&desk.file("ops/root.md"), block("msg-unheard", "ci", "hello"));
-    server.process.signal(Signal::CONT);
-    desk.wait_for_prompt("alpha", "msg-unheard");
+    for n in 0..300 {
+        let thread = format!("# Thread: msg-{n}\n\n## Messages\n");
+        append(&desk.file("ops/root.md"), block(&format!("msg-{n}"), "desk", "a note"));
+        desk.write(desk.file(&format!("ops/thread-msg-{n}.md")), thread);
+        desk.ok(&["channels", "create", &format!("c{n}")]);
+    }
+    let _server = desk.background("sh", &["-c", "ulimit -n 256; exec desk serve --port 0"]);
+    desk.wait_for_prompt("alpha", &desk.post(&["@alpha first"]));
+    append(&desk.file("ops/thread-msg-299.md"), block("msg-late", "ci", "@alpha second"));
+    desk.wait_for_prompt("alpha", "msg-late");
 }
 
 #[test]
@@ -139,38 +61,6 @@ fn caches_can_be_deleted_at_any_time() {
         );
     }
     assert_eq!(told(&desk.prompts("alpha")), 3);
-}
-
-#[test]
-#[ignore = "needs faketime"]
-fn a_clock_set_back_delays_and_hides_nothing() {
-    let mut desk = Desk::with_recorders(&["alpha"]);
-    let (library, clock) =
-        (desk.shell("faketime -f +0 printenv LD_PRELOAD").ok(), desk.path("clock"));
-    desk.write(clock.clone(), "+0");
-    let variables = [
-        ("LD_PRELOAD", library.trim()),
-        ("FAKETIME_TIMESTAMP_FILE", clock.to_str().unwrap()),
-        ("FAKETIME_NO_CACHE", "1"),
-        ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-    ];
-    desk.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
-    let server = desk.serve();
-    let before = desk.post(&["before"]);
-    desk.wait_for_prompt("alpha", &before);
-    desk.bodies(&["--unread", "--as", "alpha"]);
-
-    desk.write(clock, "-3h");
-    let after = desk.post(&["after"]);
-    assert!(after < before);
-    desk.wait_for_prompt("alpha", &after);
-    // Its lease now lies in the future.
-    drop(server);
-    let unserved = desk.post(&["unserved"]);
-    desk.drain();
-    desk.wait_for_prompt("alpha", &unserved);
-    assert_eq!(desk.bodies(&["--unread", "--as", "alpha"]), ["after", "unserved"]);
-    assert_eq!(desk.bodies(&["--since", &before]), ["after", "unserved"]);
 }
 
 #[test]

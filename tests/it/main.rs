@@ -41,6 +41,8 @@ mod machine_failures;
 mod manuals;
 mod mcp;
 mod members;
+#[cfg(target_os = "linux")]
+mod on_linux;
 mod operator;
 mod permissions;
 mod properties;

@@ -114,7 +114,7 @@ fn commands_are_approved_first_and_when_they_change_and_no_other_copy_is_run() {
     );
     shop.sh_in("shop", "DESK_SESSION_ID=lead desk up").fails(1, "from inside a session");
     shop.begin("human", "touch new");
-    shop.sh("sed -i \"s/^check.*/check = 'false'/\" desk.toml");
+    shop.sh("perl -pi -e \"s/^check.*/check = 'false'/\" desk.toml");
     assert_has(&shop.sh_in("shop.desk/human", "desk up").fails(1, "add --yes"), "- check: true\n");
     assert_has(&shop.tasks("add", &["Later"]).stderr, "desk.toml has changed");
     shop.land("human").ok();

@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::scripted::{call, done, lines};
-use crate::support::{Desk, assert_has, is_running, read, wait_for, wait_until};
+use crate::support::{Desk, STRAY, assert_has, is_running, read, wait_for, wait_until};
 
 /// Runs a test with no server, and again with one.
 pub fn with_and_without_server(rules: Value, test: impl Fn(&Desk)) {
@@ -104,10 +104,11 @@ fn each_incomplete_answer_is_exit_6_and_told_apart() {
     });
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn no_child_outlives_us_however_we_end() {
-    let spawn = "(sleep 300 & echo $!; setsid sleep 300 & echo $!; echo $PPID) > pids.tmp; mv pids.tmp pids";
+    let spawn = format!(
+        "(sleep 300 & echo $!; {STRAY} & echo $!; echo $PPID) > pids.tmp; mv pids.tmp pids"
+    );
     let rules = json!([["quick", [{"shell": spawn}, {"say": "ok"}]], ["slow", [{"shell": spawn}, {"hang": true}]]]);
     for way in ["exit", "timeout", "kill", "server killed", "server stopped"] {
         let desk = Desk::with_agent(rules.clone());

@@ -103,7 +103,7 @@ fn a_real_conflict_in_unfinished_work_is_told_once_to_both_holders() {
     // Each coder's first turn ends with its edit made, and its second waits.
     let script = r#"case $DESK_TASK in t3) line=5;; *) line=1;; esac
         if [ -e began.log ]; then until [ -e ~/go ]; do sleep 0.02; done; fi
-        sed -i "${line}s/.*/$DESK_TASK/" a.txt; touch began.log
+        perl -pi -e "s/.+/$DESK_TASK/ if \$. == $line" a.txt; touch began.log
         case $prompt in *"A warning"*) desk tasks block Which?;; esac"#;
     let shop = Shop::with_coders(GREEN, 3, script);
     (0..3).for_each(|_| drop(shop.add_task(&["Edit a line"])));

@@ -39,6 +39,7 @@ fn writers_in_two_zones_are_read_in_their_true_order() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 #[ignore = "needs faketime"]
 fn the_night_that_summer_time_ends() {

@@ -59,7 +59,7 @@ pub(crate) fn refuse_lookalike(
     own: Option<&SessionName>,
 ) -> Result<()> {
     let clashes = |taken: &&SessionName| {
-        taken.as_str().to_lowercase() == name.as_str().to_lowercase()
+        taken.is_same_but_for_case(name)
             || (taken.resembles(name) && (is_agent || home.is_agent(taken)))
     };
     match home.session_names()?.iter().filter(|taken| Some(*taken) != own).find(clashes) {

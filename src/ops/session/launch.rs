@@ -244,7 +244,7 @@ impl PendingTerminal {
 pub fn become_registered(home: &Home, name: &SessionName) -> Result<Infallible> {
     let files = RunFiles::open(home, name)?;
     let fetch = || -> std::io::Result<TerminalLaunch> {
-        let starter = std::os::unix::net::UnixStream::connect(files.socket_path(Socket::Launch))?;
+        let starter = std::os::unix::net::UnixStream::connect(files.socket_path(Socket::Launch)?)?;
         Ok(serde_json::from_reader(std::io::BufReader::new(starter))?)
     };
     fetch().map_err(|cause| Error::failed(format!("there is nothing to start: {cause}")))?.exec()

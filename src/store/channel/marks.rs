@@ -12,6 +12,7 @@ use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::home::Home;
 use crate::fs::json::{self, Loaded, Versioned};
 use crate::fs::signature::Signature;
+use crate::platform::system;
 use crate::protocol::marks::{Reaction, Star, View};
 use crate::{Error, Result};
 
@@ -171,12 +172,11 @@ impl Home {
             return Ok(false);
         }
         let (record, text) = (undo_file(&channels, T::FILE)?, format!(",\n    {}", encode(new)?));
-        let write = |file: &File, bytes: &[u8], at| {
-            file.write_all_at(bytes, at).and_then(|()| file.sync_data())
-        };
-        write(&record, [metadata.ino(), end].map(u64::to_le_bytes).as_flattened(), 0)
-            .map_err(failed)?;
-        let written = write(&file, &[text.as_bytes(), CLOSING].concat(), end).map_err(failed);
+        let undone_at = [metadata.ino(), end].map(u64::to_le_bytes);
+        let noted = record.write_all_at(undone_at.as_flattened(), 0);
+        noted.and_then(|()| system::sync_in_order(&record)).map_err(failed)?;
+        let written = file.write_all_at(&[text.as_bytes(), CLOSING].concat(), end);
+        let written = written.and_then(|()| file.sync_data()).map_err(failed);
         if written.is_err() {
             undo(&channels, T::FILE)?;
         }

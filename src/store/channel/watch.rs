@@ -2,16 +2,22 @@
 //!
 //! Each folder is watched by itself, and announced only once its watch is in place. A recursive
 //! watch adds new folders after announcing them, and misses what is written in between.
+//!
+//! Where events are not exact, they only bring a look forward. One recursive watch serves there,
+//! since each watch costs descriptors, and a regular look finds what it has missed.
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
+use notify::{
+    Config, ErrorKind, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _,
+};
 
 use super::disk::LOCKS;
 use crate::Error;
+use crate::platform::system::HAS_EXACT_FILE_EVENTS;
 use crate::protocol::{ChannelName, Conversation};
 use crate::store::Home;
 use crate::store::index::{BARRIERS, Hint};
@@ -19,6 +25,9 @@ use crate::store::port::{Change, OnChange, Watch};
 
 /// How often to say "look everywhere" while the system gives no events.
 const POLL: Duration = Duration::from_millis(500);
+
+/// How often to look everywhere while the system gives events that are not exact.
+pub const SWEEP: Duration = Duration::from_secs(3);
 
 /// How often watches are renewed, in case a folder was swapped unseen.
 const RENEW: Duration = Duration::from_secs(30);
@@ -40,6 +49,7 @@ struct Watcher {
     home: Home,
     root: PathBuf,
     only: Option<ChannelName>,
+    is_exact: bool,
     /// `None` once the system has refused a watch.
     system: Option<RecommendedWatcher>,
     on_change: OnChange,
@@ -54,6 +64,16 @@ pub fn start(
     on_change: OnChange,
     keeper: Option<Sender<Hint>>,
 ) -> Watch {
+    start_as(HAS_EXACT_FILE_EVENTS, home, only, on_change, keeper)
+}
+
+fn start_as(
+    is_exact: bool,
+    home: &Home,
+    only: Option<ChannelName>,
+    on_change: OnChange,
+    keeper: Option<Sender<Hint>>,
+) -> Watch {
     let (signals, inbox) = mpsc::channel();
     let events = signals.clone();
     let forward = move |event| drop(events.send(Signal::Event(event)));
@@ -61,7 +81,8 @@ pub fn start(
     let config =
         Config::default().with_event_kinds(EventKindMask::CORE).with_follow_symlinks(false);
     let root = home.channels_path().canonicalize().unwrap_or_else(|_| home.channels_path());
-    let mut watcher = Watcher { home: home.clone(), root, only, system: None, on_change, keeper };
+    let mut watcher =
+        Watcher { home: home.clone(), root, only, is_exact, system: None, on_change, keeper };
     match RecommendedWatcher::new(forward, config) {
         Ok(system) => watcher.system = Some(system),
         Err(cause) => watcher.give_up(&cause),
@@ -74,18 +95,28 @@ pub fn start(
 
 impl Watcher {
     fn run(&mut self, inbox: &Receiver<Signal>) {
+        let mut renewed = Instant::now();
         loop {
-            match inbox.recv_timeout(if self.system.is_some() { RENEW } else { POLL }) {
+            let period = match (&self.system, self.is_exact) {
+                (None, _) => POLL,
+                (Some(_), false) => SWEEP,
+                (Some(_), true) => RENEW,
+            };
+            let may_have_missed = match inbox.recv_timeout(period.saturating_sub(renewed.elapsed()))
+            {
                 Ok(Signal::Event(Ok(event))) if !event.need_rescan() => {
                     event.paths.iter().for_each(|path| self.changed(path));
+                    continue;
                 }
-                Err(RecvTimeoutError::Timeout) if self.system.is_some() => self.watch_all(),
-                Ok(Signal::Event(_)) | Err(RecvTimeoutError::Timeout) => {
-                    self.watch_all();
-                    self.tell_keeper(Hint::Doubt(None));
-                    (self.on_change)(Change::Everything);
-                }
+                Ok(Signal::Event(_)) => true,
+                Err(RecvTimeoutError::Timeout) => period != RENEW,
                 Ok(Signal::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+            };
+            self.watch_all();
+            renewed = Instant::now();
+            if may_have_missed {
+                self.tell_keeper(Hint::Doubt(None));
+                (self.on_change)(Change::Everything);
             }
         }
     }
@@ -101,16 +132,22 @@ impl Watcher {
     fn give_up(&mut self, cause: &notify::Error) {
         self.system = None;
         let problem = Error::failed(format!("cannot watch {}: {cause}", self.root.display()));
-        self.home
-            .report(&problem.hint("looking twice a second instead; raise fs.inotify's limits"));
+        self.home.report(
+            &problem.hint("looking twice a second instead; on Linux, raise fs.inotify's limits"),
+        );
     }
 
     fn watch(&mut self, path: &Path) {
+        let depth = match self.is_exact {
+            true => RecursiveMode::NonRecursive,
+            false if path == self.root => RecursiveMode::Recursive,
+            false => return,
+        };
         let is_folder = || path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
         if let Some(system) = &mut self.system
             && is_folder()
-            && let Err(cause) = system.watch(path, RecursiveMode::NonRecursive)
-            && matches!(cause.kind, notify::ErrorKind::MaxFilesWatch)
+            && let Err(cause) = system.watch(path, depth)
+            && matches!(cause.kind, ErrorKind::MaxFilesWatch | ErrorKind::WatchStartFailed)
         {
             self.give_up(&cause);
         }
@@ -167,5 +204,30 @@ impl Watcher {
             self.tell_keeper(Hint::Thread(thread.clone()));
         }
         (self.on_change)(change);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn events_that_are_not_exact_are_passed_on_and_never_put_off_the_next_sweep() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home::new(folder.path(), Arc::new(|problem| panic!("{problem}"))).unwrap();
+        let ops = home.ensure_dir("channels/ops").unwrap();
+        let (tell, changes) = mpsc::channel();
+        let _watch = start_as(false, &home, None, Box::new(move |it| drop(tell.send(it))), None);
+        let (root, started) =
+            (Change::Conversation(Conversation::root(&"ops".parse().unwrap())), Instant::now());
+        let mut heard = Vec::new();
+        while !(heard.contains(&root) && heard.contains(&Change::Everything)) {
+            assert!(started.elapsed() < RENEW, "{:?}", heard.last());
+            fs::write(ops.path_of("root.md"), "").unwrap();
+            heard.extend(changes.recv_timeout(RENEW).into_iter().chain(changes.try_iter()));
+        }
     }
 }

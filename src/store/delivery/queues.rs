@@ -91,10 +91,17 @@ impl EngineFiles {
 
     pub(crate) fn record_files(&self) -> Result<Vec<StoredQueue>> {
         let Some(queues) = self.queue_dirs()? else { return Ok(Vec::new()) };
+        let sessions = self.home.session_names()?;
         let load = |name: &String| {
-            let session = name.parse().ok()?;
+            let session: SessionName = name.parse().ok()?;
             let dir = self.home.or_report(queues.dir(name))??;
-            Some(self.queue(session, &dir))
+            // On a disk that ignores case, `Bot` has the folder that a former `bot` has left.
+            let is_heir = |it: &&SessionName| {
+                it.is_same_but_for_case(&session)
+                    && queues.still_names(it.as_str(), dir.as_file()) == Ok(true)
+            };
+            let heir = sessions.iter().find(is_heir).cloned();
+            Some(self.queue(heir.unwrap_or(session), &dir))
         };
         queues.names()?.iter().filter_map(load).collect()
     }

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
-use crate::platform::system;
+use crate::platform::socket::SocketPath;
 use crate::protocol::SessionName;
 use crate::protocol::text::digest;
 use crate::store::Home;
@@ -161,14 +161,8 @@ impl RunFiles {
         Ok(result)
     }
 
-    /// Returns a path through the open folder, because a socket's path may have only 107 bytes.
-    fn short_path(&self, name: &str) -> PathBuf {
-        system::short_path(self.dir.as_file(), self.dir.path(), name)
-    }
-
-    /// The path is valid while `self` lives.
-    pub fn socket_path(&self, socket: Socket) -> PathBuf {
-        self.short_path(socket.file_name())
+    pub fn socket_path(&self, socket: Socket) -> io::Result<SocketPath> {
+        SocketPath::new(self.dir.path(), socket.file_name())
     }
 
     fn inode(&self, name: &str) -> Option<u64> {
@@ -188,8 +182,9 @@ impl RunFiles {
     ) -> Result<(T, u64)> {
         let name = format!("{}.{}", socket.file_name(), std::process::id());
         self.dir.remove(&name)?;
-        let bound =
-            bind(&self.short_path(&name)).map_err(|e| self.dir.error("create", &name, e))?;
+        let bound = SocketPath::new(self.dir.path(), &name)
+            .and_then(|path| bind(path.as_ref()))
+            .map_err(|e| self.dir.error("create", &name, e))?;
         let id = self.inode(&name).unwrap_or_default();
         self.dir.rename(&name, socket.file_name())?;
         Ok((bound, id))

@@ -12,6 +12,7 @@ use super::addressing;
 use crate::Result;
 use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::json;
+use crate::platform::system;
 use crate::protocol::MessageId;
 use crate::protocol::{FileName, Message};
 use crate::store::channel::folder::Folder;
@@ -246,5 +247,5 @@ pub(super) fn write_history(dir: &Dir, file: &FileName, scanner: &mut Scanner) -
     let mut log = BufWriter::new(dir.open_or_create(&name, OpenMode::Update)?);
     log.write_all(&Checkpoint::of(scanner, &last).header()).map_err(failed)?;
     scanner.each(0, |_, span| log.write_all(&span.id.digest().to_le_bytes()).map_err(failed))?;
-    log.flush().and_then(|()| log.get_ref().sync_data()).map_err(failed)
+    log.flush().and_then(|()| system::sync_in_order(log.get_ref())).map_err(failed)
 }

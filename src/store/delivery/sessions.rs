@@ -36,7 +36,12 @@ impl Home {
     pub fn session(&self, name: &SessionName) -> Result<Option<Session>> {
         let Some(dir) = self.dir(DIR)? else { return Ok(None) };
         let session: Option<Session> = json::read(self, &dir, &file_name(name))?;
-        // The file's name decides; a copied file may still hold another.
+        // The file's name decides. A copy may hold another, and a disk that ignores case opens any spelling.
+        if session.as_ref().is_some_and(|it| it.name != *name)
+            && !self.session_names()?.contains(name)
+        {
+            return Ok(None);
+        }
         Ok(session.map(|session| Session { name: name.clone(), ..session }))
     }
 

@@ -9,6 +9,7 @@ use super::revisions::{Revision, revisions};
 use crate::error::Kind;
 use crate::fs::dir::OpenMode;
 use crate::fs::group_sync;
+use crate::platform::system;
 use crate::protocol::Place;
 use crate::protocol::{Body, ChannelName, Conversation, FileName, Message, MessageId, block};
 use crate::store::Disk;
@@ -171,7 +172,7 @@ impl Disk {
         }
         let file = dir.open_or_create(&partial, OpenMode::Update)?;
         file.write_all_at(bytes, *offset)
-            .and_then(|()| file.sync_data())
+            .and_then(|()| system::sync_in_order(&file))
             .map_err(|cause| dir.error("write", name, cause))?;
         if end == *size {
             dir.link(&partial, &dir, name)?;

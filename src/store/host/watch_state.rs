@@ -1,15 +1,28 @@
 //! Tells of changes outside conversations: agents, sessions, permissions, reactions, the server.
 
-use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
 
+use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+
+use crate::platform::system::HAS_EXACT_FILE_EVENTS;
+use crate::store::channel::watch::SWEEP;
 use crate::store::index;
 use crate::store::port::Watch;
 use crate::store::{EngineFiles, Home, ledger};
-use crate::{Error, Result};
+use crate::{Error, Result, runtime};
 
 impl Home {
-    pub fn watch_state(&self, on_change: impl Fn() + Send + 'static) -> Result<Watch> {
+    pub fn watch_state(&self, on_change: impl Fn() + Clone + Send + 'static) -> Result<Watch> {
+        let (sweeping, stopped) = mpsc::channel::<()>();
+        if !HAS_EXACT_FILE_EVENTS {
+            let on_change = on_change.clone();
+            runtime::spawn_thread("sweep", move || {
+                while stopped.recv_timeout(SWEEP) == Err(RecvTimeoutError::Timeout) {
+                    on_change();
+                }
+            })?;
+        }
         // Writes are not watched, because a server's heartbeat makes one every second. The end of a
         // turn or of a server shows as the closing of its lock, even after a kill.
         let kinds = EventKindMask::CREATE
@@ -42,6 +55,6 @@ impl Home {
                 .watch(self.ensure_dir(name)?.path(), RecursiveMode::Recursive)
                 .map_err(failed)?;
         }
-        Ok(Box::new(watcher))
+        Ok(Box::new((watcher, sweeping)))
     }
 }

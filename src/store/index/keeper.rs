@@ -9,6 +9,7 @@ use super::checked::{self, FILES_AT_ONCE};
 use super::database::Index;
 use super::outline::Witness;
 use crate::fs::lock::Lock;
+use crate::platform::system::HAS_EXACT_FILE_EVENTS;
 use crate::protocol::{ChannelName, Conversation, FileName};
 use crate::store::channel::folder::Folder;
 use crate::store::channel::marks::Access;
@@ -54,6 +55,10 @@ struct Keeper {
 impl Disk {
     /// Like `watch`, and keeps the index for as long as the watch lasts.
     pub fn watch_and_index(&self, on_change: OnChange) -> Watch {
+        // A barrier proves nothing unless events come in order, so there each reader checks the index.
+        if !HAS_EXACT_FILE_EVENTS {
+            return watch::start(self.home(), None, on_change, None);
+        }
         let ((hints, inbox), disk) = (mpsc::channel(), self.clone());
         Barriers::create(self.home());
         let watch = watch::start(self.home(), None, on_change, Some(hints));

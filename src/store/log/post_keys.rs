@@ -13,6 +13,7 @@ use super::messages;
 use crate::error::Kind;
 use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::json::{self, Versioned};
+use crate::platform::system;
 use crate::protocol::wire::Conditions;
 use crate::protocol::{ChannelName, Conversation, FileName, Line, Message, MessageId, text};
 use crate::store::Disk;
@@ -107,7 +108,7 @@ pub fn pack(folder: &Folder) -> Result<()> {
             }
         }
         let mut file = dir.open_or_create(&pack, OpenMode::Append)?;
-        let written = file.write_all(&lines).and_then(|()| file.sync_data());
+        let written = file.write_all(&lines).and_then(|()| system::sync_in_order(&file));
         written.map_err(|cause| dir.error("write", &pack, cause)).and_then(|()| dir.sync())?;
         spent.into_iter().try_for_each(|name| dir.remove(name))?;
     }

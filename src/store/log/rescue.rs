@@ -7,6 +7,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::scanner::{Scanner, Span};
@@ -108,7 +109,7 @@ fn carry_one(folder: &Folder, dir: &Dir, mut link: KeptFile) -> Result<()> {
         return dir.remove(&name);
     }
     // Check for writers before reading the length, so that no write can be missed in between.
-    let abandoned = is_abandoned(&file);
+    let abandoned = is_abandoned(&file, &dir.path_of(&name));
     let mut old = Scanner::new(file, dir.path_of(&name))?;
     if old.end() < link.len {
         // A crash came between emptying the file and renaming its link.
@@ -173,11 +174,11 @@ fn append_missing(
     current.file().sync_data().map_err(failed)
 }
 
-fn is_abandoned(file: &File) -> bool {
+fn is_abandoned(file: &File, path: &Path) -> bool {
     // Linking, replacing and writing all set the change time.
     let changed =
         file.metadata().map(|m| UNIX_EPOCH + Duration::from_secs(m.ctime().unsigned_abs() + 1));
     let quiet = changed.ok().and_then(|at| SystemTime::now().duration_since(at).ok());
     let quiet = quiet.unwrap_or_default();
-    quiet > GRACE && system::has_writers(file).map_or(quiet > BLIND_GRACE, |writers| !writers)
+    quiet > GRACE && system::has_writers(file, path).map_or(quiet > BLIND_GRACE, |writers| !writers)
 }

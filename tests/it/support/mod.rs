@@ -32,6 +32,9 @@ pub const DESK: &str = env!("CARGO_BIN_EXE_desk");
 /// Well under the 30 s sweep, so that a missed file event fails a test.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
+/// A command that runs on outside its parent's process group, where the system lets desk find it.
+pub const STRAY: &str = if cfg!(target_os = "linux") { "setsid sleep 300" } else { "sleep 300" };
+
 const PROMPT_END: &str = "=== end of prompt ===\n";
 
 #[track_caller]
@@ -83,8 +86,7 @@ pub fn read(path: impl AsRef<Path>) -> String {
 }
 
 pub fn is_running(pid: &str) -> bool {
-    let stat = read(format!("/proc/{}/stat", pid.trim()));
-    stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with('Z'))
+    pid.trim().parse().ok().and_then(desk::platform::process::run_of).is_some()
 }
 
 #[derive(Debug)]
@@ -132,7 +134,10 @@ impl Desk {
 
     pub fn under(parent: &Path) -> Self {
         Self {
-            dir: tempfile::Builder::new().prefix("dk").tempdir_in(parent).unwrap(),
+            dir: tempfile::Builder::new()
+                .prefix("dk")
+                .tempdir_in(parent.canonicalize().unwrap())
+                .unwrap(),
             env: Vec::new(),
         }
     }

@@ -1,0 +1,149 @@
+//! What macOS tells about processes and open files.
+//!
+//! The crates that wrap these calls need Apple's SDK to build, which would rule out building on Linux.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::bounds::Bounds;
+use super::process_info::ProcessInfo;
+use super::{procargs, seatbelt};
+
+/// FSEvents merges and reorders events, tells of a write only when its file is closed, and never
+/// tells of the closing itself. Unlike kqueue, it needs no descriptor for each file.
+pub const HAS_EXACT_FILE_EVENTS: bool = false;
+
+/// Where most tools keep their caches, under the user's home, whatever `XDG_CACHE_HOME` says.
+pub const OWN_CACHE_FOLDER: Option<&str> = Some("Library/Caches");
+
+/// The kernel's own bounds on process ids, and on the arguments and variables of one process.
+const MAX_PROCESSES: usize = 100_000;
+const MAX_START_BYTES: usize = 1024 * 1024;
+
+const PROC_ALL_PIDS: u32 = 1;
+const PROC_LISTPIDSPATH_EXCLUDE_EVTONLY: u32 = 2;
+
+/// Where an administrator keeps a program's settings. Programs go by another name on each system.
+pub fn settings_folder(_linux_name: &str, mac_name: &str) -> PathBuf {
+    ["/Library/Application Support", mac_name].iter().collect()
+}
+
+pub fn own_program() -> io::Result<PathBuf> {
+    std::env::current_exe()
+}
+
+/// kqueue refuses `/dev/tty`, so this names the device behind stderr.
+pub fn own_terminal() -> Option<CString> {
+    rustix::termios::ttyname(io::stderr(), Vec::new()).ok()
+}
+
+/// Has `list` fill a buffer of the given bytes with process ids. It returns how many bytes it has used.
+fn listed(list: impl FnOnce(*mut c_void, c_int) -> c_int) -> Option<Vec<u32>> {
+    let mut pids = vec![0u32; MAX_PROCESSES];
+    let room = size_of_val(&pids[..]).try_into().ok()?;
+    let used = usize::try_from(list(pids.as_mut_ptr().cast(), room)).ok()?;
+    pids.truncate(used / size_of::<u32>());
+    Some(pids)
+}
+
+#[expect(unsafe_code, reason = "see the top of this file")]
+pub fn processes() -> Vec<u32> {
+    // SAFETY: the call writes at most `room` bytes, and the buffer has them.
+    listed(|buffer, room| unsafe { libc::proc_listpids(PROC_ALL_PIDS, 0, buffer, room) })
+        .unwrap_or_default()
+}
+
+/// `None` if there is no such process, or it is another user's.
+#[expect(unsafe_code, reason = "see the top of this file")]
+pub fn process(pid: u32) -> Option<ProcessInfo> {
+    let (pid, size) = (pid.try_into().ok()?, size_of::<libc::proc_bsdinfo>().try_into().ok()?);
+    // SAFETY: the record is plain data, and the call writes at most its size.
+    let info = unsafe {
+        let mut info: libc::proc_bsdinfo = std::mem::zeroed();
+        let written =
+            libc::proc_pidinfo(pid, libc::PROC_PIDTBSDINFO, 0, (&raw mut info).cast(), size);
+        (written == size).then_some(info)
+    }?;
+    let name = info.pbi_comm.map(c_char::cast_unsigned);
+    Some(ProcessInfo {
+        name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
+        has_ended: info.pbi_status == libc::SZOMB,
+        is_stopped: info.pbi_status == libc::SSTOP,
+        parent: info.pbi_ppid,
+        terminal_group: Some(info.e_tpgid).filter(|group| group.cast_signed() > 0),
+        group: info.pbi_pgid,
+        birth: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec,
+    })
+}
+
+#[expect(unsafe_code, reason = "see the top of this file")]
+fn start_of(pid: u32) -> Option<(Vec<String>, Vec<String>)> {
+    let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid.try_into().ok()?];
+    let (mut bytes, mut len) = (vec![0u8; MAX_START_BYTES], MAX_START_BYTES);
+    let buffer = bytes.as_mut_ptr().cast();
+    // SAFETY: the name has three parts, and the call writes at most `len` bytes, which the buffer has.
+    let status = unsafe {
+        libc::sysctl(name.as_mut_ptr(), 3, buffer, &raw mut len, std::ptr::null_mut(), 0)
+    };
+    procargs::parse(bytes.get(..len).filter(|_| status == 0)?)
+}
+
+pub fn command_line(pid: u32) -> Vec<String> {
+    start_of(pid).unwrap_or_default().0
+}
+
+/// The variables that a process was started with, each as `NAME=VALUE`. Apple's own programs show none.
+pub fn variables(pid: u32) -> Vec<String> {
+    start_of(pid).unwrap_or_default().1
+}
+
+/// macOS does not tell what a process sleeps in.
+pub fn waits_on_terminal(_: u32) -> Option<bool> {
+    None
+}
+
+/// Has the file's data reach the disk before anything that is written later. Unlike a full sync,
+/// it does not wait for the disk to empty its cache.
+#[expect(unsafe_code, reason = "no crate that we use wraps F_BARRIERFSYNC")]
+pub fn sync_in_order(file: &File) -> io::Result<()> {
+    // SAFETY: the command takes no argument, and `file` keeps the descriptor open.
+    let has_barrier = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_BARRIERFSYNC) } == 0;
+    if has_barrier { Ok(()) } else { file.sync_data() }
+}
+
+/// There are no leases, so any other process that has the file open counts as a writer.
+#[expect(unsafe_code, reason = "see the top of this file")]
+pub fn has_writers(_: &File, path: &Path) -> Option<bool> {
+    unsafe extern "C" {
+        fn proc_listpidspath(
+            kind: u32,
+            of: u32,
+            path: *const c_char,
+            flags: u32,
+            buffer: *mut c_void,
+            room: c_int,
+        ) -> c_int;
+    }
+    let path = CString::new(path.as_os_str().as_encoded_bytes()).ok()?;
+    let flags = PROC_LISTPIDSPATH_EXCLUDE_EVTONLY;
+    // SAFETY: the path ends in a zero and outlives the call, which writes at most `room` bytes.
+    let users = listed(|buffer, room| unsafe {
+        proc_listpidspath(PROC_ALL_PIDS, 0, path.as_ptr(), flags, buffer, room)
+    })?;
+    // We have the file open ourselves, so a list without us is not to be believed.
+    users.contains(&std::process::id()).then_some(users.len() > 1)
+}
+
+/// Nothing here can make others wait to open a file, so `work` is never run.
+pub fn while_alone<T>(_: &File, _: impl FnOnce() -> T) -> Option<T> {
+    None
+}
+
+/// A shell that is confined, with all that it starts.
+pub fn confined_shell(bounds: &Bounds) -> io::Result<Command> {
+    Ok(seatbelt::shell(bounds))
+}

@@ -1,0 +1,94 @@
+//! A process that kills a child, and all that the child has started, once we have ended.
+//!
+//! It is this program again, under another name. It waits for its stdin to close, which the kernel
+//! sees to however we end.
+
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tokio::process::{Child, Command};
+
+use super::{signals, system};
+
+const NAME: &str = "desk-reaper";
+
+/// A process may start another while the first pass is under way.
+const PASSES: usize = 2;
+
+/// Whether this program's `main` calls [`serve_if_asked`].
+static CAN_SERVE: AtomicBool = AtomicBool::new(false);
+
+/// The variables, each as `NAME=VALUE`, that tell a child's descendants from other processes.
+pub(super) struct Marks {
+    pub tag: String,
+    /// The `TMUX` that the child was started with.
+    pub outer_tmux: String,
+    /// The `TMUX_TMPDIR` of a tmux server that is the child's own.
+    pub own_tmux: String,
+}
+
+impl Marks {
+    /// A tmux server and its panes are spared, since the operator may be working there by now,
+    /// unless that server is the child's own.
+    fn condemn(&self, pid: u32) -> bool {
+        let variables = system::variables(pid);
+        let is_in_pane =
+            || variables.iter().any(|it| it.starts_with("TMUX=") && *it != self.outer_tmux);
+        let is_tmux = || system::process(pid).is_some_and(|info| info.name.starts_with("tmux"));
+        variables.contains(&self.tag)
+            && (variables.contains(&self.own_tmux) || !(is_in_pane() || is_tmux()))
+    }
+}
+
+fn program() -> io::Result<PathBuf> {
+    if CAN_SERVE.load(Ordering::Relaxed) {
+        return system::own_program();
+    }
+    Err(io::Error::other(
+        "this program's main must first call desk::platform::reaper::serve_if_asked",
+    ))
+}
+
+/// Dropping the result sets the reaper off. Killing it first calls it off.
+pub(super) fn start(group: Pid, Marks { tag, outer_tmux, own_tmux }: Marks) -> io::Result<Child> {
+    Command::new(program()?)
+        .arg0(NAME)
+        .args([group.as_raw_pid().to_string(), tag, outer_tmux, own_tmux])
+        .env_clear()
+        // The reaper gets its own group, so that a signal to ours does not kill it first.
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+}
+
+fn reap(arguments: Vec<String>) -> Option<()> {
+    let [group, tag, outer_tmux, own_tmux] = arguments.try_into().ok()?;
+    let (group, marks) = (Pid::from_raw(group.parse().ok()?)?, Marks { tag, outer_tmux, own_tmux });
+    // A `killall desk` is meant for our parent.
+    signals::ignore_termination();
+    let _ = io::stdin().read_to_end(&mut Vec::new());
+    let _ = kill_process_group(group, Signal::KILL);
+    for _ in 0..PASSES {
+        let strays = system::processes().into_iter().filter(|pid| marks.condemn(*pid));
+        for pid in strays.filter_map(|pid| Pid::from_raw(pid.try_into().ok()?)) {
+            let _ = kill_process(pid, Signal::KILL);
+        }
+    }
+    Some(())
+}
+
+/// Call this first in `main`, or no agent or command can be started. If this process has been
+/// started as a reaper, it does that work and exits.
+pub fn serve_if_asked() {
+    let mut arguments = std::env::args_os();
+    if arguments.next().is_some_and(|name| name == NAME) {
+        let served = reap(arguments.map(|it| it.to_string_lossy().into()).collect());
+        std::process::exit(served.is_none().into());
+    }
+    CAN_SERVE.store(true, Ordering::Relaxed);
+}
