@@ -8,6 +8,7 @@ use super::tools::Call;
 use crate::protocol::ChannelName;
 use crate::protocol::agent::Policy;
 use crate::protocol::rule::Rule;
+use crate::protocol::text::fold_case;
 use crate::protocol::turn::Decider;
 use crate::protocol::turn::ToolKind;
 use crate::store::Home;
@@ -157,7 +158,7 @@ impl Judge {
         // Only what lies below the folder counts: the folder itself may be in `.claude/worktrees`.
         let is_guarded = |path: &Path| {
             let inner = path.strip_prefix(&dir).or(path.strip_prefix(&self.dir)).unwrap_or(path);
-            inner.iter().map(|name| name.to_string_lossy().to_lowercase()).any(|name| {
+            inner.iter().map(|name| fold_case(&name.to_string_lossy())).any(|name| {
                 is_secret(&name)
                     || (call.kind == ToolKind::Edit && SETTINGS.contains(&name.as_str()))
             })

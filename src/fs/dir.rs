@@ -15,6 +15,7 @@ use crate::{Error, Result};
 
 const MAX_LOG_BYTES: u64 = 1024 * 1024;
 
+const CREATE_TRIES: usize = 8;
 const SMALL_FILE_BYTES: usize = 1024;
 const DRAFT_PREFIX: &str = ".draft-";
 
@@ -147,7 +148,10 @@ impl Dir {
     }
 
     pub fn open_or_create(&self, name: &str, access: OpenMode) -> Result<File> {
-        let file = self.open_raw(name, access.flags() | OFlags::CREATE);
+        let create = || self.open_raw(name, access.flags() | OFlags::CREATE);
+        // On macOS, those who lose a race to create a file are told that it does not exist.
+        let mut tries = std::iter::repeat_with(create).take(CREATE_TRIES);
+        let file = tries.find(|it| !matches!(it, Err(Errno::NOENT))).unwrap_or(Err(Errno::NOENT));
         Ok(self.regular(name, file.map_err(|cause| self.error("write", name, cause))?)?.0)
     }
 

@@ -40,7 +40,7 @@ pub fn probe() -> io::Result<()> {
     let bounds = Bounds { writable: vec![root.join("own")], hidden: root.join("hidden") };
     bounds.writable.iter().chain([&bounds.hidden]).try_for_each(fs::create_dir)?;
     fs::write(bounds.hidden.join("file"), "")?;
-    let script = "true > own/file && ! true > outside && ! true < hidden/file";
+    let script = "! rmdir own && true > own/file && ! true > outside && ! true < hidden/file";
     let tried = system::confined_shell(&bounds)?.args(["-c", script]).current_dir(root).output()?;
     if tried.status.success() {
         return Ok(());

@@ -12,6 +12,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
 use super::reaper::{self, Marks};
+use super::system;
 use crate::protocol::text;
 
 /// Inherited by all that a child starts, so that we find even what leaves its process group.
@@ -43,6 +44,7 @@ impl Group {
             outer_tmux: line("TMUX", variable(command, "TMUX")),
             own_tmux: line("TMUX_TMPDIR", variable(command, "TMUX_TMPDIR").filter(is_own)),
         };
+        system::withhold_descriptors(command.as_std_mut());
         let child = command.process_group(0).env(TAG_VARIABLE, &tag).spawn()?;
         let id = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let mut group = Self { child, id, reaper: None };

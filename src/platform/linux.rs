@@ -19,6 +19,9 @@ use super::process_info::ProcessInfo;
 /// inotify tells of each write and each closing, in order.
 pub const HAS_EXACT_FILE_EVENTS: bool = true;
 
+/// A terminal keeps 4,095 bytes of a line, and drops the rest.
+pub const LINE_PIECE_BYTES: usize = 4000;
+
 /// Tools keep their caches where `XDG_CACHE_HOME` says.
 pub const OWN_CACHE_FOLDER: Option<&str> = None;
 
@@ -35,6 +38,9 @@ pub fn own_program() -> io::Result<PathBuf> {
 pub fn own_terminal() -> Option<CString> {
     Some(c"/dev/tty".into())
 }
+
+/// Each of our descriptors is made to close on exec in one step, so a child gets none by accident.
+pub fn withhold_descriptors(_: &mut Command) {}
 
 pub fn processes() -> Vec<u32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -123,7 +129,6 @@ const DROPPED_CAPABILITIES: [libc::c_ulong; 6] = [16, 17, 19, 21, 27, 38];
 pub fn confined_shell(bounds: &Bounds) -> io::Result<Command> {
     // An older kernel enforces as much of this as it knows.
     let abi = ABI::V9;
-
     let rules = || {
         Ruleset::default()
             .handle_access(AccessFs::from_all(abi))?

@@ -6,6 +6,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -17,12 +18,16 @@ use super::{procargs, seatbelt};
 /// tells of the closing itself. Unlike kqueue, it needs no descriptor for each file.
 pub const HAS_EXACT_FILE_EVENTS: bool = false;
 
+/// A terminal keeps 1,024 bytes of a line, and drops the rest.
+pub const LINE_PIECE_BYTES: usize = 1000;
+
 /// Where most tools keep their caches, under the user's home, whatever `XDG_CACHE_HOME` says.
 pub const OWN_CACHE_FOLDER: Option<&str> = Some("Library/Caches");
 
-/// The kernel's own bounds on process ids, and on the arguments and variables of one process.
+/// The system's own bounds on process ids, on the arguments and variables of one process, and on its descriptors.
 const MAX_PROCESSES: usize = 100_000;
 const MAX_START_BYTES: usize = 1024 * 1024;
+const MAX_DESCRIPTORS: c_int = 10_240;
 
 const PROC_ALL_PIDS: u32 = 1;
 const PROC_LISTPIDSPATH_EXCLUDE_EVTONLY: u32 = 2;
@@ -39,6 +44,21 @@ pub fn own_program() -> io::Result<PathBuf> {
 /// kqueue refuses `/dev/tty`, so this names the device behind stderr.
 pub fn own_terminal() -> Option<CString> {
     rustix::termios::ttyname(io::stderr(), Vec::new()).ok()
+}
+
+/// A pipe is made to close on exec only in a second step. A child that started in between would hold
+/// it open, and another thread would wait for its end for as long as that child lives.
+#[expect(unsafe_code, reason = "only the child can tell which descriptors it has got")]
+pub fn withhold_descriptors(command: &mut Command) {
+    // SAFETY: between fork and exec this only makes system calls, whose arguments are integers.
+    unsafe {
+        command.pre_exec(|| {
+            for descriptor in 3..libc::getdtablesize().min(MAX_DESCRIPTORS) {
+                libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
+            }
+            Ok(())
+        });
+    }
 }
 
 /// Has `list` fill a buffer of the given bytes with process ids. It returns how many bytes it has used.

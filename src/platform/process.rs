@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::Path;
 
 use jiff::Timestamp;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::system;
 use crate::protocol::Run;
@@ -51,6 +52,15 @@ pub fn silence_stderr() {
     if let Ok(null) = File::create("/dev/null") {
         let _ = rustix::stdio::dup2_stderr(null);
     }
+}
+
+/// A Mac allows a process 256 descriptors unless it asks for more, and a large team needs more.
+pub fn allow_more_files() {
+    const WANTED: u64 = 4096;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.map_or(WANTED, |most| most.min(WANTED));
+    let current = current.map(|now| now.max(wanted));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
 pub fn may_write(path: &Path) -> bool {

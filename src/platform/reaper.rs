@@ -54,7 +54,9 @@ fn program() -> io::Result<PathBuf> {
 
 /// Dropping the result sets the reaper off. Killing it first calls it off.
 pub(super) fn start(group: Pid, Marks { tag, outer_tmux, own_tmux }: Marks) -> io::Result<Child> {
-    Command::new(program()?)
+    let mut command = Command::new(program()?);
+    system::withhold_descriptors(command.as_std_mut());
+    command
         .arg0(NAME)
         .args([group.as_raw_pid().to_string(), tag, outer_tmux, own_tmux])
         .env_clear()
@@ -62,8 +64,11 @@ pub(super) fn start(group: Pid, Marks { tag, outer_tmux, own_tmux }: Marks) -> i
         .process_group(0)
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()
+        .stderr(Stdio::null());
+    command.spawn().map_err(|cause| {
+        let remedy = "if that has moved, run desk serve --restart";
+        io::Error::other(format!("desk cannot run its own program again ({remedy}): {cause}"))
+    })
 }
 
 fn reap(arguments: Vec<String>) -> Option<()> {

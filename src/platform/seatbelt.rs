@@ -8,19 +8,24 @@ use super::bounds::Bounds;
 
 /// Paths go in as parameters, so that no file's name can be read as a rule.
 pub fn shell(bounds: &Bounds) -> Command {
-    let (mut command, mut profile) =
-        (Command::new("/usr/bin/sandbox-exec"), include_str!("seatbelt.sb").to_owned());
-    let mut rule = |verdict: &str, access: &str, name: &str, path: &Path| {
-        let place = format!("(subpath (param \"{name}\"))");
-        profile += &format!("({verdict} {access} {place})\n");
-        profile += &format!("({verdict} network-outbound (remote unix-socket {place}))\n");
+    let mut command = Command::new("/usr/bin/sandbox-exec");
+    let mut parameter = |name: &str, path: &Path| {
         command.arg("-D").arg(OsString::from_iter([name.as_ref(), "=".as_ref(), path.as_os_str()]));
+        format!("(param \"{name}\")")
     };
-    for (index, path) in bounds.writable_paths().enumerate() {
-        rule("allow", "file-write*", &format!("WRITABLE_{index}"), &path);
+    let paths = bounds.writable_paths().enumerate();
+    let roots = Vec::from_iter(paths.map(|(n, path)| parameter(&format!("WRITABLE_{n}"), &path)));
+    let hidden = parameter("HIDDEN", &bounds.hidden);
+
+    let mut rules = vec![include_str!("seatbelt.sb").to_owned()];
+    for root in &roots {
+        rules.push(format!("(allow file-write* (subpath {root}))"));
+        rules.push(format!("(allow network-outbound (remote unix-socket (subpath {root})))"));
     }
-    rule("deny", "file-read-data file-write*", "HIDDEN", &bounds.hidden);
-    command.args(["-p", &profile, "/bin/sh"]);
+    // A link in the place of a writable folder would open another folder to the next command.
+    rules.extend(roots.iter().map(|root| format!("(deny file-write-unlink (literal {root}))")));
+    rules.push(format!("(deny file-read-data file-write* (subpath {hidden}))"));
+    command.args(["-p", &rules.join("\n"), "/bin/sh"]);
     command
 }
 
@@ -43,12 +48,9 @@ mod tests {
         assert_eq!(unseen, format!("HIDDEN={}", hidden.display()));
         assert_eq!(profile.matches("(allow default)").count(), 1);
         assert_eq!(profile.matches('(').count(), profile.matches(')').count());
+        assert!(profile.contains("(deny file-write-unlink (literal (param \"WRITABLE_0\")))"));
         assert!(
-            profile
-                .lines()
-                .rev()
-                .take(2)
-                .all(|it| it.starts_with("(deny") && it.contains("HIDDEN"))
+            profile.ends_with("(deny file-read-data file-write* (subpath (param \"HIDDEN\")))")
         );
     }
 }

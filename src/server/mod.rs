@@ -38,6 +38,7 @@ use self::dispatcher::Dispatcher;
 use self::lease::Lease;
 use crate::agents::{Host, Hosting};
 use crate::fleet::{Bridge, Links};
+use crate::platform::process;
 use crate::runtime::blocking;
 use crate::store::host::home_token;
 use crate::store::host::server_lock::ServerInfo;
@@ -63,6 +64,7 @@ pub struct Server {
 impl Server {
     /// Needs a tokio runtime with I/O and time enabled.
     pub async fn start(home: Home, parts: Parts, options: Options) -> Result<Self> {
+        process::allow_more_files();
         let claimed = home.clone();
         let mut lease = blocking(move || Lease::acquire(&claimed)).await?;
         let listener = bind(&options).await?;

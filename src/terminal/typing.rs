@@ -11,6 +11,7 @@ use super::screen::{Scene, Screen, squeeze};
 use super::tmux::{self, Sighting};
 use super::{Terminal, UPTAKE_PATIENCE, poll};
 use crate::error::Result;
+use crate::platform::system::LINE_PIECE_BYTES;
 use crate::platform::tty;
 use crate::protocol::SessionName;
 use crate::protocol::queue::{Obstacle, Outcome, Stall};
@@ -29,9 +30,6 @@ const STARTING_PATIENCE: Duration = Duration::from_secs(20);
 
 /// How much of the end of a paste must show.
 const TAIL_CHARS: usize = 24;
-
-/// The kernel keeps 4,095 bytes of a line, and drops the rest.
-const LINE_PIECE_BYTES: usize = 4000;
 
 const UNSEEN: &str = "the pasted text never appeared at the cursor, so Enter was not pressed";
 

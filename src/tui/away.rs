@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::snapshot::Snapshot;
+use super::snapshot::{Snapshot, is_answering};
 use crate::ops::{Recap, ShowRecap};
 use crate::protocol::spending::Spent;
 
@@ -18,8 +18,28 @@ pub struct Away {
     is_unread: bool,
     /// What the line above the keys sums up, until the user goes to look at any of it.
     pub news: Option<Recap>,
-    /// It changes whenever a task moves or anything is spent.
-    pulse: Option<(u64, Spent)>,
+    pulse: Option<Pulse>,
+}
+
+/// It changes whenever a task moves, a turn ends or anything is spent.
+#[derive(Clone, Copy, PartialEq)]
+struct Pulse {
+    task_events: u64,
+    spent: Spent,
+    last_turn_at: Option<Timestamp>,
+    /// A job's failure reaches the inbox after its turn, and before its agent is idle.
+    answering: usize,
+}
+
+impl Pulse {
+    fn of(snapshot: &Snapshot) -> Self {
+        Self {
+            task_events: snapshot.channels.values().map(|it| it.tasks.events).sum(),
+            spent: snapshot.spent_today(),
+            last_turn_at: snapshot.agents.iter().filter_map(|it| it.summary.last_turn_at).max(),
+            answering: snapshot.roll.iter().filter(|(_, row)| is_answering(row)).count(),
+        }
+    }
 }
 
 impl Away {
@@ -46,8 +66,7 @@ impl Away {
 
     /// Returns whether there may be news. `is_watched` is false if the terminal lacks the focus.
     pub fn notice(&mut self, snapshot: &Snapshot, is_watched: bool, is_recap_open: bool) -> bool {
-        let events = snapshot.channels.values().map(|it| it.tasks.events).sum();
-        let pulse = (events, snapshot.spent_today());
+        let pulse = Pulse::of(snapshot);
         let Some(before) = self.pulse.replace(pulse) else { return true };
         let last_seen = self.last_input.unwrap_or(self.opened_at);
         let is_absent = !is_watched || last_seen.duration_until(Timestamp::now()) > ABSENCE;

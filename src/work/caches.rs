@@ -38,10 +38,8 @@ pub fn writable(env: &Environment) -> Vec<PathBuf> {
     {
         let own = system::OWN_CACHE_FOLDER.filter(|_| *variable == "XDG_CACHE_HOME");
         let folders = [Some(env.path_or(variable, default)), own.map(|own| env.path_or("", own))];
-        for (folder, name) in
-            folders.iter().flatten().flat_map(|it| names.split(' ').map(move |name| (it, name)))
-        {
-            let path = folder.join(name);
+        let places = |name| folders.iter().flatten().map(move |folder| (folder.join(name), name));
+        for (path, name) in names.split(' ').flat_map(places) {
             // A cache that cannot be made is one that the tool could not have used anyway.
             let _ = match name.ends_with('/') {
                 true => fs::create_dir_all(&path),

@@ -1,6 +1,7 @@
 //! Turns a task's snapshot into the one commit that would land, and finds what is wrong with it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
 use super::git::{self, Git};
 use super::site::Site;
@@ -35,17 +36,44 @@ fn message(site: &Site, task: &Task) -> String {
     format!("{title}{summary}\n\nTask: {}/{}", site.team.channel, task.id)
 }
 
-/// The added files that would be one with another file on this disk, so that the check would see only one.
+/// Case does not count, since whoever checks the target out on a Mac has `.CI/run` as `.ci/run`.
+fn protected(
+    site: &Site,
+    git: &Git,
+    (from, to): (&Oid, &Oid),
+    changed: &[String],
+) -> Result<Vec<String>> {
+    let own = site.team.file.protect.iter().map(|it| it.as_str().trim_end_matches('/'));
+    let patterns = Vec::from_iter(own.chain([FILE, INCLUDES]));
+    let caseless = git.clone().with("GIT_ICASE_PATHSPECS", "1");
+    let options = [&["--"], &patterns[..]].concat();
+    let matched = HashSet::<String>::from_iter(caseless.changed(from, to, &options)?);
+    // A link in the place of a folder above a protected path changes what is there. Also, git folds
+    // only ASCII letters.
+    let is_related = |path: &str, pattern: &str| {
+        let [path, pattern] = [path, pattern].map(|it| fold_case(it) + "/");
+        path.starts_with(&pattern) || pattern.starts_with(&path)
+    };
+
+    let is_protected =
+        |path: &&String| matched.contains(*path) || patterns.iter().any(|it| is_related(path, it));
+    Ok(changed.iter().filter(is_protected).cloned().collect())
+}
+
+/// The added files that this disk would take for others, or put in a folder of another spelling.
 fn twins(git: &Git, tree: &Oid, added: &[String]) -> Result<Vec<String>> {
     let setting = || git.optional(&["config", "--type=bool", "core.ignoreCase"]);
     if added.is_empty() || setting()?.is_none_or(|value| value != "true") {
         return Ok(Vec::new());
     }
+    let files =
+        git.paths(&["ls-tree", "-r", "-t", "-z", "--name-only", "--full-tree", tree.as_str()])?;
     let mut counts = HashMap::<String, usize>::new();
-    for path in git.paths(&["ls-tree", "-r", "-z", "--name-only", "--full-tree", tree.as_str()])? {
-        *counts.entry(fold_case(&path)).or_default() += 1;
-    }
-    let has_twin = |path: &&String| counts.get(&fold_case(path)).is_some_and(|count| *count > 1);
+    files.iter().for_each(|path| *counts.entry(fold_case(path)).or_default() += 1);
+    let has_twin = |path: &&String| {
+        let mut places = Path::new(path).ancestors().filter_map(Path::to_str);
+        places.any(|place| counts.get(&fold_case(place)).is_some_and(|count| *count > 1))
+    };
     Ok(added.iter().filter(has_twin).cloned().collect())
 }
 
@@ -129,17 +157,7 @@ pub fn make(
     if let Some(why) = fault {
         return Ok(Err(Finding::Faulty(why)));
     }
-    // A link in the place of a protected folder, or of one above it, changes what is in that folder.
-    let patterns = Vec::from_iter(file.protect.iter().map(|it| it.as_str().trim_end_matches('/')));
-    // Whoever checks the target out on a Mac has `.CI/run` in the place of `.ci/run`.
-    let caseless = git.clone().with("GIT_ICASE_PATHSPECS", "1");
-    let mut protected =
-        caseless.changed(parent, &tree, &[&["--", FILE, INCLUDES], &patterns[..]].concat())?;
-    let is_above = |path: &&String| {
-        let folder = fold_case(path) + "/";
-        patterns.iter().any(|it| fold_case(it).starts_with(&folder))
-    };
-    protected.extend(changed.iter().filter(is_above).cloned());
+    let protected = protected(site, git, (parent, &tree), &changed)?;
     let author = task.holder.as_ref().filter(|holder| !holder.is_human()).map(Handle::as_str);
     let writer = author.map_or(git.clone(), |name| git.clone().with("GIT_AUTHOR_NAME", name));
     Ok(Ok(Candidate {

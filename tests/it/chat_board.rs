@@ -1,5 +1,7 @@
 //! The board, reviews and the recap in `desk chat`, driven in real tmux.
 
+use serde_json::json;
+
 use crate::support::chat::{Chat, Size, at_both_sizes};
 use crate::support::shop::Shop;
 use crate::support::{Desk, assert_has, read};
@@ -130,6 +132,16 @@ fn what_happened_meanwhile_is_told_once(size: Size) {
     chat.see("1 landed · 1 failed");
     chat.step(&["g", "Enter"], "#ops t3");
     assert!(!chat.see("The check fails").contains("While you were away"));
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_job_that_failed_and_spent_nothing_is_news() {
+    let refusal = json!({"error": {"code": -32000, "message": "Authentication required"}});
+    let desk = Desk::with_team(&["a"], json!([["", [refusal]]]));
+    desk.post(&["go"]);
+    desk.drain();
+    Chat::open(&desk, (80, 24), "").see("While you were away: 1 for you");
 }
 
 #[test]

@@ -134,6 +134,7 @@ fn a_protected_path_needs_a_person_before_it_is_even_checked() {
         "rm .ci; mkdir .ci; touch .ci/run",
         "mkdir deep; touch deep/a.lock",
         "touch deep/B.LOCK",
+        "touch deſk.toml",
         "rm ops; ln -s . OPS",
         "echo 'check = \"false\"' > desk.toml",
     ] {
@@ -155,12 +156,12 @@ fn a_protected_path_needs_a_person_before_it_is_even_checked() {
 #[test]
 fn on_a_disk_that_ignores_case_no_second_spelling_of_a_file_lands() {
     let shop = Shop::with(GATED);
-    shop.begin("x", "echo one > notes.txt");
-    shop.begin("y", "echo two > Notes.txt");
+    shop.begin("x", "echo one > notes.txt; mkdir docs; touch docs/a");
+    shop.begin("y", "echo two > Notes.txt; mkdir Docs; touch Docs/b other");
     shop.sh("git config core.ignoreCase true");
     shop.land("x").ok();
     shop.land("y").fails(6, "is not done");
-    assert_has(&shop.story("t2"), "cannot tell another file from `Notes.txt`");
+    assert_has(&shop.story("t2"), "cannot tell another file from `Docs/b`, `Notes.txt`. Rename");
     assert_eq!(shop.sh("git ls-tree --name-only team | grep -i notes"), "notes.txt");
 }
 

@@ -247,6 +247,7 @@ fn the_path_check_looks_only_below_the_agents_folder_and_guards_keys() {
         ("edit", "main.c", 0),
         ("read", ".env.example", 0),
         ("edit", ".husky/pre-commit", 6),
+        ("edit", ".Huſky/pre-commit", 6),
         ("edit", ".cargo/config.toml", 6),
         ("read", ".env", 6),
     ] {

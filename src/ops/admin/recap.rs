@@ -10,7 +10,7 @@ use crate::Result;
 use crate::board::Deed;
 use crate::ops::task::reading::Reading;
 use crate::ops::task::sight;
-use crate::ops::{Context, Operation};
+use crate::ops::{AgentOverview, Context, ListAgents, Operation};
 use crate::protocol::inbox_item::{InboxItem, InboxKind};
 use crate::protocol::spending::Spent;
 use crate::protocol::task::{TaskState, TaskView};
@@ -47,7 +47,7 @@ pub struct Recap {
     pub waiting: Vec<InboxItem>,
     /// The costliest is first.
     pub spent: Vec<(SessionName, Spent)>,
-    /// Whether a task has moved or an agent has spent anything.
+    /// Whether a task has moved, or an agent has had a turn or spent anything.
     pub has_news: bool,
     /// It answers a request with [`ShowRecap::only_news`].
     pub is_only_news: bool,
@@ -116,7 +116,11 @@ impl Operation for ShowRecap {
             .spent
             .retain(|(_, spent)| spent.tokens > Some(0) || spent.cost.is_some_and(|usd| usd.0 > 0));
         recap.spent.sort_by_key(|(_, spent)| Reverse((spent.cost, spent.tokens)));
-        recap.has_news |= recap.mishap_count > 0 || !recap.spent.is_empty();
+        // A turn that fails at once spends nothing.
+        let has_had_turn = |agent: &AgentOverview| agent.summary.last_turn_at > Some(since);
+        recap.has_news |= recap.mishap_count > 0
+            || !recap.spent.is_empty()
+            || cx.call(ListAgents)?.iter().any(has_had_turn);
         if recap.has_news || !self.only_news {
             let mut known = HashSet::new();
             let is_new = |it: &InboxItem| {

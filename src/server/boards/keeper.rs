@@ -35,6 +35,8 @@ const REPORT_LIFE: SignedDuration = SignedDuration::from_hours(24);
 struct Watch {
     lulls: Lulls,
     is_expecting: bool,
+    /// The last event whose missing notes have been posted. A note that has been deleted stays missing.
+    completed: u64,
     /// An event that the fleet has yet to agree to.
     proposal: Option<JoinHandle<()>>,
     /// For a team with a repository, while that is up.
@@ -73,22 +75,22 @@ fn calls(board: &Board) -> Result<Vec<Call>> {
     Ok(calls)
 }
 
-/// Has the notes posted that a writer left out when it was killed just after its event.
-fn complete_notes(
+/// Whether a note that is to wake someone has not been posted, as when its writer was killed.
+fn lacks_note(
     ledger: &Ledger,
     store: &dyn Store,
     channel: &ChannelName,
     calls: &[Call],
-) -> Result<()> {
+) -> Result<bool> {
     for (handle, note, _) in calls {
         let at = Conversation::new(channel, note.file.clone());
         if ledger.wake_of(channel, note, handle)?.is_none()
             && !store.message_at_hand(&at, &note.id).is_ok_and(|it| it.is_some())
         {
-            return Boards::of(store)?.complete_notes(channel);
+            return Ok(true);
         }
     }
-    Ok(())
+    Ok(false)
 }
 
 fn summon<'a>(
@@ -211,7 +213,10 @@ impl BoardKeeper {
         let site = team.map(|team| Site::new(home, &store, team));
         store.require_rules(name)?;
         let (channel, mut due) = (store.channel(name)?, calls(&board)?);
-        complete_notes(ledger, &*store, name, &due)?;
+        if watch.completed != board.events() && lacks_note(ledger, &*store, name, &due)? {
+            boards.complete_notes(name)?;
+            watch.completed = board.events();
+        }
         let observer =
             Observer::new(effects, ledger, lookout, &channel, std::mem::take(&mut watch.lulls));
         let mut draft = Draft::new(&mut board, &channel, Timestamp::now());
