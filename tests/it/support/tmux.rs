@@ -34,14 +34,16 @@ impl<'a> Tmux<'a> {
         self.desk.wait_for_state(name, "ready", 0);
     }
 
-    /// Draws on the pane, as its program would.
+    /// Draws on the pane, as its program would. desk may see that first, and type on it.
     pub fn paint(&self, name: &str, screen: &str) {
         let tty = self.run(&["display-message", "-p", "-t", name, "#{pane_tty}"]);
+        let keys = self.keys(name);
         std::fs::write(tty.trim(), format!("\x1b[2J\x1b[H{screen}")).unwrap();
         let visible = screen.replace("\x1b[?25l", "").replace("\x1b[?25h", "");
         let wanted: Vec<&str> = visible.split_whitespace().collect();
         wait_until("the paint", || {
             self.run(&["capture-pane", "-p", "-t", name]).split_whitespace().eq(wanted.clone())
+                || self.keys(name) != keys
         });
     }
 
