@@ -66,7 +66,24 @@ impl Site {
     }
 
     pub fn record(&self, task: &Task, finding: Finding) -> Result<()> {
-        self.change(|draft| draft.find(task, finding))
+        self.change(|draft| {
+            // Work that began before the last `desk up` must not put back a hold that it has lifted.
+            let is_outdated = matches!(finding, Finding::Held(Some(_)))
+                && self
+                    .home
+                    .team(&self.team.channel)?
+                    .is_some_and(|now| now.up_since > self.team.up_since);
+            if is_outdated { Ok(()) } else { draft.find(task, finding) }
+        })
+    }
+
+    /// Lets the server try again whatever it has given up on. Call this once the team is saved as up.
+    pub fn lift_holds(&self) -> Result<()> {
+        self.change(|draft| {
+            let tasks = draft.board.active()?;
+            let mut held = tasks.iter().filter(|task| task.hold.is_some());
+            held.try_for_each(|task| draft.find(task, Finding::Held(None)))
+        })
     }
 
     /// Posts what belongs to no task.

@@ -7,13 +7,12 @@ use serde::Serialize;
 
 use super::plan::Plan;
 use super::roster::{self, Place};
-use crate::board::Finding;
+
 use crate::environment::Environment;
 use crate::ops::session::launch;
 use crate::ops::session::memory::Recall;
-use crate::ops::{Context, Loan, Operation, PaneChoice, RunTerminal};
-
 use crate::ops::session::stop::is_for_down_team;
+use crate::ops::{Context, Loan, Operation, PaneChoice, RunTerminal};
 use crate::protocol::team::{Branch, Oid};
 use crate::protocol::wire::EngineAction;
 use crate::protocol::{ChannelName, Handle, SessionName};
@@ -102,11 +101,7 @@ fn resume(cx: &Context<'_>, site: &Site) -> Result<()> {
             cx.server.act(cx, EngineAction::ResumeSession { session_id: pause.session_id })?;
         }
     }
-    let tasks = site.board()?.active()?;
-    tasks
-        .iter()
-        .filter(|task| task.hold.is_some())
-        .try_for_each(|task| site.record(task, Finding::Held(None)))
+    site.lift_holds()
 }
 
 fn describe(cx: &Context<'_>, team: &TeamRecord) -> Result<RunningTeam> {
