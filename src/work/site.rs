@@ -67,7 +67,7 @@ impl Site {
 
     pub fn record(&self, task: &Task, finding: Finding) -> Result<()> {
         self.change(|draft| {
-            // Work that began before the last `desk up` must not put back a hold that it has lifted.
+            // Work that began before the last `desk up` must not put back a hold that `up` has lifted.
             let is_outdated = matches!(finding, Finding::Held(Some(_)))
                 && self
                     .home

@@ -7,7 +7,6 @@ use serde::Serialize;
 
 use super::plan::Plan;
 use super::roster::{self, Place};
-
 use crate::environment::Environment;
 use crate::ops::session::launch;
 use crate::ops::session::memory::Recall;

@@ -75,18 +75,37 @@ fn calls(board: &Board) -> Result<Vec<Call>> {
     Ok(calls)
 }
 
-/// Whether a note that is to wake someone has not been posted, as when its writer was killed.
+#[derive(PartialEq)]
+enum CallState {
+    /// Its note cannot be found, as when its writer was killed.
+    Unposted,
+    Posted,
+    Summoned,
+}
+
+fn state_of(
+    ledger: &Ledger,
+    store: &dyn Store,
+    channel: &ChannelName,
+    (handle, note, _): &Call,
+) -> Result<CallState> {
+    if ledger.wake_of(channel, note, handle)?.is_some() {
+        return Ok(CallState::Summoned);
+    }
+    match store.message_at_hand(&Conversation::new(channel, note.file.clone()), &note.id) {
+        Ok(Some(_)) => Ok(CallState::Posted),
+        _ => Ok(CallState::Unposted),
+    }
+}
+
 fn lacks_note(
     ledger: &Ledger,
     store: &dyn Store,
     channel: &ChannelName,
     calls: &[Call],
 ) -> Result<bool> {
-    for (handle, note, _) in calls {
-        let at = Conversation::new(channel, note.file.clone());
-        if ledger.wake_of(channel, note, handle)?.is_none()
-            && !store.message_at_hand(&at, &note.id).is_ok_and(|it| it.is_some())
-        {
+    for call in calls {
+        if state_of(ledger, store, channel, call)? == CallState::Unposted {
             return Ok(true);
         }
     }
@@ -99,14 +118,11 @@ fn summon<'a>(
     channel: &Channel,
     calls: impl Iterator<Item = &'a Call>,
 ) -> Result<()> {
-    for (handle, note, task) in calls {
+    for call @ (handle, note, task) in calls {
         let Some(member) = channel.member(handle).filter(|it| it.wakes().is_some()) else {
             continue;
         };
-        let at = Conversation::new(&channel.name, note.file.clone());
-        if ledger.wake_of(&channel.name, note, handle)?.is_none()
-            && worker.parts.store.message_at_hand(&at, &note.id).is_ok_and(|it| it.is_some())
-        {
+        if state_of(ledger, &*worker.parts.store, &channel.name, call)? == CallState::Posted {
             let (note, is_headless) = (note.clone(), worker.home.is_headless(member));
             ledger.summon(
                 &Summons { channel, member, note, is_headless, task: *task },
