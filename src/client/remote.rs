@@ -276,6 +276,14 @@ impl Remote {
             return Ok(response);
         }
         Err(match serde_json::from_slice::<wire::Failure>(&self.whole(response).await?) {
+            Ok(refusal) if refusal.error == wire::route::UNKNOWN => {
+                let problem = format!(
+                    "the server at {} does not know this request, so it may be of an older release",
+                    self.base
+                );
+                let remedy = "on its machine, upgrade desk and run desk serve --restart";
+                CallFailure::Refused(Error::failed(problem).hint(remedy))
+            }
             Ok(refusal) => CallFailure::Refused(refusal.into()),
             Err(_) if status == StatusCode::PAYLOAD_TOO_LARGE => {
                 let error = Error::new(

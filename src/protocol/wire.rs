@@ -17,6 +17,8 @@ pub const MAX_REQUEST_BYTES: usize = 128 * 1024;
 pub mod route {
     pub const FILE: &str = "/api/channels/{channel}/files/{name}";
     pub const CONFIRM: &str = "/api/channels/confirm";
+    /// What every release answers to any other route.
+    pub const UNKNOWN: &str = "there is no such route";
 }
 
 /// Reads a request, or says what is wrong with it.

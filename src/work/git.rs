@@ -28,6 +28,10 @@ const SETTINGS: [&str; 11] = [
     "advice.addEmbeddedRepo=false",
 ];
 
+/// The refs that mark a cherry-pick or a revert under way. Where refs are in a table, they are no files.
+pub const PICKS: [(&str, &str); 2] =
+    [("CHERRY_PICK_HEAD", "cherry-pick"), ("REVERT_HEAD", "revert")];
+
 #[derive(Clone)]
 pub struct Git {
     dir: PathBuf,

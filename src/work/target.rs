@@ -13,9 +13,6 @@ const RETURNS: [(&str, &str); 3] = [
     ("BISECT_START", "bisection"),
 ];
 
-const OPERATIONS: [(&str, &str); 3] =
-    [("MERGE_HEAD", "merge"), ("CHERRY_PICK_HEAD", "cherry-pick"), ("REVERT_HEAD", "revert")];
-
 pub struct Target<'a> {
     git: &'a Git,
     branch: &'a Branch,
@@ -31,6 +28,16 @@ fn git_dir(checkout: &Path) -> PathBuf {
     checkout.join(link.strip_prefix("gitdir:").map_or(".git", str::trim))
 }
 
+/// The merge, cherry-pick or revert that a checkout is in the middle of.
+fn operation_in(git: &Git, checkout: &Path) -> Result<Option<&'static str>> {
+    for (name, what) in [("MERGE_HEAD", "merge")].into_iter().chain(git::PICKS) {
+        if git.at(checkout).resolve(name)?.is_some() {
+            return Ok(Some(what));
+        }
+    }
+    Ok(None)
+}
+
 impl<'a> Target<'a> {
     pub fn look(git: &'a Git, branch: &'a Branch) -> Result<Self> {
         let mut target = Self { git, branch, checkout: None, busy: None, edited: Vec::new() };
@@ -44,9 +51,9 @@ impl<'a> Target<'a> {
                         std::fs::read_to_string(git_dir(&dir).join(file)).unwrap_or_default();
                     name.trim() == full || name.trim() == branch.as_str()
                 };
-                operation = RETURNS.iter().find(|(file, _)| names_it(file));
+                operation = RETURNS.iter().find(|(file, _)| names_it(file)).map(|(_, what)| *what);
             } else if line.strip_prefix("branch ") == Some(&full) && dir.is_dir() {
-                operation = OPERATIONS.iter().find(|(file, _)| git_dir(&dir).join(file).exists());
+                operation = operation_in(git, &dir)?;
                 if target.checkout.replace(dir.clone()).is_some() {
                     target.busy = Some(format!(
                         "{branch} is checked out twice, once in {}. Switch one to another branch.",
@@ -54,7 +61,7 @@ impl<'a> Target<'a> {
                     ));
                 }
             }
-            if let Some((_, what)) = operation {
+            if let Some(what) = operation {
                 target.busy = Some(format!(
                     "{branch} is in the middle of a {what}, in {}. Finish or abort that.",
                     dir.display()

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
-use super::git::Git;
+use super::git::{Git, PICKS};
 use super::site::Site;
 use crate::protocol::team::Oid;
 use crate::store::teams::{Holding, WorktreeFiles, WorktreeRecord};
@@ -15,16 +15,8 @@ use crate::{Error, Result};
 pub const CHECK: &str = "_check";
 
 /// What an agent may have left half done in git. None of it must reach its next task.
-const LEFTOVERS: [&str; 8] = [
-    "index.lock",
-    "MERGE_HEAD",
-    "MERGE_MSG",
-    "CHERRY_PICK_HEAD",
-    "REVERT_HEAD",
-    "rebase-merge",
-    "rebase-apply",
-    "sequencer",
-];
+const LEFTOVERS: [&str; 6] =
+    ["index.lock", "MERGE_HEAD", "MERGE_MSG", "rebase-merge", "rebase-apply", "sequencer"];
 
 /// A worktree that no other process or thread of desk is working on.
 pub struct Worktree<'a> {
@@ -247,6 +239,9 @@ impl<'a> Worktree<'a> {
         let git = self.git();
         self.record.base = Some(head.clone());
         LEFTOVERS.iter().try_for_each(|name| remove_path(&self.git_dir().join(name)))?;
+        for (name, _) in PICKS {
+            git.run(&["update-ref", "--no-deref", "-d", name])?;
+        }
         let real = self.git_dir().join("index");
         index.persist(&real).map_err(|cause| Error::io("write", &real, cause.error))?;
         self.leave_branch(head)?;

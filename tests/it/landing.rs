@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use rustix::process::Signal;
 
 use crate::kills::serve_again;
-use crate::support::shop::Shop;
+use crate::support::shop::{IDLE_TEAM, Shop};
 use crate::support::{assert_has, is_running, read, wait_until};
 
 const GREEN: &str = "check = 'true'";
@@ -345,7 +345,7 @@ fn nothing_lands_if_the_check_is_missing_times_out_or_is_killed() {
         shop.done("x");
         assert_eq!(shop.wait_for_hold(&id, why)["attempts"], 0);
         assert_eq!((shop.landed().len(), shop.inbox().len()), (0, 1));
-        shop.team_file(&format!("{GREEN}\n{}", crate::support::shop::IDLE_TEAM));
+        shop.team_file(&format!("{GREEN}\n{IDLE_TEAM}"));
         shop.sh("desk up --yes; desk tasks wait");
     }
 }
@@ -432,6 +432,40 @@ fn a_landing_waits_for_the_operators_edits_and_rebase_and_says_why() {
     assert_eq!(shop.sh("git status --porcelain; ls last"), "?? desk.toml\nlast");
 }
 
+#[test]
+#[ignore = "needs git 2.45"]
+fn work_lands_in_a_repository_with_a_reftable_and_long_ids() {
+    let mut desk = crate::support::Desk::new();
+    let git = concat!(env!("CARGO_MANIFEST_DIR"), "/target/git/bin/git");
+    desk.shell(&format!("mkdir bin; ln -s '{git}' bin; bin/git version")).ok();
+    for (name, value) in [("GIT_DEFAULT_REF_FORMAT", "reftable"), ("GIT_DEFAULT_HASH", "sha256")] {
+        desk.env.push((name.into(), value.into()));
+    }
+    let shop = Shop::of(desk).up(&format!("{GREEN}\n{IDLE_TEAM}"));
+    shop.ok(&["members", "mute", "ops", "lead"]);
+    shop.ok(&["members", "add", "ops", "x"]);
+    assert_eq!(shop.sh("ls -d .git/reftable; git rev-parse team").len(), 14 + 64);
+
+    let revert = "git revert --no-commit HEAD";
+    shop.begin("x", &format!("{revert}; git restore -SW --source=HEAD :/; touch first"));
+    shop.land("x").ok();
+    let second = shop.begin("x", "touch second");
+    assert_eq!(shop.work("x", "git rev-parse -q --verify REVERT_HEAD || echo over"), "over");
+
+    shop.sh(&format!("git switch -q team; {revert}"));
+    shop.done("x");
+    shop.wait_for_hold(&second, "in the middle of a revert");
+    shop.sh("git revert --abort");
+    shop.wait_for_task(&second, "done");
+    assert_eq!(shop.sh("git diff --name-only main team"), "first\nsecond");
+
+    shop.sh("git switch -q main");
+    let commit = "git -c user.name=x -c user.email=x@x commit -qm Unchecked";
+    shop.begin("x", &format!("git switch -q team; touch third; git add third; {commit}"));
+    shop.land("x").ok();
+    assert_eq!(shop.landed(), ["Work of x"; 3]);
+}
+
 /// The server's git is a script that kills the server at its Nth run, before or after that has had its effect.
 #[test]
 fn a_kill_at_each_step_of_a_landing_lands_it_once_and_the_board_agrees_with_git() {
@@ -447,8 +481,7 @@ exec {} "$@""#,
     );
     desk.write(desk.path("bin/git"), wrapper);
     std::fs::set_permissions(desk.path("bin/git"), std::fs::Permissions::from_mode(0o755)).unwrap();
-    let mut shop = Shop::of(desk)
-        .up(&format!("{GREEN}\ntarget = 'main'\n{}", crate::support::shop::IDLE_TEAM));
+    let mut shop = Shop::of(desk).up(&format!("{GREEN}\ntarget = 'main'\n{IDLE_TEAM}"));
     shop.ok(&["members", "mute", "ops", "lead"]);
     shop.ok(&["members", "add", "ops", "x"]);
     for step in 2.. {

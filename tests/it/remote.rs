@@ -41,6 +41,13 @@ fn asked(host: &Desk, question: &str) -> String {
 }
 
 #[test]
+fn a_server_that_lacks_an_operation_is_said_to_be_older() {
+    let Site { server, host: _host, mut runner } = site();
+    runner.env.push(("DESK_API".into(), format!("{}/older", server.url())));
+    assert_has(&runner.run(&["tasks", "list", "ops"]).fails(1, "older release"), "serve --restart");
+}
+
+#[test]
 fn the_output_is_the_same_as_on_the_host() {
     let Site { server: _server, host, runner } = site();
     let id = runner.post(&["--join", "@alpha a word 日本語"]);

@@ -69,7 +69,7 @@ pub fn spawn(listener: TcpListener, api: Api, guard: Guard) -> HttpTask {
         .route(&Stage::ROW.route(), post(files::stage))
         .route(route::FILE, get(files::download).post(files::upload))
         .route(route::CONFIRM, post(streams::confirm))
-        .fallback(async || HttpError::from(Error::not_found("there is no such route")))
+        .fallback(async || HttpError::from(Error::not_found(route::UNKNOWN)))
         .method_not_allowed_fallback(async || {
             HttpError(
                 StatusCode::METHOD_NOT_ALLOWED,
