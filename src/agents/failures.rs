@@ -63,6 +63,11 @@ impl Refusal {
         self.class().is_none()
     }
 
+    /// Whether it would end a turn whatever that was about.
+    pub fn is_outage(&self) -> bool {
+        self.class().is_none_or(FailureClass::is_outage)
+    }
+
     /// The agent no longer has the session, as when the process behind an adapter has died.
     pub fn is_session_lost(&self) -> bool {
         self.code == NOT_FOUND || self.message.contains("start a new session")

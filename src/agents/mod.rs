@@ -25,6 +25,7 @@ mod tools;
 mod turn;
 
 pub use attach::list_models;
+pub use failures::Refusal;
 pub use host::Host;
 pub use plan::Plan;
 pub use request::{AskWith, Hosting, Image, LateResults, Request};

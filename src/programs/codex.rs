@@ -348,6 +348,7 @@ impl Program for CodexCli {
             folder_files: &[".codex"],
             interface: Some(Interface::of(scene)),
             expense: record::expense,
+            failure: record::failure,
             ..Facts::PLAIN
         }
     }

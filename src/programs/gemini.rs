@@ -217,6 +217,7 @@ impl Program for Gemini {
                 may_miss_enter: true,
             }),
             expense: |line| records::expense(line, &line["id"], line["tokens"]["total"].as_u64()?),
+            failure: |line| line["content"].as_str().filter(|_| line["type"] == "error"),
             ..Facts::PLAIN
         }
     }

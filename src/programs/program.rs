@@ -41,6 +41,8 @@ pub struct Facts {
     pub interface: Option<Interface>,
     /// Finds what a model call took in one line of its [`Program::records`].
     pub expense: fn(&Value) -> Option<Expense>,
+    /// Finds the error that has ended a turn in one line of a conversation's record.
+    pub failure: fn(&Value) -> Option<&str>,
 }
 
 impl Facts {
@@ -65,6 +67,7 @@ impl Facts {
         expands_last_block: false,
         interface: None,
         expense: |_| None,
+        failure: |_| None,
     };
 }
 

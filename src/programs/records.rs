@@ -4,9 +4,14 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::Path;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
+use super::Program;
 use crate::protocol::spending::Expense;
+
+/// The end of the last turn is within this much of a record's end.
+const TAIL_BYTES: u64 = 1024 * 1024;
 
 /// Visits the whole lines after `offset` that hold `word`. Returns the offset to go on from.
 pub fn scan(path: &Path, offset: u64, word: &str, mut visit: impl FnMut(&Value)) -> u64 {
@@ -34,4 +39,17 @@ pub fn scan(path: &Path, offset: u64, word: &str, mut visit: impl FnMut(&Value))
 pub fn expense(line: &Value, id: &Value, tokens: u64) -> Option<Expense> {
     let (id, at) = (id.as_str()?.to_owned(), line["timestamp"].as_str()?.parse().ok()?);
     Some(Expense { id: Some(id), at, tokens: Some(tokens), cost: None })
+}
+
+/// The last error that has ended a turn after `since`, in a record of this program's.
+pub fn failure_since(program: &dyn Program, record: &Path, since: Timestamp) -> Option<String> {
+    let (find, mut last) = (program.facts().failure, None);
+    let tail = record.metadata().ok()?.len().saturating_sub(TAIL_BYTES);
+    scan(record, tail, r#""error""#, |line| {
+        let at = line["timestamp"].as_str().and_then(|at| at.parse::<Timestamp>().ok());
+        if let Some(error) = find(line).filter(|_| at >= Some(since)) {
+            last = Some(error.to_owned());
+        }
+    });
+    last
 }

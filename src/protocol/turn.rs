@@ -328,6 +328,13 @@ pub enum FailureClass {
     Other,
 }
 
+impl FailureClass {
+    /// Whether it would end a turn whatever that was about.
+    pub fn is_outage(self) -> bool {
+        matches!(self, Self::RateLimit | Self::Quota | Self::Unavailable)
+    }
+}
+
 impl Ending {
     pub fn failed(message: impl Into<String>) -> Self {
         Self::Failed { message: message.into(), class: FailureClass::Other }

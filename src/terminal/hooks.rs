@@ -32,10 +32,6 @@ const RELIEF_CHECK: Duration = Duration::from_millis(500);
 /// The names of the shell tool.
 const SHELL_TOOLS: [&str; 3] = ["Bash", "bash", "run_shell_command"];
 
-/// The errors that would end a turn whatever it was about.
-const OUTAGES: [&str; 5] =
-    ["rate_limit", "authentication_failed", "billing_error", "overloaded", "server_error"];
-
 /// The file of a run in which [`EventName::Spent`] is recorded, one expense a line.
 pub const EXPENSES: &str = "expenses.jsonl";
 
@@ -78,7 +74,7 @@ pub struct HookEvent {
     tool_input: Value,
     phase: RunPhase,
     pub expense: Option<Expense>,
-    /// With [`EventName::StopFailure`], the kind of error that has ended the turn.
+    /// With [`EventName::StopFailure`] or a status, the error that has ended the turn.
     error: Value,
 }
 
@@ -133,11 +129,13 @@ impl HookEvent {
             }
             EventName::Stop | EventName::StopFailure => {
                 state.phase = RunPhase::Idle;
-                state.outage =
-                    self.error.as_str().filter(|it| OUTAGES.contains(it)).map(Into::into);
+                state.failure = self.error.as_str().map(Into::into);
                 state.turn_events += 1;
             }
-            EventName::Status => state.phase = self.phase,
+            EventName::Status => {
+                state.phase = self.phase;
+                state.failure = self.error.as_str().map(Into::into);
+            }
             EventName::Declined => state.declined += 1,
             _ => {}
         }

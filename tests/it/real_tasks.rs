@@ -75,6 +75,26 @@ fn claude_code_in_a_terminal_is_reminded_finishes_unasked_and_pauses_at_its_limi
 
 #[test]
 #[ignore = "needs the real agents"]
+fn no_terminal_spends_an_attempt_at_its_limit_or_when_it_is_signed_out() {
+    for (program, failure) in [
+        ("codex", "429 usage_limit_reached"),
+        ("gemini", "401 invalid_api_key"),
+        ("opencode", "401 expired"),
+        ("qwen", "401 invalid_api_key"),
+    ] {
+        let (desk, model) = real::desk();
+        let room = Room::new(&desk, &model);
+        room.run("pane", &[program]);
+        room.wait_for_briefing("pane");
+        let id = desk.add_task(&["Costly", "--brief", &format!("[[fail {failure}]]")]);
+        room.wait(program, || desk.inbox().iter().any(|item| item["kind"] == "outage"));
+        assert_eq!(desk.task(&id)["attempts"], 0, "{program}");
+        assert!(model.told("your one reminder").is_none(), "{program}");
+    }
+}
+
+#[test]
+#[ignore = "needs the real agents"]
 fn ta_plans_tasks_and_waits_for_them() {
     let (desk, _model) = real::desk();
     desk.ok(&["channels", "create", "ops"]);

@@ -56,3 +56,8 @@ pub fn expense(line: &Value) -> Option<Expense> {
     let call = Some(&line["payload"]).filter(|_| line["type"] == "token_usage_record")?;
     records::expense(line, &call["response_id"], call["usage"]["total_tokens"].as_u64()?)
 }
+
+pub fn failure(line: &Value) -> Option<&str> {
+    let event = Some(&line["payload"]).filter(|event| event["type"] == "task_complete")?;
+    event["error"]["message"].as_str()
+}

@@ -8,7 +8,8 @@ import { spawn } from "node:child_process"
 type Phase = "idle" | "working" | "interrupted" | "dialog" | "draft" | "unknown"
 type Commands = { report: string[]; wait: string[] }
 type Finished = { code: number | null; stdout: string; stderr: string }
-type Message = { id: string; role: string; error?: { name: string } }
+type Failure = { name: string; data?: { message?: string; statusCode?: number } }
+type Message = { id: string; role: string; error?: Failure }
 type Tokens = { input: number; output: number; reasoning: number; cache: { read: number; write: number } }
 type Answer = { id: string; time: { completed?: number }; tokens?: Tokens; cost?: number }
 type Part = { type: string; messageID: string; text?: string; synthetic?: boolean }
@@ -87,9 +88,17 @@ async function tui(api: Api, commands: Commands): Promise<void> {
     return messages().at(-1)?.error?.name === "MessageAbortedError" ? "interrupted" : "idle"
   }
 
+  /** The error that has ended the last turn, with its HTTP status. */
+  function failure(): string | undefined {
+    const error = messages().at(-1)?.error
+    if (!error || error.name === "MessageAbortedError") return undefined
+    const status = error.name === "ProviderAuthError" ? 401 : error.data?.statusCode
+    return `${status ? `HTTP ${status}` : error.name}: ${error.data?.message ?? ""}`
+  }
+
   let reported = ""
   async function reportStatus(): Promise<void> {
-    const event = { hook_event_name: "Status", session_id: shown() ?? "none", phase: phase() }
+    const event = { hook_event_name: "Status", session_id: shown() ?? "none", phase: phase(), error: failure() }
     if (reported === JSON.stringify(event)) return
     reported = JSON.stringify(event)
     await run(commands.report, event)

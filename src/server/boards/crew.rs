@@ -8,18 +8,21 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::endings;
 use crate::Result;
+use crate::agents::Refusal;
 use crate::board::chores::{Availability, Crew, Turn};
 use crate::board::{Cue, Task};
 use crate::ops::task::sight;
 use crate::protocol::presence::Presence;
 use crate::protocol::queue::{ItemState, Pending, State};
 use crate::protocol::task::TaskId;
-use crate::protocol::{Channel, ChannelName, Conversation, Member, Session, SessionName, Via};
+use crate::protocol::{
+    Channel, ChannelName, Conversation, Member, Session, SessionName, Via, text,
+};
 use crate::server::effects::Effects;
 use crate::server::jobs::Worker;
 use crate::server::lookout::Lookout;
+use crate::store::Ledger;
 use crate::store::ledger::{Culprit, Outage, Wake, WakeState};
-use crate::store::{Ledger, RunFiles};
 
 /// A terminal may look idle for a moment as its turn begins, or between two steps.
 const QUIET: Duration = Duration::from_secs(3);
@@ -96,11 +99,13 @@ impl<'a> Observer<'a> {
         if is_doubtful || !self.is_at_rest(task, member, session) {
             return Ok(Turn::Pending);
         }
-        let state = RunFiles::open(&self.effects.worker.home, &session.name)?.state();
-        let Some(error) = state.and_then(|state| state.outage) else {
-            return Ok(Turn::Ended(String::new()));
-        };
-        let reason = format!("the turn of {} has ended with {error}", session.name);
+        let since = task.cue.as_ref().map_or(task.since, |cue| cue.at);
+        let failure = endings::failure_of_terminal(&self.effects.worker.home, session, since)?;
+        let error = text::excerpt(&failure.unwrap_or_default(), endings::MAX_QUOTED_CHARS);
+        if !Refusal::saying(&error).is_outage() {
+            return Ok(Turn::Ended(error));
+        }
+        let reason = format!("the turn of {} has ended with: {error}", session.name);
         let outage = Outage::new(Culprit::Provider(session.kind.clone()), &session.name, &reason);
         // A turn is looked at until its task moves, and must start only one rest.
         if task.cue.iter().all(|cue| !self.ledger.has_outage_since(&outage, cue.at)) {

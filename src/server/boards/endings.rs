@@ -1,12 +1,16 @@
-//! What the end of a headless agent's turn means for its task.
+//! What the end of an agent's turn means for its task.
+
+use jiff::Timestamp;
 
 use crate::board::chores::Turn;
 use crate::protocol::language::Language;
-use crate::protocol::turn::{Ending, FailureClass, TurnResult};
-use crate::protocol::{MemberType, NamedAgent, text};
+use crate::protocol::turn::{Ending, TurnResult};
+use crate::protocol::{MemberType, NamedAgent, Session, text};
 use crate::store::ledger::{Culprit, Outage};
+use crate::store::{Home, RunFiles};
+use crate::{Result, programs};
 
-const MAX_QUOTED_CHARS: usize = 1000;
+pub(super) const MAX_QUOTED_CHARS: usize = 1000;
 
 /// An ending that would come whatever the task was is an outage, and costs no attempt.
 pub fn of(
@@ -16,15 +20,13 @@ pub fn of(
 ) -> (Turn, Option<Outage>) {
     let error =
         Language::current().error(name.as_str(), &result.ending).map(|error| error.one_line());
+    let provider = Culprit::Provider(MemberType::of_provider(&agent.provider));
     let culprit = match &result.ending {
         Ending::Cancelled if was_interrupted => {
             return (Turn::Lost("Its turn was interrupted.".into()), None);
         }
-        Ending::SignedOut { .. }
-        | Ending::Failed {
-            class: FailureClass::RateLimit | FailureClass::Quota | FailureClass::Unavailable,
-            ..
-        } => Culprit::Provider(MemberType::of_provider(&agent.provider)),
+        Ending::SignedOut { .. } => provider,
+        Ending::Failed { class, .. } if class.is_outage() => provider,
         Ending::Untrusted { .. }
         | Ending::MissingProgram { .. }
         | Ending::MissingNode
@@ -40,6 +42,19 @@ pub fn of(
     };
     let outage = Outage::new(culprit, name, &error.unwrap_or_default());
     (excused(&outage), Some(outage))
+}
+
+/// The error that has ended a terminal's turn, if one has. That turn has begun after `since`.
+pub(super) fn failure_of_terminal(
+    home: &Home,
+    session: &Session,
+    since: Timestamp,
+) -> Result<Option<String>> {
+    let reported = RunFiles::open(home, &session.name)?.state().and_then(|state| state.failure);
+    let record = home.recall(&session.name)?.and_then(|recall| recall.conversation?.record);
+    let recorded =
+        || programs::records::failure_since(programs::of_type(&session.kind)?, &record?, since);
+    Ok(reported.or_else(recorded))
 }
 
 pub(super) fn excused(outage: &Outage) -> Turn {

@@ -73,7 +73,7 @@ pub struct RunState {
     /// What to show the user about the wake-up that is on its way.
     pub headline: Option<String>,
     /// The error of the model's API that has ended the last turn, such as `rate_limit`.
-    pub outage: Option<String>,
+    pub failure: Option<String>,
 }
 
 impl Versioned for RunState {}
