@@ -14,9 +14,9 @@ pub fn file(step: &Step, task: &Task) -> FileName {
 }
 
 /// The text that a task was added with, without the line of its title.
-pub fn brief_in<'a>(added: &'a str, task: &Task) -> &'a str {
+pub fn brief_in<'a>(added: &'a str, spec: &TaskSpec) -> &'a str {
     let (first, rest) = added.split_once('\n').unwrap_or((added, ""));
-    if first.ends_with(task.spec.title.as_str()) { rest.trim_start_matches('\n') } else { added }
+    if first.ends_with(spec.title.as_str()) { rest.trim_start_matches('\n') } else { added }
 }
 
 fn terms(spec: &TaskSpec) -> String {
@@ -29,7 +29,7 @@ fn terms(spec: &TaskSpec) -> String {
     terms.into_iter().flatten().collect()
 }
 
-fn changes(TaskChanges { assignee, priority, after }: &TaskChanges) -> String {
+fn changes(TaskChanges { assignee, priority, after, no_code }: &TaskChanges) -> String {
     let after = after.as_ref().map(|after| match after.is_empty() {
         true => "after no other task".into(),
         false => format!("after {}", TaskId::list(after)),
@@ -38,6 +38,7 @@ fn changes(TaskChanges { assignee, priority, after }: &TaskChanges) -> String {
         assignee.clone().map(|assignee| format!("for {}", String::from(assignee))),
         priority.map(|priority| format!("priority {priority}")),
         after,
+        no_code.then(|| "with no change to any file".into()),
     ];
     Vec::from_iter(changes.into_iter().flatten()).join(", ")
 }

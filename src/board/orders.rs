@@ -334,8 +334,9 @@ impl Clerk<'_, '_> {
         let is_in_charge =
             !me.is_agent() || task.author == me.handle || self.draft.channel.lead() == Some(me);
         if movement.is_none() && !has_changes {
-            return Err(Error::usage("nothing is to be changed")
-                .hint("give --release, --cancel, --reopen, --for, --priority or --after"));
+            return Err(Error::usage("nothing is to be changed").hint(
+                "give --release, --cancel, --reopen, --for, --priority, --after or --no-code",
+            ));
         } else if !is_in_charge && (has_changes || !gives_up) {
             let message =
                 format!("only its author @{}, the lead or a person can change {id}", task.author);
@@ -354,7 +355,9 @@ impl Clerk<'_, '_> {
             Some(Move::Reopen) => task.state == TaskState::Blocked || task.state.is_finished(),
             Some(Move::Cancel) | None => !task.state.is_finished(),
         };
-        if !applies {
+        let is_handed_in =
+            movement.is_none() && matches!(task.state, TaskState::Review | TaskState::Landing);
+        if !applies || (changes.no_code && is_handed_in) {
             return Err(conflict(format!("nothing was changed: {}", standing(&task))));
         }
         let reassigns = changes.assignee.as_ref().and_then(|it| it.0.as_ref());

@@ -203,6 +203,7 @@ impl Task {
             Deed::Changed(changes) => {
                 let spec = &mut self.spec;
                 spec.priority = changes.priority.unwrap_or(spec.priority);
+                spec.no_code |= changes.no_code;
                 if let Some(assignee) = &changes.assignee {
                     spec.assignee.clone_from(&assignee.0);
                 }

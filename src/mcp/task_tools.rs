@@ -83,6 +83,9 @@ struct Changes {
     priority: Option<i32>,
     /// All the tasks that it now comes after
     after: Option<Vec<String>>,
+    /// It needs no change to any file
+    #[serde(default)]
+    no_code: bool,
 }
 
 impl ChannelTools {
@@ -188,10 +191,11 @@ impl ChannelTools {
         annotations(destructive_hint = false, open_world_hint = false)
     )]
     async fn task_set(&self, Parameters(changes): Parameters<Changes>) -> CallToolResult {
-        let Changes { channel, id, release, cancel, reopen, assignee, priority, after } = changes;
+        let Changes { channel, id, release, cancel, reopen, assignee, priority, after, no_code } =
+            changes;
         let order = move || {
             let after = after.as_deref().map(all_parsed).transpose()?;
-            let changes = TaskChanges { assignee: parsed(assignee)?, priority, after };
+            let changes = TaskChanges { assignee: parsed(assignee)?, priority, after, no_code };
             Ok(Order::Set {
                 id: id.parse()?,
                 movement: Move::of_flags(release, cancel, reopen)?,

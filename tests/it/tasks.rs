@@ -366,3 +366,34 @@ fn ids_are_completed() {
         desk.run_with(&[("DESK_COMPLETE", "fish")], &["--", "desk", "tasks", "take", "ops", "t"]);
     assert_eq!(offered.ok(), "t1\tWrite the schema\n");
 }
+
+#[test]
+fn text_that_is_edited_out_or_deleted_leaves_the_board_too() {
+    let desk = Desk::with_members(&["x"]);
+    let has = |word: &str| desk.shell(&format!("grep -rq {word} .config/desk")).code == 0;
+    let id_of =
+        |word| desk.json(&["channels", "search", word])[0]["id"].as_str().unwrap().to_owned();
+    let change = |verb, word, more: &[&str]| {
+        desk.ok(&[&["channels", verb, "ops", "--message", &id_of(word)], more].concat());
+        assert!(!has(word), "{word}");
+    };
+    let id = desk.add_task(&["Deploy", "--brief", "with first-key"]);
+    for order in [&["take"][..], &["block", "second-key?"]] {
+        desk.tasks(order[0], &[&order[1..], &["--as", "x"]].concat()).ok();
+    }
+    desk.reply_to_task(&id, "human", "use third-key");
+    desk.tasks("done", &["--as", "x", "used fourth-key"]).ok();
+    // So many events leave a snapshot, which has the summary too.
+    (0..50).for_each(|_| drop(desk.add_task(&["Other"])));
+    assert!(desk.file("ops/_cache/tasks.v1").exists());
+
+    change("edit", "first-key", &["Deploy\n\nwith fifth-key"]);
+    change("delete", "third-key", &[]);
+    change("edit", "fourth-key", &["@x has done t1:\n\nused a key"]);
+    let task = desk.task(&id);
+    assert_eq!([&task["brief"], &task["summary"]], ["with fifth-key", "used a key"]);
+    change("delete", "fifth-key", &["--yes"]);
+    assert!(!has("second-key"));
+    let task = desk.task(&id);
+    assert_eq!([&task["brief"], &task["summary"], &task["state"]], ["", "(deleted)", "done"]);
+}

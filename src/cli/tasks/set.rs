@@ -33,6 +33,9 @@ pub struct Args {
     /// All the tasks that it now comes after, or none
     #[arg(long, value_name = "ID", value_delimiter = ',', add = ArgValueCandidates::new(complete::tasks))]
     after: Option<Vec<String>>,
+    /// It needs no change to any file, so it is done without landing
+    #[arg(long)]
+    no_code: bool,
 }
 
 impl Args {
@@ -45,7 +48,12 @@ impl Args {
                 .collect()
         };
         let after = self.after.map(ids).transpose()?;
-        let changes = TaskChanges { assignee: self.assignee, priority: self.priority, after };
+        let changes = TaskChanges {
+            assignee: self.assignee,
+            priority: self.priority,
+            after,
+            no_code: self.no_code,
+        };
         let board = self.board.open(cx, self.task.id)?;
         let task = board.order(Order::Set { id: board.required_id()?, movement, changes })?;
         shared::announce(&mut cx.out, &task)

@@ -9,6 +9,7 @@ use crate::ops::operation::{CallFailure, Caller, Operation};
 use crate::protocol::wire::Target;
 use crate::protocol::{Body, ChannelName, Entry, Message};
 use crate::store::Transaction;
+use crate::store::tasks::Boards;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,6 +71,14 @@ fn begin<'a>(
     Ok((transaction, entry))
 }
 
+/// A board's log has copies of its own notes, and of answers in their threads.
+fn redact(cx: &Context<'_>, Entry { conversation, message, .. }: &Entry, now: Option<&Body>) {
+    let may_be_copied = message.author.is_desk() || conversation.file.parent().is_some();
+    if let Some(boards) = Boards::of(cx.store).ok().filter(|_| may_be_copied) {
+        cx.home.or_report(boards.redact(&conversation.channel, message, now));
+    }
+}
+
 impl Operation for Edit {
     type Reply = Changed;
 
@@ -81,6 +90,7 @@ impl Operation for Edit {
         let (mut transaction, mut entry) = begin(cx, &self.target, |_| Ok(()))?;
         transaction.edit(&entry.conversation, &self.target.id, &self.body)?;
         transaction.commit()?;
+        redact(cx, &entry, Some(&self.body));
         entry.message.body = self.body.to_string();
         Ok(Changed { message: entry })
     }
@@ -105,6 +115,7 @@ impl Operation for Delete {
         let (mut transaction, entry) = begin(cx, &self.target, spares_replies)?;
         transaction.delete(&entry.conversation, id)?;
         transaction.commit()?;
+        redact(cx, &entry, None);
         Ok(Changed { message: entry })
     }
 

@@ -14,8 +14,11 @@ const MAX_MESSAGES: u64 = 100;
 
 /// The message that a task was added with. Editing that message changes the brief.
 pub fn as_added(store: &dyn Store, channel: &ChannelName, task: &Task) -> Result<String> {
-    if let Some(entry) = store.message(&Conversation::root(channel), &task.thread)? {
+    let root = Conversation::root(channel);
+    if let Some(entry) = store.message(&root, &task.thread)? {
         return Ok(entry.message.body);
+    } else if store.was_deleted(&root, &task.thread) {
+        return Ok(task.spec.title.to_string());
     }
     let steps = Boards::of(store)?.history(channel, task.id)?;
     Ok(steps.first().map_or_else(|| task.spec.title.to_string(), |(_, step)| notes::text(step)))

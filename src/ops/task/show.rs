@@ -89,7 +89,7 @@ impl Operation for ShowTask {
         let worktree = site.as_ref().and_then(|site| workplace::of(site, &task));
         Ok(TaskDetails {
             diff: diff.then(|| work::diff::of(&site.ok_or_else(no_team)?, &task)).transpose()?,
-            brief: notes::brief_in(&duty::as_added(cx.store, channel, &task)?, &task).into(),
+            brief: notes::brief_in(&duty::as_added(cx.store, channel, &task)?, &task.spec).into(),
             history: history.collect(),
             remark,
             setback: task.setback.clone(),

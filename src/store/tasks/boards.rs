@@ -6,12 +6,13 @@
 use std::fs::File;
 
 use super::log::{self, FILE, Loaded};
+use super::redaction;
 use crate::board::{Board, Deed, Event, Step, Terms, notes};
 use crate::error::Kind;
 use crate::fs::dir::OpenMode;
 use crate::fs::ids;
 use crate::protocol::task::TaskId;
-use crate::protocol::{Body, ChannelName, FileName, Handle, HostName};
+use crate::protocol::{Body, ChannelName, FileName, Handle, HostName, Message};
 use crate::store::channel::disk::Locked;
 
 use crate::store::log::messages::{self, Written};
@@ -195,6 +196,11 @@ impl<'a> Boards<'a> {
             );
         })?;
         Ok(steps)
+    }
+
+    /// Has the log follow an edit of a message, or with `None` its deletion.
+    pub fn redact(self, channel: &ChannelName, was: &Message, now: Option<&Body>) -> Result<()> {
+        redaction::apply(&self.0.lock(channel)?, was, now)
     }
 
     /// Moves the log out of the way, with its bytes intact. Returns its new path.

@@ -1,4 +1,4 @@
-//! `_tasks.jsonl`: a board's events, one a line. Lines are only ever added.
+//! `_tasks.jsonl`: a board's events, one a line. No line is ever taken away.
 
 use std::cell::OnceCell;
 use std::fs::File;

@@ -2,6 +2,7 @@
 
 mod boards;
 mod log;
+mod redaction;
 mod snapshot;
 
 pub use boards::Boards;

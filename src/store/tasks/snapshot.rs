@@ -120,6 +120,10 @@ pub(super) fn open(folder: &Folder, log: &File) -> Option<(Snapshot, Outline, Ma
     Some((snapshot, head.outline, head.mark))
 }
 
+pub(super) fn remove(folder: &Folder) -> Result<()> {
+    folder.dir.dir(DIR)?.map_or(Ok(()), |dir| dir.remove(FILE))
+}
+
 /// `old` has the tasks that the board has not touched.
 pub(super) fn write(
     folder: &Folder,

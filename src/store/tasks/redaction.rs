@@ -1,0 +1,69 @@
+//! Takes the text of an edited or deleted message out of a board's log, which has a copy of it.
+
+use super::log::{self, FILE};
+use crate::Result;
+use crate::board::{Deed, Step, notes};
+use crate::fs::dir::OpenMode;
+use crate::protocol::task::TaskId;
+use crate::protocol::{Body, Message};
+use crate::store::channel::disk::Locked;
+
+const GONE: &str = "(deleted)";
+
+/// Gives a step the words that its message has now. Returns false if it has none to change.
+fn reword(step: &mut Step, now: Option<&Body>) -> Result<bool> {
+    let note = notes::text(step);
+    // A note begins with words of desk's own, which are not in its step.
+    let words = |old: &str| {
+        let opening = note.strip_suffix(old).unwrap_or_default();
+        now.map_or(GONE, |now| now.as_str().strip_prefix(opening).unwrap_or(now.as_str()))
+    };
+    match &mut step.deed {
+        Deed::Added { spec, brief } => {
+            *brief = now.and_then(|now| notes::brief_in(now.as_str(), spec).parse().ok());
+        }
+        Deed::Finished { summary, .. } => *summary = words(summary.as_str()).parse()?,
+        Deed::Blocked { text, .. }
+        | Deed::Released { why: text, .. }
+        | Deed::Prompted { why: text, .. }
+        | Deed::Reopened { answer: Some(text) } => *text = words(text).into(),
+        _ => return Ok(false),
+    }
+    Ok(true)
+}
+
+/// `was` is the message as it was, and `now` its new text, unless it has been deleted.
+pub(super) fn apply(folder: &Locked, was: &Message, now: Option<&Body>) -> Result<()> {
+    let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else { return Ok(()) };
+    // A brief's thread is deleted with it.
+    let mut emptied: Option<TaskId> = None;
+    let mut is_copy = |step: &Step| {
+        let is_note = step.note == was.id;
+        if is_note && now.is_none() && matches!(step.deed, Deed::Added { .. }) {
+            emptied = Some(step.task);
+        }
+        let is_its_message = match &step.deed {
+            Deed::Reopened { answer: Some(it) } => *it == was.body && was.author.is(&step.by),
+            _ => is_note,
+        };
+        is_its_message || emptied == Some(step.task)
+    };
+    let (mut lines, mut has_changed) = (Vec::new(), false);
+    log::each_line(&file, 0, |line| {
+        let (mut event, mut is_reworded) = (log::parse(line).ok(), false);
+        for step in event.iter_mut().flat_map(|event| &mut event.steps) {
+            is_reworded |= is_copy(step) && reword(step, now)?;
+        }
+        match event.filter(|_| is_reworded) {
+            Some(event) => lines.extend(log::encode(&event)?.iter().chain(b"\n")),
+            None => lines.extend(line),
+        }
+        has_changed |= is_reworded;
+        Ok(true)
+    })?;
+    if has_changed {
+        folder.dir.write(FILE, &lines)?;
+        super::snapshot::remove(folder)?;
+    }
+    Ok(())
+}
