@@ -151,7 +151,7 @@ impl Args {
         }
         if self.detached {
             process::leave_terminal();
-            options.loan = serde_json::from_reader(std::io::stdin().lock()).ok();
+            options.loans = serde_json::from_reader(std::io::stdin().lock()).unwrap_or_default();
         }
         let reporter = Arc::new(|problem: &Error| output::warning(&problem.one_line()));
         // If nobody is listening, that is no reason to stop serving.

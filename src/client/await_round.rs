@@ -72,8 +72,8 @@ impl Client {
         if !self.is_served() {
             // Work on another host does not keep a server here from being idle.
             let until_idle = Fleet::load(&self.home)?.is_none();
-            let loan = loan.cloned();
-            self.start_server(&Options { port: Some(0), until_idle, loan, ..Options::default() })?;
+            let loans = Vec::from_iter(loan.cloned());
+            self.start_server(&Options { port: Some(0), until_idle, loans, ..Options::default() })?;
         }
         Ok(())
     }

@@ -46,9 +46,9 @@ pub fn start(home: &Home, options: &Options, starter: Starter) -> Result<String>
     }
     command.current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut server = command.stderr(log.try_clone().map_err(failed)?).spawn().map_err(failed)?;
-    if let (Some(mut stdin), Some(loan)) = (server.stdin.take(), &options.loan) {
+    if let Some(mut stdin) = server.stdin.take() {
         // If the server has ended already, its log says why.
-        let _ = serde_json::to_vec(loan).map(|bytes| stdin.write_all(&bytes));
+        let _ = serde_json::to_vec(&options.loans).map(|bytes| stdin.write_all(&bytes));
     }
 
     let mut first_line = String::new();

@@ -11,7 +11,7 @@ use super::connection::Client;
 use super::detach::{self, Starter};
 use crate::error::Kind;
 use crate::fs::home::Reporter;
-use crate::ops::{CallFailure, Listed, StopServer};
+use crate::ops::{CallFailure, ListLoans, Listed, StopServer};
 use crate::platform::signals;
 use crate::ports::Parts;
 use crate::server::{self, Options, Server};
@@ -91,6 +91,10 @@ impl Client {
         if let Some(old) = server_lock::live_server(&self.home)? {
             (options.host, options.port, options.until_idle) =
                 (old.host, Some(old.port), old.until_idle);
+            // A server of 0.1.0 has no teams, and does not know this request.
+            if !old.release.is_empty() {
+                options.loans = self.home.or_report(self.call(ListLoans {})).unwrap_or_default();
+            }
         }
         self.call(StopServer {})?;
         self.serve_detached(&options)

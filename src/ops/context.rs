@@ -106,6 +106,9 @@ pub trait ServerLink {
 
     fn lend(&self, loan: Loan);
 
+    /// Fails as [`Self::statuses`] does.
+    fn loans(&self) -> Result<Vec<Loan>>;
+
     /// Starts a lasting server if none is running.
     fn ensure_running(&self) -> Result<()>;
 

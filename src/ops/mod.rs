@@ -23,7 +23,7 @@ pub use admin::events::{ListEvents, RecentProblems};
 pub use admin::inbox::{DismissItems, ListInbox};
 pub use admin::presence::ShowPresence;
 pub use admin::recap::{Mishap, NoteVisit, Recap, ShowRecap};
-pub use admin::server::{ChangeFleet, FleetTroubles, StopServer, Stopped};
+pub use admin::server::{ChangeFleet, FleetTroubles, ListLoans, StopServer, Stopped};
 pub use admin::status::{ListStatus, Nature, StatusRow, SurveyMembers};
 pub use admin::tokens::{CreateToken, ListTokens, RevokeTokens, ShowToken};
 pub use admin::usage::{ListUsage, Spender, UsageRow};

@@ -18,7 +18,7 @@ use crate::protocol::{Author, Channel, Conversation, Handle, MessageId};
 pub use commands::CommandPrompts;
 pub use job::{CUT_OFF, Enclosure, JobBrief};
 pub use renderer::{News, Renderer};
-pub use task::{TaskBrief, Workplace};
+pub use task::{TaskBrief, Workplace, warning_in_turn};
 
 /// Whether a terminal's prompt is one that a person typed, and neither ours nor the program's own.
 /// Ours may have been wrapped or escaped on its way.

@@ -227,9 +227,6 @@ pub(super) fn render(prompts: &CommandPrompts, brief: &TaskBrief) -> String {
             prompt += &format!("\n\n{title}\n{}", text.trim_end());
         }
     };
-    let tagged = |text: Option<&String>| {
-        text.map(|it| format!("<task>\n{}\n</task>", escape(it))).unwrap_or_default()
-    };
     let mut results = Vec::from_iter(others.iter().map(result));
     results.extend(
         (*left_out > 0)
@@ -259,7 +256,19 @@ pub(super) fn render(prompts: &CommandPrompts, brief: &TaskBrief) -> String {
             tagged(files.as_ref()),
         );
         section("The worktree's set-up has failed:", tagged(setup_failure.as_ref()));
-        section("A warning, which you may act on or not:", tagged(task.warning.as_ref()));
+        section(WARNING, tagged(task.warning.as_ref()));
     }
     prompt
+}
+
+const WARNING: &str = "A warning, which you may act on or not:";
+
+fn tagged(text: Option<&String>) -> String {
+    text.map(|it| format!("<task>\n{}\n</task>", escape(it))).unwrap_or_default()
+}
+
+/// The text that joins the turn of a task's holder, if the task has a warning.
+pub fn warning_in_turn(task: &Task) -> Option<String> {
+    let warning = tagged(Some(task.warning.as_ref()?));
+    Some(format!("[desk] {WARNING}\n{warning}\nThen go on with {}.", task.id))
 }

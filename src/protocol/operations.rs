@@ -193,6 +193,7 @@ macro_rules! with_operations {
             ChangeFleet: "server/change-fleet", Operator("a fleet cannot be joined or left"), Local, [];
             FleetTroubles: "server/fleet", Session, Get, [];
             Loan: "server/lend", Session, Post, [];
+            ListLoans: "server/loans", Operator("other projects' variables cannot be read"), Post, [];
             StopServer: "server/stop", Session, Post, [];
         }
     };

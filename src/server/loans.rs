@@ -37,6 +37,10 @@ impl Loans {
         loans.push((loan, Instant::now()));
     }
 
+    pub fn all(&self) -> Vec<Loan> {
+        locked(&self.0).iter().map(|(loan, _)| loan.clone()).collect()
+    }
+
     pub fn of_job(&self, ledger: &Ledger, job: &Job) -> Result<Option<Environment>> {
         let channel = &job.conversation.channel;
         let lent_to = |place: Option<&Place>| {

@@ -77,7 +77,7 @@ impl Server {
 
         let agents = Host::new(home.clone(), Hosting::Server);
         let loans = loans::Loans::default();
-        if let Some(loan) = options.loan.clone() {
+        for loan in options.loans.clone() {
             loans.add(&home, loan);
         }
         let disk = Disk::new(home.clone());

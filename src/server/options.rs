@@ -16,8 +16,8 @@ pub struct Options {
     pub until_idle: bool,
     /// How often to look for what the watcher missed.
     pub sweep: Duration,
-    /// The environment of the command that starts the server, for that command's round.
-    pub loan: Option<Loan>,
+    /// What the command that starts the server lends it, or what the last server had been lent.
+    pub loans: Vec<Loan>,
     /// Set this only with [`Parts::standard`](crate::ports::Parts::standard). Commands then append
     /// their posts themselves.
     pub is_standard: bool,
@@ -31,7 +31,7 @@ impl Default for Options {
             port: None,
             until_idle: false,
             sweep: Duration::from_secs(30),
-            loan: None,
+            loans: Vec::new(),
             is_standard: false,
         }
     }

@@ -1,6 +1,7 @@
 //! Everything that is kept: conversations, members, sessions, and the engine's own records.
 
 pub mod agent;
+pub mod approvals;
 pub mod channel;
 mod database;
 pub mod delivery;

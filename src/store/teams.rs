@@ -20,6 +20,7 @@ use crate::store::Home;
 
 const DIR: &str = "teams";
 const TEAM: &str = "team.json";
+const FORMER_TEAM: &str = "former.json";
 const WORKTREES: &str = "worktrees";
 
 const FIRST_PORT: u16 = 20_000;
@@ -126,11 +127,19 @@ impl Home {
         Lock::take_telling(&dir, ".flock", &|why| self.report(why))
     }
 
+    /// The team that has last had this channel, whether or not it has been forgotten.
+    pub fn last_team(&self, channel: &ChannelName) -> Result<Option<TeamRecord>> {
+        let Some(dir) = self.dir(&format!("{DIR}/{channel}"))? else { return Ok(None) };
+        json::read_strictly(&dir, TEAM)?
+            .map_or_else(|| json::read(self, &dir, FORMER_TEAM), |team| Ok(Some(team)))
+    }
+
+    /// Its record stays under another name, so that no other repository takes its channel or its agents.
     pub fn forget_team(&self, channel: &ChannelName) -> Result<()> {
         let dir = self.ensure_dir(&format!("{DIR}/{channel}"))?;
         let worktrees = dir.ensure_dir(WORKTREES)?;
         worktrees.names()?.iter().try_for_each(|name| worktrees.remove(name))?;
-        dir.remove(TEAM)
+        if dir.has(TEAM)? { dir.rename(TEAM, FORMER_TEAM) } else { Ok(()) }
     }
 
     fn worktrees(&self, channel: &ChannelName) -> Result<Option<Dir>> {

@@ -15,6 +15,7 @@ use crate::board::{Board, Finding, Task};
 use crate::protocol::Handle;
 use crate::protocol::task::TaskState;
 use crate::protocol::team::Oid;
+use crate::store::approvals::Approval;
 
 const MAX_BATCH: usize = 16;
 const MAX_CANDIDATES: usize = 1000;
@@ -64,6 +65,23 @@ pub fn waiting(board: &Board) -> Result<Vec<Task>> {
 }
 
 impl Queue<'_> {
+    fn has_persons_approval(&self, task: &Task) -> bool {
+        let recorded = self.site.home.approval(&self.site.team.channel, task);
+        matches!(recorded, Ok(Some(Approval::Snapshot(it))) if task.snapshot.as_ref() == Some(&it))
+    }
+
+    /// The queue's tasks. Whatever the board says, each waits for any review by a person that it lacks.
+    fn tasks(&self) -> Result<Vec<Task>> {
+        let mut tasks = waiting(&self.site.board()?)?;
+        for task in &mut tasks {
+            let mut reviewers = self.site.team.file.review.iter().chain(&task.reviewer);
+            if reviewers.any(Handle::is_human) && !self.has_persons_approval(task) {
+                (task.reviewer, task.approval) = (Some(Handle::human()), None);
+            }
+        }
+        Ok(tasks)
+    }
+
     /// This ref names a task's commit from just before the target moves until the board knows.
     fn landing_ref(&self, task: &Task) -> String {
         format!("{}-landing", task.work_ref(&self.site.team.channel))
@@ -84,6 +102,7 @@ impl Queue<'_> {
                 && self.git.is_ancestor(&commit, tip)?
             {
                 self.site.record(&task, Finding::Landed(commit))?;
+                self.site.home.forget_approval(channel, &task)?;
                 if let Some(snapshot) = &task.snapshot {
                     // This fails, and the ref stays, if its holder has made edits since.
                     let _ = self.git.run(&[
@@ -112,9 +131,7 @@ impl Queue<'_> {
                 self.memory.candidates.entry(key).or_insert(made).clone()?
             }
         };
-        if !protected.is_empty()
-            && ![&task.approval, &task.holder].into_iter().flatten().any(Handle::is_human)
-        {
+        if !protected.is_empty() && !self.has_persons_approval(task) {
             let why =
                 format!("It changes {}, which only a person may approve.", git::list(&protected));
             return Err(Finding::Referred(Handle::human(), why));
@@ -224,7 +241,7 @@ impl Queue<'_> {
         if self.memory.candidates.len() > MAX_CANDIDATES {
             self.memory.candidates.clear();
         }
-        let tasks = waiting(&self.site.board()?)?;
+        let tasks = self.tasks()?;
         if tasks.is_empty() {
             return Ok(false);
         }

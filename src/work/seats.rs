@@ -8,6 +8,7 @@ use crate::board::{Finding, Task};
 use crate::protocol::task::{TaskId, TaskState};
 use crate::protocol::team::Oid;
 use crate::protocol::{Handle, text};
+use crate::store::approvals::Approval;
 use crate::store::teams::Holding;
 
 impl Worktree<'_> {
@@ -183,19 +184,23 @@ pub fn pin(site: &Site, task: &Task) -> Result<()> {
             return site.record(task, Finding::Faulty(why));
         }
     }
-    let finding = site
-        .git
-        .resolve(&own)?
-        .map_or_else(|| Finding::Faulty(unchanged(site, task)), Finding::Pinned);
-    site.record(task, finding)
+    let Some(snapshot) = site.git.resolve(&own)? else {
+        return site.record(task, Finding::Faulty(unchanged(site, task)));
+    };
+    let claim = task.taken.clone().map(Approval::Claim);
+    if claim.is_some() && site.home.approval(&site.team.channel, task)? == claim {
+        site.home.save_approval(&site.team.channel, task, &Approval::Snapshot(snapshot.clone()))?;
+    }
+    site.record(task, Finding::Pinned(snapshot))
 }
 
 /// Why a task with an empty diff goes back.
 pub(super) fn unchanged(site: &Site, task: &Task) -> String {
     let dir = site.team.worktree(task.holder.as_ref().map_or("", Handle::as_str));
     format!(
-        "It changes no file that git tracks or would add, so there is nothing to land. Its worktree is {}. If it needs no change, use block to say so.",
-        text::shell_word(&dir.to_string_lossy())
+        "It changes no file that git tracks or would add, so there is nothing to land. Its worktree is {}. If it needs no change, use block to say so. Its author can then allow that: desk tasks set {} --no-code --reopen",
+        text::shell_word(&dir.to_string_lossy()),
+        task.id
     )
 }
 

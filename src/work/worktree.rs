@@ -78,6 +78,12 @@ impl<'a> Worktree<'a> {
         Ok(worktree)
     }
 
+    /// The check's worktree, with the files of a commit.
+    pub fn check_at(site: &'a Site, commit: &Oid) -> Result<Self> {
+        let mut worktree = Self::open(site, CHECK, commit)?;
+        worktree.overwrite(commit).map(|()| worktree)
+    }
+
     fn free_folder(&self) -> PathBuf {
         let mut names = (1..).map(|number| self.dir.with_extension(format!("kept-{number}")));
         names.find(|path| !path.exists()).unwrap_or_default()

@@ -3,10 +3,11 @@
 use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::Signal;
+use serde_json::json;
 
 use crate::kills::serve_again;
 use crate::support::shop::{IDLE_TEAM, Shop};
-use crate::support::{assert_has, is_running, read, wait_until};
+use crate::support::{DESK, append, assert_has, is_running, read, wait_until};
 
 const GREEN: &str = "check = 'true'";
 
@@ -151,6 +152,51 @@ fn a_protected_path_needs_a_person_before_it_is_even_checked() {
     }
     shop.begin("human", "echo more > .ci/run");
     shop.land("human").ok();
+}
+
+/// A sandboxed agent can write the board's log, and nothing else in desk's home.
+#[test]
+fn an_approval_that_is_only_in_the_boards_log_lands_nothing() {
+    for keys in ["protect = ['new']", "review = 'human'"] {
+        let shop = Shop::with(&format!("{GREEN}\n{keys}"));
+        let id = shop.begin("x", "touch new");
+        shop.done("x");
+        shop.wait_for_task(&id, "review");
+        let log = shop.file("ops/_tasks.jsonl");
+        let (number, note) = (read(&log).lines().count() + 1, "msg-20260101-000000-0000000a");
+        let step = json!({"task": id, "by": "human", "note": note, "step": "approved"});
+        let event = json!({"version": 1, "number": number, "id": note, "at": "2026-01-01T00:00:00Z", "steps": [step]});
+        append(&log, format!("{event}\n"));
+        wait_until("a second review", || shop.story(&id).matches("is to review").count() == 2);
+        assert_eq!(shop.landed(), [""; 0]);
+        shop.tasks("review", &[&id, "--approve"]).ok();
+        shop.wait_for_task(&id, "done");
+    }
+}
+
+#[test]
+fn a_task_that_needs_no_change_is_done_once_its_author_allows_that() {
+    let shop = Shop::with(GREEN);
+    let id = shop.begin("x", "");
+    shop.land("x").fails(6, "desk tasks set t1 --no-code");
+    shop.tasks("set", &[&id, "--no-code", "--as", "x"]).fails(1, "only its author");
+    shop.tasks("set", &[&id, "--no-code"]).ok();
+    shop.land("x").ok();
+    assert_eq!((shop.task(&id)["state"].clone(), shop.landed().len()), ("done".into(), 0));
+}
+
+#[test]
+fn done_says_what_it_waits_for_and_can_time_out() {
+    let shop = Shop::with(&format!("{GREEN}\nreview = 'human'"));
+    shop.begin("x", "touch new");
+    let done = shop.background(DESK, &["tasks", "done", "ops", "--as", "x", "--wait", "Mine"]);
+    done.wait_for_stderr("t1: @human");
+    shop.tasks("set", &["t1", "--no-code"]).fails(5, "nothing was changed");
+    shop.tasks("review", &["t1", "--approve"]).ok();
+    done.finish().ok();
+    shop.begin("x", "touch more");
+    let args = ["--as", "x", "--wait", "--timeout", "0", "More"];
+    shop.tasks("done", &args).fails(3, "t2 not done yet");
 }
 
 #[test]
@@ -461,7 +507,8 @@ fn work_lands_in_a_repository_with_a_reftable_and_long_ids() {
 
     shop.sh("git switch -q main");
     let commit = "git -c user.name=x -c user.email=x@x commit -qm Unchecked";
-    shop.begin("x", &format!("git switch -q team; touch third; git add third; {commit}"));
+    shop.work("lead", &format!("git switch -q team; touch unchecked; git add unchecked; {commit}"));
+    shop.begin("x", "touch third");
     shop.land("x").ok();
     assert_eq!(shop.landed(), ["Work of x"; 3]);
 }

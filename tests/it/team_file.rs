@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::shop::{IDLE_TEAM, Shop};
 use crate::support::tmux::Tmux;
-use crate::support::{Desk, assert_has, read};
+use crate::support::{Desk, assert_has, is_running, read, wait_until};
 
 const TEAM: &str = "check = 'true'\n[agents.lead]\ncommand = 'true'\n";
 
@@ -12,13 +12,12 @@ const TEAM: &str = "check = 'true'\n[agents.lead]\ncommand = 'true'\n";
 #[ignore = "needs make"]
 fn three_commands_lead_from_a_repository_to_a_landed_task() {
     let finish = json!([{"shell": "touch made; desk tasks done shop --as coder-1 Made"}]);
-    let shop = Shop::of(Desk::with_script(json!({})));
-    shop.write(shop.path("shop/script.json"), json!({"rules": [["Make", finish]]}).to_string());
-    shop.sh(r"printf 'test:\n\tls made\n' > Makefile; echo received.jsonl >> .gitignore");
+    let shop = Shop::scripted(json!({"rules": [["Make", finish]]}));
+    shop.sh(r"printf 'test:\n\tls made\n' > Makefile");
     shop.commit("Add a test");
     shop.sh("desk init; desk up --yes; desk tasks add Make it");
     shop.sh("desk tasks wait");
-    assert_eq!(shop.landed(), ["Add a test", "Made"]);
+    assert_eq!(shop.landed(), ["Add a script", "Add a test", "Made"]);
     let agent = &shop.ta_json(&["agent", "show", "coder-2"])[0];
     assert_eq!(agent["allow"], json!(["make test *", "make test"]));
     shop.sh_in("shop", "desk init").fails(1, "already exists");
@@ -196,6 +195,86 @@ fn two_repositories_of_one_name_each_have_their_own_lead() {
     assert_has(&shop.ok(&["members", "list", "client-shop"]), "@lead\t");
     shop.sh_in("shop", "desk tasks add shpo 'A title'").fails(1, "no channel #shpo");
     shop.run(&["tasks", "take"]).fails(2, "the channel is missing");
+}
+
+#[test]
+fn a_removed_team_keeps_its_channel_and_its_agents_but_nothing_that_its_file_granted() {
+    let shop = Shop::of(Desk::with_script(json!({})));
+    let grants = "check = 'true'\nallow = ['ls']\nenv.KEY = 'secret'\n[agents.lead]\npermissions = 'allow'\ntrust = true";
+    shop.write(shop.path("shop/desk.toml"), grants);
+    shop.sh("desk up --yes; desk down --remove; git clone -q . ../client/shop");
+    let agent = &shop.ta_json(&["agent", "show", "lead"])[0];
+    assert_eq!((&agent["trusted"], agent["allow"].get(0)), (&json!(false), None));
+    assert_ne!(agent["permissions"], "allow");
+    shop.shell("! grep -r secret .config/desk/agents").ok();
+
+    shop.write(shop.path("client/shop/desk.toml"), "check = 'true'\n[agents.lead]");
+    let up = |dir| shop.sh_in(dir, "desk up --yes > /dev/null; desk status | cut -f1").ok();
+    assert_eq!([up("client/shop"), up("shop")], ["client-shop-lead\n", "lead\n"]);
+    assert_eq!(shop.ta_json(&["agent", "show", "lead"])[0]["conversation"], agent["conversation"]);
+}
+
+#[test]
+fn up_says_first_that_it_would_take_over_a_channel() {
+    let shop = Shop::of(Desk::new());
+    shop.write(shop.path("shop/desk.toml"), TEAM);
+    shop.ok(&["channels", "create", "shop"]);
+    let refused = shop.sh_in("shop", "desk up");
+    assert_ne!(refused.code, 0);
+    assert_has(&refused.stderr, "#shop exists already");
+}
+
+#[test]
+fn up_keeps_a_model_that_was_chosen_by_hand_and_tries_a_new_set_up() {
+    let shop =
+        Shop::of(Desk::with_script(json!({}))).up("check = 'true'\nsetup = 'true'\n[agents.a]");
+    shop.ta(&["agent", "set", "a", "--model", "large"]).ok();
+    shop.sh("desk up");
+    assert_eq!(shop.ta_json(&["agent", "show", "a"])[0]["model"], "large");
+    shop.team_file("check = 'true'\nsetup = 'no-such-program'\n[agents.a]");
+    shop.sh_in("shop", "desk up --yes").fails(1, "the set-up has failed");
+    shop.sh("desk tasks add --for human Go; desk tasks take; touch ../shop.desk/human/new; desk tasks done --wait ok");
+}
+
+#[test]
+fn a_team_keeps_its_environment_when_the_server_is_restarted_from_another_shell() {
+    let work = json!([{"shell": "echo $KEY > key; desk tasks done --as a ok"}]);
+    let shop = Shop::scripted(json!({"rules": [["Show", work]]}));
+    shop.team_file("check = 'true'\n[agents.a]");
+    // No other test listens on this address, so none takes the port in between.
+    shop.ok(&["serve", "--host", "127.0.7.8", "--port", "0", "--detach"]);
+    shop.sh("KEY=ours desk up --yes; KEY=theirs desk serve --restart");
+    shop.sh("desk tasks add Show; desk tasks wait");
+    assert_eq!(shop.sh("git show team:key"), "ours");
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_terminal_follows_the_file_once_it_is_idle_and_is_closed_when_it_leaves() {
+    let shop = Shop::of(Desk::new());
+    let tmux = Tmux::default_of(&shop);
+    shop.write(shop.path("agent.sh"), "echo $1 $$ >> ~/started; exec cat");
+    let role = format!("{}and last of all this", "Review with care. ".repeat(30));
+    let up = |word: &str| {
+        let pane = format!("terminal = ['sh', '../../agent.sh', '{word}']\nrole = '{role}'");
+        shop.team_file(&format!("check = 'true'\n{IDLE_TEAM}[agents.pane]\n{pane}"));
+        shop.sh_in("shop", "desk up --yes").stderr
+    };
+    let last = || read(shop.path("started")).lines().last().unwrap().to_owned();
+    up("one");
+    assert_has(&read(shop.file("ops/_members/pane.md")), &role);
+    shop.wait_for_state("pane", "ready", 0);
+    tmux.run(&["send-keys", "half a line"]);
+    wait_until("the draft", || tmux.run(&["capture-pane", "-p"]).contains("half a line"));
+    assert_has(&up("two"), "keeps the settings that it was started with");
+    assert_has(&last(), "one");
+    tmux.run(&["send-keys", "C-u"]);
+    wait_until("the new terminal", || !up("two").contains("keeps the settings"));
+    let pid = last().strip_prefix("two ").unwrap().to_owned();
+
+    shop.team_file(TEAM);
+    shop.sh("desk up --yes");
+    wait_until("its end", || !is_running(&pid));
 }
 
 #[test]

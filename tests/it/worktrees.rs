@@ -1,7 +1,11 @@
 //! Each member's worktree: what it starts with, and how its work is kept.
 
+use std::time::Duration;
+
+use serde_json::json;
+
 use crate::support::shop::{IDLE_TEAM, Shop};
-use crate::support::{Desk, assert_has, read, wait_until};
+use crate::support::{Desk, assert_has, read, wait_until, wait_up_to};
 
 const GREEN: &str = "check = 'true'";
 const DIRTY: &str = "echo edited > a.txt; mkdir -p deep; echo new > deep/new";
@@ -202,9 +206,32 @@ fn whatever_a_holder_does_with_git_its_files_land() {
 }
 
 #[test]
+#[ignore = "takes half a minute"]
+fn a_conflict_is_told_to_a_headless_agent_in_the_middle_of_its_turn() {
+    let rules = json!([
+        ["What happened last", [{"shell": "touch ~/reminded"}, {"steered": true}, {"shell": "desk tasks block --as a Which?"}]],
+        ["Mine", [{"shell": "echo mine > b.txt"}]],
+    ]);
+    let shop = Shop::scripted(json!({"steering": true, "rules": rules}));
+    let shop = shop.up(&format!("{GREEN}\n[agents.a]"));
+    shop.add_task(&["Mine"]);
+    wait_until("its second turn", || shop.path("reminded").exists());
+    wait_until("its snapshot", || !shop.sh("git for-each-ref refs/desk").is_empty());
+    shop.add_task(&["Theirs", "--for", "human"]);
+    shop.sh(
+        "desk tasks take t2; echo theirs > ../shop.desk/human/b.txt; desk tasks done --wait ok",
+    );
+    shop.work("a", "echo more >> b.txt");
+    let steered = || Some(shop.transcript("a")).filter(|it| it.contains("steered: "));
+    let steered = wait_up_to(Duration::from_secs(90), "the warning", steered);
+    assert_has(&steered, "conflicts with what has landed on team since it began, in `b.txt`");
+}
+
+#[test]
 fn a_holder_that_goes_on_writing_after_done_loses_no_file() {
     let shop = Shop::with("check = '! ls red'");
     shop.begin("x", "touch red; desk tasks done --as x Early; for it in $(seq 400); do echo $it > file$it; sleep 0.002; done");
+    shop.wait_for_task("t1", "working");
     shop.tasks("take", &["--as", "x"]).ok();
     assert_eq!(shop.work("x", "ls file* | wc -l"), "400");
 }

@@ -35,6 +35,18 @@ impl Operation for Loan {
     }
 }
 
+/// What has been lent to the server, for the one that is to replace it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListLoans {}
+
+impl Operation for ListLoans {
+    type Reply = Vec<Loan>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        cx.server.loans()
+    }
+}
+
 /// Why this host is cut off from its fleet, if it is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FleetTroubles {}

@@ -20,6 +20,35 @@ impl Drop for SteeringOffer<'_> {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Uptake {
+    Injected,
+    /// Its provider cannot be steered.
+    Declined,
+    TooLate,
+}
+
+/// Offers text to the turn, and waits until that has taken it, or has ended.
+pub async fn offer(turns: &Turns, text: &str) -> Result<Uptake> {
+    let offer = SteeringOffer(turns, turns.offer_steering(text)?);
+    loop {
+        let was_idle = turns.activity()? == Activity::Idle;
+        if turns.redeem(&offer.1, Steering::Injected)? {
+            return Ok(Uptake::Injected);
+        }
+        if turns.redeem(&offer.1, Steering::Declined)? {
+            return Ok(Uptake::Declined);
+        }
+        if was_idle
+            && (turns.redeem(&offer.1, Steering::Offered)?
+                || turns.redeem(&offer.1, Steering::Taken)?)
+        {
+            return Ok(Uptake::TooLate);
+        }
+        sleep(POLL).await;
+    }
+}
+
 /// Shows the rest of the turn, up to its result. False if the text still has to be asked.
 pub async fn steer(
     home: &Home,
@@ -33,24 +62,13 @@ pub async fn steer(
         return Ok(false);
     }
     let transcript = Transcript::open(home, &named.agent.id, named.agent.conversation)?;
-    let (mut offset, offer) =
-        (transcript.end()?, SteeringOffer(&turns, turns.offer_steering(text)?));
-    loop {
-        let was_idle = is_idle()?;
-        if turns.redeem(&offer.1, Steering::Injected)? {
-            break;
-        }
-        if turns.redeem(&offer.1, Steering::Declined)? {
-            show(Step::Note(Note::NotSteered));
-            return Ok(false);
-        }
-        if was_idle
-            && (turns.redeem(&offer.1, Steering::Offered)?
-                || turns.redeem(&offer.1, Steering::Taken)?)
-        {
-            return Ok(false);
-        }
-        sleep(POLL).await;
+    let mut offset = transcript.end()?;
+    let uptake = offer(&turns, text).await?;
+    if uptake == Uptake::Declined {
+        show(Step::Note(Note::NotSteered));
+    }
+    if uptake != Uptake::Injected {
+        return Ok(false);
     }
     let (mut is_ours, mut is_over) = (false, false);
     while !is_over {

@@ -97,18 +97,20 @@ impl Operation for StopSessions {
             sessions.iter().partition(|it| it.via.is_terminal());
         let mut halts = Vec::new();
         for Session { name, via, .. } in &others {
-            let mut was_working = false;
-            if let Via::Acp(agent) = via
-                && let Some(turns) = Turns::find(cx.home, &agent.id)?
-                && turns.activity()? != Activity::Idle
-            {
-                turns.request_stop()?;
-                was_working = true;
-            }
+            let turns = match via {
+                Via::Acp(agent) => Turns::find(cx.home, &agent.id)?,
+                _ => None,
+            };
+            let is_working = |turns: &&Turns| turns.activity() != Ok(Activity::Idle);
+            let working = turns.as_ref().filter(is_working);
+            // The server is told first, or it would take the turn's end for the agent's own doing.
             if is_served(name) {
                 cx.server.act(cx, EngineAction::CancelWork { session_id: name.clone() })?;
             }
-            halts.push(Halt::new(name, Ok(was_working || is_served(name))));
+            if let Some(turns) = working.filter(is_working) {
+                turns.request_stop()?;
+            }
+            halts.push(Halt::new(name, Ok(working.is_some() || is_served(name))));
         }
         let terminal_halts = interrupt_terminals(cx, &terminals)?;
         for (session, halt) in others.into_iter().zip(&mut halts) {

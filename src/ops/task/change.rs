@@ -4,11 +4,12 @@ use jiff::Timestamp;
 
 use super::{reading, sight, workplace};
 use crate::board::next::Outlook;
-use crate::board::{Board, Draft, Event, orders};
+use crate::board::{Board, Draft, Event, Task, orders};
 use crate::fs::ids;
 use crate::ops::{Caller, Context, Operation};
-use crate::protocol::task::{ChangeTask, Order, TaskView};
+use crate::protocol::task::{ChangeTask, Order, TaskState, TaskView};
 use crate::protocol::{ChannelName, Conversation, Handle, Member, MessageId};
+use crate::store::approvals::Approval;
 use crate::store::tasks::Boards;
 use crate::store::{Activity, Ledger, Turns};
 use crate::{Result, runtime};
@@ -39,6 +40,19 @@ impl Operation for ChangeTask {
 }
 
 impl ChangeTask {
+    /// The landing queue believes only this record that a person has done or approved a task.
+    fn record_approval(&self, cx: &Context<'_>, me: &Member, task: &Task) -> Result<()> {
+        let approval = match self.order {
+            _ if task.state != TaskState::Landing => None,
+            Order::Done { .. } if me.handle.is_human() => task.taken.clone().map(Approval::Claim),
+            Order::Approve { .. } if task.approval.as_ref().is_some_and(Handle::is_human) => {
+                task.snapshot.clone().map(Approval::Snapshot)
+            }
+            _ => None,
+        };
+        approval.map_or(Ok(()), |it| cx.home.save_approval(&self.channel, task, &it))
+    }
+
     /// Works out the event that carries the order out, and applies it to `board`.
     fn decide(&self, cx: &Context<'_>, board: &mut Board) -> Result<(Option<Event>, TaskView)> {
         let (channel, now) = (cx.store.channel(&self.channel)?, Timestamp::now());
@@ -68,6 +82,9 @@ impl ChangeTask {
                         workplace::warn_of_changes(cx, &channel.name)?
                     }
                     _ => {}
+                }
+                if draft.board.terms.is_some() {
+                    self.record_approval(cx, me, &draft.board.task(id)?)?;
                 }
                 (draft.finish(self.request.clone().map_or_else(ids::message_id, Ok)?), id)
             }

@@ -4,15 +4,15 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use super::{panes, roster};
 use crate::board::Finding;
 use crate::ops::admin::engine;
+use crate::ops::session::find;
 use crate::ops::session::stop::TEAM_IS_DOWN;
-use crate::ops::session::{find, memory};
 use crate::ops::{Context, Operation, StopSessions, Whom};
 use crate::protocol::{ChannelName, Line};
-use crate::terminal::tmux;
 use crate::work::{CHECK, Site, Worktree, repository};
-use crate::{Error, Result, runtime};
+use crate::{Error, Result};
 
 /// For the repository that `dir` is in.
 pub struct StopTeam {
@@ -57,20 +57,7 @@ impl Operation for StopTeam {
         {
             engine::pause(cx.home, &halt.name, Some(Line::lossy(TEAM_IS_DOWN)))?;
         }
-        for session in &sessions {
-            let Some(pane) =
-                session.via.pane().filter(|pane| tmux::require_alive(&session.name, pane).is_ok())
-            else {
-                continue;
-            };
-            let runtime = runtime::new()?;
-            cx.home.or_report(runtime.block_on(memory::note(
-                cx.home,
-                &*cx.parts.transport,
-                &session.name,
-            )));
-            runtime.block_on(tmux::close(pane));
-        }
+        sessions.iter().try_for_each(|session| panes::close(cx, session))?;
 
         let mut stopped = StoppedTeam {
             channel: site.team.channel.clone(),
@@ -102,7 +89,7 @@ impl Operation for StopTeam {
             let _ = std::fs::remove_dir(&site.team.root);
             // Until its tasks have landed, the board must go on asking for that.
             if site.board()?.ids(|state| !state.is_finished()).next().is_none() {
-                cx.home.forget_team(&stopped.channel)?;
+                roster::disband(cx, &site.team)?;
             }
         }
         Ok(stopped)

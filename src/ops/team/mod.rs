@@ -2,6 +2,7 @@
 
 pub mod down;
 pub mod init;
+mod panes;
 pub mod plan;
 mod roster;
 pub mod up;

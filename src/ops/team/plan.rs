@@ -53,7 +53,13 @@ fn choose_channel(
     }
     let mut refusal = Error::refused("this folder's name gives no name for a channel");
     for name in file.channel.clone().map_or_else(|| channel_names(dir), |name| vec![name]) {
-        refusal = match cx.home.team(&name)?.filter(|other| other.repository.exists()) {
+        // A team that is gone leaves its channel only to a file that names it.
+        let keeps_it = |other: &TeamRecord| {
+            let is_there = || other.repository.exists() && cx.home.team(&name) != Ok(None);
+            let is_left = file.channel.is_none() && cx.store.channel(&name).is_ok();
+            other.repository != dir && (is_left || is_there())
+        };
+        refusal = match cx.home.last_team(&name)?.filter(keeps_it) {
             Some(other) => {
                 Error::refused(format!("#{name} is the team of {}", other.repository.display()))
             }
@@ -73,13 +79,11 @@ fn session_name(
     handle: &Handle,
     dir: &Path,
 ) -> Result<SessionName> {
+    let former_dir = home.last_team(channel)?.map(|team| team.worktree(handle.as_str()));
     for name in [handle.to_string(), format!("{channel}-{handle}")] {
         let name = name.parse()?;
         match home.session(&name)? {
-            Some(session)
-                if session.dir == dir
-                    || (!session.dir.exists() && session.dir.ends_with(handle.as_str())) =>
-            {
+            Some(session) if session.dir == dir || Some(&session.dir) == former_dir.as_ref() => {
                 return Ok(name);
             }
             None if find::refuse_lookalike(home, &name, true, None).is_ok() => return Ok(name),
@@ -107,6 +111,9 @@ fn vet(home: &Home, entry: &AgentEntry, session: &SessionName) -> Result<()> {
         }
         None if is_headless && entry.provider.is_none() => drop(providers::default(home)?),
         _ => {}
+    }
+    if entry.terminal.is_some() && entry.role.as_str().len() > Line::MAX_BYTES {
+        return Err(Error::refused(format!("a terminal's role holds {} bytes", Line::MAX_BYTES)));
     }
     entry.provider.iter().try_for_each(|provider| providers::require(home, provider).map(drop))?;
     let program = entry.terminal.iter().flatten().next();
@@ -189,6 +196,15 @@ impl Operation for PlanTeam {
         // A team that is half made would look like another project's.
         let _lock = cx.home.lock_teams()?;
         let Plan { old, team, .. } = Plan::of(cx, &self.0)?;
+        let name = &team.channel;
+        if team.file.channel.is_none()
+            && cx.home.last_team(name)?.is_none()
+            && cx.store.channel(name).is_ok()
+        {
+            let notice = format!("#{name} exists already, and this team would take it over");
+            cx.home
+                .report(&Error::failed(notice).hint("to leave it alone, set channel in desk.toml"));
+        }
         Ok(Proposal {
             terms: team.approved,
             earlier: old.map(|old| old.approved).unwrap_or_default(),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::panes;
 use super::plan::folder_note;
 use crate::error::Kind;
 use crate::ops::agent::change;
@@ -12,6 +13,7 @@ use crate::ops::{
     AddSession, Choices, Connection, Context, CreateChannel, RemoveMembers, RemoveSession,
     RestartAgent, SetMembers,
 };
+use crate::protocol::agent::Agent;
 use crate::protocol::team::AgentEntry;
 use crate::protocol::text::{excerpt, shell_word};
 use crate::protocol::variables::Variable;
@@ -65,17 +67,47 @@ impl Place<'_> {
             .collect()
     }
 
-    /// Rules and variables that the operator has added by hand stay. Those of `old`'s file go.
+    /// Takes from an agent what this place's file has given it. What the operator has chosen by hand stays.
+    fn take_back(&self, agent: &mut Agent) {
+        let (entry, rules) = (self.entry, self.team.file.rules());
+        agent.allow.retain(|rule| !rules.contains(rule));
+        agent.permissions.take_if(|_| entry.permissions.is_some());
+        agent.model.take_if(|_| entry.model.is_some());
+        agent.thinking.take_if(|_| entry.thinking.is_some());
+        agent.trusted &= !entry.trust;
+    }
+
+    fn variable_names(&self, cx: &Context<'_>) -> Result<Vec<String>> {
+        Ok(self.variables(cx)?.into_iter().map(|it| it.name).collect())
+    }
+
+    /// Ends an agent's part in the team. It keeps its conversation, but nothing that the file has granted.
+    pub fn vacate(&self, cx: &Context<'_>) -> Result<()> {
+        let Some(session) = cx.home.session(&self.session)?.filter(|it| it.dir == self.dir())
+        else {
+            return Ok(());
+        };
+        if !cx.home.is_agent(&session.name) {
+            return panes::close(cx, &session);
+        }
+        let choices = Choices { unset_env: self.variable_names(cx)?, ..Choices::default() };
+        let changed = change::change(cx.home, &self.session, |named| {
+            self.take_back(&mut named.agent);
+            choices.apply(cx.home, &mut named.agent)
+        });
+        changed.map(drop)
+    }
+
     fn mend_agent(&self, cx: &Context<'_>, old: Option<&Place<'_>>) -> Result<()> {
         let (AgentEntry { role, provider, model, thinking, permissions, trust, .. }, name) =
             (self.entry, &self.session);
         let mut choices = Choices {
             provider: provider.clone(),
-            model: Some(model.clone()),
-            thinking: Some(*thinking),
+            model: model.clone().map(Some),
+            thinking: thinking.map(Some),
             permissions: *permissions,
             role: Some(format!("{role}\n\n{}", folder_note(self.team)).trim_start().parse()?),
-            trusted: (*trust || old.is_some_and(|old| old.entry.trust)).then_some(*trust),
+            trusted: trust.then_some(true),
             allow: self.team.file.rules(),
             env: self.variables(cx)?,
             ..Choices::default()
@@ -93,18 +125,9 @@ impl Place<'_> {
         if session.dir != self.dir() {
             cx.call(RestartAgent { name: name.clone(), dir: Some(self.dir()) })?;
         }
-        choices.unset_env = old
-            .map_or(Ok(Vec::new()), |old| old.variables(cx))?
-            .into_iter()
-            .map(|it| it.name)
-            .collect();
+        choices.unset_env = old.map_or(Ok(Vec::new()), |old| old.variable_names(cx))?;
         let changed = change::change(cx.home, name, |named| {
-            let former = old.map(|old| old.team.file.rules()).unwrap_or_default();
-            named.agent.allow.retain(|rule| !former.contains(rule));
-            named
-                .agent
-                .permissions
-                .take_if(|_| old.is_some_and(|old| old.entry.permissions.is_some()));
+            old.inspect(|old| old.take_back(&mut named.agent));
             choices.apply(cx.home, &mut named.agent)
         });
         changed.map(drop)
@@ -134,8 +157,10 @@ impl Place<'_> {
 
     pub fn join(&self, cx: &Context<'_>) -> Result<()> {
         let (name, handle) = (&self.team.channel, &self.handle);
+        // A headless agent has its whole role in its own settings.
+        let length = if self.entry.terminal.is_some() { Line::MAX_BYTES } else { MAX_ROLE_CHARS };
         let traits = Traits {
-            role: Some(Line::lossy(&excerpt(self.entry.role.as_str(), MAX_ROLE_CHARS))),
+            role: Some(Line::lossy(&excerpt(self.entry.role.as_str(), length))),
             functions: self.entry.terminal.is_some().then(|| folder_note(self.team)),
             ..Traits::default()
         };
@@ -191,8 +216,17 @@ pub(super) fn mend(cx: &Context<'_>, team: &TeamRecord, old: Option<&TeamRecord>
     if !handles.is_empty() {
         cx.call(RemoveMembers { channel: name.clone(), handles })?;
     }
+    for place in former.iter().filter(|it| !team.sessions.contains_key(&it.handle)) {
+        place.vacate(cx)?;
+    }
     for script in former.iter().filter(has_left).filter(|it| it.entry.command.is_some()) {
         cx.home.or_report(cx.call(RemoveSession(script.session.clone())));
     }
     Ok(())
+}
+
+/// Forgets a team, once its agents have lost what its file has granted them.
+pub(super) fn disband(cx: &Context<'_>, team: &TeamRecord) -> Result<()> {
+    places(team)?.iter().try_for_each(|place| place.vacate(cx))?;
+    cx.home.forget_team(&team.channel)
 }

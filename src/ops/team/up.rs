@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::panes;
 use super::plan::Plan;
 use super::roster::{self, Place};
 use crate::environment::Environment;
-use crate::ops::session::launch;
 use crate::ops::session::memory::Recall;
 use crate::ops::session::stop::is_for_down_team;
-use crate::ops::{Context, Loan, Operation, PaneChoice, RunTerminal};
+use crate::ops::{Context, Loan, Operation, PaneChoice};
 use crate::protocol::team::{Branch, Oid};
 use crate::protocol::wire::EngineAction;
 use crate::protocol::{ChannelName, Handle, SessionName};
@@ -62,7 +62,10 @@ fn furnish(site: &Site, name: &str, start: &Oid, is_in_use: bool) -> Result<()> 
     }) {
         return Ok(());
     }
-    let mut worktree = Worktree::open(site, name, start)?;
+    set_up(Worktree::open(site, name, start)?, start)
+}
+
+fn set_up(mut worktree: Worktree<'_>, start: &Oid) -> Result<()> {
     let Some(run) = worktree.set_up_as_it_is(start)? else { return Ok(()) };
     Err(Error::failed(format!("the set-up has failed in {}, so no agent was started. {}", worktree.dir.display(), run.report()))
         .hint("mend it, and run desk up again; if it must write outside its worktree, name that folder under writable"))
@@ -70,26 +73,11 @@ fn furnish(site: &Site, name: &str, start: &Oid, is_in_use: bool) -> Result<()> 
 
 fn start_terminal(cx: &Context<'_>, place: &Place<'_>, pane: &PaneChoice) -> Result<()> {
     let (Some(words), name) = (&place.entry.terminal, &place.session) else { return Ok(()) };
-    if launch::is_running(cx.home, name)? {
-        return Ok(());
-    }
     let mut recall =
         Recall::new(words.iter().map(|word| word.as_str().into()).collect(), place.dir(), true);
     recall.env = place.variables(cx)?.into_iter().map(|it| (it.name, it.value)).collect();
     recall.allow = Some(place.team.file.rules());
-    let run = RunTerminal {
-        name: name.clone(),
-        what: Some(recall),
-        resumes: true,
-        pane: pane.clone(),
-        join: Vec::new(),
-        replace: true,
-    };
-    let (_, waits_for) = cx.call(run)?;
-    waits_for.inspect(|why| {
-        cx.home.report(&Error::failed(format!("@{} gets no messages yet: {why}", place.handle)))
-    });
-    place.join(cx)
+    if panes::ensure(cx, name, recall, pane)? { place.join(cx) } else { Ok(()) }
 }
 
 /// Ends the pauses of `desk down`, and lets the server try again whatever it has given up on.
@@ -134,7 +122,10 @@ impl Operation for StartTeam {
         team.copies = repository.copies(&team.file)?;
         if old.is_none() {
             // A repository that has been moved or deleted may have had this channel.
-            cx.home.forget_team(&team.channel)?;
+            match cx.home.team(&team.channel)? {
+                Some(gone) => roster::disband(cx, &gone)?,
+                None => cx.home.forget_team(&team.channel)?,
+            }
             cx.home.save_team(&team)?;
         }
         let site = Site::new(cx.home, &cx.parts.store, team.clone());
@@ -148,6 +139,10 @@ impl Operation for StartTeam {
             let (repository_dir, root) = (team.repository.clone(), team.root.clone());
             relocation::mend(&site, &repository.common_dir()?)?;
             cx.home.save_team(&TeamRecord { repository: repository_dir, root, ..old.clone() })?;
+        }
+        // A set-up that has changed must pass once, before any agent's turn is spent on it.
+        if old.as_ref().is_some_and(|old| old.file.setup != team.file.setup) {
+            set_up(Worktree::check_at(&site, &start)?, &start)?;
         }
         team.sessions
             .keys()

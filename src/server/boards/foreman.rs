@@ -85,6 +85,8 @@ struct Seat {
     lane: Lane,
     /// Its member has had a turn since the last snapshot.
     is_unsaved: bool,
+    /// Its task has moved on from a prompt since then, so a turn is over, however short it was.
+    has_turned: bool,
     cue: Option<MessageId>,
     /// How many tasks were done when it last followed the target.
     followed: Option<usize>,
@@ -131,8 +133,8 @@ impl Seat {
             board.duty_of(handle)?.filter(|task| site.needs_worktree(handle, task)),
         );
         let cue = duty.as_ref().and_then(|task| Some(task.cue.as_ref()?.note.clone()));
-        let has_turned = std::mem::replace(&mut self.cue, cue.clone())
-            .is_some_and(|old| cue.is_some_and(|new| new != old));
+        self.has_turned |= self.cue.is_some() && self.cue != cue;
+        self.cue = cue;
         self.is_unsaved |= availability == Availability::Busy;
         if !self.lane.has_rested(Duration::ZERO) {
             return Ok(None);
@@ -160,7 +162,7 @@ impl Seat {
             Some(task) if is_over && (!task.is_held_by(handle) || task.state.is_finished()) => {
                 Some(Chore::Retire(task.id))
             }
-            _ if has_turned || (is_over && std::mem::take(&mut self.is_unsaved)) => {
+            _ if self.has_turned || (is_over && std::mem::take(&mut self.is_unsaved)) => {
                 Some(Chore::Save)
             }
             Some(task) if task.state == TaskState::Working && self.lane.has_rested(SAVE_PACE) => {
@@ -225,6 +227,8 @@ impl Foreman {
             else {
                 continue;
             };
+            // Every chore begins with a snapshot.
+            seat.has_turned = false;
             let held = match &chore {
                 Chore::Pin(task) | Chore::Prepare(task) => vec![task.clone()],
                 _ => Vec::new(),

@@ -8,6 +8,7 @@ use tokio::task::JoinHandle;
 
 use super::crew::{Lulls, Observer, worked_on};
 use super::foreman::{self, Foreman};
+use super::warnings;
 use crate::Result;
 use crate::board::{Board, Draft, Event, chores};
 use crate::engine::Input;
@@ -114,10 +115,12 @@ fn lacks_note(
 
 fn summon<'a>(
     ledger: &Ledger,
-    worker: &Worker,
+    effects: &Effects,
+    board: &Board,
     channel: &Channel,
     calls: impl Iterator<Item = &'a Call>,
 ) -> Result<()> {
+    let worker = &effects.worker;
     for call @ (handle, note, task) in calls {
         let Some(member) = channel.member(handle).filter(|it| it.wakes().is_some()) else {
             continue;
@@ -128,6 +131,9 @@ fn summon<'a>(
                 &Summons { channel, member, note, is_headless, task: *task },
                 Timestamp::now(),
             )?;
+            if let Some((id, Duty::Work)) = task {
+                warnings::join_turn(effects, ledger, channel, handle, &board.task(*id)?)?;
+            }
         }
     }
     Ok(())
@@ -264,7 +270,7 @@ impl BoardKeeper {
                 .zip(*task)
                 .is_none_or(|(site, task)| foreman::admits(site, &board, member, task))
         };
-        summon(ledger, &effects.worker, &channel, due.iter().filter(is_admitted))?;
+        summon(ledger, effects, &board, &channel, due.iter().filter(is_admitted))?;
         withdraw(effects, ledger, &board, &channel, &due)?;
         let is_unfinished = board.ids(|state| !state.is_finished()).next().is_some();
         Ok(is_unfinished

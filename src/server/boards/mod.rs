@@ -4,5 +4,6 @@ mod crew;
 pub mod endings;
 mod foreman;
 mod keeper;
+mod warnings;
 
 pub use keeper::BoardKeeper;

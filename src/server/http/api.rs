@@ -170,6 +170,10 @@ impl ServerLink for Api {
         self.loans.add(&self.home, loan);
     }
 
+    fn loans(&self) -> Result<Vec<Loan>> {
+        Ok(self.loans.all())
+    }
+
     fn ensure_running(&self) -> Result<()> {
         Ok(())
     }

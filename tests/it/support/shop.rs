@@ -41,6 +41,15 @@ impl Shop {
         shop
     }
 
+    /// Its headless agents follow this script.
+    pub fn scripted(script: Value) -> Self {
+        let shop = Self::of(Desk::with_script(script.clone()));
+        shop.write(shop.path("shop/script.json"), script.to_string());
+        shop.sh("echo received.jsonl >> .gitignore");
+        shop.commit("Add a script");
+        shop
+    }
+
     /// Brings up a team with these keys and [`IDLE_TEAM`]. Its members `x` and `y` have no session.
     pub fn with(keys: &str) -> Self {
         let shop = Self::of(Desk::new()).up(&format!("{keys}\n{IDLE_TEAM}"));
@@ -54,9 +63,12 @@ impl Shop {
         let shop = Self::of(Desk::new());
         let prompts = r#"[ "$DESK_DUTY" = work ] || exit 0; prompt=$(cat); printf '%s\n' "$prompt" >> ~/$DESK_TASK.prompts"#;
         shop.write(shop.path("coder.sh"), format!("{prompts}\n{script}"));
-        shop.up(&format!(
+        let shop = shop.up(&format!(
             "{keys}\n{IDLE_TEAM}[agents.coder]\ncommand = 'sh ~/coder.sh'\ncount = {count}"
-        ))
+        ));
+        // One that is still being briefed would be passed over for the first task.
+        (1..=count).for_each(|it| drop(shop.wait_for_state(&format!("coder-{it}"), "ready", 0)));
+        shop
     }
 
     /// The check may write `~/out`.

@@ -1,0 +1,50 @@
+//! `teams/<channel>/approvals/`: the work that a person has agreed to land.
+//!
+//! A board's log says so too, but a sandboxed agent can write that.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::board::Task;
+use crate::fs::json::{self, Versioned};
+use crate::protocol::team::Oid;
+use crate::protocol::{ChannelName, MessageId};
+use crate::store::Home;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "of", content = "id", rename_all = "camelCase")]
+pub enum Approval {
+    /// A person has finished the claim that began with this note. Its snapshot is yet to be taken.
+    Claim(MessageId),
+    Snapshot(Oid),
+}
+
+impl Versioned for Approval {}
+
+fn folder(channel: &ChannelName) -> String {
+    format!("teams/{channel}/approvals")
+}
+
+/// A channel that is made anew reuses ids, but no thread.
+fn file_name(task: &Task) -> String {
+    format!("{}-{:016x}.json", task.id, task.thread.digest())
+}
+
+impl Home {
+    pub fn approval(&self, channel: &ChannelName, task: &Task) -> Result<Option<Approval>> {
+        self.dir(&folder(channel))?.map_or(Ok(None), |dir| json::read(self, &dir, &file_name(task)))
+    }
+
+    pub fn save_approval(
+        &self,
+        channel: &ChannelName,
+        task: &Task,
+        approval: &Approval,
+    ) -> Result<()> {
+        json::write(&self.ensure_dir(&folder(channel))?, &file_name(task), approval)
+    }
+
+    pub fn forget_approval(&self, channel: &ChannelName, task: &Task) -> Result<()> {
+        self.dir(&folder(channel))?.map_or(Ok(()), |dir| dir.remove(&file_name(task)))
+    }
+}
