@@ -78,7 +78,7 @@ impl<'a> Outlook<'a> {
     ) -> Result<Self> {
         let (working, of_ready) = (board.under_way()?, Next::by_itself(String::new()));
         let mut outlook = Self { board, channel, sight, now, working, of_ready };
-        outlook.of_ready = outlook.of_workers();
+        outlook.of_ready = outlook.of_workers()?;
         Ok(outlook)
     }
 
@@ -136,12 +136,33 @@ impl<'a> Outlook<'a> {
         }
     }
 
-    fn of_workers(&self) -> Next {
-        let workers = chores::workers(self.board, self.channel);
-        if !workers.is_empty() {
-            return self.by_agents(&workers, "the server hands it to an idle member".into());
+    /// Another host may be gone for good, and nothing here would show that.
+    fn unless_overdue(&self, members: &[&Member], task: &Task, next: Next) -> Next {
+        let age = self.now.duration_since(task.since);
+        let is_silent = |member: &&Member| {
+            let is_its_work = |it: &Task| it.id != task.id && it.is_held_by(&member.handle);
+            member.away.is_some() && !self.working.iter().any(is_its_work)
+        };
+        if age <= PATIENCE || next.command.is_some() || !members.iter().all(is_silent) {
+            return next;
         }
-        self.by_takers()
+        let age = time::rough(age.unsigned_abs());
+        let text = format!("{}, but nothing has come from the other host for {age}", next.text);
+        Next::by_person(text, self.command("show", task.id)).unless_a_script(true)
+    }
+
+    fn of_workers(&self) -> Result<Next> {
+        let workers = chores::workers(self.board, self.channel);
+        if workers.is_empty() {
+            return Ok(self.by_takers());
+        }
+        let next = self.by_agents(&workers, "the server hands it to an idle member".into());
+        if workers.iter().all(|it| it.away.is_some())
+            && let Some(first) = self.board.ready().first()
+        {
+            return Ok(self.unless_overdue(&workers, &self.board.task(*first)?, next));
+        }
+        Ok(next)
     }
 
     fn by_takers(&self) -> Next {
@@ -172,7 +193,8 @@ impl<'a> Outlook<'a> {
         };
         let handle = &member.handle;
         if member.is_wakeable() {
-            self.by_agents(&[member], format!("the server hands it to @{handle}"))
+            let next = self.by_agents(&[member], format!("the server hands it to @{handle}"));
+            self.unless_overdue(&[member], task, next)
         } else if member.muted {
             let text = format!("@human gives it to another, since @{handle} is muted");
             Next::by_person(text, self.command("set", format_args!("{id} --for anyone")))
@@ -188,7 +210,8 @@ impl<'a> Outlook<'a> {
     fn of_working(&self, task: &Task, holder: &Member) -> Next {
         let (id, handle) = (task.id, &holder.handle);
         let (text, age) = (format!("@{handle} finishes it"), self.now.duration_since(task.since));
-        let is_watched = task.cue.is_some() && !self.sight.unwatched.contains(handle);
+        let is_watched =
+            task.cue.is_some() && holder.away.is_none() && !self.sight.unwatched.contains(handle);
         if !holder.is_agent() {
             Next::by_person(text, self.command("done", format_args!("{id} --as {handle} SUMMARY")))
         } else if !is_watched && age > PATIENCE {
@@ -217,7 +240,8 @@ impl<'a> Outlook<'a> {
             Handle::list(&Vec::from_iter(members.iter().map(|it| it.handle.clone())))
         };
         if others.is_empty() && !awaited.is_empty() {
-            return self.by_agents(&awaited, format!("{} {action}", names(&awaited)));
+            let next = self.by_agents(&awaited, format!("{} {action}", names(&awaited)));
+            return self.unless_overdue(&awaited, task, next);
         }
         let who = if others.is_empty() { "@human".into() } else { names(&others) };
         let has_help = !awaited.is_empty() || others.iter().any(|member| member.is_agent());

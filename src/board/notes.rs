@@ -38,7 +38,7 @@ fn changes(TaskChanges { assignee, priority, after, no_code }: &TaskChanges) -> 
         assignee.clone().map(|assignee| format!("for {}", String::from(assignee))),
         priority.map(|priority| format!("priority {priority}")),
         after,
-        no_code.then(|| "with no change to any file".into()),
+        no_code.map(|it| if it { "with no code" } else { "with code to land" }.into()),
     ];
     Vec::from_iter(changes.into_iter().flatten()).join(", ")
 }

@@ -357,7 +357,7 @@ impl Clerk<'_, '_> {
         };
         let is_handed_in =
             movement.is_none() && matches!(task.state, TaskState::Review | TaskState::Landing);
-        if !applies || (changes.no_code && is_handed_in) {
+        if !applies || (changes.no_code.is_some() && is_handed_in) {
             return Err(conflict(format!("nothing was changed: {}", standing(&task))));
         }
         let reassigns = changes.assignee.as_ref().and_then(|it| it.0.as_ref());

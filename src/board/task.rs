@@ -203,7 +203,7 @@ impl Task {
             Deed::Changed(changes) => {
                 let spec = &mut self.spec;
                 spec.priority = changes.priority.unwrap_or(spec.priority);
-                spec.no_code |= changes.no_code;
+                spec.no_code = changes.no_code.unwrap_or(spec.no_code);
                 if let Some(assignee) = &changes.assignee {
                     spec.assignee.clone_from(&assignee.0);
                 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anstyle::{AnsiColor, Style};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeWithOffset};
@@ -47,12 +48,20 @@ fn is_literal(body: &str, range: &Range<usize>) -> bool {
         || after.trim_start_matches('.').starts_with(joins)
 }
 
-/// The file that a link or a bare word names. A final `:line` or `:line:column` becomes the fragment.
+/// Splits off a final `:line`, `:line:column`, `:line-line` or `#Lline`, and returns that line.
+fn without_line(target: &str) -> (&str, Option<&str>) {
+    static PLACE: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"(?::|#L)([0-9]+)(?:[:C][0-9]+)?(?:-L?[0-9]+)?$").ok());
+    let place = target.contains('/').then(|| PLACE.as_ref()?.captures(target)).flatten();
+    match place.map(|found| found.extract()) {
+        Some((whole, [line])) => (&target[..target.len() - whole.len()], Some(line)),
+        None => (target, None),
+    }
+}
+
+/// The file that a link or a bare word names. Its line becomes the fragment.
 fn file_url(target: &str, channel: &Path) -> Option<Url> {
-    let mut numbers: Vec<&str> =
-        target.rsplit(':').take(2).take_while(|n| n.parse::<u32>().is_ok()).collect();
-    let path =
-        target.get(..target.len().checked_sub(numbers.iter().map(|n| n.len() + 1).sum())?)?;
+    let (path, line) = without_line(target);
     let path: PathBuf = match path.split_once('/')? {
         ("", rest) if !rest.is_empty() && !rest.starts_with('/') => path.into(),
         ("~", rest) => std::env::home_dir()?.join(rest),
@@ -61,7 +70,7 @@ fn file_url(target: &str, channel: &Path) -> Option<Url> {
         _ => return None,
     };
     let mut url = Url::from_file_path(path).ok()?;
-    url.set_fragment(numbers.pop());
+    url.set_fragment(line);
     Some(url)
 }
 
@@ -331,6 +340,13 @@ impl Pen<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_is_found_with_its_line_in_each_usual_form() {
+        for body in ["/a.rs:10", "/a.rs:10:2", "/a.rs:10-20", "[a](/a.rs#L10)", "/a.rs#L10-L20."] {
+            assert_eq!(files(body, Path::new("/")), [("/a.rs".into(), Some(10))], "{body}");
+        }
+    }
 
     #[test]
     fn nothing_that_was_typed_is_lost() {

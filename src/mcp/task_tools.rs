@@ -84,8 +84,7 @@ struct Changes {
     /// All the tasks that it now comes after
     after: Option<Vec<String>>,
     /// It needs no change to any file
-    #[serde(default)]
-    no_code: bool,
+    no_code: Option<bool>,
 }
 
 impl ChannelTools {

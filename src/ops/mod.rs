@@ -67,7 +67,7 @@ pub use message::react::{React, ReactionsVersion};
 pub use message::read::{Reading, Selection};
 pub use message::release::{HandOff, ReleaseHolds, RetryJobs};
 pub use message::round::{ExpectsAnswers, RoundProgress, RoundState};
-pub use message::scroll::{FindReader, MarkRead, ReadExcerpt};
+pub use message::scroll::{FindReader, MarkRead, MayReturn, ReadExcerpt};
 pub use message::search::Search;
 pub use message::share::Share;
 pub use message::star::{ListStars, SetStar, Starred};

@@ -93,6 +93,7 @@ macro_rules! with_operations {
             Tell: "channels/tell", Operator("a session cannot be told as the operator"), Host, [];
             ReleaseHolds: "channels/continue", Operator("held hand-offs cannot be continued or dropped"), Host, [];
             RetryJobs: "channels/retry", Operator("a failed job cannot be retried"), Host, [];
+            MayReturn: "channels/may-return", Session, Host, [];
             ReadExcerpt: "channels/excerpt", Session, Host, [];
             FindReader: "channels/reader", Session, Host, [];
             MarkRead: "channels/mark-read", Session, Host, [];

@@ -153,9 +153,8 @@ pub struct TaskChanges {
     pub assignee: Option<Assignee>,
     pub priority: Option<i32>,
     pub after: Option<Vec<TaskId>>,
-    /// From now on it changes no files. False leaves that as it is.
-    #[serde(rename = "noCode", skip_serializing_if = "std::ops::Not::not")]
-    pub no_code: bool,
+    #[serde(rename = "noCode")]
+    pub no_code: Option<bool>,
 }
 
 /// Who may take a task. As text, `anyone` or a handle.

@@ -73,6 +73,7 @@ impl Server {
         let (pid, release) = (std::process::id(), ServerInfo::RELEASE.into());
         let info = ServerInfo { host, port, pid, until_idle, is_standard, release };
         home_token::token(&home)?;
+        home.or_report(home.ensure_gitignore());
         lease.publish(&info)?;
 
         let agents = Host::new(home.clone(), Hosting::Server);

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use ratatui::style::Style;
 
 use super::away::Away;
@@ -185,7 +186,8 @@ impl App {
 
     /// Time alone can make a task need a person.
     pub fn note_time(&mut self) {
-        if !self.is_anyone_answering() {
+        let has_news = self.away.time_to_news(Timestamp::now()) == Some(Duration::ZERO);
+        if has_news || !self.is_anyone_answering() {
             self.refresh();
         }
     }
@@ -199,7 +201,9 @@ impl App {
         } else if matches!(self.main, Main::Board(_) | Main::Recap(_)) {
             AGE_PACE
         } else {
-            Duration::MAX
+            self.away
+                .time_to_news(Timestamp::now())
+                .map_or(Duration::MAX, |left| left.max(Duration::from_secs(1)))
         }
     }
 
@@ -219,8 +223,10 @@ impl App {
     }
 
     pub fn enter(&mut self, place: Destination) {
-        if let Destination::Recap | Destination::Inbox | Destination::Board(_) = place {
-            self.away.news = None;
+        if let Destination::Recap | Destination::Inbox | Destination::Board(_) = place
+            && self.away.news.take().is_some()
+        {
+            self.away.note_reading();
         }
         self.sidebar.filter.clear();
         self.focus = Focus::MainInput;
@@ -368,10 +374,13 @@ impl App {
             .feeds()
             .filter(|feed| has_changed(feed) || feed.is_near_an_edge())
             .try_for_each(reload);
+        let emptied = match &self.side {
+            Some(Side::Thread(thread)) if thread.is_empty() => Some(thread.conversation.clone()),
+            _ => None,
+        };
         if let Err(Error { kind: Kind::NotFound, .. }) = reloaded {
-            self.main = Main::Welcome;
-            self.lose("That channel");
-        } else if matches!(&self.side, Some(Side::Thread(thread)) if thread.is_empty()) {
+            self.miss_channel();
+        } else if emptied.is_some_and(|thread| !self.may_return(thread)) {
             self.lose("That thread");
         } else {
             self.attempt(reloaded);

@@ -1,5 +1,7 @@
 //! Keeps track of when the user has been away, and of whether anything happened meanwhile.
 
+use std::time::Duration;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::snapshot::{Snapshot, is_answering};
@@ -19,10 +21,12 @@ pub struct Away {
     /// What the line above the keys sums up, until the user goes to look at any of it.
     pub news: Option<Recap>,
     pulse: Option<Pulse>,
+    /// When the pulse has last changed, unless that has been taken for news already.
+    changed_at: Option<Timestamp>,
 }
 
 /// It changes whenever a task moves, a turn ends or anything is spent.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 struct Pulse {
     task_events: u64,
     spent: Spent,
@@ -45,7 +49,15 @@ impl Pulse {
 impl Away {
     pub fn new() -> Self {
         let opened_at = Timestamp::now();
-        Self { opened_at, last_input: None, since: None, is_unread: true, news: None, pulse: None }
+        Self {
+            opened_at,
+            last_input: None,
+            since: None,
+            is_unread: true,
+            news: None,
+            pulse: None,
+            changed_at: None,
+        }
     }
 
     pub fn lookup(&self, only_news: bool) -> ShowRecap {
@@ -64,16 +76,64 @@ impl Away {
         self.is_unread = false;
     }
 
+    fn last_seen(&self) -> Timestamp {
+        self.last_input.unwrap_or(self.opened_at)
+    }
+
+    /// How soon a change since the last key becomes news, if no key comes.
+    pub fn time_to_news(&self, now: Timestamp) -> Option<Duration> {
+        self.changed_at.filter(|at| *at > self.last_seen())?;
+        Some((ABSENCE - self.last_seen().duration_until(now)).try_into().unwrap_or_default())
+    }
+
     /// Returns whether there may be news. `is_watched` is false if the terminal lacks the focus.
     pub fn notice(&mut self, snapshot: &Snapshot, is_watched: bool, is_recap_open: bool) -> bool {
-        let pulse = Pulse::of(snapshot);
+        self.notice_at(Pulse::of(snapshot), Timestamp::now(), is_watched, is_recap_open)
+    }
+
+    fn notice_at(
+        &mut self,
+        pulse: Pulse,
+        now: Timestamp,
+        is_watched: bool,
+        is_recap_open: bool,
+    ) -> bool {
         let Some(before) = self.pulse.replace(pulse) else { return true };
-        let last_seen = self.last_input.unwrap_or(self.opened_at);
-        let is_absent = !is_watched || last_seen.duration_until(Timestamp::now()) > ABSENCE;
-        let is_news = before != pulse && is_absent && !is_recap_open;
-        if is_news && !std::mem::replace(&mut self.is_unread, true) {
-            self.since = Some(last_seen);
+        let has_changed = before != pulse;
+        if is_recap_open {
+            self.changed_at = None;
+        } else if has_changed {
+            self.changed_at = Some(now);
+        }
+        let is_missed = has_changed && !is_watched && !is_recap_open;
+        let is_news = is_missed || self.time_to_news(now) == Some(Duration::ZERO);
+        if is_news {
+            self.changed_at = None;
+            if !std::mem::replace(&mut self.is_unread, true) {
+                self.since = Some(self.last_seen());
+            }
         }
         is_news
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_soon_after_the_last_key_is_news_once_no_other_key_has_come() {
+        for (next_key, is_news) in [(None, true), (Some(3), false)] {
+            let mut away = Away::new();
+            let start = away.opened_at;
+            let minute = |count| start + SignedDuration::from_mins(count);
+            let moved = Pulse { task_events: 1, ..Pulse::default() };
+            away.notice_at(Pulse::default(), start, true, false);
+            assert!(!away.notice_at(moved, minute(2), true, false));
+            assert_eq!(away.time_to_news(minute(2)), Some(Duration::from_secs(180)));
+            away.last_input = next_key.map(minute);
+            assert_eq!(away.notice_at(moved, minute(60), true, false), is_news);
+            assert_eq!(away.time_to_news(minute(60)), None);
+        }
     }
 }

@@ -56,6 +56,7 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TaskAction {
     Add,
+    Find,
     Reassign,
     Cancel,
     Reopen,

@@ -11,7 +11,7 @@ Enter    send                     Alt-Enter, ^J  new line
 const SECTIONS: [(&str, &[Table]); 11] = [
     ("Anywhere (^ is Ctrl)", &[keys::ALWAYS]),
     ("When not typing", &[keys::NOT_TYPING]),
-    ("On a board", &[keys::BOARD, keys::TASK, keys::UNFINISHED, keys::REOPEN]),
+    ("On a board", &[keys::BOARD, keys::TASK, keys::UNFINISHED, keys::REOPEN, keys::ANY_TASK]),
     ("On a task's page", &[keys::REVIEW, keys::CHANGE]),
     ("On a message", &[keys::MESSAGE]),
     ("In a channel", &[keys::CHANNEL]),

@@ -100,6 +100,8 @@ pub const MESSAGE: Table = &[
 pub const BOARD: Table =
     &[KeyBinding("Enter", "open", Open), KeyBinding("a", "add", Do(Action::Task(T::Add)))];
 
+pub const ANY_TASK: Table = &[KeyBinding("#", "open by id", Do(Action::Task(T::Find)))];
+
 pub const TASK: Table = &[KeyBinding("t", "thread", Command::Thread)];
 
 pub const UNFINISHED: Table = &[

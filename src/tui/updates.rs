@@ -13,7 +13,8 @@ use super::style::{GOOD, WARN};
 use super::workers::{Lookup, Update};
 use crate::Result;
 use crate::error::Kind;
-use crate::ops::{FindAgent, NoteVisit, Recipient};
+use crate::ops::{FindAgent, MayReturn, NoteVisit, Recipient};
+use crate::protocol::Conversation;
 
 impl App {
     pub fn take(&mut self, event: Update) {
@@ -107,7 +108,8 @@ impl App {
                 self.client.call(FindAgent(name)).err().map(|_| "That agent")
             }
             Some(Destination::Board(name)) if !self.snapshot.channels.contains_key(&name) => {
-                Some("That channel")
+                self.miss_channel();
+                None
             }
             Some(place @ (Destination::Session(_) | Destination::Script(_)))
                 if self.snapshot.row(&place).is_none() =>
@@ -121,6 +123,21 @@ impl App {
             self.lose(what);
         }
         self.fill();
+    }
+
+    pub fn may_return(&self, conversation: Conversation) -> bool {
+        self.client.call(MayReturn(conversation)) == Ok(true)
+    }
+
+    /// The open channel cannot be found. Its pane stays if it may only be away, as in `git stash`.
+    pub fn miss_channel(&mut self) {
+        match self.main.channel().filter(|name| self.may_return(Conversation::root(name))) {
+            Some(name) => self.flash = Some((format!("The files of #{name} are away."), WARN)),
+            None => {
+                self.main = Main::Welcome;
+                self.lose("That channel");
+            }
+        }
     }
 
     /// Handles the loss of what is open. A user who is typing gets a dialog, so that their next
@@ -147,6 +164,12 @@ impl App {
                 self.flash = Some((format!("Added {}", task.id), GOOD));
                 if let Main::Board(board) = &mut self.main {
                     board.awaited = (board.overview.channel == task.channel).then_some(task.id);
+                }
+            }
+            (Ok(Done::OpenTask(id)), _) => {
+                if let Main::Board(board) = &mut self.main {
+                    board.open(id);
+                    self.look_up_task();
                 }
             }
             (Ok(Done::Terminal(request)), _) => self.requests.push(request),

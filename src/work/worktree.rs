@@ -2,17 +2,21 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use tempfile::TempPath;
 
 use super::git::{Git, PICKS};
 use super::site::Site;
+use crate::fs::lock;
 use crate::protocol::team::Oid;
 use crate::store::teams::{Holding, WorktreeFiles, WorktreeRecord};
 use crate::{Error, Result};
 
 /// The check's own worktree. No handle starts like this.
 pub const CHECK: &str = "_check";
+
+const CHECK_PATIENCE: Duration = Duration::from_secs(4);
 
 /// What an agent may have left half done in git. None of it must reach its next task.
 const LEFTOVERS: [&str; 6] =
@@ -78,9 +82,18 @@ impl<'a> Worktree<'a> {
         Ok(worktree)
     }
 
-    /// The check's worktree, with the files of a commit.
+    /// The check's worktree, with the files of a commit. Fails if a long check is running there.
     pub fn check_at(site: &'a Site, commit: &Oid) -> Result<Self> {
-        let mut worktree = Self::open(site, CHECK, commit)?;
+        let deadline = Some(Instant::now() + CHECK_PATIENCE);
+        let mut worktree = lock::until(deadline, || Self::lock(site, CHECK)).map_err(|_| {
+            Error::refused(
+                "a check is running, in the worktree that the new set-up is to be tried in",
+            )
+            .hint("try again when it has ended, or first run desk down")
+        })?;
+        if !Self::is_whole(&worktree.record, &worktree.dir) {
+            worktree.make(commit)?;
+        }
         worktree.overwrite(commit).map(|()| worktree)
     }
 

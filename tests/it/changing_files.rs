@@ -338,3 +338,28 @@ fn peeking_marks_nothing_and_unread_moves_the_mark_back() {
     );
     desk.run(&["channels", "export", "ops", "--thread", "msg-none"]).fails(1, "no message");
 }
+
+#[test]
+fn channels_that_are_wholly_in_git_outlast_a_stash() {
+    let desk = Desk::with_recorders(&["alpha"]);
+    let _server = desk.serve();
+    let git = |script: &str| {
+        let git = "git -c user.name=u -c user.email=u@example.com";
+        desk.shell(&format!("cd .config/desk/channels; {git} {script}")).ok()
+    };
+    let deliver = |body| {
+        let id = desk.post(&[body]);
+        desk.wait_for_prompt("alpha", &id);
+        assert_eq!(desk.bodies(&["--unread", "--as", "alpha"]), [body]);
+        id
+    };
+    deliver("first");
+    ["init -q", "add -A", "commit -qm Start"].into_iter().for_each(|it| drop(git(it)));
+    let second = deliver("second");
+    git("stash -q");
+    desk.ok(&["engine", "drain"]);
+    assert_eq!(desk.bodies(&["--unread", "--as", "alpha"]), [""; 0]);
+    git("stash pop -q");
+    deliver("third");
+    assert_eq!(desk.prompts("alpha").iter().filter(|it| it.contains(&second)).count(), 1);
+}

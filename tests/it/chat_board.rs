@@ -45,7 +45,14 @@ fn tasks_are_added_given_away_cancelled_and_reopened(size: Size) {
     chat.step(&["o"], "Reopen t2");
     chat.step(&["y"], "Reopened t2");
     assert_eq!(desk.task("t2")["state"], "open");
+    chat.step(&["#", "t1", "Enter"], "Two tables.");
     chat.step(&["C-t"], "Message #ops");
+    let (there, away) = (desk.file("ops/root.md"), desk.path("stashed"));
+    std::fs::rename(&there, &away).unwrap();
+    chat.see("The files of #ops are away");
+    std::fs::rename(&away, &there).unwrap();
+    desk.post(&["Back again"]);
+    chat.until("the message", |screen| screen.matches("Back again").count() == 2);
     chat.step(&["C-k", "ops b", "Enter"], "OPEN");
     desk.ok(&["channels", "destroy", "ops", "--yes"]);
     chat.see("Welcome");
@@ -163,4 +170,20 @@ fn a_long_section_of_the_recap_hides_no_other() {
     let chat = Chat::open(&desk, (80, 24), "");
     assert_has(&chat.step(&["C-r"], "… and 5 more"), "ops/t1  Part");
     chat.step(&["jjjj", "Enter"], "call 9");
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn the_notes_of_many_tasks_hide_no_unread_thread() {
+    let desk = Desk::with_members(&["alpha"]);
+    let parent = desk.post(&["Any questions?"]);
+    desk.post(&["--as", "alpha", "--thread", &parent, "@human which colour?"]);
+    for _ in 0..110 {
+        let id = desk.add_task(&["A chore"]);
+        desk.tasks("set", &[&id, "--cancel"]).ok();
+    }
+    let chat = Chat::start(&desk, "");
+    chat.until("the mention's sign", |screen| {
+        screen.lines().any(|line| line.contains("#ops") && line.contains("@ │"))
+    });
 }

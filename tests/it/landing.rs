@@ -180,9 +180,24 @@ fn a_task_that_needs_no_change_is_done_once_its_author_allows_that() {
     let id = shop.begin("x", "");
     shop.land("x").fails(6, "desk tasks set t1 --no-code");
     shop.tasks("set", &[&id, "--no-code", "--as", "x"]).fails(1, "only its author");
-    shop.tasks("set", &[&id, "--no-code"]).ok();
-    shop.land("x").ok();
+    for (flag, exit) in [("--code", 6), ("--no-code", 0)] {
+        shop.tasks("set", &[&id, "--no-code"]).ok();
+        shop.tasks("set", &[&id, flag]).ok();
+        assert_eq!(shop.land("x").code, exit);
+    }
     assert_eq!((shop.task(&id)["state"].clone(), shop.landed().len()), ("done".into(), 0));
+}
+
+#[test]
+fn a_new_set_up_is_refused_quickly_while_a_check_runs() {
+    let shop = Shop::with(GATED);
+    shop.touch("out/hold");
+    shop.begin("x", "touch new");
+    shop.done("x");
+    wait_until("the check", || runs(&shop).len() == 1);
+    shop.team_file(&format!("{GATED}\nsetup = 'true'\n{IDLE_TEAM}"));
+    shop.sh_in("shop", "desk up --yes").fails(1, "a check is running");
+    shop.sh("desk down; rm ~/out/hold; desk up --yes; desk tasks wait");
 }
 
 #[test]

@@ -64,6 +64,23 @@ fn a_headless_claude_code_and_opencode_work_unasked() {
 
 #[test]
 #[ignore = "needs the real agents"]
+fn an_idle_terminal_is_started_again_without_a_rule_that_the_file_has_lost() {
+    let (shop, model) = trusted_shop();
+    let room = Room::new(&shop, &model);
+    let file = |keys| format!("check = 'true'\n{keys}\n[agents.alpha]\nterminal = ['claude']");
+    let remembered = || read(shop.home().join("sessions/alpha.terminal"));
+    shop.team_file(&file("allow = ['make deploy']"));
+    shop.sh("desk up --yes");
+    room.wait_for_briefing("alpha");
+    assert_has(&remembered(), "make deploy");
+    shop.team_file(&file(""));
+    room.wait("a new start", || !shop.sh("desk up --yes 2>&1").contains("may be in use"));
+    assert!(!remembered().contains("make deploy"));
+    shop.sh("desk down");
+}
+
+#[test]
+#[ignore = "needs the real agents"]
 fn gemini_and_qwen_work_unasked() {
     ["terminal = ['gemini']", "terminal = ['qwen']"]
         .into_iter()

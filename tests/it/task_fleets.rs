@@ -81,3 +81,47 @@ fn a_task_goes_to_an_agent_on_another_host_and_its_result_comes_back() {
         log(&here)
     );
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn deleted_text_leaves_every_hosts_board_and_a_silent_hosts_tasks_reach_the_inbox() {
+    let (broker, here, there) = (Broker::start(&[]), Desk::with_members(&[]), Desk::new());
+    let (_server, other) = (join(&here, &broker), join(&there, &broker));
+    there.add_worker("far", "true");
+    wait_until("the member", || !member(&here, "far").is_null());
+    let id = here.add_task(&["--for", "human", "Deploy", "--brief", "with a-key"]);
+    wait_until("the brief", || {
+        log(&there).contains("a-key") && read(there.file("ops/root.md")).contains("a-key")
+    });
+    let brief = here.task(&id)["thread"].as_str().unwrap().to_owned();
+    here.ok(&["channels", "delete", "ops", "--message", &brief]);
+    wait_until("its end", || !log(&there).contains("a-key"));
+
+    other.stop();
+    here.add_task(&["--for", "far", "Build"]);
+    let is_in_inbox = || here.inbox().iter().any(|it| it.to_string().contains("the other host"));
+    assert!(!is_in_inbox());
+    here.shell(r#"perl -pi -e 's/"at":"\d{4}/"at":"2020/' .config/desk/channels/ops/_tasks.jsonl"#)
+        .ok();
+    assert!(is_in_inbox());
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_board_that_has_come_only_in_part_is_not_changed() {
+    let (broker, here, there) = (Broker::start(&[]), Desk::with_members(&[]), Desk::new());
+    (0..3).for_each(|_| drop(here.add_task(&["old"])));
+    // No broker takes a message as large as this event, so the sending stops before it.
+    let whole = log(&here);
+    let large = format!("\"paths\":[{}\"a\"]", "\"folder\",".repeat(200_000));
+    let (start, end) = whole.rsplit_once("\"paths\":[]").unwrap();
+    here.write(here.file("ops/_tasks.jsonl"), [start, &large, end].concat());
+    let (server, _other) = (join(&here, &broker), join(&there, &broker));
+    wait_until("two events", || log(&there).lines().count() == 2);
+    server.stop();
+    there.tasks("add", &["new"]).fails(4, "only 2 of the board's 3 events");
+
+    here.write(here.file("ops/_tasks.jsonl"), whole);
+    let _server = restart(&here);
+    wait_until("the rest", || there.tasks("add", &["new"]).stdout == "t4\n");
+}

@@ -397,3 +397,16 @@ fn text_that_is_edited_out_or_deleted_leaves_the_board_too() {
     let task = desk.task(&id);
     assert_eq!([&task["brief"], &task["summary"], &task["state"]], ["", "(deleted)", "done"]);
 }
+
+#[test]
+fn an_answer_stays_when_the_same_words_are_deleted_elsewhere() {
+    let desk = Desk::with_members(&["x"]);
+    let id = desk.add_task(&["Deploy"]);
+    desk.tasks("take", &["--as", "x"]).ok();
+    desk.tasks("block", &["--as", "x", "May I?"]).ok();
+    desk.reply_to_task(&id, "human", "yes");
+    desk.tasks("set", &[&id, "--priority", "1"]).ok();
+    let other = desk.post(&["--thread", &desk.post(&["Lunch?"]), "yes"]);
+    desk.ok(&["channels", "delete", "ops", "--message", &other]);
+    assert_has(desk.task(&id)["setback"].as_str().unwrap(), "@human replied: yes");
+}

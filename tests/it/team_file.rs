@@ -200,17 +200,17 @@ fn two_repositories_of_one_name_each_have_their_own_lead() {
 #[test]
 fn a_removed_team_keeps_its_channel_and_its_agents_but_nothing_that_its_file_granted() {
     let shop = Shop::of(Desk::with_script(json!({})));
-    let grants = "check = 'true'\nallow = ['ls']\nenv.KEY = 'secret'\n[agents.lead]\npermissions = 'allow'\ntrust = true";
+    let grants = "check = 'true'\nallow = ['ls']\nenv.KEY = 'secret'\n[agents.lead]\npermissions = 'allow'\ntrust = true\n[agents.script]\ncommand = 'true'";
     shop.write(shop.path("shop/desk.toml"), grants);
     shop.sh("desk up --yes; desk down --remove; git clone -q . ../client/shop");
     let agent = &shop.ta_json(&["agent", "show", "lead"])[0];
     assert_eq!((&agent["trusted"], agent["allow"].get(0)), (&json!(false), None));
     assert_ne!(agent["permissions"], "allow");
-    shop.shell("! grep -r secret .config/desk/agents").ok();
+    shop.shell("! grep -r secret .config/desk/agents .config/desk/sessions").ok();
 
     shop.write(shop.path("client/shop/desk.toml"), "check = 'true'\n[agents.lead]");
     let up = |dir| shop.sh_in(dir, "desk up --yes > /dev/null; desk status | cut -f1").ok();
-    assert_eq!([up("client/shop"), up("shop")], ["client-shop-lead\n", "lead\n"]);
+    assert_eq!([up("client/shop"), up("shop")], ["client-shop-lead\n", "lead\nscript\n"]);
     assert_eq!(shop.ta_json(&["agent", "show", "lead"])[0]["conversation"], agent["conversation"]);
 }
 
@@ -250,31 +250,28 @@ fn a_team_keeps_its_environment_when_the_server_is_restarted_from_another_shell(
 
 #[test]
 #[ignore = "needs tmux"]
-fn a_terminal_follows_the_file_once_it_is_idle_and_is_closed_when_it_leaves() {
+fn a_terminal_that_may_be_in_use_outlasts_a_change_and_is_closed_when_it_leaves() {
     let shop = Shop::of(Desk::new());
-    let tmux = Tmux::default_of(&shop);
+    let _tmux = Tmux::default_of(&shop);
     shop.write(shop.path("agent.sh"), "echo $1 $$ >> ~/started; exec cat");
     let role = format!("{}and last of all this", "Review with care. ".repeat(30));
     let up = |word: &str| {
-        let pane = format!("terminal = ['sh', '../../agent.sh', '{word}']\nrole = '{role}'");
+        let pane = format!(
+            "terminal = ['sh', '../../agent.sh', '{word}']\nrole = '{role}'\nenv.KEY = 'secret'"
+        );
         shop.team_file(&format!("check = 'true'\n{IDLE_TEAM}[agents.pane]\n{pane}"));
         shop.sh_in("shop", "desk up --yes").stderr
     };
     let last = || read(shop.path("started")).lines().last().unwrap().to_owned();
     up("one");
     assert_has(&read(shop.file("ops/_members/pane.md")), &role);
-    shop.wait_for_state("pane", "ready", 0);
-    tmux.run(&["send-keys", "half a line"]);
-    wait_until("the draft", || tmux.run(&["capture-pane", "-p"]).contains("half a line"));
     assert_has(&up("two"), "keeps the settings that it was started with");
-    assert_has(&last(), "one");
-    tmux.run(&["send-keys", "C-u"]);
-    wait_until("the new terminal", || !up("two").contains("keeps the settings"));
-    let pid = last().strip_prefix("two ").unwrap().to_owned();
+    let pid = last().strip_prefix("one ").unwrap().to_owned();
 
     shop.team_file(TEAM);
     shop.sh("desk up --yes");
     wait_until("its end", || !is_running(&pid));
+    shop.shell("! grep -r secret .config/desk/sessions").ok();
 }
 
 #[test]

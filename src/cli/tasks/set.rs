@@ -36,6 +36,9 @@ pub struct Args {
     /// It needs no change to any file, so it is done without landing
     #[arg(long)]
     no_code: bool,
+    /// Undo --no-code
+    #[arg(long, conflicts_with = "no_code")]
+    code: bool,
 }
 
 impl Args {
@@ -48,12 +51,9 @@ impl Args {
                 .collect()
         };
         let after = self.after.map(ids).transpose()?;
-        let changes = TaskChanges {
-            assignee: self.assignee,
-            priority: self.priority,
-            after,
-            no_code: self.no_code,
-        };
+        let no_code = (self.no_code || self.code).then_some(self.no_code);
+        let changes =
+            TaskChanges { assignee: self.assignee, priority: self.priority, after, no_code };
         let board = self.board.open(cx, self.task.id)?;
         let task = board.order(Order::Set { id: board.required_id()?, movement, changes })?;
         shared::announce(&mut cx.out, &task)

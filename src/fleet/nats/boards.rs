@@ -6,6 +6,8 @@
 use std::time::Instant;
 
 use futures::future::try_join_all;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use super::agreement::{PATIENCE, within};
 use super::broker::JetStream;
@@ -20,6 +22,16 @@ use crate::{Error, Result};
 
 /// The most events that are fetched at once.
 const MAX_WINDOW: u64 = 128;
+
+/// How long the fleet waits for the rest of a board whose host has stopped sending it.
+const SEED_LIFE: SignedDuration = SignedDuration::from_hours(24);
+
+/// Published before a host sends its log, so that no other takes a part of that for the whole.
+#[derive(Serialize, Deserialize)]
+struct Seed {
+    events: u64,
+    at: Timestamp,
+}
 
 pub(super) struct SharedBoard<'a> {
     pub disk: &'a Disk,
@@ -50,9 +62,49 @@ impl SharedBoard<'_> {
         loaded.whole()
     }
 
+    fn seed_subject(&self) -> String {
+        format!("desk.{}.task.seed", self.port.channel)
+    }
+
+    /// How many events the board is known to have, and the stream position of that news.
+    fn announced(&self) -> Result<(u64, u64)> {
+        let last = within(Instant::now() + PATIENCE, self.stream.last(&self.seed_subject()))?;
+        let Some(last) = last else { return Ok((0, 0)) };
+        let seed = serde_json::from_slice::<Seed>(&last.payload).ok();
+        let recent = seed.filter(|seed| Timestamp::now().duration_since(seed.at) < SEED_LIFE);
+        Ok((recent.map_or(0, |seed| seed.events), last.sequence))
+    }
+
+    /// `change` is given the number that is announced now.
+    fn announce(&self, change: impl Fn(u64) -> u64) -> Result<()> {
+        loop {
+            let (known, after) = self.announced()?;
+            let seed = Seed { events: change(known), at: Timestamp::now() };
+            let payload =
+                serde_json::to_vec(&seed).map_err(|cause| Error::failed(cause.to_string()))?;
+            let published = self.stream.publish_after(self.seed_subject(), after, payload);
+            if within(Instant::now() + PATIENCE, published)?.is_some() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Like [`Self::catch_up`], but fails while a part of the board is still to come.
+    fn catch_up_wholly(&self) -> Result<(Board, bool)> {
+        let (board, has_changed) = self.catch_up()?;
+        let (have, total) = (board.events(), self.announced()?.0);
+        if have < total {
+            let problem =
+                format!("only {have} of the board's {total} events have come from its host");
+            return Err(Error::new(Kind::NoServer, problem));
+        }
+        Ok((board, has_changed))
+    }
+
     /// Publishes the events that the broker lacks, as when the channel has just been shared or the
     /// broker has lost data. Returns false if the broker has others in their place.
-    fn seed(&self) -> Result<bool> {
+    fn seed(&self, events: u64) -> Result<bool> {
+        self.announce(|known| known.max(events))?;
         let mut is_same = Ok(true);
         Boards::of(self.disk)?.each_event(&self.port.channel, "", |event| {
             let is_there = || {
@@ -64,6 +116,9 @@ impl SharedBoard<'_> {
                     .and_then(|is_new| if is_new { Ok(true) } else { is_there() });
             }
         })?;
+        if is_same == Ok(false) {
+            self.announce(|known| if known == events { 0 } else { known })?;
+        }
         is_same
     }
 
@@ -75,7 +130,7 @@ impl SharedBoard<'_> {
             let last = board.events();
             let mut events = self.fetch(last.max(1)..last + window + 1)?;
             if last > 0 && !events.first().is_some_and(|event| board.is_last_event(&event.id)) {
-                if !self.seed()? {
+                if !self.seed(last)? {
                     let path = boards.set_aside(channel)?;
                     let problem = format!(
                         "the fleet has another task board for #{channel} than this host had"
@@ -146,7 +201,7 @@ impl Links {
         self.with_board(channel, |shared| {
             // Whoever loses has seen another event land, so the fleet as a whole always gets on.
             loop {
-                let (event, result) = decide(&mut shared.catch_up()?.0)?;
+                let (event, result) = decide(&mut shared.catch_up_wholly()?.0)?;
                 if event.map_or(Ok(true), |event| shared.commit(event))? {
                     return Ok(result);
                 }
@@ -157,7 +212,7 @@ impl Links {
     /// Adds an event that was decided on this host's log, unless the fleet's has moved on.
     pub fn propose(&self, channel: &ChannelName, event: Event) -> Result<()> {
         self.with_board(channel, |shared| {
-            let (board, has_changed) = shared.catch_up()?;
+            let (board, has_changed) = shared.catch_up_wholly()?;
             if !has_changed && board.events() + 1 == event.number && !shared.commit(event)? {
                 shared.catch_up()?;
             }

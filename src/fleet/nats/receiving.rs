@@ -14,8 +14,9 @@ use crate::fleet::bridge::Origin;
 use crate::fleet::site::{Closing, cut_off};
 use crate::platform::clock;
 use crate::protocol::queue::{Event, EventKind};
-use crate::protocol::{Conversation, FileName, Message, MessageId, Place, text, time};
-use crate::store::{EngineFiles, Storage, Waiter};
+use crate::protocol::{Body, Conversation, FileName, Message, MessageId, Place, text, time};
+use crate::store::tasks::Boards;
+use crate::store::{Disk, EngineFiles, Storage, Store, Waiter};
 use crate::{Error, Result};
 
 /// How long another host's question stays open, since a killed host cannot say that it ended.
@@ -108,9 +109,9 @@ impl LinkSession<'_> {
             Payload::Waiting(..) if is_history => {}
             Payload::Waiting(id, true) => self.hold_open(&id),
             Payload::Waiting(id, false) => self.questions.retain(|(_, held, _)| *held != id),
-            Payload::Edit { place, body } => disk.revise(&at(&place), &place.id, Some(&body))?,
+            Payload::Edit { place, body } => revise(disk, &at(&place), &place.id, Some(&body))?,
             Payload::Delete(place) => {
-                disk.revise(&at(&place), &place.id, None).and_then(|()| port.forget(&[place]))?
+                revise(disk, &at(&place), &place.id, None).and_then(|()| port.forget(&[place]))?
             }
             Payload::Roster(patch) => {
                 self.progress.roster.apply(self.link.here(), &port.channel, &patch)?;
@@ -189,4 +190,14 @@ impl LinkSession<'_> {
         disk.home().or_report(EngineFiles::new(disk.home().clone()).log(&events));
         Ok(())
     }
+}
+
+/// Applies another host's edit or delete, to the board's log too.
+fn revise(disk: &Disk, at: &Conversation, id: &MessageId, body: Option<&Body>) -> Result<()> {
+    let was = disk.message(at, id).ok().flatten();
+    disk.revise(at, id, body)?;
+    if let Some(was) = was {
+        disk.home().or_report(Boards::of(disk)?.redact(&was, body));
+    }
+    Ok(())
 }

@@ -71,11 +71,9 @@ fn begin<'a>(
     Ok((transaction, entry))
 }
 
-/// A board's log has copies of its own notes, and of answers in their threads.
-fn redact(cx: &Context<'_>, Entry { conversation, message, .. }: &Entry, now: Option<&Body>) {
-    let may_be_copied = message.author.is_desk() || conversation.file.parent().is_some();
-    if let Some(boards) = Boards::of(cx.store).ok().filter(|_| may_be_copied) {
-        cx.home.or_report(boards.redact(&conversation.channel, message, now));
+fn redact(cx: &Context<'_>, was: &Entry, now: Option<&Body>) {
+    if let Ok(boards) = Boards::of(cx.store) {
+        cx.home.or_report(boards.redact(was, now));
     }
 }
 

@@ -78,3 +78,16 @@ impl Operation for MarkRead {
         cx.store.mark_read(&channel.name, cx.member(&channel)?, &Cursor::default(), &to)
     }
 }
+
+/// Whether a conversation that was there, and is missing now, may come back.
+pub struct MayReturn(pub Conversation);
+
+impl Operation for MayReturn {
+    type Reply = bool;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let Conversation { channel, file } = &self.0;
+        let is_deleted = |parent| cx.store.was_deleted(&Conversation::root(channel), parent);
+        Ok(cx.store.may_return(channel, true) && !file.parent().is_some_and(is_deleted))
+    }
+}

@@ -2,8 +2,9 @@
 
 use crate::ops::session::memory::{self, Recall};
 use crate::ops::session::{launch, sight};
+use crate::ops::task::sight::shows_turns;
 use crate::ops::{Context, PaneChoice, RunTerminal};
-use crate::protocol::presence::Doing;
+use crate::protocol::presence::{Doing, Sighting};
 use crate::protocol::{Session, SessionName};
 use crate::terminal::tmux;
 use crate::{Error, Result, runtime};
@@ -18,22 +19,36 @@ pub(super) fn close(cx: &Context<'_>, Session { name, via, .. }: &Session) -> Re
     Ok(())
 }
 
-/// Closes a terminal that a team has started otherwise than `wanted` says. Returns whether it has.
-fn close_if_outdated(cx: &Context<'_>, name: &SessionName, wanted: &Recall) -> Result<bool> {
+/// Has a terminal that is brought back run without a team's variables and rules.
+pub(super) fn revoke(cx: &Context<'_>, name: &SessionName) -> Result<()> {
+    let _lock = cx.home.lock_sessions()?;
+    let Some(was) = cx.home.recall(name)? else { return Ok(()) };
+    cx.home.save_recall(name, &Recall { env: Default::default(), allow: None, ..was })
+}
+
+/// Whether closing it would lose neither a turn nor a half-typed line, as far as can be seen.
+fn is_at_rest(cx: &Context<'_>, session: &Session) -> bool {
+    let is_idle = |seen: &Sighting| seen.doing == Doing::Idle && seen.reason.is_none();
+    shows_turns(session) && sight::survey(cx, &[session]).iter().any(is_idle)
+}
+
+/// Closes a terminal that a team has started otherwise than `wanted` says, unless it may be in use.
+fn close_if_outdated(
+    cx: &Context<'_>,
+    name: &SessionName,
+    wanted: &Recall,
+    has_task: bool,
+) -> Result<bool> {
     let is_outdated =
         |was: Recall| was.allow.is_some() && Recall { conversation: None, ..was } != *wanted;
-    let (Some(session), true) =
-        (cx.home.session(name)?, cx.home.recall(name)?.is_some_and(is_outdated))
-    else {
-        return Ok(false);
-    };
-    // Neither a turn nor a half-typed line may be lost.
-    let seen = sight::survey(cx, &[&session]);
-    if seen.iter().any(|it| it.doing == Doing::Idle && it.reason.is_none()) {
+    let is_outdated = cx.home.recall(name)?.is_some_and(is_outdated);
+    let Some(session) = cx.home.session(name)?.filter(|_| is_outdated) else { return Ok(false) };
+    if !has_task && is_at_rest(cx, &session) {
         return close(cx, &session).map(|()| true);
     }
-    let problem = format!("{name} is in use, and so keeps the settings that it was started with");
-    cx.home.report(&Error::failed(problem).hint("run desk up again once it is idle"));
+    let problem =
+        format!("{name} may be in use, so it keeps the settings that it was started with");
+    cx.home.report(&Error::failed(problem).hint("once it is idle, end it and run desk up"));
     Ok(false)
 }
 
@@ -43,8 +58,9 @@ pub(super) fn ensure(
     name: &SessionName,
     wanted: Recall,
     pane: &PaneChoice,
+    has_task: bool,
 ) -> Result<bool> {
-    if launch::is_running(cx.home, name)? && !close_if_outdated(cx, name, &wanted)? {
+    if launch::is_running(cx.home, name)? && !close_if_outdated(cx, name, &wanted, has_task)? {
         return Ok(false);
     }
     let (_, waits_for) = cx.call(RunTerminal {

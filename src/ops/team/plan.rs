@@ -79,7 +79,9 @@ fn session_name(
     handle: &Handle,
     dir: &Path,
 ) -> Result<SessionName> {
-    let former_dir = home.last_team(channel)?.map(|team| team.worktree(handle.as_str()));
+    // A repository that is gone may be this one, in another place.
+    let gone = home.last_team(channel)?.filter(|team| !team.repository.exists());
+    let former_dir = gone.map(|team| team.worktree(handle.as_str()));
     for name in [handle.to_string(), format!("{channel}-{handle}")] {
         let name = name.parse()?;
         match home.session(&name)? {

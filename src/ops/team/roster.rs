@@ -71,9 +71,9 @@ impl Place<'_> {
     fn take_back(&self, agent: &mut Agent) {
         let (entry, rules) = (self.entry, self.team.file.rules());
         agent.allow.retain(|rule| !rules.contains(rule));
-        agent.permissions.take_if(|_| entry.permissions.is_some());
-        agent.model.take_if(|_| entry.model.is_some());
-        agent.thinking.take_if(|_| entry.thinking.is_some());
+        agent.permissions.take_if(|it| Some(*it) == entry.permissions);
+        agent.model.take_if(|it| Some(&*it) == entry.model.as_ref());
+        agent.thinking.take_if(|it| Some(*it) == entry.thinking);
         agent.trusted &= !entry.trust;
     }
 
@@ -87,8 +87,10 @@ impl Place<'_> {
         else {
             return Ok(());
         };
-        if !cx.home.is_agent(&session.name) {
-            return panes::close(cx, &session);
+        if self.entry.command.is_some() {
+            return cx.call(RemoveSession(session.name)).map(drop);
+        } else if self.entry.terminal.is_some() {
+            return panes::close(cx, &session).and_then(|()| panes::revoke(cx, &session.name));
         }
         let choices = Choices { unset_env: self.variable_names(cx)?, ..Choices::default() };
         let changed = change::change(cx.home, &self.session, |named| {
@@ -218,9 +220,6 @@ pub(super) fn mend(cx: &Context<'_>, team: &TeamRecord, old: Option<&TeamRecord>
     }
     for place in former.iter().filter(|it| !team.sessions.contains_key(&it.handle)) {
         place.vacate(cx)?;
-    }
-    for script in former.iter().filter(has_left).filter(|it| it.entry.command.is_some()) {
-        cx.home.or_report(cx.call(RemoveSession(script.session.clone())));
     }
     Ok(())
 }

@@ -71,13 +71,19 @@ fn set_up(mut worktree: Worktree<'_>, start: &Oid) -> Result<()> {
         .hint("mend it, and run desk up again; if it must write outside its worktree, name that folder under writable"))
 }
 
-fn start_terminal(cx: &Context<'_>, place: &Place<'_>, pane: &PaneChoice) -> Result<()> {
+fn start_terminal(
+    cx: &Context<'_>,
+    site: &Site,
+    place: &Place<'_>,
+    pane: &PaneChoice,
+) -> Result<()> {
     let (Some(words), name) = (&place.entry.terminal, &place.session) else { return Ok(()) };
     let mut recall =
         Recall::new(words.iter().map(|word| word.as_str().into()).collect(), place.dir(), true);
     recall.env = place.variables(cx)?.into_iter().map(|it| (it.name, it.value)).collect();
     recall.allow = Some(place.team.file.rules());
-    if panes::ensure(cx, name, recall, pane)? { place.join(cx) } else { Ok(()) }
+    let has_task = site.board()?.duty_of(&place.handle)?.is_some();
+    if panes::ensure(cx, name, recall, pane, has_task)? { place.join(cx) } else { Ok(()) }
 }
 
 /// Ends the pauses of `desk down`, and lets the server try again whatever it has given up on.
@@ -175,7 +181,7 @@ impl Operation for StartTeam {
         });
         roster::places(&team)?
             .iter()
-            .try_for_each(|place| start_terminal(cx, place, &self.pane))?;
+            .try_for_each(|place| start_terminal(cx, &site, place, &self.pane))?;
         cx.server.act(cx, EngineAction::DrainReadyAll)?;
         describe(cx, &team)
     }

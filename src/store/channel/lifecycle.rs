@@ -26,6 +26,7 @@ impl Disk {
             return Err(Error::refused(format!("#{name} already exists"))
                 .hint(format!("to change it: desk channels set {name} --goal TEXT")));
         }
+        self.home().ensure_gitignore()?;
         self.forget_records(name);
         channels.ensure_dir(LOCKS)?.remove(&destroyed_mark(name))?;
         let partial = format!(".creating-{name}");

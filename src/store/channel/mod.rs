@@ -7,6 +7,7 @@ pub mod cursors;
 pub mod disk;
 pub mod drafts;
 pub mod folder;
+mod git;
 pub mod lifecycle;
 pub mod marks;
 pub mod members;

@@ -31,7 +31,8 @@ impl Folder {
         self.newest_past(cursor, pass, usize::MAX)
     }
 
-    /// Like [`Self::files_past`], but it may leave out all threads but the `most` that have changed last.
+    /// Like [`Self::files_past`], but it may leave out all threads but the `most` that have changed last,
+    /// and as many more in which members have written.
     pub fn newest_past(&self, cursor: &Cursor, pass: Pass, most: usize) -> Result<Vec<FileName>> {
         let indexed = Checked::of(&[self], Need::Threads).and_then(|checked| {
             let threads = checked.behind(self, cursor, pass, most).ok()?;
@@ -97,8 +98,13 @@ impl Checked {
             let marks = cursor.over(&thread.0, archived(&thread.0));
             (!is_through(&marks, pass, thread.2)).then(|| (thread, marks != [None, None]))
         };
-        let behind =
-            threads.into_iter().rev().filter(is_in_doubt).filter_map(lagging).take(most).collect();
+        let mut behind = Vec::new();
+        for thread @ (.., news) in threads.into_iter().rev().filter(is_in_doubt) {
+            // The notes of many tasks must not crowd out what members have written.
+            if behind.len() < most || (news > 0 && behind.len() - most < most) {
+                behind.extend(lagging(thread));
+            }
+        }
         if let Some(archive) = archive.filter(|_| through > since) {
             // Without this record, the next reader only compares more threads.
             let _ = self.index.transaction(|| {

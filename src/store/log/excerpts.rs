@@ -67,8 +67,8 @@ impl Disk {
         let folder = self.open(channel)?;
         let cursor = cursors::load(&folder, member)?;
         let mut files = folder.newest_past(&cursor, Pass::Read, RECENT_THREADS)?;
-        if files.len() > RECENT_THREADS + 1 {
-            files.drain(1..files.len() - RECENT_THREADS);
+        if files.len() > 2 * RECENT_THREADS + 1 {
+            files.drain(1..files.len() - 2 * RECENT_THREADS);
         }
         folder.each_of(files, |file, mut scanner| {
             let (mut before, (read, _)) =

@@ -12,7 +12,7 @@ use crate::error::Kind;
 use crate::fs::dir::OpenMode;
 use crate::fs::ids;
 use crate::protocol::task::TaskId;
-use crate::protocol::{Body, ChannelName, FileName, Handle, HostName, Message};
+use crate::protocol::{Body, ChannelName, Entry, FileName, Handle, HostName};
 use crate::store::channel::disk::Locked;
 
 use crate::store::log::messages::{self, Written};
@@ -199,8 +199,13 @@ impl<'a> Boards<'a> {
     }
 
     /// Has the log follow an edit of a message, or with `None` its deletion.
-    pub fn redact(self, channel: &ChannelName, was: &Message, now: Option<&Body>) -> Result<()> {
-        redaction::apply(&self.0.lock(channel)?, was, now)
+    pub fn redact(self, was: &Entry, now: Option<&Body>) -> Result<()> {
+        let Entry { conversation, message, .. } = was;
+        // The log has copies only of its own notes, and of answers in their threads.
+        if message.author.is_desk() || conversation.file.parent().is_some() {
+            redaction::apply(&self.0.lock(&conversation.channel)?, was, now)?;
+        }
+        Ok(())
     }
 
     /// Moves the log out of the way, with its bytes intact. Returns its new path.

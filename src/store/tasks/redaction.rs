@@ -5,7 +5,7 @@ use crate::Result;
 use crate::board::{Deed, Step, notes};
 use crate::fs::dir::OpenMode;
 use crate::protocol::task::TaskId;
-use crate::protocol::{Body, Message};
+use crate::protocol::{Body, Entry};
 use crate::store::channel::disk::Locked;
 
 const GONE: &str = "(deleted)";
@@ -26,6 +26,11 @@ fn reword(step: &mut Step, now: Option<&Body>) -> Result<bool> {
         Deed::Blocked { text, .. }
         | Deed::Released { why: text, .. }
         | Deed::Prompted { why: text, .. }
+        | Deed::Escalated { why: text }
+        | Deed::Referred { why: text, .. }
+        | Deed::Held { why: Some(text) }
+        | Deed::Clashed { text, .. }
+        | Deed::Noted { text }
         | Deed::Reopened { answer: Some(text) } => *text = words(text).into(),
         _ => return Ok(false),
     }
@@ -33,20 +38,23 @@ fn reword(step: &mut Step, now: Option<&Body>) -> Result<bool> {
 }
 
 /// `was` is the message as it was, and `now` its new text, unless it has been deleted.
-pub(super) fn apply(folder: &Locked, was: &Message, now: Option<&Body>) -> Result<()> {
+pub(super) fn apply(folder: &Locked, was: &Entry, now: Option<&Body>) -> Result<()> {
     let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else { return Ok(()) };
+    let Entry { conversation, message, .. } = was;
+    let (brief, mut own) = (conversation.file.parent().unwrap_or(&message.id), None::<TaskId>);
     // A brief's thread is deleted with it.
-    let mut emptied: Option<TaskId> = None;
+    let takes_thread = now.is_none() && *brief == message.id;
     let mut is_copy = |step: &Step| {
-        let is_note = step.note == was.id;
-        if is_note && now.is_none() && matches!(step.deed, Deed::Added { .. }) {
-            emptied = Some(step.task);
+        if step.note == *brief && matches!(step.deed, Deed::Added { .. }) {
+            own = Some(step.task);
         }
         let is_its_message = match &step.deed {
-            Deed::Reopened { answer: Some(it) } => *it == was.body && was.author.is(&step.by),
-            _ => is_note,
+            Deed::Reopened { answer: Some(it) } => {
+                *it == message.body && message.author.is(&step.by)
+            }
+            _ => step.note == message.id,
         };
-        is_its_message || emptied == Some(step.task)
+        own == Some(step.task) && (is_its_message || takes_thread)
     };
     let (mut lines, mut has_changed) = (Vec::new(), false);
     log::each_line(&file, 0, |line| {

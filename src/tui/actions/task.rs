@@ -1,6 +1,7 @@
 use super::steps::{run, run_if_sure, unless_blank};
 use crate::Result;
 use crate::client::Client;
+use crate::ops::ShowTask;
 use crate::protocol::task::{
     Assignee, ChangeTask, Move, Order, TaskChanges, TaskId, TaskSpec, TaskView,
 };
@@ -55,6 +56,14 @@ fn add(channel: ChannelName) -> Dialog {
     )
 }
 
+/// The board lists only so many tasks of each state.
+fn find(channel: ChannelName) -> Dialog {
+    Dialog::form("Open a task", [("Id", "", "such as t12")], move |[id]| {
+        let show = ShowTask { channel: channel.clone(), id: id.trim().parse()?, diff: false };
+        Ok(Next::Run(Box::new(|client| client.call(show).map(|it| Done::OpenTask(it.task.id)))))
+    })
+}
+
 fn reassign(channel: &Channel, TaskView { id, title, assignee, .. }: TaskView) -> Dialog {
     let members =
         channel.members.iter().map(|it| it.handle.clone()).filter(|it| *it != Handle::ta());
@@ -80,6 +89,7 @@ impl TaskAction {
         let name = channel.name.clone();
         Some(match (self, task) {
             (Self::Add, _) => Next::Show(add(name)),
+            (Self::Find, _) => Next::Show(find(name)),
             (_, None) => return None,
             (Self::Reassign, Some(task)) => Next::Show(reassign(channel, task)),
             (Self::Cancel, Some(TaskView { id, title, .. })) => run_if_sure(

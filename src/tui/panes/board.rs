@@ -76,6 +76,7 @@ impl BoardPane {
             (state.is_some(), keys::TASK),
             (state.is_some_and(|it| it == TaskState::Blocked || it.is_finished()), keys::REOPEN),
             (state.is_some_and(|it| !it.is_finished()), keys::UNFINISHED),
+            (page.is_none(), keys::ANY_TASK),
         ];
         tables.into_iter().filter_map(|(applies, table)| applies.then_some(table)).collect()
     }
