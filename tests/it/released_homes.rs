@@ -12,8 +12,11 @@ use crate::support::{Desk, assert_has, read, wait_until};
 const RECORDED_ROOT: &str = "/tmp/recorded-home";
 const RECORDED_BROKER: &str = "nats://127.0.0.1:14222";
 
-fn recorded(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/homes/0.1.0").join(name)
+const FIRST: &str = "0.1.0";
+const SECOND: &str = "0.2.0";
+
+fn recorded(release: &str, name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/homes").join(release).join(name)
 }
 
 fn copy(from: &Path, to: &Path, relocate: &dyn Fn(&str) -> String) {
@@ -30,12 +33,12 @@ fn copy(from: &Path, to: &Path, relocate: &dyn Fn(&str) -> String) {
     }
 }
 
-fn restore(broker: &str) -> Desk {
+fn restore(release: &str, broker: &str) -> Desk {
     let desk = Desk::new();
     let root = desk.path("work").parent().unwrap().display().to_string();
     let relocate = |text: &str| text.replace(RECORDED_ROOT, &root).replace(RECORDED_BROKER, broker);
-    copy(&recorded("home"), &desk.home(), &relocate);
-    for folder in read(recorded("empty-folders")).lines() {
+    copy(&recorded(release, "home"), &desk.home(), &relocate);
+    for folder in read(recorded(release, "empty-folders")).lines() {
         fs::create_dir_all(desk.home().join(folder)).unwrap();
     }
     // The copy of a changed file is named by a hash of its path.
@@ -59,10 +62,14 @@ fn field(rows: &[Value], name: &str) -> Vec<String> {
 
 #[test]
 fn everything_in_a_released_home_can_be_read() {
-    let desk = restore(RECORDED_BROKER);
+    [FIRST, SECOND].into_iter().for_each(read_everything);
+}
+
+fn read_everything(release: &str) {
+    let desk = restore(release, RECORDED_BROKER);
     for channel in ["ops", "site", "wide"] {
         let now = lines(&desk.ok(&["channels", "export", channel, "--format", "jsonl"]));
-        let then = lines(&read(recorded(&format!("{channel}.jsonl"))));
+        let then = lines(&read(recorded(release, &format!("{channel}.jsonl"))));
         for name in ["id", "file", "author", "timestamp", "body"] {
             assert_eq!(field(&now, name), field(&then, name));
         }
@@ -77,9 +84,10 @@ fn everything_in_a_released_home_can_be_read() {
     assert_eq!(read(desk.file("ops/_files/build.log")), "line 40 fails\n");
     let channels = desk.json(&["channels", "list"]);
     assert_eq!(channels[0]["loopLimit"], 40);
-    assert_eq!(channels[1]["budgetTokens"], 100_000);
+    assert_eq!(channels.iter().find(|it| it["name"] == "site").unwrap()["budgetTokens"], 100_000);
 
-    let sessions = desk.json(&["sessions", "list"]);
+    let mut sessions = desk.json(&["sessions", "list"]);
+    sessions.retain(|session| !session["dir"].to_string().contains("shop.desk"));
     let transports = ["exec", "acp", "claude", "acp", "codex", "exec", "codex", "tmux"];
     assert_eq!(field(&sessions, "transport"), transports);
     assert_eq!(desk.json(&["engine", "queue", "resting"]).len(), 51);
@@ -93,11 +101,32 @@ fn everything_in_a_released_home_can_be_read() {
     let first = desk.ta(&["agent", "export", "coder", "--conversation", "1"]).ok();
     assert_has(&first, "echo: first conversation");
     assert_has(&desk.transcript("coder"), "a finished round");
-    assert_eq!(desk.ta_json(&["agent", "show", "coder"])[0]["trusted"], true);
+    assert_eq!(desk.ta_json(&["agent", "show", "coder"])[0]["trusted"], release == FIRST);
     assert_has(&desk.transcript("gone"), "echo: last words");
     assert_has(&desk.ta(&["agent", "changes", "coder"]).ok(), "-before\n+after\n");
     assert_has(&desk.ta(&["models", "scripted"]).ok(), "large");
     assert!(desk.snapshot().keys().all(|path| !path.to_string_lossy().contains("damaged")));
+}
+
+#[test]
+fn a_released_team_has_its_board_and_lands_what_was_approved() {
+    let desk = restore(SECOND, RECORDED_BROKER);
+    fs::remove_dir_all(desk.home().join("state/fleet")).unwrap();
+    let then = lines(&read(recorded(SECOND, "tasks.jsonl")));
+    let now = desk.json(&["tasks", "list", "shop", "--all"]);
+    assert_eq!(field(&now, "state"), ["done", "landing", "open"]);
+    for name in ["id", "title", "thread", "since"] {
+        assert_eq!(field(&now, name), field(&then, name));
+    }
+
+    let bundle = recorded(SECOND, "shop.bundle");
+    let clone = format!("git clone -q --mirror '{}' shop/.git", bundle.display());
+    desk.shell(&format!("{clone} && cd shop && git config core.bare false && git reset -q --hard"))
+        .ok();
+    let _server = desk.serve();
+    desk.shell("cd shop && desk up && desk tasks wait t2").ok();
+    let landed = desk.shell("git -C shop log --format=%s team").ok();
+    assert_eq!(landed, "Made Approved\nMade Landed\nStart\n");
 }
 
 /// Changes a file as the release would have, had it been used otherwise.
@@ -109,7 +138,7 @@ fn amend(path: PathBuf, change: impl FnOnce(&mut Value)) {
 
 #[test]
 fn a_released_homes_hold_and_spending_carry_over() {
-    let desk = restore(RECORDED_BROKER);
+    let desk = restore(FIRST, RECORDED_BROKER);
     fs::remove_dir_all(desk.home().join("state/fleet")).unwrap();
     let today = desk.shell("date +%F").ok().trim().to_owned();
     amend(desk.home().join("state/rounds/site.json"), |rounds| {
@@ -130,7 +159,7 @@ fn a_released_homes_hold_and_spending_carry_over() {
 
 #[test]
 fn a_released_limit_of_no_hops_does_not_become_no_limit() {
-    let desk = restore(RECORDED_BROKER);
+    let desk = restore(FIRST, RECORDED_BROKER);
     fs::remove_dir_all(desk.home().join("state/fleet")).unwrap();
     amend(desk.file("site/_channel.json"), |channel| channel["limits"]["maxHops"] = json!(0));
     assert_eq!(desk.json(&["channels", "list"])[1]["maxHops"], 1);
@@ -157,14 +186,19 @@ fn the_answer_to_a_key_whose_round_the_release_forgot_is_found() {
 #[cfg(feature = "nats")]
 #[ignore = "needs nats-server"]
 fn a_server_carries_on_the_work_in_a_released_home() {
+    [FIRST, SECOND].into_iter().for_each(carry_on);
+}
+
+#[cfg(feature = "nats")]
+fn carry_on(release: &str) {
     use crate::fleets::restart;
 
     let broker = crate::support::nats::Broker::start(&[]);
-    let desk = restore(&broker.url());
+    let desk = restore(release, &broker.url());
     let server = restart(&desk);
 
     let told = |name: &str| read(desk.path(&format!("{name}.log")));
-    let pending = ["notice", "unseen"].map(|name| read(recorded(name)).trim().to_owned());
+    let pending = ["notice", "unseen"].map(|name| read(recorded(release, name)).trim().to_owned());
     wait_until("the pending notices", || pending.iter().all(|id| told("alpha").contains(id)));
     assert_has(&told("alpha"), "3 messages");
     assert!(!told("alpha").contains("You have joined"));
@@ -182,7 +216,7 @@ fn a_server_carries_on_the_work_in_a_released_home() {
     assert_eq!(authors, ["careful", "coder", "coder"]);
     assert_eq!(desk.received("session/resume").len(), 1, "coder keeps its conversation");
 
-    let token = read(recorded("token"));
+    let token = read(recorded(release, "token"));
     let remote = [("DESK_API", &*server.url()), ("DESK_TOKEN", token.trim())];
     desk.run_with(&remote, &["channels", "post", "ops", "@human by token"]).ok();
     assert_eq!(desk.messages(&["--last", "1"])[0]["author"], "ci");
