@@ -307,7 +307,7 @@ async fn reopen(
     for (method, is_offered) in
         [("session/resume", capabilities.resume), ("session/load", capabilities.load)]
     {
-        if is_offered && matches!(&outcome, Err(Fault::Refused(why)) if !why.is_signed_out()) {
+        if is_offered {
             // What it replays is history, and never an answer.
             let mut reply = link.request(method, &params);
             outcome = loop {
@@ -318,6 +318,9 @@ async fn reopen(
             };
             let settle = if method == "session/load" { REPLAY_SETTLE } else { Duration::ZERO };
             while let Ok(Some(_)) = timeout(settle, inbox.recv()).await {}
+            if !matches!(&outcome, Err(Fault::Refused(why)) if !why.is_signed_out()) {
+                break;
+            }
         }
     }
     outcome.map(|reply| (reply, inbox))

@@ -11,6 +11,7 @@ use crate::protocol::limits::Usd;
 use crate::protocol::spending::Expense;
 use crate::protocol::turn::{Decider, Decision, Ending, TurnResult};
 use crate::protocol::{ChannelName, Line, SessionName};
+use crate::store::host::server_lock;
 use crate::store::ledger::Alert;
 use crate::store::{Home, Ledger};
 
@@ -56,7 +57,11 @@ impl Bill<'_> {
                 ledger.spend(self.agent, self.channel, &rest, Some(0))?;
             }
             self.alert_of_expiry(&ledger)
-        })
+        })?;
+        if ledger.has_long_log() && server_lock::is_taken(home) == Ok(false) {
+            ledger.tidy();
+        }
+        Ok(())
     }
 
     /// A job reports its own expired requests, since it can be retried.

@@ -14,6 +14,8 @@ use crate::{Error, Result};
 /// Room for every statement that the server runs.
 const CACHED_STATEMENTS: usize = 128;
 
+const LONG_LOG_BYTES: u64 = 256 * 1024;
+
 /// One kind of database.
 #[derive(Debug)]
 pub struct Design {
@@ -79,6 +81,8 @@ impl Database {
             connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
             // The log's files must outlast us, because a reader in a sandbox cannot make them.
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+            // Otherwise SQLite compiles a statement again for each new value that is bound to it.
+            connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
             Ok(connection)
         };
         let connection =
@@ -207,6 +211,12 @@ impl Database {
             let _ = self.run("ROLLBACK", []);
         }
         result
+    }
+
+    pub fn has_long_log(&self) -> bool {
+        let mut log = self.path.clone().into_os_string();
+        log.push("-wal");
+        std::fs::metadata(log).is_ok_and(|it| it.len() > LONG_LOG_BYTES)
     }
 
     /// Empties the log, which every command would otherwise read while no server runs.

@@ -47,7 +47,7 @@ fn restore(release: &str, broker: &str) -> Desk {
         format!("{digest:016x}")
     };
     let (old, new) = (key(RECORDED_ROOT), key(&root));
-    let rename = format!("mv {old} {new} && mv {old}.json {new}.json");
+    let rename = format!("for it in {old}*; do mv $it {new}${{it#{old}}}; done");
     desk.shell(&format!("cd .config/desk/agents/coder-*/2/files && {rename}")).ok();
     desk.write(desk.path("work/notes.txt"), "after\n");
     desk.script(json!({"rules": [["", [{"say": "finished"}]]]}));
@@ -84,7 +84,10 @@ fn read_everything(release: &str) {
     assert_eq!(read(desk.file("ops/_files/build.log")), "line 40 fails\n");
     let channels = desk.json(&["channels", "list"]);
     assert_eq!(channels[0]["loopLimit"], 40);
-    assert_eq!(channels.iter().find(|it| it["name"] == "site").unwrap()["budgetTokens"], 100_000);
+    assert_eq!(
+        channels.iter().find(|it| it["channel"] == "site").unwrap()["budgetTokens"],
+        100_000
+    );
 
     let mut sessions = desk.json(&["sessions", "list"]);
     sessions.retain(|session| !session["dir"].to_string().contains("shop.desk"));

@@ -94,10 +94,8 @@ impl Archive {
         let [start, end] = bounds.as_chunks().0 else { return None };
         let [start, end] = [*start, *end].map(u64::from_le_bytes);
         let bytes = self.bytes(start, end.checked_sub(start)?)?;
-        let key = format!("{name}\t");
-        let start = memchr::memmem::find_iter(&bytes, &key)
-            .find(|at| *at == 0 || bytes[at - 1] == b'\n')?;
-        serde_json::from_str(lines(&bytes[start..]).next()?.1).ok()
+        let (_, marks) = lines(&bytes).find(|(key, _)| *key == name)?;
+        serde_json::from_str(marks).ok()
     }
 
     /// Writes a new archive, with all of `old` and these changes.

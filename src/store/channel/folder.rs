@@ -19,6 +19,7 @@ pub const SETTINGS: &str = "_channel.json";
 const DAMAGE_HINT: &str = "the channel wakes nobody until you mend or remove that file";
 const SAVE_PATIENCE: Duration = Duration::from_millis(500);
 const MAX_PLAIN_ENTRIES: usize = 64;
+const MAX_PLAIN_BYTES: u64 = 16 * 1024;
 
 /// What we know of a channel that Desk's files have no place for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,7 +137,9 @@ impl Folder {
 
     /// Whether it has so many threads that opening them all would be felt.
     pub fn is_crowded(&self) -> Result<bool> {
-        self.dir.has_more_than(MAX_PLAIN_ENTRIES)
+        // Listing even the start of a large folder is slow. A wrong yes only has the index used.
+        let is_large = self.dir.as_file().metadata().is_ok_and(|it| it.len() > MAX_PLAIN_BYTES);
+        Ok(is_large || self.dir.has_more_than(MAX_PLAIN_ENTRIES)?)
     }
 
     /// A hash of what the system says of a file. Every write changes it. `None` if there is no file.

@@ -1,6 +1,8 @@
 //! Questions about whole channels. The index narrows them down where it can, and the rest is scanned.
 
-use regex::bytes::RegexBuilder;
+use std::sync::LazyLock;
+
+use regex::bytes::{Regex, RegexBuilder};
 
 use super::disk::Disk;
 use super::folder::Folder;
@@ -36,11 +38,12 @@ impl Disk {
 
     /// Every message that mentions the operator or is by the operator, and perhaps others.
     fn scan_calls(&self, folder: &Folder) -> Result<Vec<Entry>> {
-        let sieve = RegexBuilder::new("@human").case_insensitive(true).build().ok();
+        static SIEVE: LazyLock<Option<Regex>> =
+            LazyLock::new(|| RegexBuilder::new("@human").case_insensitive(true).build().ok());
         let mut calls = Vec::new();
         for file in folder.files()?.into_iter().rev() {
             let source = (Conversation::new(&folder.name, file), None);
-            calls.extend(Hits::new(self, vec![source], sieve.as_ref(), &|_| true));
+            calls.extend(Hits::new(self, vec![source], SIEVE.as_ref(), &|_| true));
         }
         Ok(calls)
     }

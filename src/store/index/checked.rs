@@ -128,14 +128,15 @@ impl Checked {
         }
         let home = &covered.first()?.home;
         let is_vouched = has_crowded && barrier::pass(home);
-        let mut checked = Self { index: Index::open(home)?, stale: BTreeMap::new() };
-        for folder in &covered {
-            let doubts =
-                if is_vouched { checked.index.doubts_of_keeper(folder).ok()? } else { None };
-            let mut stale = doubts.or_else(|| checked.index.compare(folder).ok())?;
+        let index = Index::open(home)?;
+        let stale_in = |folder: &&Folder| {
+            let doubts = if is_vouched { index.doubts_of_keeper(folder)? } else { None };
+            let mut stale = doubts.map_or_else(|| index.compare(folder), Ok)?;
             stale.retain(|file| need > Need::Threads || *file != FileName::Root);
-            checked.stale.insert(folder.name.clone(), stale);
-        }
+            Ok((folder.name.clone(), stale))
+        };
+        let stale = index.snapshot(|| covered.iter().map(stale_in).collect()).ok()?;
+        let mut checked = Self { index, stale };
         // A caller that may not write scans what it could not mend.
         let _ = checked.mend(home, &covered, need);
         Some(checked)
