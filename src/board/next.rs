@@ -1,5 +1,6 @@
 //! What moves each unfinished task next, and whether that is a person.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
@@ -67,6 +68,7 @@ pub struct Outlook<'a> {
     working: Vec<Task>,
     /// What moves a task that is ready, and is for nobody in particular.
     of_ready: Next,
+    last_move: OnceCell<Timestamp>,
 }
 
 impl<'a> Outlook<'a> {
@@ -77,7 +79,8 @@ impl<'a> Outlook<'a> {
         now: Timestamp,
     ) -> Result<Self> {
         let (working, of_ready) = (board.under_way()?, Next::by_itself(String::new()));
-        let mut outlook = Self { board, channel, sight, now, working, of_ready };
+        let mut outlook =
+            Self { board, channel, sight, now, working, of_ready, last_move: OnceCell::new() };
         outlook.of_ready = outlook.of_workers()?;
         Ok(outlook)
     }
@@ -136,18 +139,31 @@ impl<'a> Outlook<'a> {
         }
     }
 
+    /// When any task has last come into its state.
+    fn last_move(&self) -> Timestamp {
+        *self.last_move.get_or_init(|| {
+            let times =
+                self.board.ids(|_| true).filter_map(|id| Some(self.board.task(id).ok()?.since));
+            times.max().unwrap_or(self.now)
+        })
+    }
+
     /// Another host may be gone for good, and nothing here would show that.
     fn unless_overdue(&self, members: &[&Member], task: &Task, next: Next) -> Next {
-        let age = self.now.duration_since(task.since);
         let is_silent = |member: &&Member| {
             let is_its_work = |it: &Task| it.id != task.id && it.is_held_by(&member.handle);
             member.away.is_some() && !self.working.iter().any(is_its_work)
         };
-        if age <= PATIENCE || next.command.is_some() || !members.iter().all(is_silent) {
+        if next.command.is_some() || !members.iter().all(is_silent) {
+            return next;
+        }
+        let age = self.now.duration_since(self.last_move());
+        if age <= PATIENCE {
             return next;
         }
         let age = time::rough(age.unsigned_abs());
-        let text = format!("{}, but nothing has come from the other host for {age}", next.text);
+        let text =
+            format!("{}, but that is for another host, and no task has moved for {age}", next.text);
         Next::by_person(text, self.command("show", task.id)).unless_a_script(true)
     }
 
@@ -158,9 +174,10 @@ impl<'a> Outlook<'a> {
         }
         let next = self.by_agents(&workers, "the server hands it to an idle member".into());
         if workers.iter().all(|it| it.away.is_some())
-            && let Some(first) = self.board.ready().first()
+            && let Some(first) =
+                self.board.ready().into_iter().find(|id| !self.board.is_reserved(*id))
         {
-            return Ok(self.unless_overdue(&workers, &self.board.task(*first)?, next));
+            return Ok(self.unless_overdue(&workers, &self.board.task(first)?, next));
         }
         Ok(next)
     }

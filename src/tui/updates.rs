@@ -14,7 +14,11 @@ use super::workers::{Lookup, Update};
 use crate::Result;
 use crate::error::Kind;
 use crate::ops::{FindAgent, MayReturn, NoteVisit, Recipient};
-use crate::protocol::Conversation;
+use crate::protocol::{ChannelName, Conversation};
+
+fn absence(channel: &ChannelName) -> String {
+    format!("The files of #{channel} are away.")
+}
 
 impl App {
     pub fn take(&mut self, event: Update) {
@@ -82,6 +86,8 @@ impl App {
     fn adopt(&mut self, snapshot: Snapshot) {
         let has_reactions_changed = self.snapshot.reactions_version != snapshot.reactions_version;
         self.snapshot = snapshot;
+        let mut channels = self.snapshot.channels.keys();
+        self.flash.take_if(|(text, _)| channels.any(|name| *text == absence(name)));
         if has_reactions_changed {
             // A channel that is gone is dealt with when its own change comes.
             self.feeds().for_each(|feed| _ = feed.reload());
@@ -132,7 +138,7 @@ impl App {
     /// The open channel cannot be found. Its pane stays if it may only be away, as in `git stash`.
     pub fn miss_channel(&mut self) {
         match self.main.channel().filter(|name| self.may_return(Conversation::root(name))) {
-            Some(name) => self.flash = Some((format!("The files of #{name} are away."), WARN)),
+            Some(name) => self.flash = Some((absence(name), WARN)),
             None => {
                 self.main = Main::Welcome;
                 self.lose("That channel");

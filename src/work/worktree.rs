@@ -8,6 +8,7 @@ use tempfile::TempPath;
 
 use super::git::{Git, PICKS};
 use super::site::Site;
+use crate::error::Kind;
 use crate::fs::lock;
 use crate::protocol::team::Oid;
 use crate::store::teams::{Holding, WorktreeFiles, WorktreeRecord};
@@ -84,13 +85,16 @@ impl<'a> Worktree<'a> {
 
     /// The check's worktree, with the files of a commit. Fails if a long check is running there.
     pub fn check_at(site: &'a Site, commit: &Oid) -> Result<Self> {
-        let deadline = Some(Instant::now() + CHECK_PATIENCE);
-        let mut worktree = lock::until(deadline, || Self::lock(site, CHECK)).map_err(|_| {
-            Error::refused(
-                "a check is running, in the worktree that the new set-up is to be tried in",
-            )
-            .hint("try again when it has ended, or first run desk down")
-        })?;
+        let deadline = Instant::now() + CHECK_PATIENCE;
+        let mut worktree = match lock::until(Some(deadline), || Self::lock(site, CHECK)) {
+            Err(Error { kind: Kind::TimedOut, .. }) => {
+                return Err(Error::refused(
+                    "a check is running, where the new set-up is to be tried",
+                )
+                .hint("try again when it has ended, or first run desk down"));
+            }
+            locked => locked?,
+        };
         if !Self::is_whole(&worktree.record, &worktree.dir) {
             worktree.make(commit)?;
         }

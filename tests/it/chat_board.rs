@@ -53,6 +53,7 @@ fn tasks_are_added_given_away_cancelled_and_reopened(size: Size) {
     std::fs::rename(&away, &there).unwrap();
     desk.post(&["Back again"]);
     chat.until("the message", |screen| screen.matches("Back again").count() == 2);
+    chat.miss("are away");
     chat.step(&["C-k", "ops b", "Enter"], "OPEN");
     desk.ok(&["channels", "destroy", "ops", "--yes"]);
     chat.see("Welcome");

@@ -98,8 +98,22 @@ fn deleted_text_leaves_every_hosts_board_and_a_silent_hosts_tasks_reach_the_inbo
     wait_until("its end", || !log(&there).contains("a-key"));
 
     other.stop();
+    let id = here.add_task(&["--for", "human", "Deploy", "--brief", "with another-key"]);
+    let brief = here.task(&id)["thread"].as_str().unwrap().to_owned();
+    // What is deleted before it has been sent is never sent.
+    let third = Desk::new();
+    let witness = join(&third, &broker);
+    wait_until("the brief", || read(third.file("ops/root.md")).contains("another-key"));
+    here.ok(&["channels", "delete", "ops", "--message", &brief]);
+    let other = restart(&there);
+    wait_until("its end", || {
+        log(&there).contains("\"t2\"") && !log(&there).contains("another-key")
+    });
+
+    witness.stop();
+    other.stop();
     here.add_task(&["--for", "far", "Build"]);
-    let is_in_inbox = || here.inbox().iter().any(|it| it.to_string().contains("the other host"));
+    let is_in_inbox = || here.inbox().iter().any(|it| it.to_string().contains("another host"));
     assert!(!is_in_inbox());
     here.shell(r#"perl -pi -e 's/"at":"\d{4}/"at":"2020/' .config/desk/channels/ops/_tasks.jsonl"#)
         .ok();

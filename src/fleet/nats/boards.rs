@@ -16,6 +16,7 @@ use crate::board::{Board, Event};
 use crate::error::Kind;
 use crate::fleet::{Contact, Port};
 use crate::protocol::ChannelName;
+use crate::protocol::task::TaskId;
 use crate::store::Disk;
 use crate::store::tasks::{self, Boards};
 use crate::{Error, Result};
@@ -62,28 +63,29 @@ impl SharedBoard<'_> {
         loaded.whole()
     }
 
-    fn seed_subject(&self) -> String {
-        format!("desk.{}.task.seed", self.port.channel)
+    /// Rival boards must not share an announcement, so its subject names the board's first task.
+    fn seed_subject(&self, board: &Board) -> Result<String> {
+        let first = board.task(TaskId::at(0))?.thread.digest();
+        Ok(format!("desk.{}.task.seed.{first:016x}", self.port.channel))
     }
 
-    /// How many events the board is known to have, and the stream position of that news.
-    fn announced(&self) -> Result<(u64, u64)> {
-        let last = within(Instant::now() + PATIENCE, self.stream.last(&self.seed_subject()))?;
-        let Some(last) = last else { return Ok((0, 0)) };
-        let seed = serde_json::from_slice::<Seed>(&last.payload).ok();
-        let recent = seed.filter(|seed| Timestamp::now().duration_since(seed.at) < SEED_LIFE);
-        Ok((recent.map_or(0, |seed| seed.events), last.sequence))
+    /// The last announcement on a subject, and its stream position.
+    fn announced(&self, subject: &str) -> Result<(Option<Seed>, u64)> {
+        let last = within(Instant::now() + PATIENCE, self.stream.last(subject))?;
+        Ok(last.map_or((None, 0), |it| (serde_json::from_slice(&it.payload).ok(), it.sequence)))
     }
 
-    /// `change` is given the number that is announced now.
-    fn announce(&self, change: impl Fn(u64) -> u64) -> Result<()> {
+    /// `change` is given the number that has been announced. An unchanged one is not renewed.
+    fn announce(&self, board: &Board, change: impl Fn(u64) -> u64) -> Result<()> {
+        let subject = self.seed_subject(board)?;
         loop {
-            let (known, after) = self.announced()?;
+            let (known, after) = self.announced(&subject)?;
+            let known = known.map_or(0, |seed| seed.events);
             let seed = Seed { events: change(known), at: Timestamp::now() };
             let payload =
                 serde_json::to_vec(&seed).map_err(|cause| Error::failed(cause.to_string()))?;
-            let published = self.stream.publish_after(self.seed_subject(), after, payload);
-            if within(Instant::now() + PATIENCE, published)?.is_some() {
+            let publish = self.stream.publish_after(subject.clone(), after, payload);
+            if seed.events == known || within(Instant::now() + PATIENCE, publish)?.is_some() {
                 return Ok(());
             }
         }
@@ -92,8 +94,13 @@ impl SharedBoard<'_> {
     /// Like [`Self::catch_up`], but fails while a part of the board is still to come.
     fn catch_up_wholly(&self) -> Result<(Board, bool)> {
         let (board, has_changed) = self.catch_up()?;
-        let (have, total) = (board.events(), self.announced()?.0);
-        if have < total {
+        let have = board.events();
+        if have > 0
+            && let (Some(Seed { events: total, at }), _) =
+                self.announced(&self.seed_subject(&board)?)?
+            && have < total
+            && Timestamp::now().duration_since(at) < SEED_LIFE
+        {
             let problem =
                 format!("only {have} of the board's {total} events have come from its host");
             return Err(Error::new(Kind::NoServer, problem));
@@ -103,8 +110,9 @@ impl SharedBoard<'_> {
 
     /// Publishes the events that the broker lacks, as when the channel has just been shared or the
     /// broker has lost data. Returns false if the broker has others in their place.
-    fn seed(&self, events: u64) -> Result<bool> {
-        self.announce(|known| known.max(events))?;
+    fn seed(&self, board: &Board) -> Result<bool> {
+        let events = board.events();
+        self.announce(board, |known| known.max(events))?;
         let mut is_same = Ok(true);
         Boards::of(self.disk)?.each_event(&self.port.channel, "", |event| {
             let is_there = || {
@@ -117,7 +125,7 @@ impl SharedBoard<'_> {
             }
         })?;
         if is_same == Ok(false) {
-            self.announce(|known| if known == events { 0 } else { known })?;
+            self.announce(board, |known| if known == events { 0 } else { known })?;
         }
         is_same
     }
@@ -130,7 +138,7 @@ impl SharedBoard<'_> {
             let last = board.events();
             let mut events = self.fetch(last.max(1)..last + window + 1)?;
             if last > 0 && !events.first().is_some_and(|event| board.is_last_event(&event.id)) {
-                if !self.seed(last)? {
+                if !self.seed(&board)? {
                     let path = boards.set_aside(channel)?;
                     let problem = format!(
                         "the fleet has another task board for #{channel} than this host had"

@@ -232,7 +232,7 @@ impl LinkSession<'_> {
     }
 
     /// Trouble with the board holds only the board.
-    fn follow_board(&mut self) {
+    pub(super) fn follow_board(&mut self) {
         let ChannelLink { disk, port, site, .. } = self.link;
         if self.board_due <= Instant::now() {
             self.board_due = Instant::now() + BOARD_CHECK;

@@ -16,7 +16,7 @@ use crate::platform::clock;
 use crate::protocol::queue::{Event, EventKind};
 use crate::protocol::{Body, Conversation, FileName, Message, MessageId, Place, text, time};
 use crate::store::tasks::Boards;
-use crate::store::{Disk, EngineFiles, Storage, Store, Waiter};
+use crate::store::{EngineFiles, Storage, Store, Waiter};
 use crate::{Error, Result};
 
 /// How long another host's question stays open, since a killed host cannot say that it ended.
@@ -109,9 +109,9 @@ impl LinkSession<'_> {
             Payload::Waiting(..) if is_history => {}
             Payload::Waiting(id, true) => self.hold_open(&id),
             Payload::Waiting(id, false) => self.questions.retain(|(_, held, _)| *held != id),
-            Payload::Edit { place, body } => revise(disk, &at(&place), &place.id, Some(&body))?,
+            Payload::Edit { place, body } => self.revise(&at(&place), &place.id, Some(&body))?,
             Payload::Delete(place) => {
-                revise(disk, &at(&place), &place.id, None).and_then(|()| port.forget(&[place]))?
+                self.revise(&at(&place), &place.id, None).and_then(|()| port.forget(&[place]))?
             }
             Payload::Roster(patch) => {
                 self.progress.roster.apply(self.link.here(), &port.channel, &patch)?;
@@ -121,6 +121,20 @@ impl LinkSession<'_> {
                 Ok(bytes) => disk.import_chunk(&port.channel, &chunk, &bytes)?,
                 Err(cause) => self.refuse(&cause),
             },
+        }
+        Ok(())
+    }
+
+    /// Applies another host's edit or delete, to the board's log too.
+    fn revise(&mut self, at: &Conversation, id: &MessageId, body: Option<&Body>) -> Result<()> {
+        let disk = &self.link.disk;
+        let was = disk.message(at, id).ok().flatten().filter(Boards::may_have_copy);
+        disk.revise(at, id, body)?;
+        if let Some(was) = was {
+            // A host that has been offline has yet to fetch the event with the old text.
+            self.board_due = Instant::now();
+            self.follow_board();
+            disk.home().or_report(Boards::of(disk)?.redact(&was, body));
         }
         Ok(())
     }
@@ -190,14 +204,4 @@ impl LinkSession<'_> {
         disk.home().or_report(EngineFiles::new(disk.home().clone()).log(&events));
         Ok(())
     }
-}
-
-/// Applies another host's edit or delete, to the board's log too.
-fn revise(disk: &Disk, at: &Conversation, id: &MessageId, body: Option<&Body>) -> Result<()> {
-    let was = disk.message(at, id).ok().flatten();
-    disk.revise(at, id, body)?;
-    if let Some(was) = was {
-        disk.home().or_report(Boards::of(disk)?.redact(&was, body));
-    }
-    Ok(())
 }

@@ -198,12 +198,15 @@ impl<'a> Boards<'a> {
         Ok(steps)
     }
 
+    /// A log has copies only of its own notes, and of answers in their threads.
+    pub fn may_have_copy(Entry { conversation, message, .. }: &Entry) -> bool {
+        message.author.is_desk() || conversation.file.parent().is_some()
+    }
+
     /// Has the log follow an edit of a message, or with `None` its deletion.
     pub fn redact(self, was: &Entry, now: Option<&Body>) -> Result<()> {
-        let Entry { conversation, message, .. } = was;
-        // The log has copies only of its own notes, and of answers in their threads.
-        if message.author.is_desk() || conversation.file.parent().is_some() {
-            redaction::apply(&self.0.lock(&conversation.channel)?, was, now)?;
+        if Self::may_have_copy(was) {
+            redaction::apply(&self.0.lock(&was.conversation.channel)?, was, now)?;
         }
         Ok(())
     }
