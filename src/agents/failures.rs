@@ -63,7 +63,7 @@ impl Refusal {
         self.class().is_none()
     }
 
-    /// Whether it would end a turn whatever that was about.
+    /// Whether this error would end any turn, whatever its task.
     pub fn is_outage(&self) -> bool {
         self.class().is_none_or(FailureClass::is_outage)
     }

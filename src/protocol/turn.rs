@@ -329,7 +329,7 @@ pub enum FailureClass {
 }
 
 impl FailureClass {
-    /// Whether it would end a turn whatever that was about.
+    /// Whether such an error would end any turn, whatever its task.
     pub fn is_outage(self) -> bool {
         matches!(self, Self::RateLimit | Self::Quota | Self::Unavailable)
     }

@@ -76,11 +76,14 @@ impl<'a> Worktree<'a> {
 
     /// Makes it at `start` if it is missing.
     pub fn open(site: &'a Site, name: &str, start: &Oid) -> Result<Self> {
-        let mut worktree = Self::lock(site, name)?;
-        if !Self::is_whole(&worktree.record, &worktree.dir) {
-            worktree.make(start)?;
+        Self::lock(site, name)?.made_if_missing(start)
+    }
+
+    fn made_if_missing(mut self, start: &Oid) -> Result<Self> {
+        if !Self::is_whole(&self.record, &self.dir) {
+            self.make(start)?;
         }
-        Ok(worktree)
+        Ok(self)
     }
 
     /// The check's worktree, with the files of a commit. Fails if a long check is running there.
@@ -93,11 +96,8 @@ impl<'a> Worktree<'a> {
                 )
                 .hint("try again when it has ended, or first run desk down"));
             }
-            locked => locked?,
+            locked => locked?.made_if_missing(commit)?,
         };
-        if !Self::is_whole(&worktree.record, &worktree.dir) {
-            worktree.make(commit)?;
-        }
         worktree.overwrite(commit).map(|()| worktree)
     }
 

@@ -30,7 +30,7 @@ pub struct Args {
     timeout: Option<Duration>,
 }
 
-/// Says what moves the task next whenever a wait is long, since that may be the one who waits.
+/// Waits for the task, and during a long wait prints its next step, which may be the caller's own.
 fn await_telling(
     client: &Client,
     wait: &AwaitTasks,

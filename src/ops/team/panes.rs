@@ -19,14 +19,14 @@ pub(super) fn close(cx: &Context<'_>, Session { name, via, .. }: &Session) -> Re
     Ok(())
 }
 
-/// Has a terminal that is brought back run without a team's variables and rules.
+/// Removes the team's variables and rules from what `desk run` remembers of a terminal.
 pub(super) fn revoke(cx: &Context<'_>, name: &SessionName) -> Result<()> {
     let _lock = cx.home.lock_sessions()?;
     let Some(was) = cx.home.recall(name)? else { return Ok(()) };
     cx.home.save_recall(name, &Recall { env: Default::default(), allow: None, ..was })
 }
 
-/// Whether closing it would lose neither a turn nor a half-typed line, as far as can be seen.
+/// Whether closing the terminal would lose neither a turn nor a half-typed line, as far as can be seen.
 fn is_at_rest(cx: &Context<'_>, session: &Session) -> bool {
     let is_idle = |seen: &Sighting| seen.doing == Doing::Idle && seen.reason.is_none();
     shows_turns(session) && sight::survey(cx, &[session]).iter().any(is_idle)

@@ -137,7 +137,7 @@ impl Folder {
 
     /// Whether it has so many threads that opening them all would be felt.
     pub fn is_crowded(&self) -> Result<bool> {
-        // Listing even the start of a large folder is slow. A wrong yes only has the index used.
+        // Listing even the start of a large folder is slow. If the size misleads, the index is just used sooner.
         let is_large = self.dir.as_file().metadata().is_ok_and(|it| it.len() > MAX_PLAIN_BYTES);
         Ok(is_large || self.dir.has_more_than(MAX_PLAIN_ENTRIES)?)
     }

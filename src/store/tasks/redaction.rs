@@ -1,5 +1,9 @@
 //! Takes the text of an edited or deleted message out of a board's log, which has a copy of it.
 
+use std::cell::Cell;
+
+use memchr::memmem::Finder;
+
 use super::log::{self, FILE};
 use crate::Result;
 use crate::board::{Deed, Step, notes};
@@ -41,12 +45,13 @@ fn reword(step: &mut Step, now: Option<&Body>) -> Result<bool> {
 pub(super) fn apply(folder: &Locked, was: &Entry, now: Option<&Body>) -> Result<()> {
     let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else { return Ok(()) };
     let Entry { conversation, message, .. } = was;
-    let (brief, mut own) = (conversation.file.parent().unwrap_or(&message.id), None::<TaskId>);
+    let brief = conversation.file.parent().unwrap_or(&message.id);
+    let (finder, own) = (Finder::new(brief.as_str()), Cell::new(None::<TaskId>));
     // A brief's thread is deleted with it.
     let takes_thread = now.is_none() && *brief == message.id;
-    let mut is_copy = |step: &Step| {
+    let is_copy = |step: &Step| {
         if step.note == *brief && matches!(step.deed, Deed::Added { .. }) {
-            own = Some(step.task);
+            own.set(Some(step.task));
         }
         let is_its_message = match &step.deed {
             Deed::Reopened { answer: Some(it) } => {
@@ -54,11 +59,14 @@ pub(super) fn apply(folder: &Locked, was: &Entry, now: Option<&Body>) -> Result<
             }
             _ => step.note == message.id,
         };
-        own == Some(step.task) && (is_its_message || takes_thread)
+        own.get() == Some(step.task) && (is_its_message || takes_thread)
     };
     let (mut lines, mut has_changed) = (Vec::new(), false);
     log::each_line(&file, 0, |line| {
-        let (mut event, mut is_reworded) = (log::parse(line).ok(), false);
+        // No line before the one that adds the task can have a copy, and most threads are no task's.
+        let is_in_question = own.get().is_some() || finder.find(line).is_some();
+        let mut event = is_in_question.then(|| log::parse(line).ok()).flatten();
+        let mut is_reworded = false;
         for step in event.iter_mut().flat_map(|event| &mut event.steps) {
             is_reworded |= is_copy(step) && reword(step, now)?;
         }
