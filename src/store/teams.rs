@@ -47,6 +47,15 @@ pub struct TeamRecord {
 
 impl Versioned for TeamRecord {}
 
+/// Where a team is or was. Only this is kept of a team that is forgotten, since its file may have secrets.
+#[derive(Serialize, Deserialize)]
+pub struct TeamFolders {
+    pub repository: PathBuf,
+    pub root: PathBuf,
+}
+
+impl Versioned for TeamFolders {}
+
 impl TeamRecord {
     pub fn worktree(&self, name: &str) -> PathBuf {
         self.root.join(name)
@@ -128,18 +137,21 @@ impl Home {
     }
 
     /// The team that has last had this channel, whether or not it has been forgotten.
-    pub fn last_team(&self, channel: &ChannelName) -> Result<Option<TeamRecord>> {
+    pub fn last_team(&self, channel: &ChannelName) -> Result<Option<TeamFolders>> {
         let Some(dir) = self.dir(&format!("{DIR}/{channel}"))? else { return Ok(None) };
         json::read_strictly(&dir, TEAM)?
             .map_or_else(|| json::read(self, &dir, FORMER_TEAM), |team| Ok(Some(team)))
     }
 
-    /// Its record stays under another name, so that no other repository takes its channel or its agents.
+    /// The team's folders stay on record, so that no other repository takes its channel or its agents.
     pub fn forget_team(&self, channel: &ChannelName) -> Result<()> {
         let dir = self.ensure_dir(&format!("{DIR}/{channel}"))?;
         let worktrees = dir.ensure_dir(WORKTREES)?;
         worktrees.names()?.iter().try_for_each(|name| worktrees.remove(name))?;
-        if dir.has(TEAM)? { dir.rename(TEAM, FORMER_TEAM) } else { Ok(()) }
+        if let Some(folders) = json::read_strictly::<TeamFolders>(&dir, TEAM)? {
+            json::write(&dir, FORMER_TEAM, &folders)?;
+        }
+        dir.remove(TEAM)
     }
 
     fn worktrees(&self, channel: &ChannelName) -> Result<Option<Dir>> {

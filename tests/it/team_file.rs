@@ -206,7 +206,8 @@ fn a_removed_team_keeps_its_channel_and_its_agents_but_nothing_that_its_file_gra
     let agent = &shop.ta_json(&["agent", "show", "lead"])[0];
     assert_eq!((&agent["trusted"], agent["allow"].get(0)), (&json!(false), None));
     assert_ne!(agent["permissions"], "allow");
-    shop.shell("! grep -r secret .config/desk/agents .config/desk/sessions").ok();
+    shop.shell("! grep -r secret .config/desk/agents .config/desk/sessions .config/desk/teams")
+        .ok();
 
     shop.write(shop.path("client/shop/desk.toml"), "check = 'true'\n[agents.lead]");
     let up = |dir| shop.sh_in(dir, "desk up --yes > /dev/null; desk status | cut -f1").ok();

@@ -11,7 +11,7 @@ use crate::protocol::team::{AgentEntry, INCLUDES, Oid, TeamFile};
 use crate::protocol::{ChannelName, Handle, Line, SessionName};
 use crate::store::Home;
 use crate::store::tasks::Boards;
-use crate::store::teams::TeamRecord;
+use crate::store::teams::{TeamFolders, TeamRecord};
 use crate::work::repository::{self, Repository};
 use crate::work::{file, relocation};
 use crate::{Error, Result};
@@ -54,7 +54,7 @@ fn choose_channel(
     let mut refusal = Error::refused("this folder's name gives no name for a channel");
     for name in file.channel.clone().map_or_else(|| channel_names(dir), |name| vec![name]) {
         // A team that is gone leaves its channel only to a file that names it.
-        let keeps_it = |other: &TeamRecord| {
+        let keeps_it = |other: &TeamFolders| {
             let is_there = || other.repository.exists() && cx.home.team(&name) != Ok(None);
             let is_left = file.channel.is_none() && cx.store.channel(&name).is_ok();
             other.repository != dir && (is_left || is_there())
@@ -81,7 +81,7 @@ fn session_name(
 ) -> Result<SessionName> {
     // A repository that is gone may be this one, in another place.
     let gone = home.last_team(channel)?.filter(|team| !team.repository.exists());
-    let former_dir = gone.map(|team| team.worktree(handle.as_str()));
+    let former_dir = gone.map(|team| team.root.join(handle.as_str()));
     for name in [handle.to_string(), format!("{channel}-{handle}")] {
         let name = name.parse()?;
         match home.session(&name)? {
