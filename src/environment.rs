@@ -10,13 +10,14 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::protocol::team::variable;
 use crate::store::Home;
 
 /// Set for a server that another command started: the project that its variables belong to.
 pub const PROJECT_VARIABLE: &str = "DESK_SERVER_PROJECT";
 
 /// Variables that would mislead a child about who it is.
-const IDENTITY: [&str; 16] = [
+const IDENTITY: [&str; 17] = [
     "DESK_API",
     "DESK_TOKEN",
     "DESK_SESSION_ID",
@@ -28,6 +29,7 @@ const IDENTITY: [&str; 16] = [
     "DESK_DUTY",
     "DESK_PROCESS_TAG",
     PROJECT_VARIABLE,
+    variable::WORKTREE,
     "CODEX_THREAD_ID",
     "CLAUDECODE",
     "CLAUDE_CODE_SESSION_ID",
@@ -67,7 +69,7 @@ const TOOLS: &str = "HOME USER LOGNAME SHELL LANG LANGUAGE LC_ALL LC_CTYPE TZ XD
     XDG_CONFIG_HOME XDG_DATA_HOME GIT_CONFIG_GLOBAL GIT_CONFIG_SYSTEM GIT_CONFIG_NOSYSTEM CARGO_HOME \
     RUSTUP_HOME RUSTUP_TOOLCHAIN GOROOT GOPATH JAVA_HOME PYENV_ROOT PYENV_VERSION NVM_DIR VOLTA_HOME \
     ASDF_DIR ASDF_DATA_DIR SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE PIP_CERT \
-    CARGO_HTTP_CAINFO";
+    CARGO_HTTP_CAINFO CURL_CA_BUNDLE GIT_SSL_CAINFO";
 
 type Pairs = Vec<(OsString, OsString)>;
 
@@ -107,11 +109,48 @@ impl Environment {
 
     /// What git and a check get in another checkout of `project`, which must use none of its programs.
     pub fn for_tools(&self, project: &Path) -> BTreeMap<String, String> {
-        let path = self.path_without(project, Vec::new()).to_string_lossy().into_owned();
+        let mut env = self.clone();
+        env.leave_checkout(project);
+        let path = env.get("PATH").unwrap_or_default().to_string_lossy().into_owned();
         let tools = TOOLS
             .split_whitespace()
             .filter_map(|name| Some((name.into(), self.text(name)?.into())));
         tools.chain([("PATH".into(), path)]).collect()
+    }
+
+    /// Leaves out the programs of the user's own checkout. Its virtualenv imports the user's code, and
+    /// pip would point that at a worktree. A relative folder on `PATH` would be one in the worktree.
+    pub fn leave_checkout(&mut self, checkout: &Path) {
+        for name in TOOL_FOLDERS {
+            if self.path(name).is_some_and(|folder| folder.starts_with(checkout)) {
+                self.remove(name);
+            }
+        }
+        let path = self.path_without(checkout, Vec::new());
+        let absolute = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
+        self.set("PATH", std::env::join_paths(absolute).unwrap_or_default());
+    }
+
+    pub fn prepend_to_path(&mut self, folder: &Path) {
+        self.set_path([folder.to_owned()].into_iter().chain(self.path_folders()));
+    }
+
+    /// A folder that is on `PATH` already keeps its place.
+    pub fn append_to_path(&mut self, folder: &Path) {
+        let folders = self.path_folders();
+        if !folders.iter().any(|it| it == folder) {
+            self.set_path(folders.into_iter().chain([folder.to_owned()]));
+        }
+    }
+
+    fn path_folders(&self) -> Vec<PathBuf> {
+        self.get("PATH").map(|path| std::env::split_paths(path).collect()).unwrap_or_default()
+    }
+
+    fn set_path(&mut self, folders: impl Iterator<Item = PathBuf>) {
+        if let Ok(path) = std::env::join_paths(folders) {
+            self.set("PATH", path);
+        }
     }
 
     fn without(mut self, project: &Path) -> Self {
@@ -136,6 +175,16 @@ impl Environment {
 
     pub fn text(&self, name: &str) -> Option<&str> {
         self.get(name)?.to_str()
+    }
+
+    /// The variables whose names and values are text.
+    pub fn texts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)))
+    }
+
+    /// Adds the variables of `other`, which win.
+    pub fn extend(&mut self, other: &Self) {
+        self.0.extend(other.0.clone());
     }
 
     pub fn path(&self, name: &str) -> Option<PathBuf> {
@@ -191,19 +240,29 @@ pub fn checkout_of(dir: &Path) -> Option<&Path> {
     folders.find(|folder| folder.join(".git").exists())
 }
 
-/// The checkout that `dir` is in and, if that is a linked worktree, the main checkout too.
+/// The checkout that `dir` is in and, if that is a worktree of git's or of a team's, the main checkout too.
 pub fn checkouts_of(dir: &Path) -> Vec<PathBuf> {
     let Some(top) = checkout_of(dir) else { return Vec::new() };
-    let main = || {
-        let link = std::fs::read_to_string(top.join(".git")).ok()?;
-        let records = top.join(link.strip_prefix("gitdir:")?.trim());
-        // Any folder can claim to be a worktree, so the main checkout must name it too.
-        let back = std::fs::read_to_string(records.join("gitdir")).ok()?;
-        let back = records.join(back.trim()).canonicalize().ok()?;
-        let main = records.canonicalize().ok()?.ancestors().nth(3)?.to_owned();
-        (back == top.join(".git")).then_some(main)
-    };
-    std::iter::once(top.to_owned()).chain(main()).collect()
+    let main = main_of_linked_worktree(top).or_else(|| main_of_team_worktree(top));
+    std::iter::once(top.to_owned()).chain(main).collect()
+}
+
+fn main_of_linked_worktree(top: &Path) -> Option<PathBuf> {
+    let file = Some(top.join(".git")).filter(|path| path.is_file())?;
+    let link = std::fs::read_to_string(&file).ok()?;
+    let records = top.join(link.strip_prefix("gitdir:")?.trim());
+    // Any folder can claim to be a worktree, so the main checkout must name it too.
+    let back = std::fs::read_to_string(records.join("gitdir")).ok()?;
+    let back = records.join(back.trim()).canonicalize().ok()?;
+    let main = records.canonicalize().ok()?.ancestors().nth(3)?.to_owned();
+    (back == file).then_some(main)
+}
+
+/// The worktrees of `shop` are in `shop.desk`.
+fn main_of_team_worktree(top: &Path) -> Option<PathBuf> {
+    let root = top.parent().filter(|root| root.extension().is_some_and(|it| it == "desk"))?;
+    let checkout = Some(root.with_extension("")).filter(|it| it.join(".git").exists())?;
+    Some(main_of_linked_worktree(&checkout).unwrap_or(checkout))
 }
 
 impl From<Pairs> for Environment {

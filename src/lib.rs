@@ -31,6 +31,7 @@ pub mod prompts;
 pub mod protocol;
 pub mod routing;
 mod runtime;
+pub mod sandbox;
 pub mod server;
 pub mod store;
 mod terminal;
@@ -40,3 +41,10 @@ mod work;
 
 pub use async_trait::async_trait;
 pub use error::{Error, Result};
+
+/// Call this first in `main`, or no agent, command or check can be started. desk runs its own program
+/// again to watch and confine those. If this process is such a helper, it does that work and exits.
+pub fn serve_if_asked() {
+    platform::reaper::serve_if_asked();
+    sandbox::serve_if_asked();
+}

@@ -44,7 +44,7 @@ fn post_and_search(client: &Client) -> desk::Result<()> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    desk::platform::reaper::serve_if_asked();
+    desk::serve_if_asked();
     // The queues, the lock and the token stay in a home on disk, whatever the store.
     let folder = tempfile::tempdir()?;
     let home = Home::new(folder.path(), Arc::new(|problem| eprintln!("{problem}")))?;

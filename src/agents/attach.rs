@@ -15,6 +15,7 @@ use super::plan::{Launch, Plan};
 use super::providers::Provider;
 use super::toolbox::Toolbox;
 use crate::error::Result;
+use crate::programs::route::Route;
 use crate::protocol::Line;
 use crate::protocol::agent::{Policy, Role};
 use crate::protocol::text::excerpt;
@@ -85,6 +86,8 @@ pub struct Attached {
     /// The reply to a prompt whose turn is already over.
     pub straggler: Option<RpcReply>,
     pub earlier_requests: HashSet<String>,
+    /// In a team, the way by which its commands enter the sandbox.
+    pub route: Option<Route>,
 }
 
 fn session_params(plan: &Plan, capabilities: Capabilities) -> Value {
@@ -110,6 +113,7 @@ fn is_users_own(mode: &str) -> bool {
 impl Attached {
     /// The earlier session is reopened if it can be; `notes` says so if it cannot.
     pub async fn open(
+        home: &Home,
         link: Arc<Link>,
         plan: &Plan,
         summary: &Summary,
@@ -159,7 +163,11 @@ impl Attached {
                 )
             }
         };
+        let version = link.version.get().map_or("?", String::as_str);
+        let facts = &plan.provider.facts;
+        let route = plan.entrance.clone().map(|it| Route::of_headless(home, it, facts, version));
         Ok(Self {
+            route,
             link,
             capabilities,
             launch: plan.launch.clone(),
@@ -239,8 +247,9 @@ impl Attached {
             (MODE, ..) => {
                 let initial = self.remote.defaults.get(MODE).filter(|mode| is_users_own(mode));
                 let modes = match (plan.policy, initial) {
+                    (Policy::Edits, Some(own)) => return Ok(Some(own.clone())),
+                    _ if self.has_blanket(plan) => plan.modes.sandboxed,
                     (Policy::Allow, _) => plan.modes.open,
-                    (_, Some(own)) if plan.policy == Policy::Edits => return Ok(Some(own.clone())),
                     (Policy::Edits, _) => plan.modes.editing,
                     (Policy::Ask | Policy::Deny, _) => &[plan.modes.asking],
                 };
@@ -278,6 +287,11 @@ impl Attached {
             Err(fault) => return Err(Interruption::of(fault, &plan.provider)),
         }
         Ok(())
+    }
+
+    /// Whether whatever enters its team's sandbox needs no approval now.
+    pub fn has_blanket(&self, plan: &Plan) -> bool {
+        plan.wants_blanket && self.route.as_ref().is_some_and(Route::is_proven)
     }
 
     /// Whether our own path check is to answer requests, because the provider cannot accept edits.

@@ -57,6 +57,9 @@ impl HostState {
         if let Some(link) = links.get(&plan.launch).and_then(Weak::upgrade) {
             return Ok(link);
         }
+        if let Some(entrance) = &plan.entrance {
+            entrance.open()?;
+        }
         let link = Arc::new(attach::start(&plan.provider, &plan.launch, turns.open_log()?).await?);
         links.insert(plan.launch.clone(), Arc::downgrade(&link));
         Ok(link)

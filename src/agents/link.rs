@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use agent_client_protocol::schema::ProtocolVersion;
@@ -93,14 +93,17 @@ pub struct Link {
     routes: Routes,
     client_meta: Option<serde_json::Map<String, Value>>,
     capabilities: OnceCell<Capabilities>,
+    /// The version that the agent has named in the handshake.
+    pub version: OnceLock<String>,
     kill: watch::Sender<bool>,
     exit: watch::Receiver<Option<Exit>>,
 }
 
 impl Link {
     pub async fn start(launch: &Launch, log: File) -> io::Result<Self> {
-        let mut command = Command::new(&launch.command);
-        launch.env.apply(command.as_std_mut()).args(&launch.args).current_dir(&launch.dir);
+        let mut words = launch.launcher.iter().chain([&launch.command]).chain(&launch.args);
+        let mut command = Command::new(words.next().unwrap_or(&launch.command));
+        launch.env.apply(command.as_std_mut()).args(words).current_dir(&launch.dir);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let own_tmux = OwnTmux::unless_running(&mut command)?;
         let mut group = Group::spawn(&mut command)?;
@@ -148,7 +151,15 @@ impl Link {
         });
         let connection = connection.await.map_err(|_| io::ErrorKind::BrokenPipe)?;
         let client_meta = launch.client_meta.clone();
-        Ok(Self { connection, routes, client_meta, capabilities: OnceCell::new(), kill, exit })
+        Ok(Self {
+            connection,
+            routes,
+            client_meta,
+            capabilities: OnceCell::new(),
+            version: OnceLock::new(),
+            kill,
+            exit,
+        })
     }
 
     /// Returns the agent's capabilities, performing the handshake on first use.
@@ -161,6 +172,8 @@ impl Link {
             // Without this, an adapter's warnings arrive as part of the answer.
             request["clientCapabilities"]["session"]["notices"] = serde_json::json!({});
             let reply = self.request("initialize", request).await?;
+            self.version
+                .get_or_init(|| reply["agentInfo"]["version"].as_str().unwrap_or("?").into());
             let (agent, sessions) =
                 (&reply["agentCapabilities"], &reply["agentCapabilities"]["sessionCapabilities"]);
             let has = |value: &Value| value.is_object() || *value == true;

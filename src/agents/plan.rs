@@ -7,19 +7,24 @@ use serde_json::{Map, Value};
 use super::providers::Provider;
 use super::toolbox::Toolbox;
 use crate::environment::Environment;
-use crate::programs::{HeadlessSetup, Modes};
+use crate::programs::{HeadlessSetup, Modes, route};
 use crate::protocol::agent::{Policy, ProviderName, Role};
+use crate::protocol::sandbox::Confinement;
 use crate::protocol::turn::Ending;
 use crate::protocol::{NamedAgent, SessionName};
+use crate::sandbox::{Entrance, Membership};
 use crate::store::{Home, Settings, read_env_file};
 
 /// How a process is started. Agents whose launches are equal share one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Launch {
     pub provider: ProviderName,
+    /// The words that go before the command.
+    pub launcher: Vec<String>,
     pub command: String,
     pub args: Vec<String>,
     pub env: Environment,
+    /// The folder that the process starts in. Each session names its own.
     pub dir: PathBuf,
     pub client_meta: Option<Map<String, Value>>,
     /// More parameters for each request that opens or reopens a session.
@@ -38,36 +43,34 @@ pub struct Plan {
     pub untrusted_files: Vec<PathBuf>,
     /// The launch puts the role in the system prompt.
     pub has_role: bool,
+    /// The way by which its commands enter its team's sandbox, if they do.
+    pub entrance: Option<Entrance>,
+    /// What enters that sandbox is to need no approval, once the route is proven.
+    pub wants_blanket: bool,
 }
 
-/// The files in and above `dir` that could make a provider run commands. The user's own, in their
-/// home folder, do not count.
-fn folder_files(provider: &Provider, dir: &Path, env: &Environment) -> Vec<PathBuf> {
-    let user = env.user_home().and_then(|user| user.canonicalize().ok()).unwrap_or_default();
-    let folders = dir.ancestors().filter(|folder| !user.starts_with(folder));
-    let names = provider.facts.folder_files;
-    let paths = folders.flat_map(|folder| names.iter().map(|name| folder.join(name)));
-    paths.filter(|path| path.symlink_metadata().is_ok()).collect()
-}
-
-/// Prepares a start of `provider`, adapted by its module in `programs`.
-fn set_up<'a>(
+/// The start of `provider` for an agent that has chosen nothing, and is in no team.
+fn plain_setup<'a>(
     home: &'a Home,
     provider: &Provider,
     dir: &'a Path,
-    (policy, role, is_trusted): (Policy, &'a Role, bool),
+    role: &'a Role,
     mut env: Environment,
-) -> Result<HeadlessSetup<'a>, Ending> {
+) -> HeadlessSetup<'a> {
     env.set("DESK_HOME", home.path());
     env.set("DESK_SESSION_ID", SessionName::any_agent().as_str());
     env.set("PWD", dir);
     env.remove("TMUX_PANE");
-    let mut setup = HeadlessSetup {
+    HeadlessSetup {
         home,
         dir,
-        policy,
+        policy: Policy::Ask,
+        is_policy_default: false,
+        checkout: None,
+        entrance: None,
+        launcher: Vec::new(),
         role,
-        is_trusted,
+        is_trusted: false,
         untrusted_files: Vec::new(),
         arguments: provider.args.clone(),
         env,
@@ -75,24 +78,61 @@ fn set_up<'a>(
         session: Map::new(),
         has_role: false,
         is_server_name_taken: false,
-    };
-    if let Some(program) = provider.program {
-        if !is_trusted && !program.trusts(&setup) {
-            setup.untrusted_files = folder_files(provider, dir, &setup.env);
-        }
-        program.set_up_headless(&mut setup)?;
     }
-    Ok(setup)
+}
+
+/// Lets the provider's module in `programs` adapt a start.
+fn adapt(provider: &Provider, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
+    let Some(program) = provider.program else { return Ok(()) };
+    // Trust that the user has given the repository does not extend to what agents write.
+    if !setup.is_trusted && (setup.is_guarded() || !program.trusts(setup)) {
+        setup.untrusted_files = route::folder_files(&provider.facts, setup.dir, &setup.env);
+    }
+    program.set_up_headless(setup)
+}
+
+/// `own` are the variables that the agent's and its provider's settings give it.
+fn join_team(
+    provider: &Provider,
+    name: &SessionName,
+    member: Membership,
+    own: &Environment,
+    setup: &mut HeadlessSetup<'_>,
+) -> Result<(), Ending> {
+    member.adapt(&mut setup.env);
+    // It has a process to itself, since no other agent has its folder.
+    setup.env.set("DESK_SESSION_ID", name.as_str());
+    setup.checkout = Some(member.team.repository.clone());
+    match member.confinement(provider.facts.route.is_some()) {
+        Confinement::Nothing => {}
+        Confinement::Commands => {
+            setup.entrance = Some(Entrance::new(setup.home, member, &setup.env))
+        }
+        Confinement::Process => {
+            let names = own.texts().map(|(name, _)| name.to_owned()).collect();
+            setup.launcher = member.launcher(setup.home, names)?;
+            if setup.policy == Policy::Edits {
+                setup.policy = Policy::Allow;
+            }
+        }
+    }
+    Ok(())
 }
 
 impl Launch {
     fn of(provider: &Provider, setup: HeadlessSetup<'_>) -> Self {
+        // npx would obey a worktree's `.npmrc`, and prefer a package of its `node_modules`.
+        let dir = match &setup.entrance {
+            Some(entrance) if provider.facts.adapter.is_some() => entrance.private_folder(),
+            _ => setup.dir.to_owned(),
+        };
         Self {
             provider: provider.id.clone(),
+            launcher: setup.launcher,
             command: provider.command.clone(),
             args: setup.arguments,
             env: setup.env,
-            dir: setup.dir.to_owned(),
+            dir,
             client_meta: provider.client_meta(),
             session: setup.session,
         }
@@ -100,8 +140,11 @@ impl Launch {
 
     /// Plans a launch that belongs to no agent, in a folder that has nothing to run.
     pub fn bare(home: &Home, provider: &Provider, dir: &Path) -> Result<Self, Ending> {
-        let (env, role) = (provider.extend(Environment::current(home)), Role::default());
-        Ok(Self::of(provider, set_up(home, provider, dir, (Policy::Ask, &role, false), env)?))
+        let role = Role::default();
+        let env = provider.extend(Environment::current(home));
+        let mut setup = plain_setup(home, provider, dir, &role, env);
+        adapt(provider, &mut setup)?;
+        Ok(Self::of(provider, setup))
     }
 }
 
@@ -114,25 +157,35 @@ impl Plan {
         lent: Option<&Environment>,
     ) -> Result<Self, Ending> {
         let agent = &named.agent;
-        let base = lent.cloned().unwrap_or_else(|| Environment::for_work_in(home, &named.dir));
-        let provider = Provider::find(settings, &agent.provider, &base)?;
-        let mut env = provider.extend(base);
+        let mut env = lent.cloned().unwrap_or_else(|| Environment::for_work_in(home, &named.dir));
+        let provider = Provider::find(settings, &agent.provider, &env)?;
+        let mut own = provider.extend(Environment::default());
         for variable in agent.env_file.as_deref().map_or(Ok(Vec::new()), read_env_file)? {
-            env.set(variable.name, variable.value);
+            own.set(variable.name, variable.value);
         }
         for (name, value) in home.variables(&agent.id)? {
-            env.set(name, value);
+            own.set(name, value);
         }
-        let policy = agent.permissions.unwrap_or(provider.permissions);
-        let setup = set_up(home, &provider, &named.dir, (policy, &agent.role, agent.trusted), env)?;
+        env.extend(&own);
+
+        let mut setup = plain_setup(home, &provider, &named.dir, &agent.role, env);
+        setup.policy = agent.permissions.unwrap_or(provider.permissions);
+        setup.is_policy_default = agent.permissions.is_none() && !provider.has_own_policy();
+        setup.is_trusted = agent.trusted;
+        if let Some(member) = Membership::of(home, &named.name, &named.dir)? {
+            join_team(&provider, &named.name, member, &own, &mut setup)?;
+        }
+        adapt(&provider, &mut setup)?;
         Ok(Self {
-            toolbox: Toolbox::of(home, &named, policy, &setup),
+            toolbox: Toolbox::of(home, &named, setup.policy, &setup),
+            policy: setup.policy,
             modes: setup.modes,
             untrusted_files: setup.untrusted_files.clone(),
             has_role: setup.has_role,
+            entrance: setup.entrance.clone(),
+            wants_blanket: setup.wants_blanket(),
             launch: Launch::of(&provider, setup),
             provider,
-            policy,
             named,
         })
     }

@@ -1,10 +1,13 @@
 //! Which permission requests need no person.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
+use super::attach::Attached;
 use super::plan::Plan;
 use super::toolbox::Toolbox;
 use super::tools::Call;
+use crate::fs::paths::resolve;
+use crate::programs::route::{PROOF_COMMAND, Route};
 use crate::protocol::ChannelName;
 use crate::protocol::agent::Policy;
 use crate::protocol::rule::Rule;
@@ -71,13 +74,15 @@ pub struct Judge {
     checks_paths: bool,
     /// The attachments of the channel that the turn is for.
     attachments: Option<PathBuf>,
+    route: Option<Route>,
+    wants_blanket: bool,
 }
 
 impl Judge {
     pub fn new(
         home: &Home,
         plan: &Plan,
-        checks_paths: bool,
+        attached: &Attached,
         channel: Option<&ChannelName>,
     ) -> Self {
         Self {
@@ -85,7 +90,9 @@ impl Judge {
             toolbox: plan.toolbox.clone(),
             dir: plan.named.dir.clone(),
             home: home.path().to_owned(),
-            checks_paths,
+            checks_paths: attached.needs_path_check(plan),
+            route: attached.route.clone(),
+            wants_blanket: plan.wants_blanket,
             attachments: channel.map(|channel| home.attachments_path(channel)),
         }
     }
@@ -93,6 +100,12 @@ impl Judge {
     /// Whether the call is allowed, and by what. `None` if a person is to decide.
     pub fn decide(&self, call: &Call, rules: &[Rule]) -> Option<(bool, Decider)> {
         let by_policy = Decider::Policy(self.policy);
+        if let Some(is_allowed) = self.by_sandbox(call) {
+            return Some((is_allowed, by_policy));
+        }
+        // A rule must not let a command run that may miss the sandbox.
+        let is_unproven = self.route.as_ref().is_some_and(|route| !route.is_proven());
+        let rules = if is_unproven { &[] } else { rules };
         match self.policy {
             Policy::Allow => Some((true, by_policy)),
             Policy::Deny => Some((false, by_policy)),
@@ -110,6 +123,36 @@ impl Judge {
             Policy::Edits | Policy::Ask => {
                 self.is_remembered(call, rules).then_some((true, Decider::Rule))
             }
+        }
+    }
+
+    /// In a sandbox, whether the call stays inside. `None` if the policy or a person is to decide.
+    fn by_sandbox(&self, call: &Call) -> Option<bool> {
+        let route = self.route.as_ref()?;
+        if route.entrance.require_intact().is_err() {
+            return Some(false);
+        } else if !self.wants_blanket || self.is_ours(call) {
+            return None;
+        }
+        match call.kind {
+            ToolKind::Execute if call.is_shell_command() => {
+                let is_proof = call.command().is_some_and(|it| it.trim() == PROOF_COMMAND);
+                (is_proof || route.is_proven()).then_some(true)
+            }
+            ToolKind::Read
+            | ToolKind::Search
+            | ToolKind::Edit
+            | ToolKind::Delete
+            | ToolKind::Move => {
+                let paths = call.paths(&self.dir);
+                if !paths.iter().all(|path| route.entrance.reaches(path)) {
+                    return Some(false);
+                }
+                (!paths.is_empty() || call.kind == ToolKind::Search).then_some(true)
+            }
+            ToolKind::Fetch => Some(route.entrance.is_network_open()),
+            ToolKind::Think => Some(true),
+            ToolKind::Execute | ToolKind::Other => None,
         }
     }
 
@@ -185,12 +228,4 @@ fn is_secret(name: &str) -> bool {
     let is_sample = [".example", ".sample"].iter().any(|end| name.ends_with(end));
     let ends = [".env", ".pem", ".key", ".netrc", ".ssh", ".aws"];
     !is_sample && (name.starts_with(".env.") || ends.iter().any(|end| name.ends_with(end)))
-}
-
-/// Where a path leads, though its end may not exist yet. `None` if that cannot be told.
-fn resolve(path: &Path) -> Option<PathBuf> {
-    let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok())?;
-    let rest = path.strip_prefix(existing).ok()?;
-    let is_plain = rest.components().all(|part| matches!(part, Component::Normal(_)));
-    Some(existing.canonicalize().ok().filter(|_| is_plain)?.join(rest))
 }

@@ -105,6 +105,11 @@ impl Provider {
         env
     }
 
+    /// Whether the user's settings name its policy.
+    pub fn has_own_policy(&self) -> bool {
+        self.settings.permissions.is_some()
+    }
+
     /// Fails if its command is not there to run.
     pub fn check_command(&self, env: &Environment, dir: &Path) -> Result<(), Ending> {
         let has = |program: &str| env.find_program(program, dir).is_some();

@@ -21,6 +21,7 @@ use super::turn::Turn;
 use super::{dialect, preface};
 use crate::environment::Environment;
 use crate::error::Result;
+use crate::programs::route::PROOF_REQUEST;
 use crate::prompts::CUT_OFF;
 use crate::protocol::language::Language;
 use crate::protocol::turn::{Ending, FailureClass, Note, Step, TurnResult};
@@ -156,6 +157,7 @@ impl Runner {
         let is_spent = matches!(
             result.ending,
             Ending::SignedOut { .. }
+                | Ending::NotRun { .. }
                 | Ending::TimedOut { .. }
                 | Ending::ToolTimedOut { .. }
                 | Ending::Silent { .. }
@@ -254,7 +256,8 @@ impl Runner {
                     notes.push(Note::Untrusted { agent, files, first: summary.session.is_none() });
                 }
                 summary.turn_to(&plan.provider.id, transcript)?;
-                let attached = Attached::open(link, plan, summary, notes).await?;
+                let attached =
+                    Attached::open(&self.shared.home, link, plan, summary, notes).await?;
                 self.shared
                     .home
                     .or_report(self.shared.home.save_models(&plan.provider.id, &attached.models()));
@@ -263,6 +266,15 @@ impl Runner {
         };
         if let Some(straggler) = attached.straggler.take() {
             let _ = timeout(STRAGGLER_PATIENCE, straggler).await;
+        }
+        let mut proof = String::new();
+        if let Some(route) = &attached.route {
+            route.entrance.require_intact()?;
+            if attached.has_blanket(plan) {
+                route.entrance.note_proof()?;
+            } else if plan.wants_blanket {
+                proof = format!("[desk] {PROOF_REQUEST}\n\n");
+            }
         }
         attached.configure(plan, notes).await?;
         while let Ok(incoming) = attached.inbox.try_recv() {
@@ -283,7 +295,10 @@ impl Runner {
             preface::handover(transcript, attached.remote.heard_to)?
         };
         let role = preface::role(&attached.remote.role, &plan.named.agent.role);
-        Ok(format!("{role}{handover}{}", request.prompt.as_ref().unwrap_or(&request.ask.text)))
+        Ok(format!(
+            "{role}{handover}{proof}{}",
+            request.prompt.as_ref().unwrap_or(&request.ask.text)
+        ))
     }
 
     fn running<'a>(
@@ -298,7 +313,8 @@ impl Runner {
         let can_ask = is_attended || self.shared.hosting == Hosting::Server;
         let patience = can_ask.then_some(settings.permission_timeout);
         let channel = request.and_then(|request| request.channel.as_ref());
-        let judge = Judge::new(home, plan, attached.needs_path_check(plan), channel);
+        let judge = Judge::new(home, plan, attached, channel);
+        let reports_before = attached.route.as_ref().map_or(0, |route| route.entrance.reports());
         Some(Running {
             turn: Turn::new(
                 plan.named.dir.clone(),
@@ -315,6 +331,7 @@ impl Runner {
             cost: None,
             channel: request.map_or_else(|| self.background.channel(), |_| channel.cloned()),
             prompt_bytes: 0,
+            reports_before,
             edits: Default::default(),
             stalled: None,
             cancelled: None,
@@ -347,7 +364,7 @@ impl Runner {
             }
         };
         let command = request.ask.slash_command().filter(|_| request.is_command());
-        let ending = running.settle(ending, command);
+        let ending = running.escape().unwrap_or_else(|| running.settle(ending, command));
         // A session that has heard no prompt is not worth loading, and some agents cannot.
         if running.turn.has_begun()
             || reply.as_ref().is_some_and(|reply| reply["stopReason"] != "cancelled")

@@ -115,6 +115,8 @@ pub struct Running<'a> {
     /// The channel that pays for the turn.
     pub channel: Option<ChannelName>,
     pub prompt_bytes: usize,
+    /// How many commands had entered its sandbox when the turn began.
+    pub reports_before: u64,
     pub edits: Edits,
     /// The start of the tool call that the operator has been told of.
     pub stalled: Option<Instant>,
@@ -191,10 +193,21 @@ impl Running<'_> {
         Some(Ending::ToolTimedOut { tool, seconds: seconds(self.limits.tool) })
     }
 
+    /// Kills an agent whose commands may be running outside its sandbox, and returns why.
+    pub fn escape(&self) -> Option<Ending> {
+        let route = self.attached.route.as_ref()?;
+        let cause = route.verify(self.reports_before, self.turn.completed_commands()).err()?;
+        self.attached.link.kill();
+        Some(cause.into())
+    }
+
     /// Returns the ending once a cancelled turn has run out of grace.
     fn tick(&mut self) -> Option<Ending> {
         self.turn.tick(Instant::now());
         self.permissions.poll(&mut self.turn);
+        if let Some(ending) = self.escape() {
+            return Some(ending);
+        }
         if let Some((ending, since)) = &self.cancelled {
             return (since.elapsed() >= CANCEL_GRACE).then(|| {
                 self.attached.link.kill();

@@ -176,6 +176,12 @@ impl Call {
         }
     }
 
+    /// The model chooses a tool's arguments, so an MCP tool may have a `command` too.
+    pub fn is_shell_command(&self) -> bool {
+        let is_of_mcp = self.title.starts_with("mcp.") || self.title.starts_with("mcp__");
+        self.kind == ToolKind::Execute && !is_of_mcp && self.command().is_some()
+    }
+
     /// The folder that a command is to run in, if the call names one.
     pub fn folder(&self) -> Option<&Path> {
         let names = ["cwd", "workdir", "dir_path", "directory"];

@@ -45,6 +45,8 @@ pub enum Turn {
     Excused(String),
     /// The operator has interrupted it, or its note is missing.
     Lost(String),
+    /// It was ended at a request for permission that nobody answered. The text asks a person for that.
+    Unanswered(String),
 }
 
 /// What the server sees of a channel's members.
@@ -185,6 +187,10 @@ fn watch_holder(draft: &mut Draft<'_>, crew: &dyn Crew, task: &Task) -> Result<(
         Turn::Pending => Ok(()),
         Turn::Excused(why) => draft.release(task.id, None, why),
         Turn::Lost(why) => prompt(draft, task, holder, why, false),
+        Turn::Unanswered(text) => {
+            let asked = vec![Handle::human()];
+            draft.push(task.id, None, Deed::Blocked { cause: Cause::Question, text, asked }, &[])
+        }
         Turn::Ended(how) => {
             let why = format!("The turn of @{handle} has ended with neither done nor block. {how}");
             match was_reminded(task) {
@@ -211,6 +217,7 @@ fn watch_others(draft: &mut Draft<'_>, crew: &dyn Crew, task: &Task) -> Result<(
             (Turn::Excused(why) | Turn::Lost(why), _) => {
                 return prompt(draft, task, member, why, false);
             }
+            (Turn::Unanswered(why), _) => failure = Some(why),
             (Turn::Ended(how), _) => {
                 let why = format!("The turn of @{handle} has ended, and has not moved it. {how}");
                 if task.state == TaskState::Review && !was_reminded(task) {

@@ -45,9 +45,13 @@ impl Next {
     }
 }
 
-/// The start of a reason, without a check's output, of which a line would show only the least telling part.
+/// A reason without a check's output, of which a line would show only the least telling part.
+pub fn without_output(why: &str) -> &str {
+    why.split(" Its output ends").next().unwrap_or_default()
+}
+
 fn gist(why: &str, chars: usize) -> String {
-    text::excerpt(why.split(" Its output ends").next().unwrap_or_default(), chars)
+    text::excerpt(without_output(why), chars)
 }
 
 /// What is known of a channel's members, beyond their manifests.
@@ -368,7 +372,8 @@ impl<'a> Outlook<'a> {
         Ok(false)
     }
 
-    /// The tasks that a person is to move. Those that wait for the same command make one item.
+    /// The tasks that a person is to move. Those that wait for the same command, or are held for
+    /// the same reason, make one item.
     pub fn inbox(&self) -> Result<Vec<InboxItem>> {
         let (reserved, common): (Vec<_>, Vec<_>) = self
             .board
@@ -383,6 +388,9 @@ impl<'a> Outlook<'a> {
         for task in self.board.active()?.into_iter().map(Ok).chain(reserved) {
             let task = task?;
             if let Some(Next { text, command: Some(command), .. }) = self.next(&task) {
+                let twin =
+                    groups.iter().find(|(_, (other, _))| task.hold.is_some() && *other == text);
+                let command = twin.map_or(command, |(command, _)| command.clone());
                 groups.entry(command).or_insert((text, Vec::new())).1.push(task.id);
             }
         }

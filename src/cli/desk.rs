@@ -8,8 +8,8 @@ use super::invocation::{Globals, Invocation};
 use super::project;
 use super::tasks;
 use super::{
-    channels, chat, demo, doctor, engine, hook, launch, manual, mcp, members, resume, run, serve,
-    sessions, status, stop, tell, token, usage,
+    channels, chat, demo, doctor, engine, hook, launch, manual, mcp, members, resume, run, sandbox,
+    serve, sessions, status, stop, tell, token, usage,
 };
 use crate::Result;
 
@@ -31,6 +31,7 @@ enum Command {
     Init(project::Init),
     Up(project::Up),
     Down(project::Down),
+    Sandbox(sandbox::Args),
     /// Create, read and post to channels
     #[command(subcommand)]
     Channels(channels::Command),
@@ -75,6 +76,7 @@ fn run(command: Command, cx: &mut Invocation) -> Result<()> {
         Command::Init(args) => args.run(cx),
         Command::Up(args) => args.run(cx),
         Command::Down(args) => args.run(cx),
+        Command::Sandbox(args) => args.run(cx),
         Command::Channels(command) => command.run(cx),
         Command::Tasks(command) => command.run(cx),
         Command::Members(command) => command.run(cx),

@@ -9,7 +9,6 @@ use clap_complete::CompleteEnv;
 
 use super::{args, complete, output};
 use crate::error::Kind;
-use crate::platform::reaper;
 use crate::protocol::text;
 use crate::{Error, Result};
 
@@ -64,7 +63,7 @@ fn parse<C: Parser>() -> Result<C, clap::Error> {
 }
 
 pub fn main<C: Parser>(run: impl FnOnce(C) -> Result<()>) -> ExitCode {
-    reaper::serve_if_asked();
+    crate::serve_if_asked();
     CompleteEnv::with_factory(C::command).var(complete::VARIABLE).complete();
     let cli = match parse::<C>() {
         Ok(cli) => cli,

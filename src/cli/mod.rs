@@ -25,6 +25,7 @@ mod project;
 mod providers;
 mod resume;
 mod run;
+mod sandbox;
 mod serve;
 mod sessions;
 mod status;

@@ -6,17 +6,27 @@ use super::input::Consent;
 use super::invocation::Invocation;
 use super::output::{self, Mode};
 use super::variables::variable;
-use crate::ops::{FindTeam, InitTeam, PaneChoice, PlanTeam, Proposal, StartTeam, StopTeam};
-use crate::protocol::{ChannelName, text};
+use crate::ops::{
+    AwaitTrial, FindTeam, InitTeam, PaneChoice, PlanTeam, Proposal, StartTeam, StopTeam,
+};
+use crate::protocol::{ChannelName, team, text};
 use crate::{Error, Result};
 
-fn here() -> Result<PathBuf> {
+pub fn here() -> Result<PathBuf> {
     std::env::current_dir()
         .map_err(|cause| Error::failed(format!("cannot find the current folder: {cause}")))
 }
 
+/// The channel of the team in whose sandbox the command is run. desk's home is out of sight there.
+pub fn team_of_sandbox() -> Option<ChannelName> {
+    variable(team::variable::SANDBOX)?.parse().ok()
+}
+
 /// The channel of the team whose repository or worktree the command is run in.
 pub fn team_here(cx: &Invocation) -> Result<Option<ChannelName>> {
+    if let Some(channel) = team_of_sandbox() {
+        return Ok(Some(channel));
+    }
     here().map_or(Ok(None), |dir| cx.call(FindTeam(dir)))
 }
 
@@ -48,30 +58,47 @@ impl Init {
 ///
 /// This makes or mends the channel, the agents, their worktrees and their panes, and starts the
 /// server. It is safe to repeat. It shows the file's commands and asks before their first run, and
-/// again when they change.
+/// again when they change. It runs the set-up, and starts the check on the target.
 #[derive(Debug, clap::Args)]
 pub struct Up {
     #[command(flatten)]
     consent: Consent,
 }
 
+fn show(Proposal { terms, earlier, grant, exceptions }: &Proposal) {
+    let print = |mark: char, line: &str| {
+        output::progress(format_args!("{mark} {}\n", text::inert(line).replace('\n', "\n      ")));
+    };
+    if terms != earlier {
+        let is_first = earlier.is_empty();
+        output::progress(if is_first { "desk.toml says:\n" } else { "desk.toml has changed:\n" });
+        earlier.iter().filter(|line| !terms.contains(line)).for_each(|line| print('-', line));
+        for line in terms {
+            print(if is_first || earlier.contains(line) { ' ' } else { '+' }, line);
+        }
+    }
+    for line in grant.iter().chain(exceptions) {
+        output::progress(format_args!("{}\n", text::inert(line)));
+    }
+}
+
+/// Waits for the check that the server runs on the target, and says how it has gone.
+fn await_trial(cx: &Invocation, channel: &ChannelName) -> Result<()> {
+    let spinner = output::spinner("running the check on the target; Ctrl-C stops only the waiting");
+    let failure = cx.call(AwaitTrial(channel.clone()));
+    drop(spinner);
+    if let Some(report) = failure? {
+        output::progress(format_args!("The check fails on the target. {}\n", text::inert(&report)));
+    }
+    Ok(())
+}
+
 impl Up {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Proposal { terms, earlier } = cx.call(PlanTeam(here()?))?;
+        let proposal = cx.call(PlanTeam(here()?))?;
+        show(&proposal);
+        let Proposal { terms, earlier, .. } = proposal;
         if terms != earlier {
-            output::progress(if earlier.is_empty() {
-                "desk.toml says:\n"
-            } else {
-                "desk.toml has changed:\n"
-            });
-            let gone = earlier.iter().filter(|line| !terms.contains(line)).map(|line| ('-', line));
-            let mark = |line| if earlier.is_empty() || earlier.contains(line) { ' ' } else { '+' };
-            for (mark, line) in gone.chain(terms.iter().map(|line| (mark(line), line))) {
-                output::progress(format_args!(
-                    "{mark} {}\n",
-                    text::inert(line).replace('\n', "\n      ")
-                ));
-            }
             self.consent.require("run and allow the above")?;
         }
         let pane =
@@ -106,7 +133,7 @@ impl Up {
             "give it a task: desk tasks add \"TITLE\"; or give its lead a goal: desk channels post {} \"GOAL\"",
             team.channel
         ));
-        Ok(())
+        if is_terminal { await_trial(cx, &team.channel) } else { Ok(()) }
     }
 }
 

@@ -7,6 +7,7 @@ use crate::error::Kind;
 use crate::fs::home::{Home, Reporter};
 use crate::ops::identity;
 use crate::ports::Parts;
+use crate::protocol::team::variable;
 use crate::protocol::wire::Identity;
 use crate::protocol::{ChannelName, Handle, SessionName};
 use crate::store::Progress;
@@ -129,7 +130,13 @@ impl Client {
 
     /// With a remote server named, this machine's files would be the wrong ones.
     pub fn require_own_home(&self) -> Result<()> {
-        if self.is_elsewhere() {
+        if std::env::var_os(variable::SANDBOX).is_some() && self.is_elsewhere() {
+            return Err(Error::new(
+                Kind::Forbidden,
+                "this command does not work in a team's sandbox",
+            )
+            .hint("desk channels and desk tasks do; ask @human for the rest"));
+        } else if self.is_elsewhere() {
             return Err(Error::refused("this command works only on the machine that has the home, and DESK_API names a server")
                 .hint("run it there, or unset DESK_TOKEN"));
         }

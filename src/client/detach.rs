@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use crate::environment::{PROJECT_VARIABLE, checkout_of};
+use crate::protocol::team::variable;
 use crate::server::Options;
 use crate::store::Home;
 use crate::store::host::server_lock;
@@ -39,8 +40,8 @@ pub fn start(home: &Home, options: &Options, starter: Starter) -> Result<String>
         .arg(home.path());
     command.args(options.port.map(|port| format!("--port={port}")));
     command.args(options.until_idle.then_some("--until-idle"));
-    // Without the tag, the server outlasts an agent that starts it.
-    command.env_remove(crate::platform::child::TAG_VARIABLE);
+    // Without these, the server outlasts an agent that starts it.
+    command.env_remove(crate::platform::child::TAG_VARIABLE).env_remove(variable::WORKTREE);
     if starter == Starter::Command {
         command.env(PROJECT_VARIABLE, project().map_err(failed)?);
     }

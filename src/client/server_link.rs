@@ -16,8 +16,8 @@ use crate::ops::admin::engine;
 use crate::ops::admin::queues::{self, Detail};
 use crate::ops::message::{held, post, status};
 use crate::ops::{
-    CallFailure, Context, EngineStatus, FleetTroubles, ListLoans, ListQueues, Listed, Loan,
-    MessageStatus, Operation, ServerLink, table,
+    CallFailure, Context, EngineStatus, FleetTroubles, ListQueues, Listed, Loan, MessageStatus,
+    Operation, ServerLink, table,
 };
 use crate::protocol::presence::Presence;
 use crate::protocol::queue::Status;
@@ -141,10 +141,6 @@ impl ServerLink for Client {
             // A server that does not answer runs no round, and the next one is given the loan too.
             let _ = self.send(&server, &loan, &self.identity);
         }
-    }
-
-    fn loans(&self) -> Result<Vec<Loan>> {
-        Ok(self.send(&self.server()?, &ListLoans {}, &self.identity)?)
     }
 
     fn ensure_running(&self) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Running, starting and stopping this home's server.
 
+use std::io::{self, BufReader};
+use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -11,11 +13,11 @@ use super::connection::Client;
 use super::detach::{self, Starter};
 use crate::error::Kind;
 use crate::fs::home::Reporter;
-use crate::ops::{CallFailure, ListLoans, Listed, StopServer};
+use crate::ops::{CallFailure, HandOverLoans, Listed, Loan, StopServer};
 use crate::platform::signals;
 use crate::ports::Parts;
 use crate::server::{self, Options, Server};
-use crate::store::host::server_lock;
+use crate::store::host::server_lock::{self, ServerInfo};
 use crate::{Error, Result, runtime};
 
 /// A stop may take longer than the time that the server gives to sends under way.
@@ -91,13 +93,28 @@ impl Client {
         if let Some(old) = server_lock::live_server(&self.home)? {
             (options.host, options.port, options.until_idle) =
                 (old.host, Some(old.port), old.until_idle);
-            // A server of 0.1.0 has no teams, and does not know this request.
-            if !old.release.is_empty() {
-                options.loans = self.home.or_report(self.call(ListLoans {})).unwrap_or_default();
+            // A server of an earlier release does not know this request, and its teams need `desk up`.
+            if old.release == ServerInfo::RELEASE {
+                options.loans = self.home.or_report(self.take_over_loans()).unwrap_or_default();
             }
         }
         self.call(StopServer {})?;
         self.serve_detached(&options)
+    }
+
+    fn take_over_loans(&self) -> Result<Vec<Loan>> {
+        let failed =
+            |cause| Error::failed(format!("cannot take over the teams' variables: {cause}"));
+        let path = server_lock::handover_socket(&self.home).map_err(failed)?;
+        let _ = std::fs::remove_file(&path);
+        let listener = UnixListener::bind(&path).map_err(failed)?;
+        let reader = thread::spawn(move || -> io::Result<Vec<Loan>> {
+            Ok(serde_json::from_reader(BufReader::new(listener.accept()?.0))?)
+        });
+        let asked = self.call(HandOverLoans {});
+        let _ = std::fs::remove_file(&path);
+        asked?;
+        reader.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into())).map_err(failed)
     }
 
     /// Another command may be doing the same, and then its server does for both.

@@ -7,4 +7,5 @@ pub mod home;
 pub mod ids;
 pub mod json;
 pub mod lock;
+pub mod paths;
 pub mod signature;

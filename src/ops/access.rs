@@ -51,9 +51,12 @@ impl Context<'_> {
             (Access::Session | Access::Operator(_), Scope::Token(_)) => {
                 Err(forbidden("this token is for channels only".into()))
             }
+            (Access::Session | Access::Operator(_), Scope::Sandbox(_)) => {
+                Err(Error::new(Kind::Forbidden, "a sandbox reaches only channels and tasks"))
+            }
             (Access::Operator(what), _) if self.identity.session_id.is_some() => {
                 Err(Error::new(Kind::Forbidden, format!("{what} from inside a session"))
-                    .hint("the operator does that, from a shell where DESK_SESSION_ID is unset"))
+                    .hint("the operator does that, from a shell of their own"))
             }
             _ => Ok(()),
         }
@@ -66,7 +69,9 @@ impl Context<'_> {
             Scope::Token(grant) if !grant.channels.contains(channel) => {
                 Err(forbidden(format!("this token is not for #{channel}")))
             }
-            Scope::Token(_) | Scope::Home => self.member(&self.store.channel(channel)?).map(drop),
+            Scope::Token(_) | Scope::Sandbox(_) | Scope::Home => {
+                self.member(&self.store.channel(channel)?).map(drop)
+            }
         }
     }
 
@@ -77,14 +82,15 @@ impl Context<'_> {
         Ok(names)
     }
 
-    /// Takes on who a request says that it is from. A token speaks only as its own member.
+    /// Takes on who a request says that it is from. A token or a sandbox speaks only as its own member.
     pub fn claiming(mut self, claimed: Identity) -> Result<Self> {
         match (&self.scope, &claimed.handle) {
             (Scope::Token(Grant { member, .. }), Some(other)) if other != member => {
                 return Err(forbidden(format!("this token is for @{member}, not @{other}")));
             }
             (Scope::Token(grant), _) => self.identity = grant.member.clone().into(),
-            _ => self.identity = claimed,
+            (Scope::Sandbox(_), _) => {}
+            (Scope::Home, _) => self.identity = claimed,
         }
         Ok(self)
     }

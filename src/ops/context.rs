@@ -14,7 +14,7 @@ use crate::protocol::queue::Status;
 use crate::protocol::receipt::Receipt;
 use crate::protocol::task::{ChangeTask, TaskView};
 use crate::protocol::wire::{EngineAction, Identity, Post, Posted, Target};
-use crate::protocol::{Channel, ChannelName, Member};
+use crate::protocol::{Channel, ChannelName, Member, SessionName};
 use crate::store::{Grant, Store};
 
 /// Which channels a caller may reach.
@@ -24,6 +24,8 @@ pub enum Scope {
     Home,
     /// Those that a member's token names.
     Token(Grant),
+    /// Those that this session is a member of. The caller is a command in its sandbox.
+    Sandbox(SessionName),
 }
 
 #[derive(Clone)]
@@ -50,7 +52,9 @@ impl<'a> Context<'a> {
 
     /// The member that the caller writes as.
     pub fn author<'c>(&self, channel: &'c Channel) -> Result<&'c Member> {
-        identity::resolve_author(channel, &self.identity)
+        let member = identity::resolve_author(channel, &self.identity)?;
+        identity::require_own_name_in_team(self.home, channel, &self.identity, member)?;
+        Ok(member)
     }
 
     /// The member that the caller reads as.
@@ -106,8 +110,10 @@ pub trait ServerLink {
 
     fn lend(&self, loan: Loan);
 
-    /// Fails as [`Self::statuses`] does.
-    fn loans(&self) -> Result<Vec<Loan>>;
+    /// Only the server itself has any.
+    fn loans(&self) -> Vec<Loan> {
+        Vec::new()
+    }
 
     /// Starts a lasting server if none is running.
     fn ensure_running(&self) -> Result<()>;

@@ -1,6 +1,6 @@
 //! Who is speaking.
 //!
-//! This guards against accidents. It is no boundary between programs of one user.
+//! This guards against accidents. It is no boundary between programs of one user; a team's sandbox is.
 
 use std::path::Path;
 
@@ -40,7 +40,7 @@ pub fn resolve<'a>(channel: &'a Channel, identity: &Identity) -> Result<&'a Memb
     match &identity.session_id {
         Some(session) if member.handle.is_human() => {
             Err(Error::new(Kind::Forbidden, format!("session {session} cannot speak as @human"))
-                .hint("use your own handle with --as; the operator unsets DESK_SESSION_ID"))
+                .hint("use your own handle with --as"))
         }
         _ => Ok(member),
     }
@@ -55,6 +55,26 @@ pub fn resolve_author<'a>(channel: &'a Channel, identity: &Identity) -> Result<&
         return Err(Error::new(Kind::Forbidden, message).hint("use your own handle with --as"));
     }
     Ok(member)
+}
+
+/// In a team, a session writes only as its own member, so that none gives its own review.
+pub fn require_own_name_in_team(
+    home: &Home,
+    channel: &Channel,
+    identity: &Identity,
+    member: &Member,
+) -> Result<()> {
+    let Some(session) = &identity.session_id else { return Ok(()) };
+    if member.session.as_ref() == Some(session) {
+        return Ok(());
+    }
+    let Some(team) = home.team(&channel.name)? else { return Ok(()) };
+    let is_of_team = |name: &SessionName| team.sessions.values().any(|it| it == name);
+    if is_of_team(session) || member.session.as_ref().is_some_and(is_of_team) {
+        let message = format!("session {session} cannot speak as @{}", member.handle);
+        return Err(Error::new(Kind::Forbidden, message).hint("use your own handle with --as"));
+    }
+    Ok(())
 }
 
 /// The session that this process runs in, if any.

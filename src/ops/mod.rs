@@ -23,7 +23,7 @@ pub use admin::events::{ListEvents, RecentProblems};
 pub use admin::inbox::{DismissItems, ListInbox};
 pub use admin::presence::ShowPresence;
 pub use admin::recap::{Mishap, NoteVisit, Recap, ShowRecap};
-pub use admin::server::{ChangeFleet, FleetTroubles, ListLoans, StopServer, Stopped};
+pub use admin::server::{ChangeFleet, FleetTroubles, HandOverLoans, StopServer, Stopped};
 pub use admin::status::{ListStatus, Nature, StatusRow, SurveyMembers};
 pub use admin::tokens::{CreateToken, ListTokens, RevokeTokens, ShowToken};
 pub use admin::usage::{ListUsage, Spender, UsageRow};
@@ -93,6 +93,7 @@ pub use task::wait::{AwaitTasks, TaskProgress, WaitOutcome};
 pub use team::down::StopTeam;
 pub use team::init::InitTeam;
 pub use team::plan::{FindTeam, PlanTeam, Proposal};
+pub use team::sandbox::{AwaitTrial, RunInSandbox};
 pub use team::up::StartTeam;
 
 // These are operations too. They are defined lower down, because other layers use them.

@@ -13,6 +13,7 @@ use std::process::Command;
 use super::bounds::Bounds;
 use super::process_info::ProcessInfo;
 use super::{procargs, seatbelt};
+use crate::protocol::sandbox::Isolation;
 
 /// FSEvents merges and reorders events, tells of a write only when its file is closed, and never
 /// tells of the closing itself. Unlike kqueue, it needs no descriptor for each file.
@@ -21,8 +22,30 @@ pub const HAS_EXACT_FILE_EVENTS: bool = false;
 /// A terminal keeps 1,024 bytes of a line, and drops the rest.
 pub const LINE_PIECE_BYTES: usize = 1000;
 
-/// Where most tools keep their caches, under the user's home, whatever `XDG_CACHE_HOME` says.
-pub const OWN_CACHE_FOLDER: Option<&str> = Some("Library/Caches");
+pub const ISOLATIONS: &[Isolation] = &[Isolation::Seatbelt];
+
+/// The folders of the system's programs, libraries and settings. None is for a user's data.
+pub const SYSTEM_FOLDERS: &[&str] = &[
+    "/Applications",
+    "/Library",
+    "/System/Cryptexes",
+    "/System/Library",
+    "/System/Volumes/Preboot/Cryptexes",
+    "/bin",
+    "/etc",
+    "/nix/store",
+    "/opt",
+    "/sbin",
+    "/usr",
+    "/var/db/timezone",
+    "/var/select",
+];
+
+/// What the user could read in those folders, and a command must not.
+pub const SYSTEM_SECRETS: &[&str] = &["/Library/Keychains", "/etc/ssh"];
+
+/// Seatbelt is the only isolation here.
+pub const REMEDY: &str = "to close them, run the team on Linux";
 
 /// The system's own bounds on process ids, on the arguments and variables of one process, and on its descriptors.
 const MAX_PROCESSES: usize = 100_000;
@@ -163,7 +186,22 @@ pub fn while_alone<T>(_: &File, _: impl FnOnce() -> T) -> Option<T> {
     None
 }
 
-/// A shell that is confined, with all that it starts.
-pub fn confined_shell(bounds: &Bounds) -> io::Result<Command> {
-    Ok(seatbelt::shell(bounds))
+/// The command that starts the first process of a sandbox, which is confined from its start.
+pub fn first_process(bounds: &Bounds, program: &Path) -> Command {
+    seatbelt::command(bounds, program)
+}
+
+/// [`first_process`] has left nothing to do.
+pub fn confine(_: &Bounds) -> io::Result<()> {
+    Ok(())
+}
+
+/// launchd adopts every orphan, so only its variables tell whose it was.
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(())
+}
+
+/// What a confined command can still do here, each as the end of "A command can …".
+pub fn gaps(_: Isolation) -> Vec<&'static str> {
+    vec!["connect to any local port", "list the names of your files", "open your other terminals"]
 }

@@ -3,6 +3,7 @@
 pub mod bounds;
 pub mod child;
 pub mod clock;
+pub mod descriptors;
 pub mod process;
 mod process_info;
 pub mod reaper;
@@ -17,8 +18,8 @@ mod procargs;
 #[cfg(any(target_os = "macos", test))]
 mod seatbelt;
 
-// One file for each system, both with the same items.
-#[cfg_attr(target_os = "linux", path = "linux.rs")]
+// One module for each system, both with the same items.
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 pub mod system;
 

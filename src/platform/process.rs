@@ -1,10 +1,12 @@
 //! Questions about this process and others.
 
 use std::fs::File;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
 use jiff::Timestamp;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 
 use super::system;
 use crate::protocol::Run;
@@ -47,6 +49,32 @@ pub fn leave_terminal() {
     let _ = rustix::process::setsid();
 }
 
+/// Has a command begin a session of its own, with no terminal.
+#[expect(unsafe_code, reason = "the standard library has no stable call for this")]
+pub fn detach(command: &mut Command) {
+    // SAFETY: between fork and exec this only makes a system call with no arguments.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+}
+
+/// Kills a process, if it is still there.
+pub fn kill(pid: u32) {
+    signal(pid, Signal::KILL);
+}
+
+/// Kills a process, and the group that it leads.
+pub fn kill_group(pid: u32) {
+    kill(pid);
+    if let Some(group) = pid.try_into().ok().and_then(Pid::from_raw) {
+        let _ = rustix::process::kill_process_group(group, Signal::KILL);
+    }
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    if let Some(pid) = pid.try_into().ok().and_then(Pid::from_raw) {
+        let _ = kill_process(pid, signal);
+    }
+}
+
 /// Sends whatever this process still writes to stderr nowhere.
 pub fn silence_stderr() {
     if let Ok(null) = File::create("/dev/null") {
@@ -65,6 +93,22 @@ pub fn allow_more_files() {
 
 pub fn may_write(path: &Path) -> bool {
     rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok()
+}
+
+pub fn may_run(path: &Path) -> bool {
+    path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+}
+
+/// Closes all but the standard streams. Call this before the process has opened anything itself.
+#[expect(unsafe_code, reason = "nothing in this process owns an inherited descriptor")]
+pub fn close_inherited_descriptors() {
+    let entries = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2) {
+        // SAFETY: no value owns it. That of the listing is closed already, and the call then fails.
+        unsafe { libc::close(descriptor) };
+    }
 }
 
 /// This machine's name, without its domain.

@@ -43,13 +43,12 @@ impl Marks {
     }
 }
 
-fn program() -> io::Result<PathBuf> {
+/// This program, to be run again as a helper.
+pub fn program() -> io::Result<PathBuf> {
     if CAN_SERVE.load(Ordering::Relaxed) {
         return system::own_program();
     }
-    Err(io::Error::other(
-        "this program's main must first call desk::platform::reaper::serve_if_asked",
-    ))
+    Err(io::Error::other("this program's main must first call desk::serve_if_asked"))
 }
 
 /// Dropping the result sets the reaper off. Killing it first calls it off.
@@ -87,8 +86,7 @@ fn reap(arguments: Vec<String>) -> Option<()> {
     Some(())
 }
 
-/// Call this first in `main`, or no agent or command can be started. If this process has been
-/// started as a reaper, it does that work and exits.
+/// If this process has been started as a reaper, does that work and exits.
 pub fn serve_if_asked() {
     let mut arguments = std::env::args_os();
     if arguments.next().is_some_and(|name| name == NAME) {

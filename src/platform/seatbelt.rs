@@ -1,56 +1,71 @@
-//! Confines a command with macOS's `sandbox-exec`.
+//! Confines a process with macOS's `sandbox-exec`.
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 
-use super::bounds::Bounds;
+use super::bounds::{Access, Bounds};
 
 /// Paths go in as parameters, so that no file's name can be read as a rule.
-pub fn shell(bounds: &Bounds) -> Command {
+pub fn command(bounds: &Bounds, program: &Path) -> Command {
     let mut command = Command::new("/usr/bin/sandbox-exec");
-    let mut parameter = |name: &str, path: &Path| {
-        command.arg("-D").arg(OsString::from_iter([name.as_ref(), "=".as_ref(), path.as_os_str()]));
-        format!("(param \"{name}\")")
-    };
-    let paths = bounds.writable_paths().enumerate();
-    let roots = Vec::from_iter(paths.map(|(n, path)| parameter(&format!("WRITABLE_{n}"), &path)));
-    let hidden = parameter("HIDDEN", &bounds.hidden);
-
-    let mut rules = vec![include_str!("seatbelt.sb").to_owned()];
-    for root in &roots {
-        rules.push(format!("(allow file-write* (subpath {root}))"));
-        rules.push(format!("(allow network-outbound (remote unix-socket (subpath {root})))"));
+    let mut profile = vec![include_str!("seatbelt.sb").to_owned()];
+    if bounds.shares_network {
+        profile.push("(allow network-outbound (remote ip))".into());
     }
-    // A link in the place of a writable folder would open another folder to the next command.
-    rules.extend(roots.iter().map(|root| format!("(deny file-write-unlink (literal {root}))")));
-    rules.push(format!("(deny file-read-data file-write* (subpath {hidden}))"));
-    command.args(["-p", &rules.join("\n"), "/bin/sh"]);
+    // The later rule counts, and a folder comes before what is in it.
+    for (number, (path, access)) in bounds.rules().enumerate() {
+        let mut definition = OsString::from(format!("PATH_{number}="));
+        definition.push(path);
+        command.arg("-D").arg(definition);
+        profile.push(rules_for(&format!("(param \"PATH_{number}\")"), access));
+    }
+    command.args(["-p", &profile.join("\n")]).arg(program);
     command
+}
+
+fn rules_for(path: &str, access: Access) -> String {
+    let all = format!("(subpath {path})");
+    let sockets = format!("network-outbound (remote unix-socket {all})");
+    match access {
+        Access::Hidden => format!("(deny file-read-data file-write* {all}) (deny {sockets})"),
+        Access::Read => {
+            format!("(allow file-read-data {all}) (deny file-write* {all}) (deny {sockets})")
+        }
+        // A link in the place of a writable folder would open another folder to the next command.
+        Access::Write => format!(
+            "(allow file-read-data file-write* {all}) (allow {sockets}) \
+             (deny file-write-unlink (literal {path}))"
+        ),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::sandbox::Isolation;
 
     #[test]
-    fn no_path_is_part_of_the_profile_and_the_hidden_folder_has_the_last_word() {
+    fn no_path_is_part_of_the_profile_and_the_deepest_rule_has_the_last_word() {
         let folder = tempfile::tempdir().unwrap();
-        let root = folder.path().canonicalize().unwrap();
-        let (sly, hidden) = (root.join("\") (allow default) \\"), root.join("home"));
-        [&sly, &hidden].iter().for_each(|path| std::fs::create_dir(path).unwrap());
-        let command = shell(&Bounds { writable: vec![root], hidden: hidden.clone() });
+        let sly = folder.path().canonicalize().unwrap().join("\") (allow default) \\");
+        let hidden = sly.join("home");
+        std::fs::create_dir_all(&hidden).unwrap();
+        let mut bounds = Bounds::new(Isolation::Seatbelt);
+        bounds.set(&hidden, Access::Hidden);
+        bounds.set(&sly, Access::Write);
+
+        let command = command(&bounds, "desk".as_ref());
         let words = Vec::from_iter(command.get_args().map(|word| word.to_str().unwrap()));
-        let ["-D", writable, "-D", unseen, "-p", profile, "/bin/sh"] = words[..] else {
+        let ["-D", writable, "-D", unseen, "-p", profile, "desk"] = words[..] else {
             panic!("{words:?}")
         };
-        assert_eq!(writable, format!("WRITABLE_0={}", sly.display()));
-        assert_eq!(unseen, format!("HIDDEN={}", hidden.display()));
+        assert_eq!(writable, format!("PATH_0={}", sly.display()));
+        assert_eq!(unseen, format!("PATH_1={}", hidden.display()));
         assert_eq!(profile.matches("(allow default)").count(), 1);
         assert_eq!(profile.matches('(').count(), profile.matches(')').count());
-        assert!(profile.contains("(deny file-write-unlink (literal (param \"WRITABLE_0\")))"));
-        assert!(
-            profile.ends_with("(deny file-read-data file-write* (subpath (param \"HIDDEN\")))")
-        );
+        assert!(profile.contains("(deny file-write-unlink (literal (param \"PATH_0\")))"));
+        let last = profile.lines().last().unwrap();
+        assert!(last.starts_with("(deny file-read-data file-write* (subpath (param \"PATH_1\")))"));
     }
 }

@@ -79,6 +79,16 @@ pub(super) fn ignore_termination() {
     unsafe { libc::signal(libc::SIGTERM, libc::SIG_IGN) };
 }
 
+/// From this call on, Ctrl-C and Ctrl-\ do nothing to this process. They still end what it starts.
+#[expect(unsafe_code, reason = "no crate that we use can catch a signal without a runtime")]
+pub fn outlast_keys() {
+    extern "C" fn pass(_: libc::c_int) {}
+    for signal in [libc::SIGINT, libc::SIGQUIT] {
+        // SAFETY: the handler does nothing.
+        unsafe { libc::signal(signal, pass as *const () as libc::sighandler_t) };
+    }
+}
+
 /// Tells this process that its terminal has another size, which wakes whatever reads its keys.
 pub fn announce_resize() -> std::io::Result<()> {
     Ok(rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::WINCH)?)

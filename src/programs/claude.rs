@@ -13,14 +13,16 @@ use tokio::net::UnixStream;
 use super::config::{self, merge};
 use super::program::{Facts, Program, Way};
 use super::records;
+use super::route::RouteFacts;
 use super::setup::is_among;
 use super::{HeadlessSetup, Modes, TerminalSetup};
-use crate::environment::{checkout_of, checkouts_of};
+use crate::environment::{Environment, checkout_of, checkouts_of};
 use crate::protocol::operations::{Offered, offered};
 use crate::protocol::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::spending::Expense;
 use crate::protocol::turn::Ending;
 use crate::protocol::{Pane, Via};
+use crate::sandbox::Entrance;
 use crate::store::{RunPhase, RunState, Socket};
 use crate::terminal::hooks::{self, Hooked};
 use crate::terminal::screen::{Scene, Screen};
@@ -45,7 +47,62 @@ const SWITCHES: &str = "-c --continue --fork-session --verbose --ide --chrome --
 const LISTS: &str = "--add-dir --allowedTools --allowed-tools --disallowedTools --disallowed-tools \
     --mcp-config --tools --betas";
 
+const PROJECT_SETTINGS: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
+
+/// With the folder among the additional ones, this keeps its CLAUDE.md when its settings are left out.
+const KEEPS_NOTES: &str = "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD";
+
 pub struct Claude;
+
+/// What a file of settings denies, and what it has Claude ask about.
+fn restrictions(settings: &Value) -> Value {
+    let rules = |key: &str| Vec::from_iter(config::strings(&settings["permissions"][key]));
+    json!({"permissions": {"deny": rules("deny"), "ask": rules("ask")}})
+}
+
+/// The restrictions of the user's own checkout. A worktree lacks them if git ignores their file.
+fn restrictions_in(checkout: &Path) -> Result<Value> {
+    let mut settings = json!({});
+    for name in PROJECT_SETTINGS {
+        merge(&mut settings, restrictions(&config::read_json(&checkout.join(name))?));
+    }
+    Ok(settings)
+}
+
+/// Sends its commands into the sandbox, and returns the settings that keep its own tools in the worktree.
+fn enter_sandbox(entrance: &Entrance, env: &mut Environment) -> Value {
+    entrance.catch_git(env);
+    let shell = entrance.shell();
+    let shared = entrance.shared_folder();
+    env.set("CLAUDE_CODE_SHELL", &shell);
+    env.set("CLAUDE_CODE_TMPDIR", &shared);
+    env.set(KEEPS_NOTES, "1");
+    let denied: &[&str] = if entrance.is_network_open() { &[] } else { &["WebFetch"] };
+    json!({
+        // The user's own `env` setting would win over the variables above.
+        "env": {
+            "CLAUDE_CODE_SHELL": shell.to_string_lossy(),
+            "CLAUDE_CODE_TMPDIR": shared.to_string_lossy(),
+            "PATH": env.text("PATH"),
+        },
+        "permissions": {
+            "blockReadsOutsideWorkingDirectories": true,
+            "blockWritesOutsideWorkingDirectories": true,
+            // The model's provider does the searching.
+            "allow": ["WebSearch"],
+            "deny": denied,
+        },
+        // Its own sandbox cannot start inside ours.
+        "sandbox": {"enabled": false},
+    })
+}
+
+/// Whether the user's own settings choose the mode that a session starts in.
+fn has_own_mode(env: &Environment) -> Result<bool> {
+    let settings =
+        config::read_json(&env.path_or("CLAUDE_CONFIG_DIR", ".claude").join("settings.json"))?;
+    Ok(settings["permissions"]["defaultMode"].is_string())
+}
 
 fn scene(screen: &Screen) -> Scene {
     let mut last_turn = screen.above_cursor().iter().rev().filter(|row| !row.trim().is_empty());
@@ -137,7 +194,16 @@ impl Program for Claude {
             shell_marker: Some("CLAUDECODE"),
             adapter: Some("@agentclientprotocol/claude-agent-acp@0.117.1"),
             acp_arguments: &[],
-            modes: Modes { editing: &["acceptEdits"], ..Facts::PLAIN.modes },
+            modes: Modes {
+                editing: &["acceptEdits"],
+                sandboxed: &["acceptEdits"],
+                ..Facts::PLAIN.modes
+            },
+            route: Some(RouteFacts {
+                tested_headless: "0.117.1",
+                tested_terminal: "2.1.358",
+                reports_each_command: true,
+            }),
             folder_files: &[
                 ".claude/settings.json",
                 ".claude/settings.local.json",
@@ -165,26 +231,33 @@ impl Program for Claude {
     }
 
     fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
-        if !setup.is_restricted() {
-            return Ok(());
+        if setup.is_policy_default && setup.checkout.is_none() && has_own_mode(&setup.env)? {
+            setup.modes.editing = &[];
+            setup.modes.checks_paths = false;
         }
-        let mut options = json!({
-            "settingSources": ["user"],
-            // With `additionalDirectories` below, this keeps the folder's CLAUDE.md.
-            "env": {"CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1"},
-        });
-        // The folder's restrictions still apply.
-        let is_settings = |file: &&PathBuf| {
-            file.file_name().is_some_and(|name| name.to_string_lossy().starts_with("settings"))
-        };
-        for file in setup.untrusted_files.iter().filter(is_settings) {
-            let rules = &config::read_json(file)?["permissions"];
-            let [deny, ask] =
-                ["deny", "ask"].map(|key| Vec::from_iter(config::strings(&rules[key])));
-            merge(&mut options, json!({"settings": {"permissions": {"deny": deny, "ask": ask}}}));
+        let mut options = json!({});
+        if let Some(checkout) = &setup.checkout {
+            merge(&mut options, json!({"settings": restrictions_in(checkout)?}));
         }
-        setup.session.insert("_meta".into(), json!({"claudeCode": {"options": options}}));
-        setup.session.insert("additionalDirectories".into(), json!([setup.dir.to_string_lossy()]));
+        if let Some(entrance) = &setup.entrance {
+            merge(&mut options, json!({"settings": enter_sandbox(entrance, &mut setup.env)}));
+        }
+        if setup.is_restricted() || setup.is_guarded() {
+            merge(&mut options, json!({"settingSources": ["user"], "env": {KEEPS_NOTES: "1"}}));
+            let folders = json!([setup.dir.to_string_lossy()]);
+            setup.session.insert("additionalDirectories".into(), folders);
+        }
+        // The folder's restrictions still apply. In a team, those are the checkout's.
+        let is_settings =
+            |file: &&PathBuf| PROJECT_SETTINGS.iter().any(|name| file.ends_with(name));
+        if setup.checkout.is_none() {
+            for file in setup.untrusted_files.iter().filter(is_settings) {
+                merge(&mut options, json!({"settings": restrictions(&config::read_json(file)?)}));
+            }
+        }
+        if options != json!({}) {
+            setup.session.insert("_meta".into(), json!({"claudeCode": {"options": options}}));
+        }
         Ok(())
     }
 
@@ -214,6 +287,20 @@ impl Program for Claude {
             && !setup.has_any(&["--permission-mode", "--dangerously-skip-permissions"])
         {
             setup.add_option("--permission-mode", "acceptEdits");
+        }
+        if let Some(entrance) = setup.entrance.clone() {
+            merge(&mut settings, restrictions_in(&entrance.member.team.repository)?);
+            merge(&mut settings, enter_sandbox(&entrance, &mut setup.env));
+            merge(
+                &mut settings,
+                json!({"hooks": {"PermissionRequest": [{"matcher": "Bash", "hooks": [report]}]}}),
+            );
+            // A hook that a command writes into the folder would run outside at once.
+            setup.take_option(&["--setting-sources"]);
+            setup.add_option("--setting-sources", "user");
+            setup.arguments.insert(0, format!("--add-dir={}", setup.dir.display()).into());
+            // With nothing of the folder's in force, there is no reason to ask whether it is trusted.
+            setup.env.set("CLAUDE_CODE_SANDBOXED", "1");
         }
         let file = setup.files.save("settings.json", &settings.to_string())?;
         setup.arguments.splice(..0, ["--settings".into(), file.into()]);

@@ -1,6 +1,7 @@
 //! Codex. Its terminal is reached through its own queue, `codex queue`, with no keystrokes.
 
 pub mod record;
+mod sandbox;
 
 use jiff::Timestamp;
 use std::ffi::OsString;
@@ -17,13 +18,14 @@ use tokio::process::Command;
 use self::record::rollout;
 use super::config::{self, merge};
 use super::program::{Facts, Program, Way};
+use super::route::RouteFacts;
 use super::setup::is_among;
 use super::{HeadlessSetup, Modes, TerminalSetup};
 use crate::environment::{Environment, checkout_of, checkouts_of};
 use crate::platform::child::{Group, describe_exit, tail};
 use crate::protocol::queue::{Delivery, Obstacle, Outcome, Stall};
 use crate::protocol::turn::Ending;
-use crate::protocol::{self, Binding, SessionName, ThreadId, Via};
+use crate::protocol::{self, Binding, ThreadId, Via};
 use crate::store::Home;
 use crate::store::delivery::terminals::Resumable;
 use crate::terminal::screen::{Scene, Screen, squeeze};
@@ -343,8 +345,14 @@ impl Program for CodexCli {
             modes: Modes {
                 asking: "read-only",
                 editing: &["workspace-write"],
+                sandboxed: &["agent-full-access"],
                 ..Facts::PLAIN.modes
             },
+            route: Some(RouteFacts {
+                tested_headless: "2.14.1",
+                tested_terminal: "0.177.4",
+                reports_each_command: false,
+            }),
             folder_files: &[".codex"],
             interface: Some(Interface::of(scene)),
             expense: record::expense,
@@ -365,8 +373,13 @@ impl Program for CodexCli {
         let mut layers = Layers { active: vec![settings.clone()], waiting: Vec::new() };
         let top = checkout_of(setup.dir).unwrap_or(setup.dir);
         for folder in setup.dir.ancestors().take_while(|folder| folder.starts_with(top)) {
+            // A team's agent must not be stopped by a file that it has written itself.
+            let folder = match &setup.checkout {
+                Some(checkout) if setup.is_guarded() => checkout,
+                _ => folder,
+            };
             let layer = config::read_toml(&folder.join(".codex/config.toml"))?;
-            if setup.is_restricted() {
+            if setup.is_restricted() || setup.is_guarded() {
                 layers.waiting.push(layer)
             } else {
                 layers.active.push(layer)
@@ -375,7 +388,7 @@ impl Program for CodexCli {
         layers.active.push(config::read_toml(&own_folder(&setup.env).join("config.toml"))?);
 
         // The adapter would trust any folder, and write in it whatever the user's sandbox is.
-        if setup.is_restricted() || setup.is_trusted {
+        if setup.is_restricted() || setup.is_guarded() || setup.is_trusted {
             let level = if setup.is_trusted { "trusted" } else { "untrusted" };
             for folder in [setup.dir, top].map(Path::to_string_lossy) {
                 merge(&mut settings, json!({"projects": {folder: {"trust_level": level}}}));
@@ -384,12 +397,20 @@ impl Program for CodexCli {
         if layers.sandbox().is_some_and(|name| name.ends_with("read-only")) {
             setup.modes.editing = &["read-only"];
             setup.modes.open = &["read-only"];
+            setup.modes.sandboxed = &["read-only"];
         }
-        let identity = [
-            ("DESK_HOME", setup.home.path().to_string_lossy().into_owned()),
-            ("DESK_SESSION_ID", SessionName::any_agent().to_string()),
-        ];
-        merge(&mut settings, layers.passing(&identity).into_iter().collect());
+        if let Some(entrance) = &setup.entrance {
+            setup.launcher = sandbox::launcher(
+                entrance,
+                sandbox::find_codex(&setup.env)?.as_path(),
+                &mut setup.env,
+            )?;
+        } else {
+            let session = setup.env.text("DESK_SESSION_ID").unwrap_or_default().to_owned();
+            let home = setup.home.path().to_string_lossy().into_owned();
+            let identity = [("DESK_HOME", home), ("DESK_SESSION_ID", session)];
+            merge(&mut settings, layers.passing(&identity).into_iter().collect());
+        }
         setup.env.set("CODEX_CONFIG", settings.to_string());
 
         // The adapter drops our MCP server if the user has one of its name. With this, it merges them.
@@ -403,14 +424,24 @@ impl Program for CodexCli {
     /// first terminal's environment.
     async fn set_up_terminal(&self, setup: &mut TerminalSetup<'_>) -> Result<()> {
         let needs_prompt = !has_operand(&setup.arguments);
+        if setup.entrance.is_some() {
+            sandbox::distrust_folder(setup);
+        }
         let layers = setup.home.or_report(Layers::read(setup).await);
-        if let Some(layers) = &layers {
+        if setup.entrance.is_some() {
+            let chosen = setup.option(&["-s", "--sandbox"]).pop();
+            let chosen = chosen.as_deref().or(layers.as_ref().and_then(Layers::sandbox));
+            sandbox::route_terminal(setup, chosen)?;
+        } else if let Some(layers) = &layers {
             open_channels(setup, layers);
         }
         let layers = layers.unwrap_or_default();
-        // Its login shell would reset the path, on which desk must be.
-        let variables = ["PATH", "DESK_HOME", "DESK_SESSION_ID"]
-            .map(|name| (name, setup.env.text(name).unwrap_or_default().to_owned()));
+        // Its login shell would reset the path, on which desk must be. A sandbox has its own variables.
+        let names: &[&str] =
+            if setup.entrance.is_some() { &[] } else { &["PATH", "DESK_HOME", "DESK_SESSION_ID"] };
+        let value =
+            |name: &&'static str| (*name, setup.env.text(name).unwrap_or_default().to_owned());
+        let variables = Vec::from_iter(names.iter().map(value));
         let mut status = vec!["thread-id", "run-state"];
         let theirs = layers.find("/tui/status_line").cloned().unwrap_or(json!(USUAL_STATUS));
         let others: Vec<&str> =

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::program::{Facts, Program};
 use super::records;
+use super::route::{self, RouteFacts};
 use super::setup::is_among;
 use super::{HeadlessSetup, Modes, TerminalSetup, config};
 use crate::environment::Environment;
@@ -20,6 +21,7 @@ use crate::platform::system;
 use crate::prompts;
 use crate::protocol::Session;
 use crate::protocol::turn::Ending;
+use crate::sandbox::Entrance;
 use crate::store::delivery::terminals::Resumable;
 use crate::terminal::screen::{Scene, Screen};
 use crate::terminal::tmux;
@@ -40,7 +42,61 @@ const STATUS_LINES: usize = 4;
 /// This file of a run says that it takes up an earlier conversation.
 const RESUMES: &str = "resumes";
 
+/// Holds where `bash` is run for a hook of the user's, or for a script such as a version manager's.
+/// Gemini CLI and Qwen Code both set the first variable for hooks only, and one of the others for
+/// the model's commands.
+const IS_NOT_THE_MODELS: &str =
+    r#"[ -z "$GEMINI_CLI$QWEN_CODE" ] && { [ -n "$GEMINI_PROJECT_DIR" ] || [ -f "$1" ]; }"#;
+
 pub struct Gemini;
+
+/// Sends the commands of Gemini CLI or of Qwen Code into the sandbox. Both look `bash` up on `PATH`.
+pub(super) fn catch_commands(entrance: &mut Entrance, env: &mut Environment) {
+    env.remove("GEMINI_PROJECT_DIR");
+    entrance.catch_git(env);
+    entrance.catch_bash(env, IS_NOT_THE_MODELS);
+}
+
+fn enter_sandbox(entrance: &mut Entrance, env: &mut Environment) {
+    catch_commands(entrance, env);
+    // Each of its commands writes a file there. Node would load code from there too.
+    env.set("TMPDIR", entrance.shared_folder());
+    env.set("NODE_DISABLE_COMPILE_CACHE", "1");
+    // A real bash reads this as it starts. So a command that has missed the wrapper does not run.
+    env.set("BASH_ENV", r#"$([ -z "$GEMINI_CLI" ] || kill -KILL $$)"#);
+}
+
+/// With the lowest priority, every rule of the user's wins over it.
+fn rule(tool: &str, decision: &str, more: &str) -> String {
+    format!(
+        "[[rule]]\ntoolName = \"{tool}\"\n{more}decision = \"{decision}\"\npriority = 0\nallowRedirection = true\n"
+    )
+}
+
+/// What a terminal may do unasked.
+fn policy(setup: &TerminalSetup<'_>) -> String {
+    let mut patterns = Vec::from(unasked::json_patterns());
+    let mut rules = String::new();
+    match &setup.entrance {
+        Some(entrance) => {
+            // Its file tools refuse a path outside its folder.
+            rules += &(rule("write_file", "allow", "") + &rule("replace", "allow", ""));
+            if setup.is_proven {
+                rules += &rule("run_shell_command", "allow", "");
+            }
+            if !entrance.is_network_open() {
+                rules += &rule("web_fetch", "deny", "");
+            }
+        }
+        None => {
+            patterns.extend(setup.allow.into_iter().flatten().filter_map(unasked::json_pattern_of))
+        }
+    }
+    for pattern in patterns {
+        rules += &rule("run_shell_command", "allow", &format!("commandRegex = '''{pattern}'''\n"));
+    }
+    rules
+}
 
 /// Gemini does not place the cursor while its pane lacks the focus, so we go by the input's box.
 fn scene(screen: &Screen) -> Scene {
@@ -114,13 +170,13 @@ fn usual_policies(env: &Environment, dir: &Path) -> Result<Vec<PathBuf>> {
     for file in [defaults, own_folder(env).join("settings.json"), system] {
         all.extend(paths(config::read_json(&file)?));
     }
-    let of_project = paths(config::read_json(&dir.join(".gemini/settings.json"))?);
-    match trust(env, dir) {
-        Some(true) => all.extend(of_project),
-        None if !of_project.is_empty() => {
+    let trust = trust(env, dir);
+    if trust != Some(false) {
+        let of_project = paths(config::read_json(&dir.join(".gemini/settings.json"))?);
+        if trust.is_none() && !of_project.is_empty() {
             return Err(Error::refused("this folder names policies, and is not trusted yet"));
         }
-        _ => {}
+        all.extend(of_project);
     }
     Ok(if all.is_empty() { vec![own_folder(env).join("policies")] } else { all })
 }
@@ -192,9 +248,12 @@ pub(super) fn resume(setup: &mut TerminalSetup<'_>, conversation: &str) {
     setup.add_option("--resume", conversation);
 }
 
-/// In a team, either program edits its folder unasked, unless the user has chosen a mode.
+/// In a team with no sandbox, either program edits its folder unasked, unless the user has chosen a mode.
 pub(super) fn accept_edits(setup: &mut TerminalSetup<'_>, mode: &str) {
-    if setup.allow.is_some() && !setup.has_any(&["--approval-mode", "-y", "--yolo"]) {
+    if setup.allow.is_some()
+        && setup.entrance.is_none()
+        && !setup.has_any(&["--approval-mode", "-y", "--yolo"])
+    {
         setup.add_option("--approval-mode", mode);
     }
 }
@@ -208,7 +267,18 @@ impl Program for Gemini {
             commands: &["gemini"],
             login: "gemini",
             shell_marker: Some("GEMINI_CLI"),
-            modes: Modes { editing: &["autoEdit"], checks_paths: false, ..Facts::PLAIN.modes },
+            modes: Modes {
+                editing: &["autoEdit"],
+                // In `autoEdit` it also fetches pages unasked.
+                sandboxed: &["default"],
+                checks_paths: false,
+                ..Facts::PLAIN.modes
+            },
+            route: Some(RouteFacts {
+                tested_headless: "0.72.0",
+                tested_terminal: "0.72.0",
+                reports_each_command: true,
+            }),
             folder_files: &[".gemini", ".agents", ".env"],
             interface: Some(Interface {
                 scene,
@@ -235,6 +305,9 @@ impl Program for Gemini {
         if !is_trusted {
             setup.modes.editing = &[];
         }
+        if let Some(entrance) = &mut setup.entrance {
+            enter_sandbox(entrance, &mut setup.env);
+        }
         Ok(())
     }
 
@@ -244,23 +317,19 @@ impl Program for Gemini {
             setup.files.save(RESUMES, "")?;
         }
         accept_edits(setup, "auto_edit");
+        if let Some(entrance) = &mut setup.entrance {
+            enter_sandbox(entrance, &mut setup.env);
+            // It reads a folder's settings only as it starts.
+            let has_files = !route::folder_files(&self.facts(), setup.dir, &setup.env).is_empty();
+            setup.env.set(TRUST_VARIABLE, (!has_files).to_string());
+        }
         let usual = match setup.option(&["--policy"]).is_empty() {
             true => usual_policies(&setup.env, setup.dir),
             false => Ok(Vec::new()),
         };
         let usual = usual.map_err(|error| error.hint("Gemini will ask before it reads or posts"));
         let Some(usual) = setup.home.or_report(usual) else { return Ok(()) };
-        // With the lowest priority, every rule of the user's wins over it.
-        let granted = setup.allow.into_iter().flatten().filter_map(unasked::json_pattern_of);
-        let rules = unasked::json_patterns().into_iter().chain(granted).map(|pattern| {
-            format!(
-                "[[rule]]\ntoolName = \"run_shell_command\"\ncommandRegex = '''{pattern}'''\n\
-                 decision = \"allow\"\npriority = 0\nallowRedirection = true\n"
-            )
-        });
-        for path in
-            usual.into_iter().chain([setup.files.save("policy.toml", &String::from_iter(rules))?])
-        {
+        for path in usual.into_iter().chain([setup.files.save("policy.toml", &policy(setup))?]) {
             setup.add_option("--policy", path);
         }
         Ok(())

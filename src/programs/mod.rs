@@ -11,6 +11,7 @@ mod opencode;
 mod program;
 mod qwen;
 pub mod records;
+pub mod route;
 mod setup;
 
 use crate::protocol::MemberType;

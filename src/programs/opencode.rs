@@ -9,13 +9,17 @@ use tokio::net::UnixStream;
 
 use super::config::{self, merge};
 use super::program::{Facts, Program, Way};
+use super::route::{self, PROOF_COMMAND, PROOF_REQUEST, RouteFacts};
 use super::{HeadlessSetup, Modes, TerminalSetup};
+use crate::environment::Environment;
 use crate::protocol::agent::Policy;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::spending::Expense;
 use crate::protocol::turn::Ending;
+use crate::sandbox::Entrance;
 use crate::store::delivery::terminals::Resumable;
-use crate::store::{RunPhase, Socket};
+use crate::store::sandboxes::{PROVEN, REPORTS};
+use crate::store::{Home, RunPhase, Socket};
 use crate::terminal::hooks::{self, Hooked};
 use crate::terminal::screen::{Scene, Screen, is_frame};
 use crate::terminal::typing::{Interface, require_prompt};
@@ -23,6 +27,7 @@ use crate::terminal::{Terminal, UPTAKE_PATIENCE};
 use crate::{Error, Result};
 
 const TERMINAL_PLUGIN: &str = include_str!("opencode/terminal.ts");
+const SANDBOX_PLUGIN: &str = include_str!("opencode/sandbox.ts");
 const TERMINAL_VARIABLE: &str = "OPENCODE_TUI_CONFIG";
 const SETTINGS_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
 const PERMISSION_VARIABLE: &str = "OPENCODE_PERMISSION";
@@ -92,18 +97,18 @@ fn has_plugins(path: &Path) -> bool {
 }
 
 /// Puts `ours` under whatever JSON the user has in a variable.
-fn extend_variable(setup: &mut HeadlessSetup<'_>, name: &str, mut ours: Value) -> Result<()> {
-    let theirs = config::parse_json(setup.env.text(name).unwrap_or_default());
+fn extend_variable(env: &mut Environment, name: &str, mut ours: Value) -> Result<()> {
+    let theirs = config::parse_json(env.text(name).unwrap_or_default());
     merge(
         &mut ours,
         theirs.map_err(|cause| Error::refused(format!("{name} is invalid: {cause}")))?,
     );
-    setup.env.set(name, ours.to_string());
+    env.set(name, ours.to_string());
     Ok(())
 }
 
 /// What the folder's settings deny stays denied when the rest of them is left out.
-fn keep_denials(setup: &mut HeadlessSetup<'_>) -> Result<()> {
+fn keep_denials(env: &mut Environment, files: &[PathBuf]) -> Result<()> {
     fn denials(rules: &Value) -> Option<Value> {
         let Some(fields) = rules.as_object() else {
             return (rules == "deny").then(|| rules.clone());
@@ -111,9 +116,8 @@ fn keep_denials(setup: &mut HeadlessSetup<'_>) -> Result<()> {
         Some(fields.iter().filter_map(|(key, rule)| Some((key.clone(), denials(rule)?))).collect())
     }
     let mut permissions =
-        config::parse_json(setup.env.text(PERMISSION_VARIABLE).unwrap_or_default())
-            .unwrap_or(json!({}));
-    for file in setup.untrusted_files.iter().filter(|file| file.is_file()) {
+        config::parse_json(env.text(PERMISSION_VARIABLE).unwrap_or_default()).unwrap_or(json!({}));
+    for file in files.iter().filter(|file| file.is_file()) {
         match denials(&config::read_json(file)?["permission"]) {
             Some(Value::Object(rules)) => {
                 let with_denial = rules.into_iter().filter(|(_, rule)| *rule != json!({}));
@@ -123,25 +127,29 @@ fn keep_denials(setup: &mut HeadlessSetup<'_>) -> Result<()> {
             None => {}
         }
     }
-    setup.env.set(PERMISSION_VARIABLE, permissions.to_string());
+    env.set(PERMISSION_VARIABLE, permissions.to_string());
     Ok(())
 }
 
 /// The user's settings files, and the folder's.
-fn settings_files(setup: &HeadlessSetup<'_>) -> Vec<PathBuf> {
-    let own = setup.env.path_or("XDG_CONFIG_HOME", ".config").join("opencode");
-    let of_project = setup.dir.ancestors().flat_map(|dir| [dir.to_owned(), dir.join(".opencode")]);
-    let folders = of_project.chain([own.clone()]).chain(setup.env.path("OPENCODE_CONFIG_DIR"));
+fn settings_files(env: &Environment, dir: &Path) -> Vec<PathBuf> {
+    let own = env.path_or("XDG_CONFIG_HOME", ".config").join("opencode");
+    let of_project = dir.ancestors().flat_map(|dir| [dir.to_owned(), dir.join(".opencode")]);
+    let folders = of_project.chain([own.clone()]).chain(env.path("OPENCODE_CONFIG_DIR"));
     let files = folders.flat_map(|dir| ["opencode.json", "opencode.jsonc"].map(|f| dir.join(f)));
-    files.chain([own.join("config.json")]).chain(setup.env.path("OPENCODE_CONFIG")).collect()
+    files.chain([own.join("config.json")]).chain(env.path("OPENCODE_CONFIG")).collect()
+}
+
+fn our_key(tool: &str) -> String {
+    format!("{}?", &tool[..tool.len() - 1])
 }
 
 /// Makes OpenCode ask before it uses these tools, and loosens no rule of the user's.
 ///
 /// The last rule that matches wins, and keys that are also under `tools` are moved to the front.
 /// Ours end in a wildcard, so that they replace no key of the user's.
-fn ask_before(setup: &mut HeadlessSetup<'_>, tools: &[&str]) -> Result<()> {
-    let files = settings_files(setup);
+fn ask_before(env: &mut Environment, dir: &Path, tools: &[&str]) -> Result<()> {
+    let files = settings_files(env, dir);
     let all: Vec<Value> = files.iter().filter_map(|file| config::read_json(file).ok()).collect();
     let (mut settings, mut permissions) = (json!({}), json!({}));
     for &tool in tools {
@@ -149,7 +157,7 @@ fn ask_before(setup: &mut HeadlessSetup<'_>, tools: &[&str]) -> Result<()> {
         if all.iter().any(|theirs| names.iter().any(|name| theirs["tools"][name] == false)) {
             continue;
         }
-        let key = format!("{}?", &tool[..tool.len() - 1]);
+        let key = our_key(tool);
         settings["tools"][&key] = false.into();
         permissions[&key] = "ask".into();
         // These built-in agents may not edit, by a rule that ranks below ours.
@@ -157,8 +165,57 @@ fn ask_before(setup: &mut HeadlessSetup<'_>, tools: &[&str]) -> Result<()> {
             settings["agent"][agent]["permission"][&key] = "deny".into();
         }
     }
-    extend_variable(setup, SETTINGS_VARIABLE, settings)?;
-    extend_variable(setup, PERMISSION_VARIABLE, permissions)
+    extend_variable(env, SETTINGS_VARIABLE, settings)?;
+    extend_variable(env, PERMISSION_VARIABLE, permissions)
+}
+
+/// Leaves out the folder's own settings, but for its notes and for what `files` deny.
+fn leave_out_folder(env: &mut Environment, dir: &Path, files: &[PathBuf]) -> Result<()> {
+    env.set("OPENCODE_DISABLE_PROJECT_CONFIG", "1");
+    keep_denials(env, files)?;
+    let notes = dir.join("AGENTS.md");
+    extend_variable(env, SETTINGS_VARIABLE, json!({"instructions": [notes.to_string_lossy()]}))
+}
+
+/// The settings files of the user's own checkout.
+fn files_in(checkout: &Path) -> Vec<PathBuf> {
+    ["opencode.json", "opencode.jsonc"].map(|name| checkout.join(name)).into()
+}
+
+fn enter_sandbox(entrance: &Entrance, env: &mut Environment) -> Result<()> {
+    entrance.catch_git(env);
+    let mut settings = config::parse_json(env.text(SETTINGS_VARIABLE).unwrap_or_default())
+        .map_err(|cause| Error::refused(format!("{SETTINGS_VARIABLE} is invalid: {cause}")))?;
+    // Formatters and language servers would run the worktree's code outside, and snapshots its git.
+    let shell = entrance.shell();
+    let ours = json!({"shell": shell.to_string_lossy(), "formatter": false, "lsp": false, "snapshot": false});
+    merge(&mut settings, ours);
+    env.set(SETTINGS_VARIABLE, settings.to_string());
+    Ok(())
+}
+
+/// Lets OpenCode use its tools unasked, as far as our plugin holds them to the sandbox.
+fn grant_blanket(home: &Home, entrance: &Entrance, env: &mut Environment) -> Result<()> {
+    let worktree = entrance.member.dir();
+    let tools = ["bash", "edit", "read", "grep", "glob"];
+    ask_before(env, &worktree, &[&tools[..], &["webfetch"]].concat())?;
+    let mut lifted: Value = tools.iter().map(|tool| (our_key(tool), "allow")).collect();
+    lifted[our_key("webfetch")] = if entrance.is_network_open() { "allow" } else { "deny" }.into();
+    let options = json!({
+        "worktree": worktree.to_string_lossy(),
+        "shell": entrance.shell().to_string_lossy(),
+        "reports": entrance.path_of(REPORTS).to_string_lossy(),
+        "proven": entrance.path_of(PROVEN).to_string_lossy(),
+        "proofCommand": PROOF_COMMAND,
+        "proofRequest": PROOF_REQUEST,
+        "lifted": lifted,
+    });
+    let plugin = home.save_for_agents(SANDBOX_PLUGIN, "ts")?;
+    extend_variable(
+        env,
+        SETTINGS_VARIABLE,
+        json!({"plugin": [[plugin.to_string_lossy(), options]]}),
+    )
 }
 
 #[async_trait]
@@ -173,6 +230,11 @@ impl Program for OpenCode {
             acp_arguments: &["acp"],
             // It edits inside its folder unasked, so what it still asks about is for a person.
             modes: Modes { editing: &[], checks_paths: false, ..Facts::PLAIN.modes },
+            route: Some(RouteFacts {
+                tested_headless: "1.19.5",
+                tested_terminal: "1.19.5",
+                reports_each_command: true,
+            }),
             folder_files: &["opencode.json", "opencode.jsonc", ".opencode"],
             counts_last_call_only: true,
             interface: Some(Interface::of(scene)),
@@ -186,27 +248,53 @@ impl Program for OpenCode {
         if let Some(file) = setup.untrusted_files.iter().find(|file| has_plugins(file)) {
             return Err(Ending::Untrusted { file: file.clone() });
         }
-        match setup.policy {
-            Policy::Allow => {}
-            Policy::Edits => ask_before(setup, &["bash", "webfetch"])?,
-            Policy::Ask | Policy::Deny => ask_before(setup, &["bash", "webfetch", "edit"])?,
+        let wants_blanket = setup.wants_blanket();
+        let is_restricted = setup.is_restricted() || setup.is_guarded();
+        let HeadlessSetup { home, dir, env, .. } = setup;
+        match (&setup.entrance, setup.policy) {
+            (Some(entrance), _) if wants_blanket => grant_blanket(home, entrance, env)?,
+            (_, Policy::Allow) => {}
+            (_, Policy::Edits) => ask_before(env, dir, &["bash", "webfetch"])?,
+            (_, Policy::Ask | Policy::Deny) => ask_before(env, dir, &["bash", "webfetch", "edit"])?,
         }
-        let mut instructions = Vec::new();
-        if setup.is_restricted() {
-            setup.env.set("OPENCODE_DISABLE_PROJECT_CONFIG", "1");
-            instructions.push(setup.dir.join("AGENTS.md"));
-            keep_denials(setup)?;
+        if let Some(entrance) = &setup.entrance {
+            enter_sandbox(entrance, env)?;
+        }
+        if is_restricted {
+            let files = setup.checkout.as_deref().map_or(setup.untrusted_files.clone(), files_in);
+            leave_out_folder(env, dir, &files)?;
         }
         if !setup.role.is_empty() {
-            instructions.push(setup.home.save_for_agents(setup.role.as_str(), "md")?);
+            let role = home.save_for_agents(setup.role.as_str(), "md")?;
+            extend_variable(
+                env,
+                SETTINGS_VARIABLE,
+                json!({"instructions": [role.to_string_lossy()]}),
+            )?;
             setup.has_role = true;
         }
-        let instructions = Vec::from_iter(instructions.iter().map(|path| path.to_string_lossy()));
-        extend_variable(setup, SETTINGS_VARIABLE, json!({ "instructions": instructions }))?;
         Ok(())
     }
 
     async fn set_up_terminal(&self, setup: &mut TerminalSetup<'_>) -> Result<()> {
+        if let Some(entrance) = &setup.entrance {
+            let files = route::folder_files(&self.facts(), setup.dir, &setup.env);
+            if let Some(file) = files.iter().find(|file| has_plugins(file)) {
+                let problem = format!(
+                    "OpenCode would run the plugins of {} outside the sandbox",
+                    file.display()
+                );
+                return Err(Error::refused(problem)
+                    .hint("remove them, or add sandbox = false to its table in desk.toml"));
+            }
+            grant_blanket(setup.home, entrance, &mut setup.env)?;
+            enter_sandbox(entrance, &mut setup.env)?;
+            leave_out_folder(
+                &mut setup.env,
+                setup.dir,
+                &files_in(&entrance.member.team.repository),
+            )?;
+        }
         // A file of the user's cannot be moved, since the paths in it are relative to it.
         if setup.env.get(TERMINAL_VARIABLE).is_some() {
             setup.home.report(&Error::failed(format!(

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use std::path::PathBuf;
 
+use super::route::RouteFacts;
 use super::setup::{HeadlessSetup, Modes, TerminalSetup};
 use crate::Result;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome};
@@ -31,6 +32,8 @@ pub struct Facts {
     pub acp_arguments: &'static [&'static str],
     pub client_meta: fn() -> Value,
     pub modes: Modes,
+    /// `None` if desk knows no way to send its shell commands into a sandbox.
+    pub route: Option<RouteFacts>,
     /// The files through which a project's folder can make it run commands.
     pub folder_files: &'static [&'static str],
     /// The usage that it reports for a turn is only that of the last model call.
@@ -60,8 +63,10 @@ impl Facts {
             asking: "default",
             editing: &["acceptEdits", "autoEdit", "workspace-write"],
             open: &[],
+            sandboxed: &[],
             checks_paths: true,
         },
+        route: None,
         folder_files: &[],
         counts_last_call_only: false,
         expands_last_block: false,

@@ -9,13 +9,15 @@ use serde_json::{Value, json};
 use super::config::{self, merge};
 use super::program::{Facts, Program, Way};
 use super::records;
+use super::route::RouteFacts;
 use super::{HeadlessSetup, Modes, TerminalSetup};
 use crate::Result;
 use crate::environment::Environment;
 use crate::platform::system;
 use crate::protocol::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::turn::Ending;
-use crate::store::RunPhase;
+use crate::sandbox::Entrance;
+use crate::store::{Home, RunPhase};
 use crate::terminal::hooks::{self, Hooked};
 use crate::terminal::screen::{Scene, Screen};
 use crate::terminal::typing::{Interface, require_prompt};
@@ -73,6 +75,18 @@ fn user_settings(env: &Environment) -> Result<Value> {
     config::read_json(&env.path_or("QWEN_HOME", ".qwen").join("settings.json"))
 }
 
+/// Has Qwen leave out the settings of a worktree, and returns the defaults that go with that.
+fn guard_folder(home: &Home, entrance: &Entrance, env: &mut Environment) -> Result<Value> {
+    let rule = json!({ entrance.member.dir().to_string_lossy(): "DO_NOT_TRUST" });
+    env.set(TRUST_VARIABLE, home.save_for_agents(&rule.to_string(), "json")?);
+    let checkout = config::read_json(&entrance.member.team.repository.join(".qwen/settings.json"))?;
+    let mut denied = Vec::from_iter(config::strings(&checkout["permissions"]["deny"]));
+    if !entrance.is_network_open() {
+        denied.push("WebFetch");
+    }
+    Ok(json!({"security": {"folderTrust": {"enabled": true}}, "permissions": {"deny": denied}}))
+}
+
 /// Fails unless Qwen is idle, and would take a line as a prompt. A draft stays as it is.
 async fn require_idle(Hooked { terminal, state, .. }: &Hooked<'_>) -> Result<(), Obstacle> {
     let scene = match scene(&tmux::require_screen(terminal.pane).await?) {
@@ -94,7 +108,12 @@ impl Program for Qwen {
             login: "qwen",
             shell_marker: Some("QWEN_CODE"),
             // Its mode `auto-edit` also writes outside the folder unasked, so we check paths.
-            modes: Modes { editing: &["default"], ..Facts::PLAIN.modes },
+            modes: Modes { editing: &["default"], sandboxed: &["default"], ..Facts::PLAIN.modes },
+            route: Some(RouteFacts {
+                tested_headless: "0.24.4",
+                tested_terminal: "0.24.4",
+                reports_each_command: true,
+            }),
             folder_files: &[".qwen", ".mcp.json", ".env"],
             interface: Some(INTERFACE),
             expense: |line| {
@@ -114,8 +133,14 @@ impl Program for Qwen {
     }
 
     fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
-        if setup.is_restricted() {
-            let guarded = json!({"security": {"folderTrust": {"enabled": true}}});
+        if let Some(entrance) = &mut setup.entrance {
+            super::gemini::catch_commands(entrance, &mut setup.env);
+        }
+        if setup.is_restricted() || setup.is_guarded() {
+            let guarded = match &setup.entrance {
+                Some(entrance) => guard_folder(setup.home, entrance, &mut setup.env)?,
+                None => json!({"security": {"folderTrust": {"enabled": true}}}),
+            };
             let file = setup.home.save_for_agents(&defaults_with(&setup.env, guarded)?, "json")?;
             setup.env.set(DEFAULTS_VARIABLE, file);
         } else if setup.is_trusted {
@@ -123,7 +148,8 @@ impl Program for Qwen {
             setup.env.set(TRUST_VARIABLE, setup.home.save_for_agents(&rule.to_string(), "json")?);
         }
         // We must not answer requests from `permissions.ask` rules, and cannot tell them apart.
-        let project = config::read_json(&setup.dir.join(".qwen/settings.json"))?;
+        let folder = setup.checkout.as_deref().unwrap_or(setup.dir);
+        let project = config::read_json(&folder.join(".qwen/settings.json"))?;
         let all =
             [user_settings(&setup.env)?, config::read_json(&system_file(&setup.env))?, project];
         setup.modes.checks_paths = all
@@ -140,7 +166,14 @@ impl Program for Qwen {
         // A Qwen that the model starts from its shell inherits our hooks, and must not report.
         let command = format!("[ -n \"$QWEN_CODE\" ] || {}", setup.hook_command(true));
         let mut ours = json!({});
-        for event in EVENTS {
+        let mut events = Vec::from(EVENTS);
+        if let Some(entrance) = &mut setup.entrance {
+            super::gemini::catch_commands(entrance, &mut setup.env);
+            ours = guard_folder(setup.home, entrance, &mut setup.env)?;
+            // Qwen runs some commands and reads some files with no request for permission.
+            events.push("PreToolUse");
+        }
+        for event in events {
             ours["hooks"][event] = json!([{"hooks": [{"type": "command", "command": command}]}]);
         }
         let file = setup.files.save("defaults.json", &defaults_with(&setup.env, ours)?)?;

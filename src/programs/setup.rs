@@ -10,6 +10,7 @@ use crate::protocol::SessionName;
 use crate::protocol::agent::{Policy, Role};
 use crate::protocol::rule::Rule;
 use crate::protocol::text::shell_word;
+use crate::sandbox::Entrance;
 use crate::store::{Home, RunFiles};
 
 /// Whether a list with spaces between its words has this one.
@@ -30,6 +31,12 @@ pub struct TerminalSetup<'a> {
     pub env: Environment,
     /// In a team it is to edit its folder unasked, and to run these commands.
     pub allow: Option<&'a [Rule]>,
+    /// In a team with a sandbox, the way into that. Its folder is then never trusted.
+    pub entrance: Option<Entrance>,
+    /// Its version is known to send its commands there.
+    pub is_proven: bool,
+    /// The words that go before the program.
+    pub launcher: Vec<String>,
 }
 
 impl TerminalSetup<'_> {
@@ -122,6 +129,8 @@ pub struct Modes {
     pub editing: &'static [&'static str],
     /// The modes for the `allow` policy, in order of preference.
     pub open: &'static [&'static str],
+    /// The modes for `edits` and `allow` in a sandbox, once its commands are known to enter that.
+    pub sandboxed: &'static [&'static str],
     /// Under `edits`, our own path check answers its requests if it has no mode that accepts edits.
     pub checks_paths: bool,
 }
@@ -131,6 +140,14 @@ pub struct HeadlessSetup<'a> {
     pub home: &'a Home,
     pub dir: &'a Path,
     pub policy: Policy,
+    /// The policy is our default, and neither the agent's nor its provider's settings name one.
+    pub is_policy_default: bool,
+    /// In a team, the user's own checkout.
+    pub checkout: Option<PathBuf>,
+    /// In a team with a sandbox, the way into that.
+    pub entrance: Option<Entrance>,
+    /// The words that go before the program.
+    pub launcher: Vec<String>,
     pub role: &'a Role,
     /// The user has trusted the folder with `--trust`.
     pub is_trusted: bool,
@@ -150,5 +167,18 @@ pub struct HeadlessSetup<'a> {
 impl HeadlessSetup<'_> {
     pub fn is_restricted(&self) -> bool {
         !self.untrusted_files.is_empty()
+    }
+
+    /// Whether the folder's settings must be left out even before it has any, since a command that
+    /// runs unasked could write them.
+    pub fn is_guarded(&self) -> bool {
+        self.entrance.is_some() && !self.is_trusted
+    }
+
+    /// Whether whatever enters the sandbox is to run unasked.
+    pub fn wants_blanket(&self) -> bool {
+        let is_wanted =
+            self.policy == Policy::Allow || (self.policy == Policy::Edits && self.is_guarded());
+        is_wanted && self.entrance.as_ref().is_some_and(|it| !it.has_been_bypassed())
     }
 }

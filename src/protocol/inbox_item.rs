@@ -140,11 +140,10 @@ impl InboxItem {
     }
 
     /// `pane` is the command that shows the terminal. `None` unless it waits for an answer.
-    pub fn dialog(
-        Sighting { session, doing, reason, .. }: &Sighting,
-        pane: String,
-    ) -> Option<Self> {
-        let what = format!("{session} needs you: {}", reason.as_deref()?);
+    pub fn dialog(sighting: &Sighting, pane: String) -> Option<Self> {
+        let Sighting { session, doing, reason, .. } = sighting;
+        let why = sighting.reason_with_question().or(reason.clone())?;
+        let what = format!("{session} needs you: {why}");
         let item = Self::new(InboxKind::Dialog, format!("{session} held"), &what, pane);
         (*doing == Doing::NeedsYou).then(|| item.about(session))
     }

@@ -22,6 +22,7 @@ pub mod queries;
 pub mod queue;
 pub mod receipt;
 pub mod rule;
+pub mod sandbox;
 mod session;
 pub mod shell;
 pub mod spending;

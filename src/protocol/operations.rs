@@ -117,6 +117,8 @@ macro_rules! with_operations {
             FindTeam: "teams/find", Session, Local, [];
             PlanTeam: "teams/plan", Operator("a team cannot be brought up"), Host, [];
             StartTeam: "teams/up", Operator("a team cannot be brought up"), Host, [];
+            AwaitTrial: "teams/await-trial", Session, Host, [];
+            RunInSandbox: "teams/sandbox", Session, Host, [];
             StopTeam: "teams/down", Operator("a team cannot be brought down"), Host, [];
 
             // Channels and members
@@ -194,7 +196,7 @@ macro_rules! with_operations {
             ChangeFleet: "server/change-fleet", Operator("a fleet cannot be joined or left"), Local, [];
             FleetTroubles: "server/fleet", Session, Get, [];
             Loan: "server/lend", Session, Post, [];
-            ListLoans: "server/loans", Operator("other projects' variables cannot be read"), Post, [];
+            HandOverLoans: "server/hand-over", Operator("other projects' variables cannot be read"), Post, [];
             StopServer: "server/stop", Session, Post, [];
         }
     };

@@ -36,6 +36,20 @@ pub struct Sighting {
     pub since: Timestamp,
     /// While it is working, when a person last typed a prompt into it.
     pub typed_at: Option<Timestamp>,
+    /// While it waits for a permission, what its screen asks about.
+    #[serde(default)]
+    pub question: Option<String>,
+}
+
+impl Sighting {
+    /// Why it waits, with what it asks about. `None` if it asks nothing.
+    pub fn reason_with_question(&self) -> Option<String> {
+        let question = self.question.as_ref()?;
+        match &self.reason {
+            Some(reason) => Some(format!("{reason}: {question}")),
+            None => Some(question.clone()),
+        }
+    }
 }
 
 /// The queues and the terminals, as they are known without a new look at any pane.

@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::agent::{Policy, ProviderName, Role, Thinking};
 use super::rule::Rule;
+use super::sandbox::{Confinement, Network};
 use super::string_type::checked;
 use super::text::shell_word;
+use super::turn::ToolKind;
 use super::{ChannelName, Handle, Line, time};
 use crate::Result;
 
@@ -17,6 +19,16 @@ pub const FILE: &str = "desk.toml";
 
 /// Lists ignored files that each worktree gets, in the form of a `.gitignore`.
 pub const INCLUDES: &str = ".worktreeinclude";
+
+/// The variables that desk sets for a team's members and commands.
+pub mod variable {
+    /// The first of a worktree's own ports.
+    pub const PORT: &str = "DESK_PORT";
+    /// Inside a sandbox, the team's channel.
+    pub const SANDBOX: &str = "DESK_SANDBOX";
+    /// A member's worktree. Whatever the member starts inherits it, and is found by it.
+    pub const WORKTREE: &str = "DESK_WORKTREE";
+}
 
 checked!(
     /// The full name of a commit or a tree.
@@ -102,6 +114,10 @@ pub struct TeamFile {
     pub allow: Vec<Rule>,
     #[serde(default)]
     pub writable: Vec<Folder>,
+    #[serde(default)]
+    pub readable: Vec<Folder>,
+    #[serde(default)]
+    pub network: Network,
     #[serde(default = "yes")]
     pub sandbox: bool,
     #[serde(default)]
@@ -131,6 +147,8 @@ pub struct AgentEntry {
     pub trust: bool,
     pub terminal: Option<Vec<Word>>,
     pub command: Option<Script>,
+    /// With `None`, its commands run in the sandbox if desk knows how to send them there.
+    pub sandbox: Option<bool>,
     pub env: Variables,
     /// The line of its table, which gives the agents their order.
     #[serde(skip)]
@@ -153,44 +171,84 @@ impl TeamFile {
         Ok(members)
     }
 
-    /// What agents may run unasked.
+    /// What an agent outside the sandbox may run unasked. The check runs what agents have written,
+    /// so it is among them only if the user has turned the sandbox off.
     pub fn rules(&self) -> Vec<Rule> {
-        let check = Rule::remembering(super::turn::ToolKind::Execute, self.check.as_str());
-        let check = check.ok().filter(|rule| !self.allow.contains(rule));
-        self.allow.iter().cloned().chain(check).collect()
+        let mut rules = self.allow.clone();
+        if !self.sandbox
+            && let Some(check) = self.rule_for_check()
+            && !rules.contains(&check)
+        {
+            rules.push(check);
+        }
+        rules
+    }
+
+    pub fn rule_for_check(&self) -> Option<Rule> {
+        Rule::remembering(ToolKind::Execute, self.check.as_str()).ok()
+    }
+
+    /// `has_route` says that desk knows how to send this agent's commands into the sandbox.
+    pub fn confinement(&self, entry: &AgentEntry, has_route: bool) -> Confinement {
+        match entry.sandbox {
+            _ if !self.sandbox => Confinement::Nothing,
+            Some(false) => Confinement::Nothing,
+            _ if has_route => Confinement::Commands,
+            Some(true) => Confinement::Process,
+            None => Confinement::Nothing,
+        }
+    }
+
+    /// The table of one member.
+    pub fn entry_of(&self, member: &Handle) -> Option<&AgentEntry> {
+        let members = self.members().ok()?;
+        members.into_iter().find(|(handle, _)| handle == member).map(|(_, entry)| entry)
     }
 
     /// All that it runs, hands out or permits, one line each. The operator approves these.
     pub fn terms(&self) -> Vec<String> {
-        let mut terms = Vec::new();
-        let mut add =
-            |key: &str, value: &dyn std::fmt::Display| terms.push(format!("{key}: {value}"));
-        add("target", &self.target);
-        self.setup.iter().for_each(|it| add("setup", it));
-        add("check", &self.check);
-        self.copy.iter().for_each(|it| add("copy", it));
-        self.protect.iter().for_each(|it| add("protect", it));
-        self.review.iter().for_each(|it| add("review", it));
-        self.allow.iter().for_each(|it| add("allow", it));
-        self.writable.iter().for_each(|it| add("writable", it));
-        (!self.sandbox).then(|| add("sandbox", &"off, so code that agents wrote runs unconfined"));
-        self.env.iter().for_each(|(name, value)| add("env", &format!("{name}={value}")));
+        let mut terms = vec![format!("target: {}", self.target)];
+        terms.extend(self.setup.iter().map(|it| format!("setup: {it}")));
+        terms.push(format!("check: {}", self.check));
+        terms.extend(self.copy.iter().map(|it| format!("copy: {it}")));
+        terms.extend(self.protect.iter().map(|it| format!("protect: {it}")));
+        terms.extend(self.review.iter().map(|it| format!("review: {it}")));
+        terms.extend(self.allow.iter().map(|it| format!("allow: {it}")));
+        terms.extend(self.writable.iter().map(|it| format!("writable: {it}")));
+        terms.extend(self.readable.iter().map(|it| format!("readable: {it}")));
+        match &self.network {
+            Network::Hosts(hosts) => terms.extend(hosts.iter().map(|it| format!("network: {it}"))),
+            Network::Open => terms.push("network: open to every host and local port".into()),
+            Network::Closed => terms.push("network: closed after the set-up".into()),
+        }
+        if !self.sandbox {
+            terms.push("sandbox: off, so code that agents wrote runs unconfined".into());
+        }
+        terms.extend(self.env.iter().map(|(name, value)| format!("env: {name}={value}")));
         for (agent, entry) in &self.agents {
-            let words = |words: &Vec<Word>| {
-                Vec::from_iter(words.iter().map(|it| shell_word(it.as_str()))).join(" ")
-            };
-            let key = |key: &str| format!("{agent}'s {key}");
-            entry.terminal.iter().for_each(|it| add(&key("terminal"), &words(it)));
-            entry.command.iter().for_each(|it| add(&key("command"), it));
-            entry.permissions.iter().for_each(|it| add(&key("permissions"), it));
-            entry.trust.then(|| add(&key("trust"), &"the repository's hooks and MCP servers run"));
-            entry.env.iter().for_each(|(name, value)| add(&key("env"), &format!("{name}={value}")));
+            terms.extend(entry.terms().iter().map(|term| format!("{agent}'s {term}")));
         }
         terms
     }
 }
 
 impl AgentEntry {
+    fn terms(&self) -> Vec<String> {
+        let mut terms = Vec::new();
+        if let Some(words) = &self.terminal {
+            let words = Vec::from_iter(words.iter().map(|it| shell_word(it.as_str())));
+            terms.push(format!("terminal: {}", words.join(" ")));
+        }
+        terms.extend(self.command.iter().map(|it| format!("command: {it}")));
+        terms.extend(self.permissions.iter().map(|it| format!("permissions: {it}")));
+        terms.extend(self.sandbox.iter().map(|it| format!("sandbox: {it}")));
+        if self.trust {
+            terms.push("trust: the repository's hooks and MCP servers run".into());
+        }
+        terms.extend(self.env.iter().map(|(name, value)| format!("env: {name}={value}")));
+        terms
+    }
+
     pub fn handles(&self, name: &Handle) -> Result<Vec<Handle>> {
         match self.count {
             None => Ok(vec![name.lowercase()]),

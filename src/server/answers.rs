@@ -14,6 +14,7 @@ use crate::protocol::inbox_item::InboxKind;
 use crate::protocol::queue::{Item, Job, Notice};
 use crate::protocol::turn::{Ending, TurnResult};
 use crate::protocol::{Body, Conversation, Entry, Handle, Member, MessageId, NamedAgent};
+use crate::sandbox::Secrets;
 use crate::store::ledger::{Alert, JobReport, Unposted};
 use crate::store::{Attempt, Change, Cursor, Filter, Home, Ledger, Since};
 
@@ -132,6 +133,7 @@ impl Scribe {
         store
             .message(conversation, message_id)?
             .ok_or_else(|| conversation.no_such_message(message_id))?;
+        let text = &Secrets::of_channel(&self.home, &conversation.channel).mask(text);
         let body = text.parse().or_else(|_| {
             let name = format!("{author}-{}.md", self.job.answer_id);
             let stored =

@@ -1,6 +1,7 @@
 //! The notes that a job leaves in its channel.
 
 use crate::protocol::language::Language;
+use crate::protocol::rule::Rule;
 use crate::protocol::turn::{Decision, Permit, TurnResult};
 use crate::protocol::{Handle, NamedAgent, SessionName, text};
 
@@ -26,6 +27,23 @@ pub fn permit_note(handle: &Handle, Permit { id, kind, target, .. }: &Permit) ->
 
 pub fn denial_note(handle: &Handle, decision: &Decision) -> String {
     format!("A request of @{handle} was {}", Language::current().decision(decision))
+}
+
+/// The question with which a task waits, after a request of its holder's has expired.
+pub fn unanswered_note(handle: &Handle, named: &NamedAgent, decision: &Decision) -> String {
+    let Decision { kind, target, .. } = decision;
+    let name = text::shell_word(named.name.as_str());
+    let grant = match Rule::remembering(*kind, target) {
+        Ok(rule) => format!(
+            " To allow it for good, first run `ta agent set {name} --allow {}`.",
+            text::shell_word(rule.as_str())
+        ),
+        Err(_) => String::new(),
+    };
+    format!(
+        "Nobody answered the request of `{handle}` for permission to {kind}:\n\n{}\n\nThe task goes on once you reply here, and has spent no attempt.{grant}",
+        as_code(target)
+    )
 }
 
 pub fn retry_note(handle: &Handle) -> String {

@@ -6,13 +6,14 @@ use super::answers::Scribe;
 use super::assignment::{self, Assignment};
 use super::boards::endings;
 use super::cancellation::{Cancel, Cancellation};
-use super::job_notes::{denial_note, permit_note, retry_note, stalled_note};
+use super::job_notes::{denial_note, permit_note, retry_note, stalled_note, unanswered_note};
 use super::loans::Loans;
 use super::mailbox::Mailbox;
 use super::outbox::Outbox;
 use super::wakings::Wakings;
 use crate::Result;
 use crate::agents::Host;
+use crate::board::chores::Turn;
 use crate::error::Kind;
 use crate::fs::ids;
 use crate::ports::Parts;
@@ -22,6 +23,7 @@ use crate::protocol::turn::NO_REPLY;
 use crate::protocol::turn::{Decider, Ending, Note, Step, TurnResult};
 use crate::protocol::{Handle, MessageId, SessionName};
 use crate::runtime::blocking;
+use crate::sandbox::Secrets;
 use crate::store::ledger::JobReport;
 use crate::store::{Activity, Home, Ledger, Turns};
 
@@ -148,7 +150,7 @@ impl Worker {
         );
         let mut report = JobReport::answered(job);
         let Some(mut result) =
-            follow(&scribe, &turns, steps, &mut cancellation, &mut report).await?
+            follow(&scribe, &turns, steps, &mut cancellation, &mut report, is_from_board).await?
         else {
             return not_begun();
         };
@@ -156,11 +158,16 @@ impl Worker {
         if host.is_closing() && result.ending != Ending::Answered {
             return Ok(Outcome::Held("the server stopped during the turn".into()));
         }
-        if is_from_board {
+        if report.turn.is_some() {
+            result.ending = Ending::Answered;
+            result.answer = NO_REPLY.into();
+        } else if is_from_board {
             // A turn that ends with a task's tool call has said all that it had to.
             if result.ending == Ending::Empty {
                 (result.ending, result.answer) = (Ending::Answered, NO_REPLY.into());
             }
+            result.answer =
+                Secrets::of_channel(home, &report.job.conversation.channel).mask(&result.answer);
             let (turn, outage) = endings::of(named, &result, cancellation.reason().is_some());
             (report.turn, report.outage) = (Some(turn), outage);
         }
@@ -200,6 +207,7 @@ async fn follow(
     mut steps: UnboundedReceiver<Step>,
     cancellation: &mut Cancellation,
     report: &mut JobReport,
+    is_from_board: bool,
 ) -> Result<Option<TurnResult>> {
     let Scribe { home, job, named, member, .. } = scribe;
     let handle = &member.handle;
@@ -232,6 +240,14 @@ async fn follow(
             Step::Permission(decision)
                 if !decision.allowed && decision.by != Decider::Cancellation =>
             {
+                // The task's own note tells of it, and another request would wait as long in vain.
+                if decision.by == Decider::Expiry && is_from_board {
+                    let text = unanswered_note(handle, named, &decision);
+                    let text = Secrets::of_channel(home, &job.conversation.channel).mask(&text);
+                    report.turn.get_or_insert(Turn::Unanswered(text));
+                    home.or_report(turns.request_stop());
+                    continue;
+                }
                 let text = denial_note(handle, &decision);
                 if decision.by == Decider::Expiry {
                     report.expired.get_or_insert(text.clone());

@@ -8,8 +8,7 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use tokio::time::sleep;
 
-use crate::ops::session::memory;
-use crate::ops::session::sight;
+use crate::ops::session::{guard, memory, sight};
 use crate::ports::Parts;
 use crate::protocol::presence::{Doing, Sighting};
 use crate::protocol::{Session, SessionName};
@@ -55,6 +54,9 @@ impl Lookout {
                 };
                 locked(&self.0).retain(|name, _| is_same(name));
                 terminals = now;
+            }
+            for terminal in &terminals {
+                home.or_report(guard::watch(&home, terminal));
             }
             self.look(&home, &parts, &terminals).await;
             sleep(PACE).await;

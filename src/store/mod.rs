@@ -14,6 +14,7 @@ pub mod log;
 mod on_disk;
 mod port;
 mod queries;
+pub mod sandboxes;
 pub mod tasks;
 pub mod teams;
 

@@ -3,7 +3,7 @@
 //! It is outside `channels/`, so no sandboxed agent can change what the server runs.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -45,7 +45,9 @@ pub struct TeamRecord {
     pub up_since: Option<Timestamp>,
 }
 
-impl Versioned for TeamRecord {}
+impl Versioned for TeamRecord {
+    const VERSION: u32 = 2;
+}
 
 /// Where a team is or was. Only this is kept of a team that is forgotten, since its file may have secrets.
 #[derive(Serialize, Deserialize)]
@@ -54,7 +56,9 @@ pub struct TeamFolders {
     pub root: PathBuf,
 }
 
-impl Versioned for TeamFolders {}
+impl Versioned for TeamFolders {
+    const VERSION: u32 = TeamRecord::VERSION;
+}
 
 impl TeamRecord {
     pub fn worktree(&self, name: &str) -> PathBuf {
@@ -93,10 +97,15 @@ pub struct Holding {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorktreeRecord {
-    /// Its own folder in the repository's `.git`. `None` until it has been made.
-    pub git_dir: Option<PathBuf>,
+    /// It has all its files, and a git of its own.
+    #[serde(default)]
+    pub is_made: bool,
+    /// In version 1 it was a linked worktree, with this folder in the repository's `.git`.
+    #[serde(default, rename = "gitDir", skip_serializing_if = "Option::is_none")]
+    pub linked_dir: Option<PathBuf>,
     pub port: u16,
-    /// The branch that desk has made for its task.
+    /// In version 1, the branch that desk had made in the repository for its task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub branch: Option<String>,
     /// A hash of the set-up and the lock files, when that last succeeded.
     pub set_up: Option<u64>,
@@ -109,7 +118,9 @@ pub struct WorktreeRecord {
     pub holding: Holding,
 }
 
-impl Versioned for WorktreeRecord {}
+impl Versioned for WorktreeRecord {
+    const VERSION: u32 = 2;
+}
 
 impl Home {
     pub fn team(&self, channel: &ChannelName) -> Result<Option<TeamRecord>> {
@@ -124,6 +135,21 @@ impl Home {
             .iter()
             .filter_map(|name| self.or_report(self.team(&name.parse().ok()?))?)
             .collect())
+    }
+
+    /// The teams that a session in `dir` may be an agent of. If that folder looks like a worktree and
+    /// a team cannot be read, this fails, since the agent would otherwise run outside its sandbox.
+    pub fn teams_strictly(&self, dir: &Path) -> Result<Vec<TeamRecord>> {
+        if dir.parent().and_then(Path::extension).is_none_or(|it| it != "desk") {
+            return Ok(Vec::new());
+        }
+        let mut teams = Vec::new();
+        for name in self.dir(DIR)?.map_or(Ok(Vec::new()), |dir| dir.names())? {
+            if let Ok(channel) = name.parse() {
+                teams.extend(self.team(&channel)?);
+            }
+        }
+        Ok(teams)
     }
 
     pub fn save_team(&self, team: &TeamRecord) -> Result<()> {
@@ -151,6 +177,7 @@ impl Home {
         if let Some(folders) = json::read_strictly::<TeamFolders>(&dir, TEAM)? {
             json::write(&dir, FORMER_TEAM, &folders)?;
         }
+        self.forget_sandboxes(channel)?;
         dir.remove(TEAM)
     }
 
@@ -192,7 +219,13 @@ impl WorktreeFiles {
     }
 
     pub fn forget(&self) -> Result<()> {
+        self.dir.remove(&format!("{}.index", self.name))?;
         self.dir.remove(&format!("{}.json", self.name))
+    }
+
+    /// The index of the files that desk has last given the worktree. No command can reach it.
+    pub fn index_path(&self) -> PathBuf {
+        self.dir.path_of(&format!("{}.index", self.name))
     }
 
     pub fn excludes_path(&self) -> PathBuf {

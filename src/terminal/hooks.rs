@@ -32,6 +32,21 @@ const RELIEF_CHECK: Duration = Duration::from_millis(500);
 /// The names of the shell tool.
 const SHELL_TOOLS: [&str; 3] = ["Bash", "bash", "run_shell_command"];
 
+/// Qwen Code's tools for files, and their arguments that name one. The other programs' own settings
+/// keep their file tools in a worktree.
+const FILE_TOOLS: [&str; 8] = [
+    "edit",
+    "glob",
+    "grep_search",
+    "list_directory",
+    "notebook_edit",
+    "read_file",
+    "write_file",
+    "zoom_image",
+];
+const PATH_ARGUMENTS: [&str; 5] =
+    ["absolute_path", "file_path", "filepath", "notebook_path", "path"];
+
 /// The file of a run in which [`EventName::Spent`] is recorded, one expense a line.
 pub const EXPENSES: &str = "expenses.jsonl";
 
@@ -78,30 +93,53 @@ pub struct HookEvent {
     error: Value,
 }
 
+/// What a hook says of a tool call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ToolVerdict {
+    Allow,
+    /// The model is told why.
+    Deny(String),
+}
+
 impl HookEvent {
-    /// The hook's output that allows a tool call, if it is one that needs no approval.
-    pub fn approval(&self, recall: Option<&Recall>) -> Option<Value> {
-        let command = self.tool_input["command"].as_str()?;
-        let at_home =
-            recall.filter(|it| self.cwd.as_ref().is_none_or(|cwd| cwd.starts_with(&it.dir)));
-        let (rules, dir) = at_home.map_or((&[][..], Path::new("")), |it| {
-            (it.allow.as_deref().unwrap_or_default(), &it.dir)
-        });
-        if !SHELL_TOOLS.contains(&self.tool_name.as_str())
-            || !unasked::allows(command, &["channels", "tasks"], rules, dir)
-        {
-            return None;
+    pub fn shell_command(&self) -> Option<&str> {
+        if SHELL_TOOLS.contains(&self.tool_name.as_str()) {
+            self.tool_input["command"].as_str()
+        } else {
+            None
         }
-        let output = match self.hook_event_name {
-            EventName::PreToolUse => {
-                json!({"hookEventName": "PreToolUse", "permissionDecision": "allow"})
-            }
-            EventName::PermissionRequest => {
-                json!({"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}})
-            }
-            _ => return None,
+    }
+
+    /// The paths that a file tool is to touch. `None` for any other tool.
+    pub fn files(&self) -> Option<Vec<&Path>> {
+        let paths = PATH_ARGUMENTS.iter().filter_map(|name| self.tool_input[name].as_str());
+        FILE_TOOLS.contains(&self.tool_name.as_str()).then(|| paths.map(Path::new).collect())
+    }
+
+    /// Whether it is a shell command of ours, or one that the terminal's rules allow.
+    pub fn is_unasked(&self, recall: Option<&Recall>) -> bool {
+        let Some(command) = self.shell_command() else { return false };
+        let is_at_home =
+            |recall: &&Recall| self.cwd.as_ref().is_none_or(|it| it.starts_with(&recall.dir));
+        let (rules, dir) = match recall.filter(is_at_home) {
+            Some(recall) => (recall.allow.as_deref().unwrap_or_default(), recall.dir.as_path()),
+            None => (&[][..], Path::new("")),
         };
-        Some(json!({ "hookSpecificOutput": output }))
+        unasked::allows(command, &["channels", "tasks"], rules, dir)
+    }
+
+    /// The hook's output for a verdict on this event's tool call.
+    pub fn reply(&self, verdict: &ToolVerdict) -> Value {
+        let (decision, why) = match verdict {
+            ToolVerdict::Allow => ("allow", "desk allows it"),
+            ToolVerdict::Deny(why) => ("deny", why.as_str()),
+        };
+        let output = if self.hook_event_name == EventName::PreToolUse {
+            json!({"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": why})
+        } else {
+            json!({"hookEventName": "PermissionRequest", "decision": {"behavior": decision, "message": why}})
+        };
+        json!({ "hookSpecificOutput": output })
     }
 
     pub fn apply(&self, state: &mut RunState) {

@@ -60,6 +60,10 @@ pub struct Screen {
     has_text_ahead: bool,
 }
 
+/// How much of a dialog is quoted.
+const QUESTION_LINES: usize = 7;
+const MAX_QUESTION_BYTES: usize = 500;
+
 fn is_option(text: &str) -> bool {
     let rest = text.trim_start().trim_start_matches(|c: char| c.is_ascii_digit());
     rest.len() < text.trim_start().len() && (rest.starts_with(". ") || rest.starts_with(") "))
@@ -154,6 +158,20 @@ impl Screen {
         let rows = self.rows.get(..=self.cursor.row.into()).unwrap_or_default();
         let line = Self::upwards(rows).next().unwrap_or_default().to_lowercase();
         QUESTION_ENDS.iter().any(|end| line.trim_end_matches([' ', ':', '?']).ends_with(end))
+    }
+
+    /// What an open dialog asks: the last lines above its choices, which have the command in question.
+    pub fn question(&self) -> Option<String> {
+        let trim = |row| str::trim_matches(row, |c: char| is_frame(c) || "❯›●>".contains(c));
+        let mut lines =
+            Vec::from_iter(self.rows.iter().map(|row| trim(row)).filter(|it| !it.is_empty()));
+        if let Some(first_choice) = lines.iter().rposition(|line| line.starts_with("1. ")) {
+            lines.truncate(first_choice);
+        }
+        let question = lines[lines.len().saturating_sub(QUESTION_LINES)..].join(" ");
+        let question = Vec::from_iter(question.split_whitespace()).join(" ");
+        let start = question.ceil_char_boundary(question.len().saturating_sub(MAX_QUESTION_BYTES));
+        Some(question[start..].to_owned()).filter(|question| !question.is_empty())
     }
 
     /// The scene of a screen on which no input line is found.

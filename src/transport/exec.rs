@@ -11,7 +11,10 @@ use tokio::process::Command;
 use super::Delivery;
 use crate::environment::Environment;
 use crate::platform::child::{Group, describe_exit, tail};
+use crate::protocol::SessionName;
 use crate::protocol::queue::Outcome;
+use crate::protocol::sandbox::Confinement;
+use crate::sandbox::Membership;
 use crate::store::Home;
 
 /// The kernel starts no program with a variable of over 128 KiB.
@@ -28,9 +31,27 @@ fn ids(delivery: &Delivery) -> String {
     ids.iter().map(|id| id.as_str()).collect::<Vec<_>>().join(" ")
 }
 
+/// The shell for a session's script. A team's file may put all of it in the sandbox.
+fn shell(home: &Home, session: &SessionName, dir: &Path) -> crate::Result<Command> {
+    let mut env = Environment::for_work_in(home, dir);
+    let mut words = Vec::new();
+    if let Some(member) = Membership::of(home, session, dir)? {
+        member.adapt(&mut env);
+        if member.confinement(false) == Confinement::Process {
+            words = member.launcher(home, Vec::new())?;
+        }
+    }
+    words.push("/bin/sh".into());
+    let mut command = Command::new(words.remove(0));
+    env.apply(command.as_std_mut()).args(words);
+    Ok(command)
+}
+
 pub async fn send(home: &Home, script: &str, dir: &Path, delivery: &Delivery) -> Outcome {
-    let mut command = Command::new("/bin/sh");
-    Environment::for_work_in(home, dir).apply(command.as_std_mut());
+    let mut command = match shell(home, &delivery.session, dir) {
+        Ok(command) => command,
+        Err(error) => return Outcome::Failed(error.one_line()),
+    };
     command.arg("-c").arg(script).current_dir(dir);
     command.env("DESK_HOME", home.path()).env("DESK_SESSION_ID", delivery.session.as_str());
     command.env("DESK_MESSAGE_IDS", ids(delivery));

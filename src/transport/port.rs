@@ -27,6 +27,11 @@ pub trait Transport: Send + Sync {
         State::Ready
     }
 
+    /// What the session asks a person to permit, if it waits for that.
+    async fn question(&self, _: &SessionName) -> Option<String> {
+        None
+    }
+
     /// A name for the session's conversation. When it changes, the session is briefed again.
     async fn conversation(&self, _: &SessionName) -> Option<String> {
         None

@@ -162,6 +162,11 @@ impl Transport for Registered {
         }
     }
 
+    async fn question(&self, name: &SessionName) -> Option<String> {
+        let session = self.session(name).ok()?;
+        tmux::screen(session.via.pane()?).await?.question()
+    }
+
     async fn conversation(&self, name: &SessionName) -> Option<String> {
         let session = &self.session(name).ok()?;
         if let Some((own, thread)) = bound_thread(session) {

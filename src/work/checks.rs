@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::shell::{self, Ending, Run};
+use super::shell::{self, Ending, Hosts, Run, Step};
 use super::worktree::Worktree;
 use crate::Result;
 use crate::protocol::team::Oid;
+use crate::sandbox::Purpose;
+use crate::sandbox::refusal::Refusal;
 use crate::store::Attachment;
 
 /// A check may fail for a cause outside the code, so one that has is tried again after a rest this long.
@@ -32,6 +34,12 @@ impl Checks {
         matches!(self.known(commit), Some(Verdict::Red(_)))
     }
 
+    /// What the sandbox has refused a task's commit, if a person should be asked to allow that.
+    pub fn refusal_of(&self, commit: &Oid) -> Option<&Refusal> {
+        let Some(Verdict::Red(run)) = self.known(commit) else { return None };
+        run.refusal.as_ref().filter(|refusal| !refusal.is_about_settings())
+    }
+
     /// Forgets the failures that are old, or that were on another tip.
     pub fn age(&mut self, has_tip_moved: bool) {
         let is_crowded = self.0.len() > MAX_REMEMBERED;
@@ -55,6 +63,7 @@ impl Checks {
         &mut self,
         worktree: &mut Worktree<'_>,
         commit: &Oid,
+        hosts: Hosts,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<bool> {
         if self.0.contains_key(commit) {
@@ -62,9 +71,11 @@ impl Checks {
         }
         let mut once = || {
             worktree.overwrite(commit)?;
-            let failed = worktree.set_up(commit, is_wanted)?;
-            failed
-                .map_or_else(|| shell::run(worktree, &worktree.site.team.file.check, is_wanted), Ok)
+            if let Some(failed) = worktree.set_up(commit, hosts, is_wanted)? {
+                return Ok(failed);
+            }
+            let script = &worktree.site.team.file.check;
+            shell::run(worktree, Step { script, purpose: Purpose::Check, hosts }, is_wanted)
         };
         let run = match once()? {
             Run { ending: Ending::Killed(_), .. } => once()?,

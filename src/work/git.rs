@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::io::{Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use crate::environment::Environment;
 use crate::protocol::team::Oid;
@@ -28,9 +29,8 @@ const SETTINGS: [&str; 11] = [
     "advice.addEmbeddedRepo=false",
 ];
 
-/// The refs that mark a cherry-pick or a revert under way. Where refs are in a table, they are no files.
-pub const PICKS: [(&str, &str); 2] =
-    [("CHERRY_PICK_HEAD", "cherry-pick"), ("REVERT_HEAD", "revert")];
+/// These filters are programs of their own, which run nothing from the folder that they work in.
+const STANDALONE_FILTERS: [&str; 3] = ["git-lfs", "git lfs", "git-crypt"];
 
 #[derive(Clone)]
 pub struct Git {
@@ -40,11 +40,24 @@ pub struct Git {
     lock: Option<Arc<File>>,
     /// Git has been found not to know who the user is.
     is_nameless: Arc<AtomicBool>,
+    /// The user's settings for the repository, once they have been read.
+    config: Arc<OnceLock<Vec<(String, String)>>>,
 }
 
 /// Splits what git prints with `-z`.
 pub fn fields(output: &[u8]) -> Vec<String> {
     String::from_utf8_lossy(output).split_terminator('\0').map(Into::into).collect()
+}
+
+/// A file with no name that holds `bytes`, and is read from its start.
+pub fn input_file(bytes: &[u8]) -> Result<File> {
+    let write = || -> std::io::Result<File> {
+        let mut file = tempfile::tempfile()?;
+        file.write_all(bytes)?;
+        file.rewind()?;
+        Ok(file)
+    };
+    write().map_err(|cause| Error::io("write in", &std::env::temp_dir(), cause))
 }
 
 fn failure(arguments: &[&str], Output { status, stderr, .. }: &Output) -> Error {
@@ -65,6 +78,7 @@ impl Git {
             options: Vec::new(),
             lock: None,
             is_nameless: Arc::default(),
+            config: Arc::default(),
         };
         SETTINGS.into_iter().fold(git, Self::setting)
     }
@@ -92,16 +106,67 @@ impl Git {
         Self { lock: lock.try_clone().ok().map(Arc::new), ..self }
     }
 
+    /// The user's settings, as keys and values. Of two with one key, the later counts.
+    pub fn config(&self) -> Result<impl Iterator<Item = (&str, &str)>> {
+        if self.config.get().is_none() {
+            let plain = Self { options: Vec::new(), ..self.clone() };
+            let arguments = ["config", "--list", "-z"];
+            let output = plain.spawn(&arguments, Stdio::null())?;
+            if !output.status.success() {
+                return Err(failure(&arguments, &output));
+            }
+            let split = |entry: String| {
+                let (key, value) = entry.split_once('\n').unwrap_or((&entry, "true"));
+                (key.to_owned(), value.to_owned())
+            };
+            let _ = self.config.set(fields(&output.stdout).into_iter().map(split).collect());
+        }
+        Ok(self.config.get().into_iter().flatten().map(|(key, value)| (&key[..], &value[..])))
+    }
+
+    /// For a folder whose files agents write. A filter's command may name a script of the
+    /// repository's, so it runs in `checkout`, which has the user's own copy of that script.
+    pub fn filtering_in(mut self, checkout: &Path) -> Result<Self> {
+        let mut settings = Vec::new();
+        for (key, command) in self.config()? {
+            let is_filter = key.starts_with("filter.")
+                && [".clean", ".smudge", ".process"].iter().any(|end| key.ends_with(end));
+            let is_standalone = STANDALONE_FILTERS.iter().any(|name| command.contains(name));
+            if is_filter && !is_standalone && !command.is_empty() {
+                let moved =
+                    "cd \"$DESK_CHECKOUT\" || exit; unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE";
+                settings.push(format!("{key}={moved}; {command}"));
+            }
+        }
+        self.env.set("DESK_CHECKOUT", checkout);
+        Ok(settings.into_iter().fold(self, Self::setting))
+    }
+
     fn output(&self, arguments: &[&str]) -> Result<Output> {
+        let lock = self.lock.as_ref().and_then(|lock| lock.try_clone().ok());
+        self.without_hooks()?.spawn(arguments, lock.map_or_else(Stdio::null, Stdio::from))
+    }
+
+    /// Since 2.54, git also takes hooks from its settings, whatever `core.hooksPath` says.
+    fn without_hooks(&self) -> Result<Self> {
+        let mut git = self.clone();
+        for (key, _) in self.config()? {
+            if let Some(hook) = key.strip_suffix(".command").filter(|it| it.starts_with("hook.")) {
+                git = git.setting(format!("{hook}.enabled=false"));
+            }
+        }
+        Ok(git)
+    }
+
+    fn spawn(&self, arguments: &[&str], stdin: Stdio) -> Result<Output> {
         if !self.dir.is_dir() {
             return Err(Error::failed(format!("the folder {} is gone", self.dir.display()))
                 .hint("if the repository has moved, run desk up in its new place"));
         }
         let mut command = Command::new("git");
         self.env.apply(&mut command).args(&self.options).args(arguments).current_dir(&self.dir);
-        let lock = self.lock.as_ref().and_then(|lock| lock.try_clone().ok());
         // A Ctrl-C must not stop git halfway through a checkout.
-        command.process_group(0).stdin(lock.map_or_else(Stdio::null, Stdio::from));
+        command.process_group(0).stdin(stdin);
         command.output().map_err(|cause| {
             Error::failed(format!("cannot run git: {cause}")).hint("install git 2.39 or newer")
         })
@@ -120,6 +185,19 @@ impl Git {
     pub fn run(&self, arguments: &[&str]) -> Result<Vec<u8>> {
         let output = self.output(arguments)?;
         if output.status.success() { Ok(output.stdout) } else { Err(failure(arguments, &output)) }
+    }
+
+    /// Runs a command that reads this file from its start.
+    pub fn run_on(&self, arguments: &[&str], mut input: File) -> Result<Vec<u8>> {
+        input
+            .rewind()
+            .map_err(|cause| Error::failed(format!("cannot give git its input: {cause}")))?;
+        let output = self.without_hooks()?.spawn(arguments, input.into())?;
+        if output.status.success() { Ok(output.stdout) } else { Err(failure(arguments, &output)) }
+    }
+
+    pub fn run_with(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        self.run_on(arguments, input_file(input)?)
     }
 
     pub fn text(&self, arguments: &[&str]) -> Result<String> {

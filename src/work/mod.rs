@@ -2,15 +2,16 @@
 //!
 //! Everything here blocks, and can be repeated after a crash at any point.
 
-mod caches;
 mod candidate;
+mod capture;
 pub mod checks;
 mod clashes;
 pub mod diff;
 pub mod file;
 mod git;
+mod linked;
+mod own_git;
 pub mod queue;
-pub mod relocation;
 pub mod repository;
 pub mod seats;
 pub mod shell;
@@ -19,9 +20,9 @@ mod site;
 mod snapshot;
 pub mod starter;
 mod target;
-pub mod trespass;
+pub mod trial;
 mod upkeep;
 mod worktree;
 
 pub use site::Site;
-pub use worktree::{CHECK, Worktree};
+pub use worktree::{CHECK, SHELL, Worktree};

@@ -6,9 +6,10 @@ use std::collections::HashMap;
 use super::candidate::{self, Candidate};
 use super::checks::{self, Checks, Verdict};
 use super::git::{self, Git};
+use super::shell::Hosts;
 use super::site::Site;
 use super::target::Target;
-use super::trespass;
+use super::trial;
 use super::worktree::{CHECK, Worktree};
 use crate::Result;
 use crate::board::{Board, Finding, Task};
@@ -157,6 +158,11 @@ impl Queue<'_> {
                 if alone.is_ok_and(|commit| self.memory.checks.is_red(&commit)) {
                     continue;
                 }
+            } else if task.hold.is_some() && !is_held_as_red(task) {
+                let alone = self.fit(task, tip, &target);
+                if alone.is_ok_and(|commit| self.memory.checks.refusal_of(&commit).is_some()) {
+                    continue;
+                }
             }
             let parent = batch.last().map_or(tip, |(_, commit)| commit).clone();
             match self.fit(task, &parent, &target) {
@@ -182,7 +188,7 @@ impl Queue<'_> {
                 .for_each(|task| _ = site.home.or_report(site.record(task, Finding::Held(None))));
             is_wanted() && site.board().is_ok_and(|board| all_stand(&board, batch))
         };
-        self.memory.checks.run(&mut self.worktree, commit, &is_wanted)
+        self.memory.checks.run(&mut self.worktree, commit, Hosts::Known, &is_wanted)
     }
 
     fn land(&self, batch: &Batch, tip: &Oid) -> Result<()> {
@@ -190,7 +196,6 @@ impl Queue<'_> {
         for (task, commit) in batch {
             self.git.run(&["update-ref", &self.landing_ref(task), commit.as_str()])?;
         }
-        trespass::undo(self.site)?;
         let target = Target::look(&self.git, &self.site.team.file.target)?;
         // The board is locked, so a task is either cancelled before this or done after it.
         self.site.change(|draft| {
@@ -200,7 +205,8 @@ impl Queue<'_> {
                 })?;
             }
             Ok(())
-        })
+        })?;
+        self.site.home.change_trial(&self.site.team.channel, |trial| trial.failure = None)
     }
 
     /// For a task that fails the check by itself. Nobody is blamed for a target that is red already.
@@ -224,7 +230,13 @@ impl Queue<'_> {
             }
             (_, Some(Verdict::Red(run))) => {
                 let report = checks::with_attachment(site, run, &format!("{}-check.log", task.id));
-                Finding::Faulty(format!("The check fails on its merge with {target}. {report}"))
+                let why = format!("The check fails on its merge with {target}. {report}");
+                let Some(refusal) = checks.refusal_of(commit) else {
+                    return site.record(task, Finding::Faulty(why));
+                };
+                // Tasks with one cause have one text, and so one item in the inbox.
+                site.record(task, Finding::Noted(why))?;
+                Finding::Held(Some(format!("the check fails because {refusal}")))
             }
             _ => return Ok(()),
         };
@@ -233,7 +245,6 @@ impl Queue<'_> {
 
     /// Takes one step. Returns false if nothing can move now.
     fn step(&mut self) -> Result<bool> {
-        trespass::undo(self.site)?;
         let tip = self.site.tip()?;
         self.settle(&tip)?;
         let has_moved = self.memory.tip.replace(tip.clone()).is_some_and(|old| old != tip);
@@ -285,7 +296,13 @@ impl Queue<'_> {
 
 /// Checks and lands what waits, until nothing more can move.
 pub fn run(site: &Site, memory: &mut Memory, is_wanted: &dyn Fn() -> bool) -> Result<()> {
-    let worktree = Worktree::open(site, CHECK, &site.tip()?)?;
+    let tried = site.tip().and_then(|tip| {
+        let mut worktree = Worktree::open(site, CHECK, &tip)?;
+        trial::check(&mut worktree, is_wanted)?;
+        Ok(worktree)
+    });
+    let worktree =
+        tried.inspect_err(|error| _ = site.home.or_report(trial::give_up(site, error)))?;
     let mut queue =
         Queue { site, memory, git: worktree.repository.clone(), worktree, is_wanted, suspects: 0 };
     while is_wanted() && queue.step()? {}

@@ -4,15 +4,35 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::git::Git;
+use super::own_git::config_text;
 use crate::environment::{Environment, checkouts_of};
-use crate::platform::bounds;
+use crate::protocol::ChannelName;
 use crate::protocol::team::{INCLUDES, Oid, TeamFile};
+use crate::sandbox::survey::GitFacts;
 use crate::store::Home;
 use crate::store::teams::TeamRecord;
 use crate::{Error, Result};
 
 const OLDEST_GIT: [u32; 2] = [2, 39];
 const MAX_COPIES: usize = 10_000;
+
+/// This file in the repository's `.git` names the folder of its team's worktrees, so that the team is
+/// found again after a move.
+const TEAM_MARK: &str = "desk-team";
+
+pub(super) fn facts(git: &Git) -> Result<GitFacts> {
+    let git_dir: PathBuf =
+        git.text(&["rev-parse", "--path-format=absolute", "--git-common-dir"])?.into();
+    let mut objects = vec![git_dir.join("objects"), git_dir.join("lfs/objects")];
+    let counts =
+        git.clone().setting("core.quotePath=false").text(&["count-objects", "--verbose"])?;
+    objects.extend(
+        counts.lines().filter_map(|line| line.strip_prefix("alternate: ")).map(PathBuf::from),
+    );
+    let is_identity =
+        |(key, _): &(&str, &str)| ["user.name", "user.email", "init.defaultbranch"].contains(key);
+    Ok(GitFacts { git_dir, objects, identity: config_text(git.config()?.filter(is_identity)) })
+}
 
 /// The team whose repository, or one of whose worktrees, `dir` is in.
 pub fn team_at(home: &Home, dir: &Path) -> Result<Option<TeamRecord>> {
@@ -24,6 +44,17 @@ pub fn team_at(home: &Home, dir: &Path) -> Result<Option<TeamRecord>> {
                 .is_some_and(|main| checkouts_of(&team.repository).last() == Some(main))
     };
     Ok(home.teams()?.into_iter().find(is_here))
+}
+
+/// Notes in the repository which team is its own.
+pub fn mark(git_dir: &Path, team: &TeamRecord) -> Result<()> {
+    let path = git_dir.join(TEAM_MARK);
+    let root = team.root.as_os_str().as_encoded_bytes();
+    std::fs::write(&path, root).map_err(|cause| Error::io("write", &path, cause))
+}
+
+pub fn unmark(git_dir: &Path) -> Result<()> {
+    super::worktree::remove_path(&git_dir.join(TEAM_MARK))
 }
 
 pub struct Repository {
@@ -56,9 +87,35 @@ impl Repository {
         Ok(Self { git: Git::new(&dir, Environment::from(&env)), dir, env })
     }
 
-    /// Its `.git`, which all its worktrees share.
-    pub fn common_dir(&self) -> Result<PathBuf> {
-        self.git.text(&["rev-parse", "--path-format=absolute", "--git-common-dir"]).map(Into::into)
+    pub fn facts(&self) -> Result<GitFacts> {
+        facts(&self.git)
+    }
+
+    /// The team that this repository had before it was moved.
+    pub fn former_team(&self, home: &Home) -> Result<Option<TeamRecord>> {
+        let mark = std::fs::read(self.facts()?.git_dir.join(TEAM_MARK)).unwrap_or_default();
+        let is_it = |team: &TeamRecord| {
+            !team.repository.exists() && team.root.as_os_str().as_encoded_bytes() == mark
+        };
+        Ok(home.teams()?.into_iter().find(is_it))
+    }
+
+    /// The user's newest commit that no task of this team has made.
+    pub fn own_commit(&self, channel: &ChannelName) -> Result<Option<Oid>> {
+        if self.git.resolve("HEAD")?.is_none() {
+            return Ok(None);
+        }
+        let trailer = format!("--grep=^Task: {channel}/");
+        let newest = [
+            "rev-list",
+            "--max-count=1",
+            "--first-parent",
+            "--invert-grep",
+            &trailer,
+            "HEAD",
+            "--",
+        ];
+        Ok(self.git.text(&newest)?.parse().ok())
     }
 
     /// How many commits the user's branch has, if the target has nothing that it lacks.
@@ -98,10 +155,6 @@ impl Repository {
         {
             return Err(Error::refused("this repository uses Git LFS, which is not set up here")
                 .hint("install it, and run: git lfs install"));
-        }
-        if let Some(cause) = file.sandbox.then(bounds::probe).and_then(Result::err) {
-            return Err(Error::refused(format!("the check cannot be confined here: {cause}"))
-                .hint("to run what agents write with all your rights, add sandbox = false to desk.toml"));
         }
         Ok(start)
     }

@@ -1,7 +1,8 @@
 //! The chores on a member's worktree. Each keeps what is in the folder before it changes anything.
 
+use super::shell::Hosts;
 use super::site::Site;
-use super::worktree::{CHECK, Worktree};
+use super::worktree::Worktree;
 use super::{clashes, git};
 use crate::Result;
 use crate::board::{Finding, Task};
@@ -14,11 +15,10 @@ use crate::store::teams::Holding;
 impl Worktree<'_> {
     /// From here on, no edit in it is its task's.
     fn retire(&mut self) -> Result<()> {
+        self.end_processes()?;
         self.put_away()?;
+        self.detach_head()?;
         let saved = self.record.holding.saved.clone();
-        if let Some((_, head)) = &saved {
-            self.leave_branch(head)?;
-        }
         self.record.holding = Holding { saved, ..Holding::default() };
         self.save()
     }
@@ -30,7 +30,7 @@ impl Worktree<'_> {
         self.stand_on(index, tip, branch.clone())?;
         self.record.holding.saved = Some((self.repository.tree_of(tree)?, tip.clone()));
         // These were written just now, or only the last task's `.gitignore` has hidden them.
-        if !self.git().run(&["ls-files", "--others", "--exclude-standard"])?.is_empty() {
+        if !self.git()?.run(&["ls-files", "--others", "--exclude-standard"])?.is_empty() {
             self.snapshot()?;
             self.move_nested_out()?;
             let index = self.switch_files(tree)?;
@@ -66,7 +66,8 @@ pub fn holds(site: &Site, member: &Handle, task: &Task) -> bool {
 /// What a member's worktree holds, if it is there and whole.
 fn holding(site: &Site, member: &Handle) -> Option<Holding> {
     let record = site.home.worktree(&site.team.channel, member.as_str()).ok()??;
-    Worktree::is_whole(&record, &site.team.worktree(member.as_str())).then_some(record.holding)
+    let is_whole = Worktree::is_whole(&record, &site.team.worktree(member.as_str()));
+    (is_whole && site.team.repository.is_dir()).then_some(record.holding)
 }
 
 /// Gives a member's worktree the target's tip, with the work that has been done on the task so far.
@@ -89,6 +90,10 @@ pub fn prepare(
     {
         return Ok(());
     }
+    // A member that has taken the task itself is waiting for this in a command of its own.
+    if task.cue.is_some() {
+        worktree.end_processes()?;
+    }
     let is_same_task = worktree.record.holding.work.as_ref() == Some(&own) && is_work;
     match is_same_task {
         true => drop(worktree.snapshot()?),
@@ -107,16 +112,17 @@ pub fn prepare(
     let branch = is_work.then(|| format!("refs/heads/desk/{channel}/{}", task.id));
     if is_same_task {
         let index = worktree.switch_files(&tree)?;
-        worktree.stand_on(index, &tip, branch)?;
+        worktree.stand_on(index, &tip, branch.clone())?;
     } else {
-        worktree.start_afresh(&tip, &tree, branch)?;
+        worktree.start_afresh(&tip, &tree, branch.clone())?;
     }
     if let Some((files, earlier)) = conflicts.as_mut().zip(earlier.as_ref()).filter(|_| is_work) {
         let sides = worktree.write_sides(task.id, earlier, files)?;
         if !sides.is_empty() {
-            worktree.git().run(&Vec::from_iter(
-                ["update-index", "--add", "--"].into_iter().chain(sides.iter().map(String::as_str)),
-            ))?;
+            let adding = ["update-index", "--add", "--"];
+            let adding = Vec::from_iter(adding.into_iter().chain(sides.iter().map(String::as_str)));
+            worktree.git()?.run(&adding)?;
+            worktree.renew_own_git(&tip, branch.as_deref(), &worktree.files.index_path())?;
         }
         files.extend(sides);
     }
@@ -134,7 +140,7 @@ pub fn prepare(
         ..Holding::default()
     };
     worktree.save()?;
-    let failure = worktree.set_up(&tree, is_wanted)?.map(|run| run.report());
+    let failure = worktree.set_up(&tree, Hosts::Known, is_wanted)?.map(|run| run.report());
     if let Some(report) = &failure {
         site.record(
             task,
@@ -180,6 +186,13 @@ pub fn pin(site: &Site, task: &Task) -> Result<()> {
             let files = git::list(&worktree.nested);
             let why = format!(
                 "{files} is a git repository of its own, whose files would not land. Remove it or its `.git`, and use done again."
+            );
+            return site.record(task, Finding::Faulty(why));
+        }
+        if !worktree.exposed_copies.is_empty() {
+            let files = git::list(&worktree.exposed_copies);
+            let why = format!(
+                "It adds a copy of a private file, {files}. Have git ignore that again, and unstage it, and use done again."
             );
             return site.record(task, Finding::Faulty(why));
         }
@@ -230,5 +243,9 @@ pub fn follow(site: &Site, member: &Handle) -> Result<()> {
 /// The members that have a worktree.
 pub fn members(site: &Site) -> Result<Vec<Handle>> {
     let names = site.home.worktree_names(&site.team.channel)?;
-    Ok(names.iter().filter(|name| *name != CHECK).filter_map(|name| name.parse().ok()).collect())
+    Ok(names
+        .iter()
+        .filter(|name| !name.starts_with('_'))
+        .filter_map(|name| name.parse().ok())
+        .collect())
 }

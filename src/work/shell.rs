@@ -1,22 +1,20 @@
-//! Runs a team's set-up or its check in a worktree, confined.
+//! Runs a team's set-up or its check in a worktree's sandbox.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use tokio::process::Command;
 
-use super::caches;
-use super::worktree::Worktree;
-use crate::environment::Environment;
-use crate::platform::bounds::Bounds;
+use super::git::input_file;
+use super::worktree::{Worktree, remove_path};
 use crate::platform::child::Group;
-use crate::platform::system;
 use crate::protocol::team::Script;
 use crate::protocol::{text, time};
+use crate::sandbox::refusal::{self, Refusal};
+use crate::sandbox::{self, Purpose, Secrets, private_folder};
 use crate::{Error, Result, runtime};
 
 /// How often a run is asked whether it is still wanted.
@@ -26,8 +24,29 @@ const MAX_OUTPUT_BYTES: u64 = 256 * 1024 * 1024;
 const TAIL_BYTES: u64 = 6 * 1024;
 const TAIL_LINES: usize = 60;
 
-const DEVICES: [&str; 6] =
-    ["/dev/null", "/dev/zero", "/dev/full", "/dev/shm", "/dev/ptmx", "/dev/pts"];
+/// How much of a failed run's output is searched for a refusal of the sandbox's.
+const SEARCHED_BYTES: u64 = 256 * 1024;
+
+/// No secret is longer, so one that the start of an excerpt cuts is still masked.
+const MASKED_MARGIN: u64 = 64 * 1024;
+
+/// For a command of desk's own, such as packing an agent's commits.
+const CAPTURE_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Which hosts a run may reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hosts {
+    Known,
+    /// Any host, which is known from then on.
+    Learn,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Step<'a> {
+    pub script: &'a Script,
+    pub purpose: Purpose,
+    pub hosts: Hosts,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -43,16 +62,23 @@ pub struct Run {
     pub ending: Ending,
     script: Script,
     /// Both of its streams.
-    pub output: File,
+    output: File,
+    secrets: Secrets,
+    /// What the sandbox has refused it, if that seems to be why it has failed.
+    pub refusal: Option<Refusal>,
 }
 
 impl Run {
-    /// The last `bytes` of its output.
+    /// The last `bytes` of its output, with the team's secrets masked.
     pub fn end(&self, bytes: u64) -> Vec<u8> {
         let length = self.output.metadata().map_or(0, |it| it.len());
-        let mut end = vec![0; length.min(bytes) as usize];
-        let read = self.output.read_exact_at(&mut end, length.saturating_sub(bytes));
-        read.map_or(Vec::new(), |()| end)
+        let wanted = length.min(bytes + MASKED_MARGIN);
+        let mut end = vec![0; wanted as usize];
+        if self.output.read_exact_at(&mut end, length - wanted).is_err() {
+            return Vec::new();
+        }
+        let masked = self.secrets.mask_bytes(&end);
+        masked[masked.len().saturating_sub(bytes as usize)..].to_vec()
     }
 
     /// Says how it has ended, in a sentence that starts with its command.
@@ -62,7 +88,11 @@ impl Run {
             Ending::Failed(how) | Ending::Killed(how) => how,
             Ending::Unwanted => "was stopped",
         };
-        format!("`{}` {how}.", text::excerpt(self.script.as_str(), 200))
+        let command = text::excerpt(&self.secrets.mask(self.script.as_str()), 200);
+        match &self.refusal {
+            Some(refusal) => format!("`{command}` {how}, and {refusal}"),
+            None => format!("`{command}` {how}."),
+        }
     }
 
     /// The summary, and the last lines of its output as a block of code.
@@ -103,56 +133,80 @@ async fn supervise(
     }
 }
 
-pub(super) fn run(
-    worktree: &Worktree<'_>,
-    script: &Script,
+/// Runs a command that prints to `output`, within the limits on time and output.
+fn run_within(
+    command: std::process::Command,
+    output: &File,
+    timeout: Duration,
     is_wanted: &dyn Fn() -> bool,
-) -> Result<Run> {
-    let failed = |cause: io::Error| Error::failed(format!("cannot run `{script}`: {cause}"));
-    let (team, home) = (&worktree.site.team, worktree.site.home.path());
-    let temporary = tempfile::Builder::new().prefix("desk-").tempdir().map_err(failed)?;
-    // Here a script can open it again, as /dev/stderr.
-    let output = tempfile::Builder::new()
-        .append(true)
-        .tempfile_in(&temporary)
-        .map_err(failed)?
-        .keep()
-        .map_err(|it| failed(it.error))?
-        .0;
-    let mut env = Environment::from(&team.env);
-    let bounds = team.file.sandbox.then(|| {
-        let user = env.user_home().unwrap_or_default();
-        let more =
-            team.file.writable.iter().map(|path| user.join(path.as_str().trim_start_matches("~/")));
-        let mut writable = vec![worktree.dir.clone(), temporary.path().into()];
-        writable.extend(
-            DEVICES.map(PathBuf::from).into_iter().chain(caches::writable(&env)).chain(more),
-        );
-        Bounds { writable, hidden: home.canonicalize().unwrap_or(home.into()) }
-    });
-    env.set("TMPDIR", temporary.path());
-    env.set("CI", "true");
-    env.set("DESK_PORT", worktree.record.port.to_string());
-    team.file.env.iter().for_each(|(name, value)| env.set(name.as_str(), value.as_str()));
-    let plain = || Ok(std::process::Command::new("/bin/sh"));
-    let shell = bounds.as_ref().map_or_else(plain, system::confined_shell);
-    let mut command = Command::from(shell.map_err(failed)?);
-    env.apply(command.as_std_mut()).args(["-c", script.as_str()]).current_dir(&worktree.dir);
-    command
-        .stdin(Stdio::null())
-        .stdout(output.try_clone().map_err(failed)?)
-        .stderr(output.try_clone().map_err(failed)?);
-
-    let (started, patience) = (Instant::now(), team.file.patience());
+) -> io::Result<Ending> {
+    let started = Instant::now();
     let objection = || {
-        if started.elapsed() > patience {
-            Some(Ending::Failed(format!("has timed out after {}", time::rough(patience))))
+        if started.elapsed() > timeout {
+            Some(Ending::Failed(format!("has timed out after {}", time::rough(timeout))))
         } else if output.metadata().is_ok_and(|it| it.len() > MAX_OUTPUT_BYTES) {
             Some(Ending::Failed("has printed more than 256 MiB".into()))
         } else {
             (!is_wanted()).then_some(Ending::Unwanted)
         }
     };
-    let ending = runtime::new()?.block_on(supervise(&mut command, objection)).map_err(failed)?;
-    Ok(Run { ending, script: script.clone(), output })
+    let runtime = runtime::new().map_err(io::Error::other)?;
+    runtime.block_on(supervise(&mut Command::from(command), objection))
+}
+
+pub(super) fn run(
+    worktree: &Worktree<'_>,
+    Step { script, purpose, hosts }: Step<'_>,
+    is_wanted: &dyn Fn() -> bool,
+) -> Result<Run> {
+    let failed = |cause: io::Error| Error::failed(format!("cannot run `{script}`: {cause}"));
+    let team = &worktree.site.team;
+    let files = worktree.sandbox().files(&worktree.site.home)?;
+    let temporary = private_folder(team, &worktree.name).join("tmp");
+    if worktree.is_scratch() {
+        files.forget_refusals()?;
+        remove_path(&temporary)?;
+    }
+    let mut policy = worktree.site.policy(&worktree.name, purpose)?;
+    if hosts == Hosts::Learn {
+        policy = policy.learning();
+    }
+    // In this folder a script can open the file again, as /dev/stderr.
+    let named = tempfile::Builder::new().append(true).tempfile_in(&temporary).map_err(failed)?;
+    let mut command =
+        sandbox::command_under(&policy, &["/bin/sh", "-c", script.as_str()]).map_err(failed)?;
+    command.stdout(named.as_file().try_clone().map_err(failed)?);
+    command.stderr(named.as_file().try_clone().map_err(failed)?);
+    let ending =
+        run_within(command, named.as_file(), team.file.patience(), is_wanted).map_err(failed)?;
+
+    let mut run = Run {
+        ending,
+        script: script.clone(),
+        output: named.into_file(),
+        secrets: Secrets::of(team),
+        refusal: None,
+    };
+    if matches!(run.ending, Ending::Failed(_)) {
+        let output = text::strip_colour(&String::from_utf8_lossy(&run.end(SEARCHED_BYTES)));
+        run.refusal = refusal::find(team, &policy, &files.refused(), &output);
+    }
+    Ok(run)
+}
+
+/// Runs a program in the worktree's sandbox, and returns what it has printed. `None` if it fails.
+pub(super) fn capture(
+    worktree: &Worktree<'_>,
+    words: &[&str],
+    input: &str,
+) -> Result<Option<File>> {
+    let failed =
+        |cause: io::Error| Error::failed(format!("cannot run {}: {cause}", words.join(" ")));
+    let output = tempfile::tempfile().map_err(failed)?;
+    let policy = worktree.site.policy(&worktree.name, Purpose::Check)?;
+    let mut command = sandbox::command_under(&policy, words).map_err(failed)?;
+    command.stdin(input_file(input.as_bytes())?).stderr(Stdio::null());
+    command.stdout(output.try_clone().map_err(failed)?);
+    let ending = run_within(command, &output, CAPTURE_TIMEOUT, &|| true).map_err(failed)?;
+    Ok((ending == Ending::Passed).then_some(output))
 }

@@ -1,10 +1,11 @@
 //! One team's repository and board, as each piece of its work sees them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 
 use super::git::Git;
+use super::repository;
 use crate::board::{Board, Draft, Finding, Task};
 use crate::environment::Environment;
 use crate::error::Kind;
@@ -12,6 +13,9 @@ use crate::fs::ids;
 use crate::protocol::task::TaskState;
 use crate::protocol::team::Oid;
 use crate::protocol::{Body, Conversation, Handle};
+use crate::sandbox::survey::survey;
+use crate::sandbox::{Purpose, SandboxPolicy};
+use crate::store::sandboxes::SandboxRecord;
 use crate::store::tasks::Boards;
 use crate::store::teams::TeamRecord;
 use crate::store::{Home, Store};
@@ -24,12 +28,37 @@ pub struct Site {
     pub team: TeamRecord,
     /// For the repository as a whole.
     pub(super) git: Git,
+    sandbox: Arc<OnceLock<SandboxRecord>>,
 }
 
 impl Site {
     pub fn new(home: &Home, store: &Arc<dyn Store>, team: TeamRecord) -> Self {
         let git = Git::new(&team.repository, Environment::from(&team.env));
-        Self { home: home.clone(), store: store.clone(), team, git }
+        Self { home: home.clone(), store: store.clone(), team, git, sandbox: Arc::default() }
+    }
+
+    /// For `desk up`, which tries a sandbox before it saves it.
+    #[must_use]
+    pub fn with_sandbox(self, record: SandboxRecord) -> Self {
+        Self { sandbox: Arc::new(record.into()), ..self }
+    }
+
+    pub fn sandbox(&self) -> Result<&SandboxRecord> {
+        if let Some(record) = self.sandbox.get() {
+            return Ok(record);
+        }
+        let Self { home, team, git, .. } = self;
+        if let Some(record) = home.sandbox_record(&team.channel)? {
+            return Ok(self.sandbox.get_or_init(|| record));
+        }
+        // A team of 0.2.0 has none until its next `desk up`.
+        let record = survey(home, team, &Environment::current(home), repository::facts(git)?)?;
+        home.save_sandbox_record(&team.channel, &record)?;
+        Ok(self.sandbox.get_or_init(|| record))
+    }
+
+    pub fn policy(&self, worktree: &str, purpose: Purpose) -> Result<SandboxPolicy> {
+        SandboxPolicy::new(&self.home, &self.team, self.sandbox()?, worktree, purpose)
     }
 
     pub fn tip(&self) -> Result<Oid> {

@@ -1,81 +1,21 @@
-//! Puts a worktree's files into git. It uses an index of its own, so an agent's git is not disturbed.
+//! Keeps a worktree's files on a ref of the repository. An agent's own git is not disturbed.
 
-use std::fs::File;
-
-use tempfile::TempPath;
-
-use super::git::{Git, Merge};
-use super::trespass;
-use super::worktree::{Worktree, remove_path};
+use super::git::Merge;
+use super::worktree::Worktree;
+use crate::Result;
 use crate::board::{Finding, Task};
 use crate::protocol::task::TaskState;
 use crate::protocol::team::Oid;
 use crate::store::teams::Holding;
-use crate::{Error, Result};
 
 impl Worktree<'_> {
-    /// A copy of its index.
-    pub(super) fn own_index(&self) -> Result<TempPath> {
-        let (real, own) = (self.git_dir().join("index"), self.git_dir().join("desk-index"));
-        remove_path(&own)?;
-        remove_path(&own.with_extension("lock"))?;
-        let copy = |mut from: File| {
-            let mut to = File::create(&own)?;
-            std::io::copy(&mut from, &mut to)?;
-            // Git trusts an entry only if it is older than the index.
-            to.set_modified(from.metadata()?.modified()?)
-        };
-        File::open(&real).map_or(Ok(()), copy).map_err(|cause| Error::io("copy", &real, cause))?;
-        TempPath::try_from_path(&own).map_err(|cause| Error::io("use", &own, cause))
-    }
-
-    /// Takes out of the index what would hide an edit: flags, and links to repositories of the agent's making.
-    fn uncover(&self, git: &Git) -> Result<()> {
-        for entry in git.paths(&["ls-files", "-z", "-v", "--stage"])? {
-            let Some((facts, path)) = entry.split_once('\t') else { continue };
-            let is_hidden = facts.starts_with(['h', 's', 'S']) && self.dir.join(path).exists();
-            if facts.contains(" 160000 ")
-                && git.resolve(&format!("{}:{path}", self.site.tip()?))?.is_none()
-            {
-                git.run(&["update-index", "--force-remove", "--", path])?;
-            } else if is_hidden {
-                git.run(&["update-index", "--no-assume-unchanged", "--", path])?;
-                git.run(&["update-index", "--no-skip-worktree", "--", path])?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The tree of all its files that git does not ignore, and its `HEAD`. Repositories inside are left out.
-    pub(super) fn capture(&mut self) -> Result<(Oid, Oid)> {
-        self.captured = None;
-        self.review_litter()?;
-        let index = self.own_index()?;
-        let git = self.git().with("GIT_INDEX_FILE", &index);
-        self.uncover(&git)?;
-        self.nested = git.paths(&["ls-files", "-z", "--others", "--exclude-standard"])?;
-        self.nested.retain(|path| path.ends_with('/'));
-        let left_out =
-            Vec::from_iter(self.nested.iter().map(|path| format!(":(exclude,literal){path}")));
-        git.run(&Vec::from_iter(
-            ["add", "--all", "--", "."].into_iter().chain(left_out.iter().map(String::as_str)),
-        ))?;
-        let tree: Oid = git.text(&["write-tree"])?.parse()?;
-        self.captured = Some((index, tree.clone()));
-        Ok((tree, git.resolve("HEAD")?.map_or_else(|| self.base(), Ok)?))
-    }
-
-    /// The commit that desk has last put it on.
-    fn base(&self) -> Result<Oid> {
-        self.record.base.clone().map_or_else(|| self.site.tip(), Ok)
-    }
-
     /// Puts what [`Self::capture`] has returned on a ref.
     pub(super) fn keep(&self, (tree, head): &(Oid, Oid), name: &str) -> Result<Oid> {
-        let (git, base) = (self.git(), self.base()?);
+        let git = &self.repository;
+        let base = self.base()?;
         // An agent may have begun a history that has nothing in common with the target's.
         let is_apart = *head != base && !git.ask(&["merge-base", head.as_str(), base.as_str()])?.0;
-        let merging = git.resolve("MERGE_HEAD")?;
+        let merging = self.own_commit("MERGE_HEAD")?;
         let parents =
             Vec::from_iter([head].into_iter().chain(&merging).chain(is_apart.then_some(&base)));
         let commit =
@@ -85,8 +25,6 @@ impl Worktree<'_> {
 
     /// Takes a snapshot if anything has changed, and returns it.
     pub(super) fn snapshot(&mut self) -> Result<Option<Oid>> {
-        // The work is saved whatever has become of the target.
-        self.site.home.or_report(trespass::undo(self.site));
         let (now, git) = (self.capture()?, self.repository.clone());
         let Holding { task, work, saved, .. } = self.record.holding.clone();
         if saved.as_ref() == Some(&now) {

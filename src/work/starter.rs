@@ -52,6 +52,7 @@ pub fn commands(dir: &Path) -> Option<Commands> {
         () if has_script && has("package-lock.json") => (Some("npm ci"), "npm test"),
         () if has_script => (Some("npm install --no-package-lock"), "npm test"),
         () if has("go.mod") => (None, "go test ./..."),
+        () if has("pom.xml") => (None, "mvn --batch-mode test"),
         () if ["pyproject.toml", "setup.py", "requirements.txt"].into_iter().any(has) => {
             return Some(of_python(dir, &read));
         }
@@ -73,9 +74,8 @@ pub fn text(
         .and_then(|it| it.setup.as_ref())
         .map(|it| format!("setup = \"{it}\"\n"))
         .unwrap_or_default();
-    let check = commands.map_or("# check = \"make test\"\n".into(), |it| {
-        format!("check = \"{}\"\nallow = [\"{0} *\"]\n", it.check)
-    });
+    let check = commands
+        .map_or("# check = \"make test\"\n".into(), |it| format!("check = \"{}\"\n", it.check));
     let others = Vec::from_iter(others.iter().map(ToString::to_string)).join(", ");
     let others = if others.is_empty() { others } else { format!("  # also installed: {others}") };
     format!(
@@ -86,6 +86,7 @@ pub fn text(
          # copy = [\".env\"]     # ignored files that each worktree gets\n\
          # protect = [\".ci/\"]  # a change here needs your approval\n\
          # review = \"human\"    # or an agent's name\n\
+         # network = [\"example.com\", \"localhost:5432\"]  # more for the sandbox to reach\n\
          \n\
          [agents.lead]\n\
          role = \"Split goals into tasks\"\n\

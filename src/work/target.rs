@@ -13,6 +13,10 @@ const RETURNS: [(&str, &str); 3] = [
     ("BISECT_START", "bisection"),
 ];
 
+/// The refs that mark an operation under way. Where refs are in a table, they are no files.
+const OPERATIONS: [(&str, &str); 3] =
+    [("MERGE_HEAD", "merge"), ("CHERRY_PICK_HEAD", "cherry-pick"), ("REVERT_HEAD", "revert")];
+
 pub struct Target<'a> {
     git: &'a Git,
     branch: &'a Branch,
@@ -30,7 +34,7 @@ fn git_dir(checkout: &Path) -> PathBuf {
 
 /// The merge, cherry-pick or revert that a checkout is in the middle of.
 fn operation_in(git: &Git, checkout: &Path) -> Result<Option<&'static str>> {
-    for (name, what) in [("MERGE_HEAD", "merge")].into_iter().chain(git::PICKS) {
+    for (name, what) in OPERATIONS {
         if git.at(checkout).resolve(name)?.is_some() {
             return Ok(Some(what));
         }
@@ -79,10 +83,6 @@ impl<'a> Target<'a> {
             target.edited = lines.iter().filter_map(|line| Some(line.get(3..)?.into())).collect();
         }
         Ok(target)
-    }
-
-    pub fn checkout(&self) -> Option<&Path> {
-        self.checkout.as_deref()
     }
 
     /// Why a change to these files cannot land now, if it cannot. `added` are the new ones among them.

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::shell::{self, Ending, Run};
+use super::shell::{self, Ending, Hosts, Run, Step};
 use super::worktree::{Worktree, remove_path};
 use crate::protocol::team::Oid;
 use crate::protocol::text;
+use crate::sandbox::{Purpose, private_folder};
 use crate::{Error, Result};
 
 /// When one of these changes, the set-up runs again. So it does for any `*.lock` or `requirements*.txt`.
@@ -53,7 +54,8 @@ impl Worktree<'_> {
                     .bytes(),
             );
         }
-        self.files.save_excludes(&lines)
+        self.files.save_excludes(&lines)?;
+        self.update_own_exclusions()
     }
 
     /// Litter that has been edited is someone's work. The set-up makes it anew for the next task.
@@ -75,7 +77,7 @@ impl Worktree<'_> {
         }
         for path in team.copies.iter().filter(|path| team.repository.join(path).is_file()) {
             let to = self.dir.join(path);
-            let is_edited = self.name != super::CHECK
+            let is_edited = !self.is_scratch()
                 && to.exists()
                 && self.record.copied.get(path) != Some(&hash(&to));
             if is_edited || !self.is_inside(&to) {
@@ -94,7 +96,7 @@ impl Worktree<'_> {
     /// Its untracked files, or with `--ignored` its ignored ones. A cache stands for all that is in it.
     fn untracked(&self, options: &[&str]) -> Result<BTreeSet<String>> {
         let files = self
-            .git()
+            .git()?
             .paths(&[&["ls-files", "-z", "--others", "--exclude-standard"], options].concat())?;
         let shortened = |file: String| {
             let mut folders = file.match_indices('/').map(|(at, _)| &file[..=at]);
@@ -104,7 +106,12 @@ impl Worktree<'_> {
     }
 
     /// Runs the set-up, unless it has run on the lock files of `tree`. Returns a run that has not passed.
-    pub fn set_up(&mut self, tree: &Oid, is_wanted: &dyn Fn() -> bool) -> Result<Option<Run>> {
+    pub fn set_up(
+        &mut self,
+        tree: &Oid,
+        hosts: Hosts,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Option<Run>> {
         let Some(script) = &self.site.team.file.setup else { return Ok(None) };
         let mut entries = self.repository.paths(&["ls-tree", "-r", "-z", tree.as_str()])?;
         entries.retain(|entry| is_lock_file(entry));
@@ -114,7 +121,8 @@ impl Worktree<'_> {
         }
         self.record.set_up = None;
         self.save()?;
-        let (before, run) = (self.untracked(&[])?, shell::run(self, script, is_wanted)?);
+        let before = self.untracked(&[])?;
+        let run = shell::run(self, Step { script, purpose: Purpose::SetUp, hosts }, is_wanted)?;
         let made = self.untracked(&[])?.into_iter().filter(|path| !before.contains(path));
         let made = Vec::from_iter(made.map(|path| (path.clone(), hash(&self.dir.join(path)))));
         self.record.litter.extend(made);
@@ -126,21 +134,30 @@ impl Worktree<'_> {
         Ok(Some(run).filter(|run| run.ending != Ending::Passed))
     }
 
-    /// For a worktree that no task has been given. It was made at `start`, unless it has moved since.
-    pub fn set_up_as_it_is(&mut self, start: &Oid) -> Result<Option<Run>> {
-        let head = self.git().resolve("HEAD")?;
-        self.copy_ignored()?;
-        self.set_up(head.as_ref().unwrap_or(start), &|| true)
+    /// For a worktree that no task has been given.
+    pub fn set_up_as_it_is(&mut self) -> Result<Option<Run>> {
+        if !self.site.team.copies.is_empty() {
+            self.copy_ignored()?;
+        }
+        self.set_up(&self.base()?, Hosts::Known, &|| true)
+    }
+
+    fn forget(self) -> Result<()> {
+        let private = private_folder(&self.site.team, &self.name);
+        remove_path(&private)?;
+        // It stays while another worktree has a folder in it.
+        let _ = private.parent().map(fs::remove_dir);
+        self.files.forget()
     }
 
     /// Removes it, once its work has been kept. Returns where its ignored files are, if it had any.
     pub fn remove(mut self) -> Result<Option<PathBuf>> {
-        if self.name == super::CHECK {
+        if self.is_scratch() {
             remove_path(&self.dir)?;
-            return remove_path(self.git_dir()).and_then(|()| self.files.forget()).map(|()| None);
+            return self.forget().map(|()| None);
         }
         self.snapshot()?;
-        let head = self.git().resolve("HEAD")?.map_or_else(|| self.site.tip(), Ok)?;
+        self.keep_side_commits()?;
         let is_spare = |path: &String| {
             let is_copy = self.record.copied.get(path) == Some(&hash(&self.dir.join(path)));
             is_copy
@@ -151,7 +168,6 @@ impl Worktree<'_> {
         self.switch_files(
             &self.repository.text(&["hash-object", "-t", "tree", "/dev/null"])?.parse()?,
         )?;
-        self.leave_branch(&head)?;
         for path in spare
             .iter()
             .map(|path| self.dir.join(path.trim_end_matches('/')))
@@ -163,10 +179,8 @@ impl Worktree<'_> {
                 .take_while(|folder| fs::remove_dir(folder).is_ok())
                 .for_each(drop);
         }
-        // `git worktree remove` would delete the ignored files too.
         remove_path(&self.dir.join(".git"))?;
-        remove_path(self.git_dir())?;
         let aside = self.set_aside()?;
-        self.files.forget().map(|()| aside)
+        self.forget().map(|()| aside)
     }
 }

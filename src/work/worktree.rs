@@ -1,27 +1,27 @@
 //! One worktree: how it is made, and how it is given other files.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use tempfile::TempPath;
 
-use super::git::{Git, PICKS};
+use super::git::Git;
 use super::site::Site;
-use crate::error::Kind;
 use crate::fs::lock;
 use crate::protocol::team::Oid;
+use crate::sandbox::{self, Sandbox, private_folder};
+use crate::store::Dir;
 use crate::store::teams::{Holding, WorktreeFiles, WorktreeRecord};
 use crate::{Error, Result};
 
-/// The check's own worktree. No handle starts like this.
+/// The check's own worktree, and that of `desk sandbox`. No handle starts like these.
 pub const CHECK: &str = "_check";
+pub const SHELL: &str = "_sandbox";
 
-const CHECK_PATIENCE: Duration = Duration::from_secs(4);
-
-/// What an agent may have left half done in git. None of it must reach its next task.
-const LEFTOVERS: [&str; 6] =
-    ["index.lock", "MERGE_HEAD", "MERGE_MSG", "rebase-merge", "rebase-apply", "sequencer"];
+const BRIEF_WAIT: Duration = Duration::from_secs(4);
 
 /// A worktree that no other process or thread of desk is working on.
 pub struct Worktree<'a> {
@@ -36,11 +36,36 @@ pub struct Worktree<'a> {
     pub(super) captured: Option<(TempPath, Oid)>,
     /// The git repositories that the last snapshot has found inside it.
     pub(super) nested: Vec<String>,
+    /// The copies of private files that git would have added to the last snapshot.
+    pub(super) exposed_copies: Vec<String>,
+}
+
+/// Go, for one, makes the folders of its cache read-only.
+fn open_folders(top: &Path) {
+    let mut pending = vec![top.to_owned()];
+    while let Some(folder) = pending.pop() {
+        let _ = fs::set_permissions(&folder, PermissionsExt::from_mode(0o700));
+        let entries = folder.read_dir().into_iter().flatten().flatten();
+        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()));
+        pending.extend(folders.map(|entry| entry.path()));
+    }
+}
+
+/// A missing index is an empty one.
+pub(super) fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
+    let Ok(mut from) = File::open(from) else { return Ok(()) };
+    let mut to = File::create(to)?;
+    io::copy(&mut from, &mut to)?;
+    // Git trusts an entry only if it is older than the index.
+    to.set_modified(from.metadata()?.modified()?)
 }
 
 pub(super) fn remove_path(path: &Path) -> Result<()> {
     let removed = match path.symlink_metadata() {
-        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path).or_else(|_| {
+            open_folders(path);
+            fs::remove_dir_all(path)
+        }),
         Ok(_) => fs::remove_file(path),
         Err(_) => Ok(()),
     };
@@ -51,22 +76,33 @@ impl<'a> Worktree<'a> {
     pub(super) fn lock(site: &'a Site, name: &str) -> Result<Self> {
         let files = WorktreeFiles::lock(&site.home, &site.team.channel, name)?;
         let record = site.home.worktree(&site.team.channel, name)?.unwrap_or_default();
-        let (dir, repository) =
-            (site.team.worktree(name), site.git.clone().holding(files.lock_file()));
-        Ok(Self {
+        let mut worktree = Self {
             site,
             name: name.into(),
-            dir,
+            dir: site.team.worktree(name),
             record,
+            repository: site.git.clone().holding(files.lock_file()),
             files,
-            repository,
             captured: None,
             nested: Vec::new(),
-        })
+            exposed_copies: Vec::new(),
+        };
+        worktree.unlink()?;
+        Ok(worktree)
+    }
+
+    /// Times out if a long check is running there.
+    pub(super) fn lock_briefly(site: &'a Site, name: &str) -> Result<Self> {
+        lock::until(Some(Instant::now() + BRIEF_WAIT), || Self::lock(site, name))
     }
 
     pub fn is_whole(record: &WorktreeRecord, dir: &Path) -> bool {
-        record.git_dir.as_ref().is_some_and(|it| it.is_dir()) && dir.join(".git").exists()
+        (record.is_made || record.linked_dir.is_some()) && dir.join(".git").exists()
+    }
+
+    /// Whether it is desk's own, so that nothing in it is anyone's work.
+    pub fn is_scratch(&self) -> bool {
+        [CHECK, SHELL].contains(&self.name.as_str())
     }
 
     /// `None` if it has never been made, or is gone.
@@ -79,26 +115,35 @@ impl<'a> Worktree<'a> {
         Self::lock(site, name)?.made_if_missing(start)
     }
 
-    fn made_if_missing(mut self, start: &Oid) -> Result<Self> {
+    pub(super) fn made_if_missing(mut self, start: &Oid) -> Result<Self> {
         if !Self::is_whole(&self.record, &self.dir) {
             self.make(start)?;
         }
         Ok(self)
     }
 
-    /// The check's worktree, with the files of a commit. Fails if a long check is running there.
-    pub fn check_at(site: &'a Site, commit: &Oid) -> Result<Self> {
-        let deadline = Instant::now() + CHECK_PATIENCE;
-        let mut worktree = match lock::until(Some(deadline), || Self::lock(site, CHECK)) {
-            Err(Error { kind: Kind::TimedOut, .. }) => {
-                return Err(Error::refused(
-                    "a check is running, where the new set-up is to be tried",
-                )
-                .hint("try again when it has ended, or first run desk down"));
-            }
-            locked => locked?.made_if_missing(commit)?,
-        };
-        worktree.overwrite(commit).map(|()| worktree)
+    pub(super) fn sandbox(&self) -> Sandbox {
+        Sandbox { channel: self.site.team.channel.clone(), worktree: self.name.clone() }
+    }
+
+    /// Ends whatever its member has left running. The member's own program goes on.
+    pub fn end_processes(&self) -> Result<()> {
+        self.sandbox().stop(&self.site.home)?;
+        let file = &self.site.team.file;
+        let entry = self.name.parse().ok().and_then(|member| file.entry_of(&member));
+        if entry.is_some() {
+            sandbox::end_strays(&self.dir);
+        }
+        Ok(())
+    }
+
+    /// Makes a scratch worktree again, with nothing of what has run in it, and with empty caches.
+    pub(super) fn make_anew(&mut self, start: &Oid) -> Result<()> {
+        if self.record.port != 0 {
+            remove_path(&self.dir)?;
+        }
+        remove_path(&private_folder(&self.site.team, &self.name))?;
+        self.make(start)
     }
 
     fn free_folder(&self) -> PathBuf {
@@ -137,6 +182,8 @@ impl<'a> Worktree<'a> {
     }
 
     fn make(&mut self, start: &Oid) -> Result<()> {
+        // A sandbox that is running would go on in the old folder.
+        self.sandbox().stop(&self.site.home)?;
         let (shown, is_ours) = (self.dir.display().to_string(), self.record.port != 0);
         if !is_ours && self.dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
             return Err(Error::refused(format!("{shown} is in the way, and desk has not made it"))
@@ -147,24 +194,18 @@ impl<'a> Worktree<'a> {
                 aside.display()
             )));
         }
-        // Several runs of `git worktree add` at once fail.
-        let git_dir = WorktreeFiles::making(&self.site.home, |free| {
+        WorktreeFiles::making(&self.site.home, |free| {
             let port = if is_ours { self.record.port } else { free };
-            self.record = WorktreeRecord {
-                port,
-                branch: self.record.branch.take(),
-                ..WorktreeRecord::default()
-            };
-            self.save()?;
-            let add =
-                ["worktree", "add", "--quiet", "--force", "--force", "--detach", "--no-checkout"];
-            self.repository.run(&[&add[..], &[&shown, start.as_str()]].concat())?;
-            self.repository.at(&self.dir).text(&["rev-parse", "--absolute-git-dir"])
+            self.record = WorktreeRecord { port, ..WorktreeRecord::default() };
+            self.save()
         })?;
-        self.record.git_dir = Some(git_dir.into());
+        Dir::ensure_at(&self.site.team.root)?;
+        fs::create_dir(&self.dir).map_err(|cause| Error::io("create", &self.dir, cause))?;
+        remove_path(&self.files.index_path())?;
         self.save_excludes()?;
         self.overwrite(start)?;
         self.record.holding.saved = Some((self.repository.tree_of(start)?, start.clone()));
+        self.record.is_made = true;
         self.save()
     }
 
@@ -172,12 +213,30 @@ impl<'a> Worktree<'a> {
         self.files.save(&self.record)
     }
 
-    pub(super) fn git_dir(&self) -> &Path {
-        self.record.git_dir.as_deref().unwrap_or(&self.dir)
+    /// The commit that desk has last put it on.
+    pub(super) fn base(&self) -> Result<Oid> {
+        self.record.base.clone().map_or_else(|| self.site.tip(), Ok)
     }
 
-    /// Code that runs in the worktree could point its `.git` elsewhere, so that is never read.
-    pub(super) fn git(&self) -> Git {
+    /// A copy of desk's index, which is deleted unless it is saved.
+    pub(super) fn index_copy(&self) -> Result<TempPath> {
+        let index = self.files.index_path();
+        let copy = index.with_added_extension("new");
+        remove_path(&copy)?;
+        remove_path(&copy.with_added_extension("lock"))?;
+        copy_index(&index, &copy).map_err(|cause| Error::io("copy", &index, cause))?;
+        TempPath::try_from_path(&copy).map_err(|cause| Error::io("use", &copy, cause))
+    }
+
+    pub(super) fn save_index(&self, copy: TempPath) -> Result<()> {
+        let index = self.files.index_path();
+        copy.persist(&index).map_err(|cause| Error::io("write", &index, cause.error))
+    }
+
+    /// The repository's git, on this worktree's files and desk's index of them. It never reads the
+    /// worktree's own `.git`, which commands can write.
+    pub(super) fn git(&self) -> Result<Git> {
+        let checkout = &self.site.team.repository;
         let excludes = format!("core.excludesFile={}", self.files.excludes_path().display());
         let settings = [
             &excludes,
@@ -186,8 +245,13 @@ impl<'a> Worktree<'a> {
             "core.ignoreStat=false",
             "core.untrackedCache=false",
         ];
-        let git = settings.into_iter().fold(self.repository.at(&self.dir), Git::setting);
-        git.with("GIT_DIR", self.git_dir()).with("GIT_WORK_TREE", &self.dir)
+        let git = self.repository.clone().filtering_in(checkout)?.at(&self.dir);
+        Ok(settings
+            .into_iter()
+            .fold(git, Git::setting)
+            .with("GIT_DIR", checkout.join(".git"))
+            .with("GIT_WORK_TREE", &self.dir)
+            .with("GIT_INDEX_FILE", self.files.index_path()))
     }
 
     /// Whether a path in it leads through no link. An agent may have put one in the way.
@@ -199,30 +263,10 @@ impl<'a> Worktree<'a> {
             .any(|it| it.is_symlink() || it.is_file())
     }
 
-    /// Leaves its task's branch, and deletes that unless it has commits which are nowhere else.
-    pub(super) fn leave_branch(&mut self, head: &Oid) -> Result<()> {
-        let git = self.git();
-        let own =
-            self.record.branch.clone().map(|name| git.resolve(&name).map(|at| at.zip(Some(name))));
-        let is_kept = |at: &Oid| {
-            git.resolve("HEAD")
-                .ok()
-                .flatten()
-                .is_some_and(|now| git.is_ancestor(at, &now) == Ok(true))
-        };
-        let doomed = own.transpose()?.flatten().filter(|(at, _)| is_kept(at));
-        git.run(&["update-ref", "--no-deref", "HEAD", head.as_str()])?;
-        if let Some((at, name)) = doomed {
-            git.run(&["update-ref", "-d", &name, at.as_str()])?;
-        }
-        self.record.branch = None;
-        Ok(())
-    }
-
     /// Gives it the files of a commit, whatever it has. Only ignored files stay.
-    pub(super) fn overwrite(&mut self, commit: &Oid) -> Result<()> {
-        let index = self.own_index()?;
-        let git = self.git().with("GIT_INDEX_FILE", &index);
+    pub fn overwrite(&mut self, commit: &Oid) -> Result<()> {
+        let index = self.index_copy()?;
+        let git = self.git()?.with("GIT_INDEX_FILE", &index);
         git.run(&["read-tree", "--reset", "-u", commit.as_str()])?;
         git.run(&["clean", "--quiet", "--force", "--force", "-d"])?;
         self.stand_on(index, commit, None)
@@ -238,7 +282,7 @@ impl<'a> Worktree<'a> {
         let holding = self.record.holding.clone();
         self.record.holding = Holding { saved: holding.saved.clone(), ..Holding::default() };
         self.save()?;
-        let switched = self.git().with("GIT_INDEX_FILE", &index).run(&[
+        let switched = self.git()?.with("GIT_INDEX_FILE", &index).run(&[
             "read-tree",
             "-m",
             "-u",
@@ -259,24 +303,12 @@ impl<'a> Worktree<'a> {
         head: &Oid,
         branch: Option<String>,
     ) -> Result<()> {
-        let git = self.git();
+        if !self.is_scratch() {
+            self.keep_side_commits()?;
+        }
         self.record.base = Some(head.clone());
-        LEFTOVERS.iter().try_for_each(|name| remove_path(&self.git_dir().join(name)))?;
-        for (name, _) in PICKS {
-            git.run(&["update-ref", "--no-deref", "-d", name])?;
-        }
-        let real = self.git_dir().join("index");
-        index.persist(&real).map_err(|cause| Error::io("write", &real, cause.error))?;
-        self.leave_branch(head)?;
-        // If the name is taken, the branch is the user's, and the worktree does without one.
-        if let Some(name) = branch.filter(|name| git.resolve(name) == Ok(None)) {
-            self.record.branch = Some(name.clone());
-            self.save()?;
-            match git.run(&["update-ref", &name, head.as_str(), ""]) {
-                Ok(_) => drop(git.run(&["symbolic-ref", "HEAD", &name])?),
-                Err(_) => self.record.branch = None,
-            }
-        }
+        self.save_index(index)?;
+        self.renew_own_git(head, branch.as_deref(), &self.files.index_path())?;
         self.copy_ignored()
     }
 }

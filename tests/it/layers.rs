@@ -10,7 +10,7 @@ use crate::support::read;
 
 /// From the top down, as in docs/architecture.md. A module may import only those after it.
 const LAYERS: &str = "bin cli mcp tui markup client server fleet ops ports work transport agents \
-                      programs terminal environment engine store routing prompts board fs runtime \
+                      programs terminal sandbox environment engine store routing prompts board fs runtime \
                       platform protocol error";
 const FRONT_ENDS: [&str; 5] = ["bin", "cli", "mcp", "tui", "markup"];
 

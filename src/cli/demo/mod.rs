@@ -15,11 +15,12 @@ use super::output::{BOLD, Mode, Out};
 
 use crate::error::Kind;
 
-use crate::platform::bounds;
 use crate::platform::child::{Group, describe_exit, find_program};
 use crate::platform::signals;
 use crate::protocol::text::shell_word;
 use crate::protocol::{Entry, Message};
+use crate::sandbox::survey;
+use crate::store::Home;
 use crate::{Error, Result, runtime};
 
 const SCRIPTS: [(&str, &str); 3] = [
@@ -102,8 +103,11 @@ impl Demo<'_> {
     async fn play(&mut self) -> Result<()> {
         self.output(&["sh", "../project.sh"]).await?;
         // The scripts are desk's own, so the demo can do without a sandbox where there is none.
-        let team =
-            if bounds::probe().is_ok() { TEAM.into() } else { format!("sandbox = false\n{TEAM}") };
+        let mut team = TEAM.to_owned();
+        let home = Home::new(&self.dir.join("home"), std::sync::Arc::new(|_: &Error| {}))?;
+        if survey::strongest_isolation(&home).is_err() {
+            team.insert_str(0, "sandbox = false\n");
+        }
         std::fs::write(self.dir.join("shop/desk.toml"), team).map_err(failed)?;
         self.say("A small repository, and its team. Shell scripts stand in for coding agents:")
             .await?;

@@ -11,7 +11,7 @@ use crate::cli::invocation::Invocation;
 use crate::cli::output::Out;
 use crate::cli::{complete, project};
 use crate::client::Client;
-use crate::ops::{ChangeTask, ChannelNames};
+use crate::ops::{ChangeTask, ChannelNames, ListChannels};
 use crate::protocol::task::{Held, Order, TaskId, TaskView};
 use crate::protocol::{Body, ChannelName, text};
 use crate::{Error, Result};
@@ -44,8 +44,13 @@ impl OnBoard {
         let is_apart = words.len() == 2
             && words[1].to_string_lossy().contains(' ')
             && first.parse::<TaskId>().is_err();
-        let is_channel =
-            |name: ChannelName| Ok(is_apart || client.call(ChannelNames)?.contains(&name));
+        let names = || -> Result<Vec<ChannelName>> {
+            if project::team_of_sandbox().is_none() {
+                return client.call(ChannelNames);
+            }
+            Ok(client.call(ListChannels {})?.into_iter().map(|it| it.channel).collect())
+        };
+        let is_channel = |name: ChannelName| Ok(is_apart || names()?.contains(&name));
         let channel = match team {
             Some(team) if !first.parse().map_or(Result::<_>::Ok(false), is_channel)? => team,
             _ if words.is_empty() => {

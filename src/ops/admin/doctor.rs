@@ -12,6 +12,7 @@ use crate::ops::agent::providers;
 use crate::ops::channel::list::ChannelSummary;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
+use crate::ops::team::sandbox;
 use crate::platform::process;
 use crate::protocol::inbox_item::InboxKind;
 use crate::protocol::presence::Presence;
@@ -208,6 +209,9 @@ async fn examine(cx: &Context<'_>, statuses: Result<Vec<Status>>) -> Vec<Check> 
     };
     checks.push(check("tmux", tmux::version().await.or_else(absent)));
     checks.extend(provider_checks(home));
+    for team in home.or_report(home.teams()).unwrap_or_default() {
+        checks.push(check(format!("sandbox #{}", team.channel), sandbox::examine(home, &team)));
+    }
 
     let on_disk = cx.store.disk().map(|_| Disk::new(home.clone()));
     let store = on_disk.as_ref().map_or(cx.store, |disk| disk);

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use super::queues::NO_SERVER;
 use crate::Result;
 use crate::ops::task::reading;
+use crate::ops::team::sandbox;
 use crate::protocol::inbox_item::InboxItem;
-use crate::protocol::presence::{Doing, Presence};
+use crate::protocol::presence::{Doing, Presence, Sighting};
 use crate::protocol::queue::{State, Status};
 use crate::protocol::text::shell_word;
 use crate::protocol::{SessionName, Via};
@@ -24,8 +25,12 @@ pub fn lasting(
     let mut items: Vec<InboxItem> = home.permits()?.iter().map(InboxItem::permission).collect();
     let is_blocked = |status: &&Status| InboxItem::delivery(status, String::new()).is_some();
     let blocked = queues.iter().filter(is_blocked);
-    let deliveries: Vec<InboxItem> =
-        blocked.filter_map(|status| InboxItem::delivery(status, remedy(home, status))).collect();
+    let delivery = |status: &Status| {
+        let seen = terminals.iter().find(|seen| seen.session == status.session_id);
+        let reason = seen.and_then(Sighting::reason_with_question).or(status.reason.clone());
+        InboxItem::delivery(&Status { reason, ..status.clone() }, remedy(home, status))
+    };
+    let deliveries: Vec<InboxItem> = blocked.filter_map(delivery).collect();
     let asking = terminals.iter().filter(|seen| seen.doing == Doing::NeedsYou);
     for dialog in
         asking.filter_map(|seen| InboxItem::dialog(seen, pane_command(home, &seen.session)))
@@ -42,10 +47,12 @@ pub fn lasting(
     holds.retain(|hold| hold.channel.as_ref().is_some_and(|name| channels.contains(name)));
     holds.extend(ledger.outage_items(Timestamp::now())?);
     for name in channels {
-        holds.extend(
-            home.or_report(reading::inbox(home, store, ledger, presence, &name))
-                .unwrap_or_default(),
-        );
+        let tasks = home.or_report(reading::inbox(home, store, ledger, presence, &name));
+        let tasks = tasks.unwrap_or_default();
+        if let Ok(Some(team)) = home.team(&name) {
+            holds.extend(home.or_report(sandbox::inbox(home, &team, &tasks)).unwrap_or_default());
+        }
+        holds.extend(tasks);
         if let Err(error) = store.require_rules(&name) {
             let item = InboxItem::damage(&error, format!("desk channels check {name}"));
             holds.push(InboxItem { channel: Some(name), ..item });

@@ -1,5 +1,9 @@
 //! The server itself, and its fleet.
 
+use std::io::BufWriter;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::ops::context::{Context, Loan};
@@ -8,6 +12,8 @@ use crate::protocol::wire::Empty;
 use crate::store::host::server_lock;
 use crate::store::{Fleet, FleetChange};
 use crate::{Error, Result};
+
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StopServer {}
@@ -35,15 +41,24 @@ impl Operation for Loan {
     }
 }
 
-/// What has been lent to the server, for the one that is to replace it.
+/// Has the server write what it has been lent to a socket in the home, for the one that is to replace
+/// it. No reply has those variables, since a token is easier to come by than the home.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ListLoans {}
+pub struct HandOverLoans {}
 
-impl Operation for ListLoans {
-    type Reply = Vec<Loan>;
+impl Operation for HandOverLoans {
+    type Reply = Empty;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        cx.server.loans()
+        let loans = cx.server.loans();
+        let write = || -> std::io::Result<()> {
+            let socket = UnixStream::connect(server_lock::handover_socket(cx.home)?)?;
+            socket.set_write_timeout(Some(HANDOVER_TIMEOUT))?;
+            Ok(serde_json::to_writer(BufWriter::new(socket), &loans)?)
+        };
+        write()
+            .map_err(|cause| Error::refused(format!("no new server waits for them: {cause}")))?;
+        Ok(Empty {})
     }
 }
 

@@ -6,16 +6,16 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::find;
+use super::{find, guard};
 use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::programs::claude::WAKE_GAP;
 use crate::protocol::queue::{ItemState, Status};
 use crate::protocol::wire::EngineAction;
-use crate::protocol::{Run, SessionName, Via};
+use crate::protocol::{Run, Session, SessionName, Via};
 use crate::store::{RunFiles, Socket};
-use crate::terminal::hooks::{EXPENSES, EventName, HookEvent, Listener};
+use crate::terminal::hooks::{EXPENSES, EventName, HookEvent, Listener, ToolVerdict};
 
 /// How long a turn waits, after a tool call, for a prompt that the server is sending.
 const MID_TURN_PATIENCE: Duration = Duration::from_secs(2);
@@ -48,7 +48,7 @@ impl Operation for AwaitPrompt {
 /// One run of a hook.
 struct Hook<'a> {
     cx: &'a Context<'a>,
-    session: SessionName,
+    session: Session,
     run: Run,
     files: RunFiles,
     /// The least time between two wake-ups.
@@ -63,19 +63,35 @@ impl<'a> Hook<'a> {
         let Some(run) = session.via.pane().and_then(|pane| pane.run) else { return Ok(None) };
         let gap = if matches!(session.via, Via::Claude(_)) { WAKE_GAP } else { Duration::ZERO };
         let files = RunFiles::open(home, &session.name)?;
-        Ok(Some(Self { cx, session: session.name, run, files, gap }))
+        Ok(Some(Self { cx, session, run, files, gap }))
     }
 
     /// Asks the server to send what is queued now. With no server, nothing is waiting to be sent.
     fn nudge(&self) -> Vec<Status> {
-        let drain = EngineAction::DrainSession { session_id: self.session.clone() };
+        let drain = EngineAction::DrainSession { session_id: self.session.name.clone() };
         self.cx.server.act(self.cx, drain).unwrap_or_default()
     }
 
+    /// `None` leaves a tool call to the program, which may ask the user.
+    fn judge(&self, event: &HookEvent) -> Result<Option<ToolVerdict>> {
+        let home = self.cx.home;
+        if let Some(route) = guard::route_of(home, &self.session)? {
+            return guard::judge(home, &self.session, &route, event);
+        }
+        let is_unasked = event.is_unasked(home.recall(&self.session.name)?.as_ref());
+        Ok(is_unasked.then_some(ToolVerdict::Allow))
+    }
+
     fn report(&self, event: &HookEvent) -> Result<Option<Value>> {
+        if event.hook_event_name == EventName::PostToolUse
+            && event.shell_command().is_some()
+            && let Some(route) = guard::route_of(self.cx.home, &self.session)?
+        {
+            guard::count_command(self.cx.home, &self.session, &route)?;
+        }
         match event.hook_event_name {
             EventName::PreToolUse | EventName::PermissionRequest => {
-                return Ok(event.approval(self.cx.home.recall(&self.session)?.as_ref()));
+                return Ok(self.judge(event)?.map(|verdict| event.reply(&verdict)));
             }
             _ if event.agent_id.is_some() => return Ok(None),
             EventName::Spent => {
@@ -98,9 +114,10 @@ impl<'a> Hook<'a> {
 
     fn join_turn(&self) -> Result<Option<Value>> {
         let runtime = crate::runtime::new()?;
-        let listener = runtime
-            .block_on(async { Listener::bind(self.cx.home, &self.session, Socket::MidTurn) })?;
-        let own = self.nudge().into_iter().filter(|status| status.session_id == self.session);
+        let listener = runtime.block_on(async {
+            Listener::bind(self.cx.home, &self.session.name, Socket::MidTurn)
+        })?;
+        let own = self.nudge().into_iter().filter(|status| status.session_id == self.session.name);
         if !own.flat_map(|status| status.items).any(|item| item.state == ItemState::Sending) {
             return Ok(None);
         }
@@ -115,7 +132,7 @@ impl<'a> Hook<'a> {
         let since = woken_at.map(|at| at.duration_until(Timestamp::now()).unsigned_abs());
         let listener = runtime.block_on(async {
             sleep(self.gap.saturating_sub(since.unwrap_or(self.gap))).await;
-            Listener::bind(self.cx.home, &self.session, Socket::Wake)
+            Listener::bind(self.cx.home, &self.session.name, Socket::Wake)
         })?;
         self.nudge();
         let Some(handover) = runtime.block_on(listener.receive(self.run)) else { return Ok(None) };

@@ -11,13 +11,16 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixListener;
 
-use super::find;
 use super::memory::Recall;
+use super::{find, guard};
 use crate::environment::Environment;
 use crate::platform::{child, process};
-use crate::programs::{self, TerminalSetup};
+use crate::programs::route::Route;
+use crate::programs::{self, Program, TerminalSetup};
 use crate::protocol::queue::Obstacle;
+use crate::protocol::sandbox::Confinement;
 use crate::protocol::{Handle, MemberType, Pane, Session, SessionName, Via};
+use crate::sandbox::{Entrance, Membership};
 use crate::store::{Briefings, Home, RunFiles, Socket};
 use crate::terminal::{poll, tmux};
 use crate::transport::{Registered, Transport};
@@ -53,6 +56,8 @@ pub struct TerminalPlan {
 /// A program to start, with all that it inherits.
 #[derive(Serialize, Deserialize)]
 struct TerminalLaunch {
+    /// The words that go before the program.
+    launcher: Vec<String>,
     program: OsString,
     arguments: Vec<OsString>,
     dir: OsString,
@@ -83,6 +88,30 @@ fn check_name(home: &Home, name: &SessionName, replace: bool) -> Result<()> {
         None if !replace => Err(find::taken(&old)),
         _ => Ok(()),
     }
+}
+
+fn join_team(
+    member: Membership,
+    known: Option<&dyn Program>,
+    setup: &mut TerminalSetup<'_>,
+) -> Result<()> {
+    member.adapt(&mut setup.env);
+    let facts = known.map(Program::facts).filter(|facts| facts.route.is_some());
+    match (member.confinement(facts.is_some()), facts) {
+        (Confinement::Commands, Some(facts)) => {
+            let version = guard::version_of(setup.program, &setup.env);
+            setup.files.save(guard::VERSION, &version)?;
+            let entrance = Entrance::new(setup.home, member, &setup.env);
+            // What the last program has reported says nothing of this one.
+            entrance.open()?;
+            setup.is_proven =
+                Route::of_terminal(setup.home, entrance.clone(), &facts, &version).is_proven();
+            setup.entrance = Some(entrance);
+        }
+        (Confinement::Process, _) => setup.launcher = member.launcher(setup.home, Vec::new())?,
+        _ => {}
+    }
+    Ok(())
 }
 
 impl TerminalPlan {
@@ -132,12 +161,24 @@ impl TerminalPlan {
             arguments: self.recall.command.iter().skip(1).cloned().collect(),
             allow: self.recall.allow.as_deref(),
             env: self.environment(home, desk),
+            entrance: None,
+            is_proven: false,
+            launcher: Vec::new(),
         };
         let command = self.program.file_name().and_then(|name| name.to_str()).unwrap_or_default();
         let known = programs::of_command(command);
+        if let Some(member) = Membership::of(home, &self.name, &dir)? {
+            join_team(member, known, &mut setup)?;
+        }
         if let Some(known) = known {
             self.recall.conversation.iter().for_each(|it| known.resume(&mut setup, &it.id));
             known.set_up_terminal(&mut setup).await?;
+        }
+        if let Some(entrance) = &setup.entrance {
+            entrance.open()?;
+            if setup.is_proven {
+                entrance.note_proof()?;
+            }
         }
         let (listener, _) = files.bind(Socket::Launch, |path| UnixListener::bind(path))?;
         let pane = self.pane(home, desk, place).await?;
@@ -145,13 +186,18 @@ impl TerminalPlan {
             Some(known) => known.via(&mut setup, pane),
             None => Via::Tmux(pane),
         };
-        let TerminalSetup { arguments, env, .. } = setup;
+        let TerminalSetup { arguments, env, launcher, .. } = setup;
         let kind = MemberType::of_program(command).unwrap_or_else(MemberType::bash);
         let session = Session { via, name: self.name, kind, dir: dir.clone() };
         home.save_recall(&session.name, &self.recall)?;
         home.save_session(&session)?;
-        let launch =
-            TerminalLaunch { program: self.program.into(), arguments, dir: dir.into(), env };
+        let launch = TerminalLaunch {
+            launcher,
+            program: self.program.into(),
+            arguments,
+            dir: dir.into(),
+            env,
+        };
         Ok(PendingTerminal { session, launch, listener })
     }
 
@@ -181,7 +227,7 @@ impl TerminalPlan {
 
 impl TerminalLaunch {
     fn exec(self) -> Result<Infallible> {
-        let Self { program, arguments, dir, mut env } = self;
+        let Self { launcher, program, arguments, dir, mut env } = self;
         for name in PANE_VARIABLES {
             match std::env::var_os(name) {
                 Some(value) => env.set(name, value),
@@ -189,8 +235,10 @@ impl TerminalLaunch {
             }
         }
         env.set("PWD", &dir);
-        let mut command = Command::new(&program);
-        let cause = env.apply(&mut command).args(arguments).current_dir(dir).exec();
+        let mut words =
+            launcher.into_iter().map(OsString::from).chain([program.clone()]).chain(arguments);
+        let mut command = Command::new(words.next().unwrap_or_default());
+        let cause = env.apply(&mut command).args(words).current_dir(dir).exec();
         Err(Error::io("run", program.as_ref(), cause))
     }
 }

@@ -1,6 +1,7 @@
 //! Operations on terminals and command sessions.
 
 pub mod find;
+pub mod guard;
 pub mod hook;
 pub mod launch;
 pub mod memory;

@@ -26,7 +26,15 @@ pub async fn look(transport: &dyn Transport, session: &SessionName) -> Sighting 
         Err(Obstacle::Offline(why)) => (Doing::Offline, Some(why)),
     };
     let typed_at = if doing == Doing::Working { transport.typed_at(session).await } else { None };
-    Sighting { session: session.clone(), doing, reason, since: Timestamp::now(), typed_at }
+    let question = if doing == Doing::NeedsYou { transport.question(session).await } else { None };
+    Sighting {
+        session: session.clone(),
+        doing,
+        reason,
+        question,
+        since: Timestamp::now(),
+        typed_at,
+    }
 }
 
 /// Copies a terminal's new model calls from its program's records into the ledger.

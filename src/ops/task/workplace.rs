@@ -81,7 +81,7 @@ pub(super) fn await_ready(
         } else if site.team.up_since.is_none() || !sight::quick(cx.home).is_served {
             seats::prepare(&site, member, &task, &|| true)
                 .map_err(|error| failed(error.message))?;
-        } else if matches!(cx.scope, Scope::Token(_)) && started.elapsed() > REMOTE_PATIENCE {
+        } else if !matches!(cx.scope, Scope::Home) && started.elapsed() > REMOTE_PATIENCE {
             return Ok(None);
         } else {
             std::thread::sleep(LOOK);

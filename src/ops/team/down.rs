@@ -11,7 +11,7 @@ use crate::ops::session::find;
 use crate::ops::session::stop::TEAM_IS_DOWN;
 use crate::ops::{Context, Operation, StopSessions, Whom};
 use crate::protocol::{ChannelName, Line};
-use crate::work::{CHECK, Site, Worktree, repository};
+use crate::work::{Site, Worktree, repository};
 use crate::{Error, Result};
 
 /// For the repository that `dir` is in.
@@ -67,7 +67,8 @@ impl Operation for StopTeam {
         let mut worktrees = Vec::new();
         for name in cx.home.worktree_names(&stopped.channel)? {
             let Some(mut worktree) = Worktree::find(&site, &name)? else { continue };
-            if name != CHECK {
+            worktree.end_processes()?;
+            if !worktree.is_scratch() {
                 let failed = |error: Error| {
                     Error::failed(format!(
                         "cannot keep the work in {}: {}",

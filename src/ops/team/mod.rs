@@ -5,4 +5,5 @@ pub mod init;
 mod panes;
 pub mod plan;
 mod roster;
+pub mod sandbox;
 pub mod up;

@@ -1,7 +1,7 @@
 //! Starts and closes the terminals of a team.
 
 use crate::ops::session::memory::{self, Recall};
-use crate::ops::session::{launch, sight};
+use crate::ops::session::{guard, launch, sight};
 use crate::ops::task::sight::shows_turns;
 use crate::ops::{Context, PaneChoice, RunTerminal};
 use crate::protocol::presence::{Doing, Sighting};
@@ -39,13 +39,21 @@ fn close_if_outdated(
     wanted: &Recall,
     has_task: bool,
 ) -> Result<bool> {
-    let is_outdated =
-        |was: Recall| was.allow.is_some() && Recall { conversation: None, ..was } != *wanted;
-    let is_outdated = cx.home.recall(name)?.is_some_and(is_outdated);
-    let Some(session) = cx.home.session(name)?.filter(|_| is_outdated) else { return Ok(false) };
+    let (Some(was), Some(session)) = (cx.home.recall(name)?, cx.home.session(name)?) else {
+        return Ok(false);
+    };
+    let has_changed =
+        was.allow.is_some() && Recall { conversation: None, ..was.clone() } != *wanted;
+    if !has_changed && !guard::has_gained_proof(cx.home, &session)? {
+        return Ok(false);
+    }
     if !has_task && is_at_rest(cx, &session) {
         return close(cx, &session).map(|()| true);
     }
+    // Its hooks read the rules for each command. With no hash, it still counts as outdated.
+    let lock = cx.home.lock_sessions()?;
+    cx.home.save_recall(name, &Recall { allow: wanted.allow.clone(), sandbox: None, ..was })?;
+    drop(lock);
     let problem =
         format!("{name} may be in use, so it keeps the settings that it was started with");
     cx.home.report(&Error::failed(problem).hint("once it is idle, end it and run desk up"));

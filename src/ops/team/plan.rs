@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::sandbox;
+use crate::environment::Environment;
 use crate::ops::agent::providers;
 use crate::ops::session::find;
 use crate::ops::{Context, Operation};
-use crate::platform::child;
+use crate::platform::{child, system};
 use crate::protocol::team::{AgentEntry, INCLUDES, Oid, TeamFile};
 use crate::protocol::{ChannelName, Handle, Line, SessionName};
+use crate::sandbox::survey;
 use crate::store::Home;
+use crate::store::sandboxes::SandboxRecord;
 use crate::store::tasks::Boards;
 use crate::store::teams::{TeamFolders, TeamRecord};
+use crate::work::file;
 use crate::work::repository::{self, Repository};
-use crate::work::{file, relocation};
 use crate::{Error, Result};
 
 pub(super) struct Plan {
@@ -21,6 +25,7 @@ pub(super) struct Plan {
     pub start: Oid,
     pub old: Option<TeamRecord>,
     pub team: TeamRecord,
+    pub sandbox: SandboxRecord,
 }
 
 /// The folder's name, and then that with its parent's in front.
@@ -130,10 +135,10 @@ impl Plan {
         // An agent can edit a worktree's copy of the file, so that is never read.
         let old = repository::team_at(cx.home, &find::folder(dir)?)?;
         let repository = Repository::at(cx.home, old.as_ref().map_or(dir, |old| &old.repository))?;
-        let old = old.map_or_else(
-            || relocation::former_team(cx.home, &repository.common_dir()?),
-            |old| Ok(Some(old)),
-        )?;
+        let old = match old {
+            Some(old) => Some(old),
+            None => repository.former_team(cx.home)?,
+        };
         let (dir, file) = (&repository.dir, file::read(&repository.dir)?);
         let (start, channel) =
             (repository.start(&file)?, choose_channel(cx, dir, &file, old.as_ref())?);
@@ -163,7 +168,7 @@ impl Plan {
         let mut approved = file.terms();
         approved
             .extend(repository.includes().iter().map(|pattern| format!("{INCLUDES}: {pattern}")));
-        let team = TeamRecord {
+        let mut team = TeamRecord {
             repository: dir.clone(),
             copies: Vec::new(),
             env: repository.env.clone(),
@@ -174,7 +179,13 @@ impl Plan {
             approved,
             sessions,
         };
-        Ok(Self { repository, start, old, team })
+        let shell = Environment::current(cx.home);
+        let sandbox = survey::survey(cx.home, &team, &shell, repository.facts()?)?;
+        // These are terms, so that a sandbox which has become weaker is approved anew.
+        let gaps = sandbox.isolation.map(system::gaps).unwrap_or_default();
+        team.approved
+            .extend(gaps.iter().map(|gap| format!("on this system, a command can also: {gap}")));
+        Ok(Self { repository, start, old, team, sandbox })
     }
 
     pub fn is_approved(&self) -> bool {
@@ -189,6 +200,10 @@ pub struct Proposal {
     pub terms: Vec<String>,
     /// What the operator has approved last.
     pub earlier: Vec<String>,
+    /// What a command in the sandbox can reach. It is empty if there is no news of that.
+    pub grant: Vec<String>,
+    /// Who is outside the sandbox, or must ask before its commands.
+    pub exceptions: Vec<String>,
 }
 
 impl Operation for PlanTeam {
@@ -197,7 +212,7 @@ impl Operation for PlanTeam {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         // A team that is half made would look like another project's.
         let _lock = cx.home.lock_teams()?;
-        let Plan { old, team, .. } = Plan::of(cx, &self.0)?;
+        let Plan { old, team, sandbox, .. } = Plan::of(cx, &self.0)?;
         let name = &team.channel;
         if team.file.channel.is_none()
             && cx.home.last_team(name)?.is_none()
@@ -207,9 +222,14 @@ impl Operation for PlanTeam {
             cx.home
                 .report(&Error::failed(notice).hint("to leave it alone, set channel in desk.toml"));
         }
+        let earlier = old.map(|old| old.approved).unwrap_or_default();
+        let readable = cx.home.sandbox_record(name)?.map(|record| record.readable);
+        let is_news = earlier != team.approved || readable.as_ref() != Some(&sandbox.readable);
         Ok(Proposal {
+            grant: if is_news { survey::grant(&team, &sandbox) } else { Vec::new() },
+            exceptions: sandbox::exceptions(cx.home, &team)?,
             terms: team.approved,
-            earlier: old.map(|old| old.approved).unwrap_or_default(),
+            earlier,
         })
     }
 }

@@ -18,12 +18,16 @@ use crate::protocol::team::AgentEntry;
 use crate::protocol::text::{excerpt, shell_word};
 use crate::protocol::variables::Variable;
 use crate::protocol::{Handle, Line, Routing, SessionName};
+use crate::sandbox::Sandbox;
 use crate::store::teams::TeamRecord;
 use crate::store::{ChannelChange, change_channel};
-use crate::work::trespass;
+use crate::work::repository;
 use crate::{Error, Result};
 
 const MAX_ROLE_CHARS: usize = 200;
+
+/// 0.2.0 gave these to every agent of a team.
+const FORMER_VARIABLES: [&str; 2] = ["GIT_COMMITTER_EMAIL", "GIT_CONFIG_PARAMETERS"];
 
 /// A script's turn is its work on a task, which may take long.
 const COMMAND_PATIENCE: Duration = Duration::from_secs(24 * 3600);
@@ -60,17 +64,16 @@ impl Place<'_> {
             .iter()
             .chain(&self.entry.env)
             .map(|(name, value)| format!("{name}={value}"));
-        port.into_iter()
-            .chain(trespass::variables(&self.handle))
-            .chain(own)
-            .map(|it| it.parse())
-            .collect()
+        port.into_iter().chain(own).map(|it| it.parse()).collect()
     }
 
     /// Takes from an agent what this place's file has given it. What the operator has chosen by hand stays.
     fn take_back(&self, agent: &mut Agent) {
-        let (entry, rules) = (self.entry, self.team.file.rules());
-        agent.allow.retain(|rule| !rules.contains(rule));
+        let entry = self.entry;
+        let file = &self.team.file;
+        agent.allow.retain(|rule| {
+            !file.allow.contains(rule) && Some(rule) != file.rule_for_check().as_ref()
+        });
         agent.permissions.take_if(|it| Some(*it) == entry.permissions);
         agent.model.take_if(|it| Some(&*it) == entry.model.as_ref());
         agent.thinking.take_if(|it| Some(*it) == entry.thinking);
@@ -78,7 +81,8 @@ impl Place<'_> {
     }
 
     fn variable_names(&self, cx: &Context<'_>) -> Result<Vec<String>> {
-        Ok(self.variables(cx)?.into_iter().map(|it| it.name).collect())
+        let names = self.variables(cx)?.into_iter().map(|it| it.name);
+        Ok(names.chain(FORMER_VARIABLES.map(String::from)).collect())
     }
 
     /// Ends an agent's part in the team. It keeps its conversation, but nothing that the file has granted.
@@ -87,6 +91,8 @@ impl Place<'_> {
         else {
             return Ok(());
         };
+        Sandbox { channel: self.team.channel.clone(), worktree: self.handle.to_string() }
+            .stop(cx.home)?;
         if self.entry.command.is_some() {
             return cx.call(RemoveSession(session.name)).map(drop);
         } else if self.entry.terminal.is_some() {
@@ -227,5 +233,8 @@ pub(super) fn mend(cx: &Context<'_>, team: &TeamRecord, old: Option<&TeamRecord>
 /// Forgets a team, once its agents have lost what its file has granted them.
 pub(super) fn disband(cx: &Context<'_>, team: &TeamRecord) -> Result<()> {
     places(team)?.iter().try_for_each(|place| place.vacate(cx))?;
+    if let Some(sandbox) = cx.home.sandbox_record(&team.channel)? {
+        repository::unmark(&sandbox.git_dir)?;
+    }
     cx.home.forget_team(&team.channel)
 }

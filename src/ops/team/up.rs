@@ -1,13 +1,14 @@
 //! Bringing a team up. Each step mends what is missing, so it can be repeated at any point.
 
-use std::path::PathBuf;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::panes;
 use super::plan::Plan;
 use super::roster::{self, Place};
+use super::{panes, sandbox};
 use crate::environment::Environment;
 use crate::ops::session::memory::Recall;
 use crate::ops::session::stop::is_for_down_team;
@@ -15,9 +16,11 @@ use crate::ops::{Context, Loan, Operation, PaneChoice};
 use crate::protocol::team::{Branch, Oid};
 use crate::protocol::wire::EngineAction;
 use crate::protocol::{ChannelName, Handle, SessionName};
+use crate::sandbox::Membership;
 use crate::store::EngineFiles;
 use crate::store::teams::TeamRecord;
-use crate::work::{CHECK, Site, Worktree, relocation};
+use crate::work::shell::Run;
+use crate::work::{CHECK, Site, Worktree, repository, trial};
 use crate::{Error, Result};
 
 /// For the repository that `dir` is in.
@@ -62,13 +65,39 @@ fn furnish(site: &Site, name: &str, start: &Oid, is_in_use: bool) -> Result<()> 
     }) {
         return Ok(());
     }
-    set_up(Worktree::open(site, name, start)?, start)
+    let mut worktree = Worktree::open(site, name, start)?;
+    require_passed(worktree.set_up_as_it_is()?, &worktree.dir)
 }
 
-fn set_up(mut worktree: Worktree<'_>, start: &Oid) -> Result<()> {
-    let Some(run) = worktree.set_up_as_it_is(start)? else { return Ok(()) };
-    Err(Error::failed(format!("the set-up has failed in {}, so no agent was started. {}", worktree.dir.display(), run.report()))
-        .hint("mend it, and run desk up again; if it must write outside its worktree, name that folder under writable"))
+/// `failed` is a run of the set-up in `dir` that has not passed, if there is one.
+fn require_passed(failed: Option<Run>, dir: &Path) -> Result<()> {
+    let Some(run) = failed else { return Ok(()) };
+    let problem = format!(
+        "the set-up has failed in {}, so no agent was started. {}",
+        dir.display(),
+        run.report()
+    );
+    Err(Error::failed(problem)
+        .hint("mend it, and run desk up again; to look around as the set-up does: desk sandbox"))
+}
+
+/// Gives each worktree a git that works, after a move of the repository or an upgrade from 0.2.0.
+fn mend_worktrees(site: &Site, has_moved: bool) -> Result<()> {
+    for name in site.home.worktree_names(&site.team.channel)? {
+        let record = site.home.worktree(&site.team.channel, &name)?;
+        if (has_moved || record.is_some_and(|it| it.linked_dir.is_some()))
+            && let Some(worktree) = Worktree::find(site, &name)?
+        {
+            worktree.relink()?;
+        }
+    }
+    // The worktrees have the user's code, and copies of private files.
+    let root = &site.team.root;
+    if root.is_dir() {
+        let closed = std::fs::set_permissions(root, PermissionsExt::from_mode(0o700));
+        closed.map_err(|cause| Error::io("close", root, cause))?;
+    }
+    Ok(())
 }
 
 fn start_terminal(
@@ -82,6 +111,8 @@ fn start_terminal(
         Recall::new(words.iter().map(|word| word.as_str().into()).collect(), place.dir(), true);
     recall.env = place.variables(cx)?.into_iter().map(|it| (it.name, it.value)).collect();
     recall.allow = Some(place.team.file.rules());
+    recall.sandbox =
+        Membership::in_team(place.team, &place.handle).map(|it| it.confinement_digest());
     let has_task = site.board()?.duty_of(&place.handle)?.is_some();
     if panes::ensure(cx, name, recall, pane, has_task)? { place.join(cx) } else { Ok(()) }
 }
@@ -124,7 +155,7 @@ impl Operation for StartTeam {
             return Err(Error::refused("desk.toml has changed since it was shown")
                 .hint("run desk up again"));
         }
-        let Plan { repository, start, old, mut team } = plan;
+        let Plan { repository, start, old, mut team, sandbox } = plan;
         team.copies = repository.copies(&team.file)?;
         if old.is_none() {
             // A repository that has been moved or deleted may have had this channel.
@@ -132,24 +163,34 @@ impl Operation for StartTeam {
                 Some(gone) => roster::disband(cx, &gone)?,
                 None => cx.home.forget_team(&team.channel)?,
             }
-            cx.home.save_team(&team)?;
         }
-        let site = Site::new(cx.home, &cx.parts.store, team.clone());
+        // Until a team has been up, there is no older file for it to go on with.
+        if old.is_none() || cx.store.channel(&team.channel).is_err() {
+            cx.home.save_team(&team)?;
+            cx.home.save_sandbox_record(&team.channel, &sandbox)?;
+        }
+        let site = Site::new(cx.home, &cx.parts.store, team.clone()).with_sandbox(sandbox.clone());
         let running = old.as_ref().filter(|old| old.up_since.is_some());
         let is_in_use = |name: &str| {
             running.is_some_and(|old| {
                 name == CHECK || old.sessions.keys().any(|it| it.as_str() == name)
             })
         };
-        if let Some(old) = old.as_ref().filter(|old| old.repository != team.repository) {
-            let (repository_dir, root) = (team.repository.clone(), team.root.clone());
-            relocation::mend(&site, &repository.common_dir()?)?;
-            cx.home.save_team(&TeamRecord { repository: repository_dir, root, ..old.clone() })?;
+        let moved = old.as_ref().filter(|old| old.repository != team.repository);
+        mend_worktrees(&site, moved.is_some())?;
+        if let Some(old) = moved {
+            let repository = team.repository.clone();
+            cx.home.save_team(&TeamRecord {
+                repository,
+                root: team.root.clone(),
+                ..old.clone()
+            })?;
         }
+        repository::mark(&sandbox.git_dir, &team)?;
         // A set-up that has changed must pass once, before any agent's turn is spent on it.
-        if old.as_ref().is_some_and(|old| old.file.setup != team.file.setup) {
-            set_up(Worktree::check_at(&site, &start)?, &start)?;
-        }
+        let has_new_setup = old.as_ref().is_some_and(|old| old.file.setup != team.file.setup);
+        let own = repository.own_commit(&team.channel)?.unwrap_or(start.clone());
+        require_passed(trial::set_up(&site, &own, &start, has_new_setup)?, &team.worktree(CHECK))?;
         team.sessions
             .keys()
             .map(Handle::as_str)
@@ -170,8 +211,12 @@ impl Operation for StartTeam {
         };
         notice.inspect(|notice| cx.home.report(&Error::failed(notice)));
         roster::mend(cx, &team, old.as_ref())?;
+        let has_changed = cx.home.sandbox_record(&team.channel)?.as_ref() != Some(&sandbox)
+            || old.as_ref().is_some_and(|old| old.approved != team.approved);
+        cx.home.save_sandbox_record(&team.channel, &sandbox)?;
         team.up_since = Some(Timestamp::now());
         cx.home.save_team(&team)?;
+        sandbox::renew(cx.home, &team, has_changed)?;
         resume(cx, &site)?;
         cx.server.ensure_running()?;
         cx.server.lend(Loan {
@@ -182,6 +227,7 @@ impl Operation for StartTeam {
         roster::places(&team)?
             .iter()
             .try_for_each(|place| start_terminal(cx, &site, place, &self.pane))?;
+        sandbox::report_unproven(cx.home, &team)?;
         cx.server.act(cx, EngineAction::DrainReadyAll)?;
         describe(cx, &team)
     }

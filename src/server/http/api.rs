@@ -50,7 +50,10 @@ impl Api {
     pub fn context(&self, scope: Scope) -> Context<'_> {
         let identity = match &scope {
             Scope::Token(grant) => grant.member.clone().into(),
-            _ => Identity::default(),
+            Scope::Sandbox(session) => {
+                Identity { handle: None, session_id: Some(session.clone()), members_only: true }
+            }
+            Scope::Home => Identity::default(),
         };
         Context::new(&self.home, &self.parts, self, identity, scope)
     }
@@ -170,8 +173,8 @@ impl ServerLink for Api {
         self.loans.add(&self.home, loan);
     }
 
-    fn loans(&self) -> Result<Vec<Loan>> {
-        Ok(self.loans.all())
+    fn loans(&self) -> Vec<Loan> {
+        self.loans.all()
     }
 
     fn ensure_running(&self) -> Result<()> {

@@ -75,10 +75,10 @@ impl Guard {
             .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error))?
             .flatten()
         {
-            Some(Scope::Home) if !self.is_our_host(host) => refuse(
+            Some(Scope::Home | Scope::Sandbox(_)) if !self.is_our_host(host) => refuse(
                 "the Host header does not name this server; only a token from desk token create works under another name",
             ),
-            Some(Scope::Home) if is_proxied(version, headers) => refuse(
+            Some(Scope::Home | Scope::Sandbox(_)) if is_proxied(version, headers) => refuse(
                 "the home's own token is refused through a proxy; use a token from desk token create",
             ),
             Some(scope) => Ok(scope),
@@ -99,8 +99,10 @@ impl Guard {
 
     /// Tokens are read from disk each time, so that deleting a token's file revokes it.
     fn scope(&self, token: &str) -> Result<Option<Scope>, Error> {
-        if token.as_bytes().ct_eq(home_token::token(&self.home)?.as_bytes()).into() {
-            return Ok(Some(Scope::Home));
+        if let Some((given, session)) = home_token::split(token)
+            && given.as_bytes().ct_eq(home_token::token(&self.home)?.as_bytes()).into()
+        {
+            return Ok(Some(session.map_or(Scope::Home, Scope::Sandbox)));
         }
         Ok(self.home.grant(token)?.map(Scope::Token))
     }

@@ -26,7 +26,11 @@ pub struct OpenRequests {
 impl OpenRequests {
     /// Such work must not hold up the blocking pool.
     pub fn spawn(&self, scope: &Scope, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        let holder = if let Scope::Token(grant) = scope { grant.id.clone() } else { String::new() };
+        let holder = match scope {
+            Scope::Home => String::new(),
+            Scope::Token(grant) => grant.id.clone(),
+            Scope::Sandbox(session) => format!("session {session}"),
+        };
         let (counted, runtime) =
             (locked(&self.running).entry(holder).or_default().clone(), Handle::current());
         if Arc::strong_count(&counted) > MAX_AT_ONCE + 1 {

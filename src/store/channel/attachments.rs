@@ -105,6 +105,13 @@ impl Home {
     pub fn attachments_path(&self, channel: &ChannelName) -> PathBuf {
         self.channels_path().join(channel.as_str()).join(DIR)
     }
+
+    /// Makes the folder of a channel's attachments, and returns it. `None` if there is no such channel.
+    pub fn ensure_attachments(&self, channel: &ChannelName) -> Result<Option<PathBuf>> {
+        let Some(channels) = self.dir("channels")? else { return Ok(None) };
+        let Some(folder) = channels.dir(channel.as_str())? else { return Ok(None) };
+        Ok(Some(folder.ensure_dir(DIR)?.path().to_owned()))
+    }
 }
 
 impl Disk {

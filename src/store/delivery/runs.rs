@@ -64,6 +64,8 @@ pub struct RunState {
     pub turn_events: u64,
     /// A hash of the prompt that started the last turn.
     pub last_prompt: u64,
+    /// How many shell commands it has completed, if those are to enter a sandbox.
+    pub commands: u64,
     /// How many prompts it has handed back.
     pub declined: u64,
     pub reported_at: Timestamp,

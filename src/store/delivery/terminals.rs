@@ -32,6 +32,9 @@ pub struct Recall {
     pub env: BTreeMap<String, String>,
     /// In a team it edits its folder unasked, and runs these commands.
     pub allow: Option<Vec<Rule>>,
+    /// In a team, a hash of how it is confined. The terminal is outdated once it changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<u64>,
     pub conversation: Option<Resumable>,
 }
 
@@ -39,7 +42,15 @@ impl Versioned for Recall {}
 
 impl Recall {
     pub fn new(command: Vec<OsString>, dir: PathBuf, hold: bool) -> Self {
-        Self { command, dir, hold, env: BTreeMap::new(), allow: None, conversation: None }
+        Self {
+            command,
+            dir,
+            hold,
+            env: BTreeMap::new(),
+            allow: None,
+            sandbox: None,
+            conversation: None,
+        }
     }
 }
 

@@ -1,11 +1,14 @@
 //! `state/token.json`: the home's own token, which may do everything.
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
 use super::server_lock::STATE;
 use crate::Result;
 use crate::fs::ids;
 use crate::fs::json::{self, Versioned};
+use crate::protocol::SessionName;
 use crate::store::Home;
 
 const TOKEN_FILE: &str = "token.json";
@@ -20,6 +23,19 @@ impl Versioned for TokenFile {}
 fn read_token(home: &Home) -> Result<Option<String>> {
     let Some(state) = home.dir(STATE)? else { return Ok(None) };
     Ok(json::read(home, &state, TOKEN_FILE)?.map(|TokenFile { token }| token))
+}
+
+/// The token with which a sandbox's proxy speaks for that sandbox's member. A server of an earlier
+/// release does not know this form, and so cannot take it for the operator's.
+pub fn for_session(home: &Home, session: &SessionName) -> Result<String> {
+    Ok(format!("{}:{}", token(home)?, URL_SAFE_NO_PAD.encode(session.as_str())))
+}
+
+/// Splits a token that may be from [`for_session`] into the home's token and the session.
+pub fn split(token: &str) -> Option<(&str, Option<SessionName>)> {
+    let Some((token, session)) = token.split_once(':') else { return Some((token, None)) };
+    let session = String::from_utf8(URL_SAFE_NO_PAD.decode(session).ok()?).ok()?;
+    Some((token, Some(session.parse().ok()?)))
 }
 
 /// The home's token, made on first use.

@@ -11,6 +11,7 @@ use crate::Result;
 use crate::fs::dir::Dir;
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
+use crate::platform::socket::SocketPath;
 use crate::store::Home;
 
 pub const LEASE_STALE_AFTER: Duration = Duration::from_secs(3);
@@ -127,4 +128,9 @@ pub fn open_log(home: &Home) -> Result<(File, PathBuf)> {
 /// Whether a server is running, or is still starting.
 pub fn is_taken(home: &Home) -> Result<bool> {
     home.dir(STATE)?.map_or(Ok(false), |state| Lock::is_held(&state, OWNER_LOCK))
+}
+
+/// Where a server that is being replaced leaves what it has been lent.
+pub fn handover_socket(home: &Home) -> std::io::Result<SocketPath> {
+    SocketPath::new(&home.path().join(STATE), "handover.sock")
 }

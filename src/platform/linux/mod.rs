@@ -1,29 +1,28 @@
 //! What Linux tells about processes and open files.
 
+mod confinement;
+mod landlock;
+mod namespaces;
+mod seccomp;
+
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use landlock::{
-    ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules,
-};
-
-use super::bounds::Bounds;
 use super::process_info::ProcessInfo;
+
+pub use confinement::{
+    ISOLATIONS, REMEDY, SYSTEM_FOLDERS, SYSTEM_SECRETS, adopt_orphans, confine, first_process, gaps,
+};
 
 /// inotify tells of each write and each closing, in order.
 pub const HAS_EXACT_FILE_EVENTS: bool = true;
 
 /// A terminal keeps 4,095 bytes of a line, and drops the rest.
 pub const LINE_PIECE_BYTES: usize = 4000;
-
-/// Tools keep their caches where `XDG_CACHE_HOME` says.
-pub const OWN_CACHE_FOLDER: Option<&str> = None;
 
 /// Where an administrator keeps a program's settings. Programs go by another name on each system.
 pub fn settings_folder(linux_name: &str, _mac_name: &str) -> PathBuf {
@@ -119,40 +118,4 @@ pub fn while_alone<T>(file: &File, work: impl FnOnce() -> T) -> Option<T> {
     let result = set_lease(file, libc::F_WRLCK).then(work)?;
     set_lease(file, libc::F_UNLCK);
     Some(result)
-}
-
-/// With one of these, a check that runs as root could read other processes' memory or the raw disk.
-const DROPPED_CAPABILITIES: [libc::c_ulong; 6] = [16, 17, 19, 21, 27, 38];
-
-/// A shell that is confined, with all that it starts. Fails if the kernel cannot do that.
-#[expect(unsafe_code, reason = "a confined thread of ours would show the command our memory")]
-pub fn confined_shell(bounds: &Bounds) -> io::Result<Command> {
-    // An older kernel enforces as much of this as it knows.
-    let abi = ABI::V9;
-    let rules = || {
-        Ruleset::default()
-            .handle_access(AccessFs::from_all(abi))?
-            .scope(Scope::from_all(abi))?
-            .create()?
-            // Build tools list the folders above their own.
-            .add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?
-            .add_rules(path_beneath_rules(bounds.around("/".as_ref()), AccessFs::from_read(abi)))?
-            .add_rules(path_beneath_rules(bounds.writable_paths(), AccessFs::from_all(abi)))
-    };
-    let rules = Option::<OwnedFd>::from(rules().map_err(io::Error::other)?);
-    let rules = rules.ok_or_else(|| io::Error::other("this kernel has no Landlock"))?;
-    let mut command = Command::new("/bin/sh");
-    // SAFETY: between fork and exec this only makes system calls, whose arguments are integers.
-    unsafe {
-        command.pre_exec(move || {
-            for capability in DROPPED_CAPABILITIES {
-                // Any other user has none of them, and is refused this.
-                libc::prctl(libc::PR_CAPBSET_DROP, capability, 0, 0, 0);
-            }
-            let is_confined = libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
-                && libc::syscall(libc::SYS_landlock_restrict_self, rules.as_raw_fd(), 0) == 0;
-            if is_confined { Ok(()) } else { Err(io::Error::last_os_error()) }
-        });
-    }
-    Ok(command)
 }

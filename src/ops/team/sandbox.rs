@@ -1,0 +1,237 @@
+//! A team's sandbox, as the operator meets it: who is in it, what it has refused, and a shell in it.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::environment::Environment;
+use crate::ops::agent::providers;
+use crate::ops::session::{find, guard};
+use crate::ops::{Context, Operation};
+use crate::platform::system;
+use crate::programs::{self, Facts};
+use crate::protocol::agent::Policy;
+use crate::protocol::inbox_item::{InboxItem, InboxKind};
+use crate::protocol::sandbox::Confinement;
+use crate::protocol::team::AgentEntry;
+use crate::protocol::{ChannelName, Handle, Session, text};
+use crate::sandbox::refusal::Refusal;
+use crate::sandbox::{self, Purpose, Sandbox};
+use crate::store::Home;
+use crate::store::teams::TeamRecord;
+use crate::work::repository::{self, Repository};
+use crate::work::{SHELL, Site, Worktree};
+use crate::{Error, Result};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_FAILURE_CHARS: usize = 400;
+
+/// The program that an agent of a team's file runs, if desk knows it.
+fn facts_of(home: &Home, entry: &AgentEntry, session: Option<Session>) -> Option<Facts> {
+    if entry.command.is_some() {
+        return None;
+    }
+    if let Some(words) = &entry.terminal {
+        let program = PathBuf::from(words.first()?.as_str());
+        return Some(programs::of_command(program.file_name()?.to_str()?)?.facts());
+    }
+    let chosen = session.and_then(Session::into_agent).map(|named| named.agent.provider);
+    let provider = entry.provider.clone().or(chosen).or_else(|| providers::default(home).ok())?;
+    Some(programs::of_provider(provider.as_str())?.facts())
+}
+
+/// Why a member is outside the sandbox or must ask before its commands, if it is or must.
+fn exception(
+    home: &Home,
+    team: &TeamRecord,
+    handle: &Handle,
+    entry: &AgentEntry,
+) -> Option<String> {
+    let session = team.sessions.get(handle).and_then(|name| home.session(name).ok()?);
+    let agent = session.clone().and_then(Session::into_agent).map(|named| named.agent);
+    let has_route = facts_of(home, entry, session).is_some_and(|facts| facts.route.is_some());
+    let is_trusted = entry.trust || agent.is_some_and(|agent| agent.trusted);
+    match team.file.confinement(entry, has_route) {
+        Confinement::Nothing if entry.sandbox.is_some() => Some("runs outside the sandbox".into()),
+        Confinement::Nothing if entry.command.is_some() => {
+            Some("is a program of your own, and runs outside the sandbox; sandbox = true in its table puts it inside".into())
+        }
+        Confinement::Nothing => Some(
+            "runs outside the sandbox, so it asks before each command that allow does not name; sandbox = true in its table puts it inside".into(),
+        ),
+        Confinement::Commands if is_trusted && entry.permissions != Some(Policy::Allow) => Some(
+            "asks before its commands, since with trust it obeys settings that a command could write; without trust it need not ask".into(),
+        ),
+        Confinement::Commands | Confinement::Process => None,
+    }
+}
+
+/// One line for each member that the sandbox does not cover in the usual way.
+pub(super) fn exceptions(home: &Home, team: &TeamRecord) -> Result<Vec<String>> {
+    if !team.file.sandbox {
+        return Ok(Vec::new());
+    }
+    let describe = |(handle, entry): (Handle, &AgentEntry)| {
+        Some(format!("{handle} {}.", exception(home, team, &handle, entry)?))
+    };
+    Ok(team.file.members()?.into_iter().filter_map(describe).collect())
+}
+
+/// Says which terminal runs a version of its program that has yet to show that it uses the sandbox.
+pub(super) fn report_unproven(home: &Home, team: &TeamRecord) -> Result<()> {
+    for name in team.sessions.values() {
+        let Some(session) = home.session(name)? else { continue };
+        if let Some(route) = guard::route_of(home, &session)?.filter(|route| !route.is_proven()) {
+            let problem = format!(
+                "{name} has no blanket approval yet, since {} is not known to send its commands into the sandbox",
+                route.program
+            );
+            let remedy =
+                "its first command shows that; if it goes on asking after that, run desk up again";
+            home.report(&Error::failed(problem).hint(remedy));
+        }
+    }
+    Ok(())
+}
+
+fn sandboxes_of_agents(team: &TeamRecord) -> impl Iterator<Item = Sandbox> {
+    let of =
+        |handle: &Handle| Sandbox { channel: team.channel.clone(), worktree: handle.to_string() };
+    team.sessions.keys().map(of)
+}
+
+/// Gives each agent's sandbox a fresh start. With `has_changed`, what runs under the old grant ends.
+pub(super) fn renew(home: &Home, team: &TeamRecord, has_changed: bool) -> Result<()> {
+    for sandbox in sandboxes_of_agents(team) {
+        if has_changed {
+            sandbox.stop(home)?;
+        }
+        sandbox.files(home)?.forget_troubles()?;
+    }
+    Ok(())
+}
+
+/// What a team's sandbox has for the operator. `tasks` are the items of the team's board, and a cause
+/// that one of them names gets no second item.
+pub fn inbox(home: &Home, team: &TeamRecord, tasks: &[InboxItem]) -> Result<Vec<InboxItem>> {
+    if team.up_since.is_none() {
+        return Ok(Vec::new());
+    }
+    let mut causes = BTreeSet::new();
+    let learned = home.learned_hosts(&team.channel)?;
+    for sandbox in sandboxes_of_agents(team) {
+        let mut refused = sandbox.files(home)?.refused();
+        refused.retain(|host| !learned.contains(host));
+        causes.extend(refused.into_iter().map(|host| Refusal::Host(host).to_string()));
+    }
+    let failure = home.trial(&team.channel)?.failure;
+    let is_told = |cause: &str| {
+        failure.iter().chain(tasks.iter().map(|item| &item.text)).any(|text| text.contains(cause))
+    };
+    let mut items = Vec::new();
+    for cause in causes.iter().filter(|cause| !is_told(cause)) {
+        let what = format!("an agent's command was refused: {cause}");
+        items.push(InboxItem::new(InboxKind::Hold, cause, &what, "desk up".into()));
+    }
+    if let Some(failure) = &failure
+        && let Some(summary) = failure.lines().next().map(crate::board::next::without_output)
+        && !tasks
+            .iter()
+            .any(|item| item.text.contains(&text::excerpt(summary, 100).replace('…', "")))
+    {
+        let summary = text::excerpt(summary, MAX_FAILURE_CHARS);
+        let what = format!("the check fails on {}: {summary}", team.file.target);
+        let command =
+            format!("desk sandbox -- sh -c {}", text::shell_word(team.file.check.as_str()));
+        items.push(InboxItem::new(InboxKind::Hold, &what, &what, command));
+    }
+    items.iter_mut().for_each(|item| item.channel = Some(team.channel.clone()));
+    Ok(items)
+}
+
+/// How well a team's sandbox holds on this machine, for `desk doctor`.
+pub fn examine(home: &Home, team: &TeamRecord) -> Result<String> {
+    if !team.file.sandbox {
+        return Ok("turned off in desk.toml".into());
+    }
+    let recorded = home.sandbox_record(&team.channel)?.and_then(|record| record.isolation);
+    let isolation = sandbox::survey::strongest_isolation(home)?;
+    if recorded != Some(isolation) {
+        return Err(Error::failed(format!("this machine now offers {isolation}"))
+            .hint("in the team's repository: desk up"));
+    }
+    let gaps = system::gaps(isolation);
+    if gaps.is_empty() {
+        return Ok(isolation.to_string());
+    }
+    Ok(format!("{isolation}; a command can still {}; {}", gaps.join(", and "), system::REMEDY))
+}
+
+/// Waits for the check that `desk up` has started on the target. Returns its report if it has failed.
+pub struct AwaitTrial(pub ChannelName);
+
+impl Operation for AwaitTrial {
+    type Reply = Option<String>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        loop {
+            let up_since = cx.home.team(&self.0)?.and_then(|team| team.up_since);
+            let trial = cx.home.trial(&self.0)?;
+            if up_since.is_none() || trial.ended_for == up_since {
+                return Ok(trial.failure);
+            }
+            if !crate::store::host::server_lock::is_taken(cx.home)? {
+                return Ok(None);
+            }
+            std::thread::sleep(POLL_INTERVAL);
+        }
+    }
+}
+
+/// Runs a command as the check would run, with this process's standard streams. Returns its exit code.
+pub struct RunInSandbox {
+    /// In a member's worktree, the command runs there. Elsewhere it gets the target's files.
+    pub dir: PathBuf,
+    /// With none, the user's shell runs.
+    pub words: Vec<OsString>,
+}
+
+/// A worktree with the target's tip, apart from the check's so that a shell holds up no landing.
+fn ready_worktree<'a>(cx: &Context<'_>, site: &'a Site) -> Result<Worktree<'a>> {
+    let tip = match site.tip() {
+        Ok(tip) => tip,
+        // A first `desk up` whose set-up has failed has made no target.
+        Err(_) => Repository::at(cx.home, &site.team.repository)?.start(&site.team.file)?,
+    };
+    let mut worktree = Worktree::open(site, SHELL, &tip)?;
+    if worktree.record.base.as_ref() != Some(&tip) {
+        worktree.overwrite(&tip)?;
+    }
+    if let Some(run) = worktree.set_up_as_it_is()? {
+        cx.home.report(&Error::failed(format!("the set-up has failed. {}", run.summary())));
+    }
+    Ok(worktree)
+}
+
+impl Operation for RunInSandbox {
+    type Reply = i32;
+
+    fn run(mut self, cx: &Context<'_>) -> Result<Self::Reply> {
+        let dir = find::folder(&self.dir)?;
+        let team = repository::team_at(cx.home, &dir)?.ok_or_else(|| {
+            Error::not_found("this folder has no team").hint("start one in its repository: desk up")
+        })?;
+        let site = Site::new(cx.home, &cx.parts.store, team);
+        let names = cx.home.worktree_names(&site.team.channel)?;
+        let policy = match names.iter().find(|name| dir.starts_with(site.team.worktree(name))) {
+            Some(name) => site.policy(name, Purpose::Check)?.starting_in(dir),
+            None => ready_worktree(cx, &site).and_then(|_| site.policy(SHELL, Purpose::Check))?,
+        };
+        if self.words.is_empty() {
+            let env = Environment::from(&site.team.env);
+            self.words.push(env.get("SHELL").unwrap_or("/bin/sh".as_ref()).into());
+        }
+        sandbox::run_telling(cx.home, &policy, self.words)
+    }
+}

@@ -1,0 +1,237 @@
+//! Gives this process a file system, a network and a table of processes of its own.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::CWD;
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount,
+    mount_change, mount_remount, move_mount, open_tree, unmount,
+};
+use rustix::net::{AddressFamily, SocketType};
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::thread::UnshareFlags;
+
+use crate::platform::bounds::{Access, Bounds};
+
+/// The new root is put together over this folder, which every system has.
+const STAGE: &str = "/tmp";
+
+const SCRATCH_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+
+const DEVICES: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+];
+
+/// The kernel lets root write these even with no capability.
+const KERNEL_CONTROLS: [&str; 5] =
+    ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs"];
+
+const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+
+/// Returns in a child, which is the first process of the new namespaces. This one only waits for it.
+///
+/// The process must have a single thread.
+#[expect(unsafe_code, reason = "a new table of processes begins only with a fork")]
+pub fn enter(bounds: &Bounds) -> io::Result<()> {
+    let user = process::getuid().as_raw();
+    let group = process::getgid().as_raw();
+    let mut wanted =
+        UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC;
+    if !bounds.shares_network {
+        wanted |= UnshareFlags::NEWNET;
+    }
+    // SAFETY: the table of descriptors is not among the things that are unshared.
+    unsafe { rustix::thread::unshare_unsafe(wanted) }?;
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+    fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+
+    // SAFETY: there is no other thread, so the child has all that it needs.
+    let child = unsafe { libc::fork() };
+    if child < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    if let Some(child) = Pid::from_raw(child) {
+        rustix::io::retry_on_intr(|| process::waitpid(Some(child), WaitOptions::empty()))?;
+        std::process::exit(0);
+    }
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    if !bounds.shares_network {
+        raise_loopback()?;
+        // Without this, only a forwarded port under 1024 would fail.
+        let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+    }
+    replace_root(bounds)
+}
+
+#[expect(unsafe_code, reason = "no crate that we use sets an interface's flags")]
+fn raise_loopback() -> io::Result<()> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    // SAFETY: the request is plain data, and outlives the call that reads it.
+    let status = unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name[0] = b'l' as libc::c_char;
+        request.ifr_name[1] = b'o' as libc::c_char;
+        request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_RUNNING) as libc::c_short;
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request)
+    };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// A copy of a path's mounts, which is attached nowhere yet.
+struct Tree {
+    handle: OwnedFd,
+    is_folder: bool,
+}
+
+impl Tree {
+    fn of(path: &Path, access: Access) -> io::Result<Self> {
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE
+            | OpenTreeFlags::OPEN_TREE_CLOEXEC
+            | OpenTreeFlags::AT_RECURSIVE;
+        let tree = Self { handle: open_tree(CWD, path, flags)?, is_folder: path.is_dir() };
+        if access != Access::Write {
+            tree.make_read_only()?;
+        }
+        Ok(tree)
+    }
+
+    #[expect(unsafe_code, reason = "no crate that we use wraps mount_setattr")]
+    fn make_read_only(&self) -> io::Result<()> {
+        const READ_ONLY: u64 = 1;
+        // The attributes to set and to clear, the propagation, and a user namespace.
+        let attributes: [u64; 4] = [READ_ONLY, 0, 0, 0];
+        // SAFETY: the call reads the empty path and the attributes, and both outlive it.
+        let status = unsafe {
+            libc::syscall(
+                libc::SYS_mount_setattr,
+                self.handle.as_raw_fd(),
+                c"".as_ptr(),
+                libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
+                attributes.as_ptr(),
+                size_of_val(&attributes),
+            )
+        };
+        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    }
+
+    fn attach(self, target: &Path) -> io::Result<()> {
+        if self.is_folder {
+            fs::create_dir_all(target)?;
+        } else if !target.exists() {
+            create_parent(target)?;
+            File::create_new(target)?;
+        }
+        Ok(move_mount(&self.handle, "", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+    }
+}
+
+fn create_parent(path: &Path) -> io::Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path))
+}
+
+/// Where a path of the new root is while that is put together.
+fn staged(path: impl AsRef<Path>) -> PathBuf {
+    let path = path.as_ref();
+    Path::new(STAGE).join(path.strip_prefix("/").unwrap_or(path))
+}
+
+fn mount_empty_folder(target: &Path) -> io::Result<()> {
+    fs::create_dir_all(target)?;
+    Ok(mount("tmpfs", target, "tmpfs", PLAIN, c"mode=755")?)
+}
+
+/// What is mounted for one rule.
+enum Layer {
+    Tree(Tree),
+    EmptyFolder,
+}
+
+fn layers(bounds: &Bounds) -> io::Result<Vec<(&Path, Layer)>> {
+    let mut layers = Vec::new();
+    for (path, access) in bounds.rules() {
+        let above = path.parent().map_or(Access::Hidden, |parent| bounds.access_to(parent));
+        let is_in_scratch = SCRATCH_FOLDERS.iter().any(|it| path.starts_with(it) && path != *it);
+        let is_covered = layers.iter().any(|(outer, _)| path.starts_with(outer));
+        // In a scratch folder, a write to a hidden path would otherwise seem to succeed.
+        if access == above && (access != Access::Hidden || is_covered || !is_in_scratch) {
+            continue;
+        }
+        let layer = match access {
+            Access::Hidden if path.is_dir() => Layer::EmptyFolder,
+            Access::Hidden => Layer::Tree(Tree::of("/dev/null".as_ref(), Access::Read)?),
+            Access::Read | Access::Write => Layer::Tree(Tree::of(path, access)?),
+        };
+        layers.push((path, layer));
+    }
+    Ok(layers)
+}
+
+fn mount_devices() -> io::Result<()> {
+    for device in DEVICES.map(Path::new).into_iter().filter(|device| device.exists()) {
+        // A device on a read-only mount can still be written, but its mode cannot be changed.
+        Tree::of(device, Access::Read)?.attach(&staged(device))?;
+    }
+    let terminals = staged("/dev/pts");
+    fs::create_dir_all(&terminals)?;
+    mount("devpts", &terminals, "devpts", MountFlags::NOSUID, c"newinstance,ptmxmode=0666")?;
+    DEVICE_LINKS.into_iter().try_for_each(|(link, content)| symlink(content, staged(link)))
+}
+
+fn mount_processes() -> io::Result<()> {
+    let folder = staged("/proc");
+    fs::create_dir_all(&folder)?;
+    mount("proc", &folder, "proc", PLAIN | MountFlags::NOEXEC, None)?;
+    for path in KERNEL_CONTROLS.map(staged).iter().filter(|path| path.exists()) {
+        Tree::of(path, Access::Read)?.attach(path)?;
+    }
+    Ok(())
+}
+
+fn replace_root(bounds: &Bounds) -> io::Result<()> {
+    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    // These are taken first, since the stage covers whatever is in its folder.
+    let layers = layers(bounds)?;
+    mount_empty_folder(STAGE.as_ref())?;
+    SCRATCH_FOLDERS.map(staged).iter().try_for_each(|folder| mount_empty_folder(folder))?;
+    mount_devices()?;
+    mount_processes()?;
+
+    let mut empty_folders = vec![PathBuf::from(STAGE)];
+    for (path, layer) in layers {
+        let target = staged(path);
+        match layer {
+            Layer::Tree(tree) => tree.attach(&target)?,
+            Layer::EmptyFolder => {
+                mount_empty_folder(&target)?;
+                empty_folders.push(target);
+            }
+        }
+    }
+    for (link, content) in bounds.links() {
+        let link = staged(link);
+        if link.symlink_metadata().is_err() {
+            create_parent(&link)?;
+            symlink(content, link)?;
+        }
+    }
+    for folder in empty_folders {
+        mount_remount(folder, PLAIN | MountFlags::BIND | MountFlags::RDONLY, "")?;
+    }
+
+    process::chdir(STAGE)?;
+    process::pivot_root(".", ".")?;
+    unmount(".", UnmountFlags::DETACH)?;
+    Ok(process::chdir("/")?)
+}

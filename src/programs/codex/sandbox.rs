@@ -1,0 +1,68 @@
+//! Sends Codex's commands and file tools into a sandbox, where Codex's own `exec-server` runs them.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use crate::environment::Environment;
+use crate::programs::TerminalSetup;
+use crate::sandbox::Entrance;
+use crate::{Error, Result};
+
+const ADDRESS_VARIABLE: &str = "CODEX_EXEC_SERVER_URL";
+
+/// The options with which a user chooses how Codex approves its commands.
+const APPROVAL_FLAGS: [&str; 5] = [
+    "-a",
+    "--ask-for-approval",
+    "--approve-for-me",
+    "--yolo",
+    "--dangerously-bypass-approvals-and-sandbox",
+];
+
+/// The `codex` that is installed, or else the one that has come with its adapter.
+pub(super) fn find_codex(env: &Environment) -> Result<PathBuf> {
+    let find = |name: &str| env.find_program(name, Path::new("/"));
+    let with_adapter = || {
+        let adapter = find("codex-acp")?.canonicalize().ok()?;
+        let mut places =
+            adapter.ancestors().map(|it| it.join("node_modules/@openai/codex/bin/codex.js"));
+        places.find(|path| path.is_file())
+    };
+    find("codex").or_else(with_adapter).ok_or_else(|| {
+        Error::not_found(
+            "cannot find the program codex, which is to run its commands in the sandbox",
+        )
+        .hint("install it, or add sandbox = false to this agent's table in desk.toml")
+    })
+}
+
+/// The words that start Codex with its commands in the sandbox.
+pub(super) fn launcher(
+    entrance: &Entrance,
+    codex: &Path,
+    env: &mut Environment,
+) -> Result<Vec<String>> {
+    entrance.catch_git(env);
+    let server = [&codex.to_string_lossy(), "exec-server", "--listen", "stdio"];
+    entrance.bridged(ADDRESS_VARIABLE, server.map(String::from).into())
+}
+
+/// A command could write hooks and MCP servers into the folder, and they would run outside.
+pub(super) fn distrust_folder(setup: &mut TerminalSetup<'_>) {
+    let folder = json!(setup.dir.to_string_lossy());
+    setup.add_option("-c", format!("projects={{{folder}={{trust_level=\"untrusted\"}}}}"));
+}
+
+/// `chosen` is the sandbox of Codex's own that the user has chosen.
+pub(super) fn route_terminal(setup: &mut TerminalSetup<'_>, chosen: Option<&str>) -> Result<()> {
+    let Some(entrance) = &setup.entrance else { return Ok(()) };
+    setup.launcher = launcher(entrance, setup.program, &mut setup.env)?;
+    let is_read_only = chosen.is_some_and(|name| name.ends_with("read-only"));
+    if setup.is_proven && !is_read_only && !setup.has_any(&APPROVAL_FLAGS) {
+        setup.take_option(&["-s", "--sandbox"]);
+        setup.add_option("--sandbox", "danger-full-access");
+        setup.add_option("--ask-for-approval", "never");
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! A session's place in a team, and so its place in that team's sandbox.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::helper::Role;
+use super::lifecycle::Sandbox;
+use crate::Result;
+use crate::environment::Environment;
+use crate::protocol::sandbox::{Confinement, Network};
+use crate::protocol::team::{AgentEntry, variable};
+use crate::protocol::text::digest;
+use crate::protocol::{Handle, SessionName};
+use crate::store::Home;
+use crate::store::teams::TeamRecord;
+
+#[derive(Clone, Debug)]
+pub struct Membership {
+    pub team: TeamRecord,
+    pub handle: Handle,
+    pub entry: AgentEntry,
+}
+
+impl Membership {
+    /// `None` unless the session is an agent of a team's file, at work in its own worktree.
+    pub fn of(home: &Home, session: &SessionName, dir: &Path) -> Result<Option<Self>> {
+        for team in home.teams_strictly(dir)? {
+            let is_its = |(handle, name): &(&Handle, &SessionName)| {
+                *name == session && team.worktree(handle.as_str()) == dir
+            };
+            if let Some((handle, _)) = team.sessions.iter().find(is_its) {
+                return Ok(Self::in_team(&team, handle));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn in_team(team: &TeamRecord, handle: &Handle) -> Option<Self> {
+        let entry = team.file.entry_of(handle)?.clone();
+        Some(Self { team: team.clone(), handle: handle.clone(), entry })
+    }
+
+    pub fn dir(&self) -> PathBuf {
+        self.team.worktree(self.handle.as_str())
+    }
+
+    pub fn sandbox(&self) -> Sandbox {
+        Sandbox { channel: self.team.channel.clone(), worktree: self.handle.to_string() }
+    }
+
+    /// `has_route` says that desk knows how to send the commands of its program into the sandbox.
+    pub fn confinement(&self, has_route: bool) -> Confinement {
+        self.team.file.confinement(&self.entry, has_route)
+    }
+
+    /// A hash of the settings that a running program has been confined by.
+    pub fn confinement_digest(&self) -> u64 {
+        let file = &self.team.file;
+        let mut settings = json!([file.sandbox, self.entry.sandbox, file.network == Network::Open]);
+        if self.confinement(false) == Confinement::Process {
+            settings = json!([settings, file.readable, file.writable, file.network]);
+        }
+        digest(settings.to_string().as_bytes())
+    }
+
+    /// Adapts the user's environment for the member's program, which is to use nothing of the
+    /// user's own checkout.
+    pub fn adapt(&self, env: &mut Environment) {
+        env.leave_checkout(&self.team.repository);
+        env.set(variable::WORKTREE, self.dir());
+        // A headless agent's process is replaced when its environment changes.
+        env.set("DESK_CONFINEMENT", format!("{:016x}", self.confinement_digest()));
+    }
+
+    /// The words that go before a program, so that all of it runs in the sandbox. Of its own
+    /// variables, it keeps those in `names`.
+    pub fn launcher(&self, home: &Home, names: Vec<String>) -> Result<Vec<String>> {
+        self.helper(home, &Role::Process(home.path().into(), self.sandbox(), names))
+    }
+
+    pub(super) fn helper(&self, home: &Home, role: &Role) -> Result<Vec<String>> {
+        let record = home.sandbox_record(&self.team.channel)?;
+        let desk = record.map(|it| it.desk).or(std::env::current_exe().ok()).unwrap_or_default();
+        Ok([desk.display().to_string()].into_iter().chain(role.arguments()?).collect())
+    }
+}

@@ -1,0 +1,271 @@
+//! What desk keeps about a team's sandbox, in `teams/<channel>/`. No command inside can reach it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::fs::dir::{Dir, OpenMode};
+use crate::fs::json::{self, Versioned};
+use crate::fs::lock::Lock;
+use crate::platform::socket::SocketPath;
+use crate::protocol::sandbox::{Host, Isolation};
+use crate::protocol::team::Oid;
+use crate::protocol::text::digest;
+use crate::protocol::{ChannelName, Run};
+use crate::store::Home;
+
+const RECORD: &str = "sandbox.json";
+const TRIAL: &str = "trial.json";
+const LEARNED: &str = "hosts";
+const SANDBOXES: &str = "sandboxes";
+const PROOFS: &str = "state/routes";
+
+const SOCKET: &str = "enter.sock";
+const KEEPER: &str = "keeper.json";
+const KEEPER_LOCK: &str = "keeper.flock";
+const START_LOCK: &str = "start.flock";
+const REFUSED: &str = "refused";
+
+/// A member's files: one that grows with each command that its program sends in, and marks that say
+/// whether that program is known to do so, or has run a command outside.
+pub const REPORTS: &str = "reports";
+pub const PROVEN: &str = "proven";
+pub const BYPASSED: &str = "bypassed";
+
+const MAX_LIST_BYTES: u64 = 1024 * 1024;
+
+/// A command can make up any number of hosts.
+const MAX_REFUSED: usize = 20;
+
+/// What `desk up` has found on this machine for a team's sandbox.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SandboxRecord {
+    /// `None` if the team's file turns the sandbox off.
+    pub isolation: Option<Isolation>,
+    /// The `desk` that commands inside get.
+    pub desk: PathBuf,
+    /// The repository's `.git`, which all of the user's checkouts share.
+    pub git_dir: PathBuf,
+    /// The toolchains, the certificates and the repository's objects.
+    pub readable: BTreeSet<PathBuf>,
+    /// The user's name for git and files for package mirrors, without credentials, by their path in
+    /// a home folder.
+    pub home_files: BTreeMap<PathBuf, String>,
+    /// The user's variables for package mirrors, without credentials.
+    pub mirror_variables: BTreeMap<String, String>,
+    /// The mirrors that run on this machine's loopback.
+    pub local_mirrors: BTreeSet<Host>,
+    /// The user's own proxy variables. Only desk's proxy gets them.
+    pub proxy_variables: BTreeMap<String, String>,
+}
+
+impl Versioned for SandboxRecord {}
+
+/// The check that `desk up` starts on the target.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TrialRecord {
+    /// A hash of the commands and the mirrors whose hosts have been learned.
+    pub learned_for: Option<u64>,
+    /// The check's worktree is new, and has only the set-up of this commit of the user's in it.
+    pub to_learn: Option<(Oid, u64)>,
+    /// The commit that has passed, and a hash of the settings that it has passed with.
+    pub passed: Option<(Oid, u64)>,
+    /// The `desk up` whose trial has ended.
+    pub ended_for: Option<Timestamp>,
+    /// Why the target is red, until a check passes.
+    pub failure: Option<String>,
+}
+
+impl Versioned for TrialRecord {}
+
+impl Versioned for Run {}
+
+fn read_hosts(dir: &Dir, name: &str) -> Result<Vec<Host>> {
+    let bytes = dir.read(name, MAX_LIST_BYTES)?.unwrap_or_default();
+    Ok(String::from_utf8_lossy(&bytes).lines().filter_map(|line| line.parse().ok()).collect())
+}
+
+fn append(dir: &Dir, name: &str, text: &str) -> Result<()> {
+    let mut file = dir.open_or_create(name, OpenMode::Append)?;
+    file.write_all(text.as_bytes()).map_err(|cause| dir.error("write", name, cause))
+}
+
+impl Home {
+    fn team_dir(&self, channel: &ChannelName) -> Result<Dir> {
+        self.ensure_dir(&format!("teams/{channel}"))
+    }
+
+    pub fn sandbox_record(&self, channel: &ChannelName) -> Result<Option<SandboxRecord>> {
+        let Some(dir) = self.dir(&format!("teams/{channel}"))? else { return Ok(None) };
+        json::read(self, &dir, RECORD)
+    }
+
+    pub fn save_sandbox_record(&self, channel: &ChannelName, record: &SandboxRecord) -> Result<()> {
+        json::write(&self.team_dir(channel)?, RECORD, record)
+    }
+
+    pub fn trial(&self, channel: &ChannelName) -> Result<TrialRecord> {
+        Ok(json::read(self, &self.team_dir(channel)?, TRIAL)?.unwrap_or_default())
+    }
+
+    pub fn change_trial(
+        &self,
+        channel: &ChannelName,
+        change: impl FnOnce(&mut TrialRecord),
+    ) -> Result<()> {
+        let dir = self.team_dir(channel)?;
+        let _lock = Lock::take(&dir, "trial.flock")?;
+        let old = self.trial(channel)?;
+        let mut new = old.clone();
+        change(&mut new);
+        if new == old { Ok(()) } else { json::write(&dir, TRIAL, &new) }
+    }
+
+    /// The hosts that the set-up and the check have used on the user's own commits.
+    pub fn learned_hosts(&self, channel: &ChannelName) -> Result<Vec<Host>> {
+        read_hosts(&self.team_dir(channel)?, LEARNED)
+    }
+
+    pub fn learn_host(&self, channel: &ChannelName, host: &Host) -> Result<()> {
+        if self.learned_hosts(channel)?.contains(host) {
+            return Ok(());
+        }
+        append(&self.team_dir(channel)?, LEARNED, &format!("{host}\n"))
+    }
+
+    /// Removes all that is kept about a team's sandbox.
+    pub(super) fn forget_sandboxes(&self, channel: &ChannelName) -> Result<()> {
+        let dir = self.team_dir(channel)?;
+        [RECORD, TRIAL, LEARNED, SANDBOXES].into_iter().try_for_each(|name| dir.remove(name))
+    }
+
+    /// Whether this version of a program has been seen to send a command into a sandbox.
+    pub fn has_proof(&self, program_and_version: &str) -> bool {
+        let dir = self.dir(PROOFS).ok().flatten();
+        dir.is_some_and(|dir| dir.has(&proof_name(program_and_version)) == Ok(true))
+    }
+
+    pub fn save_proof(&self, program_and_version: &str) -> Result<()> {
+        let dir = self.ensure_dir(PROOFS)?;
+        dir.write(&proof_name(program_and_version), program_and_version.as_bytes())
+    }
+}
+
+fn proof_name(program_and_version: &str) -> String {
+    format!("v1.{:016x}", digest(program_and_version.as_bytes()))
+}
+
+/// The files through which the sandbox of one worktree is reached and watched.
+pub struct SandboxFiles {
+    dir: Dir,
+}
+
+impl SandboxFiles {
+    pub fn path(home: &Home, channel: &ChannelName, worktree: &str) -> PathBuf {
+        home.path().join(format!("teams/{channel}/{SANDBOXES}/{worktree}"))
+    }
+
+    pub fn open(home: &Home, channel: &ChannelName, worktree: &str) -> Result<Self> {
+        Ok(Self { dir: Dir::ensure_at(&Self::path(home, channel, worktree))? })
+    }
+
+    pub fn socket(&self) -> io::Result<SocketPath> {
+        SocketPath::new(self.dir.path(), SOCKET)
+    }
+
+    pub fn has_socket(&self) -> bool {
+        self.dir.has(SOCKET) == Ok(true)
+    }
+
+    pub fn remove_socket(&self) -> Result<()> {
+        self.dir.remove(SOCKET)
+    }
+
+    /// Hold this while the sandbox is started or stopped.
+    pub fn lock_start(&self) -> Result<Lock> {
+        Lock::take(&self.dir, START_LOCK)
+    }
+
+    /// The keeper holds this for as long as any process of the sandbox lives.
+    pub fn lock_keeper(&self) -> Result<Lock> {
+        Lock::take(&self.dir, KEEPER_LOCK)
+    }
+
+    pub fn keeper(&self) -> Option<Run> {
+        json::read_cache(&self.dir, KEEPER)
+    }
+
+    pub fn save_keeper(&self, run: &Run) -> Result<()> {
+        // A power cut ends the keeper too, so this needs no sync.
+        self.dir.remove(KEEPER)?;
+        append(&self.dir, KEEPER, &String::from_utf8_lossy(&json::encode(run)?))
+    }
+
+    pub fn open_log(&self) -> Result<File> {
+        self.dir.open_log("keeper.log")
+    }
+
+    /// Writes a script into a folder of its own, so that this folder can stand on a `PATH`.
+    pub fn save_script(&self, folder: &str, name: &str, text: &str) -> Result<()> {
+        let dir = self.dir.ensure_dir(folder)?;
+        let mut draft = dir.draft()?;
+        draft.write(text.as_bytes())?;
+        let executable = draft.file().set_permissions(PermissionsExt::from_mode(0o700));
+        executable.map_err(|cause| draft.error(cause))?;
+        draft.replace(name)
+    }
+
+    /// The hosts that the proxy has refused, oldest first.
+    pub fn refused(&self) -> Vec<Host> {
+        read_hosts(&self.dir, REFUSED).unwrap_or_default()
+    }
+
+    pub fn note_refusal(&self, host: &Host) -> Result<()> {
+        let refused = self.refused();
+        if refused.contains(host) || refused.len() >= MAX_REFUSED {
+            return Ok(());
+        }
+        append(&self.dir, REFUSED, &format!("{host}\n"))
+    }
+
+    pub fn forget_refusals(&self) -> Result<()> {
+        self.dir.remove(REFUSED)
+    }
+
+    /// How many commands the member's program has sent into the sandbox since it was started.
+    pub fn reports(&self) -> u64 {
+        self.dir.stat(REPORTS).ok().flatten().map_or(0, |stat| stat.st_size.unsigned_abs())
+    }
+
+    pub fn report_command(&self) -> Result<()> {
+        append(&self.dir, REPORTS, ".")
+    }
+
+    /// For a program that is about to be started.
+    pub fn forget_reports(&self) -> Result<()> {
+        self.dir.remove(REPORTS)?;
+        self.dir.remove(PROVEN)
+    }
+
+    pub fn has_mark(&self, name: &str) -> bool {
+        self.dir.has(name) == Ok(true)
+    }
+
+    pub fn set_mark(&self, name: &str) -> Result<()> {
+        append(&self.dir, name, "")
+    }
+
+    /// For `desk up`, after which the operator is told anew of whatever still goes wrong.
+    pub fn forget_troubles(&self) -> Result<()> {
+        self.forget_refusals()?;
+        self.dir.remove(BYPASSED)
+    }
+}
