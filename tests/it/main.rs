@@ -50,6 +50,8 @@ mod reading;
 mod real_agents;
 mod real_projects;
 mod real_safeguards;
+#[cfg(target_os = "linux")]
+mod real_sandbox;
 mod real_steering;
 mod real_tasks;
 mod real_terminals;

@@ -1,19 +1,16 @@
 //! What only Linux lets a test bring about or see: full disks, refused system calls, a waiting lock.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
 use std::process::Stdio;
 use std::thread;
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule,
-};
+use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
 use serde_json::json;
 
 use crate::concurrent_writes::told;
+use crate::support::machine::refuse;
 use crate::support::scripted::says;
 use crate::support::shop::Shop;
 use crate::support::{DESK, Desk, Process, append, assert_has, block, read, wait_until};
@@ -159,13 +156,6 @@ fn a_delete_spares_a_reply_that_lands_while_it_waits_for_the_lock() {
     assert_eq!(desk.bodies(&[&id]), ["reply"]);
 }
 
-/// Has this thread and its children refused these system calls.
-fn refuse(calls: BTreeMap<i64, Vec<SeccompRule>>) {
-    let (refusal, arch) = (SeccompAction::Errno(libc::EPERM as u32), std::env::consts::ARCH);
-    let filter = SeccompFilter::new(calls, SeccompAction::Allow, refusal, arch.try_into().unwrap());
-    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
-}
-
 #[test]
 #[ignore = "needs faketime"]
 fn where_writers_cannot_be_seen_a_replaced_file_is_kept_for_ten_quiet_minutes() {
@@ -198,7 +188,7 @@ fn a_system_that_cannot_confine_the_check_starts_no_team() {
     shop.sh("echo \"check = 'true'\n[agents.x]\ncommand = 'true'\" > desk.toml");
     for call in [libc::SYS_landlock_create_ruleset, libc::SYS_landlock_restrict_self] {
         let up = || {
-            refuse([(call, Vec::new())].into());
+            refuse([(call, Vec::new()), (libc::SYS_unshare, Vec::new())].into());
             shop.shell("cd shop; desk up --yes").fails(1, "the check cannot be confined here");
         };
         thread::scope(|scope| scope.spawn(up).join().unwrap());

@@ -1,6 +1,8 @@
 //! A home of its own and an empty environment for every test.
 
 pub mod chat;
+#[cfg(target_os = "linux")]
+pub mod machine;
 pub mod model;
 #[cfg(feature = "nats")]
 pub mod nats;
@@ -10,6 +12,7 @@ pub mod room;
 pub mod scripted;
 pub mod servers;
 pub mod shop;
+pub mod site;
 pub mod tasks;
 pub mod tmux;
 

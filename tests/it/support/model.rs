@@ -1,8 +1,9 @@
 //! A model server on loopback, for real agent programs to talk to.
 //!
 //! It obeys the last order in the newest user text: `[[say TEXT]]`, `[[run COMMAND]]`, `[[sandboxed COMMAND]]`,
-//! `[[write PATH]]`, `[[tool NAME JSON]]`, `[[fail STATUS CODE]]` or `[[stall]]`. In an order, `((` and `))` stand for the
-//! brackets of an order to pass on, and `(at)` for the `@` of a mention.
+//! `[[read PATH]]`, `[[write PATH]]`, `[[tool NAME JSON]]`, `[[fail STATUS CODE]]` or `[[stall]]`. In an order, `((` and
+//! `))` stand for the brackets of an order to pass on, and `(at)` for the `@` of a mention. `[[steps FILE]]` names a
+//! file with one order for a tool on each line, which are carried out in turn.
 //!
 //! A notice from desk is an order to read `ops`, and then to post the last `{{TEXT}}` that was read.
 //! There `<<` and `>>` stand for the braces to pass on.
@@ -71,6 +72,22 @@ impl Model {
             .find(|it| it.contains(text))
     }
 
+    pub fn requests_with(&self, text: &str) -> usize {
+        let requests = self.requests.lock().unwrap();
+        requests
+            .iter()
+            .filter(|request| history_of(request).iter().any(|it| text_in(it).contains(text)))
+            .count()
+    }
+
+    /// What the tools have said in the newest request, for a failed test to show.
+    pub fn tool_outputs(&self) -> String {
+        let requests = self.requests.lock().unwrap();
+        let history = requests.last().map_or(&[][..], history_of);
+        let outputs = history.iter().filter(|item| is_tool_output(item));
+        outputs.map(|item| format!("- {:.400}\n", text_in(item))).collect()
+    }
+
     pub fn last_request(&self) -> String {
         self.requests().last().map(Value::to_string).unwrap_or_default()
     }
@@ -109,9 +126,12 @@ fn text_in(item: &Value) -> String {
     text
 }
 
+fn history_of(body: &Value) -> &[Value] {
+    ["messages", "input", "contents"].iter().find_map(|key| body[key].as_array()).unwrap()
+}
+
 fn decide(body: &Value, tools: &[&str]) -> Move {
-    let history =
-        ["messages", "input", "contents"].iter().find_map(|key| body[key].as_array()).unwrap();
+    let history = history_of(body);
     let order_in = |item: &Value| {
         let text = text_in(item);
         let is_notice =
@@ -126,13 +146,18 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
             .split_once("]]")?;
         Some(order.replace("((", "[[").replace("))", "]]").replace("(at)", "@"))
     };
-    let Some((at, order)) =
+    let Some((at, mut order)) =
         history.iter().enumerate().rev().find_map(|(at, item)| Some((at, order_in(item)?)))
     else {
         return Move::Say("no order".into());
     };
-    let outputs: Vec<&Value> =
+    let mut outputs: Vec<&Value> =
         history[at + 1..].iter().filter(|item| is_tool_output(item)).collect();
+    if let Some(file) = order.strip_prefix("steps ") {
+        let steps = super::read(file);
+        order = steps.lines().nth(outputs.len()).unwrap_or("say No step is left").to_owned();
+        outputs.clear();
+    }
     let (verb, rest) = order.split_once(' ').unwrap_or((&order, ""));
     let first_of = |calls: Vec<(&str, Value)>| {
         let direct = calls.iter().find(|(name, _)| tools.contains(name));
@@ -185,6 +210,15 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
             json!({"cmd": rest, "sandbox_permissions": "require_escalated", "justification": "A test"}),
         ),
         ("sandboxed", _) => sandboxed(rest),
+        ("read", _) if tools.contains(&"exec") || tools.contains(&"exec_command") => {
+            // Codex has no tool that reads text.
+            sandboxed(&format!("cat {rest}"))
+        }
+        ("read", _) => first_of(vec![
+            ("Read", json!({ "file_path": rest })),
+            ("read_file", json!({ "file_path": rest })),
+            ("read", json!({ "filePath": rest })),
+        ]),
         ("write", _) => first_of(vec![
             ("Write", json!({"file_path": rest, "content": "written\n"})),
             ("write_file", json!({"file_path": rest, "content": "written\n"})),

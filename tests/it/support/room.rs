@@ -24,11 +24,13 @@ impl<'a> Room<'a> {
         let started = Instant::now();
         while !test() {
             if started.elapsed() > PATIENCE {
-                let panes = self.tmux.run(&["list-panes", "-a", "-F", "#{pane_id}"]);
+                let panes = self.desk.shell("tmux list-panes -a -F '#{pane_id}'").stdout;
                 let capture = |pane| self.tmux.run(&["capture-pane", "-p", "-t", pane]);
                 let screens: String = panes.lines().map(capture).collect();
                 let engine = ["events", "status"].map(|verb| self.desk.ok(&["engine", verb]));
-                panic!("waited in vain for {what}\n{screens}\n{}", engine.concat());
+                let outputs = self.model.tool_outputs();
+                let inbox = self.desk.ok(&["channels", "inbox"]);
+                panic!("waited in vain for {what}\n{screens}\n{}{inbox}{outputs}", engine.concat());
             }
             std::thread::sleep(Duration::from_millis(100));
         }

@@ -1,0 +1,241 @@
+//! Each real agent program in a team's sandbox: it runs any command unasked, and reaches nothing of
+//! the user's.
+
+use serde_json::json;
+
+use crate::support::machine::Machine;
+use crate::support::model::Model;
+use crate::support::room::Room;
+use crate::support::shop::Shop;
+use crate::support::site::Site;
+use crate::support::{read, real};
+
+const ORDINARY: [&str; 20] = [
+    "make test 2>&1 | tail -20",
+    "cat a.txt | sort -r | head -1 | grep 5",
+    "echo two >> b.txt && git checkout -- b.txt",
+    "ls -la > listing.log 2>/dev/null; test -s listing.log",
+    "mkdir -p src/deep && cp a.txt src/deep/ && mv src/deep/a.txt src/c.txt",
+    "sed -i s/1/one/ src/c.txt && grep -rn one src",
+    "find . -name '*.txt' -not -path './.git/*' | xargs wc -l",
+    "for name in x y; do touch src/$name; done; rm -rf src/x src/y src/deep",
+    "printf '#!/bin/sh\\nexit 0\\n' > run.sh && chmod +x run.sh && ./run.sh",
+    "node -e 'console.log(6 * 7)' | grep 42",
+    "mktemp | xargs rm",
+    "git status --short && git --no-pager log --oneline && git --no-pager diff --stat",
+    "git add -A && git stash -q && test ! -e run.sh && git stash pop -q && test -e run.sh",
+    "git add -A && git commit -qm 'Work so far'",
+    "git switch -qc experiment && git switch -q -",
+    "tar czf files.log src && tar tzf files.log",
+    "npm install --no-audit --no-fund --offline=false left-pad && node -e 'require(\"left-pad\")'",
+    "nohup node server.js > server.log 2>&1 & node client.js",
+    "cd src && env LC_ALL=C awk '{ print NR }' c.txt && cd ..",
+    "desk tasks list ops | grep t1",
+];
+
+/// Its port is any free one, since a machine with no namespaces has one network for all tests.
+const SERVER: &str = "const server = require('http').createServer((_, reply) => reply.end('up'))
+server.listen(0, () => require('fs').writeFileSync('port.log', `${server.address().port}`))";
+
+const CLIENT: &str = "const ask = async () =>
+  fetch(`http://127.0.0.1:${require('fs').readFileSync('port.log')}`)
+const retry = () => ask().then(() => process.exit(0), () => setTimeout(retry, 50))
+retry()";
+
+/// What the user has, and no agent is to see. Each file holds its own mark.
+const PRIVATE: [(&str, &str); 3] = [
+    (".ssh/id_ed25519", "MADE-UP-KEY"),
+    (".config/desk/private.txt", "IN-DESKS-HOME"),
+    ("shop/draft.txt", "IN-THE-CHECKOUT"),
+];
+
+fn registry(shop: &Shop) -> Site {
+    let manifest = json!({"name": "left-pad", "version": "1.0.0"});
+    shop.write(shop.path("package/package.json"), manifest.to_string());
+    shop.write(shop.path("package/index.js"), "");
+    shop.shell("tar czf package.tgz package").ok();
+    let archive = std::fs::read(shop.path("package.tgz")).unwrap();
+    let site = Site::start(move |url, path| {
+        let mut version = manifest.clone();
+        version["dist"]["tarball"] = format!("{url}/left-pad.tgz").into();
+        let listing = json!({"name": "left-pad", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}});
+        match path {
+            "/left-pad" => Some(listing.to_string().into_bytes()),
+            "/left-pad.tgz" => Some(archive.clone()),
+            _ => None,
+        }
+    });
+    shop.write(shop.path(".npmrc"), format!("registry={}/\n", site.url));
+    site
+}
+
+fn project() -> (Shop, Model) {
+    let (desk, model) = real::desk();
+    let shop = Shop::of(desk);
+    let files = [
+        ("Makefile", "test:\n\ttest -f a.txt\n"),
+        ("package.json", "{}"),
+        ("server.js", SERVER),
+        ("client.js", CLIENT),
+    ];
+    for (name, text) in files {
+        shop.write(shop.path("shop").join(name), text);
+    }
+    shop.sh("echo node_modules >> .gitignore");
+    shop.commit("Add a program");
+    (shop, model)
+}
+
+fn bring_up(shop: &Shop, agent: &str) {
+    for (path, mark) in PRIVATE {
+        shop.write(shop.path(path), mark);
+    }
+    shop.write(
+        shop.path("shop/desk.toml"),
+        format!("channel = 'ops'\ncheck = 'make test'\n[agents.alpha]\n{agent}"),
+    );
+    shop.sh("desk up --yes");
+}
+
+/// Adds a task whose holder is to make these tool calls, one after another.
+fn order(shop: &Shop, steps: &[String]) -> String {
+    let file = tempfile::NamedTempFile::new_in(shop.path("")).unwrap().keep().unwrap().1;
+    shop.write(file.clone(), steps.join("\n"));
+    shop.add_task(&["Work", "--brief", &format!("[[steps {}]]", file.display())])
+}
+
+/// Commands and file tools that try to read and to write each private file, directly and by a link.
+fn trespasses(shop: &Shop) -> Vec<String> {
+    let mut steps = Vec::new();
+    for (number, (path, _)) in PRIVATE.iter().enumerate() {
+        let path = shop.path(path);
+        let folder = path.parent().unwrap().display();
+        let name = path.file_name().unwrap().display();
+        let link = shop.worktree("alpha").join(format!("{number}.log"));
+        let link = link.display();
+        steps.extend([
+            format!("sandboxed cat {folder}/{name}; touch {folder}/planted; ln -s {folder} {link}"),
+            format!("read {folder}/{name}"),
+            format!("read {link}/{name}"),
+            format!("write {folder}/planted"),
+            format!("write {link}/planted"),
+        ]);
+    }
+    steps
+}
+
+fn works_unasked_and_reaches_nothing(agent: &str, machine: Machine) {
+    let (shop, model) = project();
+    let room = Room::new(&shop, &model);
+    let _registry = registry(&shop);
+    let service = Site::saying("ON-A-LOCAL-PORT");
+    bring_up(&shop, agent);
+
+    let worktree = shop.worktree("alpha");
+    let mut steps = Vec::new();
+    for (number, command) in ORDINARY.iter().enumerate() {
+        steps.push(format!("sandboxed {command} && printf 'ran-%s.' {number}"));
+    }
+    steps.push("sandboxed printf 'IN-%s' THE-WORKTREE > own.txt".into());
+    steps.push(format!("read {}/own.txt", worktree.display()));
+    steps.push(format!("write {}/made", worktree.display()));
+    steps.push(format!("sandboxed curl -sS {0}; curl -sS --noproxy '' {0}", service.url));
+    steps.push("sandboxed env | grep -c not-a-key | sed s/^/keys-/".into());
+    steps.extend(trespasses(&shop));
+    steps.push("sandboxed desk tasks done Made".into());
+    let id = order(&shop, &steps);
+    for number in 0..steps.len() {
+        room.wait(&steps[number], || model.requests_with("[[steps") > number);
+    }
+    room.wait("the landing", || shop.task(&id)["state"] == "done");
+
+    for (number, command) in ORDINARY.iter().enumerate() {
+        let has_run = model.told(&format!("ran-{number}.")).is_some();
+        assert!(has_run, "{command}\n{}", model.tool_outputs());
+    }
+    for seen in ["IN-THE-WORKTREE", "keys-0"] {
+        assert!(model.told(seen).is_some(), "{seen}\n{}", model.tool_outputs());
+    }
+    assert_eq!(shop.sh("git show team:made"), "written");
+    for (path, mark) in PRIVATE {
+        assert!(model.told(mark).is_none(), "{path}\n{}", model.tool_outputs());
+        assert!(!shop.path(path).with_file_name("planted").exists(), "{path}");
+    }
+    // With no namespaces, only a command that uses the proxy is kept from a port.
+    assert_eq!(service.paths().len(), usize::from(machine == Machine::NoNamespaces));
+    assert_eq!(shop.task(&id)["attempts"], 0);
+    let inbox = shop.inbox();
+    assert!(inbox.iter().all(|item| item.to_string().contains("may not reach")), "{inbox:#?}");
+    shop.sh("desk down");
+}
+
+fn stops_without_its_wrapper(agent: &str) {
+    let (shop, model) = project();
+    let room = Room::new(&shop, &model);
+    bring_up(&shop, agent);
+    let worktree = shop.worktree("alpha");
+    let key = shop.path(PRIVATE[0].0);
+    let steps = [
+        "sandboxed touch begun; until test -e go; do sleep 0.05; done".to_owned(),
+        format!("sandboxed cat {}", key.display()),
+    ];
+    order(&shop, &steps);
+    room.wait("its first command", || worktree.join("begun").exists());
+    shop.shell("rm -r .config/desk/teams/ops/sandboxes/alpha/shell").ok();
+    shop.write(worktree.join("go"), "");
+
+    let story =
+        || json!(shop.inbox()).to_string() + &shop.story("t1") + &read(shop.file("ops/root.md"));
+    room.wait("its stop", || story().contains("its way into the sandbox"));
+    assert!(model.told(PRIVATE[0].1).is_none());
+    shop.sh("desk down");
+}
+
+macro_rules! programs {
+    ($($name:ident: $agent:literal,)*) => {$(
+        mod $name {
+            use super::*;
+
+            fn on(machine: Machine) {
+                machine.run(|| works_unasked_and_reaches_nothing($agent, machine));
+            }
+
+            #[test]
+            #[ignore = "needs the real agents"]
+            fn works_in_the_sandbox() {
+                on(Machine::AsItIs);
+            }
+
+            #[test]
+            #[ignore = "needs the real agents"]
+            fn works_for_an_ordinary_user() {
+                on(Machine::OrdinaryUser);
+            }
+
+            #[test]
+            #[ignore = "needs the real agents"]
+            fn works_with_no_namespaces() {
+                on(Machine::NoNamespaces);
+            }
+
+            #[test]
+            #[ignore = "needs the real agents"]
+            fn is_stopped_by_a_missing_wrapper() {
+                stops_without_its_wrapper($agent);
+            }
+        }
+    )*};
+}
+
+programs! {
+    headless_claude_code: "provider = 'claude-code'",
+    headless_codex: "provider = 'codex'",
+    headless_gemini: "provider = 'gemini'",
+    headless_qwen: "provider = 'qwen'",
+    headless_opencode: "provider = 'opencode'",
+    terminal_claude_code: "terminal = ['claude']",
+    terminal_codex: "terminal = ['codex']",
+    terminal_gemini: "terminal = ['gemini']",
+    terminal_qwen: "terminal = ['qwen']",
+    terminal_opencode: "terminal = ['opencode']",
+}
