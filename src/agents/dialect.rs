@@ -43,6 +43,11 @@ pub fn ends_own_turn(update: &Value) -> bool {
         || update["_meta"]["codex"]["threadStatus"]["type"] == "idle"
 }
 
+/// Gemini sends no arguments. A call's id starts with its tool, and a shell's title is its command.
+pub fn is_titled_by_command(update: &Value) -> bool {
+    update["toolCallId"].as_str().is_some_and(|id| id.starts_with("run_shell_command__"))
+}
+
 /// Codex sends a command's output in pieces.
 pub fn terminal_output(update: &Value) -> Option<&str> {
     let delta = meta(update, "terminal_output_delta");

@@ -103,9 +103,11 @@ impl Judge {
         if let Some(is_allowed) = self.by_sandbox(call) {
             return Some((is_allowed, by_policy));
         }
-        // A rule must not let a command run that may miss the sandbox.
+        // No rule or policy may let a command run that may miss the sandbox.
         let is_unproven = self.route.as_ref().is_some_and(|route| !route.is_proven());
-        let rules = if is_unproven { &[] } else { rules };
+        if is_unproven && call.shell_command().is_some() && self.policy != Policy::Deny {
+            return None;
+        }
         match self.policy {
             Policy::Allow => Some((true, by_policy)),
             Policy::Deny => Some((false, by_policy)),
@@ -134,11 +136,10 @@ impl Judge {
         } else if !self.wants_blanket || self.is_ours(call) {
             return None;
         }
+        if let Some(command) = call.shell_command() {
+            return (command.trim() == PROOF_COMMAND || route.is_proven()).then_some(true);
+        }
         match call.kind {
-            ToolKind::Execute if call.is_shell_command() => {
-                let is_proof = call.command().is_some_and(|it| it.trim() == PROOF_COMMAND);
-                (is_proof || route.is_proven()).then_some(true)
-            }
             ToolKind::Read
             | ToolKind::Search
             | ToolKind::Edit

@@ -44,6 +44,7 @@ pub struct Call {
     pub started_at: Instant,
     pub heard_at: Instant,
     pub title: String,
+    is_titled_by_command: bool,
     input: Value,
     /// The paths that the call names, as the agent wrote them.
     paths: Vec<PathBuf>,
@@ -82,6 +83,7 @@ impl Call {
             started_at: now,
             heard_at: now,
             title: String::new(),
+            is_titled_by_command: false,
             input: Value::Null,
             paths: Vec::new(),
             diffs: Vec::new(),
@@ -98,6 +100,7 @@ impl Call {
         if let Some(title) = dialect::mcp_tool(update).or(update["title"].as_str()) {
             title.clone_into(&mut self.title);
         }
+        self.is_titled_by_command |= dialect::is_titled_by_command(update);
         let has_input = update["rawInput"].as_object().is_some_and(|input| !input.is_empty());
         if has_input {
             self.input = update["rawInput"].clone();
@@ -176,10 +179,16 @@ impl Call {
         }
     }
 
-    /// The model chooses a tool's arguments, so an MCP tool may have a `command` too.
-    pub fn is_shell_command(&self) -> bool {
+    /// Its command, if it is a call of the shell tool. An MCP tool may have a `command` too.
+    pub fn shell_command(&self) -> Option<String> {
         let is_of_mcp = self.title.starts_with("mcp.") || self.title.starts_with("mcp__");
-        self.kind == ToolKind::Execute && !is_of_mcp && self.command().is_some()
+        if self.kind != ToolKind::Execute || is_of_mcp {
+            return None;
+        }
+        if self.is_titled_by_command {
+            return Some(self.title.clone());
+        }
+        self.command()
     }
 
     /// The folder that a command is to run in, if the call names one.

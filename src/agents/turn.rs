@@ -308,8 +308,9 @@ impl Turn {
     /// How many shell commands have run to a good end. One that has failed may never have started.
     pub fn completed_commands(&self) -> u64 {
         let calls = self.calls.iter().map(|tracked| &tracked.call);
-        calls.filter(|call| call.status == ToolStatus::Completed && call.is_shell_command()).count()
-            as u64
+        calls
+            .filter(|call| call.status == ToolStatus::Completed && call.shell_command().is_some())
+            .count() as u64
     }
 
     pub fn tool_calls(&self) -> usize {

@@ -51,6 +51,9 @@ const VALUE_FLAGS: &str = "-c --config --enable --disable --remote --remote-auth
 
 pub struct CodexCli;
 
+const INTERFACE: Interface =
+    Interface { is_formality: sandbox::offers_to_open_restricted, ..Interface::of(scene) };
+
 fn scene(screen: &Screen) -> Scene {
     // The last turn stands between the last two markers.
     let is_plain = |line: &&str| !line.starts_with('›');
@@ -317,7 +320,7 @@ async fn ready_thread(terminal: Terminal<'_>) -> Result<Option<ThreadId>, Obstac
     tmux::require_running(&terminal.session.name, terminal.pane).await?;
     let screen = tmux::require_screen(terminal.pane).await?;
     // Codex would take each waiting notice as a turn of its own, and parks them all at an Esc.
-    let scene = scene(&screen);
+    let scene = INTERFACE.scene_of(terminal, &screen);
     if !matches!(scene, Scene::Draft(_)) {
         require_prompt(terminal, &scene)?;
     }
@@ -354,7 +357,7 @@ impl Program for CodexCli {
                 reports_each_command: false,
             }),
             folder_files: &[".codex"],
-            interface: Some(Interface::of(scene)),
+            interface: Some(INTERFACE),
             expense: record::expense,
             failure: record::failure,
             ..Facts::PLAIN

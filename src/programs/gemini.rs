@@ -23,6 +23,7 @@ use crate::protocol::Session;
 use crate::protocol::turn::Ending;
 use crate::sandbox::Entrance;
 use crate::store::delivery::terminals::Resumable;
+use crate::terminal::formalities::CONFIRMS;
 use crate::terminal::screen::{Scene, Screen};
 use crate::terminal::tmux;
 use crate::terminal::typing::Interface;
@@ -48,6 +49,10 @@ const RESUMES: &str = "resumes";
 const IS_NOT_THE_MODELS: &str =
     r#"[ -z "$GEMINI_CLI$QWEN_CODE" ] && { [ -n "$GEMINI_PROJECT_DIR" ] || [ -f "$1" ]; }"#;
 
+/// What it asks before a command and before an edit, and the answers that it then lists last.
+const SANDBOXED_QUESTIONS: [&str; 2] = ["Allow execution of [Shell]?", "Apply this change?"];
+const LAST_OPTIONS: [&str; 2] = [". Modify with external editor", ". No, suggest changes (esc)"];
+
 pub struct Gemini;
 
 /// Sends the commands of Gemini CLI or of Qwen Code into the sandbox. Both look `bash` up on `PATH`.
@@ -64,6 +69,16 @@ fn enter_sandbox(entrance: &mut Entrance, env: &mut Environment) {
     env.set("NODE_DISABLE_COMPILE_CACHE", "1");
     // A real bash reads this as it starts. So a command that has missed the wrapper does not run.
     env.set("BASH_ENV", r#"$([ -z "$GEMINI_CLI" ] || kill -KILL $$)"#);
+}
+
+/// Whatever its rules allow, Gemini asks before it edits a build file, and before a command with a word
+/// that it has read in some output. Such a dialog offers no answer that would last.
+fn insists_on_asking(screen: &Screen) -> bool {
+    let lines = screen.last_lines();
+    let mut lines = lines.skip_while(|line| LAST_OPTIONS.iter().any(|it| line.ends_with(it)));
+    screen.title.contains("Action Required")
+        && lines.next() == Some("● 1. Allow once")
+        && lines.next().is_some_and(|line| SANDBOXED_QUESTIONS.contains(&line))
 }
 
 /// With the lowest priority, every rule of the user's wins over it.
@@ -285,6 +300,7 @@ impl Program for Gemini {
                 expands_at_signs: true,
                 is_loading,
                 may_miss_enter: true,
+                is_formality: insists_on_asking,
             }),
             expense: |line| records::expense(line, &line["id"], line["tokens"]["total"].as_u64()?),
             failure: |line| line["content"].as_str().filter(|_| line["type"] == "error"),
@@ -322,6 +338,9 @@ impl Program for Gemini {
             // It reads a folder's settings only as it starts.
             let has_files = !route::folder_files(&self.facts(), setup.dir, &setup.env).is_empty();
             setup.env.set(TRUST_VARIABLE, (!has_files).to_string());
+            if setup.is_proven {
+                setup.files.save(CONFIRMS, "")?;
+            }
         }
         let usual = match setup.option(&["--policy"]).is_empty() {
             true => usual_policies(&setup.env, setup.dir),

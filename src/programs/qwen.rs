@@ -80,11 +80,14 @@ fn guard_folder(home: &Home, entrance: &Entrance, env: &mut Environment) -> Resu
     let rule = json!({ entrance.member.dir().to_string_lossy(): "DO_NOT_TRUST" });
     env.set(TRUST_VARIABLE, home.save_for_agents(&rule.to_string(), "json")?);
     let checkout = config::read_json(&entrance.member.team.repository.join(".qwen/settings.json"))?;
-    let mut denied = Vec::from_iter(config::strings(&checkout["permissions"]["deny"]));
-    if !entrance.is_network_open() {
-        denied.push("WebFetch");
-    }
-    Ok(json!({"security": {"folderTrust": {"enabled": true}}, "permissions": {"deny": denied}}))
+    let denied = Vec::from_iter(config::strings(&checkout["permissions"]["deny"]));
+    // A rule that denies the tool would also deny `curl`, even for the agent's own server.
+    let disabled: &[&str] = if entrance.is_network_open() { &[] } else { &["web_fetch"] };
+    Ok(json!({
+        "security": {"folderTrust": {"enabled": true}},
+        "permissions": {"deny": denied},
+        "tools": {"disabled": disabled},
+    }))
 }
 
 /// Fails unless Qwen is idle, and would take a line as a prompt. A draft stays as it is.
@@ -138,7 +141,12 @@ impl Program for Qwen {
         }
         if setup.is_restricted() || setup.is_guarded() {
             let guarded = match &setup.entrance {
-                Some(entrance) => guard_folder(setup.home, entrance, &mut setup.env)?,
+                Some(entrance) => {
+                    let mut guarded = guard_folder(setup.home, entrance, &mut setup.env)?;
+                    let hook = json!({"type": "command", "command": entrance.hook_command()?});
+                    guarded["hooks"]["PermissionRequest"] = json!([{"hooks": [hook]}]);
+                    guarded
+                }
                 None => json!({"security": {"folderTrust": {"enabled": true}}}),
             };
             let file = setup.home.save_for_agents(&defaults_with(&setup.env, guarded)?, "json")?;

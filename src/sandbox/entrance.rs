@@ -99,6 +99,16 @@ impl Entrance {
         self.member.helper(&self.home, &role)
     }
 
+    /// The line for a shell with which a headless program reports an event of its own.
+    pub fn hook_command(&self) -> Result<String> {
+        let Membership { team, handle, .. } = &self.member;
+        let desk = self.member.desk_program(&self.home)?;
+        let home = self.home.path().to_string_lossy();
+        let session = team.sessions.get(handle).map_or(handle.as_str(), |name| name.as_str());
+        let words = [&desk, "hook", "--home", &home, "--report", "--", session];
+        Ok(words.map(shell_word).join(" "))
+    }
+
     /// A wrapper is a script, so that it fails if desk is gone. A program would replace a link
     /// that leads nowhere with the system's shell.
     fn script(&self, role: &Role, name: &str, exemption: Option<&str>) -> Result<String> {

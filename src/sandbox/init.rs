@@ -127,10 +127,9 @@ fn use_proxy(env: &mut Environment, port: u16, token: Option<String>) {
     for name in ["NO_PROXY", "no_proxy"] {
         env.set(name, "localhost,127.0.0.1,::1,0.0.0.0");
     }
-    // Yarn 2 and Node's own fetch ignore the usual variables.
+    // Yarn 2 ignores the usual variables.
     env.set("YARN_HTTP_PROXY", &url);
     env.set("YARN_HTTPS_PROXY", &url);
-    env.set("NODE_USE_ENV_PROXY", "1");
 
     // Java ignores them too, as it does HOME and TMPDIR.
     let java = [

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::helper::Role;
 use super::lifecycle::Sandbox;
+use super::policy::private_folder;
 use crate::Result;
 use crate::environment::Environment;
 use crate::protocol::sandbox::{Confinement, Network};
@@ -14,6 +15,9 @@ use crate::protocol::text::digest;
 use crate::protocol::{Handle, SessionName};
 use crate::store::Home;
 use crate::store::teams::TeamRecord;
+
+/// Where pnpm has its store in a home folder, on Linux and on a Mac.
+const PNPM_STORES: [&str; 2] = [".local/share/pnpm/store", "Library/pnpm/store"];
 
 #[derive(Clone, Debug)]
 pub struct Membership {
@@ -69,6 +73,12 @@ impl Membership {
     pub fn adapt(&self, env: &mut Environment) {
         env.leave_checkout(&self.team.repository);
         env.set(variable::WORKTREE, self.dir());
+        // pnpm changes packages only with the store from which the set-up has installed them.
+        let home = private_folder(&self.team, self.handle.as_str()).join("home");
+        if let Some(store) = PNPM_STORES.iter().map(|it| home.join(it)).find(|it| it.is_dir()) {
+            env.set("npm_config_store_dir", &store);
+            env.set("pnpm_config_store_dir", &store);
+        }
         // A headless agent's process is replaced when its environment changes.
         env.set("DESK_CONFINEMENT", format!("{:016x}", self.confinement_digest()));
     }
@@ -79,9 +89,13 @@ impl Membership {
         self.helper(home, &Role::Process(home.path().into(), self.sandbox(), names))
     }
 
-    pub(super) fn helper(&self, home: &Home, role: &Role) -> Result<Vec<String>> {
+    pub(super) fn desk_program(&self, home: &Home) -> Result<String> {
         let record = home.sandbox_record(&self.team.channel)?;
         let desk = record.map(|it| it.desk).or(std::env::current_exe().ok()).unwrap_or_default();
-        Ok([desk.display().to_string()].into_iter().chain(role.arguments()?).collect())
+        Ok(desk.display().to_string())
+    }
+
+    pub(super) fn helper(&self, home: &Home, role: &Role) -> Result<Vec<String>> {
+        Ok([self.desk_program(home)?].into_iter().chain(role.arguments()?).collect())
     }
 }

@@ -163,6 +163,11 @@ impl Settings<'_> {
         if self.purpose != Purpose::Member {
             env.set("CI", "true");
         }
+        // Install scripts download with Node's own fetch. Elsewhere this would only add a warning to
+        // the output of each run of Node.
+        if self.purpose == Purpose::SetUp {
+            env.set("NODE_USE_ENV_PROXY", "1");
+        }
         match record.isolation {
             Some(isolation) => {
                 USERS_FOLDERS.iter().for_each(|name| env.remove(name));

@@ -55,10 +55,14 @@ impl fmt::Display for Refusal {
 }
 
 impl Refusal {
-    /// Whether it is about settings or keys of the user's. No agent's code is reason to open those.
-    pub fn is_about_settings(&self) -> bool {
-        let (Self::Reading(path) | Self::Writing(path)) = self else { return false };
-        path.to_string_lossy().starts_with("~/.")
+    /// Whether it is about the user's own keys, settings or caches. No agent's code is reason to open
+    /// those.
+    pub fn is_about_users_own(&self) -> bool {
+        match self {
+            Self::Host(_) => false,
+            Self::Reading(path) => path.to_string_lossy().starts_with("~/."),
+            Self::Writing(path) => path.starts_with("~"),
+        }
     }
 }
 

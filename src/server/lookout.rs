@@ -79,9 +79,11 @@ impl Lookout {
                 || !(0..QUIET_SECONDS).contains(&(second - looked))
         };
         let due: Vec<&Session> = terminals.iter().filter(is_due).collect();
-        let look = |Session { name, .. }: &Session| {
-            let name = name.clone();
+        let look = |session: &Session| {
+            let session = session.clone();
             async move {
+                guard::confirm_formality(home, &session).await;
+                let name = session.name;
                 let mut seen = sight::look(&*parts.transport, &name).await;
                 home.or_report(sight::meter(home, &*parts.transport, &name).await);
                 home.or_report(memory::note(home, &*parts.transport, &name).await);

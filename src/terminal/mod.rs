@@ -1,6 +1,7 @@
 //! What every terminal program has in common: its tmux pane, its screen, its hooks, and typing.
 
 mod foreground;
+pub mod formalities;
 pub mod hooks;
 mod interrupt;
 pub mod screen;

@@ -46,11 +46,19 @@ pub struct Interface {
     pub is_loading: fn(Terminal<'_>, &Screen) -> bool,
     /// When it is short of time, it takes an Enter after a paste for a line break.
     pub may_miss_enter: bool,
+    /// It shows a dialog whose first answer is chosen, and is safe in a team's sandbox.
+    pub is_formality: fn(&Screen) -> bool,
 }
 
 impl Interface {
     pub const fn of(scene: fn(&Screen) -> Scene) -> Self {
-        Self { scene, expands_at_signs: false, is_loading: |_, _| false, may_miss_enter: false }
+        Self {
+            scene,
+            expands_at_signs: false,
+            is_loading: |_, _| false,
+            may_miss_enter: false,
+            is_formality: |_| false,
+        }
     }
 
     /// The prompt as one line that the program takes literally.
@@ -108,8 +116,11 @@ impl<'a> Typist<'a> {
     }
 
     pub(super) fn scene(&self, screen: &Screen) -> Scene {
-        match self.interface.map_or_else(|| screen.of_any_program(), |known| (known.scene)(screen))
-        {
+        let scene = match self.interface {
+            Some(known) => known.scene_of(self.terminal, screen),
+            None => screen.of_any_program(),
+        };
+        match scene {
             Scene::Interrupted if self.resumes => Scene::Prompt,
             scene => scene,
         }

@@ -37,7 +37,7 @@ impl Checks {
     /// What the sandbox has refused a task's commit, if a person should be asked to allow that.
     pub fn refusal_of(&self, commit: &Oid) -> Option<&Refusal> {
         let Some(Verdict::Red(run)) = self.known(commit) else { return None };
-        run.refusal.as_ref().filter(|refusal| !refusal.is_about_settings())
+        run.refusal.as_ref().filter(|refusal| !refusal.is_about_users_own())
     }
 
     /// Forgets the failures that are old, or that were on another tip.

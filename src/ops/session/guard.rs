@@ -13,6 +13,7 @@ use crate::protocol::inbox_item::InboxKind;
 use crate::sandbox::{Entrance, Membership};
 use crate::store::ledger::Alert;
 use crate::store::{Home, Ledger, RunFiles};
+use crate::terminal::Terminal;
 use crate::terminal::hooks::{HookEvent, ToolVerdict};
 use crate::{Error, Result};
 
@@ -68,6 +69,30 @@ pub fn watch(home: &Home, session: &Session) -> Result<()> {
     route.entrance.require_intact().or_else(|cause| stop(home, session, &cause))
 }
 
+/// Confirms a dialog that a terminal in a sandbox need not have opened.
+pub async fn confirm_formality(home: &Home, session: &Session) {
+    let interface = programs::of_type(&session.kind).and_then(|program| program.facts().interface);
+    let Some((interface, pane)) = interface.zip(session.via.pane()) else { return };
+    // A pane that cannot be reached shows as that in its status.
+    let _ = interface.confirm_formality(Terminal { home, session, pane }).await;
+}
+
+/// Refuses a headless agent's file tool a path outside its worktree. Qwen Code tells the model why
+/// if a hook refuses, while it ends its turn if its client does.
+pub(super) fn judge_headless(
+    home: &Home,
+    session: &Session,
+    event: &HookEvent,
+) -> Result<Option<ToolVerdict>> {
+    let Some(member) = Membership::of(home, &session.name, &session.dir)? else { return Ok(None) };
+    Ok(refusal_of_files(&Entrance::new(home, member, &Environment::default()), event))
+}
+
+fn refusal_of_files(entrance: &Entrance, event: &HookEvent) -> Option<ToolVerdict> {
+    let outside = event.files()?.into_iter().find(|path| !entrance.reaches(path))?;
+    Some(ToolVerdict::Deny(format!("{} is outside your worktree", outside.display())))
+}
+
 /// The verdict on a tool call that is about to run. `None` leaves it to the program.
 pub(super) fn judge(
     home: &Home,
@@ -87,11 +112,10 @@ pub(super) fn judge(
         }
         return Ok(Some(ToolVerdict::Deny(PROOF_REQUEST.into())));
     }
-    let Some(paths) = event.files() else { return Ok(None) };
-    Ok(Some(match paths.iter().find(|path| !route.entrance.reaches(path)) {
-        Some(path) => ToolVerdict::Deny(format!("{} is outside your worktree", path.display())),
-        None => ToolVerdict::Allow,
-    }))
+    if event.files().is_none() {
+        return Ok(None);
+    }
+    Ok(refusal_of_files(&route.entrance, event).or(Some(ToolVerdict::Allow)))
 }
 
 /// Call this after each shell command that has run to its end.

@@ -30,7 +30,12 @@ impl Operation for ReportHook {
     type Reply = Option<Value>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        Hook::of(cx, &self.session)?.map_or(Ok(None), |hook| hook.report(&self.event))
+        if let Some(hook) = Hook::of(cx, &self.session)? {
+            return hook.report(&self.event);
+        }
+        let session = find::require(cx.home, &self.session)?;
+        let verdict = guard::judge_headless(cx.home, &session, &self.event)?;
+        Ok(verdict.map(|verdict| self.event.reply(&verdict)))
     }
 }
 

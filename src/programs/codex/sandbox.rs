@@ -7,6 +7,8 @@ use serde_json::json;
 use crate::environment::Environment;
 use crate::programs::TerminalSetup;
 use crate::sandbox::Entrance;
+use crate::terminal::formalities::CONFIRMS;
+use crate::terminal::screen::Screen;
 use crate::{Error, Result};
 
 const ADDRESS_VARIABLE: &str = "CODEX_EXEC_SERVER_URL";
@@ -54,10 +56,19 @@ pub(super) fn distrust_folder(setup: &mut TerminalSetup<'_>) {
     setup.add_option("-c", format!("projects={{{folder}={{trust_level=\"untrusted\"}}}}"));
 }
 
+/// Codex asks this each time that it starts in a folder which it is told not to trust.
+pub(super) fn offers_to_open_restricted(screen: &Screen) -> bool {
+    let foot = Vec::from_iter(screen.last_lines().take(3));
+    let [keys, _, chosen] = foot[..] else { return false };
+    keys.starts_with("enter continue")
+        && ["› 1. Open restricted", "› 1. Open existing task"].contains(&chosen)
+}
+
 /// `chosen` is the sandbox of Codex's own that the user has chosen.
 pub(super) fn route_terminal(setup: &mut TerminalSetup<'_>, chosen: Option<&str>) -> Result<()> {
     let Some(entrance) = &setup.entrance else { return Ok(()) };
     setup.launcher = launcher(entrance, setup.program, &mut setup.env)?;
+    setup.files.save(CONFIRMS, "")?;
     let is_read_only = chosen.is_some_and(|name| name.ends_with("read-only"));
     if setup.is_proven && !is_read_only && !setup.has_any(&APPROVAL_FLAGS) {
         setup.take_option(&["-s", "--sandbox"]);

@@ -73,7 +73,8 @@ async function server(_: unknown, options: Options): Promise<object> {
       for (const [key, action] of Object.entries(options.lifted)) {
         if (rules[key]) rules[key] = action
       }
-      rules.external_directory = "deny"
+      // This rule also guesses at the paths in a command. Each file tool's path is checked below.
+      rules.external_directory = withoutAsking(rules.external_directory ?? "ask")
     },
 
     async "tool.execute.before"({ tool }: { tool: string }, { args }: { args: Arguments }): Promise<void> {

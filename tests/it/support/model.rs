@@ -85,7 +85,7 @@ impl Model {
         let requests = self.requests.lock().unwrap();
         let history = requests.last().map_or(&[][..], history_of);
         let outputs = history.iter().filter(|item| is_tool_output(item));
-        outputs.map(|item| format!("- {:.400}\n", text_in(item))).collect()
+        outputs.map(|item| format!("- {:.300}\n", text_in(item).replace('\n', " "))).collect()
     }
 
     pub fn last_request(&self) -> String {
@@ -240,7 +240,10 @@ async fn answer(State(requests): State<Requests>, uri: Uri, body: String) -> Res
         Some("completions") if body["stream"] == true => openai_chat,
         Some("streamGenerateContent") => google,
         Some("generateContent") => {
-            return axum::Json(google("", None, SUMMARY.into()).remove(0)).into_response();
+            // In a long turn, Gemini asks in JSON whether the model is going in circles.
+            let wants_json = body["generationConfig"]["responseMimeType"] == "application/json";
+            let text = if wants_json { "{}" } else { SUMMARY };
+            return axum::Json(google("", None, text.into()).remove(0)).into_response();
         }
         Some("countTokens") => return axum::Json(json!({"totalTokens": 20})).into_response(),
         _ => return StatusCode::NOT_FOUND.into_response(),
