@@ -28,7 +28,7 @@ use crate::store::host::server_lock::{self, ServerInfo};
 
 impl Client {
     /// Sends an operation once, with no retry.
-    fn send<O>(
+    pub(super) fn send<O>(
         &self,
         server: &Remote,
         operation: &O,

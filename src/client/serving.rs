@@ -17,8 +17,12 @@ use crate::ops::{CallFailure, HandOverLoans, Listed, Loan, StopServer};
 use crate::platform::signals;
 use crate::ports::Parts;
 use crate::server::{self, Options, Server};
-use crate::store::host::server_lock::{self, ServerInfo};
+use crate::store::host::server_lock;
 use crate::{Error, Result, runtime};
+
+/// The releases whose server cannot hand its loans over, so that its teams need `desk up` after a
+/// restart. 0.1.0 did not state its release.
+const WITHOUT_HANDOVER: [&str; 2] = ["", "0.2.0"];
 
 /// A stop may take longer than the time that the server gives to sends under way.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
@@ -93,8 +97,7 @@ impl Client {
         if let Some(old) = server_lock::live_server(&self.home)? {
             (options.host, options.port, options.until_idle) =
                 (old.host, Some(old.port), old.until_idle);
-            // A server of an earlier release does not know this request, and its teams need `desk up`.
-            if old.release == ServerInfo::RELEASE {
+            if !WITHOUT_HANDOVER.contains(&old.release.as_str()) {
                 options.loans = self.home.or_report(self.take_over_loans()).unwrap_or_default();
             }
         }
@@ -105,13 +108,15 @@ impl Client {
     fn take_over_loans(&self) -> Result<Vec<Loan>> {
         let failed =
             |cause| Error::failed(format!("cannot take over the teams' variables: {cause}"));
+        let server = self.server()?;
         let path = server_lock::handover_socket(&self.home).map_err(failed)?;
         let _ = std::fs::remove_file(&path);
         let listener = UnixListener::bind(&path).map_err(failed)?;
         let reader = thread::spawn(move || -> io::Result<Vec<Loan>> {
             Ok(serde_json::from_reader(BufReader::new(listener.accept()?.0))?)
         });
-        let asked = self.call(HandOverLoans {});
+        // `call` would run it in this process, which has been lent nothing.
+        let asked = self.send(&server, &HandOverLoans {}, &self.identity);
         let _ = std::fs::remove_file(&path);
         asked?;
         reader.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into())).map_err(failed)
