@@ -29,15 +29,16 @@ impl Worktree<'_> {
     }
 
     fn replace_link(&mut self, linked: &Path) -> Result<()> {
-        let head = self.repository.clone().with("GIT_DIR", linked).resolve("HEAD")?;
+        let old = self.repository.clone().with("GIT_DIR", linked);
+        let head = old.resolve("HEAD")?;
+        let current = old.optional(&["symbolic-ref", "--quiet", "HEAD"])?;
         let base = self.base()?;
         let index = self.index_copy()?;
         let git = self.git()?.with("GIT_INDEX_FILE", &index);
         git.run(&["read-tree", base.as_str()])?;
         git.ask(&["update-index", "-q", "--refresh"])?;
         self.save_index(index)?;
-        let branch = self.record.branch.clone();
-        self.renew_own_git(&head.unwrap_or(base), branch.as_deref(), &linked.join("index"))
+        self.renew_own_git(&head.unwrap_or(base), current.as_deref(), &linked.join("index"))
     }
 
     /// The task's branch stays in the repository if it has commits that no snapshot has.

@@ -57,6 +57,15 @@ pub(super) fn config_text<'a>(settings: impl IntoIterator<Item = (&'a str, &'a s
     text
 }
 
+/// Adds a line to the text of `packed-refs`. Returns false if that name is taken.
+fn add_ref(refs: &mut Vec<u8>, name: &str, commit: &Oid) -> bool {
+    if memchr::memmem::find(refs, format!(" {name}\n").as_bytes()).is_some() {
+        return false;
+    }
+    refs.extend(format!("{commit} {name}\n").bytes());
+    true
+}
+
 /// A worktree's `.git`, as its commands have left it. Whatever cannot be read counts as missing.
 struct OwnGit(Dir);
 
@@ -165,11 +174,14 @@ impl Worktree<'_> {
         let format = "--format=%(objectname) %(refname)";
         let listed = ["for-each-ref", format, "refs/heads", "refs/remotes", "refs/tags"];
         let mut refs = self.repository.run(&listed)?;
+        // The first `desk up` makes the worktrees before the target, at the same commit.
+        add_ref(&mut refs, &self.site.team.file.target.full_name(), head);
         let mut head_file = format!("{head}\n");
         if let Some(branch) = branch {
-            // If the name is taken, the branch is the user's, and the worktree does without one.
-            if memchr::memmem::find(&refs, format!(" {branch}\n").as_bytes()).is_none() {
-                refs.extend(format!("{head} {branch}\n").bytes());
+            // If the name is taken, the worktree does without a branch. That one is the user's,
+            // unless 0.2.0 has made it for this worktree.
+            let is_added = add_ref(&mut refs, branch, head);
+            if is_added || self.record.branch.as_deref() == Some(branch) {
                 head_file = format!("ref: {branch}\n");
             }
         }
