@@ -97,6 +97,12 @@ pub fn strongest_isolation(home: &Home) -> Result<Isolation> {
         .hint("to run what agents write with all your rights, add sandbox = false to desk.toml"))
 }
 
+/// Whether any isolation holds on this machine, for a desk whose home is at this path.
+pub fn can_confine(home: &Path) -> bool {
+    let quiet = Home::new(home, std::sync::Arc::new(|_: &Error| {}));
+    quiet.is_ok_and(|home| strongest_isolation(&home).is_ok())
+}
+
 /// Tries what a confined command may and may not do.
 fn probe(home: &Home, isolation: Isolation) -> std::io::Result<()> {
     let folder = tempfile::Builder::new().prefix("desk-").tempdir()?;

@@ -20,7 +20,6 @@ use crate::platform::signals;
 use crate::protocol::text::shell_word;
 use crate::protocol::{Entry, Message};
 use crate::sandbox::survey;
-use crate::store::Home;
 use crate::{Error, Result, runtime};
 
 const SCRIPTS: [(&str, &str); 3] = [
@@ -104,8 +103,7 @@ impl Demo<'_> {
         self.output(&["sh", "../project.sh"]).await?;
         // The scripts are desk's own, so the demo can do without a sandbox where there is none.
         let mut team = TEAM.to_owned();
-        let home = Home::new(&self.dir.join("home"), std::sync::Arc::new(|_: &Error| {}))?;
-        if survey::strongest_isolation(&home).is_err() {
+        if !survey::can_confine(&self.dir.join("home")) {
             team.insert_str(0, "sandbox = false\n");
         }
         std::fs::write(self.dir.join("shop/desk.toml"), team).map_err(failed)?;
