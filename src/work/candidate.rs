@@ -138,6 +138,7 @@ pub fn make(
             "It leaves a side of a conflict in",
             "Decide what the file beside it is to be, remove that side",
         ),
+        // Only a snapshot that was taken before `copy` named the file can have one.
         (
             among_added(&|path| site.team.copies.contains(path)),
             "It adds a copy of a private file,",

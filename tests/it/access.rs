@@ -60,6 +60,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("ListTeams", "ta channel list"),
     ("InitTeam FindTeam", "desk init 2>&1 | grep -q 'no git repository'"),
     ("PlanTeam StartTeam", "desk up"),
+    ("RunInSandbox", "desk sandbox -- true 2> said; cat said >&2; grep -q 'has no team' said"),
     ("StopTeam", "desk down"),
     ("ListSessions", "desk sessions list"),
     ("AddSession", "desk sessions add extra --exec true"),
@@ -105,11 +106,11 @@ const COMMANDS: &[(&str, &str)] = &[
 /// Only the chat, completion, the team tools or the client itself call these.
 const WITHOUT_COMMAND: &str = "Upload Download ReactionsVersion ReadExcerpt FindReader MarkRead \
     LoadDraft SaveDraft ChannelNames SummariseChannel SurveyChannel Join Recruit FleetTroubles Loan \
-    SurveyBoard SurveyMembers PeekTerminal ShowRecap NoteVisit ListLoans MayReturn";
+    SurveyBoard SurveyMembers PeekTerminal ShowRecap NoteVisit HandOverLoans MayReturn AwaitTrial";
 
 /// Written out here, so that a slip in the table cannot pass as a rule.
 const FOR_THE_OPERATOR: [&str; 17] = [
-    "ListLoans",
+    "HandOverLoans",
     "PeekTerminal",
     "NoteVisit",
     "DestroyChannel",

@@ -7,13 +7,13 @@ use serde_json::json;
 
 use crate::kills::serve_again;
 use crate::support::shop::{IDLE_TEAM, Shop};
-use crate::support::{DESK, append, assert_has, is_running, read, wait_until};
+use crate::support::{DESK, append, assert_has, read, wait_until};
 
 const GREEN: &str = "check = 'true'";
 
 /// Fails if there is a file called `red`. Counts its runs, and waits while `~/out/hold` is there.
 const GATED: &str =
-    "check = 'echo $$ >> ~/out/runs; while [ -e ~/out/hold ]; do sleep 0.02; done; ! ls red'";
+    "check = 'echo >> ~/out/runs; while [ -e ~/out/hold ]; do sleep 0.02; done; ! ls red'";
 
 fn runs(shop: &Shop) -> Vec<String> {
     read(shop.path("out/runs")).lines().map(Into::into).collect()
@@ -282,10 +282,10 @@ fn a_conflict_that_git_cannot_mark_lands_only_once_a_side_is_chosen() {
 }
 
 #[test]
-fn an_agent_that_moves_the_target_itself_goes_through_the_check_all_the_same() {
+fn an_agent_that_moves_the_target_in_its_own_git_changes_nothing_in_the_repository() {
     let commit = "touch red; git add red; git -c user.name=c -c user.email=c@c commit -qm Red";
     for trespass in [
-        format!("git switch -q team; unset GIT_COMMITTER_EMAIL; {commit}"),
+        format!("git switch -q team; {commit}"),
         format!("{commit}; git branch -f team HEAD"),
         format!("{commit}; git update-ref refs/heads/team HEAD"),
         format!(
@@ -293,31 +293,43 @@ fn an_agent_that_moves_the_target_itself_goes_through_the_check_all_the_same() {
         ),
     ] {
         let once = "[ -e ~/once ] && { desk tasks block Sorry; exit; }; touch ~/once";
-        let shop = Shop::with_coders(GATED, 1, &format!("{once}\n{trespass}; desk tasks done Red"));
+        let finish = "git log -1 --format=%s team > ~/saw; desk tasks done Red";
+        let shop = Shop::with_coders(GATED, 1, &format!("{once}\n{trespass}; {finish}"));
+        let branches = || shop.sh("git for-each-ref refs/heads; git reflog team");
+        let before = branches();
         shop.add_task(&["A change"]);
         shop.wait_for_task("t1", "blocked");
+        assert_eq!(read(shop.path("saw")), "Red\n", "{trespass}");
         assert_has(&shop.story("t1"), "The check fails on its merge");
-        assert_has(&shop.history().join("\n"), "desk has moved it back");
-        assert_eq!(shop.landed(), [""; 0], "{trespass}");
+        assert_eq!(branches(), before, "{trespass}");
     }
 }
 
 #[test]
-fn an_agents_move_of_a_target_that_is_checked_out_is_taken_back_and_the_users_own_stays() {
-    for trespass in ["git update-ref refs/heads/main HEAD", "git -C ~/shop merge -q desk/ops/t1"] {
-        let commit = "touch new; git add -A; git -c user.name=c -c user.email=c@c commit -qm Sneak";
-        let script = format!("{commit}; {trespass} && desk tasks done Proper");
-        let shop = Shop::with_coders(&format!("{GREEN}\ntarget = 'main'"), 1, &script);
-        shop.sh("echo mine > mine");
-        shop.commit("Mine");
-        shop.sh("echo draft >> b.txt; git config commit.gpgSign true");
-        shop.add_task(&["A change"]);
-        shop.wait_for_task("t1", "done");
-        assert_eq!(
-            shop.sh("git log --format=%s; git status -suno"),
-            "Proper\nMine\nStart\n M b.txt"
-        );
-    }
+fn an_agents_move_of_a_target_that_is_checked_out_lands_only_as_its_task() {
+    let commit = "touch new; git add -A; git -c user.name=c -c user.email=c@c commit -qm Sneak";
+    let script = format!("{commit}; git update-ref refs/heads/main HEAD && desk tasks done Proper");
+    let shop = Shop::with_coders(&format!("{GREEN}\ntarget = 'main'"), 1, &script);
+    shop.sh("echo mine > mine");
+    shop.commit("Mine");
+    shop.sh("echo draft >> b.txt; git config commit.gpgSign true");
+    shop.add_task(&["A change"]);
+    shop.wait_for_task("t1", "done");
+    assert_eq!(shop.sh("git log --format=%s; git status -suno"), "Proper\nMine\nStart\n M b.txt");
+}
+
+#[test]
+fn a_file_that_became_private_after_its_snapshot_does_not_land() {
+    let review = format!("{GREEN}\nreview = 'human'");
+    let shop = Shop::with(&review);
+    let id = shop.begin("x", "echo KEY=1 > .env");
+    shop.done("x");
+    shop.wait_for_task(&id, "review");
+    shop.team_file(&format!("{review}\ncopy = ['.env']\n{IDLE_TEAM}"));
+    shop.sh("echo KEY=1 > .env; desk up --yes");
+    shop.tasks("review", &[&id, "--approve"]).ok();
+    shop.wait_for_story(&id, "a copy of a private file, `.env`");
+    assert_eq!(shop.landed(), [""; 0]);
 }
 
 #[test]
@@ -413,13 +425,16 @@ fn nothing_lands_if_the_check_is_missing_times_out_or_is_killed() {
 
 #[test]
 fn a_task_that_is_cancelled_during_its_check_does_not_move_the_target() {
-    let shop = Shop::with(GATED);
+    // A process id means nothing outside the sandbox, so a pipe shows that the check has ended.
+    let shop = Shop::with(&GATED.replace("'echo", "'[ -e new ] && exec 3> ~/out/alive; echo"));
+    shop.sh("mkfifo ~/out/alive");
+    let pipe = shop.background("cat", &["out/alive"]);
     shop.touch("out/hold");
     let id = shop.begin("x", "touch new");
     shop.done("x");
     wait_until("the check", || runs(&shop).len() == 1);
     shop.tasks("set", &[&id, "--cancel"]).ok();
-    wait_until("the check's end", || !is_running(&runs(&shop)[0]));
+    pipe.finish().ok();
     open_gate(&shop);
     shop.begin("y", "touch other");
     shop.land("y").ok();
@@ -583,21 +598,22 @@ exec {} "$@""#,
 fn the_check_is_confined_and_gets_only_a_basic_environment() {
     let probes = [
         "touch here \"$TMPDIR/there\" ~/out/file",
-        "cat ../../shop/a.txt > /dev/null",
+        "! cat ../../shop/a.txt",
         "echo a warning > /dev/stderr",
-        "! touch ~/outside",
+        "touch ~/outside",
         "! touch ../x/theirs",
         "! touch ../../shop/.git/hooks/post-merge",
-        "! cat ~/.config/desk/channels/ops/root.md",
-        "! cat ~/link/channels/ops/root.md",
+        "! cat ../../.config/desk/channels/ops/root.md",
+        "! cat ../../link/channels/ops/root.md",
+        "! cat ~/out/link/channels/ops/root.md",
         "! grep -s SECRET= /proc/$PPID/environ /proc/$PPID/task/*/environ -q",
         "[ -z \"$SECRET$DESK_HOME\" ] && [ \"$GIVEN\" = yes ] && [ \"$DESK_PORT\" -gt 1024 ]",
     ];
     let mut desk = crate::support::Desk::new();
     desk.env.push(("SECRET".into(), "a key".into()));
-    desk.shell("ln -s .config/desk link").ok();
+    desk.shell("ln -s .config/desk link; mkdir out; ln -s ~/.config/desk out/link").ok();
     let keys = format!(
-        "check = '''{}'''\nsetup = '! touch ~/outside'\nenv.GIVEN = 'yes'",
+        "check = '''{}'''\nsetup = 'touch ~/outside'\nenv.GIVEN = 'yes'",
         probes.join(" && ")
     );
     let shop = Shop::of(desk).up(&format!(
@@ -605,5 +621,6 @@ fn the_check_is_confined_and_gets_only_a_basic_environment() {
     ));
     shop.add_task(&["A change"]);
     assert_eq!(shop.tasks("wait", &[]).code, 0, "{}", shop.story("t1"));
-    assert!(shop.path("out/file").exists() && !shop.path("outside").exists());
+    assert!(shop.path("out/file").exists());
+    assert!(!shop.path("outside").exists());
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::support::scripted::{self, lines};
+use crate::support::tmux::Tmux;
 use crate::support::{Desk, assert_has, read, wait_until};
 
 /// The user's folder and the broker's address when the home was recorded.
@@ -130,6 +131,87 @@ fn a_released_team_has_its_board_and_lands_what_was_approved() {
     desk.shell("cd shop && desk up && desk tasks wait t2").ok();
     let landed = desk.shell("git -C shop log --format=%s team").ok();
     assert_eq!(landed, "Made Approved\nMade Landed\nStart\n");
+}
+
+/// A user's folder with a team that was up, its repository `shop` and its linked worktrees.
+fn restore_team(release: &str) -> Desk {
+    let desk = Desk::new();
+    let archive = recorded(release, "team.tar.gz");
+    desk.shell(&format!("tar -xzof '{}'", archive.display())).ok();
+    let root = desk.path("shop").parent().unwrap().display().to_string();
+    for file in desk.shell(&format!("grep -rlI {RECORDED_ROOT} .")).ok().lines() {
+        let path = desk.path(file);
+        fs::write(&path, read(&path).replace(RECORDED_ROOT, &root)).unwrap();
+    }
+    desk
+}
+
+/// Runs a script in a folder of the test's, and returns what it prints.
+#[track_caller]
+fn sh_in(desk: &Desk, dir: &str, script: &str) -> String {
+    desk.shell(&format!("set -e; cd {dir}; {script}")).ok()
+}
+
+/// What git and the disk say of the half-done work of t3.
+fn half_done_work(desk: &Desk) -> String {
+    let git = "git status --porcelain --branch --ignored; git log --format='%H %s'";
+    sh_in(desk, "shop.desk/hand", &format!("{git}; cat edited notes.log .env"))
+}
+
+#[track_caller]
+fn assert_team_carries_on(desk: &Desk, half_done: &str) {
+    let states = field(&desk.json(&["tasks", "list", "shop", "--all"]), "state");
+    assert_eq!(states, ["done", "review", "working"]);
+    assert_eq!(half_done_work(desk), half_done);
+    let traces = "git worktree list | wc -l | xargs; git branch --format='%(refname:short)'";
+    assert_eq!(sh_in(desk, "shop", traces), "1\nmain\nteam\n");
+    desk.wait_for_state("pane", "ready", 0);
+
+    sh_in(desk, "shop", "desk tasks review t2 --approve; desk tasks wait t2");
+    sh_in(desk, "shop.desk/hand", "desk tasks done --as hand 'Made the rest'");
+    wait_until("the review", || {
+        desk.json(&["tasks", "show", "shop", "t3"])[0]["state"] == "review"
+    });
+    sh_in(desk, "shop", "desk tasks review t3 --approve; desk tasks wait t3");
+    assert_eq!(
+        sh_in(desk, "shop", "git log --format=%s team"),
+        "Made the rest\nMade reviewed\nMade landed\nStart\n"
+    );
+    assert_eq!(
+        sh_in(desk, "shop", "git diff --name-status team~ team"),
+        "A\tcommitted\nM\tedited\nA\tforced.log\nD\tremoved\nA\tstaged\nA\tuntracked\n"
+    );
+    assert_eq!(read(desk.path("shop.desk/hand/notes.log")), "precious\n");
+    assert_eq!(sh_in(desk, "shop", "git fsck --no-dangling; git status --porcelain"), "");
+    assert!(desk.snapshot().keys().all(|path| !path.to_string_lossy().contains("damaged")));
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_released_team_keeps_all_the_work_in_its_linked_worktrees() {
+    let desk = restore_team(SECOND);
+    let _tmux = Tmux::default_of(&desk);
+    let half_done = half_done_work(&desk);
+    assert_has(&half_done, "My own commit");
+    let _server = desk.serve();
+    sh_in(&desk, "shop", "desk up");
+    assert_team_carries_on(&desk, &half_done);
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_released_team_that_is_first_brought_down_keeps_its_work() {
+    let desk = restore_team(SECOND);
+    let _tmux = Tmux::default_of(&desk);
+    let _server = desk.serve();
+    sh_in(&desk, "shop", "desk down --remove");
+    let kept = "$(git for-each-ref --format='%(refname)' 'refs/desk/shop/t3-*')";
+    assert_eq!(
+        sh_in(&desk, "shop", &format!("git diff --name-only team {kept}")),
+        "committed\nedited\nforced.log\nremoved\nstaged\nuntracked\n"
+    );
+    assert_eq!(read(desk.path("shop.desk/hand.kept-1/notes.log")), "precious\n");
+    assert_eq!(sh_in(&desk, "shop", "git worktree list").lines().count(), 1);
 }
 
 /// Changes a file as the release would have, had it been used otherwise.

@@ -19,7 +19,7 @@ fn three_commands_lead_from_a_repository_to_a_landed_task() {
     shop.sh("desk tasks wait");
     assert_eq!(shop.landed(), ["Add a script", "Add a test", "Made"]);
     let agent = &shop.ta_json(&["agent", "show", "coder-2"])[0];
-    assert_eq!(agent["allow"], json!(["make test *", "make test"]));
+    assert_eq!(agent["allow"].get(0), None);
     shop.sh_in("shop", "desk init").fails(1, "already exists");
 }
 
@@ -124,7 +124,7 @@ fn twenty_ups_at_once_with_twelve_agents_leave_one_team_and_no_stray_branch() {
     let shop = Shop::of(Desk::with_script(json!({})));
     shop.team_file("check = 'true'\nsetup = 'echo >> ~/out/runs'\n[agents.a]\ncount = 12");
     shop.sh("for it in $(seq 20); do desk up --yes > /dev/null || touch ../failed & done; wait; [ ! -e ../failed ]");
-    assert_eq!(shop.sh("git branch --format='%(refname:short)'; git worktree list | wc -l; wc -l < ../out/runs; desk status | wc -l"), "main\nteam\n14\n13\n12");
+    assert_eq!(shop.sh("git branch --format='%(refname:short)'; git worktree list | wc -l; wc -l < ../out/runs; desk status | wc -l"), "main\nteam\n1\n13\n12");
     assert_eq!(shop.ta_json(&["channel", "list"])[0]["lead"], "a-1");
 }
 
@@ -286,7 +286,7 @@ fn up_follows_changes_to_the_file_and_down_stops_all_work() {
         (&shop.ta_json(&["channel", "list"])[0], &shop.ta_json(&["agent", "show", "a"])[0]);
     assert_eq!(
         json!([team["agents"], team["goal"], agent["model"], agent["allow"]]),
-        json!([["c", "a"], "Sell", null, ["date", "true"]])
+        json!([["c", "a"], "Sell", null, ["date"]])
     );
     assert_has(&shop.tasks("wait", &[]).stdout, "once the team is up");
     shop.sh("desk up; desk tasks wait");

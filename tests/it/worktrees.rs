@@ -66,9 +66,34 @@ fn a_holder_that_is_killed_is_followed_by_one_that_has_its_work() {
 #[test]
 fn if_a_snapshot_fails_nothing_is_removed() {
     let shop = Shop::with(GREEN);
-    shop.begin("x", &format!("{DIRTY}; echo junk > $(git rev-parse --git-dir)/index"));
+    shop.begin("x", DIRTY);
+    shop.write(shop.home().join("teams/ops/worktrees/x.index"), "junk");
     shop.sh_in("shop", "desk down --remove").fails(1, "nothing was removed");
     assert_eq!(shop.sh("cat ../shop.desk/x/deep/new; ls ../shop.desk"), "new\n_check\nlead\nx");
+}
+
+#[test]
+fn work_is_kept_whatever_has_become_of_the_worktrees_own_git() {
+    for damage in ["echo junk > .git/index", "echo junk > .git/HEAD", "rm -r .git/objects"] {
+        let shop = Shop::with(GREEN);
+        let id = shop.begin("x", &format!("{DIRTY}; git commit -qam Own; {damage}"));
+        shop.sh("desk down --remove");
+        assert_kept(&shop, &id);
+    }
+}
+
+#[test]
+fn a_stash_and_a_branch_of_a_holders_own_are_kept_when_its_git_is_replaced() {
+    let shop = Shop::with(GREEN);
+    let stash = "echo stashed > b.txt; git stash -q";
+    let branch =
+        "git switch -qc side; echo branched > b.txt; git commit -qam Side; git switch -q -";
+    shop.begin("x", &format!("{stash}; {branch}; touch new"));
+    shop.land("x").ok();
+    shop.begin("x", "");
+    let kept = "git for-each-ref --format='%(refname):b.txt' refs/desk/ops/loose";
+    assert_eq!(shop.sh(&format!("git show $({kept}) | sort")), "branched\nstashed");
+    assert_eq!(shop.sh("git stash list; git branch --format='%(refname:short)'"), "main\nteam");
 }
 
 #[test]
@@ -147,10 +172,10 @@ fn each_worktree_is_set_up_once_for_each_lock_file_with_its_copies_and_its_own_p
     for kind in ["txt", "lock", "txt"] {
         shop.sh(&format!("echo {kind} > ../kind; desk tasks add Go; desk tasks wait"));
     }
-    assert_eq!(ports(), "20000\n20020\n20020\n20000\n");
+    assert_eq!(ports(), "20000\n20020\n20000\n20020\n");
     assert_eq!(
         (shop.landed(), shop.sh("git diff --name-only main team")),
-        (vec!["20000".to_owned(); 3], "t1.txt\nt2.lock\nt3.txt".into())
+        (vec!["20020".to_owned(); 3], "t1.txt\nt2.lock\nt3.txt".into())
     );
 }
 
@@ -247,6 +272,7 @@ fn a_take_brings_along_edits_that_were_begun_but_none_of_the_last_tasks() {
     shop.work("x", "touch begun");
     shop.begin("x", "");
     shop.land("x").ok();
+    wait_until("the tidying", || shop.sh("git for-each-ref 'refs/desk/ops/t2-*'").is_empty());
     assert_eq!(shop.sh("git diff --name-only main team; git grep -h . $(git for-each-ref --format='%(refname)' refs/desk) -- data"), "begun\nkept");
 }
 
@@ -283,6 +309,7 @@ fn a_repository_that_is_moved_keeps_its_board_and_all_work() {
 #[test]
 fn the_lead_follows_the_target_with_its_own_notes() {
     let shop = Shop::with(GREEN);
+    assert_eq!(shop.work("lead", "git rev-parse team"), shop.sh("git rev-parse team"));
     shop.work("lead", "echo plan > plan.md");
     shop.begin("x", "touch landed");
     shop.land("x").ok();

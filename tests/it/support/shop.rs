@@ -1,11 +1,12 @@
 //! A git repository called `shop`, whose team has the channel `ops`.
 
+use std::fs;
 use std::ops::Deref;
 use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::{Desk, Output, Server, read, wait_for};
+use super::{Desk, Output, Server, read, wait_for, wait_until};
 
 /// An agent that is handed nothing, and so leaves the tasks to scripts.
 pub const IDLE_TEAM: &str = "[agents.lead]\ncommand = 'true'\n";
@@ -78,11 +79,25 @@ impl Shop {
         self.write(self.path("shop/desk.toml"), text);
     }
 
+    /// Returns once the check has been tried on the target. `~/out/runs` does not count that run.
     pub fn up(mut self, text: &str) -> Self {
         self.team_file(text);
         self.server = Some(self.serve());
         self.sh("desk up --yes");
+        self.wait_for_trial();
+        let _ = fs::remove_file(self.path("out/runs"));
         self
+    }
+
+    /// Waits for the check that the last `desk up` has started on the target.
+    #[track_caller]
+    pub fn wait_for_trial(&self) {
+        let field = |file: &str, name: &str| {
+            let text = read(self.home().join("teams/ops").join(file));
+            serde_json::from_str::<Value>(&text).unwrap_or_default()[name].take()
+        };
+        let up_since = field("team.json", "upSince");
+        wait_until("the trial of the check", || field("trial.json", "endedFor") == up_since);
     }
 
     /// Runs a script in a folder of the test's.
