@@ -1,18 +1,42 @@
 //! Carries over a worktree of 0.2.0, which was a linked worktree of the user's repository.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::worktree::{Worktree, remove_path};
-use crate::Result;
+use tempfile::TempPath;
+
+use super::worktree::{Worktree, copy_index, remove_path};
 use crate::protocol::team::Oid;
+use crate::store::Home;
+use crate::store::teams::TeamRecord;
+use crate::{Error, Result};
+
+/// Where the folder that 0.2.0 has recorded is now. The repository may have moved since.
+fn folder_in(git_dir: &Path, recorded: &Path) -> PathBuf {
+    git_dir.join("worktrees").join(recorded.file_name().unwrap_or_default())
+}
+
+/// Whether a worktree of this team is linked to the repository whose `.git` is `git_dir`.
+pub(super) fn is_linked_to(home: &Home, team: &TeamRecord, git_dir: &Path) -> bool {
+    let is_linked = |name: &String| {
+        let record = home.worktree(&team.channel, name).ok().flatten();
+        let Some(recorded) = record.and_then(|it| it.linked_dir) else { return false };
+        let link = std::fs::read_to_string(folder_in(git_dir, &recorded).join("gitdir"));
+        link.is_ok_and(|link| Path::new(&link).starts_with(&team.root))
+    };
+    home.worktree_names(&team.channel).unwrap_or_default().iter().any(is_linked)
+}
 
 impl Worktree<'_> {
     /// Gives it a git of its own, with the same files, index and commit. Each step can be repeated.
     pub(super) fn unlink(&mut self) -> Result<()> {
         let Some(recorded) = self.record.linked_dir.clone() else { return Ok(()) };
-        // The repository may have moved since.
-        let name = recorded.file_name().unwrap_or_default();
-        let linked = self.site.sandbox()?.git_dir.join("worktrees").join(name);
+        let git_dir = &self.site.sandbox()?.git_dir;
+        // Otherwise a worktree that is whole would be recorded as broken.
+        if !git_dir.is_dir() {
+            return Err(Error::failed(format!("{} is gone", git_dir.display()))
+                .hint("if the repository has moved, run desk up there"));
+        }
+        let linked = folder_in(git_dir, &recorded);
         if self.dir.join(".git").is_file() && linked.is_dir() {
             self.replace_link(&linked)?;
         }
@@ -38,7 +62,19 @@ impl Worktree<'_> {
         git.run(&["read-tree", base.as_str()])?;
         git.ask(&["update-index", "-q", "--refresh"])?;
         self.save_index(index)?;
-        self.renew_own_git(&head.unwrap_or(base), current.as_deref(), &linked.join("index"))
+        let staged = self.whole_index(linked)?;
+        self.renew_own_git(&head.unwrap_or(base), current.as_deref(), &staged)
+    }
+
+    /// A copy of the linked worktree's index, which needs none of the shared files of a split one.
+    fn whole_index(&self, linked: &Path) -> Result<TempPath> {
+        let index = linked.join("index");
+        let copy = self.index_copy()?;
+        copy_index(&index, &copy).map_err(|cause| Error::io("copy", &index, cause))?;
+        let git = self.git()?.with("GIT_DIR", linked).with("GIT_INDEX_FILE", &copy);
+        // A damaged index is carried over as it is, and snapshots do without it.
+        let _ = git.run(&["update-index", "--no-split-index"]);
+        Ok(copy)
     }
 
     /// The task's branch stays in the repository if it has commits that no snapshot has.

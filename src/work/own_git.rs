@@ -134,6 +134,8 @@ impl Worktree<'_> {
     fn config(&self, head: &Oid) -> Result<String> {
         let mut settings = vec![
             ("core.bare", "false"),
+            // A snapshot reads the index as one file, whatever the user's global settings say.
+            ("core.splitIndex", "false"),
             // No key is in reach, and no process is to outlive a command.
             ("commit.gpgsign", "false"),
             ("tag.gpgsign", "false"),

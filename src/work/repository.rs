@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::git::Git;
+use super::linked;
 use super::own_git::config_text;
 use crate::environment::{Environment, checkouts_of};
 use crate::protocol::ChannelName;
@@ -93,9 +94,12 @@ impl Repository {
 
     /// The team that this repository had before it was moved.
     pub fn former_team(&self, home: &Home) -> Result<Option<TeamRecord>> {
-        let mark = std::fs::read(self.facts()?.git_dir.join(TEAM_MARK)).unwrap_or_default();
+        let git_dir = self.facts()?.git_dir;
+        let mark = std::fs::read(git_dir.join(TEAM_MARK)).unwrap_or_default();
         let is_it = |team: &TeamRecord| {
-            !team.repository.exists() && team.root.as_os_str().as_encoded_bytes() == mark
+            let is_marked = team.root.as_os_str().as_encoded_bytes() == mark;
+            // 0.2.0 left no mark.
+            !team.repository.exists() && (is_marked || linked::is_linked_to(home, team, &git_dir))
         };
         Ok(home.teams()?.into_iter().find(is_it))
     }

@@ -163,9 +163,6 @@ fn assert_team_carries_on(desk: &Desk, half_done: &str) {
     let states = field(&desk.json(&["tasks", "list", "shop", "--all"]), "state");
     assert_eq!(states, ["done", "review", "working"]);
     assert_eq!(half_done_work(desk), half_done);
-    let traces = "git worktree list | wc -l | xargs; git branch --format='%(refname:short)'";
-    assert_eq!(sh_in(desk, "shop", traces), "1\nmain\nteam\n");
-    desk.wait_for_state("pane", "ready", 0);
 
     sh_in(desk, "shop", "desk tasks review t2 --approve; desk tasks wait t2");
     sh_in(desk, "shop.desk/hand", "desk tasks done --as hand 'Made the rest'");
@@ -195,7 +192,48 @@ fn a_released_team_keeps_all_the_work_in_its_linked_worktrees() {
     assert_has(&half_done, "My own commit");
     let _server = desk.serve();
     sh_in(&desk, "shop", "desk up");
+    assert_eq!(sh_in(&desk, "shop", "git worktree list").lines().count(), 1);
+    assert_eq!(sh_in(&desk, "shop", "git branch --format='%(refname:short)'"), "main\nteam\n");
+    desk.wait_for_state("pane", "ready", 0);
     assert_team_carries_on(&desk, &half_done);
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_released_team_carries_on_under_a_new_server_before_any_up() {
+    let desk = restore_team(SECOND);
+    let _tmux = Tmux::default_of(&desk);
+    let half_done = half_done_work(&desk);
+    let _server = desk.serve();
+    assert_team_carries_on(&desk, &half_done);
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_linked_worktree_with_a_split_index_keeps_what_was_staged() {
+    let desk = restore_team(SECOND);
+    let _tmux = Tmux::default_of(&desk);
+    sh_in(
+        &desk,
+        "shop.desk/hand",
+        "git config core.splitIndex true; git update-index --split-index",
+    );
+    let half_done = half_done_work(&desk);
+    let _server = desk.serve();
+    sh_in(&desk, "shop", "desk up");
+    assert_team_carries_on(&desk, &half_done);
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_released_team_whose_repository_has_moved_keeps_its_work() {
+    let desk = restore_team(SECOND);
+    let _tmux = Tmux::default_of(&desk);
+    let half_done = half_done_work(&desk);
+    desk.shell("mv shop store").ok();
+    let _server = desk.serve();
+    sh_in(&desk, "store", "desk up --yes");
+    assert_eq!(half_done_work(&desk), half_done);
 }
 
 #[test]

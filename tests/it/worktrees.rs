@@ -208,6 +208,7 @@ fn a_task_can_be_taken_and_finished_with_no_server_and_lands_when_there_is_one()
 fn whatever_a_holder_does_with_git_its_files_land() {
     let scripts = [
         "echo new > fixture.log; git add -f fixture.log",
+        "git config --global core.splitIndex true; echo new > split.log; git add -f split.log",
         "git update-index --assume-unchanged b.txt; git update-index --skip-worktree a.txt; echo new | tee a.txt > b.txt",
         "git checkout -q --orphan other; echo new > b.txt; git -c user.name=x -c user.email=x@x commit -qam Root",
         "git init -q lib; echo new > lib/f; cd lib; git add f; git -c user.name=x -c user.email=x@x commit -qm f; cd ..; git add lib; rm -rf lib/.git",
@@ -215,6 +216,7 @@ fn whatever_a_holder_does_with_git_its_files_land() {
     ];
     for (script, files) in scripts.into_iter().zip([
         "fixture.log",
+        "split.log",
         "a.txt\nb.txt",
         "b.txt",
         "lib/f",
