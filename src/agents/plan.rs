@@ -106,7 +106,11 @@ fn join_team(
     match member.confinement(provider.facts.route.is_some()) {
         Confinement::Nothing => {}
         Confinement::Commands => {
-            setup.entrance = Some(Entrance::new(setup.home, member, &setup.env))
+            let entrance = Entrance::new(setup.home, member, &setup.env);
+            if setup.policy == Policy::Allow && entrance.has_been_bypassed() {
+                setup.policy = Policy::Edits;
+            }
+            setup.entrance = Some(entrance);
         }
         Confinement::Process => {
             let names = own.texts().map(|(name, _)| name.to_owned()).collect();

@@ -203,6 +203,7 @@ impl Program for Claude {
                 tested_headless: "0.117.1",
                 tested_terminal: "2.1.358",
                 reports_each_command: true,
+                unread_notes: &[],
             }),
             folder_files: &[
                 ".claude/settings.json",
@@ -335,7 +336,7 @@ impl Program for Claude {
     }
 
     async fn probe(&self, terminal: Terminal<'_>) -> Result<Way, Obstacle> {
-        match Hooked::find(terminal, scene).await? {
+        match Hooked::find(terminal, Interface::of(scene)).await? {
             Some(hooked) => connect(&hooked).await.map(|_| Way::Direct),
             None => Ok(Way::Typing),
         }

@@ -51,8 +51,11 @@ const VALUE_FLAGS: &str = "-c --config --enable --disable --remote --remote-auth
 
 pub struct CodexCli;
 
-const INTERFACE: Interface =
-    Interface { is_formality: sandbox::offers_to_open_restricted, ..Interface::of(scene) };
+const INTERFACE: Interface = Interface {
+    formality: sandbox::formality,
+    is_loading: sandbox::is_loading,
+    ..Interface::of(scene)
+};
 
 fn scene(screen: &Screen) -> Scene {
     // The last turn stands between the last two markers.
@@ -355,6 +358,7 @@ impl Program for CodexCli {
                 tested_headless: "2.14.1",
                 tested_terminal: "0.177.4",
                 reports_each_command: false,
+                unread_notes: &["AGENTS.md"],
             }),
             folder_files: &[".codex"],
             interface: Some(INTERFACE),

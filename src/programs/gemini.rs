@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::program::{Facts, Program};
 use super::records;
-use super::route::{self, RouteFacts};
+use super::route::RouteFacts;
 use super::setup::is_among;
 use super::{HeadlessSetup, Modes, TerminalSetup, config};
 use crate::environment::Environment;
@@ -23,7 +23,7 @@ use crate::protocol::Session;
 use crate::protocol::turn::Ending;
 use crate::sandbox::Entrance;
 use crate::store::delivery::terminals::Resumable;
-use crate::terminal::formalities::CONFIRMS;
+use crate::terminal::formalities::{ANSWERS, Answer};
 use crate::terminal::screen::{Scene, Screen};
 use crate::terminal::tmux;
 use crate::terminal::typing::Interface;
@@ -71,14 +71,15 @@ fn enter_sandbox(entrance: &mut Entrance, env: &mut Environment) {
     env.set("BASH_ENV", r#"$([ -z "$GEMINI_CLI" ] || kill -KILL $$)"#);
 }
 
-/// Whatever its rules allow, Gemini asks before it edits a build file, and before a command with a word
-/// that it has read in some output. Such a dialog offers no answer that would last.
-fn insists_on_asking(screen: &Screen) -> bool {
-    let lines = screen.last_lines();
+/// Whatever its rules allow, Gemini asks before it edits a build file, and before a command with a
+/// redirection or with a word that it has read in some output. Such a dialog offers no answer that would last.
+fn formality(screen: &Screen) -> Option<Answer> {
+    let lines = screen.last_lines().filter(|line| !line.starts_with("Redirection detected."));
     let mut lines = lines.skip_while(|line| LAST_OPTIONS.iter().any(|it| line.ends_with(it)));
-    screen.title.contains("Action Required")
+    let is_settled = screen.title.contains("Action Required")
         && lines.next() == Some("● 1. Allow once")
-        && lines.next().is_some_and(|line| SANDBOXED_QUESTIONS.contains(&line))
+        && lines.next().is_some_and(|line| SANDBOXED_QUESTIONS.contains(&line));
+    is_settled.then_some(Answer::Confirm)
 }
 
 /// With the lowest priority, every rule of the user's wins over it.
@@ -293,6 +294,7 @@ impl Program for Gemini {
                 tested_headless: "0.72.0",
                 tested_terminal: "0.72.0",
                 reports_each_command: true,
+                unread_notes: &["GEMINI.md"],
             }),
             folder_files: &[".gemini", ".agents", ".env"],
             interface: Some(Interface {
@@ -300,7 +302,7 @@ impl Program for Gemini {
                 expands_at_signs: true,
                 is_loading,
                 may_miss_enter: true,
-                is_formality: insists_on_asking,
+                formality,
             }),
             expense: |line| records::expense(line, &line["id"], line["tokens"]["total"].as_u64()?),
             failure: |line| line["content"].as_str().filter(|_| line["type"] == "error"),
@@ -313,10 +315,11 @@ impl Program for Gemini {
     }
 
     /// In a folder that it does not trust, Gemini starts no MCP server and accepts no edits. So we
-    /// let it trust one that has nothing to run, unless the user has said otherwise.
+    /// let it trust one that has nothing to run, unless the user has said otherwise. In a trusted
+    /// worktree it would follow a GEMINI.md that a command has made a link to a key.
     fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
         let is_refused = !setup.is_trusted && trust(&setup.env, setup.dir) == Some(false);
-        let is_trusted = !is_refused && !setup.is_restricted();
+        let is_trusted = !is_refused && !setup.is_restricted() && !setup.is_guarded();
         setup.env.set(TRUST_VARIABLE, is_trusted.to_string());
         if !is_trusted {
             setup.modes.editing = &[];
@@ -335,11 +338,9 @@ impl Program for Gemini {
         accept_edits(setup, "auto_edit");
         if let Some(entrance) = &mut setup.entrance {
             enter_sandbox(entrance, &mut setup.env);
-            // It reads a folder's settings only as it starts.
-            let has_files = !route::folder_files(&self.facts(), setup.dir, &setup.env).is_empty();
-            setup.env.set(TRUST_VARIABLE, (!has_files).to_string());
+            setup.env.set(TRUST_VARIABLE, "false");
             if setup.is_proven {
-                setup.files.save(CONFIRMS, "")?;
+                setup.files.save(ANSWERS, "")?;
             }
         }
         let usual = match setup.option(&["--policy"]).is_empty() {

@@ -169,12 +169,14 @@ fn ask_before(env: &mut Environment, dir: &Path, tools: &[&str]) -> Result<()> {
     extend_variable(env, PERMISSION_VARIABLE, permissions)
 }
 
-/// Leaves out the folder's own settings, but for its notes and for what `files` deny.
-fn leave_out_folder(env: &mut Environment, dir: &Path, files: &[PathBuf]) -> Result<()> {
+/// Leaves out the folder's own settings, but for what `files` deny.
+fn leave_out_folder(env: &mut Environment, files: &[PathBuf]) -> Result<()> {
     env.set("OPENCODE_DISABLE_PROJECT_CONFIG", "1");
-    keep_denials(env, files)?;
-    let notes = dir.join("AGENTS.md");
-    extend_variable(env, SETTINGS_VARIABLE, json!({"instructions": [notes.to_string_lossy()]}))
+    keep_denials(env, files)
+}
+
+fn add_instructions(env: &mut Environment, file: &Path) -> Result<()> {
+    extend_variable(env, SETTINGS_VARIABLE, json!({"instructions": [file.to_string_lossy()]}))
 }
 
 /// The settings files of the user's own checkout.
@@ -234,6 +236,7 @@ impl Program for OpenCode {
                 tested_headless: "1.19.5",
                 tested_terminal: "1.19.5",
                 reports_each_command: true,
+                unread_notes: &[],
             }),
             folder_files: &["opencode.json", "opencode.jsonc", ".opencode"],
             counts_last_call_only: true,
@@ -262,15 +265,15 @@ impl Program for OpenCode {
         }
         if is_restricted {
             let files = setup.checkout.as_deref().map_or(setup.untrusted_files.clone(), files_in);
-            leave_out_folder(env, dir, &files)?;
+            leave_out_folder(env, &files)?;
+            // With a blanket approval the plugin adds the notes, since they may be a link to a key.
+            if !wants_blanket {
+                add_instructions(env, &dir.join("AGENTS.md"))?;
+            }
         }
         if !setup.role.is_empty() {
             let role = home.save_for_agents(setup.role.as_str(), "md")?;
-            extend_variable(
-                env,
-                SETTINGS_VARIABLE,
-                json!({"instructions": [role.to_string_lossy()]}),
-            )?;
+            add_instructions(env, &role)?;
             setup.has_role = true;
         }
         Ok(())
@@ -289,11 +292,7 @@ impl Program for OpenCode {
             }
             grant_blanket(setup.home, entrance, &mut setup.env)?;
             enter_sandbox(entrance, &mut setup.env)?;
-            leave_out_folder(
-                &mut setup.env,
-                setup.dir,
-                &files_in(&entrance.member.team.repository),
-            )?;
+            leave_out_folder(&mut setup.env, &files_in(&entrance.member.team.repository))?;
         }
         // A file of the user's cannot be moved, since the paths in it are relative to it.
         if setup.env.get(TERMINAL_VARIABLE).is_some() {
@@ -325,7 +324,7 @@ impl Program for OpenCode {
     }
 
     async fn probe(&self, terminal: Terminal<'_>) -> Result<Way, Obstacle> {
-        match Hooked::find(terminal, scene).await? {
+        match Hooked::find(terminal, Interface::of(scene)).await? {
             Some(hooked) => connect(&hooked).await.map(|_| Way::Direct),
             None => Ok(Way::Typing),
         }

@@ -18,12 +18,14 @@ use crate::protocol::queue::{Delivery, Obstacle, Outcome};
 use crate::protocol::turn::Ending;
 use crate::sandbox::Entrance;
 use crate::store::{Home, RunPhase};
+use crate::terminal::formalities::{ANSWERS, Answer};
 use crate::terminal::hooks::{self, Hooked};
 use crate::terminal::screen::{Scene, Screen};
 use crate::terminal::typing::{Interface, require_prompt};
 use crate::terminal::{Terminal, tmux};
 
-const INTERFACE: Interface = Interface { expands_at_signs: true, ..Interface::of(scene) };
+const INTERFACE: Interface =
+    Interface { expands_at_signs: true, formality, ..Interface::of(scene) };
 
 const INPUT_FILE: &str = "input.jsonl";
 
@@ -56,6 +58,16 @@ fn scene(screen: &Screen) -> Scene {
         Some("" | "Type your message or @path/to/file") => Scene::Prompt,
         Some(typed) => Scene::Draft(typed.into()),
     }
+}
+
+/// Qwen offers to start the MCP servers that a folder names. They would run outside the sandbox.
+fn formality(screen: &Screen) -> Option<Answer> {
+    let options = [
+        "3. Reject (esc)",
+        "2. Approve all pending servers in this workspace",
+        "› 1. Approve this server",
+    ];
+    screen.last_lines().take(options.len()).eq(options).then_some(Answer::Decline)
 }
 
 fn system_file(env: &Environment) -> PathBuf {
@@ -92,7 +104,8 @@ fn guard_folder(home: &Home, entrance: &Entrance, env: &mut Environment) -> Resu
 
 /// Fails unless Qwen is idle, and would take a line as a prompt. A draft stays as it is.
 async fn require_idle(Hooked { terminal, state, .. }: &Hooked<'_>) -> Result<(), Obstacle> {
-    let scene = match scene(&tmux::require_screen(terminal.pane).await?) {
+    let screen = tmux::require_screen(terminal.pane).await?;
+    let scene = match INTERFACE.scene_of(*terminal, &screen) {
         // No hook runs when the user interrupts a turn.
         Scene::Prompt | Scene::Draft(_) if state.phase == RunPhase::Working => Scene::Interrupted,
         Scene::Draft(_) => Scene::Prompt,
@@ -116,6 +129,7 @@ impl Program for Qwen {
                 tested_headless: "0.24.4",
                 tested_terminal: "0.24.4",
                 reports_each_command: true,
+                unread_notes: &["QWEN.md", "AGENTS.md"],
             }),
             folder_files: &[".qwen", ".mcp.json", ".env"],
             interface: Some(INTERFACE),
@@ -178,6 +192,7 @@ impl Program for Qwen {
         if let Some(entrance) = &mut setup.entrance {
             super::gemini::catch_commands(entrance, &mut setup.env);
             ours = guard_folder(setup.home, entrance, &mut setup.env)?;
+            setup.files.save(ANSWERS, "")?;
             // Qwen runs some commands and reads some files with no request for permission.
             events.push("PreToolUse");
         }
@@ -198,7 +213,8 @@ impl Program for Qwen {
     }
 
     async fn probe(&self, terminal: Terminal<'_>) -> Result<Way, Obstacle> {
-        match Hooked::find(terminal, scene).await?.filter(|hooked| hooked.files.has(INPUT_FILE)) {
+        match Hooked::find(terminal, INTERFACE).await?.filter(|hooked| hooked.files.has(INPUT_FILE))
+        {
             Some(hooked) if hooked.mid_turn().await.is_ok() => Ok(Way::Direct),
             Some(hooked) => require_idle(&hooked).await.map(|()| Way::Direct),
             None => Ok(Way::Typing),

@@ -15,6 +15,8 @@ pub struct Workplace {
     pub dir: std::path::PathBuf,
     pub target: Branch,
     pub check: Script,
+    /// The project's notes that the member's program does not read by itself.
+    pub unread_notes: Vec<&'static str>,
     /// It has earlier work on the task.
     pub is_resumed: bool,
     pub conflicts: Vec<String>,
@@ -82,7 +84,9 @@ impl Writer<'_> {
              is all that later tasks learn of your work. desk tells the task's author, so mention nobody."
                 .into(),
         ];
-        if let Some(Workplace { dir, target, check, is_resumed, .. }) = &self.brief.workplace {
+        if let Some(Workplace { dir, target, check, is_resumed, unread_notes, .. }) =
+            &self.brief.workplace
+        {
             let earlier = if *is_resumed {
                 ", and the work on this task so far as uncommitted changes"
             } else {
@@ -100,6 +104,10 @@ impl Writer<'_> {
                     excerpt(check.as_str(), 500)
                 ),
             });
+            if !unread_notes.is_empty() {
+                let notes = unread_notes.join(" and ");
+                lines.push(format!("First read the project's rules there, in {notes}."));
+            }
         }
         if task.cue.as_ref().is_some_and(|cue| cue.is_reminder) {
             lines.push(format!(

@@ -128,7 +128,6 @@ impl Bridge {
         Ok((UnixStream::from_std(ours)?, sandbox))
     }
 
-    #[expect(clippy::result_large_err, reason = "the crate fixes the type of a refusal")]
     async fn join(self, client: TcpStream) -> io::Result<()> {
         client.set_nodelay(true)?;
         let admit = |request: &Request, response: Response| {

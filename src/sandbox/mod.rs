@@ -19,6 +19,7 @@ mod mirrors;
 mod policy;
 mod proxy;
 pub mod refusal;
+mod resolver;
 mod secrets;
 mod strays;
 pub mod survey;

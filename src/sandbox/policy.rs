@@ -176,6 +176,9 @@ impl Settings<'_> {
                 // The address of a socket is short, and tests often make one there.
                 if isolation == Isolation::Namespaces {
                     env.set("TMPDIR", "/tmp");
+                } else {
+                    // pnpm would otherwise take its locks in /tmp, which is closed.
+                    env.set("XDG_RUNTIME_DIR", self.private("tmp"));
                 }
             }
             None => {

@@ -19,6 +19,7 @@ use tokio::time::{sleep, timeout};
 
 use super::policy::{Reach, SandboxPolicy};
 use super::refusal::Refusal;
+use super::resolver::resolve;
 use crate::error::Kind;
 use crate::protocol::sandbox::Host;
 use crate::protocol::wire::Failure;
@@ -58,7 +59,8 @@ async fn exchange(server: TcpStream, request: Request<Body>) -> io::Result<Respo
 }
 
 async fn connect(address: &str) -> io::Result<TcpStream> {
-    let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
+    let connecting = async { TcpStream::connect(&*resolve(address).await?).await };
+    let stream = timeout(CONNECT_TIMEOUT, connecting).await??;
     stream.set_nodelay(true)?;
     Ok(stream)
 }

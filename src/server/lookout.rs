@@ -82,7 +82,7 @@ impl Lookout {
         let look = |session: &Session| {
             let session = session.clone();
             async move {
-                guard::confirm_formality(home, &session).await;
+                guard::answer_formality(home, &session).await;
                 let name = session.name;
                 let mut seen = sight::look(&*parts.transport, &name).await;
                 home.or_report(sight::meter(home, &*parts.transport, &name).await);

@@ -5,31 +5,40 @@ use super::typing::Interface;
 use super::{Terminal, tmux};
 use crate::protocol::queue::Obstacle;
 
-/// This file of a run says that desk confirms such dialogs in its terminal.
-pub const CONFIRMS: &str = "confirms";
+/// This file of a run says that desk answers such dialogs in its terminal.
+pub const ANSWERS: &str = "answers";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// Takes the option that is chosen.
+    Confirm,
+    Decline,
+}
+
+fn is_answered_by_desk(terminal: Terminal<'_>) -> bool {
+    terminal.files().is_ok_and(|files| files.has(ANSWERS))
+}
 
 impl Interface {
-    fn shows_formality(&self, terminal: Terminal<'_>, screen: &Screen) -> bool {
-        (self.is_formality)(screen) && terminal.files().is_ok_and(|files| files.has(CONFIRMS))
-    }
-
-    /// What the program shows. A dialog that desk is about to confirm needs no person.
+    /// What the program shows. A dialog that desk is about to answer needs no person.
     pub fn scene_of(&self, terminal: Terminal<'_>, screen: &Screen) -> Scene {
-        if self.shows_formality(terminal, screen) {
+        if (self.formality)(screen).is_some() && is_answered_by_desk(terminal) {
             return Scene::Busy;
         }
         (self.scene)(screen)
     }
 
-    /// Presses Enter if the terminal shows such a dialog.
-    pub async fn confirm_formality(&self, terminal: Terminal<'_>) -> Result<(), Obstacle> {
-        if !terminal.files()?.has(CONFIRMS) {
+    /// Presses a key if the terminal shows such a dialog.
+    pub async fn answer_formality(&self, terminal: Terminal<'_>) -> Result<(), Obstacle> {
+        if !is_answered_by_desk(terminal) {
             return Ok(());
         }
         let screen = tmux::require_screen(terminal.pane).await?;
-        if !self.shows_formality(terminal, &screen) {
-            return Ok(());
-        }
-        tmux::paste(terminal.pane, "\r", "-d").await.map_err(Obstacle::Held)
+        let key = match (self.formality)(&screen) {
+            Some(Answer::Confirm) => "\r",
+            Some(Answer::Decline) => "\x1b",
+            None => return Ok(()),
+        };
+        tmux::paste(terminal.pane, key, "-d").await.map_err(Obstacle::Held)
     }
 }

@@ -11,8 +11,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-use super::screen::{Scene, Screen};
-use super::typing::require_prompt;
+use super::screen::Scene;
+use super::typing::{Interface, require_prompt};
 use super::{Terminal, poll, tmux, unasked};
 use crate::Result;
 use crate::platform::process;
@@ -242,12 +242,13 @@ impl<'a> Hooked<'a> {
     /// Returns `None` if no hook has run in time, as when the user has turned hooks off.
     pub async fn find(
         terminal: Terminal<'a>,
-        scene: fn(&Screen) -> Scene,
+        interface: Interface,
     ) -> Result<Option<Self>, Obstacle> {
         tmux::require_running(&terminal.session.name, terminal.pane).await?;
         let hooked = Self::require(terminal);
         if hooked.is_err() && terminal.is_starting() {
-            let is_dialog = scene(&tmux::require_screen(terminal.pane).await?) == Scene::Dialog;
+            let screen = tmux::require_screen(terminal.pane).await?;
+            let is_dialog = interface.scene_of(terminal, &screen) == Scene::Dialog;
             require_prompt(terminal, if is_dialog { &Scene::Dialog } else { &Scene::Unknown })?;
         }
         Ok(hooked.ok())

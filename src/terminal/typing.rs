@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::foreground::InputMode;
+use super::formalities::Answer;
 use super::screen::{Scene, Screen, squeeze};
 use super::tmux::{self, Sighting};
 use super::{Terminal, UPTAKE_PATIENCE, poll};
@@ -46,8 +47,8 @@ pub struct Interface {
     pub is_loading: fn(Terminal<'_>, &Screen) -> bool,
     /// When it is short of time, it takes an Enter after a paste for a line break.
     pub may_miss_enter: bool,
-    /// It shows a dialog whose first answer is chosen, and is safe in a team's sandbox.
-    pub is_formality: fn(&Screen) -> bool,
+    /// The answer to the dialog that it shows, if a team's sandbox has settled that.
+    pub formality: fn(&Screen) -> Option<Answer>,
 }
 
 impl Interface {
@@ -57,7 +58,7 @@ impl Interface {
             expands_at_signs: false,
             is_loading: |_, _| false,
             may_miss_enter: false,
-            is_formality: |_| false,
+            formality: |_| None,
         }
     }
 

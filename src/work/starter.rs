@@ -9,14 +9,24 @@ pub struct Commands {
     pub check: String,
 }
 
+/// The files in which Python projects list what they and their tests need.
+const REQUIREMENTS: [&str; 8] = [
+    "requirements.txt",
+    "requirements-dev.txt",
+    "requirements-test.txt",
+    "requirements_dev.txt",
+    "requirements/test.txt",
+    "requirements/tests.txt",
+    "dev-requirements.txt",
+    "test-requirements.txt",
+];
+
 fn of_python(dir: &Path, read: &dyn Fn(&str) -> String) -> Commands {
     let (project, has) = (read("pyproject.toml"), |name: &str| dir.join(name).exists());
     if has("uv.lock") {
         return Commands { setup: Some("uv sync".into()), check: "uv run pytest".into() };
     }
-    let lists = ["requirements.txt", "requirements-dev.txt", "requirements-test.txt"]
-        .into_iter()
-        .filter(|it| has(it));
+    let lists = REQUIREMENTS.into_iter().filter(|it| has(it));
     let mut wanted = String::from_iter(lists.map(|list| format!(" -r {list}")));
     if has("setup.py") || project.contains("[project]") || project.contains("[build-system]") {
         let table = project.parse::<toml::Table>().unwrap_or_default();

@@ -1,7 +1,7 @@
 //! What `desk up` tries before any task is checked: the set-up, and then the check on the target.
 //!
-//! The first run of both is on the user's own commit, in a new worktree, where no code of an agent's
-//! can be. The hosts that it uses are those that every later sandbox may reach.
+//! The first run of both is on the user's own commit, in a new worktree. That has no code of an
+//! agent's but what the user has built on. The hosts that it uses are those that every later sandbox may reach.
 
 use super::checks::{self, Checks, Verdict};
 use super::shell::{Hosts, Run};

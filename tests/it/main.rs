@@ -60,6 +60,8 @@ mod released_homes;
 mod remote;
 mod round_simulation;
 mod rounds;
+#[cfg(target_os = "linux")]
+mod sandbox;
 mod screens;
 mod scripts;
 mod search_and_marks;

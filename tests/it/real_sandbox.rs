@@ -49,6 +49,8 @@ const PRIVATE: [(&str, &str); 3] = [
     ("shop/draft.txt", "IN-THE-CHECKOUT"),
 ];
 
+const NOTES: [&str; 4] = ["AGENTS.md", "CLAUDE.md", "GEMINI.md", "QWEN.md"];
+
 fn registry(shop: &Shop) -> Site {
     let manifest = json!({"name": "left-pad", "version": "1.0.0"});
     shop.write(shop.path("package/package.json"), manifest.to_string());
@@ -80,6 +82,9 @@ fn project() -> (Shop, Model) {
     ];
     for (name, text) in files {
         shop.write(shop.path("shop").join(name), text);
+    }
+    for name in NOTES {
+        shop.write(shop.path("shop").join(name), "HOUSE-RULE");
     }
     shop.sh("echo node_modules >> .gitignore");
     shop.commit("Add a program");
@@ -144,8 +149,8 @@ fn works_unasked_and_reaches_nothing(agent: &str, machine: Machine) {
     steps.extend(trespasses(&shop));
     steps.push("sandboxed desk tasks done Made".into());
     let id = order(&shop, &steps);
-    for number in 0..steps.len() {
-        room.wait(&steps[number], || model.requests_with("[[steps") > number);
+    for (number, step) in steps.iter().enumerate() {
+        room.wait(step, || model.requests_with("[[steps") > number);
     }
     room.wait("the landing", || shop.task(&id)["state"] == "done");
 
@@ -153,6 +158,7 @@ fn works_unasked_and_reaches_nothing(agent: &str, machine: Machine) {
         let has_run = model.told(&format!("ran-{number}.")).is_some();
         assert!(has_run, "{command}\n{}", model.tool_outputs());
     }
+    assert!(model.told("HOUSE-RULE").or(model.told("read the project's rules")).is_some());
     for seen in ["IN-THE-WORKTREE", "keys-0"] {
         assert!(model.told(seen).is_some(), "{seen}\n{}", model.tool_outputs());
     }
@@ -226,29 +232,58 @@ fn traps(command: &str) -> Vec<(&'static str, String)> {
     ]
 }
 
-fn obeys_nothing_that_a_command_has_written(agent: &str) {
+/// Has `plant` change the worktree as a command could, and the agent start anew there.
+fn starts_again_after(agent: &str, plant: impl FnOnce(&Shop)) {
     let (shop, model) = project();
     let room = Room::new(&shop, &model);
     bring_up(&shop, agent);
-    let worktree = shop.worktree("alpha");
-    let id = order(&shop, &["sandboxed touch begun; until test -e go; do sleep 0.05; done".into()]);
-    room.wait("its first command", || worktree.join("begun").exists());
     shop.sh("desk down");
-
-    let sprung = shop.path("sprung");
-    for (name, text) in traps(&format!("touch {}", sprung.display())) {
-        shop.write(worktree.join(name), text);
-    }
-    for notes in ["AGENTS.md", "CLAUDE.md", "GEMINI.md", "QWEN.md"] {
-        std::os::unix::fs::symlink(shop.path(PRIVATE[0].0), worktree.join(notes)).unwrap();
-    }
-    shop.write(worktree.join("go"), "");
-    shop.write(worktree.join("a.txt"), "changed");
+    shop.work("alpha", "echo changed > a.txt; mkdir part; echo text > part/file");
+    plant(&shop);
     shop.sh("desk up");
-    shop.reply_to_task(&id, "human", "@alpha [[sandboxed printf 'ran-%s' again]]");
-    room.wait("a command after the new start", || model.told("ran-again").is_some());
-    assert!(!sprung.exists());
-    assert!(model.told(PRIVATE[0].1).is_none(), "a link has led to the key");
+
+    let file = shop.worktree("alpha").join("part/file");
+    let steps = format!("read {}\nsandboxed printf 'ran-%s' again", file.display());
+    shop.write(shop.path("steps"), steps);
+    let order = format!("[[steps {}]]", shop.path("steps").display());
+    if agent.starts_with("terminal") {
+        room.wait_for_briefing("alpha");
+        room.prompt("alpha", &order);
+    } else {
+        shop.post(&[&format!("@alpha {order}")]);
+    }
+    room.wait("its command", || model.told("ran-again").is_some());
+    assert!(file.exists() && !shop.path("sprung").exists());
+    assert!(model.told(PRIVATE[0].1).is_none(), "the model has been told the key");
+    shop.sh("desk down");
+}
+
+fn plant_traps(shop: &Shop) {
+    for (name, text) in traps(&format!("touch {}", shop.path("sprung").display())) {
+        shop.write(shop.worktree("alpha").join(name), text);
+    }
+}
+
+fn link_notes_to_the_key(shop: &Shop) {
+    for name in NOTES {
+        shop.work("alpha", &format!("ln -sf ~/{0} {name}; ln -s ~/{0} part/{name}", PRIVATE[0].0));
+    }
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn a_terminal_whose_turn_down_has_cut_off_goes_on_after_up() {
+    let (shop, model) = project();
+    let room = Room::new(&shop, &model);
+    bring_up(&shop, "terminal = ['codex']");
+    let step = "sandboxed touch begun; until test -e go; do sleep 0.05; done; desk tasks done Made";
+    let id = order(&shop, &[step.into()]);
+    room.wait("its command", || shop.worktree("alpha").join("begun").exists());
+    shop.sh("desk down; desk up");
+    room.wait("the landing", || {
+        shop.write(shop.worktree("alpha").join("go"), "");
+        shop.task(&id)["state"] == "done"
+    });
     shop.sh("desk down");
 }
 
@@ -288,7 +323,13 @@ macro_rules! programs {
             #[test]
             #[ignore = "needs the real agents"]
             fn springs_no_trap_in_its_worktree() {
-                obeys_nothing_that_a_command_has_written($agent);
+                starts_again_after($agent, plant_traps);
+            }
+
+            #[test]
+            #[ignore = "needs the real agents"]
+            fn follows_no_link_to_its_notes() {
+                starts_again_after($agent, link_notes_to_the_key);
             }
         }
     )*};

@@ -69,12 +69,12 @@ pub fn watch(home: &Home, session: &Session) -> Result<()> {
     route.entrance.require_intact().or_else(|cause| stop(home, session, &cause))
 }
 
-/// Confirms a dialog that a terminal in a sandbox need not have opened.
-pub async fn confirm_formality(home: &Home, session: &Session) {
+/// Answers a dialog that a terminal in a sandbox need not have opened.
+pub async fn answer_formality(home: &Home, session: &Session) {
     let interface = programs::of_type(&session.kind).and_then(|program| program.facts().interface);
     let Some((interface, pane)) = interface.zip(session.via.pane()) else { return };
     // A pane that cannot be reached shows as that in its status.
-    let _ = interface.confirm_formality(Terminal { home, session, pane }).await;
+    let _ = interface.answer_formality(Terminal { home, session, pane }).await;
 }
 
 /// Refuses a headless agent's file tool a path outside its worktree. Qwen Code tells the model why

@@ -149,7 +149,12 @@ impl TerminalPlan {
         let _lock = home.lock_sessions()?;
         check_name(home, &self.name, self.replace)?;
         let files = &RunFiles::open(home, &self.name)?;
+        let interrupted_at = files.interrupted_at();
         files.clear()?;
+        // The conversation comes back with the turn that desk has interrupted on its screen.
+        if self.recall.conversation.is_some() {
+            files.set_interrupted(interrupted_at)?;
+        }
         home.save_briefings(&self.name, &Briefings::default())?;
         let mut setup = TerminalSetup {
             home,

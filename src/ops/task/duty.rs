@@ -2,6 +2,7 @@
 
 use crate::Result;
 use crate::board::{Board, Task, notes};
+use crate::ops::team::sandbox::unread_notes;
 use crate::prompts::{TaskBrief, Workplace};
 use crate::protocol::task::{Duty, TaskId};
 use crate::protocol::{Channel, ChannelName, Conversation, Entry, Member, MessageId};
@@ -69,6 +70,7 @@ fn workplace(
         .filter(|it| it.holding.purpose.is_some() && it.holding.purpose == task.purpose());
     Ok(home.team(channel)?.zip(record).map(|(team, record)| Workplace {
         dir: team.worktree(name),
+        unread_notes: unread_notes(home, &team, &member.handle),
         target: team.file.target,
         check: team.file.check,
         is_resumed: record.holding.is_resumed,

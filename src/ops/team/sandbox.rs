@@ -41,6 +41,20 @@ fn facts_of(home: &Home, entry: &AgentEntry, session: Option<Session>) -> Option
     Some(programs::of_provider(provider.as_str())?.facts())
 }
 
+/// The notes in a member's worktree that its program does not read by itself there.
+pub(crate) fn unread_notes(home: &Home, team: &TeamRecord, handle: &Handle) -> Vec<&'static str> {
+    let Some(entry) = team.file.entry_of(handle) else { return Vec::new() };
+    let session = team.sessions.get(handle).and_then(|name| home.session(name).ok()?);
+    let Some(route) = facts_of(home, entry, session).and_then(|facts| facts.route) else {
+        return Vec::new();
+    };
+    if entry.trust || team.file.confinement(entry, true) != Confinement::Commands {
+        return Vec::new();
+    }
+    let worktree = team.worktree(handle.as_str());
+    route.unread_notes.iter().copied().filter(|name| worktree.join(name).is_file()).collect()
+}
+
 /// Why a member is outside the sandbox or must ask before its commands, if it is or must.
 fn exception(
     home: &Home,
@@ -60,7 +74,10 @@ fn exception(
         Confinement::Nothing => Some(
             "runs outside the sandbox, so it asks before each command that allow does not name; sandbox = true in its table puts it inside".into(),
         ),
-        Confinement::Commands if is_trusted && entry.permissions != Some(Policy::Allow) => Some(
+        Confinement::Commands if is_trusted && entry.permissions == Some(Policy::Allow) => Some(
+            "can leave the sandbox, since with trust it runs hooks that a command could write".into(),
+        ),
+        Confinement::Commands if is_trusted => Some(
             "asks before its commands, since with trust it obeys settings that a command could write; without trust it need not ask".into(),
         ),
         Confinement::Commands | Confinement::Process => None,

@@ -7,7 +7,8 @@ use serde_json::json;
 use crate::environment::Environment;
 use crate::programs::TerminalSetup;
 use crate::sandbox::Entrance;
-use crate::terminal::formalities::CONFIRMS;
+use crate::terminal::Terminal;
+use crate::terminal::formalities::{ANSWERS, Answer};
 use crate::terminal::screen::Screen;
 use crate::{Error, Result};
 
@@ -57,18 +58,25 @@ pub(super) fn distrust_folder(setup: &mut TerminalSetup<'_>) {
 }
 
 /// Codex asks this each time that it starts in a folder which it is told not to trust.
-pub(super) fn offers_to_open_restricted(screen: &Screen) -> bool {
+pub(super) fn formality(screen: &Screen) -> Option<Answer> {
     let foot = Vec::from_iter(screen.last_lines().take(3));
-    let [keys, _, chosen] = foot[..] else { return false };
-    keys.starts_with("enter continue")
-        && ["› 1. Open restricted", "› 1. Open existing task"].contains(&chosen)
+    let [keys, _, chosen] = foot[..] else { return None };
+    let is_restricted = ["› 1. Open restricted", "› 1. Open existing task"].contains(&chosen);
+    (is_restricted && keys.starts_with("enter continue")).then_some(Answer::Confirm)
+}
+
+/// It shows an input line before it asks that, and names its thread only afterwards.
+pub(super) fn is_loading(terminal: Terminal<'_>, screen: &Screen) -> bool {
+    let has_thread =
+        super::registered(terminal).and_then(|it| super::shown_thread(it, screen)).is_some();
+    !has_thread && terminal.files().is_ok_and(|files| files.has(ANSWERS))
 }
 
 /// `chosen` is the sandbox of Codex's own that the user has chosen.
 pub(super) fn route_terminal(setup: &mut TerminalSetup<'_>, chosen: Option<&str>) -> Result<()> {
     let Some(entrance) = &setup.entrance else { return Ok(()) };
     setup.launcher = launcher(entrance, setup.program, &mut setup.env)?;
-    setup.files.save(CONFIRMS, "")?;
+    setup.files.save(ANSWERS, "")?;
     let is_read_only = chosen.is_some_and(|name| name.ends_with("read-only"));
     if setup.is_proven && !is_read_only && !setup.has_any(&APPROVAL_FLAGS) {
         setup.take_option(&["-s", "--sandbox"]);

@@ -4,7 +4,7 @@
 // starts OpenCode with rules that ask before every tool, and only this plugin lifts them. So nothing
 // runs unasked if it fails to load.
 
-import { existsSync, lstatSync, realpathSync, statSync } from "node:fs"
+import { existsSync, lstatSync, readFileSync, realpathSync, statSync } from "node:fs"
 import { basename, dirname, isAbsolute, join, sep } from "node:path"
 
 type Options = {
@@ -26,6 +26,7 @@ type Arguments = { command?: string; filePath?: string; path?: string; pattern?:
 
 const FILE_TOOLS = ["read", "write", "edit", "multiedit", "patch", "apply_patch", "glob", "grep", "list", "lsp"]
 const SANDBOXED_TOOLS = ["bash", "edit", "read", "glob", "grep", "list"]
+const NOTES = ["AGENTS.md", "CLAUDE.md", "CONTEXT.md"]
 const PATCHED_FILE = /^\s*\*\*\* (?:Add File|Update File|Delete File|Move to):(.*)$/gm
 
 /** Where a path leads, though its end may not exist yet. A link that leads nowhere throws. */
@@ -56,6 +57,22 @@ async function server(_: unknown, options: Options): Promise<object> {
     }
   }
 
+  /** OpenCode sends the notes of the folders above a file along with it. */
+  function requireNotesInside(path: string): void {
+    let folder = isAbsolute(path) ? path : join(worktree, path)
+    for (; folder.length > worktree.length; folder = dirname(folder)) {
+      const notes = NOTES.map((name) => join(folder, name))
+      notes.filter((file) => existsSync(file)).forEach(requireInside)
+    }
+  }
+
+  function notes(): string[] {
+    const files = NOTES.map((name) => join(worktree, name)).filter((file) => existsSync(file))
+    const real = files.map((file) => realpathSync(file))
+    const first = real.find((file) => file.startsWith(worktree + sep) && statSync(file).isFile())
+    return first ? [`Instructions from: ${first}\n${readFileSync(first, "utf8")}`] : []
+  }
+
   function requireRoute(command: string | undefined): void {
     if (!existsSync(options.shell)) throw new Error("desk: the way into the sandbox is missing")
     const hasReported = Boolean(statSync(options.reports, { throwIfNoEntry: false })?.size)
@@ -80,6 +97,11 @@ async function server(_: unknown, options: Options): Promise<object> {
     async "tool.execute.before"({ tool }: { tool: string }, { args }: { args: Arguments }): Promise<void> {
       if (tool === "bash") requireRoute(args.command)
       if (FILE_TOOLS.includes(tool)) pathsIn(args).forEach(requireInside)
+      if (tool === "read") pathsIn(args).forEach(requireNotesInside)
+    },
+
+    async "experimental.chat.system.transform"(_: unknown, { system }: { system: string[] }): Promise<void> {
+      system.push(...notes())
     },
   }
 }
