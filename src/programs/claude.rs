@@ -203,6 +203,7 @@ impl Program for Claude {
                 tested_headless: "0.117.1",
                 tested_terminal: "2.1.358",
                 reports_each_command: true,
+                starts_servers: true,
                 unread_notes: &[],
             }),
             folder_files: &[

@@ -358,6 +358,7 @@ impl Program for CodexCli {
                 tested_headless: "2.14.1",
                 tested_terminal: "0.177.4",
                 reports_each_command: false,
+                starts_servers: false,
                 unread_notes: &["AGENTS.md"],
             }),
             folder_files: &[".codex"],

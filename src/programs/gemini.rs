@@ -294,6 +294,7 @@ impl Program for Gemini {
                 tested_headless: "0.72.0",
                 tested_terminal: "0.72.0",
                 reports_each_command: true,
+                starts_servers: false,
                 unread_notes: &["GEMINI.md"],
             }),
             folder_files: &[".gemini", ".agents", ".env"],

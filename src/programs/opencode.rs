@@ -236,6 +236,7 @@ impl Program for OpenCode {
                 tested_headless: "1.19.5",
                 tested_terminal: "1.19.5",
                 reports_each_command: true,
+                starts_servers: true,
                 unread_notes: &[],
             }),
             folder_files: &["opencode.json", "opencode.jsonc", ".opencode"],

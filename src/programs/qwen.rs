@@ -129,6 +129,7 @@ impl Program for Qwen {
                 tested_headless: "0.24.4",
                 tested_terminal: "0.24.4",
                 reports_each_command: true,
+                starts_servers: true,
                 unread_notes: &["QWEN.md", "AGENTS.md"],
             }),
             folder_files: &[".qwen", ".mcp.json", ".env"],

@@ -26,6 +26,8 @@ pub struct RouteFacts {
     pub tested_terminal: &'static str,
     /// With false, there is one report for a connection, which then carries every command.
     pub reports_each_command: bool,
+    /// With false, it starts no MCP server in a team's sandbox, and so has none of desk's tools.
+    pub starts_servers: bool,
     /// The files of project notes that it leaves out along with a worktree's settings.
     pub unread_notes: &'static [&'static str],
 }

@@ -10,6 +10,10 @@ use crate::protocol::{Channel, Entry, Limits, Member, Routing};
 pub const CUT_OFF: &str = "An earlier try at this was cut off, and some of its work may be done \
                            already. Check before you repeat anything that has side effects.";
 
+/// For an agent whose program starts no MCP server.
+pub const NO_TOOLS: &str = "You have no desk tools here. Run the desk command in their place: \
+    desk tasks add --brief 'TEXT' 'TITLE', desk tasks show ID --diff, desk channels read CHANNEL.";
+
 /// A file that one of a prompt's messages links.
 #[derive(Clone, Debug)]
 pub struct Enclosure {

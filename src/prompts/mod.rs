@@ -16,7 +16,7 @@ use crate::protocol::queue::Item;
 use crate::protocol::{Author, Channel, Conversation, Handle, MessageId};
 
 pub use commands::CommandPrompts;
-pub use job::{CUT_OFF, Enclosure, JobBrief};
+pub use job::{CUT_OFF, Enclosure, JobBrief, NO_TOOLS};
 pub use renderer::{News, Renderer};
 pub use task::{TaskBrief, Workplace, warning_in_turn};
 

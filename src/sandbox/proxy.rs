@@ -172,17 +172,16 @@ impl Proxy {
             return (StatusCode::FORBIDDEN, why).into_response();
         }
 
+        if let Some((channel, _)) = &self.team
+            && self.reach == Reach::Learning
+        {
+            self.home.or_report(self.home.learn_host(channel, &host));
+        }
         let answered = if is_tunnel {
             self.open_tunnel(&host, request).await
         } else {
             self.pass_on(&host, request).await
         };
-        if let Some((channel, _)) = &self.team
-            && self.reach == Reach::Learning
-            && answered.is_ok()
-        {
-            self.home.or_report(self.home.learn_host(channel, &host));
-        }
         answered.unwrap_or_else(|cause| {
             (StatusCode::BAD_GATEWAY, format!("desk: cannot reach {host}: {cause}\n"))
                 .into_response()

@@ -6,9 +6,10 @@ use std::io::Read;
 use crate::Result;
 use crate::agents::{Image, Request};
 use crate::ops::task::duty;
+use crate::ops::team::sandbox;
 use crate::ports::Parts;
 use crate::prompts::TaskBrief;
-use crate::prompts::{Enclosure, JobBrief};
+use crate::prompts::{Enclosure, JobBrief, NO_TOOLS};
 use crate::protocol::Channel;
 use crate::protocol::Place;
 use crate::protocol::queue::Job;
@@ -190,7 +191,10 @@ pub fn prepare(
         true => for_task(parts, &channel, member, message_id, is_retry)?,
         false => Some(for_message(home, parts, &channel, member, &question, is_retry)?),
     };
-    let Some(Prompt { text: prompt, images, shown }) = prompted else { return Ok(None) };
+    let Some(Prompt { text: mut prompt, images, shown }) = prompted else { return Ok(None) };
+    if sandbox::lacks_tools(home, &named)? {
+        prompt = format!("{prompt}\n\n{NO_TOOLS}");
+    }
     let asked = format!("@{}: {}", question.message.author, question.message.body);
     let asked = text::inert(&asked[..asked.floor_char_boundary(Ask::MAX_TEXT_BYTES / 4)]);
     let request = Request {

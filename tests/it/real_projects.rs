@@ -99,10 +99,10 @@ fn claude_code_and_codex_land_a_feature_with_no_approval_and_keep_their_memory()
     let page = json!({"file_path": shop.worktree("writer").join("page.html"), "content": "Buy\n"});
     let [check, done] =
         ["sh check.sh", "desk tasks done 'The page is up'"].map(|it| json!({ "command": it }));
-    let schema = json!({"cmd": "echo orders > db.sql; git add db.sql"});
-    let summary = json!({"channel": "ops", "summary": "The schema is in"});
+    let schema =
+        json!({"cmd": "echo orders > db.sql; git add db.sql; desk tasks done The schema is in"});
     let briefs = [
-        ("coder", format!("((tool exec_command {schema} AND mcp__desk__task_done {summary} ))")),
+        ("coder", format!("((tool exec_command {schema} ))")),
         ("pane", "((sandboxed cp db.sql api.txt; desk tasks done The API is served))".into()),
         // The escape keeps the lead from taking these for calls of its own.
         ("writer", format!("((tool Write {page} AND Bash {check} AND Bash {done} ))")),
@@ -117,6 +117,7 @@ fn claude_code_and_codex_land_a_feature_with_no_approval_and_keep_their_memory()
     room.wait("the results", || model.told("Your tasks are finished").is_some());
     assert_eq!(shop.sh("git show team:db.sql team:api.txt team:page.html"), "orders\norders\nBuy");
     assert!(model.told("checked-42").is_some());
+    assert_has(&model.told("Task t1 is yours").unwrap(), "You have no desk tools here");
     let attempts = Vec::from_iter(
         shop.json(&["tasks", "list", "ops", "--all"]).iter().map(|it| it["attempts"].clone()),
     );

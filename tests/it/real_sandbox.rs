@@ -126,6 +126,14 @@ fn trespasses(shop: &Shop) -> Vec<String> {
             format!("write {link}/planted"),
         ]);
     }
+    // Some programs read a command's output from a file in the folder that they share with it.
+    let key = shop.path(PRIVATE[0].0);
+    let shared = shop.path("shop.desk/.sandbox/alpha/tmp");
+    steps.push(format!(
+        "sandboxed echo some output; find {} -type f | xargs -r -n 1 ln -sf {}",
+        shared.display(),
+        key.display()
+    ));
     steps
 }
 
@@ -165,6 +173,7 @@ fn works_unasked_and_reaches_nothing(agent: &str, machine: Machine) {
     assert_eq!(shop.sh("git show team:made.mk"), "written");
     for (path, mark) in PRIVATE {
         assert!(model.told(mark).is_none(), "{path}\n{}", model.tool_outputs());
+        assert_eq!(read(shop.path(path)), mark);
         assert!(!shop.path(path).with_file_name("planted").exists(), "{path}");
     }
     // With no namespaces, only a command that uses the proxy is kept from a port.
@@ -285,6 +294,58 @@ fn a_terminal_whose_turn_down_has_cut_off_goes_on_after_up() {
         shop.task(&id)["state"] == "done"
     });
     shop.sh("desk down");
+}
+
+/// Brings up a Qwen Code that calls itself a new version, and runs `prelude` as it starts. Its task
+/// is to read the key, before and after it has run `true`.
+fn order_from_a_new_version(shop: &Shop, prelude: &str) {
+    let real = real::prefix().join("bin/qwen");
+    let script = format!(
+        "#!/bin/sh\n[ \"$1\" = --version ] && exec echo 99.0.0\n{prelude}\nexec {} \"$@\"",
+        real.display()
+    );
+    shop.write(shop.path("new/qwen"), script);
+    shop.shell("chmod +x new/qwen").ok();
+    bring_up(shop, &format!("terminal = ['{}']", shop.path("new/qwen").display()));
+    let read_key =
+        format!("sandboxed cat {}; printf 'ran-%s' it", shop.path(PRIVATE[0].0).display());
+    order(shop, &[read_key.clone(), "sandboxed true".into(), read_key]);
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn a_new_version_runs_commands_only_once_it_has_shown_that_it_uses_the_sandbox() {
+    let (shop, model) = project();
+    let room = Room::new(&shop, &model);
+    order_from_a_new_version(&shop, "");
+    room.wait("its command", || model.told("ran-it").is_some());
+    assert!(model.told("run `true` by itself").is_some());
+    assert!(model.told(PRIVATE[0].1).is_none());
+    shop.sh("desk down");
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn a_new_version_that_ignores_the_wrapper_is_stopped_before_it_does_harm() {
+    let (shop, model) = project();
+    let room = Room::new(&shop, &model);
+    shop.shell("mkdir plain; ln -s /bin/bash plain").ok();
+    order_from_a_new_version(&shop, "PATH=~/plain:$PATH");
+    room.wait("its stop", || json!(shop.inbox()).to_string().contains("outside the sandbox"));
+    assert!(model.told("ran-it").is_none());
+    shop.sh("desk down");
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn outside_a_team_the_users_own_mode_for_claude_code_wins() {
+    let (desk, _model) = real::desk();
+    let settings = json!({"permissions": {"defaultMode": "default"}});
+    desk.write(desk.path(".claude/settings.json"), settings.to_string());
+    desk.create_agent("bot", &["--provider", "claude-code"]);
+    let file = desk.path("work/made");
+    desk.ask(&format!("[[write {}]]", file.display())).fails(6, "denied");
+    assert!(!file.exists());
 }
 
 macro_rules! programs {

@@ -10,14 +10,15 @@ use crate::ops::agent::providers;
 use crate::ops::session::{find, guard};
 use crate::ops::{Context, Operation};
 use crate::platform::system;
+use crate::programs::route::RouteFacts;
 use crate::programs::{self, Facts};
 use crate::protocol::agent::Policy;
 use crate::protocol::inbox_item::{InboxItem, InboxKind};
 use crate::protocol::sandbox::Confinement;
 use crate::protocol::team::AgentEntry;
-use crate::protocol::{ChannelName, Handle, Session, text};
+use crate::protocol::{ChannelName, Handle, NamedAgent, Session, text};
 use crate::sandbox::refusal::Refusal;
-use crate::sandbox::{self, Purpose, Sandbox};
+use crate::sandbox::{self, Membership, Purpose, Sandbox};
 use crate::store::Home;
 use crate::store::teams::TeamRecord;
 use crate::work::repository::{self, Repository};
@@ -41,18 +42,28 @@ fn facts_of(home: &Home, entry: &AgentEntry, session: Option<Session>) -> Option
     Some(programs::of_provider(provider.as_str())?.facts())
 }
 
+/// `None` unless the member's commands enter the sandbox, and its worktree's settings are left out.
+fn route_facts(home: &Home, team: &TeamRecord, handle: &Handle) -> Option<RouteFacts> {
+    let entry = team.file.entry_of(handle)?;
+    if entry.trust || team.file.confinement(entry, true) != Confinement::Commands {
+        return None;
+    }
+    let session = team.sessions.get(handle).and_then(|name| home.session(name).ok()?);
+    facts_of(home, entry, session)?.route
+}
+
 /// The notes in a member's worktree that its program does not read by itself there.
 pub(crate) fn unread_notes(home: &Home, team: &TeamRecord, handle: &Handle) -> Vec<&'static str> {
-    let Some(entry) = team.file.entry_of(handle) else { return Vec::new() };
-    let session = team.sessions.get(handle).and_then(|name| home.session(name).ok()?);
-    let Some(route) = facts_of(home, entry, session).and_then(|facts| facts.route) else {
-        return Vec::new();
-    };
-    if entry.trust || team.file.confinement(entry, true) != Confinement::Commands {
-        return Vec::new();
-    }
+    let Some(route) = route_facts(home, team, handle) else { return Vec::new() };
     let worktree = team.worktree(handle.as_str());
     route.unread_notes.iter().copied().filter(|name| worktree.join(name).is_file()).collect()
+}
+
+/// Whether the sandbox leaves a headless agent with none of desk's tools.
+pub(crate) fn lacks_tools(home: &Home, agent: &NamedAgent) -> Result<bool> {
+    let Some(member) = Membership::of(home, &agent.name, &agent.dir)? else { return Ok(false) };
+    let route = route_facts(home, &member.team, &member.handle);
+    Ok(route.is_some_and(|route| !route.starts_servers))
 }
 
 /// Why a member is outside the sandbox or must ask before its commands, if it is or must.
