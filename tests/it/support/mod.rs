@@ -12,6 +12,7 @@ pub mod room;
 pub mod scripted;
 pub mod servers;
 pub mod shop;
+#[cfg(target_os = "linux")]
 pub mod site;
 pub mod tasks;
 pub mod tmux;

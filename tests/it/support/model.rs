@@ -72,6 +72,7 @@ impl Model {
             .find(|it| it.contains(text))
     }
 
+    #[cfg(target_os = "linux")]
     pub fn requests_with(&self, text: &str) -> usize {
         let requests = self.requests.lock().unwrap();
         requests
