@@ -16,9 +16,6 @@ use crate::protocol::{Handle, SessionName};
 use crate::store::Home;
 use crate::store::teams::TeamRecord;
 
-/// Where pnpm has its store in a home folder, on Linux and on a Mac.
-const PNPM_STORES: [&str; 2] = [".local/share/pnpm/store", "Library/pnpm/store"];
-
 #[derive(Clone, Debug)]
 pub struct Membership {
     pub team: TeamRecord,
@@ -74,13 +71,23 @@ impl Membership {
         env.leave_checkout(&self.team.repository);
         env.set(variable::WORKTREE, self.dir());
         // pnpm changes packages only with the store from which the set-up has installed them.
-        let home = private_folder(&self.team, self.handle.as_str()).join("home");
-        if let Some(store) = PNPM_STORES.iter().map(|it| home.join(it)).find(|it| it.is_dir()) {
+        if let Some(store) = self.pnpm_store() {
             env.set("npm_config_store_dir", &store);
             env.set("pnpm_config_store_dir", &store);
         }
         // A headless agent's process is replaced when its environment changes.
         env.set("DESK_CONFINEMENT", format!("{:016x}", self.confinement_digest()));
+    }
+
+    /// pnpm chooses the place by its version and by the system.
+    fn pnpm_store(&self) -> Option<PathBuf> {
+        let home = private_folder(&self.team, self.handle.as_str()).join("home");
+        let places = [
+            self.dir().join("node_modules/.pnpm-store"),
+            home.join(".local/share/pnpm/store"),
+            home.join("Library/pnpm/store"),
+        ];
+        places.into_iter().find(|place| place.is_dir())
     }
 
     /// The words that go before a program, so that all of it runs in the sandbox. Of its own
