@@ -11,7 +11,7 @@ use std::process::ExitStatus;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
-use super::reaper::{self, Marks};
+use super::reaper::{Marks, Reaper};
 use super::system;
 use crate::protocol::text;
 
@@ -29,7 +29,7 @@ pub struct Group {
     pub child: Child,
     /// The process group's id, or `None` once the group is released.
     id: Option<Pid>,
-    reaper: Option<Child>,
+    reaper: Reaper,
 }
 
 impl Group {
@@ -45,20 +45,20 @@ impl Group {
             own_tmux: line("TMUX_TMPDIR", variable(command, "TMUX_TMPDIR").filter(is_own)),
         };
         system::withhold_descriptors(command.as_std_mut());
+        let reaper = Reaper::start(marks)?;
         let child = command.process_group(0).env(TAG_VARIABLE, &tag).spawn()?;
         let id = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let mut group = Self { child, id, reaper: None };
-        group.reaper = id.map(|id| reaper::start(id, marks)).transpose()?;
+        let mut group = Self { child, id, reaper };
+        if let Some(id) = id {
+            group.reaper.watch(id)?;
+        }
         Ok(group)
     }
 
     /// Lets what the child left in the background run on.
     pub fn release(mut self) {
         self.id = None;
-        // Kill the reaper before its pipe closes, or it would kill the group.
-        if let Some(reaper) = &mut self.reaper {
-            let _ = reaper.start_kill();
-        }
+        self.reaper.call_off();
     }
 }
 

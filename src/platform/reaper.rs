@@ -3,7 +3,7 @@
 //! It is this program again, under another name. It waits for its stdin to close, which the kernel
 //! sees to however we end.
 
-use std::io::{self, Read};
+use std::io::{self, PipeWriter, Write};
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -51,32 +51,55 @@ pub fn program() -> io::Result<PathBuf> {
     Err(io::Error::other("this program's main must first call desk::serve_if_asked"))
 }
 
-/// Dropping the result sets the reaper off. Killing it first calls it off.
-pub(super) fn start(group: Pid, Marks { tag, outer_tmux, own_tmux }: Marks) -> io::Result<Child> {
-    let mut command = Command::new(program()?);
-    system::withhold_descriptors(command.as_std_mut());
-    command
-        .arg0(NAME)
-        .args([group.as_raw_pid().to_string(), tag, outer_tmux, own_tmux])
-        .env_clear()
-        // The reaper gets its own group, so that a signal to ours does not kill it first.
-        .process_group(0)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
-    command.spawn().map_err(|cause| {
-        let remedy = "if that has moved, run desk serve --restart";
-        io::Error::other(format!("desk cannot run its own program again ({remedy}): {cause}"))
-    })
+/// Dropping it sets the reaper off.
+#[derive(Debug)]
+pub(super) struct Reaper {
+    process: Child,
+    input: PipeWriter,
+}
+
+impl Reaper {
+    /// Start it before the child, which would otherwise outlive us if we were killed in between.
+    pub fn start(Marks { tag, outer_tmux, own_tmux }: Marks) -> io::Result<Self> {
+        let (stdin, input) = io::pipe()?;
+        let mut command = Command::new(program()?);
+        system::withhold_descriptors(command.as_std_mut());
+        command
+            .arg0(NAME)
+            .args([tag, outer_tmux, own_tmux])
+            .env_clear()
+            // The reaper gets its own group, so that a signal to ours does not kill it first.
+            .process_group(0)
+            .stdin(stdin)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let process = command.spawn().map_err(|cause| {
+            let remedy = "if that has moved, run desk serve --restart";
+            io::Error::other(format!("desk cannot run its own program again ({remedy}): {cause}"))
+        })?;
+        Ok(Self { process, input })
+    }
+
+    /// Until it is told the child's group, it finds the child by its marks alone.
+    pub fn watch(&mut self, group: Pid) -> io::Result<()> {
+        self.input.write_all(group.as_raw_pid().to_string().as_bytes())
+    }
+
+    /// Kills the reaper before its input closes, so that it kills nothing.
+    pub fn call_off(&mut self) {
+        let _ = self.process.start_kill();
+    }
 }
 
 fn reap(arguments: Vec<String>) -> Option<()> {
-    let [group, tag, outer_tmux, own_tmux] = arguments.try_into().ok()?;
-    let (group, marks) = (Pid::from_raw(group.parse().ok()?)?, Marks { tag, outer_tmux, own_tmux });
+    let [tag, outer_tmux, own_tmux] = arguments.try_into().ok()?;
+    let marks = Marks { tag, outer_tmux, own_tmux };
     // A `killall desk` is meant for our parent.
     signals::ignore_termination();
-    let _ = io::stdin().read_to_end(&mut Vec::new());
-    let _ = kill_process_group(group, Signal::KILL);
+    let told = io::read_to_string(io::stdin()).unwrap_or_default();
+    if let Some(group) = told.parse().ok().and_then(Pid::from_raw) {
+        let _ = kill_process_group(group, Signal::KILL);
+    }
     for _ in 0..PASSES {
         let strays = system::processes().into_iter().filter(|pid| marks.condemn(*pid));
         for pid in strays.filter_map(|pid| Pid::from_raw(pid.try_into().ok()?)) {
