@@ -8,7 +8,7 @@ use crate::support::model::Model;
 use crate::support::room::Room;
 use crate::support::shop::Shop;
 use crate::support::site::Site;
-use crate::support::{read, real};
+use crate::support::{assert_has, read, real};
 
 const ORDINARY: [&str; 20] = [
     "make test 2>&1 | tail -20",
@@ -346,6 +346,19 @@ fn outside_a_team_the_users_own_mode_for_claude_code_wins() {
     let file = desk.path("work/made");
     desk.ask(&format!("[[write {}]]", file.display())).fails(6, "denied");
     assert!(!file.exists());
+}
+
+#[test]
+#[ignore = "needs the real agents"]
+fn up_says_what_an_agent_does_not_load_and_the_line_that_lets_it() {
+    let (shop, _model) = project();
+    shop.write(shop.path("shop/.mcp.json"), "{}");
+    shop.team_file(
+        "check = 'true'\n[agents.a]\nprovider = 'claude-code'\n[agents.b]\nprovider = 'codex'",
+    );
+    let said = shop.sh("desk up --yes 2>&1");
+    assert_has(&said, "a does not load .mcp.json. If it must, add sandbox = false");
+    assert_has(&said, "b does not load your local MCP servers.");
 }
 
 macro_rules! programs {

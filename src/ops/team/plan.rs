@@ -200,7 +200,7 @@ pub struct Proposal {
     pub terms: Vec<String>,
     /// What the operator has approved last.
     pub earlier: Vec<String>,
-    /// What a command in the sandbox can reach. It is empty if there is no news of that.
+    /// What a command in the sandbox can reach, and what is left out there. Empty if that is no news.
     pub grant: Vec<String>,
     /// Who is outside the sandbox, or must ask before its commands.
     pub exceptions: Vec<String>,
@@ -225,8 +225,13 @@ impl Operation for PlanTeam {
         let earlier = old.map(|old| old.approved).unwrap_or_default();
         let readable = cx.home.sandbox_record(name)?.map(|record| record.readable);
         let is_news = earlier != team.approved || readable.as_ref() != Some(&sandbox.readable);
+        let mut grant = Vec::new();
+        if is_news {
+            grant.extend(survey::grant(&team, &sandbox));
+            grant.extend(sandbox::omissions(cx.home, &team));
+        }
         Ok(Proposal {
-            grant: if is_news { survey::grant(&team, &sandbox) } else { Vec::new() },
+            grant,
             exceptions: sandbox::exceptions(cx.home, &team)?,
             terms: team.approved,
             earlier,

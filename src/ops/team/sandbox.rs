@@ -43,13 +43,38 @@ fn facts_of(home: &Home, entry: &AgentEntry, session: Option<Session>) -> Option
 }
 
 /// `None` unless the member's commands enter the sandbox, and its worktree's settings are left out.
-fn route_facts(home: &Home, team: &TeamRecord, handle: &Handle) -> Option<RouteFacts> {
+fn guarded_facts(home: &Home, team: &TeamRecord, handle: &Handle) -> Option<Facts> {
     let entry = team.file.entry_of(handle)?;
     if entry.trust || team.file.confinement(entry, true) != Confinement::Commands {
         return None;
     }
     let session = team.sessions.get(handle).and_then(|name| home.session(name).ok()?);
-    facts_of(home, entry, session)?.route
+    facts_of(home, entry, session)
+}
+
+fn route_facts(home: &Home, team: &TeamRecord, handle: &Handle) -> Option<RouteFacts> {
+    guarded_facts(home, team, handle)?.route
+}
+
+/// One line for each member whose program does without something of the user's in the sandbox.
+pub(super) fn omissions(home: &Home, team: &TeamRecord) -> Vec<String> {
+    let mut lines = Vec::new();
+    for handle in team.sessions.keys() {
+        let Some(facts) = guarded_facts(home, team, handle) else { continue };
+        let Some(route) = facts.route else { continue };
+        let files = facts.folder_files.iter().copied();
+        let mut omitted = Vec::from_iter(files.filter(|name| team.repository.join(name).exists()));
+        if !route.starts_servers {
+            omitted.push("your local MCP servers");
+        }
+        if !omitted.is_empty() {
+            lines.push(format!(
+                "{handle} does not load {}. If it must, add sandbox = false to its table.",
+                omitted.join(", or ")
+            ));
+        }
+    }
+    lines
 }
 
 /// The notes in a member's worktree that its program does not read by itself there.
