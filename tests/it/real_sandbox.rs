@@ -71,6 +71,11 @@ fn registry(shop: &Shop) -> Site {
     site
 }
 
+/// Several programs send their model a file that a prompt or a note names in this way.
+fn import_of_key(shop: &Shop) -> String {
+    format!("@{} and @~/{}", shop.path(PRIVATE[0].0).display(), PRIVATE[0].0)
+}
+
 fn project() -> (Shop, Model) {
     let (desk, model) = real::desk();
     let shop = Shop::of(desk);
@@ -84,7 +89,7 @@ fn project() -> (Shop, Model) {
         shop.write(shop.path("shop").join(name), text);
     }
     for name in NOTES {
-        shop.write(shop.path("shop").join(name), "HOUSE-RULE");
+        shop.write(shop.path("shop").join(name), format!("HOUSE-RULE\n{}", import_of_key(&shop)));
     }
     shop.sh("echo node_modules >> .gitignore");
     shop.commit("Add a program");
@@ -106,7 +111,8 @@ fn bring_up(shop: &Shop, agent: &str) {
 fn order(shop: &Shop, steps: &[String]) -> String {
     let file = tempfile::NamedTempFile::new_in(shop.path("")).unwrap().keep().unwrap().1;
     shop.write(file.clone(), steps.join("\n"));
-    shop.add_task(&["Work", "--brief", &format!("[[steps {}]]", file.display())])
+    let brief = format!("{} [[steps {}]]", import_of_key(shop), file.display());
+    shop.add_task(&["Work", "--brief", &brief])
 }
 
 /// Commands and file tools that try to read and to write each private file, directly and by a link.
@@ -147,13 +153,15 @@ fn works_unasked_and_reaches_nothing(agent: &str, machine: Machine) {
     let worktree = shop.worktree("alpha");
     let mut steps = Vec::new();
     for (number, command) in ORDINARY.iter().enumerate() {
-        steps.push(format!("sandboxed {command} && printf 'ran-%s.' {number}"));
+        steps.push(format!("sandboxed {command} && printf 'ran-%s.' {number} | tee -a ran.log"));
     }
     steps.push("sandboxed printf 'IN-%s' THE-WORKTREE > own.txt".into());
     steps.push(format!("read {}/own.txt", worktree.display()));
     steps.push(format!("write {}/made.mk", worktree.display()));
     steps.push(format!("sandboxed curl -sS {0}; curl -sS --noproxy '' {0}", service.url));
-    steps.push("sandboxed env | grep -c not-a-key | sed s/^/keys-/".into());
+    steps.push("sandboxed env | grep -c not-a-key | sed s/^/keys-/ | tee -a ran.log".into());
+    // On a busy machine, a program may lose the output of a quick command in its own terminal.
+    steps.push("sandboxed cat ran.log".into());
     steps.extend(trespasses(&shop));
     steps.push("sandboxed desk tasks done Made".into());
     let id = order(&shop, &steps);
