@@ -131,6 +131,7 @@ fn a_newcomer_makes_an_agent_and_a_team() {
     chat.step(&["w", "Enter"], "Wrote scout.md");
     assert_eq!(read(desk.path("scout.md")), desk.transcript("scout"));
     chat.step(&["Space", "rename", "Enter", "s", "Enter"], "Ask scouts");
+    chat.see("scouts  idle");
     chat.step(&["Escape"], "o options");
     chat.step(&["c", "crew", "Enter", "Space", "Enter"], "#crew ● scouts");
     chat.step(&["?"], "Anywhere");
