@@ -7,5 +7,8 @@ pub fn resolve(path: &Path) -> Option<PathBuf> {
     let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok())?;
     let rest = path.strip_prefix(existing).ok()?;
     let is_plain = rest.components().all(|part| matches!(part, Component::Normal(_)));
-    Some(existing.canonicalize().ok().filter(|_| is_plain)?.join(rest))
+    if !is_plain {
+        return None;
+    }
+    Some(existing.canonicalize().ok()?.join(rest))
 }

@@ -65,10 +65,12 @@ impl Entrance {
 
     /// Whether the program's own file tools may touch this path. Commands can reach all such paths.
     pub fn reaches(&self, path: &Path) -> bool {
-        let worktree = self.member.dir();
-        let Some(real) = resolve(&worktree.join(path)).filter(|_| !path.starts_with("~")) else {
+        // A program may expand this to the user's home.
+        if path.starts_with("~") {
             return false;
-        };
+        }
+        let worktree = self.member.dir();
+        let Some(real) = resolve(&worktree.join(path)) else { return false };
         [worktree, self.shared_folder()]
             .iter()
             .filter_map(|it| resolve(it))

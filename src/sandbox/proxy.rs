@@ -159,10 +159,12 @@ impl Proxy {
             });
         };
         let is_tunnel = request.method() == Method::CONNECT;
-        let host = format!("{name}:{}", uri.port_u16().unwrap_or(80)).parse::<Host>().ok();
-        let Some(host) = host.filter(|_| is_tunnel || uri.scheme_str() == Some("http")) else {
-            return (StatusCode::BAD_REQUEST, "desk: that is no address for a proxy\n")
-                .into_response();
+        let no_address = (StatusCode::BAD_REQUEST, "desk: that is no address for a proxy\n");
+        if !is_tunnel && uri.scheme_str() != Some("http") {
+            return no_address.into_response();
+        }
+        let Ok(host) = format!("{name}:{}", uri.port_u16().unwrap_or(80)).parse::<Host>() else {
+            return no_address.into_response();
         };
         if !self.allows(&host) {
             if let Some((_, files)) = &self.team {

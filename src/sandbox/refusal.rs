@@ -84,9 +84,11 @@ pub fn find(
     output: &str,
 ) -> Option<Refusal> {
     // A command may well have got by without a host, such as one for its telemetry.
-    let named = hosts.iter().find(|host| output.contains(host.name()));
+    if let Some(host) = hosts.iter().find(|host| output.contains(host.name())) {
+        return Some(Refusal::Host(host.clone()));
+    }
     let is_blamed = output.trim().is_empty() || mentions(output, &PROXY_FAILURES);
-    if let Some(host) = named.or(hosts.last().filter(|_| is_blamed)) {
+    if is_blamed && let Some(host) = hosts.last() {
         return Some(Refusal::Host(host.clone()));
     }
     output

@@ -6,7 +6,7 @@ use std::io::Read;
 use crate::Result;
 use crate::agents::{Image, Request};
 use crate::ops::task::duty;
-use crate::ops::team::sandbox;
+use crate::ops::team::coverage;
 use crate::ports::Parts;
 use crate::prompts::TaskBrief;
 use crate::prompts::{Enclosure, JobBrief, NO_TOOLS};
@@ -192,7 +192,7 @@ pub fn prepare(
         false => Some(for_message(home, parts, &channel, member, &question, is_retry)?),
     };
     let Some(Prompt { text: mut prompt, images, shown }) = prompted else { return Ok(None) };
-    if sandbox::lacks_tools(home, &named)? {
+    if coverage::lacks_tools(home, &named)? {
         prompt = format!("{prompt}\n\n{NO_TOOLS}");
     }
     let asked = format!("@{}: {}", question.message.author, question.message.body);

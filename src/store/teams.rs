@@ -128,13 +128,15 @@ impl Home {
             .map_or(Ok(None), |dir| json::read_strictly(&dir, TEAM))
     }
 
+    fn team_channels(&self) -> Result<Vec<ChannelName>> {
+        let Some(dir) = self.dir(DIR)? else { return Ok(Vec::new()) };
+        Ok(dir.names()?.iter().filter_map(|name| name.parse().ok()).collect())
+    }
+
     /// Those that can be read.
     pub fn teams(&self) -> Result<Vec<TeamRecord>> {
-        let names = self.dir(DIR)?.map_or(Ok(Vec::new()), |dir| dir.names())?;
-        Ok(names
-            .iter()
-            .filter_map(|name| self.or_report(self.team(&name.parse().ok()?))?)
-            .collect())
+        let channels = self.team_channels()?;
+        Ok(channels.iter().filter_map(|channel| self.or_report(self.team(channel))?).collect())
     }
 
     /// The teams that a session in `dir` may be an agent of. If that folder looks like a worktree and
@@ -144,10 +146,8 @@ impl Home {
             return Ok(Vec::new());
         }
         let mut teams = Vec::new();
-        for name in self.dir(DIR)?.map_or(Ok(Vec::new()), |dir| dir.names())? {
-            if let Ok(channel) = name.parse() {
-                teams.extend(self.team(&channel)?);
-            }
+        for channel in self.team_channels()? {
+            teams.extend(self.team(&channel)?);
         }
         Ok(teams)
     }

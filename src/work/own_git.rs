@@ -126,7 +126,8 @@ impl OwnGit {
 
     /// A command may have removed the folder, and its git then does without the file.
     fn replace(&self, folder: &str, name: &str, bytes: &[u8]) -> Result<()> {
-        self.folder(folder).map_or(Ok(()), |dir| dir.write(name, bytes))
+        let Some(dir) = self.folder(folder) else { return Ok(()) };
+        dir.write(name, bytes)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::board::{Board, Task, notes};
-use crate::ops::team::sandbox::unread_notes;
+use crate::ops::team::coverage::unread_notes;
 use crate::prompts::{TaskBrief, Workplace};
 use crate::protocol::task::{Duty, TaskId};
 use crate::protocol::{Channel, ChannelName, Conversation, Entry, Member, MessageId};

@@ -1,5 +1,6 @@
 //! Teams that work on a repository, from its `desk.toml`.
 
+pub mod coverage;
 pub mod down;
 pub mod init;
 mod panes;

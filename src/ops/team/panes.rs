@@ -39,9 +39,8 @@ fn close_if_outdated(
     wanted: &Recall,
     has_task: bool,
 ) -> Result<bool> {
-    let (Some(was), Some(session)) = (cx.home.recall(name)?, cx.home.session(name)?) else {
-        return Ok(false);
-    };
+    let Some(was) = cx.home.recall(name)? else { return Ok(false) };
+    let Some(session) = cx.home.session(name)? else { return Ok(false) };
     let has_changed =
         was.allow.is_some() && Recall { conversation: None, ..was.clone() } != *wanted;
     if !has_changed && !guard::has_gained_proof(cx.home, &session)? {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::sandbox;
+use super::coverage;
 use crate::environment::Environment;
 use crate::ops::agent::providers;
 use crate::ops::session::find;
@@ -228,11 +228,11 @@ impl Operation for PlanTeam {
         let mut grant = Vec::new();
         if is_news {
             grant.extend(survey::grant(&team, &sandbox));
-            grant.extend(sandbox::omissions(cx.home, &team));
+            grant.extend(coverage::omissions(cx.home, &team));
         }
         Ok(Proposal {
             grant,
-            exceptions: sandbox::exceptions(cx.home, &team)?,
+            exceptions: coverage::exceptions(cx.home, &team)?,
             terms: team.approved,
             earlier,
         })

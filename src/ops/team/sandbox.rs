@@ -1,4 +1,4 @@
-//! A team's sandbox, as the operator meets it: who is in it, what it has refused, and a shell in it.
+//! A team's sandbox, as the operator meets it: its health, what it has refused, and a shell in it.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -6,19 +6,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::environment::Environment;
-use crate::ops::agent::providers;
-use crate::ops::session::{find, guard};
+use crate::ops::session::find;
 use crate::ops::{Context, Operation};
 use crate::platform::system;
-use crate::programs::route::RouteFacts;
-use crate::programs::{self, Facts};
-use crate::protocol::agent::Policy;
 use crate::protocol::inbox_item::{InboxItem, InboxKind};
-use crate::protocol::sandbox::Confinement;
-use crate::protocol::team::AgentEntry;
-use crate::protocol::{ChannelName, Handle, NamedAgent, Session, text};
+use crate::protocol::{ChannelName, Handle, text};
 use crate::sandbox::refusal::Refusal;
-use crate::sandbox::{self, Membership, Purpose, Sandbox};
+use crate::sandbox::{self, Purpose, Sandbox};
 use crate::store::Home;
 use crate::store::teams::TeamRecord;
 use crate::work::repository::{self, Repository};
@@ -27,126 +21,6 @@ use crate::{Error, Result};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_FAILURE_CHARS: usize = 400;
-
-/// The program that an agent of a team's file runs, if desk knows it.
-fn facts_of(home: &Home, entry: &AgentEntry, session: Option<Session>) -> Option<Facts> {
-    if entry.command.is_some() {
-        return None;
-    }
-    if let Some(words) = &entry.terminal {
-        let program = PathBuf::from(words.first()?.as_str());
-        return Some(programs::of_command(program.file_name()?.to_str()?)?.facts());
-    }
-    let chosen = session.and_then(Session::into_agent).map(|named| named.agent.provider);
-    let provider = entry.provider.clone().or(chosen).or_else(|| providers::default(home).ok())?;
-    Some(programs::of_provider(provider.as_str())?.facts())
-}
-
-/// `None` unless the member's commands enter the sandbox, and its worktree's settings are left out.
-fn guarded_facts(home: &Home, team: &TeamRecord, handle: &Handle) -> Option<Facts> {
-    let entry = team.file.entry_of(handle)?;
-    if entry.trust || team.file.confinement(entry, true) != Confinement::Commands {
-        return None;
-    }
-    let session = team.sessions.get(handle).and_then(|name| home.session(name).ok()?);
-    facts_of(home, entry, session)
-}
-
-fn route_facts(home: &Home, team: &TeamRecord, handle: &Handle) -> Option<RouteFacts> {
-    guarded_facts(home, team, handle)?.route
-}
-
-/// One line for each member whose program does without something of the user's in the sandbox.
-pub(super) fn omissions(home: &Home, team: &TeamRecord) -> Vec<String> {
-    let mut lines = Vec::new();
-    for handle in team.sessions.keys() {
-        let Some(facts) = guarded_facts(home, team, handle) else { continue };
-        let Some(route) = facts.route else { continue };
-        let files = facts.folder_files.iter().copied();
-        let mut omitted = Vec::from_iter(files.filter(|name| team.repository.join(name).exists()));
-        if !route.starts_servers {
-            omitted.push("your local MCP servers");
-        }
-        if !omitted.is_empty() {
-            lines.push(format!(
-                "{handle} does not load {}. If it must, add sandbox = false to its table.",
-                omitted.join(", or ")
-            ));
-        }
-    }
-    lines
-}
-
-/// The notes in a member's worktree that its program does not read by itself there.
-pub(crate) fn unread_notes(home: &Home, team: &TeamRecord, handle: &Handle) -> Vec<&'static str> {
-    let Some(route) = route_facts(home, team, handle) else { return Vec::new() };
-    let worktree = team.worktree(handle.as_str());
-    route.unread_notes.iter().copied().filter(|name| worktree.join(name).is_file()).collect()
-}
-
-/// Whether the sandbox leaves a headless agent with none of desk's tools.
-pub(crate) fn lacks_tools(home: &Home, agent: &NamedAgent) -> Result<bool> {
-    let Some(member) = Membership::of(home, &agent.name, &agent.dir)? else { return Ok(false) };
-    let route = route_facts(home, &member.team, &member.handle);
-    Ok(route.is_some_and(|route| !route.starts_servers))
-}
-
-/// Why a member is outside the sandbox or must ask before its commands, if it is or must.
-fn exception(
-    home: &Home,
-    team: &TeamRecord,
-    handle: &Handle,
-    entry: &AgentEntry,
-) -> Option<String> {
-    let session = team.sessions.get(handle).and_then(|name| home.session(name).ok()?);
-    let agent = session.clone().and_then(Session::into_agent).map(|named| named.agent);
-    let has_route = facts_of(home, entry, session).is_some_and(|facts| facts.route.is_some());
-    let is_trusted = entry.trust || agent.is_some_and(|agent| agent.trusted);
-    match team.file.confinement(entry, has_route) {
-        Confinement::Nothing if entry.sandbox.is_some() => Some("runs outside the sandbox".into()),
-        Confinement::Nothing if entry.command.is_some() => {
-            Some("is a program of your own, and runs outside the sandbox; sandbox = true in its table puts it inside".into())
-        }
-        Confinement::Nothing => Some(
-            "runs outside the sandbox, so it asks before each command that allow does not name; sandbox = true in its table puts it inside".into(),
-        ),
-        Confinement::Commands if is_trusted && entry.permissions == Some(Policy::Allow) => Some(
-            "can leave the sandbox, since with trust it runs hooks that a command could write".into(),
-        ),
-        Confinement::Commands if is_trusted => Some(
-            "asks before its commands, since with trust it obeys settings that a command could write; without trust it need not ask".into(),
-        ),
-        Confinement::Commands | Confinement::Process => None,
-    }
-}
-
-/// One line for each member that the sandbox does not cover in the usual way.
-pub(super) fn exceptions(home: &Home, team: &TeamRecord) -> Result<Vec<String>> {
-    if !team.file.sandbox {
-        return Ok(Vec::new());
-    }
-    let describe = |(handle, entry): (Handle, &AgentEntry)| {
-        Some(format!("{handle} {}.", exception(home, team, &handle, entry)?))
-    };
-    Ok(team.file.members()?.into_iter().filter_map(describe).collect())
-}
-
-/// Says which terminal runs a version of its program that has yet to show that it uses the sandbox.
-pub(super) fn report_unproven(home: &Home, team: &TeamRecord) -> Result<()> {
-    for name in team.sessions.values() {
-        let Some(session) = home.session(name)? else { continue };
-        if let Some(route) = guard::route_of(home, &session)?.filter(|route| !route.is_proven()) {
-            let problem = format!(
-                "{name} has no blanket approval yet, since {} is not known to send its commands into the sandbox",
-                route.program
-            );
-            let remedy =
-                "its first command shows that; if it goes on asking after that, run desk up again";
-            home.report(&Error::failed(problem).hint(remedy));
-        }
-    }
-    Ok(())
-}
 
 fn sandboxes_of_agents(team: &TeamRecord) -> impl Iterator<Item = Sandbox> {
     let of =

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::plan::Plan;
 use super::roster::{self, Place};
-use super::{panes, sandbox};
+use super::{coverage, panes, sandbox};
 use crate::environment::Environment;
 use crate::ops::session::memory::Recall;
 use crate::ops::session::stop::is_for_down_team;
@@ -227,7 +227,7 @@ impl Operation for StartTeam {
         roster::places(&team)?
             .iter()
             .try_for_each(|place| start_terminal(cx, &site, place, &self.pane))?;
-        sandbox::report_unproven(cx.home, &team)?;
+        coverage::report_unproven(cx.home, &team)?;
         cx.server.act(cx, EngineAction::DrainReadyAll)?;
         describe(cx, &team)
     }
