@@ -15,7 +15,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use desk::protocol::queue::Outcome;
+use desk::protocol::session::queue::Outcome;
 use desk::server::{Options, Parts, Server};
 use desk::store::Home;
 use desk::transport::{Delivery, Transport};

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use desk::client::{Client, Endpoint};
 use desk::ops::{AddMembers, CreateChannel, Newcomer, Post, Search, Traits};
-use desk::protocol::queue::Outcome;
+use desk::protocol::session::queue::Outcome;
 use desk::protocol::{ChannelName, Entry, Routing};
 use desk::server::{Options, Parts, Server};
 use desk::store::Home;

@@ -5,8 +5,8 @@ use std::io::Read;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use desk::fs::ids;
-use desk::protocol::marks::View;
-use desk::protocol::wire::Conditions;
+use desk::protocol::api::wire::Conditions;
+use desk::protocol::message::marks::View;
 use desk::protocol::{
     Body, Channel, ChannelName, Conversation, Entry, Handle, Limits, Line, Member, MemberType,
     Message, MessageId, Routing,

@@ -17,9 +17,9 @@ use super::toolbox::Toolbox;
 use crate::error::Result;
 use crate::programs::route::Route;
 use crate::protocol::Line;
+use crate::protocol::agent::turn::{Ending, Note};
 use crate::protocol::agent::{Policy, Role};
 use crate::protocol::text::excerpt;
-use crate::protocol::turn::{Ending, Note};
 use crate::store::{Choice, Home, RemoteSession, Summary};
 
 /// An agent may go on replaying a loaded session for a moment after it has said that it is done.

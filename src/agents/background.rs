@@ -8,7 +8,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::request::LateResults;
 use crate::protocol::ChannelName;
-use crate::protocol::turn::TurnResult;
+use crate::protocol::agent::turn::TurnResult;
 
 /// One task in the background.
 struct Task {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::protocol::turn::Usage;
+use crate::protocol::agent::turn::Usage;
 
 /// A field of `_meta`, bare or in CodeBuddy's namespace.
 fn meta<'a>(update: &'a Value, key: &str) -> &'a Value {

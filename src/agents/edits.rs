@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::tools::Call;
 use crate::Result;
-use crate::protocol::turn::ToolStatus;
+use crate::protocol::agent::turn::ToolStatus;
 use crate::store::{Content, Transcript};
 
 /// The edits in progress. Each holds the file's earlier content if it began a new run of edits.

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::providers::Provider;
+use crate::protocol::agent::turn::{Ending, FailureClass};
 use crate::protocol::text::excerpt;
-use crate::protocol::turn::{Ending, FailureClass};
 
 const MAX_MESSAGE_CHARS: usize = 1000;
 

@@ -12,9 +12,9 @@ use super::plan::Plan;
 use super::request::{Hosting, Order, Request};
 use super::runner::Runner;
 use crate::protocol::Via;
-use crate::protocol::language::Language;
-use crate::protocol::queue::Obstacle;
-use crate::protocol::turn::Step;
+use crate::protocol::agent::explanations::Language;
+use crate::protocol::agent::turn::Step;
+use crate::protocol::session::queue::Obstacle;
 use crate::protocol::{NamedAgent, Session, SessionName};
 use crate::store::{Home, Turns};
 use crate::{Error, Result};
@@ -51,7 +51,7 @@ impl Host {
         }
         if let Some(RunnerSlot { orders, pending, .. }) = slots.get(id) {
             if !pending.is_empty() {
-                let _ = listener.send(Step::Note(crate::protocol::turn::Note::Waiting));
+                let _ = listener.send(Step::Note(crate::protocol::agent::turn::Note::Waiting));
             }
             let _ = orders.send(Order {
                 request,

@@ -12,7 +12,7 @@ use super::plan::{Launch, Plan};
 use super::request::{Hosting, Order};
 use crate::Result;
 use crate::protocol::agent::AgentId;
-use crate::protocol::turn::Ending;
+use crate::protocol::agent::turn::Ending;
 use crate::runtime::locked;
 use crate::store::{Home, Turns};
 

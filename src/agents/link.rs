@@ -28,7 +28,7 @@ use super::log::Log;
 use super::plan::Launch;
 use crate::error::Result;
 use crate::platform::child::{Group, OwnTmux};
-use crate::protocol::turn::Ending;
+use crate::protocol::agent::turn::Ending;
 use crate::runtime::locked;
 
 /// How long an agent has to save its session once its stdin closes. Codex takes two seconds.

@@ -11,8 +11,8 @@ use super::turn::{Output, Turn};
 use crate::Result;
 use crate::fs::ids;
 use crate::protocol::agent::Policy;
-use crate::protocol::rule::Rule;
-use crate::protocol::turn::{Decider, Decision, Permit, Step};
+use crate::protocol::agent::rule::Rule;
+use crate::protocol::agent::turn::{Decider, Decision, Permit, Step};
 use crate::protocol::{NamedAgent, Session};
 use crate::store::{Home, OpenPermit};
 

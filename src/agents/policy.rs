@@ -10,10 +10,10 @@ use crate::fs::paths::resolve;
 use crate::programs::route::{PROOF_COMMAND, Route};
 use crate::protocol::ChannelName;
 use crate::protocol::agent::Policy;
-use crate::protocol::rule::Rule;
+use crate::protocol::agent::rule::Rule;
+use crate::protocol::agent::turn::Decider;
+use crate::protocol::agent::turn::ToolKind;
 use crate::protocol::text::fold_case;
-use crate::protocol::turn::Decider;
-use crate::protocol::turn::ToolKind;
 use crate::store::Home;
 use crate::terminal::unasked;
 

@@ -6,7 +6,7 @@ use super::request::Image;
 use crate::Result;
 use crate::programs::Facts;
 use crate::protocol::agent::Role;
-use crate::protocol::turn::Step;
+use crate::protocol::agent::turn::Step;
 use crate::store::Transcript;
 
 /// The size limit of the whole hand-over, including the text that introduces it.

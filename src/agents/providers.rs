@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 
 use crate::environment::Environment;
 use crate::programs::{self, Facts, Program};
+use crate::protocol::agent::turn::Ending;
 use crate::protocol::agent::{Policy, ProviderName};
-use crate::protocol::turn::Ending;
 use crate::store::{ProviderSettings, Settings};
 
 const NPX: &str = "npx";

@@ -10,7 +10,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::environment::Environment;
 use crate::protocol::ChannelName;
-use crate::protocol::turn::{Ask, Step, TurnResult};
+use crate::protocol::agent::turn::{Ask, Step, TurnResult};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hosting {

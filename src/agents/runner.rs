@@ -23,8 +23,8 @@ use crate::environment::Environment;
 use crate::error::Result;
 use crate::programs::route::PROOF_REQUEST;
 use crate::prompts::CUT_OFF;
-use crate::protocol::language::Language;
-use crate::protocol::turn::{Ending, FailureClass, Note, Step, TurnResult};
+use crate::protocol::agent::explanations::Language;
+use crate::protocol::agent::turn::{Ending, FailureClass, Note, Step, TurnResult};
 use crate::protocol::{NamedAgent, Session};
 use crate::store::{Settings, Summary, Transcript, TurnLock, Turns};
 

@@ -16,8 +16,8 @@ use super::spending::Bill;
 use super::turn::{self, Output, Turn};
 use super::{dialect, preface};
 use crate::error::Result;
+use crate::protocol::agent::turn::{Decider, Ending, Note, Step, TurnResult, Usage};
 use crate::protocol::text::excerpt;
-use crate::protocol::turn::{Decider, Ending, Note, Step, TurnResult, Usage};
 use crate::protocol::{ChannelName, Line};
 use crate::store::{Home, Stalled, Steering, Summary, Ticket, Transcript, Turns};
 

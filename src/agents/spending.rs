@@ -5,11 +5,11 @@ use jiff::Timestamp;
 
 use crate::Result;
 use crate::fs::ids;
-use crate::protocol::inbox_item::InboxKind;
-use crate::protocol::language::Language;
-use crate::protocol::limits::Usd;
-use crate::protocol::spending::Expense;
-use crate::protocol::turn::{Decider, Decision, Ending, TurnResult};
+use crate::protocol::agent::explanations::Language;
+use crate::protocol::agent::spending::Expense;
+use crate::protocol::agent::turn::{Decider, Decision, Ending, TurnResult};
+use crate::protocol::channel::limits::Usd;
+use crate::protocol::inbox::InboxKind;
 use crate::protocol::{ChannelName, Line, SessionName};
 use crate::store::host::server_lock;
 use crate::store::ledger::Alert;

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use crate::programs::HeadlessSetup;
 use crate::protocol::agent::Policy;
-use crate::protocol::operations::{Offered, offered};
-use crate::protocol::turn::ToolKind;
+use crate::protocol::agent::turn::ToolKind;
+use crate::protocol::api::operations::{Offered, offered};
 use crate::protocol::{Handle, NamedAgent};
 use crate::store::Home;
 

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::dialect;
+use crate::protocol::agent::turn::{Tool, ToolKind, ToolStatus};
 use crate::protocol::text;
-use crate::protocol::turn::{Tool, ToolKind, ToolStatus};
 use crate::store::Content;
 
 const MAX_RESULT_BYTES: usize = 8 * 1024;

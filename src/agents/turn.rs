@@ -10,10 +10,10 @@ use super::dialect;
 use super::failures::Refusal;
 use super::providers::Provider;
 use super::tools::Call;
-use crate::protocol::text::excerpt;
-use crate::protocol::turn::{
+use crate::protocol::agent::turn::{
     Ending, FailureClass, Note, Step, ToolKind, ToolStatus, TurnResult, Usage,
 };
+use crate::protocol::text::excerpt;
 
 /// With no sign from the agent, a call's arguments count as whole after this much quiet.
 const ARGUMENTS_SETTLE: Duration = Duration::from_millis(1500);

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::task::{ProjectPath, TaskChanges, TaskId, TaskSpec};
+use crate::protocol::team::task::{ProjectPath, TaskChanges, TaskId, TaskSpec};
 use crate::protocol::team::{Branch, Oid};
 use crate::protocol::{Body, Handle, HostName, MessageId};
 

@@ -13,7 +13,7 @@ use super::MAX_BY_AGENTS;
 use super::event::{Deed, Event, Step};
 use super::landing::Terms;
 use super::task::Task;
-use crate::protocol::task::{TaskId, TaskState};
+use crate::protocol::team::task::{TaskId, TaskState};
 use crate::protocol::{ChannelName, Handle, Line, MessageId, text};
 use crate::{Error, Result};
 

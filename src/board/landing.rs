@@ -1,11 +1,11 @@
 //! The steps by which finished work gets onto the target branch. Only desk takes them.
 
-use super::draft::Draft;
 use super::event::Deed;
 use super::task::Task;
+use super::transaction::Draft;
 use crate::Result;
 use crate::protocol::Handle;
-use crate::protocol::task::{ProjectPath, TaskId, TaskState};
+use crate::protocol::team::task::{ProjectPath, TaskId, TaskState};
 use crate::protocol::team::{Branch, Oid};
 
 /// What a team's file means for its board.

@@ -3,21 +3,21 @@
 //! [`Event`]s are folded into a [`Board`]. A member's order and the server's chores each add steps
 //! to a [`Draft`], which becomes the next event.
 
-pub mod chores;
-mod draft;
+pub mod commands;
 mod event;
 mod fold;
 mod landing;
 pub mod next;
 pub mod notes;
-pub mod orders;
+pub mod scheduler;
 mod task;
+mod transaction;
 
-pub use draft::Draft;
 pub use event::{Cause, Deed, Event, Step};
 pub use fold::{Board, Outline, Report, Shelf};
 pub use landing::{Finding, Terms};
 pub use task::{Block, Cue, Task};
+pub use transaction::Draft;
 
 /// After this many failed attempts, a task waits for a person.
 pub const MAX_ATTEMPTS: u32 = 3;

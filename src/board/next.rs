@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::chores::{self, Availability};
 use super::event::Cause;
 use super::fold::Board;
+use super::scheduler::{self, Availability};
 use super::task::Task;
 use crate::Result;
-use crate::protocol::inbox_item::{InboxItem, InboxKind};
-use crate::protocol::task::{TaskId, TaskState, TaskView};
+use crate::protocol::inbox::{InboxItem, InboxKind};
+use crate::protocol::team::task::{TaskId, TaskState, TaskView};
 use crate::protocol::{Channel, Handle, Member, text, time};
 
 /// A task whose holder cannot be watched goes to the inbox after this long.
@@ -172,7 +172,7 @@ impl<'a> Outlook<'a> {
     }
 
     fn of_workers(&self) -> Result<Next> {
-        let workers = chores::workers(self.board, self.channel);
+        let workers = scheduler::workers(self.board, self.channel);
         if workers.is_empty() {
             return Ok(self.by_takers());
         }
@@ -204,7 +204,7 @@ impl<'a> Outlook<'a> {
         }
         let Some(member) = task.spec.assignee.as_ref().and_then(|it| self.channel.member(it))
         else {
-            let workers = || chores::workers(self.board, self.channel);
+            let workers = || scheduler::workers(self.board, self.channel);
             return match task.spec.review.is_some()
                 && !workers().iter().any(|it| task.may_go_to(&it.handle))
             {

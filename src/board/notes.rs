@@ -2,7 +2,7 @@
 
 use super::event::{Cause, Deed, Step};
 use super::task::Task;
-use crate::protocol::task::{TaskChanges, TaskId, TaskSpec};
+use crate::protocol::team::task::{TaskChanges, TaskId, TaskSpec};
 use crate::protocol::{FileName, Handle};
 
 /// The conversation that a step's note is in.

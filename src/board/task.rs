@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::event::{Cause, Deed, Step};
-use crate::protocol::task::{Duty, ProjectPath, TaskId, TaskSpec, TaskState};
 use crate::protocol::team::Oid;
+use crate::protocol::team::task::{Duty, ProjectPath, TaskId, TaskSpec, TaskState};
 use crate::protocol::{ChannelName, FileName, Handle, MessageId, Place};
 
 /// The note by which a task has last woken members. It stands until their turns have ended.

@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::{args, output};
 use crate::error::Kind;
-use crate::protocol::turn::Ask;
+use crate::protocol::agent::turn::Ask;
 use crate::protocol::{Body, text};
 use crate::{Error, Result};
 

@@ -8,7 +8,7 @@ use super::output::local_time;
 use crate::Result;
 use crate::ops::{AnswerPermit, ListPermits, Verdict};
 use crate::protocol::agent::PermitId;
-use crate::protocol::turn::Permit;
+use crate::protocol::agent::turn::Permit;
 
 /// List the permission requests that are waiting, or answer one
 #[derive(Debug, clap::Args)]

@@ -8,9 +8,9 @@ use crate::client::Client;
 use crate::markup::colour_of;
 use crate::markup::markdown::Page;
 use crate::ops::Sink;
-use crate::protocol::queries::Preface;
+use crate::protocol::api::queries::Preface;
+use crate::protocol::api::wire::Posted;
 use crate::protocol::text::{self, inert};
-use crate::protocol::wire::Posted;
 use crate::protocol::{Author, Conversation, Entry, FileName, Handle, Message};
 
 pub struct Printer<'a> {

@@ -8,7 +8,7 @@ use super::project;
 use super::usage::{cost, tokens};
 use crate::Result;
 use crate::ops::{ListStatus, StatusRow};
-use crate::protocol::presence::Doing;
+use crate::protocol::session::presence::Doing;
 use crate::protocol::{ChannelName, time};
 
 /// Show what every terminal, headless agent and script is doing, and what it has spent today

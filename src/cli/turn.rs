@@ -16,8 +16,8 @@ use crate::error::Kind;
 use crate::ops::{AnswerPermit, ListPermits, StopAgent, Verdict};
 use crate::platform::signals;
 use crate::platform::user_terminal::Tty;
-use crate::protocol::language::Language;
-use crate::protocol::turn::{Ask, Ending, Permit, Step};
+use crate::protocol::agent::explanations::Language;
+use crate::protocol::agent::turn::{Ask, Ending, Permit, Step};
 use crate::protocol::{NamedAgent, time};
 use crate::{Error, Result, runtime};
 

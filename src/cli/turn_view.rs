@@ -8,9 +8,9 @@ use indicatif::ProgressBar;
 use super::output::{self, DIM, Mode, Out, Painter};
 use crate::Result;
 use crate::platform::user_terminal;
-use crate::protocol::language::Language;
+use crate::protocol::agent::explanations::Language;
+use crate::protocol::agent::turn::{Permit, Step, ToolStatus};
 use crate::protocol::text::{inert, inert_line};
-use crate::protocol::turn::{Permit, Step, ToolStatus};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum OutputStream {

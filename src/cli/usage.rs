@@ -2,8 +2,8 @@ use super::invocation::Invocation;
 use crate::Result;
 use crate::ops::moment;
 use crate::ops::{ListUsage, Spender, UsageRow};
-use crate::protocol::queries::Moment;
-use crate::protocol::spending::Spent;
+use crate::protocol::agent::spending::Spent;
+use crate::protocol::api::queries::Moment;
 
 /// Show the tokens and dollars that have been spent, by agent, by channel and by task
 ///

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::client::Client;
-use crate::protocol::address;
+use crate::protocol::api::address;
 use crate::{Error, Result};
 
 /// An empty variable counts as unset.

@@ -8,7 +8,7 @@ use crate::agents::{AskWith, Host, Hosting, Request};
 use crate::environment::Environment;
 use crate::ops::agent::steer;
 use crate::ops::{BeginTurn, CallFailure, Listed, RenewRound};
-use crate::protocol::turn::{Ask, Step};
+use crate::protocol::agent::turn::{Ask, Step};
 
 /// Runs agents' turns for one command. It needs a tokio runtime.
 pub struct Asker {

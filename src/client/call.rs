@@ -9,7 +9,7 @@ use super::remote::{Remote, retry};
 use crate::ops::{
     CallFailure, Callable, Caller, Context, Listed, Scope, Sink, Stage, Stream, table,
 };
-use crate::protocol::operations::{Access, OperationRow, Reach};
+use crate::protocol::api::operations::{Access, OperationRow, Reach};
 use crate::store::host::server_lock::{self, ServerInfo};
 use crate::{Error, Result};
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::remote::Remote;
 use crate::Result;
 use crate::ops::{CallFailure, Sink};
-use crate::protocol::queries::{Frame, Preface};
+use crate::protocol::api::queries::{Frame, Preface};
 use crate::protocol::{Conversation, Entry, MessageId};
 
 impl Remote {

@@ -19,10 +19,11 @@ use tokio_util::io::StreamReader;
 
 use crate::error::Kind;
 use crate::ops::{CallFailure, Listed};
-use crate::protocol::operations::{OperationRow, Reach};
-use crate::protocol::queries::{Confirmation, Frame};
-use crate::protocol::wire::{self, Post};
-use crate::protocol::{address, text};
+use crate::protocol::api::address;
+use crate::protocol::api::operations::{OperationRow, Reach};
+use crate::protocol::api::queries::{Confirmation, Frame};
+use crate::protocol::api::wire::{self, Post};
+use crate::protocol::text;
 use crate::{Error, Result, runtime};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);

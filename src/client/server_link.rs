@@ -19,11 +19,11 @@ use crate::ops::{
     CallFailure, Context, EngineStatus, FleetTroubles, ListQueues, Listed, Loan, MessageStatus,
     Operation, ServerLink, table,
 };
-use crate::protocol::presence::Presence;
-use crate::protocol::queue::Status;
-use crate::protocol::receipt::Receipt;
-use crate::protocol::task::{ChangeTask, TaskView};
-use crate::protocol::wire::{EngineAction, Identity, Post, Posted, Target};
+use crate::protocol::api::wire::{EngineAction, Identity, Post, Posted, Target};
+use crate::protocol::message::receipt::Receipt;
+use crate::protocol::session::presence::Presence;
+use crate::protocol::session::queue::Status;
+use crate::protocol::team::task::{ChangeTask, TaskView};
 use crate::store::host::server_lock::{self, ServerInfo};
 
 impl Client {

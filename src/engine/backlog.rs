@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::protocol::queue::{BudgetHold, Item, Job, Record};
+use crate::protocol::session::queue::{BudgetHold, Item, Job, Record};
 use crate::protocol::{ChannelName, MessageId};
 
 /// Urgent jobs sort first, and then the oldest.

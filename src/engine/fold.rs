@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::effects::QUEUE_CAPACITY;
 use super::slot::Slot;
-use crate::protocol::queue::{Folded, Item, Notice, Record};
+use crate::protocol::session::queue::{Folded, Item, Notice, Record};
 
 /// Limits the authors in a count, so that its record stays small. A digest names even fewer.
 const MAX_AUTHORS: usize = 16;

@@ -13,8 +13,8 @@ use std::time::Duration;
 use self::queue::Queue;
 use crate::Error;
 use crate::protocol::Line;
-use crate::protocol::queue::Pending;
-use crate::protocol::queue::{Job, Pause, Record, Status};
+use crate::protocol::session::queue::Pending;
+use crate::protocol::session::queue::{Job, Pause, Record, Status};
 use crate::protocol::{MessageId, SessionName};
 
 pub use effects::{Effect, Input, Now, QUEUE_CAPACITY};

@@ -8,7 +8,7 @@ use super::backlog::{Backlog, job_of};
 use super::effects::{Effect, Now};
 use super::fold;
 use super::slot::{SendPhase, Slot};
-use crate::protocol::queue::{
+use crate::protocol::session::queue::{
     BudgetHold, Event, EventKind, Item, ItemState, Job, Outcome, Pause, Pending, Record, State,
     Status,
 };

@@ -1,6 +1,6 @@
 //! One record in a queue, and how far its sending has got.
 
-use crate::protocol::queue::{Item, ItemState, Pending, Record};
+use crate::protocol::session::queue::{Item, ItemState, Pending, Record};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SendPhase {

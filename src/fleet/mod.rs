@@ -3,7 +3,7 @@
 //! The [`Bridge`] is what the engine sees, and needs no broker. The [`Links`] carry its work.
 
 mod bridge;
-mod site;
+mod host;
 
 #[cfg(feature = "nats")]
 mod nats;
@@ -16,4 +16,4 @@ mod without_nats;
 pub use without_nats::Links;
 
 pub use bridge::{Bridge, Carry, Contact, Origin, Port, Waking};
-pub use site::{Closing, Site};
+pub use host::{Closing, Site};

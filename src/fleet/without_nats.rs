@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::bridge::{Bridge, Contact};
-use super::site::{Site, cut_off};
+use super::host::{Site, cut_off};
 use crate::Result;
 use crate::board::{Board, Event};
 use crate::protocol::ChannelName;
-use crate::protocol::receipt::Receipt;
-use crate::protocol::wire::{Post, Posted};
+use crate::protocol::api::wire::{Post, Posted};
+use crate::protocol::message::receipt::Receipt;
 use crate::protocol::{Conversation, Handle, MessageId};
 use crate::store::Disk;
 use crate::store::fleet::config::not_built;

@@ -10,7 +10,7 @@ use regex::Regex;
 use reqwest::Url;
 
 use super::DIM;
-use crate::protocol::mention;
+use crate::protocol::message::mention;
 use crate::protocol::text::inert;
 
 const CODE: Style = AnsiColor::Cyan.on_default();

@@ -3,9 +3,9 @@
 use super::local_time;
 use crate::Result;
 use crate::ops::{History, Recorded};
-use crate::protocol::language::Language;
+use crate::protocol::agent::explanations::Language;
+use crate::protocol::agent::turn::{Ending, Step};
 use crate::protocol::text::inert;
-use crate::protocol::turn::{Ending, Step};
 
 /// Exports the history, passing one paragraph at a time to `write`.
 pub fn export(history: &History, mut write: impl FnMut(&str) -> Result<()>) -> Result<()> {

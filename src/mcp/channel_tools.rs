@@ -11,8 +11,8 @@ use crate::client::Client;
 use crate::error::Kind;
 use crate::ops::{ListChannels, React, Reading, Search, Selection, Sink, Wait};
 use crate::protocol::Entry;
-use crate::protocol::queries::Preface;
-use crate::protocol::wire::{Post, Target};
+use crate::protocol::api::queries::Preface;
+use crate::protocol::api::wire::{Post, Target};
 use crate::{Error, Result};
 
 const DEFAULT_MESSAGES: u64 = 20;

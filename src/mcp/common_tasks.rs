@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::{parsed, patience, run, run_with_remark};
 use crate::client::Client;
 use crate::ops::{AwaitTasks, ChangeTask, ListTasks};
-use crate::protocol::task::{Order, TaskSpec};
+use crate::protocol::team::task::{Order, TaskSpec};
 use crate::{Error, Result};
 
 const MAX_LISTED: usize = 100;

@@ -12,7 +12,7 @@ use super::common_tasks::{
 };
 use super::{parsed, run};
 use crate::ops::{ChangeTask, ShowTask};
-use crate::protocol::task::{Held, Move, Order, TaskChanges};
+use crate::protocol::team::task::{Held, Move, Order, TaskChanges};
 use crate::{Error, Result};
 
 #[derive(Deserialize, schemars::JsonSchema)]

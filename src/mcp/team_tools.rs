@@ -16,8 +16,8 @@ use crate::error::Kind;
 use crate::ops::{
     AddToTeam, AgentOverview, Bounds, Choices, CreateTeam, Join, ListAgents, ListTeams, Recruit,
 };
-use crate::protocol::turn::Permit;
-use crate::protocol::wire::Post;
+use crate::protocol::agent::turn::Permit;
+use crate::protocol::api::wire::Post;
 use crate::protocol::{Entry, Handle, MessageId};
 use crate::{Error, Result};
 

@@ -9,11 +9,11 @@ use crate::environment::Environment;
 use crate::fs::home::Home;
 use crate::ports::Parts;
 use crate::protocol::Place;
-use crate::protocol::presence::Presence;
-use crate::protocol::queue::Status;
-use crate::protocol::receipt::Receipt;
-use crate::protocol::task::{ChangeTask, TaskView};
-use crate::protocol::wire::{EngineAction, Identity, Post, Posted, Target};
+use crate::protocol::api::wire::{EngineAction, Identity, Post, Posted, Target};
+use crate::protocol::message::receipt::Receipt;
+use crate::protocol::session::presence::Presence;
+use crate::protocol::session::queue::Status;
+use crate::protocol::team::task::{ChangeTask, TaskView};
 use crate::protocol::{Channel, ChannelName, Member, SessionName};
 use crate::store::{Grant, Store};
 

@@ -7,8 +7,8 @@ use std::path::Path;
 use crate::error::Kind;
 use crate::fs::home::Home;
 use crate::platform::process;
+use crate::protocol::api::wire::Identity;
 use crate::protocol::text::shell_word;
-use crate::protocol::wire::Identity;
 use crate::protocol::{
     Binding, Channel, Codex, Handle, Member, Session, SessionName, ThreadId, Via,
 };

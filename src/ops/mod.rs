@@ -1,7 +1,7 @@
 //! Everything that a user can do, each as one [`Operation`] or [`Stream`].
 //!
 //! Front ends build these, and hand them to a [`Client`](crate::client::Client). The table in
-//! [`crate::protocol::operations`] says who may call each one.
+//! [`crate::protocol::api::operations`] says who may call each one.
 
 pub mod access;
 pub mod admin;
@@ -97,8 +97,8 @@ pub use team::sandbox::{AwaitTrial, RunInSandbox};
 pub use team::up::StartTeam;
 
 // These are operations too. They are defined lower down, because other layers use them.
-pub use crate::protocol::task::ChangeTask;
-pub use crate::protocol::wire::{EngineAction, Post};
+pub use crate::protocol::api::wire::{EngineAction, Post};
+pub use crate::protocol::team::task::ChangeTask;
 
 // Arguments and replies, so that no front end needs the store.
 pub use crate::store::Progress;

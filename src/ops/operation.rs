@@ -8,12 +8,12 @@ use serde_json::Value;
 
 use super::context::Context;
 use super::sink::Sink;
-use crate::protocol::operations::OperationRow;
-use crate::protocol::wire::Identity;
+use crate::protocol::api::operations::OperationRow;
+use crate::protocol::api::wire::Identity;
 use crate::protocol::{ChannelName, MessageId};
 use crate::{Error, Result};
 
-/// One thing that a user can do. It also needs a row in [`crate::protocol::operations`].
+/// One thing that a user can do. It also needs a row in [`crate::protocol::api::operations`].
 pub trait Operation: Sized {
     type Reply;
 

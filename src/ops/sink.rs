@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::protocol::Entry;
-use crate::protocol::queries::Preface;
+use crate::protocol::api::queries::Preface;
 
 /// Where messages go.
 pub trait Sink {

@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::context::Context;
 use super::operation::{Callable, Codec, Listed, Operation, Stream};
 use super::sink::Sink;
-use crate::protocol::operations::{Access, OperationRow, row, with_operations};
-use crate::protocol::wire::{self, Identity};
+use crate::protocol::api::operations::{Access, OperationRow, row, with_operations};
+use crate::protocol::api::wire::{self, Identity};
 use crate::{Error, Result};
 
 /// A streaming operation that has been decoded and authorized.

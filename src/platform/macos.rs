@@ -10,10 +10,10 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::bounds::Bounds;
+use super::path_rules::Bounds;
 use super::process_info::ProcessInfo;
 use super::{procargs, seatbelt};
-use crate::protocol::sandbox::Isolation;
+use crate::protocol::team::sandbox::Isolation;
 
 /// FSEvents merges and reorders events, tells of a write only when its file is closed, and never
 /// tells of the closing itself. Unlike kqueue, it needs no descriptor for each file.

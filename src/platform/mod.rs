@@ -1,9 +1,9 @@
 //! All that depends on the operating system.
 
-pub mod bounds;
 pub mod child;
 pub mod clock;
 pub mod descriptors;
+pub mod path_rules;
 pub mod process;
 mod process_info;
 pub mod reaper;

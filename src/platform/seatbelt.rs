@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 
-use super::bounds::{Access, Bounds};
+use super::path_rules::{Access, Bounds};
 
 /// Paths go in as parameters, so that no file's name can be read as a rule.
 pub fn command(bounds: &Bounds, program: &Path) -> Command {
@@ -43,7 +43,7 @@ fn rules_for(path: &str, access: Access) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::sandbox::Isolation;
+    use crate::protocol::team::sandbox::Isolation;
 
     #[test]
     fn no_path_is_part_of_the_profile_and_the_deepest_rule_has_the_last_word() {

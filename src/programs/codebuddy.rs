@@ -5,7 +5,7 @@ use serde_json::json;
 use super::program::{Facts, Program};
 use super::{HeadlessSetup, Modes};
 use crate::error::Result;
-use crate::protocol::turn::Ending;
+use crate::protocol::agent::turn::Ending;
 
 pub struct CodeBuddy;
 

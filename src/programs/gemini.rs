@@ -20,7 +20,7 @@ use crate::environment::Environment;
 use crate::platform::system;
 use crate::prompts;
 use crate::protocol::Session;
-use crate::protocol::turn::Ending;
+use crate::protocol::agent::turn::Ending;
 use crate::sandbox::Entrance;
 use crate::store::delivery::terminals::Resumable;
 use crate::terminal::formalities::{ANSWERS, Answer};

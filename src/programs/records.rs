@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Program;
-use crate::protocol::spending::Expense;
+use crate::protocol::agent::spending::Expense;
 
 /// The end of the last turn is within this much of a record's end.
 const TAIL_BYTES: u64 = 1024 * 1024;

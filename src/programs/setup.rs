@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 
 use crate::environment::Environment;
 use crate::protocol::SessionName;
+use crate::protocol::agent::rule::Rule;
 use crate::protocol::agent::{Policy, Role};
-use crate::protocol::rule::Rule;
 use crate::protocol::text::shell_word;
 use crate::sandbox::Entrance;
 use crate::store::{Home, RunFiles};

@@ -2,8 +2,8 @@
 
 use super::briefing::{DUTIES, roster};
 use super::task;
-use crate::protocol::mention;
-use crate::protocol::turn::NO_REPLY;
+use crate::protocol::agent::turn::NO_REPLY;
+use crate::protocol::message::mention;
 use crate::protocol::{Channel, Entry, Limits, Member, Routing};
 
 /// The warning for an agent that is asked again after its turn was cut off.

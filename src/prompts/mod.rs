@@ -12,7 +12,7 @@ mod renderer;
 mod task;
 
 use self::commands::ON_STDIN;
-use crate::protocol::queue::Item;
+use crate::protocol::session::queue::Item;
 use crate::protocol::{Author, Channel, Conversation, Handle, MessageId};
 
 pub use commands::CommandPrompts;

@@ -3,10 +3,10 @@
 use super::commands::CommandPrompts;
 use super::job::{CUT_OFF, escape, quote};
 use crate::board::{Cause, MAX_ATTEMPTS, Task};
-use crate::protocol::task::{Duty, TaskState};
+use crate::protocol::agent::turn::NO_REPLY;
+use crate::protocol::team::task::{Duty, TaskState};
 use crate::protocol::team::{Branch, Script};
 use crate::protocol::text::{excerpt, inert_line};
-use crate::protocol::turn::NO_REPLY;
 use crate::protocol::{Channel, Conversation, Entry, Member};
 
 /// The worktree that has been made ready for a task.

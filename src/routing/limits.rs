@@ -2,8 +2,8 @@
 
 use jiff::civil::Date;
 
-use crate::protocol::limits::{Budget, Limit, Usd};
-use crate::protocol::queue::BudgetHold;
+use crate::protocol::channel::limits::{Budget, Limit, Usd};
+use crate::protocol::session::queue::BudgetHold;
 use crate::protocol::{Channel, ChannelName, Routing, SessionName};
 
 /// This is posted in channels that others may read, so it names no path of this machine.

@@ -3,7 +3,8 @@
 pub mod limits;
 pub mod warnings;
 
-use crate::protocol::{Author, Channel, FileName, Handle, Member, Message, Routing, mention};
+use crate::protocol::message::mention;
+use crate::protocol::{Author, Channel, FileName, Handle, Member, Message, Routing};
 
 /// Where in a channel a message stands.
 #[derive(Clone, Copy, Debug)]

@@ -1,7 +1,8 @@
 //! What the author of a message should know about whom it reaches.
 
-use crate::protocol::mention::Mention;
-use crate::protocol::{Channel, Handle, Member, Message, Routing, mention};
+use crate::protocol::message::mention;
+use crate::protocol::message::mention::Mention;
+use crate::protocol::{Channel, Handle, Member, Message, Routing};
 
 const MAX_NAMED: usize = 5;
 

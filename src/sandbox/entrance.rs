@@ -8,7 +8,7 @@ use super::member::Membership;
 use super::policy::private_folder;
 use crate::environment::Environment;
 use crate::fs::paths::resolve;
-use crate::protocol::sandbox::Network;
+use crate::protocol::team::sandbox::Network;
 use crate::protocol::text::shell_word;
 use crate::store::sandboxes::{BYPASSED, PROVEN, SandboxFiles};
 use crate::store::{Dir, Home};

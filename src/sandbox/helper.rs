@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::bridge;
 use super::init::{self, Request};
-use super::keeper::Keeper;
 use super::lifecycle::Sandbox;
+use super::monitor::Keeper;
 use super::policy::SandboxPolicy;
 use super::refusal::Refusal;
 use crate::environment::Environment;

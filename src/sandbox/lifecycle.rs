@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::helper::Role;
-use super::keeper::Keeper;
+use super::monitor::Keeper;
 use super::policy::{Purpose, SandboxPolicy};
 use crate::platform::child::TAG_VARIABLE;
 use crate::platform::{process, system};

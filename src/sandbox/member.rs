@@ -9,7 +9,7 @@ use super::lifecycle::Sandbox;
 use super::policy::private_folder;
 use crate::Result;
 use crate::environment::Environment;
-use crate::protocol::sandbox::{Confinement, Network};
+use crate::protocol::team::sandbox::{Confinement, Network};
 use crate::protocol::team::{AgentEntry, variable};
 use crate::protocol::text::digest;
 use crate::protocol::{Handle, SessionName};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use reqwest::Url;
 
 use crate::environment::Environment;
-use crate::protocol::sandbox::Host;
+use crate::protocol::team::sandbox::Host;
 use crate::protocol::text;
 
 const VARIABLES: &[&str] = &[

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::policy::SandboxPolicy;
 use crate::environment::Environment;
-use crate::platform::bounds::Access;
-use crate::protocol::sandbox::Host;
+use crate::platform::path_rules::Access;
+use crate::protocol::team::sandbox::Host;
 use crate::store::teams::TeamRecord;
 
 /// How tools and libraries say that a path cannot be written, or cannot be found or read.

@@ -9,7 +9,7 @@ use super::toolchains::Finder;
 use crate::environment::Environment;
 use crate::platform::child::describe_exit;
 use crate::platform::system;
-use crate::protocol::sandbox::{Isolation, Network};
+use crate::protocol::team::sandbox::{Isolation, Network};
 use crate::store::Home;
 use crate::store::sandboxes::SandboxRecord;
 use crate::store::teams::TeamRecord;

@@ -12,8 +12,8 @@ use crate::prompts::TaskBrief;
 use crate::prompts::{Enclosure, JobBrief, NO_TOOLS};
 use crate::protocol::Channel;
 use crate::protocol::Place;
-use crate::protocol::queue::Job;
-use crate::protocol::turn::Ask;
+use crate::protocol::agent::turn::Ask;
+use crate::protocol::session::queue::Job;
 use crate::protocol::{
     Conversation, Entry, Member, MessageId, NamedAgent, Session, SessionName, text,
 };

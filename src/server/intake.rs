@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use super::pending_sends::Wakings;
 use super::recipients;
 use super::route::{Arrivals, Waker};
-use super::wakings::Wakings;
 use crate::Result;
 use crate::error::Kind;
 use crate::fleet::{Bridge, Origin};
 use crate::ops::admin::inbox;
 use crate::ports::Parts;
-use crate::protocol::inbox_item::InboxItem;
-use crate::protocol::queue::Item;
+use crate::protocol::inbox::InboxItem;
+use crate::protocol::session::queue::Item;
 use crate::protocol::{
     Channel, ChannelName, Conversation, Handle, Message, MessageId, Place, Routing,
 };

@@ -1,8 +1,8 @@
 //! The notes that a job leaves in its channel.
 
-use crate::protocol::language::Language;
-use crate::protocol::rule::Rule;
-use crate::protocol::turn::{Decision, Permit, TurnResult};
+use crate::protocol::agent::explanations::Language;
+use crate::protocol::agent::rule::Rule;
+use crate::protocol::agent::turn::{Decision, Permit, TurnResult};
 use crate::protocol::{Handle, NamedAgent, SessionName, text};
 
 const MAX_QUOTED_CHARS: usize = 2000;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::Result;
 use crate::protocol::SessionName;
-use crate::protocol::queue::{Event, Record};
+use crate::protocol::session::queue::{Event, Record};
 use crate::store::{EngineFiles, Home, Ledger};
 
 pub struct Journal {

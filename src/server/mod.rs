@@ -7,23 +7,23 @@ mod cancellation;
 pub mod deliver;
 mod dispatcher;
 mod effects;
+mod forwarded_envs;
 mod http;
 mod intake;
 mod job_notes;
 mod jobs;
 mod journal;
 mod lease;
-mod loans;
-mod lookout;
 mod mailbox;
 mod notifier;
 mod options;
 mod outbox;
+mod pending_sends;
 mod problems;
 mod recipients;
 mod rounds;
 mod route;
-mod wakings;
+mod terminals;
 
 use std::io;
 use std::net::SocketAddr;
@@ -77,13 +77,13 @@ impl Server {
         lease.publish(&info)?;
 
         let agents = Host::new(home.clone(), Hosting::Server);
-        let loans = loans::Loans::default();
+        let loans = forwarded_envs::Loans::default();
         for loan in options.loans.clone() {
             loans.add(&home, loan);
         }
         let disk = Disk::new(home.clone());
         let bridge = Bridge::open(&disk)?;
-        let lookout = lookout::Lookout::default();
+        let lookout = terminals::Lookout::default();
         let watching = tokio::spawn(lookout.clone().watch(home.clone(), parts.clone()));
         let _watching = AbortOnDropHandle::new(watching);
         let (mut dispatcher, handle) = Dispatcher::spawn(

@@ -10,9 +10,9 @@ use crate::Error;
 use crate::Result;
 use crate::environment::Environment;
 use crate::ops::admin::needs;
-use crate::protocol::inbox_item::InboxItem;
-use crate::protocol::presence::Presence;
-use crate::protocol::queue::{State, Status};
+use crate::protocol::inbox::InboxItem;
+use crate::protocol::session::presence::Presence;
+use crate::protocol::session::queue::{State, Status};
 use crate::store::Home;
 use crate::store::{Ledger, Store};
 

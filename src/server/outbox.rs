@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::answers::Scribe;
 use crate::Result;
 use crate::protocol::MessageId;
-use crate::protocol::queue::Job;
+use crate::protocol::session::queue::Job;
 use crate::runtime::locked;
 use crate::store::Ledger;
 use crate::store::ledger::Unposted;

@@ -11,7 +11,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::Error;
 use crate::fs::bounded_log::BoundedLog;
-use crate::protocol::queue::{Event, EventKind};
+use crate::protocol::session::queue::{Event, EventKind};
 use crate::protocol::text;
 use crate::runtime::locked;
 use crate::store::host::server_lock;

@@ -13,7 +13,7 @@ use crate::fleet::{Carry, Origin, Waking};
 use crate::fs::ids;
 use crate::ops::message::addressees::Addressees;
 use crate::ports::Parts;
-use crate::protocol::limits::Limit;
+use crate::protocol::channel::limits::Limit;
 use crate::protocol::{
     Author, Channel, Conversation, Handle, HostName, Member, Message, SessionName, Via,
 };

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+use super::pending_sends::Wakings;
 use super::recipients::Recipients;
-use super::wakings::Wakings;
 use crate::Result;
 use crate::fleet::{Bridge, Origin};
 use crate::fs::home::Home;
 use crate::ports::Parts;
-use crate::protocol::queue::Item;
+use crate::protocol::session::queue::Item;
 use crate::protocol::{Channel, Conversation, Message, Place, SessionName};
 use crate::store::Ledger;
 use crate::store::ledger::{Arrival, Prompts, Wake, WakeState};

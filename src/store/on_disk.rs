@@ -20,7 +20,7 @@ use super::port::{Files, OnChange, Storage, Transaction, Views, Watch};
 use super::queries::{Store, Visit, VisitUnread, VisitUntil};
 use super::{Attention, Bookmark, Clues, Cursor, Filter};
 use crate::Result;
-use crate::protocol::marks::View;
+use crate::protocol::message::marks::View;
 use crate::protocol::{
     Author, Channel, ChannelName, Conversation, Entry, FileName, Handle, Line, Member, Message,
     MessageId, Place, Routing,

@@ -6,8 +6,8 @@ use super::channel::attachments::Attachment;
 use super::channel::cursor::Cursor;
 use crate::Result;
 use crate::error::Error;
-use crate::protocol::marks::View;
-use crate::protocol::wire::Conditions;
+use crate::protocol::api::wire::Conditions;
+use crate::protocol::message::marks::View;
 use crate::protocol::{
     Body, Channel, ChannelName, Conversation, Entry, Handle, Line, Member, Message, MessageId,
     Routing,

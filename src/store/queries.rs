@@ -15,7 +15,7 @@ use super::port::{Attempt, ChannelChange, OnChange, Storage, Watch};
 use crate::Result;
 use crate::platform::clock;
 use crate::protocol::Routing;
-use crate::protocol::wire::Conditions;
+use crate::protocol::api::wire::Conditions;
 use crate::protocol::{
     Author, Channel, ChannelName, Conversation, Entry, FileName, Handle, Member, Message,
     MessageId, Place,

@@ -13,7 +13,7 @@ use crate::board::Terms;
 use crate::fs::dir::Dir;
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
-use crate::protocol::task::TaskId;
+use crate::protocol::team::task::TaskId;
 use crate::protocol::team::{Oid, TeamFile};
 use crate::protocol::{ChannelName, Handle, SessionName};
 use crate::store::Home;

@@ -3,7 +3,7 @@
 use super::screen::{Scene, Screen};
 use super::typing::Interface;
 use super::{Terminal, tmux};
-use crate::protocol::queue::Obstacle;
+use crate::protocol::session::queue::Obstacle;
 
 /// This file of a run says that desk answers such dialogs in its terminal.
 pub const ANSWERS: &str = "answers";

@@ -17,9 +17,9 @@ use super::{Terminal, poll, tmux, unasked};
 use crate::Result;
 use crate::platform::process;
 use crate::prompts;
-use crate::protocol::queue::{Delivery, Obstacle, Outcome, Stall};
+use crate::protocol::session::queue::{Delivery, Obstacle, Outcome, Stall};
 
-use crate::protocol::spending::Expense;
+use crate::protocol::agent::spending::Expense;
 use crate::protocol::text::digest;
 
 use crate::protocol::{Run, SessionName};

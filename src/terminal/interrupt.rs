@@ -8,7 +8,7 @@ use super::screen::Scene;
 use super::typing::{Typist, require_prompt};
 use super::{poll, tmux};
 use crate::error::Result;
-use crate::protocol::queue::Obstacle;
+use crate::protocol::session::queue::Obstacle;
 
 const ESCAPE: &str = "\x1b";
 const CLEAR_LINE: &str = "\x15";

@@ -14,7 +14,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::error::Result;
-use crate::protocol::queue::Obstacle;
+use crate::protocol::session::queue::Obstacle;
 use crate::protocol::{Pane, Session};
 use crate::store::{Home, RunFiles};
 

@@ -15,7 +15,7 @@ use super::foreground::{Foreground, InputMode};
 use super::screen::{Caret, Screen};
 use crate::platform::child::describe_exit;
 use crate::platform::process;
-use crate::protocol::queue::Obstacle;
+use crate::protocol::session::queue::Obstacle;
 use crate::protocol::text::{self, shell_word};
 use crate::protocol::{MemberType, Pane, Run, SessionName};
 use crate::{Error, Result};

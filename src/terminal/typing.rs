@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::platform::system::LINE_PIECE_BYTES;
 use crate::platform::tty;
 use crate::protocol::SessionName;
-use crate::protocol::queue::{Obstacle, Outcome, Stall};
+use crate::protocol::session::queue::{Obstacle, Outcome, Stall};
 use crate::protocol::text::inert_line;
 use crate::runtime::locked;
 

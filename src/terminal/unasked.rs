@@ -5,10 +5,10 @@
 
 use std::path::Path;
 
-use crate::protocol::operations::{Offered, offered};
-use crate::protocol::rule::Rule;
-use crate::protocol::shell::{self, Words};
-use crate::protocol::turn::ToolKind;
+use crate::protocol::agent::rule::Rule;
+use crate::protocol::agent::shell::{self, Words};
+use crate::protocol::agent::turn::ToolKind;
+use crate::protocol::api::operations::{Offered, offered};
 
 /// The flags of any of these verbs that name no file.
 const FLAGS: &[&str] = &[

@@ -12,8 +12,8 @@ use super::Delivery;
 use crate::environment::Environment;
 use crate::platform::child::{Group, describe_exit, tail};
 use crate::protocol::SessionName;
-use crate::protocol::queue::Outcome;
-use crate::protocol::sandbox::Confinement;
+use crate::protocol::session::queue::Outcome;
+use crate::protocol::team::sandbox::Confinement;
 use crate::sandbox::Membership;
 use crate::store::Home;
 

@@ -4,6 +4,6 @@ mod exec;
 mod port;
 mod registered;
 
-pub use crate::protocol::queue::{Delivery, Obstacle};
+pub use crate::protocol::session::queue::{Delivery, Obstacle};
 pub use port::Transport;
 pub use registered::Registered;

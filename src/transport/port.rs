@@ -9,8 +9,8 @@ use jiff::Timestamp;
 
 use crate::engine::SEND_TIMEOUT;
 use crate::error::Result;
-use crate::protocol::queue::{Delivery, Obstacle, Outcome, State};
-use crate::protocol::spending::Expense;
+use crate::protocol::agent::spending::Expense;
+use crate::protocol::session::queue::{Delivery, Obstacle, Outcome, State};
 use crate::protocol::{Session, SessionName};
 use crate::store::delivery::terminals::Resumable;
 

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::snapshot::{Snapshot, is_answering};
 use crate::ops::{Recap, ShowRecap};
-use crate::protocol::spending::Spent;
+use crate::protocol::agent::spending::Spent;
 
 /// A user who has pressed no key for this long is away.
 const ABSENCE: SignedDuration = SignedDuration::from_mins(5);

@@ -9,8 +9,8 @@ use super::scroll::{Picker, Scroll};
 use super::style::{DIM, PLAIN, WARN, span};
 use super::{actions, help, keys};
 use crate::ops::{AgentState, Recipient, Spot};
-use crate::protocol::turn::Ask;
-use crate::protocol::wire::Post;
+use crate::protocol::agent::turn::Ask;
+use crate::protocol::api::wire::Post;
 use crate::protocol::{Conversation, NamedAgent};
 use crate::{Error, Result};
 

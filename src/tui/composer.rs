@@ -10,7 +10,7 @@ use super::style::{DIM, PLAIN};
 use crate::Result;
 use crate::client::Client;
 use crate::ops::{LoadDraft, Recipient, SaveDraft};
-use crate::protocol::turn::Ask;
+use crate::protocol::agent::turn::Ask;
 use crate::protocol::{Member, text};
 
 const MAX_LINES: usize = 8;

@@ -16,7 +16,7 @@ use super::style::{ACCENT, BAD, BOLD, Brush, DIM, Lines, PLAIN, clip, span};
 use crate::Result;
 use crate::client::Client;
 use crate::protocol::NamedAgent;
-use crate::protocol::task::{TaskId, TaskView};
+use crate::protocol::team::task::{TaskId, TaskView};
 
 const WIDTH: u16 = 72;
 const NARROW_MARGINS: u16 = 12;

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::client::Client;
 use crate::ops::{Excerpt, FindReader, ReadExcerpt, Recipient, Spot};
 use crate::platform::clock;
-use crate::protocol::marks::{Reacted, ReactionKind};
+use crate::protocol::message::marks::{Reacted, ReactionKind};
 use crate::protocol::{Conversation, Entry, FileName, Member, Message, MessageId, text};
 
 /// Messages loaded on either side of the view.

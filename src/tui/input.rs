@@ -16,7 +16,7 @@ use super::panes::{Focus, Main, Side};
 use super::scroll::Picker;
 use super::workers::Lookup;
 use crate::protocol::Member;
-use crate::protocol::inbox_item::InboxKind;
+use crate::protocol::inbox::InboxKind;
 
 const WHEEL_LINES: isize = 3;
 

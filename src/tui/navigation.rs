@@ -10,8 +10,8 @@ use super::panes::{Focus, Main, Side};
 use super::scroll::Picker;
 use super::style::DIM;
 use crate::ops::{Mishap, Spot};
-use crate::protocol::inbox_item::{InboxItem, InboxKind};
-use crate::protocol::task::TaskId;
+use crate::protocol::inbox::{InboxItem, InboxKind};
+use crate::protocol::team::task::TaskId;
 use crate::protocol::{ChannelName, Conversation, Entry, FileName, MessageId, SessionName};
 
 impl App {

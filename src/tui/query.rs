@@ -2,7 +2,7 @@
 
 use crate::ops::{Search, moment};
 use crate::protocol::Handle;
-use crate::protocol::marks::ViewFilter;
+use crate::protocol::message::marks::ViewFilter;
 use crate::{Error, Result};
 
 pub const HELP: &str = "Type some text, filters, or both:

@@ -13,11 +13,11 @@ use crate::ops::{
     ListPermits, ListQueues, ListSessions, ListStars, ListViews, Nature, PeekTerminal,
     ReactionsVersion, Starred, StatusRow, SurveyBoard, SurveyChannel, SurveyMembers,
 };
-use crate::protocol::marks::View;
-use crate::protocol::presence::Doing;
-use crate::protocol::queue::{Event, Status};
-use crate::protocol::spending::Spent;
-use crate::protocol::turn::Permit;
+use crate::protocol::agent::spending::Spent;
+use crate::protocol::agent::turn::Permit;
+use crate::protocol::message::marks::View;
+use crate::protocol::session::presence::Doing;
+use crate::protocol::session::queue::{Event, Status};
 use crate::protocol::{ChannelName, Entry, Member, Session, SessionName};
 
 const EVENTS_KEPT: usize = 50;

@@ -18,10 +18,10 @@ use crate::markup::markdown::{Page, Row};
 use crate::ops::StatusRow;
 use crate::platform::clock;
 use crate::protocol::agent::Face;
-use crate::protocol::presence::Doing;
-use crate::protocol::queue::State;
-use crate::protocol::spending::Spent;
-use crate::protocol::task::TaskState;
+use crate::protocol::agent::spending::Spent;
+use crate::protocol::session::presence::Doing;
+use crate::protocol::session::queue::State;
+use crate::protocol::team::task::TaskState;
 use crate::protocol::{ChannelName, text, time};
 
 pub const PLAIN: Style = Style::new();

@@ -7,8 +7,8 @@ use super::panes::inbox::InboxRow;
 use super::panes::recap::RecapRow;
 use super::panes::{Focus, Main, Side, engine};
 use crate::ops::FindMessage;
-use crate::protocol::inbox_item::InboxItem;
-use crate::protocol::wire::Target;
+use crate::protocol::api::wire::Target;
+use crate::protocol::inbox::InboxItem;
 
 impl App {
     /// The item of the inbox or of the recap that is chosen.

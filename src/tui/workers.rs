@@ -16,9 +16,9 @@ use crate::agents::Hosting;
 use crate::client::{Asker, Client};
 use crate::ops::{Change, ListInbox, Recap, Recipient, Search, ShowRecap, ShowTask, Watch};
 use crate::platform::signals;
-use crate::protocol::inbox_item::InboxItem;
-use crate::protocol::language::Language;
-use crate::protocol::turn::{Ask, Step};
+use crate::protocol::agent::explanations::Language;
+use crate::protocol::agent::turn::{Ask, Step};
+use crate::protocol::inbox::InboxItem;
 use crate::protocol::{Entry, NamedAgent};
 use crate::{Error, Result, runtime};
 

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use super::git::{self, Git};
-use super::site::Site;
-use super::{seats, sides};
+use super::team_repo::Site;
+use super::{sides, worktree_jobs};
 use crate::Result;
 use crate::board::{Finding, Task};
 use crate::protocol::Handle;
@@ -154,7 +154,7 @@ pub fn make(
     let fault = found.map(|(files, what, remedy)| {
         format!("{what} {}. {remedy}, and use done again.", git::list(files))
     });
-    let fault = fault.or(changed.is_empty().then(|| seats::unchanged(site, task)));
+    let fault = fault.or(changed.is_empty().then(|| worktree_jobs::unchanged(site, task)));
     if let Some(why) = fault {
         return Ok(Err(Finding::Faulty(why)));
     }

@@ -1,11 +1,11 @@
 //! Finds conflicts early, by merging work that is not finished on trial.
 
 use super::git::{self, Merge};
-use super::site::Site;
+use super::team_repo::Site;
 use crate::Result;
 use crate::board::Finding;
-use crate::protocol::task::{TaskId, TaskState};
 use crate::protocol::team::Oid;
+use crate::protocol::team::task::{TaskId, TaskState};
 
 pub(super) fn look(site: &Site, id: TaskId, snapshot: &Oid) -> Result<()> {
     let (git, board, tip) = (&site.git, site.board()?, site.tip()?);

@@ -1,6 +1,6 @@
 //! The change that a task makes.
 
-use super::site::Site;
+use super::team_repo::Site;
 use crate::board::Task;
 use crate::{Error, Result};
 

@@ -7,15 +7,15 @@ use super::candidate::{self, Candidate};
 use super::checks::{self, Checks, Verdict};
 use super::git::{self, Git};
 use super::shell::Hosts;
-use super::site::Site;
 use super::target::Target;
+use super::team_repo::Site;
 use super::trial;
 use super::worktree::{CHECK, Worktree};
 use crate::Result;
 use crate::board::{Board, Finding, Task};
 use crate::protocol::Handle;
-use crate::protocol::task::TaskState;
 use crate::protocol::team::Oid;
+use crate::protocol::team::task::TaskState;
 use crate::store::approvals::Approval;
 
 const MAX_BATCH: usize = 16;

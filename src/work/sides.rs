@@ -3,8 +3,8 @@
 //! A file is put beside each, and nothing lands while that is there. So no side wins by default.
 
 use super::worktree::{Worktree, remove_path};
-use crate::protocol::task::TaskId;
 use crate::protocol::team::Oid;
+use crate::protocol::team::task::TaskId;
 use crate::{Error, Result};
 
 const ENDING: &str = "-side";

@@ -4,8 +4,8 @@ use super::git::Merge;
 use super::worktree::Worktree;
 use crate::Result;
 use crate::board::{Finding, Task};
-use crate::protocol::task::TaskState;
 use crate::protocol::team::Oid;
+use crate::protocol::team::task::TaskState;
 use crate::store::teams::Holding;
 
 impl Worktree<'_> {

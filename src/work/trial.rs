@@ -5,7 +5,7 @@
 
 use super::checks::{self, Checks, Verdict};
 use super::shell::{Hosts, Run};
-use super::site::Site;
+use super::team_repo::Site;
 use super::worktree::{CHECK, Worktree};
 use crate::error::Kind;
 use crate::protocol::team::Oid;

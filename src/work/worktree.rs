@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tempfile::TempPath;
 
 use super::git::Git;
-use super::site::Site;
+use super::team_repo::Site;
 use crate::fs::lock;
 use crate::protocol::team::Oid;
 use crate::sandbox::{self, Sandbox, private_folder};

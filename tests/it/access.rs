@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use desk::client::{Client, Endpoint};
 use desk::ops::{Context, Scope};
-use desk::protocol::operations::{Access, OPERATIONS, Reach};
-use desk::protocol::wire::Identity;
+use desk::protocol::api::operations::{Access, OPERATIONS, Reach};
+use desk::protocol::api::wire::Identity;
 use desk::server::Parts;
 use desk::store::Home;
 use serde_json::json;
@@ -155,7 +155,7 @@ fn shell_in_session(host: &Desk, script: &str) -> crate::support::Output {
     host.shell(&format!("export DESK_SESSION_ID=me; {script}"))
 }
 
-fn row_of(operations: &str) -> desk::protocol::operations::OperationRow {
+fn row_of(operations: &str) -> desk::protocol::api::operations::OperationRow {
     let first = operations.split(' ').next().unwrap();
     *OPERATIONS.iter().find(|row| row.operation == first).unwrap()
 }

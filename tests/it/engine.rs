@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use desk::engine::{Effect, Engine, Input, Now, QUEUE_CAPACITY};
-use desk::protocol::queue::{Item, Notice, Outcome, Record, State};
+use desk::protocol::session::queue::{Item, Notice, Outcome, Record, State};
 use desk::protocol::{Conversation, SessionName};
 use proptest::prelude::*;
 

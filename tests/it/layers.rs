@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use desk::protocol::operations::OPERATIONS;
+use desk::protocol::api::operations::OPERATIONS;
 use regex::Regex;
 
 use crate::support::read;

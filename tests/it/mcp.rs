@@ -233,7 +233,7 @@ fn the_channel_tools_search_wait_and_react() {
 
 #[test]
 fn the_tools_are_those_that_the_table_of_operations_offers() {
-    use desk::protocol::operations::{Offered, offered};
+    use desk::protocol::api::operations::{Offered, offered};
     let desk = Desk::with_agent(json!([]));
     for (program, way) in [(DESK, Offered::ChannelTool), (TA, Offered::TeamTool)] {
         let listed = Mcp::start(&desk, program, &[], "2026-07-28").request("tools/list", json!({}));

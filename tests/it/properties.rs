@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use desk::fs::ids;
-use desk::protocol::manifest::Manifest;
+use desk::protocol::channel::manifest::Manifest;
 use desk::protocol::{
     Author, Body, Channel, Conversation, Handle, Line, Member, MemberType, Message, Routing,
 };

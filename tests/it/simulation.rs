@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use desk::engine::{Effect, Engine, Input, Now, SEND_TIMEOUT};
-use desk::protocol::queue::{Item, ItemState, Notice, Outcome, Pause, Record, Stall};
+use desk::protocol::session::queue::{Item, ItemState, Notice, Outcome, Pause, Record, Stall};
 use desk::protocol::{Conversation, MessageId, SessionName};
 use jiff::{SignedDuration, Timestamp};
 

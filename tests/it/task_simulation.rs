@@ -4,10 +4,10 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use desk::board::chores::{self, Availability, Crew, Turn};
 use desk::board::next::{Outlook, Sight};
-use desk::board::{Board, Cue, Deed, Draft, Event, MAX_ATTEMPTS, Task, orders};
-use desk::protocol::task::{Held, Move, Order, TaskChanges, TaskId, TaskSpec, TaskState};
+use desk::board::scheduler::{self, Availability, Crew, Turn};
+use desk::board::{Board, Cue, Deed, Draft, Event, MAX_ATTEMPTS, Task, commands};
+use desk::protocol::team::task::{Held, Move, Order, TaskChanges, TaskId, TaskSpec, TaskState};
 use desk::protocol::{Channel, Handle, Member, MemberType, Message, MessageId, Routing};
 use jiff::Timestamp;
 
@@ -130,7 +130,7 @@ impl World {
                 .filter(|it| test(it))
                 .cloned())
         };
-        chores::mend(&mut draft, &reply, Default::default()).unwrap();
+        scheduler::mend(&mut draft, &reply, Default::default()).unwrap();
         let outcome = decide(&mut draft, &self.agents);
         match (draft.finish(format!("msg-{}", self.log.len()).parse().unwrap()), outcome) {
             (None, _) => return false,
@@ -142,7 +142,7 @@ impl World {
 
     fn order(&mut self, handle: &Handle, order: Order) {
         let Some(me) = self.channel.member(handle).cloned() else { return };
-        self.write(|draft, _| orders::carry_out(draft, &me, order, &|_, _| Ok(false)).map(drop));
+        self.write(|draft, _| commands::carry_out(draft, &me, order, &|_, _| Ok(false)).map(drop));
     }
 
     fn add(&mut self, author: &Handle) {
@@ -255,7 +255,7 @@ impl World {
         {
             self.take_turn(prompt, is_stormy);
         }
-        self.write(|draft, agents| chores::run(draft, agents)) || !busy.is_empty()
+        self.write(|draft, agents| scheduler::run(draft, agents)) || !busy.is_empty()
     }
 
     fn check_rest(&self) {

@@ -9,7 +9,7 @@ use crate::cli::turn::{Talk, Timeouts, talk};
 use crate::error::Kind;
 use crate::ops::FindAgent;
 use crate::platform::signals;
-use crate::protocol::turn::Ask;
+use crate::protocol::agent::turn::Ask;
 use crate::protocol::{NamedAgent, text};
 use crate::{Error, Result};
 

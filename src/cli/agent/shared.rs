@@ -12,9 +12,9 @@ use crate::cli::args::{OfAgent, text};
 use crate::cli::invocation::Invocation;
 use crate::cli::{complete, output};
 use crate::ops::{Choices, History, OpenHistory, ShowAgent};
+use crate::protocol::agent::rule::Rule;
+use crate::protocol::agent::variables::Variable;
 use crate::protocol::agent::{Face, Policy, ProviderName, Role, Thinking};
-use crate::protocol::rule::Rule;
-use crate::protocol::variables::Variable;
 use crate::protocol::{Line, NamedAgent};
 
 #[derive(Debug, clap::Args)]

@@ -6,7 +6,7 @@ use crate::cli::input::Text;
 use crate::cli::invocation::Invocation;
 use crate::cli::printer::Printer;
 use crate::ops::Question;
-use crate::protocol::wire::{Conditions, Post};
+use crate::protocol::api::wire::{Conditions, Post};
 use crate::protocol::{FileName, time};
 
 /// Post a question, and print the answers to it

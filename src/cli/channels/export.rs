@@ -4,7 +4,7 @@ use crate::cli::invocation::Invocation;
 use crate::cli::output::{Mode, Out};
 use crate::ops::{Export, Sink};
 use crate::protocol::MessageId;
-use crate::protocol::queries::Preface;
+use crate::protocol::api::queries::Preface;
 use crate::protocol::text::inert;
 use crate::protocol::{Entry, Message};
 

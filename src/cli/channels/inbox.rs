@@ -3,7 +3,7 @@ use crate::cli::invocation::Invocation;
 use crate::cli::output;
 use crate::cli::output::{BOLD, DIM, Mode, Out, cell};
 use crate::ops::{DismissItems, ListInbox};
-use crate::protocol::inbox_item::InboxItem;
+use crate::protocol::inbox::InboxItem;
 use crate::protocol::{MessageId, text};
 
 /// Show all that waits for you, each with the command that deals with it

@@ -8,8 +8,8 @@ use crate::cli::invocation::Invocation;
 use crate::cli::printer::{Printer, warn};
 use crate::error::Kind;
 use crate::ops::{FileSource, NewFile, Post, PostFiles, Reading, Selection};
-use crate::protocol::queries::After;
-use crate::protocol::wire::{Conditions, Posted};
+use crate::protocol::api::queries::After;
+use crate::protocol::api::wire::{Conditions, Posted};
 use crate::protocol::{Conversation, MessageId};
 use crate::{Error, Result};
 

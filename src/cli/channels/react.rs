@@ -3,7 +3,7 @@ use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::local_time;
 use crate::ops::React;
-use crate::protocol::marks::ReactionKind;
+use crate::protocol::message::marks::ReactionKind;
 
 /// React to a message, which wakes nobody, and list its reactions
 #[derive(Debug, clap::Args)]

@@ -8,7 +8,7 @@ use crate::cli::printer::Printer;
 use crate::ops::{CatchUp, Reading, Selection};
 
 use crate::ops::moment;
-use crate::protocol::queries::After;
+use crate::protocol::api::queries::After;
 use crate::protocol::{ChannelName, Line, MessageId};
 use crate::{Error, Result};
 

@@ -7,7 +7,7 @@ use crate::cli::invocation::Invocation;
 use crate::cli::printer::Printer;
 use crate::ops::Search;
 use crate::ops::moment;
-use crate::protocol::queries::Moment;
+use crate::protocol::api::queries::Moment;
 use crate::protocol::{ChannelName, FileName, Handle};
 
 /// Find messages and replies in every channel, newest first

@@ -2,7 +2,7 @@ use crate::Result;
 use crate::cli::args::{InChannel, text};
 use crate::cli::invocation::Invocation;
 use crate::ops::{RuleChanges, SetChannel};
-use crate::protocol::limits::Usd;
+use crate::protocol::channel::limits::Usd;
 use crate::protocol::{Line, Routing};
 
 /// Change a channel's title, goal, routing or limits

@@ -6,8 +6,8 @@ use crate::cli::complete;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::cell;
 use crate::ops::{ListStars, SetStar, Starred};
+use crate::protocol::api::wire::Target;
 use crate::protocol::text::excerpt;
-use crate::protocol::wire::Target;
 use crate::protocol::{ChannelName, Line, MessageId};
 
 /// Star a message; with no id, list the starred ones

@@ -4,7 +4,7 @@ use crate::cli::invocation::Invocation;
 use crate::cli::output::cell;
 use crate::ops::MessageStatus;
 use crate::protocol::MessageId;
-use crate::protocol::wire::Target;
+use crate::protocol::api::wire::Target;
 
 /// Show a message's delivery state for each recipient
 ///

@@ -5,7 +5,7 @@ use crate::cli::args::{InChannel, Speaker};
 use crate::cli::invocation::Invocation;
 use crate::client::Client;
 use crate::protocol::MessageId;
-use crate::protocol::wire::Target;
+use crate::protocol::api::wire::Target;
 
 #[derive(Debug, clap::Args)]
 pub struct TargetArgs {

@@ -3,7 +3,7 @@ use crate::cli::args::text;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::cell;
 use crate::ops::{ListViews, RemoveView, SaveView};
-use crate::protocol::marks::{View, ViewFilter};
+use crate::protocol::message::marks::{View, ViewFilter};
 use crate::protocol::{Handle, Line};
 
 /// List, save and remove the filters of read --view

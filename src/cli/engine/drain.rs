@@ -2,7 +2,7 @@ use super::status::act;
 use crate::Result;
 use crate::cli::args::AnySession;
 use crate::cli::invocation::Invocation;
-use crate::protocol::wire::EngineAction;
+use crate::protocol::api::wire::EngineAction;
 
 /// Try to deliver to every session now, skipping any back-off; nothing is sent twice
 #[derive(Debug, clap::Args)]

@@ -2,7 +2,7 @@ use super::status::act;
 use crate::Result;
 use crate::cli::args::OfSession;
 use crate::cli::invocation::Invocation;
-use crate::protocol::wire::EngineAction;
+use crate::protocol::api::wire::EngineAction;
 
 /// Discard what is queued for a session; the messages stay in their channels, unread
 #[derive(Debug, clap::Args)]

@@ -3,7 +3,7 @@ use crate::cli::args::AnySession;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{Mode, cell, local_time};
 use crate::ops::ListEvents;
-use crate::protocol::queue::Event;
+use crate::protocol::session::queue::Event;
 use crate::protocol::text::inert_line;
 
 /// Show what has lately been queued, delivered, held and dropped; needs no server

@@ -2,7 +2,7 @@ use super::status::act;
 use crate::Result;
 use crate::cli::args::OfSession;
 use crate::cli::invocation::Invocation;
-use crate::protocol::wire::EngineAction;
+use crate::protocol::api::wire::EngineAction;
 
 /// Count a stuck briefing as delivered, clear the session's last failure, and try to deliver now
 #[derive(Debug, clap::Args)]

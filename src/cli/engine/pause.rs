@@ -3,7 +3,7 @@ use crate::Result;
 use crate::cli::args::{OfSession, text};
 use crate::cli::invocation::Invocation;
 use crate::protocol::Line;
-use crate::protocol::wire::EngineAction;
+use crate::protocol::api::wire::EngineAction;
 
 /// Pause a session's deliveries, even across restarts; its messages are still queued
 #[derive(Debug, clap::Args)]

@@ -7,7 +7,7 @@ use crate::cli::output::{cell, local_time};
 use crate::ops::ListQueues;
 use crate::ops::session::find;
 use crate::protocol::SessionName;
-use crate::protocol::queue::Pending;
+use crate::protocol::session::queue::Pending;
 
 /// List the queued items; needs no server
 #[derive(Debug, clap::Args)]

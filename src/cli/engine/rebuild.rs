@@ -1,7 +1,7 @@
 use super::status::act;
 use crate::Result;
 use crate::cli::invocation::Invocation;
-use crate::protocol::wire::EngineAction;
+use crate::protocol::api::wire::EngineAction;
 
 /// Rebuild the engine from the queues on disk, without restarting the server
 ///

@@ -2,7 +2,7 @@ use super::status::act;
 use crate::Result;
 use crate::cli::args::OfSession;
 use crate::cli::invocation::Invocation;
-use crate::protocol::wire::EngineAction;
+use crate::protocol::api::wire::EngineAction;
 
 /// Requeue items marked send-failed or stuck
 #[derive(Debug, clap::Args)]

@@ -5,8 +5,8 @@ use crate::cli::output::{self, cell, local_time};
 use crate::error::Kind;
 use crate::ops::session::find;
 use crate::ops::{EngineStatus, ListQueues, RecentProblems};
-use crate::protocol::queue::Status;
-use crate::protocol::wire::EngineAction;
+use crate::protocol::api::wire::EngineAction;
+use crate::protocol::session::queue::Status;
 
 /// Show each session's state, what is queued for it, and why
 ///

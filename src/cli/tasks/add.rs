@@ -6,7 +6,7 @@ use super::shared::{self, OnBoard};
 use crate::cli::input::Text;
 use crate::cli::invocation::Invocation;
 use crate::cli::{args, complete};
-use crate::protocol::task::{Order, ProjectPath, TaskId, TaskSpec};
+use crate::protocol::team::task::{Order, ProjectPath, TaskId, TaskSpec};
 use crate::protocol::{Body, Handle, Line};
 use crate::{Error, Result};
 

@@ -1,7 +1,7 @@
 use super::shared::{self, OnBoard, Statement};
 use crate::Result;
 use crate::cli::invocation::Invocation;
-use crate::protocol::task::Order;
+use crate::protocol::team::task::Order;
 
 /// Put the task that you hold aside, with a question
 ///

@@ -6,7 +6,7 @@ use crate::cli::output;
 use crate::client::Client;
 use crate::error::Kind;
 use crate::ops::{AwaitTasks, ShowTask, TaskProgress, WaitOutcome};
-use crate::protocol::task::{Order, TaskState};
+use crate::protocol::team::task::{Order, TaskState};
 use crate::protocol::{text, time};
 use crate::{Error, Result};
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Result;
 use crate::cli::output::{BOLD, DIM, Out};
-use crate::protocol::task::{TaskId, TaskView};
+use crate::protocol::team::task::{TaskId, TaskView};
 use crate::protocol::text;
 
 /// Deeper tasks are not indented any further.

@@ -9,7 +9,7 @@ use crate::cli::output::{Mode, cell};
 use crate::cli::project;
 use crate::ops::ListTasks;
 use crate::protocol::ChannelName;
-use crate::protocol::task::{TaskState, TaskView};
+use crate::protocol::team::task::{TaskState, TaskView};
 
 /// List unfinished tasks, each with what moves it next
 #[derive(Debug, clap::Args)]

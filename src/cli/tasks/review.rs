@@ -2,7 +2,7 @@ use super::shared::{self, OfTask, OnBoard};
 use crate::Result;
 use crate::cli::args;
 use crate::cli::invocation::Invocation;
-use crate::protocol::task::Order;
+use crate::protocol::team::task::Order;
 
 /// Approve a finished task, or send it back
 ///

@@ -4,7 +4,7 @@ use super::shared::{self, OfTask, OnBoard};
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::cli::{args, complete};
-use crate::protocol::task::{Assignee, Move, Order, TaskChanges};
+use crate::protocol::team::task::{Assignee, Move, Order, TaskChanges};
 
 /// Release, cancel, reopen or change a task
 ///

@@ -12,7 +12,7 @@ use crate::cli::output::Out;
 use crate::cli::{complete, project};
 use crate::client::Client;
 use crate::ops::{ChangeTask, ChannelNames, ListChannels};
-use crate::protocol::task::{Held, Order, TaskId, TaskView};
+use crate::protocol::team::task::{Held, Order, TaskId, TaskView};
 use crate::protocol::{Body, ChannelName, text};
 use crate::{Error, Result};
 

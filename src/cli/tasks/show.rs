@@ -7,7 +7,7 @@ use crate::cli::output::Out;
 use crate::cli::output::{BOLD, DIM, Mode, local_time};
 use crate::cli::usage;
 use crate::ops::{Happening, ShowTask, TaskDetails};
-use crate::protocol::task::{TaskId, TaskState, TaskView};
+use crate::protocol::team::task::{TaskId, TaskState, TaskView};
 use crate::protocol::{Handle, text};
 
 /// Show a task's brief, history, attempts and cost

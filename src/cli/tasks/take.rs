@@ -4,7 +4,7 @@ use super::shared::OnBoard;
 use crate::Result;
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
-use crate::protocol::task::Order;
+use crate::protocol::team::task::Order;
 use crate::protocol::text;
 
 /// Claim a task, and print its id

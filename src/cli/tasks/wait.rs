@@ -7,7 +7,7 @@ use crate::cli::invocation::Invocation;
 use crate::cli::{complete, output};
 use crate::error::Kind;
 use crate::ops::{AwaitTasks, WaitOutcome};
-use crate::protocol::task::TaskId;
+use crate::protocol::team::task::TaskId;
 use crate::protocol::time;
 use crate::{Error, Result};
 

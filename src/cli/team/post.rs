@@ -12,8 +12,8 @@ use crate::cli::{channels, output};
 use crate::client::{Audience, Patience};
 use crate::ops::sink::Sink;
 use crate::protocol::agent::PermitId;
-use crate::protocol::turn::Permit;
-use crate::protocol::wire::Post;
+use crate::protocol::agent::turn::Permit;
+use crate::protocol::api::wire::Post;
 use crate::protocol::{Entry, FileName, Handle, MessageId, time};
 
 /// Post to a team, and print each answer until the round ends

@@ -16,7 +16,7 @@ use crate::board::{Board, Event};
 use crate::error::Kind;
 use crate::fleet::{Contact, Port};
 use crate::protocol::ChannelName;
-use crate::protocol::task::TaskId;
+use crate::protocol::team::task::TaskId;
 use crate::store::Disk;
 use crate::store::tasks::{self, Boards};
 use crate::{Error, Result};

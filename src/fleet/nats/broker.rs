@@ -15,7 +15,7 @@ use async_nats::{Client, ConnectOptions, Event, HeaderMap, ServerAddr};
 use percent_encoding::percent_decode_str;
 use tokio::sync::{OnceCell, watch};
 
-use crate::fleet::site::cut_off;
+use crate::fleet::host::cut_off;
 use crate::protocol::{ChannelName, text};
 use crate::store::{Credentials, Fleet};
 use crate::{Error, Result, runtime};

@@ -10,11 +10,11 @@ use tokio::time::{sleep, timeout};
 
 use super::links::{Links, LinksState};
 use crate::error::Kind;
-use crate::fleet::site::Site;
+use crate::fleet::host::Site;
 use crate::ops::message::status;
 use crate::ports::Parts;
-use crate::protocol::marks::Address;
-use crate::protocol::receipt::{Receipt, ReceiptState};
+use crate::protocol::message::marks::Address;
+use crate::protocol::message::receipt::{Receipt, ReceiptState};
 use crate::protocol::{Conversation, HostName, MessageId};
 use crate::runtime::blocking;
 use crate::store::Storage;

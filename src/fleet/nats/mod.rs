@@ -22,7 +22,7 @@ use self::broker::Broker;
 use self::link::{ChannelLink, LinkPhase};
 use self::links::LinksState;
 use super::bridge::{Bridge, Contact};
-use super::site::Site;
+use super::host::Site;
 use crate::Result;
 use crate::runtime::spawn_thread;
 use crate::store::Disk;

@@ -13,7 +13,7 @@ use super::link::LinkSession;
 use crate::error::Kind;
 use crate::fleet::bridge::Carry;
 use crate::fs::ids;
-use crate::protocol::queue::{Event, EventKind};
+use crate::protocol::session::queue::{Event, EventKind};
 use crate::protocol::{Body, Channel, Conversation, Line, Message, Place, text};
 use crate::store::{Attachment, Chunk, Ledger, Revision, Storage, Store};
 use crate::{Error, Result};

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::protocol::queue::{Event, EventKind};
+use crate::protocol::session::queue::{Event, EventKind};
 use crate::store::EngineFiles;
 
 pub enum ListEvents {

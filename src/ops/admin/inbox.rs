@@ -6,9 +6,10 @@ use super::{needs, presence};
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::ChannelName;
-use crate::protocol::inbox_item::InboxItem;
-use crate::protocol::marks::{Address, Reaction};
-use crate::protocol::{Channel, Conversation, Entry, Handle, Message, MessageId, Routing, mention};
+use crate::protocol::inbox::InboxItem;
+use crate::protocol::message::marks::{Address, Reaction};
+use crate::protocol::message::mention;
+use crate::protocol::{Channel, Conversation, Entry, Handle, Message, MessageId, Routing};
 use crate::store::{Attention, Ledger, Reactions};
 use crate::{Error, Result};
 

@@ -5,11 +5,11 @@ use jiff::Timestamp;
 
 use super::queues::NO_SERVER;
 use crate::Result;
-use crate::ops::task::reading;
+use crate::ops::task::view;
 use crate::ops::team::sandbox;
-use crate::protocol::inbox_item::InboxItem;
-use crate::protocol::presence::{Doing, Presence, Sighting};
-use crate::protocol::queue::{State, Status};
+use crate::protocol::inbox::InboxItem;
+use crate::protocol::session::presence::{Doing, Presence, Sighting};
+use crate::protocol::session::queue::{State, Status};
 use crate::protocol::text::shell_word;
 use crate::protocol::{SessionName, Via};
 use crate::store::{Home, Ledger, Stalled, Store, Turns};
@@ -47,7 +47,7 @@ pub fn lasting(
     holds.retain(|hold| hold.channel.as_ref().is_some_and(|name| channels.contains(name)));
     holds.extend(ledger.outage_items(Timestamp::now())?);
     for name in channels {
-        let tasks = home.or_report(reading::inbox(home, store, ledger, presence, &name));
+        let tasks = home.or_report(view::inbox(home, store, ledger, presence, &name));
         let tasks = tasks.unwrap_or_default();
         if let Ok(Some(team)) = home.team(&name) {
             holds.extend(home.or_report(sandbox::inbox(home, &team, &tasks)).unwrap_or_default());

@@ -7,9 +7,9 @@ use crate::Result;
 use crate::error::Kind;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::ops::session::sight;
+use crate::ops::session::probe;
 use crate::protocol::Session;
-use crate::protocol::presence::Presence;
+use crate::protocol::session::presence::Presence;
 
 /// Asks the server what it last saw.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +36,6 @@ pub fn of(cx: &Context<'_>, sessions: &[Session]) -> Result<Presence> {
         session.via.is_terminal() && presence.terminals.iter().all(|it| it.session != session.name)
     };
     let unseen: Vec<&Session> = sessions.iter().filter(is_unseen).collect();
-    presence.terminals.extend(sight::survey(cx, &unseen));
+    presence.terminals.extend(probe::survey(cx, &unseen));
     Ok(presence)
 }

@@ -6,7 +6,7 @@ use super::budgets;
 use crate::Result;
 use crate::engine::{Effect, Engine, Input, Now};
 use crate::protocol::SessionName;
-use crate::protocol::queue::{State, Status};
+use crate::protocol::session::queue::{State, Status};
 use crate::store::{EngineFiles, Home, Ledger, Store, StoredQueue};
 
 pub const NO_SERVER: &str = "no server is running";

@@ -8,12 +8,12 @@ use jiff::{SignedDuration, Timestamp};
 use super::inbox::ListInbox;
 use crate::Result;
 use crate::board::Deed;
-use crate::ops::task::reading::Reading;
-use crate::ops::task::sight;
+use crate::ops::task::availability;
+use crate::ops::task::view::Reading;
 use crate::ops::{AgentOverview, Context, ListAgents, Operation};
-use crate::protocol::inbox_item::{InboxItem, InboxKind};
-use crate::protocol::spending::Spent;
-use crate::protocol::task::{TaskState, TaskView};
+use crate::protocol::agent::spending::Spent;
+use crate::protocol::inbox::{InboxItem, InboxKind};
+use crate::protocol::team::task::{TaskState, TaskView};
 use crate::protocol::{ChannelName, SessionName};
 use crate::store::Ledger;
 use crate::store::tasks::Boards;
@@ -63,7 +63,7 @@ pub struct ShowRecap {
 impl Recap {
     fn add_board(&mut self, cx: &Context<'_>, name: &ChannelName) -> Result<()> {
         let Some(reading) = Reading::of(cx.store, name)? else { return Ok(()) };
-        let (board, outlook) = (&reading.board, reading.outlook(sight::quick(cx.home))?);
+        let (board, outlook) = (&reading.board, reading.outlook(availability::quick(cx.home))?);
         let mut done = Vec::new();
         for id in board.ids(|state| state != TaskState::Open) {
             let task = board.task(id)?;

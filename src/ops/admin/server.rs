@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ops::context::{Context, Loan};
 use crate::ops::operation::Operation;
-use crate::protocol::wire::Empty;
+use crate::protocol::api::wire::Empty;
 use crate::store::host::server_lock;
 use crate::store::{Fleet, FleetChange};
 use crate::{Error, Result};

@@ -7,9 +7,9 @@ use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::message::criteria;
 use crate::ops::operation::Operation;
-use crate::ops::session::sight;
-use crate::protocol::queries::Moment;
-use crate::protocol::spending::Spent;
+use crate::ops::session::probe;
+use crate::protocol::agent::spending::Spent;
+use crate::protocol::api::queries::Moment;
 use crate::protocol::{Session, Via};
 use crate::store::Ledger;
 
@@ -47,7 +47,7 @@ impl Operation for ListUsage {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let since = self.since.map_or(Timestamp::UNIX_EPOCH, criteria::instant);
         let sessions = cx.home.sessions()?;
-        sight::survey(cx, &Vec::from_iter(sessions.iter().filter(|it| it.via.is_terminal())));
+        probe::survey(cx, &Vec::from_iter(sessions.iter().filter(|it| it.via.is_terminal())));
         let ledger = Ledger::open(cx.home)?;
         let mut agents = ledger.spent_by_session(since)?;
         for session in &sessions {

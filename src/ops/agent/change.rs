@@ -9,7 +9,7 @@ use crate::ops::channel::members;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ops::session::find;
-use crate::protocol::queue::Pause;
+use crate::protocol::session::queue::Pause;
 use crate::protocol::text::shell_word;
 use crate::protocol::{NamedAgent, SessionName};
 use crate::store::{EngineFiles, Ledger};

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use super::providers;
 use crate::fs::home::Home;
 use crate::protocol::Line;
+use crate::protocol::agent::rule::Rule;
+use crate::protocol::agent::variables::Variable;
 use crate::protocol::agent::{Agent, Face, Policy, ProviderName, Role, Thinking};
-use crate::protocol::rule::Rule;
 use crate::protocol::text::shell_word;
-use crate::protocol::variables::Variable;
 use crate::store::read_env_file;
 use crate::{Error, Result};
 

@@ -5,8 +5,8 @@ use super::choices::Choices;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::agent::PermitId;
-use crate::protocol::rule::Rule;
-use crate::protocol::turn::Permit;
+use crate::protocol::agent::rule::Rule;
+use crate::protocol::agent::turn::Permit;
 use crate::{Error, Result};
 
 pub struct ListPermits;

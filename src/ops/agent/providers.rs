@@ -9,8 +9,8 @@ use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::NamedAgent;
 use crate::protocol::agent::ProviderName;
-use crate::protocol::language::Language;
-use crate::protocol::turn::{Ending, Note};
+use crate::protocol::agent::explanations::Language;
+use crate::protocol::agent::turn::{Ending, Note};
 use crate::store::{Choice, Home};
 use crate::{Error, Result};
 

@@ -13,8 +13,8 @@ use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ops::session::find;
 use crate::protocol::agent::Policy;
-use crate::protocol::language::Language;
-use crate::protocol::turn::Ask;
+use crate::protocol::agent::explanations::Language;
+use crate::protocol::agent::turn::Ask;
 use crate::protocol::{ChannelName, NamedAgent, Session, SessionName};
 use crate::store::{Activity, Ledger, Summary, Transcript, Turns};
 

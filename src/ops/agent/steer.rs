@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use crate::Result;
 use crate::protocol::NamedAgent;
-use crate::protocol::turn::{Ending, Note, Step};
+use crate::protocol::agent::turn::{Ending, Note, Step};
 use crate::store::{Activity, Home, Steering, Ticket, Transcript, Turns};
 
 const POLL: Duration = Duration::from_millis(20);

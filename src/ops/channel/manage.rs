@@ -6,8 +6,8 @@ use crate::error::Kind;
 use crate::ops::admin::engine;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::protocol::limits::{Budget, Usd};
-use crate::protocol::wire::EngineAction;
+use crate::protocol::api::wire::EngineAction;
+use crate::protocol::channel::limits::{Budget, Usd};
 use crate::protocol::{ChannelName, Limits, Line, Routing};
 use crate::store::{ChannelChange, change_channel};
 

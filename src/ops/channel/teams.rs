@@ -8,7 +8,7 @@ use super::newcomer::{Added, Newcomer, Traits};
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ops::session::find;
-use crate::protocol::language::Language;
+use crate::protocol::agent::explanations::Language;
 use crate::protocol::{Channel, ChannelName, Handle, Line, Routing, SessionName};
 use crate::store::{Activity, Home};
 use crate::{Error, Result};

@@ -5,8 +5,9 @@ use std::cell::{OnceCell, RefCell};
 use crate::Result;
 use crate::fs::home::Home;
 use crate::ports::Parts;
+use crate::protocol::message::mention;
 use crate::protocol::{
-    Author, Channel, Conversation, Entry, FileName, Member, Message, MessageId, Place, mention,
+    Author, Channel, Conversation, Entry, FileName, Member, Message, MessageId, Place,
 };
 use crate::routing::Position;
 use crate::store::Ledger;

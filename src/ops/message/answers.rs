@@ -4,10 +4,11 @@ use super::addressees::Addressees;
 use super::post;
 use crate::fs::ids;
 use crate::ops::context::Context;
-use crate::protocol::limits::Limit;
-use crate::protocol::wire::Post;
+use crate::protocol::api::wire::Post;
+use crate::protocol::channel::limits::Limit;
+use crate::protocol::message::mention;
 use crate::protocol::{
-    Conversation, Entry, FileName, Handle, Member, MessageId, Place, SessionName, mention,
+    Conversation, Entry, FileName, Handle, Member, MessageId, Place, SessionName,
 };
 use crate::store::ledger::{Wake, WakeState};
 use crate::store::{Cursor, Filter, Ledger, Storage, Waiter};

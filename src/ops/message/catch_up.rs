@@ -9,7 +9,7 @@ use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Stream;
 use crate::ops::sink::{Paged, Sink};
-use crate::protocol::queries::Moment;
+use crate::protocol::api::queries::Moment;
 use crate::protocol::{ChannelName, Conversation, Entry};
 
 /// Shows one channel after another, each oldest first and with its threads.

@@ -6,7 +6,7 @@ use super::lookup::{self, FindMessage};
 use crate::error::Kind;
 use crate::ops::context::Context;
 use crate::ops::operation::{CallFailure, Caller, Operation};
-use crate::protocol::wire::Target;
+use crate::protocol::api::wire::Target;
 use crate::protocol::{Body, ChannelName, Entry, Message};
 use crate::store::Transaction;
 use crate::store::tasks::Boards;

@@ -4,9 +4,10 @@ use jiff::Timestamp;
 use regex::{Regex, RegexBuilder};
 
 use crate::platform::clock;
-use crate::protocol::marks::ViewFilter;
-use crate::protocol::queries::Moment;
-use crate::protocol::{Author, Entry, Handle, mention, time};
+use crate::protocol::api::queries::Moment;
+use crate::protocol::message::marks::ViewFilter;
+use crate::protocol::message::mention;
+use crate::protocol::{Author, Entry, Handle, time};
 use crate::store::MAX_MATCH_BYTES;
 use crate::{Error, Result};
 

@@ -10,7 +10,7 @@ use crate::ops::context::Context;
 use crate::ops::operation::Stream;
 use crate::ops::sink::Sink;
 use crate::protocol::MessageId;
-use crate::protocol::queries::Preface;
+use crate::protocol::api::queries::Preface;
 use crate::protocol::{ChannelName, Conversation, Entry, FileName};
 use crate::store::{Cursor, Filter};
 

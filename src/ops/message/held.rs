@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use crate::Result;
 use crate::ops::context::Context;
-use crate::protocol::queue::Pause;
-use crate::protocol::wire::Posted;
+use crate::protocol::api::wire::Posted;
+use crate::protocol::session::queue::Pause;
 use crate::protocol::{Channel, Conversation, Handle, Member, Place};
 use crate::protocol::{ChannelName, text};
 use crate::routing::limits::Tally;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::protocol::wire::Target;
+use crate::protocol::api::wire::Target;
 use crate::protocol::{Author, ChannelName, Conversation, Entry, FileName, MessageId};
 use crate::store::Store;
 use crate::{Error, Result};

@@ -8,7 +8,7 @@ use crate::fs::ids;
 use crate::ops::channel::join;
 use crate::ops::context::Context;
 use crate::ops::operation::{CallFailure, Caller, Operation};
-use crate::protocol::wire::{Conditions, Post, Posted};
+use crate::protocol::api::wire::{Conditions, Post, Posted};
 use crate::protocol::{Author, Channel, ChannelName, Conversation, Handle, Line, MessageId};
 use crate::routing::warnings;
 use crate::store::{Attempt, ChannelChange};

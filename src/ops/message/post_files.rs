@@ -9,7 +9,7 @@ use crate::error::Kind;
 use crate::fs::ids;
 use crate::ops::context::Context;
 use crate::ops::operation::{CallFailure, Caller, Operation};
-use crate::protocol::wire::{Conditions, Post, Posted};
+use crate::protocol::api::wire::{Conditions, Post, Posted};
 use crate::protocol::{Body, ChannelName, Conversation, MessageId};
 use crate::store::{Attachment, safe_name};
 use crate::{Error, Result};

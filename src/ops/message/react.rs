@@ -9,9 +9,9 @@ use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::ChannelName;
 use crate::protocol::Entry;
-use crate::protocol::marks::Reacted;
-use crate::protocol::marks::{Address, Reaction, ReactionKind};
-use crate::protocol::wire::Target;
+use crate::protocol::api::wire::Target;
+use crate::protocol::message::marks::Reacted;
+use crate::protocol::message::marks::{Address, Reaction, ReactionKind};
 use crate::store::Ledger;
 use crate::store::{Home, MarkItem, Reactions};
 

@@ -10,7 +10,7 @@ use crate::fs::home::Home;
 use crate::ops::context::Context;
 use crate::ops::operation::Stream;
 use crate::ops::sink::{Paged, Sink};
-use crate::protocol::queries::{After, Preface};
+use crate::protocol::api::queries::{After, Preface};
 use crate::protocol::{ChannelName, Conversation, Entry, Line, MessageId};
 use crate::store::{Filter, Reactions, Since};
 

@@ -11,7 +11,7 @@ use super::addressees::Addressees;
 use super::{lookup, wait};
 use crate::ops::context::Context;
 use crate::ops::sink::Sink;
-use crate::protocol::queries::Preface;
+use crate::protocol::api::queries::Preface;
 use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, MessageId};
 use crate::store::{Change, Cursor, Filter, Since};
 use crate::{Error, Result};

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::protocol::wire::EngineAction;
+use crate::protocol::api::wire::EngineAction;
 use crate::protocol::{ChannelName, Handle, MessageId};
 use crate::store::Ledger;
 use crate::store::ledger::{Release, Wake};

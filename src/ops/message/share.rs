@@ -8,8 +8,9 @@ use crate::Result;
 use crate::fs::ids;
 use crate::ops::context::Context;
 use crate::ops::operation::{CallFailure, Caller, Operation};
-use crate::protocol::wire::{Post, Posted, Target};
-use crate::protocol::{Body, ChannelName, Conversation, Entry, MessageId, mention};
+use crate::protocol::api::wire::{Post, Posted, Target};
+use crate::protocol::message::mention;
+use crate::protocol::{Body, ChannelName, Conversation, Entry, MessageId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Share {

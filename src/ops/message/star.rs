@@ -7,8 +7,8 @@ use super::lookup;
 use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::protocol::marks::{Address, Star};
-use crate::protocol::wire::Target;
+use crate::protocol::api::wire::Target;
+use crate::protocol::message::marks::{Address, Star};
 use crate::protocol::{ChannelName, Entry, Line};
 
 /// A note or tag that is not given stays as it was.

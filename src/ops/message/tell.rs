@@ -7,7 +7,7 @@ use crate::ops::channel::newcomer::{Newcomer, Traits};
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ops::session::stop::Whom;
-use crate::protocol::wire::{Post, Posted};
+use crate::protocol::api::wire::{Post, Posted};
 use crate::protocol::{
     Body, Channel, ChannelName, Handle, Line, Member, Routing, SessionName, text,
 };

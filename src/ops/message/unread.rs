@@ -9,7 +9,7 @@ use super::lookup;
 use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::protocol::wire::Target;
+use crate::protocol::api::wire::Target;
 use crate::protocol::{ChannelName, Entry, Place};
 use crate::store::Clues;
 

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::Line;
-use crate::protocol::marks::{View, ViewFilter};
+use crate::protocol::message::marks::{View, ViewFilter};
 use crate::{Error, Result};
 
 pub struct ListViews;

@@ -19,7 +19,7 @@ use crate::ops::sink::{Paged, Sink};
 use crate::protocol::Channel;
 use crate::protocol::ChannelName;
 use crate::protocol::Place;
-use crate::protocol::queries::Preface;
+use crate::protocol::api::queries::Preface;
 use crate::protocol::{Conversation, Entry, Member};
 use crate::store::Cursor;
 use crate::store::Taken;

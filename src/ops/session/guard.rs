@@ -9,7 +9,7 @@ use crate::platform::process;
 use crate::programs;
 use crate::programs::route::{PROOF_COMMAND, PROOF_REQUEST, Route};
 use crate::protocol::Session;
-use crate::protocol::inbox_item::InboxKind;
+use crate::protocol::inbox::InboxKind;
 use crate::sandbox::{Entrance, Membership};
 use crate::store::ledger::Alert;
 use crate::store::{Home, Ledger, RunFiles};

@@ -6,7 +6,7 @@ pub mod hook;
 pub mod launch;
 pub mod memory;
 pub mod peek;
+pub mod probe;
 pub mod register;
 pub mod run;
-pub mod sight;
 pub mod stop;

@@ -11,7 +11,7 @@ use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::platform::child;
 use crate::programs::codex;
-use crate::protocol::wire::EngineAction;
+use crate::protocol::api::wire::EngineAction;
 use crate::protocol::{Binding, MemberType, Session, SessionName, ThreadId, Via};
 use crate::store::Home;
 use crate::terminal::tmux;

@@ -9,7 +9,7 @@ use crate::ops::channel::members;
 use crate::ops::channel::newcomer::{Newcomer, Traits};
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::protocol::wire::EngineAction;
+use crate::protocol::api::wire::EngineAction;
 use crate::protocol::{ChannelName, Handle, Session, SessionName};
 use crate::{Result, runtime};
 

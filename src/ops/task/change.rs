@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::{reading, sight, workplace};
+use super::{availability, view, workplace};
 use crate::board::next::Outlook;
-use crate::board::{Board, Draft, Event, Task, orders};
+use crate::board::{Board, Draft, Event, Task, commands};
 use crate::fs::ids;
 use crate::ops::{Caller, Context, Operation};
-use crate::protocol::task::{ChangeTask, Order, TaskState, TaskView};
+use crate::protocol::team::task::{ChangeTask, Order, TaskState, TaskView};
 use crate::protocol::{ChannelName, Conversation, Handle, Member, MessageId};
 use crate::store::approvals::Approval;
 use crate::store::tasks::Boards;
@@ -63,7 +63,7 @@ impl ChangeTask {
             None => {
                 let mut draft = Draft::new(board, &channel, now);
                 if !matches!(self.order, Order::Add { .. }) {
-                    reading::mend(cx.store, &mut draft)?;
+                    view::mend(cx.store, &mut draft)?;
                 }
                 let has_asked = |brief: &MessageId, at| has_asked(cx, &channel.name, me, brief, at);
                 let held = draft
@@ -73,7 +73,7 @@ impl ChangeTask {
                     .then(|| draft.board.duty_of(&me.handle))
                     .transpose()?
                     .flatten();
-                let id = orders::carry_out(&mut draft, me, self.order.clone(), &has_asked)?;
+                let id = commands::carry_out(&mut draft, me, self.order.clone(), &has_asked)?;
                 match (&self.order, held.filter(|task| task.id == id)) {
                     (Order::Done { .. }, Some(task)) => {
                         workplace::require_holding(cx, &channel.name, &me.handle, &task)?
@@ -91,7 +91,7 @@ impl ChangeTask {
         };
         Ok((
             event,
-            Outlook::new(board, &channel, sight::quick(cx.home), now)?.view(board.task(id)?),
+            Outlook::new(board, &channel, availability::quick(cx.home), now)?.view(board.task(id)?),
         ))
     }
 }

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::board::{Board, Task, notes};
 use crate::ops::team::coverage::unread_notes;
 use crate::prompts::{TaskBrief, Workplace};
-use crate::protocol::task::{Duty, TaskId};
+use crate::protocol::team::task::{Duty, TaskId};
 use crate::protocol::{Channel, ChannelName, Conversation, Entry, Member, MessageId};
 use crate::store::tasks::Boards;
 use crate::store::{Cursor, Filter, Home, Store};

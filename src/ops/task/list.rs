@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::reading::Reading;
-use super::sight;
+use super::availability;
+use super::view::Reading;
 use crate::Result;
 use crate::board::Task;
 use crate::ops::{Context, Operation};
-use crate::protocol::task::{TaskState, TaskView};
+use crate::protocol::team::task::{TaskState, TaskView};
 use crate::protocol::{ChannelName, Handle};
 
 /// Lists tasks by their ids, or ready ones in the order in which they are taken.
@@ -44,7 +44,8 @@ impl ListTasks {
             Err(_) if self.channel.is_none() => return Ok(()),
             me => me?,
         };
-        let (board, outlook) = (&reading.board, reading.outlook(sight::of(cx, &reading.channel))?);
+        let (board, outlook) =
+            (&reading.board, reading.outlook(availability::of(cx, &reading.channel))?);
         let ids = match self.ready {
             true => board.ready(),
             false => board.ids(|state| self.all || !state.is_finished()).collect(),

@@ -2,15 +2,15 @@
 
 use std::cmp::Reverse;
 
-use super::reading::Reading;
-use super::sight;
+use super::availability;
+use super::view::Reading;
 use crate::Result;
 
 use crate::board::{Board, Task};
 use crate::ops::{Context, Operation};
 use crate::protocol::ChannelName;
-use crate::protocol::task::{TaskState, TaskView};
 use crate::protocol::team::Branch;
+use crate::protocol::team::task::{TaskState, TaskView};
 use crate::work::queue;
 
 const MAX_UNFINISHED: usize = 200;
@@ -91,7 +91,8 @@ impl Operation for SurveyBoard {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let reading = Reading::or_empty(cx.store, &self.0)?;
         reading.damage.iter().for_each(|damage| cx.home.report(damage));
-        let (board, outlook) = (&reading.board, reading.outlook(sight::of(cx, &reading.channel))?);
+        let (board, outlook) =
+            (&reading.board, reading.outlook(availability::of(cx, &reading.channel))?);
         let (tally, queue, mut cards) = (Tally::of(board), queue::waiting(board)?, Vec::new());
         for (state, _) in &tally.counts {
             for task in first_of(board, *state)? {

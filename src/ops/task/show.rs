@@ -3,12 +3,12 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::reading::Reading;
-use super::{duty, sight, workplace};
+use super::view::Reading;
+use super::{availability, duty, workplace};
 use crate::board::{Deed, Step, notes};
 use crate::ops::{Context, Operation};
-use crate::protocol::spending::Spent;
-use crate::protocol::task::{TaskId, TaskView};
+use crate::protocol::agent::spending::Spent;
+use crate::protocol::team::task::{TaskId, TaskView};
 use crate::protocol::{ChannelName, Handle};
 use crate::store::Ledger;
 use crate::store::tasks::Boards;
@@ -96,7 +96,7 @@ impl Operation for ShowTask {
             spent: spent.map(|(.., spent)| spent).unwrap_or_default(),
             task: TaskView {
                 worktree,
-                ..reading.view(&reading.outlook(sight::of(cx, &reading.channel))?, task)
+                ..reading.view(&reading.outlook(availability::of(cx, &reading.channel))?, task)
             },
         })
     }

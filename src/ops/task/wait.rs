@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::reading::Reading;
-use super::{sight, workplace};
+use super::view::Reading;
+use super::{availability, workplace};
 use crate::Result;
 use crate::board::Task;
 use crate::ops::message::absence;
 use crate::ops::message::alarm::Alarm;
 use crate::ops::{Context, Operation};
 use crate::protocol::ChannelName;
-use crate::protocol::task::{TaskId, TaskState, TaskView};
+use crate::protocol::team::task::{TaskId, TaskState, TaskView};
 
 /// One call waits this long at most, which is less than a client waits for a reply.
 const MAX_PATIENCE: Duration = Duration::from_secs(20);
@@ -61,7 +61,7 @@ impl AwaitTasks {
         if ids.is_empty() {
             ids.extend(board.ids(|state| !state.is_finished()));
         }
-        let outlook = reading.outlook(sight::of(cx, channel))?;
+        let outlook = reading.outlook(availability::of(cx, channel))?;
         let all =
             |test: fn(TaskState) -> bool| ids.iter().filter_map(|id| board.state(*id)).all(test);
         // Whoever gets a task back goes on at once, so its worktree must have the target's side by then.

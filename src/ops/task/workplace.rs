@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::sight;
+use super::availability;
 use crate::board::Task;
 use crate::error::Kind;
 use crate::ops::{Context, Scope};
-use crate::protocol::task::{TaskId, TaskState};
+use crate::protocol::team::task::{TaskId, TaskState};
 use crate::protocol::{ChannelName, Handle};
-use crate::work::{Site, file, seats};
+use crate::work::{Site, file, worktree_jobs};
 use crate::{Error, Result};
 
 const LOOK: Duration = Duration::from_millis(20);
@@ -25,7 +25,7 @@ pub(super) fn site(cx: &Context<'_>, channel: &ChannelName) -> Result<Option<Sit
 /// Its holder's worktree, if that is ready for it.
 pub(super) fn of(site: &Site, task: &Task) -> Option<PathBuf> {
     let holder = task.holder.as_ref().filter(|_| task.state == TaskState::Working)?;
-    seats::is_ready(site, holder, task).then(|| site.team.worktree(holder.as_str()))
+    worktree_jobs::is_ready(site, holder, task).then(|| site.team.worktree(holder.as_str()))
 }
 
 /// Otherwise what would land is an older snapshot, and not what the member has done.
@@ -35,7 +35,8 @@ pub(super) fn require_holding(
     member: &Handle,
     task: &Task,
 ) -> Result<()> {
-    if task.spec.no_code || site(cx, channel)?.is_none_or(|site| seats::holds(&site, member, task))
+    if task.spec.no_code
+        || site(cx, channel)?.is_none_or(|site| worktree_jobs::holds(&site, member, task))
     {
         return Ok(());
     }
@@ -78,8 +79,8 @@ pub(super) fn await_ready(
             return Ok(Some(dir));
         } else if let Some(why) = task.hold {
             return Err(failed(why));
-        } else if site.team.up_since.is_none() || !sight::quick(cx.home).is_served {
-            seats::prepare(&site, member, &task, &|| true)
+        } else if site.team.up_since.is_none() || !availability::quick(cx.home).is_served {
+            worktree_jobs::prepare(&site, member, &task, &|| true)
                 .map_err(|error| failed(error.message))?;
         } else if !matches!(cx.scope, Scope::Home) && started.elapsed() > REMOTE_PATIENCE {
             return Ok(None);

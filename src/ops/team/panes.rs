@@ -1,10 +1,10 @@
 //! Starts and closes the terminals of a team.
 
 use crate::ops::session::memory::{self, Recall};
-use crate::ops::session::{guard, launch, sight};
-use crate::ops::task::sight::shows_turns;
+use crate::ops::session::{guard, launch, probe};
+use crate::ops::task::availability::shows_turns;
 use crate::ops::{Context, PaneChoice, RunTerminal};
-use crate::protocol::presence::{Doing, Sighting};
+use crate::protocol::session::presence::{Doing, Sighting};
 use crate::protocol::{Session, SessionName};
 use crate::terminal::tmux;
 use crate::{Error, Result, runtime};
@@ -29,7 +29,7 @@ pub(super) fn revoke(cx: &Context<'_>, name: &SessionName) -> Result<()> {
 /// Whether closing the terminal would lose neither a turn nor a half-typed line, as far as can be seen.
 fn is_at_rest(cx: &Context<'_>, session: &Session) -> bool {
     let is_idle = |seen: &Sighting| seen.doing == Doing::Idle && seen.reason.is_none();
-    shows_turns(session) && sight::survey(cx, &[session]).iter().any(is_idle)
+    shows_turns(session) && probe::survey(cx, &[session]).iter().any(is_idle)
 }
 
 /// Closes a terminal that a team has started otherwise than `wanted` says, unless it may be in use.

@@ -14,9 +14,9 @@ use crate::ops::{
     RestartAgent, SetMembers,
 };
 use crate::protocol::agent::Agent;
+use crate::protocol::agent::variables::Variable;
 use crate::protocol::team::AgentEntry;
 use crate::protocol::text::{excerpt, shell_word};
-use crate::protocol::variables::Variable;
 use crate::protocol::{Handle, Line, Routing, SessionName};
 use crate::sandbox::Sandbox;
 use crate::store::teams::TeamRecord;

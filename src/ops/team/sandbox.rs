@@ -9,7 +9,7 @@ use crate::environment::Environment;
 use crate::ops::session::find;
 use crate::ops::{Context, Operation};
 use crate::platform::system;
-use crate::protocol::inbox_item::{InboxItem, InboxKind};
+use crate::protocol::inbox::{InboxItem, InboxKind};
 use crate::protocol::{ChannelName, Handle, text};
 use crate::sandbox::refusal::Refusal;
 use crate::sandbox::{self, Purpose, Sandbox};

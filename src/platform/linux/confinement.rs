@@ -8,8 +8,8 @@ use rustix::process::{DumpableBehavior, getpid, set_child_subreaper, set_dumpabl
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
 use super::{landlock, namespaces, seccomp};
-use crate::platform::bounds::Bounds;
-use crate::protocol::sandbox::Isolation;
+use crate::platform::path_rules::Bounds;
+use crate::protocol::team::sandbox::Isolation;
 
 /// The strongest is first.
 pub const ISOLATIONS: &[Isolation] = &[Isolation::Namespaces, Isolation::Landlock];

@@ -8,7 +8,7 @@ use landlock::{
     Scope, path_beneath_rules,
 };
 
-use crate::platform::bounds::{Access, Bounds};
+use crate::platform::path_rules::{Access, Bounds};
 
 /// The version of Landlock that brought each thing. Before the first, no file can be moved.
 pub const MOVES_FILES: i64 = 2;

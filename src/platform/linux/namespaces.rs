@@ -15,7 +15,7 @@ use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::thread::UnshareFlags;
 
-use crate::platform::bounds::{Access, Bounds};
+use crate::platform::path_rules::{Access, Bounds};
 
 /// The new root is put together over this folder, which every system has.
 const STAGE: &str = "/tmp";

@@ -9,7 +9,7 @@ use seccompiler::{
 };
 
 use super::landlock;
-use crate::protocol::sandbox::Isolation;
+use crate::protocol::team::sandbox::Isolation;
 
 /// The bits of a socket's type that are no flags.
 const SOCKET_TYPE: u64 = 0xf;

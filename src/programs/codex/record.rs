@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::programs::{config, records};
 use crate::prompts;
-use crate::protocol::spending::Expense;
+use crate::protocol::agent::spending::Expense;
 use crate::protocol::{Codex, ThreadId};
 
 /// How much of a record's end is searched first. A post mostly follows its prompt closely.

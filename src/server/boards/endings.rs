@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 
-use crate::board::chores::Turn;
-use crate::protocol::language::Language;
-use crate::protocol::turn::{Ending, TurnResult};
+use crate::board::scheduler::Turn;
+use crate::protocol::agent::explanations::Language;
+use crate::protocol::agent::turn::{Ending, TurnResult};
 use crate::protocol::{MemberType, NamedAgent, Session, text};
 use crate::store::ledger::{Culprit, Outage};
 use crate::store::{Home, RunFiles};

@@ -1,9 +1,9 @@
 //! The server as the bookkeeper of task boards.
 
-mod crew;
 pub mod endings;
-mod foreman;
-mod keeper;
+mod members;
+mod service;
 mod warnings;
+mod worktrees;
 
-pub use keeper::BoardKeeper;
+pub use service::BoardKeeper;

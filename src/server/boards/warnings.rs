@@ -1,6 +1,6 @@
 //! Tells a headless agent of a conflict while it is still at work. Its next prompt would be too late.
 
-use super::crew::worked_on;
+use super::members::worked_on;
 use crate::board::Task;
 use crate::ops::agent::steer;
 use crate::protocol::{Channel, Handle, Session};

@@ -8,14 +8,14 @@ use crate::Result;
 use crate::engine::SEND_TIMEOUT;
 use crate::fs::ids;
 use crate::ports::Parts;
-use crate::protocol::inbox_item::InboxKind;
-use crate::protocol::queue::Delivery;
-use crate::protocol::queue::{Outcome, Record};
+use crate::protocol::inbox::InboxKind;
+use crate::protocol::session::queue::Delivery;
+use crate::protocol::session::queue::{Outcome, Record};
 use crate::protocol::text::shell_word;
 use crate::protocol::{ChannelName, SessionName, Via};
 use crate::runtime::blocking;
 use crate::server::cancellation::Cancellation;
-use crate::server::wakings::Wakings;
+use crate::server::pending_sends::Wakings;
 use crate::store::ledger::{Alert, Ledger};
 use crate::store::{Briefed, Home};
 

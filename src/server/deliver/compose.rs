@@ -15,7 +15,7 @@ use crate::ops::task::duty;
 use crate::ports::Parts;
 use crate::prompts::News;
 use crate::prompts::TaskBrief;
-use crate::protocol::queue::{Folded, Item, Notice, Record};
+use crate::protocol::session::queue::{Folded, Item, Notice, Record};
 use crate::protocol::{
     Channel, ChannelName, Conversation, Handle, Member, MessageId, SessionName, text,
 };

@@ -14,9 +14,9 @@ use crate::Result;
 use crate::agents::{self, AskWith};
 use crate::ops::table::Handler;
 use crate::ops::{BeginTurn, Listed, Loan, Scope};
-use crate::protocol::operations::{OperationRow, Reach};
-use crate::protocol::turn::Ask;
-use crate::protocol::wire;
+use crate::protocol::agent::turn::Ask;
+use crate::protocol::api::operations::{OperationRow, Reach};
+use crate::protocol::api::wire;
 use crate::runtime::blocking;
 
 /// This leaves room for a turn's text with every character escaped, and for an environment.

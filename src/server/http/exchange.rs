@@ -12,8 +12,8 @@ use tokio::time::timeout;
 
 use crate::Error;
 use crate::error::{Kind, Result};
+use crate::protocol::api::wire::Failure;
 use crate::protocol::text;
-use crate::protocol::wire::Failure;
 
 /// A client has this long to send a request's head, and as long again for its body.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(10);

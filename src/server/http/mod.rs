@@ -29,8 +29,8 @@ use self::exchange::{HttpError, READ_TIMEOUT};
 use crate::Error;
 use crate::error::Result;
 use crate::ops::{BeginTurn, Listed, Stage, table};
-use crate::protocol::operations::Reach;
-use crate::protocol::wire::route;
+use crate::protocol::api::operations::Reach;
+use crate::protocol::api::wire::route;
 
 pub use api::Api;
 pub use guard::Guard;

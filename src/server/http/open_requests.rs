@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use crate::error::Kind;
 use crate::ops::Scope;
-use crate::protocol::queries::Confirmation;
+use crate::protocol::api::queries::Confirmation;
 use crate::runtime::{locked, spawn_thread};
 use crate::{Error, Result};
 

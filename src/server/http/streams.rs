@@ -21,8 +21,8 @@ use crate::fs::ids;
 use crate::ops::table::{self, Opened};
 use crate::ops::{Scope, Sink};
 use crate::protocol::Entry;
-use crate::protocol::queries::{Confirmation, Frame, Preface};
-use crate::protocol::wire::{self, Empty};
+use crate::protocol::api::queries::{Confirmation, Frame, Preface};
+use crate::protocol::api::wire::{self, Empty};
 use crate::runtime::locked;
 use crate::{Error, Result};
 

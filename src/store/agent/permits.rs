@@ -7,7 +7,7 @@ use crate::fs::dir::Dir;
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
 use crate::protocol::agent::PermitId;
-use crate::protocol::turn::Permit;
+use crate::protocol::agent::turn::Permit;
 use crate::store::Home;
 
 const DIR: &str = "state/permits";

@@ -13,8 +13,8 @@ use crate::Result;
 use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::json::{self, Versioned};
 use crate::protocol::Line;
+use crate::protocol::agent::turn::{Step, Usage};
 use crate::protocol::agent::{AgentId, ProviderName, Role};
-use crate::protocol::turn::{Step, Usage};
 use crate::store::Home;
 
 const TRANSCRIPT: &str = "transcript.jsonl";

@@ -16,7 +16,7 @@ use crate::fs::ids;
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
 use crate::protocol::agent::AgentId;
-use crate::protocol::turn::Ask;
+use crate::protocol::agent::turn::Ask;
 use crate::protocol::{ChannelName, MessageId, SessionName};
 use crate::store::Home;
 

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::fs::json::{self, Versioned};
 use crate::protocol::agent::AgentId;
+use crate::protocol::agent::variables::{self, Variable};
 use crate::protocol::text;
-use crate::protocol::variables::{self, Variable};
 use crate::store::Home;
 use crate::{Error, Result};
 

@@ -13,7 +13,7 @@ use crate::fs::home::Home;
 use crate::fs::json::{self, Loaded, Versioned};
 use crate::fs::signature::Signature;
 use crate::platform::system;
-use crate::protocol::marks::{Reaction, Star, View};
+use crate::protocol::message::marks::{Reaction, Star, View};
 use crate::{Error, Result};
 
 /// How a file that has items starts and ends, as Desk and we write it.

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use super::folder::{ChannelSettings, Folder};
 use crate::fs::dir::Dir;
 use crate::fs::json;
-use crate::protocol::manifest::{self, Manifest};
-use crate::protocol::{Channel, Handle, Member, MemberType, preamble};
+use crate::protocol::channel::manifest::{self, Manifest};
+use crate::protocol::message::preamble;
+use crate::protocol::{Channel, Handle, Member, MemberType};
 use crate::store::delivery::briefed;
 use crate::{Error, Result};
 

@@ -7,7 +7,7 @@ use super::disk::lock_name;
 use super::marks::{Access, MarkItem};
 use crate::Result;
 use crate::fs::home::Home;
-use crate::protocol::marks::{Address, Reaction};
+use crate::protocol::message::marks::{Address, Reaction};
 use crate::store::index::Index;
 
 /// Parsing this much is quicker than opening the index.

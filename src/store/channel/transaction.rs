@@ -5,7 +5,7 @@ use super::disk::{Disk, Locked};
 use super::{cursors, members, roster};
 use crate::Result;
 use crate::error::{Error, Kind};
-use crate::protocol::wire::Conditions;
+use crate::protocol::api::wire::Conditions;
 use crate::protocol::{
     Body, ChannelName, Conversation, Entry, Handle, Member, Message, MessageId, Place,
 };

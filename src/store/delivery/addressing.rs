@@ -4,7 +4,8 @@
 
 use crate::Result;
 use crate::fs::dir::Dir;
-use crate::protocol::{Body, FileName, Message, MessageId, mention};
+use crate::protocol::message::mention;
+use crate::protocol::{Body, FileName, Message, MessageId};
 
 const DIR: &str = "edited";
 

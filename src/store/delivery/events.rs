@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::queues::EngineFiles;
 use crate::Result;
 use crate::fs::dir::{Dir, OpenMode};
-use crate::protocol::queue::{Event, EventKind};
+use crate::protocol::session::queue::{Event, EventKind};
 use crate::protocol::{ChannelName, MessageId, SessionName};
 use crate::store::channel::disk::lock_name;
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::fs::json::Versioned;
 use crate::prompts;
 use crate::protocol::Handle;
-use crate::protocol::queue::{Item, Notice, Record};
+use crate::protocol::session::queue::{Item, Notice, Record};
 
 /// The endings of a record that is still to be delivered. Desk renames one as it goes through its steps.
 pub const PENDING: [&str; 8] = [

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::fs::json::{self, Versioned};
 use crate::protocol::Handle;
 use crate::protocol::SessionName;
-use crate::protocol::queue::Pause;
+use crate::protocol::session::queue::Pause;
 use crate::store::channel::disk::lock_name;
 
 const PAUSES: &str = "paused.json";

@@ -8,7 +8,7 @@ use crate::fs::dir::Dir;
 use crate::fs::home::Home;
 use crate::fs::json;
 use crate::protocol::SessionName;
-use crate::protocol::queue::Record;
+use crate::protocol::session::queue::Record;
 use crate::store::ledger::Ledger;
 
 pub(super) const DIR: &str = "_engine";

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::fs::json::{self, Versioned};
 use crate::protocol::SessionName;
-use crate::protocol::rule::Rule;
+use crate::protocol::agent::rule::Rule;
 use crate::store::Home;
 
 const DIR: &str = "sessions";

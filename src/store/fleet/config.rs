@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::fs::ids;
 use crate::platform::process;
-use crate::protocol::{ChannelName, Handle, HostName, address};
+use crate::protocol::api::address;
+use crate::protocol::{ChannelName, Handle, HostName};
 use crate::store::port::Storage;
 use crate::store::queries::change_channel;
 use crate::store::{Disk, FleetFiles, Home};

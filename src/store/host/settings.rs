@@ -9,7 +9,7 @@ use serde::de::{self, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::protocol::agent::{Policy, ProviderName};
-use crate::protocol::limits::{Budget, Usd};
+use crate::protocol::channel::limits::{Budget, Usd};
 use crate::protocol::{text, time};
 use crate::store::Home;
 use crate::{Error, Result};

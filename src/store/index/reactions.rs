@@ -7,7 +7,7 @@ use super::database::Index;
 use crate::Result;
 use crate::fs::home::Home;
 use crate::fs::signature::Signature;
-use crate::protocol::marks::{Address, Reaction};
+use crate::protocol::message::marks::{Address, Reaction};
 use crate::store::channel::marks::{self, Access, MarkItem};
 
 /// Stands for a file that is not there. No signature is even.

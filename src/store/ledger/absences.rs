@@ -8,7 +8,7 @@ use super::database::Ledger;
 use super::wakes::Wake;
 use crate::Result;
 use crate::error::Kind;
-use crate::protocol::queue::Job;
+use crate::protocol::session::queue::Job;
 use crate::protocol::{Conversation, Handle, MessageId, Place, SessionName};
 
 /// What a job has come to: an answer, or a note of why there is none.

@@ -8,7 +8,7 @@ use super::columns::Json;
 use super::database::Ledger;
 use crate::Result;
 use crate::protocol::Conversation;
-use crate::protocol::inbox_item::{InboxItem, InboxKind};
+use crate::protocol::inbox::{InboxItem, InboxKind};
 use crate::protocol::{ChannelName, MessageId, SessionName, text};
 
 const MAX_TEXT_CHARS: usize = 400;

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::protocol::task::TaskId;
+use crate::protocol::team::task::TaskId;
 use crate::protocol::{Author, ChannelName, FileName, Handle, MessageId, SessionName};
 
 macro_rules! text_columns {

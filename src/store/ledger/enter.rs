@@ -10,9 +10,10 @@ use super::database::Ledger;
 use super::wakes::{Wake, WakeState};
 use crate::Result;
 use crate::protocol::Routing;
-use crate::protocol::limits::Limit;
-use crate::protocol::limits::Limits;
-use crate::protocol::{Author, Channel, ChannelName, Member, Message, MessageId, Place, mention};
+use crate::protocol::channel::limits::Limit;
+use crate::protocol::channel::limits::Limits;
+use crate::protocol::message::mention;
+use crate::protocol::{Author, Channel, ChannelName, Member, Message, MessageId, Place};
 use crate::routing::limits::Tally;
 
 /// A member that a message would wake.

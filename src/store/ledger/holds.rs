@@ -11,8 +11,8 @@ use super::database::Ledger;
 use super::notes::DueNote;
 use super::wakes::{Wake, WakeState};
 use crate::Result;
-use crate::protocol::inbox_item::InboxItem;
-use crate::protocol::limits::Limit;
+use crate::protocol::channel::limits::Limit;
+use crate::protocol::inbox::InboxItem;
 use crate::protocol::{ChannelName, Handle, Place, SessionName};
 
 /// What a person has decided about held hand-offs.

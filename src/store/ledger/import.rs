@@ -15,8 +15,8 @@ use crate::Result;
 use crate::error::Kind;
 use crate::fs::home::Home;
 use crate::fs::json::{self, Versioned};
-use crate::protocol::limits::Limit;
-use crate::protocol::queue::{Folded, Item, Notice};
+use crate::protocol::channel::limits::Limit;
+use crate::protocol::session::queue::{Folded, Item, Notice};
 use crate::protocol::{Author, Channel, ChannelName, Handle, MessageId, Place, SessionName};
 use crate::store::delivery::queues::{EngineFiles, StoredQueue};
 

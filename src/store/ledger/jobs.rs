@@ -13,12 +13,12 @@ use super::enter::{Origin, Recipient};
 use super::notes::DueNote;
 use super::wakes::Wake;
 use crate::Result;
-use crate::board::chores::Turn;
+use crate::board::scheduler::Turn;
 use crate::error::Kind;
 use crate::fs::ids;
 use crate::protocol::FileName;
-use crate::protocol::inbox_item::InboxKind;
-use crate::protocol::queue::{Job, Record};
+use crate::protocol::inbox::InboxKind;
+use crate::protocol::session::queue::{Job, Record};
 use crate::protocol::{Channel, ChannelName, Handle, Message, MessageId, Place, SessionName};
 
 /// After this long we stop waiting for another host to report on its job.

@@ -7,7 +7,7 @@ use super::causes::Cause;
 use super::database::Ledger;
 use crate::Result;
 use crate::fs::ids;
-use crate::protocol::queue::BudgetHold;
+use crate::protocol::session::queue::BudgetHold;
 use crate::protocol::{ChannelName, FileName, MessageId, Place};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

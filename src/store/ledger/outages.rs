@@ -6,7 +6,7 @@ use rusqlite::params;
 use super::Ledger;
 use super::columns::At;
 use crate::Result;
-use crate::protocol::inbox_item::{InboxItem, InboxKind};
+use crate::protocol::inbox::{InboxItem, InboxKind};
 use crate::protocol::{MemberType, Session, SessionName, text};
 
 const FIRST_REST: SignedDuration = SignedDuration::from_secs(10);

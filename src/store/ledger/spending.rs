@@ -12,9 +12,9 @@ use super::columns::At;
 use super::database::Ledger;
 use crate::Result;
 use crate::platform::clock;
-use crate::protocol::limits::{Budget, Usd};
-use crate::protocol::queue::BudgetHold;
-use crate::protocol::spending::{Expense, Spent};
+use crate::protocol::agent::spending::{Expense, Spent};
+use crate::protocol::channel::limits::{Budget, Usd};
+use crate::protocol::session::queue::BudgetHold;
 use crate::protocol::{Channel, ChannelName, SessionName};
 use crate::routing::limits::{Account, Charges};
 

@@ -9,11 +9,11 @@ use super::enter::{Origin, Recipient};
 use super::spending::{SUMS, Sums};
 use super::{Ledger, Wake, WakeState};
 use crate::Result;
-use crate::board::chores::Turn;
+use crate::board::scheduler::Turn;
 use crate::fs::ids;
-use crate::protocol::queue::{Item, Notice};
-use crate::protocol::spending::Spent;
-use crate::protocol::task::{Duty, TaskId};
+use crate::protocol::agent::spending::Spent;
+use crate::protocol::session::queue::{Item, Notice};
+use crate::protocol::team::task::{Duty, TaskId};
 use crate::protocol::{Author, Channel, ChannelName, Handle, Member, Place, SessionName};
 
 /// A note of a board, which is to wake a member.

@@ -8,8 +8,8 @@ use super::columns::{At, Json};
 use super::database::Ledger;
 use crate::Result;
 use crate::error::Kind;
-use crate::protocol::limits::Limit;
-use crate::protocol::queue::{Item, Job, Notice};
+use crate::protocol::channel::limits::Limit;
+use crate::protocol::session::queue::{Item, Job, Notice};
 use crate::protocol::{Author, ChannelName, Conversation, Handle, MessageId, Place, SessionName};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

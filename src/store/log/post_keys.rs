@@ -14,7 +14,7 @@ use crate::error::Kind;
 use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::json::{self, Versioned};
 use crate::platform::system;
-use crate::protocol::wire::Conditions;
+use crate::protocol::api::wire::Conditions;
 use crate::protocol::{ChannelName, Conversation, FileName, Line, Message, MessageId, text};
 use crate::store::Disk;
 use crate::store::channel::folder::Folder;

@@ -15,7 +15,7 @@ use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::ids;
 use crate::platform::system;
 use crate::protocol::FileName;
-use crate::protocol::block::{CLOSING_RULE, OPENING_RULE};
+use crate::protocol::message::block::{CLOSING_RULE, OPENING_RULE};
 use crate::store::channel::folder::Folder;
 use crate::{Error, Result};
 

@@ -13,8 +13,9 @@ use memchr::memmem::{Finder, FinderRev};
 
 use super::zones::Zones;
 use crate::platform::clock;
-use crate::protocol::block::{self, BlockParts, END_MARKER, HEADER_START, LOOKAHEAD};
-use crate::protocol::{Message, MessageId, preamble};
+use crate::protocol::message::block::{self, BlockParts, END_MARKER, HEADER_START, LOOKAHEAD};
+use crate::protocol::message::preamble;
+use crate::protocol::{Message, MessageId};
 use crate::{Error, Result};
 
 /// Reads start small, for the tail, and double while a scan goes on.

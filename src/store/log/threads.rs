@@ -8,7 +8,8 @@ use super::arrivals;
 use super::rewrite::{self, Splice};
 use crate::Result;
 use crate::fs::dir::OpenMode;
-use crate::protocol::{Author, FileName, Message, MessageId, block, preamble};
+use crate::protocol::message::{block, preamble};
+use crate::protocol::{Author, FileName, Message, MessageId};
 use crate::store::channel::folder::Folder;
 use crate::store::delivery::seen;
 

@@ -11,7 +11,7 @@ use crate::board::{Board, Deed, Event, Step, Terms, notes};
 use crate::error::Kind;
 use crate::fs::dir::OpenMode;
 use crate::fs::ids;
-use crate::protocol::task::TaskId;
+use crate::protocol::team::task::TaskId;
 use crate::protocol::{Body, ChannelName, Entry, FileName, Handle, HostName};
 use crate::store::channel::disk::Locked;
 

@@ -13,7 +13,7 @@ use crate::board::{Board, Event, Shelf, Task};
 use crate::error::Kind;
 use crate::fs::dir::OpenMode;
 use crate::fs::json;
-use crate::protocol::task::TaskId;
+use crate::protocol::team::task::TaskId;
 use crate::protocol::text;
 use crate::store::channel::folder::Folder;
 use crate::{Error, Result};

@@ -8,7 +8,7 @@ use super::log::{self, FILE};
 use crate::Result;
 use crate::board::{Deed, Step, notes};
 use crate::fs::dir::OpenMode;
-use crate::protocol::task::TaskId;
+use crate::protocol::team::task::TaskId;
 use crate::protocol::{Body, Entry};
 use crate::store::channel::disk::Locked;
 

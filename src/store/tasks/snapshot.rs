@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::board::{Board, Outline, Task};
 use crate::fs::dir::{Dir, OpenMode};
-use crate::protocol::task::TaskId;
+use crate::protocol::team::task::TaskId;
 use crate::store::channel::folder::Folder;
 use crate::{Error, Result};
 

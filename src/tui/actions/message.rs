@@ -7,10 +7,11 @@ use super::steps::{path, posted, run, run_if_sure, unless_blank};
 use crate::ops::{
     Delete, Edit, FileSource, FindReader, MessageStatus, NewFile, PostFiles, React, SetStar, Share,
 };
-use crate::protocol::marks::{Reaction, ReactionKind};
-use crate::protocol::receipt::Receipt;
-use crate::protocol::wire::{Conditions, Target};
-use crate::protocol::{Conversation, Entry, mention, text};
+use crate::protocol::api::wire::{Conditions, Target};
+use crate::protocol::message::marks::{Reaction, ReactionKind};
+use crate::protocol::message::mention;
+use crate::protocol::message::receipt::Receipt;
+use crate::protocol::{Conversation, Entry, text};
 use crate::tui::command::{MessageAction, TerminalRequest};
 use crate::tui::dialog::{Dialog, Done, Next};
 use crate::tui::snapshot::Snapshot;

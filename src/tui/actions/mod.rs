@@ -18,11 +18,11 @@ use super::snapshot::Snapshot;
 use crate::Result;
 use crate::client::Client;
 use crate::ops::{AnswerPermit, DismissItems, Verdict, Whom};
-use crate::protocol::inbox_item::InboxItem;
-use crate::protocol::queue::Status;
-use crate::protocol::task::TaskView;
-use crate::protocol::turn::Permit;
-use crate::protocol::wire::EngineAction;
+use crate::protocol::agent::turn::Permit;
+use crate::protocol::api::wire::EngineAction;
+use crate::protocol::inbox::InboxItem;
+use crate::protocol::session::queue::Status;
+use crate::protocol::team::task::TaskView;
 use crate::protocol::{ChannelName, Conversation, Entry, Line, Member, NamedAgent, SessionName};
 
 /// What is selected.

@@ -2,7 +2,7 @@ use std::process::Command;
 
 use super::steps::run;
 use crate::ops::{Halt, PeekTerminal, ResumeSessions, StopSessions, Whom};
-use crate::protocol::presence::Doing;
+use crate::protocol::session::presence::Doing;
 use crate::protocol::{Pane, SessionName};
 use crate::tui::command::{SessionAction, TerminalRequest};
 use crate::tui::dialog::{Dialog, Done, Next};

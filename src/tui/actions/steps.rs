@@ -7,7 +7,7 @@ use ratatui::text::Span;
 
 use crate::Result;
 use crate::client::Client;
-use crate::protocol::wire::Posted;
+use crate::protocol::api::wire::Posted;
 use crate::protocol::{Session, SessionName};
 use crate::tui::dialog::{Dialog, Done, Next};
 use crate::tui::style::{self, DIM, span};

@@ -2,7 +2,7 @@ use super::steps::{run, run_if_sure, unless_blank};
 use crate::Result;
 use crate::client::Client;
 use crate::ops::ShowTask;
-use crate::protocol::task::{
+use crate::protocol::team::task::{
     Assignee, ChangeTask, Move, Order, TaskChanges, TaskId, TaskSpec, TaskView,
 };
 use crate::protocol::{Channel, ChannelName, Handle, text};

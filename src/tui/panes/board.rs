@@ -5,7 +5,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::task::TaskPage;
 use crate::ops::{BoardOverview, Card, ShowTask};
-use crate::protocol::task::{TaskId, TaskState, TaskView};
+use crate::protocol::team::task::{TaskId, TaskState, TaskView};
 use crate::tui::keys::{self, Table};
 use crate::tui::scroll::Picker;
 use crate::tui::style::{self, BOLD, Brush, DIM, Lines, PLAIN, WARN, cell, clip, span};

@@ -2,7 +2,7 @@ use ratatui::text::Line;
 
 use crate::platform::clock;
 use crate::protocol::SessionName;
-use crate::protocol::queue::{Event, Pending, Status};
+use crate::protocol::session::queue::{Event, Pending, Status};
 use crate::tui::snapshot::Snapshot;
 use crate::tui::style::{self, BOLD, Brush, DIM, Lines, PLAIN, clip, span};
 

@@ -1,6 +1,6 @@
-use crate::protocol::inbox_item::{InboxItem, InboxKind};
+use crate::protocol::agent::turn::Permit;
+use crate::protocol::inbox::{InboxItem, InboxKind};
 use crate::protocol::text;
-use crate::protocol::turn::Permit;
 use crate::tui::scroll::Picker;
 use crate::tui::snapshot::Snapshot;
 use crate::tui::style::{ACCENT, BAD, BOLD, Brush, DIM, Lines, PLAIN, WARN, span};

@@ -3,9 +3,9 @@
 use ratatui::text::{Line, Span};
 
 use crate::ops::{Mishap, Recap};
-use crate::protocol::inbox_item::InboxItem;
-use crate::protocol::spending::Spent;
-use crate::protocol::task::TaskView;
+use crate::protocol::agent::spending::Spent;
+use crate::protocol::inbox::InboxItem;
+use crate::protocol::team::task::TaskView;
 use crate::protocol::{SessionName, text};
 use crate::tui::scroll::Picker;
 use crate::tui::style::{self, BAD, BOLD, Brush, DIM, GOOD, Lines, PLAIN, WARN, clip, span};

@@ -2,7 +2,7 @@ use regex::Regex;
 
 use crate::ops::Pattern;
 use crate::platform::clock;
-use crate::protocol::marks::View;
+use crate::protocol::message::marks::View;
 use crate::protocol::{Entry, Handle, Line};
 use crate::tui::composer::Field;
 use crate::tui::query;

@@ -2,7 +2,7 @@ use ratatui::text::{Line, Span};
 
 use super::member;
 use crate::ops::{ChannelOverview, StatusRow};
-use crate::protocol::presence::Doing;
+use crate::protocol::session::presence::Doing;
 use crate::protocol::text;
 use crate::tui::composer::Field;
 use crate::tui::destination::Destination;

@@ -8,7 +8,7 @@ use crate::client::Client;
 use crate::markup::patch::{self, Kind};
 use crate::ops::{Happening, ShowTask, TaskDetails};
 use crate::platform::clock;
-use crate::protocol::task::{TaskId, TaskState, TaskView};
+use crate::protocol::team::task::{TaskId, TaskState, TaskView};
 use crate::tui::scroll::{Scroll, Window};
 use crate::tui::style::{self, ACCENT, BAD, BOLD, Brush, DIM, GOOD, Lines, PLAIN, WARN, span};
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use desk::protocol::limits::{Budget, Limit};
+use desk::protocol::channel::limits::{Budget, Limit};
 use desk::protocol::{Limits, MessageId};
 
 /// A place in a round: the round's number, and the hop of the wake-ups that a post there makes.

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use desk::engine::{Effect, Engine, Input, Now};
 use desk::error::Kind;
-use desk::protocol::limits::{Budget, Usd};
-use desk::protocol::queue::{Item, Outcome, Record};
-use desk::protocol::spending::Expense;
+use desk::protocol::agent::spending::Expense;
+use desk::protocol::channel::limits::{Budget, Usd};
+use desk::protocol::session::queue::{Item, Outcome, Record};
 use desk::protocol::{
     Channel, Conversation, FileName, Handle, Limits, Member, MemberType, Message, MessageId, Place,
     Routing, SessionName,

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use desk::fs::ids;
-use desk::protocol::manifest::Manifest;
-use desk::protocol::{Body, Conversation, Handle, Line, Member, Message, block, mention, text};
+use desk::protocol::channel::manifest::Manifest;
+use desk::protocol::message::{block, mention};
+use desk::protocol::{Body, Conversation, Handle, Line, Member, Message, text};
 use desk::store::{Attempt, Cursor, Disk, Filter, Home, Storage, Store};
 
 /// The ids of finalised blocks, by the plainest reading of the format.

@@ -1,0 +1,26 @@
+//! What the links need from their server.
+
+use crate::error::Kind;
+use crate::protocol::session::queue::Status;
+use crate::protocol::{ChannelName, Conversation, Handle, MessageId};
+use crate::{Error, Result};
+
+/// Another host is done with a delivery.
+#[derive(Clone, Debug)]
+pub struct Closing {
+    pub channel: ChannelName,
+    pub question: MessageId,
+    pub member: Handle,
+    pub was_delivered: bool,
+}
+
+/// The server, as the links see it. They call it from threads that may block.
+pub trait Site: Send + Sync {
+    fn changed(&self, conversation: Conversation);
+    fn closed(&self, closing: Closing);
+    fn statuses(&self) -> Result<Vec<Status>>;
+}
+
+pub fn cut_off(why: &str) -> Error {
+    Error::new(Kind::NoServer, format!("this host is cut off from its fleet: {why}"))
+}

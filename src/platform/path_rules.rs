@@ -1,0 +1,158 @@
+//! Which files a confined command may reach.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::team::sandbox::Isolation;
+
+/// The kernel follows no longer chain of links either.
+const MAX_LINKS: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Access {
+    Hidden,
+    Read,
+    Write,
+}
+
+/// The deepest rule above a path decides on it. A path with no rule above it is hidden.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Bounds {
+    pub isolation: Isolation,
+    /// The command uses the machine's own network, whatever the isolation could do.
+    pub shares_network: bool,
+    /// By real path, so a folder comes before all that is in it.
+    rules: BTreeMap<PathBuf, Access>,
+    /// The symbolic links that lead to the granted paths, each with its content.
+    links: BTreeMap<PathBuf, PathBuf>,
+}
+
+impl Bounds {
+    pub fn new(isolation: Isolation) -> Self {
+        Self { isolation, shares_network: false, rules: BTreeMap::new(), links: BTreeMap::new() }
+    }
+
+    /// Adds a rule for a path that exists, in the place of any earlier one for the same path.
+    pub fn set(&mut self, path: &Path, access: Access) {
+        let mut links = BTreeMap::new();
+        let Some(real) = resolve(path, &mut links) else { return };
+        // A command could point such a link elsewhere, and so choose what the next one is granted.
+        if links.keys().any(|link| self.access_to(link) == Access::Write) {
+            return;
+        }
+        if access != Access::Hidden {
+            self.links.append(&mut links);
+        }
+        self.rules.insert(real, access);
+    }
+
+    /// Hides a folder, and takes back every rule for what is in it.
+    pub fn hide_whole(&mut self, path: &Path) {
+        let Ok(real) = path.canonicalize() else { return };
+        self.rules.retain(|path, _| !path.starts_with(&real));
+        self.rules.insert(real, Access::Hidden);
+    }
+
+    /// `path` must have no link in it, except at its end.
+    pub fn access_to(&self, path: &Path) -> Access {
+        let deepest = path.ancestors().find_map(|folder| self.rules.get(folder));
+        deepest.copied().unwrap_or(Access::Hidden)
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = (&Path, Access)> {
+        self.rules.iter().map(|(path, access)| (path.as_path(), *access))
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = (&Path, &Path)> {
+        self.links.iter().map(|(link, content)| (link.as_path(), content.as_path()))
+    }
+
+    /// The same bounds as grants alone, for a mechanism that cannot take a part of a folder back.
+    pub fn grants(&self) -> Vec<(PathBuf, Access)> {
+        let mut grants = Vec::new();
+        for (path, access) in self.rules() {
+            if access != Access::Hidden {
+                self.grant_around(path, access, &mut grants);
+            }
+        }
+        grants
+    }
+
+    fn grant_around(&self, path: &Path, access: Access, grants: &mut Vec<(PathBuf, Access)>) {
+        let is_hidden_inside =
+            |(inner, access): (&Path, Access)| access == Access::Hidden && inner.starts_with(path);
+        if !self.rules().any(is_hidden_inside) {
+            grants.push((path.to_owned(), access));
+            return;
+        }
+        for entry in path.read_dir().into_iter().flatten().flatten() {
+            let inner = entry.path();
+            // A link is covered by whatever covers the place that it leads to.
+            if !inner.is_symlink() && !self.rules.contains_key(&inner) {
+                self.grant_around(&inner, access, grants);
+            }
+        }
+    }
+}
+
+/// The real path, if it exists. Each link on the way is added to `links`.
+fn resolve(path: &Path, links: &mut BTreeMap<PathBuf, PathBuf>) -> Option<PathBuf> {
+    let mut real = PathBuf::new();
+    let mut rest = path.to_owned();
+    let mut followed = 0;
+    while let Some(part) = rest.components().next() {
+        let mut after: PathBuf = rest.components().skip(1).collect();
+        if part == Component::ParentDir {
+            real.pop();
+        } else {
+            real.push(part);
+        }
+        if real.symlink_metadata().ok()?.is_symlink() {
+            followed += 1;
+            if followed > MAX_LINKS {
+                return None;
+            }
+            let content = real.read_link().ok()?;
+            after = content.join(after);
+            links.insert(real.clone(), content);
+            real.pop();
+        }
+        rest = after;
+    }
+    real.is_absolute().then(|| real.components().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn the_deepest_rule_wins_and_no_link_in_a_writable_folder_is_followed() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        for name in ["open", "home/tools", "home/keys", "work"] {
+            fs::create_dir_all(root.join(name)).unwrap();
+        }
+        symlink("./home/../home/tools", root.join("alias")).unwrap();
+        symlink("../home/keys", root.join("work/cache")).unwrap();
+        let mut bounds = Bounds::new(Isolation::Landlock);
+        bounds.set(&root, Access::Read);
+        bounds.set(&root.join("home"), Access::Hidden);
+        bounds.set(&root.join("alias"), Access::Read);
+        bounds.set(&root.join("work"), Access::Write);
+        bounds.set(&root.join("work/cache"), Access::Write);
+
+        assert_eq!(bounds.access_to(&root.join("home/keys/id")), Access::Hidden);
+        let mut grants = bounds.grants();
+        grants.sort();
+        let expected =
+            [("home/tools", Access::Read), ("open", Access::Read), ("work", Access::Write)];
+        assert_eq!(grants, expected.map(|(name, access)| (root.join(name), access)));
+        assert!(bounds.links().any(|(link, _)| link == root.join("alias")));
+    }
+}

@@ -1,0 +1,267 @@
+//! What went wrong with an agent, in the user's language.
+
+use super::turn::{Decider, Decision, Ending, Note};
+use crate::Error;
+use crate::protocol::SessionName;
+use crate::protocol::text::{excerpt, shell_word};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    English,
+    Chinese,
+}
+
+/// Formats one of two texts.
+macro_rules! say {
+    ($language:expr, $english:literal, $chinese:literal) => {
+        match $language {
+            Language::English => format!($english),
+            Language::Chinese => format!($chinese),
+        }
+    };
+}
+
+impl Language {
+    /// Picks the language from the first of `TA_LANGUAGE` and the locale variables that is set.
+    pub fn current() -> Self {
+        let values =
+            ["TA_LANGUAGE", "LC_ALL", "LC_MESSAGES", "LANG"].map(|name| std::env::var(name).ok());
+        match values.into_iter().flatten().find(|value| !value.is_empty()) {
+            Some(value) if value.to_ascii_lowercase().starts_with("zh") => Self::Chinese,
+            _ => Self::English,
+        }
+    }
+
+    pub fn no_such_agent(self, name: &SessionName) -> Error {
+        let word = shell_word(name.as_str());
+        Error::not_found(say!(self, "there is no agent {name}", "没有名为 {name} 的智能体")).hint(
+            say!(
+                self,
+                "see ta agent list, or create it: ta agent create {word}",
+                "查看 ta agent list，或创建它：ta agent create {word}"
+            ),
+        )
+    }
+
+    pub fn note(self, note: &Note) -> String {
+        match note {
+            Note::Waiting => {
+                say!(self, "waiting for the turn that is under way", "正在等待当前回合结束")
+            }
+            Note::Reopened { cause } => say!(
+                self,
+                "could not load the earlier session ({cause}); a new one was given the transcript",
+                "无法加载之前的会话（{cause}）；已新建会话并转交对话记录"
+            ),
+            Note::Rerun => say!(
+                self,
+                "the shared process was stopped because of another agent; asking again",
+                "共用进程因另一个智能体而被终止；正在重新提问"
+            ),
+            Note::NothingBack { command } => {
+                say!(self, "/{command} ran, with nothing back", "/{command} 已执行，没有返回内容")
+            }
+            Note::OptionIgnored { option, cause } => {
+                say!(self, "could not set {option}: {cause}", "无法设置 {option}：{cause}")
+            }
+            Note::Notice { text } => text.clone(),
+            Note::Untrusted { agent, files, .. } => {
+                let files =
+                    Vec::from_iter(files.iter().map(|file| file.to_string_lossy())).join(", ");
+                let agent = shell_word(agent.as_str());
+                say!(
+                    self,
+                    "the folder is not trusted, so the agent runs without {files}; to use them: ta agent set {agent} --trust",
+                    "该目录尚未被信任，因此不会加载 {files}；如需使用：ta agent set {agent} --trust"
+                )
+            }
+            Note::Stalled { tool, seconds } => say!(
+                self,
+                "one tool call has been running for {seconds} s: {tool}",
+                "一次工具调用已运行 {seconds} 秒：{tool}"
+            ),
+            Note::Fetching { package, seconds } => say!(
+                self,
+                "npx is downloading or starting {package} ({seconds} s so far)",
+                "npx 正在下载或启动 {package}（已用 {seconds} 秒）"
+            ),
+            Note::NotSteered => say!(
+                self,
+                "this turn cannot be steered, so the text runs next",
+                "当前回合无法插话，这段内容将在下一回合发送"
+            ),
+        }
+    }
+
+    pub fn decision(self, Decision { kind, target, allowed, by }: &Decision) -> String {
+        let why = match by {
+            Decider::Human => say!(self, "by the operator", "由操作者决定"),
+            Decider::Expiry => say!(self, "the request expired", "请求已过期"),
+            Decider::Unattended => say!(self, "nobody to ask", "无人可以询问"),
+            Decider::Cancellation => say!(self, "the turn ended", "回合已结束"),
+            Decider::Rule => say!(self, "always allowed", "已设为始终允许"),
+            Decider::Policy(policy) => say!(self, "permissions: {policy}", "权限设置：{policy}"),
+        };
+        let target = excerpt(target, 200);
+        match allowed {
+            true => {
+                say!(self, "allowed: {kind} {target} ({why})", "已允许：{kind} {target}（{why}）")
+            }
+            false => {
+                say!(self, "denied: {kind} {target} ({why})", "已拒绝：{kind} {target}（{why}）")
+            }
+        }
+    }
+
+    /// Returns the error for a turn's ending, or `None` for a complete answer. `who` is the agent,
+    /// or the provider if there is no agent.
+    pub fn error(self, who: &str, ending: &Ending) -> Option<Error> {
+        let hint = self.remedy(&shell_word(who), ending);
+        Some(Error { kind: ending.error_kind()?, message: self.cause(who, ending), hint })
+    }
+
+    pub fn cause(self, who: &str, ending: &Ending) -> String {
+        match ending {
+            Ending::Answered => say!(self, "{who} answered", "{who} 已回答"),
+            Ending::Refusal => say!(self, "{who} refused to answer", "{who} 拒绝回答"),
+            Ending::MaxTokens => {
+                say!(
+                    self,
+                    "{who} reached its token limit; the answer is partial",
+                    "{who} 达到了 token 上限，回答不完整"
+                )
+            }
+            Ending::MaxTurnRequests => say!(
+                self,
+                "{who} reached its limit of model requests; the answer is partial",
+                "{who} 达到了模型请求次数上限，回答不完整"
+            ),
+            Ending::UnknownStop { reason } => {
+                say!(
+                    self,
+                    "{who} stopped for an unknown reason: {reason}",
+                    "{who} 因未知原因停止：{reason}"
+                )
+            }
+            Ending::Cancelled => {
+                say!(self, "the turn of {who} was cancelled", "{who} 的回合已取消")
+            }
+            Ending::Empty => say!(
+                self,
+                "{who} ended its turn with an empty answer",
+                "{who} 结束了回合，但回答为空"
+            ),
+            Ending::Denied { decision } => {
+                let decision = self.decision(decision);
+                say!(
+                    self,
+                    "{who} needed a permission that was {decision}",
+                    "{who} 所需的权限{decision}"
+                )
+            }
+            Ending::TimedOut { seconds } => say!(
+                self,
+                "{who} timed out after {seconds} s; any answer is partial",
+                "{who} 在 {seconds} 秒后超时，已有的回答不完整"
+            ),
+            Ending::ToolTimedOut { tool, seconds } => say!(
+                self,
+                "{who} timed out after {seconds} s in one tool call: {tool}",
+                "{who} 的一次工具调用在 {seconds} 秒后超时：{tool}"
+            ),
+            Ending::Untrusted { file } => {
+                let file = file.display();
+                say!(
+                    self,
+                    "{who} was not started: its provider would run what {file} names, and that folder is not trusted",
+                    "{who} 未启动：其提供方会运行 {file} 中指定的内容，而该目录尚未被信任"
+                )
+            }
+            Ending::Silent { seconds } => say!(
+                self,
+                "{who} timed out, silent for {seconds} s; any answer is partial",
+                "{who} 已 {seconds} 秒没有响应而超时，已有的回答不完整"
+            ),
+            Ending::Crashed { status, stderr } => {
+                let cause = say!(self, "{who} crashed ({status})", "{who} 已崩溃（{status}）");
+                stderr.lines().fold(cause, |text, line| format!("{text}\n  {line}"))
+            }
+            Ending::SignedOut { provider, .. } => {
+                say!(self, "{provider} is not signed in", "{provider} 尚未登录")
+            }
+            Ending::Failed { message, .. } => {
+                say!(self, "{who} failed: {message}", "{who} 出错：{message}")
+            }
+            Ending::MissingProgram { program } => {
+                say!(
+                    self,
+                    "the program {program} is not installed, or not on PATH",
+                    "找不到程序 {program}：未安装，或不在 PATH 中"
+                )
+            }
+            Ending::MissingNode => say!(
+                self,
+                "Node.js is needed to run this provider, and node or npx is not on PATH",
+                "运行该提供方需要 Node.js，但 PATH 中找不到 node 或 npx"
+            ),
+            Ending::UnknownProvider { provider } => {
+                say!(
+                    self,
+                    "there is no provider {provider}, or it is turned off",
+                    "提供方 {provider} 不存在或已被关闭"
+                )
+            }
+            Ending::UnknownModel { model, provider } => {
+                say!(self, "{provider} has no model {model}", "{provider} 没有模型 {model}")
+            }
+            Ending::NotRun { message, .. } => message.clone(),
+        }
+    }
+
+    fn remedy(self, agent: &str, ending: &Ending) -> Option<String> {
+        Some(match ending {
+            Ending::MaxTokens | Ending::MaxTurnRequests => {
+                say!(
+                    self,
+                    "ask it to go on: ta agent ask {agent} continue",
+                    "让它继续：ta agent ask {agent} continue"
+                )
+            }
+            Ending::Denied { decision } if decision.by != Decider::Human => say!(
+                self,
+                "to allow one command: ta agent set {agent} --allow COMMAND; or everything: ta agent set {agent} --permissions allow",
+                "要允许一条命令：ta agent set {agent} --allow COMMAND；要全部允许：ta agent set {agent} --permissions allow"
+            ),
+            Ending::SignedOut { login: Some(login), .. } => {
+                say!(self, "sign in from a terminal: {login}", "请在终端中登录：{login}")
+            }
+            Ending::SignedOut { .. } => {
+                say!(self, "sign in with that program's own command", "请使用该程序自己的命令登录")
+            }
+            Ending::MissingProgram { .. } => say!(
+                self,
+                "install it, or give its path as the provider's command in settings.json",
+                "请安装它，或在 settings.json 中把它的路径设为该提供方的 command"
+            ),
+            Ending::MissingNode => {
+                say!(self, "install Node.js 22 or newer", "请安装 Node.js 22 或更新的版本")
+            }
+            Ending::Untrusted { .. } => say!(
+                self,
+                "if you trust it: ta agent set {agent} --trust",
+                "如果信任该目录：ta agent set {agent} --trust"
+            ),
+            Ending::ToolTimedOut { .. } => say!(
+                self,
+                "to allow longer calls, raise toolTimeout in settings.json",
+                "如需更长时间，请调大 settings.json 中的 toolTimeout"
+            ),
+            Ending::UnknownProvider { .. } => say!(self, "see ta providers", "请查看 ta providers"),
+            Ending::UnknownModel { provider, .. } => {
+                say!(self, "see ta models {provider}", "请查看 ta models {provider}")
+            }
+            Ending::NotRun { hint, .. } => hint.clone()?,
+            _ => return None,
+        })
+    }
+}

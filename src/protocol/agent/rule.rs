@@ -1,0 +1,152 @@
+//! A permission that the operator has granted an agent for good.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::shell::{self, Words};
+use super::tool_kind::ToolKind;
+use crate::protocol::string_type::string_type;
+use crate::protocol::text::excerpt;
+use crate::{Error, Result};
+
+const MAX_BYTES: usize = 16 * 1024;
+
+/// Ends a rule that allows any further arguments.
+const ANY_ARGUMENTS: &str = " *";
+
+const SHELLS: [&str; 3] = ["sh", "bash", "zsh"];
+
+/// Either one command, such as `npm test` or `git log *`, or one exact request as `KIND: TARGET`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Rule(String);
+string_type!(Rule);
+
+/// The commands that a script runs. Some agents wrap it in `bash -c`.
+fn unwrapped(script: &str) -> Option<Vec<Words>> {
+    let commands = shell::commands(script)?;
+    if let [only] = commands.as_slice()
+        && let [shell, flag, inner] = only.as_slice()
+        && SHELLS.contains(&shell.trim_start_matches("/usr").trim_start_matches("/bin/"))
+        && matches!(flag.as_str(), "-c" | "-lc")
+    {
+        return shell::commands(inner);
+    }
+    Some(commands)
+}
+
+/// A rule says nothing of a command's input, so it covers no pipe from a here-document.
+fn plain(script: &str) -> Option<Vec<Words>> {
+    unwrapped(script).filter(|_| !script.contains("<<"))
+}
+
+impl Rule {
+    /// The narrowest rule that allows this request again.
+    pub fn remembering(kind: ToolKind, target: &str) -> Result<Self> {
+        match plain(target).filter(|_| kind == ToolKind::Execute).as_deref() {
+            Some([words]) => shlex::try_join(words.iter().map(String::as_str))
+                .ok()
+                .and_then(|command| command.parse().ok())
+                .map_or_else(|| format!("{kind}: {target}").parse(), Ok),
+            _ => format!("{kind}: {target}").parse(),
+        }
+    }
+
+    fn request(&self) -> Option<(ToolKind, &str)> {
+        let (word, target) = self.0.split_once(": ")?;
+        let kind = ToolKind::deserialize(serde_json::Value::from(word)).ok()?;
+        (kind.to_string() == word).then_some((kind, target))
+    }
+
+    /// Returns the words of the rule's command, and whether more arguments may follow them.
+    pub fn command(&self) -> Option<(Words, bool)> {
+        let start = self.0.strip_suffix(ANY_ARGUMENTS);
+        let [words] = <[Words; 1]>::try_from(plain(start.unwrap_or(&self.0))?).ok()?;
+        Some((words, start.is_some()))
+    }
+
+    fn covers(&self, words: &Words) -> bool {
+        self.command().is_some_and(
+            |(own, takes_more)| {
+                if takes_more { words.starts_with(&own) } else { *words == own }
+            },
+        )
+    }
+
+    /// Returns whether the rules allow a request. For a script, they must allow every command in
+    /// it.
+    pub fn allow(rules: &[Self], kind: ToolKind, target: &str, dir: &Path) -> bool {
+        let stays = |words: &Words| matches!(&words[..], [cd, to] if cd == "cd" && dir == to);
+        let is_covered =
+            |words: &Words| stays(words) || rules.iter().any(|rule| rule.covers(words));
+        let commands = plain(target).filter(|_| kind == ToolKind::Execute && !rules.is_empty());
+        rules.iter().any(|rule| rule.request() == Some((kind, target)))
+            || commands.is_some_and(|commands| commands.iter().all(is_covered))
+    }
+}
+
+impl FromStr for Rule {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let rule = Self(text.to_owned());
+        if text.len() > MAX_BYTES {
+            return Err(Error::refused("a rule holds 16 KiB at most"));
+        } else if rule.request().is_none() && rule.command().is_none() {
+            return Err(Error::refused(format!(
+                "\"{}\" is not one plain command: give each command a rule of its own, with no \
+                 variables or redirections, and end it with \" *\" to allow any arguments",
+                excerpt(text, 80)
+            )));
+        }
+        Ok(rule)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_allows_only_the_commands_that_it_names() {
+        let rules = ["npm test", "git log *"].map(|rule| rule.parse().unwrap());
+        for (script, is_allowed) in [
+            ("npm test", true),
+            ("npm  'test' 2>&1", true),
+            ("/bin/bash -lc 'npm test'", true),
+            ("cd /work && npm test && git log -3", true),
+            ("npm test; rm -rf x", false),
+            ("npm test\nrm -rf x", false),
+            ("npm test $(rm x)", false),
+            ("npm test > .bashrc", false),
+            ("npm test --script-shell=x", false),
+            ("npm tester", false),
+            ("NODE_OPTIONS=x npm test", false),
+            ("cd /other && npm test", false),
+            ("./bash -c 'npm test'", false),
+            ("git logs", false),
+        ] {
+            let allowed = Rule::allow(&rules, ToolKind::Execute, script, "/work".as_ref());
+            assert_eq!(allowed, is_allowed, "{script}");
+        }
+        assert!(!Rule::allow(&rules, ToolKind::Edit, "npm test", "/work".as_ref()));
+        assert!("npm test; ls".parse::<Rule>().is_err());
+    }
+
+    #[test]
+    fn a_remembered_request_allows_nothing_wider() {
+        for (kind, target, rule, wider) in [
+            (ToolKind::Execute, "bash -c 'rm x'", "rm x", "rm x y"),
+            (ToolKind::Execute, "rm *", "execute: rm *", "rm -rf /"),
+            (ToolKind::Execute, "a && b", "execute: a && b", "b"),
+            (ToolKind::Edit, ".husky/pre-commit", "edit: .husky/pre-commit", ".husky/x"),
+        ] {
+            let rules = [Rule::remembering(kind, target).unwrap()];
+            assert_eq!(rules[0].as_str(), rule);
+            assert!(Rule::allow(&rules, kind, target, "/work".as_ref()));
+            assert!(!Rule::allow(&rules, kind, wider, "/work".as_ref()));
+        }
+    }
+}

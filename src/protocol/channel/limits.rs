@@ -1,0 +1,165 @@
+//! What keeps agents from waking each other for ever, and from spending without end.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::ChannelName;
+use crate::protocol::text::excerpt;
+use crate::{Error, Result};
+
+/// A channel's limits. In each field, 0 means that there is no limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Limits {
+    pub max_hops: u32,
+    pub max_answers: u32,
+    pub max_per_agent: u32,
+    /// How many wake-ups one round may have.
+    pub loop_limit: u32,
+    #[serde(flatten)]
+    pub budget: Budget,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let budget = Budget::default();
+        Self { max_hops: 3, max_answers: 8, max_per_agent: 2, loop_limit: 30, budget }
+    }
+}
+
+/// What headless agents may spend in a day. In each field, 0 means that there is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Budget {
+    #[serde(rename = "budgetTokens")]
+    pub tokens: u64,
+    #[serde(rename = "budgetUsd")]
+    pub usd: Usd,
+}
+
+/// Why a hand-off is held for a person. A number is the limit that was reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Limit {
+    Hops(u32),
+    Answers(u32),
+    PerAgent(u32),
+    Loop(u32),
+    /// The message seems to be part of a history that was copied in.
+    History,
+    /// The message is missing from its file. The hold ends by itself if it comes back.
+    Missing,
+}
+
+impl Limit {
+    /// The flag of `desk channels set` that sets it.
+    pub fn flag(self) -> Option<&'static str> {
+        match self {
+            Self::Hops(_) => Some("--max-hops"),
+            Self::Answers(_) => Some("--max-answers"),
+            Self::PerAgent(_) => Some("--max-per-agent"),
+            Self::Loop(_) => Some("--loop-limit"),
+            Self::History | Self::Missing => None,
+        }
+    }
+
+    /// The command with which a person ends the hold.
+    pub fn remedy(self, channel: &ChannelName) -> String {
+        format!(
+            "desk channels continue {channel}{}",
+            if self == Self::Missing { " --drop" } else { "" }
+        )
+    }
+
+    /// A clause that says what has happened.
+    pub fn event(self) -> String {
+        let limit = match self {
+            Self::Hops(count) => format!("relay limit of {count} hops"),
+            Self::Answers(count) => format!("relay limit of {count} answers"),
+            Self::PerAgent(count) => format!("relay limit of {count} answers from one agent"),
+            Self::Loop(count) => format!("loop limit of {count} wake-ups"),
+            Self::Missing => {
+                return "its message is missing from the file, and is waited for".into();
+            }
+            Self::History => {
+                return "old messages seem to have been copied into the channel".into();
+            }
+        };
+        format!("the round reached its {limit}")
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.event())?;
+        self.flag().map_or(Ok(()), |flag| write!(f, " ({flag})"))
+    }
+}
+
+/// An amount of US dollars. It is kept in millionths, so that sums are exact.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "f64", into = "f64")]
+pub struct Usd(pub u64);
+
+impl Usd {
+    const MAX_DOLLARS: f64 = 1e9;
+    const UNITS: f64 = 1e6;
+}
+
+impl TryFrom<f64> for Usd {
+    type Error = Error;
+
+    fn try_from(dollars: f64) -> Result<Self> {
+        if !(0.0..=Self::MAX_DOLLARS).contains(&dollars) {
+            return Err(Error::usage("an amount is from 0 to 1,000,000,000 dollars"));
+        }
+        // A tiny budget must not round to 0, which would turn it off.
+        Ok(Self(((dollars * Self::UNITS).round() as u64).max(u64::from(dollars > 0.0))))
+    }
+}
+
+impl From<Usd> for f64 {
+    fn from(Usd(units): Usd) -> Self {
+        units as Self / Usd::UNITS
+    }
+}
+
+impl FromStr for Usd {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let dollars: f64 = text.strip_prefix('$').unwrap_or(text).parse().map_err(|_| {
+            Error::usage(format!("\"{}\" is not an amount such as 5 or 0.25", excerpt(text, 40)))
+        })?;
+        dollars.try_into()
+    }
+}
+
+impl fmt::Display for Usd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            1..100 => f.write_str("<$0.0001"),
+            100..10_000 => write!(f, "${:.4}", f64::from(*self)),
+            _ => write!(f, "${:.2}", f64::from(*self)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn amounts_are_read_and_no_small_one_shows_as_nothing() {
+        for (text, shown) in
+            [("$5", "$5.00"), ("0.25", "$0.25"), ("0.004", "$0.0040"), ("1e-9", "<$0.0001")]
+        {
+            assert_eq!(text.parse::<Usd>().unwrap().to_string(), shown);
+        }
+        for text in ["", "-1", "nan", "inf", "5 dollars"] {
+            assert!(text.parse::<Usd>().is_err(), "{text}");
+        }
+    }
+}

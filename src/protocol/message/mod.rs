@@ -1,0 +1,271 @@
+//! Messages, and the conversations that hold them.
+
+pub mod block;
+pub(super) mod body;
+pub(super) mod markers;
+pub mod marks;
+pub mod mention;
+pub mod preamble;
+pub mod receipt;
+
+use jiff::Timestamp;
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::civil::DateTime;
+use serde::{Deserialize, Serialize};
+
+use super::{Body, ChannelName, Handle, MessageId, text, time};
+use crate::{Error, Result};
+
+/// Who a block says wrote it. Outside writers need not use a valid handle.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "String")]
+pub struct Author(String);
+
+impl Author {
+    /// The asker of the wake-ups that a task board makes. No member can have this name.
+    pub fn board() -> Self {
+        Self("the task board".into())
+    }
+
+    pub fn is_board(&self) -> bool {
+        *self == Self::board()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn is(&self, handle: &Handle) -> bool {
+        handle.is(&self.0)
+    }
+
+    /// Whether this is the author of notes, which wake nobody.
+    pub fn is_desk(&self) -> bool {
+        self.is(&Handle::desk())
+    }
+
+    /// Whether its messages count among the operator's unread ones.
+    pub fn is_news(&self) -> bool {
+        !self.is(&Handle::human()) && !self.is_desk()
+    }
+
+    /// Returns the name as one word, so that it cannot add instructions to a prompt.
+    pub fn as_word(&self) -> String {
+        let keep = |c: char| if c.is_alphanumeric() || Handle::is_inner_char(c) { c } else { '_' };
+        self.0.chars().take(64).map(keep).collect()
+    }
+}
+
+impl From<String> for Author {
+    fn from(name: String) -> Self {
+        let plain = name.len() <= 64 && name.chars().all(Handle::is_inner_char);
+        Self(if plain { name } else { text::excerpt(&name, 64) })
+    }
+}
+
+impl From<&Handle> for Author {
+    fn from(handle: &Handle) -> Self {
+        Self(handle.to_string())
+    }
+}
+
+impl fmt::Display for Author {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A finalised block.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message {
+    pub id: MessageId,
+    pub author: Author,
+    /// The time as it is written, in the writer's zone. No rule may compare it.
+    pub timestamp: String,
+    /// That time as an instant, if it is one. Within a file, only position gives the order.
+    #[serde(default)]
+    pub at: Option<Timestamp>,
+    pub body: String,
+}
+
+impl Message {
+    /// `now` is an instant, and the writer's local time then.
+    pub fn new(id: MessageId, author: &Handle, now: (Timestamp, DateTime), body: &Body) -> Self {
+        let (timestamp, at) = (time::stamp(now.1), Some(now.0));
+        Self { id, author: author.into(), timestamp, at, body: body.to_string() }
+    }
+
+    /// Whether a member calls the operator in it. What a note calls for is listed in its own right.
+    pub fn calls_operator(&self) -> bool {
+        self.author.is_news() && mention::names(&self.body, &Handle::human())
+    }
+
+    /// Whether it mentions a member. A note names many in passing, and is only for one that it starts with.
+    pub fn is_for(&self, member: &Handle) -> bool {
+        let first_word = || self.body.split(' ').next().unwrap_or_default();
+        mention::names(if self.author.is_desk() { first_word() } else { &self.body }, member)
+    }
+
+    /// Whether it is known to have been written before `limit`.
+    pub fn is_before(&self, limit: Timestamp) -> bool {
+        self.at.is_some_and(|at| at < limit)
+    }
+}
+
+/// Which of a channel's conversation files.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum FileName {
+    #[default]
+    Root,
+    Thread(MessageId),
+}
+
+impl FileName {
+    pub fn parent(&self) -> Option<&MessageId> {
+        match self {
+            Self::Root => None,
+            Self::Thread(parent) => Some(parent),
+        }
+    }
+}
+
+impl From<Option<MessageId>> for FileName {
+    fn from(parent: Option<MessageId>) -> Self {
+        parent.map_or(Self::Root, Self::Thread)
+    }
+}
+
+impl fmt::Display for FileName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Root => f.write_str("root.md"),
+            Self::Thread(parent) => write!(f, "thread-{parent}.md"),
+        }
+    }
+}
+
+impl FromStr for FileName {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.strip_prefix("thread-").and_then(|rest| rest.strip_suffix(".md")) {
+            Some(parent) => parent.parse().map(Self::Thread),
+            None if name == "root.md" => Ok(Self::Root),
+            None => Err(Error::refused("a conversation file is root.md or thread-ID.md")),
+        }
+    }
+}
+
+impl TryFrom<String> for FileName {
+    type Error = Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        name.parse()
+    }
+}
+
+impl From<FileName> for String {
+    fn from(name: FileName) -> Self {
+        name.to_string()
+    }
+}
+
+/// A channel's main conversation, or one of its threads.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Conversation {
+    pub channel: ChannelName,
+    #[serde(default)]
+    pub file: FileName,
+}
+
+impl Conversation {
+    pub fn new(channel: &ChannelName, file: impl Into<FileName>) -> Self {
+        Self { channel: channel.clone(), file: file.into() }
+    }
+
+    pub fn root(channel: &ChannelName) -> Self {
+        Self::new(channel, FileName::Root)
+    }
+
+    pub fn no_such_message(&self, id: &MessageId) -> Error {
+        let channel = &self.channel;
+        let parent = self.file.parent().map(|parent| format!(" {parent}")).unwrap_or_default();
+        Error::not_found(format!("there is no message {id} in {self}"))
+            .hint(format!("see the newest ones: desk channels read {channel}{parent} --last 20"))
+    }
+}
+
+impl fmt::Display for Conversation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.file {
+            FileName::Root => write!(f, "#{}", self.channel),
+            FileName::Thread(parent) => write!(f, "#{}, thread {parent}", self.channel),
+        }
+    }
+}
+
+/// Where a message stands in its channel.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Place {
+    pub file: FileName,
+    pub id: MessageId,
+}
+
+impl Place {
+    pub fn new(file: &FileName, id: &MessageId) -> Self {
+        Self { file: file.clone(), id: id.clone() }
+    }
+}
+
+/// One member's reaction to a message.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reacted {
+    pub kind: ReactionKind,
+    pub author: Author,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReactionKind {
+    Ack,
+    Seen,
+    Done,
+    ThumbsUp,
+}
+
+impl fmt::Display for ReactionKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A message with its place: the public JSON form.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    #[serde(flatten)]
+    pub conversation: Conversation,
+    #[serde(flatten)]
+    pub message: Message,
+    pub thread: Option<MessageId>,
+    pub replies: u64,
+    /// Its author is waiting, right now, for replies in its thread.
+    #[serde(default, rename = "awaitsReply", skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_reply: bool,
+    /// Only `read` fills these in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reactions: Vec<Reacted>,
+}
+
+impl Entry {
+    pub fn new(conversation: Conversation, message: Message, replies: u64) -> Self {
+        let thread = conversation.file.parent().cloned();
+        Self { conversation, message, thread, replies, awaits_reply: false, reactions: Vec::new() }
+    }
+
+    pub fn place(&self) -> Place {
+        Place::new(&self.conversation.file, &self.message.id)
+    }
+}

@@ -1,0 +1,263 @@
+//! A team that works on a repository: what its `desk.toml` says, and the names of git's objects.
+
+pub mod sandbox;
+pub mod task;
+
+use std::collections::BTreeMap;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::agent::rule::Rule;
+use super::agent::turn::ToolKind;
+use super::agent::{Policy, ProviderName, Role, Thinking};
+use super::string_type::checked;
+use super::team::sandbox::{Confinement, Network};
+use super::text::shell_word;
+use super::{ChannelName, Handle, Line, time};
+use crate::Result;
+
+pub const FILE: &str = "desk.toml";
+
+/// Lists ignored files that each worktree gets, in the form of a `.gitignore`.
+pub const INCLUDES: &str = ".worktreeinclude";
+
+/// The variables that desk sets for a team's members and commands.
+pub mod variable {
+    /// The first of a worktree's own ports.
+    pub const PORT: &str = "DESK_PORT";
+    /// Inside a sandbox, the team's channel.
+    pub const SANDBOX: &str = "DESK_SANDBOX";
+    /// A member's worktree. Whatever the member starts inherits it, and is found by it.
+    pub const WORKTREE: &str = "DESK_WORKTREE";
+}
+
+checked!(
+    /// The full name of a commit or a tree.
+    Oid,
+    "the id of a commit",
+    |text| matches!(text.len(), 40 | 64) && text.bytes().all(|it| it.is_ascii_hexdigit())
+);
+
+checked!(Branch, "a name for a branch", |text| {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./+".contains(c);
+    let is_sound = |part: &str| {
+        !(part.is_empty()
+            || part.starts_with(['.', '-'])
+            || part.ends_with('.')
+            || part.ends_with(".lock"))
+    };
+    text.chars().all(is_plain)
+        && text.split('/').all(is_sound)
+        && !text.contains("..")
+        && text != "HEAD"
+});
+
+checked!(
+    /// Files of a repository, as git reads a path: a folder, a file, or a pattern with `*`.
+    Pattern,
+    "a path from the repository's root",
+    |text| !text.is_empty() && !text.starts_with(['/', ':', '!', '~']) && text.split('/').all(|it| it != "..")
+);
+
+checked!(
+    /// A line for `sh -c`.
+    Script,
+    "a command",
+    |text| !text.trim().is_empty()
+);
+
+checked!(VariableName, "a variable's name", |text| {
+    text.starts_with(|c: char| !c.is_ascii_digit())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+});
+
+checked!(Word, "text that a program can be given", |_| true);
+
+checked!(Folder, "a path that starts with / or ~/", |text| {
+    text.starts_with('/') || text.starts_with("~/")
+});
+
+checked!(Timeout, "a duration such as 30s or 5m", |text| {
+    time::parse_duration(text).is_ok_and(|length| !length.is_zero())
+});
+
+impl Oid {
+    pub fn short(&self) -> &str {
+        &self.0[..10]
+    }
+}
+
+impl Branch {
+    pub fn full_name(&self) -> String {
+        format!("refs/heads/{self}")
+    }
+}
+
+pub type Variables = BTreeMap<VariableName, Word>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TeamFile {
+    pub channel: Option<ChannelName>,
+    pub goal: Option<Line>,
+    #[serde(default = "usual_target")]
+    pub target: Branch,
+    pub setup: Option<Script>,
+    pub check: Script,
+    /// For one run of the set-up or the check.
+    pub timeout: Option<Timeout>,
+    #[serde(default)]
+    pub copy: Vec<Pattern>,
+    #[serde(default)]
+    pub protect: Vec<Pattern>,
+    pub review: Option<Handle>,
+    #[serde(default)]
+    pub allow: Vec<Rule>,
+    #[serde(default)]
+    pub writable: Vec<Folder>,
+    #[serde(default)]
+    pub readable: Vec<Folder>,
+    #[serde(default)]
+    pub network: Network,
+    #[serde(default = "yes")]
+    pub sandbox: bool,
+    #[serde(default)]
+    pub env: Variables,
+    #[serde(default)]
+    pub agents: BTreeMap<Handle, AgentEntry>,
+}
+
+fn usual_target() -> Branch {
+    Branch("team".into())
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// One `[agents.NAME]` table.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentEntry {
+    pub role: Role,
+    pub count: Option<u8>,
+    pub provider: Option<ProviderName>,
+    pub model: Option<Line>,
+    pub thinking: Option<Thinking>,
+    pub permissions: Option<Policy>,
+    pub trust: bool,
+    pub terminal: Option<Vec<Word>>,
+    pub command: Option<Script>,
+    /// With `None`, its commands run in the sandbox if desk knows how to send them there.
+    pub sandbox: Option<bool>,
+    pub env: Variables,
+    /// The line of its table, which gives the agents their order.
+    #[serde(skip)]
+    pub line: usize,
+}
+
+impl TeamFile {
+    pub fn patience(&self) -> Duration {
+        let given = self.timeout.as_ref().and_then(|it| time::parse_duration(it.as_str()).ok());
+        given.unwrap_or(Duration::from_secs(30 * 60))
+    }
+
+    /// Each member, with its table. The lead is first.
+    pub fn members(&self) -> Result<Vec<(Handle, &AgentEntry)>> {
+        let (mut entries, mut members) = (Vec::from_iter(&self.agents), Vec::new());
+        entries.sort_by_key(|(_, entry)| entry.line);
+        for (name, entry) in entries {
+            members.extend(entry.handles(name)?.into_iter().map(|handle| (handle, entry)));
+        }
+        Ok(members)
+    }
+
+    /// What an agent outside the sandbox may run unasked. The check runs what agents have written,
+    /// so it is among them only if the user has turned the sandbox off.
+    pub fn rules(&self) -> Vec<Rule> {
+        let mut rules = self.allow.clone();
+        if !self.sandbox
+            && let Some(check) = self.rule_for_check()
+            && !rules.contains(&check)
+        {
+            rules.push(check);
+        }
+        rules
+    }
+
+    pub fn rule_for_check(&self) -> Option<Rule> {
+        Rule::remembering(ToolKind::Execute, self.check.as_str()).ok()
+    }
+
+    /// `has_route` says that desk knows how to send this agent's commands into the sandbox.
+    pub fn confinement(&self, entry: &AgentEntry, has_route: bool) -> Confinement {
+        match entry.sandbox {
+            _ if !self.sandbox => Confinement::Nothing,
+            Some(false) => Confinement::Nothing,
+            _ if has_route => Confinement::Commands,
+            Some(true) => Confinement::Process,
+            None => Confinement::Nothing,
+        }
+    }
+
+    /// The table of one member.
+    pub fn entry_of(&self, member: &Handle) -> Option<&AgentEntry> {
+        let members = self.members().ok()?;
+        members.into_iter().find(|(handle, _)| handle == member).map(|(_, entry)| entry)
+    }
+
+    /// All that it runs, hands out or permits, one line each. The operator approves these.
+    pub fn terms(&self) -> Vec<String> {
+        let mut terms = vec![format!("target: {}", self.target)];
+        terms.extend(self.setup.iter().map(|it| format!("setup: {it}")));
+        terms.push(format!("check: {}", self.check));
+        terms.extend(self.copy.iter().map(|it| format!("copy: {it}")));
+        terms.extend(self.protect.iter().map(|it| format!("protect: {it}")));
+        terms.extend(self.review.iter().map(|it| format!("review: {it}")));
+        terms.extend(self.allow.iter().map(|it| format!("allow: {it}")));
+        terms.extend(self.writable.iter().map(|it| format!("writable: {it}")));
+        terms.extend(self.readable.iter().map(|it| format!("readable: {it}")));
+        match &self.network {
+            Network::Hosts(hosts) => terms.extend(hosts.iter().map(|it| format!("network: {it}"))),
+            Network::Open => terms.push("network: open to every host and local port".into()),
+            Network::Closed => terms.push("network: closed after the set-up".into()),
+        }
+        if !self.sandbox {
+            terms.push("sandbox: off, so code that agents wrote runs unconfined".into());
+        }
+        terms.extend(self.env.iter().map(|(name, value)| format!("env: {name}={value}")));
+        for (agent, entry) in &self.agents {
+            terms.extend(entry.terms().iter().map(|term| format!("{agent}'s {term}")));
+        }
+        terms
+    }
+}
+
+impl AgentEntry {
+    fn terms(&self) -> Vec<String> {
+        let mut terms = Vec::new();
+        if let Some(words) = &self.terminal {
+            let words = Vec::from_iter(words.iter().map(|it| shell_word(it.as_str())));
+            terms.push(format!("terminal: {}", words.join(" ")));
+        }
+        terms.extend(self.command.iter().map(|it| format!("command: {it}")));
+        terms.extend(self.permissions.iter().map(|it| format!("permissions: {it}")));
+        terms.extend(self.sandbox.iter().map(|it| format!("sandbox: {it}")));
+        if self.trust {
+            terms.push("trust: the repository's hooks and MCP servers run".into());
+        }
+        terms.extend(self.env.iter().map(|(name, value)| format!("env: {name}={value}")));
+        terms
+    }
+
+    pub fn handles(&self, name: &Handle) -> Result<Vec<Handle>> {
+        match self.count {
+            None => Ok(vec![name.lowercase()]),
+            Some(count) => {
+                (1..=count).map(|it| format!("{}-{it}", name.lowercase()).parse()).collect()
+            }
+        }
+    }
+}

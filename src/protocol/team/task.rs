@@ -1,0 +1,328 @@
+//! Tasks, as callers name them, ask for them and see them.
+
+use std::fmt;
+use std::num::NonZeroU32;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::Oid;
+use crate::protocol::{Body, ChannelName, Handle, Line, MessageId, text};
+use crate::{Error, Result};
+
+/// A task's name in its channel: `t1`, `t2` and so on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TaskId(NonZeroU32);
+
+impl TaskId {
+    /// The id of the task that has `index` tasks before it.
+    pub fn at(index: usize) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(u32::try_from(index).unwrap_or(u32::MAX)))
+    }
+
+    pub fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+
+    /// Formats ids as `t1, t2`, and names only the first few of many.
+    pub fn list(ids: &[Self]) -> String {
+        const MAX_NAMED: usize = 8;
+        let named = Vec::from_iter(ids.iter().take(MAX_NAMED).map(Self::to_string)).join(", ");
+        match ids.len().saturating_sub(MAX_NAMED) {
+            0 => named,
+            more => format!("{named} and {more} more"),
+        }
+    }
+}
+
+impl FromStr for TaskId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let digits = text.strip_prefix('t').filter(|it| it.bytes().all(|b| b.is_ascii_digit()));
+        digits.and_then(|digits| digits.parse().ok()).map(Self).ok_or_else(|| {
+            let text = text::excerpt(text, 80);
+            Error::refused(format!("\"{text}\" is not a task's id: ids look like t1"))
+        })
+    }
+}
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "t{}", self.0)
+    }
+}
+
+impl Serialize for TaskId {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        if out.is_human_readable() { out.collect_str(self) } else { self.0.serialize(out) }
+    }
+}
+
+impl<'de> Deserialize<'de> for TaskId {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match input.is_human_readable() {
+            true => String::deserialize(input)?.parse().map_err(de::Error::custom),
+            false => NonZeroU32::deserialize(input).map(Self),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TaskState {
+    Open,
+    Working,
+    Blocked,
+    Review,
+    Landing,
+    Done,
+    Cancelled,
+}
+
+impl TaskState {
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Done | Self::Cancelled)
+    }
+}
+
+impl fmt::Display for TaskState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A file or a folder in a project, with no `.` or `..` in it. The empty one is the whole project.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ProjectPath(String);
+
+crate::protocol::string_type::string_type!(ProjectPath);
+
+impl ProjectPath {
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (own, other) = (std::path::Path::new(&self.0), std::path::Path::new(&other.0));
+        own.starts_with(other) || other.starts_with(own)
+    }
+}
+
+impl FromStr for ProjectPath {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let line: Line = text.parse()?;
+        let parts = Vec::from_iter(line.as_str().split('/').filter(|it| !matches!(*it, "" | ".")));
+        if text.starts_with('/') || parts.contains(&"..") {
+            return Err(Error::refused(format!("\"{line}\" is not a path inside the project"))
+                .hint("give it from the project's root, as in src/api"));
+        } else if text.contains('*') {
+            return Err(Error::refused(format!("\"{line}\" is a pattern, and no path"))
+                .hint("name a folder or a file, as in src/api"));
+        }
+        Ok(Self(parts.join("/")))
+    }
+}
+
+/// What is said of a task when it is added.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TaskSpec {
+    pub title: Line,
+    /// The tasks that must be done first.
+    pub after: Vec<TaskId>,
+    /// The only member who may take it.
+    #[serde(rename = "for")]
+    pub assignee: Option<Handle>,
+    /// A task with a higher number is taken first.
+    pub priority: i32,
+    /// Tasks whose paths overlap are not worked on together.
+    pub paths: Vec<ProjectPath>,
+    /// It changes no files.
+    pub no_code: bool,
+    pub review: Option<Handle>,
+    /// A channel accepts one task for each key.
+    pub key: Option<Line>,
+}
+
+/// The parts of a task's spec that can be changed. `None` leaves a part as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TaskChanges {
+    #[serde(rename = "for")]
+    pub assignee: Option<Assignee>,
+    pub priority: Option<i32>,
+    pub after: Option<Vec<TaskId>>,
+    #[serde(rename = "noCode")]
+    pub no_code: Option<bool>,
+}
+
+/// Who may take a task. As text, `anyone` or a handle.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Assignee(pub Option<Handle>);
+
+impl FromStr for Assignee {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        // A member who is called anyone is written with its @.
+        if matches!(text, "" | "anyone") {
+            Ok(Self(None))
+        } else {
+            text.parse().map(Some).map(Self)
+        }
+    }
+}
+
+impl TryFrom<String> for Assignee {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Assignee> for String {
+    fn from(Assignee(member): Assignee) -> Self {
+        member.map_or("anyone".into(), |handle| format!("@{handle}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Move {
+    Release,
+    Cancel,
+    Reopen,
+}
+
+impl Move {
+    pub fn of_flags(release: bool, cancel: bool, reopen: bool) -> Result<Option<Self>> {
+        match (release, cancel, reopen) {
+            (false, false, false) => Ok(None),
+            (true, false, false) => Ok(Some(Self::Release)),
+            (false, true, false) => Ok(Some(Self::Cancel)),
+            (false, false, true) => Ok(Some(Self::Reopen)),
+            _ => Err(Error::usage("give only one of release, cancel and reopen")),
+        }
+    }
+}
+
+/// The task that a member holds. Either part makes sure that it is the one which the member means.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Held {
+    pub id: Option<TaskId>,
+    pub claim: Option<u32>,
+}
+
+/// What a member asks of a board.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "lowercase")]
+pub enum Order {
+    Add {
+        #[serde(flatten)]
+        spec: TaskSpec,
+        brief: Option<Body>,
+    },
+    /// With no id, the first task that is ready.
+    Take { id: Option<TaskId> },
+    Done {
+        #[serde(flatten)]
+        held: Held,
+        summary: Body,
+    },
+    Block {
+        #[serde(flatten)]
+        held: Held,
+        question: Body,
+    },
+    Approve {
+        id: TaskId,
+        /// With it, only the work that came into review at that time is judged.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        since: Option<Timestamp>,
+    },
+    Reject {
+        id: TaskId,
+        why: Body,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        since: Option<Timestamp>,
+    },
+    Set {
+        id: TaskId,
+        #[serde(rename = "move")]
+        movement: Option<Move>,
+        #[serde(flatten)]
+        changes: TaskChanges,
+    },
+}
+
+/// The operation that gives an order. Its reply is the task as it is afterwards.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ChangeTask {
+    pub channel: ChannelName,
+    #[serde(flatten)]
+    pub order: Order,
+    /// Asking again with the same id changes nothing more.
+    pub request: Option<MessageId>,
+}
+
+impl ChangeTask {
+    pub fn new(channel: ChannelName, order: Order) -> Self {
+        Self { channel, order, request: None }
+    }
+}
+
+/// What a prompt from the board asks of its reader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Duty {
+    Work,
+    Review,
+    /// A task is blocked.
+    Question,
+    /// The tasks that it added are finished.
+    Results,
+}
+
+impl fmt::Display for Duty {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A task in its public JSON form.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskView {
+    pub channel: ChannelName,
+    pub id: TaskId,
+    pub title: String,
+    pub state: TaskState,
+    pub holder: Option<Handle>,
+    pub after: Vec<TaskId>,
+    /// What moves it next. A finished task has none.
+    pub next: Option<String>,
+    /// How many attempts have failed.
+    pub attempts: u32,
+    pub thread: MessageId,
+    /// The commit in which its work has landed, if any has.
+    pub commit: Option<Oid>,
+    /// Where its holder is to work, once that is ready. Only `take` and `show` give it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<std::path::PathBuf>,
+    pub ready: bool,
+    /// How often it has been taken.
+    pub claim: u32,
+    pub author: Handle,
+    #[serde(rename = "for")]
+    pub assignee: Option<Handle>,
+    pub priority: i32,
+    pub review: Option<Handle>,
+    pub paths: Vec<ProjectPath>,
+    pub no_code: bool,
+    pub summary: Option<String>,
+    /// When it came into its state.
+    pub since: Timestamp,
+}
