@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 
-use super::failures::Refusal;
+use super::failures::AgentError;
 use super::link::{Capabilities, Fault, Incoming, Link, RpcReply};
 use super::options::{MODE, MODEL, SessionOptions, THINKING};
-use super::plan::{Launch, Plan};
+use super::plan::{AgentPlan, Launch};
 use super::providers::Provider;
 use super::toolbox::Toolbox;
 use crate::error::Result;
-use crate::programs::route::Route;
+use crate::programs::route::SandboxRoute;
 use crate::protocol::Line;
 use crate::protocol::agent::turn::{Ending, Note};
 use crate::protocol::agent::{Policy, Role};
@@ -87,10 +87,10 @@ pub struct Attached {
     pub straggler: Option<RpcReply>,
     pub earlier_requests: HashSet<String>,
     /// In a team, the way by which its commands enter the sandbox.
-    pub route: Option<Route>,
+    pub route: Option<SandboxRoute>,
 }
 
-fn session_params(plan: &Plan, capabilities: Capabilities) -> Value {
+fn session_params(plan: &AgentPlan, capabilities: Capabilities) -> Value {
     let mut params =
         json!({"cwd": plan.named.dir.to_string_lossy(), "mcpServers": plan.toolbox.servers()});
     params
@@ -115,7 +115,7 @@ impl Attached {
     pub async fn open(
         home: &Home,
         link: Arc<Link>,
-        plan: &Plan,
+        plan: &AgentPlan,
         summary: &Summary,
         notes: &mut Vec<Note>,
     ) -> Result<Self, Interruption> {
@@ -165,7 +165,8 @@ impl Attached {
         };
         let version = link.version.get().map_or("?", String::as_str);
         let facts = &plan.provider.facts;
-        let route = plan.entrance.clone().map(|it| Route::of_headless(home, it, facts, version));
+        let route =
+            plan.entrance.clone().map(|it| SandboxRoute::of_headless(home, it, facts, version));
         Ok(Self {
             route,
             link,
@@ -187,7 +188,7 @@ impl Attached {
     /// changed.
     pub async fn configure(
         &mut self,
-        plan: &Plan,
+        plan: &AgentPlan,
         notes: &mut Vec<Note>,
     ) -> Result<(), Interruption> {
         let (agent, own) = (&plan.named.agent, plan.provider.options());
@@ -222,7 +223,7 @@ impl Attached {
     fn wish(
         &self,
         key: &str,
-        plan: &Plan,
+        plan: &AgentPlan,
         notes: &mut Vec<Note>,
     ) -> Result<Option<String>, Ending> {
         let (agent, setting) = (&plan.named.agent, self.options.find(key));
@@ -263,7 +264,7 @@ impl Attached {
         &mut self,
         key: &str,
         value: &Value,
-        plan: &Plan,
+        plan: &AgentPlan,
         notes: &mut Vec<Note>,
     ) -> Result<(), Interruption> {
         let mut ignored =
@@ -290,12 +291,12 @@ impl Attached {
     }
 
     /// Whether whatever enters its team's sandbox needs no approval now.
-    pub fn has_blanket(&self, plan: &Plan) -> bool {
-        plan.wants_blanket && self.route.as_ref().is_some_and(Route::is_proven)
+    pub fn has_blanket(&self, plan: &AgentPlan) -> bool {
+        plan.wants_blanket && self.route.as_ref().is_some_and(SandboxRoute::is_proven)
     }
 
     /// Whether our own path check is to answer requests, because the provider cannot accept edits.
-    pub fn needs_path_check(&self, plan: &Plan) -> bool {
+    pub fn needs_path_check(&self, plan: &AgentPlan) -> bool {
         let Some(mode) = self.options.find(MODE) else { return plan.modes.checks_paths };
         let accepts_edits = |name: &&str| *name != plan.modes.asking && mode.choice(name).is_some();
         plan.modes.checks_paths
@@ -317,7 +318,7 @@ async fn reopen(
 ) -> Result<(Value, UnboundedReceiver<Incoming>), Fault> {
     params["sessionId"] = id.into();
     let mut inbox = link.subscribe(id);
-    let mut outcome = Err(Fault::Refused(Refusal::saying("the agent cannot load sessions")));
+    let mut outcome = Err(Fault::Refused(AgentError::saying("the agent cannot load sessions")));
     for (method, is_offered) in
         [("session/resume", capabilities.resume), ("session/load", capabilities.load)]
     {

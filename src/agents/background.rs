@@ -11,7 +11,7 @@ use crate::protocol::ChannelName;
 use crate::protocol::agent::turn::TurnResult;
 
 /// One task in the background.
-struct Task {
+struct BackgroundTask {
     /// Where the result goes. `None` if the task was started for someone who asked directly.
     listener: Option<LateResults>,
     since: Instant,
@@ -23,7 +23,7 @@ pub struct Background {
     /// Tracks the tasks of this agent that a channel is waiting for.
     own: TaskTracker,
     /// The tasks, oldest first.
-    tasks: VecDeque<Task>,
+    tasks: VecDeque<BackgroundTask>,
     /// The last turn's listener, used for an agent that does not say when it starts a task.
     last_listener: Option<LateResults>,
 }
@@ -38,7 +38,7 @@ impl Background {
         self.last_listener = listener.cloned();
         for _ in 0..tasks {
             let _tokens = listener.map(|_| [awaited.token(), self.own.token()]);
-            self.tasks.push_back(Task {
+            self.tasks.push_back(BackgroundTask {
                 listener: listener.cloned(),
                 since: Instant::now(),
                 _tokens,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::tools::Call;
+use super::tools::ToolCall;
 use crate::Result;
 use crate::protocol::agent::turn::ToolStatus;
 use crate::store::{Content, Transcript};
@@ -14,7 +14,7 @@ pub struct Edits(HashMap<PathBuf, Option<Content>>);
 
 impl Edits {
     /// Call with each state of a call that changes files.
-    pub fn follow(&mut self, transcript: &Transcript, call: &Call, dir: &Path) -> Result<()> {
+    pub fn follow(&mut self, transcript: &Transcript, call: &ToolCall, dir: &Path) -> Result<()> {
         for path in call.paths(dir) {
             if !self.0.contains_key(&path) {
                 let before = Content::of(&path);

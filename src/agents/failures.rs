@@ -17,7 +17,7 @@ const QUOTA: i32 = -32003;
 
 /// An error as an agent reports it.
 #[derive(Clone, Debug, Default)]
-pub struct Refusal {
+pub struct AgentError {
     /// A JSON-RPC code. Some agents put the HTTP status of the model's API here.
     pub code: i32,
     /// The agent's own word for the kind of error, such as `rate_limit`.
@@ -54,7 +54,7 @@ static PATTERNS: LazyLock<Vec<(Option<FailureClass>, Regex)>> = LazyLock::new(||
     patterns.into_iter().filter_map(compile).collect()
 });
 
-impl Refusal {
+impl AgentError {
     pub fn saying(message: &str) -> Self {
         Self { message: message.into(), ..Self::default() }
     }
@@ -120,7 +120,7 @@ mod tests {
             (500, "", "HTTP 404: no such model", Some(Other)),
             (-32603, "", "Internal error: the prompt has 429 images", Some(Other)),
         ] {
-            let refusal = Refusal { code, kind: kind.into(), message: message.into() };
+            let refusal = AgentError { code, kind: kind.into(), message: message.into() };
             assert_eq!(refusal.class(), class, "{message}");
         }
     }

@@ -8,21 +8,21 @@ use tokio_util::task::TaskTracker;
 
 use super::background::Background;
 use super::host_state::{HostState, RunnerSlot};
-use super::plan::Plan;
-use super::request::{Hosting, Order, Request};
+use super::plan::AgentPlan;
+use super::request::{Hosting, QueuedTurn, TurnRequest};
 use super::runner::Runner;
 use crate::protocol::Via;
 use crate::protocol::agent::explanations::Language;
-use crate::protocol::agent::turn::Step;
+use crate::protocol::agent::turn::TurnStep;
 use crate::protocol::session::queue::Obstacle;
 use crate::protocol::{NamedAgent, Session, SessionName};
 use crate::store::{Home, Turns};
 use crate::{Error, Result};
 
 #[derive(Clone)]
-pub struct Host(Arc<HostState>);
+pub struct AgentHost(Arc<HostState>);
 
-impl Host {
+impl AgentHost {
     /// Needs a tokio runtime, which must outlive [`Self::close`].
     pub fn new(home: Home, hosting: Hosting) -> Self {
         Self(Arc::new(HostState {
@@ -37,12 +37,12 @@ impl Host {
         }))
     }
 
-    /// Queues a turn. The steps end with a [`Step::Result`].
+    /// Queues a turn. The steps end with a [`TurnStep::Result`].
     pub fn ask(
         &self,
         named: &NamedAgent,
-        request: Request,
-    ) -> Result<mpsc::UnboundedReceiver<Step>> {
+        request: TurnRequest,
+    ) -> Result<mpsc::UnboundedReceiver<TurnStep>> {
         request.ask.check()?;
         let (listener, steps) = mpsc::unbounded_channel();
         let (id, mut slots) = (&named.agent.id, self.0.slots());
@@ -51,9 +51,9 @@ impl Host {
         }
         if let Some(RunnerSlot { orders, pending, .. }) = slots.get(id) {
             if !pending.is_empty() {
-                let _ = listener.send(Step::Note(crate::protocol::agent::turn::Note::Waiting));
+                let _ = listener.send(TurnStep::Note(crate::protocol::agent::turn::Note::Waiting));
             }
-            let _ = orders.send(Order {
+            let _ = orders.send(QueuedTurn {
                 request,
                 listener,
                 since: Instant::now(),
@@ -86,8 +86,8 @@ impl Host {
     pub fn obstacle(&self, name: &SessionName) -> Option<Obstacle> {
         let home = &self.0.home;
         let named = home.session(name).ok()?.and_then(Session::into_agent)?;
-        let Plan { provider, launch, .. } =
-            Plan::new(home, named, &home.settings().ok()?, None).ok()?;
+        let AgentPlan { provider, launch, .. } =
+            AgentPlan::new(home, named, &home.settings().ok()?, None).ok()?;
         let missing = provider.check_command(&launch.env, &launch.dir).err()?;
         let cause = Language::current().cause(name.as_str(), &missing);
         Some(Obstacle::Offline(format!("in the server's environment, {cause}")))

@@ -8,8 +8,8 @@ use tokio_util::task::TaskTracker;
 
 use super::attach;
 use super::link::Link;
-use super::plan::{Launch, Plan};
-use super::request::{Hosting, Order};
+use super::plan::{AgentPlan, Launch};
+use super::request::{Hosting, QueuedTurn};
 use crate::Result;
 use crate::protocol::agent::AgentId;
 use crate::protocol::agent::turn::Ending;
@@ -17,7 +17,7 @@ use crate::runtime::locked;
 use crate::store::{Home, Turns};
 
 pub(super) struct RunnerSlot {
-    pub orders: mpsc::UnboundedSender<Order>,
+    pub orders: mpsc::UnboundedSender<QueuedTurn>,
     /// Tracks the requests that are queued or running.
     pub pending: TaskTracker,
     /// Tracks the work that it has left running, and that a channel is waiting for.
@@ -42,7 +42,7 @@ impl HostState {
     }
 
     /// Lets a runner end, unless an order has just come.
-    pub fn try_vacate(&self, id: &AgentId, orders: &mpsc::UnboundedReceiver<Order>) -> bool {
+    pub fn try_vacate(&self, id: &AgentId, orders: &mpsc::UnboundedReceiver<QueuedTurn>) -> bool {
         let mut slots = self.slots();
         orders.is_empty() && {
             slots.remove(id);
@@ -51,7 +51,7 @@ impl HostState {
     }
 
     /// The running process for this plan, or a new one.
-    pub async fn link(&self, plan: &Plan, turns: &Turns) -> Result<Arc<Link>, Ending> {
+    pub async fn link(&self, plan: &AgentPlan, turns: &Turns) -> Result<Arc<Link>, Ending> {
         let mut links = self.links.lock().await;
         links.retain(|_, link| link.upgrade().is_some_and(|link| link.is_alive()));
         if let Some(link) = links.get(&plan.launch).and_then(Weak::upgrade) {

@@ -22,7 +22,7 @@ use tokio::process::Command;
 use tokio::sync::{OnceCell, mpsc, oneshot, watch};
 use tokio::time::timeout;
 
-use super::failures::Refusal;
+use super::failures::AgentError;
 use super::frames;
 use super::log::Log;
 use super::plan::Launch;
@@ -57,7 +57,7 @@ pub struct Exit {
 #[derive(Clone, Debug)]
 pub enum Fault {
     /// The agent answered with an error.
-    Refused(Refusal),
+    Refused(AgentError),
     Exited(Exit),
 }
 
@@ -296,7 +296,7 @@ fn refusal(error: &acp::Error) -> Fault {
         let text = [data, &data["details"], &data["message"]].into_iter().find_map(Value::as_str);
         format!(": {}", text.map_or_else(|| data.to_string(), str::to_owned))
     });
-    Fault::Refused(Refusal {
+    Fault::Refused(AgentError {
         code: error.code.into(),
         kind: data.and_then(|data| data["errorKind"].as_str()).unwrap_or_default().into(),
         message: format!("{}{}", error.message, detail.unwrap_or_default()),

@@ -25,8 +25,8 @@ mod tools;
 mod turn;
 
 pub use attach::list_models;
-pub use failures::Refusal;
-pub use host::Host;
-pub use plan::Plan;
-pub use request::{AskWith, Hosting, Image, LateResults, Request};
+pub use failures::AgentError;
+pub use host::AgentHost;
+pub use plan::AgentPlan;
+pub use request::{AskWith, Hosting, Image, LateResults, TurnRequest};
 pub use running::CANCEL_GRACE;

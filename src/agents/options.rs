@@ -13,7 +13,7 @@ pub const THINKING: &str = "thought_level";
 pub const MODE: &str = "mode";
 
 #[derive(Clone, Debug)]
-pub struct Setting {
+pub struct SessionSetting {
     pub id: String,
     category: String,
     pub current: String,
@@ -23,7 +23,7 @@ pub struct Setting {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct SessionOptions(Vec<Setting>);
+pub struct SessionOptions(Vec<SessionSetting>);
 
 /// Choices may come in groups.
 fn choices(list: &Value, id_field: &str) -> Vec<Choice> {
@@ -44,7 +44,7 @@ impl SessionOptions {
             message["configOptions"].as_array().filter(|listed| !listed.is_empty())
         {
             self.0.retain(|setting| setting.legacy.is_some());
-            let settings = listed.iter().map(|option| Setting {
+            let settings = listed.iter().map(|option| SessionSetting {
                 id: text(&option["id"]),
                 category: text(&option["category"]),
                 current: text(&option["currentValue"]),
@@ -70,7 +70,7 @@ impl SessionOptions {
             let group = &message[group];
             if group.is_object() && self.find(name).is_none() {
                 let (current, choices) = (text(&group[current]), choices(&group[list], id_field));
-                self.0.push(Setting {
+                self.0.push(SessionSetting {
                     id: name.into(),
                     category: name.into(),
                     current,
@@ -82,7 +82,7 @@ impl SessionOptions {
     }
 
     /// Finds an option by id, or else by category.
-    pub fn find(&self, key: &str) -> Option<&Setting> {
+    pub fn find(&self, key: &str) -> Option<&SessionSetting> {
         let modern = || self.0.iter().filter(|setting| setting.legacy.is_none());
         let found = modern().find(|s| s.id == key).or_else(|| modern().find(|s| s.category == key));
         found.or_else(|| self.0.iter().find(|setting| setting.id == key))
@@ -101,7 +101,7 @@ impl SessionOptions {
     }
 }
 
-impl Setting {
+impl SessionSetting {
     /// Finds a choice by exact id, or else by id or name ignoring case.
     pub fn choice(&self, wanted: &str) -> Option<&str> {
         let alike =

@@ -12,7 +12,7 @@ use crate::Result;
 use crate::fs::ids;
 use crate::protocol::agent::Policy;
 use crate::protocol::agent::rule::Rule;
-use crate::protocol::agent::turn::{Decider, Decision, Permit, Step};
+use crate::protocol::agent::turn::{Decider, Decision, Permit, TurnStep};
 use crate::protocol::{NamedAgent, Session};
 use crate::store::{Home, OpenPermit};
 
@@ -83,7 +83,7 @@ impl Permissions {
             .and_then(|patience| self.home.or_report(self.open(&request.decision, patience)));
         match opened {
             Some((permit, open)) => {
-                turn.outputs.push(Output::Show(Step::Asking(permit)));
+                turn.outputs.push(Output::Show(TurnStep::Asking(permit)));
                 self.waiting.push((request, open, Instant::now()));
             }
             None => self.settle(turn, request, false, Decider::Unattended),
@@ -144,7 +144,7 @@ impl Permissions {
         );
         let decision = Decision { allowed: granted.is_some(), by, ..request.decision.clone() };
         turn.heard_at = Instant::now();
-        turn.add(Step::Permission(decision.clone()));
+        turn.add(TurnStep::Permission(decision.clone()));
         if !decision.allowed {
             turn.deny(&request.params["toolCall"], Instant::now());
             self.first_denial.get_or_insert(decision);

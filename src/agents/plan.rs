@@ -32,7 +32,7 @@ pub struct Launch {
 }
 
 /// An agent, with the launch details worked out from the settings.
-pub struct Plan {
+pub struct AgentPlan {
     pub named: NamedAgent,
     pub provider: Provider,
     pub policy: Policy,
@@ -152,7 +152,7 @@ impl Launch {
     }
 }
 
-impl Plan {
+impl AgentPlan {
     /// `lent` is the environment of the command that the turn is for.
     pub fn new(
         home: &Home,

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::attach::Attached;
-use super::plan::Plan;
+use super::plan::AgentPlan;
 use super::toolbox::Toolbox;
-use super::tools::Call;
+use super::tools::ToolCall;
 use crate::fs::paths::resolve;
-use crate::programs::route::{PROOF_COMMAND, Route};
+use crate::programs::route::{PROOF_COMMAND, SandboxRoute};
 use crate::protocol::ChannelName;
 use crate::protocol::agent::Policy;
 use crate::protocol::agent::rule::Rule;
@@ -74,14 +74,14 @@ pub struct Judge {
     checks_paths: bool,
     /// The attachments of the channel that the turn is for.
     attachments: Option<PathBuf>,
-    route: Option<Route>,
+    route: Option<SandboxRoute>,
     wants_blanket: bool,
 }
 
 impl Judge {
     pub fn new(
         home: &Home,
-        plan: &Plan,
+        plan: &AgentPlan,
         attached: &Attached,
         channel: Option<&ChannelName>,
     ) -> Self {
@@ -98,7 +98,7 @@ impl Judge {
     }
 
     /// Whether the call is allowed, and by what. `None` if a person is to decide.
-    pub fn decide(&self, call: &Call, rules: &[Rule]) -> Option<(bool, Decider)> {
+    pub fn decide(&self, call: &ToolCall, rules: &[Rule]) -> Option<(bool, Decider)> {
         let by_policy = Decider::Policy(self.policy);
         if let Some(is_allowed) = self.by_sandbox(call) {
             return Some((is_allowed, by_policy));
@@ -129,7 +129,7 @@ impl Judge {
     }
 
     /// In a sandbox, whether the call stays inside. `None` if the policy or a person is to decide.
-    fn by_sandbox(&self, call: &Call) -> Option<bool> {
+    fn by_sandbox(&self, call: &ToolCall) -> Option<bool> {
         let route = self.route.as_ref()?;
         if route.entrance.require_intact().is_err() {
             return Some(false);
@@ -157,23 +157,23 @@ impl Judge {
         }
     }
 
-    fn runs_at_home(&self, call: &Call) -> bool {
+    fn runs_at_home(&self, call: &ToolCall) -> bool {
         let is_at_home = |folder: &Path| resolve(&self.dir.join(folder)) == resolve(&self.dir);
         call.folder().filter(|_| call.kind == ToolKind::Execute).is_none_or(is_at_home)
     }
 
-    fn is_remembered(&self, call: &Call, rules: &[Rule]) -> bool {
+    fn is_remembered(&self, call: &ToolCall, rules: &[Rule]) -> bool {
         self.runs_at_home(call) && Rule::allow(rules, call.kind, &call.target(&self.dir), &self.dir)
     }
 
-    fn works_on_tasks(&self, call: &Call, rules: &[Rule]) -> bool {
+    fn works_on_tasks(&self, call: &ToolCall, rules: &[Rule]) -> bool {
         let script =
             call.command().filter(|_| call.kind == ToolKind::Execute && self.runs_at_home(call));
         script.is_some_and(|script| unasked::allows(&script, &["tasks"], rules, &self.dir))
     }
 
     /// Whether it calls one of our tools, or reads an attachment that its prompt names.
-    fn is_ours(&self, call: &Call) -> bool {
+    fn is_ours(&self, call: &ToolCall) -> bool {
         let paths = call.paths(&self.dir);
         let reads_attachment =
             self.attachments.as_deref().and_then(resolve).is_some_and(|folder| {
@@ -195,7 +195,7 @@ impl Judge {
             && !call.changes_files()
     }
 
-    fn stays_inside(&self, call: &Call) -> bool {
+    fn stays_inside(&self, call: &ToolCall) -> bool {
         let (Some(dir), Some(home)) = (resolve(&self.dir), resolve(&self.home)) else {
             return false;
         };

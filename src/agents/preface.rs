@@ -6,7 +6,7 @@ use super::request::Image;
 use crate::Result;
 use crate::programs::Facts;
 use crate::protocol::agent::Role;
-use crate::protocol::agent::turn::Step;
+use crate::protocol::agent::turn::TurnStep;
 use crate::store::Transcript;
 
 /// The size limit of the whole hand-over, including the text that introduces it.
@@ -43,11 +43,13 @@ pub fn handover(transcript: &Transcript, start: u64) -> Result<String> {
         }
     };
     transcript.read(start, |recorded| {
-        has_substance |= matches!(recorded.step, Step::Text { .. } | Step::Tool(_));
+        has_substance |= matches!(recorded.step, TurnStep::Text { .. } | TurnStep::Tool(_));
         record += &match recorded.step {
-            Step::Prompt { text: Some(text) } | Step::Steer { text } => format!("User: {text}\n"),
-            Step::Text { text } => format!("Assistant: {}\n", text.trim()),
-            Step::Tool(tool) => format!("Tool: {tool}\n"),
+            TurnStep::Prompt { text: Some(text) } | TurnStep::Steer { text } => {
+                format!("User: {text}\n")
+            }
+            TurnStep::Text { text } => format!("Assistant: {}\n", text.trim()),
+            TurnStep::Tool(tool) => format!("Tool: {tool}\n"),
             _ => return Ok(()),
         };
         if record.len() > 8 * room {

@@ -10,7 +10,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::environment::Environment;
 use crate::protocol::ChannelName;
-use crate::protocol::agent::turn::{Ask, Step, TurnResult};
+use crate::protocol::agent::turn::{Ask, TurnResult, TurnStep};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hosting {
@@ -54,7 +54,7 @@ pub struct LateResults {
 }
 
 /// One turn to run.
-pub struct Request {
+pub struct TurnRequest {
     pub ask: Ask,
     /// Sent in place of the text, with a channel's context, which stays out of the transcript.
     pub prompt: Option<String>,
@@ -66,14 +66,14 @@ pub struct Request {
     pub env: Option<Environment>,
 }
 
-impl Request {
+impl TurnRequest {
     /// A slash command goes to the agent as it is. Text from a channel is never one.
     pub(super) fn is_command(&self) -> bool {
         self.prompt.is_none() && self.ask.slash_command().is_some()
     }
 }
 
-impl From<Ask> for Request {
+impl From<Ask> for TurnRequest {
     fn from(ask: Ask) -> Self {
         Self { ask, prompt: None, images: Vec::new(), channel: None, late_results: None, env: None }
     }
@@ -89,9 +89,9 @@ pub struct AskWith {
 }
 
 /// A request, with whoever waits for it. If they stop listening, the turn is cancelled.
-pub(super) struct Order {
-    pub request: Request,
-    pub listener: mpsc::UnboundedSender<Step>,
+pub(super) struct QueuedTurn {
+    pub request: TurnRequest,
+    pub listener: mpsc::UnboundedSender<TurnStep>,
     pub since: Instant,
     /// Counts the request as pending until it is dropped.
     pub _token: TaskTrackerToken,

@@ -13,9 +13,9 @@ use super::background::Background;
 use super::host_state::HostState;
 use super::link::{Incoming, Link};
 use super::permissions::{self, Permissions};
-use super::plan::Plan;
+use super::plan::AgentPlan;
 use super::policy::Judge;
-use super::request::{Hosting, Order, Request};
+use super::request::{Hosting, QueuedTurn, TurnRequest};
 use super::running::{Deadlines, Running, TICK, note_session, title};
 use super::turn::Turn;
 use super::{dialect, preface};
@@ -24,7 +24,7 @@ use crate::error::Result;
 use crate::programs::route::PROOF_REQUEST;
 use crate::prompts::CUT_OFF;
 use crate::protocol::agent::explanations::Language;
-use crate::protocol::agent::turn::{Ending, FailureClass, Note, Step, TurnResult};
+use crate::protocol::agent::turn::{Ending, FailureClass, Note, TurnResult, TurnStep};
 use crate::protocol::{NamedAgent, Session};
 use crate::store::{Settings, Summary, Transcript, TurnLock, Turns};
 
@@ -54,7 +54,7 @@ pub struct Runner {
 
 /// What a turn needs, read afresh once the turn is ours.
 struct TurnSetup {
-    plan: Plan,
+    plan: AgentPlan,
     settings: Settings,
     transcript: Transcript,
     summary: Summary,
@@ -79,7 +79,7 @@ impl Runner {
         }
     }
 
-    pub async fn run(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
+    pub async fn run(mut self, mut orders: mpsc::UnboundedReceiver<QueuedTurn>) {
         let mut closing = self.shared.closing.subscribe();
         while self.attached.is_some() || !self.shared.try_vacate(&self.named.agent.id, &orders) {
             let inbox = self.attached.as_mut().map(|attached| attached.inbox.recv());
@@ -123,12 +123,12 @@ impl Runner {
         let (home, named) = (&self.shared.home, self.named.clone());
         let settings = home.settings()?;
         let transcript = Transcript::open(home, &named.agent.id, named.agent.conversation)?;
-        let plan = Plan::new(home, named, &settings, self.env.as_ref())?;
+        let plan = AgentPlan::new(home, named, &settings, self.env.as_ref())?;
         self.tool_timeout = settings.tool_timeout;
         Ok(TurnSetup { plan, settings, summary: transcript.summary()?, transcript })
     }
 
-    async fn serve(&mut self, order: Order) {
+    async fn serve(&mut self, order: QueuedTurn) {
         let (turns, ask) = (self.turns.clone(), &order.request.ask);
         let mut limits = Deadlines {
             turns: &turns,
@@ -171,7 +171,7 @@ impl Runner {
         let listener = order.listener.clone();
         drop(limits);
         drop(order);
-        let _ = listener.send(Step::Result(result));
+        let _ = listener.send(TurnStep::Result(result));
         if lock.is_some() {
             self.detach().await;
         }
@@ -179,24 +179,24 @@ impl Runner {
 
     async fn answer(
         &mut self,
-        order: &Order,
+        order: &QueuedTurn,
         limits: &Deadlines<'_>,
         stage: &mut TurnSetup,
     ) -> TurnResult {
-        limits.show(Step::Prompt { text: Some(order.request.ask.text.clone()) });
+        limits.show(TurnStep::Prompt { text: Some(order.request.ask.text.clone()) });
         let (mut notes, mut was_cut_off) = (Vec::new(), false);
         for attempt in 0.. {
             let prepared = tokio::select! {
                 prepared = self.prepare(order, limits, stage, &mut notes) => prepared,
                 ending = limits.reached() => Err(ending.into()),
             };
-            let prompt =
-                (attempt == 0).then(|| Step::Prompt { text: Some(order.request.ask.text.clone()) });
-            for step in prompt.into_iter().chain(notes.drain(..).map(Step::Note)) {
+            let prompt = (attempt == 0)
+                .then(|| TurnStep::Prompt { text: Some(order.request.ask.text.clone()) });
+            for step in prompt.into_iter().chain(notes.drain(..).map(TurnStep::Note)) {
                 if let Err(error) = stage.transcript.record(&step) {
                     return Ending::from(error).into();
                 }
-                if let Step::Note(_) = step {
+                if let TurnStep::Note(_) = step {
                     limits.show(step);
                 }
             }
@@ -223,7 +223,7 @@ impl Runner {
     /// Gets a session that is ready for the prompt, and returns the prompt's whole text.
     async fn prepare(
         &mut self,
-        order: &Order,
+        order: &QueuedTurn,
         limits: &Deadlines<'_>,
         stage: &mut TurnSetup,
         notes: &mut Vec<Note>,
@@ -305,7 +305,7 @@ impl Runner {
         &'a mut self,
         limits: &'a Deadlines<'a>,
         stage: &'a mut TurnSetup,
-        request: Option<&Request>,
+        request: Option<&TurnRequest>,
     ) -> Option<Running<'a>> {
         let (home, attached) = (&self.shared.home, self.attached.as_mut()?);
         let TurnSetup { plan, settings, transcript, summary } = stage;
@@ -340,7 +340,7 @@ impl Runner {
 
     async fn prompt(
         &mut self,
-        order: &Order,
+        order: &QueuedTurn,
         limits: &Deadlines<'_>,
         stage: &mut TurnSetup,
         text: String,
@@ -393,7 +393,7 @@ impl Runner {
         }
         self.warm_until = Instant::now().checked_add(settings.keep_warm);
         let recorded = transcript
-            .record(&Step::Result(result.clone()))
+            .record(&TurnStep::Result(result.clone()))
             .and_then(|()| transcript.save_summary(summary));
         self.shared.home.or_report(recorded);
         result
@@ -423,7 +423,7 @@ impl Runner {
             tool: stage.settings.tool_timeout,
         };
         let Some(mut running) = self.running(&limits, &mut stage, None) else { return };
-        running.turn.add(Step::Prompt { text: None });
+        running.turn.add(TurnStep::Prompt { text: None });
         running.receive(incoming);
         let ending = running.unprompted(is_announced).await;
         let result = running.finish(ending, None);
@@ -498,11 +498,11 @@ async fn report_fetching(link: &Link, package: &str, limits: &Deadlines<'_>) {
     let (started, mut greeting) = (Instant::now(), std::pin::pin!(link.capabilities()));
     while timeout(FETCH_REPORT, &mut greeting).await.is_err() {
         let seconds = started.elapsed().as_secs();
-        limits.show(Step::Note(Note::Fetching { package: package.into(), seconds }));
+        limits.show(TurnStep::Note(Note::Fetching { package: package.into(), seconds }));
     }
 }
 
-async fn take_turn(limits: &Deadlines<'_>, order: &Order) -> Result<TurnLock, Ending> {
+async fn take_turn(limits: &Deadlines<'_>, order: &QueuedTurn) -> Result<TurnLock, Ending> {
     for attempt in 0_u64.. {
         if let Some(ending) = limits.while_waiting() {
             return Err(ending);
@@ -511,7 +511,7 @@ async fn take_turn(limits: &Deadlines<'_>, order: &Order) -> Result<TurnLock, En
             return Ok(lock);
         }
         if attempt == 0 {
-            limits.show(Step::Note(Note::Waiting));
+            limits.show(TurnStep::Note(Note::Waiting));
         }
         sleep(TICK).await;
     }

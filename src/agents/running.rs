@@ -11,12 +11,12 @@ use super::attach::{Attached, Interruption};
 use super::edits::Edits;
 use super::link::{Fault, Incoming, RpcReply};
 use super::permissions::Permissions;
-use super::plan::Plan;
+use super::plan::AgentPlan;
 use super::spending::Bill;
 use super::turn::{self, Output, Turn};
 use super::{dialect, preface};
 use crate::error::Result;
-use crate::protocol::agent::turn::{Decider, Ending, Note, Step, TurnResult, Usage};
+use crate::protocol::agent::turn::{Decider, Ending, Note, TurnResult, TurnStep, Usage};
 use crate::protocol::text::excerpt;
 use crate::protocol::{ChannelName, Line};
 use crate::store::{Home, Stalled, Steering, Summary, Ticket, Transcript, Turns};
@@ -36,7 +36,7 @@ const STALLED_AFTER: Duration = Duration::from_secs(15 * 60);
 /// What can cut a turn short, from when it is asked for.
 pub struct Deadlines<'a> {
     pub turns: &'a Turns,
-    pub listener: Option<&'a mpsc::UnboundedSender<Step>>,
+    pub listener: Option<&'a mpsc::UnboundedSender<TurnStep>>,
     pub closing: watch::Receiver<bool>,
     pub since: Instant,
     pub timeout: Option<Duration>,
@@ -78,7 +78,7 @@ impl Deadlines<'_> {
         }
     }
 
-    pub fn show(&self, step: Step) {
+    pub fn show(&self, step: TurnStep) {
         if let Some(listener) = self.listener {
             let _ = listener.send(step);
         }
@@ -104,7 +104,7 @@ pub fn note_session(update: &Value, attached: &mut Attached, summary: &mut Summa
 
 pub struct Running<'a> {
     pub home: &'a Home,
-    pub plan: &'a Plan,
+    pub plan: &'a AgentPlan,
     pub limits: &'a Deadlines<'a>,
     pub attached: &'a mut Attached,
     pub transcript: &'a Transcript,
@@ -132,7 +132,7 @@ impl Running<'_> {
                 Output::Show(step) => {
                     let is_early = matches!(
                         step,
-                        Step::Text { .. } | Step::Thinking { .. } | Step::ToolStart(_)
+                        TurnStep::Text { .. } | TurnStep::Thinking { .. } | TurnStep::ToolStart(_)
                     );
                     let shown = if is_early { self.transcript.show(&step) } else { Ok(()) };
                     self.limits.show(step);
@@ -183,7 +183,7 @@ impl Running<'_> {
         if std::mem::replace(&mut self.stalled, started) != started {
             let stalled = long.clone().map(|(started, tool)| {
                 let seconds = started.elapsed().as_secs();
-                self.turn.add(Step::Note(Note::Stalled { tool: tool.clone(), seconds }));
+                self.turn.add(TurnStep::Note(Note::Stalled { tool: tool.clone(), seconds }));
                 let now = jiff::Timestamp::now();
                 Stalled { tool, since: now.checked_sub(started.elapsed()).unwrap_or(now) }
             });
@@ -233,7 +233,7 @@ impl Running<'_> {
             }
             (Ending::Answered, ..) if self.turn.has_last_words() => Ending::Answered,
             (Ending::Answered, _, Some(command)) => {
-                self.turn.add(Step::Note(Note::NothingBack { command: command.into() }));
+                self.turn.add(TurnStep::Note(Note::NothingBack { command: command.into() }));
                 Ending::Answered
             }
             (Ending::Answered, ..) => Ending::Empty,
@@ -283,7 +283,7 @@ impl Running<'_> {
 
     fn steered(&mut self, (ticket, text, is_injected): (Ticket, String, bool)) {
         if is_injected {
-            self.turn.add(Step::Steer { text });
+            self.turn.add(TurnStep::Steer { text });
             self.flush();
         }
         let state = if is_injected { Steering::Injected } else { Steering::Declined };

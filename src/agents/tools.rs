@@ -34,7 +34,7 @@ const PATH_ARGUMENTS: [&str; 16] = [
 ];
 
 #[derive(Clone, Debug)]
-pub struct Call {
+pub struct ToolCall {
     pub kind: ToolKind,
     pub status: ToolStatus,
     /// Whether its arguments are known to be whole.
@@ -73,7 +73,7 @@ fn unfenced(text: &str) -> &str {
     inner.and_then(|inner| inner.split_once('\n')).map_or(text, |(_, body)| body)
 }
 
-impl Call {
+impl ToolCall {
     pub fn new(now: Instant) -> Self {
         Self {
             kind: ToolKind::Other,

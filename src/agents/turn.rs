@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::dialect;
-use super::failures::Refusal;
+use super::failures::AgentError;
 use super::providers::Provider;
-use super::tools::Call;
+use super::tools::ToolCall;
 use crate::protocol::agent::turn::{
-    Ending, FailureClass, Note, Step, ToolKind, ToolStatus, TurnResult, Usage,
+    Ending, FailureClass, Note, ToolKind, ToolStatus, TurnResult, TurnStep, Usage,
 };
 use crate::protocol::text::excerpt;
 
@@ -32,11 +32,11 @@ const KEPT_CALLS: usize = 64;
 #[derive(Debug)]
 pub enum Output {
     /// Show this step to whoever is watching.
-    Show(Step),
+    Show(TurnStep),
     /// Record this step in the transcript.
-    Record(Step),
+    Record(TurnStep),
     /// Save the files that this call names.
-    Save(Box<Call>),
+    Save(Box<ToolCall>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,10 +46,10 @@ enum Voice {
 }
 
 impl Voice {
-    fn step(self, text: String) -> Step {
+    fn step(self, text: String) -> TurnStep {
         match self {
-            Self::Text => Step::Text { text },
-            Self::Thinking => Step::Thinking { text },
+            Self::Text => TurnStep::Text { text },
+            Self::Thinking => TurnStep::Thinking { text },
         }
     }
 }
@@ -57,7 +57,7 @@ impl Voice {
 #[derive(Debug)]
 struct Tracked {
     id: String,
-    call: Call,
+    call: ToolCall,
     is_shown: bool,
 }
 
@@ -165,7 +165,7 @@ impl Turn {
             self.block = Some(text.clone());
         }
         self.steps += 1;
-        self.add(Step::Note(Note::Notice { text }));
+        self.add(TurnStep::Note(Note::Notice { text }));
     }
 
     fn say(&mut self, voice: Voice, update: &Value) {
@@ -210,7 +210,7 @@ impl Turn {
     }
 
     /// Shows and records a step, after the text that came before it.
-    pub fn add(&mut self, step: Step) {
+    pub fn add(&mut self, step: TurnStep) {
         self.record_text();
         self.outputs.extend([Output::Show(step.clone()), Output::Record(step)]);
     }
@@ -220,7 +220,7 @@ impl Turn {
     }
 
     /// Like [`Self::call`], for the call in a permission request.
-    pub fn asking(&mut self, call: &Value, now: Instant) -> Call {
+    pub fn asking(&mut self, call: &Value, now: Instant) -> ToolCall {
         let mut fields = call.as_object().cloned().unwrap_or_default();
         fields.insert("sessionUpdate".into(), ASKING.into());
         fields.remove("status");
@@ -228,7 +228,7 @@ impl Turn {
     }
 
     /// Merges what is said of a call, and returns the call as it stands.
-    fn call(&mut self, update: &Value, now: Instant) -> Call {
+    fn call(&mut self, update: &Value, now: Instant) -> ToolCall {
         let id = update["toolCallId"].as_str().unwrap_or_default();
         // An id may be used again. Only an update can be about a call that is over.
         let is_update = update["sessionUpdate"] == "tool_call_update";
@@ -244,7 +244,11 @@ impl Turn {
             }
             self.steps += 1;
             self.forget_old_calls();
-            self.calls.push(Tracked { id: id.to_owned(), call: Call::new(now), is_shown: false });
+            self.calls.push(Tracked {
+                id: id.to_owned(),
+                call: ToolCall::new(now),
+                is_shown: false,
+            });
             self.calls.len() - 1
         });
         let call = &mut self.calls[at].call;
@@ -259,7 +263,7 @@ impl Turn {
         }
         match call.status {
             ToolStatus::Unfinished => self.show_calls(|call| call.is_whole),
-            _ => self.add(Step::Tool(call.line(&self.dir))),
+            _ => self.add(TurnStep::Tool(call.line(&self.dir))),
         }
         if call.status == ToolStatus::Completed && call.runs_in_background() {
             self.background_tasks += 1;
@@ -273,11 +277,11 @@ impl Turn {
         self.calls.extract_if(..excess, is_over).for_each(drop);
     }
 
-    fn show_calls(&mut self, is_whole: impl Fn(&Call) -> bool) {
+    fn show_calls(&mut self, is_whole: impl Fn(&ToolCall) -> bool) {
         for Tracked { call, is_shown, .. } in &mut self.calls {
             if !*is_shown && call.status == ToolStatus::Unfinished && is_whole(call) {
                 (*is_shown, call.is_whole) = (true, true);
-                self.outputs.push(Output::Show(Step::ToolStart(call.line(&self.dir))));
+                self.outputs.push(Output::Show(TurnStep::ToolStart(call.line(&self.dir))));
             }
         }
     }
@@ -295,7 +299,7 @@ impl Turn {
     }
 
     /// The call that has been running longest.
-    pub fn open_call(&self) -> Option<&Call> {
+    pub fn open_call(&self) -> Option<&ToolCall> {
         let mut calls = self.calls.iter().map(|tracked| &tracked.call);
         calls.find(|call| call.status == ToolStatus::Unfinished)
     }
@@ -328,9 +332,9 @@ impl Turn {
         let answer = self.answer.trim();
         if let Some(error) = &self.error {
             let said = Some(error.trim()).filter(|said| !said.is_empty());
-            Some(Refusal::saying(said.unwrap_or("it reported an error")).ending(provider))
+            Some(AgentError::saying(said.unwrap_or("it reported an error")).ending(provider))
         } else if dialect::is_api_error(answer) && !answer.contains('\n') {
-            Some(Refusal::saying(std::mem::take(&mut self.answer).trim()).ending(provider))
+            Some(AgentError::saying(std::mem::take(&mut self.answer).trim()).ending(provider))
         } else if dialect::is_block(answer) {
             Some(blocked(excerpt(&std::mem::take(&mut self.answer), 1000)))
         } else {
@@ -369,7 +373,7 @@ impl Turn {
         self.record_text();
         for Tracked { call, .. } in std::mem::take(&mut self.calls) {
             if call.status == ToolStatus::Unfinished {
-                self.add(Step::Tool(call.line(&self.dir)));
+                self.add(TurnStep::Tool(call.line(&self.dir)));
             }
         }
         let mut usage = self.usage;

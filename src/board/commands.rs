@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::event::{Cause, Deed};
+use super::event::{BlockCause, TaskEvent};
 use super::task::Task;
-use super::transaction::Draft;
+use super::transaction::BoardTransaction;
 use super::{MAX_BY_AGENTS, MAX_RETURNS, notes};
 use crate::error::Kind;
 use crate::protocol::message::mention;
-use crate::protocol::team::task::{Held, Move, Order, TaskChanges, TaskId, TaskSpec, TaskState};
+use crate::protocol::team::task::{
+    Held, Move, TaskChanges, TaskCommand, TaskId, TaskSpec, TaskState,
+};
 use crate::protocol::{Body, Handle, Member, MessageId, text};
 use crate::{Error, Result};
 
@@ -47,38 +49,38 @@ fn standing(task: &Task) -> String {
 
 /// Carries out an order, and returns the task that it was about.
 pub fn carry_out(
-    draft: &mut Draft<'_>,
+    draft: &mut BoardTransaction<'_>,
     me: &Member,
-    order: Order,
+    order: TaskCommand,
     has_asked: HasAsked<'_>,
 ) -> Result<TaskId> {
     let first = draft.steps().len();
-    let mut clerk = Clerk { draft, me };
+    let mut clerk = CommandHandler { draft, me };
     let id = match order {
-        Order::Add { spec, brief } => clerk.add(spec, brief, has_asked),
-        Order::Take { id } => clerk.take(id),
-        Order::Done { held, summary } => clerk.done(held, summary),
-        Order::Block { held, question } => clerk.block(held, &question),
-        Order::Approve { id, since } => clerk.review(id, since, None),
-        Order::Reject { id, why, since } => clerk.review(id, since, Some(why)),
-        Order::Set { id, movement, changes } => clerk.set(id, movement, changes),
+        TaskCommand::Add { spec, brief } => clerk.add(spec, brief, has_asked),
+        TaskCommand::Take { id } => clerk.take(id),
+        TaskCommand::Done { held, summary } => clerk.done(held, summary),
+        TaskCommand::Block { held, question } => clerk.block(held, &question),
+        TaskCommand::Approve { id, since } => clerk.review(id, since, None),
+        TaskCommand::Reject { id, why, since } => clerk.review(id, since, Some(why)),
+        TaskCommand::Set { id, movement, changes } => clerk.set(id, movement, changes),
     }?;
     // The member's words must fit into their note whole.
     let mut own = draft.steps()[first..].iter().filter(|step| step.by == me.handle);
     own.try_for_each(|step| notes::text(step).parse::<Body>().map(drop)).map(|()| id)
 }
 
-struct Clerk<'c, 'a> {
-    draft: &'c mut Draft<'a>,
+struct CommandHandler<'c, 'a> {
+    draft: &'c mut BoardTransaction<'a>,
     me: &'c Member,
 }
 
-impl Clerk<'_, '_> {
+impl CommandHandler<'_, '_> {
     fn task(&self, id: TaskId) -> Result<Task> {
         self.draft.board.require(&self.draft.channel.name, id)
     }
 
-    fn push(&mut self, id: TaskId, deed: Deed, wakes: &[Handle]) -> Result<TaskId> {
+    fn push(&mut self, id: TaskId, deed: TaskEvent, wakes: &[Handle]) -> Result<TaskId> {
         self.draft.push(id, Some(self.me), deed, wakes).map(|()| id)
     }
 
@@ -162,7 +164,7 @@ impl Clerk<'_, '_> {
             ))
             .hint("tell @human what is left to do; a post of theirs in the channel allows more"));
         }
-        self.push(id, Deed::Added { spec, brief }, &[])
+        self.push(id, TaskEvent::Added { spec, brief }, &[])
     }
 
     /// Why the member cannot take this task now, if it cannot.
@@ -204,7 +206,7 @@ impl Clerk<'_, '_> {
         if let Some(task) = working.iter().find(is_back) {
             return self.push(
                 task.id,
-                Deed::Taken { holder: me.clone(), claim: task.claim + 1 },
+                TaskEvent::Taken { holder: me.clone(), claim: task.claim + 1 },
                 &[],
             );
         }
@@ -228,7 +230,7 @@ impl Clerk<'_, '_> {
         } else if self.me.muted {
             return Err(Error::refused(format!("@{me} is muted, and so can hold no task")));
         }
-        self.push(task.id, Deed::Taken { holder: me.clone(), claim: task.claim + 1 }, &[])
+        self.push(task.id, TaskEvent::Taken { holder: me.clone(), claim: task.claim + 1 }, &[])
     }
 
     /// The task that the member works on, or one that it has blocked and names.
@@ -274,7 +276,7 @@ impl Clerk<'_, '_> {
         // Work that is to land is reviewed only once it has passed the check.
         let lands = terms.is_some();
         let woken = reviewer.clone().filter(|_| !lands);
-        self.push(task.id, Deed::Finished { summary, reviewer, lands }, woken.as_slice())
+        self.push(task.id, TaskEvent::Finished { summary, reviewer, lands }, woken.as_slice())
     }
 
     fn block(&mut self, held: Held, question: &Body) -> Result<TaskId> {
@@ -290,7 +292,7 @@ impl Clerk<'_, '_> {
         if asked.is_empty() {
             asked.insert(task.author.clone());
         }
-        let why = (Cause::Question, question.to_string());
+        let why = (BlockCause::Question, question.to_string());
         self.draft.block(&task, Some(self.me), why, Vec::from_iter(asked)).map(|()| task.id)
     }
 
@@ -319,7 +321,7 @@ impl Clerk<'_, '_> {
                 .draft
                 .fail(&task, Some(self.me), format!("@{me} has rejected it:\n\n{why}"))
                 .map(|()| id),
-            None => self.push(id, Deed::Approved, &[]),
+            None => self.push(id, TaskEvent::Approved, &[]),
         }
     }
 
@@ -381,7 +383,7 @@ impl Clerk<'_, '_> {
                 task.spec.review.as_ref().filter(|_| reassigns.is_some()),
             )?;
             changes.after.iter_mut().try_for_each(|after| self.check_after(id, after))?;
-            self.push(id, Deed::Changed(changes), &[])?;
+            self.push(id, TaskEvent::Changed(changes), &[])?;
         }
         self.shift(&self.task(id)?, movement).map(|()| id)
     }
@@ -401,7 +403,7 @@ impl Clerk<'_, '_> {
                     format!("@{} has released it.", me.handle),
                 );
             }
-            Some(Move::Cancel) => self.push(id, Deed::Cancelled, &[]).map(drop)?,
+            Some(Move::Cancel) => self.push(id, TaskEvent::Cancelled, &[]).map(drop)?,
             Some(Move::Reopen) => {
                 if let Some(cancelled) = self.draft.cancelled_before(task).first() {
                     return Err(Error::refused(format!(

@@ -9,7 +9,7 @@ use crate::protocol::{Body, Handle, HostName, MessageId};
 
 /// Steps that happen together or not at all.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Event {
+pub struct BoardCommit {
     pub version: u32,
     /// Its place in the log, from 1.
     pub number: u64,
@@ -19,15 +19,15 @@ pub struct Event {
     /// In a shared channel, the host that has decided on it, and that posts its notes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<HostName>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<TaskStep>,
 }
 
-impl Event {
+impl BoardCommit {
     pub const VERSION: u32 = 1;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Step {
+pub struct TaskStep {
     pub task: TaskId,
     pub by: Handle,
     /// `by` is a member with a session, so the limits on agents count this step.
@@ -39,13 +39,13 @@ pub struct Step {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub wakes: Vec<Handle>,
     #[serde(flatten)]
-    pub deed: Deed,
+    pub deed: TaskEvent,
 }
 
 /// Why a task is blocked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Cause {
+pub enum BlockCause {
     Question,
     Attempts,
     /// A task that it comes after has been cancelled.
@@ -54,7 +54,7 @@ pub enum Cause {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "lowercase", rename_all_fields = "camelCase")]
-pub enum Deed {
+pub enum TaskEvent {
     Added {
         spec: TaskSpec,
         brief: Option<Body>,
@@ -78,7 +78,7 @@ pub enum Deed {
         conflicts: Vec<ProjectPath>,
     },
     Blocked {
-        cause: Cause,
+        cause: BlockCause,
         text: String,
         asked: Vec<Handle>,
     },

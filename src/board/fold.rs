@@ -1,7 +1,7 @@
 //! Folds events into the state of a board.
 //!
 //! A command must not pay for every task there has ever been. So a board keeps a few bytes for each
-//! in its [`Outline`], and takes a whole task from a [`Shelf`] only when it is asked for that one.
+//! in its [`Outline`], and takes a whole task from a [`TaskSource`] only when it is asked for that one.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::MAX_BY_AGENTS;
-use super::event::{Deed, Event, Step};
-use super::landing::Terms;
+use super::event::{BoardCommit, TaskEvent, TaskStep};
+use super::landing::LandingPolicy;
 use super::task::Task;
 use crate::protocol::team::task::{TaskId, TaskState};
 use crate::protocol::{ChannelName, Handle, Line, MessageId, text};
@@ -21,12 +21,12 @@ use crate::{Error, Result};
 const REMEMBERED_EVENTS: usize = 1024;
 
 /// Holds the tasks that no event has touched since the outline was made.
-pub trait Shelf {
+pub trait TaskSource {
     fn task(&self, id: TaskId) -> Result<Task>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Row {
+struct TaskSlot {
     state: TaskState,
     is_ready: bool,
     is_reserved: bool,
@@ -38,7 +38,7 @@ struct Row {
 
 /// An agent has been told that these tasks of its own are finished.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Report {
+pub struct FinishReport {
     pub note: MessageId,
     pub at: Timestamp,
     pub tasks: Vec<TaskId>,
@@ -46,10 +46,10 @@ pub struct Report {
 
 /// The tasks that one agent has added.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Batch {
+struct AuthorTasks {
     unfinished: usize,
     unreported: Vec<TaskId>,
-    report: Option<Report>,
+    report: Option<FinishReport>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,10 +58,10 @@ pub struct Outline {
     events: u64,
     /// A hash of each recent event's id, with the task that it was about. The newest is last.
     recent: VecDeque<(u64, TaskId)>,
-    rows: Vec<Row>,
+    rows: Vec<TaskSlot>,
     /// How many unfinished tasks each member is to review.
     reviewers: BTreeMap<Handle, usize>,
-    batches: BTreeMap<Handle, Batch>,
+    batches: BTreeMap<Handle, AuthorTasks>,
     /// The briefs of the last tasks that agents have added, and when.
     by_agents: VecDeque<(MessageId, Timestamp)>,
 }
@@ -76,9 +76,9 @@ impl Outline {
 pub struct Board {
     outline: Outline,
     touched: BTreeMap<TaskId, Task>,
-    shelf: Option<Box<dyn Shelf>>,
+    shelf: Option<Box<dyn TaskSource>>,
     /// With these, its channel is a team with a repository.
-    pub terms: Option<Terms>,
+    pub terms: Option<LandingPolicy>,
 }
 
 fn key_hash(key: Option<&Line>) -> u16 {
@@ -86,7 +86,7 @@ fn key_hash(key: Option<&Line>) -> u16 {
 }
 
 impl Board {
-    pub fn new(outline: Outline, shelf: Box<dyn Shelf>) -> Self {
+    pub fn new(outline: Outline, shelf: Box<dyn TaskSource>) -> Self {
         Self { outline, touched: BTreeMap::new(), shelf: Some(shelf), terms: None }
     }
 
@@ -151,7 +151,7 @@ impl Board {
         self.task(id)
     }
 
-    fn ids_where(&self, test: impl Fn(&Row) -> bool) -> impl Iterator<Item = TaskId> {
+    fn ids_where(&self, test: impl Fn(&TaskSlot) -> bool) -> impl Iterator<Item = TaskId> {
         let rows = self.outline.rows.iter().enumerate();
         rows.filter(move |(_, row)| test(row)).map(|(index, _)| TaskId::at(index))
     }
@@ -225,7 +225,7 @@ impl Board {
     }
 
     /// The last report to each agent.
-    pub fn reports(&self) -> impl Iterator<Item = (&Handle, &Report)> {
+    pub fn reports(&self) -> impl Iterator<Item = (&Handle, &FinishReport)> {
         self.outline.batches.iter().filter_map(|(author, it)| Some((author, it.report.as_ref()?)))
     }
 
@@ -235,7 +235,7 @@ impl Board {
     }
 
     /// Fails if the event cannot follow those before it. The board is then of no further use.
-    pub fn apply(&mut self, event: &Event) -> Result<()> {
+    pub fn apply(&mut self, event: &BoardCommit) -> Result<()> {
         if event.number != self.events() + 1 {
             let (number, last) = (event.number, self.events());
             return Err(Error::refused(format!("event {number} cannot follow event {last}")));
@@ -245,7 +245,7 @@ impl Board {
         Ok(())
     }
 
-    pub(super) fn end_event(&mut self, event: &Event) {
+    pub(super) fn end_event(&mut self, event: &BoardCommit) {
         let Outline { events, recent, .. } = &mut self.outline;
         *events = event.number;
         // The steps of a member's order come after any chores, and before those that follow from it.
@@ -254,18 +254,18 @@ impl Board {
         recent.drain(..recent.len().saturating_sub(REMEMBERED_EVENTS));
     }
 
-    pub(super) fn apply_step(&mut self, step: &Step, at: Timestamp) -> Result<()> {
+    pub(super) fn apply_step(&mut self, step: &TaskStep, at: Timestamp) -> Result<()> {
         let (old, mut task) = match &step.deed {
-            Deed::Added { spec, .. } if step.task == self.next_id() => {
+            TaskEvent::Added { spec, .. } if step.task == self.next_id() => {
                 (None, Task::new(step, spec, at))
             }
-            Deed::Added { .. } => {
+            TaskEvent::Added { .. } => {
                 return Err(Error::refused(format!("{} is added out of turn", step.task)));
             }
-            Deed::Reported { author, .. } => {
+            TaskEvent::Reported { author, .. } => {
                 let batch = self.outline.batches.entry(author.clone()).or_default();
                 let tasks = std::mem::take(&mut batch.unreported);
-                batch.report = Some(Report { note: step.note.clone(), at, tasks });
+                batch.report = Some(FinishReport { note: step.note.clone(), at, tasks });
                 return Ok(());
             }
             _ => self
@@ -296,7 +296,7 @@ impl Board {
     }
 
     /// Updates the counts that a task is part of. `old` is its state before the step.
-    fn count(&mut self, task: &Task, old: Option<TaskState>, step: &Step) {
+    fn count(&mut self, task: &Task, old: Option<TaskState>, step: &TaskStep) {
         let Outline { reviewers, batches, by_agents, .. } = &mut self.outline;
         if old.is_none() && task.is_by_agent {
             by_agents.push_back((task.thread.clone(), task.since));
@@ -322,7 +322,7 @@ impl Board {
     }
 
     fn put(&mut self, task: Task) {
-        let row = Row {
+        let row = TaskSlot {
             state: task.state,
             is_ready: task.state == TaskState::Open && self.unmet(&task).is_empty(),
             is_reserved: task.spec.assignee.is_some(),

@@ -1,8 +1,8 @@
 //! The steps by which finished work gets onto the target branch. Only desk takes them.
 
-use super::event::Deed;
+use super::event::TaskEvent;
 use super::task::Task;
-use super::transaction::Draft;
+use super::transaction::BoardTransaction;
 use crate::Result;
 use crate::protocol::Handle;
 use crate::protocol::team::task::{ProjectPath, TaskId, TaskState};
@@ -10,7 +10,7 @@ use crate::protocol::team::{Branch, Oid};
 
 /// What a team's file means for its board.
 #[derive(Clone, Debug)]
-pub struct Terms {
+pub struct LandingPolicy {
     pub target: Branch,
     pub reviewer: Option<Handle>,
     /// The members that have a worktree for a folder.
@@ -18,7 +18,7 @@ pub struct Terms {
     pub is_up: bool,
 }
 
-impl Terms {
+impl LandingPolicy {
     /// Who is to review a task that `holder` has finished. No task escapes the team's review.
     pub(super) fn reviewer_of(&self, task: &Task, holder: &Handle) -> Option<Handle> {
         let own = task.spec.review.clone().filter(|reviewer| reviewer != holder);
@@ -37,7 +37,7 @@ impl Terms {
 
 /// What git and the check have to say of a task's work.
 #[derive(Clone, Debug)]
-pub enum Finding {
+pub enum LandingOutcome {
     Pinned(Oid),
     /// It goes back, at the cost of an attempt.
     Faulty(String),
@@ -55,47 +55,63 @@ pub enum Finding {
     Noted(String),
 }
 
-impl Draft<'_> {
+impl BoardTransaction<'_> {
     /// Records a finding about a task as it was `then`. One that is out of date changes nothing.
-    pub fn find(&mut self, then: &Task, finding: Finding) -> Result<()> {
+    pub fn find(&mut self, then: &Task, finding: LandingOutcome) -> Result<()> {
         let task = self.board.task(then.id)?;
         let (id, is_same) = (task.id, task.stands_as(then));
         match finding {
-            Finding::Noted(text) => self.push(id, None, Deed::Noted { text }, &[]),
+            LandingOutcome::Noted(text) => self.push(id, None, TaskEvent::Noted { text }, &[]),
             // Git has the last word, whatever was ordered while no server ran.
-            Finding::Landed(commit) if task.state != TaskState::Done => {
-                let Some(Terms { target, .. }) = self.board.terms.clone() else { return Ok(()) };
-                self.push(id, None, Deed::Landed { commit, target }, &[])?;
+            LandingOutcome::Landed(commit) if task.state != TaskState::Done => {
+                let Some(LandingPolicy { target, .. }) = self.board.terms.clone() else {
+                    return Ok(());
+                };
+                self.push(id, None, TaskEvent::Landed { commit, target }, &[])?;
                 task.dependents
                     .iter()
                     .try_for_each(|dependent| self.follow_dependencies(*dependent))
             }
             _ if !is_same => Ok(()),
-            Finding::Pinned(snapshot) => self.push(id, None, Deed::Pinned { snapshot }, &[]),
-            Finding::Faulty(why) => self.fail(&task, None, why),
-            Finding::Returned(why) => {
+            LandingOutcome::Pinned(snapshot) => {
+                self.push(id, None, TaskEvent::Pinned { snapshot }, &[])
+            }
+            LandingOutcome::Faulty(why) => self.fail(&task, None, why),
+            LandingOutcome::Returned(why) => {
                 self.release(id, None, why)?;
                 self.hand_back(&task)
             }
-            Finding::Conflicting(why, conflicts) => {
-                self.push(id, None, Deed::Released { why, costs_attempt: false, conflicts }, &[])?;
+            LandingOutcome::Conflicting(why, conflicts) => {
+                self.push(
+                    id,
+                    None,
+                    TaskEvent::Released { why, costs_attempt: false, conflicts },
+                    &[],
+                )?;
                 self.follow_dependencies(id)?;
                 self.hand_back(
                     &self.board.task(id).map(|now| Task { conflicts: now.conflicts, ..task })?,
                 )
             }
-            Finding::Referred(reviewer, why) => {
-                self.push(id, None, Deed::Referred { reviewer: reviewer.clone(), why }, &[reviewer])
+            LandingOutcome::Referred(reviewer, why) => self.push(
+                id,
+                None,
+                TaskEvent::Referred { reviewer: reviewer.clone(), why },
+                &[reviewer],
+            ),
+            LandingOutcome::Held(why) if why != task.hold => {
+                self.push(id, None, TaskEvent::Held { why }, &[])
             }
-            Finding::Held(why) if why != task.hold => self.push(id, None, Deed::Held { why }, &[]),
-            Finding::Clashing(other, text) if !task.clashes.contains(&other) => {
+            LandingOutcome::Clashing(other, text) if !task.clashes.contains(&other) => {
                 let holder = task
                     .holder
                     .clone()
                     .filter(|_| task.state == TaskState::Working && task.cue.is_some());
-                self.push(id, None, Deed::Clashed { other, text }, holder.as_slice())
+                self.push(id, None, TaskEvent::Clashed { other, text }, holder.as_slice())
             }
-            Finding::Held(_) | Finding::Clashing(..) | Finding::Landed(_) => Ok(()),
+            LandingOutcome::Held(_) | LandingOutcome::Clashing(..) | LandingOutcome::Landed(_) => {
+                Ok(())
+            }
         }
     }
 }

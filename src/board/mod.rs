@@ -1,7 +1,7 @@
 //! A channel's tasks, as a state machine with no I/O.
 //!
-//! [`Event`]s are folded into a [`Board`]. A member's order and the server's chores each add steps
-//! to a [`Draft`], which becomes the next event.
+//! [`BoardCommit`]s are folded into a [`Board`]. A member's order and the server's chores each add steps
+//! to a [`BoardTransaction`], which becomes the next event.
 
 pub mod commands;
 mod event;
@@ -13,11 +13,11 @@ pub mod scheduler;
 mod task;
 mod transaction;
 
-pub use event::{Cause, Deed, Event, Step};
-pub use fold::{Board, Outline, Report, Shelf};
-pub use landing::{Finding, Terms};
-pub use task::{Block, Cue, Task};
-pub use transaction::Draft;
+pub use event::{BlockCause, BoardCommit, TaskEvent, TaskStep};
+pub use fold::{Board, FinishReport, Outline, TaskSource};
+pub use landing::{LandingOutcome, LandingPolicy};
+pub use task::{Block, Task, TaskPrompt};
+pub use transaction::BoardTransaction;
 
 /// After this many failed attempts, a task waits for a person.
 pub const MAX_ATTEMPTS: u32 = 3;

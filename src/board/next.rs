@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::event::Cause;
+use super::event::BlockCause;
 use super::fold::Board;
 use super::scheduler::{self, Availability};
 use super::task::Task;
@@ -291,12 +291,12 @@ impl<'a> Outlook<'a> {
             (_, Some(block), _) => {
                 let reply = format!("desk channels post {name} --thread {} TEXT", task.thread);
                 let (action, command) = match block.cause {
-                    Cause::Question => ("replies", reply),
-                    Cause::Attempts => (
+                    BlockCause::Question => ("replies", reply),
+                    BlockCause::Attempts => (
                         "reopens or cancels it",
                         self.command("set", format_args!("{id} --reopen")),
                     ),
-                    Cause::Dependency => (
+                    BlockCause::Dependency => (
                         "changes or cancels it",
                         self.command("set", format_args!("{id} --after none")),
                     ),

@@ -1,14 +1,14 @@
 //! The note that tells of each step, in its task's thread.
 
-use super::event::{Cause, Deed, Step};
+use super::event::{BlockCause, TaskEvent, TaskStep};
 use super::task::Task;
 use crate::protocol::team::task::{TaskChanges, TaskId, TaskSpec};
 use crate::protocol::{FileName, Handle};
 
 /// The conversation that a step's note is in.
-pub fn file(step: &Step, task: &Task) -> FileName {
+pub fn file(step: &TaskStep, task: &Task) -> FileName {
     match step.deed {
-        Deed::Added { .. } | Deed::Reported { .. } => FileName::Root,
+        TaskEvent::Added { .. } | TaskEvent::Reported { .. } => FileName::Root,
         _ => task.file(),
     }
 }
@@ -43,58 +43,58 @@ fn changes(TaskChanges { assignee, priority, after, no_code }: &TaskChanges) -> 
     Vec::from_iter(changes.into_iter().flatten()).join(", ")
 }
 
-pub fn text(Step { task, by, wakes, deed, .. }: &Step) -> String {
+pub fn text(TaskStep { task, by, wakes, deed, .. }: &TaskStep) -> String {
     let is_chore = *by == Handle::desk();
     match deed {
-        Deed::Added { spec, brief } => {
+        TaskEvent::Added { spec, brief } => {
             let brief = brief.as_ref().map(|brief| format!("\n\n{brief}")).unwrap_or_default();
             format!("Task {task}, from @{by}{}: {}{brief}", terms(spec), spec.title)
         }
-        Deed::Changed(new) => format!("@{by} has changed {task}: {}.", changes(new)),
-        Deed::Taken { holder, .. } if is_chore => format!("{task} is handed to @{holder}."),
-        Deed::Taken { holder, .. } => format!("@{holder} has taken {task}."),
-        Deed::Prompted { why, .. } => {
+        TaskEvent::Changed(new) => format!("@{by} has changed {task}: {}.", changes(new)),
+        TaskEvent::Taken { holder, .. } if is_chore => format!("{task} is handed to @{holder}."),
+        TaskEvent::Taken { holder, .. } => format!("@{holder} has taken {task}."),
+        TaskEvent::Prompted { why, .. } => {
             format!("{} is asked again about {task}. {why}", Handle::list(wakes))
         }
-        Deed::Released { why, costs_attempt: true, .. } => {
+        TaskEvent::Released { why, costs_attempt: true, .. } => {
             format!("An attempt at {task} has failed. {why}")
         }
-        Deed::Released { why, .. } => format!("{task} is open again. {why}"),
-        Deed::Blocked { cause: Cause::Question, text, asked } => {
+        TaskEvent::Released { why, .. } => format!("{task} is open again. {why}"),
+        TaskEvent::Blocked { cause: BlockCause::Question, text, asked } => {
             format!("{task} is blocked. @{by} asks {}:\n\n{text}", Handle::list(asked))
         }
-        Deed::Blocked { text, asked, .. } => {
+        TaskEvent::Blocked { text, asked, .. } => {
             format!("{task} is blocked, and waits for {}. {text}", Handle::list(asked))
         }
-        Deed::Reopened { answer: Some(_) } => format!("@{by} has replied, so {task} goes on."),
-        Deed::Reopened { .. } if is_chore => {
+        TaskEvent::Reopened { answer: Some(_) } => format!("@{by} has replied, so {task} goes on."),
+        TaskEvent::Reopened { .. } if is_chore => {
             format!("{task} no longer comes after a cancelled task.")
         }
-        Deed::Reopened { .. } => format!("@{by} has reopened {task}."),
-        Deed::Escalated { why } => format!("{task} now waits for @human. {why}"),
-        Deed::Finished { summary, lands: true, .. } => {
+        TaskEvent::Reopened { .. } => format!("@{by} has reopened {task}."),
+        TaskEvent::Escalated { why } => format!("{task} now waits for @human. {why}"),
+        TaskEvent::Finished { summary, lands: true, .. } => {
             format!("@{by} has finished {task}, which is now to land:\n\n{summary}")
         }
-        Deed::Pinned { snapshot } => {
+        TaskEvent::Pinned { snapshot } => {
             format!("The work on {task} is the snapshot {}.", snapshot.short())
         }
-        Deed::Referred { reviewer, why } => format!("@{reviewer} is to review {task}. {why}"),
-        Deed::Held { why: Some(why) } => format!("{task} cannot go on for now: {why}"),
-        Deed::Held { why: None } => format!("{task} goes on."),
-        Deed::Landed { commit, target } => {
+        TaskEvent::Referred { reviewer, why } => format!("@{reviewer} is to review {task}. {why}"),
+        TaskEvent::Held { why: Some(why) } => format!("{task} cannot go on for now: {why}"),
+        TaskEvent::Held { why: None } => format!("{task} goes on."),
+        TaskEvent::Landed { commit, target } => {
             format!("{task} has landed on {target}, as {}.", commit.short())
         }
-        Deed::Clashed { text, .. } | Deed::Noted { text } => text.clone(),
-        Deed::Finished { summary, reviewer: Some(reviewer), .. } => {
+        TaskEvent::Clashed { text, .. } | TaskEvent::Noted { text } => text.clone(),
+        TaskEvent::Finished { summary, reviewer: Some(reviewer), .. } => {
             format!("@{by} has finished {task}, and @{reviewer} is to review it:\n\n{summary}")
         }
-        Deed::Finished { summary, .. } => format!("@{by} has done {task}:\n\n{summary}"),
-        Deed::Approved => format!("@{by} has approved {task}."),
-        Deed::Cancelled => format!("@{by} has cancelled {task}."),
-        Deed::Reported { author, count: 1 } => {
+        TaskEvent::Finished { summary, .. } => format!("@{by} has done {task}:\n\n{summary}"),
+        TaskEvent::Approved => format!("@{by} has approved {task}."),
+        TaskEvent::Cancelled => format!("@{by} has cancelled {task}."),
+        TaskEvent::Reported { author, count: 1 } => {
             format!("{task}, which @{author} added, is finished.")
         }
-        Deed::Reported { author, count } => {
+        TaskEvent::Reported { author, count } => {
             format!("All {count} tasks that @{author} added are finished.")
         }
     }

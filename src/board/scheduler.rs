@@ -8,10 +8,10 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::MAX_REPEATS;
-use super::event::{Cause, Deed};
+use super::event::{BlockCause, TaskEvent};
 use super::fold::Board;
-use super::task::{Cue, Task};
-use super::transaction::Draft;
+use super::task::{Task, TaskPrompt};
+use super::transaction::BoardTransaction;
 use crate::Result;
 use crate::protocol::team::task::{Assignee, TaskChanges, TaskId, TaskState};
 use crate::protocol::{Channel, Handle, Member, Message};
@@ -36,7 +36,7 @@ pub enum Availability {
 /// What has become of a cue, for one of its members.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Turn {
+pub enum PromptProgress {
     /// It is waiting, or under way.
     Pending,
     /// It has ended. The text, which may be empty, is how.
@@ -50,11 +50,16 @@ pub enum Turn {
 }
 
 /// What the server sees of a channel's members.
-pub trait Crew {
+pub trait MemberProbe {
     fn availability(&self, member: &Member) -> Availability;
 
     /// With no cue, the member has taken the task itself.
-    fn turn(&self, task: &Task, cue: Option<&Cue>, member: &Member) -> Result<Turn>;
+    fn turn(
+        &self,
+        task: &Task,
+        cue: Option<&TaskPrompt>,
+        member: &Member,
+    ) -> Result<PromptProgress>;
 
     /// Whether a former holder's turn on the task has yet to end.
     fn is_winding_down(&self, _: TaskId) -> bool {
@@ -63,11 +68,11 @@ pub trait Crew {
 }
 
 /// A turn that is lost again and again, or cannot be looked into, counts as one that has ended.
-fn turn_of(crew: &dyn Crew, task: &Task, member: &Member) -> Turn {
+fn turn_of(crew: &dyn MemberProbe, task: &Task, member: &Member) -> PromptProgress {
     let turn = crew.turn(task, task.cue.as_ref(), member);
-    match turn.unwrap_or_else(|error| Turn::Lost(error.one_line())) {
-        Turn::Lost(why) if task.cue.iter().any(|cue| cue.repeats >= MAX_REPEATS) => {
-            Turn::Ended(why)
+    match turn.unwrap_or_else(|error| PromptProgress::Lost(error.one_line())) {
+        PromptProgress::Lost(why) if task.cue.iter().any(|cue| cue.repeats >= MAX_REPEATS) => {
+            PromptProgress::Ended(why)
         }
         turn => turn,
     }
@@ -104,7 +109,11 @@ fn absence(channel: &Channel, handle: &Handle) -> Option<String> {
 /// The chores that need only the channel's files. Commands do them too, so a board needs no server.
 ///
 /// A member may have joined on another host, and word of that may take as long as `lag` to come.
-pub fn mend(draft: &mut Draft<'_>, find_reply: FindReply<'_>, lag: SignedDuration) -> Result<()> {
+pub fn mend(
+    draft: &mut BoardTransaction<'_>,
+    find_reply: FindReply<'_>,
+    lag: SignedDuration,
+) -> Result<()> {
     let (channel, now) = (draft.channel, draft.now);
     let is_settled = |task: &Task| task.since.duration_until(now).abs() >= lag;
     for task in draft.board.active()? {
@@ -115,7 +124,8 @@ pub fn mend(draft: &mut Draft<'_>, find_reply: FindReply<'_>, lag: SignedDuratio
                 |it: &Member| task.block.iter().any(|block| block.asked.contains(&it.handle));
             author(message).is_some_and(|member| !member.is_agent() || is_asked(member))
         };
-        let is_answerable = task.block.as_ref().is_some_and(|it| it.cause != Cause::Dependency);
+        let is_answerable =
+            task.block.as_ref().is_some_and(|it| it.cause != BlockCause::Dependency);
         // A thread that cannot be read holds only its own task.
         let reply = is_answerable.then(|| find_reply(&task, &resumes).ok()).flatten().flatten();
         let absence = |handle| absence(channel, handle).filter(|_| is_settled(&task));
@@ -126,7 +136,7 @@ pub fn mend(draft: &mut Draft<'_>, find_reply: FindReply<'_>, lag: SignedDuratio
         } else if let Some(why) = holder.and_then(absence) {
             draft.release(task.id, None, why)?;
         } else if let Some(why) = away.and_then(|mut all| all.pop()) {
-            draft.push(task.id, None, Deed::Escalated { why }, &[])?;
+            draft.push(task.id, None, TaskEvent::Escalated { why }, &[])?;
         }
     }
     for id in draft.board.ready() {
@@ -134,14 +144,14 @@ pub fn mend(draft: &mut Draft<'_>, find_reply: FindReply<'_>, lag: SignedDuratio
         let assignee = reserved.filter(is_settled).and_then(|task| task.spec.assignee);
         if assignee.is_some_and(|it| channel.member(&it).is_none()) {
             let changes = TaskChanges { assignee: Some(Assignee(None)), ..TaskChanges::default() };
-            draft.push(id, None, Deed::Changed(changes), &[])?;
+            draft.push(id, None, TaskEvent::Changed(changes), &[])?;
         }
     }
     Ok(())
 }
 
 /// The chores that need a server. Call [`mend`] first.
-pub fn run(draft: &mut Draft<'_>, crew: &dyn Crew) -> Result<()> {
+pub fn run(draft: &mut BoardTransaction<'_>, crew: &dyn MemberProbe) -> Result<()> {
     let touched = Vec::from_iter(draft.steps().iter().map(|step| step.task));
     // A cue of this very draft has no note yet, and so has woken nobody.
     for task in draft.board.active()?.iter().filter(|task| !touched.contains(&task.id)) {
@@ -155,21 +165,25 @@ pub fn run(draft: &mut Draft<'_>, crew: &dyn Crew) -> Result<()> {
 }
 
 fn prompt(
-    draft: &mut Draft<'_>,
+    draft: &mut BoardTransaction<'_>,
     task: &Task,
     member: &Member,
     why: String,
     is_reminder: bool,
 ) -> Result<()> {
     let wakes = std::slice::from_ref(&member.handle);
-    draft.push(task.id, None, Deed::Prompted { why, is_reminder }, wakes)
+    draft.push(task.id, None, TaskEvent::Prompted { why, is_reminder }, wakes)
 }
 
 fn was_reminded(task: &Task) -> bool {
     task.cue.as_ref().is_some_and(|cue| cue.is_reminder)
 }
 
-fn watch_holder(draft: &mut Draft<'_>, crew: &dyn Crew, task: &Task) -> Result<()> {
+fn watch_holder(
+    draft: &mut BoardTransaction<'_>,
+    crew: &dyn MemberProbe,
+    task: &Task,
+) -> Result<()> {
     let Some(holder) = task.holder.as_ref().and_then(|it| draft.channel.member(it)) else {
         return Ok(());
     };
@@ -184,14 +198,19 @@ fn watch_holder(draft: &mut Draft<'_>, crew: &dyn Crew, task: &Task) -> Result<(
         );
     }
     match turn_of(crew, task, holder) {
-        Turn::Pending => Ok(()),
-        Turn::Excused(why) => draft.release(task.id, None, why),
-        Turn::Lost(why) => prompt(draft, task, holder, why, false),
-        Turn::Unanswered(text) => {
+        PromptProgress::Pending => Ok(()),
+        PromptProgress::Excused(why) => draft.release(task.id, None, why),
+        PromptProgress::Lost(why) => prompt(draft, task, holder, why, false),
+        PromptProgress::Unanswered(text) => {
             let asked = vec![Handle::human()];
-            draft.push(task.id, None, Deed::Blocked { cause: Cause::Question, text, asked }, &[])
+            draft.push(
+                task.id,
+                None,
+                TaskEvent::Blocked { cause: BlockCause::Question, text, asked },
+                &[],
+            )
         }
-        Turn::Ended(how) => {
+        PromptProgress::Ended(how) => {
             let why = format!("The turn of @{handle} has ended with neither done nor block. {how}");
             match was_reminded(task) {
                 true => draft.fail(task, None, why.trim_end().into()),
@@ -202,7 +221,11 @@ fn watch_holder(draft: &mut Draft<'_>, crew: &dyn Crew, task: &Task) -> Result<(
 }
 
 /// Watches a reviewer, or those who are asked a question. If none of them moves it, a person must.
-fn watch_others(draft: &mut Draft<'_>, crew: &dyn Crew, task: &Task) -> Result<()> {
+fn watch_others(
+    draft: &mut BoardTransaction<'_>,
+    crew: &dyn MemberProbe,
+    task: &Task,
+) -> Result<()> {
     let (channel, mut failure, mut is_pending) = (draft.channel, None, false);
     let members = task.cue.iter().flat_map(|cue| &cue.members).filter_map(|it| channel.member(it));
     for member in members.filter(|member| !member.muted) {
@@ -213,12 +236,13 @@ fn watch_others(draft: &mut Draft<'_>, crew: &dyn Crew, task: &Task) -> Result<(
         }
         match (turn, availability) {
             (_, Availability::Gone(why)) => failure = Some(format!("@{handle} is gone: {why}.")),
-            (Turn::Pending, _) | (Turn::Excused(_), Availability::Resting(_)) => is_pending = true,
-            (Turn::Excused(why) | Turn::Lost(why), _) => {
+            (PromptProgress::Pending, _)
+            | (PromptProgress::Excused(_), Availability::Resting(_)) => is_pending = true,
+            (PromptProgress::Excused(why) | PromptProgress::Lost(why), _) => {
                 return prompt(draft, task, member, why, false);
             }
-            (Turn::Unanswered(why), _) => failure = Some(why),
-            (Turn::Ended(how), _) => {
+            (PromptProgress::Unanswered(why), _) => failure = Some(why),
+            (PromptProgress::Ended(how), _) => {
                 let why = format!("The turn of @{handle} has ended, and has not moved it. {how}");
                 if task.state == TaskState::Review && !was_reminded(task) {
                     return prompt(draft, task, member, why.trim_end().into(), true);
@@ -228,7 +252,7 @@ fn watch_others(draft: &mut Draft<'_>, crew: &dyn Crew, task: &Task) -> Result<(
         }
     }
     match failure.filter(|_| !is_pending) {
-        Some(why) => draft.push(task.id, None, Deed::Escalated { why }, &[]),
+        Some(why) => draft.push(task.id, None, TaskEvent::Escalated { why }, &[]),
         None => Ok(()),
     }
 }
@@ -248,7 +272,7 @@ fn engaged(board: &Board) -> Result<Vec<Handle>> {
     Ok(board.active()?.into_iter().flat_map(of_task).collect())
 }
 
-fn hand_out(draft: &mut Draft<'_>, crew: &dyn Crew) -> Result<()> {
+fn hand_out(draft: &mut BoardTransaction<'_>, crew: &dyn MemberProbe) -> Result<()> {
     let (channel, ready) = (draft.channel, draft.board.ready());
     if ready.is_empty() || draft.board.terms.iter().any(|terms| !terms.is_up) {
         return Ok(());
@@ -281,7 +305,7 @@ fn hand_out(draft: &mut Draft<'_>, crew: &dyn Crew) -> Result<()> {
 }
 
 /// An author that is still in its turn may add more tasks, so it is told only once it is idle.
-fn report(draft: &mut Draft<'_>, crew: &dyn Crew) -> Result<()> {
+fn report(draft: &mut BoardTransaction<'_>, crew: &dyn MemberProbe) -> Result<()> {
     let is_due = |author: &Handle| {
         let member = draft.channel.member(author).filter(|member| member.is_wakeable());
         member.is_some_and(|member| crew.availability(member) == Availability::Idle)
@@ -291,7 +315,7 @@ fn report(draft: &mut Draft<'_>, crew: &dyn Crew) -> Result<()> {
         due.filter_map(|(author, ids)| Some((author.clone(), *ids.last()?, ids.len()))),
     );
     for (author, last, count) in due {
-        draft.push(last, None, Deed::Reported { author: author.clone(), count }, &[author])?;
+        draft.push(last, None, TaskEvent::Reported { author: author.clone(), count }, &[author])?;
     }
     Ok(())
 }

@@ -3,14 +3,14 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::event::{Cause, Deed, Step};
+use super::event::{BlockCause, TaskEvent, TaskStep};
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::{Duty, ProjectPath, TaskId, TaskSpec, TaskState};
 use crate::protocol::{ChannelName, FileName, Handle, MessageId, Place};
 
 /// The note by which a task has last woken members. It stands until their turns have ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cue {
+pub struct TaskPrompt {
     pub note: MessageId,
     pub members: Vec<Handle>,
     pub at: Timestamp,
@@ -22,7 +22,7 @@ pub struct Cue {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Block {
-    pub cause: Cause,
+    pub cause: BlockCause,
     pub text: String,
     pub asked: Vec<Handle>,
     /// A reply counts only if it comes after this note.
@@ -51,7 +51,7 @@ pub struct Task {
     pub attempts: u32,
     /// How often agents have put it back to work since a person last did.
     pub returns: u32,
-    pub cue: Option<Cue>,
+    pub cue: Option<TaskPrompt>,
     pub block: Option<Block>,
     pub summary: Option<String>,
     /// What went wrong last, or how its question was answered.
@@ -73,7 +73,7 @@ pub struct Task {
 }
 
 impl Task {
-    pub(super) fn new(step: &Step, spec: &TaskSpec, at: Timestamp) -> Self {
+    pub(super) fn new(step: &TaskStep, spec: &TaskSpec, at: Timestamp) -> Self {
         Self {
             id: step.task,
             spec: spec.clone(),
@@ -109,7 +109,7 @@ impl Task {
         FileName::Thread(self.thread.clone())
     }
 
-    pub fn place_of(&self, cue: &Cue) -> Place {
+    pub fn place_of(&self, cue: &TaskPrompt) -> Place {
         Place::new(&self.file(), &cue.note)
     }
 
@@ -136,7 +136,7 @@ impl Task {
         }
     }
 
-    pub fn is_blocked_by(&self, cause: Cause) -> bool {
+    pub fn is_blocked_by(&self, cause: BlockCause) -> bool {
         self.block.as_ref().is_some_and(|block| block.cause == cause)
     }
 
@@ -175,12 +175,14 @@ impl Task {
         self.cue.iter().flat_map(|cue| &cue.members).filter(can_move)
     }
 
-    pub(super) fn apply(&mut self, step: &Step, at: Timestamp) {
+    pub(super) fn apply(&mut self, step: &TaskStep, at: Timestamp) {
         let (mut is_reminder, mut repeats) = (false, 0);
         let state = match &step.deed {
-            Deed::Added { .. } | Deed::Reported { .. } | Deed::Noted { .. } => return,
-            Deed::Held { why } => return self.hold.clone_from(why),
-            Deed::Clashed { other, text } => {
+            TaskEvent::Added { .. } | TaskEvent::Reported { .. } | TaskEvent::Noted { .. } => {
+                return;
+            }
+            TaskEvent::Held { why } => return self.hold.clone_from(why),
+            TaskEvent::Clashed { other, text } => {
                 self.clashes.push(*other);
                 self.warning = Some(text.clone());
                 if let Some(cue) = self.cue.as_mut().filter(|_| !step.wakes.is_empty()) {
@@ -188,19 +190,19 @@ impl Task {
                 }
                 return;
             }
-            Deed::Pinned { snapshot } => {
+            TaskEvent::Pinned { snapshot } => {
                 (self.snapshot, self.hold) = (Some(snapshot.clone()), None);
                 self.state
             }
-            Deed::Referred { reviewer, .. } => {
+            TaskEvent::Referred { reviewer, .. } => {
                 self.reviewer = Some(reviewer.clone());
                 TaskState::Review
             }
-            Deed::Landed { commit, .. } => {
+            TaskEvent::Landed { commit, .. } => {
                 self.commit = Some(commit.clone());
                 TaskState::Done
             }
-            Deed::Changed(changes) => {
+            TaskEvent::Changed(changes) => {
                 let spec = &mut self.spec;
                 spec.priority = changes.priority.unwrap_or(spec.priority);
                 spec.no_code = changes.no_code.unwrap_or(spec.no_code);
@@ -212,18 +214,18 @@ impl Task {
                 }
                 return;
             }
-            Deed::Taken { holder, claim } => {
+            TaskEvent::Taken { holder, claim } => {
                 (self.holder, self.claim) = (Some(holder.clone()), *claim);
                 (self.taken, self.hold) = (Some(step.note.clone()), None);
                 self.is_handed_back = step.by != *holder && step.wakes.is_empty();
                 TaskState::Working
             }
-            Deed::Prompted { is_reminder: is_new, .. } => {
+            TaskEvent::Prompted { is_reminder: is_new, .. } => {
                 is_reminder = *is_new || self.cue.as_ref().is_some_and(|cue| cue.is_reminder);
                 repeats = self.cue.as_ref().map_or(0, |cue| cue.repeats.saturating_add(1));
                 self.state
             }
-            Deed::Released { why, costs_attempt, conflicts } => {
+            TaskEvent::Released { why, costs_attempt, conflicts } => {
                 if !conflicts.is_empty() {
                     self.conflicts = (self.conflicts.0.saturating_add(1), conflicts.clone());
                 }
@@ -236,14 +238,14 @@ impl Task {
                 self.setback = Some(why.clone());
                 TaskState::Open
             }
-            Deed::Blocked { cause, text, asked } => {
+            TaskEvent::Blocked { cause, text, asked } => {
                 let (text, asked, note) = (text.clone(), asked.clone(), step.note.clone());
                 self.block = Some(Block { cause: *cause, text, asked, note });
                 TaskState::Blocked
             }
-            Deed::Reopened { answer } => {
+            TaskEvent::Reopened { answer } => {
                 self.count_return(step);
-                if self.is_blocked_by(Cause::Attempts) || self.state.is_finished() {
+                if self.is_blocked_by(BlockCause::Attempts) || self.state.is_finished() {
                     self.attempts = 0;
                 }
                 if let (Some(block), Some(answer)) = (&self.block, answer) {
@@ -254,8 +256,8 @@ impl Task {
                 self.holder = None;
                 TaskState::Open
             }
-            Deed::Escalated { .. } => self.state,
-            Deed::Finished { summary, reviewer, lands } => {
+            TaskEvent::Escalated { .. } => self.state,
+            TaskEvent::Finished { summary, reviewer, lands } => {
                 (self.summary, self.reviewer) = (Some(summary.to_string()), reviewer.clone());
                 match reviewer {
                     _ if *lands => TaskState::Landing,
@@ -263,11 +265,11 @@ impl Task {
                     None => TaskState::Done,
                 }
             }
-            Deed::Approved => {
+            TaskEvent::Approved => {
                 self.approval = self.reviewer.clone();
                 if self.snapshot.is_some() { TaskState::Landing } else { TaskState::Done }
             }
-            Deed::Cancelled => {
+            TaskEvent::Cancelled => {
                 self.holder = None;
                 TaskState::Cancelled
             }
@@ -280,12 +282,17 @@ impl Task {
         }
         self.block.take_if(|_| state != TaskState::Blocked);
         self.setback.take_if(|_| state.is_finished());
-        let cue =
-            Cue { note: step.note.clone(), members: step.wakes.clone(), at, is_reminder, repeats };
+        let cue = TaskPrompt {
+            note: step.note.clone(),
+            members: step.wakes.clone(),
+            at,
+            is_reminder,
+            repeats,
+        };
         self.cue = Some(cue).filter(|cue| !cue.members.is_empty());
     }
 
-    fn count_return(&mut self, step: &Step) {
+    fn count_return(&mut self, step: &TaskStep) {
         if step.is_by_agent {
             self.returns = self.returns.saturating_add(1);
         } else if step.by != Handle::desk() {

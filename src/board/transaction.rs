@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::event::{Cause, Deed, Event, Step};
+use super::event::{BlockCause, BoardCommit, TaskEvent, TaskStep};
 use super::fold::Board;
 use super::task::Task;
 use super::{MAX_ATTEMPTS, MAX_RETURNS};
@@ -12,27 +12,28 @@ use crate::protocol::team::task::{TaskId, TaskState};
 use crate::protocol::{Channel, Handle, Member, MessageId};
 
 /// Each step is applied to the board at once. If the draft is dropped, so must the board be.
-pub struct Draft<'a> {
+pub struct BoardTransaction<'a> {
     pub board: &'a mut Board,
     pub channel: &'a Channel,
     pub now: Timestamp,
-    steps: Vec<Step>,
+    steps: Vec<TaskStep>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> BoardTransaction<'a> {
     pub fn new(board: &'a mut Board, channel: &'a Channel, now: Timestamp) -> Self {
         Self { board, channel, now, steps: Vec::new() }
     }
 
     /// `None` if nothing has happened.
-    pub fn finish(self, id: MessageId) -> Option<Event> {
+    pub fn finish(self, id: MessageId) -> Option<BoardCommit> {
         let Self { board, now, steps, .. } = self;
         let number = board.events() + 1;
-        let event = Event { version: Event::VERSION, number, id, at: now, host: None, steps };
+        let event =
+            BoardCommit { version: BoardCommit::VERSION, number, id, at: now, host: None, steps };
         (!event.steps.is_empty()).then_some(event).inspect(|event| board.end_event(event))
     }
 
-    pub(super) fn steps(&self) -> &[Step] {
+    pub(super) fn steps(&self) -> &[TaskStep] {
         &self.steps
     }
 
@@ -41,11 +42,11 @@ impl<'a> Draft<'a> {
         &mut self,
         task: TaskId,
         by: Option<&Member>,
-        deed: Deed,
+        deed: TaskEvent,
         wakes: &[Handle],
     ) -> Result<()> {
         let is_woken = |member: &&Member| member.is_wakeable() && wakes.contains(&member.handle);
-        let step = Step {
+        let step = TaskStep {
             task,
             by: by.map_or_else(Handle::desk, |member| member.handle.clone()),
             is_by_agent: by.is_some_and(Member::is_session),
@@ -66,7 +67,7 @@ impl<'a> Draft<'a> {
 
     /// The server claims a task for a member, and wakes it.
     pub(super) fn hand(&mut self, id: TaskId, holder: &Handle, claim: u32) -> Result<()> {
-        let deed = Deed::Taken { holder: holder.clone(), claim };
+        let deed = TaskEvent::Taken { holder: holder.clone(), claim };
         self.push(id, None, deed, std::slice::from_ref(holder))
     }
 
@@ -88,7 +89,7 @@ impl<'a> Draft<'a> {
         &mut self,
         task: &Task,
         by: Option<&Member>,
-        (cause, text): (Cause, String),
+        (cause, text): (BlockCause, String),
         mut asked: Vec<Handle>,
     ) -> Result<()> {
         let is_other = |member: &Handle| by.is_none_or(|by| by.handle != *member);
@@ -99,7 +100,7 @@ impl<'a> Draft<'a> {
         }
         let mut wakes = asked.clone();
         wakes.extend(Some(task.author.clone()).filter(is_other));
-        self.push(task.id, by, Deed::Blocked { cause, text, asked }, &wakes)
+        self.push(task.id, by, TaskEvent::Blocked { cause, text, asked }, &wakes)
     }
 
     /// Opens a task again, at no cost.
@@ -107,7 +108,7 @@ impl<'a> Draft<'a> {
         self.push(
             id,
             by,
-            Deed::Released { why, costs_attempt: false, conflicts: Vec::new() },
+            TaskEvent::Released { why, costs_attempt: false, conflicts: Vec::new() },
             &[],
         )?;
         self.follow_dependencies(id)
@@ -118,12 +119,12 @@ impl<'a> Draft<'a> {
         self.push(
             task.id,
             by,
-            Deed::Released { why: why.clone(), costs_attempt: true, conflicts: Vec::new() },
+            TaskEvent::Released { why: why.clone(), costs_attempt: true, conflicts: Vec::new() },
             &[],
         )?;
         if task.attempts + 1 >= MAX_ATTEMPTS {
             let text = format!("It has failed {MAX_ATTEMPTS} attempts. {why}");
-            return self.block(task, None, (Cause::Attempts, text), Vec::new());
+            return self.block(task, None, (BlockCause::Attempts, text), Vec::new());
         }
         self.follow_dependencies(task.id)?;
         if matches!(task.state, TaskState::Review | TaskState::Landing) {
@@ -139,7 +140,7 @@ impl<'a> Draft<'a> {
         by: &Member,
         answer: Option<String>,
     ) -> Result<()> {
-        self.push(task.id, Some(by), Deed::Reopened { answer }, &[])?;
+        self.push(task.id, Some(by), TaskEvent::Reopened { answer }, &[])?;
         self.follow_dependencies(task.id)?;
         self.hand_back(task)
     }
@@ -155,9 +156,9 @@ impl<'a> Draft<'a> {
         let cancelled = self.cancelled_before(&task);
         if task.state == TaskState::Open && !cancelled.is_empty() {
             let text = format!("It comes after {}, which is cancelled.", TaskId::list(&cancelled));
-            self.block(&task, None, (Cause::Dependency, text), vec![task.author.clone()])
-        } else if task.is_blocked_by(Cause::Dependency) && cancelled.is_empty() {
-            self.push(id, None, Deed::Reopened { answer: None }, &[])
+            self.block(&task, None, (BlockCause::Dependency, text), vec![task.author.clone()])
+        } else if task.is_blocked_by(BlockCause::Dependency) && cancelled.is_empty() {
+            self.push(id, None, TaskEvent::Reopened { answer: None }, &[])
         } else {
             Ok(())
         }

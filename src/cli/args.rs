@@ -72,7 +72,7 @@ impl AnySession {
 
 #[derive(Debug, Args)]
 #[group(required = true, multiple = false)]
-pub struct Sessions {
+pub struct SessionList {
     /// The names of terminals, headless agents or commands
     #[arg(value_name = "NAME", add = ArgValueCandidates::new(complete::sessions))]
     names: Vec<SessionName>,
@@ -86,8 +86,8 @@ pub struct Sessions {
     all: bool,
 }
 
-impl From<Sessions> for Whom {
-    fn from(Sessions { names, channel, all }: Sessions) -> Self {
+impl From<SessionList> for Whom {
+    fn from(SessionList { names, channel, all }: SessionList) -> Self {
         if all { Self::All } else { channel.map_or(Self::Named(names), Self::Channel) }
     }
 }

@@ -17,7 +17,7 @@ use crate::Result;
 #[derive(Debug, Parser)]
 #[command(name = "desk", version, max_term_width = 100, after_help = "New here? Run: desk demo")]
 #[command(after_long_help = launch::REFERENCE)]
-struct Cli {
+struct DeskCli {
     #[command(flatten)]
     globals: Globals,
 
@@ -68,7 +68,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    launch::main(|cli: Cli| Invocation::run(&cli.globals, |cx| run(cli.command, cx)))
+    launch::main(|cli: DeskCli| Invocation::run(&cli.globals, |cx| run(cli.command, cx)))
 }
 
 fn run(command: Command, cx: &mut Invocation) -> Result<()> {
@@ -95,7 +95,7 @@ fn run(command: Command, cx: &mut Invocation) -> Result<()> {
         Command::Hook(args) => args.run(cx),
         Command::Doctor(args) => args.run(cx),
         Command::Demo(args) => args.run(cx),
-        Command::Completions(args) => args.run(cx, &Cli::command()),
-        Command::Man(args) => args.run(Cli::command()),
+        Command::Completions(args) => args.run(cx, &DeskCli::command()),
+        Command::Man(args) => args.run(DeskCli::command()),
     }
 }

@@ -6,7 +6,7 @@ use super::args::Speaker;
 use super::invocation::Invocation;
 use crate::mcp::channel_tools::ChannelTools;
 use crate::mcp::team_tools::TeamTools;
-use crate::ops::Bounds;
+use crate::ops::AgentLimits;
 use crate::protocol::SessionName;
 use crate::protocol::agent::Policy;
 use crate::{Result, mcp};
@@ -52,7 +52,7 @@ impl TaArgs {
         client.require_own_home()?;
         mcp::serve(TeamTools {
             client,
-            bounds: Bounds { dir: self.dir, permissions: self.permissions },
+            bounds: AgentLimits { dir: self.dir, permissions: self.permissions },
         })
     }
 }

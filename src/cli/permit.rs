@@ -6,7 +6,7 @@ use super::complete;
 use super::invocation::Invocation;
 use super::output::local_time;
 use crate::Result;
-use crate::ops::{AnswerPermit, ListPermits, Verdict};
+use crate::ops::{AnswerPermit, ListPermits, PermitAnswer};
 use crate::protocol::agent::PermitId;
 use crate::protocol::agent::turn::Permit;
 
@@ -30,9 +30,9 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         if let Some(id) = self.id {
             let verdict = match (self.deny, self.always) {
-                (true, _) => Verdict::Deny,
-                (false, true) => Verdict::Always,
-                (false, false) => Verdict::Allow,
+                (true, _) => PermitAnswer::Deny,
+                (false, true) => PermitAnswer::Always,
+                (false, false) => PermitAnswer::Allow,
             };
             let (permit, rule) = cx.call(AnswerPermit { id, verdict })?;
             let Permit { agent, kind, target, .. } = &permit;

@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::args::Sessions;
+use super::args::SessionList;
 use super::invocation::Invocation;
 use super::output;
 use crate::Result;
@@ -12,7 +12,7 @@ use crate::ops::ResumeSessions;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    sessions: Sessions,
+    sessions: SessionList,
 }
 
 impl Args {

@@ -8,7 +8,7 @@ use super::project;
 use super::usage::{cost, tokens};
 use crate::Result;
 use crate::ops::{ListStatus, StatusRow};
-use crate::protocol::session::presence::Doing;
+use crate::protocol::session::presence::MemberState;
 use crate::protocol::{ChannelName, time};
 
 /// Show what every terminal, headless agent and script is doing, and what it has spent today
@@ -27,10 +27,10 @@ pub struct Args {
 /// The 256-colour code of a row's name.
 fn tint(row: &StatusRow) -> Option<u8> {
     match row.condition.state {
-        Doing::Working => Some(35),
-        Doing::NeedsYou => Some(160),
-        Doing::Paused | Doing::Held => Some(166),
-        Doing::Idle | Doing::Offline => None,
+        MemberState::Working => Some(35),
+        MemberState::NeedsYou => Some(160),
+        MemberState::Paused | MemberState::Held => Some(166),
+        MemberState::Idle | MemberState::Offline => None,
     }
 }
 

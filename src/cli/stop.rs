@@ -1,4 +1,4 @@
-use super::args::Sessions;
+use super::args::SessionList;
 use super::invocation::Invocation;
 use super::output;
 use crate::Result;
@@ -11,7 +11,7 @@ use crate::ops::{Halt, StopSessions};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    sessions: Sessions,
+    sessions: SessionList,
 }
 
 impl Args {

@@ -13,7 +13,7 @@ use crate::Result;
 #[derive(Debug, Parser)]
 #[command(name = "ta", version, max_term_width = 100, after_help = "New here? Run: ta providers")]
 #[command(after_long_help = launch::REFERENCE)]
-struct Cli {
+struct TaCli {
     #[command(flatten)]
     globals: Globals,
 
@@ -44,7 +44,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    launch::main(|cli: Cli| Invocation::run(&cli.globals, |cx| run(cli.command, cx)))
+    launch::main(|cli: TaCli| Invocation::run(&cli.globals, |cx| run(cli.command, cx)))
 }
 
 fn run(command: Command, cx: &mut Invocation) -> Result<()> {
@@ -60,7 +60,7 @@ fn run(command: Command, cx: &mut Invocation) -> Result<()> {
         Command::Mcp(args) => args.run(cx),
         Command::Permit(args) => args.run(cx),
         Command::Serve(args) => args.run(cx),
-        Command::Completions(args) => args.run(cx, &Cli::command()),
-        Command::Man(args) => args.run(Cli::command()),
+        Command::Completions(args) => args.run(cx, &TaCli::command()),
+        Command::Man(args) => args.run(TaCli::command()),
     }
 }

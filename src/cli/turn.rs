@@ -13,11 +13,11 @@ use super::turn_view::TurnView;
 use crate::agents::{CANCEL_GRACE, Hosting};
 use crate::client::{Asker, Client};
 use crate::error::Kind;
-use crate::ops::{AnswerPermit, ListPermits, StopAgent, Verdict};
+use crate::ops::{AnswerPermit, ListPermits, PermitAnswer, StopAgent};
 use crate::platform::signals;
 use crate::platform::user_terminal::Tty;
 use crate::protocol::agent::explanations::Language;
-use crate::protocol::agent::turn::{Ask, Ending, Permit, Step};
+use crate::protocol::agent::turn::{Ask, Ending, Permit, TurnStep};
 use crate::protocol::{NamedAgent, time};
 use crate::{Error, Result, runtime};
 
@@ -129,7 +129,7 @@ struct TurnWatcher<'a> {
 impl TurnWatcher<'_> {
     async fn watch(
         &mut self,
-        mut steps: UnboundedReceiver<Step>,
+        mut steps: UnboundedReceiver<TurnStep>,
         timeout: Option<Duration>,
     ) -> Result<Ending> {
         // Once the turn runs, it keeps its own time; until then, or if it never reports, we do.
@@ -172,14 +172,14 @@ impl TurnWatcher<'_> {
             };
             self.view.show(&step)?;
             match step {
-                Step::Result(result) => return Ok(result.ending),
-                Step::Prompt { .. } | Step::Steer { .. } => is_running = true,
-                Step::Asking(permit) => self.ask(permit),
-                Step::Permission(_) => self.drop_settled_questions()?,
+                TurnStep::Result(result) => return Ok(result.ending),
+                TurnStep::Prompt { .. } | TurnStep::Steer { .. } => is_running = true,
+                TurnStep::Asking(permit) => self.ask(permit),
+                TurnStep::Permission(_) => self.drop_settled_questions()?,
                 _ => {}
             }
         };
-        self.view.show(&Step::Result(ending.clone().into())).map(|()| ending)
+        self.view.show(&TurnStep::Result(ending.clone().into())).map(|()| ending)
     }
 
     fn request_stop(&self) -> Result<()> {
@@ -208,7 +208,7 @@ impl TurnWatcher<'_> {
     fn answer(&mut self, line: &str) -> Result<()> {
         if let Some(permit) = self.questions.pop_front() {
             let allow = matches!(line.trim().to_lowercase().as_str(), "y" | "yes");
-            let verdict = if allow { Verdict::Allow } else { Verdict::Deny };
+            let verdict = if allow { PermitAnswer::Allow } else { PermitAnswer::Deny };
             self.client.or_report(self.client.call(AnswerPermit { id: permit.id, verdict }));
         }
         self.show_question();

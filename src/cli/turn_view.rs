@@ -9,7 +9,7 @@ use super::output::{self, DIM, Mode, Out, Painter};
 use crate::Result;
 use crate::platform::user_terminal;
 use crate::protocol::agent::explanations::Language;
-use crate::protocol::agent::turn::{Permit, Step, ToolStatus};
+use crate::protocol::agent::turn::{Permit, ToolStatus, TurnStep};
 use crate::protocol::text::{inert, inert_line};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,8 +35,10 @@ impl<'a> TurnView<'a> {
         Self { out, painter: Painter::of(&io::stderr()), is_live, open_line: None, spinner }
     }
 
-    pub fn show(&mut self, step: &Step) -> Result<()> {
-        if matches!(step, Step::Prompt { .. } | Step::Steer { .. }) && self.out.mode != Mode::Json {
+    pub fn show(&mut self, step: &TurnStep) -> Result<()> {
+        if matches!(step, TurnStep::Prompt { .. } | TurnStep::Steer { .. })
+            && self.out.mode != Mode::Json
+        {
             return Ok(());
         }
         self.spinner = None;
@@ -45,21 +47,21 @@ impl<'a> TurnView<'a> {
         }
         let language = Language::current();
         match step {
-            Step::Text { text } => self.stream(OutputStream::Text, text),
-            Step::Thinking { text } => self.stream(OutputStream::Thinking, text),
-            Step::ToolStart(tool) => {
+            TurnStep::Text { text } => self.stream(OutputStream::Text, text),
+            TurnStep::Thinking { text } => self.stream(OutputStream::Thinking, text),
+            TurnStep::ToolStart(tool) => {
                 self.end_line()?;
                 self.spinner = Some(output::spinner(&format!("{} {}", tool.kind, tool.target)));
                 Ok(())
             }
-            Step::Tool(tool) if tool.status == ToolStatus::Completed => {
+            TurnStep::Tool(tool) if tool.status == ToolStatus::Completed => {
                 self.aside(DIM, &format!("▸ {tool}"))
             }
-            Step::Tool(tool) => self.aside(AnsiColor::Red.on_default(), &format!("▸ {tool}")),
-            Step::Permission(decision) => self.aside(DIM, &language.decision(decision)),
-            Step::Note(note) => self
+            TurnStep::Tool(tool) => self.aside(AnsiColor::Red.on_default(), &format!("▸ {tool}")),
+            TurnStep::Permission(decision) => self.aside(DIM, &language.decision(decision)),
+            TurnStep::Note(note) => self
                 .aside(AnsiColor::Yellow.on_default(), &format!("note: {}", language.note(note))),
-            Step::Result(result) => {
+            TurnStep::Result(result) => {
                 self.end_line()?;
                 match self.is_live || result.answer.is_empty() {
                     true => Ok(()),
@@ -69,7 +71,9 @@ impl<'a> TurnView<'a> {
                         .and_then(|()| self.out.flush()),
                 }
             }
-            Step::Asking(_) | Step::Prompt { .. } | Step::Steer { .. } => self.end_line(),
+            TurnStep::Asking(_) | TurnStep::Prompt { .. } | TurnStep::Steer { .. } => {
+                self.end_line()
+            }
         }
     }
 

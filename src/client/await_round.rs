@@ -7,7 +7,7 @@ use super::Client;
 use crate::environment::Environment;
 use crate::error::Kind;
 use crate::fs::ids;
-use crate::ops::{ExpectsAnswers, Loan, RoundProgress, RoundState, ShowChannel};
+use crate::ops::{ExpectsAnswers, ForwardedEnv, RoundProgress, RoundState, ShowChannel};
 use crate::protocol::Place;
 use crate::protocol::agent::turn::Permit;
 use crate::protocol::api::wire::{Post, Posted};
@@ -43,7 +43,7 @@ pub struct Patience {
     /// Start a server that runs until it is idle, whenever there is none.
     pub starts_server: bool,
     /// The environment that is lent again to any server that takes the round over.
-    pub loan: Option<Loan>,
+    pub loan: Option<ForwardedEnv>,
 }
 
 /// How often another machine's server is asked how a round is going.
@@ -51,14 +51,14 @@ const REMOTE_POLL: Duration = Duration::from_millis(250);
 
 impl Client {
     /// Lends this command's environment to the round that `post` is about to start.
-    pub fn lend_environment(&self, post: &mut Post) -> Result<Option<Loan>> {
+    pub fn lend_environment(&self, post: &mut Post) -> Result<Option<ForwardedEnv>> {
         if self.is_remote() {
             return Ok(None);
         }
         post.after = self.parts.store.last_id(&post.conversation())?;
         let id = post.id.insert(ids::message_id()?).clone();
         let place = Place { file: post.conversation().file, id };
-        let loan = Loan {
+        let loan = ForwardedEnv {
             channel: post.channel.clone(),
             place: Some(place),
             env: Environment::current(&self.home),
@@ -68,7 +68,7 @@ impl Client {
     }
 
     /// Starts a server that runs until it is idle, unless one is running.
-    pub fn ensure_server(&self, loan: Option<&Loan>) -> Result<()> {
+    pub fn ensure_server(&self, loan: Option<&ForwardedEnv>) -> Result<()> {
         if !self.is_served() {
             // Work on another host does not keep a server here from being idle.
             let until_idle = Fleet::load(&self.home)?.is_none();

@@ -16,13 +16,13 @@ use crate::ops::admin::engine;
 use crate::ops::admin::queues::{self, Detail};
 use crate::ops::message::{held, post, status};
 use crate::ops::{
-    CallFailure, Context, EngineStatus, FleetTroubles, ListQueues, Listed, Loan, MessageStatus,
-    Operation, ServerLink, table,
+    CallFailure, Context, EngineStatus, FleetTroubles, ForwardedEnv, ListQueues, Listed,
+    MessageStatus, Operation, ServerLink, table,
 };
-use crate::protocol::api::wire::{EngineAction, Identity, Post, Posted, Target};
+use crate::protocol::api::wire::{EngineAction, Identity, MessageRef, Post, Posted};
 use crate::protocol::message::receipt::Receipt;
 use crate::protocol::session::presence::Presence;
-use crate::protocol::session::queue::Status;
+use crate::protocol::session::queue::QueueStatus;
 use crate::protocol::team::task::{ChangeTask, TaskView};
 use crate::store::host::server_lock::{self, ServerInfo};
 
@@ -90,7 +90,7 @@ impl ServerLink for Client {
         Ok(retry(|| self.send(&server, change, &cx.identity))?)
     }
 
-    fn statuses(&self) -> Result<Vec<Status>> {
+    fn statuses(&self) -> Result<Vec<QueueStatus>> {
         Ok(self.send(&self.server()?, &EngineStatus {}, &self.identity)?.sessions)
     }
 
@@ -103,7 +103,7 @@ impl ServerLink for Client {
     }
 
     /// Pausing and resuming work on the files when no server runs.
-    fn act(&self, cx: &Context<'_>, action: EngineAction) -> Result<Vec<Status>> {
+    fn act(&self, cx: &Context<'_>, action: EngineAction) -> Result<Vec<QueueStatus>> {
         let is_pause = matches!(
             action,
             EngineAction::PauseSession { .. } | EngineAction::ResumeSession { .. }
@@ -115,7 +115,7 @@ impl ServerLink for Client {
         Ok(self.send(&self.server()?, &action, &cx.identity)?.sessions)
     }
 
-    fn receipts(&self, cx: &Context<'_>, target: &Target) -> Result<Vec<Receipt>> {
+    fn receipts(&self, cx: &Context<'_>, target: &MessageRef) -> Result<Vec<Receipt>> {
         // Only a server can ask other hosts.
         if cx.store.disk().is_some_and(|disk| disk.is_shared(&target.channel))
             && let Ok(Some(server)) = self.own_server()
@@ -136,7 +136,7 @@ impl ServerLink for Client {
         Ok(self.send(&self.server()?, &FleetTroubles {}, &self.identity)?)
     }
 
-    fn lend(&self, loan: Loan) {
+    fn forward_env(&self, loan: ForwardedEnv) {
         if let Ok(Some(server)) = self.own_server() {
             // A server that does not answer runs no round, and the next one is given the loan too.
             let _ = self.send(&server, &loan, &self.identity);

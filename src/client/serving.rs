@@ -13,7 +13,7 @@ use super::connection::Client;
 use super::detach::{self, Starter};
 use crate::error::Kind;
 use crate::fs::home::Reporter;
-use crate::ops::{CallFailure, HandOverLoans, Listed, Loan, StopServer};
+use crate::ops::{CallFailure, ForwardedEnv, HandOverEnvs, Listed, StopServer};
 use crate::platform::signals;
 use crate::ports::Parts;
 use crate::server::{self, Options, Server};
@@ -105,18 +105,18 @@ impl Client {
         self.serve_detached(&options)
     }
 
-    fn take_over_loans(&self) -> Result<Vec<Loan>> {
+    fn take_over_loans(&self) -> Result<Vec<ForwardedEnv>> {
         let failed =
             |cause| Error::failed(format!("cannot take over the teams' variables: {cause}"));
         let server = self.server()?;
         let path = server_lock::handover_socket(&self.home).map_err(failed)?;
         let _ = std::fs::remove_file(&path);
         let listener = UnixListener::bind(&path).map_err(failed)?;
-        let reader = thread::spawn(move || -> io::Result<Vec<Loan>> {
+        let reader = thread::spawn(move || -> io::Result<Vec<ForwardedEnv>> {
             Ok(serde_json::from_reader(BufReader::new(listener.accept()?.0))?)
         });
         // `call` would run it in this process, which has been lent nothing.
-        let asked = self.send(&server, &HandOverLoans {}, &self.identity);
+        let asked = self.send(&server, &HandOverEnvs {}, &self.identity);
         let _ = std::fs::remove_file(&path);
         asked?;
         reader.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into())).map_err(failed)

@@ -18,7 +18,7 @@ pub fn job_of(record: &Record) -> Option<&Job> {
 
 /// The jobs from one channel, which a budget holds together.
 #[derive(Debug, Default)]
-struct Lane {
+struct ChannelJobs {
     records: BTreeMap<Rank, Record>,
     hold: Option<BudgetHold>,
 }
@@ -26,7 +26,7 @@ struct Lane {
 #[derive(Debug, Default)]
 pub struct Backlog {
     /// No lane is empty.
-    lanes: BTreeMap<ChannelName, Lane>,
+    lanes: BTreeMap<ChannelName, ChannelJobs>,
     answers: HashSet<MessageId>,
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::protocol::session::queue::{BudgetHold, Event, Item, Job, Outcome, Record};
+use crate::protocol::session::queue::{BudgetHold, EngineEvent, Item, Job, Outcome, Record};
 use crate::protocol::{ChannelName, Conversation, MessageId, SessionName};
 
 /// A queue holds this many notices. Older ones are folded into counts.
@@ -64,5 +64,5 @@ pub enum Effect {
     Send(SessionName, Vec<Record>),
     /// A job is leaving its queue, done or dropped.
     Close(Job),
-    Log(Event),
+    Log(EngineEvent),
 }

@@ -14,7 +14,7 @@ use self::queue::Queue;
 use crate::Error;
 use crate::protocol::Line;
 use crate::protocol::session::queue::Pending;
-use crate::protocol::session::queue::{Job, Pause, Record, Status};
+use crate::protocol::session::queue::{Job, Pause, QueueStatus, Record};
 use crate::protocol::{MessageId, SessionName};
 
 pub use effects::{Effect, Input, Now, QUEUE_CAPACITY};
@@ -106,13 +106,13 @@ impl Engine {
         self.queues.keys()
     }
 
-    pub fn status(&self, session: &SessionName) -> Status {
+    pub fn status(&self, session: &SessionName) -> QueueStatus {
         let Some(queue) = self.queues.get(session) else { return self.summary(session) };
-        Status { items: queue.items(), ..queue.summary() }
+        QueueStatus { items: queue.items(), ..queue.summary() }
     }
 
     /// Like [`Self::status`], but it lists only the items that are being sent.
-    pub fn summary(&self, session: &SessionName) -> Status {
+    pub fn summary(&self, session: &SessionName) -> QueueStatus {
         self.queues.get(session).unwrap_or(&Queue::new(session.clone())).summary()
     }
 

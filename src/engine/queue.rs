@@ -9,8 +9,8 @@ use super::effects::{Effect, Now};
 use super::fold;
 use super::slot::{SendPhase, Slot};
 use crate::protocol::session::queue::{
-    BudgetHold, Event, EventKind, Item, ItemState, Job, Outcome, Pause, Pending, Record, State,
-    Status,
+    BudgetHold, EngineEvent, EventKind, Item, ItemState, Job, Outcome, Pause, Pending, QueueState,
+    QueueStatus, Record,
 };
 use crate::protocol::{ChannelName, Conversation, MessageId, SessionName};
 
@@ -23,7 +23,7 @@ const LONGEST_RECHECK: Duration = Duration::from_secs(3);
 /// Why the last attempt sent nothing.
 #[derive(Debug)]
 struct Setback {
-    state: State,
+    state: QueueState,
     reason: String,
     delay: Duration,
     retry_at: Duration,
@@ -61,14 +61,14 @@ impl Queue {
 
     fn log(&self, kind: EventKind, record: &Record, reason: Option<String>, now: Now) -> Effect {
         let count = if let Item::Folded(count) = &record.item { Some(count) } else { None };
-        Effect::Log(Event {
+        Effect::Log(EngineEvent {
             session_id: Some(self.session.clone()),
             seq: Some(record.seq),
             channel: record.item.channel().cloned(),
             message_id: record.item.message_id().cloned(),
             first_id: count.map(|count| count.first_id.clone()),
             spans_threads: count.is_some_and(|count| count.spans_threads),
-            ..Event::new(now.wall, kind, reason)
+            ..EngineEvent::new(now.wall, kind, reason)
         })
     }
 
@@ -233,12 +233,13 @@ impl Queue {
     /// Records that a hold or a pause has ended.
     pub fn release(&mut self, what: String, now: Now) -> Effect {
         self.last_release = Some(now.wall);
-        let event = Event::new(now.wall, EventKind::Released, Some(what));
-        Effect::Log(Event { session_id: Some(self.session.clone()), ..event })
+        let event = EngineEvent::new(now.wall, EventKind::Released, Some(what));
+        Effect::Log(EngineEvent { session_id: Some(self.session.clone()), ..event })
     }
 
     pub fn finish(&mut self, outcome: Outcome, now: Now) -> Vec<Effect> {
-        let was_held = self.setback.as_ref().is_some_and(|setback| setback.state == State::Held);
+        let was_held =
+            self.setback.as_ref().is_some_and(|setback| setback.state == QueueState::Held);
         let mut effects = Vec::new();
         if was_held && !matches!(outcome, Outcome::Held(_) | Outcome::Offline(_)) {
             effects.push(self.release("nothing holds its deliveries now".into(), now));
@@ -284,19 +285,19 @@ impl Queue {
                 self.save_and_log(stuck, EventKind::Stuck, Some(stall.reason()), now)
             }
             Outcome::Booting(reason) => {
-                self.set_back(State::Booting, EventKind::Booting, reason, now)
+                self.set_back(QueueState::Booting, EventKind::Booting, reason, now)
             }
             // A turn under way is no news, so it is not logged.
             Outcome::Busy(reason) => {
-                self.set_back(State::Busy, EventKind::Held, reason, now);
+                self.set_back(QueueState::Busy, EventKind::Held, reason, now);
                 Vec::new()
             }
-            Outcome::Held(reason) => self.set_back(State::Held, EventKind::Held, reason, now),
+            Outcome::Held(reason) => self.set_back(QueueState::Held, EventKind::Held, reason, now),
             Outcome::Offline(reason) => {
-                self.set_back(State::Offline, EventKind::Offline, reason, now)
+                self.set_back(QueueState::Offline, EventKind::Offline, reason, now)
             }
             Outcome::Failed(reason) => {
-                self.set_back(State::Retrying, EventKind::Retrying, reason, now)
+                self.set_back(QueueState::Retrying, EventKind::Retrying, reason, now)
             }
         }
     }
@@ -324,12 +325,18 @@ impl Queue {
         sending.map(end).collect()
     }
 
-    fn set_back(&mut self, state: State, kind: EventKind, reason: String, now: Now) -> Vec<Effect> {
+    fn set_back(
+        &mut self,
+        state: QueueState,
+        kind: EventKind,
+        reason: String,
+        now: Now,
+    ) -> Vec<Effect> {
         let records = self.end_sending(&SendPhase::Queued);
         let previous = self.setback.take().filter(|previous| previous.state == state);
         let longest = match state {
-            State::Retrying => LONGEST_RETRY,
-            State::Busy => FIRST_RETRY,
+            QueueState::Retrying => LONGEST_RETRY,
+            QueueState::Busy => FIRST_RETRY,
             _ => LONGEST_RECHECK,
         };
         let delay =
@@ -433,29 +440,29 @@ impl Queue {
     }
 
     /// The queue's state, why it is in it, and since when.
-    fn condition(&self) -> (State, Option<String>, Option<Timestamp>) {
+    fn condition(&self) -> (QueueState, Option<String>, Option<Timestamp>) {
         let first = |of: ItemState| self.slots.iter().map(Slot::state).find(|(it, _)| *it == of);
         if let Some(Pause { reason, paused_at, .. }) = &self.pause {
-            (State::Paused, reason.as_ref().map(ToString::to_string), Some(*paused_at))
+            (QueueState::Paused, reason.as_ref().map(ToString::to_string), Some(*paused_at))
         } else if let Some((_, reason)) = first(ItemState::SendFailed) {
-            (State::SendFailed, reason, None)
+            (QueueState::SendFailed, reason, None)
         } else if let Some((_, reason)) = first(ItemState::Stuck) {
-            (State::Stuck, reason, None)
+            (QueueState::Stuck, reason, None)
         } else if let Some(Setback { state, reason, since, .. }) = &self.setback {
             (*state, Some(reason.clone()), Some(*since))
         } else if self.is_sending() {
-            (State::Busy, None, self.last_start)
+            (QueueState::Busy, None, self.last_start)
         } else if let Some(hold) = self.jobs.holds().next() {
-            (State::Held, Some(hold.to_string()), None)
+            (QueueState::Held, Some(hold.to_string()), None)
         } else {
-            (State::Ready, None, self.last_delivery)
+            (QueueState::Ready, None, self.last_delivery)
         }
     }
 
-    pub fn summary(&self) -> Status {
+    pub fn summary(&self) -> QueueStatus {
         let (state, reason, since) = self.condition();
         let weights = self.slots.iter().map(|slot| slot.record.item.weight());
-        Status {
+        QueueStatus {
             session_id: self.session.clone(),
             state,
             queued: weights.fold(self.jobs.count(), u64::saturating_add),

@@ -14,7 +14,7 @@ use crate::fs::ids;
 use crate::protocol::Channel;
 use crate::protocol::Place;
 use crate::protocol::channel::limits::Limit;
-use crate::protocol::session::queue::{Event, EventKind};
+use crate::protocol::session::queue::{EngineEvent, EventKind};
 use crate::protocol::{ChannelName, Handle, HostName, MessageId};
 use crate::runtime::locked;
 use crate::store::ledger::{Ledger, Wake};
@@ -30,7 +30,7 @@ const ENDED_JOB: &str = "job-";
 const MAX_ENDINGS: usize = 4096;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Waking {
+pub struct RemoteWake {
     pub member: Handle,
     pub host: HostName,
     /// The id that a headless agent's answer is to have.
@@ -40,10 +40,10 @@ pub struct Waking {
 /// What the host that a message was posted on has decided about it. The others do not decide again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Carry {
-    pub wakes: Vec<Waking>,
+    pub wakes: Vec<RemoteWake>,
     /// The wake-ups that a limit holds.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub held: Vec<(Waking, Limit)>,
+    pub held: Vec<(RemoteWake, Limit)>,
     /// Set on a note by which the operator continues or drops what is held.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Release>,
@@ -54,7 +54,7 @@ pub struct Carry {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Origin {
+pub enum MessageOrigin {
     Here,
     /// The message predates this host's copy of the channel. It wakes nobody.
     History,
@@ -80,8 +80,8 @@ pub struct Port {
     pub position: watch::Sender<u64>,
     next_out: AtomicU64,
     /// The origins of incoming messages, grouped by file.
-    incoming: Mutex<BTreeMap<String, HashMap<Place, Origin>>>,
-    endings: Mutex<Vec<Event>>,
+    incoming: Mutex<BTreeMap<String, HashMap<Place, MessageOrigin>>>,
+    endings: Mutex<Vec<EngineEvent>>,
 }
 
 impl Port {
@@ -93,7 +93,7 @@ impl Port {
         for name in files.names(INCOMING)? {
             incoming.extend(
                 files
-                    .read::<Vec<(Place, Origin)>>(&name)?
+                    .read::<Vec<(Place, MessageOrigin)>>(&name)?
                     .map(|all| (name, all.into_iter().collect())),
             );
         }
@@ -148,7 +148,8 @@ impl Port {
         for wake in wakes.iter().filter(|wake| wake.session.is_some()) {
             let away = channel.member(&wake.member).and_then(|member| member.away.as_ref());
             let host = away.map_or(&self.host, |away| &away.host).clone();
-            let waking = Waking { member: wake.member.clone(), host, answer: wake.answer.clone() };
+            let waking =
+                RemoteWake { member: wake.member.clone(), host, answer: wake.answer.clone() };
             match wake.hold() {
                 Some(limit) => carry.held.push((waking, limit)),
                 None => carry.wakes.push(waking),
@@ -176,18 +177,18 @@ impl Port {
     }
 
     /// Records the origins of incoming messages. Call this before the messages are appended.
-    pub fn expect(&self, messages: Vec<(Place, Origin)>) -> Result<()> {
+    pub fn expect(&self, messages: Vec<(Place, MessageOrigin)>) -> Result<()> {
         let name = format!("{INCOMING}{}.json", ids::hex(1)?);
         self.files.write(&name, messages.clone())?;
         locked(&self.incoming).insert(name, messages.into_iter().collect());
         Ok(())
     }
 
-    pub fn origin(&self, place: &Place) -> Origin {
+    pub fn origin(&self, place: &Place) -> MessageOrigin {
         locked(&self.incoming)
             .values()
             .find_map(|origins| origins.get(place).cloned())
-            .unwrap_or(Origin::Here)
+            .unwrap_or(MessageOrigin::Here)
     }
 
     /// Forgets the origins of messages that intake will not offer again.
@@ -201,11 +202,11 @@ impl Port {
     }
 
     /// Takes the ended deliveries, and the files to remove once those have been sent.
-    pub fn take_endings(&self) -> Result<(Vec<Event>, Vec<String>)> {
+    pub fn take_endings(&self) -> Result<(Vec<EngineEvent>, Vec<String>)> {
         let (names, mut events) =
             (self.files.names(ENDED_JOB)?, std::mem::take(&mut *locked(&self.endings)));
         for name in &names {
-            events.extend(self.files.read::<Event>(name)?);
+            events.extend(self.files.read::<EngineEvent>(name)?);
         }
         Ok((events, names))
     }
@@ -238,7 +239,7 @@ impl Bridge {
     }
 
     /// Lets the other hosts know of a delivery that has ended.
-    pub fn note(&self, home: &Home, event: &Event) -> Result<()> {
+    pub fn note(&self, home: &Home, event: &EngineEvent) -> Result<()> {
         let has_ended = matches!(event.kind, EventKind::Delivered | EventKind::Dropped)
             && event.message_id.is_some();
         let Some(port) =

@@ -1,7 +1,7 @@
 //! What the links need from their server.
 
 use crate::error::Kind;
-use crate::protocol::session::queue::Status;
+use crate::protocol::session::queue::QueueStatus;
 use crate::protocol::{ChannelName, Conversation, Handle, MessageId};
 use crate::{Error, Result};
 
@@ -15,10 +15,10 @@ pub struct Closing {
 }
 
 /// The server, as the links see it. They call it from threads that may block.
-pub trait Site: Send + Sync {
+pub trait FleetHost: Send + Sync {
     fn changed(&self, conversation: Conversation);
     fn closed(&self, closing: Closing);
-    fn statuses(&self) -> Result<Vec<Status>>;
+    fn statuses(&self) -> Result<Vec<QueueStatus>>;
 }
 
 pub fn cut_off(why: &str) -> Error {

@@ -15,5 +15,5 @@ mod without_nats;
 #[cfg(not(feature = "nats"))]
 pub use without_nats::Links;
 
-pub use bridge::{Bridge, Carry, Contact, Origin, Port, Waking};
-pub use host::{Closing, Site};
+pub use bridge::{Bridge, Carry, Contact, MessageOrigin, Port, RemoteWake};
+pub use host::{Closing, FleetHost};

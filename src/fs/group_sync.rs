@@ -8,22 +8,23 @@ use std::time::Instant;
 
 use crate::runtime::locked;
 
-struct Lane {
+struct SyncGroup {
     is_syncing: bool,
     /// A file's device and inode, and when its last good sync began.
     last: Option<((u64, u64), Instant)>,
 }
 
 /// Each file maps to a lane by its inode. Different files in one lane sync one after another.
-static LANES: [(Mutex<Lane>, Condvar); 16] =
-    [const { (Mutex::new(Lane { is_syncing: false, last: None }), Condvar::new()) }; 16];
+static LANES: [(Mutex<SyncGroup>, Condvar); 16] =
+    [const { (Mutex::new(SyncGroup { is_syncing: false, last: None }), Condvar::new()) }; 16];
 
 /// Returns once all that was written before the call is durable.
 pub fn sync(file: &File, metadata: &Metadata) -> io::Result<()> {
     let (asked, identity) = (Instant::now(), (metadata.dev(), metadata.ino()));
     let (lane, ended) = &LANES[metadata.ino() as usize % LANES.len()];
-    let is_done =
-        |lane: &Lane| lane.last.is_some_and(|(synced, began)| synced == identity && began > asked);
+    let is_done = |lane: &SyncGroup| {
+        lane.last.is_some_and(|(synced, began)| synced == identity && began > asked)
+    };
     let mut turn = ended
         .wait_while(locked(lane), |lane| lane.is_syncing && !is_done(lane))
         .unwrap_or_else(PoisonError::into_inner);
@@ -33,7 +34,8 @@ pub fn sync(file: &File, metadata: &Metadata) -> io::Result<()> {
     turn.is_syncing = true;
     drop(turn);
     let (began, outcome) = (Instant::now(), file.sync_data());
-    *locked(lane) = Lane { is_syncing: false, last: outcome.is_ok().then_some((identity, began)) };
+    *locked(lane) =
+        SyncGroup { is_syncing: false, last: outcome.is_ok().then_some((identity, began)) };
     ended.notify_all();
     outcome
 }

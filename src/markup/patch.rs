@@ -1,7 +1,7 @@
 //! A patch from git, by file and with line numbers.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum PatchLineKind {
     /// What git says of the file as a whole, such as its new mode.
     Remark,
     Hunk,
@@ -12,15 +12,15 @@ pub enum Kind {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct File {
+pub struct PatchFile {
     pub name: String,
     pub added: usize,
     pub removed: usize,
     /// The text of each line is without its sign.
-    pub lines: Vec<(Kind, String)>,
+    pub lines: Vec<(PatchLineKind, String)>,
 }
 
-impl File {
+impl PatchFile {
     /// What its counts of lines do not show.
     pub fn nature(&self) -> Vec<&str> {
         fn word(remark: &str) -> Option<&str> {
@@ -32,7 +32,7 @@ impl File {
                 _ => None,
             }
         }
-        let remarks = self.lines.iter().take_while(|(kind, _)| *kind == Kind::Remark);
+        let remarks = self.lines.iter().take_while(|(kind, _)| *kind == PatchLineKind::Remark);
         remarks.filter_map(|(_, remark)| word(remark)).collect()
     }
 }
@@ -43,12 +43,12 @@ fn name(both: &str) -> String {
     second.replacen("b/", "", 1)
 }
 
-pub fn parse(patch: &str) -> Vec<File> {
-    let (mut files, mut next) = (Vec::<File>::new(), None::<u32>);
+pub fn parse(patch: &str) -> Vec<PatchFile> {
+    let (mut files, mut next) = (Vec::<PatchFile>::new(), None::<u32>);
     // A carriage return belongs to its line, since a reviewer must see it.
     for line in patch.split_terminator('\n') {
         if let Some(both) = line.strip_prefix("diff --git ") {
-            files.push(File { name: name(both), ..File::default() });
+            files.push(PatchFile { name: name(both), ..PatchFile::default() });
             next = None;
             continue;
         }
@@ -58,11 +58,11 @@ pub fn parse(patch: &str) -> Vec<File> {
             ("@", _) => {
                 let start = line.split_once('+').and_then(|(_, it)| it.split([',', ' ']).next());
                 next = start.and_then(|start| start.parse().ok());
-                (Kind::Hunk, line)
+                (PatchLineKind::Hunk, line)
             }
-            ("+", Some(number)) => (Kind::Added(number), rest),
-            (" ", Some(number)) => (Kind::Same(number), rest),
-            ("-", Some(_)) => (Kind::Removed, rest),
+            ("+", Some(number)) => (PatchLineKind::Added(number), rest),
+            (" ", Some(number)) => (PatchLineKind::Same(number), rest),
+            ("-", Some(_)) => (PatchLineKind::Removed, rest),
             ("+" | "-", None) => continue,
             _ if line.starts_with("index ") => continue,
             _ => match line.strip_prefix("rename to ") {
@@ -70,14 +70,14 @@ pub fn parse(patch: &str) -> Vec<File> {
                     file.name = name.into();
                     continue;
                 }
-                None => (Kind::Remark, line),
+                None => (PatchLineKind::Remark, line),
             },
         };
-        if let Kind::Added(number) | Kind::Same(number) = kind {
+        if let PatchLineKind::Added(number) | PatchLineKind::Same(number) = kind {
             next = Some(number.saturating_add(1));
         }
-        file.added += usize::from(matches!(kind, Kind::Added(_)));
-        file.removed += usize::from(kind == Kind::Removed);
+        file.added += usize::from(matches!(kind, PatchLineKind::Added(_)));
+        file.removed += usize::from(kind == PatchLineKind::Removed);
         file.lines.push((kind, text.into()));
     }
     files
@@ -95,9 +95,12 @@ mod tests {
         let files = parse(patch);
         let heads = Vec::from_iter(files.iter().map(|it| (it.name.as_str(), it.added, it.removed)));
         assert_eq!(heads, [("b/a b.sql", 1, 1), ("设计", 0, 0)]);
-        let lines =
-            [(Kind::Same(9), "keep"), (Kind::Removed, "-- old"), (Kind::Added(10), "++ new\r")];
+        let lines = [
+            (PatchLineKind::Same(9), "keep"),
+            (PatchLineKind::Removed, "-- old"),
+            (PatchLineKind::Added(10), "++ new\r"),
+        ];
         assert_eq!(files[0].lines[1..], lines.map(|(kind, text)| (kind, text.into())));
-        assert_eq!(files[1].lines, [(Kind::Remark, "rename from old".into())]);
+        assert_eq!(files[1].lines, [(PatchLineKind::Remark, "rename from old".into())]);
     }
 }

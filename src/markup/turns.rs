@@ -4,7 +4,7 @@ use super::local_time;
 use crate::Result;
 use crate::ops::{History, Recorded};
 use crate::protocol::agent::explanations::Language;
-use crate::protocol::agent::turn::{Ending, Step};
+use crate::protocol::agent::turn::{Ending, TurnStep};
 use crate::protocol::text::inert;
 
 /// Exports the history, passing one paragraph at a time to `write`.
@@ -23,25 +23,25 @@ pub fn export(history: &History, mut write: impl FnMut(&str) -> Result<()>) -> R
 fn markdown(name: &str, Recorded { at, step, .. }: &Recorded, turn: &mut u64) -> Option<String> {
     let language = Language::current();
     let quoted = |text: &str| format!("> {}", text.trim().replace('\n', "\n> "));
-    *turn += u64::from(matches!(step, Step::Prompt { .. }));
+    *turn += u64::from(matches!(step, TurnStep::Prompt { .. }));
     Some(match step {
-        Step::Prompt { text: Some(text) } => {
+        TurnStep::Prompt { text: Some(text) } => {
             format!("## Turn {turn} · {}\n\n{}", local_time(*at), quoted(text))
         }
-        Step::Prompt { text: None } => {
+        TurnStep::Prompt { text: None } => {
             format!("## Turn {turn} · {} · started by {name}", local_time(*at))
         }
-        Step::Steer { text } => quoted(text),
-        Step::Text { text } => text.trim().to_owned(),
-        Step::Thinking { text } => format!("*Thinking:* {}", text.trim()),
-        Step::Tool(tool) => format!("- {tool}"),
-        Step::Permission(decision) => format!("- {}", language.decision(decision)),
-        Step::Note(note) => format!("*Note:* {}", language.note(note)),
-        Step::Result(result) => {
+        TurnStep::Steer { text } => quoted(text),
+        TurnStep::Text { text } => text.trim().to_owned(),
+        TurnStep::Thinking { text } => format!("*Thinking:* {}", text.trim()),
+        TurnStep::Tool(tool) => format!("- {tool}"),
+        TurnStep::Permission(decision) => format!("- {}", language.decision(decision)),
+        TurnStep::Note(note) => format!("*Note:* {}", language.note(note)),
+        TurnStep::Result(result) => {
             let cause = (result.ending != Ending::Answered)
                 .then(|| language.cause(name, &result.ending))?;
             format!("**Incomplete:** {cause}")
         }
-        Step::ToolStart(_) | Step::Asking(_) => return None,
+        TurnStep::ToolStart(_) | TurnStep::Asking(_) => return None,
     })
 }

@@ -12,7 +12,7 @@ use crate::error::Kind;
 use crate::ops::{ListChannels, React, Reading, Search, Selection, Sink, Wait};
 use crate::protocol::Entry;
 use crate::protocol::api::queries::Preface;
-use crate::protocol::api::wire::{Post, Target};
+use crate::protocol::api::wire::{MessageRef, Post};
 use crate::{Error, Result};
 
 const DEFAULT_MESSAGES: u64 = 20;
@@ -209,7 +209,7 @@ impl ChannelTools {
         run(move || {
             let kind = serde_json::from_value(react.kind.into())
                 .map_err(|cause| Error::refused(cause.to_string()))?;
-            let target = Target {
+            let target = MessageRef {
                 channel: react.channel.parse()?,
                 thread: None,
                 id: react.message.parse()?,

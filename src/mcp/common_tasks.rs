@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::{parsed, patience, run, run_with_remark};
 use crate::client::Client;
 use crate::ops::{AwaitTasks, ChangeTask, ListTasks};
-use crate::protocol::team::task::{Order, TaskSpec};
+use crate::protocol::team::task::{TaskCommand, TaskSpec};
 use crate::{Error, Result};
 
 const MAX_LISTED: usize = 100;
@@ -57,7 +57,10 @@ impl NewTask {
             review: parsed(self.review)?,
             key: parsed(self.key)?,
         };
-        Ok(ChangeTask::new(self.channel.parse()?, Order::Add { spec, brief: parsed(self.brief)? }))
+        Ok(ChangeTask::new(
+            self.channel.parse()?,
+            TaskCommand::Add { spec, brief: parsed(self.brief)? },
+        ))
     }
 }
 

@@ -12,7 +12,7 @@ use super::common_tasks::{
 };
 use super::{parsed, run};
 use crate::ops::{ChangeTask, ShowTask};
-use crate::protocol::team::task::{Held, Move, Order, TaskChanges};
+use crate::protocol::team::task::{Held, Move, TaskChanges, TaskCommand};
 use crate::{Error, Result};
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -28,7 +28,7 @@ struct OneTask {
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Claim {
+struct TakeArguments {
     channel: String,
     /// By default, the first that is ready
     id: Option<String>,
@@ -36,7 +36,7 @@ struct Claim {
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Finish {
+struct DoneArguments {
     channel: String,
     /// Such as t1
     id: Option<String>,
@@ -46,7 +46,7 @@ struct Finish {
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Question {
+struct BlockArguments {
     channel: String,
     /// Such as t1
     id: Option<String>,
@@ -56,7 +56,7 @@ struct Question {
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Verdict {
+struct ReviewArguments {
     channel: String,
     id: String,
     #[serde(default)]
@@ -67,7 +67,7 @@ struct Verdict {
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Changes {
+struct SetTaskArguments {
     channel: String,
     id: String,
     /// End its claim
@@ -91,7 +91,7 @@ impl ChannelTools {
     async fn order(
         &self,
         channel: String,
-        order: impl FnOnce() -> Result<Order> + Send + 'static,
+        order: impl FnOnce() -> Result<TaskCommand> + Send + 'static,
     ) -> CallToolResult {
         let client = self.client.clone();
         run(move || client.call(ChangeTask::new(channel.parse()?, order()?))).await
@@ -136,19 +136,19 @@ impl ChannelTools {
     )]
     async fn task_take(
         &self,
-        Parameters(Claim { channel, id }): Parameters<Claim>,
+        Parameters(TakeArguments { channel, id }): Parameters<TakeArguments>,
     ) -> CallToolResult {
-        self.order(channel, || Ok(Order::Take { id: parsed(id)? })).await
+        self.order(channel, || Ok(TaskCommand::Take { id: parsed(id)? })).await
     }
 
     #[tool(
         description = "Finish the task that you hold",
         annotations(destructive_hint = false, open_world_hint = false)
     )]
-    async fn task_done(&self, Parameters(finish): Parameters<Finish>) -> CallToolResult {
-        let Finish { channel, id, summary } = finish;
+    async fn task_done(&self, Parameters(finish): Parameters<DoneArguments>) -> CallToolResult {
+        let DoneArguments { channel, id, summary } = finish;
         let order = move || {
-            Ok(Order::Done {
+            Ok(TaskCommand::Done {
                 held: Held { id: parsed(id)?, claim: None },
                 summary: summary.parse()?,
             })
@@ -160,10 +160,10 @@ impl ChannelTools {
         description = "Put the task that you hold aside with a question. You are woken with the answer",
         annotations(destructive_hint = false, open_world_hint = false)
     )]
-    async fn task_block(&self, Parameters(asked): Parameters<Question>) -> CallToolResult {
-        let Question { channel, id, question } = asked;
+    async fn task_block(&self, Parameters(asked): Parameters<BlockArguments>) -> CallToolResult {
+        let BlockArguments { channel, id, question } = asked;
         let order = move || {
-            Ok(Order::Block {
+            Ok(TaskCommand::Block {
                 held: Held { id: parsed(id)?, claim: None },
                 question: question.parse()?,
             })
@@ -175,11 +175,14 @@ impl ChannelTools {
         description = "Approve a task that you are to review, or reject it with the reason",
         annotations(destructive_hint = false, open_world_hint = false)
     )]
-    async fn task_review(&self, Parameters(verdict): Parameters<Verdict>) -> CallToolResult {
-        let Verdict { channel, id, approve, reject } = verdict;
+    async fn task_review(
+        &self,
+        Parameters(verdict): Parameters<ReviewArguments>,
+    ) -> CallToolResult {
+        let ReviewArguments { channel, id, approve, reject } = verdict;
         let order = move || match (approve, parsed(reject)?) {
-            (true, None) => Ok(Order::Approve { id: id.parse()?, since: None }),
-            (false, Some(why)) => Ok(Order::Reject { id: id.parse()?, why, since: None }),
+            (true, None) => Ok(TaskCommand::Approve { id: id.parse()?, since: None }),
+            (false, Some(why)) => Ok(TaskCommand::Reject { id: id.parse()?, why, since: None }),
             _ => Err(Error::usage("give either approve or reject")),
         };
         self.order(channel, order).await
@@ -189,13 +192,22 @@ impl ChannelTools {
         description = "Release, cancel, reopen or change a task that you have added",
         annotations(destructive_hint = false, open_world_hint = false)
     )]
-    async fn task_set(&self, Parameters(changes): Parameters<Changes>) -> CallToolResult {
-        let Changes { channel, id, release, cancel, reopen, assignee, priority, after, no_code } =
-            changes;
+    async fn task_set(&self, Parameters(changes): Parameters<SetTaskArguments>) -> CallToolResult {
+        let SetTaskArguments {
+            channel,
+            id,
+            release,
+            cancel,
+            reopen,
+            assignee,
+            priority,
+            after,
+            no_code,
+        } = changes;
         let order = move || {
             let after = after.as_deref().map(all_parsed).transpose()?;
             let changes = TaskChanges { assignee: parsed(assignee)?, priority, after, no_code };
-            Ok(Order::Set {
+            Ok(TaskCommand::Set {
                 id: id.parse()?,
                 movement: Move::of_flags(release, cancel, reopen)?,
                 changes,

@@ -14,7 +14,8 @@ use super::{describe, parsed, run};
 use crate::client::{Audience, Client, Patience};
 use crate::error::Kind;
 use crate::ops::{
-    AddToTeam, AgentOverview, Bounds, Choices, CreateTeam, Join, ListAgents, ListTeams, Recruit,
+    AddToTeam, AgentLimits, AgentOverview, Choices, CreateTeam, Join, ListAgents, ListTeams,
+    Recruit,
 };
 use crate::protocol::agent::turn::Permit;
 use crate::protocol::api::wire::Post;
@@ -27,7 +28,7 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct TeamTools {
     pub client: Client,
-    pub bounds: Bounds,
+    pub bounds: AgentLimits,
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -77,7 +78,7 @@ struct TeamPost {
 }
 
 #[derive(Serialize)]
-struct Answers {
+struct AnswersArguments {
     id: MessageId,
     answers: Vec<Entry>,
     /// Limits that were reached, and why answers are missing.
@@ -85,7 +86,7 @@ struct Answers {
 }
 
 struct Collector<F> {
-    answers: Answers,
+    answers: AnswersArguments,
     is_cancelled: F,
 }
 
@@ -104,7 +105,11 @@ impl<F: Fn() -> bool> Audience for Collector<F> {
 }
 
 impl TeamTools {
-    fn post_and_wait(&self, new: TeamPost, is_cancelled: impl Fn() -> bool) -> Result<Answers> {
+    fn post_and_wait(
+        &self,
+        new: TeamPost,
+        is_cancelled: impl Fn() -> bool,
+    ) -> Result<AnswersArguments> {
         if !self.client.is_served() {
             return Err(Error::new(Kind::NoServer, "ta serve is required, and nothing was posted")
                 .hint("ask the operator to run: ta serve --detach"));
@@ -112,8 +117,11 @@ impl TeamTools {
         let client = self.client.as_ta();
         let post = Post { join: true, ..Post::new(new.channel.parse()?, new.body.parse()?) };
         let posted = client.call(post.clone())?;
-        let answers =
-            Answers { id: posted.id.clone(), answers: Vec::new(), notes: posted.warnings.clone() };
+        let answers = AnswersArguments {
+            id: posted.id.clone(),
+            answers: Vec::new(),
+            notes: posted.warnings.clone(),
+        };
         let mut collector = Collector { answers, is_cancelled };
         let patience = Patience {
             loan: None,

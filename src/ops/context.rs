@@ -4,15 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use super::identity;
 use crate::Result;
-use crate::board::{Board, Event};
+use crate::board::{Board, BoardCommit};
 use crate::environment::Environment;
 use crate::fs::home::Home;
 use crate::ports::Parts;
 use crate::protocol::Place;
-use crate::protocol::api::wire::{EngineAction, Identity, Post, Posted, Target};
+use crate::protocol::api::wire::{EngineAction, Identity, MessageRef, Post, Posted};
 use crate::protocol::message::receipt::Receipt;
 use crate::protocol::session::presence::Presence;
-use crate::protocol::session::queue::Status;
+use crate::protocol::session::queue::QueueStatus;
 use crate::protocol::team::task::{ChangeTask, TaskView};
 use crate::protocol::{Channel, ChannelName, Member, SessionName};
 use crate::store::{Grant, Store};
@@ -65,7 +65,7 @@ impl<'a> Context<'a> {
 
 /// A command's environment, lent to the round that it starts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Loan {
+pub struct ForwardedEnv {
     pub channel: ChannelName,
     /// The message that starts the round. With none, it is for all the work of a team that is brought up.
     pub place: Option<Place>,
@@ -73,7 +73,7 @@ pub struct Loan {
 }
 
 /// Works out a change on a board, and applies it there. Returns its event, if it needs one.
-pub type Decide<'a> = &'a dyn Fn(&mut Board) -> Result<(Option<Event>, TaskView)>;
+pub type Decide<'a> = &'a dyn Fn(&mut Board) -> Result<(Option<BoardCommit>, TaskView)>;
 
 /// What only a running server can do. The server implements it, and so does a client, by calling
 /// the server, or by doing what it can on the files if none answers.
@@ -90,7 +90,7 @@ pub trait ServerLink {
     ) -> Result<TaskView>;
 
     /// Fails with [`Kind::NoServer`](crate::error::Kind::NoServer) if none answers.
-    fn statuses(&self) -> Result<Vec<Status>>;
+    fn statuses(&self) -> Result<Vec<QueueStatus>>;
 
     /// Fails as [`Self::statuses`] does.
     fn presence(&self) -> Result<Presence>;
@@ -100,18 +100,18 @@ pub trait ServerLink {
         false
     }
 
-    fn act(&self, cx: &Context<'_>, action: EngineAction) -> Result<Vec<Status>>;
+    fn act(&self, cx: &Context<'_>, action: EngineAction) -> Result<Vec<QueueStatus>>;
 
     /// In a shared channel, this asks the other hosts too.
-    fn receipts(&self, cx: &Context<'_>, target: &Target) -> Result<Vec<Receipt>>;
+    fn receipts(&self, cx: &Context<'_>, target: &MessageRef) -> Result<Vec<Receipt>>;
 
     /// Why this host is cut off from its fleet, if it is.
     fn fleet_troubles(&self) -> Result<Vec<String>>;
 
-    fn lend(&self, loan: Loan);
+    fn forward_env(&self, loan: ForwardedEnv);
 
     /// Only the server itself has any.
-    fn loans(&self) -> Vec<Loan> {
+    fn forwarded_envs(&self) -> Vec<ForwardedEnv> {
         Vec::new()
     }
 

@@ -22,12 +22,12 @@ pub use admin::engine::{EngineStatus, ListQueues};
 pub use admin::events::{ListEvents, RecentProblems};
 pub use admin::inbox::{DismissItems, ListInbox};
 pub use admin::presence::ShowPresence;
-pub use admin::recap::{Mishap, NoteVisit, Recap, ShowRecap};
-pub use admin::server::{ChangeFleet, FleetTroubles, HandOverLoans, StopServer, Stopped};
-pub use admin::status::{ListStatus, Nature, StatusRow, SurveyMembers};
+pub use admin::recap::{FailedAttempt, NoteVisit, Recap, ShowRecap};
+pub use admin::server::{ChangeFleet, FleetTroubles, HandOverEnvs, StopServer, Stopped};
+pub use admin::status::{ListStatus, SessionKind, StatusRow, SurveyMembers};
 pub use admin::tokens::{CreateToken, ListTokens, RevokeTokens, ShowToken};
 pub use admin::usage::{ListUsage, Spender, UsageRow};
-pub use agent::assistant::{Bounds, OpenAssistant, Recruit};
+pub use agent::assistant::{AgentLimits, OpenAssistant, Recruit};
 pub use agent::change::{RenameAgent, RestartAgent, SetAgent};
 pub use agent::changes::{Alteration, FileChange};
 pub use agent::choices::Choices;
@@ -35,7 +35,7 @@ pub use agent::create::CreateAgent;
 pub use agent::delete::{DeleteAgent, SoleChannels};
 pub use agent::fork::ForkAgent;
 pub use agent::history::{History, OpenHistory};
-pub use agent::permits::{AnswerPermit, ListPermits, Verdict};
+pub use agent::permits::{AnswerPermit, ListPermits, PermitAnswer};
 pub use agent::providers::{ListModels, ListProviders, Model, Offer, Providers};
 pub use agent::show::{
     AgentDetails, AgentOverview, AgentState, BeginTurn, FindAgent, ListAgents, RenewRound,
@@ -52,7 +52,7 @@ pub use channel::members::{AddMembers, RemoveMembers, SetLead, SetMembers};
 pub use channel::newcomer::{Added, Newcomer, Traits};
 pub use channel::overview::{ChannelOverview, SurveyChannel};
 pub use channel::teams::{AddToTeam, CreateTeam, ListTeams, Team};
-pub use context::{Context, Decide, Loan, Scope, ServerLink};
+pub use context::{Context, Decide, ForwardedEnv, Scope, ServerLink};
 pub use message::ask::Question;
 pub use message::catch_up::CatchUp;
 pub use message::change::{Changed, Delete, Edit};
@@ -81,14 +81,14 @@ pub use session::hook::{AwaitPrompt, ReportHook};
 pub use session::launch::PaneChoice;
 pub use session::memory::Recall;
 pub use session::peek::PeekTerminal;
-pub use session::register::{AddSession, Connection, ListSessions, RemoveSession};
+pub use session::register::{AddSession, ListSessions, RemoveSession, SessionAddress};
 pub use session::run::{BecomeTerminal, RunTerminal};
 pub use session::stop::{Halt, ResumeSessions, StopSessions, Whom};
 pub use sink::Sink;
 
 pub use task::list::ListTasks;
-pub use task::overview::{BoardOverview, Card, SurveyBoard, Tally};
-pub use task::show::{Happening, ShowTask, TaskDetails};
+pub use task::overview::{BoardOverview, SurveyBoard, TaskCard, TaskCounts};
+pub use task::show::{HistoryEntry, ShowTask, TaskDetails};
 pub use task::wait::{AwaitTasks, TaskProgress, WaitOutcome};
 pub use team::down::StopTeam;
 pub use team::init::InitTeam;
@@ -104,6 +104,6 @@ pub use crate::protocol::team::task::ChangeTask;
 pub use crate::store::Progress;
 pub use crate::store::ledger::Release;
 pub use crate::store::{
-    Change, Choice, Credentials, Excerpt, Flaw, FleetChange, Grant, Recipient, Recorded, Reporter,
-    Spot, Watch,
+    Change, Choice, Credentials, DraftTarget, Excerpt, Flaw, FleetChange, Grant, Recorded,
+    Reporter, Spot, Watch,
 };

@@ -11,7 +11,7 @@ use std::process::ExitStatus;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
-use super::reaper::{Marks, Reaper};
+use super::reaper::{EnvTags, Reaper};
 use super::system;
 use crate::protocol::text;
 
@@ -39,7 +39,7 @@ impl Group {
             format!("{name}={}", value.unwrap_or("none".as_ref()).display())
         };
         let is_own = |dir: &&OsStr| dir.to_string_lossy().starts_with(OWN_TMUX_PREFIX);
-        let marks = Marks {
+        let marks = EnvTags {
             tag: format!("{TAG_VARIABLE}={tag}"),
             outer_tmux: line("TMUX", variable(command, "TMUX")),
             own_tmux: line("TMUX_TMPDIR", variable(command, "TMUX_TMPDIR").filter(is_own)),

@@ -11,7 +11,7 @@ use crate::protocol::team::sandbox::Isolation;
 const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Access {
+pub enum PathAccess {
     Hidden,
     Read,
     Write,
@@ -19,30 +19,30 @@ pub enum Access {
 
 /// The deepest rule above a path decides on it. A path with no rule above it is hidden.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Bounds {
+pub struct PathRules {
     pub isolation: Isolation,
     /// The command uses the machine's own network, whatever the isolation could do.
     pub shares_network: bool,
     /// By real path, so a folder comes before all that is in it.
-    rules: BTreeMap<PathBuf, Access>,
+    rules: BTreeMap<PathBuf, PathAccess>,
     /// The symbolic links that lead to the granted paths, each with its content.
     links: BTreeMap<PathBuf, PathBuf>,
 }
 
-impl Bounds {
+impl PathRules {
     pub fn new(isolation: Isolation) -> Self {
         Self { isolation, shares_network: false, rules: BTreeMap::new(), links: BTreeMap::new() }
     }
 
     /// Adds a rule for a path that exists, in the place of any earlier one for the same path.
-    pub fn set(&mut self, path: &Path, access: Access) {
+    pub fn set(&mut self, path: &Path, access: PathAccess) {
         let mut links = BTreeMap::new();
         let Some(real) = resolve(path, &mut links) else { return };
         // A command could point such a link elsewhere, and so choose what the next one is granted.
-        if links.keys().any(|link| self.access_to(link) == Access::Write) {
+        if links.keys().any(|link| self.access_to(link) == PathAccess::Write) {
             return;
         }
-        if access != Access::Hidden {
+        if access != PathAccess::Hidden {
             self.links.append(&mut links);
         }
         self.rules.insert(real, access);
@@ -52,16 +52,16 @@ impl Bounds {
     pub fn hide_whole(&mut self, path: &Path) {
         let Ok(real) = path.canonicalize() else { return };
         self.rules.retain(|path, _| !path.starts_with(&real));
-        self.rules.insert(real, Access::Hidden);
+        self.rules.insert(real, PathAccess::Hidden);
     }
 
     /// `path` must have no link in it, except at its end.
-    pub fn access_to(&self, path: &Path) -> Access {
+    pub fn access_to(&self, path: &Path) -> PathAccess {
         let deepest = path.ancestors().find_map(|folder| self.rules.get(folder));
-        deepest.copied().unwrap_or(Access::Hidden)
+        deepest.copied().unwrap_or(PathAccess::Hidden)
     }
 
-    pub fn rules(&self) -> impl Iterator<Item = (&Path, Access)> {
+    pub fn rules(&self) -> impl Iterator<Item = (&Path, PathAccess)> {
         self.rules.iter().map(|(path, access)| (path.as_path(), *access))
     }
 
@@ -70,19 +70,25 @@ impl Bounds {
     }
 
     /// The same bounds as grants alone, for a mechanism that cannot take a part of a folder back.
-    pub fn grants(&self) -> Vec<(PathBuf, Access)> {
+    pub fn grants(&self) -> Vec<(PathBuf, PathAccess)> {
         let mut grants = Vec::new();
         for (path, access) in self.rules() {
-            if access != Access::Hidden {
+            if access != PathAccess::Hidden {
                 self.grant_around(path, access, &mut grants);
             }
         }
         grants
     }
 
-    fn grant_around(&self, path: &Path, access: Access, grants: &mut Vec<(PathBuf, Access)>) {
-        let is_hidden_inside =
-            |(inner, access): (&Path, Access)| access == Access::Hidden && inner.starts_with(path);
+    fn grant_around(
+        &self,
+        path: &Path,
+        access: PathAccess,
+        grants: &mut Vec<(PathBuf, PathAccess)>,
+    ) {
+        let is_hidden_inside = |(inner, access): (&Path, PathAccess)| {
+            access == PathAccess::Hidden && inner.starts_with(path)
+        };
         if !self.rules().any(is_hidden_inside) {
             grants.push((path.to_owned(), access));
             return;
@@ -140,18 +146,21 @@ mod tests {
         }
         symlink("./home/../home/tools", root.join("alias")).unwrap();
         symlink("../home/keys", root.join("work/cache")).unwrap();
-        let mut bounds = Bounds::new(Isolation::Landlock);
-        bounds.set(&root, Access::Read);
-        bounds.set(&root.join("home"), Access::Hidden);
-        bounds.set(&root.join("alias"), Access::Read);
-        bounds.set(&root.join("work"), Access::Write);
-        bounds.set(&root.join("work/cache"), Access::Write);
+        let mut bounds = PathRules::new(Isolation::Landlock);
+        bounds.set(&root, PathAccess::Read);
+        bounds.set(&root.join("home"), PathAccess::Hidden);
+        bounds.set(&root.join("alias"), PathAccess::Read);
+        bounds.set(&root.join("work"), PathAccess::Write);
+        bounds.set(&root.join("work/cache"), PathAccess::Write);
 
-        assert_eq!(bounds.access_to(&root.join("home/keys/id")), Access::Hidden);
+        assert_eq!(bounds.access_to(&root.join("home/keys/id")), PathAccess::Hidden);
         let mut grants = bounds.grants();
         grants.sort();
-        let expected =
-            [("home/tools", Access::Read), ("open", Access::Read), ("work", Access::Write)];
+        let expected = [
+            ("home/tools", PathAccess::Read),
+            ("open", PathAccess::Read),
+            ("work", PathAccess::Write),
+        ];
         assert_eq!(grants, expected.map(|(name, access)| (root.join(name), access)));
         assert!(bounds.links().any(|(link, _)| link == root.join("alias")));
     }

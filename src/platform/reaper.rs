@@ -22,7 +22,7 @@ const PASSES: usize = 2;
 static CAN_SERVE: AtomicBool = AtomicBool::new(false);
 
 /// The variables, each as `NAME=VALUE`, that tell a child's descendants from other processes.
-pub(super) struct Marks {
+pub(super) struct EnvTags {
     pub tag: String,
     /// The `TMUX` that the child was started with.
     pub outer_tmux: String,
@@ -30,7 +30,7 @@ pub(super) struct Marks {
     pub own_tmux: String,
 }
 
-impl Marks {
+impl EnvTags {
     /// A tmux server and its panes are spared, since the operator may be working there by now,
     /// unless that server is the child's own.
     fn condemn(&self, pid: u32) -> bool {
@@ -60,7 +60,7 @@ pub(super) struct Reaper {
 
 impl Reaper {
     /// Start it before the child, which would otherwise outlive us if we were killed in between.
-    pub fn start(Marks { tag, outer_tmux, own_tmux }: Marks) -> io::Result<Self> {
+    pub fn start(EnvTags { tag, outer_tmux, own_tmux }: EnvTags) -> io::Result<Self> {
         let (stdin, input) = io::pipe()?;
         let mut command = Command::new(program()?);
         system::withhold_descriptors(command.as_std_mut());
@@ -93,7 +93,7 @@ impl Reaper {
 
 fn reap(arguments: Vec<String>) -> Option<()> {
     let [tag, outer_tmux, own_tmux] = arguments.try_into().ok()?;
-    let marks = Marks { tag, outer_tmux, own_tmux };
+    let marks = EnvTags { tag, outer_tmux, own_tmux };
     // A `killall desk` is meant for our parent.
     signals::ignore_termination();
     let told = io::read_to_string(io::stdin()).unwrap_or_default();

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 
-use super::path_rules::{Access, Bounds};
+use super::path_rules::{PathAccess, PathRules};
 
 /// Paths go in as parameters, so that no file's name can be read as a rule.
-pub fn command(bounds: &Bounds, program: &Path) -> Command {
+pub fn command(bounds: &PathRules, program: &Path) -> Command {
     let mut command = Command::new("/usr/bin/sandbox-exec");
     let mut profile = vec![include_str!("seatbelt.sb").to_owned()];
     if bounds.shares_network {
@@ -24,16 +24,16 @@ pub fn command(bounds: &Bounds, program: &Path) -> Command {
     command
 }
 
-fn rules_for(path: &str, access: Access) -> String {
+fn rules_for(path: &str, access: PathAccess) -> String {
     let all = format!("(subpath {path})");
     let sockets = format!("network-outbound (remote unix-socket {all})");
     match access {
-        Access::Hidden => format!("(deny file-read-data file-write* {all}) (deny {sockets})"),
-        Access::Read => {
+        PathAccess::Hidden => format!("(deny file-read-data file-write* {all}) (deny {sockets})"),
+        PathAccess::Read => {
             format!("(allow file-read-data {all}) (deny file-write* {all}) (deny {sockets})")
         }
         // A link in the place of a writable folder would open another folder to the next command.
-        Access::Write => format!(
+        PathAccess::Write => format!(
             "(allow file-read-data file-write* {all}) (allow {sockets}) \
              (deny file-write-unlink (literal {path}))"
         ),
@@ -51,9 +51,9 @@ mod tests {
         let sly = folder.path().canonicalize().unwrap().join("\") (allow default) \\");
         let hidden = sly.join("home");
         std::fs::create_dir_all(&hidden).unwrap();
-        let mut bounds = Bounds::new(Isolation::Seatbelt);
-        bounds.set(&hidden, Access::Hidden);
-        bounds.set(&sly, Access::Write);
+        let mut bounds = PathRules::new(Isolation::Seatbelt);
+        bounds.set(&hidden, PathAccess::Hidden);
+        bounds.set(&sly, PathAccess::Write);
 
         let command = command(&bounds, "desk".as_ref());
         let words = Vec::from_iter(command.get_args().map(|word| word.to_str().unwrap()));

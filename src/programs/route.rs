@@ -34,7 +34,7 @@ pub struct RouteFacts {
 
 /// The way of one running program into its member's sandbox.
 #[derive(Clone)]
-pub struct Route {
+pub struct SandboxRoute {
     home: Home,
     pub entrance: Entrance,
     /// The program's title and version.
@@ -43,7 +43,7 @@ pub struct Route {
     reports_each_command: bool,
 }
 
-impl Route {
+impl SandboxRoute {
     pub fn of_headless(home: &Home, entrance: Entrance, facts: &Facts, version: &str) -> Self {
         let is_tested = facts.route.is_some_and(|it| it.tested_headless == version);
         Self::new(home, entrance, facts, format!("headless {} {version}", facts.title), is_tested)

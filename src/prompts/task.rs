@@ -2,7 +2,7 @@
 
 use super::commands::CommandPrompts;
 use super::job::{CUT_OFF, escape, quote};
-use crate::board::{Cause, MAX_ATTEMPTS, Task};
+use crate::board::{BlockCause, MAX_ATTEMPTS, Task};
 use crate::protocol::agent::turn::NO_REPLY;
 use crate::protocol::team::task::{Duty, TaskState};
 use crate::protocol::team::{Branch, Script};
@@ -57,12 +57,12 @@ pub(super) fn lesson(channel: &Channel, member: &Member, add: &str) -> String {
     lesson
 }
 
-struct Writer<'a> {
+struct TaskPromptWriter<'a> {
     prompts: &'a CommandPrompts,
     brief: &'a TaskBrief,
 }
 
-impl Writer<'_> {
+impl TaskPromptWriter<'_> {
     /// The way to give an order. `arguments` are those before `--as`, and `text` the ones after it.
     fn how(&self, verb: &str, arguments: &str, text: &str) -> String {
         let TaskBrief { channel, member, is_headless, .. } = self.brief;
@@ -156,12 +156,12 @@ impl Writer<'_> {
             ),
         };
         let first = match task.block.as_ref().map(|block| block.cause) {
-            Some(Cause::Question) if is_asked => format!(
+            Some(BlockCause::Question) if is_asked => format!(
                 "The task below is blocked by a question for you. {reply}, and the work then goes on. If only \
                  the operator can answer, do not reply{}.",
                 if *is_headless { format!(", but answer only {NO_REPLY}") } else { String::new() },
             ),
-            Some(Cause::Dependency) => format!(
+            Some(BlockCause::Dependency) => format!(
                 "Your task below cannot start. To choose anew what it comes after, {}",
                 self.how("set", &format!("{id} --after ID"), "(or --after none)")
             ),
@@ -206,7 +206,7 @@ fn result(Task { id, spec, state, holder, summary, .. }: &Task) -> String {
 
 pub(super) fn render(prompts: &CommandPrompts, brief: &TaskBrief) -> String {
     let (TaskBrief { channel, member, duty, task, others, left_out, .. }, writer) =
-        (brief, Writer { prompts, brief });
+        (brief, TaskPromptWriter { prompts, brief });
     let own = task.as_ref().map(|(task, _)| task);
     let (subject, mut lines) = match (duty, own) {
         (Duty::Work, Some(task)) => (format!("Task {} is yours", task.id), writer.work(task)),

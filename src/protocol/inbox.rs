@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::agent::turn::Permit;
 use super::channel::limits::Limit;
-use super::session::presence::{Doing, Sighting};
-use super::session::queue::{BudgetHold, State, Status};
+use super::session::presence::{MemberState, TerminalStatus};
+use super::session::queue::{BudgetHold, QueueState, QueueStatus};
 use super::team::task::TaskId;
 use super::{ChannelName, Entry, Handle, MessageId, SessionName, text};
 use crate::Error;
@@ -140,12 +140,12 @@ impl InboxItem {
     }
 
     /// `pane` is the command that shows the terminal. `None` unless it waits for an answer.
-    pub fn dialog(sighting: &Sighting, pane: String) -> Option<Self> {
-        let Sighting { session, doing, reason, .. } = sighting;
+    pub fn dialog(sighting: &TerminalStatus, pane: String) -> Option<Self> {
+        let TerminalStatus { session, doing, reason, .. } = sighting;
         let why = sighting.reason_with_question().or(reason.clone())?;
         let what = format!("{session} needs you: {why}");
         let item = Self::new(InboxKind::Dialog, format!("{session} held"), &what, pane);
-        (*doing == Doing::NeedsYou).then(|| item.about(session))
+        (*doing == MemberState::NeedsYou).then(|| item.about(session))
     }
 
     /// The hand-offs of one round that are held in a channel. `cause` names the round.
@@ -167,20 +167,23 @@ impl InboxItem {
 
     /// `None` unless the queue has something in it that will not go by itself. `remedy` is the
     /// command that helps if the session is held or absent.
-    pub fn delivery(status: &Status, remedy: String) -> Option<Self> {
-        let Status { session_id, state, queued, reason, since, .. } = status;
+    pub fn delivery(status: &QueueStatus, remedy: String) -> Option<Self> {
+        let QueueStatus { session_id, state, queued, reason, since, .. } = status;
         // A hold with no time is that of a limit or a budget, which has an item of its own.
-        let is_limited = *state == State::Held && since.is_none();
+        let is_limited = *state == QueueState::Held && since.is_none();
         if *queued == 0 || is_limited {
             return None;
         }
         let name = word(session_id);
         let command = match state {
-            State::Ready | State::Busy | State::EmptyCapture | State::Unobservable => return None,
-            State::Paused => format!("desk resume {name}"),
-            State::SendFailed | State::Stuck => format!("desk engine revert {name}"),
-            State::Retrying => format!("desk engine deliver {name}"),
-            State::Held | State::Booting | State::Offline => remedy,
+            QueueState::Ready
+            | QueueState::Busy
+            | QueueState::EmptyCapture
+            | QueueState::Unobservable => return None,
+            QueueState::Paused => format!("desk resume {name}"),
+            QueueState::SendFailed | QueueState::Stuck => format!("desk engine revert {name}"),
+            QueueState::Retrying => format!("desk engine deliver {name}"),
+            QueueState::Held | QueueState::Booting | QueueState::Offline => remedy,
         };
         let why = reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
         let (cause, what) =

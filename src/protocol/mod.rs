@@ -13,7 +13,7 @@ pub mod text;
 pub mod time;
 
 pub use channel::limits::Limits;
-pub use channel::{Away, Channel, Member, MemberType, Routing};
+pub use channel::{Channel, Member, MemberType, RemoteLocation, Routing};
 pub use message::body::Body;
 pub use message::{Author, Conversation, Entry, FileName, Message, Place};
 pub use names::{ChannelName, Handle, HostName, MessageId, SessionName};

@@ -11,7 +11,7 @@ const EDIT_SETTINGS: &str = r#"${EDITOR:-vi} "${DESK_HOME:-$HOME/.config/desk}/s
 
 /// Where a round stands as one more hand-off comes. Counts start again when a person continues it.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
+pub struct RoundCounts {
     /// How many relays lie between the round's first message and this hand-off.
     pub hop: u32,
     pub wake_ups: u32,
@@ -24,7 +24,7 @@ pub struct Tally {
     pub is_supervision: bool,
 }
 
-impl Tally {
+impl RoundCounts {
     pub fn limit(self, Channel { routing, limits, .. }: &Channel) -> Option<Limit> {
         let is_reached = |count: u32, limit: u32| limit > 0 && count >= limit;
         let is_team = *routing == Routing::Lead && !self.is_supervision;

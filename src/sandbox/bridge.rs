@@ -20,7 +20,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::server::{ErrorResponse, Request, Response};
 
-use super::helper::Role;
+use super::helper::HelperRole;
 use super::init;
 use super::lifecycle::Sandbox;
 use crate::environment::Environment;
@@ -61,7 +61,7 @@ pub(super) fn launch(
     let variable = service.variable.clone();
 
     let mut bridge = Command::new(system::own_program().map_err(failed)?);
-    bridge.args(Role::Bridge(home, sandbox, service).arguments()?).process_group(0);
+    bridge.args(HelperRole::Bridge(home, sandbox, service).arguments()?).process_group(0);
     bridge.env_clear().env(PATH_VARIABLE, path).current_dir("/");
     bridge.envs(std::env::var_os(TAG_VARIABLE).map(|tag| (TAG_VARIABLE, tag)));
     bridge.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(Stdio::null());
@@ -79,7 +79,7 @@ pub(super) fn serve(home: Home, sandbox: Sandbox, service: Service) -> Result<i3
     let path = std::env::var(PATH_VARIABLE).unwrap_or_default();
     let listener = TcpListener::from(io::stdin().as_fd().try_clone_to_owned().map_err(failed)?);
     listener.set_nonblocking(true).map_err(failed)?;
-    let bridge = Bridge { home, sandbox, service, path };
+    let bridge = PortForward { home, sandbox, service, path };
     runtime::new()?.block_on(async {
         let listener = tokio::net::TcpListener::from_std(listener).map_err(failed)?;
         while std::os::unix::process::parent_id() == parent {
@@ -94,14 +94,14 @@ pub(super) fn serve(home: Home, sandbox: Sandbox, service: Service) -> Result<i3
 }
 
 #[derive(Clone)]
-struct Bridge {
+struct PortForward {
     home: Home,
     sandbox: Sandbox,
     service: Service,
     path: String,
 }
 
-impl Bridge {
+impl PortForward {
     /// Starts a server. It is ended when the second socket is closed.
     fn start_server(&self) -> io::Result<(UnixStream, std::os::unix::net::UnixStream)> {
         let files = self.sandbox.files(&self.home).map_err(io::Error::other)?;
@@ -110,7 +110,7 @@ impl Bridge {
             let _ = io::Write::write_all(&mut &log, format!("{}\n", error.one_line()).as_bytes());
             io::Error::other(error)
         })?;
-        let request = init::Request {
+        let request = init::RunRequest {
             words: self.service.words.iter().map(Into::into).collect(),
             dir: self.service.dir.clone().into(),
             env: Environment::default(),

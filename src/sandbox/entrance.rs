@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::bridge::Service;
-use super::helper::Role;
+use super::helper::HelperRole;
 use super::member::Membership;
 use super::policy::private_folder;
 use crate::environment::Environment;
@@ -97,7 +97,7 @@ impl Entrance {
     /// That server runs in the sandbox.
     pub fn bridged(&self, variable: &str, server: Vec<String>) -> Result<Vec<String>> {
         let service = Service { variable: variable.into(), words: server, dir: self.member.dir() };
-        let role = Role::Bridged(self.home.path().into(), self.member.sandbox(), service);
+        let role = HelperRole::Bridged(self.home.path().into(), self.member.sandbox(), service);
         self.member.helper(&self.home, &role)
     }
 
@@ -113,7 +113,7 @@ impl Entrance {
 
     /// A wrapper is a script, so that it fails if desk is gone. A program would replace a link
     /// that leads nowhere with the system's shell.
-    fn script(&self, role: &Role, name: &str, exemption: Option<&str>) -> Result<String> {
+    fn script(&self, role: &HelperRole, name: &str, exemption: Option<&str>) -> Result<String> {
         let mut script = "#!/bin/sh\n".to_owned();
         if let Some(test) = exemption {
             let path = shell_word(&self.path);
@@ -131,13 +131,14 @@ impl Entrance {
         let files = sandbox.files(&self.home)?;
         let home = self.home.path();
         let shell =
-            self.script(&Role::Shell(home.into(), sandbox.clone()), "bash", self.exemption)?;
+            self.script(&HelperRole::Shell(home.into(), sandbox.clone()), "bash", self.exemption)?;
         files.save_script(SHELL[0], SHELL[1], &shell)?;
 
         // A program also uses git for repositories of its own, such as those of its plugins.
         let root = shell_word(&self.member.team.root.to_string_lossy());
         let is_elsewhere = format!("case \"$(pwd -P) $*\" in *{root}/*) false;; esac");
-        let git = self.script(&Role::Git(home.into(), sandbox), "git", Some(&is_elsewhere))?;
+        let git =
+            self.script(&HelperRole::Git(home.into(), sandbox), "git", Some(&is_elsewhere))?;
         files.save_script(GIT[0], GIT[1], &git)?;
         Dir::ensure_at(&self.shared_folder())?;
         files.forget_reports()

@@ -10,11 +10,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::bridge;
-use super::init::{self, Request};
+use super::init::{self, RunRequest};
 use super::lifecycle::Sandbox;
-use super::monitor::Keeper;
+use super::monitor::SandboxMonitor;
 use super::policy::SandboxPolicy;
-use super::refusal::Refusal;
+use super::refusal::SandboxRefusal;
 use crate::environment::Environment;
 use crate::platform::{process, system};
 use crate::protocol::team::variable;
@@ -25,7 +25,7 @@ use crate::{Error, Result};
 /// The first argument of such a process. The second is its role, and any others are a command.
 const FLAG: &str = "--sandbox-helper";
 
-/// Brings [`Role::Run`] its policy. An argument would show the team's variables to other users.
+/// Brings [`HelperRole::Run`] its policy. An argument would show the team's variables to other users.
 const POLICY_VARIABLE: &str = "DESK_SANDBOX_POLICY";
 
 /// The exit code of a command that could not be started, as with `env` and `timeout`.
@@ -57,17 +57,17 @@ const PASSED: &[&str] = &[
 
 /// A path in a role is that of desk's home.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Role {
+pub(super) enum HelperRole {
     /// Runs a shell command of a member's program in the member's sandbox, and reports that.
     Shell(PathBuf, Sandbox),
     /// Runs the program's own git there.
     Git(PathBuf, Sandbox),
     /// Runs a member's whole program in a new sandbox, which also gets the variables of these names.
     Process(PathBuf, Sandbox, Vec<String>),
-    /// Becomes a member's program, after starting a [`Role::Bridge`] for it.
+    /// Becomes a member's program, after starting a [`HelperRole::Bridge`] for it.
     Bridged(PathBuf, Sandbox, bridge::Service),
     Bridge(PathBuf, Sandbox, bridge::Service),
-    /// Starts a [`Role::Keep`] and ends, so that the keeper is no descendant of a command's.
+    /// Starts a [`HelperRole::Keep`] and ends, so that the keeper is no descendant of a command's.
     Detach(PathBuf, Sandbox),
     Keep(PathBuf, Sandbox),
     /// Runs one command in a new sandbox.
@@ -75,7 +75,7 @@ pub(super) enum Role {
     Init,
 }
 
-impl Role {
+impl HelperRole {
     pub(super) fn arguments(&self) -> Result<[String; 2]> {
         let role = serde_json::to_string(self)
             .map_err(|cause| Error::failed(format!("cannot name the sandbox: {cause}")))?;
@@ -130,7 +130,7 @@ fn variables_named<'a>(names: impl IntoIterator<Item = &'a str>) -> Environment 
 }
 
 fn enter(home: &Home, sandbox: &Sandbox, words: Vec<OsString>) -> Result<i32> {
-    let request = Request {
+    let request = RunRequest {
         words,
         dir: std::env::current_dir().map_err(failed)?.into(),
         env: variables_named(PASSED.iter().copied()),
@@ -147,7 +147,7 @@ fn run_shell(home: &Home, sandbox: &Sandbox, words: Vec<OsString>) -> Result<i32
     let code = enter(home, sandbox, words)?;
     // Few programs print what a proxy has answered.
     if code != 0 {
-        files.refused().into_iter().skip(known).map(Refusal::Host).for_each(say);
+        files.refused().into_iter().skip(known).map(SandboxRefusal::Host).for_each(say);
     }
     Ok(code)
 }
@@ -162,7 +162,7 @@ fn run_process(
     policy.admit_program(&team, &Vec::from_iter(words.iter().map(PathBuf::from)));
     let names = names.iter().map(String::as_str).chain([variable::WORKTREE]);
     let env = variables_named(names.chain(PASSED.iter().copied()));
-    Keeper::start(home, &policy, None)?.run(words, policy.dir.into(), env)
+    SandboxMonitor::start(home, &policy, None)?.run(words, policy.dir.into(), env)
 }
 
 /// Runs a command under a policy, with this process's standard streams, and says which hosts it was
@@ -174,14 +174,18 @@ pub fn run_telling(home: &Home, policy: &SandboxPolicy, words: Vec<OsString>) ->
     let files = SandboxFiles::open(home, channel, worktree)?;
     files.forget_refusals()?;
     let code = run_here(home, policy, words)?;
-    files.refused().into_iter().map(Refusal::Host).for_each(say);
+    files.refused().into_iter().map(SandboxRefusal::Host).for_each(say);
     Ok(code)
 }
 
 fn run_here(home: &Home, policy: &SandboxPolicy, words: Vec<OsString>) -> Result<i32> {
     if policy.interior.bounds.is_some() {
         let env = variables_named(["TERM"]);
-        return Keeper::start(home, policy, None)?.run(words, policy.dir.clone().into(), env);
+        return SandboxMonitor::start(home, policy, None)?.run(
+            words,
+            policy.dir.clone().into(),
+            env,
+        );
     }
     let (program, arguments) = words.split_first().ok_or_else(|| failed("there is no command"))?;
     let mut env = variables_named(["TERM", crate::platform::child::TAG_VARIABLE]);
@@ -194,7 +198,7 @@ fn run_here(home: &Home, policy: &SandboxPolicy, words: Vec<OsString>) -> Result
 /// A command that runs `words` under a policy, in a process of its own.
 pub fn command_under(policy: &SandboxPolicy, words: &[impl AsRef<OsStr>]) -> io::Result<Command> {
     let mut command = Command::new(crate::platform::reaper::program()?);
-    command.args(Role::Run.arguments().map_err(io::Error::other)?).args(words);
+    command.args(HelperRole::Run.arguments().map_err(io::Error::other)?).args(words);
     command.env_clear().env(POLICY_VARIABLE, serde_json::to_string(policy)?).current_dir("/");
     command.stdin(std::process::Stdio::null());
     Ok(command)
@@ -208,7 +212,7 @@ pub fn serve_if_asked() {
     }
     process::close_inherited_descriptors();
     let role = arguments.next().unwrap_or_default();
-    let played = serde_json::from_slice::<Role>(role.as_encoded_bytes())
+    let played = serde_json::from_slice::<HelperRole>(role.as_encoded_bytes())
         .map_err(failed)
         .and_then(|role| role.play(arguments.collect()));
     std::process::exit(played.unwrap_or_else(|error| {

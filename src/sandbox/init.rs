@@ -42,7 +42,7 @@ pub(super) struct Start {
 
 /// One command. Its three standard streams come with the message.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Request {
+pub(super) struct RunRequest {
     pub words: Vec<OsString>,
     pub dir: OsString,
     /// What it gets beside the sandbox's own variables.
@@ -55,7 +55,7 @@ pub(super) struct Request {
 pub(super) type Reply = Result<i32, String>;
 
 /// The commands that are running, each with the connection of its caller.
-struct Commands {
+struct RunningCommands {
     env: Environment,
     running: Mutex<HashMap<Pid, UnixStream>>,
     has_started: Condvar,
@@ -74,7 +74,7 @@ pub(super) fn main() -> io::Result<()> {
     drop(listeners);
 
     let commands =
-        Arc::new(Commands { env, running: Mutex::default(), has_started: Condvar::new() });
+        Arc::new(RunningCommands { env, running: Mutex::default(), has_started: Condvar::new() });
     let reaper = commands.clone();
     thread::Builder::new().spawn(move || reaper.reap())?;
     // With no socket to listen on, the keeper itself sends the only command.
@@ -183,10 +183,10 @@ fn make_room(path: &Path) -> io::Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path))
 }
 
-impl Commands {
+impl RunningCommands {
     /// Runs the command of one caller, and ends it if the caller hangs up first.
     fn serve(&self, caller: &UnixStream) -> io::Result<()> {
-        let (request, streams) = descriptors::receive::<Request>(caller)?;
+        let (request, streams) = descriptors::receive::<RunRequest>(caller)?;
         let pid = match self.start(&request, streams, caller) {
             Ok(pid) => pid,
             Err(cause) => {
@@ -207,7 +207,7 @@ impl Commands {
 
     fn start(
         &self,
-        request: &Request,
+        request: &RunRequest,
         streams: Vec<OwnedFd>,
         caller: &UnixStream,
     ) -> io::Result<Pid> {
@@ -258,7 +258,7 @@ impl Commands {
 /// Has a sandbox run a command with these standard streams. Returns its exit code.
 pub(super) fn run(
     sandbox: &UnixStream,
-    request: &Request,
+    request: &RunRequest,
     streams: [std::os::fd::BorrowedFd<'_>; 3],
 ) -> io::Result<i32> {
     descriptors::send(sandbox, request, &streams)?;

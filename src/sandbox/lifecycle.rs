@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::helper::Role;
-use super::monitor::Keeper;
+use super::helper::HelperRole;
+use super::monitor::SandboxMonitor;
 use super::policy::{Purpose, SandboxPolicy};
 use crate::platform::child::TAG_VARIABLE;
 use crate::platform::{process, system};
@@ -63,7 +63,7 @@ impl Sandbox {
     fn start(&self, home: &Home, files: &SandboxFiles) -> Result<()> {
         let failed = |cause: io::Error| Error::failed(format!("cannot start the sandbox: {cause}"));
         let mut command = Command::new(system::own_program().map_err(failed)?);
-        command.args(Role::Detach(home.path().into(), self.clone()).arguments()?);
+        command.args(HelperRole::Detach(home.path().into(), self.clone()).arguments()?);
         // With the tag of the agent's process, the sandbox ends when that does.
         command.env_clear().envs(std::env::var_os(TAG_VARIABLE).map(|tag| (TAG_VARIABLE, tag)));
         command
@@ -101,7 +101,7 @@ impl Sandbox {
         let listener = files.socket().and_then(UnixListener::bind);
         let listener =
             listener.map_err(|cause| Error::failed(format!("cannot listen: {cause}")))?;
-        Keeper::start(home, &policy, Some(listener))?.keep(&files, on_ready)
+        SandboxMonitor::start(home, &policy, Some(listener))?.keep(&files, on_ready)
     }
 
     /// Ends every process in the sandbox, and returns once they are gone.

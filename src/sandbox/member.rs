@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::helper::Role;
+use super::helper::HelperRole;
 use super::lifecycle::Sandbox;
 use super::policy::private_folder;
 use crate::Result;
@@ -93,7 +93,7 @@ impl Membership {
     /// The words that go before a program, so that all of it runs in the sandbox. Of its own
     /// variables, it keeps those in `names`.
     pub fn launcher(&self, home: &Home, names: Vec<String>) -> Result<Vec<String>> {
-        self.helper(home, &Role::Process(home.path().into(), self.sandbox(), names))
+        self.helper(home, &HelperRole::Process(home.path().into(), self.sandbox(), names))
     }
 
     pub(super) fn desk_program(&self, home: &Home) -> Result<String> {
@@ -102,7 +102,7 @@ impl Membership {
         Ok(desk.display().to_string())
     }
 
-    pub(super) fn helper(&self, home: &Home, role: &Role) -> Result<Vec<String>> {
+    pub(super) fn helper(&self, home: &Home, role: &HelperRole) -> Result<Vec<String>> {
         Ok([self.desk_program(home)?].into_iter().chain(role.arguments()?).collect())
     }
 }

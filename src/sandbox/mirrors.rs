@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use reqwest::Url;
 
 use crate::environment::Environment;
-use crate::protocol::team::sandbox::Host;
+use crate::protocol::team::sandbox::HostPattern;
 use crate::protocol::text;
 
 const VARIABLES: &[&str] = &[
@@ -180,13 +180,15 @@ impl Mirrors {
     }
 
     /// The servers on loopback that these settings, or the texts in `more`, name.
-    pub fn local_hosts(&self, more: &[String]) -> BTreeSet<Host> {
+    pub fn local_hosts(&self, more: &[String]) -> BTreeSet<HostPattern> {
         let texts = self.variables.values().chain(self.files.values()).chain(more);
         let words = texts
             .flat_map(|text| text.split(|c: char| c.is_whitespace() || "\"'<>=,|;)".contains(c)));
         let host_of = |word: &str| {
             let url = Url::parse(word.trim_start_matches("sparse+")).ok()?;
-            format!("{}:{}", url.host_str()?, url.port_or_known_default()?).parse::<Host>().ok()
+            format!("{}:{}", url.host_str()?, url.port_or_known_default()?)
+                .parse::<HostPattern>()
+                .ok()
         };
         words.filter_map(host_of).filter(|host| host.local_port().is_some()).collect()
     }

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{WaitOptions, wait};
 
-use super::helper::Role;
-use super::init::{self, Request, Start};
+use super::helper::HelperRole;
+use super::init::{self, RunRequest, Start};
 use super::policy::SandboxPolicy;
 use super::proxy::Proxy;
 use crate::environment::Environment;
@@ -35,7 +35,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const END_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A sandbox that is running. Dropping it ends every process in it.
-pub(super) struct Keeper {
+pub(super) struct SandboxMonitor {
     isolation: Isolation,
     init_pid: u32,
     mark: String,
@@ -48,7 +48,7 @@ fn cannot_start(cause: impl std::fmt::Display) -> Error {
         .hint("if this system has changed, run desk up again")
 }
 
-impl Keeper {
+impl SandboxMonitor {
     /// With a listener, the sandbox runs the commands that arrive there.
     pub fn start(
         home: &Home,
@@ -61,7 +61,7 @@ impl Keeper {
         let (control, inner) = UnixStream::pair().map_err(cannot_start)?;
         let mut command =
             system::first_process(bounds, &system::own_program().map_err(cannot_start)?);
-        command.arg0(init::NAME).args(Role::Init.arguments()?).env_clear().current_dir("/");
+        command.arg0(init::NAME).args(HelperRole::Init.arguments()?).env_clear().current_dir("/");
         command.stdin(OwnedFd::from(inner)).stdout(Stdio::null()).stderr(Stdio::null());
         let init_pid = command.spawn().map_err(cannot_start)?.id();
         drop(command);
@@ -99,7 +99,7 @@ impl Keeper {
         if shares_terminal {
             signals::outlast_keys();
         }
-        let request = Request { words, dir, env, shares_terminal };
+        let request = RunRequest { words, dir, env, shares_terminal };
         let control = self.control.try_clone().map_err(failed)?;
         let run = move || {
             let streams =
@@ -153,7 +153,7 @@ fn has_children(options: WaitOptions) -> bool {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for SandboxMonitor {
     fn drop(&mut self) {
         let _ = self.control.shutdown(std::net::Shutdown::Both);
         process::kill(self.init_pid);

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::toolchains::Finder;
 use crate::Result;
 use crate::environment::Environment;
-use crate::platform::path_rules::{Access, Bounds};
+use crate::platform::path_rules::{PathAccess, PathRules};
 use crate::platform::system;
-use crate::protocol::team::sandbox::{Host, Isolation, Network};
-use crate::protocol::team::{Folder, Variables, variable};
+use crate::protocol::team::sandbox::{HostPattern, Isolation, Network};
+use crate::protocol::team::{Folder, TeamVariables, variable};
 use crate::protocol::{ChannelName, SessionName};
 use crate::store::sandboxes::SandboxRecord;
 use crate::store::teams::TeamRecord;
@@ -37,10 +37,10 @@ pub enum Purpose {
 
 /// Which hosts the proxy connects to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Reach {
+pub(super) enum NetworkReach {
     Nowhere,
     /// These hosts, and those that have been learned.
-    Known(Vec<Host>),
+    Known(Vec<HostPattern>),
     /// Any host, which is then learned.
     Learning,
     Everywhere,
@@ -50,7 +50,7 @@ pub(super) enum Reach {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Interior {
     /// `None` if the team's file turns the sandbox off.
-    pub bounds: Option<Bounds>,
+    pub bounds: Option<PathRules>,
     pub env: Environment,
     /// The files that the commands' own home gets, by their path in it.
     pub home_files: BTreeMap<PathBuf, String>,
@@ -67,7 +67,7 @@ pub struct SandboxPolicy {
     pub(super) owner: Option<(ChannelName, String)>,
     pub(super) dir: PathBuf,
     pub(super) interior: Interior,
-    pub(super) reach: Reach,
+    pub(super) reach: NetworkReach,
     pub(super) proxy_variables: BTreeMap<String, String>,
     /// The session as which its commands speak to desk. With none, they cannot reach desk.
     pub(super) session: Option<SessionName>,
@@ -90,30 +90,30 @@ fn expand(team: &TeamRecord, paths: &[Folder]) -> Vec<PathBuf> {
     paths
 }
 
-fn system_bounds(isolation: Isolation) -> Bounds {
-    let mut bounds = Bounds::new(isolation);
+fn system_bounds(isolation: Isolation) -> PathRules {
+    let mut bounds = PathRules::new(isolation);
     bounds.shares_network = isolation == Isolation::Landlock;
     for folder in system::SYSTEM_FOLDERS {
-        bounds.set(folder.as_ref(), Access::Read);
+        bounds.set(folder.as_ref(), PathAccess::Read);
     }
     for path in system::SYSTEM_SECRETS {
-        bounds.set(path.as_ref(), Access::Hidden);
+        bounds.set(path.as_ref(), PathAccess::Hidden);
     }
     bounds
 }
 
-fn grant_reading(bounds: &mut Bounds, path: &Path) {
-    if path.canonicalize().is_ok_and(|real| bounds.access_to(&real) != Access::Write) {
-        bounds.set(path, Access::Read);
+fn grant_reading(bounds: &mut PathRules, path: &Path) {
+    if path.canonicalize().is_ok_and(|real| bounds.access_to(&real) != PathAccess::Write) {
+        bounds.set(path, PathAccess::Read);
     }
 }
 
-fn set_all(env: &mut Environment, variables: &Variables) {
+fn set_all(env: &mut Environment, variables: &TeamVariables) {
     variables.iter().for_each(|(name, value)| env.set(name.as_str(), value.as_str()));
 }
 
 /// A team's settings, as they apply to one worktree.
-struct Settings<'a> {
+struct WorktreeSettings<'a> {
     home: &'a Home,
     team: &'a TeamRecord,
     record: &'a SandboxRecord,
@@ -121,22 +121,22 @@ struct Settings<'a> {
     purpose: Purpose,
 }
 
-impl Settings<'_> {
+impl WorktreeSettings<'_> {
     fn private(&self, name: &str) -> PathBuf {
         private_folder(self.team, self.worktree).join(name)
     }
 
-    fn bounds(&self, isolation: Isolation) -> Result<Bounds> {
+    fn bounds(&self, isolation: Isolation) -> Result<PathRules> {
         let Self { home, team, record, .. } = self;
         let mut bounds = system_bounds(isolation);
         bounds.shares_network |= team.file.network == Network::Open;
         let hidden = [&user_home(team), &team.repository, &record.git_dir, &team.root];
         for folder in hidden.into_iter().filter(|folder| folder.parent().is_some()) {
-            bounds.set(folder, Access::Hidden);
+            bounds.set(folder, PathAccess::Hidden);
         }
         let own = [team.worktree(self.worktree), self.private("home"), self.private("tmp")];
         for folder in own.iter().chain(&expand(team, &team.file.writable)) {
-            bounds.set(folder, Access::Write);
+            bounds.set(folder, PathAccess::Write);
         }
         for path in record.readable.iter().chain(&expand(team, &team.file.readable)) {
             grant_reading(&mut bounds, path);
@@ -146,7 +146,7 @@ impl Settings<'_> {
         if self.purpose == Purpose::Member
             && let Some(attachments) = home.ensure_attachments(&team.channel)?
         {
-            bounds.set(&attachments, Access::Read);
+            bounds.set(&attachments, PathAccess::Read);
         }
         Ok(bounds)
     }
@@ -215,14 +215,14 @@ impl Settings<'_> {
         links
     }
 
-    fn reach(&self) -> Reach {
+    fn reach(&self) -> NetworkReach {
         let network = &self.team.file.network;
         match network {
-            Network::Open => Reach::Everywhere,
-            Network::Closed if self.purpose != Purpose::SetUp => Reach::Nowhere,
+            Network::Open => NetworkReach::Everywhere,
+            Network::Closed if self.purpose != Purpose::SetUp => NetworkReach::Nowhere,
             Network::Closed | Network::Hosts(_) => {
                 let hosts = network.hosts().iter().chain(&self.record.local_mirrors);
-                Reach::Known(hosts.cloned().collect())
+                NetworkReach::Known(hosts.cloned().collect())
             }
         }
     }
@@ -236,7 +236,7 @@ impl SandboxPolicy {
         worktree: &str,
         purpose: Purpose,
     ) -> Result<Self> {
-        let settings = Settings { home, team, record, worktree, purpose };
+        let settings = WorktreeSettings { home, team, record, worktree, purpose };
         Dir::ensure_at(&settings.private("home"))?;
         Dir::ensure_at(&settings.private("tmp"))?;
         let mut env = settings.environment()?;
@@ -249,10 +249,10 @@ impl SandboxPolicy {
 
         let reach = settings.reach();
         let mut forwarded_ports = Vec::new();
-        if let Reach::Known(hosts) = &reach
+        if let NetworkReach::Known(hosts) = &reach
             && record.isolation == Some(Isolation::Namespaces)
         {
-            forwarded_ports.extend(hosts.iter().filter_map(Host::local_port));
+            forwarded_ports.extend(hosts.iter().filter_map(HostPattern::local_port));
             forwarded_ports.sort_unstable();
             forwarded_ports.dedup();
         }
@@ -277,9 +277,9 @@ impl SandboxPolicy {
     /// A sandbox that can write only `dir`.
     pub(super) fn for_probe(home: &Home, isolation: Isolation, dir: &Path) -> Self {
         let mut bounds = system_bounds(isolation);
-        bounds.set(dir, Access::Write);
+        bounds.set(dir, PathAccess::Write);
         if let Ok(own) = std::env::current_exe() {
-            bounds.set(&own, Access::Read);
+            bounds.set(&own, PathAccess::Read);
         }
         let interior = Interior {
             bounds: Some(bounds),
@@ -293,7 +293,7 @@ impl SandboxPolicy {
             owner: None,
             dir: dir.into(),
             interior,
-            reach: Reach::Nowhere,
+            reach: NetworkReach::Nowhere,
             proxy_variables: BTreeMap::new(),
             session: None,
         }
@@ -303,8 +303,8 @@ impl SandboxPolicy {
     /// Use this only where no code of an agent's can run.
     #[must_use]
     pub fn learning(mut self) -> Self {
-        if matches!(self.reach, Reach::Known(_)) {
-            self.reach = Reach::Learning;
+        if matches!(self.reach, NetworkReach::Known(_)) {
+            self.reach = NetworkReach::Learning;
         }
         self
     }

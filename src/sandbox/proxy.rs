@@ -17,12 +17,12 @@ use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::policy::{Reach, SandboxPolicy};
-use super::refusal::Refusal;
+use super::policy::{NetworkReach, SandboxPolicy};
+use super::refusal::SandboxRefusal;
 use super::resolver::resolve;
 use crate::error::Kind;
 use crate::protocol::api::wire::Failure;
-use crate::protocol::team::sandbox::Host;
+use crate::protocol::team::sandbox::HostPattern;
 use crate::protocol::{ChannelName, SessionName};
 use crate::store::Home;
 use crate::store::host::{home_token, server_lock};
@@ -37,13 +37,13 @@ const SERVER_TIMEOUT: Duration = Duration::from_secs(4);
 /// The pause between two looks for the server, and after a connection that could not be accepted.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
+trait ProxyConnection: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> ProxyConnection for T {}
 
 pub(super) struct Proxy {
     home: Home,
     team: Option<(ChannelName, SandboxFiles)>,
-    reach: Reach,
+    reach: NetworkReach,
     /// The user's own proxy.
     upstream: Matcher,
     /// The token that the sandbox's commands have, and the session that it stands for.
@@ -163,19 +163,20 @@ impl Proxy {
         if !is_tunnel && uri.scheme_str() != Some("http") {
             return no_address.into_response();
         }
-        let Ok(host) = format!("{name}:{}", uri.port_u16().unwrap_or(80)).parse::<Host>() else {
+        let Ok(host) = format!("{name}:{}", uri.port_u16().unwrap_or(80)).parse::<HostPattern>()
+        else {
             return no_address.into_response();
         };
         if !self.allows(&host) {
             if let Some((_, files)) = &self.team {
                 self.home.or_report(files.note_refusal(&host));
             }
-            let why = format!("desk: {}\n", Refusal::Host(host));
+            let why = format!("desk: {}\n", SandboxRefusal::Host(host));
             return (StatusCode::FORBIDDEN, why).into_response();
         }
 
         if let Some((channel, _)) = &self.team
-            && self.reach == Reach::Learning
+            && self.reach == NetworkReach::Learning
         {
             self.home.or_report(self.home.learn_host(channel, &host));
         }
@@ -190,11 +191,11 @@ impl Proxy {
         })
     }
 
-    fn allows(&self, wanted: &Host) -> bool {
+    fn allows(&self, wanted: &HostPattern) -> bool {
         let listed = match &self.reach {
-            Reach::Nowhere => return false,
-            Reach::Learning | Reach::Everywhere => return true,
-            Reach::Known(listed) => listed,
+            NetworkReach::Nowhere => return false,
+            NetworkReach::Learning | NetworkReach::Everywhere => return true,
+            NetworkReach::Known(listed) => listed,
         };
         // The first check may still be learning while the first task is worked on.
         let learned =
@@ -202,14 +203,18 @@ impl Proxy {
         listed.iter().chain(learned.iter().flatten()).any(|host| host.covers(wanted))
     }
 
-    fn upstream_for(&self, scheme: &str, host: &Host) -> Option<Intercept> {
+    fn upstream_for(&self, scheme: &str, host: &HostPattern) -> Option<Intercept> {
         if host.is_loopback() {
             return None;
         }
         self.upstream.intercept(&format!("{scheme}://{host}").parse().ok()?)
     }
 
-    async fn open_tunnel(&self, host: &Host, request: Request<Body>) -> io::Result<Response<Body>> {
+    async fn open_tunnel(
+        &self,
+        host: &HostPattern,
+        request: Request<Body>,
+    ) -> io::Result<Response<Body>> {
         let mut server = self.connect_through(host).await?;
         tokio::spawn(async move {
             let client = hyper::upgrade::on(request).await.map_err(io::Error::other)?;
@@ -218,7 +223,7 @@ impl Proxy {
         Ok(Response::default())
     }
 
-    async fn connect_through(&self, host: &Host) -> io::Result<Box<dyn Connection>> {
+    async fn connect_through(&self, host: &HostPattern) -> io::Result<Box<dyn ProxyConnection>> {
         let address = host.to_string();
         let Some(upstream) = self.upstream_for("https", host) else {
             return Ok(Box::new(connect(&address).await?));
@@ -233,7 +238,11 @@ impl Proxy {
         Ok(Box::new(TokioIo::new(tunnel)))
     }
 
-    async fn pass_on(&self, host: &Host, mut request: Request<Body>) -> io::Result<Response<Body>> {
+    async fn pass_on(
+        &self,
+        host: &HostPattern,
+        mut request: Request<Body>,
+    ) -> io::Result<Response<Body>> {
         // With another name in this header, one server could be asked for another's site.
         let port = request.uri().port().map(|port| format!(":{port}")).unwrap_or_default();
         let name =

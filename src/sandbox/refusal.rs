@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::policy::SandboxPolicy;
 use crate::environment::Environment;
-use crate::platform::path_rules::Access;
-use crate::protocol::team::sandbox::Host;
+use crate::platform::path_rules::PathAccess;
+use crate::protocol::team::sandbox::HostPattern;
 use crate::store::teams::TeamRecord;
 
 /// How tools and libraries say that a path cannot be written, or cannot be found or read.
@@ -33,14 +33,14 @@ const PROXY_FAILURES: [&str; 3] = ["403", "proxy", "tunnel"];
 const PORT_FAILURES: [&str; 3] = ["refused", "failed to connect", "could not connect"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    Host(Host),
+pub enum SandboxRefusal {
+    Host(HostPattern),
     /// The path is as a team's file would name it.
     Reading(PathBuf),
     Writing(PathBuf),
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for SandboxRefusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (what, key, entry) = match self {
             Self::Host(host) => ("reach", "network", host.as_entry().to_string()),
@@ -54,7 +54,7 @@ impl fmt::Display for Refusal {
     }
 }
 
-impl Refusal {
+impl SandboxRefusal {
     /// Whether it is about the user's own keys, settings or caches. No agent's code is reason to open
     /// those.
     pub fn is_about_users_own(&self) -> bool {
@@ -80,16 +80,16 @@ fn words_of(line: &str) -> impl Iterator<Item = &str> {
 pub fn find(
     team: &TeamRecord,
     policy: &SandboxPolicy,
-    hosts: &[Host],
+    hosts: &[HostPattern],
     output: &str,
-) -> Option<Refusal> {
+) -> Option<SandboxRefusal> {
     // A command may well have got by without a host, such as one for its telemetry.
     if let Some(host) = hosts.iter().find(|host| output.contains(host.name())) {
-        return Some(Refusal::Host(host.clone()));
+        return Some(SandboxRefusal::Host(host.clone()));
     }
     let is_blamed = output.trim().is_empty() || mentions(output, &PROXY_FAILURES);
     if is_blamed && let Some(host) = hosts.last() {
-        return Some(Refusal::Host(host.clone()));
+        return Some(SandboxRefusal::Host(host.clone()));
     }
     output
         .lines()
@@ -98,7 +98,7 @@ pub fn find(
 }
 
 /// A port on which nothing listens in the sandbox, and something does outside.
-fn local_port(policy: &SandboxPolicy, line: &str) -> Option<Refusal> {
+fn local_port(policy: &SandboxPolicy, line: &str) -> Option<SandboxRefusal> {
     let has_own_network = policy.interior.bounds.as_ref().is_some_and(|it| !it.shares_network);
     let is_local = mentions(line, &["localhost", "127.0.0.1", "::1"]);
     if !has_own_network || !is_local || !mentions(line, &PORT_FAILURES) {
@@ -112,11 +112,11 @@ fn local_port(policy: &SandboxPolicy, line: &str) -> Option<Refusal> {
     };
     let port =
         numbers.filter(|port| !policy.interior.forwarded_ports.contains(port)).find(is_taken)?;
-    format!("localhost:{port}").parse().ok().map(Refusal::Host)
+    format!("localhost:{port}").parse().ok().map(SandboxRefusal::Host)
 }
 
 /// A path that is there for the user, and not for the command.
-fn path(team: &TeamRecord, policy: &SandboxPolicy, line: &str) -> Option<Refusal> {
+fn path(team: &TeamRecord, policy: &SandboxPolicy, line: &str) -> Option<SandboxRefusal> {
     let bounds = policy.interior.bounds.as_ref()?;
     let is_write = mentions(line, &UNWRITABLE) || mentions(line, &WRITING);
     if !mentions(line, &UNWRITABLE) && !mentions(line, &UNREADABLE) {
@@ -130,7 +130,7 @@ fn path(team: &TeamRecord, policy: &SandboxPolicy, line: &str) -> Option<Refusal
         // What is to be made is not there yet, so its folder is what counts.
         let mut places = outside.ancestors().take(if is_write { 2 } else { 1 });
         let real = places.find_map(|place| place.canonicalize().ok())?;
-        let needed = if is_write { Access::Write } else { Access::Read };
+        let needed = if is_write { PathAccess::Write } else { PathAccess::Read };
         let is_off_limits = user_home.starts_with(&real)
             || [&policy.desk_home, &team.root].iter().any(|folder| real.starts_with(folder))
             || ["/dev", "/proc"].iter().any(|folder| real.starts_with(folder));
@@ -139,7 +139,7 @@ fn path(team: &TeamRecord, policy: &SandboxPolicy, line: &str) -> Option<Refusal
         }
         let entry =
             real.strip_prefix(&user_home).map_or(real.clone(), |it| Path::new("~").join(it));
-        Some(if is_write { Refusal::Writing(entry) } else { Refusal::Reading(entry) })
+        Some(if is_write { SandboxRefusal::Writing(entry) } else { SandboxRefusal::Reading(entry) })
     };
     let paths =
         Vec::from_iter(words_of(line).filter(|it| it.starts_with('/') || it.starts_with("../")));

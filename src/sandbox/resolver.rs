@@ -15,17 +15,17 @@ use crate::runtime::locked;
 
 const LIFETIME: Duration = Duration::from_secs(30);
 
-struct Lookup {
+struct DnsQuery {
     started_at: Instant,
     addresses: OnceCell<Vec<SocketAddr>>,
 }
 
-static LOOKUPS: Mutex<BTreeMap<String, Arc<Lookup>>> = Mutex::new(BTreeMap::new());
+static LOOKUPS: Mutex<BTreeMap<String, Arc<DnsQuery>>> = Mutex::new(BTreeMap::new());
 
-fn lookup_of(address: &str) -> Arc<Lookup> {
+fn lookup_of(address: &str) -> Arc<DnsQuery> {
     let mut lookups = locked(&LOOKUPS);
     lookups.retain(|_, lookup| lookup.started_at.elapsed() < LIFETIME);
-    let new = || Arc::new(Lookup { started_at: Instant::now(), addresses: OnceCell::new() });
+    let new = || Arc::new(DnsQuery { started_at: Instant::now(), addresses: OnceCell::new() });
     lookups.entry(address.to_owned()).or_insert_with(new).clone()
 }
 

@@ -20,7 +20,7 @@ use crate::store::{Attempt, Change, Cursor, Filter, Home, Ledger, Since};
 
 /// Posts in the conversation of one job's question.
 #[derive(Clone)]
-pub struct Scribe {
+pub struct AnswerPoster {
     pub home: Home,
     pub parts: Parts,
     pub dispatcher: Mailbox,
@@ -32,7 +32,7 @@ pub struct Scribe {
     pub last_ids: Vec<(Conversation, Option<MessageId>)>,
 }
 
-impl Scribe {
+impl AnswerPoster {
     /// Posts what the agent says later, when a task that it left running ends.
     pub fn late_results(&self) -> LateResults {
         let scribe = self.clone();

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::Read;
 
 use crate::Result;
-use crate::agents::{Image, Request};
+use crate::agents::{Image, TurnRequest};
 use crate::ops::task::duty;
 use crate::ops::team::coverage;
 use crate::ports::Parts;
@@ -33,7 +33,7 @@ pub struct Assignment {
     pub named: NamedAgent,
     pub member: Member,
     pub question: Entry,
-    pub request: Request,
+    pub request: TurnRequest,
     /// The cursors before and after what the prompt shows.
     pub shown: (Cursor, Cursor),
     /// The conversations in which the agent may post its answer itself, each with its last message.
@@ -46,13 +46,13 @@ pub struct Assignment {
 
 /// The newest messages that fit.
 #[derive(Default)]
-struct Backlog {
+struct RecentMessages {
     entries: VecDeque<Entry>,
     bytes: usize,
     left_out: u64,
 }
 
-impl Backlog {
+impl RecentMessages {
     fn push(&mut self, entry: Entry) {
         let size = |entry: &Entry| entry.message.body.len() + 100;
         self.bytes += size(&entry);
@@ -129,7 +129,7 @@ fn for_message(
     let root = Conversation::root(&channel.name);
     let parent =
         conversation.file.parent().map(|id| store.message(&root, id)).transpose()?.flatten();
-    let (mut earlier, mut later) = (Backlog::default(), Backlog::default());
+    let (mut earlier, mut later) = (RecentMessages::default(), RecentMessages::default());
     let mut is_past = store.standing(conversation, member, message_id)? != Standing::Unread;
     let shown = store.unread(&channel.name, member, &mut |entry| {
         let is_beside = entry.conversation == *conversation;
@@ -197,7 +197,7 @@ pub fn prepare(
     }
     let asked = format!("@{}: {}", question.message.author, question.message.body);
     let asked = text::inert(&asked[..asked.floor_char_boundary(Ask::MAX_TEXT_BYTES / 4)]);
-    let request = Request {
+    let request = TurnRequest {
         prompt: Some(text::inert(&prompt).into_owned()),
         images,
         channel: Some(channel.name.clone()),

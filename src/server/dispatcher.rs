@@ -8,27 +8,27 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use super::boards::BoardKeeper;
+use super::boards::BoardService;
 use super::cancellation::Cancel;
 use super::effects::Effects;
-use super::forwarded_envs::Loans;
+use super::forwarded_envs::ForwardedEnvs;
 use super::intake::Intake;
 use super::jobs::Worker;
 use super::mailbox::{Mail, Mailbox, Urgent};
 use super::notifier::Notifier;
 use super::options::Options;
 use super::outbox::Outbox;
-use super::pending_sends::Wakings;
-use super::rounds::{self, RoundKeeper};
-use super::terminals::Lookout;
-use crate::agents::Host;
+use super::pending_sends::PendingSends;
+use super::rounds::{self, RoundService};
+use super::terminals::TerminalMonitor;
+use crate::agents::AgentHost;
 use crate::engine::Input;
 use crate::error::Kind;
 use crate::fleet::Bridge;
 use crate::ops::admin::queues::{self, Detail};
 use crate::ports::Parts;
 use crate::protocol::session::presence::Presence;
-use crate::protocol::session::queue::{Event, EventKind, Status};
+use crate::protocol::session::queue::{EngineEvent, EventKind, QueueStatus};
 use crate::protocol::{Place, SessionName};
 use crate::store::ledger::Wake;
 use crate::store::{Change, EngineFiles, Home, Ledger};
@@ -53,7 +53,7 @@ const LONGEST_REST: Duration = Duration::from_millis(25);
 /// How often the dispatcher looks for check-ins, a new day's budget, and what needs the operator.
 const LOOK: Duration = Duration::from_secs(1);
 
-type Asker = (Detail, oneshot::Sender<Result<Vec<Status>>>);
+type ActionCaller = (Detail, oneshot::Sender<Result<Vec<QueueStatus>>>);
 
 /// The dispatcher's thread, seen from the server.
 pub struct DispatcherThread {
@@ -102,11 +102,11 @@ pub struct Dispatcher {
     ledger: Ledger,
     intake: Intake,
     notifier: Notifier,
-    lookout: Lookout,
+    lookout: TerminalMonitor,
     /// Announced messages that the next intake will have read.
     urgent: Vec<Urgent>,
-    rounds: RoundKeeper,
-    boards: BoardKeeper,
+    rounds: RoundService,
+    boards: BoardService,
     inputs: Vec<(SessionName, Input)>,
     commands: Receiver<Mail>,
     changes: BTreeSet<Change>,
@@ -115,7 +115,7 @@ pub struct Dispatcher {
     next_sweep: Instant,
     next_look: Instant,
     tidying: Option<JoinHandle<()>>,
-    askers: Vec<Asker>,
+    askers: Vec<ActionCaller>,
     stop_at: Option<Instant>,
     /// The engine is to be made anew, once its sends have ended.
     rebuilds: bool,
@@ -125,10 +125,10 @@ impl Dispatcher {
     pub fn spawn(
         home: Home,
         parts: Parts,
-        host: Host,
-        loans: Loans,
+        host: AgentHost,
+        loans: ForwardedEnvs,
         bridge: Bridge,
-        lookout: Lookout,
+        lookout: TerminalMonitor,
         options: Options,
     ) -> Result<(DispatcherThread, Mailbox)> {
         let (sender, commands) = mpsc::channel();
@@ -139,7 +139,7 @@ impl Dispatcher {
             host,
             dispatcher: handle.clone(),
             loans,
-            wakings: Wakings::default(),
+            wakings: PendingSends::default(),
             outbox: Outbox::default(),
         };
         let wakings = worker.wakings.clone();
@@ -150,8 +150,8 @@ impl Dispatcher {
             notifier: Notifier::new(home.clone()),
             lookout,
             urgent: Vec::new(),
-            rounds: RoundKeeper::new(home.clone(), parts),
-            boards: BoardKeeper::default(),
+            rounds: RoundService::new(home.clone(), parts),
+            boards: BoardService::default(),
             inputs: Vec::new(),
             home,
             options,
@@ -361,7 +361,11 @@ impl Dispatcher {
         self.rebuilds = false;
         let flushed = self.effects.journal.flush(&self.ledger);
         if self.home.or_report(flushed.and_then(|()| self.effects.load(&self.ledger))).is_some() {
-            self.effects.journal.log(Event::new(jiff::Timestamp::now(), EventKind::Rebuilt, None));
+            self.effects.journal.log(EngineEvent::new(
+                jiff::Timestamp::now(),
+                EventKind::Rebuilt,
+                None,
+            ));
             self.changes.insert(Change::Everything);
             self.take_in();
         }

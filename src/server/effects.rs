@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::cancellation::{Cancel, Cancellation};
-use super::deliver::attempt::Courier;
+use super::deliver::attempt::PromptSender;
 use super::jobs::Worker;
 use super::journal::Journal;
 use super::mailbox::Mailbox;
@@ -19,7 +19,7 @@ use crate::engine::{Effect, Engine, Input, Now};
 use crate::fleet::Bridge;
 use crate::ops::admin::queues;
 use crate::protocol::session::queue::Notice;
-use crate::protocol::session::queue::{Event, EventKind, Item, Job, Outcome, Record};
+use crate::protocol::session::queue::{EngineEvent, EventKind, Item, Job, Outcome, Record};
 use crate::protocol::{ChannelName, MessageId};
 use crate::protocol::{SessionName, text};
 use crate::store::{EngineFiles, Ledger};
@@ -145,7 +145,7 @@ impl Effects {
                 }
                 _ => {
                     let Worker { home, parts, wakings, .. } = worker;
-                    Courier { home, parts, wakings, session }.deliver(records, cancelled).await
+                    PromptSender { home, parts, wakings, session }.deliver(records, cancelled).await
                 }
             };
             reply.set(outcome);
@@ -155,7 +155,7 @@ impl Effects {
 }
 
 /// Only setbacks go into the log. The event ring has every delivery, and a busy server makes thousands a second.
-fn log(Event { kind, session_id, reason, .. }: &Event) {
+fn log(EngineEvent { kind, session_id, reason, .. }: &EngineEvent) {
     if let (Some(session), Some(reason)) = (session_id, reason)
         && *kind != EventKind::Dropped
     {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::Result;
 use crate::environment::Environment;
-use crate::ops::Loan;
+use crate::ops::ForwardedEnv;
 use crate::protocol::Place;
 use crate::protocol::session::queue::Job;
 use crate::runtime::locked;
@@ -17,13 +17,13 @@ use crate::store::ledger::Round;
 const GRACE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Default)]
-pub struct Loans(Arc<Mutex<Vec<(Loan, Instant)>>>);
+pub struct ForwardedEnvs(Arc<Mutex<Vec<(ForwardedEnv, Instant)>>>);
 
-impl Loans {
+impl ForwardedEnvs {
     /// Keeps a loan, and forgets those whose rounds are over.
-    pub fn add(&self, home: &Home, loan: Loan) {
+    pub fn add(&self, home: &Home, loan: ForwardedEnv) {
         let newest = &loan;
-        let is_needed = |(loan, since): &(Loan, Instant)| {
+        let is_needed = |(loan, since): &(ForwardedEnv, Instant)| {
             let Some(place) = &loan.place else {
                 return newest.place.is_some() || newest.channel != loan.channel;
             };
@@ -37,14 +37,15 @@ impl Loans {
         loans.push((loan, Instant::now()));
     }
 
-    pub fn all(&self) -> Vec<Loan> {
+    pub fn all(&self) -> Vec<ForwardedEnv> {
         locked(&self.0).iter().map(|(loan, _)| loan.clone()).collect()
     }
 
     pub fn of_job(&self, ledger: &Ledger, job: &Job) -> Result<Option<Environment>> {
         let channel = &job.conversation.channel;
         let lent_to = |place: Option<&Place>| {
-            let is_it = |loan: &&Loan| loan.channel == *channel && loan.place.as_ref() == place;
+            let is_it =
+                |loan: &&ForwardedEnv| loan.channel == *channel && loan.place.as_ref() == place;
             locked(&self.0).iter().map(|(loan, _)| loan).rfind(is_it).map(|loan| loan.env.clone())
         };
         let question = job.question();

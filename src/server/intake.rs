@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::pending_sends::Wakings;
+use super::pending_sends::PendingSends;
 use super::recipients;
-use super::route::{Arrivals, Waker};
+use super::route::{ArrivalRouter, Waker};
 use crate::Result;
 use crate::error::Kind;
-use crate::fleet::{Bridge, Origin};
+use crate::fleet::{Bridge, MessageOrigin};
 use crate::ops::admin::inbox;
 use crate::ports::Parts;
 use crate::protocol::inbox::InboxItem;
@@ -18,7 +18,7 @@ use crate::protocol::{
 use crate::store::{Change, Home, Ledger};
 
 /// Queues items, and succeeds once everything queued so far is durable.
-pub type Enqueue<'a> = &'a mut dyn FnMut(Arrivals) -> Result<()>;
+pub type Enqueue<'a> = &'a mut dyn FnMut(ArrivalRouter) -> Result<()>;
 
 pub struct Intake {
     waker: Waker,
@@ -33,7 +33,7 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(home: Home, parts: Parts, bridge: Bridge, wakings: Wakings) -> Self {
+    pub fn new(home: Home, parts: Parts, bridge: Bridge, wakings: PendingSends) -> Self {
         Self {
             waker: Waker {
                 home: home.clone(),
@@ -103,7 +103,7 @@ impl Intake {
             let is_new = !recipients::is_headless(&self.home, session)?
                 && self.unconfirmed_briefings.insert(key.clone());
             let items = is_new.then(|| (session.clone(), vec![item])).into_iter().collect();
-            enqueue(Arrivals { items, needs_sync: false })?;
+            enqueue(ArrivalRouter { items, needs_sync: false })?;
             store.set_briefed(&channel.name, member, true)?;
             self.unconfirmed_briefings.remove(&key);
         }
@@ -130,10 +130,11 @@ impl Intake {
             };
             let fresh =
                 batch.iter().filter(|message| told.is_none_or(|ids| !ids.contains(&message.id)));
-            let origin =
-                |message| port.as_ref().map_or(Origin::Here, |port| port.origin(&place(message)));
+            let origin = |message| {
+                port.as_ref().map_or(MessageOrigin::Here, |port| port.origin(&place(message)))
+            };
             let mut news: Vec<_> = fresh.map(|message| (message, origin(message))).collect();
-            news.retain(|(_, origin)| !matches!(origin, Origin::History));
+            news.retain(|(_, origin)| !matches!(origin, MessageOrigin::History));
             let arrivals = self.waker.route(ledger, &channel, conversation, &news)?;
             let calls =
                 news.iter().filter_map(|(message, _)| inbox::call(&channel, conversation, message));

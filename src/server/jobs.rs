@@ -2,24 +2,24 @@
 
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::answers::Scribe;
+use super::answers::AnswerPoster;
 use super::assignment::{self, Assignment};
 use super::boards::endings;
 use super::cancellation::{Cancel, Cancellation};
-use super::forwarded_envs::Loans;
+use super::forwarded_envs::ForwardedEnvs;
 use super::job_notes::{denial_note, permit_note, retry_note, stalled_note, unanswered_note};
 use super::mailbox::Mailbox;
 use super::outbox::Outbox;
-use super::pending_sends::Wakings;
+use super::pending_sends::PendingSends;
 use crate::Result;
-use crate::agents::Host;
-use crate::board::scheduler::Turn;
+use crate::agents::AgentHost;
+use crate::board::scheduler::PromptProgress;
 use crate::error::Kind;
 use crate::fs::ids;
 use crate::ports::Parts;
 use crate::protocol::agent::explanations::Language;
 use crate::protocol::agent::turn::NO_REPLY;
-use crate::protocol::agent::turn::{Decider, Ending, Note, Step, TurnResult};
+use crate::protocol::agent::turn::{Decider, Ending, Note, TurnResult, TurnStep};
 use crate::protocol::session::queue::{Job, Outcome};
 use crate::protocol::{Handle, MessageId, SessionName};
 use crate::runtime::blocking;
@@ -31,15 +31,15 @@ use crate::store::{Activity, Home, Ledger, Turns};
 pub struct Worker {
     pub home: Home,
     pub parts: Parts,
-    pub host: Host,
+    pub host: AgentHost,
     pub dispatcher: Mailbox,
-    pub loans: Loans,
-    pub wakings: Wakings,
+    pub loans: ForwardedEnvs,
+    pub wakings: PendingSends,
     pub outbox: Outbox,
 }
 
 /// Posts a note beside the question.
-async fn note(scribe: &Scribe, text: String) -> Result<MessageId> {
+async fn note(scribe: &AnswerPoster, text: String) -> Result<MessageId> {
     let (id, poster) = (ids::message_id()?, scribe.clone());
     let own = id.clone();
     scribe.home.or_report(blocking(move || poster.post(own, &Handle::desk(), &text)).await);
@@ -112,8 +112,16 @@ impl Worker {
             is_from_board,
         } = assignment;
         let Self { home, parts, dispatcher, host, wakings, outbox, .. } = self;
-        let scribe =
-            Scribe { home, parts, dispatcher, job: job.clone(), named, member, question, last_ids };
+        let scribe = AnswerPoster {
+            home,
+            parts,
+            dispatcher,
+            job: job.clone(),
+            named,
+            member,
+            question,
+            last_ids,
+        };
         if let Some(kept) = kept {
             let report = JobReport { failure: kept.failure, ..JobReport::answered(job) };
             return blocking(move || {
@@ -125,7 +133,7 @@ impl Worker {
             })
             .await;
         }
-        let Scribe { home, named, member, .. } = &scribe;
+        let AnswerPoster { home, named, member, .. } = &scribe;
         let not_begun = || Ok(Outcome::Busy("it was interrupted before this job began".into()));
         if cancellation.reason().is_some() {
             return not_begun();
@@ -176,7 +184,7 @@ impl Worker {
         report.is_superseded =
             cancellation.reason() == Some(superseded) && result.ending == Ending::Cancelled;
         blocking(move || {
-            let Scribe { home, parts, job, member, dispatcher, .. } = &scribe;
+            let AnswerPoster { home, parts, job, member, dispatcher, .. } = &scribe;
             match scribe.conclude(&result, &mut report)? {
                 Some(unposted) => outbox.post(&scribe, unposted, false)?,
                 // No post under the job's id shows that it is done, should the server be killed now.
@@ -202,20 +210,20 @@ impl Worker {
 /// Follows the turn to its end, and posts a note of whatever the channel should know. Returns `None`
 /// if it was cancelled while it waited for another turn.
 async fn follow(
-    scribe: &Scribe,
+    scribe: &AnswerPoster,
     turns: &Turns,
-    mut steps: UnboundedReceiver<Step>,
+    mut steps: UnboundedReceiver<TurnStep>,
     cancellation: &mut Cancellation,
     report: &mut JobReport,
     is_from_board: bool,
 ) -> Result<Option<TurnResult>> {
-    let Scribe { home, job, named, member, .. } = scribe;
+    let AnswerPoster { home, job, named, member, .. } = scribe;
     let handle = &member.handle;
     let (mut unsynced, mut has_begun, mut is_stopping) = (None, false, false);
     loop {
         let step = tokio::select! {
             biased;
-            step = steps.recv() => step.unwrap_or(Step::Result(Ending::Cancelled.into())),
+            step = steps.recv() => step.unwrap_or(TurnStep::Result(Ending::Cancelled.into())),
             () = cancellation.asked(), if !is_stopping => {
                 if !has_begun {
                     return Ok(None);
@@ -226,25 +234,26 @@ async fn follow(
             }
         };
         // Only a tool has side effects, so until then the mark need not outlast a power cut.
-        if let Some(mark) = unsynced.take_if(|_| matches!(step, Step::ToolStart(_) | Step::Tool(_)))
+        if let Some(mark) =
+            unsynced.take_if(|_| matches!(step, TurnStep::ToolStart(_) | TurnStep::Tool(_)))
         {
             tokio::task::spawn_blocking(move || std::fs::File::sync_all(&mark));
         }
         match step {
-            Step::Result(result) => return Ok(Some(result)),
-            Step::Prompt { .. } => {
+            TurnStep::Result(result) => return Ok(Some(result)),
+            TurnStep::Prompt { .. } => {
                 has_begun = true;
                 unsynced = home.or_report(turns.begin_job(&job.answer_id));
             }
-            Step::Asking(permit) => drop(note(scribe, permit_note(handle, &permit)).await?),
-            Step::Permission(decision)
+            TurnStep::Asking(permit) => drop(note(scribe, permit_note(handle, &permit)).await?),
+            TurnStep::Permission(decision)
                 if !decision.allowed && decision.by != Decider::Cancellation =>
             {
                 // The task's own note tells of it, and another request would wait as long in vain.
                 if decision.by == Decider::Expiry && is_from_board {
                     let text = unanswered_note(handle, named, &decision);
                     let text = Secrets::of_channel(home, &job.conversation.channel).mask(&text);
-                    report.turn.get_or_insert(Turn::Unanswered(text));
+                    report.turn.get_or_insert(PromptProgress::Unanswered(text));
                     home.or_report(turns.request_stop());
                     continue;
                 }
@@ -254,11 +263,11 @@ async fn follow(
                 }
                 report.notes.push(note(scribe, text).await?);
             }
-            Step::Note(Note::Stalled { tool, seconds }) => {
+            TurnStep::Note(Note::Stalled { tool, seconds }) => {
                 note(scribe, stalled_note(handle, named, &tool, seconds)).await?;
             }
-            Step::Note(Note::Rerun) => drop(note(scribe, retry_note(handle)).await?),
-            Step::Note(untrusted @ Note::Untrusted { first: true, .. }) => {
+            TurnStep::Note(Note::Rerun) => drop(note(scribe, retry_note(handle)).await?),
+            TurnStep::Note(untrusted @ Note::Untrusted { first: true, .. }) => {
                 note(scribe, format!("About @{handle}: {}", Language::current().note(&untrusted)))
                     .await?;
             }

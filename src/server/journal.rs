@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::Result;
 use crate::protocol::SessionName;
-use crate::protocol::session::queue::{Event, Record};
+use crate::protocol::session::queue::{EngineEvent, Record};
 use crate::store::{EngineFiles, Home, Ledger};
 
 pub struct Journal {
@@ -13,7 +13,7 @@ pub struct Journal {
     files: EngineFiles,
     unsaved: BTreeMap<SessionName, BTreeMap<u64, Record>>,
     unremoved: Vec<(SessionName, u64)>,
-    events: Vec<Event>,
+    events: Vec<EngineEvent>,
     /// The ledger has commits that must outlast a power cut.
     pub needs_sync: bool,
 }
@@ -41,7 +41,7 @@ impl Journal {
         self.unremoved.push((session, seq));
     }
 
-    pub fn log(&mut self, event: Event) {
+    pub fn log(&mut self, event: EngineEvent) {
         self.events.push(event);
     }
 

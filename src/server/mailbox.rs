@@ -9,10 +9,10 @@ use tokio::sync::oneshot;
 use crate::engine::Input;
 use crate::error::Kind;
 use crate::fleet::Links;
-use crate::fleet::{Closing, Site};
+use crate::fleet::{Closing, FleetHost};
 use crate::ops::admin::queues::Detail;
 use crate::protocol::api::wire::Posted;
-use crate::protocol::session::queue::Status;
+use crate::protocol::session::queue::QueueStatus;
 use crate::protocol::{ChannelName, Conversation, MessageId, SessionName};
 use crate::runtime::locked;
 use crate::store::Change;
@@ -33,7 +33,7 @@ pub(super) enum Mail {
     Linked(Links),
     NudgeAll,
     Rebuild,
-    Status(Detail, oneshot::Sender<Result<Vec<Status>>>),
+    Status(Detail, oneshot::Sender<Result<Vec<QueueStatus>>>),
     Stop(Duration),
 }
 
@@ -94,14 +94,14 @@ impl Mailbox {
         self.send(Mail::Rebuild);
     }
 
-    pub async fn status(&self, detail: Detail) -> Result<Vec<Status>> {
+    pub async fn status(&self, detail: Detail) -> Result<Vec<QueueStatus>> {
         let (reply, answer) = oneshot::channel();
         self.send(Mail::Status(detail, reply));
         answer.await.map_err(|_| Error::new(Kind::NoServer, "the server is stopping"))?
     }
 }
 
-impl Site for Mailbox {
+impl FleetHost for Mailbox {
     fn changed(&self, conversation: Conversation) {
         self.changed(Change::Conversation(conversation));
     }
@@ -110,7 +110,7 @@ impl Site for Mailbox {
         self.send(Mail::Closed(closing));
     }
 
-    fn statuses(&self) -> Result<Vec<Status>> {
+    fn statuses(&self) -> Result<Vec<QueueStatus>> {
         tokio::runtime::Handle::current().block_on(self.status(Detail::AllItems))
     }
 }

@@ -36,7 +36,7 @@ use tokio::sync::Notify;
 
 use self::dispatcher::Dispatcher;
 use self::lease::Lease;
-use crate::agents::{Host, Hosting};
+use crate::agents::{AgentHost, Hosting};
 use crate::fleet::{Bridge, Links};
 use crate::platform::process;
 use crate::runtime::blocking;
@@ -55,7 +55,7 @@ pub struct Server {
     lease: Lease,
     dispatcher: dispatcher::DispatcherThread,
     http: http::HttpTask,
-    host: Host,
+    host: AgentHost,
     links: Links,
     _watching: AbortOnDropHandle<()>,
     stop_requested: Arc<Notify>,
@@ -76,14 +76,14 @@ impl Server {
         home.or_report(home.ensure_gitignore());
         lease.publish(&info)?;
 
-        let agents = Host::new(home.clone(), Hosting::Server);
-        let loans = forwarded_envs::Loans::default();
+        let agents = AgentHost::new(home.clone(), Hosting::Server);
+        let loans = forwarded_envs::ForwardedEnvs::default();
         for loan in options.loans.clone() {
             loans.add(&home, loan);
         }
         let disk = Disk::new(home.clone());
         let bridge = Bridge::open(&disk)?;
-        let lookout = terminals::Lookout::default();
+        let lookout = terminals::TerminalMonitor::default();
         let watching = tokio::spawn(lookout.clone().watch(home.clone(), parts.clone()));
         let _watching = AbortOnDropHandle::new(watching);
         let (mut dispatcher, handle) = Dispatcher::spawn(

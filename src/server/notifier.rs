@@ -12,7 +12,7 @@ use crate::environment::Environment;
 use crate::ops::admin::needs;
 use crate::protocol::inbox::InboxItem;
 use crate::protocol::session::presence::Presence;
-use crate::protocol::session::queue::{State, Status};
+use crate::protocol::session::queue::{QueueState, QueueStatus};
 use crate::store::Home;
 use crate::store::{Ledger, Store};
 
@@ -51,12 +51,12 @@ impl Notifier {
         mut presence: Presence,
         is_last: bool,
     ) -> Result<()> {
-        presence.queues.retain(|Status { state, since, budgets, .. }| {
+        presence.queues.retain(|QueueStatus { state, since, budgets, .. }| {
             let age = since.map_or(SignedDuration::MAX, |at| at.duration_until(Timestamp::now()));
             match state {
                 // The operator knows of a pause.
-                State::Paused => false,
-                State::Booting => age >= STARTING,
+                QueueState::Paused => false,
+                QueueState::Booting => age >= STARTING,
                 _ => age >= PASSING || is_last || !budgets.is_empty(),
             }
         });

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
-use crate::ops::Loan;
+use crate::ops::ForwardedEnv;
 
 pub const DEFAULT_PORT: u16 = 5173;
 
@@ -17,7 +17,7 @@ pub struct Options {
     /// How often to look for what the watcher missed.
     pub sweep: Duration,
     /// What the command that starts the server lends it, or what the last server had been lent.
-    pub loans: Vec<Loan>,
+    pub loans: Vec<ForwardedEnv>,
     /// Set this only with [`Parts::standard`](crate::ports::Parts::standard). Commands then append
     /// their posts themselves.
     pub is_standard: bool,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::answers::Scribe;
+use super::answers::AnswerPoster;
 use crate::Result;
 use crate::protocol::MessageId;
 use crate::protocol::session::queue::Job;
@@ -22,7 +22,7 @@ impl Outbox {
     }
 
     /// Posts what a job has come to, or keeps it for the job's next try.
-    pub fn post(&self, scribe: &Scribe, unposted: Unposted, was_kept: bool) -> Result<()> {
+    pub fn post(&self, scribe: &AnswerPoster, unposted: Unposted, was_kept: bool) -> Result<()> {
         let (job, id) = (&scribe.job, &scribe.job.answer_id);
         let posted = scribe.post(id.clone(), &unposted.author, &unposted.text);
         let kept = posted.is_err().then_some(unposted);

@@ -11,15 +11,15 @@ use crate::Result;
 use crate::protocol::{Conversation, MessageId, SessionName};
 use crate::runtime::locked;
 use crate::store::Ledger;
-use crate::store::ledger::Waking;
+use crate::store::ledger::Handoff;
 
 #[derive(Clone, Default)]
-pub struct Wakings(Arc<Mutex<Vec<Waking>>>);
+pub struct PendingSends(Arc<Mutex<Vec<Handoff>>>);
 
-impl Wakings {
+impl PendingSends {
     /// Call this just before the session is handed the messages.
     pub fn add(&self, session: &SessionName, messages: Vec<(Conversation, MessageId)>) {
-        locked(&self.0).push(Waking { session: session.clone(), messages, at: Timestamp::now() });
+        locked(&self.0).push(Handoff { session: session.clone(), messages, at: Timestamp::now() });
     }
 
     /// Only the dispatcher calls this. What the ledger refuses is kept for the next call.

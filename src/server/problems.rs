@@ -11,7 +11,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::Error;
 use crate::fs::bounded_log::BoundedLog;
-use crate::protocol::session::queue::{Event, EventKind};
+use crate::protocol::session::queue::{EngineEvent, EventKind};
 use crate::protocol::text;
 use crate::runtime::locked;
 use crate::store::host::server_lock;
@@ -42,7 +42,7 @@ pub fn logged(home: &Home) -> Home {
             new.insert(Instant::now());
             inner.report(problem);
             tracing::warn!("{}", text::inert_line(&problem.one_line()));
-            let _ = files.log(&[Event::new(
+            let _ = files.log(&[EngineEvent::new(
                 Timestamp::now(),
                 EventKind::Problem,
                 Some(problem.one_line()),

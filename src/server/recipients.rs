@@ -9,7 +9,7 @@ use tokio::runtime::Handle as Runtime;
 
 use crate::Result;
 use crate::error::Kind;
-use crate::fleet::{Carry, Origin, Waking};
+use crate::fleet::{Carry, MessageOrigin, RemoteWake};
 use crate::fs::ids;
 use crate::ops::message::addressees::Addressees;
 use crate::ports::Parts;
@@ -42,7 +42,7 @@ pub struct Recipients<'a> {
     ledger: &'a Ledger,
     channel: &'a Channel,
     conversation: &'a Conversation,
-    news: &'a [(&'a Message, Origin)],
+    news: &'a [(&'a Message, MessageOrigin)],
     sleepers: HashMap<&'a Handle, Sleeper>,
     /// Earlier forms of the channel, each with how many of the messages were posted by its end.
     rosters: Vec<(usize, Channel)>,
@@ -78,7 +78,7 @@ impl<'a> Recipients<'a> {
         ledger: &'a Ledger,
         channel: &'a Channel,
         conversation: &'a Conversation,
-        news: &'a [(&'a Message, Origin)],
+        news: &'a [(&'a Message, MessageOrigin)],
     ) -> Result<Self> {
         let mut sleepers = HashMap::new();
         let files = EngineFiles::new(home.clone());
@@ -190,7 +190,7 @@ impl<'a> Recipients<'a> {
         let live = carry.wakes.iter().map(|waking| (waking, None));
         let held = carry.held.iter().map(|(waking, limit)| (waking, Some(*limit)));
         let mut recipients = Vec::new();
-        for (Waking { member, host, answer }, held_by) in live.chain(held) {
+        for (RemoteWake { member, host, answer }, held_by) in live.chain(held) {
             let is_meant = |member: &&Member| {
                 member.is_agent()
                     && member.has_session()

@@ -13,13 +13,13 @@ use crate::fleet::Closing;
 use crate::fs::ids;
 use crate::ops::admin::budgets;
 use crate::ports::Parts;
-use crate::protocol::session::presence::{Doing, Sighting};
-use crate::protocol::session::queue::{Item, State};
+use crate::protocol::session::presence::{MemberState, TerminalStatus};
+use crate::protocol::session::queue::{Item, QueueState};
 use crate::protocol::{Channel, ChannelName, Conversation, Handle, SessionName};
 use crate::store::ledger::{DueNote, JobReport, Wake};
 use crate::store::{Activity, Attempt, Change, Home, Ledger};
 
-pub struct RoundKeeper {
+pub struct RoundService {
     home: Home,
     parts: Parts,
     pub reports: Vec<JobReport>,
@@ -30,7 +30,7 @@ pub struct RoundKeeper {
     parked: usize,
 }
 
-impl RoundKeeper {
+impl RoundService {
     pub fn new(home: Home, parts: Parts) -> Self {
         Self {
             home,
@@ -154,15 +154,16 @@ impl RoundKeeper {
         &self,
         ledger: &Ledger,
         effects: &Effects,
-        terminals: &[Sighting],
+        terminals: &[TerminalStatus],
     ) -> Result<()> {
         let is_excused = |session: &SessionName| {
-            let is_at_work =
-                |seen: &Sighting| seen.session == *session && seen.doing == Doing::Working;
+            let is_at_work = |seen: &TerminalStatus| {
+                seen.session == *session && seen.doing == MemberState::Working
+            };
             let status = effects.engine.summary(session);
             // The operator knows why a paused session is silent.
             status.paused
-                || status.state == State::Busy
+                || status.state == QueueState::Busy
                 || terminals.iter().any(is_at_work)
                 || self.home.activity_of(session).is_some_and(|it| it != Activity::Idle)
         };

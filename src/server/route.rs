@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::pending_sends::Wakings;
+use super::pending_sends::PendingSends;
 use super::recipients::Recipients;
 use crate::Result;
-use crate::fleet::{Bridge, Origin};
+use crate::fleet::{Bridge, MessageOrigin};
 use crate::fs::home::Home;
 use crate::ports::Parts;
 use crate::protocol::session::queue::Item;
@@ -16,7 +16,7 @@ use crate::store::Ledger;
 use crate::store::ledger::{Arrival, Prompts, Wake, WakeState};
 
 #[derive(Default)]
-pub struct Arrivals {
+pub struct ArrivalRouter {
     pub items: BTreeMap<SessionName, Vec<Item>>,
     /// The ledger has a hold or an answer that a power cut must not take back.
     pub needs_sync: bool,
@@ -26,7 +26,7 @@ pub struct Waker {
     pub home: Home,
     pub parts: Parts,
     pub bridge: Bridge,
-    pub wakings: Wakings,
+    pub wakings: PendingSends,
 }
 
 impl Waker {
@@ -35,8 +35,8 @@ impl Waker {
         ledger: &Ledger,
         channel: &Channel,
         conversation: &Conversation,
-        news: &[(&Message, Origin)],
-    ) -> Result<Arrivals> {
+        news: &[(&Message, MessageOrigin)],
+    ) -> Result<ArrivalRouter> {
         let port = self.bridge.port(&channel.name);
         let recipients =
             Recipients::new(&self.home, &self.parts, ledger, channel, conversation, news)?;
@@ -44,12 +44,13 @@ impl Waker {
         let prompts = recipients.prompts();
         // The batch has been read, so every wake-up that came before it is among these.
         self.wakings.record(ledger)?;
-        let (mut arrivals, mut outgoing) = (Arrivals::default(), Vec::new());
+        let (mut arrivals, mut outgoing) = (ArrivalRouter::default(), Vec::new());
         let (now, unprompted) = (Timestamp::now(), Prompts::default());
         ledger.transaction(|| {
             for (number, (message, origin)) in news.iter().enumerate() {
                 let place = Place::new(&conversation.file, &message.id);
-                let carry = if let Origin::Away(carry) = origin { Some(carry) } else { None };
+                let carry =
+                    if let MessageOrigin::Away(carry) = origin { Some(carry) } else { None };
                 if let Some(verdict) = carry.and_then(|carry| carry.verdict)
                     && !ledger.has_post(&channel.name, &place)?
                 {

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use crate::ops::session::{guard, memory, probe};
 use crate::ports::Parts;
-use crate::protocol::session::presence::{Doing, Sighting};
+use crate::protocol::session::presence::{MemberState, TerminalStatus};
 use crate::protocol::{Session, SessionName};
 use crate::runtime::{blocking, locked};
 use crate::store::Home;
@@ -22,10 +22,10 @@ const QUIET_SECONDS: i64 = 15;
 
 /// Each terminal's last sighting, and the second of that look.
 #[derive(Clone, Default)]
-pub struct Lookout(Arc<Mutex<HashMap<SessionName, (Sighting, i64)>>>);
+pub struct TerminalMonitor(Arc<Mutex<HashMap<SessionName, (TerminalStatus, i64)>>>);
 
-impl Lookout {
-    pub fn sightings(&self) -> Vec<Sighting> {
+impl TerminalMonitor {
+    pub fn sightings(&self) -> Vec<TerminalStatus> {
         locked(&self.0).values().map(|(sighting, _)| sighting.clone()).collect()
     }
 
@@ -68,14 +68,14 @@ impl Lookout {
             (Timestamp::now().as_second(), parts.transport.last_output(terminals).await);
         let is_due = |Session { name, .. }: &&Session| {
             let known = locked(&self.0);
-            let Some((Sighting { doing, .. }, looked)) = known.get(name) else { return true };
+            let Some((TerminalStatus { doing, .. }, looked)) = known.get(name) else { return true };
             let has_changed = match output.get(name) {
                 // A program may draw its screen a little before its hooks report.
                 Some(written) => written + 1 >= *looked,
-                None => *doing != Doing::Offline,
+                None => *doing != MemberState::Offline,
             };
             has_changed
-                || *doing == Doing::Working
+                || *doing == MemberState::Working
                 || !(0..QUIET_SECONDS).contains(&(second - looked))
         };
         let due: Vec<&Session> = terminals.iter().filter(is_due).collect();

@@ -15,7 +15,7 @@ use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
 use crate::platform::socket::SocketPath;
 use crate::protocol::team::Oid;
-use crate::protocol::team::sandbox::{Host, Isolation};
+use crate::protocol::team::sandbox::{HostPattern, Isolation};
 use crate::protocol::text::digest;
 use crate::protocol::{ChannelName, Run};
 use crate::store::Home;
@@ -61,7 +61,7 @@ pub struct SandboxRecord {
     /// The user's variables for package mirrors, without credentials.
     pub mirror_variables: BTreeMap<String, String>,
     /// The mirrors that run on this machine's loopback.
-    pub local_mirrors: BTreeSet<Host>,
+    pub local_mirrors: BTreeSet<HostPattern>,
     /// The user's own proxy variables. Only desk's proxy gets them.
     pub proxy_variables: BTreeMap<String, String>,
 }
@@ -88,7 +88,7 @@ impl Versioned for TrialRecord {}
 
 impl Versioned for Run {}
 
-fn read_hosts(dir: &Dir, name: &str) -> Result<Vec<Host>> {
+fn read_hosts(dir: &Dir, name: &str) -> Result<Vec<HostPattern>> {
     let bytes = dir.read(name, MAX_LIST_BYTES)?.unwrap_or_default();
     Ok(String::from_utf8_lossy(&bytes).lines().filter_map(|line| line.parse().ok()).collect())
 }
@@ -130,11 +130,11 @@ impl Home {
     }
 
     /// The hosts that the set-up and the check have used on the user's own commits.
-    pub fn learned_hosts(&self, channel: &ChannelName) -> Result<Vec<Host>> {
+    pub fn learned_hosts(&self, channel: &ChannelName) -> Result<Vec<HostPattern>> {
         read_hosts(&self.team_dir(channel)?, LEARNED)
     }
 
-    pub fn learn_host(&self, channel: &ChannelName, host: &Host) -> Result<()> {
+    pub fn learn_host(&self, channel: &ChannelName, host: &HostPattern) -> Result<()> {
         if self.learned_hosts(channel)?.contains(host) {
             return Ok(());
         }
@@ -224,11 +224,11 @@ impl SandboxFiles {
     }
 
     /// The hosts that the proxy has refused, oldest first.
-    pub fn refused(&self) -> Vec<Host> {
+    pub fn refused(&self) -> Vec<HostPattern> {
         read_hosts(&self.dir, REFUSED).unwrap_or_default()
     }
 
-    pub fn note_refusal(&self, host: &Host) -> Result<()> {
+    pub fn note_refusal(&self, host: &HostPattern) -> Result<()> {
         let refused = self.refused();
         if refused.contains(host) || refused.len() >= MAX_REFUSED {
             return Ok(());

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::board::Terms;
+use crate::board::LandingPolicy;
 use crate::fs::dir::Dir;
 use crate::fs::json::{self, Versioned};
 use crate::fs::lock::Lock;
@@ -65,8 +65,8 @@ impl TeamRecord {
         self.root.join(name)
     }
 
-    pub fn terms(&self) -> Terms {
-        Terms {
+    pub fn terms(&self) -> LandingPolicy {
+        LandingPolicy {
             target: self.file.target.clone(),
             reviewer: self.file.review.as_ref().map(Handle::lowercase),
             agents: self.sessions.keys().cloned().collect(),

@@ -45,7 +45,7 @@ const FIELDS: [&str; 10] = [
 
 /// A pane as it is at one moment.
 #[derive(Debug)]
-pub(super) struct Sighting {
+pub(super) struct PaneCapture {
     server: String,
     socket: PathBuf,
     pane: String,
@@ -58,7 +58,7 @@ pub(super) struct Sighting {
     dir: PathBuf,
 }
 
-impl Sighting {
+impl PaneCapture {
     pub fn reading(&self) -> InputMode {
         InputMode::of(self.pid, &self.tty)
     }
@@ -93,7 +93,7 @@ async fn tmux(
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-async fn look(socket: Option<&Path>, target: &str) -> Result<Sighting, String> {
+async fn look(socket: Option<&Path>, target: &str) -> Result<PaneCapture, String> {
     let format = format!("{SEPARATOR}{}", FIELDS.join(SEPARATOR));
     // display-message falls back to another pane when its target is gone; show-options fails.
     let arguments =
@@ -107,7 +107,7 @@ async fn look(socket: Option<&Path>, target: &str) -> Result<Sighting, String> {
         return Err("tmux gave an answer that desk cannot read; it needs tmux 3.0 or newer".into());
     };
     let pid = pid.parse().unwrap_or_default();
-    Ok(Sighting {
+    Ok(PaneCapture {
         pid,
         tty: tty.into(),
         server: server.into(),
@@ -123,7 +123,7 @@ async fn look(socket: Option<&Path>, target: &str) -> Result<Sighting, String> {
 
 /// What registering a pane learns about it.
 #[derive(Debug)]
-pub struct Found {
+pub struct PaneInfo {
     pub pane: Pane,
     pub kind: Option<MemberType>,
     pub dir: PathBuf,
@@ -134,7 +134,7 @@ pub struct Found {
 }
 
 /// Resolves `target` once, to the pane that it means now.
-pub async fn find(socket: Option<&Path>, target: &str, hold: bool) -> Result<Found> {
+pub async fn find(socket: Option<&Path>, target: &str, hold: bool) -> Result<PaneInfo> {
     // tmux would take a bare name for any session's window that starts with it.
     let seen = match look(socket, &format!("={target}:")).await {
         Ok(seen)
@@ -151,7 +151,7 @@ pub async fn find(socket: Option<&Path>, target: &str, hold: bool) -> Result<Fou
     let program = seen.foreground.agent().map(str::to_owned);
     let socket = socket.unwrap_or(&seen.socket);
     let socket = std::path::absolute(socket).map_err(|cause| Error::io("find", socket, cause))?;
-    Ok(Found {
+    Ok(PaneInfo {
         kind: program.as_deref().and_then(MemberType::of_program),
         hazard: seen.foreground.hazard(None).filter(|_| hold),
         dir: seen.dir,
@@ -180,7 +180,7 @@ pub fn require_alive(session: &SessionName, pane: &Pane) -> Result<(), Obstacle>
 }
 
 /// The pane, if it is still the one that was registered.
-pub(super) async fn sight(session: &SessionName, pane: &Pane) -> Result<Sighting, Obstacle> {
+pub(super) async fn sight(session: &SessionName, pane: &Pane) -> Result<PaneCapture, Obstacle> {
     require_alive(session, pane)?;
     let seen = look(Some(&pane.socket), &pane.pane).await.map_err(Obstacle::Offline)?;
     if seen.server != pane.server {

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::foreground::InputMode;
 use super::formalities::Answer;
 use super::screen::{Scene, Screen, squeeze};
-use super::tmux::{self, Sighting};
+use super::tmux::{self, PaneCapture};
 use super::{Terminal, UPTAKE_PATIENCE, poll};
 use crate::error::Result;
 use crate::platform::system::LINE_PIECE_BYTES;
@@ -99,7 +99,7 @@ fn tail(pasted: &str) -> String {
 /// Types into one pane.
 pub struct Typist<'a> {
     pub(super) terminal: Terminal<'a>,
-    pub(super) seen: Sighting,
+    pub(super) seen: PaneCapture,
     pub(super) interface: Option<Interface>,
     /// desk interrupted the last turn itself, so it need not wait for the user's next prompt.
     pub resumes: bool,
@@ -140,7 +140,7 @@ impl<'a> Typist<'a> {
     }
 
     /// Why the keys would go to the wrong place, whatever the screen shows.
-    pub(super) fn hazard(&self, seen: &Sighting) -> Option<Obstacle> {
+    pub(super) fn hazard(&self, seen: &PaneCapture) -> Option<Obstacle> {
         let pane = self.terminal.pane;
         if seen.input_off {
             Some(Obstacle::Held("the pane's input is turned off".into()))
@@ -288,7 +288,7 @@ impl<'a> Typist<'a> {
         self.see_submitted(&line, &before).await?;
         self.await_reading().await?;
         // The input of a program that has ended is gone too, read or not.
-        let is_there = |now: Sighting| now.foreground.agent() == self.seen.foreground.agent();
+        let is_there = |now: PaneCapture| now.foreground.agent() == self.seen.foreground.agent();
         if pane.hold && !was_reading && !tmux::sight(&session.name, pane).await.is_ok_and(is_there)
         {
             return Err(Outcome::Unknown("its program ended, and may not have read it".into()));

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use crate::engine::SEND_TIMEOUT;
 use crate::error::Result;
 use crate::protocol::agent::spending::Expense;
-use crate::protocol::session::queue::{Delivery, Obstacle, Outcome, State};
+use crate::protocol::session::queue::{Delivery, Obstacle, Outcome, QueueState};
 use crate::protocol::{Session, SessionName};
 use crate::store::delivery::terminals::Resumable;
 
@@ -23,8 +23,8 @@ pub trait Transport: Send + Sync {
     }
 
     /// What the session seems to be doing. This is only displayed, and never delays a delivery.
-    async fn activity(&self, _: &SessionName) -> State {
-        State::Ready
+    async fn activity(&self, _: &SessionName) -> QueueState {
+        QueueState::Ready
     }
 
     /// What the session asks a person to permit, if it waits for that.

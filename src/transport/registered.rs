@@ -13,7 +13,7 @@ use crate::engine::SEND_TIMEOUT;
 use crate::error::Result;
 use crate::programs::{self, Program, Way, codex, records};
 use crate::protocol::agent::spending::Expense;
-use crate::protocol::session::queue::{Delivery, Obstacle, Outcome, State};
+use crate::protocol::session::queue::{Delivery, Obstacle, Outcome, QueueState};
 use crate::protocol::text::shell_word;
 use crate::protocol::{Binding, Codex, Session, SessionName, ThreadId, Via};
 use crate::store::delivery::terminals::Resumable;
@@ -31,7 +31,7 @@ pub struct Registered {
 }
 
 /// How a session can be reached right now.
-enum Route<'a> {
+enum Reachable<'a> {
     Command(&'a str),
     Thread(&'a Codex, &'a ThreadId),
     Direct(Terminal<'a>, &'static dyn Program),
@@ -74,12 +74,12 @@ impl Registered {
         })
     }
 
-    async fn route<'a>(&'a self, session: &'a Session) -> Result<Route<'a>, Obstacle> {
+    async fn route<'a>(&'a self, session: &'a Session) -> Result<Reachable<'a>, Obstacle> {
         let pane = match &session.via {
-            Via::Exec { command, .. } => return Ok(Route::Command(command)),
-            Via::Acp(_) => return Ok(Route::Headless),
+            Via::Exec { command, .. } => return Ok(Reachable::Command(command)),
+            Via::Acp(_) => return Ok(Reachable::Headless),
             Via::Codex(own @ Codex { binding: Binding::Thread(thread), .. }) => {
-                return codex::require_open(own, thread).map(|()| Route::Thread(own, thread));
+                return codex::require_open(own, thread).map(|()| Reachable::Thread(own, thread));
             }
             Via::Tmux(pane)
             | Via::Claude(pane)
@@ -92,11 +92,11 @@ impl Registered {
         if let Some(program) = started.filter(|_| !resumes)
             && program.probe(terminal).await? == Way::Direct
         {
-            return Ok(Route::Direct(terminal, program));
+            return Ok(Reachable::Direct(terminal, program));
         }
         let mut typist = typist(terminal).await?;
         typist.resumes = resumes;
-        Ok(Route::Typing(Box::new(typist)))
+        Ok(Reachable::Typing(Box::new(typist)))
     }
 
     /// Whether desk has interrupted the terminal's turn, and nobody has given it a prompt since.
@@ -119,19 +119,19 @@ impl Registered {
     async fn deliver(&self, delivery: &Delivery) -> Result<Outcome, Obstacle> {
         let (home, session) = (&self.home, self.session(&delivery.session)?);
         Ok(match self.route(&session).await? {
-            Route::Command(command) => exec::send(home, command, &session.dir, delivery).await,
-            Route::Thread(own, thread) => {
+            Reachable::Command(command) => exec::send(home, command, &session.dir, delivery).await,
+            Reachable::Thread(own, thread) => {
                 codex::send(home, own, &session.dir, thread, &delivery.prompt).await
             }
-            Route::Direct(terminal, program) => program.send(terminal, delivery).await?,
-            Route::Typing(typist) => {
+            Reachable::Direct(terminal, program) => program.send(terminal, delivery).await?,
+            Reachable::Typing(typist) => {
                 let outcome = typist.send(&delivery.prompt).await;
                 if typist.resumes && outcome == Outcome::Delivered {
                     self.set_interrupted(&session, None);
                 }
                 outcome
             }
-            Route::Headless => Outcome::Obsolete("an agent takes no notices".into()),
+            Reachable::Headless => Outcome::Obsolete("an agent takes no notices".into()),
         })
     }
 }
@@ -140,25 +140,25 @@ impl Registered {
 impl Transport for Registered {
     async fn probe(&self, name: &SessionName) -> Result<(), Obstacle> {
         match self.route(&self.session(name)?).await? {
-            Route::Typing(typist) => typist.probe().await,
+            Reachable::Typing(typist) => typist.probe().await,
             _ => Ok(()),
         }
     }
 
-    async fn activity(&self, name: &SessionName) -> State {
-        let Ok(session) = self.session(name) else { return State::Offline };
+    async fn activity(&self, name: &SessionName) -> QueueState {
+        let Ok(session) = self.session(name) else { return QueueState::Offline };
         match (session.via.pane(), &session.via) {
             (Some(pane), _) => match tmux::screen(pane).await {
-                None => State::Unobservable,
-                Some(screen) if screen.is_blank() => State::EmptyCapture,
+                None => QueueState::Unobservable,
+                Some(screen) if screen.is_blank() => QueueState::EmptyCapture,
                 // For a known program, the probe has said whether it is busy.
                 Some(screen) if started_program(&session).is_none() && screen.shows_work(4) => {
-                    State::Busy
+                    QueueState::Busy
                 }
-                Some(_) => State::Ready,
+                Some(_) => QueueState::Ready,
             },
-            (None, Via::Codex(_)) => State::Unobservable,
-            (None, _) => State::Ready,
+            (None, Via::Codex(_)) => QueueState::Unobservable,
+            (None, _) => QueueState::Ready,
         }
     }
 

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use ratatui::style::Style;
 
-use super::away::Away;
+use super::away::AwayTracker;
 use super::canvas::Region;
 use super::command::TerminalRequest;
 use super::composer::Composer;
 use super::destination::Destination;
-use super::dialog::{Dialog, Done, Next, Work};
+use super::dialog::{Dialog, DialogStep, Done, Work};
 use super::feed::Feed;
 use super::panes::agent::AgentPane;
 use super::panes::board::BoardPane;
@@ -20,12 +20,12 @@ use super::panes::search::SearchPane;
 use super::panes::sidebar::Sidebar;
 use super::panes::{Focus, Main, Side, engine};
 use super::scroll::Picker;
-use super::snapshot::{self, Shown, Snapshot, Survey};
+use super::snapshot::{self, ChatSnapshot, Refresh, Shown};
 use super::style::{BAD, DIM, GOOD};
-use super::workers::{Lookup, Workers};
+use super::workers::{BackgroundQuery, Workers};
 use crate::client::Client;
 use crate::error::Kind;
-use crate::ops::{AgentState, FindAgent, MarkRead, Recipient, SurveyBoard, SurveyChannel};
+use crate::ops::{AgentState, DraftTarget, FindAgent, MarkRead, SurveyBoard, SurveyChannel};
 use crate::protocol::{ChannelName, Conversation, SessionName};
 use crate::{Error, Result};
 
@@ -39,13 +39,13 @@ const AGE_PACE: Duration = Duration::from_secs(60);
 pub enum Undo {
     Nothing,
     Dialog(Dialog),
-    Draft(Recipient, String),
+    Draft(DraftTarget, String),
 }
 
 pub struct App {
     pub client: Client,
     pub workers: Workers,
-    pub snapshot: Snapshot,
+    pub snapshot: ChatSnapshot,
     pub sidebar: Sidebar,
     pub main: Main,
     pub side: Option<Side>,
@@ -55,7 +55,7 @@ pub struct App {
     pub flash: Option<(String, Style)>,
     pub regions: Vec<Region>,
     pub requests: Vec<TerminalRequest>,
-    pub away: Away,
+    pub away: AwayTracker,
     pub has_colour: bool,
     /// False while the terminal says that the user is elsewhere.
     pub is_watched: bool,
@@ -65,7 +65,7 @@ pub struct App {
     /// Messages keep coming while the user only watches.
     pub is_streaming: bool,
     pub open_jobs: VecDeque<Undo>,
-    stale: Option<Survey>,
+    stale: Option<Refresh>,
     started: Instant,
 }
 
@@ -77,7 +77,7 @@ impl App {
         has_colour: bool,
     ) -> Self {
         let mut app = Self {
-            snapshot: Snapshot::new(&client),
+            snapshot: ChatSnapshot::new(&client),
             client,
             workers,
             sidebar: Sidebar::new(),
@@ -88,7 +88,7 @@ impl App {
             flash: None,
             regions: Vec::new(),
             requests: Vec::new(),
-            away: Away::new(),
+            away: AwayTracker::new(),
             started: Instant::now(),
             has_colour,
             is_watched: true,
@@ -99,7 +99,7 @@ impl App {
             stale: None,
         };
         // The survey runs while the first pane is loaded.
-        let _ = app.workers.surveys.send(Survey { everything: true, ..Survey::default() });
+        let _ = app.workers.surveys.send(Refresh { everything: true, ..Refresh::default() });
         if let Some(place) = first {
             app.enter(place);
         }
@@ -112,7 +112,7 @@ impl App {
     }
 
     /// Requests a refresh of the snapshot.
-    pub fn refresh(&mut self) -> &mut Survey {
+    pub fn refresh(&mut self) -> &mut Refresh {
         self.stale.get_or_insert_default()
     }
 
@@ -132,7 +132,7 @@ impl App {
             Destination::Search => Main::Search(SearchPane::new(None).into()),
             Destination::View(name) => {
                 let pane = SearchPane::new(self.snapshot.views.iter().find(|it| it.name == name));
-                self.look_up(Lookup::Search(pane.query.text()));
+                self.look_up(BackgroundQuery::Search(pane.query.text()));
                 Main::Search(pane.into())
             }
             Destination::Stars => Main::Stars(Picker::default()),
@@ -152,7 +152,7 @@ impl App {
         })
     }
 
-    pub fn look_up(&self, lookup: Lookup) {
+    pub fn look_up(&self, lookup: BackgroundQuery) {
         let _ = self.workers.lookups.send(lookup);
     }
 
@@ -160,7 +160,7 @@ impl App {
         if let Main::Board(board) = &self.main
             && let Some(show) = board.lookup()
         {
-            self.look_up(Lookup::Task(show));
+            self.look_up(BackgroundQuery::Task(show));
         }
     }
 
@@ -320,22 +320,22 @@ impl App {
     }
 
     /// `from` is the dialog that led to it.
-    pub fn go_on(&mut self, next: Next, from: Option<Dialog>) {
+    pub fn go_on(&mut self, next: DialogStep, from: Option<Dialog>) {
         match next {
-            Next::Nothing => {}
-            Next::Show(dialog) => self.dialog = Some(dialog),
-            Next::Run(job) => self.start(job, from.map_or(Undo::Nothing, Undo::Dialog)),
-            Next::Press(command) => self.obey(command),
-            Next::Fetch(meanwhile, work) => {
+            DialogStep::Nothing => {}
+            DialogStep::Show(dialog) => self.dialog = Some(dialog),
+            DialogStep::Run(job) => self.start(job, from.map_or(Undo::Nothing, Undo::Dialog)),
+            DialogStep::Press(command) => self.obey(command),
+            DialogStep::Fetch(meanwhile, work) => {
                 self.flash = Some((meanwhile, DIM));
                 let started = self.workers.fetch(&self.client, work);
                 self.attempt(started);
             }
-            Next::Ask(named, text) => {
+            DialogStep::Ask(named, text) => {
                 let asked = self.ask(*named, text);
                 self.attempt(asked);
             }
-            Next::Compose(text) => {
+            DialogStep::Compose(text) => {
                 if let Some(composer) = self.composer() {
                     composer.field.add_paragraph(&text);
                 }
@@ -345,7 +345,7 @@ impl App {
                     Focus::MainInput
                 });
             }
-            Next::Terminal(request) => {
+            DialogStep::Terminal(request) => {
                 if let TerminalRequest::Copy(_) = request {
                     self.flash = Some(("Sent to the terminal's clipboard".into(), GOOD));
                 }
@@ -390,11 +390,11 @@ impl App {
             matches!(self.main, Main::Engine(_)) || matches!(self.side, Some(Side::Members(_)));
         let board = self.main.channel().filter(|_| matches!(self.main, Main::Board(_))).cloned();
         let shown = Some(Shown { engine, board, terminal: self.terminal().cloned() });
-        let _ = self.workers.surveys.send(Survey { shown, can_wait: self.is_streaming, ..survey });
+        let _ = self.workers.surveys.send(Refresh { shown, can_wait: self.is_streaming, ..survey });
         match &self.main {
-            Main::Inbox(_) => self.look_up(Lookup::Inbox),
+            Main::Inbox(_) => self.look_up(BackgroundQuery::Inbox),
             Main::Recap(pane) if pane.recap.is_none() => {
-                self.look_up(Lookup::Recap(self.away.lookup(false)))
+                self.look_up(BackgroundQuery::Recap(self.away.lookup(false)))
             }
             _ => {}
         }
@@ -431,7 +431,7 @@ impl App {
                 // In a home that we cannot write, it just stays unread.
                 let _ = client.call(MarkRead { conversation: conversation.clone(), id });
                 let channels = [conversation.channel].into();
-                let _ = surveys.send(Survey { channels, can_wait, ..Survey::default() });
+                let _ = surveys.send(Refresh { channels, can_wait, ..Refresh::default() });
                 Ok(Done::Quietly)
             });
             self.start(mark, Undo::Nothing);

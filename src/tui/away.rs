@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::snapshot::{Snapshot, is_answering};
+use super::snapshot::{ChatSnapshot, is_answering};
 use crate::ops::{Recap, ShowRecap};
 use crate::protocol::agent::spending::Spent;
 
 /// A user who has pressed no key for this long is away.
 const ABSENCE: SignedDuration = SignedDuration::from_mins(5);
 
-pub struct Away {
+pub struct AwayTracker {
     opened_at: Timestamp,
     pub last_input: Option<Timestamp>,
     /// Where the recap starts. With none, that is the end of the last visit.
@@ -36,7 +36,7 @@ struct Pulse {
 }
 
 impl Pulse {
-    fn of(snapshot: &Snapshot) -> Self {
+    fn of(snapshot: &ChatSnapshot) -> Self {
         Self {
             task_events: snapshot.channels.values().map(|it| it.tasks.events).sum(),
             spent: snapshot.spent_today(),
@@ -46,7 +46,7 @@ impl Pulse {
     }
 }
 
-impl Away {
+impl AwayTracker {
     pub fn new() -> Self {
         let opened_at = Timestamp::now();
         Self {
@@ -87,7 +87,12 @@ impl Away {
     }
 
     /// Returns whether there may be news. `is_watched` is false if the terminal lacks the focus.
-    pub fn notice(&mut self, snapshot: &Snapshot, is_watched: bool, is_recap_open: bool) -> bool {
+    pub fn notice(
+        &mut self,
+        snapshot: &ChatSnapshot,
+        is_watched: bool,
+        is_recap_open: bool,
+    ) -> bool {
         self.notice_at(Pulse::of(snapshot), Timestamp::now(), is_watched, is_recap_open)
     }
 
@@ -124,7 +129,7 @@ mod tests {
     #[test]
     fn a_change_soon_after_the_last_key_is_news_once_no_other_key_has_come() {
         for (next_key, is_news) in [(None, true), (Some(3), false)] {
-            let mut away = Away::new();
+            let mut away = AwayTracker::new();
             let start = away.opened_at;
             let minute = |count| start + SignedDuration::from_mins(count);
             let moved = Pulse { task_events: 1, ..Pulse::default() };

@@ -1,7 +1,7 @@
 //! Everything that a key or a menu entry can stand for.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Command {
+pub enum ChatCommand {
     Step(isize),
     Page(isize),
     Top,

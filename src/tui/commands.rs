@@ -1,14 +1,14 @@
 //! What a command does, given where the focus is.
 
 use super::app::{App, Undo};
-use super::command::{Action, Command, TerminalRequest};
+use super::command::{Action, ChatCommand, TerminalRequest};
 use super::destination::Destination;
-use super::dialog::{Dialog, Next};
+use super::dialog::{Dialog, DialogStep};
 use super::panes::{Focus, Main, Side};
 use super::scroll::{Picker, Scroll};
 use super::style::{DIM, PLAIN, WARN, span};
 use super::{actions, help, keys};
-use crate::ops::{AgentState, Recipient, Spot};
+use crate::ops::{AgentState, DraftTarget, Spot};
 use crate::protocol::agent::turn::Ask;
 use crate::protocol::api::wire::Post;
 use crate::protocol::{Conversation, NamedAgent};
@@ -77,10 +77,10 @@ impl App {
         }
     }
 
-    pub fn obey(&mut self, command: Command) {
+    pub fn obey(&mut self, command: ChatCommand) {
         match command {
-            Command::Step(by) => self.step(by),
-            Command::Page(up) => {
+            ChatCommand::Step(by) => self.step(by),
+            ChatCommand::Page(up) => {
                 let pane = self
                     .regions
                     .iter()
@@ -92,20 +92,20 @@ impl App {
                     .into_iter()
                     .for_each(|scroll| scroll.lines_up += up * lines);
             }
-            Command::Top => self.go_to_end(&Spot::Start),
-            Command::Bottom => self.go_to_end(&Spot::End),
-            Command::Open => self.open(),
-            Command::Back => self.back(),
-            Command::Send => {
+            ChatCommand::Top => self.go_to_end(&Spot::Start),
+            ChatCommand::Bottom => self.go_to_end(&Spot::End),
+            ChatCommand::Open => self.open(),
+            ChatCommand::Back => self.back(),
+            ChatCommand::Send => {
                 let sent = self.send();
                 self.attempt(sent);
             }
-            Command::Pane(by) => {
+            ChatCommand::Pane(by) => {
                 let foci = self.foci();
                 let at = foci.iter().position(|focus| *focus == self.focus).unwrap_or(0);
                 self.move_focus(foci[(at + foci.len()).saturating_add_signed(by) % foci.len()]);
             }
-            Command::Place(by) => {
+            ChatCommand::Place(by) => {
                 // Move only to a place with a composer, or the next letter would be a command.
                 let (Picker { keys, at, .. }, talks) =
                     (&self.sidebar.list, |place: &&Destination| {
@@ -118,35 +118,36 @@ impl App {
                 };
                 next.cloned().into_iter().for_each(|place| self.enter(place));
             }
-            Command::Filter => self.focus = Focus::Filter,
-            Command::Board => self.toggle_board(),
-            Command::Recap => self.enter(Destination::Recap),
-            Command::Inbox => self.enter(Destination::Inbox),
-            Command::Search => self.enter(Destination::Search),
-            Command::Engine => self.enter(Destination::Engine),
-            Command::Members => self.toggle_members(),
-            Command::Unread => self.go_to_unread(),
-            Command::Thread => {
+            ChatCommand::Filter => self.focus = Focus::Filter,
+            ChatCommand::Board => self.toggle_board(),
+            ChatCommand::Recap => self.enter(Destination::Recap),
+            ChatCommand::Inbox => self.enter(Destination::Inbox),
+            ChatCommand::Search => self.enter(Destination::Search),
+            ChatCommand::Engine => self.enter(Destination::Engine),
+            ChatCommand::Members => self.toggle_members(),
+            ChatCommand::Unread => self.go_to_unread(),
+            ChatCommand::Thread => {
                 if let Some(task) = self.subject().task {
                     self.open_thread(&task.thread);
                 }
             }
-            Command::File(by) => {
+            ChatCommand::File(by) => {
                 if let Some(page) = self.main.page() {
                     page.turn(by);
                 }
             }
-            Command::Menu => self.menu(),
-            Command::Help => self.dialog = Some(Dialog::text("Keys", help::text())),
-            Command::Redraw => self.requests.push(TerminalRequest::Redraw),
-            Command::Suspend => self.requests.push(TerminalRequest::Suspend),
-            Command::Quit if self.open_turns > 0 => {
+            ChatCommand::Menu => self.menu(),
+            ChatCommand::Help => self.dialog = Some(Dialog::text("Keys", help::text())),
+            ChatCommand::Redraw => self.requests.push(TerminalRequest::Redraw),
+            ChatCommand::Suspend => self.requests.push(TerminalRequest::Suspend),
+            ChatCommand::Quit if self.open_turns > 0 => {
                 let text =
                     "An agent is still answering what you asked it here. Stop it, and quit?".into();
-                self.dialog = Some(Dialog::confirm("Quit", text, || Next::Press(Command::Leave)));
+                self.dialog =
+                    Some(Dialog::confirm("Quit", text, || DialogStep::Press(ChatCommand::Leave)));
             }
-            Command::Quit | Command::Leave => self.is_over = true,
-            Command::Do(action) => self.begin(action),
+            ChatCommand::Quit | ChatCommand::Leave => self.is_over = true,
+            ChatCommand::Do(action) => self.begin(action),
         }
     }
 
@@ -183,14 +184,15 @@ impl App {
 
     fn menu(&mut self) {
         let general = keys::NOT_TYPING.iter().filter(|binding| match binding.2 {
-            Command::Do(Action::Serve) => self.snapshot.is_served != Some(true),
-            command => matches!(command, Command::Do(_) | Command::Board),
+            ChatCommand::Do(Action::Serve) => self.snapshot.is_served != Some(true),
+            command => matches!(command, ChatCommand::Do(_) | ChatCommand::Board),
         });
         let bindings = self.tables().into_iter().flatten().chain(general);
         let options = bindings
             .map(|it| (vec![span(format!("{:26}", it.1), PLAIN), span(it.key(), DIM)], it.2));
-        self.dialog =
-            Some(Dialog::one_of("Actions", options.collect(), |command| Ok(Next::Press(command))));
+        self.dialog = Some(Dialog::one_of("Actions", options.collect(), |command| {
+            Ok(DialogStep::Press(command))
+        }));
     }
 
     pub fn ask(&mut self, named: NamedAgent, text: String) -> Result<()> {
@@ -213,7 +215,7 @@ impl App {
             return Ok(());
         };
         match (&to, &mut self.main) {
-            (Recipient::Conversation(Conversation { channel, file }), _) => {
+            (DraftTarget::Conversation(Conversation { channel, file }), _) => {
                 let post = Post {
                     thread: file.parent().cloned(),
 
@@ -230,12 +232,12 @@ impl App {
                     feed.selected = None;
                 }
             }
-            (Recipient::Agent(_), Main::Agent(talk)) => {
+            (DraftTarget::Agent(_), Main::Agent(talk)) => {
                 talk.scroll = Scroll::default();
                 let named = talk.named.clone();
                 self.ask(named, text)?;
             }
-            (Recipient::Agent(_), _) => return Ok(()),
+            (DraftTarget::Agent(_), _) => return Ok(()),
         }
         if let Some(composer) = self.composer() {
             composer.field.clear();

@@ -9,7 +9,7 @@ use unicode_width::UnicodeWidthStr;
 use super::style::{DIM, PLAIN};
 use crate::Result;
 use crate::client::Client;
-use crate::ops::{LoadDraft, Recipient, SaveDraft};
+use crate::ops::{DraftTarget, LoadDraft, SaveDraft};
 use crate::protocol::agent::turn::Ask;
 use crate::protocol::{Member, text};
 
@@ -120,7 +120,7 @@ impl Field {
 /// The message editor. Its text is kept as a draft when it is dropped.
 pub struct Composer {
     pub field: Field,
-    pub to: Recipient,
+    pub to: DraftTarget,
     /// The position of the chosen completion, which wraps around the list.
     pub choice: isize,
     /// The user has closed the completions, until the next key.
@@ -130,7 +130,7 @@ pub struct Composer {
 }
 
 impl Composer {
-    pub fn new(client: &Client, to: Recipient, placeholder: &str) -> Self {
+    pub fn new(client: &Client, to: DraftTarget, placeholder: &str) -> Self {
         let saved = client.or_report(client.call(LoadDraft(to.clone()))).unwrap_or_default();
         Self {
             field: Field::new(&saved, placeholder),

@@ -1,6 +1,6 @@
 //! The places that the sidebar lists.
 
-use crate::ops::{Nature, StatusRow};
+use crate::ops::{SessionKind, StatusRow};
 use crate::protocol::{ChannelName, Handle, Line, SessionName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,11 +22,11 @@ pub enum Destination {
 impl Destination {
     pub fn of_member(StatusRow { name, kind, .. }: &StatusRow) -> Option<Self> {
         match kind {
-            Nature::Headless => {
+            SessionKind::Headless => {
                 name.parse().ok().filter(|it: &SessionName| !it.is_assistant()).map(Self::Agent)
             }
-            Nature::Terminal | Nature::Command => name.parse().ok().map(Self::Session),
-            Nature::Script => name.parse().ok().map(Self::Script),
+            SessionKind::Terminal | SessionKind::Command => name.parse().ok().map(Self::Session),
+            SessionKind::Script => name.parse().ok().map(Self::Script),
         }
     }
 

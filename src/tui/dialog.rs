@@ -8,7 +8,7 @@ use ratatui::layout::{Constraint, Layout, Margin, Position, Rect};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph};
 
-use super::command::{Command, TerminalRequest};
+use super::command::{ChatCommand, TerminalRequest};
 use super::composer::Field;
 use super::destination::Destination;
 use super::scroll::Picker;
@@ -27,7 +27,7 @@ const PAGE: isize = 10;
 const TYPING: Duration = Duration::from_millis(700);
 
 /// What a key or an answer leads to.
-pub enum Next {
+pub enum DialogStep {
     Nothing,
     Show(Dialog),
     Run(Work),
@@ -37,7 +37,7 @@ pub enum Next {
     /// Adds a paragraph to the message that is being written.
     Compose(String),
     Terminal(TerminalRequest),
-    Press(Command),
+    Press(ChatCommand),
 }
 
 /// What the screen does when a piece of work has ended.
@@ -54,9 +54,9 @@ pub enum Done {
 
 pub type Work = Box<dyn FnOnce(&Client) -> Result<Done> + Send>;
 
-type Then<T> = Box<dyn Fn(T) -> Result<Next> + Send>;
+type Then<T> = Box<dyn Fn(T) -> Result<DialogStep> + Send>;
 
-struct Answers {
+struct DialogAnswers {
     letters: &'static [char],
     hint: &'static str,
     then: Then<char>,
@@ -81,7 +81,7 @@ enum Contents {
         text: String,
         top: usize,
         is_read: bool,
-        answers: Option<Answers>,
+        answers: Option<DialogAnswers>,
     },
 }
 
@@ -112,12 +112,13 @@ impl Dialog {
     pub fn form<const N: usize>(
         title: impl Into<String>,
         fields: [(&'static str, &str, &str); N],
-        then: impl Fn([String; N]) -> Result<Next> + Send + 'static,
+        then: impl Fn([String; N]) -> Result<DialogStep> + Send + 'static,
     ) -> Self {
         let fields =
             fields.into_iter().map(|(label, text, hint)| (label, Field::new(text, hint))).collect();
-        let then =
-            Box::new(move |texts: Vec<String>| texts.try_into().map_or(Ok(Next::Nothing), &then));
+        let then = Box::new(move |texts: Vec<String>| {
+            texts.try_into().map_or(Ok(DialogStep::Nothing), &then)
+        });
         Self::new(title, Contents::Form { fields, at: 0, then })
     }
 
@@ -125,7 +126,7 @@ impl Dialog {
         title: String,
         options: Vec<(Vec<Span<'static>>, T)>,
         ticked: Option<Vec<usize>>,
-        then: impl Fn(Vec<T>) -> Result<Next> + Send + 'static,
+        then: impl Fn(Vec<T>) -> Result<DialogStep> + Send + 'static,
     ) -> Self {
         let (options, values): (_, Vec<T>) = options.into_iter().unzip();
         let list = Box::new(Picker { keys: (0..values.len()).collect(), ..Picker::default() });
@@ -147,17 +148,17 @@ impl Dialog {
     pub fn one_of<T: Clone + Send + 'static>(
         title: impl Into<String>,
         options: Vec<(Vec<Span<'static>>, T)>,
-        then: impl Fn(T) -> Result<Next> + Send + 'static,
+        then: impl Fn(T) -> Result<DialogStep> + Send + 'static,
     ) -> Self {
         Self::choice(title.into(), options, None, move |mut chosen| {
-            chosen.pop().map_or(Ok(Next::Nothing), &then)
+            chosen.pop().map_or(Ok(DialogStep::Nothing), &then)
         })
     }
 
     pub fn some_of<T: Clone + Send + 'static>(
         title: impl Into<String>,
         options: Vec<(Vec<Span<'static>>, T)>,
-        then: impl Fn(Vec<T>) -> Result<Next> + Send + 'static,
+        then: impl Fn(Vec<T>) -> Result<DialogStep> + Send + 'static,
     ) -> Self {
         Self::choice(title.into(), options, Some(Vec::new()), then)
     }
@@ -171,19 +172,19 @@ impl Dialog {
         title: impl Into<String>,
         text: String,
         (letters, hint): (&'static [char], &'static str),
-        then: impl Fn(char) -> Next + Send + 'static,
+        then: impl Fn(char) -> DialogStep + Send + 'static,
     ) -> Self {
         let answers =
-            Some(Answers { letters, hint, then: Box::new(move |letter| Ok(then(letter))) });
+            Some(DialogAnswers { letters, hint, then: Box::new(move |letter| Ok(then(letter))) });
         Self::new(title, Contents::Text { text, top: 0, is_read: false, answers })
     }
 
     pub fn confirm(
         title: impl Into<String>,
         text: String,
-        then: impl Fn() -> Next + Send + 'static,
+        then: impl Fn() -> DialogStep + Send + 'static,
     ) -> Self {
-        let answer = move |letter| if letter == 'y' { then() } else { Next::Nothing };
+        let answer = move |letter| if letter == 'y' { then() } else { DialogStep::Nothing };
         Self::question(title, text, (&['y', 'n'], "y yes · n no"), answer)
     }
 
@@ -201,9 +202,9 @@ impl Dialog {
     }
 
     /// Handles a key. Returns `None` while the dialog stays open.
-    pub fn key(&mut self, key: KeyEvent) -> Option<Next> {
+    pub fn key(&mut self, key: KeyEvent) -> Option<DialogStep> {
         let step = match key.code {
-            KeyCode::Esc => return Some(Next::Nothing),
+            KeyCode::Esc => return Some(DialogStep::Nothing),
             KeyCode::Up | KeyCode::BackTab => -1,
             KeyCode::Down | KeyCode::Tab => 1,
             KeyCode::PageUp => -PAGE,
@@ -228,12 +229,12 @@ impl Dialog {
                 self.narrow();
                 None
             }
-            Contents::Text { answers: None, .. } if is_enter => Some(Ok(Next::Nothing)),
+            Contents::Text { answers: None, .. } if is_enter => Some(Ok(DialogStep::Nothing)),
             Contents::Text { top, is_read, answers, .. } => {
                 let is_alone = key.modifiers == KeyModifiers::NONE
                     && self.last_letter.is_none_or(|at| at.elapsed() > TYPING);
                 match (key.code, answers) {
-                    (KeyCode::Char(c), Some(Answers { letters, then, .. }))
+                    (KeyCode::Char(c), Some(DialogAnswers { letters, then, .. }))
                         if is_alone && letters.contains(&c) =>
                     {
                         (*is_read || c == 'n').then(|| then(c))
@@ -252,11 +253,11 @@ impl Dialog {
         self.outcome(answer)
     }
 
-    fn outcome(&mut self, answer: Option<Result<Next>>) -> Option<Next> {
+    fn outcome(&mut self, answer: Option<Result<DialogStep>>) -> Option<DialogStep> {
         answer?.map_err(|error| self.problem = Some(error.one_line())).ok()
     }
 
-    fn submit(&self) -> Option<Result<Next>> {
+    fn submit(&self) -> Option<Result<DialogStep>> {
         match &self.body {
             Contents::Form { fields, then, .. } => {
                 Some(then(fields.iter().map(|(_, field)| field.text()).collect()))
@@ -268,7 +269,7 @@ impl Dialog {
     }
 
     /// Ticks the current option. If only one can be chosen, that answers the dialog.
-    fn tick(&mut self) -> Option<Result<Next>> {
+    fn tick(&mut self) -> Option<Result<DialogStep>> {
         let Contents::Choice { list, ticked: Some(ticked), .. } = &mut self.body else {
             return self.submit();
         };
@@ -300,7 +301,7 @@ impl Dialog {
         }
     }
 
-    pub fn click(&mut self, spot: Position) -> Option<Next> {
+    pub fn click(&mut self, spot: Position) -> Option<DialogStep> {
         let (_, row) = self.rows.iter().find(|(area, _)| area.contains(spot))?;
         match &mut self.body {
             Contents::Choice { list, .. } => list.choose(*row),

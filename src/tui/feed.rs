@@ -8,7 +8,7 @@ use super::scroll::{Scroll, Window};
 use super::style::{ACCENT, ASIDE, BAD, Brush, DIM, Lines, WARN, span};
 use crate::Result;
 use crate::client::Client;
-use crate::ops::{Excerpt, FindReader, ReadExcerpt, Recipient, Spot};
+use crate::ops::{DraftTarget, Excerpt, FindReader, ReadExcerpt, Spot};
 use crate::platform::clock;
 use crate::protocol::message::marks::{Reacted, ReactionKind};
 use crate::protocol::{Conversation, Entry, FileName, Member, Message, MessageId, text};
@@ -66,7 +66,7 @@ impl Feed {
         let placeholder =
             if *file == FileName::Root { format!("Message #{channel}") } else { "Reply".into() };
         let composer =
-            Composer::new(client, Recipient::Conversation(conversation.clone()), &placeholder);
+            Composer::new(client, DraftTarget::Conversation(conversation.clone()), &placeholder);
         let (scroll, excerpt) = Default::default();
         let mut feed = Self {
             client: client.clone(),

@@ -3,7 +3,7 @@
 use ratatui::text::Line;
 
 use super::app::App;
-use super::command::Command;
+use super::command::ChatCommand;
 use super::keys::KeyBinding;
 use super::panes::{Focus, Main, recap};
 use super::style::{BOLD, Brush, DIM, Lines, PLAIN, WARN, span};
@@ -34,7 +34,7 @@ fn status(brush: Brush<'_>, app: &App) -> Lines {
         .tables()
         .into_iter()
         .flatten()
-        .filter(|it| !it.0.is_empty() && !matches!(it.2, Command::Step(_)));
+        .filter(|it| !it.0.is_empty() && !matches!(it.2, ChatCommand::Step(_)));
     let general: &[_] = match app.focus {
         Focus::MainInput if app.main.channel().is_some() => &[
             ("Esc", "messages"),

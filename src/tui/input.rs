@@ -7,14 +7,14 @@ use ratatui::crossterm::event::{
 use ratatui::layout::Position;
 
 use super::app::App;
-use super::command::Command;
+use super::command::ChatCommand;
 use super::composer::Field;
 use super::destination::Destination;
-use super::dialog::{Dialog, Next};
+use super::dialog::{Dialog, DialogStep};
 use super::keys::{self, Table};
 use super::panes::{Focus, Main, Side};
 use super::scroll::Picker;
-use super::workers::Lookup;
+use super::workers::BackgroundQuery;
 use crate::protocol::Member;
 use crate::protocol::inbox::InboxKind;
 
@@ -89,7 +89,7 @@ impl App {
         }
     }
 
-    fn tell_dialog(&mut self, tell: impl FnOnce(&mut Dialog) -> Option<Next>) {
+    fn tell_dialog(&mut self, tell: impl FnOnce(&mut Dialog) -> Option<DialogStep>) {
         if let Some(next) = self.dialog.as_mut().and_then(tell) {
             let from = self.dialog.take();
             self.go_on(next, from);
@@ -109,7 +109,11 @@ impl App {
         }
         if self.dialog.is_some() {
             return self.tell_dialog(|dialog| {
-                if anywhere == Some(Command::Quit) { Some(Next::Nothing) } else { dialog.key(key) }
+                if anywhere == Some(ChatCommand::Quit) {
+                    Some(DialogStep::Nothing)
+                } else {
+                    dialog.key(key)
+                }
             });
         }
         if self.is_typing() && self.complete(key) {
@@ -119,10 +123,10 @@ impl App {
         let otherwise = match key.code {
             _ if !self.is_typing() => keys::find(&[keys::NOT_TYPING], key),
             KeyCode::Char('?') if is_blank => {
-                self.obey(Command::Help);
+                self.obey(ChatCommand::Help);
                 return self.dialog.iter_mut().for_each(|dialog| dialog.is_tentative = true);
             }
-            KeyCode::Up if is_blank => Some(Command::Back),
+            KeyCode::Up if is_blank => Some(ChatCommand::Back),
             _ => None,
         };
         match keys::find(&self.tables(), key).or(anywhere).or(otherwise) {
@@ -161,7 +165,7 @@ impl App {
             }
             (_, Main::Search(search)) => {
                 search.is_stale = true;
-                let _ = self.workers.lookups.send(Lookup::Search(search.query.text()));
+                let _ = self.workers.lookups.send(BackgroundQuery::Search(search.query.text()));
             }
             _ => self
                 .composer()
@@ -241,7 +245,9 @@ impl App {
                 .cloned()
                 .into_iter()
                 .for_each(|place: Destination| self.enter(place)),
-            (_, Some(at)) if had_focus && self.selection() == Some(at) => self.obey(Command::Open),
+            (_, Some(at)) if had_focus && self.selection() == Some(at) => {
+                self.obey(ChatCommand::Open)
+            }
             (_, Some(at)) => self.select(at),
             (_, None) => {}
         }

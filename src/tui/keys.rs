@@ -2,14 +2,14 @@
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::command::Command::{self, Do, Open};
+use super::command::ChatCommand::{self, Do, Open};
 use super::command::{
     Action, AgentAction as A, ChannelAction as C, MemberAction as B, MessageAction as M,
     QueueAction as E, SessionAction as S, TaskAction as T,
 };
 
 /// Its keys, with spaces between them, and what they do. With no keys it is only in the menu.
-pub struct KeyBinding(pub &'static str, pub &'static str, pub Command);
+pub struct KeyBinding(pub &'static str, pub &'static str, pub ChatCommand);
 
 impl KeyBinding {
     pub fn key(&self) -> &'static str {
@@ -20,52 +20,52 @@ impl KeyBinding {
 pub type Table = &'static [KeyBinding];
 
 pub const ALWAYS: Table = &[
-    KeyBinding("Tab", "next pane", Command::Pane(1)),
-    KeyBinding("⇧Tab", "previous pane", Command::Pane(-1)),
-    KeyBinding("Esc", "back", Command::Back),
-    KeyBinding("^K", "find a channel or member", Command::Filter),
-    KeyBinding("^N", "next channel or agent", Command::Place(1)),
-    KeyBinding("^P", "previous one", Command::Place(-1)),
-    KeyBinding("^T", "task board, and back", Command::Board),
-    KeyBinding("^R", "while you were away", Command::Recap),
-    KeyBinding("^G", "inbox", Command::Inbox),
-    KeyBinding("^F", "search messages", Command::Search),
-    KeyBinding("^O", "members", Command::Members),
-    KeyBinding("PgUp", "scroll up", Command::Page(1)),
-    KeyBinding("PgDn", "scroll down", Command::Page(-1)),
-    KeyBinding("F1", "keys", Command::Help),
-    KeyBinding("^L", "redraw", Command::Redraw),
-    KeyBinding("^Z", "suspend", Command::Suspend),
-    KeyBinding("^C", "quit", Command::Quit),
+    KeyBinding("Tab", "next pane", ChatCommand::Pane(1)),
+    KeyBinding("⇧Tab", "previous pane", ChatCommand::Pane(-1)),
+    KeyBinding("Esc", "back", ChatCommand::Back),
+    KeyBinding("^K", "find a channel or member", ChatCommand::Filter),
+    KeyBinding("^N", "next channel or agent", ChatCommand::Place(1)),
+    KeyBinding("^P", "previous one", ChatCommand::Place(-1)),
+    KeyBinding("^T", "task board, and back", ChatCommand::Board),
+    KeyBinding("^R", "while you were away", ChatCommand::Recap),
+    KeyBinding("^G", "inbox", ChatCommand::Inbox),
+    KeyBinding("^F", "search messages", ChatCommand::Search),
+    KeyBinding("^O", "members", ChatCommand::Members),
+    KeyBinding("PgUp", "scroll up", ChatCommand::Page(1)),
+    KeyBinding("PgDn", "scroll down", ChatCommand::Page(-1)),
+    KeyBinding("F1", "keys", ChatCommand::Help),
+    KeyBinding("^L", "redraw", ChatCommand::Redraw),
+    KeyBinding("^Z", "suspend", ChatCommand::Suspend),
+    KeyBinding("^C", "quit", ChatCommand::Quit),
 ];
 
 pub const NOT_TYPING: Table = &[
-    KeyBinding("↑ k", "up", Command::Step(-1)),
-    KeyBinding("↓ j", "down", Command::Step(1)),
-    KeyBinding("g Home", "first", Command::Top),
-    KeyBinding("G End", "last", Command::Bottom),
-    KeyBinding("Space", "menu of actions", Command::Menu),
-    KeyBinding("b", "task board, and back", Command::Board),
-    KeyBinding("i", "inbox", Command::Inbox),
-    KeyBinding("/", "search messages", Command::Search),
-    KeyBinding("m", "members", Command::Members),
-    KeyBinding("e", "engine", Command::Engine),
+    KeyBinding("↑ k", "up", ChatCommand::Step(-1)),
+    KeyBinding("↓ j", "down", ChatCommand::Step(1)),
+    KeyBinding("g Home", "first", ChatCommand::Top),
+    KeyBinding("G End", "last", ChatCommand::Bottom),
+    KeyBinding("Space", "menu of actions", ChatCommand::Menu),
+    KeyBinding("b", "task board, and back", ChatCommand::Board),
+    KeyBinding("i", "inbox", ChatCommand::Inbox),
+    KeyBinding("/", "search messages", ChatCommand::Search),
+    KeyBinding("m", "members", ChatCommand::Members),
+    KeyBinding("e", "engine", ChatCommand::Engine),
     KeyBinding("c", "new channel", Do(Action::NewChannel)),
     KeyBinding("n", "new agent", Do(Action::NewAgent)),
     KeyBinding("S", "start the server", Do(Action::Serve)),
     KeyBinding("X", "stop everyone", Do(Action::StopAll)),
     KeyBinding("U", "resume everyone", Do(Action::ResumeAll)),
-    KeyBinding("?", "keys", Command::Help),
-    KeyBinding("q", "quit", Command::Quit),
+    KeyBinding("?", "keys", ChatCommand::Help),
+    KeyBinding("q", "quit", ChatCommand::Quit),
 ];
 
-pub const COMPOSER: Table = &[KeyBinding("Enter", "send", Command::Send)];
+pub const COMPOSER: Table = &[KeyBinding("Enter", "send", ChatCommand::Send)];
 
 /// A field above a list that it narrows.
 pub const FINDER: Table = &[
     KeyBinding("Enter", "open", Open),
-    KeyBinding("↑", "up", Command::Step(-1)),
-    KeyBinding("↓", "down", Command::Step(1)),
+    KeyBinding("↑", "up", ChatCommand::Step(-1)),
+    KeyBinding("↓", "down", ChatCommand::Step(1)),
 ];
 
 pub const SEARCH: Table = &[KeyBinding("^S", "save as a view", Do(Action::SaveView))];
@@ -94,7 +94,7 @@ pub const MESSAGE: Table = &[
     KeyBinding("s", "status", Do(Action::Message(M::Status))),
     KeyBinding("E", "edit", Do(Action::Message(M::Edit))),
     KeyBinding("x", "delete", Do(Action::Message(M::Delete))),
-    KeyBinding("u", "to what is unread", Command::Unread),
+    KeyBinding("u", "to what is unread", ChatCommand::Unread),
 ];
 
 pub const BOARD: Table =
@@ -102,7 +102,7 @@ pub const BOARD: Table =
 
 pub const ANY_TASK: Table = &[KeyBinding("#", "open by id", Do(Action::Task(T::Find)))];
 
-pub const TASK: Table = &[KeyBinding("t", "thread", Command::Thread)];
+pub const TASK: Table = &[KeyBinding("t", "thread", ChatCommand::Thread)];
 
 pub const UNFINISHED: Table = &[
     KeyBinding("r", "reassign", Do(Action::Task(T::Reassign))),
@@ -117,8 +117,8 @@ pub const REVIEW: Table = &[
 ];
 
 pub const CHANGE: Table = &[
-    KeyBinding("]", "next file", Command::File(1)),
-    KeyBinding("[", "previous", Command::File(-1)),
+    KeyBinding("]", "next file", ChatCommand::File(1)),
+    KeyBinding("[", "previous", ChatCommand::File(-1)),
 ];
 
 pub const SESSION: Table = &[KeyBinding("p", "stop/resume", Do(Action::Session(S::Pause)))];
@@ -195,7 +195,7 @@ fn name(key: KeyEvent) -> Option<String> {
     Some(plain.into())
 }
 
-pub fn find(tables: &[Table], key: KeyEvent) -> Option<Command> {
+pub fn find(tables: &[Table], key: KeyEvent) -> Option<ChatCommand> {
     let name = name(key)?;
     tables
         .iter()

@@ -9,7 +9,7 @@ use ratatui::widgets::Paragraph;
 use super::app::App;
 use super::canvas::Canvas;
 use super::hints;
-use super::links::Links;
+use super::links::Hyperlinks;
 use super::panes::Focus;
 use super::style::Brush;
 
@@ -21,7 +21,7 @@ const REVIEW_WIDTH: u16 = 110;
 
 pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
     let focus = app.dialog.is_none().then_some(app.focus);
-    let (screen, members, links) = (frame.area(), app.mentionable(), Links::default());
+    let (screen, members, links) = (frame.area(), app.mentionable(), Hyperlinks::default());
     let needs_room = screen.width < REVIEW_WIDTH && app.shows_code();
     let brush = Brush {
         snapshot: &app.snapshot,

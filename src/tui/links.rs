@@ -17,9 +17,9 @@ use crate::protocol::text;
 const MAX_URL_BYTES: usize = 2000;
 
 #[derive(Default)]
-pub struct Links(RefCell<Vec<Url>>);
+pub struct Hyperlinks(RefCell<Vec<Url>>);
 
-impl Links {
+impl Hyperlinks {
     pub fn mark(&self, style: Style, url: &Url) -> Style {
         let mut urls = self.0.borrow_mut();
         let known = urls.iter().rposition(|it| it == url);

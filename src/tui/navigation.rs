@@ -9,7 +9,7 @@ use super::panes::recap::RecapRow;
 use super::panes::{Focus, Main, Side};
 use super::scroll::Picker;
 use super::style::DIM;
-use crate::ops::{Mishap, Spot};
+use crate::ops::{FailedAttempt, Spot};
 use crate::protocol::inbox::{InboxItem, InboxKind};
 use crate::protocol::team::task::TaskId;
 use crate::protocol::{ChannelName, Conversation, Entry, FileName, MessageId, SessionName};
@@ -162,7 +162,7 @@ impl App {
                 }
             }
             (_, Main::Recap(pane), _) => match pane.list.chosen().cloned() {
-                Some(RecapRow::Done(task) | RecapRow::Mishap(Mishap { task, .. })) => {
+                Some(RecapRow::Done(task) | RecapRow::Mishap(FailedAttempt { task, .. })) => {
                     self.show_task(task.channel, task.id)
                 }
                 Some(RecapRow::Spender(name, _)) => self.show_member(&name),

@@ -15,7 +15,7 @@ use super::panes::engine::{self, EngineRow};
 use super::panes::recap::{self, RecapPane};
 use super::panes::search::{self, SearchPane};
 use super::panes::sidebar::Sidebar;
-use super::panes::task::TaskPage;
+use super::panes::task::TaskPane;
 use super::panes::{Focus, Main, Side, inbox, member, members};
 use super::scroll::Picker;
 use super::style::{self, ACCENT, BOLD, DIM, GOOD, Lines, PLAIN, WARN, clip, span};
@@ -144,7 +144,7 @@ impl Canvas<'_, '_> {
         );
     }
 
-    fn task(&mut self, area: Rect, channel: &ChannelName, page: &mut TaskPage) {
+    fn task(&mut self, area: Rect, channel: &ChannelName, page: &mut TaskPane) {
         let [_, below] = Layout::vertical([Length(2), Fill(1)]).areas(area);
         let window = page.window(self.inner_brush(below), below.height.into());
         let mut left = vec![span(format!("#{channel} {}  ", page.id), BOLD)];

@@ -10,14 +10,14 @@ use crate::client::Client;
 use crate::error::Kind;
 use crate::ops::{
     AgentOverview, BoardOverview, ChannelNames, ChannelOverview, ListAgents, ListEvents,
-    ListPermits, ListQueues, ListSessions, ListStars, ListViews, Nature, PeekTerminal,
-    ReactionsVersion, Starred, StatusRow, SurveyBoard, SurveyChannel, SurveyMembers,
+    ListPermits, ListQueues, ListSessions, ListStars, ListViews, PeekTerminal, ReactionsVersion,
+    SessionKind, Starred, StatusRow, SurveyBoard, SurveyChannel, SurveyMembers,
 };
 use crate::protocol::agent::spending::Spent;
 use crate::protocol::agent::turn::Permit;
 use crate::protocol::message::marks::View;
-use crate::protocol::session::presence::Doing;
-use crate::protocol::session::queue::{Event, Status};
+use crate::protocol::session::presence::MemberState;
+use crate::protocol::session::queue::{EngineEvent, QueueStatus};
 use crate::protocol::{ChannelName, Entry, Member, Session, SessionName};
 
 const EVENTS_KEPT: usize = 50;
@@ -36,7 +36,7 @@ pub struct Shown {
 
 /// The parts of the snapshot to refresh.
 #[derive(Default)]
-pub struct Survey {
+pub struct Refresh {
     pub channels: BTreeSet<ChannelName>,
     pub everything: bool,
     /// With none, it is as before.
@@ -45,7 +45,7 @@ pub struct Survey {
     pub can_wait: bool,
 }
 
-impl Survey {
+impl Refresh {
     pub fn and(mut self, next: Self) -> Self {
         self.channels.extend(next.channels);
         Self {
@@ -58,7 +58,7 @@ impl Survey {
 }
 
 #[derive(Clone, Default)]
-pub struct Snapshot {
+pub struct ChatSnapshot {
     channels_dir: PathBuf,
     shown: Shown,
     pub channels: BTreeMap<ChannelName, ChannelOverview>,
@@ -70,8 +70,8 @@ pub struct Snapshot {
     pub reactions_version: Option<i64>,
     pub stars: Vec<Starred>,
     pub views: Vec<View>,
-    pub statuses: Vec<Status>,
-    pub events: Vec<Event>,
+    pub statuses: Vec<QueueStatus>,
+    pub events: Vec<EngineEvent>,
     pub board: Option<BoardOverview>,
     pub screen: Option<(SessionName, Result<Vec<String>>)>,
     /// Whether a server is running, or `None` until the first survey.
@@ -80,15 +80,15 @@ pub struct Snapshot {
 
 /// A script counts as working for as long as it holds a task, whatever it does.
 pub fn is_answering(row: &StatusRow) -> bool {
-    row.condition.state == Doing::Working && row.kind != Nature::Script
+    row.condition.state == MemberState::Working && row.kind != SessionKind::Script
 }
 
-impl Snapshot {
+impl ChatSnapshot {
     pub fn new(client: &Client) -> Self {
         Self { channels_dir: client.channels_path(), ..Self::default() }
     }
 
-    pub fn update(&mut self, client: &Client, survey: Survey) {
+    pub fn update(&mut self, client: &Client, survey: Refresh) {
         let mut names = survey.channels;
         if survey.everything {
             names.extend(std::mem::take(&mut self.channels).into_keys());
@@ -146,7 +146,7 @@ impl Snapshot {
                 (old.condition.state, &old.condition.on) == (row.condition.state, &row.condition.on)
             };
             if let Some(old) =
-                self.row(&place).filter(is_as_before).filter(|_| row.kind == Nature::Terminal)
+                self.row(&place).filter(is_as_before).filter(|_| row.kind == SessionKind::Terminal)
             {
                 row.condition.since = old.condition.since;
             }
@@ -173,7 +173,8 @@ impl Snapshot {
     /// The members that a limit or a budget keeps from answering in a channel.
     pub fn held_in(&self, channel: &ChannelName) -> impl Iterator<Item = &str> {
         let is_held = move |row: &&StatusRow| {
-            row.condition.state == Doing::Held && row.condition.channel.as_ref() == Some(channel)
+            row.condition.state == MemberState::Held
+                && row.condition.channel.as_ref() == Some(channel)
         };
         self.roll.iter().map(|(_, row)| row).filter(is_held).map(|row| row.name.as_str())
     }

@@ -11,16 +11,16 @@ use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
 use super::destination::Destination;
-use super::links::Links;
-use super::snapshot::{self, Snapshot};
+use super::links::Hyperlinks;
+use super::snapshot::{self, ChatSnapshot};
 use crate::markup::colour_of;
 use crate::markup::markdown::{Page, Row};
 use crate::ops::StatusRow;
 use crate::platform::clock;
 use crate::protocol::agent::Face;
 use crate::protocol::agent::spending::Spent;
-use crate::protocol::session::presence::Doing;
-use crate::protocol::session::queue::State;
+use crate::protocol::session::presence::MemberState;
+use crate::protocol::session::queue::QueueState;
 use crate::protocol::team::task::TaskState;
 use crate::protocol::{ChannelName, text, time};
 
@@ -65,21 +65,21 @@ pub fn convert(style: anstyle::Style) -> Style {
     held.fold(Style { fg: colour, ..PLAIN }, |style, (_, modifier)| style.add_modifier(modifier))
 }
 
-pub fn of_state(state: State) -> Style {
+pub fn of_state(state: QueueState) -> Style {
     match state {
-        State::Ready | State::Busy => GOOD,
-        State::Paused | State::Held | State::Booting | State::Retrying => WARN,
-        State::Offline | State::SendFailed | State::Stuck => BAD,
-        State::EmptyCapture | State::Unobservable => DIM,
+        QueueState::Ready | QueueState::Busy => GOOD,
+        QueueState::Paused | QueueState::Held | QueueState::Booting | QueueState::Retrying => WARN,
+        QueueState::Offline | QueueState::SendFailed | QueueState::Stuck => BAD,
+        QueueState::EmptyCapture | QueueState::Unobservable => DIM,
     }
 }
 
-pub fn of_doing(doing: Doing) -> Style {
+pub fn of_doing(doing: MemberState) -> Style {
     match doing {
-        Doing::Working => GOOD,
-        Doing::NeedsYou => BAD.bold(),
-        Doing::Paused | Doing::Held => WARN,
-        Doing::Idle | Doing::Offline => DIM,
+        MemberState::Working => GOOD,
+        MemberState::NeedsYou => BAD.bold(),
+        MemberState::Paused | MemberState::Held => WARN,
+        MemberState::Idle | MemberState::Offline => DIM,
     }
 }
 
@@ -138,10 +138,10 @@ pub fn badge(face: Face, name: impl std::fmt::Display) -> Span<'static> {
 /// What is needed to draw the inside of a pane.
 #[derive(Clone, Copy)]
 pub struct Brush<'a> {
-    pub snapshot: &'a Snapshot,
+    pub snapshot: &'a ChatSnapshot,
     pub has_colour: bool,
     pub width: usize,
-    pub links: &'a Links,
+    pub links: &'a Hyperlinks,
     /// It alternates while anyone is working.
     pub is_offbeat: bool,
 }
@@ -235,7 +235,7 @@ pub fn clip(spans: Vec<Span<'static>>, width: usize) -> Line<'static> {
 }
 
 /// Breaks after a space or a wide character, and inside a word only if that fills a line.
-fn wrap(rows: &[Row], indent: &str, width: usize, links: Option<&Links>) -> Lines {
+fn wrap(rows: &[Row], indent: &str, width: usize, links: Option<&Hyperlinks>) -> Lines {
     let mut lines = Vec::new();
     for Row { margin, hanging, pieces } in rows {
         let clusters = pieces.iter().flat_map(|piece| {

@@ -7,7 +7,7 @@ use super::panes::inbox::InboxRow;
 use super::panes::recap::RecapRow;
 use super::panes::{Focus, Main, Side, engine};
 use crate::ops::FindMessage;
-use crate::protocol::api::wire::Target;
+use crate::protocol::api::wire::MessageRef;
 use crate::protocol::inbox::InboxItem;
 
 impl App {
@@ -63,8 +63,10 @@ impl App {
                 if let Some((channel, id)) =
                     subject.channel.clone().zip(self.item().and_then(|it| it.id.clone()))
                 {
-                    subject.entry =
-                        self.client.call(FindMessage(Target { channel, thread: None, id })).ok();
+                    subject.entry = self
+                        .client
+                        .call(FindMessage(MessageRef { channel, thread: None, id }))
+                        .ok();
                 }
             }
             (_, Main::Welcome, _) => {}

@@ -8,12 +8,12 @@ use super::composer::Composer;
 use super::destination::Destination;
 use super::dialog::{Dialog, Done};
 use super::panes::Main;
-use super::snapshot::Snapshot;
+use super::snapshot::ChatSnapshot;
 use super::style::{GOOD, WARN};
-use super::workers::{Lookup, Update};
+use super::workers::{BackgroundQuery, Update};
 use crate::Result;
 use crate::error::Kind;
-use crate::ops::{FindAgent, MayReturn, NoteVisit, Recipient};
+use crate::ops::{DraftTarget, FindAgent, MayReturn, NoteVisit};
 use crate::protocol::{ChannelName, Conversation};
 
 fn absence(channel: &ChannelName) -> String {
@@ -83,7 +83,7 @@ impl App {
         }
     }
 
-    fn adopt(&mut self, snapshot: Snapshot) {
+    fn adopt(&mut self, snapshot: ChatSnapshot) {
         let has_reactions_changed = self.snapshot.reactions_version != snapshot.reactions_version;
         self.snapshot = snapshot;
         let mut channels = self.snapshot.channels.keys();
@@ -102,8 +102,8 @@ impl App {
         let has_news =
             self.away.notice(&self.snapshot, self.is_watched, matches!(self.main, Main::Recap(_)));
         match self.main {
-            Main::Recap(_) => self.look_up(Lookup::Recap(self.away.lookup(false))),
-            _ if has_news => self.look_up(Lookup::Recap(self.away.lookup(true))),
+            Main::Recap(_) => self.look_up(BackgroundQuery::Recap(self.away.lookup(false))),
+            _ if has_news => self.look_up(BackgroundQuery::Recap(self.away.lookup(true))),
             _ => {}
         }
         if let Main::Search(search) = &mut self.main {
@@ -195,7 +195,7 @@ impl App {
     }
 
     /// Puts back what could not be sent, before whatever has been typed since.
-    fn restore(&mut self, to: &Recipient, text: &str) {
+    fn restore(&mut self, to: &DraftTarget, text: &str) {
         let client = self.client.clone();
         let put_back = |composer: &mut Composer| composer.field.put_before(text);
         let open = match &mut self.main {

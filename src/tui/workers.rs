@@ -9,15 +9,15 @@ use ratatui::crossterm::event::Event as Input;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::dialog::{Done, Work};
-use super::panes::task::Dossier;
-use super::snapshot::{Snapshot, Survey};
+use super::panes::task::TaskPage;
+use super::snapshot::{ChatSnapshot, Refresh};
 use super::{query, screen};
 use crate::agents::Hosting;
 use crate::client::{Asker, Client};
-use crate::ops::{Change, ListInbox, Recap, Recipient, Search, ShowRecap, ShowTask, Watch};
+use crate::ops::{Change, DraftTarget, ListInbox, Recap, Search, ShowRecap, ShowTask, Watch};
 use crate::platform::signals;
 use crate::protocol::agent::explanations::Language;
-use crate::protocol::agent::turn::{Ask, Step};
+use crate::protocol::agent::turn::{Ask, TurnStep};
 use crate::protocol::inbox::InboxItem;
 use crate::protocol::{Entry, NamedAgent};
 use crate::{Error, Result, runtime};
@@ -34,17 +34,17 @@ pub enum Update {
     Input(Input),
     Changed(Change),
     StateChanged,
-    Surveyed(Box<Snapshot>),
+    Surveyed(Box<ChatSnapshot>),
     Needs(Vec<InboxItem>),
     Hits(String, Result<Vec<Entry>>),
-    Task(Box<Dossier>),
+    Task(Box<TaskPage>),
     Recap(Box<Recap>),
     /// The result of work that had a thread of its own.
     Fetched(Result<Done>),
     /// The result of the oldest open job.
     Done(Result<Done>),
     /// A turn has ended. The text is included if the agent never received it.
-    TurnEnded(Option<(Recipient, String)>),
+    TurnEnded(Option<(DraftTarget, String)>),
     Suspend,
     Resumed,
     Problem(Error),
@@ -53,7 +53,7 @@ pub enum Update {
 
 type AgentQuestion = (NamedAgent, Ask);
 
-pub enum Lookup {
+pub enum BackgroundQuery {
     Inbox,
     Search(String),
     Task(ShowTask),
@@ -63,9 +63,9 @@ pub enum Lookup {
 pub struct Workers {
     /// The queue of jobs, which run in order.
     pub jobs: Sender<Work>,
-    pub surveys: Sender<Survey>,
+    pub surveys: Sender<Refresh>,
     /// The queue of lookups. Of each kind, only the newest one that is waiting runs.
-    pub lookups: Sender<Lookup>,
+    pub lookups: Sender<BackgroundQuery>,
     pub asks: UnboundedSender<AgentQuestion>,
     events: Sender<Update>,
     /// The threads that must end before we exit.
@@ -91,19 +91,19 @@ fn search(client: &Client, query: &str) -> Result<Vec<Entry>> {
     client.stream(Search { last: Some(MAX_HITS), ..search }, &mut hits).map(|()| hits)
 }
 
-fn look_up(client: &Client, lookup: Lookup) -> Result<Update> {
+fn look_up(client: &Client, lookup: BackgroundQuery) -> Result<Update> {
     Ok(match lookup {
-        Lookup::Inbox => Update::Needs(client.call(ListInbox)?),
-        Lookup::Search(query) => {
+        BackgroundQuery::Inbox => Update::Needs(client.call(ListInbox)?),
+        BackgroundQuery::Search(query) => {
             let hits = search(client, &query);
             Update::Hits(query, hits)
         }
-        Lookup::Task(show) => Update::Task(Dossier::fetch(client, show)?.into()),
-        Lookup::Recap(show) => Update::Recap(client.call(show)?.into()),
+        BackgroundQuery::Task(show) => Update::Task(TaskPage::fetch(client, show)?.into()),
+        BackgroundQuery::Recap(show) => Update::Recap(client.call(show)?.into()),
     })
 }
 
-fn run_lookups(client: &Client, queue: &Receiver<Lookup>, tell: &dyn Fn(Update)) {
+fn run_lookups(client: &Client, queue: &Receiver<BackgroundQuery>, tell: &dyn Fn(Update)) {
     while let Ok(first) = queue.recv() {
         let mut newest = vec![first];
         for next in queue.try_iter() {
@@ -115,8 +115,8 @@ fn run_lookups(client: &Client, queue: &Receiver<Lookup>, tell: &dyn Fn(Update))
     }
 }
 
-fn run_surveys(client: &Client, queue: &Receiver<Survey>, tell: &dyn Fn(Update)) {
-    let mut snapshot = Snapshot::new(client);
+fn run_surveys(client: &Client, queue: &Receiver<Refresh>, tell: &dyn Fn(Update)) {
+    let mut snapshot = ChatSnapshot::new(client);
     loop {
         match queue.recv_timeout(snapshot.time_to_next_look()) {
             Ok(first) => snapshot.update(client, gather(first, queue)),
@@ -130,7 +130,7 @@ fn run_surveys(client: &Client, queue: &Receiver<Survey>, tell: &dyn Fn(Update))
     }
 }
 
-fn gather(mut all: Survey, more: &Receiver<Survey>) -> Survey {
+fn gather(mut all: Refresh, more: &Receiver<Refresh>) -> Refresh {
     let started = Instant::now();
     while all.can_wait
         && let Some(left) = PATIENCE.checked_sub(started.elapsed())
@@ -138,7 +138,7 @@ fn gather(mut all: Survey, more: &Receiver<Survey>) -> Survey {
     {
         all = all.and(next);
     }
-    more.try_iter().fold(all, Survey::and)
+    more.try_iter().fold(all, Refresh::and)
 }
 
 impl Workers {
@@ -193,7 +193,7 @@ fn start_asking(
     let serve = async move {
         let asker = Asker::new(client, Hosting::Chat);
         while let Some((named, ask)) = queue.recv().await {
-            let unsent = Some((Recipient::Agent(named.agent.id.clone()), ask.text.clone()));
+            let unsent = Some((DraftTarget::Agent(named.agent.id.clone()), ask.text.clone()));
             let (mut turn, steps) =
                 (OpenTurn { events: events.clone(), unsent }, asker.ask(ask).await);
             tokio::spawn(async move {
@@ -214,7 +214,7 @@ fn start_asking(
 /// Reports the end of a turn, even if the turn is cut off.
 struct OpenTurn {
     events: Sender<Update>,
-    unsent: Option<(Recipient, String)>,
+    unsent: Option<(DraftTarget, String)>,
 }
 
 impl OpenTurn {
@@ -222,13 +222,13 @@ impl OpenTurn {
     async fn see_through(
         &mut self,
         named: &NamedAgent,
-        steps: Result<UnboundedReceiver<Step>>,
+        steps: Result<UnboundedReceiver<TurnStep>>,
     ) -> Result<()> {
         let mut steps = steps?;
         while let Some(step) = steps.recv().await {
             match step {
-                Step::Prompt { .. } => self.unsent = None,
-                Step::Result(result) => {
+                TurnStep::Prompt { .. } => self.unsent = None,
+                TurnStep::Result(result) => {
                     return Language::current()
                         .error(named.name.as_str(), &result.ending)
                         .map_or(Ok(()), Err);

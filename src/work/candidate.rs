@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use super::git::{self, Git};
-use super::team_repo::Site;
+use super::team_repo::TeamRepo;
 use super::{sides, worktree_jobs};
 use crate::Result;
-use crate::board::{Finding, Task};
+use crate::board::{LandingOutcome, Task};
 use crate::protocol::Handle;
 use crate::protocol::team::{FILE, INCLUDES, Oid};
 use crate::protocol::text::fold_case;
@@ -28,7 +28,7 @@ pub struct Candidate {
     pub protected: Vec<String>,
 }
 
-fn message(site: &Site, task: &Task) -> String {
+fn message(site: &TeamRepo, task: &Task) -> String {
     let summary = task.summary.as_deref().unwrap_or_default();
     let is_long =
         summary.lines().next().is_none_or(|line| line.chars().count() > MAX_SUBJECT_CHARS);
@@ -38,7 +38,7 @@ fn message(site: &Site, task: &Task) -> String {
 
 /// Case does not count, since whoever checks the target out on a Mac has `.CI/run` as `.ci/run`.
 fn protected(
-    site: &Site,
+    site: &TeamRepo,
     git: &Git,
     (from, to): (&Oid, &Oid),
     changed: &[String],
@@ -102,16 +102,16 @@ fn marked(git: &Git, parent: &Oid, tree: &Oid) -> Result<Vec<String>> {
 
 /// `Err` says why the snapshot cannot follow `parent`.
 pub fn make(
-    site: &Site,
+    site: &TeamRepo,
     task: &Task,
     snapshot: &Oid,
     parent: &Oid,
-) -> Result<Result<Candidate, Finding>> {
+) -> Result<Result<Candidate, LandingOutcome>> {
     let (git, file) = (&site.git, &site.team.file);
     let git::Merge { tree, conflicts } = git.merge(parent, snapshot)?;
     if let Some(files) = conflicts {
         let paths = files.iter().filter_map(|file| file.parse().ok()).take(MAX_CONFLICTS).collect();
-        return Ok(Err(Finding::Conflicting(
+        return Ok(Err(LandingOutcome::Conflicting(
             format!(
                 "It conflicts with what has landed on {} meanwhile, in {}. Its holder's worktree gets both sides: resolve them, and use done again.",
                 file.target,
@@ -156,7 +156,7 @@ pub fn make(
     });
     let fault = fault.or(changed.is_empty().then(|| worktree_jobs::unchanged(site, task)));
     if let Some(why) = fault {
-        return Ok(Err(Finding::Faulty(why)));
+        return Ok(Err(LandingOutcome::Faulty(why)));
     }
     let protected = protected(site, git, (parent, &tree), &changed)?;
     let author = task.holder.as_ref().filter(|holder| !holder.is_human()).map(Handle::as_str);

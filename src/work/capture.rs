@@ -43,12 +43,12 @@ fn name_of(path: &[u8]) -> String {
 
 /// How the index is to change.
 #[derive(Default)]
-struct Changes {
+struct IndexChanges {
     removed: Paths,
     written: Paths,
 }
 
-impl Changes {
+impl IndexChanges {
     fn add_edits(&mut self, git: &Git) -> Result<()> {
         let output = git.run(&["diff-files", "-z", "--raw", "--ignore-submodules=dirty"])?;
         let fields = Vec::from_iter(split(&output));
@@ -92,7 +92,7 @@ impl Worktree<'_> {
         self.review_litter()?;
         let index = self.index_copy()?;
         let git = self.git()?.with("GIT_INDEX_FILE", &index);
-        let mut changes = Changes::default();
+        let mut changes = IndexChanges::default();
         changes.add_edits(&git)?;
 
         // This is how `git add --force` and `git rm --cached` take effect.

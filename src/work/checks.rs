@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::shell::{self, Ending, Hosts, Run, Step};
+use super::shell::{self, Hosts, ShellOutcome, ShellRun, ShellStep};
 use super::worktree::Worktree;
 use crate::Result;
 use crate::protocol::team::Oid;
 use crate::sandbox::Purpose;
-use crate::sandbox::refusal::Refusal;
+use crate::sandbox::refusal::SandboxRefusal;
 use crate::store::Attachment;
 
 /// A check may fail for a cause outside the code, so one that has is tried again after a rest this long.
@@ -16,27 +16,27 @@ const RED_LIFE: Duration = Duration::from_secs(10 * 60);
 
 const MAX_REMEMBERED: usize = 1000;
 
-pub enum Verdict {
+pub enum CheckVerdict {
     /// With the end of the check's output.
     Green(String),
-    Red(Run),
+    Red(ShellRun),
 }
 
 #[derive(Default)]
-pub struct Checks(HashMap<Oid, (Verdict, Instant)>);
+pub struct Checks(HashMap<Oid, (CheckVerdict, Instant)>);
 
 impl Checks {
-    pub fn known(&self, commit: &Oid) -> Option<&Verdict> {
+    pub fn known(&self, commit: &Oid) -> Option<&CheckVerdict> {
         self.0.get(commit).map(|(verdict, _)| verdict)
     }
 
     pub fn is_red(&self, commit: &Oid) -> bool {
-        matches!(self.known(commit), Some(Verdict::Red(_)))
+        matches!(self.known(commit), Some(CheckVerdict::Red(_)))
     }
 
     /// What the sandbox has refused a task's commit, if a person should be asked to allow that.
-    pub fn refusal_of(&self, commit: &Oid) -> Option<&Refusal> {
-        let Some(Verdict::Red(run)) = self.known(commit) else { return None };
+    pub fn refusal_of(&self, commit: &Oid) -> Option<&SandboxRefusal> {
+        let Some(CheckVerdict::Red(run)) = self.known(commit) else { return None };
         run.refusal.as_ref().filter(|refusal| !refusal.is_about_users_own())
     }
 
@@ -45,8 +45,8 @@ impl Checks {
         let is_crowded = self.0.len() > MAX_REMEMBERED;
         let is_old = self.0.values().all(|(_, at)| at.elapsed() > RED_LIFE);
         self.0.retain(|_, (verdict, _)| match verdict {
-            Verdict::Green(_) => !is_crowded,
-            Verdict::Red(_) => !has_tip_moved && !is_old,
+            CheckVerdict::Green(_) => !is_crowded,
+            CheckVerdict::Red(_) => !has_tip_moved && !is_old,
         });
     }
 
@@ -75,16 +75,16 @@ impl Checks {
                 return Ok(failed);
             }
             let script = &worktree.site.team.file.check;
-            shell::run(worktree, Step { script, purpose: Purpose::Check, hosts }, is_wanted)
+            shell::run(worktree, ShellStep { script, purpose: Purpose::Check, hosts }, is_wanted)
         };
         let run = match once()? {
-            Run { ending: Ending::Killed(_), .. } => once()?,
+            ShellRun { ending: ShellOutcome::Killed(_), .. } => once()?,
             run => run,
         };
         let verdict = match run.ending {
-            Ending::Unwanted => return Ok(false),
-            Ending::Passed => Verdict::Green(run.report()),
-            Ending::Failed(_) | Ending::Killed(_) => Verdict::Red(run),
+            ShellOutcome::Unwanted => return Ok(false),
+            ShellOutcome::Passed => CheckVerdict::Green(run.report()),
+            ShellOutcome::Failed(_) | ShellOutcome::Killed(_) => CheckVerdict::Red(run),
         };
         self.0.insert(commit.clone(), (verdict, Instant::now()));
         Ok(true)
@@ -92,7 +92,7 @@ impl Checks {
 }
 
 /// The end of a run's output, and a link to all of it.
-pub(super) fn with_attachment(site: &super::Site, run: &Run, name: &str) -> String {
+pub(super) fn with_attachment(site: &super::TeamRepo, run: &ShellRun, name: &str) -> String {
     let (channel, output) = (&site.team.channel, run.end(Attachment::MAX_BYTES));
     let disk = site.store.disk().filter(|_| !output.is_empty());
     match disk

@@ -1,13 +1,13 @@
 //! Finds conflicts early, by merging work that is not finished on trial.
 
 use super::git::{self, Merge};
-use super::team_repo::Site;
+use super::team_repo::TeamRepo;
 use crate::Result;
-use crate::board::Finding;
+use crate::board::LandingOutcome;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::{TaskId, TaskState};
 
-pub(super) fn look(site: &Site, id: TaskId, snapshot: &Oid) -> Result<()> {
+pub(super) fn look(site: &TeamRepo, id: TaskId, snapshot: &Oid) -> Result<()> {
     let (git, board, tip) = (&site.git, site.board()?, site.tip()?);
     let (task, target) = (board.task(id)?, &site.team.file.target);
     if task.state != TaskState::Working || task.spec.no_code {
@@ -19,7 +19,7 @@ pub(super) fn look(site: &Site, id: TaskId, snapshot: &Oid) -> Result<()> {
             "The work on {id} conflicts with what has landed on {target} since it began, in {}. After done, it will come back with the conflicts marked.",
             git::list(&files)
         );
-        return site.record(&task, Finding::Clashing(None, text));
+        return site.record(&task, LandingOutcome::Clashing(None, text));
     }
     let files = git.changed(&tip, &own, &[])?;
     let mut others = board.under_way()?;
@@ -45,7 +45,7 @@ pub(super) fn look(site: &Site, id: TaskId, snapshot: &Oid) -> Result<()> {
                     another.spec.title,
                     git::list(&files)
                 );
-                draft.find(one, Finding::Clashing(Some(another.id), text))
+                draft.find(one, LandingOutcome::Clashing(Some(another.id), text))
             })
         })?;
     }

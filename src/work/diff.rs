@@ -1,13 +1,13 @@
 //! The change that a task makes.
 
-use super::team_repo::Site;
+use super::team_repo::TeamRepo;
 use crate::board::Task;
 use crate::{Error, Result};
 
 const MAX_BYTES: usize = 8 * 1024 * 1024;
 
 /// As it has landed, as it is to land, or else as of its last snapshot.
-pub fn of(site: &Site, task: &Task) -> Result<String> {
+pub fn of(site: &TeamRepo, task: &Task) -> Result<String> {
     let git = site.git.clone().setting("core.quotePath=false");
     let (from, to) = match (&task.commit, task.snapshot.clone()) {
         (Some(commit), _) => (format!("{commit}^"), commit.clone()),

@@ -24,5 +24,5 @@ mod upkeep;
 mod worktree;
 pub mod worktree_jobs;
 
-pub use team_repo::Site;
+pub use team_repo::TeamRepo;
 pub use worktree::{CHECK, SHELL, Worktree};

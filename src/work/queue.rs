@@ -4,15 +4,15 @@ use std::cell::Cell;
 use std::collections::HashMap;
 
 use super::candidate::{self, Candidate};
-use super::checks::{self, Checks, Verdict};
+use super::checks::{self, CheckVerdict, Checks};
 use super::git::{self, Git};
 use super::shell::Hosts;
-use super::target::Target;
-use super::team_repo::Site;
+use super::target::TargetBranch;
+use super::team_repo::TeamRepo;
 use super::trial;
 use super::worktree::{CHECK, Worktree};
 use crate::Result;
-use crate::board::{Board, Finding, Task};
+use crate::board::{Board, LandingOutcome, Task};
 use crate::protocol::Handle;
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::TaskState;
@@ -28,15 +28,15 @@ const RED_TARGET: &str = "the check fails on the target itself, and with this ta
 pub struct Memory {
     tip: Option<Oid>,
     /// By snapshot and parent. So the commit that lands is the very one that was checked.
-    candidates: HashMap<(Oid, Oid), Result<Candidate, Finding>>,
+    candidates: HashMap<(Oid, Oid), Result<Candidate, LandingOutcome>>,
     checks: Checks,
 }
 
 /// Tasks that are checked together. Each one's commit follows that of the one before.
-type Batch = Vec<(Task, Oid)>;
+type LandingBatch = Vec<(Task, Oid)>;
 
-struct Queue<'a> {
-    site: &'a Site,
+struct LandingQueue<'a> {
+    site: &'a TeamRepo,
     memory: &'a mut Memory,
     worktree: Worktree<'a>,
     git: Git,
@@ -53,7 +53,7 @@ fn is_held_as_red(task: &Task) -> bool {
     task.hold.as_ref().is_some_and(|hold| hold.starts_with(RED_TARGET))
 }
 
-fn all_stand(board: &Board, batch: &Batch) -> bool {
+fn all_stand(board: &Board, batch: &LandingBatch) -> bool {
     batch.iter().all(|(then, _)| board.task(then.id).is_ok_and(|now| now.stands_as(then)))
 }
 
@@ -65,7 +65,7 @@ pub fn waiting(board: &Board) -> Result<Vec<Task>> {
     Ok(tasks)
 }
 
-impl Queue<'_> {
+impl LandingQueue<'_> {
     fn has_persons_approval(&self, task: &Task) -> bool {
         let recorded = self.site.home.approval(&self.site.team.channel, task);
         matches!(recorded, Ok(Some(Approval::Snapshot(it))) if task.snapshot.as_ref() == Some(&it))
@@ -102,7 +102,7 @@ impl Queue<'_> {
             if let Some(task) = task
                 && self.git.is_ancestor(&commit, tip)?
             {
-                self.site.record(&task, Finding::Landed(commit))?;
+                self.site.record(&task, LandingOutcome::Landed(commit))?;
                 self.site.home.forget_approval(channel, &task)?;
                 if let Some(snapshot) = &task.snapshot {
                     // This fails, and the ref stays, if its holder has made edits since.
@@ -120,7 +120,12 @@ impl Queue<'_> {
     }
 
     /// The task's commit after `parent`, or why it cannot go there now.
-    fn fit(&mut self, task: &Task, parent: &Oid, target: &Target<'_>) -> Result<Oid, Finding> {
+    fn fit(
+        &mut self,
+        task: &Task,
+        parent: &Oid,
+        target: &TargetBranch<'_>,
+    ) -> Result<Oid, LandingOutcome> {
         let key = (task.snapshot.clone().unwrap_or(parent.clone()), parent.clone());
         let Candidate { commit, changed, added, protected } = match self.memory.candidates.get(&key)
         {
@@ -128,23 +133,29 @@ impl Queue<'_> {
             None => {
                 // An error holds only this task, and is not remembered.
                 let made = candidate::make(self.site, task, &key.0, parent);
-                let made = made.map_err(|error| Finding::Held(Some(error.one_line())))?;
+                let made = made.map_err(|error| LandingOutcome::Held(Some(error.one_line())))?;
                 self.memory.candidates.entry(key).or_insert(made).clone()?
             }
         };
         if !protected.is_empty() && !self.has_persons_approval(task) {
             let why =
                 format!("It changes {}, which only a person may approve.", git::list(&protected));
-            return Err(Finding::Referred(Handle::human(), why));
+            return Err(LandingOutcome::Referred(Handle::human(), why));
         }
         let obstacle = target.obstacle(&changed, &added).filter(|_| !awaits_review(task));
-        obstacle.map_or(Ok(commit), |why| Err(Finding::Held(Some(why))))
+        obstacle.map_or(Ok(commit), |why| Err(LandingOutcome::Held(Some(why))))
     }
 
     /// Stacks the first tasks that go together, and deals with those on the way that cannot land at all.
-    fn stack(&mut self, tasks: &[Task], tip: &Oid, most: usize, skips_red: bool) -> Result<Batch> {
-        let (git, mut batch) = (self.git.clone(), Batch::new());
-        let target = Target::look(&git, &self.site.team.file.target)?;
+    fn stack(
+        &mut self,
+        tasks: &[Task],
+        tip: &Oid,
+        most: usize,
+        skips_red: bool,
+    ) -> Result<LandingBatch> {
+        let (git, mut batch) = (self.git.clone(), LandingBatch::new());
+        let target = TargetBranch::look(&git, &self.site.team.file.target)?;
         for task in tasks {
             if batch.len() == most {
                 break;
@@ -179,29 +190,28 @@ impl Queue<'_> {
 
     /// Returns false if the check was stopped, because one of its tasks has been taken out of the queue.
     /// The holds of `freed` end once the check has run for a moment, and so is known to start.
-    fn check(&mut self, commit: &Oid, batch: &Batch, freed: &[&Task]) -> Result<bool> {
+    fn check(&mut self, commit: &Oid, batch: &LandingBatch, freed: &[&Task]) -> Result<bool> {
         let (site, is_wanted, freed) = (self.site, self.is_wanted, Cell::new(freed));
         let is_wanted = || {
-            freed
-                .take()
-                .iter()
-                .for_each(|task| _ = site.home.or_report(site.record(task, Finding::Held(None))));
+            freed.take().iter().for_each(|task| {
+                _ = site.home.or_report(site.record(task, LandingOutcome::Held(None)))
+            });
             is_wanted() && site.board().is_ok_and(|board| all_stand(&board, batch))
         };
         self.memory.checks.run(&mut self.worktree, commit, Hosts::Known, &is_wanted)
     }
 
-    fn land(&self, batch: &Batch, tip: &Oid) -> Result<()> {
+    fn land(&self, batch: &LandingBatch, tip: &Oid) -> Result<()> {
         let Some((_, last)) = batch.last() else { return Ok(()) };
         for (task, commit) in batch {
             self.git.run(&["update-ref", &self.landing_ref(task), commit.as_str()])?;
         }
-        let target = Target::look(&self.git, &self.site.team.file.target)?;
+        let target = TargetBranch::look(&self.git, &self.site.team.file.target)?;
         // The board is locked, so a task is either cancelled before this or done after it.
         self.site.change(|draft| {
             if all_stand(draft.board, batch) && (self.is_wanted)() && target.advance(tip, last)? {
                 batch.iter().try_for_each(|(task, commit)| {
-                    draft.find(task, Finding::Landed(commit.clone()))
+                    draft.find(task, LandingOutcome::Landed(commit.clone()))
                 })?;
             }
             Ok(())
@@ -210,7 +220,7 @@ impl Queue<'_> {
     }
 
     /// For a task that fails the check by itself. Nobody is blamed for a target that is red already.
-    fn blame(&mut self, batch: &Batch, tip: &Oid) -> Result<()> {
+    fn blame(&mut self, batch: &LandingBatch, tip: &Oid) -> Result<()> {
         let Some((task, commit)) = batch.first() else { return Ok(()) };
         // The network, say, may have failed since the tip has passed.
         self.memory.checks.doubt(tip, commit);
@@ -219,24 +229,24 @@ impl Queue<'_> {
         }
         let (site, checks, target) = (self.site, &self.memory.checks, &self.site.team.file.target);
         let finding = match (checks.known(tip), checks.known(commit)) {
-            (Some(Verdict::Red(_)), _) if is_held_as_red(&site.board()?.task(task.id)?) => {
+            (Some(CheckVerdict::Red(_)), _) if is_held_as_red(&site.board()?.task(task.id)?) => {
                 return Ok(());
             }
-            (Some(Verdict::Red(run)), _) => {
+            (Some(CheckVerdict::Red(run)), _) => {
                 let report = checks::with_attachment(site, run, "check.log");
-                Finding::Held(Some(format!(
+                LandingOutcome::Held(Some(format!(
                     "{RED_TARGET} Mend {target} or the check, or add a task that does. {report}"
                 )))
             }
-            (_, Some(Verdict::Red(run))) => {
+            (_, Some(CheckVerdict::Red(run))) => {
                 let report = checks::with_attachment(site, run, &format!("{}-check.log", task.id));
                 let why = format!("The check fails on its merge with {target}. {report}");
                 let Some(refusal) = checks.refusal_of(commit) else {
-                    return site.record(task, Finding::Faulty(why));
+                    return site.record(task, LandingOutcome::Faulty(why));
                 };
                 // Tasks with one cause have one text, and so one item in the inbox.
-                site.record(task, Finding::Noted(why))?;
-                Finding::Held(Some(format!("the check fails because {refusal}")))
+                site.record(task, LandingOutcome::Noted(why))?;
+                LandingOutcome::Held(Some(format!("the check fails because {refusal}")))
             }
             _ => return Ok(()),
         };
@@ -274,7 +284,7 @@ impl Queue<'_> {
         )? {
             return Ok(true);
         }
-        let Some(Verdict::Green(report)) = self.memory.checks.known(last) else {
+        let Some(CheckVerdict::Green(report)) = self.memory.checks.known(last) else {
             match batch.len() {
                 _ if is_last_try => return Ok(false),
                 1 => self.blame(&batch, &tip)?,
@@ -285,7 +295,8 @@ impl Queue<'_> {
         self.suspects = suspects.saturating_sub(batch.len());
         for (task, _) in batch.iter().filter(|(task, _)| awaits_review(task)) {
             let reviewer = task.reviewer.clone().unwrap_or_else(Handle::human);
-            self.site.record(task, Finding::Referred(reviewer, format!("The check {report}")))?;
+            self.site
+                .record(task, LandingOutcome::Referred(reviewer, format!("The check {report}")))?;
         }
         if !batch.iter().any(|(task, _)| awaits_review(task)) {
             self.land(&batch, &tip)?;
@@ -295,7 +306,7 @@ impl Queue<'_> {
 }
 
 /// Checks and lands what waits, until nothing more can move.
-pub fn run(site: &Site, memory: &mut Memory, is_wanted: &dyn Fn() -> bool) -> Result<()> {
+pub fn run(site: &TeamRepo, memory: &mut Memory, is_wanted: &dyn Fn() -> bool) -> Result<()> {
     let tried = site.tip().and_then(|tip| {
         let mut worktree = Worktree::open(site, CHECK, &tip)?;
         trial::check(&mut worktree, is_wanted)?;
@@ -303,8 +314,14 @@ pub fn run(site: &Site, memory: &mut Memory, is_wanted: &dyn Fn() -> bool) -> Re
     });
     let worktree =
         tried.inspect_err(|error| _ = site.home.or_report(trial::give_up(site, error)))?;
-    let mut queue =
-        Queue { site, memory, git: worktree.repository.clone(), worktree, is_wanted, suspects: 0 };
+    let mut queue = LandingQueue {
+        site,
+        memory,
+        git: worktree.repository.clone(),
+        worktree,
+        is_wanted,
+        suspects: 0,
+    };
     while is_wanted() && queue.step()? {}
     Ok(())
 }

@@ -13,7 +13,7 @@ use super::worktree::{Worktree, remove_path};
 use crate::platform::child::Group;
 use crate::protocol::team::Script;
 use crate::protocol::{text, time};
-use crate::sandbox::refusal::{self, Refusal};
+use crate::sandbox::refusal::{self, SandboxRefusal};
 use crate::sandbox::{self, Purpose, Secrets, private_folder};
 use crate::{Error, Result, runtime};
 
@@ -42,14 +42,14 @@ pub enum Hosts {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Step<'a> {
+pub(super) struct ShellStep<'a> {
     pub script: &'a Script,
     pub purpose: Purpose,
     pub hosts: Hosts,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum ShellOutcome {
     Passed,
     /// The text completes "the check …".
     Failed(String),
@@ -58,17 +58,17 @@ pub enum Ending {
     Unwanted,
 }
 
-pub struct Run {
-    pub ending: Ending,
+pub struct ShellRun {
+    pub ending: ShellOutcome,
     script: Script,
     /// Both of its streams.
     output: File,
     secrets: Secrets,
     /// What the sandbox has refused it, if that seems to be why it has failed.
-    pub refusal: Option<Refusal>,
+    pub refusal: Option<SandboxRefusal>,
 }
 
-impl Run {
+impl ShellRun {
     /// The last `bytes` of its output, with the team's secrets masked.
     pub fn end(&self, bytes: u64) -> Vec<u8> {
         let length = self.output.metadata().map_or(0, |it| it.len());
@@ -84,9 +84,9 @@ impl Run {
     /// Says how it has ended, in a sentence that starts with its command.
     pub fn summary(&self) -> String {
         let how = match &self.ending {
-            Ending::Passed => "has passed",
-            Ending::Failed(how) | Ending::Killed(how) => how,
-            Ending::Unwanted => "was stopped",
+            ShellOutcome::Passed => "has passed",
+            ShellOutcome::Failed(how) | ShellOutcome::Killed(how) => how,
+            ShellOutcome::Unwanted => "was stopped",
         };
         let command = text::excerpt(&self.secrets.mask(self.script.as_str()), 200);
         match &self.refusal {
@@ -109,20 +109,20 @@ impl Run {
     }
 }
 
-fn ending(status: ExitStatus) -> Ending {
+fn ending(status: ExitStatus) -> ShellOutcome {
     // A shell reports the signal that has ended its child as 128 more.
     match status.code().filter(|code| ![128 + 9, 128 + 15].contains(code)) {
-        Some(0) => Ending::Passed,
-        Some(code) => Ending::Failed(format!("has exited with status {code}")),
-        None => Ending::Killed(format!("was killed ({status})")),
+        Some(0) => ShellOutcome::Passed,
+        Some(code) => ShellOutcome::Failed(format!("has exited with status {code}")),
+        None => ShellOutcome::Killed(format!("was killed ({status})")),
     }
 }
 
 /// Runs a command until it ends, or there is an objection. Nothing that it has started is left running.
 async fn supervise(
     command: &mut Command,
-    objection: impl Fn() -> Option<Ending>,
-) -> io::Result<Ending> {
+    objection: impl Fn() -> Option<ShellOutcome>,
+) -> io::Result<ShellOutcome> {
     let mut group = Group::spawn(command)?;
     loop {
         if let Ok(status) = tokio::time::timeout(LOOK, group.child.wait()).await {
@@ -139,15 +139,15 @@ fn run_within(
     output: &File,
     timeout: Duration,
     is_wanted: &dyn Fn() -> bool,
-) -> io::Result<Ending> {
+) -> io::Result<ShellOutcome> {
     let started = Instant::now();
     let objection = || {
         if started.elapsed() > timeout {
-            Some(Ending::Failed(format!("has timed out after {}", time::rough(timeout))))
+            Some(ShellOutcome::Failed(format!("has timed out after {}", time::rough(timeout))))
         } else if output.metadata().is_ok_and(|it| it.len() > MAX_OUTPUT_BYTES) {
-            Some(Ending::Failed("has printed more than 256 MiB".into()))
+            Some(ShellOutcome::Failed("has printed more than 256 MiB".into()))
         } else {
-            (!is_wanted()).then_some(Ending::Unwanted)
+            (!is_wanted()).then_some(ShellOutcome::Unwanted)
         }
     };
     let runtime = runtime::new().map_err(io::Error::other)?;
@@ -156,9 +156,9 @@ fn run_within(
 
 pub(super) fn run(
     worktree: &Worktree<'_>,
-    Step { script, purpose, hosts }: Step<'_>,
+    ShellStep { script, purpose, hosts }: ShellStep<'_>,
     is_wanted: &dyn Fn() -> bool,
-) -> Result<Run> {
+) -> Result<ShellRun> {
     let failed = |cause: io::Error| Error::failed(format!("cannot run `{script}`: {cause}"));
     let team = &worktree.site.team;
     let files = worktree.sandbox().files(&worktree.site.home)?;
@@ -180,14 +180,14 @@ pub(super) fn run(
     let ending =
         run_within(command, named.as_file(), team.file.patience(), is_wanted).map_err(failed)?;
 
-    let mut run = Run {
+    let mut run = ShellRun {
         ending,
         script: script.clone(),
         output: named.into_file(),
         secrets: Secrets::of(team),
         refusal: None,
     };
-    if matches!(run.ending, Ending::Failed(_)) {
+    if matches!(run.ending, ShellOutcome::Failed(_)) {
         let output = text::strip_colour(&String::from_utf8_lossy(&run.end(SEARCHED_BYTES)));
         run.refusal = refusal::find(team, &policy, &files.refused(), &output);
     }
@@ -208,5 +208,5 @@ pub(super) fn capture(
     command.stdin(input_file(input.as_bytes())?).stderr(Stdio::null());
     command.stdout(output.try_clone().map_err(failed)?);
     let ending = run_within(command, &output, CAPTURE_TIMEOUT, &|| true).map_err(failed)?;
-    Ok((ending == Ending::Passed).then_some(output))
+    Ok((ending == ShellOutcome::Passed).then_some(output))
 }

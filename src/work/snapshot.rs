@@ -3,7 +3,7 @@
 use super::git::Merge;
 use super::worktree::Worktree;
 use crate::Result;
-use crate::board::{Finding, Task};
+use crate::board::{LandingOutcome, Task};
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::TaskState;
 use crate::store::teams::Holding;
@@ -97,7 +97,7 @@ impl Worktree<'_> {
         let late = if *state == TaskState::Done { ", as far as it has not landed," } else { "" };
         site.record(
             &task,
-            Finding::Noted(format!(
+            LandingOutcome::Noted(format!(
                 "The work of `{}` on {id}{late} is kept at `{name}`.",
                 self.name
             )),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::protocol::agent::ProviderName;
 
-pub struct Commands {
+pub struct StarterCommands {
     pub setup: Option<String>,
     pub check: String,
 }
@@ -21,10 +21,10 @@ const REQUIREMENTS: [&str; 8] = [
     "test-requirements.txt",
 ];
 
-fn of_python(dir: &Path, read: &dyn Fn(&str) -> String) -> Commands {
+fn of_python(dir: &Path, read: &dyn Fn(&str) -> String) -> StarterCommands {
     let (project, has) = (read("pyproject.toml"), |name: &str| dir.join(name).exists());
     if has("uv.lock") {
-        return Commands { setup: Some("uv sync".into()), check: "uv run pytest".into() };
+        return StarterCommands { setup: Some("uv sync".into()), check: "uv run pytest".into() };
     }
     let lists = REQUIREMENTS.into_iter().filter(|it| has(it));
     let mut wanted = String::from_iter(lists.map(|list| format!(" -r {list}")));
@@ -36,14 +36,14 @@ fn of_python(dir: &Path, read: &dyn Fn(&str) -> String) -> Commands {
             .find(|name| extras.is_some_and(|it| it.get(name).is_some()));
         wanted += &extra.map_or(" -e .".into(), |name| format!(" -e '.[{name}]'"));
     }
-    Commands {
+    StarterCommands {
         setup: Some(format!("python3 -m venv .venv && .venv/bin/pip install -q pytest{wanted}")),
         check: ".venv/bin/python -m pytest".into(),
     }
 }
 
 /// `None` if nothing in the folder says how it is tested.
-pub fn commands(dir: &Path) -> Option<Commands> {
+pub fn commands(dir: &Path) -> Option<StarterCommands> {
     let read = |name: &str| std::fs::read_to_string(dir.join(name)).unwrap_or_default();
     let has = |name: &str| dir.join(name).exists();
     let package: serde_json::Value =
@@ -72,11 +72,11 @@ pub fn commands(dir: &Path) -> Option<Commands> {
         }
         () => return None,
     };
-    Some(Commands { setup: setup.map(Into::into), check: check.into() })
+    Some(StarterCommands { setup: setup.map(Into::into), check: check.into() })
 }
 
 pub fn text(
-    commands: Option<&Commands>,
+    commands: Option<&StarterCommands>,
     provider: &ProviderName,
     others: &[ProviderName],
 ) -> String {

@@ -17,7 +17,7 @@ const RETURNS: [(&str, &str); 3] = [
 const OPERATIONS: [(&str, &str); 3] =
     [("MERGE_HEAD", "merge"), ("CHERRY_PICK_HEAD", "cherry-pick"), ("REVERT_HEAD", "revert")];
 
-pub struct Target<'a> {
+pub struct TargetBranch<'a> {
     git: &'a Git,
     branch: &'a Branch,
     checkout: Option<PathBuf>,
@@ -42,7 +42,7 @@ fn operation_in(git: &Git, checkout: &Path) -> Result<Option<&'static str>> {
     Ok(None)
 }
 
-impl<'a> Target<'a> {
+impl<'a> TargetBranch<'a> {
     pub fn look(git: &'a Git, branch: &'a Branch) -> Result<Self> {
         let mut target = Self { git, branch, checkout: None, busy: None, edited: Vec::new() };
         let (mut dir, full) = (PathBuf::new(), branch.full_name());

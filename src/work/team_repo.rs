@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::git::Git;
 use super::repository;
-use crate::board::{Board, Draft, Finding, Task};
+use crate::board::{Board, BoardTransaction, LandingOutcome, Task};
 use crate::environment::Environment;
 use crate::error::Kind;
 use crate::fs::ids;
@@ -22,7 +22,7 @@ use crate::store::{Home, Store};
 use crate::{Error, Result};
 
 #[derive(Clone)]
-pub struct Site {
+pub struct TeamRepo {
     pub home: Home,
     pub store: Arc<dyn Store>,
     pub team: TeamRecord,
@@ -31,7 +31,7 @@ pub struct Site {
     sandbox: Arc<OnceLock<SandboxRecord>>,
 }
 
-impl Site {
+impl TeamRepo {
     pub fn new(home: &Home, store: &Arc<dyn Store>, team: TeamRecord) -> Self {
         let git = Git::new(&team.repository, Environment::from(&team.env));
         Self { home: home.clone(), store: store.clone(), team, git, sandbox: Arc::default() }
@@ -84,20 +84,23 @@ impl Site {
     }
 
     /// Lets `change` add steps to the board, which nobody else can change meanwhile.
-    pub(super) fn change<T>(&self, change: impl FnOnce(&mut Draft<'_>) -> Result<T>) -> Result<T> {
+    pub(super) fn change<T>(
+        &self,
+        change: impl FnOnce(&mut BoardTransaction<'_>) -> Result<T>,
+    ) -> Result<T> {
         let name = &self.team.channel;
         Boards::of(&*self.store)?.change(name, |board| {
             let channel = self.store.channel(name)?;
-            let mut draft = Draft::new(board, &channel, Timestamp::now());
+            let mut draft = BoardTransaction::new(board, &channel, Timestamp::now());
             let result = change(&mut draft)?;
             Ok((draft.finish(ids::message_id()?), result))
         })
     }
 
-    pub fn record(&self, task: &Task, finding: Finding) -> Result<()> {
+    pub fn record(&self, task: &Task, finding: LandingOutcome) -> Result<()> {
         self.change(|draft| {
             // Work that began before the last `desk up` must not put back a hold that `up` has lifted.
-            let is_outdated = matches!(finding, Finding::Held(Some(_)))
+            let is_outdated = matches!(finding, LandingOutcome::Held(Some(_)))
                 && self
                     .home
                     .team(&self.team.channel)?
@@ -111,7 +114,7 @@ impl Site {
         self.change(|draft| {
             let tasks = draft.board.active()?;
             let mut held = tasks.iter().filter(|task| task.hold.is_some());
-            held.try_for_each(|task| draft.find(task, Finding::Held(None)))
+            held.try_for_each(|task| draft.find(task, LandingOutcome::Held(None)))
         })
     }
 

@@ -3,9 +3,9 @@
 //! The first run of both is on the user's own commit, in a new worktree. That has no code of an
 //! agent's but what the user has built on. The hosts that it uses are those that every later sandbox may reach.
 
-use super::checks::{self, Checks, Verdict};
-use super::shell::{Hosts, Run};
-use super::team_repo::Site;
+use super::checks::{self, CheckVerdict, Checks};
+use super::shell::{Hosts, ShellRun};
+use super::team_repo::TeamRepo;
 use super::worktree::{CHECK, Worktree};
 use crate::error::Kind;
 use crate::protocol::team::Oid;
@@ -13,7 +13,7 @@ use crate::protocol::text::digest;
 use crate::{Error, Result};
 
 /// A hash of all that decides what the set-up and the check do, beside the commit.
-fn fingerprint(site: &Site) -> Result<u64> {
+fn fingerprint(site: &TeamRepo) -> Result<u64> {
     let file = &site.team.file;
     let sandbox = site.sandbox()?;
     let commands = (&file.setup, &file.check, &file.env);
@@ -29,7 +29,12 @@ fn fingerprint_of_failure(fingerprint: u64, commit: &Oid) -> u64 {
 
 /// Runs the set-up in the check's worktree, if its hosts have yet to be learned or it has changed.
 /// Returns a run on `start` that has not passed. `own` is the user's own commit.
-pub fn set_up(site: &Site, own: &Oid, start: &Oid, has_changed: bool) -> Result<Option<Run>> {
+pub fn set_up(
+    site: &TeamRepo,
+    own: &Oid,
+    start: &Oid,
+    has_changed: bool,
+) -> Result<Option<ShellRun>> {
     let channel = &site.team.channel;
     let record = site.home.trial(channel)?;
     let fingerprint = fingerprint(site)?;
@@ -102,7 +107,7 @@ pub(super) fn check(worktree: &mut Worktree<'_>, is_wanted: &dyn Fn() -> bool) -
         return Ok(());
     }
     let failure = match checks.known(&tip) {
-        Some(Verdict::Red(run)) => Some(checks::with_attachment(site, run, "check.log")),
+        Some(CheckVerdict::Red(run)) => Some(checks::with_attachment(site, run, "check.log")),
         _ => None,
     };
     site.home.change_trial(channel, |record| {
@@ -113,7 +118,7 @@ pub(super) fn check(worktree: &mut Worktree<'_>, is_wanted: &dyn Fn() -> bool) -
 }
 
 /// Ends a trial that could not be run, so that nobody waits for it.
-pub(super) fn give_up(site: &Site, error: &Error) -> Result<()> {
+pub(super) fn give_up(site: &TeamRepo, error: &Error) -> Result<()> {
     site.home.change_trial(&site.team.channel, |record| {
         if record.ended_for != site.team.up_since {
             record.failure = Some(format!("It could not be run: {}.", error.one_line()));

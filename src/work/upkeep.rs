@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::shell::{self, Ending, Hosts, Run, Step};
+use super::shell::{self, Hosts, ShellOutcome, ShellRun, ShellStep};
 use super::worktree::{Worktree, remove_path};
 use crate::protocol::team::Oid;
 use crate::protocol::text;
@@ -111,7 +111,7 @@ impl Worktree<'_> {
         tree: &Oid,
         hosts: Hosts,
         is_wanted: &dyn Fn() -> bool,
-    ) -> Result<Option<Run>> {
+    ) -> Result<Option<ShellRun>> {
         let Some(script) = &self.site.team.file.setup else { return Ok(None) };
         let mut entries = self.repository.paths(&["ls-tree", "-r", "-z", tree.as_str()])?;
         entries.retain(|entry| is_lock_file(entry));
@@ -122,20 +122,21 @@ impl Worktree<'_> {
         self.record.set_up = None;
         self.save()?;
         let before = self.untracked(&[])?;
-        let run = shell::run(self, Step { script, purpose: Purpose::SetUp, hosts }, is_wanted)?;
+        let run =
+            shell::run(self, ShellStep { script, purpose: Purpose::SetUp, hosts }, is_wanted)?;
         let made = self.untracked(&[])?.into_iter().filter(|path| !before.contains(path));
         let made = Vec::from_iter(made.map(|path| (path.clone(), hash(&self.dir.join(path)))));
         self.record.litter.extend(made);
         let dir = &self.dir;
         self.record.litter.iter_mut().for_each(|(path, made)| *made = hash(&dir.join(path)));
         self.save_excludes()?;
-        self.record.set_up = digest.filter(|_| run.ending == Ending::Passed);
+        self.record.set_up = digest.filter(|_| run.ending == ShellOutcome::Passed);
         self.save()?;
-        Ok(Some(run).filter(|run| run.ending != Ending::Passed))
+        Ok(Some(run).filter(|run| run.ending != ShellOutcome::Passed))
     }
 
     /// For a worktree that no task has been given.
-    pub fn set_up_as_it_is(&mut self) -> Result<Option<Run>> {
+    pub fn set_up_as_it_is(&mut self) -> Result<Option<ShellRun>> {
         if !self.site.team.copies.is_empty() {
             self.copy_ignored()?;
         }

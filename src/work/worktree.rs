@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tempfile::TempPath;
 
 use super::git::Git;
-use super::team_repo::Site;
+use super::team_repo::TeamRepo;
 use crate::fs::lock;
 use crate::protocol::team::Oid;
 use crate::sandbox::{self, Sandbox, private_folder};
@@ -25,7 +25,7 @@ const BRIEF_WAIT: Duration = Duration::from_secs(4);
 
 /// A worktree that no other process or thread of desk is working on.
 pub struct Worktree<'a> {
-    pub(super) site: &'a Site,
+    pub(super) site: &'a TeamRepo,
     pub(super) name: String,
     pub dir: PathBuf,
     pub record: WorktreeRecord,
@@ -73,7 +73,7 @@ pub(super) fn remove_path(path: &Path) -> Result<()> {
 }
 
 impl<'a> Worktree<'a> {
-    pub(super) fn lock(site: &'a Site, name: &str) -> Result<Self> {
+    pub(super) fn lock(site: &'a TeamRepo, name: &str) -> Result<Self> {
         let files = WorktreeFiles::lock(&site.home, &site.team.channel, name)?;
         let record = site.home.worktree(&site.team.channel, name)?.unwrap_or_default();
         let mut worktree = Self {
@@ -92,7 +92,7 @@ impl<'a> Worktree<'a> {
     }
 
     /// Times out if a long check is running there.
-    pub(super) fn lock_briefly(site: &'a Site, name: &str) -> Result<Self> {
+    pub(super) fn lock_briefly(site: &'a TeamRepo, name: &str) -> Result<Self> {
         lock::until(Some(Instant::now() + BRIEF_WAIT), || Self::lock(site, name))
     }
 
@@ -106,12 +106,12 @@ impl<'a> Worktree<'a> {
     }
 
     /// `None` if it has never been made, or is gone.
-    pub fn find(site: &'a Site, name: &str) -> Result<Option<Self>> {
+    pub fn find(site: &'a TeamRepo, name: &str) -> Result<Option<Self>> {
         Ok(Some(Self::lock(site, name)?).filter(|it| Self::is_whole(&it.record, &it.dir)))
     }
 
     /// Makes it at `start` if it is missing.
-    pub fn open(site: &'a Site, name: &str, start: &Oid) -> Result<Self> {
+    pub fn open(site: &'a TeamRepo, name: &str, start: &Oid) -> Result<Self> {
         Self::lock(site, name)?.made_if_missing(start)
     }
 

@@ -1,11 +1,11 @@
 //! The chores on a member's worktree. Each keeps what is in the folder before it changes anything.
 
 use super::shell::Hosts;
-use super::team_repo::Site;
+use super::team_repo::TeamRepo;
 use super::worktree::Worktree;
 use super::{clashes, git};
 use crate::Result;
-use crate::board::{Finding, Task};
+use crate::board::{LandingOutcome, Task};
 use crate::protocol::team::Oid;
 use crate::protocol::team::task::{TaskId, TaskState};
 use crate::protocol::{Handle, text};
@@ -41,7 +41,7 @@ impl Worktree<'_> {
 }
 
 /// The worktrees whose edits are work on this task.
-fn holders(site: &Site, task: &Task) -> Result<Vec<String>> {
+fn holders(site: &TeamRepo, task: &Task) -> Result<Vec<String>> {
     let channel = &site.team.channel;
     let mut names = site.home.worktree_names(channel)?;
     let work = Some(task.work_ref(channel));
@@ -54,17 +54,17 @@ fn holders(site: &Site, task: &Task) -> Result<Vec<String>> {
 }
 
 /// Whether a member's worktree is ready for its work on a task, or for its review of it.
-pub fn is_ready(site: &Site, member: &Handle, task: &Task) -> bool {
+pub fn is_ready(site: &TeamRepo, member: &Handle, task: &Task) -> bool {
     holding(site, member).is_some_and(|it| it.purpose == task.purpose())
 }
 
 /// Whether the edits in a member's worktree count as work on this task.
-pub fn holds(site: &Site, member: &Handle, task: &Task) -> bool {
+pub fn holds(site: &TeamRepo, member: &Handle, task: &Task) -> bool {
     holding(site, member).is_some_and(|it| it.work == Some(task.work_ref(&site.team.channel)))
 }
 
 /// What a member's worktree holds, if it is there and whole.
-fn holding(site: &Site, member: &Handle) -> Option<Holding> {
+fn holding(site: &TeamRepo, member: &Handle) -> Option<Holding> {
     let record = site.home.worktree(&site.team.channel, member.as_str()).ok()??;
     let is_whole = Worktree::is_whole(&record, &site.team.worktree(member.as_str()));
     (is_whole && site.team.repository.is_dir()).then_some(record.holding)
@@ -72,7 +72,7 @@ fn holding(site: &Site, member: &Handle) -> Option<Holding> {
 
 /// Gives a member's worktree the target's tip, with the work that has been done on the task so far.
 pub fn prepare(
-    site: &Site,
+    site: &TeamRepo,
     member: &Handle,
     task: &Task,
     is_wanted: &dyn Fn() -> bool,
@@ -144,7 +144,7 @@ pub fn prepare(
     if let Some(report) = &failure {
         site.record(
             task,
-            Finding::Noted(format!(
+            LandingOutcome::Noted(format!(
                 "The set-up has failed in the worktree of `{member}`. {report}"
             )),
         )?;
@@ -152,11 +152,11 @@ pub fn prepare(
     (worktree.record.holding.purpose, worktree.record.holding.setup_failure) =
         (task.purpose(), failure);
     worktree.save()?;
-    if task.hold.is_some() { site.record(task, Finding::Held(None)) } else { Ok(()) }
+    if task.hold.is_some() { site.record(task, LandingOutcome::Held(None)) } else { Ok(()) }
 }
 
 /// Takes a snapshot, and tells of any conflict that the new edits have.
-pub fn save(site: &Site, member: &Handle) -> Result<()> {
+pub fn save(site: &TeamRepo, member: &Handle) -> Result<()> {
     let Some(mut worktree) = Worktree::find(site, member.as_str())? else { return Ok(()) };
     let saved = worktree.snapshot()?.zip(worktree.record.holding.task);
     drop(worktree);
@@ -164,20 +164,20 @@ pub fn save(site: &Site, member: &Handle) -> Result<()> {
 }
 
 /// Keeps what a worktree has of a task that its member no longer holds.
-pub fn retire(site: &Site, member: &Handle, id: TaskId) -> Result<()> {
+pub fn retire(site: &TeamRepo, member: &Handle, id: TaskId) -> Result<()> {
     let worktree = Worktree::find(site, member.as_str())?;
     worktree.filter(|it| it.record.holding.task == Some(id)).map_or(Ok(()), |mut it| it.retire())
 }
 
 /// Takes the snapshot of a finished task that is to land.
-pub fn pin(site: &Site, task: &Task) -> Result<()> {
+pub fn pin(site: &TeamRepo, task: &Task) -> Result<()> {
     let own = task.work_ref(&site.team.channel);
     for name in holders(site, task)? {
         let Some(mut worktree) = Worktree::find(site, &name)? else {
             // If the repository is gone too, this fails. Either way, an older snapshot must not land.
             site.tip()?;
             let why = "Its worktree was gone before its work was kept. It is made again, from the last snapshot.";
-            return site.record(task, Finding::Returned(why.into()));
+            return site.record(task, LandingOutcome::Returned(why.into()));
         };
         if worktree.record.holding.work.as_ref() == Some(&own) {
             worktree.snapshot()?;
@@ -187,28 +187,28 @@ pub fn pin(site: &Site, task: &Task) -> Result<()> {
             let why = format!(
                 "{files} is a git repository of its own, whose files would not land. Remove it or its `.git`, and use done again."
             );
-            return site.record(task, Finding::Faulty(why));
+            return site.record(task, LandingOutcome::Faulty(why));
         }
         if !worktree.exposed_copies.is_empty() {
             let files = git::list(&worktree.exposed_copies);
             let why = format!(
                 "It adds a copy of a private file, {files}. Have git ignore that again, and unstage it, and use done again."
             );
-            return site.record(task, Finding::Faulty(why));
+            return site.record(task, LandingOutcome::Faulty(why));
         }
     }
     let Some(snapshot) = site.git.resolve(&own)? else {
-        return site.record(task, Finding::Faulty(unchanged(site, task)));
+        return site.record(task, LandingOutcome::Faulty(unchanged(site, task)));
     };
     let claim = task.taken.clone().map(Approval::Claim);
     if claim.is_some() && site.home.approval(&site.team.channel, task)? == claim {
         site.home.save_approval(&site.team.channel, task, &Approval::Snapshot(snapshot.clone()))?;
     }
-    site.record(task, Finding::Pinned(snapshot))
+    site.record(task, LandingOutcome::Pinned(snapshot))
 }
 
 /// Why a task with an empty diff goes back.
-pub(super) fn unchanged(site: &Site, task: &Task) -> String {
+pub(super) fn unchanged(site: &TeamRepo, task: &Task) -> String {
     let dir = site.team.worktree(task.holder.as_ref().map_or("", Handle::as_str));
     format!(
         "It changes no file that git tracks or would add, so there is nothing to land. Its worktree is {}. If it needs no change, use block to say so. Its author can then allow that: desk tasks set {} --no-code --reopen",
@@ -218,7 +218,7 @@ pub(super) fn unchanged(site: &Site, task: &Task) -> String {
 }
 
 /// Moves a worktree that has no task to the target's tip, with its edits. It stays if they conflict.
-pub fn follow(site: &Site, member: &Handle) -> Result<()> {
+pub fn follow(site: &TeamRepo, member: &Handle) -> Result<()> {
     let (Some(mut worktree), tip) = (Worktree::find(site, member.as_str())?, site.tip()?) else {
         return Ok(());
     };
@@ -241,7 +241,7 @@ pub fn follow(site: &Site, member: &Handle) -> Result<()> {
 }
 
 /// The members that have a worktree.
-pub fn members(site: &Site) -> Result<Vec<Handle>> {
+pub fn members(site: &TeamRepo) -> Result<Vec<Handle>> {
     let names = site.home.worktree_names(&site.team.channel)?;
     Ok(names
         .iter()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use desk::engine::{Effect, Engine, Input, Now, QUEUE_CAPACITY};
-use desk::protocol::session::queue::{Item, Notice, Outcome, Record, State};
+use desk::protocol::session::queue::{Item, Notice, Outcome, QueueState, Record};
 use desk::protocol::{Conversation, SessionName};
 use proptest::prelude::*;
 
@@ -53,7 +53,7 @@ fn an_unknown_outcome_is_not_retried_unasked() {
     engine.handle(&session(), Input::Nudge, at(30));
     assert_eq!(
         (engine.pump(at(9999)), engine.status(&session()).state),
-        (vec![], State::SendFailed)
+        (vec![], QueueState::SendFailed)
     );
     engine.handle(&session(), Input::Revert(None), at(9999));
     assert_eq!(engine.pump(at(9999)).len(), 1);

@@ -5,9 +5,13 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use desk::board::next::{Outlook, Sight};
-use desk::board::scheduler::{self, Availability, Crew, Turn};
-use desk::board::{Board, Cue, Deed, Draft, Event, MAX_ATTEMPTS, Task, commands};
-use desk::protocol::team::task::{Held, Move, Order, TaskChanges, TaskId, TaskSpec, TaskState};
+use desk::board::scheduler::{self, Availability, MemberProbe, PromptProgress};
+use desk::board::{
+    Board, BoardCommit, BoardTransaction, MAX_ATTEMPTS, Task, TaskEvent, TaskPrompt, commands,
+};
+use desk::protocol::team::task::{
+    Held, Move, TaskChanges, TaskCommand, TaskId, TaskSpec, TaskState,
+};
 use desk::protocol::{Channel, Handle, Member, MemberType, Message, MessageId, Routing};
 use jiff::Timestamp;
 
@@ -27,12 +31,12 @@ struct Prompt {
 #[derive(Default)]
 struct Agents {
     prompts: Vec<Prompt>,
-    ended: BTreeMap<(MessageId, Handle), Turn>,
+    ended: BTreeMap<(MessageId, Handle), PromptProgress>,
     away: BTreeMap<Handle, Availability>,
     replies: BTreeMap<MessageId, Message>,
 }
 
-impl Crew for Agents {
+impl MemberProbe for Agents {
     fn availability(&self, member: &Member) -> Availability {
         let is_busy = self.prompts.iter().any(|prompt| prompt.member == member.handle);
         self.away.get(&member.handle).cloned().unwrap_or(if is_busy {
@@ -42,9 +46,14 @@ impl Crew for Agents {
         })
     }
 
-    fn turn(&self, _: &Task, cue: Option<&Cue>, member: &Member) -> desk::Result<Turn> {
+    fn turn(
+        &self,
+        _: &Task,
+        cue: Option<&TaskPrompt>,
+        member: &Member,
+    ) -> desk::Result<PromptProgress> {
         let ended = cue.and_then(|cue| self.ended.get(&(cue.note.clone(), member.handle.clone())));
-        Ok(ended.cloned().unwrap_or(Turn::Pending))
+        Ok(ended.cloned().unwrap_or(PromptProgress::Pending))
     }
 }
 
@@ -87,20 +96,20 @@ impl World {
     }
 
     /// Checks an event against a plain count of holders, and delivers its prompts.
-    fn record(&mut self, event: &Event) {
+    fn record(&mut self, event: &BoardCommit) {
         for step in &event.steps {
             match &step.deed {
-                Deed::Taken { holder, .. } => {
+                TaskEvent::Taken { holder, .. } => {
                     assert!(
                         !self.holders.values().any(|other| other == holder),
                         "{holder} holds two"
                     );
                     assert_eq!(self.holders.insert(step.task, holder.clone()), None, "held twice");
                 }
-                Deed::Finished { .. }
-                | Deed::Released { .. }
-                | Deed::Blocked { .. }
-                | Deed::Cancelled => {
+                TaskEvent::Finished { .. }
+                | TaskEvent::Released { .. }
+                | TaskEvent::Blocked { .. }
+                | TaskEvent::Cancelled => {
                     self.holders.remove(&step.task);
                 }
                 _ => {}
@@ -119,8 +128,12 @@ impl World {
     }
 
     /// Makes one event, as a command or the server would. Returns whether anything has happened.
-    fn write(&mut self, decide: impl FnOnce(&mut Draft<'_>, &Agents) -> desk::Result<()>) -> bool {
-        let mut draft = Draft::new(&mut self.board, &self.channel, Timestamp::UNIX_EPOCH);
+    fn write(
+        &mut self,
+        decide: impl FnOnce(&mut BoardTransaction<'_>, &Agents) -> desk::Result<()>,
+    ) -> bool {
+        let mut draft =
+            BoardTransaction::new(&mut self.board, &self.channel, Timestamp::UNIX_EPOCH);
         let replies = &self.agents.replies;
         let reply = |task: &Task, test: &dyn Fn(&Message) -> bool| {
             Ok(task
@@ -140,7 +153,7 @@ impl World {
         true
     }
 
-    fn order(&mut self, handle: &Handle, order: Order) {
+    fn order(&mut self, handle: &Handle, order: TaskCommand) {
         let Some(me) = self.channel.member(handle).cloned() else { return };
         self.write(|draft, _| commands::carry_out(draft, &me, order, &|_, _| Ok(false)).map(drop));
     }
@@ -157,7 +170,7 @@ impl World {
             priority: self.below(3) as i32,
             ..TaskSpec::default()
         };
-        self.order(author, Order::Add { spec, brief: None });
+        self.order(author, TaskCommand::Add { spec, brief: None });
     }
 
     fn set(&mut self, by: &Handle, id: TaskId) {
@@ -167,7 +180,11 @@ impl World {
             movement.is_none().then(|| (0..self.below(3)).map(|_| self.any_task()).collect());
         self.order(
             by,
-            Order::Set { id, movement, changes: TaskChanges { after, ..TaskChanges::default() } },
+            TaskCommand::Set {
+                id,
+                movement,
+                changes: TaskChanges { after, ..TaskChanges::default() },
+            },
         );
     }
 
@@ -175,32 +192,34 @@ impl World {
     fn take_turn(&mut self, Prompt { member, note, task: id, .. }: Prompt, is_stormy: bool) {
         let (held, text) = (Held { id: Some(id), claim: None }, "words".parse().unwrap());
         let (was_holder, mut turn) =
-            (self.holders.get(&id) == Some(&member), Turn::Ended(String::new()));
+            (self.holders.get(&id) == Some(&member), PromptProgress::Ended(String::new()));
         let before = self.board.task(id).unwrap();
         match (self.below(10), before.state) {
             (0, _) => {}
             (1, _) if is_stormy => {
-                turn = [Turn::Excused, Turn::Lost][self.below(2)]("bad luck".into())
+                turn = [PromptProgress::Excused, PromptProgress::Lost][self.below(2)](
+                    "bad luck".into(),
+                )
             }
             (2, _) => self.add(&member),
             (3, _) => self.set(&member, id),
             (4 | 5, TaskState::Review) => {
-                self.order(&member, Order::Reject { id, why: text, since: None })
+                self.order(&member, TaskCommand::Reject { id, why: text, since: None })
             }
-            (_, TaskState::Review) => self.order(&member, Order::Approve { id, since: None }),
+            (_, TaskState::Review) => self.order(&member, TaskCommand::Approve { id, since: None }),
             (_, TaskState::Blocked) => {
                 let reply = Message::new(note.clone(), &member, Default::default(), &text);
                 self.agents.replies.insert(before.block.unwrap().note, reply);
             }
             (4, _) => self.order(
                 &member,
-                Order::Block {
+                TaskCommand::Block {
                     held,
                     question: format!("@{} how?", self.any_agent()).parse().unwrap(),
                 },
             ),
             (_, state) => {
-                self.order(&member, Order::Done { held, summary: text });
+                self.order(&member, TaskCommand::Done { held, summary: text });
                 let has_finished = state == TaskState::Working
                     && self.board.task(id).unwrap().summary != before.summary;
                 assert!(was_holder || !has_finished, "a former holder has finished {id}");

@@ -54,7 +54,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct PostReport<'a> {
     channel: &'a str,
     thread: Option<&'a MessageId>,
     #[serde(flatten)]
@@ -114,7 +114,7 @@ impl Args {
 /// Prints the id, and whatever its poster should know.
 pub fn announce(cx: &mut Invocation, conversation: &Conversation, posted: &Posted) -> Result<()> {
     warn(&cx.client()?, posted);
-    let report = Report {
+    let report = PostReport {
         channel: conversation.channel.as_str(),
         thread: conversation.file.parent(),
         posted,

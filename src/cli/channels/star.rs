@@ -6,7 +6,7 @@ use crate::cli::complete;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::cell;
 use crate::ops::{ListStars, SetStar, Starred};
-use crate::protocol::api::wire::Target;
+use crate::protocol::api::wire::MessageRef;
 use crate::protocol::text::excerpt;
 use crate::protocol::{ChannelName, Line, MessageId};
 
@@ -40,7 +40,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         if let (Some(channel), Some(id)) = (self.channel.clone(), self.id) {
-            let target = Target { channel, thread: self.thread, id: id.clone() };
+            let target = MessageRef { channel, thread: self.thread, id: id.clone() };
             let star =
                 cx.call(SetStar { target, note: self.note, tag: self.tag, remove: self.remove })?;
             let verb = if self.remove { "unstarred" } else { "starred" };

@@ -4,7 +4,7 @@ use crate::cli::invocation::Invocation;
 use crate::cli::output::cell;
 use crate::ops::MessageStatus;
 use crate::protocol::MessageId;
-use crate::protocol::api::wire::Target;
+use crate::protocol::api::wire::MessageRef;
 
 /// Show a message's delivery state for each recipient
 ///
@@ -25,7 +25,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let target = Target { channel: self.channel.name, thread: self.thread, id: self.id };
+        let target = MessageRef { channel: self.channel.name, thread: self.thread, id: self.id };
         let receipts = cx.call(MessageStatus(target))?;
         if receipts.is_empty() {
             cx.out.hint_if_terminal("this message addresses nobody");

@@ -5,7 +5,7 @@ use crate::cli::args::{InChannel, Speaker};
 use crate::cli::invocation::Invocation;
 use crate::client::Client;
 use crate::protocol::MessageId;
-use crate::protocol::api::wire::Target;
+use crate::protocol::api::wire::MessageRef;
 
 #[derive(Debug, clap::Args)]
 pub struct TargetArgs {
@@ -25,8 +25,9 @@ pub struct TargetArgs {
 }
 
 impl TargetArgs {
-    pub fn resolve(self, cx: &Invocation) -> Result<(Client, Target)> {
-        let target = Target { channel: self.channel.name, thread: self.thread, id: self.message };
+    pub fn resolve(self, cx: &Invocation) -> Result<(Client, MessageRef)> {
+        let target =
+            MessageRef { channel: self.channel.name, thread: self.thread, id: self.message };
         Ok((cx.client_as(self.speaker)?, target))
     }
 }
@@ -49,7 +50,7 @@ pub struct Pick {
 }
 
 impl Pick {
-    pub fn resolve(self, cx: &Invocation) -> Result<(Client, Target)> {
+    pub fn resolve(self, cx: &Invocation) -> Result<(Client, MessageRef)> {
         let Self { channel, id, thread, speaker } = self;
         TargetArgs { channel, message: id, thread, speaker }.resolve(cx)
     }

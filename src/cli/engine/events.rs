@@ -3,7 +3,7 @@ use crate::cli::args::AnySession;
 use crate::cli::invocation::Invocation;
 use crate::cli::output::{Mode, cell, local_time};
 use crate::ops::ListEvents;
-use crate::protocol::session::queue::Event;
+use crate::protocol::session::queue::EngineEvent;
 use crate::protocol::text::inert_line;
 
 /// Show what has lately been queued, delivered, held and dropped; needs no server
@@ -23,7 +23,7 @@ pub struct Args {
 
 const HEADINGS: [&str; 7] = ["TIME", "SESSION", "EVENT", "SEQ", "CHANNEL", "MESSAGE", "REASON"];
 
-fn cells(event: &Event) -> [String; 7] {
+fn cells(event: &EngineEvent) -> [String; 7] {
     [
         local_time(event.at),
         cell(event.session_id.as_ref()),

@@ -6,7 +6,7 @@ use crate::error::Kind;
 use crate::ops::session::find;
 use crate::ops::{EngineStatus, ListQueues, RecentProblems};
 use crate::protocol::api::wire::EngineAction;
-use crate::protocol::session::queue::Status;
+use crate::protocol::session::queue::QueueStatus;
 
 /// Show each session's state, what is queued for it, and why
 ///
@@ -47,7 +47,7 @@ impl Args {
     }
 }
 
-pub fn print(cx: &mut Invocation, statuses: &[Status]) -> Result<()> {
+pub fn print(cx: &mut Invocation, statuses: &[QueueStatus]) -> Result<()> {
     cx.out.list(
         statuses,
         ["SESSION", "STATE", "QUEUED", "LAST DELIVERY", "REASON", "LAST RELEASE"],

@@ -5,7 +5,7 @@ use crate::Result;
 use crate::cli::args::text;
 use crate::cli::invocation::Invocation;
 use crate::cli::output;
-use crate::ops::{AddSession, Connection};
+use crate::ops::{AddSession, SessionAddress};
 use crate::protocol::{SessionName, ThreadId, time};
 
 /// Register a tmux pane, a Codex thread or a command as a session
@@ -65,10 +65,13 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let connection = match (self.tmux, self.codex_thread) {
             (Some(target), _) => {
-                Connection::Tmux { target, socket: self.socket, hold: !self.no_hold }
+                SessionAddress::Tmux { target, socket: self.socket, hold: !self.no_hold }
             }
-            (_, Some(thread)) => Connection::Codex { thread, profile: self.profile },
-            _ => Connection::Exec { command: self.exec.unwrap_or_default(), timeout: self.timeout },
+            (_, Some(thread)) => SessionAddress::Codex { thread, profile: self.profile },
+            _ => SessionAddress::Exec {
+                command: self.exec.unwrap_or_default(),
+                timeout: self.timeout,
+            },
         };
         let add = AddSession { name: self.name, connection, dir: self.dir, replace: self.replace };
         let (session, hazard) = cx.call(add)?;

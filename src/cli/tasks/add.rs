@@ -6,7 +6,7 @@ use super::shared::{self, OnBoard};
 use crate::cli::input::Text;
 use crate::cli::invocation::Invocation;
 use crate::cli::{args, complete};
-use crate::protocol::team::task::{Order, ProjectPath, TaskId, TaskSpec};
+use crate::protocol::team::task::{ProjectPath, TaskCommand, TaskId, TaskSpec};
 use crate::protocol::{Body, Handle, Line};
 use crate::{Error, Result};
 
@@ -77,7 +77,7 @@ impl Args {
         let read = file.map(|path| Text::new(Vec::new(), Some(path))?.body()).transpose()?;
         let title = title.join(" ").parse()?;
         let spec = TaskSpec { title, after, assignee, priority, paths, no_code, review, key };
-        let task = board.order(Order::Add { spec, brief: brief.or(read) })?;
+        let task = board.order(TaskCommand::Add { spec, brief: brief.or(read) })?;
         cx.out.result(&task, task.id)
     }
 }

@@ -1,7 +1,7 @@
 use super::shared::{self, OnBoard, Statement};
 use crate::Result;
 use crate::cli::invocation::Invocation;
-use crate::protocol::team::task::Order;
+use crate::protocol::team::task::TaskCommand;
 
 /// Put the task that you hold aside, with a question
 ///
@@ -18,7 +18,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (board, held, question) = self.question.read(cx, self.board)?;
-        let task = board.order(Order::Block { held, question })?;
+        let task = board.order(TaskCommand::Block { held, question })?;
         shared::announce(&mut cx.out, &task)
     }
 }

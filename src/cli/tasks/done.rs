@@ -6,7 +6,7 @@ use crate::cli::output;
 use crate::client::Client;
 use crate::error::Kind;
 use crate::ops::{AwaitTasks, ShowTask, TaskProgress, WaitOutcome};
-use crate::protocol::team::task::{Order, TaskState};
+use crate::protocol::team::task::{TaskCommand, TaskState};
 use crate::protocol::{text, time};
 use crate::{Error, Result};
 
@@ -55,7 +55,7 @@ fn await_telling(
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (board, held, summary) = self.summary.read(cx, self.board)?;
-        let task = board.order(Order::Done { held, summary })?;
+        let task = board.order(TaskCommand::Done { held, summary })?;
         if !self.wait || task.state == TaskState::Done {
             return shared::announce(&mut cx.out, &task);
         }

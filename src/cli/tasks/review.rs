@@ -2,7 +2,7 @@ use super::shared::{self, OfTask, OnBoard};
 use crate::Result;
 use crate::cli::args;
 use crate::cli::invocation::Invocation;
-use crate::protocol::team::task::Order;
+use crate::protocol::team::task::TaskCommand;
 
 /// Approve a finished task, or send it back
 ///
@@ -27,8 +27,8 @@ impl Args {
         let board = self.board.open(cx, self.task.id)?;
         let id = board.required_id()?;
         let order = match self.approve {
-            true => Order::Approve { id, since: None },
-            false => Order::Reject { id, why: self.reject.join(" ").parse()?, since: None },
+            true => TaskCommand::Approve { id, since: None },
+            false => TaskCommand::Reject { id, why: self.reject.join(" ").parse()?, since: None },
         };
         let task = board.order(order)?;
         shared::announce(&mut cx.out, &task)

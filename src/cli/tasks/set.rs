@@ -4,7 +4,7 @@ use super::shared::{self, OfTask, OnBoard};
 use crate::Result;
 use crate::cli::invocation::Invocation;
 use crate::cli::{args, complete};
-use crate::protocol::team::task::{Assignee, Move, Order, TaskChanges};
+use crate::protocol::team::task::{Assignee, Move, TaskChanges, TaskCommand};
 
 /// Release, cancel, reopen or change a task
 ///
@@ -55,7 +55,7 @@ impl Args {
         let changes =
             TaskChanges { assignee: self.assignee, priority: self.priority, after, no_code };
         let board = self.board.open(cx, self.task.id)?;
-        let task = board.order(Order::Set { id: board.required_id()?, movement, changes })?;
+        let task = board.order(TaskCommand::Set { id: board.required_id()?, movement, changes })?;
         shared::announce(&mut cx.out, &task)
     }
 }

@@ -12,7 +12,7 @@ use crate::cli::output::Out;
 use crate::cli::{complete, project};
 use crate::client::Client;
 use crate::ops::{ChangeTask, ChannelNames, ListChannels};
-use crate::protocol::team::task::{Held, Order, TaskId, TaskView};
+use crate::protocol::team::task::{Held, TaskCommand, TaskId, TaskView};
 use crate::protocol::{Body, ChannelName, text};
 use crate::{Error, Result};
 
@@ -26,7 +26,7 @@ pub struct OnBoard {
     speaker: Speaker,
 }
 
-pub struct Board {
+pub struct BoardClient {
     pub channel: ChannelName,
     pub client: Client,
     /// The verb's arguments after the channel.
@@ -35,7 +35,11 @@ pub struct Board {
 
 impl OnBoard {
     /// `rest` are the arguments after the first, which is itself one of them if the channel is left out.
-    pub fn open(self, cx: &Invocation, rest: impl IntoIterator<Item = OsString>) -> Result<Board> {
+    pub fn open(
+        self,
+        cx: &Invocation,
+        rest: impl IntoIterator<Item = OsString>,
+    ) -> Result<BoardClient> {
         let mut words = Vec::from_iter(self.channel.into_iter().chain(rest));
         let (client, team) = (cx.client_as(self.speaker)?, project::team_here(cx)?);
         let first =
@@ -60,7 +64,7 @@ impl OnBoard {
             }
             _ => parsed(&words.remove(0))?,
         };
-        Ok(Board { channel, client, words })
+        Ok(BoardClient { channel, client, words })
     }
 }
 
@@ -73,8 +77,8 @@ pub fn parsed<T: FromStr<Err: Display>>(word: &OsString) -> Result<T> {
     args::text(word).map_err(|error: T::Err| Error::usage(error.to_string()))
 }
 
-impl Board {
-    pub fn order(&self, order: Order) -> Result<TaskView> {
+impl BoardClient {
+    pub fn order(&self, order: TaskCommand) -> Result<TaskView> {
         self.client.call(ChangeTask::new(self.channel.clone(), order))
     }
 
@@ -116,7 +120,7 @@ pub struct Statement {
 }
 
 impl Statement {
-    pub fn read(self, cx: &Invocation, board: OnBoard) -> Result<(Board, Held, Body)> {
+    pub fn read(self, cx: &Invocation, board: OnBoard) -> Result<(BoardClient, Held, Body)> {
         let mut board = board.open(cx, self.words)?;
         let id = board.words.first().and_then(|word| word.to_str()?.parse().ok());
         let text = Text::new(board.words.split_off(usize::from(id.is_some())), self.file)?;

@@ -6,7 +6,7 @@ use crate::cli::invocation::Invocation;
 use crate::cli::output::Out;
 use crate::cli::output::{BOLD, DIM, Mode, local_time};
 use crate::cli::usage;
-use crate::ops::{Happening, ShowTask, TaskDetails};
+use crate::ops::{HistoryEntry, ShowTask, TaskDetails};
 use crate::protocol::team::task::{TaskId, TaskState, TaskView};
 use crate::protocol::{Handle, text};
 
@@ -98,7 +98,7 @@ impl Args {
         if !brief.is_empty() {
             out.line(format_args!("\n{}", text::inert(brief)))?;
         }
-        for (number, Happening { at, text, .. }) in history.iter().enumerate() {
+        for (number, HistoryEntry { at, text, .. }) in history.iter().enumerate() {
             let gap = if number == 0 { "\n" } else { "" };
             let text = text::inert(text).replace("\n\n", "\n").replace('\n', "\n    ");
             out.line(format_args!("{gap}{}  {text}", painter.paint(DIM, local_time(*at))))?;

@@ -4,7 +4,7 @@ use super::shared::OnBoard;
 use crate::Result;
 use crate::cli::complete;
 use crate::cli::invocation::Invocation;
-use crate::protocol::team::task::Order;
+use crate::protocol::team::task::TaskCommand;
 use crate::protocol::text;
 
 /// Claim a task, and print its id
@@ -23,7 +23,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let board = self.board.open(cx, self.id)?;
-        let task = board.order(Order::Take { id: board.id()? })?;
+        let task = board.order(TaskCommand::Take { id: board.id()? })?;
         let place = task
             .worktree
             .as_ref()

@@ -29,7 +29,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let shared::Board { channel, client, words } = self.board.open(cx, self.ids)?;
+        let shared::BoardClient { channel, client, words } = self.board.open(cx, self.ids)?;
         let wait = AwaitTasks {
             channel,
             ids: words.iter().map(shared::parsed).collect::<Result<_>>()?,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::roster::Patch;
 use crate::fleet::bridge::Carry;
 use crate::protocol::{Author, Body, Handle, Line, MessageId, Place};
-use crate::store::Chunk;
+use crate::store::AttachmentChunk;
 use crate::{Error, Result};
 
 const VERSION: u32 = 1;
@@ -30,7 +30,7 @@ pub enum Payload {
     Delete(Place),
     Roster(Patch),
     /// A chunk of a file, with its data in base64.
-    Chunk(Chunk, String),
+    Chunk(AttachmentChunk, String),
     Ending(JobEnd),
     /// Whether that message's author is waiting for replies now.
     Waiting(MessageId, bool),
@@ -49,15 +49,15 @@ pub struct JobEnd {
 }
 
 /// An encoded batch: a line with the version, then a line for each payload.
-pub struct Batch(Vec<u8>);
+pub struct PayloadBatch(Vec<u8>);
 
-impl Default for Batch {
+impl Default for PayloadBatch {
     fn default() -> Self {
         Self(format!("{VERSION}\n").into_bytes())
     }
 }
 
-impl Batch {
+impl PayloadBatch {
     pub fn line(news: &Payload) -> Result<String> {
         Ok(serde_json::to_string(news).map_err(|cause| Error::failed(cause.to_string()))? + "\n")
     }

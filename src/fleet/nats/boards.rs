@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::agreement::{PATIENCE, within};
 use super::broker::JetStream;
 use super::links::Links;
-use crate::board::{Board, Event};
+use crate::board::{Board, BoardCommit};
 use crate::error::Kind;
 use crate::fleet::{Contact, Port};
 use crate::protocol::ChannelName;
@@ -45,14 +45,14 @@ impl SharedBoard<'_> {
         format!("desk.{}.task.{number}", self.port.channel)
     }
 
-    fn fetch(&self, numbers: std::ops::Range<u64>) -> Result<Vec<Event>> {
+    fn fetch(&self, numbers: std::ops::Range<u64>) -> Result<Vec<BoardCommit>> {
         let one = async |number| self.stream.last(&self.subject(number)).await;
         let found = within(Instant::now() + PATIENCE, try_join_all(numbers.map(one)))?;
         found.into_iter().map_while(|message| Some(tasks::parse(&message?.payload))).collect()
     }
 
     /// Returns false if another event has that number.
-    fn publish(&self, event: &Event) -> Result<bool> {
+    fn publish(&self, event: &BoardCommit) -> Result<bool> {
         let published =
             self.stream.publish_after(self.subject(event.number), 0, tasks::encode(event)?);
         Ok(within(Instant::now() + PATIENCE, published)?.is_some())
@@ -158,7 +158,7 @@ impl SharedBoard<'_> {
     }
 
     /// Returns false if another host was first.
-    fn commit(&self, mut event: Event) -> Result<bool> {
+    fn commit(&self, mut event: BoardCommit) -> Result<bool> {
         let Port { channel, host, .. } = self.port;
         event.host = Some(host.clone());
         let doubt = |error: Error| {
@@ -204,7 +204,7 @@ impl Links {
     pub fn change_board<T>(
         &self,
         channel: &ChannelName,
-        decide: impl Fn(&mut Board) -> Result<(Option<Event>, T)>,
+        decide: impl Fn(&mut Board) -> Result<(Option<BoardCommit>, T)>,
     ) -> Result<T> {
         self.with_board(channel, |shared| {
             // Whoever loses has seen another event land, so the fleet as a whole always gets on.
@@ -218,7 +218,7 @@ impl Links {
     }
 
     /// Adds an event that was decided on this host's log, unless the fleet's has moved on.
-    pub fn propose(&self, channel: &ChannelName, event: Event) -> Result<()> {
+    pub fn propose(&self, channel: &ChannelName, event: BoardCommit) -> Result<()> {
         self.with_board(channel, |shared| {
             let (board, has_changed) = shared.catch_up_wholly()?;
             if !has_changed && board.events() + 1 == event.number && !shared.commit(event)? {

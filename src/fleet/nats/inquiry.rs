@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::links::{Links, LinksState};
 use crate::error::Kind;
-use crate::fleet::host::Site;
+use crate::fleet::host::FleetHost;
 use crate::ops::message::status;
 use crate::ports::Parts;
 use crate::protocol::message::marks::Address;
@@ -26,7 +26,7 @@ fn subject(host: &HostName) -> String {
     format!("desk-status.{host}")
 }
 
-pub async fn answer(shared: Arc<LinksState>, site: Arc<dyn Site>) -> Option<()> {
+pub async fn answer(shared: Arc<LinksState>, site: Arc<dyn FleetHost>) -> Option<()> {
     let client = loop {
         match shared.broker.client().await {
             Ok(client) => break client,

@@ -16,7 +16,7 @@ use super::broker::{self, Broker, JetStream, PARCELS_AT_ONCE, failed};
 use super::roster::{Here, Patch};
 use crate::error::Kind;
 use crate::fleet::bridge::{Contact, Port};
-use crate::fleet::host::{Site, cut_off};
+use crate::fleet::host::{FleetHost, cut_off};
 use crate::protocol::{Conversation, MessageId, Place};
 use crate::store::fleet::config::nowhere;
 use crate::store::{Disk, FleetFiles, OpenQuestion};
@@ -64,7 +64,7 @@ pub struct ChannelLink {
     pub disk: Disk,
     pub port: Arc<Port>,
     pub broker: Arc<Broker>,
-    pub site: Arc<dyn Site>,
+    pub site: Arc<dyn FleetHost>,
     pub phase: watch::Receiver<LinkPhase>,
     pub runtime: Handle,
 }

@@ -22,7 +22,7 @@ use self::broker::Broker;
 use self::link::{ChannelLink, LinkPhase};
 use self::links::LinksState;
 use super::bridge::{Bridge, Contact};
-use super::host::Site;
+use super::host::FleetHost;
 use crate::Result;
 use crate::runtime::spawn_thread;
 use crate::store::Disk;
@@ -35,7 +35,7 @@ const FIRST_CONTACT: Duration = Duration::from_secs(3);
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
 impl Links {
-    pub async fn start(disk: &Disk, bridge: &Bridge, site: Arc<dyn Site>) -> Result<Self> {
+    pub async fn start(disk: &Disk, bridge: &Bridge, site: Arc<dyn FleetHost>) -> Result<Self> {
         let Some(fleet) = bridge.fleet.clone() else { return Ok(Self(None)) };
         let (broker, phase) =
             (Arc::new(Broker::new(fleet)), watch::Sender::new(LinkPhase::Running));

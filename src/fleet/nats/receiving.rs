@@ -7,13 +7,13 @@ use async_nats::jetstream;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 
-use super::batch::{Batch, JobEnd, Payload};
+use super::batch::{JobEnd, Payload, PayloadBatch};
 use super::broker::{failed, id_in};
 use super::link::{ChannelLink, LinkSession};
-use crate::fleet::bridge::Origin;
+use crate::fleet::bridge::MessageOrigin;
 use crate::fleet::host::{Closing, cut_off};
 use crate::platform::clock;
-use crate::protocol::session::queue::{Event, EventKind};
+use crate::protocol::session::queue::{EngineEvent, EventKind};
 use crate::protocol::{Body, Conversation, FileName, Message, MessageId, Place, text, time};
 use crate::store::tasks::Boards;
 use crate::store::{EngineFiles, Storage, Store, Waiter};
@@ -28,7 +28,7 @@ const REVISIONS_KEPT: usize = 200;
 /// Changes that are gathered to share one write. Threads sort after the main conversation.
 #[derive(Default)]
 struct Gathered {
-    messages: BTreeMap<FileName, Vec<(Message, Origin)>>,
+    messages: BTreeMap<FileName, Vec<(Message, MessageOrigin)>>,
     endings: Vec<JobEnd>,
 }
 
@@ -56,7 +56,7 @@ impl LinkSession<'_> {
             let is_known = self.own.remove(&sequence) || stored_at <= self.progress.outdated_until;
             let is_history = Some(sequence) <= self.progress.history_until;
             self.forget_revisions_through(sequence)?;
-            for news in Batch::open(&batch.payload)? {
+            for news in PayloadBatch::open(&batch.payload)? {
                 if let Ok(Payload::Edit { place, .. } | Payload::Delete(place)) = &news {
                     self.progress.revised.truncate(REVISIONS_KEPT - 1);
                     self.progress.revised.push_front((place.clone(), sequence, id.clone()));
@@ -102,7 +102,9 @@ impl LinkSession<'_> {
                     at.map_or(timestamp.to_string(), |at| time::stamp(clock::local(at)));
                 let message =
                     Message { id: place.id, author, timestamp, at, body: body.to_string() };
-                let origin = carry.filter(|_| !is_history).map_or(Origin::History, Origin::Away);
+                let origin = carry
+                    .filter(|_| !is_history)
+                    .map_or(MessageOrigin::History, MessageOrigin::Away);
                 gathered.messages.entry(place.file).or_default().push((message, origin));
             }
             Payload::Ending(ending) => gathered.endings.extend((!is_history).then_some(ending)),
@@ -146,7 +148,7 @@ impl LinkSession<'_> {
         for (file, all) in messages {
             let at = Conversation::new(&port.channel, file);
             // Reversed, so that of two with one id the first counts, as it does for the message.
-            let mut origins: HashMap<MessageId, Origin> = all
+            let mut origins: HashMap<MessageId, MessageOrigin> = all
                 .iter()
                 .rev()
                 .map(|(message, origin)| (message.id.clone(), origin.clone()))
@@ -159,7 +161,9 @@ impl LinkSession<'_> {
                 };
                 let new: Vec<_> = new.iter().filter_map(with_origin).collect();
                 new.iter()
-                    .filter(|(_, origin)| matches!(origin, Origin::Away(carry) if carry.awaited))
+                    .filter(
+                        |(_, origin)| matches!(origin, MessageOrigin::Away(carry) if carry.awaited),
+                    )
                     .for_each(|(place, _)| self.hold_open(&place.id));
                 port.expect(new)
             })?;
@@ -186,8 +190,9 @@ impl LinkSession<'_> {
                 continue;
             };
             let kind = if was_delivered { EventKind::Delivered } else { EventKind::Dropped };
-            let event = Event::new(Timestamp::now(), kind, reason.map(|reason| reason.to_string()));
-            events.push(Event {
+            let event =
+                EngineEvent::new(Timestamp::now(), kind, reason.map(|reason| reason.to_string()));
+            events.push(EngineEvent {
                 session_id: away.queue_name(),
                 channel: Some(channel.name.clone()),
                 message_id: Some(id.clone()),

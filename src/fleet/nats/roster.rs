@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::platform::clock;
 use crate::protocol::{
-    Away, Channel, ChannelName, Handle, HostName, Limits, Line, Member, MemberType, Routing, time,
+    Channel, ChannelName, Handle, HostName, Limits, Line, Member, MemberType, RemoteLocation,
+    Routing, time,
 };
 use crate::store::Storage;
 use crate::store::{Disk, change_channel};
@@ -18,9 +19,9 @@ use crate::{Error, Result};
 
 /// A member, without the session that only its own host knows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Card {
+pub struct SharedMember {
     kind: MemberType,
-    seat: Option<Away>,
+    seat: Option<RemoteLocation>,
     role: Option<Line>,
     functions: Option<Line>,
     supervisor: bool,
@@ -38,7 +39,7 @@ pub struct Patch {
     rules: Option<(Routing, Limits)>,
     order: Option<Vec<Handle>>,
     /// The changed members, with `None` for one that has left.
-    members: BTreeMap<Handle, Option<Card>>,
+    members: BTreeMap<Handle, Option<SharedMember>>,
 }
 
 /// This home's side of a comparison with the shared roster.
@@ -58,17 +59,17 @@ fn agree(a: &[Handle], b: &[Handle]) -> bool {
 }
 
 impl Here<'_> {
-    fn card(self, member: &Member) -> Card {
-        let own = member.session.as_ref().map(|_| Away {
+    fn card(self, member: &Member) -> SharedMember {
+        let own = member.session.as_ref().map(|_| RemoteLocation {
             host: self.host.clone(),
             headless: self.disk.home().is_headless(member),
         });
         let Member { kind, away, role, functions, supervisor, max_idle, muted, .. } =
             member.clone();
-        Card { kind, seat: own.or(away), role, functions, supervisor, max_idle, muted }
+        SharedMember { kind, seat: own.or(away), role, functions, supervisor, max_idle, muted }
     }
 
-    fn take_card(self, channel: &mut Channel, handle: &Handle, card: Card) {
+    fn take_card(self, channel: &mut Channel, handle: &Handle, card: SharedMember) {
         if channel.member(handle).is_none() {
             let joined = Line::lossy(&time::stamp(clock::local_time()));
             channel
@@ -79,7 +80,7 @@ impl Here<'_> {
         else {
             return;
         };
-        let Card { kind, seat, role, functions, supervisor, max_idle, muted } = card;
+        let SharedMember { kind, seat, role, functions, supervisor, max_idle, muted } = card;
         let is_ours = seat.as_ref().is_some_and(|seat| seat.host == *self.host);
         if let Some(session) = member.session.take_if(|_| !is_ours) {
             let taken = format!(

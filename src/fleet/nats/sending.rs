@@ -7,15 +7,15 @@ use std::io::Read;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::agreement::KeyClaim;
-use super::batch::{Batch, JobEnd, Payload};
+use super::batch::{JobEnd, Payload, PayloadBatch};
 use super::broker::{claim_subject, log_subject};
 use super::link::LinkSession;
 use crate::error::Kind;
 use crate::fleet::bridge::Carry;
 use crate::fs::ids;
-use crate::protocol::session::queue::{Event, EventKind};
+use crate::protocol::session::queue::{EngineEvent, EventKind};
 use crate::protocol::{Body, Channel, Conversation, Line, Message, Place, text};
-use crate::store::{Attachment, Chunk, Ledger, Revision, Storage, Store};
+use crate::store::{Attachment, AttachmentChunk, Ledger, Revision, Storage, Store};
 use crate::{Error, Result};
 
 /// No batch is larger, whatever the broker allows.
@@ -29,17 +29,17 @@ struct Packer<'s, 'a> {
     session: &'s mut LinkSession<'a>,
     /// The salt and a batch's bytes give the id by which the broker detects a repeat.
     salt: String,
-    batch: Batch,
+    batch: PayloadBatch,
     last: u64,
 }
 
 impl<'s, 'a> Packer<'s, 'a> {
     fn new(session: &'s mut LinkSession<'a>, salt: String) -> Self {
-        Self { session, salt, batch: Batch::default(), last: 0 }
+        Self { session, salt, batch: PayloadBatch::default(), last: 0 }
     }
 
     fn add(&mut self, news: &Payload) -> Result<()> {
-        let line = Batch::line(news)?;
+        let line = PayloadBatch::line(news)?;
         if self.batch.size() + line.len() > self.room() {
             self.finish()?;
         }
@@ -87,7 +87,7 @@ impl<'s, 'a> Packer<'s, 'a> {
             let mut bytes = Vec::new();
             (&file).take(chunk_bytes as u64).read_to_end(&mut bytes).map_err(failed)?;
             self.add(&Payload::Chunk(
-                Chunk { name: name.clone(), transfer, offset, size },
+                AttachmentChunk { name: name.clone(), transfer, offset, size },
                 BASE64_STANDARD.encode(bytes),
             ))?;
         }
@@ -133,7 +133,7 @@ impl<'s, 'a> Packer<'s, 'a> {
     }
 }
 
-fn ending(channel: &Channel, event: Event) -> Option<Payload> {
+fn ending(channel: &Channel, event: EngineEvent) -> Option<Payload> {
     Some(Payload::Ending(JobEnd {
         member: channel.member_of_session(&event.session_id?)?.handle.clone(),
         id: event.message_id?,

@@ -16,7 +16,7 @@ use crate::ops::team::sandbox;
 use crate::platform::process;
 use crate::protocol::inbox::InboxKind;
 use crate::protocol::session::presence::Presence;
-use crate::protocol::session::queue::{State, Status};
+use crate::protocol::session::queue::{QueueState, QueueStatus};
 use crate::protocol::text::shell_word;
 use crate::protocol::{Session, SessionName, Via};
 use crate::runtime::locked;
@@ -79,7 +79,7 @@ fn folder(home: &Home) -> Result<String> {
     }
 }
 
-fn server(home: &Home, statuses: &Result<Vec<Status>>) -> Result<String> {
+fn server(home: &Home, statuses: &Result<Vec<QueueStatus>>) -> Result<String> {
     match (server_lock::live_server(home)?, statuses) {
         (Some(server), Ok(_)) => Ok(format!("{}, process {}", server.url(), server.pid)),
         (Some(server), Err(error)) => Err(Error::failed(error.message.clone())
@@ -111,7 +111,7 @@ fn provider_checks(home: &Home) -> Vec<Check> {
     offers.into_iter().map(of).collect()
 }
 
-async fn session(home: &Home, name: &SessionName, status: Option<&Status>) -> Result<String> {
+async fn session(home: &Home, name: &SessionName, status: Option<&QueueStatus>) -> Result<String> {
     let (registered, word) = (home.session(name)?, shell_word(name.as_str()));
     let agent = registered.clone().and_then(Session::into_agent);
     if let Some(named) = &agent {
@@ -124,14 +124,14 @@ async fn session(home: &Home, name: &SessionName, status: Option<&Status>) -> Re
             .hint("restore it, or move the session: ta agent move, desk sessions add --dir"));
     }
     // Only a probe tells a dialog from a draft, which is no problem while nothing waits.
-    let is_telling = |status: &&Status| {
-        status.state != State::Ready
-            && (status.state != State::Held || (status.queued > 0 && status.since.is_some()))
+    let is_telling = |status: &&QueueStatus| {
+        status.state != QueueState::Ready
+            && (status.state != QueueState::Held || (status.queued > 0 && status.since.is_some()))
     };
     let (state, reason) = match status.filter(is_telling) {
         Some(status) => (status.state, status.reason.clone()),
         None => match Registered::new(home.clone()).probe(name).await {
-            Ok(()) => (State::Ready, None),
+            Ok(()) => (QueueState::Ready, None),
             Err(Obstacle::InUse(reason)) => return Ok(format!("in use: {reason}")),
             Err(obstacle) => (obstacle.state(), Some(obstacle.reason().to_owned())),
         },
@@ -141,27 +141,29 @@ async fn session(home: &Home, name: &SessionName, status: Option<&Status>) -> Re
     let is_overdue = run
         .is_some_and(|run| run.at.duration_until(jiff::Timestamp::now()).as_secs() > BOOT_SECONDS);
     let fix = match state {
-        State::Booting if is_overdue => "look at its pane, and answer what it asks".into(),
-        State::Held => match registered.as_ref().and_then(|session| session.via.pane()) {
+        QueueState::Booting if is_overdue => "look at its pane, and answer what it asks".into(),
+        QueueState::Held => match registered.as_ref().and_then(|session| session.via.pane()) {
             Some(pane) => format!("see its pane: {}", pane.attach_command()),
             None => "see what waits: desk engine queue".into(),
         },
-        State::Offline if agent.is_some() => {
+        QueueState::Offline if agent.is_some() => {
             "start the server from a shell that has it: desk serve --stop; desk serve --detach"
                 .into()
         }
-        State::Paused if reason.as_deref() == Some(crate::ops::session::stop::TEAM_IS_DOWN) => {
+        QueueState::Paused
+            if reason.as_deref() == Some(crate::ops::session::stop::TEAM_IS_DOWN) =>
+        {
             "in its repository: desk up".into()
         }
-        State::Paused => format!("desk engine resume {word}"),
-        State::Offline => format!(
+        QueueState::Paused => format!("desk engine resume {word}"),
+        QueueState::Offline => format!(
             "start it again with desk run {word} -- PROGRAM, or take it out with desk members remove"
         ),
-        State::Retrying => format!("mend what fails, then: desk engine deliver {word}"),
-        State::SendFailed => format!(
+        QueueState::Retrying => format!("mend what fails, then: desk engine deliver {word}"),
+        QueueState::SendFailed => format!(
             "if it did not arrive: desk engine revert {word}; else: desk engine drop {word} --seq N"
         ),
-        State::Stuck => format!(
+        QueueState::Stuck => format!(
             "if it did not arrive: desk engine revert {word}; else: desk engine idle {word}"
         ),
         _ => return Ok(finding),
@@ -185,7 +187,7 @@ impl Operation for Doctor {
 }
 
 /// `statuses` is what the server answered.
-async fn examine(cx: &Context<'_>, statuses: Result<Vec<Status>>) -> Vec<Check> {
+async fn examine(cx: &Context<'_>, statuses: Result<Vec<QueueStatus>>) -> Vec<Check> {
     let home = cx.home;
     let mut checks = vec![check("home", folder(home))];
     // Reading the files brings their damage to light.
@@ -228,7 +230,7 @@ async fn examine(cx: &Context<'_>, statuses: Result<Vec<Status>>) -> Vec<Check> 
             .or_report(queues::stored_statuses(home, store, Detail::Summary))
             .into_iter()
             .flatten();
-        stored.filter(|status| status.state != State::Offline).collect()
+        stored.filter(|status| status.state != QueueState::Offline).collect()
     });
     for name in names {
         let status = statuses.iter().find(|status| status.session_id == name);

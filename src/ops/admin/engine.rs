@@ -10,7 +10,7 @@ use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ops::session::find;
 use crate::protocol::api::wire::{EngineAction, Sessions};
-use crate::protocol::session::queue::{Event, EventKind, Pause, Status};
+use crate::protocol::session::queue::{EngineEvent, EventKind, Pause, QueueStatus};
 use crate::protocol::{Line, SessionName};
 use crate::store::{EngineFiles, Home, Ledger, Store};
 use crate::{Error, Result};
@@ -148,8 +148,10 @@ fn set_pause(home: &Home, session: &SessionName, pause: Option<Pause>) -> Result
     let reason = pause.iter().find_map(|pause| pause.reason.as_ref()).map(ToString::to_string);
     let files = EngineFiles::new(home.clone());
     files.set_pause(session, pause)?;
-    let event =
-        Event { session_id: Some(session.clone()), ..Event::new(Timestamp::now(), kind, reason) };
+    let event = EngineEvent {
+        session_id: Some(session.clone()),
+        ..EngineEvent::new(Timestamp::now(), kind, reason)
+    };
     home.or_report(files.log(&[event]));
     Ok(())
 }
@@ -170,7 +172,7 @@ impl Operation for EngineStatus {
 pub struct ListQueues;
 
 impl Operation for ListQueues {
-    type Reply = Vec<Status>;
+    type Reply = Vec<QueueStatus>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         match cx.server.statuses() {

@@ -7,18 +7,18 @@ use jiff::Timestamp;
 use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::protocol::session::queue::{Event, EventKind};
+use crate::protocol::session::queue::{EngineEvent, EventKind};
 use crate::store::EngineFiles;
 
 pub enum ListEvents {
     /// All that the event ring holds, oldest first.
     All,
     /// Waits until there are events after this one, and returns those.
-    After(Option<Event>),
+    After(Option<EngineEvent>),
 }
 
 impl Operation for ListEvents {
-    type Reply = Vec<Event>;
+    type Reply = Vec<EngineEvent>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let files = EngineFiles::new(cx.home.clone());
@@ -36,7 +36,7 @@ impl Operation for RecentProblems {
     type Reply = BTreeSet<String>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let is_recent_problem = |event: &Event| {
+        let is_recent_problem = |event: &EngineEvent| {
             event.kind == EventKind::Problem
                 && Timestamp::now().duration_since(event.at).as_secs() < 3600
         };

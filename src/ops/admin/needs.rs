@@ -8,8 +8,8 @@ use crate::Result;
 use crate::ops::task::view;
 use crate::ops::team::sandbox;
 use crate::protocol::inbox::InboxItem;
-use crate::protocol::session::presence::{Doing, Presence, Sighting};
-use crate::protocol::session::queue::{State, Status};
+use crate::protocol::session::presence::{MemberState, Presence, TerminalStatus};
+use crate::protocol::session::queue::{QueueState, QueueStatus};
 use crate::protocol::text::shell_word;
 use crate::protocol::{SessionName, Via};
 use crate::store::{Home, Ledger, Stalled, Store, Turns};
@@ -23,15 +23,15 @@ pub fn lasting(
 ) -> Result<Vec<InboxItem>> {
     let Presence { queues, terminals } = presence;
     let mut items: Vec<InboxItem> = home.permits()?.iter().map(InboxItem::permission).collect();
-    let is_blocked = |status: &&Status| InboxItem::delivery(status, String::new()).is_some();
+    let is_blocked = |status: &&QueueStatus| InboxItem::delivery(status, String::new()).is_some();
     let blocked = queues.iter().filter(is_blocked);
-    let delivery = |status: &Status| {
+    let delivery = |status: &QueueStatus| {
         let seen = terminals.iter().find(|seen| seen.session == status.session_id);
-        let reason = seen.and_then(Sighting::reason_with_question).or(status.reason.clone());
-        InboxItem::delivery(&Status { reason, ..status.clone() }, remedy(home, status))
+        let reason = seen.and_then(TerminalStatus::reason_with_question).or(status.reason.clone());
+        InboxItem::delivery(&QueueStatus { reason, ..status.clone() }, remedy(home, status))
     };
     let deliveries: Vec<InboxItem> = blocked.filter_map(delivery).collect();
-    let asking = terminals.iter().filter(|seen| seen.doing == Doing::NeedsYou);
+    let asking = terminals.iter().filter(|seen| seen.doing == MemberState::NeedsYou);
     for dialog in
         asking.filter_map(|seen| InboxItem::dialog(seen, pane_command(home, &seen.session)))
     {
@@ -96,10 +96,10 @@ fn pane_command(home: &Home, name: &SessionName) -> String {
 }
 
 /// The command that helps a session that is held, starting or absent.
-fn remedy(home: &Home, Status { session_id, state, reason, .. }: &Status) -> String {
+fn remedy(home: &Home, QueueStatus { session_id, state, reason, .. }: &QueueStatus) -> String {
     if reason.as_deref() == Some(NO_SERVER) {
         "desk serve --detach".into()
-    } else if *state != State::Offline {
+    } else if *state != QueueState::Offline {
         pane_command(home, session_id)
     } else if via(home, session_id).is_none_or(|via| via.is_terminal()) {
         format!("desk run {} -- PROGRAM", shell_word(session_id.as_str()))

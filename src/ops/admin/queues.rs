@@ -6,7 +6,7 @@ use super::budgets;
 use crate::Result;
 use crate::engine::{Effect, Engine, Input, Now};
 use crate::protocol::SessionName;
-use crate::protocol::session::queue::{State, Status};
+use crate::protocol::session::queue::{QueueState, QueueStatus};
 use crate::store::{EngineFiles, Home, Ledger, Store, StoredQueue};
 
 pub const NO_SERVER: &str = "no server is running";
@@ -42,7 +42,7 @@ pub fn statuses(
     ledger: &Ledger,
     engine: &Engine,
     detail: Detail,
-) -> Result<Vec<Status>> {
+) -> Result<Vec<QueueStatus>> {
     let mut names: BTreeSet<SessionName> = home.session_names()?.into_iter().collect();
     let of_note = |name: &&SessionName| {
         let status = engine.summary(name);
@@ -57,8 +57,9 @@ pub fn statuses(
         };
         if let Some((wake, count)) = held.remove(name) {
             status.held = count;
-            if status.state == State::Ready {
-                (status.state, status.reason, status.since) = (State::Held, wake.why_held(), None);
+            if status.state == QueueState::Ready {
+                (status.state, status.reason, status.since) =
+                    (QueueState::Held, wake.why_held(), None);
             }
         }
         status
@@ -67,14 +68,16 @@ pub fn statuses(
 }
 
 /// What the files say. Messages posted since the server stopped are not queued yet.
-pub fn stored_statuses(home: &Home, store: &dyn Store, detail: Detail) -> Result<Vec<Status>> {
+pub fn stored_statuses(home: &Home, store: &dyn Store, detail: Detail) -> Result<Vec<QueueStatus>> {
     let (ledger, now) = (Ledger::open_or_empty(home), Now::outside_server());
     let (mut engine, _) = restore(home, &ledger, now)?;
     for (session, job, hold) in budgets::check(home, store, &ledger, &engine) {
         engine.handle(&session, Input::Budget(job.conversation.channel, hold), now);
     }
-    let unserved = |status: Status| match status.state {
-        State::Ready => Status { state: State::Offline, reason: Some(NO_SERVER.into()), ..status },
+    let unserved = |status: QueueStatus| match status.state {
+        QueueState::Ready => {
+            QueueStatus { state: QueueState::Offline, reason: Some(NO_SERVER.into()), ..status }
+        }
         _ => status,
     };
     Ok(statuses(home, &ledger, &engine, detail)?.into_iter().map(unserved).collect())

@@ -7,9 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::inbox::ListInbox;
 use crate::Result;
-use crate::board::Deed;
+use crate::board::TaskEvent;
 use crate::ops::task::availability;
-use crate::ops::task::view::Reading;
+use crate::ops::task::view::BoardView;
 use crate::ops::{AgentOverview, Context, ListAgents, Operation};
 use crate::protocol::agent::spending::Spent;
 use crate::protocol::inbox::{InboxItem, InboxKind};
@@ -26,7 +26,7 @@ const MAX_LISTED: usize = 100;
 
 /// A task with an attempt that has failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mishap {
+pub struct FailedAttempt {
     pub task: TaskView,
     pub at: Timestamp,
     pub why: String,
@@ -41,7 +41,7 @@ pub struct Recap {
     /// How many are done with no commit.
     pub done_count: usize,
     /// Only tasks that have not been finished since. The newest is first.
-    pub mishaps: Vec<Mishap>,
+    pub mishaps: Vec<FailedAttempt>,
     pub mishap_count: usize,
     /// The inbox, however old its items are, without what is merely unread.
     pub waiting: Vec<InboxItem>,
@@ -62,7 +62,7 @@ pub struct ShowRecap {
 
 impl Recap {
     fn add_board(&mut self, cx: &Context<'_>, name: &ChannelName) -> Result<()> {
-        let Some(reading) = Reading::of(cx.store, name)? else { return Ok(()) };
+        let Some(reading) = BoardView::of(cx.store, name)? else { return Ok(()) };
         let (board, outlook) = (&reading.board, reading.outlook(availability::quick(cx.home))?);
         let mut done = Vec::new();
         for id in board.ids(|state| state != TaskState::Open) {
@@ -83,7 +83,7 @@ impl Recap {
         let mut failed = BTreeMap::new();
         Boards::of(cx.store)?.each_event(name, "\"costsAttempt\":true", |event| {
             for step in event.steps.into_iter().filter(|_| event.at > self.since) {
-                if let Deed::Released { why, costs_attempt: true, .. } = step.deed
+                if let TaskEvent::Released { why, costs_attempt: true, .. } = step.deed
                     && board.state(step.task).is_some_and(|state| !state.is_finished())
                 {
                     failed.insert(step.task, (event.at, why));
@@ -92,7 +92,11 @@ impl Recap {
         })?;
         self.mishap_count += failed.len();
         for (id, (at, why)) in failed.into_iter().rev().take(MAX_LISTED) {
-            self.mishaps.push(Mishap { task: reading.view(&outlook, board.task(id)?), at, why });
+            self.mishaps.push(FailedAttempt {
+                task: reading.view(&outlook, board.task(id)?),
+                at,
+                why,
+            });
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ops::context::{Context, Loan};
+use crate::ops::context::{Context, ForwardedEnv};
 use crate::ops::operation::Operation;
 use crate::protocol::api::wire::Empty;
 use crate::store::host::server_lock;
@@ -32,11 +32,11 @@ impl Operation for StopServer {
     }
 }
 
-impl Operation for Loan {
+impl Operation for ForwardedEnv {
     type Reply = Empty;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        cx.server.lend(self);
+        cx.server.forward_env(self);
         Ok(Empty {})
     }
 }
@@ -44,13 +44,13 @@ impl Operation for Loan {
 /// Has the server write what it has been lent to a socket in the home, for the one that is to replace
 /// it. No reply has those variables, since a token is easier to come by than the home.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct HandOverLoans {}
+pub struct HandOverEnvs {}
 
-impl Operation for HandOverLoans {
+impl Operation for HandOverEnvs {
     type Reply = Empty;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let loans = cx.server.loans();
+        let loans = cx.server.forwarded_envs();
         let write = || -> std::io::Result<()> {
             let socket = UnixStream::connect(server_lock::handover_socket(cx.home)?)?;
             socket.set_write_timeout(Some(HANDOVER_TIMEOUT))?;

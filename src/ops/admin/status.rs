@@ -11,12 +11,12 @@ use super::{presence, usage};
 use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::ops::task::view::Reading;
+use crate::ops::task::view::BoardView;
 use crate::protocol::agent::spending::Spent;
 use crate::protocol::agent::turn::Permit;
 use crate::protocol::inbox::InboxItem;
-use crate::protocol::session::presence::{Doing, Presence, Sighting};
-use crate::protocol::session::queue::{Item, State, Status};
+use crate::protocol::session::presence::{MemberState, Presence, TerminalStatus};
+use crate::protocol::session::queue::{Item, QueueState, QueueStatus};
 use crate::protocol::{Channel, ChannelName, Handle, Session, SessionName, Via, text};
 use crate::store::ledger::{Day, Wake};
 use crate::store::teams::TeamRecord;
@@ -29,7 +29,7 @@ pub struct ListStatus(pub Option<ChannelName>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Nature {
+pub enum SessionKind {
     Terminal,
     Headless,
     Command,
@@ -40,7 +40,7 @@ pub enum Nature {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct StatusRow {
     pub name: String,
-    pub kind: Nature,
+    pub kind: SessionKind,
     #[serde(flatten)]
     pub condition: Condition,
     pub queued: u64,
@@ -57,7 +57,7 @@ pub struct StatusRow {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Condition {
-    pub state: Doing,
+    pub state: MemberState,
     /// What it is working on, or why it is not working.
     pub on: Option<String>,
     /// The channel that this is about, if it is about one.
@@ -66,19 +66,19 @@ pub struct Condition {
 }
 
 impl Condition {
-    fn new(state: Doing, on: Option<String>, since: Option<Timestamp>) -> Self {
+    fn new(state: MemberState, on: Option<String>, since: Option<Timestamp>) -> Self {
         Self { state, on, channel: None, since }
     }
 
     fn held(wake: &Wake) -> Self {
         Self {
             channel: Some(wake.channel.clone()),
-            ..Self::new(Doing::Held, wake.why_held(), Some(wake.at))
+            ..Self::new(MemberState::Held, wake.why_held(), Some(wake.at))
         }
     }
 }
 
-struct Survey<'a> {
+struct StatusSources<'a> {
     cx: &'a Context<'a>,
     ledger: Ledger,
     presence: Presence,
@@ -127,7 +127,7 @@ fn rows(cx: &Context<'_>, sessions: &[Session], channels: &[Channel]) -> Result<
     let ledger = Ledger::open_or_empty(cx.home);
     let (mut spent, held) = (ledger.spent_by_session(Day::today().start)?, ledger.held_members()?);
     let (permits, teams) = (cx.home.permits()?, cx.home.teams()?);
-    let survey = Survey { cx, ledger, presence, permits, held, teams };
+    let survey = StatusSources { cx, ledger, presence, permits, held, teams };
     let mut rows = Vec::new();
     for session in sessions {
         let spent = spent.remove(&session.name).unwrap_or_else(|| usage::unrecorded(session));
@@ -140,8 +140,8 @@ fn rows(cx: &Context<'_>, sessions: &[Session], channels: &[Channel]) -> Result<
     Ok(rows)
 }
 
-impl Survey<'_> {
-    fn queue(&self, name: &SessionName) -> Option<&Status> {
+impl StatusSources<'_> {
+    fn queue(&self, name: &SessionName) -> Option<&QueueStatus> {
         self.presence.queues.iter().find(|status| status.session_id == *name)
     }
 
@@ -150,10 +150,10 @@ impl Survey<'_> {
         let queue = self.queue(name);
         let (kind, own) = match via {
             Via::Acp(agent) => {
-                (Nature::Headless, self.headless(name, Turns::find(self.cx.home, &agent.id)?)?)
+                (SessionKind::Headless, self.headless(name, Turns::find(self.cx.home, &agent.id)?)?)
             }
-            Via::Exec { .. } => (Nature::Command, self.sending(name)),
-            _ => (Nature::Terminal, self.terminal(name)?),
+            Via::Exec { .. } => (SessionKind::Command, self.sending(name)),
+            _ => (SessionKind::Terminal, self.terminal(name)?),
         };
         let held = self.held.iter().find(|(wake, _)| wake.session.as_ref() == Some(name));
         let candidates = [
@@ -161,8 +161,11 @@ impl Survey<'_> {
             queue.and_then(|status| of_queue(status, kind)),
             held.map(|(wake, _)| Condition::held(wake)),
         ];
-        let idle =
-            Condition::new(Doing::Idle, None, queue.and_then(|status| status.last_delivery_at));
+        let idle = Condition::new(
+            MemberState::Idle,
+            None,
+            queue.and_then(|status| status.last_delivery_at),
+        );
         let condition = candidates.into_iter().flatten().min_by_key(|it| it.state).unwrap_or(idle);
         let queued = queue.map_or(0, |status| status.queued);
         let team = self.teams.iter().find(|team| dir.parent() == Some(&team.root));
@@ -193,9 +196,9 @@ impl Survey<'_> {
             }
             _ => None,
         };
-        let since = status.since.filter(|_| status.state == State::Busy);
+        let since = status.since.filter(|_| status.state == QueueState::Busy);
         let working =
-            Condition::new(Doing::Working, on.or(Some(format!("a {}", item.kind()))), since);
+            Condition::new(MemberState::Working, on.or(Some(format!("a {}", item.kind()))), since);
         Some(Condition { channel: item.channel().cloned(), ..working })
     }
 
@@ -203,9 +206,9 @@ impl Survey<'_> {
         let Some(turns) = turns else { return Ok(self.sending(name)) };
         let Activity::Answering(channel) = turns.activity()? else { return Ok(self.sending(name)) };
         let (state, on) = match self.permits.iter().find(|permit| permit.agent == *name) {
-            Some(permit) => (Doing::NeedsYou, Some(InboxItem::permission(permit).text)),
-            None if channel.is_none() => (Doing::Working, Some("a direct question".into())),
-            None => (Doing::Working, self.sending(name).and_then(|job| job.on)),
+            Some(permit) => (MemberState::NeedsYou, Some(InboxItem::permission(permit).text)),
+            None if channel.is_none() => (MemberState::Working, Some("a direct question".into())),
+            None => (MemberState::Working, self.sending(name).and_then(|job| job.on)),
         };
         Ok(Some(Condition { state, on, channel, since: turns.started_at() }))
     }
@@ -213,14 +216,14 @@ impl Survey<'_> {
     fn terminal(&self, name: &SessionName) -> Result<Option<Condition>> {
         let Some(seen) = self.presence.terminals.iter().find(|seen| seen.session == *name) else {
             return Ok(Some(Condition::new(
-                Doing::Offline,
+                MemberState::Offline,
                 Some("it cannot be seen from here".into()),
                 None,
             )));
         };
-        let Sighting { doing, reason, since, typed_at, .. } = seen;
+        let TerminalStatus { doing, reason, since, typed_at, .. } = seen;
         let mut condition = Condition::new(*doing, reason.clone(), Some(*since));
-        if *doing == Doing::Working && reason.is_none() {
+        if *doing == MemberState::Working && reason.is_none() {
             condition.channel = self.ledger.channel_of(name, *typed_at)?;
             let what =
                 if condition.channel.is_some() { "its messages" } else { "a prompt in its pane" };
@@ -245,7 +248,8 @@ impl Survey<'_> {
                 let is_held = |(wake, _): &&(Wake, u64)| {
                     (&wake.channel, &wake.member) == (channel, &member.handle)
                 };
-                let offline = |why: &str| Condition::new(Doing::Offline, Some(why.into()), None);
+                let offline =
+                    |why: &str| Condition::new(MemberState::Offline, Some(why.into()), None);
                 let (name, kind, condition) =
                     match (&member.session, self.held.iter().find(is_held)) {
                         (Some(name), _) if sessions.iter().any(|session| session.name == *name) => {
@@ -253,7 +257,7 @@ impl Survey<'_> {
                         }
                         (Some(name), _) => (
                             name.to_string(),
-                            Nature::Terminal,
+                            SessionKind::Terminal,
                             offline("its session is not registered"),
                         ),
                         (None, held) => {
@@ -262,18 +266,18 @@ impl Survey<'_> {
                                 None if is_waiting(channel, &member.handle) => Condition {
                                     channel: Some(channel.clone()),
                                     ..Condition::new(
-                                        Doing::Idle,
+                                        MemberState::Idle,
                                         Some("waiting for a message".into()),
                                         None,
                                     )
                                 },
                                 None => offline("it has no session, and is not waiting"),
                             };
-                            (member.handle.to_string(), Nature::Script, condition)
+                            (member.handle.to_string(), SessionKind::Script, condition)
                         }
                     };
                 // A script may be in several channels, and being there in one of them counts.
-                let rank = |state| (state == Doing::Offline, state);
+                let rank = |state| (state == MemberState::Offline, state);
                 if rows
                     .get(&name)
                     .is_none_or(|row| rank(condition.state) < rank(row.condition.state))
@@ -305,21 +309,23 @@ impl Survey<'_> {
 
 /// Says of each member that works on a task which one that is.
 fn add_tasks(cx: &Context<'_>, channel: &Channel, rows: &mut [StatusRow]) -> Result<()> {
-    let Some(reading) = Reading::of(cx.store, &channel.name)? else { return Ok(()) };
+    let Some(reading) = BoardView::of(cx.store, &channel.name)? else { return Ok(()) };
     for task in reading.board.working()? {
         let Some(holder) = task.holder.as_ref().and_then(|it| channel.member(it)) else { continue };
         let name = holder.session.as_ref().map_or(holder.handle.as_str(), SessionName::as_str);
         let is_script = holder.session.is_none();
-        let is_it =
-            |row: &&mut StatusRow| row.name == name && (row.kind == Nature::Script) == is_script;
+        let is_it = |row: &&mut StatusRow| {
+            row.name == name && (row.kind == SessionKind::Script) == is_script
+        };
         let Some(StatusRow { condition, task: held, .. }) = rows.iter_mut().find(is_it) else {
             continue;
         };
         *held = Some(format!("{}/{}", channel.name, task.id));
         let is_elsewhere = condition.channel.as_ref().is_some_and(|it| *it != channel.name);
-        let is_at_work = is_script || matches!(condition.state, Doing::Working | Doing::Idle);
+        let is_at_work =
+            is_script || matches!(condition.state, MemberState::Working | MemberState::Idle);
         if is_at_work && !is_elsewhere {
-            let state = if is_script { Doing::Working } else { condition.state };
+            let state = if is_script { MemberState::Working } else { condition.state };
             let on = format!(
                 "{}: {}",
                 task.id,
@@ -334,18 +340,20 @@ fn add_tasks(cx: &Context<'_>, channel: &Channel, rows: &mut [StatusRow]) -> Res
 
 /// What a session's queue has to say, if it is not moving.
 fn of_queue(
-    Status { state, reason, since, queued, budgets, .. }: &Status,
-    kind: Nature,
+    QueueStatus { state, reason, since, queued, budgets, .. }: &QueueStatus,
+    kind: SessionKind,
 ) -> Option<Condition> {
     let is_unserved = reason.as_deref() == Some(NO_SERVER);
     let state = match state {
-        State::Paused => Doing::Paused,
-        State::SendFailed | State::Stuck | State::Retrying => Doing::NeedsYou,
+        QueueState::Paused => MemberState::Paused,
+        QueueState::SendFailed | QueueState::Stuck | QueueState::Retrying => MemberState::NeedsYou,
         // The ledger knows more of what a limit holds.
-        State::Held if since.is_some() || !budgets.is_empty() => Doing::Held,
+        QueueState::Held if since.is_some() || !budgets.is_empty() => MemberState::Held,
         // Only a command can do nothing at all without a server.
-        State::Offline if is_unserved && *queued == 0 && kind != Nature::Command => return None,
-        State::Offline => Doing::Offline,
+        QueueState::Offline if is_unserved && *queued == 0 && kind != SessionKind::Command => {
+            return None;
+        }
+        QueueState::Offline => MemberState::Offline,
         _ => return None,
     };
     let channel = budgets.first().map(|hold| hold.channel.clone());

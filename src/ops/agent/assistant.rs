@@ -68,14 +68,14 @@ impl Operation for OpenAssistant {
 
 /// The most that agents created by a tool may have.
 #[derive(Clone, Debug)]
-pub struct Bounds {
+pub struct AgentLimits {
     pub dir: PathBuf,
     pub permissions: Policy,
 }
 
 /// Creates an agent on behalf of a model, which must gain nothing by it.
 pub struct Recruit {
-    pub bounds: Bounds,
+    pub bounds: AgentLimits,
     pub name: Option<SessionName>,
     /// Relative to the folder of the bounds.
     pub dir: Option<PathBuf>,

@@ -4,7 +4,7 @@ use super::choices::{self, Choices};
 use super::{create, show};
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::protocol::agent::turn::Step;
+use crate::protocol::agent::turn::TurnStep;
 use crate::protocol::agent::variables::Variable;
 use crate::protocol::{NamedAgent, SessionName};
 use crate::store::{Home, Summary, Transcript};
@@ -42,7 +42,7 @@ fn fork(home: &Home, ForkAgent { name, new, turn, choices }: ForkAgent) -> Resul
     let mut total = 0;
     if let Some(source) = &source {
         source.read(0, |recorded| {
-            total += u64::from(matches!(recorded.step, Step::Prompt { .. }));
+            total += u64::from(matches!(recorded.step, TurnStep::Prompt { .. }));
             Ok(())
         })?;
     }
@@ -78,7 +78,7 @@ fn fork(home: &Home, ForkAgent { name, new, turn, choices }: ForkAgent) -> Resul
         let Some(source) = source else { return Ok(()) };
         let (copy, mut begun) = (Transcript::open(home, &fork.agent.id, 1)?, 0);
         source.read(0, |recorded| {
-            begun += u64::from(matches!(recorded.step, Step::Prompt { .. }));
+            begun += u64::from(matches!(recorded.step, TurnStep::Prompt { .. }));
             if begun <= turns { copy.append(&recorded) } else { Ok(()) }
         })?;
         copy.save_summary(&Summary { title: summary.title, turns, ..Summary::default() })

@@ -20,17 +20,17 @@ impl Operation for ListPermits {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum PermitAnswer {
     Deny,
     Allow,
     /// Also allows each later request of that agent that is the same.
     Always,
 }
 
-/// Returns the request, and the rule that [`Verdict::Always`] has added.
+/// Returns the request, and the rule that [`PermitAnswer::Always`] has added.
 pub struct AnswerPermit {
     pub id: PermitId,
-    pub verdict: Verdict,
+    pub verdict: PermitAnswer,
 }
 
 impl Operation for AnswerPermit {
@@ -48,14 +48,14 @@ impl Operation for AnswerPermit {
         let permit = permit.ok_or_else(not_waiting)?;
         let mut rule = None;
         // The rule is saved first, so that the agent's next request finds it.
-        if self.verdict == Verdict::Always {
+        if self.verdict == PermitAnswer::Always {
             let allow = vec![rule.insert(Rule::remembering(permit.kind, &permit.target)?).clone()];
             let choices = Choices { allow, ..Choices::default() };
             change::change(cx.home, &permit.agent, |named| {
                 choices.apply(cx.home, &mut named.agent)
             })?;
         }
-        let was_waiting = cx.home.answer_permit(&self.id, self.verdict != Verdict::Deny)?;
+        let was_waiting = cx.home.answer_permit(&self.id, self.verdict != PermitAnswer::Deny)?;
         if was_waiting || rule.is_some() { Ok((permit, rule)) } else { Err(not_waiting()) }
     }
 }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::agents::providers::Provider;
-use crate::agents::{self, Plan};
+use crate::agents::{self, AgentPlan};
 use crate::environment::Environment;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
@@ -60,15 +60,22 @@ pub fn list(home: &Home) -> Result<(Vec<Offer>, Vec<String>)> {
 /// What the operator should know about an agent's folder, if nobody has trusted it.
 pub fn distrust(home: &Home, named: &NamedAgent) -> Result<Option<String>> {
     let (language, name) = (Language::current(), &named.name);
-    Ok(match Plan::new(home, named.clone(), &home.settings()?, Some(&Environment::current(home))) {
-        Ok(Plan { untrusted_files: files, .. }) if !files.is_empty() => {
-            Some(language.note(&Note::Untrusted { agent: name.clone(), files, first: true }))
-        }
-        Err(ending @ Ending::Untrusted { .. }) => {
-            language.error(name.as_str(), &ending).map(|error| error.one_line())
-        }
-        _ => None,
-    })
+    Ok(
+        match AgentPlan::new(
+            home,
+            named.clone(),
+            &home.settings()?,
+            Some(&Environment::current(home)),
+        ) {
+            Ok(AgentPlan { untrusted_files: files, .. }) if !files.is_empty() => {
+                Some(language.note(&Note::Untrusted { agent: name.clone(), files, first: true }))
+            }
+            Err(ending @ Ending::Untrusted { .. }) => {
+                language.error(name.as_str(), &ending).map(|error| error.one_line())
+            }
+            _ => None,
+        },
+    )
 }
 
 pub fn default(home: &Home) -> Result<ProviderName> {

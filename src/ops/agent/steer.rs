@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use crate::Result;
 use crate::protocol::NamedAgent;
-use crate::protocol::agent::turn::{Ending, Note, Step};
+use crate::protocol::agent::turn::{Ending, Note, TurnStep};
 use crate::store::{Activity, Home, Steering, Ticket, Transcript, Turns};
 
 const POLL: Duration = Duration::from_millis(20);
@@ -54,7 +54,7 @@ pub async fn steer(
     home: &Home,
     named: &NamedAgent,
     text: &str,
-    show: &mut dyn FnMut(Step),
+    show: &mut dyn FnMut(TurnStep),
 ) -> Result<bool> {
     let turns = Turns::open(home, &named.agent.id)?;
     let is_idle = || turns.activity().map(|activity| activity == Activity::Idle);
@@ -65,7 +65,7 @@ pub async fn steer(
     let mut offset = transcript.end()?;
     let uptake = offer(&turns, text).await?;
     if uptake == Uptake::Declined {
-        show(Step::Note(Note::NotSteered));
+        show(TurnStep::Note(Note::NotSteered));
     }
     if uptake != Uptake::Injected {
         return Ok(false);
@@ -74,15 +74,16 @@ pub async fn steer(
     while !is_over {
         let was_idle = is_idle()?;
         offset = transcript.read(offset, |recorded| {
-            is_ours |= matches!(&recorded.step, Step::Steer { text: steered } if steered == text);
+            is_ours |=
+                matches!(&recorded.step, TurnStep::Steer { text: steered } if steered == text);
             if is_ours && !is_over {
-                is_over = matches!(recorded.step, Step::Result(_));
+                is_over = matches!(recorded.step, TurnStep::Result(_));
                 show(recorded.step);
             }
             Ok(())
         })?;
         if was_idle && !is_over {
-            show(Step::Result(Ending::Cancelled.into()));
+            show(TurnStep::Result(Ending::Cancelled.into()));
             break;
         }
         sleep(POLL).await;

@@ -1,6 +1,6 @@
 //! Making the caller a member.
 
-use super::newcomer::{Candidate, Newcomer, Traits};
+use super::newcomer::{Newcomer, ResolvedNewcomer, Traits};
 use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
@@ -29,7 +29,7 @@ impl Operation for Join {
 /// Returns whether the caller is new.
 pub fn add_caller(cx: &Context<'_>, change: &mut ChannelChange) -> Result<bool> {
     let Some(newcomer) = newcomer(cx, &change.channel)? else { return Ok(false) };
-    let added = Candidate::new(cx.home, &newcomer)?.add(change, &Traits::default())?;
+    let added = ResolvedNewcomer::new(cx.home, &newcomer)?.add(change, &Traits::default())?;
     // Nobody may add a member that they could not then speak as.
     cx.author(&change.channel)?;
     Ok(added.is_new)

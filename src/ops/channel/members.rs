@@ -1,6 +1,8 @@
 //! Adding, changing and removing members.
 
-use super::newcomer::{Added, Candidate, Newcomer, Traits, check, derived_handles, member_mut};
+use super::newcomer::{
+    Added, Newcomer, ResolvedNewcomer, Traits, check, derived_handles, member_mut,
+};
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::{
@@ -33,8 +35,8 @@ pub(crate) fn add(
     newcomers: &[Newcomer],
     traits: &Traits,
 ) -> Result<Vec<Added>> {
-    let candidates = newcomers.iter().map(|newcomer| Candidate::new(cx.home, newcomer));
-    let candidates: Vec<Candidate> = candidates.collect::<Result<_>>()?;
+    let candidates = newcomers.iter().map(|newcomer| ResolvedNewcomer::new(cx.home, newcomer));
+    let candidates: Vec<ResolvedNewcomer> = candidates.collect::<Result<_>>()?;
     change_channel(cx.store, channel, |change| {
         candidates.iter().map(|candidate| candidate.add(change, traits)).collect()
     })

@@ -50,7 +50,7 @@ pub struct Added {
 }
 
 /// A newcomer, with its session looked up.
-pub(crate) struct Candidate {
+pub(crate) struct ResolvedNewcomer {
     /// The handles that it could have, in order of preference.
     handles: Vec<Handle>,
     is_derived: bool,
@@ -68,7 +68,7 @@ pub(crate) fn derived_handles(name: &SessionName, session: Option<&Session>) -> 
     names.iter().filter_map(|name| Handle::slug(name)).collect()
 }
 
-impl Candidate {
+impl ResolvedNewcomer {
     pub(crate) fn new(home: &Home, newcomer: &Newcomer) -> Result<Self> {
         let (name, registered, handle) = match newcomer {
             Newcomer::Named(name) => match find::session(home, name)? {

@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::ops::task::overview::Tally;
+use crate::ops::task::overview::TaskCounts;
 use crate::protocol::{Channel, ChannelName, Conversation, FileName, Handle, Message};
 use crate::store::Spot;
 use crate::store::tasks::Boards;
@@ -20,7 +20,7 @@ pub struct ChannelOverview {
     pub calls: bool,
     /// Ta has made it or joined it, and the member has never looked.
     pub is_from_ta: bool,
-    pub tasks: Tally,
+    pub tasks: TaskCounts,
 }
 
 pub struct SurveyChannel(pub ChannelName);
@@ -58,7 +58,7 @@ impl Operation for SurveyChannel {
         let last = recent.entries.into_iter().next_back().map(|entry| entry.message);
         // A board that cannot be read is in the inbox, and must not hide its channel.
         let board = Boards::of(cx.store).and_then(|boards| boards.load(name)).ok().flatten();
-        let tasks = board.map(|it| Tally::of(&it.board)).unwrap_or_default();
+        let tasks = board.map(|it| TaskCounts::of(&it.board)).unwrap_or_default();
         Ok(ChannelOverview { channel, last, unread, calls, is_from_ta, tasks })
     }
 }

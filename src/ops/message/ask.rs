@@ -12,7 +12,7 @@ use crate::ops::context::Context;
 use crate::ops::operation::{CallFailure, Caller, Operation, Stream};
 use crate::ops::sink::Sink;
 use crate::protocol::api::queries::Preface;
-use crate::protocol::api::wire::{Post, Target};
+use crate::protocol::api::wire::{MessageRef, Post};
 use crate::protocol::channel::limits::Limit;
 use crate::protocol::message::receipt::Receipt;
 use crate::protocol::{ChannelName, Conversation, Handle, Member, MessageId};
@@ -85,7 +85,8 @@ impl Stream for Question {
             if awaited.is_empty() {
                 return verdict(&root.channel, failures, &held);
             } else if !alarm.sleep_at_most(LEDGER_POLL) {
-                let target = Target { channel: root.channel.clone(), thread: None, id: id.clone() };
+                let target =
+                    MessageRef { channel: root.channel.clone(), thread: None, id: id.clone() };
                 return Err(timed_out(&root, id, &awaited, &cx.server.receipts(cx, &target)?));
             }
         }

@@ -6,7 +6,7 @@ use super::lookup::{self, FindMessage};
 use crate::error::Kind;
 use crate::ops::context::Context;
 use crate::ops::operation::{CallFailure, Caller, Operation};
-use crate::protocol::api::wire::Target;
+use crate::protocol::api::wire::MessageRef;
 use crate::protocol::{Body, ChannelName, Entry, Message};
 use crate::store::Transaction;
 use crate::store::tasks::Boards;
@@ -15,14 +15,14 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Edit {
     #[serde(flatten)]
-    pub target: Target,
+    pub target: MessageRef,
     pub body: Body,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Delete {
     #[serde(flatten)]
-    pub target: Target,
+    pub target: MessageRef,
     /// Needed to delete a message that has replies.
     #[serde(default, rename = "withThread")]
     pub with_thread: bool,
@@ -32,7 +32,7 @@ pub struct Delete {
 }
 
 impl Delete {
-    pub fn new(target: Target, with_thread: bool) -> Self {
+    pub fn new(target: MessageRef, with_thread: bool) -> Self {
         Self { target, with_thread, found: None }
     }
 }
@@ -58,7 +58,7 @@ fn require_author(cx: &Context<'_>, Entry { conversation, message, .. }: &Entry)
 /// Finds the message, and reads it again in a transaction, since it may have changed meanwhile.
 fn begin<'a>(
     cx: &Context<'a>,
-    target: &Target,
+    target: &MessageRef,
     check: impl Fn(&Entry) -> Result<()>,
 ) -> Result<(Box<dyn Transaction + 'a>, Entry)> {
     let check = |entry: &Entry| require_author(cx, entry).and_then(|()| check(entry));

@@ -3,9 +3,9 @@
 use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::store::Recipient;
+use crate::store::DraftTarget;
 
-pub struct LoadDraft(pub Recipient);
+pub struct LoadDraft(pub DraftTarget);
 
 impl Operation for LoadDraft {
     type Reply = String;
@@ -16,7 +16,7 @@ impl Operation for LoadDraft {
 }
 
 pub struct SaveDraft {
-    pub to: Recipient,
+    pub to: DraftTarget,
     pub text: String,
 }
 

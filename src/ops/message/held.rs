@@ -9,7 +9,7 @@ use crate::protocol::api::wire::Posted;
 use crate::protocol::session::queue::Pause;
 use crate::protocol::{Channel, Conversation, Handle, Member, Place};
 use crate::protocol::{ChannelName, text};
-use crate::routing::limits::Tally;
+use crate::routing::limits::RoundCounts;
 use crate::store::host::server_lock;
 use crate::store::ledger::Prompts;
 use crate::store::{EngineFiles, Ledger};
@@ -33,7 +33,11 @@ pub fn can_be_woken(cx: &Context<'_>, channel: &Channel, member: &Member) -> boo
 /// opened only for an author that can be woken, while a server is running.
 pub fn is_likely(cx: &Context<'_>, channel: &Channel, author: &Member, count: usize) -> bool {
     let count = u32::try_from(count).unwrap_or(u32::MAX);
-    let opening = Tally { answers: count.saturating_sub(1), is_opening: true, ..Tally::default() };
+    let opening = RoundCounts {
+        answers: count.saturating_sub(1),
+        is_opening: true,
+        ..RoundCounts::default()
+    };
     if count == 0
         || !(opening.limit(channel).is_some() || can_be_woken(cx, channel, author))
         || !is_served(cx)

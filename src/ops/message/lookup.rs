@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::protocol::api::wire::Target;
+use crate::protocol::api::wire::MessageRef;
 use crate::protocol::{Author, ChannelName, Conversation, Entry, FileName, MessageId};
 use crate::store::Store;
 use crate::{Error, Result};
@@ -57,7 +57,7 @@ fn reply(store: &dyn Store, channel: &ChannelName, id: &MessageId) -> Result<Opt
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FindMessage(pub Target);
+pub struct FindMessage(pub MessageRef);
 
 impl Operation for FindMessage {
     type Reply = Entry;

@@ -9,7 +9,7 @@ use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::ChannelName;
 use crate::protocol::Entry;
-use crate::protocol::api::wire::Target;
+use crate::protocol::api::wire::MessageRef;
 use crate::protocol::message::marks::Reacted;
 use crate::protocol::message::marks::{Address, Reaction, ReactionKind};
 use crate::store::Ledger;
@@ -19,7 +19,7 @@ use crate::store::{Home, MarkItem, Reactions};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct React {
     #[serde(flatten)]
-    pub target: Target,
+    pub target: MessageRef,
     /// With none, nothing changes.
     pub kind: Option<ReactionKind>,
     #[serde(default)]

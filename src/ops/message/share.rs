@@ -8,13 +8,13 @@ use crate::Result;
 use crate::fs::ids;
 use crate::ops::context::Context;
 use crate::ops::operation::{CallFailure, Caller, Operation};
-use crate::protocol::api::wire::{Post, Posted, Target};
+use crate::protocol::api::wire::{MessageRef, Post, Posted};
 use crate::protocol::message::mention;
 use crate::protocol::{Body, ChannelName, Conversation, Entry, MessageId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Share {
-    pub from: Target,
+    pub from: MessageRef,
     pub to: ChannelName,
     pub comment: Option<Body>,
     /// See [`Post::id`] and [`Post::after`].

@@ -7,13 +7,13 @@ use super::lookup;
 use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::protocol::api::wire::Target;
+use crate::protocol::api::wire::MessageRef;
 use crate::protocol::message::marks::{Address, Star};
 use crate::protocol::{ChannelName, Entry, Line};
 
 /// A note or tag that is not given stays as it was.
 pub struct SetStar {
-    pub target: Target,
+    pub target: MessageRef,
     pub note: Option<Line>,
     pub tag: Option<Line>,
     pub remove: bool,

@@ -11,28 +11,30 @@ use crate::fs::home::Home;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::ports::Parts;
-use crate::protocol::api::wire::Target;
+use crate::protocol::api::wire::MessageRef;
 use crate::protocol::message::receipt::{Receipt, ReceiptState};
-use crate::protocol::session::queue::{Event, EventKind, Item, ItemState, Pending, State, Status};
+use crate::protocol::session::queue::{
+    EngineEvent, EventKind, Item, ItemState, Pending, QueueState, QueueStatus,
+};
 use crate::protocol::{ChannelName, Conversation, Entry, FileName, Member, MessageId, Place};
 use crate::store::ledger::{Wake, WakeState};
 use crate::store::{EngineFiles, Ledger, Standing, Store};
 
-type Finding = (ReceiptState, Option<String>);
+type RecipientFinding = (ReceiptState, Option<String>);
 
 struct Inquiry<'a> {
     home: &'a Home,
     store: &'a dyn Store,
     entry: &'a Entry,
     place: Place,
-    statuses: &'a [Status],
-    events: Vec<Event>,
+    statuses: &'a [QueueStatus],
+    events: Vec<EngineEvent>,
     wakes: Vec<Wake>,
     ledger: &'a Ledger,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct MessageStatus(pub Target);
+pub struct MessageStatus(pub MessageRef);
 
 impl Operation for MessageStatus {
     type Reply = Vec<Receipt>;
@@ -52,7 +54,7 @@ pub fn receipts(
     parts: &Parts,
     at: &Conversation,
     id: &MessageId,
-    statuses: &[Status],
+    statuses: &[QueueStatus],
 ) -> Result<Vec<Receipt>> {
     let store = &*parts.store;
     let entry = &lookup::message(store, at, id)?;
@@ -85,7 +87,7 @@ impl Inquiry<'_> {
     }
 
     /// What the ledger knows that no queue does.
-    fn withheld(&self, member: &Member) -> Option<Finding> {
+    fn withheld(&self, member: &Member) -> Option<RecipientFinding> {
         let wake = self.wake(member)?;
         match wake.state {
             WakeState::Held => Some((ReceiptState::Held, wake.why_held())),
@@ -97,7 +99,7 @@ impl Inquiry<'_> {
         }
     }
 
-    fn events_of(&self, member: &Member) -> impl DoubleEndedIterator<Item = &Event> {
+    fn events_of(&self, member: &Member) -> impl DoubleEndedIterator<Item = &EngineEvent> {
         let queue = member.queue_name();
         self.events.iter().filter(move |event| queue.is_some() && event.session_id == queue)
     }
@@ -116,7 +118,7 @@ impl Inquiry<'_> {
         (!spans_threads || self.entry.thread.is_some()) && is_within() == Some(true)
     }
 
-    fn waiting(&self, member: &Member, is_it: impl Fn(&Item) -> bool) -> Option<Finding> {
+    fn waiting(&self, member: &Member, is_it: impl Fn(&Item) -> bool) -> Option<RecipientFinding> {
         let status =
             self.statuses.iter().find(|s| Some(&s.session_id) == member.session.as_ref())?;
         let Pending { state, reason, .. } =
@@ -126,19 +128,27 @@ impl Inquiry<'_> {
             (ReceiptState::Held, Some(format!("{what}{why}")))
         };
         Some(match (state, status.state) {
-            (ItemState::Held, _) | (ItemState::Queued | ItemState::Sending, State::Held) => {
+            (ItemState::Held, _) | (ItemState::Queued | ItemState::Sending, QueueState::Held) => {
                 (ReceiptState::Held, reason.clone().or(status.reason.clone()))
             }
             (ItemState::SendFailed | ItemState::Stuck, _) => held(state, reason),
-            (_, State::Paused | State::Offline | State::Booting | State::Retrying) => {
-                held(&status.state, &status.reason)
-            }
-            (_, State::Busy) => (ReceiptState::Queued, status.reason.clone()),
+            (
+                _,
+                QueueState::Paused
+                | QueueState::Offline
+                | QueueState::Booting
+                | QueueState::Retrying,
+            ) => held(&status.state, &status.reason),
+            (_, QueueState::Busy) => (ReceiptState::Queued, status.reason.clone()),
             _ => (ReceiptState::Queued, None),
         })
     }
 
-    fn ended(&self, member: &Member, is_it: impl Fn(&Event) -> bool) -> Option<Finding> {
+    fn ended(
+        &self,
+        member: &Member,
+        is_it: impl Fn(&EngineEvent) -> bool,
+    ) -> Option<RecipientFinding> {
         self.events_of(member).rev().filter(|event| is_it(event)).find_map(|event| {
             match event.kind {
                 EventKind::Delivered => Some((ReceiptState::Delivered, None)),
@@ -151,7 +161,7 @@ impl Inquiry<'_> {
         })
     }
 
-    fn delivery(&self, member: &Member) -> Finding {
+    fn delivery(&self, member: &Member) -> RecipientFinding {
         let (here, id) = (&self.entry.conversation, &self.place.id);
         let is_own = |item: &Item| match item {
             Item::Message(notice) | Item::Task(notice) => {
@@ -166,7 +176,7 @@ impl Inquiry<'_> {
             }
             _ => false,
         };
-        let counted = |e: &Event| {
+        let counted = |e: &EngineEvent| {
             e.first_id
                 .as_ref()
                 .zip(e.message_id.as_ref())
@@ -181,7 +191,7 @@ impl Inquiry<'_> {
         found.unwrap_or_else(|| self.untraced(member))
     }
 
-    fn untraced(&self, member: &Member) -> Finding {
+    fn untraced(&self, member: &Member) -> RecipientFinding {
         let (state, why) = match member {
             Member { away: Some(away), muted: false, .. } => {
                 return (

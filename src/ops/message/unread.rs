@@ -9,13 +9,13 @@ use super::lookup;
 use crate::Result;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
-use crate::protocol::api::wire::Target;
+use crate::protocol::api::wire::MessageRef;
 use crate::protocol::{ChannelName, Entry, Place};
 use crate::store::Clues;
 
 /// Makes a message unread again for the caller, with all that `read --unread` shows after it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct MarkUnread(pub Target);
+pub struct MarkUnread(pub MessageRef);
 
 impl Operation for MarkUnread {
     type Reply = Entry;

@@ -46,7 +46,7 @@ impl Stream for Wait {
     fn run(self, cx: &Context<'_>, sink: &mut dyn Sink) -> Result<()> {
         let sink: &mut dyn Sink = if self.paged { &mut Paged::new(sink) } else { sink };
         let alarm = Alarm::new(cx.store, self.channel.as_ref(), self.timeout);
-        let mut lookouts: Vec<Lookout> = Vec::new();
+        let mut lookouts: Vec<ScanPosition> = Vec::new();
         loop {
             let channels = match &self.channel {
                 Some(name) => vec![name.clone()],
@@ -55,7 +55,7 @@ impl Stream for Wait {
             lookouts.retain(|lookout| channels.contains(&lookout.channel));
             for channel in channels {
                 if lookouts.iter().all(|lookout| lookout.channel != channel) {
-                    lookouts.push(Lookout::new(channel));
+                    lookouts.push(ScanPosition::new(channel));
                 }
             }
             let mut taken = None;
@@ -87,7 +87,7 @@ fn remember(cx: &Context<'_>, waiter: &Member, entry: &Entry) {
     let _ = EngineFiles::new(cx.home.clone()).save_taken(waiter, &taken);
 }
 
-fn own_channels(cx: &Context<'_>, known: &[Lookout]) -> Result<Vec<ChannelName>> {
+fn own_channels(cx: &Context<'_>, known: &[ScanPosition]) -> Result<Vec<ChannelName>> {
     let mut names = cx.channels()?;
     let missing = known.iter().map(|it| it.channel.clone()).filter(|name| !names.contains(name));
     let away = Vec::from_iter(missing.filter(|name| cx.store.may_return(name, true)));
@@ -115,7 +115,7 @@ pub fn was_withheld(addressees: &Addressees<'_>, entry: &Entry, member: &Member)
 }
 
 /// How far one channel has been looked through, with nothing found.
-struct Lookout {
+struct ScanPosition {
     channel: ChannelName,
     was_seen: bool,
     stored: Cursor,
@@ -126,7 +126,7 @@ struct Lookout {
     sign: Option<Lock>,
 }
 
-impl Lookout {
+impl ScanPosition {
     fn new(channel: ChannelName) -> Self {
         Self {
             channel,
@@ -188,7 +188,7 @@ impl Lookout {
         cx: &Context<'_>,
         channel: &Channel,
         member: &Member,
-    ) -> Result<Option<Batch>> {
+    ) -> Result<Option<ClaimedMessages>> {
         // The claims are read before the cursor, since a wait moves that before it gives up its claim.
         let Some(mut claims) =
             EngineFiles::new(cx.home.clone()).claims(&self.channel, &member.handle)?
@@ -237,7 +237,7 @@ impl Lookout {
             return Ok(None);
         }
         let all = due.iter().copied().chain(continued.iter().map(Claims::key)).collect();
-        Ok(Some(Batch {
+        Ok(Some(ClaimedMessages {
             claim: claims.claim(&all)?,
             continued,
             continued_until,
@@ -282,7 +282,7 @@ impl Lookout {
 }
 
 /// What one wait has claimed.
-struct Batch {
+struct ClaimedMessages {
     claim: Claim,
     continued: Vec<Entry>,
     continued_until: Option<Timestamp>,
@@ -295,7 +295,7 @@ struct Batch {
     is_blocked: bool,
 }
 
-impl Batch {
+impl ClaimedMessages {
     /// Returns the last message that was shown, and how far the cursor may move.
     fn show(
         &mut self,

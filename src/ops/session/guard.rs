@@ -7,7 +7,7 @@ use crate::environment::Environment;
 use crate::fs::ids;
 use crate::platform::process;
 use crate::programs;
-use crate::programs::route::{PROOF_COMMAND, PROOF_REQUEST, Route};
+use crate::programs::route::{PROOF_COMMAND, PROOF_REQUEST, SandboxRoute};
 use crate::protocol::Session;
 use crate::protocol::inbox::InboxKind;
 use crate::sandbox::{Entrance, Membership};
@@ -31,12 +31,12 @@ pub(crate) fn version_of(program: &Path, env: &Environment) -> String {
 }
 
 /// `None` unless the terminal has been started with a way into a sandbox.
-pub(crate) fn route_of(home: &Home, session: &Session) -> Result<Option<Route>> {
+pub(crate) fn route_of(home: &Home, session: &Session) -> Result<Option<SandboxRoute>> {
     let Some(program) = programs::of_type(&session.kind) else { return Ok(None) };
     let Some(member) = Membership::of(home, &session.name, &session.dir)? else { return Ok(None) };
     let Some(version) = RunFiles::open(home, &session.name)?.read(VERSION) else { return Ok(None) };
     let entrance = Entrance::new(home, member, &Environment::default());
-    Ok(Some(Route::of_terminal(home, entrance, &program.facts(), &version)))
+    Ok(Some(SandboxRoute::of_terminal(home, entrance, &program.facts(), &version)))
 }
 
 /// Whether the terminal has been started without a blanket approval, and could have one by now.
@@ -97,7 +97,7 @@ fn refusal_of_files(entrance: &Entrance, event: &HookEvent) -> Option<ToolVerdic
 pub(super) fn judge(
     home: &Home,
     session: &Session,
-    route: &Route,
+    route: &SandboxRoute,
     event: &HookEvent,
 ) -> Result<Option<ToolVerdict>> {
     if let Err(cause) = route.entrance.require_intact() {
@@ -119,7 +119,7 @@ pub(super) fn judge(
 }
 
 /// Call this after each shell command that has run to its end.
-pub(super) fn count_command(home: &Home, session: &Session, route: &Route) -> Result<()> {
+pub(super) fn count_command(home: &Home, session: &Session, route: &SandboxRoute) -> Result<()> {
     let commands = RunFiles::open(home, &session.name)?.update_state(|state| {
         state.commands += 1;
         state.commands

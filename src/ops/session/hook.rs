@@ -12,7 +12,7 @@ use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::programs::claude::WAKE_GAP;
 use crate::protocol::api::wire::EngineAction;
-use crate::protocol::session::queue::{ItemState, Status};
+use crate::protocol::session::queue::{ItemState, QueueStatus};
 use crate::protocol::{Run, Session, SessionName, Via};
 use crate::store::{RunFiles, Socket};
 use crate::terminal::hooks::{EXPENSES, EventName, HookEvent, Listener, ToolVerdict};
@@ -72,7 +72,7 @@ impl<'a> Hook<'a> {
     }
 
     /// Asks the server to send what is queued now. With no server, nothing is waiting to be sent.
-    fn nudge(&self) -> Vec<Status> {
+    fn nudge(&self) -> Vec<QueueStatus> {
         let drain = EngineAction::DrainSession { session_id: self.session.name.clone() };
         self.cx.server.act(self.cx, drain).unwrap_or_default()
     }

@@ -15,7 +15,7 @@ use super::memory::Recall;
 use super::{find, guard};
 use crate::environment::Environment;
 use crate::platform::{child, process};
-use crate::programs::route::Route;
+use crate::programs::route::SandboxRoute;
 use crate::programs::{self, Program, TerminalSetup};
 use crate::protocol::session::queue::Obstacle;
 use crate::protocol::team::sandbox::Confinement;
@@ -105,7 +105,8 @@ fn join_team(
             // What the last program has reported says nothing of this one.
             entrance.open()?;
             setup.is_proven =
-                Route::of_terminal(setup.home, entrance.clone(), &facts, &version).is_proven();
+                SandboxRoute::of_terminal(setup.home, entrance.clone(), &facts, &version)
+                    .is_proven();
             setup.entrance = Some(entrance);
         }
         (Confinement::Process, _) => setup.launcher = member.launcher(setup.home, Vec::new())?,

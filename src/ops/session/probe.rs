@@ -4,8 +4,8 @@ use futures::StreamExt;
 use jiff::Timestamp;
 
 use crate::ops::context::Context;
-use crate::protocol::session::presence::{Doing, Sighting};
-use crate::protocol::session::queue::{Obstacle, State};
+use crate::protocol::session::presence::{MemberState, TerminalStatus};
+use crate::protocol::session::queue::{Obstacle, QueueState};
 use crate::protocol::{Session, SessionName};
 use crate::runtime::blocking;
 use crate::store::{Home, Ledger};
@@ -14,20 +14,24 @@ use crate::{Result, runtime};
 
 pub const LOOKS_AT_ONCE: usize = 8;
 
-pub async fn look(transport: &dyn Transport, session: &SessionName) -> Sighting {
+pub async fn look(transport: &dyn Transport, session: &SessionName) -> TerminalStatus {
     let (doing, reason) = match transport.probe(session).await {
-        Ok(()) if transport.activity(session).await == State::Busy => (Doing::Working, None),
-        Ok(()) => (Doing::Idle, None),
-        Err(Obstacle::Busy(_)) => (Doing::Working, None),
-        Err(Obstacle::Booting(why)) => (Doing::Working, Some(why)),
-        Err(Obstacle::InUse(why)) => (Doing::Idle, Some(why)),
-        Err(Obstacle::Asking(why)) => (Doing::NeedsYou, Some(why)),
-        Err(Obstacle::Held(why)) => (Doing::Held, Some(why)),
-        Err(Obstacle::Offline(why)) => (Doing::Offline, Some(why)),
+        Ok(()) if transport.activity(session).await == QueueState::Busy => {
+            (MemberState::Working, None)
+        }
+        Ok(()) => (MemberState::Idle, None),
+        Err(Obstacle::Busy(_)) => (MemberState::Working, None),
+        Err(Obstacle::Booting(why)) => (MemberState::Working, Some(why)),
+        Err(Obstacle::InUse(why)) => (MemberState::Idle, Some(why)),
+        Err(Obstacle::Asking(why)) => (MemberState::NeedsYou, Some(why)),
+        Err(Obstacle::Held(why)) => (MemberState::Held, Some(why)),
+        Err(Obstacle::Offline(why)) => (MemberState::Offline, Some(why)),
     };
-    let typed_at = if doing == Doing::Working { transport.typed_at(session).await } else { None };
-    let question = if doing == Doing::NeedsYou { transport.question(session).await } else { None };
-    Sighting {
+    let typed_at =
+        if doing == MemberState::Working { transport.typed_at(session).await } else { None };
+    let question =
+        if doing == MemberState::NeedsYou { transport.question(session).await } else { None };
+    TerminalStatus {
         session: session.clone(),
         doing,
         reason,
@@ -52,7 +56,7 @@ pub async fn meter(home: &Home, transport: &dyn Transport, session: &SessionName
 }
 
 /// Looks at each of these terminals now, and meters it. A sandbox may forbid both.
-pub fn survey(cx: &Context<'_>, terminals: &[&Session]) -> Vec<Sighting> {
+pub fn survey(cx: &Context<'_>, terminals: &[&Session]) -> Vec<TerminalStatus> {
     let transport = &*cx.parts.transport;
     let one = |Session { name, .. }: &&Session| {
         let name = name.clone();

@@ -19,7 +19,7 @@ use crate::{Error, Result, runtime};
 
 /// How a session is reached, as a user names it.
 #[derive(Clone, Debug)]
-pub enum Connection {
+pub enum SessionAddress {
     Exec { command: String, timeout: Option<Duration> },
     Tmux { target: String, socket: Option<PathBuf>, hold: bool },
     Codex { thread: ThreadId, profile: Option<String> },
@@ -29,7 +29,7 @@ pub enum Connection {
 #[derive(Clone, Debug)]
 pub struct AddSession {
     pub name: SessionName,
-    pub connection: Connection,
+    pub connection: SessionAddress,
     /// The session's folder. By default it is the pane's folder, or the current one.
     pub dir: Option<PathBuf>,
     /// Whether it may take the place of a session that is reached another way, or runs elsewhere.
@@ -52,7 +52,7 @@ async fn add(home: &Home, request: AddSession) -> Result<(Session, Option<String
     let AddSession { name, connection, dir, replace } = request;
     let may_move = replace || dir.is_some();
     let (via, kind, found_dir, hazard) = match connection {
-        Connection::Exec { command, timeout } => {
+        SessionAddress::Exec { command, timeout } => {
             let program = command.split_whitespace().next();
             let program = program.ok_or_else(|| Error::usage("the command of --exec is empty"))?;
             let kind = program.rsplit('/').next().and_then(MemberType::of_program);
@@ -63,7 +63,7 @@ async fn add(home: &Home, request: AddSession) -> Result<(Session, Option<String
             let timeout = timeout.map_or(Via::usual_timeout(), |timeout| timeout.as_secs().max(1));
             (Via::Exec { command, timeout }, kind, PathBuf::new(), None)
         }
-        Connection::Codex { thread, profile } => {
+        SessionAddress::Codex { thread, profile } => {
             let program = child::find_program("codex".as_ref())?;
             let binding = Binding::Thread(thread.clone());
             let codex = codex::locate(program, &Environment::current(home), profile, binding);
@@ -71,7 +71,7 @@ async fn add(home: &Home, request: AddSession) -> Result<(Session, Option<String
                 codex::require_open(&codex, &thread).err().map(|why| why.reason().to_owned());
             (Via::Codex(codex), MemberType::of_program("codex"), PathBuf::new(), hazard)
         }
-        Connection::Tmux { target, socket, hold } => {
+        SessionAddress::Tmux { target, socket, hold } => {
             let found = tmux::find(socket.as_deref(), &target, hold).await?;
             (Via::Tmux(found.pane), found.kind, found.dir, found.hazard)
         }

@@ -10,7 +10,7 @@ use crate::ops::agent::stop;
 use crate::ops::context::Context;
 use crate::ops::operation::Operation;
 use crate::protocol::api::wire::EngineAction;
-use crate::protocol::session::queue::{Obstacle, Pause, State};
+use crate::protocol::session::queue::{Obstacle, Pause, QueueState};
 use crate::protocol::{ChannelName, Line, Session, SessionName, Via};
 use crate::store::Ledger;
 use crate::store::{Activity, EngineFiles, Turns};
@@ -90,7 +90,7 @@ impl Operation for StopSessions {
         };
         let is_served = |name: &SessionName| {
             queues.iter().any(|it| {
-                it.session_id == *name && (it.state == State::Busy || !it.items.is_empty())
+                it.session_id == *name && (it.state == QueueState::Busy || !it.items.is_empty())
             })
         };
         let (terminals, others): (Vec<_>, Vec<_>) =

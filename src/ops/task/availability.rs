@@ -7,8 +7,8 @@ use crate::board::next::{PAUSED, Sight};
 use crate::board::scheduler::Availability;
 use crate::ops::Context;
 use crate::ops::admin::budgets;
-use crate::protocol::session::presence::{Doing, Presence, Sighting};
-use crate::protocol::session::queue::{State, Status};
+use crate::protocol::session::presence::{MemberState, Presence, TerminalStatus};
+use crate::protocol::session::queue::{QueueState, QueueStatus};
 use crate::protocol::{Channel, Member, Session, Via};
 use crate::store::host::server_lock;
 use crate::store::ledger::Day;
@@ -39,26 +39,26 @@ fn lasting(
     }
 }
 
-fn of_terminal(seen: Option<&Sighting>) -> Availability {
-    let Some(Sighting { doing, reason, since, .. }) = seen else { return Availability::Busy };
+fn of_terminal(seen: Option<&TerminalStatus>) -> Availability {
+    let Some(TerminalStatus { doing, reason, since, .. }) = seen else { return Availability::Busy };
     match doing {
-        Doing::Idle if reason.is_none() => Availability::Idle,
-        Doing::Working => Availability::Busy,
-        Doing::Offline if since.duration_until(Timestamp::now()) > OFFLINE_GRACE => {
+        MemberState::Idle if reason.is_none() => Availability::Idle,
+        MemberState::Working => Availability::Busy,
+        MemberState::Offline if since.duration_until(Timestamp::now()) > OFFLINE_GRACE => {
             Availability::Gone(reason.clone().unwrap_or("its program has ended".into()))
         }
         _ => lasting(Some(*since), reason, doing),
     }
 }
 
-fn of_queue(queue: Option<&Status>) -> Availability {
-    let Some(Status { state, queued, reason, since, .. }) = queue else {
+fn of_queue(queue: Option<&QueueStatus>) -> Availability {
+    let Some(QueueStatus { state, queued, reason, since, .. }) = queue else {
         return Availability::Idle;
     };
     match state {
-        State::Paused => Availability::Hindered(PAUSED.into()),
+        QueueState::Paused => Availability::Hindered(PAUSED.into()),
         _ if *queued == 0 => Availability::Idle,
-        State::Ready | State::Busy => Availability::Busy,
+        QueueState::Ready | QueueState::Busy => Availability::Busy,
         _ => lasting(*since, reason, state),
     }
 }

@@ -4,10 +4,10 @@ use jiff::Timestamp;
 
 use super::{availability, view, workplace};
 use crate::board::next::Outlook;
-use crate::board::{Board, Draft, Event, Task, commands};
+use crate::board::{Board, BoardCommit, BoardTransaction, Task, commands};
 use crate::fs::ids;
 use crate::ops::{Caller, Context, Operation};
-use crate::protocol::team::task::{ChangeTask, Order, TaskState, TaskView};
+use crate::protocol::team::task::{ChangeTask, TaskCommand, TaskState, TaskView};
 use crate::protocol::{ChannelName, Conversation, Handle, Member, MessageId};
 use crate::store::approvals::Approval;
 use crate::store::tasks::Boards;
@@ -28,7 +28,7 @@ impl Operation for ChangeTask {
             return cx.server.change_shared_task(cx, &self, &|board| self.decide(cx, board));
         }
         let mut view = boards.change(&self.channel, |board| self.decide(cx, board))?;
-        if let (Order::Take { .. }, Some(holder)) = (&self.order, &view.holder) {
+        if let (TaskCommand::Take { .. }, Some(holder)) = (&self.order, &view.holder) {
             view.worktree = workplace::await_ready(cx, &self.channel, view.id, holder)?;
         }
         Ok(view)
@@ -44,8 +44,10 @@ impl ChangeTask {
     fn record_approval(&self, cx: &Context<'_>, me: &Member, task: &Task) -> Result<()> {
         let approval = match self.order {
             _ if task.state != TaskState::Landing => None,
-            Order::Done { .. } if me.handle.is_human() => task.taken.clone().map(Approval::Claim),
-            Order::Approve { .. } if task.approval.as_ref().is_some_and(Handle::is_human) => {
+            TaskCommand::Done { .. } if me.handle.is_human() => {
+                task.taken.clone().map(Approval::Claim)
+            }
+            TaskCommand::Approve { .. } if task.approval.as_ref().is_some_and(Handle::is_human) => {
                 task.snapshot.clone().map(Approval::Snapshot)
             }
             _ => None,
@@ -54,15 +56,19 @@ impl ChangeTask {
     }
 
     /// Works out the event that carries the order out, and applies it to `board`.
-    fn decide(&self, cx: &Context<'_>, board: &mut Board) -> Result<(Option<Event>, TaskView)> {
+    fn decide(
+        &self,
+        cx: &Context<'_>,
+        board: &mut Board,
+    ) -> Result<(Option<BoardCommit>, TaskView)> {
         let (channel, now) = (cx.store.channel(&self.channel)?, Timestamp::now());
         let me = cx.author(&channel)?;
         let (event, id) = match self.request.as_ref().and_then(|request| board.outcome_of(request))
         {
             Some(id) => (None, id),
             None => {
-                let mut draft = Draft::new(board, &channel, now);
-                if !matches!(self.order, Order::Add { .. }) {
+                let mut draft = BoardTransaction::new(board, &channel, now);
+                if !matches!(self.order, TaskCommand::Add { .. }) {
                     view::mend(cx.store, &mut draft)?;
                 }
                 let has_asked = |brief: &MessageId, at| has_asked(cx, &channel.name, me, brief, at);
@@ -75,10 +81,12 @@ impl ChangeTask {
                     .flatten();
                 let id = commands::carry_out(&mut draft, me, self.order.clone(), &has_asked)?;
                 match (&self.order, held.filter(|task| task.id == id)) {
-                    (Order::Done { .. }, Some(task)) => {
+                    (TaskCommand::Done { .. }, Some(task)) => {
                         workplace::require_holding(cx, &channel.name, &me.handle, &task)?
                     }
-                    (Order::Add { .. }, _) if draft.board.terms.is_some() && !me.is_session() => {
+                    (TaskCommand::Add { .. }, _)
+                        if draft.board.terms.is_some() && !me.is_session() =>
+                    {
                         workplace::warn_of_changes(cx, &channel.name)?
                     }
                     _ => {}

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::availability;
-use super::view::Reading;
+use super::view::BoardView;
 use crate::Result;
 use crate::board::Task;
 use crate::ops::{Context, Operation};
@@ -38,7 +38,7 @@ impl ListTasks {
         name: &ChannelName,
         views: &mut Vec<TaskView>,
     ) -> Result<()> {
-        let Some(reading) = Reading::of(cx.store, name)? else { return Ok(()) };
+        let Some(reading) = BoardView::of(cx.store, name)? else { return Ok(()) };
         reading.damage.iter().for_each(|damage| cx.home.report(damage));
         let me = match self.mine.then(|| cx.member(&reading.channel)).transpose() {
             Err(_) if self.channel.is_none() => return Ok(()),

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::availability;
-use super::view::Reading;
+use super::view::BoardView;
 use crate::Result;
 
 use crate::board::{Board, Task};
@@ -29,14 +29,14 @@ const STATES: [TaskState; 7] = [
 
 /// How many tasks a board has in each state.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct TaskCounts {
     /// The states that have any, with the most pressing first.
     pub counts: Vec<(TaskState, usize)>,
     /// It grows with each change to the board.
     pub events: u64,
 }
 
-impl Tally {
+impl TaskCounts {
     pub fn of(board: &Board) -> Self {
         let counts = STATES.into_iter().map(|state| (state, board.ids(|it| it == state).count()));
         Self { counts: counts.filter(|(_, count)| *count > 0).collect(), events: board.events() }
@@ -44,7 +44,7 @@ impl Tally {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Card {
+pub struct TaskCard {
     pub task: TaskView,
     /// It is in the operator's inbox.
     pub needs_person: bool,
@@ -57,9 +57,9 @@ pub struct BoardOverview {
     pub channel: ChannelName,
     /// The branch that its work lands on, if it is a team's.
     pub target: Option<Branch>,
-    pub tally: Tally,
+    pub tally: TaskCounts,
     /// By state, in the order of the tally. A state with many tasks has only its first ones.
-    pub cards: Vec<Card>,
+    pub cards: Vec<TaskCard>,
 }
 
 pub struct SurveyBoard(pub ChannelName);
@@ -89,16 +89,16 @@ impl Operation for SurveyBoard {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let reading = Reading::or_empty(cx.store, &self.0)?;
+        let reading = BoardView::or_empty(cx.store, &self.0)?;
         reading.damage.iter().for_each(|damage| cx.home.report(damage));
         let (board, outlook) =
             (&reading.board, reading.outlook(availability::of(cx, &reading.channel))?);
-        let (tally, queue, mut cards) = (Tally::of(board), queue::waiting(board)?, Vec::new());
+        let (tally, queue, mut cards) = (TaskCounts::of(board), queue::waiting(board)?, Vec::new());
         for (state, _) in &tally.counts {
             for task in first_of(board, *state)? {
                 let place = queue.iter().position(|it| it.id == task.id).map(|at| at + 1);
                 let needs_person = outlook.next(&task).is_some_and(|next| next.command.is_some());
-                cards.push(Card { place, needs_person, task: reading.view(&outlook, task) });
+                cards.push(TaskCard { place, needs_person, task: reading.view(&outlook, task) });
             }
         }
         let target = cx.home.team(&self.0)?.map(|team| team.file.target);

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::view::Reading;
+use super::view::BoardView;
 use super::{availability, duty, workplace};
-use crate::board::{Deed, Step, notes};
+use crate::board::{TaskEvent, TaskStep, notes};
 use crate::ops::{Context, Operation};
 use crate::protocol::agent::spending::Spent;
 use crate::protocol::team::task::{TaskId, TaskView};
@@ -24,7 +24,7 @@ pub struct ShowTask {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Happening {
+pub struct HistoryEntry {
     pub at: Timestamp,
     pub by: Handle,
     pub text: String,
@@ -41,7 +41,7 @@ pub struct TaskDetails {
     #[serde(skip)]
     pub remark: Option<String>,
     /// Its steps since it was added.
-    pub history: Vec<Happening>,
+    pub history: Vec<HistoryEntry>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub diff: Option<String>,
     /// What it has cost on this host.
@@ -50,16 +50,16 @@ pub struct TaskDetails {
 }
 
 /// `None` for a step that leaves the remark before it standing.
-fn remark(step: &Step) -> Option<Option<String>> {
+fn remark(step: &TaskStep) -> Option<Option<String>> {
     match step.deed {
-        Deed::Referred { .. }
-        | Deed::Released { .. }
-        | Deed::Blocked { .. }
-        | Deed::Held { why: Some(_) } => Some(Some(notes::text(step))),
-        Deed::Finished { .. }
-        | Deed::Landed { .. }
-        | Deed::Held { why: None }
-        | Deed::Reopened { .. } => Some(None),
+        TaskEvent::Referred { .. }
+        | TaskEvent::Released { .. }
+        | TaskEvent::Blocked { .. }
+        | TaskEvent::Held { why: Some(_) } => Some(Some(notes::text(step))),
+        TaskEvent::Finished { .. }
+        | TaskEvent::Landed { .. }
+        | TaskEvent::Held { why: None }
+        | TaskEvent::Reopened { .. } => Some(None),
         _ => None,
     }
 }
@@ -73,14 +73,15 @@ impl Operation for ShowTask {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let (Self { channel, id, diff }, reading) =
-            (&self, Reading::or_empty(cx.store, &self.channel)?);
+            (&self, BoardView::or_empty(cx.store, &self.channel)?);
         reading.damage.iter().for_each(|damage| cx.home.report(damage));
         let task = reading.board.require(channel, *id)?;
         let steps = Boards::of(cx.store)?.history(channel, *id)?;
         let remark = steps.iter().rev().find_map(|(_, step)| remark(step)).flatten();
-        let steps = steps.into_iter().filter(|(_, step)| !matches!(step.deed, Deed::Added { .. }));
+        let steps =
+            steps.into_iter().filter(|(_, step)| !matches!(step.deed, TaskEvent::Added { .. }));
         let history =
-            steps.map(|(at, step)| Happening { at, text: notes::text(&step), by: step.by });
+            steps.map(|(at, step)| HistoryEntry { at, text: notes::text(&step), by: step.by });
         let ledger = Ledger::open_or_empty(cx.home);
         let spent = ledger.spent_by_task(Timestamp::UNIX_EPOCH, Some((channel, *id)))?.pop();
         let site = workplace::site(cx, channel)?;

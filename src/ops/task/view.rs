@@ -4,13 +4,13 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::availability;
 use crate::board::next::{Outlook, Sight};
-use crate::board::{Board, Draft, Task, scheduler};
+use crate::board::{Board, BoardTransaction, Task, scheduler};
 use crate::error::Kind;
 use crate::protocol::inbox::InboxItem;
 use crate::protocol::session::presence::Presence;
 use crate::protocol::team::task::TaskView;
 use crate::protocol::{Channel, ChannelName, Conversation, Message};
-use crate::store::tasks::{Boards, Loaded};
+use crate::store::tasks::{Boards, LoadedBoard};
 use crate::store::{Cursor, Filter, Home, Ledger, Since, Store};
 use crate::{Error, Result};
 
@@ -46,27 +46,29 @@ fn find_reply(
 }
 
 /// Does the chores that need no server.
-pub fn mend(store: &dyn Store, draft: &mut Draft<'_>) -> Result<()> {
+pub fn mend(store: &dyn Store, draft: &mut BoardTransaction<'_>) -> Result<()> {
     let name = &draft.channel.name;
     let lag = if Boards::of(store)?.is_shared(name) { ROSTER_LAG } else { SignedDuration::ZERO };
     scheduler::mend(draft, &|task, test| find_reply(store, name, task, test), lag)
 }
 
 /// A board, with what the next writer will find to do already applied.
-pub struct Reading {
+pub struct BoardView {
     pub channel: Channel,
     pub board: Board,
     pub damage: Option<Error>,
 }
 
-impl Reading {
+impl BoardView {
     /// `None` if the channel has never had a task.
     pub fn of(store: &dyn Store, name: &ChannelName) -> Result<Option<Self>> {
         let Ok(boards) = Boards::of(store) else { return store.channel(name).map(|_| None) };
-        let Some(Loaded { mut board, damage, .. }) = boards.load(name)? else { return Ok(None) };
+        let Some(LoadedBoard { mut board, damage, .. }) = boards.load(name)? else {
+            return Ok(None);
+        };
         let channel = store.channel(name)?;
         if damage.is_none() {
-            mend(store, &mut Draft::new(&mut board, &channel, Timestamp::now()))?;
+            mend(store, &mut BoardTransaction::new(&mut board, &channel, Timestamp::now()))?;
         }
         Ok(Some(Self { channel, board, damage }))
     }
@@ -99,7 +101,7 @@ pub fn inbox(
     presence: &Presence,
     name: &ChannelName,
 ) -> Result<Vec<InboxItem>> {
-    let Some(reading) = Reading::of(store, name)? else { return Ok(Vec::new()) };
+    let Some(reading) = BoardView::of(store, name)? else { return Ok(Vec::new()) };
     if let Some(error) = &reading.damage {
         let item = InboxItem::damage(error, format!("desk tasks list {name}"));
         return Ok(vec![InboxItem { channel: Some(name.clone()), ..item }]);

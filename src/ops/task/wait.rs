@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::view::Reading;
+use super::view::BoardView;
 use super::{availability, workplace};
 use crate::Result;
 use crate::board::Task;
@@ -53,8 +53,8 @@ pub struct TaskProgress {
 impl AwaitTasks {
     /// The tasks are listed only if the wait is over, or with `is_last`.
     fn look(&self, cx: &Context<'_>, is_last: bool) -> Result<TaskProgress> {
-        let reading = Reading::or_empty(cx.store, &self.channel)?;
-        let Reading { board, channel, damage } = &reading;
+        let reading = BoardView::or_empty(cx.store, &self.channel)?;
+        let BoardView { board, channel, damage } = &reading;
         damage.clone().map_or(Ok(()), Err)?;
         let mut ids = self.ids.clone();
         ids.iter().try_for_each(|id| board.require(&self.channel, *id).map(drop))?;

@@ -9,7 +9,7 @@ use crate::error::Kind;
 use crate::ops::{Context, Scope};
 use crate::protocol::team::task::{TaskId, TaskState};
 use crate::protocol::{ChannelName, Handle};
-use crate::work::{Site, file, worktree_jobs};
+use crate::work::{TeamRepo, file, worktree_jobs};
 use crate::{Error, Result};
 
 const LOOK: Duration = Duration::from_millis(20);
@@ -18,12 +18,12 @@ const LOOK: Duration = Duration::from_millis(20);
 const REMOTE_PATIENCE: Duration = Duration::from_secs(20);
 
 /// `None` unless the channel is a team with a repository.
-pub(super) fn site(cx: &Context<'_>, channel: &ChannelName) -> Result<Option<Site>> {
-    Ok(cx.home.team(channel)?.map(|team| Site::new(cx.home, &cx.parts.store, team)))
+pub(super) fn site(cx: &Context<'_>, channel: &ChannelName) -> Result<Option<TeamRepo>> {
+    Ok(cx.home.team(channel)?.map(|team| TeamRepo::new(cx.home, &cx.parts.store, team)))
 }
 
 /// Its holder's worktree, if that is ready for it.
-pub(super) fn of(site: &Site, task: &Task) -> Option<PathBuf> {
+pub(super) fn of(site: &TeamRepo, task: &Task) -> Option<PathBuf> {
     let holder = task.holder.as_ref().filter(|_| task.state == TaskState::Working)?;
     worktree_jobs::is_ready(site, holder, task).then(|| site.team.worktree(holder.as_str()))
 }

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::{panes, roster};
-use crate::board::Finding;
+use crate::board::LandingOutcome;
 use crate::ops::admin::engine;
 use crate::ops::session::find;
 use crate::ops::session::stop::TEAM_IS_DOWN;
 use crate::ops::{Context, Operation, StopSessions, Whom};
 use crate::protocol::{ChannelName, Line};
-use crate::work::{Site, Worktree, repository};
+use crate::work::{TeamRepo, Worktree, repository};
 use crate::{Error, Result};
 
 /// For the repository that `dir` is in.
@@ -42,12 +42,12 @@ impl Operation for StopTeam {
         })?;
         team.up_since = None;
         cx.home.save_team(&team)?;
-        let site = Site::new(cx.home, &cx.parts.store, team.clone());
+        let site = TeamRepo::new(cx.home, &cx.parts.store, team.clone());
         // A prompt that waits for `up` might otherwise reach its agent before the worktree is ready.
         for task in site.board()?.working()?.iter().filter(|task| task.cue.is_some()) {
             site.record(
                 task,
-                Finding::Returned("Its team was brought down in the middle of it.".into()),
+                LandingOutcome::Returned("Its team was brought down in the middle of it.".into()),
             )?;
         }
         let sessions =

@@ -4,7 +4,7 @@ use crate::ops::session::memory::{self, Recall};
 use crate::ops::session::{guard, launch, probe};
 use crate::ops::task::availability::shows_turns;
 use crate::ops::{Context, PaneChoice, RunTerminal};
-use crate::protocol::session::presence::{Doing, Sighting};
+use crate::protocol::session::presence::{MemberState, TerminalStatus};
 use crate::protocol::{Session, SessionName};
 use crate::terminal::tmux;
 use crate::{Error, Result, runtime};
@@ -28,7 +28,7 @@ pub(super) fn revoke(cx: &Context<'_>, name: &SessionName) -> Result<()> {
 
 /// Whether closing the terminal would lose neither a turn nor a half-typed line, as far as can be seen.
 fn is_at_rest(cx: &Context<'_>, session: &Session) -> bool {
-    let is_idle = |seen: &Sighting| seen.doing == Doing::Idle && seen.reason.is_none();
+    let is_idle = |seen: &TerminalStatus| seen.doing == MemberState::Idle && seen.reason.is_none();
     shows_turns(session) && probe::survey(cx, &[session]).iter().any(is_idle)
 }
 

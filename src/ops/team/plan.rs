@@ -20,7 +20,7 @@ use crate::work::file;
 use crate::work::repository::{self, Repository};
 use crate::{Error, Result};
 
-pub(super) struct Plan {
+pub(super) struct TeamPlan {
     pub repository: Repository,
     pub start: Oid,
     pub old: Option<TeamRecord>,
@@ -130,7 +130,7 @@ fn vet(home: &Home, entry: &AgentEntry, session: &SessionName) -> Result<()> {
         .try_for_each(|it| child::find_program(it.as_ref()).map(drop))
 }
 
-impl Plan {
+impl TeamPlan {
     pub fn of(cx: &Context<'_>, dir: &Path) -> Result<Self> {
         // An agent can edit a worktree's copy of the file, so that is never read.
         let old = repository::team_at(cx.home, &find::folder(dir)?)?;
@@ -212,7 +212,7 @@ impl Operation for PlanTeam {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         // A team that is half made would look like another project's.
         let _lock = cx.home.lock_teams()?;
-        let Plan { old, team, sandbox, .. } = Plan::of(cx, &self.0)?;
+        let TeamPlan { old, team, sandbox, .. } = TeamPlan::of(cx, &self.0)?;
         let name = &team.channel;
         if team.file.channel.is_none()
             && cx.home.last_team(name)?.is_none()

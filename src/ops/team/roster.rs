@@ -10,8 +10,8 @@ use crate::ops::agent::create::{self, Naming};
 use crate::ops::channel::members;
 use crate::ops::channel::newcomer::{Newcomer, Traits};
 use crate::ops::{
-    AddSession, Choices, Connection, Context, CreateChannel, RemoveMembers, RemoveSession,
-    RestartAgent, SetMembers,
+    AddSession, Choices, Context, CreateChannel, RemoveMembers, RemoveSession, RestartAgent,
+    SessionAddress, SetMembers,
 };
 use crate::protocol::agent::Agent;
 use crate::protocol::agent::variables::Variable;
@@ -33,21 +33,21 @@ const FORMER_VARIABLES: [&str; 2] = ["GIT_COMMITTER_EMAIL", "GIT_CONFIG_PARAMETE
 const COMMAND_PATIENCE: Duration = Duration::from_secs(24 * 3600);
 
 /// One agent of a team's file.
-pub(super) struct Place<'a> {
+pub(super) struct TeamMember<'a> {
     pub team: &'a TeamRecord,
     pub handle: Handle,
     pub entry: &'a AgentEntry,
     pub session: SessionName,
 }
 
-pub(super) fn places(team: &TeamRecord) -> Result<Vec<Place<'_>>> {
+pub(super) fn places(team: &TeamRecord) -> Result<Vec<TeamMember<'_>>> {
     let place = |(handle, entry)| {
-        Some(Place { team, session: team.sessions.get(&handle)?.clone(), handle, entry })
+        Some(TeamMember { team, session: team.sessions.get(&handle)?.clone(), handle, entry })
     };
     Ok(team.file.members()?.into_iter().filter_map(place).collect())
 }
 
-impl Place<'_> {
+impl TeamMember<'_> {
     pub fn dir(&self) -> std::path::PathBuf {
         self.team.worktree(self.handle.as_str())
     }
@@ -106,7 +106,7 @@ impl Place<'_> {
         changed.map(drop)
     }
 
-    fn mend_agent(&self, cx: &Context<'_>, old: Option<&Place<'_>>) -> Result<()> {
+    fn mend_agent(&self, cx: &Context<'_>, old: Option<&TeamMember<'_>>) -> Result<()> {
         let (AgentEntry { role, provider, model, thinking, permissions, trust, .. }, name) =
             (self.entry, &self.session);
         let mut choices = Choices {
@@ -142,7 +142,7 @@ impl Place<'_> {
     }
 
     /// A terminal is registered as it is started.
-    fn mend_session(&self, cx: &Context<'_>, old: Option<&Place<'_>>) -> Result<()> {
+    fn mend_session(&self, cx: &Context<'_>, old: Option<&TeamMember<'_>>) -> Result<()> {
         let Some(script) = &self.entry.command else {
             return if self.entry.terminal.is_some() { Ok(()) } else { self.mend_agent(cx, old) };
         };
@@ -150,7 +150,7 @@ impl Place<'_> {
             .variables(cx)?
             .into_iter()
             .map(|it| format!("export {}={}; ", it.name, shell_word(&it.value)));
-        let connection = Connection::Exec {
+        let connection = SessionAddress::Exec {
             command: String::from_iter(exports) + script.as_str(),
             timeout: Some(COMMAND_PATIENCE),
         };
@@ -217,7 +217,7 @@ pub(super) fn mend(cx: &Context<'_>, team: &TeamRecord, old: Option<&TeamRecord>
         Ok(channel.clone())
     })?;
     // An agent that has left the file keeps its conversation and its worktree.
-    let has_left = |it: &&Place<'_>| {
+    let has_left = |it: &&TeamMember<'_>| {
         !team.sessions.contains_key(&it.handle) && channel.member(&it.handle).is_some()
     };
     let handles = Vec::from_iter(former.iter().filter(has_left).map(|it| it.handle.clone()));

@@ -11,12 +11,12 @@ use crate::ops::{Context, Operation};
 use crate::platform::system;
 use crate::protocol::inbox::{InboxItem, InboxKind};
 use crate::protocol::{ChannelName, Handle, text};
-use crate::sandbox::refusal::Refusal;
+use crate::sandbox::refusal::SandboxRefusal;
 use crate::sandbox::{self, Purpose, Sandbox};
 use crate::store::Home;
 use crate::store::teams::TeamRecord;
 use crate::work::repository::{self, Repository};
-use crate::work::{SHELL, Site, Worktree};
+use crate::work::{SHELL, TeamRepo, Worktree};
 use crate::{Error, Result};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -50,7 +50,7 @@ pub fn inbox(home: &Home, team: &TeamRecord, tasks: &[InboxItem]) -> Result<Vec<
     for sandbox in sandboxes_of_agents(team) {
         let mut refused = sandbox.files(home)?.refused();
         refused.retain(|host| !learned.contains(host));
-        causes.extend(refused.into_iter().map(|host| Refusal::Host(host).to_string()));
+        causes.extend(refused.into_iter().map(|host| SandboxRefusal::Host(host).to_string()));
     }
     let failure = home.trial(&team.channel)?.failure;
     let is_told = |cause: &str| {
@@ -125,7 +125,7 @@ pub struct RunInSandbox {
 }
 
 /// A worktree with the target's tip, apart from the check's so that a shell holds up no landing.
-fn ready_worktree<'a>(cx: &Context<'_>, site: &'a Site) -> Result<Worktree<'a>> {
+fn ready_worktree<'a>(cx: &Context<'_>, site: &'a TeamRepo) -> Result<Worktree<'a>> {
     let tip = match site.tip() {
         Ok(tip) => tip,
         // A first `desk up` whose set-up has failed has made no target.
@@ -149,7 +149,7 @@ impl Operation for RunInSandbox {
         let team = repository::team_at(cx.home, &dir)?.ok_or_else(|| {
             Error::not_found("this folder has no team").hint("start one in its repository: desk up")
         })?;
-        let site = Site::new(cx.home, &cx.parts.store, team);
+        let site = TeamRepo::new(cx.home, &cx.parts.store, team);
         let names = cx.home.worktree_names(&site.team.channel)?;
         let policy = match names.iter().find(|name| dir.starts_with(site.team.worktree(name))) {
             Some(name) => site.policy(name, Purpose::Check)?.starting_in(dir),

@@ -6,21 +6,21 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::plan::Plan;
-use super::roster::{self, Place};
+use super::plan::TeamPlan;
+use super::roster::{self, TeamMember};
 use super::{coverage, panes, sandbox};
 use crate::environment::Environment;
 use crate::ops::session::memory::Recall;
 use crate::ops::session::stop::is_for_down_team;
-use crate::ops::{Context, Loan, Operation, PaneChoice};
+use crate::ops::{Context, ForwardedEnv, Operation, PaneChoice};
 use crate::protocol::api::wire::EngineAction;
 use crate::protocol::team::{Branch, Oid};
 use crate::protocol::{ChannelName, Handle, SessionName};
 use crate::sandbox::Membership;
 use crate::store::EngineFiles;
 use crate::store::teams::TeamRecord;
-use crate::work::shell::Run;
-use crate::work::{CHECK, Site, Worktree, repository, trial};
+use crate::work::shell::ShellRun;
+use crate::work::{CHECK, TeamRepo, Worktree, repository, trial};
 use crate::{Error, Result};
 
 /// For the repository that `dir` is in.
@@ -51,7 +51,7 @@ pub struct RunningTeam {
 }
 
 /// Makes a worktree if it is missing, and runs the set-up there if that has never passed.
-fn furnish(site: &Site, name: &str, start: &Oid, is_in_use: bool) -> Result<()> {
+fn furnish(site: &TeamRepo, name: &str, start: &Oid, is_in_use: bool) -> Result<()> {
     let record = site
         .home
         .worktree(&site.team.channel, name)?
@@ -70,7 +70,7 @@ fn furnish(site: &Site, name: &str, start: &Oid, is_in_use: bool) -> Result<()> 
 }
 
 /// `failed` is a run of the set-up in `dir` that has not passed, if there is one.
-fn require_passed(failed: Option<Run>, dir: &Path) -> Result<()> {
+fn require_passed(failed: Option<ShellRun>, dir: &Path) -> Result<()> {
     let Some(run) = failed else { return Ok(()) };
     let problem = format!(
         "the set-up has failed in {}, so no agent was started. {}",
@@ -82,7 +82,7 @@ fn require_passed(failed: Option<Run>, dir: &Path) -> Result<()> {
 }
 
 /// Gives each worktree a git that works, after a move of the repository or an upgrade from 0.2.0.
-fn mend_worktrees(site: &Site, has_moved: bool) -> Result<()> {
+fn mend_worktrees(site: &TeamRepo, has_moved: bool) -> Result<()> {
     for name in site.home.worktree_names(&site.team.channel)? {
         let record = site.home.worktree(&site.team.channel, &name)?;
         if (has_moved || record.is_some_and(|it| it.linked_dir.is_some()))
@@ -102,8 +102,8 @@ fn mend_worktrees(site: &Site, has_moved: bool) -> Result<()> {
 
 fn start_terminal(
     cx: &Context<'_>,
-    site: &Site,
-    place: &Place<'_>,
+    site: &TeamRepo,
+    place: &TeamMember<'_>,
     pane: &PaneChoice,
 ) -> Result<()> {
     let (Some(words), name) = (&place.entry.terminal, &place.session) else { return Ok(()) };
@@ -118,7 +118,7 @@ fn start_terminal(
 }
 
 /// Ends the pauses of `desk down`, and lets the server try again whatever it has given up on.
-fn resume(cx: &Context<'_>, site: &Site) -> Result<()> {
+fn resume(cx: &Context<'_>, site: &TeamRepo) -> Result<()> {
     for pause in EngineFiles::new(cx.home.clone()).pauses()? {
         if is_for_down_team(&pause) && site.team.sessions.values().any(|it| *it == pause.session_id)
         {
@@ -129,7 +129,7 @@ fn resume(cx: &Context<'_>, site: &Site) -> Result<()> {
 }
 
 fn describe(cx: &Context<'_>, team: &TeamRecord) -> Result<RunningTeam> {
-    let agent = |place: Place<'_>| {
+    let agent = |place: TeamMember<'_>| {
         let via = cx.home.session(&place.session)?.map(|session| session.via);
         let program = place.entry.terminal.iter().flatten().next().map(ToString::to_string);
         let command = place.entry.command.as_ref().map(ToString::to_string);
@@ -150,12 +150,12 @@ impl Operation for StartTeam {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let _lock = cx.home.lock_teams()?;
-        let plan = Plan::of(cx, &self.dir)?;
+        let plan = TeamPlan::of(cx, &self.dir)?;
         if !plan.is_approved() && plan.team.approved != self.approved {
             return Err(Error::refused("desk.toml has changed since it was shown")
                 .hint("run desk up again"));
         }
-        let Plan { repository, start, old, mut team, sandbox } = plan;
+        let TeamPlan { repository, start, old, mut team, sandbox } = plan;
         team.copies = repository.copies(&team.file)?;
         if old.is_none() {
             // A repository that has been moved or deleted may have had this channel.
@@ -169,7 +169,8 @@ impl Operation for StartTeam {
             cx.home.save_team(&team)?;
             cx.home.save_sandbox_record(&team.channel, &sandbox)?;
         }
-        let site = Site::new(cx.home, &cx.parts.store, team.clone()).with_sandbox(sandbox.clone());
+        let site =
+            TeamRepo::new(cx.home, &cx.parts.store, team.clone()).with_sandbox(sandbox.clone());
         let running = old.as_ref().filter(|old| old.up_since.is_some());
         let is_in_use = |name: &str| {
             running.is_some_and(|old| {
@@ -219,7 +220,7 @@ impl Operation for StartTeam {
         sandbox::renew(cx.home, &team, has_changed)?;
         resume(cx, &site)?;
         cx.server.ensure_running()?;
-        cx.server.lend(Loan {
+        cx.server.forward_env(ForwardedEnv {
             channel: team.channel.clone(),
             place: None,
             env: Environment::current(cx.home),

@@ -8,7 +8,7 @@ use rustix::process::{DumpableBehavior, getpid, set_child_subreaper, set_dumpabl
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
 use super::{landlock, namespaces, seccomp};
-use crate::platform::path_rules::Bounds;
+use crate::platform::path_rules::PathRules;
 use crate::protocol::team::sandbox::Isolation;
 
 /// The strongest is first.
@@ -47,12 +47,12 @@ pub const SYSTEM_SECRETS: &[&str] = &[
 ];
 
 /// The command that starts the first process of a sandbox. That process then calls [`confine`].
-pub fn first_process(_: &Bounds, program: &Path) -> Command {
+pub fn first_process(_: &PathRules, program: &Path) -> Command {
     Command::new(program)
 }
 
 /// Confines this process, with all that it starts. It must have a single thread.
-pub fn confine(bounds: &Bounds) -> io::Result<()> {
+pub fn confine(bounds: &PathRules) -> io::Result<()> {
     if bounds.isolation == Isolation::Namespaces {
         namespaces::enter(bounds)?;
         landlock::close_sockets(bounds)?;

@@ -8,7 +8,7 @@ use landlock::{
     Scope, path_beneath_rules,
 };
 
-use crate::platform::path_rules::{Access, Bounds};
+use crate::platform::path_rules::{PathAccess, PathRules};
 
 /// The version of Landlock that brought each thing. Before the first, no file can be moved.
 pub const MOVES_FILES: i64 = 2;
@@ -40,13 +40,13 @@ pub fn version() -> i64 {
     version.max(0)
 }
 
-fn granted(bounds: &Bounds, wanted: Access) -> Vec<PathBuf> {
+fn granted(bounds: &PathRules, wanted: PathAccess) -> Vec<PathBuf> {
     let grants = bounds.grants().into_iter();
     grants.filter(|(_, access)| *access == wanted).map(|(path, _)| path).collect()
 }
 
 /// Enforces all of the bounds.
-pub fn confine(bounds: &Bounds) -> io::Result<()> {
+pub fn confine(bounds: &PathRules) -> io::Result<()> {
     if version() < MOVES_FILES {
         return Err(io::Error::other("this kernel has no Landlock, or one from before Linux 5.19"));
     }
@@ -61,8 +61,8 @@ pub fn confine(bounds: &Bounds) -> io::Result<()> {
             .add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?
             .add_rules(path_beneath_rules(["/proc"], read))?
             .add_rules(path_beneath_rules(DEVICES, all & !AccessFs::ResolveUnix))?
-            .add_rules(path_beneath_rules(granted(bounds, Access::Read), read))?
-            .add_rules(path_beneath_rules(granted(bounds, Access::Write), all))?
+            .add_rules(path_beneath_rules(granted(bounds, PathAccess::Read), read))?
+            .add_rules(path_beneath_rules(granted(bounds, PathAccess::Write), all))?
             .restrict_self()
     };
     restrict().map(drop).map_err(io::Error::other)
@@ -70,11 +70,11 @@ pub fn confine(bounds: &Bounds) -> io::Result<()> {
 
 /// In namespaces, closes the sockets that are still in view: those in a folder that may only be
 /// read, and the abstract ones of a shared network.
-pub fn close_sockets(bounds: &Bounds) -> io::Result<()> {
+pub fn close_sockets(bounds: &PathRules) -> io::Result<()> {
     if version() < STOPS_SIGNALS {
         return Ok(());
     }
-    let mut own = granted(bounds, Access::Write);
+    let mut own = granted(bounds, PathAccess::Write);
     own.extend(["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from));
     let restrict = || -> Result<_, RulesetError> {
         let scoped = Ruleset::default().scope(Scope::AbstractUnixSocket)?;

@@ -15,7 +15,7 @@ use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::thread::UnshareFlags;
 
-use crate::platform::path_rules::{Access, Bounds};
+use crate::platform::path_rules::{PathAccess, PathRules};
 
 /// The new root is put together over this folder, which every system has.
 const STAGE: &str = "/tmp";
@@ -43,7 +43,7 @@ const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 ///
 /// The process must have a single thread.
 #[expect(unsafe_code, reason = "a new table of processes begins only with a fork")]
-pub fn enter(bounds: &Bounds) -> io::Result<()> {
+pub fn enter(bounds: &PathRules) -> io::Result<()> {
     let user = process::getuid().as_raw();
     let group = process::getgid().as_raw();
     let mut wanted =
@@ -96,12 +96,12 @@ struct Tree {
 }
 
 impl Tree {
-    fn of(path: &Path, access: Access) -> io::Result<Self> {
+    fn of(path: &Path, access: PathAccess) -> io::Result<Self> {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE
             | OpenTreeFlags::OPEN_TREE_CLOEXEC
             | OpenTreeFlags::AT_RECURSIVE;
         let tree = Self { handle: open_tree(CWD, path, flags)?, is_folder: path.is_dir() };
-        if access != Access::Write {
+        if access != PathAccess::Write {
             tree.make_read_only()?;
         }
         Ok(tree)
@@ -158,20 +158,20 @@ enum Layer {
     EmptyFolder,
 }
 
-fn layers(bounds: &Bounds) -> io::Result<Vec<(&Path, Layer)>> {
+fn layers(bounds: &PathRules) -> io::Result<Vec<(&Path, Layer)>> {
     let mut layers = Vec::new();
     for (path, access) in bounds.rules() {
-        let above = path.parent().map_or(Access::Hidden, |parent| bounds.access_to(parent));
+        let above = path.parent().map_or(PathAccess::Hidden, |parent| bounds.access_to(parent));
         let is_in_scratch = SCRATCH_FOLDERS.iter().any(|it| path.starts_with(it) && path != *it);
         let is_covered = layers.iter().any(|(outer, _)| path.starts_with(outer));
         // In a scratch folder, a write to a hidden path would otherwise seem to succeed.
-        if access == above && (access != Access::Hidden || is_covered || !is_in_scratch) {
+        if access == above && (access != PathAccess::Hidden || is_covered || !is_in_scratch) {
             continue;
         }
         let layer = match access {
-            Access::Hidden if path.is_dir() => Layer::EmptyFolder,
-            Access::Hidden => Layer::Tree(Tree::of("/dev/null".as_ref(), Access::Read)?),
-            Access::Read | Access::Write => Layer::Tree(Tree::of(path, access)?),
+            PathAccess::Hidden if path.is_dir() => Layer::EmptyFolder,
+            PathAccess::Hidden => Layer::Tree(Tree::of("/dev/null".as_ref(), PathAccess::Read)?),
+            PathAccess::Read | PathAccess::Write => Layer::Tree(Tree::of(path, access)?),
         };
         layers.push((path, layer));
     }
@@ -181,7 +181,7 @@ fn layers(bounds: &Bounds) -> io::Result<Vec<(&Path, Layer)>> {
 fn mount_devices() -> io::Result<()> {
     for device in DEVICES.map(Path::new).into_iter().filter(|device| device.exists()) {
         // A device on a read-only mount can still be written, but its mode cannot be changed.
-        Tree::of(device, Access::Read)?.attach(&staged(device))?;
+        Tree::of(device, PathAccess::Read)?.attach(&staged(device))?;
     }
     let terminals = staged("/dev/pts");
     fs::create_dir_all(&terminals)?;
@@ -194,12 +194,12 @@ fn mount_processes() -> io::Result<()> {
     fs::create_dir_all(&folder)?;
     mount("proc", &folder, "proc", PLAIN | MountFlags::NOEXEC, None)?;
     for path in KERNEL_CONTROLS.map(staged).iter().filter(|path| path.exists()) {
-        Tree::of(path, Access::Read)?.attach(path)?;
+        Tree::of(path, PathAccess::Read)?.attach(path)?;
     }
     Ok(())
 }
 
-fn replace_root(bounds: &Bounds) -> io::Result<()> {
+fn replace_root(bounds: &PathRules) -> io::Result<()> {
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     // These are taken first, since the stage covers whatever is in its folder.
     let layers = layers(bounds)?;

@@ -64,7 +64,7 @@ impl Ask {
 /// One event of a turn. A stream carries text in pieces as it comes, and a transcript joins them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
-pub enum Step {
+pub enum TurnStep {
     /// Starts a turn. It has no text if the agent started the turn itself.
     Prompt {
         text: Option<String>,

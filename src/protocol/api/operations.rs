@@ -195,8 +195,8 @@ macro_rules! with_operations {
             RevokeTokens: "tokens/revoke", Operator("tokens cannot be revoked"), Host, [];
             ChangeFleet: "server/change-fleet", Operator("a fleet cannot be joined or left"), Local, [];
             FleetTroubles: "server/fleet", Session, Get, [];
-            Loan: "server/lend", Session, Post, [];
-            HandOverLoans: "server/hand-over", Operator("other projects' variables cannot be read"), Post, [];
+            ForwardedEnv: "server/lend", Session, Post, [];
+            HandOverEnvs: "server/hand-over", Operator("other projects' variables cannot be read"), Post, [];
             StopServer: "server/stop", Session, Post, [];
         }
     };

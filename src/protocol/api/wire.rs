@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Kind;
-use crate::protocol::session::queue::Status;
+use crate::protocol::session::queue::QueueStatus;
 use crate::protocol::{
     Body, ChannelName, Conversation, FileName, Handle, Line, MessageId, SessionName, text,
 };
@@ -137,13 +137,13 @@ impl Posted {
 
 /// One existing message. `thread` is needed only if another message has the same id.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Target {
+pub struct MessageRef {
     pub channel: ChannelName,
     pub thread: Option<MessageId>,
     pub id: MessageId,
 }
 
-impl Target {
+impl MessageRef {
     pub fn conversation(&self) -> Conversation {
         Conversation::new(&self.channel, self.thread.clone())
     }
@@ -210,7 +210,7 @@ impl EngineAction {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sessions {
-    pub sessions: Vec<Status>,
+    pub sessions: Vec<QueueStatus>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! `_members/<handle>.md`: `key: value` lines between two rules, then free markdown. Not YAML.
 
-use crate::protocol::{Away, Handle, Line, Member, MemberType, text};
+use crate::protocol::{Handle, Line, Member, MemberType, RemoteLocation, text};
 use crate::{Error, Result};
 use std::time::Duration;
 
@@ -98,7 +98,7 @@ impl Manifest {
             .and_then(|host| host.parse().ok())
             .filter(|_| self.word("session").is_none());
         Ok(Member {
-            away: host.map(|host| Away { host, headless: is_set("headless") }),
+            away: host.map(|host| RemoteLocation { host, headless: is_set("headless") }),
             role: self.get("role").map(Line::lossy),
             functions: self.get("functions").map(Line::lossy),
             supervisor: is_set("supervisor"),

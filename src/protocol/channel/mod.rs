@@ -94,7 +94,7 @@ impl FromStr for MemberType {
 
 /// Where a member's session is, if that is on another host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Away {
+pub struct RemoteLocation {
     pub host: HostName,
     pub headless: bool,
 }
@@ -107,7 +107,7 @@ pub struct Member {
     pub kind: MemberType,
     pub session: Option<SessionName>,
     #[serde(flatten)]
-    pub away: Option<Away>,
+    pub away: Option<RemoteLocation>,
     pub role: Option<Line>,
     pub functions: Option<Line>,
     pub supervisor: bool,

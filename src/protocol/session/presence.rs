@@ -5,13 +5,13 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::queue::Status;
+use super::queue::QueueStatus;
 use crate::protocol::SessionName;
 
 /// Of several that apply to a session, the first is shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Doing {
+pub enum MemberState {
     Paused,
     NeedsYou,
     Working,
@@ -20,7 +20,7 @@ pub enum Doing {
     Idle,
 }
 
-impl fmt::Display for Doing {
+impl fmt::Display for MemberState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
@@ -28,9 +28,9 @@ impl fmt::Display for Doing {
 
 /// What a look at a terminal has shown.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sighting {
+pub struct TerminalStatus {
     pub session: SessionName,
-    pub doing: Doing,
+    pub doing: MemberState,
     pub reason: Option<String>,
     /// When it was first seen doing that.
     pub since: Timestamp,
@@ -41,7 +41,7 @@ pub struct Sighting {
     pub question: Option<String>,
 }
 
-impl Sighting {
+impl TerminalStatus {
     /// Why it waits, with what it asks about. `None` if it asks nothing.
     pub fn reason_with_question(&self) -> Option<String> {
         let question = self.question.as_ref()?;
@@ -56,6 +56,6 @@ impl Sighting {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Presence {
     /// Each status lists only the item that is being sent.
-    pub queues: Vec<Status>,
-    pub terminals: Vec<Sighting>,
+    pub queues: Vec<QueueStatus>,
+    pub terminals: Vec<TerminalStatus>,
 }

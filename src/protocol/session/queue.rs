@@ -237,12 +237,12 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> QueueState {
         match self {
-            Self::Held(_) | Self::Asking(_) | Self::InUse(_) => State::Held,
-            Self::Busy(_) => State::Busy,
-            Self::Offline(_) => State::Offline,
-            Self::Booting(_) => State::Booting,
+            Self::Held(_) | Self::Asking(_) | Self::InUse(_) => QueueState::Held,
+            Self::Busy(_) => QueueState::Busy,
+            Self::Offline(_) => QueueState::Offline,
+            Self::Booting(_) => QueueState::Booting,
         }
     }
 
@@ -293,7 +293,7 @@ pub enum Outcome {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum State {
+pub enum QueueState {
     Ready,
     Busy,
     Paused,
@@ -329,9 +329,9 @@ pub struct Pending {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Status {
+pub struct QueueStatus {
     pub session_id: SessionName,
-    pub state: State,
+    pub state: QueueState,
     /// Messages and briefings that have not arrived yet.
     pub queued: u64,
     pub paused: bool,
@@ -376,7 +376,7 @@ pub enum EventKind {
 /// One line of the event ring.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Event {
+pub struct EngineEvent {
     pub at: Timestamp,
     pub kind: EventKind,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -397,7 +397,7 @@ pub struct Event {
     pub reason: Option<String>,
 }
 
-impl Event {
+impl EngineEvent {
     pub fn new(at: Timestamp, kind: EventKind, reason: Option<String>) -> Self {
         Self {
             at,
@@ -413,7 +413,7 @@ impl Event {
     }
 }
 
-impl fmt::Display for State {
+impl fmt::Display for QueueState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

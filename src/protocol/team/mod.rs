@@ -95,7 +95,7 @@ impl Branch {
     }
 }
 
-pub type Variables = BTreeMap<VariableName, Word>;
+pub type TeamVariables = BTreeMap<VariableName, Word>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -124,7 +124,7 @@ pub struct TeamFile {
     #[serde(default = "yes")]
     pub sandbox: bool,
     #[serde(default)]
-    pub env: Variables,
+    pub env: TeamVariables,
     #[serde(default)]
     pub agents: BTreeMap<Handle, AgentEntry>,
 }
@@ -152,7 +152,7 @@ pub struct AgentEntry {
     pub command: Option<Script>,
     /// With `None`, its commands run in the sandbox if desk knows how to send them there.
     pub sandbox: Option<bool>,
-    pub env: Variables,
+    pub env: TeamVariables,
     /// The line of its table, which gives the agents their order.
     #[serde(skip)]
     pub line: usize,

@@ -42,7 +42,7 @@ pub enum Confinement {
 /// A host, or `*.` and a domain. With no port, it stands for the web's two.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Host {
+pub struct HostPattern {
     name: String,
     port: Option<u16>,
 }
@@ -50,7 +50,7 @@ pub struct Host {
 const WEB_PORTS: [u16; 2] = [80, 443];
 const MAX_HOST_BYTES: usize = 260;
 
-impl Host {
+impl HostPattern {
     /// Whether a request for `wanted` is one that this entry allows.
     pub fn covers(&self, wanted: &Self) -> bool {
         let has_name = match self.name.strip_prefix('*') {
@@ -106,7 +106,7 @@ fn is_host_name(name: &str) -> bool {
     name.strip_prefix("*.").unwrap_or(name).split('.').all(is_label)
 }
 
-impl FromStr for Host {
+impl FromStr for HostPattern {
     type Err = Error;
 
     fn from_str(given: &str) -> Result<Self> {
@@ -130,7 +130,7 @@ impl FromStr for Host {
     }
 }
 
-impl TryFrom<String> for Host {
+impl TryFrom<String> for HostPattern {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
@@ -138,13 +138,13 @@ impl TryFrom<String> for Host {
     }
 }
 
-impl From<Host> for String {
-    fn from(host: Host) -> Self {
+impl From<HostPattern> for String {
+    fn from(host: HostPattern) -> Self {
         host.to_string()
     }
 }
 
-impl fmt::Display for Host {
+impl fmt::Display for HostPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.port {
             Some(port) => write!(f, "{}:{port}", self.name),
@@ -158,7 +158,7 @@ impl fmt::Display for Host {
 #[serde(try_from = "NetworkKey", into = "NetworkKey")]
 pub enum Network {
     /// These hosts, and those that the set-up and the check have used on the user's own commit.
-    Hosts(Vec<Host>),
+    Hosts(Vec<HostPattern>),
     Open,
     /// Only the set-up reaches any host.
     Closed,
@@ -171,7 +171,7 @@ impl Default for Network {
 }
 
 impl Network {
-    pub fn hosts(&self) -> &[Host] {
+    pub fn hosts(&self) -> &[HostPattern] {
         match self {
             Self::Hosts(hosts) => hosts,
             Self::Open | Self::Closed => &[],
@@ -195,7 +195,8 @@ impl TryFrom<NetworkKey> for Network {
             NetworkKey::Switch(false) => return Ok(Self::Closed),
             NetworkKey::Hosts(names) => names,
         };
-        let hosts: Vec<Host> = names.iter().map(|name| name.parse()).collect::<Result<_>>()?;
+        let hosts: Vec<HostPattern> =
+            names.iter().map(|name| name.parse()).collect::<Result<_>>()?;
         if let Some(host) = hosts.iter().find(|host| host.is_localhost() && host.port.is_none()) {
             return Err(Error::refused(format!("{host} needs a port, as in localhost:5432")));
         }
@@ -229,7 +230,7 @@ mod tests {
             ("localhost:5432", "127.0.0.1:5432", true),
             ("localhost:5432", "[::1]:5433", false),
         ] {
-            let entry: Host = entry.parse().unwrap();
+            let entry: HostPattern = entry.parse().unwrap();
             assert_eq!(entry.covers(&wanted.parse().unwrap()), is_covered, "{entry} {wanted}");
         }
     }
@@ -237,7 +238,7 @@ mod tests {
     #[test]
     fn an_address_or_a_bare_wildcard_is_no_host() {
         for text in ["https://example.com", "example.com/path", "*", "a b", "a:0", "a..b", ""] {
-            assert!(text.parse::<Host>().is_err(), "{text}");
+            assert!(text.parse::<HostPattern>().is_err(), "{text}");
         }
     }
 }

@@ -219,7 +219,7 @@ pub struct Held {
 /// What a member asks of a board.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "lowercase")]
-pub enum Order {
+pub enum TaskCommand {
     Add {
         #[serde(flatten)]
         spec: TaskSpec,
@@ -263,13 +263,13 @@ pub enum Order {
 pub struct ChangeTask {
     pub channel: ChannelName,
     #[serde(flatten)]
-    pub order: Order,
+    pub order: TaskCommand,
     /// Asking again with the same id changes nothing more.
     pub request: Option<MessageId>,
 }
 
 impl ChangeTask {
-    pub fn new(channel: ChannelName, order: Order) -> Self {
+    pub fn new(channel: ChannelName, order: TaskCommand) -> Self {
         Self { channel, order, request: None }
     }
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::board::scheduler::Turn;
+use crate::board::scheduler::PromptProgress;
 use crate::protocol::agent::explanations::Language;
 use crate::protocol::agent::turn::{Ending, TurnResult};
 use crate::protocol::{MemberType, NamedAgent, Session, text};
@@ -17,13 +17,13 @@ pub fn of(
     NamedAgent { name, agent, .. }: &NamedAgent,
     result: &TurnResult,
     was_interrupted: bool,
-) -> (Turn, Option<Outage>) {
+) -> (PromptProgress, Option<Outage>) {
     let error =
         Language::current().error(name.as_str(), &result.ending).map(|error| error.one_line());
     let provider = Culprit::Provider(MemberType::of_provider(&agent.provider));
     let culprit = match &result.ending {
         Ending::Cancelled if was_interrupted => {
-            return (Turn::Lost("Its turn was interrupted.".into()), None);
+            return (PromptProgress::Lost("Its turn was interrupted.".into()), None);
         }
         Ending::SignedOut { .. } => provider,
         Ending::Failed { class, .. } if class.is_outage() => provider,
@@ -37,7 +37,7 @@ pub fn of(
             let said =
                 Some(&result.answer).filter(|answer| !answer.is_empty() && !result.is_no_reply());
             let how = error.or(said.map(|answer| format!("It said: {answer}"))).unwrap_or_default();
-            return (Turn::Ended(text::excerpt(&how, MAX_QUOTED_CHARS)), None);
+            return (PromptProgress::Ended(text::excerpt(&how, MAX_QUOTED_CHARS)), None);
         }
     };
     let outage = Outage::new(culprit, name, &error.unwrap_or_default());
@@ -57,6 +57,9 @@ pub(super) fn failure_of_terminal(
     Ok(reported.or_else(recorded))
 }
 
-pub(super) fn excused(outage: &Outage) -> Turn {
-    Turn::Excused(format!("A turn could not be had, which costs no attempt: {}", outage.reason))
+pub(super) fn excused(outage: &Outage) -> PromptProgress {
+    PromptProgress::Excused(format!(
+        "A turn could not be had, which costs no attempt: {}",
+        outage.reason
+    ))
 }

@@ -8,19 +8,19 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::endings;
 use crate::Result;
-use crate::agents::Refusal;
-use crate::board::scheduler::{Availability, Crew, Turn};
-use crate::board::{Cue, Task};
+use crate::agents::AgentError;
+use crate::board::scheduler::{Availability, MemberProbe, PromptProgress};
+use crate::board::{Task, TaskPrompt};
 use crate::ops::task::availability;
 use crate::protocol::session::presence::Presence;
-use crate::protocol::session::queue::{ItemState, Pending, State};
+use crate::protocol::session::queue::{ItemState, Pending, QueueState};
 use crate::protocol::team::task::TaskId;
 use crate::protocol::{
     Channel, ChannelName, Conversation, Member, Session, SessionName, Via, text,
 };
 use crate::server::effects::Effects;
 use crate::server::jobs::Worker;
-use crate::server::terminals::Lookout;
+use crate::server::terminals::TerminalMonitor;
 use crate::store::Ledger;
 use crate::store::ledger::{Culprit, Outage, Wake, WakeState};
 
@@ -34,7 +34,7 @@ const UNKNOWN_QUIET: Duration = Duration::from_secs(15);
 const NOTE_PATIENCE: SignedDuration = SignedDuration::from_secs(5);
 
 /// Since when each session has been idle with a task unmoved. The time is that of the task's cue.
-pub type Lulls = HashMap<(SessionName, TaskId, Timestamp), Instant>;
+pub type IdleSince = HashMap<(SessionName, TaskId, Timestamp), Instant>;
 
 /// The task of `channel` that a job or a command is at work on, if this record's send is such work.
 pub fn worked_on(
@@ -47,26 +47,26 @@ pub fn worked_on(
     if is_under_way { ledger.worked_on_by(item) } else { Ok(None) }
 }
 
-pub struct Observer<'a> {
+pub struct LiveMembers<'a> {
     effects: &'a Effects,
     ledger: &'a Ledger,
-    lookout: &'a Lookout,
+    lookout: &'a TerminalMonitor,
     channel: &'a Channel,
     presence: Presence,
-    earlier_lulls: Lulls,
+    earlier_lulls: IdleSince,
     /// The lulls that go on.
-    pub lulls: RefCell<Lulls>,
+    pub lulls: RefCell<IdleSince>,
     /// A session of this host is to get on with something by itself.
     pub is_expecting: Cell<bool>,
 }
 
-impl<'a> Observer<'a> {
+impl<'a> LiveMembers<'a> {
     pub fn new(
         effects: &'a Effects,
         ledger: &'a Ledger,
-        lookout: &'a Lookout,
+        lookout: &'a TerminalMonitor,
         channel: &'a Channel,
-        earlier_lulls: Lulls,
+        earlier_lulls: IdleSince,
     ) -> Self {
         let sessions = channel.members.iter().filter_map(Member::wakes);
         let queues = sessions.map(|session| effects.engine.summary(session)).collect();
@@ -92,18 +92,23 @@ impl<'a> Observer<'a> {
         since.elapsed() > if availability::shows_turns(session) { QUIET } else { UNKNOWN_QUIET }
     }
 
-    fn of_terminal(&self, task: &Task, member: &Member, session: &Session) -> Result<Turn> {
+    fn of_terminal(
+        &self,
+        task: &Task,
+        member: &Member,
+        session: &Session,
+    ) -> Result<PromptProgress> {
         // Where the end of a turn is a guess, the guess may bring a reminder, but costs no attempt.
         let is_doubtful =
             !availability::shows_turns(session) && task.cue.iter().any(|cue| cue.is_reminder);
         if is_doubtful || !self.is_at_rest(task, member, session) {
-            return Ok(Turn::Pending);
+            return Ok(PromptProgress::Pending);
         }
         let since = task.cue.as_ref().map_or(task.since, |cue| cue.at);
         let failure = endings::failure_of_terminal(&self.effects.worker.home, session, since)?;
         let error = text::excerpt(&failure.unwrap_or_default(), endings::MAX_QUOTED_CHARS);
-        if !Refusal::saying(&error).is_outage() {
-            return Ok(Turn::Ended(error));
+        if !AgentError::saying(&error).is_outage() {
+            return Ok(PromptProgress::Ended(error));
         }
         let reason = format!("the turn of {} has ended with: {error}", session.name);
         let outage = Outage::new(Culprit::Provider(session.kind.clone()), &session.name, &reason);
@@ -114,34 +119,39 @@ impl<'a> Observer<'a> {
         Ok(endings::excused(&outage))
     }
 
-    fn of_job(&self, wake: &Wake, session: &Session) -> Result<Turn> {
+    fn of_job(&self, wake: &Wake, session: &Session) -> Result<PromptProgress> {
         if wake.is_open()
             || wake.hold().is_some()
             || self.effects.worker.host.has_background_work(session)
         {
-            return Ok(Turn::Pending);
+            return Ok(PromptProgress::Pending);
         }
-        let unknown =
-            || Turn::Ended(if wake.was_asked { "" } else { "Its job was dropped." }.into());
+        let unknown = || {
+            PromptProgress::Ended(if wake.was_asked { "" } else { "Its job was dropped." }.into())
+        };
         Ok(self.ledger.outcome_of(wake)?.unwrap_or_else(unknown))
     }
 
     /// A command that fails has had its turn. The engine would only run it again and again.
-    fn of_queued(&self, Pending { state, reason, .. }: Pending, session: &Session) -> Turn {
+    fn of_queued(
+        &self,
+        Pending { state, reason, .. }: Pending,
+        session: &Session,
+    ) -> PromptProgress {
         let status = self.effects.engine.summary(&session.name);
         let failure = match state {
             ItemState::SendFailed => reason,
-            ItemState::Queued if status.state == State::Retrying => status.reason,
+            ItemState::Queued if status.state == QueueState::Retrying => status.reason,
             _ => None,
         };
         let is_command = matches!(session.via, Via::Exec { .. });
-        failure
-            .filter(|_| is_command)
-            .map_or(Turn::Pending, |why| Turn::Ended(format!("It failed: {why}")))
+        failure.filter(|_| is_command).map_or(PromptProgress::Pending, |why| {
+            PromptProgress::Ended(format!("It failed: {why}"))
+        })
     }
 }
 
-impl Crew for Observer<'_> {
+impl MemberProbe for LiveMembers<'_> {
     fn is_winding_down(&self, id: TaskId) -> bool {
         let mut items = self.presence.queues.iter().flat_map(|queue| &queue.items);
         let is_under_way = items
@@ -166,31 +176,40 @@ impl Crew for Observer<'_> {
         found
     }
 
-    fn turn(&self, task: &Task, cue: Option<&Cue>, member: &Member) -> Result<Turn> {
+    fn turn(
+        &self,
+        task: &Task,
+        cue: Option<&TaskPrompt>,
+        member: &Member,
+    ) -> Result<PromptProgress> {
         let Worker { home, parts, .. } = &self.effects.worker;
         let Some(session) = member.wakes().map(|name| home.session(name)).transpose()?.flatten()
         else {
-            return Ok(Turn::Pending);
+            return Ok(PromptProgress::Pending);
         };
         let Some(cue) = cue else {
             // What takes a task under a command's name may be any process, which desk cannot watch.
             let has_ended =
                 !matches!(session.via, Via::Exec { .. }) && self.is_at_rest(task, member, &session);
-            return Ok(if has_ended { Turn::Ended(String::new()) } else { Turn::Pending });
+            return Ok(if has_ended {
+                PromptProgress::Ended(String::new())
+            } else {
+                PromptProgress::Pending
+            });
         };
         let (name, place) = (&self.channel.name, task.place_of(cue));
         let Some(wake) = self.ledger.wake_of(name, &place, &member.handle)? else {
             let is_missing = cue.at.duration_until(Timestamp::now()).abs() > NOTE_PATIENCE
                 && parts.store.message(&Conversation::new(name, place.file), &place.id)?.is_none();
             return Ok(if is_missing {
-                Turn::Lost("The last note is missing.".into())
+                PromptProgress::Lost("The last note is missing.".into())
             } else {
-                Turn::Pending
+                PromptProgress::Pending
             });
         };
         let mut queued = self.effects.engine.task_notices(&session.name);
         if wake.session.as_ref() != Some(&session.name) {
-            Ok(Turn::Lost("It has another session now.".into()))
+            Ok(PromptProgress::Lost("It has another session now.".into()))
         } else if wake.answer.is_some() {
             self.of_job(&wake, &session)
         } else if let Some(pending) =
@@ -198,11 +217,11 @@ impl Crew for Observer<'_> {
         {
             Ok(self.of_queued(pending, &session))
         } else if wake.state != WakeState::Sent {
-            Ok(Turn::Pending)
+            Ok(PromptProgress::Pending)
         } else if session.via.is_terminal() {
             self.of_terminal(task, member, &session)
         } else {
-            Ok(Turn::Ended(String::new()))
+            Ok(PromptProgress::Ended(String::new()))
         }
     }
 }

@@ -6,4 +6,4 @@ mod service;
 mod warnings;
 mod worktrees;
 
-pub use service::BoardKeeper;
+pub use service::BoardService;

@@ -6,11 +6,11 @@ use std::time::Instant;
 use jiff::{SignedDuration, Timestamp};
 use tokio::task::JoinHandle;
 
-use super::members::{Lulls, Observer, worked_on};
+use super::members::{IdleSince, LiveMembers, worked_on};
 use super::warnings;
-use super::worktrees::{self, Foreman};
+use super::worktrees::{self, WorktreeScheduler};
 use crate::Result;
-use crate::board::{Board, Draft, Event, scheduler};
+use crate::board::{Board, BoardCommit, BoardTransaction, scheduler};
 use crate::engine::Input;
 use crate::error::Kind;
 use crate::fleet::{Contact, Links};
@@ -22,43 +22,43 @@ use crate::protocol::{Channel, ChannelName, Conversation, FileName, Handle, Plac
 use crate::server::cancellation::Cancel;
 use crate::server::effects::Effects;
 use crate::server::jobs::Worker;
-use crate::server::terminals::Lookout;
-use crate::store::ledger::Summons;
+use crate::server::terminals::TerminalMonitor;
+use crate::store::ledger::TaskWake;
 use crate::store::tasks::Boards;
 use crate::store::{Change, Ledger, Store};
-use crate::work::Site;
+use crate::work::TeamRepo;
 
 /// An older report is not delivered, as it would be again if the ledger were lost.
 const REPORT_LIFE: SignedDuration = SignedDuration::from_hours(24);
 
 /// What is remembered of a board that has something left to do.
 #[derive(Default)]
-struct Watch {
-    lulls: Lulls,
+struct ActiveBoard {
+    lulls: IdleSince,
     is_expecting: bool,
     /// The last event whose missing notes have been posted. A note that has been deleted stays missing.
     completed: u64,
     /// An event that the fleet has yet to agree to.
     proposal: Option<JoinHandle<()>>,
     /// For a team with a repository, while that is up.
-    foreman: Option<Foreman>,
+    foreman: Option<WorktreeScheduler>,
 }
 
 /// A note that is to wake a member, and the task that it is about.
-type Call = (Handle, Place, Option<(TaskId, Duty)>);
+type PendingPrompt = (Handle, Place, Option<(TaskId, Duty)>);
 
 #[derive(Default)]
-pub struct BoardKeeper {
+pub struct BoardService {
     /// Shared boards wait until the links have started.
     pub links: Option<Links>,
     changed: BTreeSet<ChannelName>,
     has_all_changed: bool,
     /// A turn may have ended, or a member may have become idle.
     pub is_due: bool,
-    watches: BTreeMap<ChannelName, Watch>,
+    watches: BTreeMap<ChannelName, ActiveBoard>,
 }
 
-fn calls(board: &Board) -> Result<Vec<Call>> {
+fn calls(board: &Board) -> Result<Vec<PendingPrompt>> {
     let mut calls = Vec::new();
     for task in board.active()? {
         let Some(cue) = &task.cue else { continue };
@@ -77,7 +77,7 @@ fn calls(board: &Board) -> Result<Vec<Call>> {
 }
 
 #[derive(PartialEq)]
-enum CallState {
+enum PendingPromptState {
     /// Its note cannot be found, as when its writer was killed.
     Unposted,
     Posted,
@@ -88,14 +88,14 @@ fn state_of(
     ledger: &Ledger,
     store: &dyn Store,
     channel: &ChannelName,
-    (handle, note, _): &Call,
-) -> Result<CallState> {
+    (handle, note, _): &PendingPrompt,
+) -> Result<PendingPromptState> {
     if ledger.wake_of(channel, note, handle)?.is_some() {
-        return Ok(CallState::Summoned);
+        return Ok(PendingPromptState::Summoned);
     }
     match store.message_at_hand(&Conversation::new(channel, note.file.clone()), &note.id) {
-        Ok(Some(_)) => Ok(CallState::Posted),
-        _ => Ok(CallState::Unposted),
+        Ok(Some(_)) => Ok(PendingPromptState::Posted),
+        _ => Ok(PendingPromptState::Unposted),
     }
 }
 
@@ -103,10 +103,10 @@ fn lacks_note(
     ledger: &Ledger,
     store: &dyn Store,
     channel: &ChannelName,
-    calls: &[Call],
+    calls: &[PendingPrompt],
 ) -> Result<bool> {
     for call in calls {
-        if state_of(ledger, store, channel, call)? == CallState::Unposted {
+        if state_of(ledger, store, channel, call)? == PendingPromptState::Unposted {
             return Ok(true);
         }
     }
@@ -118,17 +118,19 @@ fn summon<'a>(
     effects: &Effects,
     board: &Board,
     channel: &Channel,
-    calls: impl Iterator<Item = &'a Call>,
+    calls: impl Iterator<Item = &'a PendingPrompt>,
 ) -> Result<()> {
     let worker = &effects.worker;
     for call @ (handle, note, task) in calls {
         let Some(member) = channel.member(handle).filter(|it| it.wakes().is_some()) else {
             continue;
         };
-        if state_of(ledger, &*worker.parts.store, &channel.name, call)? == CallState::Posted {
+        if state_of(ledger, &*worker.parts.store, &channel.name, call)?
+            == PendingPromptState::Posted
+        {
             let (note, is_headless) = (note.clone(), worker.home.is_headless(member));
             ledger.summon(
-                &Summons { channel, member, note, is_headless, task: *task },
+                &TaskWake { channel, member, note, is_headless, task: *task },
                 Timestamp::now(),
             )?;
             if let Some((id, Duty::Work)) = task {
@@ -145,7 +147,7 @@ fn withdraw(
     ledger: &Ledger,
     board: &Board,
     Channel { name: channel, members, .. }: &Channel,
-    calls: &[Call],
+    calls: &[PendingPrompt],
 ) -> Result<()> {
     for session in Vec::from_iter(effects.engine.sessions().cloned()) {
         let is_stale = |item: &Item| match item {
@@ -172,7 +174,7 @@ fn withdraw(
     Ok(())
 }
 
-impl BoardKeeper {
+impl BoardService {
     pub fn note_changes(&mut self, changes: &BTreeSet<Change>) {
         self.has_all_changed |= changes.contains(&Change::Everything);
         self.changed.extend(changes.iter().filter_map(Change::channel).cloned());
@@ -183,12 +185,17 @@ impl BoardKeeper {
         self.watches.values().any(|watch| {
             watch.is_expecting
                 || watch.proposal.is_some()
-                || watch.foreman.iter().any(Foreman::is_busy)
+                || watch.foreman.iter().any(WorktreeScheduler::is_busy)
         })
     }
 
     /// Returns whether any board has been looked at.
-    pub fn tend(&mut self, ledger: &Ledger, effects: &mut Effects, lookout: &Lookout) -> bool {
+    pub fn tend(
+        &mut self,
+        ledger: &Ledger,
+        effects: &mut Effects,
+        lookout: &TerminalMonitor,
+    ) -> bool {
         let Worker { home, parts, .. } = effects.worker.clone();
         let Ok(boards) = Boards::of(&*parts.store) else { return false };
         let mut names = std::mem::take(&mut self.changed);
@@ -219,10 +226,10 @@ impl BoardKeeper {
         &self,
         boards: Boards<'_>,
         name: &ChannelName,
-        watch: &mut Watch,
+        watch: &mut ActiveBoard,
         ledger: &Ledger,
         effects: &mut Effects,
-        lookout: &Lookout,
+        lookout: &TerminalMonitor,
     ) -> Result<bool> {
         watch.is_expecting = false;
         let Worker { home, parts, dispatcher, .. } = &effects.worker;
@@ -232,7 +239,7 @@ impl BoardKeeper {
             None if team.is_some() => Board::default(),
             None => return Ok(false),
         };
-        let site = team.map(|team| Site::new(home, &store, team));
+        let site = team.map(|team| TeamRepo::new(home, &store, team));
         store.require_rules(name)?;
         let (channel, mut due) = (store.channel(name)?, calls(&board)?);
         if watch.completed != board.events() && lacks_note(ledger, &*store, name, &due)? {
@@ -240,8 +247,8 @@ impl BoardKeeper {
             watch.completed = board.events();
         }
         let observer =
-            Observer::new(effects, ledger, lookout, &channel, std::mem::take(&mut watch.lulls));
-        let mut draft = Draft::new(&mut board, &channel, Timestamp::now());
+            LiveMembers::new(effects, ledger, lookout, &channel, std::mem::take(&mut watch.lulls));
+        let mut draft = BoardTransaction::new(&mut board, &channel, Timestamp::now());
         view::mend(&*store, &mut draft)?;
         scheduler::run(&mut draft, &observer)?;
         (watch.lulls, watch.is_expecting) = (observer.lulls.take(), observer.is_expecting.get());
@@ -265,7 +272,7 @@ impl BoardKeeper {
             Some(_) => {}
             None => watch.foreman = None,
         }
-        let is_admitted = |(member, _, task): &&Call| {
+        let is_admitted = |(member, _, task): &&PendingPrompt| {
             site.as_ref()
                 .zip(*task)
                 .is_none_or(|(site, task)| worktrees::admits(site, &board, member, task))
@@ -281,7 +288,13 @@ impl BoardKeeper {
     }
 
     /// Agreement takes a round trip, which the dispatcher does not wait for.
-    fn propose(&self, effects: &Effects, name: &ChannelName, watch: &mut Watch, event: Event) {
+    fn propose(
+        &self,
+        effects: &Effects,
+        name: &ChannelName,
+        watch: &mut ActiveBoard,
+        event: BoardCommit,
+    ) {
         let is_in_touch =
             effects.bridge.port(name).is_some_and(|port| *port.contact.borrow() == Contact::InStep);
         let Some(links) = self.links.clone().filter(|_| is_in_touch && watch.proposal.is_none())

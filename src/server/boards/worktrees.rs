@@ -8,14 +8,14 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::Result;
-use crate::board::scheduler::{Availability, Crew};
-use crate::board::{Board, Finding, Task};
+use crate::board::scheduler::{Availability, MemberProbe};
+use crate::board::{Board, LandingOutcome, Task};
 use crate::protocol::team::task::{Duty, TaskId, TaskState};
 use crate::protocol::{Channel, Conversation, Handle, MessageId};
 use crate::runtime::{self, locked};
 use crate::server::mailbox::Mailbox;
 use crate::store::Change;
-use crate::work::{Site, queue, worktree_jobs};
+use crate::work::{TeamRepo, queue, worktree_jobs};
 
 /// How soon a chore is tried again if it has failed, or has left something waiting.
 const RETRY: Duration = Duration::from_secs(1);
@@ -26,7 +26,7 @@ const MAX_QUIET_FAILURES: u32 = 3;
 /// In a long turn, and for a person, a snapshot is taken this often.
 const SAVE_PACE: Duration = Duration::from_secs(30);
 
-enum Chore {
+enum WorktreeJob {
     Pin(Task),
     Prepare(Task),
     Retire(TaskId),
@@ -35,7 +35,7 @@ enum Chore {
 }
 
 #[derive(Default)]
-struct Progress {
+struct JobProgress {
     is_running: bool,
     ended: Option<Instant>,
     failures: u32,
@@ -43,11 +43,11 @@ struct Progress {
 
 /// Chores that run one after another.
 #[derive(Default)]
-struct Lane(Arc<Mutex<Progress>>);
+struct SerialWorker(Arc<Mutex<JobProgress>>);
 
-impl Lane {
+impl SerialWorker {
     fn has_rested(&self, rest: Duration) -> bool {
-        let Progress { is_running, ended, failures } = *locked(&self.0);
+        let JobProgress { is_running, ended, failures } = *locked(&self.0);
         let rest = rest.max(RETRY * failures.min(30));
         !is_running && ended.is_none_or(|at| at.elapsed() >= rest)
     }
@@ -55,10 +55,10 @@ impl Lane {
     /// `tasks` are those that a lasting failure holds.
     fn start(
         &self,
-        site: &Site,
+        site: &TeamRepo,
         mailbox: &Mailbox,
         tasks: Vec<Task>,
-        work: impl FnOnce(&Site) -> Result<()> + Send + 'static,
+        work: impl FnOnce(&TeamRepo) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let (site, mailbox, progress) = (site.clone(), mailbox.clone(), self.0.clone());
         locked(&self.0).is_running = true;
@@ -69,11 +69,12 @@ impl Lane {
             if let Some(error) = failure.filter(|_| failures >= MAX_QUIET_FAILURES) {
                 site.home.report(&error);
                 for task in &tasks {
-                    site.home.or_report(site.record(task, Finding::Held(Some(error.one_line()))));
+                    site.home
+                        .or_report(site.record(task, LandingOutcome::Held(Some(error.one_line()))));
                 }
             }
             *locked(&progress) =
-                Progress { is_running: false, ended: Some(Instant::now()), failures };
+                JobProgress { is_running: false, ended: Some(Instant::now()), failures };
             mailbox.changed(Change::Conversation(Conversation::root(&site.team.channel)));
         });
         started.map(drop).inspect_err(|_| locked(&self.0).is_running = false)
@@ -81,8 +82,8 @@ impl Lane {
 }
 
 #[derive(Default)]
-struct Seat {
-    lane: Lane,
+struct MemberWorktree {
+    lane: SerialWorker,
     /// Its member has had a turn since the last snapshot.
     is_unsaved: bool,
     /// Its task has moved on from a prompt since then, so a turn is over, however short it was.
@@ -93,9 +94,9 @@ struct Seat {
 }
 
 #[derive(Default)]
-pub struct Foreman {
-    seats: BTreeMap<Handle, Seat>,
-    queue: Lane,
+pub struct WorktreeScheduler {
+    seats: BTreeMap<Handle, MemberWorktree>,
+    queue: SerialWorker,
     /// What was waiting when the queue was last started.
     queued: Option<Vec<(TaskId, jiff::Timestamp)>>,
     memory: Arc<Mutex<queue::Memory>>,
@@ -103,29 +104,29 @@ pub struct Foreman {
     up_since: Option<jiff::Timestamp>,
 }
 
-impl Drop for Foreman {
+impl Drop for WorktreeScheduler {
     fn drop(&mut self) {
         self.is_dropped.store(true, Ordering::Relaxed);
     }
 }
 
 /// Whether a member may be woken for a duty: its worktree must be ready first.
-pub fn admits(site: &Site, board: &Board, member: &Handle, (id, duty): (TaskId, Duty)) -> bool {
+pub fn admits(site: &TeamRepo, board: &Board, member: &Handle, (id, duty): (TaskId, Duty)) -> bool {
     let task = board.task(id).ok().filter(|task| {
         matches!(duty, Duty::Work | Duty::Review) && site.needs_worktree(member, task)
     });
     task.is_none_or(|task| worktree_jobs::is_ready(site, member, &task))
 }
 
-impl Seat {
+impl MemberWorktree {
     fn next(
         &mut self,
-        site: &Site,
+        site: &TeamRepo,
         board: &Board,
         channel: &Channel,
         handle: &Handle,
-        crew: &dyn Crew,
-    ) -> Result<Option<Chore>> {
+        crew: &dyn MemberProbe,
+    ) -> Result<Option<WorktreeJob>> {
         let member = channel.member(handle).filter(|member| member.is_session());
         let availability = member.map_or(Availability::Idle, |member| crew.availability(member));
         let (is_idle, duty) = (
@@ -143,13 +144,13 @@ impl Seat {
         if let Some(task) =
             finished.into_iter().find(|task| task.is_held_by(handle) && task.snapshot.is_none())
         {
-            return Ok(Some(Chore::Pin(task)));
+            return Ok(Some(WorktreeJob::Pin(task)));
         }
         // A member that has taken a task itself is waiting for this. Any other may be at work in the folder.
         if let Some(task) = duty.clone().filter(|it| {
             (is_idle || it.cue.is_none()) && !worktree_jobs::is_ready(site, handle, it)
         }) {
-            return Ok(Some(Chore::Prepare(task)));
+            return Ok(Some(WorktreeJob::Prepare(task)));
         }
         let Some(record) = site.home.worktree(&channel.name, handle.as_str())? else {
             return Ok(None);
@@ -159,13 +160,13 @@ impl Seat {
         let landed = Some(board.ids(|state| state == TaskState::Done).count());
         Ok(match held {
             Some(task) if is_over && (!task.is_held_by(handle) || task.state.is_finished()) => {
-                Some(Chore::Retire(task.id))
+                Some(WorktreeJob::Retire(task.id))
             }
             _ if self.has_turned || (is_over && std::mem::take(&mut self.is_unsaved)) => {
-                Some(Chore::Save)
+                Some(WorktreeJob::Save)
             }
             Some(task) if task.state == TaskState::Working && self.lane.has_rested(SAVE_PACE) => {
-                Some(Chore::Save)
+                Some(WorktreeJob::Save)
             }
             // A lead plans from what it reads in its own worktree.
             None if is_idle
@@ -175,14 +176,14 @@ impl Seat {
                 && self.followed != landed =>
             {
                 self.followed = landed;
-                Some(Chore::Follow)
+                Some(WorktreeJob::Follow)
             }
             _ => None,
         })
     }
 }
 
-impl Foreman {
+impl WorktreeScheduler {
     pub fn is_busy(&self) -> bool {
         self.seats
             .values()
@@ -192,7 +193,7 @@ impl Foreman {
     }
 
     /// Long work stops once the server does, or the team is brought down.
-    fn is_wanted(&self) -> impl Fn(&Site) -> bool + Send + use<> {
+    fn is_wanted(&self) -> impl Fn(&TeamRepo) -> bool + Send + use<> {
         let is_dropped = self.is_dropped.clone();
         move |site| {
             let now = site.home.team(&site.team.channel).ok().flatten();
@@ -203,10 +204,10 @@ impl Foreman {
 
     pub fn tend(
         &mut self,
-        site: &Site,
+        site: &TeamRepo,
         board: &Board,
         channel: &Channel,
-        crew: &dyn Crew,
+        crew: &dyn MemberProbe,
         mailbox: &Mailbox,
     ) -> Result<()> {
         if std::mem::replace(&mut self.up_since, site.team.up_since) != site.team.up_since {
@@ -229,17 +230,17 @@ impl Foreman {
             // Every chore begins with a snapshot.
             seat.has_turned = false;
             let held = match &chore {
-                Chore::Pin(task) | Chore::Prepare(task) => vec![task.clone()],
+                WorktreeJob::Pin(task) | WorktreeJob::Prepare(task) => vec![task.clone()],
                 _ => Vec::new(),
             };
             seat.lane.start(site, mailbox, held, move |site| match chore {
-                Chore::Pin(task) => worktree_jobs::pin(site, &task),
-                Chore::Prepare(task) => {
+                WorktreeJob::Pin(task) => worktree_jobs::pin(site, &task),
+                WorktreeJob::Prepare(task) => {
                     worktree_jobs::prepare(site, &handle, &task, &|| is_wanted(site))
                 }
-                Chore::Retire(id) => worktree_jobs::retire(site, &handle, id),
-                Chore::Save => worktree_jobs::save(site, &handle),
-                Chore::Follow => worktree_jobs::follow(site, &handle),
+                WorktreeJob::Retire(id) => worktree_jobs::retire(site, &handle, id),
+                WorktreeJob::Save => worktree_jobs::save(site, &handle),
+                WorktreeJob::Follow => worktree_jobs::follow(site, &handle),
             })?;
         }
         let waiting = queue::waiting(board)?;

@@ -15,18 +15,18 @@ use crate::protocol::text::shell_word;
 use crate::protocol::{ChannelName, SessionName, Via};
 use crate::runtime::blocking;
 use crate::server::cancellation::Cancellation;
-use crate::server::pending_sends::Wakings;
+use crate::server::pending_sends::PendingSends;
 use crate::store::ledger::{Alert, Ledger};
 use crate::store::{Briefed, Home};
 
-pub struct Courier {
+pub struct PromptSender {
     pub home: Home,
     pub parts: Parts,
-    pub wakings: Wakings,
+    pub wakings: PendingSends,
     pub session: SessionName,
 }
 
-impl Courier {
+impl PromptSender {
     pub async fn deliver(self, records: Vec<Record>, mut cancellation: Cancellation) -> Outcome {
         let (transport, session) = (&self.parts.transport, &self.session);
         // A message that has been read already is no reason to interrupt.

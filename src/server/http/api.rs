@@ -8,25 +8,25 @@ use tokio::task::JoinSet;
 
 use super::open_requests::OpenRequests;
 use crate::Result;
-use crate::agents::Host;
-use crate::fleet::{Bridge, Links, Site};
+use crate::agents::AgentHost;
+use crate::fleet::{Bridge, FleetHost, Links};
 use crate::fs::home::Home;
 use crate::ops::Decide;
 use crate::ops::admin::engine;
 use crate::ops::admin::queues::Detail;
 use crate::ops::message::held;
 use crate::ops::message::{post, status};
-use crate::ops::{Context, Loan, Scope, ServerLink};
+use crate::ops::{Context, ForwardedEnv, Scope, ServerLink};
 use crate::ports::Parts;
-use crate::protocol::api::wire::{Conditions, EngineAction, Identity, Post, Posted, Target};
+use crate::protocol::api::wire::{Conditions, EngineAction, Identity, MessageRef, Post, Posted};
 use crate::protocol::message::receipt::Receipt;
 use crate::protocol::session::presence::Presence;
-use crate::protocol::session::queue::{self, Obstacle, Status};
+use crate::protocol::session::queue::{self, Obstacle, QueueStatus};
 use crate::protocol::team::task::{ChangeTask, TaskView};
-use crate::server::forwarded_envs::Loans;
+use crate::server::forwarded_envs::ForwardedEnvs;
 use crate::server::mailbox::Mail;
 use crate::server::mailbox::Mailbox;
-use crate::server::terminals::Lookout;
+use crate::server::terminals::TerminalMonitor;
 use crate::store::Change;
 
 const PROBES_AT_ONCE: usize = 16;
@@ -36,9 +36,9 @@ pub struct Api {
     pub home: Home,
     pub parts: Parts,
     pub dispatcher: Mailbox,
-    pub host: Host,
-    pub loans: Loans,
-    pub lookout: Lookout,
+    pub host: AgentHost,
+    pub loans: ForwardedEnvs,
+    pub lookout: TerminalMonitor,
     pub stop: Arc<Notify>,
     pub bridge: Bridge,
     pub links: Links,
@@ -59,7 +59,7 @@ impl Api {
     }
 
     /// The engine knows only how its last attempt went, so idle sessions are looked at now.
-    async fn probed_statuses(&self) -> Result<Vec<Status>> {
+    async fn probed_statuses(&self) -> Result<Vec<QueueStatus>> {
         let mut sessions = Vec::new();
         for group in self.dispatcher.status(Detail::AllItems).await?.chunks(PROBES_AT_ONCE) {
             let probes: JoinSet<_> =
@@ -71,26 +71,27 @@ impl Api {
     }
 }
 
-async fn probed(api: Api, status: Status) -> Status {
+async fn probed(api: Api, status: QueueStatus) -> QueueStatus {
     let (transport, name) = (&api.parts.transport, &status.session_id);
     let obstacle = match status.state {
-        queue::State::Ready => match api.host.obstacle(name) {
+        queue::QueueState::Ready => match api.host.obstacle(name) {
             Some(obstacle) => obstacle,
             None => match transport.probe(name).await {
-                Ok(()) => return Status { state: transport.activity(name).await, ..status },
+                Ok(()) => return QueueStatus { state: transport.activity(name).await, ..status },
                 Err(obstacle) => obstacle,
             },
         },
         // A prompt that has been handed over may be waiting behind a dialog.
-        queue::State::Busy => match transport.probe(name).await {
+        queue::QueueState::Busy => match transport.probe(name).await {
             Err(obstacle @ (Obstacle::Held(_) | Obstacle::Asking(_))) => obstacle,
             _ => return status,
         },
         _ => return status,
     };
     // With nothing queued, a turn under way needs no explaining.
-    let reason = (obstacle.state() != queue::State::Busy).then(|| obstacle.reason().to_owned());
-    Status { state: obstacle.state(), reason, ..status }
+    let reason =
+        (obstacle.state() != queue::QueueState::Busy).then(|| obstacle.reason().to_owned());
+    QueueStatus { state: obstacle.state(), reason, ..status }
 }
 
 /// These methods block, so they must run on a blocking thread within the runtime's context.
@@ -132,7 +133,7 @@ impl ServerLink for Api {
         self.links.change_board(&change.channel, decide)
     }
 
-    fn statuses(&self) -> Result<Vec<Status>> {
+    fn statuses(&self) -> Result<Vec<QueueStatus>> {
         Handle::current().block_on(self.probed_statuses())
     }
 
@@ -141,7 +142,7 @@ impl ServerLink for Api {
         Ok(Presence { queues, terminals: self.lookout.sightings() })
     }
 
-    fn act(&self, cx: &Context<'_>, action: EngineAction) -> Result<Vec<Status>> {
+    fn act(&self, cx: &Context<'_>, action: EngineAction) -> Result<Vec<QueueStatus>> {
         match (engine::act(cx.home, cx.store, &action)?, action) {
             (Some((session, _)), EngineAction::CancelWork { .. }) => {
                 self.lookout.forget(&session);
@@ -157,7 +158,7 @@ impl ServerLink for Api {
         self.dispatcher.statuses()
     }
 
-    fn receipts(&self, cx: &Context<'_>, target: &Target) -> Result<Vec<Receipt>> {
+    fn receipts(&self, cx: &Context<'_>, target: &MessageRef) -> Result<Vec<Receipt>> {
         let at = target.conversation();
         let mut receipts =
             status::receipts(cx.home, cx.parts, &at, &target.id, &self.dispatcher.statuses()?)?;
@@ -169,11 +170,11 @@ impl ServerLink for Api {
         Ok(self.bridge.ports().filter_map(|port| port.trouble()).collect())
     }
 
-    fn lend(&self, loan: Loan) {
+    fn forward_env(&self, loan: ForwardedEnv) {
         self.loans.add(&self.home, loan);
     }
 
-    fn loans(&self) -> Vec<Loan> {
+    fn forwarded_envs(&self) -> Vec<ForwardedEnv> {
         self.loans.all()
     }
 

@@ -13,7 +13,7 @@ use super::streams;
 use crate::Result;
 use crate::agents::{self, AskWith};
 use crate::ops::table::Handler;
-use crate::ops::{BeginTurn, Listed, Loan, Scope};
+use crate::ops::{BeginTurn, ForwardedEnv, Listed, Scope};
 use crate::protocol::agent::turn::Ask;
 use crate::protocol::api::operations::{OperationRow, Reach};
 use crate::protocol::api::wire;
@@ -33,7 +33,9 @@ pub async fn serve(
     api.context(scope.clone()).authorize(row, &[])?;
     let body = match row.reach {
         Reach::Get if request.method() != Method::POST => Bytes::from_static(b"{}"),
-        _ if row.name == Loan::ROW.name => read_body(request, MAX_BYTES_WITH_ENVIRONMENT).await?,
+        _ if row.name == ForwardedEnv::ROW.name => {
+            read_body(request, MAX_BYTES_WITH_ENVIRONMENT).await?
+        }
         _ => read_body(request, wire::MAX_REQUEST_BYTES).await?,
     };
     match handler {
@@ -58,7 +60,7 @@ pub async fn ask_agent(
     let AskWith { ask, env } =
         wire::decode(&read_body(request, MAX_BYTES_WITH_ENVIRONMENT).await?)?;
     let named = api.context(scope).call(BeginTurn(ask.clone()))?;
-    let mut steps = api.host.ask(&named, agents::Request { env, ..ask.into() })?;
+    let mut steps = api.host.ask(&named, agents::TurnRequest { env, ..ask.into() })?;
     let lines = futures::stream::poll_fn(move |context| {
         steps
             .poll_recv(context)

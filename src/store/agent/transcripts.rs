@@ -13,7 +13,7 @@ use crate::Result;
 use crate::fs::dir::{Dir, OpenMode};
 use crate::fs::json::{self, Versioned};
 use crate::protocol::Line;
-use crate::protocol::agent::turn::{Step, Usage};
+use crate::protocol::agent::turn::{TurnStep, Usage};
 use crate::protocol::agent::{AgentId, ProviderName, Role};
 use crate::store::Home;
 
@@ -76,11 +76,11 @@ pub struct Recorded {
     pub v: u32,
     pub at: Timestamp,
     #[serde(flatten)]
-    pub step: Step,
+    pub step: TurnStep,
 }
 
 impl Recorded {
-    fn now(step: &Step) -> Self {
+    fn now(step: &TurnStep) -> Self {
         Self { v: 1, at: Timestamp::now(), step: step.clone() }
     }
 }
@@ -122,13 +122,13 @@ impl Transcript {
         Ok(self.dir.stat(TRANSCRIPT)?.map_or(0, |stat| stat.st_size.unsigned_abs()))
     }
 
-    pub fn record(&self, step: &Step) -> Result<()> {
+    pub fn record(&self, step: &TurnStep) -> Result<()> {
         self.dir.remove(LIVE)?;
         self.append(&Recorded::now(step))
     }
 
     /// Lets others watch what is not recorded yet. The next record takes its place.
-    pub fn show(&self, step: &Step) -> Result<()> {
+    pub fn show(&self, step: &TurnStep) -> Result<()> {
         self.add_line(LIVE, &Recorded::now(step))
     }
 
@@ -160,7 +160,7 @@ impl Transcript {
         serde_json::to_writer(&mut line, recorded).map_err(|cause| failed(cause.into()))?;
         line.push(b'\n');
         file.write_all(&line).map_err(failed)?;
-        if matches!(recorded.step, Step::Result(_)) {
+        if matches!(recorded.step, TurnStep::Result(_)) {
             file.sync_data().map_err(failed)
         } else {
             Ok(())

@@ -19,21 +19,25 @@ const FILE: &str = "env.json";
 const MAX_FILE_BYTES: u64 = 1024 * 1024;
 
 #[derive(Default, Serialize, Deserialize)]
-struct Variables {
+struct VariablesFile {
     env: BTreeMap<String, String>,
 }
 
-impl Versioned for Variables {}
+impl Versioned for VariablesFile {}
 
 impl Home {
     pub fn variables(&self, agent: &AgentId) -> Result<BTreeMap<String, String>> {
         let Some(dir) = self.dir(&format!("agents/{agent}"))? else { return Ok(BTreeMap::new()) };
-        Ok(json::read::<Variables>(self, &dir, FILE)?.unwrap_or_default().env)
+        Ok(json::read::<VariablesFile>(self, &dir, FILE)?.unwrap_or_default().env)
     }
 
     pub fn save_variables(&self, agent: &AgentId, env: BTreeMap<String, String>) -> Result<()> {
         let dir = self.ensure_dir(&format!("agents/{agent}"))?;
-        if env.is_empty() { dir.remove(FILE) } else { json::write(&dir, FILE, &Variables { env }) }
+        if env.is_empty() {
+            dir.remove(FILE)
+        } else {
+            json::write(&dir, FILE, &VariablesFile { env })
+        }
     }
 }
 

@@ -23,7 +23,7 @@ const TABLE_BYTES: usize = (BUCKETS + 1) * 8;
 const MAX_BUCKET_BYTES: u64 = 16 * 1024 * 1024;
 
 /// How far a thread has been read, and how far it has been waited through.
-pub type Marks = [Option<Bookmark>; 2];
+pub type ThreadBookmarks = [Option<Bookmark>; 2];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Archive {
@@ -88,7 +88,7 @@ impl Archive {
     }
 
     /// What cannot be read counts as no bookmark, which repeats messages but hides none.
-    pub fn get(&self, file: &FileName) -> Option<Marks> {
+    pub fn get(&self, file: &FileName) -> Option<ThreadBookmarks> {
         let name = file.to_string();
         let bounds = self.bytes(8 * bucket(&name) as u64, 16)?;
         let [start, end] = bounds.as_chunks().0 else { return None };
@@ -103,9 +103,9 @@ impl Archive {
         dir: &Dir,
         handle: &Handle,
         old: Option<&Self>,
-        changes: BTreeMap<FileName, Marks>,
+        changes: BTreeMap<FileName, ThreadBookmarks>,
     ) -> Result<Self> {
-        let encode = |(file, marks): (FileName, Marks)| {
+        let encode = |(file, marks): (FileName, ThreadBookmarks)| {
             Ok((file.to_string(), serde_json::to_string(&marks)?))
         };
         let changes: serde_json::Result<Vec<_>> = changes.into_iter().map(encode).collect();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::archive::{Archive, Marks};
+use super::archive::{Archive, ThreadBookmarks};
 use super::folder::Folder;
 use crate::Result;
 use crate::fs::json::Versioned;
@@ -81,13 +81,13 @@ impl Cursor {
         }
     }
 
-    pub(crate) fn marks(&self, file: &FileName) -> Marks {
+    pub(crate) fn marks(&self, file: &FileName) -> ThreadBookmarks {
         let archive = self.archive.as_ref().filter(|_| *file != FileName::Root);
         self.over(file, archive.and_then(|archive| archive.get(file)).unwrap_or_default())
     }
 
     /// The file's bookmarks, given those that the archive has.
-    pub(crate) fn over(&self, file: &FileName, [read, waited]: Marks) -> Marks {
+    pub(crate) fn over(&self, file: &FileName, [read, waited]: ThreadBookmarks) -> ThreadBookmarks {
         [self.files.get(file).cloned().or(read), self.waited.get(file).cloned().or(waited)]
     }
 

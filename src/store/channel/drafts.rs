@@ -11,12 +11,12 @@ use crate::store::Home;
 const DIR: &str = "state/drafts";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Recipient {
+pub enum DraftTarget {
     Conversation(Conversation),
     Agent(AgentId),
 }
 
-impl Recipient {
+impl DraftTarget {
     fn file_name(&self) -> String {
         match self {
             Self::Conversation(Conversation { channel, file }) => {
@@ -28,22 +28,26 @@ impl Recipient {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Draft {
+struct DraftFile {
     text: String,
 }
 
-impl Versioned for Draft {}
+impl Versioned for DraftFile {}
 
 impl Home {
-    pub fn draft(&self, to: &Recipient) -> Result<String> {
-        let stored = self.dir(DIR)?.map(|dir| json::read::<Draft>(self, &dir, &to.file_name()));
+    pub fn draft(&self, to: &DraftTarget) -> Result<String> {
+        let stored = self.dir(DIR)?.map(|dir| json::read::<DraftFile>(self, &dir, &to.file_name()));
         Ok(stored.transpose()?.flatten().unwrap_or_default().text)
     }
 
-    pub fn save_draft(&self, to: &Recipient, text: &str) -> Result<()> {
+    pub fn save_draft(&self, to: &DraftTarget, text: &str) -> Result<()> {
         match text {
             "" => self.dir(DIR)?.map_or(Ok(()), |dir| dir.remove(&to.file_name())),
-            _ => json::write(&self.ensure_dir(DIR)?, &to.file_name(), &Draft { text: text.into() }),
+            _ => json::write(
+                &self.ensure_dir(DIR)?,
+                &to.file_name(),
+                &DraftFile { text: text.into() },
+            ),
         }
     }
 }

@@ -39,7 +39,7 @@ impl MarkItem for View {
 
 /// Whether the caller holds the file's lock.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
+pub enum LockState {
     Locked,
     Unlocked,
 }
@@ -103,13 +103,13 @@ impl Home {
         Ok(bytes.flatten().unwrap_or_default())
     }
 
-    pub(crate) fn mark_items(&self, name: &str, access: Access) -> Result<Items> {
+    pub(crate) fn mark_items(&self, name: &str, access: LockState) -> Result<Items> {
         let Some(dir) = self.dir("channels")? else { return Ok(Vec::new()) };
         if let Ok(stored) = json::read_strictly::<MarkFile>(&dir, name) {
             return Ok(stored.unwrap_or_default().items);
         }
         // An item may be half added, by a writer that is at it now or by one that a power cut ended.
-        let lock = (access == Access::Unlocked).then(|| lock_name(self, name)).transpose();
+        let lock = (access == LockState::Unlocked).then(|| lock_name(self, name)).transpose();
         if lock.is_ok() && json::read_strictly::<MarkFile>(&dir, name).is_err() {
             undo(&dir, name)?;
         }
@@ -124,10 +124,10 @@ impl Home {
     }
 
     pub fn marks<T: MarkItem>(&self) -> Result<Vec<T>> {
-        self.marks_with(Access::Unlocked)
+        self.marks_with(LockState::Unlocked)
     }
 
-    pub(super) fn marks_with<T: MarkItem>(&self, access: Access) -> Result<Vec<T>> {
+    pub(super) fn marks_with<T: MarkItem>(&self, access: LockState) -> Result<Vec<T>> {
         let items = self.mark_items(T::FILE, access)?;
         Ok((1..).zip(&items).filter_map(|(number, item)| self.mark(number, item)).collect())
     }
@@ -148,7 +148,7 @@ impl Home {
         is_it: impl Fn(&T) -> bool,
         new: Option<&T>,
     ) -> Result<bool> {
-        let mut items = self.mark_items(T::FILE, Access::Locked)?;
+        let mut items = self.mark_items(T::FILE, LockState::Locked)?;
         let before = items.len();
         items.retain(|item| !serde_json::from_str(item.get()).is_ok_and(|item| is_it(&item)));
         let existed = items.len() < before;

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 
 use super::disk::lock_name;
-use super::marks::{Access, MarkItem};
+use super::marks::{LockState, MarkItem};
 use crate::Result;
 use crate::fs::home::Home;
 use crate::protocol::message::marks::{Address, Reaction};
@@ -16,14 +16,14 @@ const SMALL_BYTES: u64 = 32 * 1024;
 /// The home's reactions. Nothing is read until one is asked for.
 pub struct Reactions<'a> {
     home: &'a Home,
-    access: Access,
+    access: LockState,
     index: OnceCell<Option<Index>>,
     loaded: OnceCell<Result<HashMap<Address, Vec<Reaction>>>>,
 }
 
 impl<'a> Reactions<'a> {
     pub fn new(home: &'a Home) -> Self {
-        Self { home, access: Access::Unlocked, index: OnceCell::new(), loaded: OnceCell::new() }
+        Self { home, access: LockState::Unlocked, index: OnceCell::new(), loaded: OnceCell::new() }
     }
 
     fn index(&self) -> Option<&Index> {
@@ -71,7 +71,7 @@ impl Home {
             (&old.address, old.kind) == (&new.address, new.kind)
                 && old.reactor().as_str().eq_ignore_ascii_case(new.reactor().as_str())
         };
-        let reactions = Reactions { access: Access::Locked, ..Reactions::new(self) };
+        let reactions = Reactions { access: LockState::Locked, ..Reactions::new(self) };
         let (mut all, before) = (reactions.of(&new.address)?, self.mark_signature(Reaction::FILE));
         match (all.iter().any(is_it), is_wanted) {
             (true, false) => {

@@ -29,13 +29,13 @@ struct UnreadFile {
 
 /// The time of a file's next message, and the file's index. The main conversation is first, so it
 /// wins a tie.
-type Head = (Option<Timestamp>, usize);
+type NextMessage = (Option<Timestamp>, usize);
 
 struct Walk<'a> {
     folder: &'a Folder,
     cursor: &'a mut Cursor,
     pass: Pass,
-    heads: BinaryHeap<Reverse<Head>>,
+    heads: BinaryHeap<Reverse<NextMessage>>,
 }
 
 impl Walk<'_> {

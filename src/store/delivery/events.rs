@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::queues::EngineFiles;
 use crate::Result;
 use crate::fs::dir::{Dir, OpenMode};
-use crate::protocol::session::queue::{Event, EventKind};
+use crate::protocol::session::queue::{EngineEvent, EventKind};
 use crate::protocol::{ChannelName, MessageId, SessionName};
 use crate::store::channel::disk::lock_name;
 
@@ -30,7 +30,7 @@ const RENUMBERED: u32 = 1;
 
 /// Desk needs `seq` to rise from line to line, so the number of an event's queue item is `item` here.
 #[derive(Serialize, Deserialize)]
-struct Line<T> {
+struct EventLine<T> {
     seq: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     version: Option<u32>,
@@ -40,10 +40,10 @@ struct Line<T> {
     event: T,
 }
 
-type AnyLine = Line<Map<String, Value>>;
+type AnyLine = EventLine<Map<String, Value>>;
 
-impl From<Line<Event>> for Event {
-    fn from(Line { seq, version, item, event }: Line<Event>) -> Self {
+impl From<EventLine<EngineEvent>> for EngineEvent {
+    fn from(EventLine { seq, version, item, event }: EventLine<EngineEvent>) -> Self {
         Self { seq: if version.is_some() { item } else { seq }, ..event }
     }
 }
@@ -57,7 +57,7 @@ fn lines<T: DeserializeOwned>(
     wanted.filter_map(|line| serde_json::from_slice(line).ok())
 }
 
-fn encode<T: Serialize>(lines: impl IntoIterator<Item = Line<T>>) -> Vec<u8> {
+fn encode<T: Serialize>(lines: impl IntoIterator<Item = EventLine<T>>) -> Vec<u8> {
     let encode = |line| serde_json::to_string(&line).unwrap_or_default() + "\n";
     lines.into_iter().flat_map(|line| encode(line).into_bytes()).collect()
 }
@@ -101,15 +101,15 @@ fn newest_events(dir: &Dir, limit: u64) -> Result<Vec<u8>> {
 }
 
 impl EngineFiles {
-    pub fn log(&self, events: &[Event]) -> Result<()> {
+    pub fn log(&self, events: &[EngineEvent]) -> Result<()> {
         let dir = self.ensure_dir()?;
         let failed = |cause| dir.error("write", EVENTS, cause);
         let _lock = lock_name(&self.home, "_events")?;
-        let line = |(event, seq): (&Event, u64)| Line {
+        let line = |(event, seq): (&EngineEvent, u64)| EventLine {
             seq: Some(seq),
             version: Some(OWN),
             item: event.seq,
-            event: Event { seq: None, ..event.clone() },
+            event: EngineEvent { seq: None, ..event.clone() },
         };
         let lines = encode(events.iter().zip(last_seq(&dir)?.min(u64::MAX / 2) + 1..).map(line));
         let mut file = dir.open_or_create(EVENTS, OpenMode::Append)?;
@@ -121,7 +121,7 @@ impl EngineFiles {
     }
 
     /// Waits for events after `seen`, and returns them. If `seen` has left the ring, all are new.
-    pub fn wait_for_events(&self, seen: Option<&Event>) -> Result<Vec<Event>> {
+    pub fn wait_for_events(&self, seen: Option<&EngineEvent>) -> Result<Vec<EngineEvent>> {
         let mut known = None;
         loop {
             let stat = self.dir()?.map(|dir| dir.stat(EVENTS)).transpose()?.flatten();
@@ -139,7 +139,7 @@ impl EngineFiles {
     }
 
     /// The events whose lines have any of these words, oldest first. Others are not parsed.
-    fn with_words(&self, words: &[&str]) -> Result<Vec<Line<Event>>> {
+    fn with_words(&self, words: &[&str]) -> Result<Vec<EventLine<EngineEvent>>> {
         let Some(dir) = self.dir()? else { return Ok(Vec::new()) };
         let (bytes, mut starts) = (newest_events(&dir, 2 * MAX_EVENT_BYTES)?, BTreeSet::new());
         for at in words.iter().flat_map(|word| memchr::memmem::find_iter(&bytes, word)) {
@@ -153,14 +153,14 @@ impl EngineFiles {
     }
 
     /// The releases among the events, oldest first.
-    pub fn releases(&self) -> Result<Vec<Event>> {
-        let events = self.with_words(&["released"])?.into_iter().map(Event::from);
+    pub fn releases(&self) -> Result<Vec<EngineEvent>> {
+        let events = self.with_words(&["released"])?.into_iter().map(EngineEvent::from);
         Ok(events.filter(|event| event.kind == EventKind::Released).collect())
     }
 
     /// A channel's events that are about one message, or about a count that may stand for it.
-    pub fn events_about(&self, channel: &ChannelName, id: &MessageId) -> Result<Vec<Event>> {
-        let events = self.with_words(&[id.as_str(), "firstId"])?.into_iter().map(Event::from);
+    pub fn events_about(&self, channel: &ChannelName, id: &MessageId) -> Result<Vec<EngineEvent>> {
+        let events = self.with_words(&[id.as_str(), "firstId"])?.into_iter().map(EngineEvent::from);
         Ok(events.filter(|event| event.channel.as_ref() == Some(channel)).collect())
     }
 
@@ -170,16 +170,17 @@ impl EngineFiles {
         let ring = newest_events(&dir, 2 * MAX_EVENT_BYTES)?;
         let own = format!("\"version\":{OWN},");
         let others = lines(&ring, |line| memchr::memmem::find(line, own.as_bytes()).is_none());
-        let queued =
-            others.map(|line: Line<Event>| line.event).filter(|it| it.kind == EventKind::Queued);
+        let queued = others
+            .map(|line: EventLine<EngineEvent>| line.event)
+            .filter(|it| it.kind == EventKind::Queued);
         Ok(queued.filter_map(|it| Some((it.session_id?, it.channel?, it.message_id?))).collect())
     }
 
     /// Returns the events, oldest first.
-    pub fn events(&self) -> Result<Vec<Event>> {
+    pub fn events(&self) -> Result<Vec<EngineEvent>> {
         let Some(dir) = self.dir()? else { return Ok(Vec::new()) };
-        Ok(lines::<Line<Event>>(&newest_events(&dir, 2 * MAX_EVENT_BYTES)?, |_| true)
-            .map(Event::from)
+        Ok(lines::<EventLine<EngineEvent>>(&newest_events(&dir, 2 * MAX_EVENT_BYTES)?, |_| true)
+            .map(EngineEvent::from)
             .collect())
     }
 }

@@ -22,16 +22,16 @@ pub const PENDING: [&str; 8] = [
 
 /// A record as it is read. Where Desk has not rewritten it, our own item rides along.
 #[derive(Serialize, Deserialize)]
-pub struct Found {
+pub struct ParsedRecord {
     #[serde(flatten)]
     record: Record,
     own: Option<Item>,
 }
 
-impl Versioned for Found {}
+impl Versioned for ParsedRecord {}
 
-impl From<Found> for Record {
-    fn from(Found { record, own }: Found) -> Self {
+impl From<ParsedRecord> for Record {
+    fn from(ParsedRecord { record, own }: ParsedRecord) -> Self {
         Self { item: own.unwrap_or(record.item), ..record }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::foreign::{Found, PENDING, StoredRecord};
+use super::foreign::{PENDING, ParsedRecord, StoredRecord};
 use crate::Result;
 use crate::fs::dir::Dir;
 use crate::fs::home::Home;
@@ -123,7 +123,8 @@ impl EngineFiles {
             let Some(seq) = digits.and_then(|digits| digits.parse::<u64>().ok()) else { continue };
             queue.next_seq = queue.next_seq.max(seq + 1);
             if pending_names(seq).contains(&name) {
-                let record = self.home.or_report(json::read::<Found>(&self.home, dir, &name));
+                let record =
+                    self.home.or_report(json::read::<ParsedRecord>(&self.home, dir, &name));
                 queue.records.extend(record.flatten().map(|found| Record { seq, ..found.into() }));
             }
         }

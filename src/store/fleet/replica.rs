@@ -24,7 +24,7 @@ use crate::{Error, Result};
 
 /// A piece of an attachment. They come in order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Chunk {
+pub struct AttachmentChunk {
     pub name: String,
     /// Tells one sending of a file from another.
     pub transfer: u32,
@@ -151,7 +151,7 @@ impl Disk {
     pub fn import_chunk(
         &self,
         channel: &ChannelName,
-        Chunk { name, transfer, offset, size }: &Chunk,
+        AttachmentChunk { name, transfer, offset, size }: &AttachmentChunk,
         bytes: &[u8],
     ) -> Result<()> {
         let (dir, end) = (

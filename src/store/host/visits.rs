@@ -11,19 +11,19 @@ const DIR: &str = "state";
 const FILE: &str = "visit.json";
 
 #[derive(Serialize, Deserialize)]
-struct Visit {
+struct VisitFile {
     at: Timestamp,
 }
 
-impl Versioned for Visit {}
+impl Versioned for VisitFile {}
 
 impl Home {
     pub fn last_visit(&self) -> Result<Option<Timestamp>> {
-        let stored = self.dir(DIR)?.map(|dir| json::read::<Visit>(self, &dir, FILE));
+        let stored = self.dir(DIR)?.map(|dir| json::read::<VisitFile>(self, &dir, FILE));
         Ok(stored.transpose()?.flatten().map(|visit| visit.at))
     }
 
     pub fn save_visit(&self, at: Timestamp) -> Result<()> {
-        json::write(&self.ensure_dir(DIR)?, FILE, &Visit { at })
+        json::write(&self.ensure_dir(DIR)?, FILE, &VisitFile { at })
     }
 }

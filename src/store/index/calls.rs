@@ -9,14 +9,14 @@ use rusqlite::{Params, params};
 
 use super::checked::Checked;
 use super::database::Index;
-use super::outline::Subject;
+use super::outline::IndexedFile;
 use crate::Result;
 use crate::fs::home::Home;
 use crate::platform::clock;
 use crate::protocol::message::mention;
 use crate::protocol::{ChannelName, Conversation, Entry, FileName, Handle, Message};
 use crate::store::channel::folder::Folder;
-use crate::store::channel::marks::Access;
+use crate::store::channel::marks::LockState;
 use crate::store::log::scanner::Scanner;
 
 /// No zone is farther behind UTC than this.
@@ -27,7 +27,7 @@ const LONGEST_FOLD: SignedDuration = SignedDuration::from_hours(2);
 
 /// A message's time, in a form that is the same for readers in every zone.
 #[derive(Clone, Copy)]
-pub(super) enum Moment {
+pub(super) enum IndexedTime {
     Exact(i64),
     /// The local time, read as UTC.
     Local(i64),
@@ -38,7 +38,7 @@ fn as_utc(local: DateTime) -> Option<i64> {
     Offset::UTC.to_timestamp(local).ok().map(Timestamp::as_second)
 }
 
-impl Moment {
+impl IndexedTime {
     pub fn of(scanner: &mut Scanner, message: &Message) -> Self {
         match scanner.known_time(message) {
             Some(at) => Self::Exact(at.as_second()),
@@ -59,15 +59,15 @@ impl Moment {
 }
 
 /// A message's file, its offset there, and its id.
-type Found = (FileName, u64, String);
+type MessageLocation = (FileName, u64, String);
 
 impl Index {
     pub(super) fn add_calls(
         &self,
-        Subject { channel, file, .. }: &Subject<'_>,
+        IndexedFile { channel, file, .. }: &IndexedFile<'_>,
         (chunk, offset): (i64, u64),
         message: &Message,
-        moment: Moment,
+        moment: IndexedTime,
     ) -> Result<()> {
         let is_answer = message.author.is(&Handle::human());
         let handles = match is_answer {
@@ -79,9 +79,9 @@ impl Index {
             false => return Ok(()),
         };
         let (is_exact, time) = match moment {
-            Moment::Exact(time) => (true, time),
-            Moment::Local(time) => (false, time),
-            Moment::Unknown => (true, i64::MIN),
+            IndexedTime::Exact(time) => (true, time),
+            IndexedTime::Local(time) => (false, time),
+            IndexedTime::Unknown => (true, i64::MIN),
         };
         for handle in handles {
             let values = params![
@@ -144,7 +144,7 @@ impl Index {
         handle: &str,
         is_answer: bool,
         bounds: [i64; 2],
-    ) -> Result<Vec<Found>> {
+    ) -> Result<Vec<MessageLocation>> {
         let sql = "SELECT a.file, start + offset, message FROM calls a JOIN chunks c ON c.id = chunk
                    WHERE NOT is_met AND channel = ? AND is_answer = ? AND handle = ? AND is_exact = ? AND time >= ?";
         let mut found = self.rows(sql, params![channel, is_answer, handle, true, bounds[0]])?;
@@ -153,7 +153,7 @@ impl Index {
     }
 
     /// The calls that may be open, and the operator's mentions that may yet have answered them.
-    fn deciding(&self, channel: &ChannelName) -> Result<BTreeSet<Found>> {
+    fn deciding(&self, channel: &ChannelName) -> Result<BTreeSet<MessageLocation>> {
         let next_caller =
             "SELECT handle FROM calls WHERE NOT is_met AND channel = ? AND is_answer = 0
                            AND handle >= ? ORDER BY handle";
@@ -188,7 +188,7 @@ impl Index {
 impl Checked {
     /// Call this before [`Self::calls`], which is wrong if it returns false.
     pub(crate) fn has_reactions(&self, home: &Home) -> bool {
-        self.index.refresh_reactions(home, Access::Unlocked).is_ok()
+        self.index.refresh_reactions(home, LockState::Unlocked).is_ok()
     }
 
     /// Messages enough to tell which calls are open, each file's newest first and the main

@@ -12,7 +12,7 @@ use crate::fs::lock::Lock;
 use crate::platform::system::HAS_EXACT_FILE_EVENTS;
 use crate::protocol::{ChannelName, Conversation, FileName};
 use crate::store::channel::folder::Folder;
-use crate::store::channel::marks::Access;
+use crate::store::channel::marks::LockState;
 use crate::store::channel::watch;
 use crate::store::{Disk, OnChange, Storage, Watch};
 use crate::{Result, runtime};
@@ -33,7 +33,7 @@ pub enum Hint {
     Barrier(String),
 }
 
-struct Keeper {
+struct Indexer {
     disk: Disk,
     /// It is opened with the first large channel, and the lock shows readers that it is kept.
     index: Option<(Index, Lock)>,
@@ -63,12 +63,12 @@ impl Disk {
         Barriers::create(self.home());
         let watch = watch::start(self.home(), None, on_change, Some(hints));
         self.home()
-            .or_report(runtime::spawn_thread("index", move || Keeper::new(disk).run(&inbox)));
+            .or_report(runtime::spawn_thread("index", move || Indexer::new(disk).run(&inbox)));
         watch
     }
 }
 
-impl Keeper {
+impl Indexer {
     fn new(disk: Disk) -> Self {
         let (kept, changed, backlog, roots) = Default::default();
         Self {
@@ -219,7 +219,7 @@ impl Keeper {
                 self.backlog.retain(|(name, _)| names.contains(name));
             }
             // A file that cannot be used is reported by whoever asks for it.
-            let _ = index.refresh_reactions(&home, Access::Unlocked);
+            let _ = index.refresh_reactions(&home, LockState::Unlocked);
             self.text_after.get_or_insert(0);
         }
         Ok(())

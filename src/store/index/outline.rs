@@ -6,7 +6,7 @@ use std::ops::Range;
 use rusqlite::params;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::calls::Moment;
+use super::calls::IndexedTime;
 use super::database::Index;
 use crate::Result;
 use crate::fs::signature::Signature;
@@ -29,7 +29,7 @@ pub(super) enum Witness {
 }
 
 /// A stored chunk: its row, its start and end, and its hash.
-type Chunk = (i64, u64, u64, i64);
+type IndexedChunk = (i64, u64, u64, i64);
 
 pub(super) fn id_hash(id: &MessageId) -> i64 {
     id.digest() as i64
@@ -64,7 +64,7 @@ fn next_chunk(scanner: &mut Scanner, from: u64) -> Result<Vec<Span>> {
 }
 
 /// The file that is being indexed.
-pub(super) struct Subject<'a> {
+pub(super) struct IndexedFile<'a> {
     pub row: i64,
     pub channel: &'a ChannelName,
     pub file: &'a FileName,
@@ -100,7 +100,7 @@ impl Index {
             self.insert("INSERT INTO files (channel, name) VALUES (?, ?)", params![channel, file])
         };
         let subject =
-            Subject { row: known.map_or_else(insert, |(row, _)| Ok(row))?, channel, file };
+            IndexedFile { row: known.map_or_else(insert, |(row, _)| Ok(row))?, channel, file };
         let mut signature = None;
         if let Ok(Some(mut scanner)) = opened {
             signature = Signature::of_file(scanner.file()).filter(|it| it.size == scanner.end());
@@ -113,9 +113,9 @@ impl Index {
         self.settle_thread(channel, file).map(|()| signature.is_some())
     }
 
-    fn split(&self, subject: &Subject<'_>, scanner: &mut Scanner) -> Result<()> {
+    fn split(&self, subject: &IndexedFile<'_>, scanner: &mut Scanner) -> Result<()> {
         let sql = "SELECT id, start, end, hash FROM chunks WHERE file = ? ORDER BY start";
-        let old: Vec<Chunk> = self.rows(sql, [subject.row])?;
+        let old: Vec<IndexedChunk> = self.rows(sql, [subject.row])?;
         let (mut kept, mut from) = (0, 0);
         // The last chunk may go on in what has been appended.
         while let [(_, start, end, known), _, ..] = old[kept..]
@@ -124,7 +124,7 @@ impl Index {
         {
             (kept, from) = (kept + 1, end);
         }
-        let mut spare: HashMap<i64, Vec<&Chunk>> = HashMap::new();
+        let mut spare: HashMap<i64, Vec<&IndexedChunk>> = HashMap::new();
         old[kept..].iter().for_each(|chunk| spare.entry(chunk.3).or_default().push(chunk));
         loop {
             let spans = next_chunk(scanner, from)?;
@@ -147,7 +147,7 @@ impl Index {
 
     fn add_chunk(
         &self,
-        subject: &Subject<'_>,
+        subject: &IndexedFile<'_>,
         scanner: &mut Scanner,
         spans: &[Span],
         Range { start, end }: Range<u64>,
@@ -157,7 +157,7 @@ impl Index {
         let (mut news, mut latest) = (0, i64::MIN);
         for span in spans {
             let message = scanner.message(span)?;
-            let moment = Moment::of(scanner, &message);
+            let moment = IndexedTime::of(scanner, &message);
             latest = latest.max(moment.latest());
             news += i64::from(message.author.is_news());
             if message.author.is(&Handle::human()) {
@@ -183,7 +183,7 @@ impl Index {
         Ok(())
     }
 
-    fn sum_up(&self, subject: &Subject<'_>, signature: i64) -> Result<()> {
+    fn sum_up(&self, subject: &IndexedFile<'_>, signature: i64) -> Result<()> {
         let sql = "SELECT last, start FROM chunks WHERE file = ? ORDER BY start DESC";
         let last =
             self.row(sql, [subject.row])?.map_or(EMPTY, |(last, start)| place_hash(last, start));

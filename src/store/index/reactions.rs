@@ -8,7 +8,7 @@ use crate::Result;
 use crate::fs::home::Home;
 use crate::fs::signature::Signature;
 use crate::protocol::message::marks::{Address, Reaction};
-use crate::store::channel::marks::{self, Access, MarkItem};
+use crate::store::channel::marks::{self, LockState, MarkItem};
 
 /// Stands for a file that is not there. No signature is even.
 const NO_FILE: i64 = 2;
@@ -20,7 +20,7 @@ impl Index {
     }
 
     /// Brings the reactions up to date. Of a file that has only grown, only the new items are parsed.
-    pub(crate) fn refresh_reactions(&self, home: &Home, access: Access) -> Result<()> {
+    pub(crate) fn refresh_reactions(&self, home: &Home, access: LockState) -> Result<()> {
         let signature = home.mark_signature(Reaction::FILE);
         if self.has_reactions(signature)? {
             return Ok(());

@@ -9,7 +9,7 @@ use super::outline::{EMPTY, id_hash, place_hash};
 use crate::Result;
 use crate::fs::signature::Signature;
 use crate::protocol::{FileName, Message, MessageId};
-use crate::store::channel::archive::{Archive, Marks};
+use crate::store::channel::archive::{Archive, ThreadBookmarks};
 use crate::store::channel::cursor::{Cursor, Pass};
 use crate::store::channel::folder::Folder;
 
@@ -19,7 +19,7 @@ const MANY_LOOKUPS: usize = 8192;
 /// A thread's name, the clock at its last change, a hash of its last block's place, and its count of news.
 type Thread = (FileName, i64, i64, u64);
 
-fn is_through([read, waited]: &Marks, pass: Pass, last: i64) -> bool {
+fn is_through([read, waited]: &ThreadBookmarks, pass: Pass, last: i64) -> bool {
     let marks = read.iter().chain(waited.iter().filter(|_| pass == Pass::Wait));
     last == EMPTY
         || marks.into_iter().any(|mark| place_hash(id_hash(&mark.id), mark.offset) == last)

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use rusqlite::params;
 
-use super::columns::At;
+use super::columns::Micros;
 use super::database::Ledger;
 use crate::Result;
 use crate::protocol::{ChannelName, Conversation, Member, MessageId, Place, SessionName};
@@ -21,7 +21,7 @@ pub(super) struct Cause {
 
 /// A session is being handed these messages.
 #[derive(Clone, Debug)]
-pub struct Waking {
+pub struct Handoff {
     pub session: SessionName,
     pub messages: Vec<(Conversation, MessageId)>,
     pub at: Timestamp,
@@ -73,7 +73,7 @@ impl Ledger {
         at: Timestamp,
     ) -> Result<()> {
         let Cause { round, allowance, hop } = cause;
-        let values = params![author, channel, round, allowance, hop, At(at)];
+        let values = params![author, channel, round, allowance, hop, Micros(at)];
         self.run("REPLACE INTO causes VALUES (?, ?, ?, ?, ?, ?)", values).map(drop)
     }
 
@@ -89,7 +89,7 @@ impl Ledger {
     }
 
     /// Records a wake-up as it begins. Of several messages, the one in the newest round counts.
-    pub fn wake_up(&self, waking @ Waking { session, messages, at }: &Waking) -> Result<()> {
+    pub fn wake_up(&self, waking @ Handoff { session, messages, at }: &Handoff) -> Result<()> {
         self.transaction(|| {
             self.begin_task_turn(waking)?;
             let mut causes = Vec::new();
@@ -120,7 +120,7 @@ impl Ledger {
         let sql = "SELECT round, allowance, hop, at FROM causes WHERE author = ?";
         let stored = self.row(sql, [key(channel, author)])?;
         let mut latest =
-            stored.map(|(round, allowance, hop, At(at))| (Cause { round, allowance, hop }, at));
+            stored.map(|(round, allowance, hop, Micros(at))| (Cause { round, allowance, hop }, at));
         if let Some(Taken { channel: its_channel, place, at }) = &prompts.waited
             && latest.is_none_or(|(_, earlier)| earlier < *at)
         {
@@ -145,7 +145,7 @@ impl Ledger {
     /// The channel whose round a session is in, and since when.
     pub(super) fn errand(&self, session: &SessionName) -> Result<Option<(ChannelName, Timestamp)>> {
         let found = self.row("SELECT channel, at FROM causes WHERE author = ?", [session])?;
-        Ok(found.map(|(channel, At(at))| (channel, at)))
+        Ok(found.map(|(channel, Micros(at))| (channel, at)))
     }
 
     /// The channel in which a session was last woken, unless a person has prompted it since.

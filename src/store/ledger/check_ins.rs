@@ -5,9 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rusqlite::params;
 
-use super::columns::{At, Json};
+use super::columns::{Json, Micros};
 use super::database::Ledger;
-use super::enter::{Origin, Recipient};
+use super::enter::{EnteredMessage, Recipient};
 use super::notes::DueNote;
 use crate::Result;
 use crate::fs::ids;
@@ -38,7 +38,7 @@ impl Ledger {
              ON CONFLICT DO UPDATE SET wake = excluded.wake, round = excluded.round,
                 since = excluded.since, told = '[]', is_done = 0
              WHERE is_done AND round != excluded.round",
-            params![At(at), channel, place.id, place.file, session],
+            params![Micros(at), channel, place.id, place.file, session],
         )
         .map(drop)
     }
@@ -64,9 +64,9 @@ impl Ledger {
     ) -> Result<()> {
         let sql =
             "SELECT member, wake, since, told FROM silences WHERE channel = ? AND NOT is_done";
-        let silences: Vec<(Handle, i64, At, Json<Vec<Handle>>)> =
+        let silences: Vec<(Handle, i64, Micros, Json<Vec<Handle>>)> =
             self.rows(sql, [&channel.name])?;
-        for (handle, wake, At(since), Json(mut told)) in silences {
+        for (handle, wake, Micros(since), Json(mut told)) in silences {
             let member = channel.member(&handle).filter(|member| !member.supervisor);
             let Some((member, session)) = member.and_then(|it| Some((it, it.wakes()?))) else {
                 self.end_silence(&channel.name, &handle)?;
@@ -95,7 +95,7 @@ impl Ledger {
                 );
                 let asked = self.wakes_where("w.id = ?", [wake])?.pop().map(|wake| wake.question);
                 let note = DueNote::new(&channel.name, asked.as_ref(), text)?;
-                let origin = Origin {
+                let origin = EnteredMessage {
                     channel,
                     post: self.add_note_in(cause.round, &note)?,
                     asker: &(&Handle::desk()).into(),

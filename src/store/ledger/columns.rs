@@ -50,15 +50,15 @@ impl<T: DeserializeOwned> FromSql for Json<T> {
 }
 
 /// An instant, in microseconds since 1970.
-pub struct At(pub Timestamp);
+pub struct Micros(pub Timestamp);
 
-impl ToSql for At {
+impl ToSql for Micros {
     fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
         self.0.as_microsecond().into_sql(column)
     }
 }
 
-impl FromSql for At {
+impl FromSql for Micros {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         Timestamp::from_microsecond(value.as_i64()?).map(Self).map_err(FromSqlError::other)
     }

@@ -5,7 +5,7 @@ use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
 use super::causes::{Cause, Prompts};
-use super::columns::{At, Json};
+use super::columns::{Json, Micros};
 use super::database::Ledger;
 use super::wakes::{Wake, WakeState};
 use crate::Result;
@@ -14,7 +14,7 @@ use crate::protocol::channel::limits::Limit;
 use crate::protocol::channel::limits::Limits;
 use crate::protocol::message::mention;
 use crate::protocol::{Author, Channel, ChannelName, Member, Message, MessageId, Place};
-use crate::routing::limits::Tally;
+use crate::routing::limits::RoundCounts;
 
 /// A member that a message would wake.
 #[derive(Clone, Debug)]
@@ -47,7 +47,7 @@ pub struct Relay {
 }
 
 /// A message that has been entered, as the wake-ups that it makes need to know it.
-pub(super) struct Origin<'a> {
+pub(super) struct EnteredMessage<'a> {
     pub channel: &'a Channel,
     pub post: i64,
     pub asker: &'a Author,
@@ -107,7 +107,7 @@ impl Ledger {
         if let Some(agent) = author.filter(|_| continued.is_none() && prompts.is_agent) {
             self.keep_to(name, agent, cause, *now)?;
         }
-        let origin = Origin {
+        let origin = EnteredMessage {
             channel,
             post: self.add_post(name, place, cause)?,
             asker: &message.author,
@@ -169,14 +169,24 @@ impl Ledger {
     }
 
     /// Records one wake-up, or holds it if the round is at a limit. Returns its id.
-    pub(super) fn hand_off(&self, origin: &Origin<'_>, recipient: &Recipient<'_>) -> Result<i64> {
-        let Origin { channel, post, asker, cause: Cause { round, allowance, hop }, now, .. } =
-            origin;
+    pub(super) fn hand_off(
+        &self,
+        origin: &EnteredMessage<'_>,
+        recipient: &Recipient<'_>,
+    ) -> Result<i64> {
+        let EnteredMessage {
+            channel,
+            post,
+            asker,
+            cause: Cause { round, allowance, hop },
+            now,
+            ..
+        } = origin;
         let Recipient { member, answer, held_by } = recipient;
         let is_supervision = member.supervisor && !mention::names(origin.body, &member.handle);
         let held_by = match held_by {
             None if origin.is_limited => {
-                Tally { is_supervision, ..self.tally(origin, member)? }.limit(channel)
+                RoundCounts { is_supervision, ..self.tally(origin, member)? }.limit(channel)
             }
             given => *given,
         };
@@ -204,7 +214,7 @@ impl Ledger {
                 member.queue_name(),
                 asker,
                 answer,
-                At(*now),
+                Micros(*now),
                 Json(state),
                 member.away.is_some(),
                 is_watched,
@@ -214,11 +224,12 @@ is_supervision,
         )
     }
 
-    fn tally(&self, origin: &Origin<'_>, member: &Member) -> Result<Tally> {
-        let Origin { channel, cause: Cause { round, allowance, hop }, is_opening, .. } = *origin;
+    fn tally(&self, origin: &EnteredMessage<'_>, member: &Member) -> Result<RoundCounts> {
+        let EnteredMessage { channel, cause: Cause { round, allowance, hop }, is_opening, .. } =
+            *origin;
         let sql = "SELECT wake_ups FROM rounds WHERE id = ?";
         let (wake_ups,) = self.row(sql, [round])?.unwrap_or_default();
-        let mut tally = Tally { hop, wake_ups, is_opening, ..Tally::default() };
+        let mut tally = RoundCounts { hop, wake_ups, is_opening, ..RoundCounts::default() };
         let Limits { max_answers, max_per_agent, .. } = channel.limits;
         if channel.routing == Routing::Lead && max_answers.max(max_per_agent) > 0 && wake_ups > 0 {
             let sql = "SELECT count(*), count(*) FILTER (WHERE member = ?) FROM wakes
@@ -247,7 +258,13 @@ is_supervision,
             hop = cause.hop;
         }
         let wake_ups = count.saturating_mul(UNENTERED_POSTS + 1).saturating_add(wake_ups);
-        let tally = Tally { hop, wake_ups, answers: wake_ups, own: wake_ups, ..Tally::default() };
+        let tally = RoundCounts {
+            hop,
+            wake_ups,
+            answers: wake_ups,
+            own: wake_ups,
+            ..RoundCounts::default()
+        };
         Ok(tally.limit(channel).is_some())
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
-use super::columns::{At, Json};
+use super::columns::{Json, Micros};
 use super::database::Ledger;
 use super::notes::DueNote;
 use super::wakes::{Wake, WakeState};
@@ -79,7 +79,7 @@ impl Ledger {
             self.run(
                 "UPDATE wakes SET state = ?1, hop = 0, at = ?2, released_at = ?2,
                     allowance = (SELECT allowance FROM rounds WHERE id = round) WHERE id = ?3",
-                params![Json(state), At(now), wake.id],
+                params![Json(state), Micros(now), wake.id],
             )?;
         }
         Ok(())
@@ -127,7 +127,7 @@ impl Ledger {
         self.wakes_where(
             "w.channel = ? AND member = ? AND released_at > ? AND session IS NULL
              ORDER BY released_at, w.id",
-            params![channel, member, At(since)],
+            params![channel, member, Micros(since)],
         )
     }
 

@@ -6,7 +6,7 @@ use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
 use super::causes::Cause;
-use super::columns::{At, Json};
+use super::columns::{Json, Micros};
 use super::database::Ledger;
 use super::notes::DueNote;
 use super::spending::Day;
@@ -116,7 +116,10 @@ impl Ledger {
         }
         if let Some((date, tokens)) = old.spent {
             let sql = "INSERT INTO spending (at, channel, tokens, charge) VALUES (?1, ?2, ?3, ?3)";
-            self.run(sql, params![At(Day::of(date).start), channel, tokens.min(u32::MAX.into())])?;
+            self.run(
+                sql,
+                params![Micros(Day::of(date).start), channel, tokens.min(u32::MAX.into())],
+            )?;
         }
         Ok(())
     }
@@ -149,7 +152,7 @@ impl Ledger {
                 wake.session,
                 wake.asker,
                 wake.answer,
-                At(Timestamp::now()),
+                Micros(Timestamp::now()),
                 Json(state),
                 wake.is_away,
                 wake.was_asked,

@@ -9,11 +9,11 @@ use super::Outage;
 use super::alerts::Alert;
 use super::columns::Json;
 use super::database::Ledger;
-use super::enter::{Origin, Recipient};
+use super::enter::{EnteredMessage, Recipient};
 use super::notes::DueNote;
 use super::wakes::Wake;
 use crate::Result;
-use crate::board::scheduler::Turn;
+use crate::board::scheduler::PromptProgress;
 use crate::error::Kind;
 use crate::fs::ids;
 use crate::protocol::FileName;
@@ -38,7 +38,7 @@ pub struct JobReport {
     /// The turn was cancelled for a more urgent message, so its failure is no news.
     pub is_superseded: bool,
     /// What the turn means for the task that it was about, if it was about one.
-    pub turn: Option<Turn>,
+    pub turn: Option<PromptProgress>,
     pub outage: Option<Outage>,
 }
 
@@ -232,7 +232,7 @@ impl Ledger {
             }
             let cause = self.under_present_allowance(cause)?;
             let asker = &failed.asker;
-            let origin = Origin { channel, post, asker, body: "", cause, is_opening: false, is_limited: true, now };
+            let origin = EnteredMessage { channel, post, asker, body: "", cause, is_opening: false, is_limited: true, now };
             let recipient = Recipient { member, answer: Some(ids::message_id()?), held_by: None };
             let wake = self.hand_off(&origin, &recipient)?;
             let sql = "UPDATE wakes SET state = 'released' WHERE id = ? AND state = 'queued'";

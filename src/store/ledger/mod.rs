@@ -22,7 +22,7 @@ mod wakes;
 
 pub use absences::Unposted;
 pub use alerts::Alert;
-pub use causes::{Prompts, Waking};
+pub use causes::{Handoff, Prompts};
 pub use database::{FILE, Ledger};
 pub use enter::{Arrival, Recipient, Relay};
 pub use holds::Release;
@@ -31,5 +31,5 @@ pub use notes::DueNote;
 pub use outages::{Culprit, Outage};
 pub use rounds::Round;
 pub use spending::Day;
-pub use tasks::Summons;
+pub use tasks::TaskWake;
 pub use wakes::{Wake, WakeState};

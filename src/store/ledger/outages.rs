@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use rusqlite::params;
 
 use super::Ledger;
-use super::columns::At;
+use super::columns::Micros;
 use crate::Result;
 use crate::protocol::inbox::{InboxItem, InboxKind};
 use crate::protocol::{MemberType, Session, SessionName, text};
@@ -67,12 +67,12 @@ impl Ledger {
         let scope = culprit.name();
         let last = self.row("SELECT until, failures FROM outages WHERE scope = ?", [&scope])?;
         let failures: u32 = match last {
-            Some((At(until), _)) if now < until => return Ok(()),
-            Some((At(until), failures)) if until.duration_until(now) < MEMORY => failures,
+            Some((Micros(until), _)) if now < until => return Ok(()),
+            Some((Micros(until), failures)) if until.duration_until(now) < MEMORY => failures,
             _ => 0,
         };
         let rest = LONGEST_REST.min(FIRST_REST * (1 << failures.min(16)));
-        let until = At(now.saturating_add(rest).unwrap_or(now));
+        let until = Micros(now.saturating_add(rest).unwrap_or(now));
         let values = params![scope, reason, command, until, failures + 1];
         self.run("REPLACE INTO outages VALUES (?, ?, ?, ?, ?)", values).map(drop)
     }
@@ -80,7 +80,7 @@ impl Ledger {
     /// Whether a rest of the same culprit has lasted beyond `at`.
     pub fn has_outage_since(&self, outage: &Outage, at: Timestamp) -> bool {
         let sql = "SELECT 1 FROM outages WHERE scope = ? AND until > ?";
-        self.exists(sql, params![outage.culprit.name(), At(at)]) == Ok(true)
+        self.exists(sql, params![outage.culprit.name(), Micros(at)]) == Ok(true)
     }
 
     /// Returns false if the session had none.
@@ -98,7 +98,7 @@ impl Ledger {
         }
         let [provider, agent] = Culprit::all_of(session);
         let sql = "SELECT scope || ' is paused: ' || reason FROM outages WHERE scope IN (?, ?) AND until > ?";
-        Ok(self.row(sql, params![provider, agent, At(now)])?.map(|(why,)| why))
+        Ok(self.row(sql, params![provider, agent, Micros(now)])?.map(|(why,)| why))
     }
 
     /// One item for each outage. It stays while the next try is under way.
@@ -107,7 +107,7 @@ impl Ledger {
             return Ok(Vec::new());
         }
         let sql = "SELECT scope, reason, command FROM outages WHERE until > ?";
-        let rows = self.rows(sql, [At(now.saturating_sub(TRIAL).unwrap_or(now))])?;
+        let rows = self.rows(sql, [Micros(now.saturating_sub(TRIAL).unwrap_or(now))])?;
         let item = |(scope, reason, command): (String, String, String)| {
             let what =
                 format!("{scope} is handed no task for now, and is tried again later: {reason}");

@@ -8,7 +8,7 @@ use jiff::civil::Date;
 use rusqlite::params;
 use rusqlite::types::FromSql;
 
-use super::columns::At;
+use super::columns::Micros;
 use super::database::Ledger;
 use crate::Result;
 use crate::platform::clock;
@@ -70,7 +70,7 @@ impl Ledger {
         self.run(
             "INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?)
              ON CONFLICT DO UPDATE SET tokens = excluded.tokens, cost = excluded.cost",
-            params![At(*at), session, channel, id, tokens, cost, charge],
+            params![Micros(*at), session, channel, id, tokens, cost, charge],
         )
         .map(drop)
     }
@@ -79,7 +79,9 @@ impl Ledger {
     pub fn note_pricing(&self, agent: &SessionName, expense: &Expense) -> Result<()> {
         match expense.cost {
             Some(_) => self.run("DELETE FROM unpriced WHERE session = ?", [agent]),
-            None => self.run("REPLACE INTO unpriced VALUES (?, ?)", params![agent, At(expense.at)]),
+            None => {
+                self.run("REPLACE INTO unpriced VALUES (?, ?)", params![agent, Micros(expense.at)])
+            }
         }
         .map(drop)
     }
@@ -136,7 +138,7 @@ impl Ledger {
              GROUP BY {column}"
         );
         let sum = |(key, a, b, c, d)| (key, Sums(a, b, c, d).into());
-        Ok(self.rows(&sql, [At(since)])?.into_iter().map(sum).collect())
+        Ok(self.rows(&sql, [Micros(since)])?.into_iter().map(sum).collect())
     }
 
     /// Why the channel's budget or the home's holds this agent's jobs, if one does.
@@ -155,7 +157,7 @@ impl Ledger {
                               coalesce(sum(cost) FILTER (WHERE ?2 OR channel = ?3), 0),
                               EXISTS (SELECT 1 FROM unpriced WHERE session = ?4 AND at >= ?1)
                        FROM spending WHERE at >= ?1 AND charge NOT NULL";
-            let values = params![At(day.start), is_of_home, channel.name, agent];
+            let values = params![Micros(day.start), is_of_home, channel.name, agent];
             let (tokens, cost, is_unpriced) = self.row(sql, values)?.unwrap_or_default();
             let charges = Charges { tokens, cost: Usd(cost), is_unpriced };
             let account = Account {

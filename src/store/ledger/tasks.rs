@@ -3,13 +3,13 @@
 use jiff::Timestamp;
 use rusqlite::params;
 
-use super::causes::Waking;
-use super::columns::{At, Json};
-use super::enter::{Origin, Recipient};
+use super::causes::Handoff;
+use super::columns::{Json, Micros};
+use super::enter::{EnteredMessage, Recipient};
 use super::spending::{SUMS, Sums};
 use super::{Ledger, Wake, WakeState};
 use crate::Result;
-use crate::board::scheduler::Turn;
+use crate::board::scheduler::PromptProgress;
 use crate::fs::ids;
 use crate::protocol::agent::spending::Spent;
 use crate::protocol::session::queue::{Item, Notice};
@@ -17,7 +17,7 @@ use crate::protocol::team::task::{Duty, TaskId};
 use crate::protocol::{Author, Channel, ChannelName, Handle, Member, Place, SessionName};
 
 /// A note of a board, which is to wake a member.
-pub struct Summons<'a> {
+pub struct TaskWake<'a> {
     pub channel: &'a Channel,
     pub member: &'a Member,
     pub note: Place,
@@ -45,8 +45,8 @@ impl Ledger {
     }
 
     /// Has the server queue a wake-up. Each note opens a round, so no relay limit counts a task.
-    pub fn summon(&self, summons: &Summons<'_>, now: Timestamp) -> Result<()> {
-        let Summons { channel, member, note, is_headless, task } = summons;
+    pub fn summon(&self, summons: &TaskWake<'_>, now: Timestamp) -> Result<()> {
+        let TaskWake { channel, member, note, is_headless, task } = summons;
         self.transaction(|| {
             let mut cause = self.open_round(false)?;
             let post = match self.post_of(&channel.name, note)? {
@@ -57,7 +57,7 @@ impl Ledger {
                 None => self.add_post(&channel.name, note, cause)?,
             };
             let asker = &Author::board();
-            let origin = Origin { channel, post, asker, body: "", cause, is_opening: true, is_limited: false, now };
+            let origin = EnteredMessage { channel, post, asker, body: "", cause, is_opening: true, is_limited: false, now };
             let answer = is_headless.then(ids::message_id).transpose()?;
             let wake = self.hand_off(&origin, &Recipient { member, answer, held_by: None })?;
             // The board watches its own turns, so no supervisor is told of a silence.
@@ -70,20 +70,23 @@ impl Ledger {
     }
 
     /// What a session spends from here on is for the task that has woken it, or for none.
-    pub(super) fn begin_task_turn(&self, Waking { session, messages, at }: &Waking) -> Result<()> {
+    pub(super) fn begin_task_turn(
+        &self,
+        Handoff { session, messages, at }: &Handoff,
+    ) -> Result<()> {
         let sql = "UPDATE task_turns SET ended = ? WHERE session = ? AND began NOT NULL AND ended IS NULL";
-        self.run(sql, params![At(*at), session])?;
+        self.run(sql, params![Micros(*at), session])?;
         let [(conversation, id)] = &messages[..] else { return Ok(()) };
         self.run(
             "UPDATE task_turns SET began = coalesce(began, ?1), ended = NULL WHERE session = ?2 AND wake IN (
                 SELECT w.id FROM posts p JOIN wakes w ON w.post = p.id
                 WHERE p.channel = ?3 AND p.message = ?4 AND p.file = ?5)",
-            params![At(*at), session, conversation.channel, id, conversation.file],
+            params![Micros(*at), session, conversation.channel, id, conversation.file],
         )
         .map(drop)
     }
 
-    pub(super) fn end_task_turn(&self, wake: &Wake, outcome: &Turn) -> Result<()> {
+    pub(super) fn end_task_turn(&self, wake: &Wake, outcome: &PromptProgress) -> Result<()> {
         self.run(
             "UPDATE task_turns SET outcome = ? WHERE wake = ?",
             params![Json(outcome), wake.id],
@@ -92,7 +95,7 @@ impl Ledger {
     }
 
     /// `None` if the job has had no turn, or a crash has kept its report from coming.
-    pub fn outcome_of(&self, wake: &Wake) -> Result<Option<Turn>> {
+    pub fn outcome_of(&self, wake: &Wake) -> Result<Option<PromptProgress>> {
         let sql = "SELECT outcome FROM task_turns WHERE wake = ? AND outcome NOT NULL";
         Ok(self.row(sql, [wake.id])?.map(|(Json(outcome),)| outcome))
     }
@@ -132,7 +135,7 @@ impl Ledger {
              GROUP BY t.channel, task ORDER BY t.channel, length(task), task"
         );
         let (channel, task) = only.unzip();
-        let rows = self.rows(&sql, params![At(since), channel, task])?;
+        let rows = self.rows(&sql, params![Micros(since), channel, task])?;
         let sum = |(channel, task, a, b, c, d)| (channel, task, Sums(a, b, c, d).into());
         Ok(rows.into_iter().map(sum).collect())
     }
@@ -140,6 +143,6 @@ impl Ledger {
     /// When a person's message last woke a session, in any channel.
     pub fn last_asked(&self, session: &SessionName) -> Result<Option<Timestamp>> {
         let sql = "SELECT at FROM wakes WHERE session = ? AND asker = ? ORDER BY id DESC";
-        Ok(self.row(sql, params![session, Handle::human()])?.map(|(At(at),)| at))
+        Ok(self.row(sql, params![session, Handle::human()])?.map(|(Micros(at),)| at))
     }
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use rusqlite::{Params, Row, params};
 use serde::{Deserialize, Serialize};
 
-use super::columns::{At, Json};
+use super::columns::{Json, Micros};
 use super::database::Ledger;
 use crate::Result;
 use crate::error::Kind;
@@ -73,7 +73,7 @@ impl TryFrom<&Row<'_>> for Wake {
             session: row.get(6)?,
             asker: row.get(7)?,
             answer: row.get(8)?,
-            at: row.get::<_, At>(9)?.0,
+            at: row.get::<_, Micros>(9)?.0,
             state: row.get::<_, Json<_>>(10)?.0,
             is_away: row.get(11)?,
             held_by: row.get::<_, Option<Json<_>>>(12)?.map(|json| json.0),

@@ -88,7 +88,7 @@ fn words(file: &std::fs::File, range: std::ops::Range<u64>) -> std::io::Result<V
 }
 
 /// A log that is locked, and has every block of its file.
-pub struct Arrivals {
+pub struct ArrivalLog {
     dir: Dir,
     name: String,
     lock: Lock,
@@ -97,7 +97,7 @@ pub struct Arrivals {
     count: u64,
 }
 
-impl Arrivals {
+impl ArrivalLog {
     pub fn of(folder: &Folder, file: &FileName, scanner: &mut Scanner) -> Result<Self> {
         let (dir, name) = (folder.dir.ensure_dir(DIR)?, name(file));
         // A reader can do without the log, so it does not wait long for a stopped one.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::arrivals::{Arrivals, Passed};
+use super::arrivals::{ArrivalLog, Passed};
 use super::scanner::{Scanner, Span};
 use crate::Result;
 use crate::protocol::{FileName, MessageId};
@@ -125,8 +125,9 @@ impl Bookmark {
     ) -> Result<Self> {
         let mut mark = Self::near(scanner, span)?;
         if let Some(trail) = mark.trail.as_mut().filter(|trail| !trail.is_whole()) {
-            trail.passed =
-                Arrivals::of(folder, file, scanner).and_then(|it| it.up_to(mark.id.digest())).ok();
+            trail.passed = ArrivalLog::of(folder, file, scanner)
+                .and_then(|it| it.up_to(mark.id.digest()))
+                .ok();
         }
         Ok(mark)
     }
@@ -177,7 +178,7 @@ impl Bookmark {
         let earlier = formers.iter().filter_map(|former| former.trail.as_ref()?.latest).max();
         trail = trail.with_time(latest.max(earlier));
         if !trail.is_whole() {
-            let mut join = |log: Arrivals| {
+            let mut join = |log: ArrivalLog| {
                 let mut known = Vec::new();
                 for former in &formers {
                     match former.passed().filter(|passed| log.owns(passed)) {
@@ -193,7 +194,7 @@ impl Bookmark {
             // With no log, the older record stands. After a merge it repeats messages, and hides none.
             let older = || formers.iter().rev().find_map(Self::passed).cloned();
             trail.passed =
-                Arrivals::of(folder, file, scanner).and_then(&mut join).ok().or_else(older);
+                ArrivalLog::of(folder, file, scanner).and_then(&mut join).ok().or_else(older);
         }
         if let Some(passed) = trail.passed.as_mut().filter(|_| !is_complete) {
             passed.edition = None;
@@ -255,7 +256,7 @@ impl Bookmark {
     ) -> Result<Extent> {
         let mut extent = Extent { past: self.past(folder, file, scanner)?, inserted: Vec::new() };
         let is_unchanged = |scanner: &mut Scanner, passed| {
-            Arrivals::of(folder, file, scanner).is_ok_and(|log| log.is_unchanged_for(passed))
+            ArrivalLog::of(folder, file, scanner).is_ok_and(|log| log.is_unchanged_for(passed))
         };
         let is_whole_before =
             self.is_in_place(scanner)? || self.passed().is_some_and(|it| is_unchanged(scanner, it));

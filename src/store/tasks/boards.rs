@@ -5,9 +5,9 @@
 
 use std::fs::File;
 
-use super::log::{self, FILE, Loaded};
+use super::log::{self, FILE, LoadedBoard};
 use super::redaction;
-use crate::board::{Board, Deed, Event, Step, Terms, notes};
+use crate::board::{Board, BoardCommit, LandingPolicy, TaskEvent, TaskStep, notes};
 use crate::error::Kind;
 use crate::fs::dir::OpenMode;
 use crate::fs::ids;
@@ -26,15 +26,15 @@ use crate::{Error, Result};
 pub struct Boards<'a>(&'a Disk);
 
 /// A board that no other process is writing.
-struct Writer {
+struct BoardWriter {
     folder: Locked,
-    loaded: Loaded,
+    loaded: LoadedBoard,
     log: Option<File>,
     notes: Vec<Written>,
 }
 
-impl Writer {
-    fn post_note(&mut self, step: &Step, is_repeat: bool) -> Result<()> {
+impl BoardWriter {
+    fn post_note(&mut self, step: &TaskStep, is_repeat: bool) -> Result<()> {
         let (folder, file) = (&self.folder, notes::file(step, &self.loaded.board.task(step.task)?));
         if is_repeat {
             let found = folder.read(&file)?.map(|mut it| it.find(&step.note)).transpose()?;
@@ -63,14 +63,14 @@ impl Writer {
     }
 
     /// The event has happened, so a note that cannot be posted is only reported, and holds up no other.
-    fn post_notes(&mut self, event: &Event, is_repeat: bool) {
+    fn post_notes(&mut self, event: &BoardCommit, is_repeat: bool) {
         for step in &event.steps {
             let posted = self.post_note(step, is_repeat);
             self.folder.home.or_report(posted);
         }
     }
 
-    fn append(&mut self, event: &Event) -> Result<()> {
+    fn append(&mut self, event: &BoardCommit) -> Result<()> {
         self.loaded.append(&self.folder, event).map(|log| self.log = Some(log))
     }
 
@@ -96,7 +96,7 @@ impl<'a> Boards<'a> {
     }
 
     /// `None` if the channel has never had a task.
-    pub fn load(self, channel: &ChannelName) -> Result<Option<Loaded>> {
+    pub fn load(self, channel: &ChannelName) -> Result<Option<LoadedBoard>> {
         let folder = self.0.open(channel)?;
         let Some(mut loaded) = log::load(&folder)? else { return Ok(None) };
         loaded.save_snapshot(&folder);
@@ -104,7 +104,7 @@ impl<'a> Boards<'a> {
         Ok(Some(loaded))
     }
 
-    fn terms(self, channel: &ChannelName) -> Result<Option<Terms>> {
+    fn terms(self, channel: &ChannelName) -> Result<Option<LandingPolicy>> {
         Ok(self.0.home().team(channel)?.as_ref().map(TeamRecord::terms))
     }
 
@@ -112,13 +112,13 @@ impl<'a> Boards<'a> {
         self.0.is_shared(channel)
     }
 
-    fn writer(self, channel: &ChannelName) -> Result<Writer> {
+    fn writer(self, channel: &ChannelName) -> Result<BoardWriter> {
         let folder = self.0.lock(channel)?;
         let mut loaded = log::load(&folder)?.unwrap_or_default();
         loaded.damage.take().map_or(Ok(()), Err)?;
         loaded.board.terms = self.terms(channel)?;
         let last = loaded.last.take().filter(|event| event.host.is_none());
-        let mut writer = Writer { folder, loaded, log: None, notes: Vec::new() };
+        let mut writer = BoardWriter { folder, loaded, log: None, notes: Vec::new() };
         if let Some(last) = last {
             writer.post_notes(&last, true);
         }
@@ -134,7 +134,7 @@ impl<'a> Boards<'a> {
     pub fn change<T>(
         self,
         channel: &ChannelName,
-        decide: impl FnOnce(&mut Board) -> Result<(Option<Event>, T)>,
+        decide: impl FnOnce(&mut Board) -> Result<(Option<BoardCommit>, T)>,
     ) -> Result<T> {
         let mut writer = self.writer(channel)?;
         let (event, result) = decide(&mut writer.loaded.board)?;
@@ -150,7 +150,7 @@ impl<'a> Boards<'a> {
     pub fn add(
         self,
         channel: &ChannelName,
-        events: &[Event],
+        events: &[BoardCommit],
         host: Option<&HostName>,
     ) -> Result<usize> {
         let mut writer = self.writer(channel)?;
@@ -172,7 +172,7 @@ impl<'a> Boards<'a> {
         self,
         channel: &ChannelName,
         needle: &str,
-        mut visit: impl FnMut(Event),
+        mut visit: impl FnMut(BoardCommit),
     ) -> Result<()> {
         let (folder, finder) = (self.0.open(channel)?, memchr::memmem::Finder::new(needle));
         let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else { return Ok(()) };
@@ -187,12 +187,13 @@ impl<'a> Boards<'a> {
         self,
         channel: &ChannelName,
         id: TaskId,
-    ) -> Result<Vec<(jiff::Timestamp, Step)>> {
+    ) -> Result<Vec<(jiff::Timestamp, TaskStep)>> {
         let mut steps = Vec::new();
         self.each_event(channel, &format!("\"{id}\""), |event| {
             let own = event.steps.into_iter().filter(|step| step.task == id);
             steps.extend(
-                own.filter(|it| !matches!(it.deed, Deed::Reported { .. })).map(|it| (event.at, it)),
+                own.filter(|it| !matches!(it.deed, TaskEvent::Reported { .. }))
+                    .map(|it| (event.at, it)),
             );
         })?;
         Ok(steps)

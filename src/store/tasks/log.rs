@@ -8,8 +8,8 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 
-use super::snapshot::{self, Mark, Snapshot};
-use crate::board::{Board, Event, Shelf, Task};
+use super::snapshot::{self, BoardSnapshot, Mark};
+use crate::board::{Board, BoardCommit, Task, TaskSource};
 use crate::error::Kind;
 use crate::fs::dir::OpenMode;
 use crate::fs::json;
@@ -28,29 +28,29 @@ const LINES_PER_SNAPSHOT: u64 = 48;
 
 /// A board, as far as its log could be read.
 #[derive(Default)]
-pub struct Loaded {
+pub struct LoadedBoard {
     pub board: Board,
     /// What stands in the way of the rest of the log. While there is any, the board is held.
     pub damage: Option<Error>,
     /// The last event, unless the snapshot has it.
-    pub(super) last: Option<Event>,
+    pub(super) last: Option<BoardCommit>,
     pub(super) mark: Mark,
     folded: u64,
     lacks_newline: bool,
-    snapshot: Option<Snapshot>,
+    snapshot: Option<BoardSnapshot>,
     file: Option<Rc<File>>,
 }
 
 /// A snapshot's tasks. Should it turn out to be damaged, they are folded from the log again.
 struct Shelved {
-    snapshot: Snapshot,
+    snapshot: BoardSnapshot,
     log: Rc<File>,
     /// How many events the snapshot stands for.
     events: u64,
     refolded: OnceCell<Result<Board>>,
 }
 
-impl Shelf for Shelved {
+impl TaskSource for Shelved {
     fn task(&self, id: TaskId) -> Result<Task> {
         let refold = || {
             let mut board = Board::default();
@@ -69,35 +69,35 @@ impl Shelf for Shelved {
 }
 
 /// Parses a line of the log, or of the stream that a fleet has in its place.
-pub fn parse(line: &[u8]) -> Result<Event> {
+pub fn parse(line: &[u8]) -> Result<BoardCommit> {
     #[derive(Deserialize)]
     struct Version {
         version: u32,
     }
     let line = text::decode(line)?;
-    let event: serde_json::Result<Event> = serde_json::from_str(&line);
+    let event: serde_json::Result<BoardCommit> = serde_json::from_str(&line);
     let version = match &event {
         Ok(event) => event.version,
         Err(_) => serde_json::from_str(&line).map_or(0, |Version { version }| version),
     };
-    if version > Event::VERSION {
+    if version > BoardCommit::VERSION {
         return Err(Error::refused(format!("it has version {version}, from a newer desk"))
             .hint("upgrade desk"));
     }
     event.map_err(|cause| Error::refused(text::excerpt(&cause.to_string(), 200)))
 }
 
-pub fn encode(event: &Event) -> Result<Vec<u8>> {
+pub fn encode(event: &BoardCommit) -> Result<Vec<u8>> {
     serde_json::to_vec(event).map_err(|cause| Error::failed(cause.to_string()))
 }
 
 /// Reads a file from a position of its own, since a fold may start another.
-struct At<'a> {
+struct PositionedReader<'a> {
     file: &'a File,
     offset: u64,
 }
 
-impl Read for At<'_> {
+impl Read for PositionedReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         self.file.read_at(buffer, self.offset).inspect(|count| self.offset += *count as u64)
     }
@@ -112,7 +112,7 @@ pub(super) fn each_line(
     let failed = |cause| Error::io("read", FILE.as_ref(), cause);
 
     let (mut reader, mut line) =
-        (BufReader::with_capacity(32 * 1024, At { file, offset }), Vec::new());
+        (BufReader::with_capacity(32 * 1024, PositionedReader { file, offset }), Vec::new());
     while reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).map_err(failed)? > 0
         && visit(&line)?
     {
@@ -122,9 +122,9 @@ pub(super) fn each_line(
 }
 
 /// `None` if the channel has never had a task.
-pub(super) fn load(folder: &Folder) -> Result<Option<Loaded>> {
+pub(super) fn load(folder: &Folder) -> Result<Option<LoadedBoard>> {
     let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else { return Ok(None) };
-    let (file, mut loaded) = (Rc::new(file), Loaded::default());
+    let (file, mut loaded) = (Rc::new(file), LoadedBoard::default());
     if let Some((snapshot, outline, mark)) = snapshot::open(folder, &file) {
         (loaded.mark, loaded.snapshot) = (mark, Some(snapshot.clone()));
         let shelf = Shelved {
@@ -140,7 +140,7 @@ pub(super) fn load(folder: &Folder) -> Result<Option<Loaded>> {
     Ok(Some(loaded))
 }
 
-impl Loaded {
+impl LoadedBoard {
     /// The board, unless its log is damaged.
     pub fn whole(self) -> Result<Board> {
         self.damage.map_or(Ok(self.board), Err)
@@ -182,7 +182,7 @@ impl Loaded {
 
     /// Appends an event that the board has had, and returns the log for the caller to sync. The
     /// caller holds the channel's lock.
-    pub(super) fn append(&mut self, folder: &Folder, event: &Event) -> Result<File> {
+    pub(super) fn append(&mut self, folder: &Folder, event: &BoardCommit) -> Result<File> {
         let failed = |cause| folder.dir.error("write", FILE, cause);
         let mut file = folder.dir.open_or_create(FILE, OpenMode::Append)?;
         let start: &[u8] = if self.lacks_newline { b"\n" } else { b"" };

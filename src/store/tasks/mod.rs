@@ -6,4 +6,4 @@ mod redaction;
 mod snapshot;
 
 pub use boards::Boards;
-pub use log::{Loaded, encode, parse};
+pub use log::{LoadedBoard, encode, parse};

@@ -6,7 +6,7 @@ use memchr::memmem::Finder;
 
 use super::log::{self, FILE};
 use crate::Result;
-use crate::board::{Deed, Step, notes};
+use crate::board::{TaskEvent, TaskStep, notes};
 use crate::fs::dir::OpenMode;
 use crate::protocol::team::task::TaskId;
 use crate::protocol::{Body, Entry};
@@ -15,7 +15,7 @@ use crate::store::channel::disk::Locked;
 const GONE: &str = "(deleted)";
 
 /// Gives a step the words that its message has now. Returns false if it has none to change.
-fn reword(step: &mut Step, now: Option<&Body>) -> Result<bool> {
+fn reword(step: &mut TaskStep, now: Option<&Body>) -> Result<bool> {
     let note = notes::text(step);
     // A note begins with words of desk's own, which are not in its step.
     let words = |old: &str| {
@@ -23,19 +23,19 @@ fn reword(step: &mut Step, now: Option<&Body>) -> Result<bool> {
         now.map_or(GONE, |now| now.as_str().strip_prefix(opening).unwrap_or(now.as_str()))
     };
     match &mut step.deed {
-        Deed::Added { spec, brief } => {
+        TaskEvent::Added { spec, brief } => {
             *brief = now.and_then(|now| notes::brief_in(now.as_str(), spec).parse().ok());
         }
-        Deed::Finished { summary, .. } => *summary = words(summary.as_str()).parse()?,
-        Deed::Blocked { text, .. }
-        | Deed::Released { why: text, .. }
-        | Deed::Prompted { why: text, .. }
-        | Deed::Escalated { why: text }
-        | Deed::Referred { why: text, .. }
-        | Deed::Held { why: Some(text) }
-        | Deed::Clashed { text, .. }
-        | Deed::Noted { text }
-        | Deed::Reopened { answer: Some(text) } => *text = words(text).into(),
+        TaskEvent::Finished { summary, .. } => *summary = words(summary.as_str()).parse()?,
+        TaskEvent::Blocked { text, .. }
+        | TaskEvent::Released { why: text, .. }
+        | TaskEvent::Prompted { why: text, .. }
+        | TaskEvent::Escalated { why: text }
+        | TaskEvent::Referred { why: text, .. }
+        | TaskEvent::Held { why: Some(text) }
+        | TaskEvent::Clashed { text, .. }
+        | TaskEvent::Noted { text }
+        | TaskEvent::Reopened { answer: Some(text) } => *text = words(text).into(),
         _ => return Ok(false),
     }
     Ok(true)
@@ -49,12 +49,12 @@ pub(super) fn apply(folder: &Locked, was: &Entry, now: Option<&Body>) -> Result<
     let (finder, own) = (Finder::new(brief.as_str()), Cell::new(None::<TaskId>));
     // A brief's thread is deleted with it.
     let takes_thread = now.is_none() && *brief == message.id;
-    let is_copy = |step: &Step| {
-        if step.note == *brief && matches!(step.deed, Deed::Added { .. }) {
+    let is_copy = |step: &TaskStep| {
+        if step.note == *brief && matches!(step.deed, TaskEvent::Added { .. }) {
             own.set(Some(step.task));
         }
         let is_its_message = match &step.deed {
-            Deed::Reopened { answer: Some(it) } => {
+            TaskEvent::Reopened { answer: Some(it) } => {
                 *it == message.body && message.author.is(&step.by)
             }
             _ => step.note == message.id,

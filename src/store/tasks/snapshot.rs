@@ -37,7 +37,7 @@ pub(super) struct Mark {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Head<O> {
+struct SnapshotHead<O> {
     mark: Mark,
     /// Tells the log from one that an editor or git has changed.
     seal: (u64, u64),
@@ -54,7 +54,7 @@ fn seal(log: &File, end: u64) -> Option<(u64, u64)> {
 }
 
 #[derive(Clone)]
-pub(super) struct Snapshot(Rc<Tasks>);
+pub(super) struct BoardSnapshot(Rc<Tasks>);
 
 struct Tasks {
     dir: Dir,
@@ -65,7 +65,7 @@ struct Tasks {
     window: RefCell<(u64, Vec<u8>)>,
 }
 
-impl Snapshot {
+impl BoardSnapshot {
     /// `None` if the snapshot is damaged. It is then removed, and the next reader makes it anew.
     fn with_bytes<T>(&self, id: TaskId, take: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
         let Tasks { dir, file, offsets, window } = &*self.0;
@@ -97,7 +97,7 @@ fn short_hash(bytes: &[u8]) -> [u8; 4] {
 }
 
 /// `None` if there is none, or it is not of this log.
-pub(super) fn open(folder: &Folder, log: &File) -> Option<(Snapshot, Outline, Mark)> {
+pub(super) fn open(folder: &Folder, log: &File) -> Option<(BoardSnapshot, Outline, Mark)> {
     let dir = folder.dir.dir(DIR).ok()??;
     let file = dir.open(FILE, OpenMode::Read).ok()??;
     let (length, mut prefix) = (file.metadata().ok()?.len(), [[0; 8]; 2]);
@@ -105,7 +105,7 @@ pub(super) fn open(folder: &Folder, log: &File) -> Option<(Snapshot, Outline, Ma
     let [head_length, hash] = prefix.map(u64::from_le_bytes);
     let mut bytes = vec![0; Some(head_length).filter(|it| *it <= length)? as usize];
     file.read_exact_at(&mut bytes, PREFIX_BYTES).ok().filter(|()| xxh3_64(&bytes) == hash)?;
-    let head: Head<Outline> = postcard::from_bytes(&bytes).ok()?;
+    let head: SnapshotHead<Outline> = postcard::from_bytes(&bytes).ok()?;
     let mut offsets = Vec::with_capacity(head.sizes.len() + 1);
     let mut end = PREFIX_BYTES + head_length;
     offsets.push(end);
@@ -116,7 +116,7 @@ pub(super) fn open(folder: &Folder, log: &File) -> Option<(Snapshot, Outline, Ma
     if end != length || seal(log, head.mark.end) != Some(head.seal) {
         return None;
     }
-    let snapshot = Snapshot(Rc::new(Tasks { dir, file, offsets, window: RefCell::default() }));
+    let snapshot = BoardSnapshot(Rc::new(Tasks { dir, file, offsets, window: RefCell::default() }));
     Some((snapshot, head.outline, head.mark))
 }
 
@@ -129,7 +129,7 @@ pub(super) fn write(
     folder: &Folder,
     log: &File,
     board: &Board,
-    old: Option<&Snapshot>,
+    old: Option<&BoardSnapshot>,
     mark: Mark,
 ) -> Result<()> {
     let failed = |cause: postcard::Error| Error::failed(cause.to_string());
@@ -145,7 +145,7 @@ pub(super) fn write(
         tasks.extend(short_hash(&bytes).iter().chain(&bytes));
         sizes.push((tasks.len() - start) as u32);
     }
-    let head = Head { mark, seal, outline: board.outline(), sizes };
+    let head = SnapshotHead { mark, seal, outline: board.outline(), sizes };
     let head = postcard::to_allocvec(&head).map_err(failed)?;
     let dir = folder.dir.ensure_dir(DIR)?;
     let mut draft = dir.draft()?;

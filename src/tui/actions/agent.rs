@@ -15,13 +15,13 @@ use crate::protocol::agent::Face;
 use crate::protocol::{ChannelName, NamedAgent, SessionName};
 use crate::tui::command::{AgentAction, TerminalRequest};
 use crate::tui::destination::Destination;
-use crate::tui::dialog::{Dialog, Done, Next};
-use crate::tui::snapshot::Snapshot;
+use crate::tui::dialog::{Dialog, DialogStep, Done};
+use crate::tui::snapshot::ChatSnapshot;
 use crate::tui::style::{self, PLAIN, span};
 use crate::{Error, Result};
 
 /// Creates an agent, which joins `channel` if one is given.
-pub fn create(client: &Client, channel: Option<ChannelName>) -> Next {
+pub fn create(client: &Client, channel: Option<ChannelName>) -> DialogStep {
     let providers = client.call(ListProviders).ok();
     let offers = providers.iter().flat_map(|providers| &providers.offers);
     let installed = offers.map(|offer| offer.id.as_str()).collect::<Vec<_>>().join(", ");
@@ -36,14 +36,14 @@ pub fn create(client: &Client, channel: Option<ChannelName>) -> Next {
         ("Provider", &provider, &installed),
         ("Folder", &here, ""),
     ];
-    Next::Show(Dialog::form("New agent", fields, move |[name, role, provider, dir]| {
+    DialogStep::Show(Dialog::form("New agent", fields, move |[name, role, provider, dir]| {
         let choices = Choices {
             provider: unless_blank(&provider)?,
             role: unless_blank(&role)?,
             ..Choices::default()
         };
         let (name, channel) = (unless_blank(&name)?, channel.clone());
-        Ok(Next::Run(Box::new(move |client| {
+        Ok(DialogStep::Run(Box::new(move |client| {
             let name = client.call(CreateAgent { name, dir: path(&dir), choices })?.name;
             match channel {
                 Some(channel) => {
@@ -73,7 +73,7 @@ fn fork(name: SessionName) -> Dialog {
             turn,
             choices: Choices::default(),
         };
-        Ok(Next::Run(Box::new(|client| {
+        Ok(DialogStep::Run(Box::new(|client| {
             Ok(Done::GoTo(Destination::Agent(client.call(fork)?.name)))
         })))
     })
@@ -84,8 +84,8 @@ impl AgentAction {
         self,
         named: NamedAgent,
         client: &Client,
-        snapshot: &Snapshot,
-    ) -> Result<Next> {
+        snapshot: &ChatSnapshot,
+    ) -> Result<DialogStep> {
         let name = named.name.clone();
         let dialog = match self {
             Self::Stop => {
@@ -100,7 +100,7 @@ impl AgentAction {
             Self::Compact => Dialog::confirm(
                 "Compact",
                 format!("Have {name} shorten its own context?"),
-                move || Next::Ask(named.clone().into(), "/compact".into()),
+                move || DialogStep::Ask(named.clone().into(), "/compact".into()),
             ),
             Self::Fork => fork(name),
             Self::Title => Dialog::form(
@@ -138,7 +138,9 @@ impl AgentAction {
                 ));
             }
             Self::CopyFolder => {
-                return Ok(Next::Terminal(TerminalRequest::Copy(named.dir.display().to_string())));
+                return Ok(DialogStep::Terminal(TerminalRequest::Copy(
+                    named.dir.display().to_string(),
+                )));
             }
             Self::Join => {
                 let outside = snapshot
@@ -155,7 +157,7 @@ impl AgentAction {
             Self::Rename => {
                 Dialog::form("Rename", [("Name", named.name.as_str(), "")], move |[new]| {
                     let (old, new) = (name.clone(), new.trim().parse()?);
-                    Ok(Next::Run(Box::new(move |client| {
+                    Ok(DialogStep::Run(Box::new(move |client| {
                         Ok(Done::GoTo(Destination::Agent(
                             client.call(RenameAgent { name: old, new })?.name,
                         )))
@@ -197,6 +199,6 @@ impl AgentAction {
                 },
             ),
         };
-        Ok(Next::Show(dialog))
+        Ok(DialogStep::Show(dialog))
     }
 }

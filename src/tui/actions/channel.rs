@@ -6,17 +6,17 @@ use crate::ops::{
 use crate::protocol::{Channel, ChannelName, Handle, Line, Member, Routing, SessionName};
 use crate::tui::command::{ChannelAction, MemberAction};
 use crate::tui::destination::Destination;
-use crate::tui::dialog::{Dialog, Done, Next};
-use crate::tui::snapshot::Snapshot;
+use crate::tui::dialog::{Dialog, DialogStep, Done};
+use crate::tui::snapshot::ChatSnapshot;
 
-pub fn create(snapshot: &Snapshot) -> Next {
+pub fn create(snapshot: &ChatSnapshot) -> DialogStep {
     let options: Vec<_> = snapshot.sessions.iter().map(session_option).collect();
     let fields = [("Name", "", "lowercase, such as ops"), ("Goal", "", "what it is for")];
-    Next::Show(Dialog::form("New channel", fields, move |[name, goal]| {
+    DialogStep::Show(Dialog::form("New channel", fields, move |[name, goal]| {
         let (name, goal): (ChannelName, Line) = (name.trim().parse()?, goal.parse()?);
         let create = move |agents: Vec<SessionName>| {
             let (name, goal) = (name.clone(), goal.clone());
-            Ok(Next::Run(Box::new(move |client| {
+            Ok(DialogStep::Run(Box::new(move |client| {
                 let channel = name.clone();
                 if agents.is_empty() {
                     client.call(CreateChannel { channel, goal, routing: Routing::Everyone })?;
@@ -29,11 +29,15 @@ pub fn create(snapshot: &Snapshot) -> Next {
         if options.is_empty() {
             return create(Vec::new());
         }
-        Ok(Next::Show(Dialog::some_of("Who is in it? The first leads", options.clone(), create)))
+        Ok(DialogStep::Show(Dialog::some_of(
+            "Who is in it? The first leads",
+            options.clone(),
+            create,
+        )))
     }))
 }
 
-pub fn add(channel: ChannelName, sessions: Vec<SessionName>) -> Next {
+pub fn add(channel: ChannelName, sessions: Vec<SessionName>) -> DialogStep {
     run(move |client| {
         let added: Vec<Handle> = client
             .call(AddToTeam { channel: channel.clone(), agents: sessions })?
@@ -49,9 +53,9 @@ fn edit(
     name: ChannelName,
     field: (&'static str, &str, &str),
     part: fn(&mut SetChannel) -> &mut Option<Line>,
-) -> Next {
+) -> DialogStep {
     let label = field.0;
-    Next::Show(Dialog::form(format!("#{name}"), [field], move |[text]| {
+    DialogStep::Show(Dialog::form(format!("#{name}"), [field], move |[text]| {
         let mut set = SetChannel::of(name.clone());
         *part(&mut set) = Some(text.parse()?);
         Ok(run(move |client| client.call(set).map(|_| format!("Set the {}", label.to_lowercase()))))
@@ -59,7 +63,7 @@ fn edit(
 }
 
 impl ChannelAction {
-    pub(super) fn begin(self, channel: &Channel, snapshot: &Snapshot) -> Next {
+    pub(super) fn begin(self, channel: &Channel, snapshot: &ChatSnapshot) -> DialogStep {
         let name = channel.name.clone();
         match self {
             Self::AddMembers => {
@@ -69,19 +73,21 @@ impl ChannelAction {
                     .filter(|session| channel.member_of_session(&session.name).is_none());
                 let options: Vec<_> = outside.map(session_option).collect();
                 if options.is_empty() {
-                    return Next::Show(Dialog::text(
+                    return DialogStep::Show(Dialog::text(
                         "Add members",
                         "There is nobody left to add. Press n to create an agent.".into(),
                     ));
                 }
-                Next::Show(Dialog::some_of(format!("Add to #{name}"), options, move |sessions| {
-                    match sessions.is_empty() {
+                DialogStep::Show(Dialog::some_of(
+                    format!("Add to #{name}"),
+                    options,
+                    move |sessions| match sessions.is_empty() {
                         true => Err(crate::Error::usage("tick someone with Space")),
                         false => Ok(add(name.clone(), sessions)),
-                    }
-                }))
+                    },
+                ))
             }
-            Self::Continue => Next::Run(Box::new(move |client| {
+            Self::Continue => DialogStep::Run(Box::new(move |client| {
                 let held = client
                     .call(ReleaseHolds { channel: name.clone(), verdict: Release::Continue })?;
                 let mut members = Vec::from_iter(
@@ -114,7 +120,11 @@ impl ChannelAction {
 }
 
 impl MemberAction {
-    pub(super) fn begin(self, channel: ChannelName, Member { handle, muted, .. }: Member) -> Next {
+    pub(super) fn begin(
+        self,
+        channel: ChannelName,
+        Member { handle, muted, .. }: Member,
+    ) -> DialogStep {
         match self {
             Self::Mute => run(move |client| {
                 client.call(SetMembers::muting(channel, vec![handle.clone()], !muted))?;

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use crate::markup::markdown;
 use crate::tui::command::TerminalRequest;
-use crate::tui::dialog::{Dialog, Next};
+use crate::tui::dialog::{Dialog, DialogStep};
 use crate::tui::style::{self, PLAIN, span};
 use crate::{Error, Result};
 
@@ -23,18 +23,18 @@ fn arguments(editor: &str, path: PathBuf, line: Option<u32>) -> Vec<OsString> {
     }
 }
 
-fn open((path, line): (PathBuf, Option<u32>)) -> Result<Next> {
+fn open((path, line): (PathBuf, Option<u32>)) -> Result<DialogStep> {
     path.metadata().map_err(|cause| Error::io("open", &path, cause))?;
     let named = ["VISUAL", "EDITOR"].into_iter().filter_map(|name| std::env::var(name).ok());
     let editor = named.into_iter().find(|it| !it.trim().is_empty()).unwrap_or("vi".into());
     // As for git, the variable is a piece of shell. The path is only ever an argument.
     let mut shell = Command::new("sh");
     shell.arg("-c").arg(format!("{editor} \"$@\"")).arg("sh").args(arguments(&editor, path, line));
-    Ok(Next::Terminal(TerminalRequest::Run(editor, shell.into())))
+    Ok(DialogStep::Terminal(TerminalRequest::Run(editor, shell.into())))
 }
 
 /// `channel` is the folder that `_files/` is in.
-pub fn open_file_of(body: &str, channel: &Path) -> Result<Next> {
+pub fn open_file_of(body: &str, channel: &Path) -> Result<DialogStep> {
     let mut files = markdown::files(body, channel);
     if files.len() < 2 {
         return open(
@@ -52,5 +52,5 @@ pub fn open_file_of(body: &str, channel: &Path) -> Result<Next> {
         ];
         (label, (path, line))
     };
-    Ok(Next::Show(Dialog::one_of("Open", files.into_iter().map(option).collect(), open)))
+    Ok(DialogStep::Show(Dialog::one_of("Open", files.into_iter().map(option).collect(), open)))
 }

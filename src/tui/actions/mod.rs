@@ -13,15 +13,15 @@ mod view;
 pub use self::steps::posted;
 use self::steps::{run, run_if_sure};
 use super::command::{Action, QueueAction};
-use super::dialog::{Dialog, Next};
-use super::snapshot::Snapshot;
+use super::dialog::{Dialog, DialogStep};
+use super::snapshot::ChatSnapshot;
 use crate::Result;
 use crate::client::Client;
-use crate::ops::{AnswerPermit, DismissItems, Verdict, Whom};
+use crate::ops::{AnswerPermit, DismissItems, PermitAnswer, Whom};
 use crate::protocol::agent::turn::Permit;
 use crate::protocol::api::wire::EngineAction;
 use crate::protocol::inbox::InboxItem;
-use crate::protocol::session::queue::Status;
+use crate::protocol::session::queue::QueueStatus;
 use crate::protocol::team::task::TaskView;
 use crate::protocol::{ChannelName, Conversation, Entry, Line, Member, NamedAgent, SessionName};
 
@@ -40,7 +40,7 @@ pub struct Subject {
     pub query: Option<String>,
     pub view: Option<Line>,
     /// A session, or one of its items.
-    pub queue: Option<(Status, Option<u64>)>,
+    pub queue: Option<(QueueStatus, Option<u64>)>,
 }
 
 /// Starts an action. Returns `None` if nothing is selected that the action applies to.
@@ -48,8 +48,8 @@ pub fn begin(
     action: Action,
     it: Subject,
     client: &Client,
-    snapshot: &Snapshot,
-) -> Option<Result<Next>> {
+    snapshot: &ChatSnapshot,
+) -> Option<Result<DialogStep>> {
     Some(Ok(match action {
         Action::NewChannel => channel::create(snapshot),
         Action::NewAgent => agent::create(client, it.channel.filter(|_| it.member.is_some())),
@@ -80,7 +80,7 @@ pub fn begin(
 }
 
 impl QueueAction {
-    fn begin(self, queue: Option<(Status, Option<u64>)>) -> Option<Next> {
+    fn begin(self, queue: Option<(QueueStatus, Option<u64>)>) -> Option<DialogStep> {
         let act = |action: EngineAction, news: &'static str| {
             move |client: &Client| client.call(action.clone()).map(|_| news.to_owned())
         };
@@ -125,15 +125,15 @@ pub fn permit(Permit { id, agent, kind, target, .. }: Permit) -> Dialog {
         (&['y', 'a', 'n'], "y allow once · a always allow · n deny · Esc later");
     Dialog::question(format!("{agent} asks to {kind}"), text, answers, move |letter| {
         let verdict = match letter {
-            'y' => Verdict::Allow,
-            'a' => Verdict::Always,
-            _ => Verdict::Deny,
+            'y' => PermitAnswer::Allow,
+            'a' => PermitAnswer::Always,
+            _ => PermitAnswer::Deny,
         };
         let answer = AnswerPermit { id: id.clone(), verdict };
         run(move |client| {
             Ok(match client.call(answer)? {
                 (permit, Some(rule)) => format!("{} is always allowed: {rule}", permit.agent),
-                (permit, None) if verdict == Verdict::Deny => {
+                (permit, None) if verdict == PermitAnswer::Deny => {
                     format!("Denied {} to {}", permit.agent, permit.kind)
                 }
                 (permit, None) => format!("Allowed {} to {}", permit.agent, permit.kind),

@@ -2,11 +2,11 @@ use std::process::Command;
 
 use super::steps::run;
 use crate::ops::{Halt, PeekTerminal, ResumeSessions, StopSessions, Whom};
-use crate::protocol::session::presence::Doing;
+use crate::protocol::session::presence::MemberState;
 use crate::protocol::{Pane, SessionName};
 use crate::tui::command::{SessionAction, TerminalRequest};
-use crate::tui::dialog::{Dialog, Done, Next};
-use crate::tui::snapshot::Snapshot;
+use crate::tui::dialog::{Dialog, DialogStep, Done};
+use crate::tui::snapshot::ChatSnapshot;
 
 fn names<'a>(all: impl Iterator<Item = &'a SessionName>) -> String {
     let names = Vec::from_iter(all.map(SessionName::as_str));
@@ -14,8 +14,8 @@ fn names<'a>(all: impl Iterator<Item = &'a SessionName>) -> String {
 }
 
 /// `key` is the one that resumes them.
-fn stop(whom: Whom, key: char) -> Next {
-    Next::Run(Box::new(move |client| {
+fn stop(whom: Whom, key: char) -> DialogStep {
+    DialogStep::Run(Box::new(move |client| {
         let halts = client.call(StopSessions(whom))?;
         let news = format!("Stopped {}; {key} resumes", names(halts.iter().map(|it| &it.name)));
         let doubt = |Halt { name, reason, .. }: &Halt| {
@@ -26,12 +26,12 @@ fn stop(whom: Whom, key: char) -> Next {
     }))
 }
 
-pub fn stop_all() -> Next {
+pub fn stop_all() -> DialogStep {
     let text = "Interrupt every agent and terminal, and pause them until you resume them?";
-    Next::Show(Dialog::confirm("Stop everyone", text.into(), || stop(Whom::All, 'U')))
+    DialogStep::Show(Dialog::confirm("Stop everyone", text.into(), || stop(Whom::All, 'U')))
 }
 
-pub fn resume(whom: Whom) -> Next {
+pub fn resume(whom: Whom) -> DialogStep {
     run(|client| Ok(format!("Resumed {}", names(client.call(ResumeSessions(whom))?.iter()))))
 }
 
@@ -49,15 +49,15 @@ fn tmux_to(Pane { socket, pane, .. }: &Pane) -> Command {
 }
 
 impl SessionAction {
-    pub(super) fn begin(self, name: SessionName, snapshot: &Snapshot) -> Option<Next> {
+    pub(super) fn begin(self, name: SessionName, snapshot: &ChatSnapshot) -> Option<DialogStep> {
         let state = snapshot.row(snapshot.place_of(&name)?)?.condition.state;
         Some(match self {
-            Self::Pause if state == Doing::Paused => resume(Whom::Named(vec![name])),
+            Self::Pause if state == MemberState::Paused => resume(Whom::Named(vec![name])),
             Self::Pause => stop(Whom::Named(vec![name]), 'p'),
             Self::GoToPane => {
                 let tmux = tmux_to(snapshot.session(&name)?.via.pane()?);
                 // The look fails if the pane is gone, or is another program's by now.
-                Next::Run(Box::new(move |client| {
+                DialogStep::Run(Box::new(move |client| {
                     client
                         .call(PeekTerminal(name))
                         .map(|_| Done::Terminal(TerminalRequest::Run("tmux".into(), tmux.into())))

@@ -8,20 +8,20 @@ use crate::client::Client;
 use crate::ops::{Choices, ListModels, ListProviders, SetAgent, ShowAgent};
 use crate::protocol::agent::{Policy, Thinking};
 use crate::protocol::{Line, NamedAgent, SessionName};
-use crate::tui::dialog::{Dialog, Done, Next};
+use crate::tui::dialog::{Dialog, DialogStep, Done};
 use crate::tui::style::{DIM, PLAIN, span};
 
 const DEFAULT: &str = "default";
 
 #[derive(Clone, Copy)]
-enum Setting {
+enum ChannelSetting {
     Provider,
     Model,
     Thinking,
     Policy,
 }
 
-pub fn set(name: &SessionName, choices: Choices) -> Next {
+pub fn set(name: &SessionName, choices: Choices) -> DialogStep {
     let name = name.clone();
     run(move |client| {
         client.call(SetAgent { name: name.clone(), choices }).map(|_| format!("Changed {name}"))
@@ -102,10 +102,10 @@ fn or_default(value: Option<impl ToString>) -> String {
 pub fn menu(named: NamedAgent, client: &Client) -> Result<Dialog> {
     let (agent, policy) = (&named.agent, client.call(ShowAgent(named.name.clone()))?.policy);
     let settings = [
-        ("Provider", agent.provider.to_string(), Setting::Provider),
-        ("Model", or_default(agent.model.as_ref()), Setting::Model),
-        ("Thinking", or_default(agent.thinking), Setting::Thinking),
-        ("Policy", policy.to_string(), Setting::Policy),
+        ("Provider", agent.provider.to_string(), ChannelSetting::Provider),
+        ("Model", or_default(agent.model.as_ref()), ChannelSetting::Model),
+        ("Thinking", or_default(agent.thinking), ChannelSetting::Thinking),
+        ("Policy", policy.to_string(), ChannelSetting::Policy),
     ];
     let options =
         settings.map(|it| (vec![span(format!("{:10}", it.0), PLAIN), span(&it.1, DIM)], it));
@@ -116,11 +116,11 @@ pub fn menu(named: NamedAgent, client: &Client) -> Result<Dialog> {
         move |(title, now, setting)| {
             let named = named.clone();
             let options = match setting {
-                Setting::Provider => providers(&client)?,
-                Setting::Thinking => levels(),
-                Setting::Policy => policies(),
+                ChannelSetting::Provider => providers(&client)?,
+                ChannelSetting::Thinking => levels(),
+                ChannelSetting::Policy => policies(),
                 // A provider that has never run is started to be asked.
-                Setting::Model => {
+                ChannelSetting::Model => {
                     let meanwhile = format!("Asking {} for its models…", named.agent.provider);
                     let ask = move |client: &Client| {
                         Ok(Done::Show(choose(
@@ -130,10 +130,10 @@ pub fn menu(named: NamedAgent, client: &Client) -> Result<Dialog> {
                             models(client, &named)?,
                         )))
                     };
-                    return Ok(Next::Fetch(meanwhile, Box::new(ask)));
+                    return Ok(DialogStep::Fetch(meanwhile, Box::new(ask)));
                 }
             };
-            Ok(Next::Show(choose(title, named.name, &now, options)))
+            Ok(DialogStep::Show(choose(title, named.name, &now, options)))
         },
     ))
 }

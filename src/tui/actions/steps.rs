@@ -9,12 +9,12 @@ use crate::Result;
 use crate::client::Client;
 use crate::protocol::api::wire::Posted;
 use crate::protocol::{Session, SessionName};
-use crate::tui::dialog::{Dialog, Done, Next};
+use crate::tui::dialog::{Dialog, DialogStep, Done};
 use crate::tui::style::{self, DIM, span};
 
 /// `work` returns what to tell the operator.
-pub fn run(work: impl FnOnce(&Client) -> Result<String> + Send + 'static) -> Next {
-    Next::Run(Box::new(|client| work(client).map(Done::Say)))
+pub fn run(work: impl FnOnce(&Client) -> Result<String> + Send + 'static) -> DialogStep {
+    DialogStep::Run(Box::new(|client| work(client).map(Done::Say)))
 }
 
 /// Tells of a post's warnings, after any `news`.
@@ -30,8 +30,8 @@ pub fn run_if_sure(
     title: &str,
     text: String,
     work: impl Fn(&Client) -> Result<String> + Clone + Send + 'static,
-) -> Next {
-    Next::Show(Dialog::confirm(title, text, move || run(work.clone())))
+) -> DialogStep {
+    DialogStep::Show(Dialog::confirm(title, text, move || run(work.clone())))
 }
 
 pub fn session_option(session: &Session) -> (Vec<Span<'static>>, SessionName) {

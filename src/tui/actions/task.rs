@@ -3,17 +3,17 @@ use crate::Result;
 use crate::client::Client;
 use crate::ops::ShowTask;
 use crate::protocol::team::task::{
-    Assignee, ChangeTask, Move, Order, TaskChanges, TaskId, TaskSpec, TaskView,
+    Assignee, ChangeTask, Move, TaskChanges, TaskCommand, TaskId, TaskSpec, TaskView,
 };
 use crate::protocol::{Channel, ChannelName, Handle, text};
 use crate::tui::command::TaskAction;
-use crate::tui::dialog::{Dialog, Done, Next};
+use crate::tui::dialog::{Dialog, DialogStep, Done};
 use crate::tui::style::{PLAIN, span};
 
 /// `verb` says what has been done to the task.
 fn give(
     channel: &ChannelName,
-    order: Order,
+    order: TaskCommand,
     verb: &'static str,
 ) -> impl Fn(&Client) -> Result<String> + Clone + use<> {
     let change = ChangeTask::new(channel.clone(), order);
@@ -23,8 +23,8 @@ fn give(
     }
 }
 
-fn movement(id: TaskId, movement: Move) -> Order {
-    Order::Set { id, movement: Some(movement), changes: TaskChanges::default() }
+fn movement(id: TaskId, movement: Move) -> TaskCommand {
+    TaskCommand::Set { id, movement: Some(movement), changes: TaskChanges::default() }
 }
 
 fn add(channel: ChannelName) -> Dialog {
@@ -47,9 +47,11 @@ fn add(channel: ChannelName) -> Dialog {
                 review: unless_blank(&review)?,
                 ..TaskSpec::default()
             };
-            let change =
-                ChangeTask::new(channel.clone(), Order::Add { spec, brief: unless_blank(&brief)? });
-            Ok(Next::Run(Box::new(|client| {
+            let change = ChangeTask::new(
+                channel.clone(),
+                TaskCommand::Add { spec, brief: unless_blank(&brief)? },
+            );
+            Ok(DialogStep::Run(Box::new(|client| {
                 client.call(change).map(|task| Done::Added(task.into()))
             })))
         },
@@ -60,7 +62,9 @@ fn add(channel: ChannelName) -> Dialog {
 fn find(channel: ChannelName) -> Dialog {
     Dialog::form("Open a task", [("Id", "", "such as t12")], move |[id]| {
         let show = ShowTask { channel: channel.clone(), id: id.trim().parse()?, diff: false };
-        Ok(Next::Run(Box::new(|client| client.call(show).map(|it| Done::OpenTask(it.task.id)))))
+        Ok(DialogStep::Run(Box::new(|client| {
+            client.call(show).map(|it| Done::OpenTask(it.task.id))
+        })))
     })
 }
 
@@ -77,7 +81,7 @@ fn reassign(channel: &Channel, TaskView { id, title, assignee, .. }: TaskView) -
         options.collect(),
         move |assignee| {
             let changes = TaskChanges { assignee: Some(assignee), ..TaskChanges::default() };
-            Ok(run(give(&name, Order::Set { id, movement: None, changes }, "Reassigned")))
+            Ok(run(give(&name, TaskCommand::Set { id, movement: None, changes }, "Reassigned")))
         },
     );
     dialog.starting_at(at)
@@ -85,13 +89,13 @@ fn reassign(channel: &Channel, TaskView { id, title, assignee, .. }: TaskView) -
 
 impl TaskAction {
     /// `task` is as the user has seen it, so a review is only of that work.
-    pub(super) fn begin(self, channel: &Channel, task: Option<TaskView>) -> Option<Next> {
+    pub(super) fn begin(self, channel: &Channel, task: Option<TaskView>) -> Option<DialogStep> {
         let name = channel.name.clone();
         Some(match (self, task) {
-            (Self::Add, _) => Next::Show(add(name)),
-            (Self::Find, _) => Next::Show(find(name)),
+            (Self::Add, _) => DialogStep::Show(add(name)),
+            (Self::Find, _) => DialogStep::Show(find(name)),
             (_, None) => return None,
-            (Self::Reassign, Some(task)) => Next::Show(reassign(channel, task)),
+            (Self::Reassign, Some(task)) => DialogStep::Show(reassign(channel, task)),
             (Self::Cancel, Some(TaskView { id, title, .. })) => run_if_sure(
                 "Cancel",
                 format!("Cancel {id}, \"{title}\"?"),
@@ -103,20 +107,20 @@ impl TaskAction {
                 give(&name, movement(id, Move::Reopen), "Reopened"),
             ),
             (Self::Approve, Some(TaskView { id, title, since, .. })) => {
-                let order = Order::Approve { id, since: Some(since) };
+                let order = TaskCommand::Approve { id, since: Some(since) };
                 run_if_sure(
                     "Approve",
                     format!("Approve {id}, \"{title}\"?"),
                     give(&name, order, "Approved"),
                 )
             }
-            (Self::Reject, Some(TaskView { id, since, .. })) => Next::Show(Dialog::form(
+            (Self::Reject, Some(TaskView { id, since, .. })) => DialogStep::Show(Dialog::form(
                 format!("Reject {id}"),
                 [("Why", "", "what its next holder is to mend")],
                 move |[why]| {
                     Ok(run(give(
                         &name,
-                        Order::Reject { id, why: why.parse()?, since: Some(since) },
+                        TaskCommand::Reject { id, why: why.parse()?, since: Some(since) },
                         "Rejected",
                     )))
                 },

@@ -4,10 +4,10 @@ use ratatui::text::{Line, Span};
 
 use crate::Result;
 use crate::client::Client;
-use crate::ops::{OpenHistory, Recipient, Recorded};
+use crate::ops::{DraftTarget, OpenHistory, Recorded};
 use crate::platform::clock;
 use crate::protocol::agent::explanations::Language;
-use crate::protocol::agent::turn::{Ending, Step, ToolStatus};
+use crate::protocol::agent::turn::{Ending, ToolStatus, TurnStep};
 use crate::protocol::{NamedAgent, text};
 use crate::tui::composer::Composer;
 use crate::tui::scroll::{Scroll, Window};
@@ -29,7 +29,7 @@ impl AgentPane {
     pub fn open(client: &Client, named: NamedAgent) -> Self {
         let composer = Composer::new(
             client,
-            Recipient::Agent(named.agent.id.clone()),
+            DraftTarget::Agent(named.agent.id.clone()),
             &format!("Ask {}", named.name),
         );
         Self { named, composer, scroll: Scroll::default(), steps: Vec::new(), recorded: (0, None) }
@@ -61,8 +61,10 @@ impl AgentPane {
                 self.steps[self.recorded.0..].last_mut().map(|last| &mut last.step),
                 &recorded.step,
             ) {
-                (Some(Step::Text { text }), Step::Text { text: more })
-                | (Some(Step::Thinking { text }), Step::Thinking { text: more }) => *text += more,
+                (Some(TurnStep::Text { text }), TurnStep::Text { text: more })
+                | (Some(TurnStep::Thinking { text }), TurnStep::Thinking { text: more }) => {
+                    *text += more
+                }
                 _ => self.steps.push(recorded),
             }
             Ok(())
@@ -106,21 +108,21 @@ fn draw(brush: Brush<'_>, named: &NamedAgent, Recorded { at, step, .. }: &Record
         .concat()
     };
     match step {
-        Step::Prompt { text } => asked(text.as_ref()),
-        Step::Steer { text } => asked(Some(text)),
-        Step::Text { text } => brush.markdown(None, text, None),
-        Step::Thinking { text } => aside(text::excerpt(text, 4000), DIM.italic()),
-        Step::ToolStart(tool) => {
+        TurnStep::Prompt { text } => asked(text.as_ref()),
+        TurnStep::Steer { text } => asked(Some(text)),
+        TurnStep::Text { text } => brush.markdown(None, text, None),
+        TurnStep::Thinking { text } => aside(text::excerpt(text, 4000), DIM.italic()),
+        TurnStep::ToolStart(tool) => {
             aside(format!("▸ {} {} …", tool.kind, text::excerpt(&tool.target, 200)), GOOD)
         }
-        Step::Tool(tool) => {
+        TurnStep::Tool(tool) => {
             aside(format!("▸ {tool}"), if tool.status == ToolStatus::Completed { DIM } else { BAD })
         }
-        Step::Permission(decision) => aside(language.decision(decision), DIM),
-        Step::Note(note) => aside(language.note(note), WARN),
-        Step::Result(result) if result.ending != Ending::Answered => {
+        TurnStep::Permission(decision) => aside(language.decision(decision), DIM),
+        TurnStep::Note(note) => aside(language.note(note), WARN),
+        TurnStep::Result(result) if result.ending != Ending::Answered => {
             aside(language.cause(named.name.as_str(), &result.ending), BAD)
         }
-        Step::Result(_) | Step::Asking(_) => Vec::new(),
+        TurnStep::Result(_) | TurnStep::Asking(_) => Vec::new(),
     }
 }

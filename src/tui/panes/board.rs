@@ -3,8 +3,8 @@
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use super::task::TaskPage;
-use crate::ops::{BoardOverview, Card, ShowTask};
+use super::task::TaskPane;
+use crate::ops::{BoardOverview, ShowTask, TaskCard};
 use crate::protocol::team::task::{TaskId, TaskState, TaskView};
 use crate::tui::keys::{self, Table};
 use crate::tui::scroll::Picker;
@@ -18,7 +18,7 @@ const AGE_WIDTH: usize = 7;
 pub struct BoardPane {
     pub overview: BoardOverview,
     pub list: Picker<TaskId>,
-    pub page: Option<TaskPage>,
+    pub page: Option<TaskPane>,
     /// A task that is to be chosen once it is listed.
     pub awaited: Option<TaskId>,
 }
@@ -53,7 +53,7 @@ impl BoardPane {
 
     pub fn open(&mut self, id: TaskId) {
         self.choose(id);
-        self.page = Some(TaskPage::new(id));
+        self.page = Some(TaskPane::new(id));
     }
 
     /// What the open page needs.
@@ -72,7 +72,7 @@ impl BoardPane {
         let tables = [
             (page.is_none(), keys::BOARD),
             (page.is_some() && state == Some(TaskState::Review), keys::REVIEW),
-            (page.is_some_and(TaskPage::has_change), keys::CHANGE),
+            (page.is_some_and(TaskPane::has_change), keys::CHANGE),
             (state.is_some(), keys::TASK),
             (state.is_some_and(|it| it == TaskState::Blocked || it.is_finished()), keys::REOPEN),
             (state.is_some_and(|it| !it.is_finished()), keys::UNFINISHED),
@@ -94,7 +94,7 @@ fn ids(overview: &BoardOverview) -> Vec<TaskId> {
     overview.cards.iter().map(|card| card.task.id).collect()
 }
 
-fn card(overview: &BoardOverview, id: TaskId) -> Option<&Card> {
+fn card(overview: &BoardOverview, id: TaskId) -> Option<&TaskCard> {
     overview.cards.iter().find(|card| card.task.id == id)
 }
 
@@ -116,7 +116,7 @@ pub fn heading(overview: &BoardOverview, id: TaskId) -> Option<Line<'static>> {
 }
 
 /// What moves it next, or what has come of it.
-fn outlook(Card { task, needs_person, place }: &Card) -> Span<'static> {
+fn outlook(TaskCard { task, needs_person, place }: &TaskCard) -> Span<'static> {
     let failed = (task.attempts > 0).then(|| format!("{} failed", task.attempts));
     let parts = match &task.next {
         Some(next) => vec![place.map(|place| format!("no. {place}")), failed, Some(next.clone())],
@@ -127,7 +127,9 @@ fn outlook(Card { task, needs_person, place }: &Card) -> Span<'static> {
 }
 
 pub fn draw(brush: Brush<'_>, overview: &BoardOverview, id: TaskId) -> Lines {
-    let Some(card @ Card { task, .. }) = card(overview, id) else { return vec![Line::default()] };
+    let Some(card @ TaskCard { task, .. }) = card(overview, id) else {
+        return vec![Line::default()];
+    };
     let total: usize = overview.tally.counts.iter().map(|(_, count)| count).sum();
     let (id_width, is_over) = (total.to_string().len() + 3, task.state.is_finished());
     let mut line = cell(vec![span(id, if is_over { DIM } else { BOLD })], id_width);

@@ -2,15 +2,15 @@ use ratatui::text::Line;
 
 use crate::platform::clock;
 use crate::protocol::SessionName;
-use crate::protocol::session::queue::{Event, Pending, Status};
-use crate::tui::snapshot::Snapshot;
+use crate::protocol::session::queue::{EngineEvent, Pending, QueueStatus};
+use crate::tui::snapshot::ChatSnapshot;
 use crate::tui::style::{self, BOLD, Brush, DIM, Lines, PLAIN, clip, span};
 
 /// A session, or one of its items.
 pub type EngineRow = (SessionName, Option<u64>);
 
-pub fn rows(snapshot: &Snapshot) -> Vec<EngineRow> {
-    let of = |status: &Status| {
+pub fn rows(snapshot: &ChatSnapshot) -> Vec<EngineRow> {
+    let of = |status: &QueueStatus| {
         let seqs = status.items.iter().map(|item| Some(item.record.seq));
         [None]
             .into_iter()
@@ -21,7 +21,7 @@ pub fn rows(snapshot: &Snapshot) -> Vec<EngineRow> {
     snapshot.statuses.iter().flat_map(of).collect()
 }
 
-pub fn status<'a>(snapshot: &'a Snapshot, (session, _): &EngineRow) -> Option<&'a Status> {
+pub fn status<'a>(snapshot: &'a ChatSnapshot, (session, _): &EngineRow) -> Option<&'a QueueStatus> {
     snapshot.statuses.iter().find(|status| status.session_id == *session)
 }
 
@@ -65,7 +65,7 @@ pub fn draw(brush: Brush<'_>, row: &EngineRow) -> Lines {
 
 pub fn event(
     brush: Brush<'_>,
-    Event { at, kind, session_id, channel, reason, .. }: &Event,
+    EngineEvent { at, kind, session_id, channel, reason, .. }: &EngineEvent,
 ) -> Line<'static> {
     let details = [
         session_id.as_ref().map(ToString::to_string),

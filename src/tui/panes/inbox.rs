@@ -2,7 +2,7 @@ use crate::protocol::agent::turn::Permit;
 use crate::protocol::inbox::{InboxItem, InboxKind};
 use crate::protocol::text;
 use crate::tui::scroll::Picker;
-use crate::tui::snapshot::Snapshot;
+use crate::tui::snapshot::ChatSnapshot;
 use crate::tui::style::{ACCENT, BAD, BOLD, Brush, DIM, Lines, PLAIN, WARN, span};
 
 #[derive(Clone, PartialEq)]
@@ -19,7 +19,7 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn fill(&mut self, snapshot: &Snapshot) {
+    pub fn fill(&mut self, snapshot: &ChatSnapshot) {
         let others = self.needs.iter().flatten().filter(|need| need.kind != InboxKind::Permission);
         self.list.fill(
             snapshot

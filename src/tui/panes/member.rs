@@ -2,7 +2,7 @@
 
 use ratatui::text::Span;
 
-use crate::ops::{Nature, StatusRow};
+use crate::ops::{SessionKind, StatusRow};
 use crate::tui::destination::Destination;
 use crate::tui::style::{self, BAD, Brush, DIM, Lines, PLAIN, clip, span};
 
@@ -19,10 +19,10 @@ pub fn doing(StatusRow { condition, task, .. }: &StatusRow) -> Span<'static> {
 
 pub fn about(row: &StatusRow) -> Span<'static> {
     let kind = match row.kind {
-        Nature::Terminal => "terminal",
-        Nature::Headless => "headless",
-        Nature::Command => "command",
-        Nature::Script => "script",
+        SessionKind::Terminal => "terminal",
+        SessionKind::Headless => "headless",
+        SessionKind::Command => "command",
+        SessionKind::Script => "script",
     };
     let folder = row.dir.as_deref().map(|dir| format!(" · {}", style::folder(dir)));
     span(format!("  {kind}{}", folder.unwrap_or_default()), DIM)
@@ -33,7 +33,7 @@ pub fn draw(brush: Brush<'_>, place: &Destination, row: &StatusRow, height: usiz
     let command = place
         .session()
         .and_then(|name| brush.snapshot.session(name))
-        .filter(|_| row.kind == Nature::Command);
+        .filter(|_| row.kind == SessionKind::Command);
     let facts = [
         row.condition.on.clone(),
         command.map(|it| format!("it runs: {}", it.via)),

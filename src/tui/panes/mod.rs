@@ -83,7 +83,7 @@ impl Main {
     }
 
     /// The task that is open, on a page of its own.
-    pub fn page(&mut self) -> Option<&mut task::TaskPage> {
+    pub fn page(&mut self) -> Option<&mut task::TaskPane> {
         if let Self::Board(board) = self { board.page.as_mut() } else { None }
     }
 }

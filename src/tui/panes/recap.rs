@@ -2,7 +2,7 @@
 
 use ratatui::text::{Line, Span};
 
-use crate::ops::{Mishap, Recap};
+use crate::ops::{FailedAttempt, Recap};
 use crate::protocol::agent::spending::Spent;
 use crate::protocol::inbox::InboxItem;
 use crate::protocol::team::task::TaskView;
@@ -28,7 +28,7 @@ pub enum Section {
 pub enum RecapRow {
     Waiting(InboxItem),
 
-    Mishap(Mishap),
+    Mishap(FailedAttempt),
     Done(TaskView),
     Spender(SessionName, Spent),
     /// It stands for so many rows that are folded away.
@@ -137,7 +137,7 @@ pub fn draw(brush: Brush<'_>, row: &RecapRow) -> Lines {
             lines
         }
         RecapRow::More(_, count) => vec![span(format!("… and {count} more"), DIM).into()],
-        RecapRow::Mishap(Mishap { task, at, why }) => vec![
+        RecapRow::Mishap(FailedAttempt { task, at, why }) => vec![
             brush.spread(name(task), span(style::age(*at), DIM)),
             clip(
                 vec![span(format!("  {}", text::excerpt(why, MAX_QUOTED_CHARS)), DIM)],

@@ -2,12 +2,12 @@ use ratatui::text::{Line, Span};
 
 use super::member;
 use crate::ops::{ChannelOverview, StatusRow};
-use crate::protocol::session::presence::Doing;
+use crate::protocol::session::presence::MemberState;
 use crate::protocol::text;
 use crate::tui::composer::Field;
 use crate::tui::destination::Destination;
 use crate::tui::scroll::{Picker, Window};
-use crate::tui::snapshot::Snapshot;
+use crate::tui::snapshot::ChatSnapshot;
 use crate::tui::style::{self, ACCENT, BOLD, Brush, DIM, GOOD, Lines, PLAIN, WARN, clip, span};
 
 pub struct Sidebar {
@@ -16,7 +16,7 @@ pub struct Sidebar {
 }
 
 /// Each place, with the words that find it. An empty one is listed only while it is open.
-fn places(snapshot: &Snapshot, open: Option<&Destination>) -> Vec<(String, Destination)> {
+fn places(snapshot: &ChatSnapshot, open: Option<&Destination>) -> Vec<(String, Destination)> {
     let is_listed = |place: &Destination, has_any: bool| has_any || open == Some(place);
     let mut all = vec![
         ("recap while you were away".into(), Destination::Recap),
@@ -47,7 +47,7 @@ fn places(snapshot: &Snapshot, open: Option<&Destination>) -> Vec<(String, Desti
     all
 }
 
-fn title_of(snapshot: &Snapshot, place: &Destination) -> Span<'static> {
+fn title_of(snapshot: &ChatSnapshot, place: &Destination) -> Span<'static> {
     let agent = place.session().and_then(|name| snapshot.agent(name));
     agent.map(|it| style::title(&it.named.agent.title)).unwrap_or_default()
 }
@@ -57,7 +57,7 @@ impl Sidebar {
         Self { filter: Field::new("", "^K to find"), list: Picker::default() }
     }
 
-    pub fn fill(&mut self, snapshot: &Snapshot, open: Option<&Destination>) {
+    pub fn fill(&mut self, snapshot: &ChatSnapshot, open: Option<&Destination>) {
         let wanted = self.filter.text().trim_start_matches(['#', '@']).to_lowercase();
         let mut found = places(snapshot, open);
         found.retain(|(words, _)| words.to_lowercase().contains(&wanted));
@@ -110,7 +110,7 @@ fn member(brush: Brush<'_>, place: &Destination, row: &StatusRow) -> Lines {
         style::spending(&row.spent),
     );
     let state = row.condition.state;
-    if matches!(state, Doing::Idle | Doing::Offline | Doing::Paused) {
+    if matches!(state, MemberState::Idle | MemberState::Offline | MemberState::Paused) {
         let right = span(format!("{state} {spent}").trim_end(), style::of_doing(state));
         if Line::from(name.clone()).width() + right.width() < brush.width {
             return vec![brush.spread(name, right)];

@@ -5,8 +5,8 @@ use ratatui::text::{Line, Span};
 
 use crate::Result;
 use crate::client::Client;
-use crate::markup::patch::{self, Kind};
-use crate::ops::{Happening, ShowTask, TaskDetails};
+use crate::markup::patch::{self, PatchLineKind};
+use crate::ops::{HistoryEntry, ShowTask, TaskDetails};
 use crate::platform::clock;
 use crate::protocol::team::task::{TaskId, TaskState, TaskView};
 use crate::tui::scroll::{Scroll, Window};
@@ -34,19 +34,19 @@ enum Part {
     /// A file in the list of files, and at the top of its own change.
     Listed(FileHead),
     File(FileHead),
-    Line(Kind, String),
-    Step(Happening),
+    Line(PatchLineKind, String),
+    Step(HistoryEntry),
 }
 
 /// All that the page shows.
-pub struct Dossier {
+pub struct TaskPage {
     pub details: TaskDetails,
     parts: Vec<Part>,
 }
 
 fn change(patch: &str) -> Vec<Part> {
     let files = patch::parse(patch);
-    let head = |it: &patch::File| FileHead {
+    let head = |it: &patch::PatchFile| FileHead {
         name: it.name.clone(),
         added: it.added,
         removed: it.removed,
@@ -77,7 +77,7 @@ fn abridge(text: String) -> String {
     }
 }
 
-impl Dossier {
+impl TaskPage {
     /// A change that cannot be shown leaves the rest of the page, and says why.
     pub fn fetch(client: &Client, show: ShowTask) -> Result<Self> {
         let (mut details, problem) = match client.call(show.clone()) {
@@ -154,7 +154,7 @@ impl Dossier {
                 [vec![Line::default()], lines].concat()
             }
             Part::Line(kind, text) => code(brush, *kind, text),
-            Part::Step(Happening { at, text, .. }) => {
+            Part::Step(HistoryEntry { at, text, .. }) => {
                 let lines = Brush { width: brush.width.saturating_sub(6), ..brush }
                     .markdown(channel, text, None);
                 beside(span(format!("{:>6}", style::when(clock::local(*at))), DIM), lines)
@@ -184,13 +184,13 @@ fn beside(label: Span<'static>, mut lines: Lines) -> Lines {
     lines
 }
 
-fn code(brush: Brush<'_>, kind: Kind, text: &str) -> Lines {
+fn code(brush: Brush<'_>, kind: PatchLineKind, text: &str) -> Lines {
     let (label, style) = match kind {
-        Kind::Remark => return brush.text("  ", text, WARN),
-        Kind::Hunk => return vec![style::clip(vec![span(text, ACCENT)], brush.width)],
-        Kind::Added(number) => (format!("{number:>4} + "), GOOD),
-        Kind::Removed => ("     - ".into(), BAD),
-        Kind::Same(number) => (format!("{number:>4}   "), PLAIN),
+        PatchLineKind::Remark => return brush.text("  ", text, WARN),
+        PatchLineKind::Hunk => return vec![style::clip(vec![span(text, ACCENT)], brush.width)],
+        PatchLineKind::Added(number) => (format!("{number:>4} + "), GOOD),
+        PatchLineKind::Removed => ("     - ".into(), BAD),
+        PatchLineKind::Same(number) => (format!("{number:>4}   "), PLAIN),
     };
     let (shown, rest) = text.split_at(text.floor_char_boundary(MAX_LINE_BYTES));
     let mut lines =
@@ -201,10 +201,10 @@ fn code(brush: Brush<'_>, kind: Kind, text: &str) -> Lines {
     beside(span(label, if style == PLAIN { DIM } else { style }), lines)
 }
 
-pub struct TaskPage {
+pub struct TaskPane {
     pub id: TaskId,
     /// `None` until it has been looked up.
-    dossier: Option<Dossier>,
+    dossier: Option<TaskPage>,
     pub scroll: Scroll,
     /// When the first work that the page has shown for review came into review.
     first_review: Option<Timestamp>,
@@ -212,7 +212,7 @@ pub struct TaskPage {
     top: usize,
 }
 
-impl TaskPage {
+impl TaskPane {
     pub fn new(id: TaskId) -> Self {
         Self { id, dossier: None, scroll: Scroll::at_top(), first_review: None, top: 0 }
     }
@@ -230,7 +230,7 @@ impl TaskPage {
     }
 
     /// Work that has come into review is read from its start.
-    pub fn adopt(&mut self, dossier: Dossier) {
+    pub fn adopt(&mut self, dossier: TaskPage) {
         let before = self.review();
         self.dossier = Some(dossier);
         if self.review().is_some() && self.review() != before {

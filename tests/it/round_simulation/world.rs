@@ -13,7 +13,7 @@ use desk::protocol::{
     Routing, SessionName,
 };
 use desk::routing::{Mentions, Position, Router};
-use desk::store::ledger::{Arrival, Day, JobReport, Prompts, Recipient, Release, Waking};
+use desk::store::ledger::{Arrival, Day, Handoff, JobReport, Prompts, Recipient, Release};
 use desk::store::{Ledger, Taken};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -370,7 +370,7 @@ impl World {
             self.actors[at].silences[channel].get_or_insert((self.now, false));
         }
         if !self.has(Plant::ForgetsWakeUps) {
-            self.ledger.wake_up(&Waking { session: session(at), messages, at: self.now }).unwrap();
+            self.ledger.wake_up(&Handoff { session: session(at), messages, at: self.now }).unwrap();
         }
         let longest = [1, 1_000, 60_000, 1_200_000, 20_000_000][self.below(5) as usize];
         let end = self.now + Duration::from_millis(1 + self.below(longest));
