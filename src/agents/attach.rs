@@ -121,7 +121,8 @@ impl Attached {
     ) -> Result<Self, Interruption> {
         let setback = |fault| Interruption::of(fault, &plan.provider);
         let capabilities = link.capabilities().await.map_err(setback)?;
-        let (params, mut options) = (session_params(plan, capabilities), SessionOptions::default());
+        let params = session_params(plan, capabilities);
+        let mut options = SessionOptions::default();
         let mut reopened = None;
         if let Some(earlier) = summary.session.clone() {
             match reopen(&link, capabilities, &earlier.id, params.clone()).await {
@@ -147,8 +148,9 @@ impl Attached {
                 } else {
                     Role::default()
                 };
-                let (inbox, provider, defaults) =
-                    (link.subscribe(&id), plan.provider.id.clone(), options.snapshot());
+                let inbox = link.subscribe(&id);
+                let provider = plan.provider.id.clone();
+                let defaults = options.snapshot();
                 (
                     RemoteSession {
                         provider,
@@ -191,7 +193,8 @@ impl Attached {
         plan: &AgentPlan,
         notes: &mut Vec<Note>,
     ) -> Result<(), Interruption> {
-        let (agent, own) = (&plan.named.agent, plan.provider.options());
+        let agent = &plan.named.agent;
+        let own = plan.provider.options();
         let wishes = json!([agent.model, agent.thinking, plan.policy, own]);
         let is_new = self.configured.as_ref() != Some(&wishes);
         let mut others: BTreeMap<&str, &Value> =
@@ -226,7 +229,8 @@ impl Attached {
         plan: &AgentPlan,
         notes: &mut Vec<Note>,
     ) -> Result<Option<String>, Ending> {
-        let (agent, setting) = (&plan.named.agent, self.options.find(key));
+        let agent = &plan.named.agent;
+        let setting = self.options.find(key);
         Ok(match (key, agent.model.as_ref().map(Line::as_str), agent.thinking) {
             (MODEL, Some(model), _) => {
                 let unknown = || Ending::UnknownModel {
@@ -365,8 +369,8 @@ pub async fn start(
 /// Runs a provider just to ask which models it has. Its folder is empty, so nothing else runs.
 pub async fn list_models(home: &Home, provider: &Provider) -> Result<Vec<Choice>, Ending> {
     let no_room = |cause| crate::Error::io("write in", &std::env::temp_dir(), cause);
-    let (log, dir) =
-        (tempfile::tempfile().map_err(no_room)?, tempfile::tempdir().map_err(no_room)?);
+    let log = tempfile::tempfile().map_err(no_room)?;
+    let dir = tempfile::tempdir().map_err(no_room)?;
     let launch = Launch::bare(home, provider, dir.path())?;
     let link = start(provider, &launch, log).await?;
     let mut params = launch.session.clone();

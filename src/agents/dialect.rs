@@ -65,7 +65,8 @@ pub fn tokens(message: &Value) -> Option<Usage> {
     let usage =
         [&message["usage"], meta(message, "usage")].into_iter().find(|usage| usage.is_object())?;
     let count = |name: &str| usage[name].as_u64().unwrap_or_default();
-    let (input_tokens, output_tokens) = (count("inputTokens"), count("outputTokens"));
+    let input_tokens = count("inputTokens");
+    let output_tokens = count("outputTokens");
     let total_tokens = count("totalTokens").max(input_tokens.saturating_add(output_tokens));
     Some(Usage { input_tokens, output_tokens, total_tokens, ..Usage::default() })
 }

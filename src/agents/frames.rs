@@ -75,7 +75,8 @@ fn split(line: &str) -> (&str, Option<&str>) {
 /// the whole frame for it.
 fn mend_surrogates(line: &str) -> Cow<'_, str> {
     let unit = |at: usize| u16::from_str_radix(line.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
-    let (mut mended, mut at) = (Cow::Borrowed(line), 0);
+    let mut mended = Cow::Borrowed(line);
+    let mut at = 0;
     while let Some(found) = line.as_bytes().get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
         at += found;
         at += match (unit(at), unit(at + 6)) {

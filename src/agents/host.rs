@@ -45,7 +45,8 @@ impl AgentHost {
     ) -> Result<mpsc::UnboundedReceiver<TurnStep>> {
         request.ask.check()?;
         let (listener, steps) = mpsc::unbounded_channel();
-        let (id, mut slots) = (&named.agent.id, self.0.slots());
+        let id = &named.agent.id;
+        let mut slots = self.0.slots();
         if slots.get(id).is_none_or(|slot| slot.orders.is_closed()) {
             slots.insert(id.clone(), self.slot(named)?);
         }
@@ -66,7 +67,8 @@ impl AgentHost {
     /// Each agent gets a thread, on which its locks and syncs hold up nobody else.
     fn slot(&self, named: &NamedAgent) -> Result<RunnerSlot> {
         let (orders, inbox) = mpsc::unbounded_channel();
-        let (turns, background) = (Turns::open(&self.0.home, &named.agent.id)?, TaskTracker::new());
+        let turns = Turns::open(&self.0.home, &named.agent.id)?;
+        let background = TaskTracker::new();
         let runner =
             Runner::new(self.0.clone(), named.clone(), turns, Background::new(background.clone()));
         let runtime = self.0.runtime.clone();

@@ -174,8 +174,8 @@ impl Link {
             let reply = self.request("initialize", request).await?;
             self.version
                 .get_or_init(|| reply["agentInfo"]["version"].as_str().unwrap_or("?").into());
-            let (agent, sessions) =
-                (&reply["agentCapabilities"], &reply["agentCapabilities"]["sessionCapabilities"]);
+            let agent = &reply["agentCapabilities"];
+            let sessions = &reply["agentCapabilities"]["sessionCapabilities"];
             let has = |value: &Value| value.is_object() || *value == true;
             Ok(Capabilities {
                 load: has(&agent["loadSession"]),

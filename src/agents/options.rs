@@ -69,7 +69,8 @@ impl SessionOptions {
         ] {
             let group = &message[group];
             if group.is_object() && self.find(name).is_none() {
-                let (current, choices) = (text(&group[current]), choices(&group[list], id_field));
+                let current = text(&group[current]);
+                let choices = choices(&group[list], id_field);
                 self.0.push(SessionSetting {
                     id: name.into(),
                     category: name.into(),

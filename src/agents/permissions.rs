@@ -66,7 +66,8 @@ impl Permissions {
 
     pub fn receive(&mut self, turn: &mut Turn, params: Value, responder: Responder) {
         let call = turn.asking(&params["toolCall"], Instant::now());
-        let (target, by) = (call.target(&self.named.dir), Decider::Unattended);
+        let target = call.target(&self.named.dir);
+        let by = Decider::Unattended;
         let decision = Decision { kind: call.kind, target, allowed: false, by };
         let request = OpenRequest { params, responder, decision };
         // "Always" would outlast this request, and only `allow` or a person may grant that much.

@@ -33,7 +33,9 @@ pub fn role(given: &Role, wanted: &Role) -> String {
 pub fn handover(transcript: &Transcript, start: u64) -> Result<String> {
     let opening = if start == 0 { OPENING } else { RETURNING };
     let room = MAX_HANDOVER_CHARS - opening.len() - CLOSING.len() - CUT.len();
-    let (mut record, mut is_cut, mut has_substance) = (String::new(), false, false);
+    let mut record = String::new();
+    let mut is_cut = false;
+    let mut has_substance = false;
     let mut trim = |record: &mut String| {
         if let Some((start, _)) =
             record.char_indices().nth_back(room - 1).filter(|(start, _)| *start > 0)

@@ -107,7 +107,8 @@ impl Runner {
 
     /// Reloads the agent, whose name may have changed since we last looked.
     fn reload(&mut self) -> crate::Result<()> {
-        let (home, id) = (&self.shared.home, &self.named.agent.id);
+        let home = &self.shared.home;
+        let id = &self.named.agent.id;
         let is_it = |named: &NamedAgent| named.agent.id == *id;
         let named =
             match home.session(&self.named.name)?.and_then(Session::into_agent).filter(is_it) {
@@ -120,7 +121,8 @@ impl Runner {
 
     fn stage(&mut self) -> Result<TurnSetup, Ending> {
         self.reload()?;
-        let (home, named) = (&self.shared.home, self.named.clone());
+        let home = &self.shared.home;
+        let named = self.named.clone();
         let settings = home.settings()?;
         let transcript = Transcript::open(home, &named.agent.id, named.agent.conversation)?;
         let plan = AgentPlan::new(home, named, &settings, self.env.as_ref())?;
@@ -129,7 +131,8 @@ impl Runner {
     }
 
     async fn serve(&mut self, order: QueuedTurn) {
-        let (turns, ask) = (self.turns.clone(), &order.request.ask);
+        let turns = self.turns.clone();
+        let ask = &order.request.ask;
         let mut limits = Deadlines {
             turns: &turns,
             listener: Some(&order.listener),
@@ -184,7 +187,8 @@ impl Runner {
         stage: &mut TurnSetup,
     ) -> TurnResult {
         limits.show(TurnStep::Prompt { text: Some(order.request.ask.text.clone()) });
-        let (mut notes, mut was_cut_off) = (Vec::new(), false);
+        let mut notes = Vec::new();
+        let mut was_cut_off = false;
         for attempt in 0.. {
             let prepared = tokio::select! {
                 prepared = self.prepare(order, limits, stage, &mut notes) => prepared,
@@ -252,7 +256,8 @@ impl Runner {
                     report_fetching(&link, package, limits).await;
                 }
                 if !plan.untrusted_files.is_empty() {
-                    let (agent, files) = (plan.named.name.clone(), plan.untrusted_files.clone());
+                    let agent = plan.named.name.clone();
+                    let files = plan.untrusted_files.clone();
                     notes.push(Note::Untrusted { agent, files, first: summary.session.is_none() });
                 }
                 summary.turn_to(&plan.provider.id, transcript)?;
@@ -307,7 +312,8 @@ impl Runner {
         stage: &'a mut TurnSetup,
         request: Option<&TurnRequest>,
     ) -> Option<Running<'a>> {
-        let (home, attached) = (&self.shared.home, self.attached.as_mut()?);
+        let home = &self.shared.home;
+        let attached = self.attached.as_mut()?;
         let TurnSetup { plan, settings, transcript, summary } = stage;
         let is_attended = request.is_some_and(|request| request.ask.attended);
         let can_ask = is_attended || self.shared.hosting == Hosting::Server;
@@ -375,8 +381,8 @@ impl Runner {
             }
             running.summary.session = Some(running.attached.remote.clone());
         }
-        let (result, tasks) =
-            (running.finish(ending, reply.as_ref()), running.turn.background_tasks);
+        let result = running.finish(ending, reply.as_ref());
+        let tasks = running.turn.background_tasks;
 
         self.background.add(request.late_results.as_ref(), tasks, &self.shared.awaited_tasks);
         Ok(result)
@@ -408,7 +414,8 @@ impl Runner {
             Incoming::Update(update, _) => dialect::starts_own_turn(update),
             Incoming::Permission(..) => false,
         };
-        let (turns, closing) = (self.turns.clone(), self.shared.closing.subscribe());
+        let turns = self.turns.clone();
+        let closing = self.shared.closing.subscribe();
         let lock = self.shared.home.or_report(turns.try_begin(None)).flatten();
         let stage = self.stage().ok().filter(|stage| self.is_attached_to(stage));
         // If someone else has the agent by now, this session must not act beside theirs.
@@ -495,7 +502,8 @@ impl Runner {
 
 /// Waits for a new process's first word, which takes long if npx has to download it.
 async fn report_fetching(link: &Link, package: &str, limits: &Deadlines<'_>) {
-    let (started, mut greeting) = (Instant::now(), std::pin::pin!(link.capabilities()));
+    let started = Instant::now();
+    let mut greeting = std::pin::pin!(link.capabilities());
     while timeout(FETCH_REPORT, &mut greeting).await.is_err() {
         let seconds = started.elapsed().as_secs();
         limits.show(TurnStep::Note(Note::Fetching { package: package.into(), seconds }));

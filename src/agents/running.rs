@@ -244,7 +244,8 @@ impl Running<'_> {
     pub fn finish(&mut self, ending: Ending, reply: Option<&Value>) -> TurnResult {
         self.permissions.cancel(&mut self.turn);
         let partial = self.plan.provider.facts.counts_last_call_only && self.turn.tool_calls() > 0;
-        let (tool_calls, has_begun) = (self.turn.tool_calls(), self.turn.has_begun());
+        let tool_calls = self.turn.tool_calls();
+        let has_begun = self.turn.has_begun();
         let result = self.turn.finish(ending, reply);
         self.flush();
         self.home.or_report(self.edits.close(self.transcript));

@@ -41,7 +41,8 @@ impl Bill<'_> {
     }
 
     pub fn record(&self, home: &Home) -> Result<()> {
-        let (usage, ledger) = (&self.result.usage, Ledger::create(home)?);
+        let usage = &self.result.usage;
+        let ledger = Ledger::create(home)?;
         let is_in_dollars = self.currency.is_some_and(|it| it.as_str().eq_ignore_ascii_case("usd"));
         let cost = usage.cost.filter(|_| is_in_dollars).and_then(|cost| cost.try_into().ok());
         let tokens = Some(usage.total_tokens).filter(|tokens| *tokens > 0);

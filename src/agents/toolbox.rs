@@ -24,11 +24,10 @@ pub struct Toolbox {
 impl Toolbox {
     /// Only Ta itself gets the team tools. The others get the channel tools, as themselves.
     pub fn of(home: &Home, named: &NamedAgent, policy: Policy, setup: &HeadlessSetup<'_>) -> Self {
-        let (name, dir) = (named.name.as_str(), named.dir.to_string_lossy());
-        let (handle, policy) = (
-            Handle::slug(name).map(|handle| handle.to_string()).unwrap_or_default(),
-            policy.to_string(),
-        );
+        let name = named.name.as_str();
+        let dir = named.dir.to_string_lossy();
+        let handle = Handle::slug(name).map(|handle| handle.to_string()).unwrap_or_default();
+        let policy = policy.to_string();
         let (program, tools, own) = match named.name.is_assistant() {
             true => ("ta", Offered::TeamTool, ["--dir", &dir, "--permissions", &policy]),
             false => ("desk", Offered::ChannelTool, ["--as", &handle, "--session", name]),

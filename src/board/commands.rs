@@ -128,7 +128,8 @@ impl CommandHandler<'_, '_> {
         brief: Option<Body>,
         has_asked: HasAsked<'_>,
     ) -> Result<TaskId> {
-        let (board, channel) = (&self.draft.board, &self.draft.channel.name);
+        let board = &self.draft.board;
+        let channel = &self.draft.channel.name;
         if spec.title.is_empty() || spec.title.as_str().chars().count() > MAX_TITLE_CHARS {
             return Err(Error::refused(format!("a title has 1 to {MAX_TITLE_CHARS} characters"))
                 .hint("say the rest in the brief, with --brief TEXT or --file PATH"));
@@ -169,7 +170,8 @@ impl CommandHandler<'_, '_> {
 
     /// Why the member cannot take this task now, if it cannot.
     fn objection(&self, task: &Task, working: &[Task]) -> Option<String> {
-        let (id, unmet) = (task.id, self.draft.board.unmet(task));
+        let id = task.id;
+        let unmet = self.draft.board.unmet(task);
         if task.state != TaskState::Open {
             Some(standing(task))
         } else if !unmet.is_empty() {
@@ -199,7 +201,8 @@ impl CommandHandler<'_, '_> {
     }
 
     fn take(&mut self, id: Option<TaskId>) -> Result<TaskId> {
-        let (working, me) = (self.draft.board.under_way()?, &self.me.handle);
+        let working = self.draft.board.under_way()?;
+        let me = &self.me.handle;
         let is_own = |task: &&Task| task.is_held_by(me) && task.state == TaskState::Working;
         let is_back =
             |task: &&Task| is_own(task) && task.is_handed_back && id.is_none_or(|id| id == task.id);
@@ -235,7 +238,8 @@ impl CommandHandler<'_, '_> {
 
     /// The task that the member works on, or one that it has blocked and names.
     fn held(&self, Held { id, claim }: Held) -> Result<Task> {
-        let (me, channel) = (&self.me.handle, &self.draft.channel.name);
+        let me = &self.me.handle;
+        let channel = &self.draft.channel.name;
         let own = || {
             let own = self.draft.board.working()?.into_iter().find(|task| task.is_held_by(me));
             own.ok_or_else(|| {
@@ -267,8 +271,8 @@ impl CommandHandler<'_, '_> {
 
     fn done(&mut self, held: Held, summary: Body) -> Result<TaskId> {
         let task = self.held(held)?;
-        let (me, terms) =
-            (&self.me.handle, self.draft.board.terms.as_ref().filter(|_| !task.spec.no_code));
+        let me = &self.me.handle;
+        let terms = self.draft.board.terms.as_ref().filter(|_| !task.spec.no_code);
         let reviewer = match terms {
             Some(terms) => terms.reviewer_of(&task, me),
             None => task.spec.review.clone().filter(|reviewer| reviewer != me),
@@ -302,7 +306,8 @@ impl CommandHandler<'_, '_> {
         since: Option<Timestamp>,
         objection: Option<Body>,
     ) -> Result<TaskId> {
-        let (task, me) = (self.task(id)?, &self.me.handle);
+        let task = self.task(id)?;
+        let me = &self.me.handle;
         let Some(reviewer) = task.reviewer.as_ref().filter(|_| task.state == TaskState::Review)
         else {
             return Err(conflict(format!("there is nothing to review: {}", standing(&task))));
@@ -331,7 +336,8 @@ impl CommandHandler<'_, '_> {
         movement: Option<Move>,
         mut changes: TaskChanges,
     ) -> Result<TaskId> {
-        let (task, me) = (self.task(id)?, self.me);
+        let task = self.task(id)?;
+        let me = self.me;
         let has_changes = changes != TaskChanges::default();
         let gives_up = movement == Some(Move::Release) && task.is_held_by(&me.handle);
         let is_in_charge =
@@ -389,7 +395,8 @@ impl CommandHandler<'_, '_> {
     }
 
     fn shift(&mut self, task: &Task, movement: Option<Move>) -> Result<()> {
-        let (id, me) = (task.id, self.me);
+        let id = task.id;
+        let me = self.me;
         match movement {
             None => return self.draft.follow_dependencies(id),
             // Otherwise an agent could be handed a task and give it up for ever.

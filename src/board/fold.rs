@@ -237,7 +237,8 @@ impl Board {
     /// Fails if the event cannot follow those before it. The board is then of no further use.
     pub fn apply(&mut self, event: &BoardCommit) -> Result<()> {
         if event.number != self.events() + 1 {
-            let (number, last) = (event.number, self.events());
+            let number = event.number;
+            let last = self.events();
             return Err(Error::refused(format!("event {number} cannot follow event {last}")));
         }
         event.steps.iter().try_for_each(|step| self.apply_step(step, event.at))?;

@@ -59,7 +59,8 @@ impl BoardTransaction<'_> {
     /// Records a finding about a task as it was `then`. One that is out of date changes nothing.
     pub fn find(&mut self, then: &Task, finding: LandingOutcome) -> Result<()> {
         let task = self.board.task(then.id)?;
-        let (id, is_same) = (task.id, task.stands_as(then));
+        let id = task.id;
+        let is_same = task.stands_as(then);
         match finding {
             LandingOutcome::Noted(text) => self.push(id, None, TaskEvent::Noted { text }, &[]),
             // Git has the last word, whatever was ordered while no server ran.

@@ -82,7 +82,8 @@ impl<'a> Outlook<'a> {
         sight: Sight,
         now: Timestamp,
     ) -> Result<Self> {
-        let (working, of_ready) = (board.under_way()?, Next::by_itself(String::new()));
+        let working = board.under_way()?;
+        let of_ready = Next::by_itself(String::new());
         let mut outlook =
             Self { board, channel, sight, now, working, of_ready, last_move: OnceCell::new() };
         outlook.of_ready = outlook.of_workers()?;
@@ -196,7 +197,8 @@ impl<'a> Outlook<'a> {
     }
 
     fn of_open(&self, task: &Task) -> Next {
-        let (id, unmet) = (task.id, self.board.unmet(task));
+        let id = task.id;
+        let unmet = self.board.unmet(task);
         if !unmet.is_empty() {
             return Next::by_itself(format!("it waits for {}", TaskId::list(&unmet)));
         } else if let Some(rival) = task.rival(&self.working) {
@@ -229,8 +231,10 @@ impl<'a> Outlook<'a> {
     }
 
     fn of_working(&self, task: &Task, holder: &Member) -> Next {
-        let (id, handle) = (task.id, &holder.handle);
-        let (text, age) = (format!("@{handle} finishes it"), self.now.duration_since(task.since));
+        let id = task.id;
+        let handle = &holder.handle;
+        let text = format!("@{handle} finishes it");
+        let age = self.now.duration_since(task.since);
         let is_watched =
             task.cue.is_some() && holder.away.is_none() && !self.sight.unwatched.contains(handle);
         if !holder.is_agent() {
@@ -271,7 +275,8 @@ impl<'a> Outlook<'a> {
 
     /// `None` for a finished task.
     pub fn next(&self, task: &Task) -> Option<Next> {
-        let (id, name) = (task.id, &self.channel.name);
+        let id = task.id;
+        let name = &self.channel.name;
         let holder = task.holder.as_ref().and_then(|holder| self.channel.member(holder));
         Some(match (task.state, &task.block, holder) {
             (TaskState::Done | TaskState::Cancelled, ..) => return None,
@@ -402,7 +407,8 @@ impl<'a> Outlook<'a> {
             };
             let what = format!("{} \"{}\"{others}: {next}", first.id, first.spec.title);
             let item = InboxItem::new(InboxKind::Task, &command, &what, command.clone());
-            let (channel, count) = (Some(self.channel.name.clone()), Some(ids.len() as u64));
+            let channel = Some(self.channel.name.clone());
+            let count = Some(ids.len() as u64);
             Ok(InboxItem { channel, count, id: Some(first.thread), tasks: ids, ..item })
         };
         groups.into_iter().map(item).collect()

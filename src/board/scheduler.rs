@@ -114,7 +114,8 @@ pub fn mend(
     find_reply: FindReply<'_>,
     lag: SignedDuration,
 ) -> Result<()> {
-    let (channel, now) = (draft.channel, draft.now);
+    let channel = draft.channel;
+    let now = draft.now;
     let is_settled = |task: &Task| task.since.duration_until(now).abs() >= lag;
     for task in draft.board.active()? {
         let author =
@@ -226,10 +227,13 @@ fn watch_others(
     crew: &dyn MemberProbe,
     task: &Task,
 ) -> Result<()> {
-    let (channel, mut failure, mut is_pending) = (draft.channel, None, false);
+    let channel = draft.channel;
+    let mut failure = None;
+    let mut is_pending = false;
     let members = task.cue.iter().flat_map(|cue| &cue.members).filter_map(|it| channel.member(it));
     for member in members.filter(|member| !member.muted) {
-        let (handle, availability) = (&member.handle, crew.availability(member));
+        let handle = &member.handle;
+        let availability = crew.availability(member);
         let turn = turn_of(crew, task, member);
         if !task.awaited().any(|awaited| awaited == handle) {
             continue;
@@ -273,11 +277,13 @@ fn engaged(board: &Board) -> Result<Vec<Handle>> {
 }
 
 fn hand_out(draft: &mut BoardTransaction<'_>, crew: &dyn MemberProbe) -> Result<()> {
-    let (channel, ready) = (draft.channel, draft.board.ready());
+    let channel = draft.channel;
+    let ready = draft.board.ready();
     if ready.is_empty() || draft.board.terms.iter().any(|terms| !terms.is_up) {
         return Ok(());
     }
-    let (engaged, workers) = (engaged(draft.board)?, workers(draft.board, channel));
+    let engaged = engaged(draft.board)?;
+    let workers = workers(draft.board, channel);
     let is_idle = |member: &&Member| {
         member.is_wakeable()
             && !engaged.contains(&member.handle)

@@ -176,7 +176,8 @@ impl Task {
     }
 
     pub(super) fn apply(&mut self, step: &TaskStep, at: Timestamp) {
-        let (mut is_reminder, mut repeats) = (false, 0);
+        let mut is_reminder = false;
+        let mut repeats = 0;
         let state = match &step.deed {
             TaskEvent::Added { .. } | TaskEvent::Reported { .. } | TaskEvent::Noted { .. } => {
                 return;
@@ -239,7 +240,9 @@ impl Task {
                 TaskState::Open
             }
             TaskEvent::Blocked { cause, text, asked } => {
-                let (text, asked, note) = (text.clone(), asked.clone(), step.note.clone());
+                let text = text.clone();
+                let asked = asked.clone();
+                let note = step.note.clone();
                 self.block = Some(Block { cause: *cause, text, asked, note });
                 TaskState::Blocked
             }
@@ -249,7 +252,8 @@ impl Task {
                     self.attempts = 0;
                 }
                 if let (Some(block), Some(answer)) = (&self.block, answer) {
-                    let (why, by) = (&block.text, &step.by);
+                    let why = &block.text;
+                    let by = &step.by;
                     self.setback =
                         Some(format!("It was blocked: {why}\n\n@{by} replied: {answer}"));
                 }

@@ -77,7 +77,8 @@ impl<'a> Printer<'a> {
     fn styled(&mut self, entry: &Entry) -> Result<()> {
         let Entry { conversation, message: Message { id, author, timestamp, body, .. }, .. } =
             entry;
-        let (painter, speaker) = (self.out.painter, (author.clone(), conversation.clone()));
+        let painter = self.out.painter;
+        let speaker = (author.clone(), conversation.clone());
         let place = self.place(entry).map(|place| format!("  {place}")).unwrap_or_default();
         let details = painter.paint(DIM, format!("{timestamp}  {id}{place}"));
         match self.last.replace(speaker.clone()) {
@@ -92,14 +93,16 @@ impl<'a> Printer<'a> {
             }
         }
         let channel = self.out.channels.join(conversation.channel.as_str());
-        let (has_colour, highlight) = (painter.has_colour(), self.highlight.as_ref());
+        let has_colour = painter.has_colour();
+        let highlight = self.highlight.as_ref();
         let rows = Page { has_colour, tint: &colour_of, channel: &channel, highlight }.render(body);
         let mut notes = reactions(entry);
         notes.extend(
             entry.awaits_reply.then(|| format!("waits for an answer: post with --thread {id}")),
         );
         if entry.replies > 0 {
-            let (replies, channel) = (text::replies(entry.replies), &conversation.channel);
+            let replies = text::replies(entry.replies);
+            let channel = &conversation.channel;
             notes.push(format!("{replies}: desk channels read {channel} {id}"));
         }
         // The body is indented, so that it cannot pass for another author's heading.

@@ -16,7 +16,8 @@ impl Args {
         cx.out.list(&offers, ["PROVIDER", "NAME", "COMMAND", "SIGN IN", "PROBLEM"], |offer| {
             let words: Vec<String> =
                 [&offer.command].into_iter().chain(&offer.args).map(|w| shell_word(w)).collect();
-            let (login, problem) = (cell(offer.login.as_ref()), cell(offer.problem.as_ref()));
+            let login = cell(offer.login.as_ref());
+            let problem = cell(offer.problem.as_ref());
             [offer.id.to_string(), offer.name.clone(), words.join(" "), login, problem]
         })?;
         cx.out.flush()?;

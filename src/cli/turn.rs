@@ -57,10 +57,13 @@ pub fn talk(
     timeouts: Timeouts,
     converse: impl AsyncFnOnce(&mut Talk<'_>) -> Result<()>,
 ) -> Result<()> {
-    let (client, runtime) = (cx.client()?, runtime::new()?);
+    let client = cx.client()?;
+    let runtime = runtime::new()?;
     let result = runtime.block_on(async {
         let asker = Asker::new(client.clone(), hosting);
-        let (out, tty, typed_ahead) = (&mut cx.out, Tty::open(), Vec::new());
+        let out = &mut cx.out;
+        let tty = Tty::open();
+        let typed_ahead = Vec::new();
         let mut talk =
             Talk { out, named, tty, typed_ahead, client, asker, timeouts, was_interrupted: false };
         let result = converse(&mut talk).await;
@@ -87,7 +90,9 @@ impl Talk<'_> {
         };
         ask.check()?;
         let (sender, steps) = mpsc::unbounded_channel();
-        let (client, named, asker) = (&self.client, &self.named, &self.asker);
+        let client = &self.client;
+        let named = &self.named;
+        let asker = &self.asker;
         let source = async move {
             if !(steer && asker.steer(&ask, &mut |step| drop(sender.send(step))).await?) {
                 let mut asked = asker.ask(ask).await?;

@@ -86,7 +86,8 @@ impl Client {
         patience: Patience,
         audience: &mut dyn Audience,
     ) -> Result<()> {
-        let (id, wakes) = (&posted.id, &[&posted.wakes[..], &posted.held].concat());
+        let id = &posted.id;
+        let wakes = &[&posted.wakes[..], &posted.held].concat();
         if wakes.is_empty() && !posted.warnings.is_empty() {
             return Err(Error::new(
                 Kind::NoAnswer,
@@ -117,8 +118,10 @@ impl Client {
         let (hints, changes) = mpsc::channel();
         let _watch = self.watch(Some(channel), move |change| drop(hints.send(change)));
         let started = Instant::now();
-        let (mut shown, mut fruitless_starts) = (0, 0);
-        let (mut served_by, mut pause) = (None, FIRST_POLL);
+        let mut shown = 0;
+        let mut fruitless_starts = 0;
+        let mut served_by = None;
+        let mut pause = FIRST_POLL;
         loop {
             // This is asked first, so that what a server wrote before it went is sure to be read.
             let server =

@@ -42,7 +42,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// Repeats a call for a few seconds while the server is away. The call must be safe to repeat.
 pub fn retry<T>(mut call: impl FnMut() -> Result<T, CallFailure>) -> Result<T, CallFailure> {
-    let (mut outage, mut is_repeat) = (None, false);
+    let mut outage = None;
+    let mut is_repeat = false;
     loop {
         let started = Instant::now();
         let error = match call() {
@@ -120,8 +121,8 @@ impl Remote {
         let url = url.ok_or_else(|| {
             Error::usage("DESK_API is not an address such as https://desk.example.com")
         })?;
-        let (is_far, token) =
-            (!address::is_loopback(url.host_str().unwrap_or_default()), token.trim());
+        let is_far = !address::is_loopback(url.host_str().unwrap_or_default());
+        let token = token.trim();
         if is_far && url.scheme() == "http" && !allows_plaintext {
             return Err(address::in_clear("the token", url.as_str(), "https://"));
         }

@@ -78,7 +78,8 @@ impl Backlog {
 
     pub fn pop(&mut self) -> Option<Record> {
         let next = self.next()?;
-        let (rank, job) = (rank(next), job_of(next)?.clone());
+        let rank = rank(next);
+        let job = job_of(next)?.clone();
         self.answers.remove(&job.answer_id);
         let lane = self.lanes.get_mut(&job.conversation.channel)?;
         let record = lane.records.remove(&rank);

@@ -78,7 +78,8 @@ pub fn is_last_of(item: &Item, other: &Item) -> bool {
 pub fn overflow(slots: &mut Vec<Slot>) -> (BTreeSet<u64>, BTreeSet<u64>) {
     let foldable = slots.iter().filter(|slot| slot.is_foldable()).count();
     let mut excess = foldable.saturating_sub(QUEUE_CAPACITY);
-    let (mut counts, mut absorbed) = (BTreeSet::new(), BTreeSet::new());
+    let mut counts = BTreeSet::new();
+    let mut absorbed = BTreeSet::new();
     for slot in std::mem::take(slots) {
         let (Item::Message(notice), true) = (&slot.record.item, excess > 0 && slot.is_foldable())
         else {

@@ -88,7 +88,8 @@ impl Port {
     pub const PROGRESS: &str = "progress.json";
 
     fn open(disk: &Disk, host: &HostName, channel: &ChannelName) -> Result<Self> {
-        let (files, mut incoming) = (FleetFiles::of_channel(disk.home(), channel), BTreeMap::new());
+        let files = FleetFiles::of_channel(disk.home(), channel);
+        let mut incoming = BTreeMap::new();
         files.remove_drafts()?;
         for name in files.names(INCOMING)? {
             incoming.extend(
@@ -203,8 +204,8 @@ impl Port {
 
     /// Takes the ended deliveries, and the files to remove once those have been sent.
     pub fn take_endings(&self) -> Result<(Vec<EngineEvent>, Vec<String>)> {
-        let (names, mut events) =
-            (self.files.names(ENDED_JOB)?, std::mem::take(&mut *locked(&self.endings)));
+        let names = self.files.names(ENDED_JOB)?;
+        let mut events = std::mem::take(&mut *locked(&self.endings));
         for name in &names {
             events.extend(self.files.read::<EngineEvent>(name)?);
         }

@@ -169,7 +169,8 @@ impl Dir {
             return Ok(None);
         };
         let failed = |cause| self.error("read", name, cause);
-        let (mut file, mut bytes) = (file.take(limit + 1), vec![0; SMALL_FILE_BYTES]);
+        let mut file = file.take(limit + 1);
+        let mut bytes = vec![0; SMALL_FILE_BYTES];
         let count = file.read(&mut bytes).map_err(failed)?;
         bytes.truncate(count);
         // A post reads every manifest, so we spare small files the read that finds their end.

@@ -20,7 +20,8 @@ static LANES: [(Mutex<SyncGroup>, Condvar); 16] =
 
 /// Returns once all that was written before the call is durable.
 pub fn sync(file: &File, metadata: &Metadata) -> io::Result<()> {
-    let (asked, identity) = (Instant::now(), (metadata.dev(), metadata.ino()));
+    let asked = Instant::now();
+    let identity = (metadata.dev(), metadata.ino());
     let (lane, ended) = &LANES[metadata.ino() as usize % LANES.len()];
     let is_done = |lane: &SyncGroup| {
         lane.last.is_some_and(|(synced, began)| synced == identity && began > asked)
@@ -33,7 +34,8 @@ pub fn sync(file: &File, metadata: &Metadata) -> io::Result<()> {
     }
     turn.is_syncing = true;
     drop(turn);
-    let (began, outcome) = (Instant::now(), file.sync_data());
+    let began = Instant::now();
+    let outcome = file.sync_data();
     *locked(lane) =
         SyncGroup { is_syncing: false, last: outcome.is_ok().then_some((identity, began)) };
     ended.notify_all();

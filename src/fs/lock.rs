@@ -108,7 +108,8 @@ impl Lock {
         let left = DEADLINE.get().map(|at| at.saturating_duration_since(Instant::now()));
         let patience = left.map_or(PATIENCE, |left| left.clamp(LEAST_PATIENCE, PATIENCE));
         let overdue = |waited: Duration| {
-            let (path, seconds) = (dir.path_of(name), waited.as_secs());
+            let path = dir.path_of(name);
+            let seconds = waited.as_secs();
             Error::new(
                 Kind::TimedOut,
                 format!("{} has been locked for {seconds} s", path.display()),

@@ -22,7 +22,8 @@ pub struct Signature {
 
 impl Signature {
     pub fn of(stat: &Stat) -> Self {
-        let (seconds, nanoseconds) = (stat.st_ctime, stat.st_ctime_nsec as i32);
+        let seconds = stat.st_ctime;
+        let nanoseconds = stat.st_ctime_nsec as i32;
         let words = [stat.st_ino as i64, stat.st_size, seconds, nanoseconds.into()];
         Self {
             hash: xxh3_64(words.map(i64::to_le_bytes).as_flattened()) as i64 | 1,

@@ -41,7 +41,8 @@ fn unhidden(body: &str) -> Option<String> {
 
 /// Whether marks of emphasis are part of a name or a glob, as in `__init__` and `a/*.o b/*.d`.
 fn is_literal(body: &str, range: &Range<usize>) -> bool {
-    let (before, after) = (body[..range.start].chars().next_back(), &body[range.end..]);
+    let before = body[..range.start].chars().next_back();
+    let after = &body[range.end..];
     let joins = |c: char| c.is_ascii_alphanumeric() || c == '/';
     body[range.clone()].starts_with("__")
         || before.is_some_and(|c| joins(c) || c == '.')
@@ -168,7 +169,8 @@ impl Pen<'_> {
 
     /// Starts a row if one is due, and then adds text that is inert already.
     fn put(&mut self, style: Style, text: &str, link: Option<&Url>) {
-        let (breaks, margin) = (std::mem::take(&mut self.breaks), self.margins.concat());
+        let breaks = std::mem::take(&mut self.breaks);
+        let margin = self.margins.concat();
         if breaks > 0 || self.rows.is_empty() {
             let blanks = if self.rows.is_empty() { 0 } else { breaks - 1 };
             self.rows.extend(std::iter::repeat_n(Row::default(), blanks));
@@ -206,10 +208,8 @@ impl Pen<'_> {
         let mut at = 0;
         for word in text.split(' ') {
             let bare = word.trim_start_matches(['(', '"', '\'']);
-            let (start, path) = (
-                at + word.len() - bare.len(),
-                bare.trim_end_matches(['.', ',', ';', ':', ')', '"', '\'', '?', '!']),
-            );
+            let start = at + word.len() - bare.len();
+            let path = bare.trim_end_matches(['.', ',', ';', ':', ')', '"', '\'', '?', '!']);
             spots.extend(
                 file_url(path, self.page.channel)
                     .map(|url| (start..start + path.len(), style, Some(url))),
@@ -260,7 +260,8 @@ impl Pen<'_> {
     }
 
     fn take(&mut self, event: Event<'_>, body: &str, range: Range<usize>) {
-        let (style, source) = (self.style(), &body[range.clone()]);
+        let style = self.style();
+        let source = &body[range.clone()];
         match event {
             Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis)
                 if is_literal(body, &range) =>

@@ -44,7 +44,8 @@ fn name(both: &str) -> String {
 }
 
 pub fn parse(patch: &str) -> Vec<PatchFile> {
-    let (mut files, mut next) = (Vec::<PatchFile>::new(), None::<u32>);
+    let mut files = Vec::<PatchFile>::new();
+    let mut next = None::<u32>;
     // A carriage return belongs to its line, since a reviewer must see it.
     for line in patch.split_terminator('\n') {
         if let Some(both) = line.strip_prefix("diff --git ") {

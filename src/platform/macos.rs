@@ -103,7 +103,8 @@ pub fn processes() -> Vec<u32> {
 /// `None` if there is no such process, or it is another user's.
 #[expect(unsafe_code, reason = "see the top of this file")]
 pub fn process(pid: u32) -> Option<ProcessInfo> {
-    let (pid, size) = (pid.try_into().ok()?, size_of::<libc::proc_bsdinfo>().try_into().ok()?);
+    let pid = pid.try_into().ok()?;
+    let size = size_of::<libc::proc_bsdinfo>().try_into().ok()?;
     // SAFETY: the record is plain data, and the call writes at most its size.
     let info = unsafe {
         let mut info: libc::proc_bsdinfo = std::mem::zeroed();
@@ -126,7 +127,8 @@ pub fn process(pid: u32) -> Option<ProcessInfo> {
 #[expect(unsafe_code, reason = "see the top of this file")]
 fn start_of(pid: u32) -> Option<(Vec<String>, Vec<String>)> {
     let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid.try_into().ok()?];
-    let (mut bytes, mut len) = (vec![0u8; MAX_START_BYTES], MAX_START_BYTES);
+    let mut bytes = vec![0u8; MAX_START_BYTES];
+    let mut len = MAX_START_BYTES;
     let buffer = bytes.as_mut_ptr().cast();
     // SAFETY: the name has three parts, and the call writes at most `len` bytes, which the buffer has.
     let status = unsafe {

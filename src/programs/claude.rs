@@ -138,7 +138,8 @@ fn status(Hooked { terminal, state, .. }: &Hooked<'_>) -> Option<String> {
 
 /// The hook that can take a prompt now.
 async fn connect(hooked: &Hooked<'_>) -> Result<(UnixStream, Socket), Obstacle> {
-    let (terminal, status) = (hooked.terminal, status(hooked));
+    let terminal = hooked.terminal;
+    let status = status(hooked);
     let screen = tmux::require_screen(terminal.pane).await?;
     if status.as_deref() == Some("waiting") || scene(&screen) == Scene::Dialog {
         require_prompt(terminal, &Scene::Dialog)?;

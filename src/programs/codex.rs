@@ -296,7 +296,8 @@ async fn queue(command: &mut Command) -> std::io::Result<Outcome> {
     let stderr = tempfile::tempfile()?;
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr.try_clone()?);
     let mut group = Group::spawn(command)?;
-    let (status, said) = (group.child.wait().await?, tail(&stderr));
+    let status = group.child.wait().await?;
+    let said = tail(&stderr);
     // It may have started Codex's daemon, which is not ours to end.
     group.release();
     Ok(match status.code() {

@@ -151,7 +151,8 @@ fn our_key(tool: &str) -> String {
 fn ask_before(env: &mut Environment, dir: &Path, tools: &[&str]) -> Result<()> {
     let files = settings_files(env, dir);
     let all: Vec<Value> = files.iter().filter_map(|file| config::read_json(file).ok()).collect();
-    let (mut settings, mut permissions) = (json!({}), json!({}));
+    let mut settings = json!({});
+    let mut permissions = json!({});
     for &tool in tools {
         let names = if tool == "edit" { &["edit", "write", "patch"][..] } else { &[tool] };
         if all.iter().any(|theirs| names.iter().any(|name| theirs["tools"][name] == false)) {

@@ -243,7 +243,8 @@ mod tests {
 
     #[test]
     fn scenes_are_recognised() {
-        let (rule, empty) = ("─".repeat(20), ">   Type your message or @path/to/file");
+        let rule = "─".repeat(20);
+        let empty = ">   Type your message or @path/to/file";
         for (above, line, expected) in [
             ("◆ ok", empty, Scene::Prompt),
             (". Thinking… (1s · esc to cancel)", empty, Scene::Busy),

@@ -21,7 +21,8 @@ pub fn scan(path: &Path, offset: u64, word: &str, mut visit: impl FnMut(&Value))
     if file.seek(SeekFrom::Start(offset)).is_err() {
         return offset;
     }
-    let (mut reader, mut line) = (BufReader::new(file), Vec::new());
+    let mut reader = BufReader::new(file);
+    let mut line = Vec::new();
     let finder = memchr::memmem::Finder::new(word);
     while reader.read_until(b'\n', &mut line).is_ok() && line.ends_with(b"\n") {
         offset += line.len() as u64;
@@ -37,13 +38,15 @@ pub fn scan(path: &Path, offset: u64, word: &str, mut visit: impl FnMut(&Value))
 
 /// The expense in a line that has a `timestamp`. None of these records gives a cost.
 pub fn expense(line: &Value, id: &Value, tokens: u64) -> Option<Expense> {
-    let (id, at) = (id.as_str()?.to_owned(), line["timestamp"].as_str()?.parse().ok()?);
+    let id = id.as_str()?.to_owned();
+    let at = line["timestamp"].as_str()?.parse().ok()?;
     Some(Expense { id: Some(id), at, tokens: Some(tokens), cost: None })
 }
 
 /// The last error that has ended a turn after `since`, in a record of this program's.
 pub fn failure_since(program: &dyn Program, record: &Path, since: Timestamp) -> Option<String> {
-    let (find, mut last) = (program.facts().failure, None);
+    let find = program.facts().failure;
+    let mut last = None;
     let tail = record.metadata().ok()?.len().saturating_sub(TAIL_BYTES);
     scan(record, tail, r#""error""#, |line| {
         let at = line["timestamp"].as_str().and_then(|at| at.parse::<Timestamp>().ok());

@@ -99,7 +99,8 @@ impl TerminalSetup<'_> {
     /// Removes the prompt, and the options in `dropped`. `values` says how many words each option takes at most.
     pub fn keep_options(&mut self, dropped: &str, values: impl Fn(&str) -> usize) {
         self.arguments.truncate(self.end_of_options());
-        let (mut due, mut is_kept) = (0, false);
+        let mut due = 0;
+        let mut is_kept = false;
         self.arguments.retain(|word| {
             let word = word.to_string_lossy();
             if word.starts_with('-') {

@@ -123,8 +123,8 @@ impl TaskPromptWriter<'_> {
     fn review(&self, task: &Task) -> Vec<String> {
         let holder = task.holder.as_ref().map(ToString::to_string).unwrap_or_default();
         let change = task.snapshot.as_ref().map(|_| {
-            let (option, place) =
-                (if self.brief.is_headless { " (with diff)" } else { "" }, &self.brief.workplace);
+            let option = if self.brief.is_headless { " (with diff)" } else { "" };
+            let place = &self.brief.workplace;
             let place =
                 place.as_ref().map_or("", |_| " Your worktree has it as uncommitted changes.");
             format!(

@@ -186,8 +186,8 @@ impl InboxItem {
             QueueState::Held | QueueState::Booting | QueueState::Offline => remedy,
         };
         let why = reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
-        let (cause, what) =
-            (format!("{session_id} {state}"), format!("{session_id} is {state}{why}"));
+        let cause = format!("{session_id} {state}");
+        let what = format!("{session_id} is {state}{why}");
         let item = Self::new(InboxKind::Delivery, cause, &what, command);
         Some(Self { count: Some(*queued), ..item.about(session_id) })
     }

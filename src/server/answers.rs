@@ -42,7 +42,9 @@ impl AnswerPoster {
     }
 
     fn post_late(&self, result: Option<&TurnResult>) -> Result<()> {
-        let (handle, name, id) = (&self.member.handle, &self.named.name, ids::message_id()?);
+        let handle = &self.member.handle;
+        let name = &self.named.name;
+        let id = ids::message_id()?;
         let (kind, note) = match result {
             Some(result) if result.is_no_reply() => return Ok(()),
             Some(TurnResult { ending: Ending::Answered, answer, .. }) => {
@@ -52,7 +54,8 @@ impl AnswerPoster {
             None => (InboxKind::Result, lost_result_note(handle, name)),
         };
         self.post(id.clone(), &Handle::desk(), &note)?;
-        let (channel, session) = (Some(self.job.conversation.channel.clone()), Some(name.clone()));
+        let channel = Some(self.job.conversation.channel.clone());
+        let session = Some(name.clone());
         Ledger::open(&self.home)?.alert(&Alert { id, kind, channel, session, text: note })
     }
 
@@ -63,7 +66,8 @@ impl AnswerPoster {
         result: &TurnResult,
         report: &mut JobReport,
     ) -> Result<Option<Unposted>> {
-        let (handle, failure) = (&self.member.handle, result.ending.error_kind());
+        let handle = &self.member.handle;
+        let failure = result.ending.error_kind();
         report.failure = failure;
         if let Some(own) = self.own_answer(result) {
             self.tell_asker(&own)?;
@@ -119,7 +123,8 @@ impl AnswerPoster {
             asker.filter(|asker| !woken.contains(asker) && !self.home.is_headless(asker))
             && let Some(session) = asker.wakes()
         {
-            let (message_id, author) = (own.message.id.clone(), own.message.author.clone());
+            let message_id = own.message.id.clone();
+            let author = own.message.author.clone();
             let notice = Notice { conversation: at.clone(), message_id, author, prompt: None };
             self.dispatcher.input(session.clone(), Input::Arrived(vec![Item::Message(notice)]));
         }

@@ -71,7 +71,8 @@ fn enclose<'a>(
     files: &dyn Files,
     entries: impl Iterator<Item = &'a Entry>,
 ) -> (Vec<Enclosure>, Vec<Image>) {
-    let (mut enclosures, mut images) = (Vec::<Enclosure>::new(), Vec::new());
+    let mut enclosures = Vec::<Enclosure>::new();
+    let mut images = Vec::new();
     let mut room = MAX_CONTEXT_BYTES;
     for entry in entries {
         for name in Attachment::linked_in(&entry.message.body) {
@@ -125,11 +126,13 @@ fn for_message(
     question: &Entry,
     is_retry: bool,
 ) -> Result<Prompt> {
-    let (conversation, message_id) = (&question.conversation, &question.message.id);
+    let conversation = &question.conversation;
+    let message_id = &question.message.id;
     let root = Conversation::root(&channel.name);
     let parent =
         conversation.file.parent().map(|id| store.message(&root, id)).transpose()?.flatten();
-    let (mut earlier, mut later) = (RecentMessages::default(), RecentMessages::default());
+    let mut earlier = RecentMessages::default();
+    let mut later = RecentMessages::default();
     let mut is_past = store.standing(conversation, member, message_id)? != Standing::Unread;
     let shown = store.unread(&channel.name, member, &mut |entry| {
         let is_beside = entry.conversation == *conversation;

@@ -180,8 +180,8 @@ impl Dispatcher {
         let _entered = runtime.enter();
         // Watch first and look second, so that nothing falls in between.
         let hints = self.effects.worker.dispatcher.clone();
-        let (store, on_change) =
-            (self.effects.worker.parts.store.clone(), Box::new(move |it| hints.changed(it)));
+        let store = self.effects.worker.parts.store.clone();
+        let on_change = Box::new(move |it| hints.changed(it));
         let _watch = match store.disk().filter(|_| !self.options.until_idle) {
             Some(disk) => disk.watch_and_index(on_change),
             None => store.watch(None, on_change),
@@ -380,7 +380,8 @@ impl Dispatcher {
             self.changes.insert(Change::Everything);
             self.home.or_report(self.rounds.settle_away(&self.ledger));
             if self.tidying.as_ref().is_none_or(JoinHandle::is_finished) {
-                let (home, store) = (self.home.clone(), self.effects.worker.parts.store.clone());
+                let home = self.home.clone();
+                let store = self.effects.worker.parts.store.clone();
                 self.tidying = Some(self.effects.runtime.spawn_blocking(move || {
                     home.or_report(home.forget_old_uploads());
                     let Some(disk) = store.disk() else { return };
@@ -395,7 +396,8 @@ impl Dispatcher {
 
     fn take_in(&mut self) {
         self.boards.note_changes(&self.changes);
-        let (effects, ledger) = (&mut self.effects, &self.ledger);
+        let effects = &mut self.effects;
+        let ledger = &self.ledger;
         let failed = self.intake.run(ledger, std::mem::take(&mut self.changes), &mut |arrivals| {
             for (session, items) in arrivals.items {
                 effects.arrive(&session, items);

@@ -138,7 +138,8 @@ impl Effects {
         };
         let (cancel, cancelled) = watch::channel(None);
         let attempt = async move {
-            let (session, cancelled) = (reply.session.clone(), Cancellation(cancelled));
+            let session = reply.session.clone();
+            let cancelled = Cancellation(cancelled);
             let outcome = match &records[..] {
                 [Record { item: Item::Job(job), urgent, .. }] => {
                     worker.run(session, job.clone(), *urgent, cancelled).await

@@ -116,8 +116,8 @@ impl Intake {
         conversation: &Conversation,
         enqueue: Enqueue<'_>,
     ) -> Result<()> {
-        let (store, port) =
-            (self.parts.store.clone(), self.bridge.port(&conversation.channel).cloned());
+        let store = self.parts.store.clone();
+        let port = self.bridge.port(&conversation.channel).cloned();
         let mut taken = Vec::new();
         store.intake(conversation, &mut |batch| {
             // Read after the batch, so that it has everyone who joined before these messages.

@@ -53,7 +53,8 @@ pub fn retry_note(handle: &Handle) -> String {
 }
 
 pub fn stalled_note(handle: &Handle, named: &NamedAgent, tool: &str, seconds: u64) -> String {
-    let (tool, name) = (as_code(tool), text::shell_word(named.name.as_str()));
+    let tool = as_code(tool);
+    let name = text::shell_word(named.name.as_str());
     format!(
         "@human one tool call of @{handle} has been running for {seconds} s:\n\n{tool}\n\nTo end the turn: `ta agent stop {name}`"
     )

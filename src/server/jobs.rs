@@ -40,7 +40,8 @@ pub struct Worker {
 
 /// Posts a note beside the question.
 async fn note(scribe: &AnswerPoster, text: String) -> Result<MessageId> {
-    let (id, poster) = (ids::message_id()?, scribe.clone());
+    let id = ids::message_id()?;
+    let poster = scribe.clone();
     let own = id.clone();
     scribe.home.or_report(blocking(move || poster.post(own, &Handle::desk(), &text)).await);
     Ok(id)
@@ -86,7 +87,8 @@ impl Worker {
         is_urgent: bool,
         mut cancellation: Cancellation,
     ) -> Result<Outcome> {
-        let (worker, own_job) = (self.clone(), job.clone());
+        let worker = self.clone();
+        let own_job = job.clone();
         let prepare = move || {
             let ledger = Ledger::open(&worker.home)?;
             worker.parts.store.require_rules(&own_job.conversation.channel)?;
@@ -149,7 +151,8 @@ impl Worker {
         }
         wakings.add(&named.name, vec![(job.conversation.clone(), job.message_id.clone())]);
         let steps = host.ask(named, request)?;
-        let (agent, question) = (named.name.to_string(), job.message_id.to_string());
+        let agent = named.name.to_string();
+        let question = job.message_id.to_string();
         tracing::info!(
             agent,
             channel = job.conversation.channel.as_str(),
@@ -219,7 +222,9 @@ async fn follow(
 ) -> Result<Option<TurnResult>> {
     let AnswerPoster { home, job, named, member, .. } = scribe;
     let handle = &member.handle;
-    let (mut unsynced, mut has_begun, mut is_stopping) = (None, false, false);
+    let mut unsynced = None;
+    let mut has_begun = false;
+    let mut is_stopping = false;
     loop {
         let step = tokio::select! {
             biased;

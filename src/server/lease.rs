@@ -91,8 +91,8 @@ impl Drop for Lease {
 impl Tenure {
     fn check(&self) -> io::Result<()> {
         use std::os::unix::fs::MetadataExt;
-        let (named, held) =
-            (self.folder.path().symlink_metadata()?, self.folder.as_file().metadata()?);
+        let named = self.folder.path().symlink_metadata()?;
+        let held = self.folder.as_file().metadata()?;
         match (named.dev(), named.ino()) == (held.dev(), held.ino()) {
             true => Ok(()),
             false => Err(io::Error::other("another program has replaced it")),
@@ -103,7 +103,8 @@ impl Tenure {
         let now = SystemTime::now();
         self.lock.touch(now);
         self.check().and_then(|()| self.folder.as_file().set_modified(now)).map_err(|cause| {
-            let (lease, home) = (self.folder.path().display(), self.home.path().display());
+            let lease = self.folder.path().display();
+            let home = self.home.path().display();
             Error::failed(format!("lost the lease {lease}, so no longer serving {home}: {cause}"))
                 .hint("make sure that no other server runs on this home, then run desk serve")
         })
@@ -140,7 +141,8 @@ fn take_lock(home: &Home) -> Result<ServerLock> {
 /// Waits out a lease that nobody renews. Watching it, unlike its age, survives a changed clock.
 fn take_folder(home: &Home, engine: &Dir, lock: &ServerLock) -> Result<Dir> {
     let modified = || engine.path_of(LEASE).symlink_metadata().and_then(|m| m.modified()).ok();
-    let (started, first) = (Instant::now(), modified());
+    let started = Instant::now();
+    let first = modified();
     loop {
         let last = modified();
         if last.is_none() {

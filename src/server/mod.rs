@@ -70,7 +70,8 @@ impl Server {
         let listener = bind(&options).await?;
         let port = listener.local_addr().map_err(|cause| cannot_listen(&options, &cause))?.port();
         let Options { host, until_idle, is_standard, .. } = options;
-        let (pid, release) = (std::process::id(), ServerInfo::RELEASE.into());
+        let pid = std::process::id();
+        let release = ServerInfo::RELEASE.into();
         let info = ServerInfo { host, port, pid, until_idle, is_standard, release };
         home_token::token(&home)?;
         home.or_report(home.ensure_gitignore());

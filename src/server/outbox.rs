@@ -23,7 +23,8 @@ impl Outbox {
 
     /// Posts what a job has come to, or keeps it for the job's next try.
     pub fn post(&self, scribe: &AnswerPoster, unposted: Unposted, was_kept: bool) -> Result<()> {
-        let (job, id) = (&scribe.job, &scribe.job.answer_id);
+        let job = &scribe.job;
+        let id = &scribe.job.answer_id;
         let posted = scribe.post(id.clone(), &unposted.author, &unposted.text);
         let kept = posted.is_err().then_some(unposted);
         if kept.is_some() != was_kept {

@@ -33,7 +33,8 @@ pub fn open_log(home: &Home) -> crate::Result<()> {
 
 /// A server meets the same damaged file again and again. This is the same home, with each problem reported once an hour at most, and put in the event ring.
 pub fn logged(home: &Home) -> Home {
-    let (inner, files) = (home.clone(), EngineFiles::new(home.clone()));
+    let inner = home.clone();
+    let files = EngineFiles::new(home.clone());
     let reported = Mutex::new(HashMap::<String, Instant>::new());
     home.with_reporter(Arc::new(move |problem: &Error| {
         let mut reported = locked(&reported);

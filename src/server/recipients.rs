@@ -115,11 +115,13 @@ impl<'a> Recipients<'a> {
 
     /// What has prompted each of the batch's authors that can be woken.
     pub fn prompts(&self) -> BTreeMap<&'a Author, Prompts> {
-        let (files, mut all) = (EngineFiles::new(self.home.clone()), BTreeMap::new());
+        let files = EngineFiles::new(self.home.clone());
+        let mut all = BTreeMap::new();
         for author in BTreeSet::from_iter(self.news.iter().map(|(message, _)| &message.author)) {
             let mut agents = self.channel.members.iter().filter(|member| member.is_agent());
             let Some(member) = agents.find(|member| author.is(&member.handle)) else { continue };
-            let (sleeper, waited) = (self.sleepers.get(&member.handle), files.taken(member));
+            let sleeper = self.sleepers.get(&member.handle);
+            let waited = files.taken(member);
             if sleeper.is_some() || waited.is_some() {
                 let terminal =
                     member.session.as_ref().filter(|_| sleeper == Some(&Sleeper::Terminal));

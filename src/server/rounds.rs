@@ -99,7 +99,8 @@ impl RoundService {
 
     /// Releases the hand-offs whose missing messages are back.
     fn unpark(&mut self, ledger: &Ledger, effects: &Effects) -> Result<()> {
-        let (parked, store) = (ledger.parked()?, &self.parts.store);
+        let parked = ledger.parked()?;
+        let store = &self.parts.store;
         // A file may have come back just before a hand-off was parked.
         let is_new = std::mem::replace(&mut self.parked, parked.len()) < parked.len();
         let Some(is_thorough) = self.recheck.take().or(is_new.then_some(false)) else {
@@ -108,8 +109,8 @@ impl RoundService {
         let mut still_away = HashSet::new();
         for wake in &parked {
             let Some((session, item)) = wake.item() else { continue };
-            let (at, id) =
-                (Conversation::new(&wake.channel, wake.question.file.clone()), &wake.question.id);
+            let at = Conversation::new(&wake.channel, wake.question.file.clone());
+            let id = &wake.question.id;
             // The send that parked it must have left the queue, or it would be taken for a repeat.
             let is_leaving = match &item {
                 Item::Job(job) => effects.engine.has_job(&session, &job.answer_id),
@@ -178,7 +179,8 @@ impl RoundService {
     /// Call after the pump, so that no agent waits for these writes. Returns where notes were posted.
     pub fn post_notes(&self, ledger: &Ledger) -> Result<Vec<Change>> {
         ledger.note_holds()?;
-        let (notes, mut changes) = (ledger.due_notes()?, Vec::new());
+        let notes = ledger.due_notes()?;
+        let mut changes = Vec::new();
         if !notes.is_empty() {
             ledger.sync()?;
         }

@@ -44,8 +44,10 @@ impl Waker {
         let prompts = recipients.prompts();
         // The batch has been read, so every wake-up that came before it is among these.
         self.wakings.record(ledger)?;
-        let (mut arrivals, mut outgoing) = (ArrivalRouter::default(), Vec::new());
-        let (now, unprompted) = (Timestamp::now(), Prompts::default());
+        let mut arrivals = ArrivalRouter::default();
+        let mut outgoing = Vec::new();
+        let now = Timestamp::now();
+        let unprompted = Prompts::default();
         ledger.transaction(|| {
             for (number, (message, origin)) in news.iter().enumerate() {
                 let place = Place::new(&conversation.file, &message.id);

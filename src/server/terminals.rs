@@ -41,7 +41,8 @@ impl TerminalMonitor {
 
     /// Runs until it is dropped.
     pub async fn watch(self, home: Home, parts: Parts) {
-        let (mut terminals, mut listed_at) = (Vec::new(), None);
+        let mut terminals = Vec::new();
+        let mut listed_at = None;
         loop {
             let changed_at = home.sessions_changed_at();
             if std::mem::replace(&mut listed_at, changed_at) != changed_at {
@@ -64,8 +65,8 @@ impl TerminalMonitor {
     }
 
     async fn look(&self, home: &Home, parts: &Parts, terminals: &[Session]) {
-        let (second, output) =
-            (Timestamp::now().as_second(), parts.transport.last_output(terminals).await);
+        let second = Timestamp::now().as_second();
+        let output = parts.transport.last_output(terminals).await;
         let is_due = |Session { name, .. }: &&Session| {
             let known = locked(&self.0);
             let Some((TerminalStatus { doing, .. }, looked)) = known.get(name) else { return true };

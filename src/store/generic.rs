@@ -77,7 +77,8 @@ pub fn newest_first(
     for channel in channels {
         for conversation in storage.conversations(channel)? {
             // A message counts as no newer than the one after it, so that each file keeps its order.
-            let (mut earliest, start) = (Some(Timestamp::MAX), all.len());
+            let mut earliest = Some(Timestamp::MAX);
+            let start = all.len();
             for entry in entries(storage, &conversation)?.into_iter().filter(admits).rev() {
                 earliest = earliest.min(entry.message.at);
                 all.push((earliest, entry));
@@ -105,7 +106,8 @@ pub fn excerpt(
         Spot::End => Some(entries.len()),
     };
     Ok(middle.map(|middle| {
-        let (start, end) = (middle.saturating_sub(reach), middle + reach + 1);
+        let start = middle.saturating_sub(reach);
+        let end = middle + reach + 1;
         Excerpt {
             has_earlier: start > 0,
             has_later: end < entries.len(),
@@ -141,7 +143,8 @@ pub fn read_after(
     }
     unread.sort_by_key(|(at, ..)| *at);
     for (_, entry, was_waited) in unread {
-        let (file, place) = (entry.conversation.file.clone(), bookmark(&entry.message.id));
+        let file = entry.conversation.file.clone();
+        let place = bookmark(&entry.message.id);
         if visit(entry, was_waited)?.is_break() {
             break;
         }

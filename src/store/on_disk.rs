@@ -245,7 +245,8 @@ impl Store for Disk {
     }
 
     fn cursor_after(&self, at: &Conversation, id: &MessageId) -> Result<Cursor> {
-        let (folder, mut cursor) = (self.open(&at.channel)?, Cursor::default());
+        let folder = self.open(&at.channel)?;
+        let mut cursor = Cursor::default();
         if let Some(mut scanner) = folder.read(&at.file)?
             && let Some(span) = scanner.find(id)?
         {

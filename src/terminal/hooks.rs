@@ -286,7 +286,8 @@ impl<'a> Hooked<'a> {
 
     /// Waits until the program reports that it has started a turn with exactly this prompt.
     pub async fn await_prompt(&self, patience: Duration, prompt: &str) -> Outcome {
-        let (before, wanted) = (&self.state, digest(prompt.trim().as_bytes()));
+        let before = &self.state;
+        let wanted = digest(prompt.trim().as_bytes());
         let verdict = |now: RunState| async move {
             if now.declined != before.declined {
                 return Some(Outcome::Busy("it has just stopped being ready".into()));

@@ -232,7 +232,8 @@ impl Screen {
     fn follows_question(&self) -> bool {
         let above: Vec<&str> = Self::upwards(self.above_cursor()).take(2).collect();
         let last = above.first().copied().unwrap_or_default();
-        let (prompt, words) = (self.left_of_cursor.to_lowercase(), last.to_lowercase());
+        let prompt = self.left_of_cursor.to_lowercase();
+        let words = last.to_lowercase();
         last.ends_with(['?', ':', '？', '：'])
             || ASKING_WORDS.iter().any(|word| words.contains(word))
             || ASKING_PROMPTS.iter().any(|word| prompt.contains(word))

@@ -96,7 +96,8 @@ pub fn allows(script: &str, groups: &[&str], rules: &[Rule], dir: &Path) -> bool
 /// one. A hyphen or a wildcard must follow a letter or digit, so no other flag can be spelled.
 pub fn json_patterns() -> [String; 2] {
     let verbs = [Offered::Unasked, Offered::UnaskedWithoutFiles].map(offered).concat().join("|");
-    let (start, flag) = (format!("desk ({verbs})"), format!(" --({})", FLAGS.join("|")));
+    let start = format!("desk ({verbs})");
+    let flag = format!(" --({})", FLAGS.join("|"));
     let text = r#"[^-"\\$`<>;|&~\[\x2a\x3f\x7b]|\w[-\x2a\x3f]| - |\\""#;
     // The program splits a script into commands, so one after the here-document is checked too.
     let document = r#" <<'\w+'\\n.*"#;

@@ -85,8 +85,8 @@ impl Registered {
             | Via::Claude(pane)
             | Via::Codex(Codex { binding: Binding::Pane(pane), .. }) => pane,
         };
-        let (terminal, started) =
-            (Terminal { home: &self.home, session, pane }, started_program(session));
+        let terminal = Terminal { home: &self.home, session, pane };
+        let started = started_program(session);
         // After an interruption, a program's hooks and queues hear nothing until its next prompt.
         let resumes = self.is_interrupted(terminal).await;
         if let Some(program) = started.filter(|_| !resumes)
@@ -117,7 +117,8 @@ impl Registered {
     }
 
     async fn deliver(&self, delivery: &Delivery) -> Result<Outcome, Obstacle> {
-        let (home, session) = (&self.home, self.session(&delivery.session)?);
+        let home = &self.home;
+        let session = self.session(&delivery.session)?;
         Ok(match self.route(&session).await? {
             Reachable::Command(command) => exec::send(home, command, &session.dir, delivery).await,
             Reachable::Thread(own, thread) => {
@@ -181,7 +182,8 @@ impl Transport for Registered {
     }
 
     async fn last_output(&self, sessions: &[Session]) -> HashMap<SessionName, i64> {
-        let (mut servers, mut found) = (HashMap::new(), HashMap::new());
+        let mut servers = HashMap::new();
+        let mut found = HashMap::new();
         for Session { name, via, .. } in sessions {
             let Some(pane) = via.pane() else { continue };
             if !servers.contains_key(&pane.socket) {
@@ -216,7 +218,8 @@ impl Transport for Registered {
         for path in &present {
             read.entry(path.clone()).or_default();
         }
-        let (mut calls, find) = (Vec::new(), program.facts().expense);
+        let mut calls = Vec::new();
+        let find = program.facts().expense;
         for (path, offset) in read.iter_mut() {
             *offset = records::scan(path, *offset, TOKENS, |line| calls.extend(find(line)));
         }

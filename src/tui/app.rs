@@ -251,7 +251,8 @@ impl App {
 
     /// Brings the lists in step with the snapshot.
     pub fn fill(&mut self) {
-        let (snapshot, client) = (&self.snapshot, &self.client);
+        let snapshot = &self.snapshot;
+        let client = &self.client;
         let open = self.main.place();
         self.sidebar.fill(snapshot, open.as_ref());
         if let Some(place) = open.filter(|_| self.focus != Focus::Filter) {
@@ -426,7 +427,8 @@ impl App {
             .filter_map(seen)
             .collect::<Vec<_>>()
         {
-            let (surveys, can_wait) = (self.workers.surveys.clone(), self.is_streaming);
+            let surveys = self.workers.surveys.clone();
+            let can_wait = self.is_streaming;
             let mark: Work = Box::new(move |client| {
                 // In a home that we cannot write, it just stays unread.
                 let _ = client.call(MarkRead { conversation: conversation.clone(), id });

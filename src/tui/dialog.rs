@@ -337,7 +337,8 @@ impl Dialog {
     }
 
     pub fn draw(&mut self, frame: &mut Frame<'_>, brush: Brush<'_>) {
-        let (screen, width) = (frame.area(), WIDTH.min(frame.area().width));
+        let screen = frame.area();
+        let width = WIDTH.min(frame.area().width);
         let brush = Brush { width: width.saturating_sub(4).into(), ..brush };
         let problem: Lines =
             self.problem.iter().flat_map(|problem| brush.text("", problem, BAD)).collect();

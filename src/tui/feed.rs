@@ -218,12 +218,14 @@ impl Feed {
     }
 
     pub fn calls_me(&self, at: usize) -> bool {
-        let (entry, me) = (self.excerpt.entries.get(at), self.me.as_ref());
+        let entry = self.excerpt.entries.get(at);
+        let me = self.me.as_ref();
         entry.zip(me).is_some_and(|(entry, me)| entry.message.is_for(&me.handle))
     }
 
     fn scrolled(&mut self, brush: Brush<'_>, height: usize, lines_up: isize) -> Window {
-        let (scroll, count) = (std::mem::take(&mut self.scroll), self.excerpt.entries.len());
+        let scroll = std::mem::take(&mut self.scroll);
+        let count = self.excerpt.entries.len();
         let mut scroll = Scroll { lines_up, ..scroll };
         let window = scroll.window(count, height, |at| self.draw(brush, at));
         if !self.excerpt.has_later {
@@ -237,7 +239,8 @@ impl Feed {
     fn travel(&mut self, brush: Brush<'_>, height: usize) -> Window {
         let mut left = std::mem::take(&mut self.scroll.lines_up);
         loop {
-            let (stride, before) = (left.clamp(-STRIDE, STRIDE), self.scroll.foot);
+            let stride = left.clamp(-STRIDE, STRIDE);
+            let before = self.scroll.foot;
             let window = self.scrolled(brush, height, stride);
             left -= stride;
             if left == 0 || self.scroll.foot == before {
@@ -280,7 +283,8 @@ impl Feed {
             Divider::FromStart => is_first_own,
             Divider::After(id) => previous.is_some_and(|previous| previous.message.id == *id),
         };
-        let (before, at) = (previous.and_then(time_of), time_of(entry));
+        let before = previous.and_then(time_of);
+        let at = time_of(entry);
         let after_pause = at.filter(|at| {
             before.is_none_or(|before| {
                 before.date() != at.date() || at.duration_since(before).as_secs() > PAUSE_SECONDS
@@ -300,8 +304,8 @@ impl Feed {
     }
 
     fn draw(&self, brush: Brush<'_>, at: usize) -> Lines {
-        let (entry, previous) =
-            (&self.excerpt.entries[at], at.checked_sub(1).map(|at| &self.excerpt.entries[at]));
+        let entry = &self.excerpt.entries[at];
+        let previous = at.checked_sub(1).map(|at| &self.excerpt.entries[at]);
         let (Message { author, body, .. }, channel) = (&entry.message, &entry.conversation.channel);
         let divider = self.divider(brush, previous, entry);
         let is_soon = |previous| {
@@ -339,10 +343,8 @@ impl Feed {
             notes.push(span("★", WARN));
         }
         if entry.replies > 0 && self.conversation.file == FileName::Root {
-            let (overview, thread) = (
-                brush.snapshot.channels.get(&self.conversation.channel),
-                FileName::Thread(entry.message.id.clone()),
-            );
+            let overview = brush.snapshot.channels.get(&self.conversation.channel);
+            let thread = FileName::Thread(entry.message.id.clone());
             notes.push(span(format!("↳ {}", text::replies(entry.replies)), ACCENT));
             notes.extend(
                 overview

@@ -60,7 +60,8 @@ fn status(brush: Brush<'_>, app: &App) -> Lines {
         .copied()
         .chain(own.map(|it: &KeyBinding| (it.key(), it.1)))
         .chain(general.iter().copied());
-    let (alert, mut line) = (span(alert, WARN.bold()), Line::default());
+    let alert = span(alert, WARN.bold());
+    let mut line = Line::default();
     for (key, label) in hints {
         let hint = Line::from(vec![span(format!(" {key}"), BOLD), span(format!(" {label} "), DIM)]);
         if line.width() + hint.width() + alert.width() >= brush.width {

@@ -176,7 +176,8 @@ impl App {
 
     /// Whether the list of completions took the key.
     fn complete(&mut self, key: KeyEvent) -> bool {
-        let (members, is_filter) = (self.mentionable(), self.focus == Focus::Filter);
+        let members = self.mentionable();
+        let is_filter = self.focus == Focus::Filter;
         let Some(composer) = self.composer().filter(|_| !is_filter) else { return false };
         let Some((names, chosen)) = composer.completions(&members) else { return false };
         match key.code {

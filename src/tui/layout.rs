@@ -21,7 +21,9 @@ const REVIEW_WIDTH: u16 = 110;
 
 pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
     let focus = app.dialog.is_none().then_some(app.focus);
-    let (screen, members, links) = (frame.area(), app.mentionable(), Hyperlinks::default());
+    let screen = frame.area();
+    let members = app.mentionable();
+    let links = Hyperlinks::default();
     let needs_room = screen.width < REVIEW_WIDTH && app.shows_code();
     let brush = Brush {
         snapshot: &app.snapshot,

@@ -78,7 +78,8 @@ pub fn run(client: &Client, opening: Opening, has_colour: bool) -> Result<()> {
     let mut screen = FullScreen::enter(sender)?;
     let mut app = App::new(client, workers, first, has_colour);
 
-    let (mut outcome, mut pace) = (Ok(()), pace::Pace::default());
+    let mut outcome = Ok(());
+    let mut pace = pace::Pace::default();
     while !app.is_over && outcome.is_ok() {
         outcome = screen.show(&mut app);
         let Some(frame) = pace.gather(&events, app.time_to_next_change()) else { break };

@@ -49,7 +49,8 @@ impl Canvas<'_, '_> {
     }
 
     pub fn side(&mut self, area: Rect, side: &mut Side, channel: &Channel) {
-        let (area, closing) = (self.ruled(area, Borders::LEFT), span("Esc closes", DIM));
+        let area = self.ruled(area, Borders::LEFT);
+        let closing = span("Esc closes", DIM);
         match side {
             Side::Thread(feed) => {
                 let area = self.heading(area, vec![span("Thread", BOLD)], closing);
@@ -162,7 +163,8 @@ impl Canvas<'_, '_> {
     }
 
     fn agent(&mut self, area: Rect, talk: &mut AgentPane) {
-        let (named, place) = (&talk.named, Destination::Agent(talk.named.name.clone()));
+        let named = &talk.named;
+        let place = Destination::Agent(talk.named.name.clone());
         let row = self.brush.snapshot.row(&place);
         let name = row.map_or_else(
             || style::badge(named.agent.face, &named.name),
@@ -222,14 +224,16 @@ impl Canvas<'_, '_> {
         let area = self.heading(area, title(name, &count), Span::default());
         let [top, rest] = Layout::vertical([Length(3), Fill(1)]).areas(area);
         self.boxed(top, &state.query, Focus::MainInput, None);
-        let (if_empty, pattern) = (state.if_empty().to_owned(), state.pattern.as_ref());
+        let if_empty = state.if_empty().to_owned();
+        let pattern = state.pattern.as_ref();
         self.list(rest, Focus::MainInput, &mut state.hits, &if_empty, |brush, hit| {
             search::draw(brush, pattern, hit)
         });
     }
 
     fn engine(&mut self, area: Rect, list: &mut Picker<EngineRow>) {
-        let (snapshot, brush) = (self.brush.snapshot, self.brush(area));
+        let snapshot = self.brush.snapshot;
+        let brush = self.brush(area);
 
         let (state, style): (_, Style) = if snapshot.is_served == Some(true) {
             ("server running", GOOD)
@@ -249,7 +253,8 @@ impl Canvas<'_, '_> {
 
     /// What stands in the top of the message field's frame.
     fn note(&self, feed: &Feed, focus: Focus) -> Option<Span<'static>> {
-        let (snapshot, channel) = (self.brush.snapshot, &feed.conversation.channel);
+        let snapshot = self.brush.snapshot;
+        let channel = &feed.conversation.channel;
         let first = if self.focus == Some(focus) { "" } else { "↑, then " };
         let held = Vec::from_iter(snapshot.held_in(channel)).join(", ");
         let (text, style) = match snapshot.activity(channel).filter(|_| focus == Focus::Main) {
@@ -273,8 +278,8 @@ impl Canvas<'_, '_> {
     ) {
         let [above, below] = Self::split(area, &feed.composer);
         let window = feed.window(self.brush(above), above.height.into());
-        let (chosen, marker) =
-            (feed.selected_at(), self.marker(focus, feed.selected_at().unwrap_or(0)));
+        let chosen = feed.selected_at();
+        let marker = self.marker(focus, feed.selected_at().unwrap_or(0));
         self.settled(above, focus, window, |item| match chosen {
             Some(chosen) if chosen == item => marker(item),
             _ if feed.calls_me(item) => span("▏", WARN),

@@ -27,7 +27,8 @@ fn is_escapable(word: &str) -> bool {
 }
 
 pub fn parse(typed: &str, me: &Handle) -> Result<Search> {
-    let (mut search, mut words) = (Search::default(), Vec::new());
+    let mut search = Search::default();
+    let mut words = Vec::new();
     let member = |name: &str| if name == "me" { Ok(me.clone()) } else { name.parse() };
     for word in typed.split(' ') {
         match as_filter(word) {

@@ -92,7 +92,8 @@ fn give_back() {
 
 impl FullScreen {
     pub fn enter(events: Sender<Update>) -> Result<Self> {
-        let (report, crashes) = (std::panic::take_hook(), events.clone());
+        let report = std::panic::take_hook();
+        let crashes = events.clone();
         std::panic::set_hook(Box::new(move |panic| {
             give_back();
             report(panic);

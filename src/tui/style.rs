@@ -220,7 +220,8 @@ pub fn clip(spans: Vec<Span<'static>>, width: usize) -> Line<'static> {
     if spans.iter().map(Span::width).sum::<usize>() <= width {
         return spans.into();
     }
-    let (mut line, mut room) = (Line::default(), width.saturating_sub(1));
+    let mut line = Line::default();
+    let mut room = width.saturating_sub(1);
     for Span { content, style } in spans {
         let mut fits =
             |cluster: &&str| room.checked_sub(cluster.width()).map(|left| room = left).is_some();
@@ -266,7 +267,8 @@ fn wrap(rows: &[Row], indent: &str, width: usize, links: Option<&Hyperlinks>) ->
 }
 
 fn fitting(clusters: &[(&str, Style)], room: usize) -> usize {
-    let (mut used, mut last_break) = (0, None);
+    let mut used = 0;
+    let mut last_break = None;
     for (at, (text, _)) in clusters.iter().enumerate() {
         used += text.width();
         if used > room {

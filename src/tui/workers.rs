@@ -87,7 +87,8 @@ fn worker<T: Send + 'static>(
 }
 
 fn search(client: &Client, query: &str) -> Result<Vec<Entry>> {
-    let (search, mut hits) = (query::parse(query, &client.speaker())?, Vec::new());
+    let search = query::parse(query, &client.speaker())?;
+    let mut hits = Vec::new();
     client.stream(Search { last: Some(MAX_HITS), ..search }, &mut hits).map(|()| hits)
 }
 
@@ -167,7 +168,8 @@ impl Workers {
 
     /// Runs work that may take minutes, and so must hold up no other.
     pub fn fetch(&self, client: &Client, work: Work) -> Result<()> {
-        let (client, events) = (client.clone(), self.events.clone());
+        let client = client.clone();
+        let events = self.events.clone();
         runtime::spawn_thread("fetch", move || drop(events.send(Update::Fetched(work(&client)))))
             .map(drop)
     }
@@ -194,8 +196,8 @@ fn start_asking(
         let asker = Asker::new(client, Hosting::Chat);
         while let Some((named, ask)) = queue.recv().await {
             let unsent = Some((DraftTarget::Agent(named.agent.id.clone()), ask.text.clone()));
-            let (mut turn, steps) =
-                (OpenTurn { events: events.clone(), unsent }, asker.ask(ask).await);
+            let mut turn = OpenTurn { events: events.clone(), unsent };
+            let steps = asker.ask(ask).await;
             tokio::spawn(async move {
                 if let Err(problem) = turn.see_through(&named, steps).await {
                     let _ = turn.events.send(Update::Problem(problem));

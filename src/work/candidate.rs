@@ -107,7 +107,8 @@ pub fn make(
     snapshot: &Oid,
     parent: &Oid,
 ) -> Result<Result<Candidate, LandingOutcome>> {
-    let (git, file) = (&site.git, &site.team.file);
+    let git = &site.git;
+    let file = &site.team.file;
     let git::Merge { tree, conflicts } = git.merge(parent, snapshot)?;
     if let Some(files) = conflicts {
         let paths = files.iter().filter_map(|file| file.parse().ok()).take(MAX_CONFLICTS).collect();
@@ -127,7 +128,8 @@ pub fn make(
             lines.as_chunks().0.iter().filter(|[how, _]| test(how)).map(|[_, path]| path.clone()),
         )
     };
-    let (changed, added) = (those(|_| true), those(|how| how.ends_with('A')));
+    let changed = those(|_| true);
+    let added = those(|how| how.ends_with('A'));
     let among_added = |test: &dyn Fn(&String) -> bool| {
         Vec::from_iter(added.iter().filter(|path| test(path)).cloned())
     };

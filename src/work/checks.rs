@@ -93,7 +93,8 @@ impl Checks {
 
 /// The end of a run's output, and a link to all of it.
 pub(super) fn with_attachment(site: &super::TeamRepo, run: &ShellRun, name: &str) -> String {
-    let (channel, output) = (&site.team.channel, run.end(Attachment::MAX_BYTES));
+    let channel = &site.team.channel;
+    let output = run.end(Attachment::MAX_BYTES);
     let disk = site.store.disk().filter(|_| !output.is_empty());
     match disk
         .and_then(|disk| site.home.or_report(disk.attach(channel, name, &mut &output[..], true)))

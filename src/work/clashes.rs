@@ -8,8 +8,11 @@ use crate::protocol::team::Oid;
 use crate::protocol::team::task::{TaskId, TaskState};
 
 pub(super) fn look(site: &TeamRepo, id: TaskId, snapshot: &Oid) -> Result<()> {
-    let (git, board, tip) = (&site.git, site.board()?, site.tip()?);
-    let (task, target) = (board.task(id)?, &site.team.file.target);
+    let git = &site.git;
+    let board = site.board()?;
+    let tip = site.tip()?;
+    let task = board.task(id)?;
+    let target = &site.team.file.target;
     if task.state != TaskState::Working || task.spec.no_code {
         return Ok(());
     }

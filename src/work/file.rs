@@ -55,10 +55,8 @@ fn parse(text: &str) -> Result<TeamFile, (usize, String)> {
             what.replace("unknown field", "unknown key"),
         )
     };
-    let (table, mut file) = (
-        DeTable::parse(text).map_err(explain)?.into_inner(),
-        toml::from_str::<TeamFile>(text).map_err(explain)?,
-    );
+    let table = DeTable::parse(text).map_err(explain)?.into_inner();
+    let mut file = toml::from_str::<TeamFile>(text).map_err(explain)?;
     let tables = table.get("agents").and_then(|agents| agents.get_ref().as_table());
     let mut handles = Vec::new();
     for (key, _) in tables.into_iter().flatten() {
@@ -103,7 +101,8 @@ fn parse(text: &str) -> Result<TeamFile, (usize, String)> {
 }
 
 pub fn read(repository: &Path) -> Result<TeamFile> {
-    let (path, mut bytes) = (repository.join(FILE), Vec::new());
+    let path = repository.join(FILE);
+    let mut bytes = Vec::new();
     if !path.exists() {
         return Err(Error::not_found(format!("there is no {}", path.display()))
             .hint("write one: desk init"));

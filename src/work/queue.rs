@@ -96,7 +96,8 @@ impl LandingQueue<'_> {
             self.git.text(&["for-each-ref", "--format=%(objectname) %(refname)", &pattern])?;
         for (commit, name) in begun.lines().filter_map(|line| line.split_once(' ')) {
             let id = name.rsplit('/').next().and_then(|it| it.split('-').next()?.parse().ok());
-            let (board, commit) = (self.site.board()?, commit.parse()?);
+            let board = self.site.board()?;
+            let commit = commit.parse()?;
             let task =
                 id.and_then(|id| board.task(id).ok()).filter(|it| self.landing_ref(it) == name);
             if let Some(task) = task
@@ -154,7 +155,8 @@ impl LandingQueue<'_> {
         most: usize,
         skips_red: bool,
     ) -> Result<LandingBatch> {
-        let (git, mut batch) = (self.git.clone(), LandingBatch::new());
+        let git = self.git.clone();
+        let mut batch = LandingBatch::new();
         let target = TargetBranch::look(&git, &self.site.team.file.target)?;
         for task in tasks {
             if batch.len() == most {
@@ -191,7 +193,9 @@ impl LandingQueue<'_> {
     /// Returns false if the check was stopped, because one of its tasks has been taken out of the queue.
     /// The holds of `freed` end once the check has run for a moment, and so is known to start.
     fn check(&mut self, commit: &Oid, batch: &LandingBatch, freed: &[&Task]) -> Result<bool> {
-        let (site, is_wanted, freed) = (self.site, self.is_wanted, Cell::new(freed));
+        let site = self.site;
+        let is_wanted = self.is_wanted;
+        let freed = Cell::new(freed);
         let is_wanted = || {
             freed.take().iter().for_each(|task| {
                 _ = site.home.or_report(site.record(task, LandingOutcome::Held(None)))
@@ -227,7 +231,9 @@ impl LandingQueue<'_> {
         if !self.check(tip, batch, &[])? {
             return Ok(());
         }
-        let (site, checks, target) = (self.site, &self.memory.checks, &self.site.team.file.target);
+        let site = self.site;
+        let checks = &self.memory.checks;
+        let target = &self.site.team.file.target;
         let finding = match (checks.known(tip), checks.known(commit)) {
             (Some(CheckVerdict::Red(_)), _) if is_held_as_red(&site.board()?.task(task.id)?) => {
                 return Ok(());

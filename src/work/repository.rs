@@ -194,10 +194,9 @@ impl Repository {
         }
         let patterns = Vec::from_iter(self.includes().iter().map(|it| format!("--exclude={it}")));
         if !patterns.is_empty() {
-            let (named, unignored) = (
-                others(&Vec::from_iter(patterns.iter().map(String::as_str).chain(["--ignored"])))?,
-                others(&["--exclude-standard"])?,
-            );
+            let named =
+                others(&Vec::from_iter(patterns.iter().map(String::as_str).chain(["--ignored"])))?;
+            let unignored = others(&["--exclude-standard"])?;
             copies.extend(named.into_iter().filter(|path| unignored.binary_search(path).is_err()));
         }
         if copies.len() > MAX_COPIES {

@@ -26,7 +26,8 @@ impl Worktree<'_> {
     ) -> Result<Vec<String>> {
         let mut written = Vec::new();
         for path in conflicts.iter().filter(|path| !is_unresolved(path)) {
-            let (merged, side) = (self.dir.join(path), format!("{path}.{id}{ENDING}"));
+            let merged = self.dir.join(path);
+            let side = format!("{path}.{id}{ENDING}");
             let is_marked = !merged.is_symlink()
                 && std::fs::read(&merged)
                     .is_ok_and(|it| memchr::memmem::find(&it, b"<<<<<<< ").is_some());

@@ -25,7 +25,8 @@ impl Worktree<'_> {
 
     /// Takes a snapshot if anything has changed, and returns it.
     pub(super) fn snapshot(&mut self) -> Result<Option<Oid>> {
-        let (now, git) = (self.capture()?, self.repository.clone());
+        let now = self.capture()?;
+        let git = self.repository.clone();
         let Holding { task, work, saved, .. } = self.record.holding.clone();
         if saved.as_ref() == Some(&now) {
             return Ok(None);
@@ -36,8 +37,8 @@ impl Worktree<'_> {
             (self.record.holding.work, self.record.holding.saved) = (None, Some(now));
             return self.save().map(|()| None);
         }
-        let (channel, time) =
-            (&self.site.team.channel, jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S%3f"));
+        let channel = &self.site.team.channel;
+        let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S%3f");
         let name =
             work.clone().unwrap_or(format!("refs/desk/{channel}/loose/{}-{time}", self.name));
         let commit = self.keep(&now, &name)?;

@@ -22,7 +22,8 @@ const REQUIREMENTS: [&str; 8] = [
 ];
 
 fn of_python(dir: &Path, read: &dyn Fn(&str) -> String) -> StarterCommands {
-    let (project, has) = (read("pyproject.toml"), |name: &str| dir.join(name).exists());
+    let project = read("pyproject.toml");
+    let has = |name: &str| dir.join(name).exists();
     if has("uv.lock") {
         return StarterCommands { setup: Some("uv sync".into()), check: "uv run pytest".into() };
     }

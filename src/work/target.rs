@@ -45,7 +45,8 @@ fn operation_in(git: &Git, checkout: &Path) -> Result<Option<&'static str>> {
 impl<'a> TargetBranch<'a> {
     pub fn look(git: &'a Git, branch: &'a Branch) -> Result<Self> {
         let mut target = Self { git, branch, checkout: None, busy: None, edited: Vec::new() };
-        let (mut dir, full) = (PathBuf::new(), branch.full_name());
+        let mut dir = PathBuf::new();
+        let full = branch.full_name();
         for line in git.paths(&["worktree", "list", "--porcelain", "-z"])? {
             let mut operation = None;
             if let Some(path) = line.strip_prefix("worktree ") {
@@ -114,8 +115,8 @@ impl<'a> TargetBranch<'a> {
 
     /// Moves it from `tip` to a commit after that. Returns false if it is no longer at `tip`.
     pub fn advance(&self, tip: &Oid, to: &Oid) -> Result<bool> {
-        let (git, full) =
-            (self.git.clone().with("GIT_REFLOG_ACTION", "desk"), self.branch.full_name());
+        let git = self.git.clone().with("GIT_REFLOG_ACTION", "desk");
+        let full = self.branch.full_name();
         let moved = match &self.checkout {
             _ if git.resolve(&full)?.as_ref() != Some(tip) => return Ok(false),
             _ if self.busy.is_some() => {

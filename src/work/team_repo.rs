@@ -120,7 +120,8 @@ impl TeamRepo {
 
     /// Posts what belongs to no task.
     pub(super) fn announce(&self, text: &str) -> Result<()> {
-        let (root, body) = (Conversation::root(&self.team.channel), text.parse::<Body>()?);
+        let root = Conversation::root(&self.team.channel);
+        let body = text.parse::<Body>()?;
         let mut transaction = self.store.begin(&root.channel)?;
         let note = ids::message(None, &Handle::desk(), &body)?;
         transaction.append(&root, &note, crate::store::Attempt::First, &Default::default())?;

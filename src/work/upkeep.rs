@@ -60,7 +60,8 @@ impl Worktree<'_> {
 
     /// Litter that has been edited is someone's work. The set-up makes it anew for the next task.
     pub(super) fn review_litter(&mut self) -> Result<()> {
-        let (count, dir) = (self.record.litter.len(), &self.dir);
+        let count = self.record.litter.len();
+        let dir = &self.dir;
         self.record.litter.retain(|path, made| [0, *made].contains(&hash(&dir.join(path))));
         if self.record.litter.len() == count {
             return Ok(());

@@ -155,8 +155,8 @@ impl<'a> Worktree<'a> {
     pub(super) fn move_nested_out(&mut self) -> Result<()> {
         let aside = self.free_folder();
         for path in std::mem::take(&mut self.nested) {
-            let (from, to) =
-                (self.dir.join(path.trim_end_matches('/')), aside.join(path.trim_end_matches('/')));
+            let from = self.dir.join(path.trim_end_matches('/'));
+            let to = aside.join(path.trim_end_matches('/'));
             let folder = to.parent().map_or(Ok(()), fs::create_dir_all);
             folder
                 .and_then(|()| fs::rename(&from, &to))
@@ -184,7 +184,8 @@ impl<'a> Worktree<'a> {
     fn make(&mut self, start: &Oid) -> Result<()> {
         // A sandbox that is running would go on in the old folder.
         self.sandbox().stop(&self.site.home)?;
-        let (shown, is_ours) = (self.dir.display().to_string(), self.record.port != 0);
+        let shown = self.dir.display().to_string();
+        let is_ours = self.record.port != 0;
         if !is_ours && self.dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
             return Err(Error::refused(format!("{shown} is in the way, and desk has not made it"))
                 .hint("move it away"));

@@ -77,7 +77,8 @@ pub fn prepare(
     task: &Task,
     is_wanted: &dyn Fn() -> bool,
 ) -> Result<()> {
-    let (channel, is_work) = (&site.team.channel, task.state == TaskState::Working);
+    let channel = &site.team.channel;
+    let is_work = task.state == TaskState::Working;
     let own = task.work_ref(channel);
     for name in holders(site, task)?.iter().filter(|name| is_work && *name != member.as_str()) {
         let former =
@@ -99,7 +100,8 @@ pub fn prepare(
         true => drop(worktree.snapshot()?),
         false => drop(worktree.put_away()?),
     }
-    let (git, tip) = (worktree.repository.clone(), site.tip()?);
+    let git = worktree.repository.clone();
+    let tip = site.tip()?;
     let earlier = if is_work { git.resolve(&own)? } else { task.snapshot.clone() };
     let merge = match &earlier {
         Some(earlier) => Some(git.merge(&tip, earlier)?),

@@ -20,7 +20,8 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let history = self.of.open(cx)?;
-        let (out, mut files) = (&mut cx.out, 0);
+        let out = &mut cx.out;
+        let mut files = 0;
         let print = |change: FileChange| {
             files += 1;
             if out.mode == Mode::Json {

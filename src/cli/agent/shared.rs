@@ -139,7 +139,9 @@ pub fn report(cx: &mut Invocation, named: NamedAgent, line: impl Display) -> Res
 
 /// Prints a new agent's name, which a script may not know yet.
 pub fn introduce(cx: &mut Invocation, named: NamedAgent) -> Result<()> {
-    let (name, provider, dir) = (named.name.clone(), &named.agent.provider, named.dir.display());
+    let name = named.name.clone();
+    let provider = &named.agent.provider;
+    let dir = named.dir.display();
     let hint = format!("{name} runs {provider} in {dir}. Talk to it: ta agent chat {name}");
     if let Some(warning) = cx.call(ShowAgent(name.clone()))?.distrust {
         output::warning(&warning);

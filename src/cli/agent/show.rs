@@ -22,7 +22,8 @@ impl Args {
             return cx.out.json(&overview);
         }
         let AgentOverview { named, summary, state, transcript, env, .. } = &overview;
-        let (agent, usage) = (&named.agent, &summary.usage);
+        let agent = &named.agent;
+        let usage = &summary.usage;
         let or_default = |value: Option<String>| value.unwrap_or_else(|| "default".into());
         let channels: Vec<String> = channels.iter().map(|name| format!("#{name}")).collect();
         let context = usage

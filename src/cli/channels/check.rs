@@ -24,7 +24,8 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let mut flaws = cx.call(CheckChannels { channel: self.channel, fix: self.fix })?;
         for flaw in &flaws {
-            let (file, fixed) = (flaw.file.display(), if flaw.fixed { " (fixed)" } else { "" });
+            let file = flaw.file.display();
+            let fixed = if flaw.fixed { " (fixed)" } else { "" };
             cx.out.result(flaw, format_args!("{file}:{}: {}{fixed}", flaw.line, flaw.problem))?;
         }
         flaws.retain(|flaw| !flaw.fixed);

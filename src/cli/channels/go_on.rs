@@ -19,8 +19,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let (channel, verdict) =
-            (self.channel.name, if self.drop { Release::Drop } else { Release::Continue });
+        let channel = self.channel.name;
+        let verdict = if self.drop { Release::Drop } else { Release::Continue };
         let held = cx.call(ReleaseHolds { channel: channel.clone(), verdict })?;
         if held.is_empty() {
             output::hint(&format!(

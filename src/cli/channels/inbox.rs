@@ -23,7 +23,8 @@ fn channel(item: &InboxItem) -> String {
 
 /// A command has a line of its own, so that it can be copied whole.
 fn show(out: &mut Out, item: &InboxItem) -> Result<()> {
-    let (painter, kind) = (out.painter, format!("{:10}", item.kind.to_string()));
+    let painter = out.painter;
+    let kind = format!("{:10}", item.kind.to_string());
     let place = item.channel.as_ref().map(|name| format!("#{name}  ")).unwrap_or_default();
     out.line(format_args!("{} {place}{}", painter.paint(BOLD, kind), item.what()))?;
     out.line(format_args!("{:10} {}", "", painter.paint(DIM, text::inert_line(&item.command))))

@@ -74,7 +74,8 @@ impl Args {
         let text = has_text.then(|| self.text.body()).transpose()?;
         let files: Vec<NewFile> =
             self.attach.iter().map(|path| new_file(path)).collect::<Result<_>>()?;
-        let (join, interrupt) = (self.join, self.interrupt);
+        let join = self.join;
+        let interrupt = self.interrupt;
         let conditions =
             Conditions { key: self.key.key, if_latest: self.if_latest.clone(), is_agreed: false };
         let posted = match text {

@@ -65,7 +65,8 @@ impl Args {
         } = self;
         let search =
             Search { query, regex, channels, author, mentions, has_thread, since, until, last };
-        let (client, pattern) = (cx.client()?, search.pattern()?);
+        let client = cx.client()?;
+        let pattern = search.pattern()?;
         let mut printer = Printer::new(&mut cx.out, FileName::Root);
         (printer.names_channels, printer.highlight) = (true, Some(pattern.regex.clone()));
         client.stream(search, &mut printer)?;

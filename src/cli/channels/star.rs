@@ -51,7 +51,8 @@ impl Args {
             &rows,
             ["CHANNEL", "MESSAGE", "TAG", "NOTE", "TEXT"],
             |Starred { star, message: entry }| {
-                let (tag, note) = (cell(star.tag.as_ref()), cell(star.note.as_ref()));
+                let tag = cell(star.tag.as_ref());
+                let note = cell(star.note.as_ref());
                 let text =
                     format!("@{}: {}", entry.message.author, excerpt(&entry.message.body, 80));
                 [

@@ -52,8 +52,8 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (view, done) = match self.verb.unwrap_or(Verb::List) {
             Verb::Save { name, text, author, mentions_me, has_thread } => {
-                let (text, author) =
-                    (text.map(|text| text.to_string()), author.as_ref().map(Into::into));
+                let text = text.map(|text| text.to_string());
+                let author = author.as_ref().map(Into::into);
                 let filter = ViewFilter { text, author, mentions_me, has_thread };
                 (cx.call(SaveView { name, filter })?, "saved")
             }

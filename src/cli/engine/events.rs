@@ -37,7 +37,8 @@ fn cells(event: &EngineEvent) -> [String; 7] {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let (mut events, mut last) = (cx.call(ListEvents::All)?, self.last);
+        let mut events = cx.call(ListEvents::All)?;
+        let mut last = self.last;
         loop {
             let newest = events.last().cloned();
             events.retain(|e| {

@@ -52,8 +52,8 @@ pub fn print(cx: &mut Invocation, statuses: &[QueueStatus]) -> Result<()> {
         statuses,
         ["SESSION", "STATE", "QUEUED", "LAST DELIVERY", "REASON", "LAST RELEASE"],
         |s| {
-            let (last, reason) =
-                (cell(s.last_delivery_at.map(local_time)), cell(s.reason.as_ref()));
+            let last = cell(s.last_delivery_at.map(local_time));
+            let reason = cell(s.reason.as_ref());
             let released = cell(s.last_release_at.map(local_time));
             [
                 s.session_id.to_string(),

@@ -39,8 +39,8 @@ impl Args {
                 let flags: Vec<_> =
                     flags.iter().filter(|(_, set)| *set).map(|(name, _)| *name).collect();
                 let away = member.away.as_ref().map(|away| format!("on {}", away.host));
-                let (session, role) =
-                    (away.unwrap_or(cell(member.session.as_ref())), cell(member.role.as_ref()));
+                let session = away.unwrap_or(cell(member.session.as_ref()));
+                let role = cell(member.role.as_ref());
                 [
                     format!("@{}", member.handle),
                     member.kind.to_string(),

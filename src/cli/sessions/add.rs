@@ -78,7 +78,8 @@ impl Args {
         if let Some(hazard) = hazard {
             output::hint(&format!("deliveries will wait for now: {hazard}"));
         }
-        let (name, via) = (&session.name, &session.via);
+        let name = &session.name;
+        let via = &session.via;
         cx.out.result(&session, format_args!("added session {name}, by {}: {via}", via.transport()))
     }
 }

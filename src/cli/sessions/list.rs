@@ -15,7 +15,8 @@ impl Args {
             );
         }
         cx.out.list(&sessions, ["SESSION", "TYPE", "TRANSPORT", "TARGET", "FOLDER"], |s| {
-            let (transport, dir) = (s.via.transport().into(), s.dir.display().to_string());
+            let transport = s.via.transport().into();
+            let dir = s.dir.display().to_string();
             [s.name.to_string(), s.kind.to_string(), transport, s.via.to_string(), dir]
         })
     }

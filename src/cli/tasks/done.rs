@@ -36,7 +36,8 @@ fn await_telling(
     wait: &AwaitTasks,
     timeout: Option<Duration>,
 ) -> Result<TaskProgress> {
-    let (started, mut told) = (Instant::now(), None);
+    let started = Instant::now();
+    let mut told = None;
     loop {
         let left = timeout.map(|timeout| timeout.saturating_sub(started.elapsed()));
         let patience = left.unwrap_or(QUIET).min(QUIET);
@@ -59,7 +60,8 @@ impl Args {
         if !self.wait || task.state == TaskState::Done {
             return shared::announce(&mut cx.out, &task);
         }
-        let (channel, id) = (board.channel, task.id);
+        let channel = board.channel;
+        let id = task.id;
         let wait =
             AwaitTasks { channel: channel.clone(), ids: vec![id], review: true, patience: None };
         if task.state == TaskState::Landing && !board.client.is_served() {

@@ -39,7 +39,8 @@ pub fn draw(out: &mut Out, tasks: &[TaskView]) -> Result<()> {
             (!others.is_empty()).then(|| format!("after {}", TaskId::list(&others))),
         ];
         let facts = Vec::from_iter(facts.into_iter().flatten()).join(", ");
-        let (margin, id) = (painter.paint(DIM, margin), painter.paint(BOLD, task.id));
+        let margin = painter.paint(DIM, margin);
+        let id = painter.paint(BOLD, task.id);
         out.line(format_args!(
             "{margin}{id} {} {}",
             text::inert_line(&task.title),

@@ -41,7 +41,8 @@ impl OnBoard {
         rest: impl IntoIterator<Item = OsString>,
     ) -> Result<BoardClient> {
         let mut words = Vec::from_iter(self.channel.into_iter().chain(rest));
-        let (client, team) = (cx.client_as(self.speaker)?, project::team_here(cx)?);
+        let client = cx.client_as(self.speaker)?;
+        let team = project::team_here(cx)?;
         let first =
             words.first().map(|word| word.to_string_lossy().into_owned()).unwrap_or_default();
         // A word before a text in quotes is a channel with a typo, and no part of that text.

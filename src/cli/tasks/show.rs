@@ -71,7 +71,8 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let board = self.board.open(cx, self.task.id)?;
         let show = ShowTask { id: board.required_id()?, channel: board.channel, diff: self.diff };
-        let (details, out) = (board.client.call(show)?, &mut cx.out);
+        let details = board.client.call(show)?;
+        let out = &mut cx.out;
         if out.mode == Mode::Json {
             return out.json(&details);
         } else if let Some(patch) = &details.diff {

@@ -133,7 +133,9 @@ impl SharedBoard<'_> {
     /// Makes the log and the stream the same. Returns the board, and whether it has changed.
     pub fn catch_up(&self) -> Result<(Board, bool)> {
         let (boards, Port { channel, host, .. }) = (Boards::of(self.disk)?, self.port);
-        let (mut board, mut has_changed, mut window) = (self.load()?, false, 1);
+        let mut board = self.load()?;
+        let mut has_changed = false;
+        let mut window = 1;
         loop {
             let last = board.events();
             let mut events = self.fetch(last.max(1)..last + window + 1)?;

@@ -41,7 +41,8 @@ pub async fn answer(shared: Arc<LinksState>, site: Arc<dyn FleetHost>) -> Option
         let Some((Address { conversation, id }, reply)) = about.zip(request.reply) else {
             continue;
         };
-        let (disk, site) = (shared.disk.clone(), site.clone());
+        let disk = shared.disk.clone();
+        let site = site.clone();
         let found = match blocking(move || {
             status::receipts(
                 disk.home(),

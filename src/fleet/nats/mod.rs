@@ -37,11 +37,13 @@ const STOP_GRACE: Duration = Duration::from_secs(2);
 impl Links {
     pub async fn start(disk: &Disk, bridge: &Bridge, site: Arc<dyn FleetHost>) -> Result<Self> {
         let Some(fleet) = bridge.fleet.clone() else { return Ok(Self(None)) };
-        let (broker, phase) =
-            (Arc::new(Broker::new(fleet)), watch::Sender::new(LinkPhase::Running));
+        let broker = Arc::new(Broker::new(fleet));
+        let phase = watch::Sender::new(LinkPhase::Running);
         for port in bridge.ports() {
-            let (disk, port, broker, site) =
-                (disk.clone(), port.clone(), broker.clone(), site.clone());
+            let disk = disk.clone();
+            let port = port.clone();
+            let broker = broker.clone();
+            let site = site.clone();
             let link = ChannelLink {
                 disk,
                 port,

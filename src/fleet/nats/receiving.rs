@@ -35,7 +35,8 @@ struct Gathered {
 impl LinkSession<'_> {
     /// `count` is how many the consumer has handed us before.
     pub fn receive(&mut self, batches: &[jetstream::Message], count: &mut u64) -> Result<()> {
-        let (mut gathered, mut reached) = (Gathered::default(), None::<(u64, String, i64)>);
+        let mut gathered = Gathered::default();
+        let mut reached = None::<(u64, String, i64)>;
         for batch in batches {
             let info = batch.info().map_err(|cause| failed(&*cause))?;
             let sequence = info.stream_sequence;
@@ -48,10 +49,8 @@ impl LinkSession<'_> {
             {
                 continue;
             }
-            let (id, stored_at) = (
-                id_in(batch.headers.as_ref()),
-                i64::try_from(info.published.unix_timestamp_nanos()).unwrap_or(0),
-            );
+            let id = id_in(batch.headers.as_ref());
+            let stored_at = i64::try_from(info.published.unix_timestamp_nanos()).unwrap_or(0);
             reached = Some((sequence, id.clone(), stored_at));
             let is_known = self.own.remove(&sequence) || stored_at <= self.progress.outdated_until;
             let is_history = Some(sequence) <= self.progress.history_until;
@@ -78,7 +77,8 @@ impl LinkSession<'_> {
     }
 
     fn refuse(&self, cause: &dyn std::fmt::Display) {
-        let (channel, cause) = (&self.link.port.channel, text::excerpt(&cause.to_string(), 200));
+        let channel = &self.link.port.channel;
+        let cause = text::excerpt(&cause.to_string(), 200);
         self.link.disk.home().report(&Error::refused(format!(
             "something in the stream for #{channel} is passed over: {cause}"
         )));

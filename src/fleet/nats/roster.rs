@@ -141,7 +141,8 @@ impl Patch {
                 .filter(|handle| channel.member(handle).is_none())
                 .map(|handle| (handle.clone(), None)),
         );
-        let (rules, order) = ((channel.routing, channel.limits), handles(channel));
+        let rules = (channel.routing, channel.limits);
+        let order = handles(channel);
         let is_told = |known: &Vec<Handle>| {
             agree(known, &order) && order.iter().all(|handle| known.contains(handle))
         };
@@ -158,7 +159,8 @@ impl Patch {
     /// Writes `patch` to the channel, but for what has changed here since `self`. Where the stream has
     /// said nothing yet, only a session of our own counts as such a change.
     pub fn apply(&self, here: Here<'_>, name: &ChannelName, patch: &Self) -> Result<()> {
-        let (disk, channel) = (here.disk, here.disk.channel(name)?);
+        let disk = here.disk;
+        let channel = here.disk.channel(name)?;
         let own = self.changes(here, &channel);
         if let Some(goal) = patch
             .goal
@@ -186,10 +188,9 @@ impl Patch {
         }
         change_channel(disk, name, |roster| {
             let channel = &mut roster.channel;
-            let (own, is_reordered) = (
-                self.changes(here, channel),
-                self.order.as_ref().is_some_and(|known| !agree(known, &handles(channel))),
-            );
+            let own = self.changes(here, channel);
+            let is_reordered =
+                self.order.as_ref().is_some_and(|known| !agree(known, &handles(channel)));
             for (handle, card) in patch.members.iter().filter(|(handle, _)| !handle.is_reserved()) {
                 let counts = self.members.contains_key(handle)
                     || channel.member(handle).is_some_and(|member| member.session.is_some());

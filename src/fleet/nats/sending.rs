@@ -54,8 +54,8 @@ impl<'s, 'a> Packer<'s, 'a> {
     /// Returns the last batch's place in the stream.
     fn finish(&mut self) -> Result<u64> {
         if let Some(bytes) = std::mem::take(&mut self.batch).into_bytes() {
-            let (session, id) =
-                (&mut *self.session, format!("{}-{:016x}", self.salt, text::digest(&bytes)));
+            let session = &mut *self.session;
+            let id = format!("{}-{:016x}", self.salt, text::digest(&bytes));
             self.last = session.wait(session.stream.publish(
                 log_subject(&session.link.port.channel),
                 &id,
@@ -121,7 +121,8 @@ impl<'s, 'a> Packer<'s, 'a> {
         Message { id, author, timestamp, at: instant, body }: Message,
         carry: Option<Carry>,
     ) -> Result<()> {
-        let (place, body) = (Place { file: at.file.clone(), id }, self.body(&body)?);
+        let place = Place { file: at.file.clone(), id };
+        let body = self.body(&body)?;
         self.add(&Payload::Message {
             place,
             author,
@@ -146,7 +147,8 @@ fn ending(channel: &Channel, event: EngineEvent) -> Option<Payload> {
 impl LinkSession<'_> {
     /// Publishes, as history, all that this home had before the channel was shared.
     pub fn seed(&mut self) -> Result<()> {
-        let (disk, port) = (&self.link.disk, &self.link.port);
+        let disk = &self.link.disk;
+        let port = &self.link.port;
         if disk.has_sharing_mark(&port.channel)?.is_none() {
             return Ok(());
         }
@@ -166,7 +168,8 @@ impl LinkSession<'_> {
                 claim,
             ))?;
         }
-        let (ledger, channel) = (Ledger::open(disk.home())?, disk.channel(&port.channel)?);
+        let ledger = Ledger::open(disk.home())?;
+        let channel = disk.channel(&port.channel)?;
         let mut packer = Packer::new(self, ids::hex(1)?);
         for at in disk.conversations(&port.channel)? {
             disk.history(&at, live, |message| {
@@ -184,7 +187,8 @@ impl LinkSession<'_> {
 
     /// Sends pending changes, ordered so that each part arrives after what it refers to.
     pub fn send(&mut self) -> Result<()> {
-        let (disk, port) = (&self.link.disk, &self.link.port);
+        let disk = &self.link.disk;
+        let port = &self.link.port;
         let ((endings, ended_jobs), batches) = (port.take_endings()?, port.outgoing()?);
         let channel = disk.channel(&port.channel)?;
         let changes = self.progress.roster.changes(self.link.here(), &channel);
@@ -216,7 +220,9 @@ impl LinkSession<'_> {
     }
 
     fn send_batch(&mut self, name: &str) -> Result<()> {
-        let (disk, port, batch) = (&self.link.disk, &self.link.port, self.link.port.batch(name)?);
+        let disk = &self.link.disk;
+        let port = &self.link.port;
+        let batch = self.link.port.batch(name)?;
         let awaited = batch.iter().filter(|(_, carry)| carry.awaited);
         self.asked.extend(awaited.map(|(place, _)| place.id.clone()));
         let mut packer = Packer::new(self, name.into());
@@ -244,13 +250,15 @@ impl LinkSession<'_> {
     /// Sends edits and deletes. Each is kept until we receive it back, so that another host's
     /// earlier edit does not undo it.
     fn send_revisions(&mut self) -> Result<()> {
-        let (disk, port) = (&self.link.disk, &self.link.port);
+        let disk = &self.link.disk;
+        let port = &self.link.port;
         for (name, Revision { file, id, is_delete }) in disk.revisions(&port.channel)? {
             if self.revisions_sent.iter().any(|(sent, _)| *sent == name) {
                 continue;
             }
             let now = disk.message(&Conversation::new(&port.channel, file.clone()), &id)?;
-            let (place, mut packer) = (Place { file, id }, Packer::new(self, ids::hex(1)?));
+            let place = Place { file, id };
+            let mut packer = Packer::new(self, ids::hex(1)?);
             match now {
                 Some(entry) => packer
                     .body(&entry.message.body)

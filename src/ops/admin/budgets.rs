@@ -27,7 +27,8 @@ pub fn check(
     if jobs.is_empty() {
         return Vec::new();
     }
-    let (budget, day) = (of_home(home), Day::today());
+    let budget = of_home(home);
+    let day = Day::today();
     let mut channels: BTreeMap<_, Result<Channel>> = BTreeMap::new();
     let with_hold = |(session, job): (SessionName, Job)| {
         let name = &job.conversation.channel;

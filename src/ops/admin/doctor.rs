@@ -62,7 +62,8 @@ pub fn reach(listed: Result<Vec<ChannelSummary>>) -> Result<String> {
 }
 
 fn folder(home: &Home) -> Result<String> {
-    let (path, quoted) = (home.path(), shell_word(&home.path().to_string_lossy()));
+    let path = home.path();
+    let quoted = shell_word(&home.path().to_string_lossy());
     let shown = path.display();
     match path.metadata() {
         Err(_) if !path.is_symlink() => Ok(format!("{shown} will be made on first use")),
@@ -112,7 +113,8 @@ fn provider_checks(home: &Home) -> Vec<Check> {
 }
 
 async fn session(home: &Home, name: &SessionName, status: Option<&QueueStatus>) -> Result<String> {
-    let (registered, word) = (home.session(name)?, shell_word(name.as_str()));
+    let registered = home.session(name)?;
+    let word = shell_word(name.as_str());
     let agent = registered.clone().and_then(Session::into_agent);
     if let Some(named) = &agent {
         providers::require(home, &named.agent.provider)?;

@@ -73,8 +73,10 @@ pub fn act(
 
 /// Carries out an action while no server is running.
 pub fn act_on_files(cx: &Context<'_>, action: &EngineAction) -> Result<()> {
-    let (home, ledger) = (cx.home, Ledger::open(cx.home)?);
-    let (files, now) = (EngineFiles::new(home.clone()), Now::outside_server());
+    let home = cx.home;
+    let ledger = Ledger::open(cx.home)?;
+    let files = EngineFiles::new(home.clone());
+    let now = Now::outside_server();
     let input = act(home, cx.store, action)?;
     let (mut engine, _) = restore(home, &ledger, now)?;
     let inputs = match action {

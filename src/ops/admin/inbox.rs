@@ -53,10 +53,13 @@ fn replies(
 
 /// Calls that the operator has not met with a reaction, a reply, or a later mention of the caller.
 fn mentions(entries: &[Entry], reactions: &Reactions<'_>) -> Result<Vec<InboxItem>> {
-    let (mut open, mut replied, mut last_mentions) = (Vec::new(), HashSet::new(), HashMap::new());
+    let mut open = Vec::new();
+    let mut replied = HashSet::new();
+    let mut last_mentions = HashMap::new();
     let caller = |entry: &Entry| entry.message.author.as_str().to_ascii_lowercase();
     for run in entries.chunk_by(|a, b| a.conversation == b.conversation) {
-        let (mut has_spoken, mut mentioned) = (false, HashSet::new());
+        let mut has_spoken = false;
+        let mut mentioned = HashSet::new();
         for entry @ Entry { message, thread, .. } in run {
             let is_answered = match thread {
                 Some(_) => has_spoken,
@@ -113,7 +116,9 @@ impl Operation for ListInbox {
     type Reply = Vec<InboxItem>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let (home, ledger, names) = (cx.home, Ledger::open_or_empty(cx.home), cx.store.channels()?);
+        let home = cx.home;
+        let ledger = Ledger::open_or_empty(cx.home);
+        let names = cx.store.channels()?;
         let presence = presence::of(cx, &home.sessions()?)?;
         let mut items = needs::lasting(home, cx.store, &ledger, &presence)?;
         let mut alerts = ledger.alert_items()?;

@@ -21,8 +21,9 @@ pub enum Detail {
 
 /// Makes an engine from what is on disk. The effects remove what a crash has left behind.
 pub fn restore(home: &Home, ledger: &Ledger, now: Now) -> Result<(Engine, Vec<Effect>)> {
-    let (files, mut engine, mut effects) =
-        (EngineFiles::new(home.clone()), Engine::default(), Vec::new());
+    let files = EngineFiles::new(home.clone());
+    let mut engine = Engine::default();
+    let mut effects = Vec::new();
     for StoredQueue { session, records, next_seq } in files.queues(ledger)? {
         effects.extend(engine.handle(&session, Input::Restored { records, next_seq }, now));
     }
@@ -69,7 +70,8 @@ pub fn statuses(
 
 /// What the files say. Messages posted since the server stopped are not queued yet.
 pub fn stored_statuses(home: &Home, store: &dyn Store, detail: Detail) -> Result<Vec<QueueStatus>> {
-    let (ledger, now) = (Ledger::open_or_empty(home), Now::outside_server());
+    let ledger = Ledger::open_or_empty(home);
+    let now = Now::outside_server();
     let (mut engine, _) = restore(home, &ledger, now)?;
     for (session, job, hold) in budgets::check(home, store, &ledger, &engine) {
         engine.handle(&session, Input::Budget(job.conversation.channel, hold), now);

@@ -63,7 +63,8 @@ pub struct ShowRecap {
 impl Recap {
     fn add_board(&mut self, cx: &Context<'_>, name: &ChannelName) -> Result<()> {
         let Some(reading) = BoardView::of(cx.store, name)? else { return Ok(()) };
-        let (board, outlook) = (&reading.board, reading.outlook(availability::quick(cx.home))?);
+        let board = &reading.board;
+        let outlook = reading.outlook(availability::quick(cx.home))?;
         let mut done = Vec::new();
         for id in board.ids(|state| state != TaskState::Open) {
             let task = board.task(id)?;

@@ -125,8 +125,10 @@ impl Operation for SurveyMembers {
 fn rows(cx: &Context<'_>, sessions: &[Session], channels: &[Channel]) -> Result<Vec<StatusRow>> {
     let presence = presence::of(cx, sessions)?;
     let ledger = Ledger::open_or_empty(cx.home);
-    let (mut spent, held) = (ledger.spent_by_session(Day::today().start)?, ledger.held_members()?);
-    let (permits, teams) = (cx.home.permits()?, cx.home.teams()?);
+    let mut spent = ledger.spent_by_session(Day::today().start)?;
+    let held = ledger.held_members()?;
+    let permits = cx.home.permits()?;
+    let teams = cx.home.teams()?;
     let survey = StatusSources { cx, ledger, presence, permits, held, teams };
     let mut rows = Vec::new();
     for session in sessions {

@@ -98,7 +98,8 @@ impl Operation for RenameAgent {
         let _lock = home.lock_sessions()?;
         let named = show::require(home, name)?;
         create::check_name(home, new, Some(&named.name))?;
-        let (files, ledger) = (EngineFiles::new(home.clone()), Ledger::open(home)?);
+        let files = EngineFiles::new(home.clone());
+        let ledger = Ledger::open(home)?;
         if files
             .queues(&ledger)?
             .iter()

@@ -53,7 +53,8 @@ fn diff(path: &Path, before: &Content, now: &Content) -> String {
         Content::Absent => "/dev/null".to_owned(),
         _ => format!("{prefix}/{}", path.display().to_string().trim_start_matches('/')),
     };
-    let (old_name, new_name) = (side("a", before), side("b", now));
+    let old_name = side("a", before);
+    let new_name = side("b", now);
     match (before.text(), now.text()) {
         (Some(old), Some(new)) => {
             let diff = TextDiff::configure().timeout(DIFF_DEADLINE).diff_lines(old, new);

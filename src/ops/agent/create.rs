@@ -76,7 +76,8 @@ pub(crate) fn create_with(
     };
     let id = format!("{stem}-{}", &ids::hex(1)?[..8]).parse()?;
     let worn: Vec<Face> = home.agents()?.iter().map(|named| named.agent.face).collect();
-    let (face, role) = (Face::least_used(&worn), Role::default());
+    let face = Face::least_used(&worn);
+    let role = Role::default();
     let mut agent = Agent {
         id,
         provider,

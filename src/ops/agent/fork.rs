@@ -76,7 +76,8 @@ fn fork(home: &Home, ForkAgent { name, new, turn, choices }: ForkAgent) -> Resul
     };
     create::create_with(home, create::Naming::Chosen(new), dir, &choices, |fork| {
         let Some(source) = source else { return Ok(()) };
-        let (copy, mut begun) = (Transcript::open(home, &fork.agent.id, 1)?, 0);
+        let copy = Transcript::open(home, &fork.agent.id, 1)?;
+        let mut begun = 0;
         source.read(0, |recorded| {
             begun += u64::from(matches!(recorded.step, TurnStep::Prompt { .. }));
             if begun <= turns { copy.append(&recorded) } else { Ok(()) }

@@ -38,7 +38,9 @@ pub struct Offer {
 
 /// Those that are installed, or named in the settings. Then the programs that the others lack.
 pub fn list(home: &Home) -> Result<(Vec<Offer>, Vec<String>)> {
-    let (settings, mut offers, mut absent) = (home.settings()?, Vec::new(), Vec::new());
+    let settings = home.settings()?;
+    let mut offers = Vec::new();
+    let mut absent = Vec::new();
     let env = Environment::current(home);
     for name in Provider::names(&settings) {
         match Provider::find(&settings, &name, &env).and_then(Provider::offered) {
@@ -59,7 +61,8 @@ pub fn list(home: &Home) -> Result<(Vec<Offer>, Vec<String>)> {
 
 /// What the operator should know about an agent's folder, if nobody has trusted it.
 pub fn distrust(home: &Home, named: &NamedAgent) -> Result<Option<String>> {
-    let (language, name) = (Language::current(), &named.name);
+    let language = Language::current();
+    let name = &named.name;
     Ok(
         match AgentPlan::new(
             home,

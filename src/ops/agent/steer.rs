@@ -70,7 +70,8 @@ pub async fn steer(
     if uptake != Uptake::Injected {
         return Ok(false);
     }
-    let (mut is_ours, mut is_over) = (false, false);
+    let mut is_ours = false;
+    let mut is_over = false;
     while !is_over {
         let was_idle = is_idle()?;
         offset = transcript.read(offset, |recorded| {

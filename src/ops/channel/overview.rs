@@ -37,7 +37,9 @@ impl Operation for SurveyChannel {
         let channel = cx.store.channel(name)?;
         let recent =
             cx.store.excerpt(&Conversation::root(name), &Spot::End, 1)?.unwrap_or_default();
-        let (mut unread, mut calls, mut is_from_ta) = (Vec::new(), false, false);
+        let mut unread = Vec::new();
+        let mut calls = false;
+        let mut is_from_ta = false;
         if let Ok(me) = cx.member(&channel) {
             is_from_ta = channel.member(&Handle::ta()).is_some()
                 && cx.store.cursor(name, me)?.last_read(&FileName::Root).is_none();

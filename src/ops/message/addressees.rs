@@ -61,7 +61,8 @@ impl<'a> Addressees<'a> {
 
     /// The members that a posted message is for, whether or not they can be woken.
     pub fn of(&self, file: &FileName, message: &Message) -> Result<Vec<&'a Member>> {
-        let (name, place) = (&self.channel.name, Place::new(file, &message.id));
+        let name = &self.channel.name;
+        let place = Place::new(file, &message.id);
         if message.author.is_desk() {
             let is_called = |member: &&Member| {
                 member.handle.is_human() && mention::names(&message.body, &member.handle)

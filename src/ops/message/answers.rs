@@ -31,7 +31,8 @@ fn waits_for(open: &[Waiter], from: &[SessionName], on: &SessionName) -> bool {
 pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Member>, Waiter)> {
     let post::Poster { handle: author, channel, .. } =
         post::author(cx, &post.conversation(), post.join)?;
-    let (home, author) = (cx.home, channel.require_member(&author)?);
+    let home = cx.home;
+    let author = channel.require_member(&author)?;
     let message = ids::message(None, &author.handle, &post.body)?;
     let is_named = |member: &Member| mention::names(&message.body, &member.handle);
     // A post would go to everyone instead, and another's answer would pass for the one that is meant.
@@ -95,7 +96,8 @@ pub fn collect(
     let wakes =
         Ledger::open_or_empty(cx.home).wakes_of(&root.channel, &Place::new(&FileName::Root, id))?;
     let old_ids = cx.store.disk().map(|disk| disk.old_answer_ids(&root.channel, id)).transpose()?;
-    let (thread, mut responses) = (Conversation::new(&root.channel, Some(id.clone())), Vec::new());
+    let thread = Conversation::new(&root.channel, Some(id.clone()));
+    let mut responses = Vec::new();
     cx.store.read(&thread, &Filter::default(), &mut Cursor::default(), &mut |entry| {
         if let Some(at) = awaited.iter().position(|member| entry.message.author.is(&member.handle))
         {

@@ -64,7 +64,8 @@ impl Stream for Question {
             ask_again(cx, &root, id, &awaited)?;
         }
 
-        let (mut failures, mut held) = (Vec::new(), Vec::new());
+        let mut failures = Vec::new();
+        let mut held = Vec::new();
         loop {
             let mut left = awaited.clone();
             let found = answers::collect(cx, &root, id, &mut left);

@@ -148,6 +148,7 @@ pub fn with_id(cx: &Context<'_>, post: Post) -> Result<(MessageId, Post)> {
     if let Some(id) = post.id.clone() {
         return Ok((id, post));
     }
-    let (id, after) = (ids::message_id()?, cx.store.last_id(&post.conversation())?);
+    let id = ids::message_id()?;
+    let after = cx.store.last_id(&post.conversation())?;
     Ok((id.clone(), Post { id: Some(id), after, ..post }))
 }

@@ -61,7 +61,8 @@ impl PostFiles {
 
     /// The post that a try of this request has made already, if its reply was lost.
     fn landed_post(&self, cx: &Context<'_>) -> Option<Post> {
-        let (at, id) = (&self.conversation, self.id.as_ref()?);
+        let at = &self.conversation;
+        let id = self.id.as_ref()?;
         cx.store.has_after(at, id, self.after.as_ref()).ok().filter(|has| *has)?;
         Some(self.post(cx.store.message(at, id).ok()??.message.body.parse().ok()?))
     }
@@ -154,7 +155,8 @@ impl NewFile {
     /// `None` if it is staged already.
     fn read(&mut self) -> Result<Option<Vec<u8>>> {
         let FileSource::Open(content) = &mut self.source else { return Ok(None) };
-        let (name, mut bytes) = (safe_name(&self.name), Vec::new());
+        let name = safe_name(&self.name);
+        let mut bytes = Vec::new();
         let read = content.take(Attachment::MAX_BYTES + 1).read_to_end(&mut bytes);
         read.map_err(|cause| Error::failed(format!("cannot read {name}: {cause}")))?;
         if bytes.len() as u64 > Attachment::MAX_BYTES {

@@ -122,9 +122,11 @@ impl Reader<'_> {
     }
 
     fn catch_up(&mut self, only: Option<&FileName>) -> Result<()> {
-        let (cx, channel) = (self.cx, self.channel);
+        let cx = self.cx;
+        let channel = self.channel;
         let before = self.marks.then(|| self.cursor.clone());
-        let (whole, addressees) = (OnceCell::new(), OnceCell::new());
+        let whole = OnceCell::new();
+        let addressees = OnceCell::new();
         let is_new = |entry: &Entry, was_waited: bool| -> Result<bool> {
             let Some(member) = &self.member else { return Ok(true) };
             let is_own = entry.message.author.is(&member.handle);

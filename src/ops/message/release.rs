@@ -111,7 +111,8 @@ pub fn retry(
     failed: &[Wake],
     is_by_agent: bool,
 ) -> Result<Vec<HandOff>> {
-    let (channel, ledger) = (cx.store.channel(name)?, Ledger::open(cx.home)?);
+    let channel = cx.store.channel(name)?;
+    let ledger = Ledger::open(cx.home)?;
     let mut retried = Vec::new();
     for job in failed {
         if ledger.retry(job, &channel, is_by_agent, Timestamp::now())? {

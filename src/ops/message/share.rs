@@ -56,7 +56,8 @@ fn quote(files: &str, entry: &Entry, comment: Option<&Body>) -> Result<Body> {
         true => message.body.clone(),
         false => message.body.replace("](_files/", &format!("]({files}/")),
     });
-    let (author, comment) = (message.author.as_word(), comment.map_or("", Body::as_str));
+    let author = message.author.as_word();
+    let comment = comment.map_or("", Body::as_str);
     let shared = format!("Shared from {conversation}: {} by `@{author}`\n\n{quoted}", message.id);
     let body = format!("{comment}\n\n{shared}");
     match mention::find(&body).iter().all(|found| found.range.start < comment.len()) {

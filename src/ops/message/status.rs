@@ -112,7 +112,8 @@ impl Inquiry<'_> {
             false => self.store.position(at, id).ok()?,
         };
         let is_within = || {
-            let (last, own) = (order(last)?, order(&self.place.id)?);
+            let last = order(last)?;
+            let own = order(&self.place.id)?;
             Some((order(first).unwrap_or(0)..=last).contains(&own))
         };
         (!spans_threads || self.entry.thread.is_some()) && is_within() == Some(true)
@@ -162,7 +163,8 @@ impl Inquiry<'_> {
     }
 
     fn delivery(&self, member: &Member) -> RecipientFinding {
-        let (here, id) = (&self.entry.conversation, &self.place.id);
+        let here = &self.entry.conversation;
+        let id = &self.place.id;
         let is_own = |item: &Item| match item {
             Item::Message(notice) | Item::Task(notice) => {
                 (&notice.conversation, &notice.message_id) == (here, id)

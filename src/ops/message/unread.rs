@@ -34,7 +34,8 @@ impl Operation for MarkUnread {
             let order = |entry: &Entry| (entry.message.at, entry.conversation.file.clone());
             let is_later =
                 |entry: &Entry| order(entry) > order(&first) && !entry.message.author.is_desk();
-            let (channels, clues) = ([channel.name.clone()], Clues { since, ..Clues::default() });
+            let channels = [channel.name.clone()];
+            let clues = Clues { since, ..Clues::default() };
             cx.store.newest_first(&channels, clues, &is_later, &mut |entry| {
                 firsts.insert(entry.conversation.file, entry.message.id);
                 Ok(ControlFlow::Continue(()))

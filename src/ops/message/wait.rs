@@ -140,8 +140,8 @@ impl ScanPosition {
 
     /// Changes the member's record. Waiting works in a home that we cannot write.
     fn update(&self, cx: &Context<'_>, change: impl FnOnce(&mut WaitRecord)) -> WaitRecord {
-        let (files, fresh) =
-            (EngineFiles::new(cx.home.clone()), WaitRecord { continued: Timestamp::now() });
+        let files = EngineFiles::new(cx.home.clone());
+        let fresh = WaitRecord { continued: Timestamp::now() };
         let Some(Member { handle: waiter, .. }) = &self.waiter else { return fresh };
         let stored = files.wait_record(&self.channel, waiter);
         let mut record = stored.clone().unwrap_or(fresh);
@@ -161,7 +161,8 @@ impl ScanPosition {
         claims: &Claims,
     ) -> Result<(Vec<Entry>, Option<Timestamp>)> {
         let since = self.update(cx, |_| {}).continued;
-        let (mut entries, mut last) = (Vec::new(), None);
+        let mut entries = Vec::new();
+        let mut last = None;
         let is_script = member.is_agent() && !member.has_session();
         let continued = || addressees.ledger().continued_for(&self.channel, &member.handle, since);
         let wakes = is_script.then(continued).transpose()?.unwrap_or_default();
@@ -201,9 +202,12 @@ impl ScanPosition {
         if stored != self.stored {
             (self.looked, self.stored) = (stored.clone(), stored);
         }
-        let (mut end, mut due, mut passed) = (self.looked.clone(), HashSet::new(), HashSet::new());
-        let (mut is_patient, mut is_blocked, mut has_passed_shown) =
-            (member.is_agent(), false, false);
+        let mut end = self.looked.clone();
+        let mut due = HashSet::new();
+        let mut passed = HashSet::new();
+        let mut is_patient = member.is_agent();
+        let mut is_blocked = false;
+        let mut has_passed_shown = false;
         cx.store.read_unwaited(&self.channel, &mut end, &mut |entry| {
             passed.insert(Claims::key(&entry));
             if claims.is_pending(&entry) {
@@ -305,7 +309,9 @@ impl ClaimedMessages {
         sink: &mut dyn Sink,
     ) -> Result<(Option<Entry>, Cursor)> {
         self.continued.iter().try_for_each(|entry| sink.show(entry))?;
-        let (mut last, mut is_full, mut reached) = (self.continued.pop(), false, start);
+        let mut last = self.continued.pop();
+        let mut is_full = false;
+        let mut reached = start;
         let Self { claim, due, passed, .. } = self;
         // Only keys were kept, since there may be more messages than fit in memory.
         if !due.is_empty() {

@@ -283,7 +283,8 @@ impl PendingTerminal {
         // In this order, a program that ends in between either closes its pane or is noticed.
         tmux::keep_after_exit(pane, false).await;
         if tmux::require_alive(name, pane).is_err() {
-            let (program, said) = (self.launch.program.display(), tmux::close_dead(pane).await);
+            let program = self.launch.program.display();
+            let said = tmux::close_dead(pane).await;
             return Err(Error::failed(format!("{program} ended as it started{said}")));
         }
         Ok(match seen {

@@ -15,7 +15,8 @@ use crate::{Error, Result};
 /// Remembers the conversation that a terminal is in now.
 pub async fn note(home: &Home, transport: &dyn Transport, name: &SessionName) -> Result<()> {
     let Some(now) = transport.resumable(name).await else { return Ok(()) };
-    let (home, name) = (home.clone(), name.clone());
+    let home = home.clone();
+    let name = name.clone();
     blocking(move || {
         let outdated =
             || Ok(home.recall(&name)?.filter(|recall| recall.conversation.as_ref() != Some(&now)));
@@ -38,7 +39,8 @@ fn project_of(dir: &Path) -> PathBuf {
 /// The session that a name means in `dir`. If another project's terminal has it, this project's
 /// folder goes in front, and then that folder's parent.
 pub(super) fn name_in(home: &Home, name: &SessionName, dir: &Path) -> Result<SessionName> {
-    let (project, mut candidate) = (project_of(dir), name.clone());
+    let project = project_of(dir);
+    let mut candidate = name.clone();
     let mut folders = project.iter().rev().take(2);
     loop {
         let is_foreign = |other: &Path| other.is_dir() && project_of(other) != project;

@@ -13,7 +13,8 @@ impl Operation for PeekTerminal {
     type Reply = Vec<String>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let (name, session) = (&self.0, find::require(cx.home, &self.0)?);
+        let name = &self.0;
+        let session = find::require(cx.home, &self.0)?;
         let pane =
             session.via.pane().ok_or_else(|| Error::refused(format!("{name} has no pane")))?;
         // After tmux has restarted, the pane's id may be another program's.

@@ -43,7 +43,8 @@ pub async fn look(transport: &dyn Transport, session: &SessionName) -> TerminalS
 
 /// Copies a terminal's new model calls from its program's records into the ledger.
 pub async fn meter(home: &Home, transport: &dyn Transport, session: &SessionName) -> Result<()> {
-    let (reader, name) = (home.clone(), session.clone());
+    let reader = home.clone();
+    let name = session.clone();
     let before = blocking(move || Ledger::open(&reader)?.meters(&name)).await?;
     let mut read = before.clone();
     let calls = transport.expenses(session, &mut read).await;
@@ -51,7 +52,8 @@ pub async fn meter(home: &Home, transport: &dyn Transport, session: &SessionName
         return Ok(());
     }
     let typed_at = if calls.is_empty() { None } else { transport.typed_at(session).await };
-    let (home, session) = (home.clone(), session.clone());
+    let home = home.clone();
+    let session = session.clone();
     blocking(move || Ledger::create(&home)?.meter(&session, &calls, &read, typed_at)).await
 }
 

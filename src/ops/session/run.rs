@@ -42,7 +42,8 @@ impl Operation for RunTerminal {
                 (memory::name_in(cx.home, &self.name, &find::folder(&recall.dir)?)?, recall)
             }
         };
-        let (name, runtime) = (&name, runtime::new()?);
+        let name = &name;
+        let runtime = runtime::new()?;
         // This waits for a program whose pane has just been closed, so that it leaves its name and its records.
         let is_running = launch::is_running(cx.home, name)?;
         if self.resumes && !is_running {

@@ -40,7 +40,8 @@ impl Whom {
                 names.iter().map(|name| find::require(cx.home, name)).collect::<Result<_>>()?
             }
             Self::Channel(name) => {
-                let (channel, mut all) = (cx.store.channel(name)?, cx.home.sessions()?);
+                let channel = cx.store.channel(name)?;
+                let mut all = cx.home.sessions()?;
                 all.retain(|session| channel.member_of_session(&session.name).is_some());
                 all
             }

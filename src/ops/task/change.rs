@@ -61,7 +61,8 @@ impl ChangeTask {
         cx: &Context<'_>,
         board: &mut Board,
     ) -> Result<(Option<BoardCommit>, TaskView)> {
-        let (channel, now) = (cx.store.channel(&self.channel)?, Timestamp::now());
+        let channel = cx.store.channel(&self.channel)?;
+        let now = Timestamp::now();
         let me = cx.author(&channel)?;
         let (event, id) = match self.request.as_ref().and_then(|request| board.outcome_of(request))
         {

@@ -27,7 +27,8 @@ pub fn as_added(store: &dyn Store, channel: &ChannelName, task: &Task) -> Result
 
 /// As many of these tasks as fit, and the number of the others.
 fn fitting(board: &Board, ids: &[TaskId]) -> Result<(Vec<Task>, usize)> {
-    let (mut tasks, mut bytes) = (Vec::new(), 0);
+    let mut tasks = Vec::new();
+    let mut bytes = 0;
     for id in ids {
         let task = board.task(*id)?;
         bytes += task.spec.title.as_str().len() + task.summary.as_ref().map_or(0, String::len) + 60;
@@ -42,7 +43,8 @@ fn fitting(board: &Board, ids: &[TaskId]) -> Result<(Vec<Task>, usize)> {
 
 /// The newest messages of members that fit.
 fn discussion(store: &dyn Store, channel: &ChannelName, task: &Task) -> Result<Vec<Entry>> {
-    let (thread, mut entries) = (Conversation::new(channel, task.file()), Vec::new());
+    let thread = Conversation::new(channel, task.file());
+    let mut entries = Vec::new();
     let newest = Filter { since: None, last: Some(MAX_MESSAGES) };
     store.read(&thread, &newest, &mut Cursor::default(), &mut |entry| {
         entries.extend(Some(entry).filter(|entry| !entry.message.author.is_desk()));

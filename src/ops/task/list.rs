@@ -44,8 +44,8 @@ impl ListTasks {
             Err(_) if self.channel.is_none() => return Ok(()),
             me => me?,
         };
-        let (board, outlook) =
-            (&reading.board, reading.outlook(availability::of(cx, &reading.channel))?);
+        let board = &reading.board;
+        let outlook = reading.outlook(availability::of(cx, &reading.channel))?;
         let ids = match self.ready {
             true => board.ready(),
             false => board.ids(|state| self.all || !state.is_finished()).collect(),

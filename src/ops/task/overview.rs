@@ -91,9 +91,11 @@ impl Operation for SurveyBoard {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let reading = BoardView::or_empty(cx.store, &self.0)?;
         reading.damage.iter().for_each(|damage| cx.home.report(damage));
-        let (board, outlook) =
-            (&reading.board, reading.outlook(availability::of(cx, &reading.channel))?);
-        let (tally, queue, mut cards) = (TaskCounts::of(board), queue::waiting(board)?, Vec::new());
+        let board = &reading.board;
+        let outlook = reading.outlook(availability::of(cx, &reading.channel))?;
+        let tally = TaskCounts::of(board);
+        let queue = queue::waiting(board)?;
+        let mut cards = Vec::new();
         for (state, _) in &tally.counts {
             for task in first_of(board, *state)? {
                 let place = queue.iter().position(|it| it.id == task.id).map(|at| at + 1);

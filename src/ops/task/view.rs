@@ -26,7 +26,8 @@ fn find_reply(
 ) -> Result<Option<Message>> {
     let Some(block) = &task.block else { return Ok(None) };
     let search = |since| {
-        let (thread, mut found) = (Conversation::new(channel, task.file()), None);
+        let thread = Conversation::new(channel, task.file());
+        let mut found = None;
         store.read(
             &thread,
             &Filter { since: Some(since), last: None },

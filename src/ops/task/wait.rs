@@ -66,7 +66,8 @@ impl AwaitTasks {
             |test: fn(TaskState) -> bool| ids.iter().filter_map(|id| board.state(*id)).all(test);
         // Whoever gets a task back goes on at once, so its worktree must have the target's side by then.
         let is_back = || {
-            let (site, me) = (workplace::site(cx, &self.channel)?, cx.member(channel)?);
+            let site = workplace::site(cx, &self.channel)?;
+            let me = cx.member(channel)?;
             let is_pending = |task: &Task| {
                 let is_due = task.state == TaskState::Working
                     && task.is_held_by(&me.handle)
@@ -109,8 +110,8 @@ impl Operation for AwaitTasks {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let patience = self.patience.map_or(MAX_PATIENCE, |given| given.min(MAX_PATIENCE));
-        let (alarm, mut is_last) =
-            (Alarm::new(cx.store, Some(&self.channel), Some(patience)), false);
+        let alarm = Alarm::new(cx.store, Some(&self.channel), Some(patience));
+        let mut is_last = false;
         loop {
             match absence::outlast(cx.store, &self.channel, false, self.look(cx, is_last))? {
                 Some(progress) if is_last || progress.outcome != WaitOutcome::Pending => {

@@ -29,7 +29,8 @@ impl Operation for InitTeam {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let dir = Repository::at(cx.home, &self.0)?.dir;
-        let (path, commands) = (dir.join(FILE), starter::commands(&dir));
+        let path = dir.join(FILE);
+        let commands = starter::commands(&dir);
         if path.symlink_metadata().is_ok() {
             return Err(Error::refused(format!("{} already exists", path.display()))
                 .hint("start its team: desk up"));

@@ -31,7 +31,8 @@ pub(super) struct TeamPlan {
 /// The folder's name, and then that with its parent's in front.
 fn channel_names(dir: &Path) -> Vec<ChannelName> {
     let mut names = dir.iter().rev().map(|name| name.to_string_lossy());
-    let (own, parent) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());
+    let own = names.next().unwrap_or_default();
+    let parent = names.next().unwrap_or_default();
     let slug = |text: String| Handle::slug(&text)?.as_str().replace('_', "-").parse().ok();
     [own.to_string(), format!("{parent} {own}"), format!("team {own}")]
         .into_iter()
@@ -103,8 +104,8 @@ fn session_name(
 
 /// Fails if an agent could not start as its table says.
 fn vet(home: &Home, entry: &AgentEntry, session: &SessionName) -> Result<()> {
-    let (is_headless, old) =
-        (entry.terminal.is_none() && entry.command.is_none(), home.session(session)?);
+    let is_headless = entry.terminal.is_none() && entry.command.is_none();
+    let old = home.session(session)?;
     match old.map(|old| old.into_agent().is_some()) {
         Some(true) if !is_headless => {
             return Err(Error::refused(format!(
@@ -139,9 +140,10 @@ impl TeamPlan {
             Some(old) => Some(old),
             None => repository.former_team(cx.home)?,
         };
-        let (dir, file) = (&repository.dir, file::read(&repository.dir)?);
-        let (start, channel) =
-            (repository.start(&file)?, choose_channel(cx, dir, &file, old.as_ref())?);
+        let dir = &repository.dir;
+        let file = file::read(&repository.dir)?;
+        let start = repository.start(&file)?;
+        let channel = choose_channel(cx, dir, &file, old.as_ref())?;
         let root = old
             .as_ref()
             .map(|old| old.root.clone())

@@ -164,7 +164,8 @@ impl TeamMember<'_> {
     }
 
     pub fn join(&self, cx: &Context<'_>) -> Result<()> {
-        let (name, handle) = (&self.team.channel, &self.handle);
+        let name = &self.team.channel;
+        let handle = &self.handle;
         // A headless agent has its whole role in its own settings.
         let length = if self.entry.terminal.is_some() { Line::MAX_BYTES } else { MAX_ROLE_CHARS };
         let traits = Traits {
@@ -195,7 +196,8 @@ impl TeamMember<'_> {
 }
 
 pub(super) fn mend(cx: &Context<'_>, team: &TeamRecord, old: Option<&TeamRecord>) -> Result<()> {
-    let (name, goal) = (&team.channel, &team.file.goal);
+    let name = &team.channel;
+    let goal = &team.file.goal;
     if let Err(Error { kind: Kind::NotFound, .. }) = cx.store.channel(name) {
         cx.call(CreateChannel {
             channel: name.clone(),

@@ -197,7 +197,8 @@ impl Operation for StartTeam {
             .map(Handle::as_str)
             .chain([CHECK])
             .try_for_each(|name| furnish(&site, name, &start, is_in_use(name)))?;
-        let (is_new, target) = (repository.ensure_target(&team.file, &start)?, &team.file.target);
+        let is_new = repository.ensure_target(&team.file, &start)?;
+        let target = &team.file.target;
         let notice = match repository.lead_over(&start) {
             Some(count) => Some(format!(
                 "{target} lacks {count} of your commits; to give them to the team: git branch -f {target} HEAD"

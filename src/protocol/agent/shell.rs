@@ -87,7 +87,8 @@ fn skip_body<'a>(mut body: &'a str, delimiter: &str) -> Option<&'a str> {
 
 /// Every command that `script` could run. `None` unless all of it is understood.
 pub fn commands(script: &str) -> Option<Vec<Words>> {
-    let (mut commands, mut words) = (Vec::new(), Words::new());
+    let mut commands = Vec::new();
+    let mut words = Words::new();
     let mut open_document = None;
     let mut rest = script;
     while !rest.trim().is_empty() {

@@ -71,7 +71,8 @@ fn assignment(input: &str) -> Option<(&str, Variable)> {
 /// The error is the number of the line that cannot be read.
 pub fn parse_file(text: &str) -> Result<Vec<Variable>, usize> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let (mut rest, mut variables) = (text.as_str(), Vec::new());
+    let mut rest = text.as_str();
+    let mut variables = Vec::new();
     loop {
         let mut gap = (multispace0, many0((comment, multispace0)));
         rest = gap.parse(rest).map_or(rest, |(rest, _)| rest);

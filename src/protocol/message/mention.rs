@@ -75,7 +75,9 @@ fn candidates(body: &str) -> Vec<Mention> {
     if !body.contains('@') {
         return mentions;
     }
-    let (mut in_url, mut in_word, mut has_emphasis) = (false, false, false);
+    let mut in_url = false;
+    let mut in_word = false;
+    let mut has_emphasis = false;
     for (at, c) in body.char_indices() {
         let rest = &body[at..];
         let starts_url = if in_word { rest.starts_with("://") } else { rest.starts_with("www.") };
@@ -116,7 +118,8 @@ impl Masks {
         let events = Parser::new(body).into_offset_iter();
         let definitions = events.reference_definitions().iter();
         let links = definitions.map(|(_, link)| link.span.clone()).collect();
-        let (mut masks, mut label_end) = (Self { links, ..Self::default() }, 0);
+        let mut masks = Self { links, ..Self::default() };
+        let mut label_end = 0;
         for (event, range) in events {
             match event {
                 Event::Start(Tag::CodeBlock(CodeBlockKind::Indented)) => {

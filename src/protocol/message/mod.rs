@@ -93,7 +93,8 @@ pub struct Message {
 impl Message {
     /// `now` is an instant, and the writer's local time then.
     pub fn new(id: MessageId, author: &Handle, now: (Timestamp, DateTime), body: &Body) -> Self {
-        let (timestamp, at) = (time::stamp(now.1), Some(now.0));
+        let timestamp = time::stamp(now.1);
+        let at = Some(now.0);
         Self { id, author: author.into(), timestamp, at, body: body.to_string() }
     }
 

@@ -166,7 +166,8 @@ impl TeamFile {
 
     /// Each member, with its table. The lead is first.
     pub fn members(&self) -> Result<Vec<(Handle, &AgentEntry)>> {
-        let (mut entries, mut members) = (Vec::from_iter(&self.agents), Vec::new());
+        let mut entries = Vec::from_iter(&self.agents);
+        let mut members = Vec::new();
         entries.sort_by_key(|(_, entry)| entry.line);
         for (name, entry) in entries {
             members.extend(entry.handles(name)?.into_iter().map(|handle| (handle, entry)));

@@ -102,7 +102,8 @@ crate::protocol::string_type::string_type!(ProjectPath);
 
 impl ProjectPath {
     pub fn overlaps(&self, other: &Self) -> bool {
-        let (own, other) = (std::path::Path::new(&self.0), std::path::Path::new(&other.0));
+        let own = std::path::Path::new(&self.0);
+        let other = std::path::Path::new(&other.0);
         own.starts_with(other) || other.starts_with(own)
     }
 }

@@ -197,7 +197,8 @@ impl MemberProbe for LiveMembers<'_> {
                 PromptProgress::Pending
             });
         };
-        let (name, place) = (&self.channel.name, task.place_of(cue));
+        let name = &self.channel.name;
+        let place = task.place_of(cue);
         let Some(wake) = self.ledger.wake_of(name, &place, &member.handle)? else {
             let is_missing = cue.at.duration_until(Timestamp::now()).abs() > NOTE_PATIENCE
                 && parts.store.message(&Conversation::new(name, place.file), &place.id)?.is_none();

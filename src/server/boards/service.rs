@@ -128,7 +128,8 @@ fn summon<'a>(
         if state_of(ledger, &*worker.parts.store, &channel.name, call)?
             == PendingPromptState::Posted
         {
-            let (note, is_headless) = (note.clone(), worker.home.is_headless(member));
+            let note = note.clone();
+            let is_headless = worker.home.is_headless(member);
             ledger.summon(
                 &TaskWake { channel, member, note, is_headless, task: *task },
                 Timestamp::now(),
@@ -233,7 +234,8 @@ impl BoardService {
     ) -> Result<bool> {
         watch.is_expecting = false;
         let Worker { home, parts, dispatcher, .. } = &effects.worker;
-        let (store, team) = (parts.store.clone(), home.team(name)?);
+        let store = parts.store.clone();
+        let team = home.team(name)?;
         let mut board = match boards.load(name)? {
             Some(loaded) => loaded.whole()?,
             None if team.is_some() => Board::default(),
@@ -241,7 +243,8 @@ impl BoardService {
         };
         let site = team.map(|team| TeamRepo::new(home, &store, team));
         store.require_rules(name)?;
-        let (channel, mut due) = (store.channel(name)?, calls(&board)?);
+        let channel = store.channel(name)?;
+        let mut due = calls(&board)?;
         if watch.completed != board.events() && lacks_note(ledger, &*store, name, &due)? {
             boards.complete_notes(name)?;
             watch.completed = board.events();

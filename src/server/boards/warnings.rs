@@ -18,7 +18,8 @@ pub fn join_turn(
 ) -> Result<()> {
     let name = channel.member(holder).and_then(|member| member.session.as_ref());
     let Some((name, text)) = name.zip(prompts::warning_in_turn(task)) else { return Ok(()) };
-    let (home, queue) = (effects.worker.home.clone(), effects.engine.summary(name));
+    let home = effects.worker.home.clone();
+    let queue = effects.engine.summary(name);
     let is_at_work =
         queue.items.iter().any(|it| worked_on(ledger, &channel.name, it) == Ok(Some(task.id)));
     if let Some(named) = home.session(name)?.and_then(Session::into_agent).filter(|_| is_at_work) {

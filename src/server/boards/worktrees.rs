@@ -60,7 +60,9 @@ impl SerialWorker {
         tasks: Vec<Task>,
         work: impl FnOnce(&TeamRepo) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let (site, mailbox, progress) = (site.clone(), mailbox.clone(), self.0.clone());
+        let site = site.clone();
+        let mailbox = mailbox.clone();
+        let progress = self.0.clone();
         locked(&self.0).is_running = true;
         let started = runtime::spawn_thread("work", move || {
             let failure = work(&site).err();
@@ -129,10 +131,8 @@ impl MemberWorktree {
     ) -> Result<Option<WorktreeJob>> {
         let member = channel.member(handle).filter(|member| member.is_session());
         let availability = member.map_or(Availability::Idle, |member| crew.availability(member));
-        let (is_idle, duty) = (
-            availability == Availability::Idle,
-            board.duty_of(handle)?.filter(|task| site.needs_worktree(handle, task)),
-        );
+        let is_idle = availability == Availability::Idle;
+        let duty = board.duty_of(handle)?.filter(|task| site.needs_worktree(handle, task));
         let cue = duty.as_ref().and_then(|task| Some(task.cue.as_ref()?.note.clone()));
         self.has_turned |= self.cue.is_some() && self.cue != cue;
         self.cue = cue;
@@ -250,7 +250,8 @@ impl WorktreeScheduler {
         if (is_news && self.queue.has_rested(Duration::ZERO))
             || (!waiting.is_empty() && self.queue.has_rested(RETRY))
         {
-            let (memory, is_wanted) = (self.memory.clone(), self.is_wanted());
+            let memory = self.memory.clone();
+            let is_wanted = self.is_wanted();
             self.queued = queued;
             self.queue.start(site, mailbox, waiting, move |site| {
                 queue::run(site, &mut locked(&memory), &|| is_wanted(site))

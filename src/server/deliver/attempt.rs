@@ -28,7 +28,8 @@ pub struct PromptSender {
 
 impl PromptSender {
     pub async fn deliver(self, records: Vec<Record>, mut cancellation: Cancellation) -> Outcome {
-        let (transport, session) = (&self.parts.transport, &self.session);
+        let transport = &self.parts.transport;
+        let session = &self.session;
         // A message that has been read already is no reason to interrupt.
         if records.iter().any(|record| record.urgent)
             && self.compose(records.clone(), None).await.is_ok_and(|it| it.is_some())
@@ -59,7 +60,8 @@ impl PromptSender {
         self.wakings.add(session, messages);
         let patience = transport.patience(session);
         let unanswered = |_| {
-            let (seconds, name) = (patience.as_secs(), shell_word(session.as_str()));
+            let seconds = patience.as_secs();
+            let name = shell_word(session.as_str());
             Outcome::Unknown(format!(
                 "no answer in {seconds} s; to send it again: desk engine deliver {name}"
             ))
@@ -113,7 +115,9 @@ impl PromptSender {
         records: Vec<Record>,
         conversation: Option<String>,
     ) -> Result<Option<Composed>> {
-        let (home, parts, session) = (self.home.clone(), self.parts.clone(), self.session.clone());
+        let home = self.home.clone();
+        let parts = self.parts.clone();
+        let session = self.session.clone();
         let builder = PromptBuilder::new(home, parts, session, conversation);
         blocking(move || builder.compose(&records, Timestamp::now())).await
     }
@@ -123,7 +127,8 @@ impl PromptSender {
         briefed: Vec<(ChannelName, u64)>,
         conversation: Option<String>,
     ) -> Result<()> {
-        let (home, session) = (self.home.clone(), self.session.clone());
+        let home = self.home.clone();
+        let session = self.session.clone();
         let mut briefings = home.briefings(&session);
         for (channel, facts) in briefed {
             briefings

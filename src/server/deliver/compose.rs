@@ -172,8 +172,8 @@ impl PromptBuilder {
         for message in &self.quoted {
             prompt = renderer.with_quote(&prompt, message);
         }
-        let (briefings, conversation) =
-            (self.home.briefings(&self.session), self.conversation.clone());
+        let briefings = self.home.briefings(&self.session);
+        let conversation = self.conversation.clone();
         for name in BTreeSet::from_iter(news.iter().map(|news| &news.conversation.channel)) {
             let (Some(member), Some(channel)) = (self.member(name)?, self.channel(name)?) else {
                 continue;
@@ -198,7 +198,8 @@ impl PromptBuilder {
         let at = &folded.conversation;
         let Some(channel) = self.channel(&at.channel)?.cloned() else { return Ok(Vec::new()) };
         let addressees = Addressees::new(&self.home, &self.parts, &channel);
-        let (mut ids, mut has_ended) = (Vec::new(), false);
+        let mut ids = Vec::new();
+        let mut has_ended = false;
         self.parts.store.unread(&at.channel, member, &mut |entry| {
             let id = &entry.message.id;
             if !folded.covers(&entry.conversation) || has_ended {
@@ -241,7 +242,8 @@ impl PromptBuilder {
     }
 
     fn briefing(&mut self, name: &ChannelName, handle: &Handle) -> Result<Option<String>> {
-        let (home, parts) = (self.home.clone(), self.parts.clone());
+        let home = self.home.clone();
+        let parts = self.parts.clone();
         let Parts { store, renderer, .. } = &parts;
         let session = &self.session.clone();
         let is_member = |channel: &&Channel| {
@@ -249,7 +251,8 @@ impl PromptBuilder {
         };
         let location = store.locate(&Conversation::root(name));
         let Some(channel) = self.channel(name)?.filter(is_member) else { return Ok(None) };
-        let (briefing, mut is_awaited) = (renderer.briefing(channel, handle, &location), false);
+        let briefing = renderer.briefing(channel, handle, &location);
+        let mut is_awaited = false;
         let member = channel.require_member(handle)?;
         let addressees = Addressees::new(&home, &parts, channel);
         store.unread(name, member, &mut |entry| {
@@ -329,7 +332,8 @@ impl PromptBuilder {
 
     /// The news of a count that spans threads.
     fn in_threads(&mut self, count: &Folded, member: Member) -> Result<Option<News>> {
-        let (ids, conversation) = (self.ids_in(count, &member)?, count.conversation.clone());
+        let ids = self.ids_in(count, &member)?;
+        let conversation = count.conversation.clone();
         if ids.is_empty() {
             return self.park_if_missing(&conversation, Some(&count.last_id)).map(|()| None);
         }

@@ -72,7 +72,8 @@ impl Api {
 }
 
 async fn probed(api: Api, status: QueueStatus) -> QueueStatus {
-    let (transport, name) = (&api.parts.transport, &status.session_id);
+    let transport = &api.parts.transport;
+    let name = &status.session_id;
     let obstacle = match status.state {
         queue::QueueState::Ready => match api.host.obstacle(name) {
             Some(obstacle) => obstacle,

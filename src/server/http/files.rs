@@ -84,7 +84,9 @@ pub async fn download(
     })
     .await?;
     let chunks = futures::stream::try_unfold(file, move |mut file| {
-        let (api, scope, channel) = (api.clone(), scope.clone(), channel.clone());
+        let api = api.clone();
+        let scope = scope.clone();
+        let channel = channel.clone();
         blocking(move || {
             api.context(scope).authorize_again(&[channel])?;
             let mut chunk = Vec::new();

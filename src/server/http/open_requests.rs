@@ -31,8 +31,8 @@ impl OpenRequests {
             Scope::Token(grant) => grant.id.clone(),
             Scope::Sandbox(session) => format!("session {session}"),
         };
-        let (counted, runtime) =
-            (locked(&self.running).entry(holder).or_default().clone(), Handle::current());
+        let counted = locked(&self.running).entry(holder).or_default().clone();
+        let runtime = Handle::current();
         if Arc::strong_count(&counted) > MAX_AT_ONCE + 1 {
             return Err(Error::new(
                 Kind::NoServer,

@@ -32,7 +32,8 @@ pub struct OpenPermit {
 
 impl OpenPermit {
     pub fn new(home: &Home, permit: &Permit) -> Result<Self> {
-        let (dir, name) = (home.ensure_dir(DIR)?, request_file(&permit.id));
+        let dir = home.ensure_dir(DIR)?;
+        let name = request_file(&permit.id);
         json::write(&dir, &name, permit)?;
         Ok(Self { _lock: Lock::take(&dir, &name)?, dir, id: permit.id.clone() })
     }

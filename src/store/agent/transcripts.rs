@@ -181,7 +181,8 @@ impl Transcript {
         let failed = |cause| self.dir.error("read", name, cause);
         let Some(mut file) = self.dir.open(name, OpenMode::Read)? else { return Ok(offset) };
         file.seek(SeekFrom::Start(offset)).map_err(failed)?;
-        let (mut reader, mut line) = (BufReader::new(file), Vec::new());
+        let mut reader = BufReader::new(file);
+        let mut line = Vec::new();
         while reader.read_until(b'\n', &mut line).map_err(failed)? > 0 && line.ends_with(b"\n") {
             match serde_json::from_slice(&line) {
                 Ok(recorded) => visit(recorded)?,

@@ -200,7 +200,8 @@ impl Turns {
 
     /// Removes the ticket if it is in this state.
     pub fn redeem(&self, ticket: &Ticket, state: Steering) -> Result<bool> {
-        let (dir, spent) = (self.dir.ensure_dir(STEERING)?, format!("{}.spent", ticket.0));
+        let dir = self.dir.ensure_dir(STEERING)?;
+        let spent = format!("{}.spent", ticket.0);
         let redeemed = dir.rename(&ticket.file(state), &spent).is_ok();
         dir.remove(&spent).map(|()| redeemed)
     }

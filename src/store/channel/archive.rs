@@ -118,7 +118,8 @@ impl Archive {
         for (name, marks) in all {
             buckets[bucket(name)].insert(name, marks);
         }
-        let (mut table, mut body) = (Vec::from((TABLE_BYTES as u64).to_le_bytes()), String::new());
+        let mut table = Vec::from((TABLE_BYTES as u64).to_le_bytes());
+        let mut body = String::new();
         for bucket in buckets {
             body.extend(bucket.into_iter().flat_map(|(name, marks)| [name, "\t", marks, "\n"]));
             table.extend(((TABLE_BYTES + body.len()) as u64).to_le_bytes());
@@ -135,7 +136,8 @@ impl Archive {
 
     /// Removes a member's archives, except `kept`.
     pub fn remove_others(dir: &Dir, handle: &Handle, kept: Option<&Self>) -> Result<()> {
-        let (prefix, kept) = (prefix(handle), kept.map(|kept| kept.name(handle)));
+        let prefix = prefix(handle);
+        let kept = kept.map(|kept| kept.name(handle));
         let is_spent = |name: &&String| {
             name.starts_with(&prefix) && name.ends_with(".v1") && Some(*name) != kept.as_ref()
         };

@@ -65,7 +65,8 @@ pub fn safe_name(name: &str) -> String {
 }
 
 fn is_same(a: &File, b: &File) -> io::Result<bool> {
-    let (len, mut chunks) = (a.metadata()?.len(), [[0; 8192]; 2]);
+    let len = a.metadata()?.len();
+    let mut chunks = [[0; 8192]; 2];
     if len != b.metadata()?.len() {
         return Ok(false);
     }
@@ -86,7 +87,9 @@ fn split_extension(name: &str) -> (&str, &str) {
 }
 
 fn fingerprint(file: &File) -> io::Result<String> {
-    let (mut context, mut chunk, mut at) = (Context::new(&SHA256), [0; 8192], 0);
+    let mut context = Context::new(&SHA256);
+    let mut chunk = [0; 8192];
+    let mut at = 0;
     while let count @ 1.. = file.read_at(&mut chunk, at)? {
         context.update(&chunk[..count]);
         at += count as u64;
@@ -139,7 +142,9 @@ impl Disk {
             wanted
         };
         let (stem, extension) = split_extension(&wanted);
-        let (mut name, mut copy, may_reuse) = (wanted.clone(), 1, may_reuse || is_shared);
+        let mut name = wanted.clone();
+        let mut copy = 1;
+        let may_reuse = may_reuse || is_shared;
         while dir.has(&name)? || !draft.create(&name)? {
             if may_reuse
                 && let Ok(Some(old)) = dir.open(&name, OpenMode::Read)

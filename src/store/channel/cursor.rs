@@ -146,7 +146,8 @@ impl Cursor {
             mark.map_or(Ok(Extent::default()), |mark| mark.extent(folder, file, scanner))
         };
         let [read, waited] = self.marks(file);
-        let (read, waited) = (extent(read)?, extent(waited)?);
+        let read = extent(read)?;
+        let waited = extent(waited)?;
         Ok(Extents { read, waited })
     }
 

@@ -32,7 +32,8 @@ fn at_joining(folder: &Folder, member: &Member) -> Result<Cursor> {
     let mut cursor = Cursor::default();
     let Some(joined) = zones::joined_at(folder, member) else { return Ok(cursor) };
     folder.each_file(|file, mut scanner| {
-        let (mut from, mut last) = (0, None);
+        let mut from = 0;
+        let mut last = None;
         while let Some(span) = scanner.next(from)?
             && scanner.message(&span)?.is_before(joined)
         {
@@ -138,7 +139,8 @@ pub fn advance(folder: &Folder, member: &Member, from: &Cursor, to: &Cursor) -> 
 /// Makes each of these messages, and all after it in its file, unread again.
 pub fn rewind(folder: &Folder, member: &Member, firsts: &[Place]) -> Result<()> {
     let _lock = lock(folder, &member.handle)?;
-    let (mut cursor, mut forgotten) = (load(folder, member)?, Vec::new());
+    let mut cursor = load(folder, member)?;
+    let mut forgotten = Vec::new();
     for Place { file, id } in firsts {
         let Some(mut scanner) = folder.read(file)? else { continue };
         let Some(first) = scanner.find(id)? else { continue };

@@ -80,7 +80,8 @@ fn undo_file(channels: &Dir, name: &str) -> Result<File> {
 
 /// Takes back an addition that a power cut has torn. The caller holds the lock.
 fn undo(channels: &Dir, name: &str) -> Result<()> {
-    let (record, mut words) = (undo_file(channels, name)?, [[0; 8]; 2]);
+    let record = undo_file(channels, name)?;
+    let mut words = [[0; 8]; 2];
     let Some(file) = channels.open(name, OpenMode::Update)? else { return Ok(()) };
     let _ = record.read_exact_at(words.as_flattened_mut(), 0);
     let [inode, end] = words.map(u64::from_le_bytes);
@@ -171,7 +172,8 @@ impl Home {
         if !(has(OPENING, 0) && has(b"}", end.saturating_sub(1)) && has(CLOSING, end)) {
             return Ok(false);
         }
-        let (record, text) = (undo_file(&channels, T::FILE)?, format!(",\n    {}", encode(new)?));
+        let record = undo_file(&channels, T::FILE)?;
+        let text = format!(",\n    {}", encode(new)?);
         let undone_at = [metadata.ino(), end].map(u64::to_le_bytes);
         let noted = record.write_all_at(undone_at.as_flattened(), 0);
         noted.and_then(|()| system::sync_in_order(&record)).map_err(failed)?;

@@ -72,7 +72,8 @@ impl Home {
                 && old.reactor().as_str().eq_ignore_ascii_case(new.reactor().as_str())
         };
         let reactions = Reactions { access: LockState::Locked, ..Reactions::new(self) };
-        let (mut all, before) = (reactions.of(&new.address)?, self.mark_signature(Reaction::FILE));
+        let mut all = reactions.of(&new.address)?;
+        let before = self.mark_signature(Reaction::FILE);
         match (all.iter().any(is_it), is_wanted) {
             (true, false) => {
                 self.rewrite_marks(is_it, None)?;

@@ -83,7 +83,8 @@ impl Walk<'_> {
     }
 
     fn sources(&mut self, only: Option<&FileName>) -> Result<Vec<UnreadFile>> {
-        let (folder, mut sources) = (self.folder, Vec::new());
+        let folder = self.folder;
+        let mut sources = Vec::new();
         let files =
             if only.is_none() { folder.files_past(self.cursor, self.pass)? } else { Vec::new() };
         let mut enter = |file: FileName, mut scanner: Scanner| {
@@ -129,14 +130,16 @@ impl Walk<'_> {
         };
         let extents = self.cursor.extents(self.folder, file, scanner)?;
         let mut passage = Passage { formers: self.formers(file, &extents), ..Passage::default() };
-        let (mut entries, mut taken) = (Entries::new(self.folder, file), None);
+        let mut entries = Entries::new(self.folder, file);
+        let mut taken = None;
         for span in extents.inserted(self.pass) {
             if visit(entries.at(scanner, span)?, extents.waited.covers(span))?.is_break() {
                 return self.mark(file, scanner, None, passage, None).map(ControlFlow::Break);
             }
             passage.ids.push(span.id.digest());
         }
-        let (mut from, mut flow) = (extents.resume(self.pass), ControlFlow::Continue(()));
+        let mut from = extents.resume(self.pass);
+        let mut flow = ControlFlow::Continue(());
         while let Some(span) = scanner.next(from)? {
             let entry = entries.at(scanner, &span)?;
             let at = entry.message.at;

@@ -221,8 +221,8 @@ mod tests {
         let ops = home.ensure_dir("channels/ops").unwrap();
         let (tell, changes) = mpsc::channel();
         let _watch = start_as(false, &home, None, Box::new(move |it| drop(tell.send(it))), None);
-        let (root, started) =
-            (Change::Conversation(Conversation::root(&"ops".parse().unwrap())), Instant::now());
+        let root = Change::Conversation(Conversation::root(&"ops".parse().unwrap()));
+        let started = Instant::now();
         let mut heard = Vec::new();
         while !(heard.contains(&root) && heard.contains(&Change::Everything)) {
             assert!(started.elapsed() < RENEW, "{:?}", heard.last());

@@ -14,7 +14,8 @@ fn name(file: &FileName, id: &MessageId) -> String {
 }
 
 pub fn keep(intake: &Dir, file: &FileName, message: &Message) -> Result<()> {
-    let (dir, name) = (intake.ensure_dir(DIR)?, name(file, &message.id));
+    let dir = intake.ensure_dir(DIR)?;
+    let name = name(file, &message.id);
     let mentions = mention::find(&message.body);
     let body: String = mentions.iter().flat_map(|m| ["@", m.handle.as_str(), " "]).collect();
     if dir.has(&name)? { Ok(()) } else { dir.write(&name, body.as_bytes()) }
@@ -23,7 +24,8 @@ pub fn keep(intake: &Dir, file: &FileName, message: &Message) -> Result<()> {
 /// Replaces edited bodies with their original mentions. Returns what to [`forget`] once routed.
 pub fn restore(intake: &Dir, file: &FileName, batch: &mut [Message]) -> Result<Vec<String>> {
     let Some(dir) = intake.dir(DIR)? else { return Ok(Vec::new()) };
-    let (mut used, kept) = (Vec::new(), dir.names()?);
+    let mut used = Vec::new();
+    let kept = dir.names()?;
     for message in batch {
         let name = name(file, &message.id);
         if kept.contains(&name)

@@ -30,7 +30,8 @@ pub fn mark_briefed(folder: &Folder, member: &Member) -> Result<()> {
 }
 
 pub fn briefed_session(folder: &Folder, handle: &Handle) -> Result<Option<SessionName>> {
-    let (names, prefix) = (folder.dir.dir(DIR)?.map(|dir| dir.names()), briefed_prefix(handle));
+    let names = folder.dir.dir(DIR)?.map(|dir| dir.names());
+    let prefix = briefed_prefix(handle);
     Ok(names
         .transpose()?
         .iter()
@@ -39,7 +40,8 @@ pub fn briefed_session(folder: &Folder, handle: &Handle) -> Result<Option<Sessio
 }
 
 pub fn forget_briefing(folder: &Folder, handle: &Handle) -> Result<()> {
-    let (dir, prefix) = (state_dir(folder)?, briefed_prefix(handle));
+    let dir = state_dir(folder)?;
+    let prefix = briefed_prefix(handle);
     dir.names()?
         .iter()
         .filter(|name| name.starts_with(&prefix))

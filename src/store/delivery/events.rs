@@ -71,7 +71,8 @@ fn last_seq(dir: &Dir) -> Result<u64> {
     {
         return Ok(seq);
     }
-    let (ring, mut last) = (newest_events(dir, 2 * MAX_EVENT_BYTES)?, 0_u64);
+    let ring = newest_events(dir, 2 * MAX_EVENT_BYTES)?;
+    let mut last = 0_u64;
     let mut all: Vec<AnyLine> = lines(&ring, |_| true).collect();
     for line in &mut all {
         if line.seq <= Some(last) {
@@ -141,7 +142,8 @@ impl EngineFiles {
     /// The events whose lines have any of these words, oldest first. Others are not parsed.
     fn with_words(&self, words: &[&str]) -> Result<Vec<EventLine<EngineEvent>>> {
         let Some(dir) = self.dir()? else { return Ok(Vec::new()) };
-        let (bytes, mut starts) = (newest_events(&dir, 2 * MAX_EVENT_BYTES)?, BTreeSet::new());
+        let bytes = newest_events(&dir, 2 * MAX_EVENT_BYTES)?;
+        let mut starts = BTreeSet::new();
         for at in words.iter().flat_map(|word| memchr::memmem::find_iter(&bytes, word)) {
             starts.insert(memchr::memrchr(b'\n', &bytes[..at]).map_or(0, |end| end + 1));
         }

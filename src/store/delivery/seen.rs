@@ -60,7 +60,8 @@ struct SeenLog {
 
 impl SeenLog {
     fn open(folder: &Folder, conversation: &FileName) -> Result<Self> {
-        let (dir, name) = (state_dir(folder)?, log_name(conversation));
+        let dir = state_dir(folder)?;
+        let name = log_name(conversation);
         let file = dir.open_or_create(&name, OpenMode::Update)?;
         let failed = |cause| dir.error("read", &name, cause);
         let len = file.metadata().map_err(failed)?.len();
@@ -127,9 +128,11 @@ pub fn drop_known(folder: &Folder, file: &FileName, ids: &mut HashSet<u64>) -> R
         ids.remove(&span.id.digest());
         Ok(())
     })?;
-    let (log, mut words) = (SeenLog::open(folder, file)?, vec![[0; 8]; WORDS_AT_ONCE]);
+    let log = SeenLog::open(folder, file)?;
+    let mut words = vec![[0; 8]; WORDS_AT_ONCE];
     // A filter on the low 16 bits of each id avoids a set lookup for nearly all of the log.
-    let (mut sieve, slot) = (vec![false; 1 << 16], |id: u64| usize::from(id as u16));
+    let mut sieve = vec![false; 1 << 16];
+    let slot = |id: u64| usize::from(id as u16);
     ids.iter().for_each(|id| sieve[slot(*id)] = true);
     for first in (0..log.count).step_by(words.len()) {
         let words = &mut words[..(log.count - first).min(WORDS_AT_ONCE as u64) as usize];
@@ -192,10 +195,13 @@ pub fn drain(
     // A checkpoint on an earlier block was made while the file was short, as amid a save.
     let is_in_step = resume.is_some() && log.recent(1)? == [log.position.id];
     let seen = log.recent(if is_in_step { MAX_BATCH as u64 } else { u64::MAX })?;
-    let (mut total, mut in_last_batch) = (0, HashSet::new());
+    let mut total = 0;
+    let mut in_last_batch = HashSet::new();
     let mut previous_end = resume.unwrap_or(0);
     while next.is_some() {
-        let (mut batch, mut bytes, mut position) = (Vec::new(), 0, log.position);
+        let mut batch = Vec::new();
+        let mut bytes = 0;
+        let mut position = log.position;
         let mut in_batch = HashSet::new();
         while batch.len() < MAX_BATCH
             && bytes < MAX_BATCH_BYTES

@@ -133,7 +133,8 @@ impl Home {
         name: &SessionName,
         mut restore: impl FnMut(&ChannelName, &Handle),
     ) -> Result<()> {
-        let (dir, file) = (self.ensure_dir(DIR)?, format!("{name}.removed"));
+        let dir = self.ensure_dir(DIR)?;
+        let file = format!("{name}.removed");
         let Some(Memberships { members }) = json::read(self, &dir, &file)? else { return Ok(()) };
         members.iter().for_each(|(channel, handle)| restore(channel, handle));
         dir.remove(&file)

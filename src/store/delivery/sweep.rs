@@ -31,7 +31,8 @@ impl Settled {
     pub fn sift(&self, folder: &Folder) -> Result<Vec<FileName>> {
         let known = locked(&self.0).remove(&folder.name);
         let (before, mut unsaved) = known.unwrap_or_else(|| (saved(folder).unwrap_or_default(), 0));
-        let (mut files, mut now) = (folder.files()?, Vec::new());
+        let mut files = folder.files()?;
+        let mut now = Vec::new();
         files.retain(|file| {
             // The signature is taken before the check, so a write in between counts as a change.
             let Some(signature) = folder.signature(file) else { return true };

@@ -160,7 +160,8 @@ impl Fleet {
 
     /// Applies a change to the fleet settings. Call this only while no server is running.
     pub fn configure(disk: &Disk, wish: FleetChange) -> Result<()> {
-        let (files, old) = (FleetFiles::of_home(disk.home()), Self::load(disk.home())?);
+        let files = FleetFiles::of_home(disk.home());
+        let old = Self::load(disk.home())?;
         let new = wish.fleet(old.as_ref(), &files)?;
         for channel in new.iter().flat_map(|new| &new.channels) {
             if disk.home().team(channel)?.is_some() {

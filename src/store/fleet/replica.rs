@@ -40,7 +40,8 @@ fn is_known(folder: &Folder, file: &FileName, id: &MessageId) -> Result<bool> {
 /// Deletes only the message that another host has named. That host names each reply that it has seen,
 /// and any other is kept.
 fn delete_alone(folder: &Folder, file: &FileName, id: &MessageId) -> Result<()> {
-    let (doomed, parent) = ([Place::new(file, id)], file.parent().unwrap_or(id));
+    let doomed = [Place::new(file, id)];
+    let parent = file.parent().unwrap_or(id);
     match messages::cut(folder, file, id, &doomed) {
         Err(error) if error.kind == Kind::NotFound => deletions::note(folder, &doomed)?,
         cut => cut?,
@@ -60,7 +61,8 @@ impl Disk {
 
     /// The messages as they are now, for ids that stand near each other and in order.
     pub fn gather(&self, at: &Conversation, ids: &[&MessageId]) -> Result<Vec<Option<Message>>> {
-        let (mut scanner, mut from) = (self.open(&at.channel)?.read(&at.file)?, None);
+        let mut scanner = self.open(&at.channel)?.read(&at.file)?;
+        let mut from = None;
         let mut one = |id: &MessageId| {
             let Some(scanner) = &mut scanner else { return Ok(None) };
             let next = from
@@ -88,7 +90,8 @@ impl Disk {
         mut visit: impl FnMut(Message) -> Result<()>,
     ) -> Result<()> {
         let folder = self.open(&at.channel)?;
-        let (seen, live) = (seen::seen(&folder, &at.file)?, live()?);
+        let seen = seen::seen(&folder, &at.file)?;
+        let live = live()?;
         let Some(mut scanner) = folder.read(&at.file)? else { return Ok(()) };
         scanner.each(0, |scanner, span| {
             match seen.binary_search(&span.id.digest()).is_ok() && !live.contains(&span.id) {
@@ -154,10 +157,8 @@ impl Disk {
         AttachmentChunk { name, transfer, offset, size }: &AttachmentChunk,
         bytes: &[u8],
     ) -> Result<()> {
-        let (dir, end) = (
-            self.open(channel)?.dir.ensure_dir(attachments::DIR)?,
-            offset.saturating_add(bytes.len() as u64),
-        );
+        let dir = self.open(channel)?.dir.ensure_dir(attachments::DIR)?;
+        let end = offset.saturating_add(bytes.len() as u64);
         if !attachments::is_plain(name) || end > *size || *size > Attachment::MAX_BYTES {
             self.home().report(&Error::refused(format!(
                 "an attachment for #{channel} was refused for its name or size"

@@ -36,7 +36,8 @@ pub fn refuse_if_foreign(home: &Home) -> Result<()> {
 }
 
 pub fn foreign_server(home: &Home) -> Error {
-    let (path, lease) = (home.path().display(), lease_path(home));
+    let path = home.path().display();
+    let lease = lease_path(home);
     Error::refused(format!("Desk's own server is running on {path}: it holds {}", lease.display()))
         .hint("stop that server first; reading works meanwhile")
 }

@@ -104,7 +104,8 @@ impl Home {
     /// Reads `settings.json`. Symlinks are followed, since it may be a link into the user's
     /// dotfiles.
     pub fn settings(&self) -> Result<Settings> {
-        let (path, mut bytes) = (self.path().join("settings.json"), Vec::new());
+        let path = self.path().join("settings.json");
+        let mut bytes = Vec::new();
         match std::fs::File::open(&path)
             .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
         {

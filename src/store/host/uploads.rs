@@ -22,7 +22,8 @@ fn is_ticket(text: &str) -> bool {
 impl Home {
     /// Returns a ticket that nobody else can guess.
     pub fn stage_upload(&self, content: &mut dyn Read) -> Result<String> {
-        let (dir, ticket) = (self.ensure_dir(DIR)?, ids::hex(2)?);
+        let dir = self.ensure_dir(DIR)?;
+        let ticket = ids::hex(2)?;
         let mut pending = dir.draft()?;
         let copied = io::copy(&mut content.take(Attachment::MAX_BYTES + 1), pending.file());
         if copied.map_err(|cause| pending.error(cause))? > Attachment::MAX_BYTES {

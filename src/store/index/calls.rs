@@ -157,7 +157,9 @@ impl Index {
         let next_caller =
             "SELECT handle FROM calls WHERE NOT is_met AND channel = ? AND is_answer = 0
                            AND handle >= ? ORDER BY handle";
-        let (mut found, mut callers, mut from) = (BTreeSet::new(), BTreeSet::new(), String::new());
+        let mut found = BTreeSet::new();
+        let mut callers = BTreeSet::new();
+        let mut from = String::new();
         while let Some((handle,)) = self.row::<(String,)>(next_caller, params![channel, from])? {
             let bounds = self.bounds(channel, &handle)?;
             let calls = self.since(channel, &handle, false, bounds)?;

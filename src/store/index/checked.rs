@@ -118,7 +118,8 @@ impl Index {
 impl Checked {
     /// `None` if all of these channels are quicker to scan, or the index cannot be used.
     pub(crate) fn of(folders: &[&Folder], need: Need) -> Option<Self> {
-        let (mut covered, mut has_crowded) = (Vec::new(), false);
+        let mut covered = Vec::new();
+        let mut has_crowded = false;
         for folder in folders {
             let is_crowded = folder.is_crowded().ok()?;
             has_crowded |= is_crowded;
@@ -143,7 +144,8 @@ impl Checked {
     }
 
     fn mend(&mut self, home: &Home, folders: &[&Folder], need: Need) -> Result<()> {
-        let (effort, mut done) = (Effort { home, started: Instant::now() }, 0);
+        let effort = Effort { home, started: Instant::now() };
+        let mut done = 0;
         let total = self.stale.values().map(BTreeSet::len).sum();
         for folder in folders {
             let stale = self.stale.entry(folder.name.clone()).or_default();

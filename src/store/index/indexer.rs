@@ -86,7 +86,8 @@ impl Indexer {
     }
 
     fn run(mut self, inbox: &Receiver<Hint>) {
-        let (mut next_look, mut next_sweep) = (Instant::now(), Instant::now() + SWEEP);
+        let mut next_look = Instant::now();
+        let mut next_sweep = Instant::now() + SWEEP;
         let mut rest = Duration::ZERO;
         loop {
             match inbox.recv_timeout(rest) {
@@ -183,8 +184,8 @@ impl Indexer {
         if self.index.as_ref().is_some_and(|(index, _)| !index.is_current()) {
             *self = Self::new(self.disk.clone());
         }
-        let (home, lists) =
-            (self.disk.home().clone(), is_sweep || self.next_listing <= Instant::now());
+        let home = self.disk.home().clone();
+        let lists = is_sweep || self.next_listing <= Instant::now();
         let names =
             if lists { self.disk.channels()? } else { self.roots.keys().cloned().collect() };
         if lists {

@@ -50,7 +50,8 @@ pub(super) fn hash(scanner: &mut Scanner, Range { start, end }: Range<u64>) -> R
 
 /// The blocks of the chunk that starts at `from`.
 fn next_chunk(scanner: &mut Scanner, from: u64) -> Result<Vec<Span>> {
-    let (mut spans, mut end) = (Vec::new(), from);
+    let mut spans = Vec::new();
+    let mut end = from;
     while let Some(span) = scanner.next(end)? {
         end = span.end;
         let is_last =
@@ -90,7 +91,8 @@ impl Index {
         file: &FileName,
         witness: Witness,
     ) -> Result<bool> {
-        let (channel, known) = (&folder.name, self.file(&folder.name, file)?);
+        let channel = &folder.name;
+        let known = self.file(&folder.name, file)?;
         let opened = folder.read(file);
         if matches!(opened, Ok(None)) {
             known.map_or(Ok(()), |(row, _)| self.forget_file(row))?;
@@ -116,7 +118,8 @@ impl Index {
     fn split(&self, subject: &IndexedFile<'_>, scanner: &mut Scanner) -> Result<()> {
         let sql = "SELECT id, start, end, hash FROM chunks WHERE file = ? ORDER BY start";
         let old: Vec<IndexedChunk> = self.rows(sql, [subject.row])?;
-        let (mut kept, mut from) = (0, 0);
+        let mut kept = 0;
+        let mut from = 0;
         // The last chunk may go on in what has been appended.
         while let [(_, start, end, known), _, ..] = old[kept..]
             && start == from
@@ -153,8 +156,10 @@ impl Index {
         Range { start, end }: Range<u64>,
         hash: i64,
     ) -> Result<()> {
-        let (mut messages, mut spoke) = (Vec::new(), None);
-        let (mut news, mut latest) = (0, i64::MIN);
+        let mut messages = Vec::new();
+        let mut spoke = None;
+        let mut news = 0;
+        let mut latest = i64::MIN;
         for span in spans {
             let message = scanner.message(span)?;
             let moment = IndexedTime::of(scanner, &message);

@@ -100,7 +100,8 @@ impl Index {
                 let folder = Folder::find(home, channel).ok().flatten();
                 let Some(Ok(Some(mut scanner))) = folder.map(|it| it.read(file)) else { continue };
                 for &(chunk, _, _, start, end, known) in run {
-                    let (mut bodies, mut from) = (String::new(), start);
+                    let mut bodies = String::new();
+                    let mut from = start;
                     while let Some(span) = scanner.next(from)?.filter(|span| span.end <= end) {
                         bodies.extend(scanner.message(&span)?.body.chars().map(fold).chain(['\n']));
                         from = span.end;
@@ -123,7 +124,8 @@ impl Index {
     pub(super) fn add_all_text(&self, home: &Home, effort: &Effort<'_>) -> Result<bool> {
         let (total,) =
             self.row("SELECT count(*) FROM chunks WHERE NOT has_text", [])?.unwrap_or((0,));
-        let (mut last, mut done) = (Some(0), 0);
+        let mut last = Some(0);
+        let mut done = 0;
         while let Some(after) =
             last.filter(|_| total > CHUNKS_AT_ONCE && effort.goes_on(done, total))
         {

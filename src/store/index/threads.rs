@@ -130,7 +130,8 @@ impl Checked {
         counts: &dyn Fn(&Message, bool) -> bool,
     ) -> Option<u64> {
         self.stale.get(&folder.name).filter(|stale| stale.is_empty())?;
-        let (mut total, mut begun) = (0, Vec::new());
+        let mut total = 0;
+        let mut begun = Vec::new();
         if cursor.archive.is_some() {
             for ((file, .., news), has_mark) in
                 self.behind(folder, cursor, Pass::Read, usize::MAX).ok()?

@@ -251,7 +251,8 @@ is_supervision,
         count: u32,
     ) -> Result<bool> {
         const UNENTERED_POSTS: u32 = 3;
-        let (mut hop, mut wake_ups) = (0, 0);
+        let mut hop = 0;
+        let mut wake_ups = 0;
         if let Some(cause) = self.cause(&channel.name, author, prompts)? {
             let sql = "SELECT wake_ups FROM rounds WHERE id = ?";
             (wake_ups,) = self.row(sql, [cause.round])?.unwrap_or_default();

@@ -186,7 +186,8 @@ impl Ledger {
             let (first, (members, limit)) = (round.first()?, summarise(round)?);
             let item =
                 InboxItem::hold(&format!("hold {}", first.id), &first.channel, &members, limit);
-            let (id, count) = (Some(first.question.id.clone()), Some(round.len() as u64));
+            let id = Some(first.question.id.clone());
+            let count = Some(round.len() as u64);
             Some(InboxItem { id, count, session_id: first.session.clone(), ..item })
         };
         let is_same = |a: &Wake, b: &Wake| (a.round, &a.channel) == (b.round, &b.channel);

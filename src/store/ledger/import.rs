@@ -111,7 +111,9 @@ impl Ledger {
             wakes.iter().try_for_each(|wake| self.import_wake(channel, wake, cause))?;
         }
         for OldNote { place, after, text } in &old.due_notes {
-            let (place, after, text) = (place.clone(), after.clone(), text.clone());
+            let place = place.clone();
+            let after = after.clone();
+            let text = text.clone();
             self.add_note(&DueNote { channel: channel.clone(), place, after, text })?;
         }
         if let Some((date, tokens)) = old.spent {
@@ -165,7 +167,8 @@ impl Ledger {
 
     /// The old loop limit held a channel's items in their queues. They become held hand-offs.
     fn keep_held(&self, home: &Home, channel: &Channel, limit: Limit) -> Result<()> {
-        let (files, cause) = (EngineFiles::new(home.clone()), self.open_round(false)?);
+        let files = EngineFiles::new(home.clone());
+        let cause = self.open_round(false)?;
         for StoredQueue { session, records, .. } in files.record_files()? {
             let Some(member) = channel.member_of_session(&session) else { continue };
             for record in records.iter().filter(|it| it.item.channel() == Some(&channel.name)) {

@@ -23,8 +23,8 @@ impl DueNote {
     /// A note in the conversation of the message at `after`, or else in the main one.
     pub(super) fn new(channel: &ChannelName, after: Option<&Place>, text: String) -> Result<Self> {
         let file = after.map_or(FileName::Root, |place| place.file.clone());
-        let (place, after) =
-            (Place { file, id: ids::message_id()? }, after.map(|it| it.id.clone()));
+        let place = Place { file, id: ids::message_id()? };
+        let after = after.map(|it| it.id.clone());
         Ok(Self { channel: channel.clone(), place, after, text })
     }
 }

@@ -116,7 +116,8 @@ impl Wake {
     pub fn item(&self) -> Option<(SessionName, Item)> {
         let session = self.session.clone().filter(|_| !self.is_away)?;
         let conversation = Conversation::new(&self.channel, self.question.file.clone());
-        let (message_id, author) = (self.question.id.clone(), self.asker.clone());
+        let message_id = self.question.id.clone();
+        let author = self.asker.clone();
         let item = match self.answer.clone() {
             Some(answer_id) => Item::Job(Job { conversation, message_id, answer_id }),
             None if author.is_board() => {

@@ -99,7 +99,8 @@ pub struct ArrivalLog {
 
 impl ArrivalLog {
     pub fn of(folder: &Folder, file: &FileName, scanner: &mut Scanner) -> Result<Self> {
-        let (dir, name) = (folder.dir.ensure_dir(DIR)?, name(file));
+        let dir = folder.dir.ensure_dir(DIR)?;
+        let name = name(file);
         // A reader can do without the log, so it does not wait long for a stopped one.
         let lock = lock::until(Some(Instant::now()), || Lock::take(&dir, &name))?;
         let length = lock.file().metadata().map_err(|it| dir.error("read", &name, it))?.len() / 8;
@@ -138,7 +139,8 @@ impl ArrivalLog {
         if resume.is_none() {
             self.header = Header { nonce: old.nonce, edition: old.edition, ..Header::default() };
         }
-        let (mut new, mut is_append) = (Vec::new(), resume.is_some());
+        let mut new = Vec::new();
+        let mut is_append = resume.is_some();
         scanner.each(resume.unwrap_or(0), |scanner, span| {
             self.header.pass(scanner, &span);
             new.push(self.header.id);

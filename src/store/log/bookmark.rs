@@ -236,7 +236,8 @@ impl Bookmark {
 
     /// Whether a block after `from` has a time at which its reader could have passed it.
     fn has_older_after(&self, scanner: &mut Scanner, mut from: u64) -> Result<bool> {
-        let (latest, now) = (self.trail.as_ref().and_then(|trail| trail.latest), Timestamp::now());
+        let latest = self.trail.as_ref().and_then(|trail| trail.latest);
+        let now = Timestamp::now();
         while let Some(span) = scanner.next(from)? {
             let at = scanner.message(&span)?.at;
             if at <= latest || at > Some(now) {

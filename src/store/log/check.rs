@@ -69,7 +69,9 @@ impl Findings {
         file: &FileName,
         scanner: &mut Scanner,
     ) -> Result<HashSet<MessageId>> {
-        let (mut ids, mut lines, mut from) = (HashSet::new(), LineCounter::default(), 0);
+        let mut ids = HashSet::new();
+        let mut lines = LineCounter::default();
+        let mut from = 0;
         let mut replies = threads::Counter::default();
         loop {
             let span = scanner.next(from)?;
@@ -91,8 +93,8 @@ impl Findings {
                     format!("the id {} is repeated", span.id),
                 )?);
             } else if *file == FileName::Root {
-                let (count, range) =
-                    (replies.count(folder, &span.id)?, scanner.thread_line(&span)?);
+                let count = replies.count(folder, &span.id)?;
+                let range = scanner.thread_line(&span)?;
                 let wanted = block::encode_thread_line(&span.id, count);
                 if scanner.bytes(range.clone())?.trim_ascii() != wanted.trim_end().as_bytes()
                     && !(self.trusts_marks && threads::is_marked_stale(folder, &span.id)?)
@@ -113,7 +115,9 @@ impl Findings {
 
 impl Disk {
     pub fn check(&self, channel: &ChannelName, fix: bool) -> Result<Vec<Flaw>> {
-        let (folder, mut findings, mut parents) = (self.open(channel)?, Findings::default(), None);
+        let folder = self.open(channel)?;
+        let mut findings = Findings::default();
+        let mut parents = None;
         findings.trusts_marks =
             !fix && matches!(server_lock::live_server(self.home()), Ok(Some(_)));
         let mut is_all_readable = true;

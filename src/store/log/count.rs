@@ -32,7 +32,8 @@ impl Disk {
         let folder = self.open(channel)?;
         let mut root = folder.root()?;
         let inode = root.metadata().ino();
-        let (mut from, mut messages) = (0, 0);
+        let mut from = 0;
+        let mut messages = 0;
         if root.end() > UNCACHED_BYTES
             && let Ok(Some(dir)) = folder.dir.dir(DIR)
             && let Some(cached) = json::read_cache::<Count>(&dir, FILE)

@@ -46,7 +46,8 @@ impl Disk {
             (start, wanted) = (span.start, wanted + 1);
         }
         let has_earlier = scanner.previous(start)?.is_some();
-        let (mut reader, mut entries) = (Entries::new(&folder, file), Vec::new());
+        let mut reader = Entries::new(&folder, file);
+        let mut entries = Vec::new();
         let mut next = scanner.next(start)?;
         while let Some(span) = next.take_if(|_| entries.len() < wanted + 1) {
             entries.push(reader.at(&mut scanner, &span)?);

@@ -15,7 +15,9 @@ impl Scanner {
     /// The last block with this id that starts in `range`.
     fn find_in(&mut self, id: &MessageId, range: Range<u64>) -> Result<Option<Span>> {
         let header = format!("### {id}");
-        let (finder, mut to, mut step) = (Finder::new(&header), range.end, FIRST_READ);
+        let finder = Finder::new(&header);
+        let mut to = range.end;
+        let mut step = FIRST_READ;
         while to > range.start {
             let from = to.saturating_sub(step).max(range.start);
             let bytes = self.exact_bytes(from..to + header.len() as u64)?;
@@ -32,7 +34,8 @@ impl Scanner {
 
     /// Returns roughly the offset at which `is_before` turns false, if the file is in time order.
     fn bisect(&mut self, is_before: impl Fn(&MessageId) -> bool) -> Result<u64> {
-        let (mut low, mut high) = (0, self.end());
+        let mut low = 0;
+        let mut high = self.end();
         while high - low > FIRST_READ {
             let middle = low.midpoint(high);
             self.exact_bytes(middle..middle + FIRST_READ / 4)?;

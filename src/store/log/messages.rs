@@ -159,7 +159,8 @@ pub fn edit(folder: &Folder, file: &FileName, id: &MessageId, body: &Body) -> Re
     let (mut scanner, span) = locate(folder, file, id)?;
     let before = scanner.message(&span)?;
     seen::keep_addressing(folder, file, &before)?;
-    let (line, text) = (scanner.thread_line(&span)?, block::encode_body(body.as_str()));
+    let line = scanner.thread_line(&span)?;
+    let text = block::encode_body(body.as_str());
     let splice = match block::BlockParts::of(scanner.block_bytes(&span)?).has_author {
         true => Splice { range: line.end..span.marker, text },
         false => {
@@ -180,7 +181,8 @@ pub fn edit(folder: &Folder, file: &FileName, id: &MessageId, body: &Body) -> Re
 
 /// The message at `file`, and with it each reply that a delete would take.
 pub fn with_replies(folder: &Folder, file: &FileName, id: &MessageId) -> Result<Vec<Place>> {
-    let (mut places, thread) = (vec![Place::new(file, id)], FileName::Thread(id.clone()));
+    let mut places = vec![Place::new(file, id)];
+    let thread = FileName::Thread(id.clone());
     if let Some(mut scanner) =
         folder.read(&thread).ok().flatten().filter(|_| *file == FileName::Root)
     {
@@ -206,14 +208,15 @@ pub fn cut(folder: &Folder, file: &FileName, id: &MessageId, doomed: &[Place]) -
     let start = span.start - block::opening_rule(before) as u64;
     let end =
         span.end + block::closing_rule(scanner.bytes(span.end..span.end + RULE_CONTEXT)?) as u64;
-    let (previous, mut cuts) = (scanner.previous(span.start)?, Vec::from_iter(Some(start..end)));
+    let previous = scanner.previous(span.start)?;
+    let mut cuts = Vec::from_iter(Some(start..end));
     // With this block gone, a stray marker after it would finish a half block before it.
     if scanner
         .header_in(previous.as_ref().map_or(0, |previous| previous.end)..span.start)?
         .is_some()
     {
-        let (mut from, next) =
-            (end, scanner.header_in(end..scanner.end())?.map_or(scanner.end(), |(at, _)| at));
+        let mut from = end;
+        let next = scanner.header_in(end..scanner.end())?.map_or(scanner.end(), |(at, _)| at);
         while let Some(stray) = scanner.marker_in(from..next)? {
             from = stray.end;
             cuts.push(stray);

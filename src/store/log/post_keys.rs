@@ -99,7 +99,9 @@ pub fn pack(folder: &Folder) -> Result<()> {
     let mut groups: Vec<_> = names.chunk_by(|a, b| pack_name(a) == pack_name(b)).collect();
     groups.sort_by_key(|group| Reverse(group.len()));
     for group in groups.into_iter().take(PACKS_AT_ONCE) {
-        let (mut lines, mut spent, pack) = (b"\n".to_vec(), Vec::new(), pack_name(&group[0]));
+        let mut lines = b"\n".to_vec();
+        let mut spent = Vec::new();
+        let pack = pack_name(&group[0]);
         for name in group {
             if let Some(record) = json::read_cache::<KeyRecord>(&dir, name).filter(|it| it.landed) {
                 lines.extend(serde_json::to_vec(&record).unwrap_or_default());

@@ -82,7 +82,8 @@ pub fn keep(folder: &Folder, file: &FileName, old: &mut Scanner) -> Result<()> {
     // Use the last block's end, not the file's length: a large write can be seen half done.
     let from = old.last()?.map_or(0, |span| span.end);
     let link = KeptFile { nonce: ids::hex(1)?, from, len: old.end(), file: file.clone() };
-    let (dir, name) = (folder.dir.ensure_dir(DIR)?, file.to_string());
+    let dir = folder.dir.ensure_dir(DIR)?;
+    let name = file.to_string();
     folder.dir.link(&name, &dir, &link.name())?;
     if dir.still_names(&link.name(), old.file())? {
         return Ok(());
@@ -155,7 +156,8 @@ fn append_missing(
     known: u64,
 ) -> Result<()> {
     let Some(mut current) = folder.scanner(file, OpenMode::Append)? else { return Ok(()) };
-    let (mut present, horizon) = (Vec::new(), current.end().saturating_sub(RECENT_BYTES));
+    let mut present = Vec::new();
+    let horizon = current.end().saturating_sub(RECENT_BYTES);
     current.each(horizon, |_, span| {
         present.push(span.id);
         Ok(())

@@ -24,7 +24,8 @@ pub const MAX_MATCH_BYTES: u64 = 1024;
 fn last_stretch(scanner: &mut Scanner, sieve: &Regex, before: u64) -> Result<Option<(u64, u64)>> {
     let mut to = before;
     while to > 0 {
-        let (from, end) = (to.saturating_sub(WINDOW), before.min(to + MAX_MATCH_BYTES));
+        let from = to.saturating_sub(WINDOW);
+        let end = before.min(to + MAX_MATCH_BYTES);
         if sieve.is_match(scanner.exact_bytes(from..end)?) {
             return Ok(Some((from, scanner.header_in(end..before)?.map_or(before, |(at, _)| at))));
         }

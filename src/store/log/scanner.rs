@@ -266,7 +266,8 @@ impl Scanner {
 
     /// The last finalised block before `before`, which is the file's end or a block's start.
     pub fn previous(&mut self, before: u64) -> Result<Option<Span>> {
-        let (mut from, mut limit) = (before, before);
+        let mut from = before;
+        let mut limit = before;
         while let Some(start) = self.search_backward(&HEADERS_BACKWARD, from)? {
             from = start;
             if let Some(id) = self.header_at(start)? {
@@ -362,7 +363,8 @@ impl Scanner {
     fn likely_time(&mut self, span: &Span, message: &Message) -> Result<Option<Timestamp>> {
         let instants = |message: &Message| message.timestamp.parse().ok().and_then(clock::instants);
         let Some((first, second)) = instants(message) else { return Ok(None) };
-        let (mut before, mut next) = (span.start, first);
+        let mut before = span.start;
+        let mut next = first;
         for _ in 0..if first == second { 0 } else { LOOK_BACK } {
             let Some(span) = self.previous(before)? else { break };
             let earlier = self.parts(&span)?.into_message(span.id.clone());

@@ -126,8 +126,8 @@ pub fn orphan(folder: &Folder, parent: &MessageId) -> Result<()> {
 pub fn requote(folder: &Folder, before: &Message, after: &Message) -> Result<()> {
     let file = file_of(&before.id);
     let Some(mut thread) = folder.read(&file)? else { return Ok(()) };
-    let (old, text) =
-        (preamble::thread(&folder.name, before), preamble::thread(&folder.name, after));
+    let old = preamble::thread(&folder.name, before);
+    let text = preamble::thread(&folder.name, after);
     let range = 0..old.len() as u64;
     if old == text || thread.bytes(range.clone())? != old.as_bytes() {
         return Ok(());
@@ -178,7 +178,8 @@ pub fn refresh_stale_lines(folder: &Folder) -> Result<()> {
 
 pub fn write_lines(folder: &Folder, mut parents: HashSet<MessageId>) -> Result<()> {
     let mut root = folder.root()?;
-    let (mut splices, mut before) = (Vec::new(), root.end());
+    let mut splices = Vec::new();
+    let mut before = root.end();
     while !parents.is_empty()
         && let Some(span) = root.previous(before)?
     {

@@ -45,7 +45,8 @@ fn record(subject: &str, written: &str, at: Timestamp) -> Option<(String, [u8; 8
 
 fn append(folder: &Folder, records: &[(String, [u8; 8])]) -> Result<()> {
     for month in records.chunk_by(|a, b| a.0 == b.0) {
-        let (dir, name) = (folder.dir.ensure_dir(DIR)?, &month[0].0);
+        let dir = folder.dir.ensure_dir(DIR)?;
+        let name = &month[0].0;
         let bytes: Vec<u8> = month.iter().flat_map(|(_, record)| *record).collect();
         let written = dir.open_or_create(name, OpenMode::Append)?.write_all(&bytes);
         written.map_err(|cause| dir.error("write", name, cause))?;
@@ -62,7 +63,8 @@ pub fn note_messages(folder: &Folder, messages: &[Message]) {
 
 /// Call this for a member whose time of joining this process has just written.
 pub fn note_joining(folder: &Folder, member: &Member) {
-    let (written, now) = (member.joined.as_str(), Timestamp::now());
+    let written = member.joined.as_str();
+    let now = Timestamp::now();
     let nearest =
         |(earlier, later): (Timestamp, Timestamp)| if later <= now { later } else { earlier };
     let at = written.parse().ok().and_then(clock::instants).map(nearest);

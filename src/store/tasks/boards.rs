@@ -35,7 +35,8 @@ struct BoardWriter {
 
 impl BoardWriter {
     fn post_note(&mut self, step: &TaskStep, is_repeat: bool) -> Result<()> {
-        let (folder, file) = (&self.folder, notes::file(step, &self.loaded.board.task(step.task)?));
+        let folder = &self.folder;
+        let file = notes::file(step, &self.loaded.board.task(step.task)?);
         if is_repeat {
             let found = folder.read(&file)?.map(|mut it| it.find(&step.note)).transpose()?;
             let brief = file.parent().unwrap_or(&step.note);
@@ -46,8 +47,8 @@ impl BoardWriter {
                 return Ok(());
             }
         }
-        let (text, whole) =
-            (notes::text(step), format!("desk tasks show {} {}", folder.name, step.task));
+        let text = notes::text(step);
+        let whole = format!("desk tasks show {} {}", folder.name, step.task);
         let body = text.parse().or_else(|_| Body::abridge(&text, Some(&format!("`{whole}`"))))?;
         let note = ids::message(Some(step.note.clone()), &Handle::desk(), &body)?;
         let append = || messages::append(folder, &file, &note, Attempt::First);
@@ -174,7 +175,8 @@ impl<'a> Boards<'a> {
         needle: &str,
         mut visit: impl FnMut(BoardCommit),
     ) -> Result<()> {
-        let (folder, finder) = (self.0.open(channel)?, memchr::memmem::Finder::new(needle));
+        let folder = self.0.open(channel)?;
+        let finder = memchr::memmem::Finder::new(needle);
         let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else { return Ok(()) };
         log::each_line(&file, 0, |line| {
             let is_wanted = finder.find(line).is_some() && !line.trim_ascii().is_empty();

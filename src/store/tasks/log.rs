@@ -111,8 +111,8 @@ pub(super) fn each_line(
 ) -> Result<()> {
     let failed = |cause| Error::io("read", FILE.as_ref(), cause);
 
-    let (mut reader, mut line) =
-        (BufReader::with_capacity(32 * 1024, PositionedReader { file, offset }), Vec::new());
+    let mut reader = BufReader::with_capacity(32 * 1024, PositionedReader { file, offset });
+    let mut line = Vec::new();
     while reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).map_err(failed)? > 0
         && visit(&line)?
     {
@@ -124,7 +124,8 @@ pub(super) fn each_line(
 /// `None` if the channel has never had a task.
 pub(super) fn load(folder: &Folder) -> Result<Option<LoadedBoard>> {
     let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else { return Ok(None) };
-    let (file, mut loaded) = (Rc::new(file), LoadedBoard::default());
+    let file = Rc::new(file);
+    let mut loaded = LoadedBoard::default();
     if let Some((snapshot, outline, mark)) = snapshot::open(folder, &file) {
         (loaded.mark, loaded.snapshot) = (mark, Some(snapshot.clone()));
         let shelf = Shelved {

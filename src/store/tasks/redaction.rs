@@ -46,7 +46,8 @@ pub(super) fn apply(folder: &Locked, was: &Entry, now: Option<&Body>) -> Result<
     let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else { return Ok(()) };
     let Entry { conversation, message, .. } = was;
     let brief = conversation.file.parent().unwrap_or(&message.id);
-    let (finder, own) = (Finder::new(brief.as_str()), Cell::new(None::<TaskId>));
+    let finder = Finder::new(brief.as_str());
+    let own = Cell::new(None::<TaskId>);
     // A brief's thread is deleted with it.
     let takes_thread = now.is_none() && *brief == message.id;
     let is_copy = |step: &TaskStep| {
@@ -61,7 +62,8 @@ pub(super) fn apply(folder: &Locked, was: &Entry, now: Option<&Body>) -> Result<
         };
         own.get() == Some(step.task) && (is_its_message || takes_thread)
     };
-    let (mut lines, mut has_changed) = (Vec::new(), false);
+    let mut lines = Vec::new();
+    let mut has_changed = false;
     log::each_line(&file, 0, |line| {
         // No line before the one that adds the task can have a copy, and most threads are no task's.
         let is_in_question = own.get().is_some() || finder.find(line).is_some();

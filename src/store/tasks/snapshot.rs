@@ -70,7 +70,8 @@ impl BoardSnapshot {
     fn with_bytes<T>(&self, id: TaskId, take: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
         let Tasks { dir, file, offsets, window } = &*self.0;
         let read = || {
-            let (start, end) = (*offsets.get(id.index())?, *offsets.get(id.index() + 1)?);
+            let start = *offsets.get(id.index())?;
+            let end = *offsets.get(id.index() + 1)?;
             let (from, bytes) = &mut *window.borrow_mut();
             if start < *from || end > *from + bytes.len() as u64 {
                 bytes.resize(
@@ -100,7 +101,8 @@ fn short_hash(bytes: &[u8]) -> [u8; 4] {
 pub(super) fn open(folder: &Folder, log: &File) -> Option<(BoardSnapshot, Outline, Mark)> {
     let dir = folder.dir.dir(DIR).ok()??;
     let file = dir.open(FILE, OpenMode::Read).ok()??;
-    let (length, mut prefix) = (file.metadata().ok()?.len(), [[0; 8]; 2]);
+    let length = file.metadata().ok()?.len();
+    let mut prefix = [[0; 8]; 2];
     file.read_exact_at(prefix.as_flattened_mut(), 0).ok()?;
     let [head_length, hash] = prefix.map(u64::from_le_bytes);
     let mut bytes = vec![0; Some(head_length).filter(|it| *it <= length)? as usize];
@@ -134,7 +136,8 @@ pub(super) fn write(
 ) -> Result<()> {
     let failed = |cause: postcard::Error| Error::failed(cause.to_string());
     let Some(seal) = seal(log, mark.end) else { return Ok(()) };
-    let (mut tasks, mut sizes) = (Vec::new(), Vec::new());
+    let mut tasks = Vec::new();
+    let mut sizes = Vec::new();
     for id in board.ids(|_| true) {
         let old = old.filter(|_| board.touched(id).is_none());
         let bytes = match old.and_then(|old| old.with_bytes(id, |bytes| Some(bytes.to_vec()))) {

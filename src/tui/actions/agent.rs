@@ -42,7 +42,8 @@ pub fn create(client: &Client, channel: Option<ChannelName>) -> DialogStep {
             role: unless_blank(&role)?,
             ..Choices::default()
         };
-        let (name, channel) = (unless_blank(&name)?, channel.clone());
+        let name = unless_blank(&name)?;
+        let channel = channel.clone();
         Ok(DialogStep::Run(Box::new(move |client| {
             let name = client.call(CreateAgent { name, dir: path(&dir), choices })?.name;
             match channel {
@@ -156,7 +157,8 @@ impl AgentAction {
             }
             Self::Rename => {
                 Dialog::form("Rename", [("Name", named.name.as_str(), "")], move |[new]| {
-                    let (old, new) = (name.clone(), new.trim().parse()?);
+                    let old = name.clone();
+                    let new = new.trim().parse()?;
                     Ok(DialogStep::Run(Box::new(move |client| {
                         Ok(Done::GoTo(Destination::Agent(
                             client.call(RenameAgent { name: old, new })?.name,

@@ -15,7 +15,8 @@ pub fn create(snapshot: &ChatSnapshot) -> DialogStep {
     DialogStep::Show(Dialog::form("New channel", fields, move |[name, goal]| {
         let (name, goal): (ChannelName, Line) = (name.trim().parse()?, goal.parse()?);
         let create = move |agents: Vec<SessionName>| {
-            let (name, goal) = (name.clone(), goal.clone());
+            let name = name.clone();
+            let goal = goal.clone();
             Ok(DialogStep::Run(Box::new(move |client| {
                 let channel = name.clone();
                 if agents.is_empty() {

@@ -45,7 +45,8 @@ pub fn open_file_of(body: &str, channel: &Path) -> Result<DialogStep> {
     }
     let option = |(path, line): (PathBuf, Option<u32>)| {
         let at = line.map(|line| format!(":{line}")).unwrap_or_default();
-        let (name, folder) = (path.file_name().unwrap_or_default(), path.parent().unwrap_or(&path));
+        let name = path.file_name().unwrap_or_default();
+        let folder = path.parent().unwrap_or(&path);
         let label = vec![
             span(format!("{}{at}  ", name.display()), PLAIN),
             span(style::folder(folder), style::DIM),

@@ -54,7 +54,8 @@ fn share(from: MessageRef, snapshot: &ChatSnapshot) -> Dialog {
         (vec![span(format!("#{name}"), PLAIN), style::title(&it.channel.title)], name.clone())
     });
     Dialog::one_of("Share to", options.collect(), move |to| {
-        let (from, field) = (from.clone(), ("Comment", "", "what to say with it"));
+        let from = from.clone();
+        let field = ("Comment", "", "what to say with it");
         Ok(DialogStep::Show(Dialog::form(format!("Share to #{to}"), [field], move |[comment]| {
             let news = format!("Shared to #{to}");
             let share = Share {

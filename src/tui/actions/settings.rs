@@ -100,7 +100,8 @@ fn or_default(value: Option<impl ToString>) -> String {
 }
 
 pub fn menu(named: NamedAgent, client: &Client) -> Result<Dialog> {
-    let (agent, policy) = (&named.agent, client.call(ShowAgent(named.name.clone()))?.policy);
+    let agent = &named.agent;
+    let policy = client.call(ShowAgent(named.name.clone()))?.policy;
     let settings = [
         ("Provider", agent.provider.to_string(), ChannelSetting::Provider),
         ("Model", or_default(agent.model.as_ref()), ChannelSetting::Model),

@@ -68,7 +68,8 @@ impl BoardPane {
 
     /// The keys that apply to the chosen task.
     pub fn keys(&self) -> Vec<Table> {
-        let (state, page) = (self.chosen().map(|task| task.state), self.page.as_ref());
+        let state = self.chosen().map(|task| task.state);
+        let page = self.page.as_ref();
         let tables = [
             (page.is_none(), keys::BOARD),
             (page.is_some() && state == Some(TaskState::Review), keys::REVIEW),
@@ -131,14 +132,13 @@ pub fn draw(brush: Brush<'_>, overview: &BoardOverview, id: TaskId) -> Lines {
         return vec![Line::default()];
     };
     let total: usize = overview.tally.counts.iter().map(|(_, count)| count).sum();
-    let (id_width, is_over) = (total.to_string().len() + 3, task.state.is_finished());
+    let id_width = total.to_string().len() + 3;
+    let is_over = task.state.is_finished();
     let mut line = cell(vec![span(id, if is_over { DIM } else { BOLD })], id_width);
     let holder =
         Vec::from_iter(task.holder.iter().map(|it| brush.name(&task.channel, it.as_str())));
-    let (title, age) = (
-        vec![span(&task.title, PLAIN)],
-        span(format!("{:>AGE_WIDTH$}", style::age(task.since)), DIM),
-    );
+    let title = vec![span(&task.title, PLAIN)];
+    let age = span(format!("{:>AGE_WIDTH$}", style::age(task.since)), DIM);
     let room = brush.width.saturating_sub(id_width + AGE_WIDTH + 1);
     if brush.width >= WIDE {
         let longest = overview.cards.iter().map(|it| it.task.title.width()).max().unwrap_or(0);

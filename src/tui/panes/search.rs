@@ -75,8 +75,8 @@ pub fn draw(
     pattern: Option<&Regex>,
     Entry { conversation, message, thread, .. }: &Entry,
 ) -> Lines {
-    let (channel, when) =
-        (&conversation.channel, message.at.map(clock::local).map(style::when).unwrap_or_default());
+    let channel = &conversation.channel;
+    let when = message.at.map(clock::local).map(style::when).unwrap_or_default();
     let place =
         span(format!("  #{channel}{}", if thread.is_some() { ", in a thread" } else { "" }), DIM);
     let title =

@@ -63,7 +63,8 @@ impl Sidebar {
         found.retain(|(words, _)| words.to_lowercase().contains(&wanted));
         // A name that starts with what is typed is the likeliest one to be meant.
         let best = found.iter().position(|(words, _)| words.to_lowercase().starts_with(&wanted));
-        let (is_new, before) = (self.list.keys.is_empty(), self.list.at);
+        let is_new = self.list.keys.is_empty();
+        let before = self.list.at;
         self.list.fill(found.into_iter().map(|(_, place)| place).collect());
         let at = best.filter(|_| is_new).unwrap_or(self.list.at);
         if at != before {
@@ -80,7 +81,8 @@ impl Sidebar {
     }
 
     pub fn window(&mut self, brush: Brush<'_>, height: usize) -> Window {
-        let (heading, is_finding) = (|place: &_| heading(brush, place), !self.filter.is_empty());
+        let heading = |place: &_| heading(brush, place);
+        let is_finding = !self.filter.is_empty();
         self.list.grouped(height, heading, |place| {
             entry(brush, place, is_finding).unwrap_or_else(|| vec![Line::default()])
         })
@@ -105,10 +107,8 @@ fn heading(brush: Brush<'_>, place: &Destination) -> Option<Line<'static>> {
 
 /// One line, and another if it is at something.
 fn member(brush: Brush<'_>, place: &Destination, row: &StatusRow) -> Lines {
-    let (name, spent) = (
-        vec![brush.portrait(place, row), title_of(brush.snapshot, place)],
-        style::spending(&row.spent),
-    );
+    let name = vec![brush.portrait(place, row), title_of(brush.snapshot, place)];
+    let spent = style::spending(&row.spent);
     let state = row.condition.state;
     if matches!(state, MemberState::Idle | MemberState::Offline | MemberState::Paused) {
         let right = span(format!("{state} {spent}").trim_end(), style::of_doing(state));
