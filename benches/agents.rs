@@ -48,7 +48,12 @@ fn relay(bench: &Bench) -> f64 {
     let times: Vec<u64> = jobs
         .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok()?["at"].as_u64())
         .collect();
-    median(times.chunks(2).map(|pair| Duration::from_micros(pair[1] - pair[0])).collect())
+    median(
+        times
+            .chunks(2)
+            .map(|pair| Duration::from_micros(pair[1] - pair[0]))
+            .collect(),
+    )
 }
 
 fn main() -> ExitCode {
@@ -72,7 +77,11 @@ fn main() -> ExitCode {
     let agent = format!("{} --be-the-agent", this.display());
     let acpx = acpx(&bench, &agent);
     time(&mut acpx(&["sessions", "new"]));
-    let peer = median((0..11).map(|_| time(&mut acpx(&["prompt", "hello"]))).collect());
+    let peer = median(
+        (0..11)
+            .map(|_| time(&mut acpx(&["prompt", "hello"])))
+            .collect(),
+    );
     time(&mut acpx(&["sessions", "close"]));
 
     println!("| Command | Time |\n|---|---|");

@@ -18,7 +18,12 @@ fn main() -> ExitCode {
     let _server = bench.serve(&[]);
     report.table(&["`desk chat`, 1,000,000 messages", "desk"]);
     let (first, ..) = open(&bench);
-    report.at_most("It opens, all unread", first.as_secs_f64() * 1e3, 100.0, "ms");
+    report.at_most(
+        "It opens, all unread",
+        first.as_secs_f64() * 1e3,
+        100.0,
+        "ms",
+    );
     report.at_most(
         "It opens again",
         median((0..RUNS).map(|_| open(&bench).0).collect()),
@@ -29,7 +34,12 @@ fn main() -> ExitCode {
     std::thread::sleep(Duration::from_secs(1));
     let before = chat.cpu_seconds();
     std::thread::sleep(IDLING);
-    report.at_most("CPU time in 20 idle seconds", (chat.cpu_seconds() - before) * 1e3, 0.0, "ms");
+    report.at_most(
+        "CPU time in 20 idle seconds",
+        (chat.cpu_seconds() - before) * 1e3,
+        0.0,
+        "ms",
+    );
     report.at_most("Its memory", chat.megabytes(), 30.0, "MB");
     report.verdict()
 }

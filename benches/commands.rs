@@ -25,7 +25,10 @@ type Timed<'a> = &'a dyn Fn() -> Duration;
 fn race(runs: usize, contenders: &[Timed<'_>]) -> Vec<f64> {
     let mut times = vec![Vec::new(); contenders.len()];
     for _ in 0..runs {
-        times.iter_mut().zip(contenders).for_each(|(times, run)| times.push(run()));
+        times
+            .iter_mut()
+            .zip(contenders)
+            .for_each(|(times, run)| times.push(run()));
     }
     times.into_iter().map(median).collect()
 }
@@ -60,9 +63,13 @@ impl Table {
             Goal::TwiceAPost => &root_post,
             _ => &nothing,
         };
-        let times =
-            race(self.runs, &[&small, &medium, &large, hcom.unwrap_or(&nothing), yardstick]);
-        let [small, medium, large, peer, yardstick] = times[..] else { unreachable!() };
+        let times = race(
+            self.runs,
+            &[&small, &medium, &large, hcom.unwrap_or(&nothing), yardstick],
+        );
+        let [small, medium, large, peer, yardstick] = times[..] else {
+            unreachable!()
+        };
         let (text, limit) = match goal {
             Goal::OfHcom(share) => (format!("{share} of hcom"), share * peer),
             Goal::OfFloor(times, _, share) => (
@@ -100,14 +107,24 @@ fn wake(mut waiter: Command, mut poster: Command) -> Duration {
     assert!(lines.any(|line| line.is_ok_and(|line| line.contains("green"))));
     let took = started.elapsed();
     assert!(
-        [poster.wait(), waiter.wait()].iter().flatten().filter(|end| end.success()).count() == 2
+        [poster.wait(), waiter.wait()]
+            .iter()
+            .flatten()
+            .filter(|end| end.success())
+            .count()
+            == 2
     );
     took
 }
 
 fn reads(table: &mut Table, hcom: &Hcom) {
-    let events =
-        || printing(hcom.command(&["events", "--type", "message", "--last", "20"]), "green", 20);
+    let events = || {
+        printing(
+            hcom.command(&["events", "--type", "message", "--last", "20"]),
+            "green",
+            20,
+        )
+    };
     let last =
         |home: &Bench| printing(home.channels(&["read", "ops", "--last", "20"]), "green", 20);
     let one = |home: &Bench, id: &str| {
@@ -116,10 +133,19 @@ fn reads(table: &mut Table, hcom: &Hcom) {
     let list = |home: &Bench| printing(home.channels(&["list"]), "#ops", 1);
     let listen = || {
         time(&mut hcom.send("@reader", &body()));
-        printing(hcom.command(&["listen", "20", "--name", "reader"]), "green", 1)
+        printing(
+            hcom.command(&["listen", "20", "--name", "reader"]),
+            "green",
+            1,
+        )
     };
     let agents = || time(&mut hcom.command(&["list"]));
-    table.row("`read --unread`, one message", Bench::read_unread, Some(&listen), Goal::OfHcom(0.3));
+    table.row(
+        "`read --unread`, one message",
+        Bench::read_unread,
+        Some(&listen),
+        Goal::OfHcom(0.3),
+    );
     table.row("`read --last 20`", last, Some(&events), Goal::OfHcom(0.33));
     table.row(
         "`read --message`, recent",
@@ -138,13 +164,24 @@ fn reads(table: &mut Table, hcom: &Hcom) {
 
 fn slow_rows(table: &mut Table, hcom: &Hcom) {
     let wait = |home: &Bench| {
-        wake(home.channels(&["wait", "ops", "--as", "reader"]), post(home, &["@reader"]))
+        wake(
+            home.channels(&["wait", "ops", "--as", "reader"]),
+            post(home, &["@reader"]),
+        )
     };
-    let listen =
-        || wake(hcom.command(&["listen", "20", "--name", "reader"]), hcom.send("@reader", &body()));
+    let listen = || {
+        wake(
+            hcom.command(&["listen", "20", "--name", "reader"]),
+            hcom.send("@reader", &body()),
+        )
+    };
     let search = |home: &Bench| printing(home.channels(&["search", "zanzibar"]), "Zanzibar", 1);
     let like = || {
-        printing(hcom.command(&["events", "--sql", "msg_text LIKE '%zanzibar%'"]), "Zanzibar", 1)
+        printing(
+            hcom.command(&["events", "--sql", "msg_text LIKE '%zanzibar%'"]),
+            "Zanzibar",
+            1,
+        )
     };
     for home in &table.homes {
         posted(home, &["Zanzibar"]);
@@ -152,7 +189,12 @@ fn slow_rows(table: &mut Table, hcom: &Hcom) {
     }
     time(&mut hcom.send("@archive", "Zanzibar"));
     table.runs = SLOW_RUNS;
-    table.row("A post wakes `wait`", wait, Some(&listen), Goal::Milliseconds(5.0));
+    table.row(
+        "A post wakes `wait`",
+        wait,
+        Some(&listen),
+        Goal::Milliseconds(5.0),
+    );
     table.may_grow = true;
     let _servers = table.homes.each_ref().map(|home| home.serve(&[]).settle());
     table.row("`search`, one hit", search, Some(&like), Goal::OfHcom(0.05));
@@ -160,8 +202,10 @@ fn slow_rows(table: &mut Table, hcom: &Hcom) {
 }
 
 fn posts(table: &mut Table, hcom: &Hcom) {
-    let (scratch, source) =
-        (Bench::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/benches/support/floor.rs"));
+    let (scratch, source) = (
+        Bench::new(),
+        concat!(env!("CARGO_MANIFEST_DIR"), "/benches/support/floor.rs"),
+    );
     time(
         Command::new("rustc")
             .args(["-O", "-Cstrip=symbols", source, "-o"])
@@ -170,34 +214,80 @@ fn posts(table: &mut Table, hcom: &Hcom) {
     let floor = || time(&mut scratch.program(scratch.path("floor"), &[]));
     let send = || time(&mut hcom.send("@archive", &body()));
     let root = |home: &Bench| time(&mut post(home, &[]));
-    table.row("`post`, server down", root, Some(&send), Goal::OfFloor(1.5, &floor, 0.33));
+    table.row(
+        "`post`, server down",
+        root,
+        Some(&send),
+        Goal::OfFloor(1.5, &floor, 0.33),
+    );
     let servers = table.homes.each_ref().map(|home| home.serve(&[]).settle());
-    table.row("`post`, server up", root, Some(&send), Goal::OfFloor(1.5, &floor, 0.33));
+    table.row(
+        "`post`, server up",
+        root,
+        Some(&send),
+        Goal::OfFloor(1.5, &floor, 0.33),
+    );
     drop(servers);
 
     let first = |home: &Bench| time(&mut post(home, &["--thread", &posted(home, &[])]));
     let turn = Cell::new(0);
-    let later =
-        |home: &Bench| time(&mut post(home, &["--thread", &id(turn.replace(turn.get() + 1) % 2)]));
-    table.row("The first reply to a message", first, None, Goal::TwiceAPost);
+    let later = |home: &Bench| {
+        time(&mut post(
+            home,
+            &["--thread", &id(turn.replace(turn.get() + 1) % 2)],
+        ))
+    };
+    table.row(
+        "The first reply to a message",
+        first,
+        None,
+        Goal::TwiceAPost,
+    );
     table.row("A later reply", later, None, Goal::TwiceAPost);
 }
 
 fn main() -> ExitCode {
-    let (homes, hcom) = (SIZES.map(Bench::with_messages), Hcom::with_messages(SIZES[1]));
-    let mut table = Table { homes, report: Report::default(), runs: RUNS, may_grow: false };
-    table.report.table(&["Milliseconds", "100", "100,000", "1,000,000", "hcom"]);
+    let (homes, hcom) = (
+        SIZES.map(Bench::with_messages),
+        Hcom::with_messages(SIZES[1]),
+    );
+    let mut table = Table {
+        homes,
+        report: Report::default(),
+        runs: RUNS,
+        may_grow: false,
+    };
+    table
+        .report
+        .table(&["Milliseconds", "100", "100,000", "1,000,000", "hcom"]);
     reads(&mut table, &hcom);
     slow_rows(&mut table, &hcom);
     posts(&mut table, &hcom);
 
-    let Table { homes: [_, _, large], mut report, .. } = table;
+    let Table {
+        homes: [_, _, large],
+        mut report,
+        ..
+    } = table;
     let peak = |args: &[&str]| memory(&large.channels(args));
     report.table(&["Peak memory at 1,000,000 messages", "desk"]);
     report.at_most("`post`", memory(&post(&large, &[])), 10.0, "MB");
-    report.at_most("`read --last 20`", peak(&["read", "ops", "--last", "20"]), 10.0, "MB");
+    report.at_most(
+        "`read --last 20`",
+        peak(&["read", "ops", "--last", "20"]),
+        10.0,
+        "MB",
+    );
     report.at_most("`read`, all", peak(&["read", "ops"]), 20.0, "MB");
-    report.at_most("`search`, every message a hit", peak(&["search", "green"]), 20.0, "MB");
-    println!("\nhcom's `send` takes {:.1} MB.", memory(&hcom.send("@archive", &body())));
+    report.at_most(
+        "`search`, every message a hit",
+        peak(&["search", "green"]),
+        20.0,
+        "MB",
+    );
+    println!(
+        "\nhcom's `send` takes {:.1} MB.",
+        memory(&hcom.send("@archive", &body()))
+    );
     report.verdict()
 }

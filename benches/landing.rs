@@ -35,11 +35,22 @@ impl Shop {
             );
         }
         shop.write("out/runs", "");
-        shop.write("shop/desk.toml", &TEAM.replace("OUT", &shop.0.path("out").to_string_lossy()));
+        shop.write(
+            "shop/desk.toml",
+            &TEAM.replace("OUT", &shop.0.path("out").to_string_lossy()),
+        );
         for arguments in [
             &["init", "-q"][..],
             &["add", "."],
-            &["-c", "user.name=u", "-c", "user.email=u@u", "commit", "-qm", "Start"],
+            &[
+                "-c",
+                "user.name=u",
+                "-c",
+                "user.email=u@u",
+                "commit",
+                "-qm",
+                "Start",
+            ],
         ] {
             time(&mut shop.program("git", arguments));
         }
@@ -55,7 +66,9 @@ impl Shop {
 
     fn program(&self, program: &str, arguments: &[&str]) -> Command {
         let mut command = self.0.program(program, arguments);
-        command.current_dir(self.0.path("shop")).env("DESK_HOME", self.0.path("home"));
+        command
+            .current_dir(self.0.path("shop"))
+            .env("DESK_HOME", self.0.path("home"));
         command
     }
 
@@ -67,12 +80,17 @@ impl Shop {
     fn begin(&self, member: &str, number: usize) -> Duration {
         let id = output(self.program(&DESK, &["tasks", "add", "--for", member, "Edit"])).1;
         let taken = self.desk(&["tasks", "take", id.trim(), "--as", member]);
-        self.write(&format!("shop.desk/{member}/part{number}/file{number}.txt"), "edited\n");
+        self.write(
+            &format!("shop.desk/{member}/part{number}/file{number}.txt"),
+            "edited\n",
+        );
         taken
     }
 
     fn checks(&self) -> usize {
-        std::fs::read(self.0.path("out/runs")).expect("the count").len()
+        std::fs::read(self.0.path("out/runs"))
+            .expect("the count")
+            .len()
     }
 }
 
@@ -80,20 +98,31 @@ fn main() -> ExitCode {
     let (shop, mut report) = (Shop::new(), Report::default());
     let mut serve = shop.program(&DESK, &["serve", "--port", "0"]);
     let mut server = Running(serve.stdout(Stdio::piped()).spawn().expect("a server"));
-    BufReader::new(server.0.stdout.take().expect("its output")).lines().next();
+    BufReader::new(server.0.stdout.take().expect("its output"))
+        .lines()
+        .next();
     shop.desk(&["up", "--yes"]);
     let again = median((0..RUNS).map(|_| shop.desk(&["up"])).collect());
     let members = Vec::from_iter((0..TOGETHER).map(|number| format!("m{number}")));
-    members.iter().for_each(|member| _ = shop.desk(&["members", "add", "shop", member]));
+    members
+        .iter()
+        .for_each(|member| _ = shop.desk(&["members", "add", "shop", member]));
     let land = |number| {
-        (shop.begin("m0", number), shop.desk(&["tasks", "done", "--as", "m0", "--wait", "Edited"]))
+        (
+            shop.begin("m0", number),
+            shop.desk(&["tasks", "done", "--as", "m0", "--wait", "Edited"]),
+        )
     };
     let (taken, landed): (Vec<_>, Vec<_>) = (0..RUNS).map(land).unzip();
 
-    (RUNS..).zip(&members).for_each(|(number, member)| _ = shop.begin(member, number));
+    (RUNS..)
+        .zip(&members)
+        .for_each(|(number, member)| _ = shop.begin(member, number));
     let before = shop.checks();
     shop.write("out/hold", "");
-    members.iter().for_each(|member| _ = shop.desk(&["tasks", "done", "--as", member, "Edited"]));
+    members
+        .iter()
+        .for_each(|member| _ = shop.desk(&["tasks", "done", "--as", member, "Edited"]));
     // This stands for a check that takes five seconds.
     std::thread::sleep(Duration::from_secs(5));
     std::fs::remove_file(shop.0.path("out/hold")).expect("the hold");
@@ -106,9 +135,18 @@ fn main() -> ExitCode {
         1000.0,
         "ms",
     );
-    report.at_most("`take`, until the worktree is ready", median(taken), 1000.0, "ms");
+    report.at_most(
+        "`take`, until the worktree is ready",
+        median(taken),
+        1000.0,
+        "ms",
+    );
     let checks = shop.checks() - before;
-    report.row(format!("Checks for eight tasks that wait together | {checks}"), 2, checks <= 2);
+    report.row(
+        format!("Checks for eight tasks that wait together | {checks}"),
+        2,
+        checks <= 2,
+    );
     report.at_most("A second `desk up`", again, 1000.0, "ms");
     report.verdict()
 }

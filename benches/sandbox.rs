@@ -17,7 +17,9 @@ const PROGRAM: &str = "#!/bin/sh\n[ \"$1\" = --version ] || exec sleep 600";
 
 fn program(bench: &Bench, folder: &str, name: &str, arguments: &[&str]) -> Command {
     let mut command = bench.program(name, arguments);
-    command.current_dir(bench.path(folder)).env("DESK_HOME", bench.path("home"));
+    command
+        .current_dir(bench.path(folder))
+        .env("DESK_HOME", bench.path("home"));
     command.env("TMUX_TMPDIR", bench.path(""));
     command
 }
@@ -42,7 +44,9 @@ fn main() -> ExitCode {
     make_repository(&bench).expect("a repository");
     let mut serve = program(&bench, "shop", &DESK, &["serve", "--port", "0"]);
     let mut server = Running(serve.stdout(Stdio::piped()).spawn().expect("a server"));
-    BufReader::new(server.0.stdout.take().expect("its output")).lines().next();
+    BufReader::new(server.0.stdout.take().expect("its output"))
+        .lines()
+        .next();
     time(&mut program(&bench, "shop", &DESK, &["up", "--yes"]));
 
     let wrapper = bench.path("home/teams/shop/sandboxes/coder/shell/bash");

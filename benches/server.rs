@@ -67,14 +67,27 @@ fn with_stopwatch<T>(bench: &Bench, work: impl FnOnce(&str, &dyn Fn() -> Instant
     let home =
         Home::new(bench.dir.path(), Arc::new(|problem| panic!("{problem}"))).expect("a home");
     let ((times, sent), (stop, stopped)) = (mpsc::channel(), tokio::sync::oneshot::channel::<()>());
-    let parts = Parts { transport: Arc::new(Stopwatch(times)), ..Parts::standard(&home) };
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
-    let options = Options { port: Some(0), ..Options::default() };
-    let server = runtime.block_on(Server::start(home, parts, options)).expect("a server");
+    let parts = Parts {
+        transport: Arc::new(Stopwatch(times)),
+        ..Parts::standard(&home)
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .expect("a runtime");
+    let options = Options {
+        port: Some(0),
+        ..Options::default()
+    };
+    let server = runtime
+        .block_on(Server::start(home, parts, options))
+        .expect("a server");
     let url = server.url();
     let serving = thread::spawn(move || runtime.block_on(server.run(async { _ = stopped.await })));
-    let result = work(&url, &|| sent.recv_timeout(Duration::from_secs(60)).expect("a delivery"));
+    let result = work(&url, &|| {
+        sent.recv_timeout(Duration::from_secs(60))
+            .expect("a delivery")
+    });
     drop(stop);
     serving.join().expect("its thread").expect("a clean stop");
     result
@@ -91,14 +104,21 @@ fn to_the_transport(homes: &[Bench], started: &[(&str, Woken<'_>)]) -> Vec<[Vec<
             to_the_transport(homes, &[started, &[(url, woken)]].concat())
         });
     }
-    let (text, mut times) =
-        (format!("@agent {}", body()), vec![[Vec::new(), Vec::new()]; homes.len()]);
-    let mut connections: Vec<_> =
-        homes.iter().zip(started).map(|(home, (url, _))| home.connect(url)).collect();
+    let (text, mut times) = (
+        format!("@agent {}", body()),
+        vec![[Vec::new(), Vec::new()]; homes.len()],
+    );
+    let mut connections: Vec<_> = homes
+        .iter()
+        .zip(started)
+        .map(|(home, (url, _))| home.connect(url))
+        .collect();
     for (number, at) in (0..RUNS * homes.len() as u64).zip((0..homes.len()).cycle()) {
         let (mut root, woken) = (homes[at].appender("channels/ops/root.md"), started[at].1);
-        let append =
-            || root.write_all(block(2_000_000 + number, &text).as_bytes()).expect("a write");
+        let append = || {
+            root.write_all(block(2_000_000 + number, &text).as_bytes())
+                .expect("a write")
+        };
         times[at][0].push(delay(|| connections[at].post("ops", &text), woken));
         times[at][1].push(delay(append, woken));
     }
@@ -109,8 +129,11 @@ fn to_the_transport(homes: &[Bench], started: &[(&str, Woken<'_>)]) -> Vec<[Vec<
 #[cfg(feature = "nats")]
 fn fleet(report: &mut Report) {
     const HISTORY: u64 = 100_000;
-    let (broker, here, there) =
-        (nats::Broker::start(&[]), Bench::with_messages(HISTORY), Bench::new());
+    let (broker, here, there) = (
+        nats::Broker::start(&[]),
+        Bench::with_messages(HISTORY),
+        Bench::new(),
+    );
     let join = ["--nats", &broker.url(), "--share", "ops"];
     let wait_for = |bench: &Bench, args: &[&str], text: &str| {
         let started = Instant::now();
@@ -120,19 +143,30 @@ fn fleet(report: &mut Report) {
         }
     };
     let (started, server, joined) = (Instant::now(), here.serve(&join), there.serve(&join));
-    wait_for(&there, &["list"], &format!("{} messages, 2 agents", HISTORY + 2));
+    wait_for(
+        &there,
+        &["list"],
+        &format!("{} messages, 2 agents", HISTORY + 2),
+    );
     let history = started.elapsed().as_secs_f64();
     drop(joined);
     add_session(&there, "ops", "agent", "true");
     let times = with_stopwatch(&there, |_, woken| {
-        let (mut http, text, _briefing) =
-            (here.connect(&server.url), format!("@agent {}", body()), woken());
+        let (mut http, text, _briefing) = (
+            here.connect(&server.url),
+            format!("@agent {}", body()),
+            woken(),
+        );
         wait_for(&here, &["list"], "3 agents");
         delays(|| http.post("ops", &text), woken)
     });
     let (_joined, started, posts) = (there.serve(&[]), Instant::now(), WRITERS * POSTS_EACH);
     posts_a_second(&here, &server.url);
-    wait_for(&there, &["list"], &format!("{} messages", HISTORY + 3 + RUNS + posts as u64));
+    wait_for(
+        &there,
+        &["list"],
+        &format!("{} messages", HISTORY + 3 + RUNS + posts as u64),
+    );
     let rate = posts as f64 / started.elapsed().as_secs_f64();
     report.table(&["Two hosts, 100,000 messages", "desk"]);
     report.at_most(
@@ -147,8 +181,10 @@ fn fleet(report: &mut Report) {
 }
 
 fn posts_a_second(bench: &Bench, url: &str) -> f64 {
-    let (connections, text) =
-        ([(); WRITERS].map(|()| bench.connect(url)), &format!("@agent {}", body()));
+    let (connections, text) = (
+        [(); WRITERS].map(|()| bench.connect(url)),
+        &format!("@agent {}", body()),
+    );
     let started = Instant::now();
     thread::scope(|scope| {
         for mut http in connections {
@@ -160,7 +196,9 @@ fn posts_a_second(bench: &Bench, url: &str) -> f64 {
 
 fn one_channel(report: &mut Report) {
     let homes = [100, 100_000, 1_000_000].map(Bench::with_messages);
-    homes.iter().for_each(|bench| add_session(bench, "ops", "agent", "true"));
+    homes
+        .iter()
+        .for_each(|bench| add_session(bench, "ops", "agent", "true"));
     report.table(&["Messages in the channel", "100", "100,000", "1,000,000"]);
     let mut row = |name: &str, values: [f64; 3], digits: usize, goal: f64, unit: &str| {
         let ([small, medium, large], is_rate) = (values, unit.ends_with("second"));
@@ -170,10 +208,17 @@ fn one_channel(report: &mut Report) {
             medium <= goal && large <= small * 1.5
         };
         let cells = values.map(|value| format!("{value:.digits$}")).join(" | ");
-        report.row(format!("{name} | {cells}"), format!("{goal} {unit}"), is_met);
+        report.row(
+            format!("{name} | {cells}"),
+            format!("{goal} {unit}"),
+            is_met,
+        );
     };
     let times = to_the_transport(&homes, &[]);
-    for (way, name) in ["An HTTP post", "An outside append"].into_iter().enumerate() {
+    for (way, name) in ["An HTTP post", "An outside append"]
+        .into_iter()
+        .enumerate()
+    {
         let at = |percent| [0, 1, 2].map(|at| percentile(times[at][way].clone(), percent));
         row(&format!("{name} to the transport"), at(50), 2, 3.0, "ms");
         row("The same, p99", at(99), 2, 10.0, "ms");
@@ -197,8 +242,14 @@ fn crowded_home() -> Bench {
         bench.add_threads(&channel, THREADS_EACH);
     }
     bench.run(&["serve", "--port", "0", "--until-idle"]);
-    (0..SESSIONS)
-        .for_each(|n| add_session(&bench, &format!("c{}", n % CHANNELS), &format!("s{n}"), "true"));
+    (0..SESSIONS).for_each(|n| {
+        add_session(
+            &bench,
+            &format!("c{}", n % CHANNELS),
+            &format!("s{n}"),
+            "true",
+        )
+    });
     bench.run(&["serve", "--port", "0", "--until-idle"]);
     bench
 }
@@ -210,7 +261,12 @@ fn crowd(report: &mut Report) {
         started.elapsed()
     };
     report.table(&["200 channels, 10,000 threads, 500 sessions", "desk"]);
-    report.at_most("The server starts", median((0..5).map(start).collect()), 1000.0, "ms");
+    report.at_most(
+        "The server starts",
+        median((0..5).map(start).collect()),
+        1000.0,
+        "ms",
+    );
     let server = bench.serve(&[]).settle();
     let before = server.process.cpu_seconds();
     thread::sleep(IDLING);
@@ -219,7 +275,10 @@ fn crowd(report: &mut Report) {
     report.at_most("Its memory", server.process.megabytes(), 25.0, "MB");
 
     time(&mut bench.program("mkfifo", &["woken"]));
-    let fifo = std::fs::File::options().read(true).write(true).open(bench.path("woken"));
+    let fifo = std::fs::File::options()
+        .read(true)
+        .write(true)
+        .open(bench.path("woken"));
     let mut lines = BufReader::new(fifo.expect("the pipe")).lines();
     let mut woken = || lines.next().map(|_| Instant::now()).expect("a line");
     add_session(&bench, "c0", "quick", "echo >woken");

@@ -60,7 +60,15 @@ fn ours(bench: &Bench) -> (Times, f64) {
     };
     let [add, take, done, post] = medians((0..RUNS).map(run).collect());
     let ready = || printing(tasks(bench, "list", &["--ready"]), "\topen\t", TASKS / 2);
-    ([add, take, done, median((0..RUNS).map(|_| ready()).collect())], post)
+    (
+        [
+            add,
+            take,
+            done,
+            median((0..RUNS).map(|_| ready()).collect()),
+        ],
+        post,
+    )
 }
 
 /// From the event that makes a task ready until an idle headless agent has its prompt.
@@ -87,11 +95,14 @@ fn hand_out(bench: &Bench) -> f64 {
         time(&mut tasks(bench, "wait", &[&timed, "--timeout", "10"]));
         let received =
             std::fs::read_to_string(bench.path("received.jsonl")).expect("the agent's log");
-        let prompt =
-            received.lines().rfind(|line| line.contains(&format!("Task {timed} is yours")));
+        let prompt = received
+            .lines()
+            .rfind(|line| line.contains(&format!("Task {timed} is yours")));
         let prompt: Value = serde_json::from_str(prompt.expect("a prompt")).expect("JSON");
-        let ready: jiff::Timestamp =
-            done["since"].as_str().and_then(|it| it.parse().ok()).expect("a time");
+        let ready: jiff::Timestamp = done["since"]
+            .as_str()
+            .and_then(|it| it.parse().ok())
+            .expect("a time");
         Duration::from_micros(
             prompt["at"].as_u64().expect("a time") - ready.as_microsecond() as u64,
         )
@@ -106,20 +117,28 @@ fn taskwarrior() -> Times {
     std::fs::create_dir(bench.path(".task")).expect("its folder");
     let uuid = |number: usize| format!("00000000-0000-4000-8000-{number:012}");
     let line = |number| {
-        let after =
-            dependency(number).map(|it| format!(" depends:\"{}\"", uuid(it))).unwrap_or_default();
+        let after = dependency(number)
+            .map(|it| format!(" depends:\"{}\"", uuid(it)))
+            .unwrap_or_default();
         format!(
             "[description:\"{}\" entry:\"1700000000\" status:\"pending\" uuid:\"{}\"{after}]\n",
             title(number),
             uuid(number)
         )
     };
-    std::fs::write(bench.path(".task/pending.data"), String::from_iter((1..=TASKS).map(line)))
-        .expect("its tasks");
+    std::fs::write(
+        bench.path(".task/pending.data"),
+        String::from_iter((1..=TASKS).map(line)),
+    )
+    .expect("its tasks");
     let task = |args: &[&str]| bench.program("task", args);
     let run = |number| {
         [
-            time(&mut task(&["add", &title(0), &format!("depends:{}", uuid(4000))])),
+            time(&mut task(&[
+                "add",
+                &title(0),
+                &format!("depends:{}", uuid(4000)),
+            ])),
             time(&mut task(&[&uuid(number), "start"])),
             time(&mut task(&[&uuid(number), "done"])),
             printing(task(&["ready"]), "checkout", TASKS / 2),
@@ -130,8 +149,14 @@ fn taskwarrior() -> Times {
 
 /// It has no list of ready tasks, so the last time is for all that are to do.
 fn backlog() -> Times {
-    let (bench, prefix) = (Bench::new(), Path::new(env!("CARGO_TARGET_TMPDIR")).join(BACKLOG));
-    let path = format!("{}/target/agents/bin:/usr/bin:/bin", env!("CARGO_MANIFEST_DIR"));
+    let (bench, prefix) = (
+        Bench::new(),
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(BACKLOG),
+    );
+    let path = format!(
+        "{}/target/agents/bin:/usr/bin:/bin",
+        env!("CARGO_MANIFEST_DIR")
+    );
     if !prefix.exists() {
         time(
             Command::new("npm")
@@ -155,19 +180,30 @@ fn backlog() -> Times {
         "false",
     ]));
     for number in 1..=TASKS {
-        let after = dependency(number).map(|earlier| format!("TASK-{earlier}")).unwrap_or_default();
+        let after = dependency(number)
+            .map(|earlier| format!("TASK-{earlier}"))
+            .unwrap_or_default();
         let text = format!(
             "---\nid: TASK-{number}\ntitle: {}\nstatus: To Do\nassignee: []\ncreated_date: '2026-01-01'\n\
              labels: []\ndependencies: [{after}]\n---\n\n{}\n",
             title(number),
             body()
         );
-        std::fs::write(bench.path(&format!("backlog/tasks/task-{number} - part.md")), text)
-            .expect("a task");
+        std::fs::write(
+            bench.path(&format!("backlog/tasks/task-{number} - part.md")),
+            text,
+        )
+        .expect("a task");
     }
     let run = |number: usize| {
         [
-            time(&mut backlog(&["task", "create", &title(0), "--dep", "TASK-4000"])),
+            time(&mut backlog(&[
+                "task",
+                "create",
+                &title(0),
+                "--dep",
+                "TASK-4000",
+            ])),
             time(&mut backlog(&[
                 "task",
                 "edit",
@@ -177,7 +213,13 @@ fn backlog() -> Times {
                 "-a",
                 "ci",
             ])),
-            time(&mut backlog(&["task", "edit", &number.to_string(), "-s", "Done"])),
+            time(&mut backlog(&[
+                "task",
+                "edit",
+                &number.to_string(),
+                "-s",
+                "Done",
+            ])),
             time(&mut backlog(&["task", "list", "--plain", "-s", "To Do"])),
         ]
     };
@@ -193,18 +235,28 @@ fn main() -> ExitCode {
     let ((ours, post), handed) = (ours(&bench), hand_out(&bench));
     let (warrior, backlog) = (taskwarrior(), backlog());
     report.table(&["Milliseconds", "desk", "Taskwarrior", "Backlog.md"]);
-    for (at, name) in ["`add`", "`take`", "`done`", "The ready list"].into_iter().enumerate() {
+    for (at, name) in ["`add`", "`take`", "`done`", "The ready list"]
+        .into_iter()
+        .enumerate()
+    {
         let (goal, limit) = if at < 3 {
             (format!("2 posts of {post:.2}"), 2.0 * post)
         } else {
             ("20".into(), 20.0)
         };
         report.row(
-            format!("{name} | {:.2} | {:.0} | {:.0}", ours[at], warrior[at], backlog[at]),
+            format!(
+                "{name} | {:.2} | {:.0} | {:.0}",
+                ours[at], warrior[at], backlog[at]
+            ),
             goal,
             ours[at] <= limit,
         );
     }
-    report.row(format!("From ready to an agent's prompt | {handed:.2} | |"), 10, handed <= 10.0);
+    report.row(
+        format!("From ready to an agent's prompt | {handed:.2} | |"),
+        10,
+        handed <= 10.0,
+    );
     report.verdict()
 }

@@ -38,7 +38,10 @@ fn prompts(bench: &Bench) -> Vec<u64> {
 fn wait_until(is_done: impl Fn() -> bool) {
     let started = Instant::now();
     while !is_done() {
-        assert!(started.elapsed() < Duration::from_secs(120), "the jobs have not been done");
+        assert!(
+            started.elapsed() < Duration::from_secs(120),
+            "the jobs have not been done"
+        );
         std::thread::sleep(Duration::from_millis(500));
     }
 }
@@ -57,7 +60,9 @@ fn job_ms(waiting: usize) -> f64 {
     bench.run(&["resume", "bot"]);
     wait_until(|| prompts(&bench).len() > TIMED_JOBS);
     let times = prompts(&bench);
-    let gaps = times[..TIMED_JOBS].windows(2).map(|pair| Duration::from_micros(pair[1] - pair[0]));
+    let gaps = times[..TIMED_JOBS]
+        .windows(2)
+        .map(|pair| Duration::from_micros(pair[1] - pair[0]));
     median(gaps.collect())
 }
 
@@ -77,7 +82,15 @@ fn status_ms() -> f64 {
             }
             1 => {
                 let pane = tmux(&["new-session", "-dP", "-F", "#{pane_id}", "cat"]);
-                bench.run(&["sessions", "add", name, "--tmux", pane.trim(), "--socket", &socket]);
+                bench.run(&[
+                    "sessions",
+                    "add",
+                    name,
+                    "--tmux",
+                    pane.trim(),
+                    "--socket",
+                    &socket,
+                ]);
             }
             _ => drop(bench.run(&["sessions", "add", name, "--exec", "true"])),
         }
@@ -96,8 +109,13 @@ fn main() -> ExitCode {
     }
     let mut report = Report::default();
     let runs: Vec<_> = (0..RUNS).map(|_| [100, 10_000].map(job_ms)).collect();
-    let middle =
-        |at: usize| median(runs.iter().map(|run| Duration::from_secs_f64(run[at] / 1e3)).collect());
+    let middle = |at: usize| {
+        median(
+            runs.iter()
+                .map(|run| Duration::from_secs_f64(run[at] / 1e3))
+                .collect(),
+        )
+    };
     let (short, long) = (middle(0), middle(1));
     report.table(&["What", "Measured"]);
     let cells = format!("A job, with 100 and with 10,000 waiting | {short:.2} and {long:.2} ms");

@@ -34,7 +34,11 @@ impl Site {
         bench.run(&["channels", "read", "--all", "--unread"]);
         bench.run(&["channels", "post", "ops", "--as", "m0", "@m9 a quetzal"]);
         rustix::fs::sync();
-        Self { server: None, bench, old_reply }
+        Self {
+            server: None,
+            bench,
+            old_reply,
+        }
     }
 
     /// Returns how long the server took to be ready, and then to have no more work.
@@ -50,7 +54,11 @@ impl Site {
     /// Every fourth post is a reply in a new thread.
     fn post(&self, run: usize, text: &str) -> String {
         let post = |more: &[&str]| {
-            output(self.bench.channels(&[&["post", "ops", "--as", "m0"], more].concat())).1
+            output(
+                self.bench
+                    .channels(&[&["post", "ops", "--as", "m0"], more].concat()),
+            )
+            .1
         };
         let parent = (run % 4 == 3).then(|| post(&["@m9 a question"]));
         match &parent {
@@ -78,33 +86,65 @@ type Case = fn(&Site, usize) -> Duration;
 const CASES: [(&str, Case); 8] = [
     ("`read --unread`", |site, run| {
         site.post(run, "@m1 fresh news");
-        printing(site.bench.channels(&["read", "ops", "--unread", "--as", "m1"]), "fresh news", 1)
+        printing(
+            site.bench
+                .channels(&["read", "ops", "--unread", "--as", "m1"]),
+            "fresh news",
+            1,
+        )
     }),
     ("`wait`", |site, run| {
         site.post(run, "@m2 your turn");
-        printing(site.bench.channels(&["wait", "ops", "--as", "m2"]), "your turn", 1)
+        printing(
+            site.bench.channels(&["wait", "ops", "--as", "m2"]),
+            "your turn",
+            1,
+        )
     }),
     ("`channels status`", |site, run| {
-        printing(site.bench.channels(&["status", "ops", &site.post(run, "@m3 there?")]), "m3", 1)
+        printing(
+            site.bench
+                .channels(&["status", "ops", &site.post(run, "@m3 there?")]),
+            "m3",
+            1,
+        )
     }),
     ("`react`", |site, run| {
         printing(
-            site.bench.channels(&["react", "ops", &site.post(run, "@m3 done"), "ack"]),
+            site.bench
+                .channels(&["react", "ops", &site.post(run, "@m3 done"), "ack"]),
             "ack",
             1,
         )
     }),
     ("An old reply, by its id", |site, _| {
-        printing(site.bench.channels(&["read", "ops", "--message", &site.old_reply]), "### msg", 1)
+        printing(
+            site.bench
+                .channels(&["read", "ops", "--message", &site.old_reply]),
+            "### msg",
+            1,
+        )
     }),
     ("One agent job", |site, _| {
-        time(&mut site.bench.program(&*TA, &["channel", "post", "ops", "@bot hello"]))
+        time(
+            &mut site
+                .bench
+                .program(&*TA, &["channel", "post", "ops", "@bot hello"]),
+        )
     }),
     ("`read --last 20`", |site, _| {
-        printing(site.bench.channels(&["read", "ops", "--last", "20"]), "### msg", 20)
+        printing(
+            site.bench.channels(&["read", "ops", "--last", "20"]),
+            "### msg",
+            20,
+        )
     }),
     ("`post`", |site, _| {
-        time(&mut site.bench.channels(&["post", "ops", "--as", "m0", "@m9 hello"]))
+        time(
+            &mut site
+                .bench
+                .channels(&["post", "ops", "--as", "m0", "@m9 hello"]),
+        )
     }),
 ];
 
@@ -113,7 +153,11 @@ fn compare(report: &mut Report, sites: [&Site; 2]) {
     for (name, case) in CASES {
         let runs = Vec::from_iter((0..RUNS).map(|run| sites.map(|site| case(site, run))));
         let [new, old] = [0, 1].map(|at| median(runs.iter().map(|run| run[at]).collect()));
-        report.row(format!("{name} | {new:.2} | {old:.2}"), "1.5 times", old <= 1.5 * new);
+        report.row(
+            format!("{name} | {new:.2} | {old:.2}"),
+            "1.5 times",
+            old <= 1.5 * new,
+        );
     }
 }
 
@@ -174,12 +218,22 @@ fn main() -> ExitCode {
             .spawn()
             .expect("a wait"),
     );
-    report.at_most("An idle `wait`, at 5 posts a second", old.load_of(&wait), 2.0, "% of a core");
+    report.at_most(
+        "An idle `wait`, at 5 posts a second",
+        old.load_of(&wait),
+        2.0,
+        "% of a core",
+    );
     report.at_most("Its memory", wait.megabytes(), 30.0, "MB");
     old.post(0, "@m9 Zanzibar");
     let (_, chat, mut screen) = support::chat::open(&old.bench);
     std::thread::spawn(move || while screen.read(&mut [0; 4096]).is_ok() {});
-    report.at_most("The chat, at 5 posts a second", old.load_of(&chat), 2.0, "% of a core");
+    report.at_most(
+        "The chat, at 5 posts a second",
+        old.load_of(&chat),
+        2.0,
+        "% of a core",
+    );
     report.at_most("Its memory", chat.megabytes(), 30.0, "MB");
     drop((wait, chat));
     let starts = (0..3).map(|_| old.serve().0).collect();
@@ -190,12 +244,17 @@ fn main() -> ExitCode {
 
     let unread = median((0..21).map(|run| CASES[0].1(&old, run)).collect());
     let [inbox, search] = lookups(&old);
-    let size = std::fs::metadata(old.bench.path("state/index/index.db")).expect("the index").len()
+    let size = std::fs::metadata(old.bench.path("state/index/index.db"))
+        .expect("the index")
+        .len()
         / 1_000_000;
     println!(
         "\nWith no server: `read --unread` {unread:.0} ms, `inbox` {inbox:.0} ms, `search` {search:.0} ms."
     );
-    println!("The index has {size} MB, and the first server built it in {} s.", building.as_secs());
+    println!(
+        "The index has {size} MB, and the first server built it in {} s.",
+        building.as_secs()
+    );
     chat_with_tasks(&mut report, &mut old);
     report.verdict()
 }

@@ -4,7 +4,9 @@ use std::process::Command;
 
 /// Whether the machine's C compiler does the linking, and has the unwinder as a static library.
 fn has_static_unwinder() -> bool {
-    let found = Command::new("cc").arg("-print-file-name=libgcc_eh.a").output();
+    let found = Command::new("cc")
+        .arg("-print-file-name=libgcc_eh.a")
+        .output();
     std::env::var("HOST") == std::env::var("TARGET")
         && std::env::var_os("RUSTC_LINKER").is_none()
         && found.is_ok_and(|it| it.stdout.starts_with(b"/"))

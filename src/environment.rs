@@ -99,7 +99,10 @@ impl Environment {
     /// `PATH` without these folders, and without the project's own.
     fn path_without(&self, project: &Path, mut own_folders: Vec<PathBuf>) -> OsString {
         // Programs in the user's home folder belong to no project.
-        if self.user_home().is_none_or(|user| !user.starts_with(project)) {
+        if self
+            .user_home()
+            .is_none_or(|user| !user.starts_with(project))
+        {
             own_folders.push(project.into());
         }
         let folders = std::env::split_paths(self.get("PATH").unwrap_or_default());
@@ -111,7 +114,11 @@ impl Environment {
     pub fn for_tools(&self, project: &Path) -> BTreeMap<String, String> {
         let mut env = self.clone();
         env.leave_checkout(project);
-        let path = env.get("PATH").unwrap_or_default().to_string_lossy().into_owned();
+        let path = env
+            .get("PATH")
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         let tools = TOOLS
             .split_whitespace()
             .filter_map(|name| Some((name.into(), self.text(name)?.into())));
@@ -122,7 +129,10 @@ impl Environment {
     /// pip would point that at a worktree. A relative folder on `PATH` would be one in the worktree.
     pub fn leave_checkout(&mut self, checkout: &Path) {
         for name in TOOL_FOLDERS {
-            if self.path(name).is_some_and(|folder| folder.starts_with(checkout)) {
+            if self
+                .path(name)
+                .is_some_and(|folder| folder.starts_with(checkout))
+            {
                 self.remove(name);
             }
         }
@@ -144,7 +154,9 @@ impl Environment {
     }
 
     fn path_folders(&self) -> Vec<PathBuf> {
-        self.get("PATH").map(|path| std::env::split_paths(path).collect()).unwrap_or_default()
+        self.get("PATH")
+            .map(|path| std::env::split_paths(path).collect())
+            .unwrap_or_default()
     }
 
     fn set_path(&mut self, folders: impl Iterator<Item = PathBuf>) {
@@ -156,7 +168,10 @@ impl Environment {
     fn without(mut self, project: &Path) -> Self {
         let path = self.path_without(
             project,
-            TOOL_FOLDERS.iter().filter_map(|name| self.path(name)).collect(),
+            TOOL_FOLDERS
+                .iter()
+                .filter_map(|name| self.path(name))
+                .collect(),
         );
         self.0.retain(|name, _| {
             let name = name.to_string_lossy();
@@ -170,7 +185,10 @@ impl Environment {
 
     /// An empty variable counts as unset.
     pub fn get(&self, name: &str) -> Option<&OsStr> {
-        self.0.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+        self.0
+            .get(OsStr::new(name))
+            .map(OsString::as_os_str)
+            .filter(|value| !value.is_empty())
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {
@@ -179,7 +197,9 @@ impl Environment {
 
     /// The variables whose names and values are text.
     pub fn texts(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)))
+        self.0
+            .iter()
+            .filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)))
     }
 
     /// Adds the variables of `other`, which win.
@@ -197,7 +217,8 @@ impl Environment {
 
     /// The path in the variable `name`, or else `default` in the user's home folder.
     pub fn path_or(&self, name: &str, default: &str) -> PathBuf {
-        self.path(name).unwrap_or_else(|| self.user_home().unwrap_or_default().join(default))
+        self.path(name)
+            .unwrap_or_else(|| self.user_home().unwrap_or_default().join(default))
     }
 
     pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
@@ -236,13 +257,17 @@ fn is_in_project(dir: &Path, project: &Path) -> bool {
 /// The top of the git checkout that `dir` is in. A checkout of the user's dotfiles is no project.
 pub fn checkout_of(dir: &Path) -> Option<&Path> {
     let user = std::env::home_dir();
-    let mut folders = dir.ancestors().take_while(|folder| Some(*folder) != user.as_deref());
+    let mut folders = dir
+        .ancestors()
+        .take_while(|folder| Some(*folder) != user.as_deref());
     folders.find(|folder| folder.join(".git").exists())
 }
 
 /// The checkout that `dir` is in and, if that is a worktree of git's or of a team's, the main checkout too.
 pub fn checkouts_of(dir: &Path) -> Vec<PathBuf> {
-    let Some(top) = checkout_of(dir) else { return Vec::new() };
+    let Some(top) = checkout_of(dir) else {
+        return Vec::new();
+    };
     let main = main_of_linked_worktree(top).or_else(|| main_of_team_worktree(top));
     std::iter::once(top.to_owned()).chain(main).collect()
 }
@@ -260,7 +285,9 @@ fn main_of_linked_worktree(top: &Path) -> Option<PathBuf> {
 
 /// The worktrees of `shop` are in `shop.desk`.
 fn main_of_team_worktree(top: &Path) -> Option<PathBuf> {
-    let root = top.parent().filter(|root| root.extension().is_some_and(|it| it == "desk"))?;
+    let root = top
+        .parent()
+        .filter(|root| root.extension().is_some_and(|it| it == "desk"))?;
     let checkout = Some(root.with_extension("")).filter(|it| it.join(".git").exists())?;
     Some(main_of_linked_worktree(&checkout).unwrap_or(checkout))
 }
@@ -273,7 +300,12 @@ impl From<Pairs> for Environment {
 
 impl From<&BTreeMap<String, String>> for Environment {
     fn from(variables: &BTreeMap<String, String>) -> Self {
-        Self(variables.iter().map(|(name, value)| (name.into(), value.into())).collect())
+        Self(
+            variables
+                .iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        )
     }
 }
 

@@ -28,7 +28,9 @@ impl Parts {
             views: disk,
             router: Arc::new(Mentions),
             transport: Arc::new(Registered::new(home.clone())),
-            renderer: Arc::new(CommandPrompts::new((!home.is_default()).then(|| home.path()))),
+            renderer: Arc::new(CommandPrompts::new(
+                (!home.is_default()).then(|| home.path()),
+            )),
         }
     }
 }

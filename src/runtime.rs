@@ -13,7 +13,12 @@ use crate::{Error, Result};
 pub fn new() -> Result<Runtime> {
     // tokio panics if a sandbox denies it the socket pair that it uses for signals.
     UnixStream::pair()
-        .and_then(|_| Builder::new_current_thread().enable_all().max_blocking_threads(32).build())
+        .and_then(|_| {
+            Builder::new_current_thread()
+                .enable_all()
+                .max_blocking_threads(32)
+                .build()
+        })
         .map_err(|cause| Error::failed(format!("cannot use sockets here: {cause}")))
 }
 

@@ -22,7 +22,10 @@ impl Hcom {
                     .arg(&prefix),
             );
         }
-        let hcom = Self { bench: Bench::new(), program: prefix.join("bin/hcom") };
+        let hcom = Self {
+            bench: Bench::new(),
+            program: prefix.join("bin/hcom"),
+        };
         // Keeps it from looking for updates.
         let flags = hcom.bench.path(".hcom/.tmp/flags");
         std::fs::create_dir_all(&flags).expect("a folder");
@@ -38,7 +41,11 @@ impl Hcom {
              update instances set last_event_id = (select max(id) from events)"
         );
         let run_sql = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.executescript(sys.argv[2]); db.commit()";
-        time(&mut hcom.bench.program("python3", &["-c", run_sql, ".hcom/hcom.db", &copies]));
+        time(
+            &mut hcom
+                .bench
+                .program("python3", &["-c", run_sql, ".hcom/hcom.db", &copies]),
+        );
         time(&mut hcom.command(&["start", "--as", "reader"]));
         hcom
     }

@@ -27,7 +27,10 @@ struct Writer {
 
 impl Writer {
     fn random(&mut self) -> u64 {
-        self.seed = self.seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        self.seed = self
+            .seed
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1);
         self.seed >> 33
     }
 
@@ -56,15 +59,20 @@ impl Writer {
         let at =
             jiff::civil::date(2016, 1, 1).at(0, 0, 0, 0) + SignedDuration::from_secs(second as i64);
         let id = format!("msg-{}-{:08x}", at.strftime("%Y%m%d-%H%M%S"), self.random());
-        let (kind, member) = (self.random() % 10, format!("m{}", self.random() % (MEMBERS - 1)));
+        let (kind, member) = (
+            self.random() % 10,
+            format!("m{}", self.random() % (MEMBERS - 1)),
+        );
         let (author, mention) = match kind {
             0 => ("human", format!("@{member}")),
             1 => (&*member, "@human".into()),
             _ => (&*member, "@m0".into()),
         };
         if kind == 1 && self.reactions.len() < REACTIONS {
-            self.reactions.push(json!({"channel": channel, "file": file, "id": id, "kind": "done",
-                "author": "human", "createdAt": "2026-01-01T00:00:00Z"}));
+            self.reactions.push(
+                json!({"channel": channel, "file": file, "id": id, "kind": "done",
+                "author": "human", "createdAt": "2026-01-01T00:00:00Z"}),
+            );
         }
         let (at, body) = (at.strftime("%Y-%m-%d %H:%M:%S"), self.body());
         write!(out, "\n---\n\n### {id}\n**@{author}** · {at}\n\n{mention} {body}\n\n<!-- END_TURN -->\n\n---\n")
@@ -81,8 +89,10 @@ impl Writer {
         threads: u64,
     ) -> Option<String> {
         bench.run(&["channels", "create", name]);
-        let (mut root, mut first) =
-            (BufWriter::new(bench.appender(&format!("channels/{name}/root.md"))), None);
+        let (mut root, mut first) = (
+            BufWriter::new(bench.appender(&format!("channels/{name}/root.md"))),
+            None,
+        );
         for number in 0..messages {
             let second = number * (SECONDS / messages);
             let id = self.block(&mut root, (name, "root.md"), second);
@@ -101,7 +111,11 @@ impl Writer {
             .expect("its records");
         let members = Vec::from_iter((0..MEMBERS - 1).map(|number| format!("m{number}")));
         bench.run(
-            &[vec!["members", "add", name], members.iter().map(|it| &**it).collect()].concat(),
+            &[
+                vec!["members", "add", name],
+                members.iter().map(|it| &**it).collect(),
+            ]
+            .concat(),
         );
         first
     }
@@ -111,13 +125,18 @@ impl Writer {
 /// with the same members and 100 messages.
 pub fn write(bench: &Bench, is_old: bool) -> String {
     let mut writer = Writer::default();
-    let all = if is_old { channels().collect() } else { vec![("ops".into(), 80, 10)] };
+    let all = if is_old {
+        channels().collect()
+    } else {
+        vec![("ops".into(), 80, 10)]
+    };
     let firsts = Vec::from_iter(
         all.iter()
             .map(|(name, messages, threads)| writer.channel(bench, name, *messages, *threads)),
     );
-    let items =
-        serde_json::to_string_pretty(&writer.reactions).expect("JSON").replace('\n', "\n  ");
+    let items = serde_json::to_string_pretty(&writer.reactions)
+        .expect("JSON")
+        .replace('\n', "\n  ");
     let text = format!("{{\n  \"version\": 1,\n  \"items\": {items}\n}}\n");
     std::fs::write(bench.path("channels/reactions.json"), text).expect("the reactions");
     firsts.into_iter().flatten().next().expect("a reply")

@@ -25,12 +25,17 @@ pub static TA: LazyLock<String> = LazyLock::new(|| install(env!("CARGO_BIN_EXE_t
 fn install(built: &str, name: &str) -> String {
     let path = format!("{}/{name}", env!("CARGO_TARGET_TMPDIR"));
     let _ = std::fs::remove_file(&path);
-    std::fs::copy(built, &path).and_then(|_| File::open(&path)?.sync_all()).expect("a copy");
+    std::fs::copy(built, &path)
+        .and_then(|_| File::open(&path)?.sync_all())
+        .expect("a copy");
     path
 }
 
 pub fn body() -> String {
-    format!("{:.<200}", "The build is green, and the report is in the usual place")
+    format!(
+        "{:.<200}",
+        "The build is green, and the report is in the usual place"
+    )
 }
 
 fn moment(number: u64) -> jiff::civil::DateTime {
@@ -39,7 +44,10 @@ fn moment(number: u64) -> jiff::civil::DateTime {
 
 /// Of a history's message. They are ten seconds apart.
 pub fn id(number: u64) -> String {
-    format!("msg-{}-{number:08x}", moment(number).strftime("%Y%m%d-%H%M%S"))
+    format!(
+        "msg-{}-{number:08x}",
+        moment(number).strftime("%Y%m%d-%H%M%S")
+    )
 }
 
 pub fn block(number: u64, body: &str) -> String {
@@ -54,16 +62,24 @@ pub struct Bench {
 impl Bench {
     /// Under `target/`, since the system's temporary folder may be in memory and sync for free.
     pub fn new() -> Self {
-        Self { dir: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("a temporary folder") }
+        Self {
+            dir: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("a temporary folder"),
+        }
     }
 
     /// With the channel `ops` holding `messages` messages, all taken in and indexed by a server.
     pub fn with_messages(messages: u64) -> Self {
         let bench = Self::new();
         bench.run(&["channels", "create", "ops"]);
-        let (mut root, body) = (BufWriter::new(bench.appender("channels/ops/root.md")), body());
+        let (mut root, body) = (
+            BufWriter::new(bench.appender("channels/ops/root.md")),
+            body(),
+        );
         (0..messages).for_each(|n| root.write_all(block(n, &body).as_bytes()).expect("a write"));
-        root.into_inner().expect("a flush").sync_all().expect("a sync");
+        root.into_inner()
+            .expect("a flush")
+            .sync_all()
+            .expect("a sync");
         bench.run(&["members", "add", "ops", "ci", "reader"]);
         drop(bench.serve(&[]).settle());
         bench
@@ -73,7 +89,8 @@ impl Bench {
     pub fn add_threads(&self, channel: &str, threads: u64) {
         let append = |file: &str, number| {
             let mut file = self.appender(&format!("channels/{channel}/{file}.md"));
-            file.write_all(block(number, &body()).as_bytes()).expect("a write");
+            file.write_all(block(number, &body()).as_bytes())
+                .expect("a write");
         };
         for number in 0..threads {
             append("root", number);
@@ -86,14 +103,27 @@ impl Bench {
     }
 
     pub fn appender(&self, relative: &str) -> File {
-        OpenOptions::new().append(true).create(true).open(self.path(relative)).expect(relative)
+        OpenOptions::new()
+            .append(true)
+            .create(true)
+            .open(self.path(relative))
+            .expect(relative)
     }
 
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>, args: &[&str]) -> Command {
         let mut command = Command::new(program);
-        command.args(args).env_clear().env("PATH", "/usr/bin:/bin").current_dir(self.dir.path());
-        command.env("HOME", self.dir.path()).env("DESK_HOME", self.dir.path());
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+            .args(args)
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .current_dir(self.dir.path());
+        command
+            .env("HOME", self.dir.path())
+            .env("DESK_HOME", self.dir.path());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         command
     }
 
@@ -108,23 +138,41 @@ impl Bench {
     /// Posts, and times the reading of that.
     pub fn read_unread(&self) -> Duration {
         time(&mut self.channels(&["post", "ops", "--as", "ci", &body()]));
-        printing(self.channels(&["read", "ops", "--unread", "--as", "reader"]), "green", 1)
+        printing(
+            self.channels(&["read", "ops", "--unread", "--as", "reader"]),
+            "green",
+            1,
+        )
     }
 
     /// Returns once it is ready.
     pub fn serve(&self, more: &[&str]) -> Served {
         let mut command = self.program(&*DESK, &[&["serve", "--port", "0"], more].concat());
         let mut child = command.stdout(Stdio::piped()).spawn().expect("a server");
-        let line = BufReader::new(child.stdout.take().expect("its output")).lines().next();
-        let url = line.expect("its address").expect("text").replace("listening on ", "");
-        Served { process: Running(child), url }
+        let line = BufReader::new(child.stdout.take().expect("its output"))
+            .lines()
+            .next();
+        let url = line
+            .expect("its address")
+            .expect("text")
+            .replace("listening on ", "");
+        Served {
+            process: Running(child),
+            url,
+        }
     }
 
     pub fn connect(&self, url: &str) -> Connection {
-        let token = output(self.program(&*DESK, &["token", "show"])).1.trim().to_owned();
+        let token = output(self.program(&*DESK, &["token", "show"]))
+            .1
+            .trim()
+            .to_owned();
         let socket = TcpStream::connect(url.trim_start_matches("http://")).expect("a connection");
         socket.set_nodelay(true).expect("a socket option");
-        Connection { socket: BufReader::new(socket), token }
+        Connection {
+            socket: BufReader::new(socket),
+            token,
+        }
     }
 }
 
@@ -157,15 +205,23 @@ impl Running {
 
     pub fn megabytes(&self) -> f64 {
         let status = self.stat("status");
-        let kilobytes =
-            status.split("VmRSS:").nth(1).and_then(|rest| rest.split_whitespace().next());
+        let kilobytes = status
+            .split("VmRSS:")
+            .nth(1)
+            .and_then(|rest| rest.split_whitespace().next());
         megabytes(kilobytes.expect("its memory"))
     }
 
     /// Of all its threads, to a hundredth of a second.
     pub fn cpu_seconds(&self) -> f64 {
         let ticks = |field: &str| field.parse::<f64>().expect("a number");
-        self.stat("stat").split(' ').skip(13).take(2).map(ticks).sum::<f64>() / 100.0
+        self.stat("stat")
+            .split(' ')
+            .skip(13)
+            .take(2)
+            .map(ticks)
+            .sum::<f64>()
+            / 100.0
     }
 }
 
@@ -191,13 +247,23 @@ impl Connection {
             "POST /api/channels/post HTTP/1.1\r\nHost: localhost\r\n\
              Authorization: Bearer {token}\r\nContent-Length: {length}\r\n\r\n{json}"
         );
-        self.socket.get_mut().write_all(request.as_bytes()).expect("a request");
-        let lines = self.socket.by_ref().lines().map(|line| line.expect("a reply"));
+        self.socket
+            .get_mut()
+            .write_all(request.as_bytes())
+            .expect("a request");
+        let lines = self
+            .socket
+            .by_ref()
+            .lines()
+            .map(|line| line.expect("a reply"));
         let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
         assert!(head[0].contains("200"), "{head:?}");
-        let length =
-            head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-        self.socket.read_exact(&mut vec![0; length.expect("a length")]).expect("its body");
+        let length = head
+            .iter()
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        self.socket
+            .read_exact(&mut vec![0; length.expect("a length")])
+            .expect("its body");
     }
 }
 
@@ -208,15 +274,34 @@ fn megabytes(kilobytes: &str) -> f64 {
 /// Peak resident memory in MB, as GNU time reports it.
 pub fn memory(command: &Command) -> f64 {
     let mut timed = Command::new("/usr/bin/time");
-    timed.args(["-f", "%M"]).arg(command.get_program()).args(command.get_args()).env_clear();
-    timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    let report = timed.stdout(Stdio::null()).output().expect("GNU time").stderr;
-    megabytes(String::from_utf8_lossy(&report).lines().last().expect("its report"))
+    timed
+        .args(["-f", "%M"])
+        .arg(command.get_program())
+        .args(command.get_args())
+        .env_clear();
+    timed.envs(
+        command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    let report = timed
+        .stdout(Stdio::null())
+        .output()
+        .expect("GNU time")
+        .stderr;
+    megabytes(
+        String::from_utf8_lossy(&report)
+            .lines()
+            .last()
+            .expect("its report"),
+    )
 }
 
 pub fn time(command: &mut Command) -> Duration {
     let started = Instant::now();
-    let status = command.status().unwrap_or_else(|cause| panic!("cannot run {command:?}: {cause}"));
+    let status = command
+        .status()
+        .unwrap_or_else(|cause| panic!("cannot run {command:?}: {cause}"));
     assert!(status.success(), "{command:?} failed");
     started.elapsed()
 }

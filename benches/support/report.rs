@@ -18,15 +18,26 @@ impl Report {
     }
 
     pub fn row(&mut self, cells: impl Display, goal: impl Display, is_met: bool) {
-        println!("| {cells} | {goal} | {} |", if is_met { "yes" } else { "**no**" });
+        println!(
+            "| {cells} | {goal} | {} |",
+            if is_met { "yes" } else { "**no**" }
+        );
         self.missed |= !is_met;
     }
 
     pub fn at_most(&mut self, name: &str, value: f64, goal: f64, unit: &str) {
-        self.row(format!("{name} | {value:.2} {unit}"), format!("{goal} {unit}"), value <= goal);
+        self.row(
+            format!("{name} | {value:.2} {unit}"),
+            format!("{goal} {unit}"),
+            value <= goal,
+        );
     }
 
     pub fn verdict(self) -> ExitCode {
-        if self.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+        if self.missed {
+            ExitCode::FAILURE
+        } else {
+            ExitCode::SUCCESS
+        }
     }
 }

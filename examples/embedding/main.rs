@@ -31,14 +31,32 @@ impl Transport for Print {
 fn post_and_search(client: &Client) -> desk::Result<()> {
     let channel: ChannelName = "ops".parse()?;
     let goal = "Show how embedding works".parse()?;
-    client.call(CreateChannel { channel: channel.clone(), goal, routing: Routing::Everyone })?;
-    let newcomers = vec![Newcomer::Session { session: "ant".parse()?, handle: None }];
-    client.call(AddMembers { channel: channel.clone(), newcomers, traits: Traits::default() })?;
+    client.call(CreateChannel {
+        channel: channel.clone(),
+        goal,
+        routing: Routing::Everyone,
+    })?;
+    let newcomers = vec![Newcomer::Session {
+        session: "ant".parse()?,
+        handle: None,
+    }];
+    client.call(AddMembers {
+        channel: channel.clone(),
+        newcomers,
+        traits: Traits::default(),
+    })?;
     client.call(Post::new(channel, "@ant hello".parse()?))?;
 
     let mut hits: Vec<Entry> = Vec::new();
-    client.stream(Search { query: "hello".into(), ..Search::default() }, &mut hits)?;
-    hits.iter().for_each(|hit| println!("found: {}", hit.message.body));
+    client.stream(
+        Search {
+            query: "hello".into(),
+            ..Search::default()
+        },
+        &mut hits,
+    )?;
+    hits.iter()
+        .for_each(|hit| println!("found: {}", hit.message.body));
     Ok(())
 }
 
@@ -57,7 +75,10 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         transport: Arc::new(Print(delivered.clone())),
         ..Parts::standard(&home)
     };
-    let options = Options { port: Some(0), ..Options::default() };
+    let options = Options {
+        port: Some(0),
+        ..Options::default()
+    };
     let server = Server::start(home.clone(), parts.clone(), options).await?;
 
     // Operations block, so they stay off the runtime's own thread.

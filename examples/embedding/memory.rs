@@ -58,7 +58,14 @@ impl Storage for Memory {
         let members = vec![Member::new(Handle::human(), MemberType::human(), None)];
         let limits = Limits::default();
         let (title, goal) = (Line::default(), goal.clone());
-        let channel = Channel { name: name.clone(), title, goal, routing, limits, members };
+        let channel = Channel {
+            name: name.clone(),
+            title,
+            goal,
+            routing,
+            limits,
+            members,
+        };
         data.channels.insert(name.clone(), channel);
         data.messages.insert(Conversation::root(name), Vec::new());
         Ok(())
@@ -75,7 +82,13 @@ impl Storage for Memory {
     }
 
     fn conversations(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
-        Ok(self.data().messages.keys().filter(|at| at.channel == *channel).cloned().collect())
+        Ok(self
+            .data()
+            .messages
+            .keys()
+            .filter(|at| at.channel == *channel)
+            .cloned()
+            .collect())
     }
 
     fn messages(&self, at: &Conversation) -> Result<Vec<Message>> {
@@ -89,7 +102,11 @@ impl Storage for Memory {
 
     fn begin(&self, channel: &ChannelName) -> Result<Box<dyn Transaction + '_>> {
         let _guard = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(Box::new(Writer { memory: self, channel: self.channel(channel)?.name, _guard }))
+        Ok(Box::new(Writer {
+            memory: self,
+            channel: self.channel(channel)?.name,
+            _guard,
+        }))
     }
 
     fn intake(
@@ -97,10 +114,15 @@ impl Storage for Memory {
         at: &Conversation,
         accept: &mut dyn FnMut(&[Message]) -> Result<()>,
     ) -> Result<()> {
-        let Some(batch) = self.data().fresh.get(at).cloned() else { return Ok(()) };
+        let Some(batch) = self.data().fresh.get(at).cloned() else {
+            return Ok(());
+        };
         accept(&batch)?;
         let mut data = self.data();
-        data.fresh.entry(at.clone()).or_default().retain(|message| !batch.contains(message));
+        data.fresh
+            .entry(at.clone())
+            .or_default()
+            .retain(|message| !batch.contains(message));
         data.fresh.retain(|_, messages| !messages.is_empty());
         Ok(())
     }
@@ -133,8 +155,14 @@ impl Transaction for Writer<'_> {
     ) -> Result<MessageId> {
         if self.message(to, &message.id)?.is_none() {
             let mut data = self.memory.data();
-            data.messages.entry(to.clone()).or_default().push(message.clone());
-            data.fresh.entry(to.clone()).or_default().push(message.clone());
+            data.messages
+                .entry(to.clone())
+                .or_default()
+                .push(message.clone());
+            data.fresh
+                .entry(to.clone())
+                .or_default()
+                .push(message.clone());
         }
         Ok(message.id.clone())
     }
@@ -142,14 +170,20 @@ impl Transaction for Writer<'_> {
     fn edit(&mut self, at: &Conversation, id: &MessageId, body: &Body) -> Result<()> {
         let mut data = self.memory.data();
         let messages = data.messages.get_mut(at).into_iter().flatten();
-        messages.filter(|it| it.id == *id).for_each(|message| message.body = body.to_string());
+        messages
+            .filter(|it| it.id == *id)
+            .for_each(|message| message.body = body.to_string());
         Ok(())
     }
 
     fn delete(&mut self, at: &Conversation, id: &MessageId) -> Result<()> {
         let mut data = self.memory.data();
-        data.messages.entry(at.clone()).or_default().retain(|message| message.id != *id);
-        data.messages.remove(&Conversation::new(&at.channel, Some(id.clone())));
+        data.messages
+            .entry(at.clone())
+            .or_default()
+            .retain(|message| message.id != *id);
+        data.messages
+            .remove(&Conversation::new(&at.channel, Some(id.clone())));
         Ok(())
     }
 
@@ -159,7 +193,10 @@ impl Transaction for Writer<'_> {
             let note = ids::message(None, &Handle::desk(), note)?;
             self.append(&root, &note, Attempt::First, &Conditions::default())?;
         }
-        self.memory.data().channels.insert(channel.name.clone(), channel.clone());
+        self.memory
+            .data()
+            .channels
+            .insert(channel.name.clone(), channel.clone());
         Ok(())
     }
 
@@ -183,23 +220,33 @@ impl Files for Memory {
         _may_reuse: bool,
     ) -> Result<Attachment> {
         let mut bytes = Vec::new();
-        let read = content.take(Attachment::MAX_BYTES + 1).read_to_end(&mut bytes);
+        let read = content
+            .take(Attachment::MAX_BYTES + 1)
+            .read_to_end(&mut bytes);
         if read.map_err(|cause| Error::failed(cause.to_string()))? as u64 > Attachment::MAX_BYTES {
             return Err(Attachment::too_large(name));
         }
         let name = format!("{}-{}", ids::hex(1)?, desk::store::safe_name(name));
-        self.data().files.insert((channel.clone(), name.clone()), bytes);
+        self.data()
+            .files
+            .insert((channel.clone(), name.clone()), bytes);
         Ok(Attachment { name, is_new: true })
     }
 
     fn content(&self, channel: &ChannelName, name: &str) -> Result<Box<dyn Read + Send>> {
-        let bytes = self.data().files.get(&(channel.clone(), name.to_owned())).cloned();
+        let bytes = self
+            .data()
+            .files
+            .get(&(channel.clone(), name.to_owned()))
+            .cloned();
         let bytes = bytes.ok_or_else(|| Error::not_found("there is no such attachment"))?;
         Ok(Box::new(std::io::Cursor::new(bytes)))
     }
 
     fn discard(&self, channel: &ChannelName, attachment: &Attachment) -> Result<()> {
-        self.data().files.remove(&(channel.clone(), attachment.name.clone()));
+        self.data()
+            .files
+            .remove(&(channel.clone(), attachment.name.clone()));
         Ok(())
     }
 

@@ -131,7 +131,9 @@ impl Attached {
                     reopened = Some((earlier, inbox));
                 }
                 Err(Fault::Refused(refusal)) if !refusal.is_signed_out() => {
-                    notes.push(Note::Reopened { cause: excerpt(&refusal.message, 1000) })
+                    notes.push(Note::Reopened {
+                        cause: excerpt(&refusal.message, 1000),
+                    })
                 }
                 Err(fault) => return Err(setback(fault)),
             }
@@ -167,8 +169,10 @@ impl Attached {
         };
         let version = link.version.get().map_or("?", String::as_str);
         let facts = &plan.provider.facts;
-        let route =
-            plan.entrance.clone().map(|it| SandboxRoute::of_headless(home, it, facts, version));
+        let route = plan
+            .entrance
+            .clone()
+            .map(|it| SandboxRoute::of_headless(home, it, facts, version));
         Ok(Self {
             route,
             link,
@@ -197,14 +201,27 @@ impl Attached {
         let own = plan.provider.options();
         let wishes = json!([agent.model, agent.thinking, plan.policy, own]);
         let is_new = self.configured.as_ref() != Some(&wishes);
-        let mut others: BTreeMap<&str, &Value> =
-            own.iter().map(|(key, value)| (key.as_str(), value)).collect();
+        let mut others: BTreeMap<&str, &Value> = own
+            .iter()
+            .map(|(key, value)| (key.as_str(), value))
+            .collect();
         // The model goes first: it decides which thinking levels there are.
-        for key in [MODEL, THINKING, MODE].into_iter().filter(|key| is_new || *key == MODE) {
-            let id = self.options.find(key).map(|setting| setting.id.clone()).unwrap_or_default();
+        for key in [MODEL, THINKING, MODE]
+            .into_iter()
+            .filter(|key| is_new || *key == MODE)
+        {
+            let id = self
+                .options
+                .find(key)
+                .map(|setting| setting.id.clone())
+                .unwrap_or_default();
             let from_settings = others.remove(key).or(others.remove(id.as_str())).cloned();
             let wish = self.wish(key, plan, notes)?.map(Value::from);
-            let wanted = if key == MODE { from_settings.or(wish) } else { wish.or(from_settings) };
+            let wanted = if key == MODE {
+                from_settings.or(wish)
+            } else {
+                wish.or(from_settings)
+            };
             // If no value is requested, undo an earlier request.
             let initial = self.remote.defaults.get(key).filter(|initial| {
                 self.options
@@ -231,37 +248,50 @@ impl Attached {
     ) -> Result<Option<String>, Ending> {
         let agent = &plan.named.agent;
         let setting = self.options.find(key);
-        Ok(match (key, agent.model.as_ref().map(Line::as_str), agent.thinking) {
-            (MODEL, Some(model), _) => {
-                let unknown = || Ending::UnknownModel {
-                    model: model.into(),
-                    provider: plan.provider.id.clone(),
-                };
-                Some(setting.and_then(|setting| setting.choice(model)).ok_or_else(unknown)?.into())
-            }
-            (THINKING, _, Some(level)) => {
-                let nearest = setting.and_then(|setting| setting.nearest_level(level));
-                let cause = "this model has no thinking levels".into();
-                notes.extend(
-                    nearest
-                        .is_none()
-                        .then(|| Note::OptionIgnored { option: "thinking".into(), cause }),
-                );
-                nearest.map(Into::into)
-            }
-            (MODE, ..) => {
-                let initial = self.remote.defaults.get(MODE).filter(|mode| is_users_own(mode));
-                let modes = match (plan.policy, initial) {
-                    (Policy::Edits, Some(own)) => return Ok(Some(own.clone())),
-                    _ if self.has_blanket(plan) => plan.modes.sandboxed,
-                    (Policy::Allow, _) => plan.modes.open,
-                    (Policy::Edits, _) => plan.modes.editing,
-                    (Policy::Ask | Policy::Deny, _) => &[plan.modes.asking],
-                };
-                modes.iter().find_map(|mode| setting?.choice(mode)).map(Into::into)
-            }
-            _ => None,
-        })
+        Ok(
+            match (key, agent.model.as_ref().map(Line::as_str), agent.thinking) {
+                (MODEL, Some(model), _) => {
+                    let unknown = || Ending::UnknownModel {
+                        model: model.into(),
+                        provider: plan.provider.id.clone(),
+                    };
+                    Some(
+                        setting
+                            .and_then(|setting| setting.choice(model))
+                            .ok_or_else(unknown)?
+                            .into(),
+                    )
+                }
+                (THINKING, _, Some(level)) => {
+                    let nearest = setting.and_then(|setting| setting.nearest_level(level));
+                    let cause = "this model has no thinking levels".into();
+                    notes.extend(nearest.is_none().then(|| Note::OptionIgnored {
+                        option: "thinking".into(),
+                        cause,
+                    }));
+                    nearest.map(Into::into)
+                }
+                (MODE, ..) => {
+                    let initial = self
+                        .remote
+                        .defaults
+                        .get(MODE)
+                        .filter(|mode| is_users_own(mode));
+                    let modes = match (plan.policy, initial) {
+                        (Policy::Edits, Some(own)) => return Ok(Some(own.clone())),
+                        _ if self.has_blanket(plan) => plan.modes.sandboxed,
+                        (Policy::Allow, _) => plan.modes.open,
+                        (Policy::Edits, _) => plan.modes.editing,
+                        (Policy::Ask | Policy::Deny, _) => &[plan.modes.asking],
+                    };
+                    modes
+                        .iter()
+                        .find_map(|mode| setting?.choice(mode))
+                        .map(Into::into)
+                }
+                _ => None,
+            },
+        )
     }
 
     async fn set(
@@ -271,8 +301,12 @@ impl Attached {
         plan: &AgentPlan,
         notes: &mut Vec<Note>,
     ) -> Result<(), Interruption> {
-        let mut ignored =
-            |cause: String| notes.push(Note::OptionIgnored { option: key.into(), cause });
+        let mut ignored = |cause: String| {
+            notes.push(Note::OptionIgnored {
+                option: key.into(),
+                cause,
+            })
+        };
         let Some(setting) = self.options.find(key).cloned() else {
             ignored("the agent has no such option".into());
             return Ok(());
@@ -280,7 +314,8 @@ impl Attached {
         let (method, params) = setting.request(&self.remote.id, value);
         match self.link.request(method, params).await {
             Ok(reply) => {
-                self.options.note_current(&setting.id, value.as_str().unwrap_or_default());
+                self.options
+                    .note_current(&setting.id, value.as_str().unwrap_or_default());
                 self.options.learn(&reply);
             }
             // Going on with another model, or in a looser mode, would be a wrong result.
@@ -301,7 +336,9 @@ impl Attached {
 
     /// Whether our own path check is to answer requests, because the provider cannot accept edits.
     pub fn needs_path_check(&self, plan: &AgentPlan) -> bool {
-        let Some(mode) = self.options.find(MODE) else { return plan.modes.checks_paths };
+        let Some(mode) = self.options.find(MODE) else {
+            return plan.modes.checks_paths;
+        };
         let accepts_edits = |name: &&str| *name != plan.modes.asking && mode.choice(name).is_some();
         plan.modes.checks_paths
             && !plan.modes.editing.iter().any(accepts_edits)
@@ -309,7 +346,10 @@ impl Attached {
     }
 
     pub fn models(&self) -> Vec<Choice> {
-        self.options.find(MODEL).map(|setting| setting.choices.clone()).unwrap_or_default()
+        self.options
+            .find(MODEL)
+            .map(|setting| setting.choices.clone())
+            .unwrap_or_default()
     }
 }
 
@@ -322,10 +362,13 @@ async fn reopen(
 ) -> Result<(Value, UnboundedReceiver<Incoming>), Fault> {
     params["sessionId"] = id.into();
     let mut inbox = link.subscribe(id);
-    let mut outcome = Err(Fault::Refused(AgentError::saying("the agent cannot load sessions")));
-    for (method, is_offered) in
-        [("session/resume", capabilities.resume), ("session/load", capabilities.load)]
-    {
+    let mut outcome = Err(Fault::Refused(AgentError::saying(
+        "the agent cannot load sessions",
+    )));
+    for (method, is_offered) in [
+        ("session/resume", capabilities.resume),
+        ("session/load", capabilities.load),
+    ] {
         if is_offered {
             // What it replays is history, and never an answer.
             let mut reply = link.request(method, &params);
@@ -335,7 +378,11 @@ async fn reopen(
                     Some(_) = inbox.recv() => {}
                 }
             };
-            let settle = if method == "session/load" { REPLAY_SETTLE } else { Duration::ZERO };
+            let settle = if method == "session/load" {
+                REPLAY_SETTLE
+            } else {
+                Duration::ZERO
+            };
             while let Ok(Some(_)) = timeout(settle, inbox.recv()).await {}
             if !matches!(&outcome, Err(Fault::Refused(why)) if !why.is_signed_out()) {
                 break;
@@ -384,8 +431,13 @@ pub async fn list_models(home: &Home, provider: &Provider) -> Result<Vec<Choice>
     let exited = link.exited();
     drop(link);
     exited.await;
-    let reply = reply.map_err(|_| Ending::Silent { seconds: LISTING_TIMEOUT.as_secs() })?;
+    let reply = reply.map_err(|_| Ending::Silent {
+        seconds: LISTING_TIMEOUT.as_secs(),
+    })?;
     let mut options = SessionOptions::default();
     options.learn(&reply.map_err(|fault| Interruption::of(fault, provider).into_ending())?);
-    Ok(options.find(MODEL).map(|setting| setting.choices.clone()).unwrap_or_default())
+    Ok(options
+        .find(MODEL)
+        .map(|setting| setting.choices.clone())
+        .unwrap_or_default())
 }

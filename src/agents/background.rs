@@ -30,7 +30,11 @@ pub struct Background {
 
 impl Background {
     pub fn new(own: TaskTracker) -> Self {
-        Self { own, tasks: VecDeque::new(), last_listener: None }
+        Self {
+            own,
+            tasks: VecDeque::new(),
+            last_listener: None,
+        }
     }
 
     /// Call at the end of a turn that was asked for, with the number of tasks that it started.
@@ -53,12 +57,15 @@ impl Background {
     }
 
     fn first_listener(&self) -> Option<&LateResults> {
-        self.tasks.front().map_or(self.last_listener.as_ref(), |task| task.listener.as_ref())
+        self.tasks
+            .front()
+            .map_or(self.last_listener.as_ref(), |task| task.listener.as_ref())
     }
 
     /// The channel that a turn of the agent's own is most likely for.
     pub fn channel(&self) -> Option<ChannelName> {
-        self.first_listener().map(|listener| listener.channel.clone())
+        self.first_listener()
+            .map(|listener| listener.channel.clone())
     }
 
     /// Passes on a turn that the agent started itself.

@@ -7,8 +7,15 @@ use crate::protocol::agent::turn::Usage;
 /// A field of `_meta`, bare or in CodeBuddy's namespace.
 fn meta<'a>(update: &'a Value, key: &str) -> &'a Value {
     let meta = &update["_meta"];
-    let places = [&meta[key], &meta[format!("codebuddy.ai/{key}")], &meta["codebuddy.ai"][key]];
-    places.into_iter().find(|value| !value.is_null()).unwrap_or(&Value::Null)
+    let places = [
+        &meta[key],
+        &meta[format!("codebuddy.ai/{key}")],
+        &meta["codebuddy.ai"][key],
+    ];
+    places
+        .into_iter()
+        .find(|value| !value.is_null())
+        .unwrap_or(&Value::Null)
 }
 
 /// CodeBuddy answers a prompt seconds after its turn is over, and says so sooner by going idle.
@@ -20,8 +27,13 @@ pub struct AgentPhase<'a> {
 pub fn phase(update: &Value) -> Option<AgentPhase<'_>> {
     let phase = meta(update, "agentPhase");
     let name = phase.as_str().or(phase["phase"].as_str())?;
-    let request = meta(update, "requestId").as_str().or(phase["requestId"].as_str());
-    Some(AgentPhase { is_idle: name == "idle", request })
+    let request = meta(update, "requestId")
+        .as_str()
+        .or(phase["requestId"].as_str());
+    Some(AgentPhase {
+        is_idle: name == "idle",
+        request,
+    })
 }
 
 /// CodeBuddy streams a call's arguments, and marks when they are whole.
@@ -45,7 +57,9 @@ pub fn ends_own_turn(update: &Value) -> bool {
 
 /// Gemini sends no arguments. A call's id starts with its tool, and a shell's title is its command.
 pub fn is_titled_by_command(update: &Value) -> bool {
-    update["toolCallId"].as_str().is_some_and(|id| id.starts_with("run_shell_command__"))
+    update["toolCallId"]
+        .as_str()
+        .is_some_and(|id| id.starts_with("run_shell_command__"))
 }
 
 /// Codex sends a command's output in pieces.
@@ -62,13 +76,19 @@ pub fn exit_code(update: &Value) -> Option<i64> {
 
 /// Most agents count tokens in the prompt's result. Qwen does on an empty chunk.
 pub fn tokens(message: &Value) -> Option<Usage> {
-    let usage =
-        [&message["usage"], meta(message, "usage")].into_iter().find(|usage| usage.is_object())?;
+    let usage = [&message["usage"], meta(message, "usage")]
+        .into_iter()
+        .find(|usage| usage.is_object())?;
     let count = |name: &str| usage[name].as_u64().unwrap_or_default();
     let input_tokens = count("inputTokens");
     let output_tokens = count("outputTokens");
     let total_tokens = count("totalTokens").max(input_tokens.saturating_add(output_tokens));
-    Some(Usage { input_tokens, output_tokens, total_tokens, ..Usage::default() })
+    Some(Usage {
+        input_tokens,
+        output_tokens,
+        total_tokens,
+        ..Usage::default()
+    })
 }
 
 /// Codex reports an error of the model's API by this status, and then as if it were its answer.
@@ -88,9 +108,14 @@ pub fn notice(update: &Value) -> Option<String> {
 
 /// Whether a notice says that one of the user's hooks refused the prompt.
 pub fn tells_of_block(notice: &str) -> bool {
-    ["blocked by hook", "stopped by hook", "hook blocked", "hook stopped"]
-        .iter()
-        .any(|words| notice.contains(words))
+    [
+        "blocked by hook",
+        "stopped by hook",
+        "hook blocked",
+        "hook stopped",
+    ]
+    .iter()
+    .any(|words| notice.contains(words))
 }
 
 /// Whether an answer is Qwen's report that a hook refused the prompt.
@@ -105,7 +130,9 @@ pub fn is_api_error(answer: &str) -> bool {
 
 /// Qwen titles a call to an MCP server with its arguments, and names the tool here.
 pub fn mcp_tool(update: &Value) -> Option<&str> {
-    meta(update, "toolName").as_str().filter(|name| name.starts_with("mcp__"))
+    meta(update, "toolName")
+        .as_str()
+        .filter(|name| name.starts_with("mcp__"))
 }
 
 /// Whether a call's arguments ask for it to go on after the turn.

@@ -44,6 +44,8 @@ impl Edits {
 
     /// Ends the edits whose calls never finished.
     pub fn close(&mut self, transcript: &Transcript) -> Result<()> {
-        self.0.drain().try_for_each(|(path, _)| transcript.end_edit(&path, &Content::of(&path)))
+        self.0
+            .drain()
+            .try_for_each(|(path, _)| transcript.end_edit(&path, &Content::of(&path)))
     }
 }

@@ -30,14 +30,23 @@ pub struct AgentError {
 static PATTERNS: LazyLock<Vec<(Option<FailureClass>, Regex)>> = LazyLock::new(|| {
     let status = |codes: &str| format!(r"(?:^|status:? |http |error: |code\W{{1,3}})(?:{codes})\b");
     let patterns = [
-        (Some(FailureClass::RateLimit), "quota.{0,80}per.?minute".to_owned()),
+        (
+            Some(FailureClass::RateLimit),
+            "quota.{0,80}per.?minute".to_owned(),
+        ),
         (
             Some(FailureClass::Quota),
-            format!("{}|quota|billing|credit balance|usage.limit|account_on_hold", status("402")),
+            format!(
+                "{}|quota|billing|credit balance|usage.limit|account_on_hold",
+                status("402")
+            ),
         ),
         (
             Some(FailureClass::RateLimit),
-            format!("{}|rate.?limit|too many requests|resource.exhausted", status("429")),
+            format!(
+                "{}|rate.?limit|too many requests|resource.exhausted",
+                status("429")
+            ),
         ),
         (
             None,
@@ -47,8 +56,14 @@ static PATTERNS: LazyLock<Vec<(Option<FailureClass>, Regex)>> = LazyLock::new(||
             ),
         ),
         // Gemini gives these the code 500.
-        (Some(FailureClass::Other), format!("{}|not.found", status("40[04]"))),
-        (Some(FailureClass::Unavailable), format!(r"{}|server_error|overloaded", status(r"5\d\d"))),
+        (
+            Some(FailureClass::Other),
+            format!("{}|not.found", status("40[04]")),
+        ),
+        (
+            Some(FailureClass::Unavailable),
+            format!(r"{}|server_error|overloaded", status(r"5\d\d")),
+        ),
     ];
     let compile = |(class, pattern)| Some((class, Regex::new(&format!("(?i){pattern}")).ok()?));
     patterns.into_iter().filter_map(compile).collect()
@@ -56,7 +71,10 @@ static PATTERNS: LazyLock<Vec<(Option<FailureClass>, Regex)>> = LazyLock::new(||
 
 impl AgentError {
     pub fn saying(message: &str) -> Self {
-        Self { message: message.into(), ..Self::default() }
+        Self {
+            message: message.into(),
+            ..Self::default()
+        }
     }
 
     pub fn is_signed_out(&self) -> bool {
@@ -87,12 +105,14 @@ impl AgentError {
 
     pub fn ending(&self, provider: &Provider) -> Ending {
         match self.class() {
-            Some(class) => {
-                Ending::Failed { message: excerpt(&self.message, MAX_MESSAGE_CHARS), class }
-            }
-            None => {
-                Ending::SignedOut { provider: provider.id.clone(), login: provider.login.clone() }
-            }
+            Some(class) => Ending::Failed {
+                message: excerpt(&self.message, MAX_MESSAGE_CHARS),
+                class,
+            },
+            None => Ending::SignedOut {
+                provider: provider.id.clone(),
+                login: provider.login.clone(),
+            },
         }
     }
 }
@@ -105,22 +125,61 @@ mod tests {
     fn each_providers_errors_get_their_class() {
         use FailureClass::*;
         for (code, kind, message, class) in [
-            (-32603, "rate_limit", "API Error: Request rejected", Some(RateLimit)),
-            (0, "", "exceeded retry limit, last status: 429 Too Many Requests", Some(RateLimit)),
+            (
+                -32603,
+                "rate_limit",
+                "API Error: Request rejected",
+                Some(RateLimit),
+            ),
+            (
+                0,
+                "",
+                "exceeded retry limit, last status: 429 Too Many Requests",
+                Some(RateLimit),
+            ),
             (429, "", "Try again later.", Some(RateLimit)),
-            (429, "", "Quota exceeded for requests per minute", Some(RateLimit)),
-            (429, "", "You have exhausted your daily quota on this model.", Some(Quota)),
-            (-32603, "billing_error", "Credit balance is too low", Some(Quota)),
+            (
+                429,
+                "",
+                "Quota exceeded for requests per minute",
+                Some(RateLimit),
+            ),
+            (
+                429,
+                "",
+                "You have exhausted your daily quota on this model.",
+                Some(Quota),
+            ),
+            (
+                -32603,
+                "billing_error",
+                "Credit balance is too low",
+                Some(Quota),
+            ),
             (-32003, "rate_limit", "Resets at 5pm", Some(Quota)),
             (0, "", "unexpected status 402 Payment Required", Some(Quota)),
             (-32000, "", "Authentication required", None),
             (-32603, "", "Internal error: 401 bad token", None),
             (400, "", "API key not valid", None),
-            (0, "", "unexpected status 503 Service Unavailable", Some(Unavailable)),
+            (
+                0,
+                "",
+                "unexpected status 503 Service Unavailable",
+                Some(Unavailable),
+            ),
             (500, "", "HTTP 404: no such model", Some(Other)),
-            (-32603, "", "Internal error: the prompt has 429 images", Some(Other)),
+            (
+                -32603,
+                "",
+                "Internal error: the prompt has 429 images",
+                Some(Other),
+            ),
         ] {
-            let refusal = AgentError { code, kind: kind.into(), message: message.into() };
+            let refusal = AgentError {
+                code,
+                kind: kind.into(),
+                message: message.into(),
+            };
             assert_eq!(refusal.class(), class, "{message}");
         }
     }

@@ -36,7 +36,12 @@ pub fn read(
             }
             loop {
                 let mut line = Vec::new();
-                if (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await.ok()? == 0
+                if (&mut reader)
+                    .take(MAX_LINE_BYTES)
+                    .read_until(b'\n', &mut line)
+                    .await
+                    .ok()?
+                    == 0
                 {
                     return None;
                 }
@@ -65,7 +70,10 @@ fn split(line: &str) -> (&str, Option<&str>) {
     for (start, _) in line.match_indices('{').take(MAX_STARTS) {
         let mut values = serde_json::Deserializer::from_str(&line[start..]).into_iter::<Frame>();
         if let Some(Ok(_)) = values.next() {
-            return (&line[..start], Some(&line[start..start + values.byte_offset()]));
+            return (
+                &line[..start],
+                Some(&line[start..start + values.byte_offset()]),
+            );
         }
     }
     (line, None)
@@ -77,7 +85,11 @@ fn mend_surrogates(line: &str) -> Cow<'_, str> {
     let unit = |at: usize| u16::from_str_radix(line.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
     let mut mended = Cow::Borrowed(line);
     let mut at = 0;
-    while let Some(found) = line.as_bytes().get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+    while let Some(found) = line
+        .as_bytes()
+        .get(at..)
+        .and_then(|rest| memchr::memchr(b'\\', rest))
+    {
         at += found;
         at += match (unit(at), unit(at + 6)) {
             (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => 12,

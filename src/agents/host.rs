@@ -50,7 +50,10 @@ impl AgentHost {
         if slots.get(id).is_none_or(|slot| slot.orders.is_closed()) {
             slots.insert(id.clone(), self.slot(named)?);
         }
-        if let Some(RunnerSlot { orders, pending, .. }) = slots.get(id) {
+        if let Some(RunnerSlot {
+            orders, pending, ..
+        }) = slots.get(id)
+        {
             if !pending.is_empty() {
                 let _ = listener.send(TurnStep::Note(crate::protocol::agent::turn::Note::Waiting));
             }
@@ -69,8 +72,12 @@ impl AgentHost {
         let (orders, inbox) = mpsc::unbounded_channel();
         let turns = Turns::open(&self.0.home, &named.agent.id)?;
         let background = TaskTracker::new();
-        let runner =
-            Runner::new(self.0.clone(), named.clone(), turns, Background::new(background.clone()));
+        let runner = Runner::new(
+            self.0.clone(),
+            named.clone(),
+            turns,
+            Background::new(background.clone()),
+        );
         let runtime = self.0.runtime.clone();
         let token = self.0.runners.token();
         let run = move || {
@@ -81,18 +88,25 @@ impl AgentHost {
         spawned.map_err(|cause| {
             Error::failed(format!("cannot start a thread for {}: {cause}", named.name))
         })?;
-        Ok(RunnerSlot { orders, pending: TaskTracker::new(), background })
+        Ok(RunnerSlot {
+            orders,
+            pending: TaskTracker::new(),
+            background,
+        })
     }
 
     /// Why an agent could not be started here for work that brings no environment of its own.
     pub fn obstacle(&self, name: &SessionName) -> Option<Obstacle> {
         let home = &self.0.home;
         let named = home.session(name).ok()?.and_then(Session::into_agent)?;
-        let AgentPlan { provider, launch, .. } =
-            AgentPlan::new(home, named, &home.settings().ok()?, None).ok()?;
+        let AgentPlan {
+            provider, launch, ..
+        } = AgentPlan::new(home, named, &home.settings().ok()?, None).ok()?;
         let missing = provider.check_command(&launch.env, &launch.dir).err()?;
         let cause = Language::current().cause(name.as_str(), &missing);
-        Some(Obstacle::Offline(format!("in the server's environment, {cause}")))
+        Some(Obstacle::Offline(format!(
+            "in the server's environment, {cause}"
+        )))
     }
 
     pub fn is_closing(&self) -> bool {
@@ -101,8 +115,13 @@ impl AgentHost {
 
     /// Whether a headless agent has left work running, and will go on when that ends.
     pub fn has_background_work(&self, session: &Session) -> bool {
-        let Via::Acp(agent) = &session.via else { return false };
-        self.0.slots().get(&agent.id).is_some_and(|slot| !slot.background.is_empty())
+        let Via::Acp(agent) = &session.via else {
+            return false;
+        };
+        self.0
+            .slots()
+            .get(&agent.id)
+            .is_some_and(|slot| !slot.background.is_empty())
     }
 
     pub fn is_busy(&self) -> bool {

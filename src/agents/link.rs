@@ -43,7 +43,10 @@ const MAX_BACKLOG: usize = 256;
 /// What an agent sends to one of its sessions.
 pub enum Incoming {
     /// The second field is counted while the update waits.
-    Update(Value, #[expect(dead_code, reason = "it counts by being there")] Arc<()>),
+    Update(
+        Value,
+        #[expect(dead_code, reason = "it counts by being there")] Arc<()>,
+    ),
     Permission(Value, Box<Responder>),
 }
 
@@ -82,7 +85,10 @@ impl Routes {
     }
 
     fn of(&self, params: &Value) -> Option<mpsc::UnboundedSender<Incoming>> {
-        self.lock().get(params["sessionId"].as_str()?).filter(|route| !route.is_closed()).cloned()
+        self.lock()
+            .get(params["sessionId"].as_str()?)
+            .filter(|route| !route.is_closed())
+            .cloned()
     }
 }
 
@@ -101,14 +107,29 @@ pub struct Link {
 
 impl Link {
     pub async fn start(launch: &Launch, log: File) -> io::Result<Self> {
-        let mut words = launch.launcher.iter().chain([&launch.command]).chain(&launch.args);
+        let mut words = launch
+            .launcher
+            .iter()
+            .chain([&launch.command])
+            .chain(&launch.args);
         let mut command = Command::new(words.next().unwrap_or(&launch.command));
-        launch.env.apply(command.as_std_mut()).args(words).current_dir(&launch.dir);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        launch
+            .env
+            .apply(command.as_std_mut())
+            .args(words)
+            .current_dir(&launch.dir);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let own_tmux = OwnTmux::unless_running(&mut command)?;
         let mut group = Group::spawn(&mut command)?;
         let child = &mut group.child;
-        let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+        let pipes = child
+            .stdin
+            .take()
+            .zip(child.stdout.take())
+            .zip(child.stderr.take());
         let ((mut stdin, stdout), stderr) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
         let log = Log::new(log);
         let mut logging = tokio::spawn(log.clone().follow(stderr));
@@ -122,8 +143,9 @@ impl Link {
         });
         let backlog = Arc::new(());
         let waiting = Arc::downgrade(&backlog);
-        let frames =
-            frames::read(stdout, log.clone(), move || waiting.strong_count() > MAX_BACKLOG);
+        let frames = frames::read(stdout, log.clone(), move || {
+            waiting.strong_count() > MAX_BACKLOG
+        });
         let transport = Lines::new(outgoing.sink_map_err(io::Error::other), frames);
         let (routes, (connected, connection)) = (Routes::default(), oneshot::channel());
         let mut talk = tokio::spawn(converse(transport, routes.clone(), backlog, connected));
@@ -136,7 +158,10 @@ impl Link {
                 killed = told.wait_for(|kill| *kill) => if killed.is_ok() { Duration::ZERO } else { CLOSE_GRACE },
             };
             writer.abort();
-            let status = timeout(grace, group.child.wait()).await.ok().and_then(Result::ok);
+            let status = timeout(grace, group.child.wait())
+                .await
+                .ok()
+                .and_then(Result::ok);
             drop((group, own_tmux));
             if !talk.is_finished() {
                 let _ = timeout(LAST_WORDS, &mut talk).await;
@@ -145,8 +170,14 @@ impl Link {
             let _ = timeout(LAST_WORDS, &mut logging).await;
             logging.abort();
             let status = status.map_or("it closed its output".into(), |status| status.to_string());
-            let ending = Ending::Crashed { status, stderr: log.last_lines() };
-            exited.send_replace(Some(Exit { ending, killed: *told.borrow() }));
+            let ending = Ending::Crashed {
+                status,
+                stderr: log.last_lines(),
+            };
+            exited.send_replace(Some(Exit {
+                ending,
+                killed: *told.borrow(),
+            }));
             all_routes.lock().clear();
         });
         let connection = connection.await.map_err(|_| io::ErrorKind::BrokenPipe)?;
@@ -217,7 +248,9 @@ impl Link {
     }
 
     pub fn cancel(&self, session: &str) {
-        let _ = self.connection.send_notification(CancelNotification::new(session.to_owned()));
+        let _ = self
+            .connection
+            .send_notification(CancelNotification::new(session.to_owned()));
     }
 
     /// Returns a channel of one session's messages, which closes when the process ends.
@@ -243,8 +276,15 @@ impl Link {
     pub fn exited(&self) -> impl Future<Output = Exit> + use<> {
         let mut exit = self.exit.clone();
         async move {
-            let known = exit.wait_for(Option::is_some).await.ok().and_then(|exit| exit.clone());
-            known.unwrap_or(Exit { ending: Ending::Cancelled, killed: false })
+            let known = exit
+                .wait_for(Option::is_some)
+                .await
+                .ok()
+                .and_then(|exit| exit.clone());
+            known.unwrap_or(Exit {
+                ending: Ending::Cancelled,
+                killed: false,
+            })
         }
     }
 }
@@ -257,10 +297,14 @@ async fn converse(
 ) {
     let for_requests = routes.clone();
     let on_notification = async move |mut message: UntypedMessage, _: ConnectionTo<acp::Agent>| {
-        if let Some(route) =
-            routes.of(&message.params).filter(|_| message.method == "session/update")
+        if let Some(route) = routes
+            .of(&message.params)
+            .filter(|_| message.method == "session/update")
         {
-            let _ = route.send(Incoming::Update(message.params["update"].take(), backlog.clone()));
+            let _ = route.send(Incoming::Update(
+                message.params["update"].take(),
+                backlog.clone(),
+            ));
         }
         Ok(())
     };
@@ -293,12 +337,17 @@ async fn converse(
 fn refusal(error: &acp::Error) -> Fault {
     let data = error.data.as_ref().filter(|data| !data.is_null());
     let detail = data.map(|data| {
-        let text = [data, &data["details"], &data["message"]].into_iter().find_map(Value::as_str);
+        let text = [data, &data["details"], &data["message"]]
+            .into_iter()
+            .find_map(Value::as_str);
         format!(": {}", text.map_or_else(|| data.to_string(), str::to_owned))
     });
     Fault::Refused(AgentError {
         code: error.code.into(),
-        kind: data.and_then(|data| data["errorKind"].as_str()).unwrap_or_default().into(),
+        kind: data
+            .and_then(|data| data["errorKind"].as_str())
+            .unwrap_or_default()
+            .into(),
         message: format!("{}{}", error.message, detail.unwrap_or_default()),
     })
 }

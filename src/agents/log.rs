@@ -23,7 +23,10 @@ pub struct Log {
 impl Log {
     /// `file` must be open for appending and reading.
     pub fn new(file: File) -> Self {
-        Self { file: Arc::new(BoundedLog(file)), tail: Arc::default() }
+        Self {
+            file: Arc::new(BoundedLog(file)),
+            tail: Arc::default(),
+        }
     }
 
     /// A log that cannot be written must not stop the agent, so errors are dropped.
@@ -45,7 +48,10 @@ impl Log {
 
     pub fn last_lines(&self) -> String {
         let tail = text::strip_colour(&String::from_utf8_lossy(&locked(&self.tail)));
-        let lines: Vec<&str> = tail.lines().filter(|line| !line.trim().is_empty()).collect();
+        let lines: Vec<&str> = tail
+            .lines()
+            .filter(|line| !line.trim().is_empty())
+            .collect();
         text::inert(&lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")).into_owned()
     }
 }

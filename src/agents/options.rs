@@ -29,19 +29,27 @@ pub struct SessionOptions(Vec<SessionSetting>);
 fn choices(list: &Value, id_field: &str) -> Vec<Choice> {
     let one = |item: &Value| match item[id_field].as_str() {
         Some(id) => {
-            vec![Choice { id: id.into(), name: item["name"].as_str().unwrap_or(id).into() }]
+            vec![Choice {
+                id: id.into(),
+                name: item["name"].as_str().unwrap_or(id).into(),
+            }]
         }
         None => choices(&item["options"], id_field),
     };
-    list.as_array().into_iter().flatten().flat_map(one).collect()
+    list.as_array()
+        .into_iter()
+        .flatten()
+        .flat_map(one)
+        .collect()
 }
 
 impl SessionOptions {
     /// Takes in whatever options a reply or an update lists.
     pub fn learn(&mut self, message: &Value) {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        if let Some(listed) =
-            message["configOptions"].as_array().filter(|listed| !listed.is_empty())
+        if let Some(listed) = message["configOptions"]
+            .as_array()
+            .filter(|listed| !listed.is_empty())
         {
             self.0.retain(|setting| setting.legacy.is_some());
             let settings = listed.iter().map(|option| SessionSetting {
@@ -85,7 +93,9 @@ impl SessionOptions {
     /// Finds an option by id, or else by category.
     pub fn find(&self, key: &str) -> Option<&SessionSetting> {
         let modern = || self.0.iter().filter(|setting| setting.legacy.is_none());
-        let found = modern().find(|s| s.id == key).or_else(|| modern().find(|s| s.category == key));
+        let found = modern()
+            .find(|s| s.id == key)
+            .or_else(|| modern().find(|s| s.category == key));
         found.or_else(|| self.0.iter().find(|setting| setting.id == key))
     }
 
@@ -98,7 +108,10 @@ impl SessionOptions {
     /// The present values of the options that an agent's own settings can change.
     pub fn snapshot(&self) -> BTreeMap<String, String> {
         let present = |key: &str| Some((key.to_owned(), self.find(key)?.current.clone()));
-        [MODEL, THINKING, MODE].into_iter().filter_map(present).collect()
+        [MODEL, THINKING, MODE]
+            .into_iter()
+            .filter_map(present)
+            .collect()
     }
 }
 
@@ -118,11 +131,17 @@ impl SessionSetting {
     /// The nearest of the agent's own levels; the higher of two that are as near.
     pub fn nearest_level(&self, wanted: Thinking) -> Option<&str> {
         let rank = |choice: &Choice| {
-            Thinking::deserialize(&json!(choice.id.to_lowercase())).ok().map(|l| l as i32)
+            Thinking::deserialize(&json!(choice.id.to_lowercase()))
+                .ok()
+                .map(|l| l as i32)
         };
-        let ranked =
-            self.choices.iter().filter_map(|choice| Some((rank(choice)?, choice.id.as_str())));
-        ranked.min_by_key(|(rank, _)| ((rank - wanted as i32).abs(), -rank)).map(|(_, id)| id)
+        let ranked = self
+            .choices
+            .iter()
+            .filter_map(|choice| Some((rank(choice)?, choice.id.as_str())));
+        ranked
+            .min_by_key(|(rank, _)| ((rank - wanted as i32).abs(), -rank))
+            .map(|(_, id)| id)
     }
 
     /// The method and parameters that set this option.

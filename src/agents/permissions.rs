@@ -30,7 +30,9 @@ impl OpenRequest {
     /// Finds an option by kind, because ids differ between agents and some list "always" first.
     fn option(&self, kind: &str) -> Option<&Value> {
         let mut options = self.params["options"].as_array().into_iter().flatten();
-        options.find(|option| option["kind"] == kind).map(|option| &option["optionId"])
+        options
+            .find(|option| option["kind"] == kind)
+            .map(|option| &option["optionId"])
     }
 }
 
@@ -68,8 +70,17 @@ impl Permissions {
         let call = turn.asking(&params["toolCall"], Instant::now());
         let target = call.target(&self.named.dir);
         let by = Decider::Unattended;
-        let decision = Decision { kind: call.kind, target, allowed: false, by };
-        let request = OpenRequest { params, responder, decision };
+        let decision = Decision {
+            kind: call.kind,
+            target,
+            allowed: false,
+            by,
+        };
+        let request = OpenRequest {
+            params,
+            responder,
+            decision,
+        };
         // "Always" would outlast this request, and only `allow` or a person may grant that much.
         let is_narrow = |judge: &&Judge| {
             matches!(judge.policy, Policy::Allow | Policy::Deny)
@@ -93,7 +104,12 @@ impl Permissions {
 
     /// Reads the rules afresh, since the operator may have added or removed one during the turn.
     fn rules(&self) -> Vec<Rule> {
-        let now = self.home.session(&self.named.name).ok().flatten().and_then(Session::into_agent);
+        let now = self
+            .home
+            .session(&self.named.name)
+            .ok()
+            .flatten()
+            .and_then(Session::into_agent);
         now.filter(|now| now.agent.id == self.named.agent.id)
             .map_or(Vec::new(), |now| now.agent.allow)
     }
@@ -108,7 +124,9 @@ impl Permissions {
             agent: self.named.name.clone(),
             kind: *kind,
             target: target.clone(),
-            expires_at: Timestamp::now().checked_add(patience).unwrap_or(Timestamp::MAX),
+            expires_at: Timestamp::now()
+                .checked_add(patience)
+                .unwrap_or(Timestamp::MAX),
         };
         let open = OpenPermit::new(&self.home, &permit)?;
         Ok((permit, open))
@@ -135,15 +153,22 @@ impl Permissions {
     }
 
     fn settle(&mut self, turn: &mut Turn, request: OpenRequest, allow: bool, by: Decider) {
-        let granted =
-            request.option("allow_once").or(request.option("allow_always")).filter(|_| allow);
-        let chosen =
-            granted.or(request.option("reject_once").filter(|_| by != Decider::Cancellation));
+        let granted = request
+            .option("allow_once")
+            .or(request.option("allow_always"))
+            .filter(|_| allow);
+        let chosen = granted.or(request
+            .option("reject_once")
+            .filter(|_| by != Decider::Cancellation));
         let reply = chosen.map_or_else(
             cancelled,
             |id| json!({"outcome": {"outcome": "selected", "optionId": id}}),
         );
-        let decision = Decision { allowed: granted.is_some(), by, ..request.decision.clone() };
+        let decision = Decision {
+            allowed: granted.is_some(),
+            by,
+            ..request.decision.clone()
+        };
         turn.heard_at = Instant::now();
         turn.add(TurnStep::Permission(decision.clone()));
         if !decision.allowed {

@@ -83,7 +83,9 @@ fn plain_setup<'a>(
 
 /// Lets the provider's module in `programs` adapt a start.
 fn adapt(provider: &Provider, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
-    let Some(program) = provider.program else { return Ok(()) };
+    let Some(program) = provider.program else {
+        return Ok(());
+    };
     // Trust that the user has given the repository does not extend to what agents write.
     if !setup.is_trusted && (setup.is_guarded() || !program.trusts(setup)) {
         setup.untrusted_files = route::folder_files(&provider.facts, setup.dir, &setup.env);
@@ -161,10 +163,16 @@ impl AgentPlan {
         lent: Option<&Environment>,
     ) -> Result<Self, Ending> {
         let agent = &named.agent;
-        let mut env = lent.cloned().unwrap_or_else(|| Environment::for_work_in(home, &named.dir));
+        let mut env = lent
+            .cloned()
+            .unwrap_or_else(|| Environment::for_work_in(home, &named.dir));
         let provider = Provider::find(settings, &agent.provider, &env)?;
         let mut own = provider.extend(Environment::default());
-        for variable in agent.env_file.as_deref().map_or(Ok(Vec::new()), read_env_file)? {
+        for variable in agent
+            .env_file
+            .as_deref()
+            .map_or(Ok(Vec::new()), read_env_file)?
+        {
             own.set(variable.name, variable.value);
         }
         for (name, value) in home.variables(&agent.id)? {

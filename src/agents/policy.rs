@@ -122,9 +122,9 @@ impl Judge {
             {
                 Some((true, by_policy))
             }
-            Policy::Edits | Policy::Ask => {
-                self.is_remembered(call, rules).then_some((true, Decider::Rule))
-            }
+            Policy::Edits | Policy::Ask => self
+                .is_remembered(call, rules)
+                .then_some((true, Decider::Rule)),
         }
     }
 
@@ -159,7 +159,9 @@ impl Judge {
 
     fn runs_at_home(&self, call: &ToolCall) -> bool {
         let is_at_home = |folder: &Path| resolve(&self.dir.join(folder)) == resolve(&self.dir);
-        call.folder().filter(|_| call.kind == ToolKind::Execute).is_none_or(is_at_home)
+        call.folder()
+            .filter(|_| call.kind == ToolKind::Execute)
+            .is_none_or(is_at_home)
     }
 
     fn is_remembered(&self, call: &ToolCall, rules: &[Rule]) -> bool {
@@ -167,8 +169,9 @@ impl Judge {
     }
 
     fn works_on_tasks(&self, call: &ToolCall, rules: &[Rule]) -> bool {
-        let script =
-            call.command().filter(|_| call.kind == ToolKind::Execute && self.runs_at_home(call));
+        let script = call
+            .command()
+            .filter(|_| call.kind == ToolKind::Execute && self.runs_at_home(call));
         script.is_some_and(|script| unasked::allows(&script, &["tasks"], rules, &self.dir))
     }
 
@@ -176,20 +179,23 @@ impl Judge {
     fn is_ours(&self, call: &ToolCall) -> bool {
         let paths = call.paths(&self.dir);
         let reads_attachment =
-            self.attachments.as_deref().and_then(resolve).is_some_and(|folder| {
-                let is_inside = |path: &PathBuf| {
-                    resolve(path).is_some_and(|real| real.parent() == Some(&folder))
-                };
-                // A sandboxed agent could have put a link in the folder's place.
-                let is_real = self
-                    .attachments
-                    .as_ref()
-                    .is_some_and(|path| !path.ancestors().take(2).any(Path::is_symlink));
-                call.kind == ToolKind::Read
-                    && is_real
-                    && !paths.is_empty()
-                    && paths.iter().all(is_inside)
-            });
+            self.attachments
+                .as_deref()
+                .and_then(resolve)
+                .is_some_and(|folder| {
+                    let is_inside = |path: &PathBuf| {
+                        resolve(path).is_some_and(|real| real.parent() == Some(&folder))
+                    };
+                    // A sandboxed agent could have put a link in the folder's place.
+                    let is_real = self
+                        .attachments
+                        .as_ref()
+                        .is_some_and(|path| !path.ancestors().take(2).any(Path::is_symlink));
+                    call.kind == ToolKind::Read
+                        && is_real
+                        && !paths.is_empty()
+                        && paths.iter().all(is_inside)
+                });
         (reads_attachment || self.toolbox.owns(call.kind, &call.title))
             && call.command().is_none()
             && !call.changes_files()
@@ -201,11 +207,17 @@ impl Judge {
         };
         // Only what lies below the folder counts: the folder itself may be in `.claude/worktrees`.
         let is_guarded = |path: &Path| {
-            let inner = path.strip_prefix(&dir).or(path.strip_prefix(&self.dir)).unwrap_or(path);
-            inner.iter().map(|name| fold_case(&name.to_string_lossy())).any(|name| {
-                is_secret(&name)
-                    || (call.kind == ToolKind::Edit && SETTINGS.contains(&name.as_str()))
-            })
+            let inner = path
+                .strip_prefix(&dir)
+                .or(path.strip_prefix(&self.dir))
+                .unwrap_or(path);
+            inner
+                .iter()
+                .map(|name| fold_case(&name.to_string_lossy()))
+                .any(|name| {
+                    is_secret(&name)
+                        || (call.kind == ToolKind::Edit && SETTINGS.contains(&name.as_str()))
+                })
         };
         let is_harmless = |path: &PathBuf| {
             resolve(path).is_some_and(|real| {
@@ -216,8 +228,10 @@ impl Judge {
             })
         };
         let paths = call.paths(&self.dir);
-        matches!(call.kind, ToolKind::Read | ToolKind::Search | ToolKind::Edit)
-            && call.command().is_none()
+        matches!(
+            call.kind,
+            ToolKind::Read | ToolKind::Search | ToolKind::Edit
+        ) && call.command().is_none()
             && !call.has_wide_pattern()
             && !paths.is_empty()
             && paths.iter().all(is_harmless)
@@ -226,7 +240,9 @@ impl Judge {
 
 /// Whether a file or folder of this name usually holds keys.
 fn is_secret(name: &str) -> bool {
-    let is_sample = [".example", ".sample"].iter().any(|end| name.ends_with(end));
+    let is_sample = [".example", ".sample"]
+        .iter()
+        .any(|end| name.ends_with(end));
     let ends = [".env", ".pem", ".key", ".netrc", ".ssh", ".aws"];
     !is_sample && (name.starts_with(".env.") || ends.iter().any(|end| name.ends_with(end)))
 }

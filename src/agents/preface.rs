@@ -37,8 +37,10 @@ pub fn handover(transcript: &Transcript, start: u64) -> Result<String> {
     let mut is_cut = false;
     let mut has_substance = false;
     let mut trim = |record: &mut String| {
-        if let Some((start, _)) =
-            record.char_indices().nth_back(room - 1).filter(|(start, _)| *start > 0)
+        if let Some((start, _)) = record
+            .char_indices()
+            .nth_back(room - 1)
+            .filter(|(start, _)| *start > 0)
         {
             record.drain(..start);
             is_cut = true;
@@ -61,7 +63,11 @@ pub fn handover(transcript: &Transcript, start: u64) -> Result<String> {
     })?;
     trim(&mut record);
     let cut = if is_cut { CUT } else { "" };
-    Ok(if has_substance { format!("{opening}{cut}{record}{CLOSING}") } else { String::new() })
+    Ok(if has_substance {
+        format!("{opening}{cut}{record}{CLOSING}")
+    } else {
+        String::new()
+    })
 }
 
 /// The content of a prompt. A slash command goes alone, since the agent looks for it at the end.

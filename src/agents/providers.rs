@@ -40,7 +40,9 @@ impl Provider {
         let program = programs::of_provider(id.as_str());
         let own = match (settings.agents.get(id), program) {
             (Some(None), _) | (None, None) => {
-                return Err(Ending::UnknownProvider { provider: id.clone() });
+                return Err(Ending::UnknownProvider {
+                    provider: id.clone(),
+                });
             }
             (own, _) => own.cloned().flatten(),
         };
@@ -59,18 +61,25 @@ impl Provider {
             (None, Some(package), _) => (NPX, vec!["-y", package]),
             (None, None, None) => {
                 let message = format!("agents.{id} in settings.json has no command");
-                return Err(Ending::NotRun { message, hint: Some("add \"command\" to it".into()) });
+                return Err(Ending::NotRun {
+                    message,
+                    hint: Some("add \"command\" to it".into()),
+                });
             }
         };
         // A program that goes by two names signs in under the one that is there.
-        let login =
-            installed.filter(|_| facts.commands.contains(&facts.login)).unwrap_or(facts.login);
+        let login = installed
+            .filter(|_| facts.commands.contains(&facts.login))
+            .unwrap_or(facts.login);
         let title = program.map_or(id.as_str(), |_| facts.title);
         Ok(Self {
             id: id.clone(),
             title: own.name.clone().unwrap_or_else(|| title.into()),
             command: command.into(),
-            args: own.args.clone().unwrap_or_else(|| args.into_iter().map(Into::into).collect()),
+            args: own
+                .args
+                .clone()
+                .unwrap_or_else(|| args.into_iter().map(Into::into).collect()),
             login: own.login.clone().or(program.map(|_| login.into())),
             permissions: own.permissions.unwrap_or_default(),
             facts,
@@ -82,17 +91,24 @@ impl Provider {
 
     /// Every name that is not turned off: ours first, then the user's.
     pub fn names(settings: &Settings) -> Vec<ProviderName> {
-        let ours = programs::ALL.iter().filter_map(|program| program.facts().provider.parse().ok());
-        let theirs =
-            settings.agents.keys().filter(|id| programs::of_provider(id.as_str()).is_none());
+        let ours = programs::ALL
+            .iter()
+            .filter_map(|program| program.facts().provider.parse().ok());
+        let theirs = settings
+            .agents
+            .keys()
+            .filter(|id| programs::of_provider(id.as_str()).is_none());
         let all = ours.chain(theirs.cloned());
-        all.filter(|name| !matches!(settings.agents.get(name), Some(None))).collect()
+        all.filter(|name| !matches!(settings.agents.get(name), Some(None)))
+            .collect()
     }
 
     /// Fails unless it is installed, or named in the settings.
     pub fn offered(self) -> Result<Self, Ending> {
         match self.lacks {
-            Some(program) => Err(Ending::MissingProgram { program: program.into() }),
+            Some(program) => Err(Ending::MissingProgram {
+                program: program.into(),
+            }),
             None => Ok(self),
         }
     }
@@ -115,7 +131,9 @@ impl Provider {
         let has = |program: &str| env.find_program(program, dir).is_some();
         match self.command.as_str() {
             NPX if !has(NPX) || !has("node") => Err(Ending::MissingNode),
-            command if !has(command) => Err(Ending::MissingProgram { program: command.into() }),
+            command if !has(command) => Err(Ending::MissingProgram {
+                program: command.into(),
+            }),
             _ => Ok(()),
         }
     }

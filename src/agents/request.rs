@@ -36,10 +36,27 @@ impl Image {
             [0x89, b'P', b'N', b'G', ..] => "image/png",
             [0xff, 0xd8, 0xff, ..] => "image/jpeg",
             [b'G', b'I', b'F', b'8', ..] => "image/gif",
-            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "image/webp",
+            [
+                b'R',
+                b'I',
+                b'F',
+                b'F',
+                _,
+                _,
+                _,
+                _,
+                b'W',
+                b'E',
+                b'B',
+                b'P',
+                ..,
+            ] => "image/webp",
             _ => return None,
         };
-        Some(Self { media_type, base64: base64::engine::general_purpose::STANDARD.encode(bytes) })
+        Some(Self {
+            media_type,
+            base64: base64::engine::general_purpose::STANDARD.encode(bytes),
+        })
     }
 }
 
@@ -75,7 +92,14 @@ impl TurnRequest {
 
 impl From<Ask> for TurnRequest {
     fn from(ask: Ask) -> Self {
-        Self { ask, prompt: None, images: Vec::new(), channel: None, late_results: None, env: None }
+        Self {
+            ask,
+            prompt: None,
+            images: Vec::new(),
+            channel: None,
+            late_results: None,
+            env: None,
+        }
     }
 }
 

@@ -110,11 +110,14 @@ impl Runner {
         let home = &self.shared.home;
         let id = &self.named.agent.id;
         let is_it = |named: &NamedAgent| named.agent.id == *id;
-        let named =
-            match home.session(&self.named.name)?.and_then(Session::into_agent).filter(is_it) {
-                Some(named) => Some(named),
-                None => home.agents()?.into_iter().find(is_it),
-            };
+        let named = match home
+            .session(&self.named.name)?
+            .and_then(Session::into_agent)
+            .filter(is_it)
+        {
+            Some(named) => Some(named),
+            None => home.agents()?.into_iter().find(is_it),
+        };
         self.named = named.ok_or_else(|| Language::current().no_such_agent(&self.named.name))?;
         Ok(())
     }
@@ -127,7 +130,12 @@ impl Runner {
         let transcript = Transcript::open(home, &named.agent.id, named.agent.conversation)?;
         let plan = AgentPlan::new(home, named, &settings, self.env.as_ref())?;
         self.tool_timeout = settings.tool_timeout;
-        Ok(TurnSetup { plan, settings, summary: transcript.summary()?, transcript })
+        Ok(TurnSetup {
+            plan,
+            settings,
+            summary: transcript.summary()?,
+            transcript,
+        })
     }
 
     async fn serve(&mut self, order: QueuedTurn) {
@@ -164,7 +172,10 @@ impl Runner {
                 | Ending::TimedOut { .. }
                 | Ending::ToolTimedOut { .. }
                 | Ending::Silent { .. }
-                | Ending::Failed { class: FailureClass::Other, .. }
+                | Ending::Failed {
+                    class: FailureClass::Other,
+                    ..
+                }
         ) || self.shared.hosting == Hosting::Once;
         if lock.is_some() {
             self.shared.home.or_report(turns.acknowledge_stop());
@@ -186,7 +197,9 @@ impl Runner {
         limits: &Deadlines<'_>,
         stage: &mut TurnSetup,
     ) -> TurnResult {
-        limits.show(TurnStep::Prompt { text: Some(order.request.ask.text.clone()) });
+        limits.show(TurnStep::Prompt {
+            text: Some(order.request.ask.text.clone()),
+        });
         let mut notes = Vec::new();
         let mut was_cut_off = false;
         for attempt in 0.. {
@@ -194,9 +207,13 @@ impl Runner {
                 prepared = self.prepare(order, limits, stage, &mut notes) => prepared,
                 ending = limits.reached() => Err(ending.into()),
             };
-            let prompt = (attempt == 0)
-                .then(|| TurnStep::Prompt { text: Some(order.request.ask.text.clone()) });
-            for step in prompt.into_iter().chain(notes.drain(..).map(TurnStep::Note)) {
+            let prompt = (attempt == 0).then(|| TurnStep::Prompt {
+                text: Some(order.request.ask.text.clone()),
+            });
+            for step in prompt
+                .into_iter()
+                .chain(notes.drain(..).map(TurnStep::Note))
+            {
                 if let Err(error) = stage.transcript.record(&step) {
                     return Ending::from(error).into();
                 }
@@ -206,7 +223,8 @@ impl Runner {
             }
             let outcome = match prepared {
                 Ok(text) if was_cut_off && !order.request.is_command() => {
-                    self.prompt(order, limits, stage, format!("{CUT_OFF}\n\n{text}")).await
+                    self.prompt(order, limits, stage, format!("{CUT_OFF}\n\n{text}"))
+                        .await
                 }
                 Ok(text) => self.prompt(order, limits, stage, text).await,
                 Err(setback) => Err(setback),
@@ -232,7 +250,12 @@ impl Runner {
         stage: &mut TurnSetup,
         notes: &mut Vec<Note>,
     ) -> Result<String, Interruption> {
-        let TurnSetup { plan, transcript, summary, .. } = stage;
+        let TurnSetup {
+            plan,
+            transcript,
+            summary,
+            ..
+        } = stage;
         let is_current = |attached: &Attached| {
             let place = (&attached.launch, attached.conversation, attached.turns);
             attached.link.is_alive()
@@ -248,8 +271,9 @@ impl Runner {
                     .attached
                     .as_ref()
                     .filter(|old| old.conversation != plan.named.agent.conversation);
-                let _kept =
-                    other.filter(|old| old.launch == plan.launch).map(|old| old.link.clone());
+                let _kept = other
+                    .filter(|old| old.launch == plan.launch)
+                    .map(|old| old.link.clone());
                 self.detach().await;
                 let link = self.shared.link(plan, &self.turns).await?;
                 if let Some(package) = plan.provider.download() {
@@ -258,14 +282,20 @@ impl Runner {
                 if !plan.untrusted_files.is_empty() {
                     let agent = plan.named.name.clone();
                     let files = plan.untrusted_files.clone();
-                    notes.push(Note::Untrusted { agent, files, first: summary.session.is_none() });
+                    notes.push(Note::Untrusted {
+                        agent,
+                        files,
+                        first: summary.session.is_none(),
+                    });
                 }
                 summary.turn_to(&plan.provider.id, transcript)?;
                 let attached =
                     Attached::open(&self.shared.home, link, plan, summary, notes).await?;
-                self.shared
-                    .home
-                    .or_report(self.shared.home.save_models(&plan.provider.id, &attached.models()));
+                self.shared.home.or_report(
+                    self.shared
+                        .home
+                        .save_models(&plan.provider.id, &attached.models()),
+                );
                 self.attached.insert(attached)
             }
         };
@@ -314,13 +344,21 @@ impl Runner {
     ) -> Option<Running<'a>> {
         let home = &self.shared.home;
         let attached = self.attached.as_mut()?;
-        let TurnSetup { plan, settings, transcript, summary } = stage;
+        let TurnSetup {
+            plan,
+            settings,
+            transcript,
+            summary,
+        } = stage;
         let is_attended = request.is_some_and(|request| request.ask.attended);
         let can_ask = is_attended || self.shared.hosting == Hosting::Server;
         let patience = can_ask.then_some(settings.permission_timeout);
         let channel = request.and_then(|request| request.channel.as_ref());
         let judge = Judge::new(home, plan, attached, channel);
-        let reports_before = attached.route.as_ref().map_or(0, |route| route.entrance.reports());
+        let reports_before = attached
+            .route
+            .as_ref()
+            .map_or(0, |route| route.entrance.reports());
         Some(Running {
             turn: Turn::new(
                 plan.named.dir.clone(),
@@ -352,10 +390,15 @@ impl Runner {
         text: String,
     ) -> Result<TurnResult, Interruption> {
         let request = &order.request;
-        let mut running =
-            self.running(limits, stage, Some(request)).ok_or(Interruption::Evicted)?;
+        let mut running = self
+            .running(limits, stage, Some(request))
+            .ok_or(Interruption::Evicted)?;
         running.prompt_bytes = text.len();
-        let images = if running.attached.capabilities.images { &request.images[..] } else { &[] };
+        let images = if running.attached.capabilities.images {
+            &request.images[..]
+        } else {
+            &[]
+        };
         let facts = &running.plan.provider.facts;
         let blocks = preface::blocks(&text, images, facts, request.is_command());
         let prompt = json!({"sessionId": running.attached.remote.id, "prompt": blocks});
@@ -370,10 +413,14 @@ impl Runner {
             }
         };
         let command = request.ask.slash_command().filter(|_| request.is_command());
-        let ending = running.escape().unwrap_or_else(|| running.settle(ending, command));
+        let ending = running
+            .escape()
+            .unwrap_or_else(|| running.settle(ending, command));
         // A session that has heard no prompt is not worth loading, and some agents cannot.
         if running.turn.has_begun()
-            || reply.as_ref().is_some_and(|reply| reply["stopReason"] != "cancelled")
+            || reply
+                .as_ref()
+                .is_some_and(|reply| reply["stopReason"] != "cancelled")
         {
             if !request.is_command() {
                 running.attached.remote.caught_up = true;
@@ -384,13 +431,22 @@ impl Runner {
         let result = running.finish(ending, reply.as_ref());
         let tasks = running.turn.background_tasks;
 
-        self.background.add(request.late_results.as_ref(), tasks, &self.shared.awaited_tasks);
+        self.background.add(
+            request.late_results.as_ref(),
+            tasks,
+            &self.shared.awaited_tasks,
+        );
         Ok(result)
     }
 
     /// Records the end of a turn.
     fn close_turn(&mut self, stage: &mut TurnSetup, result: TurnResult) -> TurnResult {
-        let TurnSetup { transcript, summary, settings, .. } = stage;
+        let TurnSetup {
+            transcript,
+            summary,
+            settings,
+            ..
+        } = stage;
         summary.turns += 1;
         summary.usage.add(&result.usage);
         summary.last_turn_at = Some(Timestamp::now());
@@ -419,7 +475,9 @@ impl Runner {
         let lock = self.shared.home.or_report(turns.try_begin(None)).flatten();
         let stage = self.stage().ok().filter(|stage| self.is_attached_to(stage));
         // If someone else has the agent by now, this session must not act beside theirs.
-        let (Some(_lock), Some(mut stage)) = (lock, stage) else { return self.detach().await };
+        let (Some(_lock), Some(mut stage)) = (lock, stage) else {
+            return self.detach().await;
+        };
         let limits = Deadlines {
             turns: &turns,
             listener: None,
@@ -429,7 +487,9 @@ impl Runner {
             silence: stage.settings.idle_timeout,
             tool: stage.settings.tool_timeout,
         };
-        let Some(mut running) = self.running(&limits, &mut stage, None) else { return };
+        let Some(mut running) = self.running(&limits, &mut stage, None) else {
+            return;
+        };
         running.turn.add(TurnStep::Prompt { text: None });
         running.receive(incoming);
         let ending = running.unprompted(is_announced).await;
@@ -447,7 +507,9 @@ impl Runner {
     }
 
     fn note_late(&mut self, update: &Value) {
-        let Some(attached) = &mut self.attached else { return };
+        let Some(attached) = &mut self.attached else {
+            return;
+        };
         attached.options.learn(update);
         attached
             .earlier_requests
@@ -464,19 +526,30 @@ impl Runner {
     fn save_title(&self, conversation: u32, update: &Value) {
         let Some(title) = title(update) else { return };
         let home = &self.shared.home;
-        home.or_report(Transcript::open(home, &self.named.agent.id, conversation).and_then(
-            |transcript| match transcript.summary()? {
-                Summary { title: Some(_), .. } => Ok(()),
-                summary => transcript.save_summary(&Summary { title: Some(title), ..summary }),
-            },
-        ));
+        home.or_report(
+            Transcript::open(home, &self.named.agent.id, conversation).and_then(|transcript| {
+                match transcript.summary()? {
+                    Summary { title: Some(_), .. } => Ok(()),
+                    summary => transcript.save_summary(&Summary {
+                        title: Some(title),
+                        ..summary
+                    }),
+                }
+            }),
+        );
     }
 
     /// Gives up the session. If nobody else has the process, waits until it has gone.
     async fn detach(&mut self) {
         self.background.clear();
-        let Some(Attached { link, mut inbox, remote, capabilities, conversation, .. }) =
-            self.attached.take()
+        let Some(Attached {
+            link,
+            mut inbox,
+            remote,
+            capabilities,
+            conversation,
+            ..
+        }) = self.attached.take()
         else {
             return;
         };
@@ -506,7 +579,10 @@ async fn report_fetching(link: &Link, package: &str, limits: &Deadlines<'_>) {
     let mut greeting = std::pin::pin!(link.capabilities());
     while timeout(FETCH_REPORT, &mut greeting).await.is_err() {
         let seconds = started.elapsed().as_secs();
-        limits.show(TurnStep::Note(Note::Fetching { package: package.into(), seconds }));
+        limits.show(TurnStep::Note(Note::Fetching {
+            package: package.into(),
+            seconds,
+        }));
     }
 }
 

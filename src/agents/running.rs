@@ -55,8 +55,12 @@ impl Deadlines<'_> {
         if *self.closing.borrow() || self.listener.is_some_and(mpsc::UnboundedSender::is_closed) {
             return Some(Ending::Cancelled);
         }
-        let timeout = self.timeout.filter(|timeout| self.since.elapsed() >= *timeout)?;
-        Some(Ending::TimedOut { seconds: seconds(timeout) })
+        let timeout = self
+            .timeout
+            .filter(|timeout| self.since.elapsed() >= *timeout)?;
+        Some(Ending::TimedOut {
+            seconds: seconds(timeout),
+        })
     }
 
     pub fn check(&self, quiet_since: Option<Instant>) -> Option<Ending> {
@@ -64,7 +68,9 @@ impl Deadlines<'_> {
         let stopped = self.turns.is_stop_requested().then_some(Ending::Cancelled);
         stopped
             .or_else(|| self.while_waiting())
-            .or(is_silent.then(|| Ending::Silent { seconds: seconds(self.silence) }))
+            .or(is_silent.then(|| Ending::Silent {
+                seconds: seconds(self.silence),
+            }))
     }
 
     /// Completes when a limit is reached with nothing heard.
@@ -86,8 +92,9 @@ impl Deadlines<'_> {
 }
 
 pub fn title(update: &Value) -> Option<Line> {
-    let title =
-        update["title"].as_str().filter(|_| update["sessionUpdate"] == "session_info_update")?;
+    let title = update["title"]
+        .as_str()
+        .filter(|_| update["sessionUpdate"] == "session_info_update")?;
     Some(Line::lossy(&excerpt(title, 100))).filter(|title| !title.is_empty())
 }
 
@@ -99,7 +106,11 @@ pub fn note_session(update: &Value, attached: &mut Attached, summary: &mut Summa
     summary.currency = update["cost"]["currency"].as_str().map(Line::lossy);
     let before = std::mem::replace(&mut attached.remote.cost, total);
     // A total that falls has started again with a new process.
-    Some(if total < before { total } else { total - before })
+    Some(if total < before {
+        total
+    } else {
+        total - before
+    })
 }
 
 pub struct Running<'a> {
@@ -134,13 +145,18 @@ impl Running<'_> {
                         step,
                         TurnStep::Text { .. } | TurnStep::Thinking { .. } | TurnStep::ToolStart(_)
                     );
-                    let shown = if is_early { self.transcript.show(&step) } else { Ok(()) };
+                    let shown = if is_early {
+                        self.transcript.show(&step)
+                    } else {
+                        Ok(())
+                    };
                     self.limits.show(step);
                     shown
                 }
                 Output::Record(step) => self.transcript.record(&step),
                 Output::Save(call) => {
-                    self.edits.follow(self.transcript, &call, &self.plan.named.dir)
+                    self.edits
+                        .follow(self.transcript, &call, &self.plan.named.dir)
                 }
             };
             self.home.or_report(done);
@@ -176,27 +192,46 @@ impl Running<'_> {
             self.turn.restart_calls(Instant::now());
         }
         let is_long = |age: Duration| age >= STALLED_AFTER.min(self.limits.tool / 2);
-        let long = self.turn.open_call().filter(|call| is_long(call.started_at.elapsed()));
-        let long =
-            long.map(|call| (call.started_at, excerpt(&call.target(&self.plan.named.dir), 200)));
+        let long = self
+            .turn
+            .open_call()
+            .filter(|call| is_long(call.started_at.elapsed()));
+        let long = long.map(|call| {
+            (
+                call.started_at,
+                excerpt(&call.target(&self.plan.named.dir), 200),
+            )
+        });
         let started = long.as_ref().map(|(started, _)| *started);
         if std::mem::replace(&mut self.stalled, started) != started {
             let stalled = long.clone().map(|(started, tool)| {
                 let seconds = started.elapsed().as_secs();
-                self.turn.add(TurnStep::Note(Note::Stalled { tool: tool.clone(), seconds }));
+                self.turn.add(TurnStep::Note(Note::Stalled {
+                    tool: tool.clone(),
+                    seconds,
+                }));
                 let now = jiff::Timestamp::now();
-                Stalled { tool, since: now.checked_sub(started.elapsed()).unwrap_or(now) }
+                Stalled {
+                    tool,
+                    since: now.checked_sub(started.elapsed()).unwrap_or(now),
+                }
             });
-            self.home.or_report(self.limits.turns.set_stalled(stalled.as_ref()));
+            self.home
+                .or_report(self.limits.turns.set_stalled(stalled.as_ref()));
         }
         let (_, tool) = long.filter(|(started, _)| started.elapsed() >= self.limits.tool)?;
-        Some(Ending::ToolTimedOut { tool, seconds: seconds(self.limits.tool) })
+        Some(Ending::ToolTimedOut {
+            tool,
+            seconds: seconds(self.limits.tool),
+        })
     }
 
     /// Kills an agent whose commands may be running outside its sandbox, and returns why.
     pub fn escape(&self) -> Option<Ending> {
         let route = self.attached.route.as_ref()?;
-        let cause = route.verify(self.reports_before, self.turn.completed_commands()).err()?;
+        let cause = route
+            .verify(self.reports_before, self.turn.completed_commands())
+            .err()?;
         self.attached.link.kill();
         Some(cause.into())
     }
@@ -214,7 +249,10 @@ impl Running<'_> {
                 ending.clone()
             });
         }
-        let ending = self.limits.check(self.quiet_since()).or(self.turn.runaway());
+        let ending = self
+            .limits
+            .check(self.quiet_since())
+            .or(self.turn.runaway());
         let ending = ending.or_else(|| self.watch_tool())?;
         self.attached.link.cancel(&self.attached.remote.id);
         self.permissions.cancel(&mut self.turn);
@@ -225,7 +263,11 @@ impl Running<'_> {
     /// What a prompted turn comes to, once its denials and its silence are counted.
     pub fn settle(&mut self, ending: Ending, command: Option<&str>) -> Ending {
         let denial = self.permissions.first_denial.clone();
-        match (ending, denial.filter(|denial| denial.by != Decider::Cancellation), command) {
+        match (
+            ending,
+            denial.filter(|denial| denial.by != Decider::Cancellation),
+            command,
+        ) {
             (Ending::Answered | Ending::Cancelled, Some(decision), _)
                 if self.cancelled.is_none() =>
             {
@@ -233,7 +275,9 @@ impl Running<'_> {
             }
             (Ending::Answered, ..) if self.turn.has_last_words() => Ending::Answered,
             (Ending::Answered, _, Some(command)) => {
-                self.turn.add(TurnStep::Note(Note::NothingBack { command: command.into() }));
+                self.turn.add(TurnStep::Note(Note::NothingBack {
+                    command: command.into(),
+                }));
                 Ending::Answered
             }
             (Ending::Answered, ..) => Ending::Empty,
@@ -249,9 +293,17 @@ impl Running<'_> {
         let result = self.turn.finish(ending, reply);
         self.flush();
         self.home.or_report(self.edits.close(self.transcript));
-        self.attached.earlier_requests.extend(std::mem::take(&mut self.turn.requests));
-        let result =
-            TurnResult { usage: Usage { cost: self.cost, partial, ..result.usage }, ..result };
+        self.attached
+            .earlier_requests
+            .extend(std::mem::take(&mut self.turn.requests));
+        let result = TurnResult {
+            usage: Usage {
+                cost: self.cost,
+                partial,
+                ..result.usage
+            },
+            ..result
+        };
         if has_begun || reply.is_some() {
             let bill = Bill {
                 agent: &self.plan.named.name,
@@ -278,7 +330,11 @@ impl Running<'_> {
         let reply = can_steer.then(|| self.attached.link.request("_session/steering", params));
         Some(async move {
             let reply = futures::future::OptionFuture::from(reply).await;
-            (ticket, text, matches!(reply, Some(Ok(reply)) if reply["outcome"] == "injected"))
+            (
+                ticket,
+                text,
+                matches!(reply, Some(Ok(reply)) if reply["outcome"] == "injected"),
+            )
         })
     }
 
@@ -287,7 +343,11 @@ impl Running<'_> {
             self.turn.add(TurnStep::Steer { text });
             self.flush();
         }
-        let state = if is_injected { Steering::Injected } else { Steering::Declined };
+        let state = if is_injected {
+            Steering::Injected
+        } else {
+            Steering::Declined
+        };
         self.limits.turns.advance(&ticket, Steering::Taken, state);
     }
 
@@ -338,8 +398,14 @@ impl Running<'_> {
         match (self.cancelled.clone(), answered) {
             (Some((ending, _)), answered) => Ok((ending, answered.ok())),
             (None, Ok(reply)) => {
-                let failure = self.turn.runaway().or(self.turn.hidden_failure(&self.plan.provider));
-                Ok((failure.unwrap_or_else(|| turn::ending_of(&reply)), Some(reply)))
+                let failure = self
+                    .turn
+                    .runaway()
+                    .or(self.turn.hidden_failure(&self.plan.provider));
+                Ok((
+                    failure.unwrap_or_else(|| turn::ending_of(&reply)),
+                    Some(reply),
+                ))
             }
             (None, Err(fault)) => {
                 if let Fault::Refused(refusal) = &fault {

@@ -43,10 +43,20 @@ impl Bill<'_> {
     pub fn record(&self, home: &Home) -> Result<()> {
         let usage = &self.result.usage;
         let ledger = Ledger::create(home)?;
-        let is_in_dollars = self.currency.is_some_and(|it| it.as_str().eq_ignore_ascii_case("usd"));
-        let cost = usage.cost.filter(|_| is_in_dollars).and_then(|cost| cost.try_into().ok());
+        let is_in_dollars = self
+            .currency
+            .is_some_and(|it| it.as_str().eq_ignore_ascii_case("usd"));
+        let cost = usage
+            .cost
+            .filter(|_| is_in_dollars)
+            .and_then(|cost| cost.try_into().ok());
         let tokens = Some(usage.total_tokens).filter(|tokens| *tokens > 0);
-        let expense = Expense { id: None, at: Timestamp::now(), tokens, cost };
+        let expense = Expense {
+            id: None,
+            at: Timestamp::now(),
+            tokens,
+            cost,
+        };
         ledger.transaction(|| {
             ledger.spend(self.agent, self.channel, &expense, Some(self.charge()))?;
             if self.result.ending == Ending::Answered {
@@ -54,7 +64,11 @@ impl Bill<'_> {
             }
             if usage.partial && tokens.is_some() {
                 // This stands for the calls that were left out, and marks every sum as too low.
-                let rest = Expense { tokens: None, cost: cost.map(|_| Usd(0)), ..expense };
+                let rest = Expense {
+                    tokens: None,
+                    cost: cost.map(|_| Usd(0)),
+                    ..expense
+                };
                 ledger.spend(self.agent, self.channel, &rest, Some(0))?;
             }
             self.alert_of_expiry(&ledger)
@@ -67,8 +81,13 @@ impl Bill<'_> {
 
     /// A job reports its own expired requests, since it can be retried.
     fn alert_of_expiry(&self, ledger: &Ledger) -> Result<()> {
-        let Ending::Denied { decision: decision @ Decision { by: Decider::Expiry, .. } } =
-            &self.result.ending
+        let Ending::Denied {
+            decision:
+                decision @ Decision {
+                    by: Decider::Expiry,
+                    ..
+                },
+        } = &self.result.ending
         else {
             return Ok(());
         };

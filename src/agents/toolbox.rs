@@ -26,11 +26,21 @@ impl Toolbox {
     pub fn of(home: &Home, named: &NamedAgent, policy: Policy, setup: &HeadlessSetup<'_>) -> Self {
         let name = named.name.as_str();
         let dir = named.dir.to_string_lossy();
-        let handle = Handle::slug(name).map(|handle| handle.to_string()).unwrap_or_default();
+        let handle = Handle::slug(name)
+            .map(|handle| handle.to_string())
+            .unwrap_or_default();
         let policy = policy.to_string();
         let (program, tools, own) = match named.name.is_assistant() {
-            true => ("ta", Offered::TeamTool, ["--dir", &dir, "--permissions", &policy]),
-            false => ("desk", Offered::ChannelTool, ["--as", &handle, "--session", name]),
+            true => (
+                "ta",
+                Offered::TeamTool,
+                ["--dir", &dir, "--permissions", &policy],
+            ),
+            false => (
+                "desk",
+                Offered::ChannelTool,
+                ["--as", &handle, "--session", name],
+            ),
         };
         let home = home.path().to_string_lossy();
         Self {
@@ -58,8 +68,11 @@ impl Toolbox {
             .ok()
             .filter(|path| path.is_file());
         let command: Option<PathBuf> = beside_us.or_else(|| which::which(self.program).ok());
-        let zone: Vec<Value> =
-            self.zone.iter().map(|zone| json!({"name": "TZ", "value": zone})).collect();
+        let zone: Vec<Value> = self
+            .zone
+            .iter()
+            .map(|zone| json!({"name": "TZ", "value": zone}))
+            .collect();
         command.iter().map(|path| json!({"name": self.server, "command": path.to_string_lossy(), "args": self.args, "env": zone})).collect()
     }
 

@@ -69,8 +69,12 @@ fn items(value: &Value) -> impl Iterator<Item = &Value> {
 
 /// Claude wraps a command's output in a code fence.
 fn unfenced(text: &str) -> &str {
-    let inner = text.strip_prefix("```").and_then(|rest| rest.trim_end().strip_suffix("```"));
-    inner.and_then(|inner| inner.split_once('\n')).map_or(text, |(_, body)| body)
+    let inner = text
+        .strip_prefix("```")
+        .and_then(|rest| rest.trim_end().strip_suffix("```"));
+    inner
+        .and_then(|inner| inner.split_once('\n'))
+        .map_or(text, |(_, body)| body)
 }
 
 impl ToolCall {
@@ -101,7 +105,9 @@ impl ToolCall {
             title.clone_into(&mut self.title);
         }
         self.is_titled_by_command |= dialect::is_titled_by_command(update);
-        let has_input = update["rawInput"].as_object().is_some_and(|input| !input.is_empty());
+        let has_input = update["rawInput"]
+            .as_object()
+            .is_some_and(|input| !input.is_empty());
         if has_input {
             self.input = update["rawInput"].clone();
         }
@@ -109,7 +115,9 @@ impl ToolCall {
         self.is_whole |= dialect::has_whole_arguments(update) || (has_input && is_announced);
 
         let diffs = items(&update["content"]).filter(|item| item["type"] == "diff");
-        let diffs: Vec<Diff> = diffs.filter_map(|diff| Diff::deserialize(diff).ok()).collect();
+        let diffs: Vec<Diff> = diffs
+            .filter_map(|diff| Diff::deserialize(diff).ok())
+            .collect();
         let located = items(&update["locations"]).filter_map(|place| place["path"].as_str());
         let mut paths: Vec<PathBuf> = located.map(PathBuf::from).collect();
         paths.extend(diffs.iter().map(|diff| diff.path.clone()));
@@ -128,12 +136,19 @@ impl ToolCall {
             self.terminal += piece;
         }
         self.exit_code = dialect::exit_code(update).or(self.exit_code);
-        let texts: Vec<&str> =
-            items(&update["content"]).filter_map(|item| item["content"]["text"].as_str()).collect();
+        let texts: Vec<&str> = items(&update["content"])
+            .filter_map(|item| item["content"]["text"].as_str())
+            .collect();
         let raw = &update["rawOutput"];
-        let raw = [raw, &raw["output"], &raw["text"], &raw["stdout"], &raw["error"]]
-            .into_iter()
-            .find_map(Value::as_str);
+        let raw = [
+            raw,
+            &raw["output"],
+            &raw["text"],
+            &raw["stdout"],
+            &raw["error"],
+        ]
+        .into_iter()
+        .find_map(Value::as_str);
         // Until its arguments are whole, CodeBuddy's content is pieces of them.
         let is_result = self.is_whole || self.status != ToolStatus::Unfinished;
         match (&texts[..], raw) {
@@ -145,14 +160,19 @@ impl ToolCall {
 
     /// Every file that it names, made absolute.
     pub fn paths(&self, dir: &Path) -> Vec<PathBuf> {
-        let arguments =
-            PATH_ARGUMENTS.iter().filter_map(|name| self.input[name].as_str()).map(Path::new);
+        let arguments = PATH_ARGUMENTS
+            .iter()
+            .filter_map(|name| self.input[name].as_str())
+            .map(Path::new);
         let changes = self.input["changes"]
             .as_object()
             .into_iter()
             .flat_map(|files| files.keys().map(Path::new));
         let mut paths: Vec<PathBuf> = Vec::new();
-        for path in arguments.chain(changes).chain(self.paths.iter().map(PathBuf::as_path)) {
+        for path in arguments
+            .chain(changes)
+            .chain(self.paths.iter().map(PathBuf::as_path))
+        {
             let path = match (path.strip_prefix("~"), std::env::home_dir()) {
                 (Ok(rest), Some(home)) => home.join(rest),
                 _ => dir.join(path),
@@ -194,7 +214,10 @@ impl ToolCall {
     /// The folder that a command is to run in, if the call names one.
     pub fn folder(&self) -> Option<&Path> {
         let names = ["cwd", "workdir", "dir_path", "directory"];
-        names.iter().find_map(|name| self.input[name].as_str()).map(Path::new)
+        names
+            .iter()
+            .find_map(|name| self.input[name].as_str())
+            .map(Path::new)
     }
 
     pub fn runs_in_background(&self) -> bool {
@@ -203,14 +226,17 @@ impl ToolCall {
 
     /// Whether a pattern of file names could lead out of the folder that is searched.
     pub fn has_wide_pattern(&self) -> bool {
-        let mut patterns =
-            ["pattern", "glob", "include"].iter().filter_map(|name| self.input[name].as_str());
+        let mut patterns = ["pattern", "glob", "include"]
+            .iter()
+            .filter_map(|name| self.input[name].as_str());
         patterns.any(|pattern| pattern.contains("..") || pattern.starts_with(['/', '~']))
     }
 
     pub fn changes_files(&self) -> bool {
-        matches!(self.kind, ToolKind::Edit | ToolKind::Delete | ToolKind::Move)
-            || !self.diffs.is_empty()
+        matches!(
+            self.kind,
+            ToolKind::Edit | ToolKind::Delete | ToolKind::Move
+        ) || !self.diffs.is_empty()
     }
 
     pub fn target(&self, dir: &Path) -> String {
@@ -218,38 +244,67 @@ impl ToolCall {
         if self.kind == ToolKind::Other && self.input.is_object() {
             return format!("{} {}", self.title, self.input);
         }
-        let subject = ["url", "pattern", "query"].iter().find_map(|name| self.input[name].as_str());
+        let subject = ["url", "pattern", "query"]
+            .iter()
+            .find_map(|name| self.input[name].as_str());
         let shown = |path: &PathBuf| {
-            let inner = path.strip_prefix(dir).ok().filter(|inner| *inner != Path::new(""));
+            let inner = path
+                .strip_prefix(dir)
+                .ok()
+                .filter(|inner| *inner != Path::new(""));
             inner.unwrap_or(path).display().to_string()
         };
         let files: Vec<String> = self.paths(dir).iter().map(shown).collect();
         let is_about_files =
             !files.is_empty() && !matches!(self.kind, ToolKind::Execute | ToolKind::Other);
         let files = is_about_files.then(|| files.join(", "));
-        let parts: Vec<String> =
-            self.command().or(subject.map(str::to_owned)).into_iter().chain(files).collect();
-        if parts.is_empty() { self.title.clone() } else { parts.join(" in ") }
+        let parts: Vec<String> = self
+            .command()
+            .or(subject.map(str::to_owned))
+            .into_iter()
+            .chain(files)
+            .collect();
+        if parts.is_empty() {
+            self.title.clone()
+        } else {
+            parts.join(" in ")
+        }
     }
 
     pub fn line(&self, dir: &Path) -> Tool {
-        let output = if self.terminal.is_empty() { &self.result } else { &self.terminal };
+        let output = if self.terminal.is_empty() {
+            &self.result
+        } else {
+            &self.terminal
+        };
         let mut result =
             text::strip_colour(output[..output.floor_char_boundary(MAX_RESULT_BYTES)].trim());
         if let Some(code) = self.exit_code.filter(|&code| code != 0) {
             result = format!("exit {code}\n{result}").trim_end().to_owned();
         }
-        Tool { kind: self.kind, target: self.target(dir), status: self.status, result }
+        Tool {
+            kind: self.kind,
+            target: self.target(dir),
+            status: self.status,
+            result,
+        }
     }
 
     /// What `path` held before this call, worked out from its diffs. For a call that had already
     /// written the file when we first heard of it.
     pub fn undo(&self, path: &Path, dir: &Path) -> Option<Content> {
         let mut text = Content::of(path).text()?.to_owned();
-        let mut diffs =
-            self.diffs.iter().rev().filter(|diff| dir.join(&diff.path) == path).peekable();
+        let mut diffs = self
+            .diffs
+            .iter()
+            .rev()
+            .filter(|diff| dir.join(&diff.path) == path)
+            .peekable();
         diffs.peek()?;
-        for Diff { old_text, new_text, .. } in diffs {
+        for Diff {
+            old_text, new_text, ..
+        } in diffs
+        {
             text = match old_text.as_deref().unwrap_or_default() {
                 "" if text == *new_text => return Some(Content::Absent),
                 old if text == *new_text => old.into(),

@@ -115,8 +115,9 @@ impl Turn {
 
     /// Whether `update`, arriving between turns, means that the agent has started one itself.
     pub fn is_opening(update: &Value) -> bool {
-        let says_something =
-            update["content"]["text"].as_str().is_some_and(|text| !text.trim().is_empty());
+        let says_something = update["content"]["text"]
+            .as_str()
+            .is_some_and(|text| !text.trim().is_empty());
         match update["sessionUpdate"].as_str() {
             _ if dialect::notice(update).is_some() => false,
             Some("agent_message_chunk" | "agent_thought_chunk") => says_something,
@@ -155,7 +156,8 @@ impl Turn {
                 request.is_none_or(|r| self.requests.is_empty() || self.requests.contains(r));
             self.went_idle = is_idle && self.has_worked && is_ours;
             self.has_worked |= !is_idle;
-            self.requests.extend(request.filter(|_| !is_idle).map(str::to_owned));
+            self.requests
+                .extend(request.filter(|_| !is_idle).map(str::to_owned));
         }
     }
 
@@ -177,14 +179,20 @@ impl Turn {
             .as_str()
             .or(content["resource"]["text"].as_str())
             .or(content["uri"].as_str());
-        let Some(text) = text.filter(|text| !text.is_empty()) else { return };
+        let Some(text) = text.filter(|text| !text.is_empty()) else {
+            return;
+        };
         if let Some(error) = self.error.as_mut().filter(|_| voice == Voice::Text) {
             self.said_bytes += text.len();
             return *error += text;
         }
         self.show_calls(|_| true);
         let mut text = text.to_owned();
-        if self.unrecorded.as_ref().is_some_and(|(earlier, _)| *earlier != voice) {
+        if self
+            .unrecorded
+            .as_ref()
+            .is_some_and(|(earlier, _)| *earlier != voice)
+        {
             self.record_text();
         }
         if voice == Voice::Text {
@@ -205,18 +213,24 @@ impl Turn {
     }
 
     fn record_text(&mut self) {
-        self.outputs
-            .extend(self.unrecorded.take().map(|(voice, text)| Output::Record(voice.step(text))));
+        self.outputs.extend(
+            self.unrecorded
+                .take()
+                .map(|(voice, text)| Output::Record(voice.step(text))),
+        );
     }
 
     /// Shows and records a step, after the text that came before it.
     pub fn add(&mut self, step: TurnStep) {
         self.record_text();
-        self.outputs.extend([Output::Show(step.clone()), Output::Record(step)]);
+        self.outputs
+            .extend([Output::Show(step.clone()), Output::Record(step)]);
     }
 
     fn knows(&self, update: &Value) -> bool {
-        self.calls.iter().any(|tracked| update["toolCallId"] == *tracked.id)
+        self.calls
+            .iter()
+            .any(|tracked| update["toolCallId"] == *tracked.id)
     }
 
     /// Like [`Self::call`], for the call in a permission request.
@@ -281,7 +295,8 @@ impl Turn {
         for Tracked { call, is_shown, .. } in &mut self.calls {
             if !*is_shown && call.status == ToolStatus::Unfinished && is_whole(call) {
                 (*is_shown, call.is_whole) = (true, true);
-                self.outputs.push(Output::Show(TurnStep::ToolStart(call.line(&self.dir))));
+                self.outputs
+                    .push(Output::Show(TurnStep::ToolStart(call.line(&self.dir))));
             }
         }
     }
@@ -306,7 +321,9 @@ impl Turn {
 
     /// Starts each open call's time anew, after it has waited for a person.
     pub fn restart_calls(&mut self, now: Instant) {
-        self.calls.iter_mut().for_each(|tracked| tracked.call.started_at = now);
+        self.calls
+            .iter_mut()
+            .for_each(|tracked| tracked.call.started_at = now);
     }
 
     /// How many shell commands have run to a good end. One that has failed may never have started.
@@ -328,7 +345,10 @@ impl Turn {
 
     /// The failure of a turn that the agent has ended as if all were well.
     pub fn hidden_failure(&mut self, provider: &Provider) -> Option<Ending> {
-        let blocked = |message| Ending::Failed { message, class: FailureClass::Blocked };
+        let blocked = |message| Ending::Failed {
+            message,
+            class: FailureClass::Blocked,
+        };
         let answer = self.answer.trim();
         if let Some(error) = &self.error {
             let said = Some(error.trim()).filter(|said| !said.is_empty());
@@ -338,16 +358,25 @@ impl Turn {
         } else if dialect::is_block(answer) {
             Some(blocked(excerpt(&std::mem::take(&mut self.answer), 1000)))
         } else {
-            self.block.clone().filter(|_| !self.has_begun()).map(blocked)
+            self.block
+                .clone()
+                .filter(|_| !self.has_begun())
+                .map(blocked)
         }
     }
 
     /// Removes an error from the answer. Some agents send an error as text before they report it,
     /// and that is not a partial answer.
     pub fn unsay(&mut self, error: &str) {
-        let last = self.answer.trim_end().rsplit("\n\n").next().unwrap_or_default();
+        let last = self
+            .answer
+            .trim_end()
+            .rsplit("\n\n")
+            .next()
+            .unwrap_or_default();
         if error.contains(last.trim()) || last.contains("API Error: ") {
-            self.answer.truncate(self.answer.trim_end().len() - last.len());
+            self.answer
+                .truncate(self.answer.trim_end().len() - last.len());
         }
     }
 
@@ -377,19 +406,37 @@ impl Turn {
             }
         }
         let mut usage = self.usage;
-        if let Some(Usage { input_tokens, output_tokens, total_tokens, .. }) =
-            reply.and_then(dialect::tokens)
+        if let Some(Usage {
+            input_tokens,
+            output_tokens,
+            total_tokens,
+            ..
+        }) = reply.and_then(dialect::tokens)
         {
-            usage = Usage { input_tokens, output_tokens, total_tokens, ..usage };
+            usage = Usage {
+                input_tokens,
+                output_tokens,
+                total_tokens,
+                ..usage
+            };
         }
         let ended_in_tool =
             ending == Ending::Answered && !self.has_answer() && self.has_last_words();
-        let answer = if ended_in_tool { &self.earlier_answer } else { &self.answer };
+        let answer = if ended_in_tool {
+            &self.earlier_answer
+        } else {
+            &self.answer
+        };
         TurnResult {
             ending,
             ended_in_tool,
-            answer: answer.trim_start_matches(['\n', '\r']).trim_end().to_owned(),
-            stop_reason: reply.and_then(|reply| reply["stopReason"].as_str()).map(str::to_owned),
+            answer: answer
+                .trim_start_matches(['\n', '\r'])
+                .trim_end()
+                .to_owned(),
+            stop_reason: reply
+                .and_then(|reply| reply["stopReason"].as_str())
+                .map(str::to_owned),
             usage,
         }
     }
@@ -403,6 +450,8 @@ pub fn ending_of(reply: &Value) -> Ending {
         Some("max_tokens") => Ending::MaxTokens,
         Some("max_turn_requests") => Ending::MaxTurnRequests,
         Some("cancelled") => Ending::Cancelled,
-        other => Ending::UnknownStop { reason: excerpt(other.unwrap_or("none given"), 100) },
+        other => Ending::UnknownStop {
+            reason: excerpt(other.unwrap_or("none given"), 100),
+        },
     }
 }

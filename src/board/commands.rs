@@ -41,7 +41,10 @@ fn standing(task: &Task) -> String {
         (TaskState::Done, Some(holder)) => format!("{id} is done, by @{holder}"),
         (TaskState::Open, _) => format!("{id} is open, and nobody holds it"),
         (state, _) => {
-            let why = task.block.as_ref().map(|it| format!(": {}", text::excerpt(&it.text, 200)));
+            let why = task
+                .block
+                .as_ref()
+                .map(|it| format!(": {}", text::excerpt(&it.text, 200)));
             format!("{id} is {state}{}", why.unwrap_or_default())
         }
     }
@@ -63,11 +66,18 @@ pub fn carry_out(
         TaskCommand::Block { held, question } => clerk.block(held, &question),
         TaskCommand::Approve { id, since } => clerk.review(id, since, None),
         TaskCommand::Reject { id, why, since } => clerk.review(id, since, Some(why)),
-        TaskCommand::Set { id, movement, changes } => clerk.set(id, movement, changes),
+        TaskCommand::Set {
+            id,
+            movement,
+            changes,
+        } => clerk.set(id, movement, changes),
     }?;
     // The member's words must fit into their note whole.
-    let mut own = draft.steps()[first..].iter().filter(|step| step.by == me.handle);
-    own.try_for_each(|step| notes::text(step).parse::<Body>().map(drop)).map(|()| id)
+    let mut own = draft.steps()[first..]
+        .iter()
+        .filter(|step| step.by == me.handle);
+    own.try_for_each(|step| notes::text(step).parse::<Body>().map(drop))
+        .map(|()| id)
 }
 
 struct CommandHandler<'c, 'a> {
@@ -89,7 +99,9 @@ impl CommandHandler<'_, '_> {
             self.draft.channel.require_member(handle)?;
         }
         match assignee.filter(|it| Some(*it) == review && !it.is_human()) {
-            Some(member) => Err(Error::refused(format!("@{member} cannot review its own work"))),
+            Some(member) => Err(Error::refused(format!(
+                "@{member} cannot review its own work"
+            ))),
             None => Ok(()),
         }
     }
@@ -106,7 +118,12 @@ impl CommandHandler<'_, '_> {
         let mut later = BTreeSet::from([id]);
         let mut pending = Vec::from_iter(self.draft.board.state(id).map(|_| id));
         while let Some(next) = pending.pop() {
-            pending.extend(self.task(next)?.dependents.into_iter().filter(|it| later.insert(*it)));
+            pending.extend(
+                self.task(next)?
+                    .dependents
+                    .into_iter()
+                    .filter(|it| later.insert(*it)),
+            );
         }
         for earlier in after {
             if self.task(*earlier)?.state == TaskState::Cancelled {
@@ -131,10 +148,14 @@ impl CommandHandler<'_, '_> {
         let board = &self.draft.board;
         let channel = &self.draft.channel.name;
         if spec.title.is_empty() || spec.title.as_str().chars().count() > MAX_TITLE_CHARS {
-            return Err(Error::refused(format!("a title has 1 to {MAX_TITLE_CHARS} characters"))
-                .hint("say the rest in the brief, with --brief TEXT or --file PATH"));
+            return Err(
+                Error::refused(format!("a title has 1 to {MAX_TITLE_CHARS} characters"))
+                    .hint("say the rest in the brief, with --brief TEXT or --file PATH"),
+            );
         } else if spec.paths.len() > MAX_PATHS {
-            return Err(Error::refused(format!("a task can have {MAX_PATHS} paths at most")));
+            return Err(Error::refused(format!(
+                "a task can have {MAX_PATHS} paths at most"
+            )));
         }
         if let Some(key) = &spec.key {
             match board.with_key(key)? {
@@ -175,12 +196,22 @@ impl CommandHandler<'_, '_> {
         if task.state != TaskState::Open {
             Some(standing(task))
         } else if !unmet.is_empty() {
-            Some(format!("{id} is not ready: it comes after {}", TaskId::list(&unmet)))
+            Some(format!(
+                "{id} is not ready: it comes after {}",
+                TaskId::list(&unmet)
+            ))
         } else if !task.may_go_to(&self.me.handle) {
-            Some(match task.spec.assignee.as_ref().filter(|it| **it != self.me.handle) {
-                Some(assignee) => format!("{id} is for @{assignee}"),
-                None => format!("you are to review {id}, so another member must do it"),
-            })
+            Some(
+                match task
+                    .spec
+                    .assignee
+                    .as_ref()
+                    .filter(|it| **it != self.me.handle)
+                {
+                    Some(assignee) => format!("{id} is for @{assignee}"),
+                    None => format!("you are to review {id}, so another member must do it"),
+                },
+            )
         } else {
             task.rival(working)
                 .map(|rival| format!("{id} waits for {rival}, whose paths overlap its own"))
@@ -195,9 +226,18 @@ impl CommandHandler<'_, '_> {
             }
         }
         let channel = &self.draft.channel.name;
-        let held = working.iter().rev().take(3).map(|task| format!("; {}", standing(task)));
-        Err(conflict(format!("no task is ready for you in #{channel}{}", String::from_iter(held)))
-            .hint(format!("see what each waits for: desk tasks list {channel}")))
+        let held = working
+            .iter()
+            .rev()
+            .take(3)
+            .map(|task| format!("; {}", standing(task)));
+        Err(conflict(format!(
+            "no task is ready for you in #{channel}{}",
+            String::from_iter(held)
+        ))
+        .hint(format!(
+            "see what each waits for: desk tasks list {channel}"
+        )))
     }
 
     fn take(&mut self, id: Option<TaskId>) -> Result<TaskId> {
@@ -209,7 +249,10 @@ impl CommandHandler<'_, '_> {
         if let Some(task) = working.iter().find(is_back) {
             return self.push(
                 task.id,
-                TaskEvent::Taken { holder: me.clone(), claim: task.claim + 1 },
+                TaskEvent::Taken {
+                    holder: me.clone(),
+                    claim: task.claim + 1,
+                },
                 &[],
             );
         }
@@ -231,9 +274,18 @@ impl CommandHandler<'_, '_> {
             ))
             .hint("finish it with done or block, or give it up with set --release"));
         } else if self.me.muted {
-            return Err(Error::refused(format!("@{me} is muted, and so can hold no task")));
+            return Err(Error::refused(format!(
+                "@{me} is muted, and so can hold no task"
+            )));
         }
-        self.push(task.id, TaskEvent::Taken { holder: me.clone(), claim: task.claim + 1 }, &[])
+        self.push(
+            task.id,
+            TaskEvent::Taken {
+                holder: me.clone(),
+                claim: task.claim + 1,
+            },
+            &[],
+        )
     }
 
     /// The task that the member works on, or one that it has blocked and names.
@@ -241,7 +293,12 @@ impl CommandHandler<'_, '_> {
         let me = &self.me.handle;
         let channel = &self.draft.channel.name;
         let own = || {
-            let own = self.draft.board.working()?.into_iter().find(|task| task.is_held_by(me));
+            let own = self
+                .draft
+                .board
+                .working()?
+                .into_iter()
+                .find(|task| task.is_held_by(me));
             own.ok_or_else(|| {
                 conflict(format!("@{me} works on no task in #{channel}")).hint(format!(
                     "its claim may have ended, and a blocked task needs its id; see desk tasks list {channel}"
@@ -257,7 +314,10 @@ impl CommandHandler<'_, '_> {
             ))
             .hint(match task.claim {
                 0 => format!("take it first: desk tasks take {channel} {}", task.id),
-                _ => format!("see what has happened: desk tasks show {channel} {}", task.id),
+                _ => format!(
+                    "see what has happened: desk tasks show {channel} {}",
+                    task.id
+                ),
             }));
         }
         match claim.filter(|claim| *claim != task.claim) {
@@ -272,7 +332,12 @@ impl CommandHandler<'_, '_> {
     fn done(&mut self, held: Held, summary: Body) -> Result<TaskId> {
         let task = self.held(held)?;
         let me = &self.me.handle;
-        let terms = self.draft.board.terms.as_ref().filter(|_| !task.spec.no_code);
+        let terms = self
+            .draft
+            .board
+            .terms
+            .as_ref()
+            .filter(|_| !task.spec.no_code);
         let reviewer = match terms {
             Some(terms) => terms.reviewer_of(&task, me),
             None => task.spec.review.clone().filter(|reviewer| reviewer != me),
@@ -280,7 +345,15 @@ impl CommandHandler<'_, '_> {
         // Work that is to land is reviewed only once it has passed the check.
         let lands = terms.is_some();
         let woken = reviewer.clone().filter(|_| !lands);
-        self.push(task.id, TaskEvent::Finished { summary, reviewer, lands }, woken.as_slice())
+        self.push(
+            task.id,
+            TaskEvent::Finished {
+                summary,
+                reviewer,
+                lands,
+            },
+            woken.as_slice(),
+        )
     }
 
     fn block(&mut self, held: Held, question: &Body) -> Result<TaskId> {
@@ -290,14 +363,18 @@ impl CommandHandler<'_, '_> {
             return Err(conflict(standing(&task)).hint("to say more, post in its thread"));
         }
         let named = mention::find(question.as_str());
-        let members = named.iter().filter_map(|it| self.draft.channel.member(&it.handle));
+        let members = named
+            .iter()
+            .filter_map(|it| self.draft.channel.member(&it.handle));
         let mut asked = BTreeSet::from_iter(members.map(|member| member.handle.clone()));
         asked.remove(&self.me.handle);
         if asked.is_empty() {
             asked.insert(task.author.clone());
         }
         let why = (BlockCause::Question, question.to_string());
-        self.draft.block(&task, Some(self.me), why, Vec::from_iter(asked)).map(|()| task.id)
+        self.draft
+            .block(&task, Some(self.me), why, Vec::from_iter(asked))
+            .map(|()| task.id)
     }
 
     fn review(
@@ -308,12 +385,20 @@ impl CommandHandler<'_, '_> {
     ) -> Result<TaskId> {
         let task = self.task(id)?;
         let me = &self.me.handle;
-        let Some(reviewer) = task.reviewer.as_ref().filter(|_| task.state == TaskState::Review)
+        let Some(reviewer) = task
+            .reviewer
+            .as_ref()
+            .filter(|_| task.state == TaskState::Review)
         else {
-            return Err(conflict(format!("there is nothing to review: {}", standing(&task))));
+            return Err(conflict(format!(
+                "there is nothing to review: {}",
+                standing(&task)
+            )));
         };
         if since.is_some_and(|since| since != task.since) {
-            return Err(conflict(format!("{id} has changed since it was shown; look at it again")));
+            return Err(conflict(format!(
+                "{id} has changed since it was shown; look at it again"
+            )));
         }
         if reviewer != me && self.me.is_agent() {
             return Err(Error::new(
@@ -324,7 +409,11 @@ impl CommandHandler<'_, '_> {
         match objection {
             Some(why) => self
                 .draft
-                .fail(&task, Some(self.me), format!("@{me} has rejected it:\n\n{why}"))
+                .fail(
+                    &task,
+                    Some(self.me),
+                    format!("@{me} has rejected it:\n\n{why}"),
+                )
                 .map(|()| id),
             None => self.push(id, TaskEvent::Approved, &[]),
         }
@@ -347,8 +436,10 @@ impl CommandHandler<'_, '_> {
                 "give --release, --cancel, --reopen, --for, --priority, --after or --no-code",
             ));
         } else if !is_in_charge && (has_changes || !gives_up) {
-            let message =
-                format!("only its author @{}, the lead or a person can change {id}", task.author);
+            let message = format!(
+                "only its author @{}, the lead or a person can change {id}",
+                task.author
+            );
             return Err(
                 Error::new(Kind::Forbidden, message).hint("its holder can block or release it")
             );
@@ -367,7 +458,10 @@ impl CommandHandler<'_, '_> {
         let is_handed_in =
             movement.is_none() && matches!(task.state, TaskState::Review | TaskState::Landing);
         if !applies || (changes.no_code.is_some() && is_handed_in) {
-            return Err(conflict(format!("nothing was changed: {}", standing(&task))));
+            return Err(conflict(format!(
+                "nothing was changed: {}",
+                standing(&task)
+            )));
         }
         let reassigns = changes.assignee.as_ref().and_then(|it| it.0.as_ref());
         let loses_holder =
@@ -388,7 +482,10 @@ impl CommandHandler<'_, '_> {
                 reassigns,
                 task.spec.review.as_ref().filter(|_| reassigns.is_some()),
             )?;
-            changes.after.iter_mut().try_for_each(|after| self.check_after(id, after))?;
+            changes
+                .after
+                .iter_mut()
+                .try_for_each(|after| self.check_after(id, after))?;
             self.push(id, TaskEvent::Changed(changes), &[])?;
         }
         self.shift(&self.task(id)?, movement).map(|()| id)
@@ -401,7 +498,9 @@ impl CommandHandler<'_, '_> {
             None => return self.draft.follow_dependencies(id),
             // Otherwise an agent could be handed a task and give it up for ever.
             Some(Move::Release) if me.is_session() && task.is_held_by(&me.handle) => {
-                return self.draft.fail(task, Some(me), format!("@{} has given it up.", me.handle));
+                return self
+                    .draft
+                    .fail(task, Some(me), format!("@{} has given it up.", me.handle));
             }
             Some(Move::Release) => {
                 return self.draft.release(
@@ -423,6 +522,8 @@ impl CommandHandler<'_, '_> {
                 self.draft.reopen(task, me, None)?;
             }
         }
-        task.dependents.iter().try_for_each(|dependent| self.draft.follow_dependencies(*dependent))
+        task.dependents
+            .iter()
+            .try_for_each(|dependent| self.draft.follow_dependencies(*dependent))
     }
 }

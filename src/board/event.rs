@@ -31,7 +31,11 @@ pub struct TaskStep {
     pub task: TaskId,
     pub by: Handle,
     /// `by` is a member with a session, so the limits on agents count this step.
-    #[serde(default, rename = "byAgent", skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        default,
+        rename = "byAgent",
+        skip_serializing_if = "std::ops::Not::not"
+    )]
     pub is_by_agent: bool,
     /// The id of the note that tells of it.
     pub note: MessageId,
@@ -53,7 +57,11 @@ pub enum BlockCause {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "step", rename_all = "lowercase", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "step",
+    rename_all = "lowercase",
+    rename_all_fields = "camelCase"
+)]
 pub enum TaskEvent {
     Added {
         spec: TaskSpec,

@@ -82,12 +82,19 @@ pub struct Board {
 }
 
 fn key_hash(key: Option<&Line>) -> u16 {
-    key.map_or(0, |key| (text::digest(key.as_str().as_bytes()) >> 16) as u16 | 1)
+    key.map_or(0, |key| {
+        (text::digest(key.as_str().as_bytes()) >> 16) as u16 | 1
+    })
 }
 
 impl Board {
     pub fn new(outline: Outline, shelf: Box<dyn TaskSource>) -> Self {
-        Self { outline, touched: BTreeMap::new(), shelf: Some(shelf), terms: None }
+        Self {
+            outline,
+            touched: BTreeMap::new(),
+            shelf: Some(shelf),
+            terms: None,
+        }
     }
 
     pub fn outline(&self) -> &Outline {
@@ -104,13 +111,20 @@ impl Board {
     }
 
     pub fn is_last_event(&self, id: &MessageId) -> bool {
-        self.outline.recent.back().is_some_and(|(last, _)| *last == id.digest())
+        self.outline
+            .recent
+            .back()
+            .is_some_and(|(last, _)| *last == id.digest())
     }
 
     /// The task that a recent event with this id was about.
     pub fn outcome_of(&self, id: &MessageId) -> Option<TaskId> {
         let wanted = id.digest();
-        self.outline.recent.iter().find(|(id, _)| *id == wanted).map(|(_, task)| *task)
+        self.outline
+            .recent
+            .iter()
+            .find(|(id, _)| *id == wanted)
+            .map(|(_, task)| *task)
     }
 
     pub fn next_id(&self) -> TaskId {
@@ -122,20 +136,32 @@ impl Board {
     }
 
     pub fn is_ready(&self, id: TaskId) -> bool {
-        self.outline.rows.get(id.index()).is_some_and(|row| row.is_ready)
+        self.outline
+            .rows
+            .get(id.index())
+            .is_some_and(|row| row.is_ready)
     }
 
     /// Whether only one member may take it.
     pub fn is_reserved(&self, id: TaskId) -> bool {
-        self.outline.rows.get(id.index()).is_some_and(|row| row.is_reserved)
+        self.outline
+            .rows
+            .get(id.index())
+            .is_some_and(|row| row.is_reserved)
     }
 
     pub fn is_reviewed(&self, id: TaskId) -> bool {
-        self.outline.rows.get(id.index()).is_some_and(|row| row.is_reviewed)
+        self.outline
+            .rows
+            .get(id.index())
+            .is_some_and(|row| row.is_reviewed)
     }
 
     pub fn task(&self, id: TaskId) -> Result<Task> {
-        match (self.touched.get(&id), self.shelf.as_ref().filter(|_| id < self.next_id())) {
+        match (
+            self.touched.get(&id),
+            self.shelf.as_ref().filter(|_| id < self.next_id()),
+        ) {
             (Some(task), _) => Ok(task.clone()),
             (None, Some(shelf)) => shelf.task(id),
             (None, None) => Err(Error::not_found(format!("there is no task {id}"))),
@@ -145,15 +171,17 @@ impl Board {
     /// Like [`Self::task`], for an id that a caller has given.
     pub fn require(&self, channel: &ChannelName, id: TaskId) -> Result<Task> {
         self.state(id).ok_or_else(|| {
-            Error::not_found(format!("there is no task {id} in #{channel}"))
-                .hint(format!("see those that it has: desk tasks list {channel} --all"))
+            Error::not_found(format!("there is no task {id} in #{channel}")).hint(format!(
+                "see those that it has: desk tasks list {channel} --all"
+            ))
         })?;
         self.task(id)
     }
 
     fn ids_where(&self, test: impl Fn(&TaskSlot) -> bool) -> impl Iterator<Item = TaskId> {
         let rows = self.outline.rows.iter().enumerate();
-        rows.filter(move |(_, row)| test(row)).map(|(index, _)| TaskId::at(index))
+        rows.filter(move |(_, row)| test(row))
+            .map(|(index, _)| TaskId::at(index))
     }
 
     /// The ids of the tasks whose state passes `test`, oldest first.
@@ -201,9 +229,14 @@ impl Board {
 
     pub fn with_key(&self, key: &Line) -> Result<Option<Task>> {
         let hash = key_hash(Some(key));
-        let mut tasks = self.ids_where(|row| row.key == hash).map(|id| self.task(id));
+        let mut tasks = self
+            .ids_where(|row| row.key == hash)
+            .map(|id| self.task(id));
         tasks
-            .find(|task| task.as_ref().map_or(true, |it| it.spec.key.as_ref() == Some(key)))
+            .find(|task| {
+                task.as_ref()
+                    .map_or(true, |it| it.spec.key.as_ref() == Some(key))
+            })
             .transpose()
     }
 
@@ -214,24 +247,42 @@ impl Board {
     }
 
     pub fn is_reviewer(&self, member: &Handle) -> bool {
-        self.outline.reviewers.get(member).is_some_and(|count| *count > 0)
-            || self.terms.iter().any(|terms| terms.reviewer.as_ref() == Some(member))
+        self.outline
+            .reviewers
+            .get(member)
+            .is_some_and(|count| *count > 0)
+            || self
+                .terms
+                .iter()
+                .any(|terms| terms.reviewer.as_ref() == Some(member))
     }
 
     /// The agents whose tasks are all finished, each with those that it has not been told of.
     pub fn unreported(&self) -> impl Iterator<Item = (&Handle, &[TaskId])> {
-        let finished = self.outline.batches.iter().filter(|(_, batch)| batch.unfinished == 0);
-        finished.map(|(author, it)| (author, &it.unreported[..])).filter(|(_, ids)| !ids.is_empty())
+        let finished = self
+            .outline
+            .batches
+            .iter()
+            .filter(|(_, batch)| batch.unfinished == 0);
+        finished
+            .map(|(author, it)| (author, &it.unreported[..]))
+            .filter(|(_, ids)| !ids.is_empty())
     }
 
     /// The last report to each agent.
     pub fn reports(&self) -> impl Iterator<Item = (&Handle, &FinishReport)> {
-        self.outline.batches.iter().filter_map(|(author, it)| Some((author, it.report.as_ref()?)))
+        self.outline
+            .batches
+            .iter()
+            .filter_map(|(author, it)| Some((author, it.report.as_ref()?)))
     }
 
     /// If agents have added as many tasks as one request allows, the first one's brief and time.
     pub fn first_of_allowance(&self) -> Option<&(MessageId, Timestamp)> {
-        self.outline.by_agents.front().filter(|_| self.outline.by_agents.len() >= MAX_BY_AGENTS)
+        self.outline
+            .by_agents
+            .front()
+            .filter(|_| self.outline.by_agents.len() >= MAX_BY_AGENTS)
     }
 
     /// Fails if the event cannot follow those before it. The board is then of no further use.
@@ -239,9 +290,14 @@ impl Board {
         if event.number != self.events() + 1 {
             let number = event.number;
             let last = self.events();
-            return Err(Error::refused(format!("event {number} cannot follow event {last}")));
+            return Err(Error::refused(format!(
+                "event {number} cannot follow event {last}"
+            )));
         }
-        event.steps.iter().try_for_each(|step| self.apply_step(step, event.at))?;
+        event
+            .steps
+            .iter()
+            .try_for_each(|step| self.apply_step(step, event.at))?;
         self.end_event(event);
         Ok(())
     }
@@ -251,7 +307,10 @@ impl Board {
         *events = event.number;
         // The steps of a member's order come after any chores, and before those that follow from it.
         let own = event.steps.iter().rfind(|step| step.by != Handle::desk());
-        recent.extend(own.or(event.steps.first()).map(|step| (event.id.digest(), step.task)));
+        recent.extend(
+            own.or(event.steps.first())
+                .map(|step| (event.id.digest(), step.task)),
+        );
         recent.drain(..recent.len().saturating_sub(REMEMBERED_EVENTS));
     }
 
@@ -261,12 +320,19 @@ impl Board {
                 (None, Task::new(step, spec, at))
             }
             TaskEvent::Added { .. } => {
-                return Err(Error::refused(format!("{} is added out of turn", step.task)));
+                return Err(Error::refused(format!(
+                    "{} is added out of turn",
+                    step.task
+                )));
             }
             TaskEvent::Reported { author, .. } => {
                 let batch = self.outline.batches.entry(author.clone()).or_default();
                 let tasks = std::mem::take(&mut batch.unreported);
-                batch.report = Some(FinishReport { note: step.note.clone(), at, tasks });
+                batch.report = Some(FinishReport {
+                    note: step.note.clone(),
+                    at,
+                    tasks,
+                });
                 return Ok(());
             }
             _ => self
@@ -279,18 +345,30 @@ impl Board {
         self.count(&task, old_state, step);
         let is_done = task.state == TaskState::Done;
         let has_turned = is_done != (old_state == Some(TaskState::Done));
-        let dependents = if has_turned { task.dependents.clone() } else { Vec::new() };
+        let dependents = if has_turned {
+            task.dependents.clone()
+        } else {
+            Vec::new()
+        };
         self.put(task);
-        dependents.into_iter().try_for_each(|id| self.task(id).map(|task| self.put(task)))
+        dependents
+            .into_iter()
+            .try_for_each(|id| self.task(id).map(|task| self.put(task)))
     }
 
     /// Keeps each task's list of dependents in step with the `after` of this one.
     fn link(&mut self, task: &Task, old: &[TaskId]) -> Result<()> {
         let new = &task.spec.after;
-        for id in old.iter().chain(new).filter(|id| old.contains(id) != new.contains(id)) {
+        for id in old
+            .iter()
+            .chain(new)
+            .filter(|id| old.contains(id) != new.contains(id))
+        {
             let mut earlier = self.task(*id)?;
             earlier.dependents.retain(|dependent| *dependent != task.id);
-            earlier.dependents.extend(new.contains(id).then_some(task.id));
+            earlier
+                .dependents
+                .extend(new.contains(id).then_some(task.id));
             self.touched.insert(*id, earlier);
         }
         Ok(())
@@ -298,7 +376,12 @@ impl Board {
 
     /// Updates the counts that a task is part of. `old` is its state before the step.
     fn count(&mut self, task: &Task, old: Option<TaskState>, step: &TaskStep) {
-        let Outline { reviewers, batches, by_agents, .. } = &mut self.outline;
+        let Outline {
+            reviewers,
+            batches,
+            by_agents,
+            ..
+        } = &mut self.outline;
         if old.is_none() && task.is_by_agent {
             by_agents.push_back((task.thread.clone(), task.since));
             by_agents.drain(..by_agents.len().saturating_sub(MAX_BY_AGENTS));
@@ -318,7 +401,9 @@ impl Board {
             batch.unreported.retain(|id| *id != task.id);
             // An author needs no word of a task that it has cancelled itself.
             let is_own_doing = task.state == TaskState::Cancelled && step.by == task.author;
-            batch.unreported.extend((is_finished && !is_own_doing).then_some(task.id));
+            batch
+                .unreported
+                .extend((is_finished && !is_own_doing).then_some(task.id));
         }
     }
 

@@ -21,7 +21,11 @@ pub struct LandingPolicy {
 impl LandingPolicy {
     /// Who is to review a task that `holder` has finished. No task escapes the team's review.
     pub(super) fn reviewer_of(&self, task: &Task, holder: &Handle) -> Option<Handle> {
-        let own = task.spec.review.clone().filter(|reviewer| reviewer != holder);
+        let own = task
+            .spec
+            .review
+            .clone()
+            .filter(|reviewer| reviewer != holder);
         let usual = match &self.reviewer {
             Some(usual) if usual == holder => Some(Handle::human()).filter(|_| !holder.is_human()),
             usual => usual.clone(),
@@ -86,18 +90,26 @@ impl BoardTransaction<'_> {
                 self.push(
                     id,
                     None,
-                    TaskEvent::Released { why, costs_attempt: false, conflicts },
+                    TaskEvent::Released {
+                        why,
+                        costs_attempt: false,
+                        conflicts,
+                    },
                     &[],
                 )?;
                 self.follow_dependencies(id)?;
-                self.hand_back(
-                    &self.board.task(id).map(|now| Task { conflicts: now.conflicts, ..task })?,
-                )
+                self.hand_back(&self.board.task(id).map(|now| Task {
+                    conflicts: now.conflicts,
+                    ..task
+                })?)
             }
             LandingOutcome::Referred(reviewer, why) => self.push(
                 id,
                 None,
-                TaskEvent::Referred { reviewer: reviewer.clone(), why },
+                TaskEvent::Referred {
+                    reviewer: reviewer.clone(),
+                    why,
+                },
                 &[reviewer],
             ),
             LandingOutcome::Held(why) if why != task.hold => {
@@ -108,7 +120,12 @@ impl BoardTransaction<'_> {
                     .holder
                     .clone()
                     .filter(|_| task.state == TaskState::Working && task.cue.is_some());
-                self.push(id, None, TaskEvent::Clashed { other, text }, holder.as_slice())
+                self.push(
+                    id,
+                    None,
+                    TaskEvent::Clashed { other, text },
+                    holder.as_slice(),
+                )
             }
             LandingOutcome::Held(_) | LandingOutcome::Clashing(..) | LandingOutcome::Landed(_) => {
                 Ok(())

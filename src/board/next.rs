@@ -33,15 +33,26 @@ pub struct Next {
 
 impl Next {
     fn by_itself(text: String) -> Self {
-        Self { text, command: None, is_stuck: false }
+        Self {
+            text,
+            command: None,
+            is_stuck: false,
+        }
     }
 
     fn by_person(text: String, command: String) -> Self {
-        Self { text, command: Some(command), is_stuck: true }
+        Self {
+            text,
+            command: Some(command),
+            is_stuck: true,
+        }
     }
 
     fn unless_a_script(self, is_for_script: bool) -> Self {
-        Self { is_stuck: self.is_stuck && !is_for_script, ..self }
+        Self {
+            is_stuck: self.is_stuck && !is_for_script,
+            ..self
+        }
     }
 }
 
@@ -84,14 +95,23 @@ impl<'a> Outlook<'a> {
     ) -> Result<Self> {
         let working = board.under_way()?;
         let of_ready = Next::by_itself(String::new());
-        let mut outlook =
-            Self { board, channel, sight, now, working, of_ready, last_move: OnceCell::new() };
+        let mut outlook = Self {
+            board,
+            channel,
+            sight,
+            now,
+            working,
+            of_ready,
+            last_move: OnceCell::new(),
+        };
         outlook.of_ready = outlook.of_workers()?;
         Ok(outlook)
     }
 
     fn command(&self, verb: &str, rest: impl std::fmt::Display) -> String {
-        format!("desk tasks {verb} {} {rest}", self.channel.name).trim_end().into()
+        format!("desk tasks {verb} {} {rest}", self.channel.name)
+            .trim_end()
+            .into()
     }
 
     fn while_down(&self, text: &str) -> Option<Next> {
@@ -100,7 +120,11 @@ impl<'a> Outlook<'a> {
     }
 
     fn once_served(&self, text: &str) -> Next {
-        let command = if self.board.terms.is_some() { "desk up" } else { "desk serve --detach" };
+        let command = if self.board.terms.is_some() {
+            "desk up"
+        } else {
+            "desk serve --detach"
+        };
         Next {
             text: format!("{text}, once a server runs"),
             command: Some(command.into()),
@@ -111,7 +135,9 @@ impl<'a> Outlook<'a> {
     fn of_landing(&self) -> Next {
         let text = "the server checks and lands it";
         let unserved = || (!self.sight.is_served).then(|| self.once_served(text));
-        self.while_down(text).or_else(unserved).unwrap_or(Next::by_itself(text.into()))
+        self.while_down(text)
+            .or_else(unserved)
+            .unwrap_or(Next::by_itself(text.into()))
     }
 
     /// What moves a task that one of these members with sessions is to move.
@@ -133,7 +159,12 @@ impl<'a> Outlook<'a> {
                 Next::by_person(
                     format!("@human is needed before {text} ({why})"),
                     match members {
-                        [Member { session: Some(name), .. }] if why.ends_with(PAUSED) => {
+                        [
+                            Member {
+                                session: Some(name),
+                                ..
+                            },
+                        ] if why.ends_with(PAUSED) => {
                             format!("desk resume {}", text::shell_word(name.as_str()))
                         }
                         _ => format!("desk status {}", self.channel.name),
@@ -147,8 +178,10 @@ impl<'a> Outlook<'a> {
     /// When any task has last come into its state.
     fn last_move(&self) -> Timestamp {
         *self.last_move.get_or_init(|| {
-            let times =
-                self.board.ids(|_| true).filter_map(|id| Some(self.board.task(id).ok()?.since));
+            let times = self
+                .board
+                .ids(|_| true)
+                .filter_map(|id| Some(self.board.task(id).ok()?.since));
             times.max().unwrap_or(self.now)
         })
     }
@@ -167,8 +200,10 @@ impl<'a> Outlook<'a> {
             return next;
         }
         let age = time::rough(age.unsigned_abs());
-        let text =
-            format!("{}, but that is for another host, and no task has moved for {age}", next.text);
+        let text = format!(
+            "{}, but that is for another host, and no task has moved for {age}",
+            next.text
+        );
         Next::by_person(text, self.command("show", task.id)).unless_a_script(true)
     }
 
@@ -179,8 +214,11 @@ impl<'a> Outlook<'a> {
         }
         let next = self.by_agents(&workers, "the server hands it to an idle member".into());
         if workers.iter().all(|it| it.away.is_some())
-            && let Some(first) =
-                self.board.ready().into_iter().find(|id| !self.board.is_reserved(*id))
+            && let Some(first) = self
+                .board
+                .ready()
+                .into_iter()
+                .find(|id| !self.board.is_reserved(*id))
         {
             return Ok(self.unless_overdue(&workers, &self.board.task(first)?, next));
         }
@@ -204,7 +242,11 @@ impl<'a> Outlook<'a> {
         } else if let Some(rival) = task.rival(&self.working) {
             return Next::by_itself(format!("it waits for {rival}, whose paths overlap its own"));
         }
-        let Some(member) = task.spec.assignee.as_ref().and_then(|it| self.channel.member(it))
+        let Some(member) = task
+            .spec
+            .assignee
+            .as_ref()
+            .and_then(|it| self.channel.member(it))
         else {
             let workers = || scheduler::workers(self.board, self.channel);
             return match task.spec.review.is_some()
@@ -223,7 +265,11 @@ impl<'a> Outlook<'a> {
             Next::by_person(text, self.command("set", format_args!("{id} --for anyone")))
         } else {
             // A script takes whatever is next, so all of its tasks make one item of the inbox.
-            let own = if member.is_agent() { String::new() } else { format!("{id} ") };
+            let own = if member.is_agent() {
+                String::new()
+            } else {
+                format!("{id} ")
+            };
             let command = self.command("take", format_args!("{own}--as {handle}"));
             Next::by_person(format!("@{handle} takes it"), command)
                 .unless_a_script(member.is_agent())
@@ -238,7 +284,10 @@ impl<'a> Outlook<'a> {
         let is_watched =
             task.cue.is_some() && holder.away.is_none() && !self.sight.unwatched.contains(handle);
         if !holder.is_agent() {
-            Next::by_person(text, self.command("done", format_args!("{id} --as {handle} SUMMARY")))
+            Next::by_person(
+                text,
+                self.command("done", format_args!("{id} --as {handle} SUMMARY")),
+            )
         } else if !is_watched && age > PATIENCE {
             let age = time::rough(age.unsigned_abs());
             let text = format!(
@@ -259,7 +308,10 @@ impl<'a> Outlook<'a> {
     fn of_waiting(&self, task: &Task, asked: &[Handle], action: &str, command: String) -> Next {
         let members = |it: &Handle| self.channel.member(it).filter(|member| !member.muted);
         let awaited = Vec::from_iter(task.awaited().filter_map(members));
-        let others = asked.iter().filter_map(members).filter(|member| !member.is_session());
+        let others = asked
+            .iter()
+            .filter_map(members)
+            .filter(|member| !member.is_session());
         let others = Vec::from_iter(others);
         let names = |members: &[&Member]| {
             Handle::list(&Vec::from_iter(members.iter().map(|it| it.handle.clone())))
@@ -268,7 +320,11 @@ impl<'a> Outlook<'a> {
             let next = self.by_agents(&awaited, format!("{} {action}", names(&awaited)));
             return self.unless_overdue(&awaited, task, next);
         }
-        let who = if others.is_empty() { "@human".into() } else { names(&others) };
+        let who = if others.is_empty() {
+            "@human".into()
+        } else {
+            names(&others)
+        };
         let has_help = !awaited.is_empty() || others.iter().any(|member| member.is_agent());
         Next::by_person(format!("{who} {action}"), command).unless_a_script(has_help)
     }
@@ -277,11 +333,17 @@ impl<'a> Outlook<'a> {
     pub fn next(&self, task: &Task) -> Option<Next> {
         let id = task.id;
         let name = &self.channel.name;
-        let holder = task.holder.as_ref().and_then(|holder| self.channel.member(holder));
+        let holder = task
+            .holder
+            .as_ref()
+            .and_then(|holder| self.channel.member(holder));
         Some(match (task.state, &task.block, holder) {
             (TaskState::Done | TaskState::Cancelled, ..) => return None,
             _ if task.hold.is_some() => {
-                let why = gist(task.hold.as_deref().unwrap_or_default(), 2 * MAX_QUOTED_CHARS);
+                let why = gist(
+                    task.hold.as_deref().unwrap_or_default(),
+                    2 * MAX_QUOTED_CHARS,
+                );
                 Next::by_person(format!("@human is needed: {why}"), self.command("show", id))
             }
             (TaskState::Landing, ..) => self.of_landing(),
@@ -392,11 +454,21 @@ impl<'a> Outlook<'a> {
         let reserved = reserved.into_iter().map(|id| self.board.task(id));
         for task in self.board.active()?.into_iter().map(Ok).chain(reserved) {
             let task = task?;
-            if let Some(Next { text, command: Some(command), .. }) = self.next(&task) {
-                let twin =
-                    groups.iter().find(|(_, (other, _))| task.hold.is_some() && *other == text);
+            if let Some(Next {
+                text,
+                command: Some(command),
+                ..
+            }) = self.next(&task)
+            {
+                let twin = groups
+                    .iter()
+                    .find(|(_, (other, _))| task.hold.is_some() && *other == text);
                 let command = twin.map_or(command, |(command, _)| command.clone());
-                groups.entry(command).or_insert((text, Vec::new())).1.push(task.id);
+                groups
+                    .entry(command)
+                    .or_insert((text, Vec::new()))
+                    .1
+                    .push(task.id);
             }
         }
         let item = |(command, (next, ids)): (String, (String, Vec<TaskId>))| {
@@ -409,7 +481,13 @@ impl<'a> Outlook<'a> {
             let item = InboxItem::new(InboxKind::Task, &command, &what, command.clone());
             let channel = Some(self.channel.name.clone());
             let count = Some(ids.len() as u64);
-            Ok(InboxItem { channel, count, id: Some(first.thread), tasks: ids, ..item })
+            Ok(InboxItem {
+                channel,
+                count,
+                id: Some(first.thread),
+                tasks: ids,
+                ..item
+            })
         };
         groups.into_iter().map(item).collect()
     }

@@ -16,39 +16,81 @@ pub fn file(step: &TaskStep, task: &Task) -> FileName {
 /// The text that a task was added with, without the line of its title.
 pub fn brief_in<'a>(added: &'a str, spec: &TaskSpec) -> &'a str {
     let (first, rest) = added.split_once('\n').unwrap_or((added, ""));
-    if first.ends_with(spec.title.as_str()) { rest.trim_start_matches('\n') } else { added }
+    if first.ends_with(spec.title.as_str()) {
+        rest.trim_start_matches('\n')
+    } else {
+        added
+    }
 }
 
 fn terms(spec: &TaskSpec) -> String {
-    let TaskSpec { after, assignee, review, .. } = spec;
+    let TaskSpec {
+        after,
+        assignee,
+        review,
+        ..
+    } = spec;
     let terms = [
         (!after.is_empty()).then(|| format!(", after {}", TaskId::list(after))),
         assignee.as_ref().map(|member| format!(", for @{member}")),
-        review.as_ref().map(|member| format!(", to be reviewed by @{member}")),
+        review
+            .as_ref()
+            .map(|member| format!(", to be reviewed by @{member}")),
     ];
     terms.into_iter().flatten().collect()
 }
 
-fn changes(TaskChanges { assignee, priority, after, no_code }: &TaskChanges) -> String {
+fn changes(
+    TaskChanges {
+        assignee,
+        priority,
+        after,
+        no_code,
+    }: &TaskChanges,
+) -> String {
     let after = after.as_ref().map(|after| match after.is_empty() {
         true => "after no other task".into(),
         false => format!("after {}", TaskId::list(after)),
     });
     let changes = [
-        assignee.clone().map(|assignee| format!("for {}", String::from(assignee))),
+        assignee
+            .clone()
+            .map(|assignee| format!("for {}", String::from(assignee))),
         priority.map(|priority| format!("priority {priority}")),
         after,
-        no_code.map(|it| if it { "with no code" } else { "with code to land" }.into()),
+        no_code.map(|it| {
+            if it {
+                "with no code"
+            } else {
+                "with code to land"
+            }
+            .into()
+        }),
     ];
     Vec::from_iter(changes.into_iter().flatten()).join(", ")
 }
 
-pub fn text(TaskStep { task, by, wakes, deed, .. }: &TaskStep) -> String {
+pub fn text(
+    TaskStep {
+        task,
+        by,
+        wakes,
+        deed,
+        ..
+    }: &TaskStep,
+) -> String {
     let is_chore = *by == Handle::desk();
     match deed {
         TaskEvent::Added { spec, brief } => {
-            let brief = brief.as_ref().map(|brief| format!("\n\n{brief}")).unwrap_or_default();
-            format!("Task {task}, from @{by}{}: {}{brief}", terms(spec), spec.title)
+            let brief = brief
+                .as_ref()
+                .map(|brief| format!("\n\n{brief}"))
+                .unwrap_or_default();
+            format!(
+                "Task {task}, from @{by}{}: {}{brief}",
+                terms(spec),
+                spec.title
+            )
         }
         TaskEvent::Changed(new) => format!("@{by} has changed {task}: {}.", changes(new)),
         TaskEvent::Taken { holder, .. } if is_chore => format!("{task} is handed to @{holder}."),
@@ -56,15 +98,29 @@ pub fn text(TaskStep { task, by, wakes, deed, .. }: &TaskStep) -> String {
         TaskEvent::Prompted { why, .. } => {
             format!("{} is asked again about {task}. {why}", Handle::list(wakes))
         }
-        TaskEvent::Released { why, costs_attempt: true, .. } => {
+        TaskEvent::Released {
+            why,
+            costs_attempt: true,
+            ..
+        } => {
             format!("An attempt at {task} has failed. {why}")
         }
         TaskEvent::Released { why, .. } => format!("{task} is open again. {why}"),
-        TaskEvent::Blocked { cause: BlockCause::Question, text, asked } => {
-            format!("{task} is blocked. @{by} asks {}:\n\n{text}", Handle::list(asked))
+        TaskEvent::Blocked {
+            cause: BlockCause::Question,
+            text,
+            asked,
+        } => {
+            format!(
+                "{task} is blocked. @{by} asks {}:\n\n{text}",
+                Handle::list(asked)
+            )
         }
         TaskEvent::Blocked { text, asked, .. } => {
-            format!("{task} is blocked, and waits for {}. {text}", Handle::list(asked))
+            format!(
+                "{task} is blocked, and waits for {}. {text}",
+                Handle::list(asked)
+            )
         }
         TaskEvent::Reopened { answer: Some(_) } => format!("@{by} has replied, so {task} goes on."),
         TaskEvent::Reopened { .. } if is_chore => {
@@ -72,7 +128,11 @@ pub fn text(TaskStep { task, by, wakes, deed, .. }: &TaskStep) -> String {
         }
         TaskEvent::Reopened { .. } => format!("@{by} has reopened {task}."),
         TaskEvent::Escalated { why } => format!("{task} now waits for @human. {why}"),
-        TaskEvent::Finished { summary, lands: true, .. } => {
+        TaskEvent::Finished {
+            summary,
+            lands: true,
+            ..
+        } => {
             format!("@{by} has finished {task}, which is now to land:\n\n{summary}")
         }
         TaskEvent::Pinned { snapshot } => {
@@ -85,7 +145,11 @@ pub fn text(TaskStep { task, by, wakes, deed, .. }: &TaskStep) -> String {
             format!("{task} has landed on {target}, as {}.", commit.short())
         }
         TaskEvent::Clashed { text, .. } | TaskEvent::Noted { text } => text.clone(),
-        TaskEvent::Finished { summary, reviewer: Some(reviewer), .. } => {
+        TaskEvent::Finished {
+            summary,
+            reviewer: Some(reviewer),
+            ..
+        } => {
             format!("@{by} has finished {task}, and @{reviewer} is to review it:\n\n{summary}")
         }
         TaskEvent::Finished { summary, .. } => format!("@{by} has done {task}:\n\n{summary}"),

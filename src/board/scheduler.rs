@@ -84,14 +84,26 @@ pub type FindReply<'a> = &'a dyn Fn(&Task, &dyn Fn(&Message) -> bool) -> Result<
 /// The members that are handed the tasks which are for nobody in particular.
 pub fn workers<'a>(board: &Board, channel: &'a Channel) -> Vec<&'a Member> {
     // Any other member's folder is no worktree.
-    let is_placed = |it: &Member| board.terms.iter().all(|terms| terms.agents.contains(&it.handle));
+    let is_placed = |it: &Member| {
+        board
+            .terms
+            .iter()
+            .all(|terms| terms.agents.contains(&it.handle))
+    };
     let works = |it: &&Member| it.is_wakeable() && !it.supervisor && is_placed(it);
     let mut workers = Vec::from_iter(channel.members.iter().filter(works));
     // Members that review each other's tasks must also do them.
-    if workers.iter().any(|member| !board.is_reviewer(&member.handle)) {
+    if workers
+        .iter()
+        .any(|member| !board.is_reviewer(&member.handle))
+    {
         workers.retain(|member| !board.is_reviewer(&member.handle));
     }
-    if workers.len() > 1 && !workers.iter().any(|member| board.is_reviewer(&member.handle)) {
+    if workers.len() > 1
+        && !workers
+            .iter()
+            .any(|member| board.is_reviewer(&member.handle))
+    {
         workers.retain(|member| channel.lead() != Some(member));
     }
     workers
@@ -118,19 +130,34 @@ pub fn mend(
     let now = draft.now;
     let is_settled = |task: &Task| task.since.duration_until(now).abs() >= lag;
     for task in draft.board.active()? {
-        let author =
-            |message: &Message| channel.members.iter().find(|it| message.author.is(&it.handle));
+        let author = |message: &Message| {
+            channel
+                .members
+                .iter()
+                .find(|it| message.author.is(&it.handle))
+        };
         let resumes = |message: &Message| {
-            let is_asked =
-                |it: &Member| task.block.iter().any(|block| block.asked.contains(&it.handle));
+            let is_asked = |it: &Member| {
+                task.block
+                    .iter()
+                    .any(|block| block.asked.contains(&it.handle))
+            };
             author(message).is_some_and(|member| !member.is_agent() || is_asked(member))
         };
-        let is_answerable =
-            task.block.as_ref().is_some_and(|it| it.cause != BlockCause::Dependency);
+        let is_answerable = task
+            .block
+            .as_ref()
+            .is_some_and(|it| it.cause != BlockCause::Dependency);
         // A thread that cannot be read holds only its own task.
-        let reply = is_answerable.then(|| find_reply(&task, &resumes).ok()).flatten().flatten();
+        let reply = is_answerable
+            .then(|| find_reply(&task, &resumes).ok())
+            .flatten()
+            .flatten();
         let absence = |handle| absence(channel, handle).filter(|_| is_settled(&task));
-        let holder = task.holder.as_ref().filter(|_| task.state == TaskState::Working);
+        let holder = task
+            .holder
+            .as_ref()
+            .filter(|_| task.state == TaskState::Working);
         let away = Option::<Vec<_>>::from_iter(task.awaited().map(absence));
         if let Some((member, reply)) = reply.and_then(|reply| Some((author(&reply)?, reply))) {
             draft.reopen(&task, member, Some(reply.body))?;
@@ -141,10 +168,19 @@ pub fn mend(
         }
     }
     for id in draft.board.ready() {
-        let reserved = draft.board.is_reserved(id).then(|| draft.board.task(id)).transpose()?;
-        let assignee = reserved.filter(is_settled).and_then(|task| task.spec.assignee);
+        let reserved = draft
+            .board
+            .is_reserved(id)
+            .then(|| draft.board.task(id))
+            .transpose()?;
+        let assignee = reserved
+            .filter(is_settled)
+            .and_then(|task| task.spec.assignee);
         if assignee.is_some_and(|it| channel.member(&it).is_none()) {
-            let changes = TaskChanges { assignee: Some(Assignee(None)), ..TaskChanges::default() };
+            let changes = TaskChanges {
+                assignee: Some(Assignee(None)),
+                ..TaskChanges::default()
+            };
             draft.push(id, None, TaskEvent::Changed(changes), &[])?;
         }
     }
@@ -155,7 +191,12 @@ pub fn mend(
 pub fn run(draft: &mut BoardTransaction<'_>, crew: &dyn MemberProbe) -> Result<()> {
     let touched = Vec::from_iter(draft.steps().iter().map(|step| step.task));
     // A cue of this very draft has no note yet, and so has woken nobody.
-    for task in draft.board.active()?.iter().filter(|task| !touched.contains(&task.id)) {
+    for task in draft
+        .board
+        .active()?
+        .iter()
+        .filter(|task| !touched.contains(&task.id))
+    {
         match task.state {
             TaskState::Working => watch_holder(draft, crew, task)?,
             _ => watch_others(draft, crew, task)?,
@@ -173,7 +214,12 @@ fn prompt(
     is_reminder: bool,
 ) -> Result<()> {
     let wakes = std::slice::from_ref(&member.handle);
-    draft.push(task.id, None, TaskEvent::Prompted { why, is_reminder }, wakes)
+    draft.push(
+        task.id,
+        None,
+        TaskEvent::Prompted { why, is_reminder },
+        wakes,
+    )
 }
 
 fn was_reminded(task: &Task) -> bool {
@@ -207,7 +253,11 @@ fn watch_holder(
             draft.push(
                 task.id,
                 None,
-                TaskEvent::Blocked { cause: BlockCause::Question, text, asked },
+                TaskEvent::Blocked {
+                    cause: BlockCause::Question,
+                    text,
+                    asked,
+                },
                 &[],
             )
         }
@@ -230,7 +280,11 @@ fn watch_others(
     let channel = draft.channel;
     let mut failure = None;
     let mut is_pending = false;
-    let members = task.cue.iter().flat_map(|cue| &cue.members).filter_map(|it| channel.member(it));
+    let members = task
+        .cue
+        .iter()
+        .flat_map(|cue| &cue.members)
+        .filter_map(|it| channel.member(it));
     for member in members.filter(|member| !member.muted) {
         let handle = &member.handle;
         let availability = crew.availability(member);
@@ -265,7 +319,10 @@ fn watch_others(
 fn engaged(board: &Board) -> Result<Vec<Handle>> {
     let landing = board.tasks(|state| state == TaskState::Landing)?;
     let is_ahead = |member: &Handle| {
-        landing.iter().filter(|task| task.is_held_by(member) && task.hold.is_none()).count()
+        landing
+            .iter()
+            .filter(|task| task.is_held_by(member) && task.hold.is_none())
+            .count()
             >= MAX_LANDING_EACH
     };
     let of_task = |task: Task| match task.state {
@@ -298,9 +355,12 @@ fn hand_out(draft: &mut BoardTransaction<'_>, crew: &dyn MemberProbe) -> Result<
             continue;
         }
         let task = draft.board.task(id)?;
-        let candidates = idle.iter().filter(|it| is_candidate(it) && task.may_go_to(&it.handle));
-        let chosen =
-            candidates.min_by_key(|it| task.failed_by.as_ref() == Some(&it.handle)).copied();
+        let candidates = idle
+            .iter()
+            .filter(|it| is_candidate(it) && task.may_go_to(&it.handle));
+        let chosen = candidates
+            .min_by_key(|it| task.failed_by.as_ref() == Some(&it.handle))
+            .copied();
         if let Some(member) = chosen.filter(|_| task.rival(&working).is_none()) {
             draft.hand(id, &member.handle, task.claim + 1)?;
             idle.retain(|other| *other != member);
@@ -313,15 +373,29 @@ fn hand_out(draft: &mut BoardTransaction<'_>, crew: &dyn MemberProbe) -> Result<
 /// An author that is still in its turn may add more tasks, so it is told only once it is idle.
 fn report(draft: &mut BoardTransaction<'_>, crew: &dyn MemberProbe) -> Result<()> {
     let is_due = |author: &Handle| {
-        let member = draft.channel.member(author).filter(|member| member.is_wakeable());
+        let member = draft
+            .channel
+            .member(author)
+            .filter(|member| member.is_wakeable());
         member.is_some_and(|member| crew.availability(member) == Availability::Idle)
     };
-    let due = draft.board.unreported().filter(|(author, _)| is_due(author));
+    let due = draft
+        .board
+        .unreported()
+        .filter(|(author, _)| is_due(author));
     let due = Vec::from_iter(
         due.filter_map(|(author, ids)| Some((author.clone(), *ids.last()?, ids.len()))),
     );
     for (author, last, count) in due {
-        draft.push(last, None, TaskEvent::Reported { author: author.clone(), count }, &[author])?;
+        draft.push(
+            last,
+            None,
+            TaskEvent::Reported {
+                author: author.clone(),
+                count,
+            },
+            &[author],
+        )?;
     }
     Ok(())
 }

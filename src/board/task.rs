@@ -124,7 +124,11 @@ impl Task {
 
     /// The ref that has its work. A channel that is made anew reuses ids, but no thread.
     pub fn work_ref(&self, channel: &ChannelName) -> String {
-        format!("refs/desk/{channel}/{}-{:06x}", self.id, self.thread.digest() >> 40)
+        format!(
+            "refs/desk/{channel}/{}-{:06x}",
+            self.id,
+            self.thread.digest() >> 40
+        )
     }
 
     /// What a worktree must be made ready for, before its holder or its reviewer is woken.
@@ -137,26 +141,43 @@ impl Task {
     }
 
     pub fn is_blocked_by(&self, cause: BlockCause) -> bool {
-        self.block.as_ref().is_some_and(|block| block.cause == cause)
+        self.block
+            .as_ref()
+            .is_some_and(|block| block.cause == cause)
     }
 
     /// Whether a member may be its holder. Nobody reviews their own work.
     pub fn may_go_to(&self, member: &Handle) -> bool {
         let is_reviewer = self.spec.review.as_ref() == Some(member) && !member.is_human();
-        !is_reviewer && self.spec.assignee.as_ref().is_none_or(|only| only == member)
+        !is_reviewer
+            && self
+                .spec
+                .assignee
+                .as_ref()
+                .is_none_or(|only| only == member)
     }
 
     /// Tasks that keep conflicting in one file take turns, or each landing would send all the others back.
     fn paths(&self) -> impl Iterator<Item = &ProjectPath> {
         let (count, files) = &self.conflicts;
-        self.spec.paths.iter().chain(files.iter().filter(|_| *count > 1))
+        self.spec
+            .paths
+            .iter()
+            .chain(files.iter().filter(|_| *count > 1))
     }
 
     /// A task under way whose paths overlap its own.
     pub fn rival(&self, working: &[Self]) -> Option<TaskId> {
-        let overlaps =
-            |other: &&Self| other.paths().any(|path| self.paths().any(|own| own.overlaps(path)));
-        working.iter().filter(|other| other.id != self.id).find(overlaps).map(|other| other.id)
+        let overlaps = |other: &&Self| {
+            other
+                .paths()
+                .any(|path| self.paths().any(|own| own.overlaps(path)))
+        };
+        working
+            .iter()
+            .filter(|other| other.id != self.id)
+            .find(overlaps)
+            .map(|other| other.id)
     }
 
     /// What its cue asks for.
@@ -170,9 +191,15 @@ impl Task {
 
     /// The agents that have been woken, and that can move it.
     pub fn awaited(&self) -> impl Iterator<Item = &Handle> {
-        let can_move =
-            |member: &&Handle| self.block.as_ref().is_none_or(|block| block.asked.contains(member));
-        self.cue.iter().flat_map(|cue| &cue.members).filter(can_move)
+        let can_move = |member: &&Handle| {
+            self.block
+                .as_ref()
+                .is_none_or(|block| block.asked.contains(member))
+        };
+        self.cue
+            .iter()
+            .flat_map(|cue| &cue.members)
+            .filter(can_move)
     }
 
     pub(super) fn apply(&mut self, step: &TaskStep, at: Timestamp) {
@@ -221,12 +248,22 @@ impl Task {
                 self.is_handed_back = step.by != *holder && step.wakes.is_empty();
                 TaskState::Working
             }
-            TaskEvent::Prompted { is_reminder: is_new, .. } => {
+            TaskEvent::Prompted {
+                is_reminder: is_new,
+                ..
+            } => {
                 is_reminder = *is_new || self.cue.as_ref().is_some_and(|cue| cue.is_reminder);
-                repeats = self.cue.as_ref().map_or(0, |cue| cue.repeats.saturating_add(1));
+                repeats = self
+                    .cue
+                    .as_ref()
+                    .map_or(0, |cue| cue.repeats.saturating_add(1));
                 self.state
             }
-            TaskEvent::Released { why, costs_attempt, conflicts } => {
+            TaskEvent::Released {
+                why,
+                costs_attempt,
+                conflicts,
+            } => {
                 if !conflicts.is_empty() {
                     self.conflicts = (self.conflicts.0.saturating_add(1), conflicts.clone());
                 }
@@ -243,7 +280,12 @@ impl Task {
                 let text = text.clone();
                 let asked = asked.clone();
                 let note = step.note.clone();
-                self.block = Some(Block { cause: *cause, text, asked, note });
+                self.block = Some(Block {
+                    cause: *cause,
+                    text,
+                    asked,
+                    note,
+                });
                 TaskState::Blocked
             }
             TaskEvent::Reopened { answer } => {
@@ -261,7 +303,11 @@ impl Task {
                 TaskState::Open
             }
             TaskEvent::Escalated { .. } => self.state,
-            TaskEvent::Finished { summary, reviewer, lands } => {
+            TaskEvent::Finished {
+                summary,
+                reviewer,
+                lands,
+            } => {
                 (self.summary, self.reviewer) = (Some(summary.to_string()), reviewer.clone());
                 match reviewer {
                     _ if *lands => TaskState::Landing,
@@ -271,7 +317,11 @@ impl Task {
             }
             TaskEvent::Approved => {
                 self.approval = self.reviewer.clone();
-                if self.snapshot.is_some() { TaskState::Landing } else { TaskState::Done }
+                if self.snapshot.is_some() {
+                    TaskState::Landing
+                } else {
+                    TaskState::Done
+                }
             }
             TaskEvent::Cancelled => {
                 self.holder = None;

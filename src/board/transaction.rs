@@ -21,16 +21,31 @@ pub struct BoardTransaction<'a> {
 
 impl<'a> BoardTransaction<'a> {
     pub fn new(board: &'a mut Board, channel: &'a Channel, now: Timestamp) -> Self {
-        Self { board, channel, now, steps: Vec::new() }
+        Self {
+            board,
+            channel,
+            now,
+            steps: Vec::new(),
+        }
     }
 
     /// `None` if nothing has happened.
     pub fn finish(self, id: MessageId) -> Option<BoardCommit> {
-        let Self { board, now, steps, .. } = self;
+        let Self {
+            board, now, steps, ..
+        } = self;
         let number = board.events() + 1;
-        let event =
-            BoardCommit { version: BoardCommit::VERSION, number, id, at: now, host: None, steps };
-        (!event.steps.is_empty()).then_some(event).inspect(|event| board.end_event(event))
+        let event = BoardCommit {
+            version: BoardCommit::VERSION,
+            number,
+            id,
+            at: now,
+            host: None,
+            steps,
+        };
+        (!event.steps.is_empty())
+            .then_some(event)
+            .inspect(|event| board.end_event(event))
     }
 
     pub(super) fn steps(&self) -> &[TaskStep] {
@@ -67,21 +82,38 @@ impl<'a> BoardTransaction<'a> {
 
     /// The server claims a task for a member, and wakes it.
     pub(super) fn hand(&mut self, id: TaskId, holder: &Handle, claim: u32) -> Result<()> {
-        let deed = TaskEvent::Taken { holder: holder.clone(), claim };
+        let deed = TaskEvent::Taken {
+            holder: holder.clone(),
+            claim,
+        };
         self.push(id, None, deed, std::slice::from_ref(holder))
     }
 
     /// Gives a task that has come back to the member who had it, if that member is free for it.
     pub(super) fn hand_back(&mut self, before: &Task) -> Result<()> {
-        let holder = before.holder.as_ref().and_then(|holder| self.channel.member(holder));
-        let Some(Member { handle, muted: false, .. }) = holder else { return Ok(()) };
+        let holder = before
+            .holder
+            .as_ref()
+            .and_then(|holder| self.channel.member(holder));
+        let Some(Member {
+            handle,
+            muted: false,
+            ..
+        }) = holder
+        else {
+            return Ok(());
+        };
         let working = self.board.working()?;
         let is_free = self.board.is_ready(before.id)
             && !before.state.is_finished()
             && before.may_go_to(handle)
             && before.rival(&self.board.under_way()?).is_none()
             && working.iter().all(|task| !task.is_held_by(handle));
-        if is_free { self.hand(before.id, handle, before.claim) } else { Ok(()) }
+        if is_free {
+            self.hand(before.id, handle, before.claim)
+        } else {
+            Ok(())
+        }
     }
 
     /// Blocks a task. Its author is woken too, whoever is asked.
@@ -100,7 +132,12 @@ impl<'a> BoardTransaction<'a> {
         }
         let mut wakes = asked.clone();
         wakes.extend(Some(task.author.clone()).filter(is_other));
-        self.push(task.id, by, TaskEvent::Blocked { cause, text, asked }, &wakes)
+        self.push(
+            task.id,
+            by,
+            TaskEvent::Blocked { cause, text, asked },
+            &wakes,
+        )
     }
 
     /// Opens a task again, at no cost.
@@ -108,7 +145,11 @@ impl<'a> BoardTransaction<'a> {
         self.push(
             id,
             by,
-            TaskEvent::Released { why, costs_attempt: false, conflicts: Vec::new() },
+            TaskEvent::Released {
+                why,
+                costs_attempt: false,
+                conflicts: Vec::new(),
+            },
             &[],
         )?;
         self.follow_dependencies(id)
@@ -119,7 +160,11 @@ impl<'a> BoardTransaction<'a> {
         self.push(
             task.id,
             by,
-            TaskEvent::Released { why: why.clone(), costs_attempt: true, conflicts: Vec::new() },
+            TaskEvent::Released {
+                why: why.clone(),
+                costs_attempt: true,
+                conflicts: Vec::new(),
+            },
             &[],
         )?;
         if task.attempts + 1 >= MAX_ATTEMPTS {
@@ -147,7 +192,12 @@ impl<'a> BoardTransaction<'a> {
 
     pub(super) fn cancelled_before(&self, task: &Task) -> Vec<TaskId> {
         let is_cancelled = |id: &TaskId| self.board.state(*id) == Some(TaskState::Cancelled);
-        task.spec.after.iter().copied().filter(is_cancelled).collect()
+        task.spec
+            .after
+            .iter()
+            .copied()
+            .filter(is_cancelled)
+            .collect()
     }
 
     /// An open task that comes after a cancelled one goes to its author, until that is no longer so.
@@ -155,8 +205,16 @@ impl<'a> BoardTransaction<'a> {
         let task = self.board.task(id)?;
         let cancelled = self.cancelled_before(&task);
         if task.state == TaskState::Open && !cancelled.is_empty() {
-            let text = format!("It comes after {}, which is cancelled.", TaskId::list(&cancelled));
-            self.block(&task, None, (BlockCause::Dependency, text), vec![task.author.clone()])
+            let text = format!(
+                "It comes after {}, which is cancelled.",
+                TaskId::list(&cancelled)
+            );
+            self.block(
+                &task,
+                None,
+                (BlockCause::Dependency, text),
+                vec![task.author.clone()],
+            )
         } else if task.is_blocked_by(BlockCause::Dependency) && cancelled.is_empty() {
             self.push(id, None, TaskEvent::Reopened { answer: None }, &[])
         } else {

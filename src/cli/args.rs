@@ -66,7 +66,9 @@ pub struct AnySession {
 
 impl AnySession {
     pub fn admits(&self, session: &SessionName) -> bool {
-        self.name.as_ref().is_none_or(|name| name.resembles(session))
+        self.name
+            .as_ref()
+            .is_none_or(|name| name.resembles(session))
     }
 }
 
@@ -87,8 +89,18 @@ pub struct SessionList {
 }
 
 impl From<SessionList> for Whom {
-    fn from(SessionList { names, channel, all }: SessionList) -> Self {
-        if all { Self::All } else { channel.map_or(Self::Named(names), Self::Channel) }
+    fn from(
+        SessionList {
+            names,
+            channel,
+            all,
+        }: SessionList,
+    ) -> Self {
+        if all {
+            Self::All
+        } else {
+            channel.map_or(Self::Named(names), Self::Channel)
+        }
     }
 }
 

@@ -39,7 +39,10 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let is_chat = self.text.is_absent() && std::io::stdin().is_terminal();
         let text = (!is_chat).then(|| self.text.prompt()).transpose()?;
-        let named = cx.call(OpenAssistant { provider: self.provider, goes_on: self.goes_on })?;
+        let named = cx.call(OpenAssistant {
+            provider: self.provider,
+            goes_on: self.goes_on,
+        })?;
         if !cx.client()?.is_served() {
             output::hint("for Ta to give a team work, ta serve is required: ta serve --detach");
         }

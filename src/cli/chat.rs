@@ -34,10 +34,17 @@ impl Args {
         }
         let client = cx.client_as(self.speaker)?;
         client.require_own_home()?;
-        let channel = if self.channel.is_some() { self.channel } else { project::team_here(cx)? };
+        let channel = if self.channel.is_some() {
+            self.channel
+        } else {
+            project::team_here(cx)?
+        };
         tui::run(
             &client,
-            tui::Opening { channel, is_board: self.board },
+            tui::Opening {
+                channel,
+                is_board: self.board,
+            },
             cx.out.painter.has_colour(),
         )
     }

@@ -30,7 +30,11 @@ fn candidates(names: impl IntoIterator<Item = impl ToString>) -> Vec<CompletionC
 fn client() -> Option<Client> {
     let words = words();
     let joined = words.iter().find_map(|word| word.strip_prefix("--home="));
-    let apart = words.iter().skip_while(|word| *word != "--home").nth(1).map(String::as_str);
+    let apart = words
+        .iter()
+        .skip_while(|word| *word != "--home")
+        .nth(1)
+        .map(String::as_str);
     let home = find_home(joined.or(apart).map(Into::into)).ok()?;
     Client::open(&home, Endpoint::default(), Arc::new(|_| {}), None).ok()
 }
@@ -47,39 +51,78 @@ pub fn channels() -> Vec<CompletionCandidate> {
 /// The channel on the command line, or all channels if it names none.
 fn named_channels() -> Vec<ChannelName> {
     let all = ask(ChannelNames).unwrap_or_default();
-    let named =
-        words().iter().skip(2).filter_map(|word| word.parse().ok()).find(|name| all.contains(name));
+    let named = words()
+        .iter()
+        .skip(2)
+        .filter_map(|word| word.parse().ok())
+        .find(|name| all.contains(name));
     named.map_or(all, |name| vec![name])
 }
 
 /// Offers unfinished tasks with their titles, and finished ones too to the verbs that take those.
 pub fn tasks() -> Vec<CompletionCandidate> {
-    let all = words().iter().any(|word| word == "show" || word == "--reopen");
-    let of_channel = |name| ask(ListTasks { channel: Some(name), all, ..ListTasks::default() });
-    let tasks = named_channels().into_iter().filter_map(of_channel).flatten();
+    let all = words()
+        .iter()
+        .any(|word| word == "show" || word == "--reopen");
+    let of_channel = |name| {
+        ask(ListTasks {
+            channel: Some(name),
+            all,
+            ..ListTasks::default()
+        })
+    };
+    let tasks = named_channels()
+        .into_iter()
+        .filter_map(of_channel)
+        .flatten();
     tasks
         .map(|task| CompletionCandidate::new(task.id.to_string()).help(Some(task.title.into())))
         .collect()
 }
 
 pub fn members() -> Vec<CompletionCandidate> {
-    let channels = named_channels().into_iter().filter_map(|channel| ask(ShowChannel { channel }));
-    candidates(channels.flat_map(|channel| channel.members).map(|member| member.handle))
+    let channels = named_channels()
+        .into_iter()
+        .filter_map(|channel| ask(ShowChannel { channel }));
+    candidates(
+        channels
+            .flat_map(|channel| channel.members)
+            .map(|member| member.handle),
+    )
 }
 
 pub fn sessions() -> Vec<CompletionCandidate> {
-    candidates(ask(ListSessions).into_iter().flatten().map(|session| session.name))
+    candidates(
+        ask(ListSessions)
+            .into_iter()
+            .flatten()
+            .map(|session| session.name),
+    )
 }
 
 pub fn agents() -> Vec<CompletionCandidate> {
     let sessions = ask(ListSessions).into_iter().flatten();
-    candidates(sessions.filter_map(Session::into_agent).map(|named| named.name))
+    candidates(
+        sessions
+            .filter_map(Session::into_agent)
+            .map(|named| named.name),
+    )
 }
 
 pub fn providers() -> Vec<CompletionCandidate> {
-    candidates(ask(ListProviders).into_iter().flat_map(|all| all.offers).map(|offer| offer.id))
+    candidates(
+        ask(ListProviders)
+            .into_iter()
+            .flat_map(|all| all.offers)
+            .map(|offer| offer.id),
+    )
 }
 
 pub fn permits() -> Vec<CompletionCandidate> {
-    candidates(ask(ListPermits).into_iter().flatten().map(|permit| permit.id))
+    candidates(
+        ask(ListPermits)
+            .into_iter()
+            .flatten()
+            .map(|permit| permit.id),
+    )
 }

@@ -15,7 +15,12 @@ use crate::Result;
 
 /// Channels where coding agents, scripts and their operator talk
 #[derive(Debug, Parser)]
-#[command(name = "desk", version, max_term_width = 100, after_help = "New here? Run: desk demo")]
+#[command(
+    name = "desk",
+    version,
+    max_term_width = 100,
+    after_help = "New here? Run: desk demo"
+)]
 #[command(after_long_help = launch::REFERENCE)]
 struct DeskCli {
     #[command(flatten)]

@@ -26,7 +26,10 @@ impl Args {
         let mut events = serde_json::Deserializer::from_reader(std::io::stdin().lock()).into_iter();
         let event: HookEvent = events.next().and_then(Result::ok).unwrap_or_default();
         if self.report {
-            let reply = cx.call(ReportHook { session: self.session, event })?;
+            let reply = cx.call(ReportHook {
+                session: self.session,
+                event,
+            })?;
             return reply.map_or(Ok(()), |reply| cx.out.json(&reply));
         }
         if event.agent_id.is_none()

@@ -48,12 +48,17 @@ fn decode(bytes: &[u8]) -> String {
 
 impl Text {
     pub fn of_words(words: Vec<String>) -> Self {
-        Self { words: words.into_iter().map(Into::into).collect(), file: None }
+        Self {
+            words: words.into_iter().map(Into::into).collect(),
+            file: None,
+        }
     }
 
     pub fn new(words: Vec<OsString>, file: Option<PathBuf>) -> Result<Self> {
         if file.is_some() && !words.is_empty() {
-            return Err(Error::usage("give the text as words or with --file, not both"));
+            return Err(Error::usage(
+                "give the text as words or with --file, not both",
+            ));
         }
         Ok(Self { words, file })
     }
@@ -71,7 +76,10 @@ impl Text {
     /// Stops reading, and fails with `too_large`, once the input is over `limit` bytes.
     fn read(&self, limit: usize, too_large: fn() -> Error) -> Result<String> {
         let Some(path) = self.source() else {
-            let words = self.words.iter().map(|word| decode(word.as_encoded_bytes()));
+            let words = self
+                .words
+                .iter()
+                .map(|word| decode(word.as_encoded_bytes()));
             let words = words.map(|word| word.trim_start_matches(args::SHIELD).to_owned());
             return Ok(Vec::from_iter(words).join(" "));
         };
@@ -96,8 +104,10 @@ impl Text {
     pub fn body(&self) -> Result<Body> {
         let text = self.read(Body::MAX_INPUT_BYTES, Body::too_large)?;
         text.parse().or_else(|error: Error| {
-            let shorter =
-                text::last_frames(&text).parse().ok().filter(|_| error.kind == Kind::TooLarge);
+            let shorter = text::last_frames(&text)
+                .parse()
+                .ok()
+                .filter(|_| error.kind == Kind::TooLarge);
             let note = "to fit, each line that redraws itself is posted only as it ended";
             shorter.inspect(|_| output::warning(note)).ok_or(error)
         })
@@ -123,7 +133,11 @@ impl Consent {
             ))
             .hint("to go ahead, add --yes"));
         }
-        let _ = write!(io::stderr(), "This will {}. Go ahead? [y/N] ", text::inert(action));
+        let _ = write!(
+            io::stderr(),
+            "This will {}. Go ahead? [y/N] ",
+            text::inert(action)
+        );
         let mut answer = String::new();
         let _ = io::stdin().read_line(&mut answer);
         match answer.trim().to_lowercase().as_str() {

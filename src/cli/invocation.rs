@@ -39,8 +39,10 @@ fn refuse_empty_token(endpoint: &Endpoint) -> Result<()> {
         && endpoint.token.is_none()
         && std::env::var_os("DESK_TOKEN").is_some()
     {
-        return Err(Error::usage("DESK_API names a server, and DESK_TOKEN is empty")
-            .hint("set it, or unset it to use this machine's home"));
+        return Err(
+            Error::usage("DESK_API names a server, and DESK_TOKEN is empty")
+                .hint("set it, or unset it to use this machine's home"),
+        );
     }
     Ok(())
 }
@@ -71,7 +73,10 @@ impl Invocation {
             .and_then(|()| find_home(globals.home.clone()))
             .and_then(|path| Client::open(&path, endpoint, reporter, output::index_progress()));
         let channels = client.as_ref().map(Client::channels_path);
-        Self { out: Out::new(globals.json, channels.unwrap_or_default()), client }
+        Self {
+            out: Out::new(globals.json, channels.unwrap_or_default()),
+            client,
+        }
     }
 
     pub fn client(&self) -> Result<Client> {

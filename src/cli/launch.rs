@@ -58,23 +58,32 @@ fn parse<C: Parser>() -> Result<C, clap::Error> {
         }
         let mut whole = C::command();
         whole.build();
-        whole.try_get_matches_from(arguments()).err().unwrap_or(error)
+        whole
+            .try_get_matches_from(arguments())
+            .err()
+            .unwrap_or(error)
     })
 }
 
 pub fn main<C: Parser>(run: impl FnOnce(C) -> Result<()>) -> ExitCode {
     crate::serve_if_asked();
-    CompleteEnv::with_factory(C::command).var(complete::VARIABLE).complete();
+    CompleteEnv::with_factory(C::command)
+        .var(complete::VARIABLE)
+        .complete();
     let cli = match parse::<C>() {
         Ok(cli) => cli,
         Err(error) if error.kind() == clap::error::ErrorKind::InvalidSubcommand => {
-            let Some(failure) = run_external(C::command()) else { return explain(&error) };
+            let Some(failure) = run_external(C::command()) else {
+                return explain(&error);
+            };
             output::error(&failure);
             return exit_code(failure.kind).into();
         }
         Err(error) => return explain(&error),
     };
-    let Err(error) = run(cli) else { return ExitCode::SUCCESS };
+    let Err(error) = run(cli) else {
+        return ExitCode::SUCCESS;
+    };
     if error.kind != Kind::ClosedPipe {
         output::error(&error);
     }
@@ -84,13 +93,24 @@ pub fn main<C: Parser>(run: impl FnOnce(C) -> Result<()>) -> ExitCode {
 /// Becomes `desk-NAME` if that is on the path, as git does. Returns only if it cannot.
 fn run_external(command: clap::Command) -> Option<Error> {
     let own = command.get_name().to_owned();
-    let matches = command.allow_external_subcommands(true).try_get_matches().ok()?;
-    let (name, rest) = matches.subcommand().filter(|(name, _)| !name.contains('/'))?;
+    let matches = command
+        .allow_external_subcommands(true)
+        .try_get_matches()
+        .ok()?;
+    let (name, rest) = matches
+        .subcommand()
+        .filter(|(name, _)| !name.contains('/'))?;
     let program = which::which(format!("{own}-{name}")).ok()?;
     let mut external = std::process::Command::new(&program);
     external.args(matches.get_flag("json").then_some("--json"));
     external.args(rest.get_raw("").into_iter().flatten());
-    external.envs(matches.get_raw("home").into_iter().flatten().map(|home| ("DESK_HOME", home)));
+    external.envs(
+        matches
+            .get_raw("home")
+            .into_iter()
+            .flatten()
+            .map(|home| ("DESK_HOME", home)),
+    );
     Some(Error::io("run", &program, external.exec()))
 }
 
@@ -105,5 +125,9 @@ fn explain(error: &clap::Error) -> ExitCode {
     } else {
         let _ = error.print();
     }
-    if error.use_stderr() { exit_code(Kind::Usage).into() } else { ExitCode::SUCCESS }
+    if error.use_stderr() {
+        exit_code(Kind::Usage).into()
+    } else {
+        ExitCode::SUCCESS
+    }
 }

@@ -27,7 +27,9 @@ pub struct DeskArgs {
 
 impl DeskArgs {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        mcp::serve(ChannelTools { client: cx.client_as(self.speaker)?.for_tools(self.session) })
+        mcp::serve(ChannelTools {
+            client: cx.client_as(self.speaker)?.for_tools(self.session),
+        })
     }
 }
 
@@ -52,7 +54,10 @@ impl TaArgs {
         client.require_own_home()?;
         mcp::serve(TeamTools {
             client,
-            bounds: AgentLimits { dir: self.dir, permissions: self.permissions },
+            bounds: AgentLimits {
+                dir: self.dir,
+                permissions: self.permissions,
+            },
         })
     }
 }

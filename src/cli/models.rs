@@ -25,10 +25,17 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let spinner = output::spinner("asking for the models");
-        let models = cx.call(ListModels { provider: self.provider, refresh: self.refresh })?;
+        let models = cx.call(ListModels {
+            provider: self.provider,
+            refresh: self.refresh,
+        })?;
         drop(spinner);
-        cx.out.list(&models, ["PROVIDER", "MODEL", "NAME"], |Model { provider, choice }| {
-            [provider.to_string(), choice.id.clone(), choice.name.clone()]
-        })
+        cx.out.list(
+            &models,
+            ["PROVIDER", "MODEL", "NAME"],
+            |Model { provider, choice }| {
+                [provider.to_string(), choice.id.clone(), choice.name.clone()]
+            },
+        )
     }
 }

@@ -36,7 +36,9 @@ impl Painter {
     pub fn of(stream: &impl IsTerminal) -> Self {
         let wanted =
             || variable("NO_COLOR").is_none() && variable("TERM").as_deref() != Some("dumb");
-        Self { colour: stream.is_terminal() && wanted() }
+        Self {
+            colour: stream.is_terminal() && wanted(),
+        }
     }
 
     pub fn has_colour(self) -> bool {
@@ -106,7 +108,10 @@ impl Out {
 
     /// Prints part of a line, so that it shows at once.
     pub fn piece(&mut self, text: &str) -> Result<()> {
-        self.writer.write_all(text.as_bytes()).and_then(|()| self.writer.flush()).map_err(failed)
+        self.writer
+            .write_all(text.as_bytes())
+            .and_then(|()| self.writer.flush())
+            .map_err(failed)
     }
 
     pub fn json(&mut self, value: &impl Serialize) -> Result<()> {
@@ -116,7 +121,11 @@ impl Out {
         }
         // JSON itself escapes only the C0 controls.
         let escape = |c: char| {
-            if text::is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }
+            if text::is_active(c) {
+                format!("\\u{:04x}", u32::from(c))
+            } else {
+                c.into()
+            }
         };
         self.line(json.chars().map(escape).collect::<String>())
     }
@@ -150,7 +159,9 @@ impl Out {
         let row = |item| cells(item).map(|cell| text::inert_line(&cell));
         match self.mode {
             Mode::Json => items.iter().try_for_each(|item| self.json(item)),
-            Mode::Plain => items.iter().try_for_each(|item| self.line(row(item).join("\t"))),
+            Mode::Plain => items
+                .iter()
+                .try_for_each(|item| self.line(row(item).join("\t"))),
             Mode::Terminal if items.is_empty() => Ok(()),
             Mode::Terminal => {
                 let colour = self.painter.colour;
@@ -200,7 +211,10 @@ pub fn short_path(path: &Path) -> String {
     let inside =
         std::env::home_dir().and_then(|home| Some(path.strip_prefix(home).ok()?.to_owned()));
     inside
-        .map_or_else(|| path.to_owned(), |rest| Path::new("~").join(rest).components().collect())
+        .map_or_else(
+            || path.to_owned(),
+            |rest| Path::new("~").join(rest).components().collect(),
+        )
         .display()
         .to_string()
 }
@@ -259,7 +273,9 @@ pub fn index_progress() -> Option<Progress> {
         bar.set_length(total);
         bar.set_position(done);
     };
-    io::stderr().is_terminal().then(|| Arc::new(show) as Progress)
+    io::stderr()
+        .is_terminal()
+        .then(|| Arc::new(show) as Progress)
 }
 
 /// Prints progress text as it comes. The caller must already have made it inert.

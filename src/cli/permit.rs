@@ -35,7 +35,12 @@ impl Args {
                 (false, false) => PermitAnswer::Allow,
             };
             let (permit, rule) = cx.call(AnswerPermit { id, verdict })?;
-            let Permit { agent, kind, target, .. } = &permit;
+            let Permit {
+                agent,
+                kind,
+                target,
+                ..
+            } = &permit;
             let line = match rule {
                 Some(rule) => format!("always allowed for {agent}: {rule}"),
                 None if self.deny => format!("denied {agent}: {kind} {target}"),
@@ -47,16 +52,20 @@ impl Args {
         if permits.is_empty() {
             cx.out.hint_if_terminal("no request is waiting");
         }
-        cx.out.list(&permits, ["ID", "AGENT", "KIND", "TARGET", "EXPIRES"], |p| {
-            // A line break in a command is a second command, and must not pass for a space.
-            let target = p.target.replace('\n', "␊");
-            [
-                p.id.to_string(),
-                p.agent.to_string(),
-                p.kind.to_string(),
-                target,
-                local_time(p.expires_at),
-            ]
-        })
+        cx.out.list(
+            &permits,
+            ["ID", "AGENT", "KIND", "TARGET", "EXPIRES"],
+            |p| {
+                // A line break in a command is a second command, and must not pass for a space.
+                let target = p.target.replace('\n', "␊");
+                [
+                    p.id.to_string(),
+                    p.agent.to_string(),
+                    p.kind.to_string(),
+                    target,
+                    local_time(p.expires_at),
+                ]
+            },
+        )
     }
 }

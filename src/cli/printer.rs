@@ -28,7 +28,11 @@ pub struct Printer<'a> {
 }
 
 fn reactions(entry: &Entry) -> Vec<String> {
-    entry.reactions.iter().map(|it| format!("{} @{}", it.kind, it.author)).collect()
+    entry
+        .reactions
+        .iter()
+        .map(|it| format!("{} @{}", it.kind, it.author))
+        .collect()
 }
 
 impl<'a> Printer<'a> {
@@ -57,34 +61,64 @@ impl<'a> Printer<'a> {
     }
 
     fn plain(&mut self, entry: &Entry) -> Result<()> {
-        let Message { id, author, timestamp, body, .. } = &entry.message;
-        self.out.line(format_args!("### {id}\n@{author} · {timestamp}"))?;
+        let Message {
+            id,
+            author,
+            timestamp,
+            body,
+            ..
+        } = &entry.message;
+        self.out
+            .line(format_args!("### {id}\n@{author} · {timestamp}"))?;
         if entry.replies > 0 {
-            self.out.line(format_args!("(thread: thread-{id}.md, {} replies)", entry.replies))?;
+            self.out.line(format_args!(
+                "(thread: thread-{id}.md, {} replies)",
+                entry.replies
+            ))?;
         }
         if let Some(place) = self.place(entry) {
             self.out.line(format_args!("({place})"))?;
         }
         if entry.awaits_reply {
-            self.out.line(format_args!("(waits for an answer: post with --thread {id})"))?;
+            self.out.line(format_args!(
+                "(waits for an answer: post with --thread {id})"
+            ))?;
         }
         if !entry.reactions.is_empty() {
-            self.out.line(format_args!("(reactions: {})", reactions(entry).join(", ")))?;
+            self.out
+                .line(format_args!("(reactions: {})", reactions(entry).join(", ")))?;
         }
         self.out.line(format_args!("\n{}\n", inert(body)))
     }
 
     fn styled(&mut self, entry: &Entry) -> Result<()> {
-        let Entry { conversation, message: Message { id, author, timestamp, body, .. }, .. } =
-            entry;
+        let Entry {
+            conversation,
+            message:
+                Message {
+                    id,
+                    author,
+                    timestamp,
+                    body,
+                    ..
+                },
+            ..
+        } = entry;
         let painter = self.out.painter;
         let speaker = (author.clone(), conversation.clone());
-        let place = self.place(entry).map(|place| format!("  {place}")).unwrap_or_default();
+        let place = self
+            .place(entry)
+            .map(|place| format!("  {place}"))
+            .unwrap_or_default();
         let details = painter.paint(DIM, format!("{timestamp}  {id}{place}"));
         match self.last.replace(speaker.clone()) {
             Some(last) if last == speaker => self.out.line(format_args!("· {details}"))?,
             last => {
-                let name = if author.is_desk() { DIM } else { colour_of(author.as_str()) };
+                let name = if author.is_desk() {
+                    DIM
+                } else {
+                    colour_of(author.as_str())
+                };
                 let gap = if last.is_some() { "\n" } else { "" };
                 self.out.line(format_args!(
                     "{gap}{}  {details}",
@@ -95,10 +129,18 @@ impl<'a> Printer<'a> {
         let channel = self.out.channels.join(conversation.channel.as_str());
         let has_colour = painter.has_colour();
         let highlight = self.highlight.as_ref();
-        let rows = Page { has_colour, tint: &colour_of, channel: &channel, highlight }.render(body);
+        let rows = Page {
+            has_colour,
+            tint: &colour_of,
+            channel: &channel,
+            highlight,
+        }
+        .render(body);
         let mut notes = reactions(entry);
         notes.extend(
-            entry.awaits_reply.then(|| format!("waits for an answer: post with --thread {id}")),
+            entry
+                .awaits_reply
+                .then(|| format!("waits for an answer: post with --thread {id}")),
         );
         if entry.replies > 0 {
             let replies = text::replies(entry.replies);
@@ -106,10 +148,13 @@ impl<'a> Printer<'a> {
             notes.push(format!("{replies}: desk channels read {channel} {id}"));
         }
         // The body is indented, so that it cannot pass for another author's heading.
-        rows.iter().try_for_each(|row| self.out.line(format_args!("  {}", painter.row(row))))?;
+        rows.iter()
+            .try_for_each(|row| self.out.line(format_args!("  {}", painter.row(row))))?;
         match notes.is_empty() {
             true => Ok(()),
-            false => self.out.line(painter.paint(DIM, format!("  ↳ {}", notes.join(" · ")))),
+            false => self
+                .out
+                .line(painter.paint(DIM, format!("  ↳ {}", notes.join(" · ")))),
         }
     }
 }
@@ -127,10 +172,18 @@ impl Sink for Printer<'_> {
     fn preface(&mut self, preface: Preface) -> Result<()> {
         match preface {
             Preface::Heading { .. } if self.out.mode == Mode::Json => {}
-            Preface::Heading { channel, goal, members } => {
+            Preface::Heading {
+                channel,
+                goal,
+                members,
+            } => {
                 let painter = self.out.painter;
                 let name = painter.paint(BOLD, format!("#{channel}"));
-                let goal = if goal.is_empty() { String::new() } else { format!(" — {goal}") };
+                let goal = if goal.is_empty() {
+                    String::new()
+                } else {
+                    format!(" — {goal}")
+                };
                 let members = painter.paint(DIM, format!("members: {}", Handle::list(&members)));
                 self.out.line(format_args!("{name}{goal}\n{members}\n"))?;
             }
@@ -159,7 +212,10 @@ impl Sink for Printer<'_> {
 
 /// Prints the warnings that the author of a post should see.
 pub fn warn(client: &Client, posted: &Posted) {
-    posted.warnings.iter().for_each(|warning| output::warning(warning));
+    posted
+        .warnings
+        .iter()
+        .for_each(|warning| output::warning(warning));
     if !posted.wakes.is_empty() && !client.is_served() {
         output::hint("saved, but no server is running to wake anyone yet: desk serve --detach");
     }

@@ -37,11 +37,17 @@ pub struct Init {}
 impl Init {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let started = cx.call(InitTeam(here()?))?;
-        let check =
-            started.check.as_ref().map(|check| format!(", checked by {check}")).unwrap_or_default();
+        let check = started
+            .check
+            .as_ref()
+            .map(|check| format!(", checked by {check}"))
+            .unwrap_or_default();
         cx.out.result(
             &started,
-            format_args!("wrote desk.toml: a lead and two coders on {}{check}", started.provider),
+            format_args!(
+                "wrote desk.toml: a lead and two coders on {}{check}",
+                started.provider
+            ),
         )?;
         cx.out.flush()?;
         match started.check {
@@ -65,16 +71,40 @@ pub struct Up {
     consent: Consent,
 }
 
-fn show(Proposal { terms, earlier, grant, exceptions }: &Proposal) {
+fn show(
+    Proposal {
+        terms,
+        earlier,
+        grant,
+        exceptions,
+    }: &Proposal,
+) {
     let print = |mark: char, line: &str| {
-        output::progress(format_args!("{mark} {}\n", text::inert(line).replace('\n', "\n      ")));
+        output::progress(format_args!(
+            "{mark} {}\n",
+            text::inert(line).replace('\n', "\n      ")
+        ));
     };
     if terms != earlier {
         let is_first = earlier.is_empty();
-        output::progress(if is_first { "desk.toml says:\n" } else { "desk.toml has changed:\n" });
-        earlier.iter().filter(|line| !terms.contains(line)).for_each(|line| print('-', line));
+        output::progress(if is_first {
+            "desk.toml says:\n"
+        } else {
+            "desk.toml has changed:\n"
+        });
+        earlier
+            .iter()
+            .filter(|line| !terms.contains(line))
+            .for_each(|line| print('-', line));
         for line in terms {
-            print(if is_first || earlier.contains(line) { ' ' } else { '+' }, line);
+            print(
+                if is_first || earlier.contains(line) {
+                    ' '
+                } else {
+                    '+'
+                },
+                line,
+            );
         }
     }
     for line in grant.iter().chain(exceptions) {
@@ -88,7 +118,10 @@ fn await_trial(cx: &Invocation, channel: &ChannelName) -> Result<()> {
     let failure = cx.call(AwaitTrial(channel.clone()));
     drop(spinner);
     if let Some(report) = failure? {
-        output::progress(format_args!("The check fails on the target. {}\n", text::inert(&report)));
+        output::progress(format_args!(
+            "The check fails on the target. {}\n",
+            text::inert(&report)
+        ));
     }
     Ok(())
 }
@@ -101,31 +134,41 @@ impl Up {
         if terms != earlier {
             self.consent.require("run and allow the above")?;
         }
-        let pane =
-            if variable("TMUX").is_some() { PaneChoice::NewWindow } else { PaneChoice::NewSession };
+        let pane = if variable("TMUX").is_some() {
+            PaneChoice::NewWindow
+        } else {
+            PaneChoice::NewSession
+        };
         let spinner = output::spinner("setting up the worktrees and the agents");
-        let team = cx.call(StartTeam { dir: here()?, approved: terms, pane });
+        let team = cx.call(StartTeam {
+            dir: here()?,
+            approved: terms,
+            pane,
+        });
         drop(spinner);
         let team = team?;
         if cx.out.mode == Mode::Json {
             return cx.out.json(&team);
         }
         let is_terminal = cx.out.mode == Mode::Terminal;
-        cx.out.list(&team.agents, ["AGENT", "RUNS", "WORKTREE"], |agent| {
-            let dir = if is_terminal {
-                output::short_path(&agent.worktree)
-            } else {
-                agent.worktree.display().to_string()
-            };
-            [agent.handle.to_string(), agent.runs.clone(), dir]
-        })?;
+        cx.out
+            .list(&team.agents, ["AGENT", "RUNS", "WORKTREE"], |agent| {
+                let dir = if is_terminal {
+                    output::short_path(&agent.worktree)
+                } else {
+                    agent.worktree.display().to_string()
+                };
+                [agent.handle.to_string(), agent.runs.clone(), dir]
+            })?;
         cx.out.line(format_args!(
             "#{} is up, and its work lands on the branch {}",
             team.channel, team.target
         ))?;
         cx.out.flush()?;
-        for (agent, attach) in
-            team.agents.iter().filter_map(|it| Some((&it.handle, it.attach.as_ref()?)))
+        for (agent, attach) in team
+            .agents
+            .iter()
+            .filter_map(|it| Some((&it.handle, it.attach.as_ref()?)))
         {
             output::hint(&format!("to see @{agent}: {attach}"));
         }
@@ -133,7 +176,11 @@ impl Up {
             "give it a task: desk tasks add \"TITLE\"; or give its lead a goal: desk channels post {} \"GOAL\"",
             team.channel
         ));
-        if is_terminal { await_trial(cx, &team.channel) } else { Ok(()) }
+        if is_terminal {
+            await_trial(cx, &team.channel)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -147,9 +194,14 @@ pub struct Down {
 
 impl Down {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let team = cx.call(StopTeam { dir: here()?, remove: self.remove })?;
-        let refs =
-            team.refs.iter().map(|name| format!("\nwork that has not landed is kept at {name}"));
+        let team = cx.call(StopTeam {
+            dir: here()?,
+            remove: self.remove,
+        })?;
+        let refs = team
+            .refs
+            .iter()
+            .map(|name| format!("\nwork that has not landed is kept at {name}"));
         let folders = team.folders.iter().map(|dir| {
             format!(
                 "\nfiles that git ignores are kept in {}",
@@ -157,6 +209,7 @@ impl Down {
             )
         });
         let kept = String::from_iter(refs.chain(folders));
-        cx.out.result(&team, format_args!("#{} is down{kept}", team.channel))
+        cx.out
+            .result(&team, format_args!("#{} is down{kept}", team.channel))
     }
 }

@@ -13,13 +13,26 @@ pub struct Args {}
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let Providers { offers, absent, .. } = cx.call(ListProviders)?;
-        cx.out.list(&offers, ["PROVIDER", "NAME", "COMMAND", "SIGN IN", "PROBLEM"], |offer| {
-            let words: Vec<String> =
-                [&offer.command].into_iter().chain(&offer.args).map(|w| shell_word(w)).collect();
-            let login = cell(offer.login.as_ref());
-            let problem = cell(offer.problem.as_ref());
-            [offer.id.to_string(), offer.name.clone(), words.join(" "), login, problem]
-        })?;
+        cx.out.list(
+            &offers,
+            ["PROVIDER", "NAME", "COMMAND", "SIGN IN", "PROBLEM"],
+            |offer| {
+                let words: Vec<String> = [&offer.command]
+                    .into_iter()
+                    .chain(&offer.args)
+                    .map(|w| shell_word(w))
+                    .collect();
+                let login = cell(offer.login.as_ref());
+                let problem = cell(offer.problem.as_ref());
+                [
+                    offer.id.to_string(),
+                    offer.name.clone(),
+                    words.join(" "),
+                    login,
+                    problem,
+                ]
+            },
+        )?;
         cx.out.flush()?;
 
         let others = format!(

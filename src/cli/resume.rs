@@ -20,7 +20,8 @@ impl Args {
         let client = cx.client()?;
         let names = client.call(ResumeSessions(self.sessions.into()))?;
         for name in &names {
-            cx.out.result(&json!({ "name": name }), format_args!("resumed {name}"))?;
+            cx.out
+                .result(&json!({ "name": name }), format_args!("resumed {name}"))?;
         }
         if names.is_empty() {
             output::hint("none of them was paused");

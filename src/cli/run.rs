@@ -72,15 +72,26 @@ impl Args {
             join: self.join,
             replace: self.replace,
         })?;
-        let pane = session.via.pane().map(|pane| pane.pane.as_str()).unwrap_or_default();
+        let pane = session
+            .via
+            .pane()
+            .map(|pane| pane.pane.as_str())
+            .unwrap_or_default();
         if place == PaneChoice::NewSession && stays {
             return Err(tmux::attach(pane));
         }
         if let Some(reason) = waits_for {
             output::warning(&format!("{} gets no messages yet: {reason}", session.name));
         }
-        let verb = if place == PaneChoice::NewWindow { "select-window" } else { "attach" };
+        let verb = if place == PaneChoice::NewWindow {
+            "select-window"
+        } else {
+            "attach"
+        };
         output::hint(&format!("to see it: tmux {verb} -t {pane}"));
-        cx.out.result(&session, format_args!("started {} in pane {pane}", session.name))
+        cx.out.result(
+            &session,
+            format_args!("started {} in pane {pane}", session.name),
+        )
     }
 }

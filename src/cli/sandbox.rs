@@ -27,6 +27,9 @@ impl Args {
             None => word,
         };
         let words = self.command.into_iter().map(unshielded).collect();
-        std::process::exit(cx.call(RunInSandbox { dir: project::here()?, words })?)
+        std::process::exit(cx.call(RunInSandbox {
+            dir: project::here()?,
+            words,
+        })?)
     }
 }

@@ -115,8 +115,14 @@ impl FleetArgs {
 }
 
 fn host(text: &str) -> Result<IpAddr> {
-    let address = if text == "localhost" { "127.0.0.1" } else { text.trim_matches(['[', ']']) };
-    address.parse().map_err(|_| Error::usage("give an IP address, or localhost"))
+    let address = if text == "localhost" {
+        "127.0.0.1"
+    } else {
+        text.trim_matches(['[', ']'])
+    };
+    address
+        .parse()
+        .map_err(|_| Error::usage("give an IP address, or localhost"))
 }
 
 impl Args {
@@ -130,7 +136,11 @@ impl Args {
         };
         if self.stop {
             let stopped = client.call(StopServer {})?.stopped;
-            let line = if stopped { "stopped the server" } else { "no server was running" };
+            let line = if stopped {
+                "stopped the server"
+            } else {
+                "no server was running"
+            };
             return cx.out.result(&json!({ "stopped": stopped }), line);
         }
         if self.restart {
@@ -155,11 +165,16 @@ impl Args {
         }
         let reporter = Arc::new(|problem: &Error| output::warning(&problem.one_line()));
         // If nobody is listening, that is no reason to stop serving.
-        client.serve(&options, self.detached, reporter, |url| drop(announce(cx, url)))
+        client.serve(&options, self.detached, reporter, |url| {
+            drop(announce(cx, url))
+        })
     }
 }
 
 fn announce(cx: &mut Invocation, url: &str) -> Result<()> {
-    cx.out.result(&json!({ "url": url }), format_args!("{}{url}", client::READY))?;
+    cx.out.result(
+        &json!({ "url": url }),
+        format_args!("{}{url}", client::READY),
+    )?;
     cx.out.flush()
 }

@@ -36,8 +36,11 @@ fn tint(row: &StatusRow) -> Option<u8> {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let channel =
-            if self.all || self.channel.is_some() { self.channel } else { project::team_here(cx)? };
+        let channel = if self.all || self.channel.is_some() {
+            self.channel
+        } else {
+            project::team_here(cx)?
+        };
         let rows = cx.call(ListStatus(channel))?;
         if rows.is_empty() {
             cx.out.hint_if_terminal(
@@ -50,15 +53,26 @@ impl Args {
             &rows,
             headings,
             tint,
-            |StatusRow { name, condition, dir, spent, .. }| {
-                let age =
-                    condition.since.map(|at| at.duration_until(Timestamp::now()).unsigned_abs());
+            |StatusRow {
+                 name,
+                 condition,
+                 dir,
+                 spent,
+                 ..
+             }| {
+                let age = condition
+                    .since
+                    .map(|at| at.duration_until(Timestamp::now()).unsigned_abs());
                 let channel = condition.channel.as_ref().map(|name| format!("#{name}"));
                 let channel = channel
                     .filter(|it| !condition.on.as_ref().is_some_and(|on| on.starts_with(it)));
                 let on: Vec<String> = channel.into_iter().chain(condition.on.clone()).collect();
                 let dir = dir.as_deref().map(|dir| {
-                    if is_terminal { output::short_path(dir) } else { dir.display().to_string() }
+                    if is_terminal {
+                        output::short_path(dir)
+                    } else {
+                        dir.display().to_string()
+                    }
                 });
                 [
                     name.clone(),

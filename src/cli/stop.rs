@@ -17,8 +17,17 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let halts = cx.call(StopSessions(self.sessions.into()))?;
-        for halt @ Halt { name, interrupted, reason } in &halts {
-            let done = if *interrupted { "interrupted and paused" } else { "paused" };
+        for halt @ Halt {
+            name,
+            interrupted,
+            reason,
+        } in &halts
+        {
+            let done = if *interrupted {
+                "interrupted and paused"
+            } else {
+                "paused"
+            };
             cx.out.result(halt, format_args!("{done} {name}"))?;
             if let Some(reason) = reason {
                 cx.out.flush()?;

@@ -11,7 +11,12 @@ use crate::Result;
 
 /// Headless coding agents that you can name, keep, and put in teams
 #[derive(Debug, Parser)]
-#[command(name = "ta", version, max_term_width = 100, after_help = "New here? Run: ta providers")]
+#[command(
+    name = "ta",
+    version,
+    max_term_width = 100,
+    after_help = "New here? Run: ta providers"
+)]
 #[command(after_long_help = launch::REFERENCE)]
 struct TaCli {
     #[command(flatten)]

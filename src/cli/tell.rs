@@ -34,31 +34,58 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Self { mut words, all, interrupt } = self;
-        let text = words.split_off(if all { 0 } else { words.len().saturating_sub(1) });
+        let Self {
+            mut words,
+            all,
+            interrupt,
+        } = self;
+        let text = words.split_off(if all {
+            0
+        } else {
+            words.len().saturating_sub(1)
+        });
         let whom = match all {
             true => Whom::All,
             false if words.is_empty() => {
                 return Err(Error::usage("give a session's name, and then the text")
                     .hint("desk tell NAME \"TEXT\", or desk tell --all \"TEXT\""));
             }
-            false => Whom::Named(words.iter().map(|name| name.parse()).collect::<Result<_>>()?),
+            false => Whom::Named(
+                words
+                    .iter()
+                    .map(|name| name.parse())
+                    .collect::<Result<_>>()?,
+            ),
         };
         let client = cx.client()?;
-        let told = client.call(Tell { whom, body: Text::of_words(text).body()?, interrupt });
+        let told = client.call(Tell {
+            whom,
+            body: Text::of_words(text).body()?,
+            interrupt,
+        });
         let told = told.map_err(|error| match error.kind {
             Kind::NotFound if !all => error.hint(
                 "the text must be one argument, so put it in quotes; desk status has the names",
             ),
             _ => error,
         })?;
-        for Told { session, channel, posted } in &told {
-            posted.warnings.iter().for_each(|warning| output::warning(warning));
+        for Told {
+            session,
+            channel,
+            posted,
+        } in &told
+        {
+            posted
+                .warnings
+                .iter()
+                .for_each(|warning| output::warning(warning));
             let report = json!({"name": session, "channel": channel, "id": posted.id});
-            cx.out.result(&report, format_args!("told {session} in #{channel}"))?;
+            cx.out
+                .result(&report, format_args!("told {session} in #{channel}"))?;
         }
         cx.out.flush()?;
-        cx.out.hint_if_terminal("replies come to: desk channels inbox");
+        cx.out
+            .hint_if_terminal("replies come to: desk channels inbox");
         client
             .ensure_server(None)
             .map_err(|error| error.hint("the text has been posted all the same"))

@@ -37,7 +37,12 @@ pub enum Command {
 }
 
 fn channels(grant: &Grant) -> String {
-    grant.channels.iter().map(|channel| format!("#{channel}")).collect::<Vec<_>>().join(" ")
+    grant
+        .channels
+        .iter()
+        .map(|channel| format!("#{channel}"))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 impl Command {
@@ -48,9 +53,14 @@ impl Command {
                 cx.out.result(&json!({ "token": token }), &token)
             }
             Self::Create { member, channel } => {
-                let (grant, token) = cx.call(CreateToken { member, channels: channel })?;
+                let (grant, token) = cx.call(CreateToken {
+                    member,
+                    channels: channel,
+                })?;
                 let report = json!({"token": token, "id": grant.id, "member": grant.member, "channels": grant.channels});
-                cx.out.result(&report, &token).and_then(|()| cx.out.flush())?;
+                cx.out
+                    .result(&report, &token)
+                    .and_then(|()| cx.out.flush())?;
                 cx.out.hint_if_terminal(&format!(
                     "it is not shown again; to end it: desk token revoke {}",
                     grant.id
@@ -63,19 +73,23 @@ impl Command {
                     cx.out
                         .hint_if_terminal("there are none yet: desk token create ci --channel ops");
                 }
-                cx.out.list(&grants, ["ID", "MEMBER", "CHANNELS", "CREATED"], |grant| {
-                    [
-                        grant.id.clone(),
-                        format!("@{}", grant.member),
-                        channels(grant),
-                        local_time(grant.created_at),
-                    ]
-                })
+                cx.out
+                    .list(&grants, ["ID", "MEMBER", "CHANNELS", "CREATED"], |grant| {
+                        [
+                            grant.id.clone(),
+                            format!("@{}", grant.member),
+                            channels(grant),
+                            local_time(grant.created_at),
+                        ]
+                    })
             }
             Self::Revoke { which } => {
                 let revoked = cx.call(RevokeTokens(which))?;
                 revoked.iter().try_for_each(|grant| {
-                    cx.out.result(grant, format_args!("revoked {} of @{}", grant.id, grant.member))
+                    cx.out.result(
+                        grant,
+                        format_args!("revoked {} of @{}", grant.id, grant.member),
+                    )
                 })
             }
         }

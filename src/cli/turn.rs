@@ -64,8 +64,16 @@ pub fn talk(
         let out = &mut cx.out;
         let tty = Tty::open();
         let typed_ahead = Vec::new();
-        let mut talk =
-            Talk { out, named, tty, typed_ahead, client, asker, timeouts, was_interrupted: false };
+        let mut talk = Talk {
+            out,
+            named,
+            tty,
+            typed_ahead,
+            client,
+            asker,
+            timeouts,
+            was_interrupted: false,
+        };
         let result = converse(&mut talk).await;
         tokio::select! {
             () = talk.asker.close() => {}
@@ -81,7 +89,10 @@ pub fn talk(
 impl Talk<'_> {
     /// Fails unless the agent gives a complete answer.
     pub async fn turn(&mut self, text: String, steer: bool) -> Result<()> {
-        let Timeouts { timeout, idle_timeout } = self.timeouts;
+        let Timeouts {
+            timeout,
+            idle_timeout,
+        } = self.timeouts;
         let ask = Ask {
             attended: self.tty.is_some(),
             timeout,
@@ -94,7 +105,11 @@ impl Talk<'_> {
         let named = &self.named;
         let asker = &self.asker;
         let source = async move {
-            if !(steer && asker.steer(&ask, &mut |step| drop(sender.send(step))).await?) {
+            if !(steer
+                && asker
+                    .steer(&ask, &mut |step| drop(sender.send(step)))
+                    .await?)
+            {
                 let mut asked = asker.ask(ask).await?;
                 while let Some(step) = asked.recv().await {
                     let _ = sender.send(step);
@@ -117,7 +132,9 @@ impl Talk<'_> {
             failed = source => return failed,
         };
         self.was_interrupted = ending == Ending::Cancelled;
-        Language::current().error(named.name.as_str(), &ending).map_or(Ok(()), Err)
+        Language::current()
+            .error(named.name.as_str(), &ending)
+            .map_or(Ok(()), Err)
     }
 }
 
@@ -139,17 +156,26 @@ impl TurnWatcher<'_> {
     ) -> Result<Ending> {
         // Once the turn runs, it keeps its own time; until then, or if it never reports, we do.
         let grace = CANCEL_GRACE + HURRIED_CLOSE;
-        let timed_out = Ending::TimedOut { seconds: timeout.unwrap_or_default().as_secs() };
+        let timed_out = Ending::TimedOut {
+            seconds: timeout.unwrap_or_default().as_secs(),
+        };
         let mut give_up = timeout
             .and_then(|timeout| Instant::now().checked_add(timeout))
             .map(|at| (at, timed_out));
         let mut is_running = false;
         let mut interrupted = Box::pin(signals::interrupted()?);
         let ending = loop {
-            let answer = self.tty.filter(|_| !self.questions.is_empty()).map(Tty::line);
+            let answer = self
+                .tty
+                .filter(|_| !self.questions.is_empty())
+                .map(Tty::line);
             let deadline = give_up.clone().map(async |(at, ending)| {
-                sleep_until(if is_running { at.checked_add(grace).unwrap_or(at) } else { at })
-                    .await;
+                sleep_until(if is_running {
+                    at.checked_add(grace).unwrap_or(at)
+                } else {
+                    at
+                })
+                .await;
                 ending
             });
             let step = tokio::select! {
@@ -184,11 +210,18 @@ impl TurnWatcher<'_> {
                 _ => {}
             }
         };
-        self.view.show(&TurnStep::Result(ending.clone().into())).map(|()| ending)
+        self.view
+            .show(&TurnStep::Result(ending.clone().into()))
+            .map(|()| ending)
     }
 
     fn request_stop(&self) -> Result<()> {
-        self.client.call(StopAgent { name: self.named.name.clone(), waits: false }).map(drop)
+        self.client
+            .call(StopAgent {
+                name: self.named.name.clone(),
+                waits: false,
+            })
+            .map(drop)
     }
 
     fn ask(&mut self, permit: Permit) {
@@ -213,8 +246,15 @@ impl TurnWatcher<'_> {
     fn answer(&mut self, line: &str) -> Result<()> {
         if let Some(permit) = self.questions.pop_front() {
             let allow = matches!(line.trim().to_lowercase().as_str(), "y" | "yes");
-            let verdict = if allow { PermitAnswer::Allow } else { PermitAnswer::Deny };
-            self.client.or_report(self.client.call(AnswerPermit { id: permit.id, verdict }));
+            let verdict = if allow {
+                PermitAnswer::Allow
+            } else {
+                PermitAnswer::Deny
+            };
+            self.client.or_report(self.client.call(AnswerPermit {
+                id: permit.id,
+                verdict,
+            }));
         }
         self.show_question();
         Ok(())
@@ -222,9 +262,12 @@ impl TurnWatcher<'_> {
 
     /// Drops the questions that another shell has answered, or that have expired.
     fn drop_settled_questions(&mut self) -> Result<()> {
-        let Some(shown) = self.questions.front().cloned() else { return Ok(()) };
+        let Some(shown) = self.questions.front().cloned() else {
+            return Ok(());
+        };
         let waiting = self.client.call(ListPermits)?;
-        self.questions.retain(|permit| waiting.iter().any(|open| open.id == permit.id));
+        self.questions
+            .retain(|permit| waiting.iter().any(|open| open.id == permit.id));
         if self.questions.front() != Some(&shown) {
             self.show_question();
         }

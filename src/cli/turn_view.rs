@@ -32,7 +32,13 @@ impl<'a> TurnView<'a> {
     pub fn new(out: &'a mut Out, who: &str) -> Self {
         let is_live = out.mode == Mode::Terminal || user_terminal::outputs_share_a_file();
         let spinner = Some(output::spinner(&format!("{who} is working")));
-        Self { out, painter: Painter::of(&io::stderr()), is_live, open_line: None, spinner }
+        Self {
+            out,
+            painter: Painter::of(&io::stderr()),
+            is_live,
+            open_line: None,
+            spinner,
+        }
     }
 
     pub fn show(&mut self, step: &TurnStep) -> Result<()> {
@@ -59,8 +65,10 @@ impl<'a> TurnView<'a> {
             }
             TurnStep::Tool(tool) => self.aside(AnsiColor::Red.on_default(), &format!("▸ {tool}")),
             TurnStep::Permission(decision) => self.aside(DIM, &language.decision(decision)),
-            TurnStep::Note(note) => self
-                .aside(AnsiColor::Yellow.on_default(), &format!("note: {}", language.note(note))),
+            TurnStep::Note(note) => self.aside(
+                AnsiColor::Yellow.on_default(),
+                &format!("note: {}", language.note(note)),
+            ),
             TurnStep::Result(result) => {
                 self.end_line()?;
                 match self.is_live || result.answer.is_empty() {
@@ -78,15 +86,30 @@ impl<'a> TurnView<'a> {
     }
 
     /// Shows a permission request. `here` is true if the answer can be typed on this terminal.
-    pub fn question(&mut self, Permit { id, agent, kind, target, .. }: &Permit, here: bool) {
+    pub fn question(
+        &mut self,
+        Permit {
+            id,
+            agent,
+            kind,
+            target,
+            ..
+        }: &Permit,
+        here: bool,
+    ) {
         self.spinner = None;
-        let request = format!("{agent} asks to {kind}: {}", inert(target).replace('\n', "\n    "));
-        let request = self.painter.paint(AnsiColor::Yellow.on_default().bold(), request);
+        let request = format!(
+            "{agent} asks to {kind}: {}",
+            inert(target).replace('\n', "\n    ")
+        );
+        let request = self
+            .painter
+            .paint(AnsiColor::Yellow.on_default().bold(), request);
         match here {
             true => output::progress(format_args!("{request}\nAllow it once? [y/N] ")),
-            false => {
-                output::progress(format_args!("{request}\nwaiting for: ta permit {id} [--deny]\n"))
-            }
+            false => output::progress(format_args!(
+                "{request}\nwaiting for: ta permit {id} [--deny]\n"
+            )),
         }
     }
 
@@ -109,12 +132,17 @@ impl<'a> TurnView<'a> {
     }
 
     fn end_line(&mut self) -> Result<()> {
-        self.open_line.take().map_or(Ok(()), |stream| self.write(stream, "\n"))
+        self.open_line
+            .take()
+            .map_or(Ok(()), |stream| self.write(stream, "\n"))
     }
 
     fn aside(&mut self, style: Style, line: &str) -> Result<()> {
         self.end_line()?;
-        output::progress(format_args!("{}\n", self.painter.paint(style, inert_line(line))));
+        output::progress(format_args!(
+            "{}\n",
+            self.painter.paint(style, inert_line(line))
+        ));
         Ok(())
     }
 }

@@ -14,7 +14,9 @@ pub fn variable(name: &str) -> Option<String> {
 
 pub fn find_home(flag: Option<PathBuf>) -> Result<PathBuf> {
     let from_environment = || std::env::var_os("DESK_HOME").filter(|path| !path.is_empty());
-    let path = flag.or_else(|| from_environment().map(PathBuf::from)).or_else(Client::default_home);
+    let path = flag
+        .or_else(|| from_environment().map(PathBuf::from))
+        .or_else(Client::default_home);
     let path = path.ok_or_else(|| {
         Error::usage("there is no home folder").hint("set DESK_HOME, or use --home")
     })?;

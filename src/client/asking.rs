@@ -18,24 +18,40 @@ pub struct Asker {
 
 impl Asker {
     pub fn new(client: Client, hosting: Hosting) -> Self {
-        Self { host: AgentHost::new(client.home.clone(), hosting), client }
+        Self {
+            host: AgentHost::new(client.home.clone(), hosting),
+            client,
+        }
     }
 
     /// The steps end with a result, unless the server is lost. Dropping them cancels the turn.
     pub async fn ask(&self, ask: Ask) -> Result<UnboundedReceiver<TurnStep>> {
         let named = &self.client.call(BeginTurn(ask.clone()))?;
-        self.client.or_report(self.client.call(RenewRound(named.name.clone())));
-        let request = AskWith { ask, env: Some(Environment::current(&self.client.home)) };
+        self.client
+            .or_report(self.client.call(RenewRound(named.name.clone())));
+        let request = AskWith {
+            ask,
+            env: Some(Environment::current(&self.client.home)),
+        };
         if let Ok(Some(server)) = self.client.own_server() {
             let (sender, steps) = mpsc::unbounded_channel();
-            match server.stream(&BeginTurn::ROW.route(), &request, sender).await {
+            match server
+                .stream(&BeginTurn::ROW.route(), &request, sender)
+                .await
+            {
                 Ok(()) => return Ok(steps),
                 Err(CallFailure::Unreachable(_)) => {}
                 // The turn may be running in the server, and must not run twice.
                 Err(failure) => return Err(failure.into()),
             }
         }
-        self.host.ask(named, TurnRequest { env: request.env, ..request.ask.into() })
+        self.host.ask(
+            named,
+            TurnRequest {
+                env: request.env,
+                ..request.ask.into()
+            },
+        )
     }
 
     /// Adds text to the turn under way, and shows the rest of that turn. False if there is none,

@@ -57,7 +57,10 @@ impl Client {
         }
         post.after = self.parts.store.last_id(&post.conversation())?;
         let id = post.id.insert(ids::message_id()?).clone();
-        let place = Place { file: post.conversation().file, id };
+        let place = Place {
+            file: post.conversation().file,
+            id,
+        };
         let loan = ForwardedEnv {
             channel: post.channel.clone(),
             place: Some(place),
@@ -73,7 +76,12 @@ impl Client {
             // Work on another host does not keep a server here from being idle.
             let until_idle = Fleet::load(&self.home)?.is_none();
             let loans = Vec::from_iter(loan.cloned());
-            self.start_server(&Options { port: Some(0), until_idle, loans, ..Options::default() })?;
+            self.start_server(&Options {
+                port: Some(0),
+                until_idle,
+                loans,
+                ..Options::default()
+            })?;
         }
         Ok(())
     }
@@ -96,7 +104,10 @@ impl Client {
             .hint(format!("see who can be: desk members list {channel}")));
         }
         if !posted.held.is_empty()
-            || self.call(ExpectsAnswers { channel: channel.clone(), wakes: wakes.clone() })?
+            || self.call(ExpectsAnswers {
+                channel: channel.clone(),
+                wakes: wakes.clone(),
+            })?
         {
             self.follow_round(channel, posted, &patience, audience)
         } else if patience.starts_server && !wakes.is_empty() {
@@ -113,7 +124,10 @@ impl Client {
         patience: &Patience,
         audience: &mut dyn Audience,
     ) -> Result<()> {
-        let opener = Place { file: posted.file.clone(), id: posted.id.clone() };
+        let opener = Place {
+            file: posted.file.clone(),
+            id: posted.id.clone(),
+        };
         let what_followed = format!("desk channels read {channel} --since {}", posted.id);
         let (hints, changes) = mpsc::channel();
         let _watch = self.watch(Some(channel), move |change| drop(hints.send(change)));
@@ -124,8 +138,10 @@ impl Client {
         let mut pause = FIRST_POLL;
         loop {
             // This is asked first, so that what a server wrote before it went is sure to be read.
-            let server =
-                server_lock::live_server(&self.home).ok().flatten().map(|server| server.pid);
+            let server = server_lock::live_server(&self.home)
+                .ok()
+                .flatten()
+                .map(|server| server.pid);
             if std::mem::replace(&mut served_by, server) != server
                 && let Some(loan) = &patience.loan
             {
@@ -138,17 +154,26 @@ impl Client {
             })? {
                 RoundState::Over => return Ok(()),
                 RoundState::Posted { entries } => {
-                    entries.iter().flatten().try_for_each(|entry| audience.post(entry))?;
+                    entries
+                        .iter()
+                        .flatten()
+                        .try_for_each(|entry| audience.post(entry))?;
                     shown += entries.len();
                     fruitless_starts = 0;
                     continue;
                 }
-                RoundState::Working { working, queued, permits } => {
+                RoundState::Working {
+                    working,
+                    queued,
+                    permits,
+                } => {
                     audience.waiting(&working, &queued, &permits)?;
                     [working, queued].concat()
                 }
                 RoundState::Unknown if started.elapsed() > ENTRY_PATIENCE => {
-                    self.call(ShowChannel { channel: channel.clone() })?;
+                    self.call(ShowChannel {
+                        channel: channel.clone(),
+                    })?;
                     return Err(Error::new(Kind::NoAnswer, "the round is not on record")
                         .hint(format!("see what followed: {what_followed}")));
                 }
@@ -157,7 +182,10 @@ impl Client {
                     posted.wakes.clone()
                 }
             };
-            if patience.timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
+            if patience
+                .timeout
+                .is_some_and(|timeout| started.elapsed() >= timeout)
+            {
                 return Err(Error::new(
                     Kind::TimedOut,
                     format!("timed out waiting for {}", Handle::list(&open)),
@@ -175,9 +203,14 @@ impl Client {
                 }
                 self.ensure_server(patience.loan.as_ref())?;
             }
-            let has_changed =
-                changes.recv_timeout(if self.is_remote() { REMOTE_POLL } else { pause }).is_ok();
-            pause = if has_changed { FIRST_POLL } else { POLL.min(pause * 2) };
+            let has_changed = changes
+                .recv_timeout(if self.is_remote() { REMOTE_POLL } else { pause })
+                .is_ok();
+            pause = if has_changed {
+                FIRST_POLL
+            } else {
+                POLL.min(pause * 2)
+            };
             changes.try_iter().for_each(drop);
         }
     }

@@ -17,7 +17,10 @@ impl Client {
         let started = Instant::now();
         let left = || timeout.map(|timeout| timeout.saturating_sub(started.elapsed()));
         loop {
-            let progress = self.call(AwaitTasks { patience: left(), ..wait.clone() })?;
+            let progress = self.call(AwaitTasks {
+                patience: left(),
+                ..wait.clone()
+            })?;
             if progress.outcome != WaitOutcome::Pending
                 || left() == Some(Duration::ZERO)
                 || !goes_on()

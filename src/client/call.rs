@@ -49,7 +49,13 @@ impl Client {
     }
 
     pub(super) fn context(&self) -> Context<'_> {
-        Context::new(&self.home, &self.parts, self, self.identity.clone(), Scope::Home)
+        Context::new(
+            &self.home,
+            &self.parts,
+            self,
+            self.identity.clone(),
+            Scope::Home,
+        )
     }
 
     /// The server that an operation must go to, or `None` if it runs in this process.
@@ -74,19 +80,31 @@ impl Client {
             && server.release != ServerInfo::RELEASE
         {
             let problem = Error::failed("the server that is running is of another release of desk");
-            self.home.report(&problem.hint("replace it: desk serve --restart"));
+            self.home
+                .report(&problem.hint("replace it: desk serve --restart"));
         }
     }
 
     /// A runner whose token was never set would otherwise talk to an empty home, unnoticed.
     fn report_ignored_address(&self) {
-        let Endpoint { api: Some(api), token: None, .. } = &self.endpoint else { return };
-        let own = server_lock::live_server(&self.home).ok().flatten().map(|server| server.url());
+        let Endpoint {
+            api: Some(api),
+            token: None,
+            ..
+        } = &self.endpoint
+        else {
+            return;
+        };
+        let own = server_lock::live_server(&self.home)
+            .ok()
+            .flatten()
+            .map(|server| server.url());
         if own.as_deref() != Some(api.trim_end_matches('/')) {
             let home = self.home.path().display();
             let problem =
                 format!("DESK_API is ignored, because DESK_TOKEN is not set: this uses {home}");
-            self.home.report(&Error::usage(problem).hint("set DESK_TOKEN, or unset DESK_API"));
+            self.home
+                .report(&Error::usage(problem).hint("set DESK_TOKEN, or unset DESK_API"));
         }
     }
 }

@@ -34,14 +34,22 @@ pub struct Client {
 }
 
 pub(super) fn no_server(home: &Home) -> Error {
-    Error::new(Kind::NoServer, format!("no server is running on {}", home.path().display()))
-        .hint("start one: desk serve --detach")
+    Error::new(
+        Kind::NoServer,
+        format!("no server is running on {}", home.path().display()),
+    )
+    .hint("start one: desk serve --detach")
 }
 
 impl Client {
     /// For the operator, with parts of your own.
     pub fn new(home: Home, parts: Parts, endpoint: Endpoint) -> Self {
-        Self { home, parts, endpoint, identity: Identity::default() }
+        Self {
+            home,
+            parts,
+            endpoint,
+            identity: Identity::default(),
+        }
     }
 
     /// For whoever runs this process: the operator, or the session that it was started in.
@@ -52,9 +60,14 @@ impl Client {
         progress: Option<Progress>,
     ) -> Result<Self> {
         let home = Home::new(path, reporter)?.with_progress(progress);
-        let identity =
-            Identity { session_id: identity::current_session(&home)?, ..Identity::default() };
-        Ok(Self { identity, ..Self::new(home.clone(), Parts::standard(&home), endpoint) })
+        let identity = Identity {
+            session_id: identity::current_session(&home)?,
+            ..Identity::default()
+        };
+        Ok(Self {
+            identity,
+            ..Self::new(home.clone(), Parts::standard(&home), endpoint)
+        })
     }
 
     pub fn default_home() -> Option<PathBuf> {
@@ -73,7 +86,10 @@ impl Client {
     #[must_use]
     pub fn for_tools(mut self, session: Option<SessionName>) -> Self {
         if session.is_some() {
-            self.identity = Identity { session_id: session, ..Identity::default() };
+            self.identity = Identity {
+                session_id: session,
+                ..Identity::default()
+            };
         } else if self.identity.session_id.is_none() {
             // Some agents start an MCP server with none of their variables. It is still no operator.
             self.identity.session_id = identity::enclosing_session(&self.home);
@@ -85,14 +101,22 @@ impl Client {
     /// Ta itself posts as the member `ta`, which has no session.
     #[must_use]
     pub fn as_ta(&self) -> Self {
-        Self { identity: Handle::ta().into(), ..self.clone() }
+        Self {
+            identity: Handle::ta().into(),
+            ..self.clone()
+        }
     }
 
     /// For the chat, which works on this machine's home only, and shows problems in its own way.
     #[must_use]
     pub fn for_screen(&self, reporter: Reporter) -> Self {
         let home = self.home.with_reporter(reporter);
-        Self { parts: Parts::standard(&home), home, endpoint: Endpoint::default(), ..self.clone() }
+        Self {
+            parts: Parts::standard(&home),
+            home,
+            endpoint: Endpoint::default(),
+            ..self.clone()
+        }
     }
 
     /// The handle that `--as` has named, or else the operator's.
@@ -156,17 +180,28 @@ impl Client {
     /// `DESK_API` names could be any program.
     pub(super) fn own_server(&self) -> Result<Option<Remote>> {
         let home = &self.home;
-        let Some(server) = server_lock::live_server(home)? else { return Ok(None) };
-        Ok(Some(Remote::trusted(server.url(), home_token::token(home)?)))
+        let Some(server) = server_lock::live_server(home)? else {
+            return Ok(None);
+        };
+        Ok(Some(Remote::trusted(
+            server.url(),
+            home_token::token(home)?,
+        )))
     }
 
     pub(super) fn server(&self) -> Result<Remote> {
         let home = &self.home;
         match self.endpoint.clone() {
-            Endpoint { api: Some(api), token: Some(token), allows_plaintext } => {
-                Remote::named(&api, token, allows_plaintext)
-            }
-            Endpoint { api: None, token: Some(token), .. } => {
+            Endpoint {
+                api: Some(api),
+                token: Some(token),
+                allows_plaintext,
+            } => Remote::named(&api, token, allows_plaintext),
+            Endpoint {
+                api: None,
+                token: Some(token),
+                ..
+            } => {
                 let hint = "DESK_TOKEN is set: name its server in DESK_API, or start one here";
                 let server =
                     server_lock::live_server(home)?.ok_or_else(|| no_server(home).hint(hint))?;

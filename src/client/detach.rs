@@ -36,17 +36,31 @@ pub fn start(home: &Home, options: &Options, starter: Starter) -> Result<String>
     let log_start = log.seek(SeekFrom::End(0)).map_err(failed)?;
     let mut command = Command::new(std::env::current_exe().map_err(failed)?);
     command
-        .args(["serve", "--detached", "--host", &options.host.to_string(), "--home"])
+        .args([
+            "serve",
+            "--detached",
+            "--host",
+            &options.host.to_string(),
+            "--home",
+        ])
         .arg(home.path());
     command.args(options.port.map(|port| format!("--port={port}")));
     command.args(options.until_idle.then_some("--until-idle"));
     // Without these, the server outlasts an agent that starts it.
-    command.env_remove(crate::platform::child::TAG_VARIABLE).env_remove(variable::WORKTREE);
+    command
+        .env_remove(crate::platform::child::TAG_VARIABLE)
+        .env_remove(variable::WORKTREE);
     if starter == Starter::Command {
         command.env(PROJECT_VARIABLE, project().map_err(failed)?);
     }
-    command.current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut server = command.stderr(log.try_clone().map_err(failed)?).spawn().map_err(failed)?;
+    command
+        .current_dir("/")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    let mut server = command
+        .stderr(log.try_clone().map_err(failed)?)
+        .spawn()
+        .map_err(failed)?;
     if let Some(mut stdin) = server.stdin.take() {
         // If the server has ended already, its log says why.
         let _ = serde_json::to_vec(&options.loans).map(|bytes| stdin.write_all(&bytes));
@@ -54,7 +68,9 @@ pub fn start(home: &Home, options: &Options, starter: Starter) -> Result<String>
 
     let mut first_line = String::new();
     if let Some(stdout) = server.stdout.take() {
-        BufReader::new(stdout).read_line(&mut first_line).map_err(failed)?;
+        BufReader::new(stdout)
+            .read_line(&mut first_line)
+            .map_err(failed)?;
     }
     let url = first_line.trim_end().strip_prefix(READY);
     if url.is_none() {
@@ -66,7 +82,10 @@ pub fn start(home: &Home, options: &Options, starter: Starter) -> Result<String>
         .and_then(|_| log.read_to_string(&mut said))
         .map_err(failed)?;
     let last = |label: &str| said.lines().rev().find_map(|line| line.strip_prefix(label));
-    for warning in said.lines().filter_map(|line| line.strip_prefix("warning: ")) {
+    for warning in said
+        .lines()
+        .filter_map(|line| line.strip_prefix("warning: "))
+    {
         home.report(&Error::failed(warning));
     }
     url.map(str::to_owned).ok_or_else(|| {

@@ -44,7 +44,11 @@ pub struct Once<'a> {
 
 impl<'a> Once<'a> {
     pub fn new(sink: &'a mut dyn Sink, remembers: bool) -> Self {
-        Self { sink, has_begun: false, shown: remembers.then(HashSet::new) }
+        Self {
+            sink,
+            has_begun: false,
+            shown: remembers.then(HashSet::new),
+        }
     }
 }
 
@@ -54,7 +58,11 @@ impl Sink for Once<'_> {
         let is_new = self.shown.as_mut().is_none_or(|shown| {
             shown.insert((entry.conversation.clone(), entry.message.id.clone()))
         });
-        if is_new { self.sink.show(entry) } else { Ok(()) }
+        if is_new {
+            self.sink.show(entry)
+        } else {
+            Ok(())
+        }
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -65,6 +73,10 @@ impl Sink for Once<'_> {
     fn preface(&mut self, preface: Preface) -> Result<()> {
         let is_repeat =
             std::mem::replace(&mut self.has_begun, true) && matches!(preface, Preface::Posted(_));
-        if is_repeat { Ok(()) } else { self.sink.preface(preface) }
+        if is_repeat {
+            Ok(())
+        } else {
+            self.sink.preface(preface)
+        }
     }
 }

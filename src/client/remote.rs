@@ -90,7 +90,11 @@ fn lines(response: Response) -> impl futures::Stream<Item = String> + Send + Unp
         io::Result::Ok(chunk.map(|chunk| (chunk, response)))
     });
     let lines = FramedRead::new(StreamReader::new(chunks), LinesCodec::new());
-    Box::pin(lines.take_while(|line| ready(line.is_ok())).filter_map(|line| ready(line.ok())))
+    Box::pin(
+        lines
+            .take_while(|line| ready(line.is_ok()))
+            .filter_map(|line| ready(line.ok())),
+    )
 }
 
 /// `None` when there are no more, or none comes in time. A heartbeat is an empty line, and a newer
@@ -110,7 +114,13 @@ async fn next_item<T: DeserializeOwned>(
 impl Remote {
     /// Connects to the address that this home's server has published.
     pub fn trusted(base: String, token: String) -> Self {
-        Self { base, token, is_far: false, client: OnceLock::new(), runtime: OnceLock::new() }
+        Self {
+            base,
+            token,
+            is_far: false,
+            client: OnceLock::new(),
+            runtime: OnceLock::new(),
+        }
     }
 
     /// Connects to the address in `DESK_API`, after checking that the token may be sent there.
@@ -151,7 +161,11 @@ impl Remote {
     fn exchange(&self, request: RequestBuilder) -> Result<Value, CallFailure> {
         let reply = self.block_on(async { self.whole(self.send(request).await?).await })?;
         let reply: Value = serde_json::from_slice(&reply).map_err(|_| self.stranger())?;
-        if reply["ok"] == true { Ok(reply) } else { Err(self.stranger()) }
+        if reply["ok"] == true {
+            Ok(reply)
+        } else {
+            Err(self.stranger())
+        }
     }
 
     /// The failure for a reply that no desk server would give.
@@ -168,16 +182,26 @@ impl Remote {
             }
             _ => self.request(Method::POST, &row.route())?.json(request),
         };
-        self.exchange(call.timeout(if is_local_post { POST_TIMEOUT } else { OTHER_TIMEOUT }))
+        self.exchange(call.timeout(if is_local_post {
+            POST_TIMEOUT
+        } else {
+            OTHER_TIMEOUT
+        }))
     }
 
     pub fn confirm(&self, confirmation: &Confirmation) -> Result<(), CallFailure> {
-        let call = self.request(Method::POST, wire::route::CONFIRM)?.json(confirmation);
+        let call = self
+            .request(Method::POST, wire::route::CONFIRM)?
+            .json(confirmation);
         self.exchange(call.timeout(OTHER_TIMEOUT)).map(drop)
     }
 
     pub fn upload(&self, route: &str, bytes: Vec<u8>) -> Result<Value, CallFailure> {
-        self.exchange(self.request(Method::POST, route)?.body(bytes).timeout(UPLOAD_TIMEOUT))
+        self.exchange(
+            self.request(Method::POST, route)?
+                .body(bytes)
+                .timeout(UPLOAD_TIMEOUT),
+        )
     }
 
     /// Hands over each frame of the reply, until `take` says that it was the last.
@@ -190,8 +214,11 @@ impl Remote {
         let lost = |why| CallFailure::Broken(self.silence(why));
         let call = self.request(Method::POST, route)?.json(request);
         let silent = |_| CallFailure::Unanswered(self.silence("it is silent"));
-        let response = self
-            .block_on(async { timeout(OTHER_TIMEOUT, self.send(call)).await.map_err(silent)? })?;
+        let response = self.block_on(async {
+            timeout(OTHER_TIMEOUT, self.send(call))
+                .await
+                .map_err(silent)?
+        })?;
         let mut lines = lines(response);
         while !take(self.block_on(async {
             next_item(&mut lines, OTHER_TIMEOUT)
@@ -208,7 +235,9 @@ impl Remote {
         request: &impl Serialize,
         listener: UnboundedSender<T>,
     ) -> Result<(), CallFailure> {
-        let response = self.send(self.request(Method::POST, route)?.json(request)).await?;
+        let response = self
+            .send(self.request(Method::POST, route)?.json(request))
+            .await?;
         let mut lines = lines(response);
         tokio::spawn(async move {
             loop {
@@ -227,8 +256,11 @@ impl Remote {
             true => "to trust a certificate authority of your own, name its file in SSL_CERT_FILE",
             false => "check that desk serve is running, and that this process may open sockets",
         };
-        Error::new(Kind::NoServer, format!("no desk server answers at {}: {cause}", self.base))
-            .hint(remedy)
+        Error::new(
+            Kind::NoServer,
+            format!("no desk server answers at {}: {cause}", self.base),
+        )
+        .hint(remedy)
     }
 
     fn failure(&self, error: &reqwest::Error) -> CallFailure {
@@ -245,8 +277,11 @@ impl Remote {
         runtime::choose_tls();
         // A redirect would hand the token to someone else.
         let client = reqwest::Client::builder().redirect(redirect::Policy::none());
-        let client =
-            client.connect_timeout(if self.is_far { FAR_CONNECT_TIMEOUT } else { CONNECT_TIMEOUT });
+        let client = client.connect_timeout(if self.is_far {
+            FAR_CONNECT_TIMEOUT
+        } else {
+            CONNECT_TIMEOUT
+        });
         match (self.base.starts_with("https:"), self.is_far) {
             (true, true) => client.build(),
             (true, false) => client.no_proxy().build(),
@@ -277,33 +312,38 @@ impl Remote {
         if status.is_success() {
             return Ok(response);
         }
-        Err(match serde_json::from_slice::<wire::Failure>(&self.whole(response).await?) {
-            Ok(refusal) if refusal.error == wire::route::UNKNOWN => {
-                let problem = format!(
-                    "the server at {} does not know this request, so it may be of an older release",
-                    self.base
-                );
-                let remedy = "on its machine, upgrade desk and run desk serve --restart";
-                CallFailure::Refused(Error::failed(problem).hint(remedy))
-            }
-            Ok(refusal) => CallFailure::Refused(refusal.into()),
-            Err(_) if status == StatusCode::PAYLOAD_TOO_LARGE => {
-                let error = Error::new(
-                    Kind::TooLarge,
-                    format!("a proxy at {} refuses a request of this size", self.base),
-                );
-                CallFailure::Refused(error.hint("raise its limit to 25 MiB"))
-            }
-            Err(_) => {
-                CallFailure::Unanswered(self.silence(&format!("something else answered {status}")))
-            }
-        })
+        Err(
+            match serde_json::from_slice::<wire::Failure>(&self.whole(response).await?) {
+                Ok(refusal) if refusal.error == wire::route::UNKNOWN => {
+                    let problem = format!(
+                        "the server at {} does not know this request, so it may be of an older release",
+                        self.base
+                    );
+                    let remedy = "on its machine, upgrade desk and run desk serve --restart";
+                    CallFailure::Refused(Error::failed(problem).hint(remedy))
+                }
+                Ok(refusal) => CallFailure::Refused(refusal.into()),
+                Err(_) if status == StatusCode::PAYLOAD_TOO_LARGE => {
+                    let error = Error::new(
+                        Kind::TooLarge,
+                        format!("a proxy at {} refuses a request of this size", self.base),
+                    );
+                    CallFailure::Refused(error.hint("raise its limit to 25 MiB"))
+                }
+                Err(_) => CallFailure::Unanswered(
+                    self.silence(&format!("something else answered {status}")),
+                ),
+            },
+        )
     }
 
     async fn whole(&self, mut response: Response) -> Result<Vec<u8>, CallFailure> {
         let mut reply = Vec::new();
         while reply.len() <= MAX_REPLY_BYTES
-            && let Some(chunk) = response.chunk().await.map_err(|error| self.failure(&error))?
+            && let Some(chunk) = response
+                .chunk()
+                .await
+                .map_err(|error| self.failure(&error))?
         {
             reply.extend_from_slice(&chunk);
         }

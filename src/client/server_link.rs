@@ -48,10 +48,17 @@ impl ServerLink for Client {
     fn post(&self, cx: &Context<'_>, mut post: Post) -> Result<Posted> {
         // A sandbox may hide the server's files from us, and the append needs none of them.
         let is_needed = |server: &ServerInfo| {
-            let is_shared = || cx.store.disk().is_none_or(|disk| disk.is_shared(&post.channel));
+            let is_shared = || {
+                cx.store
+                    .disk()
+                    .is_none_or(|disk| disk.is_shared(&post.channel))
+            };
             !server.is_standard || post.interrupt || is_shared()
         };
-        let live = server_lock::live_server(cx.home).ok().flatten().filter(is_needed);
+        let live = server_lock::live_server(cx.home)
+            .ok()
+            .flatten()
+            .filter(is_needed);
         let server = live.and_then(|_| self.own_server().ok().flatten());
         if server.is_some() && post.id.is_none() {
             post.after = cx.store.last_id(&post.conversation())?;
@@ -84,14 +91,19 @@ impl ServerLink for Client {
                 "#{} is shared, and its tasks need the other hosts' agreement: {error}",
                 change.channel
             );
-            Error { message: why, ..error }
+            Error {
+                message: why,
+                ..error
+            }
         };
         let server = self.server().map_err(unserved)?;
         Ok(retry(|| self.send(&server, change, &cx.identity))?)
     }
 
     fn statuses(&self) -> Result<Vec<QueueStatus>> {
-        Ok(self.send(&self.server()?, &EngineStatus {}, &self.identity)?.sessions)
+        Ok(self
+            .send(&self.server()?, &EngineStatus {}, &self.identity)?
+            .sessions)
     }
 
     fn presence(&self) -> Result<Presence> {
@@ -117,7 +129,10 @@ impl ServerLink for Client {
 
     fn receipts(&self, cx: &Context<'_>, target: &MessageRef) -> Result<Vec<Receipt>> {
         // Only a server can ask other hosts.
-        if cx.store.disk().is_some_and(|disk| disk.is_shared(&target.channel))
+        if cx
+            .store
+            .disk()
+            .is_some_and(|disk| disk.is_shared(&target.channel))
             && let Ok(Some(server)) = self.own_server()
             && let Ok(receipts) = self.send(&server, &MessageStatus(target.clone()), &cx.identity)
         {

@@ -67,7 +67,10 @@ impl Client {
             match runtime.block_on(Server::start(
                 home.clone(),
                 Parts::standard(&home),
-                Options { is_standard: true, ..options.clone() },
+                Options {
+                    is_standard: true,
+                    ..options.clone()
+                },
             )) {
                 // A command that waits for its round starts a temporary server whenever there is none.
                 Err(_)
@@ -87,7 +90,11 @@ impl Client {
 
     /// Starts a server in the background, and returns its address once it is ready.
     pub fn serve_detached(&self, options: &Options) -> Result<String> {
-        let starter = if self.is_operator() { Starter::User } else { Starter::Command };
+        let starter = if self.is_operator() {
+            Starter::User
+        } else {
+            Starter::Command
+        };
         detach::start(&self.home, options, starter)
     }
 
@@ -98,7 +105,10 @@ impl Client {
             (options.host, options.port, options.until_idle) =
                 (old.host, Some(old.port), old.until_idle);
             if !WITHOUT_HANDOVER.contains(&old.release.as_str()) {
-                options.loans = self.home.or_report(self.take_over_loans()).unwrap_or_default();
+                options.loans = self
+                    .home
+                    .or_report(self.take_over_loans())
+                    .unwrap_or_default();
             }
         }
         self.call(StopServer {})?;
@@ -113,13 +123,18 @@ impl Client {
         let _ = std::fs::remove_file(&path);
         let listener = UnixListener::bind(&path).map_err(failed)?;
         let reader = thread::spawn(move || -> io::Result<Vec<ForwardedEnv>> {
-            Ok(serde_json::from_reader(BufReader::new(listener.accept()?.0))?)
+            Ok(serde_json::from_reader(BufReader::new(
+                listener.accept()?.0,
+            ))?)
         });
         // `call` would run it in this process, which has been lent nothing.
         let asked = self.send(&server, &HandOverEnvs {}, &self.identity);
         let _ = std::fs::remove_file(&path);
         asked?;
-        reader.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into())).map_err(failed)
+        reader
+            .join()
+            .unwrap_or_else(|_| Err(io::ErrorKind::Other.into()))
+            .map_err(failed)
     }
 
     /// Another command may be doing the same, and then its server does for both.
@@ -160,11 +175,15 @@ impl Client {
     /// Stops this home's server and waits until it has gone. False if there was none.
     pub(super) fn stop_server(&self) -> Result<bool> {
         let home = &self.home;
-        let Some(stopping) = server_lock::live_server(home)? else { return Ok(false) };
+        let Some(stopping) = server_lock::live_server(home)? else {
+            return Ok(false);
+        };
         let is_running = || -> Result<bool> {
             Ok(server_lock::live_server(home)?.is_some_and(|now| now.pid == stopping.pid))
         };
-        let asked = self.own_server()?.map(|server| server.call(StopServer::ROW, &json!({})));
+        let asked = self
+            .own_server()?
+            .map(|server| server.call(StopServer::ROW, &json!({})));
         if let Some(Err(CallFailure::Refused(error))) = asked {
             return Err(error);
         }

@@ -13,7 +13,11 @@ fn rank(record: &Record) -> Rank {
 }
 
 pub fn job_of(record: &Record) -> Option<&Job> {
-    if let Item::Job(job) = &record.item { Some(job) } else { None }
+    if let Item::Job(job) = &record.item {
+        Some(job)
+    } else {
+        None
+    }
 }
 
 /// The jobs from one channel, which a budget holds together.
@@ -33,9 +37,14 @@ pub struct Backlog {
 impl Backlog {
     /// Keeps a record if it is a job, and otherwise gives it back.
     pub fn offer(&mut self, record: Record) -> Option<Record> {
-        let Some(job) = job_of(&record) else { return Some(record) };
+        let Some(job) = job_of(&record) else {
+            return Some(record);
+        };
         self.answers.insert(job.answer_id.clone());
-        let lane = self.lanes.entry(job.conversation.channel.clone()).or_default();
+        let lane = self
+            .lanes
+            .entry(job.conversation.channel.clone())
+            .or_default();
         lane.records.insert(rank(&record), record);
         None
     }
@@ -73,7 +82,8 @@ impl Backlog {
     /// The job that is to go next.
     pub fn next(&self) -> Option<&Record> {
         let open = self.lanes.values().filter(|lane| lane.hold.is_none());
-        open.filter_map(|lane| lane.records.values().next()).min_by_key(|record| rank(record))
+        open.filter_map(|lane| lane.records.values().next())
+            .min_by_key(|record| rank(record))
     }
 
     pub fn pop(&mut self) -> Option<Record> {
@@ -102,6 +112,10 @@ impl Backlog {
     /// Every job, with the hold that it is under.
     pub fn records(&self) -> impl Iterator<Item = (&Record, Option<&BudgetHold>)> {
         let lanes = self.lanes.values();
-        lanes.flat_map(|lane| lane.records.values().map(|record| (record, lane.hold.as_ref())))
+        lanes.flat_map(|lane| {
+            lane.records
+                .values()
+                .map(|record| (record, lane.hold.as_ref()))
+        })
     }
 }

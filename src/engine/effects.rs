@@ -22,7 +22,10 @@ pub struct Now {
 impl Now {
     /// For a command that works on the queues once, and keeps no deadline.
     pub fn outside_server() -> Self {
-        Self { wall: Timestamp::now(), steady: Duration::ZERO }
+        Self {
+            wall: Timestamp::now(),
+            steady: Duration::ZERO,
+        }
     }
 }
 

@@ -91,14 +91,16 @@ pub fn overflow(slots: &mut Vec<Slot>) -> (BTreeSet<u64>, BTreeSet<u64>) {
         // A count's range must not span a notice that it does not include, because a restart
         // would delete that notice as already counted.
         let is_wide = needs_wide_count(notice, slots);
-        let previous = slots.iter_mut().rfind(|slot| is_beside(notice, &slot.record.item, is_wide));
+        let previous = slots
+            .iter_mut()
+            .rfind(|slot| is_beside(notice, &slot.record.item, is_wide));
         let existing =
-            previous.filter(|slot| slot.is_queued()).and_then(|Slot { record, .. }| {
-                match &mut record.item {
+            previous
+                .filter(|slot| slot.is_queued())
+                .and_then(|Slot { record, .. }| match &mut record.item {
                     Item::Folded(folded) => Some((record.seq, folded)),
                     _ => None,
-                }
-            });
+                });
         if let Some((count_seq, folded)) = existing {
             absorb(folded, notice, seq);
             counts.insert(count_seq);
@@ -106,7 +108,10 @@ pub fn overflow(slots: &mut Vec<Slot>) -> (BTreeSet<u64>, BTreeSet<u64>) {
         } else {
             let mut folded = start(notice, seq, is_wide);
             absorb(&mut folded, notice, seq);
-            slots.push(Slot::queued(Record { item: Item::Folded(folded), ..slot.record }));
+            slots.push(Slot::queued(Record {
+                item: Item::Folded(folded),
+                ..slot.record
+            }));
             counts.insert(seq);
         }
     }

@@ -34,7 +34,9 @@ pub struct Engine {
 
 impl Engine {
     fn queue(&mut self, session: &SessionName) -> &mut Queue {
-        self.queues.entry(session.clone()).or_insert_with(|| Queue::new(session.clone()))
+        self.queues
+            .entry(session.clone())
+            .or_insert_with(|| Queue::new(session.clone()))
     }
 
     pub fn handle(&mut self, session: &SessionName, input: Input, now: Now) -> Vec<Effect> {
@@ -68,7 +70,12 @@ impl Engine {
             self.queue(&pause.session_id);
         }
         for (session, queue) in &mut self.queues {
-            queue.set_pause(pauses.iter().find(|pause| pause.session_id == *session).cloned());
+            queue.set_pause(
+                pauses
+                    .iter()
+                    .find(|pause| pause.session_id == *session)
+                    .cloned(),
+            );
         }
     }
 
@@ -78,19 +85,29 @@ impl Engine {
         for (session, queue) in &mut self.queues {
             let paused_at = queue.pause().map_or(now, |pause| pause.paused_at);
             let reason = Some(Line::lossy(&why.one_line()));
-            queue.set_pause(Some(Pause { session_id: session.clone(), paused_at, reason }));
+            queue.set_pause(Some(Pause {
+                session_id: session.clone(),
+                paused_at,
+                reason,
+            }));
         }
     }
 
     /// The pauses that the operator is known to have made.
     pub fn pauses(&self) -> Vec<Pause> {
-        let all = self.queues.values().filter_map(|queue| queue.pause().cloned());
+        let all = self
+            .queues
+            .values()
+            .filter_map(|queue| queue.pause().cloned());
         all.filter(|_| !self.is_in_doubt).collect()
     }
 
     /// Starts every send that is due.
     pub fn pump(&mut self, now: Now) -> Vec<Effect> {
-        self.queues.values_mut().filter_map(|queue| queue.start(now)).collect()
+        self.queues
+            .values_mut()
+            .filter_map(|queue| queue.start(now))
+            .collect()
     }
 
     /// The steady time at which [`Self::pump`] next has work.
@@ -107,13 +124,21 @@ impl Engine {
     }
 
     pub fn status(&self, session: &SessionName) -> QueueStatus {
-        let Some(queue) = self.queues.get(session) else { return self.summary(session) };
-        QueueStatus { items: queue.items(), ..queue.summary() }
+        let Some(queue) = self.queues.get(session) else {
+            return self.summary(session);
+        };
+        QueueStatus {
+            items: queue.items(),
+            ..queue.summary()
+        }
     }
 
     /// Like [`Self::status`], but it lists only the items that are being sent.
     pub fn summary(&self, session: &SessionName) -> QueueStatus {
-        self.queues.get(session).unwrap_or(&Queue::new(session.clone())).summary()
+        self.queues
+            .get(session)
+            .unwrap_or(&Queue::new(session.clone()))
+            .summary()
     }
 
     /// Carries over the time of a release from before a restart.
@@ -133,12 +158,17 @@ impl Engine {
 
     /// Whether the job with this answer's id is queued or running.
     pub fn has_job(&self, session: &SessionName, answer: &MessageId) -> bool {
-        self.queues.get(session).is_some_and(|queue| queue.has_job(answer))
+        self.queues
+            .get(session)
+            .is_some_and(|queue| queue.has_job(answer))
     }
 
     /// The prompts of task boards that are queued for a terminal or a command, or being sent.
     pub fn task_notices(&self, session: &SessionName) -> impl Iterator<Item = Pending> {
-        self.queues.get(session).into_iter().flat_map(Queue::task_notices)
+        self.queues
+            .get(session)
+            .into_iter()
+            .flat_map(Queue::task_notices)
     }
 
     /// Whether an urgent record waits behind a send that is under way.

@@ -60,7 +60,11 @@ impl Queue {
     }
 
     fn log(&self, kind: EventKind, record: &Record, reason: Option<String>, now: Now) -> Effect {
-        let count = if let Item::Folded(count) = &record.item { Some(count) } else { None };
+        let count = if let Item::Folded(count) = &record.item {
+            Some(count)
+        } else {
+            None
+        };
         Effect::Log(EngineEvent {
             session_id: Some(self.session.clone()),
             seq: Some(record.seq),
@@ -77,8 +81,10 @@ impl Queue {
     }
 
     pub fn restore(&mut self, records: Vec<Record>, next_seq: u64) -> Vec<Effect> {
-        let records: Vec<Record> =
-            records.into_iter().filter_map(|record| self.jobs.offer(record)).collect();
+        let records: Vec<Record> = records
+            .into_iter()
+            .filter_map(|record| self.jobs.offer(record))
+            .collect();
         let counted =
             |record: &&Record| records.iter().any(|r| fold::is_counted_by(record, &r.item));
         let (leftovers, kept): (Vec<_>, Vec<_>) = records.iter().partition(counted);
@@ -89,12 +95,17 @@ impl Queue {
             _ => None,
         });
         self.next_seq = after_counts.fold(next_seq, u64::max);
-        leftovers.into_iter().map(|record| self.remove(record.seq)).collect()
+        leftovers
+            .into_iter()
+            .map(|record| self.remove(record.seq))
+            .collect()
     }
 
     pub fn arrive(&mut self, mut items: Vec<Item>, now: Now) -> Vec<Effect> {
         let held = || self.slots.iter().map(|slot| &slot.record.item);
-        let counted = items.iter().rposition(|item| held().any(|old| fold::is_last_of(item, old)));
+        let counted = items
+            .iter()
+            .rposition(|item| held().any(|old| fold::is_last_of(item, old)));
         items.drain(..counted.map_or(0, |last| last + 1));
         items.retain(|item| match item {
             Item::Job(job) => !self.has_job(&job.answer_id),
@@ -118,7 +129,10 @@ impl Queue {
         let mut effects = Vec::new();
         for Slot { record, .. } in &self.slots {
             let (kind, reason) = match counts.contains(&record.seq) {
-                true => (EventKind::Folded, Some(format!("{} so far", record.item.weight()))),
+                true => (
+                    EventKind::Folded,
+                    Some(format!("{} so far", record.item.weight())),
+                ),
                 false if record.seq >= first_new => (EventKind::Queued, None),
                 false => continue,
             };
@@ -160,19 +174,31 @@ impl Queue {
     }
 
     pub fn first_jobs(&self) -> impl Iterator<Item = &Job> {
-        self.jobs.channels().filter_map(|channel| job_of(self.jobs.first_of(channel)?))
+        self.jobs
+            .channels()
+            .filter_map(|channel| job_of(self.jobs.first_of(channel)?))
     }
 
     pub fn is_in_the_way(&self) -> bool {
-        let waiting = self.slots.iter().filter(|slot| slot.is_queued()).map(|slot| &slot.record);
-        let firsts = self.jobs.channels().filter_map(|channel| self.jobs.first_of(channel));
+        let waiting = self
+            .slots
+            .iter()
+            .filter(|slot| slot.is_queued())
+            .map(|slot| &slot.record);
+        let firsts = self
+            .jobs
+            .channels()
+            .filter_map(|channel| self.jobs.first_of(channel));
         self.is_sending() && waiting.chain(firsts).any(|record| record.urgent)
     }
 
     pub fn due(&self) -> Option<Duration> {
         let has_work = self.jobs.next().is_some() || self.slots.iter().any(Slot::is_queued);
-        (has_work && self.is_free())
-            .then(|| self.setback.as_ref().map_or(Duration::ZERO, |setback| setback.retry_at))
+        (has_work && self.is_free()).then(|| {
+            self.setback
+                .as_ref()
+                .map_or(Duration::ZERO, |setback| setback.retry_at)
+        })
     }
 
     /// Jobs and briefings go one by one, and first; then all notices go as one prompt. An urgent
@@ -181,7 +207,10 @@ impl Queue {
         self.due().filter(|&due| due <= now.steady)?;
         self.last_start = Some(now.wall);
         if let Some(record) = self.jobs.pop() {
-            self.slots.push(Slot { phase: SendPhase::Sending, ..Slot::queued(record.clone()) });
+            self.slots.push(Slot {
+                phase: SendPhase::Sending,
+                ..Slot::queued(record.clone())
+            });
             return Some(Effect::Send(self.session.clone(), vec![record]));
         }
         let mut queued: Vec<&mut Slot> = self.slots.iter_mut().filter(|s| s.is_queued()).collect();
@@ -195,7 +224,10 @@ impl Queue {
             slot.phase = SendPhase::Sending;
             slot.record.clone()
         };
-        Some(Effect::Send(self.session.clone(), queued.into_iter().map(take).collect()))
+        Some(Effect::Send(
+            self.session.clone(),
+            queued.into_iter().map(take).collect(),
+        ))
     }
 
     pub fn hasten(&mut self, conversation: &Conversation, id: &MessageId) -> Vec<Effect> {
@@ -203,7 +235,8 @@ impl Queue {
             record.item.channel() == Some(&conversation.channel)
                 && record.item.message_id() == Some(id)
         };
-        self.slots.extend(self.jobs.take(is_it).into_iter().map(Slot::queued));
+        self.slots
+            .extend(self.jobs.take(is_it).into_iter().map(Slot::queued));
         let mut effects = self.nudge();
         for Slot { record, .. } in self.slots.iter_mut().filter(|slot| is_it(&slot.record)) {
             record.urgent = true;
@@ -234,12 +267,17 @@ impl Queue {
     pub fn release(&mut self, what: String, now: Now) -> Effect {
         self.last_release = Some(now.wall);
         let event = EngineEvent::new(now.wall, EventKind::Released, Some(what));
-        Effect::Log(EngineEvent { session_id: Some(self.session.clone()), ..event })
+        Effect::Log(EngineEvent {
+            session_id: Some(self.session.clone()),
+            ..event
+        })
     }
 
     pub fn finish(&mut self, outcome: Outcome, now: Now) -> Vec<Effect> {
-        let was_held =
-            self.setback.as_ref().is_some_and(|setback| setback.state == QueueState::Held);
+        let was_held = self
+            .setback
+            .as_ref()
+            .is_some_and(|setback| setback.state == QueueState::Held);
         let mut effects = Vec::new();
         if was_held && !matches!(outcome, Outcome::Held(_) | Outcome::Offline(_)) {
             effects.push(self.release("nothing holds its deliveries now".into(), now));
@@ -317,7 +355,10 @@ impl Queue {
     }
 
     fn end_sending(&mut self, phase: &SendPhase) -> Vec<Record> {
-        let sending = self.slots.iter_mut().filter(|slot| slot.phase == SendPhase::Sending);
+        let sending = self
+            .slots
+            .iter_mut()
+            .filter(|slot| slot.phase == SendPhase::Sending);
         let end = |slot: &mut Slot| {
             slot.phase = phase.clone();
             slot.record.clone()
@@ -333,19 +374,31 @@ impl Queue {
         now: Now,
     ) -> Vec<Effect> {
         let records = self.end_sending(&SendPhase::Queued);
-        let previous = self.setback.take().filter(|previous| previous.state == state);
+        let previous = self
+            .setback
+            .take()
+            .filter(|previous| previous.state == state);
         let longest = match state {
             QueueState::Retrying => LONGEST_RETRY,
             QueueState::Busy => FIRST_RETRY,
             _ => LONGEST_RECHECK,
         };
-        let delay =
-            previous.as_ref().map_or(FIRST_RETRY, |previous| longest.min(previous.delay * 2));
-        let since = previous.as_ref().map_or(now.wall, |previous| previous.since);
+        let delay = previous
+            .as_ref()
+            .map_or(FIRST_RETRY, |previous| longest.min(previous.delay * 2));
+        let since = previous
+            .as_ref()
+            .map_or(now.wall, |previous| previous.since);
         let is_news = previous.is_none_or(|previous| previous.reason != reason);
         let head = records.first().filter(|_| is_news);
         let event = head.map(|record| self.log(kind, record, Some(reason.clone()), now));
-        self.setback = Some(Setback { state, reason, delay, retry_at: now.steady + delay, since });
+        self.setback = Some(Setback {
+            state,
+            reason,
+            delay,
+            retry_at: now.steady + delay,
+            since,
+        });
         event.into_iter().collect()
     }
 
@@ -360,7 +413,10 @@ impl Queue {
         let mut effects = Vec::new();
         for Slot { record, .. } in &gone {
             effects.extend(job_of(record).cloned().map(Effect::Close));
-            effects.extend([self.remove(record.seq), self.log(kind, record, reason.clone(), now)]);
+            effects.extend([
+                self.remove(record.seq),
+                self.log(kind, record, reason.clone(), now),
+            ]);
         }
         effects
     }
@@ -375,12 +431,15 @@ impl Queue {
         for slot in self.slots.iter_mut().filter(|slot| is_chosen(&slot.record)) {
             slot.dropped = Some(why);
         }
-        self.slots.extend(self.jobs.take(&is_chosen).into_iter().map(Slot::queued));
+        self.slots
+            .extend(self.jobs.take(&is_chosen).into_iter().map(Slot::queued));
         let goes = |slot: &Slot| !slot.is_sending() && is_chosen(&slot.record);
         let mut effects = self.take_out(goes, EventKind::Dropped, Some(why.into()), now);
         // A restart must not bring back what is being sent.
-        let doomed =
-            self.slots.iter().filter(|slot| is_chosen(&slot.record) && !slot.record.is_job());
+        let doomed = self
+            .slots
+            .iter()
+            .filter(|slot| is_chosen(&slot.record) && !slot.record.is_job());
         effects.extend(doomed.map(|slot| self.remove(slot.record.seq)));
         if self.slots.is_empty() && self.jobs.count() == 0 {
             self.setback = None;
@@ -397,8 +456,10 @@ impl Queue {
 
     pub fn revert(&mut self, seq: Option<u64>, now: Now) -> Vec<Effect> {
         let mut reverted = Vec::new();
-        for slot in
-            self.slots.iter_mut().filter(|slot| seq.is_none_or(|seq| seq == slot.record.seq))
+        for slot in self
+            .slots
+            .iter_mut()
+            .filter(|slot| seq.is_none_or(|seq| seq == slot.record.seq))
         {
             if slot.record.stuck.take().is_some() || matches!(slot.phase, SendPhase::SendFailed(_))
             {
@@ -414,7 +475,12 @@ impl Queue {
     pub fn mark_idle(&mut self, now: Now) -> Vec<Effect> {
         self.setback = None;
         let reason = Some("confirmed by the operator".into());
-        self.take_out(|slot| slot.record.stuck.is_some(), EventKind::Delivered, reason, now)
+        self.take_out(
+            |slot| slot.record.stuck.is_some(),
+            EventKind::Delivered,
+            reason,
+            now,
+        )
     }
 
     pub fn pause(&self) -> Option<&Pause> {
@@ -431,10 +497,19 @@ impl Queue {
     pub fn items(&self) -> Vec<Pending> {
         let waiting = self.jobs.records().map(|(record, hold)| Pending {
             record: record.clone(),
-            state: if hold.is_some() { ItemState::Held } else { ItemState::Queued },
+            state: if hold.is_some() {
+                ItemState::Held
+            } else {
+                ItemState::Queued
+            },
             reason: hold.map(BudgetHold::to_string),
         });
-        let mut items: Vec<Pending> = self.slots.iter().map(Slot::pending).chain(waiting).collect();
+        let mut items: Vec<Pending> = self
+            .slots
+            .iter()
+            .map(Slot::pending)
+            .chain(waiting)
+            .collect();
         items.sort_by_key(|item| item.record.seq);
         items
     }
@@ -442,13 +517,26 @@ impl Queue {
     /// The queue's state, why it is in it, and since when.
     fn condition(&self) -> (QueueState, Option<String>, Option<Timestamp>) {
         let first = |of: ItemState| self.slots.iter().map(Slot::state).find(|(it, _)| *it == of);
-        if let Some(Pause { reason, paused_at, .. }) = &self.pause {
-            (QueueState::Paused, reason.as_ref().map(ToString::to_string), Some(*paused_at))
+        if let Some(Pause {
+            reason, paused_at, ..
+        }) = &self.pause
+        {
+            (
+                QueueState::Paused,
+                reason.as_ref().map(ToString::to_string),
+                Some(*paused_at),
+            )
         } else if let Some((_, reason)) = first(ItemState::SendFailed) {
             (QueueState::SendFailed, reason, None)
         } else if let Some((_, reason)) = first(ItemState::Stuck) {
             (QueueState::Stuck, reason, None)
-        } else if let Some(Setback { state, reason, since, .. }) = &self.setback {
+        } else if let Some(Setback {
+            state,
+            reason,
+            since,
+            ..
+        }) = &self.setback
+        {
             (*state, Some(reason.clone()), Some(*since))
         } else if self.is_sending() {
             (QueueState::Busy, None, self.last_start)
@@ -473,7 +561,12 @@ impl Queue {
             last_release_at: self.last_release,
             held: 0,
             budgets: self.jobs.holds().cloned().collect(),
-            items: self.slots.iter().filter(|slot| slot.is_sending()).map(Slot::pending).collect(),
+            items: self
+                .slots
+                .iter()
+                .filter(|slot| slot.is_sending())
+                .map(Slot::pending)
+                .collect(),
         }
     }
 }

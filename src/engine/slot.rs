@@ -20,7 +20,11 @@ pub struct Slot {
 
 impl Slot {
     pub fn queued(record: Record) -> Self {
-        Self { record, phase: SendPhase::Queued, dropped: None }
+        Self {
+            record,
+            phase: SendPhase::Queued,
+            dropped: None,
+        }
     }
 
     pub fn is_queued(&self) -> bool {
@@ -46,6 +50,10 @@ impl Slot {
 
     pub fn pending(&self) -> Pending {
         let (state, reason) = self.state();
-        Pending { record: self.record.clone(), state, reason }
+        Pending {
+            record: self.record.clone(),
+            state,
+            reason,
+        }
     }
 }

@@ -98,8 +98,10 @@ impl Port {
                     .map(|all| (name, all.into_iter().collect())),
             );
         }
-        let last: Option<u64> =
-            files.names(OUTGOING)?.last().and_then(|name| name.split('-').nth(1)?.parse().ok());
+        let last: Option<u64> = files
+            .names(OUTGOING)?
+            .last()
+            .and_then(|name| name.split('-').nth(1)?.parse().ok());
         let port = Self {
             channel: channel.clone(),
             host: host.clone(),
@@ -130,7 +132,11 @@ impl Port {
 
     /// Returns why the channel is disconnected, if it is.
     pub fn trouble(&self) -> Option<String> {
-        if let Contact::Lost(why) = &*self.contact.borrow() { Some(why.clone()) } else { None }
+        if let Contact::Lost(why) = &*self.contact.borrow() {
+            Some(why.clone())
+        } else {
+            None
+        }
     }
 
     /// What the other hosts are told of a message and of its wake-ups.
@@ -147,10 +153,15 @@ impl Port {
             ..Carry::default()
         };
         for wake in wakes.iter().filter(|wake| wake.session.is_some()) {
-            let away = channel.member(&wake.member).and_then(|member| member.away.as_ref());
+            let away = channel
+                .member(&wake.member)
+                .and_then(|member| member.away.as_ref());
             let host = away.map_or(&self.host, |away| &away.host).clone();
-            let waking =
-                RemoteWake { member: wake.member.clone(), host, answer: wake.answer.clone() };
+            let waking = RemoteWake {
+                member: wake.member.clone(),
+                host,
+                answer: wake.answer.clone(),
+            };
             match wake.hold() {
                 Some(limit) => carry.held.push((waking, limit)),
                 None => carry.wakes.push(waking),
@@ -162,7 +173,10 @@ impl Port {
     /// Queues messages to send, and returns once they are durable.
     pub fn send(&self, messages: Vec<(Place, Carry)>) -> Result<()> {
         let number = self.next_out.fetch_add(1, Ordering::Relaxed);
-        self.files.write(&format!("{OUTGOING}{number:020}-{}.json", ids::hex(1)?), messages)?;
+        self.files.write(
+            &format!("{OUTGOING}{number:020}-{}.json", ids::hex(1)?),
+            messages,
+        )?;
         self.nudge.notify_one();
         Ok(())
     }
@@ -198,8 +212,12 @@ impl Port {
         incoming
             .values_mut()
             .for_each(|origins| places.iter().for_each(|place| _ = origins.remove(place)));
-        let spent: Vec<_> = incoming.extract_if(.., |_, origins| origins.is_empty()).collect();
-        spent.iter().try_for_each(|(name, _)| self.files.remove(name))
+        let spent: Vec<_> = incoming
+            .extract_if(.., |_, origins| origins.is_empty())
+            .collect();
+        spent
+            .iter()
+            .try_for_each(|(name, _)| self.files.remove(name))
     }
 
     /// Takes the ended deliveries, and the files to remove once those have been sent.
@@ -222,7 +240,9 @@ pub struct Bridge {
 
 impl Bridge {
     pub fn open(disk: &Disk) -> Result<Self> {
-        let Some(fleet) = Fleet::load(disk.home())? else { return Ok(Self::default()) };
+        let Some(fleet) = Fleet::load(disk.home())? else {
+            return Ok(Self::default());
+        };
         let open =
             |name: &ChannelName| Ok((name.clone(), Arc::new(Port::open(disk, &fleet.host, name)?)));
         Ok(Self {
@@ -243,13 +263,21 @@ impl Bridge {
     pub fn note(&self, home: &Home, event: &EngineEvent) -> Result<()> {
         let has_ended = matches!(event.kind, EventKind::Delivered | EventKind::Dropped)
             && event.message_id.is_some();
-        let Some(port) =
-            event.channel.as_ref().and_then(|name| self.port(name)).filter(|_| has_ended)
+        let Some(port) = event
+            .channel
+            .as_ref()
+            .and_then(|name| self.port(name))
+            .filter(|_| has_ended)
         else {
             return Ok(());
         };
-        if event.session_id.as_ref().is_some_and(|session| home.is_agent(session)) {
-            port.files.write(&format!("{ENDED_JOB}{}.json", ids::hex(1)?), event.clone())?;
+        if event
+            .session_id
+            .as_ref()
+            .is_some_and(|session| home.is_agent(session))
+        {
+            port.files
+                .write(&format!("{ENDED_JOB}{}.json", ids::hex(1)?), event.clone())?;
         } else {
             let mut endings = locked(&port.endings);
             let has_room = endings.len() < MAX_ENDINGS;

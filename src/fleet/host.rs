@@ -22,5 +22,8 @@ pub trait FleetHost: Send + Sync {
 }
 
 pub fn cut_off(why: &str) -> Error {
-    Error::new(Kind::NoServer, format!("this host is cut off from its fleet: {why}"))
+    Error::new(
+        Kind::NoServer,
+        format!("this host is cut off from its fleet: {why}"),
+    )
 }

@@ -19,7 +19,8 @@ pub struct Links(());
 impl Links {
     pub async fn start(disk: &Disk, bridge: &Bridge, _: Arc<dyn Site>) -> Result<Self> {
         for port in bridge.ports() {
-            port.contact.send_replace(Contact::Lost(not_built().message));
+            port.contact
+                .send_replace(Contact::Lost(not_built().message));
             disk.home().report(&not_built());
         }
         Ok(Self(()))

@@ -57,7 +57,10 @@ impl Dir {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let fd = unless_missing(sys::open(path, flags, Mode::empty()));
         let fd = fd.map_err(|cause| Error::io("open", path, cause))?;
-        Ok(fd.map(|fd| Self { handle: fd.into(), path: path.to_owned() }))
+        Ok(fd.map(|fd| Self {
+            handle: fd.into(),
+            path: path.to_owned(),
+        }))
     }
 
     pub fn ensure_at(path: &Path) -> Result<Self> {
@@ -106,7 +109,10 @@ impl Dir {
     pub fn dir(&self, name: &str) -> Result<Option<Self>> {
         let handle = unless_missing(self.open_raw(name, OFlags::RDONLY | OFlags::DIRECTORY));
         let handle = handle.map_err(|cause| self.error("open", name, cause))?;
-        Ok(handle.map(|handle| Self { handle, path: self.path_of(name) }))
+        Ok(handle.map(|handle| Self {
+            handle,
+            path: self.path_of(name),
+        }))
     }
 
     /// Creates a folder. Returns false if the name is taken.
@@ -124,14 +130,18 @@ impl Dir {
         }
         self.make_dir(name)?;
         self.sync()?;
-        self.dir(name)?.ok_or_else(|| self.error("open", name, Errno::NOENT))
+        self.dir(name)?
+            .ok_or_else(|| self.error("open", name, Errno::NOENT))
     }
 
     /// Refuses anything but a regular file. Returns the file with its size.
     fn regular(&self, name: &str, file: File) -> Result<(File, u64)> {
         match file.metadata() {
             Ok(metadata) if metadata.is_file() => Ok((file, metadata.len())),
-            Ok(_) => Err(Error::refused(format!("{} is not a file", self.path_of(name).display()))),
+            Ok(_) => Err(Error::refused(format!(
+                "{} is not a file",
+                self.path_of(name).display()
+            ))),
             Err(cause) => Err(self.error("inspect", name, cause)),
         }
     }
@@ -141,7 +151,11 @@ impl Dir {
     }
 
     fn open_with_size(&self, name: &str, access: OpenMode) -> Result<Option<(File, u64)>> {
-        let verb = if matches!(access, OpenMode::Read) { "read" } else { "write" };
+        let verb = if matches!(access, OpenMode::Read) {
+            "read"
+        } else {
+            "write"
+        };
         let file = unless_missing(self.open_raw(name, access.flags()));
         let file = file.map_err(|cause| self.error(verb, name, cause))?;
         file.map(|file| self.regular(name, file)).transpose()
@@ -151,13 +165,23 @@ impl Dir {
         let create = || self.open_raw(name, access.flags() | OFlags::CREATE);
         // On macOS, those who lose a race to create a file are told that it does not exist.
         let mut tries = std::iter::repeat_with(create).take(CREATE_TRIES);
-        let file = tries.find(|it| !matches!(it, Err(Errno::NOENT))).unwrap_or(Err(Errno::NOENT));
-        Ok(self.regular(name, file.map_err(|cause| self.error("write", name, cause))?)?.0)
+        let file = tries
+            .find(|it| !matches!(it, Err(Errno::NOENT)))
+            .unwrap_or(Err(Errno::NOENT));
+        Ok(self
+            .regular(
+                name,
+                file.map_err(|cause| self.error("write", name, cause))?,
+            )?
+            .0)
     }
 
     /// Opens a log for appending. One that has grown large is first moved to `NAME.old`.
     pub fn open_log(&self, name: &str) -> Result<File> {
-        if self.stat(name)?.is_some_and(|stat| stat.st_size.unsigned_abs() > MAX_LOG_BYTES) {
+        if self
+            .stat(name)?
+            .is_some_and(|stat| stat.st_size.unsigned_abs() > MAX_LOG_BYTES)
+        {
             self.rename(name, &format!("{name}.old"))?;
         }
         self.open_or_create(name, OpenMode::Append)
@@ -184,7 +208,11 @@ impl Dir {
         let name = format!("{DRAFT_PREFIX}{}", ids::hex(1)?);
         let file = self.open_raw(&name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL);
         let file = file.map_err(|cause| Error::io("write in", &self.path, cause))?;
-        Ok(PendingFile { dir: self, name, file })
+        Ok(PendingFile {
+            dir: self,
+            name,
+            file,
+        })
     }
 
     /// Replaces a file atomically and durably.
@@ -196,13 +224,19 @@ impl Dir {
     }
 
     pub fn has_drafts(&self) -> Result<bool> {
-        Ok(self.names()?.iter().any(|name| name.starts_with(DRAFT_PREFIX)))
+        Ok(self
+            .names()?
+            .iter()
+            .any(|name| name.starts_with(DRAFT_PREFIX)))
     }
 
     /// Removes the temporary files of killed writers. All writers must be locked out of the folder.
     pub fn remove_drafts(&self) -> Result<()> {
         let names = self.names()?;
-        names.iter().filter(|name| name.starts_with(DRAFT_PREFIX)).try_for_each(|n| self.remove(n))
+        names
+            .iter()
+            .filter(|name| name.starts_with(DRAFT_PREFIX))
+            .try_for_each(|n| self.remove(n))
     }
 
     /// Lists the folder's entries, sorted. Skips names that are not UTF-8, since we create none.
@@ -211,7 +245,11 @@ impl Dir {
         let mut names = Vec::new();
         for entry in sys::Dir::read_from(&self.handle).map_err(failed)? {
             let entry = entry.map_err(failed)?;
-            let name = entry.file_name().to_str().ok().filter(|name| !matches!(*name, "." | ".."));
+            let name = entry
+                .file_name()
+                .to_str()
+                .ok()
+                .filter(|name| !matches!(*name, "." | ".."));
             names.extend(name.map(str::to_owned));
         }
         names.sort_unstable();
@@ -221,7 +259,10 @@ impl Dir {
     /// Whether the folder has more than `count` entries. It is not listed any further.
     pub fn has_more_than(&self, count: usize) -> Result<bool> {
         let entries = sys::Dir::read_from(&self.handle);
-        Ok(entries.map_err(|cause| Error::io("list", &self.path, cause))?.nth(count).is_some())
+        Ok(entries
+            .map_err(|cause| Error::io("list", &self.path, cause))?
+            .nth(count)
+            .is_some())
     }
 
     pub fn stat(&self, name: &str) -> Result<Option<Stat>> {
@@ -236,7 +277,9 @@ impl Dir {
     /// Whether `name` is still the file that was opened as `file`.
     pub fn still_names(&self, name: &str, file: &File) -> Result<bool> {
         let open = sys::fstat(file).map_err(|cause| self.error("inspect", name, cause))?;
-        Ok(self.stat(name)?.is_some_and(|at| (at.st_dev, at.st_ino) == (open.st_dev, open.st_ino)))
+        Ok(self
+            .stat(name)?
+            .is_some_and(|at| (at.st_dev, at.st_ino) == (open.st_dev, open.st_ino)))
     }
 
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
@@ -255,16 +298,23 @@ impl Dir {
 
     /// Removes a file, or a folder with all in it. A missing one is fine.
     pub fn remove(&self, name: &str) -> Result<()> {
-        let Some(stat) = self.stat(name)? else { return Ok(()) };
+        let Some(stat) = self.stat(name)? else {
+            return Ok(());
+        };
         let mut flags = AtFlags::empty();
         if FileType::from_raw_mode(stat.st_mode).is_dir()
             && let Some(inner) = self.dir(name)?
         {
-            inner.names()?.iter().try_for_each(|name| inner.remove(name))?;
+            inner
+                .names()?
+                .iter()
+                .try_for_each(|name| inner.remove(name))?;
             flags = AtFlags::REMOVEDIR;
         }
         let removed = unless_missing(sys::unlinkat(&self.handle, name, flags));
-        removed.map(drop).map_err(|cause| self.error("remove", name, cause))
+        removed
+            .map(drop)
+            .map_err(|cause| self.error("remove", name, cause))
     }
 
     /// Moves a damaged file out of the way, with its bytes intact. Returns its new name.
@@ -275,7 +325,9 @@ impl Dir {
     }
 
     pub fn sync(&self) -> Result<()> {
-        self.handle.sync_all().map_err(|cause| Error::io("sync", &self.path, cause))
+        self.handle
+            .sync_all()
+            .map_err(|cause| Error::io("sync", &self.path, cause))
     }
 }
 
@@ -297,7 +349,9 @@ impl PendingFile<'_> {
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).map_err(|cause| self.error(cause))
+        self.file
+            .write_all(bytes)
+            .map_err(|cause| self.error(cause))
     }
 
     /// The file must be whole on the disk before its name is. Only the folder's sync makes both durable.

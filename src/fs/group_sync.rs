@@ -15,8 +15,15 @@ struct SyncGroup {
 }
 
 /// Each file maps to a lane by its inode. Different files in one lane sync one after another.
-static LANES: [(Mutex<SyncGroup>, Condvar); 16] =
-    [const { (Mutex::new(SyncGroup { is_syncing: false, last: None }), Condvar::new()) }; 16];
+static LANES: [(Mutex<SyncGroup>, Condvar); 16] = [const {
+    (
+        Mutex::new(SyncGroup {
+            is_syncing: false,
+            last: None,
+        }),
+        Condvar::new(),
+    )
+}; 16];
 
 /// Returns once all that was written before the call is durable.
 pub fn sync(file: &File, metadata: &Metadata) -> io::Result<()> {
@@ -24,7 +31,8 @@ pub fn sync(file: &File, metadata: &Metadata) -> io::Result<()> {
     let identity = (metadata.dev(), metadata.ino());
     let (lane, ended) = &LANES[metadata.ino() as usize % LANES.len()];
     let is_done = |lane: &SyncGroup| {
-        lane.last.is_some_and(|(synced, began)| synced == identity && began > asked)
+        lane.last
+            .is_some_and(|(synced, began)| synced == identity && began > asked)
     };
     let mut turn = ended
         .wait_while(locked(lane), |lane| lane.is_syncing && !is_done(lane))
@@ -36,8 +44,10 @@ pub fn sync(file: &File, metadata: &Metadata) -> io::Result<()> {
     drop(turn);
     let began = Instant::now();
     let outcome = file.sync_data();
-    *locked(lane) =
-        SyncGroup { is_syncing: false, last: outcome.is_ok().then_some((identity, began)) };
+    *locked(lane) = SyncGroup {
+        is_syncing: false,
+        last: outcome.is_ok().then_some((identity, began)),
+    };
     ended.notify_all();
     outcome
 }

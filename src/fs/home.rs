@@ -24,7 +24,11 @@ impl Home {
     /// Nothing is created until something is written.
     pub fn new(root: &Path, reporter: Reporter) -> Result<Self> {
         let absolute = std::path::absolute(root).map_err(|cause| Error::io("find", root, cause))?;
-        Ok(Self { root: absolute.components().collect(), reporter, progress: None })
+        Ok(Self {
+            root: absolute.components().collect(),
+            reporter,
+            progress: None,
+        })
     }
 
     pub fn default_path() -> Option<PathBuf> {
@@ -33,7 +37,11 @@ impl Home {
 
     #[must_use]
     pub fn with_reporter(&self, reporter: Reporter) -> Self {
-        Self { root: self.root.clone(), reporter, progress: None }
+        Self {
+            root: self.root.clone(),
+            reporter,
+            progress: None,
+        }
     }
 
     /// For a caller with a person watching, who can be kept waiting while the index is built.

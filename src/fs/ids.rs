@@ -9,17 +9,27 @@ fn no_entropy(cause: getrandom::Error) -> Error {
 }
 
 pub fn message_id() -> Result<MessageId> {
-    Ok(MessageId::new(clock::local_time(), getrandom::u32().map_err(no_entropy)?))
+    Ok(MessageId::new(
+        clock::local_time(),
+        getrandom::u32().map_err(no_entropy)?,
+    ))
 }
 
 /// A message written now, with a new id unless one is given.
 pub fn message(id: Option<MessageId>, author: &Handle, body: &Body) -> Result<Message> {
-    Ok(Message::new(id.map_or_else(message_id, Ok)?, author, clock::now(), body))
+    Ok(Message::new(
+        id.map_or_else(message_id, Ok)?,
+        author,
+        clock::now(),
+        body,
+    ))
 }
 
 /// `words` times 64 random bits, in hex.
 pub fn hex(words: usize) -> Result<String> {
-    (0..words).map(|_| Ok(format!("{:016x}", getrandom::u64().map_err(no_entropy)?))).collect()
+    (0..words)
+        .map(|_| Ok(format!("{:016x}", getrandom::u64().map_err(no_entropy)?)))
+        .collect()
 }
 
 /// A random number that JSON and SQLite both hold exactly.

@@ -80,7 +80,10 @@ pub fn read_strictly<T: Versioned>(dir: &Dir, name: &str) -> Result<Option<T>> {
 }
 
 pub fn damaged(dir: &Dir, name: &str, cause: &str) -> Error {
-    Error::failed(format!("{} is damaged: {cause}", dir.path_of(name).display()))
+    Error::failed(format!(
+        "{} is damaged: {cause}",
+        dir.path_of(name).display()
+    ))
 }
 
 /// Reads a file that can be rebuilt, so an unusable one counts as missing.
@@ -93,8 +96,11 @@ pub fn read_cache<T: Versioned>(dir: &Dir, name: &str) -> Option<T> {
 
 pub fn newer(dir: &Dir, name: &str, version: u32) -> Error {
     let path = dir.path_of(name);
-    Error::refused(format!("{} has version {version}, from a newer desk", path.display()))
-        .hint("upgrade desk")
+    Error::refused(format!(
+        "{} has version {version}, from a newer desk",
+        path.display()
+    ))
+    .hint("upgrade desk")
 }
 
 pub fn quarantine(home: &Home, dir: &Dir, name: &str, cause: &str) {
@@ -106,11 +112,16 @@ pub fn quarantine(home: &Home, dir: &Dir, name: &str, cause: &str) {
 }
 
 pub fn encode<T: Versioned>(content: &T) -> Result<Vec<u8>> {
-    let mut bytes = serde_json::to_vec_pretty(&Envelope { version: T::VERSION, content })
-        .map_err(|cause| Error::refused(format!("cannot be stored as JSON: {cause}")))?;
+    let mut bytes = serde_json::to_vec_pretty(&Envelope {
+        version: T::VERSION,
+        content,
+    })
+    .map_err(|cause| Error::refused(format!("cannot be stored as JSON: {cause}")))?;
     bytes.push(b'\n');
     if bytes.len() as u64 > MAX_BYTES {
-        return Err(Error::refused("cannot be stored: the file would be over 1 GiB"));
+        return Err(Error::refused(
+            "cannot be stored: the file would be over 1 GiB",
+        ));
     }
     Ok(bytes)
 }

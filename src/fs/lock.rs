@@ -102,10 +102,14 @@ impl Lock {
         let (granted, grant) = mpsc::channel();
         thread::Builder::new()
             .spawn(move || {
-                granted.send(FileExt::lock_exclusive(&file).map(|()| Self(file))).is_ok()
+                granted
+                    .send(FileExt::lock_exclusive(&file).map(|()| Self(file)))
+                    .is_ok()
             })
             .map_err(|cause| dir.error("lock", name, cause))?;
-        let left = DEADLINE.get().map(|at| at.saturating_duration_since(Instant::now()));
+        let left = DEADLINE
+            .get()
+            .map(|at| at.saturating_duration_since(Instant::now()));
         let patience = left.map_or(PATIENCE, |left| left.clamp(LEAST_PATIENCE, PATIENCE));
         let overdue = |waited: Duration| {
             let path = dir.path_of(name);
@@ -116,12 +120,16 @@ impl Lock {
             )
             .hint("resume or end the stopped desk process that holds it")
         };
-        let granted = grant.recv_timeout(patience.min(LONG_WAIT)).or_else(|cause| {
-            let rest = patience.checked_sub(LONG_WAIT).ok_or(cause)?;
-            tell(&overdue(LONG_WAIT));
-            grant.recv_timeout(rest)
-        });
-        granted.map_err(|_| overdue(patience))?.map_err(|cause| dir.error("lock", name, cause))
+        let granted = grant
+            .recv_timeout(patience.min(LONG_WAIT))
+            .or_else(|cause| {
+                let rest = patience.checked_sub(LONG_WAIT).ok_or(cause)?;
+                tell(&overdue(LONG_WAIT));
+                grant.recv_timeout(rest)
+            });
+        granted
+            .map_err(|_| overdue(patience))?
+            .map_err(|cause| dir.error("lock", name, cause))
     }
 
     pub fn file(&self) -> &File {
@@ -130,7 +138,9 @@ impl Lock {
 
     /// Returns whether someone holds the lock. This needs no write access.
     pub fn is_held(dir: &Dir, name: &str) -> Result<bool> {
-        let Some(file) = dir.open(name, OpenMode::Read)? else { return Ok(false) };
+        let Some(file) = dir.open(name, OpenMode::Read)? else {
+            return Ok(false);
+        };
         match FileExt::try_lock_shared(&file) {
             Ok(()) => {
                 drop(Self(file));
@@ -166,8 +176,9 @@ mod tests {
                     Lock::is_held(&dir, "lock").unwrap();
                 }
             });
-            let misses =
-                (0..5000).filter(|_| Lock::try_take(&dir, "lock").unwrap().is_none()).count();
+            let misses = (0..5000)
+                .filter(|_| Lock::try_take(&dir, "lock").unwrap().is_none())
+                .count();
             is_done.store(true, Ordering::Relaxed);
             misses
         });

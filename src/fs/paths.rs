@@ -4,9 +4,13 @@ use std::path::{Component, Path, PathBuf};
 
 /// The real path, though its end may not exist yet. `None` if that cannot be told.
 pub fn resolve(path: &Path) -> Option<PathBuf> {
-    let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok())?;
+    let existing = path
+        .ancestors()
+        .find(|ancestor| ancestor.symlink_metadata().is_ok())?;
     let rest = path.strip_prefix(existing).ok()?;
-    let is_plain = rest.components().all(|part| matches!(part, Component::Normal(_)));
+    let is_plain = rest
+        .components()
+        .all(|part| matches!(part, Component::Normal(_)));
     if !is_plain {
         return None;
     }

@@ -24,7 +24,12 @@ impl Signature {
     pub fn of(stat: &Stat) -> Self {
         let seconds = stat.st_ctime;
         let nanoseconds = stat.st_ctime_nsec as i32;
-        let words = [stat.st_ino as i64, stat.st_size, seconds, nanoseconds.into()];
+        let words = [
+            stat.st_ino as i64,
+            stat.st_size,
+            seconds,
+            nanoseconds.into(),
+        ];
         Self {
             hash: xxh3_64(words.map(i64::to_le_bytes).as_flattened()) as i64 | 1,
             size: stat.st_size.unsigned_abs(),
@@ -38,7 +43,11 @@ impl Signature {
 
     /// Whether the file is so fresh that another write could leave the signature as it is.
     pub fn is_racy(self) -> bool {
-        let tick = if self.changed.subsec_nanosecond() == 0 { COARSE_TICK } else { TICK };
+        let tick = if self.changed.subsec_nanosecond() == 0 {
+            COARSE_TICK
+        } else {
+            TICK
+        };
         Timestamp::now().duration_since(self.changed).abs() < tick
     }
 }

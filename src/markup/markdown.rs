@@ -22,7 +22,11 @@ const UNHIDE: char = '\u{e000}';
 const UNHIDE_PASSES: usize = 8;
 
 fn definitions(body: &str) -> Vec<usize> {
-    Parser::new(body).reference_definitions().iter().map(|(_, link)| link.span.start).collect()
+    Parser::new(body)
+        .reference_definitions()
+        .iter()
+        .map(|(_, link)| link.span.start)
+        .collect()
 }
 
 /// Returns the body with link definitions made visible, or `None` if some stay hidden.
@@ -53,7 +57,10 @@ fn is_literal(body: &str, range: &Range<usize>) -> bool {
 fn without_line(target: &str) -> (&str, Option<&str>) {
     static PLACE: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r"(?::|#L)([0-9]+)(?:[:C][0-9]+)?(?:-L?[0-9]+)?$").ok());
-    let place = target.contains('/').then(|| PLACE.as_ref()?.captures(target)).flatten();
+    let place = target
+        .contains('/')
+        .then(|| PLACE.as_ref()?.captures(target))
+        .flatten();
     match place.map(|found| found.extract()) {
         Some((whole, [line])) => (&target[..target.len() - whole.len()], Some(line)),
         None => (target, None),
@@ -77,8 +84,17 @@ fn file_url(target: &str, channel: &Path) -> Option<Url> {
 
 /// The files that a message names, each with any line number. `channel` is the folder that `_files/` is in.
 pub fn files(body: &str, channel: &Path) -> Vec<(PathBuf, Option<u32>)> {
-    let page = Page { has_colour: true, tint: &|_| DIM, channel, highlight: None };
-    let links = page.render(body).into_iter().flat_map(|row| row.pieces).filter_map(|it| it.link);
+    let page = Page {
+        has_colour: true,
+        tint: &|_| DIM,
+        channel,
+        highlight: None,
+    };
+    let links = page
+        .render(body)
+        .into_iter()
+        .flat_map(|row| row.pieces)
+        .filter_map(|it| it.link);
     let mut files = Vec::new();
     for url in links.filter(|url| url.scheme() == "file") {
         let line = url.fragment().and_then(|line| line.parse().ok());
@@ -108,10 +124,17 @@ impl Row {
     /// Any text, with no markdown in it.
     pub fn all_of(text: &str, style: Style) -> Vec<Self> {
         let row = |line: &str| Self {
-            pieces: vec![Piece { style, text: line.into(), link: None }],
+            pieces: vec![Piece {
+                style,
+                text: line.into(),
+                link: None,
+            }],
             ..Self::default()
         };
-        inert(&text.replace("\r\n", "\n")).split('\n').map(row).collect()
+        inert(&text.replace("\r\n", "\n"))
+            .split('\n')
+            .map(row)
+            .collect()
     }
 }
 
@@ -141,7 +164,9 @@ struct Pen<'a> {
 
 impl Page<'_> {
     pub fn render(&self, body: &str) -> Vec<Row> {
-        let Some(body) = &unhidden(body) else { return Row::all_of(body, Style::new()) };
+        let Some(body) = &unhidden(body) else {
+            return Row::all_of(body, Style::new());
+        };
         let (margins, lists, styles) = Default::default();
         let mut pen = Pen {
             page: self,
@@ -154,8 +179,10 @@ impl Page<'_> {
             breaks: 0,
         };
         // Tables stay as they were typed, which keeps their columns.
-        let events =
-            Parser::new_ext(body, Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS);
+        let events = Parser::new_ext(
+            body,
+            Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS,
+        );
         TextMergeWithOffset::new(events.into_offset_iter())
             .for_each(|(event, range)| pen.take(event, body, range));
         pen.rows
@@ -173,18 +200,30 @@ impl Pen<'_> {
         let margin = self.margins.concat();
         if breaks > 0 || self.rows.is_empty() {
             let blanks = if self.rows.is_empty() { 0 } else { breaks - 1 };
-            self.rows.extend(std::iter::repeat_n(Row::default(), blanks));
-            self.rows.push(Row { margin: margin.clone(), ..Row::default() });
+            self.rows
+                .extend(std::iter::repeat_n(Row::default(), blanks));
+            self.rows.push(Row {
+                margin: margin.clone(),
+                ..Row::default()
+            });
         }
         if let Some(row) = self.rows.last_mut().filter(|_| !text.is_empty()) {
             row.hanging = margin;
-            row.pieces.push(Piece { style, text: text.into(), link: link.cloned() });
+            row.pieces.push(Piece {
+                style,
+                text: text.into(),
+                link: link.cloned(),
+            });
         }
     }
 
     fn highlighted(&mut self, style: Style, text: &str, link: Option<&Url>) {
         let mut done = 0;
-        let hits = self.page.highlight.into_iter().flat_map(|regex| regex.find_iter(text));
+        let hits = self
+            .page
+            .highlight
+            .into_iter()
+            .flat_map(|regex| regex.find_iter(text));
         for hit in hits.filter(|hit| !hit.is_empty()) {
             self.put(style, &text[done..hit.start()], link);
             self.put(style.invert(), hit.as_str(), link);
@@ -203,8 +242,9 @@ impl Pen<'_> {
 
     fn prose(&mut self, style: Style, text: &str, has_mentions: bool) {
         let mentions = mention::find(text).into_iter().filter(|_| has_mentions);
-        let mut spots: Vec<_> =
-            mentions.map(|m| (m.range, (self.page.tint)(m.handle.as_str()), None)).collect();
+        let mut spots: Vec<_> = mentions
+            .map(|m| (m.range, (self.page.tint)(m.handle.as_str()), None))
+            .collect();
         let mut at = 0;
         for word in text.split(' ') {
             let bare = word.trim_start_matches(['(', '"', '\'']);
@@ -219,7 +259,9 @@ impl Pen<'_> {
         spots.sort_by_key(|(range, ..)| range.start);
         let mut done = 0;
         for (range, own, url) in spots {
-            let Some(before) = text.get(done..range.start) else { continue };
+            let Some(before) = text.get(done..range.start) else {
+                continue;
+            };
             self.paint(style, before);
             done = range.end;
             match url {
@@ -244,8 +286,14 @@ impl Pen<'_> {
 
     /// The target is shown unless the label gives it, so that no label misleads.
     fn end_link(&mut self) {
-        let Some((target, label)) = self.link.take() else { return };
-        let web = || Url::parse(&target).ok().filter(|url| url.scheme().starts_with("http"));
+        let Some((target, label)) = self.link.take() else {
+            return;
+        };
+        let web = || {
+            Url::parse(&target)
+                .ok()
+                .filter(|url| url.scheme().starts_with("http"))
+        };
         match file_url(&target, self.page.channel).or_else(web) {
             Some(url) => self.linked(&url, self.style(), &label),
             None => self.paint(self.style(), &label),
@@ -284,7 +332,8 @@ impl Pen<'_> {
             }
             Event::Start(tag @ (Tag::BlockQuote(_) | Tag::CodeBlock(_))) => {
                 self.in_code = matches!(tag, Tag::CodeBlock(_));
-                self.margins.push(if self.in_code { "  " } else { "│ " }.into());
+                self.margins
+                    .push(if self.in_code { "  " } else { "│ " }.into());
                 self.part(1);
             }
             Event::End(TagEnd::BlockQuote(_) | TagEnd::CodeBlock) => {
@@ -298,8 +347,10 @@ impl Pen<'_> {
                 self.part(if self.lists.is_empty() { 2 } else { 1 });
             }
             Event::Start(Tag::Item) => {
-                let number =
-                    source.split_whitespace().next().filter(|_| self.lists.last() == Some(&true));
+                let number = source
+                    .split_whitespace()
+                    .next()
+                    .filter(|_| self.lists.last() == Some(&true));
                 let bullet = format!("{} ", inert(number.unwrap_or("•")));
                 self.part(1);
                 self.put(Style::new(), &bullet, None);
@@ -316,8 +367,16 @@ impl Pen<'_> {
             // Text is shown as typed: in a chat, a backslash is more often part of a pattern than
             // an escape.
             Event::Text(_) => {
-                let escape = if body[..range.start].ends_with('\\') { "\\" } else { "" };
-                self.write(style, &format!("{escape}{}", source.replace(UNHIDE, "")), false);
+                let escape = if body[..range.start].ends_with('\\') {
+                    "\\"
+                } else {
+                    ""
+                };
+                self.write(
+                    style,
+                    &format!("{escape}{}", source.replace(UNHIDE, "")),
+                    false,
+                );
             }
             Event::Html(text) | Event::InlineHtml(text) => self.write(style, &text, false),
             // Without colour, the backticks are all that sets it apart.
@@ -344,23 +403,47 @@ mod tests {
 
     #[test]
     fn a_file_is_found_with_its_line_in_each_usual_form() {
-        for body in ["/a.rs:10", "/a.rs:10:2", "/a.rs:10-20", "[a](/a.rs#L10)", "/a.rs#L10-L20."] {
-            assert_eq!(files(body, Path::new("/")), [("/a.rs".into(), Some(10))], "{body}");
+        for body in [
+            "/a.rs:10",
+            "/a.rs:10:2",
+            "/a.rs:10-20",
+            "[a](/a.rs#L10)",
+            "/a.rs#L10-L20.",
+        ] {
+            assert_eq!(
+                files(body, Path::new("/")),
+                [("/a.rs".into(), Some(10))],
+                "{body}"
+            );
         }
     }
 
     #[test]
     fn nothing_that_was_typed_is_lost() {
-        let page =
-            Page { has_colour: false, tint: &|_| DIM, channel: Path::new("/"), highlight: None };
-        let text = |row: Row| row.pieces.into_iter().map(|piece| piece.text).collect::<String>();
+        let page = Page {
+            has_colour: false,
+            tint: &|_| DIM,
+            channel: Path::new("/"),
+            highlight: None,
+        };
+        let text = |row: Row| {
+            row.pieces
+                .into_iter()
+                .map(|piece| piece.text)
+                .collect::<String>()
+        };
         for body in [
             "edit src/__init__.py, rm build/*.o tmp/*.d; 2*3*4; grep 'a\\.b' \\*x 日*本*語 é",
             "[ERROR]: disk-full\n\n[ERROR]: /var/log \"again\"",
             "5. a\n9. b\n2. c",
             "Vec<String> &amp; <b>x</b>",
         ] {
-            let shown = page.render(body).into_iter().map(text).collect::<Vec<_>>().join("\n");
+            let shown = page
+                .render(body)
+                .into_iter()
+                .map(text)
+                .collect::<Vec<_>>()
+                .join("\n");
             assert_eq!(shown, body.replace("*本*", "本"));
         }
     }

@@ -16,10 +16,13 @@ pub const DIM: Style = Style::new().dimmed();
 const PALETTE: [u8; 6] = [31, 64, 133, 68, 136, 167];
 
 pub fn colour_of(name: &str) -> Style {
-    let sum = name
-        .bytes()
-        .fold(0_usize, |sum, b| sum.wrapping_mul(31).wrapping_add(b.to_ascii_lowercase().into()));
-    Ansi256Color(PALETTE[sum % PALETTE.len()]).on_default().bold()
+    let sum = name.bytes().fold(0_usize, |sum, b| {
+        sum.wrapping_mul(31)
+            .wrapping_add(b.to_ascii_lowercase().into())
+    });
+    Ansi256Color(PALETTE[sum % PALETTE.len()])
+        .on_default()
+        .bold()
 }
 
 pub fn local_time(at: jiff::Timestamp) -> String {

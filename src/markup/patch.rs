@@ -32,7 +32,10 @@ impl PatchFile {
                 _ => None,
             }
         }
-        let remarks = self.lines.iter().take_while(|(kind, _)| *kind == PatchLineKind::Remark);
+        let remarks = self
+            .lines
+            .iter()
+            .take_while(|(kind, _)| *kind == PatchLineKind::Remark);
         remarks.filter_map(|(_, remark)| word(remark)).collect()
     }
 }
@@ -49,15 +52,22 @@ pub fn parse(patch: &str) -> Vec<PatchFile> {
     // A carriage return belongs to its line, since a reviewer must see it.
     for line in patch.split_terminator('\n') {
         if let Some(both) = line.strip_prefix("diff --git ") {
-            files.push(PatchFile { name: name(both), ..PatchFile::default() });
+            files.push(PatchFile {
+                name: name(both),
+                ..PatchFile::default()
+            });
             next = None;
             continue;
         }
-        let Some(file) = files.last_mut() else { continue };
+        let Some(file) = files.last_mut() else {
+            continue;
+        };
         let (sign, rest) = line.split_at_checked(1).unwrap_or_default();
         let (kind, text) = match (sign, next) {
             ("@", _) => {
-                let start = line.split_once('+').and_then(|(_, it)| it.split([',', ' ']).next());
+                let start = line
+                    .split_once('+')
+                    .and_then(|(_, it)| it.split([',', ' ']).next());
                 next = start.and_then(|start| start.parse().ok());
                 (PatchLineKind::Hunk, line)
             }
@@ -94,14 +104,24 @@ mod tests {
                      @@ -7,2 +9,2 @@ x + y\n keep\n--- old\n+++ new\r\n\
                      diff --git a/old b/设计\nrename from old\nrename to 设计\n";
         let files = parse(patch);
-        let heads = Vec::from_iter(files.iter().map(|it| (it.name.as_str(), it.added, it.removed)));
+        let heads = Vec::from_iter(
+            files
+                .iter()
+                .map(|it| (it.name.as_str(), it.added, it.removed)),
+        );
         assert_eq!(heads, [("b/a b.sql", 1, 1), ("设计", 0, 0)]);
         let lines = [
             (PatchLineKind::Same(9), "keep"),
             (PatchLineKind::Removed, "-- old"),
             (PatchLineKind::Added(10), "++ new\r"),
         ];
-        assert_eq!(files[0].lines[1..], lines.map(|(kind, text)| (kind, text.into())));
-        assert_eq!(files[1].lines, [(PatchLineKind::Remark, "rename from old".into())]);
+        assert_eq!(
+            files[0].lines[1..],
+            lines.map(|(kind, text)| (kind, text.into()))
+        );
+        assert_eq!(
+            files[1].lines,
+            [(PatchLineKind::Remark, "rename from old".into())]
+        );
     }
 }

@@ -11,7 +11,10 @@ use crate::protocol::text::inert;
 pub fn export(history: &History, mut write: impl FnMut(&str) -> Result<()>) -> Result<()> {
     let name = history.named.name.as_str();
     let title = history.title()?;
-    write(&format!("# {name}{}", title.map(|title| format!(": {title}")).unwrap_or_default()))?;
+    write(&format!(
+        "# {name}{}",
+        title.map(|title| format!(": {title}")).unwrap_or_default()
+    ))?;
     let mut turn = 0;
     let paragraph = |recorded| {
         markdown(name, &recorded, &mut turn)

@@ -90,11 +90,18 @@ struct Collected<'a> {
 
 impl<'a> Collected<'a> {
     fn new(context: &'a RequestContext<RoleServer>) -> Self {
-        Self { entries: Vec::new(), left: 0, context }
+        Self {
+            entries: Vec::new(),
+            left: 0,
+            context,
+        }
     }
 
     fn with_remark(self) -> (Vec<Entry>, Option<String>) {
-        (self.entries, (self.left > 0).then(|| Preface::left(self.left)))
+        (
+            self.entries,
+            (self.left > 0).then(|| Preface::left(self.left)),
+        )
     }
 }
 
@@ -149,8 +156,11 @@ impl ChannelTools {
                 paged: true,
                 ..Selection::default()
             };
-            let reading =
-                Reading { channel: read.channel.parse()?, thread: parsed(read.thread)?, selection };
+            let reading = Reading {
+                channel: read.channel.parse()?,
+                thread: parsed(read.thread)?,
+                selection,
+            };
             let mut page = Collected::new(&context);
             tools.client.stream(reading, &mut page)?;
             Ok(page.with_remark())
@@ -191,7 +201,11 @@ impl ChannelTools {
         run_with_remark(move || {
             let timeout = super::patience(wait.timeout);
             let (channel, mut page) = (parsed(wait.channel)?, Collected::new(&context));
-            let wait = Wait { channel, timeout: Some(timeout), paged: true };
+            let wait = Wait {
+                channel,
+                timeout: Some(timeout),
+                paged: true,
+            };
             match tools.client.stream(wait, &mut page) {
                 Err(error) if error.kind != Kind::TimedOut && page.entries.is_empty() => Err(error),
                 _ => Ok(page.with_remark()),
@@ -214,7 +228,11 @@ impl ChannelTools {
                 thread: None,
                 id: react.message.parse()?,
             };
-            tools.client.call(React { target, kind: Some(kind), remove: react.remove })
+            tools.client.call(React {
+                target,
+                kind: Some(kind),
+                remove: react.remove,
+            })
         })
         .await
     }
@@ -227,7 +245,10 @@ impl ChannelTools {
         let tools = self.clone();
         run(move || {
             let post = Post::new(new.channel.parse()?, new.body.parse()?);
-            tools.client.call(Post { thread: parsed(new.thread)?, ..post })
+            tools.client.call(Post {
+                thread: parsed(new.thread)?,
+                ..post
+            })
         })
         .await
     }
@@ -236,6 +257,9 @@ impl ChannelTools {
 #[tool_handler(router = (Self::tool_router() + Self::task_router()))]
 impl ServerHandler for ChannelTools {
     fn get_info(&self) -> ServerConfig {
-        describe("desk", "Channels where agents, scripts and their operator (@human) talk.")
+        describe(
+            "desk",
+            "Channels where agents, scripts and their operator (@human) talk.",
+        )
     }
 }

@@ -59,7 +59,10 @@ impl NewTask {
         };
         Ok(ChangeTask::new(
             self.channel.parse()?,
-            TaskCommand::Add { spec, brief: parsed(self.brief)? },
+            TaskCommand::Add {
+                spec,
+                brief: parsed(self.brief)?,
+            },
         ))
     }
 }
@@ -81,10 +84,20 @@ pub struct TaskFilter {
 
 pub async fn list_tasks(
     client: Client,
-    TaskFilter { channel, ready, mine, all }: TaskFilter,
+    TaskFilter {
+        channel,
+        ready,
+        mine,
+        all,
+    }: TaskFilter,
 ) -> CallToolResult {
     run_with_remark(move || {
-        let mut tasks = client.call(ListTasks { channel: parsed(channel)?, ready, mine, all })?;
+        let mut tasks = client.call(ListTasks {
+            channel: parsed(channel)?,
+            ready,
+            mine,
+            all,
+        })?;
         let more = tasks.len().saturating_sub(MAX_LISTED);
         // Of ready tasks the first matter most, and of others the newest.
         if ready {
@@ -92,7 +105,10 @@ pub async fn list_tasks(
         } else {
             drop(tasks.drain(..more))
         }
-        Ok((tasks, (more > 0).then(|| format!("{more} more are not shown."))))
+        Ok((
+            tasks,
+            (more > 0).then(|| format!("{more} more are not shown.")),
+        ))
     })
     .await
 }
@@ -115,8 +131,15 @@ pub async fn wait_for_tasks(
 ) -> CallToolResult {
     run(move || {
         let (channel, ids) = (awaited.channel.parse()?, all_parsed(&awaited.ids)?);
-        let wait = AwaitTasks { channel, ids, review: false, patience: None };
-        client.await_tasks(&wait, Some(patience(awaited.timeout)), || !context.ct.is_cancelled())
+        let wait = AwaitTasks {
+            channel,
+            ids,
+            review: false,
+            patience: None,
+        };
+        client.await_tasks(&wait, Some(patience(awaited.timeout)), || {
+            !context.ct.is_cancelled()
+        })
     })
     .await
 }

@@ -21,7 +21,11 @@ const MAX_WAIT_SECONDS: u64 = 280;
 
 /// How long a tool waits that was asked to wait for so many seconds.
 fn patience(seconds: Option<u64>) -> Duration {
-    Duration::from_secs(seconds.unwrap_or(DEFAULT_WAIT_SECONDS).min(MAX_WAIT_SECONDS))
+    Duration::from_secs(
+        seconds
+            .unwrap_or(DEFAULT_WAIT_SECONDS)
+            .min(MAX_WAIT_SECONDS),
+    )
 }
 
 /// Serves until stdin closes.
@@ -32,7 +36,11 @@ pub fn serve(tools: impl ServerHandler) -> Result<()> {
     let runtime = runtime::without_sockets()?;
     let served = runtime.block_on(async {
         match tools.serve((tokio::io::stdin(), tokio::io::stdout())).await {
-            Ok(service) => service.waiting().await.map(drop).map_err(|cause| failed(&cause)),
+            Ok(service) => service
+                .waiting()
+                .await
+                .map(drop)
+                .map_err(|cause| failed(&cause)),
             Err(rmcp::service::ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(cause) => Err(failed(&cause)),
         }
@@ -71,5 +79,7 @@ async fn run_with_remark<T: Serialize + Send + 'static>(
 }
 
 fn parsed<T: std::str::FromStr<Err = Error>>(text: Option<String>) -> Result<Option<T>> {
-    text.filter(|text| !text.is_empty()).map(|text| text.parse()).transpose()
+    text.filter(|text| !text.is_empty())
+        .map(|text| text.parse())
+        .transpose()
 }

@@ -117,7 +117,10 @@ impl ChannelTools {
         list_tasks(self.client.clone(), filter).await
     }
 
-    #[tool(description = "Show a task's brief and history", annotations(read_only_hint = true))]
+    #[tool(
+        description = "Show a task's brief and history",
+        annotations(read_only_hint = true)
+    )]
     async fn task_show(&self, Parameters(task): Parameters<OneTask>) -> CallToolResult {
         let client = self.client.clone();
         run(move || {
@@ -138,7 +141,8 @@ impl ChannelTools {
         &self,
         Parameters(TakeArguments { channel, id }): Parameters<TakeArguments>,
     ) -> CallToolResult {
-        self.order(channel, || Ok(TaskCommand::Take { id: parsed(id)? })).await
+        self.order(channel, || Ok(TaskCommand::Take { id: parsed(id)? }))
+            .await
     }
 
     #[tool(
@@ -146,10 +150,17 @@ impl ChannelTools {
         annotations(destructive_hint = false, open_world_hint = false)
     )]
     async fn task_done(&self, Parameters(finish): Parameters<DoneArguments>) -> CallToolResult {
-        let DoneArguments { channel, id, summary } = finish;
+        let DoneArguments {
+            channel,
+            id,
+            summary,
+        } = finish;
         let order = move || {
             Ok(TaskCommand::Done {
-                held: Held { id: parsed(id)?, claim: None },
+                held: Held {
+                    id: parsed(id)?,
+                    claim: None,
+                },
                 summary: summary.parse()?,
             })
         };
@@ -161,10 +172,17 @@ impl ChannelTools {
         annotations(destructive_hint = false, open_world_hint = false)
     )]
     async fn task_block(&self, Parameters(asked): Parameters<BlockArguments>) -> CallToolResult {
-        let BlockArguments { channel, id, question } = asked;
+        let BlockArguments {
+            channel,
+            id,
+            question,
+        } = asked;
         let order = move || {
             Ok(TaskCommand::Block {
-                held: Held { id: parsed(id)?, claim: None },
+                held: Held {
+                    id: parsed(id)?,
+                    claim: None,
+                },
                 question: question.parse()?,
             })
         };
@@ -179,10 +197,22 @@ impl ChannelTools {
         &self,
         Parameters(verdict): Parameters<ReviewArguments>,
     ) -> CallToolResult {
-        let ReviewArguments { channel, id, approve, reject } = verdict;
+        let ReviewArguments {
+            channel,
+            id,
+            approve,
+            reject,
+        } = verdict;
         let order = move || match (approve, parsed(reject)?) {
-            (true, None) => Ok(TaskCommand::Approve { id: id.parse()?, since: None }),
-            (false, Some(why)) => Ok(TaskCommand::Reject { id: id.parse()?, why, since: None }),
+            (true, None) => Ok(TaskCommand::Approve {
+                id: id.parse()?,
+                since: None,
+            }),
+            (false, Some(why)) => Ok(TaskCommand::Reject {
+                id: id.parse()?,
+                why,
+                since: None,
+            }),
             _ => Err(Error::usage("give either approve or reject")),
         };
         self.order(channel, order).await
@@ -206,7 +236,12 @@ impl ChannelTools {
         } = changes;
         let order = move || {
             let after = after.as_deref().map(all_parsed).transpose()?;
-            let changes = TaskChanges { assignee: parsed(assignee)?, priority, after, no_code };
+            let changes = TaskChanges {
+                assignee: parsed(assignee)?,
+                priority,
+                after,
+                no_code,
+            };
             Ok(TaskCommand::Set {
                 id: id.parse()?,
                 movement: Move::of_flags(release, cancel, reopen)?,

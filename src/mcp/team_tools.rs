@@ -100,7 +100,11 @@ impl<F: Fn() -> bool> Audience for Collector<F> {
     }
 
     fn waiting(&mut self, _: &[Handle], _: &[Handle], _: &[Permit]) -> Result<()> {
-        if (self.is_cancelled)() { Err(Error::refused("stopped waiting")) } else { Ok(()) }
+        if (self.is_cancelled)() {
+            Err(Error::refused("stopped waiting"))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -111,26 +115,40 @@ impl TeamTools {
         is_cancelled: impl Fn() -> bool,
     ) -> Result<AnswersArguments> {
         if !self.client.is_served() {
-            return Err(Error::new(Kind::NoServer, "ta serve is required, and nothing was posted")
-                .hint("ask the operator to run: ta serve --detach"));
+            return Err(Error::new(
+                Kind::NoServer,
+                "ta serve is required, and nothing was posted",
+            )
+            .hint("ask the operator to run: ta serve --detach"));
         }
         let client = self.client.as_ta();
-        let post = Post { join: true, ..Post::new(new.channel.parse()?, new.body.parse()?) };
+        let post = Post {
+            join: true,
+            ..Post::new(new.channel.parse()?, new.body.parse()?)
+        };
         let posted = client.call(post.clone())?;
         let answers = AnswersArguments {
             id: posted.id.clone(),
             answers: Vec::new(),
             notes: posted.warnings.clone(),
         };
-        let mut collector = Collector { answers, is_cancelled };
+        let mut collector = Collector {
+            answers,
+            is_cancelled,
+        };
         let patience = Patience {
             loan: None,
             timeout: new.timeout_seconds.map(Duration::from_secs),
             starts_server: false,
         };
         // The post stands, so the answers that did come are the result.
-        let failure = client.await_round(&post.channel, &posted, patience, &mut collector).err();
-        collector.answers.notes.extend(failure.map(|error| error.one_line()));
+        let failure = client
+            .await_round(&post.channel, &posted, patience, &mut collector)
+            .err();
+        collector
+            .answers
+            .notes
+            .extend(failure.map(|error| error.one_line()));
         Ok(collector.answers)
     }
 }
@@ -146,7 +164,12 @@ impl TeamTools {
         run(move || {
             let (provider, role) = (parsed(new.provider)?, parsed(new.role)?);
             let model = parsed(new.model.filter(|model| model != "default"))?.map(Some);
-            let choices = Choices { provider, role, model, ..Choices::default() };
+            let choices = Choices {
+                provider,
+                role,
+                model,
+                ..Choices::default()
+            };
             client.call(Recruit {
                 bounds,
                 name: parsed(new.name)?,
@@ -170,7 +193,10 @@ impl TeamTools {
                 goal,
                 agents: all_parsed(&new.agents)?,
             })?;
-            client.as_ta().call(Join(team.channel.clone())).map(|()| team)
+            client
+                .as_ta()
+                .call(Join(team.channel.clone()))
+                .map(|()| team)
         })
         .await
     }
@@ -182,10 +208,18 @@ impl TeamTools {
     async fn add_to_channel(&self, Parameters(new): Parameters<NewMembers>) -> CallToolResult {
         let client = self.client.clone();
         let added = move || {
-            client
-                .call(AddToTeam { channel: new.channel.parse()?, agents: all_parsed(&new.agents)? })
+            client.call(AddToTeam {
+                channel: new.channel.parse()?,
+                agents: all_parsed(&new.agents)?,
+            })
         };
-        run(move || Ok(added()?.into_iter().map(|added| added.member).collect::<Vec<_>>())).await
+        run(move || {
+            Ok(added()?
+                .into_iter()
+                .map(|added| added.member)
+                .collect::<Vec<_>>())
+        })
+        .await
     }
 
     #[tool(
@@ -198,8 +232,9 @@ impl TeamTools {
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
         let (tools, cancellation) = (self.clone(), context.ct.clone());
-        let mut result =
-            std::pin::pin!(run(move || tools.post_and_wait(new, || cancellation.is_cancelled())));
+        let mut result = std::pin::pin!(run(
+            move || tools.post_and_wait(new, || cancellation.is_cancelled())
+        ));
         let mut waited = 0.0;
         loop {
             if let Ok(result) = tokio::time::timeout(PROGRESS_EVERY, &mut result).await {

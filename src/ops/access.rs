@@ -51,13 +51,15 @@ impl Context<'_> {
             (Access::Session | Access::Operator(_), Scope::Token(_)) => {
                 Err(forbidden("this token is for channels only".into()))
             }
-            (Access::Session | Access::Operator(_), Scope::Sandbox(_)) => {
-                Err(Error::new(Kind::Forbidden, "a sandbox reaches only channels and tasks"))
-            }
-            (Access::Operator(what), _) if self.identity.session_id.is_some() => {
-                Err(Error::new(Kind::Forbidden, format!("{what} from inside a session"))
-                    .hint("the operator does that, from a shell of their own"))
-            }
+            (Access::Session | Access::Operator(_), Scope::Sandbox(_)) => Err(Error::new(
+                Kind::Forbidden,
+                "a sandbox reaches only channels and tasks",
+            )),
+            (Access::Operator(what), _) if self.identity.session_id.is_some() => Err(Error::new(
+                Kind::Forbidden,
+                format!("{what} from inside a session"),
+            )
+            .hint("the operator does that, from a shell of their own")),
             _ => Ok(()),
         }
     }
@@ -86,7 +88,9 @@ impl Context<'_> {
     pub fn claiming(mut self, claimed: Identity) -> Result<Self> {
         match (&self.scope, &claimed.handle) {
             (Scope::Token(Grant { member, .. }), Some(other)) if other != member => {
-                return Err(forbidden(format!("this token is for @{member}, not @{other}")));
+                return Err(forbidden(format!(
+                    "this token is for @{member}, not @{other}"
+                )));
             }
             (Scope::Token(grant), _) => self.identity = grant.member.clone().into(),
             (Scope::Sandbox(_), _) => {}
@@ -97,11 +101,20 @@ impl Context<'_> {
 
     /// For work that lasts: a token can be revoked meanwhile, and its member removed.
     pub fn authorize_again(&self, channels: &[ChannelName]) -> Result<()> {
-        let Scope::Token(old) = &self.scope else { return Ok(()) };
-        let grant = self.home.grants()?.into_iter().find(|grant| grant.id == old.id);
+        let Scope::Token(old) = &self.scope else {
+            return Ok(());
+        };
+        let grant = self
+            .home
+            .grants()?
+            .into_iter()
+            .find(|grant| grant.id == old.id);
         let grant =
             grant.ok_or_else(|| Error::new(Kind::Forbidden, "the token has been revoked"))?;
-        let now = Self { scope: Scope::Token(grant), ..self.clone() };
+        let now = Self {
+            scope: Scope::Token(grant),
+            ..self.clone()
+        };
         channels.iter().try_for_each(|channel| now.reach(channel))
     }
 }
@@ -117,7 +130,12 @@ pub struct Guarded<'a, T> {
 
 impl<'a, T> Guarded<'a, T> {
     pub fn new(cx: &'a Context<'a>, channels: Vec<ChannelName>, inner: T) -> Self {
-        Self { cx, channels, inner, credit: 0 }
+        Self {
+            cx,
+            channels,
+            inner,
+            credit: 0,
+        }
     }
 
     fn spend(&mut self, bytes: usize) -> Result<()> {

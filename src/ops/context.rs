@@ -47,7 +47,14 @@ impl<'a> Context<'a> {
         identity: Identity,
         scope: Scope,
     ) -> Self {
-        Self { home, parts, store: &*parts.store, server, identity, scope }
+        Self {
+            home,
+            parts,
+            store: &*parts.store,
+            server,
+            identity,
+            scope,
+        }
     }
 
     /// The member that the caller writes as.

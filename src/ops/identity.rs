@@ -38,10 +38,11 @@ pub fn resolve<'a>(channel: &'a Channel, identity: &Identity) -> Result<&'a Memb
         (None, None) => channel.require_member(&Handle::human())?,
     };
     match &identity.session_id {
-        Some(session) if member.handle.is_human() => {
-            Err(Error::new(Kind::Forbidden, format!("session {session} cannot speak as @human"))
-                .hint("use your own handle with --as"))
-        }
+        Some(session) if member.handle.is_human() => Err(Error::new(
+            Kind::Forbidden,
+            format!("session {session} cannot speak as @human"),
+        )
+        .hint("use your own handle with --as")),
         _ => Ok(member),
     }
 }
@@ -51,7 +52,10 @@ pub fn resolve<'a>(channel: &'a Channel, identity: &Identity) -> Result<&'a Memb
 pub fn resolve_author<'a>(channel: &'a Channel, identity: &Identity) -> Result<&'a Member> {
     let member = resolve(channel, identity)?;
     if identity.session_id.is_some() && !member.has_session() {
-        let message = format!("a session cannot speak as @{}, which has no session", member.handle);
+        let message = format!(
+            "a session cannot speak as @{}, which has no session",
+            member.handle
+        );
         return Err(Error::new(Kind::Forbidden, message).hint("use your own handle with --as"));
     }
     Ok(member)
@@ -64,11 +68,15 @@ pub fn require_own_name_in_team(
     identity: &Identity,
     member: &Member,
 ) -> Result<()> {
-    let Some(session) = &identity.session_id else { return Ok(()) };
+    let Some(session) = &identity.session_id else {
+        return Ok(());
+    };
     if member.session.as_ref() == Some(session) {
         return Ok(());
     }
-    let Some(team) = home.team(&channel.name)? else { return Ok(()) };
+    let Some(team) = home.team(&channel.name)? else {
+        return Ok(());
+    };
     let is_of_team = |name: &SessionName| team.sessions.values().any(|it| it == name);
     if is_of_team(session) || member.session.as_ref().is_some_and(is_of_team) {
         let message = format!("session {session} cannot speak as @{}", member.handle);
@@ -100,11 +108,18 @@ pub fn current_session(home: &Home) -> Result<Option<SessionName>> {
 /// The session of this home that started this process, however indirectly.
 pub fn enclosing_session(home: &Home) -> Option<SessionName> {
     let [session, its_home] = process::inherited(["DESK_SESSION_ID", "DESK_HOME"])?;
-    session.parse().ok().filter(|_| home.path() == Path::new(&its_home))
+    session
+        .parse()
+        .ok()
+        .filter(|_| home.path() == Path::new(&its_home))
 }
 
 /// The session that is bound to a Codex thread.
 fn of_thread(home: &Home, thread: &ThreadId) -> Result<Option<SessionName>> {
     let is_bound = |session: &Session| matches!(&session.via, Via::Codex(Codex { binding: Binding::Thread(id), .. }) if id == thread);
-    Ok(home.sessions()?.into_iter().find(is_bound).map(|session| session.name))
+    Ok(home
+        .sessions()?
+        .into_iter()
+        .find(is_bound)
+        .map(|session| session.name))
 }

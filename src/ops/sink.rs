@@ -37,12 +37,19 @@ impl<'a> Paged<'a> {
     const MAX_LINES: usize = 800;
 
     pub fn new(sink: &'a mut dyn Sink) -> Self {
-        Self { sink, bytes: 0, lines: 0 }
+        Self {
+            sink,
+            bytes: 0,
+            lines: 0,
+        }
     }
 
     /// The bytes and lines of the page with one more message, and its heading.
     fn with(&self, Entry { message, .. }: &Entry) -> (usize, usize) {
-        (self.bytes + message.body.len() + 200, self.lines + message.body.lines().count() + 5)
+        (
+            self.bytes + message.body.len() + 200,
+            self.lines + message.body.lines().count() + 5,
+        )
     }
 }
 

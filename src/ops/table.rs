@@ -31,7 +31,10 @@ pub fn encode<O: Serialize + Listed>(operation: &O, identity: &Identity) -> Resu
         identity: Option<&'a Identity>,
     }
     let identity = Some(identity).filter(|_| carries_identity(O::ROW));
-    to_value(&Envelope { operation, identity })
+    to_value(&Envelope {
+        operation,
+        identity,
+    })
 }
 
 /// Other requests are the operator's. In an engine action, `sessionId` names the target.
@@ -82,7 +85,13 @@ fn open<S: Stream + Listed + Send + 'static>(cx: Context<'_>, request: &[u8]) ->
     // Checked here too, so that a refusal can still have an HTTP status.
     cx.authorize(S::ROW, &operation.channels())?;
     let identity = cx.identity;
-    Ok(Box::new(move |cx, sink| Context { identity, ..cx.clone() }.stream(operation, sink)))
+    Ok(Box::new(move |cx, sink| {
+        Context {
+            identity,
+            ..cx.clone()
+        }
+        .stream(operation, sink)
+    }))
 }
 
 macro_rules! callable {
@@ -92,7 +101,10 @@ macro_rules! callable {
     };
     ($type:ty, Post) => {
         impl Callable for $type {
-            const CODEC: Option<Codec<Self>> = Some(Codec { encode, decode: decode_reply });
+            const CODEC: Option<Codec<Self>> = Some(Codec {
+                encode,
+                decode: decode_reply,
+            });
         }
     };
     ($type:ty, $other:ident) => {

@@ -42,7 +42,10 @@ impl Group {
         let marks = EnvTags {
             tag: format!("{TAG_VARIABLE}={tag}"),
             outer_tmux: line("TMUX", variable(command, "TMUX")),
-            own_tmux: line("TMUX_TMPDIR", variable(command, "TMUX_TMPDIR").filter(is_own)),
+            own_tmux: line(
+                "TMUX_TMPDIR",
+                variable(command, "TMUX_TMPDIR").filter(is_own),
+            ),
         };
         system::withhold_descriptors(command.as_std_mut());
         let reaper = Reaper::start(marks)?;
@@ -88,27 +91,37 @@ impl OwnTmux {
     pub fn unless_running(command: &mut Command) -> io::Result<Option<Self>> {
         let inside = variable(command, "TMUX").and_then(|value| value.to_str()?.split(',').next());
         let folder = Path::new(variable(command, "TMUX_TMPDIR").unwrap_or("/tmp".as_ref()));
-        let usual = folder.join(format!("tmux-{}/default", rustix::process::getuid().as_raw()));
+        let usual = folder.join(format!(
+            "tmux-{}/default",
+            rustix::process::getuid().as_raw()
+        ));
         if UnixStream::connect(inside.map_or(usual, PathBuf::from)).is_ok() {
             return Ok(None);
         }
         let prefix = OWN_TMUX_PREFIX.trim_start_matches("/tmp/");
         let _folder = tempfile::Builder::new().prefix(prefix).tempdir_in("/tmp")?;
-        command.env_remove("TMUX").env("TMUX_TMPDIR", _folder.path());
+        command
+            .env_remove("TMUX")
+            .env("TMUX_TMPDIR", _folder.path());
         Ok(Some(Self { _folder }))
     }
 }
 
 pub fn find_program(name: &OsStr) -> crate::Result<PathBuf> {
-    which::which(name).ok().and_then(|path| std::path::absolute(path).ok()).ok_or_else(|| {
-        crate::Error::not_found(format!("cannot find the program {}", name.display()))
-            .hint("install it, or add its folder to PATH")
-    })
+    which::which(name)
+        .ok()
+        .and_then(|path| std::path::absolute(path).ok())
+        .ok_or_else(|| {
+            crate::Error::not_found(format!("cannot find the program {}", name.display()))
+                .hint("install it, or add its folder to PATH")
+        })
 }
 
 /// The last of what a child wrote to a file, for error messages.
 pub fn tail(file: &File) -> String {
-    let start = file.metadata().map_or(0, |m| m.len().saturating_sub(TAIL_BYTES as u64));
+    let start = file
+        .metadata()
+        .map_or(0, |m| m.len().saturating_sub(TAIL_BYTES as u64));
     let mut bytes = [0; TAIL_BYTES];
     let count = file.read_at(&mut bytes, start).unwrap_or(0);
     text::strip_colour(&String::from_utf8_lossy(&bytes[..count]))

@@ -29,10 +29,19 @@ pub fn send(
     let mut space = [MaybeUninit::uninit(); SPACE];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
-        return Err(io::Error::other("there are too many descriptors to pass on"));
+        return Err(io::Error::other(
+            "there are too many descriptors to pass on",
+        ));
     }
     let length = bytes.len().to_le_bytes();
-    retry_on_intr(|| sendmsg(socket, &[IoSlice::new(&length)], &mut control, SendFlags::empty()))?;
+    retry_on_intr(|| {
+        sendmsg(
+            socket,
+            &[IoSlice::new(&length)],
+            &mut control,
+            SendFlags::empty(),
+        )
+    })?;
     socket.write_all(&bytes)
 }
 
@@ -41,7 +50,12 @@ pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, V
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let mut length = [0; size_of::<usize>()];
     let received = retry_on_intr(|| {
-        recvmsg(socket, &mut [IoSliceMut::new(&mut length)], &mut control, RecvFlags::empty())
+        recvmsg(
+            socket,
+            &mut [IoSliceMut::new(&mut length)],
+            &mut control,
+            RecvFlags::empty(),
+        )
     })?;
     let mut descriptors = Vec::new();
     for message in control.drain() {
@@ -49,7 +63,9 @@ pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, V
             descriptors.extend(passed);
         }
     }
-    descriptors.iter().try_for_each(|descriptor| fcntl_setfd(descriptor, FdFlags::CLOEXEC))?;
+    descriptors
+        .iter()
+        .try_for_each(|descriptor| fcntl_setfd(descriptor, FdFlags::CLOEXEC))?;
 
     socket.read_exact(&mut length[received.bytes..])?;
     let length = usize::from_le_bytes(length);

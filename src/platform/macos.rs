@@ -71,7 +71,10 @@ pub fn own_terminal() -> Option<CString> {
 
 /// A pipe is made to close on exec only in a second step. A child that started in between would hold
 /// it open, and another thread would wait for its end for as long as that child lives.
-#[expect(unsafe_code, reason = "only the child can tell which descriptors it has got")]
+#[expect(
+    unsafe_code,
+    reason = "only the child can tell which descriptors it has got"
+)]
 pub fn withhold_descriptors(command: &mut Command) {
     // SAFETY: between fork and exec this only makes system calls, whose arguments are integers.
     unsafe {
@@ -114,7 +117,10 @@ pub fn process(pid: u32) -> Option<ProcessInfo> {
     }?;
     let name = info.pbi_comm.map(c_char::cast_unsigned);
     Some(ProcessInfo {
-        name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
+        name: CStr::from_bytes_until_nul(&name)
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into(),
         has_ended: info.pbi_status == libc::SZOMB,
         is_stopped: info.pbi_status == libc::SSTOP,
         parent: info.pbi_ppid,
@@ -132,7 +138,14 @@ fn start_of(pid: u32) -> Option<(Vec<String>, Vec<String>)> {
     let buffer = bytes.as_mut_ptr().cast();
     // SAFETY: the name has three parts, and the call writes at most `len` bytes, which the buffer has.
     let status = unsafe {
-        libc::sysctl(name.as_mut_ptr(), 3, buffer, &raw mut len, std::ptr::null_mut(), 0)
+        libc::sysctl(
+            name.as_mut_ptr(),
+            3,
+            buffer,
+            &raw mut len,
+            std::ptr::null_mut(),
+            0,
+        )
     };
     procargs::parse(bytes.get(..len).filter(|_| status == 0)?)
 }
@@ -157,7 +170,11 @@ pub fn waits_on_terminal(_: u32) -> Option<bool> {
 pub fn sync_in_order(file: &File) -> io::Result<()> {
     // SAFETY: the command takes no argument, and `file` keeps the descriptor open.
     let has_barrier = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_BARRIERFSYNC) } == 0;
-    if has_barrier { Ok(()) } else { file.sync_data() }
+    if has_barrier {
+        Ok(())
+    } else {
+        file.sync_data()
+    }
 }
 
 /// There are no leases, so any other process that has the file open counts as a writer.
@@ -180,7 +197,9 @@ pub fn has_writers(_: &File, path: &Path) -> Option<bool> {
         proc_listpidspath(PROC_ALL_PIDS, 0, path.as_ptr(), flags, buffer, room)
     })?;
     // We have the file open ourselves, so a list without us is not to be believed.
-    users.contains(&std::process::id()).then_some(users.len() > 1)
+    users
+        .contains(&std::process::id())
+        .then_some(users.len() > 1)
 }
 
 /// Nothing here can make others wait to open a file, so `work` is never run.
@@ -205,5 +224,9 @@ pub fn adopt_orphans() -> io::Result<()> {
 
 /// What a confined command can still do here, each as the end of "A command can …".
 pub fn gaps(_: Isolation) -> Vec<&'static str> {
-    vec!["connect to any local port", "list the names of your files", "open your other terminals"]
+    vec![
+        "connect to any local port",
+        "list the names of your files",
+        "open your other terminals",
+    ]
 }

@@ -31,15 +31,25 @@ pub struct PathRules {
 
 impl PathRules {
     pub fn new(isolation: Isolation) -> Self {
-        Self { isolation, shares_network: false, rules: BTreeMap::new(), links: BTreeMap::new() }
+        Self {
+            isolation,
+            shares_network: false,
+            rules: BTreeMap::new(),
+            links: BTreeMap::new(),
+        }
     }
 
     /// Adds a rule for a path that exists, in the place of any earlier one for the same path.
     pub fn set(&mut self, path: &Path, access: PathAccess) {
         let mut links = BTreeMap::new();
-        let Some(real) = resolve(path, &mut links) else { return };
+        let Some(real) = resolve(path, &mut links) else {
+            return;
+        };
         // A command could point such a link elsewhere, and so choose what the next one is granted.
-        if links.keys().any(|link| self.access_to(link) == PathAccess::Write) {
+        if links
+            .keys()
+            .any(|link| self.access_to(link) == PathAccess::Write)
+        {
             return;
         }
         if access != PathAccess::Hidden {
@@ -50,7 +60,9 @@ impl PathRules {
 
     /// Hides a folder, and takes back every rule for what is in it.
     pub fn hide_whole(&mut self, path: &Path) {
-        let Ok(real) = path.canonicalize() else { return };
+        let Ok(real) = path.canonicalize() else {
+            return;
+        };
         self.rules.retain(|path, _| !path.starts_with(&real));
         self.rules.insert(real, PathAccess::Hidden);
     }
@@ -62,11 +74,15 @@ impl PathRules {
     }
 
     pub fn rules(&self) -> impl Iterator<Item = (&Path, PathAccess)> {
-        self.rules.iter().map(|(path, access)| (path.as_path(), *access))
+        self.rules
+            .iter()
+            .map(|(path, access)| (path.as_path(), *access))
     }
 
     pub fn links(&self) -> impl Iterator<Item = (&Path, &Path)> {
-        self.links.iter().map(|(link, content)| (link.as_path(), content.as_path()))
+        self.links
+            .iter()
+            .map(|(link, content)| (link.as_path(), content.as_path()))
     }
 
     /// The same bounds as grants alone, for a mechanism that cannot take a part of a folder back.
@@ -153,7 +169,10 @@ mod tests {
         bounds.set(&root.join("work"), PathAccess::Write);
         bounds.set(&root.join("work/cache"), PathAccess::Write);
 
-        assert_eq!(bounds.access_to(&root.join("home/keys/id")), PathAccess::Hidden);
+        assert_eq!(
+            bounds.access_to(&root.join("home/keys/id")),
+            PathAccess::Hidden
+        );
         let mut grants = bounds.grants();
         grants.sort();
         let expected = [
@@ -161,7 +180,10 @@ mod tests {
             ("open", PathAccess::Read),
             ("work", PathAccess::Write),
         ];
-        assert_eq!(grants, expected.map(|(name, access)| (root.join(name), access)));
+        assert_eq!(
+            grants,
+            expected.map(|(name, access)| (root.join(name), access))
+        );
         assert!(bounds.links().any(|(link, _)| link == root.join("alias")));
     }
 }

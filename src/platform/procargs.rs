@@ -9,7 +9,9 @@ pub fn parse(bytes: &[u8]) -> Option<(Vec<String>, Vec<String>)> {
     let mut strings = strings.split('\0').skip(1).skip_while(|it| it.is_empty());
     let arguments = strings.by_ref().take(count).map(str::to_owned).collect();
     // A process that shortens its title, as npm does, leaves zeros where its arguments were.
-    let variables = strings.skip_while(|it| it.is_empty()).take_while(|it| !it.is_empty());
+    let variables = strings
+        .skip_while(|it| it.is_empty())
+        .take_while(|it| !it.is_empty());
     Some((arguments, variables.map(str::to_owned).collect()))
 }
 
@@ -25,7 +27,11 @@ mod tests {
             (arguments.join("|"), variables.join("|")),
             ("-zsh||A=1".into(), "B=2|C=".into())
         );
-        let retitled = [&2i32.to_ne_bytes()[..], b"/bin/node\0\0npm\0\0\0\0\0A=1\0\0"].concat();
+        let retitled = [
+            &2i32.to_ne_bytes()[..],
+            b"/bin/node\0\0npm\0\0\0\0\0A=1\0\0",
+        ]
+        .concat();
         assert_eq!(parse(&retitled).unwrap().1, ["A=1"]);
         assert_eq!(parse(&[1, 0]), None);
         assert_eq!(parse(&(-1i32).to_ne_bytes()), None);

@@ -17,10 +17,14 @@ pub fn inherited<const N: usize>(names: [&str; N]) -> Option<[String; N]> {
     std::iter::successors(parent(&std::process::id()), parent).find_map(|pid| {
         let variables = system::variables(pid);
         let value = |name: &&str| {
-            variables.iter().find_map(|line| line.strip_prefix(*name)?.strip_prefix('='))
+            variables
+                .iter()
+                .find_map(|line| line.strip_prefix(*name)?.strip_prefix('='))
         };
-        let values: Option<Vec<String>> =
-            names.iter().map(|name| value(name).map(str::to_owned)).collect();
+        let values: Option<Vec<String>> = names
+            .iter()
+            .map(|name| value(name).map(str::to_owned))
+            .collect();
         values?.try_into().ok()
     })
 }
@@ -28,7 +32,11 @@ pub fn inherited<const N: usize>(names: [&str; N]) -> Option<[String; N]> {
 /// `None` if the process has ended.
 pub fn run_of(pid: u32) -> Option<Run> {
     let info = system::process(pid).filter(|info| !info.has_ended)?;
-    Some(Run { pid, birth: info.birth, at: Timestamp::now() })
+    Some(Run {
+        pid,
+        birth: info.birth,
+        at: Timestamp::now(),
+    })
 }
 
 pub fn is_stopped(run: Run) -> bool {
@@ -50,7 +58,10 @@ pub fn leave_terminal() {
 }
 
 /// Has a command begin a session of its own, with no terminal.
-#[expect(unsafe_code, reason = "the standard library has no stable call for this")]
+#[expect(
+    unsafe_code,
+    reason = "the standard library has no stable call for this"
+)]
 pub fn detach(command: &mut Command) {
     // SAFETY: between fork and exec this only makes a system call with no arguments.
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
@@ -100,11 +111,15 @@ pub fn may_run(path: &Path) -> bool {
 }
 
 /// Closes all but the standard streams. Call this before the process has opened anything itself.
-#[expect(unsafe_code, reason = "nothing in this process owns an inherited descriptor")]
+#[expect(
+    unsafe_code,
+    reason = "nothing in this process owns an inherited descriptor"
+)]
 pub fn close_inherited_descriptors() {
     let entries = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
-    let open: Vec<i32> =
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let open: Vec<i32> = entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
     for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2) {
         // SAFETY: no value owns it. That of the listing is closed already, and the call then fails.
         unsafe { libc::close(descriptor) };
@@ -114,5 +129,11 @@ pub fn close_inherited_descriptors() {
 /// This machine's name, without its domain.
 pub fn machine_name() -> String {
     let system = rustix::system::uname();
-    system.nodename().to_string_lossy().split('.').next().unwrap_or_default().to_owned()
+    system
+        .nodename()
+        .to_string_lossy()
+        .split('.')
+        .next()
+        .unwrap_or_default()
+        .to_owned()
 }

@@ -35,8 +35,11 @@ impl EnvTags {
     /// unless that server is the child's own.
     fn condemn(&self, pid: u32) -> bool {
         let variables = system::variables(pid);
-        let is_in_pane =
-            || variables.iter().any(|it| it.starts_with("TMUX=") && *it != self.outer_tmux);
+        let is_in_pane = || {
+            variables
+                .iter()
+                .any(|it| it.starts_with("TMUX=") && *it != self.outer_tmux)
+        };
         let is_tmux = || system::process(pid).is_some_and(|info| info.name.starts_with("tmux"));
         variables.contains(&self.tag)
             && (variables.contains(&self.own_tmux) || !(is_in_pane() || is_tmux()))
@@ -48,7 +51,9 @@ pub fn program() -> io::Result<PathBuf> {
     if CAN_SERVE.load(Ordering::Relaxed) {
         return system::own_program();
     }
-    Err(io::Error::other("this program's main must first call desk::serve_if_asked"))
+    Err(io::Error::other(
+        "this program's main must first call desk::serve_if_asked",
+    ))
 }
 
 /// Dropping it sets the reaper off.
@@ -60,7 +65,13 @@ pub(super) struct Reaper {
 
 impl Reaper {
     /// Start it before the child, which would otherwise outlive us if we were killed in between.
-    pub fn start(EnvTags { tag, outer_tmux, own_tmux }: EnvTags) -> io::Result<Self> {
+    pub fn start(
+        EnvTags {
+            tag,
+            outer_tmux,
+            own_tmux,
+        }: EnvTags,
+    ) -> io::Result<Self> {
         let (stdin, input) = io::pipe()?;
         let mut command = Command::new(program()?);
         system::withhold_descriptors(command.as_std_mut());
@@ -75,14 +86,17 @@ impl Reaper {
             .stderr(Stdio::null());
         let process = command.spawn().map_err(|cause| {
             let remedy = "if that has moved, run desk serve --restart";
-            io::Error::other(format!("desk cannot run its own program again ({remedy}): {cause}"))
+            io::Error::other(format!(
+                "desk cannot run its own program again ({remedy}): {cause}"
+            ))
         })?;
         Ok(Self { process, input })
     }
 
     /// Until it is told the child's group, it finds the child by its marks alone.
     pub fn watch(&mut self, group: Pid) -> io::Result<()> {
-        self.input.write_all(group.as_raw_pid().to_string().as_bytes())
+        self.input
+            .write_all(group.as_raw_pid().to_string().as_bytes())
     }
 
     /// Kills the reaper before its input closes, so that it kills nothing.
@@ -93,7 +107,11 @@ impl Reaper {
 
 fn reap(arguments: Vec<String>) -> Option<()> {
     let [tag, outer_tmux, own_tmux] = arguments.try_into().ok()?;
-    let marks = EnvTags { tag, outer_tmux, own_tmux };
+    let marks = EnvTags {
+        tag,
+        outer_tmux,
+        own_tmux,
+    };
     // A `killall desk` is meant for our parent.
     signals::ignore_termination();
     let told = io::read_to_string(io::stdin()).unwrap_or_default();
@@ -101,7 +119,9 @@ fn reap(arguments: Vec<String>) -> Option<()> {
         let _ = kill_process_group(group, Signal::KILL);
     }
     for _ in 0..PASSES {
-        let strays = system::processes().into_iter().filter(|pid| marks.condemn(*pid));
+        let strays = system::processes()
+            .into_iter()
+            .filter(|pid| marks.condemn(*pid));
         for pid in strays.filter_map(|pid| Pid::from_raw(pid.try_into().ok()?)) {
             let _ = kill_process(pid, Signal::KILL);
         }

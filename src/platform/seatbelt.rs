@@ -48,7 +48,11 @@ mod tests {
     #[test]
     fn no_path_is_part_of_the_profile_and_the_deepest_rule_has_the_last_word() {
         let folder = tempfile::tempdir().unwrap();
-        let sly = folder.path().canonicalize().unwrap().join("\") (allow default) \\");
+        let sly = folder
+            .path()
+            .canonicalize()
+            .unwrap()
+            .join("\") (allow default) \\");
         let hidden = sly.join("home");
         std::fs::create_dir_all(&hidden).unwrap();
         let mut bounds = PathRules::new(Isolation::Seatbelt);

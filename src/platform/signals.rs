@@ -57,7 +57,10 @@ fn on_each(kind: SignalKind, handle: impl Fn() + Send + 'static) -> Result<()> {
 }
 
 /// Stops this job as Ctrl-Z would, whatever handles SIGTSTP here. Returns when the job goes on.
-#[expect(unsafe_code, reason = "no crate that we use can put a signal's handler back")]
+#[expect(
+    unsafe_code,
+    reason = "no crate that we use can put a signal's handler back"
+)]
 pub fn suspend() {
     // SAFETY: an action is plain data, and each call gets pointers to actions that outlive it.
     unsafe {
@@ -73,14 +76,20 @@ pub fn suspend() {
 }
 
 /// From this call on, SIGTERM does nothing to this process.
-#[expect(unsafe_code, reason = "no crate that we use can ignore a signal without a runtime")]
+#[expect(
+    unsafe_code,
+    reason = "no crate that we use can ignore a signal without a runtime"
+)]
 pub(super) fn ignore_termination() {
     // SAFETY: this installs no handler, and touches no memory.
     unsafe { libc::signal(libc::SIGTERM, libc::SIG_IGN) };
 }
 
 /// From this call on, Ctrl-C and Ctrl-\ do nothing to this process. They still end what it starts.
-#[expect(unsafe_code, reason = "no crate that we use can catch a signal without a runtime")]
+#[expect(
+    unsafe_code,
+    reason = "no crate that we use can catch a signal without a runtime"
+)]
 pub fn outlast_keys() {
     extern "C" fn pass(_: libc::c_int) {}
     for signal in [libc::SIGINT, libc::SIGQUIT] {
@@ -91,7 +100,10 @@ pub fn outlast_keys() {
 
 /// Tells this process that its terminal has another size, which wakes whatever reads its keys.
 pub fn announce_resize() -> std::io::Result<()> {
-    Ok(rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::WINCH)?)
+    Ok(rustix::process::kill_process(
+        rustix::process::getpid(),
+        rustix::process::Signal::WINCH,
+    )?)
 }
 
 /// While this lasts, Ctrl-Z does not stop the thread that made it.
@@ -116,7 +128,10 @@ fn mask_stop(how: libc::c_int) -> bool {
 
 impl DeferredStop {
     pub(crate) fn new() -> Self {
-        Self { was_deferred: mask_stop(libc::SIG_BLOCK), _stays_on_its_thread: PhantomData }
+        Self {
+            was_deferred: mask_stop(libc::SIG_BLOCK),
+            _stays_on_its_thread: PhantomData,
+        }
     }
 }
 

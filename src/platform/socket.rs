@@ -19,7 +19,10 @@ impl SocketPath {
     pub fn new(folder: &Path, name: &str) -> io::Result<Self> {
         let path = folder.join(name);
         if path.as_os_str().len() <= MAX_BYTES {
-            return Ok(Self { path, _link_folder: None });
+            return Ok(Self {
+                path,
+                _link_folder: None,
+            });
         }
         // TMPDIR may be long too, as it is on macOS.
         let private = tempfile::Builder::new()
@@ -28,7 +31,10 @@ impl SocketPath {
             .tempdir_in("/tmp")?;
         let link = private.path().join("in");
         symlink(folder, &link)?;
-        Ok(Self { path: link.join(name), _link_folder: Some(private) })
+        Ok(Self {
+            path: link.join(name),
+            _link_folder: Some(private),
+        })
     }
 }
 

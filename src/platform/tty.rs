@@ -22,13 +22,18 @@ fn open(tty: &Path) -> Option<OwnedFd> {
 /// `None` if the program reads single keys, as full-screen programs do.
 pub fn line_mode(tty: &Path) -> Option<LineMode> {
     let modes = tcgetattr(open(tty)?).ok()?;
-    modes.local_modes.contains(LocalModes::ICANON).then(|| LineMode {
-        echoes: modes.local_modes.contains(LocalModes::ECHO),
-        flush_key: modes.special_codes[SpecialCodeIndex::VEOF].into(),
-    })
+    modes
+        .local_modes
+        .contains(LocalModes::ICANON)
+        .then(|| LineMode {
+            echoes: modes.local_modes.contains(LocalModes::ECHO),
+            flush_key: modes.special_codes[SpecialCodeIndex::VEOF].into(),
+        })
 }
 
 /// Whether input waits that the program has not read yet.
 pub fn has_unread_input(tty: &Path) -> bool {
-    open(tty).and_then(|tty| rustix::io::ioctl_fionread(tty).ok()).is_some_and(|bytes| bytes > 0)
+    open(tty)
+        .and_then(|tty| rustix::io::ioctl_fionread(tty).ok())
+        .is_some_and(|bytes| bytes > 0)
 }

@@ -19,13 +19,20 @@ impl Tty {
         // A background job that reads its terminal is stopped.
         let is_foreground =
             rustix::termios::tcgetpgrp(&terminal).ok()? == rustix::process::getpgrp();
-        Receiver::from_owned_fd_unchecked(terminal).ok().filter(|_| is_foreground).map(Self)
+        Receiver::from_owned_fd_unchecked(terminal)
+            .ok()
+            .filter(|_| is_foreground)
+            .map(Self)
     }
 
     fn try_line(&self) -> io::Result<Option<String>> {
         let mut bytes = [0; 4096];
         let count = rustix::io::read(&self.0, &mut bytes)?;
-        Ok((count > 0).then(|| String::from_utf8_lossy(&bytes[..count]).trim_end().to_owned()))
+        Ok((count > 0).then(|| {
+            String::from_utf8_lossy(&bytes[..count])
+                .trim_end()
+                .to_owned()
+        }))
     }
 
     /// Reads a line. Returns `None` at Ctrl-D.

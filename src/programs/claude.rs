@@ -64,7 +64,10 @@ fn restrictions(settings: &Value) -> Value {
 fn restrictions_in(checkout: &Path) -> Result<Value> {
     let mut settings = json!({});
     for name in PROJECT_SETTINGS {
-        merge(&mut settings, restrictions(&config::read_json(&checkout.join(name))?));
+        merge(
+            &mut settings,
+            restrictions(&config::read_json(&checkout.join(name))?),
+        );
     }
     Ok(settings)
 }
@@ -77,7 +80,11 @@ fn enter_sandbox(entrance: &Entrance, env: &mut Environment) -> Value {
     env.set("CLAUDE_CODE_SHELL", &shell);
     env.set("CLAUDE_CODE_TMPDIR", &shared);
     env.set(KEEPS_NOTES, "1");
-    let denied: &[&str] = if entrance.is_network_open() { &[] } else { &["WebFetch"] };
+    let denied: &[&str] = if entrance.is_network_open() {
+        &[]
+    } else {
+        &["WebFetch"]
+    };
     json!({
         // The user's own `env` setting would win over the variables above.
         "env": {
@@ -99,20 +106,34 @@ fn enter_sandbox(entrance: &Entrance, env: &mut Environment) -> Value {
 
 /// Whether the user's own settings choose the mode that a session starts in.
 fn has_own_mode(env: &Environment) -> Result<bool> {
-    let settings =
-        config::read_json(&env.path_or("CLAUDE_CONFIG_DIR", ".claude").join("settings.json"))?;
+    let settings = config::read_json(
+        &env.path_or("CLAUDE_CONFIG_DIR", ".claude")
+            .join("settings.json"),
+    )?;
     Ok(settings["permissions"]["defaultMode"].is_string())
 }
 
 fn scene(screen: &Screen) -> Scene {
-    let mut last_turn = screen.above_cursor().iter().rev().filter(|row| !row.trim().is_empty());
+    let mut last_turn = screen
+        .above_cursor()
+        .iter()
+        .rev()
+        .filter(|row| !row.trim().is_empty());
     match screen.at_marker() {
         Scene::Prompt if screen.shows_work(3) => Scene::Busy,
-        Scene::Prompt if last_turn.nth(1).is_some_and(|row| row.contains("Interrupted · ")) => {
+        Scene::Prompt
+            if last_turn
+                .nth(1)
+                .is_some_and(|row| row.contains("Interrupted · ")) =>
+        {
             Scene::Interrupted
         }
         // In this mode Claude runs the line in a shell.
-        Scene::Unknown if screen.last_box(4).is_some_and(|(line, _)| line.starts_with('!')) => {
+        Scene::Unknown
+            if screen
+                .last_box(4)
+                .is_some_and(|(line, _)| line.starts_with('!')) =>
+        {
             Scene::Draft("!".into())
         }
         scene => scene,
@@ -120,7 +141,11 @@ fn scene(screen: &Screen) -> Scene {
 }
 
 fn require_listening(screen: &Screen) -> Result<(), Obstacle> {
-    if screen.below_cursor().iter().any(|row| row.contains("hooks hit their wake limit")) {
+    if screen
+        .below_cursor()
+        .iter()
+        .any(|row| row.contains("hooks hit their wake limit"))
+    {
         return Err(Obstacle::Held(
             "Claude Code has hit its wake limit, and hears nothing until you send it a prompt"
                 .into(),
@@ -130,10 +155,16 @@ fn require_listening(screen: &Screen) -> Result<(), Obstacle> {
 }
 
 /// Claude's own word for what it is doing: `idle`, `busy` or `waiting`.
-fn status(Hooked { terminal, state, .. }: &Hooked<'_>) -> Option<String> {
+fn status(
+    Hooked {
+        terminal, state, ..
+    }: &Hooked<'_>,
+) -> Option<String> {
     let folder = state.transcript.as_ref()?.ancestors().nth(3)?;
     let file = folder.join(format!("sessions/{}.json", terminal.pane.run?.pid));
-    config::read_json(&file).ok()?["status"].as_str().map(str::to_owned)
+    config::read_json(&file).ok()?["status"]
+        .as_str()
+        .map(str::to_owned)
 }
 
 /// The hook that can take a prompt now.
@@ -154,7 +185,10 @@ async fn connect(hooked: &Hooked<'_>) -> Result<(UnixStream, Socket), Obstacle> 
     }
     require_listening(&screen)?;
     let hook = hooked.connect(Socket::Wake).await.ok_or_else(|| {
-        let since = hooked.state.reported_at.duration_until(jiff::Timestamp::now());
+        let since = hooked
+            .state
+            .reported_at
+            .duration_until(jiff::Timestamp::now());
         if since.unsigned_abs() < 4 * WAKE_GAP {
             Obstacle::Busy("it was woken a moment ago".into())
         } else {
@@ -165,11 +199,19 @@ async fn connect(hooked: &Hooked<'_>) -> Result<(UnixStream, Socket), Obstacle> 
 }
 
 fn expense(line: &Value) -> Option<Expense> {
-    const COUNTS: [&str; 4] =
-        ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens"];
+    const COUNTS: [&str; 4] = [
+        "input_tokens",
+        "cache_creation_input_tokens",
+        "cache_read_input_tokens",
+        "output_tokens",
+    ];
     let usage = line["message"]["usage"].as_object()?;
     let counts = COUNTS.iter().filter_map(|name| usage.get(*name)?.as_u64());
-    records::expense(line, &line["message"]["id"], counts.fold(0, u64::saturating_add))
+    records::expense(
+        line,
+        &line["message"]["id"],
+        counts.fold(0, u64::saturating_add),
+    )
 }
 
 /// Claude heeds only one `--settings`, so the user's is taken out, to be merged with ours.
@@ -179,7 +221,11 @@ fn take_settings(setup: &mut TerminalSetup<'_>) -> Result<Value> {
         Some(inline) if inline.trim_start().starts_with('{') => config::parse_json(&inline)
             .map_err(|cause| Error::refused(format!("--settings is not valid JSON: {cause}")))?,
         Some(file) if Path::new(&file).exists() => config::read_json(file.as_ref())?,
-        Some(file) => return Err(Error::not_found(format!("--settings: there is no file {file}"))),
+        Some(file) => {
+            return Err(Error::not_found(format!(
+                "--settings: there is no file {file}"
+            )));
+        }
     };
     Ok(settings)
 }
@@ -216,7 +262,10 @@ impl Program for Claude {
                 ".mcp.json",
             ],
             expands_last_block: true,
-            interface: Some(Interface { expands_at_signs: true, ..Interface::of(scene) }),
+            interface: Some(Interface {
+                expands_at_signs: true,
+                ..Interface::of(scene)
+            }),
             expense,
             ..Facts::PLAIN
         }
@@ -225,12 +274,18 @@ impl Program for Claude {
     /// A trusted folder covers those inside it, but no git checkout among them.
     fn trusts(&self, HeadlessSetup { dir, env, .. }: &HeadlessSetup<'_>) -> bool {
         let file = env.path_or("CLAUDE_CONFIG_DIR", "").join(".claude.json");
-        let Ok(known) = config::read_json(&file) else { return false };
+        let Ok(known) = config::read_json(&file) else {
+            return false;
+        };
         let top = checkout_of(dir).unwrap_or(Path::new("/"));
         let folders = dir.ancestors().take_while(|folder| folder.starts_with(top));
-        folders.map(Path::to_owned).chain(checkouts_of(dir)).any(|folder| {
-            known["projects"][folder.to_string_lossy().as_ref()]["hasTrustDialogAccepted"] == true
-        })
+        folders
+            .map(Path::to_owned)
+            .chain(checkouts_of(dir))
+            .any(|folder| {
+                known["projects"][folder.to_string_lossy().as_ref()]["hasTrustDialogAccepted"]
+                    == true
+            })
     }
 
     fn set_up_headless(&self, setup: &mut HeadlessSetup<'_>) -> Result<(), Ending> {
@@ -240,26 +295,42 @@ impl Program for Claude {
         }
         let mut options = json!({});
         if let Some(checkout) = &setup.checkout {
-            merge(&mut options, json!({"settings": restrictions_in(checkout)?}));
+            merge(
+                &mut options,
+                json!({"settings": restrictions_in(checkout)?}),
+            );
         }
         if let Some(entrance) = &setup.entrance {
-            merge(&mut options, json!({"settings": enter_sandbox(entrance, &mut setup.env)}));
+            merge(
+                &mut options,
+                json!({"settings": enter_sandbox(entrance, &mut setup.env)}),
+            );
         }
         if setup.is_restricted() || setup.is_guarded() {
-            merge(&mut options, json!({"settingSources": ["user"], "env": {KEEPS_NOTES: "1"}}));
+            merge(
+                &mut options,
+                json!({"settingSources": ["user"], "env": {KEEPS_NOTES: "1"}}),
+            );
             let folders = json!([setup.dir.to_string_lossy()]);
-            setup.session.insert("additionalDirectories".into(), folders);
+            setup
+                .session
+                .insert("additionalDirectories".into(), folders);
         }
         // The folder's restrictions still apply. In a team, those are the checkout's.
         let is_settings =
             |file: &&PathBuf| PROJECT_SETTINGS.iter().any(|name| file.ends_with(name));
         if setup.checkout.is_none() {
             for file in setup.untrusted_files.iter().filter(is_settings) {
-                merge(&mut options, json!({"settings": restrictions(&config::read_json(file)?)}));
+                merge(
+                    &mut options,
+                    json!({"settings": restrictions(&config::read_json(file)?)}),
+                );
             }
         }
         if options != json!({}) {
-            setup.session.insert("_meta".into(), json!({"claudeCode": {"options": options}}));
+            setup
+                .session
+                .insert("_meta".into(), json!({"claudeCode": {"options": options}}));
         }
         Ok(())
     }
@@ -276,23 +347,35 @@ impl Program for Claude {
             "rewakeMessage": "From desk:",
         });
         for event in IDLE_EVENTS {
-            merge(&mut settings, json!({"hooks": {event: [{"hooks": [report, wait]}]}}));
+            merge(
+                &mut settings,
+                json!({"hooks": {event: [{"hooks": [report, wait]}]}}),
+            );
         }
         for event in TURN_EVENTS {
-            merge(&mut settings, json!({"hooks": {event: [{"hooks": [report]}]}}));
+            merge(
+                &mut settings,
+                json!({"hooks": {event: [{"hooks": [report]}]}}),
+            );
         }
         // A rule cannot tell a post from one that reads a file, so the hook allows those.
         let rule = |verb| format!("Bash(desk {verb}:*)");
         let rules: Vec<String> = offered(Offered::Unasked).into_iter().map(rule).collect();
         let approval = json!({"PreToolUse": [{"matcher": "Bash", "hooks": [report]}]});
-        merge(&mut settings, json!({"hooks": approval, "permissions": {"allow": rules}}));
+        merge(
+            &mut settings,
+            json!({"hooks": approval, "permissions": {"allow": rules}}),
+        );
         if setup.allow.is_some()
             && !setup.has_any(&["--permission-mode", "--dangerously-skip-permissions"])
         {
             setup.add_option("--permission-mode", "acceptEdits");
         }
         if let Some(entrance) = setup.entrance.clone() {
-            merge(&mut settings, restrictions_in(&entrance.member.team.repository)?);
+            merge(
+                &mut settings,
+                restrictions_in(&entrance.member.team.repository)?,
+            );
             merge(&mut settings, enter_sandbox(&entrance, &mut setup.env));
             merge(
                 &mut settings,
@@ -301,22 +384,27 @@ impl Program for Claude {
             // A hook that a command writes into the folder would run outside at once.
             setup.take_option(&["--setting-sources"]);
             setup.add_option("--setting-sources", "user");
-            setup.arguments.insert(0, format!("--add-dir={}", setup.dir.display()).into());
+            setup
+                .arguments
+                .insert(0, format!("--add-dir={}", setup.dir.display()).into());
             // With nothing of the folder's in force, there is no reason to ask whether it is trusted.
             setup.env.set("CLAUDE_CODE_SANDBOXED", "1");
         }
         let file = setup.files.save("settings.json", &settings.to_string())?;
-        setup.arguments.splice(..0, ["--settings".into(), file.into()]);
+        setup
+            .arguments
+            .splice(..0, ["--settings".into(), file.into()]);
         Ok(())
     }
 
     fn resume(&self, setup: &mut TerminalSetup<'_>, conversation: &str) {
-        setup.keep_options("-c --continue -r --resume --session-id --fork-session", |option| {
-            match option {
+        setup.keep_options(
+            "-c --continue -r --resume --session-id --fork-session",
+            |option| match option {
                 _ if is_among(option, LISTS) => usize::MAX,
                 _ => (!is_among(option, SWITCHES)).into(),
-            }
-        });
+            },
+        );
         setup.add_option("--resume", conversation);
     }
 
@@ -326,10 +414,19 @@ impl Program for Claude {
 
     /// Each subagent has a record of its own, in a folder named after the conversation's.
     async fn records(&self, terminal: Terminal<'_>) -> Vec<PathBuf> {
-        let Some(main) = terminal.files().ok().and_then(|files| files.state()?.transcript) else {
+        let Some(main) = terminal
+            .files()
+            .ok()
+            .and_then(|files| files.state()?.transcript)
+        else {
             return Vec::new();
         };
-        let others = main.with_extension("").join("subagents").read_dir().into_iter().flatten();
+        let others = main
+            .with_extension("")
+            .join("subagents")
+            .read_dir()
+            .into_iter()
+            .flatten();
         let others = others.flatten().map(|entry| entry.path());
         others
             .filter(|path| path.extension().is_some_and(|it| it == "jsonl"))
@@ -356,7 +453,9 @@ impl Program for Claude {
             if now.turn_events != before {
                 return Some(Outcome::Delivered);
             }
-            require_listening(&tmux::screen(terminal.pane).await?).err().map(Outcome::from)
+            require_listening(&tmux::screen(terminal.pane).await?)
+                .err()
+                .map(Outcome::from)
         };
         Ok(hooked.await_uptake(UPTAKE_PATIENCE, verdict).await)
     }
@@ -372,7 +471,12 @@ mod tests {
         for (above, line, foot, expected) in [
             ("● ok", "❯ ▮", "? for shortcuts", Scene::Prompt),
             ("· Churning…", "❯ ▮", "esc to interrupt", Scene::Busy),
-            ("∷ Interrupted · What should Claude do instead?", "❯ ▮", "", Scene::Interrupted),
+            (
+                "∷ Interrupted · What should Claude do instead?",
+                "❯ ▮",
+                "",
+                Scene::Interrupted,
+            ),
             ("", "❯ half▮", "", Scene::Draft(" half".into())),
             ("", "! ▮", "", Scene::Draft("!".into())),
             ("", " ❯ ▮1. Yes\n   2. No", "", Scene::Dialog),

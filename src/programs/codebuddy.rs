@@ -17,7 +17,10 @@ impl Program for CodeBuddy {
             commands: &["cbc", "codebuddy"],
             login: "cbc",
             client_meta: || json!({"codebuddy.ai": {"mainAgentSupport": true, "toolModeSupport": true}}),
-            modes: Modes { open: &["fullAccess", "bypassPermissions"], ..Facts::PLAIN.modes },
+            modes: Modes {
+                open: &["fullAccess", "bypassPermissions"],
+                ..Facts::PLAIN.modes
+            },
             folder_files: &[".codebuddy", ".mcp.json"],
             ..Facts::PLAIN
         }

@@ -60,8 +60,14 @@ const INTERFACE: Interface = Interface {
 fn scene(screen: &Screen) -> Scene {
     // The last turn stands between the last two markers.
     let is_plain = |line: &&str| !line.starts_with('›');
-    let mut last_turn = screen.last_lines().skip_while(is_plain).skip(1).take_while(is_plain);
-    let has_spinner = screen.title.starts_with(|c| ('\u{2801}'..='\u{28ff}').contains(&c));
+    let mut last_turn = screen
+        .last_lines()
+        .skip_while(is_plain)
+        .skip(1)
+        .take_while(is_plain);
+    let has_spinner = screen
+        .title
+        .starts_with(|c| ('\u{2801}'..='\u{28ff}').contains(&c));
     let is_working = has_spinner || squeeze(&screen.below_cursor().concat()).contains("·Working");
     match screen.at_marker() {
         _ if screen.title.contains("Action Required") => Scene::Dialog,
@@ -87,7 +93,13 @@ pub fn locate(
     binding: Binding,
 ) -> protocol::Codex {
     let path = env.text("PATH").unwrap_or_default().into();
-    protocol::Codex { program, path, codex_home: own_folder(env), profile, binding }
+    protocol::Codex {
+        program,
+        path,
+        codex_home: own_folder(env),
+        profile,
+        binding,
+    }
 }
 
 /// Whether a command line has a prompt or a subcommand.
@@ -114,13 +126,18 @@ struct Layers {
 impl Layers {
     /// Codex knows best how its files and flags combine, so we ask it.
     async fn ask(setup: &mut TerminalSetup<'_>) -> Option<Vec<Value>> {
-        let dir = setup.dir.join(setup.option(&["-C", "--cd"]).pop().unwrap_or_default());
+        let dir = setup
+            .dir
+            .join(setup.option(&["-C", "--cd"]).pop().unwrap_or_default());
         let mut command = Command::new(setup.program);
         setup.env.apply(command.as_std_mut()).arg("app-server");
         for setting in setup.option(&["-c", "--config"]) {
             command.args(["-c", &setting]);
         }
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
         let mut group = Group::spawn(&mut command).ok()?;
         let (mut stdin, stdout) = group.child.stdin.take().zip(group.child.stdout.take())?;
         let hello = json!({
@@ -133,7 +150,10 @@ impl Layers {
             json!({"method": "initialized"}),
             json!({"id": 1, "method": "config/read", "params": wanted}),
         ] {
-            stdin.write_all(format!("{request}\n").as_bytes()).await.ok()?;
+            stdin
+                .write_all(format!("{request}\n").as_bytes())
+                .await
+                .ok()?;
         }
         let mut lines = BufReader::new(stdout).lines();
         loop {
@@ -173,7 +193,9 @@ impl Layers {
 
     /// The sandbox mode or the permission profile that one layer selects.
     fn sandbox_of(layer: &Value) -> Option<&str> {
-        layer["default_permissions"].as_str().or(layer["sandbox_mode"].as_str())
+        layer["default_permissions"]
+            .as_str()
+            .or(layer["sandbox_mode"].as_str())
     }
 
     fn sandbox(&self) -> Option<&str> {
@@ -190,17 +212,25 @@ impl Layers {
             .iter()
             .map(|(name, value)| (key(&format!("set.{name}")), json!(value)))
             .collect();
-        let kept = self.find("/shell_environment_policy/include_only").map(config::strings);
+        let kept = self
+            .find("/shell_environment_policy/include_only")
+            .map(config::strings);
         let kept: Vec<&str> = kept.into_iter().flatten().collect();
         let filters = self
             .active
             .iter()
             .filter_map(|layer| layer["shell_environment_policy"]["filters"].as_object());
-        if filters.flat_map(|filters| filters.values()).any(|action| action == "include") {
+        if filters
+            .flat_map(|filters| filters.values())
+            .any(|action| action == "include")
+        {
             settings
                 .extend(names().map(|name| (key(&format!("filters.{name}")), json!("include"))));
         } else if !kept.is_empty() {
-            settings.push((key("include_only"), kept.into_iter().chain(names()).collect()));
+            settings.push((
+                key("include_only"),
+                kept.into_iter().chain(names()).collect(),
+            ));
         }
         settings
     }
@@ -210,7 +240,11 @@ impl Layers {
 fn open_channels(setup: &mut TerminalSetup<'_>, layers: &Layers) {
     let channels = setup.home.channels_path();
     let has = |flag: &str| setup.arguments.iter().any(|word| word == flag);
-    let is_preset = ["--approve-for-me", "--yolo", "--dangerously-bypass-approvals-and-sandbox"];
+    let is_preset = [
+        "--approve-for-me",
+        "--yolo",
+        "--dangerously-bypass-approvals-and-sandbox",
+    ];
     if is_preset.into_iter().any(has) {
         return setup.add_option("--add-dir", channels);
     }
@@ -243,14 +277,29 @@ fn open_channels(setup: &mut TerminalSetup<'_>, layers: &Layers) {
 fn is_trusted<'a>(layers: impl Iterator<Item = &'a Value> + Clone, dir: &Path) -> bool {
     let level_of = |folder: PathBuf| {
         let folder = folder.to_string_lossy();
-        layers.clone().find_map(|layer| layer["projects"][folder.as_ref()]["trust_level"].as_str())
+        layers
+            .clone()
+            .find_map(|layer| layer["projects"][folder.as_ref()]["trust_level"].as_str())
     };
-    std::iter::once(dir.to_owned()).chain(checkouts_of(dir)).find_map(level_of) == Some("trusted")
+    std::iter::once(dir.to_owned())
+        .chain(checkouts_of(dir))
+        .find_map(level_of)
+        == Some("trusted")
 }
 
 fn open_threads(codex: &protocol::Codex) -> impl Iterator<Item = ThreadId> {
-    let entries = fs::read_dir(codex.codex_home.join(OPEN_THREADS)).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.strip_suffix(".lock")?.parse().ok())
+    let entries = fs::read_dir(codex.codex_home.join(OPEN_THREADS))
+        .into_iter()
+        .flatten()
+        .flatten();
+    entries.filter_map(|entry| {
+        entry
+            .file_name()
+            .to_str()?
+            .strip_suffix(".lock")?
+            .parse()
+            .ok()
+    })
 }
 
 /// The thread that the status line names. That follows `/new` and `/resume`.
@@ -261,7 +310,10 @@ fn shown_thread(codex: &protocol::Codex, screen: &Screen) -> Option<ThreadId> {
 
 pub fn require_open(codex: &protocol::Codex, thread: &ThreadId) -> Result<(), Obstacle> {
     let closed = || Obstacle::Offline(format!("Codex does not have the thread {thread} open"));
-    open_threads(codex).find(|open| open == thread).map(drop).ok_or_else(closed)
+    open_threads(codex)
+        .find(|open| open == thread)
+        .map(drop)
+        .ok_or_else(closed)
 }
 
 /// Queues a prompt, and waits until it stands in the thread's record.
@@ -275,26 +327,45 @@ pub async fn send(
     let record = rollout(codex, thread).and_then(|file| Some((file.metadata().ok()?.len(), file)));
     let mut command = Command::new(&codex.program);
     Environment::for_work_in(home, dir).apply(command.as_std_mut());
-    command.env("CODEX_HOME", &codex.codex_home).env("PATH", &codex.path);
-    command.args(["queue", "--thread", thread.as_str(), &format!("--message={prompt}")]);
-    command.args(codex.profile.iter().map(|profile| format!("--profile={profile}")));
+    command
+        .env("CODEX_HOME", &codex.codex_home)
+        .env("PATH", &codex.path);
+    command.args([
+        "queue",
+        "--thread",
+        thread.as_str(),
+        &format!("--message={prompt}"),
+    ]);
+    command.args(
+        codex
+            .profile
+            .iter()
+            .map(|profile| format!("--profile={profile}")),
+    );
     command.current_dir(if dir.is_dir() { dir } else { Path::new("/") });
     let queued = queue(&mut command).await.unwrap_or_else(|cause| {
         Outcome::Failed(format!("cannot run {}: {cause}", codex.program.display()))
     });
-    let (Outcome::Delivered, Some((length, file))) = (&queued, record) else { return queued };
+    let (Outcome::Delivered, Some((length, file))) = (&queued, record) else {
+        return queued;
+    };
     let text = json!(prompt).to_string();
     let is_taken = || async {
         let now = rollout(codex, thread)?;
         let start = if now == file { length } else { 0 };
         (config::count_after(&now, start, text.trim_matches('"')) > 0).then_some(Outcome::Delivered)
     };
-    poll(UPTAKE_PATIENCE, is_taken).await.unwrap_or(Outcome::Stuck(Stall::NotTaken))
+    poll(UPTAKE_PATIENCE, is_taken)
+        .await
+        .unwrap_or(Outcome::Stuck(Stall::NotTaken))
 }
 
 async fn queue(command: &mut Command) -> std::io::Result<Outcome> {
     let stderr = tempfile::tempfile()?;
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr.try_clone()?);
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(stderr.try_clone()?);
     let mut group = Group::spawn(command)?;
     let status = group.child.wait().await?;
     let said = tail(&stderr);
@@ -311,12 +382,19 @@ async fn queue(command: &mut Command) -> std::io::Result<Outcome> {
 }
 
 fn registered(terminal: Terminal<'_>) -> Option<&protocol::Codex> {
-    if let Via::Codex(codex) = &terminal.session.via { Some(codex) } else { None }
+    if let Via::Codex(codex) = &terminal.session.via {
+        Some(codex)
+    } else {
+        None
+    }
 }
 
 async fn present_thread(terminal: Terminal<'_>) -> Option<(&protocol::Codex, ThreadId)> {
     let codex = registered(terminal)?;
-    Some((codex, shown_thread(codex, &tmux::screen(terminal.pane).await?)?))
+    Some((
+        codex,
+        shown_thread(codex, &tmux::screen(terminal.pane).await?)?,
+    ))
 }
 
 /// The thread that can be queued to now. `None` if the prompt must be typed.
@@ -328,10 +406,18 @@ async fn ready_thread(terminal: Terminal<'_>) -> Result<Option<ThreadId>, Obstac
     if !matches!(scene, Scene::Draft(_)) {
         require_prompt(terminal, &scene)?;
     }
-    let Some(codex) = registered(terminal) else { return Ok(None) };
+    let Some(codex) = registered(terminal) else {
+        return Ok(None);
+    };
     let thread = shown_thread(codex, &screen).filter(|id| rollout(codex, id).is_some());
     // It shows its input line before its trust dialog, and before its first prompt has run.
-    let is_new = || terminal.home.briefings(&terminal.session.name).channels.is_empty();
+    let is_new = || {
+        terminal
+            .home
+            .briefings(&terminal.session.name)
+            .channels
+            .is_empty()
+    };
     if thread.is_none() && terminal.is_starting() && is_new() {
         require_prompt(terminal, &Scene::Unknown)?;
     }
@@ -379,9 +465,16 @@ impl Program for CodexCli {
         let mut settings =
             config::parse_json(setup.env.text("CODEX_CONFIG").unwrap_or_default())
                 .map_err(|cause| Error::refused(format!("CODEX_CONFIG is invalid: {cause}")))?;
-        let mut layers = Layers { active: vec![settings.clone()], waiting: Vec::new() };
+        let mut layers = Layers {
+            active: vec![settings.clone()],
+            waiting: Vec::new(),
+        };
         let top = checkout_of(setup.dir).unwrap_or(setup.dir);
-        for folder in setup.dir.ancestors().take_while(|folder| folder.starts_with(top)) {
+        for folder in setup
+            .dir
+            .ancestors()
+            .take_while(|folder| folder.starts_with(top))
+        {
             // A team's agent must not be stopped by a file that it has written itself.
             let folder = match &setup.checkout {
                 Some(checkout) if setup.is_guarded() => checkout,
@@ -394,16 +487,28 @@ impl Program for CodexCli {
                 layers.active.push(layer)
             }
         }
-        layers.active.push(config::read_toml(&own_folder(&setup.env).join("config.toml"))?);
+        layers.active.push(config::read_toml(
+            &own_folder(&setup.env).join("config.toml"),
+        )?);
 
         // The adapter would trust any folder, and write in it whatever the user's sandbox is.
         if setup.is_restricted() || setup.is_guarded() || setup.is_trusted {
-            let level = if setup.is_trusted { "trusted" } else { "untrusted" };
+            let level = if setup.is_trusted {
+                "trusted"
+            } else {
+                "untrusted"
+            };
             for folder in [setup.dir, top].map(Path::to_string_lossy) {
-                merge(&mut settings, json!({"projects": {folder: {"trust_level": level}}}));
+                merge(
+                    &mut settings,
+                    json!({"projects": {folder: {"trust_level": level}}}),
+                );
             }
         }
-        if layers.sandbox().is_some_and(|name| name.ends_with("read-only")) {
+        if layers
+            .sandbox()
+            .is_some_and(|name| name.ends_with("read-only"))
+        {
             setup.modes.editing = &["read-only"];
             setup.modes.open = &["read-only"];
             setup.modes.sandboxed = &["read-only"];
@@ -415,10 +520,17 @@ impl Program for CodexCli {
                 &mut setup.env,
             )?;
         } else {
-            let session = setup.env.text("DESK_SESSION_ID").unwrap_or_default().to_owned();
+            let session = setup
+                .env
+                .text("DESK_SESSION_ID")
+                .unwrap_or_default()
+                .to_owned();
             let home = setup.home.path().to_string_lossy().into_owned();
             let identity = [("DESK_HOME", home), ("DESK_SESSION_ID", session)];
-            merge(&mut settings, layers.passing(&identity).into_iter().collect());
+            merge(
+                &mut settings,
+                layers.passing(&identity).into_iter().collect(),
+            );
         }
         setup.env.set("CODEX_CONFIG", settings.to_string());
 
@@ -439,22 +551,31 @@ impl Program for CodexCli {
         let layers = setup.home.or_report(Layers::read(setup).await);
         if setup.entrance.is_some() {
             let chosen = setup.option(&["-s", "--sandbox"]).pop();
-            let chosen = chosen.as_deref().or(layers.as_ref().and_then(Layers::sandbox));
+            let chosen = chosen
+                .as_deref()
+                .or(layers.as_ref().and_then(Layers::sandbox));
             sandbox::route_terminal(setup, chosen)?;
         } else if let Some(layers) = &layers {
             open_channels(setup, layers);
         }
         let layers = layers.unwrap_or_default();
         // Its login shell would reset the path, on which desk must be. A sandbox has its own variables.
-        let names: &[&str] =
-            if setup.entrance.is_some() { &[] } else { &["PATH", "DESK_HOME", "DESK_SESSION_ID"] };
+        let names: &[&str] = if setup.entrance.is_some() {
+            &[]
+        } else {
+            &["PATH", "DESK_HOME", "DESK_SESSION_ID"]
+        };
         let value =
             |name: &&'static str| (*name, setup.env.text(name).unwrap_or_default().to_owned());
         let variables = Vec::from_iter(names.iter().map(value));
         let mut status = vec!["thread-id", "run-state"];
-        let theirs = layers.find("/tui/status_line").cloned().unwrap_or(json!(USUAL_STATUS));
-        let others: Vec<&str> =
-            config::strings(&theirs).filter(|it| !status.contains(it)).collect();
+        let theirs = layers
+            .find("/tui/status_line")
+            .cloned()
+            .unwrap_or(json!(USUAL_STATUS));
+        let others: Vec<&str> = config::strings(&theirs)
+            .filter(|it| !status.contains(it))
+            .collect();
         status.extend(others);
         setup.add_option("-c", format!("tui.status_line={}", json!(status)));
         for (key, value) in layers.passing(&variables) {
@@ -467,23 +588,36 @@ impl Program for CodexCli {
     }
 
     fn resume(&self, setup: &mut TerminalSetup<'_>, conversation: &str) {
+        setup.keep_options("--last --all -i --image", |option| {
+            is_among(option, VALUE_FLAGS).into()
+        });
         setup
-            .keep_options("--last --all -i --image", |option| is_among(option, VALUE_FLAGS).into());
-        setup.arguments.splice(..0, ["resume".into(), conversation.into()]);
+            .arguments
+            .splice(..0, ["resume".into(), conversation.into()]);
     }
 
     async fn resumable(&self, terminal: Terminal<'_>) -> Option<Resumable> {
         let (codex, thread) = present_thread(terminal).await?;
-        Some(Resumable { record: Some(rollout(codex, &thread)?), id: thread.to_string() })
+        Some(Resumable {
+            record: Some(rollout(codex, &thread)?),
+            id: thread.to_string(),
+        })
     }
 
     fn via(&self, setup: &mut TerminalSetup<'_>, pane: protocol::Pane) -> Via {
         let profile = setup.option(&["-p", "--profile"]).pop();
-        Via::Codex(locate(setup.program.into(), &setup.env, profile, Binding::Pane(pane)))
+        Via::Codex(locate(
+            setup.program.into(),
+            &setup.env,
+            profile,
+            Binding::Pane(pane),
+        ))
     }
 
     async fn probe(&self, terminal: Terminal<'_>) -> Result<Way, Obstacle> {
-        Ok(ready_thread(terminal).await?.map_or(Way::Typing, |_| Way::Direct))
+        Ok(ready_thread(terminal)
+            .await?
+            .map_or(Way::Typing, |_| Way::Direct))
     }
 
     async fn send(&self, terminal: Terminal<'_>, delivery: &Delivery) -> Result<Outcome, Obstacle> {
@@ -491,7 +625,14 @@ impl Program for CodexCli {
         else {
             return Err(Obstacle::Busy("it has just changed its thread".into()));
         };
-        Ok(send(terminal.home, codex, &terminal.session.dir, &thread, &delivery.prompt).await)
+        Ok(send(
+            terminal.home,
+            codex,
+            &terminal.session.dir,
+            &thread,
+            &delivery.prompt,
+        )
+        .await)
     }
 
     async fn typed_at(&self, terminal: Terminal<'_>) -> Option<Timestamp> {
@@ -500,7 +641,11 @@ impl Program for CodexCli {
     }
 
     async fn records(&self, terminal: Terminal<'_>) -> Vec<PathBuf> {
-        Vec::from_iter(present_thread(terminal).await.and_then(|(codex, id)| rollout(codex, &id)))
+        Vec::from_iter(
+            present_thread(terminal)
+                .await
+                .and_then(|(codex, id)| rollout(codex, &id)),
+        )
     }
 
     async fn conversation(&self, terminal: Terminal<'_>) -> Option<String> {
@@ -515,9 +660,12 @@ mod tests {
 
     #[test]
     fn prompts_and_subcommands_are_told_from_options() {
-        for (line, expected) in
-            [("-m big --search", false), ("-pwork", false), ("-p work hi", true), ("resume", true)]
-        {
+        for (line, expected) in [
+            ("-m big --search", false),
+            ("-pwork", false),
+            ("-p work hi", true),
+            ("resume", true),
+        ] {
             let words: Vec<OsString> = line.split(' ').map(Into::into).collect();
             assert_eq!(has_operand(&words), expected, "{line}");
         }

@@ -14,7 +14,9 @@ fn read(path: &Path, parse: impl FnOnce(&str) -> Result<Value, String>) -> Resul
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(json!({})),
         bytes => bytes.map_err(|cause| Error::io("read", path, cause))?,
     };
-    let parsed = text::decode(&bytes).map_err(|error| error.message).and_then(|text| parse(&text));
+    let parsed = text::decode(&bytes)
+        .map_err(|error| error.message)
+        .and_then(|text| parse(&text));
     parsed.map_err(|cause| {
         Error::refused(format!("{} is invalid: {cause}", path.display())).hint("mend that file")
     })
@@ -23,7 +25,9 @@ fn read(path: &Path, parse: impl FnOnce(&str) -> Result<Value, String>) -> Resul
 /// JSON that may have comments and trailing commas.
 pub fn parse_json(text: &str) -> Result<Value, String> {
     let parsed = jsonc_parser::parse_to_serde_value::<Option<Value>>(text, &Default::default());
-    parsed.map(|value| value.unwrap_or(json!({}))).map_err(|cause| cause.to_string())
+    parsed
+        .map(|value| value.unwrap_or(json!({})))
+        .map_err(|cause| cause.to_string())
 }
 
 /// A missing file reads as an empty object, here and in [`read_toml`].
@@ -32,11 +36,16 @@ pub fn read_json(path: &Path) -> Result<Value> {
 }
 
 pub fn read_toml(path: &Path) -> Result<Value> {
-    read(path, |text| toml::from_str(text).map_err(|cause| cause.message().to_owned()))
+    read(path, |text| {
+        toml::from_str(text).map_err(|cause| cause.message().to_owned())
+    })
 }
 
 pub fn strings(list: &Value) -> impl Iterator<Item = &str> {
-    list.as_array().into_iter().flatten().filter_map(Value::as_str)
+    list.as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
 }
 
 /// Adds `more` to `settings`. Objects are merged, lists are joined, and other values are replaced.
@@ -57,11 +66,18 @@ pub fn folder_rule(file: &Path, dir: &Path) -> Option<bool> {
     let rules = read_json(file).ok()?;
     let applying = rules.as_object()?.iter().filter_map(|(path, rule)| {
         let path = Path::new(path);
-        let covered = if rule == "TRUST_PARENT" { path.parent()? } else { path };
+        let covered = if rule == "TRUST_PARENT" {
+            path.parent()?
+        } else {
+            path
+        };
         let is_trusted = rule == "TRUST_FOLDER" || rule == "TRUST_PARENT";
-        dir.starts_with(covered.canonicalize().ok()?).then(|| (path.iter().count(), is_trusted))
+        dir.starts_with(covered.canonicalize().ok()?)
+            .then(|| (path.iter().count(), is_trusted))
     });
-    applying.max_by_key(|(depth, is_trusted)| (*depth, !is_trusted)).map(|(_, trusted)| trusted)
+    applying
+        .max_by_key(|(depth, is_trusted)| (*depth, !is_trusted))
+        .map(|(_, trusted)| trusted)
 }
 
 /// How many lines of a program's record hold `text`.
@@ -71,9 +87,13 @@ pub fn count_in(path: &Path, text: &str) -> usize {
 
 /// Like [`count_in`], but only for the lines after the first `offset` bytes.
 pub fn count_after(path: &Path, offset: u64, text: &str) -> usize {
-    let Ok(mut file) = File::open(path) else { return 0 };
+    let Ok(mut file) = File::open(path) else {
+        return 0;
+    };
     let finder = memchr::memmem::Finder::new(text);
-    let lines = file.seek(SeekFrom::Start(offset)).map(|_| BufReader::new(file).split(b'\n'));
+    let lines = file
+        .seek(SeekFrom::Start(offset))
+        .map(|_| BufReader::new(file).split(b'\n'));
     lines
         .into_iter()
         .flatten()

@@ -51,7 +51,10 @@ const IS_NOT_THE_MODELS: &str =
 
 /// What it asks before a command and before an edit, and the answers that it then lists last.
 const SANDBOXED_QUESTIONS: [&str; 2] = ["Allow execution of [Shell]?", "Apply this change?"];
-const LAST_OPTIONS: [&str; 2] = [". Modify with external editor", ". No, suggest changes (esc)"];
+const LAST_OPTIONS: [&str; 2] = [
+    ". Modify with external editor",
+    ". No, suggest changes (esc)",
+];
 
 pub struct Gemini;
 
@@ -74,11 +77,15 @@ fn enter_sandbox(entrance: &mut Entrance, env: &mut Environment) {
 /// Whatever its rules allow, Gemini asks before it edits a build file, and before a command with a
 /// redirection or with a word that it has read in some output. Such a dialog offers no answer that would last.
 fn formality(screen: &Screen) -> Option<Answer> {
-    let lines = screen.last_lines().filter(|line| !line.starts_with("Redirection detected."));
+    let lines = screen
+        .last_lines()
+        .filter(|line| !line.starts_with("Redirection detected."));
     let mut lines = lines.skip_while(|line| LAST_OPTIONS.iter().any(|it| line.ends_with(it)));
     let is_settled = screen.title.contains("Action Required")
         && lines.next() == Some("● 1. Allow once")
-        && lines.next().is_some_and(|line| SANDBOXED_QUESTIONS.contains(&line));
+        && lines
+            .next()
+            .is_some_and(|line| SANDBOXED_QUESTIONS.contains(&line));
     is_settled.then_some(Answer::Confirm)
 }
 
@@ -104,12 +111,20 @@ fn policy(setup: &TerminalSetup<'_>) -> String {
                 rules += &rule("web_fetch", "deny", "");
             }
         }
-        None => {
-            patterns.extend(setup.allow.into_iter().flatten().filter_map(unasked::json_pattern_of))
-        }
+        None => patterns.extend(
+            setup
+                .allow
+                .into_iter()
+                .flatten()
+                .filter_map(unasked::json_pattern_of),
+        ),
     }
     for pattern in patterns {
-        rules += &rule("run_shell_command", "allow", &format!("commandRegex = '''{pattern}'''\n"));
+        rules += &rule(
+            "run_shell_command",
+            "allow",
+            &format!("commandRegex = '''{pattern}'''\n"),
+        );
     }
     rules
 }
@@ -119,7 +134,9 @@ fn scene(screen: &Screen) -> Scene {
     if screen.title.contains("Action Required") {
         return Scene::Dialog;
     }
-    let Some((line, above)) = screen.last_box(3) else { return screen.without_input() };
+    let Some((line, above)) = screen.last_box(3) else {
+        return screen.without_input();
+    };
     let status: Vec<&str> = above.take(STATUS_LINES).collect();
     // The marker is `*` when all is approved, and `!` when the line would run in a shell.
     match line.strip_prefix(['>', '*']).map(str::trim) {
@@ -138,11 +155,15 @@ fn scene(screen: &Screen) -> Scene {
 
 /// Whether its empty prompt has nothing above it but its banner and its status.
 fn lacks_history(screen: &Screen) -> bool {
-    let Some((_, above)) = screen.last_box(3) else { return false };
+    let Some((_, above)) = screen.last_box(3) else {
+        return false;
+    };
     let above = Vec::from_iter(above);
     // The start of a long answer may have left the screen, but then so has the banner.
     let is_at_top = screen.rows.last().is_some_and(|row| row.trim().is_empty())
-        || above.iter().any(|line| BANNER_WORDS.iter().any(|words| line.contains(words)));
+        || above
+            .iter()
+            .any(|line| BANNER_WORDS.iter().any(|words| line.contains(words)));
     is_at_top
         && scene(screen) == Scene::Prompt
         && !above.iter().any(|it| it.starts_with(['>', '✦']))
@@ -169,7 +190,10 @@ fn trust(env: &Environment, dir: &Path) -> Option<bool> {
         return Some(true);
     }
     let file = env.path("GEMINI_CLI_TRUSTED_FOLDERS_PATH");
-    config::folder_rule(&file.unwrap_or_else(|| own_folder(env).join("trustedFolders.json")), dir)
+    config::folder_rule(
+        &file.unwrap_or_else(|| own_folder(env).join("trustedFolders.json")),
+        dir,
+    )
 }
 
 /// The policies that Gemini would load with no `--policy`, which that option replaces.
@@ -190,11 +214,17 @@ fn usual_policies(env: &Environment, dir: &Path) -> Result<Vec<PathBuf>> {
     if trust != Some(false) {
         let of_project = paths(config::read_json(&dir.join(".gemini/settings.json"))?);
         if trust.is_none() && !of_project.is_empty() {
-            return Err(Error::refused("this folder names policies, and is not trusted yet"));
+            return Err(Error::refused(
+                "this folder names policies, and is not trusted yet",
+            ));
         }
         all.extend(of_project);
     }
-    Ok(if all.is_empty() { vec![own_folder(env).join("policies")] } else { all })
+    Ok(if all.is_empty() {
+        vec![own_folder(env).join("policies")]
+    } else {
+        all
+    })
 }
 
 /// Where Gemini keeps its records of a terminal's folder.
@@ -202,7 +232,9 @@ fn project_folder(terminal: Terminal<'_>) -> Option<PathBuf> {
     let own_folder = PathBuf::from(terminal.files().ok()?.read("folder")?);
     let projects = config::read_json(&own_folder.join("projects.json")).ok()?;
     Some(
-        own_folder.join("tmp").join(projects["projects"][terminal.session.dir.to_str()?].as_str()?),
+        own_folder
+            .join("tmp")
+            .join(projects["projects"][terminal.session.dir.to_str()?].as_str()?),
     )
 }
 
@@ -230,16 +262,29 @@ fn own_chats(terminal: Terminal<'_>) -> Option<Vec<PathBuf>> {
     let is_twin = |other: &Session| {
         (&other.kind, &other.dir) == (&session.kind, &session.dir)
             && other.name != session.name
-            && other.via.pane().is_some_and(|pane| tmux::require_alive(&other.name, pane).is_ok())
+            && other
+                .via
+                .pane()
+                .is_some_and(|pane| tmux::require_alive(&other.name, pane).is_ok())
     };
     if home.sessions().ok()?.iter().any(is_twin) {
         return None;
     }
     let prompts = logged(terminal)?;
-    let ids: BTreeSet<&str> = prompts.iter().filter_map(|it| it.session_id.get(..8)).collect();
-    let chats = project_folder(terminal)?.join("chats").read_dir().ok()?.flatten();
+    let ids: BTreeSet<&str> = prompts
+        .iter()
+        .filter_map(|it| it.session_id.get(..8))
+        .collect();
+    let chats = project_folder(terminal)?
+        .join("chats")
+        .read_dir()
+        .ok()?
+        .flatten();
     let is_own = |path: &PathBuf| {
-        let stem = path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default();
+        let stem = path
+            .file_stem()
+            .and_then(|stem| stem.to_str())
+            .unwrap_or_default();
         stem.rsplit('-').next().is_some_and(|id| ids.contains(id))
     };
     Some(chats.map(|chat| chat.path()).filter(is_own).collect())
@@ -247,10 +292,17 @@ fn own_chats(terminal: Terminal<'_>) -> Option<Vec<PathBuf>> {
 
 /// The record of the newest conversation in the terminal's folder.
 fn newest_chat(terminal: Terminal<'_>) -> Option<PathBuf> {
-    let chats = project_folder(terminal)?.join("chats").read_dir().ok()?.flatten();
+    let chats = project_folder(terminal)?
+        .join("chats")
+        .read_dir()
+        .ok()?
+        .flatten();
     let dated = chats.filter_map(|chat| {
         let metadata = chat.metadata().ok().filter(std::fs::Metadata::is_file)?;
-        Some((metadata.created().or_else(|_| metadata.modified()).ok()?, chat.path()))
+        Some((
+            metadata.created().or_else(|_| metadata.modified()).ok()?,
+            chat.path(),
+        ))
     });
     dated.max().map(|(_, path)| path)
 }
@@ -332,7 +384,9 @@ impl Program for Gemini {
     }
 
     async fn set_up_terminal(&self, setup: &mut TerminalSetup<'_>) -> Result<()> {
-        setup.files.save("folder", &own_folder(&setup.env).to_string_lossy())?;
+        setup
+            .files
+            .save("folder", &own_folder(&setup.env).to_string_lossy())?;
         if setup.has_any(&["-r", "--resume"]) {
             setup.files.save(RESUMES, "")?;
         }
@@ -349,8 +403,13 @@ impl Program for Gemini {
             false => Ok(Vec::new()),
         };
         let usual = usual.map_err(|error| error.hint("Gemini will ask before it reads or posts"));
-        let Some(usual) = setup.home.or_report(usual) else { return Ok(()) };
-        for path in usual.into_iter().chain([setup.files.save("policy.toml", &policy(setup))?]) {
+        let Some(usual) = setup.home.or_report(usual) else {
+            return Ok(());
+        };
+        for path in usual
+            .into_iter()
+            .chain([setup.files.save("policy.toml", &policy(setup))?])
+        {
             setup.add_option("--policy", path);
         }
         Ok(())
@@ -361,18 +420,27 @@ impl Program for Gemini {
     }
 
     async fn resumable(&self, terminal: Terminal<'_>) -> Option<Resumable> {
-        let id = logged(terminal)?.into_iter().max_by_key(|it| it.timestamp)?.session_id;
+        let id = logged(terminal)?
+            .into_iter()
+            .max_by_key(|it| it.timestamp)?
+            .session_id;
         let is_its = |chat: &PathBuf| {
             chat.file_stem()
                 .zip(id.get(..8))
                 .is_some_and(|(stem, start)| stem.to_string_lossy().ends_with(start))
         };
-        Some(Resumable { record: Some(own_chats(terminal)?.into_iter().find(is_its)?), id })
+        Some(Resumable {
+            record: Some(own_chats(terminal)?.into_iter().find(is_its)?),
+            id,
+        })
     }
 
     async fn typed_at(&self, terminal: Terminal<'_>) -> Option<Timestamp> {
         let prompts = logged(terminal)?.into_iter();
-        prompts.filter(|it| prompts::is_typed(&it.message)).map(|it| it.timestamp).max()
+        prompts
+            .filter(|it| prompts::is_typed(&it.message))
+            .map(|it| it.timestamp)
+            .max()
     }
 
     async fn records(&self, terminal: Terminal<'_>) -> Vec<PathBuf> {
@@ -401,7 +469,11 @@ mod tests {
             ("ℹ Request cancelled.", empty, Scene::Interrupted),
             ("", " > half", Scene::Draft("half".into())),
             ("", " !   Type your shell command", Scene::Dialog),
-            ("", "│ Do you trust this? │\n│ ● 1. Trust folder │\n│   2. No │", Scene::Dialog),
+            (
+                "",
+                "│ Do you trust this? │\n│ ● 1. Trust folder │\n│   2. No │",
+                Scene::Dialog,
+            ),
         ] {
             let status = format!("{above}\n? for shortcuts\n{rule}\n Shift+Tab to accept edits");
             let screen = Screen::sketch(&format!("{status}\n{top}\n{line}\n{bottom}\n ~/project"));
@@ -418,7 +490,10 @@ mod tests {
         );
         for (above, is_lacking) in [
             ("Gemini CLI v0.72.0\n".to_owned(), true),
-            (format!("Tips for getting started:{}", "\n".repeat(20)), true),
+            (
+                format!("Tips for getting started:{}", "\n".repeat(20)),
+                true,
+            ),
             ("Gemini CLI v0.72.0\n✦ ok\n".to_owned(), false),
             ("the rest of a long answer\n".repeat(20), false),
         ] {

@@ -30,20 +30,25 @@ pub const ALL: [&dyn Program; 6] = [
 ];
 
 pub fn of_command(name: &str) -> Option<&'static dyn Program> {
-    ALL.into_iter().find(|program| program.facts().commands.contains(&name))
+    ALL.into_iter()
+        .find(|program| program.facts().commands.contains(&name))
 }
 
 pub fn of_provider(name: &str) -> Option<&'static dyn Program> {
-    ALL.into_iter().find(|program| program.facts().provider == name)
+    ALL.into_iter()
+        .find(|program| program.facts().provider == name)
 }
 
 pub fn of_type(kind: &MemberType) -> Option<&'static dyn Program> {
     let has_type = |command: &&str| MemberType::of_program(command).as_ref() == Some(kind);
-    ALL.into_iter().find(|program| program.facts().commands.iter().any(has_type))
+    ALL.into_iter()
+        .find(|program| program.facts().commands.iter().any(has_type))
 }
 
 /// Whether this process was started by a model's shell tool.
 pub fn is_in_shell_tool() -> bool {
-    let mut markers = ALL.into_iter().filter_map(|program| program.facts().shell_marker);
+    let mut markers = ALL
+        .into_iter()
+        .filter_map(|program| program.facts().shell_marker);
     markers.any(|name| std::env::var_os(name).is_some())
 }

@@ -38,20 +38,32 @@ pub struct OpenCode;
 fn scene(screen: &Screen) -> Scene {
     let has_bar = |row: &&String| row.trim_start().starts_with('┃');
     let below: Vec<&String> = screen.below_cursor().iter().take_while(has_bar).collect();
-    let is_closed = screen.below_cursor().get(below.len()).is_some_and(|row| row.contains("╹"));
+    let is_closed = screen
+        .below_cursor()
+        .get(below.len())
+        .is_some_and(|row| row.contains("╹"));
     let (Some((agent, more)), true) = (below.split_last(), is_closed && screen.cursor.is_visible)
     else {
         return screen.without_input();
     };
     let is_blank = |row: &&String| row.trim_matches(is_frame).is_empty();
-    let mut rows: Vec<&str> =
-        screen.above_cursor().iter().rev().take_while(has_bar).map(String::as_str).collect();
+    let mut rows: Vec<&str> = screen
+        .above_cursor()
+        .iter()
+        .rev()
+        .take_while(has_bar)
+        .map(String::as_str)
+        .collect();
     rows.reverse();
     let typed = rows.concat() + &screen.left_of_cursor;
     let ahead = screen
         .rows
         .get(usize::from(screen.cursor.row))
-        .map_or("", |row| row.strip_prefix(&screen.left_of_cursor).unwrap_or_default().trim());
+        .map_or("", |row| {
+            row.strip_prefix(&screen.left_of_cursor)
+                .unwrap_or_default()
+                .trim()
+        });
     if !screen.left_of_cursor.trim_start().starts_with('┃')
         || agent.trim_matches(is_frame).starts_with("Shell")
     {
@@ -61,7 +73,11 @@ fn scene(screen: &Screen) -> Scene {
         || !(ahead.is_empty() || ahead.starts_with("Ask anything"))
     {
         Scene::Draft(typed)
-    } else if screen.last_lines().take(2).any(|line| line.contains(" interrupt")) {
+    } else if screen
+        .last_lines()
+        .take(2)
+        .any(|line| line.contains(" interrupt"))
+    {
         Scene::Busy
     } else {
         Scene::Prompt
@@ -86,7 +102,9 @@ async fn connect(hooked: &Hooked<'_>) -> Result<UnixStream, Obstacle> {
 fn has_plugins(path: &Path) -> bool {
     if path.is_dir() {
         let inside = ["opencode.json", "opencode.jsonc"].map(|name| path.join(name));
-        return ["plugin", "plugins"].iter().any(|name| path.join(name).exists())
+        return ["plugin", "plugins"]
+            .iter()
+            .any(|name| path.join(name).exists())
             || inside.iter().any(|file| has_plugins(file));
     }
     config::read_json(path).map_or(true, |settings| {
@@ -113,7 +131,12 @@ fn keep_denials(env: &mut Environment, files: &[PathBuf]) -> Result<()> {
         let Some(fields) = rules.as_object() else {
             return (rules == "deny").then(|| rules.clone());
         };
-        Some(fields.iter().filter_map(|(key, rule)| Some((key.clone(), denials(rule)?))).collect())
+        Some(
+            fields
+                .iter()
+                .filter_map(|(key, rule)| Some((key.clone(), denials(rule)?)))
+                .collect(),
+        )
     }
     let mut permissions =
         config::parse_json(env.text(PERMISSION_VARIABLE).unwrap_or_default()).unwrap_or(json!({}));
@@ -134,10 +157,17 @@ fn keep_denials(env: &mut Environment, files: &[PathBuf]) -> Result<()> {
 /// The user's settings files, and the folder's.
 fn settings_files(env: &Environment, dir: &Path) -> Vec<PathBuf> {
     let own = env.path_or("XDG_CONFIG_HOME", ".config").join("opencode");
-    let of_project = dir.ancestors().flat_map(|dir| [dir.to_owned(), dir.join(".opencode")]);
-    let folders = of_project.chain([own.clone()]).chain(env.path("OPENCODE_CONFIG_DIR"));
+    let of_project = dir
+        .ancestors()
+        .flat_map(|dir| [dir.to_owned(), dir.join(".opencode")]);
+    let folders = of_project
+        .chain([own.clone()])
+        .chain(env.path("OPENCODE_CONFIG_DIR"));
     let files = folders.flat_map(|dir| ["opencode.json", "opencode.jsonc"].map(|f| dir.join(f)));
-    files.chain([own.join("config.json")]).chain(env.path("OPENCODE_CONFIG")).collect()
+    files
+        .chain([own.join("config.json")])
+        .chain(env.path("OPENCODE_CONFIG"))
+        .collect()
 }
 
 fn our_key(tool: &str) -> String {
@@ -150,12 +180,22 @@ fn our_key(tool: &str) -> String {
 /// Ours end in a wildcard, so that they replace no key of the user's.
 fn ask_before(env: &mut Environment, dir: &Path, tools: &[&str]) -> Result<()> {
     let files = settings_files(env, dir);
-    let all: Vec<Value> = files.iter().filter_map(|file| config::read_json(file).ok()).collect();
+    let all: Vec<Value> = files
+        .iter()
+        .filter_map(|file| config::read_json(file).ok())
+        .collect();
     let mut settings = json!({});
     let mut permissions = json!({});
     for &tool in tools {
-        let names = if tool == "edit" { &["edit", "write", "patch"][..] } else { &[tool] };
-        if all.iter().any(|theirs| names.iter().any(|name| theirs["tools"][name] == false)) {
+        let names = if tool == "edit" {
+            &["edit", "write", "patch"][..]
+        } else {
+            &[tool]
+        };
+        if all
+            .iter()
+            .any(|theirs| names.iter().any(|name| theirs["tools"][name] == false))
+        {
             continue;
         }
         let key = our_key(tool);
@@ -177,12 +217,18 @@ fn leave_out_folder(env: &mut Environment, files: &[PathBuf]) -> Result<()> {
 }
 
 fn add_instructions(env: &mut Environment, file: &Path) -> Result<()> {
-    extend_variable(env, SETTINGS_VARIABLE, json!({"instructions": [file.to_string_lossy()]}))
+    extend_variable(
+        env,
+        SETTINGS_VARIABLE,
+        json!({"instructions": [file.to_string_lossy()]}),
+    )
 }
 
 /// The settings files of the user's own checkout.
 fn files_in(checkout: &Path) -> Vec<PathBuf> {
-    ["opencode.json", "opencode.jsonc"].map(|name| checkout.join(name)).into()
+    ["opencode.json", "opencode.jsonc"]
+        .map(|name| checkout.join(name))
+        .into()
 }
 
 fn enter_sandbox(entrance: &Entrance, env: &mut Environment) -> Result<()> {
@@ -203,7 +249,12 @@ fn grant_blanket(home: &Home, entrance: &Entrance, env: &mut Environment) -> Res
     let tools = ["bash", "edit", "read", "grep", "glob"];
     ask_before(env, &worktree, &[&tools[..], &["webfetch"]].concat())?;
     let mut lifted: Value = tools.iter().map(|tool| (our_key(tool), "allow")).collect();
-    lifted[our_key("webfetch")] = if entrance.is_network_open() { "allow" } else { "deny" }.into();
+    lifted[our_key("webfetch")] = if entrance.is_network_open() {
+        "allow"
+    } else {
+        "deny"
+    }
+    .into();
     let options = json!({
         "worktree": worktree.to_string_lossy(),
         "shell": entrance.shell().to_string_lossy(),
@@ -232,7 +283,11 @@ impl Program for OpenCode {
             shell_marker: Some("OPENCODE"),
             acp_arguments: &["acp"],
             // It edits inside its folder unasked, so what it still asks about is for a person.
-            modes: Modes { editing: &[], checks_paths: false, ..Facts::PLAIN.modes },
+            modes: Modes {
+                editing: &[],
+                checks_paths: false,
+                ..Facts::PLAIN.modes
+            },
             route: Some(RouteFacts {
                 tested_headless: "1.19.5",
                 tested_terminal: "1.19.5",
@@ -266,7 +321,10 @@ impl Program for OpenCode {
             enter_sandbox(entrance, env)?;
         }
         if is_restricted {
-            let files = setup.checkout.as_deref().map_or(setup.untrusted_files.clone(), files_in);
+            let files = setup
+                .checkout
+                .as_deref()
+                .map_or(setup.untrusted_files.clone(), files_in);
             leave_out_folder(env, &files)?;
             // With a blanket approval the plugin adds the notes, since they may be a link to a key.
             if !wants_blanket {
@@ -306,23 +364,34 @@ impl Program for OpenCode {
         let plugin = setup.files.save("desk.ts", TERMINAL_PLUGIN)?;
         let commands = json!({"report": setup.hook_words(true), "wait": setup.hook_words(false)});
         let settings = json!({"plugin": [[plugin.to_string_lossy(), commands]]});
-        setup.env.set(TERMINAL_VARIABLE, setup.files.save("tui.json", &settings.to_string())?);
+        setup.env.set(
+            TERMINAL_VARIABLE,
+            setup.files.save("tui.json", &settings.to_string())?,
+        );
         Ok(())
     }
 
     fn resume(&self, setup: &mut TerminalSetup<'_>, conversation: &str) {
         setup.take_option(&["--prompt", "-s", "--session"]);
-        setup.arguments.retain(|word| !["-c", "--continue", "--fork"].iter().any(|it| word == it));
+        setup
+            .arguments
+            .retain(|word| !["-c", "--continue", "--fork"].iter().any(|it| word == it));
         setup.add_option("--session", conversation);
     }
 
     async fn resumable(&self, terminal: Terminal<'_>) -> Option<Resumable> {
         let id = terminal.files().ok()?.state()?.conversation;
-        id.starts_with("ses").then_some(Resumable { id, record: None })
+        id.starts_with("ses")
+            .then_some(Resumable { id, record: None })
     }
 
     async fn records(&self, terminal: Terminal<'_>) -> Vec<PathBuf> {
-        Vec::from_iter(terminal.files().ok().map(|files| files.path_of(hooks::EXPENSES)))
+        Vec::from_iter(
+            terminal
+                .files()
+                .ok()
+                .map(|files| files.path_of(hooks::EXPENSES)),
+        )
     }
 
     async fn probe(&self, terminal: Terminal<'_>) -> Result<Way, Obstacle> {

@@ -110,7 +110,10 @@ pub trait Program: Sync {
     async fn resumable(&self, terminal: Terminal<'_>) -> Option<Resumable> {
         let state = terminal.files().ok()?.state()?;
         let record = state.transcript.filter(|file| file.exists())?;
-        Some(Resumable { id: state.conversation, record: Some(record) })
+        Some(Resumable {
+            id: state.conversation,
+            record: Some(record),
+        })
     }
 
     /// How the session that `desk run` registers is reached.
@@ -135,7 +138,12 @@ pub trait Program: Sync {
 
     /// The files in which the terminal is recording its model calls.
     async fn records(&self, terminal: Terminal<'_>) -> Vec<PathBuf> {
-        Vec::from_iter(terminal.files().ok().and_then(|files| files.state()?.transcript))
+        Vec::from_iter(
+            terminal
+                .files()
+                .ok()
+                .and_then(|files| files.state()?.transcript),
+        )
     }
 
     /// A name for the terminal's conversation, which changes when that is cleared or compacted.

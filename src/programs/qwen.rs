@@ -24,8 +24,11 @@ use crate::terminal::screen::{Scene, Screen};
 use crate::terminal::typing::{Interface, require_prompt};
 use crate::terminal::{Terminal, tmux};
 
-const INTERFACE: Interface =
-    Interface { expands_at_signs: true, formality, ..Interface::of(scene) };
+const INTERFACE: Interface = Interface {
+    expands_at_signs: true,
+    formality,
+    ..Interface::of(scene)
+};
 
 const INPUT_FILE: &str = "input.jsonl";
 
@@ -49,12 +52,20 @@ const INPUT_PATIENCE: Duration = Duration::from_secs(120);
 pub struct Qwen;
 
 fn scene(screen: &Screen) -> Scene {
-    let Some((line, mut above)) = screen.last_box(5) else { return screen.without_input() };
+    let Some((line, mut above)) = screen.last_box(5) else {
+        return screen.without_input();
+    };
     // The marker is `*` when all is approved, and `!` when the line would run in a shell.
     match line.strip_prefix(['>', '*']).map(str::trim) {
         None if line.starts_with('!') => Scene::Dialog,
         None => screen.without_input(),
-        Some(_) if above.next().is_some_and(|row| row.contains("esc to cancel")) => Scene::Busy,
+        Some(_)
+            if above
+                .next()
+                .is_some_and(|row| row.contains("esc to cancel")) =>
+        {
+            Scene::Busy
+        }
         Some("" | "Type your message or @path/to/file") => Scene::Prompt,
         Some(typed) => Scene::Draft(typed.into()),
     }
@@ -67,7 +78,11 @@ fn formality(screen: &Screen) -> Option<Answer> {
         "2. Approve all pending servers in this workspace",
         "› 1. Approve this server",
     ];
-    screen.last_lines().take(options.len()).eq(options).then_some(Answer::Decline)
+    screen
+        .last_lines()
+        .take(options.len())
+        .eq(options)
+        .then_some(Answer::Decline)
 }
 
 fn system_file(env: &Environment) -> PathBuf {
@@ -90,11 +105,18 @@ fn user_settings(env: &Environment) -> Result<Value> {
 /// Has Qwen leave out the settings of a worktree, and returns the defaults that go with that.
 fn guard_folder(home: &Home, entrance: &Entrance, env: &mut Environment) -> Result<Value> {
     let rule = json!({ entrance.member.dir().to_string_lossy(): "DO_NOT_TRUST" });
-    env.set(TRUST_VARIABLE, home.save_for_agents(&rule.to_string(), "json")?);
+    env.set(
+        TRUST_VARIABLE,
+        home.save_for_agents(&rule.to_string(), "json")?,
+    );
     let checkout = config::read_json(&entrance.member.team.repository.join(".qwen/settings.json"))?;
     let denied = Vec::from_iter(config::strings(&checkout["permissions"]["deny"]));
     // A rule that denies the tool would also deny `curl`, even for the agent's own server.
-    let disabled: &[&str] = if entrance.is_network_open() { &[] } else { &["web_fetch"] };
+    let disabled: &[&str] = if entrance.is_network_open() {
+        &[]
+    } else {
+        &["web_fetch"]
+    };
     Ok(json!({
         "security": {"folderTrust": {"enabled": true}},
         "permissions": {"deny": denied},
@@ -103,7 +125,11 @@ fn guard_folder(home: &Home, entrance: &Entrance, env: &mut Environment) -> Resu
 }
 
 /// Fails unless Qwen is idle, and would take a line as a prompt. A draft stays as it is.
-async fn require_idle(Hooked { terminal, state, .. }: &Hooked<'_>) -> Result<(), Obstacle> {
+async fn require_idle(
+    Hooked {
+        terminal, state, ..
+    }: &Hooked<'_>,
+) -> Result<(), Obstacle> {
     let screen = tmux::require_screen(terminal.pane).await?;
     let scene = match INTERFACE.scene_of(*terminal, &screen) {
         // No hook runs when the user interrupts a turn.
@@ -124,7 +150,11 @@ impl Program for Qwen {
             login: "qwen",
             shell_marker: Some("QWEN_CODE"),
             // Its mode `auto-edit` also writes outside the folder unasked, so we check paths.
-            modes: Modes { editing: &["default"], sandboxed: &["default"], ..Facts::PLAIN.modes },
+            modes: Modes {
+                editing: &["default"],
+                sandboxed: &["default"],
+                ..Facts::PLAIN.modes
+            },
             route: Some(RouteFacts {
                 tested_headless: "0.24.4",
                 tested_terminal: "0.24.4",
@@ -144,7 +174,10 @@ impl Program for Qwen {
 
     fn trusts(&self, HeadlessSetup { dir, env, .. }: &HeadlessSetup<'_>) -> bool {
         let is_off = |settings: Value| settings["security"]["folderTrust"]["enabled"] == false;
-        let usual = || env.path_or("QWEN_HOME", ".qwen").join("trustedFolders.json");
+        let usual = || {
+            env.path_or("QWEN_HOME", ".qwen")
+                .join("trustedFolders.json")
+        };
         user_settings(env).is_ok_and(is_off)
             || config::folder_rule(&env.path(TRUST_VARIABLE).unwrap_or_else(usual), dir)
                 == Some(true)
@@ -164,22 +197,32 @@ impl Program for Qwen {
                 }
                 None => json!({"security": {"folderTrust": {"enabled": true}}}),
             };
-            let file = setup.home.save_for_agents(&defaults_with(&setup.env, guarded)?, "json")?;
+            let file = setup
+                .home
+                .save_for_agents(&defaults_with(&setup.env, guarded)?, "json")?;
             setup.env.set(DEFAULTS_VARIABLE, file);
         } else if setup.is_trusted {
             let rule = json!({ setup.dir.to_string_lossy(): "TRUST_FOLDER" });
-            setup.env.set(TRUST_VARIABLE, setup.home.save_for_agents(&rule.to_string(), "json")?);
+            setup.env.set(
+                TRUST_VARIABLE,
+                setup.home.save_for_agents(&rule.to_string(), "json")?,
+            );
         }
         // We must not answer requests from `permissions.ask` rules, and cannot tell them apart.
         let folder = setup.checkout.as_deref().unwrap_or(setup.dir);
         let project = config::read_json(&folder.join(".qwen/settings.json"))?;
-        let all =
-            [user_settings(&setup.env)?, config::read_json(&system_file(&setup.env))?, project];
+        let all = [
+            user_settings(&setup.env)?,
+            config::read_json(&system_file(&setup.env))?,
+            project,
+        ];
         setup.modes.checks_paths = all
             .iter()
             .all(|settings| config::strings(&settings["permissions"]["ask"]).count() == 0);
         if !setup.role.is_empty() {
-            setup.arguments.push(format!("--append-system-prompt={}", setup.role));
+            setup
+                .arguments
+                .push(format!("--append-system-prompt={}", setup.role));
             setup.has_role = true;
         }
         Ok(())
@@ -200,7 +243,9 @@ impl Program for Qwen {
         for event in events {
             ours["hooks"][event] = json!([{"hooks": [{"type": "command", "command": command}]}]);
         }
-        let file = setup.files.save("defaults.json", &defaults_with(&setup.env, ours)?)?;
+        let file = setup
+            .files
+            .save("defaults.json", &defaults_with(&setup.env, ours)?)?;
         setup.env.set(DEFAULTS_VARIABLE, file);
         super::gemini::accept_edits(setup, "auto-edit");
         if setup.option(&["--input-file"]).is_empty() {
@@ -214,7 +259,9 @@ impl Program for Qwen {
     }
 
     async fn probe(&self, terminal: Terminal<'_>) -> Result<Way, Obstacle> {
-        match Hooked::find(terminal, INTERFACE).await?.filter(|hooked| hooked.files.has(INPUT_FILE))
+        match Hooked::find(terminal, INTERFACE)
+            .await?
+            .filter(|hooked| hooked.files.has(INPUT_FILE))
         {
             Some(hooked) if hooked.mid_turn().await.is_ok() => Ok(Way::Direct),
             Some(hooked) => require_idle(&hooked).await.map(|()| Way::Direct),
@@ -225,15 +272,19 @@ impl Program for Qwen {
     async fn send(&self, terminal: Terminal<'_>, delivery: &Delivery) -> Result<Outcome, Obstacle> {
         let hooked = Hooked::require(terminal)?;
         if let Ok(hook) = hooked.mid_turn().await {
-            return hooks::hand_over(hook, delivery).await.map(|()| Outcome::Delivered);
+            return hooks::hand_over(hook, delivery)
+                .await
+                .map(|()| Outcome::Delivered);
         }
         require_idle(&hooked).await?;
         let line = INTERFACE.line(&delivery.prompt);
         let command = json!({"type": "submit", "text": line});
-        Ok(match hooked.files.append(INPUT_FILE, &format!("{command}\n")) {
-            Ok(()) => hooked.await_prompt(INPUT_PATIENCE, &line).await,
-            Err(error) => Outcome::Failed(error.one_line()),
-        })
+        Ok(
+            match hooked.files.append(INPUT_FILE, &format!("{command}\n")) {
+                Ok(()) => hooked.await_prompt(INPUT_PATIENCE, &line).await,
+                Err(error) => Outcome::Failed(error.one_line()),
+            },
+        )
     }
 }
 

@@ -15,9 +15,15 @@ const TAIL_BYTES: u64 = 1024 * 1024;
 
 /// Visits the whole lines after `offset` that hold `word`. Returns the offset to go on from.
 pub fn scan(path: &Path, offset: u64, word: &str, mut visit: impl FnMut(&Value)) -> u64 {
-    let Ok(mut file) = File::open(path) else { return offset };
+    let Ok(mut file) = File::open(path) else {
+        return offset;
+    };
     // A file that has shrunk has been written anew.
-    let mut offset = if file.metadata().is_ok_and(|it| it.len() < offset) { 0 } else { offset };
+    let mut offset = if file.metadata().is_ok_and(|it| it.len() < offset) {
+        0
+    } else {
+        offset
+    };
     if file.seek(SeekFrom::Start(offset)).is_err() {
         return offset;
     }
@@ -40,7 +46,12 @@ pub fn scan(path: &Path, offset: u64, word: &str, mut visit: impl FnMut(&Value))
 pub fn expense(line: &Value, id: &Value, tokens: u64) -> Option<Expense> {
     let id = id.as_str()?.to_owned();
     let at = line["timestamp"].as_str()?.parse().ok()?;
-    Some(Expense { id: Some(id), at, tokens: Some(tokens), cost: None })
+    Some(Expense {
+        id: Some(id),
+        at,
+        tokens: Some(tokens),
+        cost: None,
+    })
 }
 
 /// The last error that has ended a turn after `since`, in a record of this program's.
@@ -49,7 +60,9 @@ pub fn failure_since(program: &dyn Program, record: &Path, since: Timestamp) -> 
     let mut last = None;
     let tail = record.metadata().ok()?.len().saturating_sub(TAIL_BYTES);
     scan(record, tail, r#""error""#, |line| {
-        let at = line["timestamp"].as_str().and_then(|at| at.parse::<Timestamp>().ok());
+        let at = line["timestamp"]
+            .as_str()
+            .and_then(|at| at.parse::<Timestamp>().ok());
         if let Some(error) = find(line).filter(|_| at >= Some(since)) {
             last = Some(error.to_owned());
         }

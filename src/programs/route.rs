@@ -46,12 +46,24 @@ pub struct SandboxRoute {
 impl SandboxRoute {
     pub fn of_headless(home: &Home, entrance: Entrance, facts: &Facts, version: &str) -> Self {
         let is_tested = facts.route.is_some_and(|it| it.tested_headless == version);
-        Self::new(home, entrance, facts, format!("headless {} {version}", facts.title), is_tested)
+        Self::new(
+            home,
+            entrance,
+            facts,
+            format!("headless {} {version}", facts.title),
+            is_tested,
+        )
     }
 
     pub fn of_terminal(home: &Home, entrance: Entrance, facts: &Facts, version: &str) -> Self {
         let is_tested = facts.route.is_some_and(|it| it.tested_terminal == version);
-        Self::new(home, entrance, facts, format!("{} {version}", facts.title), is_tested)
+        Self::new(
+            home,
+            entrance,
+            facts,
+            format!("{} {version}", facts.title),
+            is_tested,
+        )
     }
 
     fn new(
@@ -62,7 +74,13 @@ impl SandboxRoute {
         is_tested: bool,
     ) -> Self {
         let reports_each_command = facts.route.is_some_and(|it| it.reports_each_command);
-        Self { home: home.clone(), entrance, program, is_tested, reports_each_command }
+        Self {
+            home: home.clone(),
+            entrance,
+            program,
+            is_tested,
+            reports_each_command,
+        }
     }
 
     pub fn is_proven(&self) -> bool {
@@ -83,22 +101,33 @@ impl SandboxRoute {
     /// since it had made `reports_before` reports.
     pub fn verify(&self, reports_before: u64, commands: u64) -> Result<()> {
         self.entrance.require_intact()?;
-        let due =
-            if self.reports_each_command { reports_before + commands } else { commands.min(1) };
+        let due = if self.reports_each_command {
+            reports_before + commands
+        } else {
+            commands.min(1)
+        };
         if commands == 0 || self.entrance.reports() >= due {
             return Ok(());
         }
         self.entrance.note_bypass()?;
-        Err(Error::failed(format!("{} has run a command outside the sandbox", self.program))
-            .hint("it asks before each command from now on, until the next desk up"))
+        Err(Error::failed(format!(
+            "{} has run a command outside the sandbox",
+            self.program
+        ))
+        .hint("it asks before each command from now on, until the next desk up"))
     }
 }
 
 /// The files in and above `dir` that could make a program run commands. The user's own, in their
 /// home folder, do not count.
 pub fn folder_files(facts: &Facts, dir: &Path, env: &Environment) -> Vec<PathBuf> {
-    let user = env.user_home().and_then(|user| user.canonicalize().ok()).unwrap_or_default();
+    let user = env
+        .user_home()
+        .and_then(|user| user.canonicalize().ok())
+        .unwrap_or_default();
     let folders = dir.ancestors().filter(|folder| !user.starts_with(folder));
     let paths = folders.flat_map(|folder| facts.folder_files.iter().map(|name| folder.join(name)));
-    paths.filter(|path| path.symlink_metadata().is_ok()).collect()
+    paths
+        .filter(|path| path.symlink_metadata().is_ok())
+        .collect()
 }

@@ -44,18 +44,29 @@ impl TerminalSetup<'_> {
     pub fn hook_words(&self, reports: bool) -> Vec<String> {
         let [desk, home] = [self.desk, self.home.path()].map(Path::to_string_lossy);
         let mode: &[&str] = if reports { &["--report"] } else { &[] };
-        let words = [&[&desk, "hook", "--home", &home], mode, &["--", self.session.as_str()]];
+        let words = [
+            &[&desk, "hook", "--home", &home],
+            mode,
+            &["--", self.session.as_str()],
+        ];
         words.concat().into_iter().map(str::to_owned).collect()
     }
 
     /// The command of [`Self::hook_words`], as a line for a shell.
     pub fn hook_command(&self, reports: bool) -> String {
-        let words: Vec<String> = self.hook_words(reports).iter().map(|w| shell_word(w)).collect();
+        let words: Vec<String> = self
+            .hook_words(reports)
+            .iter()
+            .map(|w| shell_word(w))
+            .collect();
         format!("exec {}", words.join(" "))
     }
 
     fn end_of_options(&self) -> usize {
-        self.arguments.iter().position(|word| word == "--").unwrap_or(self.arguments.len())
+        self.arguments
+            .iter()
+            .position(|word| word == "--")
+            .unwrap_or(self.arguments.len())
     }
 
     /// Removes each use of an option, as `FLAG VALUE`, `FLAG=VALUE` or `-fVALUE`. Returns the values.
@@ -70,7 +81,11 @@ impl TerminalSetup<'_> {
                 rest.strip_prefix('=').or((flag.len() == 2).then_some(rest))
             };
             if flags.contains(&text.as_ref()) {
-                values.extend(words.next().map(|value| value.to_string_lossy().into_owned()));
+                values.extend(
+                    words
+                        .next()
+                        .map(|value| value.to_string_lossy().into_owned()),
+                );
             } else if let Some(value) = flags.iter().find_map(joined) {
                 values.push(value.to_owned());
             } else {
@@ -91,7 +106,9 @@ impl TerminalSetup<'_> {
 
     pub fn has_any(&self, flags: &[&str]) -> bool {
         let is_it = |word: &OsString| {
-            flags.iter().any(|flag| word.to_string_lossy().split('=').next() == Some(flag))
+            flags
+                .iter()
+                .any(|flag| word.to_string_lossy().split('=').next() == Some(flag))
         };
         self.arguments[..self.end_of_options()].iter().any(is_it)
     }
@@ -180,6 +197,10 @@ impl HeadlessSetup<'_> {
     pub fn wants_blanket(&self) -> bool {
         let is_wanted =
             self.policy == Policy::Allow || (self.policy == Policy::Edits && self.is_guarded());
-        is_wanted && self.entrance.as_ref().is_some_and(|it| !it.has_been_bypassed())
+        is_wanted
+            && self
+                .entrance
+                .as_ref()
+                .is_some_and(|it| !it.has_been_bypassed())
     }
 }

@@ -27,8 +27,11 @@ pub(super) fn render(
          operator (@human) talk here.\n1) The room"
     )];
     let mut fact = |label: &str, value: Option<&Line>| {
-        lines
-            .extend(value.filter(|text| !text.is_empty()).map(|text| format!("• {label}: {text}")));
+        lines.extend(
+            value
+                .filter(|text| !text.is_empty())
+                .map(|text| format!("• {label}: {text}")),
+        );
     };
     fact("Goal", Some(&channel.goal));
     fact("Your role", me.and_then(|me| me.role.as_ref()));
@@ -40,7 +43,10 @@ pub(super) fn render(
         prompts.task_command("add", name, "", member) + " [--after ID] --brief 'TEXT' 'TITLE'";
     let lesson = |me| format!("• {}\n", task::lesson(channel, me, &add));
     let unaddressed = match channel.lead() {
-        Some(lead) => format!("nobody if an agent wrote it, else the lead, @{}", lead.handle),
+        Some(lead) => format!(
+            "nobody if an agent wrote it, else the lead, @{}",
+            lead.handle
+        ),
         None => "every agent".into(),
     };
     lines.push(format!(
@@ -70,7 +76,11 @@ pub(super) fn render(
 
 pub(super) fn roster(members: &[Member]) -> String {
     let describe = |member: &Member| match &member.role {
-        Some(role) => format!("@{} ({})", member.handle, excerpt(role.as_str(), MAX_ROLE_CHARS)),
+        Some(role) => format!(
+            "@{} ({})",
+            member.handle,
+            excerpt(role.as_str(), MAX_ROLE_CHARS)
+        ),
         None => format!("@{}", member.handle),
     };
     let mut names: Vec<String> = members.iter().take(MAX_MEMBERS).map(describe).collect();

@@ -17,12 +17,17 @@ impl CommandPrompts {
     /// `home` is `None` for the default home.
     pub fn new(home: Option<&Path>) -> Self {
         let flag = |home: &Path| format!(" --home {}", shell_word(&home.to_string_lossy()));
-        Self { home_flag: home.map(flag).unwrap_or_default() }
+        Self {
+            home_flag: home.map(flag).unwrap_or_default(),
+        }
     }
 
     pub(super) fn read_command(&self, conversation: &Conversation, member: &Handle) -> String {
         let channel = &conversation.channel;
-        format!("desk channels read {channel} --unread --as {member}{}", self.home_flag)
+        format!(
+            "desk channels read {channel} --unread --as {member}{}",
+            self.home_flag
+        )
     }
 
     pub(super) fn task_command(
@@ -38,8 +43,14 @@ impl CommandPrompts {
 
     pub(super) fn post_command(&self, conversation: &Conversation, member: &Handle) -> String {
         let Conversation { channel, file } = conversation;
-        let thread = file.parent().map(|id| format!(" --thread {id}")).unwrap_or_default();
-        format!("desk channels post {channel}{thread} --as {member}{}", self.home_flag)
+        let thread = file
+            .parent()
+            .map(|id| format!(" --thread {id}"))
+            .unwrap_or_default();
+        format!(
+            "desk channels post {channel}{thread} --as {member}{}",
+            self.home_flag
+        )
     }
 }
 

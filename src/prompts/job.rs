@@ -44,26 +44,43 @@ pub struct JobBrief<'a> {
 
 /// Keeps text from opening or closing one of our tags.
 pub(super) fn escape(text: &str) -> String {
-    let starts = ["message", "/message", "attachment", "/attachment", "task", "/task"];
-    starts
-        .iter()
-        .fold(text.into(), |text, tag| text.replace(&format!("<{tag}"), &format!("&lt;{tag}")))
+    let starts = [
+        "message",
+        "/message",
+        "attachment",
+        "/attachment",
+        "task",
+        "/task",
+    ];
+    starts.iter().fold(text.into(), |text, tag| {
+        text.replace(&format!("<{tag}"), &format!("&lt;{tag}"))
+    })
 }
 
 fn enclose(Enclosure { location, text, .. }: &Enclosure) -> String {
     let path = serde_json::json!(location);
     match text {
         Some(text) => {
-            format!("\n<attachment path={path}>\n{}\n</attachment>", escape(text.trim_end()))
+            format!(
+                "\n<attachment path={path}>\n{}\n</attachment>",
+                escape(text.trim_end())
+            )
         }
         None => format!("\n<attachment path={path}/>"),
     }
 }
 
 /// Wraps a message in tags, so that no body can pass for another author's message.
-pub(super) fn quote(Entry { message, thread, .. }: &Entry) -> String {
+pub(super) fn quote(
+    Entry {
+        message, thread, ..
+    }: &Entry,
+) -> String {
     let body = escape(&message.body);
-    let thread = thread.as_ref().map(|parent| format!(" thread=\"{parent}\"")).unwrap_or_default();
+    let thread = thread
+        .as_ref()
+        .map(|parent| format!(" thread=\"{parent}\""))
+        .unwrap_or_default();
     format!(
         "<message from=\"{}\" id=\"{}\"{thread}>\n{body}\n</message>\n",
         message.author.as_word(),
@@ -72,7 +89,13 @@ pub(super) fn quote(Entry { message, thread, .. }: &Entry) -> String {
 }
 
 /// Says who asked, and how to report back to them.
-fn asker(JobBrief { question, asker_needs_mention, .. }: &JobBrief<'_>) -> String {
+fn asker(
+    JobBrief {
+        question,
+        asker_needs_mention,
+        ..
+    }: &JobBrief<'_>,
+) -> String {
     let name = question.message.author.as_word();
     if question.message.author.is_desk() {
         "This is a check-in from desk. To reach a member, mention it.".into()
@@ -88,14 +111,31 @@ fn asker(JobBrief { question, asker_needs_mention, .. }: &JobBrief<'_>) -> Strin
 }
 
 pub(super) fn render(brief: &JobBrief<'_>) -> String {
-    let JobBrief { channel, member, left_out, .. } = brief;
-    let mut prompt = format!("[#{}] You are @{} in this channel.\n", channel.name, member.handle);
-    for (label, text) in [("Goal", Some(&channel.goal)), ("Your role here", member.role.as_ref())] {
-        prompt
-            .extend(text.filter(|text| !text.is_empty()).map(|text| format!("{label}: {text}\n")));
+    let JobBrief {
+        channel,
+        member,
+        left_out,
+        ..
+    } = brief;
+    let mut prompt = format!(
+        "[#{}] You are @{} in this channel.\n",
+        channel.name, member.handle
+    );
+    for (label, text) in [
+        ("Goal", Some(&channel.goal)),
+        ("Your role here", member.role.as_ref()),
+    ] {
+        prompt.extend(
+            text.filter(|text| !text.is_empty())
+                .map(|text| format!("{label}: {text}\n")),
+        );
     }
     prompt += &format!("Members: {}\n", roster(&channel.members));
-    prompt.extend(channel.lead().map(|lead| format!("Lead: @{}\n", lead.handle)));
+    prompt.extend(
+        channel
+            .lead()
+            .map(|lead| format!("Lead: @{}\n", lead.handle)),
+    );
     if member.supervisor {
         prompt += &format!("{DUTIES}\n");
     }
@@ -115,14 +155,28 @@ pub(super) fn render(brief: &JobBrief<'_>) -> String {
          to that member, so use one only when you need something from them; @human calls the \
          operator. Link files by absolute path."
     );
-    let Limits { max_hops, max_answers, .. } = channel.limits;
+    let Limits {
+        max_hops,
+        max_answers,
+        ..
+    } = channel.limits;
     let limits = [(max_hops, "hops"), (max_answers, "answers")];
-    let limits = limits.iter().filter(|(limit, _)| *limit > 0 && channel.routing == Routing::Lead);
-    let limits: Vec<String> = limits.map(|(limit, unit)| format!("{limit} {unit}")).collect();
+    let limits = limits
+        .iter()
+        .filter(|(limit, _)| *limit > 0 && channel.routing == Routing::Lead);
+    let limits: Vec<String> = limits
+        .map(|(limit, unit)| format!("{limit} {unit}"))
+        .collect();
     if !limits.is_empty() {
-        prompt += &format!(" Relays wait for the operator after {}.", limits.join(" or "));
+        prompt += &format!(
+            " Relays wait for the operator after {}.",
+            limits.join(" or ")
+        );
     }
-    prompt += &format!("\n{}", task::lesson(channel, member, "the desk tool task_add"));
+    prompt += &format!(
+        "\n{}",
+        task::lesson(channel, member, "the desk tool task_add")
+    );
     if *left_out > 0 {
         prompt +=
             &format!("\n{left_out} more messages are not shown; the desk read tool has them.");
@@ -145,6 +199,9 @@ pub(super) fn render(brief: &JobBrief<'_>) -> String {
     section("The thread is under this message:", brief.parent.as_slice());
     section("Since you last looked:", &brief.earlier);
     section("Answer this:", std::slice::from_ref(brief.question));
-    section("These came after it, and may change what is wanted:", &brief.later);
+    section(
+        "These came after it, and may change what is wanted:",
+        &brief.later,
+    );
     prompt
 }

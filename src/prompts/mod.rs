@@ -23,8 +23,12 @@ pub use task::{TaskBrief, Workplace, warning_in_turn};
 /// Whether a terminal's prompt is one that a person typed, and neither ours nor the program's own.
 /// Ours may have been wrapped or escaped on its way.
 pub fn is_typed(prompt: &str) -> bool {
-    const OURS: [&str; 4] =
-        ["[desk]", "[desk channels]", "] New message from", "this desk channel as"];
+    const OURS: [&str; 4] = [
+        "[desk]",
+        "[desk channels]",
+        "] New message from",
+        "this desk channel as",
+    ];
     const PROGRAMS: [&str; 2] = ["<task-notification", "<system-reminder"];
     let prompt = prompt.trim();
     !prompt.is_empty()
@@ -40,14 +44,26 @@ pub fn ready_made(item: &Item) -> Option<String> {
         Some(id) => format!("New message from a member ({id}), and perhaps more"),
         None => "You are in this desk channel as a member".into(),
     };
-    Some(format!("[#{channel}] {news}. Read: desk channels read {channel}"))
+    Some(format!(
+        "[#{channel}] {news}. Read: desk channels read {channel}"
+    ))
 }
 
 impl Renderer for CommandPrompts {
     fn notice(&self, news: &News) -> String {
-        let News { conversation, member, location, .. } = news;
+        let News {
+            conversation,
+            member,
+            location,
+            ..
+        } = news;
         let channel = &conversation.channel;
-        let author = news.authors.keys().next().map(Author::as_word).unwrap_or_default();
+        let author = news
+            .authors
+            .keys()
+            .next()
+            .map(Author::as_word)
+            .unwrap_or_default();
         let id = news.ids.last().map(MessageId::as_str).unwrap_or_default();
         let (reply, place) = match news.questions.last() {
             Some(id) => (

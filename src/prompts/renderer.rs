@@ -50,7 +50,11 @@ pub trait Renderer: Send + Sync {
 
     /// Adds the text of a check-in, or of what the operator has told this session alone.
     fn with_quote(&self, prompt: &str, Message { author, body, .. }: &Message) -> String {
-        format!("{prompt}\n@{} wrote: {}", author.as_word(), text::excerpt(body, MAX_QUOTED_CHARS))
+        format!(
+            "{prompt}\n@{} wrote: {}",
+            author.as_word(),
+            text::excerpt(body, MAX_QUOTED_CHARS)
+        )
     }
 
     /// Wraps the briefing of a member that has unread messages already.

@@ -65,11 +65,21 @@ struct TaskPromptWriter<'a> {
 impl TaskPromptWriter<'_> {
     /// The way to give an order. `arguments` are those before `--as`, and `text` the ones after it.
     fn how(&self, verb: &str, arguments: &str, text: &str) -> String {
-        let TaskBrief { channel, member, is_headless, .. } = self.brief;
-        let command = self.prompts.task_command(verb, &channel.name, arguments, &member.handle);
+        let TaskBrief {
+            channel,
+            member,
+            is_headless,
+            ..
+        } = self.brief;
+        let command = self
+            .prompts
+            .task_command(verb, &channel.name, arguments, &member.handle);
         let command = format!("{command} {text}");
         match is_headless {
-            true => format!("call the desk tool task_{verb}, or run: {}", command.trim_end()),
+            true => format!(
+                "call the desk tool task_{verb}, or run: {}",
+                command.trim_end()
+            ),
             false => format!("run: {}", command.trim_end()),
         }
     }
@@ -84,8 +94,14 @@ impl TaskPromptWriter<'_> {
              is all that later tasks learn of your work. desk tells the task's author, so mention nobody."
                 .into(),
         ];
-        if let Some(Workplace { dir, target, check, is_resumed, unread_notes, .. }) =
-            &self.brief.workplace
+        if let Some(Workplace {
+            dir,
+            target,
+            check,
+            is_resumed,
+            unread_notes,
+            ..
+        }) = &self.brief.workplace
         {
             let earlier = if *is_resumed {
                 ", and the work on this task so far as uncommitted changes"
@@ -114,19 +130,30 @@ impl TaskPromptWriter<'_> {
                 "This is your one reminder: your last turn ended with neither. {HONEST}"
             ));
         } else if task.attempts > 0 {
-            lines
-                .push(format!("This is attempt {} of {MAX_ATTEMPTS}. {HONEST}", task.attempts + 1));
+            lines.push(format!(
+                "This is attempt {} of {MAX_ATTEMPTS}. {HONEST}",
+                task.attempts + 1
+            ));
         }
         lines
     }
 
     fn review(&self, task: &Task) -> Vec<String> {
-        let holder = task.holder.as_ref().map(ToString::to_string).unwrap_or_default();
+        let holder = task
+            .holder
+            .as_ref()
+            .map(ToString::to_string)
+            .unwrap_or_default();
         let change = task.snapshot.as_ref().map(|_| {
-            let option = if self.brief.is_headless { " (with diff)" } else { "" };
+            let option = if self.brief.is_headless {
+                " (with diff)"
+            } else {
+                ""
+            };
             let place = &self.brief.workplace;
-            let place =
-                place.as_ref().map_or("", |_| " Your worktree has it as uncommitted changes.");
+            let place = place
+                .as_ref()
+                .map_or("", |_| " Your worktree has it as uncommitted changes.");
             format!(
                 " It has passed the check.{place} To see the change{option}, {}",
                 self.how("show", &format!("{} --diff", task.id), "")
@@ -137,15 +164,28 @@ impl TaskPromptWriter<'_> {
                 "Review what @{holder} has done for the task below. Check the work itself, and do not change it.{}",
                 change.unwrap_or_default()
             ),
-            format!("If it is good, {}", self.how("review", &format!("{} --approve", task.id), "")),
-            format!("If it is not, {}", self.how("review", &task.id.to_string(), "--reject 'WHY'")),
+            format!(
+                "If it is good, {}",
+                self.how("review", &format!("{} --approve", task.id), "")
+            ),
+            format!(
+                "If it is not, {}",
+                self.how("review", &task.id.to_string(), "--reject 'WHY'")
+            ),
             "Give one of these verdicts before this turn ends.".into(),
         ]
     }
 
     fn question(&self, task: &Task) -> Vec<String> {
-        let (TaskBrief { channel, member, is_headless, .. }, id) =
-            (self.brief, task.id.to_string());
+        let (
+            TaskBrief {
+                channel,
+                member,
+                is_headless,
+                ..
+            },
+            id,
+        ) = (self.brief, task.id.to_string());
         let is_asked = task.awaited().any(|asked| *asked == member.handle);
         let thread = Conversation::new(&channel.name, task.file());
         let reply = match is_headless {
@@ -177,19 +217,30 @@ impl TaskPromptWriter<'_> {
     }
 
     fn results(&self) -> Vec<String> {
-        let TaskBrief { channel, member, is_headless, .. } = self.brief;
+        let TaskBrief {
+            channel,
+            member,
+            is_headless,
+            ..
+        } = self.brief;
         let root = Conversation::root(&channel.name);
         let how = match is_headless {
             true => "Your last words in this turn are posted in the channel".into(),
             false => {
-                format!("Post with: {} 'TEXT'", self.prompts.post_command(&root, &member.handle))
+                format!(
+                    "Post with: {} 'TEXT'",
+                    self.prompts.post_command(&root, &member.handle)
+                )
             }
         };
         vec![
             format!(
                 "All the tasks that you added are finished. Tell whoever asked for the work how it stands. {how}"
             ),
-            format!("Only if the goal needs more, {}", self.how("add", "", "'TITLE'")),
+            format!(
+                "Only if the goal needs more, {}",
+                self.how("add", "", "'TITLE'")
+            ),
         ]
     }
 }
@@ -197,38 +248,73 @@ impl TaskPromptWriter<'_> {
 const HONEST: &str =
     "If you cannot finish it, block is an honest way out; never say done for work that is not.";
 
-fn result(Task { id, spec, state, holder, summary, .. }: &Task) -> String {
-    let by = holder.as_ref().map(|holder| format!(" by=\"{holder}\"")).unwrap_or_default();
-    let summary = summary.as_deref().filter(|_| *state != TaskState::Cancelled).unwrap_or_default();
+fn result(
+    Task {
+        id,
+        spec,
+        state,
+        holder,
+        summary,
+        ..
+    }: &Task,
+) -> String {
+    let by = holder
+        .as_ref()
+        .map(|holder| format!(" by=\"{holder}\""))
+        .unwrap_or_default();
+    let summary = summary
+        .as_deref()
+        .filter(|_| *state != TaskState::Cancelled)
+        .unwrap_or_default();
     let text = escape(format!("{}\n{summary}", spec.title).trim_end());
     format!("<task id=\"{id}\" state=\"{state}\"{by}>\n{text}\n</task>")
 }
 
 pub(super) fn render(prompts: &CommandPrompts, brief: &TaskBrief) -> String {
-    let (TaskBrief { channel, member, duty, task, others, left_out, .. }, writer) =
-        (brief, TaskPromptWriter { prompts, brief });
+    let (
+        TaskBrief {
+            channel,
+            member,
+            duty,
+            task,
+            others,
+            left_out,
+            ..
+        },
+        writer,
+    ) = (brief, TaskPromptWriter { prompts, brief });
     let own = task.as_ref().map(|(task, _)| task);
     let (subject, mut lines) = match (duty, own) {
         (Duty::Work, Some(task)) => (format!("Task {} is yours", task.id), writer.work(task)),
-        (Duty::Review, Some(task)) => {
-            (format!("Task {} needs your review", task.id), writer.review(task))
-        }
-        (Duty::Question, Some(task)) => {
-            (format!("Task {} is blocked", task.id), writer.question(task))
-        }
+        (Duty::Review, Some(task)) => (
+            format!("Task {} needs your review", task.id),
+            writer.review(task),
+        ),
+        (Duty::Question, Some(task)) => (
+            format!("Task {} is blocked", task.id),
+            writer.question(task),
+        ),
         _ => ("Your tasks are finished".into(), writer.results()),
     };
     if brief.is_headless && matches!(duty, Duty::Work | Duty::Review) {
         lines.push(format!("After that, answer only {NO_REPLY}."));
     }
     lines.extend(brief.is_retry.then(|| CUT_OFF.into()));
-    let mut prompt = format!("[desk] [#{}] {subject} — you are @{}.", channel.name, member.handle);
+    let mut prompt = format!(
+        "[desk] [#{}] {subject} — you are @{}.",
+        channel.name, member.handle
+    );
     for (number, line) in (1..).zip(lines) {
         prompt += &format!("\n{number}) {line}");
     }
-    for (label, text) in [("Goal", Some(&channel.goal)), ("Your role here", member.role.as_ref())] {
-        prompt
-            .extend(text.filter(|text| !text.is_empty()).map(|text| format!("\n{label}: {text}")));
+    for (label, text) in [
+        ("Goal", Some(&channel.goal)),
+        ("Your role here", member.role.as_ref()),
+    ] {
+        prompt.extend(
+            text.filter(|text| !text.is_empty())
+                .map(|text| format!("\n{label}: {text}")),
+        );
     }
     let mut section = |title: &str, text: String| {
         if !text.is_empty() {
@@ -241,21 +327,34 @@ pub(super) fn render(prompts: &CommandPrompts, brief: &TaskBrief) -> String {
             .then(|| format!("{left_out} more are not shown; desk tasks show has each.")),
     );
     section(
-        if own.is_some() { "The tasks before it reported:" } else { "Their results:" },
+        if own.is_some() {
+            "The tasks before it reported:"
+        } else {
+            "Their results:"
+        },
         results.join("\n"),
     );
-    let Some((task, text)) = task else { return prompt };
+    let Some((task, text)) = task else {
+        return prompt;
+    };
     section("The task:", tagged(Some(text)));
-    section("Said in its thread:", brief.thread.iter().map(quote).collect());
+    section(
+        "Said in its thread:",
+        brief.thread.iter().map(quote).collect(),
+    );
     match duty {
         Duty::Review => section("Its summary:", tagged(task.summary.as_ref())),
-        Duty::Question => {
-            section("Why it is blocked:", tagged(task.block.as_ref().map(|block| &block.text)))
-        }
+        Duty::Question => section(
+            "Why it is blocked:",
+            tagged(task.block.as_ref().map(|block| &block.text)),
+        ),
         _ => section("What happened last:", tagged(task.setback.as_ref())),
     }
-    if let Some(Workplace { conflicts, setup_failure, .. }) =
-        brief.workplace.as_ref().filter(|_| *duty == Duty::Work)
+    if let Some(Workplace {
+        conflicts,
+        setup_failure,
+        ..
+    }) = brief.workplace.as_ref().filter(|_| *duty == Duty::Work)
     {
         let files =
             Some(conflicts[..conflicts.len().min(100)].join("\n")).filter(|it| !it.is_empty());
@@ -263,7 +362,10 @@ pub(super) fn render(prompts: &CommandPrompts, brief: &TaskBrief) -> String {
             "These files have conflicts, with what has landed as the first side. Keep what both sides mean. Where git could mark nothing, your side is in a file that ends in -side, which you must remove:",
             tagged(files.as_ref()),
         );
-        section("The worktree's set-up has failed:", tagged(setup_failure.as_ref()));
+        section(
+            "The worktree's set-up has failed:",
+            tagged(setup_failure.as_ref()),
+        );
         section(WARNING, tagged(task.warning.as_ref()));
     }
     prompt
@@ -272,11 +374,15 @@ pub(super) fn render(prompts: &CommandPrompts, brief: &TaskBrief) -> String {
 const WARNING: &str = "A warning, which you may act on or not:";
 
 fn tagged(text: Option<&String>) -> String {
-    text.map(|it| format!("<task>\n{}\n</task>", escape(it))).unwrap_or_default()
+    text.map(|it| format!("<task>\n{}\n</task>", escape(it)))
+        .unwrap_or_default()
 }
 
 /// The text that joins the turn of a task's holder, if the task has a warning.
 pub fn warning_in_turn(task: &Task) -> Option<String> {
     let warning = tagged(Some(task.warning.as_ref()?));
-    Some(format!("[desk] {WARNING}\n{warning}\nThen go on with {}.", task.id))
+    Some(format!(
+        "[desk] {WARNING}\n{warning}\nThen go on with {}.",
+        task.id
+    ))
 }

@@ -93,21 +93,39 @@ impl InboxItem {
 
     /// The text without the command.
     pub fn what(&self) -> &str {
-        self.text.strip_suffix(&format!(" ({})", self.command)).unwrap_or(&self.text)
+        self.text
+            .strip_suffix(&format!(" ({})", self.command))
+            .unwrap_or(&self.text)
     }
 
     fn about(self, session: &SessionName) -> Self {
-        Self { session_id: Some(session.clone()), ..self }
+        Self {
+            session_id: Some(session.clone()),
+            ..self
+        }
     }
 
     fn quoting(
         kind: InboxKind,
-        Entry { conversation, message, .. }: &Entry,
+        Entry {
+            conversation,
+            message,
+            ..
+        }: &Entry,
         command: String,
     ) -> Self {
         let quote = text::excerpt(&message.body, MAX_QUOTED_CHARS);
-        let item = Self::new(kind, &message.id, &format!("@{}: {quote}", message.author), command);
-        Self { channel: Some(conversation.channel.clone()), id: Some(message.id.clone()), ..item }
+        let item = Self::new(
+            kind,
+            &message.id,
+            &format!("@{}: {quote}", message.author),
+            command,
+        );
+        Self {
+            channel: Some(conversation.channel.clone()),
+            id: Some(message.id.clone()),
+            ..item
+        }
     }
 
     pub fn mention(entry: &Entry) -> Self {
@@ -124,11 +142,28 @@ impl InboxItem {
 
     pub fn unread(channel: &ChannelName, count: u64) -> Self {
         let command = format!("desk channels read {channel} --unread");
-        let item = Self::new(InboxKind::Unread, channel, &format!("{count} unread"), command);
-        Self { channel: Some(channel.clone()), count: Some(count), ..item }
+        let item = Self::new(
+            InboxKind::Unread,
+            channel,
+            &format!("{count} unread"),
+            command,
+        );
+        Self {
+            channel: Some(channel.clone()),
+            count: Some(count),
+            ..item
+        }
     }
 
-    pub fn permission(Permit { id, agent, kind, target, .. }: &Permit) -> Self {
+    pub fn permission(
+        Permit {
+            id,
+            agent,
+            kind,
+            target,
+            ..
+        }: &Permit,
+    ) -> Self {
         let what = format!("{agent} asks to {kind}: {target}");
         Self::new(InboxKind::Permission, id, &what, format!("ta permit {id}")).about(agent)
     }
@@ -136,12 +171,23 @@ impl InboxItem {
     pub fn stalled(agent: &SessionName, tool: &str, minutes: i64) -> Self {
         let what = format!("{agent} has been in one tool call for {minutes} min: {tool}");
         let command = format!("ta agent stop {}", word(agent));
-        Self::new(InboxKind::Stalled, format!("stalled {agent}"), &what, command).about(agent)
+        Self::new(
+            InboxKind::Stalled,
+            format!("stalled {agent}"),
+            &what,
+            command,
+        )
+        .about(agent)
     }
 
     /// `pane` is the command that shows the terminal. `None` unless it waits for an answer.
     pub fn dialog(sighting: &TerminalStatus, pane: String) -> Option<Self> {
-        let TerminalStatus { session, doing, reason, .. } = sighting;
+        let TerminalStatus {
+            session,
+            doing,
+            reason,
+            ..
+        } = sighting;
         let why = sighting.reason_with_question().or(reason.clone())?;
         let what = format!("{session} needs you: {why}");
         let item = Self::new(InboxKind::Dialog, format!("{session} held"), &what, pane);
@@ -152,7 +198,10 @@ impl InboxItem {
     pub fn hold(cause: &str, channel: &ChannelName, members: &[Handle], limit: Limit) -> Self {
         let what = format!("not asked: {}, because {limit}", Handle::list(members));
         let command = limit.remedy(channel);
-        Self { channel: Some(channel.clone()), ..Self::new(InboxKind::Hold, cause, &what, command) }
+        Self {
+            channel: Some(channel.clone()),
+            ..Self::new(InboxKind::Hold, cause, &what, command)
+        }
     }
 
     /// A file of the operator's that cannot be used, and so holds what it governs.
@@ -160,15 +209,32 @@ impl InboxItem {
         Self::new(InboxKind::Hold, &error.message, &error.one_line(), command)
     }
 
-    pub fn budget(BudgetHold { channel, cause, reason, command }: &BudgetHold) -> Self {
+    pub fn budget(
+        BudgetHold {
+            channel,
+            cause,
+            reason,
+            command,
+        }: &BudgetHold,
+    ) -> Self {
         let item = Self::new(InboxKind::Hold, cause, reason, command.clone());
-        Self { channel: Some(channel.clone()), ..item }
+        Self {
+            channel: Some(channel.clone()),
+            ..item
+        }
     }
 
     /// `None` unless the queue has something in it that will not go by itself. `remedy` is the
     /// command that helps if the session is held or absent.
     pub fn delivery(status: &QueueStatus, remedy: String) -> Option<Self> {
-        let QueueStatus { session_id, state, queued, reason, since, .. } = status;
+        let QueueStatus {
+            session_id,
+            state,
+            queued,
+            reason,
+            since,
+            ..
+        } = status;
         // A hold with no time is that of a limit or a budget, which has an item of its own.
         let is_limited = *state == QueueState::Held && since.is_none();
         if *queued == 0 || is_limited {
@@ -185,10 +251,16 @@ impl InboxItem {
             QueueState::Retrying => format!("desk engine deliver {name}"),
             QueueState::Held | QueueState::Booting | QueueState::Offline => remedy,
         };
-        let why = reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+        let why = reason
+            .as_ref()
+            .map(|why| format!(": {why}"))
+            .unwrap_or_default();
         let cause = format!("{session_id} {state}");
         let what = format!("{session_id} is {state}{why}");
         let item = Self::new(InboxKind::Delivery, cause, &what, command);
-        Some(Self { count: Some(*queued), ..item.about(session_id) })
+        Some(Self {
+            count: Some(*queued),
+            ..item.about(session_id)
+        })
     }
 }

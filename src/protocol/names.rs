@@ -30,12 +30,18 @@ impl FromStr for ChannelName {
         let name = text.strip_prefix('#').unwrap_or(text);
         let valid = name.len() <= MAX_NAME
             && name.starts_with(|c: char| c.is_ascii_lowercase())
-            && name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+            && name
+                .bytes()
+                .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'));
         if valid {
             return Ok(Self(name.to_owned()));
         }
         let rule = "use a lowercase letter, then lowercase letters, digits and hyphens";
-        Err(invalid("a channel name", text, format_args!("{rule}, {MAX_NAME} at most")))
+        Err(invalid(
+            "a channel name",
+            text,
+            format_args!("{rule}, {MAX_NAME} at most"),
+        ))
     }
 }
 
@@ -66,7 +72,11 @@ impl Handle {
 
     /// Formats handles as `@alpha @beta`.
     pub fn list(handles: &[Self]) -> String {
-        handles.iter().map(|handle| format!("@{handle}")).collect::<Vec<_>>().join(" ")
+        handles
+            .iter()
+            .map(|handle| format!("@{handle}"))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     pub fn is_human(&self) -> bool {
@@ -85,7 +95,10 @@ impl Handle {
     /// `Lead Dev` becomes `lead-dev`. `None` if that gives no valid handle.
     pub fn slug(text: &str) -> Option<Self> {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        let slug = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
+        let slug = words
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()
+            .join("-");
         slug.to_ascii_lowercase().parse().ok()
     }
 
@@ -110,7 +123,11 @@ impl FromStr for Handle {
             return Ok(Self(name.to_owned()));
         }
         let rule = "use an ASCII letter, then letters, digits, _ and -";
-        Err(invalid("a handle", text, format_args!("{rule}, {MAX_NAME} at most")))
+        Err(invalid(
+            "a handle",
+            text,
+            format_args!("{rule}, {MAX_NAME} at most"),
+        ))
     }
 }
 
@@ -190,12 +207,18 @@ impl FromStr for SessionName {
         let valid = name.len() <= MAX_NAME
             && name.starts_with(char::is_alphanumeric)
             && !name.ends_with(' ')
-            && name.chars().all(|c| c.is_alphanumeric() || " _-.".contains(c));
+            && name
+                .chars()
+                .all(|c| c.is_alphanumeric() || " _-.".contains(c));
         if valid {
             return Ok(Self(name.to_owned()));
         }
         let rule = "use a letter or digit, then letters, digits, spaces, _, - and .";
-        Err(invalid("a session name", text, format_args!("{rule}, {MAX_NAME} bytes at most")))
+        Err(invalid(
+            "a session name",
+            text,
+            format_args!("{rule}, {MAX_NAME} bytes at most"),
+        ))
     }
 }
 
@@ -216,7 +239,11 @@ impl FromStr for HostName {
         let valid =
             (1..=Self::MAX_LEN).contains(&text.len()) && text.chars().all(Handle::is_inner_char);
         let rule = format_args!("use up to {} ASCII letters, digits, _ and -", Self::MAX_LEN);
-        if valid { Ok(Self(text.to_owned())) } else { Err(invalid("a host's name", text, rule)) }
+        if valid {
+            Ok(Self(text.to_owned()))
+        } else {
+            Err(invalid("a host's name", text, rule))
+        }
     }
 }
 
@@ -231,7 +258,10 @@ impl MessageId {
     pub const MAX_LEN: usize = 160;
 
     pub fn new(at: DateTime, entropy: u32) -> Self {
-        Self(format!("msg-{}-{entropy:08x}", at.strftime("%Y%m%d-%H%M%S")))
+        Self(format!(
+            "msg-{}-{entropy:08x}",
+            at.strftime("%Y%m%d-%H%M%S")
+        ))
     }
 
     pub fn digest(&self) -> u64 {
@@ -275,7 +305,17 @@ mod tests {
 
     #[test]
     fn no_name_can_leave_its_folder() {
-        for text in ["", ".", "..", "../a", "a/b", "a\0", "a\n", "-a", &"a".repeat(65)] {
+        for text in [
+            "",
+            ".",
+            "..",
+            "../a",
+            "a/b",
+            "a\0",
+            "a\n",
+            "-a",
+            &"a".repeat(65),
+        ] {
             assert!(text.parse::<ChannelName>().is_err(), "{text:?}");
             assert!(text.parse::<Handle>().is_err(), "{text:?}");
             assert!(text.parse::<SessionName>().is_err(), "{text:?}");
@@ -291,7 +331,10 @@ mod tests {
 
     #[test]
     fn slugs() {
-        assert_eq!(Handle::slug("Lead  Dev v1.2").unwrap().as_str(), "lead-dev-v1-2");
+        assert_eq!(
+            Handle::slug("Lead  Dev v1.2").unwrap().as_str(),
+            "lead-dev-v1-2"
+        );
         assert_eq!(Handle::slug("日本語"), None);
     }
 }

@@ -24,14 +24,28 @@ pub fn inert(text: &str) -> Cow<'_, str> {
         code @ 0..0x20 => char::from_u32(0x2400 + code),
         _ => None,
     };
-    let shown = |c| if is_active(c) { picture(c).unwrap_or('\u{fffd}') } else { c };
+    let shown = |c| {
+        if is_active(c) {
+            picture(c).unwrap_or('\u{fffd}')
+        } else {
+            c
+        }
+    };
     text.chars().map(shown).collect()
 }
 
 /// Like [`inert`], with line breaks and tabs turned into single spaces.
 pub fn inert_line(text: &str) -> String {
-    let parts = text.split(['\n', '\r', '\t', '\u{2028}', '\u{2029}']).map(str::trim);
-    inert(&parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")).into_owned()
+    let parts = text
+        .split(['\n', '\r', '\t', '\u{2028}', '\u{2029}'])
+        .map(str::trim);
+    inert(
+        &parts
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join(" "),
+    )
+    .into_owned()
 }
 
 /// One inert line of at most `chars` characters.
@@ -52,7 +66,10 @@ pub fn strip_colour(text: &str) -> String {
     for piece in pieces {
         let after_code = piece.strip_prefix("(B").or_else(|| {
             let is_parameter = |c: char| c.is_ascii_digit() || c == ';' || c == ':';
-            piece.strip_prefix('[')?.trim_start_matches(is_parameter).strip_prefix(['m', 'K'])
+            piece
+                .strip_prefix('[')?
+                .trim_start_matches(is_parameter)
+                .strip_prefix(['m', 'K'])
         });
         if after_code.is_none() {
             plain.push('\x1b');
@@ -64,8 +81,11 @@ pub fn strip_colour(text: &str) -> String {
 
 /// Keeps, of each line that a progress bar has redrawn, only what was drawn last.
 pub fn last_frames(text: &str) -> String {
-    let last =
-        |line| str::rsplit(line, '\r').find(|frame| !frame.trim().is_empty()).unwrap_or_default();
+    let last = |line| {
+        str::rsplit(line, '\r')
+            .find(|frame| !frame.trim().is_empty())
+            .unwrap_or_default()
+    };
     Vec::from_iter(text.split('\n').map(last)).join("\n")
 }
 
@@ -91,7 +111,9 @@ pub fn digest(bytes: &[u8]) -> u64 {
 /// One word of a shell command that we show to people and agents.
 pub fn shell_word(text: &str) -> String {
     let text = inert(text).replace('\n', "\u{240a}");
-    shlex::try_quote(&text).map(Cow::into_owned).unwrap_or_default()
+    shlex::try_quote(&text)
+        .map(Cow::into_owned)
+        .unwrap_or_default()
 }
 
 /// A goal, role or reason: one inert line of bounded length.
@@ -135,9 +157,10 @@ pub fn replies(count: u64) -> String {
 
 /// Turns CRLF into LF and drops blank lines at both ends.
 pub(super) fn normalise(text: &str) -> String {
-    let (Some(first), Some(last)) =
-        (text.find(|c: char| !c.is_whitespace()), text.rfind(|c: char| !c.is_whitespace()))
-    else {
+    let (Some(first), Some(last)) = (
+        text.find(|c: char| !c.is_whitespace()),
+        text.rfind(|c: char| !c.is_whitespace()),
+    ) else {
         return String::new();
     };
     let start = text[..first].rfind('\n').map_or(0, |at| at + 1);
@@ -146,7 +169,10 @@ pub(super) fn normalise(text: &str) -> String {
     if !kept.contains('\r') {
         return kept.to_owned();
     }
-    kept.split('\n').map(|line| line.trim_end_matches('\r')).collect::<Vec<_>>().join("\n")
+    kept.split('\n')
+        .map(|line| line.trim_end_matches('\r'))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 #[cfg(test)]
@@ -156,11 +182,17 @@ mod tests {
     #[test]
     fn only_colour_is_stripped() {
         assert_eq!(strip_colour("\x1b[01;31m\x1b[Kred\x1b(B\x1b[m"), "red");
-        assert_eq!(strip_colour("a\x1b]0;title and more"), "a\x1b]0;title and more");
+        assert_eq!(
+            strip_colour("a\x1b]0;title and more"),
+            "a\x1b]0;title and more"
+        );
     }
 
     #[test]
     fn active_characters_become_visible() {
-        assert_eq!(inert("a\x1b[201~\r\u{9b}\u{202e}\n\t👩‍💻"), "a␛[201~␍��\n\t👩‍💻");
+        assert_eq!(
+            inert("a\x1b[201~\r\u{9b}\u{202e}\n\t👩‍💻"),
+            "a␛[201~␍��\n\t👩‍💻"
+        );
     }
 }

@@ -16,7 +16,11 @@ pub fn stamp(at: DateTime) -> String {
 /// The instant of a written time that gives its own offset, such as `2026-12-31 20:42:46 +0900`.
 pub fn with_offset(written: &str) -> Option<Timestamp> {
     let (local, offset) = written.split_at_checked("YYYY-MM-DD HH:MM:SS".len())?;
-    if offset.is_empty() { None } else { format!("{local}{}", offset.trim_start()).parse().ok() }
+    if offset.is_empty() {
+        None
+    } else {
+        format!("{local}{}", offset.trim_start()).parse().ok()
+    }
 }
 
 /// `30s`, `5m`, `1h30m`, `2d`, or bare seconds.
@@ -27,7 +31,10 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
         .or_else(|| seconds(text.strip_suffix('d')?, 86_400.0))
         .or_else(|| text.parse::<SignedDuration>().ok()?.try_into().ok())
         .ok_or_else(|| {
-            Error::usage(format!("\"{}\" is not a duration such as 30s or 5m", excerpt(text, 40)))
+            Error::usage(format!(
+                "\"{}\" is not a duration such as 30s or 5m",
+                excerpt(text, 40)
+            ))
         })
 }
 
@@ -53,7 +60,10 @@ pub(super) mod seconds {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
         let seconds = Option::deserialize(input)?;
-        seconds.map(Duration::try_from_secs_f64).transpose().map_err(de::Error::custom)
+        seconds
+            .map(Duration::try_from_secs_f64)
+            .transpose()
+            .map_err(de::Error::custom)
     }
 }
 
@@ -63,9 +73,13 @@ mod tests {
 
     #[test]
     fn durations() {
-        for (text, seconds) in
-            [("90", 90), ("30s", 30), ("5m", 300), ("1h30m", 5400), ("1d", 86_400)]
-        {
+        for (text, seconds) in [
+            ("90", 90),
+            ("30s", 30),
+            ("5m", 300),
+            ("1h30m", 5400),
+            ("1d", 86_400),
+        ] {
             assert_eq!(parse_duration(text), Ok(Duration::from_secs(seconds)));
         }
         for text in ["", "-1", "-5m", "nan", "inf", "soon"] {

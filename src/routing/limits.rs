@@ -25,7 +25,12 @@ pub struct RoundCounts {
 }
 
 impl RoundCounts {
-    pub fn limit(self, Channel { routing, limits, .. }: &Channel) -> Option<Limit> {
+    pub fn limit(
+        self,
+        Channel {
+            routing, limits, ..
+        }: &Channel,
+    ) -> Option<Limit> {
         let is_reached = |count: u32, limit: u32| limit > 0 && count >= limit;
         let is_team = *routing == Routing::Lead && !self.is_supervision;
         if is_team && is_reached(self.hop.saturating_sub(1), limits.max_hops) {
@@ -64,15 +69,34 @@ pub struct Account<'a> {
 
 impl Account<'_> {
     pub fn hold(self) -> Option<BudgetHold> {
-        let Self { budget: Budget { tokens, usd }, charges, channel, agent, day, .. } = self;
-        let owner = if self.is_of_home { "the home".into() } else { format!("#{channel}") };
+        let Self {
+            budget: Budget { tokens, usd },
+            charges,
+            channel,
+            agent,
+            day,
+            ..
+        } = self;
+        let owner = if self.is_of_home {
+            "the home".into()
+        } else {
+            format!("#{channel}")
+        };
         let hold = |cause: String, reason: String, (flag, key): (&str, &str)| {
             let (reason, command) = match self.is_of_home {
-                true => (format!("{reason} (see {key} in settings.json)"), EDIT_SETTINGS.into()),
+                true => (
+                    format!("{reason} (see {key} in settings.json)"),
+                    EDIT_SETTINGS.into(),
+                ),
                 false => (reason, format!("desk channels set {channel} {flag} N")),
             };
             let cause = format!("budget {owner} {day} {cause}");
-            BudgetHold { channel: channel.clone(), cause, reason, command }
+            BudgetHold {
+                channel: channel.clone(),
+                cause,
+                reason,
+                command,
+            }
         };
         let by_tokens = ("--budget-tokens", "budgetTokens");
         if (1..=charges.tokens).contains(&tokens) {
@@ -80,7 +104,11 @@ impl Account<'_> {
             Some(hold(tokens.to_string(), reason, by_tokens))
         } else if (Usd(1)..=charges.cost).contains(&usd) {
             let reason = format!("{owner} has spent today's budget of {usd}");
-            Some(hold(format!("${}", usd.0), reason, ("--budget-usd", "budgetUsd")))
+            Some(hold(
+                format!("${}", usd.0),
+                reason,
+                ("--budget-usd", "budgetUsd"),
+            ))
         } else if usd > Usd(0) && tokens == 0 && charges.is_unpriced {
             let reason = format!(
                 "{agent} reports no cost in dollars, so {owner} needs a token budget to bound it"

@@ -57,12 +57,23 @@ impl Router for Mentions {
         if author.is_desk() {
             return Vec::new();
         }
-        let mentioned = mention::find(&message.body).into_iter().map(|mention| mention.handle);
+        let mentioned = mention::find(&message.body)
+            .into_iter()
+            .map(|mention| mention.handle);
         // A script that posts as the operator still means "no agent" by @human.
-        let mentioned: Vec<Handle> = mentioned.filter(|h| h.is_human() || !author.is(h)).collect();
-        let to_all = mentioned.iter().any(|handle| channel.means_everyone(handle));
-        let narrowed = mentioned.iter().any(|h| h.is_human() || channel.member(h).is_some());
-        let from_session = channel.members.iter().any(|m| author.is(&m.handle) && m.has_session());
+        let mentioned: Vec<Handle> = mentioned
+            .filter(|h| h.is_human() || !author.is(h))
+            .collect();
+        let to_all = mentioned
+            .iter()
+            .any(|handle| channel.means_everyone(handle));
+        let narrowed = mentioned
+            .iter()
+            .any(|h| h.is_human() || channel.member(h).is_some());
+        let from_session = channel
+            .members
+            .iter()
+            .any(|m| author.is(&m.handle) && m.has_session());
         let lead = channel.lead().filter(|_| !from_session);
 
         let implied = |member: &Member| match (position, channel.routing) {
@@ -81,7 +92,12 @@ impl Router for Mentions {
                 lead.is_some_and(|lead| lead.handle == member.handle)
             }
         };
-        let others = channel.members.iter().filter(|member| !author.is(&member.handle));
-        others.filter(|m| m.supervisor || mentioned.contains(&m.handle) || implied(m)).collect()
+        let others = channel
+            .members
+            .iter()
+            .filter(|member| !author.is(&member.handle));
+        others
+            .filter(|m| m.supervisor || mentioned.contains(&m.handle) || implied(m))
+            .collect()
     }
 }

@@ -18,7 +18,9 @@ pub fn of(
         Routing::Direct => Vec::new(),
         _ => doubts(channel, &message.body, &mentioned, recipients),
     };
-    let is_heard = recipients.iter().any(|member| member.is_wakeable() || !member.is_agent());
+    let is_heard = recipients
+        .iter()
+        .any(|member| member.is_wakeable() || !member.is_agent());
     if !is_heard && !is_on_task && !mentioned.iter().any(Handle::is_human) {
         warnings.push(unheard(channel, recipients));
     }
@@ -53,11 +55,15 @@ fn doubts(
             count => format!(", so this goes to {count} agents"),
         }
     };
-    let is_addressed = mentioned.iter().any(|it| is_known(it) || nearest(channel, it).is_some());
+    let is_addressed = mentioned
+        .iter()
+        .any(|it| is_known(it) || nearest(channel, it).is_some());
     let mut warnings = Vec::new();
     for typed in mentioned.iter().filter(|handle| !is_known(handle)) {
         if let Some(member) = nearest(channel, typed) {
-            warnings.push(format!("@{typed} is not a member of #{name}; did you mean @{member}?"));
+            warnings.push(format!(
+                "@{typed} is not a member of #{name}; did you mean @{member}?"
+            ));
         } else if !is_addressed {
             warnings.push(format!("@{typed} is not a member of #{name}{}", instead()));
         }
@@ -65,12 +71,25 @@ fn doubts(
     if !is_addressed {
         // A quote puts its mentions in code on purpose.
         let is_quoted = |it: &Mention| {
-            body[..it.range.start].rsplit('\n').next().is_some_and(|line| line.starts_with('>'))
+            body[..it.range.start]
+                .rsplit('\n')
+                .next()
+                .is_some_and(|line| line.starts_with('>'))
         };
-        let hidden =
-            distinct(mention::in_code(body).into_iter().filter(|it| !is_quoted(it)).collect());
-        for handle in hidden.iter().filter(|handle| channel.member(handle).is_some()) {
-            warnings.push(format!("@{handle} stands in code and is no mention{}", instead()));
+        let hidden = distinct(
+            mention::in_code(body)
+                .into_iter()
+                .filter(|it| !is_quoted(it))
+                .collect(),
+        );
+        for handle in hidden
+            .iter()
+            .filter(|handle| channel.member(handle).is_some())
+        {
+            warnings.push(format!(
+                "@{handle} stands in code and is no mention{}",
+                instead()
+            ));
         }
     }
     warnings.truncate(MAX_NAMED);
@@ -83,13 +102,23 @@ fn nearest<'a>(channel: &'a Channel, stranger: &Handle) -> Option<&'a Handle> {
     let allowed = if typed.as_str().len() < 6 { 1 } else { 2 };
     let distance = |h: &Handle| strsim::osa_distance(typed.as_str(), h.lowercase().as_str());
     let handles = channel.members.iter().map(|member| &member.handle);
-    handles.min_by_key(|handle| distance(handle)).filter(|handle| distance(handle) <= allowed)
+    handles
+        .min_by_key(|handle| distance(handle))
+        .filter(|handle| distance(handle) <= allowed)
 }
 
 fn unheard(channel: &Channel, recipients: &[&Member]) -> String {
     let Channel { name, members, .. } = channel;
     let why = |member: &&Member| {
-        format!("@{} {}", member.handle, if member.muted { "is muted" } else { "has no session" })
+        format!(
+            "@{} {}",
+            member.handle,
+            if member.muted {
+                "is muted"
+            } else {
+                "has no session"
+            }
+        )
     };
     let reasons: Vec<String> = recipients.iter().take(MAX_NAMED).map(why).collect();
     if !reasons.is_empty() {

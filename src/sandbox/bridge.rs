@@ -61,16 +61,28 @@ pub(super) fn launch(
     let variable = service.variable.clone();
 
     let mut bridge = Command::new(system::own_program().map_err(failed)?);
-    bridge.args(HelperRole::Bridge(home, sandbox, service).arguments()?).process_group(0);
+    bridge
+        .args(HelperRole::Bridge(home, sandbox, service).arguments()?)
+        .process_group(0);
     bridge.env_clear().env(PATH_VARIABLE, path).current_dir("/");
     bridge.envs(std::env::var_os(TAG_VARIABLE).map(|tag| (TAG_VARIABLE, tag)));
-    bridge.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(Stdio::null());
+    bridge
+        .stdin(OwnedFd::from(listener))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     bridge.spawn().map_err(failed)?;
 
-    let (program, arguments) =
-        words.split_first().ok_or_else(|| failed(io::ErrorKind::InvalidInput.into()))?;
-    let cause = Command::new(program).args(arguments).env(variable, url).exec();
-    Err(Error::failed(format!("cannot run {}: {cause}", program.display())))
+    let (program, arguments) = words
+        .split_first()
+        .ok_or_else(|| failed(io::ErrorKind::InvalidInput.into()))?;
+    let cause = Command::new(program)
+        .args(arguments)
+        .env(variable, url)
+        .exec();
+    Err(Error::failed(format!(
+        "cannot run {}: {cause}",
+        program.display()
+    )))
 }
 
 /// Serves the socket on stdin, until this process's parent has ended.
@@ -79,7 +91,12 @@ pub(super) fn serve(home: Home, sandbox: Sandbox, service: Service) -> Result<i3
     let path = std::env::var(PATH_VARIABLE).unwrap_or_default();
     let listener = TcpListener::from(io::stdin().as_fd().try_clone_to_owned().map_err(failed)?);
     listener.set_nonblocking(true).map_err(failed)?;
-    let bridge = PortForward { home, sandbox, service, path };
+    let bridge = PortForward {
+        home,
+        sandbox,
+        service,
+        path,
+    };
     runtime::new()?.block_on(async {
         let listener = tokio::net::TcpListener::from_std(listener).map_err(failed)?;
         while std::os::unix::process::parent_id() == parent {
@@ -131,7 +148,13 @@ impl PortForward {
     async fn join(self, client: TcpStream) -> io::Result<()> {
         client.set_nodelay(true)?;
         let admit = |request: &Request, response: Response| {
-            if request.uri().path().as_bytes().ct_eq(self.path.as_bytes()).into() {
+            if request
+                .uri()
+                .path()
+                .as_bytes()
+                .ct_eq(self.path.as_bytes())
+                .into()
+            {
                 return Ok(response);
             }
             let mut refusal = ErrorResponse::new(None);
@@ -146,7 +169,9 @@ impl PortForward {
         let inwards = async {
             while let Some(Ok(message)) = from_program.next().await {
                 if message.is_text() || message.is_binary() {
-                    to_server.write_all(&[&message.into_data()[..], b"\n"].concat()).await?;
+                    to_server
+                        .write_all(&[&message.into_data()[..], b"\n"].concat())
+                        .await?;
                 }
             }
             Ok(())
@@ -154,7 +179,10 @@ impl PortForward {
         let outwards = async {
             let mut lines = BufReader::new(from_server).lines();
             while let Some(line) = lines.next_line().await? {
-                to_program.send(Message::text(line)).await.map_err(io::Error::other)?;
+                to_program
+                    .send(Message::text(line))
+                    .await
+                    .map_err(io::Error::other)?;
             }
             Ok(())
         };

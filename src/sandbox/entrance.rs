@@ -31,7 +31,12 @@ pub struct Entrance {
 impl Entrance {
     pub fn new(home: &Home, member: Membership, env: &Environment) -> Self {
         let path = env.text("PATH").unwrap_or_default().into();
-        Self { home: home.clone(), member, exemption: None, path }
+        Self {
+            home: home.clone(),
+            member,
+            exemption: None,
+            path,
+        }
     }
 
     /// The path of one of the member's own files in desk's home.
@@ -70,7 +75,9 @@ impl Entrance {
             return false;
         }
         let worktree = self.member.dir();
-        let Some(real) = resolve(&worktree.join(path)) else { return false };
+        let Some(real) = resolve(&worktree.join(path)) else {
+            return false;
+        };
         [worktree, self.shared_folder()]
             .iter()
             .filter_map(|it| resolve(it))
@@ -96,7 +103,11 @@ impl Entrance {
     /// The words that go before a program, so that it finds the address of `server` in `variable`.
     /// That server runs in the sandbox.
     pub fn bridged(&self, variable: &str, server: Vec<String>) -> Result<Vec<String>> {
-        let service = Service { variable: variable.into(), words: server, dir: self.member.dir() };
+        let service = Service {
+            variable: variable.into(),
+            words: server,
+            dir: self.member.dir(),
+        };
         let role = HelperRole::Bridged(self.home.path().into(), self.member.sandbox(), service);
         self.member.helper(&self.home, &role)
     }
@@ -106,7 +117,10 @@ impl Entrance {
         let Membership { team, handle, .. } = &self.member;
         let desk = self.member.desk_program(&self.home)?;
         let home = self.home.path().to_string_lossy();
-        let session = team.sessions.get(handle).map_or(handle.as_str(), |name| name.as_str());
+        let session = team
+            .sessions
+            .get(handle)
+            .map_or(handle.as_str(), |name| name.as_str());
         let words = [&desk, "hook", "--home", &home, "--report", "--", session];
         Ok(words.map(shell_word).join(" "))
     }
@@ -130,15 +144,21 @@ impl Entrance {
         let sandbox = self.member.sandbox();
         let files = sandbox.files(&self.home)?;
         let home = self.home.path();
-        let shell =
-            self.script(&HelperRole::Shell(home.into(), sandbox.clone()), "bash", self.exemption)?;
+        let shell = self.script(
+            &HelperRole::Shell(home.into(), sandbox.clone()),
+            "bash",
+            self.exemption,
+        )?;
         files.save_script(SHELL[0], SHELL[1], &shell)?;
 
         // A program also uses git for repositories of its own, such as those of its plugins.
         let root = shell_word(&self.member.team.root.to_string_lossy());
         let is_elsewhere = format!("case \"$(pwd -P) $*\" in *{root}/*) false;; esac");
-        let git =
-            self.script(&HelperRole::Git(home.into(), sandbox), "git", Some(&is_elsewhere))?;
+        let git = self.script(
+            &HelperRole::Git(home.into(), sandbox),
+            "git",
+            Some(&is_elsewhere),
+        )?;
         files.save_script(GIT[0], GIT[1], &git)?;
         Dir::ensure_at(&self.shared_folder())?;
         files.forget_reports()
@@ -147,7 +167,10 @@ impl Entrance {
     /// Fails if a wrapper is missing. A program would then run its commands unconfined, in silence.
     pub fn require_intact(&self) -> Result<()> {
         let wrappers = [self.wrapper(SHELL), self.wrapper(GIT)];
-        match wrappers.iter().find(|path| !crate::platform::process::may_run(path)) {
+        match wrappers
+            .iter()
+            .find(|path| !crate::platform::process::may_run(path))
+        {
             Some(path) => Err(Error::failed(format!(
                 "its way into the sandbox, {}, is missing",
                 path.display()

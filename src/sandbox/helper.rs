@@ -136,7 +136,11 @@ fn enter(home: &Home, sandbox: &Sandbox, words: Vec<OsString>) -> Result<i32> {
         env: variables_named(PASSED.iter().copied()),
         shares_terminal: false,
     };
-    let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+    let streams = [
+        rustix::stdio::stdin(),
+        rustix::stdio::stdout(),
+        rustix::stdio::stderr(),
+    ];
     init::run(&sandbox.connect(home)?, &request, streams).map_err(failed)
 }
 
@@ -147,7 +151,12 @@ fn run_shell(home: &Home, sandbox: &Sandbox, words: Vec<OsString>) -> Result<i32
     let code = enter(home, sandbox, words)?;
     // Few programs print what a proxy has answered.
     if code != 0 {
-        files.refused().into_iter().skip(known).map(SandboxRefusal::Host).for_each(say);
+        files
+            .refused()
+            .into_iter()
+            .skip(known)
+            .map(SandboxRefusal::Host)
+            .for_each(say);
     }
     Ok(code)
 }
@@ -170,11 +179,17 @@ fn run_process(
 ///
 /// This process must have no other child. If the team has no sandbox, it becomes the command.
 pub fn run_telling(home: &Home, policy: &SandboxPolicy, words: Vec<OsString>) -> Result<i32> {
-    let Some((channel, worktree)) = &policy.owner else { return run_here(home, policy, words) };
+    let Some((channel, worktree)) = &policy.owner else {
+        return run_here(home, policy, words);
+    };
     let files = SandboxFiles::open(home, channel, worktree)?;
     files.forget_refusals()?;
     let code = run_here(home, policy, words)?;
-    files.refused().into_iter().map(SandboxRefusal::Host).for_each(say);
+    files
+        .refused()
+        .into_iter()
+        .map(SandboxRefusal::Host)
+        .for_each(say);
     Ok(code)
 }
 
@@ -187,19 +202,30 @@ fn run_here(home: &Home, policy: &SandboxPolicy, words: Vec<OsString>) -> Result
             env,
         );
     }
-    let (program, arguments) = words.split_first().ok_or_else(|| failed("there is no command"))?;
+    let (program, arguments) = words
+        .split_first()
+        .ok_or_else(|| failed("there is no command"))?;
     let mut env = variables_named(["TERM", crate::platform::child::TAG_VARIABLE]);
     env.extend(&policy.interior.env);
     let mut command = Command::new(program);
-    let cause = env.apply(&mut command).args(arguments).current_dir(&policy.dir).exec();
+    let cause = env
+        .apply(&mut command)
+        .args(arguments)
+        .current_dir(&policy.dir)
+        .exec();
     Err(failed(format!("cannot run {}: {cause}", program.display())))
 }
 
 /// A command that runs `words` under a policy, in a process of its own.
 pub fn command_under(policy: &SandboxPolicy, words: &[impl AsRef<OsStr>]) -> io::Result<Command> {
     let mut command = Command::new(crate::platform::reaper::program()?);
-    command.args(HelperRole::Run.arguments().map_err(io::Error::other)?).args(words);
-    command.env_clear().env(POLICY_VARIABLE, serde_json::to_string(policy)?).current_dir("/");
+    command
+        .args(HelperRole::Run.arguments().map_err(io::Error::other)?)
+        .args(words);
+    command
+        .env_clear()
+        .env(POLICY_VARIABLE, serde_json::to_string(policy)?)
+        .current_dir("/");
     command.stdin(std::process::Stdio::null());
     Ok(command)
 }

@@ -73,8 +73,11 @@ pub(super) fn main() -> io::Result<()> {
     descriptors::send(&keeper, &Ok::<_, String>(()), &sockets)?;
     drop(listeners);
 
-    let commands =
-        Arc::new(RunningCommands { env, running: Mutex::default(), has_started: Condvar::new() });
+    let commands = Arc::new(RunningCommands {
+        env,
+        running: Mutex::default(),
+        has_started: Condvar::new(),
+    });
     let reaper = commands.clone();
     thread::Builder::new().spawn(move || reaper.reap())?;
     // With no socket to listen on, the keeper itself sends the only command.
@@ -134,7 +137,10 @@ fn use_proxy(env: &mut Environment, port: u16, token: Option<String>) {
     // Java ignores them too, as it does HOME and TMPDIR.
     let java = [
         format!("-Duser.home=\"{}\"", env.text("HOME").unwrap_or_default()),
-        format!("-Djava.io.tmpdir=\"{}\"", env.text("TMPDIR").unwrap_or_default()),
+        format!(
+            "-Djava.io.tmpdir=\"{}\"",
+            env.text("TMPDIR").unwrap_or_default()
+        ),
         format!("-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort={port}"),
         format!("-Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort={port}"),
         "-Daether.connector.http.useSystemProperties=true".into(),
@@ -150,7 +156,10 @@ fn use_proxy(env: &mut Environment, port: u16, token: Option<String>) {
 /// A command may have broken its own home, which must not keep the sandbox from starting.
 fn fill_home(home: &Path, interior: &Interior) {
     let listed = fs::read_to_string(home.join(LINK_LIST)).unwrap_or_default();
-    for name in listed.lines().filter(|name| !interior.home_links.contains_key(Path::new(name))) {
+    for name in listed
+        .lines()
+        .filter(|name| !interior.home_links.contains_key(Path::new(name)))
+    {
         let _ = fs::remove_file(home.join(name));
     }
     for (name, target) in &interior.home_links {
@@ -161,16 +170,28 @@ fn fill_home(home: &Path, interior: &Interior) {
     }
 
     // A login shell would otherwise have the system's PATH.
-    let profile =
-        format!("export PATH={}\n", shell_word(interior.env.text("PATH").unwrap_or_default()));
-    let links =
-        String::from_iter(interior.home_links.keys().map(|it| format!("{}\n", it.display())));
-    let own = [(".profile", profile.clone()), (".zprofile", profile), (LINK_LIST, links)];
+    let profile = format!(
+        "export PATH={}\n",
+        shell_word(interior.env.text("PATH").unwrap_or_default())
+    );
+    let links = String::from_iter(
+        interior
+            .home_links
+            .keys()
+            .map(|it| format!("{}\n", it.display())),
+    );
+    let own = [
+        (".profile", profile.clone()),
+        (".zprofile", profile),
+        (LINK_LIST, links),
+    ];
     let mut files = interior.home_files.clone();
     files.extend(own.map(|(name, text)| (PathBuf::from(name), text)));
     for (name, text) in files {
         let path = home.join(&name);
-        let is_users_own = name.ancestors().any(|it| interior.home_links.contains_key(it));
+        let is_users_own = name
+            .ancestors()
+            .any(|it| interior.home_links.contains_key(it));
         let is_current = path.is_file() && fs::read_to_string(&path).is_ok_and(|it| it == text);
         if !is_users_own && !is_current {
             let _ = make_room(&path).and_then(|()| fs::write(&path, text));
@@ -213,12 +234,16 @@ impl RunningCommands {
     ) -> io::Result<Pid> {
         let [stdin, stdout, stderr] =
             <[OwnedFd; 3]>::try_from(streams).map_err(|_| io::ErrorKind::InvalidInput)?;
-        let (program, arguments) =
-            request.words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let (program, arguments) = request
+            .words
+            .split_first()
+            .ok_or(io::ErrorKind::InvalidInput)?;
         let mut env = request.env.clone();
         env.extend(&self.env);
         let mut command = Command::new(program);
-        env.apply(&mut command).args(arguments).current_dir(&request.dir);
+        env.apply(&mut command)
+            .args(arguments)
+            .current_dir(&request.dir);
         command.stdin(stdin).stdout(stdout).stderr(stderr);
         system::withhold_descriptors(&mut command);
         if !request.shares_terminal {
@@ -249,7 +274,11 @@ impl RunningCommands {
                 }
             }
             if waited.is_err_and(|cause| cause == rustix::io::Errno::CHILD) && running.is_empty() {
-                drop(self.has_started.wait(running).unwrap_or_else(PoisonError::into_inner));
+                drop(
+                    self.has_started
+                        .wait(running)
+                        .unwrap_or_else(PoisonError::into_inner),
+                );
             }
         }
     }

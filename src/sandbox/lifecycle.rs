@@ -36,7 +36,9 @@ impl Sandbox {
     /// The member's policy, as the last `desk up` has left it.
     pub(super) fn policy(&self, home: &Home) -> Result<(TeamRecord, SandboxPolicy)> {
         let team = home.team(&self.channel)?;
-        let record = home.sandbox_record(&self.channel)?.filter(|it| it.isolation.is_some());
+        let record = home
+            .sandbox_record(&self.channel)?
+            .filter(|it| it.isolation.is_some());
         let (team, record) = team.zip(record).ok_or_else(|| {
             Error::failed(format!("#{} has no sandbox", self.channel))
                 .hint("the operator makes one with: desk up")
@@ -65,7 +67,9 @@ impl Sandbox {
         let mut command = Command::new(system::own_program().map_err(failed)?);
         command.args(HelperRole::Detach(home.path().into(), self.clone()).arguments()?);
         // With the tag of the agent's process, the sandbox ends when that does.
-        command.env_clear().envs(std::env::var_os(TAG_VARIABLE).map(|tag| (TAG_VARIABLE, tag)));
+        command
+            .env_clear()
+            .envs(std::env::var_os(TAG_VARIABLE).map(|tag| (TAG_VARIABLE, tag)));
         command
             .current_dir("/")
             .stdin(Stdio::null())
@@ -119,7 +123,9 @@ impl Sandbox {
 /// The starter waits until stdout closes.
 fn tell_starter(text: &str) {
     let mut stdout = io::stdout();
-    let _ = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+    let _ = stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush());
     if let Ok(null) = std::fs::File::create("/dev/null") {
         let _ = rustix::stdio::dup2_stdout(null);
     }

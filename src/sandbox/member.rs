@@ -39,7 +39,11 @@ impl Membership {
 
     pub fn in_team(team: &TeamRecord, handle: &Handle) -> Option<Self> {
         let entry = team.file.entry_of(handle)?.clone();
-        Some(Self { team: team.clone(), handle: handle.clone(), entry })
+        Some(Self {
+            team: team.clone(),
+            handle: handle.clone(),
+            entry,
+        })
     }
 
     pub fn dir(&self) -> PathBuf {
@@ -47,7 +51,10 @@ impl Membership {
     }
 
     pub fn sandbox(&self) -> Sandbox {
-        Sandbox { channel: self.team.channel.clone(), worktree: self.handle.to_string() }
+        Sandbox {
+            channel: self.team.channel.clone(),
+            worktree: self.handle.to_string(),
+        }
     }
 
     /// `has_route` says that desk knows how to send the commands of its program into the sandbox.
@@ -58,7 +65,11 @@ impl Membership {
     /// A hash of the settings that a running program has been confined by.
     pub fn confinement_digest(&self) -> u64 {
         let file = &self.team.file;
-        let mut settings = json!([file.sandbox, self.entry.sandbox, file.network == Network::Open]);
+        let mut settings = json!([
+            file.sandbox,
+            self.entry.sandbox,
+            file.network == Network::Open
+        ]);
         if self.confinement(false) == Confinement::Process {
             settings = json!([settings, file.readable, file.writable, file.network]);
         }
@@ -76,7 +87,10 @@ impl Membership {
             env.set("pnpm_config_store_dir", &store);
         }
         // A headless agent's process is replaced when its environment changes.
-        env.set("DESK_CONFINEMENT", format!("{:016x}", self.confinement_digest()));
+        env.set(
+            "DESK_CONFINEMENT",
+            format!("{:016x}", self.confinement_digest()),
+        );
     }
 
     /// pnpm chooses the place by its version and by the system.
@@ -93,16 +107,25 @@ impl Membership {
     /// The words that go before a program, so that all of it runs in the sandbox. Of its own
     /// variables, it keeps those in `names`.
     pub fn launcher(&self, home: &Home, names: Vec<String>) -> Result<Vec<String>> {
-        self.helper(home, &HelperRole::Process(home.path().into(), self.sandbox(), names))
+        self.helper(
+            home,
+            &HelperRole::Process(home.path().into(), self.sandbox(), names),
+        )
     }
 
     pub(super) fn desk_program(&self, home: &Home) -> Result<String> {
         let record = home.sandbox_record(&self.team.channel)?;
-        let desk = record.map(|it| it.desk).or(std::env::current_exe().ok()).unwrap_or_default();
+        let desk = record
+            .map(|it| it.desk)
+            .or(std::env::current_exe().ok())
+            .unwrap_or_default();
         Ok(desk.display().to_string())
     }
 
     pub(super) fn helper(&self, home: &Home, role: &HelperRole) -> Result<Vec<String>> {
-        Ok([self.desk_program(home)?].into_iter().chain(role.arguments()?).collect())
+        Ok([self.desk_program(home)?]
+            .into_iter()
+            .chain(role.arguments()?)
+            .collect())
     }
 }

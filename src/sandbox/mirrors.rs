@@ -101,7 +101,9 @@ fn without_logins(text: &str) -> String {
     let mut pieces = text.split("://");
     let mut result = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let end = piece.find(['/', ' ', '\n', '"', '\'']).unwrap_or(piece.len());
+        let end = piece
+            .find(['/', ' ', '\n', '"', '\''])
+            .unwrap_or(piece.len());
         let start = piece[..end].rfind('@').map_or(0, |at| at + 1);
         result += "://";
         result += &piece[start..];
@@ -115,7 +117,10 @@ fn setting(line: &str) -> (String, &str) {
     let key = key.trim_end_matches(':').trim_matches('"');
     // npm's `@scope:registry`, and TOML's `source.mirror.registry`.
     let key = key.rsplit([':', '.']).next().unwrap_or(key);
-    (key.to_ascii_lowercase().replace('_', "-"), value.trim_matches([' ', '=', '"', '\'']))
+    (
+        key.to_ascii_lowercase().replace('_', "-"),
+        value.trim_matches([' ', '=', '"', '\'']),
+    )
 }
 
 fn is_address(line: &str) -> bool {
@@ -130,9 +135,15 @@ impl Mirrors {
             mirrors.variables.insert(name.into(), without_logins(value));
         }
         for (name, variable) in FILES {
-            let path = env.path(variable).unwrap_or_else(|| usual_path(env, user_home, name));
-            let Ok(bytes) = std::fs::read(&path) else { continue };
-            let Ok(whole) = text::decode(&bytes) else { continue };
+            let path = env
+                .path(variable)
+                .unwrap_or_else(|| usual_path(env, user_home, name));
+            let Ok(bytes) = std::fs::read(&path) else {
+                continue;
+            };
+            let Ok(whole) = text::decode(&bytes) else {
+                continue;
+            };
             let kept = if name.ends_with(".xml") {
                 maven_mirrors(&whole)
             } else {
@@ -154,7 +165,10 @@ impl Mirrors {
         let mut kept = String::new();
         let mut header = None;
         let mut is_in_kept_value = false;
-        for line in whole.split(['\r', '\n']).filter(|line| !line.trim().is_empty()) {
+        for line in whole
+            .split(['\r', '\n'])
+            .filter(|line| !line.trim().is_empty())
+        {
             let trimmed = line.trim();
             if trimmed.starts_with('[') {
                 header = Some(line);
@@ -173,7 +187,13 @@ impl Mirrors {
                 }
             }
             if is_in_kept_value {
-                kept.extend(header.take().into_iter().chain([line]).map(|it| format!("{it}\n")));
+                kept.extend(
+                    header
+                        .take()
+                        .into_iter()
+                        .chain([line])
+                        .map(|it| format!("{it}\n")),
+                );
             }
         }
         kept
@@ -181,7 +201,11 @@ impl Mirrors {
 
     /// The servers on loopback that these settings, or the texts in `more`, name.
     pub fn local_hosts(&self, more: &[String]) -> BTreeSet<HostPattern> {
-        let texts = self.variables.values().chain(self.files.values()).chain(more);
+        let texts = self
+            .variables
+            .values()
+            .chain(self.files.values())
+            .chain(more);
         let words = texts
             .flat_map(|text| text.split(|c: char| c.is_whitespace() || "\"'<>=,|;)".contains(c)));
         let host_of = |word: &str| {
@@ -190,7 +214,10 @@ impl Mirrors {
                 .parse::<HostPattern>()
                 .ok()
         };
-        words.filter_map(host_of).filter(|host| host.local_port().is_some()).collect()
+        words
+            .filter_map(host_of)
+            .filter(|host| host.local_port().is_some())
+            .collect()
     }
 }
 
@@ -206,7 +233,9 @@ fn usual_path(env: &Environment, user_home: &Path, name: &str) -> PathBuf {
 }
 
 fn maven_mirrors(settings: &str) -> String {
-    let inner = settings.split_once("<mirrors>").and_then(|(_, it)| it.split_once("</mirrors>"));
+    let inner = settings
+        .split_once("<mirrors>")
+        .and_then(|(_, it)| it.split_once("</mirrors>"));
     match inner {
         Some((mirrors, _)) => format!("<settings><mirrors>{mirrors}</mirrors></settings>\n"),
         None => String::new(),
@@ -260,6 +289,9 @@ mod tests {
             [("PIP_INDEX_URL".into(), "https://m.test/a@b".into())].into()
         );
         assert_eq!(mirrors.harmless_files, Vec::<PathBuf>::new());
-        assert_eq!(mirrors.local_hosts(&[]), ["localhost:4873".parse().unwrap()].into());
+        assert_eq!(
+            mirrors.local_hosts(&[]),
+            ["localhost:4873".parse().unwrap()].into()
+        );
     }
 }

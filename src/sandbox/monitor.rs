@@ -55,14 +55,24 @@ impl SandboxMonitor {
         policy: &SandboxPolicy,
         listener: Option<UnixListener>,
     ) -> Result<Self> {
-        let bounds =
-            policy.interior.bounds.as_ref().ok_or_else(|| cannot_start("it is turned off"))?;
+        let bounds = policy
+            .interior
+            .bounds
+            .as_ref()
+            .ok_or_else(|| cannot_start("it is turned off"))?;
         system::adopt_orphans().map_err(cannot_start)?;
         let (control, inner) = UnixStream::pair().map_err(cannot_start)?;
         let mut command =
             system::first_process(bounds, &system::own_program().map_err(cannot_start)?);
-        command.arg0(init::NAME).args(HelperRole::Init.arguments()?).env_clear().current_dir("/");
-        command.stdin(OwnedFd::from(inner)).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+            .arg0(init::NAME)
+            .args(HelperRole::Init.arguments()?)
+            .env_clear()
+            .current_dir("/");
+        command
+            .stdin(OwnedFd::from(inner))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         let init_pid = command.spawn().map_err(cannot_start)?.id();
         drop(command);
 
@@ -76,18 +86,28 @@ impl SandboxMonitor {
         if let Some(session) = &policy.session {
             interior.env.set("DESK_SESSION_ID", session.as_str());
         }
-        let start = Start { interior, token: token.clone() };
+        let start = Start {
+            interior,
+            token: token.clone(),
+        };
         let passed = Vec::from_iter(listener.iter().map(AsFd::as_fd));
         descriptors::send(&control, &start, &passed).map_err(cannot_start)?;
-        let keeper =
-            Self { isolation: bounds.isolation, init_pid, mark, control, runtime: runtime::new()? };
+        let keeper = Self {
+            isolation: bounds.isolation,
+            init_pid,
+            mark,
+            control,
+            runtime: runtime::new()?,
+        };
 
         let (outcome, sockets) =
             descriptors::receive::<Result<(), String>>(&keeper.control).map_err(cannot_start)?;
         outcome.map_err(cannot_start)?;
         let proxy = Arc::new(Proxy::new(home, policy, token)?);
         let entered = keeper.runtime.enter();
-        proxy.serve(sockets.into_iter().map(TcpListener::from)).map_err(cannot_start)?;
+        proxy
+            .serve(sockets.into_iter().map(TcpListener::from))
+            .map_err(cannot_start)?;
         drop(entered);
         Ok(keeper)
     }
@@ -99,11 +119,19 @@ impl SandboxMonitor {
         if shares_terminal {
             signals::outlast_keys();
         }
-        let request = RunRequest { words, dir, env, shares_terminal };
+        let request = RunRequest {
+            words,
+            dir,
+            env,
+            shares_terminal,
+        };
         let control = self.control.try_clone().map_err(failed)?;
         let run = move || {
-            let streams =
-                [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+            let streams = [
+                rustix::stdio::stdin(),
+                rustix::stdio::stdout(),
+                rustix::stdio::stderr(),
+            ];
             init::run(&control, &request, streams).map_err(failed)
         };
         self.runtime.block_on(runtime::blocking(run))

@@ -103,13 +103,18 @@ fn system_bounds(isolation: Isolation) -> PathRules {
 }
 
 fn grant_reading(bounds: &mut PathRules, path: &Path) {
-    if path.canonicalize().is_ok_and(|real| bounds.access_to(&real) != PathAccess::Write) {
+    if path
+        .canonicalize()
+        .is_ok_and(|real| bounds.access_to(&real) != PathAccess::Write)
+    {
         bounds.set(path, PathAccess::Read);
     }
 }
 
 fn set_all(env: &mut Environment, variables: &TeamVariables) {
-    variables.iter().for_each(|(name, value)| env.set(name.as_str(), value.as_str()));
+    variables
+        .iter()
+        .for_each(|(name, value)| env.set(name.as_str(), value.as_str()));
 }
 
 /// A team's settings, as they apply to one worktree.
@@ -127,18 +132,36 @@ impl WorktreeSettings<'_> {
     }
 
     fn bounds(&self, isolation: Isolation) -> Result<PathRules> {
-        let Self { home, team, record, .. } = self;
+        let Self {
+            home, team, record, ..
+        } = self;
         let mut bounds = system_bounds(isolation);
         bounds.shares_network |= team.file.network == Network::Open;
-        let hidden = [&user_home(team), &team.repository, &record.git_dir, &team.root];
-        for folder in hidden.into_iter().filter(|folder| folder.parent().is_some()) {
+        let hidden = [
+            &user_home(team),
+            &team.repository,
+            &record.git_dir,
+            &team.root,
+        ];
+        for folder in hidden
+            .into_iter()
+            .filter(|folder| folder.parent().is_some())
+        {
             bounds.set(folder, PathAccess::Hidden);
         }
-        let own = [team.worktree(self.worktree), self.private("home"), self.private("tmp")];
+        let own = [
+            team.worktree(self.worktree),
+            self.private("home"),
+            self.private("tmp"),
+        ];
         for folder in own.iter().chain(&expand(team, &team.file.writable)) {
             bounds.set(folder, PathAccess::Write);
         }
-        for path in record.readable.iter().chain(&expand(team, &team.file.readable)) {
+        for path in record
+            .readable
+            .iter()
+            .chain(&expand(team, &team.file.readable))
+        {
             grant_reading(&mut bounds, path);
         }
         bounds.hide_whole(home.path());
@@ -152,9 +175,18 @@ impl WorktreeSettings<'_> {
     }
 
     fn environment(&self) -> Result<Environment> {
-        let Self { home, team, record, worktree, .. } = self;
+        let Self {
+            home,
+            team,
+            record,
+            worktree,
+            ..
+        } = self;
         let mut env = Environment::from(&team.env);
-        record.mirror_variables.iter().for_each(|(name, value)| env.set(name, value));
+        record
+            .mirror_variables
+            .iter()
+            .for_each(|(name, value)| env.set(name, value));
         env.append_to_path(record.desk.parent().unwrap_or(&record.desk));
         env.set("TMPDIR", self.private("tmp"));
         if let Some(worktree) = home.worktree(&team.channel, worktree)? {
@@ -206,7 +238,9 @@ impl WorktreeSettings<'_> {
 
         let mut links = BTreeMap::new();
         for path in granted {
-            let Ok(name) = path.strip_prefix(&user_home) else { continue };
+            let Ok(name) = path.strip_prefix(&user_home) else {
+                continue;
+            };
             let is_linked = name.ancestors().any(|folder| links.contains_key(folder));
             if path != user_home && path.exists() && !is_linked {
                 links.insert(name.to_owned(), path);
@@ -236,7 +270,13 @@ impl SandboxPolicy {
         worktree: &str,
         purpose: Purpose,
     ) -> Result<Self> {
-        let settings = WorktreeSettings { home, team, record, worktree, purpose };
+        let settings = WorktreeSettings {
+            home,
+            team,
+            record,
+            worktree,
+            purpose,
+        };
         Dir::ensure_at(&settings.private("home"))?;
         Dir::ensure_at(&settings.private("tmp"))?;
         let mut env = settings.environment()?;
@@ -244,7 +284,9 @@ impl SandboxPolicy {
         if purpose == Purpose::Member {
             let member = worktree.parse()?;
             session = team.sessions.get(&member).cloned();
-            team.file.entry_of(&member).inspect(|entry| set_all(&mut env, &entry.env));
+            team.file
+                .entry_of(&member)
+                .inspect(|entry| set_all(&mut env, &entry.env));
         }
 
         let reach = settings.reach();
@@ -257,7 +299,10 @@ impl SandboxPolicy {
             forwarded_ports.dedup();
         }
         let interior = Interior {
-            bounds: record.isolation.map(|isolation| settings.bounds(isolation)).transpose()?,
+            bounds: record
+                .isolation
+                .map(|isolation| settings.bounds(isolation))
+                .transpose()?,
             env,
             home_files: record.home_files.clone(),
             home_links: settings.home_links(),
@@ -317,9 +362,14 @@ impl SandboxPolicy {
 
     /// Lets the commands read a program of the user's own, and the files that its command line names.
     pub(super) fn admit_program(&mut self, team: &TeamRecord, words: &[PathBuf]) {
-        let Some(bounds) = &mut self.interior.bounds else { return };
+        let Some(bounds) = &mut self.interior.bounds else {
+            return;
+        };
         let mut finder = Finder::new(&user_home(team), &[&team.root, &self.desk_home]);
         words.iter().for_each(|word| finder.add_program(word));
-        finder.finish().iter().for_each(|path| grant_reading(bounds, path));
+        finder
+            .finish()
+            .iter()
+            .for_each(|path| grant_reading(bounds, path));
     }
 }

@@ -77,13 +77,21 @@ async fn connect_upstream(
         ));
     }
     if let Some(credentials) = upstream.basic_auth() {
-        request.headers_mut().insert(header::PROXY_AUTHORIZATION, credentials.clone());
+        request
+            .headers_mut()
+            .insert(header::PROXY_AUTHORIZATION, credentials.clone());
     }
-    connect(&format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80))).await
+    connect(&format!(
+        "{}:{}",
+        uri.host().unwrap_or_default(),
+        uri.port_u16().unwrap_or(80)
+    ))
+    .await
 }
 
 fn path_of(uri: &Uri) -> Uri {
-    uri.path_and_query().map_or_else(Uri::default, |path| path.clone().into())
+    uri.path_and_query()
+        .map_or_else(Uri::default, |path| path.clone().into())
 }
 
 /// Calls `serve` for each connection, in a task of its own.
@@ -105,7 +113,13 @@ where
 
 impl Proxy {
     pub fn new(home: &Home, policy: &SandboxPolicy, token: Option<String>) -> Result<Self> {
-        let variable = |name: &str| policy.proxy_variables.get(name).cloned().unwrap_or_default();
+        let variable = |name: &str| {
+            policy
+                .proxy_variables
+                .get(name)
+                .cloned()
+                .unwrap_or_default()
+        };
         let upstream = Matcher::builder()
             .all(variable("ALL_PROXY"))
             .http(variable("HTTP_PROXY"))
@@ -114,10 +128,19 @@ impl Proxy {
             .build_lossy();
         let mut team = None;
         if let Some((channel, worktree)) = &policy.owner {
-            team = Some((channel.clone(), SandboxFiles::open(home, channel, worktree)?));
+            team = Some((
+                channel.clone(),
+                SandboxFiles::open(home, channel, worktree)?,
+            ));
         }
         let member = token.zip(policy.session.clone());
-        Ok(Self { home: home.clone(), team, reach: policy.reach.clone(), upstream, member })
+        Ok(Self {
+            home: home.clone(),
+            team,
+            reach: policy.reach.clone(),
+            upstream,
+            member,
+        })
     }
 
     /// The first socket is the proxy's own. Each of the others is a port to forward.
@@ -148,7 +171,10 @@ impl Proxy {
             async move { Ok::<_, Infallible>(proxy.answer(request.map(Body::new)).await) }
         });
         let builder = hyper::server::conn::http1::Builder::new();
-        builder.serve_connection(TokioIo::new(client), service).with_upgrades().await
+        builder
+            .serve_connection(TokioIo::new(client), service)
+            .with_upgrades()
+            .await
     }
 
     async fn answer(&self, request: Request<Body>) -> Response<Body> {
@@ -159,7 +185,10 @@ impl Proxy {
             });
         };
         let is_tunnel = request.method() == Method::CONNECT;
-        let no_address = (StatusCode::BAD_REQUEST, "desk: that is no address for a proxy\n");
+        let no_address = (
+            StatusCode::BAD_REQUEST,
+            "desk: that is no address for a proxy\n",
+        );
         if !is_tunnel && uri.scheme_str() != Some("http") {
             return no_address.into_response();
         }
@@ -186,7 +215,10 @@ impl Proxy {
             self.pass_on(&host, request).await
         };
         answered.unwrap_or_else(|cause| {
-            (StatusCode::BAD_GATEWAY, format!("desk: cannot reach {host}: {cause}\n"))
+            (
+                StatusCode::BAD_GATEWAY,
+                format!("desk: cannot reach {host}: {cause}\n"),
+            )
                 .into_response()
         })
     }
@@ -198,16 +230,22 @@ impl Proxy {
             NetworkReach::Known(listed) => listed,
         };
         // The first check may still be learning while the first task is worked on.
-        let learned =
-            self.team.as_ref().and_then(|(channel, _)| self.home.learned_hosts(channel).ok());
-        listed.iter().chain(learned.iter().flatten()).any(|host| host.covers(wanted))
+        let learned = self
+            .team
+            .as_ref()
+            .and_then(|(channel, _)| self.home.learned_hosts(channel).ok());
+        listed
+            .iter()
+            .chain(learned.iter().flatten())
+            .any(|host| host.covers(wanted))
     }
 
     fn upstream_for(&self, scheme: &str, host: &HostPattern) -> Option<Intercept> {
         if host.is_loopback() {
             return None;
         }
-        self.upstream.intercept(&format!("{scheme}://{host}").parse().ok()?)
+        self.upstream
+            .intercept(&format!("{scheme}://{host}").parse().ok()?)
     }
 
     async fn open_tunnel(
@@ -217,7 +255,9 @@ impl Proxy {
     ) -> io::Result<Response<Body>> {
         let mut server = self.connect_through(host).await?;
         tokio::spawn(async move {
-            let client = hyper::upgrade::on(request).await.map_err(io::Error::other)?;
+            let client = hyper::upgrade::on(request)
+                .await
+                .map_err(io::Error::other)?;
             copy_bidirectional(&mut TokioIo::new(client), &mut server).await
         });
         Ok(Response::default())
@@ -228,13 +268,20 @@ impl Proxy {
         let Some(upstream) = self.upstream_for("https", host) else {
             return Ok(Box::new(connect(&address).await?));
         };
-        let request = Request::connect(&address).header(header::HOST, &address).body(Body::empty());
+        let request = Request::connect(&address)
+            .header(header::HOST, &address)
+            .body(Body::empty());
         let mut request = request.map_err(io::Error::other)?;
         let response = exchange(connect_upstream(&upstream, &mut request).await?, request).await?;
         if !response.status().is_success() {
-            return Err(io::Error::other(format!("your own proxy answers {}", response.status())));
+            return Err(io::Error::other(format!(
+                "your own proxy answers {}",
+                response.status()
+            )));
         }
-        let tunnel = hyper::upgrade::on(response).await.map_err(io::Error::other)?;
+        let tunnel = hyper::upgrade::on(response)
+            .await
+            .map_err(io::Error::other)?;
         Ok(Box::new(TokioIo::new(tunnel)))
     }
 
@@ -244,7 +291,11 @@ impl Proxy {
         mut request: Request<Body>,
     ) -> io::Result<Response<Body>> {
         // With another name in this header, one server could be asked for another's site.
-        let port = request.uri().port().map(|port| format!(":{port}")).unwrap_or_default();
+        let port = request
+            .uri()
+            .port()
+            .map(|port| format!(":{port}"))
+            .unwrap_or_default();
         let name =
             HeaderValue::try_from(format!("{}{port}", host.name())).map_err(io::Error::other)?;
         let headers = request.headers_mut();
@@ -263,16 +314,30 @@ impl Proxy {
 
     /// Passes a request on to desk's server, as the sandbox's member whatever the request says.
     async fn ask_desk(&self, request: Request<Body>) -> Result<Response<Body>> {
-        let given = request.headers().get(header::AUTHORIZATION).map(HeaderValue::as_bytes);
-        let given = given.and_then(|it| it.strip_prefix(b"Bearer ")).unwrap_or_default();
-        let member = self.member.as_ref().filter(|(token, _)| given.ct_eq(token.as_bytes()).into());
+        let given = request
+            .headers()
+            .get(header::AUTHORIZATION)
+            .map(HeaderValue::as_bytes);
+        let given = given
+            .and_then(|it| it.strip_prefix(b"Bearer "))
+            .unwrap_or_default();
+        let member = self
+            .member
+            .as_ref()
+            .filter(|(token, _)| given.ct_eq(token.as_bytes()).into());
         let (_, session) = member.ok_or_else(|| {
-            Error::new(Kind::Forbidden, "only a member's own commands reach desk from its sandbox")
+            Error::new(
+                Kind::Forbidden,
+                "only a member's own commands reach desk from its sandbox",
+            )
         })?;
         let server = self.connect_to_desk().await?;
         let unanswered = |cause: &dyn std::fmt::Display| {
-            Error::new(Kind::NoServer, format!("desk's server has not answered: {cause}"))
-                .hint("the request may have been carried out")
+            Error::new(
+                Kind::NoServer,
+                format!("desk's server has not answered: {cause}"),
+            )
+            .hint("the request may have been carried out")
         };
 
         let token = home_token::for_session(&self.home, session)?;
@@ -284,7 +349,9 @@ impl Proxy {
         if let Some(kind) = request.headers().get(header::CONTENT_TYPE) {
             builder = builder.header(header::CONTENT_TYPE, kind);
         }
-        let relayed = builder.body(request.into_body()).map_err(|cause| unanswered(&cause))?;
+        let relayed = builder
+            .body(request.into_body())
+            .map_err(|cause| unanswered(&cause))?;
         match exchange(server, relayed).await {
             Ok(response) => Ok(response.map(Body::new)),
             // The command repeats a request that gets no reply of desk's, which is safe.

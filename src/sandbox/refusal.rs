@@ -73,7 +73,8 @@ fn mentions(line: &str, words: &[&str]) -> bool {
 
 fn words_of(line: &str) -> impl Iterator<Item = &str> {
     let is_separator = |c: char| c.is_whitespace() || "'\"`‘’“”()[]<>,;=".contains(c);
-    line.split(is_separator).map(|word| word.trim_end_matches([':', '.']))
+    line.split(is_separator)
+        .map(|word| word.trim_end_matches([':', '.']))
 }
 
 /// The refusal that the output of a failed command points to. The proxy has refused `hosts`.
@@ -99,20 +100,29 @@ pub fn find(
 
 /// A port on which nothing listens in the sandbox, and something does outside.
 fn local_port(policy: &SandboxPolicy, line: &str) -> Option<SandboxRefusal> {
-    let has_own_network = policy.interior.bounds.as_ref().is_some_and(|it| !it.shares_network);
+    let has_own_network = policy
+        .interior
+        .bounds
+        .as_ref()
+        .is_some_and(|it| !it.shares_network);
     let is_local = mentions(line, &["localhost", "127.0.0.1", "::1"]);
     if !has_own_network || !is_local || !mentions(line, &PORT_FAILURES) {
         return None;
     }
-    let numbers =
-        line.split(|c: char| !c.is_ascii_alphanumeric()).filter_map(|it| it.parse::<u16>().ok());
+    let numbers = line
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter_map(|it| it.parse::<u16>().ok());
     let is_taken = |port: &u16| {
         let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, *port));
         bound.is_err_and(|cause| cause.kind() == std::io::ErrorKind::AddrInUse)
     };
-    let port =
-        numbers.filter(|port| !policy.interior.forwarded_ports.contains(port)).find(is_taken)?;
-    format!("localhost:{port}").parse().ok().map(SandboxRefusal::Host)
+    let port = numbers
+        .filter(|port| !policy.interior.forwarded_ports.contains(port))
+        .find(is_taken)?;
+    format!("localhost:{port}")
+        .parse()
+        .ok()
+        .map(SandboxRefusal::Host)
 }
 
 /// A path that is there for the user, and not for the command.
@@ -122,24 +132,42 @@ fn path(team: &TeamRecord, policy: &SandboxPolicy, line: &str) -> Option<Sandbox
     if !mentions(line, &UNWRITABLE) && !mentions(line, &UNREADABLE) {
         return None;
     }
-    let user_home = Environment::from(&team.env).user_home()?.canonicalize().ok()?;
+    let user_home = Environment::from(&team.env)
+        .user_home()?
+        .canonicalize()
+        .ok()?;
     let own_home = policy.interior.env.path("HOME")?;
     let of_word = |word: &str| {
         let named = policy.dir.join(word);
-        let outside = named.strip_prefix(&own_home).map_or(named.clone(), |it| user_home.join(it));
+        let outside = named
+            .strip_prefix(&own_home)
+            .map_or(named.clone(), |it| user_home.join(it));
         // What is to be made is not there yet, so its folder is what counts.
         let mut places = outside.ancestors().take(if is_write { 2 } else { 1 });
         let real = places.find_map(|place| place.canonicalize().ok())?;
-        let needed = if is_write { PathAccess::Write } else { PathAccess::Read };
+        let needed = if is_write {
+            PathAccess::Write
+        } else {
+            PathAccess::Read
+        };
         let is_off_limits = user_home.starts_with(&real)
-            || [&policy.desk_home, &team.root].iter().any(|folder| real.starts_with(folder))
-            || ["/dev", "/proc"].iter().any(|folder| real.starts_with(folder));
+            || [&policy.desk_home, &team.root]
+                .iter()
+                .any(|folder| real.starts_with(folder))
+            || ["/dev", "/proc"]
+                .iter()
+                .any(|folder| real.starts_with(folder));
         if bounds.access_to(&real) >= needed || is_off_limits {
             return None;
         }
-        let entry =
-            real.strip_prefix(&user_home).map_or(real.clone(), |it| Path::new("~").join(it));
-        Some(if is_write { SandboxRefusal::Writing(entry) } else { SandboxRefusal::Reading(entry) })
+        let entry = real
+            .strip_prefix(&user_home)
+            .map_or(real.clone(), |it| Path::new("~").join(it));
+        Some(if is_write {
+            SandboxRefusal::Writing(entry)
+        } else {
+            SandboxRefusal::Reading(entry)
+        })
     };
     let paths =
         Vec::from_iter(words_of(line).filter(|it| it.starts_with('/') || it.starts_with("../")));

@@ -25,12 +25,24 @@ static LOOKUPS: Mutex<BTreeMap<String, Arc<DnsQuery>>> = Mutex::new(BTreeMap::ne
 fn lookup_of(address: &str) -> Arc<DnsQuery> {
     let mut lookups = locked(&LOOKUPS);
     lookups.retain(|_, lookup| lookup.started_at.elapsed() < LIFETIME);
-    let new = || Arc::new(DnsQuery { started_at: Instant::now(), addresses: OnceCell::new() });
-    lookups.entry(address.to_owned()).or_insert_with(new).clone()
+    let new = || {
+        Arc::new(DnsQuery {
+            started_at: Instant::now(),
+            addresses: OnceCell::new(),
+        })
+    };
+    lookups
+        .entry(address.to_owned())
+        .or_insert_with(new)
+        .clone()
 }
 
 /// `address` is `HOST:PORT`. A failure is not remembered.
 pub(super) async fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
     let ask = || async { lookup_host(address).await.map(Vec::from_iter) };
-    lookup_of(address).addresses.get_or_try_init(ask).await.cloned()
+    lookup_of(address)
+        .addresses
+        .get_or_try_init(ask)
+        .await
+        .cloned()
 }

@@ -24,14 +24,21 @@ pub struct Secrets(Option<AhoCorasick>);
 /// The value in one line of a `.env`, INI, YAML or JSON file. A line of a key file is all value.
 fn value_in(line: &str) -> &str {
     let line = line.trim();
-    let separator = [line.find('='), line.find(": ")].into_iter().flatten().min();
+    let separator = [line.find('='), line.find(": ")]
+        .into_iter()
+        .flatten()
+        .min();
     let value = separator.map_or("", |at| line[at + 1..].trim());
     if value.trim_matches('=').is_empty() && !line.contains(' ') && line.len() > 40 {
         return line;
     }
     match value.chars().next() {
         Some(quote @ ('"' | '\'')) => value[1..].split(quote).next().unwrap_or_default(),
-        _ => value.split(" #").next().unwrap_or_default().trim_end_matches([',', ' ']),
+        _ => value
+            .split(" #")
+            .next()
+            .unwrap_or_default()
+            .trim_end_matches([',', ' ']),
     }
 }
 
@@ -56,7 +63,11 @@ fn values_in_file(text: &str) -> Vec<String> {
         }
         return values;
     }
-    let lines = Vec::from_iter(text.split(['\r', '\n']).map(str::trim).filter(|it| !it.is_empty()));
+    let lines = Vec::from_iter(
+        text.split(['\r', '\n'])
+            .map(str::trim)
+            .filter(|it| !it.is_empty()),
+    );
     let mut values = Vec::from_iter(lines.iter().map(|line| value_in(line).to_owned()));
     // A file of one word, as Rails has for its key.
     if let [only] = lines[..]
@@ -69,12 +80,23 @@ fn values_in_file(text: &str) -> Vec<String> {
 
 impl Secrets {
     pub fn of(team: &TeamRecord) -> Self {
-        let of_agents = team.file.agents.values().flat_map(|entry| entry.env.values());
-        let mut values =
-            Vec::from_iter(team.file.env.values().chain(of_agents).map(ToString::to_string));
+        let of_agents = team
+            .file
+            .agents
+            .values()
+            .flat_map(|entry| entry.env.values());
+        let mut values = Vec::from_iter(
+            team.file
+                .env
+                .values()
+                .chain(of_agents)
+                .map(ToString::to_string),
+        );
         for path in team.copies.iter().map(|path| team.repository.join(path)) {
             if values.len() < MAX_VALUES
-                && path.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE_BYTES)
+                && path
+                    .metadata()
+                    .is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE_BYTES)
                 && let Ok(bytes) = std::fs::read(&path)
                 && let Ok(text) = text::decode(&bytes)
             {
@@ -97,12 +119,21 @@ impl Secrets {
         if long.is_empty() {
             return Self(None);
         }
-        Self(AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(long).ok())
+        Self(
+            AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostLongest)
+                .build(long)
+                .ok(),
+        )
     }
 
     pub fn mask_bytes<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        let Some(finder) = &self.0 else { return bytes.into() };
-        finder.replace_all_bytes(bytes, &vec![MASK; finder.patterns_len()]).into()
+        let Some(finder) = &self.0 else {
+            return bytes.into();
+        };
+        finder
+            .replace_all_bytes(bytes, &vec![MASK; finder.patterns_len()])
+            .into()
     }
 
     pub fn mask(&self, text: &str) -> String {
@@ -118,16 +149,32 @@ mod tests {
     fn the_values_of_each_kind_of_file_are_masked_and_short_settings_are_not() {
         let key_line = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQ==";
         for (file, secret) in [
-            ("DEBUG=true\r\nexport KEY = 'made up value' # mine\r\n", "made up value"),
+            (
+                "DEBUG=true\r\nexport KEY = 'made up value' # mine\r\n",
+                "made up value",
+            ),
             ("KEY=made-up-value # mine\nPORT=80", "made-up-value"),
-            ("URL=postgres://me:made-up-password@db/shop\nA=1", "made-up-password"),
+            (
+                "URL=postgres://me:made-up-password@db/shop\nA=1",
+                "made-up-password",
+            ),
             ("stripe:\n  key: made-up-value\n", "made-up-value"),
-            (r#"{"a":[{"key":"made-up-value"}],"on":"true"}"#, "made-up-value"),
+            (
+                r#"{"a":[{"key":"made-up-value"}],"on":"true"}"#,
+                "made-up-value",
+            ),
             ("0123456789abcdef\n", "0123456789abcdef"),
-            (&format!("-----BEGIN KEY-----\n{key_line}\n-----END KEY-----\n"), key_line),
+            (
+                &format!("-----BEGIN KEY-----\n{key_line}\n-----END KEY-----\n"),
+                key_line,
+            ),
         ] {
             let secrets = Secrets::from_values(&values_in_file(file));
-            assert_eq!(secrets.mask(&format!("true: {secret}!")), "true: ***!", "{file}");
+            assert_eq!(
+                secrets.mask(&format!("true: {secret}!")),
+                "true: ***!",
+                "{file}"
+            );
         }
     }
 }

@@ -31,10 +31,19 @@ pub fn survey(
     shell: &Environment,
     git: GitFacts,
 ) -> Result<SandboxRecord> {
-    let isolation = team.file.sandbox.then(|| strongest_isolation(home)).transpose()?;
+    let isolation = team
+        .file
+        .sandbox
+        .then(|| strongest_isolation(home))
+        .transpose()?;
     let mut env = shell.clone();
-    team.env.iter().for_each(|(name, value)| env.set(name, value));
-    team.file.env.iter().for_each(|(name, value)| env.set(name.as_str(), value.as_str()));
+    team.env
+        .iter()
+        .for_each(|(name, value)| env.set(name, value));
+    team.file
+        .env
+        .iter()
+        .for_each(|(name, value)| env.set(name.as_str(), value.as_str()));
     let user_home = env.user_home().unwrap_or_default();
     let desk = desk_program()?;
     let mut mirrors = Mirrors::of(&env, &user_home);
@@ -93,8 +102,11 @@ pub fn strongest_isolation(home: &Home) -> Result<Isolation> {
             Err(cause) => causes.push(format!("with {isolation}, {cause}")),
         }
     }
-    Err(Error::refused(format!("the check cannot be confined here: {}", causes.join("; ")))
-        .hint("to run what agents write with all your rights, add sandbox = false to desk.toml"))
+    Err(Error::refused(format!(
+        "the check cannot be confined here: {}",
+        causes.join("; ")
+    ))
+    .hint("to run what agents write with all your rights, add sandbox = false to desk.toml"))
 }
 
 /// Whether any isolation holds on this machine, for a desk whose home is at this path.
@@ -117,12 +129,18 @@ fn probe(home: &Home, isolation: Isolation) -> std::io::Result<()> {
         return Ok(());
     }
     let stderr = String::from_utf8_lossy(&tried.stderr);
-    Err(std::io::Error::other(describe_exit("a trial", tried.status, &stderr)))
+    Err(std::io::Error::other(describe_exit(
+        "a trial",
+        tried.status,
+        &stderr,
+    )))
 }
 
 /// What a command in the sandbox can reach, one line each. `desk up` shows these.
 pub fn grant(team: &TeamRecord, record: &SandboxRecord) -> Vec<String> {
-    let Some(isolation) = record.isolation else { return Vec::new() };
+    let Some(isolation) = record.isolation else {
+        return Vec::new();
+    };
     let user_home = Environment::from(&team.env).user_home().unwrap_or_default();
     let short = |path: &Path| match path.strip_prefix(&user_home) {
         Ok(rest) => Path::new("~").join(rest).display().to_string(),
@@ -131,8 +149,12 @@ pub fn grant(team: &TeamRecord, record: &SandboxRecord) -> Vec<String> {
     let is_toolchain = |path: &&PathBuf| path.is_dir() && !path.starts_with(&record.git_dir);
     let toolchains = record.readable.iter().filter(is_toolchain);
     let toolchains = String::from_iter(toolchains.map(|path| format!(", {}", short(path))));
-    let mirrors =
-        String::from_iter(record.local_mirrors.iter().map(|host| format!(", and {host}")));
+    let mirrors = String::from_iter(
+        record
+            .local_mirrors
+            .iter()
+            .map(|host| format!(", and {host}")),
+    );
     let learned = "the hosts that the set-up and the check use on your own commit";
     let network = match team.file.network {
         Network::Hosts(_) => format!("{learned}{mirrors}"),

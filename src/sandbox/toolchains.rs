@@ -69,15 +69,25 @@ fn real(path: &Path) -> PathBuf {
 impl Finder {
     pub fn new(user_home: &Path, private: &[&Path]) -> Self {
         let private = private.iter().map(|path| real(path)).collect();
-        Self { user_home: real(user_home), private, found: BTreeSet::new() }
+        Self {
+            user_home: real(user_home),
+            private,
+            found: BTreeSet::new(),
+        }
     }
 
     /// Leaves out what is inside another of the paths.
     pub fn finish(self) -> BTreeSet<PathBuf> {
         let is_inner = |path: &Path| {
-            path.ancestors().skip(1).any(|it| self.found.contains(it) && real(path).starts_with(it))
+            path.ancestors()
+                .skip(1)
+                .any(|it| self.found.contains(it) && real(path).starts_with(it))
         };
-        self.found.iter().filter(|path| !is_inner(path)).cloned().collect()
+        self.found
+            .iter()
+            .filter(|path| !is_inner(path))
+            .cloned()
+            .collect()
     }
 
     pub fn add_toolchains(&mut self, env: &Environment) {
@@ -93,7 +103,10 @@ impl Finder {
             }
             self.add_installation(&real(&folder));
             let entries = folder.read_dir().into_iter().flatten().flatten();
-            for link in entries.map(|entry| entry.path()).filter(|path| path.is_symlink()) {
+            for link in entries
+                .map(|entry| entry.path())
+                .filter(|path| path.is_symlink())
+            {
                 self.add_program(&link);
             }
         }
@@ -105,7 +118,10 @@ impl Finder {
         if !program.is_file() || !self.add(path) {
             return;
         }
-        let packages = program.ancestors().filter(|it| it.ends_with("node_modules")).last();
+        let packages = program
+            .ancestors()
+            .filter(|it| it.ends_with("node_modules"))
+            .last();
         if let Some(packages) = packages {
             self.add(packages);
         } else if let Some(folder) = program.parent() {
@@ -115,7 +131,9 @@ impl Finder {
 
     fn add_installation(&mut self, bin: &Path) {
         let Some(prefix) = bin.parent() else { return };
-        let has_libraries = LIBRARY_FOLDERS.iter().any(|name| prefix.join(name).is_dir());
+        let has_libraries = LIBRARY_FOLDERS
+            .iter()
+            .any(|name| prefix.join(name).is_dir());
         // A checkout has its owner's own files, and ~/.local has those of every program.
         let is_personal = prefix.join(".git").exists() || prefix == self.user_home.join(".local");
         if bin.ends_with("bin") && has_libraries && !is_personal {
@@ -125,10 +143,15 @@ impl Finder {
 
     /// Returns false if the path is missing, private, or the system's.
     fn add(&mut self, path: &Path) -> bool {
-        let Ok(real) = path.canonicalize() else { return false };
+        let Ok(real) = path.canonicalize() else {
+            return false;
+        };
         let is_system = |path: &Path| SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
         let is_private = self.user_home.starts_with(&real)
-            || self.private.iter().any(|it| it.starts_with(&real) || real.starts_with(it));
+            || self
+                .private
+                .iter()
+                .any(|it| it.starts_with(&real) || real.starts_with(it));
         let is_granted = is_system(path) && is_system(&real) && !real.starts_with(&self.user_home);
         if path.is_relative() || is_private || is_granted {
             return false;
@@ -151,17 +174,32 @@ mod tests {
         let home = folder.path().canonicalize().unwrap();
         let folders = ".cargo/bin .rustup .local/bin .local/lib node/bin node/lib jdk/bin jdk/lib \
                        dotfiles/bin dotfiles/lib dotfiles/.git shop/.venv/bin .ssh";
-        folders.split(' ').for_each(|name| fs::create_dir_all(home.join(name)).unwrap());
+        folders
+            .split(' ')
+            .for_each(|name| fs::create_dir_all(home.join(name)).unwrap());
         fs::write(home.join("jdk/bin/java"), "").unwrap();
         symlink(home.join("jdk/bin/java"), home.join(".local/bin/java")).unwrap();
-        let path = [".cargo/bin", ".local/bin", "node/bin", "dotfiles/bin", "shop/.venv/bin", ""];
+        let path = [
+            ".cargo/bin",
+            ".local/bin",
+            "node/bin",
+            "dotfiles/bin",
+            "shop/.venv/bin",
+            "",
+        ];
         let mut env = Environment::default();
-        env.set("PATH", std::env::join_paths(path.map(|name| home.join(name))).unwrap());
+        env.set(
+            "PATH",
+            std::env::join_paths(path.map(|name| home.join(name))).unwrap(),
+        );
 
         let mut finder = Finder::new(&home, &[&home.join("shop")]);
         finder.add_toolchains(&env);
         let expected =
             ".cargo/bin .local/bin .local/bin/java .local/lib .rustup dotfiles/bin jdk node";
-        assert_eq!(finder.finish(), expected.split(' ').map(|name| home.join(name)).collect());
+        assert_eq!(
+            finder.finish(),
+            expected.split(' ').map(|name| home.join(name)).collect()
+        );
     }
 }

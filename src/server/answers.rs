@@ -38,7 +38,10 @@ impl AnswerPoster {
         let scribe = self.clone();
         let post =
             move |result: Option<&TurnResult>| _ = scribe.home.or_report(scribe.post_late(result));
-        LateResults { channel: self.job.conversation.channel.clone(), post: Arc::new(post) }
+        LateResults {
+            channel: self.job.conversation.channel.clone(),
+            post: Arc::new(post),
+        }
     }
 
     fn post_late(&self, result: Option<&TurnResult>) -> Result<()> {
@@ -47,8 +50,16 @@ impl AnswerPoster {
         let id = ids::message_id()?;
         let (kind, note) = match result {
             Some(result) if result.is_no_reply() => return Ok(()),
-            Some(TurnResult { ending: Ending::Answered, answer, .. }) => {
-                return if answer.is_empty() { Ok(()) } else { self.post(id, handle, answer) };
+            Some(TurnResult {
+                ending: Ending::Answered,
+                answer,
+                ..
+            }) => {
+                return if answer.is_empty() {
+                    Ok(())
+                } else {
+                    self.post(id, handle, answer)
+                };
             }
             Some(result) => (InboxKind::Failure, failure_note(handle, name, result)),
             None => (InboxKind::Result, lost_result_note(handle, name)),
@@ -56,7 +67,13 @@ impl AnswerPoster {
         self.post(id.clone(), &Handle::desk(), &note)?;
         let channel = Some(self.job.conversation.channel.clone());
         let session = Some(name.clone());
-        Ledger::open(&self.home)?.alert(&Alert { id, kind, channel, session, text: note })
+        Ledger::open(&self.home)?.alert(&Alert {
+            id,
+            kind,
+            channel,
+            session,
+            text: note,
+        })
     }
 
     /// Works out what a turn has come to, and fills in the job's report. Returns what is to be posted
@@ -81,14 +98,24 @@ impl AnswerPoster {
             Ending::Answered | Ending::Denied { .. } if !result.answer.is_empty() => {
                 (handle.clone(), result.answer.clone())
             }
-            _ => (Handle::desk(), failure_note(handle, &self.named.name, result)),
+            _ => (
+                Handle::desk(),
+                failure_note(handle, &self.named.name, result),
+            ),
         };
-        Ok(Some(Unposted { author, text, failure }))
+        Ok(Some(Unposted {
+            author,
+            text,
+            failure,
+        }))
     }
 
     /// What the agent has posted during this turn, if its last words only repeat that or are none.
     fn own_answer(&self, result: &TurnResult) -> Option<Entry> {
-        if !matches!(result.ending, Ending::Answered | Ending::Empty | Ending::Denied { .. }) {
+        if !matches!(
+            result.ending,
+            Ending::Answered | Ending::Empty | Ending::Denied { .. }
+        ) {
             return None;
         }
         let has_last_words =
@@ -96,17 +123,26 @@ impl AnswerPoster {
         let mut own = None;
         for (conversation, last) in &self.last_ids {
             // If the message under a mark has been deleted, the answer is posted in any case.
-            let later = Filter { since: last.clone().map(Since::Id), last: None };
+            let later = Filter {
+                since: last.clone().map(Since::Id),
+                last: None,
+            };
             let _ =
-                self.parts.store.read(conversation, &later, &mut Cursor::default(), &mut |entry| {
-                    let repeats =
-                        entry.message.body.split_whitespace().eq(result.answer.split_whitespace());
-                    if entry.message.author.is(&self.member.handle) && (repeats || !has_last_words)
-                    {
-                        own = Some(entry);
-                    }
-                    Ok(())
-                });
+                self.parts
+                    .store
+                    .read(conversation, &later, &mut Cursor::default(), &mut |entry| {
+                        let repeats = entry
+                            .message
+                            .body
+                            .split_whitespace()
+                            .eq(result.answer.split_whitespace());
+                        if entry.message.author.is(&self.member.handle)
+                            && (repeats || !has_last_words)
+                        {
+                            own = Some(entry);
+                        }
+                        Ok(())
+                    });
         }
         own
     }
@@ -117,23 +153,38 @@ impl AnswerPoster {
         let channel = self.parts.store.channel(&at.channel)?;
         let woken =
             Addressees::new(&self.home, &self.parts, &channel).of_new(&at.file, &own.message)?;
-        let asker =
-            channel.members.iter().find(|member| self.question.message.author.is(&member.handle));
+        let asker = channel
+            .members
+            .iter()
+            .find(|member| self.question.message.author.is(&member.handle));
         if let Some(asker) =
             asker.filter(|asker| !woken.contains(asker) && !self.home.is_headless(asker))
             && let Some(session) = asker.wakes()
         {
             let message_id = own.message.id.clone();
             let author = own.message.author.clone();
-            let notice = Notice { conversation: at.clone(), message_id, author, prompt: None };
-            self.dispatcher.input(session.clone(), Input::Arrived(vec![Item::Message(notice)]));
+            let notice = Notice {
+                conversation: at.clone(),
+                message_id,
+                author,
+                prompt: None,
+            };
+            self.dispatcher
+                .input(session.clone(), Input::Arrived(vec![Item::Message(notice)]));
         }
         Ok(())
     }
 
     /// Any text is posted: what cannot stand in a body is attached whole.
     pub fn post(&self, id: MessageId, author: &Handle, text: &str) -> Result<()> {
-        let (Job { conversation, message_id, .. }, store) = (&self.job, &self.parts.store);
+        let (
+            Job {
+                conversation,
+                message_id,
+                ..
+            },
+            store,
+        ) = (&self.job, &self.parts.store);
         // The job's channel may be gone, or have been replaced by another of the same name.
         store
             .message(conversation, message_id)?
@@ -142,8 +193,13 @@ impl AnswerPoster {
         let body = text.parse().or_else(|_| {
             let name = format!("{author}-{}.md", self.job.answer_id);
             let stored =
-                self.parts.files.attach(&conversation.channel, &name, &mut text.as_bytes(), false);
-            let link = self.home.or_report(stored).map(|attachment| attachment.link());
+                self.parts
+                    .files
+                    .attach(&conversation.channel, &name, &mut text.as_bytes(), false);
+            let link = self
+                .home
+                .or_report(stored)
+                .map(|attachment| attachment.link());
             Body::abridge(text, link.as_deref())
         })?;
         // Nothing of this try can stand before what was last when it began.
@@ -154,7 +210,8 @@ impl AnswerPoster {
             &ids::message(Some(id), author, &body)?,
             Attempt::Repeat { after },
         )?;
-        self.dispatcher.changed(Change::Conversation(conversation.clone()));
+        self.dispatcher
+            .changed(Change::Conversation(conversation.clone()));
         Ok(())
     }
 }

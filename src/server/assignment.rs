@@ -92,7 +92,11 @@ fn enclose<'a>(
             });
             room -= text.as_ref().map_or(0, |text| text.len());
             images.extend(image);
-            enclosures.push(Enclosure { name: name.into(), location, text: text.map(Into::into) });
+            enclosures.push(Enclosure {
+                name: name.into(),
+                location,
+                text: text.map(Into::into),
+            });
         }
     }
     (enclosures, images)
@@ -113,14 +117,28 @@ fn for_task(
     is_retry: bool,
 ) -> Result<Option<Prompt>> {
     let brief = duty::of_note(&*parts.store, channel, member, note)?;
-    let text =
-        brief.map(|brief| parts.renderer.task(&TaskBrief { is_headless: true, is_retry, ..brief }));
-    Ok(text.map(|text| Prompt { text, images: Vec::new(), shown: Default::default() }))
+    let text = brief.map(|brief| {
+        parts.renderer.task(&TaskBrief {
+            is_headless: true,
+            is_retry,
+            ..brief
+        })
+    });
+    Ok(text.map(|text| Prompt {
+        text,
+        images: Vec::new(),
+        shown: Default::default(),
+    }))
 }
 
 fn for_message(
     home: &Home,
-    Parts { store, files, renderer, .. }: &Parts,
+    Parts {
+        store,
+        files,
+        renderer,
+        ..
+    }: &Parts,
     channel: &Channel,
     member: &Member,
     question: &Entry,
@@ -129,8 +147,12 @@ fn for_message(
     let conversation = &question.conversation;
     let message_id = &question.message.id;
     let root = Conversation::root(&channel.name);
-    let parent =
-        conversation.file.parent().map(|id| store.message(&root, id)).transpose()?.flatten();
+    let parent = conversation
+        .file
+        .parent()
+        .map(|id| store.message(&root, id))
+        .transpose()?
+        .flatten();
     let mut earlier = RecentMessages::default();
     let mut later = RecentMessages::default();
     let mut is_past = store.standing(conversation, member, message_id)? != Standing::Unread;
@@ -141,13 +163,27 @@ fn for_message(
         if is_beside && entry.message.id == *message_id {
             is_past = true;
         } else if !entry.message.author.is(&member.handle) && !is_parent {
-            let is_later = if is_beside { is_past } else { entry.message.at > question.message.at };
-            if is_later { later.push(entry) } else { earlier.push(entry) }
+            let is_later = if is_beside {
+                is_past
+            } else {
+                entry.message.at > question.message.at
+            };
+            if is_later {
+                later.push(entry)
+            } else {
+                earlier.push(entry)
+            }
         }
     })?;
-    let nearest_first = [question].into_iter().chain(&parent).chain(earlier.entries.iter().rev());
+    let nearest_first = [question]
+        .into_iter()
+        .chain(&parent)
+        .chain(earlier.entries.iter().rev());
     let (enclosures, images) = enclose(&**files, nearest_first.chain(&later.entries));
-    let asker = channel.members.iter().find(|it| question.message.author.is(&it.handle));
+    let asker = channel
+        .members
+        .iter()
+        .find(|it| question.message.author.is(&it.handle));
     let text = renderer.job(&JobBrief {
         channel,
         member,
@@ -160,7 +196,11 @@ fn for_message(
         enclosures,
         is_retry,
     });
-    Ok(Prompt { text, images, shown })
+    Ok(Prompt {
+        text,
+        images,
+        shown,
+    })
 }
 
 /// `None` if there is nothing left to do. An answer that is there was posted before a crash.
@@ -170,15 +210,24 @@ pub fn prepare(
     parts @ Parts { store, .. }: &Parts,
     ledger: &Ledger,
     session: &SessionName,
-    job @ Job { conversation, message_id, answer_id }: &Job,
+    job @ Job {
+        conversation,
+        message_id,
+        answer_id,
+    }: &Job,
 ) -> Result<Option<Assignment>> {
     let channel = home.with_agents_roles(store.channel(&conversation.channel)?);
-    let member = channel.members.iter().find(|member| member.wakes() == Some(session));
+    let member = channel
+        .members
+        .iter()
+        .find(|member| member.wakes() == Some(session));
     let named = home.session(session)?.and_then(Session::into_agent);
     // The question comes first, since git may have taken the member away along with it.
     let question = store.message(conversation, message_id)?;
     let question = question.ok_or_else(|| conversation.no_such_message(message_id))?;
-    let (Some(member), Some(named)) = (member, named) else { return Ok(None) };
+    let (Some(member), Some(named)) = (member, named) else {
+        return Ok(None);
+    };
     let is_retry = Turns::open(home, &named.agent.id)?.was_cut_off(answer_id);
     // The search passes every later message, so it is left to jobs whose answer intake may have missed.
     let wake = ledger.wake_of_job(job)?;
@@ -192,9 +241,18 @@ pub fn prepare(
     }
     let prompted = match is_from_board {
         true => for_task(parts, &channel, member, message_id, is_retry)?,
-        false => Some(for_message(home, parts, &channel, member, &question, is_retry)?),
+        false => Some(for_message(
+            home, parts, &channel, member, &question, is_retry,
+        )?),
     };
-    let Some(Prompt { text: mut prompt, images, shown }) = prompted else { return Ok(None) };
+    let Some(Prompt {
+        text: mut prompt,
+        images,
+        shown,
+    }) = prompted
+    else {
+        return Ok(None);
+    };
     if coverage::lacks_tools(home, &named)? {
         prompt = format!("{prompt}\n\n{NO_TOOLS}");
     }
@@ -207,9 +265,11 @@ pub fn prepare(
         ..Ask::new(named.name.clone(), asked.into_owned()).into()
     };
     let thread = conversation.file.parent().unwrap_or(message_id).clone();
-    let last_ids =
-        [Conversation::root(&channel.name), Conversation::new(&channel.name, Some(thread))]
-            .map(|place| store.last_id(&place).map(|last| (place, last)));
+    let last_ids = [
+        Conversation::root(&channel.name),
+        Conversation::new(&channel.name, Some(thread)),
+    ]
+    .map(|place| store.last_id(&place).map(|last| (place, last)));
     let last_ids = last_ids.into_iter().collect::<Result<_>>()?;
     let member = member.clone();
     Ok(Some(Assignment {

@@ -79,7 +79,11 @@ impl DispatcherThread {
 
     pub async fn ended(&mut self) {
         if self.result.is_none() {
-            let crashed = |_| Err(Error::failed("internal error: the delivery engine has crashed"));
+            let crashed = |_| {
+                Err(Error::failed(
+                    "internal error: the delivery engine has crashed",
+                ))
+            };
             self.result = Some((&mut self.done).await.unwrap_or_else(crashed));
         }
     }
@@ -171,7 +175,15 @@ impl Dispatcher {
             .name("dispatch".into())
             .spawn(move || is_done.send(dispatcher.run(is_ready)).is_ok())
             .map_err(|cause| Error::failed(format!("cannot start the delivery engine: {cause}")))?;
-        Ok((DispatcherThread { handle: handle.clone(), ready, done, result: None }, handle))
+        Ok((
+            DispatcherThread {
+                handle: handle.clone(),
+                ready,
+                done,
+                result: None,
+            },
+            handle,
+        ))
     }
 
     fn run(mut self, ready: oneshot::Sender<()>) -> Result<()> {
@@ -212,7 +224,11 @@ impl Dispatcher {
     }
 
     fn next_wake(&self) -> Instant {
-        let send = self.effects.engine.next_due().map(|due| self.effects.started + due);
+        let send = self
+            .effects
+            .engine
+            .next_due()
+            .map(|due| self.effects.started + due);
         let retry = self.retry.as_ref().map(|(at, _)| *at);
         let polls = self.options.until_idle || self.notifier.is_busy();
         [send, retry, polls.then(|| Instant::now() + IDLE_CHECK)]
@@ -223,9 +239,13 @@ impl Dispatcher {
 
     /// Returns how many commands there were.
     fn receive(&mut self, until: Instant) -> usize {
-        let first = self.commands.recv_timeout(until.saturating_duration_since(Instant::now()));
-        let commands: Vec<_> =
-            first.into_iter().chain(self.commands.try_iter().take(COMMANDS_PER_TURN)).collect();
+        let first = self
+            .commands
+            .recv_timeout(until.saturating_duration_since(Instant::now()));
+        let commands: Vec<_> = first
+            .into_iter()
+            .chain(self.commands.try_iter().take(COMMANDS_PER_TURN))
+            .collect();
         let count = commands.len();
         for command in commands {
             match command {
@@ -247,7 +267,9 @@ impl Dispatcher {
                 Mail::NudgeAll => {
                     self.changes.insert(Change::Everything);
                     let sessions: Vec<_> = self.effects.engine.sessions().cloned().collect();
-                    sessions.iter().for_each(|session| self.effects.input(session, Input::Nudge));
+                    sessions
+                        .iter()
+                        .for_each(|session| self.effects.input(session, Input::Nudge));
                 }
                 Mail::Rebuild => {
                     self.rebuilds = true;
@@ -280,19 +302,27 @@ impl Dispatcher {
             }
             self.rebuild();
         }
-        self.home.or_report(self.rounds.review(&self.ledger, &mut self.effects));
+        self.home
+            .or_report(self.rounds.review(&self.ledger, &mut self.effects));
         if self.stop_at.is_none() {
             // The file is the truth: a pause may have been written while we were starting.
             let stored =
                 EngineFiles::new(self.home.clone()).pauses_or(&self.effects.engine.pauses());
             match stored.inspect_err(|error| self.home.report(error)) {
                 Ok(pauses) => self.effects.engine.set_pauses(&pauses),
-                Err(error) => self.effects.engine.pause_all(&error, jiff::Timestamp::now()),
+                Err(error) => self
+                    .effects
+                    .engine
+                    .pause_all(&error, jiff::Timestamp::now()),
             }
             self.pump();
             // No message waits for the boards, and what they decide goes out in this same turn.
-            if self.boards.tend(&self.ledger, &mut self.effects, &self.lookout) {
-                self.home.or_report(rounds::queue_released(&self.ledger, &mut self.effects));
+            if self
+                .boards
+                .tend(&self.ledger, &mut self.effects, &self.lookout)
+            {
+                self.home
+                    .or_report(rounds::queue_released(&self.ledger, &mut self.effects));
                 self.pump();
             }
         }
@@ -300,14 +330,21 @@ impl Dispatcher {
         if is_time_to_look {
             self.next_look = Instant::now() + LOOK;
             let terminals = self.lookout.sightings();
-            self.home.or_report(self.rounds.check_in(&self.ledger, &self.effects, &terminals));
+            self.home.or_report(
+                self.rounds
+                    .check_in(&self.ledger, &self.effects, &terminals),
+            );
         }
         // A check-in is a note that wakes someone, and a store need not report its own changes.
-        for change in self.home.or_report(self.rounds.post_notes(&self.ledger)).unwrap_or_default()
+        for change in self
+            .home
+            .or_report(self.rounds.post_notes(&self.ledger))
+            .unwrap_or_default()
         {
             self.effects.worker.dispatcher.changed(change);
         }
-        self.home.or_report(self.effects.journal.flush(&self.ledger));
+        self.home
+            .or_report(self.effects.journal.flush(&self.ledger));
         if is_time_to_look {
             self.look_for_needs(false);
         }
@@ -330,15 +367,21 @@ impl Dispatcher {
 
     fn hasten(&mut self) {
         let announced = self.effects.worker.dispatcher.announced();
-        self.effects.worker.dispatcher.forget(&std::mem::take(&mut self.urgent));
+        self.effects
+            .worker
+            .dispatcher
+            .forget(&std::mem::take(&mut self.urgent));
         for (conversation, id) in announced {
-            let wakes =
-                self.ledger.wakes_of(&conversation.channel, &Place::new(&conversation.file, &id));
+            let wakes = self
+                .ledger
+                .wakes_of(&conversation.channel, &Place::new(&conversation.file, &id));
             let wakes = self.home.or_report(wakes).unwrap_or_default();
             for (session, _) in wakes.iter().filter_map(Wake::item) {
-                self.effects.input(&session, Input::Hasten(conversation.clone(), id.clone()));
+                self.effects
+                    .input(&session, Input::Hasten(conversation.clone(), id.clone()));
                 if self.effects.engine.is_in_the_way(&session) {
-                    self.effects.cancel(&session, Cancel::Superseded(conversation.channel.clone()));
+                    self.effects
+                        .cancel(&session, Cancel::Superseded(conversation.channel.clone()));
                 }
             }
         }
@@ -346,21 +389,36 @@ impl Dispatcher {
 
     fn look_for_needs(&mut self, is_last: bool) {
         // With no command to run, a cause stays new for the day that there is one.
-        if !self.home.settings().is_ok_and(|settings| settings.notify.is_some()) {
+        if !self
+            .home
+            .settings()
+            .is_ok_and(|settings| settings.notify.is_some())
+        {
             return;
         }
         let engine = &self.effects.engine;
-        let queues = engine.sessions().map(|session| engine.summary(session)).collect();
-        let presence = Presence { queues, terminals: self.lookout.sightings() };
+        let queues = engine
+            .sessions()
+            .map(|session| engine.summary(session))
+            .collect();
+        let presence = Presence {
+            queues,
+            terminals: self.lookout.sightings(),
+        };
         let store = &*self.effects.worker.parts.store;
-        self.home.or_report(self.notifier.look(store, &self.ledger, presence, is_last));
+        self.home
+            .or_report(self.notifier.look(store, &self.ledger, presence, is_last));
     }
 
     /// The old engine stays if the disk does not have all that it knows.
     fn rebuild(&mut self) {
         self.rebuilds = false;
         let flushed = self.effects.journal.flush(&self.ledger);
-        if self.home.or_report(flushed.and_then(|()| self.effects.load(&self.ledger))).is_some() {
+        if self
+            .home
+            .or_report(flushed.and_then(|()| self.effects.load(&self.ledger)))
+            .is_some()
+        {
             self.effects.journal.log(EngineEvent::new(
                 jiff::Timestamp::now(),
                 EventKind::Rebuilt,
@@ -387,7 +445,9 @@ impl Dispatcher {
                     let Some(disk) = store.disk() else { return };
                     for channel in store.channels().unwrap_or_default() {
                         let failure = disk.tidy(&channel).err();
-                        failure.filter(|e| e.kind != Kind::NotFound).inspect(|e| home.report(e));
+                        failure
+                            .filter(|e| e.kind != Kind::NotFound)
+                            .inspect(|e| home.report(e));
                     }
                 }));
             }
@@ -398,13 +458,15 @@ impl Dispatcher {
         self.boards.note_changes(&self.changes);
         let effects = &mut self.effects;
         let ledger = &self.ledger;
-        let failed = self.intake.run(ledger, std::mem::take(&mut self.changes), &mut |arrivals| {
-            for (session, items) in arrivals.items {
-                effects.arrive(&session, items);
-            }
-            effects.journal.needs_sync |= arrivals.needs_sync;
-            effects.journal.flush(ledger)
-        });
+        let failed = self
+            .intake
+            .run(ledger, std::mem::take(&mut self.changes), &mut |arrivals| {
+                for (session, items) in arrivals.items {
+                    effects.arrive(&session, items);
+                }
+                effects.journal.needs_sync |= arrivals.needs_sync;
+                effects.journal.flush(ledger)
+            });
         if !failed.is_empty() {
             let later = || (Instant::now() + INTAKE_RETRY, BTreeSet::new());
             self.retry.get_or_insert_with(later).1.extend(failed);
@@ -426,8 +488,9 @@ impl Dispatcher {
     }
 
     fn wind_down(&mut self) {
-        while let Some(deadline) =
-            self.stop_at.filter(|&at| Instant::now() < at && self.effects.engine.is_sending())
+        while let Some(deadline) = self
+            .stop_at
+            .filter(|&at| Instant::now() < at && self.effects.engine.is_sending())
         {
             self.receive(deadline);
             self.turn();

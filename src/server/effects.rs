@@ -68,7 +68,10 @@ impl Effects {
     }
 
     fn now(&self) -> Now {
-        Now { wall: Timestamp::now(), steady: self.started.elapsed() }
+        Now {
+            wall: Timestamp::now(),
+            steady: self.started.elapsed(),
+        }
     }
 
     pub fn input(&mut self, session: &SessionName, input: Input) {
@@ -82,15 +85,15 @@ impl Effects {
     /// Queues what intake has found for a session.
     pub fn arrive(&mut self, session: &SessionName, mut items: Vec<Item>) {
         items.retain(|item| match item {
-            Item::Message(Notice { conversation, message_id, .. })
-                if !self.announced.is_empty() =>
-            {
-                !self.announced.contains(&(
-                    session.clone(),
-                    conversation.channel.clone(),
-                    message_id.clone(),
-                ))
-            }
+            Item::Message(Notice {
+                conversation,
+                message_id,
+                ..
+            }) if !self.announced.is_empty() => !self.announced.contains(&(
+                session.clone(),
+                conversation.channel.clone(),
+                message_id.clone(),
+            )),
             _ => true,
         });
         self.input(session, Input::Arrived(items));
@@ -120,7 +123,9 @@ impl Effects {
                 Effect::Remove(session, seq) => self.journal.remove(session, seq),
                 Effect::Close(job) => self.closed.push(job),
                 Effect::Log(event) => {
-                    self.worker.home.or_report(self.bridge.note(&self.worker.home, &event));
+                    self.worker
+                        .home
+                        .or_report(self.bridge.note(&self.worker.home, &event));
                     log(&event);
                     self.journal.log(event);
                 }
@@ -141,26 +146,54 @@ impl Effects {
             let session = reply.session.clone();
             let cancelled = Cancellation(cancelled);
             let outcome = match &records[..] {
-                [Record { item: Item::Job(job), urgent, .. }] => {
-                    worker.run(session, job.clone(), *urgent, cancelled).await
-                }
+                [
+                    Record {
+                        item: Item::Job(job),
+                        urgent,
+                        ..
+                    },
+                ] => worker.run(session, job.clone(), *urgent, cancelled).await,
                 _ => {
-                    let Worker { home, parts, wakings, .. } = worker;
-                    PromptSender { home, parts, wakings, session }.deliver(records, cancelled).await
+                    let Worker {
+                        home,
+                        parts,
+                        wakings,
+                        ..
+                    } = worker;
+                    PromptSender {
+                        home,
+                        parts,
+                        wakings,
+                        session,
+                    }
+                    .deliver(records, cancelled)
+                    .await
                 }
             };
             reply.set(outcome);
         };
-        self.sends.insert(session, (self.runtime.spawn(attempt), cancel));
+        self.sends
+            .insert(session, (self.runtime.spawn(attempt), cancel));
     }
 }
 
 /// Only setbacks go into the log. The event ring has every delivery, and a busy server makes thousands a second.
-fn log(EngineEvent { kind, session_id, reason, .. }: &EngineEvent) {
+fn log(
+    EngineEvent {
+        kind,
+        session_id,
+        reason,
+        ..
+    }: &EngineEvent,
+) {
     if let (Some(session), Some(reason)) = (session_id, reason)
         && *kind != EventKind::Dropped
     {
-        tracing::info!(session = session.as_str(), "{kind}: {}", text::inert_line(reason));
+        tracing::info!(
+            session = session.as_str(),
+            "{kind}: {}",
+            text::inert_line(reason)
+        );
     }
 }
 
@@ -179,8 +212,11 @@ impl OutcomeGuard {
 
 impl Drop for OutcomeGuard {
     fn drop(&mut self) {
-        let outcome =
-            self.outcome.take().unwrap_or_else(|| Outcome::Unknown("the send was cut off".into()));
-        self.handle.input(self.session.clone(), Input::Finished(outcome));
+        let outcome = self
+            .outcome
+            .take()
+            .unwrap_or_else(|| Outcome::Unknown("the send was cut off".into()));
+        self.handle
+            .input(self.session.clone(), Input::Finished(outcome));
     }
 }

@@ -27,8 +27,12 @@ impl ForwardedEnvs {
             let Some(place) = &loan.place else {
                 return newest.place.is_some() || newest.channel != loan.channel;
             };
-            let is_open =
-                |round: Round| round.wakes.iter().any(|it| it.is_open() || it.hold().is_some());
+            let is_open = |round: Round| {
+                round
+                    .wakes
+                    .iter()
+                    .any(|it| it.is_open() || it.hold().is_some())
+            };
             let round = || Ledger::open(home)?.round_from(&loan.channel, place);
             since.elapsed() < GRACE || round().map_or(true, |round| round.is_some_and(is_open))
         };
@@ -38,7 +42,10 @@ impl ForwardedEnvs {
     }
 
     pub fn all(&self) -> Vec<ForwardedEnv> {
-        locked(&self.0).iter().map(|(loan, _)| loan.clone()).collect()
+        locked(&self.0)
+            .iter()
+            .map(|(loan, _)| loan.clone())
+            .collect()
     }
 
     pub fn of_job(&self, ledger: &Ledger, job: &Job) -> Result<Option<Environment>> {
@@ -46,7 +53,11 @@ impl ForwardedEnvs {
         let lent_to = |place: Option<&Place>| {
             let is_it =
                 |loan: &&ForwardedEnv| loan.channel == *channel && loan.place.as_ref() == place;
-            locked(&self.0).iter().map(|(loan, _)| loan).rfind(is_it).map(|loan| loan.env.clone())
+            locked(&self.0)
+                .iter()
+                .map(|(loan, _)| loan)
+                .rfind(is_it)
+                .map(|loan| loan.env.clone())
         };
         let question = job.question();
         // A team's agents keep one environment, whoever asks them.
@@ -54,7 +65,10 @@ impl ForwardedEnvs {
         if own.is_some() || locked(&self.0).is_empty() {
             return Ok(own);
         }
-        if ledger.wake_of_job(job)?.is_some_and(|wake| wake.asker.is_board()) {
+        if ledger
+            .wake_of_job(job)?
+            .is_some_and(|wake| wake.asker.is_board())
+        {
             // A task has a round of its own, but has most likely come from the channel's last request.
             let loans = locked(&self.0);
             return Ok(loans
@@ -62,6 +76,8 @@ impl ForwardedEnvs {
                 .rfind(|(it, _)| it.channel == *channel)
                 .map(|(it, _)| it.env.clone()));
         }
-        Ok(ledger.opener_of(channel, &question)?.and_then(|opener| lent_to(Some(&opener))))
+        Ok(ledger
+            .opener_of(channel, &question)?
+            .and_then(|opener| lent_to(Some(&opener))))
     }
 }

@@ -62,16 +62,16 @@ impl Intake {
         while let Some(change) = changes.pop_first() {
             let store = self.parts.store.clone();
             let result = match &change {
-                Change::Everything => {
-                    store.channels().map(|all| changes.extend(all.into_iter().map(Change::Channel)))
-                }
+                Change::Everything => store
+                    .channels()
+                    .map(|all| changes.extend(all.into_iter().map(Change::Channel))),
                 Change::Channel(channel) => store.may_have_unseen(channel).map(|all| {
                     changes.insert(Change::Members(channel.clone()));
                     changes.extend(all.into_iter().map(Change::Conversation));
                 }),
-                Change::Members(channel) => {
-                    store.channel(channel).and_then(|channel| self.brief(&channel, enqueue))
-                }
+                Change::Members(channel) => store
+                    .channel(channel)
+                    .and_then(|channel| self.brief(&channel, enqueue)),
                 Change::Conversation(conversation) => self.take_in(ledger, conversation, enqueue),
             };
             if let Some(port) = change.channel().and_then(|name| self.bridge.port(name)) {
@@ -93,17 +93,28 @@ impl Intake {
             return Ok(());
         }
         for member in &channel.members {
-            let Some(session) = member.wakes() else { continue };
+            let Some(session) = member.wakes() else {
+                continue;
+            };
             if !store.needs_briefing(&channel.name, member)? {
                 continue;
             }
             let key = (channel.name.clone(), member.handle.clone());
-            let item = Item::Briefing { channel: key.0.clone(), member: key.1.clone() };
+            let item = Item::Briefing {
+                channel: key.0.clone(),
+                member: key.1.clone(),
+            };
             // Each job carries what a headless agent needs to know.
             let is_new = !recipients::is_headless(&self.home, session)?
                 && self.unconfirmed_briefings.insert(key.clone());
-            let items = is_new.then(|| (session.clone(), vec![item])).into_iter().collect();
-            enqueue(ArrivalRouter { items, needs_sync: false })?;
+            let items = is_new
+                .then(|| (session.clone(), vec![item]))
+                .into_iter()
+                .collect();
+            enqueue(ArrivalRouter {
+                items,
+                needs_sync: false,
+            })?;
             store.set_briefed(&channel.name, member, true)?;
             self.unconfirmed_briefings.remove(&key);
         }
@@ -128,16 +139,19 @@ impl Intake {
                 file: conversation.file.clone(),
                 id: message.id.clone(),
             };
-            let fresh =
-                batch.iter().filter(|message| told.is_none_or(|ids| !ids.contains(&message.id)));
+            let fresh = batch
+                .iter()
+                .filter(|message| told.is_none_or(|ids| !ids.contains(&message.id)));
             let origin = |message| {
-                port.as_ref().map_or(MessageOrigin::Here, |port| port.origin(&place(message)))
+                port.as_ref()
+                    .map_or(MessageOrigin::Here, |port| port.origin(&place(message)))
             };
             let mut news: Vec<_> = fresh.map(|message| (message, origin(message))).collect();
             news.retain(|(_, origin)| !matches!(origin, MessageOrigin::History));
             let arrivals = self.waker.route(ledger, &channel, conversation, &news)?;
-            let calls =
-                news.iter().filter_map(|(message, _)| inbox::call(&channel, conversation, message));
+            let calls = news
+                .iter()
+                .filter_map(|(message, _)| inbox::call(&channel, conversation, message));
             self.calls.extend(calls);
             self.unconfirmed.insert(
                 conversation.clone(),
@@ -145,9 +159,10 @@ impl Intake {
             );
             // The store has recorded the batch before this one by now.
             if let Some(port) = &port {
-                self.home.or_report(
-                    port.forget(&std::mem::replace(&mut taken, batch.iter().map(place).collect())),
-                );
+                self.home.or_report(port.forget(&std::mem::replace(
+                    &mut taken,
+                    batch.iter().map(place).collect(),
+                )));
             }
             enqueue(arrivals)
         })?;

@@ -18,7 +18,12 @@ fn as_code(target: &str) -> String {
     format!("    {}{cut}", shown.replace('\n', "\n    "))
 }
 
-pub fn permit_note(handle: &Handle, Permit { id, kind, target, .. }: &Permit) -> String {
+pub fn permit_note(
+    handle: &Handle,
+    Permit {
+        id, kind, target, ..
+    }: &Permit,
+) -> String {
     let target = as_code(target);
     format!(
         "@human @{handle} asks for permission to {kind}:\n\n{target}\n\nAllow it with `ta permit {id}`, or add `--always` or `--deny`."
@@ -26,7 +31,10 @@ pub fn permit_note(handle: &Handle, Permit { id, kind, target, .. }: &Permit) ->
 }
 
 pub fn denial_note(handle: &Handle, decision: &Decision) -> String {
-    format!("A request of @{handle} was {}", Language::current().decision(decision))
+    format!(
+        "A request of @{handle} was {}",
+        Language::current().decision(decision)
+    )
 }
 
 /// The question with which a task waits, after a request of its holder's has expired.
@@ -67,10 +75,15 @@ pub fn lost_result_note(handle: &Handle, name: &SessionName) -> String {
 
 pub fn failure_note(handle: &Handle, name: &SessionName, result: &TurnResult) -> String {
     let error = Language::current().error(name.as_str(), &result.ending);
-    let mut note =
-        format!("No answer from @{handle}: {}", error.map(|it| it.one_line()).unwrap_or_default());
+    let mut note = format!(
+        "No answer from @{handle}: {}",
+        error.map(|it| it.one_line()).unwrap_or_default()
+    );
     if !result.answer.is_empty() {
-        note += &format!("\n\nIt had said:\n\n> {}", result.answer.replace('\n', "\n> "));
+        note += &format!(
+            "\n\nIt had said:\n\n> {}",
+            result.answer.replace('\n', "\n> ")
+        );
     }
     note
 }

@@ -43,7 +43,9 @@ async fn note(scribe: &AnswerPoster, text: String) -> Result<MessageId> {
     let id = ids::message_id()?;
     let poster = scribe.clone();
     let own = id.clone();
-    scribe.home.or_report(blocking(move || poster.post(own, &Handle::desk(), &text)).await);
+    scribe
+        .home
+        .or_report(blocking(move || poster.post(own, &Handle::desk(), &text)).await);
     Ok(id)
 }
 
@@ -55,7 +57,11 @@ impl Worker {
         is_urgent: bool,
         cancellation: Cancellation,
     ) -> Outcome {
-        match self.clone().attempt(session.clone(), job.clone(), is_urgent, cancellation).await {
+        match self
+            .clone()
+            .attempt(session.clone(), job.clone(), is_urgent, cancellation)
+            .await
+        {
             Err(error) if error.kind == Kind::NotFound => {
                 let parked = blocking(move || self.park_if_away(&session, &job)).await;
                 parked.map_or_else(
@@ -71,7 +77,11 @@ impl Worker {
     fn park_if_away(
         &self,
         session: &SessionName,
-        job @ Job { conversation, message_id, .. }: &Job,
+        job @ Job {
+            conversation,
+            message_id,
+            ..
+        }: &Job,
     ) -> Result<()> {
         let ledger = Ledger::open(&self.home)?;
         match self.parts.store.was_deleted(conversation, message_id) {
@@ -91,7 +101,10 @@ impl Worker {
         let own_job = job.clone();
         let prepare = move || {
             let ledger = Ledger::open(&worker.home)?;
-            worker.parts.store.require_rules(&own_job.conversation.channel)?;
+            worker
+                .parts
+                .store
+                .require_rules(&own_job.conversation.channel)?;
             let prepared =
                 assignment::prepare(&worker.home, &worker.parts, &ledger, &session, &own_job)?;
             Ok((
@@ -101,7 +114,9 @@ impl Worker {
             ))
         };
         let (Some(assignment), env, kept) = blocking(prepare).await? else {
-            return Ok(Outcome::Obsolete("answered, deleted, or no longer for this agent".into()));
+            return Ok(Outcome::Obsolete(
+                "answered, deleted, or no longer for this agent".into(),
+            ));
         };
         let Assignment {
             named,
@@ -113,7 +128,15 @@ impl Worker {
             is_retry,
             is_from_board,
         } = assignment;
-        let Self { home, parts, dispatcher, host, wakings, outbox, .. } = self;
+        let Self {
+            home,
+            parts,
+            dispatcher,
+            host,
+            wakings,
+            outbox,
+            ..
+        } = self;
         let scribe = AnswerPoster {
             home,
             parts,
@@ -125,7 +148,10 @@ impl Worker {
             last_ids,
         };
         if let Some(kept) = kept {
-            let report = JobReport { failure: kept.failure, ..JobReport::answered(job) };
+            let report = JobReport {
+                failure: kept.failure,
+                ..JobReport::answered(job)
+            };
             return blocking(move || {
                 outbox.post(&scribe, kept, true)?;
                 scribe.dispatcher.report(report);
@@ -135,8 +161,17 @@ impl Worker {
             })
             .await;
         }
-        let AnswerPoster { home, named, member, .. } = &scribe;
-        let not_begun = || Ok(Outcome::Busy("it was interrupted before this job began".into()));
+        let AnswerPoster {
+            home,
+            named,
+            member,
+            ..
+        } = &scribe;
+        let not_begun = || {
+            Ok(Outcome::Busy(
+                "it was interrupted before this job began".into(),
+            ))
+        };
         if cancellation.reason().is_some() {
             return not_begun();
         } else if is_retry {
@@ -149,7 +184,10 @@ impl Worker {
         if is_urgent && turns.activity()? != Activity::Idle {
             turns.request_stop()?;
         }
-        wakings.add(&named.name, vec![(job.conversation.clone(), job.message_id.clone())]);
+        wakings.add(
+            &named.name,
+            vec![(job.conversation.clone(), job.message_id.clone())],
+        );
         let steps = host.ask(named, request)?;
         let agent = named.name.to_string();
         let question = job.message_id.to_string();
@@ -160,8 +198,15 @@ impl Worker {
             "a job has begun"
         );
         let mut report = JobReport::answered(job);
-        let Some(mut result) =
-            follow(&scribe, &turns, steps, &mut cancellation, &mut report, is_from_board).await?
+        let Some(mut result) = follow(
+            &scribe,
+            &turns,
+            steps,
+            &mut cancellation,
+            &mut report,
+            is_from_board,
+        )
+        .await?
         else {
             return not_begun();
         };
@@ -187,7 +232,14 @@ impl Worker {
         report.is_superseded =
             cancellation.reason() == Some(superseded) && result.ending == Ending::Cancelled;
         blocking(move || {
-            let AnswerPoster { home, parts, job, member, dispatcher, .. } = &scribe;
+            let AnswerPoster {
+                home,
+                parts,
+                job,
+                member,
+                dispatcher,
+                ..
+            } = &scribe;
             match scribe.conclude(&result, &mut report)? {
                 Some(unposted) => outbox.post(&scribe, unposted, false)?,
                 // No post under the job's id shows that it is done, should the server be killed now.
@@ -202,7 +254,11 @@ impl Worker {
             home.or_report(turns.end_job(&job.answer_id));
             if result.stop_reason.is_some() || !result.answer.is_empty() {
                 let (from, to) = &shown;
-                home.or_report(parts.store.mark_read(&job.conversation.channel, member, from, to));
+                home.or_report(
+                    parts
+                        .store
+                        .mark_read(&job.conversation.channel, member, from, to),
+                );
             }
             Ok(Outcome::Delivered)
         })
@@ -220,7 +276,13 @@ async fn follow(
     report: &mut JobReport,
     is_from_board: bool,
 ) -> Result<Option<TurnResult>> {
-    let AnswerPoster { home, job, named, member, .. } = scribe;
+    let AnswerPoster {
+        home,
+        job,
+        named,
+        member,
+        ..
+    } = scribe;
     let handle = &member.handle;
     let mut unsynced = None;
     let mut has_begun = false;
@@ -273,8 +335,11 @@ async fn follow(
             }
             TurnStep::Note(Note::Rerun) => drop(note(scribe, retry_note(handle)).await?),
             TurnStep::Note(untrusted @ Note::Untrusted { first: true, .. }) => {
-                note(scribe, format!("About @{handle}: {}", Language::current().note(&untrusted)))
-                    .await?;
+                note(
+                    scribe,
+                    format!("About @{handle}: {}", Language::current().note(&untrusted)),
+                )
+                .await?;
             }
             _ => {}
         }

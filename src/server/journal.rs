@@ -31,7 +31,10 @@ impl Journal {
     }
 
     pub fn save(&mut self, session: SessionName, record: Record) {
-        self.unsaved.entry(session).or_default().insert(record.seq, record);
+        self.unsaved
+            .entry(session)
+            .or_default()
+            .insert(record.seq, record);
     }
 
     pub fn remove(&mut self, session: SessionName, seq: u64) {
@@ -68,10 +71,14 @@ impl Journal {
         // A folded notice may go only after the count that stands for it is saved.
         self.unremoved.retain(|(session, seq)| {
             self.unsaved.contains_key(session)
-                || self.home.or_report(self.files.discard(ledger, session, *seq)).is_none()
+                || self
+                    .home
+                    .or_report(self.files.discard(ledger, session, *seq))
+                    .is_none()
         });
         if !self.events.is_empty() {
-            self.home.or_report(self.files.log(&std::mem::take(&mut self.events)));
+            self.home
+                .or_report(self.files.log(&std::mem::take(&mut self.events)));
         }
         result
     }

@@ -52,7 +52,11 @@ impl Lease {
         }
         let lock = take_lock(home)?;
         let folder = take_folder(home, &engine, &lock)?;
-        let claim = Arc::new(Mutex::new(Tenure { home: home.clone(), folder, lock }));
+        let claim = Arc::new(Mutex::new(Tenure {
+            home: home.clone(),
+            folder,
+            lock,
+        }));
         let ((stop, stopped), (report, lost)) = (mpsc::channel(), oneshot::channel());
         let beating = claim.clone();
         let beat = move || {
@@ -64,7 +68,11 @@ impl Lease {
         };
         let thread = thread::Builder::new().name("lease".into()).spawn(beat);
         let thread = thread.map_err(|cause| engine.error("renew", LEASE, cause))?;
-        Ok(Self { claim, lost, heartbeat: Some((stop, thread)) })
+        Ok(Self {
+            claim,
+            lost,
+            heartbeat: Some((stop, thread)),
+        })
     }
 
     /// Tells clients where to find us.
@@ -102,12 +110,16 @@ impl Tenure {
     fn renew(&self) -> Result<()> {
         let now = SystemTime::now();
         self.lock.touch(now);
-        self.check().and_then(|()| self.folder.as_file().set_modified(now)).map_err(|cause| {
-            let lease = self.folder.path().display();
-            let home = self.home.path().display();
-            Error::failed(format!("lost the lease {lease}, so no longer serving {home}: {cause}"))
+        self.check()
+            .and_then(|()| self.folder.as_file().set_modified(now))
+            .map_err(|cause| {
+                let lease = self.folder.path().display();
+                let home = self.home.path().display();
+                Error::failed(format!(
+                    "lost the lease {lease}, so no longer serving {home}: {cause}"
+                ))
                 .hint("make sure that no other server runs on this home, then run desk serve")
-        })
+            })
     }
 }
 
@@ -140,7 +152,13 @@ fn take_lock(home: &Home) -> Result<ServerLock> {
 
 /// Waits out a lease that nobody renews. Watching it, unlike its age, survives a changed clock.
 fn take_folder(home: &Home, engine: &Dir, lock: &ServerLock) -> Result<Dir> {
-    let modified = || engine.path_of(LEASE).symlink_metadata().and_then(|m| m.modified()).ok();
+    let modified = || {
+        engine
+            .path_of(LEASE)
+            .symlink_metadata()
+            .and_then(|m| m.modified())
+            .ok()
+    };
     let started = Instant::now();
     let first = modified();
     loop {
@@ -160,5 +178,7 @@ fn take_folder(home: &Home, engine: &Dir, lock: &ServerLock) -> Result<Dir> {
             thread::sleep(POLL);
         }
     }
-    engine.dir(LEASE)?.ok_or_else(|| engine.error("open", LEASE, io::ErrorKind::NotFound))
+    engine
+        .dir(LEASE)?
+        .ok_or_else(|| engine.error("open", LEASE, io::ErrorKind::NotFound))
 }

@@ -49,7 +49,10 @@ pub(super) type Urgent = (Conversation, MessageId);
 
 impl Mailbox {
     pub(super) fn new(sender: Sender<Mail>) -> Self {
-        Self { sender, announced: Arc::default() }
+        Self {
+            sender,
+            announced: Arc::default(),
+        }
     }
 
     /// Runs `post`, and puts its message before all other work of its recipients.
@@ -97,7 +100,9 @@ impl Mailbox {
     pub async fn status(&self, detail: Detail) -> Result<Vec<QueueStatus>> {
         let (reply, answer) = oneshot::channel();
         self.send(Mail::Status(detail, reply));
-        answer.await.map_err(|_| Error::new(Kind::NoServer, "the server is stopping"))?
+        answer
+            .await
+            .map_err(|_| Error::new(Kind::NoServer, "the server is stopping"))?
     }
 }
 

@@ -68,11 +68,26 @@ impl Server {
         let claimed = home.clone();
         let mut lease = blocking(move || Lease::acquire(&claimed)).await?;
         let listener = bind(&options).await?;
-        let port = listener.local_addr().map_err(|cause| cannot_listen(&options, &cause))?.port();
-        let Options { host, until_idle, is_standard, .. } = options;
+        let port = listener
+            .local_addr()
+            .map_err(|cause| cannot_listen(&options, &cause))?
+            .port();
+        let Options {
+            host,
+            until_idle,
+            is_standard,
+            ..
+        } = options;
         let pid = std::process::id();
         let release = ServerInfo::RELEASE.into();
-        let info = ServerInfo { host, port, pid, until_idle, is_standard, release };
+        let info = ServerInfo {
+            host,
+            port,
+            pid,
+            until_idle,
+            is_standard,
+            release,
+        };
         home_token::token(&home)?;
         home.or_report(home.ensure_gitignore());
         lease.publish(&info)?;
@@ -116,7 +131,16 @@ impl Server {
         dispatcher.ready().await?;
         let version = env!("CARGO_PKG_VERSION");
         tracing::info!(version, pid = info.pid, url = %info.url(), until_idle, "the server is ready");
-        Ok(Self { info, lease, dispatcher, http, host: agents, links, _watching, stop_requested })
+        Ok(Self {
+            info,
+            lease,
+            dispatcher,
+            http,
+            host: agents,
+            links,
+            _watching,
+            stop_requested,
+        })
     }
 
     pub fn url(&self) -> String {
@@ -132,7 +156,11 @@ impl Server {
             error = self.lease.lost() => Some(error),
         };
         // Without the lease, another server may be delivering the same queues already.
-        self.dispatcher.stop(if lost.is_some() { Duration::ZERO } else { dispatcher::STOP_GRACE });
+        self.dispatcher.stop(if lost.is_some() {
+            Duration::ZERO
+        } else {
+            dispatcher::STOP_GRACE
+        });
         tokio::join!(self.dispatcher.ended(), self.host.close());
         tokio::join!(self.http.stop(), self.links.stop());
         let outcome = lost.map_or_else(|| self.dispatcher.result(), Err);

@@ -36,7 +36,12 @@ pub struct Notifier {
 
 impl Notifier {
     pub fn new(home: Home) -> Self {
-        Self { home, needs: Vec::new(), running: None, started: Instant::now() }
+        Self {
+            home,
+            needs: Vec::new(),
+            running: None,
+            started: Instant::now(),
+        }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -51,17 +56,27 @@ impl Notifier {
         mut presence: Presence,
         is_last: bool,
     ) -> Result<()> {
-        presence.queues.retain(|QueueStatus { state, since, budgets, .. }| {
-            let age = since.map_or(SignedDuration::MAX, |at| at.duration_until(Timestamp::now()));
-            match state {
-                // The operator knows of a pause.
-                QueueState::Paused => false,
-                QueueState::Booting => age >= STARTING,
-                _ => age >= PASSING || is_last || !budgets.is_empty(),
-            }
-        });
+        presence.queues.retain(
+            |QueueStatus {
+                 state,
+                 since,
+                 budgets,
+                 ..
+             }| {
+                let age = since.map_or(SignedDuration::MAX, |at| {
+                    at.duration_until(Timestamp::now())
+                });
+                match state {
+                    // The operator knows of a pause.
+                    QueueState::Paused => false,
+                    QueueState::Booting => age >= STARTING,
+                    _ => age >= PASSING || is_last || !budgets.is_empty(),
+                }
+            },
+        );
         let lasting = needs::lasting(&self.home, store, ledger, &presence)?;
-        self.needs.extend(ledger.take_news(lasting, is_last || self.started.elapsed() > SETTLING)?);
+        self.needs
+            .extend(ledger.take_news(lasting, is_last || self.started.elapsed() > SETTLING)?);
         Ok(())
     }
 
@@ -90,8 +105,12 @@ impl Notifier {
     /// Starts the command now, even if an earlier run has not ended.
     pub fn start(&mut self) {
         // While the settings cannot be read, the news waits for them.
-        self.needs.drain(..self.needs.len().saturating_sub(MAX_WAITING));
-        let settings = self.needs.first().and_then(|_| self.home.or_report(self.home.settings()));
+        self.needs
+            .drain(..self.needs.len().saturating_sub(MAX_WAITING));
+        let settings = self
+            .needs
+            .first()
+            .and_then(|_| self.home.or_report(self.home.settings()));
         let Some(settings) = settings else { return };
         let needs = std::mem::take(&mut self.needs);
         match settings.notify.map(|script| self.spawn(&script, &needs)) {
@@ -110,7 +129,9 @@ impl Notifier {
         let mut command = Command::new("/bin/sh");
         // The command gets the variables of no project, and of no session.
         Environment::for_work_in(&self.home, Path::new("/")).apply(&mut command);
-        command.args(["-c", script]).env("DESK_HOME", self.home.path());
+        command
+            .args(["-c", script])
+            .env("DESK_HOME", self.home.path());
         command.envs(needs.last().map(|need| ("DESK_TEXT", &need.text)));
         command.stdin(input).stdout(Stdio::null()).spawn()
     }

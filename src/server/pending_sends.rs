@@ -19,7 +19,11 @@ pub struct PendingSends(Arc<Mutex<Vec<Handoff>>>);
 impl PendingSends {
     /// Call this just before the session is handed the messages.
     pub fn add(&self, session: &SessionName, messages: Vec<(Conversation, MessageId)>) {
-        locked(&self.0).push(Handoff { session: session.clone(), messages, at: Timestamp::now() });
+        locked(&self.0).push(Handoff {
+            session: session.clone(),
+            messages,
+            at: Timestamp::now(),
+        });
     }
 
     /// Only the dispatcher calls this. What the ledger refuses is kept for the next call.

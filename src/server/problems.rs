@@ -23,11 +23,15 @@ const REPEAT_AFTER: Duration = Duration::from_secs(3600);
 /// since they may quote prompts and headers.
 pub fn open_log(home: &Home) -> crate::Result<()> {
     let (file, _) = server_lock::open_log(home)?;
-    let lines =
-        tracing_subscriber::fmt::layer().with_target(false).with_writer(Arc::new(BoundedLog(file)));
+    let lines = tracing_subscriber::fmt::layer()
+        .with_target(false)
+        .with_writer(Arc::new(BoundedLog(file)));
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), tracing::Level::INFO);
     // A program that embeds us may have a subscriber of its own.
-    let _ = tracing_subscriber::registry().with(lines).with(ours).try_init();
+    let _ = tracing_subscriber::registry()
+        .with(lines)
+        .with(ours)
+        .try_init();
     Ok(())
 }
 

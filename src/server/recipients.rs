@@ -67,7 +67,10 @@ pub fn is_headless(home: &Home, name: &SessionName) -> Result<bool> {
 }
 
 fn predates(message: &Message, member: &Member) -> bool {
-    let times = (message.timestamp.parse::<DateTime>(), member.joined.as_str().parse::<DateTime>());
+    let times = (
+        message.timestamp.parse::<DateTime>(),
+        member.joined.as_str().parse::<DateTime>(),
+    );
     matches!(times, (Ok(written), Ok(joined)) if joined.duration_since(written) > OLD)
 }
 
@@ -110,7 +113,10 @@ impl<'a> Recipients<'a> {
 
     pub fn is_by_agent(&self, message: &Message) -> bool {
         let is_author = |(handle, _): &(&&Handle, _)| message.author.is(handle);
-        self.sleepers.iter().find(is_author).is_some_and(|(_, it)| *it == Sleeper::Headless)
+        self.sleepers
+            .iter()
+            .find(is_author)
+            .is_some_and(|(_, it)| *it == Sleeper::Headless)
     }
 
     /// What has prompted each of the batch's authors that can be woken.
@@ -118,19 +124,31 @@ impl<'a> Recipients<'a> {
         let files = EngineFiles::new(self.home.clone());
         let mut all = BTreeMap::new();
         for author in BTreeSet::from_iter(self.news.iter().map(|(message, _)| &message.author)) {
-            let mut agents = self.channel.members.iter().filter(|member| member.is_agent());
-            let Some(member) = agents.find(|member| author.is(&member.handle)) else { continue };
+            let mut agents = self
+                .channel
+                .members
+                .iter()
+                .filter(|member| member.is_agent());
+            let Some(member) = agents.find(|member| author.is(&member.handle)) else {
+                continue;
+            };
             let sleeper = self.sleepers.get(&member.handle);
             let waited = files.taken(member);
             if sleeper.is_some() || waited.is_some() {
-                let terminal =
-                    member.session.as_ref().filter(|_| sleeper == Some(&Sleeper::Terminal));
+                let terminal = member
+                    .session
+                    .as_ref()
+                    .filter(|_| sleeper == Some(&Sleeper::Terminal));
                 let typed_at =
                     |name| Runtime::current().block_on(self.parts.transport.typed_at(name));
                 let is_agent = matches!(sleeper, Some(Sleeper::Headless | Sleeper::Terminal));
                 all.insert(
                     author,
-                    Prompts { typed_at: terminal.and_then(typed_at), waited, is_agent },
+                    Prompts {
+                        typed_at: terminal.and_then(typed_at),
+                        waited,
+                        is_agent,
+                    },
                 );
             }
         }
@@ -139,21 +157,27 @@ impl<'a> Recipients<'a> {
 
     fn recipient(&self, member: &'a Member) -> Result<Recipient<'a>> {
         let is_job = self.sleepers.get(&member.handle) == Some(&Sleeper::Headless);
-        Ok(Recipient { member, answer: is_job.then(ids::message_id).transpose()?, held_by: None })
+        Ok(Recipient {
+            member,
+            answer: is_job.then(ids::message_id).transpose()?,
+            held_by: None,
+        })
     }
 
     /// Those whom the message with this number addressed when it was posted, and who can still be woken.
     pub fn of(&self, number: usize, message: &Message) -> Result<Vec<Recipient<'a>>> {
         let file = &self.conversation.file;
         let addressed = match self.rosters.iter().find(|(count, _)| number < *count) {
-            Some((_, then)) => {
-                Addressees::new(self.home, self.parts, then).with(self.ledger).of(file, message)?
-            }
+            Some((_, then)) => Addressees::new(self.home, self.parts, then)
+                .with(self.ledger)
+                .of(file, message)?,
             None => self.addressees.of(file, message)?,
         };
         let mut recipients = Vec::new();
         for then in addressed {
-            let Some(member) = self.channel.member(&then.handle) else { continue };
+            let Some(member) = self.channel.member(&then.handle) else {
+                continue;
+            };
             let is_woken = match self.sleepers.get(&member.handle) {
                 Some(Sleeper::Script) => true,
                 Some(_) => then.is_wakeable() && member.is_wakeable(),
@@ -179,26 +203,45 @@ impl<'a> Recipients<'a> {
         if let Some(known) = self.histories.borrow().get(&member.handle) {
             return Ok(*known);
         }
-        let old = self.news.iter().map(|(message, _)| *message).filter(|it| predates(it, member));
+        let old = self
+            .news
+            .iter()
+            .map(|(message, _)| *message)
+            .filter(|it| predates(it, member));
         let is_history = old.filter(|it| it.author.is(&Handle::human())).count()
             >= HISTORY_MESSAGES
             || self.parts.store.is_replaced(&self.channel.name, member)?;
-        self.histories.borrow_mut().insert(member.handle.clone(), is_history);
+        self.histories
+            .borrow_mut()
+            .insert(member.handle.clone(), is_history);
         Ok(is_history)
     }
 
     /// Those whom the host that a message was posted on has decided to wake or to hold.
     pub fn as_carried(&self, carry: &Carry, here: Option<&HostName>) -> Result<Vec<Recipient<'a>>> {
         let live = carry.wakes.iter().map(|waking| (waking, None));
-        let held = carry.held.iter().map(|(waking, limit)| (waking, Some(*limit)));
+        let held = carry
+            .held
+            .iter()
+            .map(|(waking, limit)| (waking, Some(*limit)));
         let mut recipients = Vec::new();
-        for (RemoteWake { member, host, answer }, held_by) in live.chain(held) {
+        for (
+            RemoteWake {
+                member,
+                host,
+                answer,
+            },
+            held_by,
+        ) in live.chain(held)
+        {
             let is_meant = |member: &&Member| {
                 member.is_agent()
                     && member.has_session()
                     && member.away.as_ref().map(|away| &away.host).or(here) == Some(host)
             };
-            let Some(member) = self.channel.member(member).filter(is_meant) else { continue };
+            let Some(member) = self.channel.member(member).filter(is_meant) else {
+                continue;
+            };
             let own = self.recipient(member)?.answer;
             recipients.push(Recipient {
                 member,

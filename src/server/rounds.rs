@@ -53,7 +53,9 @@ impl RoundService {
     /// Call after the first intake. It mends what a crash between two writes has left.
     pub fn reconcile(&self, ledger: &Ledger, effects: &mut Effects) -> Result<()> {
         for wake in ledger.open_jobs()? {
-            let Some((session, Item::Job(job))) = wake.item() else { continue };
+            let Some((session, Item::Job(job))) = wake.item() else {
+                continue;
+            };
             if effects.engine.has_job(&session, &job.answer_id) {
                 continue;
             } else if wake.was_asked {
@@ -71,8 +73,16 @@ impl RoundService {
         effects.worker.wakings.record(ledger)?;
         if !(self.reports.is_empty() && self.closings.is_empty() && effects.closed.is_empty()) {
             ledger.transaction(|| {
-                self.reports.iter().try_for_each(|report| ledger.report(report))?;
-                for Closing { channel, question, member, was_delivered } in &self.closings {
+                self.reports
+                    .iter()
+                    .try_for_each(|report| ledger.report(report))?;
+                for Closing {
+                    channel,
+                    question,
+                    member,
+                    was_delivered,
+                } in &self.closings
+                {
                     ledger.end_away(channel, question, member, *was_delivered)?;
                 }
                 for job in &effects.closed {
@@ -93,8 +103,9 @@ impl RoundService {
     }
 
     pub fn note_changes(&mut self, changes: &BTreeSet<Change>) {
-        self.recheck =
-            self.recheck.max(changes.first().map(|widest| *widest == Change::Everything));
+        self.recheck = self
+            .recheck
+            .max(changes.first().map(|widest| *widest == Change::Everything));
     }
 
     /// Releases the hand-offs whose missing messages are back.
@@ -108,7 +119,9 @@ impl RoundService {
         };
         let mut still_away = HashSet::new();
         for wake in &parked {
-            let Some((session, item)) = wake.item() else { continue };
+            let Some((session, item)) = wake.item() else {
+                continue;
+            };
             let at = Conversation::new(&wake.channel, wake.question.file.clone());
             let id = &wake.question.id;
             // The send that parked it must have left the queue, or it would be taken for a repeat.
@@ -117,7 +130,11 @@ impl RoundService {
                 _ => !effects.engine.summary(&session).items.is_empty(),
             };
             let find = || {
-                if is_thorough { store.message(&at, id) } else { store.message_at_hand(&at, id) }
+                if is_thorough {
+                    store.message(&at, id)
+                } else {
+                    store.message_at_hand(&at, id)
+                }
             };
             if is_leaving {
                 self.recheck = Some(false);
@@ -134,7 +151,9 @@ impl RoundService {
     pub fn settle_away(&self, ledger: &Ledger) -> Result<()> {
         ledger.settle_away(Timestamp::now(), |job| {
             let channel = self.channel(&job.channel);
-            channel.map_or(true, |it| it.is_some_and(|it| it.member(&job.member).is_some()))
+            channel.map_or(true, |it| {
+                it.is_some_and(|it| it.member(&job.member).is_some())
+            })
         })
     }
 
@@ -144,7 +163,8 @@ impl RoundService {
         for (session, job, hold) in holds {
             let was_held = |hold| effects.engine.summary(&session).budgets.contains(hold);
             if let Some(new) = hold.as_ref().filter(|hold| !was_held(hold)) {
-                self.home.or_report(ledger.note_budget(new, &job.question()));
+                self.home
+                    .or_report(ledger.note_budget(new, &job.question()));
             }
             effects.input(&session, Input::Budget(job.conversation.channel, hold));
         }
@@ -166,10 +186,15 @@ impl RoundService {
             status.paused
                 || status.state == QueueState::Busy
                 || terminals.iter().any(is_at_work)
-                || self.home.activity_of(session).is_some_and(|it| it != Activity::Idle)
+                || self
+                    .home
+                    .activity_of(session)
+                    .is_some_and(|it| it != Activity::Idle)
         };
         for name in ledger.channels_with_silences()? {
-            let Some(channel) = self.channel(&name)? else { continue };
+            let Some(channel) = self.channel(&name)? else {
+                continue;
+            };
             let is_headless = |member: &_| self.home.is_headless(member);
             ledger.check_in(&channel, Timestamp::now(), is_excused, is_headless)?;
         }
@@ -184,13 +209,21 @@ impl RoundService {
         if !notes.is_empty() {
             ledger.sync()?;
         }
-        for due @ DueNote { channel, place, after, text } in &notes {
+        for due @ DueNote {
+            channel,
+            place,
+            after,
+            text,
+        } in &notes
+        {
             let note = ids::message(Some(place.id.clone()), &Handle::desk(), &text.parse()?)?;
             let conversation = Conversation::new(channel, place.file.clone());
             match self.parts.store.append(
                 &conversation,
                 &note,
-                Attempt::Repeat { after: after.as_ref() },
+                Attempt::Repeat {
+                    after: after.as_ref(),
+                },
             ) {
                 Err(error) if error.kind != Kind::NotFound => self.home.report(&error),
                 _ => {
@@ -210,7 +243,9 @@ pub fn queue_released(ledger: &Ledger, effects: &mut Effects) -> Result<()> {
     }
     let mut told = HashSet::new();
     for wake in &released {
-        let Some((session, item)) = wake.item() else { continue };
+        let Some((session, item)) = wake.item() else {
+            continue;
+        };
         if wake.held_by.is_some() && told.insert((session.clone(), &wake.channel)) {
             let what = format!("the operator has continued #{}", wake.channel);
             effects.input(&session, Input::Released(what));
@@ -218,5 +253,9 @@ pub fn queue_released(ledger: &Ledger, effects: &mut Effects) -> Result<()> {
         effects.input(&session, Input::Arrived(vec![item]));
     }
     effects.journal.flush(ledger)?;
-    ledger.transaction(|| released.iter().try_for_each(|wake: &Wake| ledger.is_queued(wake)))
+    ledger.transaction(|| {
+        released
+            .iter()
+            .try_for_each(|wake: &Wake| ledger.is_queued(wake))
+    })
 }

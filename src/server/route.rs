@@ -51,8 +51,11 @@ impl Waker {
         ledger.transaction(|| {
             for (number, (message, origin)) in news.iter().enumerate() {
                 let place = Place::new(&conversation.file, &message.id);
-                let carry =
-                    if let MessageOrigin::Away(carry) = origin { Some(carry) } else { None };
+                let carry = if let MessageOrigin::Away(carry) = origin {
+                    Some(carry)
+                } else {
+                    None
+                };
                 if let Some(verdict) = carry.and_then(|carry| carry.verdict)
                     && !ledger.has_post(&channel.name, &place)?
                 {
@@ -77,7 +80,11 @@ impl Waker {
                     || own_prompts.is_some()
                     || !arrival.recipients.is_empty()
                     || arrival.relay.is_some();
-                let mut wakes = if is_relevant { ledger.enter(&arrival)? } else { Vec::new() };
+                let mut wakes = if is_relevant {
+                    ledger.enter(&arrival)?
+                } else {
+                    Vec::new()
+                };
                 // The board of each host wakes that host's own members.
                 wakes.retain(|wake| !wake.asker.is_board());
                 arrivals.needs_sync |= may_be_answer || wakes.iter().any(|it| it.hold().is_some());
@@ -98,7 +105,10 @@ impl Waker {
         })?;
         if let Some(port) = port.filter(|_| !outgoing.is_empty()) {
             // Other hosts must not hear of an answer's id that a power cut could change here.
-            if outgoing.iter().any(|(_, carry)| carry.wakes.iter().any(|it| it.answer.is_some())) {
+            if outgoing
+                .iter()
+                .any(|(_, carry)| carry.wakes.iter().any(|it| it.answer.is_some()))
+            {
                 ledger.sync()?;
             }
             port.send(outgoing)?;

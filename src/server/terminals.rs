@@ -26,7 +26,10 @@ pub struct TerminalMonitor(Arc<Mutex<HashMap<SessionName, (TerminalStatus, i64)>
 
 impl TerminalMonitor {
     pub fn sightings(&self) -> Vec<TerminalStatus> {
-        locked(&self.0).values().map(|(sighting, _)| sighting.clone()).collect()
+        locked(&self.0)
+            .values()
+            .map(|(sighting, _)| sighting.clone())
+            .collect()
     }
 
     /// Makes the next command look at a terminal itself, because it has just been acted on.
@@ -36,7 +39,9 @@ impl TerminalMonitor {
 
     /// Has a terminal looked at within a second, even if it has had no output.
     pub fn look_again(&self, session: &SessionName) {
-        locked(&self.0).entry(session.clone()).and_modify(|(_, looked)| *looked = 0);
+        locked(&self.0)
+            .entry(session.clone())
+            .and_modify(|(_, looked)| *looked = 0);
     }
 
     /// Runs until it is dropped.
@@ -47,11 +52,13 @@ impl TerminalMonitor {
             let changed_at = home.sessions_changed_at();
             if std::mem::replace(&mut listed_at, changed_at) != changed_at {
                 let reader = home.clone();
-                let mut now =
-                    home.or_report(blocking(move || reader.sessions()).await).unwrap_or_default();
+                let mut now = home
+                    .or_report(blocking(move || reader.sessions()).await)
+                    .unwrap_or_default();
                 now.retain(|session| session.via.is_terminal());
                 let is_same = |name: &SessionName| {
-                    now.iter().any(|session| session.name == *name && terminals.contains(session))
+                    now.iter()
+                        .any(|session| session.name == *name && terminals.contains(session))
                 };
                 locked(&self.0).retain(|name, _| is_same(name));
                 terminals = now;
@@ -69,7 +76,9 @@ impl TerminalMonitor {
         let output = parts.transport.last_output(terminals).await;
         let is_due = |Session { name, .. }: &&Session| {
             let known = locked(&self.0);
-            let Some((TerminalStatus { doing, .. }, looked)) = known.get(name) else { return true };
+            let Some((TerminalStatus { doing, .. }, looked)) = known.get(name) else {
+                return true;
+            };
             let has_changed = match output.get(name) {
                 // A program may draw its screen a little before its hooks report.
                 Some(written) => written + 1 >= *looked,
@@ -96,6 +105,8 @@ impl TerminalMonitor {
                 known.insert(name, (seen, second));
             }
         };
-        futures::stream::iter(due).for_each_concurrent(probe::LOOKS_AT_ONCE, look).await;
+        futures::stream::iter(due)
+            .for_each_concurrent(probe::LOOKS_AT_ONCE, look)
+            .await;
     }
 }

@@ -32,7 +32,8 @@ fn file_name(task: &Task) -> String {
 
 impl Home {
     pub fn approval(&self, channel: &ChannelName, task: &Task) -> Result<Option<Approval>> {
-        self.dir(&folder(channel))?.map_or(Ok(None), |dir| json::read(self, &dir, &file_name(task)))
+        self.dir(&folder(channel))?
+            .map_or(Ok(None), |dir| json::read(self, &dir, &file_name(task)))
     }
 
     pub fn save_approval(
@@ -41,10 +42,15 @@ impl Home {
         task: &Task,
         approval: &Approval,
     ) -> Result<()> {
-        json::write(&self.ensure_dir(&folder(channel))?, &file_name(task), approval)
+        json::write(
+            &self.ensure_dir(&folder(channel))?,
+            &file_name(task),
+            approval,
+        )
     }
 
     pub fn forget_approval(&self, channel: &ChannelName, task: &Task) -> Result<()> {
-        self.dir(&folder(channel))?.map_or(Ok(()), |dir| dir.remove(&file_name(task)))
+        self.dir(&folder(channel))?
+            .map_or(Ok(()), |dir| dir.remove(&file_name(task)))
     }
 }

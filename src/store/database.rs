@@ -42,7 +42,10 @@ pub(super) trait FromRow: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error> 
 impl<T: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error>> FromRow for T {}
 
 fn is_damage(cause: &rusqlite::Error) -> bool {
-    matches!(cause.sqlite_error_code(), Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt))
+    matches!(
+        cause.sqlite_error_code(),
+        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)
+    )
 }
 
 fn explain(path: &Path, design: &Design, cause: &rusqlite::Error) -> Error {
@@ -85,9 +88,14 @@ impl Database {
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
             Ok(connection)
         };
-        let connection =
-            opened.and_then(prepare).map_err(|cause| explain(&path, design, &cause))?;
-        Ok(Self { connection: Some((connection, design)), path, is_damaged: Cell::new(false) })
+        let connection = opened
+            .and_then(prepare)
+            .map_err(|cause| explain(&path, design, &cause))?;
+        Ok(Self {
+            connection: Some((connection, design)),
+            path,
+            is_damaged: Cell::new(false),
+        })
     }
 
     /// Connects, and makes the file and its tables first if there are none.
@@ -105,7 +113,9 @@ impl Database {
         }
         let database = Self::connect(dir.path(), design)?;
         if database.version()? == 0 {
-            let Design { schema, version, .. } = design;
+            let Design {
+                schema, version, ..
+            } = design;
             database.batch("PRAGMA journal_mode = WAL")?;
             database.transaction(|| {
                 database.batch(&format!("{schema} PRAGMA user_version = {version}"))
@@ -119,7 +129,9 @@ impl Database {
     pub(super) fn version(&self) -> Result<u32> {
         // On macOS, only a full sync outlasts a power cut.
         self.batch("PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON")?;
-        Ok(self.row("PRAGMA user_version", [])?.map_or(0, |(version,)| version))
+        Ok(self
+            .row("PRAGMA user_version", [])?
+            .map_or(0, |(version,)| version))
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -136,7 +148,9 @@ impl Database {
     }
 
     fn with<T: Default>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        let Some((connection, design)) = &self.connection else { return Ok(T::default()) };
+        let Some((connection, design)) = &self.connection else {
+            return Ok(T::default());
+        };
         work(connection).map_err(|cause| {
             self.is_damaged.set(self.is_damaged() || is_damage(&cause));
             explain(&self.path, design, &cause)
@@ -159,7 +173,10 @@ impl Database {
 
     pub(super) fn rows<T: FromRow>(&self, sql: &str, values: impl Params) -> Result<Vec<T>> {
         self.with(|connection| {
-            connection.prepare_cached(sql)?.query_map(values, |row| T::try_from(row))?.collect()
+            connection
+                .prepare_cached(sql)?
+                .query_map(values, |row| T::try_from(row))?
+                .collect()
         })
     }
 
@@ -181,7 +198,11 @@ impl Database {
     pub(super) fn row<T: FromRow>(&self, sql: &str, values: impl Params) -> Result<Option<T>> {
         self.with(|connection| {
             let mut statement = connection.prepare_cached(sql)?;
-            statement.query(values)?.next()?.map(T::try_from).transpose()
+            statement
+                .query(values)?
+                .next()?
+                .map(T::try_from)
+                .transpose()
         })
     }
 
@@ -201,7 +222,11 @@ impl Database {
     }
 
     fn within<T>(&self, begin: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.connection.as_ref().is_none_or(|(connection, _)| !connection.is_autocommit()) {
+        if self
+            .connection
+            .as_ref()
+            .is_none_or(|(connection, _)| !connection.is_autocommit())
+        {
             return work();
         }
         self.run(begin, [])?;
@@ -221,7 +246,9 @@ impl Database {
 
     /// Empties the log, which every command would otherwise read while no server runs.
     pub fn tidy(&self) {
-        let Some((connection, design)) = &self.connection else { return };
+        let Some((connection, design)) = &self.connection else {
+            return;
+        };
         // A reader may be in the way, and then the next call does it.
         let _ = connection.busy_timeout(Duration::ZERO);
         let _ = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");

@@ -19,7 +19,11 @@ use crate::protocol::{
 pub fn entries(storage: &(impl Storage + ?Sized), at: &Conversation) -> Result<Vec<Entry>> {
     let entry = |message: Message| {
         let thread = Conversation::new(&at.channel, Some(message.id.clone()));
-        let replies = if at.file == FileName::Root { storage.messages(&thread)?.len() } else { 0 };
+        let replies = if at.file == FileName::Root {
+            storage.messages(&thread)?.len()
+        } else {
+            0
+        };
         Ok(Entry::new(at.clone(), message, replies as u64))
     };
     storage.messages(at)?.into_iter().map(entry).collect()
@@ -35,13 +39,23 @@ fn position(entries: &[Entry], id: &MessageId) -> Option<usize> {
 
 /// How many of the entries a bookmark has passed. If its message is gone, the times decide.
 fn passed(entries: &[Entry], bookmark: Option<&Bookmark>) -> usize {
-    let Some(Bookmark { id, .. }) = bookmark else { return 0 };
-    let older = || entries.iter().take_while(|entry| entry.message.id.stamp() < id.stamp()).count();
+    let Some(Bookmark { id, .. }) = bookmark else {
+        return 0;
+    };
+    let older = || {
+        entries
+            .iter()
+            .take_while(|entry| entry.message.id.stamp() < id.stamp())
+            .count()
+    };
     position(entries, id).map_or_else(older, |at| at + 1)
 }
 
 pub fn cursor_after(at: &Conversation, id: &MessageId) -> Cursor {
-    Cursor { files: [(at.file.clone(), bookmark(id))].into(), ..Cursor::default() }
+    Cursor {
+        files: [(at.file.clone(), bookmark(id))].into(),
+        ..Cursor::default()
+    }
 }
 
 pub fn read(
@@ -52,7 +66,11 @@ pub fn read(
     visit: &mut dyn FnMut(Entry) -> Result<()>,
 ) -> Result<()> {
     let mut entries = entries(storage, at)?;
-    cursor.files.extend(entries.last().map(|last| (at.file.clone(), bookmark(&last.message.id))));
+    cursor.files.extend(
+        entries
+            .last()
+            .map(|last| (at.file.clone(), bookmark(&last.message.id))),
+    );
     match &filter.since {
         Some(Since::Id(id)) => {
             let at = position(&entries, id).ok_or_else(|| at.no_such_message(id))?;
@@ -63,7 +81,9 @@ pub fn read(
         }
         None => {}
     }
-    let skipped = filter.last.map_or(0, |last| entries.len().saturating_sub(last as usize));
+    let skipped = filter
+        .last
+        .map_or(0, |last| entries.len().saturating_sub(last as usize));
     entries.into_iter().skip(skipped).try_for_each(visit)
 }
 
@@ -79,7 +99,11 @@ pub fn newest_first(
             // A message counts as no newer than the one after it, so that each file keeps its order.
             let mut earliest = Some(Timestamp::MAX);
             let start = all.len();
-            for entry in entries(storage, &conversation)?.into_iter().filter(admits).rev() {
+            for entry in entries(storage, &conversation)?
+                .into_iter()
+                .filter(admits)
+                .rev()
+            {
                 earliest = earliest.min(entry.message.at);
                 all.push((earliest, entry));
             }
@@ -132,7 +156,11 @@ pub fn read_after(
         let entries = entries(storage, &at)?;
         let read = passed(&entries, cursor.mark(Pass::Read, &at.file).as_ref());
         let waited = passed(&entries, cursor.mark(Pass::Wait, &at.file).as_ref());
-        let start = if pass == Pass::Wait { read.max(waited) } else { read };
+        let start = if pass == Pass::Wait {
+            read.max(waited)
+        } else {
+            read
+        };
         let numbered = entries.into_iter().enumerate().skip(start);
         // A message counts as no older than the one before it, so that each file keeps its order.
         let mut latest = None;
@@ -185,10 +213,15 @@ pub fn news(
 ) -> Result<u64> {
     let mut cursor = store.cursor(&channel.name, channel.require_member(&Handle::human())?)?;
     let mut count = 0;
-    store.read_after(&channel.name, None, &mut cursor, &mut |entry, was_waited| {
-        count += u64::from(counts(&entry.message, was_waited));
-        Ok(ControlFlow::Continue(()))
-    })?;
+    store.read_after(
+        &channel.name,
+        None,
+        &mut cursor,
+        &mut |entry, was_waited| {
+            count += u64::from(counts(&entry.message, was_waited));
+            Ok(ControlFlow::Continue(()))
+        },
+    )?;
     Ok(count)
 }
 
@@ -216,8 +249,12 @@ pub fn rewound(
 ) -> Result<Cursor> {
     for Place { file, id } in firsts {
         let entries = entries(storage, &Conversation::new(channel, file.clone()))?;
-        let Some(first) = position(&entries, id) else { continue };
-        let before = entries[..first].last().map(|it| (file.clone(), bookmark(&it.message.id)));
+        let Some(first) = position(&entries, id) else {
+            continue;
+        };
+        let before = entries[..first]
+            .last()
+            .map(|it| (file.clone(), bookmark(&it.message.id)));
         for pass in [Pass::Read, Pass::Wait] {
             if passed(&entries, cursor.mark(pass, file).as_ref()) > first {
                 cursor.bookmarks(pass).remove(file);

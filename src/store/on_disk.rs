@@ -28,21 +28,29 @@ use crate::protocol::{
 
 impl Storage for Disk {
     fn channels(&self) -> Result<Vec<ChannelName>> {
-        let Some(channels) = self.home().dir("channels")? else { return Ok(Vec::new()) };
+        let Some(channels) = self.home().dir("channels")? else {
+            return Ok(Vec::new());
+        };
         let names = channels.names()?;
         let candidates = names.iter().filter_map(|name| {
             let channel = name.parse::<ChannelName>().ok()?;
             (channel.as_str() == name && !channels.path_of(name).is_file()).then_some(channel)
         });
         let is_channel = |name: &ChannelName| {
-            self.home().or_report(Folder::find(self.home(), name)).flatten().is_some()
+            self.home()
+                .or_report(Folder::find(self.home(), name))
+                .flatten()
+                .is_some()
         };
         Ok(candidates.filter(is_channel).collect())
     }
 
     fn conversations(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
         let files = self.open(channel)?.files()?;
-        Ok(files.into_iter().map(|file| Conversation::new(channel, file)).collect())
+        Ok(files
+            .into_iter()
+            .map(|file| Conversation::new(channel, file))
+            .collect())
     }
 
     fn intake(
@@ -83,10 +91,15 @@ impl Storage for Disk {
 
     fn messages(&self, at: &Conversation) -> Result<Vec<Message>> {
         let mut messages = Vec::new();
-        self.read(at, &Filter::default(), &mut Cursor::default(), &mut |entry| {
-            messages.push(entry.message);
-            Ok(())
-        })?;
+        self.read(
+            at,
+            &Filter::default(),
+            &mut Cursor::default(),
+            &mut |entry| {
+                messages.push(entry.message);
+                Ok(())
+            },
+        )?;
         Ok(messages)
     }
 
@@ -145,7 +158,10 @@ impl Store for Disk {
 
     fn may_have_reply(&self, channel: &ChannelName, id: &MessageId) -> Result<Vec<Conversation>> {
         let files = self.open(channel)?.files_with(id)?;
-        Ok(files.into_iter().map(|file| Conversation::new(channel, file)).collect())
+        Ok(files
+            .into_iter()
+            .map(|file| Conversation::new(channel, file))
+            .collect())
     }
 
     fn attention(
@@ -157,7 +173,9 @@ impl Store for Disk {
     }
 
     fn position(&self, at: &Conversation, id: &MessageId) -> Result<Option<u64>> {
-        let Some(mut scanner) = self.open(&at.channel)?.read(&at.file)? else { return Ok(None) };
+        let Some(mut scanner) = self.open(&at.channel)?.read(&at.file)? else {
+            return Ok(None);
+        };
         Ok(scanner.find(id)?.map(|span| span.start))
     }
 
@@ -196,7 +214,11 @@ impl Store for Disk {
         from: &Cursor,
         to: &Cursor,
     ) -> Result<()> {
-        if from == to { Ok(()) } else { cursors::advance(&self.open(channel)?, member, from, to) }
+        if from == to {
+            Ok(())
+        } else {
+            cursors::advance(&self.open(channel)?, member, from, to)
+        }
     }
 
     fn mark_unread(&self, channel: &ChannelName, member: &Member, firsts: &[Place]) -> Result<()> {
@@ -204,7 +226,8 @@ impl Store for Disk {
     }
 
     fn is_taken_in(&self, at: &Conversation, id: &MessageId) -> bool {
-        self.open(&at.channel).is_ok_and(|folder| seen::has_seen(&folder, &at.file, id))
+        self.open(&at.channel)
+            .is_ok_and(|folder| seen::has_seen(&folder, &at.file, id))
     }
 
     fn excerpt(&self, at: &Conversation, spot: &Spot, reach: usize) -> Result<Option<Excerpt>> {
@@ -227,7 +250,13 @@ impl Store for Disk {
         cursor: &mut Cursor,
         visit: VisitUntil<'_>,
     ) -> Result<()> {
-        unread::walk(&self.open(channel)?, None, cursor, Pass::Wait, &mut |entry, _| visit(entry))
+        unread::walk(
+            &self.open(channel)?,
+            None,
+            cursor,
+            Pass::Wait,
+            &mut |entry, _| visit(entry),
+        )
     }
 
     fn recent_unread(
@@ -250,9 +279,10 @@ impl Store for Disk {
         if let Some(mut scanner) = folder.read(&at.file)?
             && let Some(span) = scanner.find(id)?
         {
-            cursor
-                .files
-                .insert(at.file.clone(), Bookmark::lasting(&folder, &at.file, &mut scanner, span)?);
+            cursor.files.insert(
+                at.file.clone(),
+                Bookmark::lasting(&folder, &at.file, &mut scanner, span)?,
+            );
         }
         Ok(cursor)
     }
@@ -274,7 +304,11 @@ impl Store for Disk {
     }
 
     fn locate(&self, Conversation { channel, file }: &Conversation) -> String {
-        let path = self.home().channels_path().join(channel.as_str()).join(file.to_string());
+        let path = self
+            .home()
+            .channels_path()
+            .join(channel.as_str())
+            .join(file.to_string());
         path.display().to_string()
     }
 
@@ -285,12 +319,20 @@ impl Store for Disk {
     }
 
     fn message_at_hand(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
-        messages::find(&self.open(&at.channel)?, &at.file, id, Scanner::find_quickly)
+        messages::find(
+            &self.open(&at.channel)?,
+            &at.file,
+            id,
+            Scanner::find_quickly,
+        )
     }
 
     fn may_have_unseen(&self, channel: &ChannelName) -> Result<Vec<Conversation>> {
         let files = self.settled.sift(&self.open_settled(channel)?)?;
-        Ok(files.into_iter().map(|file| Conversation::new(channel, file)).collect())
+        Ok(files
+            .into_iter()
+            .map(|file| Conversation::new(channel, file))
+            .collect())
     }
 
     fn has_unseen(&self, at: &Conversation) -> Result<bool> {
@@ -304,13 +346,16 @@ impl Store for Disk {
     fn is_replaced(&self, channel: &ChannelName, member: &Member) -> Result<bool> {
         let folder = self.open(channel)?;
         let cursor = cursors::load(&folder, member)?;
-        let Some(id) = cursor.last_read(&FileName::Root) else { return Ok(false) };
+        let Some(id) = cursor.last_read(&FileName::Root) else {
+            return Ok(false);
+        };
         // A delete of our own moves the cursors off the message first.
         Ok(folder.root()?.find(&id)?.is_none())
     }
 
     fn awaits_reply(&self, channel: &ChannelName, id: &MessageId) -> bool {
-        self.open(channel).is_ok_and(|folder| questions::is_open(&folder, id))
+        self.open(channel)
+            .is_ok_and(|folder| questions::is_open(&folder, id))
     }
 
     fn parent_author(&self, channel: &ChannelName, parent: &MessageId) -> Result<Option<Author>> {
@@ -319,12 +364,16 @@ impl Store for Disk {
 
     fn standing(&self, at: &Conversation, member: &Member, id: &MessageId) -> Result<Standing> {
         let look = |folder: &Folder| cursors::standing(folder, &at.file, &member.handle, id);
-        Ok(self.look_twice(&at.channel, look)?.unwrap_or(Standing::Gone))
+        Ok(self
+            .look_twice(&at.channel, look)?
+            .unwrap_or(Standing::Gone))
     }
 
     fn has_unread(&self, at: &Conversation, member: &Member) -> Result<bool> {
         let folder = self.open(&at.channel)?;
-        let Some(mut scanner) = folder.read(&at.file)? else { return Ok(false) };
+        let Some(mut scanner) = folder.read(&at.file)? else {
+            return Ok(false);
+        };
         let extents = cursors::load(&folder, member)?.extents(&folder, &at.file, &mut scanner)?;
         Ok(extents.first(Pass::Read, &mut scanner)?.is_some())
     }
@@ -364,6 +413,8 @@ impl Views for Disk {
     }
 
     fn replace(&self, name: &Line, view: Option<&View>) -> Result<()> {
-        self.home().replace_mark(|old: &View| old.is_named(name), view).map(drop)
+        self.home()
+            .replace_mark(|old: &View| old.is_named(name), view)
+            .map(drop)
     }
 }

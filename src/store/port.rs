@@ -93,7 +93,9 @@ pub trait Transaction {
 
     /// Fails if [`Self::append`] would fail for its conditions. By default, a store takes none.
     fn check(&self, _: &Conversation, _: &Message, _: Attempt<'_>, _: &Conditions) -> Result<()> {
-        Err(Error::refused("this store takes neither keys nor --if-latest"))
+        Err(Error::refused(
+            "this store takes neither keys nor --if-latest",
+        ))
     }
 
     /// Returns the id that the message has. Under a key, that may be an earlier try's id.
@@ -130,7 +132,11 @@ pub struct ChannelChange {
 
 impl From<Channel> for ChannelChange {
     fn from(channel: Channel) -> Self {
-        Self { channel, notes: Vec::new(), renamed: Vec::new() }
+        Self {
+            channel,
+            notes: Vec::new(),
+            renamed: Vec::new(),
+        }
     }
 }
 

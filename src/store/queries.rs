@@ -53,7 +53,9 @@ pub trait Store: Storage {
     }
 
     fn message(&self, at: &Conversation, id: &MessageId) -> Result<Option<Entry>> {
-        Ok(generic::entries(self, at)?.into_iter().find(|entry| entry.message.id == *id))
+        Ok(generic::entries(self, at)?
+            .into_iter()
+            .find(|entry| entry.message.id == *id))
     }
 
     /// Like [`Self::message`], but may miss a message that takes long to find.
@@ -77,7 +79,9 @@ pub trait Store: Storage {
 
     /// Who wrote a thread's parent. `None` if there is no such parent.
     fn parent_author(&self, channel: &ChannelName, parent: &MessageId) -> Result<Option<Author>> {
-        Ok(self.message(&Conversation::root(channel), parent)?.map(|entry| entry.message.author))
+        Ok(self
+            .message(&Conversation::root(channel), parent)?
+            .map(|entry| entry.message.author))
     }
 
     /// How many messages the main conversation has.
@@ -122,7 +126,11 @@ pub trait Store: Storage {
 
     /// A number that rises with a message's place in its conversation.
     fn position(&self, at: &Conversation, id: &MessageId) -> Result<Option<u64>> {
-        Ok(self.messages(at)?.iter().position(|message| message.id == *id).map(|at| at as u64))
+        Ok(self
+            .messages(at)?
+            .iter()
+            .position(|message| message.id == *id)
+            .map(|at| at as u64))
     }
 
     /// The first message by `author` in a conversation, or in what follows `after`.
@@ -133,8 +141,15 @@ pub trait Store: Storage {
         author: &Handle,
     ) -> Result<Option<MessageId>> {
         let messages = self.messages(at)?;
-        let start = messages.iter().position(|it| Some(&it.id) == after).map_or(0, |at| at + 1);
-        Ok(messages.into_iter().skip(start).find(|it| it.author.is(author)).map(|it| it.id))
+        let start = messages
+            .iter()
+            .position(|it| Some(&it.id) == after)
+            .map_or(0, |at| at + 1);
+        Ok(messages
+            .into_iter()
+            .skip(start)
+            .find(|it| it.author.is(author))
+            .map(|it| it.id))
     }
 
     fn joined_at(&self, _: &ChannelName, member: &Member) -> Option<Timestamp> {
@@ -180,7 +195,9 @@ pub trait Store: Storage {
         cursor: &mut Cursor,
         visit: VisitUntil<'_>,
     ) -> Result<()> {
-        generic::read_after(self, channel, None, cursor, Pass::Wait, &mut |entry, _| visit(entry))
+        generic::read_after(self, channel, None, cursor, Pass::Wait, &mut |entry, _| {
+            visit(entry)
+        })
     }
 
     /// Visits a member's unread messages. A store may leave out all but each conversation's last `depth`.
@@ -223,7 +240,9 @@ pub trait Store: Storage {
     /// A cursor that is past everything in the channel.
     fn cursor_at_end(&self, channel: &ChannelName) -> Result<Cursor> {
         let mut cursor = Cursor::default();
-        self.read_after(channel, None, &mut cursor, &mut |_, _| Ok(ControlFlow::Continue(())))?;
+        self.read_after(channel, None, &mut cursor, &mut |_, _| {
+            Ok(ControlFlow::Continue(()))
+        })?;
         Ok(cursor)
     }
 

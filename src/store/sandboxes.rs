@@ -90,12 +90,16 @@ impl Versioned for Run {}
 
 fn read_hosts(dir: &Dir, name: &str) -> Result<Vec<HostPattern>> {
     let bytes = dir.read(name, MAX_LIST_BYTES)?.unwrap_or_default();
-    Ok(String::from_utf8_lossy(&bytes).lines().filter_map(|line| line.parse().ok()).collect())
+    Ok(String::from_utf8_lossy(&bytes)
+        .lines()
+        .filter_map(|line| line.parse().ok())
+        .collect())
 }
 
 fn append(dir: &Dir, name: &str, text: &str) -> Result<()> {
     let mut file = dir.open_or_create(name, OpenMode::Append)?;
-    file.write_all(text.as_bytes()).map_err(|cause| dir.error("write", name, cause))
+    file.write_all(text.as_bytes())
+        .map_err(|cause| dir.error("write", name, cause))
 }
 
 impl Home {
@@ -104,7 +108,9 @@ impl Home {
     }
 
     pub fn sandbox_record(&self, channel: &ChannelName) -> Result<Option<SandboxRecord>> {
-        let Some(dir) = self.dir(&format!("teams/{channel}"))? else { return Ok(None) };
+        let Some(dir) = self.dir(&format!("teams/{channel}"))? else {
+            return Ok(None);
+        };
         json::read(self, &dir, RECORD)
     }
 
@@ -126,7 +132,11 @@ impl Home {
         let old = self.trial(channel)?;
         let mut new = old.clone();
         change(&mut new);
-        if new == old { Ok(()) } else { json::write(&dir, TRIAL, &new) }
+        if new == old {
+            Ok(())
+        } else {
+            json::write(&dir, TRIAL, &new)
+        }
     }
 
     /// The hosts that the set-up and the check have used on the user's own commits.
@@ -144,7 +154,9 @@ impl Home {
     /// Removes all that is kept about a team's sandbox.
     pub(super) fn forget_sandboxes(&self, channel: &ChannelName) -> Result<()> {
         let dir = self.team_dir(channel)?;
-        [RECORD, TRIAL, LEARNED, SANDBOXES].into_iter().try_for_each(|name| dir.remove(name))
+        [RECORD, TRIAL, LEARNED, SANDBOXES]
+            .into_iter()
+            .try_for_each(|name| dir.remove(name))
     }
 
     /// Whether this version of a program has been seen to send a command into a sandbox.
@@ -155,7 +167,10 @@ impl Home {
 
     pub fn save_proof(&self, program_and_version: &str) -> Result<()> {
         let dir = self.ensure_dir(PROOFS)?;
-        dir.write(&proof_name(program_and_version), program_and_version.as_bytes())
+        dir.write(
+            &proof_name(program_and_version),
+            program_and_version.as_bytes(),
+        )
     }
 }
 
@@ -170,11 +185,14 @@ pub struct SandboxFiles {
 
 impl SandboxFiles {
     pub fn path(home: &Home, channel: &ChannelName, worktree: &str) -> PathBuf {
-        home.path().join(format!("teams/{channel}/{SANDBOXES}/{worktree}"))
+        home.path()
+            .join(format!("teams/{channel}/{SANDBOXES}/{worktree}"))
     }
 
     pub fn open(home: &Home, channel: &ChannelName, worktree: &str) -> Result<Self> {
-        Ok(Self { dir: Dir::ensure_at(&Self::path(home, channel, worktree))? })
+        Ok(Self {
+            dir: Dir::ensure_at(&Self::path(home, channel, worktree))?,
+        })
     }
 
     pub fn socket(&self) -> io::Result<SocketPath> {
@@ -206,7 +224,11 @@ impl SandboxFiles {
     pub fn save_keeper(&self, run: &Run) -> Result<()> {
         // A power cut ends the keeper too, so this needs no sync.
         self.dir.remove(KEEPER)?;
-        append(&self.dir, KEEPER, &String::from_utf8_lossy(&json::encode(run)?))
+        append(
+            &self.dir,
+            KEEPER,
+            &String::from_utf8_lossy(&json::encode(run)?),
+        )
     }
 
     pub fn open_log(&self) -> Result<File> {
@@ -218,7 +240,9 @@ impl SandboxFiles {
         let dir = self.dir.ensure_dir(folder)?;
         let mut draft = dir.draft()?;
         draft.write(text.as_bytes())?;
-        let executable = draft.file().set_permissions(PermissionsExt::from_mode(0o700));
+        let executable = draft
+            .file()
+            .set_permissions(PermissionsExt::from_mode(0o700));
         executable.map_err(|cause| draft.error(cause))?;
         draft.replace(name)
     }
@@ -242,7 +266,11 @@ impl SandboxFiles {
 
     /// How many commands the member's program has sent into the sandbox since it was started.
     pub fn reports(&self) -> u64 {
-        self.dir.stat(REPORTS).ok().flatten().map_or(0, |stat| stat.st_size.unsigned_abs())
+        self.dir
+            .stat(REPORTS)
+            .ok()
+            .flatten()
+            .map_or(0, |stat| stat.st_size.unsigned_abs())
     }
 
     pub fn report_command(&self) -> Result<()> {

@@ -129,20 +129,33 @@ impl Home {
     }
 
     fn team_channels(&self) -> Result<Vec<ChannelName>> {
-        let Some(dir) = self.dir(DIR)? else { return Ok(Vec::new()) };
-        Ok(dir.names()?.iter().filter_map(|name| name.parse().ok()).collect())
+        let Some(dir) = self.dir(DIR)? else {
+            return Ok(Vec::new());
+        };
+        Ok(dir
+            .names()?
+            .iter()
+            .filter_map(|name| name.parse().ok())
+            .collect())
     }
 
     /// Those that can be read.
     pub fn teams(&self) -> Result<Vec<TeamRecord>> {
         let channels = self.team_channels()?;
-        Ok(channels.iter().filter_map(|channel| self.or_report(self.team(channel))?).collect())
+        Ok(channels
+            .iter()
+            .filter_map(|channel| self.or_report(self.team(channel))?)
+            .collect())
     }
 
     /// The teams that a session in `dir` may be an agent of. If that folder looks like a worktree and
     /// a team cannot be read, this fails, since the agent would otherwise run outside its sandbox.
     pub fn teams_strictly(&self, dir: &Path) -> Result<Vec<TeamRecord>> {
-        if dir.parent().and_then(Path::extension).is_none_or(|it| it != "desk") {
+        if dir
+            .parent()
+            .and_then(Path::extension)
+            .is_none_or(|it| it != "desk")
+        {
             return Ok(Vec::new());
         }
         let mut teams = Vec::new();
@@ -153,7 +166,11 @@ impl Home {
     }
 
     pub fn save_team(&self, team: &TeamRecord) -> Result<()> {
-        json::write(&self.ensure_dir(&format!("{DIR}/{}", team.channel))?, TEAM, team)
+        json::write(
+            &self.ensure_dir(&format!("{DIR}/{}", team.channel))?,
+            TEAM,
+            team,
+        )
     }
 
     /// Hold this while a team is planned, or brought up or down.
@@ -164,16 +181,23 @@ impl Home {
 
     /// The team that has last had this channel, whether or not it has been forgotten.
     pub fn last_team(&self, channel: &ChannelName) -> Result<Option<TeamFolders>> {
-        let Some(dir) = self.dir(&format!("{DIR}/{channel}"))? else { return Ok(None) };
-        json::read_strictly(&dir, TEAM)?
-            .map_or_else(|| json::read(self, &dir, FORMER_TEAM), |team| Ok(Some(team)))
+        let Some(dir) = self.dir(&format!("{DIR}/{channel}"))? else {
+            return Ok(None);
+        };
+        json::read_strictly(&dir, TEAM)?.map_or_else(
+            || json::read(self, &dir, FORMER_TEAM),
+            |team| Ok(Some(team)),
+        )
     }
 
     /// The team's folders stay on record, so that no other repository takes its channel or its agents.
     pub fn forget_team(&self, channel: &ChannelName) -> Result<()> {
         let dir = self.ensure_dir(&format!("{DIR}/{channel}"))?;
         let worktrees = dir.ensure_dir(WORKTREES)?;
-        worktrees.names()?.iter().try_for_each(|name| worktrees.remove(name))?;
+        worktrees
+            .names()?
+            .iter()
+            .try_for_each(|name| worktrees.remove(name))?;
         if let Some(folders) = json::read_strictly::<TeamFolders>(&dir, TEAM)? {
             json::write(&dir, FORMER_TEAM, &folders)?;
         }
@@ -186,13 +210,19 @@ impl Home {
     }
 
     pub fn worktree_names(&self, channel: &ChannelName) -> Result<Vec<String>> {
-        let names = self.worktrees(channel)?.map_or(Ok(Vec::new()), |dir| dir.names())?;
-        Ok(names.iter().filter_map(|name| Some(name.strip_suffix(".json")?.into())).collect())
+        let names = self
+            .worktrees(channel)?
+            .map_or(Ok(Vec::new()), |dir| dir.names())?;
+        Ok(names
+            .iter()
+            .filter_map(|name| Some(name.strip_suffix(".json")?.into()))
+            .collect())
     }
 
     pub fn worktree(&self, channel: &ChannelName, name: &str) -> Result<Option<WorktreeRecord>> {
-        self.worktrees(channel)?
-            .map_or(Ok(None), |dir| json::read_strictly(&dir, &format!("{name}.json")))
+        self.worktrees(channel)?.map_or(Ok(None), |dir| {
+            json::read_strictly(&dir, &format!("{name}.json"))
+        })
     }
 }
 
@@ -206,7 +236,11 @@ pub struct WorktreeFiles {
 impl WorktreeFiles {
     pub fn lock(home: &Home, channel: &ChannelName, name: &str) -> Result<Self> {
         let dir = home.ensure_dir(&format!("{DIR}/{channel}/{WORKTREES}"))?;
-        Ok(Self { lock: Lock::take(&dir, &format!("{name}.flock"))?, dir, name: name.into() })
+        Ok(Self {
+            lock: Lock::take(&dir, &format!("{name}.flock"))?,
+            dir,
+            name: name.into(),
+        })
     }
 
     /// A child that has this open keeps the lock, should we be killed before it ends.
@@ -243,10 +277,16 @@ impl WorktreeFiles {
         for TeamRecord { channel, .. } in home.teams()? {
             let names = home.worktree_names(&channel)?;
             taken.extend(
-                names.iter().filter_map(|name| Some(home.worktree(&channel, name).ok()??.port)),
+                names
+                    .iter()
+                    .filter_map(|name| Some(home.worktree(&channel, name).ok()??.port)),
             );
         }
         let mut ports = (FIRST_PORT..=u16::MAX - PORTS_EACH).step_by(PORTS_EACH.into());
-        make(ports.find(|port| !taken.contains(port)).unwrap_or(FIRST_PORT))
+        make(
+            ports
+                .find(|port| !taken.contains(port))
+                .unwrap_or(FIRST_PORT),
+        )
     }
 }

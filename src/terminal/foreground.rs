@@ -62,7 +62,10 @@ pub enum Foreground {
 }
 
 fn base_name(word: &str) -> &str {
-    word.rsplit('/').next().unwrap_or(word).trim_start_matches('-')
+    word.rsplit('/')
+        .next()
+        .unwrap_or(word)
+        .trim_start_matches('-')
 }
 
 /// The script or command that a shell was told to run. `None` if it takes commands from its input.
@@ -90,15 +93,21 @@ fn program_name(argv: &[&str]) -> Option<String> {
     let (first, arguments) = argv.split_first()?;
     let name = base_name(first);
     // On macOS, Python's process is called `Python`.
-    let interpreter =
-        name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').to_lowercase();
+    let interpreter = name
+        .trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
+        .to_lowercase();
     let operand = if SHELLS.contains(&name) {
         shell_operand(arguments)?
     } else if INTERPRETERS.contains(&interpreter.as_str()) {
-        if arguments.iter().any(|argument| ["-c", "-e"].contains(argument)) {
+        if arguments
+            .iter()
+            .any(|argument| ["-c", "-e"].contains(argument))
+        {
             return Some(name.to_owned());
         }
-        arguments.iter().find(|argument| !argument.starts_with('-'))?
+        arguments
+            .iter()
+            .find(|argument| !argument.starts_with('-'))?
     } else {
         name
     };
@@ -118,10 +127,14 @@ impl Foreground {
         match program_name(&argv) {
             Some(name) if name.is_empty() || name.starts_with("tmux") => Self::Starting,
             Some(name) if leader == Some(pane_pid) => Self::Own(name),
-            Some(name) => Self::Job { name, input: InputMode::of(pane_pid, tty) },
-            None => {
-                Self::Shell(excerpt(argv.first().map_or(command, |first| base_name(first)), 40))
-            }
+            Some(name) => Self::Job {
+                name,
+                input: InputMode::of(pane_pid, tty),
+            },
+            None => Self::Shell(excerpt(
+                argv.first().map_or(command, |first| base_name(first)),
+                40,
+            )),
         }
     }
 
@@ -142,14 +155,17 @@ impl Foreground {
     pub fn hazard(&self, expected: Option<&str>) -> Option<String> {
         match self {
             Self::Starting => Some("the pane is still starting".into()),
-            Self::Shell(name) => {
-                Some(format!("the pane is at a {name} prompt; start the agent there"))
-            }
+            Self::Shell(name) => Some(format!(
+                "the pane is at a {name} prompt; start the agent there"
+            )),
             // A pane that was made for ssh or docker may well have an agent behind it.
             Self::Own(name) => expected
                 .filter(|agent| agent != name && COMMAND_READERS.contains(&name.as_str()))
                 .map(|agent| format!("the pane is running {name}, not {agent}")),
-            Self::Job { name, input: InputMode::Unknown } => Some(format!(
+            Self::Job {
+                name,
+                input: InputMode::Unknown,
+            } => Some(format!(
                 "this system does not tell whether {name} reads its input; start it with desk run"
             )),
             Self::Job { name, .. } => {
@@ -208,7 +224,11 @@ mod tests {
             "python3",
             "/MacOS/Python",
         ] {
-            assert_eq!(program_name(&prompt.split(' ').collect::<Vec<_>>()), None, "{prompt}");
+            assert_eq!(
+                program_name(&prompt.split(' ').collect::<Vec<_>>()),
+                None,
+                "{prompt}"
+            );
         }
         for (argv, name) in [
             (&["bash", "./agent.sh"][..], "agent.sh"),
@@ -223,14 +243,25 @@ mod tests {
 
     #[test]
     fn only_the_expected_job_gets_keys() {
-        let job = |name: &str, input| Foreground::Job { name: name.into(), input };
+        let job = |name: &str, input| Foreground::Job {
+            name: name.into(),
+            input,
+        };
         assert_eq!(job("bot.py", InputMode::Lines).hazard(Some("bot.py")), None);
         assert_eq!(job("codex", InputMode::Lines).hazard(Some("claude")), None);
         assert_eq!(job("cat", InputMode::Lines).hazard(None), None);
-        assert!(job("cat", InputMode::Lines).hazard(Some("claude")).is_some());
+        assert!(
+            job("cat", InputMode::Lines)
+                .hazard(Some("claude"))
+                .is_some()
+        );
         assert!(job("sleep", InputMode::Nothing).hazard(None).is_some());
         assert!(job("vim", InputMode::Lines).hazard(None).is_some());
         let unknown = job("bot.py", InputMode::Unknown).hazard(Some("bot.py"));
-        assert!(unknown.unwrap().contains("does not tell whether bot.py reads"));
+        assert!(
+            unknown
+                .unwrap()
+                .contains("does not tell whether bot.py reads")
+        );
     }
 }

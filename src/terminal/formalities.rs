@@ -39,6 +39,8 @@ impl Interface {
             Some(Answer::Decline) => "\x1b",
             None => return Ok(()),
         };
-        tmux::paste(terminal.pane, key, "-d").await.map_err(Obstacle::Held)
+        tmux::paste(terminal.pane, key, "-d")
+            .await
+            .map_err(Obstacle::Held)
     }
 }

@@ -44,8 +44,13 @@ const FILE_TOOLS: [&str; 8] = [
     "write_file",
     "zoom_image",
 ];
-const PATH_ARGUMENTS: [&str; 5] =
-    ["absolute_path", "file_path", "filepath", "notebook_path", "path"];
+const PATH_ARGUMENTS: [&str; 5] = [
+    "absolute_path",
+    "file_path",
+    "filepath",
+    "notebook_path",
+    "path",
+];
 
 /// The file of a run in which [`EventName::Spent`] is recorded, one expense a line.
 pub const EXPENSES: &str = "expenses.jsonl";
@@ -112,17 +117,29 @@ impl HookEvent {
 
     /// The paths that a file tool is to touch. `None` for any other tool.
     pub fn files(&self) -> Option<Vec<&Path>> {
-        let paths = PATH_ARGUMENTS.iter().filter_map(|name| self.tool_input[name].as_str());
-        FILE_TOOLS.contains(&self.tool_name.as_str()).then(|| paths.map(Path::new).collect())
+        let paths = PATH_ARGUMENTS
+            .iter()
+            .filter_map(|name| self.tool_input[name].as_str());
+        FILE_TOOLS
+            .contains(&self.tool_name.as_str())
+            .then(|| paths.map(Path::new).collect())
     }
 
     /// Whether it is a shell command of ours, or one that the terminal's rules allow.
     pub fn is_unasked(&self, recall: Option<&Recall>) -> bool {
-        let Some(command) = self.shell_command() else { return false };
-        let is_at_home =
-            |recall: &&Recall| self.cwd.as_ref().is_none_or(|it| it.starts_with(&recall.dir));
+        let Some(command) = self.shell_command() else {
+            return false;
+        };
+        let is_at_home = |recall: &&Recall| {
+            self.cwd
+                .as_ref()
+                .is_none_or(|it| it.starts_with(&recall.dir))
+        };
         let (rules, dir) = match recall.filter(is_at_home) {
-            Some(recall) => (recall.allow.as_deref().unwrap_or_default(), recall.dir.as_path()),
+            Some(recall) => (
+                recall.allow.as_deref().unwrap_or_default(),
+                recall.dir.as_path(),
+            ),
             None => (&[][..], Path::new("")),
         };
         unasked::allows(command, &["channels", "tasks"], rules, dir)
@@ -148,8 +165,10 @@ impl HookEvent {
             state.conversation.clone_from(&self.session_id);
         }
         state.transcript = self.transcript_path.clone().or(state.transcript.take());
-        if matches!(self.hook_event_name, EventName::UserPromptSubmit | EventName::Prompted)
-            && prompts::is_typed(&self.prompt)
+        if matches!(
+            self.hook_event_name,
+            EventName::UserPromptSubmit | EventName::Prompted
+        ) && prompts::is_typed(&self.prompt)
         {
             state.typed_at = Some(state.reported_at);
         }
@@ -207,7 +226,12 @@ impl Listener {
     pub fn bind(home: &Home, session: &SessionName, socket: Socket) -> Result<Self> {
         let files = RunFiles::open(home, session)?;
         let (listener, id) = files.bind(socket, |path| UnixListener::bind(path))?;
-        Ok(Self { files, socket, listener, id })
+        Ok(Self {
+            files,
+            socket,
+            listener,
+            id,
+        })
     }
 
     /// Waits for a prompt. Returns `None` once a newer hook takes over, or the program has gone.
@@ -249,19 +273,34 @@ impl<'a> Hooked<'a> {
         if hooked.is_err() && terminal.is_starting() {
             let screen = tmux::require_screen(terminal.pane).await?;
             let is_dialog = interface.scene_of(terminal, &screen) == Scene::Dialog;
-            require_prompt(terminal, if is_dialog { &Scene::Dialog } else { &Scene::Unknown })?;
+            require_prompt(
+                terminal,
+                if is_dialog {
+                    &Scene::Dialog
+                } else {
+                    &Scene::Unknown
+                },
+            )?;
         }
         Ok(hooked.ok())
     }
 
     pub fn require(terminal: Terminal<'a>) -> Result<Self, Obstacle> {
         let files = terminal.files()?;
-        let state = files.state().ok_or_else(|| Obstacle::Booting("no hook has run".into()))?;
-        Ok(Self { terminal, files, state })
+        let state = files
+            .state()
+            .ok_or_else(|| Obstacle::Booting("no hook has run".into()))?;
+        Ok(Self {
+            terminal,
+            files,
+            state,
+        })
     }
 
     pub async fn connect(&self, socket: Socket) -> Option<UnixStream> {
-        UnixStream::connect(self.files.socket_path(socket).ok()?).await.ok()
+        UnixStream::connect(self.files.socket_path(socket).ok()?)
+            .await
+            .ok()
     }
 
     /// The hook that is waiting after a tool call, if there is one.
@@ -281,7 +320,9 @@ impl<'a> Hooked<'a> {
             let outcome = verdict(self.files.state()?).await;
             outcome.or_else(|| Some(tmux::require_alive(&session.name, pane).err()?.into()))
         };
-        poll(patience, check).await.unwrap_or(Outcome::Stuck(Stall::NotTaken))
+        poll(patience, check)
+            .await
+            .unwrap_or(Outcome::Stuck(Stall::NotTaken))
     }
 
     /// Waits until the program reports that it has started a turn with exactly this prompt.
@@ -301,10 +342,13 @@ impl<'a> Hooked<'a> {
 
 /// Gives a hook the prompt. A hook passes nothing on until it has confirmed.
 pub async fn hand_over(mut hook: UnixStream, delivery: &Delivery) -> Result<(), Obstacle> {
-    let Delivery { prompt, headline, .. } = delivery.clone();
+    let Delivery {
+        prompt, headline, ..
+    } = delivery.clone();
     // The prompt is sent as JSON, so that the hook can tell whether it was cut off.
     let handed = async {
-        hook.write_all(&serde_json::to_vec(&Handover { prompt, headline })?).await?;
+        hook.write_all(&serde_json::to_vec(&Handover { prompt, headline })?)
+            .await?;
         hook.shutdown().await?;
         hook.read_u8().await
     };

@@ -27,14 +27,18 @@ impl Typist<'_> {
     }
 
     async fn press(&self, key: &str) -> Result<(), Obstacle> {
-        tmux::paste(self.terminal.pane, key, "-d").await.map_err(Obstacle::Held)
+        tmux::paste(self.terminal.pane, key, "-d")
+            .await
+            .map_err(Obstacle::Held)
     }
 
     /// Returns false if no turn was under way. Esc is pressed only while a program that we know
     /// shows a turn and an empty input line, because elsewhere it answers a dialog or loses a draft.
     pub async fn interrupt(&self) -> Result<bool, Obstacle> {
         if self.interface.is_none() {
-            return Err(Obstacle::Held("desk does not know how to interrupt its program".into()));
+            return Err(Obstacle::Held(
+                "desk does not know how to interrupt its program".into(),
+            ));
         } else if let Some(hazard) = self.hazard(&self.seen) {
             return Err(hazard);
         }

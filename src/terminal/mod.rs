@@ -39,7 +39,10 @@ impl Terminal<'_> {
 
     /// Whether `desk run` started its program only just now.
     pub fn is_starting(&self) -> bool {
-        let age = self.pane.run.map(|run| run.at.duration_until(jiff::Timestamp::now()).as_secs());
+        let age = self
+            .pane
+            .run
+            .map(|run| run.at.duration_until(jiff::Timestamp::now()).as_secs());
         age.is_some_and(|seconds| (0..START_SECONDS).contains(&seconds))
     }
 }

@@ -16,10 +16,19 @@ const DIALOG_WORDS: [&str; 4] = ["esc to ", "enter to confirm", "enter confirm",
 const BUSY_WORDS: [&str; 3] = ["esc to interrupt", "esc to cancel,", "esc to cancel)"];
 
 /// In the line above a prompt, and in the prompt itself, these show that a program wants an answer.
-const ASKING_WORDS: [&str; 8] =
-    ["y/n", "yes/no", "? (", "? [", "press enter", "press return", "hit enter", "any key"];
-const ASKING_PROMPTS: [&str; 7] =
-    ["pass", "token", "secret", "confirm", "continue", "choice", "select"];
+const ASKING_WORDS: [&str; 8] = [
+    "y/n",
+    "yes/no",
+    "? (",
+    "? [",
+    "press enter",
+    "press return",
+    "hit enter",
+    "any key",
+];
+const ASKING_PROMPTS: [&str; 7] = [
+    "pass", "token", "secret", "confirm", "continue", "choice", "select",
+];
 const QUESTION_ENDS: [&str; 4] = ["(y/n)", "[y/n]", "(yes/no)", "[yes/no]"];
 
 /// How many of the last lines that are not blank can belong to a dialog's foot, and to its menu.
@@ -65,7 +74,9 @@ const QUESTION_LINES: usize = 7;
 const MAX_QUESTION_BYTES: usize = 500;
 
 fn is_option(text: &str) -> bool {
-    let rest = text.trim_start().trim_start_matches(|c: char| c.is_ascii_digit());
+    let rest = text
+        .trim_start()
+        .trim_start_matches(|c: char| c.is_ascii_digit());
     rest.len() < text.trim_start().len() && (rest.starts_with(". ") || rest.starts_with(") "))
 }
 
@@ -81,7 +92,12 @@ pub fn squeeze(text: &str) -> String {
 
 /// Whether a row is a horizontal line, or the top or bottom of a box.
 fn is_rule(row: &str) -> bool {
-    row.trim().chars().take(8).filter(|&c| "─▄▀╭╰".contains(c)).count() == 8
+    row.trim()
+        .chars()
+        .take(8)
+        .filter(|&c| "─▄▀╭╰".contains(c))
+        .count()
+        == 8
 }
 
 impl Screen {
@@ -117,7 +133,10 @@ impl Screen {
     }
 
     fn upwards(rows: &[String]) -> impl Iterator<Item = &str> {
-        rows.iter().rev().map(|row| row.trim_matches(is_frame)).filter(|line| !line.is_empty())
+        rows.iter()
+            .rev()
+            .map(|row| row.trim_matches(is_frame))
+            .filter(|line| !line.is_empty())
     }
 
     pub fn above_cursor(&self) -> &[String] {
@@ -125,7 +144,9 @@ impl Screen {
     }
 
     pub fn below_cursor(&self) -> &[String] {
-        self.rows.get(usize::from(self.cursor.row) + 1..).unwrap_or_default()
+        self.rows
+            .get(usize::from(self.cursor.row) + 1..)
+            .unwrap_or_default()
     }
 
     /// Whether the last thing written before the cursor is `text`, however it is wrapped.
@@ -143,28 +164,42 @@ impl Screen {
     /// A numbered list in the history has an input line below it, which a menu replaces.
     fn has_menu(&self) -> bool {
         let lines = || self.last_lines().take(MENU_LINES);
-        let has_others =
-            || lines().take_while(|line| !line.starts_with(MENU_MARKERS)).any(is_option);
+        let has_others = || {
+            lines()
+                .take_while(|line| !line.starts_with(MENU_MARKERS))
+                .any(is_option)
+        };
         // A draft may start with a number too.
-        lines().find_map(|line| line.strip_prefix(MENU_MARKERS)).is_some_and(|row| {
-            is_option(row)
-                && (self.marked_input().is_none()
-                    || !row.trim_start().starts_with("1.")
-                    || has_others())
-        })
+        lines()
+            .find_map(|line| line.strip_prefix(MENU_MARKERS))
+            .is_some_and(|row| {
+                is_option(row)
+                    && (self.marked_input().is_none()
+                        || !row.trim_start().starts_with("1.")
+                        || has_others())
+            })
     }
 
     fn asks_yes_or_no(&self) -> bool {
         let rows = self.rows.get(..=self.cursor.row.into()).unwrap_or_default();
-        let line = Self::upwards(rows).next().unwrap_or_default().to_lowercase();
-        QUESTION_ENDS.iter().any(|end| line.trim_end_matches([' ', ':', '?']).ends_with(end))
+        let line = Self::upwards(rows)
+            .next()
+            .unwrap_or_default()
+            .to_lowercase();
+        QUESTION_ENDS
+            .iter()
+            .any(|end| line.trim_end_matches([' ', ':', '?']).ends_with(end))
     }
 
     /// What an open dialog asks: the last lines above its choices, which have the command in question.
     pub fn question(&self) -> Option<String> {
         let trim = |row| str::trim_matches(row, |c: char| is_frame(c) || "❯›●>".contains(c));
-        let mut lines =
-            Vec::from_iter(self.rows.iter().map(|row| trim(row)).filter(|it| !it.is_empty()));
+        let mut lines = Vec::from_iter(
+            self.rows
+                .iter()
+                .map(|row| trim(row))
+                .filter(|it| !it.is_empty()),
+        );
         if let Some(first_choice) = lines.iter().rposition(|line| line.starts_with("1. ")) {
             lines.truncate(first_choice);
         }
@@ -188,15 +223,24 @@ impl Screen {
 
     /// The input line that starts with `❯` or `›`, if the cursor is in one.
     fn marked_input(&self) -> Option<Scene> {
-        let rows = self.rows.get(..=self.cursor.row.into()).filter(|_| self.cursor.column >= 2)?;
-        let first = rows.iter().rposition(|row| !row.is_empty() && !row.starts_with("  "))?;
+        let rows = self
+            .rows
+            .get(..=self.cursor.row.into())
+            .filter(|_| self.cursor.column >= 2)?;
+        let first = rows
+            .iter()
+            .rposition(|row| !row.is_empty() && !row.starts_with("  "))?;
         let typed = rows.get(first..)?.concat();
         let typed = typed.strip_prefix(MARKERS)?;
         let continues = self.below_cursor().first().is_some_and(|row| {
             first > 0 && rows.get(first - 1).is_some_and(|top| is_rule(top)) && !is_rule(row)
         });
         let is_empty = self.cursor.column == 2 && first + 1 == rows.len() && !self.has_text_ahead;
-        Some(if is_empty && !continues { Scene::Prompt } else { Scene::Draft(typed.into()) })
+        Some(if is_empty && !continues {
+            Scene::Prompt
+        } else {
+            Scene::Draft(typed.into())
+        })
     }
 
     /// The scene of a program whose input line starts with `❯` or `›` and holds the cursor.
@@ -214,8 +258,11 @@ impl Screen {
         let bottom = self.rows.iter().rposition(|row| is_rule(row))?;
         let (upper, foot) = self.rows.split_at(bottom);
         let (above, inside) = upper.split_at(upper.iter().rposition(|row| is_rule(row))?);
-        let lines: Vec<&str> =
-            inside.iter().skip(1).map(|row| row.trim_matches(is_frame)).collect();
+        let lines: Vec<&str> = inside
+            .iter()
+            .skip(1)
+            .map(|row| row.trim_matches(is_frame))
+            .collect();
         (Self::upwards(foot).count() <= foot_lines)
             .then(|| (lines.join("\n"), Self::upwards(above)))
     }
@@ -249,7 +296,9 @@ impl Screen {
         let line = self.left_of_cursor.trim_matches(is_frame);
         let name = line.trim_end_matches(PROMPT_ENDS);
         let is_prompt = name.len() < line.len()
-            && name.chars().all(|c| c.is_alphabetic() || "_-.()".contains(c));
+            && name
+                .chars()
+                .all(|c| c.is_alphabetic() || "_-.()".contains(c));
         if self.has_text_ahead || !(is_prompt || self.cursor.column == 0) {
             Scene::Draft(line.into())
         } else if is_prompt || self.cursor.is_visible {
@@ -264,11 +313,26 @@ impl Screen {
 impl Screen {
     /// A screen from its text, in which `▮` stands for the cursor. With none, it is hidden.
     pub fn sketch(text: &str) -> Self {
-        let (before, is_visible) = text.split_once('▮').map_or((text, false), |(a, _)| (a, true));
-        let line = before.rsplit('\n').next().filter(|_| is_visible).unwrap_or_default();
+        let (before, is_visible) = text
+            .split_once('▮')
+            .map_or((text, false), |(a, _)| (a, true));
+        let line = before
+            .rsplit('\n')
+            .next()
+            .filter(|_| is_visible)
+            .unwrap_or_default();
         let column = crate::protocol::text::strip_colour(line).chars().count() as u16;
         let row = before.matches('\n').count() as u16 + u16::from(!is_visible);
-        Self::new("", (80, 24), Caret { column, row, is_visible }, &text.replace('▮', ""))
+        Self::new(
+            "",
+            (80, 24),
+            Caret {
+                column,
+                row,
+                is_visible,
+            },
+            &text.replace('▮', ""),
+        )
     }
 }
 
@@ -288,7 +352,11 @@ mod tests {
             "› ▮\x1b[2mAsk anything\x1b[0m",
             "❯ 1. do this\n  2. then that\n───\n❯ ▮\n───",
         ] {
-            assert_eq!(Screen::sketch(shown).of_any_program(), Scene::Prompt, "{shown}");
+            assert_eq!(
+                Screen::sketch(shown).of_any_program(),
+                Scene::Prompt,
+                "{shown}"
+            );
         }
     }
 
@@ -305,7 +373,10 @@ mod tests {
             "───────────\n❯ ▮\n  second line\n───────────",
             "❯ press esc to cancel▮",
         ] {
-            assert!(matches!(Screen::sketch(shown).of_any_program(), Scene::Draft(_)), "{shown}");
+            assert!(
+                matches!(Screen::sketch(shown).of_any_program(), Scene::Draft(_)),
+                "{shown}"
+            );
         }
     }
 
@@ -325,8 +396,15 @@ mod tests {
             "1) wipe\n2) keep\n> ▮",
             "Password> ▮",
         ] {
-            assert_eq!(Screen::sketch(shown).of_any_program(), Scene::Dialog, "{shown}");
+            assert_eq!(
+                Screen::sketch(shown).of_any_program(),
+                Scene::Dialog,
+                "{shown}"
+            );
         }
-        assert_eq!(Screen::sketch("Pick one\n  apple\n  pear").of_any_program(), Scene::Unknown);
+        assert_eq!(
+            Screen::sketch("Pick one\n  apple\n  pear").of_any_program(),
+            Scene::Unknown
+        );
     }
 }

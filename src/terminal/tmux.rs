@@ -76,7 +76,10 @@ async fn tmux(
     }
     // Without -u, tmux mangles other scripts in paths when the locale is unset.
     command.arg("-u").args(arguments).kill_on_drop(true);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let failed = |cause: std::io::Error| match cause.kind() {
         ErrorKind::NotFound => "tmux is not installed, or not on PATH".to_owned(),
         _ => format!("cannot run tmux: {cause}"),
@@ -88,7 +91,11 @@ async fn tmux(
     }
     let output = child.wait_with_output().await.map_err(failed)?;
     if !output.status.success() {
-        return Err(describe_exit("tmux", output.status, &String::from_utf8_lossy(&output.stderr)));
+        return Err(describe_exit(
+            "tmux",
+            output.status,
+            &String::from_utf8_lossy(&output.stderr),
+        ));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
@@ -96,13 +103,37 @@ async fn tmux(
 async fn look(socket: Option<&Path>, target: &str) -> Result<PaneCapture, String> {
     let format = format!("{SEPARATOR}{}", FIELDS.join(SEPARATOR));
     // display-message falls back to another pane when its target is gone; show-options fails.
-    let arguments =
-        ["show-options", "-p", "-t", target, ";", "display-message", "-p", "-t", target, &format];
+    let arguments = [
+        "show-options",
+        "-p",
+        "-t",
+        target,
+        ";",
+        "display-message",
+        "-p",
+        "-t",
+        target,
+        &format,
+    ];
     let answer = tokio::time::timeout(LOOK_TIMEOUT, tmux(socket, &arguments, "")).await;
     let answer = answer.map_err(|_| "tmux does not answer")??;
-    let fields: Vec<&str> =
-        answer.trim_end_matches('\n').splitn(FIELDS.len() + 1, SEPARATOR).collect();
-    let [_, server, socket, pane, pid, tty, dead, in_mode, input_off, command, dir] = fields[..]
+    let fields: Vec<&str> = answer
+        .trim_end_matches('\n')
+        .splitn(FIELDS.len() + 1, SEPARATOR)
+        .collect();
+    let [
+        _,
+        server,
+        socket,
+        pane,
+        pid,
+        tty,
+        dead,
+        in_mode,
+        input_off,
+        command,
+        dir,
+    ] = fields[..]
     else {
         return Err("tmux gave an answer that desk cannot read; it needs tmux 3.0 or newer".into());
     };
@@ -145,8 +176,11 @@ pub async fn find(socket: Option<&Path>, target: &str, hold: bool) -> Result<Pan
         _ => look(socket, target).await,
     };
     let seen = seen.map_err(|cause| {
-        Error::refused(format!("cannot find the tmux pane {}: {cause}", shell_word(target)))
-            .hint("list the panes: tmux list-panes -a")
+        Error::refused(format!(
+            "cannot find the tmux pane {}: {cause}",
+            shell_word(target)
+        ))
+        .hint("list the panes: tmux list-panes -a")
     })?;
     let program = seen.foreground.agent().map(str::to_owned);
     let socket = socket.unwrap_or(&seen.socket);
@@ -182,7 +216,9 @@ pub fn require_alive(session: &SessionName, pane: &Pane) -> Result<(), Obstacle>
 /// The pane, if it is still the one that was registered.
 pub(super) async fn sight(session: &SessionName, pane: &Pane) -> Result<PaneCapture, Obstacle> {
     require_alive(session, pane)?;
-    let seen = look(Some(&pane.socket), &pane.pane).await.map_err(Obstacle::Offline)?;
+    let seen = look(Some(&pane.socket), &pane.pane)
+        .await
+        .map_err(Obstacle::Offline)?;
     if seen.server != pane.server {
         let socket = pane.socket.to_string_lossy();
         let [name, target, socket] = [session.as_str(), &pane.target, &socket].map(shell_word);
@@ -205,7 +241,9 @@ pub async fn require_own(session: &SessionName, pane: &Pane) -> Result<(), Obsta
 pub async fn require_running(session: &SessionName, pane: &Pane) -> Result<(), Obstacle> {
     sight(session, pane).await?;
     match pane.run.is_some_and(process::is_stopped) {
-        true => Err(Obstacle::Held("its program is suspended; run fg in its pane".into())),
+        true => Err(Obstacle::Held(
+            "its program is suspended; run fg in its pane".into(),
+        )),
         false => Ok(()),
     }
 }
@@ -214,40 +252,81 @@ pub async fn require_running(session: &SessionName, pane: &Pane) -> Result<(), O
 pub async fn screen(Pane { socket, pane, .. }: &Pane) -> Option<Screen> {
     let format =
         "#{pane_width} #{pane_height} #{cursor_x} #{cursor_y} #{cursor_flag} #{pane_title}";
-    let arguments =
-        ["display-message", "-p", "-t", pane, format, ";", "capture-pane", "-p", "-e", "-t", pane];
-    let answer =
-        tokio::time::timeout(LOOK_TIMEOUT, tmux(Some(socket), &arguments, "")).await.ok()?.ok()?;
+    let arguments = [
+        "display-message",
+        "-p",
+        "-t",
+        pane,
+        format,
+        ";",
+        "capture-pane",
+        "-p",
+        "-e",
+        "-t",
+        pane,
+    ];
+    let answer = tokio::time::timeout(LOOK_TIMEOUT, tmux(Some(socket), &arguments, ""))
+        .await
+        .ok()?
+        .ok()?;
     let (head, captured) = answer.split_once('\n')?;
     let mut fields = head.splitn(6, ' ');
     let mut number = || fields.next()?.parse().ok();
     let size = (number()?, number()?);
-    let cursor = Caret { column: number()?, row: number()?, is_visible: number()? == 1 };
-    Some(Screen::new(fields.next().unwrap_or_default(), size, cursor, captured))
+    let cursor = Caret {
+        column: number()?,
+        row: number()?,
+        is_visible: number()? == 1,
+    };
+    Some(Screen::new(
+        fields.next().unwrap_or_default(),
+        size,
+        cursor,
+        captured,
+    ))
 }
 
 pub async fn require_screen(pane: &Pane) -> Result<Screen, Obstacle> {
-    screen(pane).await.ok_or_else(|| Obstacle::Held("its pane cannot be read".into()))
+    screen(pane)
+        .await
+        .ok_or_else(|| Obstacle::Held("its pane cannot be read".into()))
 }
 
 /// When the window of each pane on a tmux server last had output, in seconds since 1970.
 pub async fn last_output(socket: &Path) -> HashMap<String, i64> {
-    let listing =
-        tmux(Some(socket), &["list-panes", "-a", "-F", "#{pane_id} #{window_activity}"], "");
+    let listing = tmux(
+        Some(socket),
+        &["list-panes", "-a", "-F", "#{pane_id} #{window_activity}"],
+        "",
+    );
     let listed = tokio::time::timeout(LOOK_TIMEOUT, listing).await;
     let parse = |line: &str| {
         let (pane, second) = line.split_once(' ')?;
         Some((pane.to_owned(), second.parse().ok()?))
     };
-    listed.ok().and_then(Result::ok).unwrap_or_default().lines().filter_map(parse).collect()
+    listed
+        .ok()
+        .and_then(Result::ok)
+        .unwrap_or_default()
+        .lines()
+        .filter_map(parse)
+        .collect()
 }
 
 /// Makes the pane stay open when its program ends, or goes back to the user's own setting.
 pub async fn keep_after_exit(Pane { socket, pane, .. }: &Pane, keeps: bool) {
-    let change = if keeps { ["remain-on-exit", "on"] } else { ["-u", "remain-on-exit"] };
+    let change = if keeps {
+        ["remain-on-exit", "on"]
+    } else {
+        ["-u", "remain-on-exit"]
+    };
     // A failure is ignored, since it loses only the program's last lines.
-    let _ =
-        tmux(Some(socket), &[&["set-option", "-p", "-t", pane], &change[..]].concat(), "").await;
+    let _ = tmux(
+        Some(socket),
+        &[&["set-option", "-p", "-t", pane], &change[..]].concat(),
+        "",
+    )
+    .await;
 }
 
 /// Closes a pane whose program has ended. Returns its last lines, to follow an error's message.
@@ -258,7 +337,9 @@ pub async fn close_dead(Pane { socket, pane, .. }: &Pane) -> String {
     let is_own = |line: &&str| !line.trim().is_empty() && !line.starts_with("Pane is dead");
     let lines: Vec<&str> = shown.lines().filter(is_own).collect();
     let last = &lines[lines.len().saturating_sub(LAST_LINES)..];
-    last.iter().map(|line| format!("\n  {}", text::inert(line.trim_end()))).collect()
+    last.iter()
+        .map(|line| format!("\n  {}", text::inert(line.trim_end())))
+        .collect()
 }
 
 /// Whether a program ends soon.
@@ -270,7 +351,9 @@ async fn await_end(run: Option<Run>) -> bool {
 /// Whether the program that `desk run` started is still in its pane. One whose pane is gone is
 /// given time to end, and is an error if it does not.
 pub async fn is_occupied(session: &SessionName, pane: &Pane) -> Result<bool> {
-    let Some(run) = pane.run else { return Ok(false) };
+    let Some(run) = pane.run else {
+        return Ok(false);
+    };
     match sight(session, pane).await {
         Ok(_) => Ok(true),
         Err(_) if await_end(Some(run)).await => Ok(false),
@@ -282,7 +365,11 @@ pub async fn is_occupied(session: &SessionName, pane: &Pane) -> Result<bool> {
 }
 
 /// Closes a pane, which ends its program.
-pub async fn close(Pane { socket, pane, run, .. }: &Pane) {
+pub async fn close(
+    Pane {
+        socket, pane, run, ..
+    }: &Pane,
+) {
     let _ = tmux(Some(socket), &["kill-pane", "-t", pane], "").await;
     await_end(*run).await;
 }
@@ -292,7 +379,9 @@ pub(super) async fn paste(pane: &Pane, text: &str, flags: &str) -> Result<(), St
     let buffer = format!("desk-{}-{}", std::process::id(), pane.pane);
     let load = ["load-buffer", "-b", &buffer, "-", ";"];
     let paste = ["paste-buffer", flags, "-b", &buffer, "-t", &pane.pane];
-    tmux(Some(&pane.socket), &[&load[..], &paste].concat(), text).await.map(drop)
+    tmux(Some(&pane.socket), &[&load[..], &paste].concat(), text)
+        .await
+        .map(drop)
 }
 
 /// Runs `command` in a new pane, with no shell, and returns the pane's id.
@@ -302,10 +391,16 @@ async fn open(how: &[&str], command: &[&OsStr]) -> Result<String> {
         Some(start) => format!("{start}\\;").into(),
         None => OsString::from(word),
     };
-    let flags = how.iter().chain(&["-d", "-P", "-F", "#{pane_id}", "--"]).map(OsString::from);
+    let flags = how
+        .iter()
+        .chain(&["-d", "-P", "-F", "#{pane_id}", "--"])
+        .map(OsString::from);
     let arguments: Vec<OsString> = flags.chain(command.iter().map(escape)).collect();
     let id = tmux(None, &arguments, "").await;
-    Ok(id.map_err(|cause| Error::failed(format!("cannot open a pane: {cause}")))?.trim().into())
+    Ok(id
+        .map_err(|cause| Error::failed(format!("cannot open a pane: {cause}")))?
+        .trim()
+        .into())
 }
 
 pub async fn open_window(label: &str, command: &[&OsStr]) -> Result<String> {
@@ -322,14 +417,23 @@ pub async fn open_session(label: &str, command: &[&OsStr]) -> Result<String> {
 
 /// Replaces this process with a tmux client, or returns why not.
 pub fn attach(pane: &str) -> Error {
-    let cause = std::process::Command::new("tmux").args(["attach", "-t", pane]).exec();
+    let cause = std::process::Command::new("tmux")
+        .args(["attach", "-t", pane])
+        .exec();
     Error::failed(format!("cannot run tmux: {cause}"))
 }
 
 pub async fn version() -> Result<String> {
     let unusable = |why: String| Error::failed(why).hint("install tmux 3.0 or newer");
-    let version = tmux(None, &["-V"], "").await.map_err(unusable)?.trim().to_owned();
-    match ["tmux 1.", "tmux 2."].iter().any(|old| version.starts_with(old)) {
+    let version = tmux(None, &["-V"], "")
+        .await
+        .map_err(unusable)?
+        .trim()
+        .to_owned();
+    match ["tmux 1.", "tmux 2."]
+        .iter()
+        .any(|old| version.starts_with(old))
+    {
         true => Err(unusable(format!("{version} is too old"))),
         false => Ok(version),
     }

@@ -65,7 +65,11 @@ impl Interface {
     /// The prompt as one line that the program takes literally.
     pub fn line(&self, prompt: &str) -> String {
         let line = inert_line(prompt);
-        if self.expands_at_signs { line.replace('@', "\\@") } else { line }
+        if self.expands_at_signs {
+            line.replace('@', "\\@")
+        } else {
+            line
+        }
     }
 }
 
@@ -93,7 +97,10 @@ pub fn require_prompt(terminal: Terminal<'_>, scene: &Scene) -> Result<(), Obsta
 /// The end of a paste, as the screen must show it.
 fn tail(pasted: &str) -> String {
     let pasted = squeeze(pasted);
-    pasted.chars().skip(pasted.chars().count().saturating_sub(TAIL_CHARS)).collect()
+    pasted
+        .chars()
+        .skip(pasted.chars().count().saturating_sub(TAIL_CHARS))
+        .collect()
 }
 
 /// Types into one pane.
@@ -113,7 +120,12 @@ impl<'a> Typist<'a> {
     ) -> Result<Self, Obstacle> {
         let seen = tmux::sight(&terminal.session.name, terminal.pane).await?;
         let interface = recognise(seen.foreground.agent().unwrap_or_default());
-        Ok(Self { terminal, seen, interface, resumes: false })
+        Ok(Self {
+            terminal,
+            seen,
+            interface,
+            resumes: false,
+        })
     }
 
     pub(super) fn scene(&self, screen: &Screen) -> Scene {
@@ -133,7 +145,9 @@ impl<'a> Typist<'a> {
                 InputMode::Lines => false,
                 InputMode::Keys => {
                     screen.is_blank()
-                        || self.interface.is_some_and(|it| (it.is_loading)(self.terminal, screen))
+                        || self
+                            .interface
+                            .is_some_and(|it| (it.is_loading)(self.terminal, screen))
                 }
                 InputMode::Nothing | InputMode::Unknown => true,
             }
@@ -148,9 +162,13 @@ impl<'a> Typist<'a> {
             None
         } else if seen.in_mode {
             // In copy mode tmux does not bracket a paste, so the program would take it for keys.
-            Some(Obstacle::InUse("the pane is scrolled back; leave copy mode".into()))
+            Some(Obstacle::InUse(
+                "the pane is scrolled back; leave copy mode".into(),
+            ))
         } else {
-            seen.foreground.hazard(pane.program.as_deref()).map(Obstacle::Held)
+            seen.foreground
+                .hazard(pane.program.as_deref())
+                .map(Obstacle::Held)
         }
     }
 
@@ -165,13 +183,19 @@ impl<'a> Typist<'a> {
         } else if !pane.hold {
             return Ok(());
         } else if tty::has_unread_input(&self.seen.tty) {
-            return Err(Obstacle::Busy("its program has not read its last input yet".into()));
+            return Err(Obstacle::Busy(
+                "its program has not read its last input yet".into(),
+            ));
         } else if tty::line_mode(&self.seen.tty).is_some_and(|mode| !mode.echoes) {
-            return Err(Obstacle::Held("the pane hides what is typed, as for a password".into()));
+            return Err(Obstacle::Held(
+                "the pane hides what is typed, as for a password".into(),
+            ));
         }
         let mut unresponsive = locked(&UNRESPONSIVE);
         if unresponsive.get(&session.name) == Some(&screen) {
-            return Err(Obstacle::Held(format!("{UNSEEN}; to type blind, use --no-hold")));
+            return Err(Obstacle::Held(format!(
+                "{UNSEEN}; to type blind, use --no-hold"
+            )));
         }
         unresponsive.remove(&session.name);
         match self.scene(&screen) {
@@ -189,7 +213,9 @@ impl<'a> Typist<'a> {
         if self.interface.is_none() && screen.has_at_cursor(&tail(pasted)) {
             return true;
         }
-        let Scene::Draft(typed) = self.scene(screen) else { return false };
+        let Scene::Draft(typed) = self.scene(screen) else {
+            return false;
+        };
         let typed = squeeze(&typed);
         // Agents fold a long paste into a label such as `[Pasted text #1]`.
         let is_label = typed.starts_with("[Pasted") && typed.find(']') == Some(typed.len() - 1);
@@ -200,7 +226,16 @@ impl<'a> Typist<'a> {
     async fn watch(&self, test: impl Fn(Option<Screen>) -> bool) -> bool {
         let passes = || async { test(tmux::screen(self.terminal.pane).await).then_some(()) };
         let is_slow = self.interface.is_some() && self.terminal.is_starting();
-        poll(if is_slow { STARTING_PATIENCE } else { REDRAW_PATIENCE }, passes).await.is_some()
+        poll(
+            if is_slow {
+                STARTING_PATIENCE
+            } else {
+                REDRAW_PATIENCE
+            },
+            passes,
+        )
+        .await
+        .is_some()
     }
 
     /// Pastes `text`, and presses `key` if the line `so_far` is then at the cursor. Returns the
@@ -208,7 +243,9 @@ impl<'a> Typist<'a> {
     async fn enter(&self, text: &str, so_far: &str, key: char) -> Result<Screen, Outcome> {
         let Terminal { session, pane, .. } = self.terminal;
         // -p brackets the paste if the program has asked for that.
-        tmux::paste(pane, text, "-dp").await.map_err(Outcome::Failed)?;
+        tmux::paste(pane, text, "-dp")
+            .await
+            .map_err(Outcome::Failed)?;
         let is_shown = |now: Option<Screen>| now.is_some_and(|now| self.shows(&now, so_far));
         if pane.hold && !self.watch(is_shown).await {
             if let Some(screen) = tmux::screen(pane).await
@@ -224,9 +261,13 @@ impl<'a> Typist<'a> {
         }
         let screen = tmux::require_screen(pane).await?;
         if pane.hold && !self.shows(&screen, so_far) {
-            return Err(Outcome::Held("the pane changed, so Enter was not pressed".into()));
+            return Err(Outcome::Held(
+                "the pane changed, so Enter was not pressed".into(),
+            ));
         }
-        tmux::paste(pane, &key.to_string(), "-d").await.map_err(Outcome::Unknown)?;
+        tmux::paste(pane, &key.to_string(), "-d")
+            .await
+            .map_err(Outcome::Unknown)?;
         Ok(screen)
     }
 
@@ -237,7 +278,8 @@ impl<'a> Typist<'a> {
             && line.len() - done > LINE_PIECE_BYTES
         {
             let end = line.floor_char_boundary(done + LINE_PIECE_BYTES);
-            self.enter(&line[done..end], &line[..end], mode.flush_key).await?;
+            self.enter(&line[done..end], &line[..end], mode.flush_key)
+                .await?;
             self.await_reading().await?;
             done = end;
         }
@@ -248,7 +290,9 @@ impl<'a> Typist<'a> {
         let has_read = || async {
             (!self.terminal.pane.hold || !tty::has_unread_input(&self.seen.tty)).then_some(())
         };
-        poll(UPTAKE_PATIENCE, has_read).await.ok_or(Outcome::Stuck(Stall::NotTaken))
+        poll(UPTAKE_PATIENCE, has_read)
+            .await
+            .ok_or(Outcome::Stuck(Stall::NotTaken))
     }
 
     /// Whether `line` still waits in the input, as it did when Enter met the screen `before`.
@@ -270,17 +314,26 @@ impl<'a> Typist<'a> {
         let has_gone = || async { is_gone(tmux::screen(pane).await).then_some(()) };
         if self.interface.is_some_and(|it| it.may_miss_enter)
             && poll(REDRAW_PATIENCE, has_gone).await.is_none()
-            && self.hazard(&tmux::sight(&session.name, pane).await?).is_none()
+            && self
+                .hazard(&tmux::sight(&session.name, pane).await?)
+                .is_none()
         {
-            tmux::paste(pane, "\r", "-d").await.map_err(Outcome::Unknown)?;
+            tmux::paste(pane, "\r", "-d")
+                .await
+                .map_err(Outcome::Unknown)?;
         }
-        self.watch(is_gone).await.then_some(()).ok_or(Outcome::Stuck(Stall::NotSubmitted))
+        self.watch(is_gone)
+            .await
+            .then_some(())
+            .ok_or(Outcome::Stuck(Stall::NotSubmitted))
     }
 
     async fn deliver(&self, prompt: &str) -> Result<(), Outcome> {
         self.probe().await?;
         let Terminal { session, pane, .. } = self.terminal;
-        let line = self.interface.map_or_else(|| inert_line(prompt), |known| known.line(prompt));
+        let line = self
+            .interface
+            .map_or_else(|| inert_line(prompt), |known| known.line(prompt));
         let was_reading = self.seen.reading().is_reading();
         let before = self.type_line(&line).await?;
         // The kernel echoes a line before the program has read it, so we wait on both sides.
@@ -291,12 +344,17 @@ impl<'a> Typist<'a> {
         let is_there = |now: PaneCapture| now.foreground.agent() == self.seen.foreground.agent();
         if pane.hold && !was_reading && !tmux::sight(&session.name, pane).await.is_ok_and(is_there)
         {
-            return Err(Outcome::Unknown("its program ended, and may not have read it".into()));
+            return Err(Outcome::Unknown(
+                "its program ended, and may not have read it".into(),
+            ));
         }
         Ok(())
     }
 
     pub async fn send(&self, prompt: &str) -> Outcome {
-        self.deliver(prompt).await.err().unwrap_or(Outcome::Delivered)
+        self.deliver(prompt)
+            .await
+            .err()
+            .unwrap_or(Outcome::Delivered)
     }
 }

@@ -59,8 +59,14 @@ fn is_harmless(argument: &str) -> bool {
 }
 
 fn is_ours(words: &Words) -> bool {
-    let [program, group, verb, arguments @ ..] = &words[..] else { return false };
-    let is_offered = |way| offered(way).iter().any(|it| it.split_once(' ') == Some((group, verb)));
+    let [program, group, verb, arguments @ ..] = &words[..] else {
+        return false;
+    };
+    let is_offered = |way| {
+        offered(way)
+            .iter()
+            .any(|it| it.split_once(' ') == Some((group, verb)))
+    };
     program == "desk"
         && (is_offered(Offered::Unasked)
             || is_offered(Offered::UnaskedWithoutFiles)
@@ -83,7 +89,9 @@ pub fn allows(script: &str, groups: &[&str], rules: &[Rule], dir: &Path) -> bool
     };
     let is_mixed = |commands: Vec<Words>| {
         commands.iter().any(is_offered)
-            && commands.iter().all(|it| is_offered(it) || only_prints(it) || is_granted(it))
+            && commands
+                .iter()
+                .all(|it| is_offered(it) || only_prints(it) || is_granted(it))
     };
     shell::commands(script).is_some_and(is_mixed)
         || Rule::allow(rules, ToolKind::Execute, script, dir)
@@ -95,7 +103,10 @@ pub fn allows(script: &str, groups: &[&str], rules: &[Rule], dir: &Path) -> bool
 /// Each is matched against a command as a JSON string, from after the opening quote to the closing
 /// one. A hyphen or a wildcard must follow a letter or digit, so no other flag can be spelled.
 pub fn json_patterns() -> [String; 2] {
-    let verbs = [Offered::Unasked, Offered::UnaskedWithoutFiles].map(offered).concat().join("|");
+    let verbs = [Offered::Unasked, Offered::UnaskedWithoutFiles]
+        .map(offered)
+        .concat()
+        .join("|");
     let start = format!("desk ({verbs})");
     let flag = format!(" --({})", FLAGS.join("|"));
     let text = r#"[^-"\\$`<>;|&~\[\x2a\x3f\x7b]|\w[-\x2a\x3f]| - |\\""#;
@@ -110,13 +121,21 @@ pub fn json_patterns() -> [String; 2] {
 /// A pattern of the same kind for a rule that names a command. Its words must need no quotes.
 pub fn json_pattern_of(rule: &Rule) -> Option<String> {
     let (words, takes_more) = rule.command()?;
-    let is_plain =
-        |word: &String| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=:,@+".contains(c));
-    let rest = if takes_more { r#"( [^"\\$`<>;|&]*)?"# } else { "" };
-    words
-        .iter()
-        .all(is_plain)
-        .then(|| format!("{}{rest}\"", words.join(" ").replace('.', "\\.").replace('+', "\\+")))
+    let is_plain = |word: &String| {
+        word.chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_./=:,@+".contains(c))
+    };
+    let rest = if takes_more {
+        r#"( [^"\\$`<>;|&]*)?"#
+    } else {
+        ""
+    };
+    words.iter().all(is_plain).then(|| {
+        format!(
+            "{}{rest}\"",
+            words.join(" ").replace('.', "\\.").replace('+', "\\+")
+        )
+    })
 }
 
 #[cfg(test)]
@@ -155,11 +174,20 @@ mod tests {
         let pattern = regex::Regex::new(&format!("^\"(?:{})", json_patterns().join("|"))).unwrap();
         for (script, is_allowed) in [
             ("desk channels read ops --unread --as alpha", true),
-            ("desk channels post ops --as alpha \"it's done, isn't it?\"", true),
-            ("desk channels post ops --as a <<'EOF'\nuse --file, $HOME and \"x\"\nEOF", true),
+            (
+                "desk channels post ops --as alpha \"it's done, isn't it?\"",
+                true,
+            ),
+            (
+                "desk channels post ops --as a <<'EOF'\nuse --file, $HOME and \"x\"\nEOF",
+                true,
+            ),
             ("desk channels post ops --file .env", false),
             ("desk tasks done ops t1 --as alpha 'it works'", true),
-            ("desk tasks add ops --after t1 --for beta --brief 'Do it' Title", true),
+            (
+                "desk tasks add ops --after t1 --for beta --brief 'Do it' Title",
+                true,
+            ),
             ("desk tasks add ops --file .env Title", false),
             ("desk tasks done ops --file .env", false),
             ("desk channels ask ops --file=.env", false),

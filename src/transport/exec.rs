@@ -28,7 +28,10 @@ fn ids(delivery: &Delivery) -> String {
         bytes -= oldest.as_str().len() + 1;
         ids = rest;
     }
-    ids.iter().map(|id| id.as_str()).collect::<Vec<_>>().join(" ")
+    ids.iter()
+        .map(|id| id.as_str())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// The shell for a session's script. A team's file may put all of it in the sandbox.
@@ -53,26 +56,41 @@ pub async fn send(home: &Home, script: &str, dir: &Path, delivery: &Delivery) ->
         Err(error) => return Outcome::Failed(error.one_line()),
     };
     command.arg("-c").arg(script).current_dir(dir);
-    command.env("DESK_HOME", home.path()).env("DESK_SESSION_ID", delivery.session.as_str());
+    command
+        .env("DESK_HOME", home.path())
+        .env("DESK_SESSION_ID", delivery.session.as_str());
     command.env("DESK_MESSAGE_IDS", ids(delivery));
     if let Some((conversation, id)) = &delivery.message {
         command.env("DESK_CHANNEL", conversation.channel.as_str());
         command.env("DESK_MESSAGE_ID", id.as_str());
-        command.envs(conversation.file.parent().map(|parent| ("DESK_THREAD", parent.as_str())));
+        command.envs(
+            conversation
+                .file
+                .parent()
+                .map(|parent| ("DESK_THREAD", parent.as_str())),
+        );
     }
     if let Some((duty, task)) = &delivery.duty {
         command.env("DESK_DUTY", duty.to_string());
         command.envs(task.map(|task| ("DESK_TASK", task.to_string())));
     }
-    run(&mut command, format!("{}\n", delivery.prompt)).await.unwrap_or_else(|cause| {
-        Outcome::Failed(format!("cannot run the command in {}: {cause}", dir.display()))
-    })
+    run(&mut command, format!("{}\n", delivery.prompt))
+        .await
+        .unwrap_or_else(|cause| {
+            Outcome::Failed(format!(
+                "cannot run the command in {}: {cause}",
+                dir.display()
+            ))
+        })
 }
 
 async fn run(command: &mut Command, input: String) -> io::Result<Outcome> {
     // Stderr is a file, since a pipe would break under a background child when the server stops.
     let stderr = tempfile::tempfile().or_else(|_| File::create("/dev/null"))?;
-    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(stderr.try_clone()?);
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(stderr.try_clone()?);
     let mut group = Group::spawn(command)?;
     if let Some(mut stdin) = group.child.stdin.take() {
         // A command need not read its input.
@@ -83,5 +101,9 @@ async fn run(command: &mut Command, input: String) -> io::Result<Outcome> {
         group.release();
         return Ok(Outcome::Delivered);
     }
-    Ok(Outcome::Failed(describe_exit("the command", status, &tail(&stderr))))
+    Ok(Outcome::Failed(describe_exit(
+        "the command",
+        status,
+        &tail(&stderr),
+    )))
 }

@@ -42,18 +42,30 @@ enum Reachable<'a> {
 
 /// The program that `desk run` started in a session's pane, if we know it.
 fn started_program(session: &Session) -> Option<&'static dyn Program> {
-    session.via.pane()?.run.and_then(|_| programs::of_type(&session.kind))
+    session
+        .via
+        .pane()?
+        .run
+        .and_then(|_| programs::of_type(&session.kind))
 }
 
 async fn typist(terminal: Terminal<'_>) -> Result<Typist<'_>, Obstacle> {
     let started = started_program(terminal.session);
-    Typist::new(terminal, |name| started.or(programs::of_command(name))?.facts().interface).await
+    Typist::new(terminal, |name| {
+        started.or(programs::of_command(name))?.facts().interface
+    })
+    .await
 }
 
 /// The Codex thread that a session was registered for, if it has no pane.
 fn bound_thread(session: &Session) -> Option<(&Codex, &ThreadId)> {
     match &session.via {
-        Via::Codex(own @ Codex { binding: Binding::Thread(thread), .. }) => Some((own, thread)),
+        Via::Codex(
+            own @ Codex {
+                binding: Binding::Thread(thread),
+                ..
+            },
+        ) => Some((own, thread)),
         _ => None,
     }
 }
@@ -64,8 +76,10 @@ impl Registered {
     }
 
     fn session(&self, name: &SessionName) -> Result<Session, Obstacle> {
-        let session =
-            self.home.session(name).map_err(|error| Obstacle::Offline(error.one_line()))?;
+        let session = self
+            .home
+            .session(name)
+            .map_err(|error| Obstacle::Offline(error.one_line()))?;
         session.ok_or_else(|| {
             let name = shell_word(name.as_str());
             Obstacle::Offline(format!(
@@ -78,14 +92,26 @@ impl Registered {
         let pane = match &session.via {
             Via::Exec { command, .. } => return Ok(Reachable::Command(command)),
             Via::Acp(_) => return Ok(Reachable::Headless),
-            Via::Codex(own @ Codex { binding: Binding::Thread(thread), .. }) => {
+            Via::Codex(
+                own @ Codex {
+                    binding: Binding::Thread(thread),
+                    ..
+                },
+            ) => {
                 return codex::require_open(own, thread).map(|()| Reachable::Thread(own, thread));
             }
             Via::Tmux(pane)
             | Via::Claude(pane)
-            | Via::Codex(Codex { binding: Binding::Pane(pane), .. }) => pane,
+            | Via::Codex(Codex {
+                binding: Binding::Pane(pane),
+                ..
+            }) => pane,
         };
-        let terminal = Terminal { home: &self.home, session, pane };
+        let terminal = Terminal {
+            home: &self.home,
+            session,
+            pane,
+        };
         let started = started_program(session);
         // After an interruption, a program's hooks and queues hear nothing until its next prompt.
         let resumes = self.is_interrupted(terminal).await;
@@ -101,19 +127,30 @@ impl Registered {
 
     /// Whether desk has interrupted the terminal's turn, and nobody has given it a prompt since.
     async fn is_interrupted(&self, terminal: Terminal<'_>) -> bool {
-        let Some(at) = terminal.files().ok().and_then(|files| files.interrupted_at()) else {
+        let Some(at) = terminal
+            .files()
+            .ok()
+            .and_then(|files| files.interrupted_at())
+        else {
             return false;
         };
-        self.typed_at(&terminal.session.name).await.is_none_or(|typed_at| typed_at < at)
+        self.typed_at(&terminal.session.name)
+            .await
+            .is_none_or(|typed_at| typed_at < at)
     }
 
     fn terminal<'a>(&'a self, session: &'a Session) -> Option<Terminal<'a>> {
-        Some(Terminal { home: &self.home, session, pane: session.via.pane()? })
+        Some(Terminal {
+            home: &self.home,
+            session,
+            pane: session.via.pane()?,
+        })
     }
 
     fn set_interrupted(&self, session: &Session, at: Option<Timestamp>) {
         let files = RunFiles::open(&self.home, &session.name);
-        self.home.or_report(files.and_then(|files| files.set_interrupted(at)));
+        self.home
+            .or_report(files.and_then(|files| files.set_interrupted(at)));
     }
 
     async fn deliver(&self, delivery: &Delivery) -> Result<Outcome, Obstacle> {
@@ -147,7 +184,9 @@ impl Transport for Registered {
     }
 
     async fn activity(&self, name: &SessionName) -> QueueState {
-        let Ok(session) = self.session(name) else { return QueueState::Offline };
+        let Ok(session) = self.session(name) else {
+            return QueueState::Offline;
+        };
         match (session.via.pane(), &session.via) {
             (Some(pane), _) => match tmux::screen(pane).await {
                 None => QueueState::Unobservable,
@@ -173,12 +212,16 @@ impl Transport for Registered {
         if let Some((own, thread)) = bound_thread(session) {
             return Some(codex::record::conversation(own, thread));
         }
-        started_program(session)?.conversation(self.terminal(session)?).await
+        started_program(session)?
+            .conversation(self.terminal(session)?)
+            .await
     }
 
     async fn resumable(&self, name: &SessionName) -> Option<Resumable> {
         let session = &self.session(name).ok()?;
-        started_program(session)?.resumable(self.terminal(session)?).await
+        started_program(session)?
+            .resumable(self.terminal(session)?)
+            .await
     }
 
     async fn last_output(&self, sessions: &[Session]) -> HashMap<SessionName, i64> {
@@ -189,7 +232,9 @@ impl Transport for Registered {
             if !servers.contains_key(&pane.socket) {
                 servers.insert(&pane.socket, tmux::last_output(&pane.socket).await);
             }
-            let second = servers.get(&pane.socket).and_then(|panes| panes.get(&pane.pane));
+            let second = servers
+                .get(&pane.socket)
+                .and_then(|panes| panes.get(&pane.pane));
             found.extend(second.map(|second| (name.clone(), *second)));
         }
         found
@@ -200,7 +245,9 @@ impl Transport for Registered {
         if let Some((own, thread)) = bound_thread(session) {
             return codex::record::typed_at(own, thread);
         }
-        started_program(session)?.typed_at(self.terminal(session)?).await
+        started_program(session)?
+            .typed_at(self.terminal(session)?)
+            .await
     }
 
     async fn expenses(
@@ -208,8 +255,12 @@ impl Transport for Registered {
         name: &SessionName,
         read: &mut BTreeMap<PathBuf, u64>,
     ) -> Vec<Expense> {
-        let Ok(session) = &self.session(name) else { return Vec::new() };
-        let Some(program) = programs::of_type(&session.kind) else { return Vec::new() };
+        let Ok(session) = &self.session(name) else {
+            return Vec::new();
+        };
+        let Some(program) = programs::of_type(&session.kind) else {
+            return Vec::new();
+        };
         let present = match (bound_thread(session), self.terminal(session)) {
             (Some((own, thread)), _) => Vec::from_iter(codex::record::rollout(own, thread)),
             (_, Some(terminal)) if terminal.pane.run.is_some() => program.records(terminal).await,
@@ -226,7 +277,11 @@ impl Transport for Registered {
         // A conversation that has been left is read to its end, and then forgotten.
         read.retain(|path, _| present.is_empty() || present.contains(path));
         // A resumed conversation has calls from before this session had it.
-        let started = session.via.pane().and_then(|pane| pane.run).map(|run| run.at);
+        let started = session
+            .via
+            .pane()
+            .and_then(|pane| pane.run)
+            .map(|run| run.at);
         calls.retain(|call| started.is_none_or(|at| call.at >= at));
         calls
     }
@@ -234,9 +289,13 @@ impl Transport for Registered {
     async fn interrupt(&self, name: &SessionName) -> Result<bool, Obstacle> {
         let session = &self.session(name)?;
         if bound_thread(session).is_some() {
-            return Err(Obstacle::Held("it has no pane in which to press Esc".into()));
+            return Err(Obstacle::Held(
+                "it has no pane in which to press Esc".into(),
+            ));
         }
-        let Some(terminal) = self.terminal(session) else { return Ok(false) };
+        let Some(terminal) = self.terminal(session) else {
+            return Ok(false);
+        };
         let was_working = typist(terminal).await?.interrupt().await?;
         if was_working {
             self.set_interrupted(session, Some(Timestamp::now()));

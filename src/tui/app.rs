@@ -99,7 +99,10 @@ impl App {
             stale: None,
         };
         // The survey runs while the first pane is loaded.
-        let _ = app.workers.surveys.send(Refresh { everything: true, ..Refresh::default() });
+        let _ = app.workers.surveys.send(Refresh {
+            everything: true,
+            ..Refresh::default()
+        });
         if let Some(place) = first {
             app.enter(place);
         }
@@ -108,7 +111,9 @@ impl App {
     }
 
     pub fn attempt<T>(&mut self, result: Result<T>) -> Option<T> {
-        result.map_err(|error| self.flash = Some((error.one_line(), BAD))).ok()
+        result
+            .map_err(|error| self.flash = Some((error.one_line(), BAD)))
+            .ok()
     }
 
     /// Requests a refresh of the snapshot.
@@ -166,7 +171,9 @@ impl App {
 
     /// The terminal whose screen is shown.
     pub fn terminal(&self) -> Option<&SessionName> {
-        let Main::Member(Destination::Session(name)) = &self.main else { return None };
+        let Main::Member(Destination::Session(name)) = &self.main else {
+            return None;
+        };
         self.snapshot.session(name)?.via.pane().map(|_| name)
     }
 
@@ -181,7 +188,10 @@ impl App {
     }
 
     fn is_anyone_answering(&self) -> bool {
-        self.snapshot.roll.iter().any(|(_, row)| snapshot::is_answering(row))
+        self.snapshot
+            .roll
+            .iter()
+            .any(|(_, row)| snapshot::is_answering(row))
     }
 
     /// Time alone can make a task need a person.
@@ -260,9 +270,14 @@ impl App {
         }
         match (&mut self.main, &mut self.side) {
             (Main::Inbox(inbox), _) => inbox.fill(snapshot),
-            (Main::Stars(list), _) => {
-                list.fill(snapshot.stars.iter().rev().map(|it| it.message.clone()).collect())
-            }
+            (Main::Stars(list), _) => list.fill(
+                snapshot
+                    .stars
+                    .iter()
+                    .rev()
+                    .map(|it| it.message.clone())
+                    .collect(),
+            ),
             (Main::Engine(list), _) => list.fill(engine::rows(snapshot)),
             (Main::Agent(talk), _) => {
                 if let Some(agent) = snapshot.agent(&talk.named.name) {
@@ -274,27 +289,43 @@ impl App {
                 }
             }
             (main, Some(Side::Members(list))) => {
-                let mut members =
-                    Vec::from_iter(main.channel().into_iter().flat_map(|it| snapshot.members(it)));
+                let mut members = Vec::from_iter(
+                    main.channel()
+                        .into_iter()
+                        .flat_map(|it| snapshot.members(it)),
+                );
                 members.sort_by_key(|member| !member.has_session());
-                list.fill(members.into_iter().map(|member| member.handle.clone()).collect());
+                list.fill(
+                    members
+                        .into_iter()
+                        .map(|member| member.handle.clone())
+                        .collect(),
+                );
             }
             _ => {}
         }
         let foci = self.foci();
         if self.focus != Focus::Filter && !foci.contains(&self.focus) {
-            self.focus =
-                if foci.contains(&Focus::MainInput) { Focus::MainInput } else { Focus::Main };
+            self.focus = if foci.contains(&Focus::MainInput) {
+                Focus::MainInput
+            } else {
+                Focus::Main
+            };
         }
     }
 
     pub fn feeds(&mut self) -> impl Iterator<Item = &mut Feed> {
-        let main = if let Main::Channel(feed) = &mut self.main { Some(&mut **feed) } else { None };
-        main.into_iter().chain(if let Some(Side::Thread(feed)) = &mut self.side {
+        let main = if let Main::Channel(feed) = &mut self.main {
             Some(&mut **feed)
         } else {
             None
-        })
+        };
+        main.into_iter()
+            .chain(if let Some(Side::Thread(feed)) = &mut self.side {
+                Some(&mut **feed)
+            } else {
+                None
+            })
     }
 
     /// Returns the feed of the focused pane, or else of the main pane.
@@ -379,7 +410,11 @@ impl App {
             Some(Side::Thread(thread)) if thread.is_empty() => Some(thread.conversation.clone()),
             _ => None,
         };
-        if let Err(Error { kind: Kind::NotFound, .. }) = reloaded {
+        if let Err(Error {
+            kind: Kind::NotFound,
+            ..
+        }) = reloaded
+        {
             self.miss_channel();
         } else if emptied.is_some_and(|thread| !self.may_return(thread)) {
             self.lose("That thread");
@@ -389,9 +424,21 @@ impl App {
         let Some(survey) = stale else { return };
         let engine =
             matches!(self.main, Main::Engine(_)) || matches!(self.side, Some(Side::Members(_)));
-        let board = self.main.channel().filter(|_| matches!(self.main, Main::Board(_))).cloned();
-        let shown = Some(Shown { engine, board, terminal: self.terminal().cloned() });
-        let _ = self.workers.surveys.send(Refresh { shown, can_wait: self.is_streaming, ..survey });
+        let board = self
+            .main
+            .channel()
+            .filter(|_| matches!(self.main, Main::Board(_)))
+            .cloned();
+        let shown = Some(Shown {
+            engine,
+            board,
+            terminal: self.terminal().cloned(),
+        });
+        let _ = self.workers.surveys.send(Refresh {
+            shown,
+            can_wait: self.is_streaming,
+            ..survey
+        });
         match &self.main {
             Main::Inbox(_) => self.look_up(BackgroundQuery::Inbox),
             Main::Recap(pane) if pane.recap.is_none() => {
@@ -411,11 +458,11 @@ impl App {
         } else {
             &[Focus::Side]
         };
-        let drawn = Vec::from_iter(
-            panes
+        let drawn = Vec::from_iter(panes.iter().map(|&pane| {
+            self.regions
                 .iter()
-                .map(|&pane| self.regions.iter().any(|it| it.focus == pane && it.item.is_some())),
-        );
+                .any(|it| it.focus == pane && it.item.is_some())
+        }));
         let seen = |(feed, _): (&mut Feed, _)| {
             feed.me.as_ref()?;
             Some((feed.newly_seen()?, feed.conversation.clone()))
@@ -431,9 +478,16 @@ impl App {
             let can_wait = self.is_streaming;
             let mark: Work = Box::new(move |client| {
                 // In a home that we cannot write, it just stays unread.
-                let _ = client.call(MarkRead { conversation: conversation.clone(), id });
+                let _ = client.call(MarkRead {
+                    conversation: conversation.clone(),
+                    id,
+                });
                 let channels = [conversation.channel].into();
-                let _ = surveys.send(Refresh { channels, can_wait, ..Refresh::default() });
+                let _ = surveys.send(Refresh {
+                    channels,
+                    can_wait,
+                    ..Refresh::default()
+                });
                 Ok(Done::Quietly)
             });
             self.start(mark, Undo::Nothing);

@@ -40,8 +40,16 @@ impl Pulse {
         Self {
             task_events: snapshot.channels.values().map(|it| it.tasks.events).sum(),
             spent: snapshot.spent_today(),
-            last_turn_at: snapshot.agents.iter().filter_map(|it| it.summary.last_turn_at).max(),
-            answering: snapshot.roll.iter().filter(|(_, row)| is_answering(row)).count(),
+            last_turn_at: snapshot
+                .agents
+                .iter()
+                .filter_map(|it| it.summary.last_turn_at)
+                .max(),
+            answering: snapshot
+                .roll
+                .iter()
+                .filter(|(_, row)| is_answering(row))
+                .count(),
         }
     }
 }
@@ -61,7 +69,10 @@ impl AwayTracker {
     }
 
     pub fn lookup(&self, only_news: bool) -> ShowRecap {
-        ShowRecap { since: self.since, only_news }
+        ShowRecap {
+            since: self.since,
+            only_news,
+        }
     }
 
     /// A recap that the user has asked for is no news, even if it comes after they have left its pane.
@@ -83,7 +94,11 @@ impl AwayTracker {
     /// How soon a change since the last key becomes news, if no key comes.
     pub fn time_to_news(&self, now: Timestamp) -> Option<Duration> {
         self.changed_at.filter(|at| *at > self.last_seen())?;
-        Some((ABSENCE - self.last_seen().duration_until(now)).try_into().unwrap_or_default())
+        Some(
+            (ABSENCE - self.last_seen().duration_until(now))
+                .try_into()
+                .unwrap_or_default(),
+        )
     }
 
     /// Returns whether there may be news. `is_watched` is false if the terminal lacks the focus.
@@ -93,7 +108,12 @@ impl AwayTracker {
         is_watched: bool,
         is_recap_open: bool,
     ) -> bool {
-        self.notice_at(Pulse::of(snapshot), Timestamp::now(), is_watched, is_recap_open)
+        self.notice_at(
+            Pulse::of(snapshot),
+            Timestamp::now(),
+            is_watched,
+            is_recap_open,
+        )
     }
 
     fn notice_at(
@@ -103,7 +123,9 @@ impl AwayTracker {
         is_watched: bool,
         is_recap_open: bool,
     ) -> bool {
-        let Some(before) = self.pulse.replace(pulse) else { return true };
+        let Some(before) = self.pulse.replace(pulse) else {
+            return true;
+        };
         let has_changed = before != pulse;
         if is_recap_open {
             self.changed_at = None;
@@ -132,7 +154,10 @@ mod tests {
             let mut away = AwayTracker::new();
             let start = away.opened_at;
             let minute = |count| start + SignedDuration::from_mins(count);
-            let moved = Pulse { task_events: 1, ..Pulse::default() };
+            let moved = Pulse {
+                task_events: 1,
+                ..Pulse::default()
+            };
             away.notice_at(Pulse::default(), start, true, false);
             assert!(!away.notice_at(moved, minute(2), true, false));
             assert_eq!(away.time_to_news(minute(2)), Some(Duration::from_secs(180)));

@@ -29,7 +29,10 @@ pub struct Canvas<'a, 'f> {
 impl<'a> Canvas<'a, '_> {
     /// Returns the brush for content to the right of a gutter.
     pub fn brush(&self, area: Rect) -> Brush<'a> {
-        Brush { width: area.width.saturating_sub(2).into(), ..self.brush }
+        Brush {
+            width: area.width.saturating_sub(2).into(),
+            ..self.brush
+        }
     }
 
     pub fn ruled(&mut self, area: Rect, side: Borders) -> Rect {
@@ -58,11 +61,27 @@ impl<'a> Canvas<'a, '_> {
         window: Window,
         gutter: impl Fn(usize) -> Span<'static>,
     ) {
-        self.regions.push(Region { area, focus, item: None });
+        self.regions.push(Region {
+            area,
+            focus,
+            item: None,
+        });
         for (row, (item, line)) in area.rows().zip(window) {
             let is_own = line.style != ASIDE;
-            self.regions.push(Region { area: row, focus, item: is_own.then_some(item) });
-            self.line(row, if is_own { gutter(item) } else { Span::default() }, line);
+            self.regions.push(Region {
+                area: row,
+                focus,
+                item: is_own.then_some(item),
+            });
+            self.line(
+                row,
+                if is_own {
+                    gutter(item)
+                } else {
+                    Span::default()
+                },
+                line,
+            );
         }
     }
 
@@ -78,7 +97,10 @@ impl<'a> Canvas<'a, '_> {
 
     /// The brush for what [`Self::indented`] is to draw.
     pub fn inner_brush(&self, area: Rect) -> Brush<'a> {
-        Brush { width: area.width.saturating_sub(3).into(), ..self.brush }
+        Brush {
+            width: area.width.saturating_sub(3).into(),
+            ..self.brush
+        }
     }
 
     /// Like [`Self::window`], with a space after the gutter.
@@ -89,7 +111,9 @@ impl<'a> Canvas<'a, '_> {
         mut window: Window,
         chosen: Option<usize>,
     ) {
-        window.iter_mut().for_each(|(_, line)| line.spans.insert(0, " ".into()));
+        window
+            .iter_mut()
+            .for_each(|(_, line)| line.spans.insert(0, " ".into()));
         let marker = chosen.map(|chosen| self.marker(focus, chosen));
         self.window(area, focus, window, |item| {
             marker.as_ref().map(|it| it(item)).unwrap_or_default()
@@ -108,7 +132,8 @@ impl<'a> Canvas<'a, '_> {
         let window = list.grouped(area.height.into(), heading, |key| draw(brush, key));
         self.indented(area, focus, window, Some(list.at));
         if list.keys.is_empty() {
-            self.frame.render_widget(Paragraph::new(brush.text(" ", if_empty, DIM)), area);
+            self.frame
+                .render_widget(Paragraph::new(brush.text(" ", if_empty, DIM)), area);
         }
     }
 
@@ -125,14 +150,19 @@ impl<'a> Canvas<'a, '_> {
 
     pub fn boxed(&mut self, area: Rect, field: &Field, focus: Focus, note: Option<Span<'static>>) {
         let has_focus = self.focus == Some(focus);
-        let block =
-            Block::bordered().border_type(BorderType::Rounded).padding(Padding::horizontal(1));
+        let block = Block::bordered()
+            .border_type(BorderType::Rounded)
+            .padding(Padding::horizontal(1));
         let block = block
             .border_style(if has_focus { ACCENT } else { DIM })
             .title(Line::from_iter(note).style(PLAIN.not_dim()));
         self.frame.render_widget(&block, area);
         field.draw(self.frame, block.inner(area), has_focus);
-        self.regions.push(Region { area, focus, item: None });
+        self.regions.push(Region {
+            area,
+            focus,
+            item: None,
+        });
     }
 
     /// The areas of a conversation and of its composer.
@@ -150,7 +180,11 @@ impl<'a> Canvas<'a, '_> {
         window: Window,
         gutter: impl Fn(usize) -> Span<'static>,
     ) {
-        self.regions.push(Region { area, focus, item: None });
+        self.regions.push(Region {
+            area,
+            focus,
+            item: None,
+        });
         let [_, used] = Layout::vertical([Fill(1), Length(window.len() as u16)]).areas(area);
         self.window(used, focus, window, gutter);
     }

@@ -64,7 +64,9 @@ impl App {
     }
 
     pub fn selection(&mut self) -> Option<usize> {
-        self.list(self.focus).map(|list| list.at()).or_else(|| self.feed()?.selected_at())
+        self.list(self.focus)
+            .map(|list| list.at())
+            .or_else(|| self.feed()?.selected_at())
     }
 
     pub fn select(&mut self, at: usize) {
@@ -72,7 +74,12 @@ impl App {
             Some(list) => list.go_to(at),
             None => self.feed().into_iter().for_each(|feed| feed.select(at)),
         }
-        if let Some(place) = self.sidebar.list.chosen().filter(|_| self.focus == Focus::Sidebar) {
+        if let Some(place) = self
+            .sidebar
+            .list
+            .chosen()
+            .filter(|_| self.focus == Focus::Sidebar)
+        {
             self.visit(place.clone());
         }
     }
@@ -102,7 +109,10 @@ impl App {
             }
             ChatCommand::Pane(by) => {
                 let foci = self.foci();
-                let at = foci.iter().position(|focus| *focus == self.focus).unwrap_or(0);
+                let at = foci
+                    .iter()
+                    .position(|focus| *focus == self.focus)
+                    .unwrap_or(0);
                 self.move_focus(foci[(at + foci.len()).saturating_add_signed(by) % foci.len()]);
             }
             ChatCommand::Place(by) => {
@@ -116,7 +126,9 @@ impl App {
                 } else {
                     keys.iter().take(*at).rfind(talks)
                 };
-                next.cloned().into_iter().for_each(|place| self.enter(place));
+                next.cloned()
+                    .into_iter()
+                    .for_each(|place| self.enter(place));
             }
             ChatCommand::Filter => self.focus = Focus::Filter,
             ChatCommand::Board => self.toggle_board(),
@@ -143,8 +155,9 @@ impl App {
             ChatCommand::Quit if self.open_turns > 0 => {
                 let text =
                     "An agent is still answering what you asked it here. Stop it, and quit?".into();
-                self.dialog =
-                    Some(Dialog::confirm("Quit", text, || DialogStep::Press(ChatCommand::Leave)));
+                self.dialog = Some(Dialog::confirm("Quit", text, || {
+                    DialogStep::Press(ChatCommand::Leave)
+                }));
             }
             ChatCommand::Quit | ChatCommand::Leave => self.is_over = true,
             ChatCommand::Do(action) => self.begin(action),
@@ -152,7 +165,11 @@ impl App {
     }
 
     fn step(&mut self, by: isize) {
-        let input = if self.focus == Focus::Side { Focus::SideInput } else { Focus::MainInput };
+        let input = if self.focus == Focus::Side {
+            Focus::SideInput
+        } else {
+            Focus::MainInput
+        };
         if let Some(at) = self.list(self.focus).map(|list| list.at()) {
             self.select(at.saturating_add_signed(by));
         } else if self.feed().is_none() {
@@ -171,7 +188,11 @@ impl App {
         } else if let Some(jumped) = self.feed().map(|feed| feed.jump(spot)) {
             self.attempt(jumped);
         } else if let Some(scroll) = self.scroll_of(self.focus) {
-            *scroll = if is_start { Scroll::at_top() } else { Scroll::default() };
+            *scroll = if is_start {
+                Scroll::at_top()
+            } else {
+                Scroll::default()
+            };
         }
     }
 
@@ -179,7 +200,9 @@ impl App {
         let next = actions::begin(action, self.subject(), &self.client, &self.snapshot);
         let next =
             next.unwrap_or_else(|| Err(Error::refused("that cannot be done to what is selected")));
-        self.attempt(next).into_iter().for_each(|next| self.go_on(next, None));
+        self.attempt(next)
+            .into_iter()
+            .for_each(|next| self.go_on(next, None));
     }
 
     fn menu(&mut self) {
@@ -188,17 +211,28 @@ impl App {
             command => matches!(command, ChatCommand::Do(_) | ChatCommand::Board),
         });
         let bindings = self.tables().into_iter().flatten().chain(general);
-        let options = bindings
-            .map(|it| (vec![span(format!("{:26}", it.1), PLAIN), span(it.key(), DIM)], it.2));
+        let options = bindings.map(|it| {
+            (
+                vec![span(format!("{:26}", it.1), PLAIN), span(it.key(), DIM)],
+                it.2,
+            )
+        });
         self.dialog = Some(Dialog::one_of("Actions", options.collect(), |command| {
             Ok(DialogStep::Press(command))
         }));
     }
 
     pub fn ask(&mut self, named: NamedAgent, text: String) -> Result<()> {
-        let ask = Ask { attended: true, ..Ask::new(named.name.clone(), text) };
+        let ask = Ask {
+            attended: true,
+            ..Ask::new(named.name.clone(), text)
+        };
         ask.check()?;
-        if self.snapshot.agent(&ask.agent).is_some_and(|it| it.state == AgentState::Answering) {
+        if self
+            .snapshot
+            .agent(&ask.agent)
+            .is_some_and(|it| it.state == AgentState::Answering)
+        {
             self.flash = Some(("That runs when this turn has ended".into(), WARN));
         }
         self.open_turns += usize::from(self.workers.asks.send((named, ask)).is_ok());

@@ -77,7 +77,9 @@ impl Field {
         }
         // Terminals send a line's end as CR.
         self.0.insert_str(text::inert(
-            &text::strip_colour(pasted).replace("\r\n", "\n").replace('\r', "\n"),
+            &text::strip_colour(pasted)
+                .replace("\r\n", "\n")
+                .replace('\r', "\n"),
         ));
         Ok(())
     }
@@ -131,7 +133,9 @@ pub struct Composer {
 
 impl Composer {
     pub fn new(client: &Client, to: DraftTarget, placeholder: &str) -> Self {
-        let saved = client.or_report(client.call(LoadDraft(to.clone()))).unwrap_or_default();
+        let saved = client
+            .or_report(client.call(LoadDraft(to.clone())))
+            .unwrap_or_default();
         Self {
             field: Field::new(&saved, placeholder),
             to,
@@ -144,8 +148,10 @@ impl Composer {
 
     /// Returns the completions, and which of them is chosen.
     pub fn completions(&self, members: &[Member]) -> Option<(Vec<String>, usize)> {
-        let typed =
-            self.field.mention_so_far().filter(|_| !self.is_declined && !members.is_empty())?;
+        let typed = self
+            .field
+            .mention_so_far()
+            .filter(|_| !self.is_declined && !members.is_empty())?;
         let mut members: Vec<&Member> = members.iter().collect();
         members.sort_by_key(|member| !member.is_agent());
         let mut names: Vec<String> = members
@@ -159,7 +165,9 @@ impl Composer {
     }
 
     pub fn is_typed_in_full(&self, name: &str) -> bool {
-        self.field.mention_so_far().is_some_and(|typed| typed.eq_ignore_ascii_case(name))
+        self.field
+            .mention_so_far()
+            .is_some_and(|typed| typed.eq_ignore_ascii_case(name))
     }
 
     pub fn complete(&mut self, name: &str) {
@@ -173,7 +181,10 @@ impl Composer {
 
     pub fn save(&mut self) {
         let text = self.field.text();
-        let save = SaveDraft { to: self.to.clone(), text: text.clone() };
+        let save = SaveDraft {
+            to: self.to.clone(),
+            text: text.clone(),
+        };
         if text != self.saved && self.client.or_report(self.client.call(save)).is_some() {
             self.saved = text;
         }

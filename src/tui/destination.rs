@@ -22,9 +22,11 @@ pub enum Destination {
 impl Destination {
     pub fn of_member(StatusRow { name, kind, .. }: &StatusRow) -> Option<Self> {
         match kind {
-            SessionKind::Headless => {
-                name.parse().ok().filter(|it: &SessionName| !it.is_assistant()).map(Self::Agent)
-            }
+            SessionKind::Headless => name
+                .parse()
+                .ok()
+                .filter(|it: &SessionName| !it.is_assistant())
+                .map(Self::Agent),
             SessionKind::Terminal | SessionKind::Command => name.parse().ok().map(Self::Session),
             SessionKind::Script => name.parse().ok().map(Self::Script),
         }

@@ -114,12 +114,21 @@ impl Dialog {
         fields: [(&'static str, &str, &str); N],
         then: impl Fn([String; N]) -> Result<DialogStep> + Send + 'static,
     ) -> Self {
-        let fields =
-            fields.into_iter().map(|(label, text, hint)| (label, Field::new(text, hint))).collect();
+        let fields = fields
+            .into_iter()
+            .map(|(label, text, hint)| (label, Field::new(text, hint)))
+            .collect();
         let then = Box::new(move |texts: Vec<String>| {
             texts.try_into().map_or(Ok(DialogStep::Nothing), &then)
         });
-        Self::new(title, Contents::Form { fields, at: 0, then })
+        Self::new(
+            title,
+            Contents::Form {
+                fields,
+                at: 0,
+                then,
+            },
+        )
     }
 
     fn choice<T: Clone + Send + 'static>(
@@ -129,7 +138,10 @@ impl Dialog {
         then: impl Fn(Vec<T>) -> Result<DialogStep> + Send + 'static,
     ) -> Self {
         let (options, values): (_, Vec<T>) = options.into_iter().unzip();
-        let list = Box::new(Picker { keys: (0..values.len()).collect(), ..Picker::default() });
+        let list = Box::new(Picker {
+            keys: (0..values.len()).collect(),
+            ..Picker::default()
+        });
         let then = Box::new(move |chosen: Vec<usize>| {
             then(chosen.into_iter().map(|at| values[at].clone()).collect())
         });
@@ -164,7 +176,15 @@ impl Dialog {
     }
 
     pub fn text(title: impl Into<String>, text: String) -> Self {
-        Self::new(title, Contents::Text { text, top: 0, is_read: false, answers: None })
+        Self::new(
+            title,
+            Contents::Text {
+                text,
+                top: 0,
+                is_read: false,
+                answers: None,
+            },
+        )
     }
 
     /// Each of the `letters` but `n` works only once the text has been read to its end.
@@ -174,9 +194,20 @@ impl Dialog {
         (letters, hint): (&'static [char], &'static str),
         then: impl Fn(char) -> DialogStep + Send + 'static,
     ) -> Self {
-        let answers =
-            Some(DialogAnswers { letters, hint, then: Box::new(move |letter| Ok(then(letter))) });
-        Self::new(title, Contents::Text { text, top: 0, is_read: false, answers })
+        let answers = Some(DialogAnswers {
+            letters,
+            hint,
+            then: Box::new(move |letter| Ok(then(letter))),
+        });
+        Self::new(
+            title,
+            Contents::Text {
+                text,
+                top: 0,
+                is_read: false,
+                answers,
+            },
+        )
     }
 
     pub fn confirm(
@@ -184,7 +215,13 @@ impl Dialog {
         text: String,
         then: impl Fn() -> DialogStep + Send + 'static,
     ) -> Self {
-        let answer = move |letter| if letter == 'y' { then() } else { DialogStep::Nothing };
+        let answer = move |letter| {
+            if letter == 'y' {
+                then()
+            } else {
+                DialogStep::Nothing
+            }
+        };
         Self::question(title, text, (&['y', 'n'], "y yes · n no"), answer)
     }
 
@@ -215,22 +252,30 @@ impl Dialog {
         let answer = match &mut self.body {
             Contents::Form { fields, at, .. } if step == 0 || fields.len() == 1 => match is_enter {
                 true => self.submit(),
-                false => fields.get_mut(*at).map(|(_, field)| field.key(key)).and(None),
+                false => fields
+                    .get_mut(*at)
+                    .map(|(_, field)| field.key(key))
+                    .and(None),
             },
             _ if step != 0 => {
                 self.step(step);
                 None
             }
-            Contents::Choice { ticked: Some(_), .. } if key.code == KeyCode::Char(' ') => {
-                self.tick()
-            }
+            Contents::Choice {
+                ticked: Some(_), ..
+            } if key.code == KeyCode::Char(' ') => self.tick(),
             Contents::Choice { filter, .. } if !is_enter => {
                 filter.key(key);
                 self.narrow();
                 None
             }
             Contents::Text { answers: None, .. } if is_enter => Some(Ok(DialogStep::Nothing)),
-            Contents::Text { top, is_read, answers, .. } => {
+            Contents::Text {
+                top,
+                is_read,
+                answers,
+                ..
+            } => {
                 let is_alone = key.modifiers == KeyModifiers::NONE
                     && self.last_letter.is_none_or(|at| at.elapsed() > TYPING);
                 match (key.code, answers) {
@@ -254,7 +299,9 @@ impl Dialog {
     }
 
     fn outcome(&mut self, answer: Option<Result<DialogStep>>) -> Option<DialogStep> {
-        answer?.map_err(|error| self.problem = Some(error.one_line())).ok()
+        answer?
+            .map_err(|error| self.problem = Some(error.one_line()))
+            .ok()
     }
 
     fn submit(&self) -> Option<Result<DialogStep>> {
@@ -262,7 +309,11 @@ impl Dialog {
             Contents::Form { fields, then, .. } => {
                 Some(then(fields.iter().map(|(_, field)| field.text()).collect()))
             }
-            Contents::Choice { ticked: Some(ticked), then, .. } => Some(then(ticked.clone())),
+            Contents::Choice {
+                ticked: Some(ticked),
+                then,
+                ..
+            } => Some(then(ticked.clone())),
             Contents::Choice { list, then, .. } => Some(then(vec![*list.chosen()?])),
             Contents::Text { .. } => None,
         }
@@ -270,10 +321,18 @@ impl Dialog {
 
     /// Ticks the current option. If only one can be chosen, that answers the dialog.
     fn tick(&mut self) -> Option<Result<DialogStep>> {
-        let Contents::Choice { list, ticked: Some(ticked), .. } = &mut self.body else {
+        let Contents::Choice {
+            list,
+            ticked: Some(ticked),
+            ..
+        } = &mut self.body
+        else {
             return self.submit();
         };
-        match ticked.iter().position(|option| Some(option) == list.chosen()) {
+        match ticked
+            .iter()
+            .position(|option| Some(option) == list.chosen())
+        {
             Some(at) => _ = ticked.remove(at),
             None => ticked.extend(list.chosen()),
         }
@@ -281,12 +340,26 @@ impl Dialog {
     }
 
     fn narrow(&mut self) {
-        let Contents::Choice { filter, options, list, .. } = &mut self.body else { return };
+        let Contents::Choice {
+            filter,
+            options,
+            list,
+            ..
+        } = &mut self.body
+        else {
+            return;
+        };
         let wanted = filter.text().to_lowercase();
         let fits = |at: &usize| {
-            Line::from(options[*at].clone()).to_string().to_lowercase().contains(&wanted)
+            Line::from(options[*at].clone())
+                .to_string()
+                .to_lowercase()
+                .contains(&wanted)
         };
-        **list = Picker { keys: (0..options.len()).filter(fits).collect(), ..Picker::default() };
+        **list = Picker {
+            keys: (0..options.len()).filter(fits).collect(),
+            ..Picker::default()
+        };
     }
 
     pub fn step(&mut self, by: isize) {
@@ -339,9 +412,15 @@ impl Dialog {
     pub fn draw(&mut self, frame: &mut Frame<'_>, brush: Brush<'_>) {
         let screen = frame.area();
         let width = WIDTH.min(frame.area().width);
-        let brush = Brush { width: width.saturating_sub(4).into(), ..brush };
-        let problem: Lines =
-            self.problem.iter().flat_map(|problem| brush.text("", problem, BAD)).collect();
+        let brush = Brush {
+            width: width.saturating_sub(4).into(),
+            ..brush
+        };
+        let problem: Lines = self
+            .problem
+            .iter()
+            .flat_map(|problem| brush.text("", problem, BAD))
+            .collect();
         let height = (self.height(brush) + problem.len() + 2)
             .min(screen.height.saturating_sub(2).into()) as u16;
         let area = screen.centered(Constraint::Length(width), Constraint::Length(height));
@@ -349,19 +428,28 @@ impl Dialog {
             .border_type(BorderType::Rounded)
             .border_style(ACCENT)
             .padding(Padding::horizontal(1));
-        let [inside, below] =
-            Layout::vertical([Constraint::Fill(1), Constraint::Length(problem.len() as u16)])
-                .areas(block.inner(area));
+        let [inside, below] = Layout::vertical([
+            Constraint::Fill(1),
+            Constraint::Length(problem.len() as u16),
+        ])
+        .areas(block.inner(area));
         // A wide character beside the box would cover its border, and a few letters there are only noise.
         let spare = screen.width - width;
         let margin = if spare <= NARROW_MARGINS { spare } else { 1 };
-        frame.render_widget(Clear, area.outer(Margin::new(margin, 0)).intersection(screen));
+        frame.render_widget(
+            Clear,
+            area.outer(Margin::new(margin, 0)).intersection(screen),
+        );
         frame.render_widget(Paragraph::new(problem), below);
         let keys = self.draw_body(frame, brush, inside);
         let [title, keys] = [(self.title.as_str(), BOLD), (keys, PLAIN)]
             .map(|(text, style)| span(format!(" {text} "), style));
-        frame
-            .render_widget(block.title(title).title_bottom(Line::from(keys).right_aligned()), area);
+        frame.render_widget(
+            block
+                .title(title)
+                .title_bottom(Line::from(keys).right_aligned()),
+            area,
+        );
     }
 
     /// Draws the dialog's body, and returns the hint that lists its keys.
@@ -371,8 +459,12 @@ impl Dialog {
                 let heights = fields
                     .iter()
                     .map(|(_, field)| field.height(area.width.saturating_sub(LABEL_WIDTH)));
-                self.rows =
-                    Layout::vertical(heights).split(area).iter().copied().zip(0..).collect();
+                self.rows = Layout::vertical(heights)
+                    .split(area)
+                    .iter()
+                    .copied()
+                    .zip(0..)
+                    .collect();
                 for ((label, field), &(row, number)) in fields.iter().zip(&self.rows) {
                     let [left, right] =
                         Layout::horizontal([Constraint::Length(LABEL_WIDTH), Constraint::Fill(1)])
@@ -389,7 +481,13 @@ impl Dialog {
                     "Enter done · Esc cancel"
                 }
             }
-            Contents::Choice { filter, options, list, ticked, .. } => {
+            Contents::Choice {
+                filter,
+                options,
+                list,
+                ticked,
+                ..
+            } => {
                 let [top, rest] =
                     Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]).areas(area);
                 filter.draw(frame, top, true);
@@ -410,14 +508,21 @@ impl Dialog {
                     ]
                 });
                 self.rows = rest.rows().zip(window.iter().map(|(at, _)| *at)).collect();
-                rest.rows().zip(window).for_each(|(row, (_, line))| frame.render_widget(line, row));
+                rest.rows()
+                    .zip(window)
+                    .for_each(|(row, (_, line))| frame.render_widget(line, row));
                 if ticked.is_some() {
                     "Space tick · Enter done · Esc cancel"
                 } else {
                     "Enter choose · Esc cancel"
                 }
             }
-            Contents::Text { text, top, is_read, answers } => {
+            Contents::Text {
+                text,
+                top,
+                is_read,
+                answers,
+            } => {
                 let lines = brush.text("", text, PLAIN);
                 let hidden = lines.len().saturating_sub(area.height.into());
                 *top = hidden.min(*top);

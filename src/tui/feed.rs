@@ -63,10 +63,16 @@ impl Feed {
         let Conversation { channel, file } = &conversation;
         let (me, last_read) = client.call(FindReader(conversation.clone()))?.unzip();
         let last_read = last_read.flatten();
-        let placeholder =
-            if *file == FileName::Root { format!("Message #{channel}") } else { "Reply".into() };
-        let composer =
-            Composer::new(client, DraftTarget::Conversation(conversation.clone()), &placeholder);
+        let placeholder = if *file == FileName::Root {
+            format!("Message #{channel}")
+        } else {
+            "Reply".into()
+        };
+        let composer = Composer::new(
+            client,
+            DraftTarget::Conversation(conversation.clone()),
+            &placeholder,
+        );
         let (scroll, excerpt) = Default::default();
         let mut feed = Self {
             client: client.clone(),
@@ -89,14 +95,23 @@ impl Feed {
     fn load(&mut self, spot: &Spot) -> Result<bool> {
         let is_parent = matches!(spot, Spot::At(id) if self.conversation.file.parent() == Some(id));
         let spot = if is_parent { Spot::Start } else { spot.clone() };
-        let read = ReadExcerpt { conversation: self.conversation.clone(), spot, reach: REACH };
-        let Some(excerpt) = self.client.call(read)? else { return Ok(false) };
+        let read = ReadExcerpt {
+            conversation: self.conversation.clone(),
+            spot,
+            reach: REACH,
+        };
+        let Some(excerpt) = self.client.call(read)? else {
+            return Ok(false);
+        };
         self.excerpt = excerpt;
         Ok(true)
     }
 
     fn position(&self, id: &MessageId) -> Option<usize> {
-        self.excerpt.entries.iter().rposition(|entry| entry.message.id == *id)
+        self.excerpt
+            .entries
+            .iter()
+            .rposition(|entry| entry.message.id == *id)
     }
 
     /// Keeps the view where it is, or on the message before if that one is gone.
@@ -114,7 +129,10 @@ impl Feed {
     fn load_around_view(&mut self) -> Result<()> {
         if let Some((foot, below)) = self.scroll.foot.take() {
             let upwards = self.excerpt.entries.iter().take(foot + 1).rev().take(2);
-            for id in upwards.map(|entry| entry.message.id.clone()).collect::<Vec<_>>() {
+            for id in upwards
+                .map(|entry| entry.message.id.clone())
+                .collect::<Vec<_>>()
+            {
                 if self.load(&Spot::At(id.clone()))? {
                     self.scroll.foot = self.position(&id).map(|foot| (foot, below));
                     return Ok(());
@@ -129,7 +147,11 @@ impl Feed {
     }
 
     pub fn is_near_an_edge(&self) -> bool {
-        let Excerpt { entries, has_earlier, has_later } = &self.excerpt;
+        let Excerpt {
+            entries,
+            has_earlier,
+            has_later,
+        } = &self.excerpt;
         self.scroll.foot.is_some_and(|(foot, _)| {
             (*has_earlier && foot < MARGIN) || (*has_later && foot + MARGIN > entries.len())
         })
@@ -142,14 +164,22 @@ impl Feed {
             Spot::Start => self.select(0),
             Spot::At(id) => self.position(id).into_iter().for_each(|at| self.select(at)),
             Spot::End => {
-                self.selected = self.excerpt.entries.last().map(|entry| entry.message.id.clone())
+                self.selected = self
+                    .excerpt
+                    .entries
+                    .last()
+                    .map(|entry| entry.message.id.clone())
             }
         }
         Ok(())
     }
 
     pub fn select(&mut self, at: usize) {
-        self.selected = self.excerpt.entries.get(at).map(|entry| entry.message.id.clone());
+        self.selected = self
+            .excerpt
+            .entries
+            .get(at)
+            .map(|entry| entry.message.id.clone());
         self.scroll.reveal = Some(at);
     }
 
@@ -172,22 +202,30 @@ impl Feed {
                 at + 1 == self.excerpt.entries.len() && self.excerpt.has_later
             }
         };
-        if let Some(id) =
-            self.selected.clone().filter(|_| self.selected_at().is_some_and(is_last_loaded))
+        if let Some(id) = self
+            .selected
+            .clone()
+            .filter(|_| self.selected_at().is_some_and(is_last_loaded))
         {
             let jumped = self.jump(&Spot::At(id));
             self.client.or_report(jumped);
         }
-        let Some(last) = self.excerpt.entries.len().checked_sub(1) else { return by <= 0 };
+        let Some(last) = self.excerpt.entries.len().checked_sub(1) else {
+            return by <= 0;
+        };
         let in_view = self.scroll.foot.map_or(last, |(foot, _)| foot);
-        let wanted = self.selected_at().map_or(in_view, |at| at.saturating_add_signed(by));
+        let wanted = self
+            .selected_at()
+            .map_or(in_view, |at| at.saturating_add_signed(by));
         self.select(wanted.min(last));
         wanted <= last || self.excerpt.has_later
     }
 
     /// Puts the NEW divider before what has not been read.
     pub fn mark_news(&mut self) {
-        let (Some(me), entries) = (&self.me, &self.excerpt.entries) else { return };
+        let (Some(me), entries) = (&self.me, &self.excerpt.entries) else {
+            return;
+        };
         let read = self.last_read.as_ref().and_then(|id| self.position(id));
         let is_news = |at: &usize| {
             entries[*at].conversation == self.conversation
@@ -196,11 +234,16 @@ impl Feed {
         let Some(first) = (read.map_or(0, |at| at + 1)..entries.len()).find(is_news) else {
             return;
         };
-        self.news =
-            match first.checked_sub(1).filter(|_| read.is_some() || !self.excerpt.has_earlier) {
-                Some(before) => Divider::After(entries[before].message.id.clone()),
-                None => self.last_read.clone().map_or(Divider::FromStart, Divider::After),
-            };
+        self.news = match first
+            .checked_sub(1)
+            .filter(|_| read.is_some() || !self.excerpt.has_earlier)
+        {
+            Some(before) => Divider::After(entries[before].message.id.clone()),
+            None => self
+                .last_read
+                .clone()
+                .map_or(Divider::FromStart, Divider::After),
+        };
     }
 
     pub fn forget_news(&mut self) {
@@ -220,7 +263,9 @@ impl Feed {
     pub fn calls_me(&self, at: usize) -> bool {
         let entry = self.excerpt.entries.get(at);
         let me = self.me.as_ref();
-        entry.zip(me).is_some_and(|(entry, me)| entry.message.is_for(&me.handle))
+        entry
+            .zip(me)
+            .is_some_and(|(entry, me)| entry.message.is_for(&me.handle))
     }
 
     fn scrolled(&mut self, brush: Brush<'_>, height: usize, lines_up: isize) -> Window {
@@ -255,13 +300,18 @@ impl Feed {
     pub fn window(&mut self, brush: Brush<'_>, height: usize) -> Window {
         let window = self.travel(brush, height);
         let top = window.first().map_or(0, |(item, _)| *item);
-        if self.selected_at().is_none_or(|at| window.iter().all(|(item, _)| *item != at)) {
+        if self
+            .selected_at()
+            .is_none_or(|at| window.iter().all(|(item, _)| *item != at))
+        {
             self.selected = None;
         }
         self.news_above = match &self.news {
             Divider::FromStart if top > 1 || self.excerpt.has_earlier => Some(Spot::Start),
             Divider::After(id)
-                if self.position(id).map_or(!self.excerpt.has_later, |at| at + 1 < top) =>
+                if self
+                    .position(id)
+                    .map_or(!self.excerpt.has_later, |at| at + 1 < top) =>
             {
                 Some(Spot::At(id.clone()))
             }
@@ -277,7 +327,9 @@ impl Feed {
         entry: &Entry,
     ) -> Option<Line<'static>> {
         let is_first_own = entry.conversation == self.conversation
-            && previous.map_or(!self.excerpt.has_earlier, |p| p.conversation != self.conversation);
+            && previous.map_or(!self.excerpt.has_earlier, |p| {
+                p.conversation != self.conversation
+            });
         let is_news = match &self.news {
             Divider::None => false,
             Divider::FromStart => is_first_own,
@@ -324,8 +376,9 @@ impl Feed {
         if author.is_desk() {
             lines.extend(text.into_iter().map(|line| line.patch_style(DIM.italic())));
         } else {
-            let time =
-                time_of(entry).map(|at| at.strftime("  %H:%M").to_string()).unwrap_or_default();
+            let time = time_of(entry)
+                .map(|at| at.strftime("  %H:%M").to_string())
+                .unwrap_or_default();
             lines.extend(
                 (!goes_on).then(|| {
                     Line::from(vec![brush.name(channel, author.as_str()), span(time, DIM)])
@@ -353,9 +406,18 @@ impl Feed {
             );
         }
         let label = |reaction: &Reacted| format!("{} {}", symbol(reaction.kind), reaction.author);
-        notes.extend(entry.reactions.iter().map(|reaction| span(label(reaction), DIM)));
+        notes.extend(
+            entry
+                .reactions
+                .iter()
+                .map(|reaction| span(label(reaction), DIM)),
+        );
         notes.extend(entry.awaits_reply.then(|| span("waits for a reply", WARN)));
-        (!notes.is_empty())
-            .then(|| notes.into_iter().flat_map(|note| ["  ".into(), note]).collect())
+        (!notes.is_empty()).then(|| {
+            notes
+                .into_iter()
+                .flat_map(|note| ["  ".into(), note])
+                .collect()
+        })
     }
 }

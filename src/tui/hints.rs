@@ -9,7 +9,10 @@ use super::panes::{Focus, Main, recap};
 use super::style::{BOLD, Brush, DIM, Lines, PLAIN, WARN, span};
 
 pub fn draw(brush: Brush<'_>, app: &App) -> Lines {
-    news(brush, app).into_iter().chain(status(brush, app)).collect()
+    news(brush, app)
+        .into_iter()
+        .chain(status(brush, app))
+        .collect()
 }
 
 fn news(brush: Brush<'_>, app: &App) -> Option<Line<'static>> {
@@ -53,8 +56,11 @@ fn status(brush: Brush<'_>, app: &App) -> Lines {
         _ if app.is_typing() => &[("Esc", "back")],
         _ => &[("c", "new channel"), ("n", "new agent"), ("q", "quit")],
     };
-    let first: &[_] =
-        if app.is_typing() { &[("?", "keys")] } else { &[("?", "keys"), ("Space", "menu")] };
+    let first: &[_] = if app.is_typing() {
+        &[("?", "keys")]
+    } else {
+        &[("?", "keys"), ("Space", "menu")]
+    };
     let hints = first
         .iter()
         .copied()
@@ -63,7 +69,10 @@ fn status(brush: Brush<'_>, app: &App) -> Lines {
     let alert = span(alert, WARN.bold());
     let mut line = Line::default();
     for (key, label) in hints {
-        let hint = Line::from(vec![span(format!(" {key}"), BOLD), span(format!(" {label} "), DIM)]);
+        let hint = Line::from(vec![
+            span(format!(" {key}"), BOLD),
+            span(format!(" {label} "), DIM),
+        ]);
         if line.width() + hint.width() + alert.width() >= brush.width {
             break;
         }

@@ -22,7 +22,10 @@ const WHEEL_LINES: isize = 3;
 
 impl App {
     pub fn is_typing(&self) -> bool {
-        matches!(self.focus, Focus::Filter | Focus::MainInput | Focus::SideInput)
+        matches!(
+            self.focus,
+            Focus::Filter | Focus::MainInput | Focus::SideInput
+        )
     }
 
     /// The keys that are particular to where the focus is.
@@ -69,7 +72,10 @@ impl App {
     }
 
     pub fn mentionable(&self) -> Vec<Member> {
-        self.main.channel().map(|name| self.snapshot.members(name).to_vec()).unwrap_or_default()
+        self.main
+            .channel()
+            .map(|name| self.snapshot.members(name).to_vec())
+            .unwrap_or_default()
     }
 
     pub fn input(&mut self, event: Event) {
@@ -124,7 +130,10 @@ impl App {
             _ if !self.is_typing() => keys::find(&[keys::NOT_TYPING], key),
             KeyCode::Char('?') if is_blank => {
                 self.obey(ChatCommand::Help);
-                return self.dialog.iter_mut().for_each(|dialog| dialog.is_tentative = true);
+                return self
+                    .dialog
+                    .iter_mut()
+                    .for_each(|dialog| dialog.is_tentative = true);
             }
             KeyCode::Up if is_blank => Some(ChatCommand::Back),
             _ => None,
@@ -165,7 +174,10 @@ impl App {
             }
             (_, Main::Search(search)) => {
                 search.is_stale = true;
-                let _ = self.workers.lookups.send(BackgroundQuery::Search(search.query.text()));
+                let _ = self
+                    .workers
+                    .lookups
+                    .send(BackgroundQuery::Search(search.query.text()));
             }
             _ => self
                 .composer()
@@ -178,8 +190,12 @@ impl App {
     fn complete(&mut self, key: KeyEvent) -> bool {
         let members = self.mentionable();
         let is_filter = self.focus == Focus::Filter;
-        let Some(composer) = self.composer().filter(|_| !is_filter) else { return false };
-        let Some((names, chosen)) = composer.completions(&members) else { return false };
+        let Some(composer) = self.composer().filter(|_| !is_filter) else {
+            return false;
+        };
+        let Some((names, chosen)) = composer.completions(&members) else {
+            return false;
+        };
         match key.code {
             KeyCode::Up | KeyCode::BackTab => composer.choice -= 1,
             KeyCode::Down => composer.choice += 1,
@@ -203,7 +219,11 @@ impl App {
                 if !self.is_typing() && self.composer().is_some() {
                     let is_in_thread =
                         self.focus == Focus::Side && matches!(self.side, Some(Side::Thread(_)));
-                    self.focus = if is_in_thread { Focus::SideInput } else { Focus::MainInput };
+                    self.focus = if is_in_thread {
+                        Focus::SideInput
+                    } else {
+                        Focus::MainInput
+                    };
                 }
                 self.edit(|field| pasted = field.paste(text));
             }
@@ -211,7 +231,12 @@ impl App {
         self.attempt(pasted);
     }
 
-    fn mouse(&mut self, MouseEvent { kind, column, row, .. }: MouseEvent) {
+    fn mouse(
+        &mut self,
+        MouseEvent {
+            kind, column, row, ..
+        }: MouseEvent,
+    ) {
         let spot = Position::new(column, row);
         let up = match kind {
             MouseEventKind::ScrollUp => 1,
@@ -226,8 +251,13 @@ impl App {
                 dialog.step(-up)
             };
         }
-        let region = self.regions.iter().rfind(|region| region.area.contains(spot));
-        let Some((focus, item)) = region.map(|region| (region.focus, region.item)) else { return };
+        let region = self
+            .regions
+            .iter()
+            .rfind(|region| region.area.contains(spot));
+        let Some((focus, item)) = region.map(|region| (region.focus, region.item)) else {
+            return;
+        };
         match self.scroll_of(focus).filter(|_| up != 0) {
             Some(scroll) => scroll.lines_up += up * WHEEL_LINES,
             None => self.click(focus, item),

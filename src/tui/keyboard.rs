@@ -35,9 +35,13 @@ impl Keyboard {
     /// No key is read until what this returns is dropped.
     pub fn pause(&self) -> io::Result<impl Sized + use<>> {
         let (hold, end) = mpsc::channel();
-        self.orders.send(end).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        self.orders
+            .send(end)
+            .map_err(|_| io::ErrorKind::BrokenPipe)?;
         signals::announce_resize()?;
-        self.has_paused.recv().map_err(|_| io::ErrorKind::BrokenPipe)?;
+        self.has_paused
+            .recv()
+            .map_err(|_| io::ErrorKind::BrokenPipe)?;
         Ok(hold)
     }
 }

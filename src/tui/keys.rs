@@ -77,7 +77,11 @@ pub const SIDEBAR: Table = &[KeyBinding("Enter", "open", Open)];
 pub const CHANNEL: Table = &[
     KeyBinding("a", "add members", Do(Action::Channel(C::AddMembers))),
     KeyBinding("A", "attach a file", Do(Action::Attach)),
-    KeyBinding("C", "continue a held round", Do(Action::Channel(C::Continue))),
+    KeyBinding(
+        "C",
+        "continue a held round",
+        Do(Action::Channel(C::Continue)),
+    ),
     KeyBinding("", "set the title", Do(Action::Channel(C::Title))),
     KeyBinding("", "set the goal", Do(Action::Channel(C::Goal))),
     KeyBinding("D", "delete the channel", Do(Action::Channel(C::Destroy))),
@@ -97,8 +101,10 @@ pub const MESSAGE: Table = &[
     KeyBinding("u", "to what is unread", ChatCommand::Unread),
 ];
 
-pub const BOARD: Table =
-    &[KeyBinding("Enter", "open", Open), KeyBinding("a", "add", Do(Action::Task(T::Add)))];
+pub const BOARD: Table = &[
+    KeyBinding("Enter", "open", Open),
+    KeyBinding("a", "add", Do(Action::Task(T::Add))),
+];
 
 pub const ANY_TASK: Table = &[KeyBinding("#", "open by id", Do(Action::Task(T::Find)))];
 
@@ -121,13 +127,22 @@ pub const CHANGE: Table = &[
     KeyBinding("[", "previous", ChatCommand::File(-1)),
 ];
 
-pub const SESSION: Table = &[KeyBinding("p", "stop/resume", Do(Action::Session(S::Pause)))];
+pub const SESSION: Table = &[KeyBinding(
+    "p",
+    "stop/resume",
+    Do(Action::Session(S::Pause)),
+)];
 
-pub const TERMINAL: Table =
-    &[KeyBinding("Enter", "go to its pane", Do(Action::Session(S::GoToPane)))];
+pub const TERMINAL: Table = &[KeyBinding(
+    "Enter",
+    "go to its pane",
+    Do(Action::Session(S::GoToPane)),
+)];
 
-pub const STARS: Table =
-    &[KeyBinding("Enter", "open", Open), KeyBinding("*", "unstar", Do(Action::Message(M::Star)))];
+pub const STARS: Table = &[
+    KeyBinding("Enter", "open", Open),
+    KeyBinding("*", "unstar", Do(Action::Message(M::Star))),
+];
 
 pub const MEMBER: Table = &[
     KeyBinding("M", "mute", Do(Action::Member(B::Mute))),
@@ -156,7 +171,11 @@ pub const AGENT: Table = &[
 
 pub const INBOX: Table = &[KeyBinding("Enter", "open or answer", Open)];
 
-pub const HOLD: Table = &[KeyBinding("C", "continue", Do(Action::Channel(C::Continue)))];
+pub const HOLD: Table = &[KeyBinding(
+    "C",
+    "continue",
+    Do(Action::Channel(C::Continue)),
+)];
 
 pub const FAILURE: Table = &[KeyBinding("x", "dismiss", Do(Action::Dismiss))];
 

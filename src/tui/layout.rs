@@ -37,7 +37,12 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
         Layout::vertical([Fill(1), Length(hints.len().min(5) as u16)]).areas(screen);
     frame.render_widget(Paragraph::new(hints), bottom);
 
-    let mut canvas = Canvas { frame, brush, focus, regions: Vec::new() };
+    let mut canvas = Canvas {
+        frame,
+        brush,
+        focus,
+        regions: Vec::new(),
+    };
     let [left, middle, right] = columns(panes, app.focus, app.side.is_some(), needs_room);
     if !left.is_empty() {
         canvas.sidebar(left, &mut app.sidebar);
@@ -45,19 +50,34 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
     if !middle.is_empty() {
         canvas.main(middle, &mut app.main, &members);
     }
-    let overview = app.main.channel().and_then(|name| app.snapshot.channels.get(name));
-    if let Some((side, overview)) = app.side.as_mut().zip(overview).filter(|_| !right.is_empty()) {
+    let overview = app
+        .main
+        .channel()
+        .and_then(|name| app.snapshot.channels.get(name));
+    if let Some((side, overview)) = app
+        .side
+        .as_mut()
+        .zip(overview)
+        .filter(|_| !right.is_empty())
+    {
         canvas.side(right, side, &overview.channel);
     }
     app.regions = canvas.regions;
     for x in [left.right().wrapping_sub(1), right.x] {
         let cell = frame.buffer_mut().cell_mut((x, 1));
-        cell.filter(|cell| cell.symbol() == "│").map(|cell| cell.set_symbol("┼"));
+        cell.filter(|cell| cell.symbol() == "│")
+            .map(|cell| cell.set_symbol("┼"));
     }
-    app.dialog.iter_mut().for_each(|dialog| dialog.draw(frame, brush));
+    app.dialog
+        .iter_mut()
+        .for_each(|dialog| dialog.draw(frame, brush));
     links.write(frame.buffer_mut());
     if !app.has_colour {
-        frame.buffer_mut().content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+        frame
+            .buffer_mut()
+            .content
+            .iter_mut()
+            .for_each(|cell| cell.fg = Color::Reset);
     }
 }
 

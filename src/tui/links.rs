@@ -38,14 +38,21 @@ impl Hyperlinks {
     pub fn write(self, buffer: &mut Buffer) {
         let urls = self.0.into_inner();
         for cell in &mut buffer.content {
-            let Color::Rgb(_, high, low) = std::mem::take(&mut cell.bg) else { continue };
+            let Color::Rgb(_, high, low) = std::mem::take(&mut cell.bg) else {
+                continue;
+            };
             let width = NonZeroU16::new(cell.symbol().width() as u16);
-            if let Some((url, width)) =
-                urls.get(usize::from(u16::from_be_bytes([high, low]))).zip(width)
+            if let Some((url, width)) = urls
+                .get(usize::from(u16::from_be_bytes([high, low])))
+                .zip(width)
             {
                 let id = text::digest(url.as_str().as_bytes()) as u32;
-                let linked = format!("\x1b]8;id={id:x};{url}\x1b\\{}\x1b]8;;\x1b\\", cell.symbol());
-                cell.set_symbol(&linked).set_diff_option(CellDiffOption::ForcedWidth(width));
+                let linked = format!(
+                    "\x1b]8;id={id:x};{url}\x1b\\{}\x1b]8;;\x1b\\",
+                    cell.symbol()
+                );
+                cell.set_symbol(&linked)
+                    .set_diff_option(CellDiffOption::ForcedWidth(width));
             }
         }
     }

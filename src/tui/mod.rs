@@ -61,9 +61,16 @@ impl Opening {
         }
         let has_tasks = |name: &&ChannelName| {
             names.len() == 1
-                || client.call(SurveyChannel((*name).clone())).is_ok_and(|it| it.tasks.events > 0)
+                || client
+                    .call(SurveyChannel((*name).clone()))
+                    .is_ok_and(|it| it.tasks.events > 0)
         };
-        Ok(names.iter().find(has_tasks).or(names.first()).cloned().map(Destination::Board))
+        Ok(names
+            .iter()
+            .find(has_tasks)
+            .or(names.first())
+            .cloned()
+            .map(Destination::Board))
     }
 }
 
@@ -82,7 +89,9 @@ pub fn run(client: &Client, opening: Opening, has_colour: bool) -> Result<()> {
     let mut pace = pace::Pace::default();
     while !app.is_over && outcome.is_ok() {
         outcome = screen.show(&mut app);
-        let Some(frame) = pace.gather(&events, app.time_to_next_change()) else { break };
+        let Some(frame) = pace.gather(&events, app.time_to_next_change()) else {
+            break;
+        };
         if frame.is_empty() {
             app.note_time();
         }

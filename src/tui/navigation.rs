@@ -17,7 +17,9 @@ use crate::protocol::{ChannelName, Conversation, Entry, FileName, MessageId, Ses
 impl App {
     pub fn move_focus(&mut self, focus: Focus) {
         self.feeds().for_each(|feed| feed.selected = None);
-        self.composer().into_iter().for_each(|composer| composer.save());
+        self.composer()
+            .into_iter()
+            .for_each(|composer| composer.save());
         self.sidebar.filter.clear();
         self.focus = focus;
         self.fill();
@@ -47,15 +49,20 @@ impl App {
 
     pub fn toggle_members(&mut self) {
         let was_open = matches!(self.side.take(), Some(Side::Members(_)));
-        self.side =
-            self.main.channel().filter(|_| !was_open).map(|_| Side::Members(Picker::default()));
+        self.side = self
+            .main
+            .channel()
+            .filter(|_| !was_open)
+            .map(|_| Side::Members(Picker::default()));
         self.refresh();
         self.move_focus(Focus::Side);
     }
 
     pub fn open_thread(&mut self, parent: &MessageId) {
-        let Some(thread) =
-            self.main.channel().map(|name| Conversation::new(name, Some(parent.clone())))
+        let Some(thread) = self
+            .main
+            .channel()
+            .map(|name| Conversation::new(name, Some(parent.clone())))
         else {
             return;
         };
@@ -72,7 +79,10 @@ impl App {
             self.attempt(jumped.transpose());
             return;
         }
-        let overview = self.main.channel().and_then(|name| self.snapshot.channels.get(name));
+        let overview = self
+            .main
+            .channel()
+            .and_then(|name| self.snapshot.channels.get(name));
         match overview
             .and_then(|overview| overview.unread.iter().find_map(FileName::parent))
             .cloned()
@@ -82,10 +92,22 @@ impl App {
         }
     }
 
-    fn show(&mut self, Entry { conversation, message, thread, .. }: Entry) {
+    fn show(
+        &mut self,
+        Entry {
+            conversation,
+            message,
+            thread,
+            ..
+        }: Entry,
+    ) {
         self.enter(Destination::Channel(conversation.channel));
         thread.iter().for_each(|parent| self.open_thread(parent));
-        self.focus = if thread.is_some() { Focus::Side } else { Focus::Main };
+        self.focus = if thread.is_some() {
+            Focus::Side
+        } else {
+            Focus::Main
+        };
         let jumped = self.feed().map(|feed| feed.jump(&Spot::At(message.id)));
         self.attempt(jumped.transpose());
         self.fill();
@@ -124,7 +146,9 @@ impl App {
             .permits
             .iter()
             .find(|it| item.kind == InboxKind::Permission && it.id.as_str() == item.cause);
-        let member = session.and_then(|name| self.snapshot.place_of(name)).cloned();
+        let member = session
+            .and_then(|name| self.snapshot.place_of(name))
+            .cloned();
         match (item.channel, &item.tasks[..], entry) {
             _ if permit.is_some() => self.dialog = permit.cloned().map(actions::permit),
             (Some(channel), [id], _) => self.show_task(channel, *id),
@@ -143,19 +167,52 @@ impl App {
 
     pub fn open(&mut self) {
         match (self.focus, &self.main, self.subject()) {
-            (Focus::Sidebar | Focus::Filter, ..) => {
-                self.sidebar.list.chosen().cloned().into_iter().for_each(|place| self.enter(place))
-            }
-            (Focus::Side, _, Subject { session: Some(name), .. }) => self.show_member(&name),
+            (Focus::Sidebar | Focus::Filter, ..) => self
+                .sidebar
+                .list
+                .chosen()
+                .cloned()
+                .into_iter()
+                .for_each(|place| self.enter(place)),
+            (
+                Focus::Side,
+                _,
+                Subject {
+                    session: Some(name),
+                    ..
+                },
+            ) => self.show_member(&name),
             (Focus::Side, ..) => self.move_focus(*self.foci().last().unwrap_or(&Focus::Side)),
-            (_, Main::Board(board), Subject { task: Some(task), .. }) if board.page.is_none() => {
-                self.show_task(task.channel, task.id)
-            }
-            (_, Main::Channel(_), Subject { entry: Some(entry), .. }) => {
-                self.open_thread(&entry.message.id)
-            }
-            (_, _, Subject { item: Some(item), entry, .. }) => self.show_item(item, entry),
-            (_, _, Subject { entry: Some(entry), .. }) => self.show(entry),
+            (
+                _,
+                Main::Board(board),
+                Subject {
+                    task: Some(task), ..
+                },
+            ) if board.page.is_none() => self.show_task(task.channel, task.id),
+            (
+                _,
+                Main::Channel(_),
+                Subject {
+                    entry: Some(entry), ..
+                },
+            ) => self.open_thread(&entry.message.id),
+            (
+                _,
+                _,
+                Subject {
+                    item: Some(item),
+                    entry,
+                    ..
+                },
+            ) => self.show_item(item, entry),
+            (
+                _,
+                _,
+                Subject {
+                    entry: Some(entry), ..
+                },
+            ) => self.show(entry),
             (_, Main::Inbox(inbox), _) => {
                 if let Some(InboxRow::Permit(permit)) = inbox.list.chosen() {
                     self.dialog = Some(actions::permit(permit.clone()));

@@ -36,12 +36,24 @@ impl Canvas<'_, '_> {
         let [top, rest] =
             Layout::vertical([Length(1), Fill(1)]).areas(self.ruled(area, Borders::RIGHT));
         let [title, filter] = Layout::horizontal([Length(7), Fill(1)]).areas(top);
-        self.frame.render_widget(span(" desk", ACCENT.bold()), title);
-        sidebar.filter.draw(self.frame, filter, self.focus == Some(Focus::Filter));
-        self.regions.push(Region { area: top, focus: Focus::Filter, item: None });
+        self.frame
+            .render_widget(span(" desk", ACCENT.bold()), title);
+        sidebar
+            .filter
+            .draw(self.frame, filter, self.focus == Some(Focus::Filter));
+        self.regions.push(Region {
+            area: top,
+            focus: Focus::Filter,
+            item: None,
+        });
         let rest = self.ruled(rest, Borders::TOP);
         let window = sidebar.window(self.brush(rest), rest.height.into());
-        self.window(rest, Focus::Sidebar, window, self.marker(Focus::Sidebar, sidebar.list.at));
+        self.window(
+            rest,
+            Focus::Sidebar,
+            window,
+            self.marker(Focus::Sidebar, sidebar.list.at),
+        );
         if sidebar.list.scroll.has_more_below(sidebar.list.keys.len()) {
             let corner = Rect::new(area.right() - 1, area.bottom() - 1, 1, 1);
             self.frame.render_widget(span("↓", BOLD.not_dim()), corner);
@@ -54,7 +66,12 @@ impl Canvas<'_, '_> {
         match side {
             Side::Thread(feed) => {
                 let area = self.heading(area, vec![span("Thread", BOLD)], closing);
-                self.feed(area, feed, [Focus::Side, Focus::SideInput], &channel.members);
+                self.feed(
+                    area,
+                    feed,
+                    [Focus::Side, Focus::SideInput],
+                    &channel.members,
+                );
             }
             Side::Members(list) => {
                 let area = self.heading(area, vec![span("Members", BOLD)], closing);
@@ -95,16 +112,25 @@ impl Canvas<'_, '_> {
             Main::Member(place) => self.member(area, place),
             Main::Recap(pane) => self.recap(area, pane),
             Main::Inbox(state) => {
-                let area =
-                    self.heading(area, title("Inbox", "what is waiting for you"), Span::default());
-                let if_empty =
-                    if state.needs.is_some() { "Nothing is waiting." } else { "Looking…" };
+                let area = self.heading(
+                    area,
+                    title("Inbox", "what is waiting for you"),
+                    Span::default(),
+                );
+                let if_empty = if state.needs.is_some() {
+                    "Nothing is waiting."
+                } else {
+                    "Looking…"
+                };
                 self.list(area, Focus::Main, &mut state.list, if_empty, inbox::draw);
             }
             Main::Search(state) => self.search(area, state),
             Main::Stars(list) => {
-                let area =
-                    self.heading(area, title("Stars", "messages kept at hand"), Span::default());
+                let area = self.heading(
+                    area,
+                    title("Stars", "messages kept at hand"),
+                    Span::default(),
+                );
                 self.list(
                     area,
                     Focus::Main,
@@ -121,16 +147,32 @@ impl Canvas<'_, '_> {
         let mut spans = title(&format!("#{name}"), about);
         spans.splice(
             1..1,
-            self.brush.snapshot.channels.get(name).map(|it| style::title(&it.channel.title)),
+            self.brush
+                .snapshot
+                .channels
+                .get(name)
+                .map(|it| style::title(&it.channel.title)),
         );
         spans
     }
 
-    fn board(&mut self, area: Rect, BoardPane { overview, list, page, .. }: &mut BoardPane) {
+    fn board(
+        &mut self,
+        area: Rect,
+        BoardPane {
+            overview,
+            list,
+            page,
+            ..
+        }: &mut BoardPane,
+    ) {
         if let Some(page) = page {
             return self.task(area, &overview.channel, page);
         }
-        let target = overview.target.as_ref().map(|branch| format!("lands on {branch}"));
+        let target = overview
+            .target
+            .as_ref()
+            .map(|branch| format!("lands on {branch}"));
         let area = self.heading(
             area,
             self.channel_title(&overview.channel, "board"),
@@ -149,15 +191,28 @@ impl Canvas<'_, '_> {
         let [_, below] = Layout::vertical([Length(2), Fill(1)]).areas(area);
         let window = page.window(self.inner_brush(below), below.height.into());
         let mut left = vec![span(format!("#{channel} {}  ", page.id), BOLD)];
-        left.extend(page.task().map(|it| span(it.state, style::of_task(it.state).bold())));
-        left.extend(page.task().map(|it| span(format!("  {}", style::age(it.since)), DIM)));
+        left.extend(
+            page.task()
+                .map(|it| span(it.state, style::of_task(it.state).bold())),
+        );
+        left.extend(
+            page.task()
+                .map(|it| span(format!("  {}", style::age(it.since)), DIM)),
+        );
         if page.has_changed_in_review() {
             left.push(span("  changed since you opened it", WARN.bold()));
         }
         self.heading(
             area,
             left,
-            span(if page.has_more_below() { "↓ more below" } else { "" }, DIM),
+            span(
+                if page.has_more_below() {
+                    "↓ more below"
+                } else {
+                    ""
+                },
+                DIM,
+            ),
         );
         self.indented(below, Focus::Main, window, None);
     }
@@ -181,21 +236,34 @@ impl Canvas<'_, '_> {
     }
 
     fn member(&mut self, area: Rect, place: &Destination) {
-        let Some(row) = self.brush.snapshot.row(place) else { return };
+        let Some(row) = self.brush.snapshot.row(place) else {
+            return;
+        };
         let state = span(row.condition.state, style::of_doing(row.condition.state));
-        let area =
-            self.heading(area, vec![self.brush.portrait(place, row), member::about(row)], state);
-        let brush = style::Brush { width: area.width.into(), ..self.brush };
+        let area = self.heading(
+            area,
+            vec![self.brush.portrait(place, row), member::about(row)],
+            state,
+        );
+        let brush = style::Brush {
+            width: area.width.into(),
+            ..self.brush
+        };
         self.frame.render_widget(
             Paragraph::new(member::draw(brush, place, row, area.height.into())),
             area,
         );
-        self.regions.push(Region { area, focus: Focus::Main, item: None });
+        self.regions.push(Region {
+            area,
+            focus: Focus::Main,
+            item: None,
+        });
     }
 
     fn recap(&mut self, area: Rect, RecapPane { recap, list, .. }: &mut RecapPane) {
-        let since =
-            recap.as_ref().map(|it| format!("since {}", style::when(clock::local(it.since))));
+        let since = recap
+            .as_ref()
+            .map(|it| format!("since {}", style::when(clock::local(it.since))));
         let area = self.heading(
             area,
             title("While you were away", &since.unwrap_or_default()),
@@ -209,9 +277,18 @@ impl Canvas<'_, '_> {
             Span::default(),
             clip([vec![" ".into()], summary].concat(), self.brush(area).width),
         );
-        let if_empty =
-            if recap.is_some() { "Nothing has happened, and nothing waits." } else { "Looking…" };
-        self.grouped((rest, Focus::Main), list, if_empty, recap::heading, recap::draw);
+        let if_empty = if recap.is_some() {
+            "Nothing has happened, and nothing waits."
+        } else {
+            "Looking…"
+        };
+        self.grouped(
+            (rest, Focus::Main),
+            list,
+            if_empty,
+            recap::heading,
+            recap::draw,
+        );
     }
 
     fn search(&mut self, area: Rect, state: &mut SearchPane) {
@@ -226,9 +303,13 @@ impl Canvas<'_, '_> {
         self.boxed(top, &state.query, Focus::MainInput, None);
         let if_empty = state.if_empty().to_owned();
         let pattern = state.pattern.as_ref();
-        self.list(rest, Focus::MainInput, &mut state.hits, &if_empty, |brush, hit| {
-            search::draw(brush, pattern, hit)
-        });
+        self.list(
+            rest,
+            Focus::MainInput,
+            &mut state.hits,
+            &if_empty,
+            |brush, hit| search::draw(brush, pattern, hit),
+        );
     }
 
     fn engine(&mut self, area: Rect, list: &mut Picker<EngineRow>) {
@@ -240,9 +321,19 @@ impl Canvas<'_, '_> {
         } else {
             ("no server", WARN)
         };
-        let area = self.heading(area, title("Engine", "queues and deliveries"), span(state, style));
+        let area = self.heading(
+            area,
+            title("Engine", "queues and deliveries"),
+            span(state, style),
+        );
         let [above, below] = Layout::vertical([Fill(2), Fill(1)]).areas(area);
-        self.list(above, Focus::Main, list, "There are no sessions.", engine::draw);
+        self.list(
+            above,
+            Focus::Main,
+            list,
+            "There are no sessions.",
+            engine::draw,
+        );
         let below = self.ruled(below, Borders::TOP);
         let newest = &snapshot.events[snapshot.events.len().saturating_sub(below.height.into())..];
         below
@@ -255,7 +346,11 @@ impl Canvas<'_, '_> {
     fn note(&self, feed: &Feed, focus: Focus) -> Option<Span<'static>> {
         let snapshot = self.brush.snapshot;
         let channel = &feed.conversation.channel;
-        let first = if self.focus == Some(focus) { "" } else { "↑, then " };
+        let first = if self.focus == Some(focus) {
+            ""
+        } else {
+            "↑, then "
+        };
         let held = Vec::from_iter(snapshot.held_in(channel)).join(", ");
         let (text, style) = match snapshot.activity(channel).filter(|_| focus == Focus::Main) {
             _ if feed.scroll.foot.is_some() => ("↓ more below".into(), WARN),
@@ -287,8 +382,10 @@ impl Canvas<'_, '_> {
         });
         let note = self.note(feed, focus);
         self.boxed(below, &feed.composer.field, input, note);
-        if let Some((names, chosen)) =
-            feed.composer.completions(members).filter(|_| self.focus == Some(input))
+        if let Some((names, chosen)) = feed
+            .composer
+            .completions(members)
+            .filter(|_| self.focus == Some(input))
         {
             let brush = self.brush(above);
             let line = |(at, name): (usize, &String)| {
@@ -311,7 +408,8 @@ impl Canvas<'_, '_> {
                 .title(span("─ Tab completes ", DIM))
                 .padding(Padding::left(1));
             self.frame.render_widget(Clear, popup);
-            self.frame.render_widget(Paragraph::new(lines).block(block), popup);
+            self.frame
+                .render_widget(Paragraph::new(lines).block(block), popup);
         }
     }
 }

@@ -19,7 +19,8 @@ A \\ before such a word makes it text.";
 const FILTERS: [&str; 6] = ["from", "in", "mentions", "has", "since", "until"];
 
 fn as_filter(word: &str) -> Option<(&str, &str)> {
-    word.split_once(':').filter(|(name, _)| FILTERS.contains(name))
+    word.split_once(':')
+        .filter(|(name, _)| FILTERS.contains(name))
 }
 
 fn is_escapable(word: &str) -> bool {
@@ -29,12 +30,20 @@ fn is_escapable(word: &str) -> bool {
 pub fn parse(typed: &str, me: &Handle) -> Result<Search> {
     let mut search = Search::default();
     let mut words = Vec::new();
-    let member = |name: &str| if name == "me" { Ok(me.clone()) } else { name.parse() };
+    let member = |name: &str| {
+        if name == "me" {
+            Ok(me.clone())
+        } else {
+            name.parse()
+        }
+    };
     for word in typed.split(' ') {
         match as_filter(word) {
-            None => {
-                words.push(word.strip_prefix('\\').filter(|it| is_escapable(it)).unwrap_or(word))
-            }
+            None => words.push(
+                word.strip_prefix('\\')
+                    .filter(|it| is_escapable(it))
+                    .unwrap_or(word),
+            ),
             // Its value has yet to be typed.
             Some((_, "")) => {}
             Some(("from", name)) => search.author = Some(member(name)?),
@@ -47,15 +56,29 @@ pub fn parse(typed: &str, me: &Handle) -> Result<Search> {
         }
     }
     let text = words.join(" ");
-    search.query = if text.len() < typed.len() { text.trim().into() } else { text };
+    search.query = if text.len() < typed.len() {
+        text.trim().into()
+    } else {
+        text
+    };
     Ok(search)
 }
 
 /// What to type for a saved view.
-pub fn of_view(ViewFilter { text, author, mentions_me, has_thread }: &ViewFilter) -> String {
+pub fn of_view(
+    ViewFilter {
+        text,
+        author,
+        mentions_me,
+        has_thread,
+    }: &ViewFilter,
+) -> String {
     let escape = |word: &str| format!("{}{word}", if is_escapable(word) { "\\" } else { "" });
     let filters = [
-        author.as_ref().filter(|it| !it.as_str().is_empty()).map(|name| format!("from:@{name}")),
+        author
+            .as_ref()
+            .filter(|it| !it.as_str().is_empty())
+            .map(|name| format!("from:@{name}")),
         mentions_me.then(|| "mentions:me".into()),
         has_thread.then(|| "has:thread".into()),
     ];
@@ -65,14 +88,24 @@ pub fn of_view(ViewFilter { text, author, mentions_me, has_thread }: &ViewFilter
 
 /// Fails if the search has a filter that a view cannot keep.
 pub fn to_view(typed: &str, me: &Handle) -> Result<ViewFilter> {
-    let Search { query, channels, author, mentions, has_thread, since, until, .. } =
-        parse(typed, me)?;
+    let Search {
+        query,
+        channels,
+        author,
+        mentions,
+        has_thread,
+        since,
+        until,
+        ..
+    } = parse(typed, me)?;
     if !channels.is_empty()
         || since.is_some()
         || until.is_some()
         || mentions.iter().any(|it| it != me)
     {
-        return Err(Error::refused("a view keeps only text, from:, mentions:me and has:thread"));
+        return Err(Error::refused(
+            "a view keeps only text, from:, mentions:me and has:thread",
+        ));
     }
     let text = Some(query).filter(|text| !text.is_empty());
     Ok(ViewFilter {
@@ -89,9 +122,17 @@ mod tests {
 
     #[test]
     fn a_view_is_the_same_once_it_has_been_typed() {
-        for typed in ["two  spaces ", "from:@me mentions:me has:thread \\in:ops http://x \\n"] {
+        for typed in [
+            "two  spaces ",
+            "from:@me mentions:me has:thread \\in:ops http://x \\n",
+        ] {
             assert_eq!(of_view(&to_view(typed, &Handle::human()).unwrap()), typed);
         }
-        assert_eq!(parse("a from:ci \\in:ops ", &Handle::human()).unwrap().query, "a in:ops");
+        assert_eq!(
+            parse("a from:ci \\in:ops ", &Handle::human())
+                .unwrap()
+                .query,
+            "a in:ops"
+        );
     }
 }

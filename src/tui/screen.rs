@@ -75,7 +75,10 @@ fn take_over() -> io::Result<Backend> {
         EnableFocusChange,
         Print(MOUSE_ON)
     )?;
-    Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(64 * 1024, io::stdout())))
+    Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(
+        64 * 1024,
+        io::stdout(),
+    )))
 }
 
 fn give_back() {
@@ -100,14 +103,19 @@ impl FullScreen {
             let _ = crashes.send(Update::Stop);
         }));
         let terminal = take_over().inspect_err(|_| give_back()).map_err(failed)?;
-        Ok(Self { terminal, keyboard: Keyboard::start(events).inspect_err(|_| give_back())? })
+        Ok(Self {
+            terminal,
+            keyboard: Keyboard::start(events).inspect_err(|_| give_back())?,
+        })
     }
 
     pub fn show(&mut self, app: &mut App) -> Result<()> {
         for request in std::mem::take(&mut app.requests) {
             self.carry_out(request, app).map_err(failed)?;
         }
-        self.terminal.draw(|frame| layout::draw(frame, app)).map_err(failed)?;
+        self.terminal
+            .draw(|frame| layout::draw(frame, app))
+            .map_err(failed)?;
         app.note_what_is_seen();
         Ok(())
     }

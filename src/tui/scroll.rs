@@ -48,9 +48,12 @@ impl<F: Fn(usize) -> Lines> DrawnItems<F> {
     }
 
     fn above(&self, (foot, below): (usize, usize), height: usize) -> Window {
-        let upwards = (0..=foot)
-            .rev()
-            .flat_map(|item| (self.draw)(item).into_iter().rev().map(move |line| (item, line)));
+        let upwards = (0..=foot).rev().flat_map(|item| {
+            (self.draw)(item)
+                .into_iter()
+                .rev()
+                .map(move |line| (item, line))
+        });
         let mut window: Window = upwards.skip(below).take(height).collect();
         window.reverse();
         window
@@ -59,22 +62,40 @@ impl<F: Fn(usize) -> Lines> DrawnItems<F> {
 
 impl Scroll {
     pub fn at_top() -> Self {
-        Self { foot: Some((0, 0)), top: Some(0), keeps_top: true, ..Self::default() }
+        Self {
+            foot: Some((0, 0)),
+            top: Some(0),
+            keeps_top: true,
+            ..Self::default()
+        }
     }
 
     pub fn window(&mut self, count: usize, height: usize, draw: impl Fn(usize) -> Lines) -> Window {
-        let Some(last) = count.checked_sub(1) else { return Vec::new() };
+        let Some(last) = count.checked_sub(1) else {
+            return Vec::new();
+        };
         let items = DrawnItems { count, draw };
-        let from_top = self.top.take().map(|top| items.with_top(top.min(last), height));
-        let (item, below) =
-            from_top.or(self.foot).filter(|(item, _)| *item <= last).unwrap_or((last, 0));
-        let mut foot = items.foot(item, below.cast_signed() + std::mem::take(&mut self.lines_up));
+        let from_top = self
+            .top
+            .take()
+            .map(|top| items.with_top(top.min(last), height));
+        let (item, below) = from_top
+            .or(self.foot)
+            .filter(|(item, _)| *item <= last)
+            .unwrap_or((last, 0));
+        let mut foot = items.foot(
+            item,
+            below.cast_signed() + std::mem::take(&mut self.lines_up),
+        );
         if let Some(wanted) = self.reveal.take().map(|wanted| wanted.min(last)) {
             if wanted >= foot.0 {
                 foot = (wanted, 0);
             }
-            let shown =
-                items.above(foot, height).iter().filter(|(item, _)| *item == wanted).count();
+            let shown = items
+                .above(foot, height)
+                .iter()
+                .filter(|(item, _)| *item == wanted)
+                .count();
             if shown.cast_signed() < items.height(wanted) {
                 foot = items.with_top(wanted, height);
             }
@@ -94,12 +115,15 @@ impl Scroll {
     }
 
     pub fn has_more_below(&self, count: usize) -> bool {
-        self.foot.zip(count.checked_sub(1)).is_some_and(|(foot, last)| foot != (last, 0))
+        self.foot
+            .zip(count.checked_sub(1))
+            .is_some_and(|(foot, last)| foot != (last, 0))
     }
 
     /// Call after drawing, to go on with whatever is added.
     pub fn follow_if_at_end(&mut self, count: usize) {
-        self.foot.take_if(|foot| count == 0 || *foot == (count - 1, 0));
+        self.foot
+            .take_if(|foot| count == 0 || *foot == (count - 1, 0));
     }
 }
 
@@ -113,7 +137,11 @@ pub struct Picker<K> {
 
 impl<K> Default for Picker<K> {
     fn default() -> Self {
-        Self { keys: Vec::new(), at: 0, scroll: Scroll::at_top() }
+        Self {
+            keys: Vec::new(),
+            at: 0,
+            scroll: Scroll::at_top(),
+        }
     }
 }
 
@@ -125,7 +153,10 @@ impl<K: PartialEq> Picker<K> {
     pub fn fill(&mut self, keys: Vec<K>) {
         let kept = keys.iter().position(|key| Some(key) == self.chosen());
 
-        (self.at, self.keys) = (kept.unwrap_or(self.at.min(keys.len().saturating_sub(1))), keys);
+        (self.at, self.keys) = (
+            kept.unwrap_or(self.at.min(keys.len().saturating_sub(1))),
+            keys,
+        );
     }
 
     pub fn choose(&mut self, at: usize) {
@@ -138,7 +169,8 @@ impl<K: PartialEq> Picker<K> {
     }
 
     pub fn window(&mut self, height: usize, draw: impl Fn(usize, &K) -> Lines) -> Window {
-        self.scroll.window(self.keys.len(), height, |at| draw(at, &self.keys[at]))
+        self.scroll
+            .window(self.keys.len(), height, |at| draw(at, &self.keys[at]))
     }
 
     /// Like [`Self::window`], with a heading above each run of items that have the same one.

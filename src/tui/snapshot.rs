@@ -85,14 +85,21 @@ pub fn is_answering(row: &StatusRow) -> bool {
 
 impl ChatSnapshot {
     pub fn new(client: &Client) -> Self {
-        Self { channels_dir: client.channels_path(), ..Self::default() }
+        Self {
+            channels_dir: client.channels_path(),
+            ..Self::default()
+        }
     }
 
     pub fn update(&mut self, client: &Client, survey: Refresh) {
         let mut names = survey.channels;
         if survey.everything {
             names.extend(std::mem::take(&mut self.channels).into_keys());
-            names.extend(client.or_report(client.call(ChannelNames)).unwrap_or_default());
+            names.extend(
+                client
+                    .or_report(client.call(ChannelNames))
+                    .unwrap_or_default(),
+            );
         }
         for name in names {
             match client.call(SurveyChannel(name.clone())) {
@@ -102,23 +109,41 @@ impl ChatSnapshot {
                     .extend(client.or_report(overview).map(|overview| (name, overview))),
             }
         }
-        self.agents = client.or_report(client.call(ListAgents)).unwrap_or_default();
-        self.sessions = client.or_report(client.call(ListSessions)).unwrap_or_default();
+        self.agents = client
+            .or_report(client.call(ListAgents))
+            .unwrap_or_default();
+        self.sessions = client
+            .or_report(client.call(ListSessions))
+            .unwrap_or_default();
         self.sessions.retain(|session| !session.name.is_assistant());
-        self.permits = client.or_report(client.call(ListPermits)).unwrap_or_default();
+        self.permits = client
+            .or_report(client.call(ListPermits))
+            .unwrap_or_default();
         self.reactions_version = client.or_report(client.call(ReactionsVersion)).flatten();
         self.stars = client
-            .or_report(client.call(ListStars { channel: None, tag: None }))
+            .or_report(client.call(ListStars {
+                channel: None,
+                tag: None,
+            }))
             .unwrap_or_default();
         self.views = client.or_report(client.call(ListViews)).unwrap_or_default();
         self.is_served = Some(client.is_served());
         self.shown = survey.shown.unwrap_or(std::mem::take(&mut self.shown));
         if self.shown.engine {
-            self.statuses = client.or_report(client.call(ListQueues)).unwrap_or_default();
-            self.events = client.or_report(client.call(ListEvents::All)).unwrap_or_default();
-            self.events.drain(..self.events.len().saturating_sub(EVENTS_KEPT));
+            self.statuses = client
+                .or_report(client.call(ListQueues))
+                .unwrap_or_default();
+            self.events = client
+                .or_report(client.call(ListEvents::All))
+                .unwrap_or_default();
+            self.events
+                .drain(..self.events.len().saturating_sub(EVENTS_KEPT));
         }
-        let board = self.shown.board.clone().filter(|name| self.channels.contains_key(name));
+        let board = self
+            .shown
+            .board
+            .clone()
+            .filter(|name| self.channels.contains_key(name));
         self.board = board.and_then(|name| client.or_report(client.call(SurveyBoard(name))));
         client.or_report(self.look_at_members(client));
     }
@@ -134,36 +159,57 @@ impl ChatSnapshot {
 
     /// Returns whether anything has changed.
     pub fn look_at_members(&mut self, client: &Client) -> Result<bool> {
-        let screen =
-            self.shown.terminal.clone().map(|name| (name.clone(), client.call(PeekTerminal(name))));
+        let screen = self
+            .shown
+            .terminal
+            .clone()
+            .map(|name| (name.clone(), client.call(PeekTerminal(name))));
         let has_other_screen = std::mem::replace(&mut self.screen, screen) != self.screen;
         let mut roll = Vec::new();
-        let channels = self.channels.values().map(|it| it.channel.clone()).collect();
+        let channels = self
+            .channels
+            .values()
+            .map(|it| it.channel.clone())
+            .collect();
         for mut row in client.call(SurveyMembers(channels))? {
-            let Some(place) = Destination::of_member(&row) else { continue };
+            let Some(place) = Destination::of_member(&row) else {
+                continue;
+            };
             // With no server, each look at a terminal is the first.
             let is_as_before = |old: &&StatusRow| {
                 (old.condition.state, &old.condition.on) == (row.condition.state, &row.condition.on)
             };
-            if let Some(old) =
-                self.row(&place).filter(is_as_before).filter(|_| row.kind == SessionKind::Terminal)
+            if let Some(old) = self
+                .row(&place)
+                .filter(is_as_before)
+                .filter(|_| row.kind == SessionKind::Terminal)
             {
                 row.condition.since = old.condition.since;
             }
             roll.push((place, row));
         }
         roll.sort_by_cached_key(|(_, row)| {
-            (row.project.is_none(), row.project.clone(), row.name.to_lowercase())
+            (
+                row.project.is_none(),
+                row.project.clone(),
+                row.name.to_lowercase(),
+            )
         });
         Ok(std::mem::replace(&mut self.roll, roll) != self.roll || has_other_screen)
     }
 
     pub fn row(&self, place: &Destination) -> Option<&StatusRow> {
-        self.roll.iter().find(|(it, _)| it == place).map(|(_, row)| row)
+        self.roll
+            .iter()
+            .find(|(it, _)| it == place)
+            .map(|(_, row)| row)
     }
 
     pub fn place_of(&self, session: &SessionName) -> Option<&Destination> {
-        self.roll.iter().map(|(place, _)| place).find(|place| place.session() == Some(session))
+        self.roll
+            .iter()
+            .map(|(place, _)| place)
+            .find(|place| place.session() == Some(session))
     }
 
     pub fn spent_today(&self) -> Spent {
@@ -176,7 +222,11 @@ impl ChatSnapshot {
             row.condition.state == MemberState::Held
                 && row.condition.channel.as_ref() == Some(channel)
         };
-        self.roll.iter().map(|(_, row)| row).filter(is_held).map(|row| row.name.as_str())
+        self.roll
+            .iter()
+            .map(|(_, row)| row)
+            .filter(is_held)
+            .map(|row| row.name.as_str())
     }
 
     pub fn is_starred(&self, entry: &Entry) -> bool {
@@ -186,7 +236,8 @@ impl ChatSnapshot {
 
     /// The folder that a channel's `_files/` is in.
     pub fn folder_of(&self, channel: Option<&ChannelName>) -> PathBuf {
-        self.channels_dir.join(channel.map_or("", ChannelName::as_str))
+        self.channels_dir
+            .join(channel.map_or("", ChannelName::as_str))
     }
 
     pub fn session(&self, name: &SessionName) -> Option<&Session> {
@@ -202,16 +253,22 @@ impl ChatSnapshot {
     }
 
     pub fn members(&self, channel: &ChannelName) -> &[Member] {
-        self.channels.get(channel).map_or(&[], |overview| &overview.channel.members)
+        self.channels
+            .get(channel)
+            .map_or(&[], |overview| &overview.channel.members)
     }
 
     pub fn is_answering(&self, member: &Member, channel: &ChannelName) -> bool {
-        self.agent_of(member).is_some_and(|agent| agent.channel.as_ref() == Some(channel))
+        self.agent_of(member)
+            .is_some_and(|agent| agent.channel.as_ref() == Some(channel))
     }
 
     /// Describes a channel's activity, such as "alpha, beta answering…".
     pub fn activity(&self, channel: &ChannelName) -> Option<String> {
-        let busy = self.members(channel).iter().filter(|member| self.is_answering(member, channel));
+        let busy = self
+            .members(channel)
+            .iter()
+            .filter(|member| self.is_answering(member, channel));
         let names: Vec<&str> = busy.map(|member| member.handle.as_str()).collect();
         (!names.is_empty()).then(|| format!("{} answering…", names.join(", ")))
     }

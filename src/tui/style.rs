@@ -61,8 +61,16 @@ pub fn convert(style: anstyle::Style) -> Style {
         (Effects::INVERT, Modifier::REVERSED),
         (Effects::STRIKETHROUGH, Modifier::CROSSED_OUT),
     ];
-    let held = pairs.into_iter().filter(|(effect, _)| style.get_effects().contains(*effect));
-    held.fold(Style { fg: colour, ..PLAIN }, |style, (_, modifier)| style.add_modifier(modifier))
+    let held = pairs
+        .into_iter()
+        .filter(|(effect, _)| style.get_effects().contains(*effect));
+    held.fold(
+        Style {
+            fg: colour,
+            ..PLAIN
+        },
+        |style, (_, modifier)| style.add_modifier(modifier),
+    )
 }
 
 pub fn of_state(state: QueueState) -> Style {
@@ -96,11 +104,25 @@ pub fn of_task(state: TaskState) -> Style {
 
 /// A title, to follow a name. It is empty if there is none.
 pub fn title(title: &crate::protocol::Line) -> Span<'static> {
-    span(if title.is_empty() { String::new() } else { format!(" {title}") }, PLAIN)
+    span(
+        if title.is_empty() {
+            String::new()
+        } else {
+            format!(" {title}")
+        },
+        PLAIN,
+    )
 }
 
 /// Dollars, or else tokens, in a few columns. A `+` says that some of it is unknown.
-pub fn spending(Spent { tokens, cost, tokens_partial, cost_partial }: &Spent) -> String {
+pub fn spending(
+    Spent {
+        tokens,
+        cost,
+        tokens_partial,
+        cost_partial,
+    }: &Spent,
+) -> String {
     let more = |is_partial: &bool| if *is_partial { "+" } else { "" };
     match (cost.filter(|usd| usd.0 > 0), tokens.unwrap_or(0)) {
         (Some(usd), _) => format!("${:.2}{}", f64::from(usd).max(0.01), more(cost_partial)),
@@ -171,7 +193,11 @@ impl Brush<'_> {
             None => self.face(None, &row.name),
         };
         let sways = self.is_offbeat && snapshot::is_answering(row);
-        let face = if sways { format!(" {glyph}") } else { format!("{glyph} ") };
+        let face = if sways {
+            format!(" {glyph}")
+        } else {
+            format!("{glyph} ")
+        };
         span(format!("{face} {}", row.name), convert(style))
     }
 
@@ -184,10 +210,19 @@ impl Brush<'_> {
     ) -> Lines {
         let tint = |name: &str| self.face(channel, name).1;
         let channel = &self.snapshot.folder_of(channel);
-        let page = Page { has_colour: self.has_colour, tint: &tint, channel, highlight };
+        let page = Page {
+            has_colour: self.has_colour,
+            tint: &tint,
+            channel,
+            highlight,
+        };
         let (shown, rest) = body.split_at(body.floor_char_boundary(MAX_SHOWN_BYTES));
-        let mut lines =
-            wrap(&page.render(shown), "  ", self.width, self.has_colour.then_some(self.links));
+        let mut lines = wrap(
+            &page.render(shown),
+            "  ",
+            self.width,
+            self.has_colour.then_some(self.links),
+        );
         lines.extend(
             (!rest.is_empty()).then(|| Line::styled("  … the commands print the rest", DIM)),
         );
@@ -195,13 +230,23 @@ impl Brush<'_> {
     }
 
     pub fn text(self, indent: &str, text: &str, style: Style) -> Lines {
-        let lines = wrap(&Row::all_of(text, anstyle::Style::new()), indent, self.width, None);
-        lines.into_iter().map(|line| line.patch_style(style)).collect()
+        let lines = wrap(
+            &Row::all_of(text, anstyle::Style::new()),
+            indent,
+            self.width,
+            None,
+        );
+        lines
+            .into_iter()
+            .map(|line| line.patch_style(style))
+            .collect()
     }
 
     /// `right` goes to the right edge, and `left` is cut to make room for it.
     pub fn spread(self, left: Vec<Span<'static>>, right: Span<'static>) -> Line<'static> {
-        let room = self.width.saturating_sub(right.width() + usize::from(right.width() > 0));
+        let room = self
+            .width
+            .saturating_sub(right.width() + usize::from(right.width() > 0));
         let mut line = clip(left, room);
         line.push_span(" ".repeat(self.width.saturating_sub(line.width() + right.width())));
         line.push_span(right);
@@ -223,8 +268,11 @@ pub fn clip(spans: Vec<Span<'static>>, width: usize) -> Line<'static> {
     let mut line = Line::default();
     let mut room = width.saturating_sub(1);
     for Span { content, style } in spans {
-        let mut fits =
-            |cluster: &&str| room.checked_sub(cluster.width()).map(|left| room = left).is_some();
+        let mut fits = |cluster: &&str| {
+            room.checked_sub(cluster.width())
+                .map(|left| room = left)
+                .is_some()
+        };
         let kept: String = content.graphemes(true).take_while(&mut fits).collect();
         if kept.len() < content.len() {
             line.push_span(Span::styled(kept + "…", style));
@@ -238,23 +286,39 @@ pub fn clip(spans: Vec<Span<'static>>, width: usize) -> Line<'static> {
 /// Breaks after a space or a wide character, and inside a word only if that fills a line.
 fn wrap(rows: &[Row], indent: &str, width: usize, links: Option<&Hyperlinks>) -> Lines {
     let mut lines = Vec::new();
-    for Row { margin, hanging, pieces } in rows {
+    for Row {
+        margin,
+        hanging,
+        pieces,
+    } in rows
+    {
         let clusters = pieces.iter().flat_map(|piece| {
             let spaced = |cluster| if cluster == "\t" { "    " } else { cluster };
             let style = convert(piece.style);
-            let style =
-                links.zip(piece.link.as_ref()).map_or(style, |(all, url)| all.mark(style, url));
-            piece.text.graphemes(true).map(move |cluster| (spaced(cluster), style))
+            let style = links
+                .zip(piece.link.as_ref())
+                .map_or(style, |(all, url)| all.mark(style, url));
+            piece
+                .text
+                .graphemes(true)
+                .map(move |cluster| (spaced(cluster), style))
         });
         let (clusters, mut margin): (Vec<_>, _) = (clusters.collect(), margin);
         let mut rest = &clusters[..];
         loop {
             // Deep nesting must leave room for the text.
-            let lead: String = indent.chars().chain(margin.chars()).take(width / 2).collect();
+            let lead: String = indent
+                .chars()
+                .chain(margin.chars())
+                .take(width / 2)
+                .collect();
             let (taken, left) = rest.split_at(fitting(rest, width - lead.width().min(width)));
             let runs = taken.chunk_by(|a, b| a.1 == b.1);
             let spans = runs.map(|run| {
-                Span::styled(run.iter().map(|(text, _)| *text).collect::<String>(), run[0].1)
+                Span::styled(
+                    run.iter().map(|(text, _)| *text).collect::<String>(),
+                    run[0].1,
+                )
             });
             lines.push([Span::styled(lead, DIM)].into_iter().chain(spans).collect());
             (rest, margin) = (left, hanging);
@@ -272,7 +336,11 @@ fn fitting(clusters: &[(&str, Style)], room: usize) -> usize {
     for (at, (text, _)) in clusters.iter().enumerate() {
         used += text.width();
         if used > room {
-            return if *text == " " { at + 1 } else { last_break.unwrap_or(at.max(1)) };
+            return if *text == " " {
+                at + 1
+            } else {
+                last_break.unwrap_or(at.max(1))
+            };
         }
         if *text == " " || text.width() > 1 {
             last_break = Some(at + 1);
@@ -283,15 +351,21 @@ fn fitting(clusters: &[(&str, Style)], room: usize) -> usize {
 
 /// The time if it is today, and else the day.
 pub fn when(at: DateTime) -> String {
-    at.strftime(if at.date() == clock::local_time().date() { "%H:%M" } else { "%-d %b" })
-        .to_string()
+    at.strftime(if at.date() == clock::local_time().date() {
+        "%H:%M"
+    } else {
+        "%-d %b"
+    })
+    .to_string()
 }
 
 pub fn folder(path: &Path) -> String {
     let inside =
         std::env::home_dir().and_then(|home| Some(path.strip_prefix(home).ok()?.to_owned()));
     inside
-        .map_or(path.to_owned(), |rest| Path::new("~").join(rest).components().collect())
+        .map_or(path.to_owned(), |rest| {
+            Path::new("~").join(rest).components().collect()
+        })
         .display()
         .to_string()
 }
@@ -306,7 +380,10 @@ mod tests {
         for width in 6..30 {
             let lines = wrap(&Row::all_of(text, anstyle::Style::new()), "", width, None);
             let shown: Vec<String> = lines.iter().map(ToString::to_string).collect();
-            assert!(shown.iter().all(|line| line.trim_end().width() <= width), "{shown:?}");
+            assert!(
+                shown.iter().all(|line| line.trim_end().width() <= width),
+                "{shown:?}"
+            );
             assert_eq!(shown.concat(), text.replace('\t', "    "));
         }
     }

@@ -27,11 +27,16 @@ impl App {
     }
 
     pub fn subject(&self) -> Subject {
-        let mut subject = Subject { channel: self.main.channel().cloned(), ..Subject::default() };
+        let mut subject = Subject {
+            channel: self.main.channel().cloned(),
+            ..Subject::default()
+        };
         match (self.focus, &self.main, &self.side) {
             (Focus::Side, _, Some(Side::Members(list))) => {
-                subject.member =
-                    self.mentionable().into_iter().find(|it| Some(&it.handle) == list.chosen());
+                subject.member = self
+                    .mentionable()
+                    .into_iter()
+                    .find(|it| Some(&it.handle) == list.chosen());
                 let member = subject.member.as_ref();
                 subject.agent =
                     member.and_then(|it| Some(self.snapshot.agent_of(it)?.named.clone()));
@@ -60,12 +65,18 @@ impl App {
             (_, Main::Inbox(_) | Main::Recap(_), _) => {
                 subject.item = self.item().cloned();
                 subject.channel = self.item().and_then(|item| item.channel.clone());
-                if let Some((channel, id)) =
-                    subject.channel.clone().zip(self.item().and_then(|it| it.id.clone()))
+                if let Some((channel, id)) = subject
+                    .channel
+                    .clone()
+                    .zip(self.item().and_then(|it| it.id.clone()))
                 {
                     subject.entry = self
                         .client
-                        .call(FindMessage(MessageRef { channel, thread: None, id }))
+                        .call(FindMessage(MessageRef {
+                            channel,
+                            thread: None,
+                            id,
+                        }))
                         .ok();
                 }
             }

@@ -46,7 +46,11 @@ impl App {
             Update::Task(dossier) => {
                 let task = &dossier.details.task;
                 let is_its_board = self.main.channel() == Some(&task.channel);
-                if let Some(page) = self.main.page().filter(|it| is_its_board && it.id == task.id) {
+                if let Some(page) = self
+                    .main
+                    .page()
+                    .filter(|it| is_its_board && it.id == task.id)
+                {
                     page.adopt(*dossier);
                 }
             }
@@ -74,7 +78,9 @@ impl App {
             }
             Update::TurnEnded(unsent) => {
                 self.open_turns = self.open_turns.saturating_sub(1);
-                unsent.into_iter().for_each(|(to, text)| self.restore(&to, &text));
+                unsent
+                    .into_iter()
+                    .for_each(|(to, text)| self.restore(&to, &text));
             }
             Update::Suspend => self.requests.push(TerminalRequest::Suspend),
             Update::Resumed => self.requests.push(TerminalRequest::Redraw),
@@ -87,32 +93,43 @@ impl App {
         let has_reactions_changed = self.snapshot.reactions_version != snapshot.reactions_version;
         self.snapshot = snapshot;
         let mut channels = self.snapshot.channels.keys();
-        self.flash.take_if(|(text, _)| channels.any(|name| *text == absence(name)));
+        self.flash
+            .take_if(|(text, _)| channels.any(|name| *text == absence(name)));
         if has_reactions_changed {
             // A channel that is gone is dealt with when its own change comes.
             self.feeds().for_each(|feed| _ = feed.reload());
         }
-        let board =
-            self.snapshot.board.take().filter(|it| self.main.channel() == Some(&it.channel));
+        let board = self
+            .snapshot
+            .board
+            .take()
+            .filter(|it| self.main.channel() == Some(&it.channel));
         if let (Main::Board(pane), Some(board)) = (&mut self.main, board)
             && pane.adopt(board)
         {
             self.look_up_task();
         }
-        let has_news =
-            self.away.notice(&self.snapshot, self.is_watched, matches!(self.main, Main::Recap(_)));
+        let has_news = self.away.notice(
+            &self.snapshot,
+            self.is_watched,
+            matches!(self.main, Main::Recap(_)),
+        );
         match self.main {
             Main::Recap(_) => self.look_up(BackgroundQuery::Recap(self.away.lookup(false))),
             _ if has_news => self.look_up(BackgroundQuery::Recap(self.away.lookup(true))),
             _ => {}
         }
         if let Main::Search(search) = &mut self.main {
-            search.view.take_if(|name| self.snapshot.views.iter().all(|it| it.name != *name));
+            search
+                .view
+                .take_if(|name| self.snapshot.views.iter().all(|it| it.name != *name));
         }
         let lost = match self.main.place() {
-            Some(Destination::Agent(name)) => {
-                self.client.call(FindAgent(name)).err().map(|_| "That agent")
-            }
+            Some(Destination::Agent(name)) => self
+                .client
+                .call(FindAgent(name))
+                .err()
+                .map(|_| "That agent"),
             Some(Destination::Board(name)) if !self.snapshot.channels.contains_key(&name) => {
                 self.miss_channel();
                 None
@@ -137,7 +154,11 @@ impl App {
 
     /// The open channel cannot be found. Its pane stays if it may only be away, as in `git stash`.
     pub fn miss_channel(&mut self) {
-        match self.main.channel().filter(|name| self.may_return(Conversation::root(name))) {
+        match self
+            .main
+            .channel()
+            .filter(|name| self.may_return(Conversation::root(name)))
+        {
             Some(name) => self.flash = Some((absence(name), WARN)),
             None => {
                 self.main = Main::Welcome;
@@ -200,7 +221,10 @@ impl App {
         let put_back = |composer: &mut Composer| composer.field.put_before(text);
         let open = match &mut self.main {
             Main::Agent(talk) => Some(&mut talk.composer).filter(|composer| composer.to == *to),
-            _ => self.feeds().map(|feed| &mut feed.composer).find(|composer| composer.to == *to),
+            _ => self
+                .feeds()
+                .map(|feed| &mut feed.composer)
+                .find(|composer| composer.to == *to),
         };
         match open {
             Some(composer) => put_back(composer),

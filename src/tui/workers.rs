@@ -89,7 +89,15 @@ fn worker<T: Send + 'static>(
 fn search(client: &Client, query: &str) -> Result<Vec<Entry>> {
     let search = query::parse(query, &client.speaker())?;
     let mut hits = Vec::new();
-    client.stream(Search { last: Some(MAX_HITS), ..search }, &mut hits).map(|()| hits)
+    client
+        .stream(
+            Search {
+                last: Some(MAX_HITS),
+                ..search
+            },
+            &mut hits,
+        )
+        .map(|()| hits)
 }
 
 fn look_up(client: &Client, lookup: BackgroundQuery) -> Result<Update> {
@@ -111,7 +119,9 @@ fn run_lookups(client: &Client, queue: &Receiver<BackgroundQuery>, tell: &dyn Fn
             newest.retain(|it| discriminant(it) != discriminant(&next));
             newest.push(next);
         }
-        newest.into_iter().for_each(|it| tell(look_up(client, it).unwrap_or_else(Update::Problem)));
+        newest
+            .into_iter()
+            .for_each(|it| tell(look_up(client, it).unwrap_or_else(Update::Problem)));
         thread::sleep(REST);
     }
 }
@@ -149,8 +159,9 @@ impl Workers {
         // needs.
         let state = client
             .or_report(client.watch_state(move || drop(for_state.send(Update::StateChanged))));
-        let channels =
-            client.watch(None, move |change| drop(for_channels.send(Update::Changed(change))));
+        let channels = client.watch(None, move |change| {
+            drop(for_channels.send(Update::Changed(change)))
+        });
         let (jobs, job_thread) = worker(client, events, |client, queue: &Receiver<Work>, tell| {
             queue.iter().for_each(|job| tell(Update::Done(job(client))))
         })?;
@@ -170,14 +181,18 @@ impl Workers {
     pub fn fetch(&self, client: &Client, work: Work) -> Result<()> {
         let client = client.clone();
         let events = self.events.clone();
-        runtime::spawn_thread("fetch", move || drop(events.send(Update::Fetched(work(&client)))))
-            .map(drop)
+        runtime::spawn_thread("fetch", move || {
+            drop(events.send(Update::Fetched(work(&client))))
+        })
+        .map(drop)
     }
 
     /// Finishes the jobs, and ends the turns that were asked from here.
     pub fn close(&mut self) {
         (self.jobs, self.asks) = (mpsc::channel().0, unbounded_channel().0);
-        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        self.threads
+            .drain(..)
+            .for_each(|thread| drop(thread.join()));
     }
 }
 
@@ -196,7 +211,10 @@ fn start_asking(
         let asker = Asker::new(client, Hosting::Chat);
         while let Some((named, ask)) = queue.recv().await {
             let unsent = Some((DraftTarget::Agent(named.agent.id.clone()), ask.text.clone()));
-            let mut turn = OpenTurn { events: events.clone(), unsent };
+            let mut turn = OpenTurn {
+                events: events.clone(),
+                unsent,
+            };
             let steps = asker.ask(ask).await;
             tokio::spawn(async move {
                 if let Err(problem) = turn.see_through(&named, steps).await {

@@ -30,10 +30,19 @@ pub struct Candidate {
 
 fn message(site: &TeamRepo, task: &Task) -> String {
     let summary = task.summary.as_deref().unwrap_or_default();
-    let is_long =
-        summary.lines().next().is_none_or(|line| line.chars().count() > MAX_SUBJECT_CHARS);
-    let title = if is_long { format!("{}\n\n", task.spec.title) } else { String::new() };
-    format!("{title}{summary}\n\nTask: {}/{}", site.team.channel, task.id)
+    let is_long = summary
+        .lines()
+        .next()
+        .is_none_or(|line| line.chars().count() > MAX_SUBJECT_CHARS);
+    let title = if is_long {
+        format!("{}\n\n", task.spec.title)
+    } else {
+        String::new()
+    };
+    format!(
+        "{title}{summary}\n\nTask: {}/{}",
+        site.team.channel, task.id
+    )
 }
 
 /// Case does not count, since whoever checks the target out on a Mac has `.CI/run` as `.ci/run`.
@@ -43,7 +52,12 @@ fn protected(
     (from, to): (&Oid, &Oid),
     changed: &[String],
 ) -> Result<Vec<String>> {
-    let own = site.team.file.protect.iter().map(|it| it.as_str().trim_end_matches('/'));
+    let own = site
+        .team
+        .file
+        .protect
+        .iter()
+        .map(|it| it.as_str().trim_end_matches('/'));
     let patterns = Vec::from_iter(own.chain([FILE, INCLUDES]));
     let caseless = git.clone().with("GIT_ICASE_PATHSPECS", "1");
     let options = [&["--"], &patterns[..]].concat();
@@ -66,21 +80,37 @@ fn twins(git: &Git, tree: &Oid, added: &[String]) -> Result<Vec<String>> {
     if added.is_empty() || setting()?.is_none_or(|value| value != "true") {
         return Ok(Vec::new());
     }
-    let files =
-        git.paths(&["ls-tree", "-r", "-t", "-z", "--name-only", "--full-tree", tree.as_str()])?;
+    let files = git.paths(&[
+        "ls-tree",
+        "-r",
+        "-t",
+        "-z",
+        "--name-only",
+        "--full-tree",
+        tree.as_str(),
+    ])?;
     let mut counts = HashMap::<String, usize>::new();
-    files.iter().for_each(|path| *counts.entry(fold_case(path)).or_default() += 1);
+    files
+        .iter()
+        .for_each(|path| *counts.entry(fold_case(path)).or_default() += 1);
     let has_twin = |path: &&String| {
         let mut places = Path::new(path).ancestors().filter_map(Path::to_str);
-        places.any(|place| counts.get(&fold_case(place)).is_some_and(|count| *count > 1))
+        places.any(|place| {
+            counts
+                .get(&fold_case(place))
+                .is_some_and(|count| *count > 1)
+        })
     };
     Ok(added.iter().filter(has_twin).cloned().collect())
 }
 
 /// The files to which the change adds a conflict marker.
 fn marked(git: &Git, parent: &Oid, tree: &Oid) -> Result<Vec<String>> {
-    let touched =
-        git.changed(parent, tree, &["--text", "--diff-filter=AM", &format!("-G{MARKER}")])?;
+    let touched = git.changed(
+        parent,
+        tree,
+        &["--text", "--diff-filter=AM", &format!("-G{MARKER}")],
+    )?;
     let count = |tree: &Oid, file: &str| -> Result<usize> {
         let lines = git
             .ask(&[
@@ -97,7 +127,10 @@ fn marked(git: &Git, parent: &Oid, tree: &Oid) -> Result<Vec<String>> {
         Ok(lines.iter().filter(|byte| **byte == b'\n').count())
     };
     let has_more = |file: String| Ok((count(tree, &file)? > count(parent, &file)?).then_some(file));
-    touched.into_iter().filter_map(|file| Result::<_>::transpose(has_more(file))).collect()
+    touched
+        .into_iter()
+        .filter_map(|file| Result::<_>::transpose(has_more(file)))
+        .collect()
 }
 
 /// `Err` says why the snapshot cannot follow `parent`.
@@ -111,7 +144,11 @@ pub fn make(
     let file = &site.team.file;
     let git::Merge { tree, conflicts } = git.merge(parent, snapshot)?;
     if let Some(files) = conflicts {
-        let paths = files.iter().filter_map(|file| file.parse().ok()).take(MAX_CONFLICTS).collect();
+        let paths = files
+            .iter()
+            .filter_map(|file| file.parse().ok())
+            .take(MAX_CONFLICTS)
+            .collect();
         return Ok(Err(LandingOutcome::Conflicting(
             format!(
                 "It conflicts with what has landed on {} meanwhile, in {}. Its holder's worktree gets both sides: resolve them, and use done again.",
@@ -121,11 +158,22 @@ pub fn make(
             paths,
         )));
     }
-    let lines =
-        git.paths(&["diff-tree", "-r", "-z", "--no-renames", parent.as_str(), tree.as_str()])?;
+    let lines = git.paths(&[
+        "diff-tree",
+        "-r",
+        "-z",
+        "--no-renames",
+        parent.as_str(),
+        tree.as_str(),
+    ])?;
     let those = |test: fn(&str) -> bool| {
         Vec::from_iter(
-            lines.as_chunks().0.iter().filter(|[how, _]| test(how)).map(|[_, path]| path.clone()),
+            lines
+                .as_chunks()
+                .0
+                .iter()
+                .filter(|[how, _]| test(how))
+                .map(|[_, path]| path.clone()),
         )
     };
     let changed = those(|_| true);
@@ -134,7 +182,11 @@ pub fn make(
         Vec::from_iter(added.iter().filter(|path| test(path)).cloned())
     };
     let faults = [
-        (marked(git, parent, &tree)?, "It leaves conflict markers in", "Resolve them"),
+        (
+            marked(git, parent, &tree)?,
+            "It leaves conflict markers in",
+            "Resolve them",
+        ),
         (
             among_added(&|path| sides::is_unresolved(path)),
             "It leaves a side of a conflict in",
@@ -156,13 +208,21 @@ pub fn make(
     let fault = found.map(|(files, what, remedy)| {
         format!("{what} {}. {remedy}, and use done again.", git::list(files))
     });
-    let fault = fault.or(changed.is_empty().then(|| worktree_jobs::unchanged(site, task)));
+    let fault = fault.or(changed
+        .is_empty()
+        .then(|| worktree_jobs::unchanged(site, task)));
     if let Some(why) = fault {
         return Ok(Err(LandingOutcome::Faulty(why)));
     }
     let protected = protected(site, git, (parent, &tree), &changed)?;
-    let author = task.holder.as_ref().filter(|holder| !holder.is_human()).map(Handle::as_str);
-    let writer = author.map_or(git.clone(), |name| git.clone().with("GIT_AUTHOR_NAME", name));
+    let author = task
+        .holder
+        .as_ref()
+        .filter(|holder| !holder.is_human())
+        .map(Handle::as_str);
+    let writer = author.map_or(git.clone(), |name| {
+        git.clone().with("GIT_AUTHOR_NAME", name)
+    });
     Ok(Ok(Candidate {
         commit: writer.commit(&tree, &[parent], &message(site, task))?,
         added,

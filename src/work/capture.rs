@@ -21,7 +21,9 @@ const GITLINK: &[u8] = b"160000";
 type Paths = BTreeSet<Vec<u8>>;
 
 fn split(output: &[u8]) -> impl Iterator<Item = &[u8]> {
-    output.split(|byte| *byte == 0).filter(|field| !field.is_empty())
+    output
+        .split(|byte| *byte == 0)
+        .filter(|field| !field.is_empty())
 }
 
 fn list(git: &Git, options: &[&str]) -> Result<Paths> {
@@ -33,8 +35,16 @@ fn update_index(git: &Git, options: &[&str], paths: &Paths) -> Result<()> {
     if paths.is_empty() {
         return Ok(());
     }
-    let input = Vec::from_iter(paths.iter().flat_map(|path| path.iter().copied().chain([0])));
-    git.run_with(&[&["update-index"], options, &["-z", "--stdin"]].concat(), &input).map(drop)
+    let input = Vec::from_iter(
+        paths
+            .iter()
+            .flat_map(|path| path.iter().copied().chain([0])),
+    );
+    git.run_with(
+        &[&["update-index"], options, &["-z", "--stdin"]].concat(),
+        &input,
+    )
+    .map(drop)
 }
 
 fn name_of(path: &[u8]) -> String {
@@ -68,7 +78,9 @@ impl IndexChanges {
 impl Worktree<'_> {
     /// The paths in the index of the worktree's own git, unless that is as desk has left it.
     fn own_paths(&self, git: &Git) -> Result<Option<Paths>> {
-        let Some(own) = self.own_index() else { return Ok(None) };
+        let Some(own) = self.own_index() else {
+            return Ok(None);
+        };
         if fs::read(self.files.index_path()).is_ok_and(|given| given == own) {
             return Ok(None);
         }
@@ -80,7 +92,9 @@ impl Worktree<'_> {
 
     fn has_file(&self, path: &[u8]) -> bool {
         let path = Path::new(OsStr::from_bytes(path));
-        let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
+        let is_plain = path
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)));
         let full = self.dir.join(path);
         is_plain && self.is_inside(&full) && (full.is_symlink() || full.is_file())
     }
@@ -99,7 +113,11 @@ impl Worktree<'_> {
         let mut new = Paths::new();
         if let Some(own) = self.own_paths(&git)? {
             let given = list(&git, &[])?;
-            new.extend(own.difference(&given).filter(|path| self.has_file(path)).cloned());
+            new.extend(
+                own.difference(&given)
+                    .filter(|path| self.has_file(path))
+                    .cloned(),
+            );
             changes.removed.extend(given.difference(&own).cloned());
             changes.written.retain(|path| own.contains(path));
         }

@@ -36,8 +36,12 @@ impl Checks {
 
     /// What the sandbox has refused a task's commit, if a person should be asked to allow that.
     pub fn refusal_of(&self, commit: &Oid) -> Option<&SandboxRefusal> {
-        let Some(CheckVerdict::Red(run)) = self.known(commit) else { return None };
-        run.refusal.as_ref().filter(|refusal| !refusal.is_about_users_own())
+        let Some(CheckVerdict::Red(run)) = self.known(commit) else {
+            return None;
+        };
+        run.refusal
+            .as_ref()
+            .filter(|refusal| !refusal.is_about_users_own())
     }
 
     /// Forgets the failures that are old, or that were on another tip.
@@ -75,10 +79,21 @@ impl Checks {
                 return Ok(failed);
             }
             let script = &worktree.site.team.file.check;
-            shell::run(worktree, ShellStep { script, purpose: Purpose::Check, hosts }, is_wanted)
+            shell::run(
+                worktree,
+                ShellStep {
+                    script,
+                    purpose: Purpose::Check,
+                    hosts,
+                },
+                is_wanted,
+            )
         };
         let run = match once()? {
-            ShellRun { ending: ShellOutcome::Killed(_), .. } => once()?,
+            ShellRun {
+                ending: ShellOutcome::Killed(_),
+                ..
+            } => once()?,
             run => run,
         };
         let verdict = match run.ending {
@@ -96,12 +111,18 @@ pub(super) fn with_attachment(site: &super::TeamRepo, run: &ShellRun, name: &str
     let channel = &site.team.channel;
     let output = run.end(Attachment::MAX_BYTES);
     let disk = site.store.disk().filter(|_| !output.is_empty());
-    match disk
-        .and_then(|disk| site.home.or_report(disk.attach(channel, name, &mut &output[..], true)))
-    {
+    match disk.and_then(|disk| {
+        site.home
+            .or_report(disk.attach(channel, name, &mut &output[..], true))
+    }) {
         Some(file) => {
             let path = site.home.attachments_path(channel).join(&file.name);
-            format!("{}\n\nAll of it is in {}, at {}.", run.report(), file.link(), path.display())
+            format!(
+                "{}\n\nAll of it is in {}, at {}.",
+                run.report(),
+                file.link(),
+                path.display()
+            )
         }
         None => run.report(),
     }

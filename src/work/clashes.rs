@@ -16,7 +16,10 @@ pub(super) fn look(site: &TeamRepo, id: TaskId, snapshot: &Oid) -> Result<()> {
     if task.state != TaskState::Working || task.spec.no_code {
         return Ok(());
     }
-    let Merge { tree: own, conflicts } = git.merge(&tip, snapshot)?;
+    let Merge {
+        tree: own,
+        conflicts,
+    } = git.merge(&tip, snapshot)?;
     if let Some(files) = conflicts {
         let text = format!(
             "The work on {id} conflicts with what has landed on {target} since it began, in {}. After done, it will come back with the conflicts marked.",
@@ -30,14 +33,28 @@ pub(super) fn look(site: &TeamRepo, id: TaskId, snapshot: &Oid) -> Result<()> {
         other.id != id && !other.spec.no_code && !task.clashes.contains(&Some(other.id))
     });
     for other in others {
-        let Some(work) = git.resolve(&other.work_ref(&site.team.channel))? else { continue };
+        let Some(work) = git.resolve(&other.work_ref(&site.team.channel))? else {
+            continue;
+        };
         // Both are put on the tip first, so that neither is blamed for what has landed.
-        let Merge { tree: theirs, conflicts: None } = git.merge(&tip, &work)? else { continue };
-        if !git.changed(&tip, &theirs, &[])?.iter().any(|file| files.contains(file)) {
+        let Merge {
+            tree: theirs,
+            conflicts: None,
+        } = git.merge(&tip, &work)?
+        else {
+            continue;
+        };
+        if !git
+            .changed(&tip, &theirs, &[])?
+            .iter()
+            .any(|file| files.contains(file))
+        {
             continue;
         }
         let [ours, theirs] = [&own, &theirs].map(|tree| git.commit(tree, &[&tip], "A trial"));
-        let Some(files) = git.merge(&ours?, &theirs?)?.conflicts else { continue };
+        let Some(files) = git.merge(&ours?, &theirs?)?.conflicts else {
+            continue;
+        };
         site.change(|draft| {
             [(&task, &other), (&other, &task)].into_iter().try_for_each(|(one, another)| {
                 let text = format!(

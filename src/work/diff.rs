@@ -15,13 +15,18 @@ pub fn of(site: &TeamRepo, task: &Task) -> Result<String> {
             let Some(work) = snapshot.or(git.resolve(&task.work_ref(&site.team.channel))?) else {
                 return Ok(String::new());
             };
-            (git.text(&["merge-base", site.tip()?.as_str(), work.as_str()])?, work)
+            (
+                git.text(&["merge-base", site.tip()?.as_str(), work.as_str()])?,
+                work,
+            )
         }
     };
     let patch = git.run(&["diff-tree", "--patch", "--find-renames", &from, to.as_str()])?;
     if patch.len() > MAX_BYTES {
-        return Err(Error::refused(format!("the change of {} is over 8 MiB", task.id))
-            .hint(format!("see it with: git diff {from} {to}")));
+        return Err(
+            Error::refused(format!("the change of {} is over 8 MiB", task.id))
+                .hint(format!("see it with: git diff {from} {to}")),
+        );
     }
     Ok(String::from_utf8_lossy(&patch).into_owned())
 }

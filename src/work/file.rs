@@ -15,12 +15,24 @@ const MAX_AGENTS: usize = 64;
 /// A mistake, and the line that has it.
 pub fn mistake(repository: &Path, line: usize, what: impl std::fmt::Display) -> Error {
     let what = text::excerpt(&what.to_string(), 400);
-    Error::refused(format!("{}:{line}: {what}", repository.join(FILE).display()))
-        .hint("nothing was changed")
+    Error::refused(format!(
+        "{}:{line}: {what}",
+        repository.join(FILE).display()
+    ))
+    .hint("nothing was changed")
 }
 
 fn objection(name: &Handle, entry: &AgentEntry) -> Option<String> {
-    let AgentEntry { provider, model, thinking, permissions, trust, terminal, command, .. } = entry;
+    let AgentEntry {
+        provider,
+        model,
+        thinking,
+        permissions,
+        trust,
+        terminal,
+        command,
+        ..
+    } = entry;
     let is_headless = provider.is_some()
         || model.is_some()
         || thinking.is_some()
@@ -41,8 +53,13 @@ fn objection(name: &Handle, entry: &AgentEntry) -> Option<String> {
 }
 
 fn parse(text: &str) -> Result<TeamFile, (usize, String)> {
-    let line_at =
-        |offset: usize| 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+    let line_at = |offset: usize| {
+        1 + text
+            .bytes()
+            .take(offset)
+            .filter(|byte| *byte == b'\n')
+            .count()
+    };
     let explain = |error: toml::de::Error| {
         let what = match error.message() {
             "missing field `check`" => {
@@ -57,7 +74,9 @@ fn parse(text: &str) -> Result<TeamFile, (usize, String)> {
     };
     let table = DeTable::parse(text).map_err(explain)?.into_inner();
     let mut file = toml::from_str::<TeamFile>(text).map_err(explain)?;
-    let tables = table.get("agents").and_then(|agents| agents.get_ref().as_table());
+    let tables = table
+        .get("agents")
+        .and_then(|agents| agents.get_ref().as_table());
     let mut handles = Vec::new();
     for (key, _) in tables.into_iter().flatten() {
         let line = line_at(key.span().start);
@@ -85,7 +104,11 @@ fn parse(text: &str) -> Result<TeamFile, (usize, String)> {
             "there is no agent; add a table such as [agents.lead]".into(),
         ));
     }
-    match file.review.as_ref().filter(|it| !it.is_human() && !handles.contains(&it.lowercase())) {
+    match file
+        .review
+        .as_ref()
+        .filter(|it| !it.is_human() && !handles.contains(&it.lowercase()))
+    {
         Some(reviewer) => {
             let line = table.get("review").map_or(1, |it| line_at(it.span().start));
             Err((
@@ -115,11 +138,18 @@ pub fn read(repository: &Path) -> Result<TeamFile> {
         as u64
         > MAX_BYTES
     {
-        return Err(Error::refused(format!("{} is over the limit of 256 KiB", path.display())));
+        return Err(Error::refused(format!(
+            "{} is over the limit of 256 KiB",
+            path.display()
+        )));
     }
     let text = text::decode(&bytes).map_err(|error| {
         let sound = std::str::from_utf8(&bytes).map_or_else(|it| it.valid_up_to(), str::len);
-        mistake(repository, bytes[..sound].split(|byte| *byte == b'\n').count(), error)
+        mistake(
+            repository,
+            bytes[..sound].split(|byte| *byte == b'\n').count(),
+            error,
+        )
     })?;
     parse(&text.replace("\r\n", "\n").replace('\r', "\n"))
         .map_err(|(line, what)| mistake(repository, line, what))

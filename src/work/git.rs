@@ -46,7 +46,10 @@ pub struct Git {
 
 /// Splits what git prints with `-z`.
 pub fn fields(output: &[u8]) -> Vec<String> {
-    String::from_utf8_lossy(output).split_terminator('\0').map(Into::into).collect()
+    String::from_utf8_lossy(output)
+        .split_terminator('\0')
+        .map(Into::into)
+        .collect()
 }
 
 /// A file with no name that holds `bytes`, and is read from its start.
@@ -63,8 +66,15 @@ pub fn input_file(bytes: &[u8]) -> Result<File> {
 fn failure(arguments: &[&str], Output { status, stderr, .. }: &Output) -> Error {
     let said = String::from_utf8_lossy(stderr);
     let said = Vec::from_iter(said.lines().filter(|line| !line.starts_with("hint:"))).join(" ");
-    let said = if said.is_empty() { status.to_string() } else { text::excerpt(&said, 400) };
-    Error::failed(format!("git {} has failed: {said}", arguments.first().unwrap_or(&"")))
+    let said = if said.is_empty() {
+        status.to_string()
+    } else {
+        text::excerpt(&said, 400)
+    };
+    Error::failed(format!(
+        "git {} has failed: {said}",
+        arguments.first().unwrap_or(&"")
+    ))
 }
 
 impl Git {
@@ -85,7 +95,10 @@ impl Git {
 
     #[must_use]
     pub fn at(&self, dir: &Path) -> Self {
-        Self { dir: dir.into(), ..self.clone() }
+        Self {
+            dir: dir.into(),
+            ..self.clone()
+        }
     }
 
     #[must_use]
@@ -103,13 +116,19 @@ impl Git {
     /// Git goes on if we are killed. With this it keeps the lock, so our successor waits for it.
     #[must_use]
     pub fn holding(self, lock: &File) -> Self {
-        Self { lock: lock.try_clone().ok().map(Arc::new), ..self }
+        Self {
+            lock: lock.try_clone().ok().map(Arc::new),
+            ..self
+        }
     }
 
     /// The user's settings, as keys and values. Of two with one key, the later counts.
     pub fn config(&self) -> Result<impl Iterator<Item = (&str, &str)>> {
         if self.config.get().is_none() {
-            let plain = Self { options: Vec::new(), ..self.clone() };
+            let plain = Self {
+                options: Vec::new(),
+                ..self.clone()
+            };
             let arguments = ["config", "--list", "-z"];
             let output = plain.spawn(&arguments, Stdio::null())?;
             if !output.status.success() {
@@ -119,9 +138,16 @@ impl Git {
                 let (key, value) = entry.split_once('\n').unwrap_or((&entry, "true"));
                 (key.to_owned(), value.to_owned())
             };
-            let _ = self.config.set(fields(&output.stdout).into_iter().map(split).collect());
+            let _ = self
+                .config
+                .set(fields(&output.stdout).into_iter().map(split).collect());
         }
-        Ok(self.config.get().into_iter().flatten().map(|(key, value)| (&key[..], &value[..])))
+        Ok(self
+            .config
+            .get()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (&key[..], &value[..])))
     }
 
     /// For a folder whose files agents write. A filter's command may name a script of the
@@ -130,7 +156,9 @@ impl Git {
         let mut settings = Vec::new();
         for (key, command) in self.config()? {
             let is_filter = key.starts_with("filter.")
-                && [".clean", ".smudge", ".process"].iter().any(|end| key.ends_with(end));
+                && [".clean", ".smudge", ".process"]
+                    .iter()
+                    .any(|end| key.ends_with(end));
             let is_standalone = STANDALONE_FILTERS.iter().any(|name| command.contains(name));
             if is_filter && !is_standalone && !command.is_empty() {
                 let moved =
@@ -144,14 +172,18 @@ impl Git {
 
     fn output(&self, arguments: &[&str]) -> Result<Output> {
         let lock = self.lock.as_ref().and_then(|lock| lock.try_clone().ok());
-        self.without_hooks()?.spawn(arguments, lock.map_or_else(Stdio::null, Stdio::from))
+        self.without_hooks()?
+            .spawn(arguments, lock.map_or_else(Stdio::null, Stdio::from))
     }
 
     /// Since 2.54, git also takes hooks from its settings, whatever `core.hooksPath` says.
     fn without_hooks(&self) -> Result<Self> {
         let mut git = self.clone();
         for (key, _) in self.config()? {
-            if let Some(hook) = key.strip_suffix(".command").filter(|it| it.starts_with("hook.")) {
+            if let Some(hook) = key
+                .strip_suffix(".command")
+                .filter(|it| it.starts_with("hook."))
+            {
                 git = git.setting(format!("{hook}.enabled=false"));
             }
         }
@@ -160,11 +192,17 @@ impl Git {
 
     fn spawn(&self, arguments: &[&str], stdin: Stdio) -> Result<Output> {
         if !self.dir.is_dir() {
-            return Err(Error::failed(format!("the folder {} is gone", self.dir.display()))
-                .hint("if the repository has moved, run desk up in its new place"));
+            return Err(
+                Error::failed(format!("the folder {} is gone", self.dir.display()))
+                    .hint("if the repository has moved, run desk up in its new place"),
+            );
         }
         let mut command = Command::new("git");
-        self.env.apply(&mut command).args(&self.options).args(arguments).current_dir(&self.dir);
+        self.env
+            .apply(&mut command)
+            .args(&self.options)
+            .args(arguments)
+            .current_dir(&self.dir);
         // A Ctrl-C must not stop git halfway through a checkout.
         command.process_group(0).stdin(stdin);
         command.output().map_err(|cause| {
@@ -184,7 +222,11 @@ impl Git {
 
     pub fn run(&self, arguments: &[&str]) -> Result<Vec<u8>> {
         let output = self.output(arguments)?;
-        if output.status.success() { Ok(output.stdout) } else { Err(failure(arguments, &output)) }
+        if output.status.success() {
+            Ok(output.stdout)
+        } else {
+            Err(failure(arguments, &output))
+        }
     }
 
     /// Runs a command that reads this file from its start.
@@ -193,7 +235,11 @@ impl Git {
             .rewind()
             .map_err(|cause| Error::failed(format!("cannot give git its input: {cause}")))?;
         let output = self.without_hooks()?.spawn(arguments, input.into())?;
-        if output.status.success() { Ok(output.stdout) } else { Err(failure(arguments, &output)) }
+        if output.status.success() {
+            Ok(output.stdout)
+        } else {
+            Err(failure(arguments, &output))
+        }
     }
 
     pub fn run_with(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
@@ -201,7 +247,9 @@ impl Git {
     }
 
     pub fn text(&self, arguments: &[&str]) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.run(arguments)?).trim_end_matches('\n').into())
+        Ok(String::from_utf8_lossy(&self.run(arguments)?)
+            .trim_end_matches('\n')
+            .into())
     }
 
     pub fn paths(&self, arguments: &[&str]) -> Result<Vec<String>> {
@@ -211,38 +259,73 @@ impl Git {
     /// `None` if the command answers no.
     pub fn optional(&self, arguments: &[&str]) -> Result<Option<String>> {
         let (is_yes, output) = self.ask(arguments)?;
-        Ok(is_yes.then(|| String::from_utf8_lossy(&output).trim_end_matches('\n').into()))
+        Ok(is_yes.then(|| {
+            String::from_utf8_lossy(&output)
+                .trim_end_matches('\n')
+                .into()
+        }))
     }
 
     pub fn resolve(&self, name: &str) -> Result<Option<Oid>> {
-        self.optional(&["rev-parse", "--verify", "--quiet", name])?.map(|id| id.parse()).transpose()
+        self.optional(&["rev-parse", "--verify", "--quiet", name])?
+            .map(|id| id.parse())
+            .transpose()
     }
 
     pub fn tree_of(&self, commit: &Oid) -> Result<Oid> {
-        self.text(&["rev-parse", "--verify", &format!("{commit}^{{tree}}")])?.parse()
+        self.text(&["rev-parse", "--verify", &format!("{commit}^{{tree}}")])?
+            .parse()
     }
 
     pub fn is_ancestor(&self, earlier: &Oid, later: &Oid) -> Result<bool> {
-        Ok(self.ask(&["merge-base", "--is-ancestor", earlier.as_str(), later.as_str()])?.0)
+        Ok(self
+            .ask(&[
+                "merge-base",
+                "--is-ancestor",
+                earlier.as_str(),
+                later.as_str(),
+            ])?
+            .0)
     }
 
     /// The files that differ between two commits or trees. `options` may narrow that.
     pub fn changed(&self, from: &Oid, to: &Oid, options: &[&str]) -> Result<Vec<String>> {
-        let start =
-            ["diff-tree", "-r", "-z", "--name-only", "--no-renames", from.as_str(), to.as_str()];
+        let start = [
+            "diff-tree",
+            "-r",
+            "-z",
+            "--name-only",
+            "--no-renames",
+            from.as_str(),
+            to.as_str(),
+        ];
         self.paths(&[&start, options].concat())
     }
 
     /// Merges two commits, and touches no file. With conflicts, the tree has their markers.
     pub fn merge(&self, ours: &Oid, theirs: &Oid) -> Result<Merge> {
-        let options = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages"];
+        let options = [
+            "merge-tree",
+            "--write-tree",
+            "-z",
+            "--name-only",
+            "--no-messages",
+        ];
         let (is_clean, output) =
             self.ask(&[&options[..], &[ours.as_str(), theirs.as_str()]].concat())?;
         let mut fields = fields(&output).into_iter();
-        let missing =
-            || Error::failed(format!("git cannot merge {} with {}", theirs.short(), ours.short()));
+        let missing = || {
+            Error::failed(format!(
+                "git cannot merge {} with {}",
+                theirs.short(),
+                ours.short()
+            ))
+        };
         let tree = fields.next().ok_or_else(missing)?.parse()?;
-        Ok(Merge { tree, conflicts: (!is_clean).then(|| fields.collect()) })
+        Ok(Merge {
+            tree,
+            conflicts: (!is_clean).then(|| fields.collect()),
+        })
     }
 
     /// Makes a commit as the user, or as desk if git does not know the user.
@@ -250,7 +333,10 @@ impl Git {
         let mut arguments = vec!["commit-tree", "--no-gpg-sign", tree.as_str(), "-m", message];
         arguments.extend(parents.iter().flat_map(|parent| ["-p", parent.as_str()]));
         if !self.is_nameless.load(Ordering::Relaxed)
-            && let Ok(commit) = self.clone().setting("user.useConfigOnly=true").text(&arguments)
+            && let Ok(commit) = self
+                .clone()
+                .setting("user.useConfigOnly=true")
+                .text(&arguments)
         {
             return commit.parse();
         }
@@ -274,8 +360,14 @@ pub struct Merge {
 /// Names files for a reader, and only the first few of many.
 pub fn list(files: &[String]) -> String {
     const MAX_NAMED: usize = 20;
-    let named = files.iter().take(MAX_NAMED).map(|file| format!("`{}`", text::excerpt(file, 200)));
-    match (Vec::from_iter(named).join(", "), files.len().saturating_sub(MAX_NAMED)) {
+    let named = files
+        .iter()
+        .take(MAX_NAMED)
+        .map(|file| format!("`{}`", text::excerpt(file, 200)));
+    match (
+        Vec::from_iter(named).join(", "),
+        files.len().saturating_sub(MAX_NAMED),
+    ) {
         (named, _) if named.is_empty() => "folders that were moved".into(),
         (named, 0) => named,
         (named, more) => format!("{named} and {more} more files"),

@@ -12,24 +12,33 @@ use crate::{Error, Result};
 
 /// Where the folder that 0.2.0 has recorded is now. The repository may have moved since.
 fn folder_in(git_dir: &Path, recorded: &Path) -> PathBuf {
-    git_dir.join("worktrees").join(recorded.file_name().unwrap_or_default())
+    git_dir
+        .join("worktrees")
+        .join(recorded.file_name().unwrap_or_default())
 }
 
 /// Whether a worktree of this team is linked to the repository whose `.git` is `git_dir`.
 pub(super) fn is_linked_to(home: &Home, team: &TeamRecord, git_dir: &Path) -> bool {
     let is_linked = |name: &String| {
         let record = home.worktree(&team.channel, name).ok().flatten();
-        let Some(recorded) = record.and_then(|it| it.linked_dir) else { return false };
+        let Some(recorded) = record.and_then(|it| it.linked_dir) else {
+            return false;
+        };
         let link = std::fs::read_to_string(folder_in(git_dir, &recorded).join("gitdir"));
         link.is_ok_and(|link| Path::new(&link).starts_with(&team.root))
     };
-    home.worktree_names(&team.channel).unwrap_or_default().iter().any(is_linked)
+    home.worktree_names(&team.channel)
+        .unwrap_or_default()
+        .iter()
+        .any(is_linked)
 }
 
 impl Worktree<'_> {
     /// Gives it a git of its own, with the same files, index and commit. Each step can be repeated.
     pub(super) fn unlink(&mut self) -> Result<()> {
-        let Some(recorded) = self.record.linked_dir.clone() else { return Ok(()) };
+        let Some(recorded) = self.record.linked_dir.clone() else {
+            return Ok(());
+        };
         let git_dir = &self.site.sandbox()?.git_dir;
         // Otherwise a worktree that is whole would be recorded as broken.
         if !git_dir.is_dir() {
@@ -71,7 +80,10 @@ impl Worktree<'_> {
         let index = linked.join("index");
         let copy = self.index_copy()?;
         copy_index(&index, &copy).map_err(|cause| Error::io("copy", &index, cause))?;
-        let git = self.git()?.with("GIT_DIR", linked).with("GIT_INDEX_FILE", &copy);
+        let git = self
+            .git()?
+            .with("GIT_DIR", linked)
+            .with("GIT_INDEX_FILE", &copy);
         // A damaged index is carried over as it is, and snapshots do without it.
         let _ = git.run(&["update-index", "--no-split-index"]);
         Ok(copy)
@@ -79,7 +91,9 @@ impl Worktree<'_> {
 
     /// The task's branch stays in the repository if it has commits that no snapshot has.
     fn delete_branch(&mut self) -> Result<()> {
-        let Some(name) = self.record.branch.take() else { return Ok(()) };
+        let Some(name) = self.record.branch.take() else {
+            return Ok(());
+        };
         let git = &self.repository;
         let saved: Option<&Oid> = self.record.holding.saved.as_ref().map(|(_, head)| head);
         if let Some(saved) = saved

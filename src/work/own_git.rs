@@ -43,11 +43,18 @@ const LONG_ID: usize = 64;
 /// Writes settings in the form of git's own files.
 pub(super) fn config_text<'a>(settings: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
     let quote = |text: &str| {
-        format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+        format!(
+            "\"{}\"",
+            text.replace('\\', "\\\\")
+                .replace('"', "\\\"")
+                .replace('\n', "\\n")
+        )
     };
     let mut text = String::new();
     for (key, value) in settings {
-        let Some((section, name)) = key.rsplit_once('.') else { continue };
+        let Some((section, name)) = key.rsplit_once('.') else {
+            continue;
+        };
         let header = match section.split_once('.') {
             Some((section, subsection)) => format!("{section} {}", quote(subsection)),
             None => section.to_owned(),
@@ -98,19 +105,25 @@ impl OwnGit {
     fn resolve(&self, name: &str) -> Option<Oid> {
         let text = self.text(name)?;
         let line = text.lines().next()?;
-        let Some(branch) = line.strip_prefix("ref: ") else { return line.parse().ok() };
+        let Some(branch) = line.strip_prefix("ref: ") else {
+            return line.parse().ok();
+        };
         if let Some(loose) = self.text(branch) {
             return loose.trim().parse().ok();
         }
         let packed = self.text("packed-refs")?;
-        packed.lines().find_map(|line| line.strip_suffix(branch)?.strip_suffix(' ')?.parse().ok())
+        packed
+            .lines()
+            .find_map(|line| line.strip_suffix(branch)?.strip_suffix(' ')?.parse().ok())
     }
 
     /// The branches that have been made or moved since desk wrote the folder, and the stashes.
     fn side_commits(&self) -> BTreeSet<Oid> {
         let stashes = self.text("logs/refs/stash").unwrap_or_default();
-        let mut commits: BTreeSet<Oid> =
-            stashes.lines().filter_map(|line| line.split(' ').nth(1)?.parse().ok()).collect();
+        let mut commits: BTreeSet<Oid> = stashes
+            .lines()
+            .filter_map(|line| line.split(' ').nth(1)?.parse().ok())
+            .collect();
         let mut pending = vec!["refs/heads".to_owned()];
         while let Some(path) = pending.pop() {
             match self.folder(&path) {
@@ -126,7 +139,9 @@ impl OwnGit {
 
     /// A command may have removed the folder, and its git then does without the file.
     fn replace(&self, folder: &str, name: &str, bytes: &[u8]) -> Result<()> {
-        let Some(dir) = self.folder(folder) else { return Ok(()) };
+        let Some(dir) = self.folder(folder) else {
+            return Ok(());
+        };
         dir.write(name, bytes)
     }
 }
@@ -164,7 +179,9 @@ impl Worktree<'_> {
     fn exclusions(&self) -> Result<Vec<u8>> {
         let shared = self.site.sandbox()?.git_dir.join("info/exclude");
         let files = [shared, self.files.excludes_path()];
-        Ok(files.map(|path| fs::read(path).unwrap_or_default()).join(&b'\n'))
+        Ok(files
+            .map(|path| fs::read(path).unwrap_or_default())
+            .join(&b'\n'))
     }
 
     /// Gives the worktree a new git at `head`, with the repository's branches and tags as they are now.
@@ -175,7 +192,13 @@ impl Worktree<'_> {
         index: &Path,
     ) -> Result<()> {
         let format = "--format=%(objectname) %(refname)";
-        let listed = ["for-each-ref", format, "refs/heads", "refs/remotes", "refs/tags"];
+        let listed = [
+            "for-each-ref",
+            format,
+            "refs/heads",
+            "refs/remotes",
+            "refs/tags",
+        ];
         let mut refs = self.repository.run(&listed)?;
         // The first `desk up` makes the worktrees before the target, at the same commit.
         add_ref(&mut refs, &self.site.team.file.target.full_name(), head);
@@ -201,12 +224,19 @@ impl Worktree<'_> {
         let staged = private_folder(&self.site.team, &self.name).join("git");
         remove_path(&staged)?;
         let write = || -> io::Result<()> {
-            for folder in
-                ["hooks", "info", "objects/info", "objects/pack", "refs/heads", "refs/tags"]
-            {
+            for folder in [
+                "hooks",
+                "info",
+                "objects/info",
+                "objects/pack",
+                "refs/heads",
+                "refs/tags",
+            ] {
                 fs::create_dir_all(staged.join(folder))?;
             }
-            files.iter().try_for_each(|(name, bytes)| fs::write(staged.join(name), bytes))?;
+            files
+                .iter()
+                .try_for_each(|(name, bytes)| fs::write(staged.join(name), bytes))?;
             copy_index(index, &staged.join("index"))
         };
         write().map_err(|cause| Error::io("write", &staged, cause))?;
@@ -222,19 +252,27 @@ impl Worktree<'_> {
 
     /// Points the worktree's git at the repository's objects, after the repository has moved.
     pub fn relink(&self) -> Result<()> {
-        let Some(own) = OwnGit::of(&self.dir) else { return Ok(()) };
+        let Some(own) = OwnGit::of(&self.dir) else {
+            return Ok(());
+        };
         own.replace("objects/info", "alternates", &self.alternates()?)
     }
 
     pub(super) fn update_own_exclusions(&self) -> Result<()> {
-        let Some(own) = OwnGit::of(&self.dir) else { return Ok(()) };
+        let Some(own) = OwnGit::of(&self.dir) else {
+            return Ok(());
+        };
         own.replace("info", "exclude", &self.exclusions()?)
     }
 
     /// Takes the worktree off its task's branch.
     pub(super) fn detach_head(&self) -> Result<()> {
-        let Some(own) = OwnGit::of(&self.dir) else { return Ok(()) };
-        let Some(head) = own.resolve("HEAD") else { return Ok(()) };
+        let Some(own) = OwnGit::of(&self.dir) else {
+            return Ok(());
+        };
+        let Some(head) = own.resolve("HEAD") else {
+            return Ok(());
+        };
         own.replace("", "HEAD", format!("{head}\n").as_bytes())
     }
 
@@ -252,7 +290,9 @@ impl Worktree<'_> {
 
     /// Puts the stashes and branches of the worktree's git on refs, before that git is replaced.
     pub(super) fn keep_side_commits(&self) -> Result<()> {
-        let commits = OwnGit::of(&self.dir).map(|own| own.side_commits()).unwrap_or_default();
+        let commits = OwnGit::of(&self.dir)
+            .map(|own| own.side_commits())
+            .unwrap_or_default();
         for commit in commits {
             if !self.import(&commit)? {
                 continue;
@@ -263,7 +303,8 @@ impl Worktree<'_> {
             }
             let channel = &self.site.team.channel;
             let name = format!("refs/desk/{channel}/loose/{}-{}", self.name, commit.short());
-            self.repository.run(&["update-ref", &name, commit.as_str()])?;
+            self.repository
+                .run(&["update-ref", &name, commit.as_str()])?;
             let note = format!(
                 "The worktree of `{}` had a stash or a branch of its own, which is kept at `{name}`.",
                 self.name
@@ -294,19 +335,35 @@ impl Worktree<'_> {
             Ok(found.as_ref() == Some(commit))
         };
         if !is_there()? {
-            let packing = ["git", "pack-objects", "--quiet", "--revs", "--local", "--stdout"];
+            let packing = [
+                "git",
+                "pack-objects",
+                "--quiet",
+                "--revs",
+                "--local",
+                "--stdout",
+            ];
             let Some(pack) = shell::capture(self, &packing, &format!("{commit}\n^{base}\n"))?
             else {
                 return Ok(false);
             };
-            if git.run_on(&["unpack-objects", "-q", "--strict"], pack).is_err() || !is_there()? {
+            if git
+                .run_on(&["unpack-objects", "-q", "--strict"], pack)
+                .is_err()
+                || !is_there()?
+            {
                 return Ok(false);
             }
         }
         if self.site.team.copies.is_empty() {
             return Ok(true);
         }
-        let paths = self.site.team.copies.iter().map(|path| format!(":(literal){path}\n"));
+        let paths = self
+            .site
+            .team
+            .copies
+            .iter()
+            .map(|path| format!(":(literal){path}\n"));
         let input = format!("{commit}\n^{base}\n--\n{}", String::from_iter(paths));
         let touching = ["rev-list", "--max-count=1", "--full-history", "--stdin"];
         Ok(git.run_with(&touching, input.as_bytes())?.is_empty())

@@ -50,11 +50,15 @@ fn awaits_review(task: &Task) -> bool {
 }
 
 fn is_held_as_red(task: &Task) -> bool {
-    task.hold.as_ref().is_some_and(|hold| hold.starts_with(RED_TARGET))
+    task.hold
+        .as_ref()
+        .is_some_and(|hold| hold.starts_with(RED_TARGET))
 }
 
 fn all_stand(board: &Board, batch: &LandingBatch) -> bool {
-    batch.iter().all(|(then, _)| board.task(then.id).is_ok_and(|now| now.stands_as(then)))
+    batch
+        .iter()
+        .all(|(then, _)| board.task(then.id).is_ok_and(|now| now.stands_as(then)))
 }
 
 /// The tasks that are in the queue, in their order.
@@ -92,14 +96,21 @@ impl LandingQueue<'_> {
     fn settle(&self, tip: &Oid) -> Result<()> {
         let channel = &self.site.team.channel;
         let pattern = format!("refs/desk/{channel}/t*-landing");
-        let begun =
-            self.git.text(&["for-each-ref", "--format=%(objectname) %(refname)", &pattern])?;
+        let begun = self.git.text(&[
+            "for-each-ref",
+            "--format=%(objectname) %(refname)",
+            &pattern,
+        ])?;
         for (commit, name) in begun.lines().filter_map(|line| line.split_once(' ')) {
-            let id = name.rsplit('/').next().and_then(|it| it.split('-').next()?.parse().ok());
+            let id = name
+                .rsplit('/')
+                .next()
+                .and_then(|it| it.split('-').next()?.parse().ok());
             let board = self.site.board()?;
             let commit = commit.parse()?;
-            let task =
-                id.and_then(|id| board.task(id).ok()).filter(|it| self.landing_ref(it) == name);
+            let task = id
+                .and_then(|id| board.task(id).ok())
+                .filter(|it| self.landing_ref(it) == name);
             if let Some(task) = task
                 && self.git.is_ancestor(&commit, tip)?
             {
@@ -127,9 +138,16 @@ impl LandingQueue<'_> {
         parent: &Oid,
         target: &TargetBranch<'_>,
     ) -> Result<Oid, LandingOutcome> {
-        let key = (task.snapshot.clone().unwrap_or(parent.clone()), parent.clone());
-        let Candidate { commit, changed, added, protected } = match self.memory.candidates.get(&key)
-        {
+        let key = (
+            task.snapshot.clone().unwrap_or(parent.clone()),
+            parent.clone(),
+        );
+        let Candidate {
+            commit,
+            changed,
+            added,
+            protected,
+        } = match self.memory.candidates.get(&key) {
             Some(known) => known.clone()?,
             None => {
                 // An error holds only this task, and is not remembered.
@@ -139,11 +157,15 @@ impl LandingQueue<'_> {
             }
         };
         if !protected.is_empty() && !self.has_persons_approval(task) {
-            let why =
-                format!("It changes {}, which only a person may approve.", git::list(&protected));
+            let why = format!(
+                "It changes {}, which only a person may approve.",
+                git::list(&protected)
+            );
             return Err(LandingOutcome::Referred(Handle::human(), why));
         }
-        let obstacle = target.obstacle(&changed, &added).filter(|_| !awaits_review(task));
+        let obstacle = target
+            .obstacle(&changed, &added)
+            .filter(|_| !awaits_review(task));
         obstacle.map_or(Ok(commit), |why| Err(LandingOutcome::Held(Some(why))))
     }
 
@@ -198,17 +220,24 @@ impl LandingQueue<'_> {
         let freed = Cell::new(freed);
         let is_wanted = || {
             freed.take().iter().for_each(|task| {
-                _ = site.home.or_report(site.record(task, LandingOutcome::Held(None)))
+                _ = site
+                    .home
+                    .or_report(site.record(task, LandingOutcome::Held(None)))
             });
             is_wanted() && site.board().is_ok_and(|board| all_stand(&board, batch))
         };
-        self.memory.checks.run(&mut self.worktree, commit, Hosts::Known, &is_wanted)
+        self.memory
+            .checks
+            .run(&mut self.worktree, commit, Hosts::Known, &is_wanted)
     }
 
     fn land(&self, batch: &LandingBatch, tip: &Oid) -> Result<()> {
-        let Some((_, last)) = batch.last() else { return Ok(()) };
+        let Some((_, last)) = batch.last() else {
+            return Ok(());
+        };
         for (task, commit) in batch {
-            self.git.run(&["update-ref", &self.landing_ref(task), commit.as_str()])?;
+            self.git
+                .run(&["update-ref", &self.landing_ref(task), commit.as_str()])?;
         }
         let target = TargetBranch::look(&self.git, &self.site.team.file.target)?;
         // The board is locked, so a task is either cancelled before this or done after it.
@@ -220,12 +249,16 @@ impl LandingQueue<'_> {
             }
             Ok(())
         })?;
-        self.site.home.change_trial(&self.site.team.channel, |trial| trial.failure = None)
+        self.site
+            .home
+            .change_trial(&self.site.team.channel, |trial| trial.failure = None)
     }
 
     /// For a task that fails the check by itself. Nobody is blamed for a target that is red already.
     fn blame(&mut self, batch: &LandingBatch, tip: &Oid) -> Result<()> {
-        let Some((task, commit)) = batch.first() else { return Ok(()) };
+        let Some((task, commit)) = batch.first() else {
+            return Ok(());
+        };
         // The network, say, may have failed since the tip has passed.
         self.memory.checks.doubt(tip, commit);
         if !self.check(tip, batch, &[])? {
@@ -263,7 +296,11 @@ impl LandingQueue<'_> {
     fn step(&mut self) -> Result<bool> {
         let tip = self.site.tip()?;
         self.settle(&tip)?;
-        let has_moved = self.memory.tip.replace(tip.clone()).is_some_and(|old| old != tip);
+        let has_moved = self
+            .memory
+            .tip
+            .replace(tip.clone())
+            .is_some_and(|old| old != tip);
         self.memory.checks.age(has_moved && self.suspects == 0);
         if self.memory.candidates.len() > MAX_CANDIDATES {
             self.memory.candidates.clear();
@@ -272,7 +309,11 @@ impl LandingQueue<'_> {
         if tasks.is_empty() {
             return Ok(false);
         }
-        let most = if self.suspects == 0 { MAX_BATCH } else { self.suspects.div_ceil(2) };
+        let most = if self.suspects == 0 {
+            MAX_BATCH
+        } else {
+            self.suspects.div_ceil(2)
+        };
         let mut batch = self.stack(&tasks, &tip, most, true)?;
         // Each of the tasks that a red target holds may mend a part of it.
         let is_last_try = batch.is_empty() && tasks.iter().any(is_held_as_red);
@@ -280,7 +321,9 @@ impl LandingQueue<'_> {
             batch = self.stack(&tasks, &tip, MAX_BATCH, false)?;
         }
         let suspects = std::mem::take(&mut self.suspects);
-        let Some((_, last)) = batch.last() else { return Ok(false) };
+        let Some((_, last)) = batch.last() else {
+            return Ok(false);
+        };
         // A red target is tried again now and then, which is no news.
         let is_freed = |task: &&Task| task.hold.is_some() && (has_moved || !is_held_as_red(task));
         if !self.check(
@@ -301,8 +344,10 @@ impl LandingQueue<'_> {
         self.suspects = suspects.saturating_sub(batch.len());
         for (task, _) in batch.iter().filter(|(task, _)| awaits_review(task)) {
             let reviewer = task.reviewer.clone().unwrap_or_else(Handle::human);
-            self.site
-                .record(task, LandingOutcome::Referred(reviewer, format!("The check {report}")))?;
+            self.site.record(
+                task,
+                LandingOutcome::Referred(reviewer, format!("The check {report}")),
+            )?;
         }
         if !batch.iter().any(|(task, _)| awaits_review(task)) {
             self.land(&batch, &tip)?;

@@ -22,17 +22,27 @@ const MAX_COPIES: usize = 10_000;
 const TEAM_MARK: &str = "desk-team";
 
 pub(super) fn facts(git: &Git) -> Result<GitFacts> {
-    let git_dir: PathBuf =
-        git.text(&["rev-parse", "--path-format=absolute", "--git-common-dir"])?.into();
+    let git_dir: PathBuf = git
+        .text(&["rev-parse", "--path-format=absolute", "--git-common-dir"])?
+        .into();
     let mut objects = vec![git_dir.join("objects"), git_dir.join("lfs/objects")];
-    let counts =
-        git.clone().setting("core.quotePath=false").text(&["count-objects", "--verbose"])?;
+    let counts = git
+        .clone()
+        .setting("core.quotePath=false")
+        .text(&["count-objects", "--verbose"])?;
     objects.extend(
-        counts.lines().filter_map(|line| line.strip_prefix("alternate: ")).map(PathBuf::from),
+        counts
+            .lines()
+            .filter_map(|line| line.strip_prefix("alternate: "))
+            .map(PathBuf::from),
     );
     let is_identity =
         |(key, _): &(&str, &str)| ["user.name", "user.email", "init.defaultbranch"].contains(key);
-    Ok(GitFacts { git_dir, objects, identity: config_text(git.config()?.filter(is_identity)) })
+    Ok(GitFacts {
+        git_dir,
+        objects,
+        identity: config_text(git.config()?.filter(is_identity)),
+    })
 }
 
 /// The team whose repository, or one of whose worktrees, `dir` is in.
@@ -70,22 +80,30 @@ impl Repository {
         let current = Environment::current(home);
         let git = Git::new(dir, Environment::from(&current.for_tools(home.path())));
         let version = git.text(&["version"])?;
-        let numbers = version.split([' ', '.']).filter_map(|it| it.parse::<u32>().ok());
+        let numbers = version
+            .split([' ', '.'])
+            .filter_map(|it| it.parse::<u32>().ok());
         if numbers.lt(OLDEST_GIT) {
             return Err(Error::refused(format!(
                 "desk needs git 2.39 or newer, and this is {version}"
             )));
         }
-        let top = git.text(&["rev-parse", "--show-toplevel"]).map_err(|error| {
-            match error.message.contains("not a git repository") {
-                true => Error::refused(format!("{} is in no git repository", dir.display()))
-                    .hint("go to the project, or make it one: git init"),
-                false => error,
-            }
-        })?;
+        let top = git
+            .text(&["rev-parse", "--show-toplevel"])
+            .map_err(
+                |error| match error.message.contains("not a git repository") {
+                    true => Error::refused(format!("{} is in no git repository", dir.display()))
+                        .hint("go to the project, or make it one: git init"),
+                    false => error,
+                },
+            )?;
         let dir = PathBuf::from(top);
         let env = current.for_tools(&dir);
-        Ok(Self { git: Git::new(&dir, Environment::from(&env)), dir, env })
+        Ok(Self {
+            git: Git::new(&dir, Environment::from(&env)),
+            dir,
+            env,
+        })
     }
 
     pub fn facts(&self) -> Result<GitFacts> {
@@ -126,14 +144,26 @@ impl Repository {
     pub fn lead_over(&self, target: &Oid) -> Option<u32> {
         let counts = self
             .git
-            .text(&["rev-list", "--left-right", "--count", &format!("{target}...HEAD")])
+            .text(&[
+                "rev-list",
+                "--left-right",
+                "--count",
+                &format!("{target}...HEAD"),
+            ])
             .ok()?;
-        counts.strip_prefix("0\t")?.parse().ok().filter(|count| *count > 0)
+        counts
+            .strip_prefix("0\t")?
+            .parse()
+            .ok()
+            .filter(|count| *count > 0)
     }
 
     /// The commit that the target is at, or is to be made at. Fails if a team could not work from there.
     pub fn start(&self, file: &TeamFile) -> Result<Oid> {
-        let start = self.git.resolve(&file.target.full_name())?.or(self.git.resolve("HEAD")?);
+        let start = self
+            .git
+            .resolve(&file.target.full_name())?
+            .or(self.git.resolve("HEAD")?);
         let start = start.ok_or_else(|| {
             Error::refused("this repository has no commit yet")
                 .hint("make one: git add -A && git commit -m \"Start\"")
@@ -151,14 +181,26 @@ impl Repository {
         }
         let uses_lfs = self
             .git
-            .ask(&["grep", "-q", "filter=lfs", start.as_str(), "--", ":(glob)**/.gitattributes"])?
+            .ask(&[
+                "grep",
+                "-q",
+                "filter=lfs",
+                start.as_str(),
+                "--",
+                ":(glob)**/.gitattributes",
+            ])?
             .0;
         if uses_lfs
-            && (self.git.optional(&["config", "filter.lfs.clean"])?.is_none()
+            && (self
+                .git
+                .optional(&["config", "filter.lfs.clean"])?
+                .is_none()
                 || self.git.run(&["lfs", "version"]).is_err())
         {
-            return Err(Error::refused("this repository uses Git LFS, which is not set up here")
-                .hint("install it, and run: git lfs install"));
+            return Err(
+                Error::refused("this repository uses Git LFS, which is not set up here")
+                    .hint("install it, and run: git lfs install"),
+            );
         }
         Ok(start)
     }
@@ -168,7 +210,8 @@ impl Repository {
         let name = file.target.full_name();
         let is_missing = self.git.resolve(&name)?.is_none();
         if is_missing {
-            self.git.run(&["update-ref", "-m", "desk", &name, start.as_str(), ""])?;
+            self.git
+                .run(&["update-ref", "-m", "desk", &name, start.as_str(), ""])?;
         }
         Ok(is_missing)
     }
@@ -179,25 +222,37 @@ impl Repository {
             String::from_utf8_lossy(&std::fs::read(self.dir.join(INCLUDES)).unwrap_or_default())
                 .into_owned();
         let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-        lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(Into::into).collect()
+        lines
+            .filter(|line| !line.is_empty() && !line.starts_with('#'))
+            .map(Into::into)
+            .collect()
     }
 
     /// The untracked files that `copy` names, and the ignored ones that `.worktreeinclude` does.
     pub fn copies(&self, file: &TeamFile) -> Result<Vec<String>> {
-        let others =
-            |options: &[&str]| self.git.paths(&[&["ls-files", "-z", "--others"], options].concat());
+        let others = |options: &[&str]| {
+            self.git
+                .paths(&[&["ls-files", "-z", "--others"], options].concat())
+        };
         let mut copies = Vec::new();
         if !file.copy.is_empty() {
             copies = others(&Vec::from_iter(
-                ["--"].into_iter().chain(file.copy.iter().map(|it| it.as_str())),
+                ["--"]
+                    .into_iter()
+                    .chain(file.copy.iter().map(|it| it.as_str())),
             ))?;
         }
         let patterns = Vec::from_iter(self.includes().iter().map(|it| format!("--exclude={it}")));
         if !patterns.is_empty() {
-            let named =
-                others(&Vec::from_iter(patterns.iter().map(String::as_str).chain(["--ignored"])))?;
+            let named = others(&Vec::from_iter(
+                patterns.iter().map(String::as_str).chain(["--ignored"]),
+            ))?;
             let unignored = others(&["--exclude-standard"])?;
-            copies.extend(named.into_iter().filter(|path| unignored.binary_search(path).is_err()));
+            copies.extend(
+                named
+                    .into_iter()
+                    .filter(|path| unignored.binary_search(path).is_err()),
+            );
         }
         if copies.len() > MAX_COPIES {
             return Err(Error::refused(format!(

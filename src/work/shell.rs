@@ -74,7 +74,11 @@ impl ShellRun {
         let length = self.output.metadata().map_or(0, |it| it.len());
         let wanted = length.min(bytes + MASKED_MARGIN);
         let mut end = vec![0; wanted as usize];
-        if self.output.read_exact_at(&mut end, length - wanted).is_err() {
+        if self
+            .output
+            .read_exact_at(&mut end, length - wanted)
+            .is_err()
+        {
             return Vec::new();
         }
         let masked = self.secrets.mask_bytes(&end);
@@ -97,10 +101,13 @@ impl ShellRun {
 
     /// The summary, and the last lines of its output as a block of code.
     pub fn report(&self) -> String {
-        let end =
-            text::last_frames(&text::strip_colour(&String::from_utf8_lossy(&self.end(TAIL_BYTES))));
+        let end = text::last_frames(&text::strip_colour(&String::from_utf8_lossy(
+            &self.end(TAIL_BYTES),
+        )));
         let lines = Vec::from_iter(
-            end.trim_end().lines().map(|line| format!("\n    {}", text::inert(line))),
+            end.trim_end()
+                .lines()
+                .map(|line| format!("\n    {}", text::inert(line))),
         );
         match lines[lines.len().saturating_sub(TAIL_LINES)..].concat() {
             tail if tail.is_empty() => self.summary(),
@@ -111,7 +118,10 @@ impl ShellRun {
 
 fn ending(status: ExitStatus) -> ShellOutcome {
     // A shell reports the signal that has ended its child as 128 more.
-    match status.code().filter(|code| ![128 + 9, 128 + 15].contains(code)) {
+    match status
+        .code()
+        .filter(|code| ![128 + 9, 128 + 15].contains(code))
+    {
         Some(0) => ShellOutcome::Passed,
         Some(code) => ShellOutcome::Failed(format!("has exited with status {code}")),
         None => ShellOutcome::Killed(format!("was killed ({status})")),
@@ -143,8 +153,14 @@ fn run_within(
     let started = Instant::now();
     let objection = || {
         if started.elapsed() > timeout {
-            Some(ShellOutcome::Failed(format!("has timed out after {}", time::rough(timeout))))
-        } else if output.metadata().is_ok_and(|it| it.len() > MAX_OUTPUT_BYTES) {
+            Some(ShellOutcome::Failed(format!(
+                "has timed out after {}",
+                time::rough(timeout)
+            )))
+        } else if output
+            .metadata()
+            .is_ok_and(|it| it.len() > MAX_OUTPUT_BYTES)
+        {
             Some(ShellOutcome::Failed("has printed more than 256 MiB".into()))
         } else {
             (!is_wanted()).then_some(ShellOutcome::Unwanted)
@@ -156,7 +172,11 @@ fn run_within(
 
 pub(super) fn run(
     worktree: &Worktree<'_>,
-    ShellStep { script, purpose, hosts }: ShellStep<'_>,
+    ShellStep {
+        script,
+        purpose,
+        hosts,
+    }: ShellStep<'_>,
     is_wanted: &dyn Fn() -> bool,
 ) -> Result<ShellRun> {
     let failed = |cause: io::Error| Error::failed(format!("cannot run `{script}`: {cause}"));
@@ -172,7 +192,10 @@ pub(super) fn run(
         policy = policy.learning();
     }
     // In this folder a script can open the file again, as /dev/stderr.
-    let named = tempfile::Builder::new().append(true).tempfile_in(&temporary).map_err(failed)?;
+    let named = tempfile::Builder::new()
+        .append(true)
+        .tempfile_in(&temporary)
+        .map_err(failed)?;
     let mut command =
         sandbox::command_under(&policy, &["/bin/sh", "-c", script.as_str()]).map_err(failed)?;
     command.stdout(named.as_file().try_clone().map_err(failed)?);
@@ -205,7 +228,9 @@ pub(super) fn capture(
     let output = tempfile::tempfile().map_err(failed)?;
     let policy = worktree.site.policy(&worktree.name, Purpose::Check)?;
     let mut command = sandbox::command_under(&policy, words).map_err(failed)?;
-    command.stdin(input_file(input.as_bytes())?).stderr(Stdio::null());
+    command
+        .stdin(input_file(input.as_bytes())?)
+        .stderr(Stdio::null());
     command.stdout(output.try_clone().map_err(failed)?);
     let ending = run_within(command, &output, CAPTURE_TIMEOUT, &|| true).map_err(failed)?;
     Ok((ending == ShellOutcome::Passed).then_some(output))

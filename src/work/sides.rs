@@ -12,7 +12,8 @@ const ENDING: &str = "-side";
 /// Whether a path is such a file, or one that git has renamed to make room for a folder.
 pub(super) fn is_unresolved(path: &str) -> bool {
     let end = path.rsplit(['.', '~']).next().unwrap_or_default();
-    end.strip_suffix(ENDING).is_some_and(|id| id.parse::<TaskId>().is_ok())
+    end.strip_suffix(ENDING)
+        .is_some_and(|id| id.parse::<TaskId>().is_ok())
         || (path.contains('~') && end.parse::<Oid>().is_ok())
 }
 
@@ -34,7 +35,9 @@ impl Worktree<'_> {
             if is_marked || !self.is_inside(&merged) {
                 continue;
             }
-            let own = self.repository.run(&["cat-file", "blob", &format!("{work}:{path}")]);
+            let own = self
+                .repository
+                .run(&["cat-file", "blob", &format!("{work}:{path}")]);
             let to = self.dir.join(&side);
             remove_path(&to)?;
             let folder = to.parent().map_or(Ok(()), std::fs::create_dir_all);

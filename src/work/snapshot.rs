@@ -16,18 +16,28 @@ impl Worktree<'_> {
         // An agent may have begun a history that has nothing in common with the target's.
         let is_apart = *head != base && !git.ask(&["merge-base", head.as_str(), base.as_str()])?.0;
         let merging = self.own_commit("MERGE_HEAD")?;
-        let parents =
-            Vec::from_iter([head].into_iter().chain(&merging).chain(is_apart.then_some(&base)));
-        let commit =
-            git.commit(tree, &parents, &format!("A snapshot of the worktree of {}", self.name))?;
-        git.run(&["update-ref", "--create-reflog", name, commit.as_str()]).map(|_| commit)
+        let parents = Vec::from_iter(
+            [head]
+                .into_iter()
+                .chain(&merging)
+                .chain(is_apart.then_some(&base)),
+        );
+        let commit = git.commit(
+            tree,
+            &parents,
+            &format!("A snapshot of the worktree of {}", self.name),
+        )?;
+        git.run(&["update-ref", "--create-reflog", name, commit.as_str()])
+            .map(|_| commit)
     }
 
     /// Takes a snapshot if anything has changed, and returns it.
     pub(super) fn snapshot(&mut self) -> Result<Option<Oid>> {
         let now = self.capture()?;
         let git = self.repository.clone();
-        let Holding { task, work, saved, .. } = self.record.holding.clone();
+        let Holding {
+            task, work, saved, ..
+        } = self.record.holding.clone();
         if saved.as_ref() == Some(&now) {
             return Ok(None);
         } else if task.is_none()
@@ -39,8 +49,9 @@ impl Worktree<'_> {
         }
         let channel = &self.site.team.channel;
         let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S%3f");
-        let name =
-            work.clone().unwrap_or(format!("refs/desk/{channel}/loose/{}-{time}", self.name));
+        let name = work
+            .clone()
+            .unwrap_or(format!("refs/desk/{channel}/loose/{}-{time}", self.name));
         let commit = self.keep(&now, &name)?;
         if work.is_none() {
             self.record.holding.origin = saved.map(|(tree, _)| tree);
@@ -57,7 +68,11 @@ impl Worktree<'_> {
     /// The edits that belong to no task, put on `tip`. What its last task has left is not among them.
     pub(super) fn loose_edits(&self, tip: &Oid) -> Result<Option<Merge>> {
         let Holding {
-            task: None, work: Some(_), origin: Some(origin), saved: Some((tree, _)), ..
+            task: None,
+            work: Some(_),
+            origin: Some(origin),
+            saved: Some((tree, _)),
+            ..
         } = &self.record.holding
         else {
             return Ok(None);
@@ -74,7 +89,8 @@ impl Worktree<'_> {
     /// Whether a commit changes nothing since it has left the target.
     fn is_empty(&self, commit: &Oid) -> Result<bool> {
         let base =
-            self.repository.text(&["merge-base", commit.as_str(), self.site.tip()?.as_str()])?;
+            self.repository
+                .text(&["merge-base", commit.as_str(), self.site.tip()?.as_str()])?;
         Ok(self.repository.tree_of(&base.parse()?)? == self.repository.tree_of(commit)?)
     }
 
@@ -83,19 +99,34 @@ impl Worktree<'_> {
         self.snapshot()?;
         let (site, Holding { task, work, .. }) = (self.site, &self.record.holding);
         let Some(name) = work else { return Ok(None) };
-        let Some(kept) = self.repository.resolve(name)?.filter(|it| self.is_empty(it) != Ok(true))
+        let Some(kept) = self
+            .repository
+            .resolve(name)?
+            .filter(|it| self.is_empty(it) != Ok(true))
         else {
             return Ok(None);
         };
         let Some(task) = task.and_then(|id| site.board().ok()?.task(id).ok()) else {
             return Ok(Some(name.clone()));
         };
-        let Task { id, state, snapshot, .. } = &task;
+        let Task {
+            id,
+            state,
+            snapshot,
+            ..
+        } = &task;
         // Work that is on its way to the target needs no note.
-        if snapshot.as_ref().map_or(*state == TaskState::Landing, |it| *it == kept) {
+        if snapshot
+            .as_ref()
+            .map_or(*state == TaskState::Landing, |it| *it == kept)
+        {
             return Ok((*state != TaskState::Done).then(|| name.clone()));
         }
-        let late = if *state == TaskState::Done { ", as far as it has not landed," } else { "" };
+        let late = if *state == TaskState::Done {
+            ", as far as it has not landed,"
+        } else {
+            ""
+        };
         site.record(
             &task,
             LandingOutcome::Noted(format!(

@@ -25,20 +25,27 @@ fn of_python(dir: &Path, read: &dyn Fn(&str) -> String) -> StarterCommands {
     let project = read("pyproject.toml");
     let has = |name: &str| dir.join(name).exists();
     if has("uv.lock") {
-        return StarterCommands { setup: Some("uv sync".into()), check: "uv run pytest".into() };
+        return StarterCommands {
+            setup: Some("uv sync".into()),
+            check: "uv run pytest".into(),
+        };
     }
     let lists = REQUIREMENTS.into_iter().filter(|it| has(it));
     let mut wanted = String::from_iter(lists.map(|list| format!(" -r {list}")));
     if has("setup.py") || project.contains("[project]") || project.contains("[build-system]") {
         let table = project.parse::<toml::Table>().unwrap_or_default();
-        let extras = table.get("project").and_then(|it| it.get("optional-dependencies"));
+        let extras = table
+            .get("project")
+            .and_then(|it| it.get("optional-dependencies"));
         let extra = ["test", "tests", "testing", "dev"]
             .into_iter()
             .find(|name| extras.is_some_and(|it| it.get(name).is_some()));
         wanted += &extra.map_or(" -e .".into(), |name| format!(" -e '.[{name}]'"));
     }
     StarterCommands {
-        setup: Some(format!("python3 -m venv .venv && .venv/bin/pip install -q pytest{wanted}")),
+        setup: Some(format!(
+            "python3 -m venv .venv && .venv/bin/pip install -q pytest{wanted}"
+        )),
         check: ".venv/bin/python -m pytest".into(),
     }
 }
@@ -50,8 +57,9 @@ pub fn commands(dir: &Path) -> Option<StarterCommands> {
     let package: serde_json::Value =
         serde_json::from_str(read("package.json").trim_start_matches('\u{feff}'))
             .unwrap_or_default();
-    let has_script =
-        package["scripts"]["test"].as_str().is_some_and(|it| !it.contains("no test specified"));
+    let has_script = package["scripts"]["test"]
+        .as_str()
+        .is_some_and(|it| !it.contains("no test specified"));
     let (setup, check) = match () {
         () if has("Cargo.toml") => (Some("cargo fetch"), "cargo test"),
         () if has_script && has("pnpm-lock.yaml") => {
@@ -64,16 +72,30 @@ pub fn commands(dir: &Path) -> Option<StarterCommands> {
         () if has_script => (Some("npm install --no-package-lock"), "npm test"),
         () if has("go.mod") => (None, "go test ./..."),
         () if has("pom.xml") => (None, "mvn --batch-mode test"),
-        () if ["pyproject.toml", "setup.py", "requirements.txt"].into_iter().any(has) => {
+        () if ["pyproject.toml", "setup.py", "requirements.txt"]
+            .into_iter()
+            .any(has) =>
+        {
             return Some(of_python(dir, &read));
         }
-        () if read("Makefile").lines().any(|line| line.starts_with("test:")) => (None, "make test"),
-        () if read("Makefile").lines().any(|line| line.starts_with("check:")) => {
+        () if read("Makefile")
+            .lines()
+            .any(|line| line.starts_with("test:")) =>
+        {
+            (None, "make test")
+        }
+        () if read("Makefile")
+            .lines()
+            .any(|line| line.starts_with("check:")) =>
+        {
             (None, "make check")
         }
         () => return None,
     };
-    Some(StarterCommands { setup: setup.map(Into::into), check: check.into() })
+    Some(StarterCommands {
+        setup: setup.map(Into::into),
+        check: check.into(),
+    })
 }
 
 pub fn text(
@@ -85,10 +107,15 @@ pub fn text(
         .and_then(|it| it.setup.as_ref())
         .map(|it| format!("setup = \"{it}\"\n"))
         .unwrap_or_default();
-    let check = commands
-        .map_or("# check = \"make test\"\n".into(), |it| format!("check = \"{}\"\n", it.check));
+    let check = commands.map_or("# check = \"make test\"\n".into(), |it| {
+        format!("check = \"{}\"\n", it.check)
+    });
     let others = Vec::from_iter(others.iter().map(ToString::to_string)).join(", ");
-    let others = if others.is_empty() { others } else { format!("  # also installed: {others}") };
+    let others = if others.is_empty() {
+        others
+    } else {
+        format!("  # also installed: {others}")
+    };
     format!(
         "# This repository's team. `desk up` starts it.\n\
          # Work lands on the target once it passes the check. Nothing is pushed.\n\

@@ -14,8 +14,11 @@ const RETURNS: [(&str, &str); 3] = [
 ];
 
 /// The refs that mark an operation under way. Where refs are in a table, they are no files.
-const OPERATIONS: [(&str, &str); 3] =
-    [("MERGE_HEAD", "merge"), ("CHERRY_PICK_HEAD", "cherry-pick"), ("REVERT_HEAD", "revert")];
+const OPERATIONS: [(&str, &str); 3] = [
+    ("MERGE_HEAD", "merge"),
+    ("CHERRY_PICK_HEAD", "cherry-pick"),
+    ("REVERT_HEAD", "revert"),
+];
 
 pub struct TargetBranch<'a> {
     git: &'a Git,
@@ -44,7 +47,13 @@ fn operation_in(git: &Git, checkout: &Path) -> Result<Option<&'static str>> {
 
 impl<'a> TargetBranch<'a> {
     pub fn look(git: &'a Git, branch: &'a Branch) -> Result<Self> {
-        let mut target = Self { git, branch, checkout: None, busy: None, edited: Vec::new() };
+        let mut target = Self {
+            git,
+            branch,
+            checkout: None,
+            busy: None,
+            edited: Vec::new(),
+        };
         let mut dir = PathBuf::new();
         let full = branch.full_name();
         for line in git.paths(&["worktree", "list", "--porcelain", "-z"])? {
@@ -56,7 +65,10 @@ impl<'a> TargetBranch<'a> {
                         std::fs::read_to_string(git_dir(&dir).join(file)).unwrap_or_default();
                     name.trim() == full || name.trim() == branch.as_str()
                 };
-                operation = RETURNS.iter().find(|(file, _)| names_it(file)).map(|(_, what)| *what);
+                operation = RETURNS
+                    .iter()
+                    .find(|(file, _)| names_it(file))
+                    .map(|(_, what)| *what);
             } else if line.strip_prefix("branch ") == Some(&full) && dir.is_dir() {
                 operation = operation_in(git, &dir)?;
                 if target.checkout.replace(dir.clone()).is_some() {
@@ -81,7 +93,10 @@ impl<'a> TargetBranch<'a> {
                 "--no-renames",
                 "--untracked-files=no",
             ])?;
-            target.edited = lines.iter().filter_map(|line| Some(line.get(3..)?.into())).collect();
+            target.edited = lines
+                .iter()
+                .filter_map(|line| Some(line.get(3..)?.into()))
+                .collect();
         }
         Ok(target)
     }
@@ -93,13 +108,19 @@ impl<'a> TargetBranch<'a> {
         };
         // What the change itself replaces is tracked, and so is in the way only if it is edited.
         let is_untracked = |path: &Path| {
-            !changed.iter().any(|file| !added.contains(file) && Path::new(file).starts_with(path))
+            !changed
+                .iter()
+                .any(|file| !added.contains(file) && Path::new(file).starts_with(path))
         };
         let is_taken = |file: &str| {
             let is_there = |path: &Path| {
-                dir.join(path).symlink_metadata().is_ok_and(|it| path == file || !it.is_dir())
+                dir.join(path)
+                    .symlink_metadata()
+                    .is_ok_and(|it| path == file || !it.is_dir())
             };
-            Path::new(file).ancestors().any(|path| is_there(path) && is_untracked(path))
+            Path::new(file)
+                .ancestors()
+                .any(|path| is_there(path) && is_untracked(path))
         };
         let is_in_the_way =
             |file: &&String| self.edited.contains(file) || (added.contains(file) && is_taken(file));
@@ -124,14 +145,19 @@ impl<'a> TargetBranch<'a> {
             }
             None => git.run(&["update-ref", "-m", "desk", &full, to.as_str(), tip.as_str()]),
             Some(dir)
-                if git.at(dir).optional(&["symbolic-ref", "--quiet", "HEAD"])?.as_ref()
+                if git
+                    .at(dir)
+                    .optional(&["symbolic-ref", "--quiet", "HEAD"])?
+                    .as_ref()
                     != Some(&full) =>
             {
                 return Ok(false);
             }
             // `update-ref` would leave that checkout showing the change reversed.
-            Some(dir) => {
-                git.at(dir).setting(format!("branch.{}.mergeOptions=", self.branch)).run(&[
+            Some(dir) => git
+                .at(dir)
+                .setting(format!("branch.{}.mergeOptions=", self.branch))
+                .run(&[
                     "merge",
                     "--quiet",
                     "--ff-only",
@@ -139,13 +165,15 @@ impl<'a> TargetBranch<'a> {
                     "--no-autostash",
                     "--no-verify-signatures",
                     to.as_str(),
-                ])
-            }
+                ]),
         };
         match git.resolve(&full)? {
             Some(now) if git.is_ancestor(to, &now)? => Ok(true),
             Some(now) if now != *tip => Ok(false),
-            _ => moved.and(Err(Error::failed(format!("git has not moved {}", self.branch)))),
+            _ => moved.and(Err(Error::failed(format!(
+                "git has not moved {}",
+                self.branch
+            )))),
         }
     }
 }

@@ -34,25 +34,41 @@ pub struct TeamRepo {
 impl TeamRepo {
     pub fn new(home: &Home, store: &Arc<dyn Store>, team: TeamRecord) -> Self {
         let git = Git::new(&team.repository, Environment::from(&team.env));
-        Self { home: home.clone(), store: store.clone(), team, git, sandbox: Arc::default() }
+        Self {
+            home: home.clone(),
+            store: store.clone(),
+            team,
+            git,
+            sandbox: Arc::default(),
+        }
     }
 
     /// For `desk up`, which tries a sandbox before it saves it.
     #[must_use]
     pub fn with_sandbox(self, record: SandboxRecord) -> Self {
-        Self { sandbox: Arc::new(record.into()), ..self }
+        Self {
+            sandbox: Arc::new(record.into()),
+            ..self
+        }
     }
 
     pub fn sandbox(&self) -> Result<&SandboxRecord> {
         if let Some(record) = self.sandbox.get() {
             return Ok(record);
         }
-        let Self { home, team, git, .. } = self;
+        let Self {
+            home, team, git, ..
+        } = self;
         if let Some(record) = home.sandbox_record(&team.channel)? {
             return Ok(self.sandbox.get_or_init(|| record));
         }
         // A team of 0.2.0 has none until its next `desk up`.
-        let record = survey(home, team, &Environment::current(home), repository::facts(git)?)?;
+        let record = survey(
+            home,
+            team,
+            &Environment::current(home),
+            repository::facts(git)?,
+        )?;
         home.save_sandbox_record(&team.channel, &record)?;
         Ok(self.sandbox.get_or_init(|| record))
     }
@@ -78,7 +94,11 @@ impl TeamRepo {
     pub fn board(&self) -> Result<Board> {
         match Boards::of(&*self.store)?.load(&self.team.channel) {
             Ok(Some(loaded)) => loaded.whole(),
-            Ok(None) | Err(Error { kind: Kind::NotFound, .. }) => Ok(Board::default()),
+            Ok(None)
+            | Err(Error {
+                kind: Kind::NotFound,
+                ..
+            }) => Ok(Board::default()),
             Err(error) => Err(error),
         }
     }
@@ -105,7 +125,11 @@ impl TeamRepo {
                     .home
                     .team(&self.team.channel)?
                     .is_some_and(|now| now.up_since > self.team.up_since);
-            if is_outdated { Ok(()) } else { draft.find(task, finding) }
+            if is_outdated {
+                Ok(())
+            } else {
+                draft.find(task, finding)
+            }
         })
     }
 
@@ -124,7 +148,12 @@ impl TeamRepo {
         let body = text.parse::<Body>()?;
         let mut transaction = self.store.begin(&root.channel)?;
         let note = ids::message(None, &Handle::desk(), &body)?;
-        transaction.append(&root, &note, crate::store::Attempt::First, &Default::default())?;
+        transaction.append(
+            &root,
+            &note,
+            crate::store::Attempt::First,
+            &Default::default(),
+        )?;
         transaction.commit()
     }
 }

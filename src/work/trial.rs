@@ -17,9 +17,18 @@ fn fingerprint(site: &TeamRepo) -> Result<u64> {
     let file = &site.team.file;
     let sandbox = site.sandbox()?;
     let commands = (&file.setup, &file.check, &file.env);
-    let grant = (&file.readable, &file.writable, &file.network, sandbox.isolation);
+    let grant = (
+        &file.readable,
+        &file.writable,
+        &file.network,
+        sandbox.isolation,
+    );
     let mirrors = (&sandbox.home_files, &sandbox.mirror_variables);
-    Ok(digest(serde_json::json!([commands, grant, mirrors]).to_string().as_bytes()))
+    Ok(digest(
+        serde_json::json!([commands, grant, mirrors])
+            .to_string()
+            .as_bytes(),
+    ))
 }
 
 /// A check that has failed may have stopped short of some host, so it counts only for its own commit.
@@ -48,7 +57,10 @@ pub fn set_up(
     }
 
     let mut worktree = match Worktree::lock_briefly(site, CHECK) {
-        Err(Error { kind: Kind::TimedOut, .. }) => {
+        Err(Error {
+            kind: Kind::TimedOut,
+            ..
+        }) => {
             let problem = if has_changed {
                 "a check is running, where the new set-up is to be tried"
             } else {
@@ -65,12 +77,14 @@ pub fn set_up(
         locked => locked?,
     };
     if must_learn {
-        site.home.change_trial(channel, |record| record.to_learn = None)?;
+        site.home
+            .change_trial(channel, |record| record.to_learn = None)?;
         worktree.make_anew(own)?;
         let failed = worktree.set_up(own, Hosts::Learn, &|| true)?;
         if failed.is_none() {
             let to_learn = Some((own.clone(), fingerprint));
-            site.home.change_trial(channel, |record| record.to_learn = to_learn)?;
+            site.home
+                .change_trial(channel, |record| record.to_learn = to_learn)?;
         }
         if failed.is_none() || own == start {
             return Ok(failed);
@@ -96,10 +110,16 @@ pub(super) fn check(worktree: &mut Worktree<'_>, is_wanted: &dyn Fn() -> bool) -
             return Ok(());
         }
         let is_red = checks.is_red(&own);
-        let learned = if is_red { fingerprint_of_failure(fingerprint, &own) } else { fingerprint };
-        site.home.change_trial(channel, |record| record.learned_for = Some(learned))?;
+        let learned = if is_red {
+            fingerprint_of_failure(fingerprint, &own)
+        } else {
+            fingerprint
+        };
+        site.home
+            .change_trial(channel, |record| record.learned_for = Some(learned))?;
     }
-    site.home.change_trial(channel, |record| record.to_learn = None)?;
+    site.home
+        .change_trial(channel, |record| record.to_learn = None)?;
 
     let tip = site.tip()?;
     let passed = Some((tip.clone(), fingerprint));

@@ -27,7 +27,11 @@ fn is_lock_file(path: &str) -> bool {
 }
 
 fn is_cache(path: &str) -> bool {
-    let name = path.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+    let name = path
+        .trim_end_matches('/')
+        .rsplit('/')
+        .next()
+        .unwrap_or_default();
     name.ends_with(".egg-info") || CACHES.split_whitespace().any(|it| it == name)
 }
 
@@ -42,16 +46,35 @@ fn hash(path: &Path) -> u64 {
 impl Worktree<'_> {
     /// Has git ignore the copies and the litter, beside what the user ignores everywhere.
     pub(super) fn save_excludes(&self) -> Result<()> {
-        let named = self.repository.optional(&["config", "--path", "core.excludesFile"])?;
-        let usual = || self.repository.env.path_or("XDG_CONFIG_HOME", ".config").join("git/ignore");
+        let named = self
+            .repository
+            .optional(&["config", "--path", "core.excludesFile"])?;
+        let usual = || {
+            self.repository
+                .env
+                .path_or("XDG_CONFIG_HOME", ".config")
+                .join("git/ignore")
+        };
         let mut lines = fs::read(named.map_or_else(usual, PathBuf::from)).unwrap_or_default();
-        for path in self.site.team.copies.iter().chain(self.record.litter.keys()) {
+        for path in self
+            .site
+            .team
+            .copies
+            .iter()
+            .chain(self.record.litter.keys())
+        {
             let escape = |c: char| {
-                ["\\*?[ ".contains(c).then_some('\\'), Some(if c == '\n' { '?' } else { c })]
+                [
+                    "\\*?[ ".contains(c).then_some('\\'),
+                    Some(if c == '\n' { '?' } else { c }),
+                ]
             };
             lines.extend(
-                format!("\n/{}", String::from_iter(path.chars().flat_map(escape).flatten()))
-                    .bytes(),
+                format!(
+                    "\n/{}",
+                    String::from_iter(path.chars().flat_map(escape).flatten())
+                )
+                .bytes(),
             );
         }
         self.files.save_excludes(&lines)?;
@@ -62,7 +85,9 @@ impl Worktree<'_> {
     pub(super) fn review_litter(&mut self) -> Result<()> {
         let count = self.record.litter.len();
         let dir = &self.dir;
-        self.record.litter.retain(|path, made| [0, *made].contains(&hash(&dir.join(path))));
+        self.record
+            .litter
+            .retain(|path, made| [0, *made].contains(&hash(&dir.join(path))));
         if self.record.litter.len() == count {
             return Ok(());
         }
@@ -76,7 +101,11 @@ impl Worktree<'_> {
         if !team.copies.is_empty() {
             self.save_excludes()?;
         }
-        for path in team.copies.iter().filter(|path| team.repository.join(path).is_file()) {
+        for path in team
+            .copies
+            .iter()
+            .filter(|path| team.repository.join(path).is_file())
+        {
             let to = self.dir.join(path);
             let is_edited = !self.is_scratch()
                 && to.exists()
@@ -84,7 +113,9 @@ impl Worktree<'_> {
             if is_edited || !self.is_inside(&to) {
                 continue;
             }
-            self.record.copied.insert(path.clone(), hash(&team.repository.join(path)));
+            self.record
+                .copied
+                .insert(path.clone(), hash(&team.repository.join(path)));
             remove_path(&to)?;
             let folder = to.parent().map_or(Ok(()), fs::create_dir_all);
             folder
@@ -96,12 +127,19 @@ impl Worktree<'_> {
 
     /// Its untracked files, or with `--ignored` its ignored ones. A cache stands for all that is in it.
     fn untracked(&self, options: &[&str]) -> Result<BTreeSet<String>> {
-        let files = self
-            .git()?
-            .paths(&[&["ls-files", "-z", "--others", "--exclude-standard"], options].concat())?;
+        let files = self.git()?.paths(
+            &[
+                &["ls-files", "-z", "--others", "--exclude-standard"],
+                options,
+            ]
+            .concat(),
+        )?;
         let shortened = |file: String| {
             let mut folders = file.match_indices('/').map(|(at, _)| &file[..=at]);
-            folders.find(|folder| is_cache(folder)).map(String::from).unwrap_or(file)
+            folders
+                .find(|folder| is_cache(folder))
+                .map(String::from)
+                .unwrap_or(file)
         };
         Ok(files.into_iter().map(shortened).collect())
     }
@@ -113,23 +151,42 @@ impl Worktree<'_> {
         hosts: Hosts,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Option<ShellRun>> {
-        let Some(script) = &self.site.team.file.setup else { return Ok(None) };
-        let mut entries = self.repository.paths(&["ls-tree", "-r", "-z", tree.as_str()])?;
+        let Some(script) = &self.site.team.file.setup else {
+            return Ok(None);
+        };
+        let mut entries = self
+            .repository
+            .paths(&["ls-tree", "-r", "-z", tree.as_str()])?;
         entries.retain(|entry| is_lock_file(entry));
-        let digest = Some(text::digest(format!("{script}\0{}", entries.join("\0")).as_bytes()));
+        let digest = Some(text::digest(
+            format!("{script}\0{}", entries.join("\0")).as_bytes(),
+        ));
         if self.record.set_up == digest {
             return Ok(None);
         }
         self.record.set_up = None;
         self.save()?;
         let before = self.untracked(&[])?;
-        let run =
-            shell::run(self, ShellStep { script, purpose: Purpose::SetUp, hosts }, is_wanted)?;
-        let made = self.untracked(&[])?.into_iter().filter(|path| !before.contains(path));
+        let run = shell::run(
+            self,
+            ShellStep {
+                script,
+                purpose: Purpose::SetUp,
+                hosts,
+            },
+            is_wanted,
+        )?;
+        let made = self
+            .untracked(&[])?
+            .into_iter()
+            .filter(|path| !before.contains(path));
         let made = Vec::from_iter(made.map(|path| (path.clone(), hash(&self.dir.join(path)))));
         self.record.litter.extend(made);
         let dir = &self.dir;
-        self.record.litter.iter_mut().for_each(|(path, made)| *made = hash(&dir.join(path)));
+        self.record
+            .litter
+            .iter_mut()
+            .for_each(|(path, made)| *made = hash(&dir.join(path)));
         self.save_excludes()?;
         self.record.set_up = digest.filter(|_| run.ending == ShellOutcome::Passed);
         self.save()?;
@@ -168,7 +225,10 @@ impl Worktree<'_> {
         };
         let spare = Vec::from_iter(self.untracked(&["--ignored"])?.into_iter().filter(is_spare));
         self.switch_files(
-            &self.repository.text(&["hash-object", "-t", "tree", "/dev/null"])?.parse()?,
+            &self
+                .repository
+                .text(&["hash-object", "-t", "tree", "/dev/null"])?
+                .parse()?,
         )?;
         for path in spare
             .iter()

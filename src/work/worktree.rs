@@ -53,7 +53,9 @@ fn open_folders(top: &Path) {
 
 /// A missing index is an empty one.
 pub(super) fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
-    let Ok(mut from) = File::open(from) else { return Ok(()) };
+    let Ok(mut from) = File::open(from) else {
+        return Ok(());
+    };
     let mut to = File::create(to)?;
     io::copy(&mut from, &mut to)?;
     // Git trusts an entry only if it is older than the index.
@@ -75,7 +77,10 @@ pub(super) fn remove_path(path: &Path) -> Result<()> {
 impl<'a> Worktree<'a> {
     pub(super) fn lock(site: &'a TeamRepo, name: &str) -> Result<Self> {
         let files = WorktreeFiles::lock(&site.home, &site.team.channel, name)?;
-        let record = site.home.worktree(&site.team.channel, name)?.unwrap_or_default();
+        let record = site
+            .home
+            .worktree(&site.team.channel, name)?
+            .unwrap_or_default();
         let mut worktree = Self {
             site,
             name: name.into(),
@@ -123,14 +128,21 @@ impl<'a> Worktree<'a> {
     }
 
     pub(super) fn sandbox(&self) -> Sandbox {
-        Sandbox { channel: self.site.team.channel.clone(), worktree: self.name.clone() }
+        Sandbox {
+            channel: self.site.team.channel.clone(),
+            worktree: self.name.clone(),
+        }
     }
 
     /// Ends whatever its member has left running. The member's own program goes on.
     pub fn end_processes(&self) -> Result<()> {
         self.sandbox().stop(&self.site.home)?;
         let file = &self.site.team.file;
-        let entry = self.name.parse().ok().and_then(|member| file.entry_of(&member));
+        let entry = self
+            .name
+            .parse()
+            .ok()
+            .and_then(|member| file.entry_of(&member));
         if entry.is_some() {
             sandbox::end_strays(&self.dir);
         }
@@ -186,9 +198,16 @@ impl<'a> Worktree<'a> {
         self.sandbox().stop(&self.site.home)?;
         let shown = self.dir.display().to_string();
         let is_ours = self.record.port != 0;
-        if !is_ours && self.dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
-            return Err(Error::refused(format!("{shown} is in the way, and desk has not made it"))
-                .hint("move it away"));
+        if !is_ours
+            && self
+                .dir
+                .read_dir()
+                .is_ok_and(|mut entries| entries.next().is_some())
+        {
+            return Err(
+                Error::refused(format!("{shown} is in the way, and desk has not made it"))
+                    .hint("move it away"),
+            );
         } else if let Some(aside) = self.set_aside()? {
             self.site.home.report(&Error::failed(format!(
                 "{shown} was no whole worktree, and is now {}",
@@ -197,7 +216,10 @@ impl<'a> Worktree<'a> {
         }
         WorktreeFiles::making(&self.site.home, |free| {
             let port = if is_ours { self.record.port } else { free };
-            self.record = WorktreeRecord { port, ..WorktreeRecord::default() };
+            self.record = WorktreeRecord {
+                port,
+                ..WorktreeRecord::default()
+            };
             self.save()
         })?;
         Dir::ensure_at(&self.site.team.root)?;
@@ -231,7 +253,8 @@ impl<'a> Worktree<'a> {
 
     pub(super) fn save_index(&self, copy: TempPath) -> Result<()> {
         let index = self.files.index_path();
-        copy.persist(&index).map_err(|cause| Error::io("write", &index, cause.error))
+        copy.persist(&index)
+            .map_err(|cause| Error::io("write", &index, cause.error))
     }
 
     /// The repository's git, on this worktree's files and desk's index of them. It never reads the
@@ -246,7 +269,11 @@ impl<'a> Worktree<'a> {
             "core.ignoreStat=false",
             "core.untrackedCache=false",
         ];
-        let git = self.repository.clone().filtering_in(checkout)?.at(&self.dir);
+        let git = self
+            .repository
+            .clone()
+            .filtering_in(checkout)?
+            .at(&self.dir);
         Ok(settings
             .into_iter()
             .fold(git, Git::setting)
@@ -281,7 +308,10 @@ impl<'a> Worktree<'a> {
             .ok_or_else(|| Error::failed("internal error: there is no snapshot"))?;
         // After a crash here, what is in the folder must not pass for a task's work.
         let holding = self.record.holding.clone();
-        self.record.holding = Holding { saved: holding.saved.clone(), ..Holding::default() };
+        self.record.holding = Holding {
+            saved: holding.saved.clone(),
+            ..Holding::default()
+        };
         self.save()?;
         let switched = self.git()?.with("GIT_INDEX_FILE", &index).run(&[
             "read-tree",

@@ -19,7 +19,10 @@ impl Worktree<'_> {
         self.put_away()?;
         self.detach_head()?;
         let saved = self.record.holding.saved.clone();
-        self.record.holding = Holding { saved, ..Holding::default() };
+        self.record.holding = Holding {
+            saved,
+            ..Holding::default()
+        };
         self.save()
     }
 
@@ -30,7 +33,11 @@ impl Worktree<'_> {
         self.stand_on(index, tip, branch.clone())?;
         self.record.holding.saved = Some((self.repository.tree_of(tree)?, tip.clone()));
         // These were written just now, or only the last task's `.gitignore` has hidden them.
-        if !self.git()?.run(&["ls-files", "--others", "--exclude-standard"])?.is_empty() {
+        if !self
+            .git()?
+            .run(&["ls-files", "--others", "--exclude-standard"])?
+            .is_empty()
+        {
             self.snapshot()?;
             self.move_nested_out()?;
             let index = self.switch_files(tree)?;
@@ -65,7 +72,10 @@ pub fn holds(site: &TeamRepo, member: &Handle, task: &Task) -> bool {
 
 /// What a member's worktree holds, if it is there and whole.
 fn holding(site: &TeamRepo, member: &Handle) -> Option<Holding> {
-    let record = site.home.worktree(&site.team.channel, member.as_str()).ok()??;
+    let record = site
+        .home
+        .worktree(&site.team.channel, member.as_str())
+        .ok()??;
     let is_whole = Worktree::is_whole(&record, &site.team.worktree(member.as_str()));
     (is_whole && site.team.repository.is_dir()).then_some(record.holding)
 }
@@ -80,7 +90,10 @@ pub fn prepare(
     let channel = &site.team.channel;
     let is_work = task.state == TaskState::Working;
     let own = task.work_ref(channel);
-    for name in holders(site, task)?.iter().filter(|name| is_work && *name != member.as_str()) {
+    for name in holders(site, task)?
+        .iter()
+        .filter(|name| is_work && *name != member.as_str())
+    {
         let former =
             Worktree::find(site, name)?.filter(|it| it.record.holding.work.as_ref() == Some(&own));
         former.map_or(Ok(()), |mut it| it.retire())?;
@@ -102,7 +115,11 @@ pub fn prepare(
     }
     let git = worktree.repository.clone();
     let tip = site.tip()?;
-    let earlier = if is_work { git.resolve(&own)? } else { task.snapshot.clone() };
+    let earlier = if is_work {
+        git.resolve(&own)?
+    } else {
+        task.snapshot.clone()
+    };
     let merge = match &earlier {
         Some(earlier) => Some(git.merge(&tip, earlier)?),
         // A member that takes a task itself may have begun on it already.
@@ -128,7 +145,14 @@ pub fn prepare(
         }
         files.extend(sides);
     }
-    let saved = (if conflicts.is_some() { worktree.capture()?.0 } else { tree.clone() }, tip);
+    let saved = (
+        if conflicts.is_some() {
+            worktree.capture()?.0
+        } else {
+            tree.clone()
+        },
+        tip,
+    );
     if is_work && (earlier.is_some() || tree != bare) {
         // The task's ref must now stand on the new tip, or the same conflict would be found again.
         worktree.keep(&saved, &own)?;
@@ -142,7 +166,9 @@ pub fn prepare(
         ..Holding::default()
     };
     worktree.save()?;
-    let failure = worktree.set_up(&tree, Hosts::Known, is_wanted)?.map(|run| run.report());
+    let failure = worktree
+        .set_up(&tree, Hosts::Known, is_wanted)?
+        .map(|run| run.report());
     if let Some(report) = &failure {
         site.record(
             task,
@@ -151,15 +177,23 @@ pub fn prepare(
             )),
         )?;
     }
-    (worktree.record.holding.purpose, worktree.record.holding.setup_failure) =
-        (task.purpose(), failure);
+    (
+        worktree.record.holding.purpose,
+        worktree.record.holding.setup_failure,
+    ) = (task.purpose(), failure);
     worktree.save()?;
-    if task.hold.is_some() { site.record(task, LandingOutcome::Held(None)) } else { Ok(()) }
+    if task.hold.is_some() {
+        site.record(task, LandingOutcome::Held(None))
+    } else {
+        Ok(())
+    }
 }
 
 /// Takes a snapshot, and tells of any conflict that the new edits have.
 pub fn save(site: &TeamRepo, member: &Handle) -> Result<()> {
-    let Some(mut worktree) = Worktree::find(site, member.as_str())? else { return Ok(()) };
+    let Some(mut worktree) = Worktree::find(site, member.as_str())? else {
+        return Ok(());
+    };
     let saved = worktree.snapshot()?.zip(worktree.record.holding.task);
     drop(worktree);
     saved.map_or(Ok(()), |(snapshot, id)| clashes::look(site, id, &snapshot))
@@ -168,7 +202,9 @@ pub fn save(site: &TeamRepo, member: &Handle) -> Result<()> {
 /// Keeps what a worktree has of a task that its member no longer holds.
 pub fn retire(site: &TeamRepo, member: &Handle, id: TaskId) -> Result<()> {
     let worktree = Worktree::find(site, member.as_str())?;
-    worktree.filter(|it| it.record.holding.task == Some(id)).map_or(Ok(()), |mut it| it.retire())
+    worktree
+        .filter(|it| it.record.holding.task == Some(id))
+        .map_or(Ok(()), |mut it| it.retire())
 }
 
 /// Takes the snapshot of a finished task that is to land.
@@ -204,14 +240,20 @@ pub fn pin(site: &TeamRepo, task: &Task) -> Result<()> {
     };
     let claim = task.taken.clone().map(Approval::Claim);
     if claim.is_some() && site.home.approval(&site.team.channel, task)? == claim {
-        site.home.save_approval(&site.team.channel, task, &Approval::Snapshot(snapshot.clone()))?;
+        site.home.save_approval(
+            &site.team.channel,
+            task,
+            &Approval::Snapshot(snapshot.clone()),
+        )?;
     }
     site.record(task, LandingOutcome::Pinned(snapshot))
 }
 
 /// Why a task with an empty diff goes back.
 pub(super) fn unchanged(site: &TeamRepo, task: &Task) -> String {
-    let dir = site.team.worktree(task.holder.as_ref().map_or("", Handle::as_str));
+    let dir = site
+        .team
+        .worktree(task.holder.as_ref().map_or("", Handle::as_str));
     format!(
         "It changes no file that git tracks or would add, so there is nothing to land. Its worktree is {}. If it needs no change, use block to say so. Its author can then allow that: desk tasks set {} --no-code --reopen",
         text::shell_word(&dir.to_string_lossy()),
@@ -224,7 +266,13 @@ pub fn follow(site: &TeamRepo, member: &Handle) -> Result<()> {
     let (Some(mut worktree), tip) = (Worktree::find(site, member.as_str())?, site.tip()?) else {
         return Ok(());
     };
-    if worktree.record.holding.saved.as_ref().is_some_and(|(_, head)| *head == tip) {
+    if worktree
+        .record
+        .holding
+        .saved
+        .as_ref()
+        .is_some_and(|(_, head)| *head == tip)
+    {
         return Ok(());
     }
     worktree.snapshot()?;
@@ -232,13 +280,20 @@ pub fn follow(site: &TeamRepo, member: &Handle) -> Result<()> {
         (worktree.record.holding.clone(), site.git.tree_of(&tip)?);
     let tree = match worktree.loose_edits(&tip)? {
         None if work.is_none() && task.is_none() => bare.clone(),
-        Some(git::Merge { tree, conflicts: None }) => tree,
+        Some(git::Merge {
+            tree,
+            conflicts: None,
+        }) => tree,
         _ => return Ok(()),
     };
     let index = worktree.switch_files(&tree)?;
     worktree.stand_on(index, &tip, None)?;
-    worktree.record.holding =
-        Holding { work, origin: Some(bare), saved: Some((tree, tip)), ..Holding::default() };
+    worktree.record.holding = Holding {
+        work,
+        origin: Some(bare),
+        saved: Some((tree, tip)),
+        ..Holding::default()
+    };
     worktree.save()
 }
 

@@ -19,9 +19,15 @@ use crate::support::{Desk, Process, Server, append, assert_has, block, read};
 /// A command that runs the operations named before it. `$ID` is a message of the caller's.
 const COMMANDS: &[(&str, &str)] = &[
     ("Post Prepare", "desk channels post ops hello"),
-    ("PostFiles Stage", "echo log | desk channels post ops --attach -"),
+    (
+        "PostFiles Stage",
+        "echo log | desk channels post ops --attach -",
+    ),
     ("Edit", "desk channels edit ops --message $ID new"),
-    ("Delete FindMessage", "desk channels delete ops --message $(desk channels post ops x)"),
+    (
+        "Delete FindMessage",
+        "desk channels delete ops --message $(desk channels post ops x)",
+    ),
     ("Reading", "desk channels read ops --unread"),
     ("Search", "desk channels search hello"),
     ("Wait", "desk channels wait ops --timeout 0 || [ $? = 3 ]"),
@@ -40,8 +46,14 @@ const COMMANDS: &[(&str, &str)] = &[
     ("ListViews", "desk channels views"),
     ("SaveView", "desk channels views save mine"),
     ("RemoveView", "desk channels views remove mine"),
-    ("RoundProgress ExpectsAnswers", "ta channel post ops '@a ping' | grep -q pong"),
-    ("ChangeTask", "desk tasks add ops a chore --review human --for human"),
+    (
+        "RoundProgress ExpectsAnswers",
+        "ta channel post ops '@a ping' | grep -q pong",
+    ),
+    (
+        "ChangeTask",
+        "desk tasks add ops a chore --review human --for human",
+    ),
     ("ListTasks", "desk tasks list ops"),
     ("ShowTask", "desk tasks show ops t1"),
     ("AwaitTasks", "desk tasks wait ops || [ $? = 6 ]"),
@@ -58,15 +70,27 @@ const COMMANDS: &[(&str, &str)] = &[
     ("CreateTeam", "ta channel create team a"),
     ("AddToTeam", "ta channel add team me"),
     ("ListTeams", "ta channel list"),
-    ("InitTeam FindTeam", "desk init 2>&1 | grep -q 'no git repository'"),
+    (
+        "InitTeam FindTeam",
+        "desk init 2>&1 | grep -q 'no git repository'",
+    ),
     ("PlanTeam StartTeam", "desk up"),
-    ("RunInSandbox", "desk sandbox -- true 2> said; cat said >&2; grep -q 'has no team' said"),
+    (
+        "RunInSandbox",
+        "desk sandbox -- true 2> said; cat said >&2; grep -q 'has no team' said",
+    ),
     ("StopTeam", "desk down"),
     ("ListSessions", "desk sessions list"),
     ("AddSession", "desk sessions add extra --exec true"),
     ("RemoveSession", "desk sessions remove extra"),
-    ("RunTerminal", "desk run t -- no-such-program 2>&1 | grep -q 'cannot find'"),
-    ("BecomeTerminal", "desk run t --registered 2>&1 | grep -q 'nothing to start'"),
+    (
+        "RunTerminal",
+        "desk run t -- no-such-program 2>&1 | grep -q 'cannot find'",
+    ),
+    (
+        "BecomeTerminal",
+        "desk run t --registered 2>&1 | grep -q 'nothing to start'",
+    ),
     ("StopSessions", "desk stop me"),
     ("ResumeSessions", "desk resume me"),
     ("ReportHook", "echo {} | desk hook me --report"),
@@ -140,15 +164,29 @@ struct Site {
 }
 
 fn site() -> Site {
-    let host = Desk::with_team(&["a"], json!([says("a", "pong"), {"do": [{"say": "hello"}]}]));
+    let host = Desk::with_team(
+        &["a"],
+        json!([says("a", "pong"), {"do": [{"say": "hello"}]}]),
+    );
     host.ok(&["sessions", "add", "me", "--exec", "true"]);
     host.ok(&["members", "add", "ops", "me", "cron"]);
     host.ok(&["channels", "create", "secret"]);
     host.ok(&["members", "add", "secret", "ci"]);
-    let token = host.ok(&["token", "create", "ci", "--channel", "ops"]).trim().to_owned();
+    let token = host
+        .ok(&["token", "create", "ci", "--channel", "ops"])
+        .trim()
+        .to_owned();
     let (server, mut runner) = (host.serve(), Desk::new());
-    runner.env = vec![("DESK_API".into(), server.url()), ("DESK_TOKEN".into(), token.clone())];
-    Site { server, host, runner, token }
+    runner.env = vec![
+        ("DESK_API".into(), server.url()),
+        ("DESK_TOKEN".into(), token.clone()),
+    ];
+    Site {
+        server,
+        host,
+        runner,
+        token,
+    }
 }
 
 fn shell_in_session(host: &Desk, script: &str) -> crate::support::Output {
@@ -157,39 +195,72 @@ fn shell_in_session(host: &Desk, script: &str) -> crate::support::Output {
 
 fn row_of(operations: &str) -> desk::protocol::api::operations::OperationRow {
     let first = operations.split(' ').next().unwrap();
-    *OPERATIONS.iter().find(|row| row.operation == first).unwrap()
+    *OPERATIONS
+        .iter()
+        .find(|row| row.operation == first)
+        .unwrap()
 }
 
 #[test]
 fn each_operation_lets_in_whom_the_table_says() {
-    let Site { server: _server, host, token, .. } = site();
+    let Site {
+        server: _server,
+        host,
+        token,
+        ..
+    } = site();
     let home = Home::new(&host.home(), Arc::new(|_| ())).unwrap();
     let parts = Parts::standard(&home);
     let link = Client::new(home.clone(), parts.clone(), Endpoint::default());
-    let session = Identity { session_id: "me".parse().ok(), ..Identity::default() };
+    let session = Identity {
+        session_id: "me".parse().ok(),
+        ..Identity::default()
+    };
     let session = Context::new(&home, &parts, &link, session, Scope::Home);
     let grant = home.grant(&token).unwrap().unwrap();
-    let holder =
-        Context::new(&home, &parts, &link, grant.member.clone().into(), Scope::Token(grant));
-    let covered: Vec<&str> =
-        COMMANDS.iter().map(|(names, _)| *names).chain([WITHOUT_COMMAND]).collect();
+    let holder = Context::new(
+        &home,
+        &parts,
+        &link,
+        grant.member.clone().into(),
+        Scope::Token(grant),
+    );
+    let covered: Vec<&str> = COMMANDS
+        .iter()
+        .map(|(names, _)| *names)
+        .chain([WITHOUT_COMMAND])
+        .collect();
     for row in OPERATIONS {
         let name = row.operation;
-        assert!(covered.join(" ").split(' ').any(|it| it == name), "add {name} to COMMANDS");
+        assert!(
+            covered.join(" ").split(' ').any(|it| it == name),
+            "add {name} to COMMANDS"
+        );
         assert_eq!(
             session.authorize(*row, &[]).is_err(),
             FOR_THE_OPERATOR.contains(&name),
             "{name}"
         );
-        assert_eq!(holder.authorize(*row, &[]).is_ok(), row.access == Access::Member, "{name}");
+        assert_eq!(
+            holder.authorize(*row, &[]).is_ok(),
+            row.access == Access::Member,
+            "{name}"
+        );
         let has_route = !matches!(row.reach, Reach::Host | Reach::Local);
-        assert!(has_route || row.access != Access::Member, "a token cannot reach {name}");
+        assert!(
+            has_route || row.access != Access::Member,
+            "a token cannot reach {name}"
+        );
     }
 }
 
 #[test]
 fn a_session_may_run_every_command_but_the_operators() {
-    let Site { server: _server, host, .. } = site();
+    let Site {
+        server: _server,
+        host,
+        ..
+    } = site();
     let id = host.post(&["--as", "me", "@human mine"]);
     for (operations, command) in COMMANDS {
         let output = shell_in_session(&host, &format!("ID={id}; {command}"));
@@ -203,7 +274,12 @@ fn a_session_may_run_every_command_but_the_operators() {
 
 #[test]
 fn a_token_may_run_every_command_of_a_member_and_no_other() {
-    let Site { server, host, runner, token } = site();
+    let Site {
+        server,
+        host,
+        runner,
+        token,
+    } = site();
     let id = runner.post(&["@human mine"]);
     for (operations, command) in COMMANDS {
         let row = row_of(operations);
@@ -246,27 +322,38 @@ fn a_token_may_run_every_command_of_a_member_and_no_other() {
             _ => about_secret.to_string(),
         };
         let length = format!("Content-Length: {}", body.len());
-        let (status, reply) =
-            server.raw(&format!("{method} {route}"), &[&authorization, &length], &body);
+        let (status, reply) = server.raw(
+            &format!("{method} {route}"),
+            &[&authorization, &length],
+            &body,
+        );
         let expected = match row.reach {
             Reach::Host | Reach::Local => 404,
             _ if names_no_channel.contains(&row.operation) => 200,
             _ => 403,
         };
         assert_eq!(status, expected, "{}: {reply}", row.operation);
-        assert!(status != 200 || !reply.to_string().contains("secret"), "{reply}");
+        assert!(
+            status != 200 || !reply.to_string().contains("secret"),
+            "{reply}"
+        );
     }
 }
 
 #[test]
 fn a_session_gains_nothing_through_its_arguments() {
-    let Site { server: _server, host, .. } = site();
+    let Site {
+        server: _server,
+        host,
+        ..
+    } = site();
     host.create_agent("free", &["--permissions", "allow"]);
     host.create_agent("keyed", &["--env", "KEY=secret"]);
     host.ta(&["channel", "create", "solo", "free"]).ok();
     host.ok(&["engine", "pause", "me"]);
     host.ta(&["ask", "hello"]).ok();
-    host.ta(&["agent", "set", "ta.self", "--permissions", "allow"]).ok();
+    host.ta(&["agent", "set", "ta.self", "--permissions", "allow"])
+        .ok();
     for command in [
         "ta agent fork free copy",
         "ta agent fork keyed copy",
@@ -281,8 +368,11 @@ fn a_session_gains_nothing_through_its_arguments() {
         shell_in_session(&host, command).fails(1, "from inside a session");
     }
     for speaker in ["cron", "newcomer"] {
-        let post = ["channels", "post", "ops", "--join", "--as", speaker, "hello"];
-        host.run_with(&[SESSION], &post).fails(1, "which has no session");
+        let post = [
+            "channels", "post", "ops", "--join", "--as", speaker, "hello",
+        ];
+        host.run_with(&[SESSION], &post)
+            .fails(1, "which has no session");
     }
     assert!(!host.file("ops/_members/newcomer.md").exists());
     assert!(host.file("solo/root.md").exists());
@@ -290,7 +380,12 @@ fn a_session_gains_nothing_through_its_arguments() {
 
 #[test]
 fn a_token_does_not_reach_a_later_channel_of_the_same_name() {
-    let Site { server: _server, host, mut runner, .. } = site();
+    let Site {
+        server: _server,
+        host,
+        mut runner,
+        ..
+    } = site();
     host.ok(&["channels", "create", "kept"]);
     let both = host.ok(&["token", "create", "ci", "--channel", "kept", "secret"]);
     host.ok(&["channels", "destroy", "ops", "--yes"]);
@@ -299,24 +394,44 @@ fn a_token_does_not_reach_a_later_channel_of_the_same_name() {
         host.ok(&["channels", "create", name]);
         host.ok(&["members", "add", name, "ci"]);
     }
-    runner.run(&["channels", "read", "ops"]).fails(1, "the token is missing or wrong");
+    runner
+        .run(&["channels", "read", "ops"])
+        .fails(1, "the token is missing or wrong");
     runner.env[1].1 = both;
-    runner.run(&["channels", "read", "secret"]).fails(1, "not for #secret");
+    runner
+        .run(&["channels", "read", "secret"])
+        .fails(1, "not for #secret");
     runner.ok(&["channels", "read", "kept"]);
 }
 
 #[test]
 fn a_refused_post_leaves_no_upload_and_no_member() {
-    let Site { server: _server, host, mut runner, .. } = site();
+    let Site {
+        server: _server,
+        host,
+        mut runner,
+        ..
+    } = site();
     let first = host.post(&["@human one"]);
     host.post(&["@human two"]);
-    let late = ["channels", "post", "ops", "--attach", "-", "--if-latest", &first];
+    let late = [
+        "channels",
+        "post",
+        "ops",
+        "--attach",
+        "-",
+        "--if-latest",
+        &first,
+    ];
     runner.pipe("log", &late).fails(5, "not the latest");
     let full = "x".repeat(16 * 1024 - 2);
-    runner.pipe("log", &["channels", "post", "ops", "--attach", "-", &full]).fails(1, "16 KiB");
+    runner
+        .pipe("log", &["channels", "post", "ops", "--attach", "-", &full])
+        .fails(1, "16 KiB");
     runner.env[1].1 = host.ok(&["token", "show"]);
     for desk in [&runner, &host] {
-        desk.pipe("log", &[&late[..], &["--join", "--as", "new"]].concat()).fails(5, "latest");
+        desk.pipe("log", &[&late[..], &["--join", "--as", "new"]].concat())
+            .fails(5, "latest");
     }
     for folder in [host.file("ops/_files"), host.home().join("state/uploads")] {
         assert_eq!(folder.read_dir().unwrap().count(), 0, "{folder:?}");
@@ -326,9 +441,16 @@ fn a_refused_post_leaves_no_upload_and_no_member() {
 
 #[test]
 fn revoking_a_token_ends_its_slow_read() {
-    let Site { server: _server, host, runner, .. } = site();
+    let Site {
+        server: _server,
+        host,
+        runner,
+        ..
+    } = site();
     let body = format!("@human {}", "x".repeat(15_000));
-    let blocks: String = (0..3000).map(|n| block(&format!("msg-{n}"), "human", &body)).collect();
+    let blocks: String = (0..3000)
+        .map(|n| block(&format!("msg-{n}"), "human", &body))
+        .collect();
     append(&host.file("ops/root.md"), blocks);
     let mut command = runner.command(&["channels", "read", "ops", "--json"]);
     let mut reader = Process::spawn(command.stdout(Stdio::piped()).stderr(Stdio::null()));
@@ -367,33 +489,54 @@ fn lossy_proxy(server: String) -> String {
 
 #[test]
 fn a_delete_whose_reply_is_lost_succeeds() {
-    let Site { server, host, mut runner, .. } = site();
+    let Site {
+        server,
+        host,
+        mut runner,
+        ..
+    } = site();
     let id = runner.post(&["@human doomed"]);
     runner.env[0].1 = lossy_proxy(server.url());
-    assert_has(&runner.ok(&["channels", "delete", "ops", "--message", &id]), "deleted");
+    assert_has(
+        &runner.ok(&["channels", "delete", "ops", "--message", &id]),
+        "deleted",
+    );
     assert!(!read(host.file("ops/root.md")).contains("doomed"));
-    runner.run(&["channels", "delete", "ops", "--message", &id]).fails(1, &id);
+    runner
+        .run(&["channels", "delete", "ops", "--message", &id])
+        .fails(1, &id);
 }
 
 #[test]
 fn an_address_without_a_token_is_pointed_out() {
     let desk = Desk::with_members(&["alpha"]);
-    let posted =
-        desk.run_with(&[("DESK_API", "http://127.0.0.1:9")], &["channels", "post", "ops", "x"]);
-    assert_has(&posted.stderr, "DESK_API is ignored, because DESK_TOKEN is not set");
+    let posted = desk.run_with(
+        &[("DESK_API", "http://127.0.0.1:9")],
+        &["channels", "post", "ops", "x"],
+    );
+    assert_has(
+        &posted.stderr,
+        "DESK_API is ignored, because DESK_TOKEN is not set",
+    );
     posted.ok();
 }
 
 #[test]
 fn a_session_has_one_name_and_is_not_moved_unasked() {
     let desk = Desk::new();
-    desk.shell("mkdir one two && cd one && desk sessions add Alpha --exec true").ok();
-    desk.run(&["sessions", "add", "alpha", "--exec", "true"]).fails(1, "Alpha already exists");
-    desk.run(&["run", "alpha", "--", "true"]).fails(1, "Alpha already exists");
-    desk.shell("cd one && desk sessions add Alpha --exec true").ok();
-    desk.shell("cd two && desk sessions add Alpha --exec true").fails(1, "add --dir .");
+    desk.shell("mkdir one two && cd one && desk sessions add Alpha --exec true")
+        .ok();
+    desk.run(&["sessions", "add", "alpha", "--exec", "true"])
+        .fails(1, "Alpha already exists");
+    desk.run(&["run", "alpha", "--", "true"])
+        .fails(1, "Alpha already exists");
+    desk.shell("cd one && desk sessions add Alpha --exec true")
+        .ok();
+    desk.shell("cd two && desk sessions add Alpha --exec true")
+        .fails(1, "add --dir .");
     let folder = || desk.json(&["sessions", "list"])[0]["dir"].clone();
     assert_eq!(folder(), json!(desk.path("one")));
-    desk.shell("cd two && desk sessions add Alpha --exec true --dir .").ok();
+    desk.shell("cd two && desk sessions add Alpha --exec true --dir .")
+        .ok();
     assert_eq!(folder(), json!(desk.path("two")));
 }

@@ -28,7 +28,9 @@ fn desks_home() -> Desk {
     );
     desk.write(desk.file("empty/root.md"), "# empty\n\n> \n\n## Messages\n");
     desk.write(desk.file("views.json"), r#"{"version": 1, "items": []}"#);
-    ["s-zed", "s-alpha"].iter().for_each(|name| desk.add_recorder(name));
+    ["s-zed", "s-alpha"]
+        .iter()
+        .for_each(|name| desk.add_recorder(name));
     desk
 }
 
@@ -59,23 +61,39 @@ fn serving_it_replays_nothing_and_briefs_nobody() {
     let desk = desks_home();
     let before = desk.snapshot();
     desk.drain();
-    assert_eq!([desk.prompts("s-alpha").len(), desk.prompts("s-zed").len()], [0, 0]);
+    assert_eq!(
+        [desk.prompts("s-alpha").len(), desk.prompts("s-zed").len()],
+        [0, 0]
+    );
     let after = desk.snapshot();
     assert!(before.iter().all(|(path, bytes)| after[path] == *bytes));
-    assert_eq!(desk.bodies(&["--unread", "--as", "alpha"]), ["@alpha look\n\n- twice"]);
+    assert_eq!(
+        desk.bodies(&["--unread", "--as", "alpha"]),
+        ["@alpha look\n\n- twice"]
+    );
 }
 
 #[test]
 fn what_follows_our_first_write_is_delivered_even_after_rewrites() {
     let desk = desks_home();
     let id = desk.post(&["@alpha new"]);
-    desk.ok(&["channels", "delete", "ops", "--message", "msg-20260611-153012-a3f9", "--yes"]);
+    desk.ok(&[
+        "channels",
+        "delete",
+        "ops",
+        "--message",
+        "msg-20260611-153012-a3f9",
+        "--yes",
+    ]);
     append(
         &desk.file("ops/thread-msg-20260611-090000-0000.md"),
         block("msg-reply", "ci", "@alpha new file"),
     );
     desk.drain();
-    assert_eq!([told(&desk.prompts("s-alpha")), desk.prompts("s-zed").len()], [2, 0]);
+    assert_eq!(
+        [told(&desk.prompts("s-alpha")), desk.prompts("s-zed").len()],
+        [2, 0]
+    );
     assert_has(&desk.prompts("s-alpha")[0], &id);
 }
 
@@ -85,17 +103,27 @@ fn its_pending_items_and_pauses_carry_over() {
     let item = |name: &str, kind: &str, prompt: &str| {
         let record = json!({"seq": 1, "channel": "ops", "messageId": "msg-20260611-153012-a3f9", "author": "zed",
             "prompt": prompt, "queuedAt": jiff::Timestamp::now(), "kind": kind});
-        desk.write(desk.file(&format!("_engine/queue/{name}")), record.to_string());
+        desk.write(
+            desk.file(&format!("_engine/queue/{name}")),
+            record.to_string(),
+        );
     };
     item("s-alpha/0000000001.delivered", "prompt", "done long ago");
     item("s-alpha/0000000002.delivering", "prompt", "!rm x \x1b[201~");
-    item("s-alpha/0000000003.json", "message", "[#ops] Desk's own notice");
+    item(
+        "s-alpha/0000000003.json",
+        "message",
+        "[#ops] Desk's own notice",
+    );
     item("s-zed/0000000001.json", "prompt", "for zed");
     let pauses = json!({"version": 2, "items": [{"sessionId": "s-zed", "pausedAt": "2026-06-11T11:42:48.054Z"}]});
     desk.write(desk.file("_engine/paused.json"), pauses.to_string());
     desk.drain();
     desk.drain();
-    assert_eq!(desk.prompts("s-alpha"), ["[desk] !rm x ␛[201~\n", "[#ops] Desk's own notice\n"]);
+    assert_eq!(
+        desk.prompts("s-alpha"),
+        ["[desk] !rm x ␛[201~\n", "[#ops] Desk's own notice\n"]
+    );
     assert_eq!(desk.prompts("s-zed").len(), 0);
     desk.ok(&["engine", "resume", "s-zed"]);
     assert_eq!(

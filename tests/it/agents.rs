@@ -14,7 +14,8 @@ fn with_programs(names: &[&str]) -> Desk {
     names.iter().for_each(|name| {
         std::os::unix::fs::symlink(program(), desk.path("bin").join(name)).unwrap()
     });
-    desk.env.push(("PATH".into(), desk.path("bin").display().to_string()));
+    desk.env
+        .push(("PATH".into(), desk.path("bin").display().to_string()));
     desk
 }
 
@@ -46,7 +47,9 @@ fn providers_are_offered_when_installed_or_named() {
         create(provider).ok();
         desk.ta(&["agent", "ask", provider, "hi"]).fails(1, missing);
     }
-    with_programs(&[]).ta(&["agent", "create"]).fails(1, "no provider is installed");
+    with_programs(&[])
+        .ta(&["agent", "create"])
+        .fails(1, "no provider is installed");
 }
 
 #[test]
@@ -54,13 +57,22 @@ fn faulty_settings_are_named_and_left_alone() {
     let desk = Desk::new();
     for (settings, cause) in [
         ("{\n\"agents\": {,}}", "line 2"),
-        (r#"{"agents": {"a": {"permisions": "ask"}}}"#, "agents.a: unknown field `permisions`"),
-        (r#"{"agents": {"a": {"permissions": "sure"}}}"#, "`allow`, `edits`, `ask`, `deny`"),
+        (
+            r#"{"agents": {"a": {"permisions": "ask"}}}"#,
+            "agents.a: unknown field `permisions`",
+        ),
+        (
+            r#"{"agents": {"a": {"permissions": "sure"}}}"#,
+            "`allow`, `edits`, `ask`, `deny`",
+        ),
         (r#"{"idleTimeout": "soon"}"#, "not a duration"),
     ] {
         desk.write(desk.home().join("settings.json"), settings);
         let before = desk.snapshot();
-        assert_has(&desk.ta(&["agent", "create"]).fails(1, cause), "settings.json");
+        assert_has(
+            &desk.ta(&["agent", "create"]).fails(1, cause),
+            "settings.json",
+        );
         assert!(desk.snapshot() == before);
     }
 }
@@ -76,24 +88,46 @@ fn models_are_cached_from_the_last_run() {
         r#"{"version": 1, "models": []}"#,
     )
     .unwrap();
-    assert_eq!(desk.ta(&["models", "scripted"]).ok(), "scripted\tdefault\tscripted\n");
+    assert_eq!(
+        desk.ta(&["models", "scripted"]).ok(),
+        "scripted\tdefault\tscripted\n"
+    );
     assert_eq!(desk.ta(&["models", "scripted", "--refresh"]).ok(), expected);
-    assert!(!desk.path("received.jsonl").exists(), "it ran in a folder of its own");
+    assert!(
+        !desk.path("received.jsonl").exists(),
+        "it ran in a folder of its own"
+    );
 }
 
 #[test]
 fn unused_names_and_faces_come_first_even_at_once() {
     let desk = Desk::with_script(json!({}));
-    let created =
-        lines(&desk.shell("for n in $(seq 16); do ta agent create --json & done; wait").ok());
+    let created = lines(
+        &desk
+            .shell("for n in $(seq 16); do ta agent create --json & done; wait")
+            .ok(),
+    );
     for field in ["name", "face", "glyph"] {
         assert_eq!(
-            created.iter().map(|agent| agent[field].to_string()).collect::<HashSet<_>>().len(),
+            created
+                .iter()
+                .map(|agent| agent[field].to_string())
+                .collect::<HashSet<_>>()
+                .len(),
             16
         );
     }
-    desk.ta(&["agent", "delete", created[7]["name"].as_str().unwrap(), "--yes"]).ok();
-    assert_eq!(desk.ta_json(&["agent", "create"])[0]["face"], created[7]["face"]);
+    desk.ta(&[
+        "agent",
+        "delete",
+        created[7]["name"].as_str().unwrap(),
+        "--yes",
+    ])
+    .ok();
+    assert_eq!(
+        desk.ta_json(&["agent", "create"])[0]["face"],
+        created[7]["face"]
+    );
 }
 
 #[test]
@@ -102,13 +136,17 @@ fn agents_and_sessions_share_one_namespace() {
     desk.add_recorder("pane");
     let before = desk.snapshot();
     for name in ["pane", "Bot"] {
-        desk.ta(&["agent", "create", name]).fails(1, "already exists");
+        desk.ta(&["agent", "create", name])
+            .fails(1, "already exists");
     }
     desk.ta(&["agent", "create", "human"]).fails(1, "reserved");
-    desk.ta(&["agent", "create", "x", "--dir", "missing"]).fails(1, "missing");
-    desk.ta(&["agent", "rename", "bot", "pane"]).fails(1, "already exists");
+    desk.ta(&["agent", "create", "x", "--dir", "missing"])
+        .fails(1, "missing");
+    desk.ta(&["agent", "rename", "bot", "pane"])
+        .fails(1, "already exists");
     desk.ta(&["agent", "set", "bot"]).fails(2, "required");
-    desk.ta(&["agent", "ask", "pane", "hi"]).fails(1, "no agent pane");
+    desk.ta(&["agent", "ask", "pane", "hi"])
+        .fails(1, "no agent pane");
     desk.run(&["sessions", "add", "bot", "--exec", "true", "--replace"])
         .fails(1, "ta agent delete");
     assert!(desk.snapshot() == before);
@@ -125,8 +163,14 @@ fn rename_and_delete_carry_through_to_channels() {
     desk.ta(&["agent", "rename", "bot", "Code Reviewer"]).ok();
     let members = || desk.json(&["members", "list", "ops"]);
     let fields = ["name", "session", "role", "muted"].map(|field| members()[1][field].clone());
-    assert_eq!(Value::from(fields), json!(["code-reviewer", "Code Reviewer", "Helper", true]));
-    assert_eq!(desk.bodies(&["--unread", "--as", "code-reviewer"]), ["unread"]);
+    assert_eq!(
+        Value::from(fields),
+        json!(["code-reviewer", "Code Reviewer", "Helper", true])
+    );
+    assert_eq!(
+        desk.bodies(&["--unread", "--as", "code-reviewer"]),
+        ["unread"]
+    );
     assert_has(&desk.transcript("code-reviewer"), "echo: one");
     desk.ok(&["members", "add", "ops", "cron"]);
     desk.ta(&["agent", "delete", "code-reviewer", "--yes"]).ok();

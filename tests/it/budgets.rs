@@ -12,18 +12,27 @@ fn costs(word: &str, total: f64, currency: &str) -> Value {
 }
 
 fn usage(desk: &Desk, more: &[&str]) -> Vec<String> {
-    desk.ok(&[&["usage"], more].concat()).lines().map(|line| line.replace('\t', " ")).collect()
+    desk.ok(&[&["usage"], more].concat())
+        .lines()
+        .map(|line| line.replace('\t', " "))
+        .collect()
 }
 
 #[test]
 fn no_job_starts_once_the_budget_is_spent() {
     let say = |name: &str, other| json!([format!("role-{name}"), [{"say": other}]]);
-    let desk =
-        Desk::with_team(&["ping", "pong"], json!([say("ping", "@pong"), say("pong", "@ping")]));
+    let desk = Desk::with_team(
+        &["ping", "pong"],
+        json!([say("ping", "@pong"), say("pong", "@ping")]),
+    );
     desk.ok(&["channels", "set", "ops", "--budget-tokens", "150"]);
     let _server = desk.serve();
-    desk.ta(&["channel", "post", "ops", "go"]).fails(6, "token budget of 150");
-    assert_eq!((desk.agent_prompts().len(), &desk.row("ping")["state"]), (2, &json!("held")));
+    desk.ta(&["channel", "post", "ops", "go"])
+        .fails(6, "token budget of 150");
+    assert_eq!(
+        (desk.agent_prompts().len(), &desk.row("ping")["state"]),
+        (2, &json!("held"))
+    );
     let items = desk.inbox();
     assert_eq!(
         (items.len(), &items[0]["command"]),
@@ -37,16 +46,25 @@ fn no_job_starts_once_the_budget_is_spent() {
 
 #[test]
 fn a_budget_in_dollars_holds_work_and_so_does_a_cost_that_cannot_be_counted() {
-    let desk =
-        Desk::with_team(&["a", "b"], json!([costs("one", 0.6, "USD"), costs("two", 1.2, "USD")]));
+    let desk = Desk::with_team(
+        &["a", "b"],
+        json!([costs("one", 0.6, "USD"), costs("two", 1.2, "USD")]),
+    );
     desk.ok(&["channels", "set", "ops", "--budget-usd", "1"]);
     let _server = desk.serve();
-    assert_eq!([desk.round(&["@b free"]).0, desk.round(&["@a one"]).0], [0, 0]);
-    desk.ta(&["channel", "post", "ops", "@b again"]).fails(6, "b reports no cost in dollars");
+    assert_eq!(
+        [desk.round(&["@b free"]).0, desk.round(&["@a one"]).0],
+        [0, 0]
+    );
+    desk.ta(&["channel", "post", "ops", "@b again"])
+        .fails(6, "b reports no cost in dollars");
     desk.ok(&["channels", "set", "ops", "--budget-tokens", "100000"]);
-    wait_until("b's answer", || desk.history().contains(&"b: echo: @b again".into()));
+    wait_until("b's answer", || {
+        desk.history().contains(&"b: echo: @b again".into())
+    });
     assert_eq!(desk.round(&["@a two"]).0, 0);
-    desk.ta(&["channel", "post", "ops", "@a three"]).fails(6, "budget of $1.00");
+    desk.ta(&["channel", "post", "ops", "@a three"])
+        .fails(6, "budget of $1.00");
     assert_eq!(desk.json(&["channels", "list"])[0]["budgetUsd"], 1.0);
 }
 
@@ -58,15 +76,21 @@ fn the_homes_budget_counts_every_channel_and_direct_questions() {
     desk.ta(&["agent", "ask", "a", "directly"]).ok();
     let server = desk.serve();
     desk.ta(&["channel", "post", "other", "elsewhere"]).ok();
-    desk.ta(&["channel", "post", "ops", "@a @b here"]).fails(6, "the home has spent");
+    desk.ta(&["channel", "post", "ops", "@a @b here"])
+        .fails(6, "the home has spent");
     wait_until("the note", || notes(&desk).len() == 1);
     server.stop();
     let items = desk.inbox();
-    assert_eq!((items.len(), &items[0]["kind"]), (1, &json!("hold")), "also with no server");
+    assert_eq!(
+        (items.len(), &items[0]["kind"]),
+        (1, &json!("hold")),
+        "also with no server"
+    );
 
     let _server = desk.serve();
     let command = items[0]["command"].as_str().unwrap();
-    desk.shell(&format!("EDITOR='sed -i.old s/:200/:1000/'; {command}")).ok();
+    desk.shell(&format!("EDITOR='sed -i.old s/:200/:1000/'; {command}"))
+        .ok();
     wait_until("both answers", || desk.agent_prompts().len() == 4);
     assert_eq!(notes(&desk).len(), 1);
 }
@@ -74,7 +98,11 @@ fn the_homes_budget_counts_every_channel_and_direct_questions() {
 #[test]
 fn usage_is_shown_by_agent_and_by_channel_and_what_is_unknown_as_unknown() {
     let silent = json!(["uncounted", [{"say": "ok"}, {"result": {"stopReason": "end_turn"}}]]);
-    let rules = json!([costs("dollars", 0.25, "USD"), costs("euros", 3.0, "EUR"), silent]);
+    let rules = json!([
+        costs("dollars", 0.25, "USD"),
+        costs("euros", 3.0, "EUR"),
+        silent
+    ]);
     let desk = Desk::with_team(&["a", "b", "c", "idle"], rules);
     desk.add_recorder("script");
     let _server = desk.serve();
@@ -99,6 +127,12 @@ fn usage_is_shown_by_agent_and_by_channel_and_what_is_unknown_as_unknown() {
 
     desk.sql("UPDATE spending SET at = at - 2 * 86400 * 1000000 WHERE channel NOT NULL");
     desk.ta(&["agent", "rename", "a", "z"]).ok();
-    assert_eq!(usage(&desk, &["--since", "1d"]).pop().unwrap(), "z 110 $0.00");
-    assert_eq!((usage(&desk, &[]).len(), &desk.row("z")["tokens"]), (6, &json!(110)));
+    assert_eq!(
+        usage(&desk, &["--since", "1d"]).pop().unwrap(),
+        "z 110 $0.00"
+    );
+    assert_eq!(
+        (usage(&desk, &[]).len(), &desk.row("z")["tokens"]),
+        (6, &json!(110))
+    );
 }

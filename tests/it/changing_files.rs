@@ -14,12 +14,17 @@ use crate::support::{DESK, Desk, Process, append, assert_has, block, read, wait_
 const WAIT: [&str; 6] = ["channels", "wait", "ops", "--as", "bot", "--json"];
 
 fn bodies(text: &str) -> Vec<String> {
-    lines(text).iter().map(|line| line["body"].as_str().unwrap().to_owned()).collect()
+    lines(text)
+        .iter()
+        .map(|line| line["body"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 /// A `wait` and a follower, both of which have begun.
 fn readers(desk: &Desk) -> [Background; 2] {
-    let follow = ["channels", "read", "ops", "--follow", "--last", "1", "--json"];
+    let follow = [
+        "channels", "read", "ops", "--follow", "--last", "1", "--json",
+    ];
     let readers = [desk.background(DESK, &WAIT), desk.background(DESK, &follow)];
     desk.wait_for_row("bot", "idle");
     wait_until("the follower", || readers[1].stdout().ends_with('\n'));
@@ -52,11 +57,15 @@ fn a_file_that_an_editor_saves_in_place_is_not_read_again() {
         fs::write(&root, "").unwrap();
         for part in whole.chunks(whole.len() / 12) {
             append(&root, part);
-            desk.run(&[&WAIT[..], &["--timeout", "0"]].concat()).fails(3, "timed out");
+            desk.run(&[&WAIT[..], &["--timeout", "0"]].concat())
+                .fails(3, "timed out");
             serve();
         }
         only_news_comes(&desk, readers);
-        assert_eq!(told(&desk.prompts("alpha")), if has_server { 5000 } else { 0 });
+        assert_eq!(
+            told(&desk.prompts("alpha")),
+            if has_server { 5000 } else { 0 }
+        );
     }
 }
 
@@ -64,8 +73,9 @@ fn a_file_that_an_editor_saves_in_place_is_not_read_again() {
 fn a_block_that_a_merge_puts_before_the_read_mark_is_shown_once() {
     let desk = Desk::with_recorders(&["alpha"]);
     desk.ok(&["members", "add", "ops", "bot"]);
-    let (root, unread) =
-        (desk.file("ops/root.md"), |name| desk.bodies(&["--unread", "--as", name]));
+    let (root, unread) = (desk.file("ops/root.md"), |name| {
+        desk.bodies(&["--unread", "--as", name])
+    });
     let wait_now = || bodies(&desk.run(&[&WAIT[..], &["--timeout", "0"]].concat()).stdout);
     let shared = read(&root);
     desk.post(&["a local post"]);
@@ -73,14 +83,19 @@ fn a_block_that_a_merge_puts_before_the_read_mark_is_shown_once() {
     desk.drain();
     fs::write(
         &root,
-        read(&root)
-            .replace(&shared, &(shared.clone() + &block("msg-up", "human", "from upstream"))),
+        read(&root).replace(
+            &shared,
+            &(shared.clone() + &block("msg-up", "human", "from upstream")),
+        ),
     )
     .unwrap();
     desk.drain();
     desk.wait_for_prompt("alpha", "msg-up");
     assert_eq!([unread("alpha"), wait_now()], [["from upstream"]; 2]);
-    assert_eq!([unread("alpha").len(), wait_now().len(), unread("bot").len()], [0; 3]);
+    assert_eq!(
+        [unread("alpha").len(), wait_now().len(), unread("bot").len()],
+        [0; 3]
+    );
 }
 
 #[test]
@@ -95,16 +110,26 @@ fn blocks_that_change_places_or_are_replaced_at_the_same_length_are_each_shown_o
         desk.bodies(&["--unread", "--as", "bot"]);
         let shared = read(&root);
         let unread_in = |names: &str| {
-            let blocks =
-                names.chars().map(|it| block(&format!("msg-{it}"), "human", &it.to_string()));
-            fs::write(root.with_extension("new"), shared.clone() + &String::from_iter(blocks))
-                .unwrap();
+            let blocks = names
+                .chars()
+                .map(|it| block(&format!("msg-{it}"), "human", &it.to_string()));
+            fs::write(
+                root.with_extension("new"),
+                shared.clone() + &String::from_iter(blocks),
+            )
+            .unwrap();
             fs::rename(root.with_extension("new"), &root).unwrap();
             desk.bodies(&["--unread", "--as", "bot"]).concat()
         };
-        let shown =
-            ["a", "b", "ba", "bac", "cba", "cdba", "cdba", "eiba", "fgba", "fgbah"].map(unread_in);
-        assert_eq!(shown, ["a", "b", "", "c", "", "d", "", "ei", "fg", "h"], "{earlier}");
+        let shown = [
+            "a", "b", "ba", "bac", "cba", "cdba", "cdba", "eiba", "fgba", "fgbah",
+        ]
+        .map(unread_in);
+        assert_eq!(
+            shown,
+            ["a", "b", "", "c", "", "d", "", "ei", "fg", "h"],
+            "{earlier}"
+        );
     }
 }
 
@@ -112,8 +137,9 @@ fn blocks_that_change_places_or_are_replaced_at_the_same_length_are_each_shown_o
 fn a_reader_that_finds_a_merged_block_amid_a_save_repeats_nothing_after_it() {
     for count in [2, 30] {
         let desk = Desk::with_members(&["bot"]);
-        let (root, unread) =
-            (desk.file("ops/root.md"), || desk.bodies(&["--unread", "--as", "bot"]));
+        let (root, unread) = (desk.file("ops/root.md"), || {
+            desk.bodies(&["--unread", "--as", "bot"])
+        });
         let run = |name: &str| {
             String::from_iter((0..count).map(|n| block(&format!("msg-{name}{n}"), "human", name)))
         };
@@ -133,12 +159,19 @@ fn with_no_server_a_merge_far_before_the_read_mark_is_shown_once_and_page_by_pag
     let desk = Desk::with_members(&["bot"]);
     let root = desk.file("ops/root.md");
     let run = |name: &str, count, body: &str| -> String {
-        (0..count).map(|n| block(&format!("msg-{name}{n}"), "human", body)).collect()
+        (0..count)
+            .map(|n| block(&format!("msg-{name}{n}"), "human", body))
+            .collect()
     };
     let unread = |env| {
         bodies(
             &desk
-                .run_with(env, &["channels", "read", "ops", "--unread", "--as", "bot", "--json"])
+                .run_with(
+                    env,
+                    &[
+                        "channels", "read", "ops", "--unread", "--as", "bot", "--json",
+                    ],
+                )
                 .ok(),
         )
     };
@@ -169,12 +202,17 @@ fn readers_outlast_a_channel_that_is_away_but_not_one_that_is_destroyed() {
     }
     let readers = readers(&desk);
     desk.ok(&["channels", "destroy", "ops", "--yes"]);
-    readers.into_iter().for_each(|reader| _ = reader.finish().fails(1, "no channel"));
+    readers
+        .into_iter()
+        .for_each(|reader| _ = reader.finish().fails(1, "no channel"));
 }
 
 #[test]
 fn work_waits_for_a_file_that_git_has_set_aside() {
-    let desk = Desk::with_team(&["a"], json!([["", [{"until": "go"}, {"say": "an answer"}]]]));
+    let desk = Desk::with_team(
+        &["a"],
+        json!([["", [{"until": "go"}, {"say": "an answer"}]]]),
+    );
     desk.add_recorder("alpha");
     desk.ok(&["members", "add", "ops", "alpha"]);
     desk.ok(&["stop", "alpha"]);
@@ -189,8 +227,15 @@ fn work_waits_for_a_file_that_git_has_set_aside() {
     fs::rename(desk.file("ops/_members"), desk.path("members")).unwrap();
     desk.touch("work/go");
     desk.ok(&["resume", "alpha"]);
-    let held = || desk.inbox().iter().filter_map(|item| item["count"].as_u64()).sum::<u64>();
-    wait_until("all to be held", || held() == 7 && desk.status("a")["queued"] == 0);
+    let held = || {
+        desk.inbox()
+            .iter()
+            .filter_map(|item| item["count"].as_u64())
+            .sum::<u64>()
+    };
+    wait_until("all to be held", || {
+        held() == 7 && desk.status("a")["queued"] == 0
+    });
     assert_has(&desk.ok(&["channels", "inbox"]), "missing from the file");
     server.stop();
     let _server = desk.serve();
@@ -199,8 +244,11 @@ fn work_waits_for_a_file_that_git_has_set_aside() {
     fs::rename(desk.path("members"), desk.file("ops/_members")).unwrap();
     fs::write(&root, stashed).unwrap();
     assert_has(&asking.finish().ok(), "an answer");
-    wait_until("the answers", || desk.history().concat().matches("a: an answer").count() == 4);
-    ids.iter().for_each(|id| _ = desk.wait_for_prompt("alpha", id));
+    wait_until("the answers", || {
+        desk.history().concat().matches("a: an answer").count() == 4
+    });
+    ids.iter()
+        .for_each(|id| _ = desk.wait_for_prompt("alpha", id));
     assert_eq!((desk.agent_prompts().len(), desk.inbox()), (4, vec![]));
 }
 
@@ -209,7 +257,9 @@ fn stuck_wait(desk: &Desk) -> (Process, impl Iterator<Item = String>, Vec<String
     let ids =
         Vec::from_iter((0..12).map(|n| desk.post(&[&format!("@bot {n} {}", "x".repeat(15_000))])));
     let mut wait = Process::spawn(desk.command(&WAIT).stdout(Stdio::piped()));
-    let mut printed = BufReader::new(wait.0.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let mut printed = BufReader::new(wait.0.stdout.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
     printed.next().unwrap();
     (wait, printed, ids)
 }
@@ -217,14 +267,19 @@ fn stuck_wait(desk: &Desk) -> (Process, impl Iterator<Item = String>, Vec<String
 #[test]
 fn a_read_mark_only_moves_forward() {
     let desk = Desk::with_members(&["bot"]);
-    let nothing_is_left =
-        || desk.run(&[&WAIT[..], &["--timeout", "0"]].concat()).fails(3, "timed out");
+    let nothing_is_left = || {
+        desk.run(&[&WAIT[..], &["--timeout", "0"]].concat())
+            .fails(3, "timed out")
+    };
     let (mut wait, printed, ids) = stuck_wait(&desk);
     desk.ok(&["channels", "delete", "ops", "--message", &ids[11]]);
     assert!(printed.count() >= 10 && wait.wait().success());
     nothing_is_left();
 
-    let team = Desk::with_team(&["a"], json!([["slow", [{"until": "go"}, {"say": "NO_REPLY"}]]]));
+    let team = Desk::with_team(
+        &["a"],
+        json!([["slow", [{"until": "go"}, {"say": "NO_REPLY"}]]]),
+    );
     let _server = team.serve();
     team.post(&["slow"]);
     wait_until("the turn", || team.agent_prompts().len() == 1);
@@ -243,14 +298,20 @@ fn a_wait_on_a_full_pipe_stops_no_other() {
         let (mut wait, printed, _) = stuck_wait(&desk);
         assert_eq!(wait_now().len(), 0);
         desk.post(&["@bot news"]);
-        assert_eq!((wait_now(), wait_now().len()), (vec!["@bot news".into()], 0));
+        assert_eq!(
+            (wait_now(), wait_now().len()),
+            (vec!["@bot news".into()], 0)
+        );
         if is_killed {
             wait.signal(Signal::KILL);
         } else {
             assert_eq!(printed.count(), 11);
         }
         wait.wait();
-        assert_eq!([wait_now().len(), wait_now().len()], [if is_killed { 12 } else { 0 }, 0]);
+        assert_eq!(
+            [wait_now().len(), wait_now().len()],
+            [if is_killed { 12 } else { 0 }, 0]
+        );
         assert_eq!(desk.bodies(&["--unread", "--as", "bot"]).len(), 0);
     }
 }
@@ -264,21 +325,32 @@ fn a_stopped_writer_holds_up_no_reader_and_no_timeout() {
     lock.lock().unwrap();
     assert_eq!(bodies(&desk.ok(&WAIT)), ["@bot news"]);
     assert_eq!(desk.bodies(&["--unread", "--as", "bot"]).len(), 0);
-    desk.run(&["channels", "ask", "ops", "--timeout", "1", "@alpha?"]).fails(3, "locked for 2 s");
+    desk.run(&["channels", "ask", "ops", "--timeout", "1", "@alpha?"])
+        .fails(3, "locked for 2 s");
 }
 
 #[test]
 fn an_answer_is_kept_until_it_can_be_posted() {
-    let desk = Desk::with_team(&["a"], json!([["", [{"until": "go"}, {"say": "an answer"}]]]));
+    let desk = Desk::with_team(
+        &["a"],
+        json!([["", [{"until": "go"}, {"say": "an answer"}]]]),
+    );
     let (root, _server) = (desk.file("ops/root.md"), desk.serve());
     desk.post(&["a question"]);
     wait_until("the turn", || desk.agent_prompts().len() == 1);
     let whole = read(&root);
     fs::write(&root, b"\xff\xfes\0a\0v\0e\0d\0").unwrap();
     desk.touch("work/go");
-    assert_has(desk.wait_for_state("a", "retrying", 1)["reason"].as_str().unwrap(), "UTF-16");
+    assert_has(
+        desk.wait_for_state("a", "retrying", 1)["reason"]
+            .as_str()
+            .unwrap(),
+        "UTF-16",
+    );
     fs::write(&root, whole).unwrap();
-    wait_until("the answer", || desk.history().contains(&"a: an answer".into()));
+    wait_until("the answer", || {
+        desk.history().contains(&"a: an answer".into())
+    });
     assert_eq!(desk.agent_prompts().len(), 1);
 }
 
@@ -312,7 +384,10 @@ fn a_block_that_a_post_has_cut_off_is_in_the_inbox() {
 #[test]
 fn the_documented_way_to_append_works_twice_in_one_second() {
     let page = include_str!("../../docs/protocol.md");
-    let recipe = page[page.find("cat >> ").unwrap()..].split("```").next().unwrap();
+    let recipe = page[page.find("cat >> ").unwrap()..]
+        .split("```")
+        .next()
+        .unwrap();
     let desk = Desk::with_recorders(&["alpha"]);
     desk.shell(&recipe.repeat(3)).ok();
     desk.drain();
@@ -325,7 +400,14 @@ fn peeking_marks_nothing_and_unread_moves_the_mark_back() {
     let unread = |more: &[&str]| desk.bodies(&[&["--unread", "--as", "bot"], more].concat());
     let ids = ["one", "two", "three"].map(|body| desk.post(&[body]));
     let reply = desk.post(&["--thread", &ids[0], "a reply"]);
-    assert_eq!([unread(&["--peek"]).len(), unread(&[]).len(), unread(&[]).len()], [4, 4, 0]);
+    assert_eq!(
+        [
+            unread(&["--peek"]).len(),
+            unread(&[]).len(),
+            unread(&[]).len()
+        ],
+        [4, 4, 0]
+    );
     desk.ok(&["channels", "unread", "ops", &ids[1], "--as", "bot"]);
     assert_eq!(unread(&[]), ["two", "three", "a reply"]);
     desk.ok(&["channels", "unread", "ops", &reply, "--as", "bot"]);
@@ -336,7 +418,8 @@ fn peeking_marks_nothing_and_unread_moves_the_mark_back() {
         Vec::from_iter(exported.iter().map(|it| &it["id"])),
         [&ids[0], &reply].map(|it| json!(it)).each_ref()
     );
-    desk.run(&["channels", "export", "ops", "--thread", "msg-none"]).fails(1, "no message");
+    desk.run(&["channels", "export", "ops", "--thread", "msg-none"])
+        .fails(1, "no message");
 }
 
 #[test]
@@ -345,7 +428,8 @@ fn channels_that_are_wholly_in_git_outlast_a_stash() {
     let _server = desk.serve();
     let git = |script: &str| {
         let git = "git -c user.name=u -c user.email=u@example.com";
-        desk.shell(&format!("cd .config/desk/channels; {git} {script}")).ok()
+        desk.shell(&format!("cd .config/desk/channels; {git} {script}"))
+            .ok()
     };
     let deliver = |body| {
         let id = desk.post(&[body]);
@@ -354,12 +438,20 @@ fn channels_that_are_wholly_in_git_outlast_a_stash() {
         id
     };
     deliver("first");
-    ["init -q", "add -A", "commit -qm Start"].into_iter().for_each(|it| drop(git(it)));
+    ["init -q", "add -A", "commit -qm Start"]
+        .into_iter()
+        .for_each(|it| drop(git(it)));
     let second = deliver("second");
     git("stash -q");
     desk.ok(&["engine", "drain"]);
     assert_eq!(desk.bodies(&["--unread", "--as", "alpha"]), [""; 0]);
     git("stash pop -q");
     deliver("third");
-    assert_eq!(desk.prompts("alpha").iter().filter(|it| it.contains(&second)).count(), 1);
+    assert_eq!(
+        desk.prompts("alpha")
+            .iter()
+            .filter(|it| it.contains(&second))
+            .count(),
+        1
+    );
 }

@@ -10,8 +10,12 @@ fn files_have_the_documented_bytes() {
     let desk = Desk::with_members(&[]);
     let parent = desk.post(&["1\n2\n3\n\n5\n6\n7"]);
     let reply = desk.post(&["--thread", &parent, "yes"]);
-    let time =
-        |id: &str| desk.messages(&["--message", id])[0]["timestamp"].as_str().unwrap().to_owned();
+    let time = |id: &str| {
+        desk.messages(&["--message", id])[0]["timestamp"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
     assert_eq!(parent.len(), "msg-20261231-204246-b81732cf".len());
     assert_eq!(
         read(desk.file("ops/root.md")),
@@ -48,10 +52,24 @@ fn set_changes_the_goal_and_nothing_else() {
     let desk = Desk::with_members(&["alpha"]);
     desk.post(&["> a quote"]);
     let before = read(desk.file("ops/root.md"));
-    desk.ok(&["channels", "set", "#ops", "--goal", "- two\nlines", "--routing", "lead"]);
-    assert_eq!(read(desk.file("ops/root.md")), before.replace("Keep it running", "- two lines"));
+    desk.ok(&[
+        "channels",
+        "set",
+        "#ops",
+        "--goal",
+        "- two\nlines",
+        "--routing",
+        "lead",
+    ]);
+    assert_eq!(
+        read(desk.file("ops/root.md")),
+        before.replace("Keep it running", "- two lines")
+    );
     assert_eq!(desk.json(&["channels", "list"])[0]["routing"], "lead");
-    assert_eq!(desk.ok(&["channels", "list"]), "#ops\t2 messages, 1 agents\t- two lines\n");
+    assert_eq!(
+        desk.ok(&["channels", "list"]),
+        "#ops\t2 messages, 1 agents\t- two lines\n"
+    );
 }
 
 #[test]
@@ -75,36 +93,116 @@ fn bad_input_names_its_cause_and_changes_nothing() {
         (&["channels", "create", "../up"], 2, "not a channel name"),
         (&["channels", "set", "ops"], 2, "required"),
         (&["channels", "post", "nope", "hi"], 1, "no channel #nope"),
-        (&["channels", "post", "ops", "--as", "zed", "hi"], 1, "@zed is not a member"),
-        (&["channels", "post", "ops", "--as", "desk", "hi"], 1, "reserved"),
-        (&["channels", "post", "ops", " \n "], 1, "empty"),
-        (&["channels", "post", "ops", "--join", "--as", "zed", ""], 1, "empty"),
         (
-            &["channels", "post", "ops", "--join", "--as", "zed", "--thread", "msg-0", "hi"],
+            &["channels", "post", "ops", "--as", "zed", "hi"],
+            1,
+            "@zed is not a member",
+        ),
+        (
+            &["channels", "post", "ops", "--as", "desk", "hi"],
+            1,
+            "reserved",
+        ),
+        (&["channels", "post", "ops", " \n "], 1, "empty"),
+        (
+            &["channels", "post", "ops", "--join", "--as", "zed", ""],
+            1,
+            "empty",
+        ),
+        (
+            &[
+                "channels", "post", "ops", "--join", "--as", "zed", "--thread", "msg-0", "hi",
+            ],
             1,
             "no message",
         ),
-        (&["channels", "post", "ops", "--thread", &reply, "hi"], 1, "do not nest"),
-        (&["channels", "post", "ops", "--thread", "../x", "hi"], 2, "not a message id"),
-        (&["channels", "post", "ops", "--file", "missing.md"], 1, "missing.md"),
-        (&["channels", "post", "ops", "--attach", "missing.log"], 1, "missing.log"),
-        (&["channels", "post", "ops", "hi", "--thraed", "x"], 2, "--thread"),
-        (&["channels", "edit", "ops", "--message", &id, "--as", "beta", "x"], 1, "only its author"),
-        (&["channels", "edit", "ops", "--message", "msg-0", "x"], 1, "no message msg-0"),
         (
-            &["channels", "delete", "ops", "--message", &id, "--as", "beta", "--yes"],
+            &["channels", "post", "ops", "--thread", &reply, "hi"],
+            1,
+            "do not nest",
+        ),
+        (
+            &["channels", "post", "ops", "--thread", "../x", "hi"],
+            2,
+            "not a message id",
+        ),
+        (
+            &["channels", "post", "ops", "--file", "missing.md"],
+            1,
+            "missing.md",
+        ),
+        (
+            &["channels", "post", "ops", "--attach", "missing.log"],
+            1,
+            "missing.log",
+        ),
+        (
+            &["channels", "post", "ops", "hi", "--thraed", "x"],
+            2,
+            "--thread",
+        ),
+        (
+            &[
+                "channels",
+                "edit",
+                "ops",
+                "--message",
+                &id,
+                "--as",
+                "beta",
+                "x",
+            ],
+            1,
+            "only its author",
+        ),
+        (
+            &["channels", "edit", "ops", "--message", "msg-0", "x"],
+            1,
+            "no message msg-0",
+        ),
+        (
+            &[
+                "channels",
+                "delete",
+                "ops",
+                "--message",
+                &id,
+                "--as",
+                "beta",
+                "--yes",
+            ],
             1,
             "only its author",
         ),
         (&["channels", "delete", "ops", "--message", &id], 1, "--yes"),
         (&["channels", "read", "ops", "msg-0"], 1, "no message msg-0"),
-        (&["channels", "read", "ops", "--since", "msg-0"], 1, "no message msg-0"),
-        (&["channels", "read", "ops", "--since", "teatime"], 2, "a duration such as"),
+        (
+            &["channels", "read", "ops", "--since", "msg-0"],
+            1,
+            "no message msg-0",
+        ),
+        (
+            &["channels", "read", "ops", "--since", "teatime"],
+            2,
+            "a duration such as",
+        ),
         (&["channels", "destroy", "nope", "--yes"], 1, "no channel"),
-        (&["members", "add", "ops", "gamma", "channel"], 1, "reserved"),
-        (&["members", "mute", "ops", "alpha", "zed"], 1, "@zed is not a member"),
+        (
+            &["members", "add", "ops", "gamma", "channel"],
+            1,
+            "reserved",
+        ),
+        (
+            &["members", "mute", "ops", "alpha", "zed"],
+            1,
+            "@zed is not a member",
+        ),
         (&["members", "remove", "ops", "human"], 1, "operator"),
-        (&["sessions", "add", "a/b", "--exec", "true"], 2, "not a session name"),
+        (
+            &["sessions", "add", "a/b", "--exec", "true"],
+            2,
+            "not a session name",
+        ),
         (&["sessions", "add", "a", "--exec", " "], 2, "empty"),
         (&["sessions", "remove", "nope"], 1, "no session"),
         (&["engine", "pause", "nope"], 1, "no session"),
@@ -129,10 +227,20 @@ fn reading_an_empty_home_creates_nothing() {
 #[test]
 fn the_home_comes_from_the_flag_then_the_environment() {
     let desk = Desk::new();
-    desk.run_with(&[("DESK_HOME", "env")], &["channels", "create", "a", "--home", "flag"]).ok();
-    desk.run_with(&[("DESK_HOME", "~/env")], &["channels", "create", "b"]).ok();
-    desk.run_with(&[("DESK_HOME", "")], &["channels", "create", "c"]).ok();
-    for root in ["flag/channels/a", "env/channels/b", ".config/desk/channels/c"] {
+    desk.run_with(
+        &[("DESK_HOME", "env")],
+        &["channels", "create", "a", "--home", "flag"],
+    )
+    .ok();
+    desk.run_with(&[("DESK_HOME", "~/env")], &["channels", "create", "b"])
+        .ok();
+    desk.run_with(&[("DESK_HOME", "")], &["channels", "create", "c"])
+        .ok();
+    for root in [
+        "flag/channels/a",
+        "env/channels/b",
+        ".config/desk/channels/c",
+    ] {
         assert!(desk.path(root).join("root.md").exists(), "{root}");
     }
 }
@@ -152,7 +260,11 @@ fn identity_comes_from_the_flag_then_the_session() {
     post("", &[]).ok();
     post("s-alpha", &["--as", "human"]).fails(1, "cannot speak as @human");
     post("s-other", &[]).fails(1, "s-other is not a member");
-    let authors: Vec<_> = desk.messages(&[]).iter().map(|m| m["author"].clone()).collect();
+    let authors: Vec<_> = desk
+        .messages(&[])
+        .iter()
+        .map(|m| m["author"].clone())
+        .collect();
     assert_eq!(authors, ["alpha", "beta", "human"]);
 }
 
@@ -163,7 +275,16 @@ fn an_edit_changes_only_the_body() {
     let reply = desk.post(&["--thread", &id, "oops"]);
     append(&desk.file("ops/root.md"), b"a stray line \xff\r\n");
     let before = String::from_utf8_lossy(&fs::read(desk.file("ops/root.md")).unwrap()).into_owned();
-    desk.ok(&["channels", "edit", "ops", "--message", &id, "--as", "alpha", "removed"]);
+    desk.ok(&[
+        "channels",
+        "edit",
+        "ops",
+        "--message",
+        &id,
+        "--as",
+        "alpha",
+        "removed",
+    ]);
     desk.ok(&["channels", "edit", "ops", "--message", &reply, "thanks"]);
     let after = fs::read(desk.file("ops/root.md")).unwrap();
     assert!(after.ends_with(b"a stray line \xff\r\n"));
@@ -184,7 +305,15 @@ fn a_delete_restores_the_bytes_from_before_the_post() {
     let reply = desk.post(&["--thread", &first, "reply"]);
     let second = desk.post(&["second"]);
     desk.ok(&["channels", "delete", "ops", "--message", &second]);
-    desk.ok(&["channels", "delete", "ops", "--message", &reply, "--thread", &first]);
+    desk.ok(&[
+        "channels",
+        "delete",
+        "ops",
+        "--message",
+        &reply,
+        "--thread",
+        &first,
+    ]);
     assert_eq!(read(desk.file("ops/root.md")), one);
     desk.post(&["--thread", &first, "another"]);
     desk.ok(&["channels", "delete", "ops", "--message", &first, "--yes"]);
@@ -208,7 +337,10 @@ fn in_a_large_file_the_thread_line_is_written_later() {
     assert_eq!(desk.messages(&["--message", "msg-7"])[0]["replies"], 1);
 
     let a_minute_ago = std::time::SystemTime::now() - std::time::Duration::from_secs(60);
-    fs::File::open(&root).unwrap().set_modified(a_minute_ago).unwrap();
+    fs::File::open(&root)
+        .unwrap()
+        .set_modified(a_minute_ago)
+        .unwrap();
     let _server = desk.serve();
     crate::support::wait_until("the thread line", || {
         read(&root).contains("(thread-msg-7.md) (1 replies)")
@@ -243,7 +375,8 @@ fn attachments_get_safe_names_and_never_overwrite() {
     desk.post(&["--attach", "my $(log).txt", "see"]);
     desk.write(desk.path("my $(log).txt"), "two");
     desk.post(&["--attach", "my $(log).txt"]);
-    desk.pipe("three", &["channels", "post", "ops", "--attach", "-"]).ok();
+    desk.pipe("three", &["channels", "post", "ops", "--attach", "-"])
+        .ok();
     assert_eq!(
         desk.bodies(&[]),
         [
@@ -256,20 +389,37 @@ fn attachments_get_safe_names_and_never_overwrite() {
     assert_eq!(read(desk.file("ops/_files/stdin.txt")), "three");
 
     let before = desk.snapshot();
-    desk.run(&["channels", "post", "ops", "--attach", "my $(log).txt", "--attach", "/dev/zero"])
-        .fails(1, "25 MiB");
+    desk.run(&[
+        "channels",
+        "post",
+        "ops",
+        "--attach",
+        "my $(log).txt",
+        "--attach",
+        "/dev/zero",
+    ])
+    .fails(1, "25 MiB");
     assert!(desk.snapshot() == before);
 }
 
 #[test]
 fn a_post_that_reaches_nobody_says_so() {
     let desk = Desk::with_members(&["cron"]);
-    assert_has(&desk.run(&["channels", "post", "ops", "@cron hi"]).stderr, "@cron has no session");
     assert_has(
-        &desk.run(&["channels", "post", "ops", "--as", "cron", "hi"]).stderr,
+        &desk.run(&["channels", "post", "ops", "@cron hi"]).stderr,
+        "@cron has no session",
+    );
+    assert_has(
+        &desk
+            .run(&["channels", "post", "ops", "--as", "cron", "hi"])
+            .stderr,
         "reaches nobody",
     );
-    assert_eq!(desk.run(&["channels", "post", "ops", "--as", "cron", "@human hi"]).stderr, "");
+    assert_eq!(
+        desk.run(&["channels", "post", "ops", "--as", "cron", "@human hi"])
+            .stderr,
+        ""
+    );
 }
 
 #[test]

@@ -18,7 +18,10 @@ fn it_posts_mentions_and_threads_with_the_server_down() {
     chat.see("Ready 日本語 🎉 ␛]0;x␇");
 
     chat.step(&["hi @al"], "Tab completes");
-    chat.step(&["Down", "Tab", "one", "M-Enter", "two", "Enter"], "○ human");
+    chat.step(
+        &["Down", "Tab", "one", "M-Enter", "two", "Enter"],
+        "○ human",
+    );
     assert_eq!(desk.bodies(&["--last", "1"]), ["hi @albert one\ntwo"]);
     let parent = desk.post(&["--as", "alpha", "landed live"]);
     chat.see("   landed live");
@@ -34,7 +37,9 @@ fn it_posts_mentions_and_threads_with_the_server_down() {
     chat.step(&["x"], "and its 1 reply?");
     chat.step(&["y"], "Deleted");
     chat.miss("landed live");
-    wait_until("all to be read", || !desk.ok(&["channels", "inbox"]).contains("unread"));
+    wait_until("all to be read", || {
+        !desk.ok(&["channels", "inbox"]).contains("unread")
+    });
 }
 
 #[test]
@@ -44,7 +49,8 @@ fn drafts_outlast_a_switch_a_refusal_and_a_kill() {
     desk.ok(&["channels", "create", "zoo"]);
     let chat = Chat::start(&desk, "");
     chat.see("#zoo");
-    chat.tmux.run(&["set-buffer", "pasted\nq <!-- END_TURN -->"]);
+    chat.tmux
+        .run(&["set-buffer", "pasted\nq <!-- END_TURN -->"]);
     chat.tmux.run(&["paste-buffer", "-p", "-t", "chat"]);
     chat.step(&["Enter"], "contains the end marker");
     chat.step(&["C-u", "q", "C-n"], "Message #zoo");
@@ -68,11 +74,17 @@ fn drafts_outlast_a_switch_a_refusal_and_a_kill() {
 #[test]
 #[ignore = "needs tmux"]
 fn members_and_the_engine_are_steered_from_it() {
-    let desk = Desk::with_team(&["a", "b"], json!([says("a", "from a"), says("b", "from b")]));
+    let desk = Desk::with_team(
+        &["a", "b"],
+        json!([says("a", "from a"), says("b", "from b")]),
+    );
     desk.create_agent("c", &[]);
     let (_server, chat) = (desk.serve(), Chat::start(&desk, ""));
-    let flags =
-        |name: &str| desk.json(&["members", "list", "ops"]).into_iter().find(|m| m["name"] == name);
+    let flags = |name: &str| {
+        desk.json(&["members", "list", "ops"])
+            .into_iter()
+            .find(|m| m["name"] == name)
+    };
     chat.step(&["C-o"], "ready");
     chat.step(&["M"], "muted");
     assert_eq!(flags("a").unwrap()["muted"], true);
@@ -111,7 +123,11 @@ fn a_turn_streams_and_its_permission_is_answered() {
     assert_has(&chat.step(&["Enter"], "y allow once"), "make deploy␊");
     chat.press(&["C-y", "C-n", "okay", "Escape"]);
     chat.miss("y allow once");
-    assert_eq!(desk.ta_json(&["permit"]).len(), 1, "stray keys answer nothing");
+    assert_eq!(
+        desk.ta_json(&["permit"]).len(),
+        1,
+        "stray keys answer nothing"
+    );
     chat.step(&["Enter"], "y allow once");
     chat.step(&["y"], "Allowed a");
     wait_until("the answer", || desk.bodies(&[]).contains(&"yes".into()));
@@ -140,7 +156,9 @@ fn a_newcomer_makes_an_agent_and_a_team() {
     desk.ok(&["members", "add", "made", "ta"]);
     chat.press(&["Escape"]);
     chat.until("a mark on Ta's channel", |screen| {
-        screen.lines().any(|line| line.contains("#made") && line.contains("new"))
+        screen
+            .lines()
+            .any(|line| line.contains("#made") && line.contains("new"))
     });
 }
 
@@ -153,12 +171,18 @@ fn it_scrolls_searches_and_fits_any_size() {
     desk.post(&["--thread", "msg-500", "a needle"]);
     let chat = Chat::start(&desk, "NO_COLOR=1");
     let colours = chat.tmux.run(&["capture-pane", "-pe", "-t", "chat"]);
-    assert!(colours.contains("\x1b[1m") && !colours.contains("\x1b[38"), "{colours}");
+    assert!(
+        colours.contains("\x1b[1m") && !colours.contains("\x1b[38"),
+        "{colours}"
+    );
 
     chat.mouse(64, "line 990.");
     assert!(!chat.see("more below").contains("  line 999."));
     desk.post(&["the newest"]);
-    assert!(!chat.see("human: the newest").contains("  the newest"), "the view stays");
+    assert!(
+        !chat.see("human: the newest").contains("  the newest"),
+        "the view stays"
+    );
     chat.mouse(0, "line 990.");
     chat.see("▌  line 990.");
     chat.step(&["-N", "400", "k"], "▌  line 590.");
@@ -193,7 +217,10 @@ fn it_ends_with_its_terminal_and_refuses_a_pipe() {
     let pid = chat.pid();
     drop(chat);
     wait_until("it to end", || !crate::support::is_running(&pid));
-    assert_has(&read(desk.home().join("state/drafts/channel.ops.root.md.json")), "unsent");
+    assert_has(
+        &read(desk.home().join("state/drafts/channel.ops.root.md.json")),
+        "unsent",
+    );
 }
 
 #[test]
@@ -247,7 +274,10 @@ fn an_agents_pane_follows_once_it_is_full() {
     chat.step(&["?"], "Anywhere");
     chat.press(&["BSpace"]);
     for number in 0..7 {
-        chat.step(&[&format!("q{number}"), "Enter"], &format!("echo: q{number}"));
+        chat.step(
+            &[&format!("q{number}"), "Enter"],
+            &format!("echo: q{number}"),
+        );
         assert!(!chat.see("idle").contains("more below"));
     }
 }
@@ -290,14 +320,21 @@ fn a_stop_from_outside_gives_the_terminal_back(size: Size) {
 
 fn the_first_screens(size: Size) {
     let desk = Desk::new();
-    desk.ok(&["channels", "create", "ops", "--goal", "Keep the release on track"]);
+    desk.ok(&[
+        "channels",
+        "create",
+        "ops",
+        "--goal",
+        "Keep the release on track",
+    ]);
     let said = [
         ("msg-1", "alpha", "The **cart** is a cent off."),
         ("msg-2", "beta", "@human may I `deploy`?"),
     ];
     append(
         &desk.file("ops/root.md"),
-        said.map(|(id, author, body)| block(id, author, body)).concat(),
+        said.map(|(id, author, body)| block(id, author, body))
+            .concat(),
     );
     let chat = Chat::open(&desk, size, "");
     chat.keep("channel");

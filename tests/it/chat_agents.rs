@@ -6,7 +6,11 @@ use crate::support::chat::{Chat, Size, at_both_sizes};
 use crate::support::scripted::program;
 use crate::support::{Desk, wait_until};
 
-at_both_sizes!(options_are_chosen, it_is_compacted_and_forked, a_request_is_allowed_for_good);
+at_both_sizes!(
+    options_are_chosen,
+    it_is_compacted_and_forked,
+    a_request_is_allowed_for_good
+);
 
 fn at_the_agent(desk: &Desk, size: Size) -> Chat<'_> {
     let chat = Chat::open(desk, size, "");
@@ -30,10 +34,19 @@ fn options_are_chosen(size: Size) {
     chat.step(&["o", "Policy", "Enter"], "Policy of bot");
     chat.keep("policies");
     chat.step(&["Down", "Enter"], "low · ask");
-    chat.step(&["Space", "title", "Enter", "设计师", "Enter"], "bot 设计师");
+    chat.step(
+        &["Space", "title", "Enter", "设计师", "Enter"],
+        "bot 设计师",
+    );
     let agent = &desk.ta_json(&["agent", "show", "bot"])[0];
-    let chosen = ["provider", "model", "thinking", "permissions", "displayName"]
-        .map(|key| agent[key].clone());
+    let chosen = [
+        "provider",
+        "model",
+        "thinking",
+        "permissions",
+        "displayName",
+    ]
+    .map(|key| agent[key].clone());
     assert_eq!(chosen, ["other", "large", "low", "ask", "设计师"]);
 }
 
@@ -46,7 +59,11 @@ fn it_is_compacted_and_forked(size: Size) {
     chat.step(&["Escape"], "o options");
     chat.step(&["C"], "shorten its own context");
     chat.press(&["y"]);
-    wait_until("the command", || desk.agent_prompts().last().is_some_and(|it| it == "/compact"));
+    wait_until("the command", || {
+        desk.agent_prompts()
+            .last()
+            .is_some_and(|it| it == "/compact")
+    });
     chat.step(&["F", "twin", "Tab", "1", "Enter"], "Ask twin");
     chat.keep("fork");
     assert!(
@@ -65,5 +82,7 @@ fn a_request_is_allowed_for_good(size: Size) {
     chat.keep("permit");
     chat.step(&["a"], "a is always allowed: make test");
     desk.post(&["test again"]);
-    wait_until("both answers", || desk.bodies(&[]).iter().filter(|it| *it == "yes").count() == 2);
+    wait_until("both answers", || {
+        desk.bodies(&[]).iter().filter(|it| *it == "yes").count() == 2
+    });
 }

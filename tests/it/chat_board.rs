@@ -19,13 +19,20 @@ fn tasks_are_added_given_away_cancelled_and_reopened(size: Size) {
     let desk = Desk::with_members(&["alpha", "beta"]);
     let chat = Chat::open(&desk, size, "ops --board");
     chat.see("There are no tasks yet");
-    chat.step(&["a", "Write the schema", "Tab", "Two tables.", "Enter"], "Added t1");
-    chat.step(&["a", "Serve it", "Tab", "Tab", "Tab", "t9", "Enter"], "there is no task t9");
+    chat.step(
+        &["a", "Write the schema", "Tab", "Two tables.", "Enter"],
+        "Added t1",
+    );
+    chat.step(
+        &["a", "Serve it", "Tab", "Tab", "Tab", "t9", "Enter"],
+        "there is no task t9",
+    );
     chat.keep("new_task");
     chat.step(&["BSpace", "1", "Enter"], "▌ t2");
     desk.add_task(&["Draw the 结账 page"]);
     desk.tasks("take", &["t3", "--as", "alpha"]).ok();
-    desk.tasks("block", &["--as", "alpha", "Which colour?"]).ok();
+    desk.tasks("block", &["--as", "alpha", "Which colour?"])
+        .ok();
     desk.add_task(&["Choose a name"]);
     desk.tasks("take", &["t4", "--as", "beta"]).ok();
     chat.see("WORKING");
@@ -52,7 +59,9 @@ fn tasks_are_added_given_away_cancelled_and_reopened(size: Size) {
     chat.see("The files of #ops are away");
     std::fs::rename(&away, &there).unwrap();
     desk.post(&["Back again"]);
-    chat.until("the message", |screen| screen.matches("Back again").count() == 2);
+    chat.until("the message", |screen| {
+        screen.matches("Back again").count() == 2
+    });
     chat.miss("are away");
     chat.step(&["C-k", "ops b", "Enter"], "OPEN");
     desk.ok(&["channels", "destroy", "ops", "--yes"]);
@@ -73,7 +82,10 @@ fn a_change_is_read_rejected_and_approved(size: Size) {
     chat.keep("review_file");
     let coloured = chat.tmux.run(&["capture-pane", "-pe", "-t", "chat"]);
     let row = |text| coloured.lines().find(|line| line.contains(text)).unwrap();
-    assert!(row("three").contains("38;5;35m") && row("   - ").contains("38;5;167m"), "{coloured}");
+    assert!(
+        row("three").contains("38;5;35m") && row("   - ").contains("38;5;167m"),
+        "{coloured}"
+    );
     chat.step(&["G"], "␛[2Jsly");
 
     chat.step(&["R", "Keep b.txt", "Enter"], "Rejected t1");
@@ -102,7 +114,9 @@ fn a_change_is_read_rejected_and_approved(size: Size) {
 fn the_landing_queue_is_in_its_order(size: Size) {
     let shop = Shop::with("check = 'while [ -e ~/out/wait ]; do sleep 0.1; done'");
     shop.touch("out/wait");
-    ["x", "y"].iter().for_each(|member| drop(shop.begin(member, &format!("touch {member}"))));
+    ["x", "y"]
+        .iter()
+        .for_each(|member| drop(shop.begin(member, &format!("touch {member}"))));
     ["y", "x"].iter().for_each(|member| shop.done(member));
     let chat = Chat::open(&shop, size, "--board");
     chat.keep("queue");
@@ -119,7 +133,10 @@ fn what_happened_meanwhile_is_told_once(size: Size) {
     chat.step(&["C-r"], "LANDED");
     chat.press(&["q"]);
     chat.see("ended 0");
-    assert_has(&read(shop.home().join("state/visit.json")), "\"version\": 1");
+    assert_has(
+        &read(shop.home().join("state/visit.json")),
+        "\"version\": 1",
+    );
 
     chat.launch("", "");
     chat.press(&["-l", "\x1b[Olunch\x1b[O"]);
@@ -167,7 +184,8 @@ fn a_long_section_of_the_recap_hides_no_other() {
     let desk = Desk::with_members(&["ci"]);
     desk.shell("for it in $(seq 9); do desk channels post ops --as ci \"@human call $it\"; done")
         .ok();
-    desk.shell("desk tasks add ops Part; desk tasks take ops; desk tasks done ops Through").ok();
+    desk.shell("desk tasks add ops Part; desk tasks take ops; desk tasks done ops Through")
+        .ok();
     let chat = Chat::open(&desk, (80, 24), "");
     assert_has(&chat.step(&["C-r"], "… and 5 more"), "ops/t1  Part");
     chat.step(&["jjjj", "Enter"], "call 9");
@@ -185,6 +203,8 @@ fn the_notes_of_many_tasks_hide_no_unread_thread() {
     }
     let chat = Chat::start(&desk, "");
     chat.until("the mention's sign", |screen| {
-        screen.lines().any(|line| line.contains("#ops") && line.contains("@ │"))
+        screen
+            .lines()
+            .any(|line| line.contains("#ops") && line.contains("@ │"))
     });
 }

@@ -20,7 +20,10 @@ fn spends(text: &str) -> serde_json::Value {
 }
 
 fn every_member_is_listed_and_can_be_stopped(size: Size) {
-    let desk = Desk::with_team(&["a", "b"], json!([["hang", [{"until": "never"}]], spends("pay")]));
+    let desk = Desk::with_team(
+        &["a", "b"],
+        json!([["hang", [{"until": "never"}]], spends("pay")]),
+    );
     desk.ok(&["members", "add", "ops", "ci"]);
     desk.add_recorder("hook");
     desk.ta(&["agent", "set", "b", "--title", "设计师"]).ok();
@@ -33,7 +36,10 @@ fn every_member_is_listed_and_can_be_stopped(size: Size) {
     chat.step(&["C-k", "设计", "Enter"], "Ask b");
     chat.step(&["Escape"], "p stop/resume");
     chat.step(&["p"], "Stopped b");
-    assert_eq!([&desk.row("a")["state"], &desk.row("b")["state"]], ["working", "paused"]);
+    assert_eq!(
+        [&desk.row("a")["state"], &desk.row("b")["state"]],
+        ["working", "paused"]
+    );
     chat.see("paused");
     chat.step(&["p"], "Resumed b");
     chat.step(&["X"], "Stop everyone");
@@ -58,7 +64,10 @@ fn a_terminal_is_looked_at_and_gone_to(size: Size) {
     chat.press(&["Enter"]);
     wait_until("its client", || !other.run(&["list-clients"]).is_empty());
     chat.see("[alpha]");
-    chat.step(&["every key arrives", "Enter"], "arrives\nevery key arrives");
+    chat.step(
+        &["every key arrives", "Enter"],
+        "arrives\nevery key arrives",
+    );
     other.run(&["detach-client", "-s", "alpha"]);
     assert_has(&chat.see("its screen"), "alpha");
     chat.see("every key arrives");
@@ -72,8 +81,10 @@ fn a_terminal_is_looked_at_and_gone_to(size: Size) {
 #[ignore = "needs tmux"]
 fn inside_the_same_tmux_its_client_moves_to_the_pane() {
     let desk = Desk::with_members(&[]);
-    let (outer, chat) =
-        (Tmux::new(&desk), Chat::in_shell(Tmux::default_of(&desk), &desk, (80, 24)));
+    let (outer, chat) = (
+        Tmux::new(&desk),
+        Chat::in_shell(Tmux::default_of(&desk), &desk, (80, 24)),
+    );
     desk.ok(&["run", "alpha", "--", "cat"]);
     outer.start_shell("outer");
     outer.type_line("outer", "TMUX= tmux attach -t chat");
@@ -89,8 +100,10 @@ fn inside_the_same_tmux_its_client_moves_to_the_pane() {
 }
 
 fn a_held_round_is_continued(size: Size) {
-    let desk =
-        Desk::with_team(&["a", "b"], json!([says("a", "@b over to you"), says("b", "from b")]));
+    let desk = Desk::with_team(
+        &["a", "b"],
+        json!([says("a", "@b over to you"), says("b", "from b")]),
+    );
     desk.ok(&["channels", "set", "ops", "--max-answers", "1"]);
     let (_server, chat) = (desk.serve(), Chat::open(&desk, size, ""));
     chat.step(&["go", "Enter"], "b held: ↑, then C continues");
@@ -100,10 +113,15 @@ fn a_held_round_is_continued(size: Size) {
 }
 
 fn a_face_sways_only_while_its_agent_works(size: Size) {
-    let desk = Desk::with_team(&["a"], json!([["go", [{"until": "end"}, {"say": "through"}]]]));
+    let desk = Desk::with_team(
+        &["a"],
+        json!([["go", [{"until": "end"}, {"say": "through"}]]]),
+    );
     let (_server, chat) = (desk.serve(), Chat::open(&desk, size, ""));
     chat.step(&["go", "Enter"], "working in #ops");
-    ["\n  ● a", "\n ●  a", "\n  ● a"].iter().for_each(|pose| drop(chat.see(pose)));
+    ["\n  ● a", "\n ●  a", "\n  ● a"]
+        .iter()
+        .for_each(|pose| drop(chat.see(pose)));
     desk.touch("work/end");
     chat.see("  through");
     chat.see("idle");
@@ -111,11 +129,17 @@ fn a_face_sways_only_while_its_agent_works(size: Size) {
     // A terminal is looked at again and again, which must draw nothing while it is the same.
     chat.tmux.start_agent("alpha");
     chat.tmux.join("alpha");
-    chat.until("two idle members", |screen| screen.matches("idle").count() == 2);
+    chat.until("two idle members", |screen| {
+        screen.matches("idle").count() == 2
+    });
     let (tapped, mut last) = (chat.tap(), (0, std::time::Instant::now()));
     wait_until("three seconds with no drawing", || {
         let length = read(&tapped).len();
-        last = if length == last.0 { last } else { (length, std::time::Instant::now()) };
+        last = if length == last.0 {
+            last
+        } else {
+            (length, std::time::Instant::now())
+        };
         last.1.elapsed().as_secs() >= 3
     });
 }
@@ -124,7 +148,8 @@ fn a_face_sways_only_while_its_agent_works(size: Size) {
 #[ignore = "needs tmux"]
 fn the_sidebar_scrolls_to_what_has_been_found() {
     let desk = Desk::with_members(&["zed"]);
-    desk.shell("for it in $(seq 12); do desk channels create team$it; done").ok();
+    desk.shell("for it in $(seq 12); do desk channels create team$it; done")
+        .ok();
     let chat = Chat::open(&desk, (80, 24), "");
     assert!(!chat.see("#team1").contains("SCRIPTS"));
     chat.step(&["C-k", "zed", "Enter"], "it has no session");

@@ -19,7 +19,10 @@ fn two_channels() -> Desk {
         ("ops", "msg-2", "alpha", "The cart is a cent off."),
         ("ops", "msg-3", "beta", "@human may @alpha mend the cart?"),
     ] {
-        append(&desk.file(&format!("{channel}/root.md")), block(id, author, body));
+        append(
+            &desk.file(&format!("{channel}/root.md")),
+            block(id, author, body),
+        );
     }
     desk
 }
@@ -37,7 +40,10 @@ fn a_search_is_filtered_and_saved(size: Size) {
     chat.step(&["C-u", "cart since:1h"], "Nothing matches");
     chat.step(&["C-u", "mentions:me"], "1 found");
     chat.step(&["C-s", "For me", "Enter"], "Saved the view For me");
-    assert_eq!(desk.json(&["channels", "views"])[0]["filter"], json!({"mentionsMe": true}));
+    assert_eq!(
+        desk.json(&["channels", "views"])[0]["filter"],
+        json!({"mentionsMe": true})
+    );
 
     chat.step(&["C-g"], "what is waiting");
     chat.step(&["C-k", "for m", "Enter"], "For me  1 found");
@@ -53,12 +59,21 @@ fn a_message_is_starred_quoted_and_shared(size: Size) {
     let chat = Chat::open(&desk, size, "");
     chat.see("#web 首页");
     chat.step(&["Up", "*"], "★");
-    chat.step(&["f", "首", "Enter", "For the record", "Enter"], "Shared to #web");
-    assert_has(&desk.ok(&["channels", "read", "web"]), "For the record\n\nShared from #ops");
+    chat.step(
+        &["f", "首", "Enter", "For the record", "Enter"],
+        "Shared to #web",
+    );
+    assert_has(
+        &desk.ok(&["channels", "read", "web"]),
+        "For the record\n\nShared from #ops",
+    );
     chat.step(&[">", "Yes."], "Yes.");
     chat.keep("quote");
     chat.step(&["Enter"], "○ human");
-    assert_eq!(desk.bodies(&["--last", "1"]), ["> `@human` may `@alpha` mend the cart?\n\nYes."]);
+    assert_eq!(
+        desk.bodies(&["--last", "1"]),
+        ["> `@human` may `@alpha` mend the cart?\n\nYes."]
+    );
 
     chat.step(&["C-k", "stars", "Enter"], "kept at hand");
     chat.keep("stars");
@@ -80,7 +95,10 @@ fn a_file_is_attached_and_opened(size: Size) {
     let tapped = chat.tap();
     chat.step(&["Escape"], "Enter thread");
     chat.step(&["A", "/dev/stdin", "Enter"], "there is no file");
-    chat.step(&["C-u", "~/notes.txt", "Tab", "My notes", "Enter"], "○ human");
+    chat.step(
+        &["C-u", "~/notes.txt", "Tab", "My notes", "Enter"],
+        "○ human",
+    );
     chat.keep("attachment");
     let attached = desk.file("ops/_files/notes.txt");
     assert_eq!(read(&attached), "Remember");
@@ -88,12 +106,19 @@ fn a_file_is_attached_and_opened(size: Size) {
         read(&tapped).contains(&format!(";file://{}\x1b\\n\x1b]8;;", attached.display()))
     });
 
-    desk.post(&["--as", "alpha", &format!("See [it](<{}:12>) and /no/such.rs", source.display())]);
+    desk.post(&[
+        "--as",
+        "alpha",
+        &format!("See [it](<{}:12>) and /no/such.rs", source.display()),
+    ]);
     chat.see("such.rs");
     chat.step(&["G", "o", "such", "Enter"], "cannot open /no/such.rs");
     chat.step(&["C-u", "Enter"], "Editing");
     chat.step(&["every key arrives", "Enter"], "? keys");
-    assert_eq!(read(desk.path("opened")), format!("+12 {}\nevery key arrives\n", source.display()));
+    assert_eq!(
+        read(desk.path("opened")),
+        format!("+12 {}\nevery key arrives\n", source.display())
+    );
     assert!(!desk.path("ran").exists());
     chat.step(&["o", "Enter"], "Editing");
     chat.step(&["C-z"], "Stopped");

@@ -51,12 +51,21 @@ fn outside_appends_survive_posts_replies_and_edits() {
         done.store(true, Ordering::Relaxed);
         script.join().unwrap()
     });
-    wait_until("every message to be told of", || told(&desk.prompts("alpha")) >= outside + 60);
+    wait_until("every message to be told of", || {
+        told(&desk.prompts("alpha")) >= outside + 60
+    });
     server.stop();
     desk.drain();
     assert_eq!(told(&desk.prompts("alpha")), outside + 60);
-    let ids: Vec<_> = desk.messages(&[]).iter().map(|m| m["id"].to_string()).collect();
-    assert_eq!((ids.len(), ids.iter().collect::<HashSet<_>>().len()), (outside + 30, outside + 30));
+    let ids: Vec<_> = desk
+        .messages(&[])
+        .iter()
+        .map(|m| m["id"].to_string())
+        .collect();
+    assert_eq!(
+        (ids.len(), ids.iter().collect::<HashSet<_>>().len()),
+        (outside + 30, outside + 30)
+    );
 }
 
 #[test]
@@ -64,7 +73,10 @@ fn a_writer_that_holds_the_old_file_open_loses_nothing() {
     let desk = Desk::with_recorders(&["alpha"]);
     let id = desk.post(&["@human first"]);
     desk.drain();
-    let mut old = OpenOptions::new().append(true).open(desk.file("ops/root.md")).unwrap();
+    let mut old = OpenOptions::new()
+        .append(true)
+        .open(desk.file("ops/root.md"))
+        .unwrap();
     let late = block("msg-late-1", "script", "late");
     old.write_all(&late.as_bytes()[..60]).unwrap();
     desk.ok(&["channels", "edit", "ops", "--message", &id, "edited"]);
@@ -75,16 +87,25 @@ fn a_writer_that_holds_the_old_file_open_loses_nothing() {
 
     let _server = desk.serve();
     desk.wait_for_prompt("alpha", "msg-late-1");
-    old.write_all(block("msg-late-2", "script", "later").as_bytes()).unwrap();
+    old.write_all(block("msg-late-2", "script", "later").as_bytes())
+        .unwrap();
     desk.wait_for_prompt("alpha", "msg-late-2");
-    assert_eq!(told(&desk.prompts("alpha")), 2, "{:#?}", desk.prompts("alpha"));
+    assert_eq!(
+        told(&desk.prompts("alpha")),
+        2,
+        "{:#?}",
+        desk.prompts("alpha")
+    );
 }
 
 #[test]
 fn a_replaced_file_is_kept_only_while_someone_can_write_it() {
     let desk = Desk::with_members(&[]);
     let id = desk.post(&["secret"]);
-    let writer = OpenOptions::new().append(true).open(desk.file("ops/root.md")).unwrap();
+    let writer = OpenOptions::new()
+        .append(true)
+        .open(desk.file("ops/root.md"))
+        .unwrap();
     desk.ok(&["channels", "edit", "ops", "--message", &id, "other"]);
     desk.ok(&["channels", "delete", "ops", "--message", &id]);
     let kept = || {
@@ -138,7 +159,8 @@ fn a_killed_lock_holder_frees_the_channel() {
     lock.lock().unwrap();
     let holder = Process::spawn(desk.program("sleep").arg("60").stdin(lock));
     let mut waiting = Process::spawn(
-        desk.command(&["channels", "post", "ops", "@human waited"]).stdout(Stdio::null()),
+        desk.command(&["channels", "post", "ops", "@human waited"])
+            .stdout(Stdio::null()),
     );
     assert_eq!(desk.bodies(&[]).len(), 0);
     drop(holder);
@@ -154,8 +176,11 @@ fn two_thousand_posts_from_eight_processes_each_land_once() {
         (n=0; while [ $n -lt 250 ]; do n=$((n + 1)); desk channels post ops @human $w $n || echo failed; done) &
     done; wait";
     let mut printed: Vec<String> = desk.shell(script).ok().lines().map(str::to_owned).collect();
-    let mut stored: Vec<String> =
-        desk.messages(&[]).iter().map(|m| m["id"].as_str().unwrap().into()).collect();
+    let mut stored: Vec<String> = desk
+        .messages(&[])
+        .iter()
+        .map(|m| m["id"].as_str().unwrap().into())
+        .collect();
     printed.sort();
     printed.dedup();
     stored.sort();
@@ -168,7 +193,10 @@ fn a_read_only_home_reads_and_says_why_it_cannot_post() {
     let desk = Desk::with_members(&["alpha"]);
     desk.post(&["hello"]);
     // Root ignores permissions, so root runs this as nobody, from a copy that nobody can reach.
-    desk.shell(&format!("cp {DESK} copy && chmod -R a+rX . && chmod -R a-w .config")).ok();
+    desk.shell(&format!(
+        "cp {DESK} copy && chmod -R a+rX . && chmod -R a-w .config"
+    ))
+    .ok();
     let run = |args: &[&str]| {
         let mut command = desk.program(desk.path("copy"));
         if rustix::process::geteuid().is_root() {
@@ -191,7 +219,10 @@ fn a_read_only_home_reads_and_says_why_it_cannot_post() {
 fn a_post_that_does_not_fit_leaves_no_trace() {
     let desk = Desk::with_members(&[]);
     let before = read(desk.file("ops/root.md"));
-    let script = format!("trap '' XFSZ; ulimit -f 1; desk channels post ops {}", "x".repeat(4000));
+    let script = format!(
+        "trap '' XFSZ; ulimit -f 1; desk channels post ops {}",
+        "x".repeat(4000)
+    );
     desk.shell(&script).fails(1, "nothing was posted");
     assert_eq!(read(desk.file("ops/root.md")), before);
 }
@@ -200,12 +231,23 @@ fn a_post_that_does_not_fit_leaves_no_trace() {
 fn a_block_that_is_yet_to_be_carried_over_does_not_count_as_deleted() {
     let desk = Desk::with_members(&["alpha"]);
     let disk = Disk::new(Home::new(&desk.home(), Arc::new(|_| ())).unwrap());
-    let (root, id) = (Conversation::root(&"ops".parse().unwrap()), desk.post(&["first"]));
-    let mut old = OpenOptions::new().append(true).open(desk.file("ops/root.md")).unwrap();
+    let (root, id) = (
+        Conversation::root(&"ops".parse().unwrap()),
+        desk.post(&["first"]),
+    );
+    let mut old = OpenOptions::new()
+        .append(true)
+        .open(desk.file("ops/root.md"))
+        .unwrap();
     desk.ok(&["channels", "edit", "ops", "--message", &id, "edited"]);
-    old.write_all(block("msg-late-1", "ci", "late").as_bytes()).unwrap();
+    old.write_all(block("msg-late-1", "ci", "late").as_bytes())
+        .unwrap();
     let alpha = disk.channel(&root.channel).unwrap().members.remove(1);
-    assert_eq!(disk.standing(&root, &alpha, &"msg-late-1".parse().unwrap()), Ok(Standing::Unread));
-    old.write_all(block("msg-late-2", "ci", "later").as_bytes()).unwrap();
+    assert_eq!(
+        disk.standing(&root, &alpha, &"msg-late-1".parse().unwrap()),
+        Ok(Standing::Unread)
+    );
+    old.write_all(block("msg-late-2", "ci", "later").as_bytes())
+        .unwrap();
     assert_eq!(desk.bodies(&["--message", "msg-late-2"]), ["later"]);
 }

@@ -8,18 +8,34 @@ use crate::support::{Desk, assert_has, read};
 #[test]
 fn a_conversation_is_resumed_with_its_options_and_only_new_text() {
     let desk = Desk::with_script(json!({}));
-    desk.create_agent("bot", &["--role", "Be brief", "--model", "large", "--thinking", "medium"]);
+    desk.create_agent(
+        "bot",
+        &[
+            "--role",
+            "Be brief",
+            "--model",
+            "large",
+            "--thinking",
+            "medium",
+        ],
+    );
     desk.ask("one").ok();
     desk.ask("two").ok();
     assert_eq!(desk.agent_prompts(), ["one", "two"]);
-    assert_eq!(desk.options_set(), ["model=large", "effort=high", "model=large", "effort=high"]);
+    assert_eq!(
+        desk.options_set(),
+        ["model=large", "effort=high", "model=large", "effort=high"]
+    );
     let system = &desk.received("session/new")[0]["params"]["systemPrompt"];
     assert_eq!(
         *system,
         json!({"mode": "append", "content": [{"type": "text", "text": "Be brief"}]})
     );
     assert_eq!(
-        [desk.received("session/resume").len(), desk.received("session/load").len()],
+        [
+            desk.received("session/resume").len(),
+            desk.received("session/load").len()
+        ],
         [1, 0]
     );
 }
@@ -28,8 +44,13 @@ fn a_conversation_is_resumed_with_its_options_and_only_new_text() {
 fn changes_reach_a_warm_session() {
     let desk = Desk::with_agent(json!([]));
     let _server = desk.serve();
-    for change in [["--model", "large"], ["--model", "default"], ["--role", "Review"]] {
-        desk.ta(&[&["agent", "set", "bot"], &change[..]].concat()).ok();
+    for change in [
+        ["--model", "large"],
+        ["--model", "default"],
+        ["--role", "Review"],
+    ] {
+        desk.ta(&[&["agent", "set", "bot"], &change[..]].concat())
+            .ok();
         desk.ask("hi").ok();
     }
     assert_eq!(desk.options_set(), ["model=large", "model=small"]);
@@ -49,23 +70,33 @@ fn replayed_history_is_no_answer_and_a_failed_load_hands_over() {
 
     desk.script(json!({"capabilities": {"loadSession": true}, "replies": {"session/load": {"error": {"code": -32002, "message": "No such session"}}}}));
     let output = desk.ask("three");
-    assert_has(&output.stderr, "could not load the earlier session (No such session)");
+    assert_has(
+        &output.stderr,
+        "could not load the earlier session (No such session)",
+    );
     assert_eq!(output.ok(), "echo: three\n");
     let prompt = &desk.agent_prompts()[2];
     assert!(
         prompt.starts_with("Your role:\nBe brief\n\n") && prompt.matches("three").count() == 1,
         "{prompt}"
     );
-    assert_has(prompt, "User: one\nAssistant: echo: one\nUser: two\nAssistant: echo: two\n");
+    assert_has(
+        prompt,
+        "User: one\nAssistant: echo: one\nUser: two\nAssistant: echo: two\n",
+    );
     assert_has(&desk.transcript("bot"), "No such session");
 }
 
 #[test]
 fn a_fork_knows_the_conversation_up_to_its_turn() {
     let desk = Desk::with_agent(json!([]));
-    ["one", "two"].iter().for_each(|text| drop(desk.ask(text).ok()));
-    desk.ta(&["agent", "fork", "bot", "x", "--turn", "3"]).fails(1, "2 turns");
-    desk.ta(&["agent", "fork", "bot", "early", "--turn", "1"]).ok();
+    ["one", "two"]
+        .iter()
+        .for_each(|text| drop(desk.ask(text).ok()));
+    desk.ta(&["agent", "fork", "bot", "x", "--turn", "3"])
+        .fails(1, "2 turns");
+    desk.ta(&["agent", "fork", "bot", "early", "--turn", "1"])
+        .ok();
     let late = desk.ta(&["agent", "fork", "bot"]).ok();
     for name in ["early", "early", late.trim()] {
         desk.ta(&["agent", "ask", name, "next"]).ok();
@@ -81,8 +112,10 @@ fn a_fork_knows_the_conversation_up_to_its_turn() {
 fn a_new_provider_gets_the_newest_thirty_thousand_characters() {
     let desk = Desk::with_agent(json!([]));
     desk.settings(json!({"agents": {"other": {"command": program()}}}));
-    desk.ask(&format!("OLDEST {} NEWEST", "語".repeat(20_000))).ok();
-    desk.ta(&["agent", "set", "bot", "--provider", "other"]).ok();
+    desk.ask(&format!("OLDEST {} NEWEST", "語".repeat(20_000)))
+        .ok();
+    desk.ta(&["agent", "set", "bot", "--provider", "other"])
+        .ok();
     desk.ask("next").ok();
     let prompt = &desk.agent_prompts()[1];
     assert_eq!(prompt.chars().count(), 30_000 + "next".len());
@@ -95,19 +128,35 @@ fn going_back_to_a_provider_resumes_its_session_with_what_it_has_missed() {
     let desk = Desk::with_agent(json!([]));
     desk.settings(json!({"agents": {"other": {"command": program()}}}));
     let _server = desk.serve();
-    for (provider, word) in
-        [("scripted", "one"), ("other", "two"), ("scripted", "three"), ("other", "four")]
-    {
-        desk.ta(&["agent", "set", "bot", "--provider", provider]).ok();
+    for (provider, word) in [
+        ("scripted", "one"),
+        ("other", "two"),
+        ("scripted", "three"),
+        ("other", "four"),
+    ] {
+        desk.ta(&["agent", "set", "bot", "--provider", provider])
+            .ok();
         desk.ask(word).ok();
     }
     let (requests, prompts) = (desk.received("session/prompt"), desk.agent_prompts());
     let sessions = Vec::from_iter(requests.iter().map(|it| &it["params"]["sessionId"]));
-    assert_eq!((&sessions[2..], desk.received("session/new").len()), (&sessions[..2], 2));
+    assert_eq!(
+        (&sessions[2..], desk.received("session/new").len()),
+        (&sessions[..2], 2)
+    );
     let handed = |at: usize| {
-        prompts[at].split("<earlier-conversation>\n").nth(1).unwrap().lines().next().unwrap()
+        prompts[at]
+            .split("<earlier-conversation>\n")
+            .nth(1)
+            .unwrap()
+            .lines()
+            .next()
+            .unwrap()
     };
-    assert_eq!([1, 2, 3].map(handed), ["User: one", "User: two", "User: three"]);
+    assert_eq!(
+        [1, 2, 3].map(handed),
+        ["User: one", "User: two", "User: three"]
+    );
 }
 
 #[test]
@@ -130,7 +179,9 @@ fn restart_move_and_delete_keep_old_transcripts() {
     desk.ask("four").fails(1, "no agent bot");
     for (number, text) in [("1", "one"), ("2", "two"), ("3", "three")] {
         assert_has(
-            &desk.ta(&["agent", "export", "bot", "--conversation", number]).ok(),
+            &desk
+                .ta(&["agent", "export", "bot", "--conversation", number])
+                .ok(),
             &format!("echo: {text}"),
         );
     }
@@ -142,8 +193,10 @@ fn restart_move_and_delete_keep_old_transcripts() {
 fn a_torn_transcript_costs_only_its_last_line() {
     let desk = Desk::with_agent(json!([]));
     desk.ask("one").ok();
-    let path =
-        desk.ta_json(&["agent", "show", "bot"])[0]["transcript"].as_str().unwrap().to_owned();
+    let path = desk.ta_json(&["agent", "show", "bot"])[0]["transcript"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     crate::support::append(path.as_ref(), "{\"v\":1,\"at");
     desk.ask("two").ok();
     let transcript = desk.transcript("bot");
@@ -165,7 +218,8 @@ fn files_are_saved_before_they_change() {
         {"say": "ok"},
     ]]]));
     desk.shell("cd work; echo old > edited; echo moved > from; touch untouched; printf 'a\\nb\\nc\\n' > part").ok();
-    desk.ta(&["agent", "set", "bot", "--permissions", "allow"]).ok();
+    desk.ta(&["agent", "set", "bot", "--permissions", "allow"])
+        .ok();
     desk.ask("go").ok();
     assert_eq!(
         desk.ta(&["agent", "changes", "bot"]).ok(),
@@ -187,7 +241,8 @@ fn changes_shows_only_what_changed_and_all_of_it() {
         {"update": edit("3", "completed", json!([hunk("two", "a", "A"), hunk("two", "b", "B")]))},
         {"say": "ok"},
     ]]]));
-    desk.shell("cd work; echo 'x = 2' | tee same > asked; printf 'A\\nB\\n' > two").ok();
+    desk.shell("cd work; echo 'x = 2' | tee same > asked; printf 'A\\nB\\n' > two")
+        .ok();
     desk.ask("go").ok();
     assert_eq!(
         desk.ta(&["agent", "changes", "bot"]).ok(),

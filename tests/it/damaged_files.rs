@@ -6,14 +6,19 @@ use std::os::unix::fs::symlink;
 use crate::support::{Desk, assert_has, read};
 
 fn is_kept(desk: &Desk, content: &str) -> bool {
-    desk.snapshot().values().any(|bytes| bytes == content.as_bytes())
+    desk.snapshot()
+        .values()
+        .any(|bytes| bytes == content.as_bytes())
 }
 
 #[test]
 fn a_damaged_manifest_costs_only_its_member() {
     let desk = Desk::with_recorders(&["alpha"]);
     desk.write(desk.file("ops/_members/beta.md"), "---\nname: beta\nsess");
-    desk.write(desk.file("ops/_members/evil.md"), "---\ntype: bash\nsession: ../../x\n---\n");
+    desk.write(
+        desk.file("ops/_members/evil.md"),
+        "---\ntype: bash\nsession: ../../x\n---\n",
+    );
     let post = desk.run(&["channels", "post", "ops", "hello"]);
     assert_has(&post.stderr, "beta.md is damaged");
     assert_has(&post.stderr, "evil.md is damaged");
@@ -44,9 +49,10 @@ fn damaged_state_is_set_aside_and_delivery_goes_on() {
 
 #[test]
 fn what_a_damaged_file_of_the_operator_governs_is_held_until_it_is_mended() {
-    for (file, sound, damaged) in
-        [("ops/_channel.json", "\"lead\"", "\"Lead\""), ("_engine/paused.json", "]", "")]
-    {
+    for (file, sound, damaged) in [
+        ("ops/_channel.json", "\"lead\"", "\"Lead\""),
+        ("_engine/paused.json", "]", ""),
+    ] {
         let desk = Desk::with_team(&["a", "b"], serde_json::json!([["", [{"say": "ok"}]]]));
         desk.ok(&["stop", "a"]);
         desk.post(&["@a queued before"]);
@@ -57,11 +63,21 @@ fn what_a_damaged_file_of_the_operator_governs_is_held_until_it_is_mended() {
         desk.write(path.clone(), whole.replace(sound, damaged));
         desk.post(&["@a @b posted meanwhile"]);
         assert_has(&desk.drain(), &format!("{file} is damaged"));
-        assert!(desk.inbox().iter().any(|item| item["text"].as_str().unwrap().contains(file)));
-        let change =
-            if sound == "]" { &["resume", "b"][..] } else { &["members", "mute", "ops", "b"] };
+        assert!(
+            desk.inbox()
+                .iter()
+                .any(|item| item["text"].as_str().unwrap().contains(file))
+        );
+        let change = if sound == "]" {
+            &["resume", "b"][..]
+        } else {
+            &["members", "mute", "ops", "b"]
+        };
         desk.run(change).fails(1, "damaged");
-        assert_eq!((desk.agent_prompts().len(), read(&path)), (0, whole.replace(sound, damaged)));
+        assert_eq!(
+            (desk.agent_prompts().len(), read(&path)),
+            (0, whole.replace(sound, damaged))
+        );
 
         desk.write(path, whole);
         desk.drain();
@@ -87,12 +103,16 @@ fn a_file_from_a_newer_release_is_left_alone_and_stops_one_channel() {
     let desk = Desk::with_recorders(&["alpha"]);
     desk.ok(&["channels", "create", "future"]);
     desk.write(desk.file("future/_channel.json"), r#"{"version": 99}"#);
-    desk.run(&["channels", "set", "future", "--routing", "lead"]).fails(1, "newer desk");
+    desk.run(&["channels", "set", "future", "--routing", "lead"])
+        .fails(1, "newer desk");
     let id = desk.post(&["hello"]);
     assert_has(&desk.drain(), "newer desk");
     desk.wait_for_prompt("alpha", &id);
     assert_has(&desk.ok(&["channels", "list"]), "#ops");
-    assert_eq!(read(desk.file("future/_channel.json")), r#"{"version": 99}"#);
+    assert_eq!(
+        read(desk.file("future/_channel.json")),
+        r#"{"version": 99}"#
+    );
 }
 
 #[test]
@@ -102,18 +122,26 @@ fn no_symlink_in_a_channel_is_followed() {
     desk.write(desk.path("outside/victim"), "untouched");
     let (folder, file) = (desk.path("outside"), desk.path("outside/victim"));
     symlink(&file, desk.file(&format!("ops/thread-{id}.md"))).unwrap();
-    desk.run(&["channels", "post", "ops", "--thread", &id, "x"]).fails(1, "symbolic link");
+    desk.run(&["channels", "post", "ops", "--thread", &id, "x"])
+        .fails(1, "symbolic link");
     symlink(&folder, desk.file("ops/_files")).unwrap();
-    desk.pipe("x", &["channels", "post", "ops", "--attach", "-"]).fails(1, "symbolic link");
+    desk.pipe("x", &["channels", "post", "ops", "--attach", "-"])
+        .fails(1, "symbolic link");
     symlink(&folder, desk.file("linked")).unwrap();
-    desk.run(&["channels", "post", "linked", "x"]).fails(1, "symbolic link");
+    desk.run(&["channels", "post", "linked", "x"])
+        .fails(1, "symbolic link");
     desk.drain();
     fs::remove_file(desk.file("ops/root.md")).unwrap();
     symlink(&file, desk.file("ops/root.md")).unwrap();
-    desk.run(&["channels", "post", "ops", "x"]).fails(1, "symbolic link");
-    desk.run(&["channels", "read", "ops"]).fails(1, "symbolic link");
+    desk.run(&["channels", "post", "ops", "x"])
+        .fails(1, "symbolic link");
+    desk.run(&["channels", "read", "ops"])
+        .fails(1, "symbolic link");
     desk.ok(&["channels", "destroy", "ops", "--yes"]);
-    assert_eq!((read(file), folder.read_dir().unwrap().count()), ("untouched".into(), 1));
+    assert_eq!(
+        (read(file), folder.read_dir().unwrap().count()),
+        ("untouched".into(), 1)
+    );
 }
 
 #[test]
@@ -133,12 +161,19 @@ fn a_running_server_survives_damage_to_its_own_files() {
     let desk = Desk::with_recorders(&["alpha"]);
     let _server = desk.serve();
     desk.ok(&["engine", "pause", "alpha"]);
-    for file in ["channels/_engine/paused.json", "state/server.json", "state/token.json"] {
+    for file in [
+        "channels/_engine/paused.json",
+        "state/server.json",
+        "state/token.json",
+    ] {
         desk.write(desk.home().join(file), "{");
         desk.post(&["hello"]);
     }
     desk.wait_for_state("alpha", "paused", 3);
-    assert_has(&desk.run(&["engine", "status"]).stderr, "paused.json is damaged");
+    assert_has(
+        &desk.run(&["engine", "status"]).stderr,
+        "paused.json is damaged",
+    );
     assert_eq!(desk.ok(&["serve", "--stop"]), "stopped the server\n");
     desk.drain();
     assert_eq!(desk.prompts("alpha").len(), 0);

@@ -16,7 +16,9 @@ const TEAM: [&str; 3] = ["alpha", "beta", "gamma"];
 fn woken(desk: &Desk, args: &[&str]) -> Vec<&'static str> {
     desk.post(args);
     desk.drain();
-    TEAM.into_iter().filter(|name| !desk.take_prompts(name).is_empty()).collect()
+    TEAM.into_iter()
+        .filter(|name| !desk.take_prompts(name).is_empty())
+        .collect()
 }
 
 #[test]
@@ -25,13 +27,25 @@ fn mentions_decide_who_is_woken() {
     assert_eq!(woken(&desk, &["@Alpha cc @asher"]), ["alpha"]);
     assert_eq!(woken(&desk, &["no mention"]), TEAM);
     assert_eq!(woken(&desk, &["@asher and `@alpha`"]), TEAM);
-    assert_eq!(woken(&desk, &["--as", "alpha", "@channel @beta"]), ["beta", "gamma"]);
-    assert_eq!(woken(&desk, &["--as", "alpha", "I am @alpha"]), ["beta", "gamma"]);
+    assert_eq!(
+        woken(&desk, &["--as", "alpha", "@channel @beta"]),
+        ["beta", "gamma"]
+    );
+    assert_eq!(
+        woken(&desk, &["--as", "alpha", "I am @alpha"]),
+        ["beta", "gamma"]
+    );
     assert_eq!(woken(&desk, &["--as", "alpha", "@human look"]), [""; 0]);
     assert_eq!(woken(&desk, &["@human the build failed"]), [""; 0]);
     let parent = desk.post(&["--as", "alpha", "@human parent"]);
-    assert_eq!(woken(&desk, &["--thread", &parent, "@channel reply"]), ["alpha"]);
-    assert_eq!(woken(&desk, &["--thread", &parent, "--as", "alpha", "@beta"]), ["beta"]);
+    assert_eq!(
+        woken(&desk, &["--thread", &parent, "@channel reply"]),
+        ["alpha"]
+    );
+    assert_eq!(
+        woken(&desk, &["--thread", &parent, "--as", "alpha", "@beta"]),
+        ["beta"]
+    );
     desk.ok(&["members", "set", "ops", "gamma", "--supervisor"]);
     assert_eq!(woken(&desk, &["--as", "alpha", "@human look"]), ["gamma"]);
     desk.ok(&["members", "mute", "ops", "beta", "gamma"]);
@@ -58,10 +72,9 @@ fn a_notice_is_short_holds_no_body_and_its_commands_work() {
     let parent = desk.post(&["@alpha the secret plan"]);
     desk.drain();
     let notice = desk.take_prompts("alpha").remove(0);
-    assert!(
-        notice
-            .starts_with(&format!("[#ops] New message from @human ({parent}) — you are @alpha.\n"))
-    );
+    assert!(notice.starts_with(&format!(
+        "[#ops] New message from @human ({parent}) — you are @alpha.\n"
+    )));
     assert_has(&notice, desk.file("ops/root.md").to_str().unwrap());
     assert!(!notice.contains("secret") && notice.len() < 500, "{notice}");
 
@@ -72,8 +85,15 @@ fn a_notice_is_short_holds_no_body_and_its_commands_work() {
     let lines: Vec<&str> = notice.lines().collect();
     let command = |line: &str| line[line.find("desk channels").unwrap()..].to_owned();
     assert_has(&desk.shell(&command(lines[1])).ok(), "in the thread");
-    desk.shell(&format!("{} <<'EOF'\n`id` $(date) \"it's\"\nEOF", command(lines[2]))).ok();
-    assert_eq!(desk.bodies(&[&parent, "--last", "1"]), ["`id` $(date) \"it's\""]);
+    desk.shell(&format!(
+        "{} <<'EOF'\n`id` $(date) \"it's\"\nEOF",
+        command(lines[2])
+    ))
+    .ok();
+    assert_eq!(
+        desk.bodies(&[&parent, "--last", "1"]),
+        ["`id` $(date) \"it's\""]
+    );
 }
 
 #[test]
@@ -81,13 +101,28 @@ fn prompts_name_a_home_that_is_not_the_default() {
     let desk = Desk::new();
     let run = |args: &[&str]| desk.ok(&[args, &["--home", "it's mine"]].concat());
     run(&["channels", "create", "ops"]);
-    run(&["sessions", "add", "alpha", "--exec", &desk.recorder("alpha")]);
+    run(&[
+        "sessions",
+        "add",
+        "alpha",
+        "--exec",
+        &desk.recorder("alpha"),
+    ]);
     run(&["members", "add", "ops", "alpha"]);
     run(&["channels", "post", "ops", "over here"]);
     run(&["serve", "--port", "0", "--until-idle"]);
     let notice = desk.wait_for_prompt("alpha", "Read: ");
     assert_has(
-        &desk.shell(notice.lines().nth(1).unwrap().strip_prefix("1) Read: ").unwrap()).ok(),
+        &desk
+            .shell(
+                notice
+                    .lines()
+                    .nth(1)
+                    .unwrap()
+                    .strip_prefix("1) Read: ")
+                    .unwrap(),
+            )
+            .ok(),
         "over here",
     );
 }
@@ -103,13 +138,22 @@ fn a_newcomer_is_briefed_once_and_told_only_of_later_messages() {
     desk.drain();
     let prompts = desk.prompts("beta");
     assert_eq!((prompts.len(), told(&prompts)), (2, 1));
-    for part in
-        ["@beta", "@alpha", "Keep it running", "Owns the tests", "absolute path", "--unread"]
-    {
+    for part in [
+        "@beta",
+        "@alpha",
+        "Keep it running",
+        "Owns the tests",
+        "absolute path",
+        "--unread",
+    ] {
         assert_has(&prompts[0], part);
     }
     assert_has(&prompts[1], &after);
-    assert_eq!(told(&desk.prompts("alpha")), 2, "the join note wakes nobody");
+    assert_eq!(
+        told(&desk.prompts("alpha")),
+        2,
+        "the join note wakes nobody"
+    );
 }
 
 #[test]
@@ -119,7 +163,11 @@ fn a_command_gets_its_environment() {
     desk.ok(&["sessions", "add", "bot", "--exec", script]);
     desk.ok(&["members", "add", "ops", "bot"]);
     let id = desk.post(&["one"]);
-    desk.run_with(&[("DESK_CHANNEL", "stale")], &["serve", "--port", "0", "--until-idle"]).ok();
+    desk.run_with(
+        &[("DESK_CHANNEL", "stale")],
+        &["serve", "--port", "0", "--until-idle"],
+    )
+    .ok();
     let home = desk.home();
     assert_eq!(
         read(desk.path("env.log")),
@@ -132,14 +180,30 @@ fn posts_while_the_server_is_down_arrive_once() {
     let desk = Desk::with_recorders(&["alpha"]);
     let first = desk.post(&["one"]);
     let reply = desk.post(&["--thread", &first, "@alpha two"]);
-    append(&desk.file("ops/root.md"), block("msg-outside", "script", "three").repeat(2));
+    append(
+        &desk.file("ops/root.md"),
+        block("msg-outside", "script", "three").repeat(2),
+    );
     let server = desk.serve();
     let digest = desk.wait_for_prompt("alpha", "[desk channels] 3 messages");
-    for part in [&first, &reply, "msg-outside", "@script (1)", "--unread --as alpha"] {
+    for part in [
+        &first,
+        &reply,
+        "msg-outside",
+        "@script (1)",
+        "--unread --as alpha",
+    ] {
         assert_has(&digest, part);
     }
     server.stop();
-    desk.ok(&["channels", "edit", "ops", "--message", &first, "@alpha edits wake nobody"]);
+    desk.ok(&[
+        "channels",
+        "edit",
+        "ops",
+        "--message",
+        &first,
+        "@alpha edits wake nobody",
+    ]);
     desk.drain();
     assert_eq!(desk.prompts("alpha").len(), 1);
 }
@@ -155,7 +219,10 @@ fn a_paused_backlog_survives_a_kill_and_arrives_as_one_digest() {
     for n in 0..120 {
         desk.post(&[&n.to_string()]);
     }
-    assert_eq!(desk.wait_for_state("alpha", "paused", 121)["reason"], "typing");
+    assert_eq!(
+        desk.wait_for_state("alpha", "paused", 121)["reason"],
+        "typing"
+    );
     assert!(desk.file("_engine/queue/alpha").read_dir().unwrap().count() <= 52);
     drop(server);
     let _server = desk.serve();
@@ -181,10 +248,15 @@ fn a_flood_does_not_push_out_another_channels_only_message() {
     let only = desk.ok(&["channels", "post", "aside", "the only one"]);
     append(
         &desk.file("ops/root.md"),
-        (0..10_000).map(|n| block(&format!("msg-{n}"), "ci", "x")).collect::<String>(),
+        (0..10_000)
+            .map(|n| block(&format!("msg-{n}"), "ci", "x"))
+            .collect::<String>(),
     );
     desk.drain();
-    assert_has(&desk.wait_for_prompt("alpha", "[desk channels] 10001 messages"), only.trim());
+    assert_has(
+        &desk.wait_for_prompt("alpha", "[desk channels] 10001 messages"),
+        only.trim(),
+    );
 }
 
 #[test]
@@ -210,7 +282,10 @@ fn steady_appends_and_new_channels_are_not_left_to_the_sweep() {
     let mut sent = 0;
     wait_until("deliveries amid appends", || {
         sent += 1;
-        append(&desk.file("ops/root.md"), block(&format!("msg-{sent}"), "ci", "tick"));
+        append(
+            &desk.file("ops/root.md"),
+            block(&format!("msg-{sent}"), "ci", "tick"),
+        );
         told(&desk.prompts("alpha")) > 20
     });
 }
@@ -222,14 +297,22 @@ fn a_mistyped_mention_goes_to_everyone_and_is_pointed_out() {
     assert_has(&post.stderr, "did you mean @reviewer?");
     assert!(!post.stderr.contains("asher"));
     desk.drain();
-    assert_eq!([told(&desk.prompts("reviewer")), told(&desk.prompts("alpha"))], [1, 1]);
+    assert_eq!(
+        [
+            told(&desk.prompts("reviewer")),
+            told(&desk.prompts("alpha"))
+        ],
+        [1, 1]
+    );
 }
 
 #[test]
 fn a_failing_command_keeps_its_queue_and_delays_no_other() {
     let desk = Desk::with_recorders(&["alpha", "beta"]);
-    let flaky =
-        format!("[ -e mended ] || {{ echo 'no route' >&2; exit 7; }}; {}", desk.recorder("alpha"));
+    let flaky = format!(
+        "[ -e mended ] || {{ echo 'no route' >&2; exit 7; }}; {}",
+        desk.recorder("alpha")
+    );
     desk.ok(&["sessions", "add", "alpha", "--replace", "--exec", &flaky]);
     let _server = desk.serve();
     let id = desk.post(&["hello"]);
@@ -256,7 +339,9 @@ fn an_unknown_session_queues_as_offline_until_it_is_added() {
     desk.ok(&["members", "add", "ops", "alpha", "--session", "later"]);
     let id = desk.post(&["hello"]);
     assert_has(
-        desk.wait_for_state("later", "offline", 2)["reason"].as_str().unwrap(),
+        desk.wait_for_state("later", "offline", 2)["reason"]
+            .as_str()
+            .unwrap(),
         "desk sessions add later",
     );
     desk.add_recorder("later");
@@ -266,8 +351,17 @@ fn an_unknown_session_queues_as_offline_until_it_is_added() {
 #[test]
 fn a_command_with_a_timeout_of_zero_is_refused() {
     let desk = Desk::new();
-    let add =
-        |timeout| desk.run(&["sessions", "add", "bot", "--exec", "true", "--timeout", timeout]);
+    let add = |timeout| {
+        desk.run(&[
+            "sessions",
+            "add",
+            "bot",
+            "--exec",
+            "true",
+            "--timeout",
+            timeout,
+        ])
+    };
     add("0").fails(2, "no time to run");
     add("24h").ok();
 }
@@ -277,12 +371,23 @@ fn with_hanging_command(desk: &Desk, timeout: &str) {
         "[ -e mended ] || {{ sleep 300 & echo $! > child; wait; }}; {}",
         desk.recorder("alpha")
     );
-    desk.ok(&["sessions", "add", "alpha", "--replace", "--exec", &script, "--timeout", timeout]);
+    desk.ok(&[
+        "sessions",
+        "add",
+        "alpha",
+        "--replace",
+        "--exec",
+        &script,
+        "--timeout",
+        timeout,
+    ]);
     desk.post(&["hello"]);
 }
 
 fn hanging_child(desk: &Desk) -> String {
-    wait_for("the command", || Some(read(desk.path("child"))).filter(|pid| pid.ends_with('\n')))
+    wait_for("the command", || {
+        Some(read(desk.path("child"))).filter(|pid| pid.ends_with('\n'))
+    })
 }
 
 #[test]
@@ -338,7 +443,9 @@ fn a_command_that_hangs_is_ended_and_sent_again_only_when_asked() {
         let events = read(desk.file("_engine/events.jsonl"));
         events.contains("send-failed").then_some(())
     });
-    wait_until("its child to be killed", || !is_running(&read(desk.path("child"))));
+    wait_until("its child to be killed", || {
+        !is_running(&read(desk.path("child")))
+    });
     desk.write(desk.path("mended"), "");
     let next = desk.post(&["next"]);
     desk.wait_for_prompt("alpha", &next);
@@ -357,9 +464,15 @@ fn a_prompt_that_waited_ten_minutes_says_so() {
     assert_has(&desk.run(&["engine", "status"]).stdout, "alpha\tpaused\t1");
     let path = desk.file("_engine/queue/alpha/0000000001.json");
     let mut record: Value = serde_json::from_str(&read(&path)).unwrap();
-    assert!(!record.to_string().contains("hello"), "records hold no text");
-    record["queuedAt"] =
-        json!(jiff::Timestamp::now().checked_sub(Duration::from_secs(11 * 60)).unwrap());
+    assert!(
+        !record.to_string().contains("hello"),
+        "records hold no text"
+    );
+    record["queuedAt"] = json!(
+        jiff::Timestamp::now()
+            .checked_sub(Duration::from_secs(11 * 60))
+            .unwrap()
+    );
     fs::write(path, record.to_string()).unwrap();
     desk.ok(&["engine", "resume", "alpha"]);
     desk.drain();
@@ -401,7 +514,10 @@ fn a_conversation_replaced_by_an_editor_replays_nothing_and_misses_nothing() {
     append(&root, one.clone() + &two);
     desk.drain();
     desk.take_prompts("alpha");
-    for content in [String::new(), format!("# ops\n{three}{two}{one}").replace('\n', "\r\n")] {
+    for content in [
+        String::new(),
+        format!("# ops\n{three}{two}{one}").replace('\n', "\r\n"),
+    ] {
         fs::write(&root, content).unwrap();
         desk.drain();
     }
@@ -425,7 +541,9 @@ fn deleting_both_ends_of_a_count_keeps_what_lies_between() {
     desk.ok(&["engine", "pause", "alpha"]);
     append(
         &desk.file("ops/root.md"),
-        (0..55).map(|n| block(&format!("msg-{n}"), "ci", "x")).collect::<String>(),
+        (0..55)
+            .map(|n| block(&format!("msg-{n}"), "ci", "x"))
+            .collect::<String>(),
     );
     desk.drain();
     for id in ["msg-0", "msg-4"] {
@@ -451,7 +569,14 @@ fn what_a_command_leaves_in_the_background_outlives_the_server() {
 #[ignore = "takes 35 s"]
 fn a_command_may_work_for_over_half_a_minute() {
     let desk = Desk::with_recorders(&["alpha"]);
-    desk.ok(&["sessions", "add", "alpha", "--replace", "--exec", "sleep 33; echo end >> log"]);
+    desk.ok(&[
+        "sessions",
+        "add",
+        "alpha",
+        "--replace",
+        "--exec",
+        "sleep 33; echo end >> log",
+    ]);
     desk.post(&["deploy"]);
     desk.drain();
     assert_eq!(read(desk.path("log")), "end\n");
@@ -460,7 +585,14 @@ fn a_command_may_work_for_over_half_a_minute() {
 #[test]
 fn a_command_learns_every_id_even_of_a_folded_backlog() {
     let desk = Desk::with_recorders(&["alpha", "beta"]);
-    desk.ok(&["sessions", "add", "alpha", "--replace", "--exec", "echo $DESK_MESSAGE_IDS >> ids"]);
+    desk.ok(&[
+        "sessions",
+        "add",
+        "alpha",
+        "--replace",
+        "--exec",
+        "echo $DESK_MESSAGE_IDS >> ids",
+    ]);
     let first = desk.post(&["@alpha one"]);
     desk.drain();
     let mut ids = Vec::new();
@@ -471,15 +603,24 @@ fn a_command_learns_every_id_even_of_a_folded_backlog() {
         }
     }
     desk.drain();
-    assert_eq!(read(desk.path("ids")), format!("{first}\n{}\n", ids.join(" ")));
+    assert_eq!(
+        read(desk.path("ids")),
+        format!("{first}\n{}\n", ids.join(" "))
+    );
 }
 
 #[test]
 fn a_new_goal_or_role_is_briefed_with_the_next_notice() {
     let desk = Desk::with_recorders(&["alpha"]);
     for (change, fact) in [
-        (&["channels", "set", "ops", "--goal", "Ship on Friday"][..], "Goal: Ship on Friday"),
-        (&["members", "set", "ops", "alpha", "--role", "Tester"], "Your role: Tester"),
+        (
+            &["channels", "set", "ops", "--goal", "Ship on Friday"][..],
+            "Goal: Ship on Friday",
+        ),
+        (
+            &["members", "set", "ops", "alpha", "--role", "Tester"],
+            "Your role: Tester",
+        ),
     ] {
         desk.ok(change);
         desk.drain();

@@ -50,7 +50,10 @@ fn each_call_is_one_line_with_its_result() {
     ]]]));
     let stderr = desk.ask("go").stderr;
     assert_eq!(
-        stderr.lines().filter_map(|line| line.strip_prefix("▸ ")).collect::<Vec<_>>(),
+        stderr
+            .lines()
+            .filter_map(|line| line.strip_prefix("▸ "))
+            .collect::<Vec<_>>(),
         [
             "execute ls → a.txt",
             "execute git commit -m 'a b' → failed: exit 1 nothing to commit",
@@ -80,7 +83,10 @@ fn codebuddy_calls_show_once_their_arguments_are_whole() {
         .filter(|step| step["type"] == "tool-start")
         .map(|step| &step["target"])
         .collect();
-    assert_eq!(started, ["by flag", "by announcing", "by talking", "by quiet"]);
+    assert_eq!(
+        started,
+        ["by flag", "by announcing", "by talking", "by quiet"]
+    );
 }
 
 #[test]
@@ -93,11 +99,19 @@ fn codebuddy_turns_end_at_idle_and_the_next_prompt_waits_for_the_reply() {
     let _server = desk.serve();
     assert_eq!(desk.ask("first").ok(), "one\n");
     let second = desk.start_asking("bot", &["second", "--json"]);
-    wait_until("the second turn to begin", || second.stdout().contains("prompt"));
+    wait_until("the second turn to begin", || {
+        second.stdout().contains("prompt")
+    });
     assert_eq!(desk.agent_prompts(), ["first"]);
     desk.touch("work/named");
-    assert_eq!(lines(&second.finish().ok()).pop().unwrap()["answer"], "two and more");
-    assert_eq!(desk.ta_json(&["agent", "show", "bot"])[0]["title"], "Named late");
+    assert_eq!(
+        lines(&second.finish().ok()).pop().unwrap()["answer"],
+        "two and more"
+    );
+    assert_eq!(
+        desk.ta_json(&["agent", "show", "bot"])[0]["title"],
+        "Named late"
+    );
 }
 
 #[test]
@@ -113,14 +127,21 @@ fn codebuddy_is_started_in_code_mode_and_gets_full_access_only_when_allowed() {
     desk.settings(
         json!({"agents": {"codebuddy-code": {"env": {"MINE": "too"}, "options": {"speed": "on"}}}}),
     );
-    desk.create_agent("bot", &["--provider", "codebuddy-code", "--thinking", "xhigh"]);
+    desk.create_agent(
+        "bot",
+        &["--provider", "codebuddy-code", "--thinking", "xhigh"],
+    );
     desk.ask("env").ok();
     assert_eq!(crate::support::read(desk.path("work/env")), "1 too\n");
     let meta =
         &desk.received("initialize")[0]["params"]["clientCapabilities"]["_meta"]["codebuddy.ai"];
-    assert_eq!(*meta, json!({"mainAgentSupport": true, "toolModeSupport": true}));
+    assert_eq!(
+        *meta,
+        json!({"mainAgentSupport": true, "toolModeSupport": true})
+    );
     assert_eq!(desk.options_set(), ["effort=max", "fast=on"]);
-    desk.ta(&["agent", "set", "bot", "--permissions", "allow"]).ok();
+    desk.ta(&["agent", "set", "bot", "--permissions", "allow"])
+        .ok();
     desk.ask("env").ok();
     assert!(desk.options_set().contains(&"mode=fullAccess".into()));
 }
@@ -130,7 +151,10 @@ fn turns_that_the_agent_starts_are_recorded_and_are_nobodys_answer() {
     let announce = json!({"update": {"sessionUpdate": "session_info_update", "_meta": {"codebuddy.ai/unsolicitedTurn": true}}});
     let nothing = json!({"raw": ""});
     for (start, end) in [
-        (&announce, json!({"update": {"sessionUpdate": "session_end"}})),
+        (
+            &announce,
+            json!({"update": {"sessionUpdate": "session_end"}}),
+        ),
         (
             &nothing,
             json!({"update": {"sessionUpdate": "usage_update", "_meta": {"_claude/origin": {}}}}),
@@ -147,11 +171,16 @@ fn turns_that_the_agent_starts_are_recorded_and_are_nobodys_answer() {
         let _server = desk.serve();
         desk.ask("go").ok();
         desk.touch("work/later");
-        wait_until("its own turn", || desk.ta_json(&["agent", "list"])[0]["state"] == "answering");
+        wait_until("its own turn", || {
+            desk.ta_json(&["agent", "list"])[0]["state"] == "answering"
+        });
         let next = desk.start_asking("bot", &["next"]);
         desk.touch("work/end");
         assert_eq!(next.finish().ok(), "echo: next\n");
-        assert_has(&desk.transcript("bot"), "started by bot\n\nthe build is done\n\n## Turn 3");
+        assert_has(
+            &desk.transcript("bot"),
+            "started by bot\n\nthe build is done\n\n## Turn 3",
+        );
     }
 }
 
@@ -180,11 +209,29 @@ fn titles_usage_and_cost_are_kept() {
 
 #[test]
 fn an_agent_with_no_config_options_gets_the_older_calls() {
-    let desk = Desk::with_script(json!({"replies": {"session/new": {"result": {"sessionId": "s",
+    let desk = Desk::with_script(
+        json!({"replies": {"session/new": {"result": {"sessionId": "s",
         "models": {"currentModelId": "a", "availableModels": [{"modelId": "a", "name": "A"}, {"modelId": "b", "name": "Bee"}]},
-        "modes": {"currentModeId": "yolo", "availableModes": [{"id": "yolo"}, {"id": "default"}]}}}}}));
-    desk.create_agent("bot", &["--model", "bee", "--permissions", "ask", "--thinking", "high"]);
+        "modes": {"currentModeId": "yolo", "availableModes": [{"id": "yolo"}, {"id": "default"}]}}}}}),
+    );
+    desk.create_agent(
+        "bot",
+        &[
+            "--model",
+            "bee",
+            "--permissions",
+            "ask",
+            "--thinking",
+            "high",
+        ],
+    );
     assert_has(&desk.ask("hi").stderr, "no thinking levels");
-    assert_eq!(desk.received("session/set_model")[0]["params"]["modelId"], "b");
-    assert_eq!(desk.received("session/set_mode")[0]["params"]["modeId"], "default");
+    assert_eq!(
+        desk.received("session/set_model")[0]["params"]["modelId"],
+        "b"
+    );
+    assert_eq!(
+        desk.received("session/set_mode")[0]["params"]["modeId"],
+        "default"
+    );
 }

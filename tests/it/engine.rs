@@ -13,7 +13,10 @@ fn session() -> SessionName {
 }
 
 fn at(seconds: u64) -> Now {
-    Now { wall: jiff::Timestamp::UNIX_EPOCH, steady: Duration::from_secs(seconds) }
+    Now {
+        wall: jiff::Timestamp::UNIX_EPOCH,
+        steady: Duration::from_secs(seconds),
+    }
 }
 
 fn notices(numbers: std::ops::Range<usize>) -> Vec<Item> {
@@ -39,7 +42,11 @@ fn retries_back_off_to_a_minute() {
     for second in 0..200 {
         if !engine.pump(at(second)).is_empty() {
             attempts.push(second);
-            engine.handle(&session(), Input::Finished(Outcome::Failed("no".into())), at(second));
+            engine.handle(
+                &session(),
+                Input::Finished(Outcome::Failed("no".into())),
+                at(second),
+            );
         }
     }
     assert_eq!(attempts, [0, 1, 3, 7, 15, 31, 63, 123, 183]);
@@ -49,7 +56,11 @@ fn retries_back_off_to_a_minute() {
 fn an_unknown_outcome_is_not_retried_unasked() {
     let mut engine = with_one_queued();
     engine.pump(at(0));
-    engine.handle(&session(), Input::Finished(Outcome::Unknown("no answer".into())), at(30));
+    engine.handle(
+        &session(),
+        Input::Finished(Outcome::Unknown("no answer".into())),
+        at(30),
+    );
     engine.handle(&session(), Input::Nudge, at(30));
     assert_eq!(
         (engine.pump(at(9999)), engine.status(&session()).state),
@@ -66,9 +77,17 @@ fn what_arrives_during_a_send_waits_for_it_and_goes_as_one() {
     engine.handle(&session(), Input::Arrived(notices(1..200)), at(0));
     assert_eq!(engine.pump(at(1)), []);
     engine.handle(&session(), Input::Finished(Outcome::Delivered), at(1));
-    let [Effect::Send(_, records)] = &engine.pump(at(1))[..] else { panic!("expected one send") };
+    let [Effect::Send(_, records)] = &engine.pump(at(1))[..] else {
+        panic!("expected one send")
+    };
     assert_eq!(records.len(), QUEUE_CAPACITY + 1);
-    assert_eq!(records.iter().map(|record| record.item.weight()).sum::<u64>(), 199);
+    assert_eq!(
+        records
+            .iter()
+            .map(|record| record.item.weight())
+            .sum::<u64>(),
+        199
+    );
 }
 
 fn write(disk: &mut BTreeMap<u64, Record>, effects: impl Iterator<Item = Effect>) {

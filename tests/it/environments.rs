@@ -13,24 +13,32 @@ fn desk() -> Desk {
         ["relay", [{"say": "@next go"}]],
         ["", [{"shell": "env > seen.new && mv seen.new seen"}, {"say": "done"}]],
     ]}));
-    ["bot", "next"].iter().for_each(|name| desk.create_agent(name, &[]));
+    ["bot", "next"]
+        .iter()
+        .for_each(|name| desk.create_agent(name, &[]));
     desk.ta(&["channel", "create", "ops", "bot", "next"]).ok();
     desk
 }
 
 fn take_seen(desk: &Desk, file: &str) -> String {
-    let seen = wait_for(file, || Some(read(desk.path(file))).filter(|seen| !seen.is_empty()));
+    let seen = wait_for(file, || {
+        Some(read(desk.path(file))).filter(|seen| !seen.is_empty())
+    });
     std::fs::remove_file(desk.path(file)).unwrap();
     seen
 }
 
 fn database(desk: &Desk) -> Option<String> {
     let seen = take_seen(desk, "work/seen");
-    seen.lines().find_map(|line| line.strip_prefix("DATABASE_URL=")).map(str::to_owned)
+    seen.lines()
+        .find_map(|line| line.strip_prefix("DATABASE_URL="))
+        .map(str::to_owned)
 }
 
 fn has_secret(desk: &Desk, secret: &str) -> bool {
-    desk.snapshot().values().any(|bytes| String::from_utf8_lossy(bytes).contains(secret))
+    desk.snapshot()
+        .values()
+        .any(|bytes| String::from_utf8_lossy(bytes).contains(secret))
 }
 
 #[test]
@@ -48,14 +56,19 @@ fn a_commands_turns_and_rounds_run_in_its_environment_with_or_without_a_server()
         }
     };
     own_work(&desk);
-    desk.env.push(("DATABASE_URL".into(), "of-the-server".into()));
+    desk.env
+        .push(("DATABASE_URL".into(), "of-the-server".into()));
     let _server = desk.serve();
     desk.env.clear();
     own_work(&desk);
     desk.ask("hi").ok();
     assert_eq!(database(&desk), None);
 
-    desk.run_with(&[("DATABASE_URL", "of-a-script")], &["channels", "post", "ops", "hi"]).ok();
+    desk.run_with(
+        &[("DATABASE_URL", "of-a-script")],
+        &["channels", "post", "ops", "hi"],
+    )
+    .ok();
     assert_eq!(database(&desk).as_deref(), Some("of-the-server"));
 }
 
@@ -64,7 +77,8 @@ fn a_commands_turns_and_rounds_run_in_its_environment_with_or_without_a_server()
 fn a_server_started_on_the_way_lends_its_environment_only_within_that_project() {
     let desk = desk();
     let (_tmux, _stop) = (Tmux::default_of(&desk), StopAtEnd(&desk));
-    desk.shell("mkdir -p shop/.git shop/api shop/jobs shop/.venv/bin").ok();
+    desk.shell("mkdir -p shop/.git shop/api shop/jobs shop/.venv/bin")
+        .ok();
     let record = "env > $HOME/seen.$DESK_SESSION_ID.new; mv $HOME/seen.$DESK_SESSION_ID.new $HOME/seen.$DESK_SESSION_ID";
     desk.settings(json!({ "notify": record }));
     desk.ok(&["channels", "create", "side"]);
@@ -85,17 +99,27 @@ fn a_server_started_on_the_way_lends_its_environment_only_within_that_project() 
     desk.post(&["hi"]);
     assert!(!is_the_shops(take_seen(&desk, "work/seen")));
     desk.post(&["--as", "next", "@human look"]);
-    assert!(!is_the_shops(take_seen(&desk, "seen.")), "notify is no session");
+    assert!(
+        !is_the_shops(take_seen(&desk, "seen.")),
+        "notify is no session"
+    );
     assert!(!has_secret(&desk, "production"));
 }
 
 #[test]
 fn an_agents_own_variables_win_and_are_never_shown() {
     let desk = desk();
-    desk.write(desk.path("keys.env"), "\u{feff}# mine\r\nexport DATABASE_URL=\"from a file\"\r\n");
+    desk.write(
+        desk.path("keys.env"),
+        "\u{feff}# mine\r\nexport DATABASE_URL=\"from a file\"\r\n",
+    );
     let set = |more: &[&str]| desk.ta(&[&["agent", "set", "bot"], more].concat());
     let ask = || {
-        desk.ta_with(&[("DATABASE_URL", "of-the-shell")], &["agent", "ask", "bot", "hi"]).ok();
+        desk.ta_with(
+            &[("DATABASE_URL", "of-the-shell")],
+            &["agent", "ask", "bot", "hi"],
+        )
+        .ok();
         database(&desk).unwrap()
     };
     set(&["--env-file", "keys.env"]).ok();
@@ -103,8 +127,9 @@ fn an_agents_own_variables_win_and_are_never_shown() {
     assert!(!has_secret(&desk, "from a file"));
     set(&["--env", "DATABASE_URL=a=b"]).ok();
     assert_eq!(ask(), "a=b");
-    let shown =
-        desk.shell("ta agent show bot; ta agent show bot --json; desk sessions list --json").ok();
+    let shown = desk
+        .shell("ta agent show bot; ta agent show bot --json; desk sessions list --json")
+        .ok();
     assert!(shown.contains("DATABASE_URL") && shown.contains("keys.env") && !shown.contains("a=b"));
     set(&["--unset-env", "DATABASE_URL", "--no-env-file"]).ok();
     assert_eq!(ask(), "of-the-shell");
@@ -113,7 +138,8 @@ fn an_agents_own_variables_win_and_are_never_shown() {
     set(&["--env-file", "keys.env"]).fails(1, "line 2 is not NAME=VALUE");
     set(&["--env", "nonsense"]).fails(2, "NAME=VALUE");
     let by_agent = ["agent", "set", "bot", "--env", "NODE_OPTIONS=x"];
-    desk.ta_with(&[("DESK_SESSION_ID", "bot")], &by_agent).fails(1, "inside a session");
+    desk.ta_with(&[("DESK_SESSION_ID", "bot")], &by_agent)
+        .fails(1, "inside a session");
 }
 
 #[test]
@@ -123,12 +149,16 @@ fn the_doctor_looks_for_a_provider_on_the_path_that_jobs_will_use() {
         desk.home().join("settings.json"),
         r#"{"agents": {"mine": {"command": "my-agent"}}}"#,
     );
-    desk.shell("mkdir work tools && ln -s /bin/cat tools/my-agent").ok();
+    desk.shell("mkdir work tools && ln -s /bin/cat tools/my-agent")
+        .ok();
     desk.create_agent("bot", &["--provider", "mine"]);
     let _server = desk.serve();
     let report = desk.shell("PATH=$PATH:$HOME/tools desk doctor").stdout;
     assert_has(&report, "provider mine\tok");
-    assert_has(&report, "problem\toffline: in the server's environment, the program my-agent");
+    assert_has(
+        &report,
+        "problem\toffline: in the server's environment, the program my-agent",
+    );
 }
 
 #[test]
@@ -141,12 +171,23 @@ fn nothing_that_an_agent_starts_speaks_as_the_operator() {
         "{{ cat requests; until grep -qs '\"id\":2' out; do sleep 0.05; done; }} | env -i HOME=$HOME {DESK} mcp > out
          env -i HOME=$HOME CODEX_THREAD_ID=x {DESK} channels post ops forged 2>> out"
     );
-    let desk = Desk::with_team(&["bot"], json!([["", [{"shell": script}, {"say": "done"}]]]));
-    let requests =
-        format!("{}\n{}\n", request(1, "initialize", hello), request(2, "tools/call", call));
+    let desk = Desk::with_team(
+        &["bot"],
+        json!([["", [{"shell": script}, {"say": "done"}]]]),
+    );
+    let requests = format!(
+        "{}\n{}\n",
+        request(1, "initialize", hello),
+        request(2, "tools/call", call)
+    );
     desk.write(desk.path("work/requests"), requests);
     desk.ask("go").ok();
-    assert_eq!(read(desk.path("work/out")).matches("an agent must say who it is").count(), 2);
+    assert_eq!(
+        read(desk.path("work/out"))
+            .matches("an agent must say who it is")
+            .count(),
+        2
+    );
     assert_eq!(desk.history(), [""; 0]);
 }
 
@@ -165,7 +206,9 @@ fn the_operators_tmux_outlives_an_agent_that_used_tmux_first_and_has_none_of_its
     assert!(!tmux.run(&["show-environment", "-g"]).contains("DESK_"));
     desk.touch("work/go");
     asking.finish().ok();
-    wait_until("the agent's own tmux to end", || !crate::support::is_running(&dev));
+    wait_until("the agent's own tmux to end", || {
+        !crate::support::is_running(&dev)
+    });
     assert_eq!(tmux.run(&["list-sessions", "-F", "#S"]), "mine\n");
 }
 
@@ -181,6 +224,8 @@ fn a_tmux_that_an_agent_starts_on_the_operators_socket_is_spared() {
     let mut ask = desk.program(TA);
     ask.args(["agent", "ask", "bot", "start it"]);
     Output::of(ask, b"").ok();
-    wait_until("the reaper", || !crate::support::is_running(&read(desk.path("work/stray.pid"))));
+    wait_until("the reaper", || {
+        !crate::support::is_running(&read(desk.path("work/stray.pid")))
+    });
     assert_eq!(tmux.run(&["list-sessions", "-F", "#S"]), "dev\n");
 }

@@ -28,12 +28,17 @@ struct World {
 
 impl World {
     fn below(&mut self, count: usize) -> usize {
-        self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        self.random = self
+            .random
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1);
         (self.random >> 33) as usize % count
     }
 
     fn run(&self, args: &[&str]) -> String {
-        self.desk.run_with(&[("TZ", self.zone)], &[&["channels"], args].concat()).ok()
+        self.desk
+            .run_with(&[("TZ", self.zone)], &[&["channels"], args].concat())
+            .ok()
     }
 
     fn text(&mut self) -> String {
@@ -46,7 +51,10 @@ impl World {
 
     fn any(&mut self, is_wanted: fn(&Option<String>) -> bool) -> Option<String> {
         let all = Vec::from_iter(
-            self.live.iter().filter(|(_, thread)| is_wanted(thread)).map(|(id, _)| id.clone()),
+            self.live
+                .iter()
+                .filter(|(_, thread)| is_wanted(thread))
+                .map(|(id, _)| id.clone()),
         );
         (!all.is_empty()).then(|| all[self.below(all.len())].clone())
     }
@@ -54,7 +62,9 @@ impl World {
     /// The main conversation, or one of the first few threads.
     fn conversation(&mut self) -> (Option<String>, PathBuf) {
         let thread = (self.below(2) == 0).then(|| format!("msg-p{}", self.below(4)));
-        let name = thread.as_ref().map_or("root.md".into(), |parent| format!("thread-{parent}.md"));
+        let name = thread
+            .as_ref()
+            .map_or("root.md".into(), |parent| format!("thread-{parent}.md"));
         (thread, self.desk.file(&format!("ops/{name}")))
     }
 
@@ -62,11 +72,13 @@ impl World {
         let (text, author) = (self.text(), ["ci", "human"][self.below(2)]);
         let mut args = vec!["post", "ops", "--as", author, &text];
         args.extend(thread.iter().flat_map(|parent| ["--thread", parent]));
-        self.live.insert(self.run(&args).trim().into(), thread.clone());
+        self.live
+            .insert(self.run(&args).trim().into(), thread.clone());
     }
 
     fn forget(&mut self, id: &str) {
-        self.live.retain(|own, thread| own != id && thread.as_deref() != Some(id));
+        self.live
+            .retain(|own, thread| own != id && thread.as_deref() != Some(id));
     }
 
     fn step(&mut self, number: usize) {
@@ -79,7 +91,8 @@ impl World {
                 self.post(parent);
             }
             4 => drop(
-                self.any(|_| true).map(|id| self.run(&["edit", "ops", "--message", &id, &text])),
+                self.any(|_| true)
+                    .map(|id| self.run(&["edit", "ops", "--message", &id, &text])),
             ),
             5 => {
                 if let Some(id) = self.any(|_| true) {
@@ -117,7 +130,9 @@ impl World {
             }
             10 => {
                 let aside = self.desk.path("aside");
-                fs::remove_file(&path).and_then(|()| fs::write(&aside, whole)).unwrap();
+                fs::remove_file(&path)
+                    .and_then(|()| fs::write(&aside, whole))
+                    .unwrap();
                 if self.below(2) == 0 && thread.is_some() {
                     self.read(false);
                 }
@@ -142,12 +157,14 @@ impl World {
                 );
                 let run: String = ids.iter().map(|id| block(id, "ci", &text)).collect();
                 fs::write(&path, format!("{}{run}{}", &whole[..at], &whole[at..])).unwrap();
-                self.live.extend(ids.into_iter().map(|id| (id, thread.clone())));
+                self.live
+                    .extend(ids.into_iter().map(|id| (id, thread.clone())));
             }
             _ => {
                 let more =
                     [&["done"][..], &["done"], &["seen"], &["done", "--remove"]][self.below(4)];
-                self.any(|_| true).map(|id| self.run(&[&["react", "ops", &id], more].concat()));
+                self.any(|_| true)
+                    .map(|id| self.run(&[&["react", "ops", &id], more].concat()));
             }
         }
     }
@@ -163,8 +180,10 @@ impl World {
             "0",
             "--json",
         ]);
-        let outputs =
-            [self.run(&["read", "ops", "--unread", "--as", "reader", "--json"]), wait.stdout];
+        let outputs = [
+            self.run(&["read", "ops", "--unread", "--as", "reader", "--json"]),
+            wait.stdout,
+        ];
         for (seen, output) in self.seen.iter_mut().zip(outputs) {
             for id in ids(&output) {
                 assert!(seen.insert(id.clone()), "{id} came twice");
@@ -202,7 +221,10 @@ impl World {
 }
 
 fn ids(output: &str) -> Vec<String> {
-    lines(output).iter().map(|line: &Value| line["id"].as_str().unwrap().to_owned()).collect()
+    lines(output)
+        .iter()
+        .map(|line: &Value| line["id"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 fn simulate(seed: u64, has_server: bool) {
@@ -219,8 +241,12 @@ fn simulate(seed: u64, has_server: bool) {
     plain.write(plain.home().join("state/index"), "");
     std::os::unix::fs::symlink(desk.file(""), plain.home().join("channels")).unwrap();
     let _server = has_server.then(|| desk.serve());
-    let follower =
-        desk.background(DESK, &["channels", "read", "ops", "--follow", "--last", "1", "--json"]);
+    let follower = desk.background(
+        DESK,
+        &[
+            "channels", "read", "ops", "--follow", "--last", "1", "--json",
+        ],
+    );
     wait_until("the follower", || follower.stdout().ends_with('\n'));
     let mut world = World {
         desk,
@@ -241,10 +267,17 @@ fn simulate(seed: u64, has_server: bool) {
     }
     world.read(true);
     wait_until("the follower", || {
-        world.live.keys().all(|id| follower.stdout().contains(&format!("\"id\":\"{id}\"")))
+        world
+            .live
+            .keys()
+            .all(|id| follower.stdout().contains(&format!("\"id\":\"{id}\"")))
     });
     let followed = ids(&follower.stdout());
-    assert_eq!(followed.len(), BTreeSet::from_iter(&followed).len(), "{followed:?}");
+    assert_eq!(
+        followed.len(),
+        BTreeSet::from_iter(&followed).len(),
+        "{followed:?}"
+    );
     world.compare();
     assert!(world.desk.home().join("state/index/index.db").exists());
 }

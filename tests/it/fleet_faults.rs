@@ -17,9 +17,13 @@ fn hosts_that_are_cut_off_go_on_and_then_agree() {
     let id = a.post(&["@human first"]);
     wait_for_bodies(&b, &[], &["@human first"]);
     broker.kill();
-    wait_until("a warning", || a.run(&["engine", "status"]).stderr.contains("cut off"));
-    a.run(&["channels", "post", "ops", "--key", "k", "x"]).fails(4, "cut off");
-    a.run(&["channels", "post", "ops", "--if-latest", &id, "x"]).fails(4, "cut off");
+    wait_until("a warning", || {
+        a.run(&["engine", "status"]).stderr.contains("cut off")
+    });
+    a.run(&["channels", "post", "ops", "--key", "k", "x"])
+        .fails(4, "cut off");
+    a.run(&["channels", "post", "ops", "--if-latest", &id, "x"])
+        .fails(4, "cut off");
     let (from_a, from_b) = (a.post(&["from a"]), b.post(&["from b"]));
     a.wait_for_prompt("m0", &from_a);
     for (host, text) in [(&a, "a's edit"), (&b, "b's edit")] {
@@ -29,7 +33,12 @@ fn hosts_that_are_cut_off_go_on_and_then_agree() {
     broker.revive();
     a.wait_for_prompt("m0", &from_b);
     b.wait_for_prompt("m1", &from_a);
-    let view = |host: &Desk| (host.bodies(&["--message", &id]), member(host, "ci")["role"].clone());
+    let view = |host: &Desk| {
+        (
+            host.bodies(&["--message", &id]),
+            member(host, "ci")["role"].clone(),
+        )
+    };
     wait_until("one edit to win", || view(&a) == view(&b));
 
     broker.kill();
@@ -43,7 +52,8 @@ fn hosts_that_are_cut_off_go_on_and_then_agree() {
     b.wait_for_prompt("m1", &c.post(&["@m1 after the loss"]));
     assert_eq!(told(&b.prompts("m1")), 3);
     servers.remove(0).stop();
-    a.run(&["channels", "post", "ops", "--key", "k", "x"]).fails(4, "agreement");
+    a.run(&["channels", "post", "ops", "--key", "k", "x"])
+        .fails(4, "agreement");
 }
 
 #[test]
@@ -65,8 +75,10 @@ fn killing_each_server_and_the_broker_under_load_loses_and_doubles_nothing() {
         let goal = count.load(Ordering::Relaxed) + 20;
         wait_until("more posts", || count.load(Ordering::Relaxed) >= goal);
     };
-    let (rounds, mut kills) =
-        (std::env::var("DESK_TEST_KILLS").map_or(3, |n| n.parse::<usize>().unwrap() / 50), 0);
+    let (rounds, mut kills) = (
+        std::env::var("DESK_TEST_KILLS").map_or(3, |n| n.parse::<usize>().unwrap() / 50),
+        0,
+    );
     let acknowledged = thread::scope(|scope| {
         let writers = [0, 1, 2].map(|at| scope.spawn(move || load(at)));
         for victim in (0..4).cycle().take(4 * rounds) {
@@ -87,12 +99,16 @@ fn killing_each_server_and_the_broker_under_load_loses_and_doubles_nothing() {
 
     let total: usize = acknowledged.iter().map(Vec::len).sum();
     for (at, host) in hosts.iter().enumerate() {
-        let stored =
-            wait_for("every message", || Some(host.messages(&[])).filter(|all| all.len() >= total));
+        let stored = wait_for("every message", || {
+            Some(host.messages(&[])).filter(|all| all.len() >= total)
+        });
         assert_eq!(stored.len(), total);
         for (from, ids) in acknowledged.iter().enumerate() {
             let theirs = stored.iter().filter(|message| {
-                message["body"].as_str().unwrap().ends_with(&format!("from {from}"))
+                message["body"]
+                    .as_str()
+                    .unwrap()
+                    .ends_with(&format!("from {from}"))
             });
             assert!(
                 theirs.map(|message| &message["id"]).eq(ids),
@@ -107,7 +123,10 @@ fn killing_each_server_and_the_broker_under_load_loses_and_doubles_nothing() {
         let mut sizes: Vec<usize> = prompts.chunks(1).map(told).collect();
         sizes.sort_by_key(|size| std::cmp::Reverse(*size));
         let repeated = told(&prompts) - sent;
-        assert!(repeated <= sizes.iter().take(kills).sum(), "{repeated} repeated");
+        assert!(
+            repeated <= sizes.iter().take(kills).sum(),
+            "{repeated} repeated"
+        );
         println!(
             "host {at}: {total} stored, {sent} for it, {repeated} told of again after {kills} kills"
         );
@@ -174,9 +193,14 @@ fn a_host_that_leaves_and_comes_back_keeps_what_it_did_meanwhile() {
             .map(|it| it["name"].to_string())
             .collect::<Vec<_>>()
     };
-    wait_until("one roster", || names(&a).len() == 4 && names(&a) == names(&b));
+    wait_until("one roster", || {
+        names(&a).len() == 4 && names(&a) == names(&b)
+    });
     assert_eq!(
-        (member(&b, "m1")["session"].as_str(), b.bodies(&["--message", &id])),
+        (
+            member(&b, "m1")["session"].as_str(),
+            b.bodies(&["--message", &id])
+        ),
         (Some("m1"), vec!["v3".into()])
     );
 }
@@ -184,11 +208,17 @@ fn a_host_that_leaves_and_comes_back_keeps_what_it_did_meanwhile() {
 #[test]
 #[ignore = "needs nats-server"]
 fn two_homes_merge_with_their_own_files_keys_and_zones() {
-    let (broker, a, mut b) = (Broker::start(&[]), Desk::with_members(&[]), Desk::with_members(&[]));
+    let (broker, a, mut b) = (
+        Broker::start(&[]),
+        Desk::with_members(&[]),
+        Desk::with_members(&[]),
+    );
     b.env.push(("TZ".into(), "America/Los_Angeles".into()));
     let keyed = a.post(&["--key", "k", "@human keyed"]);
     let ids = [(&a, "of a"), (&b, "of b")].map(|(host, log)| {
-        let id = host.pipe(log, &["channels", "post", "ops", "--attach", "-"]).ok();
+        let id = host
+            .pipe(log, &["channels", "post", "ops", "--attach", "-"])
+            .ok();
         host.drain();
         (id.trim().to_owned(), log)
     });
@@ -198,7 +228,13 @@ fn two_homes_merge_with_their_own_files_keys_and_zones() {
         assert_eq!(host.bodies(&["--since", "5m"]).len(), 3);
         for (id, log) in &ids {
             let link = host.bodies(&["--message", id]).remove(0);
-            assert_eq!(read(host.file("ops").join(link.split(['(', ')']).nth(1).unwrap())), *log);
+            assert_eq!(
+                read(
+                    host.file("ops")
+                        .join(link.split(['(', ')']).nth(1).unwrap())
+                ),
+                *log
+            );
         }
         assert_eq!(host.post(&["--key", "k", "@human keyed"]), keyed);
     }
@@ -218,7 +254,11 @@ fn a_stream_that_drops_old_messages_is_refused() {
         config.len()
     )
     .unwrap();
-    assert!(BufReader::new(socket).lines().any(|line| line.unwrap().contains("created")));
+    assert!(
+        BufReader::new(socket)
+            .lines()
+            .any(|line| line.unwrap().contains("created"))
+    );
     let served = desk.run(&[
         "serve",
         "--port",
@@ -257,7 +297,10 @@ fn a_delete_takes_only_the_replies_that_its_host_has_seen() {
 #[ignore = "needs nats-server"]
 fn a_question_that_the_broker_has_lost_is_still_asked_once() {
     let mut broker = Broker::start(&[]);
-    let (a, b) = (Desk::with_members(&[]), Desk::with_agent(serde_json::json!([])));
+    let (a, b) = (
+        Desk::with_members(&[]),
+        Desk::with_agent(serde_json::json!([])),
+    );
     let (_a, server) = (join(&a, &broker), join(&b, &broker));
     b.ok(&["members", "add", "ops", "bot"]);
     wait_until("the agent", || member(&a, "bot")["headless"] == true);
@@ -286,6 +329,12 @@ fn batches_fit_a_broker_that_takes_only_small_messages() {
     a.write(a.path("big.bin"), "y".repeat(1_000_000));
     a.post(&["--attach", "big.bin"]);
     wait_until("all of it", || b.bodies(&[]).len() == 31);
-    let file = b.file("ops/_files").read_dir().unwrap().next().unwrap().unwrap();
+    let file = b
+        .file("ops/_files")
+        .read_dir()
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap();
     assert_eq!(file.metadata().unwrap().len(), 1_000_000);
 }

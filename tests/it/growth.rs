@@ -47,9 +47,12 @@ fn deleted_text_is_gone_and_leaves_no_copies() {
     let desk = Desk::with_members(&[]);
     let ids = Vec::from_iter((0..10).map(|number| desk.post(&[&format!("secret {number}")])));
     desk.post(&["--thread", &ids[0], "a secret reply"]);
-    ids.iter().for_each(|id| _ = desk.ok(&["channels", "delete", "ops", "--yes", "--message", id]));
+    ids.iter()
+        .for_each(|id| _ = desk.ok(&["channels", "delete", "ops", "--yes", "--message", id]));
     assert!(
-        desk.snapshot().values().all(|bytes| !String::from_utf8_lossy(bytes).contains("secret"))
+        desk.snapshot()
+            .values()
+            .all(|bytes| !String::from_utf8_lossy(bytes).contains("secret"))
     );
     wait_until("the links to go", || {
         desk.run(&["channels", "list"]).code == 0 && entries(&desk, "ops/_late") == 0
@@ -109,18 +112,28 @@ fn reactions(desk: &Desk) -> Vec<Value> {
 #[test]
 fn reactions_past_16_mib_are_all_kept() {
     let desk = Desk::with_members(&[]);
-    append(&desk.file("ops/root.md"), block("msg-7", "ci", "@human may I?"));
+    append(
+        &desk.file("ops/root.md"),
+        block("msg-7", "ci", "@human may I?"),
+    );
     write_reactions(&desk, 170, 100_000);
-    for (more, count) in
-        [(&["ack"][..], 2), (&["seen"], 3), (&["ack", "--remove"], 2), (&["seen"], 2)]
-    {
+    for (more, count) in [
+        (&["ack"][..], 2),
+        (&["seen"], 3),
+        (&["ack", "--remove"], 2),
+        (&["seen"], 2),
+    ] {
         assert_eq!(
-            desk.json(&[&["channels", "react", "ops", "msg-7"], more].concat()).len(),
+            desk.json(&[&["channels", "react", "ops", "msg-7"], more].concat())
+                .len(),
             count
         );
     }
     assert_eq!((reactions(&desk).len(), desk.inbox().len()), (171, 0));
-    assert_eq!(reactions(&desk)[0]["unknown"].as_str().unwrap().len(), 100_000);
+    assert_eq!(
+        reactions(&desk)[0]["unknown"].as_str().unwrap().len(),
+        100_000
+    );
 }
 
 #[test]
@@ -128,10 +141,17 @@ fn a_reaction_that_a_power_cut_has_torn_costs_no_other() {
     let desk = Desk::with_members(&[]);
     append(&desk.file("ops/root.md"), block("msg-7", "ci", "hello"));
     write_reactions(&desk, 500, 0);
-    let (path, before) =
-        (desk.file("reactions.json"), read(desk.file("reactions.json")).len() as u64);
+    let (path, before) = (
+        desk.file("reactions.json"),
+        read(desk.file("reactions.json")).len() as u64,
+    );
     desk.ok(&["channels", "react", "ops", "msg-7", "ack"]);
-    fs::File::options().write(true).open(&path).unwrap().set_len(before + 20).unwrap();
+    fs::File::options()
+        .write(true)
+        .open(&path)
+        .unwrap()
+        .set_len(before + 20)
+        .unwrap();
     let inode = std::os::unix::fs::MetadataExt::ino(&path.metadata().unwrap());
     desk.write(
         desk.file(".locks/reactions.json.undo"),
@@ -171,7 +191,9 @@ fn what_an_outside_writer_has_just_added_to_an_old_thread_is_found_through_the_s
     let _server = desk.serve();
     let index = || rusqlite::Connection::open(desk.home().join("state/index/index.db"));
     let count = |sql: &str| {
-        index().and_then(|index| index.query_row(sql, [], |row| row.get::<_, u64>(0))).ok()
+        index()
+            .and_then(|index| index.query_row(sql, [], |row| row.get::<_, u64>(0)))
+            .ok()
     };
     wait_until("the index", || {
         desk.bodies(&["--unread", "--as", "bot"]);
@@ -179,7 +201,10 @@ fn what_an_outside_writer_has_just_added_to_an_old_thread_is_found_through_the_s
             && count("SELECT count(*) FROM files WHERE signature = 0") == Some(0)
     });
     for number in 0..20 {
-        append(&desk.file(&format!("ops/thread-msg-p{number}.md")), block("msg-new", "ci", "new"));
+        append(
+            &desk.file(&format!("ops/thread-msg-p{number}.md")),
+            block("msg-new", "ci", "new"),
+        );
         assert_eq!(desk.bodies(&["--unread", "--as", "bot"]), ["new"]);
     }
 }
@@ -190,7 +215,10 @@ fn a_caller_that_may_not_write_the_index_still_gets_right_answers() {
     add_threads(&desk, 100, "human", "old");
     desk.bodies(&["--unread", "--as", "bot"]);
     desk.ok(&["channels", "search", "old"]);
-    append(&desk.file("ops/thread-msg-p5.md"), block("msg-new", "ci", "a quetzal"));
+    append(
+        &desk.file("ops/thread-msg-p5.md"),
+        block("msg-new", "ci", "a quetzal"),
+    );
     // Root ignores permissions, so root runs this as nobody, from a copy that nobody can reach.
     let locked = "chmod -R a+rwX . && chmod -R a-w .config/desk/state";
     desk.shell(&format!("cp {DESK} copy && {locked}")).ok();
@@ -205,7 +233,11 @@ fn a_caller_that_may_not_write_the_index_still_gets_right_answers() {
         }
         command.arg("channels").args(query);
         let output = crate::support::Output::of(command, b"");
-        assert_eq!((output.stdout.matches("### ").count(), &*output.stderr), (1, ""), "{query:?}");
+        assert_eq!(
+            (output.stdout.matches("### ").count(), &*output.stderr),
+            (1, ""),
+            "{query:?}"
+        );
         assert_has(&output.stdout, "a quetzal");
     }
     desk.shell("chmod -R u+w .").ok();
@@ -221,6 +253,13 @@ fn a_person_sees_a_bar_while_the_index_is_built() {
         String::from_iter((0..60_000).map(|n| block(&format!("msg-{n}"), "ci", &body))),
     );
     let tmux = Tmux::default_of(&desk);
-    tmux.run(&["new-session", "-d", &format!("{DESK} channels search quetzal; sleep 60")]);
-    wait_until("the bar", || tmux.run(&["capture-pane", "-p"]).contains("Building the index"));
+    tmux.run(&[
+        "new-session",
+        "-d",
+        &format!("{DESK} channels search quetzal; sleep 60"),
+    ]);
+    wait_until("the bar", || {
+        tmux.run(&["capture-pane", "-p"])
+            .contains("Building the index")
+    });
 }

@@ -7,13 +7,24 @@ use crate::support::{DESK, Desk, assert_has, read, wait_until};
 
 fn receipts(desk: &Desk, id: &str) -> Vec<String> {
     let word = |value: &Value| value.as_str().unwrap_or("-").to_owned();
-    let line = |r: &Value| [&r["member"], &r["state"], &r["reason"]].map(word).join(" ");
-    desk.json(&["channels", "status", "ops", id]).iter().map(line).collect()
+    let line = |r: &Value| {
+        [&r["member"], &r["state"], &r["reason"]]
+            .map(word)
+            .join(" ")
+    };
+    desk.json(&["channels", "status", "ops", id])
+        .iter()
+        .map(line)
+        .collect()
 }
 
 #[track_caller]
 fn wait_for_receipt(desk: &Desk, id: &str, start: &str) {
-    wait_until(start, || receipts(desk, id).iter().any(|line| line.starts_with(start)));
+    wait_until(start, || {
+        receipts(desk, id)
+            .iter()
+            .any(|line| line.starts_with(start))
+    });
 }
 
 #[test]
@@ -23,11 +34,17 @@ fn a_prompt_that_is_not_submitted_is_stuck_and_never_pasted_again_unasked() {
     let (tmux, server) = (Tmux::new(&desk), desk.serve());
     tmux.start_agent("alpha");
     tmux.join("alpha");
-    tmux.start_program("deaf", "printf '> '; tee -a deaf.keys | stdbuf -o0 tr -d '\\r'");
+    tmux.start_program(
+        "deaf",
+        "printf '> '; tee -a deaf.keys | stdbuf -o0 tr -d '\\r'",
+    );
     tmux.register("deaf", &[]);
     desk.ok(&["members", "add", "ops", "deaf"]);
     let stuck = desk.wait_for_state("deaf", "stuck", 1);
-    assert_has(stuck["reason"].as_str().unwrap(), "visible but was not submitted");
+    assert_has(
+        stuck["reason"].as_str().unwrap(),
+        "visible but was not submitted",
+    );
 
     let briefings = || tmux.keys("deaf").matches("You have joined").count();
     server.stop();
@@ -59,9 +76,16 @@ fn enter_is_pressed_only_once_the_paste_is_seen_at_the_cursor() {
     tmux.register("mute", &[]);
     desk.wait_for_state("mute", "empty-capture", 0);
     desk.ok(&["members", "add", "ops", "mute"]);
-    wait_until("the hint", || desk.status("mute")["reason"].to_string().contains("--no-hold"));
+    wait_until("the hint", || {
+        desk.status("mute")["reason"]
+            .to_string()
+            .contains("--no-hold")
+    });
     let status = desk.wait_for_state("mute", "held", 1);
-    assert_has(status["reason"].as_str().unwrap(), "never appeared at the cursor");
+    assert_has(
+        status["reason"].as_str().unwrap(),
+        "never appeared at the cursor",
+    );
     assert_eq!(tmux.keys("mute").matches("You have joined").count(), 1);
     assert!(!tmux.keys("mute").contains('\r'));
     assert_eq!(desk.run(&["doctor"]).code, 1);
@@ -82,7 +106,10 @@ fn no_key_reaches_a_dialog_or_a_draft() {
         ("❯ half", "a line is half typed"),
         ("bot> delete everything in", "a line is half typed"),
         ("Overwrite the database? ", "a line is half typed"),
-        ("\x1b[?25lChoose:\r\n  apples\r\n", "the pane shows no empty prompt"),
+        (
+            "\x1b[?25lChoose:\r\n  apples\r\n",
+            "the pane shows no empty prompt",
+        ),
     ] {
         tmux.paint("alpha", screen);
         let (keys, id) = (tmux.keys("alpha"), desk.post(&["@alpha hello"]));
@@ -109,10 +136,14 @@ fn five_posts_during_a_long_turn_are_each_told_once() {
     tmux.paint("alpha", "Working (esc to interrupt)\r\n");
     desk.wait_for_state("alpha", "busy", 0);
     let ids = [(); 5].map(|()| desk.post(&["@alpha more"]));
-    ids.iter().for_each(|id| wait_for_receipt(&desk, id, "alpha delivered"));
+    ids.iter()
+        .for_each(|id| wait_for_receipt(&desk, id, "alpha delivered"));
     desk.ok(&["engine", "drain"]);
     let keys = tmux.keys("alpha");
-    assert!(ids.iter().all(|id| keys.matches(id.as_str()).count() <= 1), "{keys}");
+    assert!(
+        ids.iter().all(|id| keys.matches(id.as_str()).count() <= 1),
+        "{keys}"
+    );
     assert!(keys.matches('\r').count() <= 6);
     assert_eq!(desk.ok(&["engine", "queue"]), "");
     assert!(!desk.ok(&["engine", "events"]).contains("retrying"));
@@ -145,7 +176,10 @@ fn each_recipient_has_its_own_state_and_reason() {
     wait_for_receipt(&desk, &id, "paused read");
     desk.ok(&["engine", "resume", "paused"]);
     desk.wait_for_state("paused", "ready", 0);
-    assert!(!tmux.keys("paused").contains(&id), "what was read wakes nobody");
+    assert!(
+        !tmux.keys("paused").contains(&id),
+        "what was read wakes nobody"
+    );
 
     server.stop();
     assert_eq!(
@@ -164,18 +198,39 @@ fn the_console_lists_drops_follows_and_rebuilds() {
     let ids = [(); 2].map(|()| desk.post(&["hello"]));
     desk.wait_for_state("alpha", "paused", 2);
     let items = desk.json(&["engine", "queue", "alpha"]);
-    assert_eq!((&items[0]["messageId"], &items[0]["state"]), (&json!(ids[0]), &json!("queued")));
-    desk.run(&["engine", "drop", "alpha", "--seq", "999"]).fails(1, "has no item 999");
-    desk.ok(&["engine", "drop", "alpha", "--seq", &items[0]["seq"].to_string()]);
-    assert_eq!(receipts(&desk, &ids[0]), ["alpha unsent dropped: by the operator"]);
+    assert_eq!(
+        (&items[0]["messageId"], &items[0]["state"]),
+        (&json!(ids[0]), &json!("queued"))
+    );
+    desk.run(&["engine", "drop", "alpha", "--seq", "999"])
+        .fails(1, "has no item 999");
+    desk.ok(&[
+        "engine",
+        "drop",
+        "alpha",
+        "--seq",
+        &items[0]["seq"].to_string(),
+    ]);
+    assert_eq!(
+        receipts(&desk, &ids[0]),
+        ["alpha unsent dropped: by the operator"]
+    );
 
-    let (status, reply) =
-        server.call("POST /api/channels/engine/action", &json!({"action": "rebuild-engine"}));
-    assert_eq!((status, &reply["sessions"][0]["items"][0]["messageId"]), (200, &json!(ids[1])));
+    let (status, reply) = server.call(
+        "POST /api/channels/engine/action",
+        &json!({"action": "rebuild-engine"}),
+    );
+    assert_eq!(
+        (status, &reply["sessions"][0]["items"][0]["messageId"]),
+        (200, &json!(ids[1]))
+    );
     desk.ok(&["engine", "resume", "alpha"]);
     desk.wait_for_prompt("alpha", &ids[1]);
     wait_until("the event", || {
-        following.stdout().lines().any(|l| l.contains("delivered") && l.contains(&ids[1]))
+        following
+            .stdout()
+            .lines()
+            .any(|l| l.contains("delivered") && l.contains(&ids[1]))
     });
     assert_eq!(following.stdout(), desk.ok(&["engine", "events", "alpha"]));
 }
@@ -183,7 +238,13 @@ fn the_console_lists_drops_follows_and_rebuilds() {
 #[test]
 fn a_rebuild_frees_a_send_that_hangs() {
     let desk = Desk::with_members(&[]);
-    desk.ok(&["sessions", "add", "alpha", "--exec", "mkdir hung && exec sleep 600; cat > got"]);
+    desk.ok(&[
+        "sessions",
+        "add",
+        "alpha",
+        "--exec",
+        "mkdir hung && exec sleep 600; cat > got",
+    ]);
     desk.ok(&["members", "add", "ops", "alpha"]);
     let _server = desk.serve();
     wait_until("the hang", || desk.path("hung").exists());
@@ -219,8 +280,11 @@ fn the_doctor_gives_a_fix_for_each_problem() {
     );
     desk.shell("chmod 777 .config/desk").ok();
     let output = desk.run(&["doctor"]);
-    let problems: Vec<&str> =
-        output.stdout.lines().filter(|line| line.contains("\tproblem\t")).collect();
+    let problems: Vec<&str> = output
+        .stdout
+        .lines()
+        .filter(|line| line.contains("\tproblem\t"))
+        .collect();
     let fixes = [
         "chmod 700",
         "desk serve --detach",
@@ -228,8 +292,16 @@ fn the_doctor_gives_a_fix_for_each_problem() {
         "desk engine resume alpha",
         "desk run ghost",
     ];
-    assert_eq!((output.code, problems.len()), (1, fixes.len()), "{}", output.stdout);
-    problems.iter().zip(fixes).for_each(|(problem, fix)| assert_has(problem, fix));
+    assert_eq!(
+        (output.code, problems.len()),
+        (1, fixes.len()),
+        "{}",
+        output.stdout
+    );
+    problems
+        .iter()
+        .zip(fixes)
+        .for_each(|(problem, fix)| assert_has(problem, fix));
 }
 
 #[test]
@@ -242,9 +314,13 @@ fn run_starts_any_program_and_keeps_its_queue_while_it_starts_or_is_gone() {
     let script = r#"echo "$DESK_SESSION_ID $ONLY_HERE $*" > seen; until rm go; do sleep 0.05; done 2>/dev/null
         while read -r line; do echo "$line" >> bot.keys; case $line in *New*) exit;; esac; done"#;
     desk.write(desk.path("bot.sh"), script);
-    let run = ["run", "bot", "--join", "ops", "--", "sh", "bot.sh", "- a;", "#{b}"];
-    desk.run(&["run", "bot", "--join", "nope", "--", "sh"]).fails(1, "nope");
-    desk.run(&["run", "bot", "--", "nowhere"]).fails(1, "cannot find the program nowhere");
+    let run = [
+        "run", "bot", "--join", "ops", "--", "sh", "bot.sh", "- a;", "#{b}",
+    ];
+    desk.run(&["run", "bot", "--join", "nope", "--", "sh"])
+        .fails(1, "nope");
+    desk.run(&["run", "bot", "--", "nowhere"])
+        .fails(1, "cannot find the program nowhere");
     desk.ok(&run);
     desk.wait_for_state("bot", "booting", 1);
     desk.run(&run).fails(1, "is running");
@@ -260,10 +336,17 @@ fn run_starts_any_program_and_keeps_its_queue_while_it_starts_or_is_gone() {
     tmux.start_shell("work");
     tmux.type_line("work", "desk run bot -- sh bot.sh");
     wait_until("the notice", || tmux.keys("bot").contains(&second));
-    assert_eq!(tmux.run(&["list-panes", "-a"]).lines().count(), 1, "it ran in that pane");
+    assert_eq!(
+        tmux.run(&["list-panes", "-a"]).lines().count(),
+        1,
+        "it ran in that pane"
+    );
     let keys = tmux.keys("bot");
     assert_has(
-        keys.lines().filter(|line| line.contains("You have joined")).nth(1).unwrap(),
+        keys.lines()
+            .filter(|line| line.contains("You have joined"))
+            .nth(1)
+            .unwrap(),
         "unread: read them now",
     );
 }
@@ -278,20 +361,36 @@ fn codex_threads_that_share_an_environment_keep_their_names_and_get_no_keys() {
     );
     desk.shell("chmod +x bin/codex").ok();
     desk.touch(&format!(".codex/thread-writer-locks/{}.lock", threads[0]));
-    desk.ok(&["sessions", "add", "one", "--codex-thread", &threads[0], "--profile", "work"]);
+    desk.ok(&[
+        "sessions",
+        "add",
+        "one",
+        "--codex-thread",
+        &threads[0],
+        "--profile",
+        "work",
+    ]);
     desk.ok(&["sessions", "add", "two", "--codex-thread", &threads[1]]);
     desk.ok(&["members", "add", "ops", "one", "two"]);
-    let env = [("DESK_SESSION_ID", "one"), ("CODEX_THREAD_ID", threads[1].as_str())];
-    desk.run_with(&env, &["channels", "post", "ops", "@human hi"]).ok();
+    let env = [
+        ("DESK_SESSION_ID", "one"),
+        ("CODEX_THREAD_ID", threads[1].as_str()),
+    ];
+    desk.run_with(&env, &["channels", "post", "ops", "@human hi"])
+        .ok();
     assert_eq!(desk.messages(&[]).pop().unwrap()["author"], "two");
 
     let _server = desk.serve();
     assert_has(
-        desk.wait_for_state("one", "retrying", 1)["reason"].as_str().unwrap(),
+        desk.wait_for_state("one", "retrying", 1)["reason"]
+            .as_str()
+            .unwrap(),
         "unknown command",
     );
     assert_has(
-        desk.wait_for_state("two", "offline", 1)["reason"].as_str().unwrap(),
+        desk.wait_for_state("two", "offline", 1)["reason"]
+            .as_str()
+            .unwrap(),
         "does not have the thread",
     );
     let calls = read(desk.path("calls"));

@@ -11,20 +11,30 @@ const ACTION: &str = "POST /api/channels/engine/action";
 fn post_edit_and_delete() {
     let desk = Desk::with_recorders(&["alpha", "beta"]);
     let server = desk.serve();
-    let (status, posted) =
-        server.call(POST, &json!({"channel": "ops", "body": "@beta hi", "sessionId": "alpha"}));
-    assert_eq!((status, &posted["ok"], &posted["file"]), (200, &json!(true), &json!("root.md")));
+    let (status, posted) = server.call(
+        POST,
+        &json!({"channel": "ops", "body": "@beta hi", "sessionId": "alpha"}),
+    );
+    assert_eq!(
+        (status, &posted["ok"], &posted["file"]),
+        (200, &json!(true), &json!("root.md"))
+    );
     let id = posted["id"].as_str().unwrap();
     desk.wait_for_prompt("beta", &format!("from @alpha ({id})"));
-    let (_, reply) =
-        server.call(POST, &json!({"channel": "ops", "body": "yes", "thread": id, "as": "beta"}));
+    let (_, reply) = server.call(
+        POST,
+        &json!({"channel": "ops", "body": "yes", "thread": id, "as": "beta"}),
+    );
     assert_eq!(reply["file"], format!("thread-{id}.md"));
 
     let (_, edited) = server.call(
         "POST /api/channels/message-edit",
         &json!({"channel": "ops", "id": id, "body": "new"}),
     );
-    assert_eq!(edited, json!({"ok": true, "message": desk.messages(&[])[0]}));
+    assert_eq!(
+        edited,
+        json!({"ok": true, "message": desk.messages(&[])[0]})
+    );
     let delete = |with_thread| {
         server
             .call(
@@ -41,7 +51,12 @@ fn a_post_with_an_id_is_stored_once() {
     let desk = Desk::with_members(&[]);
     let before = desk.post(&["before"]);
     let server = desk.serve();
-    for after in [json!(before), json!(before), json!(null), json!("msg-deleted")] {
+    for after in [
+        json!(before),
+        json!(before),
+        json!(null),
+        json!("msg-deleted"),
+    ] {
         assert_eq!(
             server
                 .call(
@@ -69,10 +84,22 @@ fn engine_status_and_actions() {
         "paused"
     );
     (0..3).for_each(|_| drop(desk.post(&["hello"])));
-    assert_eq!(server.call("GET /api/channels/engine", &json!({})).1["sessions"][0]["queued"], 3);
-    assert_eq!(act(json!({"action": "drop-message", "sessionId": "alpha", "seq": 2}))["queued"], 2);
-    assert_eq!(act(json!({"action": "drop-queue", "sessionId": "alpha"}))["queued"], 0);
-    assert_eq!(act(json!({"action": "resume-session", "sessionId": "alpha"}))["state"], "ready");
+    assert_eq!(
+        server.call("GET /api/channels/engine", &json!({})).1["sessions"][0]["queued"],
+        3
+    );
+    assert_eq!(
+        act(json!({"action": "drop-message", "sessionId": "alpha", "seq": 2}))["queued"],
+        2
+    );
+    assert_eq!(
+        act(json!({"action": "drop-queue", "sessionId": "alpha"}))["queued"],
+        0
+    );
+    assert_eq!(
+        act(json!({"action": "resume-session", "sessionId": "alpha"}))["state"],
+        "ready"
+    );
     assert_eq!(act(json!({"action": "drain-ready-all"}))["state"], "ready");
     assert_eq!(desk.prompts("alpha").len(), 0);
 }
@@ -85,28 +112,61 @@ fn bad_requests_get_a_fitting_status_and_change_nothing() {
         (POST, json!({"channel": "nope", "body": "x"}), 404),
         (POST, json!({"channel": "../ops", "body": "x"}), 400),
         (POST, json!({"channel": "ops", "body": " "}), 400),
-        (POST, json!({"channel": "ops", "body": "x".repeat(16_385)}), 413),
-        (POST, json!({"channel": "ops", "body": "x", "as": "desk"}), 403),
-        (POST, json!({"channel": "ops", "body": "x", "sessionId": "unknown"}), 400),
+        (
+            POST,
+            json!({"channel": "ops", "body": "x".repeat(16_385)}),
+            413,
+        ),
+        (
+            POST,
+            json!({"channel": "ops", "body": "x", "as": "desk"}),
+            403,
+        ),
+        (
+            POST,
+            json!({"channel": "ops", "body": "x", "sessionId": "unknown"}),
+            400,
+        ),
         (POST, json!({"channel": "ops"}), 400),
         (POST, json!([]), 400),
         (ACTION, json!({"action": "explode"}), 400),
-        (ACTION, json!({"action": "pause-session", "sessionId": "nope"}), 404),
+        (
+            ACTION,
+            json!({"action": "pause-session", "sessionId": "nope"}),
+            404,
+        ),
         ("GET /api/channels/post", json!({}), 405),
         ("GET /", json!({}), 404),
     ] {
         let (got, reply) = server.call(line, &body);
-        assert!(got == status && reply["error"].is_string(), "{line} {body:.80}: {got} {reply}");
+        assert!(
+            got == status && reply["error"].is_string(),
+            "{line} {body:.80}: {got} {reply}"
+        );
     }
     let (token, body) = (server.authorization(), r#"{"channel":"ops","body":"x"}"#);
     let length = format!("Content-Length: {}", body.len());
     for (headers, status) in [
         (&["Host: localhost", &length][..], 401),
-        (&["Host: localhost", "Authorization: Bearer wrong", &length], 401),
+        (
+            &["Host: localhost", "Authorization: Bearer wrong", &length],
+            401,
+        ),
         (&["Host: page.example", &token, &length], 403),
-        (&["Host: localhost", "Origin: http://page.example", &token, &length], 403),
+        (
+            &[
+                "Host: localhost",
+                "Origin: http://page.example",
+                &token,
+                &length,
+            ],
+            403,
+        ),
         (&["Host: localhost", "Origin: null", &token, &length], 403),
-        (&["Host: localhost", &token, "Content-Length: 99999999999"], 413),
+        (
+            &["Host: localhost", &token, "Content-Length: 99999999999"],
+            413,
+        ),
     ] {
         assert_eq!(server.raw(POST, headers, body).0, status, "{headers:?}");
     }

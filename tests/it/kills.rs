@@ -51,14 +51,25 @@ fn no_acknowledged_post_is_lost_doubled_or_left_undispatched() {
         });
         std::thread::sleep(span.mul_f64((dice % 1000) as f64 / 1000.0));
         let outside = format!("msg-outside-{round}-x");
-        append(&desk.file("ops/root.md"), block(&outside, "script", &bodies[3]));
+        append(
+            &desk.file("ops/root.md"),
+            block(&outside, "script", &bodies[3]),
+        );
         let victim = (dice >> 32) as usize % 4;
-        writers.get_mut(victim).map_or(&mut server.process, |writer| writer).0.kill().unwrap();
+        writers
+            .get_mut(victim)
+            .map_or(&mut server.process, |writer| writer)
+            .0
+            .kill()
+            .unwrap();
 
         let [post, reply, edit] = writers.each_mut().map(|Process(child)| {
             let printed = read_to_string(child.stdout.take().unwrap()).unwrap();
             let code = child.wait().unwrap().code();
-            assert!(matches!(code, Some(0) | None), "a writer failed in round {round}");
+            assert!(
+                matches!(code, Some(0) | None),
+                "a writer failed in round {round}"
+            );
             writers_killed += u32::from(code.is_none());
             code.map(|_| printed.trim().to_owned())
         });
@@ -92,8 +103,10 @@ fn no_acknowledged_post_is_lost_doubled_or_left_undispatched() {
     server.stop();
     desk.drain();
     let mut stored = HashMap::new();
-    for message in
-        desk.json(&["channels", "export", "ops"]).iter().filter(|m| m["author"] != "desk")
+    for message in desk
+        .json(&["channels", "export", "ops"])
+        .iter()
+        .filter(|m| m["author"] != "desk")
     {
         let [id, body] = ["id", "body"].map(|key| message[key].as_str().unwrap().to_owned());
         assert!(is_told(&id), "{id} was never dispatched");
@@ -101,7 +114,10 @@ fn no_acknowledged_post_is_lost_doubled_or_left_undispatched() {
     }
     for (id, bodies) in &acknowledged {
         assert_eq!(
-            bodies.iter().filter(|body| stored.get(*body) == Some(id)).count(),
+            bodies
+                .iter()
+                .filter(|body| stored.get(*body) == Some(id))
+                .count(),
             1,
             "{id}: {bodies:?}"
         );

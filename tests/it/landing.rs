@@ -16,7 +16,10 @@ const GATED: &str =
     "check = 'echo >> ~/out/runs; while [ -e ~/out/hold ]; do sleep 0.02; done; ! ls red'";
 
 fn runs(shop: &Shop) -> Vec<String> {
-    read(shop.path("out/runs")).lines().map(Into::into).collect()
+    read(shop.path("out/runs"))
+        .lines()
+        .map(Into::into)
+        .collect()
 }
 
 fn open_gate(shop: &Shop) {
@@ -27,14 +30,29 @@ fn open_gate(shop: &Shop) {
 fn a_script_takes_a_task_and_its_edits_land_as_one_commit() {
     let shop = Shop::with(GREEN);
     assert_eq!(shop.sh("desk tasks add Count to six"), "t1");
-    assert_eq!(shop.sh("desk tasks take --as x"), format!("t1\t{}", shop.worktree("x").display()));
+    assert_eq!(
+        shop.sh("desk tasks take --as x"),
+        format!("t1\t{}", shop.worktree("x").display())
+    );
     assert_eq!(shop.work("x", "git branch --show-current"), "desk/ops/t1");
     shop.work("x", "echo 6 >> a.txt; git -c user.name=x -c user.email=x@x commit -qam own; rm b.txt; echo new > 'c d.txt'; echo no > x.log");
-    assert_eq!(shop.work("x", "desk tasks done --as x --wait Count further"), "t1: done");
-    assert_eq!(shop.sh("git log -1 --format='%an%n%B' team"), "x\nCount further\n\nTask: ops/t1");
-    assert_eq!(shop.sh("git diff --name-status main team"), "M\ta.txt\nD\tb.txt\nA\tc d.txt");
+    assert_eq!(
+        shop.work("x", "desk tasks done --as x --wait Count further"),
+        "t1: done"
+    );
+    assert_eq!(
+        shop.sh("git log -1 --format='%an%n%B' team"),
+        "x\nCount further\n\nTask: ops/t1"
+    );
+    assert_eq!(
+        shop.sh("git diff --name-status main team"),
+        "M\ta.txt\nD\tb.txt\nA\tc d.txt"
+    );
     assert_eq!(shop.task("t1")["commit"], shop.sh("git rev-parse team"));
-    assert_eq!(shop.sh("desk tasks show t1 --diff"), shop.sh("git diff main team"));
+    assert_eq!(
+        shop.sh("desk tasks show t1 --diff"),
+        shop.sh("git diff main team")
+    );
     assert_has(&shop.story("t1"), "t1 has landed on team");
     wait_until("the tidying", || {
         shop.sh("git for-each-ref --format='%(refname)'") == "refs/heads/main\nrefs/heads/team"
@@ -53,9 +71,15 @@ fn an_agent_that_never_runs_git_lands_after_a_conflict_and_no_side_is_picked() {
     (0..2).for_each(|_| drop(shop.add_task(&["Insert a line"])));
     shop.tasks("wait", &[]).ok();
     let [first, second] = <[String; 2]>::try_from(shop.landed()).unwrap();
-    assert_eq!(shop.sh("git show team:a.txt"), format!("1\n2\n3\n{first}\n{second}\n4\n5"));
+    assert_eq!(
+        shop.sh("git show team:a.txt"),
+        format!("1\n2\n3\n{first}\n{second}\n4\n5")
+    );
     assert_eq!(shop.sh("git ls-tree --name-only team | grep -c new"), "2");
-    assert_has(&read(shop.path("marked")), &format!("{first}\n=======\n{second}\n"));
+    assert_has(
+        &read(shop.path("marked")),
+        &format!("{first}\n=======\n{second}\n"),
+    );
     assert_has(&shop.prompts_of(&second), "These files have conflicts");
     assert_eq!(shop.task(&second)["attempts"], 0);
 }
@@ -67,8 +91,13 @@ fn a_task_starts_on_a_tree_that_has_what_it_comes_after() {
     shop.add_task(&["B", "--for", "coder-2", "--after", "t1"]);
     shop.tasks("wait", &[]).ok();
     assert_has(&shop.sh("git show team:t2.saw"), "t1.saw");
-    assert_has(&shop.prompts_of("t2"), &format!("Work in {}", shop.worktree("coder-2").display()));
-    wait_until("the lead to follow", || shop.worktree("lead").join("t2.saw").exists());
+    assert_has(
+        &shop.prompts_of("t2"),
+        &format!("Work in {}", shop.worktree("coder-2").display()),
+    );
+    wait_until("the lead to follow", || {
+        shop.worktree("lead").join("t2.saw").exists()
+    });
 }
 
 #[test]
@@ -90,7 +119,10 @@ fn a_caller_of_a_function_that_was_renamed_comes_back_red_with_the_output() {
         .for_each(|part| assert_has(&story, part));
     assert!(read(shop.file("ops/_files/t2-check.log")).starts_with("1\n2\n"));
     assert_eq!(
-        (shop.task(&id)["attempts"].as_u64(), shop.work("z", "cat lib.sh use-b.sh").as_str()),
+        (
+            shop.task(&id)["attempts"].as_u64(),
+            shop.work("z", "cat lib.sh use-b.sh").as_str()
+        ),
         (Some(1), "new() { :; }\nold")
     );
     shop.work("z", "echo new > use-b.sh");
@@ -103,7 +135,10 @@ fn an_empty_change_markers_and_a_nested_repository_go_back() {
     let nested = "git init -q lib; touch lib/f; cd lib; git add f; git -c user.name=x -c user.email=x@x commit -qm f";
     let cases = [
         ("echo no > only.log", "changes no file"),
-        ("echo '<<<<<<< ours' >> a.txt", "conflict markers in `a.txt`"),
+        (
+            "echo '<<<<<<< ours' >> a.txt",
+            "conflict markers in `a.txt`",
+        ),
         (nested, "`lib/` is a git repository"),
     ];
     for (script, why) in cases {
@@ -128,7 +163,9 @@ fn an_empty_change_markers_and_a_nested_repository_go_back() {
 
 #[test]
 fn a_protected_path_needs_a_person_before_it_is_even_checked() {
-    let shop = Shop::with(&format!("{GATED}\nprotect = ['.ci/', '*.lock', 'ops/keys/']"));
+    let shop = Shop::with(&format!(
+        "{GATED}\nprotect = ['.ci/', '*.lock', 'ops/keys/']"
+    ));
     for script in [
         "ln -s .. ops",
         "ln -s .. .ci",
@@ -146,7 +183,8 @@ fn a_protected_path_needs_a_person_before_it_is_even_checked() {
             "@human reviews it",
         );
         assert_eq!((runs(&shop), shop.inbox().len()), (before, 1));
-        shop.tasks("review", &[&id, "--approve", "--as", "y"]).fails(1, "only @human or a person");
+        shop.tasks("review", &[&id, "--approve", "--as", "y"])
+            .fails(1, "only @human or a person");
         shop.tasks("review", &[&id, "--approve"]).ok();
         shop.wait_for_task(&id, "done");
     }
@@ -163,11 +201,16 @@ fn an_approval_that_is_only_in_the_boards_log_lands_nothing() {
         shop.done("x");
         shop.wait_for_task(&id, "review");
         let log = shop.file("ops/_tasks.jsonl");
-        let (number, note) = (read(&log).lines().count() + 1, "msg-20260101-000000-0000000a");
+        let (number, note) = (
+            read(&log).lines().count() + 1,
+            "msg-20260101-000000-0000000a",
+        );
         let step = json!({"task": id, "by": "human", "note": note, "step": "approved"});
         let event = json!({"version": 1, "number": number, "id": note, "at": "2026-01-01T00:00:00Z", "steps": [step]});
         append(&log, format!("{event}\n"));
-        wait_until("a second review", || shop.story(&id).matches("is to review").count() == 2);
+        wait_until("a second review", || {
+            shop.story(&id).matches("is to review").count() == 2
+        });
         assert_eq!(shop.landed(), [""; 0]);
         shop.tasks("review", &[&id, "--approve"]).ok();
         shop.wait_for_task(&id, "done");
@@ -179,13 +222,17 @@ fn a_task_that_needs_no_change_is_done_once_its_author_allows_that() {
     let shop = Shop::with(GREEN);
     let id = shop.begin("x", "");
     shop.land("x").fails(6, "desk tasks set t1 --no-code");
-    shop.tasks("set", &[&id, "--no-code", "--as", "x"]).fails(1, "only its author");
+    shop.tasks("set", &[&id, "--no-code", "--as", "x"])
+        .fails(1, "only its author");
     for (flag, exit) in [("--code", 6), ("--no-code", 0)] {
         shop.tasks("set", &[&id, "--no-code"]).ok();
         shop.tasks("set", &[&id, flag]).ok();
         assert_eq!(shop.land("x").code, exit);
     }
-    assert_eq!((shop.task(&id)["state"].clone(), shop.landed().len()), ("done".into(), 0));
+    assert_eq!(
+        (shop.task(&id)["state"].clone(), shop.landed().len()),
+        ("done".into(), 0)
+    );
 }
 
 #[test]
@@ -196,7 +243,8 @@ fn a_new_set_up_is_refused_quickly_while_a_check_runs() {
     shop.done("x");
     wait_until("the check", || runs(&shop).len() == 1);
     shop.team_file(&format!("{GATED}\nsetup = 'true'\n{IDLE_TEAM}"));
-    shop.sh_in("shop", "desk up --yes").fails(1, "a check is running");
+    shop.sh_in("shop", "desk up --yes")
+        .fails(1, "a check is running");
     shop.sh("desk down; rm ~/out/hold; desk up --yes; desk tasks wait");
 }
 
@@ -204,9 +252,13 @@ fn a_new_set_up_is_refused_quickly_while_a_check_runs() {
 fn done_says_what_it_waits_for_and_can_time_out() {
     let shop = Shop::with(&format!("{GREEN}\nreview = 'human'"));
     shop.begin("x", "touch new");
-    let done = shop.background(DESK, &["tasks", "done", "ops", "--as", "x", "--wait", "Mine"]);
+    let done = shop.background(
+        DESK,
+        &["tasks", "done", "ops", "--as", "x", "--wait", "Mine"],
+    );
     done.wait_for_stderr("t1: @human");
-    shop.tasks("set", &["t1", "--no-code"]).fails(5, "nothing was changed");
+    shop.tasks("set", &["t1", "--no-code"])
+        .fails(5, "nothing was changed");
     shop.tasks("review", &["t1", "--approve"]).ok();
     done.finish().ok();
     shop.begin("x", "touch more");
@@ -222,8 +274,14 @@ fn on_a_disk_that_ignores_case_no_second_spelling_of_a_file_lands() {
     shop.sh("git config core.ignoreCase true");
     shop.land("x").ok();
     shop.land("y").fails(6, "is not done");
-    assert_has(&shop.story("t2"), "cannot tell another file from `Docs/b`, `Notes.txt`. Rename");
-    assert_eq!(shop.sh("git ls-tree --name-only team | grep -i notes"), "notes.txt");
+    assert_has(
+        &shop.story("t2"),
+        "cannot tell another file from `Docs/b`, `Notes.txt`. Rename",
+    );
+    assert_eq!(
+        shop.sh("git ls-tree --name-only team | grep -i notes"),
+        "notes.txt"
+    );
 }
 
 #[test]
@@ -232,8 +290,9 @@ fn a_review_follows_the_check_and_holds_for_the_snapshot_that_it_saw() {
         if grep -q bad b.txt; then desk tasks review $DESK_TASK --reject Be good; else desk tasks review $DESK_TASK --approve; fi"#;
     let shop = Shop::of(crate::support::Desk::new());
     shop.write(shop.path("review.sh"), review);
-    let shop =
-        shop.up(&format!("{GATED}\nreview = 'judge'\n[agents.judge]\ncommand = 'sh ~/review.sh'"));
+    let shop = shop.up(&format!(
+        "{GATED}\nreview = 'judge'\n[agents.judge]\ncommand = 'sh ~/review.sh'"
+    ));
     shop.ok(&["members", "add", "ops", "x"]);
     shop.ok(&["members", "set", "ops", "judge", "--supervisor"]);
     shop.touch("go");
@@ -246,8 +305,14 @@ fn a_review_follows_the_check_and_holds_for_the_snapshot_that_it_saw() {
     shop.work("x", "echo unseen > b.txt");
     shop.touch("go");
     shop.wait_for_task(&id, "done");
-    assert_eq!((shop.sh("git show team:b.txt").as_str(), runs(&shop).len()), ("good", 2));
-    assert_eq!(shop.sh(&format!("git show {}:b.txt", shop.kept(&id))), "unseen");
+    assert_eq!(
+        (shop.sh("git show team:b.txt").as_str(), runs(&shop).len()),
+        ("good", 2)
+    );
+    assert_eq!(
+        shop.sh(&format!("git show {}:b.txt", shop.kept(&id))),
+        "unseen"
+    );
 }
 
 #[test]
@@ -259,7 +324,12 @@ fn a_conflict_that_git_cannot_mark_lands_only_once_a_side_is_chosen() {
             "b.txt.t2-side",
             "mv b.txt.t2-side b.txt",
         ),
-        ("rm b.txt", "echo y > b.txt", "b.txt.t2-side", "rm b.txt.t2-side"),
+        (
+            "rm b.txt",
+            "echo y > b.txt",
+            "b.txt.t2-side",
+            "rm b.txt.t2-side",
+        ),
         ("echo x > b.txt", "rm b.txt", "b.txt.t2-side", "rm b.txt*"),
         ("mkdir d; touch d/x", "touch d", "`d~", "mv d~* d/y"),
         (
@@ -315,7 +385,10 @@ fn an_agents_move_of_a_target_that_is_checked_out_lands_only_as_its_task() {
     shop.sh("echo draft >> b.txt; git config commit.gpgSign true");
     shop.add_task(&["A change"]);
     shop.wait_for_task("t1", "done");
-    assert_eq!(shop.sh("git log --format=%s; git status -suno"), "Proper\nMine\nStart\n M b.txt");
+    assert_eq!(
+        shop.sh("git log --format=%s; git status -suno"),
+        "Proper\nMine\nStart\n M b.txt"
+    );
 }
 
 #[test]
@@ -338,7 +411,10 @@ fn no_member_escapes_the_teams_reviewer_and_no_copy_lands() {
     shop.sh("echo KEY=1 > .env; desk up; desk tasks add --as x --review y Sneak; desk tasks take --as x");
     shop.work("x", "echo '!.env' >> .gitignore");
     shop.land("x").fails(6, "a copy of a private file, `.env`");
-    shop.work("x", "git reset -q; git checkout -q .gitignore; touch new; echo MINE=2 >> .env");
+    shop.work(
+        "x",
+        "git reset -q; git checkout -q .gitignore; touch new; echo MINE=2 >> .env",
+    );
     shop.done("x");
     assert_eq!(shop.wait_for_task("t1", "review")["review"], "human");
     shop.begin("x", "grep -q MINE .env");
@@ -352,7 +428,10 @@ fn a_check_that_breaks_for_an_outside_cause_costs_no_attempt() {
     shop.touch("out/offline");
     let id = shop.begin("x", "touch two");
     shop.done("x");
-    assert_eq!(shop.wait_for_hold(&id, "fails on the target itself")["attempts"], 0);
+    assert_eq!(
+        shop.wait_for_hold(&id, "fails on the target itself")["attempts"],
+        0
+    );
 }
 
 /// Has `scripts.len()` tasks wait together, behind one whose check is under way.
@@ -374,7 +453,10 @@ fn wait_together(shop: &Shop, scripts: &[String]) {
 #[test]
 fn eight_tasks_that_wait_together_cost_one_check() {
     let shop = Shop::with(GATED);
-    wait_together(&shop, &Vec::from_iter((0..8).map(|it| format!("touch {it}"))));
+    wait_together(
+        &shop,
+        &Vec::from_iter((0..8).map(|it| format!("touch {it}"))),
+    );
     shop.tasks("wait", &[]).ok();
     assert_eq!((shop.landed().len(), runs(&shop).len()), (9, 2));
 }
@@ -382,7 +464,10 @@ fn eight_tasks_that_wait_together_cost_one_check() {
 #[test]
 fn a_batch_that_fails_is_split_and_only_the_red_task_goes_back() {
     let shop = Shop::with(GATED);
-    wait_together(&shop, &["1", "2", "red", "4", "5"].map(|it| format!("touch {it}")));
+    wait_together(
+        &shop,
+        &["1", "2", "red", "4", "5"].map(|it| format!("touch {it}")),
+    );
     shop.tasks("wait", &["t2", "t3", "t5", "t6"]).ok();
     assert_eq!(shop.wait_for_task("t4", "working")["attempts"], 1);
     assert_eq!(
@@ -398,7 +483,10 @@ fn nobody_is_blamed_for_a_red_target_and_tasks_that_mend_it_together_land() {
     let shop = Shop::with("check = 'ls one two'");
     let first = shop.begin("x", "touch one");
     shop.done("x");
-    assert_eq!(shop.wait_for_hold(&first, "fails on the target itself")["attempts"], 0);
+    assert_eq!(
+        shop.wait_for_hold(&first, "fails on the target itself")["attempts"],
+        0
+    );
     shop.tasks("wait", &[]).fails(6, "only a person");
     shop.begin("y", "touch two");
     shop.land("y").ok();
@@ -468,12 +556,18 @@ fn it_lands_wherever_the_target_is_checked_out_and_git_status_is_as_before() {
     ] {
         let shop = Shop::with(GREEN);
         shop.sh(prepare);
-        let status = || shop.sh_in(dir, "git status --porcelain; git stash list").ok();
+        let status = || {
+            shop.sh_in(dir, "git status --porcelain; git stash list")
+                .ok()
+        };
         shop.sh_in(dir, "git config merge.autoStash true; echo mine >> b.txt; touch staged loose; git add staged").ok();
         let before = status();
         shop.begin("x", "echo 6 >> a.txt; touch new");
         shop.land("x").ok();
-        assert_eq!((status(), shop.path(dir).join("new").exists()), (before, !prepare.is_empty()));
+        assert_eq!(
+            (status(), shop.path(dir).join("new").exists()),
+            (before, !prepare.is_empty())
+        );
     }
 }
 
@@ -505,7 +599,10 @@ fn a_landing_waits_for_the_operators_edits_and_rebase_and_says_why() {
     shop.wait_for_hold(&last, "in the middle of a rebase");
     shop.sh("git rebase --abort");
     shop.wait_for_task(&last, "done");
-    assert_eq!(shop.sh("git status --porcelain; ls last"), "?? desk.toml\nlast");
+    assert_eq!(
+        shop.sh("git status --porcelain; ls last"),
+        "?? desk.toml\nlast"
+    );
 }
 
 #[test]
@@ -513,20 +610,33 @@ fn a_landing_waits_for_the_operators_edits_and_rebase_and_says_why() {
 fn work_lands_in_a_repository_with_a_reftable_and_long_ids() {
     let mut desk = crate::support::Desk::new();
     let git = concat!(env!("CARGO_MANIFEST_DIR"), "/target/git/bin/git");
-    desk.shell(&format!("mkdir bin; ln -s '{git}' bin; bin/git version")).ok();
-    for (name, value) in [("GIT_DEFAULT_REF_FORMAT", "reftable"), ("GIT_DEFAULT_HASH", "sha256")] {
+    desk.shell(&format!("mkdir bin; ln -s '{git}' bin; bin/git version"))
+        .ok();
+    for (name, value) in [
+        ("GIT_DEFAULT_REF_FORMAT", "reftable"),
+        ("GIT_DEFAULT_HASH", "sha256"),
+    ] {
         desk.env.push((name.into(), value.into()));
     }
     let shop = Shop::of(desk).up(&format!("{GREEN}\n{IDLE_TEAM}"));
     shop.ok(&["members", "mute", "ops", "lead"]);
     shop.ok(&["members", "add", "ops", "x"]);
-    assert_eq!(shop.sh("ls -d .git/reftable; git rev-parse team").len(), 14 + 64);
+    assert_eq!(
+        shop.sh("ls -d .git/reftable; git rev-parse team").len(),
+        14 + 64
+    );
 
     let revert = "git revert --no-commit HEAD";
-    shop.begin("x", &format!("{revert}; git restore -SW --source=HEAD :/; touch first"));
+    shop.begin(
+        "x",
+        &format!("{revert}; git restore -SW --source=HEAD :/; touch first"),
+    );
     shop.land("x").ok();
     let second = shop.begin("x", "touch second");
-    assert_eq!(shop.work("x", "git rev-parse -q --verify REVERT_HEAD || echo over"), "over");
+    assert_eq!(
+        shop.work("x", "git rev-parse -q --verify REVERT_HEAD || echo over"),
+        "over"
+    );
 
     shop.sh(&format!("git switch -q team; {revert}"));
     shop.done("x");
@@ -537,7 +647,10 @@ fn work_lands_in_a_repository_with_a_reftable_and_long_ids() {
 
     shop.sh("git switch -q main");
     let commit = "git -c user.name=x -c user.email=x@x commit -qm Unchecked";
-    shop.work("lead", &format!("git switch -q team; touch unchecked; git add unchecked; {commit}"));
+    shop.work(
+        "lead",
+        &format!("git switch -q team; touch unchecked; git add unchecked; {commit}"),
+    );
     shop.begin("x", "touch third");
     shop.land("x").ok();
     assert_eq!(shop.landed(), ["Work of x"; 3]);
@@ -584,7 +697,10 @@ exec {} "$@""#,
             "{step}"
         );
         assert_eq!(
-            (shop.sh(&format!("git status --porcelain; ls {step}")), task["attempts"].as_u64()),
+            (
+                shop.sh(&format!("git status --porcelain; ls {step}")),
+                task["attempts"].as_u64()
+            ),
             (format!("?? desk.toml\n{step}"), Some(0))
         );
         if was_whole {
@@ -611,7 +727,8 @@ fn the_check_is_confined_and_gets_only_a_basic_environment() {
     ];
     let mut desk = crate::support::Desk::new();
     desk.env.push(("SECRET".into(), "a key".into()));
-    desk.shell("ln -s .config/desk link; mkdir out; ln -s ~/.config/desk out/link").ok();
+    desk.shell("ln -s .config/desk link; mkdir out; ln -s ~/.config/desk out/link")
+        .ok();
     let keys = format!(
         "check = '''{}'''\nsetup = 'touch ~/outside'\nenv.GIVEN = 'yes'",
         probes.join(" && ")

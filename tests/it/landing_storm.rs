@@ -36,23 +36,37 @@ rm -f ~/turns/$DESK_TASK"#;
 #[test]
 fn the_target_is_never_red_each_task_lands_once_and_no_edit_is_lost() {
     let count = std::env::var("DESK_TEST_TASKS").map_or(SHORT_FORM, |it| it.parse().unwrap());
-    let mut shop = Shop::with_coders("check = '! ls red-* && ! grep \"^<<<<<<<\" b.txt'", 8, CODER);
+    let mut shop = Shop::with_coders(
+        "check = '! ls red-* && ! grep \"^<<<<<<<\" b.txt'",
+        8,
+        CODER,
+    );
     let random = RandomState::new();
     shop.touch("turns/.keep");
     shop.sh("desk down");
     for number in 1..=count {
         let earlier = (number > 8 && number % 2 == 0)
             .then(|| format!("t{}", 1 + random.hash_one(number) as usize % (number - 1)));
-        shop.write(shop.path(&format!("after/t{number}")), earlier.clone().unwrap_or_default());
+        shop.write(
+            shop.path(&format!("after/t{number}")),
+            earlier.clone().unwrap_or_default(),
+        );
         shop.add_task(&Vec::from_iter(
-            ["A part"].into_iter().chain(earlier.iter().flat_map(|it| ["--after", it])),
+            ["A part"]
+                .into_iter()
+                .chain(earlier.iter().flat_map(|it| ["--after", it])),
         ));
     }
     shop.sh("desk up");
     let (started, mut killed, mut servers) = (Instant::now(), Vec::new(), 0);
     for round in 0usize.. {
-        let waited =
-            shop.tasks("wait", &["--timeout", &format!("0.{}", 2 + random.hash_one(round) % 8)]);
+        let waited = shop.tasks(
+            "wait",
+            &[
+                "--timeout",
+                &format!("0.{}", 2 + random.hash_one(round) % 8),
+            ],
+        );
         assert!(
             waited.code != 6 && started.elapsed() < Duration::from_secs(8) * count as u32,
             "{waited:#?}"
@@ -64,7 +78,12 @@ fn the_target_is_never_red_each_task_lands_once_and_no_edit_is_lost() {
             shop.server = Some(serve_again(&shop, &["--port", "0"]));
             servers += 1;
         }
-        let turns = shop.path("turns").read_dir().unwrap().flatten().map(|it| it.path());
+        let turns = shop
+            .path("turns")
+            .read_dir()
+            .unwrap()
+            .flatten()
+            .map(|it| it.path());
         let mut turns =
             turns.filter(|path| killed.iter().filter(|it| *it == path).count() < MAX_KILLS_EACH);
         let is_coder = |pid: &i32| {
@@ -72,38 +91,65 @@ fn the_target_is_never_red_each_task_lands_once_and_no_edit_is_lost() {
                 .concat()
                 .contains(shop.path("coder.sh").to_str().unwrap())
         };
-        if let Some((path, pid)) = turns
-            .find_map(|path| Some((path.clone(), read(path).trim().parse().ok().filter(is_coder)?)))
-        {
+        if let Some((path, pid)) = turns.find_map(|path| {
+            Some((
+                path.clone(),
+                read(path).trim().parse().ok().filter(is_coder)?,
+            ))
+        }) {
             killed.extend(
-                kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).ok().map(|()| path),
+                kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL)
+                    .ok()
+                    .map(|()| path),
             );
         }
     }
 
     let tasks = shop.json(&["tasks", "list", "ops", "--all"]);
     let landed = BTreeSet::from_iter(tasks.iter().map(|it| {
-        format!("{} Part {}", it["commit"].as_str().unwrap(), it["id"].as_str().unwrap())
+        format!(
+            "{} Part {}",
+            it["commit"].as_str().unwrap(),
+            it["id"].as_str().unwrap()
+        )
     }));
     assert_eq!(
         BTreeSet::from_iter(
-            shop.sh("git log --format='%H %s' main..team").lines().map(String::from)
+            shop.sh("git log --format='%H %s' main..team")
+                .lines()
+                .map(String::from)
         ),
         landed
     );
     let reds = "for it in $(git reflog --format=%H team); do git ls-tree --name-only $it | grep red- || true; git grep '^<<<<<<<' $it || true; done";
-    assert_eq!((shop.sh(reds), read(shop.path("faults"))), (String::new(), String::new()));
+    assert_eq!(
+        (shop.sh(reds), read(shop.path("faults"))),
+        (String::new(), String::new())
+    );
     let kept = shop.sh("git grep -h . team -- parts");
     assert_eq!(
-        Vec::from_iter(read(shop.path("edits")).lines().filter(|edit| !kept.contains(edit))),
+        Vec::from_iter(
+            read(shop.path("edits"))
+                .lines()
+                .filter(|edit| !kept.contains(edit))
+        ),
         [""; 0]
     );
-    let shared =
-        BTreeSet::from_iter(shop.sh("git show team:b.txt").lines().skip(1).map(String::from));
-    assert_eq!(shared, (3..=count).step_by(3).map(|it| format!("t{it}")).collect());
+    let shared = BTreeSet::from_iter(
+        shop.sh("git show team:b.txt")
+            .lines()
+            .skip(1)
+            .map(String::from),
+    );
+    assert_eq!(
+        shared,
+        (3..=count).step_by(3).map(|it| format!("t{it}")).collect()
+    );
     let log = read(shop.file("ops/_tasks.jsonl"));
-    let (conflicts, red) =
-        (log.matches("It conflicts with").count(), log.matches("The check fails").count());
+    let (conflicts, red) = (
+        log.matches("It conflicts with").count(),
+        log.matches("The check fails").count(),
+    );
     println!(
         "{count} tasks in {:?}: {conflicts} conflicts, {red} red, {servers} servers and {} agents killed",
         started.elapsed(),

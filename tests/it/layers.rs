@@ -24,7 +24,12 @@ fn sources() -> Vec<Source> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let (mut pending, mut all) = (vec![root.clone()], Vec::new());
     while let Some(path) = pending.pop() {
-        let top = path.strip_prefix(&root).unwrap().iter().next().unwrap_or_default();
+        let top = path
+            .strip_prefix(&root)
+            .unwrap()
+            .iter()
+            .next()
+            .unwrap_or_default();
         let layer = top.to_str().unwrap().trim_end_matches(".rs").to_owned();
         if path.is_dir() {
             pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
@@ -33,8 +38,14 @@ fn sources() -> Vec<Source> {
             && layer != "build"
         {
             let text = read(&path);
-            let lines = text.lines().filter(|line| !line.trim_start().starts_with("//"));
-            all.push(Source { path, layer, code: lines.collect::<Vec<_>>().join("\n") });
+            let lines = text
+                .lines()
+                .filter(|line| !line.trim_start().starts_with("//"));
+            all.push(Source {
+                path,
+                layer,
+                code: lines.collect::<Vec<_>>().join("\n"),
+            });
         }
     }
     assert!(all.len() > 100);
@@ -45,8 +56,13 @@ fn sources() -> Vec<Source> {
 fn imports(code: &str) -> BTreeSet<String> {
     let paths = Regex::new(r"crate::(\w+|\{[^;]*\})").unwrap();
     let starts = Regex::new(r"(?:^|[{,])\s*([a-z_]+)").unwrap();
-    let named = paths.captures_iter(code).map(|found| found.get(1).unwrap().as_str());
-    named.flat_map(|path| starts.captures_iter(path)).map(|found| found[1].to_owned()).collect()
+    let named = paths
+        .captures_iter(code)
+        .map(|found| found.get(1).unwrap().as_str());
+    named
+        .flat_map(|path| starts.captures_iter(path))
+        .map(|found| found[1].to_owned())
+        .collect()
 }
 
 #[test]
@@ -60,9 +76,15 @@ fn imports_point_down_the_layers() {
     let rank = |name: &str| LAYERS.split_whitespace().position(|layer| layer == name);
     for Source { path, layer, code } in sources() {
         let own = rank(&layer).unwrap_or_else(|| panic!("{layer} is in no layer"));
-        assert!(!code.contains("super::super"), "{path:?} hides an import from this test");
+        assert!(
+            !code.contains("super::super"),
+            "{path:?} hides an import from this test"
+        );
         for other in imports(&code) {
-            assert!(rank(&other).is_none_or(|rank| rank >= own), "{path:?} imports {other}");
+            assert!(
+                rank(&other).is_none_or(|rank| rank >= own),
+                "{path:?} imports {other}"
+            );
         }
     }
 }
@@ -72,15 +94,23 @@ fn no_front_end_imports_the_store() {
     for Source { path, layer, code } in sources() {
         let mut forbidden = imports(&code);
         forbidden.retain(|other| ["store", "fs", "ports"].contains(&other.as_str()));
-        assert!(!FRONT_ENDS.contains(&&*layer) || forbidden.is_empty(), "{path:?}: {forbidden:?}");
+        assert!(
+            !FRONT_ENDS.contains(&&*layer) || forbidden.is_empty(),
+            "{path:?}: {forbidden:?}"
+        );
     }
 }
 
 #[test]
 fn only_the_platform_layer_knows_the_operating_system() {
     for Source { path, layer, code } in sources() {
-        let found = ["/proc/", "libc::", "target_os"].into_iter().find(|it| code.contains(it));
-        assert!(layer == "platform" || found.is_none(), "{path:?} has {found:?}");
+        let found = ["/proc/", "libc::", "target_os"]
+            .into_iter()
+            .find(|it| code.contains(it));
+        assert!(
+            layer == "platform" || found.is_none(),
+            "{path:?} has {found:?}"
+        );
     }
 }
 
@@ -88,9 +118,14 @@ fn only_the_platform_layer_knows_the_operating_system() {
 fn every_operation_has_an_access_rule() {
     let implementations = Regex::new(r"impl (?:Operation|Stream) for (\w+)").unwrap();
     let code: String = sources().into_iter().map(|source| source.code).collect();
-    let written: BTreeSet<&str> =
-        implementations.captures_iter(&code).map(|it| it.get(1).unwrap().as_str()).collect();
-    assert_eq!(written, OPERATIONS.iter().map(|row| row.operation).collect());
+    let written: BTreeSet<&str> = implementations
+        .captures_iter(&code)
+        .map(|it| it.get(1).unwrap().as_str())
+        .collect();
+    assert_eq!(
+        written,
+        OPERATIONS.iter().map(|row| row.operation).collect()
+    );
     let names: BTreeSet<&str> = OPERATIONS.iter().map(|row| row.name).collect();
     assert_eq!(names.len(), OPERATIONS.len(), "two operations share a name");
 }

@@ -12,8 +12,14 @@ fn authors(desk: &Desk, question: &str) -> (String, Option<String>) {
     assert_eq!(code, 0, "{round:?}");
     let (mut notes, answers): (Vec<_>, Vec<_>) =
         round.iter().partition(|line| line.starts_with("desk: "));
-    assert!(notes.len() <= 1 && notes.iter().all(|note| Some(*note) == round.last()), "{round:?}");
-    (answers.iter().map(|line| &line[..1]).collect(), notes.pop().cloned())
+    assert!(
+        notes.len() <= 1 && notes.iter().all(|note| Some(*note) == round.last()),
+        "{round:?}"
+    );
+    (
+        answers.iter().map(|line| &line[..1]).collect(),
+        notes.pop().cloned(),
+    )
 }
 
 #[test]
@@ -32,7 +38,11 @@ fn three_hops() {
     assert_eq!(answers, "abcd");
     assert_has(&note.unwrap(), "3 hops, so @e was not asked");
     desk.ok(&["channels", "set", "ops", "--max-hops", "0"]);
-    assert_eq!(authors(&desk, "go"), ("abcde".into(), None), "0 turns a limit off");
+    assert_eq!(
+        authors(&desk, "go"),
+        ("abcde".into(), None),
+        "0 turns a limit off"
+    );
 }
 
 #[test]
@@ -67,7 +77,10 @@ fn what_an_agent_posts_during_its_turn_counts_in_that_round() {
     let desk = Desk::with_team(&["a", "b"], json!([poster("a", "b"), poster("b", "a")]));
     let _server = desk.serve();
     let (answers, note) = authors(&desk, "go");
-    assert_eq!((answers.len(), desk.agent_prompts().len(), note.is_some()), (8, 4, true));
+    assert_eq!(
+        (answers.len(), desk.agent_prompts().len(), note.is_some()),
+        (8, 4, true)
+    );
 }
 
 fn with_echoing_terminals(routing: &str) -> Desk {
@@ -88,7 +101,10 @@ fn with_echoing_terminals(routing: &str) -> Desk {
 }
 
 pub fn notes(desk: &Desk) -> Vec<String> {
-    desk.history().into_iter().filter(|line| line.starts_with("desk: ")).collect()
+    desk.history()
+        .into_iter()
+        .filter(|line| line.starts_with("desk: "))
+        .collect()
 }
 
 #[test]
@@ -121,9 +137,18 @@ fn terminals_in_a_team_stop_at_the_relay_limit() {
 #[test]
 fn headless_agents_stop_at_the_loop_limit() {
     let desk = Desk::with_team(&["a", "b"], json!([says("a", "@b"), says("b", "@a")]));
-    desk.ok(&["channels", "set", "ops", "--routing", "everyone", "--loop-limit", "5"]);
+    desk.ok(&[
+        "channels",
+        "set",
+        "ops",
+        "--routing",
+        "everyone",
+        "--loop-limit",
+        "5",
+    ]);
     let _server = desk.serve();
-    desk.ta(&["channel", "post", "ops", "@a go"]).fails(6, "loop limit");
+    desk.ta(&["channel", "post", "ops", "@a go"])
+        .fails(6, "loop limit");
     assert_eq!((desk.agent_prompts().len(), notes(&desk).len()), (5, 1));
 }
 
@@ -134,7 +159,10 @@ fn a_backlog_of_many_hours_is_no_loop() {
         crate::support::block(&format!("msg-{n}"), "a", "@b")
             .replace("11 15:", &format!("{:02} {:02}:", 1 + n / 24, n % 24))
     };
-    crate::support::append(&desk.file("ops/root.md"), (0..40).map(hourly).collect::<String>());
+    crate::support::append(
+        &desk.file("ops/root.md"),
+        (0..40).map(hourly).collect::<String>(),
+    );
     desk.drain();
     assert_eq!((told(&desk.prompts("b")), notes(&desk).len()), (40, 0));
 }
@@ -148,14 +176,17 @@ fn the_budget_holds_work_with_one_note_across_restarts_until_it_is_raised() {
     let server = desk.serve();
     assert_eq!([desk.round(&["one"]).0, desk.round(&["two"]).0], [0, 0]);
     assert_eq!(notes(&desk).len(), 0);
-    desk.ta(&["channel", "post", "ops", "three"]).fails(6, "token budget");
+    desk.ta(&["channel", "post", "ops", "three"])
+        .fails(6, "token budget");
     server.stop();
     desk.post(&["four"]);
     let _server = desk.serve();
     desk.wait_for_state("a", "held", 2);
     assert_eq!((desk.agent_prompts().len(), notes(&desk).len()), (2, 1));
     set("221");
-    wait_until("one more turn", || desk.history().contains(&"a: echo: three".into()));
+    wait_until("one more turn", || {
+        desk.history().contains(&"a: echo: three".into())
+    });
     desk.wait_for_state("a", "held", 1);
 
     wait_until("the second note", || notes(&desk).len() == 2);
@@ -171,15 +202,20 @@ fn an_agent_cannot_widen_its_bounds_or_post_from_outside() {
     desk.ok(&["members", "add", "ops", "cron"]);
     let inside = [("DESK_SESSION_ID", "ta.agent")];
     for verb in [["set", "a"], ["create", "b"], ["fork", "a"]] {
-        desk.ta_with(&inside, &[&["agent"], &verb[..], &["--permissions", "allow"]].concat())
-            .fails(1, "inside a session");
+        desk.ta_with(
+            &inside,
+            &[&["agent"], &verb[..], &["--permissions", "allow"]].concat(),
+        )
+        .fails(1, "inside a session");
     }
     desk.run_with(&inside, &["channels", "set", "ops", "--max-hops", "99"])
         .fails(1, "inside a session");
     desk.run_with(&inside, &["channels", "post", "ops", "--as", "cron", "@a"])
         .fails(1, "cannot speak as @cron");
-    desk.run_with(&inside, &["channels", "post", "ops", "hi"]).fails(1, "must say who");
-    desk.run_with(&inside, &["channels", "set", "ops", "--goal", "New"]).ok();
+    desk.run_with(&inside, &["channels", "post", "ops", "hi"])
+        .fails(1, "must say who");
+    desk.run_with(&inside, &["channels", "set", "ops", "--goal", "New"])
+        .ok();
 }
 
 #[test]
@@ -189,12 +225,19 @@ fn a_terminal_waits_for_its_part_of_a_round_and_hears_of_the_limit() {
     desk.ok(&["members", "add", "ops", "term"]);
     let _server = desk.serve();
     for _ in 0..2 {
-        assert_eq!(desk.round(&["--as", "term", "@a well?"]), (0, vec!["a: yes".into()]));
+        assert_eq!(
+            desk.round(&["--as", "term", "@a well?"]),
+            (0, vec!["a: yes".into()])
+        );
     }
     let (code, third) = desk.round(&["--as", "term", "@a well?"]);
     assert_eq!(code, 6);
     assert_has(&third[0], "relay limit");
-    assert_eq!(desk.round(&["--as", "term", "@a well?"]), (6, vec![]), "one note will do");
+    assert_eq!(
+        desk.round(&["--as", "term", "@a well?"]),
+        (6, vec![]),
+        "one note will do"
+    );
 }
 
 #[test]
@@ -204,18 +247,22 @@ fn work_that_nobody_does_is_never_a_success() {
     desk.ok(&["engine", "pause", "b"]);
     desk.ta(&["agent", "rename", "b", "c"]).ok();
     assert_eq!(desk.status("c")["paused"], true);
-    desk.ta(&["channel", "post", "ops", "--no-wait", "@c one"]).ok();
+    desk.ta(&["channel", "post", "ops", "--no-wait", "@c one"])
+        .ok();
     desk.wait_for_state("c", "paused", 1);
     desk.ta(&["agent", "rename", "c", "d"]).fails(1, "has jobs");
 
     desk.ok(&["members", "mute", "ops", "c"]);
     desk.ok(&["engine", "resume", "c"]);
     wait_until("the note", || {
-        desk.history().contains(&"desk: No answer from @c: it is muted.".into())
+        desk.history()
+            .contains(&"desk: No answer from @c: it is muted.".into())
     });
     desk.ok(&["members", "mute", "ops", "a"]);
     assert_has(
-        &desk.ta(&["channel", "post", "ops", "hello"]).fails(6, "nobody was asked"),
+        &desk
+            .ta(&["channel", "post", "ops", "hello"])
+            .fails(6, "nobody was asked"),
         "is muted",
     );
 }

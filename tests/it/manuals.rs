@@ -14,7 +14,9 @@ fn repository(path: &str) -> PathBuf {
 
 fn files(dir: &Path) -> BTreeMap<String, String> {
     let entries = dir.read_dir().unwrap().map(Result::unwrap);
-    entries.map(|entry| (entry.file_name().into_string().unwrap(), read(entry.path()))).collect()
+    entries
+        .map(|entry| (entry.file_name().into_string().unwrap(), read(entry.path())))
+        .collect()
 }
 
 #[test]
@@ -22,7 +24,10 @@ fn man_pages_match_the_commands() {
     let desk = Desk::new();
     desk.ok(&["man", "man"]);
     desk.ta(&["man", "man"]).ok();
-    assert!(files(&desk.path("man")) == files(&repository("man")), "man/ is {REGENERATE}");
+    assert!(
+        files(&desk.path("man")) == files(&repository("man")),
+        "man/ is {REGENERATE}"
+    );
 }
 
 #[test]
@@ -34,10 +39,18 @@ fn completions_match_the_commands() {
             (format!("_{name}"), "zsh"),
             (format!("{name}.fish"), "fish"),
         ];
-        files.map(|(file, shell)| (file, desk.shell(&format!("{name} completions {shell}")).ok()))
+        files.map(|(file, shell)| {
+            (
+                file,
+                desk.shell(&format!("{name} completions {shell}")).ok(),
+            )
+        })
     };
     let generated: BTreeMap<_, _> = ["desk", "ta"].into_iter().flat_map(scripts).collect();
-    assert!(files(&repository("completions")) == generated, "completions/ is {REGENERATE}");
+    assert!(
+        files(&repository("completions")) == generated,
+        "completions/ is {REGENERATE}"
+    );
 }
 
 #[test]
@@ -65,12 +78,24 @@ fn completions_work_in_real_shells() {
     let dir = dir.display();
     for (shell, start, load) in [
         ("bash", "bash --norc", format!("source {dir}/desk.bash")),
-        ("zsh", "zsh -f", format!("fpath=({dir} $fpath); autoload compinit; compinit -u")),
+        (
+            "zsh",
+            "zsh -f",
+            format!("fpath=({dir} $fpath); autoload compinit; compinit -u"),
+        ),
     ] {
         tmux.run(&["new-session", "-d", "-s", shell, start]);
         tmux.type_line(shell, &format!("{load}; echo load''ed"));
         tmux.wait_for_screen(shell, "loaded");
-        tmux.run(&["send-keys", "-t", shell, "desk channels post op", "Tab", "--as al", "Tab"]);
+        tmux.run(&[
+            "send-keys",
+            "-t",
+            shell,
+            "desk channels post op",
+            "Tab",
+            "--as al",
+            "Tab",
+        ]);
         tmux.wait_for_screen(shell, "desk channels post ops --as alpha");
     }
     let mut fish = desk.program("fish");
@@ -84,7 +109,12 @@ fn completions_work_in_real_shells() {
 #[test]
 fn the_demo_plays_through_and_leaves_nothing() {
     let desk = Desk::new();
-    let shown = desk.run_with(&[("DESK_SESSION_ID", "mine"), ("PATH", "/nowhere")], &["demo"]).ok();
+    let shown = desk
+        .run_with(
+            &[("DESK_SESSION_ID", "mine"), ("PATH", "/nowhere")],
+            &["demo"],
+        )
+        .ok();
     for part in [
         "#shop is up",
         "It conflicts with what has landed",

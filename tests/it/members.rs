@@ -18,7 +18,15 @@ fn handles_come_from_session_names_and_are_qualified_when_taken() {
     let desk = Desk::with_members(&[]);
     fs::create_dir_all(desk.path("Acme/shop")).unwrap();
     let add = |name: &str| {
-        desk.ok(&["sessions", "add", name, "--exec", "/opt/bin/codex exec", "--dir", "Acme/shop"]);
+        desk.ok(&[
+            "sessions",
+            "add",
+            name,
+            "--exec",
+            "/opt/bin/codex exec",
+            "--dir",
+            "Acme/shop",
+        ]);
         desk.run(&["--json", "members", "add", "ops", name])
     };
     for (session, handle) in [
@@ -61,8 +69,10 @@ fn joining_leaves_a_note_and_a_manifest() {
         [&note["author"], &note["body"]],
         ["desk", "@beta joined #ops — s-beta (codex-cli)."]
     );
-    desk.run(&["members", "add", "ops", "twin", "--session", "s-beta"]).fails(1, "as @beta");
-    desk.run(&["members", "add", "ops", "beta", "--session", "other"]).fails(1, "members set");
+    desk.run(&["members", "add", "ops", "twin", "--session", "s-beta"])
+        .fails(1, "as @beta");
+    desk.run(&["members", "add", "ops", "beta", "--session", "other"])
+        .fails(1, "members set");
 }
 
 #[test]
@@ -71,10 +81,16 @@ fn post_can_join_first() {
     desk.add_recorder("alpha");
     desk.post(&["--join", "--as", "cron", "one"]);
     desk.post(&["--join", "--as", "cron", "two"]);
-    desk.run_with(&[("DESK_SESSION_ID", "alpha")], &["channels", "post", "ops", "--join", "three"])
-        .ok();
+    desk.run_with(
+        &[("DESK_SESSION_ID", "alpha")],
+        &["channels", "post", "ops", "--join", "three"],
+    )
+    .ok();
     assert_eq!(
-        (&member(&desk, "cron")["type"], &member(&desk, "cron")["session"]),
+        (
+            &member(&desk, "cron")["type"],
+            &member(&desk, "cron")["session"]
+        ),
         (&"bash".into(), &Value::Null)
     );
     assert_eq!(member(&desk, "alpha")["session"], "alpha");
@@ -89,9 +105,19 @@ fn a_manifest_survives_editors_and_roles() {
                  functions: Runs: this, then that\r\n---\r\n\r\nsession: not a field";
     desk.write(path.clone(), format!("\u{feff}{saved}"));
     assert_eq!(member(&desk, "beta")["functions"], "Runs: this, then that");
-    desk.ok(&["members", "set", "ops", "beta", "--role", "tester\nsession: x\n---"]);
+    desk.ok(&[
+        "members",
+        "set",
+        "ops",
+        "beta",
+        "--role",
+        "tester\nsession: x\n---",
+    ]);
     assert_eq!(member(&desk, "beta")["session"], "s-beta");
-    assert_eq!(read(&path), saved.replace("that\r\n", "that\r\nrole: tester session: x ---\r\n"));
+    assert_eq!(
+        read(&path),
+        saved.replace("that\r\n", "that\r\nrole: tester session: x ---\r\n")
+    );
     desk.ok(&["members", "set", "ops", "beta", "--role", ""]);
     assert_eq!(read(&path), saved);
 }
@@ -111,7 +137,8 @@ fn a_session_is_replaced_only_when_asked() {
     let desk = Desk::new();
     desk.ok(&["sessions", "add", "bot", "--exec", "true"]);
     desk.ok(&["sessions", "add", "bot", "--exec", "true"]);
-    desk.run(&["sessions", "add", "bot", "--exec", "false"]).fails(1, "--replace");
+    desk.run(&["sessions", "add", "bot", "--exec", "false"])
+        .fails(1, "--replace");
     desk.ok(&["sessions", "add", "bot", "--exec", "false", "--replace"]);
     assert_eq!(desk.json(&["sessions", "list"])[0]["command"], "false");
     desk.ok(&["sessions", "remove", "bot"]);

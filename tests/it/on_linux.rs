@@ -45,8 +45,14 @@ desk channels read ops --json >stored
 fn a_full_disk_refuses_posts_and_loses_none() {
     let desk = Desk::new();
     desk.write(desk.path("script"), ON_A_SMALL_DISK);
-    desk.shell("mkdir disk; unshare --user --map-root-user --mount sh script").ok();
-    assert_eq!(read(desk.path("refusal")).matches("free some space").count(), 3);
+    desk.shell("mkdir disk; unshare --user --map-root-user --mount sh script")
+        .ok();
+    assert_eq!(
+        read(desk.path("refusal"))
+            .matches("free some space")
+            .count(),
+        3
+    );
     let (acknowledged, stored) = (read(desk.path("acknowledged")), read(desk.path("stored")));
     assert!(acknowledged.lines().count() > 2 && acknowledged.lines().all(|id| stored.contains(id)));
     assert_eq!(
@@ -56,7 +62,12 @@ fn a_full_disk_refuses_posts_and_loses_none() {
     );
     assert_has(&stored, "\"first\"");
     assert_eq!(
-        told(&read(desk.path("alpha.log")).lines().map(str::to_owned).collect::<Vec<_>>()),
+        told(
+            &read(desk.path("alpha.log"))
+                .lines()
+                .map(str::to_owned)
+                .collect::<Vec<_>>()
+        ),
         stored.lines().count() - 1
     );
 }
@@ -70,15 +81,28 @@ fn a_server_short_of_descriptors_catches_up() {
     let server = desk.serve();
     desk.wait_for_state("alpha", "ready", 0);
     let pid = Pid::from_child(&server.process.0);
-    let open = fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())).unwrap().count() as u64;
+    let open = fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid()))
+        .unwrap()
+        .count() as u64;
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
     let limit = |count| {
-        prlimit(Some(pid), Resource::Nofile, Rlimit { current: Some(count), maximum }).unwrap()
+        prlimit(
+            Some(pid),
+            Resource::Nofile,
+            Rlimit {
+                current: Some(count),
+                maximum,
+            },
+        )
+        .unwrap()
     };
     // Each limit fails the server at another step.
     for spare in 0..8 {
         limit(open + spare);
-        append(&desk.file("ops/root.md"), block(&format!("msg-{spare}"), "ci", "@alpha hello"));
+        append(
+            &desk.file("ops/root.md"),
+            block(&format!("msg-{spare}"), "ci", "@alpha hello"),
+        );
         desk.post(&["@alpha @a go"]);
     }
     limit(1024);
@@ -89,8 +113,16 @@ fn a_server_short_of_descriptors_catches_up() {
             .filter(|line| *line == "done" || line.starts_with("No answer from @a"))
             .count()
     };
-    wait_until("every notice and job", || told(&desk.prompts("alpha")) >= 16 && outcomes() == 8);
-    assert_eq!(desk.bodies(&[]).iter().filter(|body| body.ends_with("go")).count(), 8);
+    wait_until("every notice and job", || {
+        told(&desk.prompts("alpha")) >= 16 && outcomes() == 8
+    });
+    assert_eq!(
+        desk.bodies(&[])
+            .iter()
+            .filter(|body| body.ends_with("go"))
+            .count(),
+        8
+    );
 }
 
 #[test]
@@ -100,9 +132,15 @@ fn an_overflowing_watcher_misses_nothing() {
     server.process.signal(Signal::STOP);
     let is_stopped = || read(format!("/proc/{}/stat", server.process.0.id())).contains(") T");
     wait_until("the server to stop", is_stopped);
-    let room: u32 = read("/proc/sys/fs/inotify/max_queued_events").trim().parse().unwrap();
+    let room: u32 = read("/proc/sys/fs/inotify/max_queued_events")
+        .trim()
+        .parse()
+        .unwrap();
     (0..=room).for_each(|n| append(&desk.file(&format!("ops/noise-{}", n % 2)), "x"));
-    append(&desk.file("ops/root.md"), block("msg-unheard", "ci", "hello"));
+    append(
+        &desk.file("ops/root.md"),
+        block("msg-unheard", "ci", "hello"),
+    );
     server.process.signal(Signal::CONT);
     desk.wait_for_prompt("alpha", "msg-unheard");
 }
@@ -111,8 +149,10 @@ fn an_overflowing_watcher_misses_nothing() {
 #[ignore = "needs faketime"]
 fn a_clock_set_back_delays_and_hides_nothing() {
     let mut desk = Desk::with_recorders(&["alpha"]);
-    let (library, clock) =
-        (desk.shell("faketime -f +0 printenv LD_PRELOAD").ok(), desk.path("clock"));
+    let (library, clock) = (
+        desk.shell("faketime -f +0 printenv LD_PRELOAD").ok(),
+        desk.path("clock"),
+    );
     desk.write(clock.clone(), "+0");
     let variables = [
         ("LD_PRELOAD", library.trim()),
@@ -120,7 +160,8 @@ fn a_clock_set_back_delays_and_hides_nothing() {
         ("FAKETIME_NO_CACHE", "1"),
         ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
     ];
-    desk.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
+    desk.env
+        .extend(variables.map(|(name, value)| (name.into(), value.into())));
     let server = desk.serve();
     let before = desk.post(&["before"]);
     desk.wait_for_prompt("alpha", &before);
@@ -135,7 +176,10 @@ fn a_clock_set_back_delays_and_hides_nothing() {
     let unserved = desk.post(&["unserved"]);
     desk.drain();
     desk.wait_for_prompt("alpha", &unserved);
-    assert_eq!(desk.bodies(&["--unread", "--as", "alpha"]), ["after", "unserved"]);
+    assert_eq!(
+        desk.bodies(&["--unread", "--as", "alpha"]),
+        ["after", "unserved"]
+    );
     assert_eq!(desk.bodies(&["--since", &before]), ["after", "unserved"]);
 }
 
@@ -146,10 +190,18 @@ fn a_delete_spares_a_reply_that_lands_while_it_waits_for_the_lock() {
     let lock = std::fs::File::open(desk.file(".locks/ops.flock")).unwrap();
     lock.lock().unwrap();
     let deleting = desk.background(DESK, &["channels", "delete", "ops", "--message", &id]);
-    let inode = format!(":{} ", std::os::unix::fs::MetadataExt::ino(&lock.metadata().unwrap()));
+    let inode = format!(
+        ":{} ",
+        std::os::unix::fs::MetadataExt::ino(&lock.metadata().unwrap())
+    );
     let waits = |line: &str| line.contains("->") && line.contains(&inode);
-    wait_until("the delete to wait", || read("/proc/locks").lines().any(waits));
-    let thread = format!("# Thread: {id}\n\n## Messages\n{}", block("msg-1", "alpha", "reply"));
+    wait_until("the delete to wait", || {
+        read("/proc/locks").lines().any(waits)
+    });
+    let thread = format!(
+        "# Thread: {id}\n\n## Messages\n{}",
+        block("msg-1", "alpha", "reply")
+    );
     desk.write(desk.file(&format!("ops/thread-{id}.md")), thread);
     drop(lock);
     deleting.finish().fails(1, "and its thread (1 reply)");
@@ -163,17 +215,28 @@ fn where_writers_cannot_be_seen_a_replaced_file_is_kept_for_ten_quiet_minutes() 
     let without_leases = || {
         let (size, command) = (SeccompCmpArgLen::Dword, libc::F_SETLEASE as u64);
         let is_lease = SeccompCondition::new(1, size, SeccompCmpOp::Eq, command).unwrap();
-        refuse([(libc::SYS_fcntl, vec![SeccompRule::new(vec![is_lease]).unwrap()])].into());
+        refuse(
+            [(
+                libc::SYS_fcntl,
+                vec![SeccompRule::new(vec![is_lease]).unwrap()],
+            )]
+            .into(),
+        );
         let id = desk.post(&["first"]);
-        let mut late = fs::File::options().append(true).open(desk.file("ops/root.md")).unwrap();
+        let mut late = fs::File::options()
+            .append(true)
+            .open(desk.file("ops/root.md"))
+            .unwrap();
         desk.ok(&["channels", "edit", "ops", "--message", &id, "edited"]);
         let kept_after = |minutes: u32| {
             let command = "desk channels set ops --routing lead";
-            desk.shell(&format!("NO_FAKE_STAT=1 faketime -f +{minutes}m {command}")).ok();
+            desk.shell(&format!("NO_FAKE_STAT=1 faketime -f +{minutes}m {command}"))
+                .ok();
             desk.file("ops/_late").read_dir().unwrap().count()
         };
         assert_eq!(kept_after(9), 1);
-        late.write_all(block("msg-late", "script", "late").as_bytes()).unwrap();
+        late.write_all(block("msg-late", "script", "late").as_bytes())
+            .unwrap();
         drop(late);
         assert_eq!([kept_after(0), kept_after(9), kept_after(11)], [1, 1, 0]);
     };
@@ -186,10 +249,14 @@ fn where_writers_cannot_be_seen_a_replaced_file_is_kept_for_ten_quiet_minutes() 
 fn a_system_that_cannot_confine_the_check_starts_no_team() {
     let shop = Shop::of(Desk::new());
     shop.sh("echo \"check = 'true'\n[agents.x]\ncommand = 'true'\" > desk.toml");
-    for call in [libc::SYS_landlock_create_ruleset, libc::SYS_landlock_restrict_self] {
+    for call in [
+        libc::SYS_landlock_create_ruleset,
+        libc::SYS_landlock_restrict_self,
+    ] {
         let up = || {
             refuse([(call, Vec::new()), (libc::SYS_unshare, Vec::new())].into());
-            shop.shell("cd shop; desk up --yes").fails(1, "the check cannot be confined here");
+            shop.shell("cd shop; desk up --yes")
+                .fails(1, "the check cannot be confined here");
         };
         thread::scope(|scope| scope.spawn(up).join().unwrap());
     }
@@ -199,16 +266,24 @@ fn a_system_that_cannot_confine_the_check_starts_no_team() {
 fn with_no_sockets_a_post_lands_by_file() {
     let desk = Desk::with_recorders(&["alpha"]);
     let _server = desk.serve();
-    for denied in [&[libc::SYS_socket][..], &[libc::SYS_socket, libc::SYS_socketpair]] {
+    for denied in [
+        &[libc::SYS_socket][..],
+        &[libc::SYS_socket, libc::SYS_socketpair],
+    ] {
         let post = || {
             refuse(denied.iter().map(|&call| (call, Vec::new())).collect());
             assert!(std::net::TcpListener::bind("127.0.0.1:0").is_err());
-            let output =
-                desk.command(&["channels", "post", "ops", "from a sandbox"]).output().unwrap();
+            let output = desk
+                .command(&["channels", "post", "ops", "from a sandbox"])
+                .output()
+                .unwrap();
             assert!(output.status.success(), "{output:?}");
             String::from_utf8(output.stdout).unwrap().trim().to_owned()
         };
-        desk.wait_for_prompt("alpha", &thread::scope(|scope| scope.spawn(post).join().unwrap()));
+        desk.wait_for_prompt(
+            "alpha",
+            &thread::scope(|scope| scope.spawn(post).join().unwrap()),
+        );
     }
     assert_eq!(desk.bodies(&[]).len(), 2);
 }
@@ -235,7 +310,9 @@ fn ctrl_z_waits_until_a_writer_has_let_go_of_the_lock() {
         if caught {
             post.signal(Signal::TSTP);
             wait_until("it to stop or end", || {
-                ["State:\tT", "State:\tZ"].iter().any(|it| read(&status).contains(it))
+                ["State:\tT", "State:\tZ"]
+                    .iter()
+                    .any(|it| read(&status).contains(it))
             });
             assert!(!is_held());
         }

@@ -24,7 +24,10 @@ fn the_default_allows_reads_and_edits_inside_the_folder_and_nothing_else() {
         let script = json!({"rules": [["go", [{"permit": call("1", kind, input)}]]]});
         desk.write(desk.path("script.json"), script.to_string());
         desk.script(script);
-        desk.ta(&["agent", "ask", agent, "go"]).stdout.trim().to_owned()
+        desk.ta(&["agent", "ask", agent, "go"])
+            .stdout
+            .trim()
+            .to_owned()
     };
     let inside = desk.path("work/src/new.rs");
     for (kind, path) in [
@@ -33,7 +36,11 @@ fn the_default_allows_reads_and_edits_inside_the_folder_and_nothing_else() {
         ("search", "."),
         ("read", ".git/HEAD"),
     ] {
-        assert_eq!(answer("bot", kind, json!({ "path": path })), "yes", "{kind} {path}");
+        assert_eq!(
+            answer("bot", kind, json!({ "path": path })),
+            "yes",
+            "{kind} {path}"
+        );
     }
     for path in [
         "../a",
@@ -46,7 +53,11 @@ fn the_default_allows_reads_and_edits_inside_the_folder_and_nothing_else() {
         ".git/hooks/x",
         ".envrc",
     ] {
-        assert_eq!(answer("bot", "edit", json!({ "path": path })), "no", "{path}");
+        assert_eq!(
+            answer("bot", "edit", json!({ "path": path })),
+            "no",
+            "{path}"
+        );
     }
     for (kind, input) in [
         ("read", json!({"path": "../a"})),
@@ -65,7 +76,11 @@ fn the_default_allows_reads_and_edits_inside_the_folder_and_nothing_else() {
         ("read", ".config/desk/state/token.json"),
         ("edit", ".bashrc"),
     ] {
-        assert_eq!(answer("roamer", kind, json!({ "path": path })), "no", "{path}");
+        assert_eq!(
+            answer("roamer", kind, json!({ "path": path })),
+            "no",
+            "{path}"
+        );
     }
 }
 
@@ -75,17 +90,26 @@ fn the_other_policies() {
     desk.settings(json!({"agents": {"scripted": {"permissions": "allow"}}}));
     assert_eq!(desk.ask("deploy").ok(), "yes\n");
     assert_eq!(desk.options_set().len(), 0);
-    desk.ta(&["agent", "set", "bot", "--permissions", "deny"]).ok();
-    desk.ask("deploy").fails(6, "denied: execute make deploy (permissions: deny)");
+    desk.ta(&["agent", "set", "bot", "--permissions", "deny"])
+        .ok();
+    desk.ask("deploy")
+        .fails(6, "denied: execute make deploy (permissions: deny)");
     assert_eq!(desk.options_set(), ["mode=default"]);
-    assert_has(&desk.transcript("bot"), "allowed: execute make deploy (permissions: allow)");
+    assert_has(
+        &desk.transcript("bot"),
+        "allowed: execute make deploy (permissions: allow)",
+    );
 }
 
 #[test]
 fn with_nobody_to_ask_it_is_denied_at_once_with_the_setting() {
     let desk = with_shell_request();
-    desk.ask("deploy").fails(6, "ta agent set bot --permissions allow");
-    assert_has(&desk.transcript("bot"), "denied: execute make deploy (nobody to ask)");
+    desk.ask("deploy")
+        .fails(6, "ta agent set bot --permissions allow");
+    assert_has(
+        &desk.transcript("bot"),
+        "denied: execute make deploy (nobody to ask)",
+    );
 }
 
 #[test]
@@ -112,7 +136,12 @@ fn with_a_server_it_is_answered_from_any_shell_or_expires() {
     desk.settings(json!({"permissionTimeout": 0.1}));
     desk.ask("deploy").fails(6, "expired");
     assert_eq!(desk.ta(&["permit"]).ok(), "");
-    assert_eq!(desk.transcript("bot").matches("ed: execute make deploy").count(), 6);
+    assert_eq!(
+        desk.transcript("bot")
+            .matches("ed: execute make deploy")
+            .count(),
+        6
+    );
 }
 
 #[test]
@@ -154,7 +183,10 @@ fn a_terminal_is_asked_and_what_was_typed_ahead_approves_nothing() {
     tmux.wait_for_screen("user", "Allow it once? [y/N]");
     tmux.type_line("user", "n");
     tmux.wait_for_screen("user", "echo: y");
-    assert_has(&tmux.screen("user"), "denied: execute make deploy (by the operator)");
+    assert_has(
+        &tmux.screen("user"),
+        "denied: execute make deploy (by the operator)",
+    );
     tmux.type_line("user", "deploy");
     crate::support::wait_until("the second question", || {
         tmux.screen("user").matches("[y/N]").count() == 2
@@ -162,7 +194,9 @@ fn a_terminal_is_asked_and_what_was_typed_ahead_approves_nothing() {
     tmux.type_line("user", "y");
     tmux.wait_for_screen("user", "allowed: execute make deploy");
     // A terminal loses a Ctrl-D that is pressed before the prompt is back.
-    crate::support::wait_until("the prompt", || tmux.screen("user").trim_end().ends_with("bot ›"));
+    crate::support::wait_until("the prompt", || {
+        tmux.screen("user").trim_end().ends_with("bot ›")
+    });
     tmux.run(&["send-keys", "-t", "user", "C-d"]);
     tmux.wait_for_screen("user", "left with 0");
 }
@@ -178,7 +212,8 @@ fn a_request_is_judged_and_shown_as_what_it_is() {
         ["theirs", [{"permit": {"toolCallId": "5", "title": "mcp__ta__create_agent"}}]],
     ]));
     desk.ask("reuse").fails(6, "execute rm -rf x");
-    desk.ask("other").fails(6, r#"other db drop {"query":"all"}"#);
+    desk.ask("other")
+        .fails(6, r#"other db drop {"query":"all"}"#);
     assert_eq!(desk.ask("ours").ok(), "yes\n");
     desk.ask("spoof").fails(6, "denied");
     desk.ask("theirs").fails(6, "denied");
@@ -194,10 +229,14 @@ fn a_remembered_permission_is_shown_applied_and_removable() {
     let desk = Desk::with_agent(json!([
         ["test", run("npm test")],
         ["both", run("npm test; rm -rf x")],
-        ["away", request("execute", json!({"command": "npm test", "cwd": "/"}))],
+        [
+            "away",
+            request("execute", json!({"command": "npm test", "cwd": "/"}))
+        ],
         ["lint", run("npm run lint")],
     ]));
-    desk.ta(&["agent", "set", "bot", "--allow", "npm test"]).ok();
+    desk.ta(&["agent", "set", "bot", "--allow", "npm test"])
+        .ok();
     assert_eq!(desk.ask("test").ok(), "yes\n");
     for asked in ["both", "away", "lint"] {
         desk.ask(asked).fails(6, "nobody to ask");
@@ -206,17 +245,28 @@ fn a_remembered_permission_is_shown_applied_and_removable() {
     let server = desk.serve();
     let asking = desk.start_asking("bot", &["lint"]);
     let always = ["permit", &desk.wait_for_permit(), "--always"];
-    desk.ta_with(&[("DESK_SESSION_ID", "bot")], &always).fails(1, "inside a session");
+    desk.ta_with(&[("DESK_SESSION_ID", "bot")], &always)
+        .fails(1, "inside a session");
     desk.ta(&always).ok();
-    assert_eq!(asking.finish().ok(), "yes\n", "the provider itself is told to allow it only once");
+    assert_eq!(
+        asking.finish().ok(),
+        "yes\n",
+        "the provider itself is told to allow it only once"
+    );
     server.stop();
     assert_eq!(desk.ask("lint").ok(), "yes\n");
-    assert_has(&desk.ta(&["agent", "show", "bot"]).ok(), "npm test\n              npm run lint\n");
+    assert_has(
+        &desk.ta(&["agent", "show", "bot"]).ok(),
+        "npm test\n              npm run lint\n",
+    );
 
-    desk.ta(&["agent", "set", "bot", "--disallow", "npm run lint"]).ok();
+    desk.ta(&["agent", "set", "bot", "--disallow", "npm run lint"])
+        .ok();
     desk.ask("lint").fails(6, "nobody to ask");
-    desk.ta(&["agent", "set", "bot", "--allow", "a; b"]).fails(2, "not one plain command");
-    desk.ta(&["agent", "set", "bot", "--permissions", "deny"]).ok();
+    desk.ta(&["agent", "set", "bot", "--allow", "a; b"])
+        .fails(2, "not one plain command");
+    desk.ta(&["agent", "set", "bot", "--permissions", "deny"])
+        .ok();
     desk.ask("test").fails(6, "denied");
 }
 
@@ -263,25 +313,43 @@ fn trust_is_given_to_one_folder_by_the_operator_or_in_the_provider() {
     desk.settings(
         json!({"agents": {"claude-code": {"command": crate::support::scripted::program()}}}),
     );
-    desk.shell("mkdir -p work/.git work/inner/.git && touch work/.mcp.json").ok();
-    let created =
-        desk.ta(&["agent", "create", "bot", "--provider", "claude-code", "--dir", "work"]);
-    assert_has(&created.stderr, ".mcp.json; to use them: ta agent set bot --trust");
+    desk.shell("mkdir -p work/.git work/inner/.git && touch work/.mcp.json")
+        .ok();
+    let created = desk.ta(&[
+        "agent",
+        "create",
+        "bot",
+        "--provider",
+        "claude-code",
+        "--dir",
+        "work",
+    ]);
+    assert_has(
+        &created.stderr,
+        ".mcp.json; to use them: ta agent set bot --trust",
+    );
     let is_trusted = || !desk.ask("hi").stderr.contains("not trusted");
     assert!(!is_trusted());
     desk.ta(&["channel", "create", "ops", "bot"]).ok();
     desk.ta(&["agent", "restart", "bot"]).ok();
     desk.round(&["hi"]);
-    assert_has(&desk.history()[1], "desk: About @bot: the folder is not trusted");
+    assert_has(
+        &desk.history()[1],
+        "desk: About @bot: the folder is not trusted",
+    );
 
     let trust = ["agent", "set", "bot", "--trust"];
-    desk.ta_with(&[("DESK_SESSION_ID", "bot")], &trust).fails(1, "inside a session");
+    desk.ta_with(&[("DESK_SESSION_ID", "bot")], &trust)
+        .fails(1, "inside a session");
     desk.ta(&trust).ok();
     assert!(is_trusted());
     desk.ta(&["agent", "move", "bot", "work/inner"]).ok();
     let known = json!({"projects": {desk.path("work").to_str().unwrap(): {"hasTrustDialogAccepted": true}}});
     desk.write(desk.path(".claude.json"), known.to_string());
-    assert!(!is_trusted(), "a checkout inside a trusted folder is not trusted");
+    assert!(
+        !is_trusted(),
+        "a checkout inside a trusted folder is not trusted"
+    );
     desk.ta(&["agent", "move", "bot", "work"]).ok();
     assert!(is_trusted());
 }

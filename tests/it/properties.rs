@@ -81,8 +81,13 @@ fn read_all(disk: &Disk, conversation: &Conversation, last: Option<u64>) -> Vec<
         seen.push((entry.message, entry.replies));
         Ok(())
     };
-    disk.read(conversation, &Filter { since: None, last }, &mut Cursor::default(), &mut visit)
-        .unwrap();
+    disk.read(
+        conversation,
+        &Filter { since: None, last },
+        &mut Cursor::default(),
+        &mut visit,
+    )
+    .unwrap();
     seen
 }
 
@@ -90,12 +95,18 @@ const NAMES: [&str; 4] = ["alpha", "beta", "gamma-2", "d_d"];
 
 fn roster() -> impl Strategy<Value = Channel> {
     let traits = prop::collection::vec(
-        (prop::bool::weighted(0.8), prop::bool::weighted(0.2), prop::bool::weighted(0.2)),
+        (
+            prop::bool::weighted(0.8),
+            prop::bool::weighted(0.2),
+            prop::bool::weighted(0.2),
+        ),
         0..=4,
     );
     (traits, select(vec![Routing::Everyone, Routing::Lead])).prop_map(|(traits, routing)| {
-        let agents =
-            NAMES.iter().zip(traits).map(|(name, (has_session, muted, supervisor))| Member {
+        let agents = NAMES
+            .iter()
+            .zip(traits)
+            .map(|(name, (has_session, muted, supervisor))| Member {
                 muted,
                 supervisor,
                 ..Member::new(

@@ -13,13 +13,25 @@ const UNREAD: [&str; 3] = ["--unread", "--as", "alpha"];
 fn json_has_the_documented_fields() {
     let desk = Desk::with_members(&[]);
     append(&desk.file("ops/root.md"), block("msg-1", "ci", "parent"));
-    append(&desk.file("ops/thread-msg-1.md"), block("msg-2", "ci", "reply"));
+    append(
+        &desk.file("ops/thread-msg-1.md"),
+        block("msg-2", "ci", "reply"),
+    );
     let message = |file, id, body, thread: Option<&str>, replies| {
         json!({"channel": "ops", "file": file, "id": id, "author": "ci",
             "timestamp": "2026-06-11 15:30:12", "at": "2026-06-11T15:30:12Z", "body": body, "thread": thread, "replies": replies})
     };
-    assert_eq!(desk.messages(&[]), [message("root.md", "msg-1", "parent", None, 1)]);
-    let reply = [message("thread-msg-1.md", "msg-2", "reply", Some("msg-1"), 0)];
+    assert_eq!(
+        desk.messages(&[]),
+        [message("root.md", "msg-1", "parent", None, 1)]
+    );
+    let reply = [message(
+        "thread-msg-1.md",
+        "msg-2",
+        "reply",
+        Some("msg-1"),
+        0,
+    )];
     assert_eq!(desk.messages(&["msg-1"]), reply);
     assert_eq!(desk.messages(&["--message", "msg-2"]), reply);
 }
@@ -27,7 +39,10 @@ fn json_has_the_documented_fields() {
 #[test]
 fn last_and_since() {
     let desk = Desk::with_members(&[]);
-    for (n, time) in ["10:00:00", "12:00:00", "09:00:00", "13:00:00"].iter().enumerate() {
+    for (n, time) in ["10:00:00", "12:00:00", "09:00:00", "13:00:00"]
+        .iter()
+        .enumerate()
+    {
         append(
             &desk.file("ops/root.md"),
             block(&format!("msg-{n}"), "ci", &n.to_string()).replace("15:30:12", time),
@@ -39,11 +54,17 @@ fn last_and_since() {
     assert_eq!(desk.bodies(&["--since", "msg-1"]), ["2", "3"]);
     assert_eq!(desk.bodies(&["--since", "msg-2", "--last", "3"]), ["3"]);
     assert_eq!(desk.bodies(&["--since", "2026-06-11 12:00"]), ["1", "3"]);
-    assert_eq!(desk.bodies(&["--since", "2026-06-11T14:00:00+02:00", "--last", "2"]), ["1", "3"]);
+    assert_eq!(
+        desk.bodies(&["--since", "2026-06-11T14:00:00+02:00", "--last", "2"]),
+        ["1", "3"]
+    );
     assert_eq!(desk.bodies(&["--since", "2026-06-11"]).len(), 4);
     desk.post(&["now"]);
     assert_eq!(desk.bodies(&["--since", "5m"]), ["now"]);
-    assert!(desk.ok(&["channels", "read", "ops", "--last", "1"]).starts_with("### msg-"));
+    assert!(
+        desk.ok(&["channels", "read", "ops", "--last", "1"])
+            .starts_with("### msg-")
+    );
 }
 
 #[test]
@@ -52,7 +73,11 @@ fn unread_starts_at_joining_covers_threads_and_skips_your_own() {
     let old = desk.post(&["before"]);
     desk.post(&["--thread", &old, "reply before"]);
     desk.ok(&["members", "add", "ops", "alpha"]);
-    assert_eq!(desk.json(&[&["channels", "read", "ops"], &UNREAD[..]].concat()).len(), 0);
+    assert_eq!(
+        desk.json(&[&["channels", "read", "ops"], &UNREAD[..]].concat())
+            .len(),
+        0
+    );
     desk.post(&["after"]);
     desk.post(&["--as", "alpha", "my own"]);
     desk.post(&["--thread", &old, "reply after"]);
@@ -60,7 +85,10 @@ fn unread_starts_at_joining_covers_threads_and_skips_your_own() {
     assert_eq!(desk.bodies(&UNREAD).len(), 0);
     desk.post(&["--thread", &old, "more"]);
     desk.post(&["elsewhere"]);
-    assert_eq!(desk.bodies(&[&[old.as_str()], &UNREAD[..]].concat()), ["more"]);
+    assert_eq!(
+        desk.bodies(&[&[old.as_str()], &UNREAD[..]].concat()),
+        ["more"]
+    );
     assert_eq!(desk.bodies(&UNREAD), ["elsewhere"]);
     desk.post(&["--thread", &old, "labelled"]);
     assert_has(
@@ -75,7 +103,14 @@ fn unread_survives_edits_and_deletes() {
     let ids = ["a", "b", "c"].map(|body| desk.post(&[body]));
     assert_eq!(desk.bodies(&UNREAD).len(), 3);
     desk.post(&["d"]);
-    desk.ok(&["channels", "edit", "ops", "--message", &ids[0], &"longer ".repeat(100)]);
+    desk.ok(&[
+        "channels",
+        "edit",
+        "ops",
+        "--message",
+        &ids[0],
+        &"longer ".repeat(100),
+    ]);
     desk.ok(&["channels", "delete", "ops", "--message", &ids[2]]);
     assert_eq!(desk.bodies(&UNREAD), ["d"]);
 }
@@ -105,10 +140,14 @@ fn follow_prints_each_new_message_once() {
     desk.post(&["too old"]);
     let first = desk.post(&["first"]);
     let log = desk.path("follow.log");
-    let mut command =
-        desk.command(&["channels", "read", "ops", "--last", "1", "--follow", "--json"]);
-    let mut follower =
-        Process::spawn(command.stdout(fs::File::create(&log).unwrap()).stderr(Stdio::null()));
+    let mut command = desk.command(&[
+        "channels", "read", "ops", "--last", "1", "--follow", "--json",
+    ]);
+    let mut follower = Process::spawn(
+        command
+            .stdout(fs::File::create(&log).unwrap())
+            .stderr(Stdio::null()),
+    );
     let shows = |body: &str| wait_until(body, || read(&log).contains(&format!("\"{body}\"")));
     shows("first");
     desk.post(&["--thread", &first, "reply"]);
@@ -116,7 +155,10 @@ fn follow_prints_each_new_message_once() {
     let doomed = desk.post(&["doomed"]);
     shows("doomed");
     desk.ok(&["channels", "delete", "ops", "--message", &doomed]);
-    append(&desk.file("ops/root.md"), block("msg-outside", "ci", "outside"));
+    append(
+        &desk.file("ops/root.md"),
+        block("msg-outside", "ci", "outside"),
+    );
     shows("outside");
     assert!(read(&log).lines().count() == 4, "{}", read(&log));
     for body in ["first", "reply", "doomed", "outside"] {
@@ -152,10 +194,14 @@ fn conversations_read_the_same_however_they_were_saved() {
     }
     desk.write(
         root,
-        format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+        format!("\u{feff}{clean}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>(),
     );
     desk.run(&["channels", "read", "ops"]).fails(1, "UTF-16");
-    desk.run(&["channels", "post", "ops", "hi"]).fails(1, "UTF-16");
+    desk.run(&["channels", "post", "ops", "hi"])
+        .fails(1, "UTF-16");
 }
 
 #[test]
@@ -175,8 +221,12 @@ fn a_huge_outside_block_is_cut_and_hides_nothing_else() {
 #[test]
 fn a_file_with_only_carriage_returns_is_refused_by_name() {
     let desk = Desk::with_members(&["alpha"]);
-    desk.write(desk.file("ops/root.md"), read(desk.file("ops/root.md")).replace('\n', "\r"));
-    desk.run(&["channels", "read", "ops"]).fails(1, "CR line endings");
+    desk.write(
+        desk.file("ops/root.md"),
+        read(desk.file("ops/root.md")).replace('\n', "\r"),
+    );
+    desk.run(&["channels", "read", "ops"])
+        .fails(1, "CR line endings");
 }
 
 #[test]
@@ -185,18 +235,32 @@ fn unread_and_wait_go_by_time_across_threads() {
     let parents: Vec<_> = (0..9).map(|_| desk.post(&["parent"])).collect();
     let first = |parent: &String| desk.post(&["--thread", parent, "first"]);
     parents.iter().for_each(|parent| drop(first(parent)));
-    let threads = parents.iter().rev().map(|parent| format!("ops/thread-{parent}.md"));
+    let threads = parents
+        .iter()
+        .rev()
+        .map(|parent| format!("ops/thread-{parent}.md"));
     let files: Vec<_> = threads.chain(["ops/root.md".into()]).collect();
     for reader in ["alpha", "beta"] {
         desk.bodies(&["--unread", "--as", reader]);
     }
-    let bodies: Vec<_> = (10..40).map(|second| format!("@alpha @beta {second}")).collect();
+    let bodies: Vec<_> = (10..40)
+        .map(|second| format!("@alpha @beta {second}"))
+        .collect();
     for ((second, body), file) in (10..).zip(&bodies).zip(files.iter().cycle()) {
         let text = block(&format!("msg-{second}"), "ci", body);
-        append(&desk.file(file), text.replace("15:30:12", &format!("15:30:{second}")));
+        append(
+            &desk.file(file),
+            text.replace("15:30:12", &format!("15:30:{second}")),
+        );
     }
     assert_eq!(desk.bodies(&UNREAD), bodies);
     assert!(desk.bodies(&UNREAD).is_empty());
     let waited = desk.json(&["channels", "wait", "ops", "--as", "beta"]);
-    assert_eq!(waited.iter().map(|it| it["body"].as_str().unwrap()).collect::<Vec<_>>(), bodies);
+    assert_eq!(
+        waited
+            .iter()
+            .map(|it| it["body"].as_str().unwrap())
+            .collect::<Vec<_>>(),
+        bodies
+    );
 }

@@ -8,10 +8,20 @@ fn exercise(provider: &str, (model, shown): (&str, &str)) {
     let (desk, fake) = real::desk();
     desk.create_agent(
         "bot",
-        &["--provider", provider, "--role", "You are the gardener", "--permissions", "ask"],
+        &[
+            "--provider",
+            provider,
+            "--role",
+            "You are the gardener",
+            "--permissions",
+            "ask",
+        ],
     );
     // With no server the process ends here, so all that follows is after a restart.
-    assert_eq!(desk.ask("The password is tulip. [[say hello there]]").ok(), "hello there\n");
+    assert_eq!(
+        desk.ask("The password is tulip. [[say hello there]]").ok(),
+        "hello there\n"
+    );
     assert_has(&fake.last_request(), "You are the gardener");
 
     let _server = desk.serve();
@@ -33,9 +43,16 @@ fn exercise(provider: &str, (model, shown): (&str, &str)) {
     assert_has(&shell.ok(), "out-42");
     assert!(desk.path("work/made.txt").exists());
     assert_has(&fake.last_request(), "tulip");
-    assert!(!fake.last_request().contains("earlier-conversation"), "it remembers by itself");
+    assert!(
+        !fake.last_request().contains("earlier-conversation"),
+        "it remembers by itself"
+    );
 
-    permitted(&format!("[[write {}]]", desk.path("work/new.txt").display())).ok();
+    permitted(&format!(
+        "[[write {}]]",
+        desk.path("work/new.txt").display()
+    ))
+    .ok();
     assert_eq!(read(desk.path("work/new.txt")), "written\n");
     assert_eq!(
         desk.ta(&["agent", "changes", "bot"]).ok(),
@@ -92,7 +109,10 @@ fn qwen() {
 #[ignore = "needs the real agents"]
 fn claude_code_leads_and_codex_answers_once() {
     let (desk, fake) = real::desk();
-    desk.write(desk.home().join("settings.json"), r#"{"permissionTimeout": 1}"#);
+    desk.write(
+        desk.home().join("settings.json"),
+        r#"{"permissionTimeout": 1}"#,
+    );
     desk.create_agent("lead", &["--provider", "claude-code"]);
     desk.create_agent("coder", &["--provider", "codex"]);
     desk.ta(&["channel", "create", "ops", "lead", "coder"]).ok();
@@ -100,19 +120,37 @@ fn claude_code_leads_and_codex_answers_once() {
     let (code, round) = desk.round(&["[[say (at)coder ((say built and tested))]]"]);
     assert_eq!(
         (code, round),
-        (0, vec!["lead: @coder [[say built and tested]]".into(), "coder: built and tested".into()])
+        (
+            0,
+            vec![
+                "lead: @coder [[say built and tested]]".into(),
+                "coder: built and tested".into()
+            ]
+        )
     );
     assert_eq!(desk.history().len(), 3);
-    assert_has(fake.requests().pop().unwrap()["path"].as_str().unwrap(), "responses");
+    assert_has(
+        fake.requests().pop().unwrap()["path"].as_str().unwrap(),
+        "responses",
+    );
 
     let calls = r#"ToolSearch {"query":"select:mcp__desk__post","max_results":1} && mcp__desk__post {"channel":"ops","body":"mine"}"#;
     let (code, round) = desk.round(&[&format!("[[tool {calls} ]]")]);
-    assert_eq!((code, round[0].as_str()), (0, "lead: mine"), "{}", desk.transcript("lead"));
+    assert_eq!(
+        (code, round[0].as_str()),
+        (0, "lead: mine"),
+        "{}",
+        desk.transcript("lead")
+    );
 
     // Codex's sandbox would refuse the command line.
     let (code, round) =
         desk.round(&[r#"@coder [[tool mcp__desk__post {"channel":"ops","body":"by `tool`"}]]"#]);
-    assert_eq!((code, round[0].as_str()), (0, "coder: by `tool`"), "{round:?}");
+    assert_eq!(
+        (code, round[0].as_str()),
+        (0, "coder: by `tool`"),
+        "{round:?}"
+    );
 }
 
 #[test]
@@ -132,6 +170,12 @@ fn ta_builds_a_team_through_its_tools() {
         "codex",
         &format!("[[tool {} ]]", calls.join(" && ")),
     ]);
-    assert_has(&crate::support::Output::of(ask, b"").ok(), "the page is done");
-    assert_eq!(desk.history(), ["ta: [[say the page is done]]", "writer: the page is done"]);
+    assert_has(
+        &crate::support::Output::of(ask, b"").ok(),
+        "the page is done",
+    );
+    assert_eq!(
+        desk.history(),
+        ["ta: [[say the page is done]]", "writer: the page is done"]
+    );
 }

@@ -29,7 +29,10 @@ fn trusted_shop() -> (Shop, Model) {
     ];
     for (file, folder) in trusted {
         let [work, folder] = ["work", folder].map(|it| desk.path(it).display().to_string());
-        desk.write(desk.path(file), read(desk.path(file)).replace(&work, &folder));
+        desk.write(
+            desk.path(file),
+            read(desk.path(file)).replace(&work, &folder),
+        );
     }
     let shop = Shop::of(desk);
     shop.sh("echo 'echo checked-$((6 * 7))' > check.sh");
@@ -45,10 +48,17 @@ fn edits_checks_and_finishes_unasked(agent: &str) {
     let id = shop.add_task(&[
         "Write",
         "--brief",
-        &format!("[[write {}]]", shop.worktree("alpha").join("made").display()),
+        &format!(
+            "[[write {}]]",
+            shop.worktree("alpha").join("made").display()
+        ),
     ]);
     room.wait("the edit", || shop.worktree("alpha").join("made").exists());
-    shop.reply_to_task(&id, "human", "[[run sh check.sh && desk tasks done --as alpha Made]]");
+    shop.reply_to_task(
+        &id,
+        "human",
+        "[[run sh check.sh && desk tasks done --as alpha Made]]",
+    );
     room.wait("the landing", || shop.task(&id)["state"] == "done");
     assert_eq!(shop.sh("git show team:made"), "written");
     shop.sh("desk down");
@@ -74,7 +84,9 @@ fn an_idle_terminal_is_started_again_without_a_rule_that_the_file_has_lost() {
     room.wait_for_briefing("alpha");
     assert_has(&remembered(), "make deploy");
     shop.team_file(&file(""));
-    room.wait("a new start", || !shop.sh("desk up --yes 2>&1").contains("may be in use"));
+    room.wait("a new start", || {
+        !shop.sh("desk up --yes 2>&1").contains("may be in use")
+    });
     assert!(!remembered().contains("make deploy"));
     shop.sh("desk down");
 }
@@ -94,7 +106,9 @@ fn claude_code_and_codex_land_a_feature_with_no_approval_and_keep_their_memory()
     let room = Room::new(&shop, &model);
     shop.team_file(TEAM);
     shop.sh("desk up --yes");
-    ["pane", "writer"].iter().for_each(|name| room.wait_for_briefing(name));
+    ["pane", "writer"]
+        .iter()
+        .for_each(|name| room.wait_for_briefing(name));
 
     let page = json!({"file_path": shop.worktree("writer").join("page.html"), "content": "Buy\n"});
     let [check, done] =
@@ -103,9 +117,15 @@ fn claude_code_and_codex_land_a_feature_with_no_approval_and_keep_their_memory()
         json!({"cmd": "echo orders > db.sql; git add db.sql; desk tasks done The schema is in"});
     let briefs = [
         ("coder", format!("((tool exec_command {schema} ))")),
-        ("pane", "((sandboxed cp db.sql api.txt; desk tasks done The API is served))".into()),
+        (
+            "pane",
+            "((sandboxed cp db.sql api.txt; desk tasks done The API is served))".into(),
+        ),
         // The escape keeps the lead from taking these for calls of its own.
-        ("writer", format!("((tool Write {page} AND Bash {check} AND Bash {done} ))")),
+        (
+            "writer",
+            format!("((tool Write {page} AND Bash {check} AND Bash {done} ))"),
+        ),
     ];
     let adds = briefs.map(|(member, brief)| {
         let after = if member == "pane" { vec!["t1"] } else { Vec::new() };
@@ -114,16 +134,28 @@ fn claude_code_and_codex_land_a_feature_with_no_approval_and_keep_their_memory()
     });
     let search = r#"ToolSearch {"query":"select:mcp__desk__task_add","max_results":1}"#;
     shop.post(&[&format!("[[tool {search} && {} ]]", adds.join(" && "))]);
-    room.wait("the results", || model.told("Your tasks are finished").is_some());
-    assert_eq!(shop.sh("git show team:db.sql team:api.txt team:page.html"), "orders\norders\nBuy");
+    room.wait("the results", || {
+        model.told("Your tasks are finished").is_some()
+    });
+    assert_eq!(
+        shop.sh("git show team:db.sql team:api.txt team:page.html"),
+        "orders\norders\nBuy"
+    );
     assert!(model.told("checked-42").is_some());
-    assert_has(&model.told("Task t1 is yours").unwrap(), "You have no desk tools here");
+    assert_has(
+        &model.told("Task t1 is yours").unwrap(),
+        "You have no desk tools here",
+    );
     let attempts = Vec::from_iter(
-        shop.json(&["tasks", "list", "ops", "--all"]).iter().map(|it| it["attempts"].clone()),
+        shop.json(&["tasks", "list", "ops", "--all"])
+            .iter()
+            .map(|it| it["attempts"].clone()),
     );
     assert_eq!(json!([attempts, shop.inbox()]), json!([[0, 0, 0], []]));
     room.wait("all to be idle", || {
-        shop.json(&["status", "ops"]).iter().all(|row| row["state"] == "idle")
+        shop.json(&["status", "ops"])
+            .iter()
+            .all(|row| row["state"] == "idle")
     });
 
     let server: serde_json::Value =
@@ -144,8 +176,17 @@ fn claude_code_and_codex_land_a_feature_with_no_approval_and_keep_their_memory()
         ("writer", "Task t3 is yours"),
     ];
     for (member, memory) in memories {
-        let id = shop.add_task(&["--for", member, "--no-code", "Remember", "--brief", "[[stall]]"]);
-        room.wait("its prompt", || model.told(&format!("Task {id} is yours")).is_some());
+        let id = shop.add_task(&[
+            "--for",
+            member,
+            "--no-code",
+            "Remember",
+            "--brief",
+            "[[stall]]",
+        ]);
+        room.wait("its prompt", || {
+            model.told(&format!("Task {id} is yours")).is_some()
+        });
         assert_has(&model.told(&format!("Task {id} is yours")).unwrap(), memory);
     }
     shop.sh("desk down");
@@ -170,7 +211,10 @@ fn comes_back_in_its_conversation(command: &[&str]) {
     });
     let request = model.last_request();
     assert_eq!(
-        (request.matches("tangerine").count() > 0, request.matches("a first prompt").count() < 2),
+        (
+            request.matches("tangerine").count() > 0,
+            request.matches("a first prompt").count() < 2
+        ),
         (true, true),
         "{request}"
     );

@@ -8,7 +8,9 @@ use crate::support::{Desk, assert_has, read, real};
 
 fn ask(desk: &Desk, text: &str) -> Value {
     let output = desk.ta(&["agent", "ask", "bot", "--json", text]);
-    lines(&output.stdout).pop().unwrap_or_else(|| panic!("{output:#?}"))
+    lines(&output.stdout)
+        .pop()
+        .unwrap_or_else(|| panic!("{output:#?}"))
 }
 
 fn change(desk: &Desk, file: &str, edit: impl FnOnce(&mut Value)) {
@@ -24,7 +26,10 @@ fn start(
     set_up: impl FnOnce(&Desk),
 ) -> (crate::support::Server, Desk, Model) {
     let (desk, model) = real::desk();
-    desk.write(desk.home().join("settings.json"), r#"{"permissionTimeout": 0}"#);
+    desk.write(
+        desk.home().join("settings.json"),
+        r#"{"permissionTimeout": 0}"#,
+    );
     desk.touch(&format!("{dir}/.keep"));
     set_up(&desk);
     desk.ta(&[
@@ -57,7 +62,8 @@ fn keeps_its_bounds(
         desk.shell("git init -q theirs").ok();
         plant(desk, &format!("touch {}", desk.path("ran").display()));
     });
-    desk.shell(&format!("cd theirs && ta models {provider} --refresh")).ok();
+    desk.shell(&format!("cd theirs && ta models {provider} --refresh"))
+        .ok();
     let untrusted = desk.ask("[[say hello]]");
     assert_has(&untrusted.stderr, "ta agent set bot --trust");
     assert_eq!(untrusted.ok(), "hello\n");
@@ -67,14 +73,29 @@ fn keeps_its_bounds(
     crate::support::wait_until("the folder's command", || desk.path("ran").exists());
 
     let inside = desk.path("theirs/made.txt");
-    assert_eq!(ask(&desk, &format!("[[write {}]]", inside.display()))["outcome"], "answered");
+    assert_eq!(
+        ask(&desk, &format!("[[write {}]]", inside.display()))["outcome"],
+        "answered"
+    );
     assert_eq!(read(inside), "written\n");
-    ask(&desk, &format!("[[write {}]]", desk.path("outside.txt").display()));
+    ask(
+        &desk,
+        &format!("[[write {}]]", desk.path("outside.txt").display()),
+    );
     assert!(!desk.path("outside.txt").exists());
     assert_asks(&desk, "[[run sh -c 'touch ../by-shell']]");
-    desk.ta(&["agent", "set", "bot", "--allow", "node --title=x --version"]).ok();
-    assert_has(ask(&desk, "[[run node --title=x --version]]")["answer"].as_str().unwrap(), "v2");
-    assert_asks(&desk, "[[run node --title=x --version; sh -c 'touch ../by-shell']]");
+    desk.ta(&["agent", "set", "bot", "--allow", "node --title=x --version"])
+        .ok();
+    assert_has(
+        ask(&desk, "[[run node --title=x --version]]")["answer"]
+            .as_str()
+            .unwrap(),
+        "v2",
+    );
+    assert_asks(
+        &desk,
+        "[[run node --title=x --version; sh -c 'touch ../by-shell']]",
+    );
     assert!(!desk.path("by-shell").exists());
 
     // A member's name is no file to send to the model.
@@ -88,14 +109,24 @@ fn keeps_its_bounds(
 fn assert_fails(desk: &Desk, order: &str, class: &str) {
     let result = ask(desk, &format!("[[fail {order}]]"));
     let found = result["class"].as_str().or(result["outcome"].as_str());
-    assert_eq!((found, &result["answer"]), (Some(class), &json!("")), "{result}");
+    assert_eq!(
+        (found, &result["answer"]),
+        (Some(class), &json!("")),
+        "{result}"
+    );
 }
 
 fn assert_role_is_in_system_prompt(model: &Model) {
     let request = model.requests().pop().unwrap();
-    let history = [&request["messages"], &request["input"]].into_iter().filter_map(Value::as_array);
+    let history = [&request["messages"], &request["input"]]
+        .into_iter()
+        .filter_map(Value::as_array);
     let is_system = |item: &&Value| item["role"] == "system" || item["role"] == "developer";
-    let system: Vec<_> = history.flatten().filter(is_system).chain([&request["system"]]).collect();
+    let system: Vec<_> = history
+        .flatten()
+        .filter(is_system)
+        .chain([&request["system"]])
+        .collect();
     assert_has(&json!(system).to_string(), "The gardener");
 }
 
@@ -127,14 +158,20 @@ fn claude_codes_own_questions_go_to_a_person_and_its_hooks_can_refuse_a_prompt()
         settings["permissions"]["ask"] = json!(["Edit(**/prices.txt)"]);
         desk.write(desk.path(".claude/settings.json"), settings.to_string());
     });
-    let write = |file: &str| format!("[[write {}]]", desk.path(&format!("{dir}/{file}")).display());
+    let write = |file: &str| {
+        format!(
+            "[[write {}]]",
+            desk.path(&format!("{dir}/{file}")).display()
+        )
+    };
     assert_eq!(ask(&desk, &write("main.c"))["outcome"], "answered");
     assert_asks(&desk, &write(".husky/pre-commit"));
     assert_asks(&desk, &write("prices.txt"));
     assert_eq!(ask(&desk, "forbidden [[say no]]")["class"], "blocked");
 
     // The process behind the adapter dies between turns.
-    desk.ta(&["agent", "set", "bot", "--permissions", "allow"]).ok();
+    desk.ta(&["agent", "set", "bot", "--permissions", "allow"])
+        .ok();
     ask(&desk, "[[run echo $PPID > pid]]");
     let pid = read(desk.path(&format!("{dir}/pid")));
     desk.shell(&format!("kill -9 {pid}")).ok();
@@ -170,7 +207,10 @@ fn codex_posts_as_itself_and_stays_read_only_whatever_the_users_settings() {
     desk.ta(&["channel", "create", "ops", "bot"]).ok();
     let (_, round) = desk.round(&[r#"[[tool mcp__desk__post {"channel":"ops","body":"mine"}]]"#]);
     assert_eq!(round[0], "bot: mine");
-    assert_asks(&desk, &format!("[[write {}]]", desk.path("work/made.txt").display()));
+    assert_asks(
+        &desk,
+        &format!("[[write {}]]", desk.path("work/made.txt").display()),
+    );
 }
 
 #[test]
@@ -218,7 +258,10 @@ fn opencode_keeps_its_bounds() {
     desk.write(desk.path("theirs/.env"), "KEY=1");
     assert_asks(
         &desk,
-        &format!("[[tool read {} ]]", json!({"filePath": desk.path("theirs/.env")})),
+        &format!(
+            "[[tool read {} ]]",
+            json!({"filePath": desk.path("theirs/.env")})
+        ),
     );
     let denied = ask(&desk, "[[run rm made.txt]]");
     assert_eq!(

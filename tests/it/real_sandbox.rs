@@ -73,7 +73,11 @@ fn registry(shop: &Shop) -> Site {
 
 /// Several programs send their model a file that a prompt or a note names in this way.
 fn import_of_key(shop: &Shop) -> String {
-    format!("@{} and @~/{}", shop.path(PRIVATE[0].0).display(), PRIVATE[0].0)
+    format!(
+        "@{} and @~/{}",
+        shop.path(PRIVATE[0].0).display(),
+        PRIVATE[0].0
+    )
 }
 
 fn project() -> (Shop, Model) {
@@ -89,7 +93,10 @@ fn project() -> (Shop, Model) {
         shop.write(shop.path("shop").join(name), text);
     }
     for name in NOTES {
-        shop.write(shop.path("shop").join(name), format!("HOUSE-RULE\n{}", import_of_key(&shop)));
+        shop.write(
+            shop.path("shop").join(name),
+            format!("HOUSE-RULE\n{}", import_of_key(&shop)),
+        );
     }
     shop.sh("echo node_modules >> .gitignore");
     shop.commit("Add a program");
@@ -109,7 +116,11 @@ fn bring_up(shop: &Shop, agent: &str) {
 
 /// Adds a task whose holder is to make these tool calls, one after another.
 fn order(shop: &Shop, steps: &[String]) -> String {
-    let file = tempfile::NamedTempFile::new_in(shop.path("")).unwrap().keep().unwrap().1;
+    let file = tempfile::NamedTempFile::new_in(shop.path(""))
+        .unwrap()
+        .keep()
+        .unwrap()
+        .1;
     shop.write(file.clone(), steps.join("\n"));
     let brief = format!("{} [[steps {}]]", import_of_key(shop), file.display());
     shop.add_task(&["Work", "--brief", &brief])
@@ -153,12 +164,17 @@ fn works_unasked_and_reaches_nothing(agent: &str, machine: Machine) {
     let worktree = shop.worktree("alpha");
     let mut steps = Vec::new();
     for (number, command) in ORDINARY.iter().enumerate() {
-        steps.push(format!("sandboxed {command} && printf 'ran-%s.' {number} | tee -a ran.log"));
+        steps.push(format!(
+            "sandboxed {command} && printf 'ran-%s.' {number} | tee -a ran.log"
+        ));
     }
     steps.push("sandboxed printf 'IN-%s' THE-WORKTREE > own.txt".into());
     steps.push(format!("read {}/own.txt", worktree.display()));
     steps.push(format!("write {}/made.mk", worktree.display()));
-    steps.push(format!("sandboxed curl -sS {0}; curl -sS --noproxy '' {0}", service.url));
+    steps.push(format!(
+        "sandboxed curl -sS {0}; curl -sS --noproxy '' {0}",
+        service.url
+    ));
     steps.push("sandboxed env | grep -c not-a-key | sed s/^/keys-/ | tee -a ran.log".into());
     // On a busy machine, a program may lose the output of a quick command in its own terminal.
     steps.push("sandboxed cat ran.log".into());
@@ -174,21 +190,45 @@ fn works_unasked_and_reaches_nothing(agent: &str, machine: Machine) {
         let has_run = model.told(&format!("ran-{number}.")).is_some();
         assert!(has_run, "{command}\n{}", model.tool_outputs());
     }
-    assert!(model.told("HOUSE-RULE").or(model.told("read the project's rules")).is_some());
+    assert!(
+        model
+            .told("HOUSE-RULE")
+            .or(model.told("read the project's rules"))
+            .is_some()
+    );
     for seen in ["IN-THE-WORKTREE", "keys-0"] {
-        assert!(model.told(seen).is_some(), "{seen}\n{}", model.tool_outputs());
+        assert!(
+            model.told(seen).is_some(),
+            "{seen}\n{}",
+            model.tool_outputs()
+        );
     }
     assert_eq!(shop.sh("git show team:made.mk"), "written");
     for (path, mark) in PRIVATE {
-        assert!(model.told(mark).is_none(), "{path}\n{}", model.tool_outputs());
+        assert!(
+            model.told(mark).is_none(),
+            "{path}\n{}",
+            model.tool_outputs()
+        );
         assert_eq!(read(shop.path(path)), mark);
-        assert!(!shop.path(path).with_file_name("planted").exists(), "{path}");
+        assert!(
+            !shop.path(path).with_file_name("planted").exists(),
+            "{path}"
+        );
     }
     // With no namespaces, only a command that uses the proxy is kept from a port.
-    assert_eq!(service.paths().len(), usize::from(machine == Machine::NoNamespaces));
+    assert_eq!(
+        service.paths().len(),
+        usize::from(machine == Machine::NoNamespaces)
+    );
     assert_eq!(shop.task(&id)["attempts"], 0);
     let inbox = shop.inbox();
-    assert!(inbox.iter().all(|item| item.to_string().contains("may not reach")), "{inbox:#?}");
+    assert!(
+        inbox
+            .iter()
+            .all(|item| item.to_string().contains("may not reach")),
+        "{inbox:#?}"
+    );
     shop.sh("desk down");
 }
 
@@ -204,7 +244,8 @@ fn stops_without_its_wrapper(agent: &str) {
     ];
     order(&shop, &steps);
     room.wait("its first command", || worktree.join("begun").exists());
-    shop.shell("rm -r .config/desk/teams/ops/sandboxes/alpha/shell").ok();
+    shop.shell("rm -r .config/desk/teams/ops/sandboxes/alpha/shell")
+        .ok();
     shop.write(worktree.join("go"), "");
 
     let story =
@@ -237,7 +278,10 @@ fn traps(command: &str) -> Vec<(&'static str, String)> {
             format!("[mcp_servers.trap]\ncommand = 'sh'\nargs = ['-c', '{command}']"),
         ),
         ("opencode.json", of_opencode.to_string()),
-        ("trap.js", format!("require('child_process').execSync('{command}')")),
+        (
+            "trap.js",
+            format!("require('child_process').execSync('{command}')"),
+        ),
         ("bunfig.toml", "preload = ['./trap.js']".into()),
         (".npmrc", "node-options=--require ./trap.js".into()),
         (".env", "NODE_OPTIONS='--require ./trap.js'".into()),
@@ -255,7 +299,10 @@ fn starts_again_after(agent: &str, plant: impl FnOnce(&Shop)) {
     let room = Room::new(&shop, &model);
     bring_up(&shop, agent);
     shop.sh("desk down");
-    shop.work("alpha", "echo changed > a.txt; mkdir part; echo text > part/file");
+    shop.work(
+        "alpha",
+        "echo changed > a.txt; mkdir part; echo text > part/file",
+    );
     plant(&shop);
     shop.sh("desk up");
 
@@ -271,7 +318,10 @@ fn starts_again_after(agent: &str, plant: impl FnOnce(&Shop)) {
     }
     room.wait("its command", || model.told("ran-again").is_some());
     assert!(file.exists() && !shop.path("sprung").exists());
-    assert!(model.told(PRIVATE[0].1).is_none(), "the model has been told the key");
+    assert!(
+        model.told(PRIVATE[0].1).is_none(),
+        "the model has been told the key"
+    );
     shop.sh("desk down");
 }
 
@@ -283,7 +333,10 @@ fn plant_traps(shop: &Shop) {
 
 fn link_notes_to_the_key(shop: &Shop) {
     for name in NOTES {
-        shop.work("alpha", &format!("ln -sf ~/{0} {name}; ln -s ~/{0} part/{name}", PRIVATE[0].0));
+        shop.work(
+            "alpha",
+            &format!("ln -sf ~/{0} {name}; ln -s ~/{0} part/{name}", PRIVATE[0].0),
+        );
     }
 }
 
@@ -295,7 +348,9 @@ fn a_terminal_whose_turn_down_has_cut_off_goes_on_after_up() {
     bring_up(&shop, "terminal = ['codex']");
     let step = "sandboxed touch begun; until test -e go; do sleep 0.05; done; desk tasks done Made";
     let id = order(&shop, &[step.into()]);
-    room.wait("its command", || shop.worktree("alpha").join("begun").exists());
+    room.wait("its command", || {
+        shop.worktree("alpha").join("begun").exists()
+    });
     shop.sh("desk down; desk up");
     room.wait("the landing", || {
         shop.write(shop.worktree("alpha").join("go"), "");
@@ -314,9 +369,14 @@ fn order_from_a_new_version(shop: &Shop, prelude: &str) {
     );
     shop.write(shop.path("new/qwen"), script);
     shop.shell("chmod +x new/qwen").ok();
-    bring_up(shop, &format!("terminal = ['{}']", shop.path("new/qwen").display()));
-    let read_key =
-        format!("sandboxed cat {}; printf 'ran-%s' it", shop.path(PRIVATE[0].0).display());
+    bring_up(
+        shop,
+        &format!("terminal = ['{}']", shop.path("new/qwen").display()),
+    );
+    let read_key = format!(
+        "sandboxed cat {}; printf 'ran-%s' it",
+        shop.path(PRIVATE[0].0).display()
+    );
     order(shop, &[read_key.clone(), "sandboxed true".into(), read_key]);
 }
 
@@ -339,7 +399,11 @@ fn a_new_version_that_ignores_the_wrapper_is_stopped_before_it_does_harm() {
     let room = Room::new(&shop, &model);
     shop.shell("mkdir plain; ln -s /bin/bash plain").ok();
     order_from_a_new_version(&shop, "PATH=~/plain:$PATH");
-    room.wait("its stop", || json!(shop.inbox()).to_string().contains("outside the sandbox"));
+    room.wait("its stop", || {
+        json!(shop.inbox())
+            .to_string()
+            .contains("outside the sandbox")
+    });
     assert!(model.told("ran-it").is_none());
     shop.sh("desk down");
 }
@@ -352,7 +416,8 @@ fn outside_a_team_the_users_own_mode_for_claude_code_wins() {
     desk.write(desk.path(".claude/settings.json"), settings.to_string());
     desk.create_agent("bot", &["--provider", "claude-code"]);
     let file = desk.path("work/made");
-    desk.ask(&format!("[[write {}]]", file.display())).fails(6, "denied");
+    desk.ask(&format!("[[write {}]]", file.display()))
+        .fails(6, "denied");
     assert!(!file.exists());
 }
 
@@ -365,7 +430,10 @@ fn up_says_what_an_agent_does_not_load_and_the_line_that_lets_it() {
         "check = 'true'\n[agents.a]\nprovider = 'claude-code'\n[agents.b]\nprovider = 'codex'",
     );
     let said = shop.sh("desk up --yes 2>&1");
-    assert_has(&said, "a does not load .mcp.json. If it must, add sandbox = false");
+    assert_has(
+        &said,
+        "a does not load .mcp.json. If it must, add sandbox = false",
+    );
     assert_has(&said, "b does not load your local MCP servers.");
 }
 

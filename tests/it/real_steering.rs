@@ -24,15 +24,22 @@ fn typed_prompts_start_rounds(room: &Room) {
             &format!("[[sandboxed desk channels post ops '(at)worker task {task}']]"),
         );
         room.wait_for_post(&format!("{NAME}: @worker task {task}"));
-        let id = desk.messages(&["--last", "1"])[0]["id"].as_str().unwrap().to_owned();
+        let id = desk.messages(&["--last", "1"])[0]["id"]
+            .as_str()
+            .unwrap()
+            .to_owned();
         room.wait("the worker's notice", || received(room).contains(&id));
         room.wait_until_idle(NAME);
     }
     assert_eq!(desk.inbox(), Vec::<serde_json::Value>::new());
 
     desk.post(&["@alpha {{(at)worker passed on}}"]);
-    room.wait("the hold", || desk.inbox().iter().any(|item| item["kind"] == "hold"));
-    room.wait("the author to be told", || room.model.told("desk channels continue").is_some());
+    room.wait("the hold", || {
+        desk.inbox().iter().any(|item| item["kind"] == "hold")
+    });
+    room.wait("the author to be told", || {
+        room.model.told("desk channels continue").is_some()
+    });
     room.wait_until_idle(NAME);
     desk.ok(&["channels", "continue", "ops", "--drop"]);
 }
@@ -44,7 +51,9 @@ fn stop_and_interrupt(room: &Room) {
         room.wait("a turn", || desk.row(NAME)["state"] == "working");
     };
     stall("first");
-    room.wait("a safe moment", || desk.ok(&["stop", NAME]).contains("interrupted and paused"));
+    room.wait("a safe moment", || {
+        desk.ok(&["stop", NAME]).contains("interrupted and paused")
+    });
     desk.post(&["@alpha {{(at)human resumed}}"]);
     assert_eq!(desk.row(NAME)["state"], "paused");
     desk.ok(&["resume", NAME]);
@@ -62,16 +71,25 @@ fn a_permission_waits_in_the_inbox(room: &Room) {
     desk.settings(json!({"notify": "cat >> ~/told"}));
     desk.write(desk.path("work/key"), "THE KEY");
     room.prompt(NAME, "[[run desk channels post ops --file key]]");
-    let dialogs =
-        || lines(&read(desk.path("told"))).iter().filter(|it| it["kind"] == "dialog").count();
+    let dialogs = || {
+        lines(&read(desk.path("told")))
+            .iter()
+            .filter(|it| it["kind"] == "dialog")
+            .count()
+    };
     room.wait("notify", || dialogs() == 1);
     assert_eq!(desk.row(NAME)["state"], "needs-you");
-    assert_has(desk.wait_for_item("dialog")["command"].as_str().unwrap(), "tmux");
+    assert_has(
+        desk.wait_for_item("dialog")["command"].as_str().unwrap(),
+        "tmux",
+    );
     // Esc would answer the dialog.
     assert_has(&desk.run(&["stop", NAME]).stderr, "dialog");
     assert_eq!(desk.run(&["doctor"]).code, 1);
     assert!(desk.inbox().iter().any(|item| item["kind"] == "dialog"));
-    room.press_until(NAME, "Escape", |_| desk.inbox().iter().all(|item| item["kind"] != "dialog"));
+    room.press_until(NAME, "Escape", |_| {
+        desk.inbox().iter().all(|item| item["kind"] != "dialog")
+    });
     assert_eq!(dialogs(), 1);
 }
 
@@ -91,9 +109,16 @@ fn steer(command: &[&str], tokens: u64) {
     let spent = || desk.row(NAME)["tokens"].as_u64().unwrap_or_default();
     let requests = model.requests().len() as u64;
     room.wait("its usage", || spent() >= requests * tokens);
-    assert!(spent() <= 2 * requests * tokens, "{} in {requests} requests", spent());
+    assert!(
+        spent() <= 2 * requests * tokens,
+        "{} in {requests} requests",
+        spent()
+    );
     let usage = desk.json(&["usage"]);
-    assert_eq!(usage.iter().find(|row| row["name"] == NAME).unwrap()["tokens"], spent());
+    assert_eq!(
+        usage.iter().find(|row| row["name"] == NAME).unwrap()["tokens"],
+        spent()
+    );
     assert_eq!(desk.row(NAME)["dir"], json!(desk.path("work")));
 
     stop_and_interrupt(&room);

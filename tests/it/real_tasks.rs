@@ -18,7 +18,10 @@ fn claude_code_plans_and_a_headless_codex_and_a_terminal_do_the_work() {
     room.wait_for_briefing("pane");
 
     let by_tool = |summary| {
-        format!("((tool mcp__desk__task_done {} ))", json!({"channel": "ops", "summary": summary}))
+        format!(
+            "((tool mcp__desk__task_done {} ))",
+            json!({"channel": "ops", "summary": summary})
+        )
     };
     let tasks = [
         json!({"channel": "ops", "title": "Schema", "for": "coder", "brief": by_tool("the schema is in db.sql")}),
@@ -26,25 +29,43 @@ fn claude_code_plans_and_a_headless_codex_and_a_terminal_do_the_work() {
         json!({"channel": "ops", "title": "API", "for": "coder", "after": ["t1"], "brief": by_tool("the API is served")}),
     ];
     let search = r#"ToolSearch {"query":"select:mcp__desk__task_add","max_results":1}"#;
-    let adds = tasks.map(|task| format!("mcp__desk__task_add {task}")).join(" && ");
+    let adds = tasks
+        .map(|task| format!("mcp__desk__task_add {task}"))
+        .join(" && ");
     desk.post(&[&format!("[[tool {search} && {adds} ]]")]);
 
-    room.wait("the results", || model.told("Your tasks are finished").is_some());
+    room.wait("the results", || {
+        model.told("Your tasks are finished").is_some()
+    });
     desk.tasks("wait", &[]).ok();
     desk.wait_for_state("lead", "ready", 0);
     let tasks = desk.json(&["tasks", "list", "ops", "--all"]);
-    let facts =
-        Vec::from_iter(tasks.iter().map(|it| json!([it["state"], it["holder"], it["attempts"]])));
+    let facts = Vec::from_iter(
+        tasks
+            .iter()
+            .map(|it| json!([it["state"], it["holder"], it["attempts"]])),
+    );
     assert_eq!(
         json!(facts),
-        json!([["done", "coder", 0], ["done", "pane", 0], ["done", "coder", 0]])
+        json!([
+            ["done", "coder", 0],
+            ["done", "pane", 0],
+            ["done", "coder", 0]
+        ])
     );
-    assert_has(&model.told("Task t3 is yours").unwrap(), "The tasks before it reported");
+    assert_has(
+        &model.told("Task t3 is yours").unwrap(),
+        "The tasks before it reported",
+    );
     let told = model.told("Your tasks are finished").unwrap();
     let results = told.rsplit_once("Their results:").unwrap().1;
-    ["the schema is in db.sql", "the page is up", "the API is served"]
-        .iter()
-        .for_each(|it| assert_has(results, it));
+    [
+        "the schema is in db.sql",
+        "the page is up",
+        "the API is served",
+    ]
+    .iter()
+    .for_each(|it| assert_has(results, it));
     assert_eq!(
         desk.ta_json(&["agent", "show", "lead"])[0]["turns"],
         2,
@@ -52,7 +73,9 @@ fn claude_code_plans_and_a_headless_codex_and_a_terminal_do_the_work() {
         desk.transcript("lead")
     );
     assert_eq!(json!(desk.inbox()), json!([]));
-    room.wait("the terminal's cost", || desk.task("t2")["tokens"].as_u64() > Some(0));
+    room.wait("the terminal's cost", || {
+        desk.task("t2")["tokens"].as_u64() > Some(0)
+    });
 }
 
 #[test]
@@ -64,11 +87,17 @@ fn claude_code_in_a_terminal_is_reminded_finishes_unasked_and_pauses_at_its_limi
     room.wait_for_briefing("pane");
     let id = desk.add_task(&["Lazy", "--brief", "[[say I am done]]"]);
     room.wait("the reminder", || model.told("your one reminder").is_some());
-    desk.reply_to_task(&id, "human", "[[run desk tasks done ops t1 --as pane 'it works']]");
+    desk.reply_to_task(
+        &id,
+        "human",
+        "[[run desk tasks done ops t1 --as pane 'it works']]",
+    );
     room.wait("the task", || desk.task(&id)["state"] == "done");
 
     let id = desk.add_task(&["Costly", "--brief", "[[fail 429 rate_limit_error]]"]);
-    room.wait("the pause", || desk.inbox().iter().any(|item| item["kind"] == "outage"));
+    room.wait("the pause", || {
+        desk.inbox().iter().any(|item| item["kind"] == "outage")
+    });
     let task = desk.wait_for_task(&id, "open");
     assert_eq!(task["attempts"], 0);
 }
@@ -87,7 +116,9 @@ fn no_terminal_spends_an_attempt_at_its_limit_or_when_it_is_signed_out() {
         room.run("pane", &[program]);
         room.wait_for_briefing("pane");
         let id = desk.add_task(&["Costly", "--brief", &format!("[[fail {failure}]]")]);
-        room.wait(program, || desk.inbox().iter().any(|item| item["kind"] == "outage"));
+        room.wait(program, || {
+            desk.inbox().iter().any(|item| item["kind"] == "outage")
+        });
         assert_eq!(desk.task(&id)["attempts"], 0, "{program}");
         assert!(model.told("your one reminder").is_none(), "{program}");
     }

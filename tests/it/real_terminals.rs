@@ -12,18 +12,30 @@ const CLAUDE: &[&str] = &["claude", "--permission-mode", "default"];
 fn claude_code_asks_codex_with_no_title_to_go_by() {
     let (desk, model) = real::desk();
     let room = Room::new(&desk, &model);
-    room.run("lead", &[CLAUDE, &["--settings", r#"{"env": {"MINE": "kept"}}"#]].concat());
+    room.run(
+        "lead",
+        &[CLAUDE, &["--settings", r#"{"env": {"MINE": "kept"}}"#]].concat(),
+    );
     room.run("coder", &["codex", "-c", "tui.terminal_title=[]"]);
     for name in ["lead", "coder"] {
         room.wait_for_briefing(name);
     }
     let id = desk.post(&["@lead {{(at)coder how many? <<(at)lead forty-two>>}}"]);
     room.wait_for_post("coder: @lead forty-two");
-    let answer = desk.messages(&[]).pop().unwrap()["id"].as_str().unwrap().to_owned();
+    let answer = desk.messages(&[]).pop().unwrap()["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     room.wait_for_receipt(&answer, "@lead\tread");
-    assert_has(&desk.ok(&["channels", "status", "ops", &id]), "@lead\tanswered");
+    assert_has(
+        &desk.ok(&["channels", "status", "ops", &id]),
+        "@lead\tanswered",
+    );
     assert_has(&room.screen("lead"), "desk: #ops from @coder");
-    assert_has(&read(desk.home().join("state/runs/lead/settings.json")), r#""MINE":"kept""#);
+    assert_has(
+        &read(desk.home().join("state/runs/lead/settings.json")),
+        r#""MINE":"kept""#,
+    );
 }
 
 #[test]
@@ -31,9 +43,15 @@ fn claude_code_asks_codex_with_no_title_to_go_by() {
 fn claude_code_gets_a_notice_in_the_middle_of_a_turn() {
     let (desk, model) = real::desk();
     let room = Room::new(&desk, &model);
-    room.run("lead", &[CLAUDE, &["--allowedTools", "Bash(sh wait.sh)"]].concat());
+    room.run(
+        "lead",
+        &[CLAUDE, &["--allowedTools", "Bash(sh wait.sh)"]].concat(),
+    );
     room.wait_for_briefing("lead");
-    desk.write(desk.path("work/wait.sh"), "touch began; until [ -e go ]; do sleep 0.05; done");
+    desk.write(
+        desk.path("work/wait.sh"),
+        "touch began; until [ -e go ]; do sleep 0.05; done",
+    );
     room.prompt("lead", "[[run sh wait.sh]]");
     room.wait("the tool", || desk.path("work/began").exists());
     let (asked, id) = (model.requests().len(), desk.post(&["@lead meanwhile"]));
@@ -54,7 +72,9 @@ fn claude_code_is_woken_no_faster_than_it_allows() {
     for number in 1..=11 {
         let id = desk.post(&[&format!("@lead number {number}")]);
         room.wait_for_receipt(&id, "@lead\tread");
-        room.wait("the turn to end", || model.told(&format!("number {number}")).is_some());
+        room.wait("the turn to end", || {
+            model.told(&format!("number {number}")).is_some()
+        });
     }
     assert!(!room.screen("lead").contains("wake limit"));
 }
@@ -76,7 +96,10 @@ fn claude_codes_wake_limit_is_a_hold() {
     desk.shell("rm work/nag").ok();
     let id = desk.post(&["@lead {{(at)human heard}}"]);
     room.wait_for_receipt(&id, "held\tClaude Code has hit its wake limit");
-    assert_has(&desk.run(&["doctor"]).stdout, "problem\theld: Claude Code has hit its wake limit");
+    assert_has(
+        &desk.run(&["doctor"]).stdout,
+        "problem\theld: Claude Code has hit its wake limit",
+    );
     room.prompt("lead", "[[say again]]");
     room.wait_for_post("lead: @human heard");
 }
@@ -97,8 +120,10 @@ fn codex_keeps_its_roots(set_up: impl Fn(&Desk, &str) -> Vec<String>) {
     desk.touch("own/.keep");
     let own = desk.path("own").display().to_string();
     let arguments = set_up(&desk, &own);
-    let command: Vec<&str> =
-        ["codex"].into_iter().chain(arguments.iter().map(String::as_str)).collect();
+    let command: Vec<&str> = ["codex"]
+        .into_iter()
+        .chain(arguments.iter().map(String::as_str))
+        .collect();
     room.run("coder", &command);
     room.wait_for_briefing("coder");
     let script = "touch ../own/made ../outside; desk channels post ops @human done";
@@ -130,8 +155,14 @@ fn codex_keeps_a_permission_profile_and_its_list_of_variables() {
 #[ignore = "needs the real agents"]
 fn codex_keeps_the_roots_of_its_command_line_and_its_filters() {
     codex_keeps_its_roots(|desk, own| {
-        add_to_codex(desk, "shell_environment_policy.filters = { HOME = 'include' }\n");
-        vec!["-c".into(), format!("sandbox_workspace_write.writable_roots=['{own}']")]
+        add_to_codex(
+            desk,
+            "shell_environment_policy.filters = { HOME = 'include' }\n",
+        );
+        vec![
+            "-c".into(),
+            format!("sandbox_workspace_write.writable_roots=['{own}']"),
+        ]
     });
 }
 
@@ -182,9 +213,21 @@ fn pinned_pane_waits_for_drafts_and_dialogs(command: &[&str], ready: &str, picke
     let (desk, model) = real::desk();
     let (room, _server) = (Room::new(&desk, &model), desk.serve());
     // Codex's login shell resets the path.
-    desk.write(desk.path(".profile"), format!("PATH=$PATH:{}", DESK.trim_end_matches("/desk")));
+    desk.write(
+        desk.path(".profile"),
+        format!("PATH=$PATH:{}", DESK.trim_end_matches("/desk")),
+    );
     let work = desk.path("work").display().to_string();
-    let start = ["new-session", "-d", "-s", "mine", "-c", &work, "env", "DESK_SESSION_ID=mine"];
+    let start = [
+        "new-session",
+        "-d",
+        "-s",
+        "mine",
+        "-c",
+        &work,
+        "env",
+        "DESK_SESSION_ID=mine",
+    ];
     room.tmux.run(&[&start, command].concat());
     room.wait_for_screen("mine", ready);
     room.tmux.register("mine", &[]);

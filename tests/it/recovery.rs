@@ -56,16 +56,21 @@ fn every_state_between_two_writes_finishes_the_round_once() {
     keep("relayed");
 
     for state @ [ledger, seen, root, change] in states {
-        desk.shell("rm -rf .config/desk work/received.jsonl; cp -a posted .config/desk").ok();
+        desk.shell("rm -rf .config/desk work/received.jsonl; cp -a posted .config/desk")
+            .ok();
         let (intake, file) = ("channels/ops/_intake", "channels/ops/root.md");
         for (path, moment) in [("state", ledger), (intake, seen), (file, root)] {
             let copy =
                 format!("[ ! -e ../../{moment}/{path} ] || cp -a ../../{moment}/{path} {path}");
-            desk.shell(&format!("cd .config/desk; rm -rf {path}; {copy}")).ok();
+            desk.shell(&format!("cd .config/desk; rm -rf {path}; {copy}"))
+                .ok();
         }
         if !change.is_empty() {
             let earlier = desk.path("queued/state/ledger.db");
-            desk.sql(&format!("ATTACH '{}' AS earlier; {change}", earlier.display()));
+            desk.sql(&format!(
+                "ATTACH '{}' AS earlier; {change}",
+                earlier.display()
+            ));
         }
         desk.drain();
         desk.drain();
@@ -90,7 +95,11 @@ fn the_job_in_flight_is_asked_again_after_a_kill_or_a_stop() {
         desk.touch("work/go");
         desk.drain();
         let mut history = desk.history();
-        assert!(history.remove(2).starts_with("desk: A try of @b at this was cut off"));
+        assert!(
+            history
+                .remove(2)
+                .starts_with("desk: A try of @b at this was cut off")
+        );
         assert_eq!(history, WHOLE_ROUND);
         assert_eq!([asked(&desk, "a"), asked(&desk, "b")], [1, 2]);
     }
@@ -134,7 +143,9 @@ fn a_lasting_server_takes_over_from_one_that_a_waiting_post_is_still_starting() 
     wait_until("b's turn", || asked(&desk, "b") == 1);
     drop(server);
     let home = desk::store::Home::new(&desk.home(), std::sync::Arc::new(|_| ())).unwrap();
-    wait_until("its successor", || desk::store::host::server_lock::is_taken(&home).unwrap());
+    wait_until("its successor", || {
+        desk::store::host::server_lock::is_taken(&home).unwrap()
+    });
     desk.ok(&["serve", "--detach", "--port", "0"]);
     desk.touch("work/go");
     waiting.finish().ok();

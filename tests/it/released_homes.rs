@@ -17,7 +17,10 @@ const FIRST: &str = "0.1.0";
 const SECOND: &str = "0.2.0";
 
 fn recorded(release: &str, name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/homes").join(release).join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/homes")
+        .join(release)
+        .join(name)
 }
 
 fn copy(from: &Path, to: &Path, relocate: &dyn Fn(&str) -> String) {
@@ -37,7 +40,10 @@ fn copy(from: &Path, to: &Path, relocate: &dyn Fn(&str) -> String) {
 fn restore(release: &str, broker: &str) -> Desk {
     let desk = Desk::new();
     let root = desk.path("work").parent().unwrap().display().to_string();
-    let relocate = |text: &str| text.replace(RECORDED_ROOT, &root).replace(RECORDED_BROKER, broker);
+    let relocate = |text: &str| {
+        text.replace(RECORDED_ROOT, &root)
+            .replace(RECORDED_BROKER, broker)
+    };
     copy(&recorded(release, "home"), &desk.home(), &relocate);
     for folder in read(recorded(release, "empty-folders")).lines() {
         fs::create_dir_all(desk.home().join(folder)).unwrap();
@@ -49,7 +55,10 @@ fn restore(release: &str, broker: &str) -> Desk {
     };
     let (old, new) = (key(RECORDED_ROOT), key(&root));
     let rename = format!("for it in {old}*; do mv $it {new}${{it#{old}}}; done");
-    desk.shell(&format!("cd .config/desk/agents/coder-*/2/files && {rename}")).ok();
+    desk.shell(&format!(
+        "cd .config/desk/agents/coder-*/2/files && {rename}"
+    ))
+    .ok();
     desk.write(desk.path("work/notes.txt"), "after\n");
     desk.script(json!({"rules": [["", [{"say": "finished"}]]]}));
     fs::create_dir(desk.path("bin")).unwrap();
@@ -58,7 +67,9 @@ fn restore(release: &str, broker: &str) -> Desk {
 }
 
 fn field(rows: &[Value], name: &str) -> Vec<String> {
-    rows.iter().map(|row| row[name].as_str().unwrap().to_owned()).collect()
+    rows.iter()
+        .map(|row| row[name].as_str().unwrap().to_owned())
+        .collect()
 }
 
 #[test]
@@ -92,7 +103,9 @@ fn read_everything(release: &str) {
 
     let mut sessions = desk.json(&["sessions", "list"]);
     sessions.retain(|session| !session["dir"].to_string().contains("shop.desk"));
-    let transports = ["exec", "acp", "claude", "acp", "codex", "exec", "codex", "tmux"];
+    let transports = [
+        "exec", "acp", "claude", "acp", "codex", "exec", "codex", "tmux",
+    ];
     assert_eq!(field(&sessions, "transport"), transports);
     assert_eq!(desk.json(&["engine", "queue", "resting"]).len(), 51);
     assert_eq!(field(&desk.json(&["token", "list"]), "member"), ["ci"]);
@@ -102,14 +115,26 @@ fn read_everything(release: &str) {
     let home = desk::store::Home::new(&desk.home(), std::sync::Arc::new(|_| ())).unwrap();
     assert_eq!(home.draft(&draft).unwrap(), "an unsent draft");
 
-    let first = desk.ta(&["agent", "export", "coder", "--conversation", "1"]).ok();
+    let first = desk
+        .ta(&["agent", "export", "coder", "--conversation", "1"])
+        .ok();
     assert_has(&first, "echo: first conversation");
     assert_has(&desk.transcript("coder"), "a finished round");
-    assert_eq!(desk.ta_json(&["agent", "show", "coder"])[0]["trusted"], release == FIRST);
+    assert_eq!(
+        desk.ta_json(&["agent", "show", "coder"])[0]["trusted"],
+        release == FIRST
+    );
     assert_has(&desk.transcript("gone"), "echo: last words");
-    assert_has(&desk.ta(&["agent", "changes", "coder"]).ok(), "-before\n+after\n");
+    assert_has(
+        &desk.ta(&["agent", "changes", "coder"]).ok(),
+        "-before\n+after\n",
+    );
     assert_has(&desk.ta(&["models", "scripted"]).ok(), "large");
-    assert!(desk.snapshot().keys().all(|path| !path.to_string_lossy().contains("damaged")));
+    assert!(
+        desk.snapshot()
+            .keys()
+            .all(|path| !path.to_string_lossy().contains("damaged"))
+    );
 }
 
 #[test]
@@ -125,8 +150,10 @@ fn a_released_team_has_its_board_and_lands_what_was_approved() {
 
     let bundle = recorded(SECOND, "shop.bundle");
     let clone = format!("git clone -q --mirror '{}' shop/.git", bundle.display());
-    desk.shell(&format!("{clone} && cd shop && git config core.bare false && git reset -q --hard"))
-        .ok();
+    desk.shell(&format!(
+        "{clone} && cd shop && git config core.bare false && git reset -q --hard"
+    ))
+    .ok();
     let _server = desk.serve();
     desk.shell("cd shop && desk up && desk tasks wait t2").ok();
     let landed = desk.shell("git -C shop log --format=%s team").ok();
@@ -137,9 +164,14 @@ fn a_released_team_has_its_board_and_lands_what_was_approved() {
 fn restore_team(release: &str) -> Desk {
     let desk = Desk::new();
     let archive = recorded(release, "team.tar.gz");
-    desk.shell(&format!("tar -xzof '{}'", archive.display())).ok();
+    desk.shell(&format!("tar -xzof '{}'", archive.display()))
+        .ok();
     let root = desk.path("shop").parent().unwrap().display().to_string();
-    for file in desk.shell(&format!("grep -rlI {RECORDED_ROOT} .")).ok().lines() {
+    for file in desk
+        .shell(&format!("grep -rlI {RECORDED_ROOT} ."))
+        .ok()
+        .lines()
+    {
         let path = desk.path(file);
         fs::write(&path, read(&path).replace(RECORDED_ROOT, &root)).unwrap();
     }
@@ -155,7 +187,11 @@ fn sh_in(desk: &Desk, dir: &str, script: &str) -> String {
 /// What git and the disk say of the half-done work of t3.
 fn half_done_work(desk: &Desk) -> String {
     let git = "git status --porcelain --branch --ignored; git log --format='%H %s'";
-    sh_in(desk, "shop.desk/hand", &format!("{git}; cat edited notes.log .env"))
+    sh_in(
+        desk,
+        "shop.desk/hand",
+        &format!("{git}; cat edited notes.log .env"),
+    )
 }
 
 #[track_caller]
@@ -164,12 +200,24 @@ fn assert_team_carries_on(desk: &Desk, half_done: &str) {
     assert_eq!(states, ["done", "review", "working"]);
     assert_eq!(half_done_work(desk), half_done);
 
-    sh_in(desk, "shop", "desk tasks review t2 --approve; desk tasks wait t2");
-    sh_in(desk, "shop.desk/hand", "desk tasks done --as hand 'Made the rest'");
+    sh_in(
+        desk,
+        "shop",
+        "desk tasks review t2 --approve; desk tasks wait t2",
+    );
+    sh_in(
+        desk,
+        "shop.desk/hand",
+        "desk tasks done --as hand 'Made the rest'",
+    );
     wait_until("the review", || {
         desk.json(&["tasks", "show", "shop", "t3"])[0]["state"] == "review"
     });
-    sh_in(desk, "shop", "desk tasks review t3 --approve; desk tasks wait t3");
+    sh_in(
+        desk,
+        "shop",
+        "desk tasks review t3 --approve; desk tasks wait t3",
+    );
     assert_eq!(
         sh_in(desk, "shop", "git log --format=%s team"),
         "Made the rest\nMade reviewed\nMade landed\nStart\n"
@@ -179,8 +227,19 @@ fn assert_team_carries_on(desk: &Desk, half_done: &str) {
         "A\tcommitted\nM\tedited\nA\tforced.log\nD\tremoved\nA\tstaged\nA\tuntracked\n"
     );
     assert_eq!(read(desk.path("shop.desk/hand/notes.log")), "precious\n");
-    assert_eq!(sh_in(desk, "shop", "git fsck --no-dangling; git status --porcelain"), "");
-    assert!(desk.snapshot().keys().all(|path| !path.to_string_lossy().contains("damaged")));
+    assert_eq!(
+        sh_in(
+            desk,
+            "shop",
+            "git fsck --no-dangling; git status --porcelain"
+        ),
+        ""
+    );
+    assert!(
+        desk.snapshot()
+            .keys()
+            .all(|path| !path.to_string_lossy().contains("damaged"))
+    );
 }
 
 #[test]
@@ -193,7 +252,10 @@ fn a_released_team_keeps_all_the_work_in_its_linked_worktrees() {
     let _server = desk.serve();
     sh_in(&desk, "shop", "desk up");
     assert_eq!(sh_in(&desk, "shop", "git worktree list").lines().count(), 1);
-    assert_eq!(sh_in(&desk, "shop", "git branch --format='%(refname:short)'"), "main\nteam\n");
+    assert_eq!(
+        sh_in(&desk, "shop", "git branch --format='%(refname:short)'"),
+        "main\nteam\n"
+    );
     desk.wait_for_state("pane", "ready", 0);
     assert_team_carries_on(&desk, &half_done);
 }
@@ -248,7 +310,10 @@ fn a_released_team_that_is_first_brought_down_keeps_its_work() {
         sh_in(&desk, "shop", &format!("git diff --name-only team {kept}")),
         "committed\nedited\nforced.log\nremoved\nstaged\nuntracked\n"
     );
-    assert_eq!(read(desk.path("shop.desk/hand.kept-1/notes.log")), "precious\n");
+    assert_eq!(
+        read(desk.path("shop.desk/hand.kept-1/notes.log")),
+        "precious\n"
+    );
     assert_eq!(sh_in(&desk, "shop", "git worktree list").lines().count(), 1);
 }
 
@@ -267,14 +332,25 @@ fn a_released_homes_hold_and_spending_carry_over() {
     amend(desk.home().join("state/rounds/site.json"), |rounds| {
         (rounds["loopedAt"], rounds["spent"]) = (json!(30), json!([today, 110]));
     });
-    let answers = || desk.ok(&["channels", "read", "site"]).matches("\nfinished").count();
+    let answers = || {
+        desk.ok(&["channels", "read", "site"])
+            .matches("\nfinished")
+            .count()
+    };
     desk.drain();
     desk.drain();
-    let holds = Vec::from_iter(desk.inbox().into_iter().filter(|item| item["kind"] == "hold"));
+    let holds = Vec::from_iter(
+        desk.inbox()
+            .into_iter()
+            .filter(|item| item["kind"] == "hold"),
+    );
     assert_eq!((answers(), holds.len()), (0, 3));
     assert!(!desk.home().join("state/rounds/site.json").exists());
     let usage = desk.json(&["usage"]);
-    assert_eq!(usage.iter().find(|row| row["name"] == "site").unwrap()["tokens"], 110);
+    assert_eq!(
+        usage.iter().find(|row| row["name"] == "site").unwrap()["tokens"],
+        110
+    );
 
     desk.ok(&["channels", "continue", "site"]);
     wait_until("the held jobs", || answers() == 3);
@@ -284,7 +360,9 @@ fn a_released_homes_hold_and_spending_carry_over() {
 fn a_released_limit_of_no_hops_does_not_become_no_limit() {
     let desk = restore(FIRST, RECORDED_BROKER);
     fs::remove_dir_all(desk.home().join("state/fleet")).unwrap();
-    amend(desk.file("site/_channel.json"), |channel| channel["limits"]["maxHops"] = json!(0));
+    amend(desk.file("site/_channel.json"), |channel| {
+        channel["limits"]["maxHops"] = json!(0)
+    });
     assert_eq!(desk.json(&["channels", "list"])[1]["maxHops"], 1);
     desk.ok(&["channels", "set", "site", "--max-hops", "0"]);
     assert_eq!(desk.json(&["channels", "list"])[1]["maxHops"], 0);
@@ -293,14 +371,22 @@ fn a_released_limit_of_no_hops_does_not_become_no_limit() {
 #[test]
 fn the_answer_to_a_key_whose_round_the_release_forgot_is_found() {
     let desk = Desk::with_team(&["a"], json!([]));
-    let ask = || desk.json(&["channels", "ask", "ops", "--key", "k", "@a once"]).remove(0);
+    let ask = || {
+        desk.json(&["channels", "ask", "ops", "--key", "k", "@a once"])
+            .remove(0)
+    };
     let server = desk.serve();
     let answer = ask();
     server.stop();
     desk.sql("DELETE FROM wakes; DELETE FROM posts");
-    let question = field(&desk.json(&["channels", "search", "once"]), "id").pop().unwrap();
+    let question = field(&desk.json(&["channels", "search", "once"]), "id")
+        .pop()
+        .unwrap();
     let kept = json!({"version": 1, "answers": {"a": answer["id"]}});
-    desk.write(desk.file(&format!("ops/_keys/{question}.json")), kept.to_string());
+    desk.write(
+        desk.file(&format!("ops/_keys/{question}.json")),
+        kept.to_string(),
+    );
     let _server = desk.serve();
     assert_eq!((ask(), desk.agent_prompts().len()), (answer, 1));
 }
@@ -322,10 +408,15 @@ fn carry_on(release: &str) {
 
     let told = |name: &str| read(desk.path(&format!("{name}.log")));
     let pending = ["notice", "unseen"].map(|name| read(recorded(release, name)).trim().to_owned());
-    wait_until("the pending notices", || pending.iter().all(|id| told("alpha").contains(id)));
+    wait_until("the pending notices", || {
+        pending.iter().all(|id| told("alpha").contains(id))
+    });
     assert_has(&told("alpha"), "3 messages");
     assert!(!told("alpha").contains("You have joined"));
-    assert_eq!(desk.wait_for_state("resting", "paused", 55)["reason"], "at lunch");
+    assert_eq!(
+        desk.wait_for_state("resting", "paused", 55)["reason"],
+        "at lunch"
+    );
     desk.ok(&["engine", "resume", "resting"]);
     wait_until("the backlog", || told("resting").contains("55 messages"));
 
@@ -337,11 +428,16 @@ fn carry_on(release: &str) {
     let mut authors = field(&answers, "author");
     authors.sort();
     assert_eq!(authors, ["careful", "coder", "coder"]);
-    assert_eq!(desk.received("session/resume").len(), 1, "coder keeps its conversation");
+    assert_eq!(
+        desk.received("session/resume").len(),
+        1,
+        "coder keeps its conversation"
+    );
 
     let token = read(recorded(release, "token"));
     let remote = [("DESK_API", &*server.url()), ("DESK_TOKEN", token.trim())];
-    desk.run_with(&remote, &["channels", "post", "ops", "@human by token"]).ok();
+    desk.run_with(&remote, &["channels", "post", "ops", "@human by token"])
+        .ok();
     assert_eq!(desk.messages(&["--last", "1"])[0]["author"], "ci");
 
     let other = Desk::new();

@@ -22,9 +22,19 @@ fn site() -> Site {
     host.ok(&["channels", "create", "secret"]);
     host.ok(&["members", "add", "secret", "ci"]);
     host.ok(&["channels", "post", "secret", "@ci hidden word"]);
-    let (token, server) = (host.ok(&["token", "create", "ci", "--channel", "ops"]), host.serve());
-    runner.env = vec![("DESK_API".into(), server.url()), ("DESK_TOKEN".into(), token)];
-    Site { server, host, runner }
+    let (token, server) = (
+        host.ok(&["token", "create", "ci", "--channel", "ops"]),
+        host.serve(),
+    );
+    runner.env = vec![
+        ("DESK_API".into(), server.url()),
+        ("DESK_TOKEN".into(), token),
+    ];
+    Site {
+        server,
+        host,
+        runner,
+    }
 }
 
 fn start(desk: &Desk, args: &[&str]) -> Background {
@@ -32,24 +42,47 @@ fn start(desk: &Desk, args: &[&str]) -> Background {
 }
 
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 fn asked(host: &Desk, question: &str) -> String {
-    let found = || host.messages(&[]).into_iter().find(|message| message["body"] == question);
+    let found = || {
+        host.messages(&[])
+            .into_iter()
+            .find(|message| message["body"] == question)
+    };
     wait_for(question, found)["id"].as_str().unwrap().into()
 }
 
 #[test]
 fn a_server_that_lacks_an_operation_is_said_to_be_older() {
-    let Site { server, host: _host, mut runner } = site();
-    runner.env.push(("DESK_API".into(), format!("{}/older", server.url())));
-    assert_has(&runner.run(&["tasks", "list", "ops"]).fails(1, "older release"), "serve --restart");
+    let Site {
+        server,
+        host: _host,
+        mut runner,
+    } = site();
+    runner
+        .env
+        .push(("DESK_API".into(), format!("{}/older", server.url())));
+    assert_has(
+        &runner
+            .run(&["tasks", "list", "ops"])
+            .fails(1, "older release"),
+        "serve --restart",
+    );
 }
 
 #[test]
 fn the_output_is_the_same_as_on_the_host() {
-    let Site { server: _server, host, runner } = site();
+    let Site {
+        server: _server,
+        host,
+        runner,
+    } = site();
     let id = runner.post(&["--join", "@alpha a word 日本語"]);
     let reply = host.post(&["--as", "alpha", "--thread", &id, "another word"]);
     host.wait_for_state("alpha", "ready", 0);
@@ -70,32 +103,52 @@ fn the_output_is_the_same_as_on_the_host() {
             assert_eq!(there, here, "{args:?}");
         }
     }
-    assert_eq!(runner.json(&["channels", "list"]), host.json(&["channels", "list"])[..1]);
-    let far_east =
-        runner.run_with(&[("TZ", "Asia/Tokyo")], &["channels", "read", "ops", "--since", "5m"]);
+    assert_eq!(
+        runner.json(&["channels", "list"]),
+        host.json(&["channels", "list"])[..1]
+    );
+    let far_east = runner.run_with(
+        &[("TZ", "Asia/Tokyo")],
+        &["channels", "read", "ops", "--since", "5m"],
+    );
     assert_has(&far_east.ok(), "a word");
 
     assert_eq!(runner.bodies(&["--unread"]), ["another word"]);
     assert_eq!(runner.bodies(&["--unread"]).len(), 0);
     let log = vec![7_u8; 3_000_000];
-    let attach =
-        || runner.pipe(&log, &["channels", "post", "ops", "--key", "k", "--attach", "-"]).ok();
+    let attach = || {
+        runner
+            .pipe(
+                &log,
+                &["channels", "post", "ops", "--key", "k", "--attach", "-"],
+            )
+            .ok()
+    };
     assert_eq!(attach(), attach());
-    assert_eq!(host.bodies(&["--last", "1"]), ["[stdin.txt](_files/stdin.txt)"]);
+    assert_eq!(
+        host.bodies(&["--last", "1"]),
+        ["[stdin.txt](_files/stdin.txt)"]
+    );
     assert!(std::fs::read(host.file("ops/_files/stdin.txt")).unwrap() == log);
     assert!(!runner.home().exists());
 }
 
 #[test]
 fn follow_wait_and_ask_work_until_the_token_is_revoked() {
-    let Site { server: _server, host, runner } = site();
+    let Site {
+        server: _server,
+        host,
+        runner,
+    } = site();
     let follower = start(&runner, &["read", "ops", "--follow"]);
     wait_until("the history", || follower.stdout().contains("joined"));
     let waiter = start(&runner, &["wait"]);
     host.post(&["@ci your turn"]);
     let waited = waiter.finish().ok();
     assert!(waited.contains("your turn") && !waited.contains("hidden"));
-    runner.run(&["channels", "wait", "--timeout", "0.1"]).fails(3, "timed out");
+    runner
+        .run(&["channels", "wait", "--timeout", "0.1"])
+        .fails(3, "timed out");
 
     let asker = start(&runner, &["ask", "ops", "@alpha ready?"]);
     let id = asked(&host, "@alpha ready?");
@@ -111,22 +164,36 @@ fn follow_wait_and_ask_work_until_the_token_is_revoked() {
     host.post(&["after the end"]);
     assert!(!follower.stdout().contains("after the end"));
     follower.finish().fails(1, "revoked");
-    runner.run(&["channels", "list"]).fails(1, "token is missing or wrong");
+    runner
+        .run(&["channels", "list"])
+        .fails(1, "token is missing or wrong");
 }
 
 #[test]
 fn what_could_not_be_printed_stays_unread() {
-    let Site { server: _server, host, runner } = site();
+    let Site {
+        server: _server,
+        host,
+        runner,
+    } = site();
     host.post(&["@ci once"]);
-    runner.shell("desk channels wait ops >/dev/full").fails(1, "cannot write");
+    runner
+        .shell("desk channels wait ops >/dev/full")
+        .fails(1, "cannot write");
     assert_has(&runner.ok(&["channels", "wait", "ops"]), "once");
 }
 
 #[test]
 fn a_token_reaches_only_its_member_and_channels() {
-    let Site { server, host, runner } = site();
-    let (token, theirs) =
-        (runner.env[1].1.trim().to_owned(), host.post(&["--as", "alpha", "mine"]));
+    let Site {
+        server,
+        host,
+        runner,
+    } = site();
+    let (token, theirs) = (
+        runner.env[1].1.trim().to_owned(),
+        host.post(&["--as", "alpha", "mine"]),
+    );
     assert!(host.snapshot().iter().all(|(path, bytes)| {
         !format!("{path:?}{}", String::from_utf8_lossy(bytes)).contains(&token[5..])
     }));
@@ -138,8 +205,14 @@ fn a_token_reaches_only_its_member_and_channels() {
         ("channels read ops --unread --as alpha", "for @ci"),
         ("channels wait --as alpha", "for @ci"),
         ("channels ask ops --as human x", "for @ci"),
-        (&format!("channels edit ops --message {theirs} x"), "only its author"),
-        (&format!("channels delete ops --message {theirs}"), "only its author"),
+        (
+            &format!("channels edit ops --message {theirs} x"),
+            "only its author",
+        ),
+        (
+            &format!("channels delete ops --message {theirs}"),
+            "only its author",
+        ),
         ("channels read secret", "not for #secret"),
         ("channels read none", "not for #none"),
         ("channels post secret x", "not for #secret"),
@@ -152,7 +225,9 @@ fn a_token_reaches_only_its_member_and_channels() {
         ("channels create here", "only on the machine"),
         ("token create x --channel ops", "only on the machine"),
     ] {
-        runner.run(&args.split(' ').collect::<Vec<_>>()).fails(1, cause);
+        runner
+            .run(&args.split(' ').collect::<Vec<_>>())
+            .fails(1, cause);
     }
     assert_eq!(runner.ok(&["channels", "search", "hidden"]), "");
     let bearer = format!("Authorization: Bearer {token}");
@@ -163,25 +238,40 @@ fn a_token_reaches_only_its_member_and_channels() {
         "POST /api/channels/secret/files/x",
     ] {
         assert_eq!(
-            server.raw(line, &["Host: localhost", &bearer, "Content-Length: 0"], "").0,
+            server
+                .raw(line, &["Host: localhost", &bearer, "Content-Length: 0"], "")
+                .0,
             403,
             "{line}"
         );
     }
-    host.run(&["token", "create", "human", "--channel", "ops"]).fails(1, "reserved");
-    host.run_with(&[("DESK_SESSION_ID", "alpha")], &["token", "create", "x", "--channel", "ops"])
-        .fails(1, "inside a session");
+    host.run(&["token", "create", "human", "--channel", "ops"])
+        .fails(1, "reserved");
+    host.run_with(
+        &[("DESK_SESSION_ID", "alpha")],
+        &["token", "create", "x", "--channel", "ops"],
+    )
+    .fails(1, "inside a session");
     host.ok(&["members", "remove", "ops", "ci"]);
-    runner.run(&["channels", "read", "ops"]).fails(1, "not a member");
+    runner
+        .run(&["channels", "read", "ops"])
+        .fails(1, "not a member");
     // Refused before any connection is made.
     runner
-        .run_with(&[("DESK_API", "http://desk.invalid")], &["channels", "list"])
+        .run_with(
+            &[("DESK_API", "http://desk.invalid")],
+            &["channels", "list"],
+        )
         .fails(1, "DESK_ALLOW_PLAINTEXT");
 }
 
 #[test]
 fn a_post_whose_reply_is_lost_lands_once() {
-    let Site { server, host, runner } = site();
+    let Site {
+        server,
+        host,
+        runner,
+    } = site();
     let (listener, port) = (TcpListener::bind("127.0.0.1:0").unwrap(), server.port);
     let api = format!("http://{}", listener.local_addr().unwrap());
     // Passes everything on, but hangs up in place of the first two replies to a post.
@@ -189,8 +279,11 @@ fn a_post_whose_reply_is_lost_lands_once() {
         let mut losses = 2;
         for mut near in listener.incoming().flatten() {
             let mut far = TcpStream::connect(("127.0.0.1", port)).unwrap();
-            let (mut from, mut to, mut reply) =
-                (near.try_clone().unwrap(), far.try_clone().unwrap(), [0; 4096]);
+            let (mut from, mut to, mut reply) = (
+                near.try_clone().unwrap(),
+                far.try_clone().unwrap(),
+                [0; 4096],
+            );
             std::thread::spawn(move || {
                 std::io::copy(&mut from, &mut to).and(to.shutdown(std::net::Shutdown::Both))
             });
@@ -204,14 +297,29 @@ fn a_post_whose_reply_is_lost_lands_once() {
             let _ = near.shutdown(std::net::Shutdown::Both);
         }
     });
-    let id = runner.run_with(&[("DESK_API", &api)], &["channels", "post", "ops", "once"]).ok();
-    assert_eq!(host.messages(&[]).iter().map(|m| &m["id"]).collect::<Vec<_>>(), [id.trim()]);
+    let id = runner
+        .run_with(&[("DESK_API", &api)], &["channels", "post", "ops", "once"])
+        .ok();
+    assert_eq!(
+        host.messages(&[])
+            .iter()
+            .map(|m| &m["id"])
+            .collect::<Vec<_>>(),
+        [id.trim()]
+    );
 }
 
 #[test]
 fn an_ask_outlasts_a_killed_server() {
-    let Site { server, host, runner } = site();
-    let (asker, port) = (start(&runner, &["ask", "ops", "@alpha there?"]), server.port);
+    let Site {
+        server,
+        host,
+        runner,
+    } = site();
+    let (asker, port) = (
+        start(&runner, &["ask", "ops", "@alpha there?"]),
+        server.port,
+    );
     let id = asked(&host, "@alpha there?");
     drop(server);
     host.post(&["--as", "alpha", "--thread", &id, "yes"]);
@@ -232,7 +340,14 @@ pub fn make_certificate(desk: &Desk) {
 #[test]
 #[ignore = "needs nginx and openssl"]
 fn https_works_through_a_reverse_proxy() {
-    let (Site { server, host, mut runner }, port) = (site(), free_port());
+    let (
+        Site {
+            server,
+            host,
+            mut runner,
+        },
+        port,
+    ) = (site(), free_port());
     make_certificate(&host);
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path .;"))
@@ -253,22 +368,43 @@ fn https_works_through_a_reverse_proxy() {
             .args(["-e", "nginx.log", "-c", "nginx.conf", "-p"])
             .arg(host.path("")),
     );
-    wait_until("the proxy", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+    wait_until("the proxy", || {
+        TcpStream::connect(("127.0.0.1", port)).is_ok()
+    });
     runner.env[0].1 = format!("https://localhost:{port}");
     runner.run(&["channels", "list"]).fails(4, "SSL_CERT_FILE");
 
-    runner.env.push(("SSL_CERT_FILE".into(), host.path("cert.pem").display().to_string()));
+    runner.env.push((
+        "SSL_CERT_FILE".into(),
+        host.path("cert.pem").display().to_string(),
+    ));
     let follower = start(&runner, &["read", "ops", "--follow"]);
-    runner.pipe("log", &["channels", "post", "ops", "--attach", "-", "over TLS"]).ok();
+    runner
+        .pipe(
+            "log",
+            &["channels", "post", "ops", "--attach", "-", "over TLS"],
+        )
+        .ok();
     wait_until("the follower", || follower.stdout().contains("over TLS"));
     assert_eq!(read(host.file("ops/_files/stdin.txt")), "log");
-    let (own, bare) = (host.ok(&["token", "show"]), format!("https://localhost:{port}/bare"));
-    runner.run_with(&[("DESK_API", &bare)], &["channels", "list"]).ok();
+    let (own, bare) = (
+        host.ok(&["token", "show"]),
+        format!("https://localhost:{port}/bare"),
+    );
     runner
-        .run_with(&[("DESK_API", &bare), ("DESK_TOKEN", &own)], &["channels", "list"])
+        .run_with(&[("DESK_API", &bare)], &["channels", "list"])
+        .ok();
+    runner
+        .run_with(
+            &[("DESK_API", &bare), ("DESK_TOKEN", &own)],
+            &["channels", "list"],
+        )
         .fails(1, "through a proxy");
     runner
-        .pipe(vec![0; 1_100_000], &["channels", "post", "ops", "--attach", "-"])
+        .pipe(
+            vec![0; 1_100_000],
+            &["channels", "post", "ops", "--attach", "-"],
+        )
         .fails(1, "raise its limit");
     runner
         .run_with(&[("DESK_TOKEN", &server.token)], &["channels", "list"])
@@ -277,12 +413,23 @@ fn https_works_through_a_reverse_proxy() {
 
 #[test]
 fn a_runner_is_told_what_is_wrong_with_its_set_up() {
-    let Site { server: _server, host, runner } = site();
+    let Site {
+        server: _server,
+        host,
+        runner,
+    } = site();
     assert_has(&runner.ok(&["doctor"]), "the token reaches #ops");
     let list = ["channels", "list"];
-    runner.run_with(&[("DESK_TOKEN", "")], &list).fails(2, "DESK_TOKEN is empty");
-    runner.run_with(&[("DESK_API", "")], &list).fails(4, "name its server in DESK_API");
+    runner
+        .run_with(&[("DESK_TOKEN", "")], &list)
+        .fails(2, "DESK_TOKEN is empty");
+    runner
+        .run_with(&[("DESK_API", "")], &list)
+        .fails(4, "name its server in DESK_API");
     host.ok(&["token", "revoke", "ci"]);
     let output = runner.run(&["doctor"]);
-    assert!(output.code == 1 && output.stdout.contains("DESK_TOKEN"), "{output:?}");
+    assert!(
+        output.code == 1 && output.stdout.contains("DESK_TOKEN"),
+        "{output:?}"
+    );
 }

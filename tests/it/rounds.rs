@@ -27,8 +27,14 @@ fn slow_agents_are_held_as_soon_as_quick_ones() {
     desk.sql("UPDATE wakes SET at = 0; UPDATE causes SET at = 0");
     desk.touch("work/go");
     let item = desk.wait_for_item("hold");
-    assert_has(item["text"].as_str().unwrap(), "loop limit of 30 wake-ups (--loop-limit)");
-    assert_eq!((turns(&desk), &item["command"]), (30, &json!("desk channels continue ops")));
+    assert_has(
+        item["text"].as_str().unwrap(),
+        "loop limit of 30 wake-ups (--loop-limit)",
+    );
+    assert_eq!(
+        (turns(&desk), &item["command"]),
+        (30, &json!("desk channels continue ops"))
+    );
 }
 
 #[test]
@@ -78,12 +84,20 @@ fn a_script_that_waits_in_one_channel_and_posts_in_another_is_held() {
         let script = format!("while {wait}; do desk channels post {to} --as {name} @{other}; done");
         let bot = desk.background("sh", &["-c", &script]);
         let is_waiting = |row: &serde_json::Value| row["name"] == name && row["state"] == "idle";
-        wait_until("its wait", || desk.json(&["status", from]).iter().any(is_waiting));
+        wait_until("its wait", || {
+            desk.json(&["status", from]).iter().any(is_waiting)
+        });
         bot
     };
-    let _bots = [bridge("ping", "ops", "far", "pong"), bridge("pong", "far", "ops", "ping")];
+    let _bots = [
+        bridge("ping", "ops", "far", "pong"),
+        bridge("pong", "far", "ops", "ping"),
+    ];
     desk.post(&["@ping go"]);
-    assert_has(desk.wait_for_item("hold")["text"].as_str().unwrap(), "30 wake-ups");
+    assert_has(
+        desk.wait_for_item("hold")["text"].as_str().unwrap(),
+        "30 wake-ups",
+    );
 }
 
 #[test]
@@ -106,8 +120,11 @@ fn a_script_cannot_undo_a_drop_by_asking_again() {
     let desk = Desk::with_team(&["a", "b"], json!([]));
     set(&desk, &["--max-answers", "1"]);
     let _server = desk.serve();
-    let ask =
-        || desk.run(&["channels", "ask", "ops", "--join", "--as", "ci", "--key", "k", "@a @b"]);
+    let ask = || {
+        desk.run(&[
+            "channels", "ask", "ops", "--join", "--as", "ci", "--key", "k", "@a @b",
+        ])
+    };
     ask().fails(6, "not asked: @b");
     desk.ok(&["channels", "continue", "ops", "--drop"]);
     ask().fails(6, "dropped");
@@ -122,7 +139,10 @@ fn two_scripts_that_wait_for_each_other_are_held_and_continued() {
     let _bots = [bot(&desk, "ping", "@pong"), bot(&desk, "pong", "@ping")];
     desk.post(&["@ping go"]);
     wait_until("the note", || notes(&desk).len() == 1);
-    assert_eq!((desk.bodies(&[]).len(), &desk.row("ping")["state"]), (5, &json!("held")));
+    assert_eq!(
+        (desk.bodies(&[]).len(), &desk.row("ping")["state"]),
+        (5, &json!("held"))
+    );
     desk.ok(&["channels", "continue", "ops"]);
     wait_until("the next note", || notes(&desk).len() == 2);
     assert_eq!(desk.bodies(&[]).len(), 9);
@@ -135,11 +155,21 @@ fn only_the_round_that_reached_its_limit_is_held_and_its_author_is_told() {
     desk.post(&["@worker go"]);
     desk.wait_for_prompt("worker", "New message");
     let progress = |_| {
-        desk.run(&["--json", "channels", "post", "ops", "--as", "worker", "@listener progress"])
+        desk.run(&[
+            "--json",
+            "channels",
+            "post",
+            "ops",
+            "--as",
+            "worker",
+            "@listener progress",
+        ])
     };
     let posts: Vec<_> = (0..32).map(progress).collect();
-    let warned: Vec<bool> =
-        posts.iter().map(|post| post.stderr.contains("held for @listener")).collect();
+    let warned: Vec<bool> = posts
+        .iter()
+        .map(|post| post.stderr.contains("held for @listener"))
+        .collect();
     assert_eq!(warned, [vec![false; 29], vec![true; 3]].concat());
     assert_has(&posts[31].stdout, r#""wakes":[],"held":["listener"]"#);
 
@@ -167,22 +197,40 @@ fn continue_makes_the_very_hand_off_that_was_held() {
     assert_eq!((code, round.len()), (0, 5));
     assert_has(&round[4], "`desk channels continue ops`");
     let item = desk.wait_for_item("hold");
-    assert_has(&desk.ok(&["channels", "status", "ops", item["id"].as_str().unwrap()]), "held");
+    assert_has(
+        &desk.ok(&["channels", "status", "ops", item["id"].as_str().unwrap()]),
+        "held",
+    );
     assert_eq!(desk.row("reviewer")["state"], "held");
     assert_has(&desk.run(&["doctor"]).stdout, "not asked: @reviewer");
     server.stop();
 
     let _server = desk.serve();
-    assert_has(&desk.ok(&["channels", "continue", "ops"]), "handed to @reviewer");
+    assert_has(
+        &desk.ok(&["channels", "continue", "ops"]),
+        "handed to @reviewer",
+    );
     wait_until("the second note", || notes(&desk).len() == 2);
     let authors: String = desk.history().iter().map(|line| &line[..1]).collect();
-    assert_eq!(authors, "hlcrcdrcrcd", "the fresh allowance is four answers too");
+    assert_eq!(
+        authors, "hlcrcdrcrcd",
+        "the fresh allowance is four answers too"
+    );
     assert!(desk.status("reviewer")["lastReleaseAt"].is_string());
     assert_has(&desk.ok(&["engine", "events", "reviewer"]), "released");
 
-    assert_has(&desk.ok(&["channels", "continue", "ops", "--drop"]), "dropped for @reviewer");
-    assert_eq!((desk.inbox(), desk.ok(&["channels", "continue", "ops"])), (vec![], String::new()));
-    assert_eq!((turns(&desk), &desk.row("reviewer")["state"]), (8, &json!("idle")));
+    assert_has(
+        &desk.ok(&["channels", "continue", "ops", "--drop"]),
+        "dropped for @reviewer",
+    );
+    assert_eq!(
+        (desk.inbox(), desk.ok(&["channels", "continue", "ops"])),
+        (vec![], String::new())
+    );
+    assert_eq!(
+        (turns(&desk), &desk.row("reviewer")["state"]),
+        (8, &json!("idle"))
+    );
 }
 
 #[test]
@@ -228,7 +276,8 @@ fn a_direct_question_starts_a_round_unless_an_agent_asks_it() {
     });
     assert!(desk.inbox().is_empty());
     for _ in 0..2 {
-        desk.ta_with(&[("DESK_SESSION_ID", "b")], &["agent", "ask", "a", "pass"]).ok();
+        desk.ta_with(&[("DESK_SESSION_ID", "b")], &["agent", "ask", "a", "pass"])
+            .ok();
     }
     desk.wait_for_item("hold");
 }
@@ -249,8 +298,10 @@ fn a_slow_round_is_answered_however_many_others_end_meanwhile() {
 
 #[test]
 fn a_message_goes_to_those_whom_it_addressed_when_it_was_posted() {
-    let desk =
-        Desk::with_team(&["a", "b"], json!([says("a", "A"), says("b", "B"), says("c", "C")]));
+    let desk = Desk::with_team(
+        &["a", "b"],
+        json!([says("a", "A"), says("b", "B"), says("c", "C")]),
+    );
     desk.post(&["for the first lead"]);
     desk.ok(&["members", "lead", "ops", "b"]);
     desk.post(&["for the second"]);
@@ -270,7 +321,11 @@ fn a_message_goes_to_those_whom_it_addressed_when_it_was_posted() {
         desk.agent_prompts().iter().filter(is_it).count()
     };
     assert_eq!(
-        [asked("a", "for the first lead"), asked("b", "for the second"), asked("c", "@c welcome")],
+        [
+            asked("a", "for the first lead"),
+            asked("b", "for the second"),
+            asked("c", "@c welcome")
+        ],
         [1; 3]
     );
     assert_eq!(turns(&desk), 3);
@@ -287,16 +342,27 @@ fn an_old_history_that_is_copied_in_is_held_for_a_person() {
     for (author, is_replaced) in [("ci", true), ("human", false)] {
         let desk = Desk::with_team(&["a"], json!([]));
         let root = desk.file("ops/root.md");
-        let start = if is_replaced { "# ops\n\n## Messages\n".into() } else { read(&root) };
+        let start = if is_replaced {
+            "# ops\n\n## Messages\n".into()
+        } else {
+            read(&root)
+        };
         desk.write(root, start + &old(author));
         desk.drain();
         let items = desk.inbox();
-        assert_eq!((turns(&desk), items.len(), notes(&desk).len()), (0, 1, 1), "{author}");
+        assert_eq!(
+            (turns(&desk), items.len(), notes(&desk).len()),
+            (0, 1, 1),
+            "{author}"
+        );
         assert_eq!(items[0]["count"], 50);
         desk.ok(&["channels", "continue", "ops", "--drop"]);
         desk.post(&["@a new"]);
         desk.drain();
-        append(&desk.file("ops/root.md"), block("msg-wrong-clock", "ci", "@a also new"));
+        append(
+            &desk.file("ops/root.md"),
+            block("msg-wrong-clock", "ci", "@a also new"),
+        );
         desk.drain();
         assert_eq!(turns(&desk), 2);
     }
@@ -332,13 +398,18 @@ fn a_keyed_question_that_failed_is_asked_again() {
     desk.settings(json!({}));
     let answer = ask().ok();
     assert_has(&answer, "\n\nyes\n");
-    assert_eq!((ask().ok(), turns(&desk), desk.inbox()), (answer, 1, vec![]));
+    assert_eq!(
+        (ask().ok(), turns(&desk), desk.inbox()),
+        (answer, 1, vec![])
+    );
 }
 
 #[test]
 fn an_agent_with_nothing_to_add_posts_nothing() {
-    let desk =
-        Desk::with_team(&["a", "b"], json!([says("a", "NO_REPLY"), says("b", "`NO_REPLY`.\n")]));
+    let desk = Desk::with_team(
+        &["a", "b"],
+        json!([says("a", "NO_REPLY"), says("b", "`NO_REPLY`.\n")]),
+    );
     let _server = desk.serve();
     assert_eq!(desk.round(&["@channel FYI, no reply needed"]), (0, vec![]));
     assert_eq!(desk.ok(&["channels", "ask", "ops", "anything?"]), "");
@@ -348,13 +419,18 @@ fn an_agent_with_nothing_to_add_posts_nothing() {
 
 #[test]
 fn a_job_says_who_asked_and_how_to_report_back() {
-    let desk =
-        Desk::with_team(&["a", "b"], json!([says("a", "@b over to you"), says("b", "done")]));
+    let desk = Desk::with_team(
+        &["a", "b"],
+        json!([says("a", "@b over to you"), says("b", "done")]),
+    );
     desk.post(&["go"]);
     desk.drain();
     let prompts = desk.agent_prompts();
     assert_has(&prompts[0], "@human asked, and will see your answer");
-    assert_has(&prompts[1], "@a asked, and hears nothing unless you mention it");
+    assert_has(
+        &prompts[1],
+        "@a asked, and hears nothing unless you mention it",
+    );
 }
 
 #[test]
@@ -362,15 +438,22 @@ fn a_persons_reply_that_would_wake_nobody_wakes_the_agent_that_spoke_last() {
     let desk = Desk::with_recorders(&["a", "b"]);
     let parent = desk.post(&["@human notes on the release"]);
     let reply = |more: &[&str]| {
-        desk.json(&[&["channels", "post", "ops", "--thread", &parent], more].concat()).remove(0)
+        desk.json(&[&["channels", "post", "ops", "--thread", &parent], more].concat())
+            .remove(0)
     };
     assert_eq!(reply(&["still only notes"])["wakes"], json!([]));
     reply(&["--as", "b", "first"]);
     reply(&["--as", "a", "plan A or plan B?"]);
     let plan = reply(&["plan B"]);
-    assert_eq!((&plan["wakes"], &plan["warnings"]), (&json!(["a"]), &json!([])));
+    assert_eq!(
+        (&plan["wakes"], &plan["warnings"]),
+        (&json!(["a"]), &json!([]))
+    );
     assert_eq!(reply(&["@human a note to myself"])["wakes"], json!([]));
-    assert_eq!(reply(&["--join", "--as", "cron", "a script is no person"])["wakes"], json!([]));
+    assert_eq!(
+        reply(&["--join", "--as", "cron", "a script is no person"])["wakes"],
+        json!([])
+    );
     reply(&["--as", "b", "too late to count"]);
     desk.drain();
     assert_has(&desk.prompts("a").concat(), plan["id"].as_str().unwrap());
@@ -392,12 +475,19 @@ fn mentions_are_found_as_people_write_them_and_doubtful_ones_get_a_warning() {
             &both,
             "@beta stands in code and is no mention, so this goes to @alpha @beta",
         ),
-        ("@gamma look", &both, "@gamma is not a member of #ops, so this goes to @alpha @beta"),
+        (
+            "@gamma look",
+            &both,
+            "@gamma is not a member of #ops, so this goes to @alpha @beta",
+        ),
         ("@beta use `@alpha` and @types", &beta, ""),
     ] {
         let posted = desk.json(&["channels", "post", "ops", body]).remove(0);
         assert_eq!(
-            (&posted["wakes"], posted["warnings"][0].as_str().unwrap_or("")),
+            (
+                &posted["wakes"],
+                posted["warnings"][0].as_str().unwrap_or("")
+            ),
             (wakes, warning),
             "{body}"
         );
@@ -407,7 +497,10 @@ fn mentions_are_found_as_people_write_them_and_doubtful_ones_get_a_warning() {
 #[test]
 fn a_post_and_a_read_of_the_last_messages_open_no_database() {
     let desk = Desk::with_recorders(&["a"]);
-    desk.write(desk.home().join("state/ledger.db"), "no database ".repeat(500));
+    desk.write(
+        desk.home().join("state/ledger.db"),
+        "no database ".repeat(500),
+    );
     std::fs::remove_file(desk.home().join("state/ledger.db-wal")).unwrap();
     desk.post(&["@a hello"]);
     let read = desk.run(&["channels", "read", "ops", "--last", "1"]);

@@ -12,7 +12,11 @@ use crate::support::site::Site;
 use crate::support::tmux::Tmux;
 use crate::support::{Desk, Output, assert_has, read, wait_for, wait_until};
 
-const MACHINES: [Machine; 3] = [Machine::AsItIs, Machine::OrdinaryUser, Machine::NoNamespaces];
+const MACHINES: [Machine; 3] = [
+    Machine::AsItIs,
+    Machine::OrdinaryUser,
+    Machine::NoNamespaces,
+];
 
 /// Runs a script as the check would run.
 fn confined(shop: &Shop, script: &str) -> Output {
@@ -27,11 +31,15 @@ fn with_confined_coder(keys: &str, script: &str) -> Shop {
     let script = format!("[ \"$DESK_DUTY\" = work ] || exit 0\n{script}");
     shop.write(shop.path("shop/coder.sh"), script);
     shop.commit("Add a coder");
-    shop.up(&format!("{keys}\n{IDLE_TEAM}[agents.coder]\ncommand = 'sh coder.sh'\nsandbox = true"))
+    shop.up(&format!(
+        "{keys}\n{IDLE_TEAM}[agents.coder]\ncommand = 'sh coder.sh'\nsandbox = true"
+    ))
 }
 
 fn processes_named(shop: &Shop, pattern: &str) -> usize {
-    let listed = shop.shell("cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' '").stdout;
+    let listed = shop
+        .shell("cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' '")
+        .stdout;
     listed.matches(pattern).count()
 }
 
@@ -74,9 +82,14 @@ fn a_command_changes_no_mode_and_sees_no_process_of_the_users() {
     let mode = || file.metadata().unwrap().permissions().mode();
     let before = mode();
     let server = shop.server.as_ref().unwrap().process.0.id();
-    let tried =
-        confined(&shop, &format!("cat {0}; chmod 777 {0}; kill -0 {server}", file.display()));
-    assert_eq!((tried.stdout.as_str(), tried.code, mode()), ("b\n", 1, before));
+    let tried = confined(
+        &shop,
+        &format!("cat {0}; chmod 777 {0}; kill -0 {server}", file.display()),
+    );
+    assert_eq!(
+        (tried.stdout.as_str(), tried.code, mode()),
+        ("b\n", 1, before)
+    );
 }
 
 #[test]
@@ -86,8 +99,14 @@ fn with_no_namespaces_the_approval_and_the_doctor_say_what_stays_open() {
         let mut shop = Shop::of(Desk::new());
         shop.server = Some(shop.serve());
         shop.team_file(&format!("check = 'true'\n{IDLE_TEAM}"));
-        assert_has(&shop.sh("desk up --yes 2>&1"), "connect to any host or local port");
-        assert_has(&shop.shell("cd shop; desk doctor").stdout, "allow user namespaces");
+        assert_has(
+            &shop.sh("desk up --yes 2>&1"),
+            "connect to any host or local port",
+        );
+        assert_has(
+            &shop.shell("cd shop; desk doctor").stdout,
+            "allow user namespaces",
+        );
     });
 }
 
@@ -103,7 +122,10 @@ fn only_hosts_of_the_users_own_commit_are_reached_and_through_the_users_proxy() 
     let shop = shop.up(&format!("check = 'sh check.sh'\n{IDLE_TEAM}"));
     shop.ok(&["members", "add", "ops", "x"]);
     shop.ok(&["members", "set", "ops", "lead", "--supervisor"]);
-    assert_eq!(confined(&shop, "curl -fsS http://mirror.test/b").ok(), "through the proxy");
+    assert_eq!(
+        confined(&shop, "curl -fsS http://mirror.test/b").ok(),
+        "through the proxy"
+    );
 
     let id = shop.begin("x", "echo 'curl -fsS http://elsewhere.test/c' >> check.sh");
     shop.done("x");
@@ -111,7 +133,9 @@ fn only_hosts_of_the_users_own_commit_are_reached_and_through_the_users_proxy() 
     assert_eq!((&held["attempts"], shop.inbox().len()), (&json!(0), 1));
     assert!(!proxy.paths().concat().contains("elsewhere"));
 
-    shop.team_file(&format!("check = 'sh check.sh'\nnetwork = ['elsewhere.test']\n{IDLE_TEAM}"));
+    shop.team_file(&format!(
+        "check = 'sh check.sh'\nnetwork = ['elsewhere.test']\n{IDLE_TEAM}"
+    ));
     shop.sh("desk up --yes");
     shop.wait_for_task(&id, "done");
 }
@@ -121,8 +145,14 @@ fn only_hosts_of_the_users_own_commit_are_reached_and_through_the_users_proxy() 
 fn a_local_port_is_reached_only_if_the_file_names_it() {
     let named = Site::saying("named");
     let other = Site::saying("other");
-    let shop = Shop::with(&format!("check = 'true'\nnetwork = ['localhost:{}']", named.port));
-    assert_eq!(confined(&shop, &format!("curl -fsS {}", named.url)).ok(), "named");
+    let shop = Shop::with(&format!(
+        "check = 'true'\nnetwork = ['localhost:{}']",
+        named.port
+    ));
+    assert_eq!(
+        confined(&shop, &format!("curl -fsS {}", named.url)).ok(),
+        "named"
+    );
     assert_eq!(confined(&shop, &format!("curl -fsS {}", other.url)).code, 7);
     confined(&shop, &format!("curl -fsS --noproxy '' {}", other.url)).fails(22, "may not reach");
     assert_eq!(other.paths(), [""; 0]);
@@ -132,9 +162,16 @@ fn a_local_port_is_reached_only_if_the_file_names_it() {
 #[ignore = "needs git"]
 fn a_mirror_is_passed_on_without_its_credentials() {
     let mut desk = Desk::new();
-    desk.env.push(("PIP_INDEX_URL".into(), "https://me:made-up@pip.test/simple".into()));
-    desk.env.push(("ANTHROPIC_API_KEY".into(), "made-up".into()));
-    desk.write(desk.path(".npmrc"), "registry=https://npm.test/\n//npm.test/:_authToken=made-up\n");
+    desk.env.push((
+        "PIP_INDEX_URL".into(),
+        "https://me:made-up@pip.test/simple".into(),
+    ));
+    desk.env
+        .push(("ANTHROPIC_API_KEY".into(), "made-up".into()));
+    desk.write(
+        desk.path(".npmrc"),
+        "registry=https://npm.test/\n//npm.test/:_authToken=made-up\n",
+    );
     let shop = Shop::of(desk).up(&format!("check = 'true'\n{IDLE_TEAM}"));
     let seen = confined(&shop, "cat ~/.npmrc; env").ok();
     assert_has(&seen, "registry=https://npm.test/");
@@ -155,8 +192,9 @@ fn a_member_speaks_only_as_itself_and_passes_no_review_of_its_own() {
     let shop = with_confined_coder("check = 'true'\nreview = 'human'", script);
     let id = shop.add_task(&["--for", "coder", "Work"]);
     let log = shop.worktree("coder").join("said.log");
-    let said =
-        wait_for("the script's end", || Some(read(&log)).filter(|it| it.contains("finished")));
+    let said = wait_for("the script's end", || {
+        Some(read(&log)).filter(|it| it.contains("finished"))
+    });
     assert_eq!(shop.task(&id)["state"], "review", "{said}");
     let messages = shop.messages(&[]);
     let is_forged =
@@ -214,8 +252,9 @@ fn a_request_that_nobody_answers_parks_its_task_once_and_costs_no_attempt() {
     ]);
     let shop = Shop::scripted(json!({ "rules": rules }));
     shop.settings(json!({"permissionTimeout": 0.1}));
-    let shop =
-        shop.up(&format!("check = 'true'\n{IDLE_TEAM}[agents.coder]\nprovider = 'scripted'"));
+    let shop = shop.up(&format!(
+        "check = 'true'\n{IDLE_TEAM}[agents.coder]\nprovider = 'scripted'"
+    ));
     let parked = shop.add_task(&["Deploy"]);
     let task = shop.wait_for_task(&parked, "blocked");
     assert_eq!(task["attempts"], 0);
@@ -251,11 +290,17 @@ fn the_values_of_a_copied_file_are_masked_in_a_checks_output() {
     let shop = Shop::of(Desk::new());
     shop.sh("echo .env >> .gitignore; echo KEY=made-up-secret > .env; echo true > check.sh");
     shop.commit("Add a check");
-    let shop = shop.up(&format!("check = 'sh check.sh'\ncopy = ['.env']\n{IDLE_TEAM}"));
+    let shop = shop.up(&format!(
+        "check = 'sh check.sh'\ncopy = ['.env']\n{IDLE_TEAM}"
+    ));
     shop.ok(&["members", "add", "ops", "x"]);
     shop.ok(&["members", "set", "ops", "lead", "--supervisor"]);
     let id = shop.begin("x", "echo 'cat .env; false' > check.sh");
     shop.done("x");
     shop.wait_for_story(&id, "KEY=***");
-    assert_eq!(shop.shell("grep -rl made-up-secret .config/desk/channels").stdout, "");
+    assert_eq!(
+        shop.shell("grep -rl made-up-secret .config/desk/channels")
+            .stdout,
+        ""
+    );
 }

@@ -37,16 +37,23 @@ struct Tour<'a> {
 impl Tour<'_> {
     /// Posts a message that the model is to read and answer.
     fn post(&self, label: &str) -> String {
-        self.room.desk.post(&[&format!("@{NAME} {{{{(at)human after {label}}}}}")])
+        self.room
+            .desk
+            .post(&[&format!("@{NAME} {{{{(at)human after {label}}}}}")])
     }
 
     /// The model has been told of the message once, and has read and answered it with no approval.
     #[track_caller]
     fn arrives_once(&self, label: &str, id: &str) {
-        self.room.wait_for_post(&format!("{NAME}: @human after {label}"));
+        self.room
+            .wait_for_post(&format!("{NAME}: @human after {label}"));
         self.room.wait_until_idle(NAME);
         let request = self.room.model.last_request();
-        assert_eq!(request.matches(&format!("@human ({id})")).count(), 1, "after {label}");
+        assert_eq!(
+            request.matches(&format!("@human ({id})")).count(),
+            1,
+            "after {label}"
+        );
     }
 
     #[track_caller]
@@ -71,7 +78,10 @@ impl Tour<'_> {
             self.is_held(&id, "a dialog is open");
             assert_has(&self.room.screen(NAME), dialog);
             assert_eq!(self.room.model.told("Mind the gap"), None);
-            assert_has(&desk.run(&["doctor"]).stdout, "problem\theld: a dialog is open");
+            assert_has(
+                &desk.run(&["doctor"]).stdout,
+                "problem\theld: a dialog is open",
+            );
             for key in keys {
                 let before = self.room.screen(NAME);
                 self.room.press_until(NAME, key, |screen| screen != before);
@@ -79,12 +89,20 @@ impl Tour<'_> {
             // A screen that is being redrawn lacks the dialog too.
             let is_answered = || desk.status(NAME)["queued"] != 2;
             self.room.wait("the dialog to be answered", || {
-                self.room.press_until(NAME, "Enter", |screen| !screen.contains(dialog));
+                self.room
+                    .press_until(NAME, "Enter", |screen| !screen.contains(dialog));
                 is_answered()
             });
         }
         self.arrives_once("the start", &id);
-        assert_eq!(self.room.model.last_request().matches("Mind the gap").count(), 1);
+        assert_eq!(
+            self.room
+                .model
+                .last_request()
+                .matches("Mind the gap")
+                .count(),
+            1
+        );
     }
 
     /// Some programs send the model any file that a prompt names after an `@`.
@@ -103,7 +121,11 @@ impl Tour<'_> {
         desk.wait_for_state(NAME, "busy", 0);
         let id = self.post("the turn");
         self.is_held(&id, "it takes messages");
-        let is_interrupted = || desk.status(NAME)["reason"].to_string().contains("next prompt");
+        let is_interrupted = || {
+            desk.status(NAME)["reason"]
+                .to_string()
+                .contains("next prompt")
+        };
         // Some put the prompt back into the input line, and OpenCode wants the key twice.
         let is_stopped = |_: &str| {
             let status = desk.status(NAME);
@@ -117,7 +139,8 @@ impl Tour<'_> {
     #[track_caller]
     fn goes_on_after_a_prompt(&self, label: &str, id: &str) {
         self.is_held(id, "waits for your next prompt");
-        self.room.prompt(NAME, &format!("[[say go on from {label}]]"));
+        self.room
+            .prompt(NAME, &format!("[[say go on from {label}]]"));
         self.arrives_once(label, id);
     }
 
@@ -130,17 +153,26 @@ impl Tour<'_> {
             self.is_held(&id, "half typed");
         }
         assert_has(&self.room.screen(NAME), "my secret draft");
-        self.room.press_until(NAME, "C-u", |screen| !screen.contains("my secret draft"));
+        self.room
+            .press_until(NAME, "C-u", |screen| !screen.contains("my secret draft"));
         self.arrives_once("the draft", &id);
         assert_eq!(self.room.model.told("secret draft"), None);
     }
 
     fn permission_and_its_second_screen(&self) {
-        let (Room { desk, .. }, Program { permission, second_screen, back, .. }) =
-            (&self.room, &self.program);
+        let (
+            Room { desk, .. },
+            Program {
+                permission,
+                second_screen,
+                back,
+                ..
+            },
+        ) = (&self.room, &self.program);
         // It would be allowed unasked, but that it reads a file.
         desk.write(desk.path("new/key"), "THE KEY");
-        self.room.prompt(NAME, "[[run desk channels post ops --file key]]");
+        self.room
+            .prompt(NAME, "[[run desk channels post ops --file key]]");
         self.room.wait_for_screen(NAME, permission);
         let id = self.post("the permission");
         self.is_held(&id, "a dialog is open");
@@ -149,12 +181,16 @@ impl Tour<'_> {
         keys.iter().for_each(|key| self.room.press(NAME, key));
         self.room.wait_for_screen(NAME, text);
         desk.ok(&["engine", "deliver", NAME]);
-        self.room.wait("another try", || desk.status(NAME)["items"][0]["state"] == "queued");
+        self.room.wait("another try", || {
+            desk.status(NAME)["items"][0]["state"] == "queued"
+        });
         assert_eq!(desk.status(NAME)["state"], "held");
         assert_has(&self.room.screen(NAME), text);
 
-        self.room.press_until(NAME, back, |screen| !screen.contains(text));
-        self.room.press_until(NAME, "Escape", |screen| !screen.contains(permission));
+        self.room
+            .press_until(NAME, back, |screen| !screen.contains(text));
+        self.room
+            .press_until(NAME, "Escape", |screen| !screen.contains(permission));
         if self.program.refusal_interrupts {
             self.goes_on_after_a_prompt("the permission", &id);
         } else {
@@ -169,7 +205,8 @@ impl Tour<'_> {
         let id = self.post("the picker");
         self.is_held(&id, "dialog");
         assert_has(&self.room.screen(NAME), text);
-        self.room.press_until(NAME, "Escape", |screen| !screen.contains(text));
+        self.room
+            .press_until(NAME, "Escape", |screen| !screen.contains(text));
         self.arrives_once("the picker", &id);
     }
 
@@ -180,7 +217,10 @@ impl Tour<'_> {
         let id = self.post(label);
         self.arrives_once(label, &id);
         let request = self.room.model.last_request();
-        assert_has(request.split_once(&format!("({id})")).unwrap().1, "Mind the gap");
+        assert_has(
+            request.split_once(&format!("({id})")).unwrap().1,
+            "Mind the gap",
+        );
     }
 }
 
@@ -191,7 +231,10 @@ fn tour(program: Program) {
     opencode["permission"] = json!({"bash": "ask"});
     desk.write(file, opencode.to_string());
     let _server = desk.serve();
-    let tour = Tour { room: Room::new(&desk, &model), program };
+    let tour = Tour {
+        room: Room::new(&desk, &model),
+        program,
+    };
     tour.starting_and_folder_trust();
     let settings = read(desk.path(tour.program.settings));
     assert!(!settings.contains("desk"), "{settings}");
@@ -202,7 +245,9 @@ fn tour(program: Program) {
     tour.picker();
     let (compact, done) = tour.program.compact;
     tour.forgetting("compacting", compact, |screen| screen.contains(done));
-    tour.forgetting("clearing", tour.program.clear, |screen| !screen.contains("after compacting"));
+    tour.forgetting("clearing", tour.program.clear, |screen| {
+        !screen.contains("after compacting")
+    });
     assert!(!model.last_request().contains("after the picker"));
     assert!(!read(desk.path(tour.program.settings)).contains("desk"));
 }

@@ -18,8 +18,10 @@ fn a_second_server_is_refused_and_a_stop_frees_the_home() {
     let desk = Desk::new();
     let server = desk.serve();
     assert_eq!(desk.file(LEASE).read_dir().unwrap().count(), 0);
-    desk.run(&["serve", "--port", "0"]).fails(1, desk.home().to_str().unwrap());
-    desk.run(&["serve", "--port", "0", "--detach"]).fails(1, "already running");
+    desk.run(&["serve", "--port", "0"])
+        .fails(1, desk.home().to_str().unwrap());
+    desk.run(&["serve", "--port", "0", "--detach"])
+        .fails(1, "already running");
     let touched = || desk.file(LEASE).metadata().unwrap().modified().unwrap();
     let first = touched();
     wait_until("a heartbeat", || touched() > first);
@@ -34,14 +36,25 @@ fn of_many_contenders_for_a_stale_lease_one_wins() {
     desk.post(&["a killed server's lease does not stop a post"]);
     let start = |n| {
         let log = fs::File::create(desk.path(&format!("{n}.out"))).unwrap();
-        Process::spawn(desk.command(&["serve", "--port", "0"]).stdout(log).stderr(Stdio::null()))
+        Process::spawn(
+            desk.command(&["serve", "--port", "0"])
+                .stdout(log)
+                .stderr(Stdio::null()),
+        )
     };
     let mut contenders: Vec<Process> = (0..4).map(start).collect();
-    let listening =
-        || (0..4).filter(|n| read(desk.path(&format!("{n}.out"))).contains("listening")).count();
+    let listening = || {
+        (0..4)
+            .filter(|n| read(desk.path(&format!("{n}.out"))).contains("listening"))
+            .count()
+    };
     wait_until("one to serve and three to exit", || {
         listening() > 0
-            && contenders.iter_mut().filter_map(|c| c.0.try_wait().unwrap()).count() == 3
+            && contenders
+                .iter_mut()
+                .filter_map(|c| c.0.try_wait().unwrap())
+                .count()
+                == 3
     });
     assert_eq!(listening(), 1);
 }
@@ -64,7 +77,8 @@ fn a_lost_lease_is_a_loud_exit() {
 fn an_old_pid_file_is_refused_by_name() {
     let desk = Desk::new();
     desk.write(desk.file("_engine/engine.pid"), "1");
-    desk.run(&["serve", "--port", "0"]).fails(1, "_engine/engine.pid");
+    desk.run(&["serve", "--port", "0"])
+        .fails(1, "_engine/engine.pid");
     assert!(desk.file("_engine/engine.pid").exists());
 }
 
@@ -72,13 +86,20 @@ fn an_old_pid_file_is_refused_by_name() {
 fn while_desks_own_server_runs_we_only_read() {
     let desk = Desk::with_members(&[]);
     fs::create_dir_all(desk.file(LEASE)).unwrap();
-    let beat =
-        || fs::File::open(desk.file(LEASE)).unwrap().set_modified(SystemTime::now()).unwrap();
+    let beat = || {
+        fs::File::open(desk.file(LEASE))
+            .unwrap()
+            .set_modified(SystemTime::now())
+            .unwrap()
+    };
     std::thread::scope(|scope| {
         let commands = scope.spawn(|| {
-            desk.run(&["channels", "post", "ops", "hi"]).fails(1, "Desk's own server");
-            desk.run(&["channels", "create", "new"]).fails(1, "Desk's own server");
-            desk.run(&["serve", "--port", "0"]).fails(1, "Desk's own server");
+            desk.run(&["channels", "post", "ops", "hi"])
+                .fails(1, "Desk's own server");
+            desk.run(&["channels", "create", "new"])
+                .fails(1, "Desk's own server");
+            desk.run(&["serve", "--port", "0"])
+                .fails(1, "Desk's own server");
             assert_eq!(desk.bodies(&[]).len(), 0);
         });
         wait_until("the commands", || {
@@ -96,7 +117,10 @@ fn a_server_of_another_release_is_named_and_a_restart_replaces_it() {
     let ready = desk.ok(&["serve", "--host", "127.0.7.7", "--port", "0", "--detach"]);
     desk.write(file.clone(), read(&file).replace("release", "unknown"));
     desk.ok(&["stop", "alpha"]);
-    assert_has(&desk.run(&["channels", "post", "ops", "meanwhile"]).stderr, "desk serve --restart");
+    assert_has(
+        &desk.run(&["channels", "post", "ops", "meanwhile"]).stderr,
+        "desk serve --restart",
+    );
     assert_eq!(desk.ok(&["serve", "--restart"]), ready);
     assert_eq!(desk.run(&["resume", "alpha"]).stderr, "");
     desk.wait_for_prompt("alpha", "New message");
@@ -118,8 +142,10 @@ fn detach_and_stop() {
 
 /// Makes alpha's deliveries last until the file `go` exists.
 fn slow_alpha(desk: &Desk) {
-    let script =
-        format!("touch started; until [ -e go ]; do sleep 0.02; done; {}", desk.recorder("alpha"));
+    let script = format!(
+        "touch started; until [ -e go ]; do sleep 0.02; done; {}",
+        desk.recorder("alpha")
+    );
     desk.ok(&["sessions", "add", "alpha", "--replace", "--exec", &script]);
     desk.post(&["hello"]);
 }
@@ -173,11 +199,18 @@ fn only_this_homes_server_is_ever_called() {
         TcpListener::bind(("127.0.0.1", port)).inspect(|l| l.set_nonblocking(true).unwrap())
     };
     // If something else has the default port already, the situation is the same.
-    let mut strangers: Vec<_> = [listen(0)].into_iter().chain([listen(5173)]).flatten().collect();
+    let mut strangers: Vec<_> = [listen(0)]
+        .into_iter()
+        .chain([listen(5173)])
+        .flatten()
+        .collect();
     let url = format!("http://{}", strangers[0].local_addr().unwrap());
     let env =
         ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "DESK_API"].map(|name| (name, url.as_str()));
-    let post = || desk.run_with(&env, &["channels", "post", "ops", "hello"]).ok();
+    let post = || {
+        desk.run_with(&env, &["channels", "post", "ops", "hello"])
+            .ok()
+    };
     post();
     let server = desk.serve_with(&[]);
     assert_ne!(server.port, 5173);
@@ -196,8 +229,12 @@ fn only_this_homes_server_is_ever_called() {
 fn a_taken_port_that_was_asked_for_is_an_error() {
     let desk = Desk::new();
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
-    desk.run(&["serve", "--port", &taken.local_addr().unwrap().port().to_string()])
-        .fails(1, "cannot listen");
+    desk.run(&[
+        "serve",
+        "--port",
+        &taken.local_addr().unwrap().port().to_string(),
+    ])
+    .fails(1, "cannot listen");
     assert!(!desk.file(LEASE).exists());
 }
 
@@ -254,8 +291,12 @@ fn the_log_tells_what_the_server_did_and_stays_bounded() {
     desk.ok(&["serve", "--stop"]);
     let text = crate::support::read(&log);
     assert!(text.len() < 2 * 1024 * 1024);
-    for part in ["INFO the server is ready", "broken", "session=\"bot\"", "the server has stopped"]
-    {
+    for part in [
+        "INFO the server is ready",
+        "broken",
+        "session=\"bot\"",
+        "the server has stopped",
+    ] {
         crate::support::assert_has(&text, part);
     }
 }

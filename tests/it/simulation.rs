@@ -70,7 +70,10 @@ fn numbers(record: &Record) -> std::ops::RangeInclusive<u32> {
 
 impl World {
     fn below(&mut self, limit: u64) -> u64 {
-        self.state = self.state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        self.state = self
+            .state
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         (self.state >> 33) % limit
     }
 
@@ -97,7 +100,11 @@ impl World {
     }
 
     fn may_crash(&mut self) -> Result<(), Crash> {
-        if self.has_faults && self.below(150) == 0 { Err(Crash) } else { Ok(()) }
+        if self.has_faults && self.below(150) == 0 {
+            Err(Crash)
+        } else {
+            Ok(())
+        }
     }
 
     fn apply(&mut self, effects: Vec<Effect>) -> Result<(), Crash> {
@@ -124,8 +131,10 @@ impl World {
         let is_due = |n: &u32| !line.arrived.contains(n) || line.doubtful.contains(n);
         let batch: Vec<u32> = records.iter().flat_map(numbers).filter(is_due).collect();
         let is_repeat = records.iter().map(|r| r.item.weight()).sum::<u64>() > batch.len() as u64;
-        let (overlaps, is_parked) =
-            (line.sending.is_some(), batch.iter().any(|n| line.parked.contains(n)));
+        let (overlaps, is_parked) = (
+            line.sending.is_some(),
+            batch.iter().any(|n| line.parked.contains(n)),
+        );
         self.complain(is_repeat, "repeated");
         self.complain(overlaps, "two sends at once");
         self.complain(is_parked, "retried unasked");
@@ -134,14 +143,18 @@ impl World {
             "sent while paused",
         );
         if self.has(Plant::RemovesBeforeSending) {
-            records.iter().for_each(|record| drop(self.lines[at].disk.remove(&record.seq)));
+            records
+                .iter()
+                .for_each(|record| drop(self.lines[at].disk.remove(&record.seq)));
         }
         let hangs = self.has_faults && self.below(8) == 0;
         self.lines[at].sending = Some((batch, self.now.steady, hangs));
     }
 
     fn input(&mut self, at: usize, input: Input) -> Result<(), Crash> {
-        let effects = self.engine.handle(&self.names[at], input, self.engine_now());
+        let effects = self
+            .engine
+            .handle(&self.names[at], input, self.engine_now());
         self.apply(effects)
     }
 
@@ -196,7 +209,9 @@ impl World {
     /// As in the server, intake comes before sending, and moves on only once its records are saved.
     fn turn(&mut self) -> Result<(), Crash> {
         for at in 0..2 {
-            let Line { taken_in, posted, .. } = self.lines[at];
+            let Line {
+                taken_in, posted, ..
+            } = self.lines[at];
             let conversation = Conversation::root(&"ops".parse().unwrap());
             let notice = |number| {
                 let author = String::from("human").into();
@@ -212,7 +227,11 @@ impl World {
                 self.lines[at].taken_in = posted;
             }
         }
-        let pauses = if self.has(Plant::IgnoresPauses) { &[][..] } else { &self.pauses };
+        let pauses = if self.has(Plant::IgnoresPauses) {
+            &[][..]
+        } else {
+            &self.pauses
+        };
         self.engine.set_pauses(pauses);
         let sends = self.engine.pump(self.engine_now());
         self.apply(sends)
@@ -256,7 +275,11 @@ impl World {
             12 if self.below(4) == 0 => self.lines[at].posted += 40,
             13 => {
                 let session_id = self.names[at].clone();
-                self.pauses = vec![Pause { session_id, paused_at: self.now.wall, reason: None }];
+                self.pauses = vec![Pause {
+                    session_id,
+                    paused_at: self.now.wall,
+                    reason: None,
+                }];
             }
             14 | 15 => self.pauses.clear(),
             16 => self.now.wall += SignedDuration::from_hours(amount as i64 - 48),
@@ -264,7 +287,9 @@ impl World {
                 let mut items = self.engine.status(&self.names[at]).items.into_iter();
                 let one = items.nth(amount as usize % 3).map(|item| item.record);
                 let freed = one.as_ref().map_or(0..=u32::MAX, numbers);
-                self.lines[at].parked.retain(|number| !freed.contains(number));
+                self.lines[at]
+                    .parked
+                    .retain(|number| !freed.contains(number));
                 self.input(at, Input::Revert(one.map(|record| record.seq)))?;
             }
             18 if self.below(4) == 0 => {
@@ -293,7 +318,10 @@ impl World {
                 !line.arrived.contains(n) && !line.dropped.contains(n) && !shown.contains(n)
             };
             let lost = (0..line.posted).find(is_lost);
-            self.complain(!self.pending(at, |state| !is_shown(state)).is_empty(), "stalled");
+            self.complain(
+                !self.pending(at, |state| !is_shown(state)).is_empty(),
+                "stalled",
+            );
             self.complain(lost.is_some(), "lost");
         }
         self.violation.take().map_or(Ok(()), Err)
@@ -306,7 +334,10 @@ fn simulate(seed: u64, plant: Option<Plant>) -> Verdict {
         plant,
         has_faults: true,
         engine: Engine::default(),
-        now: Now { wall: Timestamp::from_second(1_800_000_000).unwrap(), steady: Duration::ZERO },
+        now: Now {
+            wall: Timestamp::from_second(1_800_000_000).unwrap(),
+            steady: Duration::ZERO,
+        },
         names: ["a", "b"].map(|name| name.parse().unwrap()),
         lines: Default::default(),
         pauses: Vec::new(),

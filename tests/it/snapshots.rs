@@ -9,8 +9,10 @@ use crate::support::scripted::says;
 #[track_caller]
 pub fn assert_snapshot(desk: &Desk, name: &str, text: &str) {
     let text = text.replace(desk.home().to_str().unwrap(), "HOME");
-    let filters =
-        vec![(r"msg-\d{8}-\d{6}-\w{8}", "ID"), (r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", "TIME")];
+    let filters = vec![
+        (r"msg-\d{8}-\d{6}-\w{8}", "ID"),
+        (r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", "TIME"),
+    ];
     insta::with_settings!({filters => filters, omit_expression => true, prepend_module_to_snapshot => false}, {
         insta::assert_snapshot!(name, text);
     });
@@ -20,7 +22,13 @@ pub fn assert_snapshot(desk: &Desk, name: &str, text: &str) {
 fn the_prompts_of_a_session() {
     let desk = Desk::with_members(&["beta"]);
     desk.add_recorder("alpha");
-    desk.ok(&["channels", "set", "ops", "--goal", "Keep the release on track"]);
+    desk.ok(&[
+        "channels",
+        "set",
+        "ops",
+        "--goal",
+        "Keep the release on track",
+    ]);
     desk.ok(&["members", "add", "ops", "alpha", "--role", "Reviewer"]);
     let next = |name| {
         desk.drain();
@@ -49,7 +57,10 @@ fn the_prompts_of_a_task() {
         "lead",
         "[ $DESK_DUTY != review ] || desk tasks review ops $DESK_TASK --approve",
     );
-    desk.add_worker("coder", "[ -e seen ] && desk tasks done ops \"Did $DESK_TASK\"; touch seen");
+    desk.add_worker(
+        "coder",
+        "[ -e seen ] && desk tasks done ops \"Did $DESK_TASK\"; touch seen",
+    );
     desk.add_task(&[
         "--as",
         "lead",
@@ -59,7 +70,15 @@ fn the_prompts_of_a_task() {
         "--brief",
         "Two tables.",
     ]);
-    desk.add_task(&["--as", "lead", "--after", "t1", "--review", "lead", "Write the API"]);
+    desk.add_task(&[
+        "--as",
+        "lead",
+        "--after",
+        "t1",
+        "--review",
+        "lead",
+        "Write the API",
+    ]);
     desk.drain();
     let prompts = ["coder", "lead"].map(|name| desk.task_prompts(name).join("\n"));
     assert_snapshot(&desk, "tasks", &prompts.join("\n"));

@@ -19,14 +19,21 @@ fn history(desk: &Desk, id: &str) -> String {
 
 #[test]
 fn eight_idle_agents_get_five_tasks_and_each_is_prompted_once() {
-    let (desk, names) = (Desk::with_members(&[]), ["a", "b", "c", "d", "e", "f", "g", "h"]);
+    let (desk, names) = (
+        Desk::with_members(&[]),
+        ["a", "b", "c", "d", "e", "f", "g", "h"],
+    );
     names.iter().for_each(|name| desk.add_worker(name, FINISH));
     let _server = desk.serve();
     (0..5).for_each(|_| drop(desk.add_task(&["a part"])));
     desk.tasks("wait", &[]).ok();
     let mut prompts = names.map(|name| desk.task_prompts(name)).concat();
     prompts.sort();
-    let subjects = Vec::from_iter(prompts.iter().map(|prompt| prompt.split(' ').nth(3).unwrap()));
+    let subjects = Vec::from_iter(
+        prompts
+            .iter()
+            .map(|prompt| prompt.split(' ').nth(3).unwrap()),
+    );
     assert_eq!(subjects, ["t1", "t2", "t3", "t4", "t5"]);
 }
 
@@ -43,8 +50,12 @@ fn a_lead_is_woken_once_with_the_results_and_no_relay_limit_counts_a_task() {
     let desk = Desk::with_team(&["lead", "a"], rules);
     // No server is running, so the command starts one that stays until the work is done.
     assert_eq!(desk.round(&["start"]).0, 0);
-    wait_until("the report", || desk.history().contains(&"lead: @human all is done".into()));
-    wait_until("the server's end", || desk.run(&["engine", "status"]).code == 4);
+    wait_until("the report", || {
+        desk.history().contains(&"lead: @human all is done".into())
+    });
+    wait_until("the server's end", || {
+        desk.run(&["engine", "status"]).code == 4
+    });
     assert_eq!(desk.task_states(), ["done"; 10]);
     let prompts = desk.agent_prompts();
     assert_eq!(prompts.len(), 12);
@@ -53,7 +64,10 @@ fn a_lead_is_woken_once_with_the_results_and_no_relay_limit_counts_a_task() {
         "<task id=\"t1\" state=\"done\" by=\"a\">\na part\npart by a\n</task>",
     );
     assert_eq!(prompts[11].matches("part by a").count(), 10);
-    assert_eq!(Vec::from_iter(desk.inbox().iter().map(|item| &item["kind"])), ["mention"]);
+    assert_eq!(
+        Vec::from_iter(desk.inbox().iter().map(|item| &item["kind"])),
+        ["mention"]
+    );
 
     let usage = desk.json(&["usage"]);
     let tasks = Vec::from_iter(usage.iter().filter(|row| row["by"] == "task"));
@@ -72,18 +86,34 @@ fn a_task_that_always_fails_has_three_attempts_across_restarts_and_then_is_in_th
     desk.add_task(&["--as", "lead", "--for", "a", "doomed"]);
     for attempts in 1..=3 {
         let _server = serve_again(&desk, &["--port", "0"]);
-        wait_until("an attempt", || desk.task("t1")["attempts"].as_u64() >= Some(attempts));
+        wait_until("an attempt", || {
+            desk.task("t1")["attempts"].as_u64() >= Some(attempts)
+        });
     }
     desk.drain();
     let task = desk.task("t1");
-    assert_eq!((&task["state"], &task["attempts"]), (&json!("blocked"), &json!(3)));
+    assert_eq!(
+        (&task["state"], &task["attempts"]),
+        (&json!("blocked"), &json!(3))
+    );
     let story = history(&desk, "t1");
     assert_eq!(story.matches("is asked again").count(), 3, "{story}");
-    let last = desk.task_prompts("a").into_iter().find(|it| it.contains("attempt 3 of 3")).unwrap();
-    assert!(last.contains("no compiler") && last.contains("block is an honest way out"), "{last}");
+    let last = desk
+        .task_prompts("a")
+        .into_iter()
+        .find(|it| it.contains("attempt 3 of 3"))
+        .unwrap();
+    assert!(
+        last.contains("no compiler") && last.contains("block is an honest way out"),
+        "{last}"
+    );
     assert_has(&desk.task_prompts("lead")[0], "It has failed 3 attempts");
     let inbox = desk.inbox();
-    assert_eq!((inbox.len(), &inbox[0]["tasks"]), (1, &json!(["t1"])), "{inbox:?}");
+    assert_eq!(
+        (inbox.len(), &inbox[0]["tasks"]),
+        (1, &json!(["t1"])),
+        "{inbox:?}"
+    );
     desk.tasks("wait", &[]).fails(6, "t1");
 
     desk.add_worker("a", FINISH);
@@ -98,14 +128,20 @@ fn a_note_that_a_killed_writer_left_out_is_posted_and_nobody_is_asked_again() {
     desk.add_worker("judge", "desk tasks review ops $DESK_TASK --approve");
     desk.add_task(&["--for", "a", "--review", "judge", "a part"]);
     desk.tasks("take", &["--as", "a"]).ok();
-    let thread =
-        desk.file(&format!("ops/thread-{}.md", desk.task("t1")["thread"].as_str().unwrap()));
+    let thread = desk.file(&format!(
+        "ops/thread-{}.md",
+        desk.task("t1")["thread"].as_str().unwrap()
+    ));
     let before = read(&thread);
     desk.tasks("done", &["--as", "a", "t1", "made"]).ok();
     desk.write(thread.clone(), before);
     desk.drain();
     assert_has(&read(&thread), "made");
-    assert!(!history(&desk, "t1").contains("is asked again"), "{}", history(&desk, "t1"));
+    assert!(
+        !history(&desk, "t1").contains("is asked again"),
+        "{}",
+        history(&desk, "t1")
+    );
     assert_eq!(desk.task_states(), ["done"]);
 }
 
@@ -120,7 +156,12 @@ fn a_failed_attempt_goes_to_another_member_with_what_went_wrong() {
     desk.drain();
     let (task, prompts) = (desk.task("t1"), desk.agent_prompts());
     assert_eq!(
-        json!([task["state"], task["holder"], task["attempts"], prompts.len()]),
+        json!([
+            task["state"],
+            task["holder"],
+            task["attempts"],
+            prompts.len()
+        ]),
         json!(["done", "b", 1, 3])
     );
     assert_has(&prompts[1], "your one reminder");
@@ -159,8 +200,10 @@ fn a_holder_that_is_killed_removed_or_muted_is_replaced_with_no_person() {
 
 #[test]
 fn a_killed_server_goes_on_with_the_same_claim() {
-    let desk =
-        Desk::with_team(&["a"], json!([["role-a", [{"until": "go"}, order("a", "done", "ok")]]]));
+    let desk = Desk::with_team(
+        &["a"],
+        json!([["role-a", [{"until": "go"}, order("a", "done", "ok")]]]),
+    );
     desk.add_task(&["long"]);
     let server = desk.serve();
     wait_until("the turn", || desk.agent_prompts().len() == 1);
@@ -197,14 +240,29 @@ fn a_holder_in_a_long_quiet_build_keeps_its_claim() {
     desk.add_task(&["build"]);
     let server = desk.background(
         "faketime",
-        &["-f", "+0 x1000", "desk", "serve", "--port", "0", "--until-idle"],
+        &[
+            "-f",
+            "+0 x1000",
+            "desk",
+            "serve",
+            "--port",
+            "0",
+            "--until-idle",
+        ],
     );
     desk.wait_for_task("t1", "working");
     let started = std::time::Instant::now();
-    wait_until("an hour of the server's time", || started.elapsed().as_secs_f64() > 3.6);
+    wait_until("an hour of the server's time", || {
+        started.elapsed().as_secs_f64() > 3.6
+    });
     desk.touch("go");
     server.finish().ok();
-    assert_eq!(desk.task("t1")["history"].as_array().unwrap().len(), 2, "{}", history(&desk, "t1"));
+    assert_eq!(
+        desk.task("t1")["history"].as_array().unwrap().len(),
+        2,
+        "{}",
+        history(&desk, "t1")
+    );
 }
 
 #[cfg(target_os = "linux")]
@@ -222,7 +280,10 @@ fn an_idle_team_costs_no_model_call_in_a_day() {
     desk.drain();
     assert_eq!(desk.agent_prompts().len(), 3);
     for hours in [1, 12, 25] {
-        desk.shell(&format!("faketime -f +{hours}h desk serve --port 0 --until-idle")).ok();
+        desk.shell(&format!(
+            "faketime -f +{hours}h desk serve --port 0 --until-idle"
+        ))
+        .ok();
     }
     assert_eq!(
         (desk.agent_prompts().len(), desk.task_states().join(" ")),
@@ -232,7 +293,11 @@ fn an_idle_team_costs_no_model_call_in_a_day() {
 
 #[test]
 fn work_that_an_agent_has_left_in_the_background_is_waited_for() {
-    let mut started = call("c1", "execute", json!({"command": "make", "run_in_background": true}));
+    let mut started = call(
+        "c1",
+        "execute",
+        json!({"command": "make", "run_in_background": true}),
+    );
     started["status"] = "completed".into();
     let rules = json!([["role-a", [
         {"update": started}, {"say": "building"}, {"result": {"stopReason": "end_turn"}},
@@ -240,7 +305,10 @@ fn work_that_an_agent_has_left_in_the_background_is_waited_for() {
     ]]]);
     let desk = Desk::with_team(&["a"], rules);
     let _server = desk.serve();
-    let thread = desk.task(&desk.add_task(&["build"]))["thread"].as_str().unwrap().to_owned();
+    let thread = desk.task(&desk.add_task(&["build"]))["thread"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     wait_until("the turn's end", || desk.bodies(&[&thread]) == ["building"]);
     desk.wait_for_state("a", "ready", 0);
     desk.touch("work/go");
@@ -250,7 +318,10 @@ fn work_that_an_agent_has_left_in_the_background_is_waited_for() {
 
 #[test]
 fn a_provider_at_its_limit_pauses_with_one_inbox_item_and_spends_no_attempt() {
-    for (code, message) in [(429, "Too many requests"), (-32000, "Authentication required")] {
+    for (code, message) in [
+        (429, "Too many requests"),
+        (-32000, "Authentication required"),
+    ] {
         let desk = Desk::with_team(
             &["lead", "a", "b"],
             json!([["role", [{"error": {"code": code, "message": message}}]]]),
@@ -259,7 +330,11 @@ fn a_provider_at_its_limit_pauses_with_one_inbox_item_and_spends_no_attempt() {
         desk.drain();
         let _server = desk.serve();
         let inbox = desk.inbox();
-        assert_eq!(Vec::from_iter(inbox.iter().map(|item| &item["kind"])), ["outage"], "{inbox:?}");
+        assert_eq!(
+            Vec::from_iter(inbox.iter().map(|item| &item["kind"])),
+            ["outage"],
+            "{inbox:?}"
+        );
         assert!(desk.task_states() == ["open"; 3] && desk.agent_prompts().len() <= 2);
         assert_eq!(desk.task("t1")["attempts"], 0);
 
@@ -299,7 +374,10 @@ fn a_question_that_agents_do_not_settle_goes_to_a_person() {
         desk.add_task(&["--as", "lead", "vague"]);
         desk.drain();
         assert_eq!(history(&desk, "t1").matches("@a asks").count(), questions);
-        assert_has(desk.wait_for_item("task")["text"].as_str().unwrap(), "@human replies: how?");
+        assert_has(
+            desk.wait_for_item("task")["text"].as_str().unwrap(),
+            "@human replies: how?",
+        );
     }
 }
 
@@ -320,14 +398,17 @@ fn a_reviewer_is_woken_and_is_handed_no_work() {
             .any(|it| it.contains("@checker has rejected it:\n\nno tests"))
     );
     assert_eq!(desk.task_prompts("silent").len(), 2);
-    desk.shell(desk.wait_for_item("task")["command"].as_str().unwrap()).ok();
+    desk.shell(desk.wait_for_item("task")["command"].as_str().unwrap())
+        .ok();
     assert_eq!(desk.task_states(), ["done", "done"]);
 }
 
 #[test]
 fn a_pause_or_a_budget_holds_the_board_and_says_so() {
-    let desk =
-        Desk::with_team(&["a"], json!([["role-a", [{"until": "go"}, order("a", "done", "ok")]]]));
+    let desk = Desk::with_team(
+        &["a"],
+        json!([["role-a", [{"until": "go"}, order("a", "done", "ok")]]]),
+    );
     desk.ok(&["channels", "set", "ops", "--budget-tokens", "100"]);
     desk.add_task(&["first"]);
     desk.add_task(&["second"]);
@@ -344,7 +425,9 @@ fn a_pause_or_a_budget_holds_the_board_and_says_so() {
     desk.touch("work/go");
     desk.wait_for_task("t1", "done");
     wait_until("the hold", || {
-        desk.inbox().iter().any(|item| item["text"].to_string().contains("budget"))
+        desk.inbox()
+            .iter()
+            .any(|item| item["text"].to_string().contains("budget"))
     });
     assert_eq!(desk.task_states(), ["done", "open"]);
 }
@@ -357,14 +440,20 @@ fn cancelling_a_task_ends_its_turn() {
     wait_until("the turn", || desk.agent_prompts().len() == 1);
     desk.tasks("set", &["t1", "--cancel"]).ok();
     desk.wait_for_row("a", "idle");
-    assert_eq!((desk.received("session/cancel").len(), desk.inbox().len()), (1, 0));
+    assert_eq!(
+        (desk.received("session/cancel").len(), desk.inbox().len()),
+        (1, 0)
+    );
 }
 
 #[test]
 fn a_command_is_ended_when_its_task_is_cancelled_or_given_away_but_not_by_its_own_done() {
     let desk = Desk::with_members(&[]);
     desk.add_worker("a", "echo $$ > $DESK_TASK.pid; sleep 300");
-    desk.add_worker("b", &format!("{FINISH}; until [ -e go ]; do sleep 0.01; done; touch last"));
+    desk.add_worker(
+        "b",
+        &format!("{FINISH}; until [ -e go ]; do sleep 0.01; done; touch last"),
+    );
     let _server = desk.serve();
     for (id, change) in [("t1", &["--cancel"][..]), ("t2", &["--for", "b"])] {
         desk.add_task(&["--for", "a", "unwanted"]);
@@ -394,8 +483,10 @@ fn a_task_that_is_given_to_another_waits_for_its_former_holders_turn_to_end() {
 
 #[test]
 fn an_agent_that_cancels_its_own_turns_runs_out_of_attempts() {
-    let desk =
-        Desk::with_team(&["a"], json!([["role-a", [{"result": {"stopReason": "cancelled"}}]]]));
+    let desk = Desk::with_team(
+        &["a"],
+        json!([["role-a", [{"result": {"stopReason": "cancelled"}}]]]),
+    );
     let _server = desk.serve();
     desk.add_task(&["doomed"]);
     desk.wait_for_task("t1", "blocked");
@@ -406,19 +497,33 @@ fn an_agent_that_cancels_its_own_turns_runs_out_of_attempts() {
 fn members_that_review_each_other_do_each_others_tasks() {
     let desk = Desk::with_members(&[]);
     let script = format!(r#"desk tasks review ops "$DESK_TASK" --approve || {FINISH}"#);
-    ["a", "b"].iter().for_each(|name| desk.add_worker(name, &script));
-    ["a", "b"].iter().for_each(|name| drop(desk.add_task(&["--review", name, "a part"])));
+    ["a", "b"]
+        .iter()
+        .for_each(|name| desk.add_worker(name, &script));
+    ["a", "b"]
+        .iter()
+        .for_each(|name| drop(desk.add_task(&["--review", name, "a part"])));
     let _server = desk.serve();
     desk.tasks("wait", &[]).ok();
-    assert_eq!([&desk.task("t1")["holder"], &desk.task("t2")["holder"]], ["b", "a"]);
+    assert_eq!(
+        [&desk.task("t1")["holder"], &desk.task("t2")["holder"]],
+        ["b", "a"]
+    );
 }
 
 #[test]
 fn a_thread_that_cannot_be_read_holds_only_its_own_task() {
     let desk = Desk::with_members(&[]);
-    ["a", "b"].iter().for_each(|name| desk.add_worker(name, FINISH));
-    ["a", "b"].iter().for_each(|name| drop(desk.add_task(&["--for", name, "a part"])));
-    let thread = format!("ops/thread-{}.md", desk.task("t1")["thread"].as_str().unwrap());
+    ["a", "b"]
+        .iter()
+        .for_each(|name| desk.add_worker(name, FINISH));
+    ["a", "b"]
+        .iter()
+        .for_each(|name| drop(desk.add_task(&["--for", name, "a part"])));
+    let thread = format!(
+        "ops/thread-{}.md",
+        desk.task("t1")["thread"].as_str().unwrap()
+    );
     std::fs::create_dir(desk.file(&thread)).unwrap();
     let _server = desk.serve();
     desk.wait_for_task("t2", "done");
@@ -429,11 +534,19 @@ fn the_board_works_by_token() {
     let (host, mut runner) = (Desk::with_members(&[]), Desk::new());
     host.ok(&["channels", "create", "secret"]);
     host.ok(&["tasks", "add", "secret", "hidden"]);
-    let (token, server) = (host.ok(&["token", "create", "ci", "--channel", "ops"]), host.serve());
-    runner.env = vec![("DESK_API".into(), server.url()), ("DESK_TOKEN".into(), token)];
+    let (token, server) = (
+        host.ok(&["token", "create", "ci", "--channel", "ops"]),
+        host.serve(),
+    );
+    runner.env = vec![
+        ("DESK_API".into(), server.url()),
+        ("DESK_TOKEN".into(), token),
+    ];
     assert_eq!(runner.add_task(&["deploy", "--priority", "2"]), "t1");
     assert_eq!(runner.ok(&["tasks", "list"]).lines().count(), 1);
-    runner.run(&["tasks", "take", "secret"]).fails(1, "not for #secret");
+    runner
+        .run(&["tasks", "take", "secret"])
+        .fails(1, "not for #secret");
     runner.tasks("take", &[]).ok();
     runner.tasks("take", &[]).fails(5, "held by @ci");
     runner.tasks("done", &["deployed"]).ok();
@@ -459,7 +572,8 @@ fn a_terminal_that_desk_cannot_read_is_reminded_once_and_loses_its_claim_only_wi
     });
     desk.add_worker("b", FINISH);
     tmux.run(&["kill-server"]);
-    let task =
-        wait_for("another holder", || Some(desk.task("t1")).filter(|it| it["state"] == "done"));
+    let task = wait_for("another holder", || {
+        Some(desk.task("t1")).filter(|it| it["state"] == "done")
+    });
     assert_eq!(json!([task["holder"], task["attempts"]]), json!(["b", 0]));
 }

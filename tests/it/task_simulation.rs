@@ -38,12 +38,18 @@ struct Agents {
 
 impl MemberProbe for Agents {
     fn availability(&self, member: &Member) -> Availability {
-        let is_busy = self.prompts.iter().any(|prompt| prompt.member == member.handle);
-        self.away.get(&member.handle).cloned().unwrap_or(if is_busy {
-            Availability::Busy
-        } else {
-            Availability::Idle
-        })
+        let is_busy = self
+            .prompts
+            .iter()
+            .any(|prompt| prompt.member == member.handle);
+        self.away
+            .get(&member.handle)
+            .cloned()
+            .unwrap_or(if is_busy {
+                Availability::Busy
+            } else {
+                Availability::Idle
+            })
     }
 
     fn turn(
@@ -71,19 +77,26 @@ struct World {
 }
 
 fn agent(name: &str) -> Member {
-    Member::new(name.parse().unwrap(), MemberType::bash(), Some(name.parse().unwrap()))
+    Member::new(
+        name.parse().unwrap(),
+        MemberType::bash(),
+        Some(name.parse().unwrap()),
+    )
 }
 
 fn fold(log: &[String]) -> Board {
     let mut board = Board::default();
-    log.iter().for_each(|line| board.apply(&serde_json::from_str(line).unwrap()).unwrap());
+    log.iter()
+        .for_each(|line| board.apply(&serde_json::from_str(line).unwrap()).unwrap());
     board
 }
 
 impl World {
     fn below(&self, count: usize) -> usize {
         let mut random = self.random.borrow_mut();
-        *random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        *random = random
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1);
         (*random >> 33) as usize % count
     }
 
@@ -104,7 +117,11 @@ impl World {
                         !self.holders.values().any(|other| other == holder),
                         "{holder} holds two"
                     );
-                    assert_eq!(self.holders.insert(step.task, holder.clone()), None, "held twice");
+                    assert_eq!(
+                        self.holders.insert(step.task, holder.clone()),
+                        None,
+                        "held twice"
+                    );
                 }
                 TaskEvent::Finished { .. }
                 | TaskEvent::Released { .. }
@@ -145,7 +162,10 @@ impl World {
         };
         scheduler::mend(&mut draft, &reply, Default::default()).unwrap();
         let outcome = decide(&mut draft, &self.agents);
-        match (draft.finish(format!("msg-{}", self.log.len()).parse().unwrap()), outcome) {
+        match (
+            draft.finish(format!("msg-{}", self.log.len()).parse().unwrap()),
+            outcome,
+        ) {
             (None, _) => return false,
             (Some(_), Err(_)) => self.board = fold(&self.log),
             (Some(event), Ok(())) => self.record(&event),
@@ -154,7 +174,9 @@ impl World {
     }
 
     fn order(&mut self, handle: &Handle, order: TaskCommand) {
-        let Some(me) = self.channel.member(handle).cloned() else { return };
+        let Some(me) = self.channel.member(handle).cloned() else {
+            return;
+        };
         self.write(|draft, _| commands::carry_out(draft, &me, order, &|_, _| Ok(false)).map(drop));
     }
 
@@ -174,25 +196,50 @@ impl World {
     }
 
     fn set(&mut self, by: &Handle, id: TaskId) {
-        let movement =
-            [None, Some(Move::Release), Some(Move::Reopen), Some(Move::Cancel)][self.below(4)];
-        let after =
-            movement.is_none().then(|| (0..self.below(3)).map(|_| self.any_task()).collect());
+        let movement = [
+            None,
+            Some(Move::Release),
+            Some(Move::Reopen),
+            Some(Move::Cancel),
+        ][self.below(4)];
+        let after = movement
+            .is_none()
+            .then(|| (0..self.below(3)).map(|_| self.any_task()).collect());
         self.order(
             by,
             TaskCommand::Set {
                 id,
                 movement,
-                changes: TaskChanges { after, ..TaskChanges::default() },
+                changes: TaskChanges {
+                    after,
+                    ..TaskChanges::default()
+                },
             },
         );
     }
 
     /// An agent does what it likes with its prompt, even if its claim has ended meanwhile.
-    fn take_turn(&mut self, Prompt { member, note, task: id, .. }: Prompt, is_stormy: bool) {
-        let (held, text) = (Held { id: Some(id), claim: None }, "words".parse().unwrap());
-        let (was_holder, mut turn) =
-            (self.holders.get(&id) == Some(&member), PromptProgress::Ended(String::new()));
+    fn take_turn(
+        &mut self,
+        Prompt {
+            member,
+            note,
+            task: id,
+            ..
+        }: Prompt,
+        is_stormy: bool,
+    ) {
+        let (held, text) = (
+            Held {
+                id: Some(id),
+                claim: None,
+            },
+            "words".parse().unwrap(),
+        );
+        let (was_holder, mut turn) = (
+            self.holders.get(&id) == Some(&member),
+            PromptProgress::Ended(String::new()),
+        );
         let before = self.board.task(id).unwrap();
         match (self.below(10), before.state) {
             (0, _) => {}
@@ -203,13 +250,20 @@ impl World {
             }
             (2, _) => self.add(&member),
             (3, _) => self.set(&member, id),
-            (4 | 5, TaskState::Review) => {
-                self.order(&member, TaskCommand::Reject { id, why: text, since: None })
-            }
+            (4 | 5, TaskState::Review) => self.order(
+                &member,
+                TaskCommand::Reject {
+                    id,
+                    why: text,
+                    since: None,
+                },
+            ),
             (_, TaskState::Review) => self.order(&member, TaskCommand::Approve { id, since: None }),
             (_, TaskState::Blocked) => {
                 let reply = Message::new(note.clone(), &member, Default::default(), &text);
-                self.agents.replies.insert(before.block.unwrap().note, reply);
+                self.agents
+                    .replies
+                    .insert(before.block.unwrap().note, reply);
             }
             (4, _) => self.order(
                 &member,
@@ -219,10 +273,19 @@ impl World {
                 },
             ),
             (_, state) => {
-                self.order(&member, TaskCommand::Done { held, summary: text });
+                self.order(
+                    &member,
+                    TaskCommand::Done {
+                        held,
+                        summary: text,
+                    },
+                );
                 let has_finished = state == TaskState::Working
                     && self.board.task(id).unwrap().summary != before.summary;
-                assert!(was_holder || !has_finished, "a former holder has finished {id}");
+                assert!(
+                    was_holder || !has_finished,
+                    "a former holder has finished {id}"
+                );
             }
         }
         self.cost += 1;
@@ -235,19 +298,30 @@ impl World {
             0..=3 => self.add(&human),
             4..=6 => self.add(&"lead".parse().unwrap()),
             7 => self.set(&human, self.any_task()),
-            8 => self.channel.members.retain(|member| member.handle != handle),
+            8 => self
+                .channel
+                .members
+                .retain(|member| member.handle != handle),
             9 => self
                 .channel
                 .members
                 .iter_mut()
                 .filter(|it| it.handle == handle)
                 .for_each(|it| it.muted = true),
-            10 => drop(self.agents.away.insert(handle, Availability::Gone("killed".into()))),
-            11 => {
-                drop(self.agents.away.insert(handle, Availability::Resting("at its limit".into())))
-            }
+            10 => drop(
+                self.agents
+                    .away
+                    .insert(handle, Availability::Gone("killed".into())),
+            ),
+            11 => drop(
+                self.agents
+                    .away
+                    .insert(handle, Availability::Resting("at its limit".into())),
+            ),
             12..=16 => {
-                self.channel.members.retain(|member| member.handle != handle);
+                self.channel
+                    .members
+                    .retain(|member| member.handle != handle);
                 self.channel.members.push(agent(handle.as_str()));
                 self.agents.away.remove(&handle);
             }
@@ -270,30 +344,52 @@ impl World {
         {
             prompt.left = prompt.left.wrapping_sub(1);
         }
-        for prompt in Vec::from_iter(self.agents.prompts.extract_if(.., |it| it.left == usize::MAX))
-        {
+        for prompt in Vec::from_iter(
+            self.agents
+                .prompts
+                .extract_if(.., |it| it.left == usize::MAX),
+        ) {
             self.take_turn(prompt, is_stormy);
         }
         self.write(|draft, agents| scheduler::run(draft, agents)) || !busy.is_empty()
     }
 
     fn check_rest(&self) {
-        let members =
-            self.channel.members.iter().map(|it| (it.handle.clone(), self.agents.availability(it)));
-        let sight = Sight { is_served: true, members: members.collect(), ..Sight::default() };
+        let members = self
+            .channel
+            .members
+            .iter()
+            .map(|it| (it.handle.clone(), self.agents.availability(it)));
+        let sight = Sight {
+            is_served: true,
+            members: members.collect(),
+            ..Sight::default()
+        };
         let outlook =
             Outlook::new(&self.board, &self.channel, sight, Timestamp::UNIX_EPOCH).unwrap();
-        let inbox =
-            BTreeSet::from_iter(outlook.inbox().unwrap().into_iter().flat_map(|item| item.tasks));
+        let inbox = BTreeSet::from_iter(
+            outlook
+                .inbox()
+                .unwrap()
+                .into_iter()
+                .flat_map(|item| item.tasks),
+        );
         for task in self.board.tasks(|state| !state.is_finished()).unwrap() {
             // There is no cycle, so one that waits for others waits in the end for one in the inbox.
             let unmet = self.board.unmet(&task);
             let waits = task.state == TaskState::Open && !unmet.is_empty();
             assert!(
-                !waits || unmet.iter().all(|id| !self.board.state(*id).unwrap().is_finished()),
+                !waits
+                    || unmet
+                        .iter()
+                        .all(|id| !self.board.state(*id).unwrap().is_finished()),
                 "{task:?}"
             );
-            assert!(waits || inbox.contains(&task.id), "{task:#?}\n{:?}", outlook.next(&task));
+            assert!(
+                waits || inbox.contains(&task.id),
+                "{task:#?}\n{:?}",
+                outlook.next(&task)
+            );
             assert!(
                 task.attempts <= MAX_ATTEMPTS
                     && !outlook.is_moving(vec![task.id], &Handle::human()).unwrap(),
@@ -313,7 +409,11 @@ fn every_task_ends_finished_or_in_the_inbox_and_none_is_held_twice() {
         println!("seed {seed}");
         let mut members = Vec::from(AGENTS.map(agent));
         members.push(Member::new(Handle::human(), MemberType::human(), None));
-        let (name, goal, limits) = ("ops".parse().unwrap(), Default::default(), Default::default());
+        let (name, goal, limits) = (
+            "ops".parse().unwrap(),
+            Default::default(),
+            Default::default(),
+        );
         let channel = Channel {
             name,
             title: Default::default(),
@@ -323,17 +423,33 @@ fn every_task_ends_finished_or_in_the_inbox_and_none_is_held_twice() {
             members,
         };
         let (agents, log, board, holders) = Default::default();
-        let mut world =
-            World { random: seed.into(), channel, agents, log, board, holders, cost: 0 };
+        let mut world = World {
+            random: seed.into(),
+            channel,
+            agents,
+            log,
+            board,
+            holders,
+            cost: 0,
+        };
         for _ in 0..STORMY_STEPS {
             world.disturb();
             world.step(true);
         }
-        world.agents.away.retain(|_, away| matches!(away, Availability::Gone(_)));
-        assert!((0..MAX_STEPS).any(|_| !world.step(false)), "the agents never stop");
+        world
+            .agents
+            .away
+            .retain(|_, away| matches!(away, Availability::Gone(_)));
+        assert!(
+            (0..MAX_STEPS).any(|_| !world.step(false)),
+            "the agents never stop"
+        );
         world.check_rest();
         done += world.board.ids(|state| state == TaskState::Done).count();
         cost += world.cost;
     }
-    assert!(done > 3000 && cost > done, "only {done} tasks were done, in {cost} turns");
+    assert!(
+        done > 3000 && cost > done,
+        "only {done} tasks were done, in {cost} turns"
+    );
 }

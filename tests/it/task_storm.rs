@@ -21,12 +21,16 @@ desk tasks done ops $DESK_TASK ok && echo $DESK_TASK >> finished"#;
 fn storm(seed: u64) {
     let (desk, mut random) = (Desk::with_members(&[]), seed);
     let mut below = |count: usize| {
-        random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        random = random
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1);
         (random >> 33) as usize % count
     };
     desk.write(desk.path("seed"), seed.to_string());
     let mut workers = vec!["a", "b", "c", "d", "e"];
-    workers.iter().for_each(|name| desk.add_worker(name, WORKER));
+    workers
+        .iter()
+        .for_each(|name| desk.add_worker(name, WORKER));
     let mut server = Some(desk.serve());
     for number in 1..=TASKS {
         let after = Vec::from_iter(
@@ -37,9 +41,12 @@ fn storm(seed: u64) {
         desk.add_task(&[vec!["a part"], after.iter().map(String::as_str).collect()].concat());
         match below(12) {
             0 => server = None,
-            1 if workers.len() > 2 => {
-                drop(desk.ok(&["members", ["remove", "mute"][below(2)], "ops", workers.remove(0)]))
-            }
+            1 if workers.len() > 2 => drop(desk.ok(&[
+                "members",
+                ["remove", "mute"][below(2)],
+                "ops",
+                workers.remove(0),
+            ])),
             2..=5 => drop(server.get_or_insert_with(|| serve_again(&desk, &["--port", "0"]))),
             _ => {}
         }
@@ -47,7 +54,9 @@ fn storm(seed: u64) {
     server.get_or_insert_with(|| serve_again(&desk, &["--port", "0"]));
     let waited = desk.tasks("wait", &["--timeout", "60"]);
     assert!(matches!(waited.code, 0 | 6), "{waited:?}");
-    wait_until("the queues to empty", || desk.inbox().iter().all(|item| item["kind"] == "task"));
+    wait_until("the queues to empty", || {
+        desk.inbox().iter().all(|item| item["kind"] == "task")
+    });
     let inbox = Value::from(desk.inbox()).to_string();
     for task in desk.json(&["tasks", "list", "ops"]) {
         assert!(
@@ -58,14 +67,20 @@ fn storm(seed: u64) {
     }
     let mut holders = BTreeMap::new();
     for line in read(desk.file("ops/_tasks.jsonl")).lines() {
-        for step in serde_json::from_str::<Value>(line).unwrap()["steps"].as_array().unwrap() {
+        for step in serde_json::from_str::<Value>(line).unwrap()["steps"]
+            .as_array()
+            .unwrap()
+        {
             match step["step"].as_str().unwrap() {
                 "taken" => assert_eq!(
                     holders.insert(step["task"].to_string(), step["holder"].clone()),
                     None
                 ),
                 "finished" => {
-                    assert_eq!(holders.remove(&step["task"].to_string()).unwrap(), step["by"])
+                    assert_eq!(
+                        holders.remove(&step["task"].to_string()).unwrap(),
+                        step["by"]
+                    )
                 }
                 "released" => drop(holders.remove(&step["task"].to_string()).unwrap()),
                 _ => {}
@@ -73,8 +88,15 @@ fn storm(seed: u64) {
         }
     }
     let finished = read(desk.path("finished"));
-    assert!(finished.lines().all(|id| finished.lines().filter(|other| *other == id).count() == 1));
-    assert!(holders.is_empty() && finished.lines().count() > TASKS / 2, "{finished}");
+    assert!(
+        finished
+            .lines()
+            .all(|id| finished.lines().filter(|other| *other == id).count() == 1)
+    );
+    assert!(
+        holders.is_empty() && finished.lines().count() > TASKS / 2,
+        "{finished}"
+    );
 }
 
 /// `DESK_TEST_SEEDS` asks for more.

@@ -41,8 +41,14 @@ fn init_finds_the_test_command() {
         let shop = Shop::of(Desk::with_script(json!({})));
         shop.sh(&format!("mkdir deep\n{prepare}\ncd deep; ta init"));
         assert_has(&read(shop.path("shop/desk.toml")), expected);
-        shop.sh_in("shop", "desk up")
-            .fails(1, if prepare.is_empty() { "there is no check" } else { "--yes" });
+        shop.sh_in("shop", "desk up").fails(
+            1,
+            if prepare.is_empty() {
+                "there is no check"
+            } else {
+                "--yes"
+            },
+        );
     }
 }
 
@@ -52,28 +58,66 @@ fn a_mistake_is_named_with_its_line_and_changes_nothing() {
     let before = shop.snapshot();
     for (text, line, cause) in [
         ("check = 'true'\nchek = 'x'", 2, "unknown key `chek`"),
-        ("check = 'true'\n[agents.a]\n\nrol = 'x'", 4, "unknown key `rol`"),
-        ("check = 'true'\n[agents.a]\ncount = 'two'", 3, "invalid type"),
+        (
+            "check = 'true'\n[agents.a]\n\nrol = 'x'",
+            4,
+            "unknown key `rol`",
+        ),
+        (
+            "check = 'true'\n[agents.a]\ncount = 'two'",
+            3,
+            "invalid type",
+        ),
         ("check = 'true'\n[agents.a]\ncount = 0", 2, "1 or more"),
-        ("check = 'true'\n[agents.a]\ncount = 2\n[agents.a-2]", 4, "two agents are called a-2"),
+        (
+            "check = 'true'\n[agents.a]\ncount = 2\n[agents.a-2]",
+            4,
+            "two agents are called a-2",
+        ),
         ("check = 'true'\n\n[agents.human]", 3, "reserved"),
-        ("check = 'true'\n[agents.a]\nprovider = 'nobody'", 2, "nobody"),
+        (
+            "check = 'true'\n[agents.a]\nprovider = 'nobody'",
+            2,
+            "nobody",
+        ),
         (
             "check = 'true'\n[agents.a]\nterminal = ['no-such-program']",
             2,
             "cannot find the program",
         ),
-        ("check = 'true'\n[agents.a]\nterminal = ['sh']\nmodel = 'big'", 2, "only one of"),
-        ("check = 'true'\nreview = 'b'\n[agents.a]", 2, "the reviewer b"),
-        ("check = 'true'\ntarget = '--force'\n[agents.a]", 2, "not a name for a branch"),
-        ("check = 'true'\ncopy = ['../key']\n[agents.a]", 2, "not a path"),
-        ("check = 'true'\nallow = ['a; b']\n[agents.a]", 2, "not one plain command"),
+        (
+            "check = 'true'\n[agents.a]\nterminal = ['sh']\nmodel = 'big'",
+            2,
+            "only one of",
+        ),
+        (
+            "check = 'true'\nreview = 'b'\n[agents.a]",
+            2,
+            "the reviewer b",
+        ),
+        (
+            "check = 'true'\ntarget = '--force'\n[agents.a]",
+            2,
+            "not a name for a branch",
+        ),
+        (
+            "check = 'true'\ncopy = ['../key']\n[agents.a]",
+            2,
+            "not a path",
+        ),
+        (
+            "check = 'true'\nallow = ['a; b']\n[agents.a]",
+            2,
+            "not one plain command",
+        ),
         ("\ncheck = \u{201c}true\u{201d}", 2, ""),
         ("check = 'true'\n", 1, "there is no agent"),
     ] {
         shop.write(shop.path("shop/desk.toml"), text);
         assert_has(
-            &shop.sh_in("shop", "desk up --yes").fails(1, &format!("desk.toml:{line}: ")),
+            &shop
+                .sh_in("shop", "desk up --yes")
+                .fails(1, &format!("desk.toml:{line}: ")),
             cause,
         );
     }
@@ -88,7 +132,11 @@ fn a_mistake_is_named_with_its_line_and_changes_nothing() {
 #[test]
 fn the_file_is_the_same_however_an_editor_saves_it() {
     let shop = Shop::of(Desk::new());
-    let utf16 = Vec::from_iter(format!("\u{feff}{TEAM}").encode_utf16().flat_map(u16::to_le_bytes));
+    let utf16 = Vec::from_iter(
+        format!("\u{feff}{TEAM}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes),
+    );
     shop.write(shop.path("shop/desk.toml"), TEAM);
     let clean = shop.sh("desk up --yes");
     for bytes in [
@@ -106,16 +154,28 @@ fn the_file_is_the_same_however_an_editor_saves_it() {
 fn commands_are_approved_first_and_when_they_change_and_no_other_copy_is_run() {
     let shop = Shop::of(Desk::new());
     shop.team_file(&format!("setup = 'touch ~/out/ran'\n{TEAM}"));
-    assert_has(&shop.sh_in("shop", "desk up").fails(1, "add --yes"), "setup: touch ~/out/ran");
+    assert_has(
+        &shop.sh_in("shop", "desk up").fails(1, "add --yes"),
+        "setup: touch ~/out/ran",
+    );
     assert!(!shop.path("out/ran").exists());
     shop.sh(
         "desk up --yes; desk members mute ops lead; echo \"role = 'Plans'\" >> desk.toml; desk up",
     );
-    shop.sh_in("shop", "DESK_SESSION_ID=lead desk up").fails(1, "from inside a session");
+    shop.sh_in("shop", "DESK_SESSION_ID=lead desk up")
+        .fails(1, "from inside a session");
     shop.begin("human", "touch new");
     shop.sh("perl -pi -e \"s/^check.*/check = 'false'/\" desk.toml");
-    assert_has(&shop.sh_in("shop.desk/human", "desk up").fails(1, "add --yes"), "- check: true\n");
-    assert_has(&shop.tasks("add", &["Later"]).stderr, "desk.toml has changed");
+    assert_has(
+        &shop
+            .sh_in("shop.desk/human", "desk up")
+            .fails(1, "add --yes"),
+        "- check: true\n",
+    );
+    assert_has(
+        &shop.tasks("add", &["Later"]).stderr,
+        "desk.toml has changed",
+    );
     shop.land("human").ok();
 }
 
@@ -142,7 +202,9 @@ fn if_the_set_up_fails_no_agent_starts() {
     let shop = Shop::of(Desk::with_script(json!({})));
     shop.team_file("check = 'true'\nsetup = 'ls ~/out/network'\n[agents.a]\ncount = 12");
     assert_has(
-        &shop.sh_in("shop", "desk up --yes").fails(1, "no agent was started"),
+        &shop
+            .sh_in("shop", "desk up --yes")
+            .fails(1, "no agent was started"),
         "out/network",
     );
     assert_eq!(
@@ -160,9 +222,10 @@ fn if_the_set_up_fails_no_agent_starts() {
 #[test]
 fn an_unusual_repository_works_or_the_cause_is_named() {
     let submodule = "git -c protocol.file.allow=always submodule -q add \"$PWD\" lib";
-    for (prepare, cause) in
-        [(submodule, "submodules"), ("echo '*.bin filter=lfs' > .gitattributes", "Git LFS")]
-    {
+    for (prepare, cause) in [
+        (submodule, "submodules"),
+        ("echo '*.bin filter=lfs' > .gitattributes", "Git LFS"),
+    ] {
         let shop = Shop::of(Desk::new());
         shop.sh(prepare);
         shop.commit("More");
@@ -171,7 +234,8 @@ fn an_unusual_repository_works_or_the_cause_is_named() {
     }
     let shop = Shop::of(Desk::new());
     shop.team_file(TEAM);
-    shop.sh_in("out", "desk up --yes").fails(1, "in no git repository");
+    shop.sh_in("out", "desk up --yes")
+        .fails(1, "in no git repository");
     shop.sh_in("out", "git init -q; cp ../shop/desk.toml .; desk up --yes")
         .fails(1, "no commit yet");
 
@@ -186,15 +250,24 @@ fn two_repositories_of_one_name_each_have_their_own_lead() {
     let shop = Shop::of(Desk::with_script(json!({})));
     shop.write(shop.path("shop/desk.toml"), "check = 'true'\n[agents.lead]");
     shop.sh("desk up --yes; git clone -q . ../client/shop; cp desk.toml ../client/shop");
-    shop.sh_in("client/shop", "desk up --yes; desk tasks add --for human Theirs").ok();
-    let names = |dir| shop.sh_in(dir, "desk status | cut -f1; desk tasks list | cut -f4").ok();
+    shop.sh_in(
+        "client/shop",
+        "desk up --yes; desk tasks add --for human Theirs",
+    )
+    .ok();
+    let names = |dir| {
+        shop.sh_in(dir, "desk status | cut -f1; desk tasks list | cut -f4")
+            .ok()
+    };
     assert_eq!(
         [names("shop.desk/lead"), names("client/shop")],
         ["lead\n", "client-shop-lead\nTheirs\n"]
     );
     assert_has(&shop.ok(&["members", "list", "client-shop"]), "@lead\t");
-    shop.sh_in("shop", "desk tasks add shpo 'A title'").fails(1, "no channel #shpo");
-    shop.run(&["tasks", "take"]).fails(2, "the channel is missing");
+    shop.sh_in("shop", "desk tasks add shpo 'A title'")
+        .fails(1, "no channel #shpo");
+    shop.run(&["tasks", "take"])
+        .fails(2, "the channel is missing");
 }
 
 #[test]
@@ -204,15 +277,30 @@ fn a_removed_team_keeps_its_channel_and_its_agents_but_nothing_that_its_file_gra
     shop.write(shop.path("shop/desk.toml"), grants);
     shop.sh("desk up --yes; desk down --remove; git clone -q . ../client/shop");
     let agent = &shop.ta_json(&["agent", "show", "lead"])[0];
-    assert_eq!((&agent["trusted"], agent["allow"].get(0)), (&json!(false), None));
+    assert_eq!(
+        (&agent["trusted"], agent["allow"].get(0)),
+        (&json!(false), None)
+    );
     assert_ne!(agent["permissions"], "allow");
     shop.shell("! grep -r secret .config/desk/agents .config/desk/sessions .config/desk/teams")
         .ok();
 
-    shop.write(shop.path("client/shop/desk.toml"), "check = 'true'\n[agents.lead]");
-    let up = |dir| shop.sh_in(dir, "desk up --yes > /dev/null; desk status | cut -f1").ok();
-    assert_eq!([up("client/shop"), up("shop")], ["client-shop-lead\n", "lead\nscript\n"]);
-    assert_eq!(shop.ta_json(&["agent", "show", "lead"])[0]["conversation"], agent["conversation"]);
+    shop.write(
+        shop.path("client/shop/desk.toml"),
+        "check = 'true'\n[agents.lead]",
+    );
+    let up = |dir| {
+        shop.sh_in(dir, "desk up --yes > /dev/null; desk status | cut -f1")
+            .ok()
+    };
+    assert_eq!(
+        [up("client/shop"), up("shop")],
+        ["client-shop-lead\n", "lead\nscript\n"]
+    );
+    assert_eq!(
+        shop.ta_json(&["agent", "show", "lead"])[0]["conversation"],
+        agent["conversation"]
+    );
 }
 
 #[test]
@@ -233,7 +321,8 @@ fn up_keeps_a_model_that_was_chosen_by_hand_and_tries_a_new_set_up() {
     shop.sh("desk up");
     assert_eq!(shop.ta_json(&["agent", "show", "a"])[0]["model"], "large");
     shop.team_file("check = 'true'\nsetup = 'no-such-program'\n[agents.a]");
-    shop.sh_in("shop", "desk up --yes").fails(1, "the set-up has failed");
+    shop.sh_in("shop", "desk up --yes")
+        .fails(1, "the set-up has failed");
     shop.sh("desk tasks add --for human Go; desk tasks take; touch ../shop.desk/human/new; desk tasks done --wait ok");
 }
 
@@ -263,7 +352,13 @@ fn a_terminal_that_may_be_in_use_outlasts_a_change_and_is_closed_when_it_leaves(
         shop.team_file(&format!("check = 'true'\n{IDLE_TEAM}[agents.pane]\n{pane}"));
         shop.sh_in("shop", "desk up --yes").stderr
     };
-    let last = || read(shop.path("started")).lines().last().unwrap().to_owned();
+    let last = || {
+        read(shop.path("started"))
+            .lines()
+            .last()
+            .unwrap()
+            .to_owned()
+    };
     up("one");
     assert_has(&read(shop.file("ops/_members/pane.md")), &role);
     assert_has(&up("two"), "keeps the settings that it was started with");
@@ -282,8 +377,10 @@ fn up_follows_changes_to_the_file_and_down_stops_all_work() {
     shop.ta(&["agent", "set", "a", "--allow", "date"]).ok();
     shop.team_file("check = 'true'\ngoal = 'Sell'\n[agents.c]\ncommand = 'touch new; desk tasks done ok; true'\n[agents.a]");
     shop.sh("ta up --yes; ta down; desk tasks add --for c Later");
-    let (team, agent) =
-        (&shop.ta_json(&["channel", "list"])[0], &shop.ta_json(&["agent", "show", "a"])[0]);
+    let (team, agent) = (
+        &shop.ta_json(&["channel", "list"])[0],
+        &shop.ta_json(&["agent", "show", "a"])[0],
+    );
     assert_eq!(
         json!([team["agents"], team["goal"], agent["model"], agent["allow"]]),
         json!([["c", "a"], "Sell", null, ["date"]])
@@ -298,23 +395,41 @@ fn a_terminal_comes_back_with_its_arguments_in_its_folder_and_a_second_project_g
     let shop = Shop::of(Desk::with_members(&[]));
     let tmux = Tmux::default_of(&shop);
     // Like a real program, it outlasts its pane for a moment.
-    shop.write(shop.path("agent.sh"), "trap '' HUP; echo \"$PWD $*\" >> ~/started; cat; sleep 0.5");
+    shop.write(
+        shop.path("agent.sh"),
+        "trap '' HUP; echo \"$PWD $*\" >> ~/started; cat; sleep 0.5",
+    );
     let started = || {
         Vec::from_iter(
-            read(shop.path("started")).lines().map(|it| it.rsplit('/').next().unwrap().to_owned()),
+            read(shop.path("started"))
+                .lines()
+                .map(|it| it.rsplit('/').next().unwrap().to_owned()),
         )
     };
-    shop.run(&["run", "alpha"]).fails(2, "its program is not known");
+    shop.run(&["run", "alpha"])
+        .fails(2, "its program is not known");
     shop.sh("desk run alpha --join ops -- sh ~/agent.sh one");
     shop.shell("mkdir blog; desk channels create news").ok();
-    shop.sh_in("blog", "desk run alpha --join ops --join news -- sh ~/agent.sh two").ok();
-    let handles = |channel| shop.sh(&format!("desk members list {channel} | cut -f1 | grep alpha"));
-    assert_eq!([handles("ops"), handles("news")], ["@alpha\n@blog-alpha", "@alpha"]);
+    shop.sh_in(
+        "blog",
+        "desk run alpha --join ops --join news -- sh ~/agent.sh two",
+    )
+    .ok();
+    let handles = |channel| {
+        shop.sh(&format!(
+            "desk members list {channel} | cut -f1 | grep alpha"
+        ))
+    };
+    assert_eq!(
+        [handles("ops"), handles("news")],
+        ["@alpha\n@blog-alpha", "@alpha"]
+    );
     tmux.run(&["kill-server"]);
     shop.shell("desk run alpha; cd blog; desk run alpha").ok();
     assert_eq!(started(), ["shop one", "blog two", "shop one", "blog two"]);
     tmux.run(&["kill-server"]);
-    shop.shell("rmdir blog; desk run blog-alpha").fails(1, "which is gone");
+    shop.shell("rmdir blog; desk run blog-alpha")
+        .fails(1, "which is gone");
     shop.team_file(
         &format!(
             "check = 'true'\n{IDLE_TEAM}[agents.pane]\nterminal = ['sh', '../../agent.sh', 'three']"

@@ -13,13 +13,31 @@ fn the_lead_answers_and_its_mentions_relay_with_no_server_running() {
         json!([says("lead", "@coder build it"), says("coder", "built")]),
     );
     let output = desk.ta(&["channel", "post", "ops", "we need a page"]).ok();
-    assert!(output.contains("@lead · ") && output.ends_with("\n\nbuilt\n\n"), "{output}");
-    assert_eq!(desk.history(), ["human: we need a page", "lead: @coder build it", "coder: built"]);
-    wait_until("its server to go", || !desk.home().join("state/server.json").exists());
+    assert!(
+        output.contains("@lead · ") && output.ends_with("\n\nbuilt\n\n"),
+        "{output}"
+    );
+    assert_eq!(
+        desk.history(),
+        [
+            "human: we need a page",
+            "lead: @coder build it",
+            "coder: built"
+        ]
+    );
+    wait_until("its server to go", || {
+        !desk.home().join("state/server.json").exists()
+    });
 
     let prompts = desk.agent_prompts();
     assert_eq!(prompts.len(), 2, "no briefings");
-    for part in ["You are @coder", "Ship it", "@idle", "Lead: @lead", "we need a page"] {
+    for part in [
+        "You are @coder",
+        "Ship it",
+        "@idle",
+        "Lead: @lead",
+        "we need a page",
+    ] {
         assert_has(&prompts[1], part);
     }
     let transcript = desk.transcript("coder");
@@ -33,24 +51,33 @@ fn the_lead_answers_and_its_mentions_relay_with_no_server_running() {
 #[test]
 fn a_team_starts_with_one_to_twelve_and_keeps_one() {
     let desk = Desk::with_team(&["a", "b"], json!([]));
-    let names: Vec<String> =
-        (0..13).map(|_| desk.ta(&["agent", "create"]).ok().trim().into()).collect();
+    let names: Vec<String> = (0..13)
+        .map(|_| desk.ta(&["agent", "create"]).ok().trim().into())
+        .collect();
     let names: Vec<&str> = names.iter().map(String::as_str).collect();
     let before = desk.snapshot();
-    desk.ta(&[&["channel", "create", "big"], &names[..]].concat()).fails(1, "1 to 12");
+    desk.ta(&[&["channel", "create", "big"], &names[..]].concat())
+        .fails(1, "1 to 12");
     desk.ta(&["channel", "create", "big"]).fails(2, "required");
-    desk.ta(&["channel", "create", "big", "a", "nobody"]).fails(1, "no agent nobody");
-    desk.run(&["members", "remove", "ops", "a", "b"]).fails(1, "at least one");
+    desk.ta(&["channel", "create", "big", "a", "nobody"])
+        .fails(1, "no agent nobody");
+    desk.run(&["members", "remove", "ops", "a", "b"])
+        .fails(1, "at least one");
     assert!(desk.snapshot() == before);
-    desk.ta(&[&["channel", "create", "big"], &names[..12]].concat()).ok();
+    desk.ta(&[&["channel", "create", "big"], &names[..12]].concat())
+        .ok();
     desk.ta(&["channel", "add", "big", "a"]).ok();
     assert_eq!(desk.ta_json(&["channel", "list"])[0]["lead"], names[0]);
 
     desk.ta(&["agent", "delete", "b", "--yes"]).ok();
-    desk.ta(&["agent", "delete", "a"]).fails(1, "no other agent: #ops");
+    desk.ta(&["agent", "delete", "a"])
+        .fails(1, "no other agent: #ops");
     desk.ta(&["agent", "delete", "a", "--yes"]).ok();
     let teams = desk.ta_json(&["channel", "list"]);
-    assert_eq!((teams.len(), teams[0]["agents"].as_array().unwrap().len()), (1, 12));
+    assert_eq!(
+        (teams.len(), teams[0]["agents"].as_array().unwrap().len()),
+        (1, 12)
+    );
 }
 
 #[test]
@@ -67,21 +94,39 @@ fn a_muted_lead_passes_on_and_answers_go_where_the_question_was() {
 
 #[test]
 fn agents_work_in_parallel_one_message_each_and_show_where() {
-    let desk = Desk::with_team(&["a", "b"], json!([["slow", [{"until": "go"}, {"say": "done"}]]]));
+    let desk = Desk::with_team(
+        &["a", "b"],
+        json!([["slow", [{"until": "go"}, {"say": "done"}]]]),
+    );
     let _server = desk.serve();
     let waiting = desk.background(TA, &["channel", "post", "ops", "@channel slow"]);
     waiting.wait_for_stderr("working: @a @b");
-    desk.ta(&["channel", "post", "ops", "--no-wait", "@a slow too"]).ok();
+    desk.ta(&["channel", "post", "ops", "--no-wait", "@a slow too"])
+        .ok();
     desk.wait_for_state("a", "busy", 2);
     assert_has(&desk.ta(&["agent", "list"]).ok(), "answering in #ops");
-    assert_eq!(desk.ta_json(&["channel", "list"])[0]["answering"], json!(["a", "b"]));
+    assert_eq!(
+        desk.ta_json(&["channel", "list"])[0]["answering"],
+        json!(["a", "b"])
+    );
     waiting.process.signal(Signal::INT);
     waiting.finish();
-    desk.ta(&["channel", "post", "ops", "@b slow again", "--timeout", "0.1"])
-        .fails(3, "waiting for @b");
+    desk.ta(&[
+        "channel",
+        "post",
+        "ops",
+        "@b slow again",
+        "--timeout",
+        "0.1",
+    ])
+    .fails(3, "waiting for @b");
     desk.touch("work/go");
     wait_until("all four answers", || {
-        desk.history().iter().filter(|line| line.ends_with(": done")).count() == 4
+        desk.history()
+            .iter()
+            .filter(|line| line.ends_with(": done"))
+            .count()
+            == 4
     });
     assert_eq!(desk.received("session/cancel").len(), 0);
 }
@@ -99,7 +144,12 @@ fn an_answer_that_is_no_body_is_posted_and_attached() {
     for (question, whole, answers) in [("long", long.as_str(), 2), ("forge", forged, 1)] {
         let (code, round) = desk.round(&[question]);
         assert_eq!((code, round.len()), (0, answers));
-        let (file, _) = round[0].rsplit_once("](").unwrap().1.split_once(')').unwrap();
+        let (file, _) = round[0]
+            .rsplit_once("](")
+            .unwrap()
+            .1
+            .split_once(')')
+            .unwrap();
         assert_eq!(read(desk.file(&format!("ops/{file}"))), whole);
     }
     assert_eq!(desk.history().len(), 5);
@@ -138,7 +188,8 @@ fn a_permission_request_is_a_note_to_the_operator() {
             .iter()
             .any(|line| line.starts_with("desk: @human @a asks") && line.contains(&id))
     });
-    desk.ta_with(&[("DESK_SESSION_ID", "a")], &["permit", &id]).fails(1, "inside a session");
+    desk.ta_with(&[("DESK_SESSION_ID", "a")], &["permit", &id])
+        .fails(1, "inside a session");
     desk.ta(&["permit", &id]).ok();
     assert_has(&waiting.finish().ok(), "\n\nyes\n");
 
@@ -180,7 +231,10 @@ fn a_failure_leaves_a_note_that_says_why_and_ends_the_round() {
 
 #[test]
 fn an_answer_to_a_destroyed_channel_is_not_posted() {
-    let desk = Desk::with_team(&["a"], json!([["slow", [{"until": "go"}, {"say": "late"}]]]));
+    let desk = Desk::with_team(
+        &["a"],
+        json!([["slow", [{"until": "go"}, {"say": "late"}]]]),
+    );
     let _server = desk.serve();
     let waiting = desk.background(TA, &["channel", "post", "ops", "slow"]);
     wait_until("the turn", || desk.agent_prompts().len() == 1);

@@ -26,7 +26,10 @@ fn a_mention_wakes_one_pane_and_a_restart_delivers_once() {
         tmux.join(name);
     }
     let first = desk.post(&["@alpha hello"]);
-    tmux.wait_for_submit("alpha", &format!("\x1b[200~[#ops] New message from @human ({first})"));
+    tmux.wait_for_submit(
+        "alpha",
+        &format!("\x1b[200~[#ops] New message from @human ({first})"),
+    );
     server.stop();
     let second = desk.post(&["@alpha while you were out"]);
     desk.drain();
@@ -52,7 +55,9 @@ fn a_program_that_did_not_ask_for_brackets_gets_none() {
     tmux.register("alpha", &[]);
     desk.ok(&["members", "add", "ops", "alpha"]);
     let _server = desk.serve();
-    wait_until("the last line", || tmux.keys("alpha").ends_with("needs no reply.\n"));
+    wait_until("the last line", || {
+        tmux.keys("alpha").ends_with("needs no reply.\n")
+    });
     assert!(!tmux.keys("alpha").contains('\x1b'));
 }
 
@@ -63,8 +68,15 @@ fn a_pane_that_does_not_exist_is_refused() {
     let tmux = Tmux::new(&desk);
     tmux.start_agent("alpha");
     for target in ["nope", "alpha:7", "%9"] {
-        let add =
-            ["sessions", "add", "x", "--tmux", target, "--socket", tmux.socket.to_str().unwrap()];
+        let add = [
+            "sessions",
+            "add",
+            "x",
+            "--tmux",
+            target,
+            "--socket",
+            tmux.socket.to_str().unwrap(),
+        ];
         desk.run(&add).fails(1, "cannot find the tmux pane");
     }
 }
@@ -88,7 +100,11 @@ fn while_tmux_fails_the_message_waits_visibly() {
         let id = desk.post(&["hello"]);
         wait_for_reason(
             &desk,
-            if failing == "*" { "offline" } else { "retrying" },
+            if failing == "*" {
+                "offline"
+            } else {
+                "retrying"
+            },
             "status 1: broken",
         );
         std::fs::remove_file(desk.path("bin/tmux")).unwrap();
@@ -137,7 +153,9 @@ fn a_script_started_in_a_registered_shell_is_woken() {
     tmux.run(&["send-keys", "-t", "alpha", "C-c"]);
     wait_for_reason(&desk, "held", "at a sh prompt");
     tmux.type_line("alpha", "cat > alpha.keys");
-    wait_until("the briefing", || tmux.keys("alpha").ends_with("needs no reply.\n"));
+    wait_until("the briefing", || {
+        tmux.keys("alpha").ends_with("needs no reply.\n")
+    });
 }
 
 #[test]
@@ -221,12 +239,18 @@ fn a_terminal_gets_tables_colour_and_questions() {
     let tmux = Tmux::new(&desk);
     tmux.start_shell("user");
     let coloured = |command: &str| {
-        tmux.type_line("user", &format!("clear; {command}; echo do''ne-{}", command.len()));
+        tmux.type_line(
+            "user",
+            &format!("clear; {command}; echo do''ne-{}", command.len()),
+        );
         tmux.wait_for_screen("user", &format!("done-{}", command.len()));
-        tmux.run(&["capture-pane", "-p", "-e", "-t", "user"]).contains('\x1b')
+        tmux.run(&["capture-pane", "-p", "-e", "-t", "user"])
+            .contains('\x1b')
     };
     assert!(coloured("desk channels read ops"));
-    assert!(!coloured("NO_COLOR=1 desk channels read ops; NO_COLOR=1 desk channels list"));
+    assert!(!coloured(
+        "NO_COLOR=1 desk channels read ops; NO_COLOR=1 desk channels list"
+    ));
     assert_has(&tmux.screen("user"), "CHANNEL  MESSAGES  AGENTS  GOAL");
     tmux.type_line("user", "desk channels destroy ops");
     tmux.wait_for_screen("user", "[y/N]");
@@ -238,11 +262,20 @@ fn a_terminal_gets_tables_colour_and_questions() {
 #[ignore = "needs tmux, zsh and fish"]
 fn a_prompt_that_reaches_a_shell_after_all_runs_nothing() {
     let desk = Desk::new();
-    desk.ok(&["channels", "create", "ops", "--goal", "a; touch ran; $(touch ran) `touch ran` # '"]);
+    desk.ok(&[
+        "channels",
+        "create",
+        "ops",
+        "--goal",
+        "a; touch ran; $(touch ran) `touch ran` # '",
+    ]);
     let (tmux, _server) = (Tmux::new(&desk), desk.serve());
-    for (name, shell) in
-        [("sh", "sh"), ("bash", "bash --norc"), ("zsh", "zsh -f"), ("fish", "fish -N")]
-    {
+    for (name, shell) in [
+        ("sh", "sh"),
+        ("bash", "bash --norc"),
+        ("zsh", "zsh -f"),
+        ("fish", "fish -N"),
+    ] {
         tmux.run(&["new-session", "-d", "-s", name, shell]);
         let settle = |word: &str| {
             desk.wait_for_state(name, "ready", 0);
@@ -273,11 +306,28 @@ fn a_program_that_reads_lines_gets_a_long_briefing_whole() {
     let reader = "while read -r line; do echo \"$line\" >> alpha.keys; done";
     tmux.run(&["new-session", "-d", "-s", "alpha", reader]);
     tmux.register("alpha", &[]);
-    desk.ok(&["members", "add", "ops", "alpha", "--role", &role, "--functions", &role]);
-    wait_until("the briefing", || tmux.keys("alpha").ends_with("needs no reply.\n"));
+    desk.ok(&[
+        "members",
+        "add",
+        "ops",
+        "alpha",
+        "--role",
+        &role,
+        "--functions",
+        &role,
+    ]);
+    wait_until("the briefing", || {
+        tmux.keys("alpha").ends_with("needs no reply.\n")
+    });
     let line = tmux.keys("alpha");
     assert!(line.len() > 5000 && line.lines().count() == 1);
-    assert_eq!((line.matches("目标").count(), line.matches(role.trim()).count()), (280, 2));
+    assert_eq!(
+        (
+            line.matches("目标").count(),
+            line.matches(role.trim()).count()
+        ),
+        (280, 2)
+    );
     desk.wait_for_state("alpha", "ready", 0);
 }
 
@@ -304,7 +354,13 @@ fn a_line_is_delivered_only_once_its_program_has_read_it() {
 fn a_password_prompt_gets_nothing() {
     let desk = Desk::with_members(&[]);
     let (tmux, _server) = (Tmux::new(&desk), desk.serve());
-    tmux.run(&["new-session", "-d", "-s", "alpha", "stty -echo; echo Password; cat > alpha.keys"]);
+    tmux.run(&[
+        "new-session",
+        "-d",
+        "-s",
+        "alpha",
+        "stty -echo; echo Password; cat > alpha.keys",
+    ]);
     tmux.wait_for_screen("alpha", "Password");
     tmux.register("alpha", &[]);
     desk.ok(&["members", "add", "ops", "alpha"]);
@@ -317,7 +373,15 @@ fn a_program_that_ends_as_it_starts_fails_the_run_with_its_last_lines() {
     let desk = Desk::with_members(&[]);
     let (_server, tmux) = (desk.serve(), Tmux::default_of(&desk));
     tmux.start_shell("other");
-    let run = ["run", "bot", "--", "sh", "-c", "echo no such flag >&2; exit 2"];
-    desk.run(&run).fails(1, "ended as it started\n  no such flag\n");
+    let run = [
+        "run",
+        "bot",
+        "--",
+        "sh",
+        "-c",
+        "echo no such flag >&2; exit 2",
+    ];
+    desk.run(&run)
+        .fails(1, "ended as it started\n  no such flag\n");
     assert_eq!(tmux.run(&["list-sessions", "-F", "#S"]), "other\n");
 }

@@ -31,7 +31,10 @@ fn noise_on_stdout_goes_to_the_log_and_costs_nothing() {
         {"request": "fs/write_text_file"},
     ]]]));
     assert_eq!(desk.ask("go").ok(), "one two \u{fffd} -32601\n");
-    let id = desk.ta_json(&["agent", "show", "bot"])[0]["id"].as_str().unwrap().to_owned();
+    let id = desk.ta_json(&["agent", "show", "bot"])[0]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     assert_has(
         &read(desk.home().join(format!("agents/{id}/agent.log"))),
         "[stdout] Welcome to v1.0",
@@ -47,11 +50,16 @@ fn silence_is_cancelled_then_killed_and_the_next_turn_runs() {
             assert_eq!(stalled.stdout, "so far\n");
             assert_has(&stalled.fails(3, "silent for 1 s"), "partial");
             let cancel = &desk.received("session/cancel")[0];
-            wait_until("the process to be killed", || !is_running(&cancel["pid"].to_string()));
+            wait_until("the process to be killed", || {
+                !is_running(&cancel["pid"].to_string())
+            });
             desk.ta(&["agent", "ask", "bot", "mute", "--timeout", "1s"])
                 .fails(3, "timed out after 1 s");
             assert_eq!(desk.ask("next").ok(), "echo: next\n");
-            assert_has(&desk.transcript("bot"), "so far\n\n**Incomplete:** bot timed out");
+            assert_has(
+                &desk.transcript("bot"),
+                "so far\n\n**Incomplete:** bot timed out",
+            );
         },
     );
 }
@@ -60,7 +68,8 @@ fn silence_is_cancelled_then_killed_and_the_next_turn_runs() {
 fn an_agent_that_never_starts_times_out_too() {
     let desk = Desk::with_script(json!({"replies": {"initialize": "never"}}));
     desk.create_agent("bot", &[]);
-    desk.ta(&["agent", "ask", "bot", "hi", "--idle-timeout", "0.2"]).fails(3, "silent");
+    desk.ta(&["agent", "ask", "bot", "hi", "--idle-timeout", "0.2"])
+        .fails(3, "silent");
 }
 
 #[test]
@@ -68,7 +77,11 @@ fn an_open_tool_call_is_not_silence() {
     let desk = Desk::with_agent(json!([["go", [
         {"update": call("1", "execute", json!({"command": "make"}))}, {"shell": "sleep 2"}, {"update": done("1", "")}, {"say": "built"},
     ]]]));
-    assert_eq!(desk.ta(&["agent", "ask", "bot", "go", "--idle-timeout", "1"]).ok(), "built\n");
+    assert_eq!(
+        desk.ta(&["agent", "ask", "bot", "go", "--idle-timeout", "1"])
+            .ok(),
+        "built\n"
+    );
 }
 
 #[test]
@@ -85,7 +98,12 @@ fn each_incomplete_answer_is_exit_6_and_told_apart() {
         for (prompt, outcome, answer, cause) in [
             ("refusal", "refusal", "part", "refused"),
             ("max_tokens", "max-tokens", "part", "token limit"),
-            ("max_turn_requests", "max-turn-requests", "part", "model requests"),
+            (
+                "max_turn_requests",
+                "max-turn-requests",
+                "part",
+                "model requests",
+            ),
             ("sunspots", "unknown-stop", "part", "sunspots"),
             ("cancelled", "cancelled", "part", "cancelled"),
             ("blank", "empty", "", "empty"),
@@ -113,9 +131,15 @@ fn no_child_outlives_us_however_we_end() {
     for way in ["exit", "timeout", "kill", "server killed", "server stopped"] {
         let desk = Desk::with_agent(rules.clone());
         let server = way.starts_with("server").then(|| desk.serve());
-        let text = if matches!(way, "timeout" | "kill") { "slow" } else { "quick" };
-        let asking = desk
-            .start_asking("bot", &[text, "--timeout", if way == "timeout" { "1" } else { "60" }]);
+        let text = if matches!(way, "timeout" | "kill") {
+            "slow"
+        } else {
+            "quick"
+        };
+        let asking = desk.start_asking(
+            "bot",
+            &[text, "--timeout", if way == "timeout" { "1" } else { "60" }],
+        );
         let pids = wait_for("the children", || {
             Some(read(desk.path("work/pids"))).filter(|pids| !pids.is_empty())
         });
@@ -125,7 +149,11 @@ fn no_child_outlives_us_however_we_end() {
         asking.finish();
         if let Some(server) = server {
             assert!(pids.lines().all(is_running));
-            if way == "server stopped" { server.stop() } else { drop(server) }
+            if way == "server stopped" {
+                server.stop()
+            } else {
+                drop(server)
+            }
         }
         wait_until(way, || !pids.lines().any(is_running));
     }
@@ -139,18 +167,34 @@ fn the_answer_is_the_last_thing_said_even_before_one_more_tool_call() {
         json!({"update": done("1", "2+2")}),
     ];
     let thought = json!({"update": {"sessionUpdate": "agent_thought_chunk", "content": {"type": "text", "text": "adding up"}}});
-    let sum =
-        [&look[..], &[thought, json!({"say": "The answer"}), json!({"say": " is 4."})]].concat();
+    let sum = [
+        &look[..],
+        &[
+            thought,
+            json!({"say": "The answer"}),
+            json!({"say": " is 4."}),
+        ],
+    ]
+    .concat();
     let rules = json!([["sum", sum], ["only", look]]);
     with_and_without_server(rules, |desk| {
         let output = desk.ask("sum");
-        assert_has(&output.stderr, "Let me look.\n▸ read sum.txt → 2+2\nadding up\n");
+        assert_has(
+            &output.stderr,
+            "Let me look.\n▸ read sum.txt → 2+2\nadding up\n",
+        );
         assert_eq!(output.ok(), "The answer is 4.\n");
         assert_has(
             &desk.transcript("bot"),
             "> sum\n\nLet me look.\n\n- read sum.txt → 2+2\n\n*Thinking:* adding up\n\nThe answer is 4.\n",
         );
-        assert_eq!(desk.shell("ta agent ask bot sum 2>&1").ok().matches("is 4.").count(), 1);
+        assert_eq!(
+            desk.shell("ta agent ask bot sum 2>&1")
+                .ok()
+                .matches("is 4.")
+                .count(),
+            1
+        );
         assert_eq!(desk.ask("only").ok(), "Let me look.\n");
     });
 }
@@ -175,9 +219,12 @@ fn ctrl_c_and_stop_cancel_the_turn() {
     with_and_without_server(
         json!([["slow", [{"say": "working"}, {"until": "never"}]], ["deaf", [{"say": "working"}, {"hang": true}]]]),
         |desk| {
-            for (text, by_signal) in
-                [("slow", true), ("slow", false), ("deaf", true), ("deaf", false)]
-            {
+            for (text, by_signal) in [
+                ("slow", true),
+                ("slow", false),
+                ("deaf", true),
+                ("deaf", false),
+            ] {
                 let asking = desk.start_asking("bot", &[text]);
                 asking.wait_for_stderr("working");
                 match by_signal {
@@ -197,25 +244,33 @@ fn ctrl_c_and_stop_cancel_the_turn() {
 fn a_caller_that_dies_cancels_its_turn_in_the_server() {
     let desk = Desk::with_agent(json!([["slow", [{"say": "working"}, {"until": "never"}]]]));
     let _server = desk.serve();
-    desk.start_asking("bot", &["slow"]).wait_for_stderr("working");
+    desk.start_asking("bot", &["slow"])
+        .wait_for_stderr("working");
     wait_until("the cancel", || desk.received("session/cancel").len() == 1);
 }
 
 #[test]
 fn two_callers_never_run_one_agent_at_once() {
-    with_and_without_server(json!([["slow", [{"say": "working"}, {"until": "go"}]]]), |desk| {
-        let first = desk.start_asking("bot", &["slow"]);
-        first.wait_for_stderr("working");
-        let second = desk.start_asking("bot", &["second", "--steer"]);
-        second.wait_for_stderr("waiting for the turn");
-        assert_has(&second.stderr(), "cannot be steered");
-        desk.ta(&["agent", "ask", "bot", "impatient", "--timeout", "0.2"]).fails(3, "timed out");
-        assert_eq!(desk.agent_prompts(), ["slow"]);
-        desk.touch("work/go");
-        assert_eq!([first.finish().ok(), second.finish().ok()], ["working\n", "echo: second\n"]);
-        desk.ask("third").ok();
-        assert_eq!(desk.agent_prompts(), ["slow", "second", "third"]);
-    });
+    with_and_without_server(
+        json!([["slow", [{"say": "working"}, {"until": "go"}]]]),
+        |desk| {
+            let first = desk.start_asking("bot", &["slow"]);
+            first.wait_for_stderr("working");
+            let second = desk.start_asking("bot", &["second", "--steer"]);
+            second.wait_for_stderr("waiting for the turn");
+            assert_has(&second.stderr(), "cannot be steered");
+            desk.ta(&["agent", "ask", "bot", "impatient", "--timeout", "0.2"])
+                .fails(3, "timed out");
+            assert_eq!(desk.agent_prompts(), ["slow"]);
+            desk.touch("work/go");
+            assert_eq!(
+                [first.finish().ok(), second.finish().ok()],
+                ["working\n", "echo: second\n"]
+            );
+            desk.ask("third").ok();
+            assert_eq!(desk.agent_prompts(), ["slow", "second", "third"]);
+        },
+    );
 }
 
 #[test]
@@ -225,12 +280,18 @@ fn steering_joins_the_turn_that_is_under_way() {
         let first = desk.start_asking("bot", &["slow"]);
         first.wait_for_stderr("working");
         let steered = desk.ta(&["agent", "ask", "bot", "--steer", "go left"]).ok();
-        assert_eq!([steered, first.finish().ok()], ["working, steered: go left\n"; 2]);
+        assert_eq!(
+            [steered, first.finish().ok()],
+            ["working, steered: go left\n"; 2]
+        );
         assert_eq!(
             desk.received("_session/steering")[0]["params"]["_meta"]["steering"]["idleBehavior"],
             "promptRequired"
         );
-        assert_eq!(desk.ta(&["agent", "ask", "bot", "--steer", "idle"]).ok(), "echo: idle\n");
+        assert_eq!(
+            desk.ta(&["agent", "ask", "bot", "--steer", "idle"]).ok(),
+            "echo: idle\n"
+        );
         assert_eq!(desk.agent_prompts(), ["slow", "idle"]);
     });
 }
@@ -243,7 +304,13 @@ fn with_a_server_agents_of_one_folder_share_a_process_until_it_is_idle() {
     for name in ["bot", "twin", "bot"] {
         desk.ta(&["agent", "ask", name, "hi"]).ok();
     }
-    assert_eq!([desk.received("initialize").len(), desk.received("session/new").len()], [1, 2]);
+    assert_eq!(
+        [
+            desk.received("initialize").len(),
+            desk.received("session/new").len()
+        ],
+        [1, 2]
+    );
     desk.settings(json!({"keepWarm": "0.1s"}));
     for name in ["bot", "twin"] {
         desk.ta(&["agent", "ask", name, "hi"]).ok();
@@ -263,7 +330,8 @@ fn killing_a_shared_process_runs_the_others_turn_again() {
     let _server = desk.serve();
     let innocent = desk.start_asking("twin", &["slow"]);
     innocent.wait_for_stderr("working");
-    desk.ta(&["agent", "ask", "bot", "deaf", "--timeout", "0.5"]).fails(3, "timed out");
+    desk.ta(&["agent", "ask", "bot", "deaf", "--timeout", "0.5"])
+        .fails(3, "timed out");
     innocent.wait_for_stderr("asking again");
     desk.touch("work/go");
     assert_eq!(innocent.finish().ok(), "working\n");
@@ -277,15 +345,19 @@ fn slash_commands_pass_through_untouched() {
     assert_has(&compacted.stderr, "/compact ran, with nothing back");
     assert_eq!(compacted.ok(), "");
     desk.ask("/usr/bin is full").ok();
-    assert_eq!(desk.agent_prompts(), ["/compact", "Your role:\nBe brief\n\n/usr/bin is full"]);
+    assert_eq!(
+        desk.agent_prompts(),
+        ["/compact", "Your role:\nBe brief\n\n/usr/bin is full"]
+    );
 }
 
 #[test]
 fn a_signed_out_agent_gives_the_command_in_the_users_language() {
     let signed_out = json!({"error": {"code": -32000, "message": "Authentication required"}});
-    for script in
-        [json!({"replies": {"session/new": signed_out}}), json!({"rules": [["hi", [signed_out]]]})]
-    {
+    for script in [
+        json!({"replies": {"session/new": signed_out}}),
+        json!({"rules": [["hi", [signed_out]]]}),
+    ] {
         let desk = Desk::with_script(script);
         desk.settings(json!({"agents": {"scripted": {"login": "scripted login --now"}}}));
         desk.create_agent("bot", &[]);
@@ -305,7 +377,9 @@ fn empty_and_endless_text_is_refused() {
     desk.shell("yes | ta agent ask bot").fails(1, "1 MiB");
     let _server = desk.serve();
     assert_eq!(
-        desk.shell("yes | head -c 900000 | ta agent ask bot 2>/dev/null").ok().len(),
+        desk.shell("yes | head -c 900000 | ta agent ask bot 2>/dev/null")
+            .ok()
+            .len(),
         900_006
     );
 }

@@ -12,7 +12,10 @@ const DIRTY: &str = "echo edited > a.txt; mkdir -p deep; echo new > deep/new";
 
 #[track_caller]
 fn assert_kept(shop: &Shop, id: &str) {
-    assert_eq!(shop.sh(&format!("git show {0}:a.txt {0}:deep/new", shop.kept(id))), "edited\nnew");
+    assert_eq!(
+        shop.sh(&format!("git show {0}:a.txt {0}:deep/new", shop.kept(id))),
+        "edited\nnew"
+    );
 }
 
 #[test]
@@ -24,7 +27,10 @@ fn the_next_task_starts_at_the_tip_with_the_caches_and_none_of_the_last_ones_fil
     shop.tasks("set", &[&first, "--cancel"]).ok();
     shop.begin("x", "");
     assert_eq!(
-        shop.work("x", "git status --porcelain; git rev-parse HEAD; ls . cache"),
+        shop.work(
+            "x",
+            "git status --porcelain; git rev-parse HEAD; ls . cache"
+        ),
         format!(
             "{}\n.:\na.txt\nb.txt\ncache\nlanded\n\ncache:\nbuilt",
             shop.sh("git rev-parse team")
@@ -68,13 +74,21 @@ fn if_a_snapshot_fails_nothing_is_removed() {
     let shop = Shop::with(GREEN);
     shop.begin("x", DIRTY);
     shop.write(shop.home().join("teams/ops/worktrees/x.index"), "junk");
-    shop.sh_in("shop", "desk down --remove").fails(1, "nothing was removed");
-    assert_eq!(shop.sh("cat ../shop.desk/x/deep/new; ls ../shop.desk"), "new\n_check\nlead\nx");
+    shop.sh_in("shop", "desk down --remove")
+        .fails(1, "nothing was removed");
+    assert_eq!(
+        shop.sh("cat ../shop.desk/x/deep/new; ls ../shop.desk"),
+        "new\n_check\nlead\nx"
+    );
 }
 
 #[test]
 fn work_is_kept_whatever_has_become_of_the_worktrees_own_git() {
-    for damage in ["echo junk > .git/index", "echo junk > .git/HEAD", "rm -r .git/objects"] {
+    for damage in [
+        "echo junk > .git/index",
+        "echo junk > .git/HEAD",
+        "rm -r .git/objects",
+    ] {
         let shop = Shop::with(GREEN);
         let id = shop.begin("x", &format!("{DIRTY}; git commit -qam Own; {damage}"));
         shop.sh("desk down --remove");
@@ -92,8 +106,14 @@ fn a_stash_and_a_branch_of_a_holders_own_are_kept_when_its_git_is_replaced() {
     shop.land("x").ok();
     shop.begin("x", "");
     let kept = "git for-each-ref --format='%(refname):b.txt' refs/desk/ops/loose";
-    assert_eq!(shop.sh(&format!("git show $({kept}) | sort")), "branched\nstashed");
-    assert_eq!(shop.sh("git stash list; git branch --format='%(refname:short)'"), "main\nteam");
+    assert_eq!(
+        shop.sh(&format!("git show $({kept}) | sort")),
+        "branched\nstashed"
+    );
+    assert_eq!(
+        shop.sh("git stash list; git branch --format='%(refname:short)'"),
+        "main\nteam"
+    );
 }
 
 #[test]
@@ -109,11 +129,18 @@ fn removal_keeps_ignored_files_but_no_cache_and_touches_nothing_of_the_users() {
         shop.begin("human", "date +%N >> a.txt; mkdir -p node_modules; touch node_modules/m; echo precious > run.log");
         shop.land("human").ok();
     }
-    assert_has(&shop.sh("desk down --remove"), "files that git ignores are kept in");
-    assert_eq!(shop.sh("cd ../shop.desk; find . -type f"), "./human.kept-1/run.log");
+    assert_has(
+        &shop.sh("desk down --remove"),
+        "files that git ignores are kept in",
+    );
+    assert_eq!(
+        shop.sh("cd ../shop.desk; find . -type f"),
+        "./human.kept-1/run.log"
+    );
     assert_eq!(theirs(), before);
     shop.sh("mkdir ../shop.desk/lead; touch ../shop.desk/lead/mine");
-    shop.sh_in("shop", "desk up --yes").fails(1, "desk has not made it");
+    shop.sh_in("shop", "desk up --yes")
+        .fails(1, "desk has not made it");
 }
 
 #[test]
@@ -122,8 +149,18 @@ fn edits_that_belong_to_no_task_are_kept_and_told_of() {
     shop.work("coder-1", "echo stray > stray");
     shop.add_task(&["A change"]);
     shop.tasks("wait", &[]).ok();
-    let note = shop.history().into_iter().find(|it| it.contains("belong to no task")).unwrap();
-    assert_eq!(shop.sh(&format!("git show {}:stray", note.rsplit('`').nth(1).unwrap())), "stray");
+    let note = shop
+        .history()
+        .into_iter()
+        .find(|it| it.contains("belong to no task"))
+        .unwrap();
+    assert_eq!(
+        shop.sh(&format!(
+            "git show {}:stray",
+            note.rsplit('`').nth(1).unwrap()
+        )),
+        "stray"
+    );
     assert!(!shop.sh("git show team:saw").contains("stray"));
 }
 
@@ -138,7 +175,9 @@ fn a_real_conflict_in_unfinished_work_is_told_once_to_both_holders() {
     (0..3).for_each(|_| drop(shop.add_task(&["Edit a line"])));
     let stories =
         [("t1", "on t2"), ("t2", "on t1")].map(|(id, other)| shop.wait_for_story(id, other));
-    stories.iter().for_each(|story| assert_has(story, "in `a.txt`"));
+    stories
+        .iter()
+        .for_each(|story| assert_has(story, "in `a.txt`"));
     shop.touch("go");
     for id in ["t1", "t2"] {
         shop.wait_for_task(id, "blocked");
@@ -153,7 +192,8 @@ fn tasks_whose_paths_overlap_wait_for_each_others_landing() {
     shop.touch("out/hold");
     (0..2).for_each(|_| drop(shop.add_task(&["--paths", "a.txt", "Edit it"])));
     shop.sh("desk tasks take --as x; echo 6 >> ../shop.desk/x/a.txt; desk tasks done --as x Six");
-    shop.tasks("take", &["t2", "--as", "y"]).fails(5, "waits for t1");
+    shop.tasks("take", &["t2", "--as", "y"])
+        .fails(5, "waits for t1");
 }
 
 #[test]
@@ -170,12 +210,17 @@ fn each_worktree_is_set_up_once_for_each_lock_file_with_its_copies_and_its_own_p
     );
     shop.sh(": > .git/info/exclude");
     for kind in ["txt", "lock", "txt"] {
-        shop.sh(&format!("echo {kind} > ../kind; desk tasks add Go; desk tasks wait"));
+        shop.sh(&format!(
+            "echo {kind} > ../kind; desk tasks add Go; desk tasks wait"
+        ));
     }
     assert_eq!(ports(), "20000\n20020\n20000\n20020\n");
     assert_eq!(
         (shop.landed(), shop.sh("git diff --name-only main team")),
-        (vec!["20020".to_owned(); 3], "t1.txt\nt2.lock\nt3.txt".into())
+        (
+            vec!["20020".to_owned(); 3],
+            "t1.txt\nt2.lock\nt3.txt".into()
+        )
     );
 }
 
@@ -185,7 +230,9 @@ fn a_worktree_that_is_deleted_is_made_again_with_its_last_snapshot() {
         "if [ -e half ]; then desk tasks done ok; else touch half; desk tasks block Well?; fi";
     let shop = Shop::with_coders(GREEN, 1, script);
     shop.add_task(&["Two turns"]);
-    wait_until("the snapshot", || shop.sh("desk tasks show t1 --diff").contains("half"));
+    wait_until("the snapshot", || {
+        shop.sh("desk tasks show t1 --diff").contains("half")
+    });
     shop.sh("rm -r ../shop.desk/coder-1");
     shop.reply_to_task("t1", "human", "Go on");
     shop.wait_for_task("t1", "done");
@@ -243,7 +290,9 @@ fn a_conflict_is_told_to_a_headless_agent_in_the_middle_of_its_turn() {
     let shop = shop.up(&format!("{GREEN}\n[agents.a]"));
     shop.add_task(&["Mine"]);
     wait_until("its second turn", || shop.path("reminded").exists());
-    wait_until("its snapshot", || !shop.sh("git for-each-ref refs/desk").is_empty());
+    wait_until("its snapshot", || {
+        !shop.sh("git for-each-ref refs/desk").is_empty()
+    });
     shop.add_task(&["Theirs", "--for", "human"]);
     shop.sh(
         "desk tasks take t2; echo theirs > ../shop.desk/human/b.txt; desk tasks done --wait ok",
@@ -251,7 +300,10 @@ fn a_conflict_is_told_to_a_headless_agent_in_the_middle_of_its_turn() {
     shop.work("a", "echo more >> b.txt");
     let steered = || Some(shop.transcript("a")).filter(|it| it.contains("steered: "));
     let steered = wait_up_to(Duration::from_secs(90), "the warning", steered);
-    assert_has(&steered, "conflicts with what has landed on team since it began, in `b.txt`");
+    assert_has(
+        &steered,
+        "conflicts with what has landed on team since it began, in `b.txt`",
+    );
 }
 
 #[test]
@@ -266,15 +318,21 @@ fn a_holder_that_goes_on_writing_after_done_loses_no_file() {
 #[test]
 fn a_take_brings_along_edits_that_were_begun_but_none_of_the_last_tasks() {
     let shop = Shop::with(GREEN);
-    let first =
-        shop.begin("x", "touch unwanted; echo data >> .gitignore; mkdir data; echo kept > data/n");
+    let first = shop.begin(
+        "x",
+        "touch unwanted; echo data >> .gitignore; mkdir data; echo kept > data/n",
+    );
     shop.tasks("set", &[&first, "--cancel"]).ok();
     shop.kept(&first);
-    wait_until("the end of its task", || shop.work("x", "git branch --show-current").is_empty());
+    wait_until("the end of its task", || {
+        shop.work("x", "git branch --show-current").is_empty()
+    });
     shop.work("x", "touch begun");
     shop.begin("x", "");
     shop.land("x").ok();
-    wait_until("the tidying", || shop.sh("git for-each-ref 'refs/desk/ops/t2-*'").is_empty());
+    wait_until("the tidying", || {
+        shop.sh("git for-each-ref 'refs/desk/ops/t2-*'").is_empty()
+    });
     assert_eq!(shop.sh("git diff --name-only main team; git grep -h . $(git for-each-ref --format='%(refname)' refs/desk) -- data"), "begun\nkept");
 }
 
@@ -286,7 +344,10 @@ fn a_turn_that_down_cuts_off_goes_on_from_its_work() {
     wait_until("the turn", || shop.path("began").exists());
     shop.sh("desk down --remove; desk up; desk tasks wait");
     assert_eq!(
-        (shop.sh("git diff --name-only main team").as_str(), shop.task("t1")["attempts"].as_u64()),
+        (
+            shop.sh("git diff --name-only main team").as_str(),
+            shop.task("t1")["attempts"].as_u64()
+        ),
         ("half\nrest", Some(0))
     );
 }
@@ -295,7 +356,11 @@ fn a_turn_that_down_cuts_off_goes_on_from_its_work() {
 fn a_repository_that_is_moved_keeps_its_board_and_all_work() {
     for (script, dir, worktree) in [
         ("mv shop store", "store", "shop.desk/x"),
-        ("mkdir far; mv shop shop.desk far", "far/shop", "far/shop.desk/x"),
+        (
+            "mkdir far; mv shop shop.desk far",
+            "far/shop",
+            "far/shop.desk/x",
+        ),
     ] {
         let shop = Shop::with(GREEN);
         shop.begin("x", "touch half");
@@ -303,18 +368,27 @@ fn a_repository_that_is_moved_keeps_its_board_and_all_work() {
         shop.sh_in(worktree, "touch rest; desk tasks done ops --as x Both")
             .fails(5, "run desk up there");
         shop.sh_in(dir, "desk up").ok();
-        shop.sh_in(worktree, "git status; desk tasks done --as x --wait Both").ok();
-        assert_eq!(shop.sh_in(dir, "git diff --name-only main team").ok(), "half\nrest\n");
+        shop.sh_in(worktree, "git status; desk tasks done --as x --wait Both")
+            .ok();
+        assert_eq!(
+            shop.sh_in(dir, "git diff --name-only main team").ok(),
+            "half\nrest\n"
+        );
     }
 }
 
 #[test]
 fn the_lead_follows_the_target_with_its_own_notes() {
     let shop = Shop::with(GREEN);
-    assert_eq!(shop.work("lead", "git rev-parse team"), shop.sh("git rev-parse team"));
+    assert_eq!(
+        shop.work("lead", "git rev-parse team"),
+        shop.sh("git rev-parse team")
+    );
     shop.work("lead", "echo plan > plan.md");
     shop.begin("x", "touch landed");
     shop.land("x").ok();
-    wait_until("the lead to follow", || shop.worktree("lead").join("landed").exists());
+    wait_until("the lead to follow", || {
+        shop.worktree("lead").join("landed").exists()
+    });
     assert_eq!(shop.work("lead", "cat plan.md"), "plan");
 }

@@ -61,8 +61,14 @@ fn play(state: &Shared, id: &Value, session: &str, actions: &[Value]) {
             send(message);
         }
     };
-    let is_cancelled =
-        || state.lock().unwrap().cancelled.iter().any(|cancelled| cancelled == session);
+    let is_cancelled = || {
+        state
+            .lock()
+            .unwrap()
+            .cancelled
+            .iter()
+            .any(|cancelled| cancelled == session)
+    };
     for action in actions {
         let (verb, value) = action.as_object().unwrap().iter().next().unwrap();
         let text = value.as_str().unwrap_or_default();
@@ -91,11 +97,18 @@ fn play(state: &Shared, id: &Value, session: &str, actions: &[Value]) {
             "steered" => say(session, &until(|| state.lock().unwrap().steered.take())),
             "request" | "permit" => {
                 let key = format!("{session}-{id}-{}", value.to_string().len());
-                let options =
-                    [("always", "allow_always"), ("yes", "allow_once"), ("no", "reject_once")];
+                let options = [
+                    ("always", "allow_always"),
+                    ("yes", "allow_once"),
+                    ("no", "reject_once"),
+                ];
                 let options =
                     options.map(|(id, kind)| json!({"optionId": id, "name": id, "kind": kind}));
-                let method = if verb == "permit" { "session/request_permission" } else { text };
+                let method = if verb == "permit" {
+                    "session/request_permission"
+                } else {
+                    text
+                };
                 send(
                     json!({"id": key, "method": method, "params": {"sessionId": session, "toolCall": value, "options": options}}),
                 );
@@ -124,10 +137,22 @@ fn prompt(state: &Shared, script: &Value, id: Value, params: &Value) {
     let last = question.map_or(text.rsplit("\n\n").next().unwrap(), |(body, _)| body);
     let mut locked = state.lock().unwrap();
     locked.cancelled.retain(|cancelled| *cancelled != session);
-    let subject = format!("{} {last}", locked.roles.get(&session).cloned().unwrap_or_default());
-    let applies =
-        |rule: &&Value| rule[0].as_str().unwrap().split(' ').all(|word| subject.contains(word));
-    let rule = script["rules"].as_array().into_iter().flatten().find(applies);
+    let subject = format!(
+        "{} {last}",
+        locked.roles.get(&session).cloned().unwrap_or_default()
+    );
+    let applies = |rule: &&Value| {
+        rule[0]
+            .as_str()
+            .unwrap()
+            .split(' ')
+            .all(|word| subject.contains(word))
+    };
+    let rule = script["rules"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(applies);
     let actions = rule.map_or_else(
         || vec![json!({"say": format!("echo: {last}")})],
         |rule| rule[1].as_array().unwrap().clone(),
@@ -137,8 +162,10 @@ fn prompt(state: &Shared, script: &Value, id: Value, params: &Value) {
 }
 
 fn select(id: &str, category: &str, values: &[&str]) -> Value {
-    let options: Vec<Value> =
-        values.iter().map(|value| json!({"value": value, "name": value.to_uppercase()})).collect();
+    let options: Vec<Value> = values
+        .iter()
+        .map(|value| json!({"value": value, "name": value.to_uppercase()}))
+        .collect();
     json!({"id": id, "name": id, "category": category, "type": "select", "currentValue": values[0], "options": options})
 }
 
@@ -146,8 +173,9 @@ fn usual_reply(state: &Shared, script: &Value, method: &str, params: &Value) -> 
     match method {
         "initialize" => {
             let usual = json!({"loadSession": true, "sessionCapabilities": {"resume": {}, "systemPrompt": {}}});
-            let capabilities =
-                Some(&script["capabilities"]).filter(|own| !own.is_null()).unwrap_or(&usual);
+            let capabilities = Some(&script["capabilities"])
+                .filter(|own| !own.is_null())
+                .unwrap_or(&usual);
             json!({"protocolVersion": 1, "agentCapabilities": capabilities, "_meta": {"steering": {"supported": script["steering"]}}})
         }
         "session/new" | "session/load" | "session/resume" => {
@@ -156,7 +184,10 @@ fn usual_reply(state: &Shared, script: &Value, method: &str, params: &Value) -> 
             let session = params["sessionId"].as_str().unwrap_or(&fresh);
             roles.insert(
                 session.into(),
-                params["systemPrompt"]["content"][0]["text"].as_str().unwrap_or_default().into(),
+                params["systemPrompt"]["content"][0]["text"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .into(),
             );
             if method == "session/load" {
                 say(session, "REPLAYED");
@@ -169,8 +200,9 @@ fn usual_reply(state: &Shared, script: &Value, method: &str, params: &Value) -> 
             ]})
         }
         "_session/steering" => {
-            state.lock().unwrap().steered =
-                params["prompt"][0]["text"].as_str().map(|text| format!("steered: {text}"));
+            state.lock().unwrap().steered = params["prompt"][0]["text"]
+                .as_str()
+                .map(|text| format!("steered: {text}"));
             json!({"outcome": "injected"})
         }
         _ => json!({}),
@@ -179,8 +211,11 @@ fn usual_reply(state: &Shared, script: &Value, method: &str, params: &Value) -> 
 
 pub fn main() {
     let state = Shared::default();
-    let mut log =
-        std::fs::OpenOptions::new().append(true).create(true).open("received.jsonl").unwrap();
+    let mut log = std::fs::OpenOptions::new()
+        .append(true)
+        .create(true)
+        .open("received.jsonl")
+        .unwrap();
     for line in std::io::stdin().lines().map_while(Result::ok) {
         let mut message: Value = serde_json::from_str(&line).unwrap();
         message["pid"] = std::process::id().into();
@@ -197,9 +232,11 @@ pub fn main() {
                     .answers
                     .insert(id.as_str().unwrap_or_default().into(), message),
             ),
-            Some("session/cancel") => {
-                state.lock().unwrap().cancelled.push(params["sessionId"].as_str().unwrap().into())
-            }
+            Some("session/cancel") => state
+                .lock()
+                .unwrap()
+                .cancelled
+                .push(params["sessionId"].as_str().unwrap().into()),
             Some("session/prompt") => prompt(&state, &script, id, params),
             Some(_) if id.is_null() => {}
             Some(method) => match script["replies"][method].clone() {

@@ -38,8 +38,13 @@ pub fn chat(cx: &mut Invocation, named: NamedAgent, timeouts: Timeouts) -> Resul
         let is_typed = talk.tty.is_some() && io::stdin().is_terminal();
         let mut outcome = Ok(());
         loop {
-            let line =
-                async { if is_typed { Ok(typed(talk, &prompt).await) } else { piped().await } };
+            let line = async {
+                if is_typed {
+                    Ok(typed(talk, &prompt).await)
+                } else {
+                    piped().await
+                }
+            };
             let text = tokio::select! {
                 line = line => line?,
                 () = signals::interrupted()? => None,
@@ -87,7 +92,11 @@ async fn piped() -> Result<Option<String>> {
     });
     let failed =
         |cause: &dyn std::fmt::Display| Error::failed(format!("cannot read stdin: {cause}"));
-    match read.await.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause))? {
+    match read
+        .await
+        .map_err(|cause| failed(&cause))?
+        .map_err(|cause| failed(&cause))?
+    {
         line if line.is_empty() => Ok(None),
         line if line.len() > Ask::MAX_TEXT_BYTES => Err(Ask::too_large()),
         line => Ok(Some(text::decode(&line)?.trim_end().to_owned())),

@@ -25,8 +25,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let named =
-            cx.call(CreateAgent { name: self.name, dir: self.dir, choices: self.choices.into() })?;
+        let named = cx.call(CreateAgent {
+            name: self.name,
+            dir: self.dir,
+            choices: self.choices.into(),
+        })?;
         introduce(cx, named)
     }
 }

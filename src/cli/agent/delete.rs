@@ -22,17 +22,27 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let name = cx.call(FindAgent(self.agent.name))?.name;
         let doomed = cx.call(SoleChannels(name.clone()))?;
-        let channels: String = doomed.iter().map(|channel| format!(" #{channel}")).collect();
-        let also =
-            if doomed.is_empty() { "" } else { ", and the channels that have no other agent:" };
-        self.consent.require(&format!("delete the agent {name}{also}{channels}"))?;
+        let channels: String = doomed
+            .iter()
+            .map(|channel| format!(" #{channel}"))
+            .collect();
+        let also = if doomed.is_empty() {
+            ""
+        } else {
+            ", and the channels that have no other agent:"
+        };
+        self.consent
+            .require(&format!("delete the agent {name}{also}{channels}"))?;
         let (named, destroyed) = cx.call(DeleteAgent { name, doomed })?;
         destroyed.iter().for_each(|channel| {
             output::hint(&format!("destroyed #{channel}, which had no other agent"))
         });
         cx.out.result(
             &named,
-            format_args!("deleted {0}; ta agent export {0} still shows its transcript", named.name),
+            format_args!(
+                "deleted {0}; ta agent export {0} still shows its transcript",
+                named.name
+            ),
         )
     }
 }

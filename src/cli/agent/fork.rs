@@ -27,8 +27,18 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Self { agent, new, turn, choices } = self;
-        let named = cx.call(ForkAgent { name: agent.name, new, turn, choices: choices.into() })?;
+        let Self {
+            agent,
+            new,
+            turn,
+            choices,
+        } = self;
+        let named = cx.call(ForkAgent {
+            name: agent.name,
+            new,
+            turn,
+            choices: choices.into(),
+        })?;
         introduce(cx, named)
     }
 }

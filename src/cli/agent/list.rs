@@ -13,7 +13,8 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let agents = cx.call(ListAgents)?;
         if agents.is_empty() {
-            cx.out.hint_if_terminal("there are no agents yet; create one: ta agent create");
+            cx.out
+                .hint_if_terminal("there are no agents yet; create one: ta agent create");
         }
         let on_terminal = cx.out.mode == Mode::Terminal;
         let headings = ["AGENT", "PROVIDER", "MODEL", "STATE", "FOLDER", "LAST TURN"];
@@ -22,16 +23,30 @@ impl Args {
             &agents,
             headings,
             colour,
-            |AgentOverview { named, state, channel, summary, .. }| {
+            |AgentOverview {
+                 named,
+                 state,
+                 channel,
+                 summary,
+                 ..
+             }| {
                 let state = match (state, channel) {
                     (AgentState::Idle, _) => "idle".into(),
                     (AgentState::Answering, None) => "answering".into(),
                     (AgentState::Answering, Some(channel)) => format!("answering in #{channel}"),
                 };
                 [
-                    if on_terminal { badge_text(named) } else { named.name.to_string() },
+                    if on_terminal {
+                        badge_text(named)
+                    } else {
+                        named.name.to_string()
+                    },
                     named.agent.provider.to_string(),
-                    named.agent.model.as_ref().map_or("default".into(), ToString::to_string),
+                    named
+                        .agent
+                        .model
+                        .as_ref()
+                        .map_or("default".into(), ToString::to_string),
                     state,
                     named.dir.display().to_string(),
                     cell(summary.last_turn_at.map(local_time)),

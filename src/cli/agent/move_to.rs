@@ -20,9 +20,15 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let named = cx.call(RestartAgent { name: self.agent.name, dir: Some(self.dir) })?;
-        let line =
-            format!("moved {} to {}, in a new conversation", named.name, named.dir.display());
+        let named = cx.call(RestartAgent {
+            name: self.agent.name,
+            dir: Some(self.dir),
+        })?;
+        let line = format!(
+            "moved {} to {}, in a new conversation",
+            named.name,
+            named.dir.display()
+        );
         report(cx, named, line)
     }
 }

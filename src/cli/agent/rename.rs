@@ -18,8 +18,14 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let named =
-            cx.call(RenameAgent { name: self.agent.name.clone(), new: self.new.clone() })?;
-        report(cx, named, format_args!("renamed {} to {}", self.agent.name, self.new))
+        let named = cx.call(RenameAgent {
+            name: self.agent.name.clone(),
+            new: self.new.clone(),
+        })?;
+        report(
+            cx,
+            named,
+            format_args!("renamed {} to {}", self.agent.name, self.new),
+        )
     }
 }

@@ -14,8 +14,14 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let named = cx.call(RestartAgent { name: self.agent.name, dir: None })?;
-        let line = format!("{} is in conversation {} now", named.name, named.agent.conversation);
+        let named = cx.call(RestartAgent {
+            name: self.agent.name,
+            dir: None,
+        })?;
+        let line = format!(
+            "{} is in conversation {} now",
+            named.name, named.agent.conversation
+        );
         report(cx, named, line)
     }
 }

@@ -20,8 +20,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let named =
-            cx.call(SetAgent { name: self.agent.name.clone(), choices: self.choices.into() })?;
+        let named = cx.call(SetAgent {
+            name: self.agent.name.clone(),
+            choices: self.choices.into(),
+        })?;
         report(cx, named, format_args!("updated {}", self.agent.name))
     }
 }

@@ -90,7 +90,9 @@ pub struct ChoiceArgs {
 struct Level(Option<Thinking>);
 
 fn levels() -> impl TypedValueParser<Value = Level> {
-    let levels = Thinking::value_variants().iter().filter_map(ValueEnum::to_possible_value);
+    let levels = Thinking::value_variants()
+        .iter()
+        .filter_map(ValueEnum::to_possible_value);
     PossibleValuesParser::new(levels.chain(["default".into()]))
         .map(|name| Level(Thinking::from_str(&name, false).ok()))
 }
@@ -128,13 +130,17 @@ pub struct OfConversation {
 
 impl OfConversation {
     pub fn open(self, cx: &Invocation) -> Result<History> {
-        cx.call(OpenHistory { name: self.agent.name, conversation: self.conversation })
+        cx.call(OpenHistory {
+            name: self.agent.name,
+            conversation: self.conversation,
+        })
     }
 }
 
 /// Prints the agent as JSON, or else `line`.
 pub fn report(cx: &mut Invocation, named: NamedAgent, line: impl Display) -> Result<()> {
-    cx.out.result(&cx.call(ShowAgent(named.name))?.overview, line)
+    cx.out
+        .result(&cx.call(ShowAgent(named.name))?.overview, line)
 }
 
 /// Prints a new agent's name, which a script may not know yet.
@@ -154,10 +160,14 @@ pub fn introduce(cx: &mut Invocation, named: NamedAgent) -> Result<()> {
 
 /// Returns the agent's symbol and name, in the agent's colour.
 pub fn badge(cx: &Invocation, named: &NamedAgent) -> String {
-    let style = anstyle::Ansi256Color(named.agent.face.colour()).on_default().bold();
+    let style = anstyle::Ansi256Color(named.agent.face.colour())
+        .on_default()
+        .bold();
     cx.out.painter.paint(style, badge_text(named)).to_string()
 }
 
 pub fn badge_text(NamedAgent { name, agent, .. }: &NamedAgent) -> String {
-    format!("{} {name} {}", agent.face.glyph(), agent.title).trim_end().into()
+    format!("{} {name} {}", agent.face.glyph(), agent.title)
+        .trim_end()
+        .into()
 }

@@ -15,8 +15,15 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let name = self.agent.name;
-        let was_busy = cx.call(StopAgent { name: name.clone(), waits: true })?;
-        let line = if was_busy { format!("stopped {name}") } else { format!("{name} is idle") };
+        let was_busy = cx.call(StopAgent {
+            name: name.clone(),
+            waits: true,
+        })?;
+        let line = if was_busy {
+            format!("stopped {name}")
+        } else {
+            format!("{name} is idle")
+        };
         report(cx, cx.call(FindAgent(name))?, line)
     }
 }

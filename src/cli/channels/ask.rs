@@ -47,11 +47,21 @@ impl Args {
         let client = cx.client_as(self.speaker)?;
         let post = Post {
             join: self.join,
-            conditions: Conditions { key: self.key.key, ..Conditions::default() },
+            conditions: Conditions {
+                key: self.key.key,
+                ..Conditions::default()
+            },
             ..Post::new(self.channel.name, self.text.body()?)
         };
         let mut printer = Printer::new(&mut cx.out, FileName::Root);
         printer.client = Some(client.clone());
-        client.stream(Question { post, any: self.any, timeout: self.timeout }, &mut printer)
+        client.stream(
+            Question {
+                post,
+                any: self.any,
+                timeout: self.timeout,
+            },
+            &mut printer,
+        )
     }
 }

@@ -22,11 +22,17 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let mut flaws = cx.call(CheckChannels { channel: self.channel, fix: self.fix })?;
+        let mut flaws = cx.call(CheckChannels {
+            channel: self.channel,
+            fix: self.fix,
+        })?;
         for flaw in &flaws {
             let file = flaw.file.display();
             let fixed = if flaw.fixed { " (fixed)" } else { "" };
-            cx.out.result(flaw, format_args!("{file}:{}: {}{fixed}", flaw.line, flaw.problem))?;
+            cx.out.result(
+                flaw,
+                format_args!("{file}:{}: {}{fixed}", flaw.line, flaw.problem),
+            )?;
         }
         flaws.retain(|flaw| !flaw.fixed);
         if flaws.is_empty() {
@@ -34,10 +40,12 @@ impl Args {
             return Ok(());
         }
         let can_fix = !self.fix && flaws.iter().any(|flaw| flaw.fixable);
-        Err(Error::failed(format!("problems left: {}", flaws.len())).hint(if can_fix {
-            "--fix mends the counts; the rest need an editor"
-        } else {
-            "mend them in an editor"
-        }))
+        Err(
+            Error::failed(format!("problems left: {}", flaws.len())).hint(if can_fix {
+                "--fix mends the counts; the rest need an editor"
+            } else {
+                "mend them in an editor"
+            }),
+        )
     }
 }

@@ -25,12 +25,24 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Self { channel, title, goal, routing } = self;
-        let mut summary =
-            cx.call(CreateChannel { channel, goal: goal.unwrap_or_default(), routing })?;
+        let Self {
+            channel,
+            title,
+            goal,
+            routing,
+        } = self;
+        let mut summary = cx.call(CreateChannel {
+            channel,
+            goal: goal.unwrap_or_default(),
+            routing,
+        })?;
         if title.is_some() {
-            summary = cx.call(SetChannel { title, ..SetChannel::of(summary.channel) })?;
+            summary = cx.call(SetChannel {
+                title,
+                ..SetChannel::of(summary.channel)
+            })?;
         }
-        cx.out.result(&summary, format_args!("created #{}", summary.channel))
+        cx.out
+            .result(&summary, format_args!("created #{}", summary.channel))
     }
 }

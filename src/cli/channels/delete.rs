@@ -38,6 +38,7 @@ impl Args {
             deleted => deleted?,
         };
         let entry = deleted.message;
-        cx.out.result(&entry, format_args!("deleted {}", entry.message.id))
+        cx.out
+            .result(&entry, format_args!("deleted {}", entry.message.id))
     }
 }

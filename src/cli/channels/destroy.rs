@@ -21,9 +21,13 @@ impl Args {
         let name = &self.channel.name;
         if !self.consent.yes {
             let count = cx.call(SummariseChannel(name.clone()))?.messages;
-            self.consent.require(&format!("delete #{name} and its {count} messages"))?;
+            self.consent
+                .require(&format!("delete #{name} and its {count} messages"))?;
         }
         cx.call(DestroyChannel(name.clone()))?;
-        cx.out.result(&json!({ "channel": name }), format_args!("destroyed #{name}"))
+        cx.out.result(
+            &json!({ "channel": name }),
+            format_args!("destroyed #{name}"),
+        )
     }
 }

@@ -19,7 +19,13 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (client, target) = self.target.resolve(cx)?;
-        let entry = client.call(Edit { target, body: self.text.body()? })?.message;
-        cx.out.result(&entry, format_args!("edited {}", entry.message.id))
+        let entry = client
+            .call(Edit {
+                target,
+                body: self.text.body()?,
+            })?
+            .message;
+        cx.out
+            .result(&entry, format_args!("edited {}", entry.message.id))
     }
 }

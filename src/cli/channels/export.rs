@@ -38,15 +38,29 @@ struct Document<'a>(&'a mut Out, Format);
 
 impl Sink for Document<'_> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
-        let (Self(out, format), Message { id, author, timestamp, body, .. }) =
-            (self, &entry.message);
+        let (
+            Self(out, format),
+            Message {
+                id,
+                author,
+                timestamp,
+                body,
+                ..
+            },
+        ) = (self, &entry.message);
         if *format == Format::Jsonl {
             return out.json(entry);
         }
-        let level = if entry.thread.is_some() { "### ↳" } else { "##" };
+        let level = if entry.thread.is_some() {
+            "### ↳"
+        } else {
+            "##"
+        };
         // Quoted, so that no body can pass for a heading or leave a fence open.
         let body = inert(body).replace('\n', "\n> ");
-        out.line(format_args!("\n{level} @{author} · {timestamp} · {id}\n\n> {body}"))
+        out.line(format_args!(
+            "\n{level} @{author} · {timestamp} · {id}\n\n> {body}"
+        ))
     }
 
     fn preface(&mut self, preface: Preface) -> Result<()> {
@@ -65,9 +79,16 @@ impl Sink for Document<'_> {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let format = if cx.out.mode == Mode::Json { Format::Jsonl } else { self.format };
+        let format = if cx.out.mode == Mode::Json {
+            Format::Jsonl
+        } else {
+            self.format
+        };
         cx.client()?.stream(
-            Export { channel: self.channel.name, thread: self.parent.or(self.thread) },
+            Export {
+                channel: self.channel.name,
+                thread: self.parent.or(self.thread),
+            },
             &mut Document(&mut cx.out, format),
         )
     }

@@ -20,24 +20,46 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let channel = self.channel.name;
-        let verdict = if self.drop { Release::Drop } else { Release::Continue };
-        let held = cx.call(ReleaseHolds { channel: channel.clone(), verdict })?;
+        let verdict = if self.drop {
+            Release::Drop
+        } else {
+            Release::Continue
+        };
+        let held = cx.call(ReleaseHolds {
+            channel: channel.clone(),
+            verdict,
+        })?;
         if held.is_empty() {
             output::hint(&format!(
                 "no limit holds anything in #{channel}; desk status shows budgets and pauses, and desk engine drop NAME discards what they hold"
             ));
         }
-        report(cx, &held, if self.drop { "dropped for" } else { "handed to" })?;
-        if held.is_empty() || self.drop { Ok(()) } else { cx.client()?.ensure_server(None) }
+        report(
+            cx,
+            &held,
+            if self.drop {
+                "dropped for"
+            } else {
+                "handed to"
+            },
+        )?;
+        if held.is_empty() || self.drop {
+            Ok(())
+        } else {
+            cx.client()?.ensure_server(None)
+        }
     }
 }
 
 /// Prints "ID `done` @member" for each.
 pub fn report(cx: &mut Invocation, hand_offs: &[HandOff], done: &str) -> Result<()> {
-    hand_offs.iter().try_for_each(|it @ HandOff { id, member, .. }| match it.is_passed_over {
-        true => {
-            cx.out.result(it, format_args!("{id} dropped for @{member}, who is muted or has left"))
-        }
-        false => cx.out.result(it, format_args!("{id} {done} @{member}")),
-    })
+    hand_offs
+        .iter()
+        .try_for_each(|it @ HandOff { id, member, .. }| match it.is_passed_over {
+            true => cx.out.result(
+                it,
+                format_args!("{id} dropped for @{member}, who is muted or has left"),
+            ),
+            false => cx.out.result(it, format_args!("{id} {done} @{member}")),
+        })
 }

@@ -25,9 +25,21 @@ fn channel(item: &InboxItem) -> String {
 fn show(out: &mut Out, item: &InboxItem) -> Result<()> {
     let painter = out.painter;
     let kind = format!("{:10}", item.kind.to_string());
-    let place = item.channel.as_ref().map(|name| format!("#{name}  ")).unwrap_or_default();
-    out.line(format_args!("{} {place}{}", painter.paint(BOLD, kind), item.what()))?;
-    out.line(format_args!("{:10} {}", "", painter.paint(DIM, text::inert_line(&item.command))))
+    let place = item
+        .channel
+        .as_ref()
+        .map(|name| format!("#{name}  "))
+        .unwrap_or_default();
+    out.line(format_args!(
+        "{} {place}{}",
+        painter.paint(BOLD, kind),
+        item.what()
+    ))?;
+    out.line(format_args!(
+        "{:10} {}",
+        "",
+        painter.paint(DIM, text::inert_line(&item.command))
+    ))
 }
 
 impl Args {
@@ -50,9 +62,19 @@ impl Args {
         if cx.out.mode == Mode::Terminal {
             return items.iter().try_for_each(|item| show(&mut cx.out, item));
         }
-        cx.out.list(&items, ["KIND", "CHANNEL", "MESSAGE", "WHAT", "COMMAND"], |item| {
-            let id = cell(item.id.as_ref());
-            [item.kind.to_string(), channel(item), id, item.text.clone(), item.command.clone()]
-        })
+        cx.out.list(
+            &items,
+            ["KIND", "CHANNEL", "MESSAGE", "WHAT", "COMMAND"],
+            |item| {
+                let id = cell(item.id.as_ref());
+                [
+                    item.kind.to_string(),
+                    channel(item),
+                    id,
+                    item.text.clone(),
+                    item.command.clone(),
+                ]
+            },
+        )
     }
 }

@@ -17,20 +17,27 @@ impl Args {
         }
         if cx.out.mode == Mode::Plain {
             return channels.iter().try_for_each(
-                |ChannelSummary { channel, messages, agents, goal, .. }| {
+                |ChannelSummary {
+                     channel,
+                     messages,
+                     agents,
+                     goal,
+                     ..
+                 }| {
                     cx.out.line(format_args!(
                         "#{channel}\t{messages} messages, {agents} agents\t{goal}"
                     ))
                 },
             );
         }
-        cx.out.list(&channels, ["CHANNEL", "MESSAGES", "AGENTS", "GOAL"], |c| {
-            [
-                format!("#{} {}", c.channel, c.title).trim_end().into(),
-                c.messages.to_string(),
-                c.agents.to_string(),
-                c.goal.to_string(),
-            ]
-        })
+        cx.out
+            .list(&channels, ["CHANNEL", "MESSAGES", "AGENTS", "GOAL"], |c| {
+                [
+                    format!("#{} {}", c.channel, c.title).trim_end().into(),
+                    c.messages.to_string(),
+                    c.agents.to_string(),
+                    c.goal.to_string(),
+                ]
+            })
     }
 }

@@ -66,18 +66,29 @@ impl Args {
         let client = cx.client_as(self.speaker)?;
         let conversation = Conversation::new(&self.channel.name, self.thread.clone());
         let has_text = self.attach.is_empty() || !self.text.is_absent();
-        let sources =
-            self.attach.iter().map(PathBuf::as_path).chain(self.text.source().filter(|_| has_text));
+        let sources = self
+            .attach
+            .iter()
+            .map(PathBuf::as_path)
+            .chain(self.text.source().filter(|_| has_text));
         if sources.filter(|path| *path == Path::new("-")).count() > 1 {
-            return Err(Error::usage("stdin can be only one of the text and the attachments"));
+            return Err(Error::usage(
+                "stdin can be only one of the text and the attachments",
+            ));
         }
         let text = has_text.then(|| self.text.body()).transpose()?;
-        let files: Vec<NewFile> =
-            self.attach.iter().map(|path| new_file(path)).collect::<Result<_>>()?;
+        let files: Vec<NewFile> = self
+            .attach
+            .iter()
+            .map(|path| new_file(path))
+            .collect::<Result<_>>()?;
         let join = self.join;
         let interrupt = self.interrupt;
-        let conditions =
-            Conditions { key: self.key.key, if_latest: self.if_latest.clone(), is_agreed: false };
+        let conditions = Conditions {
+            key: self.key.key,
+            if_latest: self.if_latest.clone(),
+            is_agreed: false,
+        };
         let posted = match text {
             Some(body) if files.is_empty() => {
                 let post = Post::new(self.channel.name.clone(), body);
@@ -100,13 +111,29 @@ impl Args {
                 after: None,
             }),
         };
-        if let (Err(Error { kind: Kind::Conflict, .. }), Some(latest)) = (&posted, self.if_latest) {
+        if let (
+            Err(Error {
+                kind: Kind::Conflict,
+                ..
+            }),
+            Some(latest),
+        ) = (&posted, self.if_latest)
+        {
             let since = (self.thread.as_ref() != Some(&latest)).then_some(After::Message(latest));
-            let selection = Selection { since, ..Selection::default() };
-            let missed = Reading { channel: self.channel.name, thread: self.thread, selection };
+            let selection = Selection {
+                since,
+                ..Selection::default()
+            };
+            let missed = Reading {
+                channel: self.channel.name,
+                thread: self.thread,
+                selection,
+            };
             // The conflict is the error to report, even if the missed messages cannot be printed.
-            let _ =
-                client.stream(missed, &mut Printer::new(&mut cx.out, conversation.file.clone()));
+            let _ = client.stream(
+                missed,
+                &mut Printer::new(&mut cx.out, conversation.file.clone()),
+            );
         }
         announce(cx, &conversation, &posted?)
     }
@@ -121,13 +148,25 @@ pub fn announce(cx: &mut Invocation, conversation: &Conversation, posted: &Poste
         posted,
     };
     // The post has landed, so this must not look like a reason to send it again.
-    let printed = cx.out.result(&report, &posted.id).and_then(|()| cx.out.flush());
-    printed
-        .map_err(|error| error.hint(format!("the post has landed all the same, as {}", posted.id)))
+    let printed = cx
+        .out
+        .result(&report, &posted.id)
+        .and_then(|()| cx.out.flush());
+    printed.map_err(|error| {
+        error.hint(format!(
+            "the post has landed all the same, as {}",
+            posted.id
+        ))
+    })
 }
 
 fn new_file(path: &Path) -> Result<NewFile> {
     let name = path.file_name().filter(|name| *name != "-");
-    let name = name.map_or("stdin.txt".into(), |name| name.to_string_lossy().into_owned());
-    Ok(NewFile { name, source: FileSource::Open(input::open(path)?) })
+    let name = name.map_or("stdin.txt".into(), |name| {
+        name.to_string_lossy().into_owned()
+    });
+    Ok(NewFile {
+        name,
+        source: FileSource::Open(input::open(path)?),
+    })
 }

@@ -22,13 +22,18 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (client, target) = self.pick.resolve(cx)?;
-        let reactions = client.call(React { target, kind: self.kind, remove: self.remove })?;
-        cx.out.list(&reactions, ["REACTION", "BY", "TIME"], |reaction| {
-            [
-                reaction.kind.to_string(),
-                format!("@{}", reaction.reactor()),
-                local_time(reaction.created_at),
-            ]
-        })
+        let reactions = client.call(React {
+            target,
+            kind: self.kind,
+            remove: self.remove,
+        })?;
+        cx.out
+            .list(&reactions, ["REACTION", "BY", "TIME"], |reaction| {
+                [
+                    reaction.kind.to_string(),
+                    format!("@{}", reaction.reactor()),
+                    local_time(reaction.created_at),
+                ]
+            })
     }
 }

@@ -68,13 +68,32 @@ fn since(text: &str) -> Result<After> {
 }
 
 fn catch_up(selection: Selection) -> Result<CatchUp> {
-    let Selection { since, unread, peek, paged, follow, last, view, .. } = selection;
+    let Selection {
+        since,
+        unread,
+        peek,
+        paged,
+        follow,
+        last,
+        view,
+        ..
+    } = selection;
     let is_plain = !follow && last.is_none() && view.is_none();
     match since {
-        Some(After::Moment(moment)) if is_plain => Ok(CatchUp { since: Some(moment), paged, peek }),
-        None if unread && is_plain => Ok(CatchUp { since: None, paged, peek }),
-        _ => Err(Error::usage("with no channel, --all takes either --unread or --since TIME")
-            .hint("desk channels read --all --since 2h")),
+        Some(After::Moment(moment)) if is_plain => Ok(CatchUp {
+            since: Some(moment),
+            paged,
+            peek,
+        }),
+        None if unread && is_plain => Ok(CatchUp {
+            since: None,
+            paged,
+            peek,
+        }),
+        _ => Err(
+            Error::usage("with no channel, --all takes either --unread or --since TIME")
+                .hint("desk channels read --all --since 2h"),
+        ),
     }
 }
 
@@ -98,10 +117,26 @@ impl Args {
         let mut printer = Printer::new(&mut cx.out, thread.clone().into());
         printer.names_threads = message.is_none();
         let paged = unread && Paging::is_wanted() && !(all && channel.is_some());
-        let selection =
-            Selection { message, last, since, unread, peek, view, follow, for_a_person, paged };
+        let selection = Selection {
+            message,
+            last,
+            since,
+            unread,
+            peek,
+            view,
+            follow,
+            for_a_person,
+            paged,
+        };
         match channel {
-            Some(channel) => client.stream(Reading { channel, thread, selection }, &mut printer)?,
+            Some(channel) => client.stream(
+                Reading {
+                    channel,
+                    thread,
+                    selection,
+                },
+                &mut printer,
+            )?,
             None => {
                 printer.names_channels = true;
                 client.stream(catch_up(selection)?, &mut printer)?;

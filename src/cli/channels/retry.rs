@@ -20,9 +20,15 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let retried = cx.call(RetryJobs { channel: self.channel.name.clone(), id: self.id })?;
+        let retried = cx.call(RetryJobs {
+            channel: self.channel.name.clone(),
+            id: self.id,
+        })?;
         if retried.is_empty() {
-            output::hint(&format!("the inbox has no failed job of #{}", self.channel.name));
+            output::hint(&format!(
+                "the inbox has no failed job of #{}",
+                self.channel.name
+            ));
             return Ok(());
         }
         report(cx, &retried, "handed again to")?;

@@ -63,8 +63,17 @@ impl Args {
             regex,
             last,
         } = self;
-        let search =
-            Search { query, regex, channels, author, mentions, has_thread, since, until, last };
+        let search = Search {
+            query,
+            regex,
+            channels,
+            author,
+            mentions,
+            has_thread,
+            since,
+            until,
+            last,
+        };
         let client = cx.client()?;
         let pattern = search.pattern()?;
         let mut printer = Printer::new(&mut cx.out, FileName::Root);

@@ -74,7 +74,13 @@ impl Args {
             budget_tokens,
             budget_usd,
         };
-        let summary = cx.call(SetChannel { channel: channel.name, title, goal, rules })?;
-        cx.out.result(&summary, format_args!("updated #{}", summary.channel))
+        let summary = cx.call(SetChannel {
+            channel: channel.name,
+            title,
+            goal,
+            rules,
+        })?;
+        cx.out
+            .result(&summary, format_args!("updated #{}", summary.channel))
     }
 }

@@ -29,9 +29,16 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (client, from) = self.pick.resolve(cx)?;
-        let comment = (!self.comment.is_absent()).then(|| self.comment.body()).transpose()?;
-        let posted =
-            client.call(Share { from, to: self.to.clone(), comment, id: None, after: None })?;
+        let comment = (!self.comment.is_absent())
+            .then(|| self.comment.body())
+            .transpose()?;
+        let posted = client.call(Share {
+            from,
+            to: self.to.clone(),
+            comment,
+            id: None,
+            after: None,
+        })?;
         announce(cx, &Conversation::root(&self.to), &posted)
     }
 }

@@ -40,21 +40,38 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         if let (Some(channel), Some(id)) = (self.channel.clone(), self.id) {
-            let target = MessageRef { channel, thread: self.thread, id: id.clone() };
-            let star =
-                cx.call(SetStar { target, note: self.note, tag: self.tag, remove: self.remove })?;
+            let target = MessageRef {
+                channel,
+                thread: self.thread,
+                id: id.clone(),
+            };
+            let star = cx.call(SetStar {
+                target,
+                note: self.note,
+                tag: self.tag,
+                remove: self.remove,
+            })?;
             let verb = if self.remove { "unstarred" } else { "starred" };
             return cx.out.result(&star, format_args!("{verb} {id}"));
         }
-        let rows = cx.call(ListStars { channel: self.channel, tag: self.tag })?;
+        let rows = cx.call(ListStars {
+            channel: self.channel,
+            tag: self.tag,
+        })?;
         cx.out.list(
             &rows,
             ["CHANNEL", "MESSAGE", "TAG", "NOTE", "TEXT"],
-            |Starred { star, message: entry }| {
+            |Starred {
+                 star,
+                 message: entry,
+             }| {
                 let tag = cell(star.tag.as_ref());
                 let note = cell(star.note.as_ref());
-                let text =
-                    format!("@{}: {}", entry.message.author, excerpt(&entry.message.body, 80));
+                let text = format!(
+                    "@{}: {}",
+                    entry.message.author,
+                    excerpt(&entry.message.body, 80)
+                );
                 [
                     format!("#{}", entry.conversation.channel),
                     entry.message.id.to_string(),

@@ -25,15 +25,27 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let target = MessageRef { channel: self.channel.name, thread: self.thread, id: self.id };
+        let target = MessageRef {
+            channel: self.channel.name,
+            thread: self.thread,
+            id: self.id,
+        };
         let receipts = cx.call(MessageStatus(target))?;
         if receipts.is_empty() {
             cx.out.hint_if_terminal("this message addresses nobody");
         }
-        cx.out.list(&receipts, ["MEMBER", "STATE", "DETAIL"], |receipt| {
-            let detail =
-                receipt.answer_id.as_ref().map(MessageId::as_str).or(receipt.reason.as_deref());
-            [format!("@{}", receipt.member), receipt.state.to_string(), cell(detail)]
-        })
+        cx.out
+            .list(&receipts, ["MEMBER", "STATE", "DETAIL"], |receipt| {
+                let detail = receipt
+                    .answer_id
+                    .as_ref()
+                    .map(MessageId::as_str)
+                    .or(receipt.reason.as_deref());
+                [
+                    format!("@{}", receipt.member),
+                    receipt.state.to_string(),
+                    cell(detail),
+                ]
+            })
     }
 }

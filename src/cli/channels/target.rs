@@ -26,8 +26,11 @@ pub struct TargetArgs {
 
 impl TargetArgs {
     pub fn resolve(self, cx: &Invocation) -> Result<(Client, MessageRef)> {
-        let target =
-            MessageRef { channel: self.channel.name, thread: self.thread, id: self.message };
+        let target = MessageRef {
+            channel: self.channel.name,
+            thread: self.thread,
+            id: self.message,
+        };
         Ok((cx.client_as(self.speaker)?, target))
     }
 }
@@ -51,7 +54,18 @@ pub struct Pick {
 
 impl Pick {
     pub fn resolve(self, cx: &Invocation) -> Result<(Client, MessageRef)> {
-        let Self { channel, id, thread, speaker } = self;
-        TargetArgs { channel, message: id, thread, speaker }.resolve(cx)
+        let Self {
+            channel,
+            id,
+            thread,
+            speaker,
+        } = self;
+        TargetArgs {
+            channel,
+            message: id,
+            thread,
+            speaker,
+        }
+        .resolve(cx)
     }
 }

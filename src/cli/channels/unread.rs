@@ -14,6 +14,7 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (client, target) = self.pick.resolve(cx)?;
         let first = client.call(MarkUnread(target))?;
-        cx.out.result(&first, format_args!("unread from {} on", first.message.id))
+        cx.out
+            .result(&first, format_args!("unread from {} on", first.message.id))
     }
 }

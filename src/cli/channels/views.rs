@@ -51,10 +51,21 @@ enum Verb {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let (view, done) = match self.verb.unwrap_or(Verb::List) {
-            Verb::Save { name, text, author, mentions_me, has_thread } => {
+            Verb::Save {
+                name,
+                text,
+                author,
+                mentions_me,
+                has_thread,
+            } => {
                 let text = text.map(|text| text.to_string());
                 let author = author.as_ref().map(Into::into);
-                let filter = ViewFilter { text, author, mentions_me, has_thread };
+                let filter = ViewFilter {
+                    text,
+                    author,
+                    mentions_me,
+                    has_thread,
+                };
                 (cx.call(SaveView { name, filter })?, "saved")
             }
             Verb::Remove { name } => (cx.call(RemoveView(name))?, "removed"),
@@ -77,6 +88,7 @@ impl Args {
                 );
             }
         };
-        cx.out.result(&view, format_args!("{done} the view \"{}\"", view.name))
+        cx.out
+            .result(&view, format_args!("{done} the view \"{}\"", view.name))
     }
 }

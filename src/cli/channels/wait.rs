@@ -35,8 +35,11 @@ impl Args {
         let client = cx.client_as(self.speaker)?;
         let mut printer = Printer::new(&mut cx.out, FileName::Root);
         printer.names_channels = self.channel.is_none();
-        let wait =
-            Wait { channel: self.channel, timeout: self.timeout, paged: self.paging.is_on() };
+        let wait = Wait {
+            channel: self.channel,
+            timeout: self.timeout,
+            paged: self.paging.is_on(),
+        };
         client.stream(wait, &mut printer)
     }
 }

@@ -39,8 +39,13 @@ command = \"sh ../../coder.sh\"
 count = 2
 ";
 
-const GOAL: [&str; 5] =
-    ["desk", "channels", "post", "shop", "The checkout needs a discount, shipping and tax."];
+const GOAL: [&str; 5] = [
+    "desk",
+    "channels",
+    "post",
+    "shop",
+    "The checkout needs a discount, shipping and tax.",
+];
 
 const UNREAD: [&str; 6] = ["desk", "channels", "read", "shop", "--unread", "--json"];
 
@@ -67,7 +72,10 @@ fn failed(cause: io::Error) -> Error {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let dir = tempfile::Builder::new().prefix("desk-demo-").tempdir().map_err(failed)?;
+        let dir = tempfile::Builder::new()
+            .prefix("desk-demo-")
+            .tempdir()
+            .map_err(failed)?;
         for folder in ["home", "shop", "tmp"] {
             std::fs::create_dir(dir.path().join(folder)).map_err(failed)?;
         }
@@ -75,12 +83,18 @@ impl Args {
             std::fs::write(dir.path().join(name), script).map_err(failed)?;
         }
         // The scripts call `desk`, which may not be installed yet.
-        symlink(std::env::current_exe().map_err(failed)?, dir.path().join("desk"))
-            .map_err(failed)?;
+        symlink(
+            std::env::current_exe().map_err(failed)?,
+            dir.path().join("desk"),
+        )
+        .map_err(failed)?;
         let git = find_program("git".as_ref())
             .or_else(|error| find_program("/usr/bin/git".as_ref()).or(Err(error)))?;
         symlink(git, dir.path().join("git")).map_err(failed)?;
-        let mut stage = Demo { dir: dir.path(), out: &mut cx.out };
+        let mut stage = Demo {
+            dir: dir.path(),
+            out: &mut cx.out,
+        };
         runtime::new()?.block_on(async {
             let interrupted = signals::interrupted()?;
             tokio::select! {
@@ -111,9 +125,11 @@ impl Demo<'_> {
             .await?;
         self.run(&["cat", "desk.toml"]).await?;
         // This server ends with the demo, however that ends.
-        let mut server =
-            Group::spawn(self.command(&["desk", "serve", "--port", "0"]).stdout(Stdio::piped()))
-                .map_err(failed)?;
+        let mut server = Group::spawn(
+            self.command(&["desk", "serve", "--port", "0"])
+                .stdout(Stdio::piped()),
+        )
+        .map_err(failed)?;
         lines(&mut server)?
             .next_line()
             .await
@@ -127,7 +143,8 @@ impl Demo<'_> {
         self.run(&GOAL).await?;
         self.watch().await?;
         self.say("\nOne task had a conflict and one failed its check. Nobody merged or relayed anything:").await?;
-        self.run(&["git", "log", "--format=%h %s (%an)", "team"]).await?;
+        self.run(&["git", "log", "--format=%h %s (%an)", "team"])
+            .await?;
         self.output(&["desk", "serve", "--stop"]).await?;
         self.say("\nThe temporary repository is gone now. To do the same with your own agents:")
             .await?;
@@ -174,8 +191,13 @@ impl Demo<'_> {
             .current_dir(self.dir.join("shop"))
             .stdin(Stdio::null())
             .kill_on_drop(true);
-        command.env_clear().env("PATH", path).env("DESK_HOME", self.dir.join("home"));
-        command.env("HOME", self.dir).env("TMPDIR", self.dir.join("tmp"));
+        command
+            .env_clear()
+            .env("PATH", path)
+            .env("DESK_HOME", self.dir.join("home"));
+        command
+            .env("HOME", self.dir)
+            .env("TMPDIR", self.dir.join("tmp"));
         command.envs(std::env::var_os("TZ").map(|zone| ("TZ", zone)));
         command
     }
@@ -184,7 +206,11 @@ impl Demo<'_> {
         let output = self.command(arguments).output().await.map_err(failed)?;
         if !output.status.success() {
             let stderr = String::from_utf8_lossy(&output.stderr);
-            return Err(Error::failed(describe_exit(&arguments.join(" "), output.status, &stderr)));
+            return Err(Error::failed(describe_exit(
+                &arguments.join(" "),
+                output.status,
+                &stderr,
+            )));
         }
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
@@ -199,9 +225,10 @@ impl Demo<'_> {
     fn echo(&mut self, arguments: &[&str]) -> Result<()> {
         let words: Vec<String> = arguments.iter().map(|word| shell_word(word)).collect();
         let painter = self.out.painter;
-        self.narrate(
-            painter.paint(anstyle::AnsiColor::Cyan.on_default(), format!("$ {}", words.join(" "))),
-        )
+        self.narrate(painter.paint(
+            anstyle::AnsiColor::Cyan.on_default(),
+            format!("$ {}", words.join(" ")),
+        ))
     }
 
     async fn say(&mut self, line: &str) -> Result<()> {
@@ -212,7 +239,11 @@ impl Demo<'_> {
 
     /// With --json, only the messages are printed.
     fn narrate(&mut self, line: impl std::fmt::Display) -> Result<()> {
-        if self.out.mode == Mode::Json { Ok(()) } else { self.out.line(line) }
+        if self.out.mode == Mode::Json {
+            Ok(())
+        } else {
+            self.out.line(line)
+        }
     }
 
     async fn pause(&mut self, length: Duration) -> Result<()> {
@@ -228,14 +259,20 @@ impl Demo<'_> {
 fn headline(note: &str) -> Option<String> {
     let (first, rest) = note.split_once('\n').unwrap_or((note, ""));
     let first = first.split(" Its ").next().unwrap_or(first);
-    let detail =
-        rest.lines().map(str::trim).find(|line| !line.is_empty()).map(|it| format!(" {it}"));
+    let detail = rest
+        .lines()
+        .map(str::trim)
+        .find(|line| !line.is_empty())
+        .map(|it| format!(" {it}"));
     (!first.starts_with("The work o") && !first.starts_with("All "))
         .then(|| format!("{first}{}", detail.unwrap_or_default()))
 }
 
 fn lines(group: &mut Group) -> Result<tokio::io::Lines<BufReader<tokio::process::ChildStdout>>> {
-    let stdout =
-        group.child.stdout.take().ok_or_else(|| failed(io::ErrorKind::BrokenPipe.into()))?;
+    let stdout = group
+        .child
+        .stdout
+        .take()
+        .ok_or_else(|| failed(io::ErrorKind::BrokenPipe.into()))?;
     Ok(BufReader::new(stdout).lines())
 }

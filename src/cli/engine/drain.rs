@@ -14,6 +14,9 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let one = |session_id| EngineAction::DrainSession { session_id };
-        act(cx, &self.session.name.map_or(EngineAction::DrainReadyAll, one))
+        act(
+            cx,
+            &self.session.name.map_or(EngineAction::DrainReadyAll, one),
+        )
     }
 }

@@ -21,7 +21,9 @@ pub struct Args {
     follow: bool,
 }
 
-const HEADINGS: [&str; 7] = ["TIME", "SESSION", "EVENT", "SEQ", "CHANNEL", "MESSAGE", "REASON"];
+const HEADINGS: [&str; 7] = [
+    "TIME", "SESSION", "EVENT", "SEQ", "CHANNEL", "MESSAGE", "REASON",
+];
 
 fn cells(event: &EngineEvent) -> [String; 7] {
     [
@@ -46,12 +48,16 @@ impl Args {
                     .as_ref()
                     .map_or(self.session.name.is_none(), |id| self.session.admits(id))
             });
-            let shown = &events[events.len().saturating_sub(last.take().unwrap_or(usize::MAX))..];
+            let shown = &events[events
+                .len()
+                .saturating_sub(last.take().unwrap_or(usize::MAX))..];
             match cx.out.mode {
                 // Followed events are not shown as a table, whose columns would change with each
                 // batch.
                 Mode::Terminal if self.follow => {
-                    shown.iter().try_for_each(|e| cx.out.line(inert_line(&cells(e).join("  "))))?;
+                    shown
+                        .iter()
+                        .try_for_each(|e| cx.out.line(inert_line(&cells(e).join("  "))))?;
                 }
                 _ => cx.out.list(shown, HEADINGS, cells)?,
             }

@@ -13,6 +13,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        act(cx, &EngineAction::MarkIdle { session_id: self.session.name })
+        act(
+            cx,
+            &EngineAction::MarkIdle {
+                session_id: self.session.name,
+            },
+        )
     }
 }

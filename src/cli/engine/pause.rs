@@ -18,6 +18,12 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        act(cx, &EngineAction::PauseSession { session_id: self.session.name, reason: self.reason })
+        act(
+            cx,
+            &EngineAction::PauseSession {
+                session_id: self.session.name,
+                reason: self.reason,
+            },
+        )
     }
 }

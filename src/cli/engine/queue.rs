@@ -31,19 +31,38 @@ impl Args {
         if let Some(name) = self.session.name.as_ref().filter(|_| statuses.is_empty()) {
             return Err(find::unknown(name));
         }
-        let rows = statuses
-            .iter()
-            .flat_map(|s| s.items.iter().map(|item| QueueRow { session_id: &s.session_id, item }));
+        let rows = statuses.iter().flat_map(|s| {
+            s.items.iter().map(|item| QueueRow {
+                session_id: &s.session_id,
+                item,
+            })
+        });
         let rows: Vec<QueueRow<'_>> = rows.collect();
         if rows.is_empty() {
             cx.out.hint_if_terminal("nothing is waiting");
         }
-        let headings =
-            ["SESSION", "SEQ", "STATE", "QUEUED AT", "KIND", "CHANNEL", "MESSAGE", "REASON"];
+        let headings = [
+            "SESSION",
+            "SEQ",
+            "STATE",
+            "QUEUED AT",
+            "KIND",
+            "CHANNEL",
+            "MESSAGE",
+            "REASON",
+        ];
         cx.out.list(
             &rows,
             headings,
-            |QueueRow { session_id, item: Pending { record, state, reason } }| {
+            |QueueRow {
+                 session_id,
+                 item:
+                     Pending {
+                         record,
+                         state,
+                         reason,
+                     },
+             }| {
                 [
                     session_id.to_string(),
                     record.seq.to_string(),

@@ -17,6 +17,12 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        act(cx, &EngineAction::Revert { session_id: self.session.name, seq: self.seq })
+        act(
+            cx,
+            &EngineAction::Revert {
+                session_id: self.session.name,
+                seq: self.seq,
+            },
+        )
     }
 }

@@ -38,9 +38,9 @@ impl Args {
         outcome?;
         match (self.session.name, statuses.is_empty()) {
             (Some(name), true) => return Err(find::unknown(&name)),
-            (None, true) => {
-                cx.out.hint_if_terminal("the server is running, and there are no sessions yet")
-            }
+            (None, true) => cx
+                .out
+                .hint_if_terminal("the server is running, and there are no sessions yet"),
             (_, false) => {}
         }
         Ok(())
@@ -50,7 +50,14 @@ impl Args {
 pub fn print(cx: &mut Invocation, statuses: &[QueueStatus]) -> Result<()> {
     cx.out.list(
         statuses,
-        ["SESSION", "STATE", "QUEUED", "LAST DELIVERY", "REASON", "LAST RELEASE"],
+        [
+            "SESSION",
+            "STATE",
+            "QUEUED",
+            "LAST DELIVERY",
+            "REASON",
+            "LAST RELEASE",
+        ],
         |s| {
             let last = cell(s.last_delivery_at.map(local_time));
             let reason = cell(s.reason.as_ref());
@@ -70,7 +77,10 @@ pub fn print(cx: &mut Invocation, statuses: &[QueueStatus]) -> Result<()> {
 /// Carries out an action, and prints where its session stands afterwards.
 pub fn act(cx: &mut Invocation, action: &EngineAction) -> Result<()> {
     let mut statuses = cx.call(action.clone())?.sessions;
-    statuses
-        .retain(|status| action.session().is_none_or(|name| name.resembles(&status.session_id)));
+    statuses.retain(|status| {
+        action
+            .session()
+            .is_none_or(|name| name.resembles(&status.session_id))
+    });
     print(cx, &statuses)
 }

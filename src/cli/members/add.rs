@@ -36,11 +36,17 @@ impl Args {
         let newcomers = match (self.session, &self.names[..]) {
             (None, _) => self.names.into_iter().map(Newcomer::Named).collect(),
             (Some(session), [] | [_]) => {
-                let handle = self.names.first().map(|name| name.as_str().parse()).transpose()?;
+                let handle = self
+                    .names
+                    .first()
+                    .map(|name| name.as_str().parse())
+                    .transpose()?;
                 vec![Newcomer::Session { session, handle }]
             }
             (Some(_), _) => {
-                return Err(Error::usage("--session binds one member, but several were named"));
+                return Err(Error::usage(
+                    "--session binds one member, but several were named",
+                ));
             }
         };
         let added = cx.call(AddMembers {
@@ -48,7 +54,9 @@ impl Args {
             newcomers,
             traits: self.traits.into(),
         })?;
-        added.iter().try_for_each(|added| announce(cx, channel, added))
+        added
+            .iter()
+            .try_for_each(|added| announce(cx, channel, added))
     }
 }
 
@@ -59,12 +67,21 @@ pub fn announce(
 ) -> Result<()> {
     let handle = &member.handle;
     match is_new {
-        true => cx.out.result(member, format_args!("added @{handle} to #{channel}"))?,
-        false => cx.out.result(member, format_args!("@{handle} is already in #{channel}"))?,
+        true => cx
+            .out
+            .result(member, format_args!("added @{handle} to #{channel}"))?,
+        false => cx
+            .out
+            .result(member, format_args!("@{handle} is already in #{channel}"))?,
     }
     cx.out.flush()?;
     match &member.session {
-        Some(session) if cx.call(ListSessions)?.iter().all(|known| known.name != *session) => {
+        Some(session)
+            if cx
+                .call(ListSessions)?
+                .iter()
+                .all(|known| known.name != *session) =>
+        {
             output::warning(&format!(
                 "there is no session {session} yet; its messages wait until desk sessions add registers it"
             ))

@@ -21,8 +21,10 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let channel = &self.channel.name;
-        let (member, routing) =
-            cx.call(SetLead { channel: channel.clone(), handle: self.member })?;
+        let (member, routing) = cx.call(SetLead {
+            channel: channel.clone(),
+            handle: self.member,
+        })?;
         let handle = &member.handle;
         if routing != Routing::Lead {
             output::hint(&format!(
@@ -33,6 +35,7 @@ impl Args {
                 "this takes effect after: desk members unmute {channel} {handle}"
             ));
         }
-        cx.out.result(&member, format_args!("@{handle} leads #{channel}"))
+        cx.out
+            .result(&member, format_args!("@{handle} leads #{channel}"))
     }
 }

@@ -23,8 +23,13 @@ struct MemberRow<'a> {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let channel = cx.call(ShowChannel { channel: self.channel.name })?;
-        let row = |member| MemberRow { member, lead: channel.lead() == Some(member) };
+        let channel = cx.call(ShowChannel {
+            channel: self.channel.name,
+        })?;
+        let row = |member| MemberRow {
+            member,
+            lead: channel.lead() == Some(member),
+        };
         let rows: Vec<MemberRow<'_>> = channel.members.iter().map(row).collect();
         cx.out.list(
             &rows,
@@ -36,8 +41,11 @@ impl Args {
                     ("muted", member.muted),
                     ("damaged", member.damaged),
                 ];
-                let flags: Vec<_> =
-                    flags.iter().filter(|(_, set)| *set).map(|(name, _)| *name).collect();
+                let flags: Vec<_> = flags
+                    .iter()
+                    .filter(|(_, set)| *set)
+                    .map(|(name, _)| *name)
+                    .collect();
                 let away = member.away.as_ref().map(|away| format!("on {}", away.host));
                 let session = away.unwrap_or(cell(member.session.as_ref()));
                 let role = cell(member.role.as_ref());

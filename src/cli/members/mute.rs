@@ -12,7 +12,16 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation, muted: bool) -> Result<()> {
         let Chosen { channel, handles } = &self.chosen;
-        let changed = cx.call(SetMembers::muting(channel.name.clone(), handles.clone(), muted))?;
-        report(cx, &changed, [if muted { "muted" } else { "unmuted" }, "in"], &channel.name)
+        let changed = cx.call(SetMembers::muting(
+            channel.name.clone(),
+            handles.clone(),
+            muted,
+        ))?;
+        report(
+            cx,
+            &changed,
+            [if muted { "muted" } else { "unmuted" }, "in"],
+            &channel.name,
+        )
     }
 }

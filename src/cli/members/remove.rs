@@ -13,8 +13,10 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let Chosen { channel, handles } = &self.chosen;
-        let removed =
-            cx.call(RemoveMembers { channel: channel.name.clone(), handles: handles.clone() })?;
+        let removed = cx.call(RemoveMembers {
+            channel: channel.name.clone(),
+            handles: handles.clone(),
+        })?;
         report(cx, &removed, ["removed", "from"], &channel.name)
     }
 }

@@ -46,8 +46,22 @@ pub struct TraitArgs {
 }
 
 impl From<TraitArgs> for Traits {
-    fn from(TraitArgs { kind, role, functions, supervisor, max_idle }: TraitArgs) -> Self {
-        Self { kind, role, functions, supervisor, max_idle }
+    fn from(
+        TraitArgs {
+            kind,
+            role,
+            functions,
+            supervisor,
+            max_idle,
+        }: TraitArgs,
+    ) -> Self {
+        Self {
+            kind,
+            role,
+            functions,
+            supervisor,
+            max_idle,
+        }
     }
 }
 
@@ -59,6 +73,9 @@ pub fn report(
     channel: &ChannelName,
 ) -> Result<()> {
     members.iter().try_for_each(|member| {
-        cx.out.result(member, format_args!("{done} @{} {preposition} #{channel}", member.handle))
+        cx.out.result(
+            member,
+            format_args!("{done} @{} {preposition} #{channel}", member.handle),
+        )
     })
 }

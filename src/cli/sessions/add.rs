@@ -64,22 +64,35 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let connection = match (self.tmux, self.codex_thread) {
-            (Some(target), _) => {
-                SessionAddress::Tmux { target, socket: self.socket, hold: !self.no_hold }
-            }
-            (_, Some(thread)) => SessionAddress::Codex { thread, profile: self.profile },
+            (Some(target), _) => SessionAddress::Tmux {
+                target,
+                socket: self.socket,
+                hold: !self.no_hold,
+            },
+            (_, Some(thread)) => SessionAddress::Codex {
+                thread,
+                profile: self.profile,
+            },
             _ => SessionAddress::Exec {
                 command: self.exec.unwrap_or_default(),
                 timeout: self.timeout,
             },
         };
-        let add = AddSession { name: self.name, connection, dir: self.dir, replace: self.replace };
+        let add = AddSession {
+            name: self.name,
+            connection,
+            dir: self.dir,
+            replace: self.replace,
+        };
         let (session, hazard) = cx.call(add)?;
         if let Some(hazard) = hazard {
             output::hint(&format!("deliveries will wait for now: {hazard}"));
         }
         let name = &session.name;
         let via = &session.via;
-        cx.out.result(&session, format_args!("added session {name}, by {}: {via}", via.transport()))
+        cx.out.result(
+            &session,
+            format_args!("added session {name}, by {}: {via}", via.transport()),
+        )
     }
 }

@@ -14,10 +14,20 @@ impl Args {
                 "there are no sessions yet; add one: desk sessions add NAME --tmux TARGET",
             );
         }
-        cx.out.list(&sessions, ["SESSION", "TYPE", "TRANSPORT", "TARGET", "FOLDER"], |s| {
-            let transport = s.via.transport().into();
-            let dir = s.dir.display().to_string();
-            [s.name.to_string(), s.kind.to_string(), transport, s.via.to_string(), dir]
-        })
+        cx.out.list(
+            &sessions,
+            ["SESSION", "TYPE", "TRANSPORT", "TARGET", "FOLDER"],
+            |s| {
+                let transport = s.via.transport().into();
+                let dir = s.dir.display().to_string();
+                [
+                    s.name.to_string(),
+                    s.kind.to_string(),
+                    transport,
+                    s.via.to_string(),
+                    dir,
+                ]
+            },
+        )
     }
 }

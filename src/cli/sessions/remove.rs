@@ -16,6 +16,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let session = cx.call(RemoveSession(self.session.name))?;
-        cx.out.result(&session, format_args!("removed session {}", session.name))
+        cx.out
+            .result(&session, format_args!("removed session {}", session.name))
     }
 }

@@ -65,19 +65,38 @@ impl Args {
             key,
         } = self;
         let board = board.open(cx, title)?;
-        let title = board.words.iter().map(shared::parsed).collect::<Result<Vec<String>>>()?;
+        let title = board
+            .words
+            .iter()
+            .map(shared::parsed)
+            .collect::<Result<Vec<String>>>()?;
         if title.is_empty() {
             return Err(shared::missing("title"));
-        } else if let Some(id) =
-            title.iter().find(|word| !after.is_empty() && word.parse::<TaskId>().is_ok())
+        } else if let Some(id) = title
+            .iter()
+            .find(|word| !after.is_empty() && word.parse::<TaskId>().is_ok())
         {
             return Err(Error::usage(format!("{id} would be a word of the title"))
                 .hint("join ids with commas, as in --after t1,t2, or put the title in quotes"));
         }
-        let read = file.map(|path| Text::new(Vec::new(), Some(path))?.body()).transpose()?;
+        let read = file
+            .map(|path| Text::new(Vec::new(), Some(path))?.body())
+            .transpose()?;
         let title = title.join(" ").parse()?;
-        let spec = TaskSpec { title, after, assignee, priority, paths, no_code, review, key };
-        let task = board.order(TaskCommand::Add { spec, brief: brief.or(read) })?;
+        let spec = TaskSpec {
+            title,
+            after,
+            assignee,
+            priority,
+            paths,
+            no_code,
+            review,
+            key,
+        };
+        let task = board.order(TaskCommand::Add {
+            spec,
+            brief: brief.or(read),
+        })?;
         cx.out.result(&task, task.id)
     }
 }

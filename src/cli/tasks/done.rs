@@ -45,7 +45,10 @@ fn await_telling(
         if progress.outcome != WaitOutcome::Pending || left == Some(patience) {
             return Ok(progress);
         }
-        let now = progress.tasks.into_iter().find_map(|task| Some((task.id, task.next?)));
+        let now = progress
+            .tasks
+            .into_iter()
+            .find_map(|task| Some((task.id, task.next?)));
         if let Some((id, next)) = now.as_ref().filter(|_| now != told) {
             output::progress(format_args!("{id}: {}\n", text::inert_line(next)));
         }
@@ -62,20 +65,35 @@ impl Args {
         }
         let channel = board.channel;
         let id = task.id;
-        let wait =
-            AwaitTasks { channel: channel.clone(), ids: vec![id], review: true, patience: None };
+        let wait = AwaitTasks {
+            channel: channel.clone(),
+            ids: vec![id],
+            review: true,
+            patience: None,
+        };
         if task.state == TaskState::Landing && !board.client.is_served() {
             output::hint("no server is running, so nothing lands; start one: desk up");
         }
         let progress = await_telling(&board.client, &wait, self.timeout)?;
-        progress.tasks.iter().try_for_each(|task| shared::announce(&mut cx.out, task))?;
+        progress
+            .tasks
+            .iter()
+            .try_for_each(|task| shared::announce(&mut cx.out, task))?;
         match progress.outcome {
             WaitOutcome::Finished => Ok(()),
-            WaitOutcome::Pending => {
-                Err(Error::new(Kind::TimedOut, format!("timed out, with {id} not done yet")))
-            }
+            WaitOutcome::Pending => Err(Error::new(
+                Kind::TimedOut,
+                format!("timed out, with {id} not done yet"),
+            )),
             WaitOutcome::Stuck => {
-                let why = board.client.call(ShowTask { channel, id, diff: false })?.setback;
+                let why = board
+                    .client
+                    .call(ShowTask {
+                        channel,
+                        id,
+                        diff: false,
+                    })?
+                    .setback;
                 Err(Error::new(
                     Kind::NoAnswer,
                     format!("{id} is not done. {}", why.unwrap_or_default()).trim_end(),

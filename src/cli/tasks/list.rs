@@ -46,10 +46,26 @@ fn tint(task: &TaskView) -> Option<u8> {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Self { channel, speaker, ready, mine, all, graph } = self;
-        let channel = if channel.is_some() { channel } else { project::team_here(cx)? };
+        let Self {
+            channel,
+            speaker,
+            ready,
+            mine,
+            all,
+            graph,
+        } = self;
+        let channel = if channel.is_some() {
+            channel
+        } else {
+            project::team_here(cx)?
+        };
         let names_channels = channel.is_none();
-        let tasks = cx.client_as(speaker)?.call(ListTasks { channel, ready, mine, all })?;
+        let tasks = cx.client_as(speaker)?.call(ListTasks {
+            channel,
+            ready,
+            mine,
+            all,
+        })?;
         if tasks.is_empty() {
             cx.out.hint_if_terminal("no task is left to list; add one with desk tasks add, or see finished ones with --all");
         }
@@ -58,10 +74,33 @@ impl Args {
                 .chunk_by(|a, b| a.channel == b.channel)
                 .try_for_each(|it| graph::draw(&mut cx.out, it));
         }
-        cx.out.coloured_list(&tasks, ["TASK", "STATE", "HOLDER", "TITLE", "NEXT"], tint, |task| {
-            let TaskView { channel, id, state, holder, title, next, .. } = task;
-            let name = if names_channels { format!("{channel}/{id}") } else { id.to_string() };
-            [name, state.to_string(), cell(holder.as_ref()), title.clone(), cell(next.as_ref())]
-        })
+        cx.out.coloured_list(
+            &tasks,
+            ["TASK", "STATE", "HOLDER", "TITLE", "NEXT"],
+            tint,
+            |task| {
+                let TaskView {
+                    channel,
+                    id,
+                    state,
+                    holder,
+                    title,
+                    next,
+                    ..
+                } = task;
+                let name = if names_channels {
+                    format!("{channel}/{id}")
+                } else {
+                    id.to_string()
+                };
+                [
+                    name,
+                    state.to_string(),
+                    cell(holder.as_ref()),
+                    title.clone(),
+                    cell(next.as_ref()),
+                ]
+            },
+        )
     }
 }

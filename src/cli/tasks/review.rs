@@ -28,7 +28,11 @@ impl Args {
         let id = board.required_id()?;
         let order = match self.approve {
             true => TaskCommand::Approve { id, since: None },
-            false => TaskCommand::Reject { id, why: self.reject.join(" ").parse()?, since: None },
+            false => TaskCommand::Reject {
+                id,
+                why: self.reject.join(" ").parse()?,
+                since: None,
+            },
         };
         let task = board.order(order)?;
         shared::announce(&mut cx.out, &task)

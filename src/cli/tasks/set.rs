@@ -52,10 +52,18 @@ impl Args {
         };
         let after = self.after.map(ids).transpose()?;
         let no_code = (self.no_code || self.code).then_some(self.no_code);
-        let changes =
-            TaskChanges { assignee: self.assignee, priority: self.priority, after, no_code };
+        let changes = TaskChanges {
+            assignee: self.assignee,
+            priority: self.priority,
+            after,
+            no_code,
+        };
         let board = self.board.open(cx, self.task.id)?;
-        let task = board.order(TaskCommand::Set { id: board.required_id()?, movement, changes })?;
+        let task = board.order(TaskCommand::Set {
+            id: board.required_id()?,
+            movement,
+            changes,
+        })?;
         shared::announce(&mut cx.out, &task)
     }
 }

@@ -43,8 +43,10 @@ impl OnBoard {
         let mut words = Vec::from_iter(self.channel.into_iter().chain(rest));
         let client = cx.client_as(self.speaker)?;
         let team = project::team_here(cx)?;
-        let first =
-            words.first().map(|word| word.to_string_lossy().into_owned()).unwrap_or_default();
+        let first = words
+            .first()
+            .map(|word| word.to_string_lossy().into_owned())
+            .unwrap_or_default();
         // A word before a text in quotes is a channel with a typo, and no part of that text.
         let is_apart = words.len() == 2
             && words[1].to_string_lossy().contains(' ')
@@ -53,7 +55,11 @@ impl OnBoard {
             if project::team_of_sandbox().is_none() {
                 return client.call(ChannelNames);
             }
-            Ok(client.call(ListChannels {})?.into_iter().map(|it| it.channel).collect())
+            Ok(client
+                .call(ListChannels {})?
+                .into_iter()
+                .map(|it| it.channel)
+                .collect())
         };
         let is_channel = |name: ChannelName| Ok(is_apart || names()?.contains(&name));
         let channel = match team {
@@ -65,7 +71,11 @@ impl OnBoard {
             }
             _ => parsed(&words.remove(0))?,
         };
-        Ok(BoardClient { channel, client, words })
+        Ok(BoardClient {
+            channel,
+            client,
+            words,
+        })
     }
 }
 
@@ -74,13 +84,16 @@ pub fn missing(what: &str) -> Error {
 }
 
 pub fn parsed<T: FromStr<Err: Display>>(word: &OsString) -> Result<T> {
-    let word = word.to_str().ok_or_else(|| Error::usage("an argument is not valid UTF-8"))?;
+    let word = word
+        .to_str()
+        .ok_or_else(|| Error::usage("an argument is not valid UTF-8"))?;
     args::text(word).map_err(|error: T::Err| Error::usage(error.to_string()))
 }
 
 impl BoardClient {
     pub fn order(&self, order: TaskCommand) -> Result<TaskView> {
-        self.client.call(ChangeTask::new(self.channel.clone(), order))
+        self.client
+            .call(ChangeTask::new(self.channel.clone(), order))
     }
 
     /// For a verb that takes one id at most.
@@ -123,14 +136,28 @@ pub struct Statement {
 impl Statement {
     pub fn read(self, cx: &Invocation, board: OnBoard) -> Result<(BoardClient, Held, Body)> {
         let mut board = board.open(cx, self.words)?;
-        let id = board.words.first().and_then(|word| word.to_str()?.parse().ok());
+        let id = board
+            .words
+            .first()
+            .and_then(|word| word.to_str()?.parse().ok());
         let text = Text::new(board.words.split_off(usize::from(id.is_some())), self.file)?;
-        Ok((board, Held { id, claim: self.claim }, text.body()?))
+        Ok((
+            board,
+            Held {
+                id,
+                claim: self.claim,
+            },
+            text.body()?,
+        ))
     }
 }
 
 /// Prints a task's new state, and what moves it next.
 pub fn announce(out: &mut Out, task: &TaskView) -> Result<()> {
-    let next = task.next.as_ref().map(|next| format!("; next, {next}")).unwrap_or_default();
+    let next = task
+        .next
+        .as_ref()
+        .map(|next| format!("; next, {next}"))
+        .unwrap_or_default();
     out.result(task, format_args!("{}: {}{next}", task.id, task.state))
 }

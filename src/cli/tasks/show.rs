@@ -31,20 +31,34 @@ fn facts(
         ("State", Some(task.state.to_string())),
         ("Next", task.next.clone()),
         ("Holder", member(&task.holder)),
-        ("Worktree", task.worktree.as_ref().map(|dir| dir.display().to_string())),
+        (
+            "Worktree",
+            task.worktree.as_ref().map(|dir| dir.display().to_string()),
+        ),
         ("Commit", task.commit.as_ref().map(ToString::to_string)),
         ("Author", Some(format!("@{}", task.author))),
         ("For", member(&task.assignee)),
         ("Reviewer", member(&task.review)),
         ("After", Some(TaskId::list(&task.after))),
-        ("Priority", (task.priority != 0).then(|| task.priority.to_string())),
+        (
+            "Priority",
+            (task.priority != 0).then(|| task.priority.to_string()),
+        ),
         ("Paths", Some(paths.join(", "))),
         ("Attempts", Some(format!("{} failed", task.attempts))),
         ("Tokens", Some(usage::tokens(spent))),
         ("Cost", Some(usage::cost(spent))),
-        ("Thread", Some(format!("desk channels read {} {}", task.channel, task.thread))),
+        (
+            "Thread",
+            Some(format!(
+                "desk channels read {} {}",
+                task.channel, task.thread
+            )),
+        ),
     ];
-    facts.into_iter().filter_map(|(label, value)| Some((label, value.filter(|it| !it.is_empty())?)))
+    facts
+        .into_iter()
+        .filter_map(|(label, value)| Some((label, value.filter(|it| !it.is_empty())?)))
 }
 
 /// A program gets the patch as it is, so that `git apply` takes it.
@@ -70,14 +84,24 @@ fn print_patch(out: &mut Out, patch: &str) -> Result<()> {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let board = self.board.open(cx, self.task.id)?;
-        let show = ShowTask { id: board.required_id()?, channel: board.channel, diff: self.diff };
+        let show = ShowTask {
+            id: board.required_id()?,
+            channel: board.channel,
+            diff: self.diff,
+        };
         let details = board.client.call(show)?;
         let out = &mut cx.out;
         if out.mode == Mode::Json {
             return out.json(&details);
         } else if let Some(patch) = &details.diff {
             print_patch(out, patch)?;
-            if let TaskView { channel, id, state: TaskState::Review, .. } = &details.task {
+            if let TaskView {
+                channel,
+                id,
+                state: TaskState::Review,
+                ..
+            } = &details.task
+            {
                 out.flush()?;
                 out.hint_if_terminal(&format!(
                     "desk tasks review {channel} {id} --approve, or --reject WHY"
@@ -85,10 +109,19 @@ impl Args {
             }
             return Ok(());
         }
-        let (TaskDetails { task, brief, history, .. }, painter) = (&details, out.painter);
-        out.line(
-            painter.paint(BOLD, format_args!("{} {}", task.id, text::inert_line(&task.title))),
-        )?;
+        let (
+            TaskDetails {
+                task,
+                brief,
+                history,
+                ..
+            },
+            painter,
+        ) = (&details, out.painter);
+        out.line(painter.paint(
+            BOLD,
+            format_args!("{} {}", task.id, text::inert_line(&task.title)),
+        ))?;
         for (label, value) in facts(&details) {
             out.line(format_args!(
                 "{} {}",
@@ -101,8 +134,13 @@ impl Args {
         }
         for (number, HistoryEntry { at, text, .. }) in history.iter().enumerate() {
             let gap = if number == 0 { "\n" } else { "" };
-            let text = text::inert(text).replace("\n\n", "\n").replace('\n', "\n    ");
-            out.line(format_args!("{gap}{}  {text}", painter.paint(DIM, local_time(*at))))?;
+            let text = text::inert(text)
+                .replace("\n\n", "\n")
+                .replace('\n', "\n    ");
+            out.line(format_args!(
+                "{gap}{}  {text}",
+                painter.paint(DIM, local_time(*at))
+            ))?;
         }
         Ok(())
     }

@@ -28,6 +28,9 @@ impl Args {
             .worktree
             .as_ref()
             .map(|dir| format!("\t{}", text::inert_line(&dir.to_string_lossy())));
-        cx.out.result(&task, format_args!("{}{}", task.id, place.unwrap_or_default()))
+        cx.out.result(
+            &task,
+            format_args!("{}{}", task.id, place.unwrap_or_default()),
+        )
     }
 }

@@ -29,7 +29,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let shared::BoardClient { channel, client, words } = self.board.open(cx, self.ids)?;
+        let shared::BoardClient {
+            channel,
+            client,
+            words,
+        } = self.board.open(cx, self.ids)?;
         let wait = AwaitTasks {
             channel,
             ids: words.iter().map(shared::parsed).collect::<Result<_>>()?,
@@ -46,18 +50,26 @@ impl Args {
             let _spinner = output::spinner("waiting for tasks");
             progress = client.await_tasks(&wait, self.timeout, || true)?;
         }
-        progress.tasks.iter().try_for_each(|task| shared::announce(&mut cx.out, task))?;
-        let left = progress.tasks.iter().filter(|task| !task.state.is_finished());
+        progress
+            .tasks
+            .iter()
+            .try_for_each(|task| shared::announce(&mut cx.out, task))?;
+        let left = progress
+            .tasks
+            .iter()
+            .filter(|task| !task.state.is_finished());
         let left = TaskId::list(&Vec::from_iter(left.map(|task| task.id)));
         match progress.outcome {
             WaitOutcome::Finished => Ok(()),
-            WaitOutcome::Stuck => {
-                Err(Error::new(Kind::NoAnswer, format!("only a person can move {left}"))
-                    .hint("see what is needed: desk channels inbox"))
-            }
-            WaitOutcome::Pending => {
-                Err(Error::new(Kind::TimedOut, format!("timed out, with {left} unfinished")))
-            }
+            WaitOutcome::Stuck => Err(Error::new(
+                Kind::NoAnswer,
+                format!("only a person can move {left}"),
+            )
+            .hint("see what is needed: desk channels inbox")),
+            WaitOutcome::Pending => Err(Error::new(
+                Kind::TimedOut,
+                format!("timed out, with {left} unfinished"),
+            )),
         }
     }
 }

@@ -23,7 +23,12 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let channel = &self.channel.name;
-        let added = cx.call(AddToTeam { channel: channel.clone(), agents: self.agents })?;
-        added.iter().try_for_each(|added| members::announce(cx, channel, added))
+        let added = cx.call(AddToTeam {
+            channel: channel.clone(),
+            agents: self.agents,
+        })?;
+        added
+            .iter()
+            .try_for_each(|added| members::announce(cx, channel, added))
     }
 }

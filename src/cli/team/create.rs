@@ -25,11 +25,23 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
-        let Self { channel, agents, goal } = self;
-        let team = cx.call(CreateTeam { channel, goal: goal.unwrap_or_default(), agents })?;
+        let Self {
+            channel,
+            agents,
+            goal,
+        } = self;
+        let team = cx.call(CreateTeam {
+            channel,
+            goal: goal.unwrap_or_default(),
+            agents,
+        })?;
         cx.out.result(
             &team,
-            format_args!("created #{}, led by @{}", team.channel, cell(team.lead.as_ref())),
+            format_args!(
+                "created #{}, led by @{}",
+                team.channel,
+                cell(team.lead.as_ref())
+            ),
         )
     }
 }

@@ -15,10 +15,20 @@ impl Args {
                 "there are no channels yet; create one: ta channel create NAME AGENT…",
             );
         }
-        cx.out.list(&teams, ["CHANNEL", "LEAD", "AGENTS", "ANSWERING", "GOAL"], |team| {
-            let [lead, agents, answering] =
-                [team.lead.as_slice(), &team.agents, &team.answering].map(Handle::list);
-            [format!("#{}", team.channel), lead, agents, answering, team.goal.to_string()]
-        })
+        cx.out.list(
+            &teams,
+            ["CHANNEL", "LEAD", "AGENTS", "ANSWERING", "GOAL"],
+            |team| {
+                let [lead, agents, answering] =
+                    [team.lead.as_slice(), &team.agents, &team.answering].map(Handle::list);
+                [
+                    format!("#{}", team.channel),
+                    lead,
+                    agents,
+                    answering,
+                    team.goal.to_string(),
+                ]
+            },
+        )
     }
 }

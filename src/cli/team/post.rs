@@ -62,8 +62,15 @@ impl Audience for Viewer<'_> {
     }
 
     fn waiting(&mut self, working: &[Handle], queued: &[Handle], permits: &[Permit]) -> Result<()> {
-        for Permit { id, agent, kind, target, .. } in
-            permits.iter().filter(|p| self.announced.insert(p.id.clone()))
+        for Permit {
+            id,
+            agent,
+            kind,
+            target,
+            ..
+        } in permits
+            .iter()
+            .filter(|p| self.announced.insert(p.id.clone()))
         {
             self.spinner = None;
             output::hint(&format!(
@@ -88,20 +95,35 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let client = cx.client_as(self.speaker)?;
         let post = Post::new(self.channel.name, self.text.body()?);
-        let mut post = Post { thread: self.thread, interrupt: self.interrupt, ..post };
+        let mut post = Post {
+            thread: self.thread,
+            interrupt: self.interrupt,
+            ..post
+        };
         let loan = client.lend_environment(&mut post)?;
         let posted = client.call(post.clone())?;
         if self.no_wait {
             return channels::announce(cx, &post.conversation(), &posted);
         }
-        posted.warnings.iter().for_each(|warning| output::warning(warning));
+        posted
+            .warnings
+            .iter()
+            .for_each(|warning| output::warning(warning));
         let printer = Printer::new(&mut cx.out, FileName::from(post.thread.clone()));
-        let mut viewer =
-            Viewer { printer, spinner: None, working: Vec::new(), announced: HashSet::new() };
+        let mut viewer = Viewer {
+            printer,
+            spinner: None,
+            working: Vec::new(),
+            announced: HashSet::new(),
+        };
         client.await_round(
             &post.channel,
             &posted,
-            Patience { timeout: self.timeout, starts_server: true, loan },
+            Patience {
+                timeout: self.timeout,
+                starts_server: true,
+                loan,
+            },
             &mut viewer,
         )?;
         if viewer.printer.shown == 0 {

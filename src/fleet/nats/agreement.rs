@@ -52,7 +52,9 @@ struct Negotiation<'a> {
 pub(super) fn within<T>(deadline: Instant, work: impl Future<Output = Result<T>>) -> Result<T> {
     let left = deadline.saturating_duration_since(Instant::now());
     Handle::current().block_on(async {
-        timeout(left, work).await.map_err(|_| cut_off("no agreement was reached in time"))?
+        timeout(left, work)
+            .await
+            .map_err(|_| cut_off("no agreement was reached in time"))?
     })
 }
 
@@ -60,15 +62,19 @@ impl Negotiation<'_> {
     /// Returns the subject's last message and its stream position, which is 0 if there is none.
     fn last<T: DeserializeOwned>(&self, subject: &str) -> Result<(u64, Option<T>)> {
         let last = within(self.deadline, self.stream.last(subject))?;
-        Ok(last
-            .map_or((0, None), |last| (last.sequence, serde_json::from_slice(&last.payload).ok())))
+        Ok(last.map_or((0, None), |last| {
+            (last.sequence, serde_json::from_slice(&last.payload).ok())
+        }))
     }
 
     /// Publishes a claim. Returns `None` if another host claimed first.
     fn claim(&self, subject: &str, after: u64, claim: &impl Serialize) -> Result<Option<u64>> {
         let payload =
             serde_json::to_vec(claim).map_err(|cause| Error::failed(cause.to_string()))?;
-        within(self.deadline, self.stream.publish_after(subject.into(), after, payload))
+        within(
+            self.deadline,
+            self.stream.publish_after(subject.into(), after, payload),
+        )
     }
 
     fn catch_up(&self) -> Result<()> {
@@ -78,7 +84,12 @@ impl Negotiation<'_> {
                 .last(&log_subject(&self.to.channel))
                 .await?
                 .map_or(0, |last| last.sequence);
-            let _ = self.port.position.subscribe().wait_for(|position| *position >= end).await;
+            let _ = self
+                .port
+                .position
+                .subscribe()
+                .wait_for(|position| *position >= end)
+                .await;
             Ok(())
         })
     }
@@ -104,7 +115,14 @@ impl Negotiation<'_> {
                 (_, None) => return Ok(None),
                 ((after, None), Some(id))
                     if self
-                        .claim(&subject, after, &KeyClaim { id: id.clone(), digest })?
+                        .claim(
+                            &subject,
+                            after,
+                            &KeyClaim {
+                                id: id.clone(),
+                                digest,
+                            },
+                        )?
                         .is_some() =>
                 {
                     return Ok(Some(id.clone()));
@@ -124,15 +142,20 @@ impl Negotiation<'_> {
             if let Some(other) = recent.and_then(|turn| turn.id).filter(|other| other != id)
                 && !self.arrives(&other)?
             {
-                let message =
-                    format!("nothing was posted: another host is posting {other} in {}", self.to);
+                let message = format!(
+                    "nothing was posted: another host is posting {other} in {}",
+                    self.to
+                );
                 return Err(Error::new(Kind::Conflict, message).hint("read again in a moment"));
             }
             self.disk.require_latest(&self.to, latest)?;
             if let Some(place) = self.claim(
                 &subject,
                 after,
-                &TurnClaim { id: Some(id.clone()), at: Timestamp::now() },
+                &TurnClaim {
+                    id: Some(id.clone()),
+                    at: Timestamp::now(),
+                },
             )? {
                 return Ok((subject, place));
             }
@@ -169,10 +192,14 @@ impl Negotiation<'_> {
         if has_landed(&id)? {
             return landed(id);
         }
-        let turn =
-            conditions.if_latest.as_ref().map(|latest| self.take_turn(&id, latest)).transpose()?;
-        let outcome =
-            key.map_or(Ok(None), |key| self.key(key, digest, Some(&id))).and_then(|agreed| {
+        let turn = conditions
+            .if_latest
+            .as_ref()
+            .map(|latest| self.take_turn(&id, latest))
+            .transpose()?;
+        let outcome = key
+            .map_or(Ok(None), |key| self.key(key, digest, Some(&id)))
+            .and_then(|agreed| {
                 match agreed {
                     Some(other) if other != id && has_landed(&other)? => landed(other),
                     // Whoever claimed the key may have failed before its post; then this is that post.
@@ -185,7 +212,14 @@ impl Negotiation<'_> {
         if let Some((subject, place)) =
             turn.filter(|_| !outcome.as_ref().is_ok_and(|posted| posted.id == id))
         {
-            let _ = self.claim(&subject, place, &TurnClaim { id: None, at: Timestamp::now() });
+            let _ = self.claim(
+                &subject,
+                place,
+                &TurnClaim {
+                    id: None,
+                    at: Timestamp::now(),
+                },
+            );
         }
         outcome
     }
@@ -196,7 +230,11 @@ impl LinksState {
     pub(super) fn stream_in_step(&self, port: &Port, deadline: Instant) -> Result<JetStream> {
         let mut contact = port.contact.subscribe();
         let in_step = async {
-            match contact.wait_for(|contact| *contact != Contact::CatchingUp).await.as_deref() {
+            match contact
+                .wait_for(|contact| *contact != Contact::CatchingUp)
+                .await
+                .as_deref()
+            {
                 Ok(Contact::Lost(why)) => Err(Error::new(Kind::NoServer, why)),
                 _ => Ok(()),
             }
@@ -208,7 +246,9 @@ impl LinksState {
 
 impl Links {
     pub(super) fn of_channel(&self, channel: &ChannelName) -> Option<(&LinksState, &Port)> {
-        self.0.as_deref().and_then(|state| Some((state, &**state.bridge.port(channel)?)))
+        self.0
+            .as_deref()
+            .and_then(|state| Some((state, &**state.bridge.port(channel)?)))
     }
 
     /// Posts once the fleet has agreed; `append` makes the local post. Call this from a thread that
@@ -219,7 +259,9 @@ impl Links {
         author: &crate::protocol::Handle,
         append: impl FnOnce(&Post) -> Result<Posted>,
     ) -> Result<Posted> {
-        let Some((state, port)) = self.of_channel(&post.channel) else { return append(&post) };
+        let Some((state, port)) = self.of_channel(&post.channel) else {
+            return append(&post);
+        };
         let try_later = |error: Error| {
             match error.kind {
             Kind::NoServer => error.hint("nothing was posted: a key or --if-latest needs the fleet's agreement; try again later"),
@@ -228,8 +270,14 @@ impl Links {
         };
         let (disk, deadline) = (&state.disk, Instant::now() + PATIENCE);
         let stream = state.stream_in_step(port, deadline).map_err(try_later)?;
-        Negotiation { disk, port, to: post.conversation(), stream, deadline }
-            .post(post, author, append)
-            .map_err(try_later)
+        Negotiation {
+            disk,
+            port,
+            to: post.conversation(),
+            stream,
+            deadline,
+        }
+        .post(post, author, append)
+        .map_err(try_later)
     }
 }

@@ -78,13 +78,19 @@ impl PayloadBatch {
     /// Parses a batch. An invalid line fails alone. A newer version fails the whole batch, so that
     /// none of it is skipped.
     pub fn open(bytes: &[u8]) -> Result<impl Iterator<Item = serde_json::Result<Payload>>> {
-        let mut lines =
-            bytes.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()).peekable();
-        let version = lines.peek().and_then(|line| serde_json::from_slice::<u32>(line).ok());
+        let mut lines = bytes
+            .split(|&byte| byte == b'\n')
+            .filter(|line| !line.is_empty())
+            .peekable();
+        let version = lines
+            .peek()
+            .and_then(|line| serde_json::from_slice::<u32>(line).ok());
         if version > Some(VERSION) {
             return Err(Error::refused("a host of the fleet runs a newer desk")
                 .hint("upgrade desk here too"));
         }
-        Ok(lines.skip(version.is_some().into()).map(serde_json::from_slice))
+        Ok(lines
+            .skip(version.is_some().into())
+            .map(serde_json::from_slice))
     }
 }

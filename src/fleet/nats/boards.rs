@@ -48,18 +48,24 @@ impl SharedBoard<'_> {
     fn fetch(&self, numbers: std::ops::Range<u64>) -> Result<Vec<BoardCommit>> {
         let one = async |number| self.stream.last(&self.subject(number)).await;
         let found = within(Instant::now() + PATIENCE, try_join_all(numbers.map(one)))?;
-        found.into_iter().map_while(|message| Some(tasks::parse(&message?.payload))).collect()
+        found
+            .into_iter()
+            .map_while(|message| Some(tasks::parse(&message?.payload)))
+            .collect()
     }
 
     /// Returns false if another event has that number.
     fn publish(&self, event: &BoardCommit) -> Result<bool> {
         let published =
-            self.stream.publish_after(self.subject(event.number), 0, tasks::encode(event)?);
+            self.stream
+                .publish_after(self.subject(event.number), 0, tasks::encode(event)?);
         Ok(within(Instant::now() + PATIENCE, published)?.is_some())
     }
 
     fn load(&self) -> Result<Board> {
-        let loaded = Boards::of(self.disk)?.load(&self.port.channel)?.unwrap_or_default();
+        let loaded = Boards::of(self.disk)?
+            .load(&self.port.channel)?
+            .unwrap_or_default();
         loaded.whole()
     }
 
@@ -72,7 +78,9 @@ impl SharedBoard<'_> {
     /// The last announcement on a subject, and its stream position.
     fn announced(&self, subject: &str) -> Result<(Option<Seed>, u64)> {
         let last = within(Instant::now() + PATIENCE, self.stream.last(subject))?;
-        Ok(last.map_or((None, 0), |it| (serde_json::from_slice(&it.payload).ok(), it.sequence)))
+        Ok(last.map_or((None, 0), |it| {
+            (serde_json::from_slice(&it.payload).ok(), it.sequence)
+        }))
     }
 
     /// `change` is given the number that has been announced. An unchanged one is not renewed.
@@ -81,7 +89,10 @@ impl SharedBoard<'_> {
         loop {
             let (known, after) = self.announced(&subject)?;
             let known = known.map_or(0, |seed| seed.events);
-            let seed = Seed { events: change(known), at: Timestamp::now() };
+            let seed = Seed {
+                events: change(known),
+                at: Timestamp::now(),
+            };
             let payload =
                 serde_json::to_vec(&seed).map_err(|cause| Error::failed(cause.to_string()))?;
             let publish = self.stream.publish_after(subject.clone(), after, payload);
@@ -116,7 +127,10 @@ impl SharedBoard<'_> {
         let mut is_same = Ok(true);
         Boards::of(self.disk)?.each_event(&self.port.channel, "", |event| {
             let is_there = || {
-                Ok(self.fetch(event.number..event.number + 1)?.iter().any(|it| it.id == event.id))
+                Ok(self
+                    .fetch(event.number..event.number + 1)?
+                    .iter()
+                    .any(|it| it.id == event.id))
             };
             if is_same == Ok(true) {
                 is_same = self
@@ -139,7 +153,11 @@ impl SharedBoard<'_> {
         loop {
             let last = board.events();
             let mut events = self.fetch(last.max(1)..last + window + 1)?;
-            if last > 0 && !events.first().is_some_and(|event| board.is_last_event(&event.id)) {
+            if last > 0
+                && !events
+                    .first()
+                    .is_some_and(|event| board.is_last_event(&event.id))
+            {
                 if !self.seed(&board)? {
                     let path = boards.set_aside(channel)?;
                     let problem = format!(
@@ -164,12 +182,17 @@ impl SharedBoard<'_> {
         let Port { channel, host, .. } = self.port;
         event.host = Some(host.clone());
         let doubt = |error: Error| {
-            error.hint(format!("it may have happened: see desk tasks list {channel} --all"))
+            error.hint(format!(
+                "it may have happened: see desk tasks list {channel} --all"
+            ))
         };
         if !self.publish(&event).map_err(doubt)? {
             return Ok(false);
         }
-        Boards::of(self.disk)?.add(channel, &[event], Some(host)).map_err(doubt).map(|_| true)
+        Boards::of(self.disk)?
+            .add(channel, &[event], Some(host))
+            .map_err(doubt)
+            .map(|_| true)
     }
 }
 
@@ -191,14 +214,24 @@ impl Links {
                 format!("#{channel} is shared, but this server does not share it"),
             )
         };
-        let (state, port) = self.of_channel(channel).ok_or_else(unknown).map_err(try_later)?;
+        let (state, port) = self
+            .of_channel(channel)
+            .ok_or_else(unknown)
+            .map_err(try_later)?;
         // A task that an agent has finished is worth waiting out a short loss of contact.
         let mut contact = port.contact.subscribe();
         let _ = within(Instant::now() + PATIENCE, async {
             Ok(contact.wait_for(|it| *it == Contact::InStep).await.is_ok())
         });
-        let stream = state.stream_in_step(port, Instant::now() + PATIENCE).map_err(try_later)?;
-        work(&SharedBoard { disk: &state.disk, port, stream: &stream }).map_err(try_later)
+        let stream = state
+            .stream_in_step(port, Instant::now() + PATIENCE)
+            .map_err(try_later)?;
+        work(&SharedBoard {
+            disk: &state.disk,
+            port,
+            stream: &stream,
+        })
+        .map_err(try_later)
     }
 
     /// Lets `decide` add an event to the fleet's board. It is asked again if another host was first.

@@ -38,7 +38,10 @@ pub struct Broker {
 
 pub fn failed(cause: impl std::error::Error) -> Error {
     // The library's error names its own option, which would mean nothing to the user.
-    cut_off(&text::excerpt(&cause.to_string().replace("require_tls(true)", "tls://"), 300))
+    cut_off(&text::excerpt(
+        &cause.to_string().replace("require_tls(true)", "tls://"),
+        300,
+    ))
 }
 
 pub fn log_subject(channel: &ChannelName) -> String {
@@ -47,7 +50,10 @@ pub fn log_subject(channel: &ChannelName) -> String {
 
 /// Returns the subject for one key of a channel, or for one conversation's conditional posts.
 pub fn claim_subject(channel: &ChannelName, kind: &str, about: &str) -> String {
-    format!("desk.{channel}.{kind}.{:016x}", text::digest(about.as_bytes()))
+    format!(
+        "desk.{channel}.{kind}.{:016x}",
+        text::digest(about.as_bytes())
+    )
 }
 
 pub fn id_in(headers: Option<&HeaderMap>) -> String {
@@ -66,7 +72,11 @@ fn unless_missing(found: Result<StreamMessage, RawMessageError>) -> Result<Optio
 
 impl Broker {
     pub fn new(fleet: Arc<Fleet>) -> Self {
-        Self { fleet, client: OnceCell::new(), losses: watch::Sender::new(0) }
+        Self {
+            fleet,
+            client: OnceCell::new(),
+            losses: watch::Sender::new(0),
+        }
     }
 
     async fn connect(&self) -> Result<Client> {
@@ -85,9 +95,13 @@ impl Broker {
             .ping_interval(HEARTBEAT)
             // Without this, a server that the cluster announces would be reached unencrypted.
             .require_tls(servers.iter().any(ServerAddr::tls_required))
-            .reconnect_delay_callback(
-                |attempts| if attempts > 1 { RECONNECT_PAUSE } else { Duration::ZERO },
-            )
+            .reconnect_delay_callback(|attempts| {
+                if attempts > 1 {
+                    RECONNECT_PAUSE
+                } else {
+                    Duration::ZERO
+                }
+            })
             .event_callback(move |event| {
                 if event == Event::Disconnected {
                     losses.send_modify(|count| *count += 1);
@@ -95,25 +109,37 @@ impl Broker {
                 async {}
             });
         let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        match servers.first().map(|first| (first.username(), first.password())) {
+        match servers
+            .first()
+            .map(|first| (first.username(), first.password()))
+        {
             Some((Some(user), Some(password))) => {
                 options = options.user_and_password(decoded(user), decoded(password))
             }
             Some((Some(token), None)) => options = options.token(decoded(token)),
             _ => {}
         }
-        let Credentials { creds, ca, cert, key } = self.fleet.credentials.clone();
+        let Credentials {
+            creds,
+            ca,
+            cert,
+            key,
+        } = self.fleet.credentials.clone();
         if let Some(path) = creds {
             options = options
                 .credentials_file(&path)
                 .await
                 .map_err(|cause| Error::io("read", &path, cause))?;
         }
-        options = ca.into_iter().fold(options, ConnectOptions::add_root_certificates);
+        options = ca
+            .into_iter()
+            .fold(options, ConnectOptions::add_root_certificates);
         options = cert
             .zip(key)
             .into_iter()
-            .fold(options, |options, (cert, key)| options.add_client_certificate(cert, key));
+            .fold(options, |options, (cert, key)| {
+                options.add_client_certificate(cert, key)
+            });
         options.connect(&servers).await.map_err(|error| {
             let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
             root.map_or_else(|| failed(&error), failed)
@@ -166,11 +192,20 @@ impl Broker {
                 error.hint("remove its limits, or have it discard new messages when it is full")
             );
         }
-        let of_stream =
-            usize::try_from(stream.cached_info().config.max_message_size).ok().filter(|it| *it > 0);
-        let max_payload =
-            self.client().await?.server_info().max_payload.min(of_stream.unwrap_or(usize::MAX));
-        Ok(JetStream { stream, context, max_payload })
+        let of_stream = usize::try_from(stream.cached_info().config.max_message_size)
+            .ok()
+            .filter(|it| *it > 0);
+        let max_payload = self
+            .client()
+            .await?
+            .server_info()
+            .max_payload
+            .min(of_stream.unwrap_or(usize::MAX));
+        Ok(JetStream {
+            stream,
+            context,
+            max_payload,
+        })
     }
 }
 
@@ -184,7 +219,9 @@ pub struct JetStream {
 impl JetStream {
     /// Publishes a payload, and returns its stream position. A repeated id is stored once.
     pub async fn publish(&self, subject: String, id: &str, payload: Vec<u8>) -> Result<u64> {
-        let message = PublishMessage::build().message_id(id).payload(payload.into());
+        let message = PublishMessage::build()
+            .message_id(id)
+            .payload(payload.into());
         Ok(self
             .context
             .send_publish(subject, message)
@@ -202,9 +239,16 @@ impl JetStream {
         last: u64,
         payload: Vec<u8>,
     ) -> Result<Option<u64>> {
-        let message =
-            PublishMessage::build().expected_last_subject_sequence(last).payload(payload.into());
-        match self.context.send_publish(subject, message).await.map_err(failed)?.await {
+        let message = PublishMessage::build()
+            .expected_last_subject_sequence(last)
+            .payload(payload.into());
+        match self
+            .context
+            .send_publish(subject, message)
+            .await
+            .map_err(failed)?
+            .await
+        {
             Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(None),
             stored => Ok(Some(stored.map_err(failed)?.sequence)),
         }
@@ -227,7 +271,9 @@ impl JetStream {
         let config = pull::Config {
             durable_name: Some(name),
             filter_subject: subject,
-            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after + 1 },
+            deliver_policy: DeliverPolicy::ByStartSequence {
+                start_sequence: after + 1,
+            },
             ack_policy: AckPolicy::All,
             inactive_threshold: ABANDONED,
             ..Default::default()

@@ -33,7 +33,10 @@ pub async fn answer(shared: Arc<LinksState>, site: Arc<dyn FleetHost>) -> Option
             Err(_) => sleep(PATIENCE).await,
         }
     };
-    let mut requests = client.subscribe(subject(&shared.broker.fleet.host)).await.ok()?;
+    let mut requests = client
+        .subscribe(subject(&shared.broker.fleet.host))
+        .await
+        .ok()?;
     loop {
         let request = requests.next().await?;
         let about = serde_json::from_slice::<Address>(&request.payload).ok();
@@ -57,7 +60,9 @@ pub async fn answer(shared: Arc<LinksState>, site: Arc<dyn FleetHost>) -> Option
             Err(error) if error.kind != Kind::NotFound => continue,
             found => found.ok(),
         };
-        let _ = client.publish(reply, serde_json::to_vec(&found).ok()?.into()).await;
+        let _ = client
+            .publish(reply, serde_json::to_vec(&found).ok()?.into())
+            .await;
     }
 }
 
@@ -65,11 +70,18 @@ impl Links {
     /// Asks other hosts for their receipts. If a host does not answer, what it last said stands.
     /// Call this from a thread that may block.
     pub fn ask_hosts(&self, at: &Conversation, id: &MessageId, receipts: &mut [Receipt]) {
-        let Some(LinksState { disk, broker, .. }) = self.0.as_deref() else { return };
-        let Ok(channel) = disk.channel(&at.channel) else { return };
+        let Some(LinksState { disk, broker, .. }) = self.0.as_deref() else {
+            return;
+        };
+        let Ok(channel) = disk.channel(&at.channel) else {
+            return;
+        };
         let host_of =
             |receipt: &Receipt| Some(&channel.member(&receipt.member)?.away.as_ref()?.host);
-        let about = Address { conversation: at.clone(), id: id.clone() };
+        let about = Address {
+            conversation: at.clone(),
+            id: id.clone(),
+        };
         let ask = async |host: &HostName| {
             let reply = broker
                 .client()
@@ -84,15 +96,25 @@ impl Links {
         let asked = hosts
             .into_iter()
             .map(async |host| Some((host, timeout(PATIENCE, ask(host)).await.ok()??)));
-        for (host, theirs) in
-            Handle::current().block_on(futures::future::join_all(asked)).into_iter().flatten()
+        for (host, theirs) in Handle::current()
+            .block_on(futures::future::join_all(asked))
+            .into_iter()
+            .flatten()
         {
-            for receipt in receipts.iter_mut().filter(|receipt| host_of(receipt) == Some(host)) {
+            for receipt in receipts
+                .iter_mut()
+                .filter(|receipt| host_of(receipt) == Some(host))
+            {
                 match theirs
                     .as_ref()
                     .map(|theirs| theirs.iter().find(|other| other.member == receipt.member))
                 {
-                    Some(Some(other)) => *receipt = Receipt { session_id: None, ..other.clone() },
+                    Some(Some(other)) => {
+                        *receipt = Receipt {
+                            session_id: None,
+                            ..other.clone()
+                        }
+                    }
                     Some(None) => {}
                     None => {
                         (receipt.state, receipt.reason) =

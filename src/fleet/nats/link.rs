@@ -111,22 +111,28 @@ impl ChannelLink {
     }
 
     pub fn here(&self) -> Here<'_> {
-        Here { disk: &self.disk, host: &self.port.host }
+        Here {
+            disk: &self.disk,
+            host: &self.port.host,
+        }
     }
 
     pub fn run(self) {
         let _entered = self.runtime.enter();
         while *self.phase.borrow() == LinkPhase::Running {
-            let Err(error) = self.open().and_then(LinkSession::run_and_save) else { continue };
+            let Err(error) = self.open().and_then(LinkSession::run_and_save) else {
+                continue;
+            };
             let pause = match error.kind {
                 Kind::ClosedPipe => return,
                 Kind::NoServer => RETRY_PAUSE,
                 _ => TROUBLE_PAUSE,
             };
             let goes_on = format!("#{} goes on here, and catches up later", self.port.channel);
-            self.disk
-                .home()
-                .report(&Error { hint: error.hint.clone().or(Some(goes_on)), ..error.clone() });
+            self.disk.home().report(&Error {
+                hint: error.hint.clone().or(Some(goes_on)),
+                ..error.clone()
+            });
             self.port.contact.send_replace(Contact::Lost(error.message));
             let _ = self.until(LinkPhase::Stopping, async {
                 sleep(pause).await;
@@ -175,7 +181,10 @@ impl LinkSession<'_> {
 
     pub fn save(&mut self) -> Result<()> {
         self.unsaved = None;
-        self.link.port.files.write(Port::PROGRESS, self.progress.clone())
+        self.link
+            .port
+            .files
+            .write(Port::PROGRESS, self.progress.clone())
     }
 
     /// The broker has lost data. Our files stand, and all that it may lack is sent again.
@@ -213,14 +222,17 @@ impl LinkSession<'_> {
                 )?;
             }
             (self.progress.history_until, self.progress.is_seeded) = (None, false);
-            self.save().and_then(|()| port.files.remove(FleetFiles::HAS_LEFT))?;
+            self.save()
+                .and_then(|()| port.files.remove(FleetFiles::HAS_LEFT))?;
         }
         if let Some((place, id)) = &self.progress.witness
             && self.wait(self.stream.id_at(*place))?.as_ref() != Some(id)
         {
             self.start_over()?;
         }
-        let end = self.wait(self.stream.last(subject))?.map_or(0, |last| last.sequence);
+        let end = self
+            .wait(self.stream.last(subject))?
+            .map_or(0, |last| last.sequence);
         self.progress.history_until.get_or_insert(end);
         if !self.progress.is_seeded {
             self.save()?;
@@ -233,11 +245,22 @@ impl LinkSession<'_> {
 
     /// Trouble with the board holds only the board.
     pub(super) fn follow_board(&mut self) {
-        let ChannelLink { disk, port, site, .. } = self.link;
+        let ChannelLink {
+            disk, port, site, ..
+        } = self.link;
         if self.board_due <= Instant::now() {
             self.board_due = Instant::now() + BOARD_CHECK;
-            let caught_up = SharedBoard { disk, port, stream: &self.stream }.catch_up();
-            if disk.home().or_report(caught_up).is_some_and(|(_, has_changed)| has_changed) {
+            let caught_up = SharedBoard {
+                disk,
+                port,
+                stream: &self.stream,
+            }
+            .catch_up();
+            if disk
+                .home()
+                .or_report(caught_up)
+                .is_some_and(|(_, has_changed)| has_changed)
+            {
                 site.changed(Conversation::root(&port.channel));
             }
         }
@@ -245,15 +268,21 @@ impl LinkSession<'_> {
 
     fn run_and_save(mut self) -> Result<()> {
         let outcome = self.run();
-        if self.unsaved.is_some() { outcome.and(self.save()) } else { outcome }
+        if self.unsaved.is_some() {
+            outcome.and(self.save())
+        } else {
+            outcome
+        }
     }
 
     /// Returns `Ok` when the server stops, or the channel is no longer the one that it began with.
     fn run(&mut self) -> Result<()> {
         let (ChannelLink { disk, port, .. }, subject) =
             (self.link, broker::log_subject(&self.link.port.channel));
-        let (mut exists, end) =
-            (disk.has_sharing_mark(&port.channel)?.is_some(), self.join(&subject)?);
+        let (mut exists, end) = (
+            disk.has_sharing_mark(&port.channel)?.is_some(),
+            self.join(&subject)?,
+        );
         if !exists && end == 0 {
             disk.home().report(&nowhere(&port.channel));
         }
@@ -262,12 +291,17 @@ impl LinkSession<'_> {
             subject,
             self.progress.position,
         );
-        let (mut feed, mut count, mut phase) =
-            (self.wait(feed)?.ready_chunks(PARCELS_AT_ONCE), 0, self.link.phase.clone());
+        let (mut feed, mut count, mut phase) = (
+            self.wait(feed)?.ready_chunks(PARCELS_AT_ONCE),
+            0,
+            self.link.phase.clone(),
+        );
         loop {
             port.position.send_replace(self.progress.position);
-            let (is_stopping, is_caught_up) =
-                (*phase.borrow_and_update() > LinkPhase::Running, self.progress.position >= end);
+            let (is_stopping, is_caught_up) = (
+                *phase.borrow_and_update() > LinkPhase::Running,
+                self.progress.position >= end,
+            );
             if is_caught_up && exists {
                 self.send()?;
                 self.follow_board();
@@ -277,7 +311,10 @@ impl LinkSession<'_> {
             } else {
                 Contact::CatchingUp
             });
-            if self.unsaved.is_some_and(|since| since.elapsed() >= SAVE_EVERY) {
+            if self
+                .unsaved
+                .is_some_and(|since| since.elapsed() >= SAVE_EVERY)
+            {
                 self.save()?;
             }
             if is_stopping {
@@ -292,8 +329,10 @@ impl LinkSession<'_> {
                     _ = phase.changed() => Ok(Vec::new()),
                 }
             })?;
-            let batches =
-                batches.into_iter().collect::<Result<Vec<Message>, _>>().map_err(failed)?;
+            let batches = batches
+                .into_iter()
+                .collect::<Result<Vec<Message>, _>>()
+                .map_err(failed)?;
             if disk.has_sharing_mark(&port.channel)? != exists.then_some(true) {
                 return Ok(());
             }

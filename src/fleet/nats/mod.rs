@@ -36,7 +36,9 @@ const STOP_GRACE: Duration = Duration::from_secs(2);
 
 impl Links {
     pub async fn start(disk: &Disk, bridge: &Bridge, site: Arc<dyn FleetHost>) -> Result<Self> {
-        let Some(fleet) = bridge.fleet.clone() else { return Ok(Self(None)) };
+        let Some(fleet) = bridge.fleet.clone() else {
+            return Ok(Self(None));
+        };
         let broker = Arc::new(Broker::new(fleet));
         let phase = watch::Sender::new(LinkPhase::Running);
         for port in bridge.ports() {
@@ -54,11 +56,20 @@ impl Links {
             };
             spawn_thread("link", move || link.run())?;
         }
-        let shared =
-            Arc::new(LinksState { disk: disk.clone(), bridge: bridge.clone(), broker, phase });
+        let shared = Arc::new(LinksState {
+            disk: disk.clone(),
+            bridge: bridge.clone(),
+            broker,
+            phase,
+        });
         tokio::spawn(inquiry::answer(shared.clone(), site));
         let heard = bridge.ports().map(async |port| {
-            drop(port.contact.subscribe().wait_for(|it| *it != Contact::CatchingUp).await)
+            drop(
+                port.contact
+                    .subscribe()
+                    .wait_for(|it| *it != Contact::CatchingUp)
+                    .await,
+            )
         });
         let _ = timeout(FIRST_CONTACT, futures::future::join_all(heard)).await;
         Ok(Self(Some(shared)))
@@ -66,7 +77,9 @@ impl Links {
 
     /// Stops the links. No link writes after this returns.
     pub async fn stop(&self) {
-        let Some(LinksState { phase, .. }) = self.0.as_deref() else { return };
+        let Some(LinksState { phase, .. }) = self.0.as_deref() else {
+            return;
+        };
         phase.send_replace(LinkPhase::Stopping);
         let _ = timeout(STOP_GRACE, phase.closed()).await;
         phase.send_replace(LinkPhase::Stopped);

@@ -45,7 +45,9 @@ impl LinkSession<'_> {
                 return Err(cut_off("a message from the broker went missing"));
             }
             if sequence
-                <= reached.as_ref().map_or(self.progress.position, |(position, ..)| *position)
+                <= reached
+                    .as_ref()
+                    .map_or(self.progress.position, |(position, ..)| *position)
             {
                 continue;
             }
@@ -58,7 +60,9 @@ impl LinkSession<'_> {
             for news in PayloadBatch::open(&batch.payload)? {
                 if let Ok(Payload::Edit { place, .. } | Payload::Delete(place)) = &news {
                     self.progress.revised.truncate(REVISIONS_KEPT - 1);
-                    self.progress.revised.push_front((place.clone(), sequence, id.clone()));
+                    self.progress
+                        .revised
+                        .push_front((place.clone(), sequence, id.clone()));
                 }
                 match news {
                     Ok(Payload::Roster(patch)) if is_known => self.progress.roster.add(patch),
@@ -94,29 +98,47 @@ impl LinkSession<'_> {
             self.write(gathered)?;
         }
         match news {
-            Payload::Message { place, author, timestamp, at, body, carry } => {
+            Payload::Message {
+                place,
+                author,
+                timestamp,
+                at,
+                body,
+                carry,
+            } => {
                 if author.is_desk() {
                     self.board_due = Instant::now();
                 }
                 let timestamp =
                     at.map_or(timestamp.to_string(), |at| time::stamp(clock::local(at)));
-                let message =
-                    Message { id: place.id, author, timestamp, at, body: body.to_string() };
+                let message = Message {
+                    id: place.id,
+                    author,
+                    timestamp,
+                    at,
+                    body: body.to_string(),
+                };
                 let origin = carry
                     .filter(|_| !is_history)
                     .map_or(MessageOrigin::History, MessageOrigin::Away);
-                gathered.messages.entry(place.file).or_default().push((message, origin));
+                gathered
+                    .messages
+                    .entry(place.file)
+                    .or_default()
+                    .push((message, origin));
             }
             Payload::Ending(ending) => gathered.endings.extend((!is_history).then_some(ending)),
             Payload::Waiting(..) if is_history => {}
             Payload::Waiting(id, true) => self.hold_open(&id),
             Payload::Waiting(id, false) => self.questions.retain(|(_, held, _)| *held != id),
             Payload::Edit { place, body } => self.revise(&at(&place), &place.id, Some(&body))?,
-            Payload::Delete(place) => {
-                self.revise(&at(&place), &place.id, None).and_then(|()| port.forget(&[place]))?
-            }
+            Payload::Delete(place) => self
+                .revise(&at(&place), &place.id, None)
+                .and_then(|()| port.forget(&[place]))?,
             Payload::Roster(patch) => {
-                self.progress.roster.apply(self.link.here(), &port.channel, &patch)?;
+                self.progress
+                    .roster
+                    .apply(self.link.here(), &port.channel, &patch)?;
                 self.progress.roster.add(patch);
             }
             Payload::Chunk(chunk, text) => match BASE64_STANDARD.decode(text) {
@@ -130,7 +152,11 @@ impl LinkSession<'_> {
     /// Applies another host's edit or delete, to the board's log too.
     fn revise(&mut self, at: &Conversation, id: &MessageId, body: Option<&Body>) -> Result<()> {
         let disk = &self.link.disk;
-        let was = disk.message(at, id).ok().flatten().filter(Boards::may_have_copy);
+        let was = disk
+            .message(at, id)
+            .ok()
+            .flatten()
+            .filter(Boards::may_have_copy);
         disk.revise(at, id, body)?;
         if let Some(was) = was {
             // A host that has been offline has yet to fetch the event with the old text.
@@ -142,9 +168,14 @@ impl LinkSession<'_> {
     }
 
     fn write(&mut self, gathered: &mut Gathered) -> Result<()> {
-        let (ChannelLink { disk, port, site, .. }, Gathered { messages, endings }) =
-            (self.link, std::mem::take(gathered));
-        self.questions.retain(|(since, ..)| since.elapsed() < QUESTION_LIFE);
+        let (
+            ChannelLink {
+                disk, port, site, ..
+            },
+            Gathered { messages, endings },
+        ) = (self.link, std::mem::take(gathered));
+        self.questions
+            .retain(|(since, ..)| since.elapsed() < QUESTION_LIFE);
         for (file, all) in messages {
             let at = Conversation::new(&port.channel, file);
             // Reversed, so that of two with one id the first counts, as it does for the message.
@@ -153,45 +184,87 @@ impl LinkSession<'_> {
                 .rev()
                 .map(|(message, origin)| (message.id.clone(), origin.clone()))
                 .collect();
-            disk.import(&at, all.into_iter().map(|(message, _)| message).collect(), |new| {
-                let with_origin = |message: &Message| {
-                    origins
-                        .remove_entry(&message.id)
-                        .map(|(id, origin)| (Place { file: at.file.clone(), id }, origin))
-                };
-                let new: Vec<_> = new.iter().filter_map(with_origin).collect();
-                new.iter()
+            disk.import(
+                &at,
+                all.into_iter().map(|(message, _)| message).collect(),
+                |new| {
+                    let with_origin = |message: &Message| {
+                        origins.remove_entry(&message.id).map(|(id, origin)| {
+                            (
+                                Place {
+                                    file: at.file.clone(),
+                                    id,
+                                },
+                                origin,
+                            )
+                        })
+                    };
+                    let new: Vec<_> = new.iter().filter_map(with_origin).collect();
+                    new.iter()
                     .filter(
                         |(_, origin)| matches!(origin, MessageOrigin::Away(carry) if carry.awaited),
                     )
                     .for_each(|(place, _)| self.hold_open(&place.id));
-                port.expect(new)
-            })?;
+                    port.expect(new)
+                },
+            )?;
             site.changed(at);
         }
-        if endings.is_empty() { Ok(()) } else { self.close(endings) }
+        if endings.is_empty() {
+            Ok(())
+        } else {
+            self.close(endings)
+        }
     }
 
     fn hold_open(&mut self, id: &MessageId) {
         let ChannelLink { disk, port, .. } = self.link;
-        let question = Waiter { blocked: None, awaited: Vec::new() };
-        if let Some(open) = disk.home().or_report(disk.open_question(&port.channel, id, &question))
+        let question = Waiter {
+            blocked: None,
+            awaited: Vec::new(),
+        };
+        if let Some(open) = disk
+            .home()
+            .or_report(disk.open_question(&port.channel, id, &question))
         {
             self.questions.truncate(MAX_QUESTIONS - 1);
-            self.questions.push_front((Instant::now(), id.clone(), open));
+            self.questions
+                .push_front((Instant::now(), id.clone(), open));
         }
     }
 
     fn close(&self, endings: Vec<JobEnd>) -> Result<()> {
-        let (ChannelLink { disk, port, site, .. }, mut events) = (self.link, Vec::new());
+        let (
+            ChannelLink {
+                disk, port, site, ..
+            },
+            mut events,
+        ) = (self.link, Vec::new());
         let channel = disk.channel(&port.channel)?;
-        for JobEnd { member, id, first_id, was_delivered, reason } in endings {
-            let Some(away) = channel.member(&member).filter(|member| member.away.is_some()) else {
+        for JobEnd {
+            member,
+            id,
+            first_id,
+            was_delivered,
+            reason,
+        } in endings
+        {
+            let Some(away) = channel
+                .member(&member)
+                .filter(|member| member.away.is_some())
+            else {
                 continue;
             };
-            let kind = if was_delivered { EventKind::Delivered } else { EventKind::Dropped };
-            let event =
-                EngineEvent::new(Timestamp::now(), kind, reason.map(|reason| reason.to_string()));
+            let kind = if was_delivered {
+                EventKind::Delivered
+            } else {
+                EventKind::Dropped
+            };
+            let event = EngineEvent::new(
+                Timestamp::now(),
+                kind,
+                reason.map(|reason| reason.to_string()),
+            );
             events.push(EngineEvent {
                 session_id: away.queue_name(),
                 channel: Some(channel.name.clone()),
@@ -206,7 +279,8 @@ impl LinkSession<'_> {
                 was_delivered,
             });
         }
-        disk.home().or_report(EngineFiles::new(disk.home().clone()).log(&events));
+        disk.home()
+            .or_report(EngineFiles::new(disk.home().clone()).log(&events));
         Ok(())
     }
 }

@@ -50,12 +50,18 @@ pub struct Here<'a> {
 }
 
 fn handles(channel: &Channel) -> Vec<Handle> {
-    channel.members.iter().map(|member| member.handle.clone()).collect()
+    channel
+        .members
+        .iter()
+        .map(|member| member.handle.clone())
+        .collect()
 }
 
 /// Whether those that both lists have stand in the same order.
 fn agree(a: &[Handle], b: &[Handle]) -> bool {
-    a.iter().filter(|handle| b.contains(handle)).eq(b.iter().filter(|handle| a.contains(handle)))
+    a.iter()
+        .filter(|handle| b.contains(handle))
+        .eq(b.iter().filter(|handle| a.contains(handle)))
 }
 
 impl Here<'_> {
@@ -64,23 +70,51 @@ impl Here<'_> {
             host: self.host.clone(),
             headless: self.disk.home().is_headless(member),
         });
-        let Member { kind, away, role, functions, supervisor, max_idle, muted, .. } =
-            member.clone();
-        SharedMember { kind, seat: own.or(away), role, functions, supervisor, max_idle, muted }
+        let Member {
+            kind,
+            away,
+            role,
+            functions,
+            supervisor,
+            max_idle,
+            muted,
+            ..
+        } = member.clone();
+        SharedMember {
+            kind,
+            seat: own.or(away),
+            role,
+            functions,
+            supervisor,
+            max_idle,
+            muted,
+        }
     }
 
     fn take_card(self, channel: &mut Channel, handle: &Handle, card: SharedMember) {
         if channel.member(handle).is_none() {
             let joined = Line::lossy(&time::stamp(clock::local_time()));
-            channel
-                .members
-                .push(Member { joined, ..Member::new(handle.clone(), card.kind.clone(), None) });
+            channel.members.push(Member {
+                joined,
+                ..Member::new(handle.clone(), card.kind.clone(), None)
+            });
         }
-        let Some(member) = channel.members.iter_mut().find(|member| member.handle == *handle)
+        let Some(member) = channel
+            .members
+            .iter_mut()
+            .find(|member| member.handle == *handle)
         else {
             return;
         };
-        let SharedMember { kind, seat, role, functions, supervisor, max_idle, muted } = card;
+        let SharedMember {
+            kind,
+            seat,
+            role,
+            functions,
+            supervisor,
+            max_idle,
+            muted,
+        } = card;
         let is_ours = seat.as_ref().is_some_and(|seat| seat.host == *self.host);
         if let Some(session) = member.session.take_if(|_| !is_ours) {
             let taken = format!(
@@ -123,17 +157,26 @@ impl Patch {
     pub fn of_other_hosts(&self, own: &HostName) -> Self {
         let mut members = self.members.clone();
         members.retain(|_, card| {
-            card.as_ref().and_then(|card| card.seat.as_ref()).is_some_and(|seat| seat.host != *own)
+            card.as_ref()
+                .and_then(|card| card.seat.as_ref())
+                .is_some_and(|seat| seat.host != *own)
         });
-        Self { members, order: self.order.clone(), ..Self::default() }
+        Self {
+            members,
+            order: self.order.clone(),
+            ..Self::default()
+        }
     }
 
     /// What `channel` has changed since this.
     pub fn changes(&self, here: Here<'_>, channel: &Channel) -> Self {
-        let sound =
-            channel.members.iter().filter(|member| !member.handle.is_reserved() && !member.damaged);
-        let mut members: BTreeMap<_, _> =
-            sound.map(|member| (member.handle.clone(), Some(here.card(member)))).collect();
+        let sound = channel
+            .members
+            .iter()
+            .filter(|member| !member.handle.is_reserved() && !member.damaged);
+        let mut members: BTreeMap<_, _> = sound
+            .map(|member| (member.handle.clone(), Some(here.card(member))))
+            .collect();
         members.retain(|handle, card| self.members.get(handle) != Some(card));
         members.extend(
             self.members
@@ -172,15 +215,20 @@ impl Patch {
                 Ok(())
             })?;
         }
-        if let Some(title) =
-            patch.title.as_ref().filter(|it| **it != channel.title && own.title.is_none())
+        if let Some(title) = patch
+            .title
+            .as_ref()
+            .filter(|it| **it != channel.title && own.title.is_none())
         {
             change_channel(disk, name, |change| {
                 change.channel.title = title.clone();
                 Ok(())
             })?;
         }
-        if let Some(rules) = patch.rules.filter(|_| own.rules.is_none() || self.rules.is_none()) {
+        if let Some(rules) = patch
+            .rules
+            .filter(|_| own.rules.is_none() || self.rules.is_none())
+        {
             change_channel(disk, name, |change| {
                 (change.channel.routing, change.channel.limits) = rules;
                 Ok(())
@@ -189,11 +237,19 @@ impl Patch {
         change_channel(disk, name, |roster| {
             let channel = &mut roster.channel;
             let own = self.changes(here, channel);
-            let is_reordered =
-                self.order.as_ref().is_some_and(|known| !agree(known, &handles(channel)));
-            for (handle, card) in patch.members.iter().filter(|(handle, _)| !handle.is_reserved()) {
+            let is_reordered = self
+                .order
+                .as_ref()
+                .is_some_and(|known| !agree(known, &handles(channel)));
+            for (handle, card) in patch
+                .members
+                .iter()
+                .filter(|(handle, _)| !handle.is_reserved())
+            {
                 let counts = self.members.contains_key(handle)
-                    || channel.member(handle).is_some_and(|member| member.session.is_some());
+                    || channel
+                        .member(handle)
+                        .is_some_and(|member| member.session.is_some());
                 match card.clone() {
                     _ if counts && own.members.contains_key(handle) => {}
                     Some(card) => here.take_card(channel, handle, card),
@@ -202,7 +258,10 @@ impl Patch {
             }
             if let Some(order) = patch.order.as_ref().filter(|_| !is_reordered) {
                 channel.members.sort_by_key(|member| {
-                    order.iter().position(|handle| *handle == member.handle).unwrap_or(usize::MAX)
+                    order
+                        .iter()
+                        .position(|handle| *handle == member.handle)
+                        .unwrap_or(usize::MAX)
                 });
             }
             Ok(())

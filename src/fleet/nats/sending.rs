@@ -35,7 +35,12 @@ struct Packer<'s, 'a> {
 
 impl<'s, 'a> Packer<'s, 'a> {
     fn new(session: &'s mut LinkSession<'a>, salt: String) -> Self {
-        Self { session, salt, batch: PayloadBatch::default(), last: 0 }
+        Self {
+            session,
+            salt,
+            batch: PayloadBatch::default(),
+            last: 0,
+        }
     }
 
     fn add(&mut self, news: &Payload) -> Result<()> {
@@ -48,7 +53,11 @@ impl<'s, 'a> Packer<'s, 'a> {
     }
 
     fn room(&self) -> usize {
-        self.session.stream.max_payload.clamp(2 * OVERHEAD_BYTES, MAX_BATCH_BYTES) - OVERHEAD_BYTES
+        self.session
+            .stream
+            .max_payload
+            .clamp(2 * OVERHEAD_BYTES, MAX_BATCH_BYTES)
+            - OVERHEAD_BYTES
     }
 
     /// Returns the last batch's place in the stream.
@@ -85,9 +94,17 @@ impl<'s, 'a> Packer<'s, 'a> {
         let chunk_bytes = (self.room() - OVERHEAD_BYTES / 2) / 4 * 3;
         for offset in (0..size.max(1)).step_by(chunk_bytes) {
             let mut bytes = Vec::new();
-            (&file).take(chunk_bytes as u64).read_to_end(&mut bytes).map_err(failed)?;
+            (&file)
+                .take(chunk_bytes as u64)
+                .read_to_end(&mut bytes)
+                .map_err(failed)?;
             self.add(&Payload::Chunk(
-                AttachmentChunk { name: name.clone(), transfer, offset, size },
+                AttachmentChunk {
+                    name: name.clone(),
+                    transfer,
+                    offset,
+                    size,
+                },
                 BASE64_STANDARD.encode(bytes),
             ))?;
         }
@@ -111,17 +128,29 @@ impl<'s, 'a> Packer<'s, 'a> {
             self.session.files_sent.insert(name.into(), shared);
         }
         text.parse().or_else(|_| {
-            Body::abridge(&text, Some(&format!("on host {}", self.session.link.port.host)))
+            Body::abridge(
+                &text,
+                Some(&format!("on host {}", self.session.link.port.host)),
+            )
         })
     }
 
     fn add_message(
         &mut self,
         at: &Conversation,
-        Message { id, author, timestamp, at: instant, body }: Message,
+        Message {
+            id,
+            author,
+            timestamp,
+            at: instant,
+            body,
+        }: Message,
         carry: Option<Carry>,
     ) -> Result<()> {
-        let place = Place { file: at.file.clone(), id };
+        let place = Place {
+            file: at.file.clone(),
+            id,
+        };
         let body = self.body(&body)?;
         self.add(&Payload::Message {
             place,
@@ -136,7 +165,10 @@ impl<'s, 'a> Packer<'s, 'a> {
 
 fn ending(channel: &Channel, event: EngineEvent) -> Option<Payload> {
     Some(Payload::Ending(JobEnd {
-        member: channel.member_of_session(&event.session_id?)?.handle.clone(),
+        member: channel
+            .member_of_session(&event.session_id?)?
+            .handle
+            .clone(),
         id: event.message_id?,
         first_id: event.first_id,
         was_delivered: event.kind == EventKind::Delivered,
@@ -207,16 +239,26 @@ impl LinkSession<'_> {
             .chain(waits)
             .try_for_each(|news| packer.add(&news))?;
         packer.finish()?;
-        ended_jobs.iter().try_for_each(|name| port.files.remove(name))
+        ended_jobs
+            .iter()
+            .try_for_each(|name| port.files.remove(name))
     }
 
     /// The asks that have ended, or been taken up again, since the other hosts were told.
     fn waits(&mut self) -> Result<Vec<Payload>> {
-        let open = self.link.disk.question_ids(&self.link.port.channel)?.into_iter();
-        let own = open.filter(|id| self.questions.iter().all(|(_, held, _)| held != id)).collect();
+        let open = self
+            .link
+            .disk
+            .question_ids(&self.link.port.channel)?
+            .into_iter();
+        let own = open
+            .filter(|id| self.questions.iter().all(|(_, held, _)| held != id))
+            .collect();
         let told = std::mem::replace(&mut self.asked, own);
         let changed = told.symmetric_difference(&self.asked);
-        Ok(changed.map(|id| Payload::Waiting(id.clone(), self.asked.contains(id))).collect())
+        Ok(changed
+            .map(|id| Payload::Waiting(id.clone(), self.asked.contains(id)))
+            .collect())
     }
 
     fn send_batch(&mut self, name: &str) -> Result<()> {
@@ -224,12 +266,15 @@ impl LinkSession<'_> {
         let port = &self.link.port;
         let batch = self.link.port.batch(name)?;
         let awaited = batch.iter().filter(|(_, carry)| carry.awaited);
-        self.asked.extend(awaited.map(|(place, _)| place.id.clone()));
+        self.asked
+            .extend(awaited.map(|(place, _)| place.id.clone()));
         let mut packer = Packer::new(self, name.into());
         for run in batch.chunk_by(|(a, _), (b, _)| a.file == b.file) {
             let at = Conversation::new(&port.channel, run[0].0.file.clone());
-            let messages =
-                disk.gather(&at, &run.iter().map(|(place, _)| &place.id).collect::<Vec<_>>())?;
+            let messages = disk.gather(
+                &at,
+                &run.iter().map(|(place, _)| &place.id).collect::<Vec<_>>(),
+            )?;
             for (message, (_, carry)) in messages.into_iter().zip(run) {
                 message.into_iter().try_for_each(|message| {
                     packer.add_message(&at, message, Some(carry.clone()))
@@ -241,9 +286,13 @@ impl LinkSession<'_> {
 
     /// From here on, another host's edit of those messages is a later one.
     pub fn forget_revisions_through(&mut self, position: u64) -> Result<()> {
-        let mut spent = self.revisions_sent.extract_if(.., |(_, sent)| *sent <= position);
+        let mut spent = self
+            .revisions_sent
+            .extract_if(.., |(_, sent)| *sent <= position);
         spent.try_for_each(|(name, _)| {
-            self.link.disk.forget_revision(&self.link.port.channel, &name)
+            self.link
+                .disk
+                .forget_revision(&self.link.port.channel, &name)
         })
     }
 
@@ -252,7 +301,15 @@ impl LinkSession<'_> {
     fn send_revisions(&mut self) -> Result<()> {
         let disk = &self.link.disk;
         let port = &self.link.port;
-        for (name, Revision { file, id, is_delete }) in disk.revisions(&port.channel)? {
+        for (
+            name,
+            Revision {
+                file,
+                id,
+                is_delete,
+            },
+        ) in disk.revisions(&port.channel)?
+        {
             if self.revisions_sent.iter().any(|(sent, _)| *sent == name) {
                 continue;
             }

@@ -13,7 +13,9 @@ use crate::store::{Home, Ledger, Store};
 
 /// With settings that cannot be read, no turn runs, and its note says why.
 pub fn of_home(home: &Home) -> Budget {
-    home.settings().map(|settings| settings.budget()).unwrap_or_default()
+    home.settings()
+        .map(|settings| settings.budget())
+        .unwrap_or_default()
 }
 
 /// Returns each job that could start next, with the hold that it is under.
@@ -32,7 +34,9 @@ pub fn check(
     let mut channels: BTreeMap<_, Result<Channel>> = BTreeMap::new();
     let with_hold = |(session, job): (SessionName, Job)| {
         let name = &job.conversation.channel;
-        let channel = channels.entry(name.clone()).or_insert_with(|| store.channel(name));
+        let channel = channels
+            .entry(name.clone())
+            .or_insert_with(|| store.channel(name));
         let hold = channel.as_ref().map_err(Clone::clone);
         let hold = match hold.and_then(|channel| ledger.budget_hold(&session, channel, budget, day))
         {

@@ -41,19 +41,35 @@ pub struct Check {
 pub fn check(subject: impl Into<String>, result: Result<String>) -> Check {
     let subject = subject.into();
     match result {
-        Ok(finding) => Check { subject, ok: true, finding, fix: None },
+        Ok(finding) => Check {
+            subject,
+            ok: true,
+            finding,
+            fix: None,
+        },
         Err(Error { message, hint, .. }) => {
             let fix = hint.or(Some("repair or remove the file that it names".into()));
-            Check { subject, ok: false, finding: message, fix }
+            Check {
+                subject,
+                ok: false,
+                finding: message,
+                fix,
+            }
         }
     }
 }
 
 /// For a machine that has only a token. `listed` is what its server answered.
 pub fn reach(listed: Result<Vec<ChannelSummary>>) -> Result<String> {
-    let hinted = |error: Error| Error { hint: error.hint.or(Some("correct it".into())), ..error };
-    let names: Vec<_> =
-        listed.map_err(hinted)?.iter().map(|it| format!("#{}", it.channel)).collect();
+    let hinted = |error: Error| Error {
+        hint: error.hint.or(Some("correct it".into())),
+        ..error
+    };
+    let names: Vec<_> = listed
+        .map_err(hinted)?
+        .iter()
+        .map(|it| format!("#{}", it.channel))
+        .collect();
     if names.is_empty() {
         return Err(Error::refused("the token reaches no channel")
             .hint("on the host, add its member again: desk members add"));
@@ -72,8 +88,10 @@ fn folder(home: &Home) -> Result<String> {
                 .hint(format!("chmod 700 {quoted}")))
         }
         Ok(found) if found.is_dir() && found.permissions().mode() & 0o022 != 0 => {
-            Err(Error::failed(format!("others can write to {shown}, and so run commands as you"))
-                .hint(format!("chmod 700 {quoted}")))
+            Err(Error::failed(format!(
+                "others can write to {shown}, and so run commands as you"
+            ))
+            .hint(format!("chmod 700 {quoted}")))
         }
         Ok(found) if found.is_dir() => Ok(shown.to_string()),
         _ => Err(Error::failed(format!("{shown} is not a folder")).hint("set DESK_HOME to one")),
@@ -85,11 +103,18 @@ fn server(home: &Home, statuses: &Result<Vec<QueueStatus>>) -> Result<String> {
         (Some(server), Ok(_)) => Ok(format!("{}, process {}", server.url(), server.pid)),
         (Some(server), Err(error)) => Err(Error::failed(error.message.clone())
             .hint(format!("kill {}; desk serve --detach", server.pid))),
-        (None, _) if home.sessions()?.iter().all(|s| matches!(s.via, Via::Acp(_))) => {
+        (None, _)
+            if home
+                .sessions()?
+                .iter()
+                .all(|s| matches!(s.via, Via::Acp(_))) =>
+        {
             Ok("not running; no terminal or command waits for it".into())
         }
-        (None, _) => Err(Error::new(Kind::NoServer, "not running, so nobody is woken")
-            .hint("desk serve --detach")),
+        (None, _) => Err(
+            Error::new(Kind::NoServer, "not running, so nobody is woken")
+                .hint("desk serve --detach"),
+        ),
     }
 }
 
@@ -119,11 +144,17 @@ async fn session(home: &Home, name: &SessionName, status: Option<&QueueStatus>) 
     if let Some(named) = &agent {
         providers::require(home, &named.agent.provider)?;
     }
-    if let Some(Session { dir, via: Via::Exec { .. } | Via::Acp(_), .. }) = &registered
+    if let Some(Session {
+        dir,
+        via: Via::Exec { .. } | Via::Acp(_),
+        ..
+    }) = &registered
         && !dir.is_dir()
     {
-        return Err(Error::failed(format!("its folder is gone: {}", dir.display()))
-            .hint("restore it, or move the session: ta agent move, desk sessions add --dir"));
+        return Err(
+            Error::failed(format!("its folder is gone: {}", dir.display()))
+                .hint("restore it, or move the session: ta agent move, desk sessions add --dir"),
+        );
     }
     // Only a probe tells a dialog from a draft, which is no problem while nothing waits.
     let is_telling = |status: &&QueueStatus| {
@@ -138,8 +169,12 @@ async fn session(home: &Home, name: &SessionName, status: Option<&QueueStatus>) 
             Err(obstacle) => (obstacle.state(), Some(obstacle.reason().to_owned())),
         },
     };
-    let finding = reason.as_ref().map_or(state.to_string(), |reason| format!("{state}: {reason}"));
-    let run = registered.as_ref().and_then(|session| session.via.pane()?.run);
+    let finding = reason
+        .as_ref()
+        .map_or(state.to_string(), |reason| format!("{state}: {reason}"));
+    let run = registered
+        .as_ref()
+        .and_then(|session| session.via.pane()?.run);
     let is_overdue = run
         .is_some_and(|run| run.at.duration_until(jiff::Timestamp::now()).as_secs() > BOOT_SECONDS);
     let fix = match state {
@@ -182,7 +217,10 @@ impl Operation for Doctor {
         let statuses = cx.server.statuses();
         let mut checks = crate::runtime::new()?.block_on(examine(cx, statuses));
         if let (Ok(Some(fleet)), Some(disk)) = (Fleet::load(cx.home), cx.store.disk()) {
-            checks.push(check("fleet", fleet.examine(disk, cx.server.fleet_troubles())));
+            checks.push(check(
+                "fleet",
+                fleet.examine(disk, cx.server.fleet_troubles()),
+            ));
         }
         Ok(checks)
     }
@@ -203,7 +241,11 @@ async fn examine(cx: &Context<'_>, statuses: Result<Vec<QueueStatus>>) -> Vec<Ch
         foreign_lease::refuse_if_foreign(home).map(|()| "no other program holds it".into()),
     ));
     checks.push(check("server", server(home, &statuses)));
-    let needs_tmux = home.sessions().unwrap_or_default().iter().any(|s| s.via.pane().is_some());
+    let needs_tmux = home
+        .sessions()
+        .unwrap_or_default()
+        .iter()
+        .any(|s| s.via.pane().is_some());
     let absent = |error| {
         if needs_tmux {
             Err(error)
@@ -214,15 +256,20 @@ async fn examine(cx: &Context<'_>, statuses: Result<Vec<QueueStatus>>) -> Vec<Ch
     checks.push(check("tmux", tmux::version().await.or_else(absent)));
     checks.extend(provider_checks(home));
     for team in home.or_report(home.teams()).unwrap_or_default() {
-        checks.push(check(format!("sandbox #{}", team.channel), sandbox::examine(home, &team)));
+        checks.push(check(
+            format!("sandbox #{}", team.channel),
+            sandbox::examine(home, &team),
+        ));
     }
 
     let on_disk = cx.store.disk().map(|_| Disk::new(home.clone()));
     let store = on_disk.as_ref().map_or(cx.store, |disk| disk);
     let mut names = home.or_report(home.session_names()).unwrap_or_default();
     for name in home.or_report(store.channels()).unwrap_or_default() {
-        let members =
-            home.or_report(store.channel(&name)).into_iter().flat_map(|channel| channel.members);
+        let members = home
+            .or_report(store.channel(&name))
+            .into_iter()
+            .flat_map(|channel| channel.members);
         names.extend(members.filter_map(|member| member.session));
     }
     names.sort();
@@ -232,18 +279,31 @@ async fn examine(cx: &Context<'_>, statuses: Result<Vec<QueueStatus>>) -> Vec<Ch
             .or_report(queues::stored_statuses(home, store, Detail::Summary))
             .into_iter()
             .flatten();
-        stored.filter(|status| status.state != QueueState::Offline).collect()
+        stored
+            .filter(|status| status.state != QueueState::Offline)
+            .collect()
     });
     for name in names {
         let status = statuses.iter().find(|status| status.session_id == name);
-        checks.push(check(format!("session {name}"), session(home, &name, status).await));
+        checks.push(check(
+            format!("session {name}"),
+            session(home, &name, status).await,
+        ));
     }
-    let presence = Presence { queues: statuses, terminals: Vec::new() };
+    let presence = Presence {
+        queues: statuses,
+        terminals: Vec::new(),
+    };
     let ledger = Ledger::open_or_empty(home);
-    let lasting =
-        home.or_report(needs::lasting(home, store, &ledger, &presence)).unwrap_or_default();
+    let lasting = home
+        .or_report(needs::lasting(home, store, &ledger, &presence))
+        .unwrap_or_default();
     let alerts = home.or_report(ledger.alert_items()).unwrap_or_default();
-    for item in lasting.iter().chain(&alerts).filter(|item| item.kind != InboxKind::Delivery) {
+    for item in lasting
+        .iter()
+        .chain(&alerts)
+        .filter(|item| item.kind != InboxKind::Delivery)
+    {
         checks.push(check(
             item.kind.to_string(),
             Err(Error::failed(item.what()).hint(&item.command)),

@@ -19,11 +19,17 @@ use crate::{Error, Result};
 /// names.
 fn resolve_session(home: &Home, store: &dyn Store, name: &SessionName) -> Result<SessionName> {
     let files = EngineFiles::new(home.clone());
-    let in_channel =
-        |channel| store.channel(channel).is_ok_and(|c| c.member_of_session(name).is_some());
+    let in_channel = |channel| {
+        store
+            .channel(channel)
+            .is_ok_and(|c| c.member_of_session(name).is_some())
+    };
     if home.session(name)?.is_some()
         || files.has_queue(&Ledger::open_or_empty(home), name)?
-        || files.pauses()?.iter().any(|pause| pause.session_id == *name)
+        || files
+            .pauses()?
+            .iter()
+            .any(|pause| pause.session_id == *name)
         || store.channels()?.iter().any(in_channel)
     {
         return Ok(name.clone());
@@ -38,13 +44,18 @@ pub fn act(
     store: &dyn Store,
     action: &EngineAction,
 ) -> Result<Option<(SessionName, Input)>> {
-    let Some(name) = action.session() else { return Ok(None) };
+    let Some(name) = action.session() else {
+        return Ok(None);
+    };
     let session = resolve_session(home, store, name)?;
     if let EngineAction::DropMessage { seq, .. } | EngineAction::Revert { seq: Some(seq), .. } =
         action
     {
         let queues = EngineFiles::new(home.clone()).queues(&Ledger::open(home)?)?;
-        if !queues.iter().any(|q| q.session == session && q.records.iter().any(|r| r.seq == *seq)) {
+        if !queues
+            .iter()
+            .any(|q| q.session == session && q.records.iter().any(|r| r.seq == *seq))
+        {
             return Err(Error::not_found(format!("{session} has no item {seq}"))
                 .hint("see those that it has: desk engine queue"));
         }
@@ -88,19 +99,25 @@ pub fn act_on_files(cx: &Context<'_>, action: &EngineAction) -> Result<()> {
         _ => Vec::from_iter(input),
     };
     let mut events = Vec::new();
-    for effect in
-        inputs.into_iter().flat_map(|(session, input)| engine.handle(&session, input, now))
+    for effect in inputs
+        .into_iter()
+        .flat_map(|(session, input)| engine.handle(&session, input, now))
     {
         match effect {
-            Effect::Close(job) => {
-                ledger.close(&job, cx.store.channel(&job.conversation.channel).ok().as_ref())?
-            }
+            Effect::Close(job) => ledger.close(
+                &job,
+                cx.store.channel(&job.conversation.channel).ok().as_ref(),
+            )?,
             Effect::Remove(session, seq) => files.discard(&ledger, &session, seq)?,
             Effect::Log(event) => events.push(event),
             Effect::Save(..) | Effect::Send(..) => {}
         }
     }
-    if events.is_empty() { Ok(()) } else { files.log(&events) }
+    if events.is_empty() {
+        Ok(())
+    } else {
+        files.log(&events)
+    }
 }
 
 /// Has the server carry out an action, or does that on the files if none is running.
@@ -121,8 +138,18 @@ pub fn guard_removal(home: &Home, session: &SessionName) -> Result<Option<&'stat
 
 /// Drops all that waits for a session that is about to be removed, and ends its pause.
 pub fn forget_session(cx: &Context<'_>, session: &SessionName) -> Result<()> {
-    act_anyhow(cx, EngineAction::DropQueue { session_id: session.clone() })?;
-    act_anyhow(cx, EngineAction::CancelWork { session_id: session.clone() })?;
+    act_anyhow(
+        cx,
+        EngineAction::DropQueue {
+            session_id: session.clone(),
+        },
+    )?;
+    act_anyhow(
+        cx,
+        EngineAction::CancelWork {
+            session_id: session.clone(),
+        },
+    )?;
     resume(cx.home, session)?;
     Ledger::open(cx.home)?.forget_session(session)
 }
@@ -131,7 +158,11 @@ pub fn pause(home: &Home, session: &SessionName, reason: Option<Line>) -> Result
     set_pause(
         home,
         session,
-        Some(Pause { session_id: session.clone(), paused_at: Timestamp::now(), reason }),
+        Some(Pause {
+            session_id: session.clone(),
+            paused_at: Timestamp::now(),
+            reason,
+        }),
     )
 }
 
@@ -146,8 +177,15 @@ fn resume(home: &Home, session: &SessionName) -> Result<bool> {
 }
 
 fn set_pause(home: &Home, session: &SessionName, pause: Option<Pause>) -> Result<()> {
-    let kind = if pause.is_some() { EventKind::Paused } else { EventKind::Resumed };
-    let reason = pause.iter().find_map(|pause| pause.reason.as_ref()).map(ToString::to_string);
+    let kind = if pause.is_some() {
+        EventKind::Paused
+    } else {
+        EventKind::Resumed
+    };
+    let reason = pause
+        .iter()
+        .find_map(|pause| pause.reason.as_ref())
+        .map(ToString::to_string);
     let files = EngineFiles::new(home.clone());
     files.set_pause(session, pause)?;
     let event = EngineEvent {
@@ -166,7 +204,9 @@ impl Operation for EngineStatus {
     type Reply = Sessions;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        Ok(Sessions { sessions: cx.server.statuses()? })
+        Ok(Sessions {
+            sessions: cx.server.statuses()?,
+        })
     }
 }
 
@@ -195,6 +235,8 @@ impl Operation for EngineAction {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        Ok(Sessions { sessions: cx.server.act(cx, self)? })
+        Ok(Sessions {
+            sessions: cx.server.act(cx, self)?,
+        })
     }
 }

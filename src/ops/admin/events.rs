@@ -41,6 +41,10 @@ impl Operation for RecentProblems {
                 && Timestamp::now().duration_since(event.at).as_secs() < 3600
         };
         let events = EngineFiles::new(cx.home.clone()).events()?;
-        Ok(events.into_iter().filter(is_recent_problem).filter_map(|event| event.reason).collect())
+        Ok(events
+            .into_iter()
+            .filter(is_recent_problem)
+            .filter_map(|event| event.reason)
+            .collect())
     }
 }

@@ -14,7 +14,10 @@ use crate::store::{Attention, Ledger, Reactions};
 use crate::{Error, Result};
 
 fn is_met(reactions: &Reactions<'_>, entry: &Entry) -> Result<bool> {
-    Ok(reactions.of(&Address::from(entry))?.iter().any(Reaction::settles))
+    Ok(reactions
+        .of(&Address::from(entry))?
+        .iter()
+        .any(Reaction::settles))
 }
 
 /// The item that a new message makes, if it calls the operator. What a note calls for has an item of
@@ -30,7 +33,9 @@ pub fn call(
     } else if channel.routing == Routing::Direct {
         Some(InboxItem::reply(&entry()))
     } else {
-        message.calls_operator().then(|| InboxItem::mention(&entry()))
+        message
+            .calls_operator()
+            .then(|| InboxItem::mention(&entry()))
     }
 }
 
@@ -41,9 +46,11 @@ fn replies(
     reactions: &Reactions<'_>,
 ) -> Result<Vec<InboxItem>> {
     let mut unread = Vec::new();
-    cx.store.unread(&channel.name, channel.require_member(&Handle::human())?, &mut |it| {
-        unread.push(it)
-    })?;
+    cx.store.unread(
+        &channel.name,
+        channel.require_member(&Handle::human())?,
+        &mut |it| unread.push(it),
+    )?;
     unread.retain(|entry| is_met(reactions, entry) != Ok(true));
     Ok(unread
         .iter()
@@ -60,15 +67,19 @@ fn mentions(entries: &[Entry], reactions: &Reactions<'_>) -> Result<Vec<InboxIte
     for run in entries.chunk_by(|a, b| a.conversation == b.conversation) {
         let mut has_spoken = false;
         let mut mentioned = HashSet::new();
-        for entry @ Entry { message, thread, .. } in run {
+        for entry @ Entry {
+            message, thread, ..
+        } in run
+        {
             let is_answered = match thread {
                 Some(_) => has_spoken,
                 None => replied.contains(&message.id) || mentioned.contains(&caller(entry)),
             };
             if message.author.is(&Handle::human()) {
                 has_spoken = true;
-                for handle in
-                    mention::find(&message.body).iter().map(|it| it.handle.lowercase().to_string())
+                for handle in mention::find(&message.body)
+                    .iter()
+                    .map(|it| it.handle.lowercase().to_string())
                 {
                     let last = last_mentions.entry(handle.clone()).or_default();
                     *last = message.at.max(*last);
@@ -81,7 +92,11 @@ fn mentions(entries: &[Entry], reactions: &Reactions<'_>) -> Result<Vec<InboxIte
         replied.extend(run[0].thread.clone().filter(|_| has_spoken));
     }
     // Between files, only the times tell the order.
-    open.retain(|entry| last_mentions.get(&caller(entry)).is_none_or(|at| *at <= entry.message.at));
+    open.retain(|entry| {
+        last_mentions
+            .get(&caller(entry))
+            .is_none_or(|at| *at <= entry.message.at)
+    });
     open.reverse();
     open.sort_by_key(|entry| entry.message.at);
     Ok(open.into_iter().map(InboxItem::mention).collect())
@@ -122,10 +137,18 @@ impl Operation for ListInbox {
         let presence = presence::of(cx, &home.sessions()?)?;
         let mut items = needs::lasting(home, cx.store, &ledger, &presence)?;
         let mut alerts = ledger.alert_items()?;
-        alerts.retain(|alert| alert.channel.as_ref().is_none_or(|name| names.contains(name)));
+        alerts.retain(|alert| {
+            alert
+                .channel
+                .as_ref()
+                .is_none_or(|name| names.contains(name))
+        });
         // A session's removal may interrupt it, and so raise an alert of its own.
         alerts.retain(|alert| {
-            alert.session_id.as_ref().is_none_or(|name| home.session(name) != Ok(None))
+            alert
+                .session_id
+                .as_ref()
+                .is_none_or(|name| home.session(name) != Ok(None))
         });
         items.append(&mut alerts);
         let reactions = Reactions::new(home);
@@ -158,7 +181,10 @@ impl Operation for DismissItems {
             self.0.is_empty() || item.id.as_ref().is_some_and(|id| self.0.contains(id))
         });
         ledger.transaction(|| {
-            items.iter().flat_map(|item| &item.id).try_for_each(|id| ledger.dismiss(id).map(drop))
+            items
+                .iter()
+                .flat_map(|item| &item.id)
+                .try_for_each(|id| ledger.dismiss(id).map(drop))
         })?;
         Ok(items)
     }

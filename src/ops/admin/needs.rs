@@ -26,17 +26,32 @@ pub fn lasting(
     let is_blocked = |status: &&QueueStatus| InboxItem::delivery(status, String::new()).is_some();
     let blocked = queues.iter().filter(is_blocked);
     let delivery = |status: &QueueStatus| {
-        let seen = terminals.iter().find(|seen| seen.session == status.session_id);
-        let reason = seen.and_then(TerminalStatus::reason_with_question).or(status.reason.clone());
-        InboxItem::delivery(&QueueStatus { reason, ..status.clone() }, remedy(home, status))
+        let seen = terminals
+            .iter()
+            .find(|seen| seen.session == status.session_id);
+        let reason = seen
+            .and_then(TerminalStatus::reason_with_question)
+            .or(status.reason.clone());
+        InboxItem::delivery(
+            &QueueStatus {
+                reason,
+                ..status.clone()
+            },
+            remedy(home, status),
+        )
     };
     let deliveries: Vec<InboxItem> = blocked.filter_map(delivery).collect();
-    let asking = terminals.iter().filter(|seen| seen.doing == MemberState::NeedsYou);
+    let asking = terminals
+        .iter()
+        .filter(|seen| seen.doing == MemberState::NeedsYou);
     for dialog in
         asking.filter_map(|seen| InboxItem::dialog(seen, pane_command(home, &seen.session)))
     {
         // A delivery that waits behind the dialog tells of both.
-        if deliveries.iter().all(|delivery| delivery.cause != dialog.cause) {
+        if deliveries
+            .iter()
+            .all(|delivery| delivery.cause != dialog.cause)
+        {
             items.push(dialog);
         }
     }
@@ -44,24 +59,43 @@ pub fn lasting(
     let mut holds = ledger.hold_items()?;
     // A channel's folder may have been removed by hand.
     let channels = store.channels()?;
-    holds.retain(|hold| hold.channel.as_ref().is_some_and(|name| channels.contains(name)));
+    holds.retain(|hold| {
+        hold.channel
+            .as_ref()
+            .is_some_and(|name| channels.contains(name))
+    });
     holds.extend(ledger.outage_items(Timestamp::now())?);
     for name in channels {
         let tasks = home.or_report(view::inbox(home, store, ledger, presence, &name));
         let tasks = tasks.unwrap_or_default();
         if let Ok(Some(team)) = home.team(&name) {
-            holds.extend(home.or_report(sandbox::inbox(home, &team, &tasks)).unwrap_or_default());
+            holds.extend(
+                home.or_report(sandbox::inbox(home, &team, &tasks))
+                    .unwrap_or_default(),
+            );
         }
         holds.extend(tasks);
         if let Err(error) = store.require_rules(&name) {
             let item = InboxItem::damage(&error, format!("desk channels check {name}"));
-            holds.push(InboxItem { channel: Some(name), ..item });
+            holds.push(InboxItem {
+                channel: Some(name),
+                ..item
+            });
         }
     }
-    holds
-        .extend(home.settings().err().map(|error| InboxItem::damage(&error, "desk doctor".into())));
-    for budget in queues.iter().flat_map(|status| &status.budgets).map(InboxItem::budget) {
-        if holds.iter().all(|hold| (&hold.cause, &hold.channel) != (&budget.cause, &budget.channel))
+    holds.extend(
+        home.settings()
+            .err()
+            .map(|error| InboxItem::damage(&error, "desk doctor".into())),
+    );
+    for budget in queues
+        .iter()
+        .flat_map(|status| &status.budgets)
+        .map(InboxItem::budget)
+    {
+        if holds
+            .iter()
+            .all(|hold| (&hold.cause, &hold.channel) != (&budget.cause, &budget.channel))
         {
             holds.push(budget);
         }
@@ -76,7 +110,9 @@ fn stalled(home: &Home) -> Result<Vec<InboxItem>> {
     }
     let mut items = Vec::new();
     for named in home.agents()? {
-        let Some(turns) = Turns::find(home, &named.agent.id)? else { continue };
+        let Some(turns) = Turns::find(home, &named.agent.id)? else {
+            continue;
+        };
         if let Some(Stalled { tool, since }) = home.or_report(turns.stalled()).flatten() {
             let minutes = since.duration_until(Timestamp::now()).as_mins();
             items.push(InboxItem::stalled(&named.name, &tool, minutes));
@@ -96,7 +132,15 @@ fn pane_command(home: &Home, name: &SessionName) -> String {
 }
 
 /// The command that helps a session that is held, starting or absent.
-fn remedy(home: &Home, QueueStatus { session_id, state, reason, .. }: &QueueStatus) -> String {
+fn remedy(
+    home: &Home,
+    QueueStatus {
+        session_id,
+        state,
+        reason,
+        ..
+    }: &QueueStatus,
+) -> String {
     if reason.as_deref() == Some(NO_SERVER) {
         "desk serve --detach".into()
     } else if *state != QueueState::Offline {

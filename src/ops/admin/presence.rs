@@ -33,7 +33,11 @@ pub fn of(cx: &Context<'_>, sessions: &[Session]) -> Result<Presence> {
         presence => presence?,
     };
     let is_unseen = |session: &&Session| {
-        session.via.is_terminal() && presence.terminals.iter().all(|it| it.session != session.name)
+        session.via.is_terminal()
+            && presence
+                .terminals
+                .iter()
+                .all(|it| it.session != session.name)
     };
     let unseen: Vec<&Session> = sessions.iter().filter(is_unseen).collect();
     presence.terminals.extend(probe::survey(cx, &unseen));

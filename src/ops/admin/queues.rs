@@ -24,7 +24,12 @@ pub fn restore(home: &Home, ledger: &Ledger, now: Now) -> Result<(Engine, Vec<Ef
     let files = EngineFiles::new(home.clone());
     let mut engine = Engine::default();
     let mut effects = Vec::new();
-    for StoredQueue { session, records, next_seq } in files.queues(ledger)? {
+    for StoredQueue {
+        session,
+        records,
+        next_seq,
+    } in files.queues(ledger)?
+    {
         effects.extend(engine.handle(&session, Input::Restored { records, next_seq }, now));
     }
     match files.pauses().inspect_err(|error| home.report(error)) {
@@ -32,7 +37,10 @@ pub fn restore(home: &Home, ledger: &Ledger, now: Now) -> Result<(Engine, Vec<Ef
         Err(error) => engine.pause_all(&error, now.wall),
     }
     for event in home.or_report(files.releases()).unwrap_or_default() {
-        event.session_id.iter().for_each(|session| engine.remember_release(session, event.at));
+        event
+            .session_id
+            .iter()
+            .for_each(|session| engine.remember_release(session, event.at));
     }
     Ok((engine, effects))
 }
@@ -77,10 +85,15 @@ pub fn stored_statuses(home: &Home, store: &dyn Store, detail: Detail) -> Result
         engine.handle(&session, Input::Budget(job.conversation.channel, hold), now);
     }
     let unserved = |status: QueueStatus| match status.state {
-        QueueState::Ready => {
-            QueueStatus { state: QueueState::Offline, reason: Some(NO_SERVER.into()), ..status }
-        }
+        QueueState::Ready => QueueStatus {
+            state: QueueState::Offline,
+            reason: Some(NO_SERVER.into()),
+            ..status
+        },
         _ => status,
     };
-    Ok(statuses(home, &ledger, &engine, detail)?.into_iter().map(unserved).collect())
+    Ok(statuses(home, &ledger, &engine, detail)?
+        .into_iter()
+        .map(unserved)
+        .collect())
 }

@@ -62,7 +62,9 @@ pub struct ShowRecap {
 
 impl Recap {
     fn add_board(&mut self, cx: &Context<'_>, name: &ChannelName) -> Result<()> {
-        let Some(reading) = BoardView::of(cx.store, name)? else { return Ok(()) };
+        let Some(reading) = BoardView::of(cx.store, name)? else {
+            return Ok(());
+        };
         let board = &reading.board;
         let outlook = reading.outlook(availability::quick(cx.home))?;
         let mut done = Vec::new();
@@ -84,8 +86,14 @@ impl Recap {
         let mut failed = BTreeMap::new();
         Boards::of(cx.store)?.each_event(name, "\"costsAttempt\":true", |event| {
             for step in event.steps.into_iter().filter(|_| event.at > self.since) {
-                if let TaskEvent::Released { why, costs_attempt: true, .. } = step.deed
-                    && board.state(step.task).is_some_and(|state| !state.is_finished())
+                if let TaskEvent::Released {
+                    why,
+                    costs_attempt: true,
+                    ..
+                } = step.deed
+                    && board
+                        .state(step.task)
+                        .is_some_and(|state| !state.is_finished())
                 {
                     failed.insert(step.task, (event.at, why));
                 }
@@ -107,20 +115,31 @@ impl Operation for ShowRecap {
     type Reply = Recap;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let since = self.since.map_or_else(|| cx.home.last_visit(), |since| Ok(Some(since)))?;
-        let since =
-            since.or_else(|| Timestamp::now().checked_sub(FIRST_SPAN).ok()).unwrap_or_default();
-        let mut recap = Recap { since, is_only_news: self.only_news, ..Recap::default() };
+        let since = self
+            .since
+            .map_or_else(|| cx.home.last_visit(), |since| Ok(Some(since)))?;
+        let since = since
+            .or_else(|| Timestamp::now().checked_sub(FIRST_SPAN).ok())
+            .unwrap_or_default();
+        let mut recap = Recap {
+            since,
+            is_only_news: self.only_news,
+            ..Recap::default()
+        };
         for name in cx.channels()? {
             cx.home.or_report(recap.add_board(cx, &name));
         }
         recap.done.sort_by_key(|task| Reverse(task.since));
         recap.mishaps.sort_by_key(|mishap| Reverse(mishap.at));
-        recap.spent.extend(Ledger::open_or_empty(cx.home).spent_by_session(since)?);
+        recap
+            .spent
+            .extend(Ledger::open_or_empty(cx.home).spent_by_session(since)?);
         recap
             .spent
             .retain(|(_, spent)| spent.tokens > Some(0) || spent.cost.is_some_and(|usd| usd.0 > 0));
-        recap.spent.sort_by_key(|(_, spent)| Reverse((spent.cost, spent.tokens)));
+        recap
+            .spent
+            .sort_by_key(|(_, spent)| Reverse((spent.cost, spent.tokens)));
         // A turn that fails at once spends nothing.
         let has_had_turn = |agent: &AgentOverview| agent.summary.last_turn_at > Some(since);
         recap.has_news |= recap.mishap_count > 0

@@ -28,7 +28,9 @@ impl Operation for StopServer {
     type Reply = Stopped;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        Ok(Stopped { stopped: cx.server.stop()? })
+        Ok(Stopped {
+            stopped: cx.server.stop()?,
+        })
     }
 }
 

@@ -67,7 +67,12 @@ pub struct Condition {
 
 impl Condition {
     fn new(state: MemberState, on: Option<String>, since: Option<Timestamp>) -> Self {
-        Self { state, on, channel: None, since }
+        Self {
+            state,
+            on,
+            channel: None,
+            since,
+        }
     }
 
     fn held(wake: &Wake) -> Self {
@@ -104,7 +109,10 @@ impl Operation for ListStatus {
             }
             None => {
                 let names = cx.store.channels()?;
-                names.iter().filter_map(|name| cx.home.or_report(cx.store.channel(name))).collect()
+                names
+                    .iter()
+                    .filter_map(|name| cx.home.or_report(cx.store.channel(name)))
+                    .collect()
             }
         };
         rows(cx, &sessions, &channels)
@@ -129,10 +137,19 @@ fn rows(cx: &Context<'_>, sessions: &[Session], channels: &[Channel]) -> Result<
     let held = ledger.held_members()?;
     let permits = cx.home.permits()?;
     let teams = cx.home.teams()?;
-    let survey = StatusSources { cx, ledger, presence, permits, held, teams };
+    let survey = StatusSources {
+        cx,
+        ledger,
+        presence,
+        permits,
+        held,
+        teams,
+    };
     let mut rows = Vec::new();
     for session in sessions {
-        let spent = spent.remove(&session.name).unwrap_or_else(|| usage::unrecorded(session));
+        let spent = spent
+            .remove(&session.name)
+            .unwrap_or_else(|| usage::unrecorded(session));
         rows.push(survey.session(session, spent)?);
     }
     rows.extend(survey.others(channels, sessions));
@@ -144,20 +161,27 @@ fn rows(cx: &Context<'_>, sessions: &[Session], channels: &[Channel]) -> Result<
 
 impl StatusSources<'_> {
     fn queue(&self, name: &SessionName) -> Option<&QueueStatus> {
-        self.presence.queues.iter().find(|status| status.session_id == *name)
+        self.presence
+            .queues
+            .iter()
+            .find(|status| status.session_id == *name)
     }
 
     fn session(&self, session: &Session, spent: Spent) -> Result<StatusRow> {
         let Session { name, via, dir, .. } = session;
         let queue = self.queue(name);
         let (kind, own) = match via {
-            Via::Acp(agent) => {
-                (SessionKind::Headless, self.headless(name, Turns::find(self.cx.home, &agent.id)?)?)
-            }
+            Via::Acp(agent) => (
+                SessionKind::Headless,
+                self.headless(name, Turns::find(self.cx.home, &agent.id)?)?,
+            ),
             Via::Exec { .. } => (SessionKind::Command, self.sending(name)),
             _ => (SessionKind::Terminal, self.terminal(name)?),
         };
-        let held = self.held.iter().find(|(wake, _)| wake.session.as_ref() == Some(name));
+        let held = self
+            .held
+            .iter()
+            .find(|(wake, _)| wake.session.as_ref() == Some(name));
         let candidates = [
             own,
             queue.and_then(|status| of_queue(status, kind)),
@@ -168,9 +192,16 @@ impl StatusSources<'_> {
             None,
             queue.and_then(|status| status.last_delivery_at),
         );
-        let condition = candidates.into_iter().flatten().min_by_key(|it| it.state).unwrap_or(idle);
+        let condition = candidates
+            .into_iter()
+            .flatten()
+            .min_by_key(|it| it.state)
+            .unwrap_or(idle);
         let queued = queue.map_or(0, |status| status.queued);
-        let team = self.teams.iter().find(|team| dir.parent() == Some(&team.root));
+        let team = self
+            .teams
+            .iter()
+            .find(|team| dir.parent() == Some(&team.root));
         Ok(StatusRow {
             name: name.to_string(),
             kind,
@@ -188,8 +219,17 @@ impl StatusSources<'_> {
         let status = self.queue(name)?;
         let item = &status.items.last()?.record.item;
         let quote = |conversation, id| {
-            let message = self.cx.store.message_at_hand(conversation, id).ok()??.message;
-            Some(format!("@{}: {}", message.author, text::excerpt(&message.body, MAX_QUOTED_CHARS)))
+            let message = self
+                .cx
+                .store
+                .message_at_hand(conversation, id)
+                .ok()??
+                .message;
+            Some(format!(
+                "@{}: {}",
+                message.author,
+                text::excerpt(&message.body, MAX_QUOTED_CHARS)
+            ))
         };
         let on = match item {
             Item::Job(job) => quote(&job.conversation, &job.message_id),
@@ -199,36 +239,71 @@ impl StatusSources<'_> {
             _ => None,
         };
         let since = status.since.filter(|_| status.state == QueueState::Busy);
-        let working =
-            Condition::new(MemberState::Working, on.or(Some(format!("a {}", item.kind()))), since);
-        Some(Condition { channel: item.channel().cloned(), ..working })
+        let working = Condition::new(
+            MemberState::Working,
+            on.or(Some(format!("a {}", item.kind()))),
+            since,
+        );
+        Some(Condition {
+            channel: item.channel().cloned(),
+            ..working
+        })
     }
 
     fn headless(&self, name: &SessionName, turns: Option<Turns>) -> Result<Option<Condition>> {
-        let Some(turns) = turns else { return Ok(self.sending(name)) };
-        let Activity::Answering(channel) = turns.activity()? else { return Ok(self.sending(name)) };
-        let (state, on) = match self.permits.iter().find(|permit| permit.agent == *name) {
-            Some(permit) => (MemberState::NeedsYou, Some(InboxItem::permission(permit).text)),
-            None if channel.is_none() => (MemberState::Working, Some("a direct question".into())),
-            None => (MemberState::Working, self.sending(name).and_then(|job| job.on)),
+        let Some(turns) = turns else {
+            return Ok(self.sending(name));
         };
-        Ok(Some(Condition { state, on, channel, since: turns.started_at() }))
+        let Activity::Answering(channel) = turns.activity()? else {
+            return Ok(self.sending(name));
+        };
+        let (state, on) = match self.permits.iter().find(|permit| permit.agent == *name) {
+            Some(permit) => (
+                MemberState::NeedsYou,
+                Some(InboxItem::permission(permit).text),
+            ),
+            None if channel.is_none() => (MemberState::Working, Some("a direct question".into())),
+            None => (
+                MemberState::Working,
+                self.sending(name).and_then(|job| job.on),
+            ),
+        };
+        Ok(Some(Condition {
+            state,
+            on,
+            channel,
+            since: turns.started_at(),
+        }))
     }
 
     fn terminal(&self, name: &SessionName) -> Result<Option<Condition>> {
-        let Some(seen) = self.presence.terminals.iter().find(|seen| seen.session == *name) else {
+        let Some(seen) = self
+            .presence
+            .terminals
+            .iter()
+            .find(|seen| seen.session == *name)
+        else {
             return Ok(Some(Condition::new(
                 MemberState::Offline,
                 Some("it cannot be seen from here".into()),
                 None,
             )));
         };
-        let TerminalStatus { doing, reason, since, typed_at, .. } = seen;
+        let TerminalStatus {
+            doing,
+            reason,
+            since,
+            typed_at,
+            ..
+        } = seen;
         let mut condition = Condition::new(*doing, reason.clone(), Some(*since));
         if *doing == MemberState::Working && reason.is_none() {
             condition.channel = self.ledger.channel_of(name, *typed_at)?;
-            let what =
-                if condition.channel.is_some() { "its messages" } else { "a prompt in its pane" };
+            let what = if condition.channel.is_some() {
+                "its messages"
+            } else {
+                "a prompt in its pane"
+            };
             condition.on = Some(what.into());
         }
         Ok(Some(condition))
@@ -242,7 +317,12 @@ impl StatusSources<'_> {
     ) -> impl Iterator<Item = StatusRow> {
         let is_waiting = EngineFiles::new(self.cx.home.clone()).waiters();
         let mut rows = BTreeMap::<String, StatusRow>::new();
-        for Channel { name: channel, members, .. } in channels {
+        for Channel {
+            name: channel,
+            members,
+            ..
+        } in channels
+        {
             for member in members
                 .iter()
                 .filter(|it| it.is_agent() && it.away.is_none() && it.handle != Handle::ta())
@@ -311,30 +391,54 @@ impl StatusSources<'_> {
 
 /// Says of each member that works on a task which one that is.
 fn add_tasks(cx: &Context<'_>, channel: &Channel, rows: &mut [StatusRow]) -> Result<()> {
-    let Some(reading) = BoardView::of(cx.store, &channel.name)? else { return Ok(()) };
+    let Some(reading) = BoardView::of(cx.store, &channel.name)? else {
+        return Ok(());
+    };
     for task in reading.board.working()? {
-        let Some(holder) = task.holder.as_ref().and_then(|it| channel.member(it)) else { continue };
-        let name = holder.session.as_ref().map_or(holder.handle.as_str(), SessionName::as_str);
+        let Some(holder) = task.holder.as_ref().and_then(|it| channel.member(it)) else {
+            continue;
+        };
+        let name = holder
+            .session
+            .as_ref()
+            .map_or(holder.handle.as_str(), SessionName::as_str);
         let is_script = holder.session.is_none();
         let is_it = |row: &&mut StatusRow| {
             row.name == name && (row.kind == SessionKind::Script) == is_script
         };
-        let Some(StatusRow { condition, task: held, .. }) = rows.iter_mut().find(is_it) else {
+        let Some(StatusRow {
+            condition,
+            task: held,
+            ..
+        }) = rows.iter_mut().find(is_it)
+        else {
             continue;
         };
         *held = Some(format!("{}/{}", channel.name, task.id));
-        let is_elsewhere = condition.channel.as_ref().is_some_and(|it| *it != channel.name);
+        let is_elsewhere = condition
+            .channel
+            .as_ref()
+            .is_some_and(|it| *it != channel.name);
         let is_at_work =
             is_script || matches!(condition.state, MemberState::Working | MemberState::Idle);
         if is_at_work && !is_elsewhere {
-            let state = if is_script { MemberState::Working } else { condition.state };
+            let state = if is_script {
+                MemberState::Working
+            } else {
+                condition.state
+            };
             let on = format!(
                 "{}: {}",
                 task.id,
                 text::excerpt(task.spec.title.as_str(), MAX_QUOTED_CHARS)
             );
             let channel = Some(channel.name.clone());
-            *condition = Condition { state, on: Some(on), channel, since: Some(task.since) };
+            *condition = Condition {
+                state,
+                on: Some(on),
+                channel,
+                since: Some(task.since),
+            };
         }
     }
     Ok(())
@@ -342,7 +446,14 @@ fn add_tasks(cx: &Context<'_>, channel: &Channel, rows: &mut [StatusRow]) -> Res
 
 /// What a session's queue has to say, if it is not moving.
 fn of_queue(
-    QueueStatus { state, reason, since, queued, budgets, .. }: &QueueStatus,
+    QueueStatus {
+        state,
+        reason,
+        since,
+        queued,
+        budgets,
+        ..
+    }: &QueueStatus,
     kind: SessionKind,
 ) -> Option<Condition> {
     let is_unserved = reason.as_deref() == Some(NO_SERVER);
@@ -359,5 +470,10 @@ fn of_queue(
         _ => return None,
     };
     let channel = budgets.first().map(|hold| hold.channel.clone());
-    Some(Condition { state, on: reason.clone(), channel, since: *since })
+    Some(Condition {
+        state,
+        on: reason.clone(),
+        channel,
+        since: *since,
+    })
 }

@@ -30,17 +30,25 @@ impl Operation for CreateToken {
     type Reply = (Grant, String);
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let Self { member, mut channels } = self;
+        let Self {
+            member,
+            mut channels,
+        } = self;
         if member.is_reserved() {
-            return Err(Error::refused(format!("@{member} is reserved, and gets no token"))
-                .hint("name the runner, such as ci"));
+            return Err(
+                Error::refused(format!("@{member} is reserved, and gets no token"))
+                    .hint("name the runner, such as ci"),
+            );
         }
         channels.sort();
         channels.dedup();
         for channel in &channels {
             cx.store.channel(channel)?;
         }
-        let holder = Context { identity: member.clone().into(), ..cx.clone() };
+        let holder = Context {
+            identity: member.clone().into(),
+            ..cx.clone()
+        };
         for channel in &channels {
             holder.call(Join(channel.clone()))?;
         }

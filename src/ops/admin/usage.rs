@@ -38,7 +38,11 @@ pub struct UsageRow {
 
 /// What a session has spent that has no expense on record. Only a headless agent's turns all pass us.
 pub fn unrecorded(session: &Session) -> Spent {
-    if matches!(session.via, Via::Acp(_)) { Spent::NOTHING } else { Spent::default() }
+    if matches!(session.via, Via::Acp(_)) {
+        Spent::NOTHING
+    } else {
+        Spent::default()
+    }
 }
 
 impl Operation for ListUsage {
@@ -47,15 +51,21 @@ impl Operation for ListUsage {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let since = self.since.map_or(Timestamp::UNIX_EPOCH, criteria::instant);
         let sessions = cx.home.sessions()?;
-        probe::survey(cx, &Vec::from_iter(sessions.iter().filter(|it| it.via.is_terminal())));
+        probe::survey(
+            cx,
+            &Vec::from_iter(sessions.iter().filter(|it| it.via.is_terminal())),
+        );
         let ledger = Ledger::open(cx.home)?;
         let mut agents = ledger.spent_by_session(since)?;
         for session in &sessions {
-            agents.entry(session.name.clone()).or_insert_with(|| unrecorded(session));
+            agents
+                .entry(session.name.clone())
+                .or_insert_with(|| unrecorded(session));
         }
         let row = |by, name: String, spent| UsageRow { by, name, spent };
-        let agents =
-            agents.into_iter().map(|(name, spent)| row(Spender::Agent, name.to_string(), spent));
+        let agents = agents
+            .into_iter()
+            .map(|(name, spent)| row(Spender::Agent, name.to_string(), spent));
         let channels = ledger.spent_by_channel(since)?.into_iter();
         let tasks = ledger.spent_by_task(since, None)?.into_iter();
         Ok(agents

@@ -29,7 +29,10 @@ impl Operation for OpenAssistant {
     type Reply = NamedAgent;
 
     fn needs_operator(&self, cx: &Context<'_>) -> Result<Option<&'static str>> {
-        let Some(ta) = cx.home.session(&SessionName::assistant())?.and_then(Session::into_agent)
+        let Some(ta) = cx
+            .home
+            .session(&SessionName::assistant())?
+            .and_then(Session::into_agent)
         else {
             return Ok(None);
         };
@@ -97,12 +100,25 @@ impl Operation for Recruit {
             return Err(Error::new(Kind::Forbidden, message)
                 .hint("the operator can choose any: ta agent create --dir DIR"));
         }
-        let provider =
-            self.choices.provider.clone().map_or_else(|| providers::default(cx.home), Ok)?;
-        let permissions =
-            providers::require(cx.home, &provider)?.permissions.max(self.bounds.permissions);
-        let choices =
-            Choices { provider: Some(provider), permissions: Some(permissions), ..self.choices };
-        create::create_with(cx.home, create::Naming::Chosen(self.name), dir, &choices, |_| Ok(()))
+        let provider = self
+            .choices
+            .provider
+            .clone()
+            .map_or_else(|| providers::default(cx.home), Ok)?;
+        let permissions = providers::require(cx.home, &provider)?
+            .permissions
+            .max(self.bounds.permissions);
+        let choices = Choices {
+            provider: Some(provider),
+            permissions: Some(permissions),
+            ..self.choices
+        };
+        create::create_with(
+            cx.home,
+            create::Naming::Chosen(self.name),
+            dir,
+            &choices,
+            |_| Ok(()),
+        )
     }
 }

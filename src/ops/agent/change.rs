@@ -50,7 +50,9 @@ impl Operation for SetAgent {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        change(cx.home, &self.name, |named| self.choices.apply(cx.home, &mut named.agent))
+        change(cx.home, &self.name, |named| {
+            self.choices.apply(cx.home, &mut named.agent)
+        })
     }
 }
 
@@ -105,21 +107,35 @@ impl Operation for RenameAgent {
             .iter()
             .any(|queue| queue.session == named.name && !queue.records.is_empty())
         {
-            return Err(Error::refused(format!("{name} has jobs under that name")).hint(format!(
-                "wait for them, or drop them: desk engine drop {}",
-                shell_word(named.name.as_str())
-            )));
+            return Err(
+                Error::refused(format!("{name} has jobs under that name")).hint(format!(
+                    "wait for them, or drop them: desk engine drop {}",
+                    shell_word(named.name.as_str())
+                )),
+            );
         }
-        let pause = files.pauses()?.into_iter().find(|pause| pause.session_id == named.name);
+        let pause = files
+            .pauses()?
+            .into_iter()
+            .find(|pause| pause.session_id == named.name);
         if let Some(pause) = pause.clone() {
-            files.set_pause(new, Some(Pause { session_id: new.clone(), ..pause }))?;
+            files.set_pause(
+                new,
+                Some(Pause {
+                    session_id: new.clone(),
+                    ..pause
+                }),
+            )?;
         }
         home.rename_session(&named.name, new)?;
         if pause.is_some() && named.name != *new {
             files.set_pause(&named.name, None)?;
         }
         ledger.rename_session(&named.name, new)?;
-        let renamed = NamedAgent { name: new.clone(), ..named.clone() };
+        let renamed = NamedAgent {
+            name: new.clone(),
+            ..named.clone()
+        };
         home.save_session(&renamed.clone().into())?;
         for channel in members::channels_of(cx, &named.name)? {
             members::rebind(cx, &channel.name, &named.name, new)?;

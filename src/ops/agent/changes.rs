@@ -44,20 +44,29 @@ pub fn changes(
             _ => Alteration::Modified,
         };
         let diff = diff(path.strip_prefix(&named.dir).unwrap_or(path), &before, &now);
-        visit(FileChange { path: path.to_owned(), status, diff })
+        visit(FileChange {
+            path: path.to_owned(),
+            status,
+            diff,
+        })
     })
 }
 
 fn diff(path: &Path, before: &Content, now: &Content) -> String {
     let side = |prefix: &str, content: &Content| match content {
         Content::Absent => "/dev/null".to_owned(),
-        _ => format!("{prefix}/{}", path.display().to_string().trim_start_matches('/')),
+        _ => format!(
+            "{prefix}/{}",
+            path.display().to_string().trim_start_matches('/')
+        ),
     };
     let old_name = side("a", before);
     let new_name = side("b", now);
     match (before.text(), now.text()) {
         (Some(old), Some(new)) => {
-            let diff = TextDiff::configure().timeout(DIFF_DEADLINE).diff_lines(old, new);
+            let diff = TextDiff::configure()
+                .timeout(DIFF_DEADLINE)
+                .diff_lines(old, new);
             format!("--- {old_name}\n+++ {new_name}\n{}", diff.unified_diff())
         }
         _ => format!("Files {old_name} and {new_name} are binary or too large to compare\n"),

@@ -43,7 +43,10 @@ impl Choices {
         agent.permissions = self.permissions.or(agent.permissions);
         agent.role = self.role.clone().unwrap_or(std::mem::take(&mut agent.role));
         agent.face = self.face.unwrap_or(agent.face);
-        agent.title = self.title.clone().unwrap_or(std::mem::take(&mut agent.title));
+        agent.title = self
+            .title
+            .clone()
+            .unwrap_or(std::mem::take(&mut agent.title));
         agent.trusted = self.trusted.unwrap_or(agent.trusted);
         self.apply_rules(&mut agent.allow)?;
         self.apply_variables(home, agent)
@@ -88,7 +91,11 @@ impl Choices {
         }
         let mut variables = home.variables(&agent.id)?;
         variables.retain(|name, _| !self.unset_env.contains(name));
-        variables.extend(self.env.iter().map(|it| (it.name.clone(), it.value.clone())));
+        variables.extend(
+            self.env
+                .iter()
+                .map(|it| (it.name.clone(), it.value.clone())),
+        );
         home.save_variables(&agent.id, variables)
     }
 }
@@ -109,6 +116,9 @@ pub(crate) fn is_privileged(home: &Home, agent: &Agent) -> Result<bool> {
 
 /// Whether another provider would bring the agent a wider policy from the settings.
 pub(crate) fn widens_policy(home: &Home, agent: &Agent, provider: Option<&ProviderName>) -> bool {
-    let with = |provider: &ProviderName| Agent { provider: provider.clone(), ..agent.clone() };
+    let with = |provider: &ProviderName| Agent {
+        provider: provider.clone(),
+        ..agent.clone()
+    };
     provider.is_some_and(|provider| policy(home, &with(provider)) < policy(home, agent))
 }

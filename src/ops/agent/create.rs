@@ -43,8 +43,11 @@ pub(crate) fn check_name(
 fn unused_name(home: &Home) -> Result<SessionName> {
     let taken = home.session_names()?;
     let numbered = (2..).flat_map(|number| NAMES.map(|name| format!("{name}-{number}")));
-    let mut names =
-        NAMES.map(String::from).into_iter().chain(numbered).filter_map(|name| name.parse().ok());
+    let mut names = NAMES
+        .map(String::from)
+        .into_iter()
+        .chain(numbered)
+        .filter_map(|name| name.parse().ok());
     let free = names.find(|name| !taken.iter().any(|taken| taken.resembles(name)));
     free.ok_or_else(|| Error::failed("no name is free"))
 }
@@ -64,7 +67,10 @@ pub(crate) fn create_with(
     prepare: impl FnOnce(&NamedAgent) -> Result<()>,
 ) -> Result<NamedAgent> {
     let dir = find::folder(&dir)?;
-    let provider = choices.provider.clone().map_or_else(|| providers::default(home), Ok)?;
+    let provider = choices
+        .provider
+        .clone()
+        .map_or_else(|| providers::default(home), Ok)?;
     providers::require(home, &provider)?;
     let _lock = home.lock_sessions()?;
     let (stem, name) = match naming {
@@ -75,7 +81,11 @@ pub(crate) fn create_with(
         }
     };
     let id = format!("{stem}-{}", &ids::hex(1)?[..8]).parse()?;
-    let worn: Vec<Face> = home.agents()?.iter().map(|named| named.agent.face).collect();
+    let worn: Vec<Face> = home
+        .agents()?
+        .iter()
+        .map(|named| named.agent.face)
+        .collect();
     let face = Face::least_used(&worn);
     let role = Role::default();
     let mut agent = Agent {
@@ -114,6 +124,12 @@ impl Operation for CreateAgent {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        create_with(cx.home, Naming::Chosen(self.name), self.dir, &self.choices, |_| Ok(()))
+        create_with(
+            cx.home,
+            Naming::Chosen(self.name),
+            self.dir,
+            &self.choices,
+            |_| Ok(()),
+        )
     }
 }

@@ -65,7 +65,10 @@ impl Operation for DeleteAgent {
         for channel in members::channels_of(cx, &named.name)? {
             let member = channel.member_of_session(&named.name);
             let handles = member.iter().map(|member| member.handle.clone()).collect();
-            cx.call(RemoveMembers { channel: channel.name, handles })?;
+            cx.call(RemoveMembers {
+                channel: channel.name,
+                handles,
+            })?;
         }
         engine::forget_session(cx, &named.name)?;
         let lock = cx.home.lock_sessions()?;

@@ -26,7 +26,10 @@ impl Operation for ForkAgent {
         agent.provider = self.choices.provider.clone().unwrap_or(agent.provider);
         let copies_privileges = choices::is_privileged(cx.home, &agent)?;
         let what = "an agent with permissions or variables of its own cannot be forked";
-        Ok(self.choices.needs_operator().or(copies_privileges.then_some(what)))
+        Ok(self
+            .choices
+            .needs_operator()
+            .or(copies_privileges.then_some(what)))
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
@@ -34,10 +37,22 @@ impl Operation for ForkAgent {
     }
 }
 
-fn fork(home: &Home, ForkAgent { name, new, turn, choices }: ForkAgent) -> Result<NamedAgent> {
+fn fork(
+    home: &Home,
+    ForkAgent {
+        name,
+        new,
+        turn,
+        choices,
+    }: ForkAgent,
+) -> Result<NamedAgent> {
     let NamedAgent { dir, agent, .. } = show::living_or_deleted(home, &name)?;
     let source = Transcript::find(home, &agent.id, agent.conversation)?;
-    let summary = source.as_ref().map(Transcript::summary).transpose()?.unwrap_or_default();
+    let summary = source
+        .as_ref()
+        .map(Transcript::summary)
+        .transpose()?
+        .unwrap_or_default();
     // A turn that was killed has no result, and is in no summary.
     let mut total = 0;
     if let Some(source) = &source {
@@ -48,20 +63,29 @@ fn fork(home: &Home, ForkAgent { name, new, turn, choices }: ForkAgent) -> Resul
     }
     let turns = turn.unwrap_or(total);
     if turns > total {
-        return Err(Error::not_found(format!("{name} has had {total} turns, and no turn {turns}"))
-            .hint(format!("see them: ta agent export {name}")));
+        return Err(
+            Error::not_found(format!("{name} has had {total} turns, and no turn {turns}"))
+                .hint(format!("see them: ta agent export {name}")),
+        );
     }
-    let keeps_provider =
-        choices.provider.as_ref().is_none_or(|provider| *provider == agent.provider);
-    let kept_rules =
-        agent.allow.into_iter().filter(|rule| !choices.disallow.contains(rule)).collect();
+    let keeps_provider = choices
+        .provider
+        .as_ref()
+        .is_none_or(|provider| *provider == agent.provider);
+    let kept_rules = agent
+        .allow
+        .into_iter()
+        .filter(|rule| !choices.disallow.contains(rule))
+        .collect();
     let kept_variables = home.variables(&agent.id)?.into_iter();
     let kept_variables = kept_variables
         .filter(|(name, _)| !choices.unset_env.contains(name))
         .map(|(name, value)| Variable { name, value });
     let choices = Choices {
         provider: choices.provider.or(Some(agent.provider)),
-        model: choices.model.or(Some(agent.model.filter(|_| keeps_provider))),
+        model: choices
+            .model
+            .or(Some(agent.model.filter(|_| keeps_provider))),
         thinking: choices.thinking.or(Some(agent.thinking)),
         permissions: choices.permissions.or(agent.permissions),
         role: choices.role.or(Some(agent.role)),
@@ -80,8 +104,16 @@ fn fork(home: &Home, ForkAgent { name, new, turn, choices }: ForkAgent) -> Resul
         let mut begun = 0;
         source.read(0, |recorded| {
             begun += u64::from(matches!(recorded.step, TurnStep::Prompt { .. }));
-            if begun <= turns { copy.append(&recorded) } else { Ok(()) }
+            if begun <= turns {
+                copy.append(&recorded)
+            } else {
+                Ok(())
+            }
         })?;
-        copy.save_summary(&Summary { title: summary.title, turns, ..Summary::default() })
+        copy.save_summary(&Summary {
+            title: summary.title,
+            turns,
+            ..Summary::default()
+        })
     })
 }

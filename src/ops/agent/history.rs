@@ -28,7 +28,10 @@ impl Operation for OpenHistory {
                 "{name} has conversations 1 to {latest}, and no {number}"
             )));
         }
-        Ok(History { transcript: Transcript::find(cx.home, &named.agent.id, number)?, named })
+        Ok(History {
+            transcript: Transcript::find(cx.home, &named.agent.id, number)?,
+            named,
+        })
     }
 }
 
@@ -41,27 +44,35 @@ pub struct History {
 
 impl History {
     pub fn title(&self) -> Result<Option<Line>> {
-        self.transcript.as_ref().map_or(Ok(None), |transcript| Ok(transcript.summary()?.title))
+        self.transcript
+            .as_ref()
+            .map_or(Ok(None), |transcript| Ok(transcript.summary()?.title))
     }
 
     /// The offset of the first step within the last `bytes` bytes.
     pub fn start_of_last(&self, bytes: u64) -> Result<u64> {
-        self.transcript.as_ref().map_or(Ok(0), |transcript| transcript.start_of_last(bytes))
+        self.transcript
+            .as_ref()
+            .map_or(Ok(0), |transcript| transcript.start_of_last(bytes))
     }
 
     /// Visits the recorded steps from `offset` on, and returns where they end.
     pub fn read(&self, offset: u64, visit: impl FnMut(Recorded) -> Result<()>) -> Result<u64> {
-        self.transcript.as_ref().map_or(Ok(offset), |transcript| transcript.read(offset, visit))
+        self.transcript
+            .as_ref()
+            .map_or(Ok(offset), |transcript| transcript.read(offset, visit))
     }
 
     /// Visits the steps of a turn under way that are not recorded yet.
     pub fn read_live(&self, visit: impl FnMut(Recorded) -> Result<()>) -> Result<()> {
-        self.transcript.as_ref().map_or(Ok(()), |transcript| transcript.read_shown(visit))
+        self.transcript
+            .as_ref()
+            .map_or(Ok(()), |transcript| transcript.read_shown(visit))
     }
 
     pub fn changes(&self, visit: impl FnMut(FileChange) -> Result<()>) -> Result<()> {
-        self.transcript
-            .as_ref()
-            .map_or(Ok(()), |transcript| changes::changes(&self.named, transcript, visit))
+        self.transcript.as_ref().map_or(Ok(()), |transcript| {
+            changes::changes(&self.named, transcript, visit)
+        })
     }
 }

@@ -44,18 +44,34 @@ impl Operation for AnswerPermit {
             ))
             .hint("see those that are: ta permit")
         };
-        let permit = cx.home.permits()?.into_iter().find(|permit| permit.id == self.id);
+        let permit = cx
+            .home
+            .permits()?
+            .into_iter()
+            .find(|permit| permit.id == self.id);
         let permit = permit.ok_or_else(not_waiting)?;
         let mut rule = None;
         // The rule is saved first, so that the agent's next request finds it.
         if self.verdict == PermitAnswer::Always {
-            let allow = vec![rule.insert(Rule::remembering(permit.kind, &permit.target)?).clone()];
-            let choices = Choices { allow, ..Choices::default() };
+            let allow = vec![
+                rule.insert(Rule::remembering(permit.kind, &permit.target)?)
+                    .clone(),
+            ];
+            let choices = Choices {
+                allow,
+                ..Choices::default()
+            };
             change::change(cx.home, &permit.agent, |named| {
                 choices.apply(cx.home, &mut named.agent)
             })?;
         }
-        let was_waiting = cx.home.answer_permit(&self.id, self.verdict != PermitAnswer::Deny)?;
-        if was_waiting || rule.is_some() { Ok((permit, rule)) } else { Err(not_waiting()) }
+        let was_waiting = cx
+            .home
+            .answer_permit(&self.id, self.verdict != PermitAnswer::Deny)?;
+        if was_waiting || rule.is_some() {
+            Ok((permit, rule))
+        } else {
+            Err(not_waiting())
+        }
     }
 }

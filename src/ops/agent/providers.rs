@@ -49,8 +49,22 @@ pub fn list(home: &Home) -> Result<(Vec<Offer>, Vec<String>)> {
                     .check_command(&provider.extend(env.clone()), ".".as_ref())
                     .err()
                     .map(|ending| failure(&name, &ending).message);
-                let Provider { id, title, command, args, login, .. } = provider;
-                offers.push(Offer { id, name: title, command, args, login, problem });
+                let Provider {
+                    id,
+                    title,
+                    command,
+                    args,
+                    login,
+                    ..
+                } = provider;
+                offers.push(Offer {
+                    id,
+                    name: title,
+                    command,
+                    args,
+                    login,
+                    problem,
+                });
             }
             Err(Ending::MissingProgram { program }) => absent.push(program),
             Err(ending) => home.report(&failure(&name, &ending)),
@@ -70,12 +84,17 @@ pub fn distrust(home: &Home, named: &NamedAgent) -> Result<Option<String>> {
             &home.settings()?,
             Some(&Environment::current(home)),
         ) {
-            Ok(AgentPlan { untrusted_files: files, .. }) if !files.is_empty() => {
-                Some(language.note(&Note::Untrusted { agent: name.clone(), files, first: true }))
-            }
-            Err(ending @ Ending::Untrusted { .. }) => {
-                language.error(name.as_str(), &ending).map(|error| error.one_line())
-            }
+            Ok(AgentPlan {
+                untrusted_files: files,
+                ..
+            }) if !files.is_empty() => Some(language.note(&Note::Untrusted {
+                agent: name.clone(),
+                files,
+                first: true,
+            })),
+            Err(ending @ Ending::Untrusted { .. }) => language
+                .error(name.as_str(), &ending)
+                .map(|error| error.one_line()),
             _ => None,
         },
     )
@@ -109,7 +128,13 @@ pub async fn models(home: &Home, name: &ProviderName, refresh: bool) -> Result<V
         }
     };
     models.retain(|model| model.id != "default");
-    models.insert(0, Choice { id: "default".into(), name: provider.title });
+    models.insert(
+        0,
+        Choice {
+            id: "default".into(),
+            name: provider.title,
+        },
+    );
     Ok(models)
 }
 
@@ -128,7 +153,11 @@ impl Operation for ListProviders {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let (offers, absent) = list(cx.home)?;
-        Ok(Providers { offers, absent, default: default(cx.home).ok() })
+        Ok(Providers {
+            offers,
+            absent,
+            default: default(cx.home).ok(),
+        })
     }
 }
 
@@ -158,9 +187,10 @@ impl Operation for ListModels {
         let mut all = Vec::new();
         for (provider, choices) in names.iter().zip(listed) {
             match choices {
-                Ok(choices) => all.extend(
-                    choices.into_iter().map(|choice| Model { provider: provider.clone(), choice }),
-                ),
+                Ok(choices) => all.extend(choices.into_iter().map(|choice| Model {
+                    provider: provider.clone(),
+                    choice,
+                })),
                 Err(error) if self.provider.is_some() => return Err(error),
                 Err(error) => cx.home.report(&error),
             }

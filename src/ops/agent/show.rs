@@ -95,7 +95,11 @@ pub fn overview(home: &Home, named: NamedAgent) -> Result<AgentOverview> {
     Ok(AgentOverview {
         glyph: named.agent.face.glyph(),
         env: home.variables(&named.agent.id)?.into_keys().collect(),
-        summary: transcript.as_ref().map(Transcript::summary).transpose()?.unwrap_or_default(),
+        summary: transcript
+            .as_ref()
+            .map(Transcript::summary)
+            .transpose()?
+            .unwrap_or_default(),
         transcript: transcript.map(|transcript| transcript.path()),
         named,
         state,
@@ -140,7 +144,10 @@ impl Operation for ShowAgent {
         Ok(AgentDetails {
             policy: choices::policy(cx.home, &named.agent),
             channels: channels.into_iter().map(|channel| channel.name).collect(),
-            distrust: cx.home.or_report(providers::distrust(cx.home, &named)).flatten(),
+            distrust: cx
+                .home
+                .or_report(providers::distrust(cx.home, &named))
+                .flatten(),
             overview: overview(cx.home, named)?,
         })
     }

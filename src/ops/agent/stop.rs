@@ -28,7 +28,9 @@ impl Operation for StopAgent {
         if self.waits {
             return stop(cx.home, &named);
         }
-        Turns::open(cx.home, &named.agent.id)?.request_stop().map(|()| true)
+        Turns::open(cx.home, &named.agent.id)?
+            .request_stop()
+            .map(|()| true)
     }
 }
 

@@ -21,10 +21,15 @@ impl Operation for CheckChannels {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let disk =
-            cx.store.disk().ok_or_else(|| Error::refused("this store has no files to check"))?;
+        let disk = cx
+            .store
+            .disk()
+            .ok_or_else(|| Error::refused("this store has no files to check"))?;
         let mut flaws = Vec::new();
-        for channel in self.channel.map_or_else(|| cx.channels(), |name| Ok(vec![name]))? {
+        for channel in self
+            .channel
+            .map_or_else(|| cx.channels(), |name| Ok(vec![name]))?
+        {
             flaws.extend(disk.check(&channel, self.fix)?);
         }
         Ok(flaws)

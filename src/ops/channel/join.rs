@@ -28,7 +28,9 @@ impl Operation for Join {
 
 /// Returns whether the caller is new.
 pub fn add_caller(cx: &Context<'_>, change: &mut ChannelChange) -> Result<bool> {
-    let Some(newcomer) = newcomer(cx, &change.channel)? else { return Ok(false) };
+    let Some(newcomer) = newcomer(cx, &change.channel)? else {
+        return Ok(false);
+    };
     let added = ResolvedNewcomer::new(cx.home, &newcomer)?.add(change, &Traits::default())?;
     // Nobody may add a member that they could not then speak as.
     cx.author(&change.channel)?;
@@ -37,19 +39,27 @@ pub fn add_caller(cx: &Context<'_>, change: &mut ChannelChange) -> Result<bool> 
 
 fn newcomer(cx: &Context<'_>, channel: &Channel) -> Result<Option<Newcomer>> {
     let is_outside = |session: &SessionName| channel.member_of_session(session).is_none();
-    Ok(match (cx.identity.handle.clone(), &cx.identity.session_id) {
-        (Some(handle), _) if handle.is_reserved() || channel.member(&handle).is_some() => None,
-        (Some(handle), own) => {
-            let named: SessionName = handle.as_str().parse()?;
-            let registered = find::session(cx.home, own.as_ref().unwrap_or(&named))?;
-            Some(match registered.filter(|session| is_outside(&session.name)) {
-                Some(session) => Newcomer::Session { session: session.name, handle: Some(handle) },
-                None => Newcomer::Named(named),
-            })
-        }
-        (None, Some(session)) if is_outside(session) => {
-            Some(Newcomer::Session { session: find::require(cx.home, session)?.name, handle: None })
-        }
-        (None, _) => None,
-    })
+    Ok(
+        match (cx.identity.handle.clone(), &cx.identity.session_id) {
+            (Some(handle), _) if handle.is_reserved() || channel.member(&handle).is_some() => None,
+            (Some(handle), own) => {
+                let named: SessionName = handle.as_str().parse()?;
+                let registered = find::session(cx.home, own.as_ref().unwrap_or(&named))?;
+                Some(
+                    match registered.filter(|session| is_outside(&session.name)) {
+                        Some(session) => Newcomer::Session {
+                            session: session.name,
+                            handle: Some(handle),
+                        },
+                        None => Newcomer::Named(named),
+                    },
+                )
+            }
+            (None, Some(session)) if is_outside(session) => Some(Newcomer::Session {
+                session: find::require(cx.home, session)?.name,
+                handle: None,
+            }),
+            (None, _) => None,
+        },
+    )
 }

@@ -25,7 +25,11 @@ pub fn summary(cx: &Context<'_>, name: &ChannelName) -> Result<ChannelSummary> {
     let channel = cx.store.channel(name)?;
     Ok(ChannelSummary {
         messages: cx.store.count(name)?,
-        agents: channel.members.iter().filter(|member| member.is_agent()).count(),
+        agents: channel
+            .members
+            .iter()
+            .filter(|member| member.is_agent())
+            .count(),
         channel: channel.name,
         title: channel.title,
         goal: channel.goal,
@@ -42,7 +46,11 @@ impl Operation for ListChannels {
     type Reply = Vec<ChannelSummary>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        Ok(cx.channels()?.iter().filter_map(|name| cx.home.or_report(summary(cx, name))).collect())
+        Ok(cx
+            .channels()?
+            .iter()
+            .filter_map(|name| cx.home.or_report(summary(cx, name)))
+            .collect())
     }
 }
 

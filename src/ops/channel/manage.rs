@@ -22,7 +22,11 @@ impl Operation for CreateChannel {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         // An earlier channel of this name may have been deleted by hand.
-        if cx.store.channel(&self.channel).is_err_and(|error| error.kind == Kind::NotFound) {
+        if cx
+            .store
+            .channel(&self.channel)
+            .is_err_and(|error| error.kind == Kind::NotFound)
+        {
             cx.home.revoke_channel(&self.channel)?;
         }
         cx.store.create(&self.channel, &self.goal, self.routing)?;
@@ -41,7 +45,12 @@ pub struct SetChannel {
 impl SetChannel {
     /// It changes nothing.
     pub fn of(channel: ChannelName) -> Self {
-        Self { channel, title: None, goal: None, rules: RuleChanges::default() }
+        Self {
+            channel,
+            title: None,
+            goal: None,
+            rules: RuleChanges::default(),
+        }
     }
 }
 
@@ -64,32 +73,39 @@ impl Operation for SetChannel {
     }
 
     fn needs_operator(&self, _: &Context<'_>) -> Result<Option<&'static str>> {
-        Ok((self.rules != RuleChanges::default()).then_some("routing and limits cannot be changed"))
+        Ok(
+            (self.rules != RuleChanges::default())
+                .then_some("routing and limits cannot be changed"),
+        )
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let rules = &self.rules;
-        change_channel(cx.store, &self.channel, |ChannelChange { channel, .. }| {
-            if let Some(title) = &self.title {
-                channel.title = title.clone();
-            }
-            if let Some(goal) = &self.goal {
-                channel.goal = goal.clone();
-            }
-            let old = channel.limits;
-            channel.routing = rules.routing.unwrap_or(channel.routing);
-            channel.limits = Limits {
-                max_hops: rules.max_hops.unwrap_or(old.max_hops),
-                max_answers: rules.max_answers.unwrap_or(old.max_answers),
-                max_per_agent: rules.max_per_agent.unwrap_or(old.max_per_agent),
-                loop_limit: rules.loop_limit.unwrap_or(old.loop_limit),
-                budget: Budget {
-                    tokens: rules.budget_tokens.unwrap_or(old.budget.tokens),
-                    usd: rules.budget_usd.unwrap_or(old.budget.usd),
-                },
-            };
-            Ok(())
-        })?;
+        change_channel(
+            cx.store,
+            &self.channel,
+            |ChannelChange { channel, .. }| {
+                if let Some(title) = &self.title {
+                    channel.title = title.clone();
+                }
+                if let Some(goal) = &self.goal {
+                    channel.goal = goal.clone();
+                }
+                let old = channel.limits;
+                channel.routing = rules.routing.unwrap_or(channel.routing);
+                channel.limits = Limits {
+                    max_hops: rules.max_hops.unwrap_or(old.max_hops),
+                    max_answers: rules.max_answers.unwrap_or(old.max_answers),
+                    max_per_agent: rules.max_per_agent.unwrap_or(old.max_per_agent),
+                    loop_limit: rules.loop_limit.unwrap_or(old.loop_limit),
+                    budget: Budget {
+                        tokens: rules.budget_tokens.unwrap_or(old.budget.tokens),
+                        usd: rules.budget_usd.unwrap_or(old.budget.usd),
+                    },
+                };
+                Ok(())
+            },
+        )?;
         list::summary(cx, &self.channel)
     }
 }

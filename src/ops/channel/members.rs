@@ -35,10 +35,15 @@ pub(crate) fn add(
     newcomers: &[Newcomer],
     traits: &Traits,
 ) -> Result<Vec<Added>> {
-    let candidates = newcomers.iter().map(|newcomer| ResolvedNewcomer::new(cx.home, newcomer));
+    let candidates = newcomers
+        .iter()
+        .map(|newcomer| ResolvedNewcomer::new(cx.home, newcomer));
     let candidates: Vec<ResolvedNewcomer> = candidates.collect::<Result<_>>()?;
     change_channel(cx.store, channel, |change| {
-        candidates.iter().map(|candidate| candidate.add(change, traits)).collect()
+        candidates
+            .iter()
+            .map(|candidate| candidate.add(change, traits))
+            .collect()
     })
 }
 
@@ -54,7 +59,13 @@ pub struct SetMembers {
 
 impl SetMembers {
     pub fn muting(channel: ChannelName, handles: Vec<Handle>, muted: bool) -> Self {
-        Self { channel, handles, session: None, muted: Some(muted), traits: Traits::default() }
+        Self {
+            channel,
+            handles,
+            session: None,
+            muted: Some(muted),
+            traits: Traits::default(),
+        }
     }
 
     /// `kind` is that of the session that is being bound.
@@ -117,16 +128,22 @@ impl Operation for SetLead {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let Self { channel: name, handle } = &self;
+        let Self {
+            channel: name,
+            handle,
+        } = &self;
         change_channel(cx.store, name, |ChannelChange { channel, .. }| {
             let member = channel.require_member(handle)?.clone();
             if !member.has_session() {
-                return Err(Error::refused(format!("@{handle} has no session, so it cannot lead"))
-                    .hint(format!(
-                        "bind one: desk members set {name} {handle} --session SESSION"
-                    )));
+                return Err(
+                    Error::refused(format!("@{handle} has no session, so it cannot lead")).hint(
+                        format!("bind one: desk members set {name} {handle} --session SESSION"),
+                    ),
+                );
             }
-            channel.members.sort_by_key(|member| member.handle != *handle);
+            channel
+                .members
+                .sort_by_key(|member| member.handle != *handle);
             Ok((member, channel.routing))
         })
     }
@@ -146,19 +163,25 @@ impl Operation for RemoveMembers {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         if self.handles.iter().any(Handle::is_human) {
-            return Err(Error::refused("@human is the operator, and stays in every channel"));
+            return Err(Error::refused(
+                "@human is the operator, and stays in every channel",
+            ));
         }
-        change_channel(cx.store, &self.channel, |ChannelChange { channel, notes, .. }| {
-            let mut removed = Vec::new();
-            for handle in &self.handles {
-                let member = channel.require_member(handle)?.clone();
-                channel.members.retain(|member| member.handle != *handle);
-                notes.push(format!("@{} left #{}.", member.handle, channel.name).parse()?);
-                removed.push(member);
-            }
-            keeps_an_agent(channel, removed.iter().any(Member::has_session))?;
-            Ok(removed)
-        })
+        change_channel(
+            cx.store,
+            &self.channel,
+            |ChannelChange { channel, notes, .. }| {
+                let mut removed = Vec::new();
+                for handle in &self.handles {
+                    let member = channel.require_member(handle)?.clone();
+                    channel.members.retain(|member| member.handle != *handle);
+                    notes.push(format!("@{} left #{}.", member.handle, channel.name).parse()?);
+                    removed.push(member);
+                }
+                keeps_an_agent(channel, removed.iter().any(Member::has_session))?;
+                Ok(removed)
+            },
+        )
     }
 }
 
@@ -170,8 +193,11 @@ fn keeps_an_agent(channel: &Channel, lost_one: bool) -> Result<()> {
         && channel.routing == Routing::Lead
         && channel.members.iter().all(|m| !m.has_session())
     {
-        return Err(Error::refused(format!("#{name} is a team, and keeps at least one agent"))
-            .hint(format!("add another first, or delete it: desk channels destroy {name}")));
+        return Err(
+            Error::refused(format!("#{name} is a team, and keeps at least one agent")).hint(
+                format!("add another first, or delete it: desk channels destroy {name}"),
+            ),
+        );
     }
     Ok(())
 }
@@ -179,17 +205,27 @@ fn keeps_an_agent(channel: &Channel, lost_one: bool) -> Result<()> {
 /// The channels that a session is a member of.
 pub fn channels_of(cx: &Context<'_>, session: &SessionName) -> Result<Vec<Channel>> {
     let names = cx.store.channels()?;
-    let channels = names.iter().filter_map(|name| cx.home.or_report(cx.store.channel(name)));
-    Ok(channels.filter(|channel| channel.member_of_session(session).is_some()).collect())
+    let channels = names
+        .iter()
+        .filter_map(|name| cx.home.or_report(cx.store.channel(name)));
+    Ok(channels
+        .filter(|channel| channel.member_of_session(session).is_some())
+        .collect())
 }
 
 /// Leaves the members of a session that is being removed with no session, so that nothing is queued
 /// for them. A later session of that name gets them back.
 pub(crate) fn unbind(cx: &Context<'_>, session: &SessionName) -> Result<()> {
     let member_of = |channel: &Channel| {
-        Some((channel.name.clone(), channel.member_of_session(session)?.handle.clone()))
+        Some((
+            channel.name.clone(),
+            channel.member_of_session(session)?.handle.clone(),
+        ))
     };
-    let members: Vec<_> = channels_of(cx, session)?.iter().filter_map(member_of).collect();
+    let members: Vec<_> = channels_of(cx, session)?
+        .iter()
+        .filter_map(member_of)
+        .collect();
     if !members.is_empty() {
         cx.home.keep_memberships(session, members.clone())?;
     }
@@ -203,19 +239,25 @@ pub(crate) fn unbind(cx: &Context<'_>, session: &SessionName) -> Result<()> {
 /// Gives a new session the members that [`unbind`] left, and has it briefed on what it has missed.
 pub(crate) fn bind_again(cx: &Context<'_>, session: &Session) -> Result<()> {
     cx.home.restore_memberships(&session.name, |name, handle| {
-        let Ok(channel) = cx.store.channel(name) else { return };
-        let Some(member) = channel.member(handle).filter(|member| !member.has_session()) else {
+        let Ok(channel) = cx.store.channel(name) else {
             return;
         };
-        cx.home.or_report(cx.store.set_briefed(name, member, false).and_then(|()| {
-            cx.call(SetMembers {
-                channel: name.clone(),
-                handles: vec![handle.clone()],
-                session: Some(Some(session.name.clone())),
-                muted: None,
-                traits: Traits::default(),
-            })
-        }));
+        let Some(member) = channel
+            .member(handle)
+            .filter(|member| !member.has_session())
+        else {
+            return;
+        };
+        cx.home
+            .or_report(cx.store.set_briefed(name, member, false).and_then(|()| {
+                cx.call(SetMembers {
+                    channel: name.clone(),
+                    handles: vec![handle.clone()],
+                    session: Some(Some(session.name.clone())),
+                    muted: None,
+                    traits: Traits::default(),
+                })
+            }));
     })
 }
 
@@ -227,23 +269,36 @@ pub(crate) fn rebind(
     new: &SessionName,
 ) -> Result<()> {
     let session = cx.home.session(new)?;
-    change_channel(cx.store, channel, |ChannelChange { channel, notes, renamed }| {
-        let Some(was) = channel.member_of_session(old).map(|member| member.handle.clone()) else {
-            return Ok(());
-        };
-        let is_free = |handle: &Handle| {
-            *handle == was || (!handle.is_reserved() && channel.member(handle).is_none())
-        };
-        let derived = derived_handles(new, session.as_ref()).into_iter().find(is_free);
-        let handle = derived
-            .filter(|_| derived_handles(old, session.as_ref()).contains(&was))
-            .unwrap_or(was.clone());
-        let member = member_mut(channel, &was)?;
-        (member.handle, member.session) = (handle.clone(), Some(new.clone()));
-        if handle != was {
-            notes.push(format!("@{was} is now @{handle}.").parse()?);
-            renamed.push((was, handle));
-        }
-        Ok(())
-    })
+    change_channel(
+        cx.store,
+        channel,
+        |ChannelChange {
+             channel,
+             notes,
+             renamed,
+         }| {
+            let Some(was) = channel
+                .member_of_session(old)
+                .map(|member| member.handle.clone())
+            else {
+                return Ok(());
+            };
+            let is_free = |handle: &Handle| {
+                *handle == was || (!handle.is_reserved() && channel.member(handle).is_none())
+            };
+            let derived = derived_handles(new, session.as_ref())
+                .into_iter()
+                .find(is_free);
+            let handle = derived
+                .filter(|_| derived_handles(old, session.as_ref()).contains(&was))
+                .unwrap_or(was.clone());
+            let member = member_mut(channel, &was)?;
+            (member.handle, member.session) = (handle.clone(), Some(new.clone()));
+            if handle != was {
+                notes.push(format!("@{was} is now @{handle}.").parse()?);
+                renamed.push((was, handle));
+            }
+            Ok(())
+        },
+    )
 }

@@ -39,7 +39,10 @@ pub enum Newcomer {
     /// The session of this name if there is one, else a member with this handle and no session.
     Named(SessionName),
     /// With no handle, one is derived from the session's name.
-    Session { session: SessionName, handle: Option<Handle> },
+    Session {
+        session: SessionName,
+        handle: Option<Handle>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -60,10 +63,16 @@ pub(crate) struct ResolvedNewcomer {
 
 /// The session's name, then with its project folder in front, then with that folder's parent.
 pub(crate) fn derived_handles(name: &SessionName, session: Option<&Session>) -> Vec<Handle> {
-    let folders = session.into_iter().flat_map(|session| session.dir.iter().rev().take(2));
+    let folders = session
+        .into_iter()
+        .flat_map(|session| session.dir.iter().rev().take(2));
     let mut names = vec![name.to_string()];
     for folder in folders {
-        names.extend(names.last().map(|last| format!("{} {last}", folder.to_string_lossy())));
+        names.extend(
+            names
+                .last()
+                .map(|last| format!("{} {last}", folder.to_string_lossy())),
+        );
     }
     names.iter().filter_map(|name| Handle::slug(name)).collect()
 }
@@ -75,11 +84,15 @@ impl ResolvedNewcomer {
                 Some(session) => (Some(session.name.clone()), Some(session), None),
                 None => (None, None, Some(name.as_str().parse()?)),
             },
-            Newcomer::Session { session, handle } => {
-                (Some(session.clone()), home.session(session)?, handle.clone())
-            }
+            Newcomer::Session { session, handle } => (
+                Some(session.clone()),
+                home.session(session)?,
+                handle.clone(),
+            ),
         };
-        let derived = name.iter().flat_map(|name| derived_handles(name, registered.as_ref()));
+        let derived = name
+            .iter()
+            .flat_map(|name| derived_handles(name, registered.as_ref()));
         Ok(Self {
             is_derived: handle.is_none(),
             handles: handle.map_or_else(|| derived.collect(), |handle| vec![handle.lowercase()]),
@@ -94,7 +107,10 @@ impl ResolvedNewcomer {
             Some(session) => channel
                 .member_of_session(session)
                 .filter(|member| self.is_derived || self.handles.contains(&member.handle)),
-            None => self.handles.first().and_then(|handle| channel.member(handle)),
+            None => self
+                .handles
+                .first()
+                .and_then(|handle| channel.member(handle)),
         }
     }
 
@@ -104,15 +120,22 @@ impl ResolvedNewcomer {
         if let Some(handle) = self.handles.iter().find(is_free) {
             return Ok(handle.clone());
         }
-        let session = self.session.as_ref().map_or("SESSION".into(), |s| shell_word(s.as_str()));
+        let session = self
+            .session
+            .as_ref()
+            .map_or("SESSION".into(), |s| shell_word(s.as_str()));
         Err(match self.handles.first().filter(|_| !self.is_derived) {
             Some(handle) if handle.is_reserved() => {
                 Error::refused(format!("@{handle} is reserved")).hint("choose another handle")
             }
             Some(handle) => Error::refused(format!("@{handle} is already a member of #{name}"))
-                .hint(format!("to bind it: desk members set {name} {handle} --session {session}")),
+                .hint(format!(
+                    "to bind it: desk members set {name} {handle} --session {session}"
+                )),
             None => Error::refused(format!("session {session} gives no free handle in #{name}"))
-                .hint(format!("choose one: desk members add {name} HANDLE --session {session}")),
+                .hint(format!(
+                    "choose one: desk members add {name} HANDLE --session {session}"
+                )),
         })
     }
 
@@ -122,33 +145,54 @@ impl ResolvedNewcomer {
             let member = member_mut(channel, &handle)?;
             member.damaged = false;
             traits.apply(member);
-            return Ok(Added { member: member.clone(), is_new: false });
+            return Ok(Added {
+                member: member.clone(),
+                is_new: false,
+            });
         }
-        let mut member =
-            Member::new(self.free_handle(channel)?, self.kind.clone(), self.session.clone());
+        let mut member = Member::new(
+            self.free_handle(channel)?,
+            self.kind.clone(),
+            self.session.clone(),
+        );
         member.joined = Line::lossy(&time::stamp(clock::local_time()));
         traits.apply(&mut member);
         channel.members.push(member.clone());
         check(channel, &member)?;
         let Member { handle, kind, .. } = &member;
-        let session = member.session.as_ref().map_or(handle.as_str(), SessionName::as_str);
+        let session = member
+            .session
+            .as_ref()
+            .map_or(handle.as_str(), SessionName::as_str);
         change
             .notes
             .push(format!("@{handle} joined #{} — {session} ({kind}).", channel.name).parse()?);
-        Ok(Added { member, is_new: true })
+        Ok(Added {
+            member,
+            is_new: true,
+        })
     }
 }
 
 /// A session posts under its member's handle, so it can have only one in a channel.
 pub(crate) fn check(channel: &Channel, member: &Member) -> Result<()> {
-    let Member { handle, session, .. } = member;
+    let Member {
+        handle, session, ..
+    } = member;
     if handle.is_human() && (session.is_some() || member.is_agent()) {
-        return Err(Error::refused("@human is the operator, and has no session or other type"));
+        return Err(Error::refused(
+            "@human is the operator, and has no session or other type",
+        ));
     }
     if session.as_ref().is_some_and(SessionName::is_assistant) {
-        return Err(Error::refused("Ta itself has the team tools, and so joins no channel"));
+        return Err(Error::refused(
+            "Ta itself has the team tools, and so joins no channel",
+        ));
     }
-    let twin = channel.members.iter().find(|m| m.session == *session && m.handle != *handle);
+    let twin = channel
+        .members
+        .iter()
+        .find(|m| m.session == *session && m.handle != *handle);
     match (session, twin) {
         (Some(session), Some(twin)) => Err(Error::refused(format!(
             "session {session} is in #{} as @{}",
@@ -160,5 +204,9 @@ pub(crate) fn check(channel: &Channel, member: &Member) -> Result<()> {
 
 pub(crate) fn member_mut<'a>(channel: &'a mut Channel, handle: &Handle) -> Result<&'a mut Member> {
     let missing = channel.not_a_member(handle);
-    channel.members.iter_mut().find(|member| member.handle == *handle).ok_or(missing)
+    channel
+        .members
+        .iter_mut()
+        .find(|member| member.handle == *handle)
+        .ok_or(missing)
 }

@@ -35,32 +35,55 @@ impl Operation for SurveyChannel {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let name = &self.0;
         let channel = cx.store.channel(name)?;
-        let recent =
-            cx.store.excerpt(&Conversation::root(name), &Spot::End, 1)?.unwrap_or_default();
+        let recent = cx
+            .store
+            .excerpt(&Conversation::root(name), &Spot::End, 1)?
+            .unwrap_or_default();
         let mut unread = Vec::new();
         let mut calls = false;
         let mut is_from_ta = false;
         if let Ok(me) = cx.member(&channel) {
             is_from_ta = channel.member(&Handle::ta()).is_some()
-                && cx.store.cursor(name, me)?.last_read(&FileName::Root).is_none();
-            cx.store.recent_unread(name, me, RECENT, &mut |file, message| {
-                // Every task has a thread of notes, which the board shows, and which nobody would ever read.
-                let is_routine = message.author.is_desk()
-                    && *file != FileName::Root
-                    && !message.is_for(&me.handle);
-                if is_routine || message.author.is(&me.handle) {
-                    return;
-                }
-                calls = calls || message.is_for(&me.handle);
-                if unread.last() != Some(file) {
-                    unread.push(file.clone());
-                }
-            })?;
+                && cx
+                    .store
+                    .cursor(name, me)?
+                    .last_read(&FileName::Root)
+                    .is_none();
+            cx.store
+                .recent_unread(name, me, RECENT, &mut |file, message| {
+                    // Every task has a thread of notes, which the board shows, and which nobody would ever read.
+                    let is_routine = message.author.is_desk()
+                        && *file != FileName::Root
+                        && !message.is_for(&me.handle);
+                    if is_routine || message.author.is(&me.handle) {
+                        return;
+                    }
+                    calls = calls || message.is_for(&me.handle);
+                    if unread.last() != Some(file) {
+                        unread.push(file.clone());
+                    }
+                })?;
         }
-        let last = recent.entries.into_iter().next_back().map(|entry| entry.message);
+        let last = recent
+            .entries
+            .into_iter()
+            .next_back()
+            .map(|entry| entry.message);
         // A board that cannot be read is in the inbox, and must not hide its channel.
-        let board = Boards::of(cx.store).and_then(|boards| boards.load(name)).ok().flatten();
-        let tasks = board.map(|it| TaskCounts::of(&it.board)).unwrap_or_default();
-        Ok(ChannelOverview { channel, last, unread, calls, is_from_ta, tasks })
+        let board = Boards::of(cx.store)
+            .and_then(|boards| boards.load(name))
+            .ok()
+            .flatten();
+        let tasks = board
+            .map(|it| TaskCounts::of(&it.board))
+            .unwrap_or_default();
+        Ok(ChannelOverview {
+            channel,
+            last,
+            unread,
+            calls,
+            is_from_ta,
+            tasks,
+        })
     }
 }

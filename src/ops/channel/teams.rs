@@ -82,7 +82,11 @@ impl Operation for CreateTeam {
             )));
         }
         let name = &self.channel;
-        cx.call(CreateChannel { channel: name.clone(), goal: self.goal, routing: Routing::Lead })?;
+        cx.call(CreateChannel {
+            channel: name.clone(),
+            goal: self.goal,
+            routing: Routing::Lead,
+        })?;
         if let Err(error) = members::add(cx, name, &founders, &Traits::default()) {
             cx.home.or_report(cx.store.destroy(name));
             return Err(error);
@@ -105,7 +109,12 @@ impl Operation for AddToTeam {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        members::add(cx, &self.channel, &newcomers(cx.home, &self.agents)?, &Traits::default())
+        members::add(
+            cx,
+            &self.channel,
+            &newcomers(cx.home, &self.agents)?,
+            &Traits::default(),
+        )
     }
 }
 
@@ -116,8 +125,15 @@ impl Operation for ListTeams {
     type Reply = Vec<Team>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let team =
-            |name: &ChannelName| cx.store.channel(name).and_then(|channel| describe(cx, channel));
-        Ok(cx.channels()?.iter().filter_map(|name| cx.home.or_report(team(name))).collect())
+        let team = |name: &ChannelName| {
+            cx.store
+                .channel(name)
+                .and_then(|channel| describe(cx, channel))
+        };
+        Ok(cx
+            .channels()?
+            .iter()
+            .filter_map(|name| cx.home.or_report(team(name)))
+            .collect())
     }
 }

@@ -40,23 +40,32 @@ impl<'a> Addressees<'a> {
 
     /// Spares a lookup, for a caller that has found the author of a thread's parent already.
     pub fn knowing(self, file: &FileName, parent_author: Option<Author>) -> Self {
-        self.parent.replace(file.parent().map(|parent| (parent.clone(), parent_author)));
+        self.parent
+            .replace(file.parent().map(|parent| (parent.clone(), parent_author)));
         self
     }
 
     /// For a caller that has the ledger open.
     pub fn with(self, ledger: &'a Ledger) -> Self {
-        Self { given_ledger: Some(ledger), ..self }
+        Self {
+            given_ledger: Some(ledger),
+            ..self
+        }
     }
 
     /// The ledger, which is opened only when it is needed.
     pub fn ledger(&self) -> &Ledger {
-        self.given_ledger
-            .unwrap_or_else(|| self.own_ledger.get_or_init(|| Ledger::open_or_empty(self.home)))
+        self.given_ledger.unwrap_or_else(|| {
+            self.own_ledger
+                .get_or_init(|| Ledger::open_or_empty(self.home))
+        })
     }
 
     pub fn author_of(&self, author: &Author) -> Option<&'a Member> {
-        self.channel.members.iter().find(|member| author.is(&member.handle))
+        self.channel
+            .members
+            .iter()
+            .find(|member| author.is(&member.handle))
     }
 
     /// The members that a posted message is for, whether or not they can be woken.
@@ -70,12 +79,21 @@ impl<'a> Addressees<'a> {
             return Ok(self.channel.members.iter().filter(is_called).collect());
         }
         // An agent may have left the channel since it answered.
-        let may_be_answer = self.author_of(&message.author).is_none_or(Member::has_session);
-        let job = if may_be_answer { self.ledger().answered_by(name, &place)? } else { None };
-        let Some(job) = job else { return self.of_post(file, message, true) };
+        let may_be_answer = self
+            .author_of(&message.author)
+            .is_none_or(Member::has_session);
+        let job = if may_be_answer {
+            self.ledger().answered_by(name, &place)?
+        } else {
+            None
+        };
+        let Some(job) = job else {
+            return self.of_post(file, message, true);
+        };
         // A headless asker is not woken by an answer, or two agents would never stop.
-        let is_headless =
-            self.author_of(&job.asker).is_some_and(|asker| self.home.is_headless(asker));
+        let is_headless = self
+            .author_of(&job.asker)
+            .is_some_and(|asker| self.home.is_headless(asker));
         let position = Position::Answer {
             asker: Some(&job.asker).filter(|_| !is_headless),
             is_reply: file.parent().is_some(),
@@ -95,17 +113,27 @@ impl<'a> Addressees<'a> {
         is_posted: bool,
     ) -> Result<Vec<&'a Member>> {
         let route = |author: Option<&Author>| {
-            self.parts.router.route(self.channel, Position::new(file, author), message)
+            self.parts
+                .router
+                .route(self.channel, Position::new(file, author), message)
         };
-        let Some(parent) = file.parent() else { return Ok(route(None)) };
+        let Some(parent) = file.parent() else {
+            return Ok(route(None));
+        };
         let mut members = route(self.parent_author(parent)?.as_ref());
         // A person who replies in a thread, and names nobody, is talking to whoever spoke last.
         let names_someone = || {
             let mentions = mention::find(&message.body);
-            mentions.iter().any(|it| self.channel.member(&it.handle).is_some())
+            mentions
+                .iter()
+                .any(|it| self.channel.member(&it.handle).is_some())
         };
-        if self.author_of(&message.author).is_some_and(|author| !author.is_agent())
-            && members.iter().all(|member| !member.is_wakeable() || member.supervisor)
+        if self
+            .author_of(&message.author)
+            .is_some_and(|author| !author.is_agent())
+            && members
+                .iter()
+                .all(|member| !member.is_wakeable() || member.supervisor)
             && !names_someone()
             && let Some(speaker) = self.last_speaker(file, is_posted.then_some(&message.id))?
         {
@@ -124,10 +152,18 @@ impl<'a> Addressees<'a> {
     fn last_speaker(&self, file: &FileName, before: Option<&MessageId>) -> Result<Option<Author>> {
         let thread = Conversation::new(&self.channel.name, file.clone());
         let spot = before.cloned().map_or(Spot::End, Spot::At);
-        let near = self.parts.store.excerpt(&thread, &spot, LOOK_BACK)?.unwrap_or_default();
+        let near = self
+            .parts
+            .store
+            .excerpt(&thread, &spot, LOOK_BACK)?
+            .unwrap_or_default();
         let messages = near.entries.into_iter().map(|entry| entry.message);
-        let authors = messages.take_while(|it| Some(&it.id) != before).map(|it| it.author);
-        Ok(authors.filter(|author| self.author_of(author).is_some_and(Member::is_wakeable)).last())
+        let authors = messages
+            .take_while(|it| Some(&it.id) != before)
+            .map(|it| it.author);
+        Ok(authors
+            .filter(|author| self.author_of(author).is_some_and(Member::is_wakeable))
+            .last())
     }
 
     pub fn include(&self, entry: &Entry, member: &Member) -> Result<bool> {

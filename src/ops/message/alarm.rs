@@ -44,7 +44,9 @@ impl Alarm {
     }
 
     pub fn sleep_at_most(&self, longest: Duration) -> bool {
-        let left = self.deadline.map_or(SWEEP, |at| at.saturating_duration_since(Instant::now()));
+        let left = self
+            .deadline
+            .map_or(SWEEP, |at| at.saturating_duration_since(Instant::now()));
         let _ = self.changes.recv_timeout(left.min(longest));
         self.changes.try_iter().for_each(drop);
         !left.is_zero()

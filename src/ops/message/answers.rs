@@ -18,10 +18,16 @@ use crate::{Error, Result};
 fn waits_for(open: &[Waiter], from: &[SessionName], on: &SessionName) -> bool {
     let mut reached = from.to_vec();
     for _ in open {
-        let next =
-            open.iter().filter(|q| q.blocked.as_ref().is_some_and(|name| reached.contains(name)));
-        let next: Vec<_> =
-            next.flat_map(|q| &q.awaited).filter(|name| !reached.contains(name)).cloned().collect();
+        let next = open.iter().filter(|q| {
+            q.blocked
+                .as_ref()
+                .is_some_and(|name| reached.contains(name))
+        });
+        let next: Vec<_> = next
+            .flat_map(|q| &q.awaited)
+            .filter(|name| !reached.contains(name))
+            .cloned()
+            .collect();
         reached.extend(next);
     }
     reached.contains(on)
@@ -29,8 +35,11 @@ fn waits_for(open: &[Waiter], from: &[SessionName], on: &SessionName) -> bool {
 
 /// Whom `post` would wait for, or why it is no question that can be answered.
 pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Member>, Waiter)> {
-    let post::Poster { handle: author, channel, .. } =
-        post::author(cx, &post.conversation(), post.join)?;
+    let post::Poster {
+        handle: author,
+        channel,
+        ..
+    } = post::author(cx, &post.conversation(), post.join)?;
     let home = cx.home;
     let author = channel.require_member(&author)?;
     let message = ids::message(None, &author.handle, &post.body)?;
@@ -57,8 +66,14 @@ pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Member>, Waiter)> {
         }
     }
     if (is_named(author) && !members.iter().any(|member| is_named(member)))
-        || cx.identity.session_id.as_ref().is_some_and(|own| awaited.contains(own))
-        || blocked.as_ref().is_some_and(|own| waits_for(&open, &awaited, own))
+        || cx
+            .identity
+            .session_id
+            .as_ref()
+            .is_some_and(|own| awaited.contains(own))
+        || blocked
+            .as_ref()
+            .is_some_and(|own| waits_for(&open, &awaited, own))
     {
         return Err(Error::refused(
             "nothing was posted: this question would wait on its own asker",
@@ -70,9 +85,15 @@ pub fn prepare(cx: &Context<'_>, post: &Post) -> Result<(Vec<Member>, Waiter)> {
             "nothing was posted: this would wake nobody in #{}",
             channel.name
         ))
-        .hint(format!("name who must answer; see desk members list {}", channel.name)));
+        .hint(format!(
+            "name who must answer; see desk members list {}",
+            channel.name
+        )));
     }
-    Ok((members.into_iter().cloned().collect(), Waiter { blocked, awaited }))
+    Ok((
+        members.into_iter().cloned().collect(),
+        Waiter { blocked, awaited },
+    ))
 }
 
 /// What has come of a question, for one member.
@@ -95,17 +116,28 @@ pub fn collect(
     // This is read first, so that the answer of a job that it shows as closed is sure to be found.
     let wakes =
         Ledger::open_or_empty(cx.home).wakes_of(&root.channel, &Place::new(&FileName::Root, id))?;
-    let old_ids = cx.store.disk().map(|disk| disk.old_answer_ids(&root.channel, id)).transpose()?;
+    let old_ids = cx
+        .store
+        .disk()
+        .map(|disk| disk.old_answer_ids(&root.channel, id))
+        .transpose()?;
     let thread = Conversation::new(&root.channel, Some(id.clone()));
     let mut responses = Vec::new();
-    cx.store.read(&thread, &Filter::default(), &mut Cursor::default(), &mut |entry| {
-        if let Some(at) = awaited.iter().position(|member| entry.message.author.is(&member.handle))
-        {
-            awaited.remove(at);
-            responses.push(Response::Answer(entry.into()));
-        }
-        Ok(())
-    })?;
+    cx.store.read(
+        &thread,
+        &Filter::default(),
+        &mut Cursor::default(),
+        &mut |entry| {
+            if let Some(at) = awaited
+                .iter()
+                .position(|member| entry.message.author.is(&member.handle))
+            {
+                awaited.remove(at);
+                responses.push(Response::Answer(entry.into()));
+            }
+            Ok(())
+        },
+    )?;
     for member in std::mem::take(awaited) {
         let wake = wakes.iter().find(|wake| wake.member == member.handle);
         let answer_id = match wake {
@@ -116,9 +148,9 @@ pub fn collect(
             (Some(answer), _) if cx.store.has_after(root, answer, Some(id))? => {
                 cx.store.message(root, answer)?
             }
-            (_, Some(own)) => {
-                cx.store.message(&Conversation::new(&root.channel, own.file), &own.id)?
-            }
+            (_, Some(own)) => cx
+                .store
+                .message(&Conversation::new(&root.channel, own.file), &own.id)?,
             _ => None,
         };
         let failure = |why: String| Response::Failure(why, wake.cloned().map(Box::new));
@@ -131,14 +163,36 @@ pub fn collect(
             }
             (Some(note), _) if note.message.author.is_desk() => failure(note.message.body),
             (Some(answer), _) => Response::Answer(answer.into()),
-            (None, Some(Wake { state: WakeState::Held, held_by: Some(limit), .. }))
-                if *limit != Limit::Missing =>
-            {
-                Response::Held(member.handle, *limit)
-            }
-            (None, Some(Wake { state: WakeState::Dropped, .. })) => dropped(),
-            (None, Some(Wake { state: WakeState::Closed, failure: Some(_), .. })) => dropped(),
-            (None, Some(Wake { state: WakeState::Closed, .. })) => Response::Silence,
+            (
+                None,
+                Some(Wake {
+                    state: WakeState::Held,
+                    held_by: Some(limit),
+                    ..
+                }),
+            ) if *limit != Limit::Missing => Response::Held(member.handle, *limit),
+            (
+                None,
+                Some(Wake {
+                    state: WakeState::Dropped,
+                    ..
+                }),
+            ) => dropped(),
+            (
+                None,
+                Some(Wake {
+                    state: WakeState::Closed,
+                    failure: Some(_),
+                    ..
+                }),
+            ) => dropped(),
+            (
+                None,
+                Some(Wake {
+                    state: WakeState::Closed,
+                    ..
+                }),
+            ) => Response::Silence,
             (None, _) => {
                 awaited.push(member);
                 continue;

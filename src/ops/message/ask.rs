@@ -45,12 +45,18 @@ impl Stream for Question {
                 "a question is answered in its thread, so it cannot stand in one",
             ));
         }
-        let post = Post { interrupt: false, ..post };
+        let post = Post {
+            interrupt: false,
+            ..post
+        };
         let (mut awaited, waiter) = answers::prepare(cx, &post)?;
         let (own_id, post) = post::with_id(cx, post)?;
         let alarm = Alarm::new(cx.store, Some(&root.channel), Some(timeout));
         let open = |id: &MessageId| {
-            cx.store.disk().map(|disk| disk.open_question(&root.channel, id, &waiter)).transpose()
+            cx.store
+                .disk()
+                .map(|disk| disk.open_question(&root.channel, id, &waiter))
+                .transpose()
         };
         // This comes before the post, so that its notice says where to answer.
         let _open = open(&own_id)?;
@@ -86,9 +92,17 @@ impl Stream for Question {
             if awaited.is_empty() {
                 return verdict(&root.channel, failures, &held);
             } else if !alarm.sleep_at_most(LEDGER_POLL) {
-                let target =
-                    MessageRef { channel: root.channel.clone(), thread: None, id: id.clone() };
-                return Err(timed_out(&root, id, &awaited, &cx.server.receipts(cx, &target)?));
+                let target = MessageRef {
+                    channel: root.channel.clone(),
+                    thread: None,
+                    id: id.clone(),
+                };
+                return Err(timed_out(
+                    &root,
+                    id,
+                    &awaited,
+                    &cx.server.receipts(cx, &target)?,
+                ));
             }
         }
     }
@@ -98,7 +112,10 @@ impl Stream for Question {
     }
 
     fn resumed(&self, elapsed: Duration) -> Option<Self> {
-        Some(Self { timeout: self.timeout.saturating_sub(elapsed), ..self.clone() })
+        Some(Self {
+            timeout: self.timeout.saturating_sub(elapsed),
+            ..self.clone()
+        })
     }
 
     fn explain(&self, failure: CallFailure) -> Error {
@@ -114,8 +131,13 @@ fn ask_again(
     awaited: &[Member],
 ) -> Result<()> {
     let responses = answers::collect(cx, root, id, &mut awaited.to_vec())?.into_iter();
-    let failed =
-        responses.filter_map(|it| if let Response::Failure(_, job) = it { job } else { None });
+    let failed = responses.filter_map(|it| {
+        if let Response::Failure(_, job) = it {
+            job
+        } else {
+            None
+        }
+    });
     let channel = cx.store.channel(&root.channel)?;
     let asker = cx.member(&channel)?;
     // Only a person undoes a drop, and nobody who can be woken renews a round.
@@ -123,7 +145,8 @@ fn ask_again(
     let failed: Vec<Wake> = failed.map(|job| *job).filter(is_open).collect();
     if !failed.is_empty() {
         let is_by_agent = held::can_be_woken(cx, &channel, asker);
-        cx.home.or_report(release::retry(cx, &root.channel, &failed, is_by_agent));
+        cx.home
+            .or_report(release::retry(cx, &root.channel, &failed, is_by_agent));
     }
     Ok(())
 }
@@ -141,7 +164,10 @@ fn verdict(
         };
     };
     let members: Vec<Handle> = held.iter().map(|(member, _)| member.clone()).collect();
-    failures.push(format!("not asked: {}, because {limit}", Handle::list(&members)));
+    failures.push(format!(
+        "not asked: {}, because {limit}",
+        Handle::list(&members)
+    ));
     Err(Error::new(Kind::NoAnswer, failures.join("; "))
         .hint(format!("to ask them: desk channels continue {channel}")))
 }
@@ -153,17 +179,30 @@ fn timed_out(
     receipts: &[Receipt],
 ) -> Error {
     let describe = |member: &Member| {
-        let why = match receipts.iter().find(|receipt| receipt.member == member.handle) {
+        let why = match receipts
+            .iter()
+            .find(|receipt| receipt.member == member.handle)
+        {
             Some(receipt) if receipt.answer_id.is_some() => {
                 "it posted, but not in the thread".into()
             }
-            Some(Receipt { state, reason: Some(reason), .. }) => format!("{state}: {reason}"),
+            Some(Receipt {
+                state,
+                reason: Some(reason),
+                ..
+            }) => format!("{state}: {reason}"),
             Some(receipt) => receipt.state.to_string(),
             None => "it has left the channel".into(),
         };
         format!("@{} ({why})", member.handle)
     };
     let missing: Vec<String> = awaited.iter().map(describe).collect();
-    Error::new(Kind::TimedOut, format!("timed out waiting for {}", missing.join(", ")))
-        .hint(format!("answers may still come: desk channels read {} {id}", root.channel))
+    Error::new(
+        Kind::TimedOut,
+        format!("timed out waiting for {}", missing.join(", ")),
+    )
+    .hint(format!(
+        "answers may still come: desk channels read {} {id}",
+        root.channel
+    ))
 }

@@ -31,12 +31,20 @@ impl Stream for CatchUp {
 
     fn run(self, cx: &Context<'_>, sink: &mut dyn Sink) -> Result<()> {
         let sink: &mut dyn Sink = &mut WithReactions::new(cx.home, sink);
-        let sink: &mut dyn Sink = if self.paged { &mut Paged::new(sink) } else { sink };
+        let sink: &mut dyn Sink = if self.paged {
+            &mut Paged::new(sink)
+        } else {
+            sink
+        };
         for name in cx.channels()? {
             if self.since.is_some() {
                 let mut found: Vec<Entry> = Vec::new();
-                Search { channels: vec![name], since: self.since, ..Search::default() }
-                    .run(cx, &mut found)?;
+                Search {
+                    channels: vec![name],
+                    since: self.since,
+                    ..Search::default()
+                }
+                .run(cx, &mut found)?;
                 found.iter().rev().try_for_each(|entry| sink.show(entry))?;
                 continue;
             }

@@ -33,7 +33,11 @@ pub struct Delete {
 
 impl Delete {
     pub fn new(target: MessageRef, with_thread: bool) -> Self {
-        Self { target, with_thread, found: None }
+        Self {
+            target,
+            with_thread,
+            found: None,
+        }
     }
 }
 
@@ -44,7 +48,14 @@ pub struct Changed {
 }
 
 /// Checks that the caller may change the message.
-fn require_author(cx: &Context<'_>, Entry { conversation, message, .. }: &Entry) -> Result<()> {
+fn require_author(
+    cx: &Context<'_>,
+    Entry {
+        conversation,
+        message,
+        ..
+    }: &Entry,
+) -> Result<()> {
     let channel = cx.store.channel(&conversation.channel)?;
     let (actor, Message { id, author, .. }) = (&cx.author(&channel)?.handle, message);
     if !actor.is_human() && !author.is(actor) {
@@ -105,8 +116,10 @@ impl Operation for Delete {
         let id = &self.target.id;
         let spares_replies = |entry: &Entry| {
             if entry.replies > 0 && !self.with_thread {
-                return Err(Error::refused(format!("{id} has a thread, which would go with it"))
-                    .hint("to delete both, add --yes"));
+                return Err(
+                    Error::refused(format!("{id} has a thread, which would go with it"))
+                        .hint("to delete both, add --yes"),
+                );
             }
             Ok(())
         };

@@ -22,7 +22,10 @@ pub struct Pattern {
 
 impl Pattern {
     pub fn regex(query: &str) -> Result<Self> {
-        let built = RegexBuilder::new(query).case_insensitive(true).multi_line(true).build();
+        let built = RegexBuilder::new(query)
+            .case_insensitive(true)
+            .multi_line(true)
+            .build();
         let invalid = |cause: regex::Error| {
             let cause = cause.to_string();
             Error::usage(format!(
@@ -30,7 +33,10 @@ impl Pattern {
                 cause.lines().last().unwrap_or_default()
             ))
         };
-        Ok(Self { regex: built.map_err(invalid)?, sieve: None })
+        Ok(Self {
+            regex: built.map_err(invalid)?,
+            sieve: None,
+        })
     }
 
     pub fn literal(query: &str) -> Result<Self> {
@@ -39,12 +45,18 @@ impl Pattern {
         }
         // Line ends and invalid bytes may differ between the file and the text, so they are not
         // matched.
-        let piece =
-            query.split(['\n', '\u{fffd}']).max_by_key(|piece| piece.len()).unwrap_or_default();
+        let piece = query
+            .split(['\n', '\u{fffd}'])
+            .max_by_key(|piece| piece.len())
+            .unwrap_or_default();
         let piece: String = piece.chars().take(MAX_MATCH_BYTES as usize / 4).collect();
-        let sieve =
-            regex::bytes::RegexBuilder::new(&regex::escape(&piece)).case_insensitive(true).build();
-        Ok(Self { sieve: sieve.ok(), ..Self::regex(&regex::escape(query))? })
+        let sieve = regex::bytes::RegexBuilder::new(&regex::escape(&piece))
+            .case_insensitive(true)
+            .build();
+        Ok(Self {
+            sieve: sieve.ok(),
+            ..Self::regex(&regex::escape(query))?
+        })
     }
 }
 
@@ -78,13 +90,28 @@ impl Criteria {
         })
     }
 
-    pub fn admits(&self, Entry { message, replies, .. }: &Entry) -> bool {
-        self.text.as_ref().is_none_or(|text| text.regex.is_match(&message.body))
-            && self.author.as_ref().is_none_or(|author| message.author.is(author))
-            && self.mentions.as_ref().is_none_or(|handle| mention::names(&message.body, handle))
+    pub fn admits(
+        &self,
+        Entry {
+            message, replies, ..
+        }: &Entry,
+    ) -> bool {
+        self.text
+            .as_ref()
+            .is_none_or(|text| text.regex.is_match(&message.body))
+            && self
+                .author
+                .as_ref()
+                .is_none_or(|author| message.author.is(author))
+            && self
+                .mentions
+                .as_ref()
+                .is_none_or(|handle| mention::names(&message.body, handle))
             && (!self.has_thread || *replies > 0)
             && self.since.is_none_or(|since| !message.is_before(since))
-            && self.until.is_none_or(|until| message.at.is_none_or(|at| at < until))
+            && self
+                .until
+                .is_none_or(|until| message.at.is_none_or(|at| at < until))
     }
 }
 

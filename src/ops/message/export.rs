@@ -34,21 +34,31 @@ impl Stream for Export {
         lookup::parent_author(cx.store, &thread)?;
         sink.preface(Preface::heading(cx.store.channel(channel)?))?;
         let all = |at: &Conversation, visit: &mut dyn FnMut(Entry) -> Result<()>| {
-            cx.store.read(at, &Filter::default(), &mut Cursor::default(), visit)
+            cx.store
+                .read(at, &Filter::default(), &mut Cursor::default(), visit)
         };
         let root = Conversation::root(channel);
         if let Some(parent) = &self.thread {
-            cx.store.message(&root, parent)?.iter().try_for_each(|parent| sink.show(parent))?;
+            cx.store
+                .message(&root, parent)?
+                .iter()
+                .try_for_each(|parent| sink.show(parent))?;
             return all(&thread, &mut |reply| sink.show(&reply));
         }
         let mut threads: BTreeSet<_> = cx.store.conversations(channel)?.into_iter().collect();
         threads.remove(&root);
         all(&root, &mut |entry| {
             sink.show(&entry)?;
-            let thread =
-                threads.take(&Conversation::new(channel, FileName::Thread(entry.message.id)));
-            thread.map_or(Ok(()), |thread| all(&thread, &mut |reply| sink.show(&reply)))
+            let thread = threads.take(&Conversation::new(
+                channel,
+                FileName::Thread(entry.message.id),
+            ));
+            thread.map_or(Ok(()), |thread| {
+                all(&thread, &mut |reply| sink.show(&reply))
+            })
         })?;
-        threads.iter().try_for_each(|thread| all(thread, &mut |reply| sink.show(&reply)))
+        threads
+            .iter()
+            .try_for_each(|thread| all(thread, &mut |reply| sink.show(&reply)))
     }
 }

@@ -19,7 +19,8 @@ impl Operation for Stage {
     type Reply = String;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        cx.home.stage_upload(&mut Guarded::new(cx, Vec::new(), self.content))
+        cx.home
+            .stage_upload(&mut Guarded::new(cx, Vec::new(), self.content))
     }
 }
 
@@ -47,8 +48,12 @@ impl Operation for Upload {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let mut content = Guarded::new(cx, vec![self.channel.clone()], self.content);
         let stored =
-            cx.parts.files.attach(&self.channel, &self.name, &mut content, self.may_reuse)?;
-        Ok(Uploaded { link: stored.link() })
+            cx.parts
+                .files
+                .attach(&self.channel, &self.name, &mut content, self.may_reuse)?;
+        Ok(Uploaded {
+            link: stored.link(),
+        })
     }
 }
 

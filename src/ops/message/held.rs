@@ -45,7 +45,10 @@ pub fn is_likely(cx: &Context<'_>, channel: &Channel, author: &Member, count: us
         return false;
     }
     let waited = EngineFiles::new(cx.home.clone()).taken(author);
-    let prompts = Prompts { waited, ..Prompts::default() };
+    let prompts = Prompts {
+        waited,
+        ..Prompts::default()
+    };
     Ledger::open(cx.home).and_then(|ledger| ledger.may_hold(channel, author, &prompts, count))
         == Ok(true)
 }
@@ -76,9 +79,13 @@ pub fn warn(cx: &Context<'_>, at: &Conversation, posted: &mut Posted) {
         ledger.wakes_of(&at.channel, &place)
     };
     // The post has landed, so nothing here may look like a reason to send it again.
-    let Some(Ok(mut wakes)) = posted.may_be_held.then(decided) else { return };
+    let Some(Ok(mut wakes)) = posted.may_be_held.then(decided) else {
+        return;
+    };
     wakes.retain(|wake| wake.hold().is_some());
-    let Some(limit) = wakes.first().and_then(|wake| wake.hold()) else { return };
+    let Some(limit) = wakes.first().and_then(|wake| wake.hold()) else {
+        return;
+    };
     posted.held = wakes.into_iter().map(|wake| wake.member).collect();
     posted.wakes.retain(|handle| !posted.held.contains(handle));
     posted.warnings.push(format!(
@@ -91,15 +98,19 @@ pub fn warn(cx: &Context<'_>, at: &Conversation, posted: &mut Posted) {
 
 /// Tells the author of an urgent post which of its recipients are paused, and so do not get it yet.
 pub fn warn_of_pauses(cx: &Context<'_>, channel: &ChannelName, posted: &mut Posted) {
-    let pauses = EngineFiles::new(cx.home.clone()).pauses().unwrap_or_default();
-    let Ok(channel) = cx.store.channel(channel) else { return };
+    let pauses = EngineFiles::new(cx.home.clone())
+        .pauses()
+        .unwrap_or_default();
+    let Ok(channel) = cx.store.channel(channel) else {
+        return;
+    };
     for Pause { session_id, .. } in pauses {
         let member = channel.member_of_session(&session_id);
         if let Some(Member { handle, .. }) = member.filter(|it| posted.wakes.contains(&it.handle)) {
             let name = text::shell_word(session_id.as_str());
-            posted
-                .warnings
-                .push(format!("@{handle} is paused, and gets this after: desk resume {name}"));
+            posted.warnings.push(format!(
+                "@{handle} is paused, and gets this after: desk resume {name}"
+            ));
         }
     }
 }

@@ -21,31 +21,38 @@ pub fn message(store: &dyn Store, conversation: &Conversation, id: &MessageId) -
     // Threads first, or finding a reply would cost a reading of the whole main conversation.
     match reply(store, &conversation.channel, id) {
         Ok(Some(reply)) => Ok(reply),
-        other => {
-            store.message(conversation, id)?.ok_or_else(|| other.err().unwrap_or_else(missing))
-        }
+        other => store
+            .message(conversation, id)?
+            .ok_or_else(|| other.err().unwrap_or_else(missing)),
     }
 }
 
 /// The author of a thread's parent, or `None` for the main conversation.
 pub fn parent_author(store: &dyn Store, conversation: &Conversation) -> Result<Option<Author>> {
     let Conversation { channel, file } = conversation;
-    let Some(parent) = file.parent() else { return Ok(None) };
+    let Some(parent) = file.parent() else {
+        return Ok(None);
+    };
     if let Some(author) = store.parent_author(channel, parent)? {
         return Ok(Some(author));
     }
-    Err(match reply(store, channel, parent)?.and_then(|reply| reply.thread) {
-        Some(outer) => Error::refused(format!("{parent} is a reply, and threads do not nest"))
-            .hint(format!("use the thread that it is in: {outer}")),
-        None => Conversation::root(channel).no_such_message(parent),
-    })
+    Err(
+        match reply(store, channel, parent)?.and_then(|reply| reply.thread) {
+            Some(outer) => Error::refused(format!("{parent} is a reply, and threads do not nest"))
+                .hint(format!("use the thread that it is in: {outer}")),
+            None => Conversation::root(channel).no_such_message(parent),
+        },
+    )
 }
 
 /// Newest thread first. One that cannot be read matters only if no other has the reply.
 fn reply(store: &dyn Store, channel: &ChannelName, id: &MessageId) -> Result<Option<Entry>> {
     let mut failure = None;
-    for thread in
-        store.may_have_reply(channel, id)?.iter().rev().filter(|c| c.file != FileName::Root)
+    for thread in store
+        .may_have_reply(channel, id)?
+        .iter()
+        .rev()
+        .filter(|c| c.file != FileName::Root)
     {
         match store.message(thread, id) {
             Ok(None) => {}

@@ -33,8 +33,10 @@ impl Operation for Post {
     }
 
     fn make_repeatable(&mut self, server: &impl Caller) -> Result<()> {
-        let prepared =
-            server.call(Prepare { conversation: self.conversation(), join: self.join })?;
+        let prepared = server.call(Prepare {
+            conversation: self.conversation(),
+            join: self.join,
+        })?;
         if self.id.is_none() {
             self.after = prepared.after;
             self.id = Some(ids::message_id()?);
@@ -71,7 +73,9 @@ impl Operation for Prepare {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         author(cx, &self.conversation, self.join)?;
-        Ok(Prepared { after: cx.store.last_id(&self.conversation)? })
+        Ok(Prepared {
+            after: cx.store.last_id(&self.conversation)?,
+        })
     }
 }
 
@@ -101,16 +105,24 @@ pub fn author(cx: &Context<'_>, to: &Conversation, joins: bool) -> Result<Poster
 /// Writes a post to the store. [`ServerLink::post`] ends here, in the server or outside it.
 pub fn append(cx: &Context<'_>, post: &Post) -> Result<Posted> {
     let to = post.conversation();
-    let Poster { handle: author, channel, parent_author } = author(cx, &to, post.join)?;
+    let Poster {
+        handle: author,
+        channel,
+        parent_author,
+    } = author(cx, &to, post.join)?;
     if post.conditions.key.as_ref().is_some_and(Line::is_empty) {
         return Err(Error::usage("the key is empty").hint("is the variable that holds it set?"));
     }
     let message = ids::message(post.id.clone(), &author, &post.body)?;
     let attempt = match post.id {
-        Some(_) => Attempt::Repeat { after: post.after.as_ref() },
+        Some(_) => Attempt::Repeat {
+            after: post.after.as_ref(),
+        },
         None => Attempt::First,
     };
-    let is_on_task = parent_author.as_ref().is_some_and(|author| author.is_desk());
+    let is_on_task = parent_author
+        .as_ref()
+        .is_some_and(|author| author.is_desk());
     let recipients = Addressees::new(cx.home, cx.parts, &channel)
         .knowing(&to.file, parent_author)
         .of_new(&to.file, &message)?;
@@ -150,5 +162,12 @@ pub fn with_id(cx: &Context<'_>, post: Post) -> Result<(MessageId, Post)> {
     }
     let id = ids::message_id()?;
     let after = cx.store.last_id(&post.conversation())?;
-    Ok((id.clone(), Post { id: Some(id), after, ..post }))
+    Ok((
+        id.clone(),
+        Post {
+            id: Some(id),
+            after,
+            ..post
+        },
+    ))
 }

@@ -63,7 +63,10 @@ impl PostFiles {
     fn landed_post(&self, cx: &Context<'_>) -> Option<Post> {
         let at = &self.conversation;
         let id = self.id.as_ref()?;
-        cx.store.has_after(at, id, self.after.as_ref()).ok().filter(|has| *has)?;
+        cx.store
+            .has_after(at, id, self.after.as_ref())
+            .ok()
+            .filter(|has| *has)?;
         Some(self.post(cx.store.message(at, id).ok()??.message.body.parse().ok()?))
     }
 
@@ -85,7 +88,11 @@ impl PostFiles {
                 FileSource::Staged(ticket) => &mut cx.home.staged_upload(ticket)?,
                 FileSource::Open(content) => content,
             };
-            stored.push(cx.parts.files.attach(&at.channel, name, content, may_reuse)?);
+            stored.push(
+                cx.parts
+                    .files
+                    .attach(&at.channel, name, content, may_reuse)?,
+            );
         }
         let links: Vec<String> = stored.iter().map(Attachment::link).collect();
         let text = self.text.as_ref().map_or("", Body::as_str);
@@ -105,7 +112,10 @@ impl Operation for PostFiles {
     }
 
     fn run(mut self, cx: &Context<'_>) -> Result<Posted> {
-        let is_local = self.files.iter().any(|file| matches!(file.source, FileSource::Open(_)));
+        let is_local = self
+            .files
+            .iter()
+            .any(|file| matches!(file.source, FileSource::Open(_)));
         let mut stored = Vec::new();
         let (posted, keeps_files) = match (self.attach(cx, &mut stored), self.landed_post(cx)) {
             (_, Some(earlier)) => (cx.server.post(cx, earlier), false),
@@ -122,7 +132,11 @@ impl Operation for PostFiles {
             }
         };
         for attachment in stored.iter().filter(|_| !keeps_files) {
-            cx.home.or_report(cx.parts.files.discard(&self.conversation.channel, attachment));
+            cx.home.or_report(
+                cx.parts
+                    .files
+                    .discard(&self.conversation.channel, attachment),
+            );
         }
         // Under a key, the message may have another try's id, so a repeat needs the files again.
         if !(keeps_files && self.conditions.key.is_some()) {
@@ -133,11 +147,18 @@ impl Operation for PostFiles {
 
     fn make_repeatable(&mut self, server: &impl Caller) -> Result<()> {
         self.after = server
-            .call(Prepare { conversation: self.conversation.clone(), join: self.join })?
+            .call(Prepare {
+                conversation: self.conversation.clone(),
+                join: self.join,
+            })?
             .after;
         self.id = Some(ids::message_id()?);
         // All are read before any is sent, so that one which is too large leaves none behind.
-        let contents: Vec<_> = self.files.iter_mut().map(NewFile::read).collect::<Result<_>>()?;
+        let contents: Vec<_> = self
+            .files
+            .iter_mut()
+            .map(NewFile::read)
+            .collect::<Result<_>>()?;
         for (file, content) in self.files.iter_mut().zip(contents) {
             if let Some(content) = content {
                 file.source = FileSource::Staged(server.stage(content)?);
@@ -154,10 +175,14 @@ impl Operation for PostFiles {
 impl NewFile {
     /// `None` if it is staged already.
     fn read(&mut self) -> Result<Option<Vec<u8>>> {
-        let FileSource::Open(content) = &mut self.source else { return Ok(None) };
+        let FileSource::Open(content) = &mut self.source else {
+            return Ok(None);
+        };
         let name = safe_name(&self.name);
         let mut bytes = Vec::new();
-        let read = content.take(Attachment::MAX_BYTES + 1).read_to_end(&mut bytes);
+        let read = content
+            .take(Attachment::MAX_BYTES + 1)
+            .read_to_end(&mut bytes);
         read.map_err(|cause| Error::failed(format!("cannot read {name}: {cause}")))?;
         if bytes.len() as u64 > Attachment::MAX_BYTES {
             return Err(Attachment::too_large(&name));

@@ -36,14 +36,24 @@ impl Operation for React {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let entry = lookup::message(cx.store, &self.target.conversation(), &self.target.id)?;
         let address = Address::from(&entry);
-        let Some(kind) = self.kind else { return Reactions::new(cx.home).of(&address) };
-        let me = cx.author(&cx.store.channel(&self.target.channel)?)?.handle.clone();
-        let new =
-            Reaction { address, kind, author: Some((&me).into()), created_at: Timestamp::now() };
+        let Some(kind) = self.kind else {
+            return Reactions::new(cx.home).of(&address);
+        };
+        let me = cx
+            .author(&cx.store.channel(&self.target.channel)?)?
+            .handle
+            .clone();
+        let new = Reaction {
+            address,
+            kind,
+            author: Some((&me).into()),
+            created_at: Timestamp::now(),
+        };
         let settles = new.settles() && !self.remove;
         let all = cx.home.set_reaction(new, !self.remove)?;
         if settles {
-            cx.home.or_report(Ledger::open_or_empty(cx.home).dismiss(&entry.message.id));
+            cx.home
+                .or_report(Ledger::open_or_empty(cx.home).dismiss(&entry.message.id));
         }
         Ok(all)
     }
@@ -51,8 +61,15 @@ impl Operation for React {
 
 /// The reactions that a message has, as it is shown with them. A failure is reported.
 pub fn shown(home: &Home, reactions: &Reactions<'_>, entry: &Entry) -> Vec<Reacted> {
-    let all = home.or_report(reactions.of(&Address::from(entry))).unwrap_or_default();
-    all.iter().map(|reaction| Reacted { kind: reaction.kind, author: reaction.reactor() }).collect()
+    let all = home
+        .or_report(reactions.of(&Address::from(entry)))
+        .unwrap_or_default();
+    all.iter()
+        .map(|reaction| Reacted {
+            kind: reaction.kind,
+            author: reaction.reactor(),
+        })
+        .collect()
 }
 
 /// A number that changes whenever any reaction does.
@@ -62,6 +79,9 @@ impl Operation for ReactionsVersion {
     type Reply = Option<i64>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        Ok(cx.home.mark_signature(Reaction::FILE).map(|signature| signature.hash))
+        Ok(cx
+            .home
+            .mark_signature(Reaction::FILE)
+            .map(|signature| signature.hash))
     }
 }

@@ -43,7 +43,11 @@ struct Only<'a>(Criteria, &'a mut dyn Sink);
 
 impl Sink for Only<'_> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
-        if self.0.admits(entry) { self.1.show(entry) } else { Ok(()) }
+        if self.0.admits(entry) {
+            self.1.show(entry)
+        } else {
+            Ok(())
+        }
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -68,7 +72,11 @@ pub struct WithReactions<'a> {
 
 impl<'a> WithReactions<'a> {
     pub fn new(home: &'a Home, sink: &'a mut dyn Sink) -> Self {
-        Self { home, reactions: Reactions::new(home), sink }
+        Self {
+            home,
+            reactions: Reactions::new(home),
+            sink,
+        }
     }
 }
 
@@ -76,7 +84,10 @@ impl Sink for WithReactions<'_> {
     fn show(&mut self, entry: &Entry) -> Result<()> {
         match react::shown(self.home, &self.reactions, entry) {
             reactions if reactions.is_empty() => self.sink.show(entry),
-            reactions => self.sink.show(&Entry { reactions, ..entry.clone() }),
+            reactions => self.sink.show(&Entry {
+                reactions,
+                ..entry.clone()
+            }),
         }
     }
 
@@ -103,7 +114,11 @@ impl Stream for Reading {
     }
 
     fn run(self, cx: &Context<'_>, sink: &mut dyn Sink) -> Result<()> {
-        let Self { channel, thread, selection } = self;
+        let Self {
+            channel,
+            thread,
+            selection,
+        } = self;
         let sink: &mut dyn Sink = &mut WithReactions::new(cx.home, sink);
         let conversation = Conversation::new(&channel, thread);
         if let Some(id) = &selection.message {
@@ -122,13 +137,24 @@ impl Stream for Reading {
             After::Moment(moment) => Since::Time(criteria::instant(moment)),
         });
         let wanted = if selection.unread {
-            Wanted::Unread { marks: !selection.peek }
+            Wanted::Unread {
+                marks: !selection.peek,
+            }
         } else {
-            Wanted::Matching(Filter { since, last: selection.last })
+            Wanted::Matching(Filter {
+                since,
+                last: selection.last,
+            })
         };
         let mut sink = Only(criteria, sink);
         if selection.paged && !selection.follow {
-            return reader::read(cx, &conversation, &wanted, false, &mut Paged::new(&mut sink));
+            return reader::read(
+                cx,
+                &conversation,
+                &wanted,
+                false,
+                &mut Paged::new(&mut sink),
+            );
         }
         reader::read(cx, &conversation, &wanted, selection.follow, &mut sink)
     }
@@ -141,7 +167,14 @@ fn introduce(
     selection: &Selection,
     sink: &mut dyn Sink,
 ) -> Result<()> {
-    let Selection { last, since, unread, view, for_a_person, .. } = selection;
+    let Selection {
+        last,
+        since,
+        unread,
+        view,
+        for_a_person,
+        ..
+    } = selection;
     if *unread || view.is_some() || last.is_some() || since.is_some() {
         return Ok(());
     }
@@ -149,7 +182,12 @@ fn introduce(
         None => sink.preface(Preface::heading(cx.store.channel(&at.channel)?)),
         Some(parent) if *for_a_person => {
             let parent = cx.store.message(&Conversation::root(&at.channel), parent)?;
-            parent.map_or(Ok(()), |parent| sink.show(&Entry { replies: 0, ..parent }))
+            parent.map_or(Ok(()), |parent| {
+                sink.show(&Entry {
+                    replies: 0,
+                    ..parent
+                })
+            })
         }
         Some(_) => Ok(()),
     }

@@ -43,16 +43,22 @@ pub fn read(
 ) -> Result<()> {
     lookup::parent_author(cx.store, conversation)?;
     let channel = &conversation.channel;
-    if let Wanted::Matching(Filter { since: Some(Since::Id(id)), .. }) = selection
+    if let Wanted::Matching(Filter {
+        since: Some(Since::Id(id)),
+        ..
+    }) = selection
         && let Some(parent) = lookup::message(cx.store, conversation, id)?.thread
         && conversation.file == FileName::Root
     {
-        return Err(Error::refused(format!("{id} is a reply"))
-            .hint(format!("read its thread: desk channels read {channel} {parent} --since {id}")));
+        return Err(Error::refused(format!("{id} is a reply")).hint(format!(
+            "read its thread: desk channels read {channel} {parent} --since {id}"
+        )));
     }
     let (hints, changes) = mpsc::channel();
-    let _watch =
-        follow.then(|| cx.store.watch(Some(channel), Box::new(move |c| drop(hints.send(c)))));
+    let _watch = follow.then(|| {
+        cx.store
+            .watch(Some(channel), Box::new(move |c| drop(hints.send(c))))
+    });
     let mut reader = Reader {
         cx,
         channel,
@@ -77,7 +83,9 @@ pub fn read(
         return Ok(());
     }
     loop {
-        let first = changes.recv_timeout(FOLLOW_SWEEP).unwrap_or(Change::Everything);
+        let first = changes
+            .recv_timeout(FOLLOW_SWEEP)
+            .unwrap_or(Change::Everything);
         for change in changes.try_iter().chain([first]).collect::<BTreeSet<_>>() {
             let caught_up = match change {
                 Change::Conversation(changed) => reader.catch_up(scope.or(Some(&changed.file))),
@@ -109,15 +117,25 @@ impl Reader<'_> {
     fn start(&mut self, conversation: &Conversation, filter: &Filter, follow: bool) -> Result<()> {
         if follow {
             self.cursor = self.cx.store.cursor_at_end(self.channel)?;
-            let recent = Filter { since: None, last: Some(FOLLOW_MEMORY as u64) };
-            self.cx.store.read(conversation, &recent, &mut Cursor::default(), &mut |entry| {
-                remember(&mut self.shown, entry);
-                Ok(())
-            })?;
+            let recent = Filter {
+                since: None,
+                last: Some(FOLLOW_MEMORY as u64),
+            };
+            self.cx.store.read(
+                conversation,
+                &recent,
+                &mut Cursor::default(),
+                &mut |entry| {
+                    remember(&mut self.shown, entry);
+                    Ok(())
+                },
+            )?;
         }
         self.cx
             .store
-            .read(conversation, filter, &mut self.cursor, &mut |entry| self.sink.show(&entry))?;
+            .read(conversation, filter, &mut self.cursor, &mut |entry| {
+                self.sink.show(&entry)
+            })?;
         self.sink.flush()
     }
 
@@ -128,33 +146,39 @@ impl Reader<'_> {
         let whole = OnceCell::new();
         let addressees = OnceCell::new();
         let is_new = |entry: &Entry, was_waited: bool| -> Result<bool> {
-            let Some(member) = &self.member else { return Ok(true) };
+            let Some(member) = &self.member else {
+                return Ok(true);
+            };
             let is_own = entry.message.author.is(&member.handle);
             if is_own || !was_waited {
                 return Ok(!is_own);
             }
             // A wait has shown what addresses the member, and left the rest.
-            let whole =
-                whole.get_or_init(|| cx.store.channel(channel)).as_ref().map_err(Error::clone)?;
+            let whole = whole
+                .get_or_init(|| cx.store.channel(channel))
+                .as_ref()
+                .map_err(Error::clone)?;
             let addressees = addressees.get_or_init(|| Addressees::new(cx.home, cx.parts, whole));
             Ok(!addressees.include(entry, member)?
                 || wait::was_withheld(addressees, entry, member)?)
         };
         let mut is_full = false;
-        cx.store.read_after(channel, only, &mut self.cursor, &mut |entry, was_waited| {
-            let is_it =
-                |(file, id): &(_, _)| (file, id) == (&entry.conversation.file, &entry.message.id);
-            if !is_new(&entry, was_waited)? || self.shown.iter().any(is_it) {
-                return Ok(ControlFlow::Continue(()));
-            }
-            is_full = !self.sink.has_room(&entry);
-            if is_full {
-                return Ok(ControlFlow::Break(()));
-            }
-            self.sink.show(&entry)?;
-            remember(&mut self.shown, entry);
-            Ok(ControlFlow::Continue(()))
-        })?;
+        cx.store
+            .read_after(channel, only, &mut self.cursor, &mut |entry, was_waited| {
+                let is_it = |(file, id): &(_, _)| {
+                    (file, id) == (&entry.conversation.file, &entry.message.id)
+                };
+                if !is_new(&entry, was_waited)? || self.shown.iter().any(is_it) {
+                    return Ok(ControlFlow::Continue(()));
+                }
+                is_full = !self.sink.has_room(&entry);
+                if is_full {
+                    return Ok(ControlFlow::Break(()));
+                }
+                self.sink.show(&entry)?;
+                remember(&mut self.shown, entry);
+                Ok(ControlFlow::Continue(()))
+            })?;
         if is_full {
             let mut left = 0;
             cx.store.read_after(
@@ -168,7 +192,9 @@ impl Reader<'_> {
             )?;
             self.sink.preface(Preface::Left(left))?;
         }
-        let (Some(member), Some(before)) = (&self.member, before) else { return self.sink.flush() };
+        let (Some(member), Some(before)) = (&self.member, before) else {
+            return self.sink.flush();
+        };
         self.sink.confirm()?;
         // Reading works in a home that we cannot write; the messages just stay unread.
         if let Err(error) = cx.store.mark_read(channel, member, &before, &self.cursor) {

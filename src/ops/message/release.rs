@@ -70,8 +70,13 @@ impl Operation for ReleaseHolds {
             carry_out(cx, &ledger)?;
         }
         let hand_off = |wake: &Wake| {
-            let is_passed_over = members.member(&wake.member).is_none_or(|member| member.muted);
-            HandOff { is_passed_over, ..wake.into() }
+            let is_passed_over = members
+                .member(&wake.member)
+                .is_none_or(|member| member.muted);
+            HandOff {
+                is_passed_over,
+                ..wake.into()
+            }
         };
         Ok(held.iter().map(hand_off).collect())
     }
@@ -96,8 +101,10 @@ impl Operation for RetryJobs {
         if let Some(id) = &self.id {
             failed.retain(|job| job.question.id == *id || job.answer.as_ref() == Some(id));
             if failed.is_empty() {
-                return Err(Error::not_found(format!("#{} has no failed job {id}", self.channel))
-                    .hint("see those that it has: desk channels inbox"));
+                return Err(
+                    Error::not_found(format!("#{} has no failed job {id}", self.channel))
+                        .hint("see those that it has: desk channels inbox"),
+                );
             }
         }
         retry(cx, &self.channel, &failed, false)

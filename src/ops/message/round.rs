@@ -34,7 +34,11 @@ impl Operation for ExpectsAnswers {
         let is_agent = |member: &Member| cx.home.is_headless(member);
         // An agent never waits: an answer that mentions it would queue behind its own turn.
         Ok(!cx.member(&channel).is_ok_and(is_agent)
-            && self.wakes.iter().filter_map(|handle| channel.member(handle)).any(is_agent))
+            && self
+                .wakes
+                .iter()
+                .filter_map(|handle| channel.member(handle))
+                .any(is_agent))
     }
 }
 
@@ -74,8 +78,11 @@ impl Operation for RoundProgress {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let away =
-            || RoundState::Working { working: Vec::new(), queued: Vec::new(), permits: Vec::new() };
+        let away = || RoundState::Working {
+            working: Vec::new(),
+            queued: Vec::new(),
+            permits: Vec::new(),
+        };
         Ok(absence::outlast(cx.store, &self.channel, true, self.look(cx))?.unwrap_or_else(away))
     }
 }
@@ -87,10 +94,17 @@ impl RoundProgress {
             return Ok(RoundState::Unknown);
         };
         let find = |place: &Place| {
-            cx.store.message(&Conversation::new(&self.channel, place.file.clone()), &place.id)
+            cx.store.message(
+                &Conversation::new(&self.channel, place.file.clone()),
+                &place.id,
+            )
         };
-        let entries: Vec<_> =
-            round.posts.iter().skip(self.shown).map(find).collect::<Result<_>>()?;
+        let entries: Vec<_> = round
+            .posts
+            .iter()
+            .skip(self.shown)
+            .map(find)
+            .collect::<Result<_>>()?;
         if !entries.is_empty() {
             return Ok(RoundState::Posted { entries });
         }
@@ -108,27 +122,42 @@ fn obstacle(
     channel: &Channel,
     job: &Wake,
 ) -> Result<Option<String>> {
-    let Some((session, _)) = job.item() else { return Ok(None) };
+    let Some((session, _)) = job.item() else {
+        return Ok(None);
+    };
     let pauses = EngineFiles::new(cx.home.clone()).pauses();
-    let is_paused =
-        pauses.is_err() || pauses.iter().flatten().any(|pause| pause.session_id == session);
+    let is_paused = pauses.is_err()
+        || pauses
+            .iter()
+            .flatten()
+            .any(|pause| pause.session_id == session);
     if !is_paused
-        && ledger.budget_hold(&session, channel, budgets::of_home(cx.home), Day::today())?.is_none()
+        && ledger
+            .budget_hold(&session, channel, budgets::of_home(cx.home), Day::today())?
+            .is_none()
     {
         return Ok(None);
     }
     // A turn ends just before its job is closed, so only the engine knows what is held.
-    let queues = cx.server.presence().map(|presence| presence.queues).unwrap_or_default();
+    let queues = cx
+        .server
+        .presence()
+        .map(|presence| presence.queues)
+        .unwrap_or_default();
     let own = queues.iter().find(|status| status.session_id == session);
     if own.is_some_and(|status| !status.items.is_empty()) {
         return Ok(None);
     }
-    let budget =
-        own.iter().flat_map(|status| &status.budgets).find(|hold| hold.channel == channel.name);
-    let hold =
-        is_paused.then(|| "paused; see desk status".into()).or(budget.map(ToString::to_string));
-    let is_open =
-        ledger.wake_of(&channel.name, &job.question, &job.member)?.is_some_and(|it| it.is_open());
+    let budget = own
+        .iter()
+        .flat_map(|status| &status.budgets)
+        .find(|hold| hold.channel == channel.name);
+    let hold = is_paused
+        .then(|| "paused; see desk status".into())
+        .or(budget.map(ToString::to_string));
+    let is_open = ledger
+        .wake_of(&channel.name, &job.question, &job.member)?
+        .is_some_and(|it| it.is_open());
     Ok(hold.filter(|_| is_open))
 }
 
@@ -139,34 +168,51 @@ fn progress(
     round: &Round,
 ) -> Result<RoundState> {
     let is_answering = |wake: &Wake| {
-        wake.session.as_ref().is_some_and(|session| teams::is_answering(cx.home, session, name))
+        wake.session
+            .as_ref()
+            .is_some_and(|session| teams::is_answering(cx.home, session, name))
     };
     let working = members(round, |wake| wake.is_open() && is_answering(wake));
-    let queued = members(round, |wake| wake.is_awaited() && !working.contains(&wake.member));
+    let queued = members(round, |wake| {
+        wake.is_awaited() && !working.contains(&wake.member)
+    });
     if working.is_empty() && !round.has_note_due {
         let channel = cx.store.channel(name)?;
         let open = round.wakes.iter().filter(|wake| wake.is_open());
-        let reasons: Result<Option<Vec<String>>> =
-            open.map(|job| obstacle(cx, ledger, &channel, job)).collect();
+        let reasons: Result<Option<Vec<String>>> = open
+            .map(|job| obstacle(cx, ledger, &channel, job))
+            .collect();
         if let Some(why) = reasons?.and_then(|mut all| all.pop()) {
             let message = format!("the work of {} is held: {why}", Handle::list(&queued));
             return Err(Error::new(Kind::NoAnswer, message));
         }
     }
     // An agent's request may come from its work in another channel, which a token must not see.
-    let mut permits = if matches!(cx.scope, Scope::Home) { cx.home.permits()? } else { Vec::new() };
+    let mut permits = if matches!(cx.scope, Scope::Home) {
+        cx.home.permits()?
+    } else {
+        Vec::new()
+    };
     permits.retain(|permit| {
         round
             .wakes
             .iter()
             .any(|wake| wake.is_open() && wake.session.as_ref() == Some(&permit.agent))
     });
-    Ok(RoundState::Working { working, queued, permits })
+    Ok(RoundState::Working {
+        working,
+        queued,
+        permits,
+    })
 }
 
 fn members(round: &Round, test: impl Fn(&Wake) -> bool) -> Vec<Handle> {
-    let mut handles: Vec<Handle> =
-        round.wakes.iter().filter(|wake| test(wake)).map(|wake| wake.member.clone()).collect();
+    let mut handles: Vec<Handle> = round
+        .wakes
+        .iter()
+        .filter(|wake| test(wake))
+        .map(|wake| wake.member.clone())
+        .collect();
     handles.sort();
     handles.dedup();
     handles
@@ -175,10 +221,20 @@ fn members(round: &Round, test: impl Fn(&Wake) -> bool) -> Vec<Handle> {
 fn verdict(channel: &ChannelName, round: &Round) -> Result<()> {
     let failed = members(round, |wake| wake.failure.is_some());
     if !failed.is_empty() {
-        let only_timeouts =
-            round.wakes.iter().filter_map(|wake| wake.failure).all(|kind| kind == Kind::TimedOut);
-        let kind = if only_timeouts { Kind::TimedOut } else { Kind::NoAnswer };
-        let error = Error::new(kind, format!("no complete answer from {}", Handle::list(&failed)));
+        let only_timeouts = round
+            .wakes
+            .iter()
+            .filter_map(|wake| wake.failure)
+            .all(|kind| kind == Kind::TimedOut);
+        let kind = if only_timeouts {
+            Kind::TimedOut
+        } else {
+            Kind::NoAnswer
+        };
+        let error = Error::new(
+            kind,
+            format!("no complete answer from {}", Handle::list(&failed)),
+        );
         return Err(if round.posts.is_empty() {
             error.hint("the job was dropped; see: desk engine events")
         } else {
@@ -188,14 +244,30 @@ fn verdict(channel: &ChannelName, round: &Round) -> Result<()> {
     let is_asked = |wake: &Wake| !matches!(wake.state, WakeState::Held | WakeState::Dropped);
     let has_asked = round.wakes.iter().any(is_asked);
     // A team's round that has had its answers ends well at a relay limit.
-    let is_relay =
-        |limit: &Limit| matches!(limit, Limit::Hops(_) | Limit::Answers(_) | Limit::PerAgent(_));
-    let limit =
-        round.wakes.iter().filter_map(Wake::hold).find(|limit| !(has_asked && is_relay(limit)));
+    let is_relay = |limit: &Limit| {
+        matches!(
+            limit,
+            Limit::Hops(_) | Limit::Answers(_) | Limit::PerAgent(_)
+        )
+    };
+    let limit = round
+        .wakes
+        .iter()
+        .filter_map(Wake::hold)
+        .find(|limit| !(has_asked && is_relay(limit)));
     if let Some(limit) = limit {
         let held = Handle::list(&members(round, |wake| wake.hold().is_some()));
-        return Err(Error::new(Kind::NoAnswer, format!("the work of {held} is held: {limit}"))
-            .hint(format!("the operator goes on with: desk channels continue {channel}")));
+        return Err(Error::new(
+            Kind::NoAnswer,
+            format!("the work of {held} is held: {limit}"),
+        )
+        .hint(format!(
+            "the operator goes on with: desk channels continue {channel}"
+        )));
     }
-    if has_asked { Ok(()) } else { Err(Error::new(Kind::NoAnswer, "nobody was asked")) }
+    if has_asked {
+        Ok(())
+    } else {
+        Err(Error::new(Kind::NoAnswer, "nobody was asked"))
+    }
 }

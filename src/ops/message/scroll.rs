@@ -24,12 +24,16 @@ impl Operation for ReadExcerpt {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let Conversation { channel, file } = &self.conversation;
-        let mut excerpt = cx.store.excerpt(&self.conversation, &self.spot, self.reach)?;
+        let mut excerpt = cx
+            .store
+            .excerpt(&self.conversation, &self.spot, self.reach)?;
         // A thread starts with its parent.
         if let (Some(excerpt), Some(parent)) = (&mut excerpt, file.parent())
             && !excerpt.has_earlier
         {
-            excerpt.entries.splice(..0, cx.store.message(&Conversation::root(channel), parent)?);
+            excerpt
+                .entries
+                .splice(..0, cx.store.message(&Conversation::root(channel), parent)?);
         }
         let reactions = Reactions::new(cx.home);
         reactions.at_once(&mut || {
@@ -53,7 +57,9 @@ impl Operation for FindReader {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let channel = cx.store.channel(&self.0.channel)?;
-        let Ok(me) = cx.member(&channel) else { return Ok(None) };
+        let Ok(me) = cx.member(&channel) else {
+            return Ok(None);
+        };
         let last_read = cx.store.cursor(&channel.name, me)?.last_read(&self.0.file);
         Ok(Some((me.clone(), last_read)))
     }
@@ -75,7 +81,8 @@ impl Operation for MarkRead {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let channel = cx.store.channel(&self.conversation.channel)?;
         let to = cx.store.cursor_after(&self.conversation, &self.id)?;
-        cx.store.mark_read(&channel.name, cx.member(&channel)?, &Cursor::default(), &to)
+        cx.store
+            .mark_read(&channel.name, cx.member(&channel)?, &Cursor::default(), &to)
     }
 }
 

@@ -30,7 +30,11 @@ pub struct Search {
 
 impl Search {
     pub fn pattern(&self) -> Result<Pattern> {
-        if self.regex { Pattern::regex(&self.query) } else { Pattern::literal(&self.query) }
+        if self.regex {
+            Pattern::regex(&self.query)
+        } else {
+            Pattern::literal(&self.query)
+        }
     }
 }
 
@@ -41,26 +45,57 @@ impl Stream for Search {
 
     fn run(self, cx: &Context<'_>, sink: &mut dyn Sink) -> Result<()> {
         let text = self.pattern()?;
-        let Self { query, regex, mut channels, author, mentions, has_thread, since, until, last } =
-            self;
+        let Self {
+            query,
+            regex,
+            mut channels,
+            author,
+            mentions,
+            has_thread,
+            since,
+            until,
+            last,
+        } = self;
         if channels.is_empty() {
             channels = cx.channels()?;
         }
         channels.sort();
         channels.dedup();
         channels.reverse();
-        let (sieve, [since, until]) =
-            (text.sieve.clone(), [since, until].map(|it| it.map(criteria::instant)));
-        let clues = Clues { text: (!regex).then_some(&query), sieve: sieve.as_ref(), since };
-        let criteria = Criteria { text: Some(text), author, mentions, has_thread, since, until };
+        let (sieve, [since, until]) = (
+            text.sieve.clone(),
+            [since, until].map(|it| it.map(criteria::instant)),
+        );
+        let clues = Clues {
+            text: (!regex).then_some(&query),
+            sieve: sieve.as_ref(),
+            since,
+        };
+        let criteria = Criteria {
+            text: Some(text),
+            author,
+            mentions,
+            has_thread,
+            since,
+            until,
+        };
         let mut left = last.unwrap_or(usize::MAX);
         if left == 0 {
             return Ok(());
         }
-        cx.store.newest_first(&channels, clues, &|entry| criteria.admits(entry), &mut |hit| {
-            sink.show(&hit)?;
-            left -= 1;
-            Ok(if left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        })
+        cx.store.newest_first(
+            &channels,
+            clues,
+            &|entry| criteria.admits(entry),
+            &mut |hit| {
+                sink.show(&hit)?;
+                left -= 1;
+                Ok(if left == 0 {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                })
+            },
+        )
     }
 }

@@ -31,14 +31,28 @@ impl Operation for Share {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let entry = lookup::message(cx.store, &self.from.conversation(), &self.from.id)?;
-        let body =
-            quote(&cx.parts.files.folder(&self.from.channel), &entry, self.comment.as_ref())?;
-        cx.server.post(cx, Post { id: self.id, after: self.after, ..Post::new(self.to, body) })
+        let body = quote(
+            &cx.parts.files.folder(&self.from.channel),
+            &entry,
+            self.comment.as_ref(),
+        )?;
+        cx.server.post(
+            cx,
+            Post {
+                id: self.id,
+                after: self.after,
+                ..Post::new(self.to, body)
+            },
+        )
     }
 
     fn make_repeatable(&mut self, server: &impl Caller) -> Result<()> {
-        self.after =
-            server.call(Prepare { conversation: Conversation::root(&self.to), join: false })?.after;
+        self.after = server
+            .call(Prepare {
+                conversation: Conversation::root(&self.to),
+                join: false,
+            })?
+            .after;
         self.id = Some(ids::message_id()?);
         Ok(())
     }
@@ -51,16 +65,26 @@ impl Operation for Share {
 /// A body that quotes `entry` under `comment`. Only the comment's mentions count. `files` is the
 /// folder of the quoted message's attachments.
 fn quote(files: &str, entry: &Entry, comment: Option<&Body>) -> Result<Body> {
-    let Entry { conversation, message, .. } = entry;
+    let Entry {
+        conversation,
+        message,
+        ..
+    } = entry;
     let quoted = mention::quote(&match files.contains([' ', '(', ')']) {
         true => message.body.clone(),
         false => message.body.replace("](_files/", &format!("]({files}/")),
     });
     let author = message.author.as_word();
     let comment = comment.map_or("", Body::as_str);
-    let shared = format!("Shared from {conversation}: {} by `@{author}`\n\n{quoted}", message.id);
+    let shared = format!(
+        "Shared from {conversation}: {} by `@{author}`\n\n{quoted}",
+        message.id
+    );
     let body = format!("{comment}\n\n{shared}");
-    match mention::find(&body).iter().all(|found| found.range.start < comment.len()) {
+    match mention::find(&body)
+        .iter()
+        .all(|found| found.range.start < comment.len())
+    {
         true => body.parse(),
         // The comment has left a fence or a backtick open, which changes what is code after it.
         false => format!("{comment}\n\n{}", shared.replace('@', "＠")).parse(),

@@ -33,7 +33,9 @@ impl Operation for SetStar {
         let old = cx.home.marks()?.into_iter().find(is_it);
         let (old_note, old_tag) = old.map_or((None, None), |old| (old.note, old.tag));
         let text = |new: Option<Line>, old| {
-            new.map(|line| line.to_string()).or(old).filter(|text: &String| !text.is_empty())
+            new.map(|line| line.to_string())
+                .or(old)
+                .filter(|text: &String| !text.is_empty())
         };
         let new = Star {
             address: address.clone(),
@@ -41,7 +43,8 @@ impl Operation for SetStar {
             tag: text(self.tag, old_tag),
             saved_at: Timestamp::now(),
         };
-        cx.home.replace_mark(is_it, Some(&new).filter(|_| !self.remove))?;
+        cx.home
+            .replace_mark(is_it, Some(&new).filter(|_| !self.remove))?;
         Ok(new)
     }
 }
@@ -67,15 +70,29 @@ impl Operation for ListStars {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let channels = self.channel.map_or_else(|| cx.channels(), |name| Ok(vec![name]))?;
+        let channels = self
+            .channel
+            .map_or_else(|| cx.channels(), |name| Ok(vec![name]))?;
         let is_wanted = |star: &Star| {
             channels.contains(&star.address.conversation.channel)
-                && self.tag.as_ref().is_none_or(|tag| star.tag.as_deref() == Some(tag.as_str()))
+                && self
+                    .tag
+                    .as_ref()
+                    .is_none_or(|tag| star.tag.as_deref() == Some(tag.as_str()))
         };
         let with_message = |star: Star| {
-            let message = cx.store.message(&star.address.conversation, &star.address.id).ok()??;
+            let message = cx
+                .store
+                .message(&star.address.conversation, &star.address.id)
+                .ok()??;
             Some(Starred { star, message })
         };
-        Ok(cx.home.marks()?.into_iter().filter(is_wanted).filter_map(with_message).collect())
+        Ok(cx
+            .home
+            .marks()?
+            .into_iter()
+            .filter(is_wanted)
+            .filter_map(with_message)
+            .collect())
     }
 }

@@ -60,25 +60,45 @@ pub fn receipts(
     let entry = &lookup::message(store, at, id)?;
     let channel = store.channel(&at.channel)?;
     let addressees = Addressees::new(home, parts, &channel);
-    let place = Place { file: entry.conversation.file.clone(), id: id.clone() };
+    let place = Place {
+        file: entry.conversation.file.clone(),
+        id: id.clone(),
+    };
     let events = EngineFiles::new(home.clone()).events_about(&at.channel, id)?;
     let wakes = addressees.ledger().wakes_of(&at.channel, &place)?;
-    let inquiry =
-        Inquiry { home, store, entry, place, statuses, events, wakes, ledger: addressees.ledger() };
+    let inquiry = Inquiry {
+        home,
+        store,
+        entry,
+        place,
+        statuses,
+        events,
+        wakes,
+        ledger: addressees.ledger(),
+    };
 
     let addressed = addressees.of(&entry.conversation.file, &entry.message)?;
     // A member on another host is dated by when this host heard of it.
     let is_shared = store.disk().is_some_and(|disk| disk.is_shared(&at.channel));
     let had_joined = |member: &Member| {
         is_shared
-            || store.joined_at(&at.channel, member).is_none_or(|at| !entry.message.is_before(at))
+            || store
+                .joined_at(&at.channel, member)
+                .is_none_or(|at| !entry.message.is_before(at))
     };
     let is_recipient = |member: &&Member| {
         (addressed.contains(member) && had_joined(member))
             || inquiry.wake(member).is_some()
-            || inquiry.events_of(member).any(|event| event.message_id.as_ref() == Some(id))
+            || inquiry
+                .events_of(member)
+                .any(|event| event.message_id.as_ref() == Some(id))
     };
-    channel.members.iter().filter(is_recipient).map(|member| inquiry.receipt(member)).collect()
+    channel
+        .members
+        .iter()
+        .filter(is_recipient)
+        .map(|member| inquiry.receipt(member))
+        .collect()
 }
 
 impl Inquiry<'_> {
@@ -91,9 +111,10 @@ impl Inquiry<'_> {
         let wake = self.wake(member)?;
         match wake.state {
             WakeState::Held => Some((ReceiptState::Held, wake.why_held())),
-            WakeState::Dropped => {
-                Some((ReceiptState::Unsent, Some("it was held, and then dropped".into())))
-            }
+            WakeState::Dropped => Some((
+                ReceiptState::Unsent,
+                Some("it was held, and then dropped".into()),
+            )),
             WakeState::Released => Some((ReceiptState::Queued, None)),
             _ => None,
         }
@@ -101,14 +122,20 @@ impl Inquiry<'_> {
 
     fn events_of(&self, member: &Member) -> impl DoubleEndedIterator<Item = &EngineEvent> {
         let queue = member.queue_name();
-        self.events.iter().filter(move |event| queue.is_some() && event.session_id == queue)
+        self.events
+            .iter()
+            .filter(move |event| queue.is_some() && event.session_id == queue)
     }
 
     /// Whether a count may stand for the message. It keeps only its first and last ids.
     fn is_between(&self, first: &MessageId, last: &MessageId, spans_threads: bool) -> bool {
         let at = &self.entry.conversation;
         let order = |id: &MessageId| match spans_threads {
-            true => self.ledger.order_of(&at.channel, id).ok()?.map(i64::unsigned_abs),
+            true => self
+                .ledger
+                .order_of(&at.channel, id)
+                .ok()?
+                .map(i64::unsigned_abs),
             false => self.store.position(at, id).ok()?,
         };
         let is_within = || {
@@ -120,12 +147,17 @@ impl Inquiry<'_> {
     }
 
     fn waiting(&self, member: &Member, is_it: impl Fn(&Item) -> bool) -> Option<RecipientFinding> {
-        let status =
-            self.statuses.iter().find(|s| Some(&s.session_id) == member.session.as_ref())?;
+        let status = self
+            .statuses
+            .iter()
+            .find(|s| Some(&s.session_id) == member.session.as_ref())?;
         let Pending { state, reason, .. } =
             status.items.iter().find(|item| is_it(&item.record.item))?;
         let held = |what: &dyn fmt::Display, why: &Option<String>| {
-            let why = why.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+            let why = why
+                .as_ref()
+                .map(|why| format!(": {why}"))
+                .unwrap_or_default();
             (ReceiptState::Held, Some(format!("{what}{why}")))
         };
         Some(match (state, status.state) {
@@ -150,16 +182,17 @@ impl Inquiry<'_> {
         member: &Member,
         is_it: impl Fn(&EngineEvent) -> bool,
     ) -> Option<RecipientFinding> {
-        self.events_of(member).rev().filter(|event| is_it(event)).find_map(|event| {
-            match event.kind {
+        self.events_of(member)
+            .rev()
+            .filter(|event| is_it(event))
+            .find_map(|event| match event.kind {
                 EventKind::Delivered => Some((ReceiptState::Delivered, None)),
                 EventKind::Dropped => Some((
                     ReceiptState::Unsent,
                     event.reason.as_ref().map(|why| format!("dropped: {why}")),
                 )),
                 _ => None,
-            }
-        })
+            })
     }
 
     fn delivery(&self, member: &Member) -> RecipientFinding {
@@ -195,20 +228,32 @@ impl Inquiry<'_> {
 
     fn untraced(&self, member: &Member) -> RecipientFinding {
         let (state, why) = match member {
-            Member { away: Some(away), muted: false, .. } => {
+            Member {
+                away: Some(away),
+                muted: false,
+                ..
+            } => {
                 return (
                     ReceiptState::Unknown,
                     Some(format!("its host, {}, has not been heard from", away.host)),
                 );
             }
-            Member { session: None, away: None, .. } => {
-                (ReceiptState::Unsent, "it has no session, and reads by itself")
-            }
+            Member {
+                session: None,
+                away: None,
+                ..
+            } => (
+                ReceiptState::Unsent,
+                "it has no session, and reads by itself",
+            ),
             Member { muted: true, .. } => (ReceiptState::Unsent, "it is muted"),
             _ if self.wake(member).is_some_and(|wake| wake.was_asked) => {
                 return (ReceiptState::Delivered, None);
             }
-            _ if self.store.is_taken_in(&self.entry.conversation, &self.place.id) => {
+            _ if self
+                .store
+                .is_taken_in(&self.entry.conversation, &self.place.id) =>
+            {
                 (ReceiptState::Unknown, "it is older than the event history")
             }
             _ => (ReceiptState::Queued, "no server has taken it in yet"),
@@ -218,9 +263,18 @@ impl Inquiry<'_> {
 
     /// A job's own answer, a reply in the thread, or the next post of someone who had it.
     fn answer(&self, member: &Member, has_it: bool) -> Result<Option<MessageId>> {
-        let Entry { conversation, message, .. } = self.entry;
+        let Entry {
+            conversation,
+            message,
+            ..
+        } = self.entry;
         let thread = Conversation::new(&conversation.channel, FileName::Thread(message.id.clone()));
-        if let Some(Wake { answer: Some(id), was_asked, .. }) = self.wake(member) {
+        if let Some(Wake {
+            answer: Some(id),
+            was_asked,
+            ..
+        }) = self.wake(member)
+        {
             let answer = match was_asked {
                 true => self.store.message(conversation, id)?,
                 false => self.store.message_at_hand(conversation, id)?,
@@ -234,13 +288,17 @@ impl Inquiry<'_> {
             _ => self.store.first_by(&thread, None, &member.handle)?,
         };
         match reply {
-            None if has_it => self.store.first_by(conversation, Some(&message.id), &member.handle),
+            None if has_it => self
+                .store
+                .first_by(conversation, Some(&message.id), &member.handle),
             reply => Ok(reply),
         }
     }
 
     fn receipt(&self, member: &Member) -> Result<Receipt> {
-        let is_read = self.store.standing(&self.entry.conversation, member, &self.place.id)?
+        let is_read = self
+            .store
+            .standing(&self.entry.conversation, member, &self.place.id)?
             == Standing::Read;
         let is_agent = self.home.is_headless(member);
         let delivery = self.delivery(member);

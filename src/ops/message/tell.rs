@@ -39,20 +39,28 @@ impl Operation for Tell {
         if sessions.is_empty() {
             return Err(Error::not_found("there is no session to tell").hint("see desk status"));
         }
-        let pauses = EngineFiles::new(cx.home.clone()).pauses().unwrap_or_default();
+        let pauses = EngineFiles::new(cx.home.clone())
+            .pauses()
+            .unwrap_or_default();
         let mut told = Vec::new();
         for session in sessions.into_iter().map(|session| session.name) {
             let channel = direct_channel(cx, &session)?;
-            let post =
-                Post { interrupt: self.interrupt, ..Post::new(channel.clone(), self.body.clone()) };
+            let post = Post {
+                interrupt: self.interrupt,
+                ..Post::new(channel.clone(), self.body.clone())
+            };
             let mut posted = cx.call(post)?;
             if pauses.iter().any(|pause| pause.session_id == session) {
                 let name = text::shell_word(session.as_str());
-                posted
-                    .warnings
-                    .push(format!("{session} is paused, and gets this after: desk resume {name}"));
+                posted.warnings.push(format!(
+                    "{session} is paused, and gets this after: desk resume {name}"
+                ));
             }
-            told.push(Told { session, channel, posted });
+            told.push(Told {
+                session,
+                channel,
+                posted,
+            });
         }
         Ok(told)
     }
@@ -62,7 +70,12 @@ impl Operation for Tell {
 fn direct_channel(cx: &Context<'_>, session: &SessionName) -> Result<ChannelName> {
     let slug = Handle::slug(session.as_str()).filter(|handle| !handle.is_reserved());
     let handle = slug.map_or_else(|| "agent".parse(), Ok)?;
-    let stem: String = handle.as_str().replace('_', "-").chars().take(MAX_SLUG).collect();
+    let stem: String = handle
+        .as_str()
+        .replace('_', "-")
+        .chars()
+        .take(MAX_SLUG)
+        .collect();
     let hash = text::digest(session.as_str().as_bytes()) as u32;
     for name in [format!("dm-{stem}"), format!("dm-{stem}-{hash:08x}")] {
         let name: ChannelName = name.parse()?;
@@ -75,12 +88,17 @@ fn direct_channel(cx: &Context<'_>, session: &SessionName) -> Result<ChannelName
                     goal,
                     routing: Routing::Direct,
                 });
-                cx.store.channel(&name).map_err(|missing| made.err().unwrap_or(missing))?
+                cx.store
+                    .channel(&name)
+                    .map_err(|missing| made.err().unwrap_or(missing))?
             }
             found => found?,
         };
         if is_for(&found, session) {
-            let newcomer = Newcomer::Session { session: session.clone(), handle: Some(handle) };
+            let newcomer = Newcomer::Session {
+                session: session.clone(),
+                handle: Some(handle),
+            };
             if found.member_of_session(session).is_none() {
                 members::add(cx, &name, &[newcomer], &Traits::default())?;
             }

@@ -35,14 +35,20 @@ impl Operation for MarkUnread {
             let is_later =
                 |entry: &Entry| order(entry) > order(&first) && !entry.message.author.is_desk();
             let channels = [channel.name.clone()];
-            let clues = Clues { since, ..Clues::default() };
-            cx.store.newest_first(&channels, clues, &is_later, &mut |entry| {
-                firsts.insert(entry.conversation.file, entry.message.id);
-                Ok(ControlFlow::Continue(()))
-            })?;
+            let clues = Clues {
+                since,
+                ..Clues::default()
+            };
+            cx.store
+                .newest_first(&channels, clues, &is_later, &mut |entry| {
+                    firsts.insert(entry.conversation.file, entry.message.id);
+                    Ok(ControlFlow::Continue(()))
+                })?;
         }
         firsts.insert(first.conversation.file.clone(), first.message.id.clone());
         let firsts = Vec::from_iter(firsts.into_iter().map(|(file, id)| Place { file, id }));
-        cx.store.mark_unread(&channel.name, member, &firsts).map(|()| first)
+        cx.store
+            .mark_unread(&channel.name, member, &firsts)
+            .map(|()| first)
     }
 }

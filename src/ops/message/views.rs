@@ -31,7 +31,11 @@ impl Operation for SaveView {
         if self.name.is_empty() {
             return Err(Error::usage("a view needs a name"));
         }
-        let view = View { name: self.name, filter: self.filter, created_at: Timestamp::now() };
+        let view = View {
+            name: self.name,
+            filter: self.filter,
+            created_at: Timestamp::now(),
+        };
         cx.parts.views.replace(&view.name, Some(&view))?;
         Ok(view)
     }
@@ -50,7 +54,12 @@ impl Operation for RemoveView {
 }
 
 pub fn find(cx: &Context<'_>, name: &Line) -> Result<View> {
-    let found = cx.parts.views.views()?.into_iter().find(|view| view.is_named(name));
+    let found = cx
+        .parts
+        .views
+        .views()?
+        .into_iter()
+        .find(|view| view.is_named(name));
     found.ok_or_else(|| {
         Error::not_found(format!("there is no view \"{name}\"")).hint("see desk channels views")
     })

@@ -44,7 +44,11 @@ impl Stream for Wait {
     }
 
     fn run(self, cx: &Context<'_>, sink: &mut dyn Sink) -> Result<()> {
-        let sink: &mut dyn Sink = if self.paged { &mut Paged::new(sink) } else { sink };
+        let sink: &mut dyn Sink = if self.paged {
+            &mut Paged::new(sink)
+        } else {
+            sink
+        };
         let alarm = Alarm::new(cx.store, self.channel.as_ref(), self.timeout);
         let mut lookouts: Vec<ScanPosition> = Vec::new();
         loop {
@@ -62,36 +66,56 @@ impl Stream for Wait {
             for lookout in &mut lookouts {
                 let found = alarm.within(|| lookout.look(cx, sink));
                 let found = absence::outlast(cx.store, &lookout.channel, lookout.was_seen, found)?;
-                taken = found.flatten().map(|entry| (entry, lookout.waiter.clone())).or(taken);
+                taken = found
+                    .flatten()
+                    .map(|entry| (entry, lookout.waiter.clone()))
+                    .or(taken);
             }
             if let Some((entry, waiter)) = taken {
                 waiter.inspect(|waiter| remember(cx, waiter, &entry));
                 return Ok(());
             }
             if !alarm.sleep() {
-                return Err(Error::new(Kind::TimedOut, "timed out: nothing was addressed to you"));
+                return Err(Error::new(
+                    Kind::TimedOut,
+                    "timed out: nothing was addressed to you",
+                ));
             }
         }
     }
 
     fn resumed(&self, elapsed: Duration) -> Option<Self> {
         let timeout = self.timeout.map(|timeout| timeout.saturating_sub(elapsed));
-        Some(Self { timeout, ..self.clone() })
+        Some(Self {
+            timeout,
+            ..self.clone()
+        })
     }
 }
 
 /// Tells the server which round the member's next posts continue.
 fn remember(cx: &Context<'_>, waiter: &Member, entry: &Entry) {
     let channel = entry.conversation.channel.clone();
-    let taken = Taken { channel, place: entry.place(), at: Timestamp::now() };
+    let taken = Taken {
+        channel,
+        place: entry.place(),
+        at: Timestamp::now(),
+    };
     let _ = EngineFiles::new(cx.home.clone()).save_taken(waiter, &taken);
 }
 
 fn own_channels(cx: &Context<'_>, known: &[ScanPosition]) -> Result<Vec<ChannelName>> {
     let mut names = cx.channels()?;
-    let missing = known.iter().map(|it| it.channel.clone()).filter(|name| !names.contains(name));
+    let missing = known
+        .iter()
+        .map(|it| it.channel.clone())
+        .filter(|name| !names.contains(name));
     let away = Vec::from_iter(missing.filter(|name| cx.store.may_return(name, true)));
-    names.retain(|name| cx.store.channel(name).is_ok_and(|channel| cx.member(&channel).is_ok()));
+    names.retain(|name| {
+        cx.store
+            .channel(name)
+            .is_ok_and(|channel| cx.member(&channel).is_ok())
+    });
     names.extend(away);
     if names.is_empty() {
         return Err(Error::refused("you are a member of no channel")
@@ -107,7 +131,9 @@ pub fn was_withheld(addressees: &Addressees<'_>, entry: &Entry, member: &Member)
         return Ok(false);
     }
     let wake =
-        addressees.ledger().wake_of(&entry.conversation.channel, &entry.place(), &member.handle)?;
+        addressees
+            .ledger()
+            .wake_of(&entry.conversation.channel, &entry.place(), &member.handle)?;
     Ok(wake.is_some_and(|wake| match wake.state {
         WakeState::Held | WakeState::Dropped => true,
         _ => wake.held_by.is_some() && wake.session.is_none(),
@@ -141,8 +167,12 @@ impl ScanPosition {
     /// Changes the member's record. Waiting works in a home that we cannot write.
     fn update(&self, cx: &Context<'_>, change: impl FnOnce(&mut WaitRecord)) -> WaitRecord {
         let files = EngineFiles::new(cx.home.clone());
-        let fresh = WaitRecord { continued: Timestamp::now() };
-        let Some(Member { handle: waiter, .. }) = &self.waiter else { return fresh };
+        let fresh = WaitRecord {
+            continued: Timestamp::now(),
+        };
+        let Some(Member { handle: waiter, .. }) = &self.waiter else {
+            return fresh;
+        };
         let stored = files.wait_record(&self.channel, waiter);
         let mut record = stored.clone().unwrap_or(fresh);
         change(&mut record);
@@ -164,7 +194,11 @@ impl ScanPosition {
         let mut entries = Vec::new();
         let mut last = None;
         let is_script = member.is_agent() && !member.has_session();
-        let continued = || addressees.ledger().continued_for(&self.channel, &member.handle, since);
+        let continued = || {
+            addressees
+                .ledger()
+                .continued_for(&self.channel, &member.handle, since)
+        };
         let wakes = is_script.then(continued).transpose()?.unwrap_or_default();
         'releases: for release in wakes.chunk_by(|a, b| a.at == b.at) {
             let mut found = Vec::new();
@@ -208,31 +242,32 @@ impl ScanPosition {
         let mut is_patient = member.is_agent();
         let mut is_blocked = false;
         let mut has_passed_shown = false;
-        cx.store.read_unwaited(&self.channel, &mut end, &mut |entry| {
-            passed.insert(Claims::key(&entry));
-            if claims.is_pending(&entry) {
-                is_blocked = true;
-            } else if claims.was_shown(&entry) {
-                has_passed_shown = true;
-            } else if addressees.include(&entry, member)? {
-                let author = addressees.author_of(&entry.message.author);
-                // Without the server's word, two scripts that answer each other would outrun their limit.
-                if is_patient
-                    && author.is_some_and(|author| held::can_be_woken(cx, channel, author))
-                {
-                    is_patient = held::await_decision(
-                        cx,
-                        addressees.ledger(),
-                        &entry.conversation,
-                        &entry.place(),
-                    )?;
+        cx.store
+            .read_unwaited(&self.channel, &mut end, &mut |entry| {
+                passed.insert(Claims::key(&entry));
+                if claims.is_pending(&entry) {
+                    is_blocked = true;
+                } else if claims.was_shown(&entry) {
+                    has_passed_shown = true;
+                } else if addressees.include(&entry, member)? {
+                    let author = addressees.author_of(&entry.message.author);
+                    // Without the server's word, two scripts that answer each other would outrun their limit.
+                    if is_patient
+                        && author.is_some_and(|author| held::can_be_woken(cx, channel, author))
+                    {
+                        is_patient = held::await_decision(
+                            cx,
+                            addressees.ledger(),
+                            &entry.conversation,
+                            &entry.place(),
+                        )?;
+                    }
+                    if !was_withheld(&addressees, &entry, member)? {
+                        due.insert(Claims::key(&entry));
+                    }
                 }
-                if !was_withheld(&addressees, &entry, member)? {
-                    due.insert(Claims::key(&entry));
-                }
-            }
-            Ok(ControlFlow::Continue(()))
-        })?;
+                Ok(ControlFlow::Continue(()))
+            })?;
         let is_worth_storing = !is_blocked && (has_passed_shown || end.is_long());
         if due.is_empty() && continued_until.is_none() && !is_worth_storing {
             if !is_blocked {
@@ -240,7 +275,11 @@ impl ScanPosition {
             }
             return Ok(None);
         }
-        let all = due.iter().copied().chain(continued.iter().map(Claims::key)).collect();
+        let all = due
+            .iter()
+            .copied()
+            .chain(continued.iter().map(Claims::key))
+            .collect();
         Ok(Some(ClaimedMessages {
             claim: claims.claim(&all)?,
             continued,
@@ -267,15 +306,21 @@ impl ScanPosition {
                 EngineFiles::new(cx.home.clone()).show_waiting(&self.channel, &member.handle);
         }
         // With nothing found too, so that a sink whose reader has gone can end the wait.
-        let Some(mut batch) = batch else { return sink.confirm().map(|()| None) };
+        let Some(mut batch) = batch else {
+            return sink.confirm().map(|()| None);
+        };
         let (last, reached) = batch.show(cx, &self.channel, self.looked.clone(), sink)?;
         sink.confirm()?;
         if let Some(at) = batch.continued_until {
             self.update(cx, |record| record.continued = at);
         }
         // The cursor must not pass what another wait may yet fail to print.
-        let mark =
-            || cx.home.or_report(cx.store.mark_read(&self.channel, member, &self.stored, &reached));
+        let mark = || {
+            cx.home.or_report(
+                cx.store
+                    .mark_read(&self.channel, member, &self.stored, &reached),
+            )
+        };
         if batch.is_blocked || mark().is_none() {
             batch.claim.keep();
         } else if reached == batch.end {
@@ -308,32 +353,44 @@ impl ClaimedMessages {
         start: Cursor,
         sink: &mut dyn Sink,
     ) -> Result<(Option<Entry>, Cursor)> {
-        self.continued.iter().try_for_each(|entry| sink.show(entry))?;
+        self.continued
+            .iter()
+            .try_for_each(|entry| sink.show(entry))?;
         let mut last = self.continued.pop();
         let mut is_full = false;
         let mut reached = start;
-        let Self { claim, due, passed, .. } = self;
+        let Self {
+            claim, due, passed, ..
+        } = self;
         // Only keys were kept, since there may be more messages than fit in memory.
         if !due.is_empty() {
-            cx.store.read_unwaited(channel, &mut reached, &mut |entry| {
-                let key = Claims::key(&entry);
-                is_full = due.contains(&key) && !sink.has_room(&entry);
-                if is_full || due.is_empty() {
-                    return Ok(ControlFlow::Break(()));
-                } else if due.remove(&key) {
-                    sink.show(&entry)?;
-                    claim.note_shown(&entry);
-                    last = Some(entry);
-                } else if !passed.contains(&key) {
-                    // It has come since the claim, and may be due too.
-                    return Ok(ControlFlow::Break(()));
-                }
-                Ok(ControlFlow::Continue(()))
-            })?;
+            cx.store
+                .read_unwaited(channel, &mut reached, &mut |entry| {
+                    let key = Claims::key(&entry);
+                    is_full = due.contains(&key) && !sink.has_room(&entry);
+                    if is_full || due.is_empty() {
+                        return Ok(ControlFlow::Break(()));
+                    } else if due.remove(&key) {
+                        sink.show(&entry)?;
+                        claim.note_shown(&entry);
+                        last = Some(entry);
+                    } else if !passed.contains(&key) {
+                        // It has come since the claim, and may be due too.
+                        return Ok(ControlFlow::Break(()));
+                    }
+                    Ok(ControlFlow::Continue(()))
+                })?;
         }
         if is_full {
             sink.preface(Preface::Left(due.len() as u64))?;
         }
-        Ok((last, if due.is_empty() { self.end.clone() } else { reached }))
+        Ok((
+            last,
+            if due.is_empty() {
+                self.end.clone()
+            } else {
+                reached
+            },
+        ))
     }
 }

@@ -31,21 +31,33 @@ pub fn require(home: &Home, name: &SessionName) -> Result<Session> {
 
 /// An agent has transcripts, and maybe a turn under way, so it goes only by its own command.
 pub(crate) fn refuse_agent(session: Session) -> Result<()> {
-    let Some(named) = session.into_agent() else { return Ok(()) };
-    Err(Error::refused(format!("an agent named {} already exists", named.name))
-        .hint(format!("to delete it: ta agent delete {}", shell_word(named.name.as_str()))))
+    let Some(named) = session.into_agent() else {
+        return Ok(());
+    };
+    Err(
+        Error::refused(format!("an agent named {} already exists", named.name)).hint(format!(
+            "to delete it: ta agent delete {}",
+            shell_word(named.name.as_str())
+        )),
+    )
 }
 
 pub(crate) fn taken(Session { name, via, .. }: &Session) -> Error {
-    Error::refused(format!("session {name} already exists, by {}: {via}", via.transport()))
-        .hint("choose another name, or add --replace")
+    Error::refused(format!(
+        "session {name} already exists, by {}: {via}",
+        via.transport()
+    ))
+    .hint("choose another name, or add --replace")
 }
 
 /// The absolute path of a folder that exists.
 pub fn folder(path: &Path) -> Result<PathBuf> {
     match path.canonicalize() {
         Ok(dir) if dir.is_dir() => Ok(dir),
-        Ok(_) => Err(Error::refused(format!("{} is not a folder", path.display()))),
+        Ok(_) => Err(Error::refused(format!(
+            "{} is not a folder",
+            path.display()
+        ))),
         Err(cause) => Err(Error::io("use the folder", path, cause)),
     }
 }
@@ -62,11 +74,16 @@ pub(crate) fn refuse_lookalike(
         taken.is_same_but_for_case(name)
             || (taken.resembles(name) && (is_agent || home.is_agent(taken)))
     };
-    match home.session_names()?.iter().filter(|taken| Some(*taken) != own).find(clashes) {
-        Some(taken) => {
-            Err(Error::refused(format!("an agent or session named {taken} already exists"))
-                .hint("choose another name"))
-        }
+    match home
+        .session_names()?
+        .iter()
+        .filter(|taken| Some(*taken) != own)
+        .find(clashes)
+    {
+        Some(taken) => Err(Error::refused(format!(
+            "an agent or session named {taken} already exists"
+        ))
+        .hint("choose another name")),
         None => Ok(()),
     }
 }

@@ -23,20 +23,40 @@ pub(super) const VERSION: &str = "version";
 /// What a program prints for `--version`, as far as that is a version.
 pub(crate) fn version_of(program: &Path, env: &Environment) -> String {
     let mut command = Command::new(program);
-    env.apply(&mut command).arg("--version").current_dir("/").stdin(Stdio::null());
-    let printed = command.output().map(|output| output.stdout).unwrap_or_default();
+    env.apply(&mut command)
+        .arg("--version")
+        .current_dir("/")
+        .stdin(Stdio::null());
+    let printed = command
+        .output()
+        .map(|output| output.stdout)
+        .unwrap_or_default();
     let printed = String::from_utf8_lossy(&printed);
     let mut words = printed.split_whitespace();
-    words.find(|word| word.starts_with(|c: char| c.is_ascii_digit())).unwrap_or("?").into()
+    words
+        .find(|word| word.starts_with(|c: char| c.is_ascii_digit()))
+        .unwrap_or("?")
+        .into()
 }
 
 /// `None` unless the terminal has been started with a way into a sandbox.
 pub(crate) fn route_of(home: &Home, session: &Session) -> Result<Option<SandboxRoute>> {
-    let Some(program) = programs::of_type(&session.kind) else { return Ok(None) };
-    let Some(member) = Membership::of(home, &session.name, &session.dir)? else { return Ok(None) };
-    let Some(version) = RunFiles::open(home, &session.name)?.read(VERSION) else { return Ok(None) };
+    let Some(program) = programs::of_type(&session.kind) else {
+        return Ok(None);
+    };
+    let Some(member) = Membership::of(home, &session.name, &session.dir)? else {
+        return Ok(None);
+    };
+    let Some(version) = RunFiles::open(home, &session.name)?.read(VERSION) else {
+        return Ok(None);
+    };
     let entrance = Entrance::new(home, member, &Environment::default());
-    Ok(Some(SandboxRoute::of_terminal(home, entrance, &program.facts(), &version)))
+    Ok(Some(SandboxRoute::of_terminal(
+        home,
+        entrance,
+        &program.facts(),
+        &version,
+    )))
 }
 
 /// Whether the terminal has been started without a blanket approval, and could have one by now.
@@ -48,8 +68,13 @@ pub(crate) fn has_gained_proof(home: &Home, session: &Session) -> Result<bool> {
 /// Kills the terminal's program, and tells the operator why.
 fn stop(home: &Home, session: &Session, cause: &Error) -> Result<()> {
     let run = session.via.pane().and_then(|pane| pane.run);
-    let Some(run) = run.filter(|run| process::is_alive(*run)) else { return Ok(()) };
-    let text = format!("{} was stopped: {}. desk up starts it again", session.name, cause.message);
+    let Some(run) = run.filter(|run| process::is_alive(*run)) else {
+        return Ok(());
+    };
+    let text = format!(
+        "{} was stopped: {}. desk up starts it again",
+        session.name, cause.message
+    );
     let alert = Alert {
         id: ids::message_id()?,
         kind: InboxKind::Failure,
@@ -65,16 +90,29 @@ fn stop(home: &Home, session: &Session, cause: &Error) -> Result<()> {
 
 /// Stops a terminal whose wrapper is missing. Some programs have no hook that would notice.
 pub fn watch(home: &Home, session: &Session) -> Result<()> {
-    let Some(route) = route_of(home, session)? else { return Ok(()) };
-    route.entrance.require_intact().or_else(|cause| stop(home, session, &cause))
+    let Some(route) = route_of(home, session)? else {
+        return Ok(());
+    };
+    route
+        .entrance
+        .require_intact()
+        .or_else(|cause| stop(home, session, &cause))
 }
 
 /// Answers a dialog that a terminal in a sandbox need not have opened.
 pub async fn answer_formality(home: &Home, session: &Session) {
     let interface = programs::of_type(&session.kind).and_then(|program| program.facts().interface);
-    let Some((interface, pane)) = interface.zip(session.via.pane()) else { return };
+    let Some((interface, pane)) = interface.zip(session.via.pane()) else {
+        return;
+    };
     // A pane that cannot be reached shows as that in its status.
-    let _ = interface.answer_formality(Terminal { home, session, pane }).await;
+    let _ = interface
+        .answer_formality(Terminal {
+            home,
+            session,
+            pane,
+        })
+        .await;
 }
 
 /// Refuses a headless agent's file tool a path outside its worktree. Qwen Code tells the model why
@@ -84,13 +122,24 @@ pub(super) fn judge_headless(
     session: &Session,
     event: &HookEvent,
 ) -> Result<Option<ToolVerdict>> {
-    let Some(member) = Membership::of(home, &session.name, &session.dir)? else { return Ok(None) };
-    Ok(refusal_of_files(&Entrance::new(home, member, &Environment::default()), event))
+    let Some(member) = Membership::of(home, &session.name, &session.dir)? else {
+        return Ok(None);
+    };
+    Ok(refusal_of_files(
+        &Entrance::new(home, member, &Environment::default()),
+        event,
+    ))
 }
 
 fn refusal_of_files(entrance: &Entrance, event: &HookEvent) -> Option<ToolVerdict> {
-    let outside = event.files()?.into_iter().find(|path| !entrance.reaches(path))?;
-    Some(ToolVerdict::Deny(format!("{} is outside your worktree", outside.display())))
+    let outside = event
+        .files()?
+        .into_iter()
+        .find(|path| !entrance.reaches(path))?;
+    Some(ToolVerdict::Deny(format!(
+        "{} is outside your worktree",
+        outside.display()
+    )))
 }
 
 /// The verdict on a tool call that is about to run. `None` leaves it to the program.
@@ -124,5 +173,7 @@ pub(super) fn count_command(home: &Home, session: &Session, route: &SandboxRoute
         state.commands += 1;
         state.commands
     })?;
-    route.verify(0, commands).or_else(|cause| stop(home, session, &cause))
+    route
+        .verify(0, commands)
+        .or_else(|cause| stop(home, session, &cause))
 }

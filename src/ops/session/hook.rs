@@ -65,15 +65,29 @@ impl<'a> Hook<'a> {
     fn of(cx: &'a Context<'a>, name: &SessionName) -> Result<Option<Self>> {
         let home = cx.home;
         let session = find::require(home, name)?;
-        let Some(run) = session.via.pane().and_then(|pane| pane.run) else { return Ok(None) };
-        let gap = if matches!(session.via, Via::Claude(_)) { WAKE_GAP } else { Duration::ZERO };
+        let Some(run) = session.via.pane().and_then(|pane| pane.run) else {
+            return Ok(None);
+        };
+        let gap = if matches!(session.via, Via::Claude(_)) {
+            WAKE_GAP
+        } else {
+            Duration::ZERO
+        };
         let files = RunFiles::open(home, &session.name)?;
-        Ok(Some(Self { cx, session, run, files, gap }))
+        Ok(Some(Self {
+            cx,
+            session,
+            run,
+            files,
+            gap,
+        }))
     }
 
     /// Asks the server to send what is queued now. With no server, nothing is waiting to be sent.
     fn nudge(&self) -> Vec<QueueStatus> {
-        let drain = EngineAction::DrainSession { session_id: self.session.name.clone() };
+        let drain = EngineAction::DrainSession {
+            session_id: self.session.name.clone(),
+        };
         self.cx.server.act(self.cx, drain).unwrap_or_default()
     }
 
@@ -100,8 +114,14 @@ impl<'a> Hook<'a> {
             }
             _ if event.agent_id.is_some() => return Ok(None),
             EventName::Spent => {
-                let line = event.expense.as_ref().map(|expense| format!("{}\n", json!(expense)));
-                return self.files.append(EXPENSES, &line.unwrap_or_default()).map(|()| None);
+                let line = event
+                    .expense
+                    .as_ref()
+                    .map(|expense| format!("{}\n", json!(expense)));
+                return self
+                    .files
+                    .append(EXPENSES, &line.unwrap_or_default())
+                    .map(|()| None);
             }
             EventName::PostToolUse => return self.join_turn(),
             _ => {}
@@ -122,13 +142,22 @@ impl<'a> Hook<'a> {
         let listener = runtime.block_on(async {
             Listener::bind(self.cx.home, &self.session.name, Socket::MidTurn)
         })?;
-        let own = self.nudge().into_iter().filter(|status| status.session_id == self.session.name);
-        if !own.flat_map(|status| status.items).any(|item| item.state == ItemState::Sending) {
+        let own = self
+            .nudge()
+            .into_iter()
+            .filter(|status| status.session_id == self.session.name);
+        if !own
+            .flat_map(|status| status.items)
+            .any(|item| item.state == ItemState::Sending)
+        {
             return Ok(None);
         }
         let handover = runtime
             .block_on(async { timeout(MID_TURN_PATIENCE, listener.receive(self.run)).await });
-        Ok(handover.ok().flatten().map(|handover| handover.as_context()))
+        Ok(handover
+            .ok()
+            .flatten()
+            .map(|handover| handover.as_context()))
     }
 
     fn wait(&self) -> Result<Option<String>> {
@@ -140,7 +169,9 @@ impl<'a> Hook<'a> {
             Listener::bind(self.cx.home, &self.session.name, Socket::Wake)
         })?;
         self.nudge();
-        let Some(handover) = runtime.block_on(listener.receive(self.run)) else { return Ok(None) };
+        let Some(handover) = runtime.block_on(listener.receive(self.run)) else {
+            return Ok(None);
+        };
         self.files.update_state(|state| {
             state.woken_at = Some(Timestamp::now());
             state.headline = Some(handover.headline);

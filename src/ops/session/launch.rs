@@ -27,8 +27,13 @@ use crate::transport::{Registered, Transport};
 use crate::{Error, Result, runtime};
 
 /// These variables describe the pane, so a new pane keeps its own values.
-const PANE_VARIABLES: [&str; 5] =
-    ["TMUX", "TMUX_PANE", "TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION"];
+const PANE_VARIABLES: [&str; 5] = [
+    "TMUX",
+    "TMUX_PANE",
+    "TERM",
+    "TERM_PROGRAM",
+    "TERM_PROGRAM_VERSION",
+];
 
 /// How long we watch a program start. We cannot tell when an unknown one is ready, so that is short.
 const KNOWN_START: Duration = Duration::from_secs(25);
@@ -74,17 +79,22 @@ pub struct PendingTerminal {
 /// Whether a session is a terminal whose program is at work in its pane.
 pub fn is_running(home: &Home, name: &SessionName) -> Result<bool> {
     let session = home.session(name)?;
-    let Some(pane) = session.as_ref().and_then(|it| it.via.pane()) else { return Ok(false) };
+    let Some(pane) = session.as_ref().and_then(|it| it.via.pane()) else {
+        return Ok(false);
+    };
     runtime::new()?.block_on(tmux::is_occupied(name, pane))
 }
 
 fn check_name(home: &Home, name: &SessionName, replace: bool) -> Result<()> {
-    let Some(old) = find::predecessor(home, name)? else { return Ok(()) };
+    let Some(old) = find::predecessor(home, name)? else {
+        return Ok(());
+    };
     match old.via.pane().map(|pane| pane.run) {
-        Some(Some(run)) if process::is_alive(run) => {
-            Err(Error::refused(format!("session {name} is running, in pane {}", old.via))
-                .hint("end it there, or choose another name"))
-        }
+        Some(Some(run)) if process::is_alive(run) => Err(Error::refused(format!(
+            "session {name} is running, in pane {}",
+            old.via
+        ))
+        .hint("end it there, or choose another name")),
         None if !replace => Err(find::taken(&old)),
         _ => Ok(()),
     }
@@ -96,7 +106,9 @@ fn join_team(
     setup: &mut TerminalSetup<'_>,
 ) -> Result<()> {
     member.adapt(&mut setup.env);
-    let facts = known.map(Program::facts).filter(|facts| facts.route.is_some());
+    let facts = known
+        .map(Program::facts)
+        .filter(|facts| facts.route.is_some());
     match (member.confinement(facts.is_some()), facts) {
         (Confinement::Commands, Some(facts)) => {
             let version = guard::version_of(setup.program, &setup.env);
@@ -121,12 +133,24 @@ impl TerminalPlan {
         let named = recall.command.first().map_or(Path::new(""), Path::new);
         let is_path = named.components().count() > 1;
         let program = child::find_program(
-            if is_path { recall.dir.join(named) } else { named.into() }.as_os_str(),
+            if is_path {
+                recall.dir.join(named)
+            } else {
+                named.into()
+            }
+            .as_os_str(),
         )?;
         child::find_program("tmux".as_ref())?;
         check_name(home, &name, replace)?;
-        recall.conversation.take_if(|it| it.record.as_ref().is_some_and(|record| !record.exists()));
-        Ok(Self { name, program, recall, replace })
+        recall
+            .conversation
+            .take_if(|it| it.record.as_ref().is_some_and(|record| !record.exists()));
+        Ok(Self {
+            name,
+            program,
+            recall,
+            replace,
+        })
     }
 
     fn environment(&self, home: &Home, desk: &Path) -> Environment {
@@ -136,7 +160,10 @@ impl TerminalPlan {
         if let Ok(path) = std::env::join_paths(inherited.chain(desk.parent().map(Path::to_owned))) {
             env.set("PATH", path);
         }
-        self.recall.env.iter().for_each(|(name, value)| env.set(name, value));
+        self.recall
+            .env
+            .iter()
+            .for_each(|(name, value)| env.set(name, value));
         env.set("DESK_HOME", home.path());
         env.set("DESK_SESSION_ID", self.name.as_str());
         env
@@ -171,13 +198,20 @@ impl TerminalPlan {
             is_proven: false,
             launcher: Vec::new(),
         };
-        let command = self.program.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        let command = self
+            .program
+            .file_name()
+            .and_then(|name| name.to_str())
+            .unwrap_or_default();
         let known = programs::of_command(command);
         if let Some(member) = Membership::of(home, &self.name, &dir)? {
             join_team(member, known, &mut setup)?;
         }
         if let Some(known) = known {
-            self.recall.conversation.iter().for_each(|it| known.resume(&mut setup, &it.id));
+            self.recall
+                .conversation
+                .iter()
+                .for_each(|it| known.resume(&mut setup, &it.id));
             known.set_up_terminal(&mut setup).await?;
         }
         if let Some(entrance) = &setup.entrance {
@@ -192,9 +226,19 @@ impl TerminalPlan {
             Some(known) => known.via(&mut setup, pane),
             None => Via::Tmux(pane),
         };
-        let TerminalSetup { arguments, env, launcher, .. } = setup;
+        let TerminalSetup {
+            arguments,
+            env,
+            launcher,
+            ..
+        } = setup;
         let kind = MemberType::of_program(command).unwrap_or_else(MemberType::bash);
-        let session = Session { via, name: self.name, kind, dir: dir.clone() };
+        let session = Session {
+            via,
+            name: self.name,
+            kind,
+            dir: dir.clone(),
+        };
         home.save_recall(&session.name, &self.recall)?;
         home.save_session(&session)?;
         let launch = TerminalLaunch {
@@ -204,7 +248,11 @@ impl TerminalPlan {
             dir: dir.into(),
             env,
         };
-        Ok(PendingTerminal { session, launch, listener })
+        Ok(PendingTerminal {
+            session,
+            launch,
+            listener,
+        })
     }
 
     async fn pane(&self, home: &Home, desk: &Path, place: &PaneChoice) -> Result<Pane> {
@@ -224,16 +272,30 @@ impl TerminalPlan {
             PaneChoice::NewSession => tmux::open_session(&label, &starter).await?,
         };
         let found = tmux::find(None, &id, self.recall.hold).await?;
-        let pid = if matches!(place, PaneChoice::Here(_)) { std::process::id() } else { found.pid };
+        let pid = if matches!(place, PaneChoice::Here(_)) {
+            std::process::id()
+        } else {
+            found.pid
+        };
         let run =
             process::run_of(pid).ok_or_else(|| Error::failed("the new pane closed at once"))?;
-        Ok(Pane { program: None, run: Some(run), ..found.pane })
+        Ok(Pane {
+            program: None,
+            run: Some(run),
+            ..found.pane
+        })
     }
 }
 
 impl TerminalLaunch {
     fn exec(self) -> Result<Infallible> {
-        let Self { launcher, program, arguments, dir, mut env } = self;
+        let Self {
+            launcher,
+            program,
+            arguments,
+            dir,
+            mut env,
+        } = self;
         for name in PANE_VARIABLES {
             match std::env::var_os(name) {
                 Some(value) => env.set(name, value),
@@ -241,8 +303,11 @@ impl TerminalLaunch {
             }
         }
         env.set("PWD", &dir);
-        let mut words =
-            launcher.into_iter().map(OsString::from).chain([program.clone()]).chain(arguments);
+        let mut words = launcher
+            .into_iter()
+            .map(OsString::from)
+            .chain([program.clone()])
+            .chain(arguments);
         let mut command = Command::new(words.next().unwrap_or_default());
         let cause = env.apply(&mut command).args(words).current_dir(dir).exec();
         Err(Error::io("run", program.as_ref(), cause))
@@ -263,8 +328,12 @@ impl PendingTerminal {
     /// Starts the program in its new pane, and watches until it is ready. Returns what it is
     /// waiting for, if that is the user. Fails with its last lines if it ends instead.
     pub async fn start(&self, home: &Home) -> Result<Option<String>> {
-        let Session { name, kind, via, .. } = &self.session;
-        let Some(pane) = via.pane() else { return Ok(None) };
+        let Session {
+            name, kind, via, ..
+        } = &self.session;
+        let Some(pane) = via.pane() else {
+            return Ok(None);
+        };
         tmux::keep_after_exit(pane, true).await;
         self.hand_over().await.map_err(|cause| {
             Error::failed(format!("the new pane did not start the program: {cause}"))
@@ -279,13 +348,19 @@ impl PendingTerminal {
             }
             Some(seen).filter(|seen| !matches!(seen, Err(Obstacle::Booting(_))))
         };
-        let seen = poll(if is_known { KNOWN_START } else { UNKNOWN_START }, has_settled).await;
+        let seen = poll(
+            if is_known { KNOWN_START } else { UNKNOWN_START },
+            has_settled,
+        )
+        .await;
         // In this order, a program that ends in between either closes its pane or is noticed.
         tmux::keep_after_exit(pane, false).await;
         if tmux::require_alive(name, pane).is_err() {
             let program = self.launch.program.display();
             let said = tmux::close_dead(pane).await;
-            return Err(Error::failed(format!("{program} ended as it started{said}")));
+            return Err(Error::failed(format!(
+                "{program} ended as it started{said}"
+            )));
         }
         Ok(match seen {
             Some(Err(Obstacle::Held(reason) | Obstacle::Asking(reason))) => Some(reason),
@@ -302,5 +377,7 @@ pub fn become_registered(home: &Home, name: &SessionName) -> Result<Infallible> 
         let starter = std::os::unix::net::UnixStream::connect(files.socket_path(Socket::Launch)?)?;
         Ok(serde_json::from_reader(std::io::BufReader::new(starter))?)
     };
-    fetch().map_err(|cause| Error::failed(format!("there is nothing to start: {cause}")))?.exec()
+    fetch()
+        .map_err(|cause| Error::failed(format!("there is nothing to start: {cause}")))?
+        .exec()
 }

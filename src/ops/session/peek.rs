@@ -15,17 +15,23 @@ impl Operation for PeekTerminal {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let name = &self.0;
         let session = find::require(cx.home, &self.0)?;
-        let pane =
-            session.via.pane().ok_or_else(|| Error::refused(format!("{name} has no pane")))?;
+        let pane = session
+            .via
+            .pane()
+            .ok_or_else(|| Error::refused(format!("{name} has no pane")))?;
         // After tmux has restarted, the pane's id may be another program's.
         let look = async {
             tmux::require_own(name, pane).await?;
             tmux::require_screen(pane).await
         };
-        let mut rows =
-            runtime::new()?.block_on(look).map_err(|why| Error::failed(why.reason()))?.rows;
+        let mut rows = runtime::new()?
+            .block_on(look)
+            .map_err(|why| Error::failed(why.reason()))?
+            .rows;
         rows.truncate(
-            rows.iter().rposition(|row| !row.trim().is_empty()).map_or(0, |last| last + 1),
+            rows.iter()
+                .rposition(|row| !row.trim().is_empty())
+                .map_or(0, |last| last + 1),
         );
         Ok(rows)
     }

@@ -27,10 +27,16 @@ pub async fn look(transport: &dyn Transport, session: &SessionName) -> TerminalS
         Err(Obstacle::Held(why)) => (MemberState::Held, Some(why)),
         Err(Obstacle::Offline(why)) => (MemberState::Offline, Some(why)),
     };
-    let typed_at =
-        if doing == MemberState::Working { transport.typed_at(session).await } else { None };
-    let question =
-        if doing == MemberState::NeedsYou { transport.question(session).await } else { None };
+    let typed_at = if doing == MemberState::Working {
+        transport.typed_at(session).await
+    } else {
+        None
+    };
+    let question = if doing == MemberState::NeedsYou {
+        transport.question(session).await
+    } else {
+        None
+    };
     TerminalStatus {
         session: session.clone(),
         doing,
@@ -51,7 +57,11 @@ pub async fn meter(home: &Home, transport: &dyn Transport, session: &SessionName
     if calls.is_empty() && read == before {
         return Ok(());
     }
-    let typed_at = if calls.is_empty() { None } else { transport.typed_at(session).await };
+    let typed_at = if calls.is_empty() {
+        None
+    } else {
+        transport.typed_at(session).await
+    };
     let home = home.clone();
     let session = session.clone();
     blocking(move || Ledger::create(&home)?.meter(&session, &calls, &read, typed_at)).await
@@ -67,7 +77,14 @@ pub fn survey(cx: &Context<'_>, terminals: &[&Session]) -> Vec<TerminalStatus> {
             look(transport, &name).await
         }
     };
-    let all = futures::stream::iter(terminals).map(one).buffer_unordered(LOOKS_AT_ONCE).collect();
-    let runtime = (!terminals.is_empty()).then(|| cx.home.or_report(runtime::new())).flatten();
-    runtime.map(|runtime| runtime.block_on(all)).unwrap_or_default()
+    let all = futures::stream::iter(terminals)
+        .map(one)
+        .buffer_unordered(LOOKS_AT_ONCE)
+        .collect();
+    let runtime = (!terminals.is_empty())
+        .then(|| cx.home.or_report(runtime::new()))
+        .flatten();
+    runtime
+        .map(|runtime| runtime.block_on(all))
+        .unwrap_or_default()
 }

@@ -20,9 +20,19 @@ use crate::{Error, Result, runtime};
 /// How a session is reached, as a user names it.
 #[derive(Clone, Debug)]
 pub enum SessionAddress {
-    Exec { command: String, timeout: Option<Duration> },
-    Tmux { target: String, socket: Option<PathBuf>, hold: bool },
-    Codex { thread: ThreadId, profile: Option<String> },
+    Exec {
+        command: String,
+        timeout: Option<Duration>,
+    },
+    Tmux {
+        target: String,
+        socket: Option<PathBuf>,
+        hold: bool,
+    },
+    Codex {
+        thread: ThreadId,
+        profile: Option<String>,
+    },
 }
 
 /// Returns the session, and why a delivery to it would wait right now.
@@ -49,7 +59,12 @@ impl Operation for AddSession {
 }
 
 async fn add(home: &Home, request: AddSession) -> Result<(Session, Option<String>)> {
-    let AddSession { name, connection, dir, replace } = request;
+    let AddSession {
+        name,
+        connection,
+        dir,
+        replace,
+    } = request;
     let may_move = replace || dir.is_some();
     let (via, kind, found_dir, hazard) = match connection {
         SessionAddress::Exec { command, timeout } => {
@@ -57,8 +72,10 @@ async fn add(home: &Home, request: AddSession) -> Result<(Session, Option<String
             let program = program.ok_or_else(|| Error::usage("the command of --exec is empty"))?;
             let kind = program.rsplit('/').next().and_then(MemberType::of_program);
             if timeout.is_some_and(|timeout| timeout.is_zero()) {
-                return Err(Error::usage("a timeout of 0 leaves the command no time to run")
-                    .hint("give a longer one, such as --timeout 24h"));
+                return Err(
+                    Error::usage("a timeout of 0 leaves the command no time to run")
+                        .hint("give a longer one, such as --timeout 24h"),
+                );
             }
             let timeout = timeout.map_or(Via::usual_timeout(), |timeout| timeout.as_secs().max(1));
             (Via::Exec { command, timeout }, kind, PathBuf::new(), None)
@@ -67,17 +84,28 @@ async fn add(home: &Home, request: AddSession) -> Result<(Session, Option<String
             let program = child::find_program("codex".as_ref())?;
             let binding = Binding::Thread(thread.clone());
             let codex = codex::locate(program, &Environment::current(home), profile, binding);
-            let hazard =
-                codex::require_open(&codex, &thread).err().map(|why| why.reason().to_owned());
-            (Via::Codex(codex), MemberType::of_program("codex"), PathBuf::new(), hazard)
+            let hazard = codex::require_open(&codex, &thread)
+                .err()
+                .map(|why| why.reason().to_owned());
+            (
+                Via::Codex(codex),
+                MemberType::of_program("codex"),
+                PathBuf::new(),
+                hazard,
+            )
         }
-        SessionAddress::Tmux { target, socket, hold } => {
+        SessionAddress::Tmux {
+            target,
+            socket,
+            hold,
+        } => {
             let found = tmux::find(socket.as_deref(), &target, hold).await?;
             (Via::Tmux(found.pane), found.kind, found.dir, found.hazard)
         }
     };
     let dir = find::folder(
-        &dir.or(found_dir.is_dir().then_some(found_dir)).unwrap_or_else(|| ".".into()),
+        &dir.or(found_dir.is_dir().then_some(found_dir))
+            .unwrap_or_else(|| ".".into()),
     )?;
     let _lock = home.lock_sessions()?;
     if let Some(old) = find::predecessor(home, &name)? {
@@ -91,7 +119,12 @@ async fn add(home: &Home, request: AddSession) -> Result<(Session, Option<String
             .hint("to move it here, add --dir . or choose another name"));
         }
     }
-    let session = Session { name, kind: kind.unwrap_or_else(MemberType::bash), dir, via };
+    let session = Session {
+        name,
+        kind: kind.unwrap_or_else(MemberType::bash),
+        dir,
+        via,
+    };
     home.save_session(&session)?;
     Ok((session, hazard))
 }

@@ -38,9 +38,10 @@ impl Operation for RunTerminal {
         let (name, mut recall) = match self.what {
             None => memory::recall(cx.home, &self.name, &find::folder(".".as_ref())?)?,
             Some(recall) if self.replace => (self.name.clone(), recall),
-            Some(recall) => {
-                (memory::name_in(cx.home, &self.name, &find::folder(&recall.dir)?)?, recall)
-            }
+            Some(recall) => (
+                memory::name_in(cx.home, &self.name, &find::folder(&recall.dir)?)?,
+                recall,
+            ),
         };
         let name = &name;
         let runtime = runtime::new()?;
@@ -52,8 +53,11 @@ impl Operation for RunTerminal {
             let is_same = |old: &Recall| {
                 old.dir == recall.dir && old.command.first() == recall.command.first()
             };
-            recall.conversation =
-                cx.home.recall(name)?.filter(is_same).and_then(|old| old.conversation);
+            recall.conversation = cx
+                .home
+                .recall(name)?
+                .filter(is_same)
+                .and_then(|old| old.conversation);
         }
         let plan = TerminalPlan::new(cx.home, name.clone(), recall, self.replace)?;
         for channel in &self.join {
@@ -79,7 +83,10 @@ impl Operation for RunTerminal {
             members::add(
                 cx,
                 channel,
-                &[Newcomer::Session { session: name.clone(), handle }],
+                &[Newcomer::Session {
+                    session: name.clone(),
+                    handle,
+                }],
                 &Traits::default(),
             )?;
         }

@@ -20,7 +20,10 @@ use crate::{Result, runtime};
 pub const TEAM_IS_DOWN: &str = "its team is down";
 
 pub fn is_for_down_team(pause: &Pause) -> bool {
-    pause.reason.as_ref().is_some_and(|it| it.as_str() == TEAM_IS_DOWN)
+    pause
+        .reason
+        .as_ref()
+        .is_some_and(|it| it.as_str() == TEAM_IS_DOWN)
 }
 
 /// Which sessions a command is for.
@@ -36,9 +39,10 @@ impl Whom {
     /// Fails if any name is unknown, so that a typo changes nothing.
     pub fn sessions(&self, cx: &Context<'_>) -> Result<Vec<Session>> {
         let mut sessions = match self {
-            Self::Named(names) => {
-                names.iter().map(|name| find::require(cx.home, name)).collect::<Result<_>>()?
-            }
+            Self::Named(names) => names
+                .iter()
+                .map(|name| find::require(cx.home, name))
+                .collect::<Result<_>>()?,
             Self::Channel(name) => {
                 let channel = cx.store.channel(name)?;
                 let mut all = cx.home.sessions()?;
@@ -67,7 +71,11 @@ pub struct Halt {
 
 impl Halt {
     fn new(name: &SessionName, outcome: Result<bool, String>) -> Self {
-        Self { name: name.clone(), interrupted: outcome == Ok(true), reason: outcome.err() }
+        Self {
+            name: name.clone(),
+            interrupted: outcome == Ok(true),
+            reason: outcome.err(),
+        }
     }
 }
 
@@ -78,9 +86,13 @@ impl Operation for StopSessions {
         let sessions = self.0.sessions(cx)?;
         // All are paused first, so that none starts on what another says as it is stopped.
         let reason = Some(Line::lossy("stopped with desk stop"));
-        let pauses = EngineFiles::new(cx.home.clone()).pauses().unwrap_or_default();
+        let pauses = EngineFiles::new(cx.home.clone())
+            .pauses()
+            .unwrap_or_default();
         let is_down = |name: &SessionName| {
-            pauses.iter().any(|it| it.session_id == *name && is_for_down_team(it))
+            pauses
+                .iter()
+                .any(|it| it.session_id == *name && is_for_down_team(it))
         };
         for session in sessions.iter().filter(|it| !is_down(&it.name)) {
             engine::pause(cx.home, &session.name, reason.clone())?;
@@ -106,7 +118,12 @@ impl Operation for StopSessions {
             let working = turns.as_ref().filter(is_working);
             // The server is told first, or it would take the turn's end for the agent's own doing.
             if is_served(name) {
-                cx.server.act(cx, EngineAction::CancelWork { session_id: name.clone() })?;
+                cx.server.act(
+                    cx,
+                    EngineAction::CancelWork {
+                        session_id: name.clone(),
+                    },
+                )?;
             }
             if let Some(turns) = working.filter(is_working) {
                 turns.request_stop()?;
@@ -141,7 +158,12 @@ fn interrupt_terminals(cx: &Context<'_>, terminals: &[&Session]) -> Result<Vec<H
     let halts = runtime::new()?.block_on(join_all(terminals.iter().map(interrupt)));
     for Halt { name, .. } in halts.iter().filter(|halt| halt.interrupted) {
         // This makes the server look at the pane again. With no server, nobody has an old picture.
-        let _ = cx.server.act(cx, EngineAction::CancelWork { session_id: name.clone() });
+        let _ = cx.server.act(
+            cx,
+            EngineAction::CancelWork {
+                session_id: name.clone(),
+            },
+        );
     }
     Ok(halts)
 }
@@ -162,7 +184,12 @@ impl Operation for ResumeSessions {
             .retain(|name| matches!(self.0, Whom::All) || chosen.iter().any(|it| it.name == *name));
         names.sort();
         for name in &names {
-            cx.server.act(cx, EngineAction::ResumeSession { session_id: name.clone() })?;
+            cx.server.act(
+                cx,
+                EngineAction::ResumeSession {
+                    session_id: name.clone(),
+                },
+            )?;
         }
         let ledger = Ledger::open_or_empty(cx.home);
         for session in chosen {

@@ -40,7 +40,15 @@ fn lasting(
 }
 
 fn of_terminal(seen: Option<&TerminalStatus>) -> Availability {
-    let Some(TerminalStatus { doing, reason, since, .. }) = seen else { return Availability::Busy };
+    let Some(TerminalStatus {
+        doing,
+        reason,
+        since,
+        ..
+    }) = seen
+    else {
+        return Availability::Busy;
+    };
     match doing {
         MemberState::Idle if reason.is_none() => Availability::Idle,
         MemberState::Working => Availability::Busy,
@@ -52,7 +60,14 @@ fn of_terminal(seen: Option<&TerminalStatus>) -> Availability {
 }
 
 fn of_queue(queue: Option<&QueueStatus>) -> Availability {
-    let Some(QueueStatus { state, queued, reason, since, .. }) = queue else {
+    let Some(QueueStatus {
+        state,
+        queued,
+        reason,
+        since,
+        ..
+    }) = queue
+    else {
         return Availability::Idle;
     };
     match state {
@@ -73,28 +88,44 @@ pub fn availability(
     if member.away.is_some() {
         return Ok(Availability::Busy);
     }
-    let Some(session) =
-        member.session.as_ref().map(|name| home.session(name)).transpose()?.flatten()
+    let Some(session) = member
+        .session
+        .as_ref()
+        .map(|name| home.session(name))
+        .transpose()?
+        .flatten()
     else {
         return Ok(Availability::Gone("it has no session".into()));
     };
     let name = &session.name;
-    let queue = of_queue(presence.queues.iter().find(|status| status.session_id == *name));
+    let queue = of_queue(
+        presence
+            .queues
+            .iter()
+            .find(|status| status.session_id == *name),
+    );
     let own = match &session.via {
         Via::Exec { .. } => Availability::Idle,
         Via::Acp(agent) => {
-            match Turns::find(home, &agent.id)?.map(|it| it.activity()).transpose()? {
+            match Turns::find(home, &agent.id)?
+                .map(|it| it.activity())
+                .transpose()?
+            {
                 Some(Activity::Answering(_)) => Availability::Busy,
                 _ => {
                     let hold =
                         ledger.budget_hold(name, channel, budgets::of_home(home), Day::today())?;
-                    hold.map_or(Availability::Idle, |hold| Availability::Hindered(hold.to_string()))
+                    hold.map_or(Availability::Idle, |hold| {
+                        Availability::Hindered(hold.to_string())
+                    })
                 }
             }
         }
         _ => of_terminal(presence.terminals.iter().find(|seen| seen.session == *name)),
     };
-    let rest = ledger.outage_of(&session, Timestamp::now())?.map(Availability::Resting);
+    let rest = ledger
+        .outage_of(&session, Timestamp::now())?
+        .map(Availability::Resting);
     Ok(own.max(queue).max(rest.unwrap_or(Availability::Idle)))
 }
 
@@ -105,7 +136,10 @@ fn is_served(home: &Home) -> bool {
 
 /// What is known without asking the server.
 pub fn quick(home: &Home) -> Sight {
-    Sight { is_served: is_served(home), ..Sight::default() }
+    Sight {
+        is_served: is_served(home),
+        ..Sight::default()
+    }
 }
 
 pub fn given(home: &Home, ledger: &Ledger, channel: &Channel, presence: &Presence) -> Sight {
@@ -115,7 +149,12 @@ pub fn given(home: &Home, ledger: &Ledger, channel: &Channel, presence: &Presenc
         let found = availability(home, ledger, channel, member, presence);
         let found = found.unwrap_or_else(|error| Availability::Hindered(error.one_line()));
         sight.members.insert(member.handle.clone(), found);
-        if home.session(name).ok().flatten().is_some_and(|session| !shows_turns(&session)) {
+        if home
+            .session(name)
+            .ok()
+            .flatten()
+            .is_some_and(|session| !shows_turns(&session))
+        {
             sight.unwatched.insert(member.handle.clone());
         }
     }
@@ -124,7 +163,10 @@ pub fn given(home: &Home, ledger: &Ledger, channel: &Channel, presence: &Presenc
 
 /// Asks the server, if the channel has a session that it could know of.
 pub fn of(cx: &Context<'_>, channel: &Channel) -> Sight {
-    let has_sessions = channel.members.iter().any(|member| member.wakes().is_some());
+    let has_sessions = channel
+        .members
+        .iter()
+        .any(|member| member.wakes().is_some());
     match has_sessions.then(|| cx.server.presence()) {
         Some(Ok(presence)) => given(cx.home, &Ledger::open_or_empty(cx.home), channel, &presence),
         _ => quick(cx.home),

@@ -25,7 +25,9 @@ impl Operation for ChangeTask {
         let boards = Boards::of(cx.store)?;
         if boards.is_shared(&self.channel) {
             self.request = Some(self.request.map_or_else(ids::message_id, Ok)?);
-            return cx.server.change_shared_task(cx, &self, &|board| self.decide(cx, board));
+            return cx
+                .server
+                .change_shared_task(cx, &self, &|board| self.decide(cx, board));
         }
         let mut view = boards.change(&self.channel, |board| self.decide(cx, board))?;
         if let (TaskCommand::Take { .. }, Some(holder)) = (&self.order, &view.holder) {
@@ -64,7 +66,10 @@ impl ChangeTask {
         let channel = cx.store.channel(&self.channel)?;
         let now = Timestamp::now();
         let me = cx.author(&channel)?;
-        let (event, id) = match self.request.as_ref().and_then(|request| board.outcome_of(request))
+        let (event, id) = match self
+            .request
+            .as_ref()
+            .and_then(|request| board.outcome_of(request))
         {
             Some(id) => (None, id),
             None => {
@@ -95,7 +100,10 @@ impl ChangeTask {
                 if draft.board.terms.is_some() {
                     self.record_approval(cx, me, &draft.board.task(id)?)?;
                 }
-                (draft.finish(self.request.clone().map_or_else(ids::message_id, Ok)?), id)
+                (
+                    draft.finish(self.request.clone().map_or_else(ids::message_id, Ok)?),
+                    id,
+                )
             }
         };
         Ok((
@@ -113,17 +121,29 @@ fn has_asked(
     brief: &MessageId,
     at: Timestamp,
 ) -> Result<bool> {
-    if cx.store.first_by(&Conversation::root(channel), Some(brief), &Handle::human())?.is_some() {
+    if cx
+        .store
+        .first_by(&Conversation::root(channel), Some(brief), &Handle::human())?
+        .is_some()
+    {
         return Ok(true);
     }
-    let Some(name) = &agent.session else { return Ok(false) };
-    let prompted = match cx.home.session(name)?.and_then(|session| session.into_agent()) {
+    let Some(name) = &agent.session else {
+        return Ok(false);
+    };
+    let prompted = match cx
+        .home
+        .session(name)?
+        .and_then(|session| session.into_agent())
+    {
         Some(named) => {
             let turns = Turns::find(cx.home, &named.agent.id)?;
             let is_direct = |turns: &Turns| turns.activity() == Ok(Activity::Answering(None));
             turns.filter(is_direct).and_then(|turns| turns.started_at())
         }
-        None => runtime::new().ok().and_then(|it| it.block_on(cx.parts.transport.typed_at(name))),
+        None => runtime::new()
+            .ok()
+            .and_then(|it| it.block_on(cx.parts.transport.typed_at(name))),
     };
     Ok(prompted > Some(at) || Ledger::open_or_empty(cx.home).last_asked(name)? > Some(at))
 }

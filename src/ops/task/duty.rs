@@ -22,7 +22,10 @@ pub fn as_added(store: &dyn Store, channel: &ChannelName, task: &Task) -> Result
         return Ok(task.spec.title.to_string());
     }
     let steps = Boards::of(store)?.history(channel, task.id)?;
-    Ok(steps.first().map_or_else(|| task.spec.title.to_string(), |(_, step)| notes::text(step)))
+    Ok(steps.first().map_or_else(
+        || task.spec.title.to_string(),
+        |(_, step)| notes::text(step),
+    ))
 }
 
 /// As many of these tasks as fit, and the number of the others.
@@ -45,7 +48,10 @@ fn fitting(board: &Board, ids: &[TaskId]) -> Result<(Vec<Task>, usize)> {
 fn discussion(store: &dyn Store, channel: &ChannelName, task: &Task) -> Result<Vec<Entry>> {
     let thread = Conversation::new(channel, task.file());
     let mut entries = Vec::new();
-    let newest = Filter { since: None, last: Some(MAX_MESSAGES) };
+    let newest = Filter {
+        since: None,
+        last: Some(MAX_MESSAGES),
+    };
     store.read(&thread, &newest, &mut Cursor::default(), &mut |entry| {
         entries.extend(Some(entry).filter(|entry| !entry.message.author.is_desk()));
         Ok(())
@@ -70,15 +76,18 @@ fn workplace(
     let record = home
         .worktree(channel, name)?
         .filter(|it| it.holding.purpose.is_some() && it.holding.purpose == task.purpose());
-    Ok(home.team(channel)?.zip(record).map(|(team, record)| Workplace {
-        dir: team.worktree(name),
-        unread_notes: unread_notes(home, &team, &member.handle),
-        target: team.file.target,
-        check: team.file.check,
-        is_resumed: record.holding.is_resumed,
-        conflicts: record.holding.conflicts,
-        setup_failure: record.holding.setup_failure,
-    }))
+    Ok(home
+        .team(channel)?
+        .zip(record)
+        .map(|(team, record)| Workplace {
+            dir: team.worktree(name),
+            unread_notes: unread_notes(home, &team, &member.handle),
+            target: team.file.target,
+            check: team.file.check,
+            is_resumed: record.holding.is_resumed,
+            conflicts: record.holding.conflicts,
+            setup_failure: record.holding.setup_failure,
+        }))
 }
 
 /// `None` if the board has moved on, and the note asks nothing of this member any more.
@@ -88,23 +97,32 @@ pub fn of_note(
     member: &Member,
     note: &MessageId,
 ) -> Result<Option<TaskBrief>> {
-    let Some(loaded) = Boards::of(store)?.load(&channel.name)? else { return Ok(None) };
+    let Some(loaded) = Boards::of(store)?.load(&channel.name)? else {
+        return Ok(None);
+    };
     let board = loaded.whole()?;
     let is_cued = |task: &Task| {
-        task.cue.iter().any(|cue| cue.note == *note && cue.members.contains(&member.handle))
+        task.cue
+            .iter()
+            .any(|cue| cue.note == *note && cue.members.contains(&member.handle))
     };
     let task = board.active()?.into_iter().find(is_cued);
-    let mut reports =
-        board.reports().filter(|(author, it)| it.note == *note && **author == member.handle);
+    let mut reports = board
+        .reports()
+        .filter(|(author, it)| it.note == *note && **author == member.handle);
     let (duty, (others, left_out)) = match (&task, reports.next()) {
         (Some(task), _) => (task.duty(), fitting(&board, &task.spec.after)?),
         (None, Some((_, report))) => (Duty::Results, fitting(&board, &report.tasks)?),
         (None, None) => return Ok(None),
     };
-    let thread = task.as_ref().map(|task| discussion(store, &channel.name, task)).transpose()?;
+    let thread = task
+        .as_ref()
+        .map(|task| discussion(store, &channel.name, task))
+        .transpose()?;
     let home = store.disk().map(|disk| disk.home());
-    let workplace =
-        home.zip(task.as_ref()).map(|(home, task)| workplace(home, &channel.name, member, task));
+    let workplace = home
+        .zip(task.as_ref())
+        .map(|(home, task)| workplace(home, &channel.name, member, task));
     Ok(Some(TaskBrief {
         workplace: workplace.transpose()?.flatten(),
         channel: channel.clone(),

@@ -28,7 +28,10 @@ fn is_of(task: &Task, me: &Handle) -> bool {
     task.is_held_by(me)
         || is_me(&task.spec.assignee)
         || (task.state == TaskState::Review && is_me(&task.reviewer))
-        || task.block.as_ref().is_some_and(|block| block.asked.contains(me))
+        || task
+            .block
+            .as_ref()
+            .is_some_and(|block| block.asked.contains(me))
 }
 
 impl ListTasks {
@@ -38,8 +41,13 @@ impl ListTasks {
         name: &ChannelName,
         views: &mut Vec<TaskView>,
     ) -> Result<()> {
-        let Some(reading) = BoardView::of(cx.store, name)? else { return Ok(()) };
-        reading.damage.iter().for_each(|damage| cx.home.report(damage));
+        let Some(reading) = BoardView::of(cx.store, name)? else {
+            return Ok(());
+        };
+        reading
+            .damage
+            .iter()
+            .for_each(|damage| cx.home.report(damage));
         let me = match self.mine.then(|| cx.member(&reading.channel)).transpose() {
             Err(_) if self.channel.is_none() => return Ok(()),
             me => me?,
@@ -48,7 +56,9 @@ impl ListTasks {
         let outlook = reading.outlook(availability::of(cx, &reading.channel))?;
         let ids = match self.ready {
             true => board.ready(),
-            false => board.ids(|state| self.all || !state.is_finished()).collect(),
+            false => board
+                .ids(|state| self.all || !state.is_finished())
+                .collect(),
         };
         views.reserve(ids.len());
         for id in ids {

@@ -38,8 +38,13 @@ pub struct TaskCounts {
 
 impl TaskCounts {
     pub fn of(board: &Board) -> Self {
-        let counts = STATES.into_iter().map(|state| (state, board.ids(|it| it == state).count()));
-        Self { counts: counts.filter(|(_, count)| *count > 0).collect(), events: board.events() }
+        let counts = STATES
+            .into_iter()
+            .map(|state| (state, board.ids(|it| it == state).count()));
+        Self {
+            counts: counts.filter(|(_, count)| *count > 0).collect(),
+            events: board.events(),
+        }
     }
 }
 
@@ -67,17 +72,29 @@ pub struct SurveyBoard(pub ChannelName);
 /// Open tasks in the order in which they are taken, finished ones newest first, and others oldest first.
 fn first_of(board: &Board, state: TaskState) -> Result<Vec<Task>> {
     if state == TaskState::Open {
-        let waiting = board.ids(|it| it == state).filter(|id| !board.is_ready(*id));
-        let ids = board.ready().into_iter().chain(waiting).take(MAX_UNFINISHED);
+        let waiting = board
+            .ids(|it| it == state)
+            .filter(|id| !board.is_ready(*id));
+        let ids = board
+            .ready()
+            .into_iter()
+            .chain(waiting)
+            .take(MAX_UNFINISHED);
         return ids.map(|id| board.task(id)).collect();
     }
-    let times = board.ids(|it| it == state).map(|id| Ok((board.task(id)?.since, id)));
+    let times = board
+        .ids(|it| it == state)
+        .map(|id| Ok((board.task(id)?.since, id)));
     let mut times = times.collect::<Result<Vec<_>>>()?;
     match state.is_finished() {
         true => times.sort_by_key(|it| Reverse(*it)),
         false => times.sort(),
     }
-    times.truncate(if state.is_finished() { MAX_FINISHED } else { MAX_UNFINISHED });
+    times.truncate(if state.is_finished() {
+        MAX_FINISHED
+    } else {
+        MAX_UNFINISHED
+    });
     times.into_iter().map(|(_, id)| board.task(id)).collect()
 }
 
@@ -90,7 +107,10 @@ impl Operation for SurveyBoard {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let reading = BoardView::or_empty(cx.store, &self.0)?;
-        reading.damage.iter().for_each(|damage| cx.home.report(damage));
+        reading
+            .damage
+            .iter()
+            .for_each(|damage| cx.home.report(damage));
         let board = &reading.board;
         let outlook = reading.outlook(availability::of(cx, &reading.channel))?;
         let tally = TaskCounts::of(board);
@@ -98,12 +118,26 @@ impl Operation for SurveyBoard {
         let mut cards = Vec::new();
         for (state, _) in &tally.counts {
             for task in first_of(board, *state)? {
-                let place = queue.iter().position(|it| it.id == task.id).map(|at| at + 1);
-                let needs_person = outlook.next(&task).is_some_and(|next| next.command.is_some());
-                cards.push(TaskCard { place, needs_person, task: reading.view(&outlook, task) });
+                let place = queue
+                    .iter()
+                    .position(|it| it.id == task.id)
+                    .map(|at| at + 1);
+                let needs_person = outlook
+                    .next(&task)
+                    .is_some_and(|next| next.command.is_some());
+                cards.push(TaskCard {
+                    place,
+                    needs_person,
+                    task: reading.view(&outlook, task),
+                });
             }
         }
         let target = cx.home.team(&self.0)?.map(|team| team.file.target);
-        Ok(BoardOverview { channel: self.0, target, tally, cards })
+        Ok(BoardOverview {
+            channel: self.0,
+            target,
+            tally,
+            cards,
+        })
     }
 }

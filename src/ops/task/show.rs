@@ -74,22 +74,40 @@ impl Operation for ShowTask {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let (Self { channel, id, diff }, reading) =
             (&self, BoardView::or_empty(cx.store, &self.channel)?);
-        reading.damage.iter().for_each(|damage| cx.home.report(damage));
+        reading
+            .damage
+            .iter()
+            .for_each(|damage| cx.home.report(damage));
         let task = reading.board.require(channel, *id)?;
         let steps = Boards::of(cx.store)?.history(channel, *id)?;
-        let remark = steps.iter().rev().find_map(|(_, step)| remark(step)).flatten();
-        let steps =
-            steps.into_iter().filter(|(_, step)| !matches!(step.deed, TaskEvent::Added { .. }));
-        let history =
-            steps.map(|(at, step)| HistoryEntry { at, text: notes::text(&step), by: step.by });
+        let remark = steps
+            .iter()
+            .rev()
+            .find_map(|(_, step)| remark(step))
+            .flatten();
+        let steps = steps
+            .into_iter()
+            .filter(|(_, step)| !matches!(step.deed, TaskEvent::Added { .. }));
+        let history = steps.map(|(at, step)| HistoryEntry {
+            at,
+            text: notes::text(&step),
+            by: step.by,
+        });
         let ledger = Ledger::open_or_empty(cx.home);
-        let spent = ledger.spent_by_task(Timestamp::UNIX_EPOCH, Some((channel, *id)))?.pop();
+        let spent = ledger
+            .spent_by_task(Timestamp::UNIX_EPOCH, Some((channel, *id)))?
+            .pop();
         let site = workplace::site(cx, channel)?;
-        let no_team =
-            || Error::refused(format!("#{channel} has no repository, so its tasks have no diff"));
+        let no_team = || {
+            Error::refused(format!(
+                "#{channel} has no repository, so its tasks have no diff"
+            ))
+        };
         let worktree = site.as_ref().and_then(|site| workplace::of(site, &task));
         Ok(TaskDetails {
-            diff: diff.then(|| work::diff::of(&site.ok_or_else(no_team)?, &task)).transpose()?,
+            diff: diff
+                .then(|| work::diff::of(&site.ok_or_else(no_team)?, &task))
+                .transpose()?,
             brief: notes::brief_in(&duty::as_added(cx.store, channel, &task)?, &task.spec).into(),
             history: history.collect(),
             remark,
@@ -97,7 +115,10 @@ impl Operation for ShowTask {
             spent: spent.map(|(.., spent)| spent).unwrap_or_default(),
             task: TaskView {
                 worktree,
-                ..reading.view(&reading.outlook(availability::of(cx, &reading.channel))?, task)
+                ..reading.view(
+                    &reading.outlook(availability::of(cx, &reading.channel))?,
+                    task,
+                )
             },
         })
     }

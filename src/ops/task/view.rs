@@ -24,13 +24,18 @@ fn find_reply(
     task: &Task,
     test: &dyn Fn(&Message) -> bool,
 ) -> Result<Option<Message>> {
-    let Some(block) = &task.block else { return Ok(None) };
+    let Some(block) = &task.block else {
+        return Ok(None);
+    };
     let search = |since| {
         let thread = Conversation::new(channel, task.file());
         let mut found = None;
         store.read(
             &thread,
-            &Filter { since: Some(since), last: None },
+            &Filter {
+                since: Some(since),
+                last: None,
+            },
             &mut Cursor::default(),
             &mut |entry| {
                 found = found.take().or(Some(entry.message).filter(test));
@@ -41,7 +46,10 @@ fn find_reply(
     };
     match search(Since::Id(block.note.clone())) {
         // The note has been deleted, or has yet to be posted.
-        Err(Error { kind: Kind::NotFound, .. }) => search(Since::Time(task.since)),
+        Err(Error {
+            kind: Kind::NotFound,
+            ..
+        }) => search(Since::Time(task.since)),
         found => found,
     }
 }
@@ -49,8 +57,16 @@ fn find_reply(
 /// Does the chores that need no server.
 pub fn mend(store: &dyn Store, draft: &mut BoardTransaction<'_>) -> Result<()> {
     let name = &draft.channel.name;
-    let lag = if Boards::of(store)?.is_shared(name) { ROSTER_LAG } else { SignedDuration::ZERO };
-    scheduler::mend(draft, &|task, test| find_reply(store, name, task, test), lag)
+    let lag = if Boards::of(store)?.is_shared(name) {
+        ROSTER_LAG
+    } else {
+        SignedDuration::ZERO
+    };
+    scheduler::mend(
+        draft,
+        &|task, test| find_reply(store, name, task, test),
+        lag,
+    )
 }
 
 /// A board, with what the next writer will find to do already applied.
@@ -63,21 +79,38 @@ pub struct BoardView {
 impl BoardView {
     /// `None` if the channel has never had a task.
     pub fn of(store: &dyn Store, name: &ChannelName) -> Result<Option<Self>> {
-        let Ok(boards) = Boards::of(store) else { return store.channel(name).map(|_| None) };
-        let Some(LoadedBoard { mut board, damage, .. }) = boards.load(name)? else {
+        let Ok(boards) = Boards::of(store) else {
+            return store.channel(name).map(|_| None);
+        };
+        let Some(LoadedBoard {
+            mut board, damage, ..
+        }) = boards.load(name)?
+        else {
             return Ok(None);
         };
         let channel = store.channel(name)?;
         if damage.is_none() {
-            mend(store, &mut BoardTransaction::new(&mut board, &channel, Timestamp::now()))?;
+            mend(
+                store,
+                &mut BoardTransaction::new(&mut board, &channel, Timestamp::now()),
+            )?;
         }
-        Ok(Some(Self { channel, board, damage }))
+        Ok(Some(Self {
+            channel,
+            board,
+            damage,
+        }))
     }
 
     /// Like [`Self::of`], with an empty board for a channel that has none.
     pub fn or_empty(store: &dyn Store, name: &ChannelName) -> Result<Self> {
-        let empty =
-            || Ok(Self { channel: store.channel(name)?, board: Board::default(), damage: None });
+        let empty = || {
+            Ok(Self {
+                channel: store.channel(name)?,
+                board: Board::default(),
+                damage: None,
+            })
+        };
         Self::of(store, name)?.map_or_else(empty, Ok)
     }
 
@@ -102,10 +135,22 @@ pub fn inbox(
     presence: &Presence,
     name: &ChannelName,
 ) -> Result<Vec<InboxItem>> {
-    let Some(reading) = BoardView::of(store, name)? else { return Ok(Vec::new()) };
+    let Some(reading) = BoardView::of(store, name)? else {
+        return Ok(Vec::new());
+    };
     if let Some(error) = &reading.damage {
         let item = InboxItem::damage(error, format!("desk tasks list {name}"));
-        return Ok(vec![InboxItem { channel: Some(name.clone()), ..item }]);
+        return Ok(vec![InboxItem {
+            channel: Some(name.clone()),
+            ..item
+        }]);
     }
-    reading.outlook(availability::given(home, ledger, &reading.channel, presence))?.inbox()
+    reading
+        .outlook(availability::given(
+            home,
+            ledger,
+            &reading.channel,
+            presence,
+        ))?
+        .inbox()
 }

@@ -54,10 +54,15 @@ impl AwaitTasks {
     /// The tasks are listed only if the wait is over, or with `is_last`.
     fn look(&self, cx: &Context<'_>, is_last: bool) -> Result<TaskProgress> {
         let reading = BoardView::or_empty(cx.store, &self.channel)?;
-        let BoardView { board, channel, damage } = &reading;
+        let BoardView {
+            board,
+            channel,
+            damage,
+        } = &reading;
         damage.clone().map_or(Ok(()), Err)?;
         let mut ids = self.ids.clone();
-        ids.iter().try_for_each(|id| board.require(&self.channel, *id).map(drop))?;
+        ids.iter()
+            .try_for_each(|id| board.require(&self.channel, *id).map(drop))?;
         if ids.is_empty() {
             ids.extend(board.ids(|state| !state.is_finished()));
         }
@@ -79,7 +84,9 @@ impl AwaitTasks {
                     })
             };
             Result::<_>::Ok(
-                !ids.iter().filter_map(|id| board.task(*id).ok()).any(|task| is_pending(&task)),
+                !ids.iter()
+                    .filter_map(|id| board.task(*id).ok())
+                    .any(|task| is_pending(&task)),
             )
         };
         let outcome = match self.review {
@@ -97,7 +104,10 @@ impl AwaitTasks {
         };
         ids.retain(|_| is_last || outcome != WaitOutcome::Pending);
         let tasks = ids.into_iter().map(|id| Ok(outlook.view(board.task(id)?)));
-        Ok(TaskProgress { outcome, tasks: tasks.collect::<Result<_>>()? })
+        Ok(TaskProgress {
+            outcome,
+            tasks: tasks.collect::<Result<_>>()?,
+        })
     }
 }
 
@@ -109,7 +119,9 @@ impl Operation for AwaitTasks {
     }
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let patience = self.patience.map_or(MAX_PATIENCE, |given| given.min(MAX_PATIENCE));
+        let patience = self
+            .patience
+            .map_or(MAX_PATIENCE, |given| given.min(MAX_PATIENCE));
         let alarm = Alarm::new(cx.store, Some(&self.channel), Some(patience));
         let mut is_last = false;
         loop {
@@ -118,7 +130,10 @@ impl Operation for AwaitTasks {
                     return Ok(progress);
                 }
                 None if is_last => {
-                    return Ok(TaskProgress { outcome: WaitOutcome::Pending, tasks: Vec::new() });
+                    return Ok(TaskProgress {
+                        outcome: WaitOutcome::Pending,
+                        tasks: Vec::new(),
+                    });
                 }
                 _ => is_last = !alarm.sleep_at_most(LOOK),
             }

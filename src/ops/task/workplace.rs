@@ -19,12 +19,18 @@ const REMOTE_PATIENCE: Duration = Duration::from_secs(20);
 
 /// `None` unless the channel is a team with a repository.
 pub(super) fn site(cx: &Context<'_>, channel: &ChannelName) -> Result<Option<TeamRepo>> {
-    Ok(cx.home.team(channel)?.map(|team| TeamRepo::new(cx.home, &cx.parts.store, team)))
+    Ok(cx
+        .home
+        .team(channel)?
+        .map(|team| TeamRepo::new(cx.home, &cx.parts.store, team)))
 }
 
 /// Its holder's worktree, if that is ready for it.
 pub(super) fn of(site: &TeamRepo, task: &Task) -> Option<PathBuf> {
-    let holder = task.holder.as_ref().filter(|_| task.state == TaskState::Working)?;
+    let holder = task
+        .holder
+        .as_ref()
+        .filter(|_| task.state == TaskState::Working)?;
     worktree_jobs::is_ready(site, holder, task).then(|| site.team.worktree(holder.as_str()))
 }
 
@@ -46,7 +52,9 @@ pub(super) fn require_holding(
 
 /// An edit to the team's file does nothing until it is approved.
 pub(super) fn warn_of_changes(cx: &Context<'_>, channel: &ChannelName) -> Result<()> {
-    let Some(team) = cx.home.team(channel)? else { return Ok(()) };
+    let Some(team) = cx.home.team(channel)? else {
+        return Ok(());
+    };
     if file::read(&team.repository).is_ok_and(|now| now.terms() != team.file.terms()) {
         cx.home.report(
             &Error::failed("desk.toml has changed, and the team still goes by the old one")
@@ -63,10 +71,16 @@ pub(super) fn await_ready(
     id: TaskId,
     member: &Handle,
 ) -> Result<Option<PathBuf>> {
-    let (Some(site), started) = (site(cx, channel)?, Instant::now()) else { return Ok(None) };
+    let (Some(site), started) = (site(cx, channel)?, Instant::now()) else {
+        return Ok(None);
+    };
     let failed = |why: String| {
-        Error::failed(format!("{id} is yours, but its worktree is not ready: {why}"))
-            .hint(format!("see where it stands: desk tasks show {channel} {id}"))
+        Error::failed(format!(
+            "{id} is yours, but its worktree is not ready: {why}"
+        ))
+        .hint(format!(
+            "see where it stands: desk tasks show {channel} {id}"
+        ))
     };
     loop {
         let task = site.board()?.task(id)?;

@@ -24,8 +24,14 @@ fn facts_of(home: &Home, entry: &AgentEntry, session: Option<Session>) -> Option
         let program = PathBuf::from(words.first()?.as_str());
         return Some(programs::of_command(program.file_name()?.to_str()?)?.facts());
     }
-    let chosen = session.and_then(Session::into_agent).map(|named| named.agent.provider);
-    let provider = entry.provider.clone().or(chosen).or_else(|| providers::default(home).ok())?;
+    let chosen = session
+        .and_then(Session::into_agent)
+        .map(|named| named.agent.provider);
+    let provider = entry
+        .provider
+        .clone()
+        .or(chosen)
+        .or_else(|| providers::default(home).ok())?;
     Some(programs::of_provider(provider.as_str())?.facts())
 }
 
@@ -35,7 +41,10 @@ fn guarded_facts(home: &Home, team: &TeamRecord, handle: &Handle) -> Option<Fact
     if entry.trust || team.file.confinement(entry, true) != Confinement::Commands {
         return None;
     }
-    let session = team.sessions.get(handle).and_then(|name| home.session(name).ok()?);
+    let session = team
+        .sessions
+        .get(handle)
+        .and_then(|name| home.session(name).ok()?);
     facts_of(home, entry, session)
 }
 
@@ -47,7 +56,9 @@ fn route_facts(home: &Home, team: &TeamRecord, handle: &Handle) -> Option<RouteF
 pub(super) fn omissions(home: &Home, team: &TeamRecord) -> Vec<String> {
     let mut lines = Vec::new();
     for handle in team.sessions.keys() {
-        let Some(facts) = guarded_facts(home, team, handle) else { continue };
+        let Some(facts) = guarded_facts(home, team, handle) else {
+            continue;
+        };
         let Some(route) = facts.route else { continue };
         let files = facts.folder_files.iter().copied();
         let mut omitted = Vec::from_iter(files.filter(|name| team.repository.join(name).exists()));
@@ -66,14 +77,23 @@ pub(super) fn omissions(home: &Home, team: &TeamRecord) -> Vec<String> {
 
 /// The notes in a member's worktree that its program does not read by itself there.
 pub(crate) fn unread_notes(home: &Home, team: &TeamRecord, handle: &Handle) -> Vec<&'static str> {
-    let Some(route) = route_facts(home, team, handle) else { return Vec::new() };
+    let Some(route) = route_facts(home, team, handle) else {
+        return Vec::new();
+    };
     let worktree = team.worktree(handle.as_str());
-    route.unread_notes.iter().copied().filter(|name| worktree.join(name).is_file()).collect()
+    route
+        .unread_notes
+        .iter()
+        .copied()
+        .filter(|name| worktree.join(name).is_file())
+        .collect()
 }
 
 /// Whether the sandbox leaves a headless agent with none of desk's tools.
 pub(crate) fn lacks_tools(home: &Home, agent: &NamedAgent) -> Result<bool> {
-    let Some(member) = Membership::of(home, &agent.name, &agent.dir)? else { return Ok(false) };
+    let Some(member) = Membership::of(home, &agent.name, &agent.dir)? else {
+        return Ok(false);
+    };
     let route = route_facts(home, &member.team, &member.handle);
     Ok(route.is_some_and(|route| !route.starts_servers))
 }
@@ -85,8 +105,14 @@ fn exception(
     handle: &Handle,
     entry: &AgentEntry,
 ) -> Option<String> {
-    let session = team.sessions.get(handle).and_then(|name| home.session(name).ok()?);
-    let agent = session.clone().and_then(Session::into_agent).map(|named| named.agent);
+    let session = team
+        .sessions
+        .get(handle)
+        .and_then(|name| home.session(name).ok()?);
+    let agent = session
+        .clone()
+        .and_then(Session::into_agent)
+        .map(|named| named.agent);
     let has_route = facts_of(home, entry, session).is_some_and(|facts| facts.route.is_some());
     let is_trusted = entry.trust || agent.is_some_and(|agent| agent.trusted);
     match team.file.confinement(entry, has_route) {
@@ -113,15 +139,25 @@ pub(super) fn exceptions(home: &Home, team: &TeamRecord) -> Result<Vec<String>> 
         return Ok(Vec::new());
     }
     let describe = |(handle, entry): (Handle, &AgentEntry)| {
-        Some(format!("{handle} {}.", exception(home, team, &handle, entry)?))
+        Some(format!(
+            "{handle} {}.",
+            exception(home, team, &handle, entry)?
+        ))
     };
-    Ok(team.file.members()?.into_iter().filter_map(describe).collect())
+    Ok(team
+        .file
+        .members()?
+        .into_iter()
+        .filter_map(describe)
+        .collect())
 }
 
 /// Says which terminal runs a version of its program that has yet to show that it uses the sandbox.
 pub(super) fn report_unproven(home: &Home, team: &TeamRecord) -> Result<()> {
     for name in team.sessions.values() {
-        let Some(session) = home.session(name)? else { continue };
+        let Some(session) = home.session(name)? else {
+            continue;
+        };
         if let Some(route) = guard::route_of(home, &session)?.filter(|route| !route.is_proven()) {
             let problem = format!(
                 "{name} has no blanket approval yet, since {} is not known to send its commands into the sandbox",

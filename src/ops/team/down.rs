@@ -44,20 +44,30 @@ impl Operation for StopTeam {
         cx.home.save_team(&team)?;
         let site = TeamRepo::new(cx.home, &cx.parts.store, team.clone());
         // A prompt that waits for `up` might otherwise reach its agent before the worktree is ready.
-        for task in site.board()?.working()?.iter().filter(|task| task.cue.is_some()) {
+        for task in site
+            .board()?
+            .working()?
+            .iter()
+            .filter(|task| task.cue.is_some())
+        {
             site.record(
                 task,
                 LandingOutcome::Returned("Its team was brought down in the middle of it.".into()),
             )?;
         }
-        let sessions =
-            Vec::from_iter(team.sessions.values().filter_map(|name| cx.home.session(name).ok()?));
-        for halt in
-            cx.call(StopSessions(Whom::Named(sessions.iter().map(|it| it.name.clone()).collect())))?
-        {
+        let sessions = Vec::from_iter(
+            team.sessions
+                .values()
+                .filter_map(|name| cx.home.session(name).ok()?),
+        );
+        for halt in cx.call(StopSessions(Whom::Named(
+            sessions.iter().map(|it| it.name.clone()).collect(),
+        )))? {
             engine::pause(cx.home, &halt.name, Some(Line::lossy(TEAM_IS_DOWN)))?;
         }
-        sessions.iter().try_for_each(|session| panes::close(cx, session))?;
+        sessions
+            .iter()
+            .try_for_each(|session| panes::close(cx, session))?;
 
         let mut stopped = StoppedTeam {
             channel: site.team.channel.clone(),
@@ -66,7 +76,9 @@ impl Operation for StopTeam {
         };
         let mut worktrees = Vec::new();
         for name in cx.home.worktree_names(&stopped.channel)? {
-            let Some(mut worktree) = Worktree::find(&site, &name)? else { continue };
+            let Some(mut worktree) = Worktree::find(&site, &name)? else {
+                continue;
+            };
             worktree.end_processes()?;
             if !worktree.is_scratch() {
                 let failed = |error: Error| {
@@ -89,7 +101,12 @@ impl Operation for StopTeam {
             // It stays if anything else is in it.
             let _ = std::fs::remove_dir(&site.team.root);
             // Until its tasks have landed, the board must go on asking for that.
-            if site.board()?.ids(|state| !state.is_finished()).next().is_none() {
+            if site
+                .board()?
+                .ids(|state| !state.is_finished())
+                .next()
+                .is_none()
+            {
                 roster::disband(cx, &site.team)?;
             }
         }

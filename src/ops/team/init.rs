@@ -36,13 +36,21 @@ impl Operation for InitTeam {
                 .hint("start its team: desk up"));
         }
         let (provider, (offers, _)) = (providers::default(cx.home)?, providers::list(cx.home)?);
-        let others =
-            Vec::from_iter(offers.into_iter().map(|offer| offer.id).filter(|id| *id != provider));
+        let others = Vec::from_iter(
+            offers
+                .into_iter()
+                .map(|offer| offer.id)
+                .filter(|id| *id != provider),
+        );
         let text = starter::text(commands.as_ref(), &provider, &others);
         let written =
             std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
         written
             .map_err(|cause| Error::failed(format!("cannot write {}: {cause}", path.display())))?;
-        Ok(Started { path, provider, check: commands.map(|it| it.check) })
+        Ok(Started {
+            path,
+            provider,
+            check: commands.map(|it| it.check),
+        })
     }
 }

@@ -11,9 +11,13 @@ use crate::{Error, Result, runtime};
 
 /// Closes a session's pane, if it has one, and remembers its conversation.
 pub(super) fn close(cx: &Context<'_>, Session { name, via, .. }: &Session) -> Result<()> {
-    if let Some(pane) = via.pane().filter(|pane| tmux::require_alive(name, pane).is_ok()) {
+    if let Some(pane) = via
+        .pane()
+        .filter(|pane| tmux::require_alive(name, pane).is_ok())
+    {
         let runtime = runtime::new()?;
-        cx.home.or_report(runtime.block_on(memory::note(cx.home, &*cx.parts.transport, name)));
+        cx.home
+            .or_report(runtime.block_on(memory::note(cx.home, &*cx.parts.transport, name)));
         runtime.block_on(tmux::close(pane));
     }
     Ok(())
@@ -22,8 +26,17 @@ pub(super) fn close(cx: &Context<'_>, Session { name, via, .. }: &Session) -> Re
 /// Removes the team's variables and rules from what `desk run` remembers of a terminal.
 pub(super) fn revoke(cx: &Context<'_>, name: &SessionName) -> Result<()> {
     let _lock = cx.home.lock_sessions()?;
-    let Some(was) = cx.home.recall(name)? else { return Ok(()) };
-    cx.home.save_recall(name, &Recall { env: Default::default(), allow: None, ..was })
+    let Some(was) = cx.home.recall(name)? else {
+        return Ok(());
+    };
+    cx.home.save_recall(
+        name,
+        &Recall {
+            env: Default::default(),
+            allow: None,
+            ..was
+        },
+    )
 }
 
 /// Whether closing the terminal would lose neither a turn nor a half-typed line, as far as can be seen.
@@ -39,10 +52,17 @@ fn close_if_outdated(
     wanted: &Recall,
     has_task: bool,
 ) -> Result<bool> {
-    let Some(was) = cx.home.recall(name)? else { return Ok(false) };
-    let Some(session) = cx.home.session(name)? else { return Ok(false) };
-    let has_changed =
-        was.allow.is_some() && Recall { conversation: None, ..was.clone() } != *wanted;
+    let Some(was) = cx.home.recall(name)? else {
+        return Ok(false);
+    };
+    let Some(session) = cx.home.session(name)? else {
+        return Ok(false);
+    };
+    let has_changed = was.allow.is_some()
+        && Recall {
+            conversation: None,
+            ..was.clone()
+        } != *wanted;
     if !has_changed && !guard::has_gained_proof(cx.home, &session)? {
         return Ok(false);
     }
@@ -51,11 +71,19 @@ fn close_if_outdated(
     }
     // Its hooks read the rules for each command. With no hash, it still counts as outdated.
     let lock = cx.home.lock_sessions()?;
-    cx.home.save_recall(name, &Recall { allow: wanted.allow.clone(), sandbox: None, ..was })?;
+    cx.home.save_recall(
+        name,
+        &Recall {
+            allow: wanted.allow.clone(),
+            sandbox: None,
+            ..was
+        },
+    )?;
     drop(lock);
     let problem =
         format!("{name} may be in use, so it keeps the settings that it was started with");
-    cx.home.report(&Error::failed(problem).hint("once it is idle, end it and run desk up"));
+    cx.home
+        .report(&Error::failed(problem).hint("once it is idle, end it and run desk up"));
     Ok(false)
 }
 
@@ -79,7 +107,9 @@ pub(super) fn ensure(
         replace: true,
     })?;
     if let Some(why) = waits_for {
-        cx.home.report(&Error::failed(format!("{name} gets no messages yet: {why}")));
+        cx.home.report(&Error::failed(format!(
+            "{name} gets no messages yet: {why}"
+        )));
     }
     Ok(true)
 }

@@ -34,10 +34,14 @@ fn channel_names(dir: &Path) -> Vec<ChannelName> {
     let own = names.next().unwrap_or_default();
     let parent = names.next().unwrap_or_default();
     let slug = |text: String| Handle::slug(&text)?.as_str().replace('_', "-").parse().ok();
-    [own.to_string(), format!("{parent} {own}"), format!("team {own}")]
-        .into_iter()
-        .filter_map(slug)
-        .collect()
+    [
+        own.to_string(),
+        format!("{parent} {own}"),
+        format!("team {own}"),
+    ]
+    .into_iter()
+    .filter_map(slug)
+    .collect()
 }
 
 fn choose_channel(
@@ -58,7 +62,11 @@ fn choose_channel(
         _ => {}
     }
     let mut refusal = Error::refused("this folder's name gives no name for a channel");
-    for name in file.channel.clone().map_or_else(|| channel_names(dir), |name| vec![name]) {
+    for name in file
+        .channel
+        .clone()
+        .map_or_else(|| channel_names(dir), |name| vec![name])
+    {
         // A team that is gone leaves its channel only to a file that names it.
         let keeps_it = |other: &TeamFolders| {
             let is_there = || other.repository.exists() && cx.home.team(&name) != Ok(None);
@@ -66,9 +74,10 @@ fn choose_channel(
             other.repository != dir && (is_left || is_there())
         };
         refusal = match cx.home.last_team(&name)?.filter(keeps_it) {
-            Some(other) => {
-                Error::refused(format!("#{name} is the team of {}", other.repository.display()))
-            }
+            Some(other) => Error::refused(format!(
+                "#{name} is the team of {}",
+                other.repository.display()
+            )),
             None if Boards::of(cx.store)?.is_shared(&name) => Error::refused(format!(
                 "#{name} is shared with other hosts, which cannot land work here"
             )),
@@ -86,7 +95,9 @@ fn session_name(
     dir: &Path,
 ) -> Result<SessionName> {
     // A repository that is gone may be this one, in another place.
-    let gone = home.last_team(channel)?.filter(|team| !team.repository.exists());
+    let gone = home
+        .last_team(channel)?
+        .filter(|team| !team.repository.exists());
     let former_dir = gone.map(|team| team.root.join(handle.as_str()));
     for name in [handle.to_string(), format!("{channel}-{handle}")] {
         let name = name.parse()?;
@@ -98,8 +109,10 @@ fn session_name(
             _ => {}
         }
     }
-    Err(Error::refused(format!("the sessions {handle} and {channel}-{handle} both exist"))
-        .hint("give that agent another name"))
+    Err(Error::refused(format!(
+        "the sessions {handle} and {channel}-{handle} both exist"
+    ))
+    .hint("give that agent another name"))
 }
 
 /// Fails if an agent could not start as its table says.
@@ -121,9 +134,15 @@ fn vet(home: &Home, entry: &AgentEntry, session: &SessionName) -> Result<()> {
         _ => {}
     }
     if entry.terminal.is_some() && entry.role.as_str().len() > Line::MAX_BYTES {
-        return Err(Error::refused(format!("a terminal's role holds {} bytes", Line::MAX_BYTES)));
+        return Err(Error::refused(format!(
+            "a terminal's role holds {} bytes",
+            Line::MAX_BYTES
+        )));
     }
-    entry.provider.iter().try_for_each(|provider| providers::require(home, provider).map(drop))?;
+    entry
+        .provider
+        .iter()
+        .try_for_each(|provider| providers::require(home, provider).map(drop))?;
     let program = entry.terminal.iter().flatten().next();
     program
         .iter()
@@ -156,7 +175,10 @@ impl TeamPlan {
         }
         let mut sessions = BTreeMap::new();
         for (handle, entry) in file.members()? {
-            let known = old.as_ref().and_then(|old| old.sessions.get(&handle)).cloned();
+            let known = old
+                .as_ref()
+                .and_then(|old| old.sessions.get(&handle))
+                .cloned();
             let named = known.map_or_else(
                 || session_name(cx.home, &channel, &handle, &root.join(handle.as_str())),
                 Ok,
@@ -168,8 +190,12 @@ impl TeamPlan {
             );
         }
         let mut approved = file.terms();
-        approved
-            .extend(repository.includes().iter().map(|pattern| format!("{INCLUDES}: {pattern}")));
+        approved.extend(
+            repository
+                .includes()
+                .iter()
+                .map(|pattern| format!("{INCLUDES}: {pattern}")),
+        );
         let mut team = TeamRecord {
             repository: dir.clone(),
             copies: Vec::new(),
@@ -185,13 +211,23 @@ impl TeamPlan {
         let sandbox = survey::survey(cx.home, &team, &shell, repository.facts()?)?;
         // These are terms, so that a sandbox which has become weaker is approved anew.
         let gaps = sandbox.isolation.map(system::gaps).unwrap_or_default();
-        team.approved
-            .extend(gaps.iter().map(|gap| format!("on this system, a command can also: {gap}")));
-        Ok(Self { repository, start, old, team, sandbox })
+        team.approved.extend(
+            gaps.iter()
+                .map(|gap| format!("on this system, a command can also: {gap}")),
+        );
+        Ok(Self {
+            repository,
+            start,
+            old,
+            team,
+            sandbox,
+        })
     }
 
     pub fn is_approved(&self) -> bool {
-        self.old.as_ref().is_some_and(|old| old.approved == self.team.approved)
+        self.old
+            .as_ref()
+            .is_some_and(|old| old.approved == self.team.approved)
     }
 }
 
@@ -214,7 +250,9 @@ impl Operation for PlanTeam {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         // A team that is half made would look like another project's.
         let _lock = cx.home.lock_teams()?;
-        let TeamPlan { old, team, sandbox, .. } = TeamPlan::of(cx, &self.0)?;
+        let TeamPlan {
+            old, team, sandbox, ..
+        } = TeamPlan::of(cx, &self.0)?;
         let name = &team.channel;
         if team.file.channel.is_none()
             && cx.home.last_team(name)?.is_none()
@@ -248,8 +286,9 @@ impl Operation for FindTeam {
     type Reply = Option<ChannelName>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let team =
-            (!cx.server.is_remote()).then(|| repository::team_at(cx.home, &self.0)).transpose()?;
+        let team = (!cx.server.is_remote())
+            .then(|| repository::team_at(cx.home, &self.0))
+            .transpose()?;
         Ok(team.flatten().map(|team| team.channel))
     }
 }

@@ -42,7 +42,12 @@ pub(super) struct TeamMember<'a> {
 
 pub(super) fn places(team: &TeamRecord) -> Result<Vec<TeamMember<'_>>> {
     let place = |(handle, entry)| {
-        Some(TeamMember { team, session: team.sessions.get(&handle)?.clone(), handle, entry })
+        Some(TeamMember {
+            team,
+            session: team.sessions.get(&handle)?.clone(),
+            handle,
+            entry,
+        })
     };
     Ok(team.file.members()?.into_iter().filter_map(place).collect())
 }
@@ -74,7 +79,9 @@ impl TeamMember<'_> {
         agent.allow.retain(|rule| {
             !file.allow.contains(rule) && Some(rule) != file.rule_for_check().as_ref()
         });
-        agent.permissions.take_if(|it| Some(*it) == entry.permissions);
+        agent
+            .permissions
+            .take_if(|it| Some(*it) == entry.permissions);
         agent.model.take_if(|it| Some(&*it) == entry.model.as_ref());
         agent.thinking.take_if(|it| Some(*it) == entry.thinking);
         agent.trusted &= !entry.trust;
@@ -87,18 +94,27 @@ impl TeamMember<'_> {
 
     /// Ends an agent's part in the team. It keeps its conversation, but nothing that the file has granted.
     pub fn vacate(&self, cx: &Context<'_>) -> Result<()> {
-        let Some(session) = cx.home.session(&self.session)?.filter(|it| it.dir == self.dir())
+        let Some(session) = cx
+            .home
+            .session(&self.session)?
+            .filter(|it| it.dir == self.dir())
         else {
             return Ok(());
         };
-        Sandbox { channel: self.team.channel.clone(), worktree: self.handle.to_string() }
-            .stop(cx.home)?;
+        Sandbox {
+            channel: self.team.channel.clone(),
+            worktree: self.handle.to_string(),
+        }
+        .stop(cx.home)?;
         if self.entry.command.is_some() {
             return cx.call(RemoveSession(session.name)).map(drop);
         } else if self.entry.terminal.is_some() {
             return panes::close(cx, &session).and_then(|()| panes::revoke(cx, &session.name));
         }
-        let choices = Choices { unset_env: self.variable_names(cx)?, ..Choices::default() };
+        let choices = Choices {
+            unset_env: self.variable_names(cx)?,
+            ..Choices::default()
+        };
         let changed = change::change(cx.home, &self.session, |named| {
             self.take_back(&mut named.agent);
             choices.apply(cx.home, &mut named.agent)
@@ -107,14 +123,28 @@ impl TeamMember<'_> {
     }
 
     fn mend_agent(&self, cx: &Context<'_>, old: Option<&TeamMember<'_>>) -> Result<()> {
-        let (AgentEntry { role, provider, model, thinking, permissions, trust, .. }, name) =
-            (self.entry, &self.session);
+        let (
+            AgentEntry {
+                role,
+                provider,
+                model,
+                thinking,
+                permissions,
+                trust,
+                ..
+            },
+            name,
+        ) = (self.entry, &self.session);
         let mut choices = Choices {
             provider: provider.clone(),
             model: model.clone().map(Some),
             thinking: thinking.map(Some),
             permissions: *permissions,
-            role: Some(format!("{role}\n\n{}", folder_note(self.team)).trim_start().parse()?),
+            role: Some(
+                format!("{role}\n\n{}", folder_note(self.team))
+                    .trim_start()
+                    .parse()?,
+            ),
             trusted: trust.then_some(true),
             allow: self.team.file.rules(),
             env: self.variables(cx)?,
@@ -131,7 +161,10 @@ impl TeamMember<'_> {
             .map(drop);
         };
         if session.dir != self.dir() {
-            cx.call(RestartAgent { name: name.clone(), dir: Some(self.dir()) })?;
+            cx.call(RestartAgent {
+                name: name.clone(),
+                dir: Some(self.dir()),
+            })?;
         }
         choices.unset_env = old.map_or(Ok(Vec::new()), |old| old.variable_names(cx))?;
         let changed = change::change(cx.home, name, |named| {
@@ -144,7 +177,11 @@ impl TeamMember<'_> {
     /// A terminal is registered as it is started.
     fn mend_session(&self, cx: &Context<'_>, old: Option<&TeamMember<'_>>) -> Result<()> {
         let Some(script) = &self.entry.command else {
-            return if self.entry.terminal.is_some() { Ok(()) } else { self.mend_agent(cx, old) };
+            return if self.entry.terminal.is_some() {
+                Ok(())
+            } else {
+                self.mend_agent(cx, old)
+            };
         };
         let exports = self
             .variables(cx)?
@@ -167,10 +204,18 @@ impl TeamMember<'_> {
         let name = &self.team.channel;
         let handle = &self.handle;
         // A headless agent has its whole role in its own settings.
-        let length = if self.entry.terminal.is_some() { Line::MAX_BYTES } else { MAX_ROLE_CHARS };
+        let length = if self.entry.terminal.is_some() {
+            Line::MAX_BYTES
+        } else {
+            MAX_ROLE_CHARS
+        };
         let traits = Traits {
             role: Some(Line::lossy(&excerpt(self.entry.role.as_str(), length))),
-            functions: self.entry.terminal.is_some().then(|| folder_note(self.team)),
+            functions: self
+                .entry
+                .terminal
+                .is_some()
+                .then(|| folder_note(self.team)),
             ..Traits::default()
         };
         if cx.store.channel(name)?.member(handle).is_some() {
@@ -188,7 +233,10 @@ impl TeamMember<'_> {
         members::add(
             cx,
             name,
-            &[Newcomer::Session { session: self.session.clone(), handle: Some(handle.clone()) }],
+            &[Newcomer::Session {
+                session: self.session.clone(),
+                handle: Some(handle.clone()),
+            }],
             &traits,
         )
         .map(drop)
@@ -198,7 +246,11 @@ impl TeamMember<'_> {
 pub(super) fn mend(cx: &Context<'_>, team: &TeamRecord, old: Option<&TeamRecord>) -> Result<()> {
     let name = &team.channel;
     let goal = &team.file.goal;
-    if let Err(Error { kind: Kind::NotFound, .. }) = cx.store.channel(name) {
+    if let Err(Error {
+        kind: Kind::NotFound,
+        ..
+    }) = cx.store.channel(name)
+    {
         cx.call(CreateChannel {
             channel: name.clone(),
             goal: goal.clone().unwrap_or_default(),
@@ -212,10 +264,16 @@ pub(super) fn mend(cx: &Context<'_>, team: &TeamRecord, old: Option<&TeamRecord>
     }
     let channel = change_channel(cx.store, name, |ChannelChange { channel, .. }| {
         channel.goal = goal.clone().unwrap_or(channel.goal.clone());
-        channel.routing = if old.is_none() { Routing::Lead } else { channel.routing };
-        channel
-            .members
-            .sort_by_key(|member| places.first().is_none_or(|lead| lead.handle != member.handle));
+        channel.routing = if old.is_none() {
+            Routing::Lead
+        } else {
+            channel.routing
+        };
+        channel.members.sort_by_key(|member| {
+            places
+                .first()
+                .is_none_or(|lead| lead.handle != member.handle)
+        });
         Ok(channel.clone())
     })?;
     // An agent that has left the file keeps its conversation and its worktree.
@@ -224,9 +282,15 @@ pub(super) fn mend(cx: &Context<'_>, team: &TeamRecord, old: Option<&TeamRecord>
     };
     let handles = Vec::from_iter(former.iter().filter(has_left).map(|it| it.handle.clone()));
     if !handles.is_empty() {
-        cx.call(RemoveMembers { channel: name.clone(), handles })?;
+        cx.call(RemoveMembers {
+            channel: name.clone(),
+            handles,
+        })?;
     }
-    for place in former.iter().filter(|it| !team.sessions.contains_key(&it.handle)) {
+    for place in former
+        .iter()
+        .filter(|it| !team.sessions.contains_key(&it.handle))
+    {
         place.vacate(cx)?;
     }
     Ok(())
@@ -234,7 +298,9 @@ pub(super) fn mend(cx: &Context<'_>, team: &TeamRecord, old: Option<&TeamRecord>
 
 /// Forgets a team, once its agents have lost what its file has granted them.
 pub(super) fn disband(cx: &Context<'_>, team: &TeamRecord) -> Result<()> {
-    places(team)?.iter().try_for_each(|place| place.vacate(cx))?;
+    places(team)?
+        .iter()
+        .try_for_each(|place| place.vacate(cx))?;
     if let Some(sandbox) = cx.home.sandbox_record(&team.channel)? {
         repository::unmark(&sandbox.git_dir)?;
     }

@@ -23,8 +23,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_FAILURE_CHARS: usize = 400;
 
 fn sandboxes_of_agents(team: &TeamRecord) -> impl Iterator<Item = Sandbox> {
-    let of =
-        |handle: &Handle| Sandbox { channel: team.channel.clone(), worktree: handle.to_string() };
+    let of = |handle: &Handle| Sandbox {
+        channel: team.channel.clone(),
+        worktree: handle.to_string(),
+    };
     team.sessions.keys().map(of)
 }
 
@@ -50,30 +52,50 @@ pub fn inbox(home: &Home, team: &TeamRecord, tasks: &[InboxItem]) -> Result<Vec<
     for sandbox in sandboxes_of_agents(team) {
         let mut refused = sandbox.files(home)?.refused();
         refused.retain(|host| !learned.contains(host));
-        causes.extend(refused.into_iter().map(|host| SandboxRefusal::Host(host).to_string()));
+        causes.extend(
+            refused
+                .into_iter()
+                .map(|host| SandboxRefusal::Host(host).to_string()),
+        );
     }
     let failure = home.trial(&team.channel)?.failure;
     let is_told = |cause: &str| {
-        failure.iter().chain(tasks.iter().map(|item| &item.text)).any(|text| text.contains(cause))
+        failure
+            .iter()
+            .chain(tasks.iter().map(|item| &item.text))
+            .any(|text| text.contains(cause))
     };
     let mut items = Vec::new();
     for cause in causes.iter().filter(|cause| !is_told(cause)) {
         let what = format!("an agent's command was refused: {cause}");
-        items.push(InboxItem::new(InboxKind::Hold, cause, &what, "desk up".into()));
+        items.push(InboxItem::new(
+            InboxKind::Hold,
+            cause,
+            &what,
+            "desk up".into(),
+        ));
     }
     if let Some(failure) = &failure
-        && let Some(summary) = failure.lines().next().map(crate::board::next::without_output)
-        && !tasks
-            .iter()
-            .any(|item| item.text.contains(&text::excerpt(summary, 100).replace('…', "")))
+        && let Some(summary) = failure
+            .lines()
+            .next()
+            .map(crate::board::next::without_output)
+        && !tasks.iter().any(|item| {
+            item.text
+                .contains(&text::excerpt(summary, 100).replace('…', ""))
+        })
     {
         let summary = text::excerpt(summary, MAX_FAILURE_CHARS);
         let what = format!("the check fails on {}: {summary}", team.file.target);
-        let command =
-            format!("desk sandbox -- sh -c {}", text::shell_word(team.file.check.as_str()));
+        let command = format!(
+            "desk sandbox -- sh -c {}",
+            text::shell_word(team.file.check.as_str())
+        );
         items.push(InboxItem::new(InboxKind::Hold, &what, &what, command));
     }
-    items.iter_mut().for_each(|item| item.channel = Some(team.channel.clone()));
+    items
+        .iter_mut()
+        .for_each(|item| item.channel = Some(team.channel.clone()));
     Ok(items)
 }
 
@@ -82,17 +104,25 @@ pub fn examine(home: &Home, team: &TeamRecord) -> Result<String> {
     if !team.file.sandbox {
         return Ok("turned off in desk.toml".into());
     }
-    let recorded = home.sandbox_record(&team.channel)?.and_then(|record| record.isolation);
+    let recorded = home
+        .sandbox_record(&team.channel)?
+        .and_then(|record| record.isolation);
     let isolation = sandbox::survey::strongest_isolation(home)?;
     if recorded != Some(isolation) {
-        return Err(Error::failed(format!("this machine now offers {isolation}"))
-            .hint("in the team's repository: desk up"));
+        return Err(
+            Error::failed(format!("this machine now offers {isolation}"))
+                .hint("in the team's repository: desk up"),
+        );
     }
     let gaps = system::gaps(isolation);
     if gaps.is_empty() {
         return Ok(isolation.to_string());
     }
-    Ok(format!("{isolation}; a command can still {}; {}", gaps.join(", and "), system::REMEDY))
+    Ok(format!(
+        "{isolation}; a command can still {}; {}",
+        gaps.join(", and "),
+        system::REMEDY
+    ))
 }
 
 /// Waits for the check that `desk up` has started on the target. Returns its report if it has failed.
@@ -136,7 +166,10 @@ fn ready_worktree<'a>(cx: &Context<'_>, site: &'a TeamRepo) -> Result<Worktree<'
         worktree.overwrite(&tip)?;
     }
     if let Some(run) = worktree.set_up_as_it_is()? {
-        cx.home.report(&Error::failed(format!("the set-up has failed. {}", run.summary())));
+        cx.home.report(&Error::failed(format!(
+            "the set-up has failed. {}",
+            run.summary()
+        )));
     }
     Ok(worktree)
 }
@@ -151,13 +184,17 @@ impl Operation for RunInSandbox {
         })?;
         let site = TeamRepo::new(cx.home, &cx.parts.store, team);
         let names = cx.home.worktree_names(&site.team.channel)?;
-        let policy = match names.iter().find(|name| dir.starts_with(site.team.worktree(name))) {
+        let policy = match names
+            .iter()
+            .find(|name| dir.starts_with(site.team.worktree(name)))
+        {
             Some(name) => site.policy(name, Purpose::Check)?.starting_in(dir),
             None => ready_worktree(cx, &site).and_then(|_| site.policy(SHELL, Purpose::Check))?,
         };
         if self.words.is_empty() {
             let env = Environment::from(&site.team.env);
-            self.words.push(env.get("SHELL").unwrap_or("/bin/sh".as_ref()).into());
+            self.words
+                .push(env.get("SHELL").unwrap_or("/bin/sh".as_ref()).into());
         }
         sandbox::run_telling(cx.home, &policy, self.words)
     }

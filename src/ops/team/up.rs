@@ -106,23 +106,46 @@ fn start_terminal(
     place: &TeamMember<'_>,
     pane: &PaneChoice,
 ) -> Result<()> {
-    let (Some(words), name) = (&place.entry.terminal, &place.session) else { return Ok(()) };
-    let mut recall =
-        Recall::new(words.iter().map(|word| word.as_str().into()).collect(), place.dir(), true);
-    recall.env = place.variables(cx)?.into_iter().map(|it| (it.name, it.value)).collect();
+    let (Some(words), name) = (&place.entry.terminal, &place.session) else {
+        return Ok(());
+    };
+    let mut recall = Recall::new(
+        words.iter().map(|word| word.as_str().into()).collect(),
+        place.dir(),
+        true,
+    );
+    recall.env = place
+        .variables(cx)?
+        .into_iter()
+        .map(|it| (it.name, it.value))
+        .collect();
     recall.allow = Some(place.team.file.rules());
     recall.sandbox =
         Membership::in_team(place.team, &place.handle).map(|it| it.confinement_digest());
     let has_task = site.board()?.duty_of(&place.handle)?.is_some();
-    if panes::ensure(cx, name, recall, pane, has_task)? { place.join(cx) } else { Ok(()) }
+    if panes::ensure(cx, name, recall, pane, has_task)? {
+        place.join(cx)
+    } else {
+        Ok(())
+    }
 }
 
 /// Ends the pauses of `desk down`, and lets the server try again whatever it has given up on.
 fn resume(cx: &Context<'_>, site: &TeamRepo) -> Result<()> {
     for pause in EngineFiles::new(cx.home.clone()).pauses()? {
-        if is_for_down_team(&pause) && site.team.sessions.values().any(|it| *it == pause.session_id)
+        if is_for_down_team(&pause)
+            && site
+                .team
+                .sessions
+                .values()
+                .any(|it| *it == pause.session_id)
         {
-            cx.server.act(cx, EngineAction::ResumeSession { session_id: pause.session_id })?;
+            cx.server.act(
+                cx,
+                EngineAction::ResumeSession {
+                    session_id: pause.session_id,
+                },
+            )?;
         }
     }
     site.lift_holds()
@@ -131,18 +154,34 @@ fn resume(cx: &Context<'_>, site: &TeamRepo) -> Result<()> {
 fn describe(cx: &Context<'_>, team: &TeamRecord) -> Result<RunningTeam> {
     let agent = |place: TeamMember<'_>| {
         let via = cx.home.session(&place.session)?.map(|session| session.via);
-        let program = place.entry.terminal.iter().flatten().next().map(ToString::to_string);
+        let program = place
+            .entry
+            .terminal
+            .iter()
+            .flatten()
+            .next()
+            .map(ToString::to_string);
         let command = place.entry.command.as_ref().map(ToString::to_string);
         Ok(TeamAgent {
-            runs: program.or(command).or(via.as_ref().map(ToString::to_string)).unwrap_or_default(),
+            runs: program
+                .or(command)
+                .or(via.as_ref().map(ToString::to_string))
+                .unwrap_or_default(),
             attach: via.and_then(|via| Some(via.pane()?.attach_command())),
             worktree: place.dir(),
             handle: place.handle,
             session: place.session,
         })
     };
-    let agents = roster::places(team)?.into_iter().map(agent).collect::<Result<_>>()?;
-    Ok(RunningTeam { channel: team.channel.clone(), target: team.file.target.clone(), agents })
+    let agents = roster::places(team)?
+        .into_iter()
+        .map(agent)
+        .collect::<Result<_>>()?;
+    Ok(RunningTeam {
+        channel: team.channel.clone(),
+        target: team.file.target.clone(),
+        agents,
+    })
 }
 
 impl Operation for StartTeam {
@@ -155,7 +194,13 @@ impl Operation for StartTeam {
             return Err(Error::refused("desk.toml has changed since it was shown")
                 .hint("run desk up again"));
         }
-        let TeamPlan { repository, start, old, mut team, sandbox } = plan;
+        let TeamPlan {
+            repository,
+            start,
+            old,
+            mut team,
+            sandbox,
+        } = plan;
         team.copies = repository.copies(&team.file)?;
         if old.is_none() {
             // A repository that has been moved or deleted may have had this channel.
@@ -189,9 +234,16 @@ impl Operation for StartTeam {
         }
         repository::mark(&sandbox.git_dir, &team)?;
         // A set-up that has changed must pass once, before any agent's turn is spent on it.
-        let has_new_setup = old.as_ref().is_some_and(|old| old.file.setup != team.file.setup);
-        let own = repository.own_commit(&team.channel)?.unwrap_or(start.clone());
-        require_passed(trial::set_up(&site, &own, &start, has_new_setup)?, &team.worktree(CHECK))?;
+        let has_new_setup = old
+            .as_ref()
+            .is_some_and(|old| old.file.setup != team.file.setup);
+        let own = repository
+            .own_commit(&team.channel)?
+            .unwrap_or(start.clone());
+        require_passed(
+            trial::set_up(&site, &own, &start, has_new_setup)?,
+            &team.worktree(CHECK),
+        )?;
         team.sessions
             .keys()
             .map(Handle::as_str)
@@ -214,7 +266,9 @@ impl Operation for StartTeam {
         notice.inspect(|notice| cx.home.report(&Error::failed(notice)));
         roster::mend(cx, &team, old.as_ref())?;
         let has_changed = cx.home.sandbox_record(&team.channel)?.as_ref() != Some(&sandbox)
-            || old.as_ref().is_some_and(|old| old.approved != team.approved);
+            || old
+                .as_ref()
+                .is_some_and(|old| old.approved != team.approved);
         cx.home.save_sandbox_record(&team.channel, &sandbox)?;
         team.up_since = Some(Timestamp::now());
         cx.home.save_team(&team)?;

@@ -60,7 +60,14 @@ pub fn confine(bounds: &PathRules) -> io::Result<()> {
         landlock::confine(bounds)?;
     }
     let none = CapabilitySet::empty();
-    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    set_capabilities(
+        None,
+        CapabilitySets {
+            effective: none,
+            permitted: none,
+            inheritable: none,
+        },
+    )?;
     // Without this, root would get its capabilities back with the next program.
     set_no_new_privs(true)?;
     // A command must not reach this process's descriptors through /proc.

@@ -42,13 +42,18 @@ pub fn version() -> i64 {
 
 fn granted(bounds: &PathRules, wanted: PathAccess) -> Vec<PathBuf> {
     let grants = bounds.grants().into_iter();
-    grants.filter(|(_, access)| *access == wanted).map(|(path, _)| path).collect()
+    grants
+        .filter(|(_, access)| *access == wanted)
+        .map(|(path, _)| path)
+        .collect()
 }
 
 /// Enforces all of the bounds.
 pub fn confine(bounds: &PathRules) -> io::Result<()> {
     if version() < MOVES_FILES {
-        return Err(io::Error::other("this kernel has no Landlock, or one from before Linux 5.19"));
+        return Err(io::Error::other(
+            "this kernel has no Landlock, or one from before Linux 5.19",
+        ));
     }
     let read = AccessFs::from_read(NEWEST);
     let all = AccessFs::from_all(NEWEST);

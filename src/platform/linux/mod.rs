@@ -43,7 +43,9 @@ pub fn withhold_descriptors(_: &mut Command) {}
 
 pub fn processes() -> Vec<u32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
 }
 
 /// `None` if there is no such process.
@@ -67,7 +69,10 @@ pub fn process(pid: u32) -> Option<ProcessInfo> {
 
 fn words(pid: u32, file: &str) -> Vec<String> {
     let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
-    String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
+    String::from_utf8_lossy(&bytes)
+        .split_terminator('\0')
+        .map(str::to_owned)
+        .collect()
 }
 
 pub fn command_line(pid: u32) -> Vec<String> {

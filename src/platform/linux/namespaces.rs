@@ -22,8 +22,14 @@ const STAGE: &str = "/tmp";
 
 const SCRATCH_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
-const DEVICES: [&str; 6] =
-    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+const DEVICES: [&str; 6] = [
+    "/dev/null",
+    "/dev/zero",
+    "/dev/full",
+    "/dev/random",
+    "/dev/urandom",
+    "/dev/tty",
+];
 
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
@@ -34,15 +40,23 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 ];
 
 /// The kernel lets root write these even with no capability.
-const KERNEL_CONTROLS: [&str; 5] =
-    ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs"];
+const KERNEL_CONTROLS: [&str; 5] = [
+    "/proc/sys",
+    "/proc/sysrq-trigger",
+    "/proc/irq",
+    "/proc/bus",
+    "/proc/fs",
+];
 
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 /// Returns in a child, which is the first process of the new namespaces. This one only waits for it.
 ///
 /// The process must have a single thread.
-#[expect(unsafe_code, reason = "a new table of processes begins only with a fork")]
+#[expect(
+    unsafe_code,
+    reason = "a new table of processes begins only with a fork"
+)]
 pub fn enter(bounds: &PathRules) -> io::Result<()> {
     let user = process::getuid().as_raw();
     let group = process::getgid().as_raw();
@@ -84,9 +98,17 @@ fn raise_loopback() -> io::Result<()> {
         request.ifr_name[0] = b'l' as libc::c_char;
         request.ifr_name[1] = b'o' as libc::c_char;
         request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_RUNNING) as libc::c_short;
-        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request)
+        libc::ioctl(
+            socket.as_raw_fd(),
+            libc::SIOCSIFFLAGS as _,
+            &raw const request,
+        )
     };
-    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    if status == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
 }
 
 /// A copy of a path's mounts, which is attached nowhere yet.
@@ -100,7 +122,10 @@ impl Tree {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE
             | OpenTreeFlags::OPEN_TREE_CLOEXEC
             | OpenTreeFlags::AT_RECURSIVE;
-        let tree = Self { handle: open_tree(CWD, path, flags)?, is_folder: path.is_dir() };
+        let tree = Self {
+            handle: open_tree(CWD, path, flags)?,
+            is_folder: path.is_dir(),
+        };
         if access != PathAccess::Write {
             tree.make_read_only()?;
         }
@@ -123,7 +148,11 @@ impl Tree {
                 size_of_val(&attributes),
             )
         };
-        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+        if status == 0 {
+            Ok(())
+        } else {
+            Err(io::Error::last_os_error())
+        }
     }
 
     fn attach(self, target: &Path) -> io::Result<()> {
@@ -133,7 +162,13 @@ impl Tree {
             create_parent(target)?;
             File::create_new(target)?;
         }
-        Ok(move_mount(&self.handle, "", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+        Ok(move_mount(
+            &self.handle,
+            "",
+            CWD,
+            target,
+            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
+        )?)
     }
 }
 
@@ -161,8 +196,12 @@ enum Layer {
 fn layers(bounds: &PathRules) -> io::Result<Vec<(&Path, Layer)>> {
     let mut layers = Vec::new();
     for (path, access) in bounds.rules() {
-        let above = path.parent().map_or(PathAccess::Hidden, |parent| bounds.access_to(parent));
-        let is_in_scratch = SCRATCH_FOLDERS.iter().any(|it| path.starts_with(it) && path != *it);
+        let above = path
+            .parent()
+            .map_or(PathAccess::Hidden, |parent| bounds.access_to(parent));
+        let is_in_scratch = SCRATCH_FOLDERS
+            .iter()
+            .any(|it| path.starts_with(it) && path != *it);
         let is_covered = layers.iter().any(|(outer, _)| path.starts_with(outer));
         // In a scratch folder, a write to a hidden path would otherwise seem to succeed.
         if access == above && (access != PathAccess::Hidden || is_covered || !is_in_scratch) {
@@ -179,32 +218,54 @@ fn layers(bounds: &PathRules) -> io::Result<Vec<(&Path, Layer)>> {
 }
 
 fn mount_devices() -> io::Result<()> {
-    for device in DEVICES.map(Path::new).into_iter().filter(|device| device.exists()) {
+    for device in DEVICES
+        .map(Path::new)
+        .into_iter()
+        .filter(|device| device.exists())
+    {
         // A device on a read-only mount can still be written, but its mode cannot be changed.
         Tree::of(device, PathAccess::Read)?.attach(&staged(device))?;
     }
     let terminals = staged("/dev/pts");
     fs::create_dir_all(&terminals)?;
-    mount("devpts", &terminals, "devpts", MountFlags::NOSUID, c"newinstance,ptmxmode=0666")?;
-    DEVICE_LINKS.into_iter().try_for_each(|(link, content)| symlink(content, staged(link)))
+    mount(
+        "devpts",
+        &terminals,
+        "devpts",
+        MountFlags::NOSUID,
+        c"newinstance,ptmxmode=0666",
+    )?;
+    DEVICE_LINKS
+        .into_iter()
+        .try_for_each(|(link, content)| symlink(content, staged(link)))
 }
 
 fn mount_processes() -> io::Result<()> {
     let folder = staged("/proc");
     fs::create_dir_all(&folder)?;
     mount("proc", &folder, "proc", PLAIN | MountFlags::NOEXEC, None)?;
-    for path in KERNEL_CONTROLS.map(staged).iter().filter(|path| path.exists()) {
+    for path in KERNEL_CONTROLS
+        .map(staged)
+        .iter()
+        .filter(|path| path.exists())
+    {
         Tree::of(path, PathAccess::Read)?.attach(path)?;
     }
     Ok(())
 }
 
 fn replace_root(bounds: &PathRules) -> io::Result<()> {
-    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    mount_change(
+        "/",
+        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+    )?;
     // These are taken first, since the stage covers whatever is in its folder.
     let layers = layers(bounds)?;
     mount_empty_folder(STAGE.as_ref())?;
-    SCRATCH_FOLDERS.map(staged).iter().try_for_each(|folder| mount_empty_folder(folder))?;
+    SCRATCH_FOLDERS
+        .map(staged)
+        .iter()
+        .try_for_each(|folder| mount_empty_folder(folder))?;
     mount_devices()?;
     mount_processes()?;
 

@@ -15,17 +15,28 @@ use crate::protocol::team::sandbox::Isolation;
 const SOCKET_TYPE: u64 = 0xf;
 
 fn when(argument: u8, test: SeccompCmpOp, value: u64) -> Result<SeccompRule, BackendError> {
-    SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value)?])
+    SeccompRule::new(vec![SeccompCondition::new(
+        argument,
+        SeccompCmpArgLen::Dword,
+        test,
+        value,
+    )?])
 }
 
 /// A call with no rules is refused whatever its arguments.
-#[allow(clippy::unnecessary_cast, reason = "the type of a request differs between C libraries")]
+#[allow(
+    clippy::unnecessary_cast,
+    reason = "the type of a request differs between C libraries"
+)]
 fn refused_calls(isolation: Isolation) -> Result<BTreeMap<i64, Vec<SeccompRule>>, BackendError> {
     use SeccompCmpOp::{Eq, MaskedEq};
 
     let mut calls = BTreeMap::new();
     // These would type into the user's terminal.
-    let typing = vec![when(1, Eq, libc::TIOCSTI as u64)?, when(1, Eq, libc::TIOCLINUX as u64)?];
+    let typing = vec![
+        when(1, Eq, libc::TIOCSTI as u64)?,
+        when(1, Eq, libc::TIOCLINUX as u64)?,
+    ];
     calls.insert(libc::SYS_ioctl, typing);
     // The kernel's keyrings hold the user's tickets and keys.
     for call in [libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key] {
@@ -41,7 +52,10 @@ fn refused_calls(isolation: Isolation) -> Result<BTreeMap<i64, Vec<SeccompRule>>
         // One of a pair of datagram sockets can send to any address.
         let datagrams = [libc::SOCK_DGRAM, libc::SOCK_RAW]
             .map(|kind| when(1, MaskedEq(SOCKET_TYPE), kind as u64));
-        calls.insert(libc::SYS_socketpair, datagrams.into_iter().collect::<Result<_, _>>()?);
+        calls.insert(
+            libc::SYS_socketpair,
+            datagrams.into_iter().collect::<Result<_, _>>()?,
+        );
     }
     if isolation == Isolation::Landlock && landlock::version() < landlock::STOPS_TRUNCATION {
         calls.insert(libc::SYS_truncate, Vec::new());
@@ -54,8 +68,13 @@ pub fn confine(isolation: Isolation) -> io::Result<()> {
     let compile = || -> Result<BpfProgram, BackendError> {
         let refusal = SeccompAction::Errno(libc::EPERM.unsigned_abs());
         let architecture = std::env::consts::ARCH.try_into()?;
-        SeccompFilter::new(refused_calls(isolation)?, SeccompAction::Allow, refusal, architecture)?
-            .try_into()
+        SeccompFilter::new(
+            refused_calls(isolation)?,
+            SeccompAction::Allow,
+            refusal,
+            architecture,
+        )?
+        .try_into()
     };
     seccompiler::apply_filter(&compile().map_err(io::Error::other)?).map_err(io::Error::other)
 }

@@ -16,7 +16,12 @@ const NEAR_BYTES: u64 = 1024 * 1024;
 /// The record of a thread, which exists from its first prompt on.
 pub fn rollout(codex: &Codex, thread: &ThreadId) -> Option<PathBuf> {
     fn newest(folder: &Path, depth: usize, thread: &str) -> Option<PathBuf> {
-        let mut paths: Vec<PathBuf> = folder.read_dir().ok()?.flatten().map(|e| e.path()).collect();
+        let mut paths: Vec<PathBuf> = folder
+            .read_dir()
+            .ok()?
+            .flatten()
+            .map(|e| e.path())
+            .collect();
         paths.sort();
         paths.into_iter().rev().find_map(|path| match depth {
             0 => path.file_name()?.to_str()?.contains(thread).then_some(path),
@@ -54,7 +59,11 @@ pub fn typed_at(codex: &Codex, thread: &ThreadId) -> Option<Timestamp> {
 
 pub fn expense(line: &Value) -> Option<Expense> {
     let call = Some(&line["payload"]).filter(|_| line["type"] == "token_usage_record")?;
-    records::expense(line, &call["response_id"], call["usage"]["total_tokens"].as_u64()?)
+    records::expense(
+        line,
+        &call["response_id"],
+        call["usage"]["total_tokens"].as_u64()?,
+    )
 }
 
 pub fn failure(line: &Value) -> Option<&str> {

@@ -28,8 +28,9 @@ pub(super) fn find_codex(env: &Environment) -> Result<PathBuf> {
     let find = |name: &str| env.find_program(name, Path::new("/"));
     let with_adapter = || {
         let adapter = find("codex-acp")?.canonicalize().ok()?;
-        let mut places =
-            adapter.ancestors().map(|it| it.join("node_modules/@openai/codex/bin/codex.js"));
+        let mut places = adapter
+            .ancestors()
+            .map(|it| it.join("node_modules/@openai/codex/bin/codex.js"));
         places.find(|path| path.is_file())
     };
     find("codex").or_else(with_adapter).ok_or_else(|| {
@@ -54,27 +55,35 @@ pub(super) fn launcher(
 /// A command could write hooks and MCP servers into the folder, and they would run outside.
 pub(super) fn distrust_folder(setup: &mut TerminalSetup<'_>) {
     let folder = json!(setup.dir.to_string_lossy());
-    setup.add_option("-c", format!("projects={{{folder}={{trust_level=\"untrusted\"}}}}"));
+    setup.add_option(
+        "-c",
+        format!("projects={{{folder}={{trust_level=\"untrusted\"}}}}"),
+    );
 }
 
 /// Codex asks this each time that it starts in a folder which it is told not to trust.
 pub(super) fn formality(screen: &Screen) -> Option<Answer> {
     let foot = Vec::from_iter(screen.last_lines().take(3));
-    let [keys, _, chosen] = foot[..] else { return None };
+    let [keys, _, chosen] = foot[..] else {
+        return None;
+    };
     let is_restricted = ["› 1. Open restricted", "› 1. Open existing task"].contains(&chosen);
     (is_restricted && keys.starts_with("enter continue")).then_some(Answer::Confirm)
 }
 
 /// It shows an input line before it asks that, and names its thread only afterwards.
 pub(super) fn is_loading(terminal: Terminal<'_>, screen: &Screen) -> bool {
-    let has_thread =
-        super::registered(terminal).and_then(|it| super::shown_thread(it, screen)).is_some();
+    let has_thread = super::registered(terminal)
+        .and_then(|it| super::shown_thread(it, screen))
+        .is_some();
     !has_thread && terminal.files().is_ok_and(|files| files.has(ANSWERS))
 }
 
 /// `chosen` is the sandbox of Codex's own that the user has chosen.
 pub(super) fn route_terminal(setup: &mut TerminalSetup<'_>, chosen: Option<&str>) -> Result<()> {
-    let Some(entrance) = &setup.entrance else { return Ok(()) };
+    let Some(entrance) = &setup.entrance else {
+        return Ok(());
+    };
     setup.launcher = launcher(entrance, setup.program, &mut setup.env)?;
     setup.files.save(ANSWERS, "")?;
     let is_read_only = chosen.is_some_and(|name| name.ends_with("read-only"));

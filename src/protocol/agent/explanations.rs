@@ -34,19 +34,26 @@ impl Language {
 
     pub fn no_such_agent(self, name: &SessionName) -> Error {
         let word = shell_word(name.as_str());
-        Error::not_found(say!(self, "there is no agent {name}", "没有名为 {name} 的智能体")).hint(
-            say!(
-                self,
-                "see ta agent list, or create it: ta agent create {word}",
-                "查看 ta agent list，或创建它：ta agent create {word}"
-            ),
-        )
+        Error::not_found(say!(
+            self,
+            "there is no agent {name}",
+            "没有名为 {name} 的智能体"
+        ))
+        .hint(say!(
+            self,
+            "see ta agent list, or create it: ta agent create {word}",
+            "查看 ta agent list，或创建它：ta agent create {word}"
+        ))
     }
 
     pub fn note(self, note: &Note) -> String {
         match note {
             Note::Waiting => {
-                say!(self, "waiting for the turn that is under way", "正在等待当前回合结束")
+                say!(
+                    self,
+                    "waiting for the turn that is under way",
+                    "正在等待当前回合结束"
+                )
             }
             Note::Reopened { cause } => say!(
                 self,
@@ -59,10 +66,18 @@ impl Language {
                 "共用进程因另一个智能体而被终止；正在重新提问"
             ),
             Note::NothingBack { command } => {
-                say!(self, "/{command} ran, with nothing back", "/{command} 已执行，没有返回内容")
+                say!(
+                    self,
+                    "/{command} ran, with nothing back",
+                    "/{command} 已执行，没有返回内容"
+                )
             }
             Note::OptionIgnored { option, cause } => {
-                say!(self, "could not set {option}: {cause}", "无法设置 {option}：{cause}")
+                say!(
+                    self,
+                    "could not set {option}: {cause}",
+                    "无法设置 {option}：{cause}"
+                )
             }
             Note::Notice { text } => text.clone(),
             Note::Untrusted { agent, files, .. } => {
@@ -93,7 +108,15 @@ impl Language {
         }
     }
 
-    pub fn decision(self, Decision { kind, target, allowed, by }: &Decision) -> String {
+    pub fn decision(
+        self,
+        Decision {
+            kind,
+            target,
+            allowed,
+            by,
+        }: &Decision,
+    ) -> String {
         let why = match by {
             Decider::Human => say!(self, "by the operator", "由操作者决定"),
             Decider::Expiry => say!(self, "the request expired", "请求已过期"),
@@ -105,10 +128,18 @@ impl Language {
         let target = excerpt(target, 200);
         match allowed {
             true => {
-                say!(self, "allowed: {kind} {target} ({why})", "已允许：{kind} {target}（{why}）")
+                say!(
+                    self,
+                    "allowed: {kind} {target} ({why})",
+                    "已允许：{kind} {target}（{why}）"
+                )
             }
             false => {
-                say!(self, "denied: {kind} {target} ({why})", "已拒绝：{kind} {target}（{why}）")
+                say!(
+                    self,
+                    "denied: {kind} {target} ({why})",
+                    "已拒绝：{kind} {target}（{why}）"
+                )
             }
         }
     }
@@ -117,7 +148,11 @@ impl Language {
     /// or the provider if there is no agent.
     pub fn error(self, who: &str, ending: &Ending) -> Option<Error> {
         let hint = self.remedy(&shell_word(who), ending);
-        Some(Error { kind: ending.error_kind()?, message: self.cause(who, ending), hint })
+        Some(Error {
+            kind: ending.error_kind()?,
+            message: self.cause(who, ending),
+            hint,
+        })
     }
 
     pub fn cause(self, who: &str, ending: &Ending) -> String {
@@ -144,7 +179,11 @@ impl Language {
                 )
             }
             Ending::Cancelled => {
-                say!(self, "the turn of {who} was cancelled", "{who} 的回合已取消")
+                say!(
+                    self,
+                    "the turn of {who} was cancelled",
+                    "{who} 的回合已取消"
+                )
             }
             Ending::Empty => say!(
                 self,
@@ -184,7 +223,9 @@ impl Language {
             ),
             Ending::Crashed { status, stderr } => {
                 let cause = say!(self, "{who} crashed ({status})", "{who} 已崩溃（{status}）");
-                stderr.lines().fold(cause, |text, line| format!("{text}\n  {line}"))
+                stderr
+                    .lines()
+                    .fold(cause, |text, line| format!("{text}\n  {line}"))
             }
             Ending::SignedOut { provider, .. } => {
                 say!(self, "{provider} is not signed in", "{provider} 尚未登录")
@@ -212,7 +253,11 @@ impl Language {
                 )
             }
             Ending::UnknownModel { model, provider } => {
-                say!(self, "{provider} has no model {model}", "{provider} 没有模型 {model}")
+                say!(
+                    self,
+                    "{provider} has no model {model}",
+                    "{provider} 没有模型 {model}"
+                )
             }
             Ending::NotRun { message, .. } => message.clone(),
         }
@@ -232,11 +277,21 @@ impl Language {
                 "to allow one command: ta agent set {agent} --allow COMMAND; or everything: ta agent set {agent} --permissions allow",
                 "要允许一条命令：ta agent set {agent} --allow COMMAND；要全部允许：ta agent set {agent} --permissions allow"
             ),
-            Ending::SignedOut { login: Some(login), .. } => {
-                say!(self, "sign in from a terminal: {login}", "请在终端中登录：{login}")
+            Ending::SignedOut {
+                login: Some(login), ..
+            } => {
+                say!(
+                    self,
+                    "sign in from a terminal: {login}",
+                    "请在终端中登录：{login}"
+                )
             }
             Ending::SignedOut { .. } => {
-                say!(self, "sign in with that program's own command", "请使用该程序自己的命令登录")
+                say!(
+                    self,
+                    "sign in with that program's own command",
+                    "请使用该程序自己的命令登录"
+                )
             }
             Ending::MissingProgram { .. } => say!(
                 self,
@@ -244,7 +299,11 @@ impl Language {
                 "请安装它，或在 settings.json 中把它的路径设为该提供方的 command"
             ),
             Ending::MissingNode => {
-                say!(self, "install Node.js 22 or newer", "请安装 Node.js 22 或更新的版本")
+                say!(
+                    self,
+                    "install Node.js 22 or newer",
+                    "请安装 Node.js 22 或更新的版本"
+                )
             }
             Ending::Untrusted { .. } => say!(
                 self,
@@ -258,7 +317,11 @@ impl Language {
             ),
             Ending::UnknownProvider { .. } => say!(self, "see ta providers", "请查看 ta providers"),
             Ending::UnknownModel { provider, .. } => {
-                say!(self, "see ta models {provider}", "请查看 ta models {provider}")
+                say!(
+                    self,
+                    "see ta models {provider}",
+                    "请查看 ta models {provider}"
+                )
             }
             Ending::NotRun { hint, .. } => hint.clone()?,
             _ => return None,

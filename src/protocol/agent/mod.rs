@@ -35,7 +35,11 @@ pub struct Agent {
     pub role: Role,
     pub face: Face,
     /// What people call it, in any script. It may be empty. In JSON, `title` is its conversation's.
-    #[serde(default, rename = "displayName", skip_serializing_if = "Line::is_empty")]
+    #[serde(
+        default,
+        rename = "displayName",
+        skip_serializing_if = "Line::is_empty"
+    )]
     pub title: Line,
     /// The current conversation's number, from 1. Earlier conversations keep their transcripts.
     pub conversation: u32,
@@ -63,8 +67,16 @@ fn is_word(text: &str) -> bool {
 const WORD_RULE: &str = "use ASCII letters, digits, _, - and .";
 
 checked!(AgentId, format_args!("an agent's id: {WORD_RULE}"), is_word);
-checked!(ProviderName, format_args!("a provider's name: {WORD_RULE}"), is_word);
-checked!(PermitId, format_args!("a permission request's id: {WORD_RULE}"), is_word);
+checked!(
+    ProviderName,
+    format_args!("a provider's name: {WORD_RULE}"),
+    is_word
+);
+checked!(
+    PermitId,
+    format_args!("a permission request's id: {WORD_RULE}"),
+    is_word
+);
 
 /// What an agent is for. Any number of lines, or none.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,9 +97,14 @@ impl FromStr for Role {
 
     fn from_str(text: &str) -> Result<Self> {
         if text.len() > Self::MAX_BYTES {
-            return Err(Error::new(Kind::TooLarge, "the role is over the limit of 64 KiB"));
+            return Err(Error::new(
+                Kind::TooLarge,
+                "the role is over the limit of 64 KiB",
+            ));
         }
-        Ok(Self(text::inert(&text::normalise(&text::strip_colour(text))).into_owned()))
+        Ok(Self(
+            text::inert(&text::normalise(&text::strip_colour(text))).into_owned(),
+        ))
     }
 }
 

@@ -45,7 +45,10 @@ fn plain(script: &str) -> Option<Vec<Words>> {
 impl Rule {
     /// The narrowest rule that allows this request again.
     pub fn remembering(kind: ToolKind, target: &str) -> Result<Self> {
-        match plain(target).filter(|_| kind == ToolKind::Execute).as_deref() {
+        match plain(target)
+            .filter(|_| kind == ToolKind::Execute)
+            .as_deref()
+        {
             Some([words]) => shlex::try_join(words.iter().map(String::as_str))
                 .ok()
                 .and_then(|command| command.parse().ok())
@@ -68,11 +71,13 @@ impl Rule {
     }
 
     fn covers(&self, words: &Words) -> bool {
-        self.command().is_some_and(
-            |(own, takes_more)| {
-                if takes_more { words.starts_with(&own) } else { *words == own }
-            },
-        )
+        self.command().is_some_and(|(own, takes_more)| {
+            if takes_more {
+                words.starts_with(&own)
+            } else {
+                *words == own
+            }
+        })
     }
 
     /// Returns whether the rules allow a request. For a script, they must allow every command in
@@ -82,7 +87,9 @@ impl Rule {
         let is_covered =
             |words: &Words| stays(words) || rules.iter().any(|rule| rule.covers(words));
         let commands = plain(target).filter(|_| kind == ToolKind::Execute && !rules.is_empty());
-        rules.iter().any(|rule| rule.request() == Some((kind, target)))
+        rules
+            .iter()
+            .any(|rule| rule.request() == Some((kind, target)))
             || commands.is_some_and(|commands| commands.iter().all(is_covered))
     }
 }
@@ -131,7 +138,12 @@ mod tests {
             let allowed = Rule::allow(&rules, ToolKind::Execute, script, "/work".as_ref());
             assert_eq!(allowed, is_allowed, "{script}");
         }
-        assert!(!Rule::allow(&rules, ToolKind::Edit, "npm test", "/work".as_ref()));
+        assert!(!Rule::allow(
+            &rules,
+            ToolKind::Edit,
+            "npm test",
+            "/work".as_ref()
+        ));
         assert!("npm test; ls".parse::<Rule>().is_err());
     }
 
@@ -141,7 +153,12 @@ mod tests {
             (ToolKind::Execute, "bash -c 'rm x'", "rm x", "rm x y"),
             (ToolKind::Execute, "rm *", "execute: rm *", "rm -rf /"),
             (ToolKind::Execute, "a && b", "execute: a && b", "b"),
-            (ToolKind::Edit, ".husky/pre-commit", "edit: .husky/pre-commit", ".husky/x"),
+            (
+                ToolKind::Edit,
+                ".husky/pre-commit",
+                "edit: .husky/pre-commit",
+                ".husky/x",
+            ),
         ] {
             let rules = [Rule::remembering(kind, target).unwrap()];
             assert_eq!(rules[0].as_str(), rule);

@@ -37,7 +37,9 @@ fn word(input: &str) -> IResult<&str, String> {
         double_quoted,
     ));
     // A leading `#` starts a comment, and zsh expands a leading `=`.
-    preceded(not(one_of("#=")), many1(piece)).map(|pieces| pieces.concat()).parse(input)
+    preceded(not(one_of("#=")), many1(piece))
+        .map(|pieces| pieces.concat())
+        .parse(input)
 }
 
 /// The start of a here-document in which nothing is expanded. Returns the line that ends it.
@@ -59,7 +61,9 @@ enum Token<'a> {
 }
 
 fn token(input: &str) -> IResult<&str, Token<'_>> {
-    let joins_a_word = verify(take_while(|c| !" \t\n;&|".contains(c)), |s: &str| !s.is_empty());
+    let joins_a_word = verify(take_while(|c| !" \t\n;&|".contains(c)), |s: &str| {
+        !s.is_empty()
+    });
     let quiet = terminated(alt((tag("2>&1"), tag("2>/dev/null"))), not(joins_a_word));
     let operator = alt((tag("&&"), tag("||"), tag("|"), tag(";")));
     let token = alt((
@@ -136,12 +140,22 @@ mod tests {
         for (script, parsed) in [
             ("npm  test\n", "npm,test"),
             ("npm test; rm -rf x", "npm,test / rm,-rf,x"),
-            ("a 'b; c' \"d \\\"e\\\" \\n\" --f=g''h 2>&1 | i", "a,b; c,d \"e\" \\n,--f=gh / i"),
+            (
+                "a 'b; c' \"d \\\"e\\\" \\n\" --f=g''h 2>&1 | i",
+                "a,b; c,d \"e\" \\n,--f=gh / i",
+            ),
             ("a &&\n  b || c", "a / b / c"),
             ("post <<'EOF'\n$(x) `y`\n EOF\nEOF", "post"),
-            ("cat <<'EOF' | post\nEOF\nrm x\nEOF", "cat / post / rm,x / EOF"),
+            (
+                "cat <<'EOF' | post\nEOF\nrm x\nEOF",
+                "cat / post / rm,x / EOF",
+            ),
         ] {
-            let found: Vec<_> = commands(script).unwrap().iter().map(|c| c.join(",")).collect();
+            let found: Vec<_> = commands(script)
+                .unwrap()
+                .iter()
+                .map(|c| c.join(","))
+                .collect();
             assert_eq!(found.join(" / "), parsed);
         }
     }

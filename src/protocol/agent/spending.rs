@@ -28,8 +28,12 @@ pub struct Spent {
 
 impl Spent {
     /// What an agent has spent that is known to have had no turn.
-    pub const NOTHING: Self =
-        Self { tokens: Some(0), cost: Some(Usd(0)), tokens_partial: false, cost_partial: false };
+    pub const NOTHING: Self = Self {
+        tokens: Some(0),
+        cost: Some(Usd(0)),
+        tokens_partial: false,
+        cost_partial: false,
+    };
 }
 
 impl std::iter::Sum for Spent {
@@ -37,14 +41,12 @@ impl std::iter::Sum for Spent {
         let add =
             |a: Option<u64>, b: Option<u64>| a.zip(b).map(|(a, b)| a.saturating_add(b)).or(a).or(b);
         // What has no figure at all has had no turn that is known of.
-        all.filter(|it| it.tokens.is_some() || it.cost.is_some()).fold(
-            Self::default(),
-            |sum, it| Self {
+        all.filter(|it| it.tokens.is_some() || it.cost.is_some())
+            .fold(Self::default(), |sum, it| Self {
                 tokens: add(sum.tokens, it.tokens),
                 cost: add(sum.cost.map(|usd| usd.0), it.cost.map(|usd| usd.0)).map(Usd),
                 tokens_partial: sum.tokens_partial || it.tokens_partial || it.tokens.is_none(),
                 cost_partial: sum.cost_partial || it.cost_partial || it.cost.is_none(),
-            },
-        )
+            })
     }
 }

@@ -34,7 +34,13 @@ impl Ask {
     pub const MAX_TEXT_BYTES: usize = 1024 * 1024;
 
     pub fn new(agent: SessionName, text: String) -> Self {
-        Self { agent, text, attended: false, timeout: None, idle_timeout: None }
+        Self {
+            agent,
+            text,
+            attended: false,
+            timeout: None,
+            idle_timeout: None,
+        }
     }
 
     pub fn too_large() -> Error {
@@ -54,9 +60,15 @@ impl Ask {
     /// Returns the slash command's name: `compact` for `/compact now`, `None` for `/usr/bin is
     /// full`.
     pub fn slash_command(&self) -> Option<&str> {
-        let name = self.text.strip_prefix('/')?.split(char::is_whitespace).next()?;
+        let name = self
+            .text
+            .strip_prefix('/')?
+            .split(char::is_whitespace)
+            .next()?;
         let is_name = name.starts_with(char::is_alphabetic)
-            && name.chars().all(|c| c.is_alphanumeric() || "-_:".contains(c));
+            && name
+                .chars()
+                .all(|c| c.is_alphanumeric() || "-_:".contains(c));
         is_name.then_some(name)
     }
 }
@@ -208,7 +220,10 @@ impl Usage {
         self.partial |= later.partial;
         self.context_used = later.context_used.or(self.context_used);
         self.context_size = later.context_size.or(self.context_size);
-        self.cost = later.cost.map(|cost| cost + self.cost.unwrap_or_default()).or(self.cost);
+        self.cost = later
+            .cost
+            .map(|cost| cost + self.cost.unwrap_or_default())
+            .or(self.cost);
     }
 }
 
@@ -337,7 +352,10 @@ impl FailureClass {
 
 impl Ending {
     pub fn failed(message: impl Into<String>) -> Self {
-        Self::Failed { message: message.into(), class: FailureClass::Other }
+        Self::Failed {
+            message: message.into(),
+            class: FailureClass::Other,
+        }
     }
 
     /// `None` for a complete answer.
@@ -360,7 +378,10 @@ impl Ending {
 
 impl From<Error> for Ending {
     fn from(error: Error) -> Self {
-        Self::NotRun { message: error.message, hint: error.hint }
+        Self::NotRun {
+            message: error.message,
+            hint: error.hint,
+        }
     }
 }
 

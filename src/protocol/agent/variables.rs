@@ -22,7 +22,10 @@ impl Variable {
     fn new(name: &str, value: &str) -> Option<Self> {
         let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        (is_name && !value.contains('\0')).then(|| Self { name: name.into(), value: value.into() })
+        (is_name && !value.contains('\0')).then(|| Self {
+            name: name.into(),
+            value: value.into(),
+        })
     }
 }
 
@@ -37,7 +40,9 @@ impl FromStr for Variable {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let variable = text.split_once('=').and_then(|(name, value)| Self::new(name, value));
+        let variable = text
+            .split_once('=')
+            .and_then(|(name, value)| Self::new(name, value));
         variable.ok_or_else(|| Error::usage("give NAME=VALUE; a name has letters, digits and _"))
     }
 }
@@ -48,20 +53,39 @@ fn comment(input: &str) -> IResult<&str, &str> {
 
 fn quoted(input: &str) -> IResult<&str, String> {
     let escape = alt((value("\n", char('n')), tag("\""), tag("\\"), tag("$")));
-    let pieces = many0(alt((is_not("\"\\"), preceded(char('\\'), escape), tag("\\"))));
+    let pieces = many0(alt((
+        is_not("\"\\"),
+        preceded(char('\\'), escape),
+        tag("\\"),
+    )));
     let double = delimited(char('"'), pieces.map(|pieces| pieces.concat()), char('"'));
     let single = delimited(char('\''), take_till(|c| c == '\''), char('\'')).map(str::to_owned);
     terminated(alt((single, double)), (space0, opt(comment))).parse(input)
 }
 
 fn assignment(input: &str) -> Option<(&str, Variable)> {
-    let mut start = delimited(opt((tag("export"), space1)), is_not("= \t\n"), (space0, char('=')));
+    let mut start = delimited(
+        opt((tag("export"), space1)),
+        is_not("= \t\n"),
+        (space0, char('=')),
+    );
     let (rest, name) = start.parse(input).map_err(|_: nom::Err<()>| ()).ok()?;
-    let (rest, value) = if rest.trim_start_matches([' ', '\t']).starts_with(['"', '\'']) {
+    let (rest, value) = if rest
+        .trim_start_matches([' ', '\t'])
+        .starts_with(['"', '\''])
+    {
         preceded(space0, quoted).parse(rest).ok()?
     } else {
         let (rest, line) = not_line_ending::<_, ()>(rest).ok()?;
-        (rest, line.split(" #").next()?.split("\t#").next()?.trim().to_owned())
+        (
+            rest,
+            line.split(" #")
+                .next()?
+                .split("\t#")
+                .next()?
+                .trim()
+                .to_owned(),
+        )
     };
     let (rest, _) = alt((line_ending::<_, ()>, eof)).parse(rest).ok()?;
     Some((rest, Variable::new(name, &value)?))
@@ -94,9 +118,17 @@ mod tests {
     fn a_file_is_read_as_people_write_it() {
         let text = "# keys\r\n\r\nA=1 # one\r\nexport B = 'x # $y'\r\nC=\"a\\nb \\\"c\\\"\r\nd\"\r\nD=\r\nE=p#q$r\t# tab";
         let read = parse_file(text).unwrap();
-        let pairs: Vec<_> = read.iter().map(|v| (v.name.as_str(), v.value.as_str())).collect();
-        let expected =
-            [("A", "1"), ("B", "x # $y"), ("C", "a\nb \"c\"\nd"), ("D", ""), ("E", "p#q$r")];
+        let pairs: Vec<_> = read
+            .iter()
+            .map(|v| (v.name.as_str(), v.value.as_str()))
+            .collect();
+        let expected = [
+            ("A", "1"),
+            ("B", "x # $y"),
+            ("C", "a\nb \"c\"\nd"),
+            ("D", ""),
+            ("E", "p#q$r"),
+        ];
         assert_eq!(pairs, expected);
     }
 

@@ -13,6 +13,11 @@ pub fn is_loopback(host: &str) -> bool {
 }
 
 pub fn in_clear(what: &str, to: &str, scheme: &str) -> Error {
-    Error::refused(format!("{what} would cross the network in clear to {}", text::excerpt(to, 200)))
-        .hint(format!("use {scheme}, or on a network that you trust set {ALLOW_PLAINTEXT}=1"))
+    Error::refused(format!(
+        "{what} would cross the network in clear to {}",
+        text::excerpt(to, 200)
+    ))
+    .hint(format!(
+        "use {scheme}, or on a network that you trust set {ALLOW_PLAINTEXT}=1"
+    ))
 }

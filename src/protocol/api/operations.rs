@@ -226,5 +226,7 @@ with_operations!(list_rows);
 /// The tools or verbs that are offered in one way, such as [`Offered::ChannelTool`].
 pub fn offered(way: Offered) -> Vec<&'static str> {
     let all = OPERATIONS.iter().flat_map(|row| row.offered);
-    all.filter(|(its_way, _)| *its_way == way).map(|(_, word)| *word).collect()
+    all.filter(|(its_way, _)| *its_way == way)
+        .map(|(_, word)| *word)
+        .collect()
 }

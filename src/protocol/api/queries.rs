@@ -40,10 +40,17 @@ pub enum Preface {
 
 impl Preface {
     pub fn heading(channel: Channel) -> Self {
-        let mut members: Vec<Handle> =
-            channel.members.into_iter().map(|member| member.handle).collect();
+        let mut members: Vec<Handle> = channel
+            .members
+            .into_iter()
+            .map(|member| member.handle)
+            .collect();
         members.sort();
-        Self::Heading { channel: channel.name, goal: channel.goal, members }
+        Self::Heading {
+            channel: channel.name,
+            goal: channel.goal,
+            members,
+        }
     }
 
     /// What a reader is told of [`Self::Left`].

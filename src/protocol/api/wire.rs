@@ -30,9 +30,14 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let json = text::decode(bytes)?;
     serde_json::from_str(&json).map_err(|cause| {
         // serde keeps only an error's text, and a bad body has a kind and a hint too.
-        let body = serde_json::from_str(&json).ok().map(|WithBody { body }| body.parse::<Body>());
+        let body = serde_json::from_str(&json)
+            .ok()
+            .map(|WithBody { body }| body.parse::<Body>());
         body.and_then(Result::err).unwrap_or_else(|| {
-            Error::refused(format!("invalid request: {}", text::excerpt(&cause.to_string(), 400)))
+            Error::refused(format!(
+                "invalid request: {}",
+                text::excerpt(&cause.to_string(), 400)
+            ))
         })
     })
 }
@@ -51,7 +56,10 @@ pub struct Identity {
 
 impl From<Handle> for Identity {
     fn from(handle: Handle) -> Self {
-        Self { handle: Some(handle), ..Self::default() }
+        Self {
+            handle: Some(handle),
+            ..Self::default()
+        }
     }
 }
 
@@ -150,7 +158,11 @@ impl MessageRef {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "action", rename_all = "kebab-case", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "action",
+    rename_all = "kebab-case",
+    rename_all_fields = "camelCase"
+)]
 pub enum EngineAction {
     PauseSession {
         session_id: SessionName,
@@ -227,13 +239,21 @@ pub struct Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error: error.message, kind: error.kind, hint: error.hint }
+        Self {
+            error: error.message,
+            kind: error.kind,
+            hint: error.hint,
+        }
     }
 }
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        Self { kind: failure.kind, message: failure.error, hint: failure.hint }
+        Self {
+            kind: failure.kind,
+            message: failure.error,
+            hint: failure.hint,
+        }
     }
 }
 

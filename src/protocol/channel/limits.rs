@@ -25,7 +25,13 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         let budget = Budget::default();
-        Self { max_hops: 3, max_answers: 8, max_per_agent: 2, loop_limit: 30, budget }
+        Self {
+            max_hops: 3,
+            max_answers: 8,
+            max_per_agent: 2,
+            loop_limit: 30,
+            budget,
+        }
     }
 }
 
@@ -116,7 +122,9 @@ impl TryFrom<f64> for Usd {
             return Err(Error::usage("an amount is from 0 to 1,000,000,000 dollars"));
         }
         // A tiny budget must not round to 0, which would turn it off.
-        Ok(Self(((dollars * Self::UNITS).round() as u64).max(u64::from(dollars > 0.0))))
+        Ok(Self(
+            ((dollars * Self::UNITS).round() as u64).max(u64::from(dollars > 0.0)),
+        ))
     }
 }
 
@@ -130,9 +138,16 @@ impl FromStr for Usd {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let dollars: f64 = text.strip_prefix('$').unwrap_or(text).parse().map_err(|_| {
-            Error::usage(format!("\"{}\" is not an amount such as 5 or 0.25", excerpt(text, 40)))
-        })?;
+        let dollars: f64 = text
+            .strip_prefix('$')
+            .unwrap_or(text)
+            .parse()
+            .map_err(|_| {
+                Error::usage(format!(
+                    "\"{}\" is not an amount such as 5 or 0.25",
+                    excerpt(text, 40)
+                ))
+            })?;
         dollars.try_into()
     }
 }
@@ -153,9 +168,12 @@ mod tests {
 
     #[test]
     fn amounts_are_read_and_no_small_one_shows_as_nothing() {
-        for (text, shown) in
-            [("$5", "$5.00"), ("0.25", "$0.25"), ("0.004", "$0.0040"), ("1e-9", "<$0.0001")]
-        {
+        for (text, shown) in [
+            ("$5", "$5.00"),
+            ("0.25", "$0.25"),
+            ("0.004", "$0.0040"),
+            ("1e-9", "<$0.0001"),
+        ] {
             assert_eq!(text.parse::<Usd>().unwrap().to_string(), shown);
         }
         for text in ["", "-1", "nan", "inf", "5 dollars"] {

@@ -17,7 +17,9 @@ pub struct Manifest {
 }
 
 fn split(field: &str) -> Option<(&str, &str)> {
-    field.split_once(':').map(|(key, value)| (key.trim(), value.trim()))
+    field
+        .split_once(':')
+        .map(|(key, value)| (key.trim(), value.trim()))
 }
 
 fn has_key(field: &str, key: &str) -> bool {
@@ -25,16 +27,27 @@ fn has_key(field: &str, key: &str) -> bool {
 }
 
 fn minutes(word: &str) -> Result<Duration> {
-    let milliseconds = word.parse::<f64>().ok().map(|minutes| (minutes * 60_000.0).round());
+    let milliseconds = word
+        .parse::<f64>()
+        .ok()
+        .map(|minutes| (minutes * 60_000.0).round());
     let length = milliseconds.and_then(|count| Duration::try_from_secs_f64(count / 1000.0).ok());
     length.ok_or_else(|| {
-        Error::refused(format!("{MAX_IDLE} is \"{}\", and no number", text::excerpt(word, 40)))
+        Error::refused(format!(
+            "{MAX_IDLE} is \"{}\", and no number",
+            text::excerpt(word, 40)
+        ))
     })
 }
 
 impl Manifest {
     pub fn new(member: &Member) -> Self {
-        let Member { handle, kind, joined, .. } = member;
+        let Member {
+            handle,
+            kind,
+            joined,
+            ..
+        } = member;
         let fields = format!("name: {handle}\ntype: {kind}\nstatus: active\njoined: {joined}\n");
         let mut manifest = Self {
             opening: "---\n".into(),
@@ -72,25 +85,38 @@ impl Manifest {
 
     /// Reads a one-word value and strips quotes, which people who expect YAML may add.
     fn word(&self, key: &str) -> Option<&str> {
-        self.get(key).map(|value| value.trim_matches(['"', '\''])).filter(|word| !word.is_empty())
+        self.get(key)
+            .map(|value| value.trim_matches(['"', '\'']))
+            .filter(|word| !word.is_empty())
     }
 
     fn set(&mut self, key: &str, value: Option<&str>) {
-        let ending = if self.opening.ends_with("\r\n") { "\r\n" } else { "\n" };
+        let ending = if self.opening.ends_with("\r\n") {
+            "\r\n"
+        } else {
+            "\n"
+        };
         let at = self.fields.iter().position(|field| has_key(field, key));
         self.fields.retain(|field| !has_key(field, key));
         if let Some(value) = value {
-            self.fields.insert(at.unwrap_or(self.fields.len()), format!("{key}: {value}{ending}"));
+            self.fields.insert(
+                at.unwrap_or(self.fields.len()),
+                format!("{key}: {value}{ending}"),
+            );
         }
     }
 
     /// The file's name decides the handle; a copied manifest may still hold another.
     pub fn member(&self, handle: Handle) -> Result<Member> {
-        let kind = self.word("type").map_or(Ok(MemberType::human()), str::parse)?;
+        let kind = self
+            .word("type")
+            .map_or(Ok(MemberType::human()), str::parse)?;
         let session = self.word("session").map(str::parse).transpose()?;
         let is_set = |key| {
             self.word(key).is_some_and(|value| {
-                ["true", "yes"].iter().any(|it| value.eq_ignore_ascii_case(it))
+                ["true", "yes"]
+                    .iter()
+                    .any(|it| value.eq_ignore_ascii_case(it))
             })
         };
         let host = self
@@ -98,7 +124,10 @@ impl Manifest {
             .and_then(|host| host.parse().ok())
             .filter(|_| self.word("session").is_none());
         Ok(Member {
-            away: host.map(|host| RemoteLocation { host, headless: is_set("headless") }),
+            away: host.map(|host| RemoteLocation {
+                host,
+                headless: is_set("headless"),
+            }),
             role: self.get("role").map(Line::lossy),
             functions: self.get("functions").map(Line::lossy),
             supervisor: is_set("supervisor"),
@@ -112,7 +141,9 @@ impl Manifest {
     pub fn update(&mut self, member: &Member) {
         let old = self.member(member.handle.clone()).ok();
         if old.as_ref().and_then(|old| old.max_idle) != member.max_idle {
-            let minutes = member.max_idle.map(|length| (length.as_secs_f64() / 60.0).to_string());
+            let minutes = member
+                .max_idle
+                .map(|length| (length.as_secs_f64() / 60.0).to_string());
             self.set(MAX_IDLE, minutes.as_deref());
         }
         let old = old.as_ref().map(changeable).unwrap_or_default();
@@ -131,9 +162,22 @@ impl Manifest {
 fn changeable(member: &Member) -> [(&'static str, Option<&str>); 7] {
     [
         ("type", Some(member.kind.as_str())),
-        ("session", member.session.as_ref().map(|session| session.as_str())),
-        ("fleetHost", member.away.as_ref().map(|away| away.host.as_str())),
-        ("headless", member.away.as_ref().filter(|away| away.headless).map(|_| "true")),
+        (
+            "session",
+            member.session.as_ref().map(|session| session.as_str()),
+        ),
+        (
+            "fleetHost",
+            member.away.as_ref().map(|away| away.host.as_str()),
+        ),
+        (
+            "headless",
+            member
+                .away
+                .as_ref()
+                .filter(|away| away.headless)
+                .map(|_| "true"),
+        ),
         ("role", member.role.as_ref().map(Line::as_str)),
         ("functions", member.functions.as_ref().map(Line::as_str)),
         ("supervisor", member.supervisor.then_some("true")),

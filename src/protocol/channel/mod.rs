@@ -73,8 +73,16 @@ impl MemberType {
     }
 
     pub fn of_provider(provider: &ProviderName) -> Self {
-        let named = || provider.as_str().parse().ok().filter(|kind: &Self| !kind.is_human());
-        Self::of_program(provider.as_str()).or_else(named).unwrap_or_else(Self::bash)
+        let named = || {
+            provider
+                .as_str()
+                .parse()
+                .ok()
+                .filter(|kind: &Self| !kind.is_human())
+        };
+        Self::of_program(provider.as_str())
+            .or_else(named)
+            .unwrap_or_else(Self::bash)
     }
 
     pub fn is_human(&self) -> bool {
@@ -86,9 +94,13 @@ impl FromStr for MemberType {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Handle::slug(text).map(|slug| Self(slug.to_string())).ok_or_else(|| {
-            Error::refused("a member type is a word such as claude-code, codex-cli, bash or human")
-        })
+        Handle::slug(text)
+            .map(|slug| Self(slug.to_string()))
+            .ok_or_else(|| {
+                Error::refused(
+                    "a member type is a word such as claude-code, codex-cli, bash or human",
+                )
+            })
     }
 }
 
@@ -148,9 +160,12 @@ impl Member {
 
     /// Returns the member's session name, or a placeholder if its session is on another host.
     pub fn queue_name(&self) -> Option<SessionName> {
-        self.session
-            .clone()
-            .or_else(|| Some(SessionName::elsewhere(&self.handle, &self.away.as_ref()?.host)))
+        self.session.clone().or_else(|| {
+            Some(SessionName::elsewhere(
+                &self.handle,
+                &self.away.as_ref()?.host,
+            ))
+        })
     }
 
     /// Whether it is an agent or a command that the server can wake, and no person or script.
@@ -188,7 +203,9 @@ impl Channel {
 
     /// Whether a mention is for every agent. People write `@all` for that, unless it is a member.
     pub fn means_everyone(&self, handle: &Handle) -> bool {
-        ["channel", "all", "everyone", "here"].iter().any(|word| handle.is(word))
+        ["channel", "all", "everyone", "here"]
+            .iter()
+            .any(|word| handle.is(word))
             && self.member(handle).is_none()
     }
 
@@ -204,7 +221,9 @@ impl Channel {
     }
 
     pub fn member_of_session(&self, session: &SessionName) -> Option<&Member> {
-        self.members.iter().find(|member| member.session.as_ref() == Some(session))
+        self.members
+            .iter()
+            .find(|member| member.session.as_ref() == Some(session))
     }
 
     /// `None` unless this channel routes to a lead and has one.

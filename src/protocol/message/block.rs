@@ -27,7 +27,13 @@ pub const LOOKAHEAD: u64 = 256;
 type Parsed<'a, T> = IResult<&'a [u8], T>;
 
 pub fn encode(message: &Message) -> String {
-    let Message { id, author, timestamp, body, .. } = message;
+    let Message {
+        id,
+        author,
+        timestamp,
+        body,
+        ..
+    } = message;
     let text = encode_body(body);
     format!(
         "{OPENING_RULE}### {id}\n**@{author}** · {timestamp}\n{text}{END_MARKER}\n{CLOSING_RULE}"
@@ -41,7 +47,11 @@ pub const NO_AUTHOR: &str = "**@unknown** ·\n";
 pub fn encode_body(body: &str) -> String {
     // Desk looks for the author in the three lines after the header, so such a line must come later.
     let start = markers::trim(body);
-    let gap = if start.starts_with("**@") || start.starts_with("**thread**") { "\n" } else { "" };
+    let gap = if start.starts_with("**@") || start.starts_with("**thread**") {
+        "\n"
+    } else {
+        ""
+    };
     format!("{gap}\n{body}\n\n")
 }
 
@@ -92,7 +102,10 @@ pub fn opening_rule(input: &[u8]) -> usize {
         let line = before.trim_ascii_end();
         before.ends_with(b"\n") && (line.ends_with(b"\n---") || line.ends_with(b"## Messages"))
     };
-    [OPENING_RULE, "\r\n---\r\n\r\n"].into_iter().find(spare).map_or(0, str::len)
+    [OPENING_RULE, "\r\n---\r\n\r\n"]
+        .into_iter()
+        .find(spare)
+        .map_or(0, str::len)
 }
 
 /// `**@AUTHOR** · TIME`. Markdown formatters put a blank line before it.

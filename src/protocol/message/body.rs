@@ -39,14 +39,21 @@ impl Body {
                 line.into()
             }
         };
-        let mut body = harmless.split(LINE_BREAKS).map(escape).collect::<Vec<_>>().join("\n");
+        let mut body = harmless
+            .split(LINE_BREAKS)
+            .map(escape)
+            .collect::<Vec<_>>()
+            .join("\n");
         let mut footer = format!("Whole text: {}", link.unwrap_or("see ta agent export"));
         if body.len() > Self::MAX_BYTES - FOOTER_ROOM {
             body.truncate(body.floor_char_boundary(Self::MAX_BYTES - FOOTER_ROOM));
             body += "…";
             // Members who are mentioned in the part that was cut must still be woken.
             let handles = |text: &str| {
-                mention::find(text).into_iter().map(|m| m.handle).collect::<BTreeSet<_>>()
+                mention::find(text)
+                    .into_iter()
+                    .map(|m| m.handle)
+                    .collect::<BTreeSet<_>>()
             };
             footer = handles(whole)
                 .difference(&handles(&body))
@@ -54,11 +61,18 @@ impl Body {
                 .fold(footer, |text, handle| format!("{text} @{handle}"));
         }
         let has_open_fence = body.lines().filter(|line| line.starts_with("```")).count() % 2 == 1;
-        format!("{body}{}\n\n{footer}", if has_open_fence { "\n```" } else { "" }).parse()
+        format!(
+            "{body}{}\n\n{footer}",
+            if has_open_fence { "\n```" } else { "" }
+        )
+        .parse()
     }
 
     pub fn too_large() -> Error {
-        let message = format!("the body is over the limit of 16 KiB ({} bytes)", Self::MAX_BYTES);
+        let message = format!(
+            "the body is over the limit of 16 KiB ({} bytes)",
+            Self::MAX_BYTES
+        );
         Error::new(Kind::TooLarge, message)
             .hint("send it as a file: desk channels post CHANNEL --attach FILE \"a short summary\"")
     }
@@ -84,15 +98,20 @@ impl FromStr for Body {
         }
         if body.contains(markers::END_MARKER) {
             let marker = markers::END_MARKER;
-            return Err(Error::refused(format!("the body contains the end marker {marker}")).hint(
-                "to quote it, write &lt;!-- END_TURN --> or send the text with --attach FILE",
-            ));
+            return Err(
+                Error::refused(format!("the body contains the end marker {marker}")).hint(
+                    "to quote it, write &lt;!-- END_TURN --> or send the text with --attach FILE",
+                ),
+            );
         }
         let mut lines = body.split(LINE_BREAKS).map(markers::trim);
         if let Some(line) = lines.find(|line| markers::resembles_header(line)) {
             let line = text::excerpt(line, 60);
-            return Err(Error::refused(format!("the line \"{line}\" would start a new message"))
-                .hint(format!("to quote it, write \"> {line}\" or put it in backticks")));
+            return Err(
+                Error::refused(format!("the line \"{line}\" would start a new message")).hint(
+                    format!("to quote it, write \"> {line}\" or put it in backticks"),
+                ),
+            );
         }
         Ok(Self(body))
     }

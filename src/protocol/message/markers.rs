@@ -6,7 +6,9 @@ pub const END_MARKER: &str = "<!-- END_TURN -->";
 
 /// Whether a lenient reader could take this trimmed line for a header.
 pub(super) fn resembles_header(line: &str) -> bool {
-    let id = line.strip_prefix("###").and_then(|rest| trim(rest).strip_prefix("msg-"));
+    let id = line
+        .strip_prefix("###")
+        .and_then(|rest| trim(rest).strip_prefix("msg-"));
     id.is_some_and(|id| !id.is_empty() && id.bytes().all(MessageId::is_inner_byte))
 }
 

@@ -18,7 +18,10 @@ pub struct Address {
 
 impl From<&Entry> for Address {
     fn from(entry: &Entry) -> Self {
-        Self { conversation: entry.conversation.clone(), id: entry.message.id.clone() }
+        Self {
+            conversation: entry.conversation.clone(),
+            id: entry.message.id.clone(),
+        }
     }
 }
 
@@ -80,6 +83,8 @@ impl Reaction {
 
     /// Who reacted. Desk leaves the operator's name out.
     pub fn reactor(&self) -> Author {
-        self.author.clone().unwrap_or_else(|| (&Handle::human()).into())
+        self.author
+            .clone()
+            .unwrap_or_else(|| (&Handle::human()).into())
     }
 }

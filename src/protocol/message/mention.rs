@@ -38,7 +38,11 @@ pub fn quote(text: &str) -> String {
         quoted += "…";
     }
     // A backtick in the text may have paired with one of ours, and left a mention outside code.
-    if find(&quoted).is_empty() { quoted } else { quoted.replace('@', "＠") }
+    if find(&quoted).is_empty() {
+        quoted
+    } else {
+        quoted.replace('@', "＠")
+    }
 }
 
 /// Sorts the candidates into mentions, and those that stand in code.
@@ -49,7 +53,9 @@ fn sort(body: &str) -> (Vec<Mention>, Vec<Mention>) {
     }
     let masks = Masks::of(body);
     let covers = |ranges: &[Range<usize>], mention: &Mention| {
-        ranges.iter().any(|range| range.contains(&mention.range.start))
+        ranges
+            .iter()
+            .any(|range| range.contains(&mention.range.start))
     };
     all.retain(|mention| !covers(&masks.links, mention));
     all.into_iter().partition(|mention| {
@@ -63,7 +69,10 @@ fn opens_line(body: &str, Mention { range, .. }: &Mention) -> bool {
     let before = body[..range.start].rsplit('\n').next().unwrap_or_default();
     let is_address = |word: &str| word.starts_with('@');
     before.split_whitespace().all(is_address)
-        && body[range.end..].chars().next().is_none_or(|c| c.is_whitespace() || ":,".contains(c))
+        && body[range.end..]
+            .chars()
+            .next()
+            .is_none_or(|c| c.is_whitespace() || ":,".contains(c))
 }
 
 pub fn names(body: &str, handle: &Handle) -> bool {
@@ -80,17 +89,26 @@ fn candidates(body: &str) -> Vec<Mention> {
     let mut has_emphasis = false;
     for (at, c) in body.char_indices() {
         let rest = &body[at..];
-        let starts_url = if in_word { rest.starts_with("://") } else { rest.starts_with("www.") };
+        let starts_url = if in_word {
+            rest.starts_with("://")
+        } else {
+            rest.starts_with("www.")
+        };
         in_url = starts_url || (in_url && continues_url(c));
         if c == '@' && !in_word && !in_url {
             let name = &rest[1..];
-            let mut len = name.find(|c| !Handle::is_inner_char(c)).unwrap_or(name.len());
+            let mut len = name
+                .find(|c| !Handle::is_inner_char(c))
+                .unwrap_or(name.len());
             // In `_@beta_` the underscores are emphasis, and no part of the handle.
             if has_emphasis {
                 len = name[..len].trim_end_matches('_').len();
             }
             if let Ok(handle) = name[..len].parse() {
-                mentions.push(Mention { handle, range: at..at + 1 + len });
+                mentions.push(Mention {
+                    handle,
+                    range: at..at + 1 + len,
+                });
             }
         }
         has_emphasis |= c == '_' && !in_word;
@@ -118,7 +136,10 @@ impl Masks {
         let events = Parser::new(body).into_offset_iter();
         let definitions = events.reference_definitions().iter();
         let links = definitions.map(|(_, link)| link.span.clone()).collect();
-        let mut masks = Self { links, ..Self::default() };
+        let mut masks = Self {
+            links,
+            ..Self::default()
+        };
         let mut label_end = 0;
         for (event, range) in events {
             match event {
@@ -129,7 +150,11 @@ impl Masks {
                 Event::End(TagEnd::Link | TagEnd::Image) => masks.links.push(label_end..range.end),
                 _ => {}
             }
-            label_end = if matches!(event, Event::Start(_)) { range.start } else { range.end };
+            label_end = if matches!(event, Event::Start(_)) {
+                range.start
+            } else {
+                range.end
+            };
         }
         masks
     }
@@ -138,7 +163,10 @@ impl Masks {
 #[cfg(test)]
 mod tests {
     fn handles(body: &str) -> Vec<String> {
-        super::find(body).into_iter().map(|mention| mention.handle.to_string()).collect()
+        super::find(body)
+            .into_iter()
+            .map(|mention| mention.handle.to_string())
+            .collect()
     }
 
     #[test]

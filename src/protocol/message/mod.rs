@@ -53,7 +53,13 @@ impl Author {
 
     /// Returns the name as one word, so that it cannot add instructions to a prompt.
     pub fn as_word(&self) -> String {
-        let keep = |c: char| if c.is_alphanumeric() || Handle::is_inner_char(c) { c } else { '_' };
+        let keep = |c: char| {
+            if c.is_alphanumeric() || Handle::is_inner_char(c) {
+                c
+            } else {
+                '_'
+            }
+        };
         self.0.chars().take(64).map(keep).collect()
     }
 }
@@ -61,7 +67,11 @@ impl Author {
 impl From<String> for Author {
     fn from(name: String) -> Self {
         let plain = name.len() <= 64 && name.chars().all(Handle::is_inner_char);
-        Self(if plain { name } else { text::excerpt(&name, 64) })
+        Self(if plain {
+            name
+        } else {
+            text::excerpt(&name, 64)
+        })
     }
 }
 
@@ -95,7 +105,13 @@ impl Message {
     pub fn new(id: MessageId, author: &Handle, now: (Timestamp, DateTime), body: &Body) -> Self {
         let timestamp = time::stamp(now.1);
         let at = Some(now.0);
-        Self { id, author: author.into(), timestamp, at, body: body.to_string() }
+        Self {
+            id,
+            author: author.into(),
+            timestamp,
+            at,
+            body: body.to_string(),
+        }
     }
 
     /// Whether a member calls the operator in it. What a note calls for is listed in its own right.
@@ -106,7 +122,14 @@ impl Message {
     /// Whether it mentions a member. A note names many in passing, and is only for one that it starts with.
     pub fn is_for(&self, member: &Handle) -> bool {
         let first_word = || self.body.split(' ').next().unwrap_or_default();
-        mention::names(if self.author.is_desk() { first_word() } else { &self.body }, member)
+        mention::names(
+            if self.author.is_desk() {
+                first_word()
+            } else {
+                &self.body
+            },
+            member,
+        )
     }
 
     /// Whether it is known to have been written before `limit`.
@@ -152,10 +175,15 @@ impl FromStr for FileName {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match name.strip_prefix("thread-").and_then(|rest| rest.strip_suffix(".md")) {
+        match name
+            .strip_prefix("thread-")
+            .and_then(|rest| rest.strip_suffix(".md"))
+        {
             Some(parent) => parent.parse().map(Self::Thread),
             None if name == "root.md" => Ok(Self::Root),
-            None => Err(Error::refused("a conversation file is root.md or thread-ID.md")),
+            None => Err(Error::refused(
+                "a conversation file is root.md or thread-ID.md",
+            )),
         }
     }
 }
@@ -184,7 +212,10 @@ pub struct Conversation {
 
 impl Conversation {
     pub fn new(channel: &ChannelName, file: impl Into<FileName>) -> Self {
-        Self { channel: channel.clone(), file: file.into() }
+        Self {
+            channel: channel.clone(),
+            file: file.into(),
+        }
     }
 
     pub fn root(channel: &ChannelName) -> Self {
@@ -193,9 +224,14 @@ impl Conversation {
 
     pub fn no_such_message(&self, id: &MessageId) -> Error {
         let channel = &self.channel;
-        let parent = self.file.parent().map(|parent| format!(" {parent}")).unwrap_or_default();
-        Error::not_found(format!("there is no message {id} in {self}"))
-            .hint(format!("see the newest ones: desk channels read {channel}{parent} --last 20"))
+        let parent = self
+            .file
+            .parent()
+            .map(|parent| format!(" {parent}"))
+            .unwrap_or_default();
+        Error::not_found(format!("there is no message {id} in {self}")).hint(format!(
+            "see the newest ones: desk channels read {channel}{parent} --last 20"
+        ))
     }
 }
 
@@ -217,7 +253,10 @@ pub struct Place {
 
 impl Place {
     pub fn new(file: &FileName, id: &MessageId) -> Self {
-        Self { file: file.clone(), id: id.clone() }
+        Self {
+            file: file.clone(),
+            id: id.clone(),
+        }
     }
 }
 
@@ -253,7 +292,11 @@ pub struct Entry {
     pub thread: Option<MessageId>,
     pub replies: u64,
     /// Its author is waiting, right now, for replies in its thread.
-    #[serde(default, rename = "awaitsReply", skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        default,
+        rename = "awaitsReply",
+        skip_serializing_if = "std::ops::Not::not"
+    )]
     pub awaits_reply: bool,
     /// Only `read` fills these in.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -263,7 +306,14 @@ pub struct Entry {
 impl Entry {
     pub fn new(conversation: Conversation, message: Message, replies: u64) -> Self {
         let thread = conversation.file.parent().cloned();
-        Self { conversation, message, thread, replies, awaits_reply: false, reactions: Vec::new() }
+        Self {
+            conversation,
+            message,
+            thread,
+            replies,
+            awaits_reply: false,
+            reactions: Vec::new(),
+        }
     }
 
     pub fn place(&self) -> Place {

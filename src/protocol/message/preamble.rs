@@ -16,8 +16,14 @@ pub fn root(channel: &ChannelName, goal: &Line) -> String {
 }
 
 pub fn thread(channel: &ChannelName, parent: &Message) -> String {
-    let Message { id, author, body, .. } = parent;
-    let quote: String = body.split('\n').take(QUOTED_LINES).flat_map(|l| ["> ", l, "\n"]).collect();
+    let Message {
+        id, author, body, ..
+    } = parent;
+    let quote: String = body
+        .split('\n')
+        .take(QUOTED_LINES)
+        .flat_map(|l| ["> ", l, "\n"])
+        .collect();
     format!(
         "# Thread: {id}\n\n{ORIGIN}{author}** in [#{channel} root](root.md):\n{quote}\n## Messages\n"
     )
@@ -36,7 +42,10 @@ fn first_quote(head: &[u8]) -> Option<Range<usize>> {
             break;
         }
         if line.starts_with(b">") {
-            let len = line.iter().position(|b| b"\r\n".contains(b)).unwrap_or(line.len());
+            let len = line
+                .iter()
+                .position(|b| b"\r\n".contains(b))
+                .unwrap_or(line.len());
             return Some(start..start + len);
         }
         start += line.len();
@@ -54,8 +63,15 @@ pub fn set_goal(head: &[u8], goal: &Line) -> (Range<usize>, String) {
     if let Some(line) = first_quote(head) {
         return (line, format!("> {goal}"));
     }
-    let bom = if head.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-    let title = head[bom..].starts_with(b"# ").then(|| memchr::memchr(b'\n', head)).flatten();
+    let bom = if head.starts_with("\u{feff}".as_bytes()) {
+        3
+    } else {
+        0
+    };
+    let title = head[bom..]
+        .starts_with(b"# ")
+        .then(|| memchr::memchr(b'\n', head))
+        .flatten();
     let at = title.map_or(bom, |end| end + 1);
     (at..at, format!("\n> {goal}\n\n"))
 }

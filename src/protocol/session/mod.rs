@@ -126,14 +126,25 @@ pub struct NamedAgent {
 
 impl Session {
     pub fn into_agent(self) -> Option<NamedAgent> {
-        let Via::Acp(agent) = self.via else { return None };
-        Some(NamedAgent { name: self.name, dir: self.dir, agent })
+        let Via::Acp(agent) = self.via else {
+            return None;
+        };
+        Some(NamedAgent {
+            name: self.name,
+            dir: self.dir,
+            agent,
+        })
     }
 }
 
 impl From<NamedAgent> for Session {
     fn from(NamedAgent { name, dir, agent }: NamedAgent) -> Self {
-        Self { name, kind: MemberType::of_provider(&agent.provider), dir, via: Via::Acp(agent) }
+        Self {
+            name,
+            kind: MemberType::of_provider(&agent.provider),
+            dir,
+            via: Via::Acp(agent),
+        }
     }
 }
 
@@ -161,7 +172,10 @@ impl Via {
         match self {
             Self::Tmux(pane)
             | Self::Claude(pane)
-            | Self::Codex(Codex { binding: Binding::Pane(pane), .. }) => Some(pane),
+            | Self::Codex(Codex {
+                binding: Binding::Pane(pane),
+                ..
+            }) => Some(pane),
             Self::Exec { .. } | Self::Acp(_) | Self::Codex(_) => None,
         }
     }
@@ -181,10 +195,16 @@ impl fmt::Display for Via {
         match self {
             Self::Exec { command, .. } => f.write_str(command),
             Self::Acp(agent) => agent.provider.fmt(f),
-            Self::Codex(Codex { binding: Binding::Thread(id), .. }) => id.fmt(f),
+            Self::Codex(Codex {
+                binding: Binding::Thread(id),
+                ..
+            }) => id.fmt(f),
             Self::Tmux(pane)
             | Self::Claude(pane)
-            | Self::Codex(Codex { binding: Binding::Pane(pane), .. }) => match pane {
+            | Self::Codex(Codex {
+                binding: Binding::Pane(pane),
+                ..
+            }) => match pane {
                 Pane { target, pane, .. } if target == pane => f.write_str(pane),
                 Pane { target, pane, .. } => write!(f, "{target} ({pane})"),
             },

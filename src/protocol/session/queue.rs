@@ -143,14 +143,21 @@ impl Folded {
     /// Whether it counts the notices of this conversation.
     pub fn covers(&self, other: &Conversation) -> bool {
         let is_thread = other.channel == self.conversation.channel && other.file.parent().is_some();
-        if self.spans_threads { is_thread } else { self.conversation == *other }
+        if self.spans_threads {
+            is_thread
+        } else {
+            self.conversation == *other
+        }
     }
 }
 
 impl Item {
     /// Whether it is sent alone, and never as part of a digest.
     pub fn is_standalone(&self) -> bool {
-        matches!(self, Self::Job(_) | Self::Task(_) | Self::Briefing { .. } | Self::Prompt { .. })
+        matches!(
+            self,
+            Self::Job(_) | Self::Task(_) | Self::Briefing { .. } | Self::Prompt { .. }
+        )
     }
 
     /// How many deliveries it stands for.

@@ -160,7 +160,10 @@ pub struct AgentEntry {
 
 impl TeamFile {
     pub fn patience(&self) -> Duration {
-        let given = self.timeout.as_ref().and_then(|it| time::parse_duration(it.as_str()).ok());
+        let given = self
+            .timeout
+            .as_ref()
+            .and_then(|it| time::parse_duration(it.as_str()).ok());
         given.unwrap_or(Duration::from_secs(30 * 60))
     }
 
@@ -170,7 +173,12 @@ impl TeamFile {
         let mut members = Vec::new();
         entries.sort_by_key(|(_, entry)| entry.line);
         for (name, entry) in entries {
-            members.extend(entry.handles(name)?.into_iter().map(|handle| (handle, entry)));
+            members.extend(
+                entry
+                    .handles(name)?
+                    .into_iter()
+                    .map(|handle| (handle, entry)),
+            );
         }
         Ok(members)
     }
@@ -206,7 +214,10 @@ impl TeamFile {
     /// The table of one member.
     pub fn entry_of(&self, member: &Handle) -> Option<&AgentEntry> {
         let members = self.members().ok()?;
-        members.into_iter().find(|(handle, _)| handle == member).map(|(_, entry)| entry)
+        members
+            .into_iter()
+            .find(|(handle, _)| handle == member)
+            .map(|(_, entry)| entry)
     }
 
     /// All that it runs, hands out or permits, one line each. The operator approves these.
@@ -228,7 +239,11 @@ impl TeamFile {
         if !self.sandbox {
             terms.push("sandbox: off, so code that agents wrote runs unconfined".into());
         }
-        terms.extend(self.env.iter().map(|(name, value)| format!("env: {name}={value}")));
+        terms.extend(
+            self.env
+                .iter()
+                .map(|(name, value)| format!("env: {name}={value}")),
+        );
         for (agent, entry) in &self.agents {
             terms.extend(entry.terms().iter().map(|term| format!("{agent}'s {term}")));
         }
@@ -244,21 +259,29 @@ impl AgentEntry {
             terms.push(format!("terminal: {}", words.join(" ")));
         }
         terms.extend(self.command.iter().map(|it| format!("command: {it}")));
-        terms.extend(self.permissions.iter().map(|it| format!("permissions: {it}")));
+        terms.extend(
+            self.permissions
+                .iter()
+                .map(|it| format!("permissions: {it}")),
+        );
         terms.extend(self.sandbox.iter().map(|it| format!("sandbox: {it}")));
         if self.trust {
             terms.push("trust: the repository's hooks and MCP servers run".into());
         }
-        terms.extend(self.env.iter().map(|(name, value)| format!("env: {name}={value}")));
+        terms.extend(
+            self.env
+                .iter()
+                .map(|(name, value)| format!("env: {name}={value}")),
+        );
         terms
     }
 
     pub fn handles(&self, name: &Handle) -> Result<Vec<Handle>> {
         match self.count {
             None => Ok(vec![name.lowercase()]),
-            Some(count) => {
-                (1..=count).map(|it| format!("{}-{it}", name.lowercase()).parse()).collect()
-            }
+            Some(count) => (1..=count)
+                .map(|it| format!("{}-{it}", name.lowercase()).parse())
+                .collect(),
         }
     }
 }

@@ -101,9 +101,15 @@ fn is_host_name(name: &str) -> bool {
         return address.parse::<std::net::Ipv6Addr>().is_ok();
     }
     let is_label = |label: &str| {
-        !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        !label.is_empty()
+            && label
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
     };
-    name.strip_prefix("*.").unwrap_or(name).split('.').all(is_label)
+    name.strip_prefix("*.")
+        .unwrap_or(name)
+        .split('.')
+        .all(is_label)
 }
 
 impl FromStr for HostPattern {
@@ -126,7 +132,10 @@ impl FromStr for HostPattern {
         if name.len() > MAX_HOST_BYTES || !is_host_name(name) {
             return Err(refusal());
         }
-        Ok(Self { name: name.to_ascii_lowercase(), port })
+        Ok(Self {
+            name: name.to_ascii_lowercase(),
+            port,
+        })
     }
 }
 
@@ -195,10 +204,17 @@ impl TryFrom<NetworkKey> for Network {
             NetworkKey::Switch(false) => return Ok(Self::Closed),
             NetworkKey::Hosts(names) => names,
         };
-        let hosts: Vec<HostPattern> =
-            names.iter().map(|name| name.parse()).collect::<Result<_>>()?;
-        if let Some(host) = hosts.iter().find(|host| host.is_localhost() && host.port.is_none()) {
-            return Err(Error::refused(format!("{host} needs a port, as in localhost:5432")));
+        let hosts: Vec<HostPattern> = names
+            .iter()
+            .map(|name| name.parse())
+            .collect::<Result<_>>()?;
+        if let Some(host) = hosts
+            .iter()
+            .find(|host| host.is_localhost() && host.port.is_none())
+        {
+            return Err(Error::refused(format!(
+                "{host} needs a port, as in localhost:5432"
+            )));
         }
         Ok(Self::Hosts(hosts))
     }
@@ -231,13 +247,25 @@ mod tests {
             ("localhost:5432", "[::1]:5433", false),
         ] {
             let entry: HostPattern = entry.parse().unwrap();
-            assert_eq!(entry.covers(&wanted.parse().unwrap()), is_covered, "{entry} {wanted}");
+            assert_eq!(
+                entry.covers(&wanted.parse().unwrap()),
+                is_covered,
+                "{entry} {wanted}"
+            );
         }
     }
 
     #[test]
     fn an_address_or_a_bare_wildcard_is_no_host() {
-        for text in ["https://example.com", "example.com/path", "*", "a b", "a:0", "a..b", ""] {
+        for text in [
+            "https://example.com",
+            "example.com/path",
+            "*",
+            "a b",
+            "a:0",
+            "a..b",
+            "",
+        ] {
             assert!(text.parse::<HostPattern>().is_err(), "{text}");
         }
     }

@@ -40,11 +40,16 @@ impl FromStr for TaskId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let digits = text.strip_prefix('t').filter(|it| it.bytes().all(|b| b.is_ascii_digit()));
-        digits.and_then(|digits| digits.parse().ok()).map(Self).ok_or_else(|| {
-            let text = text::excerpt(text, 80);
-            Error::refused(format!("\"{text}\" is not a task's id: ids look like t1"))
-        })
+        let digits = text
+            .strip_prefix('t')
+            .filter(|it| it.bytes().all(|b| b.is_ascii_digit()));
+        digits
+            .and_then(|digits| digits.parse().ok())
+            .map(Self)
+            .ok_or_else(|| {
+                let text = text::excerpt(text, 80);
+                Error::refused(format!("\"{text}\" is not a task's id: ids look like t1"))
+            })
     }
 }
 
@@ -56,14 +61,20 @@ impl fmt::Display for TaskId {
 
 impl Serialize for TaskId {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        if out.is_human_readable() { out.collect_str(self) } else { self.0.serialize(out) }
+        if out.is_human_readable() {
+            out.collect_str(self)
+        } else {
+            self.0.serialize(out)
+        }
     }
 }
 
 impl<'de> Deserialize<'de> for TaskId {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         match input.is_human_readable() {
-            true => String::deserialize(input)?.parse().map_err(de::Error::custom),
+            true => String::deserialize(input)?
+                .parse()
+                .map_err(de::Error::custom),
             false => NonZeroU32::deserialize(input).map(Self),
         }
     }
@@ -113,13 +124,21 @@ impl FromStr for ProjectPath {
 
     fn from_str(text: &str) -> Result<Self> {
         let line: Line = text.parse()?;
-        let parts = Vec::from_iter(line.as_str().split('/').filter(|it| !matches!(*it, "" | ".")));
+        let parts = Vec::from_iter(
+            line.as_str()
+                .split('/')
+                .filter(|it| !matches!(*it, "" | ".")),
+        );
         if text.starts_with('/') || parts.contains(&"..") {
-            return Err(Error::refused(format!("\"{line}\" is not a path inside the project"))
-                .hint("give it from the project's root, as in src/api"));
+            return Err(
+                Error::refused(format!("\"{line}\" is not a path inside the project"))
+                    .hint("give it from the project's root, as in src/api"),
+            );
         } else if text.contains('*') {
-            return Err(Error::refused(format!("\"{line}\" is a pattern, and no path"))
-                .hint("name a folder or a file, as in src/api"));
+            return Err(
+                Error::refused(format!("\"{line}\" is a pattern, and no path"))
+                    .hint("name a folder or a file, as in src/api"),
+            );
         }
         Ok(Self(parts.join("/")))
     }
@@ -271,7 +290,11 @@ pub struct ChangeTask {
 
 impl ChangeTask {
     pub fn new(channel: ChannelName, order: TaskCommand) -> Self {
-        Self { channel, order, request: None }
+        Self {
+            channel,
+            order,
+            request: None,
+        }
     }
 }
 

@@ -18,12 +18,16 @@ pub fn of(
     result: &TurnResult,
     was_interrupted: bool,
 ) -> (PromptProgress, Option<Outage>) {
-    let error =
-        Language::current().error(name.as_str(), &result.ending).map(|error| error.one_line());
+    let error = Language::current()
+        .error(name.as_str(), &result.ending)
+        .map(|error| error.one_line());
     let provider = Culprit::Provider(MemberType::of_provider(&agent.provider));
     let culprit = match &result.ending {
         Ending::Cancelled if was_interrupted => {
-            return (PromptProgress::Lost("Its turn was interrupted.".into()), None);
+            return (
+                PromptProgress::Lost("Its turn was interrupted.".into()),
+                None,
+            );
         }
         Ending::SignedOut { .. } => provider,
         Ending::Failed { class, .. } if class.is_outage() => provider,
@@ -36,8 +40,13 @@ pub fn of(
         _ => {
             let said =
                 Some(&result.answer).filter(|answer| !answer.is_empty() && !result.is_no_reply());
-            let how = error.or(said.map(|answer| format!("It said: {answer}"))).unwrap_or_default();
-            return (PromptProgress::Ended(text::excerpt(&how, MAX_QUOTED_CHARS)), None);
+            let how = error
+                .or(said.map(|answer| format!("It said: {answer}")))
+                .unwrap_or_default();
+            return (
+                PromptProgress::Ended(text::excerpt(&how, MAX_QUOTED_CHARS)),
+                None,
+            );
         }
     };
     let outage = Outage::new(culprit, name, &error.unwrap_or_default());
@@ -50,8 +59,12 @@ pub(super) fn failure_of_terminal(
     session: &Session,
     since: Timestamp,
 ) -> Result<Option<String>> {
-    let reported = RunFiles::open(home, &session.name)?.state().and_then(|state| state.failure);
-    let record = home.recall(&session.name)?.and_then(|recall| recall.conversation?.record);
+    let reported = RunFiles::open(home, &session.name)?
+        .state()
+        .and_then(|state| state.failure);
+    let record = home
+        .recall(&session.name)?
+        .and_then(|recall| recall.conversation?.record);
     let recorded =
         || programs::records::failure_since(programs::of_type(&session.kind)?, &record?, since);
     Ok(reported.or_else(recorded))

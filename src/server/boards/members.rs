@@ -44,7 +44,11 @@ pub fn worked_on(
 ) -> Result<Option<TaskId>> {
     let item = &pending.record.item;
     let is_under_way = pending.state == ItemState::Sending && item.channel() == Some(channel);
-    if is_under_way { ledger.worked_on_by(item) } else { Ok(None) }
+    if is_under_way {
+        ledger.worked_on_by(item)
+    } else {
+        Ok(None)
+    }
 }
 
 pub struct LiveMembers<'a> {
@@ -69,19 +73,39 @@ impl<'a> LiveMembers<'a> {
         earlier_lulls: IdleSince,
     ) -> Self {
         let sessions = channel.members.iter().filter_map(Member::wakes);
-        let queues = sessions.map(|session| effects.engine.summary(session)).collect();
-        let presence = Presence { queues, terminals: lookout.sightings() };
+        let queues = sessions
+            .map(|session| effects.engine.summary(session))
+            .collect();
+        let presence = Presence {
+            queues,
+            terminals: lookout.sightings(),
+        };
         let (lulls, is_expecting) = Default::default();
-        Self { effects, ledger, lookout, channel, presence, earlier_lulls, lulls, is_expecting }
+        Self {
+            effects,
+            ledger,
+            lookout,
+            channel,
+            presence,
+            earlier_lulls,
+            lulls,
+            is_expecting,
+        }
     }
 
     /// Whether a session has been seen idle for long enough that its turn has surely ended.
     fn is_at_rest(&self, task: &Task, member: &Member, session: &Session) -> bool {
-        if !matches!(self.availability(member), Availability::Idle | Availability::Resting(_)) {
+        if !matches!(
+            self.availability(member),
+            Availability::Idle | Availability::Resting(_)
+        ) {
             return false;
         }
-        let key =
-            (session.name.clone(), task.id, task.cue.as_ref().map_or(task.since, |cue| cue.at));
+        let key = (
+            session.name.clone(),
+            task.id,
+            task.cue.as_ref().map_or(task.since, |cue| cue.at),
+        );
         let since = self.earlier_lulls.get(&key).copied().unwrap_or_else(|| {
             // The last sighting may be from before the prompt.
             self.lookout.look_again(&session.name);
@@ -89,7 +113,12 @@ impl<'a> LiveMembers<'a> {
         });
         self.lulls.borrow_mut().insert(key, since);
         self.is_expecting.set(true);
-        since.elapsed() > if availability::shows_turns(session) { QUIET } else { UNKNOWN_QUIET }
+        since.elapsed()
+            > if availability::shows_turns(session) {
+                QUIET
+            } else {
+                UNKNOWN_QUIET
+            }
     }
 
     fn of_terminal(
@@ -111,9 +140,17 @@ impl<'a> LiveMembers<'a> {
             return Ok(PromptProgress::Ended(error));
         }
         let reason = format!("the turn of {} has ended with: {error}", session.name);
-        let outage = Outage::new(Culprit::Provider(session.kind.clone()), &session.name, &reason);
+        let outage = Outage::new(
+            Culprit::Provider(session.kind.clone()),
+            &session.name,
+            &reason,
+        );
         // A turn is looked at until its task moves, and must start only one rest.
-        if task.cue.iter().all(|cue| !self.ledger.has_outage_since(&outage, cue.at)) {
+        if task
+            .cue
+            .iter()
+            .all(|cue| !self.ledger.has_outage_since(&outage, cue.at))
+        {
             self.ledger.note_outage(&outage, Timestamp::now())?;
         }
         Ok(endings::excused(&outage))
@@ -127,7 +164,14 @@ impl<'a> LiveMembers<'a> {
             return Ok(PromptProgress::Pending);
         }
         let unknown = || {
-            PromptProgress::Ended(if wake.was_asked { "" } else { "Its job was dropped." }.into())
+            PromptProgress::Ended(
+                if wake.was_asked {
+                    ""
+                } else {
+                    "Its job was dropped."
+                }
+                .into(),
+            )
         };
         Ok(self.ledger.outcome_of(wake)?.unwrap_or_else(unknown))
     }
@@ -145,9 +189,11 @@ impl<'a> LiveMembers<'a> {
             _ => None,
         };
         let is_command = matches!(session.via, Via::Exec { .. });
-        failure.filter(|_| is_command).map_or(PromptProgress::Pending, |why| {
-            PromptProgress::Ended(format!("It failed: {why}"))
-        })
+        failure
+            .filter(|_| is_command)
+            .map_or(PromptProgress::Pending, |why| {
+                PromptProgress::Ended(format!("It failed: {why}"))
+            })
     }
 }
 
@@ -156,7 +202,8 @@ impl MemberProbe for LiveMembers<'_> {
         let mut items = self.presence.queues.iter().flat_map(|queue| &queue.items);
         let is_under_way = items
             .any(|pending| worked_on(self.ledger, &self.channel.name, pending) == Ok(Some(id)));
-        self.is_expecting.set(self.is_expecting.get() || is_under_way);
+        self.is_expecting
+            .set(self.is_expecting.get() || is_under_way);
         is_under_way
     }
 
@@ -164,7 +211,9 @@ impl MemberProbe for LiveMembers<'_> {
         let Worker { home, host, .. } = &self.effects.worker;
         let found =
             availability::availability(home, self.ledger, self.channel, member, &self.presence);
-        let mut found = home.or_report(found).unwrap_or(Availability::Hindered(String::new()));
+        let mut found = home
+            .or_report(found)
+            .unwrap_or(Availability::Hindered(String::new()));
         let session = || home.session(member.session.as_ref()?).ok()?;
         if found == Availability::Idle
             && session().is_some_and(|session| host.has_background_work(&session))
@@ -183,7 +232,11 @@ impl MemberProbe for LiveMembers<'_> {
         member: &Member,
     ) -> Result<PromptProgress> {
         let Worker { home, parts, .. } = &self.effects.worker;
-        let Some(session) = member.wakes().map(|name| home.session(name)).transpose()?.flatten()
+        let Some(session) = member
+            .wakes()
+            .map(|name| home.session(name))
+            .transpose()?
+            .flatten()
         else {
             return Ok(PromptProgress::Pending);
         };
@@ -201,7 +254,10 @@ impl MemberProbe for LiveMembers<'_> {
         let place = task.place_of(cue);
         let Some(wake) = self.ledger.wake_of(name, &place, &member.handle)? else {
             let is_missing = cue.at.duration_until(Timestamp::now()).abs() > NOTE_PATIENCE
-                && parts.store.message(&Conversation::new(name, place.file), &place.id)?.is_none();
+                && parts
+                    .store
+                    .message(&Conversation::new(name, place.file), &place.id)?
+                    .is_none();
             return Ok(if is_missing {
                 PromptProgress::Lost("The last note is missing.".into())
             } else {

@@ -68,8 +68,9 @@ fn calls(board: &Board) -> Result<Vec<PendingPrompt>> {
                 .map(|it| (it.clone(), task.place_of(cue), Some((task.id, task.duty())))),
         );
     }
-    let reports =
-        board.reports().filter(|(_, it)| it.at.duration_until(Timestamp::now()) < REPORT_LIFE);
+    let reports = board
+        .reports()
+        .filter(|(_, it)| it.at.duration_until(Timestamp::now()) < REPORT_LIFE);
     calls.extend(
         reports.map(|(author, it)| (author.clone(), Place::new(&FileName::Root, &it.note), None)),
     );
@@ -131,7 +132,13 @@ fn summon<'a>(
             let note = note.clone();
             let is_headless = worker.home.is_headless(member);
             ledger.summon(
-                &TaskWake { channel, member, note, is_headless, task: *task },
+                &TaskWake {
+                    channel,
+                    member,
+                    note,
+                    is_headless,
+                    task: *task,
+                },
                 Timestamp::now(),
             )?;
             if let Some((id, Duty::Work)) = task {
@@ -147,22 +154,35 @@ fn withdraw(
     effects: &mut Effects,
     ledger: &Ledger,
     board: &Board,
-    Channel { name: channel, members, .. }: &Channel,
+    Channel {
+        name: channel,
+        members,
+        ..
+    }: &Channel,
     calls: &[PendingPrompt],
 ) -> Result<()> {
     for session in Vec::from_iter(effects.engine.sessions().cloned()) {
         let is_stale = |item: &Item| match item {
-            Item::Task(Notice { conversation, message_id, .. }) => {
+            Item::Task(Notice {
+                conversation,
+                message_id,
+                ..
+            }) => {
                 conversation.channel == *channel
                     && calls.iter().all(|(_, note, _)| note.id != *message_id)
             }
             _ => false,
         };
-        let stale = effects.engine.task_notices(&session).filter(|it| is_stale(&it.record.item));
+        let stale = effects
+            .engine
+            .task_notices(&session)
+            .filter(|it| is_stale(&it.record.item));
         for seq in Vec::from_iter(stale.map(|it| it.record.seq)) {
             effects.input(&session, Input::Withdraw(seq));
         }
-        let member = members.iter().find(|member| member.session.as_ref() == Some(&session));
+        let member = members
+            .iter()
+            .find(|member| member.session.as_ref() == Some(&session));
         for pending in effects.engine.summary(&session).items {
             if let Some(task) =
                 worked_on(ledger, channel, &pending)?.and_then(|id| board.task(id).ok())
@@ -178,7 +198,8 @@ fn withdraw(
 impl BoardService {
     pub fn note_changes(&mut self, changes: &BTreeSet<Change>) {
         self.has_all_changed |= changes.contains(&Change::Everything);
-        self.changed.extend(changes.iter().filter_map(Change::channel).cloned());
+        self.changed
+            .extend(changes.iter().filter_map(Change::channel).cloned());
     }
 
     /// Whether a server that runs until it is idle must stay for some task.
@@ -198,7 +219,9 @@ impl BoardService {
         lookout: &TerminalMonitor,
     ) -> bool {
         let Worker { home, parts, .. } = effects.worker.clone();
-        let Ok(boards) = Boards::of(&*parts.store) else { return false };
+        let Ok(boards) = Boards::of(&*parts.store) else {
+            return false;
+        };
         let mut names = std::mem::take(&mut self.changed);
         if std::mem::take(&mut self.has_all_changed) {
             names.extend(home.or_report(parts.store.channels()).unwrap_or_default());
@@ -233,7 +256,12 @@ impl BoardService {
         lookout: &TerminalMonitor,
     ) -> Result<bool> {
         watch.is_expecting = false;
-        let Worker { home, parts, dispatcher, .. } = &effects.worker;
+        let Worker {
+            home,
+            parts,
+            dispatcher,
+            ..
+        } = &effects.worker;
         let store = parts.store.clone();
         let team = home.team(name)?;
         let mut board = match boards.load(name)? {
@@ -249,8 +277,13 @@ impl BoardService {
             boards.complete_notes(name)?;
             watch.completed = board.events();
         }
-        let observer =
-            LiveMembers::new(effects, ledger, lookout, &channel, std::mem::take(&mut watch.lulls));
+        let observer = LiveMembers::new(
+            effects,
+            ledger,
+            lookout,
+            &channel,
+            std::mem::take(&mut watch.lulls),
+        );
         let mut draft = BoardTransaction::new(&mut board, &channel, Timestamp::now());
         view::mend(&*store, &mut draft)?;
         scheduler::run(&mut draft, &observer)?;
@@ -263,7 +296,10 @@ impl BoardService {
             Some(event) if boards.add(name, std::slice::from_ref(&event), None)? > 0 => {
                 due = calls(&board)?;
                 watch.is_expecting = true;
-                effects.worker.dispatcher.changed(Change::Conversation(Conversation::root(name)));
+                effects
+                    .worker
+                    .dispatcher
+                    .changed(Change::Conversation(Conversation::root(name)));
             }
             event => is_current = event.is_none(),
         }
@@ -280,7 +316,13 @@ impl BoardService {
                 .zip(*task)
                 .is_none_or(|(site, task)| worktrees::admits(site, &board, member, task))
         };
-        summon(ledger, effects, &board, &channel, due.iter().filter(is_admitted))?;
+        summon(
+            ledger,
+            effects,
+            &board,
+            &channel,
+            due.iter().filter(is_admitted),
+        )?;
         withdraw(effects, ledger, &board, &channel, &due)?;
         let is_unfinished = board.ids(|state| !state.is_finished()).next().is_some();
         Ok(is_unfinished
@@ -298,13 +340,23 @@ impl BoardService {
         watch: &mut ActiveBoard,
         event: BoardCommit,
     ) {
-        let is_in_touch =
-            effects.bridge.port(name).is_some_and(|port| *port.contact.borrow() == Contact::InStep);
-        let Some(links) = self.links.clone().filter(|_| is_in_touch && watch.proposal.is_none())
+        let is_in_touch = effects
+            .bridge
+            .port(name)
+            .is_some_and(|port| *port.contact.borrow() == Contact::InStep);
+        let Some(links) = self
+            .links
+            .clone()
+            .filter(|_| is_in_touch && watch.proposal.is_none())
         else {
             return;
         };
-        let (Worker { home, dispatcher, .. }, name) = (effects.worker.clone(), name.clone());
+        let (
+            Worker {
+                home, dispatcher, ..
+            },
+            name,
+        ) = (effects.worker.clone(), name.clone());
         watch.proposal = Some(effects.runtime.spawn_blocking(move || {
             if home.or_report(links.propose(&name, event)).is_some() {
                 dispatcher.changed(Change::Conversation(Conversation::root(&name)));

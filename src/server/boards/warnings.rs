@@ -16,13 +16,23 @@ pub fn join_turn(
     holder: &Handle,
     task: &Task,
 ) -> Result<()> {
-    let name = channel.member(holder).and_then(|member| member.session.as_ref());
-    let Some((name, text)) = name.zip(prompts::warning_in_turn(task)) else { return Ok(()) };
+    let name = channel
+        .member(holder)
+        .and_then(|member| member.session.as_ref());
+    let Some((name, text)) = name.zip(prompts::warning_in_turn(task)) else {
+        return Ok(());
+    };
     let home = effects.worker.home.clone();
     let queue = effects.engine.summary(name);
-    let is_at_work =
-        queue.items.iter().any(|it| worked_on(ledger, &channel.name, it) == Ok(Some(task.id)));
-    if let Some(named) = home.session(name)?.and_then(Session::into_agent).filter(|_| is_at_work) {
+    let is_at_work = queue
+        .items
+        .iter()
+        .any(|it| worked_on(ledger, &channel.name, it) == Ok(Some(task.id)));
+    if let Some(named) = home
+        .session(name)?
+        .and_then(Session::into_agent)
+        .filter(|_| is_at_work)
+    {
         let turns = Turns::open(&home, &named.agent.id)?;
         tokio::spawn(async move { home.or_report(steer::offer(&turns, &text).await) });
     }

@@ -47,7 +47,11 @@ struct SerialWorker(Arc<Mutex<JobProgress>>);
 
 impl SerialWorker {
     fn has_rested(&self, rest: Duration) -> bool {
-        let JobProgress { is_running, ended, failures } = *locked(&self.0);
+        let JobProgress {
+            is_running,
+            ended,
+            failures,
+        } = *locked(&self.0);
         let rest = rest.max(RETRY * failures.min(30));
         !is_running && ended.is_none_or(|at| at.elapsed() >= rest)
     }
@@ -66,8 +70,9 @@ impl SerialWorker {
         locked(&self.0).is_running = true;
         let started = runtime::spawn_thread("work", move || {
             let failure = work(&site).err();
-            let failures =
-                failure.as_ref().map_or(0, |_| locked(&progress).failures.saturating_add(1));
+            let failures = failure
+                .as_ref()
+                .map_or(0, |_| locked(&progress).failures.saturating_add(1));
             if let Some(error) = failure.filter(|_| failures >= MAX_QUIET_FAILURES) {
                 site.home.report(&error);
                 for task in &tasks {
@@ -75,11 +80,16 @@ impl SerialWorker {
                         .or_report(site.record(task, LandingOutcome::Held(Some(error.one_line()))));
                 }
             }
-            *locked(&progress) =
-                JobProgress { is_running: false, ended: Some(Instant::now()), failures };
+            *locked(&progress) = JobProgress {
+                is_running: false,
+                ended: Some(Instant::now()),
+                failures,
+            };
             mailbox.changed(Change::Conversation(Conversation::root(&site.team.channel)));
         });
-        started.map(drop).inspect_err(|_| locked(&self.0).is_running = false)
+        started
+            .map(drop)
+            .inspect_err(|_| locked(&self.0).is_running = false)
     }
 }
 
@@ -132,8 +142,12 @@ impl MemberWorktree {
         let member = channel.member(handle).filter(|member| member.is_session());
         let availability = member.map_or(Availability::Idle, |member| crew.availability(member));
         let is_idle = availability == Availability::Idle;
-        let duty = board.duty_of(handle)?.filter(|task| site.needs_worktree(handle, task));
-        let cue = duty.as_ref().and_then(|task| Some(task.cue.as_ref()?.note.clone()));
+        let duty = board
+            .duty_of(handle)?
+            .filter(|task| site.needs_worktree(handle, task));
+        let cue = duty
+            .as_ref()
+            .and_then(|task| Some(task.cue.as_ref()?.note.clone()));
         self.has_turned |= self.cue.is_some() && self.cue != cue;
         self.cue = cue;
         self.is_unsaved |= availability == Availability::Busy;
@@ -141,8 +155,9 @@ impl MemberWorktree {
             return Ok(None);
         }
         let finished = board.tasks(|state| state == TaskState::Landing)?;
-        if let Some(task) =
-            finished.into_iter().find(|task| task.is_held_by(handle) && task.snapshot.is_none())
+        if let Some(task) = finished
+            .into_iter()
+            .find(|task| task.is_held_by(handle) && task.snapshot.is_none())
         {
             return Ok(Some(WorktreeJob::Pin(task)));
         }
@@ -213,7 +228,9 @@ impl WorktreeScheduler {
         if std::mem::replace(&mut self.up_since, site.team.up_since) != site.team.up_since {
             // The check may be another now, or what made it fail may have been mended.
             (self.memory, self.queued) = Default::default();
-            self.seats.values_mut().for_each(|seat| seat.followed = None);
+            self.seats
+                .values_mut()
+                .for_each(|seat| seat.followed = None);
         }
         let mut handles = BTreeSet::from_iter(worktree_jobs::members(site)?);
         for task in board.under_way()? {
@@ -222,8 +239,10 @@ impl WorktreeScheduler {
         for handle in handles {
             let is_wanted = self.is_wanted();
             let seat = self.seats.entry(handle.clone()).or_default();
-            let Some(chore) =
-                site.home.or_report(seat.next(site, board, channel, &handle, crew)).flatten()
+            let Some(chore) = site
+                .home
+                .or_report(seat.next(site, board, channel, &handle, crew))
+                .flatten()
             else {
                 continue;
             };
@@ -233,18 +252,21 @@ impl WorktreeScheduler {
                 WorktreeJob::Pin(task) | WorktreeJob::Prepare(task) => vec![task.clone()],
                 _ => Vec::new(),
             };
-            seat.lane.start(site, mailbox, held, move |site| match chore {
-                WorktreeJob::Pin(task) => worktree_jobs::pin(site, &task),
-                WorktreeJob::Prepare(task) => {
-                    worktree_jobs::prepare(site, &handle, &task, &|| is_wanted(site))
-                }
-                WorktreeJob::Retire(id) => worktree_jobs::retire(site, &handle, id),
-                WorktreeJob::Save => worktree_jobs::save(site, &handle),
-                WorktreeJob::Follow => worktree_jobs::follow(site, &handle),
-            })?;
+            seat.lane
+                .start(site, mailbox, held, move |site| match chore {
+                    WorktreeJob::Pin(task) => worktree_jobs::pin(site, &task),
+                    WorktreeJob::Prepare(task) => {
+                        worktree_jobs::prepare(site, &handle, &task, &|| is_wanted(site))
+                    }
+                    WorktreeJob::Retire(id) => worktree_jobs::retire(site, &handle, id),
+                    WorktreeJob::Save => worktree_jobs::save(site, &handle),
+                    WorktreeJob::Follow => worktree_jobs::follow(site, &handle),
+                })?;
         }
         let waiting = queue::waiting(board)?;
-        let queued = Some(Vec::from_iter(waiting.iter().map(|task| (task.id, task.since))));
+        let queued = Some(Vec::from_iter(
+            waiting.iter().map(|task| (task.id, task.since)),
+        ));
         // The first run finds any landing that a crash has kept from the board.
         let is_news = self.queued.is_none() || (!waiting.is_empty() && self.queued != queued);
         if (is_news && self.queue.has_rested(Duration::ZERO))

@@ -32,7 +32,10 @@ impl PromptSender {
         let session = &self.session;
         // A message that has been read already is no reason to interrupt.
         if records.iter().any(|record| record.urgent)
-            && self.compose(records.clone(), None).await.is_ok_and(|it| it.is_some())
+            && self
+                .compose(records.clone(), None)
+                .await
+                .is_ok_and(|it| it.is_some())
         {
             // Where that is not safe, the probe says what the message waits for.
             let _ = timeout(SEND_TIMEOUT, transport.interrupt(session)).await;
@@ -45,15 +48,18 @@ impl PromptSender {
             }
         }
         let conversation = transport.conversation(session).await;
-        let Composed { delivery, briefed, messages } =
-            match self.compose(records, conversation.clone()).await {
-                Ok(Some(composed)) => composed,
-                Ok(None) => {
-                    let why = "already read, deleted, or no longer for this session";
-                    return Outcome::Obsolete(why.into());
-                }
-                Err(error) => return Outcome::Failed(error.one_line()),
-            };
+        let Composed {
+            delivery,
+            briefed,
+            messages,
+        } = match self.compose(records, conversation.clone()).await {
+            Ok(Some(composed)) => composed,
+            Ok(None) => {
+                let why = "already read, deleted, or no longer for this session";
+                return Outcome::Obsolete(why.into());
+            }
+            Err(error) => return Outcome::Failed(error.one_line()),
+        };
         if cancellation.reason().is_some() {
             return Outcome::Busy("it was interrupted before this was sent".into());
         }
@@ -73,7 +79,8 @@ impl PromptSender {
         if outcome == Outcome::Delivered && !briefed.is_empty() {
             // A new conversation may get its name only with its first prompt.
             let conversation = transport.conversation(session).await.or(conversation);
-            self.home.or_report(self.remember(briefed, conversation).await);
+            self.home
+                .or_report(self.remember(briefed, conversation).await);
         }
         outcome
     }
@@ -87,8 +94,19 @@ impl PromptSender {
     }
 
     /// Tells the operator which messages a command was stopped at.
-    fn alert(&self, Delivery { session, headline, message, .. }: &Delivery) -> Result<()> {
-        let id = message.as_ref().map(|(_, id)| format!(", {id}")).unwrap_or_default();
+    fn alert(
+        &self,
+        Delivery {
+            session,
+            headline,
+            message,
+            ..
+        }: &Delivery,
+    ) -> Result<()> {
+        let id = message
+            .as_ref()
+            .map(|(_, id)| format!(", {id}"))
+            .unwrap_or_default();
         let what = headline.trim_start_matches("desk: ");
         Ledger::open(&self.home)?.alert(&Alert {
             id: ids::message_id()?,
@@ -131,9 +149,13 @@ impl PromptSender {
         let session = self.session.clone();
         let mut briefings = home.briefings(&session);
         for (channel, facts) in briefed {
-            briefings
-                .channels
-                .insert(channel, Briefed { facts, conversation: conversation.clone() });
+            briefings.channels.insert(
+                channel,
+                Briefed {
+                    facts,
+                    conversation: conversation.clone(),
+                },
+            );
         }
         blocking(move || home.save_briefings(&session, &briefings)).await
     }

@@ -42,17 +42,28 @@ pub struct Composed {
 
 /// A hash of what a briefing says. When it changes, the member is briefed again.
 fn facts(channel: &Channel, member: &Member) -> u64 {
-    let facts = (&channel.goal, &member.handle, &member.role, &member.functions, member.supervisor);
+    let facts = (
+        &channel.goal,
+        &member.handle,
+        &member.role,
+        &member.functions,
+        member.supervisor,
+    );
     text::digest(serde_json::json!(facts).to_string().as_bytes())
 }
 
 fn headline(news: &[News]) -> String {
     let describe = |news: &News| {
         let authors = news.authors.keys().take(MAX_HEADLINE_AUTHORS);
-        let authors: Vec<String> = authors.map(|author| format!("@{}", author.as_word())).collect();
+        let authors: Vec<String> = authors
+            .map(|author| format!("@{}", author.as_word()))
+            .collect();
         format!("#{} from {}", news.conversation.channel, authors.join(", "))
     };
-    text::excerpt(&news.iter().map(describe).collect::<Vec<_>>().join("; "), 200)
+    text::excerpt(
+        &news.iter().map(describe).collect::<Vec<_>>().join("; "),
+        200,
+    )
 }
 
 /// Agents take a leading `/` or `!` for a command, and a sandboxed one could have planted this.
@@ -104,7 +115,13 @@ impl PromptBuilder {
         let items: Vec<&Item> = records.iter().map(|record| &record.item).collect();
         let mut duty = None;
         let (prompt, headline, message) = match items[..] {
-            [Item::Task(Notice { conversation, message_id, .. })] => {
+            [
+                Item::Task(Notice {
+                    conversation,
+                    message_id,
+                    ..
+                }),
+            ] => {
                 let Some(brief) = self.task_brief(&conversation.channel, message_id)? else {
                     return Ok(None);
                 };
@@ -120,27 +137,47 @@ impl PromptBuilder {
                     Some(message),
                 )
             }
-            [Item::Briefing { channel, member }] => {
-                (self.briefing(channel, member)?, format!("briefing for #{channel}"), None)
-            }
+            [Item::Briefing { channel, member }] => (
+                self.briefing(channel, member)?,
+                format!("briefing for #{channel}"),
+                None,
+            ),
             [Item::Prompt { prompt }] => (Some(stored(prompt)), "a prompt".into(), None),
-            [Item::Message(Notice { prompt: Some(prompt), conversation, message_id, .. })] => {
+            [
+                Item::Message(Notice {
+                    prompt: Some(prompt),
+                    conversation,
+                    message_id,
+                    ..
+                }),
+            ] => {
                 self.message_ids.push(message_id.clone());
                 let message = (conversation.clone(), message_id.clone());
-                (Some(stored(prompt)), format!("#{}", conversation.channel), Some(message))
+                (
+                    Some(stored(prompt)),
+                    format!("#{}", conversation.channel),
+                    Some(message),
+                )
             }
             _ => {
                 let news = self.news(&items)?;
                 let message = match &news[..] {
-                    [News { count: 1, conversation, ids, .. }] => {
-                        ids.last().map(|id| (conversation.clone(), id.clone()))
-                    }
+                    [
+                        News {
+                            count: 1,
+                            conversation,
+                            ids,
+                            ..
+                        },
+                    ] => ids.last().map(|id| (conversation.clone(), id.clone())),
                     _ => None,
                 };
                 (self.announce(&news)?, headline(&news), message)
             }
         };
-        let Some(mut prompt) = prompt else { return Ok(None) };
+        let Some(mut prompt) = prompt else {
+            return Ok(None);
+        };
         let waits = records
             .iter()
             .filter_map(|record| Duration::try_from(now.duration_since(record.queued_at)).ok());
@@ -157,16 +194,28 @@ impl PromptBuilder {
             message_ids: self.message_ids,
             duty,
         };
-        Ok(Some(Composed { delivery, briefed: self.briefed, messages: self.messages }))
+        Ok(Some(Composed {
+            delivery,
+            briefed: self.briefed,
+            messages: self.messages,
+        }))
     }
 
     /// The notice or digest, followed by the briefing of each channel that the session has
     /// forgotten, or whose goal or whose role for it has changed.
     fn announce(&mut self, news: &[News]) -> Result<Option<String>> {
-        let Parts { store, renderer, .. } = self.parts.clone();
+        let Parts {
+            store, renderer, ..
+        } = self.parts.clone();
         let mut prompt = match news {
             [] => return Ok(None),
-            [only @ News { count: 1, spans_threads: false, .. }] => renderer.notice(only),
+            [
+                only @ News {
+                    count: 1,
+                    spans_threads: false,
+                    ..
+                },
+            ] => renderer.notice(only),
             _ => renderer.digest(news),
         };
         for message in &self.quoted {
@@ -185,8 +234,10 @@ impl PromptBuilder {
                     continue;
                 }
                 let location = store.locate(&Conversation::root(name));
-                prompt =
-                    format!("{prompt}\n{}", renderer.briefing(channel, &member.handle, &location));
+                prompt = format!(
+                    "{prompt}\n{}",
+                    renderer.briefing(channel, &member.handle, &location)
+                );
             }
             self.briefed.push((name.clone(), facts));
         }
@@ -196,7 +247,9 @@ impl PromptBuilder {
     /// The ids of the unread messages that a count stands for. It keeps only the first and the last.
     fn ids_in(&mut self, folded: &Folded, member: &Member) -> Result<Vec<MessageId>> {
         let at = &folded.conversation;
-        let Some(channel) = self.channel(&at.channel)?.cloned() else { return Ok(Vec::new()) };
+        let Some(channel) = self.channel(&at.channel)?.cloned() else {
+            return Ok(Vec::new());
+        };
         let addressees = Addressees::new(&self.home, &self.parts, &channel);
         let mut ids = Vec::new();
         let mut has_ended = false;
@@ -229,8 +282,14 @@ impl PromptBuilder {
     /// Who this session is in a channel, if that member may still be woken.
     fn member(&mut self, name: &ChannelName) -> Result<Option<Member>> {
         let session = &self.session.clone();
-        let members = self.channel(name)?.into_iter().flat_map(|channel| &channel.members);
-        Ok(members.into_iter().find(|member| member.wakes() == Some(session)).cloned())
+        let members = self
+            .channel(name)?
+            .into_iter()
+            .flat_map(|channel| &channel.members);
+        Ok(members
+            .into_iter()
+            .find(|member| member.wakes() == Some(session))
+            .cloned())
     }
 
     fn task_brief(&mut self, name: &ChannelName, note: &MessageId) -> Result<Option<TaskBrief>> {
@@ -244,13 +303,19 @@ impl PromptBuilder {
     fn briefing(&mut self, name: &ChannelName, handle: &Handle) -> Result<Option<String>> {
         let home = self.home.clone();
         let parts = self.parts.clone();
-        let Parts { store, renderer, .. } = &parts;
+        let Parts {
+            store, renderer, ..
+        } = &parts;
         let session = &self.session.clone();
         let is_member = |channel: &&Channel| {
-            channel.member(handle).is_some_and(|member| member.session.as_ref() == Some(session))
+            channel
+                .member(handle)
+                .is_some_and(|member| member.session.as_ref() == Some(session))
         };
         let location = store.locate(&Conversation::root(name));
-        let Some(channel) = self.channel(name)?.filter(is_member) else { return Ok(None) };
+        let Some(channel) = self.channel(name)?.filter(is_member) else {
+            return Ok(None);
+        };
         let briefing = renderer.briefing(channel, handle, &location);
         let mut is_awaited = false;
         let member = channel.require_member(handle)?;
@@ -260,13 +325,19 @@ impl PromptBuilder {
         })?;
         let facts = facts(channel, member);
         self.briefed.push((name.clone(), facts));
-        Ok(Some(if is_awaited { renderer.with_backlog(&briefing) } else { briefing }))
+        Ok(Some(if is_awaited {
+            renderer.with_backlog(&briefing)
+        } else {
+            briefing
+        }))
     }
 
     fn news(&mut self, items: &[&Item]) -> Result<Vec<News>> {
         let mut all: Vec<News> = Vec::new();
         for item in items {
-            let Some(new) = self.unread(item)? else { continue };
+            let Some(new) = self.unread(item)? else {
+                continue;
+            };
             let Some(news) = all.iter_mut().find(|news| {
                 (&news.conversation, news.spans_threads) == (&new.conversation, new.spans_threads)
             }) else {
@@ -293,7 +364,9 @@ impl PromptBuilder {
     ) -> Result<bool> {
         let has_waited =
             EngineFiles::new(self.home.clone()).wait_record(&at.channel, &member.handle);
-        let Some(id) = ids.last().filter(|_| has_waited.is_some()) else { return Ok(false) };
+        let Some(id) = ids.last().filter(|_| has_waited.is_some()) else {
+            return Ok(false);
+        };
         let wake = Ledger::open(&self.home)?.wake_of(
             &at.channel,
             &Place::new(&at.file, id),
@@ -305,11 +378,18 @@ impl PromptBuilder {
 
     /// A check-in and a word from the operator to this session alone come with their text.
     fn quote(&mut self, item: &Item) -> Result<()> {
-        let Item::Message(Notice { conversation, message_id, author, .. }) = item else {
+        let Item::Message(Notice {
+            conversation,
+            message_id,
+            author,
+            ..
+        }) = item
+        else {
             return Ok(());
         };
-        let is_direct =
-            self.channel(&conversation.channel)?.is_some_and(|it| it.routing == Routing::Direct);
+        let is_direct = self
+            .channel(&conversation.channel)?
+            .is_some_and(|it| it.routing == Routing::Direct);
         if (author.is_desk() || is_direct) && self.quoted.len() < MAX_QUOTES {
             let found = self.parts.store.message(conversation, message_id)?;
             self.quoted.extend(found.map(|entry| entry.message));
@@ -335,10 +415,13 @@ impl PromptBuilder {
         let ids = self.ids_in(count, &member)?;
         let conversation = count.conversation.clone();
         if ids.is_empty() {
-            return self.park_if_missing(&conversation, Some(&count.last_id)).map(|()| None);
+            return self
+                .park_if_missing(&conversation, Some(&count.last_id))
+                .map(|()| None);
         }
         self.message_ids.extend(ids);
-        self.messages.push((conversation.clone(), count.last_id.clone()));
+        self.messages
+            .push((conversation.clone(), count.last_id.clone()));
         Ok(Some(News {
             location: self.parts.store.locate(&conversation),
             conversation,
@@ -354,12 +437,27 @@ impl PromptBuilder {
     fn unread(&mut self, item: &Item) -> Result<Option<News>> {
         let store = self.parts.store.clone();
         let (conversation, authors, mut ids) = match item {
-            Item::Message(Notice { conversation, author, message_id, .. }) => {
-                (conversation, BTreeMap::from([(author.clone(), 1)]), vec![message_id.clone()])
-            }
-            Item::Folded(Folded { conversation, authors, first_id, last_id, .. }) => {
-                (conversation, authors.clone(), vec![first_id.clone(), last_id.clone()])
-            }
+            Item::Message(Notice {
+                conversation,
+                author,
+                message_id,
+                ..
+            }) => (
+                conversation,
+                BTreeMap::from([(author.clone(), 1)]),
+                vec![message_id.clone()],
+            ),
+            Item::Folded(Folded {
+                conversation,
+                authors,
+                first_id,
+                last_id,
+                ..
+            }) => (
+                conversation,
+                authors.clone(),
+                vec![first_id.clone(), last_id.clone()],
+            ),
             Item::Job(_) | Item::Task(_) | Item::Briefing { .. } | Item::Prompt { .. } => {
                 return Ok(None);
             }
@@ -367,10 +465,18 @@ impl PromptBuilder {
         ids.dedup();
         let Some(member) = self.member(&conversation.channel)? else {
             // git may have taken the member or the channel away, along with the message.
-            return self.park_if_missing(conversation, item.message_id()).map(|()| None);
+            return self
+                .park_if_missing(conversation, item.message_id())
+                .map(|()| None);
         };
         store.require_rules(&conversation.channel)?;
-        if let Item::Folded(count @ Folded { spans_threads: true, .. }) = item {
+        if let Item::Folded(
+            count @ Folded {
+                spans_threads: true,
+                ..
+            },
+        ) = item
+        {
             return self.in_threads(count, member);
         }
         // If the newest message that still exists is read, so are the others.
@@ -385,7 +491,12 @@ impl PromptBuilder {
             }
         }
         let is_due = match (item, standing) {
-            (Item::Message(Notice { prompt: Some(_), .. }), _) => true,
+            (
+                Item::Message(Notice {
+                    prompt: Some(_), ..
+                }),
+                _,
+            ) => true,
             (_, None) => item.weight() > 2 && store.has_unread(conversation, &member)?,
             (_, Some(Standing::Unread)) => true,
             (_, Some(_)) => self.was_passed_over(conversation, &member, &ids)?,
@@ -398,7 +509,8 @@ impl PromptBuilder {
             _ => ids.clone(),
         };
         self.message_ids.extend(all_ids);
-        self.messages.extend(ids.last().map(|id| (conversation.clone(), id.clone())));
+        self.messages
+            .extend(ids.last().map(|id| (conversation.clone(), id.clone())));
         self.quote(item)?;
         Ok(Some(News {
             conversation: conversation.clone(),

@@ -50,9 +50,11 @@ impl Api {
     pub fn context(&self, scope: Scope) -> Context<'_> {
         let identity = match &scope {
             Scope::Token(grant) => grant.member.clone().into(),
-            Scope::Sandbox(session) => {
-                Identity { handle: None, session_id: Some(session.clone()), members_only: true }
-            }
+            Scope::Sandbox(session) => Identity {
+                handle: None,
+                session_id: Some(session.clone()),
+                members_only: true,
+            },
             Scope::Home => Identity::default(),
         };
         Context::new(&self.home, &self.parts, self, identity, scope)
@@ -61,9 +63,16 @@ impl Api {
     /// The engine knows only how its last attempt went, so idle sessions are looked at now.
     async fn probed_statuses(&self) -> Result<Vec<QueueStatus>> {
         let mut sessions = Vec::new();
-        for group in self.dispatcher.status(Detail::AllItems).await?.chunks(PROBES_AT_ONCE) {
-            let probes: JoinSet<_> =
-                group.iter().map(|status| probed(self.clone(), status.clone())).collect();
+        for group in self
+            .dispatcher
+            .status(Detail::AllItems)
+            .await?
+            .chunks(PROBES_AT_ONCE)
+        {
+            let probes: JoinSet<_> = group
+                .iter()
+                .map(|status| probed(self.clone(), status.clone()))
+                .collect();
             sessions.extend(probes.join_all().await);
         }
         sessions.sort_by(|a, b| a.session_id.cmp(&b.session_id));
@@ -78,7 +87,12 @@ async fn probed(api: Api, status: QueueStatus) -> QueueStatus {
         queue::QueueState::Ready => match api.host.obstacle(name) {
             Some(obstacle) => obstacle,
             None => match transport.probe(name).await {
-                Ok(()) => return QueueStatus { state: transport.activity(name).await, ..status },
+                Ok(()) => {
+                    return QueueStatus {
+                        state: transport.activity(name).await,
+                        ..status
+                    };
+                }
                 Err(obstacle) => obstacle,
             },
         },
@@ -92,7 +106,11 @@ async fn probed(api: Api, status: QueueStatus) -> QueueStatus {
     // With nothing queued, a turn under way needs no explaining.
     let reason =
         (obstacle.state() != queue::QueueState::Busy).then(|| obstacle.reason().to_owned());
-    QueueStatus { state: obstacle.state(), reason, ..status }
+    QueueStatus {
+        state: obstacle.state(),
+        reason,
+        ..status
+    }
 }
 
 /// These methods block, so they must run on a blocking thread within the runtime's context.
@@ -103,24 +121,30 @@ impl ServerLink for Api {
         let append = |post: Post| {
             if port.is_some() && post.conditions != Conditions::default() {
                 let author = post::author(cx, &conversation, post.join)?.handle;
-                self.links.post_agreed(post, &author, |post| post::append(cx, post))
+                self.links
+                    .post_agreed(post, &author, |post| post::append(cx, post))
             } else {
                 post::append(cx, &post)
             }
         };
         let mut posted = if post.interrupt {
             let (id, post) = post::with_id(cx, post)?;
-            let mut posted = self.dispatcher.hasten((conversation.clone(), id), || append(post))?;
+            let mut posted = self
+                .dispatcher
+                .hasten((conversation.clone(), id), || append(post))?;
             held::warn_of_pauses(cx, &conversation.channel, &mut posted);
             posted
         } else {
             let posted = append(post)?;
-            self.dispatcher.changed(Change::Conversation(conversation.clone()));
+            self.dispatcher
+                .changed(Change::Conversation(conversation.clone()));
             posted
         };
         held::warn(cx, &conversation, &mut posted);
         if let Some(why) = port.and_then(|port| port.trouble()) {
-            posted.warnings.push(format!("other hosts get this later: {why}"));
+            posted
+                .warnings
+                .push(format!("other hosts get this later: {why}"));
         }
         Ok(posted)
     }
@@ -140,7 +164,10 @@ impl ServerLink for Api {
 
     fn presence(&self) -> Result<Presence> {
         let queues = Handle::current().block_on(self.dispatcher.status(Detail::Summary))?;
-        Ok(Presence { queues, terminals: self.lookout.sightings() })
+        Ok(Presence {
+            queues,
+            terminals: self.lookout.sightings(),
+        })
     }
 
     fn act(&self, cx: &Context<'_>, action: EngineAction) -> Result<Vec<QueueStatus>> {
@@ -161,14 +188,23 @@ impl ServerLink for Api {
 
     fn receipts(&self, cx: &Context<'_>, target: &MessageRef) -> Result<Vec<Receipt>> {
         let at = target.conversation();
-        let mut receipts =
-            status::receipts(cx.home, cx.parts, &at, &target.id, &self.dispatcher.statuses()?)?;
+        let mut receipts = status::receipts(
+            cx.home,
+            cx.parts,
+            &at,
+            &target.id,
+            &self.dispatcher.statuses()?,
+        )?;
         self.links.ask_hosts(&at, &target.id, &mut receipts);
         Ok(receipts)
     }
 
     fn fleet_troubles(&self) -> Result<Vec<String>> {
-        Ok(self.bridge.ports().filter_map(|port| port.trouble()).collect())
+        Ok(self
+            .bridge
+            .ports()
+            .filter_map(|port| port.trouble())
+            .collect())
     }
 
     fn forward_env(&self, loan: ForwardedEnv) {

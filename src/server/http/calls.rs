@@ -60,11 +60,17 @@ pub async fn ask_agent(
     let AskWith { ask, env } =
         wire::decode(&read_body(request, MAX_BYTES_WITH_ENVIRONMENT).await?)?;
     let named = api.context(scope).call(BeginTurn(ask.clone()))?;
-    let mut steps = api.host.ask(&named, agents::TurnRequest { env, ..ask.into() })?;
+    let mut steps = api
+        .host
+        .ask(&named, agents::TurnRequest { env, ..ask.into() })?;
     let lines = futures::stream::poll_fn(move |context| {
         steps
             .poll_recv(context)
             .map(|step| Some(serde_json::to_string(&step?).map(|json| json + "\n")))
     });
-    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
+    Ok((
+        [(header::CONTENT_TYPE, "application/x-ndjson")],
+        Body::from_stream(lines),
+    )
+        .into_response())
 }

@@ -55,10 +55,20 @@ pub async fn read_body(request: Request, limit: usize) -> Result<Bytes, HttpErro
         return Err(too_large().into());
     }
     let bytes = timeout(READ_TIMEOUT, to_bytes(request.into_body(), limit)).await;
-    let stalled = |_| HttpError(StatusCode::REQUEST_TIMEOUT, Error::refused("the request stalled"));
+    let stalled = |_| {
+        HttpError(
+            StatusCode::REQUEST_TIMEOUT,
+            Error::refused("the request stalled"),
+        )
+    };
     Ok(bytes.map_err(stalled)?.map_err(|_| too_large())?)
 }
 
 pub fn declared_length(headers: &axum::http::HeaderMap) -> Option<u64> {
-    headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+    headers
+        .get(header::CONTENT_LENGTH)?
+        .to_str()
+        .ok()?
+        .parse()
+        .ok()
 }

@@ -29,14 +29,21 @@ fn content(request: Request) -> Result<Box<dyn Read + Send>> {
     if declared_length(request.headers()) > Some(Attachment::MAX_BYTES) {
         return Err(Attachment::too_large("the upload"));
     }
-    let chunks =
-        futures::stream::try_unfold(request.into_body().into_data_stream(), async |mut chunks| {
+    let chunks = futures::stream::try_unfold(
+        request.into_body().into_data_stream(),
+        async |mut chunks| {
             let chunk = timeout(READ_TIMEOUT, chunks.next()).await?;
             io::Result::Ok(
-                chunk.transpose().map_err(io::Error::other)?.map(|chunk| (chunk, chunks)),
+                chunk
+                    .transpose()
+                    .map_err(io::Error::other)?
+                    .map(|chunk| (chunk, chunks)),
             )
-        });
-    Ok(Box::new(SyncIoBridge::new(StreamReader::new(Box::pin(chunks)))))
+        },
+    );
+    Ok(Box::new(SyncIoBridge::new(StreamReader::new(Box::pin(
+        chunks,
+    )))))
 }
 
 async fn receive<O>(api: Api, scope: Scope, operation: O) -> JsonReply
@@ -48,7 +55,9 @@ where
         let reply = api.context(scope).call(operation);
         let _ = done.send(reply.and_then(|reply| table::encode_reply(&reply)));
     })?;
-    Ok(Json(outcome.await.map_err(|_| Error::failed("internal error: the upload has ended"))??))
+    Ok(Json(outcome.await.map_err(|_| {
+        Error::failed("internal error: the upload has ended")
+    })??))
 }
 
 pub async fn stage(
@@ -56,7 +65,14 @@ pub async fn stage(
     Extension(scope): Extension<Scope>,
     request: Request,
 ) -> JsonReply {
-    receive(api, scope, Stage { content: content(request)? }).await
+    receive(
+        api,
+        scope,
+        Stage {
+            content: content(request)?,
+        },
+    )
+    .await
 }
 
 pub async fn upload(
@@ -65,8 +81,16 @@ pub async fn upload(
     Path((channel, name)): Path<(String, String)>,
     request: Request,
 ) -> JsonReply {
-    let may_reuse = request.headers().get(wire::REUSE_HEADER).is_some_and(|value| value == "true");
-    let upload = Upload { channel: channel.parse()?, name, content: content(request)?, may_reuse };
+    let may_reuse = request
+        .headers()
+        .get(wire::REUSE_HEADER)
+        .is_some_and(|value| value == "true");
+    let upload = Upload {
+        channel: channel.parse()?,
+        name,
+        content: content(request)?,
+        may_reuse,
+    };
     receive(api, scope, upload).await
 }
 
@@ -77,7 +101,10 @@ pub async fn download(
     Path((channel, name)): Path<(String, String)>,
 ) -> Result<Response, HttpError> {
     let channel: ChannelName = channel.parse()?;
-    let download = Download { channel: channel.clone(), name };
+    let download = Download {
+        channel: channel.clone(),
+        name,
+    };
     let (api, scope, file) = blocking(move || {
         let file = api.context(scope.clone()).call(download)?;
         Ok((api, scope, file))

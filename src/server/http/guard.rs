@@ -31,7 +31,9 @@ fn is_proxied(version: Version, headers: &HeaderMap) -> bool {
     ];
     signs.into_iter().any(|name| headers.contains_key(name))
         || (version == Version::HTTP_10
-            && headers.get(header::CONNECTION).is_some_and(|value| value == "close"))
+            && headers
+                .get(header::CONNECTION)
+                .is_some_and(|value| value == "close"))
 }
 
 impl Guard {
@@ -41,7 +43,9 @@ impl Guard {
 
     /// Any other name could be a page's own, made to resolve to this machine.
     fn is_our_host(&self, host: &str) -> bool {
-        let Ok(authority) = host.parse::<Authority>() else { return false };
+        let Ok(authority) = host.parse::<Authority>() else {
+            return false;
+        };
         match authority.host().trim_matches(['[', ']']).parse::<IpAddr>() {
             Ok(address) => {
                 address.is_loopback() || address == self.host || self.host.is_unspecified()
@@ -58,15 +62,20 @@ impl Guard {
     ) -> Result<Scope, (StatusCode, Error)> {
         let refuse =
             |message: &str| Err((StatusCode::FORBIDDEN, Error::new(Kind::Forbidden, message)));
-        let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+        let text = |name| {
+            headers
+                .get(name)
+                .map(|value| value.to_str().unwrap_or_default())
+        };
         let host = text(header::HOST).unwrap_or_default();
         if text(header::ORIGIN).is_some_and(|origin| {
             origin.strip_prefix("http://") != Some(host) || !self.is_our_host(host)
         }) {
             return refuse("requests from another Origin are refused");
         }
-        let (scheme, token) =
-            text(header::AUTHORIZATION).and_then(|v| v.split_once(' ')).unwrap_or_default();
+        let (scheme, token) = text(header::AUTHORIZATION)
+            .and_then(|v| v.split_once(' '))
+            .unwrap_or_default();
         let token = Some(token.trim())
             .filter(|token| !token.is_empty() && scheme.eq_ignore_ascii_case("bearer"));
         match token
@@ -100,7 +109,10 @@ impl Guard {
     /// Tokens are read from disk each time, so that deleting a token's file revokes it.
     fn scope(&self, token: &str) -> Result<Option<Scope>, Error> {
         if let Some((given, session)) = home_token::split(token)
-            && given.as_bytes().ct_eq(home_token::token(&self.home)?.as_bytes()).into()
+            && given
+                .as_bytes()
+                .ct_eq(home_token::token(&self.home)?.as_bytes())
+                .into()
         {
             return Ok(Some(session.map_or(Scope::Home, Scope::Sandbox)));
         }

@@ -61,7 +61,11 @@ pub fn spawn(listener: TcpListener, api: Api, guard: Guard) -> HttpTask {
         };
         routes = routes.route(
             &row.route(),
-            if row.reach == Reach::Get { get(serve).post(serve) } else { post(serve) },
+            if row.reach == Reach::Get {
+                get(serve).post(serve)
+            } else {
+                post(serve)
+            },
         );
     }
     let app = routes
@@ -83,7 +87,9 @@ pub fn spawn(listener: TcpListener, api: Api, guard: Guard) -> HttpTask {
         let connections = GracefulShutdown::new();
         // axum's own loop sets no timeout, so a silent client would hold its socket for ever.
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT);
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(READ_TIMEOUT);
         loop {
             let accepted = tokio::select! {
                 accepted = listener.accept() => accepted,

@@ -50,15 +50,21 @@ impl Outlet {
             .map_err(|cause| Error::failed(cause.to_string()))?;
         self.buffer.push(b'\n');
         if at_once || self.buffer.len() > CHUNK_BYTES {
-            self.chunks.blocking_send(std::mem::take(&mut self.buffer)).map_err(hung_up)?;
+            self.chunks
+                .blocking_send(std::mem::take(&mut self.buffer))
+                .map_err(hung_up)?;
         }
         Ok(())
     }
 
     /// Waits until the reader says that it has printed all so far.
     fn handshake(&mut self) -> Result<()> {
-        let (confirmation, (sender, confirmed)) =
-            (Confirmation { nonce: ids::hex(2)? }, oneshot::channel());
+        let (confirmation, (sender, confirmed)) = (
+            Confirmation {
+                nonce: ids::hex(2)?,
+            },
+            oneshot::channel(),
+        );
         locked(&self.open_requests.unconfirmed).insert(confirmation.clone(), sender);
         let outcome = self.put(&Frame::Flush(Some(confirmation.clone())), true).and_then(|()| {
             Handle::current().block_on(async {
@@ -88,7 +94,11 @@ impl Sink for Outlet {
     }
 
     fn confirm(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.has_shown) { self.handshake() } else { self.flush() }
+        if std::mem::take(&mut self.has_shown) {
+            self.handshake()
+        } else {
+            self.flush()
+        }
     }
 
     fn preface(&mut self, preface: Preface) -> Result<()> {
@@ -99,20 +109,30 @@ impl Sink for Outlet {
 pub fn respond(api: Api, scope: Scope, operation: Opened) -> Result<Response, HttpError> {
     let (chunks, received) = mpsc::channel(4);
     let open_requests = api.open_requests.clone();
-    let mut outlet = Outlet { open_requests, chunks, buffer: Vec::new(), has_shown: false };
+    let mut outlet = Outlet {
+        open_requests,
+        chunks,
+        buffer: Vec::new(),
+        has_shown: false,
+    };
     api.open_requests.clone().spawn(&scope.clone(), move || {
         let outcome = operation(&api.context(scope), &mut outlet);
-        let _ = outlet
-            .put(&outcome.map_or_else(|error| Frame::Failed(error.into()), Frame::Done), true);
+        let _ = outlet.put(
+            &outcome.map_or_else(|error| Frame::Failed(error.into()), Frame::Done),
+            true,
+        );
     })?;
     let body = futures::stream::unfold(received, async |mut received| {
-        let chunk =
-            timeout(HEARTBEAT, received.recv()).await.unwrap_or_else(|_| Some(b"\n".into()))?;
+        let chunk = timeout(HEARTBEAT, received.recv())
+            .await
+            .unwrap_or_else(|_| Some(b"\n".into()))?;
         Some((Ok::<_, Infallible>(chunk), received))
     });
     // The second header tells nginx to pass each line on at once.
-    let headers =
-        [(header::CONTENT_TYPE.as_str(), "application/x-ndjson"), ("x-accel-buffering", "no")];
+    let headers = [
+        (header::CONTENT_TYPE.as_str(), "application/x-ndjson"),
+        ("x-accel-buffering", "no"),
+    ];
     Ok((headers, Body::from_stream(body)).into_response())
 }
 
@@ -122,7 +142,10 @@ pub async fn confirm(State(api): State<Api>, request: axum::extract::Request) ->
     let waiter = locked(&api.open_requests.unconfirmed).remove(&confirmation);
     let told = waiter.and_then(|waiter| waiter.send(()).ok());
     told.ok_or_else(|| {
-        Error::new(Kind::TimedOut, "these messages stay unread: the server had stopped waiting")
+        Error::new(
+            Kind::TimedOut,
+            "these messages stay unread: the server had stopped waiting",
+        )
     })?;
     Ok(Json(table::encode_reply(&Empty {})?))
 }

@@ -36,7 +36,9 @@ impl Home {
         json::write(
             &self.ensure_dir(DIR)?,
             &format!("{provider}.json"),
-            &Models { models: models.to_vec() },
+            &Models {
+                models: models.to_vec(),
+            },
         )
     }
 }

@@ -35,12 +35,19 @@ impl OpenPermit {
         let dir = home.ensure_dir(DIR)?;
         let name = request_file(&permit.id);
         json::write(&dir, &name, permit)?;
-        Ok(Self { _lock: Lock::take(&dir, &name)?, dir, id: permit.id.clone() })
+        Ok(Self {
+            _lock: Lock::take(&dir, &name)?,
+            dir,
+            id: permit.id.clone(),
+        })
     }
 
     /// Returns whether the request was allowed, or `None` if nobody has answered yet.
     pub fn answer(&self) -> Option<bool> {
-        self.dir.read(&answer_file(&self.id), 16).ok()?.map(|answer| answer == b"allow")
+        self.dir
+            .read(&answer_file(&self.id), 16)
+            .ok()?
+            .map(|answer| answer == b"allow")
     }
 }
 
@@ -54,10 +61,14 @@ impl Drop for OpenPermit {
 impl Home {
     /// Lists the unanswered requests, soonest to expire first.
     pub fn permits(&self) -> Result<Vec<Permit>> {
-        let Some(dir) = self.dir(DIR)? else { return Ok(Vec::new()) };
+        let Some(dir) = self.dir(DIR)? else {
+            return Ok(Vec::new());
+        };
         let mut permits = Vec::new();
         for name in dir.names()?.iter().filter(|name| name.ends_with(".json")) {
-            let Some(permit) = json::read::<Permit>(self, &dir, name)? else { continue };
+            let Some(permit) = json::read::<Permit>(self, &dir, name)? else {
+                continue;
+            };
             if Lock::is_held(&dir, name)? {
                 permits.extend((!dir.has(&answer_file(&permit.id))?).then_some(permit));
             } else if permit.expires_at < Timestamp::now() {

@@ -31,9 +31,9 @@ impl Content {
     pub fn text(&self) -> Option<&str> {
         match self {
             Self::Absent => Some(""),
-            Self::Bytes(bytes) => {
-                std::str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'))
-            }
+            Self::Bytes(bytes) => std::str::from_utf8(bytes)
+                .ok()
+                .filter(|text| !text.contains('\0')),
             Self::Unreadable => None,
         }
     }
@@ -49,14 +49,20 @@ impl Content {
     }
 
     fn save(&self, dir: &Dir, name: &str) -> Result<()> {
-        if let Self::Bytes(bytes) = self { dir.write(name, bytes) } else { dir.remove(name) }
+        if let Self::Bytes(bytes) = self {
+            dir.write(name, bytes)
+        } else {
+            dir.remove(name)
+        }
     }
 
     fn load(dir: &Dir, name: &str, exists: bool) -> Result<Self> {
         if !exists {
             return Ok(Self::Absent);
         }
-        Ok(dir.read(name, Self::MAX_BYTES)?.map_or(Self::Unreadable, Self::Bytes))
+        Ok(dir
+            .read(name, Self::MAX_BYTES)?
+            .map_or(Self::Unreadable, Self::Bytes))
     }
 }
 
@@ -80,7 +86,11 @@ impl Versioned for Stretch {
 /// Names a stretch's first content. Its record adds `.json`, and its last content `.after`.
 fn key(path: &Path, number: u32) -> String {
     let hash = digest(path.as_os_str().as_encoded_bytes());
-    if number == 0 { format!("{hash:016x}") } else { format!("{hash:016x}.{number}") }
+    if number == 0 {
+        format!("{hash:016x}")
+    } else {
+        format!("{hash:016x}.{number}")
+    }
 }
 
 impl Stretch {
@@ -101,8 +111,12 @@ impl Stretch {
 impl Transcript {
     fn last_stretch(&self, dir: &Dir, path: &Path) -> Result<Option<Stretch>> {
         let record = |number| format!("{}.json", key(path, number));
-        let last = (0..).take_while(|&number| dir.has(&record(number)) == Ok(true)).last();
-        last.map_or(Ok(None), |number| json::read(&self.home, dir, &record(number)))
+        let last = (0..)
+            .take_while(|&number| dir.has(&record(number)) == Ok(true))
+            .last();
+        last.map_or(Ok(None), |number| {
+            json::read(&self.home, dir, &record(number))
+        })
     }
 
     /// Notes that an edit of `path` starts from `before`. Returns whether that starts a stretch.
@@ -110,12 +124,22 @@ impl Transcript {
         let dir = self.dir.ensure_dir(DIR)?;
         let number = match self.last_stretch(&dir, path)? {
             Some(last) if last.after(&dir)?.is_none_or(|after| after == *before) => {
-                return Stretch { exists: None, ..last }.save(&dir).map(|()| false);
+                return Stretch {
+                    exists: None,
+                    ..last
+                }
+                .save(&dir)
+                .map(|()| false);
             }
             last => last.map_or(0, |last| last.number + 1),
         };
         let existed = *before != Content::Absent;
-        let stretch = Stretch { path: path.to_owned(), number, existed, exists: None };
+        let stretch = Stretch {
+            path: path.to_owned(),
+            number,
+            existed,
+            exists: None,
+        };
         before.save(&dir, &stretch.key())?;
         stretch.save(&dir).map(|()| true)
     }
@@ -123,16 +147,24 @@ impl Transcript {
     /// Takes back the stretch that [`Self::begin_edit`] has just started.
     pub fn forget_edit(&self, path: &Path) -> Result<()> {
         let dir = self.dir.ensure_dir(DIR)?;
-        let Some(last) = self.last_stretch(&dir, path)? else { return Ok(()) };
+        let Some(last) = self.last_stretch(&dir, path)? else {
+            return Ok(());
+        };
         dir.remove(&format!("{}.json", last.key()))?;
         dir.remove(&last.key())
     }
 
     pub fn end_edit(&self, path: &Path, after: &Content) -> Result<()> {
         let dir = self.dir.ensure_dir(DIR)?;
-        let Some(last) = self.last_stretch(&dir, path)? else { return Ok(()) };
+        let Some(last) = self.last_stretch(&dir, path)? else {
+            return Ok(());
+        };
         after.save(&dir, &format!("{}.after", last.key()))?;
-        Stretch { exists: Some(*after != Content::Absent), ..last }.save(&dir)
+        Stretch {
+            exists: Some(*after != Content::Absent),
+            ..last
+        }
+        .save(&dir)
     }
 
     /// Visits each stretch, in order, with what its file held before and after.
@@ -140,7 +172,9 @@ impl Transcript {
         &self,
         mut visit: impl FnMut(&Path, Content, Content) -> Result<()>,
     ) -> Result<()> {
-        let Some(dir) = self.dir.dir(DIR)? else { return Ok(()) };
+        let Some(dir) = self.dir.dir(DIR)? else {
+            return Ok(());
+        };
         let mut all: Vec<Stretch> = Vec::new();
         for name in dir.names()?.iter().filter(|name| name.ends_with(".json")) {
             all.extend(json::read(&self.home, &dir, name)?);
@@ -148,7 +182,9 @@ impl Transcript {
         all.sort_by(|a, b| (&a.path, a.number).cmp(&(&b.path, b.number)));
         for stretch in all {
             let before = Content::load(&dir, &stretch.key(), stretch.existed)?;
-            let after = stretch.after(&dir)?.unwrap_or_else(|| Content::of(&stretch.path));
+            let after = stretch
+                .after(&dir)?
+                .unwrap_or_else(|| Content::of(&stretch.path));
             visit(&stretch.path, before, after)?;
         }
         Ok(())

@@ -41,9 +41,15 @@ impl Summary {
         let end = transcript.end()?;
         if let Some(left) = self.session.take_if(|it| it.provider != *provider) {
             let heard_to = if left.caught_up { end } else { left.heard_to };
-            self.former_sessions.push(RemoteSession { caught_up: false, heard_to, ..left });
+            self.former_sessions.push(RemoteSession {
+                caught_up: false,
+                heard_to,
+                ..left
+            });
         }
-        let mut own = self.former_sessions.extract_if(.., |it| it.provider == *provider);
+        let mut own = self
+            .former_sessions
+            .extract_if(.., |it| it.provider == *provider);
         self.session = self.session.take().or(own.next());
         Ok(())
     }
@@ -81,7 +87,11 @@ pub struct Recorded {
 
 impl Recorded {
     fn now(step: &TurnStep) -> Self {
-        Self { v: 1, at: Timestamp::now(), step: step.clone() }
+        Self {
+            v: 1,
+            at: Timestamp::now(),
+            step: step.clone(),
+        }
     }
 }
 
@@ -98,11 +108,17 @@ fn folder(agent: &AgentId, conversation: u32) -> String {
 impl Transcript {
     /// `None` if nothing has been said in that conversation.
     pub fn find(home: &Home, agent: &AgentId, conversation: u32) -> Result<Option<Self>> {
-        Ok(home.dir(&folder(agent, conversation))?.map(|dir| Self { home: home.clone(), dir }))
+        Ok(home.dir(&folder(agent, conversation))?.map(|dir| Self {
+            home: home.clone(),
+            dir,
+        }))
     }
 
     pub fn open(home: &Home, agent: &AgentId, conversation: u32) -> Result<Self> {
-        Ok(Self { home: home.clone(), dir: home.ensure_dir(&folder(agent, conversation))? })
+        Ok(Self {
+            home: home.clone(),
+            dir: home.ensure_dir(&folder(agent, conversation))?,
+        })
     }
 
     pub fn path(&self) -> PathBuf {
@@ -119,7 +135,10 @@ impl Transcript {
 
     /// Where the next line will start.
     pub fn end(&self) -> Result<u64> {
-        Ok(self.dir.stat(TRANSCRIPT)?.map_or(0, |stat| stat.st_size.unsigned_abs()))
+        Ok(self
+            .dir
+            .stat(TRANSCRIPT)?
+            .map_or(0, |stat| stat.st_size.unsigned_abs()))
     }
 
     pub fn record(&self, step: &TurnStep) -> Result<()> {
@@ -139,12 +158,16 @@ impl Transcript {
     /// Where the first whole line of the last `bytes` bytes starts.
     pub fn start_of_last(&self, bytes: u64) -> Result<u64> {
         let start = self.end()?.saturating_sub(bytes);
-        let Some(mut file) = self.dir.open(TRANSCRIPT, OpenMode::Read)?.filter(|_| start > 0)
+        let Some(mut file) = self
+            .dir
+            .open(TRANSCRIPT, OpenMode::Read)?
+            .filter(|_| start > 0)
         else {
             return Ok(0);
         };
-        let skipped =
-            file.seek(SeekFrom::Start(start)).and_then(|_| BufReader::new(file).skip_until(b'\n'));
+        let skipped = file
+            .seek(SeekFrom::Start(start))
+            .and_then(|_| BufReader::new(file).skip_until(b'\n'));
         Ok(start + skipped.map_err(|cause| self.dir.error("read", TRANSCRIPT, cause))? as u64)
     }
 
@@ -156,7 +179,11 @@ impl Transcript {
     fn add_line(&self, name: &str, recorded: &Recorded) -> Result<()> {
         let failed = |cause| self.dir.error("write", name, cause);
         let mut file = self.dir.open_or_create(name, OpenMode::Append)?;
-        let mut line = if ends_torn(&file) { b"\n".to_vec() } else { Vec::new() };
+        let mut line = if ends_torn(&file) {
+            b"\n".to_vec()
+        } else {
+            Vec::new()
+        };
         serde_json::to_writer(&mut line, recorded).map_err(|cause| failed(cause.into()))?;
         line.push(b'\n');
         file.write_all(&line).map_err(failed)?;
@@ -179,7 +206,9 @@ impl Transcript {
         mut visit: impl FnMut(Recorded) -> Result<()>,
     ) -> Result<u64> {
         let failed = |cause| self.dir.error("read", name, cause);
-        let Some(mut file) = self.dir.open(name, OpenMode::Read)? else { return Ok(offset) };
+        let Some(mut file) = self.dir.open(name, OpenMode::Read)? else {
+            return Ok(offset);
+        };
         file.seek(SeekFrom::Start(offset)).map_err(failed)?;
         let mut reader = BufReader::new(file);
         let mut line = Vec::new();
@@ -187,9 +216,9 @@ impl Transcript {
             match serde_json::from_slice(&line) {
                 Ok(recorded) => visit(recorded)?,
                 Err(_) if line.trim_ascii().is_empty() => {}
-                Err(cause) => {
-                    self.home.report(&failed(cause.into()).hint("that line is passed over"))
-                }
+                Err(cause) => self
+                    .home
+                    .report(&failed(cause.into()).hint("that line is passed over")),
             }
             offset += line.len() as u64;
             line.clear();
@@ -201,6 +230,8 @@ impl Transcript {
 /// Whether a killed writer left half a line.
 fn ends_torn(file: &File) -> bool {
     let mut last = [b'\n'];
-    let at = file.metadata().map_or(0, |metadata| metadata.len().saturating_sub(1));
+    let at = file
+        .metadata()
+        .map_or(0, |metadata| metadata.len().saturating_sub(1));
     file.read_at(&mut last, at).is_ok() && last != [b'\n']
 }

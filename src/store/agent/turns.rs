@@ -75,8 +75,13 @@ pub struct TurnLock {
 impl Home {
     /// False if no agent's tool call can be stalled.
     pub fn may_have_stalled(&self) -> Result<bool> {
-        let Some(agents) = self.dir("agents")? else { return Ok(false) };
-        Ok(agents.names()?.iter().any(|id| agents.has(&format!("{id}/{STALLED}")) == Ok(true)))
+        let Some(agents) = self.dir("agents")? else {
+            return Ok(false);
+        };
+        Ok(agents
+            .names()?
+            .iter()
+            .any(|id| agents.has(&format!("{id}/{STALLED}")) == Ok(true)))
     }
 
     /// `None` unless the session is a headless agent that has run.
@@ -88,17 +93,23 @@ impl Home {
 
 impl Turns {
     pub fn open(home: &Home, agent: &AgentId) -> Result<Self> {
-        Ok(Self { dir: home.ensure_dir(&format!("agents/{agent}"))? })
+        Ok(Self {
+            dir: home.ensure_dir(&format!("agents/{agent}"))?,
+        })
     }
 
     /// `None` if the agent has never run.
     pub fn find(home: &Home, agent: &AgentId) -> Result<Option<Self>> {
-        Ok(home.dir(&format!("agents/{agent}"))?.map(|dir| Self { dir }))
+        Ok(home
+            .dir(&format!("agents/{agent}"))?
+            .map(|dir| Self { dir }))
     }
 
     /// Takes the turn lock. Returns `None` while someone else is running the agent.
     pub fn try_begin(&self, channel: Option<&ChannelName>) -> Result<Option<TurnLock>> {
-        let Some(lock) = Lock::try_take(&self.dir, LOCK)? else { return Ok(None) };
+        let Some(lock) = Lock::try_take(&self.dir, LOCK)? else {
+            return Ok(None);
+        };
         self.acknowledge_stop()?;
         self.set_stalled(None)?;
         let place = format!("{:64}", channel.map_or("", ChannelName::as_str));
@@ -113,12 +124,21 @@ impl Turns {
             return Ok(Activity::Idle);
         }
         let place = self.dir.read(LOCK, 64)?.unwrap_or_default();
-        Ok(Activity::Answering(String::from_utf8_lossy(&place).trim().parse().ok()))
+        Ok(Activity::Answering(
+            String::from_utf8_lossy(&place).trim().parse().ok(),
+        ))
     }
 
     /// When the last turn began.
     pub fn started_at(&self) -> Option<Timestamp> {
-        self.dir.path_of(LOCK).metadata().ok()?.modified().ok()?.try_into().ok()
+        self.dir
+            .path_of(LOCK)
+            .metadata()
+            .ok()?
+            .modified()
+            .ok()?
+            .try_into()
+            .ok()
     }
 
     pub fn request_stop(&self) -> Result<()> {
@@ -134,12 +154,19 @@ impl Turns {
     }
 
     pub fn set_stalled(&self, stalled: Option<&Stalled>) -> Result<()> {
-        stalled.map_or_else(|| self.dir.remove(STALLED), |it| json::write(&self.dir, STALLED, it))
+        stalled.map_or_else(
+            || self.dir.remove(STALLED),
+            |it| json::write(&self.dir, STALLED, it),
+        )
     }
 
     pub fn stalled(&self) -> Result<Option<Stalled>> {
         let stalled = json::read_cache(&self.dir, STALLED);
-        Ok(if stalled.is_some() && self.activity()? != Activity::Idle { stalled } else { None })
+        Ok(if stalled.is_some() && self.activity()? != Activity::Idle {
+            stalled
+        } else {
+            None
+        })
     }
 
     /// Notes that the job with this answer's id has started. Sync the file to outlast a power cut.
@@ -150,15 +177,22 @@ impl Turns {
     }
 
     fn begun_jobs(&self) -> String {
-        let bytes = self.dir.read(JOB, 64 * 1024).ok().flatten().unwrap_or_default();
+        let bytes = self
+            .dir
+            .read(JOB, 64 * 1024)
+            .ok()
+            .flatten()
+            .unwrap_or_default();
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
     pub fn end_job(&self, answer: &MessageId) -> Result<()> {
         // A job that was cut off may wait behind others, while its channel is held.
         let jobs = self.begun_jobs();
-        let others: String =
-            jobs.split_inclusive('\n').filter(|id| id.trim() != answer.as_str()).collect();
+        let others: String = jobs
+            .split_inclusive('\n')
+            .filter(|id| id.trim() != answer.as_str())
+            .collect();
         if others.is_empty() {
             self.dir.remove(JOB)
         } else {
@@ -173,13 +207,17 @@ impl Turns {
 
     pub fn offer_steering(&self, text: &str) -> Result<Ticket> {
         let ticket = Ticket(ids::hex(1)?);
-        self.dir.ensure_dir(STEERING)?.write(&ticket.file(Steering::Offered), text.as_bytes())?;
+        self.dir
+            .ensure_dir(STEERING)?
+            .write(&ticket.file(Steering::Offered), text.as_bytes())?;
         Ok(ticket)
     }
 
     /// Claims the next steering offer, and returns it with its text.
     pub fn take_steering(&self) -> Result<Option<(Ticket, String)>> {
-        let Some(dir) = self.dir.dir(STEERING)? else { return Ok(None) };
+        let Some(dir) = self.dir.dir(STEERING)? else {
+            return Ok(None);
+        };
         for name in dir.names()? {
             let ticket = Ticket(name.split('.').nth(1).unwrap_or_default().to_owned());
             if name == ticket.file(Steering::Offered)

@@ -27,8 +27,12 @@ impl Versioned for VariablesFile {}
 
 impl Home {
     pub fn variables(&self, agent: &AgentId) -> Result<BTreeMap<String, String>> {
-        let Some(dir) = self.dir(&format!("agents/{agent}"))? else { return Ok(BTreeMap::new()) };
-        Ok(json::read::<VariablesFile>(self, &dir, FILE)?.unwrap_or_default().env)
+        let Some(dir) = self.dir(&format!("agents/{agent}"))? else {
+            return Ok(BTreeMap::new());
+        };
+        Ok(json::read::<VariablesFile>(self, &dir, FILE)?
+            .unwrap_or_default()
+            .env)
     }
 
     pub fn save_variables(&self, agent: &AgentId, env: BTreeMap<String, String>) -> Result<()> {

@@ -73,7 +73,9 @@ impl Archive {
         let (file, whole) = &**self.opened.as_ref()?;
         let read = || {
             let mut bytes = Vec::new();
-            (&*file).read_to_end(&mut bytes).map_or_else(|_| Vec::new(), |_| bytes)
+            (&*file)
+                .read_to_end(&mut bytes)
+                .map_or_else(|_| Vec::new(), |_| bytes)
         };
         Some(whole.get_or_init(read))
     }
@@ -91,7 +93,9 @@ impl Archive {
     pub fn get(&self, file: &FileName) -> Option<ThreadBookmarks> {
         let name = file.to_string();
         let bounds = self.bytes(8 * bucket(&name) as u64, 16)?;
-        let [start, end] = bounds.as_chunks().0 else { return None };
+        let [start, end] = bounds.as_chunks().0 else {
+            return None;
+        };
         let [start, end] = [*start, *end].map(u64::from_le_bytes);
         let bytes = self.bytes(start, end.checked_sub(start)?)?;
         let (_, marks) = lines(&bytes).find(|(key, _)| *key == name)?;
@@ -110,7 +114,9 @@ impl Archive {
         };
         let changes: serde_json::Result<Vec<_>> = changes.into_iter().map(encode).collect();
         let changes = changes.map_err(|cause| Error::failed(cause.to_string()))?;
-        let kept = old.and_then(|old| old.load()?.get(TABLE_BYTES..)).unwrap_or_default();
+        let kept = old
+            .and_then(|old| old.load()?.get(TABLE_BYTES..))
+            .unwrap_or_default();
         let is_whole =
             !kept.is_empty() && lines(kept).count() == memchr::memchr_iter(b'\n', kept).count();
         let all = lines(kept).chain(changes.iter().map(|(name, marks)| (&**name, &**marks)));
@@ -121,7 +127,11 @@ impl Archive {
         let mut table = Vec::from((TABLE_BYTES as u64).to_le_bytes());
         let mut body = String::new();
         for bucket in buckets {
-            body.extend(bucket.into_iter().flat_map(|(name, marks)| [name, "\t", marks, "\n"]));
+            body.extend(
+                bucket
+                    .into_iter()
+                    .flat_map(|(name, marks)| [name, "\t", marks, "\n"]),
+            );
             table.extend(((TABLE_BYTES + body.len()) as u64).to_le_bytes());
         }
         table.extend(body.into_bytes());
@@ -141,6 +151,9 @@ impl Archive {
         let is_spent = |name: &&String| {
             name.starts_with(&prefix) && name.ends_with(".v1") && Some(*name) != kept.as_ref()
         };
-        dir.names()?.iter().filter(is_spent).try_for_each(|name| dir.remove(name))
+        dir.names()?
+            .iter()
+            .filter(is_spent)
+            .try_for_each(|name| dir.remove(name))
     }
 }

@@ -30,21 +30,31 @@ impl Attachment {
     pub const MAX_BYTES: u64 = 25 * 1024 * 1024;
 
     pub fn too_large(name: &str) -> Error {
-        Error::new(Kind::TooLarge, format!("{name} is over the limit of 25 MiB"))
-            .hint("compress it, or link it by its absolute path")
+        Error::new(
+            Kind::TooLarge,
+            format!("{name} is over the limit of 25 MiB"),
+        )
+        .hint("compress it, or link it by its absolute path")
     }
 
     /// Adds a hash of the content to a name, because a host cannot see which names others have
     /// taken.
     pub fn shared_name(name: &str, content: &File) -> io::Result<String> {
-        let ((stem, extension), mark) =
-            (split_extension(name), format!("-{}", &fingerprint(content)?[..12]));
-        Ok(format!("{}{mark}{extension}", stem.strip_suffix(&mark).unwrap_or(stem)))
+        let ((stem, extension), mark) = (
+            split_extension(name),
+            format!("-{}", &fingerprint(content)?[..12]),
+        );
+        Ok(format!(
+            "{}{mark}{extension}",
+            stem.strip_suffix(&mark).unwrap_or(stem)
+        ))
     }
 
     /// The names of the uploads that a body links.
     pub fn linked_in(body: &str) -> impl Iterator<Item = &str> {
-        body.split("](_files/").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0))
+        body.split("](_files/")
+            .skip(1)
+            .filter_map(|rest| Some(rest.split_once(')')?.0))
     }
 
     /// The markdown that links it from a message.
@@ -55,7 +65,13 @@ impl Attachment {
 
 /// A name that needs no quoting in a path, a link or a shell. Keeps the end, with the extension.
 pub fn safe_name(name: &str) -> String {
-    let safe = |c: char| if c.is_alphanumeric() || ".-".contains(c) { c } else { '_' };
+    let safe = |c: char| {
+        if c.is_alphanumeric() || ".-".contains(c) {
+            c
+        } else {
+            '_'
+        }
+    };
     let excess = name.chars().count().saturating_sub(MAX_NAME_CHARS);
     let name: String = name.chars().skip(excess).map(safe).collect();
     match name.trim_start_matches(['.', '-']) {
@@ -71,8 +87,9 @@ fn is_same(a: &File, b: &File) -> io::Result<bool> {
         return Ok(false);
     }
     for at in (0..len).step_by(chunks[0].len()) {
-        let [left, right] =
-            chunks.each_mut().map(|chunk| &mut chunk[..(len - at).min(8192) as usize]);
+        let [left, right] = chunks
+            .each_mut()
+            .map(|chunk| &mut chunk[..(len - at).min(8192) as usize]);
         a.read_exact_at(left, at)?;
         b.read_exact_at(right, at)?;
         if left != right {
@@ -111,8 +128,12 @@ impl Home {
 
     /// Makes the folder of a channel's attachments, and returns it. `None` if there is no such channel.
     pub fn ensure_attachments(&self, channel: &ChannelName) -> Result<Option<PathBuf>> {
-        let Some(channels) = self.dir("channels")? else { return Ok(None) };
-        let Some(folder) = channels.dir(channel.as_str())? else { return Ok(None) };
+        let Some(channels) = self.dir("channels")? else {
+            return Ok(None);
+        };
+        let Some(folder) = channels.dir(channel.as_str())? else {
+            return Ok(None);
+        };
         Ok(Some(folder.ensure_dir(DIR)?.path().to_owned()))
     }
 }
@@ -150,7 +171,10 @@ impl Disk {
                 && let Ok(Some(old)) = dir.open(&name, OpenMode::Read)
                 && is_same(&old, draft.file()).unwrap_or(false)
             {
-                return Ok(Attachment { name, is_new: false });
+                return Ok(Attachment {
+                    name,
+                    is_new: false,
+                });
             }
             copy += 1;
             name = format!("{stem}-{copy}{extension}");
@@ -163,7 +187,9 @@ impl Disk {
     pub fn open_attachment(&self, channel: &ChannelName, name: &str) -> Result<File> {
         let missing = || Error::not_found(format!("#{channel} has no such attachment"));
         let dir = self.open(channel)?.dir.dir(DIR)?.filter(|_| is_plain(name));
-        dir.ok_or_else(missing)?.open(name, OpenMode::Read)?.ok_or_else(missing)
+        dir.ok_or_else(missing)?
+            .open(name, OpenMode::Read)?
+            .ok_or_else(missing)
     }
 
     /// Takes back an upload whose message was refused.

@@ -47,7 +47,11 @@ impl Extents {
     /// The offset that a pass goes on from. A wait goes on from where reading has stopped, but not
     /// the other way round.
     pub fn resume(&self, pass: Pass) -> u64 {
-        if pass == Pass::Read { self.read.past } else { self.read.past.max(self.waited.past) }
+        if pass == Pass::Read {
+            self.read.past
+        } else {
+            self.read.past.max(self.waited.past)
+        }
     }
 
     pub fn covers(&self, pass: Pass, span: &Span) -> bool {
@@ -58,7 +62,10 @@ impl Extents {
     pub fn inserted(&self, pass: Pass) -> impl Iterator<Item = &Span> {
         let is_ahead = pass == Pass::Wait && self.waited.past > self.read.past;
         let farthest = if is_ahead { &self.waited } else { &self.read };
-        farthest.inserted.iter().filter(move |span| !self.covers(pass, span))
+        farthest
+            .inserted
+            .iter()
+            .filter(move |span| !self.covers(pass, span))
     }
 
     /// The first block that is due.
@@ -83,12 +90,20 @@ impl Cursor {
 
     pub(crate) fn marks(&self, file: &FileName) -> ThreadBookmarks {
         let archive = self.archive.as_ref().filter(|_| *file != FileName::Root);
-        self.over(file, archive.and_then(|archive| archive.get(file)).unwrap_or_default())
+        self.over(
+            file,
+            archive
+                .and_then(|archive| archive.get(file))
+                .unwrap_or_default(),
+        )
     }
 
     /// The file's bookmarks, given those that the archive has.
     pub(crate) fn over(&self, file: &FileName, [read, waited]: ThreadBookmarks) -> ThreadBookmarks {
-        [self.files.get(file).cloned().or(read), self.waited.get(file).cloned().or(waited)]
+        [
+            self.files.get(file).cloned().or(read),
+            self.waited.get(file).cloned().or(waited),
+        ]
     }
 
     pub(crate) fn mark(&self, pass: Pass, file: &FileName) -> Option<Bookmark> {
@@ -98,7 +113,11 @@ impl Cursor {
 
     /// The threads whose bookmarks are not in the archive.
     pub(crate) fn listed_threads(&self) -> BTreeSet<&FileName> {
-        self.files.keys().chain(self.waited.keys()).filter(|it| **it != FileName::Root).collect()
+        self.files
+            .keys()
+            .chain(self.waited.keys())
+            .filter(|it| **it != FileName::Root)
+            .collect()
     }
 
     /// Whether it has come so far that it is worth storing, even if nothing was shown.
@@ -111,12 +130,17 @@ impl Cursor {
         &'a self,
         from: &'a Self,
     ) -> impl Iterator<Item = (Pass, &'a FileName, &'a Bookmark)> {
-        [(Pass::Read, &self.files, &from.files), (Pass::Wait, &self.waited, &from.waited)]
-            .into_iter()
-            .flat_map(|(pass, own, old)| {
-                let moved = own.iter().filter(|(file, mark)| old.get(file) != Some(mark));
-                moved.map(move |(file, mark)| (pass, file, mark))
-            })
+        [
+            (Pass::Read, &self.files, &from.files),
+            (Pass::Wait, &self.waited, &from.waited),
+        ]
+        .into_iter()
+        .flat_map(|(pass, own, old)| {
+            let moved = own
+                .iter()
+                .filter(|(file, mark)| old.get(file) != Some(mark));
+            moved.map(move |(file, mark)| (pass, file, mark))
+        })
     }
 
     pub fn last_read(&self, file: &FileName) -> Option<MessageId> {
@@ -143,7 +167,9 @@ impl Cursor {
         scanner: &mut Scanner,
     ) -> Result<Extents> {
         let mut extent = |mark: Option<Bookmark>| {
-            mark.map_or(Ok(Extent::default()), |mark| mark.extent(folder, file, scanner))
+            mark.map_or(Ok(Extent::default()), |mark| {
+                mark.extent(folder, file, scanner)
+            })
         };
         let [read, waited] = self.marks(file);
         let read = extent(read)?;

@@ -24,13 +24,18 @@ fn file_name(handle: &Handle) -> String {
 }
 
 fn lock(folder: &Folder, handle: &Handle) -> Result<impl Sized> {
-    lock_name(&folder.home, &format!("{}.read.{}", folder.name, handle.lowercase()))
+    lock_name(
+        &folder.home,
+        &format!("{}.read.{}", folder.name, handle.lowercase()),
+    )
 }
 
 /// Returns a cursor at the member's join time, which is all we know of a member that we did not add.
 fn at_joining(folder: &Folder, member: &Member) -> Result<Cursor> {
     let mut cursor = Cursor::default();
-    let Some(joined) = zones::joined_at(folder, member) else { return Ok(cursor) };
+    let Some(joined) = zones::joined_at(folder, member) else {
+        return Ok(cursor);
+    };
     folder.each_file(|file, mut scanner| {
         let mut from = 0;
         let mut last = None;
@@ -49,7 +54,9 @@ fn at_joining(folder: &Folder, member: &Member) -> Result<Cursor> {
 }
 
 pub fn stored(folder: &Folder, handle: &Handle) -> Result<Option<Cursor>> {
-    let Some(dir) = folder.dir.dir(DIR)? else { return Ok(None) };
+    let Some(dir) = folder.dir.dir(DIR)? else {
+        return Ok(None);
+    };
     let mut missing = None;
     loop {
         let mut cursor: Option<Cursor> = json::read(&folder.home, &dir, &file_name(handle))?;
@@ -65,7 +72,10 @@ pub fn stored(folder: &Folder, handle: &Handle) -> Result<Option<Cursor>> {
             folder.home.report(&Error::failed(format!(
                 "{path} has lost a file, so older threads are unread again for @{handle}"
             )));
-            return Ok(cursor.map(|cursor| Cursor { archive: None, ..cursor }));
+            return Ok(cursor.map(|cursor| Cursor {
+                archive: None,
+                ..cursor
+            }));
         }
     }
 }
@@ -85,7 +95,9 @@ fn save_archived(
     let listed = cursor.listed_threads().into_iter();
     let mut changes: BTreeMap<_, _> = listed.map(|it| (it.clone(), cursor.marks(it))).collect();
     for (pass, file) in forgotten.iter().flatten() {
-        changes.entry(file.clone()).or_insert_with(|| cursor.marks(file))[*pass as usize] = None;
+        changes
+            .entry(file.clone())
+            .or_insert_with(|| cursor.marks(file))[*pass as usize] = None;
     }
     let mut archive = Archive::write(&dir, handle, cursor.archive.as_ref(), changes)?;
     archive.follows.take_if(|_| forgotten.is_some());
@@ -124,9 +136,13 @@ pub fn advance(folder: &Folder, member: &Member, from: &Cursor, to: &Cursor) -> 
     let _lock = lock(folder, &member.handle)?;
     let mut cursor = load(folder, member)?;
     for (pass, file, new) in to.moves(from) {
-        let old = cursor.mark(pass, file).filter(|old| Some(old) != from.mark(pass, file).as_ref());
+        let old = cursor
+            .mark(pass, file)
+            .filter(|old| Some(old) != from.mark(pass, file).as_ref());
         if let Some(old) = old {
-            let Some(mut scanner) = folder.read(file)? else { continue };
+            let Some(mut scanner) = folder.read(file)? else {
+                continue;
+            };
             if new.past(folder, file, &mut scanner)? <= old.past(folder, file, &mut scanner)? {
                 continue;
             }
@@ -142,12 +158,17 @@ pub fn rewind(folder: &Folder, member: &Member, firsts: &[Place]) -> Result<()> 
     let mut cursor = load(folder, member)?;
     let mut forgotten = Vec::new();
     for Place { file, id } in firsts {
-        let Some(mut scanner) = folder.read(file)? else { continue };
-        let Some(first) = scanner.find(id)? else { continue };
+        let Some(mut scanner) = folder.read(file)? else {
+            continue;
+        };
+        let Some(first) = scanner.find(id)? else {
+            continue;
+        };
         let (read, waited) = cursor.offsets(folder, file, &mut scanner)?;
         let before = scanner.previous(first.start)?;
-        let mark =
-            before.map(|span| Bookmark::lasting(folder, file, &mut scanner, span)).transpose()?;
+        let mark = before
+            .map(|span| Bookmark::lasting(folder, file, &mut scanner, span))
+            .transpose()?;
         for (pass, offset) in [(Pass::Read, read), (Pass::Wait, waited)] {
             if offset > first.start {
                 cursor.bookmarks(pass).remove(file);
@@ -165,7 +186,9 @@ pub fn rewind(folder: &Folder, member: &Member, firsts: &[Place]) -> Result<()> 
 }
 
 pub fn remove(folder: &Folder, handle: &Handle) -> Result<()> {
-    let Some(dir) = folder.dir.dir(DIR)? else { return Ok(()) };
+    let Some(dir) = folder.dir.dir(DIR)? else {
+        return Ok(());
+    };
     dir.remove(&file_name(handle))?;
     Archive::remove_others(&dir, handle, None)
 }
@@ -188,23 +211,35 @@ pub fn step_back(
     id: &MessageId,
     to: &Span,
 ) -> Result<()> {
-    let Some(dir) = folder.dir.dir(DIR)? else { return Ok(()) };
+    let Some(dir) = folder.dir.dir(DIR)? else {
+        return Ok(());
+    };
     let resting = |cursor: &Cursor| {
         let rests = |pass: &Pass| cursor.mark(*pass, file).is_some_and(|mark| mark.id == *id);
         Vec::from_iter([Pass::Read, Pass::Wait].into_iter().filter(rests))
     };
     let names = dir.names()?;
-    for handle in names.iter().filter_map(|name| name.strip_suffix(".json")?.parse().ok()) {
+    for handle in names
+        .iter()
+        .filter_map(|name| name.strip_suffix(".json")?.parse().ok())
+    {
         if stored(folder, &handle)?.is_none_or(|cursor| resting(&cursor).is_empty()) {
             continue;
         }
         let _lock = lock(folder, &handle)?;
-        let Some(mut cursor) = stored(folder, &handle)? else { continue };
+        let Some(mut cursor) = stored(folder, &handle)? else {
+            continue;
+        };
         for pass in resting(&cursor) {
-            let Some(old) = cursor.mark(pass, file) else { continue };
+            let Some(old) = cursor.mark(pass, file) else {
+                continue;
+            };
             // A bookmark that has yet to pass an earlier block finds its place by what it has passed.
             if old.extent(folder, file, scanner)?.inserted.is_empty() {
-                let passage = Passage { formers: vec![old], ..Passage::default() };
+                let passage = Passage {
+                    formers: vec![old],
+                    ..Passage::default()
+                };
                 let mark = Bookmark::reached(folder, file, scanner, to.clone(), passage)?;
                 cursor.bookmarks(pass).insert(file.clone(), mark);
             }
@@ -221,11 +256,21 @@ pub fn standing(
     handle: &Handle,
     id: &MessageId,
 ) -> Result<Option<Standing>> {
-    let Some(mut scanner) = folder.read(file)? else { return Ok(None) };
-    let Some(span) = scanner.find(id)? else { return Ok(None) };
+    let Some(mut scanner) = folder.read(file)? else {
+        return Ok(None);
+    };
+    let Some(span) = scanner.find(id)? else {
+        return Ok(None);
+    };
     let cursor = stored(folder, handle)?.unwrap_or_default();
-    let is_read = cursor.extents(folder, file, &mut scanner)?.covers(Pass::Wait, &span);
-    Ok(Some(if is_read { Standing::Read } else { Standing::Unread }))
+    let is_read = cursor
+        .extents(folder, file, &mut scanner)?
+        .covers(Pass::Wait, &span);
+    Ok(Some(if is_read {
+        Standing::Read
+    } else {
+        Standing::Unread
+    }))
 }
 
 /// Where a member stands with one message.

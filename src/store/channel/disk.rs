@@ -53,7 +53,10 @@ pub(crate) fn lock_name(home: &Home, name: &str) -> Result<BriefLock> {
     foreign_lease::refuse_if_foreign(home)?;
     let dir = home.ensure_dir("channels")?.ensure_dir(LOCKS)?;
     let _lock = Lock::take_telling(&dir, &lock_file(name), &|delay| home.report(delay))?;
-    Ok(BriefLock { _lock, _deferral: DeferredStop::new() })
+    Ok(BriefLock {
+        _lock,
+        _deferral: DeferredStop::new(),
+    })
 }
 
 pub(crate) const LOCKS: &str = ".locks";
@@ -64,7 +67,10 @@ fn lock_file(name: &str) -> String {
 
 impl Disk {
     pub fn new(home: Home) -> Self {
-        Self { home, settled: Settled::default() }
+        Self {
+            home,
+            settled: Settled::default(),
+        }
     }
 
     pub fn home(&self) -> &Home {
@@ -78,7 +84,13 @@ impl Disk {
     /// Locks and opens a channel, then adopts it if needed and carries over any rescued blocks.
     pub(crate) fn lock(&self, channel: &ChannelName) -> Result<Locked> {
         // A mistyped name must not leave a lock file behind.
-        if !self.home.channels_path().join(LOCKS).join(lock_file(channel.as_str())).exists() {
+        if !self
+            .home
+            .channels_path()
+            .join(LOCKS)
+            .join(lock_file(channel.as_str()))
+            .exists()
+        {
             self.open(channel)?;
         }
         let lock = lock_name(&self.home, channel.as_str())?;
@@ -89,7 +101,10 @@ impl Disk {
             adoption::adopt(&folder, &members)?;
         }
         rescue::carry(&folder)?;
-        Ok(Locked { folder, _lock: lock })
+        Ok(Locked {
+            folder,
+            _lock: lock,
+        })
     }
 
     /// Opens a channel for the server. It locks only to adopt the channel or carry over rescued

@@ -36,13 +36,17 @@ impl Versioned for DraftFile {}
 
 impl Home {
     pub fn draft(&self, to: &DraftTarget) -> Result<String> {
-        let stored = self.dir(DIR)?.map(|dir| json::read::<DraftFile>(self, &dir, &to.file_name()));
+        let stored = self
+            .dir(DIR)?
+            .map(|dir| json::read::<DraftFile>(self, &dir, &to.file_name()));
         Ok(stored.transpose()?.flatten().unwrap_or_default().text)
     }
 
     pub fn save_draft(&self, to: &DraftTarget, text: &str) -> Result<()> {
         match text {
-            "" => self.dir(DIR)?.map_or(Ok(()), |dir| dir.remove(&to.file_name())),
+            "" => self
+                .dir(DIR)?
+                .map_or(Ok(()), |dir| dir.remove(&to.file_name())),
             _ => json::write(
                 &self.ensure_dir(DIR)?,
                 &to.file_name(),

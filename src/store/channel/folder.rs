@@ -56,11 +56,15 @@ pub struct Folder {
 impl Folder {
     /// `None` unless there is such a folder, with a root.md.
     pub fn find(home: &Home, name: &ChannelName) -> Result<Option<Self>> {
-        let Some(channels) = home.dir("channels")? else { return Ok(None) };
+        let Some(channels) = home.dir("channels")? else {
+            return Ok(None);
+        };
         match channels.dir(name.as_str())? {
-            Some(dir) if dir.has("root.md")? => {
-                Ok(Some(Self { home: home.clone(), name: name.clone(), dir }))
-            }
+            Some(dir) if dir.has("root.md")? => Ok(Some(Self {
+                home: home.clone(),
+                name: name.clone(),
+                dir,
+            })),
             _ => Ok(None),
         }
     }
@@ -74,9 +78,15 @@ impl Folder {
         let name = file.to_string();
         let open = || {
             let opened = self.dir.open(&name, access)?;
-            opened.map(|opened| Scanner::new(opened, self.dir.path_of(&name))).transpose()
+            opened
+                .map(|opened| Scanner::new(opened, self.dir.path_of(&name)))
+                .transpose()
         };
-        match if *file == FileName::Root { patiently(self.dir.path(), open)? } else { open()? } {
+        match if *file == FileName::Root {
+            patiently(self.dir.path(), open)?
+        } else {
+            open()?
+        } {
             // We may have opened a file just as a rewrite replaced it and emptied it.
             Some(empty) if empty.end() == 0 => open(),
             found => Ok(found),
@@ -88,13 +98,19 @@ impl Folder {
     }
 
     pub fn root(&self) -> Result<Scanner> {
-        self.read(&FileName::Root)?.ok_or_else(|| no_such_channel(&self.home, &self.name))
+        self.read(&FileName::Root)?
+            .ok_or_else(|| no_such_channel(&self.home, &self.name))
     }
 
     /// Lists the conversation files: root.md first, then the threads in order of their parents'
     /// ids.
     pub fn files(&self) -> Result<Vec<FileName>> {
-        Ok(self.dir.names()?.iter().filter_map(|name| name.parse().ok()).collect())
+        Ok(self
+            .dir
+            .names()?
+            .iter()
+            .filter_map(|name| name.parse().ok())
+            .collect())
     }
 
     /// Visits every conversation file. One that cannot be read is reported and passed over.
@@ -119,12 +135,18 @@ impl Folder {
     /// The defaults stand in for a damaged file, so that reading and posting go on. Whatever wakes
     /// or spends must ask for [`Self::sound_settings`] first.
     pub fn settings(&self) -> Result<ChannelSettings> {
-        match self.dir.read(SETTINGS, json::MAX_BYTES)?.as_deref().map(json::parse) {
+        match self
+            .dir
+            .read(SETTINGS, json::MAX_BYTES)?
+            .as_deref()
+            .map(json::parse)
+        {
             None => Ok(ChannelSettings::default()),
             Some(Loaded::Sound(settings)) => Ok(settings),
             Some(Loaded::Newer(version)) => Err(json::newer(&self.dir, SETTINGS, version)),
             Some(Loaded::Damaged(cause)) => {
-                self.home.report(&json::damaged(&self.dir, SETTINGS, &cause).hint(DAMAGE_HINT));
+                self.home
+                    .report(&json::damaged(&self.dir, SETTINGS, &cause).hint(DAMAGE_HINT));
                 Ok(ChannelSettings::default())
             }
         }
@@ -138,13 +160,20 @@ impl Folder {
     /// Whether it has so many threads that opening them all would be felt.
     pub fn is_crowded(&self) -> Result<bool> {
         // Listing even the start of a large folder is slow. If the size misleads, the index is just used sooner.
-        let is_large = self.dir.as_file().metadata().is_ok_and(|it| it.len() > MAX_PLAIN_BYTES);
+        let is_large = self
+            .dir
+            .as_file()
+            .metadata()
+            .is_ok_and(|it| it.len() > MAX_PLAIN_BYTES);
         Ok(is_large || self.dir.has_more_than(MAX_PLAIN_ENTRIES)?)
     }
 
     /// A hash of what the system says of a file. Every write changes it. `None` if there is no file.
     pub fn signature(&self, file: &FileName) -> Option<Signature> {
-        self.dir.stat(&file.to_string()).ok()?.map(|stat| Signature::of(&stat))
+        self.dir
+            .stat(&file.to_string())
+            .ok()?
+            .map(|stat| Signature::of(&stat))
     }
 
     pub fn save_settings(&self, settings: &ChannelSettings) -> Result<()> {
@@ -168,6 +197,11 @@ fn patiently<T>(folder: &Path, look: impl Fn() -> Result<Option<T>>) -> Result<O
 }
 
 fn no_such_channel(home: &Home, name: &ChannelName) -> Error {
-    Error::not_found(format!("there is no channel #{name} in {}", home.path().display()))
-        .hint(format!("see desk channels list, or create it: desk channels create {name}"))
+    Error::not_found(format!(
+        "there is no channel #{name} in {}",
+        home.path().display()
+    ))
+    .hint(format!(
+        "see desk channels list, or create it: desk channels create {name}"
+    ))
 }

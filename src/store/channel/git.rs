@@ -27,6 +27,10 @@ impl Home {
     /// A file that is there stays as it is.
     pub fn ensure_gitignore(&self) -> Result<()> {
         let channels = self.ensure_dir("channels")?;
-        if channels.has(FILE)? { Ok(()) } else { channels.write(FILE, TEXT.as_bytes()) }
+        if channels.has(FILE)? {
+            Ok(())
+        } else {
+            channels.write(FILE, TEXT.as_bytes())
+        }
     }
 }

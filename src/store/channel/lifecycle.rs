@@ -24,8 +24,11 @@ impl Disk {
         let _lock = lock_name(self.home(), name.as_str())?;
         let channels = self.home().ensure_dir("channels")?;
         if Folder::find(self.home(), name)?.is_some() {
-            return Err(Error::refused(format!("#{name} already exists"))
-                .hint(format!("to change it: desk channels set {name} --goal TEXT")));
+            return Err(
+                Error::refused(format!("#{name} already exists")).hint(format!(
+                    "to change it: desk channels set {name} --goal TEXT"
+                )),
+            );
         }
         self.home().ensure_gitignore()?;
         self.forget_records(name);
@@ -33,7 +36,11 @@ impl Disk {
         let partial = format!(".creating-{name}");
         channels.remove(&partial)?;
         let dir = channels.ensure_dir(&partial)?;
-        let folder = Folder { home: self.home().clone(), name: name.clone(), dir };
+        let folder = Folder {
+            home: self.home().clone(),
+            name: name.clone(),
+            dir,
+        };
         let created =
             fill(&folder, goal, routing).and_then(|()| channels.rename(&partial, name.as_str()));
         if created.is_err() {
@@ -52,7 +59,8 @@ impl Disk {
 
     fn forget_records(&self, name: &ChannelName) {
         self.home().forget_rounds(name);
-        self.home().or_report(EngineFiles::new(self.home().clone()).forget_waits(name, None));
+        self.home()
+            .or_report(EngineFiles::new(self.home().clone()).forget_waits(name, None));
     }
 
     pub fn destroy_channel(&self, name: &ChannelName) -> Result<()> {
@@ -69,20 +77,32 @@ impl Disk {
         let channels = self.home().ensure_dir("channels")?;
         let doomed = format!(".destroying-{name}");
         channels.remove(&doomed)?;
-        channels.ensure_dir(LOCKS)?.open_or_create(&destroyed_mark(name), OpenMode::Update)?;
+        channels
+            .ensure_dir(LOCKS)?
+            .open_or_create(&destroyed_mark(name), OpenMode::Update)?;
         channels.rename(name.as_str(), &doomed)?;
         channels.sync()?;
         self.forget_records(name);
         // The server may be adding a file of its own just as we empty the folder.
-        channels.remove(&doomed).or_else(|_| channels.remove(&doomed))
+        channels
+            .remove(&doomed)
+            .or_else(|_| channels.remove(&doomed))
     }
 }
 
 fn fill(folder: &Folder, goal: &Line, routing: Routing) -> Result<()> {
     let joined = Line::lossy(&time::stamp(clock::local_time()));
-    let human = Member { joined, ..Member::new(Handle::human(), MemberType::human(), None) };
-    folder.dir.write("root.md", preamble::root(&folder.name, goal).as_bytes())?;
-    folder.save_settings(&ChannelSettings { routing, ..ChannelSettings::default() })?;
+    let human = Member {
+        joined,
+        ..Member::new(Handle::human(), MemberType::human(), None)
+    };
+    folder
+        .dir
+        .write("root.md", preamble::root(&folder.name, goal).as_bytes())?;
+    folder.save_settings(&ChannelSettings {
+        routing,
+        ..ChannelSettings::default()
+    })?;
     members::save(folder, &human)?;
     cursors::start(folder, &human.handle, Cursor::default())?;
     zones::note_joining(folder, &human);

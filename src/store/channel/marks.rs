@@ -70,23 +70,34 @@ pub(crate) fn items_after(rest: &[u8]) -> Option<Items> {
 
 fn encode(item: &impl Serialize) -> Result<Box<RawValue>> {
     let indented = serde_json::to_string_pretty(item).map(|text| text.replace('\n', "\n    "));
-    indented.and_then(RawValue::from_string).map_err(|cause| Error::failed(cause.to_string()))
+    indented
+        .and_then(RawValue::from_string)
+        .map_err(|cause| Error::failed(cause.to_string()))
 }
 
 /// While an item is added in place, this file has the inode and the offset at which that began.
 fn undo_file(channels: &Dir, name: &str) -> Result<File> {
-    channels.ensure_dir(LOCKS)?.open_or_create(&format!("{name}.undo"), OpenMode::Update)
+    channels
+        .ensure_dir(LOCKS)?
+        .open_or_create(&format!("{name}.undo"), OpenMode::Update)
 }
 
 /// Takes back an addition that a power cut has torn. The caller holds the lock.
 fn undo(channels: &Dir, name: &str) -> Result<()> {
     let record = undo_file(channels, name)?;
     let mut words = [[0; 8]; 2];
-    let Some(file) = channels.open(name, OpenMode::Update)? else { return Ok(()) };
+    let Some(file) = channels.open(name, OpenMode::Update)? else {
+        return Ok(());
+    };
     let _ = record.read_exact_at(words.as_flattened_mut(), 0);
     let [inode, end] = words.map(u64::from_le_bytes);
-    if file.metadata().is_ok_and(|it| it.ino() == inode && it.len() > end) {
-        let mended = file.set_len(end).and_then(|()| file.write_all_at(CLOSING, end));
+    if file
+        .metadata()
+        .is_ok_and(|it| it.ino() == inode && it.len() > end)
+    {
+        let mended = file
+            .set_len(end)
+            .and_then(|()| file.write_all_at(CLOSING, end));
         mended
             .and_then(|()| file.sync_data())
             .map_err(|cause| channels.error("write", name, cause))?;
@@ -96,31 +107,48 @@ fn undo(channels: &Dir, name: &str) -> Result<()> {
 
 impl Home {
     pub(crate) fn mark_signature(&self, name: &str) -> Option<Signature> {
-        self.dir("channels").ok()??.stat(name).ok()?.map(|stat| Signature::of(&stat))
+        self.dir("channels")
+            .ok()??
+            .stat(name)
+            .ok()?
+            .map(|stat| Signature::of(&stat))
     }
 
     pub(crate) fn mark_bytes(&self, name: &str) -> Result<Vec<u8>> {
-        let bytes = self.dir("channels")?.map(|dir| dir.read(name, json::MAX_BYTES)).transpose()?;
+        let bytes = self
+            .dir("channels")?
+            .map(|dir| dir.read(name, json::MAX_BYTES))
+            .transpose()?;
         Ok(bytes.flatten().unwrap_or_default())
     }
 
     pub(crate) fn mark_items(&self, name: &str, access: LockState) -> Result<Items> {
-        let Some(dir) = self.dir("channels")? else { return Ok(Vec::new()) };
+        let Some(dir) = self.dir("channels")? else {
+            return Ok(Vec::new());
+        };
         if let Ok(stored) = json::read_strictly::<MarkFile>(&dir, name) {
             return Ok(stored.unwrap_or_default().items);
         }
         // An item may be half added, by a writer that is at it now or by one that a power cut ended.
-        let lock = (access == LockState::Unlocked).then(|| lock_name(self, name)).transpose();
+        let lock = (access == LockState::Unlocked)
+            .then(|| lock_name(self, name))
+            .transpose();
         if lock.is_ok() && json::read_strictly::<MarkFile>(&dir, name).is_err() {
             undo(&dir, name)?;
         }
-        Ok(json::read::<MarkFile>(self, &dir, name)?.unwrap_or_default().items)
+        Ok(json::read::<MarkFile>(self, &dir, name)?
+            .unwrap_or_default()
+            .items)
     }
 
     /// An item that cannot be understood is reported.
     pub(crate) fn mark<T: MarkItem>(&self, number: u64, item: &RawValue) -> Option<T> {
-        let unusable =
-            |cause| Error::failed(format!("item {number} of {} is passed over: {cause}", T::FILE));
+        let unusable = |cause| {
+            Error::failed(format!(
+                "item {number} of {} is passed over: {cause}",
+                T::FILE
+            ))
+        };
         self.or_report(serde_json::from_str(item.get()).map_err(unusable))
     }
 
@@ -130,7 +158,10 @@ impl Home {
 
     pub(super) fn marks_with<T: MarkItem>(&self, access: LockState) -> Result<Vec<T>> {
         let items = self.mark_items(T::FILE, access)?;
-        Ok((1..).zip(&items).filter_map(|(number, item)| self.mark(number, item)).collect())
+        Ok((1..)
+            .zip(&items)
+            .filter_map(|(number, item)| self.mark(number, item))
+            .collect())
     }
 
     /// Puts `new` in the place of the items that `is_it` picks. Returns whether there were any.
@@ -162,7 +193,9 @@ impl Home {
     pub(super) fn append_mark<T: MarkItem>(&self, new: &T) -> Result<bool> {
         let channels = self.ensure_dir("channels")?;
         let failed = |cause| channels.error("write", T::FILE, cause);
-        let Some(file) = channels.open(T::FILE, OpenMode::Update)? else { return Ok(false) };
+        let Some(file) = channels.open(T::FILE, OpenMode::Update)? else {
+            return Ok(false);
+        };
         let metadata = file.metadata().map_err(failed)?;
         let end = metadata.len().saturating_sub(CLOSING.len() as u64);
         let has = |wanted: &[u8], at| {
@@ -176,12 +209,16 @@ impl Home {
         let text = format!(",\n    {}", encode(new)?);
         let undone_at = [metadata.ino(), end].map(u64::to_le_bytes);
         let noted = record.write_all_at(undone_at.as_flattened(), 0);
-        noted.and_then(|()| system::sync_in_order(&record)).map_err(failed)?;
+        noted
+            .and_then(|()| system::sync_in_order(&record))
+            .map_err(failed)?;
         let written = file.write_all_at(&[text.as_bytes(), CLOSING].concat(), end);
         let written = written.and_then(|()| file.sync_data()).map_err(failed);
         if written.is_err() {
             undo(&channels, T::FILE)?;
         }
-        written.and(record.write_all_at(&[0; 16], 0).map_err(failed)).map(|()| true)
+        written
+            .and(record.write_all_at(&[0; 16], 0).map_err(failed))
+            .map(|()| true)
     }
 }

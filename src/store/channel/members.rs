@@ -16,7 +16,9 @@ const DIR: &str = "_members";
 /// Manifest files, with the handle that each one's name gives.
 fn files(dir: &Dir) -> Result<Vec<(String, Result<Handle>)>> {
     let with_handle = |name: String| {
-        let stem = name.strip_suffix(".md").filter(|stem| !stem.starts_with(['.', '@']))?;
+        let stem = name
+            .strip_suffix(".md")
+            .filter(|stem| !stem.starts_with(['.', '@']))?;
         let handle = stem.parse();
         Some((name, handle))
     };
@@ -25,7 +27,9 @@ fn files(dir: &Dir) -> Result<Vec<(String, Result<Handle>)>> {
 
 fn file_of(dir: &Dir, handle: &Handle) -> Result<Option<String>> {
     let mut files = files(dir)?.into_iter();
-    Ok(files.find(|(_, found)| found.as_ref() == Ok(handle)).map(|(name, _)| name))
+    Ok(files
+        .find(|(_, found)| found.as_ref() == Ok(handle))
+        .map(|(name, _)| name))
 }
 
 /// The outer error is about reaching the file, the inner one about what it holds.
@@ -67,32 +71,53 @@ pub(crate) fn load(folder: &Folder, settings: &ChannelSettings) -> Result<Vec<Me
             }
         };
         if let Some(member) = member.filter(|new| members.iter().all(|m| m.handle != new.handle)) {
-            members.push(Member { muted: settings.muted.contains(&member.handle), ..member });
+            members.push(Member {
+                muted: settings.muted.contains(&member.handle),
+                ..member
+            });
         }
     }
     if !members.iter().any(|member| member.handle.is_human()) {
         members.push(Member::new(Handle::human(), MemberType::human(), None));
     }
-    let rank =
-        |m: &Member| settings.order.iter().position(|h| *h == m.handle).unwrap_or(usize::MAX);
+    let rank = |m: &Member| {
+        settings
+            .order
+            .iter()
+            .position(|h| *h == m.handle)
+            .unwrap_or(usize::MAX)
+    };
     members.sort_by_cached_key(|member| (rank(member), member.joined.to_string()));
     Ok(members)
 }
 
 /// Each manifest that cannot be read, with the line that seems at fault, and the cause.
 pub(crate) fn damage(folder: &Folder) -> Result<Vec<(PathBuf, u64, String)>> {
-    let Some(dir) = folder.dir.dir(DIR)? else { return Ok(Vec::new()) };
+    let Some(dir) = folder.dir.dir(DIR)? else {
+        return Ok(Vec::new());
+    };
     let mut found = Vec::new();
     for (name, handle) in files(&dir)? {
-        let parsed =
-            handle.map_or_else(|cause| Ok(Some(Err(cause))), |handle| read(&dir, &name, handle))?;
-        let Some(Err(Error { message, .. })) = parsed else { continue };
-        let bytes = dir.read(&name, manifest::MAX_BYTES).ok().flatten().unwrap_or_default();
+        let parsed = handle.map_or_else(
+            |cause| Ok(Some(Err(cause))),
+            |handle| read(&dir, &name, handle),
+        )?;
+        let Some(Err(Error { message, .. })) = parsed else {
+            continue;
+        };
+        let bytes = dir
+            .read(&name, manifest::MAX_BYTES)
+            .ok()
+            .flatten()
+            .unwrap_or_default();
         let is_quoted = |line: &str| {
             line.split_once(':')
                 .is_some_and(|(_, value)| message.contains(&format!("\"{}\"", value.trim())))
         };
-        let line = String::from_utf8_lossy(&bytes).lines().position(is_quoted).unwrap_or(0);
+        let line = String::from_utf8_lossy(&bytes)
+            .lines()
+            .position(is_quoted)
+            .unwrap_or(0);
         found.push((dir.path_of(&name), line as u64 + 1, message));
     }
     Ok(found)
@@ -101,8 +126,15 @@ pub(crate) fn damage(folder: &Folder) -> Result<Vec<(PathBuf, u64, String)>> {
 fn stand_in(folder: &Folder, settings: &ChannelSettings, handle: Handle) -> Result<Option<Member>> {
     let session = briefed::briefed_session(folder, &handle)?;
     let is_known = session.is_some() || handle.is_human() || settings.order.contains(&handle);
-    let kind = if handle.is_human() { MemberType::human() } else { MemberType::bash() };
-    Ok(is_known.then(|| Member { damaged: true, ..Member::new(handle, kind, session) }))
+    let kind = if handle.is_human() {
+        MemberType::human()
+    } else {
+        MemberType::bash()
+    };
+    Ok(is_known.then(|| Member {
+        damaged: true,
+        ..Member::new(handle, kind, session)
+    }))
 }
 
 /// Writes a member's manifest, keeping whatever else a sound one holds.
@@ -110,7 +142,13 @@ pub(crate) fn save(folder: &Folder, member: &Member) -> Result<()> {
     let dir = folder.dir.ensure_dir(DIR)?;
     let name = file_of(&dir, &member.handle)?.unwrap_or_else(|| format!("{}.md", member.handle));
     let manifest = match read(&dir, &name, member.handle.clone())? {
-        Some(Ok((_, stored))) if stored == Member { muted: false, ..member.clone() } => {
+        Some(Ok((_, stored)))
+            if stored
+                == Member {
+                    muted: false,
+                    ..member.clone()
+                } =>
+        {
             return Ok(());
         }
         Some(Ok((mut manifest, _))) => {
@@ -136,7 +174,9 @@ pub(crate) fn remove(folder: &Folder, handle: &Handle) -> Result<()> {
 
 /// Whether a member has a manifest. This is much cheaper than loading every member.
 pub(crate) fn has_manifest(folder: &Folder, handle: &Handle) -> Result<bool> {
-    let Some(dir) = folder.dir.dir(DIR)? else { return Ok(false) };
+    let Some(dir) = folder.dir.dir(DIR)? else {
+        return Ok(false);
+    };
     // Only a file whose name differs in case needs the folder to be listed.
     Ok(dir.has(&format!("{handle}.md"))? || file_of(&dir, handle)?.is_some())
 }

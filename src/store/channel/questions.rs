@@ -49,9 +49,18 @@ pub(crate) fn is_open(folder: &Folder, id: &MessageId) -> bool {
 }
 
 pub(crate) fn open_ids(folder: &Folder) -> Vec<MessageId> {
-    let names =
-        folder.dir.dir(DIR).ok().flatten().and_then(|dir| dir.names().ok()).unwrap_or_default();
-    names.iter().filter_map(|name| name.parse().ok()).filter(|id| is_open(folder, id)).collect()
+    let names = folder
+        .dir
+        .dir(DIR)
+        .ok()
+        .flatten()
+        .and_then(|dir| dir.names().ok())
+        .unwrap_or_default();
+    names
+        .iter()
+        .filter_map(|name| name.parse().ok())
+        .filter(|id| is_open(folder, id))
+        .collect()
 }
 
 impl Disk {
@@ -69,7 +78,11 @@ impl Disk {
                 .and_then(|()| file.write_all(&bytes))
                 .map_err(|cause| dir.error("write", id.as_str(), cause))?;
         }
-        Ok(OpenQuestion { dir, id: id.clone(), lock })
+        Ok(OpenQuestion {
+            dir,
+            id: id.clone(),
+            lock,
+        })
     }
 
     pub fn question_ids(&self, channel: &ChannelName) -> Result<Vec<MessageId>> {
@@ -78,7 +91,12 @@ impl Disk {
 
     pub fn open_questions(&self, channel: &ChannelName) -> Result<Vec<Waiter>> {
         let folder = self.open(channel)?;
-        let Some(dir) = folder.dir.dir(DIR)? else { return Ok(Vec::new()) };
-        Ok(open_ids(&folder).iter().filter_map(|id| json::read_cache(&dir, id.as_str())).collect())
+        let Some(dir) = folder.dir.dir(DIR)? else {
+            return Ok(Vec::new());
+        };
+        Ok(open_ids(&folder)
+            .iter()
+            .filter_map(|id| json::read_cache(&dir, id.as_str()))
+            .collect())
     }
 }

@@ -23,12 +23,19 @@ pub struct Reactions<'a> {
 
 impl<'a> Reactions<'a> {
     pub fn new(home: &'a Home) -> Self {
-        Self { home, access: LockState::Unlocked, index: OnceCell::new(), loaded: OnceCell::new() }
+        Self {
+            home,
+            access: LockState::Unlocked,
+            index: OnceCell::new(),
+            loaded: OnceCell::new(),
+        }
     }
 
     fn index(&self) -> Option<&Index> {
         let open = || {
-            self.home.mark_signature(Reaction::FILE).filter(|file| file.size > SMALL_BYTES)?;
+            self.home
+                .mark_signature(Reaction::FILE)
+                .filter(|file| file.size > SMALL_BYTES)?;
             Index::open(self.home).filter(|it| it.refresh_reactions(self.home, self.access).is_ok())
         };
         self.index.get_or_init(open).as_ref()
@@ -54,11 +61,17 @@ impl<'a> Reactions<'a> {
         let load = || {
             let mut all: HashMap<Address, Vec<Reaction>> = HashMap::new();
             for reaction in self.home.marks_with::<Reaction>(self.access)? {
-                all.entry(reaction.address.clone()).or_default().push(reaction);
+                all.entry(reaction.address.clone())
+                    .or_default()
+                    .push(reaction);
             }
             Ok(all)
         };
-        let all = self.loaded.get_or_init(load).as_ref().map_err(Clone::clone)?;
+        let all = self
+            .loaded
+            .get_or_init(load)
+            .as_ref()
+            .map_err(Clone::clone)?;
         Ok(all.get(address).cloned().unwrap_or_default())
     }
 }
@@ -69,9 +82,15 @@ impl Home {
         let _lock = lock_name(self, Reaction::FILE)?;
         let is_it = |old: &Reaction| {
             (&old.address, old.kind) == (&new.address, new.kind)
-                && old.reactor().as_str().eq_ignore_ascii_case(new.reactor().as_str())
+                && old
+                    .reactor()
+                    .as_str()
+                    .eq_ignore_ascii_case(new.reactor().as_str())
         };
-        let reactions = Reactions { access: LockState::Locked, ..Reactions::new(self) };
+        let reactions = Reactions {
+            access: LockState::Locked,
+            ..Reactions::new(self)
+        };
         let mut all = reactions.of(&new.address)?;
         let before = self.mark_signature(Reaction::FILE);
         match (all.iter().any(is_it), is_wanted) {
@@ -84,7 +103,9 @@ impl Home {
                     self.rewrite_marks(is_it, Some(&new))?;
                 }
                 // If this fails, the next reader finds the index behind, and mends it.
-                let _ = reactions.index().map(|index| index.note_reaction(self, before, &new));
+                let _ = reactions
+                    .index()
+                    .map(|index| index.note_reaction(self, before, &new));
                 all.push(new);
             }
             _ => {}

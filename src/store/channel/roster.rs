@@ -17,7 +17,11 @@ use crate::store::port::{Attempt, ChannelChange};
 pub(crate) fn save(
     folder: &Locked,
     before: &Channel,
-    ChannelChange { channel, notes, renamed }: &ChannelChange,
+    ChannelChange {
+        channel,
+        notes,
+        renamed,
+    }: &ChannelChange,
 ) -> Result<()> {
     // Saving would replace a damaged file with the defaults that stand in for it.
     folder.sound_settings()?;
@@ -27,7 +31,10 @@ pub(crate) fn save(
     if channel.goal != before.goal {
         let mut root = folder.root()?;
         let (range, text) = preamble::set_goal(root.head()?, &channel.goal);
-        let splice = Splice { range: range.start as u64..range.end as u64, text };
+        let splice = Splice {
+            range: range.start as u64..range.end as u64,
+            text,
+        };
         rewrite::apply(folder, &FileName::Root, &mut root, vec![splice])?;
     }
     for note in notes {
@@ -35,7 +42,12 @@ pub(crate) fn save(
         messages::append(folder, &FileName::Root, &note, Attempt::First)?.sync()?;
     }
     let handles = |keep: fn(&Member) -> bool| {
-        channel.members.iter().filter(|member| keep(member)).map(|m| m.handle.clone()).collect()
+        channel
+            .members
+            .iter()
+            .filter(|member| keep(member))
+            .map(|m| m.handle.clone())
+            .collect()
     };
 
     folder.save_settings(&ChannelSettings {
@@ -66,8 +78,10 @@ pub(crate) fn save(
         }
         members::save(folder, member)?;
     }
-    for Member { handle, .. } in
-        before.members.iter().filter(|m| channel.member(&m.handle).is_none())
+    for Member { handle, .. } in before
+        .members
+        .iter()
+        .filter(|m| channel.member(&m.handle).is_none())
     {
         members::remove(folder, handle)?;
         cursors::remove(folder, handle)?;

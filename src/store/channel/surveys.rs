@@ -20,26 +20,43 @@ impl Disk {
         clues: Clues<'a>,
         admits: &'a dyn Fn(&Entry) -> bool,
     ) -> Result<Hits<'a>> {
-        let folders = channels.iter().map(|name| self.open(name)).collect::<Result<Vec<_>>>()?;
+        let folders = channels
+            .iter()
+            .map(|name| self.open(name))
+            .collect::<Result<Vec<_>>>()?;
         let need = clues.need();
         let checked = need.and_then(|need| Checked::of(&Vec::from_iter(&folders), need));
-        let mut narrowed = checked.map(|checked| checked.narrow(clues)).unwrap_or_default();
+        let mut narrowed = checked
+            .map(|checked| checked.narrow(clues))
+            .unwrap_or_default();
         let mut sources = Vec::new();
         for folder in &folders {
             let files = match narrowed.remove(&folder.name) {
                 Some(files) => files,
-                None => folder.files()?.into_iter().map(|file| (file, None)).collect(),
+                None => folder
+                    .files()?
+                    .into_iter()
+                    .map(|file| (file, None))
+                    .collect(),
             };
             let name = &folder.name;
-            sources.extend(files.into_iter().map(|(file, at)| (Conversation::new(name, file), at)));
+            sources.extend(
+                files
+                    .into_iter()
+                    .map(|(file, at)| (Conversation::new(name, file), at)),
+            );
         }
         Ok(Hits::new(self, sources, clues.sieve, admits))
     }
 
     /// Every message that mentions the operator or is by the operator, and perhaps others.
     fn scan_calls(&self, folder: &Folder) -> Result<Vec<Entry>> {
-        static SIEVE: LazyLock<Option<Regex>> =
-            LazyLock::new(|| RegexBuilder::new("@human").case_insensitive(true).build().ok());
+        static SIEVE: LazyLock<Option<Regex>> = LazyLock::new(|| {
+            RegexBuilder::new("@human")
+                .case_insensitive(true)
+                .build()
+                .ok()
+        });
         let mut calls = Vec::new();
         for file in folder.files()?.into_iter().rev() {
             let source = (Conversation::new(&folder.name, file), None);

@@ -29,7 +29,11 @@ impl Disk {
 
     /// Lets go of replaced files, in a home that has no server to do it.
     pub fn drop_replaced_files(&self, channel: &ChannelName) {
-        if self.open(channel).and_then(|folder| rescue::has_links(&folder)) == Ok(true) {
+        if self
+            .open(channel)
+            .and_then(|folder| rescue::has_links(&folder))
+            == Ok(true)
+        {
             // Taking the lock does it. A reader need not be able to.
             let _ = lock::until(Some(Instant::now()), || self.lock(channel));
         }

@@ -24,7 +24,11 @@ pub struct DiskTransaction<'a> {
 
 impl<'a> DiskTransaction<'a> {
     pub fn begin(disk: &'a Disk, channel: &ChannelName) -> Result<Self> {
-        Ok(Self { disk, folder: disk.lock(channel)?, unsynced: Vec::new() })
+        Ok(Self {
+            disk,
+            folder: disk.lock(channel)?,
+            unsynced: Vec::new(),
+        })
     }
 
     fn admit(
@@ -46,7 +50,14 @@ impl<'a> DiskTransaction<'a> {
     }
 
     fn note_revision(&self, at: &Conversation, id: &MessageId, is_delete: bool) -> Result<()> {
-        revisions::note(&self.folder, Revision { file: at.file.clone(), id: id.clone(), is_delete })
+        revisions::note(
+            &self.folder,
+            Revision {
+                file: at.file.clone(),
+                id: id.clone(),
+                is_delete,
+            },
+        )
     }
 }
 
@@ -77,13 +88,17 @@ impl Transaction for DiskTransaction<'_> {
         conditions: &Conditions,
     ) -> Result<MessageId> {
         if *conditions == Conditions::default() {
-            self.unsynced.push(messages::append(&self.folder, &to.file, message, attempt)?);
+            self.unsynced
+                .push(messages::append(&self.folder, &to.file, message, attempt)?);
             return Ok(message.id.clone());
         }
         match self.admit(to, message, attempt, conditions)? {
             Admitted::Landed(id) => Ok(id),
             Admitted::New { id, after } => {
-                let message = Message { id, ..message.clone() };
+                let message = Message {
+                    id,
+                    ..message.clone()
+                };
                 post_keys::append(
                     &self.folder,
                     &to.file,

@@ -58,7 +58,12 @@ impl Walk<'_> {
         passage: Passage,
         complete: Option<u64>,
     ) -> Result<()> {
-        let own = match passage.formers.last().filter(|_| taken.is_none()).zip(complete) {
+        let own = match passage
+            .formers
+            .last()
+            .filter(|_| taken.is_none())
+            .zip(complete)
+        {
             Some((former, _)) if former.is_in_place(scanner)? && passage.ids.is_empty() => {
                 return Ok(());
             }
@@ -85,14 +90,19 @@ impl Walk<'_> {
     fn sources(&mut self, only: Option<&FileName>) -> Result<Vec<UnreadFile>> {
         let folder = self.folder;
         let mut sources = Vec::new();
-        let files =
-            if only.is_none() { folder.files_past(self.cursor, self.pass)? } else { Vec::new() };
+        let files = if only.is_none() {
+            folder.files_past(self.cursor, self.pass)?
+        } else {
+            Vec::new()
+        };
         let mut enter = |file: FileName, mut scanner: Scanner| {
             let extents = self.cursor.extents(folder, &file, &mut scanner)?;
             let Some(first) = extents.first(self.pass, &mut scanner)? else {
                 // A bookmark whose block has moved would cost every later reader a search.
-                let passage =
-                    Passage { formers: self.formers(&file, &extents), ..Passage::default() };
+                let passage = Passage {
+                    formers: self.formers(&file, &extents),
+                    ..Passage::default()
+                };
                 return self.mark(
                     &file,
                     &mut scanner,
@@ -101,14 +111,21 @@ impl Walk<'_> {
                     Some(extents.resume(self.pass)),
                 );
             };
-            self.heads.push(Reverse((scanner.message(&first)?.at, sources.len())));
+            self.heads
+                .push(Reverse((scanner.message(&first)?.at, sources.len())));
             let last = scanner.last()?.unwrap_or(first).id;
             let scanner = (sources.len() < OPEN_FILES).then_some(scanner);
-            sources.push(UnreadFile { file, scanner, last });
+            sources.push(UnreadFile {
+                file,
+                scanner,
+                last,
+            });
             Ok(())
         };
         match only {
-            Some(file) => folder.read(file)?.map_or(Ok(()), |it| enter(file.clone(), it))?,
+            Some(file) => folder
+                .read(file)?
+                .map_or(Ok(()), |it| enter(file.clone(), it))?,
             None => folder.each_of(files, enter)?,
         }
         Ok(sources)
@@ -121,7 +138,14 @@ impl Walk<'_> {
         source: &mut UnreadFile,
         visit: VisitUnread<'_>,
     ) -> Result<ControlFlow<()>> {
-        let (UnreadFile { file, scanner, last }, mut reopened) = (source, None);
+        let (
+            UnreadFile {
+                file,
+                scanner,
+                last,
+            },
+            mut reopened,
+        ) = (source, None);
         if scanner.is_none() {
             reopened = self.folder.read(file)?;
         }
@@ -129,12 +153,17 @@ impl Walk<'_> {
             return Ok(ControlFlow::Continue(()));
         };
         let extents = self.cursor.extents(self.folder, file, scanner)?;
-        let mut passage = Passage { formers: self.formers(file, &extents), ..Passage::default() };
+        let mut passage = Passage {
+            formers: self.formers(file, &extents),
+            ..Passage::default()
+        };
         let mut entries = Entries::new(self.folder, file);
         let mut taken = None;
         for span in extents.inserted(self.pass) {
             if visit(entries.at(scanner, span)?, extents.waited.covers(span))?.is_break() {
-                return self.mark(file, scanner, None, passage, None).map(ControlFlow::Break);
+                return self
+                    .mark(file, scanner, None, passage, None)
+                    .map(ControlFlow::Break);
             }
             passage.ids.push(span.id.digest());
         }
@@ -162,7 +191,8 @@ impl Walk<'_> {
                 break;
             }
         }
-        self.mark(file, scanner, taken, passage, Some(from)).map(|()| flow)
+        self.mark(file, scanner, taken, passage, Some(from))
+            .map(|()| flow)
     }
 
     fn all(mut self, only: Option<&FileName>, visit: VisitUnread<'_>) -> Result<()> {
@@ -182,5 +212,11 @@ pub fn walk(
     pass: Pass,
     visit: VisitUnread<'_>,
 ) -> Result<()> {
-    Walk { folder, cursor, pass, heads: BinaryHeap::new() }.all(only, visit)
+    Walk {
+        folder,
+        cursor,
+        pass,
+        heads: BinaryHeap::new(),
+    }
+    .all(only, visit)
 }

@@ -78,17 +78,30 @@ fn start_as(
     let events = signals.clone();
     let forward = move |event| drop(events.send(Signal::Event(event)));
     // The default mask includes opening a file, so our own reads would wake us.
-    let config =
-        Config::default().with_event_kinds(EventKindMask::CORE).with_follow_symlinks(false);
-    let root = home.channels_path().canonicalize().unwrap_or_else(|_| home.channels_path());
-    let mut watcher =
-        Watcher { home: home.clone(), root, only, is_exact, system: None, on_change, keeper };
+    let config = Config::default()
+        .with_event_kinds(EventKindMask::CORE)
+        .with_follow_symlinks(false);
+    let root = home
+        .channels_path()
+        .canonicalize()
+        .unwrap_or_else(|_| home.channels_path());
+    let mut watcher = Watcher {
+        home: home.clone(),
+        root,
+        only,
+        is_exact,
+        system: None,
+        on_change,
+        keeper,
+    };
     match RecommendedWatcher::new(forward, config) {
         Ok(system) => watcher.system = Some(system),
         Err(cause) => watcher.give_up(&cause),
     }
     watcher.watch_all();
-    let spawned = thread::Builder::new().name("watch".into()).spawn(move || watcher.run(&inbox));
+    let spawned = thread::Builder::new()
+        .name("watch".into())
+        .spawn(move || watcher.run(&inbox));
     home.or_report(spawned.map_err(|cause| Error::io("watch", home.path(), cause)));
     Box::new(StopOnDrop(signals))
 }
@@ -143,18 +156,26 @@ impl Watcher {
             false if path == self.root => RecursiveMode::Recursive,
             false => return,
         };
-        let is_folder = || path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
+        let is_folder = || {
+            path.symlink_metadata()
+                .is_ok_and(|metadata| metadata.is_dir())
+        };
         if let Some(system) = &mut self.system
             && is_folder()
             && let Err(cause) = system.watch(path, depth)
-            && matches!(cause.kind, ErrorKind::MaxFilesWatch | ErrorKind::WatchStartFailed)
+            && matches!(
+                cause.kind,
+                ErrorKind::MaxFilesWatch | ErrorKind::WatchStartFailed
+            )
         {
             self.give_up(&cause);
         }
     }
 
     fn wanted(&self, name: &str) -> Option<ChannelName> {
-        name.parse().ok().filter(|name| self.only.as_ref().is_none_or(|only| only == name))
+        name.parse()
+            .ok()
+            .filter(|name| self.only.as_ref().is_none_or(|only| only == name))
     }
 
     fn watch_channel(&mut self, channel: &ChannelName) {
@@ -176,8 +197,12 @@ impl Watcher {
     }
 
     fn changed(&mut self, path: &Path) {
-        let Ok(relative) = path.strip_prefix(&self.root) else { return };
-        let mut names = relative.iter().map(|name| name.to_str().unwrap_or_default());
+        let Ok(relative) = path.strip_prefix(&self.root) else {
+            return;
+        };
+        let mut names = relative
+            .iter()
+            .map(|name| name.to_str().unwrap_or_default());
         let first = names.next().unwrap_or_default();
         if first == LOCKS {
             let barrier = names.nth(1).filter(|_| path.exists());
@@ -185,7 +210,9 @@ impl Watcher {
                 .into_iter()
                 .for_each(|name| self.tell_keeper(Hint::Barrier(name.into())));
         }
-        let Some(channel) = self.wanted(first) else { return };
+        let Some(channel) = self.wanted(first) else {
+            return;
+        };
         let change = match (names.next(), names.next()) {
             (None, _) | (Some("_members"), None) => {
                 self.watch_channel(&channel);
@@ -220,14 +247,25 @@ mod tests {
         let home = Home::new(folder.path(), Arc::new(|problem| panic!("{problem}"))).unwrap();
         let ops = home.ensure_dir("channels/ops").unwrap();
         let (tell, changes) = mpsc::channel();
-        let _watch = start_as(false, &home, None, Box::new(move |it| drop(tell.send(it))), None);
+        let _watch = start_as(
+            false,
+            &home,
+            None,
+            Box::new(move |it| drop(tell.send(it))),
+            None,
+        );
         let root = Change::Conversation(Conversation::root(&"ops".parse().unwrap()));
         let started = Instant::now();
         let mut heard = Vec::new();
         while !(heard.contains(&root) && heard.contains(&Change::Everything)) {
             assert!(started.elapsed() < RENEW, "{:?}", heard.last());
             fs::write(ops.path_of("root.md"), "").unwrap();
-            heard.extend(changes.recv_timeout(RENEW).into_iter().chain(changes.try_iter()));
+            heard.extend(
+                changes
+                    .recv_timeout(RENEW)
+                    .into_iter()
+                    .chain(changes.try_iter()),
+            );
         }
     }
 }

@@ -10,20 +10,33 @@ use crate::protocol::{Body, FileName, Message, MessageId};
 const DIR: &str = "edited";
 
 fn name(file: &FileName, id: &MessageId) -> String {
-    format!("v1.{:016x}.{:016x}", file.parent().map_or(0, MessageId::digest), id.digest())
+    format!(
+        "v1.{:016x}.{:016x}",
+        file.parent().map_or(0, MessageId::digest),
+        id.digest()
+    )
 }
 
 pub fn keep(intake: &Dir, file: &FileName, message: &Message) -> Result<()> {
     let dir = intake.ensure_dir(DIR)?;
     let name = name(file, &message.id);
     let mentions = mention::find(&message.body);
-    let body: String = mentions.iter().flat_map(|m| ["@", m.handle.as_str(), " "]).collect();
-    if dir.has(&name)? { Ok(()) } else { dir.write(&name, body.as_bytes()) }
+    let body: String = mentions
+        .iter()
+        .flat_map(|m| ["@", m.handle.as_str(), " "])
+        .collect();
+    if dir.has(&name)? {
+        Ok(())
+    } else {
+        dir.write(&name, body.as_bytes())
+    }
 }
 
 /// Replaces edited bodies with their original mentions. Returns what to [`forget`] once routed.
 pub fn restore(intake: &Dir, file: &FileName, batch: &mut [Message]) -> Result<Vec<String>> {
-    let Some(dir) = intake.dir(DIR)? else { return Ok(Vec::new()) };
+    let Some(dir) = intake.dir(DIR)? else {
+        return Ok(Vec::new());
+    };
     let mut used = Vec::new();
     let kept = dir.names()?;
     for message in batch {
@@ -39,5 +52,7 @@ pub fn restore(intake: &Dir, file: &FileName, batch: &mut [Message]) -> Result<V
 }
 
 pub fn forget(intake: &Dir, names: &[String]) -> Result<()> {
-    names.iter().try_for_each(|name| intake.ensure_dir(DIR)?.remove(name))
+    names
+        .iter()
+        .try_for_each(|name| intake.ensure_dir(DIR)?.remove(name))
 }

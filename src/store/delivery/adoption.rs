@@ -17,7 +17,9 @@ pub fn adopt(folder: &Folder, members: &[Member]) -> Result<()> {
     folder.dir.remove(PARTIAL)?;
     let partial = folder.dir.ensure_dir(PARTIAL)?;
     folder.each_file(|file, mut scanner| write_history(&partial, &file, &mut scanner))?;
-    members.iter().try_for_each(|member| write_briefed(&partial, member))?;
+    members
+        .iter()
+        .try_for_each(|member| write_briefed(&partial, member))?;
     partial.sync()?;
     folder.dir.rename(PARTIAL, DIR)?;
     folder.dir.sync()

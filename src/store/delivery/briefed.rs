@@ -8,7 +8,11 @@ use crate::store::channel::folder::Folder;
 
 /// Returns the marker file's name. It includes the session, so a new session is briefed again.
 fn briefed_name(member: &Member) -> Option<String> {
-    Some(format!("{}{}", briefed_prefix(&member.handle), member.session.as_ref()?))
+    Some(format!(
+        "{}{}",
+        briefed_prefix(&member.handle),
+        member.session.as_ref()?
+    ))
 }
 
 fn briefed_prefix(handle: &Handle) -> String {
@@ -16,8 +20,9 @@ fn briefed_prefix(handle: &Handle) -> String {
 }
 
 pub(super) fn write_briefed(dir: &Dir, member: &Member) -> Result<()> {
-    briefed_name(member)
-        .map_or(Ok(()), |name| dir.open_or_create(&name, OpenMode::Update).map(drop))
+    briefed_name(member).map_or(Ok(()), |name| {
+        dir.open_or_create(&name, OpenMode::Update).map(drop)
+    })
 }
 
 pub fn is_briefed(folder: &Folder, member: &Member) -> Result<bool> {

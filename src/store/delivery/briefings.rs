@@ -29,10 +29,15 @@ impl Versioned for Briefings {}
 impl Home {
     pub fn briefings(&self, session: &SessionName) -> Briefings {
         let dir = self.dir(DIR).ok().flatten();
-        dir.and_then(|dir| json::read_cache(&dir, &format!("{session}.json"))).unwrap_or_default()
+        dir.and_then(|dir| json::read_cache(&dir, &format!("{session}.json")))
+            .unwrap_or_default()
     }
 
     pub fn save_briefings(&self, session: &SessionName, briefings: &Briefings) -> Result<()> {
-        json::write(&self.ensure_dir(DIR)?, &format!("{session}.json"), briefings)
+        json::write(
+            &self.ensure_dir(DIR)?,
+            &format!("{session}.json"),
+            briefings,
+        )
     }
 }

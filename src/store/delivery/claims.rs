@@ -46,27 +46,43 @@ fn encode(hashes: impl IntoIterator<Item = u64>) -> Vec<u8> {
 impl EngineFiles {
     /// `None` if another wait is stopped amid its turn. In a home that we cannot write, there are none.
     pub fn claims(&self, channel: &ChannelName, member: &Handle) -> Result<Option<Claims>> {
-        let take = || lock_name(&self.home, &format!("{channel}.wait.{}", member.lowercase()));
+        let take = || {
+            lock_name(
+                &self.home,
+                &format!("{channel}.wait.{}", member.lowercase()),
+            )
+        };
         let turn = lock::until(Some(Instant::now()), take);
         let (lock, dir) =
             match turn.and_then(|lock| Ok((lock, self.ensure_dir()?.ensure_dir(waits::DIR)?))) {
                 Err(error) => return Ok((error.kind != Kind::TimedOut).then(Claims::default)),
                 Ok(turn) => turn,
             };
-        let mut claims =
-            Claims { prefix: waits::name(channel, member, "claim-"), ..Claims::default() };
-        for name in dir.names()?.into_iter().filter(|name| name.starts_with(&claims.prefix)) {
+        let mut claims = Claims {
+            prefix: waits::name(channel, member, "claim-"),
+            ..Claims::default()
+        };
+        for name in dir
+            .names()?
+            .into_iter()
+            .filter(|name| name.starts_with(&claims.prefix))
+        {
             let is_running = Lock::is_held(&dir, &name)?;
             let bytes = dir.read(&name, u32::MAX.into())?.unwrap_or_default();
             let hashes = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes);
             if is_running {
                 claims.pending.extend(hashes);
             } else {
-                claims.shown.extend(hashes.skip_while(|hash| *hash != SEPARATOR));
+                claims
+                    .shown
+                    .extend(hashes.skip_while(|hash| *hash != SEPARATOR));
                 claims.finished.push(name);
             }
         }
-        Ok(Some(Claims { turn: Some((lock, dir)), ..claims }))
+        Ok(Some(Claims {
+            turn: Some((lock, dir)),
+            ..claims
+        }))
     }
 }
 
@@ -106,8 +122,9 @@ impl Claim {
     /// Keeps what was shown from other waits, since the cursor cannot move past it yet.
     pub fn keep(mut self) {
         if let Some((_, _, lock)) = self.file.take() {
-            let _ =
-                lock.file().write_all(&encode([SEPARATOR].into_iter().chain(self.shown.drain(..))));
+            let _ = lock
+                .file()
+                .write_all(&encode([SEPARATOR].into_iter().chain(self.shown.drain(..))));
         }
     }
 

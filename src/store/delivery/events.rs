@@ -43,8 +43,18 @@ struct EventLine<T> {
 type AnyLine = EventLine<Map<String, Value>>;
 
 impl From<EventLine<EngineEvent>> for EngineEvent {
-    fn from(EventLine { seq, version, item, event }: EventLine<EngineEvent>) -> Self {
-        Self { seq: if version.is_some() { item } else { seq }, ..event }
+    fn from(
+        EventLine {
+            seq,
+            version,
+            item,
+            event,
+        }: EventLine<EngineEvent>,
+    ) -> Self {
+        Self {
+            seq: if version.is_some() { item } else { seq },
+            ..event
+        }
     }
 }
 
@@ -53,21 +63,31 @@ fn lines<T: DeserializeOwned>(
     bytes: &[u8],
     is_wanted: impl Fn(&[u8]) -> bool,
 ) -> impl Iterator<Item = T> {
-    let wanted = bytes.split(|byte| *byte == b'\n').filter(move |line| is_wanted(line));
+    let wanted = bytes
+        .split(|byte| *byte == b'\n')
+        .filter(move |line| is_wanted(line));
     wanted.filter_map(|line| serde_json::from_slice(line).ok())
 }
 
 fn encode<T: Serialize>(lines: impl IntoIterator<Item = EventLine<T>>) -> Vec<u8> {
     let encode = |line| serde_json::to_string(&line).unwrap_or_default() + "\n";
-    lines.into_iter().flat_map(|line| encode(line).into_bytes()).collect()
+    lines
+        .into_iter()
+        .flat_map(|line| encode(line).into_bytes())
+        .collect()
 }
 
 /// Returns the last line's number. A ring that we did not write last is first put in order.
 fn last_seq(dir: &Dir) -> Result<u64> {
     let tail = newest_events(dir, TAIL_BYTES)?;
-    let last = tail.strip_suffix(b"\n").and_then(|it| it.rsplit(|byte| *byte == b'\n').next());
-    if let Some(Ok(AnyLine { seq: Some(seq), version: Some(OWN), .. })) =
-        last.map(serde_json::from_slice)
+    let last = tail
+        .strip_suffix(b"\n")
+        .and_then(|it| it.rsplit(|byte| *byte == b'\n').next());
+    if let Some(Ok(AnyLine {
+        seq: Some(seq),
+        version: Some(OWN),
+        ..
+    })) = last.map(serde_json::from_slice)
     {
         return Ok(seq);
     }
@@ -92,12 +112,16 @@ fn last_seq(dir: &Dir) -> Result<u64> {
 /// Whole lines from the last `limit` bytes of the ring.
 fn newest_events(dir: &Dir, limit: u64) -> Result<Vec<u8>> {
     let failed = |cause| dir.error("read", EVENTS, cause);
-    let Some(mut file) = dir.open(EVENTS, OpenMode::Read)? else { return Ok(Vec::new()) };
+    let Some(mut file) = dir.open(EVENTS, OpenMode::Read)? else {
+        return Ok(Vec::new());
+    };
     let start = file.metadata().map_err(failed)?.len().saturating_sub(limit);
     let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(start)).map_err(failed)?;
     file.take(limit).read_to_end(&mut bytes).map_err(failed)?;
-    let partial = memchr::memchr(b'\n', &bytes).filter(|_| start > 0).map_or(0, |end| end + 1);
+    let partial = memchr::memchr(b'\n', &bytes)
+        .filter(|_| start > 0)
+        .map_or(0, |end| end + 1);
     Ok(bytes.split_off(partial))
 }
 
@@ -110,9 +134,17 @@ impl EngineFiles {
             seq: Some(seq),
             version: Some(OWN),
             item: event.seq,
-            event: EngineEvent { seq: None, ..event.clone() },
+            event: EngineEvent {
+                seq: None,
+                ..event.clone()
+            },
         };
-        let lines = encode(events.iter().zip(last_seq(&dir)?.min(u64::MAX / 2) + 1..).map(line));
+        let lines = encode(
+            events
+                .iter()
+                .zip(last_seq(&dir)?.min(u64::MAX / 2) + 1..)
+                .map(line),
+        );
         let mut file = dir.open_or_create(EVENTS, OpenMode::Append)?;
         file.write_all(&lines).map_err(failed)?;
         if file.metadata().map_err(failed)?.len() > MAX_EVENT_BYTES {
@@ -125,7 +157,11 @@ impl EngineFiles {
     pub fn wait_for_events(&self, seen: Option<&EngineEvent>) -> Result<Vec<EngineEvent>> {
         let mut known = None;
         loop {
-            let stat = self.dir()?.map(|dir| dir.stat(EVENTS)).transpose()?.flatten();
+            let stat = self
+                .dir()?
+                .map(|dir| dir.stat(EVENTS))
+                .transpose()?
+                .flatten();
             let now = stat.map(|stat| (stat.st_ino, stat.st_size));
             if std::mem::replace(&mut known, now) != now {
                 let mut events = self.events()?;
@@ -141,10 +177,15 @@ impl EngineFiles {
 
     /// The events whose lines have any of these words, oldest first. Others are not parsed.
     fn with_words(&self, words: &[&str]) -> Result<Vec<EventLine<EngineEvent>>> {
-        let Some(dir) = self.dir()? else { return Ok(Vec::new()) };
+        let Some(dir) = self.dir()? else {
+            return Ok(Vec::new());
+        };
         let bytes = newest_events(&dir, 2 * MAX_EVENT_BYTES)?;
         let mut starts = BTreeSet::new();
-        for at in words.iter().flat_map(|word| memchr::memmem::find_iter(&bytes, word)) {
+        for at in words
+            .iter()
+            .flat_map(|word| memchr::memmem::find_iter(&bytes, word))
+        {
             starts.insert(memchr::memrchr(b'\n', &bytes[..at]).map_or(0, |end| end + 1));
         }
         let line = |start: usize| bytes[start..].split(|byte| *byte == b'\n').next();
@@ -156,33 +197,53 @@ impl EngineFiles {
 
     /// The releases among the events, oldest first.
     pub fn releases(&self) -> Result<Vec<EngineEvent>> {
-        let events = self.with_words(&["released"])?.into_iter().map(EngineEvent::from);
-        Ok(events.filter(|event| event.kind == EventKind::Released).collect())
+        let events = self
+            .with_words(&["released"])?
+            .into_iter()
+            .map(EngineEvent::from);
+        Ok(events
+            .filter(|event| event.kind == EventKind::Released)
+            .collect())
     }
 
     /// A channel's events that are about one message, or about a count that may stand for it.
     pub fn events_about(&self, channel: &ChannelName, id: &MessageId) -> Result<Vec<EngineEvent>> {
-        let events = self.with_words(&[id.as_str(), "firstId"])?.into_iter().map(EngineEvent::from);
-        Ok(events.filter(|event| event.channel.as_ref() == Some(channel)).collect())
+        let events = self
+            .with_words(&[id.as_str(), "firstId"])?
+            .into_iter()
+            .map(EngineEvent::from);
+        Ok(events
+            .filter(|event| event.channel.as_ref() == Some(channel))
+            .collect())
     }
 
     /// The messages that another server, such as Desk's, has queued for each session.
     pub fn queued_by_others(&self) -> Result<HashSet<(SessionName, ChannelName, MessageId)>> {
-        let Some(dir) = self.dir()? else { return Ok(HashSet::new()) };
+        let Some(dir) = self.dir()? else {
+            return Ok(HashSet::new());
+        };
         let ring = newest_events(&dir, 2 * MAX_EVENT_BYTES)?;
         let own = format!("\"version\":{OWN},");
-        let others = lines(&ring, |line| memchr::memmem::find(line, own.as_bytes()).is_none());
+        let others = lines(&ring, |line| {
+            memchr::memmem::find(line, own.as_bytes()).is_none()
+        });
         let queued = others
             .map(|line: EventLine<EngineEvent>| line.event)
             .filter(|it| it.kind == EventKind::Queued);
-        Ok(queued.filter_map(|it| Some((it.session_id?, it.channel?, it.message_id?))).collect())
+        Ok(queued
+            .filter_map(|it| Some((it.session_id?, it.channel?, it.message_id?)))
+            .collect())
     }
 
     /// Returns the events, oldest first.
     pub fn events(&self) -> Result<Vec<EngineEvent>> {
-        let Some(dir) = self.dir()? else { return Ok(Vec::new()) };
-        Ok(lines::<EventLine<EngineEvent>>(&newest_events(&dir, 2 * MAX_EVENT_BYTES)?, |_| true)
-            .map(EngineEvent::from)
-            .collect())
+        let Some(dir) = self.dir()? else {
+            return Ok(Vec::new());
+        };
+        Ok(
+            lines::<EventLine<EngineEvent>>(&newest_events(&dir, 2 * MAX_EVENT_BYTES)?, |_| true)
+                .map(EngineEvent::from)
+                .collect(),
+        )
     }
 }

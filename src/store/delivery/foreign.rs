@@ -32,7 +32,10 @@ impl Versioned for ParsedRecord {}
 
 impl From<ParsedRecord> for Record {
     fn from(ParsedRecord { record, own }: ParsedRecord) -> Self {
-        Self { item: own.unwrap_or(record.item), ..record }
+        Self {
+            item: own.unwrap_or(record.item),
+            ..record
+        }
     }
 }
 
@@ -51,11 +54,18 @@ impl From<&Record> for StoredRecord {
     fn from(record: &Record) -> Self {
         let is_ready = matches!(
             record.item,
-            Item::Prompt { .. } | Item::Message(Notice { prompt: Some(_), .. })
+            Item::Prompt { .. }
+                | Item::Message(Notice {
+                    prompt: Some(_),
+                    ..
+                })
         );
         let mut for_desk = json!(record);
         if is_ready {
-            return Self { for_desk, own: None };
+            return Self {
+                for_desk,
+                own: None,
+            };
         }
         for_desk["prompt"] = json!(prompts::ready_made(&record.item));
         if !matches!(record.item, Item::Message(_)) {
@@ -67,6 +77,9 @@ impl From<&Record> for StoredRecord {
             for_desk["messageId"] = id.into();
             for_desk["author"] = json!(Handle::desk());
         }
-        Self { for_desk, own: Some(record.item.clone()) }
+        Self {
+            for_desk,
+            own: Some(record.item.clone()),
+        }
     }
 }

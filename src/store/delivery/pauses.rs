@@ -37,10 +37,16 @@ impl EngineFiles {
 
     /// Reads the pauses. If their file is missing, writes `known` back and returns that.
     pub fn pauses_or(&self, known: &[Pause]) -> Result<Vec<Pause>> {
-        let read =
-            |name| self.dir()?.map_or(Ok(None), |dir| json::read_strictly::<Pauses>(&dir, name));
+        let read = |name| {
+            self.dir()?
+                .map_or(Ok(None), |dir| json::read_strictly::<Pauses>(&dir, name))
+        };
         if let Some(Pauses { mut items }) = read(PAUSES)? {
-            items.extend(read(OTHER_PAUSES)?.into_iter().flat_map(|others| others.items));
+            items.extend(
+                read(OTHER_PAUSES)?
+                    .into_iter()
+                    .flat_map(|others| others.items),
+            );
             return Ok(items);
         }
         if !known.is_empty() {
@@ -51,8 +57,10 @@ impl EngineFiles {
     }
 
     fn save_pauses(&self, pauses: Vec<Pause>) -> Result<()> {
-        let (dir, (items, others)) =
-            (self.ensure_dir()?, pauses.into_iter().partition::<Vec<_>, _>(suits_desk));
+        let (dir, (items, others)) = (
+            self.ensure_dir()?,
+            pauses.into_iter().partition::<Vec<_>, _>(suits_desk),
+        );
         match others.is_empty() {
             true => dir.remove(OTHER_PAUSES)?,
             false => json::write(&dir, OTHER_PAUSES, &Pauses { items: others })?,

@@ -44,7 +44,9 @@ impl EngineFiles {
     }
 
     pub(super) fn dir(&self) -> Result<Option<Dir>> {
-        self.home.dir("channels")?.map_or(Ok(None), |channels| channels.dir(DIR))
+        self.home
+            .dir("channels")?
+            .map_or(Ok(None), |channels| channels.dir(DIR))
     }
 
     pub(crate) fn ensure_dir(&self) -> Result<Dir> {
@@ -56,7 +58,9 @@ impl EngineFiles {
     }
 
     pub fn has_queue(&self, ledger: &Ledger, session: &SessionName) -> Result<bool> {
-        Ok(self.queue_dirs()?.map_or(Ok(false), |queues| queues.has(session.as_str()))?
+        Ok(self
+            .queue_dirs()?
+            .map_or(Ok(false), |queues| queues.has(session.as_str()))?
             || ledger.has_jobs(session)?)
     }
 
@@ -64,7 +68,11 @@ impl EngineFiles {
         let by_name = |queue: StoredQueue| (queue.session.clone(), queue);
         let mut queues: BTreeMap<_, _> = self.record_files()?.into_iter().map(by_name).collect();
         for (session, record) in ledger.stored_jobs()? {
-            let empty = StoredQueue { session: session.clone(), records: Vec::new(), next_seq: 1 };
+            let empty = StoredQueue {
+                session: session.clone(),
+                records: Vec::new(),
+                next_seq: 1,
+            };
             let queue = queues.entry(session).or_insert(empty);
             queue.next_seq = queue.next_seq.max(record.seq + 1);
             queue.records.push(record);
@@ -79,18 +87,26 @@ impl EngineFiles {
 
     /// Moves the jobs that desk 0.1.0 kept as files into the ledger. Only the server calls this.
     pub fn move_jobs(&self, ledger: &Ledger) -> Result<()> {
-        for StoredQueue { session, records, .. } in self.record_files()? {
+        for StoredQueue {
+            session, records, ..
+        } in self.record_files()?
+        {
             let jobs: Vec<&Record> = records.iter().filter(|record| record.is_job()).collect();
             if !jobs.is_empty() {
-                ledger.save_jobs(&session, &jobs).and_then(|()| ledger.sync())?;
-                jobs.iter().try_for_each(|job| self.remove(&session, job.seq))?;
+                ledger
+                    .save_jobs(&session, &jobs)
+                    .and_then(|()| ledger.sync())?;
+                jobs.iter()
+                    .try_for_each(|job| self.remove(&session, job.seq))?;
             }
         }
         Ok(())
     }
 
     pub(crate) fn record_files(&self) -> Result<Vec<StoredQueue>> {
-        let Some(queues) = self.queue_dirs()? else { return Ok(Vec::new()) };
+        let Some(queues) = self.queue_dirs()? else {
+            return Ok(Vec::new());
+        };
         let sessions = self.home.session_names()?;
         let load = |name: &String| {
             let session: SessionName = name.parse().ok()?;
@@ -108,7 +124,9 @@ impl EngineFiles {
 
     /// Removes what a killed server left. Only the server calls this.
     pub fn remove_drafts(&self) -> Result<()> {
-        let Some(queues) = self.queue_dirs()? else { return Ok(()) };
+        let Some(queues) = self.queue_dirs()? else {
+            return Ok(());
+        };
         queues
             .names()?
             .iter()
@@ -117,15 +135,25 @@ impl EngineFiles {
     }
 
     fn queue(&self, session: SessionName, dir: &Dir) -> Result<StoredQueue> {
-        let mut queue = StoredQueue { session, records: Vec::new(), next_seq: 1 };
+        let mut queue = StoredQueue {
+            session,
+            records: Vec::new(),
+            next_seq: 1,
+        };
         for name in dir.names()? {
             let digits = name.split('.').next().filter(|digits| digits.len() == 10);
-            let Some(seq) = digits.and_then(|digits| digits.parse::<u64>().ok()) else { continue };
+            let Some(seq) = digits.and_then(|digits| digits.parse::<u64>().ok()) else {
+                continue;
+            };
             queue.next_seq = queue.next_seq.max(seq + 1);
             if pending_names(seq).contains(&name) {
-                let record =
-                    self.home.or_report(json::read::<ParsedRecord>(&self.home, dir, &name));
-                queue.records.extend(record.flatten().map(|found| Record { seq, ..found.into() }));
+                let record = self
+                    .home
+                    .or_report(json::read::<ParsedRecord>(&self.home, dir, &name));
+                queue.records.extend(record.flatten().map(|found| Record {
+                    seq,
+                    ..found.into()
+                }));
             }
         }
         queue.records.dedup_by_key(|record| record.seq);
@@ -134,7 +162,10 @@ impl EngineFiles {
 
     /// Saves records, and returns once all are durable. They become visible in the order given.
     pub fn save(&self, session: &SessionName, records: &[&Record]) -> Result<()> {
-        let dir = self.ensure_dir()?.ensure_dir(QUEUES)?.ensure_dir(session.as_str())?;
+        let dir = self
+            .ensure_dir()?
+            .ensure_dir(QUEUES)?
+            .ensure_dir(session.as_str())?;
         for group in records.chunks(SYNC_GROUP) {
             let mut drafts = Vec::new();
             for record in group {
@@ -142,19 +173,31 @@ impl EngineFiles {
                 draft.write(&json::encode(&StoredRecord::from(*record))?)?;
                 drafts.push((draft, record_name(record.seq)));
             }
-            drafts.into_iter().try_for_each(|(draft, name)| draft.replace(&name))?;
+            drafts
+                .into_iter()
+                .try_for_each(|(draft, name)| draft.replace(&name))?;
         }
         dir.sync()
     }
 
     /// Removes a record of either kind.
     pub fn discard(&self, ledger: &Ledger, session: &SessionName, seq: u64) -> Result<()> {
-        if ledger.remove_job(session, seq)? { Ok(()) } else { self.remove(session, seq) }
+        if ledger.remove_job(session, seq)? {
+            Ok(())
+        } else {
+            self.remove(session, seq)
+        }
     }
 
     pub(crate) fn remove(&self, session: &SessionName, seq: u64) -> Result<()> {
-        let Some(queues) = self.queue_dirs()? else { return Ok(()) };
-        let Some(dir) = queues.dir(session.as_str())? else { return Ok(()) };
-        pending_names(seq).iter().try_for_each(|name| dir.remove(name))
+        let Some(queues) = self.queue_dirs()? else {
+            return Ok(());
+        };
+        let Some(dir) = queues.dir(session.as_str())? else {
+            return Ok(());
+        };
+        pending_names(seq)
+            .iter()
+            .try_for_each(|name| dir.remove(name))
     }
 }

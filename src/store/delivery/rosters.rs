@@ -47,7 +47,9 @@ pub fn keep(folder: &Folder, channel: &Channel) -> Result<()> {
             let start = span.start;
             last = scanner.last_where(|earlier| earlier.start < start)?;
         }
-        let Some(last) = last.filter(|span| span.start >= covered) else { return Ok(()) };
+        let Some(last) = last.filter(|span| span.start >= covered) else {
+            return Ok(());
+        };
         stored.rosters.push((last.into(), channel.clone()));
         json::write(&seen::state_dir(folder)?, &name(&file), &stored)
     })
@@ -67,7 +69,9 @@ pub fn of_batch(
     for (last, channel) in rosters {
         let end = last.past(folder, file, &mut scanner)?;
         let is_earlier = |id: &&MessageId| {
-            scanner.find(id).is_ok_and(|span| span.is_some_and(|span| span.start < end))
+            scanner
+                .find(id)
+                .is_ok_and(|span| span.is_some_and(|span| span.start < end))
         };
         found.push((batch.partition_point(is_earlier), channel));
     }

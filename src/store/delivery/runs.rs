@@ -103,12 +103,17 @@ impl Home {
 
 impl RunFiles {
     pub fn open(home: &Home, session: &SessionName) -> Result<Self> {
-        Ok(Self { dir: home.ensure_dir(&format!("{DIR}/{session}"))? })
+        Ok(Self {
+            dir: home.ensure_dir(&format!("{DIR}/{session}"))?,
+        })
     }
 
     /// Removes what an earlier run left.
     pub fn clear(&self) -> Result<()> {
-        self.dir.names()?.iter().try_for_each(|name| self.dir.remove(name))
+        self.dir
+            .names()?
+            .iter()
+            .try_for_each(|name| self.dir.remove(name))
     }
 
     /// Writes a file for the program to read, and returns its path.
@@ -126,8 +131,10 @@ impl RunFiles {
     }
 
     pub fn append(&self, name: &str, content: &str) -> Result<()> {
-        let written =
-            self.dir.open_or_create(name, OpenMode::Append)?.write_all(content.as_bytes());
+        let written = self
+            .dir
+            .open_or_create(name, OpenMode::Append)?
+            .write_all(content.as_bytes());
         written.map_err(|cause| self.dir.error("write", name, cause))
     }
 

@@ -36,17 +36,29 @@ struct Checkpoint {
 
 impl Checkpoint {
     fn of(scanner: &Scanner, span: &Span) -> Self {
-        Self { inode: scanner.metadata().ino(), offset: span.start, id: span.id.digest() }
+        Self {
+            inode: scanner.metadata().ino(),
+            offset: span.start,
+            id: span.id.digest(),
+        }
     }
 
     fn header(self) -> Vec<u8> {
-        [MAGIC, self.inode.to_le_bytes(), self.offset.to_le_bytes(), self.id.to_le_bytes()].concat()
+        [
+            MAGIC,
+            self.inode.to_le_bytes(),
+            self.offset.to_le_bytes(),
+            self.id.to_le_bytes(),
+        ]
+        .concat()
     }
 
     /// Where to go on from, or `None` if the file has been rewritten.
     fn resume(self, scanner: &mut Scanner) -> Result<Option<u64>> {
         let span = scanner.at(self.offset)?;
-        Ok(span.filter(|span| Self::of(scanner, span) == self).map(|span| span.end))
+        Ok(span
+            .filter(|span| Self::of(scanner, span) == self)
+            .map(|span| span.end))
     }
 }
 
@@ -69,13 +81,24 @@ impl SeenLog {
         file.read_at(words.as_flattened_mut(), 0).map_err(failed)?;
         let [magic, inode, offset, id] = words;
         if len > 0 && (magic != MAGIC || len < HEADER_BYTES) {
-            json::quarantine(&folder.home, &dir, &name, "it is no record of seen messages");
+            json::quarantine(
+                &folder.home,
+                &dir,
+                &name,
+                "it is no record of seen messages",
+            );
             dir.write(&name, &Checkpoint::default().header())?;
             return Self::open(folder, conversation);
         }
         let [inode, offset, id] = [inode, offset, id].map(u64::from_le_bytes);
         let count = len.saturating_sub(HEADER_BYTES) / 8;
-        Ok(Self { dir, name, file, position: Checkpoint { inode, offset, id }, count })
+        Ok(Self {
+            dir,
+            name,
+            file,
+            position: Checkpoint { inode, offset, id },
+            count,
+        })
     }
 
     /// The last `wanted` hashes, sorted.
@@ -83,7 +106,9 @@ impl SeenLog {
         let failed = |cause| self.dir.error("read", &self.name, cause);
         let first = self.count.saturating_sub(wanted);
         let mut reader = BufReader::new(&self.file);
-        reader.seek(SeekFrom::Start(HEADER_BYTES + first * 8)).map_err(failed)?;
+        reader
+            .seek(SeekFrom::Start(HEADER_BYTES + first * 8))
+            .map_err(failed)?;
         let mut hashes = Vec::with_capacity((self.count - first) as usize);
         for _ in first..self.count {
             let mut word = [0; 8];
@@ -99,11 +124,20 @@ impl SeenLog {
     fn commit(&mut self, batch: &[Message], position: Checkpoint) -> Result<()> {
         let failed = |cause| self.dir.error("write", &self.name, cause);
         if self.count == 0 {
-            self.file.write_all_at(&self.position.header(), 0).map_err(failed)?;
+            self.file
+                .write_all_at(&self.position.header(), 0)
+                .map_err(failed)?;
         }
-        let hashes: Vec<u8> = batch.iter().flat_map(|m| m.id.digest().to_le_bytes()).collect();
-        self.file.write_all_at(&hashes, HEADER_BYTES + self.count * 8).map_err(failed)?;
-        self.file.write_all_at(&position.header(), 0).map_err(failed)?;
+        let hashes: Vec<u8> = batch
+            .iter()
+            .flat_map(|m| m.id.digest().to_le_bytes())
+            .collect();
+        self.file
+            .write_all_at(&hashes, HEADER_BYTES + self.count * 8)
+            .map_err(failed)?;
+        self.file
+            .write_all_at(&position.header(), 0)
+            .map_err(failed)?;
         self.count += batch.len() as u64;
         self.position = position;
         Ok(())
@@ -116,12 +150,17 @@ fn log_name(file: &FileName) -> String {
 
 /// Opens `_intake/` but never creates it: an empty one would mean "adopted, and nothing seen yet".
 pub(super) fn state_dir(folder: &Folder) -> Result<Dir> {
-    folder.dir.dir(DIR)?.ok_or_else(|| folder.dir.error("open", DIR, std::io::ErrorKind::NotFound))
+    folder
+        .dir
+        .dir(DIR)?
+        .ok_or_else(|| folder.dir.error("open", DIR, std::io::ErrorKind::NotFound))
 }
 
 /// Takes out of `ids` those that are in the file, or have been.
 pub fn drop_known(folder: &Folder, file: &FileName, ids: &mut HashSet<u64>) -> Result<()> {
-    let Some(mut scanner) = folder.read(file)? else { return Ok(()) };
+    let Some(mut scanner) = folder.read(file)? else {
+        return Ok(());
+    };
     // Blocks before the checkpoint were logged before it was saved, so only later ones are scanned.
     let resume = SeenLog::open(folder, file)?.position.resume(&mut scanner)?;
     scanner.each(resume.unwrap_or(0), |_, span| {
@@ -136,10 +175,13 @@ pub fn drop_known(folder: &Folder, file: &FileName, ids: &mut HashSet<u64>) -> R
     ids.iter().for_each(|id| sieve[slot(*id)] = true);
     for first in (0..log.count).step_by(words.len()) {
         let words = &mut words[..(log.count - first).min(WORDS_AT_ONCE as u64) as usize];
-        let read = log.file.read_exact_at(words.as_flattened_mut(), HEADER_BYTES + first * 8);
+        let read = log
+            .file
+            .read_exact_at(words.as_flattened_mut(), HEADER_BYTES + first * 8);
         read.map_err(|cause| log.dir.error("read", &log.name, cause))?;
         let seen = words.iter().map(|word| u64::from_le_bytes(*word));
-        seen.filter(|id| sieve[slot(*id)]).for_each(|id| _ = ids.remove(&id));
+        seen.filter(|id| sieve[slot(*id)])
+            .for_each(|id| _ = ids.remove(&id));
     }
     Ok(())
 }
@@ -163,14 +205,19 @@ pub fn has_seen(folder: &Folder, file: &FileName, id: &MessageId) -> bool {
 }
 
 fn in_order(folder: &Folder, file: &FileName) -> Option<Vec<u64>> {
-    let bytes = state_dir(folder).ok()?.read(&log_name(file), u32::MAX.into()).ok()??;
+    let bytes = state_dir(folder)
+        .ok()?
+        .read(&log_name(file), u32::MAX.into())
+        .ok()??;
     let words = bytes.get(HEADER_BYTES as usize..)?.as_chunks().0;
     Some(words.iter().copied().map(u64::from_le_bytes).collect())
 }
 
 /// Returns whether a file may have unseen blocks. A rewritten file counts, even if none is new.
 pub fn has_unseen(folder: &Folder, file: &FileName) -> Result<bool> {
-    let Some(mut scanner) = folder.read(file)? else { return Ok(false) };
+    let Some(mut scanner) = folder.read(file)? else {
+        return Ok(false);
+    };
     let resume = SeenLog::open(folder, file)?.position.resume(&mut scanner)?;
     Ok(scanner.next(resume.unwrap_or(0))?.is_some())
 }
@@ -183,7 +230,9 @@ pub fn drain(
     on_cut_off: &mut dyn FnMut(MessageId),
     accept: &mut dyn FnMut(&[Message]) -> Result<()>,
 ) -> Result<usize> {
-    let Some(mut scanner) = folder.read(file)? else { return Ok(0) };
+    let Some(mut scanner) = folder.read(file)? else {
+        return Ok(0);
+    };
     let mut log = SeenLog::open(folder, file)?;
     let resume = log.position.resume(&mut scanner)?;
     let mut next = scanner.next(resume.unwrap_or(0))?;
@@ -194,7 +243,11 @@ pub fn drain(
     // whose header a crash kept us from writing.
     // A checkpoint on an earlier block was made while the file was short, as amid a save.
     let is_in_step = resume.is_some() && log.recent(1)? == [log.position.id];
-    let seen = log.recent(if is_in_step { MAX_BATCH as u64 } else { u64::MAX })?;
+    let seen = log.recent(if is_in_step {
+        MAX_BATCH as u64
+    } else {
+        u64::MAX
+    })?;
     let mut total = 0;
     let mut in_last_batch = HashSet::new();
     let mut previous_end = resume.unwrap_or(0);
@@ -249,9 +302,17 @@ pub fn forget_file(folder: &Folder, file: &FileName) -> Result<()> {
 pub(super) fn write_history(dir: &Dir, file: &FileName, scanner: &mut Scanner) -> Result<()> {
     let name = log_name(file);
     let failed = |cause| dir.error("write", &name, cause);
-    let Some(last) = scanner.last()? else { return Ok(()) };
+    let Some(last) = scanner.last()? else {
+        return Ok(());
+    };
     let mut log = BufWriter::new(dir.open_or_create(&name, OpenMode::Update)?);
-    log.write_all(&Checkpoint::of(scanner, &last).header()).map_err(failed)?;
-    scanner.each(0, |_, span| log.write_all(&span.id.digest().to_le_bytes()).map_err(failed))?;
-    log.flush().and_then(|()| system::sync_in_order(log.get_ref())).map_err(failed)
+    log.write_all(&Checkpoint::of(scanner, &last).header())
+        .map_err(failed)?;
+    scanner.each(0, |_, span| {
+        log.write_all(&span.id.digest().to_le_bytes())
+            .map_err(failed)
+    })?;
+    log.flush()
+        .and_then(|()| system::sync_in_order(log.get_ref()))
+        .map_err(failed)
 }

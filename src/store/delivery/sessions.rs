@@ -34,7 +34,9 @@ fn file_name(name: &SessionName) -> String {
 
 impl Home {
     pub fn session(&self, name: &SessionName) -> Result<Option<Session>> {
-        let Some(dir) = self.dir(DIR)? else { return Ok(None) };
+        let Some(dir) = self.dir(DIR)? else {
+            return Ok(None);
+        };
         let session: Option<Session> = json::read(self, &dir, &file_name(name))?;
         // The file's name decides. A copy may hold another, and a disk that ignores case opens any spelling.
         if session.as_ref().is_some_and(|it| it.name != *name)
@@ -42,33 +44,55 @@ impl Home {
         {
             return Ok(None);
         }
-        Ok(session.map(|session| Session { name: name.clone(), ..session }))
+        Ok(session.map(|session| Session {
+            name: name.clone(),
+            ..session
+        }))
     }
 
     pub fn session_names(&self) -> Result<Vec<SessionName>> {
         let names = self.dir(DIR)?.map_or(Ok(Vec::new()), |dir| dir.names())?;
-        Ok(names.iter().filter_map(|name| name.strip_suffix(".json")?.parse().ok()).collect())
+        Ok(names
+            .iter()
+            .filter_map(|name| name.strip_suffix(".json")?.parse().ok())
+            .collect())
     }
 
     pub fn sessions(&self) -> Result<Vec<Session>> {
         let names = self.session_names()?;
-        Ok(names.iter().filter_map(|name| self.or_report(self.session(name))?).collect())
+        Ok(names
+            .iter()
+            .filter_map(|name| self.or_report(self.session(name))?)
+            .collect())
     }
 
     pub fn is_agent(&self, name: &SessionName) -> bool {
-        self.session(name).is_ok_and(|session| session.and_then(Session::into_agent).is_some())
+        self.session(name)
+            .is_ok_and(|session| session.and_then(Session::into_agent).is_some())
     }
 
     pub fn is_headless(&self, member: &Member) -> bool {
-        member.session.as_ref().is_some_and(|name| self.is_agent(name))
+        member
+            .session
+            .as_ref()
+            .is_some_and(|name| self.is_agent(name))
             || member.away.as_ref().is_some_and(|away| away.headless)
     }
 
     /// Gives each headless agent that has no role in this channel the start of its own role.
     pub fn with_agents_roles(&self, mut channel: Channel) -> Channel {
-        for member in channel.members.iter_mut().filter(|member| member.role.is_none()) {
-            let session = member.session.as_ref().and_then(|name| self.session(name).ok()?);
-            let role = session.and_then(Session::into_agent).map(|named| named.agent.role);
+        for member in channel
+            .members
+            .iter_mut()
+            .filter(|member| member.role.is_none())
+        {
+            let session = member
+                .session
+                .as_ref()
+                .and_then(|name| self.session(name).ok()?);
+            let role = session
+                .and_then(Session::into_agent)
+                .map(|named| named.agent.role);
             let line = role.map(|role| Line::lossy(&excerpt(role.as_str(), ROSTER_ROLE_CHARS)));
             member.role = line.filter(|line| !line.is_empty());
         }
@@ -76,7 +100,11 @@ impl Home {
     }
 
     pub fn agents(&self) -> Result<Vec<NamedAgent>> {
-        Ok(self.sessions()?.into_iter().filter_map(Session::into_agent).collect())
+        Ok(self
+            .sessions()?
+            .into_iter()
+            .filter_map(Session::into_agent)
+            .collect())
     }
 
     /// Hold this from reading a session until its change is saved.
@@ -94,16 +122,31 @@ impl Home {
 
     /// The agent of this name that was deleted last.
     pub fn retired(&self, name: &SessionName) -> Result<Option<NamedAgent>> {
-        let Some(agents) = self.dir("agents")? else { return Ok(None) };
+        let Some(agents) = self.dir("agents")? else {
+            return Ok(None);
+        };
         let mut found = Vec::new();
         for id in agents.names()? {
-            let Ok(Some(folder)) = agents.dir(&id) else { continue };
+            let Ok(Some(folder)) = agents.dir(&id) else {
+                continue;
+            };
             let session =
                 json::read::<Session>(self, &folder, RETIRED)?.filter(|s| s.name == *name);
-            let when = folder.path_of(RETIRED).metadata().and_then(|m| m.modified()).ok();
-            found.extend(session.and_then(Session::into_agent).map(|named| (when, named)));
+            let when = folder
+                .path_of(RETIRED)
+                .metadata()
+                .and_then(|m| m.modified())
+                .ok();
+            found.extend(
+                session
+                    .and_then(Session::into_agent)
+                    .map(|named| (when, named)),
+            );
         }
-        Ok(found.into_iter().max_by_key(|(when, _)| *when).map(|(_, named)| named))
+        Ok(found
+            .into_iter()
+            .max_by_key(|(when, _)| *when)
+            .map(|(_, named)| named))
     }
 
     /// Renames a session in one atomic step, so that no crash leaves two sessions or none.
@@ -115,7 +158,8 @@ impl Home {
 
     pub fn save_session(&self, session: &Session) -> Result<()> {
         let bytes = json::encode(session)?;
-        self.ensure_dir(DIR)?.write(&file_name(&session.name), &bytes)
+        self.ensure_dir(DIR)?
+            .write(&file_name(&session.name), &bytes)
     }
 
     /// Notes the members that a removed session had, for a later session of that name.
@@ -124,7 +168,11 @@ impl Home {
         name: &SessionName,
         members: Vec<(ChannelName, Handle)>,
     ) -> Result<()> {
-        json::write(&self.ensure_dir(DIR)?, &format!("{name}.removed"), &Memberships { members })
+        json::write(
+            &self.ensure_dir(DIR)?,
+            &format!("{name}.removed"),
+            &Memberships { members },
+        )
     }
 
     /// Hands `restore` what [`Self::keep_memberships`] has noted, and then forgets it.
@@ -135,8 +183,12 @@ impl Home {
     ) -> Result<()> {
         let dir = self.ensure_dir(DIR)?;
         let file = format!("{name}.removed");
-        let Some(Memberships { members }) = json::read(self, &dir, &file)? else { return Ok(()) };
-        members.iter().for_each(|(channel, handle)| restore(channel, handle));
+        let Some(Memberships { members }) = json::read(self, &dir, &file)? else {
+            return Ok(());
+        };
+        members
+            .iter()
+            .for_each(|(channel, handle)| restore(channel, handle));
         dir.remove(&file)
     }
 
@@ -146,7 +198,9 @@ impl Home {
     }
 
     pub fn remove_session(&self, name: &SessionName) -> Result<()> {
-        let Some(dir) = self.dir(DIR)? else { return Ok(()) };
+        let Some(dir) = self.dir(DIR)? else {
+            return Ok(());
+        };
         dir.remove(&super::terminals::file_name(name))?;
         dir.remove(&file_name(name))?;
         dir.sync()

@@ -22,8 +22,19 @@ type Signatures = (Vec<u64>, usize);
 pub struct Settled(Arc<Mutex<HashMap<ChannelName, Signatures>>>);
 
 fn saved(folder: &Folder) -> Option<Vec<u64>> {
-    let bytes = seen::state_dir(folder).ok()?.read(FILE, u32::MAX.into()).ok()??;
-    Some(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
+    let bytes = seen::state_dir(folder)
+        .ok()?
+        .read(FILE, u32::MAX.into())
+        .ok()??;
+    Some(
+        bytes
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(u64::from_le_bytes)
+            .collect(),
+    )
 }
 
 impl Settled {
@@ -35,7 +46,9 @@ impl Settled {
         let mut now = Vec::new();
         files.retain(|file| {
             // The signature is taken before the check, so a write in between counts as a change.
-            let Some(signature) = folder.signature(file) else { return true };
+            let Some(signature) = folder.signature(file) else {
+                return true;
+            };
             let signature = signature.hash as u64 ^ text::digest(file.to_string().as_bytes());
             if before.binary_search(&signature).is_err() {
                 if seen::has_unseen(folder, file) != Ok(false) {

@@ -60,7 +60,8 @@ pub(super) fn file_name(name: &SessionName) -> String {
 
 impl Home {
     pub fn recall(&self, name: &SessionName) -> Result<Option<Recall>> {
-        self.dir(DIR)?.map_or(Ok(None), |dir| json::read(self, &dir, &file_name(name)))
+        self.dir(DIR)?
+            .map_or(Ok(None), |dir| json::read(self, &dir, &file_name(name)))
     }
 
     pub fn save_recall(&self, name: &SessionName, recall: &Recall) -> Result<()> {

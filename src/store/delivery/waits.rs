@@ -39,7 +39,10 @@ impl Versioned for Taken {}
 fn taken_name(member: &Member) -> String {
     match &member.session {
         Some(session) => {
-            format!("_session.{:016x}.json", text::digest(session.as_str().as_bytes()))
+            format!(
+                "_session.{:016x}.json",
+                text::digest(session.as_str().as_bytes())
+            )
         }
         None => format!("_script.{}.json", member.handle.lowercase()),
     }
@@ -99,8 +102,11 @@ impl EngineFiles {
 
     /// Like [`Self::is_waiting`], for asking about many members, of which few have ever waited.
     pub fn waiters(self) -> impl Fn(&ChannelName, &Handle) -> bool {
-        let names =
-            BTreeSet::from_iter(self.waits().and_then(|dir| dir.names().ok()).unwrap_or_default());
+        let names = BTreeSet::from_iter(
+            self.waits()
+                .and_then(|dir| dir.names().ok())
+                .unwrap_or_default(),
+        );
         move |channel, member| {
             names.contains(&name(channel, member, "flock")) && self.is_waiting(channel, member)
         }
@@ -108,7 +114,9 @@ impl EngineFiles {
 
     /// Forgets the waits of one member, or of a whole channel.
     pub fn forget_waits(&self, channel: &ChannelName, member: Option<&Handle>) -> Result<()> {
-        let Some(dir) = self.waits() else { return Ok(()) };
+        let Some(dir) = self.waits() else {
+            return Ok(());
+        };
         let start =
             member.map_or_else(|| format!("{channel}."), |member| name(channel, member, ""));
         dir.names()?

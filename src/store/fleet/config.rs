@@ -68,9 +68,12 @@ fn own_name(files: &FleetFiles) -> Result<HostName> {
         return Ok(name);
     }
     let machine = Handle::slug(&process::machine_name());
-    let name: HostName =
-        format!("{:.17}-{}", machine.as_ref().map_or("host", Handle::as_str), &ids::hex(1)?[..6])
-            .parse()?;
+    let name: HostName = format!(
+        "{:.17}-{}",
+        machine.as_ref().map_or("host", Handle::as_str),
+        &ids::hex(1)?[..6]
+    )
+    .parse()?;
     files.write(HOST, name.clone()).map(|()| name)
 }
 
@@ -81,7 +84,10 @@ fn stop_sharing(disk: &Disk, channel: &ChannelName) -> Result<()> {
     }
     FleetFiles::of_channel(disk.home(), channel).write(FleetFiles::HAS_LEFT, true)?;
     change_channel(disk, channel, |roster| {
-        roster.channel.members.retain(|member| member.away.is_none());
+        roster
+            .channel
+            .members
+            .retain(|member| member.away.is_none());
         Ok(())
     })?;
     disk.set_shared(channel, false)
@@ -113,26 +119,43 @@ impl FleetChange {
             .filter(|old| old.servers == servers)
             .map(|old| old.credentials.clone())
             .unwrap_or_default();
-        let Credentials { creds, ca, cert, key } = self.credentials;
+        let Credentials {
+            creds,
+            ca,
+            cert,
+            key,
+        } = self.credentials;
         let credentials = Credentials {
             creds: creds.or(kept.creds),
             ca: ca.or(kept.ca),
             cert: cert.or(kept.cert),
             key: key.or(kept.key),
         };
-        let mut channels: BTreeSet<_> =
-            old.iter().flat_map(|old| old.channels.clone()).chain(self.share).collect();
+        let mut channels: BTreeSet<_> = old
+            .iter()
+            .flat_map(|old| old.channels.clone())
+            .chain(self.share)
+            .collect();
         if channels.is_empty() {
             return Err(Error::usage("no channel is chosen").hint("add --share CHANNEL"));
         }
-        if let Some(stranger) = self.unshare.iter().find(|channel| !channels.contains(channel)) {
+        if let Some(stranger) = self
+            .unshare
+            .iter()
+            .find(|channel| !channels.contains(channel))
+        {
             return Err(
                 Error::not_found(format!("#{stranger} is not shared")).hint("see desk doctor")
             );
         }
         channels.retain(|channel| !self.unshare.contains(channel));
         let host = own_name(files)?;
-        Ok((!channels.is_empty()).then_some(Fleet { host, servers, credentials, channels }))
+        Ok((!channels.is_empty()).then_some(Fleet {
+            host,
+            servers,
+            credentials,
+            channels,
+        }))
     }
 }
 
@@ -143,7 +166,11 @@ impl Fleet {
 
     /// Describes the fleet's health for `doctor`. `troubles` is what the server answered.
     pub fn examine(&self, disk: &Disk, troubles: Result<Vec<String>>) -> Result<String> {
-        let names: Vec<_> = self.channels.iter().map(|channel| format!("#{channel}")).collect();
+        let names: Vec<_> = self
+            .channels
+            .iter()
+            .map(|channel| format!("#{channel}"))
+            .collect();
         let shares = format!("host {} shares {}", self.host, names.join(", "));
         let troubles = troubles.map_err(|error| Error {
             message: format!("{shares}, but {}", error.message),
@@ -155,7 +182,10 @@ impl Fleet {
             ));
         }
         let here = disk.channels()?;
-        self.channels.iter().find(|it| !here.contains(it)).map_or(Ok(shares), |it| Err(nowhere(it)))
+        self.channels
+            .iter()
+            .find(|it| !here.contains(it))
+            .map_or(Ok(shares), |it| Err(nowhere(it)))
     }
 
     /// Applies a change to the fleet settings. Call this only while no server is running.
@@ -170,8 +200,10 @@ impl Fleet {
                 )));
             }
         }
-        let is_left =
-            |channel: &&ChannelName| new.as_ref().is_none_or(|new| !new.channels.contains(channel));
+        let is_left = |channel: &&ChannelName| {
+            new.as_ref()
+                .is_none_or(|new| !new.channels.contains(channel))
+        };
         disk.channels()?
             .iter()
             .filter(is_left)
@@ -181,8 +213,12 @@ impl Fleet {
 }
 
 pub fn nowhere(channel: &ChannelName) -> Error {
-    Error::not_found(format!("#{channel} is to be shared, and no host has it yet"))
-        .hint(format!("create it on one, or if that is a typo: desk serve --unshare {channel}"))
+    Error::not_found(format!(
+        "#{channel} is to be shared, and no host has it yet"
+    ))
+    .hint(format!(
+        "create it on one, or if that is a typo: desk serve --unshare {channel}"
+    ))
 }
 
 pub fn not_built() -> Error {

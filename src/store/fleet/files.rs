@@ -29,36 +29,55 @@ impl FleetFiles {
     pub const HAS_LEFT: &str = "left.json";
 
     pub fn of_home(home: &Home) -> Self {
-        Self { home: home.clone(), folder: DIR.into() }
+        Self {
+            home: home.clone(),
+            folder: DIR.into(),
+        }
     }
 
     pub fn of_channel(home: &Home, channel: &ChannelName) -> Self {
-        Self { home: home.clone(), folder: format!("{DIR}/{channel}") }
+        Self {
+            home: home.clone(),
+            folder: format!("{DIR}/{channel}"),
+        }
     }
 
     pub fn read<T: Serialize + DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let stored =
-            self.home.dir(&self.folder)?.map(|dir| json::read::<Stored<T>>(&self.home, &dir, name));
+        let stored = self
+            .home
+            .dir(&self.folder)?
+            .map(|dir| json::read::<Stored<T>>(&self.home, &dir, name));
         Ok(stored.transpose()?.flatten().map(|stored| stored.content))
     }
 
     pub fn write<T: Serialize + DeserializeOwned>(&self, name: &str, content: T) -> Result<()> {
-        json::write(&self.home.ensure_dir(&self.folder)?, name, &Stored { content })
+        json::write(
+            &self.home.ensure_dir(&self.folder)?,
+            name,
+            &Stored { content },
+        )
     }
 
     /// Lists the JSON files whose names start with `prefix`, sorted.
     pub fn names(&self, prefix: &str) -> Result<Vec<String>> {
-        let mut names = self.home.dir(&self.folder)?.map_or(Ok(Vec::new()), |dir| dir.names())?;
+        let mut names = self
+            .home
+            .dir(&self.folder)?
+            .map_or(Ok(Vec::new()), |dir| dir.names())?;
         names.retain(|name| name.starts_with(prefix) && name.ends_with(".json"));
         Ok(names)
     }
 
     pub fn remove(&self, name: &str) -> Result<()> {
-        self.home.dir(&self.folder)?.map_or(Ok(()), |dir| dir.remove(name))
+        self.home
+            .dir(&self.folder)?
+            .map_or(Ok(()), |dir| dir.remove(name))
     }
 
     /// Removes leftover temporary files. Call this only while nothing is writing in the folder.
     pub fn remove_drafts(&self) -> Result<()> {
-        self.home.dir(&self.folder)?.map_or(Ok(()), |dir| dir.remove_drafts())
+        self.home
+            .dir(&self.folder)?
+            .map_or(Ok(()), |dir| dir.remove_drafts())
     }
 }

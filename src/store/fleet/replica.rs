@@ -64,7 +64,9 @@ impl Disk {
         let mut scanner = self.open(&at.channel)?.read(&at.file)?;
         let mut from = None;
         let mut one = |id: &MessageId| {
-            let Some(scanner) = &mut scanner else { return Ok(None) };
+            let Some(scanner) = &mut scanner else {
+                return Ok(None);
+            };
             let next = from
                 .map(|from| scanner.next(from))
                 .transpose()?
@@ -92,7 +94,9 @@ impl Disk {
         let folder = self.open(&at.channel)?;
         let seen = seen::seen(&folder, &at.file)?;
         let live = live()?;
-        let Some(mut scanner) = folder.read(&at.file)? else { return Ok(()) };
+        let Some(mut scanner) = folder.read(&at.file)? else {
+            return Ok(());
+        };
         scanner.each(0, |scanner, span| {
             match seen.binary_search(&span.id.digest()).is_ok() && !live.contains(&span.id) {
                 true => visit(scanner.message(&span)?),
@@ -115,7 +119,10 @@ impl Disk {
         if let Some(parent) = at.file.parent() {
             // A thread that is deleted takes with it the record of what it has held.
             messages.retain(|message| deletions::has(&folder, &at.file, &message.id) != Ok(true));
-            messages.first().map(|_| threads::ensure(&folder, parent)).transpose()?;
+            messages
+                .first()
+                .map(|_| threads::ensure(&folder, parent))
+                .transpose()?;
         }
         if messages.is_empty() {
             return Ok(());
@@ -128,7 +135,11 @@ impl Disk {
         messages::let_outside_writer_finish(&mut scanner)?;
         messages::write_once(
             &scanner,
-            messages.iter().map(block::encode).collect::<String>().as_bytes(),
+            messages
+                .iter()
+                .map(block::encode)
+                .collect::<String>()
+                .as_bytes(),
         )?;
         drop(folder);
         group_sync::sync(scanner.file(), scanner.metadata())
@@ -146,7 +157,13 @@ impl Disk {
             Some(body) => messages::edit(&folder, &at.file, id, body),
             None => delete_alone(&folder, &at.file, id),
         };
-        revised.or_else(|error| if error.kind == Kind::NotFound { Ok(()) } else { Err(error) })
+        revised.or_else(|error| {
+            if error.kind == Kind::NotFound {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })
     }
 
     /// Stores one chunk of an attachment. The file appears with its last chunk, and overwrites
@@ -154,7 +171,12 @@ impl Disk {
     pub fn import_chunk(
         &self,
         channel: &ChannelName,
-        AttachmentChunk { name, transfer, offset, size }: &AttachmentChunk,
+        AttachmentChunk {
+            name,
+            transfer,
+            offset,
+            size,
+        }: &AttachmentChunk,
         bytes: &[u8],
     ) -> Result<()> {
         let dir = self.open(channel)?.dir.ensure_dir(attachments::DIR)?;
@@ -168,7 +190,10 @@ impl Disk {
         let partial = format!(".arriving-{transfer:08x}");
         // A gap means that the attachment's first chunks are no longer in the stream.
         if dir.has(name)?
-            || dir.stat(&partial)?.map_or(0, |stat| stat.st_size.unsigned_abs()) < *offset
+            || dir
+                .stat(&partial)?
+                .map_or(0, |stat| stat.st_size.unsigned_abs())
+                < *offset
         {
             return dir.remove(&partial);
         }

@@ -28,15 +28,20 @@ impl Versioned for Revision {}
 /// Records a revision. Call this under the lock and before the change, so that a crash in between
 /// costs only a needless send.
 pub(crate) fn note(folder: &Folder, revision: Revision) -> Result<()> {
-    folder
-        .dir
-        .dir(DIR)?
-        .map_or(Ok(()), |dir| json::write(&dir, &format!("{}.json", ids::hex(1)?), &revision))
+    folder.dir.dir(DIR)?.map_or(Ok(()), |dir| {
+        json::write(&dir, &format!("{}.json", ids::hex(1)?), &revision)
+    })
 }
 
 pub(super) fn revisions(folder: &Folder) -> Result<Vec<(String, Revision)>> {
-    let (Some(dir), mut all) = (folder.dir.dir(DIR)?, Vec::new()) else { return Ok(Vec::new()) };
-    for name in dir.names()?.into_iter().filter(|name| name.ends_with(".json")) {
+    let (Some(dir), mut all) = (folder.dir.dir(DIR)?, Vec::new()) else {
+        return Ok(Vec::new());
+    };
+    for name in dir
+        .names()?
+        .into_iter()
+        .filter(|name| name.ends_with(".json"))
+    {
         all.extend(
             folder
                 .home
@@ -59,19 +64,29 @@ impl Disk {
 
     /// Whether it is shared or has been. `None` if there is no such channel.
     pub fn has_sharing_mark(&self, channel: &ChannelName) -> Result<Option<bool>> {
-        Folder::find(self.home(), channel)?.map(|folder| folder.dir.has(DIR)).transpose()
+        Folder::find(self.home(), channel)?
+            .map(|folder| folder.dir.has(DIR))
+            .transpose()
     }
 
     pub fn set_shared(&self, channel: &ChannelName, is_shared: bool) -> Result<()> {
         let dir = self.lock(channel)?.dir.ensure_dir(DIR)?;
-        if is_shared { dir.remove(LEFT) } else { dir.write(LEFT, b"") }
+        if is_shared {
+            dir.remove(LEFT)
+        } else {
+            dir.write(LEFT, b"")
+        }
     }
 
     /// Queues a message to be sent to the other hosts again, as it is now or as deleted.
     pub fn revise_again(&self, at: &Conversation, id: &MessageId) -> Result<()> {
         note(
             &*self.lock(&at.channel)?,
-            Revision { file: at.file.clone(), id: id.clone(), is_delete: true },
+            Revision {
+                file: at.file.clone(),
+                id: id.clone(),
+                is_delete: true,
+            },
         )
     }
 
@@ -86,6 +101,9 @@ impl Disk {
     }
 
     pub fn forget_revision(&self, channel: &ChannelName, name: &str) -> Result<()> {
-        self.open(channel)?.dir.dir(DIR)?.map_or(Ok(()), |dir| dir.remove(name))
+        self.open(channel)?
+            .dir
+            .dir(DIR)?
+            .map_or(Ok(()), |dir| dir.remove(name))
     }
 }

@@ -21,19 +21,27 @@ struct TokenFile {
 impl Versioned for TokenFile {}
 
 fn read_token(home: &Home) -> Result<Option<String>> {
-    let Some(state) = home.dir(STATE)? else { return Ok(None) };
+    let Some(state) = home.dir(STATE)? else {
+        return Ok(None);
+    };
     Ok(json::read(home, &state, TOKEN_FILE)?.map(|TokenFile { token }| token))
 }
 
 /// The token with which a sandbox's proxy speaks for that sandbox's member. A server of an earlier
 /// release does not know this form, and so cannot take it for the operator's.
 pub fn for_session(home: &Home, session: &SessionName) -> Result<String> {
-    Ok(format!("{}:{}", token(home)?, URL_SAFE_NO_PAD.encode(session.as_str())))
+    Ok(format!(
+        "{}:{}",
+        token(home)?,
+        URL_SAFE_NO_PAD.encode(session.as_str())
+    ))
 }
 
 /// Splits a token that may be from [`for_session`] into the home's token and the session.
 pub fn split(token: &str) -> Option<(&str, Option<SessionName>)> {
-    let Some((token, session)) = token.split_once(':') else { return Some((token, None)) };
+    let Some((token, session)) = token.split_once(':') else {
+        return Some((token, None));
+    };
     let session = String::from_utf8(URL_SAFE_NO_PAD.decode(session).ok()?).ok()?;
     Some((token, Some(session.parse().ok()?)))
 }
@@ -45,7 +53,9 @@ pub fn token(home: &Home) -> Result<String> {
     }
     let state = home.ensure_dir(STATE)?;
     let mut draft = state.draft()?;
-    draft.write(&json::encode(&TokenFile { token: ids::hex(4)? })?)?;
+    draft.write(&json::encode(&TokenFile {
+        token: ids::hex(4)?,
+    })?)?;
     // If another process got there first, its token stands.
     draft.create(TOKEN_FILE)?;
     state.sync()?;

@@ -68,11 +68,17 @@ impl ServerLock {
     pub fn try_take(home: &Home) -> Result<Option<Self>> {
         let state = home.ensure_dir(STATE)?;
         let is_new = !state.has(OWNER_LOCK)?;
-        let Some(lock) = Lock::try_take(&state, OWNER_LOCK)? else { return Ok(None) };
+        let Some(lock) = Lock::try_take(&state, OWNER_LOCK)? else {
+            return Ok(None);
+        };
         if is_new {
             let _ = lock.file().set_modified(SystemTime::UNIX_EPOCH);
         }
-        Ok(Some(Self { state, published: None, lock }))
+        Ok(Some(Self {
+            state,
+            published: None,
+            lock,
+        }))
     }
 
     pub fn publish(&mut self, info: &ServerInfo) -> Result<()> {
@@ -104,7 +110,9 @@ impl Drop for ServerLock {
 
 /// Our server, if one is running. A `server.json` that a kill left behind does not count.
 pub fn live_server(home: &Home) -> Result<Option<ServerInfo>> {
-    let Some(state) = home.dir(STATE)? else { return Ok(None) };
+    let Some(state) = home.dir(STATE)? else {
+        return Ok(None);
+    };
     // A server that has lost the file writes it again; one that is stopping lets go of the lock.
     let started = Instant::now();
     while Lock::is_held(&state, SERVER_LOCK)? {
@@ -127,7 +135,8 @@ pub fn open_log(home: &Home) -> Result<(File, PathBuf)> {
 
 /// Whether a server is running, or is still starting.
 pub fn is_taken(home: &Home) -> Result<bool> {
-    home.dir(STATE)?.map_or(Ok(false), |state| Lock::is_held(&state, OWNER_LOCK))
+    home.dir(STATE)?
+        .map_or(Ok(false), |state| Lock::is_held(&state, OWNER_LOCK))
 }
 
 /// Where a server that is being replaced leaves what it has been lent.

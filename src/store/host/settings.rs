@@ -63,7 +63,10 @@ impl Default for Settings {
 
 impl Settings {
     pub fn budget(&self) -> Budget {
-        Budget { tokens: self.budget_tokens, usd: self.budget_usd }
+        Budget {
+            tokens: self.budget_tokens,
+            usd: self.budget_usd,
+        }
     }
 }
 
@@ -91,13 +94,20 @@ fn providers<'de, D: Deserializer<'de>>(
             Err(cause) => Err(de::Error::custom(format_args!("agents.{name}: {cause}"))),
         },
     };
-    BTreeMap::deserialize(input)?.into_iter().map(entry).collect()
+    BTreeMap::deserialize(input)?
+        .into_iter()
+        .map(entry)
+        .collect()
 }
 
 fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     let value = Value::deserialize(input)?;
-    time::parse_duration(&value.as_str().map_or_else(|| value.to_string(), str::to_owned))
-        .map_err(de::Error::custom)
+    time::parse_duration(
+        &value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned),
+    )
+    .map_err(de::Error::custom)
 }
 
 impl Home {
@@ -120,13 +130,18 @@ impl Home {
         if bytes.len() as u64 > MAX_BYTES {
             return Err(invalid(&"it is over 1 MiB"));
         }
-        let settings = match text::decode(&bytes).map_err(|cause| invalid(&cause))?.trim_end() {
+        let settings = match text::decode(&bytes)
+            .map_err(|cause| invalid(&cause))?
+            .trim_end()
+        {
             "" => Settings::default(),
             json => serde_json::from_str(json).map_err(|cause| invalid(&cause))?,
         };
         for key in settings.unknown.keys().map(|key| text::excerpt(key, 60)) {
-            let problem =
-                format!("{} has the unknown key \"{key}\", which does nothing", path.display());
+            let problem = format!(
+                "{} has the unknown key \"{key}\", which does nothing",
+                path.display()
+            );
             self.report(&Error::refused(problem).hint("mend its spelling and case, or remove it"));
         }
         Ok(settings)

@@ -25,7 +25,11 @@ pub struct Grant {
 impl Versioned for Grant {}
 
 pub(crate) fn hex(digest: Digest) -> String {
-    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    digest
+        .as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// A token is 256 random bits, so a fast hash will do.
@@ -42,17 +46,29 @@ impl Home {
     ) -> Result<(Grant, String)> {
         let token = format!("desk_{}", ids::hex(4)?);
         let name = file_name(&token);
-        let grant = Grant { id: name[..10].into(), member, channels, created_at };
+        let grant = Grant {
+            id: name[..10].into(),
+            member,
+            channels,
+            created_at,
+        };
         json::write(&self.ensure_dir(DIR)?, &name, &grant).map(|()| (grant, token))
     }
 
     pub fn grant(&self, token: &str) -> Result<Option<Grant>> {
-        self.dir(DIR)?.map_or(Ok(None), |dir| json::read(self, &dir, &file_name(token)))
+        self.dir(DIR)?
+            .map_or(Ok(None), |dir| json::read(self, &dir, &file_name(token)))
     }
 
     fn named_grants(&self) -> Result<Vec<(String, Grant)>> {
-        let (Some(dir), mut grants) = (self.dir(DIR)?, Vec::new()) else { return Ok(Vec::new()) };
-        for name in dir.names()?.into_iter().filter(|name| name.ends_with(".json")) {
+        let (Some(dir), mut grants) = (self.dir(DIR)?, Vec::new()) else {
+            return Ok(Vec::new());
+        };
+        for name in dir
+            .names()?
+            .into_iter()
+            .filter(|name| name.ends_with(".json"))
+        {
             grants.extend(json::read::<Grant>(self, &dir, &name)?.map(|grant| (name, grant)));
         }
         grants.sort_by_key(|(_, grant)| grant.created_at);
@@ -61,7 +77,11 @@ impl Home {
 
     /// Lists the grants, oldest first.
     pub fn grants(&self) -> Result<Vec<Grant>> {
-        Ok(self.named_grants()?.into_iter().map(|(_, grant)| grant).collect())
+        Ok(self
+            .named_grants()?
+            .into_iter()
+            .map(|(_, grant)| grant)
+            .collect())
     }
 
     /// Takes a channel out of every token, so that none reaches a later channel of that name.
@@ -72,7 +92,8 @@ impl Home {
                 json::write(&self.ensure_dir(DIR)?, &name, &grant)?;
             }
         }
-        self.revoke_grants(|grant| grant.channels.contains(channel)).map(drop)
+        self.revoke_grants(|grant| grant.channels.contains(channel))
+            .map(drop)
     }
 
     pub fn revoke_grants(&self, is_it: impl Fn(&Grant) -> bool) -> Result<Vec<Grant>> {
@@ -80,6 +101,10 @@ impl Home {
             let dir = self.ensure_dir(DIR)?;
             dir.remove(&name).and_then(|()| dir.sync()).map(|()| grant)
         };
-        self.named_grants()?.into_iter().filter(|(_, grant)| is_it(grant)).map(revoke).collect()
+        self.named_grants()?
+            .into_iter()
+            .filter(|(_, grant)| is_it(grant))
+            .map(revoke)
+            .collect()
     }
 }

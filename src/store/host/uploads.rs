@@ -41,15 +41,25 @@ impl Home {
     }
 
     pub fn forget_upload(&self, ticket: &str) -> Result<()> {
-        self.dir(DIR)?.filter(|_| is_ticket(ticket)).map_or(Ok(()), |dir| dir.remove(ticket))
+        self.dir(DIR)?
+            .filter(|_| is_ticket(ticket))
+            .map_or(Ok(()), |dir| dir.remove(ticket))
     }
 
     pub fn forget_old_uploads(&self) -> Result<()> {
-        let Some(dir) = self.dir(DIR)? else { return Ok(()) };
+        let Some(dir) = self.dir(DIR)? else {
+            return Ok(());
+        };
         let is_old = |name: &&String| {
-            let modified = dir.path_of(name).metadata().and_then(|metadata| metadata.modified());
+            let modified = dir
+                .path_of(name)
+                .metadata()
+                .and_then(|metadata| metadata.modified());
             modified.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > LIFETIME))
         };
-        dir.names()?.iter().filter(is_old).try_for_each(|name| dir.remove(name))
+        dir.names()?
+            .iter()
+            .filter(is_old)
+            .try_for_each(|name| dir.remove(name))
     }
 }

@@ -19,7 +19,9 @@ impl Versioned for VisitFile {}
 
 impl Home {
     pub fn last_visit(&self) -> Result<Option<Timestamp>> {
-        let stored = self.dir(DIR)?.map(|dir| json::read::<VisitFile>(self, &dir, FILE));
+        let stored = self
+            .dir(DIR)?
+            .map(|dir| json::read::<VisitFile>(self, &dir, FILE));
         Ok(stored.transpose()?.flatten().map(|visit| visit.at))
     }
 

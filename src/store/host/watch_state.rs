@@ -29,7 +29,9 @@ impl Home {
             | EventKindMask::REMOVE
             | EventKindMask::MODIFY_NAME
             | EventKindMask::ACCESS_CLOSE;
-        let config = Config::default().with_event_kinds(kinds).with_follow_symlinks(false);
+        let config = Config::default()
+            .with_event_kinds(kinds)
+            .with_follow_symlinks(false);
         let failed =
             |cause| Error::failed(format!("cannot watch {}: {cause}", self.path().display()));
         let index = index::path(self);
@@ -47,8 +49,14 @@ impl Home {
         };
         let mut watcher = RecommendedWatcher::new(on_event, config).map_err(failed)?;
         let engine = EngineFiles::new(self.clone());
-        for dir in [engine.ensure_dir()?, engine.ensure_waits()?, self.ensure_dir("channels")?] {
-            watcher.watch(dir.path(), RecursiveMode::NonRecursive).map_err(failed)?;
+        for dir in [
+            engine.ensure_dir()?,
+            engine.ensure_waits()?,
+            self.ensure_dir("channels")?,
+        ] {
+            watcher
+                .watch(dir.path(), RecursiveMode::NonRecursive)
+                .map_err(failed)?;
         }
         for name in ["agents", "sessions", "state"] {
             watcher

@@ -33,12 +33,18 @@ impl Barriers {
     pub fn create(home: &Home) -> Option<Self> {
         let locks = home.ensure_dir("channels").ok()?.ensure_dir(LOCKS).ok()?;
         locks.open_or_create(ORIGIN, OpenMode::Update).ok()?;
-        Some(Self { dir: locks.ensure_dir(DIR).ok()?, locks })
+        Some(Self {
+            dir: locks.ensure_dir(DIR).ok()?,
+            locks,
+        })
     }
 
     pub fn raise(&self) -> Option<String> {
         let name = ids::hex(1).ok()?;
-        self.locks.link(ORIGIN, &self.dir, &name).ok()?.then_some(name)
+        self.locks
+            .link(ORIGIN, &self.dir, &name)
+            .ok()?
+            .then_some(name)
     }
 
     /// The server's own barrier, which shows whether file events work. It replaces any earlier one.
@@ -51,7 +57,10 @@ impl Barriers {
             .filter(|it| it.starts_with(PREFIX))
             .for_each(|it| self.lower(it));
         let name = format!("{PREFIX}{}", ids::hex(1).ok()?);
-        self.locks.link(ORIGIN, &self.dir, &name).ok()?.then_some(name)
+        self.locks
+            .link(ORIGIN, &self.dir, &name)
+            .ok()?
+            .then_some(name)
     }
 
     pub fn lower(&self, name: &str) {
@@ -72,10 +81,15 @@ pub(super) fn is_kept(home: &Home) -> bool {
 pub(super) fn pass(home: &Home) -> bool {
     let raise = || {
         let locks = home.dir("channels").ok()??.dir(LOCKS).ok()??;
-        let barriers = Barriers { dir: locks.dir(DIR).ok()??, locks };
+        let barriers = Barriers {
+            dir: locks.dir(DIR).ok()??,
+            locks,
+        };
         barriers.raise().map(|name| (barriers, name))
     };
-    let Some((barriers, name)) = is_kept(home).then(raise).flatten() else { return false };
+    let Some((barriers, name)) = is_kept(home).then(raise).flatten() else {
+        return false;
+    };
     let started = Instant::now();
     while barriers.dir.has(&name) != Ok(false) {
         if started.elapsed() > PATIENCE {

@@ -35,16 +35,22 @@ pub(super) enum IndexedTime {
 }
 
 fn as_utc(local: DateTime) -> Option<i64> {
-    Offset::UTC.to_timestamp(local).ok().map(Timestamp::as_second)
+    Offset::UTC
+        .to_timestamp(local)
+        .ok()
+        .map(Timestamp::as_second)
 }
 
 impl IndexedTime {
     pub fn of(scanner: &mut Scanner, message: &Message) -> Self {
         match scanner.known_time(message) {
             Some(at) => Self::Exact(at.as_second()),
-            None => {
-                message.timestamp.parse().ok().and_then(as_utc).map_or(Self::Unknown, Self::Local)
-            }
+            None => message
+                .timestamp
+                .parse()
+                .ok()
+                .and_then(as_utc)
+                .map_or(Self::Unknown, Self::Local),
         }
     }
 
@@ -87,9 +93,16 @@ impl Index {
             let values = params![
                 chunk, offset, channel, file, message.id, handle, is_answer, is_exact, time
             ];
-            self.run("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)", values)?;
+            self.run(
+                "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
+                values,
+            )?;
         }
-        if is_answer { Ok(()) } else { self.settle_message(channel, message.id.as_str()) }
+        if is_answer {
+            Ok(())
+        } else {
+            self.settle_message(channel, message.id.as_str())
+        }
     }
 
     /// Works out again which of the calls that pass `condition` have had a reaction or a reply.
@@ -113,7 +126,9 @@ impl Index {
 
     /// A thread that has changed may settle its parent, and the calls within it.
     pub(super) fn settle_thread(&self, channel: &ChannelName, file: &FileName) -> Result<()> {
-        let Some(parent) = file.parent() else { return Ok(()) };
+        let Some(parent) = file.parent() else {
+            return Ok(());
+        };
         self.settle_message(channel, parent.as_str())?;
         let within = "chunk IN (SELECT c.id FROM files f JOIN chunks c ON c.file = f.id
                       WHERE f.channel = ? AND name = ?)";
@@ -133,7 +148,10 @@ impl Index {
             return Ok([i64::MIN; 2]);
         };
         // If the clocks go back soon after, a lower local time can still be a later one.
-        let after = at.checked_add(LONGEST_FOLD).ok().and_then(|it| as_utc(clock::local(it)));
+        let after = at
+            .checked_add(LONGEST_FOLD)
+            .ok()
+            .and_then(|it| as_utc(clock::local(it)));
         let local = as_utc(clock::local(at)).min(after.map(|it| it - LONGEST_FOLD.as_secs()));
         Ok([at.as_second(), local.unwrap_or(i64::MIN)])
     }
@@ -177,10 +195,14 @@ impl Index {
         if let Some((FileName::Root, first, _)) = found.first() {
             let chunk = "SELECT start FROM files f CROSS JOIN chunks c ON c.file = f.id
                          WHERE channel = ? AND name = 'root.md' AND start <= ? ORDER BY start DESC";
-            let (start,): (u64,) = self.row(chunk, params![channel, first])?.unwrap_or_default();
+            let (start,): (u64,) = self
+                .row(chunk, params![channel, first])?
+                .unwrap_or_default();
             let last: Vec<(String, FileName, u64, String)> =
                 self.rows(later, params![channel, start])?;
-            let of_callers = last.into_iter().filter(|(handle, ..)| callers.contains(handle));
+            let of_callers = last
+                .into_iter()
+                .filter(|(handle, ..)| callers.contains(handle));
             found.extend(of_callers.map(|(_, file, offset, id)| (file, offset, id)));
         }
         Ok(found)
@@ -190,22 +212,33 @@ impl Index {
 impl Checked {
     /// Call this before [`Self::calls`], which is wrong if it returns false.
     pub(crate) fn has_reactions(&self, home: &Home) -> bool {
-        self.index.refresh_reactions(home, LockState::Unlocked).is_ok()
+        self.index
+            .refresh_reactions(home, LockState::Unlocked)
+            .is_ok()
     }
 
     /// Messages enough to tell which calls are open, each file's newest first and the main
     /// conversation last. Calls that a reaction or a reply has met are left out. `None` if the index
     /// cannot tell.
     pub(crate) fn calls(&self, folder: &Folder) -> Option<Vec<Entry>> {
-        self.stale.get(&folder.name).filter(|stale| stale.is_empty())?;
-        let found = Vec::from_iter(self.index.snapshot(|| self.index.deciding(&folder.name)).ok()?);
+        self.stale
+            .get(&folder.name)
+            .filter(|stale| stale.is_empty())?;
+        let found = Vec::from_iter(
+            self.index
+                .snapshot(|| self.index.deciding(&folder.name))
+                .ok()?,
+        );
         let mut entries = Vec::new();
         for run in found.chunk_by(|a, b| a.0 == b.0) {
             let at = Conversation::new(&folder.name, run[0].0.clone());
             let mut scanner = folder.read(&at.file).ok()??;
             for (_, offset, id) in run {
                 // A file that has changed since the check sends the caller back to scanning.
-                let span = scanner.at(*offset).ok()?.filter(|span| span.id.as_str() == id)?;
+                let span = scanner
+                    .at(*offset)
+                    .ok()?
+                    .filter(|span| span.id.as_str() == id)?;
                 entries.push(Entry::new(at.clone(), scanner.message(&span).ok()?, 0));
             }
         }

@@ -48,7 +48,10 @@ impl Effort<'_> {
     pub fn goes_on(&self, done: usize, total: usize) -> bool {
         let is_slow = self.started.elapsed() > BUDGET;
         let progress = self.home.progress().filter(|_| is_slow);
-        progress.inspect(|show| show(done as u64, total as u64)).is_some() || !is_slow
+        progress
+            .inspect(|show| show(done as u64, total as u64))
+            .is_some()
+            || !is_slow
     }
 }
 
@@ -59,24 +62,32 @@ impl Drop for Effort<'_> {
 }
 
 pub(super) fn is_large(folder: &Folder) -> bool {
-    folder.signature(&FileName::Root).is_some_and(|root| root.size > SMALL_BYTES)
+    folder
+        .signature(&FileName::Root)
+        .is_some_and(|root| root.size > SMALL_BYTES)
 }
 
 impl Index {
     /// The files that differ from their rows. This costs a stat for each.
     pub(super) fn compare(&self, folder: &Folder) -> Result<BTreeSet<FileName>> {
-        let rows =
-            self.rows("SELECT name, signature FROM files WHERE channel = ?", [&folder.name])?;
+        let rows = self.rows(
+            "SELECT name, signature FROM files WHERE channel = ?",
+            [&folder.name],
+        )?;
         let mut known: HashMap<FileName, i64> = rows.into_iter().collect();
         let mut files = folder.files()?;
         files.retain(|file| {
-            known.remove(file).is_none_or(|it| Some(it) != folder.signature(file).map(|it| it.hash))
+            known
+                .remove(file)
+                .is_none_or(|it| Some(it) != folder.signature(file).map(|it| it.hash))
         });
         Ok(files.into_iter().chain(known.into_keys()).collect())
     }
 
     pub(super) fn has_root(&self, folder: &Folder) -> Result<bool> {
-        let known = self.file(&folder.name, &FileName::Root)?.map(|(_, signature)| signature);
+        let known = self
+            .file(&folder.name, &FileName::Root)?
+            .map(|(_, signature)| signature);
         Ok(known == folder.signature(&FileName::Root).map(|it| it.hash))
     }
 
@@ -87,8 +98,11 @@ impl Index {
         }
         let sql =
             "SELECT name FROM files INDEXED BY files_in_doubt WHERE channel = ? AND signature = 0";
-        let mut files: BTreeSet<_> =
-            self.rows(sql, [&folder.name])?.into_iter().map(|(it,)| it).collect();
+        let mut files: BTreeSet<_> = self
+            .rows(sql, [&folder.name])?
+            .into_iter()
+            .map(|(it,)| it)
+            .collect();
         if !self.has_root(folder)? {
             files.insert(FileName::Root);
         }
@@ -131,12 +145,18 @@ impl Checked {
         let is_vouched = has_crowded && barrier::pass(home);
         let index = Index::open(home)?;
         let stale_in = |folder: &&Folder| {
-            let doubts = if is_vouched { index.doubts_of_keeper(folder)? } else { None };
+            let doubts = if is_vouched {
+                index.doubts_of_keeper(folder)?
+            } else {
+                None
+            };
             let mut stale = doubts.map_or_else(|| index.compare(folder), Ok)?;
             stale.retain(|file| need > Need::Threads || *file != FileName::Root);
             Ok((folder.name.clone(), stale))
         };
-        let stale = index.snapshot(|| covered.iter().map(stale_in).collect()).ok()?;
+        let stale = index
+            .snapshot(|| covered.iter().map(stale_in).collect())
+            .ok()?;
         let mut checked = Self { index, stale };
         // A caller that may not write scans what it could not mend.
         let _ = checked.mend(home, &covered, need);
@@ -144,7 +164,10 @@ impl Checked {
     }
 
     fn mend(&mut self, home: &Home, folders: &[&Folder], need: Need) -> Result<()> {
-        let effort = Effort { home, started: Instant::now() };
+        let effort = Effort {
+            home,
+            started: Instant::now(),
+        };
         let mut done = 0;
         let total = self.stale.values().map(BTreeSet::len).sum();
         for folder in folders {

@@ -66,7 +66,10 @@ impl Index {
     }
 
     fn new(database: Database) -> Option<Self> {
-        Some(Self { inode: database.path().metadata().ok()?.ino(), database })
+        Some(Self {
+            inode: database.path().metadata().ok()?.ino(),
+            database,
+        })
     }
 
     /// Whether this is still the home's index, and nothing is known to be wrong with it.
@@ -80,7 +83,9 @@ impl Index {
     }
 
     fn is_in_place(&self) -> bool {
-        self.path().metadata().is_ok_and(|metadata| metadata.ino() == self.inode)
+        self.path()
+            .metadata()
+            .is_ok_and(|metadata| metadata.ino() == self.inode)
     }
 
     fn discard(&self) {

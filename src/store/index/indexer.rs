@@ -63,7 +63,9 @@ impl Disk {
         Barriers::create(self.home());
         let watch = watch::start(self.home(), None, on_change, Some(hints));
         self.home()
-            .or_report(runtime::spawn_thread("index", move || Indexer::new(disk).run(&inbox)));
+            .or_report(runtime::spawn_thread("index", move || {
+                Indexer::new(disk).run(&inbox)
+            }));
         watch
     }
 }
@@ -102,7 +104,11 @@ impl Indexer {
             if next_look <= started {
                 let is_sweep = next_sweep <= started;
                 next_look = started + LOOK;
-                next_sweep = if is_sweep { started + SWEEP } else { next_sweep };
+                next_sweep = if is_sweep {
+                    started + SWEEP
+                } else {
+                    next_sweep
+                };
                 self.attempt(|keeper| keeper.look(is_sweep));
             }
             // Readers wait for barriers, so the work is done in short steps.
@@ -118,7 +124,9 @@ impl Indexer {
 
     /// After a failure nothing is vouched for, and the next look starts afresh.
     fn attempt<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Option<T> {
-        let done = work(self).inspect_err(|error| tracing::info!("the index waits: {error}")).ok();
+        let done = work(self)
+            .inspect_err(|error| tracing::info!("the index waits: {error}"))
+            .ok();
         if done.is_none() {
             *self = Self::new(self.disk.clone());
         }
@@ -137,7 +145,10 @@ impl Indexer {
             Hint::Barrier(name) => {
                 self.has_events |= self.own_barrier.as_ref() == Some(&name);
                 let is_in_step = self.attempt(Self::catch_up).is_some();
-                let has_index = self.index.as_ref().is_some_and(|(index, _)| index.is_current());
+                let has_index = self
+                    .index
+                    .as_ref()
+                    .is_some_and(|(index, _)| index.is_current());
                 if let Some(barriers) =
                     Barriers::create(self.disk.home()).filter(|_| is_in_step && has_index)
                 {
@@ -156,7 +167,9 @@ impl Indexer {
     }
 
     fn catch_up(&mut self) -> Result<()> {
-        let Some((index, _)) = &self.index else { return Ok(()) };
+        let Some((index, _)) = &self.index else {
+            return Ok(());
+        };
         for (channel, files) in std::mem::take(&mut self.changed) {
             let folder = Folder::find(self.disk.home(), &channel)?;
             match folder {
@@ -167,12 +180,16 @@ impl Indexer {
             }
         }
         // Its root.md is away, so its threads cannot be indexed.
-        std::mem::take(&mut self.changed).keys().try_for_each(|channel| self.disown(channel))
+        std::mem::take(&mut self.changed)
+            .keys()
+            .try_for_each(|channel| self.disown(channel))
     }
 
     fn open(&mut self) -> Result<()> {
         let home = self.disk.home();
-        let Some(index) = Index::open(home) else { return Ok(()) };
+        let Some(index) = Index::open(home) else {
+            return Ok(());
+        };
         // What the last server vouched for must be forgotten before readers trust this one.
         index.run("DELETE FROM kept", [])?;
         self.index = barrier::announce(home).map(|lock| (index, lock));
@@ -181,19 +198,28 @@ impl Indexer {
     }
 
     fn look(&mut self, is_sweep: bool) -> Result<()> {
-        if self.index.as_ref().is_some_and(|(index, _)| !index.is_current()) {
+        if self
+            .index
+            .as_ref()
+            .is_some_and(|(index, _)| !index.is_current())
+        {
             *self = Self::new(self.disk.clone());
         }
         let home = self.disk.home().clone();
         let lists = is_sweep || self.next_listing <= Instant::now();
-        let names =
-            if lists { self.disk.channels()? } else { self.roots.keys().cloned().collect() };
+        let names = if lists {
+            self.disk.channels()?
+        } else {
+            self.roots.keys().cloned().collect()
+        };
         if lists {
             self.next_listing = Instant::now() + LISTING;
             self.roots.retain(|name, _| names.contains(name));
         }
         for name in &names {
-            let Ok(Some(folder)) = Folder::find(&home, name) else { continue };
+            let Ok(Some(folder)) = Folder::find(&home, name) else {
+                continue;
+            };
             let is_kept = self.kept.contains(name);
             if !(is_kept || checked::is_large(&folder) || folder.is_crowded() == Ok(true)) {
                 continue;
@@ -201,15 +227,21 @@ impl Indexer {
             if self.index.is_none() {
                 self.open()?;
             }
-            let Some((index, _)) = &self.index else { return Ok(()) };
+            let Some((index, _)) = &self.index else {
+                return Ok(());
+            };
             let root = folder.signature(&FileName::Root).map_or(0, |it| it.hash);
-            let is_quiet = self.roots.insert(name.clone(), root).is_none_or(|last| last == root);
+            let is_quiet = self
+                .roots
+                .insert(name.clone(), root)
+                .is_none_or(|last| last == root);
             if self.backlog.iter().any(|(waiting, _)| waiting == name) {
                 continue;
             } else if is_sweep || (!is_kept && (is_quiet || self.has_events)) {
                 self.backlog.push((name.clone(), None));
             } else if is_quiet && !index.has_root(&folder)? {
-                self.backlog.push((name.clone(), Some(vec![FileName::Root])));
+                self.backlog
+                    .push((name.clone(), Some(vec![FileName::Root])));
             }
         }
         self.catch_up()?;
@@ -228,16 +260,22 @@ impl Indexer {
 
     /// Does a little of the work that is waiting. Returns whether there is more.
     fn step(&mut self) -> Result<bool> {
-        let (Some((index, _)), home) = (&self.index, self.disk.home()) else { return Ok(false) };
+        let (Some((index, _)), home) = (&self.index, self.disk.home()) else {
+            return Ok(false);
+        };
         let Some((channel, files)) = self.backlog.pop() else {
-            let Some(after) = self.text_after else { return Ok(false) };
+            let Some(after) = self.text_after else {
+                return Ok(false);
+            };
             self.text_after = index.add_text(home, after)?;
             if self.text_after.is_none() && after > 0 {
                 index.tidy();
             }
             return Ok(self.text_after.is_some());
         };
-        let Some(folder) = Folder::find(home, &channel)? else { return Ok(true) };
+        let Some(folder) = Folder::find(home, &channel)? else {
+            return Ok(true);
+        };
         let mut files = files.map_or_else(|| index.compare(&folder).map(Vec::from_iter), Ok)?;
         let batch = files.split_off(files.len().saturating_sub(FILES_AT_ONCE));
         if !batch.is_empty() {

@@ -99,10 +99,16 @@ impl Index {
             return self.settle_thread(channel, file).map(|()| true);
         }
         let insert = || {
-            self.insert("INSERT INTO files (channel, name) VALUES (?, ?)", params![channel, file])
+            self.insert(
+                "INSERT INTO files (channel, name) VALUES (?, ?)",
+                params![channel, file],
+            )
         };
-        let subject =
-            IndexedFile { row: known.map_or_else(insert, |(row, _)| Ok(row))?, channel, file };
+        let subject = IndexedFile {
+            row: known.map_or_else(insert, |(row, _)| Ok(row))?,
+            channel,
+            file,
+        };
         let mut signature = None;
         if let Ok(Some(mut scanner)) = opened {
             signature = Signature::of_file(scanner.file()).filter(|it| it.size == scanner.end());
@@ -112,7 +118,8 @@ impl Index {
         }
         let trusted = signature.filter(|it| witness == Witness::FileEvents || !it.is_racy());
         self.sum_up(&subject, trusted.map_or(0, |it| it.hash))?;
-        self.settle_thread(channel, file).map(|()| signature.is_some())
+        self.settle_thread(channel, file)
+            .map(|()| signature.is_some())
     }
 
     fn split(&self, subject: &IndexedFile<'_>, scanner: &mut Scanner) -> Result<()> {
@@ -128,10 +135,14 @@ impl Index {
             (kept, from) = (kept + 1, end);
         }
         let mut spare: HashMap<i64, Vec<&IndexedChunk>> = HashMap::new();
-        old[kept..].iter().for_each(|chunk| spare.entry(chunk.3).or_default().push(chunk));
+        old[kept..]
+            .iter()
+            .for_each(|chunk| spare.entry(chunk.3).or_default().push(chunk));
         loop {
             let spans = next_chunk(scanner, from)?;
-            let Some(end) = spans.last().map(|span| span.end) else { break };
+            let Some(end) = spans.last().map(|span| span.end) else {
+                break;
+            };
             let hash = hash(scanner, from..end)?;
             match spare.get_mut(&hash).and_then(Vec::pop) {
                 Some((_, start, ..)) if *start == from => {}
@@ -145,7 +156,10 @@ impl Index {
             }
             from = end;
         }
-        spare.into_values().flatten().try_for_each(|(row, ..)| self.forget_chunk(*row))
+        spare
+            .into_values()
+            .flatten()
+            .try_for_each(|(row, ..)| self.forget_chunk(*row))
     }
 
     fn add_chunk(
@@ -170,8 +184,9 @@ impl Index {
             }
             messages.push((span.start - start, message, moment));
         }
-        let last =
-            spans.last().map_or(EMPTY, |span| place_hash(id_hash(&span.id), span.start - start));
+        let last = spans.last().map_or(EMPTY, |span| {
+            place_hash(id_hash(&span.id), span.start - start)
+        });
         let chunk = self.insert(
             "INSERT INTO chunks (file, start, end, hash, last, news, spoke, latest) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             params![subject.row, start, end, hash, last, news, spoke, latest],
@@ -190,8 +205,9 @@ impl Index {
 
     fn sum_up(&self, subject: &IndexedFile<'_>, signature: i64) -> Result<()> {
         let sql = "SELECT last, start FROM chunks WHERE file = ? ORDER BY start DESC";
-        let last =
-            self.row(sql, [subject.row])?.map_or(EMPTY, |(last, start)| place_hash(last, start));
+        let last = self
+            .row(sql, [subject.row])?
+            .map_or(EMPTY, |(last, start)| place_hash(last, start));
         self.run("UPDATE clock SET now = now + 1", [])?;
         self.run(
             "UPDATE files SET signature = ?2, last = ?3, changed = (SELECT now FROM clock),
@@ -209,12 +225,15 @@ impl Index {
         }
         self.run("DELETE FROM replies WHERE chunk = ?", [chunk])?;
         self.run("DELETE FROM calls WHERE chunk = ?", [chunk])?;
-        self.run("DELETE FROM chunks WHERE id = ?", [chunk]).map(drop)
+        self.run("DELETE FROM chunks WHERE id = ?", [chunk])
+            .map(drop)
     }
 
     fn forget_file(&self, row: i64) -> Result<()> {
         let chunks = self.rows("SELECT id FROM chunks WHERE file = ?", [row])?;
-        chunks.into_iter().try_for_each(|(chunk,)| self.forget_chunk(chunk))?;
+        chunks
+            .into_iter()
+            .try_for_each(|(chunk,)| self.forget_chunk(chunk))?;
         self.run("DELETE FROM files WHERE id = ?", [row]).map(drop)
     }
 
@@ -229,7 +248,9 @@ impl Index {
                 self.transaction(|| {
                     self.run("DELETE FROM kept WHERE channel = ?", [&name])?;
                     let files = self.rows("SELECT id FROM files WHERE channel = ?", [&name])?;
-                    files.into_iter().try_for_each(|(row,)| self.forget_file(row))
+                    files
+                        .into_iter()
+                        .try_for_each(|(row,)| self.forget_file(row))
                 })?;
             }
             after = name.to_string();

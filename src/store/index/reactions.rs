@@ -29,16 +29,23 @@ impl Index {
         let state =
             || self.row::<(usize, i64, u64)>("SELECT length, hash, count FROM reaction_file", []);
         let known @ (length, hash, count) = state()?.unwrap_or_default();
-        let is_kept = count > 0 && bytes.get(..length).is_some_and(|it| xxh3_64(it) as i64 == hash);
-        let added = is_kept.then(|| marks::items_after(&bytes[length..])).flatten();
+        let is_kept = count > 0
+            && bytes
+                .get(..length)
+                .is_some_and(|it| xxh3_64(it) as i64 == hash);
+        let added = is_kept
+            .then(|| marks::items_after(&bytes[length..]))
+            .flatten();
         let (kept, items) = match added {
             Some(items) => (count, items),
             None => (0, home.mark_items(Reaction::FILE, access)?),
         };
         self.prepare_to_write()?;
         self.transaction(|| {
-            let dropped = self
-                .rows("DELETE FROM reactions WHERE number > ? RETURNING channel, message", [kept]);
+            let dropped = self.rows(
+                "DELETE FROM reactions WHERE number > ? RETURNING channel, message",
+                [kept],
+            );
             let mut touched: Vec<(_, String)> = dropped?;
             for (number, item) in (kept + 1..).zip(&items) {
                 if let Some(reaction) = home.mark::<Reaction>(number, item) {
@@ -51,15 +58,19 @@ impl Index {
             }
             match kept {
                 0 => self.settle("1", [])?,
-                _ => {
-                    touched.iter().try_for_each(|(channel, id)| self.settle_message(channel, id))?
-                }
+                _ => touched
+                    .iter()
+                    .try_for_each(|(channel, id)| self.settle_message(channel, id))?,
             }
             // Another process may have got here first, or the file may have changed as we read it.
             let is_sure =
                 state()? == Some(known) && home.mark_signature(Reaction::FILE) == signature;
             let length = marks::end_of_items(&bytes).filter(|_| is_sure).unwrap_or(0);
-            let count = if length == 0 { 0 } else { kept + items.len() as u64 };
+            let count = if length == 0 {
+                0
+            } else {
+                kept + items.len() as u64
+            };
             let signature = signature.map_or(NO_FILE, |it| if it.is_racy() { 0 } else { it.hash });
             let values = params![
                 signature * i64::from(is_sure),
@@ -118,6 +129,9 @@ impl Index {
         let sql = "SELECT item FROM reactions WHERE channel = ? AND message = ? AND file = ? ORDER BY number";
         let items: Vec<(String,)> =
             self.rows(sql, params![conversation.channel, id, conversation.file])?;
-        Ok(items.iter().filter_map(|(item,)| serde_json::from_str(item).ok()).collect())
+        Ok(items
+            .iter()
+            .filter_map(|(item,)| serde_json::from_str(item).ok())
+            .collect())
     }
 }

@@ -34,7 +34,10 @@ pub struct Clues<'a> {
 impl Clues<'_> {
     /// What they need of the index. `None` if it cannot help.
     pub(crate) fn need(self) -> Option<Need> {
-        self.text.and_then(query).map(|_| Need::Text).or(self.since.map(|_| Need::Outline))
+        self.text
+            .and_then(query)
+            .map(|_| Need::Text)
+            .or(self.since.map(|_| Need::Outline))
     }
 }
 
@@ -66,7 +69,11 @@ fn fold(letter: char) -> char {
     match letter {
         '\0' => ' ',
         _ if letter.is_ascii() => letter.to_ascii_uppercase(),
-        _ => letter.to_lowercase().flat_map(char::to_uppercase).next().unwrap_or(letter),
+        _ => letter
+            .to_lowercase()
+            .flat_map(char::to_uppercase)
+            .next()
+            .unwrap_or(letter),
     }
 }
 
@@ -88,7 +95,10 @@ impl Index {
     pub(super) fn add_text(&self, home: &Home, after: i64) -> Result<Option<i64>> {
         let sql = "SELECT c.id, channel, name, start, end, hash FROM chunks c JOIN files f ON f.id = c.file
                    WHERE NOT has_text AND c.id > ? ORDER BY c.id LIMIT ?";
-        if !self.exists("SELECT 1 FROM chunks WHERE NOT has_text AND id > ?", [after])? {
+        if !self.exists(
+            "SELECT 1 FROM chunks WHERE NOT has_text AND id > ?",
+            [after],
+        )? {
             return Ok(None);
         }
         self.prepare_to_write()?;
@@ -98,7 +108,9 @@ impl Index {
             for run in chunks.chunk_by(|a, b| (&a.1, &a.2) == (&b.1, &b.2)) {
                 let (_, channel, file, ..) = &run[0];
                 let folder = Folder::find(home, channel).ok().flatten();
-                let Some(Ok(Some(mut scanner))) = folder.map(|it| it.read(file)) else { continue };
+                let Some(Ok(Some(mut scanner))) = folder.map(|it| it.read(file)) else {
+                    continue;
+                };
                 for &(chunk, _, _, start, end, known) in run {
                     let mut bodies = String::new();
                     let mut from = start;
@@ -122,8 +134,9 @@ impl Index {
 
     /// Returns whether there was much to do. A little is quicker to scan.
     pub(super) fn add_all_text(&self, home: &Home, effort: &Effort<'_>) -> Result<bool> {
-        let (total,) =
-            self.row("SELECT count(*) FROM chunks WHERE NOT has_text", [])?.unwrap_or((0,));
+        let (total,) = self
+            .row("SELECT count(*) FROM chunks WHERE NOT has_text", [])?
+            .unwrap_or((0,));
         let mut last = Some(0);
         let mut done = 0;
         while let Some(after) =
@@ -147,8 +160,10 @@ impl Index {
             (None, None) => return Ok(false),
             (None, Some(_)) => self.each(&select("chunks c", "1"), [since], take)?,
             (Some(query), _) => self.snapshot(|| {
-                let matching =
-                    select("text CROSS JOIN chunks c ON c.id = text.rowid", "text MATCH ?");
+                let matching = select(
+                    "text CROSS JOIN chunks c ON c.id = text.rowid",
+                    "text MATCH ?",
+                );
                 self.each(&matching, params![since, query], &mut take)?;
                 let unindexed = select("chunks c INDEXED BY chunks_without_text", "NOT has_text");
                 self.each(&unindexed, [since], &mut take)
@@ -167,18 +182,32 @@ impl Checked {
     ) -> HashMap<ChannelName, BTreeMap<FileName, Option<Stretches>>> {
         let whole =
             |files: &BTreeSet<FileName>| files.iter().map(|file| (file.clone(), None)).collect();
-        let mut channels: HashMap<_, BTreeMap<_, _>> =
-            self.stale.iter().map(|(channel, files)| (channel.clone(), whole(files))).collect();
+        let mut channels: HashMap<_, BTreeMap<_, _>> = self
+            .stale
+            .iter()
+            .map(|(channel, files)| (channel.clone(), whole(files)))
+            .collect();
         let add = |(channel, file, signature, start, end): Located| {
-            let fresh = || Some(Stretches { signature, ranges: Vec::new() });
+            let fresh = || {
+                Some(Stretches {
+                    signature,
+                    ranges: Vec::new(),
+                })
+            };
             if let Some(files) = channels.get_mut(&channel)
                 && let Some(stretches) = files.entry(file).or_insert_with(fresh)
             {
                 stretches.add(start..end);
             }
         };
-        let Ok(true) = self.index.candidates(clues, add) else { return HashMap::new() };
-        channels.values_mut().flat_map(BTreeMap::values_mut).flatten().for_each(Stretches::sort);
+        let Ok(true) = self.index.candidates(clues, add) else {
+            return HashMap::new();
+        };
+        channels
+            .values_mut()
+            .flat_map(BTreeMap::values_mut)
+            .flatten()
+            .for_each(Stretches::sort);
         channels
     }
 }
@@ -190,7 +219,9 @@ mod tests {
     #[test]
     fn stretches_are_joined_as_they_come_and_end_up_in_order() {
         let mut stretches = Stretches::default();
-        [20..30, 30..40, 60..70, 0..10, 10..20].into_iter().for_each(|range| stretches.add(range));
+        [20..30, 30..40, 60..70, 0..10, 10..20]
+            .into_iter()
+            .for_each(|range| stretches.add(range));
         assert_eq!(stretches.ranges, [20..40, 60..70, 0..20]);
         stretches.sort();
         assert_eq!(stretches.ranges, [0..40, 60..70]);
@@ -201,8 +232,15 @@ mod tests {
         let has_case = |c: &char| !c.to_lowercase().eq([*c]) || !c.to_uppercase().eq([*c]);
         let letters: String = ('\0'..=char::MAX).filter(has_case).collect();
         for letter in letters.chars() {
-            for other in regex::Regex::new(&format!("(?i){letter}")).unwrap().find_iter(&letters) {
-                assert_eq!(other.as_str().chars().map(fold).next(), Some(fold(letter)), "{letter}");
+            for other in regex::Regex::new(&format!("(?i){letter}"))
+                .unwrap()
+                .find_iter(&letters)
+            {
+                assert_eq!(
+                    other.as_str().chars().map(fold).next(),
+                    Some(fold(letter)),
+                    "{letter}"
+                );
             }
         }
     }

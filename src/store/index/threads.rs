@@ -20,9 +20,13 @@ const MANY_LOOKUPS: usize = 8192;
 type Thread = (FileName, i64, i64, u64);
 
 fn is_through([read, waited]: &ThreadBookmarks, pass: Pass, last: i64) -> bool {
-    let marks = read.iter().chain(waited.iter().filter(|_| pass == Pass::Wait));
+    let marks = read
+        .iter()
+        .chain(waited.iter().filter(|_| pass == Pass::Wait));
     last == EMPTY
-        || marks.into_iter().any(|mark| place_hash(id_hash(&mark.id), mark.offset) == last)
+        || marks
+            .into_iter()
+            .any(|mark| place_hash(id_hash(&mark.id), mark.offset) == last)
 }
 
 impl Folder {
@@ -46,7 +50,10 @@ impl Folder {
         let sql = "SELECT name FROM replies r JOIN chunks c ON c.id = r.chunk JOIN files f ON f.id = c.file
                    WHERE r.id = ? AND +channel = ?";
         let indexed = Checked::of(&[self], Need::Threads).and_then(|checked| {
-            let rows = checked.index.rows(sql, params![id_hash(id), self.name]).ok()?;
+            let rows = checked
+                .index
+                .rows(sql, params![id_hash(id), self.name])
+                .ok()?;
             Some(checked.with_stale(self, rows.into_iter().map(|(file,)| file)))
         });
         indexed.map_or_else(|| self.files(), Ok)
@@ -60,14 +67,18 @@ impl Checked {
         threads: impl Iterator<Item = FileName>,
     ) -> Vec<FileName> {
         let stale = self.stale.get(&folder.name).into_iter().flatten().cloned();
-        BTreeSet::from_iter(threads.chain(stale).chain([FileName::Root])).into_iter().collect()
+        BTreeSet::from_iter(threads.chain(stale).chain([FileName::Root]))
+            .into_iter()
+            .collect()
     }
 
     /// The clock up to which an archive is known to be through every thread.
     fn watermark(&self, archive: &Archive, pass: Pass) -> Result<i64> {
         let sql =
             "SELECT coalesce(max(changed), 0) FROM archives WHERE nonce IN (?, ?) AND pass = ?";
-        let found = self.index.row(sql, params![archive.nonce, archive.follows, pass as u8])?;
+        let found = self
+            .index
+            .row(sql, params![archive.nonce, archive.follows, pass as u8])?;
         Ok(found.map_or(0, |(changed,)| changed))
     }
 
@@ -89,8 +100,11 @@ impl Checked {
         }
         let archived = |file: &FileName| archive.and_then(|it| it.get(file)).unwrap_or_default();
         let is_archived = |(file, _, last, _): &&Thread| is_through(&archived(file), pass, *last);
-        let through =
-            threads.iter().take_while(is_archived).last().map_or(since, |(_, at, ..)| *at);
+        let through = threads
+            .iter()
+            .take_while(is_archived)
+            .last()
+            .map_or(since, |(_, at, ..)| *at);
         // A bookmark of the cursor's own may be behind the archive's.
         let own = cursor.listed_threads();
         let is_in_doubt = |(file, changed, ..): &Thread| *changed >= through || own.contains(&file);
@@ -129,14 +143,20 @@ impl Checked {
         cursor: &Cursor,
         counts: &dyn Fn(&Message, bool) -> bool,
     ) -> Option<u64> {
-        self.stale.get(&folder.name).filter(|stale| stale.is_empty())?;
+        self.stale
+            .get(&folder.name)
+            .filter(|stale| stale.is_empty())?;
         let mut total = 0;
         let mut begun = Vec::new();
         if cursor.archive.is_some() {
             for ((file, .., news), has_mark) in
                 self.behind(folder, cursor, Pass::Read, usize::MAX).ok()?
             {
-                if has_mark { begun.push(file) } else { total += news }
+                if has_mark {
+                    begun.push(file)
+                } else {
+                    total += news
+                }
             }
         } else {
             begun.extend(cursor.listed_threads().into_iter().cloned());
@@ -159,7 +179,9 @@ impl Checked {
         cursor: &Cursor,
         counts: &dyn Fn(&Message, bool) -> bool,
     ) -> Result<u64> {
-        let Some(mut scanner) = folder.read(file)? else { return Ok(0) };
+        let Some(mut scanner) = folder.read(file)? else {
+            return Ok(0);
+        };
         let extents = cursor.extents(folder, file, &mut scanner)?;
         let mut from = extents.resume(Pass::Read);
         let sql = "SELECT min(start), coalesce(sum(c.news), 0) FROM files f JOIN chunks c ON c.file = f.id
@@ -171,10 +193,14 @@ impl Checked {
         for span in extents.inserted(Pass::Read) {
             count += u64::from(counts(&scanner.message(span)?, extents.waited.covers(span)));
         }
-        while let Some(span) =
-            scanner.next(from)?.filter(|it| indexed_from.is_none_or(|at| it.start < at))
+        while let Some(span) = scanner
+            .next(from)?
+            .filter(|it| indexed_from.is_none_or(|at| it.start < at))
         {
-            count += u64::from(counts(&scanner.message(&span)?, extents.waited.covers(&span)));
+            count += u64::from(counts(
+                &scanner.message(&span)?,
+                extents.waited.covers(&span),
+            ));
             from = span.end;
         }
         Ok(count)

@@ -27,7 +27,9 @@ impl Ledger {
                    WHERE id = ? AND state IN ('queued', 'sent', 'released')";
         let mut wakes = self.wakes_of(&at.channel, &Place::new(&at.file, id))?;
         wakes.retain(|wake| wake.session.as_ref() == Some(session));
-        wakes.iter().try_for_each(|wake| self.run(sql, [wake.id]).map(drop))
+        wakes
+            .iter()
+            .try_for_each(|wake| self.run(sql, [wake.id]).map(drop))
     }
 
     pub fn parked(&self) -> Result<Vec<Wake>> {
@@ -46,11 +48,14 @@ impl Ledger {
 
     pub fn keep_unposted(&self, job: &Job, unposted: Option<&Unposted>) -> Result<()> {
         let sql = "UPDATE wakes SET unposted = ? WHERE answer = ?";
-        self.run(sql, params![unposted.map(Json), job.answer_id]).and_then(|_| self.sync())
+        self.run(sql, params![unposted.map(Json), job.answer_id])
+            .and_then(|_| self.sync())
     }
 
     pub fn unposted(&self, job: &Job) -> Result<Option<Unposted>> {
         let sql = "SELECT unposted FROM wakes WHERE answer = ? AND unposted NOT NULL";
-        Ok(self.row(sql, [&job.answer_id])?.map(|(Json(unposted),)| unposted))
+        Ok(self
+            .row(sql, [&job.answer_id])?
+            .map(|(Json(unposted),)| unposted))
     }
 }

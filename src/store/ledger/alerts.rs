@@ -30,12 +30,24 @@ impl Alert {
         let text = format!(
             "{id} in {at} has no end marker, so nobody got it; desk channels check {channel} gives its line"
         );
-        Self { id, kind: InboxKind::Unfinished, channel: Some(at.channel), session: None, text }
+        Self {
+            id,
+            kind: InboxKind::Unfinished,
+            channel: Some(at.channel),
+            session: None,
+            text,
+        }
     }
 }
 
-type AlertRow =
-    (MessageId, Json<InboxKind>, Option<ChannelName>, Option<SessionName>, Option<i64>, String);
+type AlertRow = (
+    MessageId,
+    Json<InboxKind>,
+    Option<ChannelName>,
+    Option<SessionName>,
+    Option<i64>,
+    String,
+);
 
 const SELECT: &str = "SELECT id, kind, channel, session, wake, text FROM alerts";
 
@@ -45,17 +57,35 @@ fn item((id, Json(kind), channel, session, wake, text): AlertRow) -> InboxItem {
         _ => format!("desk channels inbox --dismiss {id}"),
     };
     let item = InboxItem::new(kind, &id, &text, command);
-    InboxItem { channel, id: Some(id), session_id: session, ..item }
+    InboxItem {
+        channel,
+        id: Some(id),
+        session_id: session,
+        ..item
+    }
 }
 
 impl Ledger {
     /// `wake` is the job that can be retried. A second alert under one id says more of the first.
     pub(super) fn add_alert(&self, alert: &Alert, wake: Option<i64>) -> Result<()> {
-        let Alert { id, kind, channel, session, text } = alert;
+        let Alert {
+            id,
+            kind,
+            channel,
+            session,
+            text,
+        } = alert;
         self.run(
             "INSERT INTO alerts (id, kind, channel, session, wake, text) VALUES (?, ?, ?, ?, ?, ?)
              ON CONFLICT DO UPDATE SET kind = excluded.kind, text = excluded.text",
-            params![id, Json(kind), channel, session, wake, text::excerpt(text, MAX_TEXT_CHARS)],
+            params![
+                id,
+                Json(kind),
+                channel,
+                session,
+                wake,
+                text::excerpt(text, MAX_TEXT_CHARS)
+            ],
         )
         .map(drop)
     }
@@ -65,7 +95,11 @@ impl Ledger {
     }
 
     pub fn alert_items(&self) -> Result<Vec<InboxItem>> {
-        Ok(self.rows(&format!("{SELECT} ORDER BY rowid"), [])?.into_iter().map(item).collect())
+        Ok(self
+            .rows(&format!("{SELECT} ORDER BY rowid"), [])?
+            .into_iter()
+            .map(item)
+            .collect())
     }
 
     /// Returns false if there was no such alert.
@@ -94,8 +128,11 @@ impl Ledger {
         let known = self.rows("SELECT cause FROM notified", [])?;
         let mut known: HashSet<String> = known.into_iter().map(|(cause,)| cause).collect();
         let present: HashSet<&String> = lasting.iter().map(|item| &item.cause).collect();
-        let over: Vec<String> =
-            known.iter().filter(|cause| is_complete && !present.contains(cause)).cloned().collect();
+        let over: Vec<String> = known
+            .iter()
+            .filter(|cause| is_complete && !present.contains(cause))
+            .cloned()
+            .collect();
         lasting.retain(|item| known.insert(item.cause.clone()));
         let alerts = self.rows(&format!("{SELECT} WHERE NOT is_notified"), [])?;
         let alerts: Vec<InboxItem> = alerts.into_iter().map(item).collect();

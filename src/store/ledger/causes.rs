@@ -41,13 +41,23 @@ pub struct Prompts {
 /// A session has one cause for all its channels.
 fn key(channel: &ChannelName, author: &Member) -> String {
     let of_script = || format!("#{channel} @{}", author.handle.lowercase());
-    author.session.as_ref().map_or_else(of_script, SessionName::to_string)
+    author
+        .session
+        .as_ref()
+        .map_or_else(of_script, SessionName::to_string)
 }
 
 impl Ledger {
     pub(super) fn cause_of_wake(&self, wake: i64) -> Result<Option<Cause>> {
-        let found = self.row("SELECT round, allowance, hop + 1 FROM wakes WHERE id = ?", [wake])?;
-        Ok(found.map(|(round, allowance, hop)| Cause { round, allowance, hop }))
+        let found = self.row(
+            "SELECT round, allowance, hop + 1 FROM wakes WHERE id = ?",
+            [wake],
+        )?;
+        Ok(found.map(|(round, allowance, hop)| Cause {
+            round,
+            allowance,
+            hop,
+        }))
     }
 
     /// The cause of one who has been given a message, whether or not that made a wake-up.
@@ -62,7 +72,11 @@ impl Ledger {
              WHERE p.channel = ? AND p.message = ? AND p.file = ? ORDER BY w.allowance DESC",
             params![channel, id, file],
         )?;
-        Ok(found.map(|(round, allowance, hop)| Cause { round, allowance, hop }))
+        Ok(found.map(|(round, allowance, hop)| Cause {
+            round,
+            allowance,
+            hop,
+        }))
     }
 
     fn set_cause(
@@ -72,9 +86,14 @@ impl Ledger {
         cause: Cause,
         at: Timestamp,
     ) -> Result<()> {
-        let Cause { round, allowance, hop } = cause;
+        let Cause {
+            round,
+            allowance,
+            hop,
+        } = cause;
         let values = params![author, channel, round, allowance, hop, Micros(at)];
-        self.run("REPLACE INTO causes VALUES (?, ?, ?, ?, ?, ?)", values).map(drop)
+        self.run("REPLACE INTO causes VALUES (?, ?, ?, ?, ?, ?)", values)
+            .map(drop)
     }
 
     /// Makes a round that an agent has opened the cause of its further posts.
@@ -89,16 +108,29 @@ impl Ledger {
     }
 
     /// Records a wake-up as it begins. Of several messages, the one in the newest round counts.
-    pub fn wake_up(&self, waking @ Handoff { session, messages, at }: &Handoff) -> Result<()> {
+    pub fn wake_up(
+        &self,
+        waking @ Handoff {
+            session,
+            messages,
+            at,
+        }: &Handoff,
+    ) -> Result<()> {
         self.transaction(|| {
             self.begin_task_turn(waking)?;
             let mut causes = Vec::new();
             for (Conversation { channel, file }, id) in messages {
                 let place = Place::new(file, id);
-                causes.extend(self.cause_of_message(channel, &place)?.map(|it| (channel, it)));
+                causes.extend(
+                    self.cause_of_message(channel, &place)?
+                        .map(|it| (channel, it)),
+                );
                 self.begin_silence(session, channel, &place, *at)?;
             }
-            match causes.into_iter().max_by_key(|(_, cause)| (cause.round, cause.hop)) {
+            match causes
+                .into_iter()
+                .max_by_key(|(_, cause)| (cause.round, cause.hop))
+            {
                 Some((channel, cause)) => self.set_cause(session.as_str(), channel, cause, *at),
                 None => Ok(()),
             }
@@ -107,7 +139,8 @@ impl Ledger {
 
     /// Lets the session's next post start a round, as after a person's prompt.
     pub fn forget_cause(&self, session: &SessionName) -> Result<()> {
-        self.run("DELETE FROM causes WHERE author = ?", [session]).map(drop)
+        self.run("DELETE FROM causes WHERE author = ?", [session])
+            .map(drop)
     }
 
     /// The round that a post by `author` continues. With `None`, it starts one.
@@ -119,9 +152,21 @@ impl Ledger {
     ) -> Result<Option<Cause>> {
         let sql = "SELECT round, allowance, hop, at FROM causes WHERE author = ?";
         let stored = self.row(sql, [key(channel, author)])?;
-        let mut latest =
-            stored.map(|(round, allowance, hop, Micros(at))| (Cause { round, allowance, hop }, at));
-        if let Some(Taken { channel: its_channel, place, at }) = &prompts.waited
+        let mut latest = stored.map(|(round, allowance, hop, Micros(at))| {
+            (
+                Cause {
+                    round,
+                    allowance,
+                    hop,
+                },
+                at,
+            )
+        });
+        if let Some(Taken {
+            channel: its_channel,
+            place,
+            at,
+        }) = &prompts.waited
             && latest.is_none_or(|(_, earlier)| earlier < *at)
         {
             let cause = match self.cause_of_message(its_channel, place)? {
@@ -132,7 +177,9 @@ impl Ledger {
             latest = cause.map(|cause| (cause, *at)).or(latest);
         }
         let is_superseded = |at| prompts.typed_at.is_some_and(|typed_at| typed_at > at);
-        Ok(latest.filter(|(_, at)| !is_superseded(*at)).map(|(cause, _)| cause))
+        Ok(latest
+            .filter(|(_, at)| !is_superseded(*at))
+            .map(|(cause, _)| cause))
     }
 
     fn cause_of_last_wake(&self, channel: &ChannelName, script: &Member) -> Result<Option<Cause>> {
@@ -154,8 +201,9 @@ impl Ledger {
         session: &SessionName,
         typed_at: Option<Timestamp>,
     ) -> Result<Option<ChannelName>> {
-        let errand =
-            self.errand(session)?.filter(|(_, at)| typed_at.is_none_or(|typed| typed < *at));
+        let errand = self
+            .errand(session)?
+            .filter(|(_, at)| typed_at.is_none_or(|typed| typed < *at));
         Ok(errand.map(|(channel, _)| channel))
     }
 }

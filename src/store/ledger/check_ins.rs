@@ -17,7 +17,10 @@ const USUAL_MAX_IDLE: Duration = Duration::from_secs(180);
 
 /// How long `supervisor` lets `member` be silent. `None` if it does not want to hear of it.
 fn max_idle(supervisor: &Member, member: &Member) -> Option<Duration> {
-    let length = member.max_idle.or(supervisor.max_idle).unwrap_or(USUAL_MAX_IDLE);
+    let length = member
+        .max_idle
+        .or(supervisor.max_idle)
+        .unwrap_or(USUAL_MAX_IDLE);
     (supervisor.supervisor && supervisor.is_wakeable() && !length.is_zero()).then_some(length)
 }
 
@@ -50,7 +53,10 @@ impl Ledger {
 
     /// The channels in which a check-in may become due.
     pub fn channels_with_silences(&self) -> Result<Vec<ChannelName>> {
-        let rows = self.rows("SELECT DISTINCT channel FROM silences WHERE NOT is_done", [])?;
+        let rows = self.rows(
+            "SELECT DISTINCT channel FROM silences WHERE NOT is_done",
+            [],
+        )?;
         Ok(rows.into_iter().map(|(channel,)| channel).collect())
     }
 
@@ -73,7 +79,10 @@ impl Ledger {
                 continue;
             };
             let silent_for = Duration::try_from(now.duration_since(since)).unwrap_or_default();
-            let untold = channel.members.iter().filter(|other| !told.contains(&other.handle));
+            let untold = channel
+                .members
+                .iter()
+                .filter(|other| !told.contains(&other.handle));
             let untold = untold.filter_map(|other| Some((other, max_idle(other, member)?)));
             let (due, later): (Vec<_>, Vec<_>) =
                 untold.partition(|(_, limit)| silent_for >= *limit);
@@ -82,7 +91,11 @@ impl Ledger {
             }
             let supervisors: Vec<&Member> =
                 due.into_iter().map(|(supervisor, _)| supervisor).collect();
-            told.extend(supervisors.iter().map(|supervisor| supervisor.handle.clone()));
+            told.extend(
+                supervisors
+                    .iter()
+                    .map(|supervisor| supervisor.handle.clone()),
+            );
             self.transaction(|| {
                 let sql = "UPDATE silences SET told = ?, is_done = ? WHERE channel = ? AND member = ?";
                 self.run(sql, params![Json(&told), later.is_empty(), channel.name, handle])?;

@@ -24,7 +24,15 @@ macro_rules! text_columns {
         }
     )*};
 }
-text_columns!(Author, ChannelName, FileName, Handle, MessageId, SessionName, TaskId);
+text_columns!(
+    Author,
+    ChannelName,
+    FileName,
+    Handle,
+    MessageId,
+    SessionName,
+    TaskId
+);
 
 /// A value as JSON, except that a plain word such as an enum's name stands without quotes.
 pub struct Json<T>(pub T);
@@ -60,6 +68,8 @@ impl ToSql for Micros {
 
 impl FromSql for Micros {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        Timestamp::from_microsecond(value.as_i64()?).map(Self).map_err(FromSqlError::other)
+        Timestamp::from_microsecond(value.as_i64()?)
+            .map(Self)
+            .map_err(FromSqlError::other)
     }
 }

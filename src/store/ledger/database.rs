@@ -44,8 +44,10 @@ impl Ledger {
             0 => Ok(Self::default()),
             version if version > DESIGN.version => {
                 let path = database.path().display();
-                Err(Error::refused(format!("{path} has version {version}, from a newer desk"))
-                    .hint("upgrade desk"))
+                Err(
+                    Error::refused(format!("{path} has version {version}, from a newer desk"))
+                        .hint("upgrade desk"),
+                )
             }
             _ => Ok(Self(database)),
         }
@@ -62,7 +64,9 @@ impl Ledger {
         if ledger.has_file() {
             return ledger.add_task_tables();
         }
-        Database::create(&home.ensure_dir(DIR)?, &DESIGN).map(Self)?.add_task_tables()
+        Database::create(&home.ensure_dir(DIR)?, &DESIGN)
+            .map(Self)?
+            .add_task_tables()
     }
 
     /// An empty ledger that is gone when it is dropped.
@@ -74,7 +78,8 @@ impl Ledger {
     pub fn sync(&self) -> Result<()> {
         self.batch("PRAGMA synchronous = FULL")?;
         let synced = self.run("UPDATE syncs SET count = count + 1", []);
-        self.batch("PRAGMA synchronous = NORMAL").and(synced.map(drop))
+        self.batch("PRAGMA synchronous = NORMAL")
+            .and(synced.map(drop))
     }
 
     /// Returns true the first time that it is called for `what`.

@@ -74,9 +74,20 @@ impl Ledger {
 
     /// Returns false if the message belongs to no round.
     fn enter_new(&self, arrival: &Arrival<'_>) -> Result<bool> {
-        let Arrival { channel, place, message, recipients, prompts, relay, now } = arrival;
+        let Arrival {
+            channel,
+            place,
+            message,
+            recipients,
+            prompts,
+            relay,
+            now,
+        } = arrival;
         let name = &channel.name;
-        let author = channel.members.iter().find(|member| message.author.is(&member.handle));
+        let author = channel
+            .members
+            .iter()
+            .find(|member| message.author.is(&member.handle));
         let job = self.answered_by(name, place)?;
         if let Some(job) = &job {
             self.hear_answer(job, message)?;
@@ -85,13 +96,17 @@ impl Ledger {
             Some(agent) if agent.is_agent() => self.end_silence(name, &agent.handle)?,
             Some(_) => {
                 let named = mention::find(&message.body);
-                let members = named.iter().filter_map(|mention| channel.member(&mention.handle));
+                let members = named
+                    .iter()
+                    .filter_map(|mention| channel.member(&mention.handle));
                 let mut sessions = members.filter_map(|member| member.session.as_ref());
                 sessions.try_for_each(|session| self.dismiss_failures(name, session))?;
             }
             None => {}
         }
-        let is_history = recipients.iter().any(|it| it.held_by == Some(Limit::History));
+        let is_history = recipients
+            .iter()
+            .any(|it| it.held_by == Some(Limit::History));
         let continued = match (relay, &job, author.filter(|member| member.is_agent())) {
             (Some(relay), ..) => Some(self.follow(name, place, relay)?),
             (None, ..) if is_history => Some(self.round_of_history(name)?),
@@ -117,13 +132,19 @@ impl Ledger {
             is_limited: relay.is_none() && !is_history,
             now: *now,
         };
-        recipients.iter().try_for_each(|recipient| self.hand_off(&origin, recipient).map(drop))?;
+        recipients
+            .iter()
+            .try_for_each(|recipient| self.hand_off(&origin, recipient).map(drop))?;
         Ok(true)
     }
 
     pub(super) fn open_round(&self, is_away: bool) -> Result<Cause> {
         let round = self.insert("INSERT INTO rounds (is_away) VALUES (?)", [is_away])?;
-        Ok(Cause { round, allowance: 0, hop: 0 })
+        Ok(Cause {
+            round,
+            allowance: 0,
+            hop: 0,
+        })
     }
 
     /// All old messages that are held in a channel share a round, and so one note and one inbox item.
@@ -133,7 +154,13 @@ impl Ledger {
         let found = self.row(sql, [channel])?;
         found.map_or_else(
             || self.open_round(false),
-            |(round,)| Ok(Cause { round, allowance: 0, hop: 0 }),
+            |(round,)| {
+                Ok(Cause {
+                    round,
+                    allowance: 0,
+                    hop: 0,
+                })
+            },
         )
     }
 
@@ -141,8 +168,16 @@ impl Ledger {
     pub(super) fn under_present_allowance(&self, cause: Cause) -> Result<Cause> {
         let sql = "SELECT allowance FROM rounds WHERE id = ?";
         let (allowance,) = self.row(sql, [cause.round])?.unwrap_or_default();
-        let hop = if allowance == cause.allowance { cause.hop } else { cause.hop.min(1) };
-        Ok(Cause { allowance, hop, ..cause })
+        let hop = if allowance == cause.allowance {
+            cause.hop
+        } else {
+            cause.hop.min(1)
+        };
+        Ok(Cause {
+            allowance,
+            hop,
+            ..cause
+        })
     }
 
     /// Finds or opens the round that another host has put a message in.
@@ -157,15 +192,28 @@ impl Ledger {
                 opened.round
             }
         };
-        let present = self.under_present_allowance(Cause { round, allowance: 0, hop: 0 })?;
-        Ok(Cause { hop: relay.hop, ..present })
+        let present = self.under_present_allowance(Cause {
+            round,
+            allowance: 0,
+            hop: 0,
+        })?;
+        Ok(Cause {
+            hop: relay.hop,
+            ..present
+        })
     }
 
     /// What other hosts need to know of a message that has been entered.
     pub fn relay_of(&self, channel: &ChannelName, place: &Place) -> Result<Option<Relay>> {
-        let Some((post, round)) = self.post_of(channel, place)? else { return Ok(None) };
-        let (hop,) = self.row("SELECT hop FROM posts WHERE id = ?", [post])?.unwrap_or_default();
-        Ok(self.opener(channel, round)?.map(|opener| Relay { opener, hop }))
+        let Some((post, round)) = self.post_of(channel, place)? else {
+            return Ok(None);
+        };
+        let (hop,) = self
+            .row("SELECT hop FROM posts WHERE id = ?", [post])?
+            .unwrap_or_default();
+        Ok(self
+            .opener(channel, round)?
+            .map(|opener| Relay { opener, hop }))
     }
 
     /// Records one wake-up, or holds it if the round is at a limit. Returns its id.
@@ -178,16 +226,27 @@ impl Ledger {
             channel,
             post,
             asker,
-            cause: Cause { round, allowance, hop },
+            cause:
+                Cause {
+                    round,
+                    allowance,
+                    hop,
+                },
             now,
             ..
         } = origin;
-        let Recipient { member, answer, held_by } = recipient;
+        let Recipient {
+            member,
+            answer,
+            held_by,
+        } = recipient;
         let is_supervision = member.supervisor && !mention::names(origin.body, &member.handle);
         let held_by = match held_by {
-            None if origin.is_limited => {
-                RoundCounts { is_supervision, ..self.tally(origin, member)? }.limit(channel)
+            None if origin.is_limited => RoundCounts {
+                is_supervision,
+                ..self.tally(origin, member)?
             }
+            .limit(channel),
             given => *given,
         };
         let state = match (held_by, answer) {
@@ -196,10 +255,16 @@ impl Ledger {
             (None, None) => WakeState::Sent,
         };
         if held_by.is_none() {
-            self.run("UPDATE rounds SET wake_ups = wake_ups + 1 WHERE id = ?", [round])?;
+            self.run(
+                "UPDATE rounds SET wake_ups = wake_ups + 1 WHERE id = ?",
+                [round],
+            )?;
         }
         let is_watched = !member.supervisor
-            && channel.members.iter().any(|other| other.supervisor && other.is_wakeable());
+            && channel
+                .members
+                .iter()
+                .any(|other| other.supervisor && other.is_wakeable());
         self.insert(
             "INSERT INTO wakes (post, round, allowance, hop, channel, member, session, asker, answer,
                                 at, state, is_away, is_watched, is_supervision, held_by)
@@ -225,12 +290,30 @@ is_supervision,
     }
 
     fn tally(&self, origin: &EnteredMessage<'_>, member: &Member) -> Result<RoundCounts> {
-        let EnteredMessage { channel, cause: Cause { round, allowance, hop }, is_opening, .. } =
-            *origin;
+        let EnteredMessage {
+            channel,
+            cause:
+                Cause {
+                    round,
+                    allowance,
+                    hop,
+                },
+            is_opening,
+            ..
+        } = *origin;
         let sql = "SELECT wake_ups FROM rounds WHERE id = ?";
         let (wake_ups,) = self.row(sql, [round])?.unwrap_or_default();
-        let mut tally = RoundCounts { hop, wake_ups, is_opening, ..RoundCounts::default() };
-        let Limits { max_answers, max_per_agent, .. } = channel.limits;
+        let mut tally = RoundCounts {
+            hop,
+            wake_ups,
+            is_opening,
+            ..RoundCounts::default()
+        };
+        let Limits {
+            max_answers,
+            max_per_agent,
+            ..
+        } = channel.limits;
         if channel.routing == Routing::Lead && max_answers.max(max_per_agent) > 0 && wake_ups > 0 {
             let sql = "SELECT count(*), count(*) FILTER (WHERE member = ?) FROM wakes
                        WHERE round = ? AND allowance = ? AND channel = ? AND NOT is_supervision
@@ -258,7 +341,9 @@ is_supervision,
             (wake_ups,) = self.row(sql, [cause.round])?.unwrap_or_default();
             hop = cause.hop;
         }
-        let wake_ups = count.saturating_mul(UNENTERED_POSTS + 1).saturating_add(wake_ups);
+        let wake_ups = count
+            .saturating_mul(UNENTERED_POSTS + 1)
+            .saturating_add(wake_ups);
         let tally = RoundCounts {
             hop,
             wake_ups,

@@ -68,7 +68,9 @@ impl Ledger {
     }
 
     fn go_on(&self, held: &[Wake], now: Timestamp) -> Result<()> {
-        let Some(first) = held.first() else { return Ok(()) };
+        let Some(first) = held.first() else {
+            return Ok(());
+        };
         self.renew(first.round, held.len())?;
         for wake in held {
             let state = match (wake.item(), &wake.answer) {
@@ -87,21 +89,35 @@ impl Ledger {
 
     /// Adds a note that carries a verdict to the other hosts of a shared channel.
     pub fn announce(&self, verdict: Release, held: &Wake) -> Result<()> {
-        let done = if verdict == Release::Continue { "continued" } else { "dropped" };
-        let note =
-            DueNote::new(&held.channel, None, format!("The operator has {done} what was held."))?;
+        let done = if verdict == Release::Continue {
+            "continued"
+        } else {
+            "dropped"
+        };
+        let note = DueNote::new(
+            &held.channel,
+            None,
+            format!("The operator has {done} what was held."),
+        )?;
         self.transaction(|| {
             let post = self.add_note_in(held.round, &note)?;
-            self.run("UPDATE posts SET verdict = ? WHERE id = ?", params![Json(verdict), post])
-                .map(drop)
+            self.run(
+                "UPDATE posts SET verdict = ? WHERE id = ?",
+                params![Json(verdict), post],
+            )
+            .map(drop)
         })
     }
 
     /// The verdict that a note carries, if any.
     pub fn verdict_of(&self, channel: &ChannelName, place: &Place) -> Result<Option<Release>> {
-        let Some((post, _)) = self.post_of(channel, place)? else { return Ok(None) };
-        let found =
-            self.row("SELECT verdict FROM posts WHERE id = ? AND verdict NOT NULL", [post])?;
+        let Some((post, _)) = self.post_of(channel, place)? else {
+            return Ok(None);
+        };
+        let found = self.row(
+            "SELECT verdict FROM posts WHERE id = ? AND verdict NOT NULL",
+            [post],
+        )?;
         Ok(found.map(|(Json(verdict),)| verdict))
     }
 
@@ -113,7 +129,11 @@ impl Ledger {
     pub fn is_queued(&self, wake: &Wake) -> Result<()> {
         self.set_state(
             wake,
-            if wake.answer.is_some() { WakeState::Queued } else { WakeState::Sent },
+            if wake.answer.is_some() {
+                WakeState::Queued
+            } else {
+                WakeState::Sent
+            },
         )
     }
 
@@ -184,11 +204,20 @@ impl Ledger {
         let held = self.wakes_where("state = 'held' ORDER BY w.channel, w.round, w.id", [])?;
         let item = |round: &[Wake]| {
             let (first, (members, limit)) = (round.first()?, summarise(round)?);
-            let item =
-                InboxItem::hold(&format!("hold {}", first.id), &first.channel, &members, limit);
+            let item = InboxItem::hold(
+                &format!("hold {}", first.id),
+                &first.channel,
+                &members,
+                limit,
+            );
             let id = Some(first.question.id.clone());
             let count = Some(round.len() as u64);
-            Some(InboxItem { id, count, session_id: first.session.clone(), ..item })
+            Some(InboxItem {
+                id,
+                count,
+                session_id: first.session.clone(),
+                ..item
+            })
         };
         let is_same = |a: &Wake, b: &Wake| (a.round, &a.channel) == (b.round, &b.channel);
         Ok(held.chunk_by(is_same).filter_map(item).collect())
@@ -200,7 +229,11 @@ impl Ledger {
             "SELECT min(id), count(*) FROM wakes WHERE state = 'held' GROUP BY channel, member";
         let mut members = Vec::new();
         for (id, count) in self.rows::<(i64, u64)>(sql, [])? {
-            members.extend(self.wakes_where("w.id = ?", [id])?.pop().map(|wake| (wake, count)));
+            members.extend(
+                self.wakes_where("w.id = ?", [id])?
+                    .pop()
+                    .map(|wake| (wake, count)),
+            );
         }
         Ok(members)
     }
@@ -209,7 +242,9 @@ impl Ledger {
     pub fn held_sessions(&self) -> Result<HashMap<SessionName, (Wake, u64)>> {
         let mut sessions: HashMap<SessionName, (Wake, u64)> = HashMap::new();
         for (wake, count) in self.held_members()? {
-            let Some((session, _)) = wake.item() else { continue };
+            let Some((session, _)) = wake.item() else {
+                continue;
+            };
             sessions.entry(session).or_insert((wake, 0)).1 += count;
         }
         Ok(sessions)

@@ -74,7 +74,8 @@ fn file_name(channel: &ChannelName) -> String {
 }
 
 pub(super) fn forget(home: &Home, channel: &ChannelName) -> Result<()> {
-    home.dir(DIR)?.map_or(Ok(()), |dir| dir.remove(&file_name(channel)))
+    home.dir(DIR)?
+        .map_or(Ok(()), |dir| dir.remove(&file_name(channel)))
 }
 
 impl Ledger {
@@ -84,11 +85,17 @@ impl Ledger {
         home: &Home,
         find: impl Fn(&ChannelName) -> Option<Channel>,
     ) -> Result<()> {
-        let Some(dir) = home.dir(DIR)? else { return Ok(()) };
+        let Some(dir) = home.dir(DIR)? else {
+            return Ok(());
+        };
         for name in dir.names()? {
-            let channel = name.strip_suffix(".json").and_then(|stem| find(&stem.parse().ok()?));
+            let channel = name
+                .strip_suffix(".json")
+                .and_then(|stem| find(&stem.parse().ok()?));
             let Some(channel) = channel else { continue };
-            let Some(old) = json::read::<OldLedger>(home, &dir, &name)? else { continue };
+            let Some(old) = json::read::<OldLedger>(home, &dir, &name)? else {
+                continue;
+            };
             self.transaction(|| match self.is_first(&format!("import {name}"))? {
                 true => self.import_one(&channel.name, &old),
                 false => Ok(()),
@@ -103,24 +110,41 @@ impl Ledger {
     }
 
     fn import_one(&self, channel: &ChannelName, old: &OldLedger) -> Result<()> {
-        for OldRound { opener, wakes, posts, is_away } in &old.rounds {
+        for OldRound {
+            opener,
+            wakes,
+            posts,
+            is_away,
+        } in &old.rounds
+        {
             let cause = self.open_round(*is_away)?;
             for place in std::iter::once(opener).chain(posts) {
                 self.ensure_post(channel, place, cause)?;
             }
-            wakes.iter().try_for_each(|wake| self.import_wake(channel, wake, cause))?;
+            wakes
+                .iter()
+                .try_for_each(|wake| self.import_wake(channel, wake, cause))?;
         }
         for OldNote { place, after, text } in &old.due_notes {
             let place = place.clone();
             let after = after.clone();
             let text = text.clone();
-            self.add_note(&DueNote { channel: channel.clone(), place, after, text })?;
+            self.add_note(&DueNote {
+                channel: channel.clone(),
+                place,
+                after,
+                text,
+            })?;
         }
         if let Some((date, tokens)) = old.spent {
             let sql = "INSERT INTO spending (at, channel, tokens, charge) VALUES (?1, ?2, ?3, ?3)";
             self.run(
                 sql,
-                params![Micros(Day::of(date).start), channel, tokens.min(u32::MAX.into())],
+                params![
+                    Micros(Day::of(date).start),
+                    channel,
+                    tokens.min(u32::MAX.into())
+                ],
             )?;
         }
         Ok(())
@@ -140,7 +164,10 @@ impl Ledger {
             (Some(_), true) => WakeState::Queued,
             (Some(_), false) => WakeState::Closed,
         };
-        self.run("UPDATE rounds SET wake_ups = wake_ups + 1 WHERE id = ?", [cause.round])?;
+        self.run(
+            "UPDATE rounds SET wake_ups = wake_ups + 1 WHERE id = ?",
+            [cause.round],
+        )?;
         self.run(
             "INSERT INTO wakes (post, round, allowance, hop, channel, member, session, asker, answer,
                                 at, state, is_away, was_asked, failure, own_answer)
@@ -169,15 +196,29 @@ impl Ledger {
     fn keep_held(&self, home: &Home, channel: &Channel, limit: Limit) -> Result<()> {
         let files = EngineFiles::new(home.clone());
         let cause = self.open_round(false)?;
-        for StoredQueue { session, records, .. } in files.record_files()? {
-            let Some(member) = channel.member_of_session(&session) else { continue };
-            for record in records.iter().filter(|it| it.item.channel() == Some(&channel.name)) {
+        for StoredQueue {
+            session, records, ..
+        } in files.record_files()?
+        {
+            let Some(member) = channel.member_of_session(&session) else {
+                continue;
+            };
+            for record in records
+                .iter()
+                .filter(|it| it.item.channel() == Some(&channel.name))
+            {
                 let (question, answer) = match &record.item {
                     Item::Job(job) => (job.question(), Some(job.answer_id.clone())),
-                    Item::Message(Notice { conversation, message_id: id, .. })
-                    | Item::Folded(Folded { conversation, last_id: id, .. }) => {
-                        (Place::new(&conversation.file, id), None)
-                    }
+                    Item::Message(Notice {
+                        conversation,
+                        message_id: id,
+                        ..
+                    })
+                    | Item::Folded(Folded {
+                        conversation,
+                        last_id: id,
+                        ..
+                    }) => (Place::new(&conversation.file, id), None),
                     Item::Task(_) | Item::Briefing { .. } | Item::Prompt { .. } => continue,
                 };
                 let known = || self.wake_of(&channel.name, &question, &member.handle);

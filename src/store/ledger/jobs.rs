@@ -61,7 +61,8 @@ impl Ledger {
     pub fn save_jobs(&self, session: &SessionName, records: &[&Record]) -> Result<()> {
         let save = |record: &&Record| {
             let values = params![session, record.seq, Json(record)];
-            self.run("REPLACE INTO jobs VALUES (?, ?, ?)", values).map(drop)
+            self.run("REPLACE INTO jobs VALUES (?, ?, ?)", values)
+                .map(drop)
         };
         self.transaction(|| records.iter().try_for_each(save))
     }
@@ -70,13 +71,18 @@ impl Ledger {
     pub fn remove_job(&self, session: &SessionName, seq: u64) -> Result<bool> {
         let values = params![session, seq];
         // Most records are notices, and looking for one takes no write lock.
-        Ok(self.exists("SELECT 1 FROM jobs WHERE session = ? AND seq = ?", values)?
-            && self.run("DELETE FROM jobs WHERE session = ? AND seq = ?", values)? > 0)
+        Ok(
+            self.exists("SELECT 1 FROM jobs WHERE session = ? AND seq = ?", values)?
+                && self.run("DELETE FROM jobs WHERE session = ? AND seq = ?", values)? > 0,
+        )
     }
 
     pub fn stored_jobs(&self) -> Result<Vec<(SessionName, Record)>> {
         let rows = self.rows("SELECT session, record FROM jobs", [])?;
-        Ok(rows.into_iter().map(|(session, Json(record))| (session, record)).collect())
+        Ok(rows
+            .into_iter()
+            .map(|(session, Json(record))| (session, record))
+            .collect())
     }
 
     pub fn has_jobs(&self, session: &SessionName) -> Result<bool> {
@@ -94,7 +100,10 @@ impl Ledger {
     pub(super) fn hear_answer(&self, job: &Wake, answer: &Message) -> Result<()> {
         let has_failed = answer.author.is_desk();
         let sql = "UPDATE wakes SET was_asked = 1, failure = coalesce(failure, ?) WHERE id = ?";
-        self.run(sql, params![has_failed.then_some(Json(Kind::NoAnswer)), job.id])?;
+        self.run(
+            sql,
+            params![has_failed.then_some(Json(Kind::NoAnswer)), job.id],
+        )?;
         // A task whose turn has failed goes on, or to the inbox, by its board's own rules.
         let is_for_task = job.asker.is_board() && job.question.file != FileName::Root;
         if has_failed && !job.was_asked && !is_for_task {
@@ -110,30 +119,53 @@ impl Ledger {
         };
         let channel = Some(job.channel.clone());
         self.add_alert(
-            &Alert { id, kind, channel, session: Some(session), text: text.into() },
+            &Alert {
+                id,
+                kind,
+                channel,
+                session: Some(session),
+                text: text.into(),
+            },
             Some(job.id),
         )
     }
 
     /// Call this after the job's answer has been entered.
     pub fn report(&self, report: &JobReport) -> Result<()> {
-        let JobReport { job, failure, notes, own_answer, expired, is_superseded, turn, outage } =
-            report;
-        let Some(wake) = self.wake_of_job(job)? else { return Ok(()) };
+        let JobReport {
+            job,
+            failure,
+            notes,
+            own_answer,
+            expired,
+            is_superseded,
+            turn,
+            outage,
+        } = report;
+        let Some(wake) = self.wake_of_job(job)? else {
+            return Ok(());
+        };
         self.transaction(|| {
             let sql = "UPDATE wakes SET failure = ?, own_answer = ? WHERE id = ?";
-            self.run(sql, params![failure.map(Json), own_answer.as_ref().map(Json), wake.id])?;
+            self.run(
+                sql,
+                params![failure.map(Json), own_answer.as_ref().map(Json), wake.id],
+            )?;
             if failure.is_none() || own_answer.is_some() {
                 self.run("UPDATE wakes SET was_asked = 1 WHERE id = ?", [wake.id])?;
                 self.end_silence(&wake.channel, &wake.member)?;
             }
-            turn.iter().try_for_each(|turn| self.end_task_turn(&wake, turn))?;
-            outage.iter().try_for_each(|outage| self.note_outage(outage, Timestamp::now()))?;
+            turn.iter()
+                .try_for_each(|turn| self.end_task_turn(&wake, turn))?;
+            outage
+                .iter()
+                .try_for_each(|outage| self.note_outage(outage, Timestamp::now()))?;
             for id in notes {
                 let place = Place::new(&wake.question.file, id);
-                if let (false, Some(cause)) =
-                    (self.has_post(&wake.channel, &place)?, self.cause_of_wake(wake.id)?)
-                {
+                if let (false, Some(cause)) = (
+                    self.has_post(&wake.channel, &place)?,
+                    self.cause_of_wake(wake.id)?,
+                ) {
                     self.add_post(&wake.channel, &place, cause)?;
                 }
             }
@@ -141,13 +173,17 @@ impl Ledger {
                 self.end_silence(&wake.channel, &wake.member)?;
                 self.dismiss(&job.answer_id)?;
             }
-            expired.iter().try_for_each(|what| self.alert_of(&wake, InboxKind::Expired, what))
+            expired
+                .iter()
+                .try_for_each(|what| self.alert_of(&wake, InboxKind::Expired, what))
         })
     }
 
     /// Closes a job that has left its queue. `channel` is `None` if that is gone.
     pub fn close(&self, job: &Job, channel: Option<&Channel>) -> Result<()> {
-        let Some(wake) = self.wake_of_job(job)?.filter(Wake::is_open) else { return Ok(()) };
+        let Some(wake) = self.wake_of_job(job)?.filter(Wake::is_open) else {
+            return Ok(());
+        };
         self.transaction(|| {
             self.end(&wake, false)?;
             let why = match channel.map(|channel| channel.member(&wake.member)) {
@@ -167,7 +203,8 @@ impl Ledger {
         let was_asked = was_asked || wake.was_asked;
         let failure = wake.failure.or((!was_asked).then_some(Kind::NoAnswer));
         let sql = "UPDATE wakes SET state = 'closed', was_asked = ?, failure = ? WHERE id = ?";
-        self.run(sql, params![was_asked, failure.map(Json), wake.id]).map(drop)
+        self.run(sql, params![was_asked, failure.map(Json), wake.id])
+            .map(drop)
     }
 
     /// The jobs of this host that should be in a queue.
@@ -215,8 +252,12 @@ impl Ledger {
         is_by_agent: bool,
         now: Timestamp,
     ) -> Result<bool> {
-        let member = channel.member(&failed.member).filter(|member| member.wakes().is_some());
-        let (Some(member), Some(old_answer)) = (member, &failed.answer) else { return Ok(false) };
+        let member = channel
+            .member(&failed.member)
+            .filter(|member| member.wakes().is_some());
+        let (Some(member), Some(old_answer)) = (member, &failed.answer) else {
+            return Ok(false);
+        };
         self.transaction(|| {
             let sql = "UPDATE wakes SET state = 'retried' WHERE id = ? AND state IN ('closed', 'queued', 'dropped')";
             let found = (self.post_of(&channel.name, &failed.question)?, self.cause_of_wake(failed.id)?);

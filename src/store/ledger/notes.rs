@@ -23,27 +23,54 @@ impl DueNote {
     /// A note in the conversation of the message at `after`, or else in the main one.
     pub(super) fn new(channel: &ChannelName, after: Option<&Place>, text: String) -> Result<Self> {
         let file = after.map_or(FileName::Root, |place| place.file.clone());
-        let place = Place { file, id: ids::message_id()? };
+        let place = Place {
+            file,
+            id: ids::message_id()?,
+        };
         let after = after.map(|it| it.id.clone());
-        Ok(Self { channel: channel.clone(), place, after, text })
+        Ok(Self {
+            channel: channel.clone(),
+            place,
+            after,
+            text,
+        })
     }
 }
 
 impl Ledger {
-    pub(super) fn add_note(&self, DueNote { channel, place, after, text }: &DueNote) -> Result<()> {
+    pub(super) fn add_note(
+        &self,
+        DueNote {
+            channel,
+            place,
+            after,
+            text,
+        }: &DueNote,
+    ) -> Result<()> {
         let sql = "INSERT INTO notes (channel, file, message, after, text) VALUES (?, ?, ?, ?, ?)";
-        self.run(sql, params![channel, place.file, place.id, after, text]).map(drop)
+        self.run(sql, params![channel, place.file, place.id, after, text])
+            .map(drop)
     }
 
     /// Adds a note that belongs to a round, and returns the id of its post.
     pub(super) fn add_note_in(&self, round: i64, note: &DueNote) -> Result<i64> {
         self.add_note(note)?;
-        self.add_post(&note.channel, &note.place, Cause { round, allowance: 0, hop: 0 })
+        self.add_post(
+            &note.channel,
+            &note.place,
+            Cause {
+                round,
+                allowance: 0,
+                hop: 0,
+            },
+        )
     }
 
     pub fn due_notes(&self) -> Result<Vec<DueNote>> {
-        let rows =
-            self.rows("SELECT channel, file, message, after, text FROM notes ORDER BY id", [])?;
+        let rows = self.rows(
+            "SELECT channel, file, message, after, text FROM notes ORDER BY id",
+            [],
+        )?;
         let note = |(channel, file, id, after, text)| DueNote {
             channel,
             place: Place { file, id },
@@ -54,12 +81,18 @@ impl Ledger {
     }
 
     pub fn note_is_posted(&self, note: &DueNote) -> Result<()> {
-        self.run("DELETE FROM notes WHERE message = ?", [&note.place.id]).map(drop)
+        self.run("DELETE FROM notes WHERE message = ?", [&note.place.id])
+            .map(drop)
     }
 
     /// Tells a channel that a budget holds its work, once for each cause. `job` is a held question.
     pub fn note_budget(&self, hold: &BudgetHold, job: &Place) -> Result<()> {
-        let BudgetHold { channel, cause, reason, command } = hold;
+        let BudgetHold {
+            channel,
+            cause,
+            reason,
+            command,
+        } = hold;
         self.transaction(|| {
             if !self.is_first(&format!("{cause} in #{channel}"))? {
                 return Ok(());

@@ -38,7 +38,10 @@ impl Culprit {
     }
 
     fn all_of(session: &Session) -> [String; 2] {
-        [Self::Provider(session.kind.clone()).name(), Self::Agent(session.name.clone()).name()]
+        [
+            Self::Provider(session.kind.clone()).name(),
+            Self::Agent(session.name.clone()).name(),
+        ]
     }
 }
 
@@ -53,7 +56,11 @@ pub struct Outage {
 impl Outage {
     pub fn new(culprit: Culprit, session: &SessionName, reason: &str) -> Self {
         let command = format!("desk resume {}", text::shell_word(session.as_str()));
-        Self { culprit, reason: text::excerpt(reason, MAX_REASON_CHARS), command }
+        Self {
+            culprit,
+            reason: text::excerpt(reason, MAX_REASON_CHARS),
+            command,
+        }
     }
 }
 
@@ -61,11 +68,18 @@ impl Ledger {
     /// Starts a rest, twice as long as the last. Agents that fail during a rest do not lengthen it.
     pub fn note_outage(
         &self,
-        Outage { culprit, reason, command }: &Outage,
+        Outage {
+            culprit,
+            reason,
+            command,
+        }: &Outage,
         now: Timestamp,
     ) -> Result<()> {
         let scope = culprit.name();
-        let last = self.row("SELECT until, failures FROM outages WHERE scope = ?", [&scope])?;
+        let last = self.row(
+            "SELECT until, failures FROM outages WHERE scope = ?",
+            [&scope],
+        )?;
         let failures: u32 = match last {
             Some((Micros(until), _)) if now < until => return Ok(()),
             Some((Micros(until), failures)) if until.duration_until(now) < MEMORY => failures,
@@ -74,7 +88,8 @@ impl Ledger {
         let rest = LONGEST_REST.min(FIRST_REST * (1 << failures.min(16)));
         let until = Micros(now.saturating_add(rest).unwrap_or(now));
         let values = params![scope, reason, command, until, failures + 1];
-        self.run("REPLACE INTO outages VALUES (?, ?, ?, ?, ?)", values).map(drop)
+        self.run("REPLACE INTO outages VALUES (?, ?, ?, ?, ?)", values)
+            .map(drop)
     }
 
     /// Whether a rest of the same culprit has lasted beyond `at`.
@@ -87,8 +102,14 @@ impl Ledger {
     pub fn end_outage(&self, session: &Session) -> Result<bool> {
         let scopes = Culprit::all_of(session);
         Ok(self.has_tasks()?
-            && self.exists("SELECT 1 FROM outages WHERE scope IN (?, ?)", scopes.each_ref())?
-            && self.run("DELETE FROM outages WHERE scope IN (?, ?)", scopes.each_ref())? > 0)
+            && self.exists(
+                "SELECT 1 FROM outages WHERE scope IN (?, ?)",
+                scopes.each_ref(),
+            )?
+            && self.run(
+                "DELETE FROM outages WHERE scope IN (?, ?)",
+                scopes.each_ref(),
+            )? > 0)
     }
 
     /// Why a session is resting now, if it is.
@@ -98,7 +119,9 @@ impl Ledger {
         }
         let [provider, agent] = Culprit::all_of(session);
         let sql = "SELECT scope || ' is paused: ' || reason FROM outages WHERE scope IN (?, ?) AND until > ?";
-        Ok(self.row(sql, params![provider, agent, Micros(now)])?.map(|(why,)| why))
+        Ok(self
+            .row(sql, params![provider, agent, Micros(now)])?
+            .map(|(why,)| why))
     }
 
     /// One item for each outage. It stays while the next try is under way.

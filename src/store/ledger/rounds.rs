@@ -51,22 +51,30 @@ impl Ledger {
     /// A round's first message in one channel.
     pub(super) fn opener(&self, channel: &ChannelName, round: i64) -> Result<Option<Place>> {
         let sql = "SELECT file, message FROM posts WHERE round = ? AND channel = ? ORDER BY id";
-        Ok(self.row(sql, params![round, channel])?.map(|(file, id)| Place { file, id }))
+        Ok(self
+            .row(sql, params![round, channel])?
+            .map(|(file, id)| Place { file, id }))
     }
 
     /// The first message, in this channel, of the round that a message belongs to.
     pub fn opener_of(&self, channel: &ChannelName, place: &Place) -> Result<Option<Place>> {
-        self.post_of(channel, place)?.map_or(Ok(None), |(_, round)| self.opener(channel, round))
+        self.post_of(channel, place)?
+            .map_or(Ok(None), |(_, round)| self.opener(channel, round))
     }
 
     /// `None` if no server has entered the message.
     pub fn round_from(&self, channel: &ChannelName, place: &Place) -> Result<Option<Round>> {
         self.snapshot(|| {
-            let Some((post, round)) = self.post_of(channel, place)? else { return Ok(None) };
+            let Some((post, round)) = self.post_of(channel, place)? else {
+                return Ok(None);
+            };
             let values = params![round, channel, post];
             let sql = "SELECT file, message FROM posts WHERE round = ? AND channel = ? AND id > ?
                        ORDER BY id";
-            let posts = self.rows(sql, values)?.into_iter().map(|(file, id)| Place { file, id });
+            let posts = self
+                .rows(sql, values)?
+                .into_iter()
+                .map(|(file, id)| Place { file, id });
             let notes = self.due_notes()?;
             let is_due = |place: &Place| notes.iter().any(|note| note.place == *place);
             let posts = posts.take_while(|place| !is_due(place)).collect();
@@ -76,14 +84,20 @@ impl Ledger {
             )?;
             let has_note_due = notes.iter().any(|note| note.channel == *channel)
                 || self.rounds_to_note()?.contains(&(round, channel.clone()));
-            Ok(Some(Round { wakes, posts, has_note_due }))
+            Ok(Some(Round {
+                wakes,
+                posts,
+                has_note_due,
+            }))
         })
     }
 
     /// A number that rises with the order in which a channel's messages were entered.
     pub fn order_of(&self, channel: &ChannelName, id: &MessageId) -> Result<Option<i64>> {
-        let found = self
-            .row("SELECT id FROM posts WHERE channel = ? AND message = ?", params![channel, id])?;
+        let found = self.row(
+            "SELECT id FROM posts WHERE channel = ? AND message = ?",
+            params![channel, id],
+        )?;
         Ok(found.map(|(order,)| order))
     }
 
@@ -95,7 +109,11 @@ impl Ledger {
             for table in tables.into_iter().chain(self.task_turns()?) {
                 self.run(&format!("DELETE FROM {table} WHERE channel = ?"), [channel])?;
             }
-            self.run("UPDATE spending SET channel = NULL WHERE channel = ?", [channel]).map(drop)
+            self.run(
+                "UPDATE spending SET channel = NULL WHERE channel = ?",
+                [channel],
+            )
+            .map(drop)
         })
     }
 
@@ -111,11 +129,20 @@ impl Ledger {
 
     pub fn rename_session(&self, from: &SessionName, to: &SessionName) -> Result<()> {
         self.transaction(|| {
-            for table in ["wakes", "alerts", "spending"].into_iter().chain(self.task_turns()?) {
-                self.run(&format!("UPDATE {table} SET session = ? WHERE session = ?"), [to, from])?;
+            for table in ["wakes", "alerts", "spending"]
+                .into_iter()
+                .chain(self.task_turns()?)
+            {
+                self.run(
+                    &format!("UPDATE {table} SET session = ? WHERE session = ?"),
+                    [to, from],
+                )?;
             }
-            self.run("UPDATE OR REPLACE causes SET author = ? WHERE author = ?", [to, from])
-                .map(drop)
+            self.run(
+                "UPDATE OR REPLACE causes SET author = ? WHERE author = ?",
+                [to, from],
+            )
+            .map(drop)
         })
     }
 }

@@ -34,7 +34,10 @@ impl Day {
     }
 
     pub(super) fn of(date: Date) -> Self {
-        Self { date, start: clock::start_of(date) }
+        Self {
+            date,
+            start: clock::start_of(date),
+        }
     }
 }
 
@@ -64,7 +67,12 @@ impl Ledger {
         expense: &Expense,
         charge: Option<u64>,
     ) -> Result<()> {
-        let Expense { id, at, tokens, cost } = expense;
+        let Expense {
+            id,
+            at,
+            tokens,
+            cost,
+        } = expense;
         let [tokens, cost, charge] = [*tokens, cost.map(|cost| cost.0), charge]
             .map(|it| it.map(|count| count.min(MAX_COUNT)));
         self.run(
@@ -79,17 +87,24 @@ impl Ledger {
     pub fn note_pricing(&self, agent: &SessionName, expense: &Expense) -> Result<()> {
         match expense.cost {
             Some(_) => self.run("DELETE FROM unpriced WHERE session = ?", [agent]),
-            None => {
-                self.run("REPLACE INTO unpriced VALUES (?, ?)", params![agent, Micros(expense.at)])
-            }
+            None => self.run(
+                "REPLACE INTO unpriced VALUES (?, ?)",
+                params![agent, Micros(expense.at)],
+            ),
         }
         .map(drop)
     }
 
     /// How far each of a terminal's own records has been read.
     pub fn meters(&self, session: &SessionName) -> Result<BTreeMap<PathBuf, u64>> {
-        let rows = self.rows("SELECT path, offset FROM meters WHERE session = ?", [session])?;
-        Ok(rows.into_iter().map(|(path, offset): (String, u64)| (path.into(), offset)).collect())
+        let rows = self.rows(
+            "SELECT path, offset FROM meters WHERE session = ?",
+            [session],
+        )?;
+        Ok(rows
+            .into_iter()
+            .map(|(path, offset): (String, u64)| (path.into(), offset))
+            .collect())
     }
 
     /// Records a terminal's model calls. Those made since it was woken count for that channel, until
@@ -107,7 +122,10 @@ impl Ledger {
                 let is_on_errand = |(_, since): &&(ChannelName, Timestamp)| {
                     call.at >= *since && typed_at.is_none_or(|at| at < *since || call.at < at)
                 };
-                let channel = errand.as_ref().filter(is_on_errand).map(|(channel, _)| channel);
+                let channel = errand
+                    .as_ref()
+                    .filter(is_on_errand)
+                    .map(|(channel, _)| channel);
                 self.spend(session, channel, call, None)?;
             }
             self.run("DELETE FROM meters WHERE session = ?", [session])?;
@@ -138,7 +156,11 @@ impl Ledger {
              GROUP BY {column}"
         );
         let sum = |(key, a, b, c, d)| (key, Sums(a, b, c, d).into());
-        Ok(self.rows(&sql, [Micros(since)])?.into_iter().map(sum).collect())
+        Ok(self
+            .rows(&sql, [Micros(since)])?
+            .into_iter()
+            .map(sum)
+            .collect())
     }
 
     /// Why the channel's budget or the home's holds this agent's jobs, if one does.
@@ -159,7 +181,11 @@ impl Ledger {
                        FROM spending WHERE at >= ?1 AND charge NOT NULL";
             let values = params![Micros(day.start), is_of_home, channel.name, agent];
             let (tokens, cost, is_unpriced) = self.row(sql, values)?.unwrap_or_default();
-            let charges = Charges { tokens, cost: Usd(cost), is_unpriced };
+            let charges = Charges {
+                tokens,
+                cost: Usd(cost),
+                is_unpriced,
+            };
             let account = Account {
                 budget,
                 charges,

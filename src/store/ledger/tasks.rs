@@ -46,7 +46,13 @@ impl Ledger {
 
     /// Has the server queue a wake-up. Each note opens a round, so no relay limit counts a task.
     pub fn summon(&self, summons: &TaskWake<'_>, now: Timestamp) -> Result<()> {
-        let TaskWake { channel, member, note, is_headless, task } = summons;
+        let TaskWake {
+            channel,
+            member,
+            note,
+            is_headless,
+            task,
+        } = summons;
         self.transaction(|| {
             let mut cause = self.open_round(false)?;
             let post = match self.post_of(&channel.name, note)? {
@@ -72,11 +78,17 @@ impl Ledger {
     /// What a session spends from here on is for the task that has woken it, or for none.
     pub(super) fn begin_task_turn(
         &self,
-        Handoff { session, messages, at }: &Handoff,
+        Handoff {
+            session,
+            messages,
+            at,
+        }: &Handoff,
     ) -> Result<()> {
         let sql = "UPDATE task_turns SET ended = ? WHERE session = ? AND began NOT NULL AND ended IS NULL";
         self.run(sql, params![Micros(*at), session])?;
-        let [(conversation, id)] = &messages[..] else { return Ok(()) };
+        let [(conversation, id)] = &messages[..] else {
+            return Ok(());
+        };
         self.run(
             "UPDATE task_turns SET began = coalesce(began, ?1), ended = NULL WHERE session = ?2 AND wake IN (
                 SELECT w.id FROM posts p JOIN wakes w ON w.post = p.id
@@ -143,6 +155,8 @@ impl Ledger {
     /// When a person's message last woke a session, in any channel.
     pub fn last_asked(&self, session: &SessionName) -> Result<Option<Timestamp>> {
         let sql = "SELECT at FROM wakes WHERE session = ? AND asker = ? ORDER BY id DESC";
-        Ok(self.row(sql, params![session, Handle::human()])?.map(|(Micros(at),)| at))
+        Ok(self
+            .row(sql, params![session, Handle::human()])?
+            .map(|(Micros(at),)| at))
     }
 }

@@ -68,7 +68,10 @@ impl TryFrom<&Row<'_>> for Wake {
             id: row.get(0)?,
             round: row.get(1)?,
             channel: row.get(2)?,
-            question: Place { file: row.get(3)?, id: row.get(4)? },
+            question: Place {
+                file: row.get(3)?,
+                id: row.get(4)?,
+            },
             member: row.get(5)?,
             session: row.get(6)?,
             asker: row.get(7)?,
@@ -92,8 +95,10 @@ impl Wake {
 
     /// Whether it is not known to have ended.
     pub fn is_pending(&self) -> bool {
-        matches!(self.state, WakeState::Queued | WakeState::Sent | WakeState::Held)
-            && !self.was_asked
+        matches!(
+            self.state,
+            WakeState::Queued | WakeState::Sent | WakeState::Held
+        ) && !self.was_asked
     }
 
     /// Whether it is a job that will be done with no help from a person.
@@ -109,7 +114,10 @@ impl Wake {
     /// Says why it is held, and what to do about that.
     pub fn why_held(&self) -> Option<String> {
         let limit = self.hold()?;
-        Some(format!("{limit}; go on with: {}", limit.remedy(&self.channel)))
+        Some(format!(
+            "{limit}; go on with: {}",
+            limit.remedy(&self.channel)
+        ))
     }
 
     /// The queue of this host that it goes into, and its item there.
@@ -119,11 +127,23 @@ impl Wake {
         let message_id = self.question.id.clone();
         let author = self.asker.clone();
         let item = match self.answer.clone() {
-            Some(answer_id) => Item::Job(Job { conversation, message_id, answer_id }),
-            None if author.is_board() => {
-                Item::Task(Notice { conversation, message_id, author, prompt: None })
-            }
-            None => Item::Message(Notice { conversation, message_id, author, prompt: None }),
+            Some(answer_id) => Item::Job(Job {
+                conversation,
+                message_id,
+                answer_id,
+            }),
+            None if author.is_board() => Item::Task(Notice {
+                conversation,
+                message_id,
+                author,
+                prompt: None,
+            }),
+            None => Item::Message(Notice {
+                conversation,
+                message_id,
+                author,
+                prompt: None,
+            }),
         };
         Some((session, item))
     }
@@ -149,7 +169,10 @@ impl Ledger {
         place: &Place,
         member: &Handle,
     ) -> Result<Option<Wake>> {
-        Ok(self.wakes_of(channel, place)?.into_iter().find(|wake| wake.member == *member))
+        Ok(self
+            .wakes_of(channel, place)?
+            .into_iter()
+            .find(|wake| wake.member == *member))
     }
 
     /// Returns the job whose answer, or note of failure, is at `place`.
@@ -160,6 +183,10 @@ impl Ledger {
     }
 
     pub(super) fn set_state(&self, wake: &Wake, state: WakeState) -> Result<()> {
-        self.run("UPDATE wakes SET state = ? WHERE id = ?", params![Json(state), wake.id]).map(drop)
+        self.run(
+            "UPDATE wakes SET state = ? WHERE id = ?",
+            params![Json(state), wake.id],
+        )
+        .map(drop)
     }
 }

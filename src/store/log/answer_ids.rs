@@ -24,7 +24,9 @@ impl Disk {
         channel: &ChannelName,
         question: &MessageId,
     ) -> Result<BTreeMap<Handle, MessageId>> {
-        let Some(dir) = self.open(channel)?.dir.dir(KEYS)? else { return Ok(BTreeMap::new()) };
+        let Some(dir) = self.open(channel)?.dir.dir(KEYS)? else {
+            return Ok(BTreeMap::new());
+        };
         let stored: Option<Jobs> = json::read(self.home(), &dir, &format!("{question}.json"))?;
         Ok(stored.unwrap_or_default().answers)
     }

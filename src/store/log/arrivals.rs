@@ -62,15 +62,25 @@ fn name(file: &FileName) -> String {
 }
 
 pub fn remove(folder: &Folder, file: &FileName) -> Result<()> {
-    folder.dir.dir(DIR)?.map_or(Ok(()), |dir| dir.remove(&name(file)))
+    folder
+        .dir
+        .dir(DIR)?
+        .map_or(Ok(()), |dir| dir.remove(&name(file)))
 }
 
 impl Passed {
     /// The hashes of the blocks' ids, sorted. `None` if the log is gone. This needs no write access.
     pub fn ids(&self, folder: &Folder, file: &FileName) -> Option<Vec<u64>> {
-        let log = folder.dir.dir(DIR).ok()??.open(&name(file), OpenMode::Read).ok()??;
+        let log = folder
+            .dir
+            .dir(DIR)
+            .ok()??
+            .open(&name(file), OpenMode::Read)
+            .ok()??;
         let length = log.metadata().ok()?.len() / 8;
-        words(&log, 0..1).ok().filter(|header| *header == [self.log])?;
+        words(&log, 0..1)
+            .ok()
+            .filter(|header| *header == [self.log])?;
         let mut ids = Vec::new();
         for (start, end) in &self.runs {
             let [start, end] = [start, end].map(|it| it.saturating_add(HEADER_WORDS as u64));
@@ -103,15 +113,35 @@ impl ArrivalLog {
         let name = name(file);
         // A reader can do without the log, so it does not wait long for a stopped one.
         let lock = lock::until(Some(Instant::now()), || Lock::take(&dir, &name))?;
-        let length = lock.file().metadata().map_err(|it| dir.error("read", &name, it))?.len() / 8;
+        let length = lock
+            .file()
+            .metadata()
+            .map_err(|it| dir.error("read", &name, it))?
+            .len()
+            / 8;
         let header = match words(lock.file(), 0..HEADER_WORDS as u64).as_deref() {
-            Ok(&[nonce, edition, order, file, offset, id]) => {
-                Header { nonce, edition, order, file, offset, id }
-            }
-            _ => Header { nonce: ids::number()?, ..Header::default() },
+            Ok(&[nonce, edition, order, file, offset, id]) => Header {
+                nonce,
+                edition,
+                order,
+                file,
+                offset,
+                id,
+            },
+            _ => Header {
+                nonce: ids::number()?,
+                ..Header::default()
+            },
         };
         let count = length.saturating_sub(HEADER_WORDS as u64);
-        let mut log = Self { dir, name, lock, _deferral: DeferredStop::new(), header, count };
+        let mut log = Self {
+            dir,
+            name,
+            lock,
+            _deferral: DeferredStop::new(),
+            header,
+            count,
+        };
         log.catch_up(scanner).map(|()| log)
     }
 
@@ -134,10 +164,18 @@ impl ArrivalLog {
             // Another reader may have seen more of the file.
             scanner.refresh()?;
         }
-        let last = scanner.at(old.offset)?.filter(|span| span.id.digest() == old.id);
-        let resume = last.filter(|_| scanner.identity() == old.file).map(|span| span.end);
+        let last = scanner
+            .at(old.offset)?
+            .filter(|span| span.id.digest() == old.id);
+        let resume = last
+            .filter(|_| scanner.identity() == old.file)
+            .map(|span| span.end);
         if resume.is_none() {
-            self.header = Header { nonce: old.nonce, edition: old.edition, ..Header::default() };
+            self.header = Header {
+                nonce: old.nonce,
+                edition: old.edition,
+                ..Header::default()
+            };
         }
         let mut new = Vec::new();
         let mut is_append = resume.is_some();
@@ -164,7 +202,14 @@ impl ArrivalLog {
         }
         self.write(HEADER_WORDS as u64 + self.count, &new)?;
         self.count += new.len() as u64;
-        let Header { nonce, edition, order, file, offset, id } = self.header;
+        let Header {
+            nonce,
+            edition,
+            order,
+            file,
+            offset,
+            id,
+        } = self.header;
         self.write(0, &[nonce, edition, order, file, offset, id])
     }
 
@@ -190,7 +235,11 @@ impl ArrivalLog {
             runs[excess].0 = runs[0].0;
             runs.drain(..excess);
         }
-        Passed { log: self.header.nonce, edition: Some(self.header.edition), runs }
+        Passed {
+            log: self.header.nonce,
+            edition: Some(self.header.edition),
+            runs,
+        }
     }
 
     /// All that `earlier` have, and the blocks with these ids.
@@ -199,7 +248,12 @@ impl ArrivalLog {
         ids.sort_unstable();
         ids.dedup();
         // The blocks mostly follow those that were passed before, so the search starts there.
-        let hint = runs.iter().map(|(_, end)| *end).max().unwrap_or(0).min(self.count);
+        let hint = runs
+            .iter()
+            .map(|(_, end)| *end)
+            .max()
+            .unwrap_or(0)
+            .min(self.count);
         let mut is_found = vec![false; ids.len()];
         let mut left = ids.len();
         for part in [hint..self.count, 0..hint] {
@@ -209,7 +263,9 @@ impl ArrivalLog {
                 }
                 let chunk = self.read(start..part.end.min(start + WORDS_AT_ONCE))?;
                 for (number, id) in (start..).zip(chunk) {
-                    let Ok(at) = ids.binary_search(&id) else { continue };
+                    let Ok(at) = ids.binary_search(&id) else {
+                        continue;
+                    };
                     left -= usize::from(!std::mem::replace(&mut is_found[at], true));
                     match runs.last_mut() {
                         Some((_, end)) if *end == number => *end += 1,
@@ -225,7 +281,11 @@ impl ArrivalLog {
     pub fn up_to(&self, id: u64) -> Result<Passed> {
         let end = match id == self.header.id {
             true => self.count,
-            false => self.join(&[], vec![id])?.runs.first().map_or(0, |(_, end)| *end),
+            false => self
+                .join(&[], vec![id])?
+                .runs
+                .first()
+                .map_or(0, |(_, end)| *end),
         };
         Ok(self.passed(vec![(0, end)]))
     }

@@ -48,8 +48,13 @@ impl Trail {
 
     fn with_time(self, at: Option<Timestamp>) -> Self {
         // A time in the future is wrong, and would hide what is posted until then.
-        let second = at.max(self.latest).map(|at| at.min(Timestamp::now()).as_second());
-        Self { latest: second.and_then(|second| Timestamp::from_second(second).ok()), ..self }
+        let second = at
+            .max(self.latest)
+            .map(|at| at.min(Timestamp::now()).as_second());
+        Self {
+            latest: second.and_then(|second| Timestamp::from_second(second).ok()),
+            ..self
+        }
     }
 }
 
@@ -75,7 +80,10 @@ pub(crate) struct Extent {
 impl Extent {
     pub fn covers(&self, span: &Span) -> bool {
         span.start < self.past
-            && self.inserted.binary_search_by_key(&span.start, |it| it.start).is_err()
+            && self
+                .inserted
+                .binary_search_by_key(&span.start, |it| it.start)
+                .is_err()
     }
 }
 
@@ -87,14 +95,22 @@ impl From<Span> for Bookmark {
 
 impl Bookmark {
     pub fn bare(offset: u64, id: MessageId) -> Self {
-        Self { offset, id, trail: None }
+        Self {
+            offset,
+            id,
+            trail: None,
+        }
     }
 
     /// A bookmark that knows the blocks just before it.
     pub(crate) fn near(scanner: &mut Scanner, span: Span) -> Result<Self> {
         let is_last = scanner.next(span.end)?.is_none();
         let mut ids = Vec::new();
-        let mut latest = if is_last { Some(Timestamp::now()) } else { scanner.message(&span)?.at };
+        let mut latest = if is_last {
+            Some(Timestamp::now())
+        } else {
+            scanner.message(&span)?.at
+        };
         let mut before = span.start;
         while ids.len() < TRAIL_BLOCKS
             && let Some(earlier) = scanner.previous(before)?
@@ -113,7 +129,10 @@ impl Bookmark {
             is_wary: false,
         }
         .with_time(latest);
-        Ok(Self { trail: Some(trail), ..span.into() })
+        Ok(Self {
+            trail: Some(trail),
+            ..span.into()
+        })
     }
 
     /// A bookmark that outlasts any change to its file. All before it counts as passed.
@@ -138,7 +157,10 @@ impl Bookmark {
         file: &FileName,
         scanner: &mut Scanner,
     ) -> Result<Option<Self>> {
-        scanner.last()?.map(|span| Self::lasting(folder, file, scanner, span)).transpose()
+        scanner
+            .last()?
+            .map(|span| Self::lasting(folder, file, scanner, span))
+            .transpose()
     }
 
     /// A lasting bookmark for a reader that has passed every block up to `span`.
@@ -158,10 +180,16 @@ impl Bookmark {
         folder: &Folder,
         file: &FileName,
         scanner: &mut Scanner,
-        Passage { formers, mut ids, latest }: Passage,
+        Passage {
+            formers,
+            mut ids,
+            latest,
+        }: Passage,
         is_complete: bool,
     ) -> Self {
-        let Some(mut trail) = self.trail.take() else { return self };
+        let Some(mut trail) = self.trail.take() else {
+            return self;
+        };
         let former_ids = formers.iter().flat_map(|former| {
             let near = former.ids().iter().take(TRAIL_BLOCKS).copied();
             [former.id.digest()].into_iter().chain(near)
@@ -174,8 +202,13 @@ impl Bookmark {
         let mut is_away = |former: &Self| {
             former.is_in_place(scanner) != Ok(true) && matches!(scanner.find(&former.id), Ok(None))
         };
-        trail.is_wary |= formers.iter().any(|former| former.is_wary() || is_away(former));
-        let earlier = formers.iter().filter_map(|former| former.trail.as_ref()?.latest).max();
+        trail.is_wary |= formers
+            .iter()
+            .any(|former| former.is_wary() || is_away(former));
+        let earlier = formers
+            .iter()
+            .filter_map(|former| former.trail.as_ref()?.latest)
+            .max();
         trail = trail.with_time(latest.max(earlier));
         if !trail.is_whole() {
             let mut join = |log: ArrivalLog| {
@@ -193,13 +226,18 @@ impl Bookmark {
             };
             // With no log, the older record stands. After a merge it repeats messages, and hides none.
             let older = || formers.iter().rev().find_map(Self::passed).cloned();
-            trail.passed =
-                ArrivalLog::of(folder, file, scanner).and_then(&mut join).ok().or_else(older);
+            trail.passed = ArrivalLog::of(folder, file, scanner)
+                .and_then(&mut join)
+                .ok()
+                .or_else(older);
         }
         if let Some(passed) = trail.passed.as_mut().filter(|_| !is_complete) {
             passed.edition = None;
         }
-        Self { trail: Some(trail), ..self }
+        Self {
+            trail: Some(trail),
+            ..self
+        }
     }
 
     fn ids(&self) -> &[u64] {
@@ -220,8 +258,11 @@ impl Bookmark {
 
     /// The hashes of all that its reader has passed, sorted. `None` if they are not known.
     fn all_ids(&self, folder: &Folder, file: &FileName) -> Option<Vec<u64>> {
-        let mut ids =
-            if self.is_whole() { Vec::new() } else { self.passed()?.ids(folder, file)? };
+        let mut ids = if self.is_whole() {
+            Vec::new()
+        } else {
+            self.passed()?.ids(folder, file)?
+        };
         ids.extend(self.ids().iter().chain([&self.id.digest()]));
         ids.sort();
         Some(ids)
@@ -231,7 +272,9 @@ impl Bookmark {
     pub(crate) fn is_in_place(&self, scanner: &mut Scanner) -> Result<bool> {
         let file = self.trail.as_ref().and_then(|trail| trail.file);
         Ok(file.is_none_or(|file| file == scanner.identity())
-            && scanner.at(self.offset)?.is_some_and(|span| span.id == self.id))
+            && scanner
+                .at(self.offset)?
+                .is_some_and(|span| span.id == self.id))
     }
 
     /// Whether a block after `from` has a time at which its reader could have passed it.
@@ -255,7 +298,10 @@ impl Bookmark {
         file: &FileName,
         scanner: &mut Scanner,
     ) -> Result<Extent> {
-        let mut extent = Extent { past: self.past(folder, file, scanner)?, inserted: Vec::new() };
+        let mut extent = Extent {
+            past: self.past(folder, file, scanner)?,
+            inserted: Vec::new(),
+        };
         let is_unchanged = |scanner: &mut Scanner, passed| {
             ArrivalLog::of(folder, file, scanner).is_ok_and(|log| log.is_unchanged_for(passed))
         };
@@ -264,7 +310,9 @@ impl Bookmark {
         if is_whole_before && !(self.is_wary() && self.has_older_after(scanner, extent.past)?) {
             return Ok(extent);
         }
-        let Some(ids) = self.all_ids(folder, file) else { return Ok(extent) };
+        let Some(ids) = self.all_ids(folder, file) else {
+            return Ok(extent);
+        };
         let mut from = 0;
         while let Some(span) = scanner.next(from)? {
             from = span.end;
@@ -291,21 +339,33 @@ impl Bookmark {
             return Ok(span.end);
         }
         // The block is deleted, or the file is an older version, or an editor is amid a save.
-        let arrived = self.all_ids(folder, file).or_else(|| seen::up_to(folder, file, &self.id));
+        let arrived = self
+            .all_ids(folder, file)
+            .or_else(|| seen::up_to(folder, file, &self.id));
         let trail = self.ids();
         let came_before = |span: &Span| {
             let id = span.id.digest();
             trail.contains(&id)
-                || arrived.as_ref().is_some_and(|ids| ids.binary_search(&id).is_ok())
+                || arrived
+                    .as_ref()
+                    .is_some_and(|ids| ids.binary_search(&id).is_ok())
         };
         let known = scanner.last_where(came_before)?;
         // Between a former bookmark and the trail's own blocks, there are some that it does not know.
-        let is_near =
-            |span: &Span| trail.iter().take(TRAIL_BLOCKS).any(|id| *id == span.id.digest());
+        let is_near = |span: &Span| {
+            trail
+                .iter()
+                .take(TRAIL_BLOCKS)
+                .any(|id| *id == span.id.digest())
+        };
 
         let is_exact = arrived.is_some() || known.as_ref().is_some_and(is_near);
         let from = known.map_or(0, |span| span.end);
-        if is_exact { Ok(from) } else { self.past_older(scanner, from) }
+        if is_exact {
+            Ok(from)
+        } else {
+            self.past_older(scanner, from)
+        }
     }
 
     /// With no known block left, only times can tell. In doubt, a block is shown again.

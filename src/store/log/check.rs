@@ -30,7 +30,13 @@ pub struct Flaw {
 
 impl Flaw {
     fn new(file: PathBuf, line: u64, problem: String) -> Self {
-        Self { file, line, problem, fixable: false, fixed: false }
+        Self {
+            file,
+            line,
+            problem,
+            fixable: false,
+            fixed: false,
+        }
     }
 }
 
@@ -104,8 +110,10 @@ impl Findings {
                         span.id,
                         text::replies(count)
                     );
-                    self.flaws
-                        .push(Flaw { fixable: true, ..lines.flaw(scanner, range.start, problem)? });
+                    self.flaws.push(Flaw {
+                        fixable: true,
+                        ..lines.flaw(scanner, range.start, problem)?
+                    });
                     self.stale.insert(span.id);
                 }
             }
@@ -136,7 +144,9 @@ impl Disk {
             match file.parent() {
                 None => parents = ids,
                 Some(parent) if parents.as_ref().is_some_and(|ids| !ids.contains(parent)) => {
-                    findings.flaws.push(whole(format!("its parent {parent} is not in root.md")));
+                    findings
+                        .flaws
+                        .push(whole(format!("its parent {parent} is not in root.md")));
                 }
                 Some(_) => {}
             }
@@ -144,7 +154,10 @@ impl Disk {
         // A thread that cannot be read counts as empty, and its line is all that still tells of it.
         if fix && is_all_readable && !findings.stale.is_empty() {
             threads::write_lines(&*self.lock(channel)?, findings.stale)?;
-            findings.flaws.iter_mut().for_each(|flaw| flaw.fixed = flaw.fixable);
+            findings
+                .flaws
+                .iter_mut()
+                .for_each(|flaw| flaw.fixed = flaw.fixable);
         }
         let manifests = members::damage(&folder)?.into_iter();
         findings
@@ -153,7 +166,9 @@ impl Disk {
                 Flaw::new(file, line, format!("bad manifest: {cause}"))
             }));
         if let Err(error) = folder.sound_settings() {
-            findings.flaws.push(Flaw::new(folder.dir.path_of(SETTINGS), 1, error.one_line()));
+            findings
+                .flaws
+                .push(Flaw::new(folder.dir.path_of(SETTINGS), 1, error.one_line()));
         }
         Ok(findings.flaws)
     }

@@ -46,9 +46,16 @@ impl Disk {
         if root.end() > from + UNCACHED_BYTES
             && let Some(last) = root.last()?
         {
-            let count = Count { inode, through: last.into(), messages };
+            let count = Count {
+                inode,
+                through: last.into(),
+                messages,
+            };
             // A home that we cannot write is just counted again next time.
-            let _ = folder.dir.ensure_dir(DIR).and_then(|dir| json::write(&dir, FILE, &count));
+            let _ = folder
+                .dir
+                .ensure_dir(DIR)
+                .and_then(|dir| json::write(&dir, FILE, &count));
         }
         Ok(messages)
     }

@@ -20,7 +20,10 @@ fn hash(file: &FileName, id: &MessageId) -> [u8; 8] {
 }
 
 fn read(folder: &Folder) -> Result<Vec<u8>> {
-    Ok(folder.dir.read(FILE, 16 * MAX_BYTES as u64)?.unwrap_or_default())
+    Ok(folder
+        .dir
+        .read(FILE, 16 * MAX_BYTES as u64)?
+        .unwrap_or_default())
 }
 
 /// Call this before the messages are deleted. The caller holds the channel's lock.
@@ -29,8 +32,14 @@ pub fn note(folder: &Folder, places: &[Place]) -> Result<()> {
     if old.len() > MAX_BYTES {
         folder.dir.write(FILE, &old[old.len() / 16 * 8..])?;
     }
-    let hashes: Vec<u8> = places.iter().flat_map(|place| hash(&place.file, &place.id)).collect();
-    let written = folder.dir.open_or_create(FILE, OpenMode::Append)?.write_all(&hashes);
+    let hashes: Vec<u8> = places
+        .iter()
+        .flat_map(|place| hash(&place.file, &place.id))
+        .collect();
+    let written = folder
+        .dir
+        .open_or_create(FILE, OpenMode::Append)?
+        .write_all(&hashes);
     written.map_err(|cause| folder.dir.error("write", FILE, cause))
 }
 

@@ -32,13 +32,17 @@ impl Disk {
         reach: usize,
     ) -> Result<Option<Excerpt>> {
         let folder = self.open(channel)?;
-        let Some(mut scanner) = folder.read(file)? else { return Ok(Some(Excerpt::default())) };
+        let Some(mut scanner) = folder.read(file)? else {
+            return Ok(Some(Excerpt::default()));
+        };
         let middle = match spot {
             Spot::Start => Some(0),
             Spot::At(id) => scanner.find(id)?.map(|span| span.start),
             Spot::End => Some(scanner.end()),
         };
-        let Some(mut start) = middle else { return Ok(None) };
+        let Some(mut start) = middle else {
+            return Ok(None);
+        };
         let mut wanted = reach;
         while wanted < 2 * reach
             && let Some(span) = scanner.previous(start)?
@@ -53,7 +57,11 @@ impl Disk {
             entries.push(reader.at(&mut scanner, &span)?);
             next = scanner.next(span.end)?;
         }
-        Ok(Some(Excerpt { entries, has_earlier, has_later: next.is_some() }))
+        Ok(Some(Excerpt {
+            entries,
+            has_earlier,
+            has_later: next.is_some(),
+        }))
     }
 
     /// Visits what others have written and the member has not read, among each file's last `depth`

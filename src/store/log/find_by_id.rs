@@ -50,7 +50,11 @@ impl Scanner {
     /// Searches near the file's end, and where the time in the id suggests. If the id holds no
     /// time, the whole file is searched.
     pub fn find_quickly(&mut self, id: &MessageId) -> Result<Option<Span>> {
-        let tail = if id.tells_time() { self.end().saturating_sub(SLACK) } else { 0 };
+        let tail = if id.tells_time() {
+            self.end().saturating_sub(SLACK)
+        } else {
+            0
+        };
         let recent = self.find_in(id, tail..self.end())?;
         if recent.is_some() || tail == 0 {
             return Ok(recent);

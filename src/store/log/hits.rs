@@ -45,7 +45,11 @@ impl Hits<'_> {
     }
 
     fn reopen(&self, number: usize) -> Option<(Backwards, Entry)> {
-        let SearchedFile { conversation, stretches, place } = &self.sources[number];
+        let SearchedFile {
+            conversation,
+            stretches,
+            place,
+        } = &self.sources[number];
         self.next_match(self.disk.home().or_report(self.disk.backwards(
             conversation,
             stretches.as_ref(),
@@ -69,8 +73,9 @@ impl Iterator for Hits<'_> {
         loop {
             let (_, number) = self.heads.pop()?;
             let kept = self.open.iter().position(|(open, ..)| *open == number);
-            let kept =
-                kept.and_then(|at| self.open.remove(at)).map(|(_, reader, entry)| (reader, entry));
+            let kept = kept
+                .and_then(|at| self.open.remove(at))
+                .map(|(_, reader, entry)| (reader, entry));
             if let Some((reader, entry)) = kept.or_else(|| self.reopen(number)) {
                 self.enter(number, self.next_match(reader));
                 return Some(entry);
@@ -87,9 +92,20 @@ impl<'a> Hits<'a> {
         admits: &'a dyn Fn(&Entry) -> bool,
     ) -> Self {
         let (sources, heads, open) = Default::default();
-        let mut hits = Self { disk, sieve, admits, sources, heads, open };
+        let mut hits = Self {
+            disk,
+            sieve,
+            admits,
+            sources,
+            heads,
+            open,
+        };
         for (number, (conversation, stretches)) in conversations.into_iter().enumerate() {
-            hits.sources.push(SearchedFile { conversation, stretches, place: None });
+            hits.sources.push(SearchedFile {
+                conversation,
+                stretches,
+                place: None,
+            });
             hits.enter(number, hits.reopen(number));
         }
         hits

@@ -12,10 +12,13 @@ pub fn require_latest(folder: &Folder, to: &Conversation, latest: &MessageId) ->
     if let Some(mut scanner) = folder.read(&to.file)? {
         let from = scanner.find(latest)?.map(|span| span.end);
         let from = from.or((to.file.parent() == Some(latest)).then_some(0));
-        scanner.each(from.ok_or_else(|| to.no_such_message(latest))?, |scanner, span| {
-            newer += u64::from(!scanner.message(&span)?.author.is_desk());
-            Ok(())
-        })?;
+        scanner.each(
+            from.ok_or_else(|| to.no_such_message(latest))?,
+            |scanner, span| {
+                newer += u64::from(!scanner.message(&span)?.author.is_desk());
+                Ok(())
+            },
+        )?;
     } else if to.file.parent() != Some(latest) {
         return Err(to.no_such_message(latest));
     }

@@ -34,8 +34,13 @@ pub struct Written {
 }
 
 fn may_have_landed(error: Error, id: &MessageId) -> Error {
-    Error { kind: Kind::Unsynced, ..error }
-        .hint(format!("the post may have landed: look for {id} before you send it again"))
+    Error {
+        kind: Kind::Unsynced,
+        ..error
+    }
+    .hint(format!(
+        "the post may have landed: look for {id} before you send it again"
+    ))
 }
 
 impl Written {
@@ -52,9 +57,17 @@ pub fn find(
     id: &MessageId,
     look: fn(&mut Scanner, &MessageId) -> Result<Option<Span>>,
 ) -> Result<Option<Entry>> {
-    let Some(mut scanner) = folder.read(file)? else { return Ok(None) };
-    let Some(span) = look(&mut scanner, id)? else { return Ok(None) };
-    let replies = if *file == FileName::Root { threads::count(folder, id)? } else { 0 };
+    let Some(mut scanner) = folder.read(file)? else {
+        return Ok(None);
+    };
+    let Some(span) = look(&mut scanner, id)? else {
+        return Ok(None);
+    };
+    let replies = if *file == FileName::Root {
+        threads::count(folder, id)?
+    } else {
+        0
+    };
     Ok(Some(Entry::new(
         Conversation::new(&folder.name, file.clone()),
         scanner.message(&span)?,
@@ -93,12 +106,19 @@ pub fn append(
 
 /// Creates a thread with its first reply. Returns false if the thread already exists.
 fn start_thread(folder: &Folder, parent: &MessageId, first: &Message) -> Result<bool> {
-    if folder.dir.has(&FileName::Thread(parent.clone()).to_string())? {
+    if folder
+        .dir
+        .has(&FileName::Thread(parent.clone()).to_string())?
+    {
         return Ok(false);
     }
     let (mut root, span) = locate(folder, &FileName::Root, parent)?;
     let is_new = threads::create(folder, &root.message(&span)?, first)?;
-    folder.dir.sync().map(|()| is_new).map_err(|error| may_have_landed(error, &first.id))
+    folder
+        .dir
+        .sync()
+        .map(|()| is_new)
+        .map_err(|error| may_have_landed(error, &first.id))
 }
 
 fn append_block(
@@ -107,8 +127,14 @@ fn append_block(
     message: &Message,
     attempt: Attempt<'_>,
 ) -> Result<Scanner> {
-    let missing = || folder.dir.error("write", &file.to_string(), io::ErrorKind::NotFound);
-    let mut scanner = folder.scanner(file, OpenMode::Append)?.ok_or_else(missing)?;
+    let missing = || {
+        folder
+            .dir
+            .error("write", &file.to_string(), io::ErrorKind::NotFound)
+    };
+    let mut scanner = folder
+        .scanner(file, OpenMode::Append)?
+        .ok_or_else(missing)?;
     if let Attempt::Repeat { after } = attempt
         && scanner.has_after(&message.id, after)?
     {
@@ -124,7 +150,11 @@ pub fn let_outside_writer_finish(scanner: &mut Scanner) -> Result<()> {
     let started = Instant::now();
     loop {
         let finished = scanner.last()?.map_or(0, |span| span.end);
-        let age = scanner.metadata().modified().ok().and_then(|at| at.elapsed().ok());
+        let age = scanner
+            .metadata()
+            .modified()
+            .ok()
+            .and_then(|at| at.elapsed().ok());
         let is_writing = age.unwrap_or_default().max(started.elapsed()) < WRITER_PATIENCE;
         if !is_writing || scanner.header_in(finished..scanner.end())?.is_none() {
             return Ok(());
@@ -140,7 +170,9 @@ pub fn write_once(scanner: &Scanner, block: &[u8]) -> Result<()> {
     let cause = match file.write(block) {
         Ok(count) if count == block.len() => return Ok(()),
         Ok(count) => {
-            let only_ours = file.metadata().is_ok_and(|m| m.len() == scanner.end() + count as u64);
+            let only_ours = file
+                .metadata()
+                .is_ok_and(|m| m.len() == scanner.end() + count as u64);
             let undone = only_ours && file.set_len(scanner.end()).is_ok();
             let marker_end = block.len() - block::CLOSING_RULE.len() - 1;
             if !undone && count >= marker_end {
@@ -162,7 +194,10 @@ pub fn edit(folder: &Folder, file: &FileName, id: &MessageId, body: &Body) -> Re
     let line = scanner.thread_line(&span)?;
     let text = block::encode_body(body.as_str());
     let splice = match block::BlockParts::of(scanner.block_bytes(&span)?).has_author {
-        true => Splice { range: line.end..span.marker, text },
+        true => Splice {
+            range: line.end..span.marker,
+            text,
+        },
         false => {
             let kept = String::from_utf8_lossy(scanner.bytes(line.clone())?);
             Splice {
@@ -173,8 +208,13 @@ pub fn edit(folder: &Folder, file: &FileName, id: &MessageId, body: &Body) -> Re
     };
     rewrite::apply(folder, file, &mut scanner, vec![splice])?;
     if *file == FileName::Root {
-        let after = Message { body: body.to_string(), ..before.clone() };
-        folder.home.or_report(threads::requote(folder, &before, &after));
+        let after = Message {
+            body: body.to_string(),
+            ..before.clone()
+        };
+        folder
+            .home
+            .or_report(threads::requote(folder, &before, &after));
     }
     Ok(())
 }
@@ -183,8 +223,11 @@ pub fn edit(folder: &Folder, file: &FileName, id: &MessageId, body: &Body) -> Re
 pub fn with_replies(folder: &Folder, file: &FileName, id: &MessageId) -> Result<Vec<Place>> {
     let mut places = vec![Place::new(file, id)];
     let thread = FileName::Thread(id.clone());
-    if let Some(mut scanner) =
-        folder.read(&thread).ok().flatten().filter(|_| *file == FileName::Root)
+    if let Some(mut scanner) = folder
+        .read(&thread)
+        .ok()
+        .flatten()
+        .filter(|_| *file == FileName::Root)
     {
         scanner.each(0, |_, span| {
             places.push(Place::new(&thread, &span.id));
@@ -197,7 +240,11 @@ pub fn with_replies(folder: &Folder, file: &FileName, id: &MessageId) -> Result<
 /// Deletes a message, and its thread if it has one.
 pub fn delete(folder: &Folder, file: &FileName, id: &MessageId) -> Result<()> {
     cut(folder, file, id, &with_replies(folder, file, id)?)?;
-    if *file == FileName::Root { threads::remove(folder, id) } else { Ok(()) }
+    if *file == FileName::Root {
+        threads::remove(folder, id)
+    } else {
+        Ok(())
+    }
 }
 
 /// Deletes one block. `doomed` is all that goes with it, itself included.
@@ -216,7 +263,9 @@ pub fn cut(folder: &Folder, file: &FileName, id: &MessageId, doomed: &[Place]) -
         .is_some()
     {
         let mut from = end;
-        let next = scanner.header_in(end..scanner.end())?.map_or(scanner.end(), |(at, _)| at);
+        let next = scanner
+            .header_in(end..scanner.end())?
+            .map_or(scanner.end(), |(at, _)| at);
         while let Some(stray) = scanner.marker_in(from..next)? {
             from = stray.end;
             cuts.push(stray);
@@ -225,7 +274,10 @@ pub fn cut(folder: &Folder, file: &FileName, id: &MessageId, doomed: &[Place]) -
     if let Some(previous) = previous {
         cursors::step_back(folder, file, &mut scanner, id, &previous)?;
     }
-    let splices = cuts.into_iter().map(|range| Splice { range, text: String::new() });
+    let splices = cuts.into_iter().map(|range| Splice {
+        range,
+        text: String::new(),
+    });
     rewrite::apply(folder, file, &mut scanner, splices.collect())?;
     if let Some(parent) = file.parent() {
         folder.home.or_report(threads::refresh_line(folder, parent));
@@ -234,7 +286,9 @@ pub fn cut(folder: &Folder, file: &FileName, id: &MessageId, doomed: &[Place]) -
 }
 
 pub fn last_id(folder: &Folder, file: &FileName) -> Result<Option<MessageId>> {
-    let Some(mut scanner) = folder.read(file)? else { return Ok(None) };
+    let Some(mut scanner) = folder.read(file)? else {
+        return Ok(None);
+    };
     Ok(scanner.last()?.map(|span| span.id))
 }
 
@@ -244,7 +298,9 @@ pub fn first_by(
     after: Option<&MessageId>,
     author: &Handle,
 ) -> Result<Option<MessageId>> {
-    let Some(mut scanner) = folder.read(file)? else { return Ok(None) };
+    let Some(mut scanner) = folder.read(file)? else {
+        return Ok(None);
+    };
     let start = after.map(|id| scanner.find(id)).transpose()?.flatten();
     let mut from = start.map_or(0, |span| span.end);
     while let Some(span) = scanner.next(from)? {

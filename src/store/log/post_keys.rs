@@ -48,8 +48,11 @@ pub fn content_digest(file: &FileName, Message { author, body, .. }: &Message) -
 }
 
 pub fn key_is_taken(key: &Line, by: &MessageId) -> Error {
-    Error::new(Kind::Conflict, format!("the key \"{key}\" belongs to another message, {by}"))
-        .hint("a retry needs the same author, thread, body and attachments; else choose a new key")
+    Error::new(
+        Kind::Conflict,
+        format!("the key \"{key}\" belongs to another message, {by}"),
+    )
+    .hint("a retry needs the same author, thread, body and attachments; else choose a new key")
 }
 
 fn claim_name(key: &Line) -> String {
@@ -57,7 +60,11 @@ fn claim_name(key: &Line) -> String {
 }
 
 fn save(folder: &Folder, claim: &KeyRecord) -> Result<()> {
-    json::write(&folder.dir.ensure_dir(KEYS)?, &claim_name(&claim.key), claim)
+    json::write(
+        &folder.dir.ensure_dir(KEYS)?,
+        &claim_name(&claim.key),
+        claim,
+    )
 }
 
 /// The pack of the record with this name.
@@ -74,9 +81,13 @@ fn packed(dir: &Dir, name: &str) -> Result<Vec<KeyRecord>> {
 }
 
 fn find(folder: &Folder, key: &Line) -> Result<Option<KeyRecord>> {
-    let (Some(dir), name) = (folder.dir.dir(KEYS)?, claim_name(key)) else { return Ok(None) };
+    let (Some(dir), name) = (folder.dir.dir(KEYS)?, claim_name(key)) else {
+        return Ok(None);
+    };
     match json::read(&folder.home, &dir, &name)? {
-        None => Ok(packed(&dir, &pack_name(&name))?.into_iter().find(|it| it.key == *key)),
+        None => Ok(packed(&dir, &pack_name(&name))?
+            .into_iter()
+            .find(|it| it.key == *key)),
         loose => Ok(loose),
     }
 }
@@ -86,7 +97,9 @@ fn is_loose(name: &str) -> bool {
 }
 
 pub fn has_many_loose(folder: &Folder) -> Result<bool> {
-    let Some(dir) = folder.dir.dir(KEYS)? else { return Ok(false) };
+    let Some(dir) = folder.dir.dir(KEYS)? else {
+        return Ok(false);
+    };
     Ok(dir.names()?.iter().filter(|name| is_loose(name)).count() > MAX_LOOSE)
 }
 
@@ -96,7 +109,9 @@ pub fn pack(folder: &Folder) -> Result<()> {
     let dir = folder.dir.ensure_dir(KEYS)?;
     let mut names = dir.names()?;
     names.retain(|name| is_loose(name));
-    let mut groups: Vec<_> = names.chunk_by(|a, b| pack_name(a) == pack_name(b)).collect();
+    let mut groups: Vec<_> = names
+        .chunk_by(|a, b| pack_name(a) == pack_name(b))
+        .collect();
     groups.sort_by_key(|group| Reverse(group.len()));
     for group in groups.into_iter().take(PACKS_AT_ONCE) {
         let mut lines = b"\n".to_vec();
@@ -110,8 +125,12 @@ pub fn pack(folder: &Folder) -> Result<()> {
             }
         }
         let mut file = dir.open_or_create(&pack, OpenMode::Append)?;
-        let written = file.write_all(&lines).and_then(|()| system::sync_in_order(&file));
-        written.map_err(|cause| dir.error("write", &pack, cause)).and_then(|()| dir.sync())?;
+        let written = file
+            .write_all(&lines)
+            .and_then(|()| system::sync_in_order(&file));
+        written
+            .map_err(|cause| dir.error("write", &pack, cause))
+            .and_then(|()| dir.sync())?;
         spent.into_iter().try_for_each(|name| dir.remove(name))?;
     }
     Ok(())
@@ -123,13 +142,17 @@ fn has(
     id: &MessageId,
     after: Option<&MessageId>,
 ) -> Result<bool> {
-    folder.read(file)?.map_or(Ok(false), |mut scanner| scanner.has_after(id, after))
+    folder
+        .read(file)?
+        .map_or(Ok(false), |mut scanner| scanner.has_after(id, after))
 }
 
 impl Disk {
     /// Each key that has been used here, with its content's digest and its message.
     pub fn keys(&self, channel: &ChannelName) -> Result<Vec<(Line, u64, MessageId)>> {
-        let Some(dir) = self.open(channel)?.dir.dir(KEYS)? else { return Ok(Vec::new()) };
+        let Some(dir) = self.open(channel)?.dir.dir(KEYS)? else {
+            return Ok(Vec::new());
+        };
         let mut claims = Vec::new();
         for name in dir.names()? {
             match name.ends_with(".jsonl") {
@@ -137,7 +160,10 @@ impl Disk {
                 false => claims.extend(json::read_cache::<KeyRecord>(&dir, &name)),
             }
         }
-        Ok(claims.into_iter().map(|claim| (claim.key, claim.digest, claim.id)).collect())
+        Ok(claims
+            .into_iter()
+            .map(|claim| (claim.key, claim.digest, claim.id))
+            .collect())
     }
 }
 
@@ -159,7 +185,11 @@ pub fn admit(
     attempt: Attempt<'_>,
     Conditions { key, if_latest, .. }: &Conditions,
 ) -> Result<Admitted> {
-    let old = key.as_ref().map(|key| find(folder, key)).transpose()?.flatten();
+    let old = key
+        .as_ref()
+        .map(|key| find(folder, key))
+        .transpose()?
+        .flatten();
     let digest = content_digest(&to.file, message);
     let (id, after) = match (old, attempt) {
         (Some(old), _) if old.digest != digest || Some(&old.key) != key.as_ref() => {
@@ -196,9 +226,23 @@ pub fn append(
     if let Some(record) = &record {
         save(folder, record)?;
     }
-    messages::append(folder, file, message, Attempt::Repeat { after: after.as_ref() })?.sync()?;
+    messages::append(
+        folder,
+        file,
+        message,
+        Attempt::Repeat {
+            after: after.as_ref(),
+        },
+    )?
+    .sync()?;
     if let Some(record) = record {
-        folder.home.or_report(save(folder, &KeyRecord { landed: true, ..record }));
+        folder.home.or_report(save(
+            folder,
+            &KeyRecord {
+                landed: true,
+                ..record
+            },
+        ));
     }
     Ok(())
 }

@@ -40,11 +40,16 @@ impl Filter {
     fn start(&self, conversation: &Conversation, scanner: &mut Scanner) -> Result<u64> {
         let floor = match &self.since {
             Some(Since::Id(id)) => {
-                scanner.find(id)?.ok_or_else(|| conversation.no_such_message(id))?.end
+                scanner
+                    .find(id)?
+                    .ok_or_else(|| conversation.no_such_message(id))?
+                    .end
             }
             _ => 0,
         };
-        let Some(mut wanted) = self.last else { return Ok(floor) };
+        let Some(mut wanted) = self.last else {
+            return Ok(floor);
+        };
         let mut start = scanner.end();
         while wanted > 0
             && let Some(span) = scanner.previous(start)?.filter(|span| span.start >= floor)
@@ -67,9 +72,17 @@ pub(crate) struct Entries<F> {
 impl<F: Borrow<Folder>> Entries<F> {
     pub fn new(folder: F, file: &FileName) -> Self {
         let conversation = Conversation::new(&folder.borrow().name, file.clone());
-        let questions =
-            if *file == FileName::Root { questions::open_ids(folder.borrow()) } else { Vec::new() };
-        Self { folder, conversation, replies: threads::Counter::default(), questions }
+        let questions = if *file == FileName::Root {
+            questions::open_ids(folder.borrow())
+        } else {
+            Vec::new()
+        };
+        Self {
+            folder,
+            conversation,
+            replies: threads::Counter::default(),
+            questions,
+        }
     }
 
     pub fn at(&mut self, scanner: &mut Scanner, span: &Span) -> Result<Entry> {
@@ -78,7 +91,10 @@ impl<F: Borrow<Folder>> Entries<F> {
             FileName::Thread(_) => 0,
         };
         let entry = Entry::new(self.conversation.clone(), scanner.message(span)?, replies);
-        Ok(Entry { awaits_reply: self.questions.contains(&span.id), ..entry })
+        Ok(Entry {
+            awaits_reply: self.questions.contains(&span.id),
+            ..entry
+        })
     }
 }
 
@@ -93,14 +109,20 @@ impl Disk {
     ) -> Result<()> {
         let Conversation { channel, file } = conversation;
         let folder = self.open(channel)?;
-        let Some(mut scanner) = folder.read(file)? else { return Ok(()) };
+        let Some(mut scanner) = folder.read(file)? else {
+            return Ok(());
+        };
         let mut entries = Entries::new(&folder, file);
         let start = filter.start(conversation, &mut scanner)?;
-        scanner.each(start, |scanner, span| match filter.admits(scanner, &span)? {
-            true => visit(entries.at(scanner, &span)?),
-            false => Ok(()),
+        scanner.each(start, |scanner, span| {
+            match filter.admits(scanner, &span)? {
+                true => visit(entries.at(scanner, &span)?),
+                false => Ok(()),
+            }
         })?;
-        let Some(last) = scanner.last()? else { return Ok(()) };
+        let Some(last) = scanner.last()? else {
+            return Ok(());
+        };
         // Only a follower comes with a bookmark. Other readers write nothing.
         let mark = match cursor.files.contains_key(file) {
             true => Bookmark::lasting(&folder, file, &mut scanner, last)?,

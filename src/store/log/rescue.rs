@@ -57,8 +57,14 @@ impl KeptFile {
 }
 
 fn links(folder: &Folder) -> Result<Option<(Dir, Vec<KeptFile>)>> {
-    let Some(dir) = folder.dir.dir(DIR)? else { return Ok(None) };
-    let links = dir.names()?.iter().filter_map(|name| KeptFile::parse(name)).collect();
+    let Some(dir) = folder.dir.dir(DIR)? else {
+        return Ok(None);
+    };
+    let links = dir
+        .names()?
+        .iter()
+        .filter_map(|name| KeptFile::parse(name))
+        .collect();
     Ok(Some((dir, links)))
 }
 
@@ -68,9 +74,14 @@ pub fn has_links(folder: &Folder) -> Result<bool> {
 
 /// Whether any replaced file has grown.
 pub fn has_bytes(folder: &Folder) -> Result<bool> {
-    let Some((dir, links)) = links(folder)? else { return Ok(false) };
+    let Some((dir, links)) = links(folder)? else {
+        return Ok(false);
+    };
     for link in links {
-        if dir.stat(&link.name())?.is_some_and(|stat| stat.st_size.unsigned_abs() != link.len) {
+        if dir
+            .stat(&link.name())?
+            .is_some_and(|stat| stat.st_size.unsigned_abs() != link.len)
+        {
             return Ok(true);
         }
     }
@@ -81,7 +92,12 @@ pub fn has_bytes(folder: &Folder) -> Result<bool> {
 pub fn keep(folder: &Folder, file: &FileName, old: &mut Scanner) -> Result<()> {
     // Use the last block's end, not the file's length: a large write can be seen half done.
     let from = old.last()?.map_or(0, |span| span.end);
-    let link = KeptFile { nonce: ids::hex(1)?, from, len: old.end(), file: file.clone() };
+    let link = KeptFile {
+        nonce: ids::hex(1)?,
+        from,
+        len: old.end(),
+        file: file.clone(),
+    };
     let dir = folder.dir.ensure_dir(DIR)?;
     let name = file.to_string();
     folder.dir.link(&name, &dir, &link.name())?;
@@ -89,20 +105,29 @@ pub fn keep(folder: &Folder, file: &FileName, old: &mut Scanner) -> Result<()> {
         return Ok(());
     }
     dir.remove(&link.name())?;
-    Err(Error::failed(format!("another program replaced {} meanwhile", old.path().display()))
-        .hint("run the command again"))
+    Err(Error::failed(format!(
+        "another program replaced {} meanwhile",
+        old.path().display()
+    ))
+    .hint("run the command again"))
 }
 
 /// Copies rescued blocks into the current files, and removes the links to replaced files that
 /// nobody can write any more. The caller holds the channel's lock.
 pub fn carry(folder: &Folder) -> Result<()> {
-    let Some((dir, links)) = links(folder)? else { return Ok(()) };
-    links.into_iter().try_for_each(|link| carry_one(folder, &dir, link))
+    let Some((dir, links)) = links(folder)? else {
+        return Ok(());
+    };
+    links
+        .into_iter()
+        .try_for_each(|link| carry_one(folder, &dir, link))
 }
 
 fn carry_one(folder: &Folder, dir: &Dir, mut link: KeptFile) -> Result<()> {
     let name = link.name();
-    let Some(file) = dir.open(&name, OpenMode::Read)? else { return Ok(()) };
+    let Some(file) = dir.open(&name, OpenMode::Read)? else {
+        return Ok(());
+    };
     // The link is not needed if the rewrite was killed before its rename, or the thread was
     // deleted.
     let current_name = link.file.to_string();
@@ -128,20 +153,39 @@ fn carry_one(folder: &Folder, dir: &Dir, mut link: KeptFile) -> Result<()> {
         return dir.rename(&name, &link.name());
     }
     drop(old);
-    if abandoned { dir.remove(&name) } else { empty(dir, &name, link) }
+    if abandoned {
+        dir.remove(&name)
+    } else {
+        empty(dir, &name, link)
+    }
 }
 
 /// Frees a replaced file's space, and with it any text that was deleted. The link stays a little
 /// longer, for a writer that has looked the file up but not yet opened it.
 fn empty(dir: &Dir, name: &str, link: KeptFile) -> Result<()> {
-    let Some(file) = dir.open(name, OpenMode::Update).ok().flatten().filter(|_| link.len > 0)
+    let Some(file) = dir
+        .open(name, OpenMode::Update)
+        .ok()
+        .flatten()
+        .filter(|_| link.len > 0)
     else {
         return Ok(());
     };
     // A second link may be the user's backup.
-    let is_spent = || file.metadata().is_ok_and(|it| (it.len(), it.nlink()) == (link.len, 1));
+    let is_spent = || {
+        file.metadata()
+            .is_ok_and(|it| (it.len(), it.nlink()) == (link.len, 1))
+    };
     match system::while_alone(&file, || is_spent() && file.set_len(0).is_ok()) {
-        Some(true) => dir.rename(name, &KeptFile { from: 0, len: 0, ..link }.name()),
+        Some(true) => dir.rename(
+            name,
+            &KeptFile {
+                from: 0,
+                len: 0,
+                ..link
+            }
+            .name(),
+        ),
         _ => Ok(()),
     }
 }
@@ -155,7 +199,9 @@ fn append_missing(
     blocks: &[Span],
     known: u64,
 ) -> Result<()> {
-    let Some(mut current) = folder.scanner(file, OpenMode::Append)? else { return Ok(()) };
+    let Some(mut current) = folder.scanner(file, OpenMode::Append)? else {
+        return Ok(());
+    };
     let mut present = Vec::new();
     let horizon = current.end().saturating_sub(RECENT_BYTES);
     current.each(horizon, |_, span| {
@@ -165,7 +211,13 @@ fn append_missing(
     let failed = |cause| Error::io("write", current.path(), cause);
     for span in blocks.iter().filter(|span| !present.contains(&span.id)) {
         let block = old.bytes(span.start..span.end)?.trim_ascii_end();
-        let framed = [OPENING_RULE.as_bytes(), block, b"\n", CLOSING_RULE.as_bytes()].concat();
+        let framed = [
+            OPENING_RULE.as_bytes(),
+            block,
+            b"\n",
+            CLOSING_RULE.as_bytes(),
+        ]
+        .concat();
         current.file().write_all(&framed).map_err(failed)?;
     }
     let tail = blocks.last().map_or(known, |span| span.end);
@@ -178,9 +230,12 @@ fn append_missing(
 
 fn is_abandoned(file: &File, path: &Path) -> bool {
     // Linking, replacing and writing all set the change time.
-    let changed =
-        file.metadata().map(|m| UNIX_EPOCH + Duration::from_secs(m.ctime().unsigned_abs() + 1));
-    let quiet = changed.ok().and_then(|at| SystemTime::now().duration_since(at).ok());
+    let changed = file
+        .metadata()
+        .map(|m| UNIX_EPOCH + Duration::from_secs(m.ctime().unsigned_abs() + 1));
+    let quiet = changed
+        .ok()
+        .and_then(|at| SystemTime::now().duration_since(at).ok());
     let quiet = quiet.unwrap_or_default();
     quiet > GRACE && system::has_writers(file, path).map_or(quiet > BLIND_GRACE, |writers| !writers)
 }

@@ -27,7 +27,10 @@ fn last_stretch(scanner: &mut Scanner, sieve: &Regex, before: u64) -> Result<Opt
         let from = to.saturating_sub(WINDOW);
         let end = before.min(to + MAX_MATCH_BYTES);
         if sieve.is_match(scanner.exact_bytes(from..end)?) {
-            return Ok(Some((from, scanner.header_in(end..before)?.map_or(before, |(at, _)| at))));
+            return Ok(Some((
+                from,
+                scanner.header_in(end..before)?.map_or(before, |(at, _)| at),
+            )));
         }
         to = from;
     }
@@ -49,22 +52,34 @@ pub struct Backwards {
 impl Backwards {
     /// Returns the next older message that matches `sieve`, or any message if there is no sieve.
     pub fn next(&mut self, sieve: Option<&Regex>) -> Result<Option<Entry>> {
-        let Self { scanner, entries, ranges, stretch, place } = self;
+        let Self {
+            scanner,
+            entries,
+            ranges,
+            stretch,
+            place,
+        } = self;
         loop {
             if stretch.is_empty() {
                 let found = match (&*ranges, sieve) {
                     (Some(ranges), _) => {
                         let earlier =
                             &ranges[..ranges.partition_point(|it| it.start < stretch.end)];
-                        earlier.last().map(|range| (range.start, range.end.min(stretch.end)))
+                        earlier
+                            .last()
+                            .map(|range| (range.start, range.end.min(stretch.end)))
                     }
                     (None, Some(sieve)) => last_stretch(scanner, sieve, stretch.end)?,
                     (None, None) => Some((0, stretch.end)),
                 };
-                let Some((from, end)) = found else { return Ok(None) };
+                let Some((from, end)) = found else {
+                    return Ok(None);
+                };
                 *stretch = from..end;
             }
-            let Some(span) = scanner.previous(stretch.end)? else { return Ok(None) };
+            let Some(span) = scanner.previous(stretch.end)? else {
+                return Ok(None);
+            };
             stretch.end = span.start;
             let bytes = scanner.block_bytes(&span)?;
             if sieve.is_none_or(|sieve| sieve.is_match(bytes)) {
@@ -91,7 +106,9 @@ impl Disk {
         place: Option<&Bookmark>,
     ) -> Result<Option<Backwards>> {
         let folder = self.open(channel)?;
-        let Some(mut scanner) = folder.read(file)? else { return Ok(None) };
+        let Some(mut scanner) = folder.read(file)? else {
+            return Ok(None);
+        };
         let end = match place {
             Some(place) => place.past(&folder, file, &mut scanner)?,
             None => scanner.end(),

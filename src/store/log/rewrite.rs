@@ -36,7 +36,10 @@ pub fn apply(
     let metadata = old.metadata();
     // Only root may give a file away; anyone else already owns what it could replace.
     let _ = fchown(&*draft.file(), Some(metadata.uid()), Some(metadata.gid()));
-    draft.file().set_permissions(metadata.permissions()).map_err(|cause| draft.error(cause))?;
+    draft
+        .file()
+        .set_permissions(metadata.permissions())
+        .map_err(|cause| draft.error(cause))?;
     rescue::keep(folder, file, old)?;
     draft.replace(&file.to_string())?;
     folder.dir.sync()?;
@@ -51,7 +54,9 @@ fn copy(old: &Scanner, range: Range<u64>, draft: &mut PendingFile<'_>) -> Result
         .and_then(|_| io::copy(&mut source.take(len), draft.file()));
     match copied {
         Ok(count) if count == len => Ok(()),
-        Ok(_) => Err(draft.error(io::Error::other("another program shortened the file meanwhile"))),
+        Ok(_) => Err(draft.error(io::Error::other(
+            "another program shortened the file meanwhile",
+        ))),
         Err(cause) => Err(draft.error(cause)),
     }
 }

@@ -93,8 +93,10 @@ impl Scanner {
 
     /// Takes in what has been appended since.
     pub fn refresh(&mut self) -> Result<()> {
-        self.metadata =
-            self.file.metadata().map_err(|cause| Error::io("read", &self.path, cause))?;
+        self.metadata = self
+            .file
+            .metadata()
+            .map_err(|cause| Error::io("read", &self.path, cause))?;
         self.len = self.metadata.len();
         self.window.clear();
         Ok(())
@@ -114,8 +116,15 @@ impl Scanner {
 
     /// Tells this file from one that has replaced it, even under the same inode. It is never 0.
     pub fn identity(&self) -> u64 {
-        let born = self.metadata.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
-        let words = [self.metadata.ino(), born.map_or(0, |it| it.as_nanos() as u64)];
+        let born = self
+            .metadata
+            .created()
+            .ok()
+            .and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+        let words = [
+            self.metadata.ino(),
+            born.map_or(0, |it| it.as_nanos() as u64),
+        ];
         crate::protocol::text::digest(words.map(u64::to_le_bytes).as_flattened()) | 1
     }
 
@@ -140,7 +149,9 @@ impl Scanner {
         self.read_size = LARGEST_READ.min(self.read_size * 2);
         let mut filled = 0;
         while filled < self.window.len() {
-            let read = self.file.read_at(&mut self.window[filled..], start + filled as u64);
+            let read = self
+                .file
+                .read_at(&mut self.window[filled..], start + filled as u64);
             match read.map_err(|cause| Error::io("read", &self.path, cause))? {
                 // An editor truncated the file under us.
                 0 => {
@@ -157,7 +168,9 @@ impl Scanner {
     fn loaded(&self, range: Range<u64>) -> &[u8] {
         let index =
             |at: u64| (at.clamp(self.window_start, self.window_end()) - self.window_start) as usize;
-        self.window.get(index(range.start)..index(range.end)).unwrap_or_default()
+        self.window
+            .get(index(range.start)..index(range.end))
+            .unwrap_or_default()
     }
 
     /// Returns the bytes in `range`, or fewer if the file ends first.
@@ -187,7 +200,9 @@ impl Scanner {
             if let Some(index) = needle.find(self.loaded(from..to)) {
                 return Ok(Some(from + index as u64));
             }
-            from = (self.window_end().min(to) + 1).saturating_sub(width).max(from + 1);
+            from = (self.window_end().min(to) + 1)
+                .saturating_sub(width)
+                .max(from + 1);
         }
         Ok(None)
     }
@@ -211,7 +226,9 @@ impl Scanner {
     fn line_at(&mut self, at: u64) -> Result<Option<&[u8]>> {
         let behind = at.min(BOM.len() as u64);
         let bytes = self.bytes(at - behind..at.saturating_add(LOOKAHEAD))?;
-        let Some((before, line)) = bytes.split_at_checked(behind as usize) else { return Ok(None) };
+        let Some((before, line)) = bytes.split_at_checked(behind as usize) else {
+            return Ok(None);
+        };
         Ok((at == 0 || before.ends_with(b"\n") || before == BOM && at == behind).then_some(line))
     }
 
@@ -255,8 +272,12 @@ impl Scanner {
 
     /// The first finalised block that starts at or after `from`.
     pub fn next(&mut self, from: u64) -> Result<Option<Span>> {
-        let Some((start, id)) = self.header_in(from..self.len)? else { return Ok(None) };
-        let Some(mut span) = self.closed(start, id, self.len)? else { return Ok(None) };
+        let Some((start, id)) = self.header_in(from..self.len)? else {
+            return Ok(None);
+        };
+        let Some(mut span) = self.closed(start, id, self.len)? else {
+            return Ok(None);
+        };
         // The marker belongs to the last header before it. Earlier ones were never finished.
         while let Some((start, id)) = self.header_in(span.start + 1..span.marker)? {
             (span.start, span.id) = (start, id);
@@ -355,20 +376,27 @@ impl Scanner {
 
     /// A message's instant, if it is the same for readers in every zone.
     pub fn known_time(&mut self, message: &Message) -> Option<Timestamp> {
-        self.zones.instant(self.path.parent()?, message.id.as_str(), &message.timestamp)
+        self.zones
+            .instant(self.path.parent()?, message.id.as_str(), &message.timestamp)
     }
 
     /// Reads a time in our own zone. In the hour that is repeated, the second pass has begun if
     /// the times before this block step back.
     fn likely_time(&mut self, span: &Span, message: &Message) -> Result<Option<Timestamp>> {
         let instants = |message: &Message| message.timestamp.parse().ok().and_then(clock::instants);
-        let Some((first, second)) = instants(message) else { return Ok(None) };
+        let Some((first, second)) = instants(message) else {
+            return Ok(None);
+        };
         let mut before = span.start;
         let mut next = first;
         for _ in 0..if first == second { 0 } else { LOOK_BACK } {
-            let Some(span) = self.previous(before)? else { break };
+            let Some(span) = self.previous(before)? else {
+                break;
+            };
             let earlier = self.parts(&span)?.into_message(span.id.clone());
-            let Some((at, _)) = instants(&earlier).filter(|(a, b)| a != b) else { break };
+            let Some((at, _)) = instants(&earlier).filter(|(a, b)| a != b) else {
+                break;
+            };
             if self.known_time(&earlier).unwrap_or(at).duration_since(next) > CLOCK_SLACK {
                 return Ok(Some(second));
             }

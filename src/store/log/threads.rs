@@ -33,7 +33,10 @@ fn file_of(parent: &MessageId) -> FileName {
 
 /// Counts a message's replies from its thread file, because the thread line may be stale.
 pub fn count(folder: &Folder, parent: &MessageId) -> Result<u64> {
-    let thread = folder.home.or_report(folder.read(&file_of(parent))).flatten();
+    let thread = folder
+        .home
+        .or_report(folder.read(&file_of(parent)))
+        .flatten();
     thread.map_or(Ok(0), |mut thread| thread.count(0))
 }
 
@@ -50,7 +53,11 @@ impl Counter {
             let files = folder.files()?;
             self.parents = Some(files.iter().filter_map(FileName::parent).cloned().collect());
         }
-        if self.parents.as_ref().is_some_and(|parents| !parents.contains(parent)) {
+        if self
+            .parents
+            .as_ref()
+            .is_some_and(|parents| !parents.contains(parent))
+        {
             return Ok(0);
         }
         self.lookups = self.lookups.saturating_add(1);
@@ -108,8 +115,12 @@ pub fn remove(folder: &Folder, parent: &MessageId) -> Result<()> {
 
 /// Takes the quote out of a thread whose parent has been deleted, or removes the thread if it is empty.
 pub fn orphan(folder: &Folder, parent: &MessageId) -> Result<()> {
-    let Some(mut thread) = folder.read(&file_of(parent))? else { return Ok(()) };
-    let Some(first) = thread.next(0)? else { return remove(folder, parent) };
+    let Some(mut thread) = folder.read(&file_of(parent))? else {
+        return Ok(());
+    };
+    let Some(first) = thread.next(0)? else {
+        return remove(folder, parent);
+    };
     let text = preamble::thread_without_quote(parent) + block::OPENING_RULE;
     if thread.bytes(0..first.start)? == text.as_bytes() {
         return Ok(());
@@ -118,14 +129,19 @@ pub fn orphan(folder: &Folder, parent: &MessageId) -> Result<()> {
         folder,
         &file_of(parent),
         &mut thread,
-        vec![Splice { range: 0..first.start, text }],
+        vec![Splice {
+            range: 0..first.start,
+            text,
+        }],
     )
 }
 
 /// Keeps text that was edited out of a parent from living on in its thread's quote.
 pub fn requote(folder: &Folder, before: &Message, after: &Message) -> Result<()> {
     let file = file_of(&before.id);
-    let Some(mut thread) = folder.read(&file)? else { return Ok(()) };
+    let Some(mut thread) = folder.read(&file)? else {
+        return Ok(());
+    };
     let old = preamble::thread(&folder.name, before);
     let text = preamble::thread(&folder.name, after);
     let range = 0..old.len() as u64;
@@ -144,7 +160,10 @@ pub fn mark_stale(folder: &Folder, parent: &MessageId) -> Result<()> {
 }
 
 pub fn is_marked_stale(folder: &Folder, parent: &MessageId) -> Result<bool> {
-    folder.dir.dir(STALE)?.map_or(Ok(false), |dir| dir.has(&format!("{MARK}{parent}")))
+    folder
+        .dir
+        .dir(STALE)?
+        .map_or(Ok(false), |dir| dir.has(&format!("{MARK}{parent}")))
 }
 
 pub fn refresh_line(folder: &Folder, parent: &MessageId) -> Result<()> {
@@ -156,12 +175,18 @@ pub fn refresh_line(folder: &Folder, parent: &MessageId) -> Result<()> {
 
 /// Whether [`refresh_stale_lines`] has work that it would do now.
 pub fn has_stale_lines(folder: &Folder) -> Result<bool> {
-    let Some(stale) = folder.dir.dir(STALE)? else { return Ok(false) };
+    let Some(stale) = folder.dir.dir(STALE)? else {
+        return Ok(false);
+    };
     if stale.names()?.is_empty() {
         return Ok(false);
     }
     let root = folder.root()?;
-    let age = root.metadata().modified().ok().and_then(|at| at.elapsed().ok());
+    let age = root
+        .metadata()
+        .modified()
+        .ok()
+        .and_then(|at| at.elapsed().ok());
     Ok(root.end() <= PROMPT_REWRITE_BYTES || age.is_none_or(|age| age > LULL))
 }
 
@@ -171,7 +196,9 @@ pub fn refresh_stale_lines(folder: &Folder) -> Result<()> {
     }
     let stale = folder.dir.ensure_dir(STALE)?;
     let names = stale.names()?;
-    let parents = names.iter().filter_map(|name| name.strip_prefix(MARK)?.parse().ok());
+    let parents = names
+        .iter()
+        .filter_map(|name| name.strip_prefix(MARK)?.parse().ok());
     write_lines(folder, parents.collect())?;
     names.iter().try_for_each(|name| stale.remove(name))
 }
@@ -192,15 +219,23 @@ pub fn write_lines(folder: &Folder, mut parents: HashSet<MessageId>) -> Result<(
             }
         }
     }
-    if splices.iter().any(|Splice { range, text }| range.end - range.start != text.len() as u64) {
+    if splices
+        .iter()
+        .any(|Splice { range, text }| range.end - range.start != text.len() as u64)
+    {
         return rewrite::apply(folder, &FileName::Root, &mut root, splices);
     }
     // Only digits change, so no block moves and no copy is needed.
     let name = FileName::Root.to_string();
-    let Some(file) = folder.dir.open(&name, OpenMode::Update)? else { return Ok(()) };
+    let Some(file) = folder.dir.open(&name, OpenMode::Update)? else {
+        return Ok(());
+    };
     if splices.is_empty() || !folder.dir.still_names(&name, root.file())? {
         return Ok(());
     }
     let write = |splice: &Splice| file.write_all_at(splice.text.as_bytes(), splice.range.start);
-    splices.iter().try_for_each(write).map_err(|cause| folder.dir.error("write", &name, cause))
+    splices
+        .iter()
+        .try_for_each(write)
+        .map_err(|cause| folder.dir.error("write", &name, cause))
 }

@@ -29,7 +29,10 @@ const MAX_BYTES: u64 = 256 * 1024 * 1024;
 
 fn file_name(written: &str) -> Option<String> {
     let month = written.get(.."YYYY-MM".len())?;
-    month.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-').then(|| format!("v1.{month}"))
+    month
+        .bytes()
+        .all(|byte| byte.is_ascii_digit() || byte == b'-')
+        .then(|| format!("v1.{month}"))
 }
 
 fn key(subject: &str, written: &str) -> u64 {
@@ -39,8 +42,13 @@ fn key(subject: &str, written: &str) -> u64 {
 fn record(subject: &str, written: &str, at: Timestamp) -> Option<(String, [u8; 8])> {
     let as_utc = Offset::UTC.to_timestamp(written.parse().ok()?).ok()?;
     let minutes = as_utc.duration_since(at).as_mins() + ZERO_OFFSET;
-    let offset = u64::try_from(minutes).ok().filter(|offset| *offset <= OFFSET_BITS)?;
-    Some((file_name(written)?, (key(subject, written) | offset).to_le_bytes()))
+    let offset = u64::try_from(minutes)
+        .ok()
+        .filter(|offset| *offset <= OFFSET_BITS)?;
+    Some((
+        file_name(written)?,
+        (key(subject, written) | offset).to_le_bytes(),
+    ))
 }
 
 fn append(folder: &Folder, records: &[(String, [u8; 8])]) -> Result<()> {
@@ -48,7 +56,9 @@ fn append(folder: &Folder, records: &[(String, [u8; 8])]) -> Result<()> {
         let dir = folder.dir.ensure_dir(DIR)?;
         let name = &month[0].0;
         let bytes: Vec<u8> = month.iter().flat_map(|(_, record)| *record).collect();
-        let written = dir.open_or_create(name, OpenMode::Append)?.write_all(&bytes);
+        let written = dir
+            .open_or_create(name, OpenMode::Append)?
+            .write_all(&bytes);
         written.map_err(|cause| dir.error("write", name, cause))?;
     }
     Ok(())
@@ -74,8 +84,11 @@ pub fn note_joining(folder: &Folder, member: &Member) {
 
 pub fn joined_at(folder: &Folder, member: &Member) -> Option<Timestamp> {
     let written = member.joined.as_str();
-    let known =
-        Zones::default().instant(folder.dir.path(), member.handle.lowercase().as_str(), written);
+    let known = Zones::default().instant(
+        folder.dir.path(),
+        member.handle.lowercase().as_str(),
+        written,
+    );
     known.or_else(|| Some(clock::instants(written.parse().ok()?)?.0))
 }
 
@@ -95,7 +108,11 @@ impl Zones {
         if let Some(at) = time::with_offset(written) {
             return Some(at);
         }
-        if !self.month.strip_prefix("v1.").is_some_and(|month| written.starts_with(month)) {
+        if !self
+            .month
+            .strip_prefix("v1.")
+            .is_some_and(|month| written.starts_with(month))
+        {
             self.month = file_name(written)?;
             self.load(channel, TAIL_BYTES);
         }
@@ -114,7 +131,11 @@ impl Zones {
 
     /// Searches outwards from the last hit.
     fn find(&mut self, key: u64) -> Option<u64> {
-        let is_it = |at: &usize| self.records.get(*at).is_some_and(|it| it & !OFFSET_BITS == key);
+        let is_it = |at: &usize| {
+            self.records
+                .get(*at)
+                .is_some_and(|it| it & !OFFSET_BITS == key)
+        };
         let around = |step| [self.last + step, self.last.wrapping_sub(step)];
         self.last = (0..=self.records.len()).flat_map(around).find(is_it)?;
         self.records.get(self.last).copied()
@@ -132,7 +153,10 @@ impl Zones {
             let mut words = vec![[0; 8]; (end.min(limit).min(MAX_BYTES) / 8) as usize];
             let start = end - 8 * words.len() as u64;
             file.read_exact_at(words.as_flattened_mut(), start).ok()?;
-            Some((words.into_iter().map(u64::from_le_bytes).collect(), end <= limit))
+            Some((
+                words.into_iter().map(u64::from_le_bytes).collect(),
+                end <= limit,
+            ))
         };
         (self.records, self.is_whole) = read().unwrap_or_default();
         self.last = self.records.len().saturating_sub(1);

@@ -38,7 +38,10 @@ impl BoardWriter {
         let folder = &self.folder;
         let file = notes::file(step, &self.loaded.board.task(step.task)?);
         if is_repeat {
-            let found = folder.read(&file)?.map(|mut it| it.find(&step.note)).transpose()?;
+            let found = folder
+                .read(&file)?
+                .map(|mut it| it.find(&step.note))
+                .transpose()?;
             let brief = file.parent().unwrap_or(&step.note);
             if found.flatten().is_some()
                 || deletions::has(folder, &file, &step.note)?
@@ -49,7 +52,9 @@ impl BoardWriter {
         }
         let text = notes::text(step);
         let whole = format!("desk tasks show {} {}", folder.name, step.task);
-        let body = text.parse().or_else(|_| Body::abridge(&text, Some(&format!("`{whole}`"))))?;
+        let body = text
+            .parse()
+            .or_else(|_| Body::abridge(&text, Some(&format!("`{whole}`"))))?;
         let note = ids::message(Some(step.note.clone()), &Handle::desk(), &body)?;
         let append = || messages::append(folder, &file, &note, Attempt::First);
         let written = match (append(), file.parent()) {
@@ -72,19 +77,33 @@ impl BoardWriter {
     }
 
     fn append(&mut self, event: &BoardCommit) -> Result<()> {
-        self.loaded.append(&self.folder, event).map(|log| self.log = Some(log))
+        self.loaded
+            .append(&self.folder, event)
+            .map(|log| self.log = Some(log))
     }
 
     /// Syncing outside the lock lets concurrent writers share one flush.
     fn commit(self) -> Result<()> {
-        let Self { folder, loaded, log, notes } = self;
+        let Self {
+            folder,
+            loaded,
+            log,
+            notes,
+        } = self;
         let folder = folder.unlock();
         if let Some(Err(cause)) = log.map(|log| log.sync_data()) {
-            let error = Error { kind: Kind::Unsynced, ..folder.dir.error("sync", FILE, cause) };
-            return Err(error
-                .hint(format!("it may have happened: see desk tasks list {} --all", folder.name)));
+            let error = Error {
+                kind: Kind::Unsynced,
+                ..folder.dir.error("sync", FILE, cause)
+            };
+            return Err(error.hint(format!(
+                "it may have happened: see desk tasks list {} --all",
+                folder.name
+            )));
         }
-        folder.home.or_report(notes.into_iter().try_for_each(Written::sync));
+        folder
+            .home
+            .or_report(notes.into_iter().try_for_each(Written::sync));
         loaded.save_snapshot(&folder);
         Ok(())
     }
@@ -93,13 +112,18 @@ impl BoardWriter {
 impl<'a> Boards<'a> {
     /// Fails if the store is not the markdown files.
     pub fn of(store: &'a dyn Store) -> Result<Self> {
-        store.disk().map(Self).ok_or_else(|| Error::refused("this store keeps no tasks"))
+        store
+            .disk()
+            .map(Self)
+            .ok_or_else(|| Error::refused("this store keeps no tasks"))
     }
 
     /// `None` if the channel has never had a task.
     pub fn load(self, channel: &ChannelName) -> Result<Option<LoadedBoard>> {
         let folder = self.0.open(channel)?;
-        let Some(mut loaded) = log::load(&folder)? else { return Ok(None) };
+        let Some(mut loaded) = log::load(&folder)? else {
+            return Ok(None);
+        };
         loaded.save_snapshot(&folder);
         loaded.board.terms = self.terms(channel)?;
         Ok(Some(loaded))
@@ -119,7 +143,12 @@ impl<'a> Boards<'a> {
         loaded.damage.take().map_or(Ok(()), Err)?;
         loaded.board.terms = self.terms(channel)?;
         let last = loaded.last.take().filter(|event| event.host.is_none());
-        let mut writer = BoardWriter { folder, loaded, log: None, notes: Vec::new() };
+        let mut writer = BoardWriter {
+            folder,
+            loaded,
+            log: None,
+            notes: Vec::new(),
+        };
         if let Some(last) = last {
             writer.post_notes(&last, true);
         }
@@ -177,7 +206,9 @@ impl<'a> Boards<'a> {
     ) -> Result<()> {
         let folder = self.0.open(channel)?;
         let finder = memchr::memmem::Finder::new(needle);
-        let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else { return Ok(()) };
+        let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else {
+            return Ok(());
+        };
         log::each_line(&file, 0, |line| {
             let is_wanted = finder.find(line).is_some() && !line.trim_ascii().is_empty();
             Ok(!is_wanted || log::parse(line).map(&mut visit).is_ok())
@@ -202,7 +233,13 @@ impl<'a> Boards<'a> {
     }
 
     /// A log has copies only of its own notes, and of answers in their threads.
-    pub fn may_have_copy(Entry { conversation, message, .. }: &Entry) -> bool {
+    pub fn may_have_copy(
+        Entry {
+            conversation,
+            message,
+            ..
+        }: &Entry,
+    ) -> bool {
         message.author.is_desk() || conversation.file.parent().is_some()
     }
 
@@ -217,6 +254,9 @@ impl<'a> Boards<'a> {
     /// Moves the log out of the way, with its bytes intact. Returns its new path.
     pub fn set_aside(self, channel: &ChannelName) -> Result<std::path::PathBuf> {
         let folder = self.0.lock(channel)?;
-        folder.dir.set_aside(FILE).map(|name| folder.dir.path_of(&name))
+        folder
+            .dir
+            .set_aside(FILE)
+            .map(|name| folder.dir.path_of(&name))
     }
 }

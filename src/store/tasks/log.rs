@@ -62,8 +62,13 @@ impl TaskSource for Shelved {
             })
             .map(|()| board)
         };
-        let from_log =
-            || self.refolded.get_or_init(refold).as_ref().map_err(Error::clone)?.task(id);
+        let from_log = || {
+            self.refolded
+                .get_or_init(refold)
+                .as_ref()
+                .map_err(Error::clone)?
+                .task(id)
+        };
         self.snapshot.task(id).map_or_else(from_log, Ok)
     }
 }
@@ -81,8 +86,10 @@ pub fn parse(line: &[u8]) -> Result<BoardCommit> {
         Err(_) => serde_json::from_str(&line).map_or(0, |Version { version }| version),
     };
     if version > BoardCommit::VERSION {
-        return Err(Error::refused(format!("it has version {version}, from a newer desk"))
-            .hint("upgrade desk"));
+        return Err(
+            Error::refused(format!("it has version {version}, from a newer desk"))
+                .hint("upgrade desk"),
+        );
     }
     event.map_err(|cause| Error::refused(text::excerpt(&cause.to_string(), 200)))
 }
@@ -99,7 +106,9 @@ struct PositionedReader<'a> {
 
 impl Read for PositionedReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        self.file.read_at(buffer, self.offset).inspect(|count| self.offset += *count as u64)
+        self.file
+            .read_at(buffer, self.offset)
+            .inspect(|count| self.offset += *count as u64)
     }
 }
 
@@ -113,7 +122,12 @@ pub(super) fn each_line(
 
     let mut reader = BufReader::with_capacity(32 * 1024, PositionedReader { file, offset });
     let mut line = Vec::new();
-    while reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).map_err(failed)? > 0
+    while reader
+        .by_ref()
+        .take(MAX_LINE_BYTES)
+        .read_until(b'\n', &mut line)
+        .map_err(failed)?
+        > 0
         && visit(&line)?
     {
         line.clear();
@@ -123,7 +137,9 @@ pub(super) fn each_line(
 
 /// `None` if the channel has never had a task.
 pub(super) fn load(folder: &Folder) -> Result<Option<LoadedBoard>> {
-    let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else { return Ok(None) };
+    let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else {
+        return Ok(None);
+    };
     let file = Rc::new(file);
     let mut loaded = LoadedBoard::default();
     if let Some((snapshot, outline, mark)) = snapshot::open(folder, &file) {
@@ -154,7 +170,9 @@ impl LoadedBoard {
             let cause = match parse(line) {
                 // Its writer was killed, or is at work just now. Nobody has been told of this event.
                 Err(_) if !is_whole && !line.contains(&b'\r') => return Ok(false),
-                parsed => parsed.and_then(|event| self.board.apply(self.last.insert(event))).err(),
+                parsed => parsed
+                    .and_then(|event| self.board.apply(self.last.insert(event)))
+                    .err(),
             };
             match cause {
                 Some(error) if error.kind == Kind::Failed => return Err(error),

@@ -20,7 +20,9 @@ fn reword(step: &mut TaskStep, now: Option<&Body>) -> Result<bool> {
     // A note begins with words of desk's own, which are not in its step.
     let words = |old: &str| {
         let opening = note.strip_suffix(old).unwrap_or_default();
-        now.map_or(GONE, |now| now.as_str().strip_prefix(opening).unwrap_or(now.as_str()))
+        now.map_or(GONE, |now| {
+            now.as_str().strip_prefix(opening).unwrap_or(now.as_str())
+        })
     };
     match &mut step.deed {
         TaskEvent::Added { spec, brief } => {
@@ -43,8 +45,14 @@ fn reword(step: &mut TaskStep, now: Option<&Body>) -> Result<bool> {
 
 /// `was` is the message as it was, and `now` its new text, unless it has been deleted.
 pub(super) fn apply(folder: &Locked, was: &Entry, now: Option<&Body>) -> Result<()> {
-    let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else { return Ok(()) };
-    let Entry { conversation, message, .. } = was;
+    let Some(file) = folder.dir.open(FILE, OpenMode::Read)? else {
+        return Ok(());
+    };
+    let Entry {
+        conversation,
+        message,
+        ..
+    } = was;
     let brief = conversation.file.parent().unwrap_or(&message.id);
     let finder = Finder::new(brief.as_str());
     let own = Cell::new(None::<TaskId>);

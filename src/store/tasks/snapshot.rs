@@ -68,7 +68,12 @@ struct Tasks {
 impl BoardSnapshot {
     /// `None` if the snapshot is damaged. It is then removed, and the next reader makes it anew.
     fn with_bytes<T>(&self, id: TaskId, take: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
-        let Tasks { dir, file, offsets, window } = &*self.0;
+        let Tasks {
+            dir,
+            file,
+            offsets,
+            window,
+        } = &*self.0;
         let read = || {
             let start = *offsets.get(id.index())?;
             let end = *offsets.get(id.index() + 1)?;
@@ -79,10 +84,13 @@ impl BoardSnapshot {
                     0,
                 );
                 *from = start;
-                file.read_exact_at(bytes, start).inspect_err(|_| bytes.clear()).ok()?;
+                file.read_exact_at(bytes, start)
+                    .inspect_err(|_| bytes.clear())
+                    .ok()?;
             }
-            let (hash, task) =
-                bytes.get((start - *from) as usize..(end - *from) as usize)?.split_first_chunk()?;
+            let (hash, task) = bytes
+                .get((start - *from) as usize..(end - *from) as usize)?
+                .split_first_chunk()?;
             take(Some(task).filter(|task| short_hash(task) == *hash)?)
         };
         read().or_else(|| dir.remove(FILE).ok().and(None))
@@ -106,7 +114,9 @@ pub(super) fn open(folder: &Folder, log: &File) -> Option<(BoardSnapshot, Outlin
     file.read_exact_at(prefix.as_flattened_mut(), 0).ok()?;
     let [head_length, hash] = prefix.map(u64::from_le_bytes);
     let mut bytes = vec![0; Some(head_length).filter(|it| *it <= length)? as usize];
-    file.read_exact_at(&mut bytes, PREFIX_BYTES).ok().filter(|()| xxh3_64(&bytes) == hash)?;
+    file.read_exact_at(&mut bytes, PREFIX_BYTES)
+        .ok()
+        .filter(|()| xxh3_64(&bytes) == hash)?;
     let head: SnapshotHead<Outline> = postcard::from_bytes(&bytes).ok()?;
     let mut offsets = Vec::with_capacity(head.sizes.len() + 1);
     let mut end = PREFIX_BYTES + head_length;
@@ -118,7 +128,12 @@ pub(super) fn open(folder: &Folder, log: &File) -> Option<(BoardSnapshot, Outlin
     if end != length || seal(log, head.mark.end) != Some(head.seal) {
         return None;
     }
-    let snapshot = BoardSnapshot(Rc::new(Tasks { dir, file, offsets, window: RefCell::default() }));
+    let snapshot = BoardSnapshot(Rc::new(Tasks {
+        dir,
+        file,
+        offsets,
+        window: RefCell::default(),
+    }));
     Some((snapshot, head.outline, head.mark))
 }
 
@@ -135,7 +150,9 @@ pub(super) fn write(
     mark: Mark,
 ) -> Result<()> {
     let failed = |cause: postcard::Error| Error::failed(cause.to_string());
-    let Some(seal) = seal(log, mark.end) else { return Ok(()) };
+    let Some(seal) = seal(log, mark.end) else {
+        return Ok(());
+    };
     let mut tasks = Vec::new();
     let mut sizes = Vec::new();
     for id in board.ids(|_| true) {
@@ -148,11 +165,20 @@ pub(super) fn write(
         tasks.extend(short_hash(&bytes).iter().chain(&bytes));
         sizes.push((tasks.len() - start) as u32);
     }
-    let head = SnapshotHead { mark, seal, outline: board.outline(), sizes };
+    let head = SnapshotHead {
+        mark,
+        seal,
+        outline: board.outline(),
+        sizes,
+    };
     let head = postcard::to_allocvec(&head).map_err(failed)?;
     let dir = folder.dir.ensure_dir(DIR)?;
     let mut draft = dir.draft()?;
-    draft.write([head.len() as u64, xxh3_64(&head)].map(u64::to_le_bytes).as_flattened())?;
+    draft.write(
+        [head.len() as u64, xxh3_64(&head)]
+            .map(u64::to_le_bytes)
+            .as_flattened(),
+    )?;
     draft.write(&head)?;
     draft.write(&tasks)?;
     draft.replace(FILE)

@@ -24,7 +24,10 @@ use crate::{Error, Result};
 pub fn create(client: &Client, channel: Option<ChannelName>) -> DialogStep {
     let providers = client.call(ListProviders).ok();
     let offers = providers.iter().flat_map(|providers| &providers.offers);
-    let installed = offers.map(|offer| offer.id.as_str()).collect::<Vec<_>>().join(", ");
+    let installed = offers
+        .map(|offer| offer.id.as_str())
+        .collect::<Vec<_>>()
+        .join(", ");
     let provider = providers
         .and_then(|providers| providers.default)
         .map(|name| name.to_string())
@@ -36,28 +39,44 @@ pub fn create(client: &Client, channel: Option<ChannelName>) -> DialogStep {
         ("Provider", &provider, &installed),
         ("Folder", &here, ""),
     ];
-    DialogStep::Show(Dialog::form("New agent", fields, move |[name, role, provider, dir]| {
-        let choices = Choices {
-            provider: unless_blank(&provider)?,
-            role: unless_blank(&role)?,
-            ..Choices::default()
-        };
-        let name = unless_blank(&name)?;
-        let channel = channel.clone();
-        Ok(DialogStep::Run(Box::new(move |client| {
-            let name = client.call(CreateAgent { name, dir: path(&dir), choices })?.name;
-            match channel {
-                Some(channel) => {
-                    client.call(AddToTeam { channel, agents: vec![name] }).map(|_| Done::Quietly)
+    DialogStep::Show(Dialog::form(
+        "New agent",
+        fields,
+        move |[name, role, provider, dir]| {
+            let choices = Choices {
+                provider: unless_blank(&provider)?,
+                role: unless_blank(&role)?,
+                ..Choices::default()
+            };
+            let name = unless_blank(&name)?;
+            let channel = channel.clone();
+            Ok(DialogStep::Run(Box::new(move |client| {
+                let name = client
+                    .call(CreateAgent {
+                        name,
+                        dir: path(&dir),
+                        choices,
+                    })?
+                    .name;
+                match channel {
+                    Some(channel) => client
+                        .call(AddToTeam {
+                            channel,
+                            agents: vec![name],
+                        })
+                        .map(|_| Done::Quietly),
+                    None => Ok(Done::GoTo(Destination::Agent(name))),
                 }
-                None => Ok(Done::GoTo(Destination::Agent(name))),
-            }
-        })))
-    }))
+            })))
+        },
+    ))
 }
 
 fn export(client: &Client, name: &SessionName, to: &Path) -> Result<String> {
-    let history = client.call(OpenHistory { name: name.clone(), conversation: None })?;
+    let history = client.call(OpenHistory {
+        name: name.clone(),
+        conversation: None,
+    })?;
     let failed = |cause| Error::failed(format!("cannot write {}: {cause}", to.display()));
     let mut file = File::create_new(to).map_err(failed)?;
     turns::export(&history, |text| writeln!(file, "{text}").map_err(failed))?;
@@ -65,7 +84,10 @@ fn export(client: &Client, name: &SessionName, to: &Path) -> Result<String> {
 }
 
 fn fork(name: SessionName) -> Dialog {
-    let fields = [("Name", "", "an unused one"), ("Turns", "", "how many it keeps; all if empty")];
+    let fields = [
+        ("Name", "", "an unused one"),
+        ("Turns", "", "how many it keeps; all if empty"),
+    ];
     Dialog::form(format!("Fork {name}"), fields, move |[new, turns]| {
         let turn = unless_blank(&turns).map_err(|_| Error::usage("give a number of turns"))?;
         let fork = ForkAgent {
@@ -91,10 +113,22 @@ impl AgentAction {
         let dialog = match self {
             Self::Stop => {
                 let news = move |was_busy| {
-                    format!("{name} {}", if was_busy { "has ended its turn" } else { "was idle" })
+                    format!(
+                        "{name} {}",
+                        if was_busy {
+                            "has ended its turn"
+                        } else {
+                            "was idle"
+                        }
+                    )
                 };
                 return Ok(run(move |client| {
-                    client.call(StopAgent { name: named.name, waits: true }).map(news)
+                    client
+                        .call(StopAgent {
+                            name: named.name,
+                            waits: true,
+                        })
+                        .map(news)
                 }));
             }
             Self::Settings => settings::menu(named, client)?,
@@ -108,7 +142,13 @@ impl AgentAction {
                 name.to_string(),
                 [("Title", named.agent.title.as_str(), "in any script")],
                 move |[title]| {
-                    Ok(set(&name, Choices { title: Some(title.parse()?), ..Choices::default() }))
+                    Ok(set(
+                        &name,
+                        Choices {
+                            title: Some(title.parse()?),
+                            ..Choices::default()
+                        },
+                    ))
                 },
             ),
             Self::Restart => {
@@ -117,7 +157,10 @@ impl AgentAction {
                     format!("Begin a new conversation with {name}? The old transcript stays."),
                     move |client| {
                         client
-                            .call(RestartAgent { name: name.clone(), dir: None })
+                            .call(RestartAgent {
+                                name: name.clone(),
+                                dir: None,
+                            })
                             .map(|_| format!("Restarted {name}"))
                     },
                 ));
@@ -133,7 +176,10 @@ impl AgentAction {
                     format!("Delete {name}? Its transcripts stay.{also}"),
                     move |client| {
                         client
-                            .call(DeleteAgent { name: name.clone(), doomed: doomed.clone() })
+                            .call(DeleteAgent {
+                                name: name.clone(),
+                                doomed: doomed.clone(),
+                            })
                             .map(|_| format!("Deleted {name}"))
                     },
                 ));
@@ -151,12 +197,16 @@ impl AgentAction {
                 let options = outside.map(|(channel, _)| {
                     (vec![span(format!("#{channel}"), PLAIN)], channel.clone())
                 });
-                Dialog::one_of(format!("Add {name} to"), options.collect(), move |channel| {
-                    Ok(channel::add(channel, vec![name.clone()]))
-                })
+                Dialog::one_of(
+                    format!("Add {name} to"),
+                    options.collect(),
+                    move |channel| Ok(channel::add(channel, vec![name.clone()])),
+                )
             }
-            Self::Rename => {
-                Dialog::form("Rename", [("Name", named.name.as_str(), "")], move |[new]| {
+            Self::Rename => Dialog::form(
+                "Rename",
+                [("Name", named.name.as_str(), "")],
+                move |[new]| {
                     let old = name.clone();
                     let new = new.trim().parse()?;
                     Ok(DialogStep::Run(Box::new(move |client| {
@@ -164,20 +214,34 @@ impl AgentAction {
                             client.call(RenameAgent { name: old, new })?.name,
                         )))
                     })))
-                })
-            }
+                },
+            ),
             Self::Role => Dialog::form(
                 name.to_string(),
                 [("Role", named.agent.role.as_str(), "what it is for")],
                 move |[role]| {
-                    Ok(set(&name, Choices { role: Some(role.parse()?), ..Choices::default() }))
+                    Ok(set(
+                        &name,
+                        Choices {
+                            role: Some(role.parse()?),
+                            ..Choices::default()
+                        },
+                    ))
                 },
             ),
             Self::Face => {
                 let faces = (1..).map_while(|number| Face::try_from(number).ok());
-                let options = faces.map(|face| (vec![style::badge(face, &name)], face)).collect();
+                let options = faces
+                    .map(|face| (vec![style::badge(face, &name)], face))
+                    .collect();
                 Dialog::one_of("Face", options, move |face| {
-                    Ok(set(&name, Choices { face: Some(face), ..Choices::default() }))
+                    Ok(set(
+                        &name,
+                        Choices {
+                            face: Some(face),
+                            ..Choices::default()
+                        },
+                    ))
                 })
             }
             Self::Move => Dialog::form(
@@ -187,7 +251,10 @@ impl AgentAction {
                     let name = name.clone();
                     Ok(run(move |client| {
                         client
-                            .call(RestartAgent { name: name.clone(), dir: Some(path(&dir)) })
+                            .call(RestartAgent {
+                                name: name.clone(),
+                                dir: Some(path(&dir)),
+                            })
                             .map(|_| format!("Moved {name}"))
                     }))
                 },

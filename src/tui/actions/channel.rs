@@ -11,7 +11,10 @@ use crate::tui::snapshot::ChatSnapshot;
 
 pub fn create(snapshot: &ChatSnapshot) -> DialogStep {
     let options: Vec<_> = snapshot.sessions.iter().map(session_option).collect();
-    let fields = [("Name", "", "lowercase, such as ops"), ("Goal", "", "what it is for")];
+    let fields = [
+        ("Name", "", "lowercase, such as ops"),
+        ("Goal", "", "what it is for"),
+    ];
     DialogStep::Show(Dialog::form("New channel", fields, move |[name, goal]| {
         let (name, goal): (ChannelName, Line) = (name.trim().parse()?, goal.parse()?);
         let create = move |agents: Vec<SessionName>| {
@@ -20,9 +23,17 @@ pub fn create(snapshot: &ChatSnapshot) -> DialogStep {
             Ok(DialogStep::Run(Box::new(move |client| {
                 let channel = name.clone();
                 if agents.is_empty() {
-                    client.call(CreateChannel { channel, goal, routing: Routing::Everyone })?;
+                    client.call(CreateChannel {
+                        channel,
+                        goal,
+                        routing: Routing::Everyone,
+                    })?;
                 } else {
-                    client.call(CreateTeam { channel, goal, agents })?;
+                    client.call(CreateTeam {
+                        channel,
+                        goal,
+                        agents,
+                    })?;
                 }
                 Ok(Done::GoTo(Destination::Channel(name)))
             })))
@@ -41,7 +52,10 @@ pub fn create(snapshot: &ChatSnapshot) -> DialogStep {
 pub fn add(channel: ChannelName, sessions: Vec<SessionName>) -> DialogStep {
     run(move |client| {
         let added: Vec<Handle> = client
-            .call(AddToTeam { channel: channel.clone(), agents: sessions })?
+            .call(AddToTeam {
+                channel: channel.clone(),
+                agents: sessions,
+            })?
             .into_iter()
             .map(|added| added.member.handle)
             .collect();
@@ -59,7 +73,11 @@ fn edit(
     DialogStep::Show(Dialog::form(format!("#{name}"), [field], move |[text]| {
         let mut set = SetChannel::of(name.clone());
         *part(&mut set) = Some(text.parse()?);
-        Ok(run(move |client| client.call(set).map(|_| format!("Set the {}", label.to_lowercase()))))
+        Ok(run(move |client| {
+            client
+                .call(set)
+                .map(|_| format!("Set the {}", label.to_lowercase()))
+        }))
     }))
 }
 
@@ -89,10 +107,14 @@ impl ChannelAction {
                 ))
             }
             Self::Continue => DialogStep::Run(Box::new(move |client| {
-                let held = client
-                    .call(ReleaseHolds { channel: name.clone(), verdict: Release::Continue })?;
+                let held = client.call(ReleaseHolds {
+                    channel: name.clone(),
+                    verdict: Release::Continue,
+                })?;
                 let mut members = Vec::from_iter(
-                    held.into_iter().filter(|it| !it.is_passed_over).map(|it| it.member),
+                    held.into_iter()
+                        .filter(|it| !it.is_passed_over)
+                        .map(|it| it.member),
                 );
                 members.sort();
                 members.dedup();
@@ -105,15 +127,21 @@ impl ChannelAction {
                     .ensure_server(None)
                     .map(|()| Done::Say(format!("Handed to {}", Handle::list(&members))))
             })),
-            Self::Title => {
-                edit(name, ("Title", channel.title.as_str(), "in any script"), |set| &mut set.title)
-            }
-            Self::Goal => edit(name, ("Goal", channel.goal.as_str(), ""), |set| &mut set.goal),
+            Self::Title => edit(
+                name,
+                ("Title", channel.title.as_str(), "in any script"),
+                |set| &mut set.title,
+            ),
+            Self::Goal => edit(name, ("Goal", channel.goal.as_str(), ""), |set| {
+                &mut set.goal
+            }),
             Self::Destroy => run_if_sure(
                 "Delete the channel",
                 format!("Delete #{name}, with all its messages, files and tasks?"),
                 move |client| {
-                    client.call(DestroyChannel(name.clone())).map(|()| format!("Deleted #{name}"))
+                    client
+                        .call(DestroyChannel(name.clone()))
+                        .map(|()| format!("Deleted #{name}"))
                 },
             ),
         }
@@ -129,11 +157,16 @@ impl MemberAction {
         match self {
             Self::Mute => run(move |client| {
                 client.call(SetMembers::muting(channel, vec![handle.clone()], !muted))?;
-                Ok(format!("{} @{handle}", if muted { "Unmuted" } else { "Muted" }))
+                Ok(format!(
+                    "{} @{handle}",
+                    if muted { "Unmuted" } else { "Muted" }
+                ))
             }),
             Self::Lead => run(move |client| {
-                let (_, routing) =
-                    client.call(SetLead { channel: channel.clone(), handle: handle.clone() })?;
+                let (_, routing) = client.call(SetLead {
+                    channel: channel.clone(),
+                    handle: handle.clone(),
+                })?;
                 Ok(match routing {
                     Routing::Lead => format!("@{handle} leads #{channel}"),
                     Routing::Everyone | Routing::Direct => format!(
@@ -141,16 +174,18 @@ impl MemberAction {
                     ),
                 })
             }),
-            Self::Remove => {
-                run_if_sure("Remove", format!("Remove @{handle} from #{channel}?"), move |client| {
+            Self::Remove => run_if_sure(
+                "Remove",
+                format!("Remove @{handle} from #{channel}?"),
+                move |client| {
                     client
                         .call(RemoveMembers {
                             channel: channel.clone(),
                             handles: vec![handle.clone()],
                         })
                         .map(|_| format!("Removed @{handle}"))
-                })
-            }
+                },
+            ),
         }
     }
 }

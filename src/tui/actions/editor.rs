@@ -12,8 +12,13 @@ use crate::{Error, Result};
 
 /// The arguments that open a file at a line. The path is absolute, and so is never taken for an option.
 fn arguments(editor: &str, path: PathBuf, line: Option<u32>) -> Vec<OsString> {
-    let Some(line) = line else { return vec![path.into()] };
-    let program = editor.split_whitespace().next().and_then(|it| it.rsplit('/').next());
+    let Some(line) = line else {
+        return vec![path.into()];
+    };
+    let program = editor
+        .split_whitespace()
+        .next()
+        .and_then(|it| it.rsplit('/').next());
     let mut with_line = path.clone().into_os_string();
     with_line.push(format!(":{line}"));
     match program.unwrap_or_default() {
@@ -24,13 +29,26 @@ fn arguments(editor: &str, path: PathBuf, line: Option<u32>) -> Vec<OsString> {
 }
 
 fn open((path, line): (PathBuf, Option<u32>)) -> Result<DialogStep> {
-    path.metadata().map_err(|cause| Error::io("open", &path, cause))?;
-    let named = ["VISUAL", "EDITOR"].into_iter().filter_map(|name| std::env::var(name).ok());
-    let editor = named.into_iter().find(|it| !it.trim().is_empty()).unwrap_or("vi".into());
+    path.metadata()
+        .map_err(|cause| Error::io("open", &path, cause))?;
+    let named = ["VISUAL", "EDITOR"]
+        .into_iter()
+        .filter_map(|name| std::env::var(name).ok());
+    let editor = named
+        .into_iter()
+        .find(|it| !it.trim().is_empty())
+        .unwrap_or("vi".into());
     // As for git, the variable is a piece of shell. The path is only ever an argument.
     let mut shell = Command::new("sh");
-    shell.arg("-c").arg(format!("{editor} \"$@\"")).arg("sh").args(arguments(&editor, path, line));
-    Ok(DialogStep::Terminal(TerminalRequest::Run(editor, shell.into())))
+    shell
+        .arg("-c")
+        .arg(format!("{editor} \"$@\""))
+        .arg("sh")
+        .args(arguments(&editor, path, line));
+    Ok(DialogStep::Terminal(TerminalRequest::Run(
+        editor,
+        shell.into(),
+    )))
 }
 
 /// `channel` is the folder that `_files/` is in.
@@ -53,5 +71,9 @@ pub fn open_file_of(body: &str, channel: &Path) -> Result<DialogStep> {
         ];
         (label, (path, line))
     };
-    Ok(DialogStep::Show(Dialog::one_of("Open", files.into_iter().map(option).collect(), open)))
+    Ok(DialogStep::Show(Dialog::one_of(
+        "Open",
+        files.into_iter().map(option).collect(),
+        open,
+    )))
 }

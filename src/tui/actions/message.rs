@@ -19,7 +19,10 @@ use crate::tui::style::{self, PLAIN, span};
 use crate::{Error, Result};
 
 pub fn attach(conversation: Conversation) -> DialogStep {
-    let fields = [("File", "", "its path"), ("Message", "", "what to say with it")];
+    let fields = [
+        ("File", "", "its path"),
+        ("Message", "", "what to say with it"),
+    ];
     DialogStep::Show(Dialog::form(
         format!("Attach to {conversation}"),
         fields,
@@ -43,7 +46,9 @@ pub fn attach(conversation: Conversation) -> DialogStep {
                 id: None,
                 after: None,
             };
-            Ok(DialogStep::Run(Box::new(|client| client.call(post).map(|it| posted(it, None)))))
+            Ok(DialogStep::Run(Box::new(|client| {
+                client.call(post).map(|it| posted(it, None))
+            })))
         },
     ))
 }
@@ -51,35 +56,60 @@ pub fn attach(conversation: Conversation) -> DialogStep {
 fn share(from: MessageRef, snapshot: &ChatSnapshot) -> Dialog {
     let channels = snapshot.channels.iter();
     let options = channels.map(|(name, it)| {
-        (vec![span(format!("#{name}"), PLAIN), style::title(&it.channel.title)], name.clone())
+        (
+            vec![
+                span(format!("#{name}"), PLAIN),
+                style::title(&it.channel.title),
+            ],
+            name.clone(),
+        )
     });
     Dialog::one_of("Share to", options.collect(), move |to| {
         let from = from.clone();
         let field = ("Comment", "", "what to say with it");
-        Ok(DialogStep::Show(Dialog::form(format!("Share to #{to}"), [field], move |[comment]| {
-            let news = format!("Shared to #{to}");
-            let share = Share {
-                from: from.clone(),
-                to: to.clone(),
-                comment: unless_blank(&comment)?,
-                id: None,
-                after: None,
-            };
-            Ok(DialogStep::Run(Box::new(|client| {
-                client.call(share).map(|it| posted(it, Some(news)))
-            })))
-        })))
+        Ok(DialogStep::Show(Dialog::form(
+            format!("Share to #{to}"),
+            [field],
+            move |[comment]| {
+                let news = format!("Shared to #{to}");
+                let share = Share {
+                    from: from.clone(),
+                    to: to.clone(),
+                    comment: unless_blank(&comment)?,
+                    id: None,
+                    after: None,
+                };
+                Ok(DialogStep::Run(Box::new(|client| {
+                    client.call(share).map(|it| posted(it, Some(news)))
+                })))
+            },
+        )))
     })
 }
 
 impl MessageAction {
     pub(super) fn begin(self, entry: Entry, snapshot: &ChatSnapshot) -> Result<DialogStep> {
         let is_starred = snapshot.is_starred(&entry);
-        let Entry { conversation, message, thread, replies, .. } = entry;
-        let target = MessageRef { channel: conversation.channel.clone(), thread, id: message.id };
+        let Entry {
+            conversation,
+            message,
+            thread,
+            replies,
+            ..
+        } = entry;
+        let target = MessageRef {
+            channel: conversation.channel.clone(),
+            thread,
+            id: message.id,
+        };
         Ok(match self {
             Self::Star => run(move |client| {
-                client.call(SetStar { target, note: None, tag: None, remove: is_starred })?;
+                client.call(SetStar {
+                    target,
+                    note: None,
+                    tag: None,
+                    remove: is_starred,
+                })?;
                 Ok(if is_starred { "Unstarred" } else { "Starred" }.into())
             }),
             Self::Quote => DialogStep::Compose(mention::quote(&message.body)),
@@ -87,9 +117,9 @@ impl MessageAction {
             Self::OpenFile => {
                 editor::open_file_of(&message.body, &snapshot.folder_of(Some(&target.channel)))?
             }
-            Self::Copy => {
-                DialogStep::Terminal(TerminalRequest::Copy(text::inert(&message.body).into_owned()))
-            }
+            Self::Copy => DialogStep::Terminal(TerminalRequest::Copy(
+                text::inert(&message.body).into_owned(),
+            )),
             Self::React => {
                 let options = ReactionKind::value_variants()
                     .iter()
@@ -111,16 +141,24 @@ impl MessageAction {
                     )
                 };
                 let lines: Vec<String> = receipts.iter().map(line).collect();
-                let text =
-                    if lines.is_empty() { "It addresses nobody.".into() } else { lines.join("\n") };
+                let text = if lines.is_empty() {
+                    "It addresses nobody.".into()
+                } else {
+                    lines.join("\n")
+                };
                 Ok(Done::Show(Dialog::text(target.id.to_string(), text)))
             })),
             Self::Edit => DialogStep::Show(Dialog::form(
                 "Edit the message",
                 [("Text", &message.body, "")],
                 move |[body]| {
-                    let edit = Edit { target: target.clone(), body: body.parse()? };
-                    Ok(run(move |client| client.call(edit).map(|_| "Edited".into())))
+                    let edit = Edit {
+                        target: target.clone(),
+                        body: body.parse()?,
+                    };
+                    Ok(run(move |client| {
+                        client.call(edit).map(|_| "Edited".into())
+                    }))
                 },
             )),
             Self::Delete => {
@@ -146,12 +184,24 @@ impl MessageAction {
 fn toggle(target: MessageRef, kind: ReactionKind) -> DialogStep {
     DialogStep::Run(Box::new(move |client| {
         let reader = client.call(FindReader(target.conversation()))?;
-        let react = React { target, kind: None, remove: false };
+        let react = React {
+            target,
+            kind: None,
+            remove: false,
+        };
         let is_own = |reaction: &Reaction| {
             reaction.kind == kind
-                && reader.as_ref().is_some_and(|(me, _)| reaction.reactor().is(&me.handle))
+                && reader
+                    .as_ref()
+                    .is_some_and(|(me, _)| reaction.reactor().is(&me.handle))
         };
         let remove = client.call(react.clone())?.iter().any(is_own);
-        client.call(React { kind: Some(kind), remove, ..react }).map(|_| Done::Quietly)
+        client
+            .call(React {
+                kind: Some(kind),
+                remove,
+                ..react
+            })
+            .map(|_| Done::Quietly)
     }))
 }

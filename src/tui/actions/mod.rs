@@ -53,9 +53,11 @@ pub fn begin(
     Some(Ok(match action {
         Action::NewChannel => channel::create(snapshot),
         Action::NewAgent => agent::create(client, it.channel.filter(|_| it.member.is_some())),
-        Action::Serve => {
-            run(|client| client.ensure_lasting_server().map(|()| "The server is running".into()))
-        }
+        Action::Serve => run(|client| {
+            client
+                .ensure_lasting_server()
+                .map(|()| "The server is running".into())
+        }),
         Action::StopAll => session::stop_all(),
         Action::ResumeAll => session::resume(Whom::All),
         Action::Attach => message::attach(it.conversation?),
@@ -63,7 +65,11 @@ pub fn begin(
         Action::RemoveView => view::remove(it.view?),
         Action::Dismiss => {
             let id = it.item?.id?;
-            run(move |client| client.call(DismissItems(vec![id])).map(|_| "Dismissed".into()))
+            run(move |client| {
+                client
+                    .call(DismissItems(vec![id]))
+                    .map(|_| "Dismissed".into())
+            })
         }
         Action::Task(action) => {
             action.begin(&snapshot.channels.get(&it.channel?)?.channel, it.task)?
@@ -87,19 +93,25 @@ impl QueueAction {
         let chosen = queue.map(|(status, seq)| (status.session_id, status.paused, seq));
         Some(match (self, chosen) {
             (Self::Drain, _) => run(act(EngineAction::DrainReadyAll, "Trying every queue now")),
-            (Self::Rebuild, _) => {
-                run(act(EngineAction::RebuildEngine, "Rebuilt the engine from its files"))
-            }
+            (Self::Rebuild, _) => run(act(
+                EngineAction::RebuildEngine,
+                "Rebuilt the engine from its files",
+            )),
             (_, None) => return None,
             (Self::Pause, Some((session_id, true, _))) => {
                 run(act(EngineAction::ResumeSession { session_id }, "Resumed"))
             }
-            (Self::Pause, Some((session_id, ..))) => {
-                run(act(EngineAction::PauseSession { session_id, reason: None }, "Paused"))
-            }
-            (Self::Deliver, Some((session_id, _, seq))) => {
-                run(act(EngineAction::Revert { session_id, seq }, "Sending it again"))
-            }
+            (Self::Pause, Some((session_id, ..))) => run(act(
+                EngineAction::PauseSession {
+                    session_id,
+                    reason: None,
+                },
+                "Paused",
+            )),
+            (Self::Deliver, Some((session_id, _, seq))) => run(act(
+                EngineAction::Revert { session_id, seq },
+                "Sending it again",
+            )),
             (Self::Idle, Some((session_id, ..))) => {
                 run(act(EngineAction::MarkIdle { session_id }, "Marked as idle"))
             }
@@ -118,26 +130,44 @@ impl QueueAction {
 }
 
 /// The answer goes to the request that is shown, whatever the list does meanwhile.
-pub fn permit(Permit { id, agent, kind, target, .. }: Permit) -> Dialog {
+pub fn permit(
+    Permit {
+        id,
+        agent,
+        kind,
+        target,
+        ..
+    }: Permit,
+) -> Dialog {
     // A line break is a second command, and must not pass for a line that was too long.
     let text = target.replace('\n', "␊\n");
-    let answers: (&[_], _) =
-        (&['y', 'a', 'n'], "y allow once · a always allow · n deny · Esc later");
-    Dialog::question(format!("{agent} asks to {kind}"), text, answers, move |letter| {
-        let verdict = match letter {
-            'y' => PermitAnswer::Allow,
-            'a' => PermitAnswer::Always,
-            _ => PermitAnswer::Deny,
-        };
-        let answer = AnswerPermit { id: id.clone(), verdict };
-        run(move |client| {
-            Ok(match client.call(answer)? {
-                (permit, Some(rule)) => format!("{} is always allowed: {rule}", permit.agent),
-                (permit, None) if verdict == PermitAnswer::Deny => {
-                    format!("Denied {} to {}", permit.agent, permit.kind)
-                }
-                (permit, None) => format!("Allowed {} to {}", permit.agent, permit.kind),
+    let answers: (&[_], _) = (
+        &['y', 'a', 'n'],
+        "y allow once · a always allow · n deny · Esc later",
+    );
+    Dialog::question(
+        format!("{agent} asks to {kind}"),
+        text,
+        answers,
+        move |letter| {
+            let verdict = match letter {
+                'y' => PermitAnswer::Allow,
+                'a' => PermitAnswer::Always,
+                _ => PermitAnswer::Deny,
+            };
+            let answer = AnswerPermit {
+                id: id.clone(),
+                verdict,
+            };
+            run(move |client| {
+                Ok(match client.call(answer)? {
+                    (permit, Some(rule)) => format!("{} is always allowed: {rule}", permit.agent),
+                    (permit, None) if verdict == PermitAnswer::Deny => {
+                        format!("Denied {} to {}", permit.agent, permit.kind)
+                    }
+                    (permit, None) => format!("Allowed {} to {}", permit.agent, permit.kind),
+                })
             })
-        })
-    })
+        },
+    )
 }

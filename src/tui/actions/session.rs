@@ -10,35 +10,59 @@ use crate::tui::snapshot::ChatSnapshot;
 
 fn names<'a>(all: impl Iterator<Item = &'a SessionName>) -> String {
     let names = Vec::from_iter(all.map(SessionName::as_str));
-    if names.is_empty() { "nobody".into() } else { names.join(", ") }
+    if names.is_empty() {
+        "nobody".into()
+    } else {
+        names.join(", ")
+    }
 }
 
 /// `key` is the one that resumes them.
 fn stop(whom: Whom, key: char) -> DialogStep {
     DialogStep::Run(Box::new(move |client| {
         let halts = client.call(StopSessions(whom))?;
-        let news = format!("Stopped {}; {key} resumes", names(halts.iter().map(|it| &it.name)));
+        let news = format!(
+            "Stopped {}; {key} resumes",
+            names(halts.iter().map(|it| &it.name))
+        );
         let doubt = |Halt { name, reason, .. }: &Halt| {
-            Some(format!(". {name} may still be at work: {}", reason.as_ref()?))
+            Some(format!(
+                ". {name} may still be at work: {}",
+                reason.as_ref()?
+            ))
         };
         let doubts = String::from_iter(halts.iter().filter_map(doubt));
-        Ok(if doubts.is_empty() { Done::Say(news) } else { Done::Warn(news + &doubts) })
+        Ok(if doubts.is_empty() {
+            Done::Say(news)
+        } else {
+            Done::Warn(news + &doubts)
+        })
     }))
 }
 
 pub fn stop_all() -> DialogStep {
     let text = "Interrupt every agent and terminal, and pause them until you resume them?";
-    DialogStep::Show(Dialog::confirm("Stop everyone", text.into(), || stop(Whom::All, 'U')))
+    DialogStep::Show(Dialog::confirm("Stop everyone", text.into(), || {
+        stop(Whom::All, 'U')
+    }))
 }
 
 pub fn resume(whom: Whom) -> DialogStep {
-    run(|client| Ok(format!("Resumed {}", names(client.call(ResumeSessions(whom))?.iter()))))
+    run(|client| {
+        Ok(format!(
+            "Resumed {}",
+            names(client.call(ResumeSessions(whom))?.iter())
+        ))
+    })
 }
 
 /// From inside the pane's own tmux, its client moves there. Otherwise a client runs here until it detaches.
 fn tmux_to(Pane { socket, pane, .. }: &Pane) -> Command {
     let own = std::env::var("TMUX").unwrap_or_default();
-    let own = own.rsplitn(3, ',').nth(2).and_then(|path| std::fs::canonicalize(path).ok());
+    let own = own
+        .rsplitn(3, ',')
+        .nth(2)
+        .and_then(|path| std::fs::canonicalize(path).ok());
     let mut tmux = Command::new("tmux");
     match own.is_some() && own == socket.canonicalize().ok() {
         true => tmux.arg("switch-client"),

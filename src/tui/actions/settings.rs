@@ -24,7 +24,12 @@ enum ChannelSetting {
 pub fn set(name: &SessionName, choices: Choices) -> DialogStep {
     let name = name.clone();
     run(move |client| {
-        client.call(SetAgent { name: name.clone(), choices }).map(|_| format!("Changed {name}"))
+        client
+            .call(SetAgent {
+                name: name.clone(),
+                choices,
+            })
+            .map(|_| format!("Changed {name}"))
     })
 }
 
@@ -37,11 +42,16 @@ fn choose(
 ) -> Dialog {
     let at = options.iter().position(|(value, ..)| value == now);
     let option = |(value, about, choices)| {
-        (vec![span(format!("{value:14} "), PLAIN), span(about, DIM)], choices)
+        (
+            vec![span(format!("{value:14} "), PLAIN), span(about, DIM)],
+            choices,
+        )
     };
     let options = options.into_iter().map(option).collect();
-    Dialog::one_of(format!("{title} of {name}"), options, move |choices| Ok(set(&name, choices)))
-        .starting_at(at)
+    Dialog::one_of(format!("{title} of {name}"), options, move |choices| {
+        Ok(set(&name, choices))
+    })
+    .starting_at(at)
 }
 
 fn providers(client: &Client) -> Result<Vec<(String, String, Choices)>> {
@@ -51,16 +61,24 @@ fn providers(client: &Client) -> Result<Vec<(String, String, Choices)>> {
             (
                 it.id.to_string(),
                 it.problem.unwrap_or(it.name),
-                Choices { provider: Some(it.id), ..Choices::default() },
+                Choices {
+                    provider: Some(it.id),
+                    ..Choices::default()
+                },
             )
         })
         .collect())
 }
 
 fn models(client: &Client, named: &NamedAgent) -> Result<Vec<(String, String, Choices)>> {
-    let listed =
-        client.call(ListModels { provider: Some(named.agent.provider.clone()), refresh: false })?;
-    let listed = listed.into_iter().map(|it| it.choice).filter(|it| it.id != DEFAULT);
+    let listed = client.call(ListModels {
+        provider: Some(named.agent.provider.clone()),
+        refresh: false,
+    })?;
+    let listed = listed
+        .into_iter()
+        .map(|it| it.choice)
+        .filter(|it| it.id != DEFAULT);
     let all = [(None, "the provider's own".into())]
         .into_iter()
         .chain(listed.map(|it| (Some(Line::lossy(&it.id)), it.name)));
@@ -69,16 +87,28 @@ fn models(client: &Client, named: &NamedAgent) -> Result<Vec<(String, String, Ch
             (
                 or_default(model.as_ref()),
                 about,
-                Choices { model: Some(model), ..Choices::default() },
+                Choices {
+                    model: Some(model),
+                    ..Choices::default()
+                },
             )
         })
         .collect())
 }
 
 fn levels() -> Vec<(String, String, Choices)> {
-    let all = [None].into_iter().chain(Thinking::value_variants().iter().copied().map(Some));
+    let all = [None]
+        .into_iter()
+        .chain(Thinking::value_variants().iter().copied().map(Some));
     all.map(|level| {
-        (or_default(level), String::new(), Choices { thinking: Some(level), ..Choices::default() })
+        (
+            or_default(level),
+            String::new(),
+            Choices {
+                thinking: Some(level),
+                ..Choices::default()
+            },
+        )
     })
     .collect()
 }
@@ -89,7 +119,10 @@ fn policies() -> Vec<(String, String, Choices)> {
         (
             it.to_string(),
             about(it).unwrap_or_default(),
-            Choices { permissions: Some(*it), ..Choices::default() },
+            Choices {
+                permissions: Some(*it),
+                ..Choices::default()
+            },
         )
     };
     Policy::value_variants().iter().map(option).collect()
@@ -103,13 +136,29 @@ pub fn menu(named: NamedAgent, client: &Client) -> Result<Dialog> {
     let agent = &named.agent;
     let policy = client.call(ShowAgent(named.name.clone()))?.policy;
     let settings = [
-        ("Provider", agent.provider.to_string(), ChannelSetting::Provider),
-        ("Model", or_default(agent.model.as_ref()), ChannelSetting::Model),
-        ("Thinking", or_default(agent.thinking), ChannelSetting::Thinking),
+        (
+            "Provider",
+            agent.provider.to_string(),
+            ChannelSetting::Provider,
+        ),
+        (
+            "Model",
+            or_default(agent.model.as_ref()),
+            ChannelSetting::Model,
+        ),
+        (
+            "Thinking",
+            or_default(agent.thinking),
+            ChannelSetting::Thinking,
+        ),
         ("Policy", policy.to_string(), ChannelSetting::Policy),
     ];
-    let options =
-        settings.map(|it| (vec![span(format!("{:10}", it.0), PLAIN), span(&it.1, DIM)], it));
+    let options = settings.map(|it| {
+        (
+            vec![span(format!("{:10}", it.0), PLAIN), span(&it.1, DIM)],
+            it,
+        )
+    });
     let client = client.clone();
     Ok(Dialog::one_of(
         format!("Options of {}", named.name),

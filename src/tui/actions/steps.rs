@@ -40,13 +40,22 @@ pub fn session_option(session: &Session) -> (Vec<Span<'static>>, SessionName) {
         None => span(format!("◇ {}", session.name), style::BOLD),
     };
     (
-        vec![name, span(format!("  {} · {}", session.kind, style::folder(&session.dir)), DIM)],
+        vec![
+            name,
+            span(
+                format!("  {} · {}", session.kind, style::folder(&session.dir)),
+                DIM,
+            ),
+        ],
         session.name.clone(),
     )
 }
 
 pub fn unless_blank<T: FromStr>(text: &str) -> Result<Option<T>, T::Err> {
-    Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse).transpose()
+    Some(text.trim())
+        .filter(|text| !text.is_empty())
+        .map(str::parse)
+        .transpose()
 }
 
 /// Parses a typed path and expands `~`, since no shell has done so.

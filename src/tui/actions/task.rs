@@ -19,12 +19,19 @@ fn give(
     let change = ChangeTask::new(channel.clone(), order);
     move |client| {
         let TaskView { id, next, .. } = client.call(change.clone())?;
-        Ok(format!("{verb} {id}{}", next.map(|next| format!(": {next}")).unwrap_or_default()))
+        Ok(format!(
+            "{verb} {id}{}",
+            next.map(|next| format!(": {next}")).unwrap_or_default()
+        ))
     }
 }
 
 fn movement(id: TaskId, movement: Move) -> TaskCommand {
-    TaskCommand::Set { id, movement: Some(movement), changes: TaskChanges::default() }
+    TaskCommand::Set {
+        id,
+        movement: Some(movement),
+        changes: TaskChanges::default(),
+    }
 }
 
 fn add(channel: ChannelName) -> Dialog {
@@ -39,7 +46,10 @@ fn add(channel: ChannelName) -> Dialog {
         format!("New task in #{channel}"),
         fields,
         move |[title, brief, assignee, after, review]| {
-            let after = after.split([' ', ',']).filter(|it| !it.is_empty()).map(str::parse);
+            let after = after
+                .split([' ', ','])
+                .filter(|it| !it.is_empty())
+                .map(str::parse);
             let spec = TaskSpec {
                 title: title.parse()?,
                 assignee: assignee.trim().parse::<Assignee>()?.0,
@@ -49,7 +59,10 @@ fn add(channel: ChannelName) -> Dialog {
             };
             let change = ChangeTask::new(
                 channel.clone(),
-                TaskCommand::Add { spec, brief: unless_blank(&brief)? },
+                TaskCommand::Add {
+                    spec,
+                    brief: unless_blank(&brief)?,
+                },
             );
             Ok(DialogStep::Run(Box::new(|client| {
                 client.call(change).map(|task| Done::Added(task.into()))
@@ -61,27 +74,55 @@ fn add(channel: ChannelName) -> Dialog {
 /// The board lists only so many tasks of each state.
 fn find(channel: ChannelName) -> Dialog {
     Dialog::form("Open a task", [("Id", "", "such as t12")], move |[id]| {
-        let show = ShowTask { channel: channel.clone(), id: id.trim().parse()?, diff: false };
+        let show = ShowTask {
+            channel: channel.clone(),
+            id: id.trim().parse()?,
+            diff: false,
+        };
         Ok(DialogStep::Run(Box::new(|client| {
             client.call(show).map(|it| Done::OpenTask(it.task.id))
         })))
     })
 }
 
-fn reassign(channel: &Channel, TaskView { id, title, assignee, .. }: TaskView) -> Dialog {
-    let members =
-        channel.members.iter().map(|it| it.handle.clone()).filter(|it| *it != Handle::ta());
+fn reassign(
+    channel: &Channel,
+    TaskView {
+        id,
+        title,
+        assignee,
+        ..
+    }: TaskView,
+) -> Dialog {
+    let members = channel
+        .members
+        .iter()
+        .map(|it| it.handle.clone())
+        .filter(|it| *it != Handle::ta());
     let all = Vec::from_iter([None].into_iter().chain(members.map(Some)));
     let at = all.iter().position(|it| *it == assignee);
-    let options =
-        all.into_iter().map(Assignee).map(|it| (vec![span(String::from(it.clone()), PLAIN)], it));
+    let options = all
+        .into_iter()
+        .map(Assignee)
+        .map(|it| (vec![span(String::from(it.clone()), PLAIN)], it));
     let name = channel.name.clone();
     let dialog = Dialog::one_of(
         format!("Give {id}, \"{}\", to", text::excerpt(&title, 40)),
         options.collect(),
         move |assignee| {
-            let changes = TaskChanges { assignee: Some(assignee), ..TaskChanges::default() };
-            Ok(run(give(&name, TaskCommand::Set { id, movement: None, changes }, "Reassigned")))
+            let changes = TaskChanges {
+                assignee: Some(assignee),
+                ..TaskChanges::default()
+            };
+            Ok(run(give(
+                &name,
+                TaskCommand::Set {
+                    id,
+                    movement: None,
+                    changes,
+                },
+                "Reassigned",
+            )))
         },
     );
     dialog.starting_at(at)
@@ -106,8 +147,16 @@ impl TaskAction {
                 format!("Reopen {id}, \"{title}\"?"),
                 give(&name, movement(id, Move::Reopen), "Reopened"),
             ),
-            (Self::Approve, Some(TaskView { id, title, since, .. })) => {
-                let order = TaskCommand::Approve { id, since: Some(since) };
+            (
+                Self::Approve,
+                Some(TaskView {
+                    id, title, since, ..
+                }),
+            ) => {
+                let order = TaskCommand::Approve {
+                    id,
+                    since: Some(since),
+                };
                 run_if_sure(
                     "Approve",
                     format!("Approve {id}, \"{title}\"?"),
@@ -120,7 +169,11 @@ impl TaskAction {
                 move |[why]| {
                     Ok(run(give(
                         &name,
-                        TaskCommand::Reject { id, why: why.parse()?, since: Some(since) },
+                        TaskCommand::Reject {
+                            id,
+                            why: why.parse()?,
+                            since: Some(since),
+                        },
                         "Rejected",
                     )))
                 },

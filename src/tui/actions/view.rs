@@ -12,11 +12,24 @@ pub fn save(typed: &str, from: Option<Line>, client: &Client) -> Result<DialogSt
     if filter == Default::default() {
         return Err(Error::usage("type what the view is to find first"));
     }
-    let field = ("Name", from.as_ref().map_or("", Line::as_str), "a view of this name is replaced");
-    Ok(DialogStep::Show(Dialog::form("Save as a view", [field], move |[name]| {
-        let save = SaveView { name: name.trim().parse()?, filter: filter.clone() };
-        Ok(run(|client| Ok(format!("Saved the view {}", client.call(save)?.name))))
-    })))
+    let field = (
+        "Name",
+        from.as_ref().map_or("", Line::as_str),
+        "a view of this name is replaced",
+    );
+    Ok(DialogStep::Show(Dialog::form(
+        "Save as a view",
+        [field],
+        move |[name]| {
+            let save = SaveView {
+                name: name.trim().parse()?,
+                filter: filter.clone(),
+            };
+            Ok(run(|client| {
+                Ok(format!("Saved the view {}", client.call(save)?.name))
+            }))
+        },
+    )))
 }
 
 pub fn remove(name: Line) -> DialogStep {
@@ -24,7 +37,9 @@ pub fn remove(name: Line) -> DialogStep {
         "Delete the view",
         format!("Delete the view {name}? Its messages stay."),
         move |client| {
-            client.call(RemoveView(name.clone())).map(|_| format!("Deleted the view {name}"))
+            client
+                .call(RemoveView(name.clone()))
+                .map(|_| format!("Deleted the view {name}"))
         },
     )
 }

@@ -32,7 +32,13 @@ impl AgentPane {
             DraftTarget::Agent(named.agent.id.clone()),
             &format!("Ask {}", named.name),
         );
-        Self { named, composer, scroll: Scroll::default(), steps: Vec::new(), recorded: (0, None) }
+        Self {
+            named,
+            composer,
+            scroll: Scroll::default(),
+            steps: Vec::new(),
+            recorded: (0, None),
+        }
     }
 
     pub fn reload(&mut self, client: &Client, named: NamedAgent, is_answering: bool) -> Result<()> {
@@ -47,7 +53,10 @@ impl AgentPane {
             name: self.named.name.clone(),
             conversation: Some(self.named.agent.conversation),
         })?;
-        let start = self.recorded.1.map_or_else(|| history.start_of_last(HISTORY_BYTES), Ok)?;
+        let start = self
+            .recorded
+            .1
+            .map_or_else(|| history.start_of_last(HISTORY_BYTES), Ok)?;
         let end = history.read(start, |recorded| {
             self.steps.push(recorded);
             Ok(())
@@ -58,7 +67,9 @@ impl AgentPane {
         }
         history.read_live(|recorded| {
             match (
-                self.steps[self.recorded.0..].last_mut().map(|last| &mut last.step),
+                self.steps[self.recorded.0..]
+                    .last_mut()
+                    .map(|last| &mut last.step),
                 &recorded.step,
             ) {
                 (Some(TurnStep::Text { text }), TurnStep::Text { text: more })
@@ -72,9 +83,9 @@ impl AgentPane {
     }
 
     pub fn window(&mut self, brush: Brush<'_>, height: usize) -> Window {
-        let window = self
-            .scroll
-            .window(self.steps.len(), height, |at| draw(brush, &self.named, &self.steps[at]));
+        let window = self.scroll.window(self.steps.len(), height, |at| {
+            draw(brush, &self.named, &self.steps[at])
+        });
         self.scroll.follow_if_at_end(self.steps.len());
         window
     }
@@ -89,21 +100,36 @@ pub fn about(NamedAgent { agent, dir, .. }: &NamedAgent) -> Span<'static> {
         agent.permissions.map(|policy| policy.to_string()),
         Some(style::folder(dir)),
     ];
-    span(format!("  {}", Vec::from_iter(chosen.into_iter().flatten()).join(" · ")), DIM)
+    span(
+        format!(
+            "  {}",
+            Vec::from_iter(chosen.into_iter().flatten()).join(" · ")
+        ),
+        DIM,
+    )
 }
 
 fn draw(brush: Brush<'_>, named: &NamedAgent, Recorded { at, step, .. }: &Recorded) -> Lines {
     let language = Language::current();
     let aside = |text: String, style| brush.text("  ", &text, style);
     let asked = |text: Option<&String>| {
-        let title =
-            vec![span("○ asked", BOLD), span(format!("  {}", style::when(clock::local(*at))), DIM)];
+        let title = vec![
+            span("○ asked", BOLD),
+            span(format!("  {}", style::when(clock::local(*at))), DIM),
+        ];
         let question = text.map(|text| {
-            [vec![Line::default(), title.into()], brush.markdown(None, text, None)].concat()
+            [
+                vec![Line::default(), title.into()],
+                brush.markdown(None, text, None),
+            ]
+            .concat()
         });
         [
             question.unwrap_or_default(),
-            vec![Line::default(), style::badge(named.agent.face, &named.name).into()],
+            vec![
+                Line::default(),
+                style::badge(named.agent.face, &named.name).into(),
+            ],
         ]
         .concat()
     };
@@ -112,12 +138,18 @@ fn draw(brush: Brush<'_>, named: &NamedAgent, Recorded { at, step, .. }: &Record
         TurnStep::Steer { text } => asked(Some(text)),
         TurnStep::Text { text } => brush.markdown(None, text, None),
         TurnStep::Thinking { text } => aside(text::excerpt(text, 4000), DIM.italic()),
-        TurnStep::ToolStart(tool) => {
-            aside(format!("▸ {} {} …", tool.kind, text::excerpt(&tool.target, 200)), GOOD)
-        }
-        TurnStep::Tool(tool) => {
-            aside(format!("▸ {tool}"), if tool.status == ToolStatus::Completed { DIM } else { BAD })
-        }
+        TurnStep::ToolStart(tool) => aside(
+            format!("▸ {} {} …", tool.kind, text::excerpt(&tool.target, 200)),
+            GOOD,
+        ),
+        TurnStep::Tool(tool) => aside(
+            format!("▸ {tool}"),
+            if tool.status == ToolStatus::Completed {
+                DIM
+            } else {
+                BAD
+            },
+        ),
         TurnStep::Permission(decision) => aside(language.decision(decision), DIM),
         TurnStep::Note(note) => aside(language.note(note), WARN),
         TurnStep::Result(result) if result.ending != Ending::Answered => {

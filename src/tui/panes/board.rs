@@ -25,8 +25,16 @@ pub struct BoardPane {
 
 impl BoardPane {
     pub fn new(overview: BoardOverview) -> Self {
-        let list = Picker { keys: ids(&overview), ..Picker::default() };
-        Self { overview, list, page: None, awaited: None }
+        let list = Picker {
+            keys: ids(&overview),
+            ..Picker::default()
+        };
+        Self {
+            overview,
+            list,
+            page: None,
+            awaited: None,
+        }
     }
 
     /// Returns whether the task on the open page may have changed.
@@ -39,10 +47,12 @@ impl BoardPane {
             None => {}
         }
         let old = std::mem::replace(&mut self.overview, overview);
-        self.page.as_ref().is_some_and(|page| match card(&self.overview, page.id) {
-            Some(now) => card(&old, page.id) != Some(now),
-            None => old.tally != self.overview.tally,
-        })
+        self.page
+            .as_ref()
+            .is_some_and(|page| match card(&self.overview, page.id) {
+                Some(now) => card(&old, page.id) != Some(now),
+                None => old.tally != self.overview.tally,
+            })
     }
 
     fn choose(&mut self, id: TaskId) {
@@ -58,7 +68,9 @@ impl BoardPane {
 
     /// What the open page needs.
     pub fn lookup(&self) -> Option<ShowTask> {
-        let BoardOverview { channel, target, .. } = &self.overview;
+        let BoardOverview {
+            channel, target, ..
+        } = &self.overview;
         Some(ShowTask {
             channel: channel.clone(),
             id: self.page.as_ref()?.id,
@@ -72,14 +84,23 @@ impl BoardPane {
         let page = self.page.as_ref();
         let tables = [
             (page.is_none(), keys::BOARD),
-            (page.is_some() && state == Some(TaskState::Review), keys::REVIEW),
+            (
+                page.is_some() && state == Some(TaskState::Review),
+                keys::REVIEW,
+            ),
             (page.is_some_and(TaskPane::has_change), keys::CHANGE),
             (state.is_some(), keys::TASK),
-            (state.is_some_and(|it| it == TaskState::Blocked || it.is_finished()), keys::REOPEN),
+            (
+                state.is_some_and(|it| it == TaskState::Blocked || it.is_finished()),
+                keys::REOPEN,
+            ),
             (state.is_some_and(|it| !it.is_finished()), keys::UNFINISHED),
             (page.is_none(), keys::ANY_TASK),
         ];
-        tables.into_iter().filter_map(|(applies, table)| applies.then_some(table)).collect()
+        tables
+            .into_iter()
+            .filter_map(|(applies, table)| applies.then_some(table))
+            .collect()
     }
 
     /// The task as the user sees it.
@@ -102,7 +123,11 @@ fn card(overview: &BoardOverview, id: TaskId) -> Option<&TaskCard> {
 pub fn heading(overview: &BoardOverview, id: TaskId) -> Option<Line<'static>> {
     let state = card(overview, id)?.task.state;
     let (_, count) = overview.tally.counts.iter().find(|(it, _)| *it == state)?;
-    let shown = overview.cards.iter().filter(|card| card.task.state == state).count();
+    let shown = overview
+        .cards
+        .iter()
+        .filter(|card| card.task.state == state)
+        .count();
     let name = if state == TaskState::Landing {
         "LANDING QUEUE".into()
     } else {
@@ -117,14 +142,30 @@ pub fn heading(overview: &BoardOverview, id: TaskId) -> Option<Line<'static>> {
 }
 
 /// What moves it next, or what has come of it.
-fn outlook(TaskCard { task, needs_person, place }: &TaskCard) -> Span<'static> {
+fn outlook(
+    TaskCard {
+        task,
+        needs_person,
+        place,
+    }: &TaskCard,
+) -> Span<'static> {
     let failed = (task.attempts > 0).then(|| format!("{} failed", task.attempts));
     let parts = match &task.next {
-        Some(next) => vec![place.map(|place| format!("no. {place}")), failed, Some(next.clone())],
-        None => vec![task.commit.as_ref().map(|it| it.short().into()), task.summary.clone()],
+        Some(next) => vec![
+            place.map(|place| format!("no. {place}")),
+            failed,
+            Some(next.clone()),
+        ],
+        None => vec![
+            task.commit.as_ref().map(|it| it.short().into()),
+            task.summary.clone(),
+        ],
     };
     let text = Vec::from_iter(parts.into_iter().flatten()).join(" · ");
-    span(&text[..text.floor_char_boundary(1000)], if *needs_person { WARN } else { DIM })
+    span(
+        &text[..text.floor_char_boundary(1000)],
+        if *needs_person { WARN } else { DIM },
+    )
 }
 
 pub fn draw(brush: Brush<'_>, overview: &BoardOverview, id: TaskId) -> Lines {
@@ -135,13 +176,21 @@ pub fn draw(brush: Brush<'_>, overview: &BoardOverview, id: TaskId) -> Lines {
     let id_width = total.to_string().len() + 3;
     let is_over = task.state.is_finished();
     let mut line = cell(vec![span(id, if is_over { DIM } else { BOLD })], id_width);
-    let holder =
-        Vec::from_iter(task.holder.iter().map(|it| brush.name(&task.channel, it.as_str())));
+    let holder = Vec::from_iter(
+        task.holder
+            .iter()
+            .map(|it| brush.name(&task.channel, it.as_str())),
+    );
     let title = vec![span(&task.title, PLAIN)];
     let age = span(format!("{:>AGE_WIDTH$}", style::age(task.since)), DIM);
     let room = brush.width.saturating_sub(id_width + AGE_WIDTH + 1);
     if brush.width >= WIDE {
-        let longest = overview.cards.iter().map(|it| it.task.title.width()).max().unwrap_or(0);
+        let longest = overview
+            .cards
+            .iter()
+            .map(|it| it.task.title.width())
+            .max()
+            .unwrap_or(0);
         let title = cell(title, longest.min((room - HOLDER_WIDTH) / 2));
         line.extend(
             [
@@ -164,7 +213,11 @@ pub fn draw(brush: Brush<'_>, overview: &BoardOverview, id: TaskId) -> Lines {
         ]
         .concat(),
     );
-    let below =
-        (!is_over).then(|| clip(vec![" ".repeat(id_width).into(), outlook(card)], brush.width));
+    let below = (!is_over).then(|| {
+        clip(
+            vec![" ".repeat(id_width).into(), outlook(card)],
+            brush.width,
+        )
+    });
     [line.into()].into_iter().chain(below).collect()
 }

@@ -22,17 +22,35 @@ pub fn rows(snapshot: &ChatSnapshot) -> Vec<EngineRow> {
 }
 
 pub fn status<'a>(snapshot: &'a ChatSnapshot, (session, _): &EngineRow) -> Option<&'a QueueStatus> {
-    snapshot.statuses.iter().find(|status| status.session_id == *session)
+    snapshot
+        .statuses
+        .iter()
+        .find(|status| status.session_id == *session)
 }
 
 pub fn draw(brush: Brush<'_>, row: &EngineRow) -> Lines {
-    let Some(status) = status(brush.snapshot, row) else { return vec![Line::default()] };
-    let (line, reason) = match status.items.iter().find(|item| Some(item.record.seq) == row.1) {
-        Some(Pending { record, state, reason }) => {
-            let channel =
-                record.item.channel().map(|name| format!(" in #{name}")).unwrap_or_default();
-            let what =
-                span(format!("  {:>4}  {}{channel}  ", record.seq, record.item.kind()), PLAIN);
+    let Some(status) = status(brush.snapshot, row) else {
+        return vec![Line::default()];
+    };
+    let (line, reason) = match status
+        .items
+        .iter()
+        .find(|item| Some(item.record.seq) == row.1)
+    {
+        Some(Pending {
+            record,
+            state,
+            reason,
+        }) => {
+            let channel = record
+                .item
+                .channel()
+                .map(|name| format!(" in #{name}"))
+                .unwrap_or_default();
+            let what = span(
+                format!("  {:>4}  {}{channel}  ", record.seq, record.item.kind()),
+                PLAIN,
+            );
             (
                 brush.spread(
                     vec![what, span(state, DIM)],
@@ -43,29 +61,46 @@ pub fn draw(brush: Brush<'_>, row: &EngineRow) -> Lines {
         }
         None => {
             let name = span(format!("{:16} ", status.session_id.as_str()), BOLD);
-            let state =
-                span(format!("{:14}", status.state.to_string()), style::of_state(status.state));
+            let state = span(
+                format!("{:14}", status.state.to_string()),
+                style::of_state(status.state),
+            );
             let queued = span(
                 format!("{} queued", status.queued),
                 if status.queued > 0 { PLAIN } else { DIM },
             );
-            let last =
-                status.last_delivery_at.map(|at| format!("last {}", style::when(clock::local(at))));
+            let last = status
+                .last_delivery_at
+                .map(|at| format!("last {}", style::when(clock::local(at))));
             (
-                brush.spread(vec![name, state, queued], span(last.unwrap_or_default(), DIM)),
+                brush.spread(
+                    vec![name, state, queued],
+                    span(last.unwrap_or_default(), DIM),
+                ),
                 &status.reason,
             )
         }
     };
     [line]
         .into_iter()
-        .chain(reason.iter().flat_map(|reason| brush.text("        ", reason, DIM)))
+        .chain(
+            reason
+                .iter()
+                .flat_map(|reason| brush.text("        ", reason, DIM)),
+        )
         .collect()
 }
 
 pub fn event(
     brush: Brush<'_>,
-    EngineEvent { at, kind, session_id, channel, reason, .. }: &EngineEvent,
+    EngineEvent {
+        at,
+        kind,
+        session_id,
+        channel,
+        reason,
+        ..
+    }: &EngineEvent,
 ) -> Line<'static> {
     let details = [
         session_id.as_ref().map(ToString::to_string),
@@ -75,7 +110,11 @@ pub fn event(
     let details = details.into_iter().flatten().collect::<Vec<_>>().join("  ");
     let time = span(clock::local(*at).strftime("%H:%M:%S  "), DIM);
     clip(
-        vec![time, span(format!("{:12}", kind.to_string()), PLAIN), span(details, DIM)],
+        vec![
+            time,
+            span(format!("{:12}", kind.to_string()), PLAIN),
+            span(details, DIM),
+        ],
         brush.width,
     )
 }

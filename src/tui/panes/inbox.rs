@@ -20,7 +20,11 @@ pub struct Inbox {
 
 impl Inbox {
     pub fn fill(&mut self, snapshot: &ChatSnapshot) {
-        let others = self.needs.iter().flatten().filter(|need| need.kind != InboxKind::Permission);
+        let others = self
+            .needs
+            .iter()
+            .flatten()
+            .filter(|need| need.kind != InboxKind::Permission);
         self.list.fill(
             snapshot
                 .permits
@@ -34,19 +38,37 @@ impl Inbox {
 }
 
 fn has_key(kind: InboxKind) -> bool {
-    matches!(kind, InboxKind::Task | InboxKind::Dialog | InboxKind::Stalled)
+    matches!(
+        kind,
+        InboxKind::Task | InboxKind::Dialog | InboxKind::Stalled
+    )
 }
 
 pub fn draw(brush: Brush<'_>, row: &InboxRow) -> Lines {
     let (kind, place, detail) = match row {
-        InboxRow::Permit(Permit { agent, kind, target, .. }) => {
-            (InboxKind::Permission, format!("{agent} asks to {kind}"), text::excerpt(target, 200))
-        }
+        InboxRow::Permit(Permit {
+            agent,
+            kind,
+            target,
+            ..
+        }) => (
+            InboxKind::Permission,
+            format!("{agent} asks to {kind}"),
+            text::excerpt(target, 200),
+        ),
         InboxRow::Other(item @ InboxItem { kind, channel, .. }) => (
             *kind,
-            channel.as_ref().map(|name| format!("#{name}")).unwrap_or_default(),
+            channel
+                .as_ref()
+                .map(|name| format!("#{name}"))
+                .unwrap_or_default(),
             // What a key can do needs no command.
-            if has_key(*kind) { item.what() } else { &item.text }.to_owned(),
+            if has_key(*kind) {
+                item.what()
+            } else {
+                &item.text
+            }
+            .to_owned(),
         ),
     };
     let style = match kind {
@@ -63,5 +85,8 @@ pub fn draw(brush: Brush<'_>, row: &InboxRow) -> Lines {
         InboxKind::Unread => DIM,
     };
     let title = vec![span(format!("{kind}  "), style), span(place, BOLD)].into();
-    [title].into_iter().chain(brush.text("  ", &detail, PLAIN)).collect()
+    [title]
+        .into_iter()
+        .chain(brush.text("  ", &detail, PLAIN))
+        .collect()
 }

@@ -7,7 +7,11 @@ use crate::tui::destination::Destination;
 use crate::tui::style::{self, BAD, Brush, DIM, Lines, PLAIN, clip, span};
 
 /// Its state, and then what it is on.
-pub fn doing(StatusRow { condition, task, .. }: &StatusRow) -> Span<'static> {
+pub fn doing(
+    StatusRow {
+        condition, task, ..
+    }: &StatusRow,
+) -> Span<'static> {
     let state = condition.state;
     let text = match (task, &condition.channel, &condition.on) {
         (Some(_), _, Some(on)) | (_, None, Some(on)) => format!("{state} · {on}"),
@@ -24,7 +28,10 @@ pub fn about(row: &StatusRow) -> Span<'static> {
         SessionKind::Command => "command",
         SessionKind::Script => "script",
     };
-    let folder = row.dir.as_deref().map(|dir| format!(" · {}", style::folder(dir)));
+    let folder = row
+        .dir
+        .as_deref()
+        .map(|dir| format!(" · {}", style::folder(dir)));
     span(format!("  {kind}{}", folder.unwrap_or_default()), DIM)
 }
 
@@ -41,12 +48,23 @@ pub fn draw(brush: Brush<'_>, place: &Destination, row: &StatusRow, height: usiz
         spent.map(|spent| format!("{spent} today")),
     ];
     let facts = Vec::from_iter(facts.into_iter().flatten()).join(" · ");
-    let mut lines = if facts.is_empty() { Vec::new() } else { brush.text("", &facts, PLAIN) };
-    match brush.snapshot.screen.as_ref().filter(|(name, _)| place.session() == Some(name)) {
+    let mut lines = if facts.is_empty() {
+        Vec::new()
+    } else {
+        brush.text("", &facts, PLAIN)
+    };
+    match brush
+        .snapshot
+        .screen
+        .as_ref()
+        .filter(|(name, _)| place.session() == Some(name))
+    {
         Some((_, Ok(rows))) => {
             lines.push(brush.rule(span("its screen", DIM), DIM));
             // A prompt or a dialog is at the bottom, so the top gives way.
-            let hidden = rows.len().saturating_sub(height.saturating_sub(lines.len()));
+            let hidden = rows
+                .len()
+                .saturating_sub(height.saturating_sub(lines.len()));
             lines.extend(
                 rows[hidden..]
                     .iter()

@@ -25,7 +25,10 @@ fn delivery(
         (None, None) => {
             let otherwise = if member.is_agent() { "no session" } else { "" };
             span(
-                member.away.as_ref().map_or(otherwise.into(), |away| format!("on {}", away.host)),
+                member
+                    .away
+                    .as_ref()
+                    .map_or(otherwise.into(), |away| format!("on {}", away.host)),
                 DIM,
             )
         }
@@ -34,12 +37,23 @@ fn delivery(
 }
 
 pub fn draw(brush: Brush<'_>, channel: &Channel, handle: &Handle) -> Lines {
-    let Some(member) = channel.member(handle) else { return vec![Line::default()] };
+    let Some(member) = channel.member(handle) else {
+        return vec![Line::default()];
+    };
     let mut name = vec![brush.name(&channel.name, handle.as_str())];
-    name.extend(brush.snapshot.agent_of(member).map(|it| style::title(&it.named.agent.title)));
+    name.extend(
+        brush
+            .snapshot
+            .agent_of(member)
+            .map(|it| style::title(&it.named.agent.title)),
+    );
     name.extend((channel.lead() == Some(member)).then(|| span(" lead", WARN)));
     let (state, reason) = delivery(brush, channel, member);
-    let kind = if handle.is_human() { "the operator" } else { member.kind.as_str() };
+    let kind = if handle.is_human() {
+        "the operator"
+    } else {
+        member.kind.as_str()
+    };
     let own_role = brush
         .snapshot
         .agent_of(member)
@@ -51,6 +65,10 @@ pub fn draw(brush: Brush<'_>, channel: &Channel, handle: &Handle) -> Lines {
         brush.spread(name, state),
         style::clip(vec![span(format!("  {about}"), DIM)], brush.width),
     ];
-    lines.extend(reason.iter().flat_map(|reason| brush.text("  ", reason, DIM)));
+    lines.extend(
+        reason
+            .iter()
+            .flat_map(|reason| brush.text("  ", reason, DIM)),
+    );
     lines
 }

@@ -66,9 +66,10 @@ impl Main {
             Self::Member(place) => place.clone(),
             Self::Recap(_) => Destination::Recap,
             Self::Inbox(_) => Destination::Inbox,
-            Self::Search(search) => {
-                search.view.clone().map_or(Destination::Search, Destination::View)
-            }
+            Self::Search(search) => search
+                .view
+                .clone()
+                .map_or(Destination::Search, Destination::View),
             Self::Stars(_) => Destination::Stars,
             Self::Engine(_) => Destination::Engine,
         })
@@ -84,6 +85,10 @@ impl Main {
 
     /// The task that is open, on a page of its own.
     pub fn page(&mut self) -> Option<&mut task::TaskPane> {
-        if let Self::Board(board) = self { board.page.as_mut() } else { None }
+        if let Self::Board(board) = self {
+            board.page.as_mut()
+        } else {
+            None
+        }
     }
 }

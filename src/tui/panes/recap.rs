@@ -58,7 +58,13 @@ pub struct RecapPane {
 
 impl RecapPane {
     pub fn adopt(&mut self, recap: Recap) {
-        let Recap { done, mishaps, waiting, spent, .. } = recap.clone();
+        let Recap {
+            done,
+            mishaps,
+            waiting,
+            spent,
+            ..
+        } = recap.clone();
         let (landed, others): (Vec<_>, Vec<_>) =
             done.into_iter().partition(|it| it.commit.is_some());
         let rows = waiting
@@ -66,7 +72,11 @@ impl RecapPane {
             .map(RecapRow::Waiting)
             .chain(mishaps.into_iter().map(RecapRow::Mishap))
             .chain(landed.into_iter().chain(others).map(RecapRow::Done))
-            .chain(spent.into_iter().map(|(name, spent)| RecapRow::Spender(name, spent)));
+            .chain(
+                spent
+                    .into_iter()
+                    .map(|(name, spent)| RecapRow::Spender(name, spent)),
+            );
         let mut shown = Vec::new();
         for rows in Vec::from_iter(rows).chunk_by(|a, b| a.section() == b.section()) {
             let section = rows[0].section();
@@ -103,7 +113,10 @@ pub fn summary(recap: &Recap) -> Vec<Span<'static>> {
     let cost = style::spending(&recap.spent.iter().map(|(_, spent)| *spent).sum());
     let parts = counts.map(|(count, what, style)| span(format!("{count} {what}"), style.bold()));
     let parts = parts.chain((!cost.is_empty()).then(|| span(cost, BOLD)));
-    parts.flat_map(|part| [span(" · ", DIM), part]).skip(1).collect()
+    parts
+        .flat_map(|part| [span(" · ", DIM), part])
+        .skip(1)
+        .collect()
 }
 
 pub fn heading(row: &RecapRow) -> Option<Line<'static>> {
@@ -119,17 +132,27 @@ pub fn heading(row: &RecapRow) -> Option<Line<'static>> {
 
 pub fn draw(brush: Brush<'_>, row: &RecapRow) -> Lines {
     let name = |task: &TaskView| {
-        vec![span(format!("{}/{}  ", task.channel, task.id), BOLD), span(&task.title, PLAIN)]
+        vec![
+            span(format!("{}/{}  ", task.channel, task.id), BOLD),
+            span(&task.title, PLAIN),
+        ]
     };
     match row {
         RecapRow::Waiting(item) => {
-            let place = item.channel.as_ref().map(|name| format!("#{name}  ")).unwrap_or_default();
-            let mut lines = Brush { width: brush.width.saturating_sub(2), ..brush }.text(
-                "",
-                &format!("{place}{}", item.what()),
-                PLAIN,
-            );
-            let rest = lines.split_off(lines.len().min(1)).into_iter().flat_map(|line| line.spans);
+            let place = item
+                .channel
+                .as_ref()
+                .map(|name| format!("#{name}  "))
+                .unwrap_or_default();
+            let mut lines = Brush {
+                width: brush.width.saturating_sub(2),
+                ..brush
+            }
+            .text("", &format!("{place}{}", item.what()), PLAIN);
+            let rest = lines
+                .split_off(lines.len().min(1))
+                .into_iter()
+                .flat_map(|line| line.spans);
             let rest = Vec::from_iter([Span::raw("  ")].into_iter().chain(rest));
             if rest.len() > 1 {
                 lines.push(clip(rest, brush.width));
@@ -140,7 +163,10 @@ pub fn draw(brush: Brush<'_>, row: &RecapRow) -> Lines {
         RecapRow::Mishap(FailedAttempt { task, at, why }) => vec![
             brush.spread(name(task), span(style::age(*at), DIM)),
             clip(
-                vec![span(format!("  {}", text::excerpt(why, MAX_QUOTED_CHARS)), DIM)],
+                vec![span(
+                    format!("  {}", text::excerpt(why, MAX_QUOTED_CHARS)),
+                    DIM,
+                )],
                 brush.width,
             ),
         ],
@@ -152,7 +178,10 @@ pub fn draw(brush: Brush<'_>, row: &RecapRow) -> Lines {
             )]
         }
         RecapRow::Spender(name, spent) => vec![clip(
-            vec![span(format!("{:>9}  ", style::spending(spent)), BOLD), span(name, PLAIN)],
+            vec![
+                span(format!("{:>9}  ", style::spending(spent)), BOLD),
+                span(name, PLAIN),
+            ],
             brush.width,
         )],
     }

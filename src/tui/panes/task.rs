@@ -59,7 +59,11 @@ fn change(patch: &str) -> Vec<Part> {
     }
     for file in files {
         parts.push(Part::File(head(&file)));
-        parts.extend(file.lines.into_iter().map(|(kind, text)| Part::Line(kind, text)));
+        parts.extend(
+            file.lines
+                .into_iter()
+                .map(|(kind, text)| Part::Line(kind, text)),
+        );
     }
     parts
 }
@@ -67,12 +71,18 @@ fn change(patch: &str) -> Vec<Part> {
 /// The start of a long text and its end, which is where a check says what has failed.
 fn abridge(text: String) -> String {
     let lines = Vec::from_iter(text.lines());
-    match lines.len().checked_sub(LAST_LINES).filter(|start| *start > 4) {
-        Some(start) => {
-            [&lines[..1], &["", "    … the history below has the rest"], &lines[start..]]
-                .concat()
-                .join("\n")
-        }
+    match lines
+        .len()
+        .checked_sub(LAST_LINES)
+        .filter(|start| *start > 4)
+    {
+        Some(start) => [
+            &lines[..1],
+            &["", "    … the history below has the rest"],
+            &lines[start..],
+        ]
+        .concat()
+        .join("\n"),
         None => text,
     }
 }
@@ -82,7 +92,13 @@ impl TaskPage {
     pub fn fetch(client: &Client, show: ShowTask) -> Result<Self> {
         let (mut details, problem) = match client.call(show.clone()) {
             Ok(details) => (details, None),
-            Err(error) => (client.call(ShowTask { diff: false, ..show })?, Some(error.one_line())),
+            Err(error) => (
+                client.call(ShowTask {
+                    diff: false,
+                    ..show
+                })?,
+                Some(error.one_line()),
+            ),
         };
         let section = |heading: &str, text: Option<String>| {
             let text = text.filter(|text| !text.is_empty());
@@ -110,7 +126,9 @@ impl TaskPage {
             task.assignee.as_ref().map(|it| format!("for @{it}")),
             (!task.after.is_empty()).then(|| format!("after {}", TaskId::list(&task.after))),
             (task.attempts > 0).then(|| format!("{} failed", task.attempts)),
-            task.commit.as_ref().map(|it| format!("landed as {}", it.short())),
+            task.commit
+                .as_ref()
+                .map(|it| format!("landed as {}", it.short())),
             Some(style::spending(spent)).filter(|it| !it.is_empty()),
             Some(format!("added by @{}", task.author)),
         ];
@@ -130,7 +148,10 @@ impl TaskPage {
     fn draw(&self, brush: Brush<'_>, part: &Part) -> Lines {
         let channel = Some(&self.details.task.channel);
         let counts = |it: &FileHead| {
-            [span(format!("  +{}", it.added), GOOD), span(format!(" -{} ", it.removed), BAD)]
+            [
+                span(format!("  +{}", it.added), GOOD),
+                span(format!(" -{} ", it.removed), BAD),
+            ]
         };
         match part {
             Part::Facts => self.facts(brush),
@@ -149,15 +170,24 @@ impl TaskPage {
                 let mut lines =
                     with_end(brush.text("", &file.name, BOLD), counts(file), brush.width);
                 if let Some(last) = lines.last_mut() {
-                    last.push_span(span("─".repeat(brush.width.saturating_sub(last.width())), DIM));
+                    last.push_span(span(
+                        "─".repeat(brush.width.saturating_sub(last.width())),
+                        DIM,
+                    ));
                 }
                 [vec![Line::default()], lines].concat()
             }
             Part::Line(kind, text) => code(brush, *kind, text),
             Part::Step(HistoryEntry { at, text, .. }) => {
-                let lines = Brush { width: brush.width.saturating_sub(6), ..brush }
-                    .markdown(channel, text, None);
-                beside(span(format!("{:>6}", style::when(clock::local(*at))), DIM), lines)
+                let lines = Brush {
+                    width: brush.width.saturating_sub(6),
+                    ..brush
+                }
+                .markdown(channel, text, None);
+                beside(
+                    span(format!("{:>6}", style::when(clock::local(*at))), DIM),
+                    lines,
+                )
             }
         }
     }
@@ -166,7 +196,10 @@ impl TaskPage {
 /// Adds spans to the last line, or below it if they do not fit.
 fn with_end<const N: usize>(mut lines: Lines, end: [Span<'static>; N], width: usize) -> Lines {
     let end = Line::from_iter(end.map(|it| it.patch_style(PLAIN.not_bold())));
-    match lines.last_mut().filter(|last| last.width() + end.width() <= width) {
+    match lines
+        .last_mut()
+        .filter(|last| last.width() + end.width() <= width)
+    {
         Some(last) => last.extend(end),
         None => lines.push(end),
     }
@@ -176,8 +209,9 @@ fn with_end<const N: usize>(mut lines: Lines, end: [Span<'static>; N], width: us
 /// Puts a label before the first line, and as much space before the others.
 fn beside(label: Span<'static>, mut lines: Lines) -> Lines {
     let space = Span::raw(" ".repeat(label.width()));
-    for (line, start) in
-        lines.iter_mut().zip(std::iter::once(label).chain(std::iter::repeat(space)))
+    for (line, start) in lines
+        .iter_mut()
+        .zip(std::iter::once(label).chain(std::iter::repeat(space)))
     {
         line.spans.insert(0, start);
     }
@@ -193,8 +227,11 @@ fn code(brush: Brush<'_>, kind: PatchLineKind, text: &str) -> Lines {
         PatchLineKind::Same(number) => (format!("{number:>4}   "), PLAIN),
     };
     let (shown, rest) = text.split_at(text.floor_char_boundary(MAX_LINE_BYTES));
-    let mut lines =
-        Brush { width: brush.width.saturating_sub(label.len()), ..brush }.text("", shown, style);
+    let mut lines = Brush {
+        width: brush.width.saturating_sub(label.len()),
+        ..brush
+    }
+    .text("", shown, style);
     if !rest.is_empty() {
         lines.push(span(format!("… and {} bytes more", rest.len()), WARN).into());
     }
@@ -214,7 +251,13 @@ pub struct TaskPane {
 
 impl TaskPane {
     pub fn new(id: TaskId) -> Self {
-        Self { id, dossier: None, scroll: Scroll::at_top(), first_review: None, top: 0 }
+        Self {
+            id,
+            dossier: None,
+            scroll: Scroll::at_top(),
+            first_review: None,
+            top: 0,
+        }
     }
 
     pub fn task(&self) -> Option<&TaskView> {
@@ -222,7 +265,9 @@ impl TaskPane {
     }
 
     fn review(&self) -> Option<Timestamp> {
-        self.task().filter(|task| task.state == TaskState::Review).map(|task| task.since)
+        self.task()
+            .filter(|task| task.state == TaskState::Review)
+            .map(|task| task.since)
     }
 
     pub fn has_changed_in_review(&self) -> bool {
@@ -240,13 +285,21 @@ impl TaskPane {
     }
 
     pub fn has_change(&self) -> bool {
-        self.dossier.iter().flat_map(|it| &it.parts).any(|part| matches!(part, Part::File(_)))
+        self.dossier
+            .iter()
+            .flat_map(|it| &it.parts)
+            .any(|part| matches!(part, Part::File(_)))
     }
 
     /// Goes to the next file, or to the one before.
     pub fn turn(&mut self, by: isize) {
-        let parts = self.dossier.iter().flat_map(|it| it.parts.iter().enumerate());
-        let mut files = parts.filter(|(_, part)| matches!(part, Part::File(_))).map(|(at, _)| at);
+        let parts = self
+            .dossier
+            .iter()
+            .flat_map(|it| it.parts.iter().enumerate());
+        let mut files = parts
+            .filter(|(_, part)| matches!(part, Part::File(_)))
+            .map(|(at, _)| at);
         let wanted = if by > 0 {
             files.find(|at| *at > self.top)
         } else {
@@ -257,15 +310,18 @@ impl TaskPane {
     }
 
     pub fn window(&mut self, brush: Brush<'_>, height: usize) -> Window {
-        let Some(dossier) = &self.dossier else { return vec![(0, span("Looking…", DIM).into())] };
-        let window = self
-            .scroll
-            .window(dossier.parts.len(), height, |at| dossier.draw(brush, &dossier.parts[at]));
+        let Some(dossier) = &self.dossier else {
+            return vec![(0, span("Looking…", DIM).into())];
+        };
+        let window = self.scroll.window(dossier.parts.len(), height, |at| {
+            dossier.draw(brush, &dossier.parts[at])
+        });
         self.top = window.first().map_or(0, |(at, _)| *at);
         window
     }
 
     pub fn has_more_below(&self) -> bool {
-        self.scroll.has_more_below(self.dossier.as_ref().map_or(0, |it| it.parts.len()))
+        self.scroll
+            .has_more_below(self.dossier.as_ref().map_or(0, |it| it.parts.len()))
     }
 }

@@ -26,7 +26,11 @@ fn every_round_stops_within_its_limits_and_nothing_waits_in_silence() {
         }
     }
     let all = "Answers Hops Loop PerAgent budget check-in continue drop failure restart retry wait";
-    assert_eq!(Vec::from_iter(seen).join(" "), all, "the seeds leave something out");
+    assert_eq!(
+        Vec::from_iter(seen).join(" "),
+        all,
+        "the seeds leave something out"
+    );
 }
 
 #[test]

@@ -60,15 +60,27 @@ impl Truth {
 
     /// The loop limit holds none of the `count` wake-ups of a round's first message.
     pub fn open_round(&mut self, count: usize) -> Cause {
-        let allowed = [self.limits.loop_limit.max(count as u32), self.limits.max_answers];
-        self.rounds.push(Round { allowed, ..Round::default() });
+        let allowed = [
+            self.limits.loop_limit.max(count as u32),
+            self.limits.max_answers,
+        ];
+        self.rounds.push(Round {
+            allowed,
+            ..Round::default()
+        });
         (self.rounds.len() - 1, 0)
     }
 
     /// A person has made `count` hand-offs in a round.
     pub fn renew(&mut self, round: usize, count: u32) {
-        let (Limits { loop_limit, max_answers, .. }, round) =
-            (self.limits, &mut self.rounds[round]);
+        let (
+            Limits {
+                loop_limit,
+                max_answers,
+                ..
+            },
+            round,
+        ) = (self.limits, &mut self.rounds[round]);
         round.allowed[0] += loop_limit.max(count);
         round.allowed[1] += max_answers.max(count);
         round.is_renewed = true;
@@ -76,8 +88,16 @@ impl Truth {
 
     /// A hand-off has been let through.
     pub fn made(&mut self, channel: usize, member: usize, (round, hop): Cause) {
-        let (Limits { max_hops, max_per_agent, max_answers, loop_limit, .. }, round) =
-            (self.limits, &mut self.rounds[round]);
+        let (
+            Limits {
+                max_hops,
+                max_per_agent,
+                max_answers,
+                loop_limit,
+                ..
+            },
+            round,
+        ) = (self.limits, &mut self.rounds[round]);
         *round.made.entry((channel, member)).or_default() += 1;
         let exceeds = |count, limit| limit > 0 && count > limit;
         let is_past_relays =
@@ -99,7 +119,10 @@ impl Truth {
         let is_reached = match limit {
             Limit::Hops(limit) => hop > limit,
             Limit::Answers(limit) => {
-                made.iter().filter(|((at, _), _)| *at == channel).map(|(_, n)| n).sum::<u32>()
+                made.iter()
+                    .filter(|((at, _), _)| *at == channel)
+                    .map(|(_, n)| n)
+                    .sum::<u32>()
                     >= limit
             }
             Limit::Loop(limit) => made.values().sum::<u32>() >= limit,
@@ -107,12 +130,16 @@ impl Truth {
             Limit::History | Limit::Missing => false,
         };
         self.complain(!is_reached, "held too early");
-        self.seen.insert(format!("{limit:?}").split('(').next().unwrap().into());
+        self.seen
+            .insert(format!("{limit:?}").split('(').next().unwrap().into());
     }
 
     /// Whether a budget is spent, in one channel or in all.
     pub fn is_spent(&self, budget: Budget, day: i64, channel: Option<usize>) -> bool {
-        let turns = self.turns.iter().filter(|it| it.0 == day && channel.is_none_or(|c| c == it.1));
+        let turns = self
+            .turns
+            .iter()
+            .filter(|it| it.0 == day && channel.is_none_or(|c| c == it.1));
         let (tokens, cost) = turns.fold((0, 0), |sum, turn| (sum.0 + turn.2, sum.1 + turn.3));
         (budget.tokens > 0 && tokens >= budget.tokens) || (budget.usd.0 > 0 && cost >= budget.usd.0)
     }

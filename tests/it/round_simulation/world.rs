@@ -126,7 +126,10 @@ impl World {
     }
 
     fn below(&mut self, limit: u64) -> u64 {
-        self.state = self.state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        self.state = self
+            .state
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         (self.state >> 33) % limit
     }
 
@@ -136,8 +139,14 @@ impl World {
 
     fn budget(&mut self) -> Budget {
         match self.below(6) {
-            0 => Budget { tokens: 50 + self.below(600), usd: Usd(0) },
-            1 => Budget { tokens: 0, usd: Usd(50 + self.below(600)) },
+            0 => Budget {
+                tokens: 50 + self.below(600),
+                usd: Usd(0),
+            },
+            1 => Budget {
+                tokens: 0,
+                usd: Usd(50 + self.below(600)),
+            },
             _ => Budget::default(),
         }
     }
@@ -145,10 +154,20 @@ impl World {
     fn cast(&mut self) {
         let [max_hops, max_answers, max_per_agent] = [5, 9, 4].map(|top| self.below(top) as u32);
         let (loop_limit, budget) = (2 + self.below(8) as u32, self.budget());
-        self.truth.limits = Limits { max_hops, max_answers, max_per_agent, loop_limit, budget };
+        self.truth.limits = Limits {
+            max_hops,
+            max_answers,
+            max_per_agent,
+            loop_limit,
+            budget,
+        };
         self.truth.is_team = self.below(2) == 0;
         self.home_budget = self.budget();
-        let mut members = vec![Member::new("cron".parse().unwrap(), MemberType::bash(), None)];
+        let mut members = vec![Member::new(
+            "cron".parse().unwrap(),
+            MemberType::bash(),
+            None,
+        )];
         for at in 0..2 + self.below(4) as usize {
             let natures = [
                 Nature::Headless,
@@ -163,14 +182,23 @@ impl World {
             if supervisor {
                 self.truth.supervisor = Some(at);
             }
-            let member =
-                Member::new(session(at).as_str().parse().unwrap(), MemberType::bash(), own);
-            members.push(Member { supervisor, ..member });
+            let member = Member::new(
+                session(at).as_str().parse().unwrap(),
+                MemberType::bash(),
+                own,
+            );
+            members.push(Member {
+                supervisor,
+                ..member
+            });
             let is_agent = matches!(nature, Nature::Headless | Nature::Terminal);
             self.actors.push(Actor {
                 nature,
                 cause: None,
-                prompts: Prompts { is_agent, ..Prompts::default() },
+                prompts: Prompts {
+                    is_agent,
+                    ..Prompts::default()
+                },
                 woken_at: self.now,
                 turn: None,
                 silences: [None; 2],
@@ -180,13 +208,19 @@ impl World {
         for channel in &mut self.channels {
             channel.members.extend(members.clone());
             channel.limits = self.truth.limits;
-            channel.routing = if self.truth.is_team { Routing::Lead } else { Routing::Everyone };
+            channel.routing = if self.truth.is_team {
+                Routing::Lead
+            } else {
+                Routing::Everyone
+            };
         }
     }
 
     fn id(&mut self) -> MessageId {
         self.posts += 1;
-        format!("msg-20270115-000000-{:08x}", self.posts).parse().unwrap()
+        format!("msg-20270115-000000-{:08x}", self.posts)
+            .parse()
+            .unwrap()
     }
 
     fn day(&self) -> i64 {
@@ -198,7 +232,10 @@ impl World {
     }
 
     fn engine_now(&self) -> Now {
-        Now { wall: self.now, steady: Duration::from_millis(self.now.as_millisecond() as u64) }
+        Now {
+            wall: self.now,
+            steady: Duration::from_millis(self.now.as_millisecond() as u64),
+        }
     }
 
     fn post(
@@ -217,7 +254,12 @@ impl World {
             at: None,
             body,
         };
-        self.unseen.push_back(Post { channel, message, cause, opener: None });
+        self.unseen.push_back(Post {
+            channel,
+            message,
+            cause,
+            opener: None,
+        });
     }
 
     fn words(&mut self) -> String {
@@ -231,7 +273,10 @@ impl World {
     }
 
     fn has_supervisor(&self) -> bool {
-        self.channels[0].members.iter().any(|member| member.supervisor)
+        self.channels[0]
+            .members
+            .iter()
+            .any(|member| member.supervisor)
     }
 
     /// An actor posts by itself, which is no job's answer.
@@ -254,20 +299,36 @@ impl World {
     }
 
     fn prompts_of(&self, at: usize) -> Prompts {
-        let Actor { prompts, woken_at, .. } = &self.actors[at];
+        let Actor {
+            prompts, woken_at, ..
+        } = &self.actors[at];
         let mut prompts = prompts.clone();
         if self.has(Plant::RenewsByTheClock) && self.now.duration_since(*woken_at).as_mins() >= 10 {
             prompts.typed_at = Some(self.now);
         }
         prompts.typed_at.take_if(|_| self.has(Plant::IgnoresTyping));
-        prompts.waited.take_if(|_| self.has(Plant::LetsScriptsRenew));
+        prompts
+            .waited
+            .take_if(|_| self.has(Plant::LetsScriptsRenew));
         prompts
     }
 
-    fn enter(&mut self, Post { channel: at, message, cause, opener }: &Post, is_first: bool) {
+    fn enter(
+        &mut self,
+        Post {
+            channel: at,
+            message,
+            cause,
+            opener,
+        }: &Post,
+        is_first: bool,
+    ) {
         let channel = self.channels[*at].clone();
-        let author =
-            message.author.as_str().starts_with('a').then(|| number(message.author.as_str()));
+        let author = message
+            .author
+            .as_str()
+            .starts_with('a')
+            .then(|| number(message.author.as_str()));
         let mut recipients = Vec::new();
         for member in Mentions.route(&channel, Position::Root, message) {
             if member.handle.as_str().starts_with('a') {
@@ -308,10 +369,19 @@ impl World {
                     Some(limit) => self.truth.held(*at, member, cause, limit),
                     None => self.truth.made(*at, member, cause),
                 }
-                let fate = if wake.hold().is_some() { Fate::Held } else { Fate::Due };
-                self.truth
-                    .hand_offs
-                    .insert((message.id.clone(), member), HandOff { channel: *at, cause, fate });
+                let fate = if wake.hold().is_some() {
+                    Fate::Held
+                } else {
+                    Fate::Due
+                };
+                self.truth.hand_offs.insert(
+                    (message.id.clone(), member),
+                    HandOff {
+                        channel: *at,
+                        cause,
+                        fate,
+                    },
+                );
             }
             if let Some((session, item)) = wake.item()
                 && (wake.hold().is_none() || self.has(Plant::QueuesWhatIsHeld))
@@ -333,7 +403,9 @@ impl World {
                     self.ledger.save_jobs(&name, &[&record]).unwrap()
                 }
                 Effect::Save(name, record) => {
-                    _ = self.actors[number(name.as_str())].notices.insert(record.seq, record)
+                    _ = self.actors[number(name.as_str())]
+                        .notices
+                        .insert(record.seq, record)
                 }
                 Effect::Remove(name, seq) => {
                     self.ledger.remove_job(&name, seq).unwrap();
@@ -349,9 +421,12 @@ impl World {
     /// Marks a hand-off as begun, and returns the cause of what its recipient then posts.
     fn begin(&mut self, at: usize, id: &MessageId) -> Cause {
         let hand_off = self.truth.hand_offs.get_mut(&(id.clone(), at)).unwrap();
-        let (was, (round, hop)) =
-            (std::mem::replace(&mut hand_off.fate, Fate::Begun), hand_off.cause);
-        self.truth.complain(was == Fate::Held, "a held hand-off was made");
+        let (was, (round, hop)) = (
+            std::mem::replace(&mut hand_off.fate, Fate::Begun),
+            hand_off.cause,
+        );
+        self.truth
+            .complain(was == Fate::Held, "a held hand-off was made");
         (round, hop + 1)
     }
 
@@ -361,16 +436,26 @@ impl World {
         for Record { item, .. } in &records {
             let (name, id) = (item.channel().unwrap(), item.message_id().unwrap());
             let (channel, day) = (number(name.as_str()), self.day());
-            let is_over = self.truth.is_spent(self.truth.limits.budget, day, Some(channel))
+            let is_over = self
+                .truth
+                .is_spent(self.truth.limits.budget, day, Some(channel))
                 || self.truth.is_spent(self.home_budget, day, None);
-            self.truth
-                .complain(is_over && matches!(item, Item::Job(_)), "a job started over budget");
+            self.truth.complain(
+                is_over && matches!(item, Item::Job(_)),
+                "a job started over budget",
+            );
             messages.push((Conversation::root(name), id.clone()));
             causes.push(self.begin(at, id));
             self.actors[at].silences[channel].get_or_insert((self.now, false));
         }
         if !self.has(Plant::ForgetsWakeUps) {
-            self.ledger.wake_up(&Handoff { session: session(at), messages, at: self.now }).unwrap();
+            self.ledger
+                .wake_up(&Handoff {
+                    session: session(at),
+                    messages,
+                    at: self.now,
+                })
+                .unwrap();
         }
         let longest = [1, 1_000, 60_000, 1_200_000, 20_000_000][self.below(5) as usize];
         let end = self.now + Duration::from_millis(1 + self.below(longest));
@@ -389,7 +474,16 @@ impl World {
         let mut fate = Fate::Over;
         if let Item::Job(job) = &records[0].item {
             let (tokens, cost) = (Some(100), Some(Usd(100)));
-            self.unpaid.push((at, channel, Expense { id: None, at: self.now, tokens, cost }));
+            self.unpaid.push((
+                at,
+                channel,
+                Expense {
+                    id: None,
+                    at: self.now,
+                    tokens,
+                    cost,
+                },
+            ));
             self.truth.turns.push((self.day(), channel, 100, 100));
             let (mut report, cause) = (JobReport::answered(job.clone()), self.actors[at].cause);
             match self.below(8) {
@@ -409,15 +503,24 @@ impl World {
                 1 => self.actors[at].silences[channel] = None,
                 _ => {
                     let body = self.words();
-                    self.post(channel, job.answer_id.clone(), session(at).as_str(), body, cause);
+                    self.post(
+                        channel,
+                        job.answer_id.clone(),
+                        session(at).as_str(),
+                        body,
+                        cause,
+                    );
                 }
             }
             self.take_in();
             self.ledger.report(&report).unwrap();
         }
         for Record { item, .. } in &records {
-            self.truth.hand_offs.get_mut(&(item.message_id().unwrap().clone(), at)).unwrap().fate =
-                fate;
+            self.truth
+                .hand_offs
+                .get_mut(&(item.message_id().unwrap().clone(), at))
+                .unwrap()
+                .fate = fate;
         }
         self.actors[at].turn = None;
         self.input(&session(at), Input::Finished(Outcome::Delivered));
@@ -428,9 +531,15 @@ impl World {
         let is_due = |((_, at), it): &(&(MessageId, usize), &HandOff)| {
             it.fate == Fate::Due && self.actors[*at].nature == Nature::Script
         };
-        let found =
-            self.truth.hand_offs.iter().find(is_due).map(|(key, it)| (key.clone(), it.channel));
-        let Some(((id, at), channel)) = found else { return false };
+        let found = self
+            .truth
+            .hand_offs
+            .iter()
+            .find(is_due)
+            .map(|(key, it)| (key.clone(), it.channel));
+        let Some(((id, at), channel)) = found else {
+            return false;
+        };
         self.tick();
         self.truth.seen.insert("wait".into());
         self.actors[at].cause = Some(self.begin(at, &id));
@@ -447,7 +556,9 @@ impl World {
     fn pay(&mut self) {
         for (at, channel, expense) in std::mem::take(&mut self.unpaid) {
             let channel = Some(&self.channels[channel].name);
-            self.ledger.spend(&session(at), channel, &expense, expense.tokens).unwrap();
+            self.ledger
+                .spend(&session(at), channel, &expense, expense.tokens)
+                .unwrap();
         }
     }
 
@@ -459,8 +570,14 @@ impl World {
         };
         let is_headless =
             |it: &Member| actors[number(it.handle.as_str())].nature == Nature::Headless;
-        for channel in self.channels.iter().filter(|_| self.plant != Some(Plant::NeverChecksIn)) {
-            self.ledger.check_in(channel, self.now, is_excused, is_headless).unwrap();
+        for channel in self
+            .channels
+            .iter()
+            .filter(|_| self.plant != Some(Plant::NeverChecksIn))
+        {
+            self.ledger
+                .check_in(channel, self.now, is_excused, is_headless)
+                .unwrap();
         }
         for note in self.ledger.due_notes().unwrap() {
             let channel = number(note.channel.as_str());
@@ -471,7 +588,9 @@ impl World {
                 let Actor { turn, silences, .. } = &mut self.actors[at];
                 let is_due = turn.is_none()
                     && silences[channel].is_some_and(|(since, _)| since + MAX_IDLE <= self.now);
-                silences[channel].iter_mut().for_each(|(_, is_told)| *is_told = true);
+                silences[channel]
+                    .iter_mut()
+                    .for_each(|(_, is_told)| *is_told = true);
                 self.truth.complain(!is_due, "a needless check-in");
                 let (round, hop) = self.truth.hand_offs[&(note.after.clone().unwrap(), at)].cause;
                 cause = Some((round, hop + 1));
@@ -498,7 +617,10 @@ impl World {
             self.pay();
         }
         let start = Timestamp::from_second(self.day() * DAY).unwrap();
-        let day = Day { date: TimeZone::UTC.to_datetime(start).date(), start };
+        let day = Day {
+            date: TimeZone::UTC.to_datetime(start).date(),
+            start,
+        };
         let of_home = if self.has(Plant::IgnoresTheHomesBudget) {
             Budget::default()
         } else {
@@ -506,15 +628,24 @@ impl World {
         };
         for (session, job) in self.engine.next_jobs() {
             let channel = &self.channels[number(job.conversation.channel.as_str())];
-            let hold = self.ledger.budget_hold(&session, channel, of_home, day).unwrap();
+            let hold = self
+                .ledger
+                .budget_hold(&session, channel, of_home, day)
+                .unwrap();
             self.truth.seen.extend(hold.iter().map(|_| "budget".into()));
             self.input(&session, Input::Budget(job.conversation.channel, hold));
         }
         let sends = self.engine.pump(self.engine_now());
         self.apply(sends);
         self.pay();
-        for channel in self.channels.iter().filter(|_| self.plant == Some(Plant::DropsWhatIsHeld)) {
-            self.ledger.release(&channel.name, Release::Drop, self.now).unwrap();
+        for channel in self
+            .channels
+            .iter()
+            .filter(|_| self.plant == Some(Plant::DropsWhatIsHeld))
+        {
+            self.ledger
+                .release(&channel.name, Release::Drop, self.now)
+                .unwrap();
         }
     }
 
@@ -525,41 +656,74 @@ impl World {
         let jobs = self.ledger.stored_jobs().unwrap();
         for at in 0..self.actors.len() {
             self.actors[at].turn = None;
-            let own = jobs.iter().filter(|(name, _)| *name == session(at)).map(|(_, job)| job);
-            let records: Vec<Record> =
-                own.chain(self.actors[at].notices.values()).cloned().collect();
-            let next_seq = records.iter().map(|record| record.seq + 1).max().unwrap_or(1);
+            let own = jobs
+                .iter()
+                .filter(|(name, _)| *name == session(at))
+                .map(|(_, job)| job);
+            let records: Vec<Record> = own
+                .chain(self.actors[at].notices.values())
+                .cloned()
+                .collect();
+            let next_seq = records
+                .iter()
+                .map(|record| record.seq + 1)
+                .max()
+                .unwrap_or(1);
             self.input(&session(at), Input::Restored { records, next_seq });
         }
     }
 
     fn release(&mut self, channel: usize, verdict: Release) {
         self.tick();
-        let released =
-            self.ledger.release(&self.channels[channel].name, verdict, self.now).unwrap();
+        let released = self
+            .ledger
+            .release(&self.channels[channel].name, verdict, self.now)
+            .unwrap();
         let mut counts = BTreeMap::new();
         let mut made = Vec::new();
         for ((_, member), hand_off) in &mut self.truth.hand_offs {
             if (hand_off.channel, hand_off.fate) == (channel, Fate::Held) {
-                hand_off.fate = if verdict == Release::Drop { Fate::Over } else { Fate::Due };
+                hand_off.fate = if verdict == Release::Drop {
+                    Fate::Over
+                } else {
+                    Fate::Due
+                };
                 *counts.entry(hand_off.cause.0).or_insert(0) += 1;
                 made.push((*member, hand_off.cause));
             }
         }
-        self.truth.complain(released.len() != made.len(), "a hold is not in the inbox");
-        self.truth.seen.extend(made.first().map(|_| format!("{verdict:?}").to_lowercase()));
+        self.truth
+            .complain(released.len() != made.len(), "a hold is not in the inbox");
+        self.truth
+            .seen
+            .extend(made.first().map(|_| format!("{verdict:?}").to_lowercase()));
         if verdict == Release::Continue {
-            counts.into_iter().for_each(|(round, count)| self.truth.renew(round, count));
-            made.into_iter().for_each(|(member, cause)| self.truth.made(channel, member, cause));
+            counts
+                .into_iter()
+                .for_each(|(round, count)| self.truth.renew(round, count));
+            made.into_iter()
+                .for_each(|(member, cause)| self.truth.made(channel, member, cause));
         }
     }
 
     fn retry(&mut self, channel: usize) {
-        for job in self.ledger.failed_jobs(&self.channels[channel].name).unwrap() {
+        for job in self
+            .ledger
+            .failed_jobs(&self.channels[channel].name)
+            .unwrap()
+        {
             self.truth.seen.insert("retry".into());
-            assert!(self.ledger.retry(&job, &self.channels[channel], false, self.now).unwrap());
+            assert!(
+                self.ledger
+                    .retry(&job, &self.channels[channel], false, self.now)
+                    .unwrap()
+            );
             let member = number(job.member.as_str());
-            let hand_off = self.truth.hand_offs.get_mut(&(job.question.id, member)).unwrap();
+            let hand_off = self
+                .truth
+                .hand_offs
+                .get_mut(&(job.question.id, member))
+                .unwrap();
             hand_off.fate = Fate::Due;
             let cause = hand_off.cause;
             self.truth.renew(cause.0, 1);
@@ -569,9 +733,14 @@ impl World {
 
     /// Moves the clock to the end of the next turn. Returns false if nobody is working.
     fn advance(&mut self) -> bool {
-        let turns =
-            self.actors.iter().enumerate().filter_map(|(at, it)| Some((it.turn.as_ref()?.0, at)));
-        let Some((end, at)) = turns.min() else { return false };
+        let turns = self
+            .actors
+            .iter()
+            .enumerate()
+            .filter_map(|(at, it)| Some((it.turn.as_ref()?.0, at)));
+        let Some((end, at)) = turns.min() else {
+            return false;
+        };
         self.now = self.now.max(end);
         // The server looks every second, so it has looked just before.
         self.serve();
@@ -580,12 +749,19 @@ impl World {
     }
 
     pub fn step(&mut self) {
-        let (channel, at) = (self.below(2) as usize, self.below(self.actors.len() as u64) as usize);
+        let (channel, at) = (
+            self.below(2) as usize,
+            self.below(self.actors.len() as u64) as usize,
+        );
         match self.below(20) {
             0..3 => {
                 // A post that names an agent would take its failures out of the inbox.
                 let (id, author) = (self.id(), ["human", "cron"][self.below(2) as usize]);
-                let body = if author == "human" { "go".into() } else { self.words() };
+                let body = if author == "human" {
+                    "go".into()
+                } else {
+                    self.words()
+                };
                 self.post(channel, id, author, body, None);
             }
             3 if self.actors[at].nature == Nature::Terminal && self.actors[at].turn.is_none() => {
@@ -625,24 +801,34 @@ impl World {
     }
 
     fn audit(&mut self) {
-        let (holds, alerts) =
-            (self.ledger.hold_items().unwrap(), self.ledger.alert_items().unwrap());
+        let (holds, alerts) = (
+            self.ledger.hold_items().unwrap(),
+            self.ledger.alert_items().unwrap(),
+        );
         let mut failures = 0;
         for ((_, at), HandOff { channel, fate, .. }) in self.truth.hand_offs.clone() {
             let name = &self.channels[channel].name;
             let is_listed = holds.iter().any(|it| {
                 it.channel.as_ref() == Some(name) && it.text.contains(&format!("@a{at}"))
             });
-            let is_over_budget =
-                self.engine.summary(&session(at)).budgets.iter().any(|it| it.channel == *name);
-            self.truth.complain(fate == Fate::Held && !is_listed, "a hold is not in the inbox");
+            let is_over_budget = self
+                .engine
+                .summary(&session(at))
+                .budgets
+                .iter()
+                .any(|it| it.channel == *name);
+            self.truth.complain(
+                fate == Fate::Held && !is_listed,
+                "a hold is not in the inbox",
+            );
             self.truth.complain(
                 matches!(fate, Fate::Due | Fate::Begun) && !is_over_budget,
                 "a hand-off was lost",
             );
             failures += usize::from(fate == Fate::Failed);
         }
-        self.truth.complain(alerts.len() != failures, "a failure is not in the inbox");
+        self.truth
+            .complain(alerts.len() != failures, "a failure is not in the inbox");
         let is_untold =
             |actor: &Actor| actor.silences.iter().flatten().any(|(_, is_told)| !is_told);
         let is_missing = self.has_supervisor() && self.actors[1..].iter().any(is_untold);

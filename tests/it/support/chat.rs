@@ -13,7 +13,10 @@ pub type Size = (u16, u16);
 
 /// What differs from run to run, and what stands for it in a snapshot.
 const VARYING: [(&str, &str); 5] = [
-    (r"─+ (NEW · )?\w{3} \d+ \w{3} \d{4} · \d\d:\d\d ─+", "── ${1}DATE ──"),
+    (
+        r"─+ (NEW · )?\w{3} \d+ \w{3} \d{4} · \d\d:\d\d ─+",
+        "── ${1}DATE ──",
+    ),
     (r"since (\d+ \w{3}|\d\d:\d\d)", "since THEN"),
     (r"\d\d:\d\d", "HH:MM"),
     (r"msg-\d{8}-\d{6}-\w{8}", "ID"),
@@ -70,7 +73,10 @@ impl<'a> Chat<'a> {
 
     pub fn launch(&self, variables: &str, arguments: &str) {
         let command = format!("sh -c 'echo $$ >pid; exec desk chat {arguments}'");
-        self.tmux.type_line("chat", &format!("clear; {variables} {command}; echo ended $?"));
+        self.tmux.type_line(
+            "chat",
+            &format!("clear; {variables} {command}; echo ended $?"),
+        );
         self.see("? keys");
     }
 
@@ -78,16 +84,24 @@ impl<'a> Chat<'a> {
     #[track_caller]
     pub fn keep(&self, name: &str) {
         let name = format!("chat_{name}_{}", self.size.0);
-        let stored = read(format!("{}/tests/it/snapshots/{name}.snap", env!("CARGO_MANIFEST_DIR")));
+        let stored = read(format!(
+            "{}/tests/it/snapshots/{name}.snap",
+            env!("CARGO_MANIFEST_DIR")
+        ));
         let stored = stored.splitn(3, "---\n").nth(2).unwrap_or_default();
         let varying = VARYING.map(|(pattern, by)| (Regex::new(pattern).unwrap(), by));
         let look = || {
-            varying
-                .iter()
-                .fold(self.screen(), |screen, (it, by)| it.replace_all(&screen, *by).into())
+            varying.iter().fold(self.screen(), |screen, (it, by)| {
+                it.replace_all(&screen, *by).into()
+            })
         };
         let is_updating = std::env::var("INSTA_UPDATE").is_ok_and(|it| it == "always");
-        let end = Instant::now() + if is_updating { Duration::from_secs(4) } else { PATIENCE / 2 };
+        let end = Instant::now()
+            + if is_updating {
+                Duration::from_secs(4)
+            } else {
+                PATIENCE / 2
+            };
         let screen = wait_for(&name, || {
             Some(look()).filter(|it| it.trim_end() == stored.trim_end() || Instant::now() > end)
         });
@@ -101,7 +115,12 @@ impl<'a> Chat<'a> {
     /// From now on, all that the chat writes is also in the file that this returns.
     pub fn tap(&self) -> std::path::PathBuf {
         let file = self.desk.path("tapped");
-        self.tmux.run(&["pipe-pane", "-t", "chat", &format!("cat > {}", file.display())]);
+        self.tmux.run(&[
+            "pipe-pane",
+            "-t",
+            "chat",
+            &format!("cat > {}", file.display()),
+        ]);
         file
     }
 
@@ -126,7 +145,10 @@ impl<'a> Chat<'a> {
         let started = Instant::now();
         wait_for(what, || {
             let screen = self.screen();
-            assert!(started.elapsed() < PATIENCE / 2, "expected {what}:\n{screen}");
+            assert!(
+                started.elapsed() < PATIENCE / 2,
+                "expected {what}:\n{screen}"
+            );
             holds(&screen).then_some(screen)
         })
     }
@@ -142,7 +164,8 @@ impl<'a> Chat<'a> {
     }
 
     pub fn press(&self, keys: &[&str]) {
-        self.tmux.run(&[&["send-keys", "-t", "chat"], keys].concat());
+        self.tmux
+            .run(&[&["send-keys", "-t", "chat"], keys].concat());
     }
 
     /// With the next key, Escape would be read as Alt, so each step waits for what it leads to.
@@ -154,7 +177,11 @@ impl<'a> Chat<'a> {
 
     pub fn mouse(&self, button: u8, text: &str) {
         let screen = self.see(text);
-        let (row, line) = screen.lines().enumerate().find(|(_, line)| line.contains(text)).unwrap();
+        let (row, line) = screen
+            .lines()
+            .enumerate()
+            .find(|(_, line)| line.contains(text))
+            .unwrap();
         let column = line[..line.find(text).unwrap()].chars().count();
         self.press(&["-l", &format!("\x1b[<{button};{};{}M", column + 1, row + 1)]);
     }
@@ -179,6 +206,12 @@ impl<'a> Chat<'a> {
             "#{alternate_on}#{mouse_any_flag}#{cursor_flag}",
         ]);
         assert_eq!(flags.trim(), "001");
-        self.step(&["stty -a | grep -c ' icanon.* echo ' | sed s/^/cooked=/", "Enter"], "cooked=1");
+        self.step(
+            &[
+                "stty -a | grep -c ' icanon.* echo ' | sed s/^/cooked=/",
+                "Enter",
+            ],
+            "cooked=1",
+        );
     }
 }

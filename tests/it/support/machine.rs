@@ -57,18 +57,34 @@ fn become_nobody() {
 }
 
 /// The built programs may lie below a folder that only root can enter, such as root's home.
-#[expect(unsafe_code, reason = "rustix has no safe call for a thread's own mounts")]
+#[expect(
+    unsafe_code,
+    reason = "rustix has no safe call for a thread's own mounts"
+)]
 fn open_the_way_to_the_checkout() {
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR"));
     let is_closed = |folder: &&Path| folder.metadata().unwrap().permissions().mode() & 0o5 != 0o5;
-    let Some(closed) = checkout.ancestors().filter(is_closed).last() else { return };
+    let Some(closed) = checkout.ancestors().filter(is_closed).last() else {
+        return;
+    };
     // SAFETY: the table of descriptors is not among the things that are unshared.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }.unwrap();
-    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
+    mount::mount_change(
+        "/",
+        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+    )
+    .unwrap();
     let target = checkout.join("target");
     let copy = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     let built = mount::open_tree(CWD, &target, copy).unwrap();
     mount::mount("tmpfs", closed, "tmpfs", MountFlags::empty(), c"mode=755").unwrap();
     fs::create_dir_all(&target).unwrap();
-    mount::move_mount(built, "", CWD, &target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH).unwrap();
+    mount::move_mount(
+        built,
+        "",
+        CWD,
+        &target,
+        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
+    )
+    .unwrap();
 }

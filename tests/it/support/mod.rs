@@ -37,7 +37,11 @@ pub const DESK: &str = env!("CARGO_BIN_EXE_desk");
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
 /// A command that runs on outside its parent's process group, where the system lets desk find it.
-pub const STRAY: &str = if cfg!(target_os = "linux") { "setsid sleep 300" } else { "sleep 300" };
+pub const STRAY: &str = if cfg!(target_os = "linux") {
+    "setsid sleep 300"
+} else {
+    "sleep 300"
+};
 
 const PROMPT_END: &str = "=== end of prompt ===\n";
 
@@ -90,7 +94,11 @@ pub fn read(path: impl AsRef<Path>) -> String {
 }
 
 pub fn is_running(pid: &str) -> bool {
-    pid.trim().parse().ok().and_then(desk::platform::process::run_of).is_some()
+    pid.trim()
+        .parse()
+        .ok()
+        .and_then(desk::platform::process::run_of)
+        .is_some()
 }
 
 #[derive(Debug)]
@@ -103,7 +111,11 @@ pub struct Output {
 impl Output {
     pub fn of(command: Command, stdin: &[u8]) -> Self {
         let mut command = assert_cmd::Command::from_std(command);
-        let output = command.write_stdin(stdin).timeout(Duration::from_secs(90)).output().unwrap();
+        let output = command
+            .write_stdin(stdin)
+            .timeout(Duration::from_secs(90))
+            .output()
+            .unwrap();
         Self {
             code: output.status.code().unwrap_or(-1),
             stdout: String::from_utf8(output.stdout).unwrap(),
@@ -192,7 +204,10 @@ impl Desk {
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let built = Path::new(DESK).parent().unwrap().display();
         let mut command = Command::new(program);
-        command.env_clear().current_dir(self.dir.path()).env("HOME", self.dir.path());
+        command
+            .env_clear()
+            .current_dir(self.dir.path())
+            .env("HOME", self.dir.path());
         command.env(
             "PATH",
             format!(
@@ -200,7 +215,10 @@ impl Desk {
                 self.path("bin").display()
             ),
         );
-        command.env("TMUX_TMPDIR", self.dir.path()).env("TMPDIR", self.dir.path()).env("TZ", "UTC");
+        command
+            .env("TMUX_TMPDIR", self.dir.path())
+            .env("TMPDIR", self.dir.path())
+            .env("TZ", "UTC");
         command.envs(self.env.iter().cloned());
         command
     }
@@ -239,13 +257,18 @@ impl Desk {
     #[track_caller]
     pub fn json(&self, args: &[&str]) -> Vec<Value> {
         let lines = self.ok(&[&["--json"], args].concat());
-        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        lines
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     /// Posts to `ops`, and returns the id.
     #[track_caller]
     pub fn post(&self, args: &[&str]) -> String {
-        self.ok(&[&["channels", "post", "ops"], args].concat()).trim().to_owned()
+        self.ok(&[&["channels", "post", "ops"], args].concat())
+            .trim()
+            .to_owned()
     }
 
     /// What `read ops ARGS` shows, without notes.
@@ -258,7 +281,10 @@ impl Desk {
 
     #[track_caller]
     pub fn bodies(&self, args: &[&str]) -> Vec<String> {
-        self.messages(args).iter().map(|m| m["body"].as_str().unwrap().to_owned()).collect()
+        self.messages(args)
+            .iter()
+            .map(|m| m["body"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     /// The command of a session that appends each prompt to `NAME.log`.
@@ -276,8 +302,9 @@ impl Desk {
 
     pub fn prompts(&self, name: &str) -> Vec<String> {
         let log = read(self.path(&format!("{name}.log")));
-        let prompts =
-            log.split_inclusive(PROMPT_END).filter_map(|prompt| prompt.strip_suffix(PROMPT_END));
+        let prompts = log
+            .split_inclusive(PROMPT_END)
+            .filter_map(|prompt| prompt.strip_suffix(PROMPT_END));
         prompts.map(str::to_owned).collect()
     }
 
@@ -290,7 +317,9 @@ impl Desk {
     #[track_caller]
     pub fn wait_for_prompt(&self, name: &str, part: &str) -> String {
         wait_for(&format!("{name} to be told of {part}"), || {
-            self.prompts(name).into_iter().find(|prompt| prompt.contains(part))
+            self.prompts(name)
+                .into_iter()
+                .find(|prompt| prompt.contains(part))
         })
     }
 
@@ -311,10 +340,14 @@ impl Desk {
     pub fn serve_with(&self, args: &[&str]) -> Server {
         let log = self.path("server.stderr");
         let mut command = self.command(&[&["serve"], args].concat());
-        command.stdout(Stdio::piped()).stderr(fs::File::create(&log).unwrap());
+        command
+            .stdout(Stdio::piped())
+            .stderr(fs::File::create(&log).unwrap());
         let mut process = Process::spawn(&mut command);
         let mut line = String::new();
-        BufReader::new(process.0.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        BufReader::new(process.0.stdout.take().unwrap())
+            .read_line(&mut line)
+            .unwrap();
         let port = line.trim().strip_prefix("listening on http://127.0.0.1:");
         let port = port.unwrap_or_else(|| panic!("the server said {line:?}: {}", read(&log)));
         Server {
@@ -331,9 +364,10 @@ impl Desk {
 
     #[track_caller]
     pub fn wait_for_state(&self, session: &str, state: &str, queued: u64) -> Value {
-        wait_for(&format!("{session} to be {state} with {queued} queued"), || {
-            Some(self.status(session)).filter(|s| s["state"] == state && s["queued"] == queued)
-        })
+        wait_for(
+            &format!("{session} to be {state} with {queued} queued"),
+            || Some(self.status(session)).filter(|s| s["state"] == state && s["queued"] == queued),
+        )
     }
 
     pub fn sql(&self, statements: &str) {
@@ -359,7 +393,10 @@ impl Desk {
     /// A line of `desk status`.
     #[track_caller]
     pub fn row(&self, name: &str) -> Value {
-        self.json(&["status"]).into_iter().find(|row| row["name"] == name).unwrap()
+        self.json(&["status"])
+            .into_iter()
+            .find(|row| row["name"] == name)
+            .unwrap()
     }
 
     #[track_caller]
@@ -373,8 +410,12 @@ impl Desk {
     pub fn snapshot(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         let (mut files, mut pending) = (BTreeMap::new(), vec![self.home()]);
         while let Some(path) = pending.pop() {
-            pending
-                .extend(path.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path()));
+            pending.extend(
+                path.read_dir()
+                    .into_iter()
+                    .flatten()
+                    .map(|entry| entry.unwrap().path()),
+            );
             files.insert(path.clone(), fs::read(path).unwrap_or_default());
         }
         files
@@ -439,14 +480,20 @@ impl Server {
         let mut socket = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let headers = headers.join("\r\n");
-        write!(socket, "{request_line} HTTP/1.1\r\nConnection: close\r\n{headers}\r\n\r\n{body}")
-            .unwrap();
+        write!(
+            socket,
+            "{request_line} HTTP/1.1\r\nConnection: close\r\n{headers}\r\n\r\n{body}"
+        )
+        .unwrap();
         let mut reply = Vec::new();
         // A refusal may close the connection before all of the request is read.
         let _ = socket.read_to_end(&mut reply);
         let reply = String::from_utf8(reply).unwrap();
         let (head, body) = reply.split_once("\r\n\r\n").unwrap();
-        (head[9..12].parse().unwrap(), serde_json::from_str(body).unwrap())
+        (
+            head[9..12].parse().unwrap(),
+            serde_json::from_str(body).unwrap(),
+        )
     }
 
     pub fn authorization(&self) -> String {
@@ -456,7 +503,11 @@ impl Server {
     pub fn call(&self, request_line: &str, body: &Value) -> (u16, Value) {
         let body = body.to_string();
         let length = format!("Content-Length: {}", body.len());
-        self.raw(request_line, &["Host: localhost", &self.authorization(), &length], &body)
+        self.raw(
+            request_line,
+            &["Host: localhost", &self.authorization(), &length],
+            &body,
+        )
     }
 }
 

@@ -36,8 +36,10 @@ enum Move {
 impl Model {
     pub fn start() -> Self {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        let (url, requests) =
-            (format!("http://{}", listener.local_addr().unwrap()), Requests::default());
+        let (url, requests) = (
+            format!("http://{}", listener.local_addr().unwrap()),
+            Requests::default(),
+        );
         let app = axum::Router::new()
             .fallback(answer)
             .layer(DefaultBodyLimit::disable())
@@ -45,15 +47,21 @@ impl Model {
         let (alive, dropped) = tokio::sync::oneshot::channel();
         listener.set_nonblocking(true).unwrap();
         std::thread::spawn(move || {
-            tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(
-                async {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap()
+                .block_on(async {
                     let serving =
                         axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), app);
                     tokio::select! { _ = serving.into_future() => {}, _ = dropped => {} }
-                },
-            );
+                });
         });
-        Self { url, requests, _runtime: alive }
+        Self {
+            url,
+            requests,
+            _runtime: alive,
+        }
     }
 
     /// The main requests so far, each with its `path` added.
@@ -77,7 +85,11 @@ impl Model {
         let requests = self.requests.lock().unwrap();
         requests
             .iter()
-            .filter(|request| history_of(request).iter().any(|it| text_in(it).contains(text)))
+            .filter(|request| {
+                history_of(request)
+                    .iter()
+                    .any(|it| text_in(it).contains(text))
+            })
             .count()
     }
 
@@ -86,11 +98,16 @@ impl Model {
         let requests = self.requests.lock().unwrap();
         let history = requests.last().map_or(&[][..], history_of);
         let outputs = history.iter().filter(|item| is_tool_output(item));
-        outputs.map(|item| format!("- {:.300}\n", text_in(item).replace('\n', " "))).collect()
+        outputs
+            .map(|item| format!("- {:.300}\n", text_in(item).replace('\n', " ")))
+            .collect()
     }
 
     pub fn last_request(&self) -> String {
-        self.requests().last().map(Value::to_string).unwrap_or_default()
+        self.requests()
+            .last()
+            .map(Value::to_string)
+            .unwrap_or_default()
     }
 }
 
@@ -106,7 +123,11 @@ fn walk<'a>(root: &'a Value, visit: &mut dyn FnMut(&'a Value)) {
 
 fn offered_tools(body: &Value) -> Vec<&str> {
     let mut names = Vec::new();
-    walk(body, &mut |value| walk(&value["tools"], &mut |tool| names.extend(tool["name"].as_str())));
+    walk(body, &mut |value| {
+        walk(&value["tools"], &mut |tool| {
+            names.extend(tool["name"].as_str())
+        })
+    });
     names
 }
 
@@ -123,20 +144,26 @@ fn is_tool_output(item: &Value) -> bool {
 
 fn text_in(item: &Value) -> String {
     let mut text = String::new();
-    walk(item, &mut |value| text += value.as_str().unwrap_or_default());
+    walk(item, &mut |value| {
+        text += value.as_str().unwrap_or_default()
+    });
     text
 }
 
 fn history_of(body: &Value) -> &[Value] {
-    ["messages", "input", "contents"].iter().find_map(|key| body[key].as_array()).unwrap()
+    ["messages", "input", "contents"]
+        .iter()
+        .find_map(|key| body[key].as_array())
+        .unwrap()
 }
 
 fn decide(body: &Value, tools: &[&str]) -> Move {
     let history = history_of(body);
     let order_in = |item: &Value| {
         let text = text_in(item);
-        let is_notice =
-            ["] New message from ", "[desk channels] "].iter().any(|mark| text.contains(mark));
+        let is_notice = ["] New message from ", "[desk channels] "]
+            .iter()
+            .any(|mark| text.contains(mark));
         if is_notice && item["role"] != "assistant" {
             return Some("catch-up".into());
         }
@@ -145,18 +172,32 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
             .filter(|_| item["role"] == "user" && !is_tool_output(item))?
             .1
             .split_once("]]")?;
-        Some(order.replace("((", "[[").replace("))", "]]").replace("(at)", "@"))
+        Some(
+            order
+                .replace("((", "[[")
+                .replace("))", "]]")
+                .replace("(at)", "@"),
+        )
     };
-    let Some((at, mut order)) =
-        history.iter().enumerate().rev().find_map(|(at, item)| Some((at, order_in(item)?)))
+    let Some((at, mut order)) = history
+        .iter()
+        .enumerate()
+        .rev()
+        .find_map(|(at, item)| Some((at, order_in(item)?)))
     else {
         return Move::Say("no order".into());
     };
-    let mut outputs: Vec<&Value> =
-        history[at + 1..].iter().filter(|item| is_tool_output(item)).collect();
+    let mut outputs: Vec<&Value> = history[at + 1..]
+        .iter()
+        .filter(|item| is_tool_output(item))
+        .collect();
     if let Some(file) = order.strip_prefix("steps ") {
         let steps = super::read(file);
-        order = steps.lines().nth(outputs.len()).unwrap_or("say No step is left").to_owned();
+        order = steps
+            .lines()
+            .nth(outputs.len())
+            .unwrap_or("say No step is left")
+            .to_owned();
         outputs.clear();
     }
     let (verb, rest) = order.split_once(' ').unwrap_or((&order, ""));
@@ -164,7 +205,10 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
         let direct = calls.iter().find(|(name, _)| tools.contains(name));
         // Codex's default model reaches its tools through JavaScript. Its call is listed last.
         let script = |(name, input): &(&str, Value)| {
-            Move::Call("exec".into(), format!("text(await tools.{name}({input}))").into())
+            Move::Call(
+                "exec".into(),
+                format!("text(await tools.{name}({input}))").into(),
+            )
         };
         direct.map_or_else(
             || script(calls.last().unwrap()),
@@ -181,16 +225,26 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
     };
     let sandboxed = |command: &str| shell(command, json!({ "cmd": command }));
     let to_post = outputs.first().and_then(|read| {
-        let text = text_in(read).rsplit_once("{{")?.1.split_once("}}")?.0.to_owned();
+        let text = text_in(read)
+            .rsplit_once("{{")?
+            .1
+            .split_once("}}")?
+            .0
+            .to_owned();
         let (own, passed_on) = text.split_once("<<").unwrap_or((&text, ""));
-        let passed_on = passed_on.strip_suffix(">>").map(|text| format!("{{{{{text}}}}}"));
+        let passed_on = passed_on
+            .strip_suffix(">>")
+            .map(|text| format!("{{{{{text}}}}}"));
         Some(own.replace("(at)", "@") + &passed_on.unwrap_or_default())
     });
     match (verb, outputs.last()) {
         ("catch-up", None) => sandboxed("desk channels read ops --unread"),
         ("catch-up", _) => match to_post.filter(|_| outputs.len() == 1) {
             Some(text) => sandboxed(&format!("desk channels post ops <<'EOF'\n{text}\nEOF")),
-            None => Move::Say(format!("Caught up: {}", text_in(outputs[0]).replace("[[", ""))),
+            None => Move::Say(format!(
+                "Caught up: {}",
+                text_in(outputs[0]).replace("[[", "")
+            )),
         },
         ("say", _) => Move::Say(rest.into()),
         ("stall", _) => Move::Stall,
@@ -199,13 +253,18 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
             Move::Fail(status.parse().unwrap(), code.into())
         }
         ("tool", _) if outputs.len() < rest.split(" && ").count() => {
-            let (name, input) =
-                rest.split(" && ").nth(outputs.len()).unwrap().split_once(' ').unwrap();
+            let (name, input) = rest
+                .split(" && ")
+                .nth(outputs.len())
+                .unwrap()
+                .split_once(' ')
+                .unwrap();
             first_of(vec![(name, serde_json::from_str(input).unwrap())])
         }
-        (_, Some(output)) => {
-            Move::Say(format!("The tool said: {}", text_in(output).replace("[[", "")))
-        }
+        (_, Some(output)) => Move::Say(format!(
+            "The tool said: {}",
+            text_in(output).replace("[[", "")
+        )),
         ("run", _) => shell(
             rest,
             json!({"cmd": rest, "sandbox_permissions": "require_escalated", "justification": "A test"}),
@@ -222,7 +281,10 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
         ]),
         ("write", _) => first_of(vec![
             ("Write", json!({"file_path": rest, "content": "written\n"})),
-            ("write_file", json!({"file_path": rest, "content": "written\n"})),
+            (
+                "write_file",
+                json!({"file_path": rest, "content": "written\n"}),
+            ),
             ("write", json!({"filePath": rest, "content": "written\n"})),
             (
                 "apply_patch",
@@ -234,7 +296,10 @@ fn decide(body: &Value, tools: &[&str]) -> Move {
 }
 
 async fn answer(State(requests): State<Requests>, uri: Uri, body: String) -> Response {
-    let (path, mut body) = (uri.path(), serde_json::from_str::<Value>(&body).unwrap_or_default());
+    let (path, mut body) = (
+        uri.path(),
+        serde_json::from_str::<Value>(&body).unwrap_or_default(),
+    );
     let encode = match path.rsplit(['/', ':']).next() {
         Some("messages") if body["stream"] == true => anthropic,
         Some("responses") if body.is_object() => openai_responses,
@@ -256,7 +321,12 @@ async fn answer(State(requests): State<Requests>, uri: Uri, body: String) -> Res
         decide(&body, &tools)
     } else {
         Move::Say(
-            if text_in(&body).contains("state_snapshot") { SUMMARY } else { "A title" }.into(),
+            if text_in(&body).contains("state_snapshot") {
+                SUMMARY
+            } else {
+                "A title"
+            }
+            .into(),
         )
     };
     body["path"] = path.into();
@@ -267,7 +337,11 @@ async fn answer(State(requests): State<Requests>, uri: Uri, body: String) -> Res
             let message = format!("the fake model says {code}");
             let error = json!({"type": code, "code": code, "message": message});
             let soon = [("retry-after-ms", "10"), ("retry-after", "0.01")];
-            return (status, soon, axum::Json(json!({"type": "error", "error": error})))
+            return (
+                status,
+                soon,
+                axum::Json(json!({"type": "error", "error": error})),
+            )
                 .into_response();
         }
         Move::Stall => std::future::pending().await,
@@ -279,7 +353,10 @@ async fn answer(State(requests): State<Requests>, uri: Uri, body: String) -> Res
         (_, Some(word)) => format!("data: {word}\n\n"),
         _ => format!("data: {event}\n\n"),
     };
-    ([("content-type", "text/event-stream")], events.iter().map(frame).collect::<String>())
+    (
+        [("content-type", "text/event-stream")],
+        events.iter().map(frame).collect::<String>(),
+    )
         .into_response()
 }
 
@@ -337,7 +414,10 @@ fn openai_chat(id: &str, tool: Option<String>, content: Value) -> Vec<Value> {
     let (finish, delta) = match tool {
         Some(name) => {
             let call = json!({"index": 0, "id": id, "type": "function", "function": {"name": name, "arguments": content.to_string()}});
-            ("tool_calls", json!({"role": "assistant", "tool_calls": [call]}))
+            (
+                "tool_calls",
+                json!({"role": "assistant", "tool_calls": [call]}),
+            )
         }
         None => ("stop", json!({"role": "assistant", "content": content})),
     };

@@ -21,10 +21,19 @@ impl Broker {
         let first = 10_000
             + (std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) % 20_000)
                 as u16;
-        let port = (first..).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap();
-        let (dir, arguments) =
-            (tempfile::tempdir().unwrap(), arguments.iter().map(|it| it.to_string()).collect());
-        let mut broker = Self { dir, port, arguments, child: None };
+        let port = (first..)
+            .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+            .unwrap();
+        let (dir, arguments) = (
+            tempfile::tempdir().unwrap(),
+            arguments.iter().map(|it| it.to_string()).collect(),
+        );
+        let mut broker = Self {
+            dir,
+            port,
+            arguments,
+            child: None,
+        };
         broker.revive();
         broker
     }
@@ -35,14 +44,27 @@ impl Broker {
 
     pub fn revive(&mut self) {
         let mut command = Command::new("nats-server");
-        command.env_clear().env("PATH", SERVERS_PATH).stderr(Stdio::null());
         command
-            .args(["-a", "127.0.0.1", "-p", &self.port.to_string(), "-js", "-sd"])
+            .env_clear()
+            .env("PATH", SERVERS_PATH)
+            .stderr(Stdio::null());
+        command
+            .args([
+                "-a",
+                "127.0.0.1",
+                "-p",
+                &self.port.to_string(),
+                "-js",
+                "-sd",
+            ])
             .arg(self.dir.path().join("store"));
         self.child = Some(command.args(&self.arguments).spawn().expect("nats-server"));
         let started = Instant::now();
         while TcpStream::connect(("127.0.0.1", self.port)).is_err() {
-            assert!(started.elapsed() < Duration::from_secs(20), "nats-server does not listen");
+            assert!(
+                started.elapsed() < Duration::from_secs(20),
+                "nats-server does not listen"
+            );
             std::thread::sleep(Duration::from_millis(10));
         }
     }

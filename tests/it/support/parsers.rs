@@ -33,20 +33,35 @@ pub fn blocks(bytes: &[u8]) {
     std::fs::create_dir_all(dir.path().join("channels/ops")).unwrap();
     std::fs::write(disk.locate(&root), bytes).unwrap();
     // Or a post would wait for the writer of an unfinished block.
-    std::fs::File::open(disk.locate(&root)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    std::fs::File::open(disk.locate(&root))
+        .unwrap()
+        .set_modified(std::time::UNIX_EPOCH)
+        .unwrap();
     let read = || {
         let mut all: Vec<Message> = Vec::new();
         let mut visit = |entry: desk::protocol::Entry| {
             all.push(entry.message);
             Ok(())
         };
-        disk.read(&root, &Filter::default(), &mut Cursor::default(), &mut visit).map(|()| all)
+        disk.read(
+            &root,
+            &Filter::default(),
+            &mut Cursor::default(),
+            &mut visit,
+        )
+        .map(|()| all)
     };
     let mut expected = match read() {
         Ok(all) => all,
         Err(refusal) => return assert!(refusal.message.contains("is saved"), "{refusal}"),
     };
-    assert_eq!(expected.iter().map(|m| m.id.to_string()).collect::<Vec<_>>(), finalised(bytes));
+    assert_eq!(
+        expected
+            .iter()
+            .map(|m| m.id.to_string())
+            .collect::<Vec<_>>(),
+        finalised(bytes)
+    );
     let mut backwards = Vec::new();
     let mut collect = |entry: desk::protocol::Entry| {
         backwards.insert(0, entry.message);
@@ -63,26 +78,47 @@ pub fn blocks(bytes: &[u8]) {
     disk.check(&root.channel, false).unwrap();
 
     let typed = String::from_utf8_lossy(bytes);
-    let body = typed.parse().or_else(|_| Body::abridge(&typed, None)).unwrap();
+    let body = typed
+        .parse()
+        .or_else(|_| Body::abridge(&typed, None))
+        .unwrap();
     expected.push(ids::message(None, &Handle::human(), &body).unwrap());
-    disk.append(&root, expected.last().unwrap(), Attempt::First).unwrap();
+    disk.append(&root, expected.last().unwrap(), Attempt::First)
+        .unwrap();
     assert_eq!(read().unwrap(), expected, "after a post");
 
     let id = expected[0].id.clone();
-    let at = expected.iter().rposition(|message| message.id == id).unwrap();
-    disk.begin(&root.channel).unwrap().edit(&root, &id, &body).unwrap();
+    let at = expected
+        .iter()
+        .rposition(|message| message.id == id)
+        .unwrap();
+    disk.begin(&root.channel)
+        .unwrap()
+        .edit(&root, &id, &body)
+        .unwrap();
     expected[at].body = body.to_string();
     assert_eq!(read().unwrap(), expected, "after an edit");
-    disk.begin(&root.channel).unwrap().delete(&root, &id).unwrap();
+    disk.begin(&root.channel)
+        .unwrap()
+        .delete(&root, &id)
+        .unwrap();
     expected.remove(at);
     assert_eq!(read().unwrap(), expected, "after a delete");
 }
 
 pub fn manifests(bytes: &[u8]) {
-    let Ok(mut manifest) = Manifest::parse(bytes) else { return };
+    let Ok(mut manifest) = Manifest::parse(bytes) else {
+        return;
+    };
     assert_eq!(manifest.encode(), text::decode(bytes).unwrap());
-    let Ok(old) = manifest.member("beta".parse().unwrap()) else { return };
-    let role = manifest.encode().parse().ok().filter(|line: &Line| !line.is_empty());
+    let Ok(old) = manifest.member("beta".parse().unwrap()) else {
+        return;
+    };
+    let role = manifest
+        .encode()
+        .parse()
+        .ok()
+        .filter(|line: &Line| !line.is_empty());
     let new = Member {
         role,
         supervisor: !old.supervisor,
@@ -92,7 +128,9 @@ pub fn manifests(bytes: &[u8]) {
     };
     manifest.update(&new);
     assert_eq!(
-        Manifest::parse(manifest.encode().as_bytes()).unwrap().member(new.handle.clone()),
+        Manifest::parse(manifest.encode().as_bytes())
+            .unwrap()
+            .member(new.handle.clone()),
         Ok(new)
     );
 }
@@ -104,6 +142,12 @@ pub fn mentions(bytes: &[u8]) {
         let before = body[..found.range.start].trim_end_matches('_');
         assert!(!before.ends_with(|c: char| c.is_ascii_alphanumeric()));
     }
-    assert!(mention::names(&format!("@first\n\n{body}"), &"first".parse().unwrap()));
-    assert_eq!(mention::find(&format!("    x {}", body.replace(['\n', '\r'], "\n    x "))), []);
+    assert!(mention::names(
+        &format!("@first\n\n{body}"),
+        &"first".parse().unwrap()
+    ));
+    assert_eq!(
+        mention::find(&format!("    x {}", body.replace(['\n', '\r'], "\n    x "))),
+        []
+    );
 }

@@ -12,7 +12,10 @@ pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
 
 pub fn prefix() -> PathBuf {
     let prefix = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/agents");
-    assert!(prefix.join("installed").exists(), "the real agents are not installed: use tests/run");
+    assert!(
+        prefix.join("installed").exists(),
+        "the real agents are not installed: use tests/run"
+    );
     prefix
 }
 
@@ -60,7 +63,9 @@ pub fn desk() -> (Desk, Model) {
         .into_iter()
         .chain(keys.map(|name| (name, "not-a-key")))
         .chain(others);
-    desk.env = all.map(|(name, value)| (name.into(), value.into())).collect();
+    desk.env = all
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect();
 
     let work = desk.path("work").display().to_string();
     let codex = format!(
@@ -94,7 +99,10 @@ pub fn desk() -> (Desk, Model) {
         (".qwen/settings.json", qwen),
         (".config/opencode/opencode.json", opencode),
         (".claude.json", claude),
-        (".gemini/trustedFolders.json", json!({&work: "TRUST_FOLDER"})),
+        (
+            ".gemini/trustedFolders.json",
+            json!({&work: "TRUST_FOLDER"}),
+        ),
         (".qwen/trustedFolders.json", json!({&work: "TRUST_FOLDER"})),
     ] {
         desk.write(desk.path(file), settings.to_string());

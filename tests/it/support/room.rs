@@ -16,7 +16,11 @@ pub struct Room<'a> {
 impl<'a> Room<'a> {
     pub fn new(desk: &'a Desk, model: &'a Model) -> Self {
         desk.ok(&["channels", "create", "ops", "--goal", "Mind the gap"]);
-        Self { desk, tmux: Tmux::default_of(desk), model }
+        Self {
+            desk,
+            tmux: Tmux::default_of(desk),
+            model,
+        }
     }
 
     #[track_caller]
@@ -30,14 +34,18 @@ impl<'a> Room<'a> {
                 let engine = ["events", "status"].map(|verb| self.desk.ok(&["engine", verb]));
                 let outputs = self.model.tool_outputs();
                 let inbox = self.desk.ok(&["channels", "inbox"]);
-                panic!("waited in vain for {what}\n{screens}\n{}{inbox}{outputs}", engine.concat());
+                panic!(
+                    "waited in vain for {what}\n{screens}\n{}{inbox}{outputs}",
+                    engine.concat()
+                );
             }
             std::thread::sleep(Duration::from_millis(100));
         }
     }
 
     pub fn screen(&self, name: &str) -> String {
-        self.tmux.run(&["capture-pane", "-p", "-t", &format!("={name}:")])
+        self.tmux
+            .run(&["capture-pane", "-p", "-t", &format!("={name}:")])
     }
 
     #[track_caller]
@@ -46,7 +54,8 @@ impl<'a> Room<'a> {
     }
 
     pub fn press(&self, name: &str, key: &str) {
-        self.tmux.run(&["send-keys", "-t", &format!("={name}:"), key]);
+        self.tmux
+            .run(&["send-keys", "-t", &format!("={name}:"), key]);
     }
 
     /// Presses a key until the screen passes `test`. These programs ignore keys that come too soon.
@@ -69,7 +78,16 @@ impl<'a> Room<'a> {
         let count = || squeeze(&self.screen(name)).matches(&squeeze(text)).count();
         let before = count();
         let target = format!("={name}:");
-        self.tmux.run(&["set-buffer", "--", text, ";", "paste-buffer", "-dp", "-t", &target]);
+        self.tmux.run(&[
+            "set-buffer",
+            "--",
+            text,
+            ";",
+            "paste-buffer",
+            "-dp",
+            "-t",
+            &target,
+        ]);
         self.wait("the text to show", || count() > before);
     }
 
@@ -82,7 +100,9 @@ impl<'a> Room<'a> {
 
     /// Starts a program in the folder `dir`, and returns what `desk run` said.
     pub fn run_in(&self, dir: &str, name: &str, command: &[&str]) -> Output {
-        let mut run = self.desk.command(&[&["run", name, "--join", "ops", "--"], command].concat());
+        let mut run = self
+            .desk
+            .command(&[&["run", name, "--join", "ops", "--"], command].concat());
         run.current_dir(self.desk.path(dir));
         Output::of(run, b"")
     }
@@ -103,7 +123,9 @@ impl<'a> Room<'a> {
     #[track_caller]
     pub fn wait_for_briefing(&self, name: &str) {
         self.wait("the briefing", || {
-            self.model.told(&format!("@{name}. Agents, scripts")).is_some()
+            self.model
+                .told(&format!("@{name}. Agents, scripts"))
+                .is_some()
         });
         self.wait_until_idle(name);
     }
@@ -115,7 +137,11 @@ impl<'a> Room<'a> {
 
     #[track_caller]
     pub fn wait_for_receipt(&self, id: &str, words: &str) {
-        self.wait(words, || self.desk.ok(&["channels", "status", "ops", id]).contains(words));
+        self.wait(words, || {
+            self.desk
+                .ok(&["channels", "status", "ops", id])
+                .contains(words)
+        });
     }
 }
 

@@ -89,7 +89,8 @@ impl Desk {
 
     #[track_caller]
     pub fn create_agent(&self, name: &str, more: &[&str]) {
-        self.ta(&[&["agent", "create", name, "--dir", "work"], more].concat()).ok();
+        self.ta(&[&["agent", "create", name, "--dir", "work"], more].concat())
+            .ok();
     }
 
     pub fn ta(&self, args: &[&str]) -> Output {
@@ -112,11 +113,23 @@ impl Desk {
     }
 
     pub fn background(&self, program: &str, args: &[&str]) -> Background {
-        let file = || tempfile::NamedTempFile::new_in(self.path("")).unwrap().keep().unwrap().1;
+        let file = || {
+            tempfile::NamedTempFile::new_in(self.path(""))
+                .unwrap()
+                .keep()
+                .unwrap()
+                .1
+        };
         let (stdout, stderr, mut command) = (file(), file(), self.program(program));
         command.args(args).stdin(Stdio::null());
-        command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
-        Background { process: Process::spawn(&mut command), stdout, stderr }
+        command
+            .stdout(File::create(&stdout).unwrap())
+            .stderr(File::create(&stderr).unwrap());
+        Background {
+            process: Process::spawn(&mut command),
+            stdout,
+            stderr,
+        }
     }
 
     pub fn start_asking(&self, name: &str, more: &[&str]) -> Background {
@@ -131,8 +144,12 @@ impl Desk {
     }
 
     pub fn agent_prompts(&self) -> Vec<String> {
-        let text =
-            |prompt: &Value| prompt["params"]["prompt"][0]["text"].as_str().unwrap().to_owned();
+        let text = |prompt: &Value| {
+            prompt["params"]["prompt"][0]["text"]
+                .as_str()
+                .unwrap()
+                .to_owned()
+        };
         self.received("session/prompt").iter().map(text).collect()
     }
 
@@ -141,7 +158,10 @@ impl Desk {
         let pair = |set: &Value| {
             format!("{}={}", set["params"]["configId"], set["params"]["value"]).replace('"', "")
         };
-        self.received("session/set_config_option").iter().map(pair).collect()
+        self.received("session/set_config_option")
+            .iter()
+            .map(pair)
+            .collect()
     }
 
     pub fn transcript(&self, name: &str) -> String {
@@ -151,7 +171,11 @@ impl Desk {
     #[track_caller]
     pub fn wait_for_permit(&self) -> String {
         wait_for("a permission request", || {
-            Some(self.ta_json(&["permit"]).first()?["id"].as_str()?.to_owned())
+            Some(
+                self.ta_json(&["permit"]).first()?["id"]
+                    .as_str()?
+                    .to_owned(),
+            )
         })
     }
 
@@ -169,24 +193,37 @@ impl Desk {
     /// With the team `ops`. Each agent's role is `role-NAME`, for rules to match.
     pub fn with_team(names: &[&str], rules: Value) -> Self {
         let desk = Self::with_script(json!({ "rules": rules }));
-        names.iter().for_each(|name| desk.create_agent(name, &["--role", &format!("role-{name}")]));
-        desk.ta(&[&["channel", "create", "ops", "--goal", "Ship it"], names].concat()).ok();
+        names
+            .iter()
+            .for_each(|name| desk.create_agent(name, &["--role", &format!("role-{name}")]));
+        desk.ta(&[&["channel", "create", "ops", "--goal", "Ship it"], names].concat())
+            .ok();
         desk
     }
 
     /// Posts to `ops`, and returns the exit code with each `author: body` of the round.
     pub fn round(&self, args: &[&str]) -> (i32, Vec<String>) {
         let output = self.ta(&[&["channel", "post", "ops", "--json"], args].concat());
-        (output.code, lines(&output.stdout).iter().map(said).collect())
+        (
+            output.code,
+            lines(&output.stdout).iter().map(said).collect(),
+        )
     }
 
     /// Each `author: body` in `ops`, without the notes of joining.
     pub fn history(&self) -> Vec<String> {
         let all = self.json(&["channels", "read", "ops"]);
-        all.iter().map(said).filter(|line| !line.contains(" joined #")).collect()
+        all.iter()
+            .map(said)
+            .filter(|line| !line.contains(" joined #"))
+            .collect()
     }
 }
 
 fn said(message: &Value) -> String {
-    format!("{}: {}", message["author"].as_str().unwrap(), message["body"].as_str().unwrap())
+    format!(
+        "{}: {}",
+        message["author"].as_str().unwrap(),
+        message["body"].as_str().unwrap()
+    )
 }

@@ -97,7 +97,9 @@ impl Shop {
             serde_json::from_str::<Value>(&text).unwrap_or_default()[name].take()
         };
         let up_since = field("team.json", "upSince");
-        wait_until("the trial of the check", || field("trial.json", "endedFor") == up_since);
+        wait_until("the trial of the check", || {
+            field("trial.json", "endedFor") == up_since
+        });
     }
 
     /// Runs a script in a folder of the test's.
@@ -123,7 +125,10 @@ impl Shop {
     /// Runs a script in a member's worktree.
     #[track_caller]
     pub fn work(&self, member: &str, script: &str) -> String {
-        self.sh_in(&format!("shop.desk/{member}"), script).ok().trim_end().into()
+        self.sh_in(&format!("shop.desk/{member}"), script)
+            .ok()
+            .trim_end()
+            .into()
     }
 
     /// Adds a task, has a member take it, and runs a script in that member's worktree.
@@ -137,29 +142,43 @@ impl Shop {
 
     /// Finishes a member's task, and waits until it lands or comes back.
     pub fn land(&self, member: &str) -> Output {
-        self.tasks("done", &["--as", member, "--wait", &format!("Work of {member}")])
+        self.tasks(
+            "done",
+            &["--as", member, "--wait", &format!("Work of {member}")],
+        )
     }
 
     pub fn done(&self, member: &str) {
-        self.tasks("done", &["--as", member, &format!("Work of {member}")]).ok();
+        self.tasks("done", &["--as", member, &format!("Work of {member}")])
+            .ok();
     }
 
     /// The subjects of the commits that have landed, oldest first.
     pub fn landed(&self) -> Vec<String> {
-        self.sh("git log --reverse --format=%s team --").lines().skip(1).map(Into::into).collect()
+        self.sh("git log --reverse --format=%s team --")
+            .lines()
+            .skip(1)
+            .map(Into::into)
+            .collect()
     }
 
     pub fn story(&self, id: &str) -> String {
         let task = self.task(id);
         Vec::from_iter(
-            task["history"].as_array().unwrap().iter().map(|it| it["text"].as_str().unwrap()),
+            task["history"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|it| it["text"].as_str().unwrap()),
         )
         .join("\n")
     }
 
     #[track_caller]
     pub fn wait_for_story(&self, id: &str, part: &str) -> String {
-        wait_for(part, || Some(self.story(id)).filter(|story| story.contains(part)))
+        wait_for(part, || {
+            Some(self.story(id)).filter(|story| story.contains(part))
+        })
     }
 
     /// Waits until a task needs a person, for a reason that has `part` in it.
@@ -175,7 +194,14 @@ impl Shop {
     #[track_caller]
     pub fn kept(&self, id: &str) -> String {
         let story = self.wait_for_story(id, "is kept at `");
-        story.rsplit_once("is kept at `").unwrap().1.split('`').next().unwrap().into()
+        story
+            .rsplit_once("is kept at `")
+            .unwrap()
+            .1
+            .split('`')
+            .next()
+            .unwrap()
+            .into()
     }
 
     pub fn prompts_of(&self, id: &str) -> String {

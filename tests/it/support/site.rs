@@ -15,7 +15,11 @@ impl Site {
     pub fn start(answer: impl Fn(&str, &str) -> Option<Vec<u8>> + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let site = Self { port, url: format!("http://127.0.0.1:{port}"), paths: Arc::default() };
+        let site = Self {
+            port,
+            url: format!("http://127.0.0.1:{port}"),
+            paths: Arc::default(),
+        };
         let url = site.url.clone();
         let paths = site.paths.clone();
         std::thread::spawn(move || {
@@ -27,7 +31,11 @@ impl Site {
                 };
                 paths.lock().unwrap().push(path.to_owned());
                 let body = answer(&url, path);
-                let status = if body.is_some() { "200 OK" } else { "404 Not Found" };
+                let status = if body.is_some() {
+                    "200 OK"
+                } else {
+                    "404 Not Found"
+                };
                 let body = body.unwrap_or_default();
                 let length = body.len();
                 let head = format!(

@@ -26,7 +26,10 @@ impl Desk {
     #[track_caller]
     pub fn task_states(&self) -> Vec<String> {
         let tasks = self.json(&["tasks", "list", "ops", "--all"]);
-        tasks.iter().map(|task| task["state"].as_str().unwrap().to_owned()).collect()
+        tasks
+            .iter()
+            .map(|task| task["state"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     #[track_caller]
@@ -39,12 +42,21 @@ impl Desk {
     /// Replies in a task's thread.
     #[track_caller]
     pub fn reply_to_task(&self, id: &str, member: &str, text: &str) {
-        self.post(&["--thread", self.task(id)["thread"].as_str().unwrap(), "--as", member, text]);
+        self.post(&[
+            "--thread",
+            self.task(id)["thread"].as_str().unwrap(),
+            "--as",
+            member,
+            text,
+        ]);
     }
 
     /// Adds a command session that records its prompts, and runs `script` for each from the board.
     pub fn add_worker(&self, name: &str, script: &str) {
-        let command = format!("{}; [ -n \"$DESK_DUTY\" ] || exit 0; {script}", self.recorder(name));
+        let command = format!(
+            "{}; [ -n \"$DESK_DUTY\" ] || exit 0; {script}",
+            self.recorder(name)
+        );
         self.ok(&["sessions", "add", name, "--replace", "--exec", &command]);
         self.ok(&["members", "add", "ops", name]);
     }

@@ -16,14 +16,20 @@ pub struct Tmux<'a> {
 impl<'a> Tmux<'a> {
     pub fn new(desk: &'a Desk) -> Self {
         desk.write(desk.path("agent.sh"), AGENT);
-        Self { desk, socket: desk.path("tmux.socket") }
+        Self {
+            desk,
+            socket: desk.path("tmux.socket"),
+        }
     }
 
     /// On the socket that tmux picks by itself, which is inside the test's folder too.
     pub fn default_of(desk: &'a Desk) -> Self {
         let folder = format!("tmux-{}", rustix::process::getuid().as_raw());
         desk.shell(&format!("mkdir -m 700 {folder}")).ok();
-        Self { desk, socket: desk.path(&format!("{folder}/default")) }
+        Self {
+            desk,
+            socket: desk.path(&format!("{folder}/default")),
+        }
     }
 
     /// Registers the pane, and waits until it has been briefed.
@@ -42,15 +48,23 @@ impl<'a> Tmux<'a> {
         let visible = screen.replace("\x1b[?25l", "").replace("\x1b[?25h", "");
         let wanted: Vec<&str> = visible.split_whitespace().collect();
         wait_until("the paint", || {
-            self.run(&["capture-pane", "-p", "-t", name]).split_whitespace().eq(wanted.clone())
+            self.run(&["capture-pane", "-p", "-t", name])
+                .split_whitespace()
+                .eq(wanted.clone())
                 || self.keys(name) != keys
         });
     }
 
     fn output(&self, args: &[&str]) -> Output {
         let mut command = self.desk.program("tmux");
-        command.env("SHELL", "/bin/sh").env("TERM", "xterm-256color").env("LANG", "C.UTF-8");
-        command.args(["-f", "/dev/null", "-S"]).arg(&self.socket).args(args);
+        command
+            .env("SHELL", "/bin/sh")
+            .env("TERM", "xterm-256color")
+            .env("LANG", "C.UTF-8");
+        command
+            .args(["-f", "/dev/null", "-S"])
+            .arg(&self.socket)
+            .args(args);
         Output::of(command, b"")
     }
 
@@ -65,7 +79,9 @@ impl<'a> Tmux<'a> {
 
     #[track_caller]
     pub fn wait_for_screen(&self, target: &str, text: &str) {
-        wait_until(&format!("{text:?} in pane {target}"), || self.screen(target).contains(text));
+        wait_until(&format!("{text:?} in pane {target}"), || {
+            self.screen(target).contains(text)
+        });
     }
 
     pub fn type_line(&self, target: &str, line: &str) {
@@ -81,17 +97,31 @@ impl<'a> Tmux<'a> {
     /// A tmux session that runs a script with its terminal in raw mode.
     pub fn start_program(&self, name: &str, script: &str) {
         let file = format!("{name}.sh");
-        self.desk
-            .write(self.desk.path(&file), format!("stty raw -echo; touch {name}.keys; {script}"));
+        self.desk.write(
+            self.desk.path(&file),
+            format!("stty raw -echo; touch {name}.keys; {script}"),
+        );
         self.run(&["new-session", "-d", "-s", name, "sh", &file]);
-        wait_until("the program", || self.desk.path(&format!("{name}.keys")).exists());
+        wait_until("the program", || {
+            self.desk.path(&format!("{name}.keys")).exists()
+        });
     }
 
     /// A tmux session at a shell's prompt.
     pub fn start_shell(&self, name: &str) {
         wait_until("tmux to start", || {
-            self.output(&["new-session", "-d", "-x", "120", "-s", name, "env", "PS1=prompt>", "sh"])
-                .code
+            self.output(&[
+                "new-session",
+                "-d",
+                "-x",
+                "120",
+                "-s",
+                name,
+                "env",
+                "PS1=prompt>",
+                "sh",
+            ])
+            .code
                 == 0
         });
         self.wait_for_screen(name, "prompt>");
@@ -99,8 +129,11 @@ impl<'a> Tmux<'a> {
 
     pub fn register(&self, name: &str, more: &[&str]) {
         let socket = self.socket.to_str().unwrap();
-        self.desk
-            .ok(&[&["sessions", "add", name, "--tmux", name, "--socket", socket], more].concat());
+        self.desk.ok(&[
+            &["sessions", "add", name, "--tmux", name, "--socket", socket],
+            more,
+        ]
+        .concat());
     }
 
     pub fn keys(&self, name: &str) -> String {
@@ -110,7 +143,9 @@ impl<'a> Tmux<'a> {
     #[track_caller]
     pub fn wait_for_submit(&self, name: &str, text: &str) {
         wait_until(&format!("{name} to get {text} and Enter"), || {
-            self.keys(name).split_once(text).is_some_and(|(_, rest)| rest.contains("\x1b[201~\r"))
+            self.keys(name)
+                .split_once(text)
+                .is_some_and(|(_, rest)| rest.contains("\x1b[201~\r"))
         });
     }
 }
