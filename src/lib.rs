@@ -11,6 +11,36 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 #![deny(clippy::print_stdout, clippy::print_stderr)]
+// These are the pedantic lints that make code quicker to read.
+#![warn(
+    clippy::cloned_instead_of_copied,
+    clippy::default_trait_access,
+    clippy::enum_glob_use,
+    clippy::explicit_iter_loop,
+    clippy::flat_map_option,
+    clippy::fn_params_excessive_bools,
+    clippy::from_iter_instead_of_collect,
+    clippy::if_not_else,
+    clippy::ignored_unit_patterns,
+    clippy::implicit_clone,
+    clippy::items_after_statements,
+    clippy::manual_is_variant_and,
+    clippy::manual_let_else,
+    clippy::manual_string_new,
+    clippy::many_single_char_names,
+    clippy::match_bool,
+    clippy::needless_continue,
+    clippy::needless_for_each,
+    clippy::redundant_else,
+    clippy::semicolon_if_nothing_returned,
+    clippy::single_match_else,
+    clippy::too_many_lines,
+    clippy::uninlined_format_args,
+    clippy::unnecessary_semicolon,
+    clippy::unnested_or_patterns,
+    clippy::unused_self,
+    clippy::wildcard_imports
+)]
 
 pub mod agents;
 pub mod board;

@@ -133,39 +133,38 @@ impl Attached {
                 Err(Fault::Refused(refusal)) if !refusal.is_signed_out() => {
                     notes.push(Note::Reopened {
                         cause: excerpt(&refusal.message, 1000),
-                    })
+                    });
                 }
                 Err(fault) => return Err(setback(fault)),
             }
         }
-        let (remote, inbox) = match reopened {
-            Some(reopened) => reopened,
-            None => {
-                let reply = link.request("session/new", params).await.map_err(setback)?;
-                let id = reply["sessionId"].as_str().map(str::to_owned);
-                let id = id.ok_or_else(|| Ending::failed("it opened a session with no id"))?;
-                options.learn(&reply);
-                let role = if capabilities.system_prompt || plan.has_role {
-                    plan.named.agent.role.clone()
-                } else {
-                    Role::default()
-                };
-                let inbox = link.subscribe(&id);
-                let provider = plan.provider.id.clone();
-                let defaults = options.snapshot();
-                (
-                    RemoteSession {
-                        provider,
-                        id,
-                        role,
-                        caught_up: false,
-                        heard_to: 0,
-                        defaults,
-                        cost: 0.0,
-                    },
-                    inbox,
-                )
-            }
+        let (remote, inbox) = if let Some(reopened) = reopened {
+            reopened
+        } else {
+            let reply = link.request("session/new", params).await.map_err(setback)?;
+            let id = reply["sessionId"].as_str().map(str::to_owned);
+            let id = id.ok_or_else(|| Ending::failed("it opened a session with no id"))?;
+            options.learn(&reply);
+            let role = if capabilities.system_prompt || plan.has_role {
+                plan.named.agent.role.clone()
+            } else {
+                Role::default()
+            };
+            let inbox = link.subscribe(&id);
+            let provider = plan.provider.id.clone();
+            let defaults = options.snapshot();
+            (
+                RemoteSession {
+                    provider,
+                    id,
+                    role,
+                    caught_up: false,
+                    heard_to: 0,
+                    defaults,
+                    cost: 0.0,
+                },
+                inbox,
+            )
         };
         let version = link.version.get().map_or("?", String::as_str);
         let facts = &plan.provider.facts;
@@ -305,7 +304,7 @@ impl Attached {
             notes.push(Note::OptionIgnored {
                 option: key.into(),
                 cause,
-            })
+            });
         };
         let Some(setting) = self.options.find(key).cloned() else {
             ignored("the agent has no such option".into());
@@ -322,7 +321,7 @@ impl Attached {
             Err(Fault::Refused(refusal))
                 if !refusal.is_signed_out() && key != MODEL && key != MODE =>
             {
-                ignored(excerpt(&refusal.message, 1000))
+                ignored(excerpt(&refusal.message, 1000));
             }
             Err(fault) => return Err(Interruption::of(fault, &plan.provider)),
         }

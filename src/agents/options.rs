@@ -146,15 +146,14 @@ impl SessionSetting {
 
     /// The method and parameters that set this option.
     pub fn request(&self, session: &str, value: &Value) -> (&'static str, Value) {
-        match self.legacy {
-            Some((method, parameter)) => (method, json!({"sessionId": session, parameter: value})),
-            None => {
-                let mut params = json!({"sessionId": session, "configId": self.id, "value": value});
-                if value.is_boolean() {
-                    params["type"] = "boolean".into();
-                }
-                ("session/set_config_option", params)
+        if let Some((method, parameter)) = self.legacy {
+            (method, json!({"sessionId": session, parameter: value}))
+        } else {
+            let mut params = json!({"sessionId": session, "configId": self.id, "value": value});
+            if value.is_boolean() {
+                params["type"] = "boolean".into();
             }
+            ("session/set_config_option", params)
         }
     }
 }

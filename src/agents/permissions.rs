@@ -137,7 +137,7 @@ impl Permissions {
             match open.answer() {
                 Some(allowed) => self.settle(turn, request, allowed, Decider::Human),
                 None if Some(since.elapsed()) >= self.patience => {
-                    self.settle(turn, request, false, Decider::Expiry)
+                    self.settle(turn, request, false, Decider::Expiry);
                 }
                 None => self.waiting.push((request, open, since)),
             }

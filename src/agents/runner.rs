@@ -262,42 +262,42 @@ impl Runner {
                 && attached.toolbox == plan.toolbox
                 && place == (&plan.launch, plan.named.agent.conversation, summary.turns)
         };
-        let attached = match self.attached.take_if(|attached| is_current(attached)) {
-            Some(attached) => self.attached.insert(attached),
-            None => {
-                // A new conversation can keep the process; a session that another caller has added
-                // to must be read again.
-                let other = self
-                    .attached
-                    .as_ref()
-                    .filter(|old| old.conversation != plan.named.agent.conversation);
-                let _kept = other
-                    .filter(|old| old.launch == plan.launch)
-                    .map(|old| old.link.clone());
-                self.detach().await;
-                let link = self.shared.link(plan, &self.turns).await?;
-                if let Some(package) = plan.provider.download() {
-                    report_fetching(&link, package, limits).await;
-                }
-                if !plan.untrusted_files.is_empty() {
-                    let agent = plan.named.name.clone();
-                    let files = plan.untrusted_files.clone();
-                    notes.push(Note::Untrusted {
-                        agent,
-                        files,
-                        first: summary.session.is_none(),
-                    });
-                }
-                summary.turn_to(&plan.provider.id, transcript)?;
-                let attached =
-                    Attached::open(&self.shared.home, link, plan, summary, notes).await?;
-                self.shared.home.or_report(
-                    self.shared
-                        .home
-                        .save_models(&plan.provider.id, &attached.models()),
-                );
-                self.attached.insert(attached)
+        let attached = if let Some(attached) =
+            self.attached.take_if(|attached| is_current(attached))
+        {
+            self.attached.insert(attached)
+        } else {
+            // A new conversation can keep the process; a session that another caller has added
+            // to must be read again.
+            let other = self
+                .attached
+                .as_ref()
+                .filter(|old| old.conversation != plan.named.agent.conversation);
+            let _kept = other
+                .filter(|old| old.launch == plan.launch)
+                .map(|old| old.link.clone());
+            self.detach().await;
+            let link = self.shared.link(plan, &self.turns).await?;
+            if let Some(package) = plan.provider.download() {
+                report_fetching(&link, package, limits).await;
             }
+            if !plan.untrusted_files.is_empty() {
+                let agent = plan.named.name.clone();
+                let files = plan.untrusted_files.clone();
+                notes.push(Note::Untrusted {
+                    agent,
+                    files,
+                    first: summary.session.is_none(),
+                });
+            }
+            summary.turn_to(&plan.provider.id, transcript)?;
+            let attached = Attached::open(&self.shared.home, link, plan, summary, notes).await?;
+            self.shared.home.or_report(
+                self.shared
+                    .home
+                    .save_models(&plan.provider.id, &attached.models()),
+            );
+            self.attached.insert(attached)
         };
         if let Some(straggler) = attached.straggler.take() {
             let _ = timeout(STRAGGLER_PATIENCE, straggler).await;
@@ -316,7 +316,7 @@ impl Runner {
             match incoming {
                 Incoming::Update(update, _) => drop(note_session(&update, attached, summary)),
                 Incoming::Permission(_, responder) => {
-                    drop(responder.respond(permissions::cancelled()))
+                    drop(responder.respond(permissions::cancelled()));
                 }
             }
         }

@@ -30,17 +30,18 @@ impl Toolbox {
             .map(|handle| handle.to_string())
             .unwrap_or_default();
         let policy = policy.to_string();
-        let (program, tools, own) = match named.name.is_assistant() {
-            true => (
+        let (program, tools, own) = if named.name.is_assistant() {
+            (
                 "ta",
                 Offered::TeamTool,
                 ["--dir", &dir, "--permissions", &policy],
-            ),
-            false => (
+            )
+        } else {
+            (
                 "desk",
                 Offered::ChannelTool,
                 ["--as", &handle, "--session", name],
-            ),
+            )
         };
         let home = home.path().to_string_lossy();
         Self {

@@ -249,11 +249,12 @@ impl<'a> Outlook<'a> {
             .and_then(|it| self.channel.member(it))
         else {
             let workers = || scheduler::workers(self.board, self.channel);
-            return match task.spec.review.is_some()
+            return if task.spec.review.is_some()
                 && !workers().iter().any(|it| task.may_go_to(&it.handle))
             {
-                true => self.by_takers(),
-                false => self.of_ready.clone(),
+                self.by_takers()
+            } else {
+                self.of_ready.clone()
             };
         };
         let handle = &member.handle;

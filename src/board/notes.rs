@@ -48,9 +48,12 @@ fn changes(
         no_code,
     }: &TaskChanges,
 ) -> String {
-    let after = after.as_ref().map(|after| match after.is_empty() {
-        true => "after no other task".into(),
-        false => format!("after {}", TaskId::list(after)),
+    let after = after.as_ref().map(|after| {
+        if after.is_empty() {
+            "after no other task".into()
+        } else {
+            format!("after {}", TaskId::list(after))
+        }
     });
     let changes = [
         assignee

@@ -263,9 +263,10 @@ fn watch_holder(
         }
         PromptProgress::Ended(how) => {
             let why = format!("The turn of @{handle} has ended with neither done nor block. {how}");
-            match was_reminded(task) {
-                true => draft.fail(task, None, why.trim_end().into()),
-                false => prompt(draft, task, holder, why.trim_end().into(), true),
+            if was_reminded(task) {
+                draft.fail(task, None, why.trim_end().into())
+            } else {
+                prompt(draft, task, holder, why.trim_end().into(), true)
             }
         }
     }

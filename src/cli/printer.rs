@@ -150,11 +150,11 @@ impl<'a> Printer<'a> {
         // The body is indented, so that it cannot pass for another author's heading.
         rows.iter()
             .try_for_each(|row| self.out.line(format_args!("  {}", painter.row(row))))?;
-        match notes.is_empty() {
-            true => Ok(()),
-            false => self
-                .out
-                .line(painter.paint(DIM, format!("  ↳ {}", notes.join(" · ")))),
+        if notes.is_empty() {
+            Ok(())
+        } else {
+            self.out
+                .line(painter.paint(DIM, format!("  ↳ {}", notes.join(" · "))))
         }
     }
 }
@@ -188,7 +188,7 @@ impl Sink for Printer<'_> {
                 self.out.line(format_args!("{name}{goal}\n{members}\n"))?;
             }
             Preface::Left(count) if self.out.mode == Mode::Json => {
-                output::hint(&Preface::left(count))
+                output::hint(&Preface::left(count));
             }
             Preface::Left(count) => self.out.line(format_args!("({})", Preface::left(count)))?,
             Preface::Posted(posted) => {

@@ -166,7 +166,7 @@ impl Args {
         let reporter = Arc::new(|problem: &Error| output::warning(&problem.one_line()));
         // If nobody is listening, that is no reason to stop serving.
         client.serve(&options, self.detached, reporter, |url| {
-            drop(announce(cx, url))
+            drop(announce(cx, url));
         })
     }
 }

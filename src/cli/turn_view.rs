@@ -71,12 +71,12 @@ impl<'a> TurnView<'a> {
             ),
             TurnStep::Result(result) => {
                 self.end_line()?;
-                match self.is_live || result.answer.is_empty() {
-                    true => Ok(()),
-                    false => self
-                        .out
+                if self.is_live || result.answer.is_empty() {
+                    Ok(())
+                } else {
+                    self.out
                         .line(inert(&result.answer.replace("\r\n", "\n")))
-                        .and_then(|()| self.out.flush()),
+                        .and_then(|()| self.out.flush())
                 }
             }
             TurnStep::Asking(_) | TurnStep::Prompt { .. } | TurnStep::Steer { .. } => {
@@ -105,11 +105,12 @@ impl<'a> TurnView<'a> {
         let request = self
             .painter
             .paint(AnsiColor::Yellow.on_default().bold(), request);
-        match here {
-            true => output::progress(format_args!("{request}\nAllow it once? [y/N] ")),
-            false => output::progress(format_args!(
+        if here {
+            output::progress(format_args!("{request}\nAllow it once? [y/N] "))
+        } else {
+            output::progress(format_args!(
                 "{request}\nwaiting for: ta permit {id} [--deny]\n"
-            )),
+            ));
         }
     }
 

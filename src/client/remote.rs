@@ -252,9 +252,10 @@ impl Remote {
 
     fn silence(&self, cause: &str) -> Error {
         let cause = text::excerpt(cause, 300);
-        let remedy = match cause.contains("certificate") {
-            true => "to trust a certificate authority of your own, name its file in SSL_CERT_FILE",
-            false => "check that desk serve is running, and that this process may open sockets",
+        let remedy = if cause.contains("certificate") {
+            "to trust a certificate authority of your own, name its file in SSL_CERT_FILE"
+        } else {
+            "check that desk serve is running, and that this process may open sockets"
         };
         Error::new(
             Kind::NoServer,

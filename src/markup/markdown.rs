@@ -314,10 +314,10 @@ impl Pen<'_> {
             Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis)
                 if is_literal(body, &range) =>
             {
-                self.write(style, &source[..1], false)
+                self.write(style, &source[..1], false);
             }
             Event::Start(Tag::Strong) | Event::End(TagEnd::Strong) if is_literal(body, &range) => {
-                self.write(style, &source[..2], false)
+                self.write(style, &source[..2], false);
             }
             Event::Start(Tag::Heading { .. }) => self.styles.push(style.bold().underline()),
             Event::Start(Tag::Strong) => self.styles.push(style.bold()),
@@ -381,12 +381,12 @@ impl Pen<'_> {
             Event::Html(text) | Event::InlineHtml(text) => self.write(style, &text, false),
             // Without colour, the backticks are all that sets it apart.
             Event::Code(text) if !self.page.has_colour => {
-                self.write(CODE, &format!("`{text}`"), true)
+                self.write(CODE, &format!("`{text}`"), true);
             }
             Event::Code(text) => self.write(CODE, &text, true),
             Event::SoftBreak | Event::HardBreak => self.write(style, "\n", false),
             Event::TaskListMarker(is_done) => {
-                self.put(style, if is_done { "☑ " } else { "☐ " }, None)
+                self.put(style, if is_done { "☑ " } else { "☐ " }, None);
             }
             Event::Rule => {
                 self.paint(DIM, "────────");

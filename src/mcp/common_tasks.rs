@@ -101,9 +101,9 @@ pub async fn list_tasks(
         let more = tasks.len().saturating_sub(MAX_LISTED);
         // Of ready tasks the first matter most, and of others the newest.
         if ready {
-            tasks.truncate(MAX_LISTED)
+            tasks.truncate(MAX_LISTED);
         } else {
-            drop(tasks.drain(..more))
+            drop(tasks.drain(..more));
         }
         Ok((
             tasks,

@@ -92,9 +92,10 @@ struct Collector<F> {
 
 impl<F: Fn() -> bool> Audience for Collector<F> {
     fn post(&mut self, entry: &Entry) -> Result<()> {
-        match entry.message.author.is_desk() {
-            true => self.answers.notes.push(entry.message.body.clone()),
-            false => self.answers.answers.push(entry.clone()),
+        if entry.message.author.is_desk() {
+            self.answers.notes.push(entry.message.body.clone())
+        } else {
+            self.answers.answers.push(entry.clone())
         }
         Ok(())
     }

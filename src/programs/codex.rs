@@ -179,9 +179,10 @@ impl Layers {
             if let Some(file) = profile.take_if(|_| layer["name"]["type"] == "user") {
                 layers.active.push(config::read_toml(&file)?);
             }
-            match layer["disabledReason"].is_null() {
-                true => layers.active.push(layer["config"].take()),
-                false => layers.waiting.push(layer["config"].take()),
+            if layer["disabledReason"].is_null() {
+                layers.active.push(layer["config"].take())
+            } else {
+                layers.waiting.push(layer["config"].take())
             }
         }
         Ok(layers)
@@ -482,9 +483,9 @@ impl Program for CodexCli {
             };
             let layer = config::read_toml(&folder.join(".codex/config.toml"))?;
             if setup.is_restricted() || setup.is_guarded() {
-                layers.waiting.push(layer)
+                layers.waiting.push(layer);
             } else {
-                layers.active.push(layer)
+                layers.active.push(layer);
             }
         }
         layers.active.push(config::read_toml(

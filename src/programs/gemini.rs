@@ -398,9 +398,10 @@ impl Program for Gemini {
                 setup.files.save(ANSWERS, "")?;
             }
         }
-        let usual = match setup.option(&["--policy"]).is_empty() {
-            true => usual_policies(&setup.env, setup.dir),
-            false => Ok(Vec::new()),
+        let usual = if setup.option(&["--policy"]).is_empty() {
+            usual_policies(&setup.env, setup.dir)
+        } else {
+            Ok(Vec::new())
         };
         let usual = usual.map_err(|error| error.hint("Gemini will ask before it reads or posts"));
         let Some(usual) = setup.home.or_report(usual) else {

@@ -112,14 +112,11 @@ impl TaskPromptWriter<'_> {
                 "Work in {}, which has the newest {target}{earlier}.",
                 inert_line(&dir.to_string_lossy())
             );
-            lines.push(match task.spec.no_code {
-                true => format!("{place} This task is to change no files, and no change would land."),
-                false => format!(
-                    "{place} Do not commit, merge or switch branches. After done, desk lands your changes as one commit, \
-                     with the summary as its message, if this passes: {}",
-                    excerpt(check.as_str(), 500)
-                ),
-            });
+            lines.push(if task.spec.no_code { format!("{place} This task is to change no files, and no change would land.") } else { format!(
+                "{place} Do not commit, merge or switch branches. After done, desk lands your changes as one commit, \
+                 with the summary as its message, if this passes: {}",
+                excerpt(check.as_str(), 500)
+            ) });
             if !unread_notes.is_empty() {
                 let notes = unread_notes.join(" and ");
                 lines.push(format!("First read the project's rules there, in {notes}."));

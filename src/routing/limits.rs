@@ -83,12 +83,13 @@ impl Account<'_> {
             format!("#{channel}")
         };
         let hold = |cause: String, reason: String, (flag, key): (&str, &str)| {
-            let (reason, command) = match self.is_of_home {
-                true => (
+            let (reason, command) = if self.is_of_home {
+                (
                     format!("{reason} (see {key} in settings.json)"),
                     EDIT_SETTINGS.into(),
-                ),
-                false => (reason, format!("desk channels set {channel} {flag} N")),
+                )
+            } else {
+                (reason, format!("desk channels set {channel} {flag} N"))
             };
             let cause = format!("budget {owner} {day} {cause}");
             BudgetHold {

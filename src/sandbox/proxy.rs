@@ -302,12 +302,11 @@ impl Proxy {
         headers.insert(header::HOST, name);
         headers.remove(header::PROXY_AUTHORIZATION);
         headers.remove("proxy-connection");
-        let server = match self.upstream_for("http", host) {
-            Some(upstream) => connect_upstream(&upstream, &mut request).await?,
-            None => {
-                *request.uri_mut() = path_of(request.uri());
-                connect(&host.to_string()).await?
-            }
+        let server = if let Some(upstream) = self.upstream_for("http", host) {
+            connect_upstream(&upstream, &mut request).await?
+        } else {
+            *request.uri_mut() = path_of(request.uri());
+            connect(&host.to_string()).await?
         };
         Ok(exchange(server, request).await?.map(Body::new))
     }

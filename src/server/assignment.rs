@@ -169,9 +169,9 @@ fn for_message(
                 entry.message.at > question.message.at
             };
             if is_later {
-                later.push(entry)
+                later.push(entry);
             } else {
-                earlier.push(entry)
+                earlier.push(entry);
             }
         }
     })?;
@@ -239,11 +239,12 @@ pub fn prepare(
     {
         return Ok(None);
     }
-    let prompted = match is_from_board {
-        true => for_task(parts, &channel, member, message_id, is_retry)?,
-        false => Some(for_message(
+    let prompted = if is_from_board {
+        for_task(parts, &channel, member, message_id, is_retry)?
+    } else {
+        Some(for_message(
             home, parts, &channel, member, &question, is_retry,
-        )?),
+        )?)
     };
     let Some(Prompt {
         text: mut prompt,

@@ -262,7 +262,7 @@ impl Dispatcher {
                     self.inputs.extend(self.effects.engine.sessions().map(drop));
                 }
                 Mail::Linked(links) => {
-                    (self.boards.links, self.boards.is_due) = (Some(links), true)
+                    (self.boards.links, self.boards.is_due) = (Some(links), true);
                 }
                 Mail::NudgeAll => {
                     self.changes.insert(Change::Everything);

@@ -145,30 +145,30 @@ impl Effects {
         let attempt = async move {
             let session = reply.session.clone();
             let cancelled = Cancellation(cancelled);
-            let outcome = match &records[..] {
-                [
-                    Record {
-                        item: Item::Job(job),
-                        urgent,
-                        ..
-                    },
-                ] => worker.run(session, job.clone(), *urgent, cancelled).await,
-                _ => {
-                    let Worker {
-                        home,
-                        parts,
-                        wakings,
-                        ..
-                    } = worker;
-                    PromptSender {
-                        home,
-                        parts,
-                        wakings,
-                        session,
-                    }
-                    .deliver(records, cancelled)
-                    .await
+            let outcome = if let [
+                Record {
+                    item: Item::Job(job),
+                    urgent,
+                    ..
+                },
+            ] = &records[..]
+            {
+                worker.run(session, job.clone(), *urgent, cancelled).await
+            } else {
+                let Worker {
+                    home,
+                    parts,
+                    wakings,
+                    ..
+                } = worker;
+                PromptSender {
+                    home,
+                    parts,
+                    wakings,
+                    session,
                 }
+                .deliver(records, cancelled)
+                .await
             };
             reply.set(outcome);
         };

@@ -84,9 +84,10 @@ impl Worker {
         }: &Job,
     ) -> Result<()> {
         let ledger = Ledger::open(&self.home)?;
-        match self.parts.store.was_deleted(conversation, message_id) {
-            true => ledger.keep_unposted(job, None),
-            false => ledger.park(session, conversation, message_id),
+        if self.parts.store.was_deleted(conversation, message_id) {
+            ledger.keep_unposted(job, None)
+        } else {
+            ledger.park(session, conversation, message_id)
         }
     }
 

@@ -101,9 +101,10 @@ impl Tenure {
         use std::os::unix::fs::MetadataExt;
         let named = self.folder.path().symlink_metadata()?;
         let held = self.folder.as_file().metadata()?;
-        match (named.dev(), named.ino()) == (held.dev(), held.ino()) {
-            true => Ok(()),
-            false => Err(io::Error::other("another program has replaced it")),
+        if (named.dev(), named.ino()) == (held.dev(), held.ino()) {
+            Ok(())
+        } else {
+            Err(io::Error::other("another program has replaced it"))
         }
     }
 

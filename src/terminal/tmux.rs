@@ -240,11 +240,12 @@ pub async fn require_own(session: &SessionName, pane: &Pane) -> Result<(), Obsta
 /// Fails unless the program is there and running. Transports that send no keys use this check.
 pub async fn require_running(session: &SessionName, pane: &Pane) -> Result<(), Obstacle> {
     sight(session, pane).await?;
-    match pane.run.is_some_and(process::is_stopped) {
-        true => Err(Obstacle::Held(
+    if pane.run.is_some_and(process::is_stopped) {
+        Err(Obstacle::Held(
             "its program is suspended; run fg in its pane".into(),
-        )),
-        false => Ok(()),
+        ))
+    } else {
+        Ok(())
     }
 }
 
@@ -430,11 +431,12 @@ pub async fn version() -> Result<String> {
         .map_err(unusable)?
         .trim()
         .to_owned();
-    match ["tmux 1.", "tmux 2."]
+    if ["tmux 1.", "tmux 2."]
         .iter()
         .any(|old| version.starts_with(old))
     {
-        true => Err(unusable(format!("{version} is too old"))),
-        false => Ok(version),
+        Err(unusable(format!("{version} is too old")))
+    } else {
+        Ok(version)
     }
 }

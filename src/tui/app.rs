@@ -398,7 +398,7 @@ impl App {
         let reload = |feed: &mut Feed| {
             feed.reload().map(|()| {
                 if !is_watched {
-                    feed.mark_news()
+                    feed.mark_news();
                 }
             })
         };
@@ -442,7 +442,7 @@ impl App {
         match &self.main {
             Main::Inbox(_) => self.look_up(BackgroundQuery::Inbox),
             Main::Recap(pane) if pane.recap.is_none() => {
-                self.look_up(BackgroundQuery::Recap(self.away.lookup(false)))
+                self.look_up(BackgroundQuery::Recap(self.away.lookup(false)));
             }
             _ => {}
         }

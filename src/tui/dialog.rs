@@ -250,13 +250,16 @@ impl Dialog {
         };
         let is_enter = key.code == KeyCode::Enter && !Field::is_line_break(key);
         let answer = match &mut self.body {
-            Contents::Form { fields, at, .. } if step == 0 || fields.len() == 1 => match is_enter {
-                true => self.submit(),
-                false => fields
-                    .get_mut(*at)
-                    .map(|(_, field)| field.key(key))
-                    .and(None),
-            },
+            Contents::Form { fields, at, .. } if step == 0 || fields.len() == 1 => {
+                if is_enter {
+                    self.submit()
+                } else {
+                    fields
+                        .get_mut(*at)
+                        .map(|(_, field)| field.key(key))
+                        .and(None)
+                }
+            }
             _ if step != 0 => {
                 self.step(step);
                 None
@@ -367,7 +370,7 @@ impl Dialog {
             Contents::Form { fields, at, .. } => {
                 *at = (at.cast_signed() + by.signum())
                     .rem_euclid(fields.len().cast_signed())
-                    .cast_unsigned()
+                    .cast_unsigned();
             }
             Contents::Choice { list, .. } => list.step(by),
             Contents::Text { top, .. } => *top = top.saturating_add_signed(by),

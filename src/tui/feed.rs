@@ -168,7 +168,7 @@ impl Feed {
                     .excerpt
                     .entries
                     .last()
-                    .map(|entry| entry.message.id.clone())
+                    .map(|entry| entry.message.id.clone());
             }
         }
         Ok(())

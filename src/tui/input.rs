@@ -170,7 +170,7 @@ impl App {
                 self.fill();
             }
             (_, Main::Search(search)) if search.query.is_empty() => {
-                (search.hits, search.pattern, search.problem) = Default::default()
+                (search.hits, search.pattern, search.problem) = Default::default();
             }
             (_, Main::Search(search)) => {
                 search.is_stale = true;
@@ -213,20 +213,19 @@ impl App {
 
     fn paste(&mut self, text: &str) {
         let mut pasted = Ok(());
-        match &mut self.dialog {
-            Some(dialog) => pasted = dialog.paste(text),
-            None => {
-                if !self.is_typing() && self.composer().is_some() {
-                    let is_in_thread =
-                        self.focus == Focus::Side && matches!(self.side, Some(Side::Thread(_)));
-                    self.focus = if is_in_thread {
-                        Focus::SideInput
-                    } else {
-                        Focus::MainInput
-                    };
-                }
-                self.edit(|field| pasted = field.paste(text));
+        if let Some(dialog) = &mut self.dialog {
+            pasted = dialog.paste(text)
+        } else {
+            if !self.is_typing() && self.composer().is_some() {
+                let is_in_thread =
+                    self.focus == Focus::Side && matches!(self.side, Some(Side::Thread(_)));
+                self.focus = if is_in_thread {
+                    Focus::SideInput
+                } else {
+                    Focus::MainInput
+                };
             }
+            self.edit(|field| pasted = field.paste(text));
         }
         self.attempt(pasted);
     }
@@ -246,9 +245,9 @@ impl App {
         };
         if let Some(dialog) = &mut self.dialog {
             return if up == 0 {
-                self.tell_dialog(|dialog| dialog.click(spot))
+                self.tell_dialog(|dialog| dialog.click(spot));
             } else {
-                dialog.step(-up)
+                dialog.step(-up);
             };
         }
         let region = self
@@ -277,7 +276,7 @@ impl App {
                 .into_iter()
                 .for_each(|place: Destination| self.enter(place)),
             (_, Some(at)) if had_focus && self.selection() == Some(at) => {
-                self.obey(ChatCommand::Open)
+                self.obey(ChatCommand::Open);
             }
             (_, Some(at)) => self.select(at),
             (_, None) => {}

@@ -78,7 +78,7 @@ pub fn run(client: &Client, opening: Opening, has_colour: bool) -> Result<()> {
     let (sender, events) = mpsc::channel();
     let problems = sender.clone();
     let client = client.for_screen(Arc::new(move |problem: &Error| {
-        drop(problems.send(Update::Problem(problem.clone())))
+        drop(problems.send(Update::Problem(problem.clone())));
     }));
     let first = opening.place(&client)?;
     let workers = Workers::start(&client, &sender)?;

@@ -220,7 +220,7 @@ impl App {
             }
             (_, Main::Recap(pane), _) => match pane.list.chosen().cloned() {
                 Some(RecapRow::Done(task) | RecapRow::Mishap(FailedAttempt { task, .. })) => {
-                    self.show_task(task.channel, task.id)
+                    self.show_task(task.channel, task.id);
                 }
                 Some(RecapRow::Spender(name, _)) => self.show_member(&name),
                 Some(RecapRow::More(section, _)) => {

@@ -54,9 +54,10 @@ pub fn stop(events: &Sender<Update>, is_from_key: bool) {
 
 /// Answers a SIGTSTP, from any thread. The terminal must be given back before we stop.
 pub fn suspend(events: &Sender<Update>) {
-    match is_lent() {
-        true => signals::suspend(),
-        false => drop(events.send(Update::Suspend)),
+    if is_lent() {
+        signals::suspend()
+    } else {
+        drop(events.send(Update::Suspend))
     }
 }
 

@@ -60,7 +60,7 @@ impl App {
             (_, Main::Engine(list), _) => {
                 subject.queue = list
                     .chosen()
-                    .and_then(|row| Some((engine::status(&self.snapshot, row)?.clone(), row.1)))
+                    .and_then(|row| Some((engine::status(&self.snapshot, row)?.clone(), row.1)));
             }
             (_, Main::Inbox(_) | Main::Recap(_), _) => {
                 subject.item = self.item().cloned();

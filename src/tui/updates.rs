@@ -66,7 +66,7 @@ impl App {
             Update::Fetched(Ok(Done::Show(_)))
                 if self.is_typing() || !matches!(self.main, Main::Agent(_)) =>
             {
-                self.flash = None
+                self.flash = None;
             }
             Update::Fetched(done) => {
                 self.flash = None;
@@ -154,16 +154,15 @@ impl App {
 
     /// The open channel cannot be found. Its pane stays if it may only be away, as in `git stash`.
     pub fn miss_channel(&mut self) {
-        match self
+        if let Some(name) = self
             .main
             .channel()
             .filter(|name| self.may_return(Conversation::root(name)))
         {
-            Some(name) => self.flash = Some((absence(name), WARN)),
-            None => {
-                self.main = Main::Welcome;
-                self.lose("That channel");
-            }
+            self.flash = Some((absence(name), WARN))
+        } else {
+            self.main = Main::Welcome;
+            self.lose("That channel");
         }
     }
 
@@ -171,9 +170,10 @@ impl App {
     /// keys are not taken for commands.
     pub fn lose(&mut self, what: &str) {
         let text = format!("{what} has been deleted or renamed.");
-        match self.is_typing() && self.dialog.is_none() {
-            true => self.dialog = Some(Dialog::text("Gone", text)),
-            false => self.flash = self.flash.take().or(Some((text, WARN))),
+        if self.is_typing() && self.dialog.is_none() {
+            self.dialog = Some(Dialog::text("Gone", text))
+        } else {
+            self.flash = self.flash.take().or(Some((text, WARN)))
         }
         self.side = None;
         self.fill();

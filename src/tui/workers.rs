@@ -81,7 +81,7 @@ fn worker<T: Send + 'static>(
 ) -> Result<(Sender<T>, JoinHandle<()>)> {
     let ((orders, queue), client, events) = (mpsc::channel(), client.clone(), events.clone());
     let thread = runtime::spawn_thread("worker", move || {
-        work(&client, &queue, &|update| drop(events.send(update)))
+        work(&client, &queue, &|update| drop(events.send(update)));
     })?;
     Ok((orders, thread))
 }
@@ -160,10 +160,10 @@ impl Workers {
         let state = client
             .or_report(client.watch_state(move || drop(for_state.send(Update::StateChanged))));
         let channels = client.watch(None, move |change| {
-            drop(for_channels.send(Update::Changed(change)))
+            drop(for_channels.send(Update::Changed(change)));
         });
         let (jobs, job_thread) = worker(client, events, |client, queue: &Receiver<Work>, tell| {
-            queue.iter().for_each(|job| tell(Update::Done(job(client))))
+            queue.iter().for_each(|job| tell(Update::Done(job(client))));
         })?;
         let (asks, agent_thread) = start_asking(client.clone(), events.clone())?;
         Ok(Self {
@@ -182,7 +182,7 @@ impl Workers {
         let client = client.clone();
         let events = self.events.clone();
         runtime::spawn_thread("fetch", move || {
-            drop(events.send(Update::Fetched(work(&client))))
+            drop(events.send(Update::Fetched(work(&client))));
         })
         .map(drop)
     }

@@ -147,14 +147,13 @@ impl LandingQueue<'_> {
             changed,
             added,
             protected,
-        } = match self.memory.candidates.get(&key) {
-            Some(known) => known.clone()?,
-            None => {
-                // An error holds only this task, and is not remembered.
-                let made = candidate::make(self.site, task, &key.0, parent);
-                let made = made.map_err(|error| LandingOutcome::Held(Some(error.one_line())))?;
-                self.memory.candidates.entry(key).or_insert(made).clone()?
-            }
+        } = if let Some(known) = self.memory.candidates.get(&key) {
+            known.clone()?
+        } else {
+            // An error holds only this task, and is not remembered.
+            let made = candidate::make(self.site, task, &key.0, parent);
+            let made = made.map_err(|error| LandingOutcome::Held(Some(error.one_line())))?;
+            self.memory.candidates.entry(key).or_insert(made).clone()?
         };
         if !protected.is_empty() && !self.has_persons_approval(task) {
             let why = format!(
@@ -222,7 +221,7 @@ impl LandingQueue<'_> {
             freed.take().iter().for_each(|task| {
                 _ = site
                     .home
-                    .or_report(site.record(task, LandingOutcome::Held(None)))
+                    .or_report(site.record(task, LandingOutcome::Held(None)));
             });
             is_wanted() && site.board().is_ok_and(|board| all_stand(&board, batch))
         };

@@ -90,13 +90,14 @@ impl Repository {
         }
         let top = git
             .text(&["rev-parse", "--show-toplevel"])
-            .map_err(
-                |error| match error.message.contains("not a git repository") {
-                    true => Error::refused(format!("{} is in no git repository", dir.display()))
-                        .hint("go to the project, or make it one: git init"),
-                    false => error,
-                },
-            )?;
+            .map_err(|error| {
+                if error.message.contains("not a git repository") {
+                    Error::refused(format!("{} is in no git repository", dir.display()))
+                        .hint("go to the project, or make it one: git init")
+                } else {
+                    error
+                }
+            })?;
         let dir = PathBuf::from(top);
         let env = current.for_tools(&dir);
         Ok(Self {

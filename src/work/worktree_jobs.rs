@@ -109,9 +109,10 @@ pub fn prepare(
         worktree.end_processes()?;
     }
     let is_same_task = worktree.record.holding.work.as_ref() == Some(&own) && is_work;
-    match is_same_task {
-        true => drop(worktree.snapshot()?),
-        false => drop(worktree.put_away()?),
+    if is_same_task {
+        drop(worktree.snapshot()?)
+    } else {
+        drop(worktree.put_away()?)
     }
     let git = worktree.repository.clone();
     let tip = site.tip()?;

@@ -35,7 +35,7 @@ impl Args {
             .require(&format!("delete the agent {name}{also}{channels}"))?;
         let (named, destroyed) = cx.call(DeleteAgent { name, doomed })?;
         destroyed.iter().for_each(|channel| {
-            output::hint(&format!("destroyed #{channel}, which had no other agent"))
+            output::hint(&format!("destroyed #{channel}, which had no other agent"));
         });
         cx.out.result(
             &named,

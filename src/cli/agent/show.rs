@@ -41,9 +41,10 @@ impl Args {
             .context_used
             .zip(usage.context_size)
             .map(|(used, size)| format!("{used} of {size} tokens"));
-        let trust = match agent.trusted {
-            true => "its folder is trusted".into(),
-            false => distrust.unwrap_or_default(),
+        let trust = if agent.trusted {
+            "its folder is trusted".into()
+        } else {
+            distrust.unwrap_or_default()
         };
         let at_least = if usage.partial { "at least " } else { "" };
         let facts = [

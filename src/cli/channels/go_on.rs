@@ -55,11 +55,14 @@ impl Args {
 pub fn report(cx: &mut Invocation, hand_offs: &[HandOff], done: &str) -> Result<()> {
     hand_offs
         .iter()
-        .try_for_each(|it @ HandOff { id, member, .. }| match it.is_passed_over {
-            true => cx.out.result(
-                it,
-                format_args!("{id} dropped for @{member}, who is muted or has left"),
-            ),
-            false => cx.out.result(it, format_args!("{id} {done} @{member}")),
+        .try_for_each(|it @ HandOff { id, member, .. }| {
+            if it.is_passed_over {
+                cx.out.result(
+                    it,
+                    format_args!("{id} dropped for @{member}, who is muted or has left"),
+                )
+            } else {
+                cx.out.result(it, format_args!("{id} {done} @{member}"))
+            }
         })
 }

@@ -128,19 +128,18 @@ impl Args {
             for_a_person,
             paged,
         };
-        match channel {
-            Some(channel) => client.stream(
+        if let Some(channel) = channel {
+            client.stream(
                 Reading {
                     channel,
                     thread,
                     selection,
                 },
                 &mut printer,
-            )?,
-            None => {
-                printer.names_channels = true;
-                client.stream(catch_up(selection)?, &mut printer)?;
-            }
+            )?;
+        } else {
+            printer.names_channels = true;
+            client.stream(catch_up(selection)?, &mut printer)?;
         }
         if printer.shown == 0 {
             cx.out.hint_if_terminal(if unread {

@@ -84,7 +84,7 @@ pub fn announce(
         {
             output::warning(&format!(
                 "there is no session {session} yet; its messages wait until desk sessions add registers it"
-            ))
+            ));
         }
         None if member.is_agent() => {
             output::hint(&format!(

@@ -26,13 +26,14 @@ impl Args {
     pub fn run(self, cx: &mut Invocation) -> Result<()> {
         let board = self.board.open(cx, self.task.id)?;
         let id = board.required_id()?;
-        let order = match self.approve {
-            true => TaskCommand::Approve { id, since: None },
-            false => TaskCommand::Reject {
+        let order = if self.approve {
+            TaskCommand::Approve { id, since: None }
+        } else {
+            TaskCommand::Reject {
                 id,
                 why: self.reject.join(" ").parse()?,
                 since: None,
-            },
+            }
         };
         let task = board.order(order)?;
         shared::announce(&mut cx.out, &task)

@@ -114,7 +114,7 @@ impl Broker {
             .map(|first| (first.username(), first.password()))
         {
             Some((Some(user), Some(password))) => {
-                options = options.user_and_password(decoded(user), decoded(password))
+                options = options.user_and_password(decoded(user), decoded(password));
             }
             Some((Some(token), None)) => options = options.token(decoded(token)),
             _ => {}

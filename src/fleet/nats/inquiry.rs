@@ -118,7 +118,7 @@ impl Links {
                     Some(None) => {}
                     None => {
                         (receipt.state, receipt.reason) =
-                            (ReceiptState::Queued, Some(format!("on its way to {host}")))
+                            (ReceiptState::Queued, Some(format!("on its way to {host}")));
                     }
                 }
             }

@@ -69,7 +69,7 @@ impl Links {
                     .subscribe()
                     .wait_for(|it| *it != Contact::CatchingUp)
                     .await,
-            )
+            );
         });
         let _ = timeout(FIRST_CONTACT, futures::future::join_all(heard)).await;
         Ok(Self(Some(shared)))

@@ -64,10 +64,13 @@ pub fn act(
         EngineAction::PauseSession { reason, .. } => {
             pause(home, &session, reason.clone()).map(|()| Input::Nudge)?
         }
-        EngineAction::ResumeSession { .. } => match resume(home, &session)? {
-            true => Input::Released("its pause has ended".into()),
-            false => Input::Nudge,
-        },
+        EngineAction::ResumeSession { .. } => {
+            if resume(home, &session)? {
+                Input::Released("its pause has ended".into())
+            } else {
+                Input::Nudge
+            }
+        }
         EngineAction::DropQueue { .. } => Input::Drop(None),
         EngineAction::DropMessage { seq, .. } => Input::Drop(Some(*seq)),
         EngineAction::ForceDeliver { .. } => Input::Revert(None),

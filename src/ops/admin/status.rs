@@ -101,19 +101,16 @@ impl Operation for ListStatus {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let mut sessions = cx.home.sessions()?;
-        let channels: Vec<Channel> = match &self.0 {
-            Some(name) => {
-                let channel = cx.store.channel(name)?;
-                sessions.retain(|session| channel.member_of_session(&session.name).is_some());
-                vec![channel]
-            }
-            None => {
-                let names = cx.store.channels()?;
-                names
-                    .iter()
-                    .filter_map(|name| cx.home.or_report(cx.store.channel(name)))
-                    .collect()
-            }
+        let channels: Vec<Channel> = if let Some(name) = &self.0 {
+            let channel = cx.store.channel(name)?;
+            sessions.retain(|session| channel.member_of_session(&session.name).is_some());
+            vec![channel]
+        } else {
+            let names = cx.store.channels()?;
+            names
+                .iter()
+                .filter_map(|name| cx.home.or_report(cx.store.channel(name)))
+                .collect()
         };
         rows(cx, &sessions, &channels)
     }

@@ -117,15 +117,14 @@ pub fn default(home: &Home) -> Result<ProviderName> {
 /// `default` first. The provider is started only if it has never listed them, or with `refresh`.
 pub async fn models(home: &Home, name: &ProviderName, refresh: bool) -> Result<Vec<Choice>> {
     let provider = require(home, name)?;
-    let mut models = match home.models(name).filter(|_| !refresh) {
-        Some(cached) => cached,
-        None => {
-            let listed = agents::list_models(home, &provider)
-                .await
-                .map_err(|ending| failure(name, &ending))?;
-            home.or_report(home.save_models(name, &listed));
-            listed
-        }
+    let mut models = if let Some(cached) = home.models(name).filter(|_| !refresh) {
+        cached
+    } else {
+        let listed = agents::list_models(home, &provider)
+            .await
+            .map_err(|ending| failure(name, &ending))?;
+        home.or_report(home.save_models(name, &listed));
+        listed
     };
     models.retain(|model| model.id != "default");
     models.insert(

@@ -70,9 +70,10 @@ fn quote(files: &str, entry: &Entry, comment: Option<&Body>) -> Result<Body> {
         message,
         ..
     } = entry;
-    let quoted = mention::quote(&match files.contains([' ', '(', ')']) {
-        true => message.body.clone(),
-        false => message.body.replace("](_files/", &format!("]({files}/")),
+    let quoted = mention::quote(&if files.contains([' ', '(', ')']) {
+        message.body.clone()
+    } else {
+        message.body.replace("](_files/", &format!("]({files}/"))
     });
     let author = message.author.as_word();
     let comment = comment.map_or("", Body::as_str);
@@ -81,12 +82,12 @@ fn quote(files: &str, entry: &Entry, comment: Option<&Body>) -> Result<Body> {
         message.id
     );
     let body = format!("{comment}\n\n{shared}");
-    match mention::find(&body)
+    if mention::find(&body)
         .iter()
         .all(|found| found.range.start < comment.len())
     {
-        true => body.parse(),
-        // The comment has left a fence or a backtick open, which changes what is code after it.
-        false => format!("{comment}\n\n{}", shared.replace('@', "＠")).parse(),
+        body.parse()
+    } else {
+        format!("{comment}\n\n{}", shared.replace('@', "＠")).parse()
     }
 }

@@ -130,13 +130,15 @@ impl Inquiry<'_> {
     /// Whether a count may stand for the message. It keeps only its first and last ids.
     fn is_between(&self, first: &MessageId, last: &MessageId, spans_threads: bool) -> bool {
         let at = &self.entry.conversation;
-        let order = |id: &MessageId| match spans_threads {
-            true => self
-                .ledger
-                .order_of(&at.channel, id)
-                .ok()?
-                .map(i64::unsigned_abs),
-            false => self.store.position(at, id).ok()?,
+        let order = |id: &MessageId| {
+            if spans_threads {
+                self.ledger
+                    .order_of(&at.channel, id)
+                    .ok()?
+                    .map(i64::unsigned_abs)
+            } else {
+                self.store.position(at, id).ok()?
+            }
         };
         let is_within = || {
             let last = order(last)?;

@@ -33,9 +33,10 @@ fn lasting(
     reason: &Option<String>,
     state: impl ToString,
 ) -> Availability {
-    match since.is_some_and(|since| since.duration_until(Timestamp::now()) < PASSING) {
-        true => Availability::Busy,
-        false => Availability::Hindered(reason.clone().unwrap_or(state.to_string())),
+    if since.is_some_and(|since| since.duration_until(Timestamp::now()) < PASSING) {
+        Availability::Busy
+    } else {
+        Availability::Hindered(reason.clone().unwrap_or(state.to_string()))
     }
 }
 
@@ -107,18 +108,17 @@ pub fn availability(
     let own = match &session.via {
         Via::Exec { .. } => Availability::Idle,
         Via::Acp(agent) => {
-            match Turns::find(home, &agent.id)?
+            if let Some(Activity::Answering(_)) = Turns::find(home, &agent.id)?
                 .map(|it| it.activity())
                 .transpose()?
             {
-                Some(Activity::Answering(_)) => Availability::Busy,
-                _ => {
-                    let hold =
-                        ledger.budget_hold(name, channel, budgets::of_home(home), Day::today())?;
-                    hold.map_or(Availability::Idle, |hold| {
-                        Availability::Hindered(hold.to_string())
-                    })
-                }
+                Availability::Busy
+            } else {
+                let hold =
+                    ledger.budget_hold(name, channel, budgets::of_home(home), Day::today())?;
+                hold.map_or(Availability::Idle, |hold| {
+                    Availability::Hindered(hold.to_string())
+                })
             }
         }
         _ => of_terminal(presence.terminals.iter().find(|seen| seen.session == *name)),

@@ -66,45 +66,42 @@ impl ChangeTask {
         let channel = cx.store.channel(&self.channel)?;
         let now = Timestamp::now();
         let me = cx.author(&channel)?;
-        let (event, id) = match self
+        let (event, id) = if let Some(id) = self
             .request
             .as_ref()
             .and_then(|request| board.outcome_of(request))
         {
-            Some(id) => (None, id),
-            None => {
-                let mut draft = BoardTransaction::new(board, &channel, now);
-                if !matches!(self.order, TaskCommand::Add { .. }) {
-                    view::mend(cx.store, &mut draft)?;
-                }
-                let has_asked = |brief: &MessageId, at| has_asked(cx, &channel.name, me, brief, at);
-                let held = draft
-                    .board
-                    .terms
-                    .is_some()
-                    .then(|| draft.board.duty_of(&me.handle))
-                    .transpose()?
-                    .flatten();
-                let id = commands::carry_out(&mut draft, me, self.order.clone(), &has_asked)?;
-                match (&self.order, held.filter(|task| task.id == id)) {
-                    (TaskCommand::Done { .. }, Some(task)) => {
-                        workplace::require_holding(cx, &channel.name, &me.handle, &task)?
-                    }
-                    (TaskCommand::Add { .. }, _)
-                        if draft.board.terms.is_some() && !me.is_session() =>
-                    {
-                        workplace::warn_of_changes(cx, &channel.name)?
-                    }
-                    _ => {}
-                }
-                if draft.board.terms.is_some() {
-                    self.record_approval(cx, me, &draft.board.task(id)?)?;
-                }
-                (
-                    draft.finish(self.request.clone().map_or_else(ids::message_id, Ok)?),
-                    id,
-                )
+            (None, id)
+        } else {
+            let mut draft = BoardTransaction::new(board, &channel, now);
+            if !matches!(self.order, TaskCommand::Add { .. }) {
+                view::mend(cx.store, &mut draft)?;
             }
+            let has_asked = |brief: &MessageId, at| has_asked(cx, &channel.name, me, brief, at);
+            let held = draft
+                .board
+                .terms
+                .is_some()
+                .then(|| draft.board.duty_of(&me.handle))
+                .transpose()?
+                .flatten();
+            let id = commands::carry_out(&mut draft, me, self.order.clone(), &has_asked)?;
+            match (&self.order, held.filter(|task| task.id == id)) {
+                (TaskCommand::Done { .. }, Some(task)) => {
+                    workplace::require_holding(cx, &channel.name, &me.handle, &task)?;
+                }
+                (TaskCommand::Add { .. }, _) if draft.board.terms.is_some() && !me.is_session() => {
+                    workplace::warn_of_changes(cx, &channel.name)?;
+                }
+                _ => {}
+            }
+            if draft.board.terms.is_some() {
+                self.record_approval(cx, me, &draft.board.task(id)?)?;
+            }
+            (
+                draft.finish(self.request.clone().map_or_else(ids::message_id, Ok)?),
+                id,
+            )
         };
         Ok((
             event,

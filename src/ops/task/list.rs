@@ -54,11 +54,12 @@ impl ListTasks {
         };
         let board = &reading.board;
         let outlook = reading.outlook(availability::of(cx, &reading.channel))?;
-        let ids = match self.ready {
-            true => board.ready(),
-            false => board
+        let ids = if self.ready {
+            board.ready()
+        } else {
+            board
                 .ids(|state| self.all || !state.is_finished())
-                .collect(),
+                .collect()
         };
         views.reserve(ids.len());
         for id in ids {

@@ -86,9 +86,10 @@ fn first_of(board: &Board, state: TaskState) -> Result<Vec<Task>> {
         .ids(|it| it == state)
         .map(|id| Ok((board.task(id)?.since, id)));
     let mut times = times.collect::<Result<Vec<_>>>()?;
-    match state.is_finished() {
-        true => times.sort_by_key(|it| Reverse(*it)),
-        false => times.sort(),
+    if state.is_finished() {
+        times.sort_by_key(|it| Reverse(*it))
+    } else {
+        times.sort()
     }
     times.truncate(if state.is_finished() {
         MAX_FINISHED

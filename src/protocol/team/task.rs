@@ -71,11 +71,12 @@ impl Serialize for TaskId {
 
 impl<'de> Deserialize<'de> for TaskId {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        match input.is_human_readable() {
-            true => String::deserialize(input)?
+        if input.is_human_readable() {
+            String::deserialize(input)?
                 .parse()
-                .map_err(de::Error::custom),
-            false => NonZeroU32::deserialize(input).map(Self),
+                .map_err(de::Error::custom)
+        } else {
+            NonZeroU32::deserialize(input).map(Self)
         }
     }
 }

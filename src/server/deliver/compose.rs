@@ -399,9 +399,10 @@ impl PromptBuilder {
 
     /// A missing message that desk has not deleted may come back, and is then announced.
     fn park_if_away(&self, at: &Conversation, id: &MessageId) -> Result<()> {
-        match self.parts.store.was_deleted(at, id) {
-            true => Ok(()),
-            false => Ledger::open(&self.home)?.park(&self.session, at, id),
+        if self.parts.store.was_deleted(at, id) {
+            Ok(())
+        } else {
+            Ledger::open(&self.home)?.park(&self.session, at, id)
         }
     }
 

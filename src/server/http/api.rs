@@ -179,7 +179,7 @@ impl ServerLink for Api {
             (Some((session, input)), _) => self.dispatcher.input(session, input),
             (None, EngineAction::RebuildEngine) => self.dispatcher.rebuild(),
             (None, EngineAction::DropChannel { channel }) => {
-                self.dispatcher.send(Mail::DropChannel(channel))
+                self.dispatcher.send(Mail::DropChannel(channel));
             }
             (None, _) => self.dispatcher.nudge_all(),
         }

@@ -61,9 +61,10 @@ impl EngineFiles {
             self.ensure_dir()?,
             pauses.into_iter().partition::<Vec<_>, _>(suits_desk),
         );
-        match others.is_empty() {
-            true => dir.remove(OTHER_PAUSES)?,
-            false => json::write(&dir, OTHER_PAUSES, &Pauses { items: others })?,
+        if others.is_empty() {
+            dir.remove(OTHER_PAUSES)?
+        } else {
+            json::write(&dir, OTHER_PAUSES, &Pauses { items: others })?
         }
         json::write(&dir, PAUSES, &Pauses { items })
     }

@@ -98,9 +98,10 @@ impl Disk {
             return Ok(());
         };
         scanner.each(0, |scanner, span| {
-            match seen.binary_search(&span.id.digest()).is_ok() && !live.contains(&span.id) {
-                true => visit(scanner.message(&span)?),
-                false => Ok(()),
+            if seen.binary_search(&span.id.digest()).is_ok() && !live.contains(&span.id) {
+                visit(scanner.message(&span)?)
+            } else {
+                Ok(())
             }
         })
     }

@@ -64,7 +64,7 @@ impl Disk {
         let watch = watch::start(self.home(), None, on_change, Some(hints));
         self.home()
             .or_report(runtime::spawn_thread("index", move || {
-                Indexer::new(disk).run(&inbox)
+                Indexer::new(disk).run(&inbox);
             }));
         watch
     }
@@ -174,7 +174,11 @@ impl Indexer {
             let folder = Folder::find(self.disk.home(), &channel)?;
             match folder {
                 Some(folder) => {
-                    drop(index.refresh_all(&folder, &Vec::from_iter(files), Witness::FileEvents)?)
+                    drop(index.refresh_all(
+                        &folder,
+                        &Vec::from_iter(files),
+                        Witness::FileEvents,
+                    )?);
                 }
                 None => drop(self.changed.insert(channel, files)),
             }

@@ -153,9 +153,9 @@ impl Checked {
                 self.behind(folder, cursor, Pass::Read, usize::MAX).ok()?
             {
                 if has_mark {
-                    begun.push(file)
+                    begun.push(file);
                 } else {
-                    total += news
+                    total += news;
                 }
             }
         } else {

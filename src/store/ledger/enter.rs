@@ -182,15 +182,14 @@ impl Ledger {
 
     /// Finds or opens the round that another host has put a message in.
     fn follow(&self, channel: &ChannelName, place: &Place, relay: &Relay) -> Result<Cause> {
-        let round = match self.post_of(channel, &relay.opener)? {
-            Some((_, round)) => round,
-            None => {
-                let opened = self.open_round(true)?;
-                if relay.opener != *place {
-                    self.add_post(channel, &relay.opener, opened)?;
-                }
-                opened.round
+        let round = if let Some((_, round)) = self.post_of(channel, &relay.opener)? {
+            round
+        } else {
+            let opened = self.open_round(true)?;
+            if relay.opener != *place {
+                self.add_post(channel, &relay.opener, opened)?;
             }
+            opened.round
         };
         let present = self.under_present_allowance(Cause {
             round,

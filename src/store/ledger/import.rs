@@ -96,9 +96,12 @@ impl Ledger {
             let Some(old) = json::read::<OldLedger>(home, &dir, &name)? else {
                 continue;
             };
-            self.transaction(|| match self.is_first(&format!("import {name}"))? {
-                true => self.import_one(&channel.name, &old),
-                false => Ok(()),
+            self.transaction(|| {
+                if self.is_first(&format!("import {name}"))? {
+                    self.import_one(&channel.name, &old)
+                } else {
+                    Ok(())
+                }
             })?;
             if let Some(limit) = old.looped_at {
                 self.keep_held(home, &channel, Limit::Loop(limit))?;

@@ -279,13 +279,13 @@ impl ArrivalLog {
 
     /// All that arrived up to a block, for a reader of whom only its place is known.
     pub fn up_to(&self, id: u64) -> Result<Passed> {
-        let end = match id == self.header.id {
-            true => self.count,
-            false => self
-                .join(&[], vec![id])?
+        let end = if id == self.header.id {
+            self.count
+        } else {
+            self.join(&[], vec![id])?
                 .runs
                 .first()
-                .map_or(0, |(_, end)| *end),
+                .map_or(0, |(_, end)| *end)
         };
         Ok(self.passed(vec![(0, end)]))
     }

@@ -217,7 +217,7 @@ impl Bookmark {
                     match former.passed().filter(|passed| log.owns(passed)) {
                         Some(passed) => known.push(passed.clone()),
                         None if former.is_whole() => {
-                            ids.extend(former.ids().iter().chain([&former.id.digest()]))
+                            ids.extend(former.ids().iter().chain([&former.id.digest()]));
                         }
                         None => known.push(log.up_to(former.id.digest())?),
                     }

@@ -193,17 +193,16 @@ pub fn edit(folder: &Folder, file: &FileName, id: &MessageId, body: &Body) -> Re
     seen::keep_addressing(folder, file, &before)?;
     let line = scanner.thread_line(&span)?;
     let text = block::encode_body(body.as_str());
-    let splice = match block::BlockParts::of(scanner.block_bytes(&span)?).has_author {
-        true => Splice {
+    let splice = if block::BlockParts::of(scanner.block_bytes(&span)?).has_author {
+        Splice {
             range: line.end..span.marker,
             text,
-        },
-        false => {
-            let kept = String::from_utf8_lossy(scanner.bytes(line.clone())?);
-            Splice {
-                text: format!("{}{kept}{text}", block::NO_AUTHOR),
-                range: line.start..span.marker,
-            }
+        }
+    } else {
+        let kept = String::from_utf8_lossy(scanner.bytes(line.clone())?);
+        Splice {
+            text: format!("{}{kept}{text}", block::NO_AUTHOR),
+            range: line.start..span.marker,
         }
     };
     rewrite::apply(folder, file, &mut scanner, vec![splice])?;

@@ -155,9 +155,10 @@ impl Disk {
         };
         let mut claims = Vec::new();
         for name in dir.names()? {
-            match name.ends_with(".jsonl") {
-                true => claims.extend(packed(&dir, &name)?),
-                false => claims.extend(json::read_cache::<KeyRecord>(&dir, &name)),
+            if name.ends_with(".jsonl") {
+                claims.extend(packed(&dir, &name)?)
+            } else {
+                claims.extend(json::read_cache::<KeyRecord>(&dir, &name))
             }
         }
         Ok(claims

@@ -115,18 +115,20 @@ impl Disk {
         let mut entries = Entries::new(&folder, file);
         let start = filter.start(conversation, &mut scanner)?;
         scanner.each(start, |scanner, span| {
-            match filter.admits(scanner, &span)? {
-                true => visit(entries.at(scanner, &span)?),
-                false => Ok(()),
+            if filter.admits(scanner, &span)? {
+                visit(entries.at(scanner, &span)?)
+            } else {
+                Ok(())
             }
         })?;
         let Some(last) = scanner.last()? else {
             return Ok(());
         };
         // Only a follower comes with a bookmark. Other readers write nothing.
-        let mark = match cursor.files.contains_key(file) {
-            true => Bookmark::lasting(&folder, file, &mut scanner, last)?,
-            false => Bookmark::near(&mut scanner, last)?,
+        let mark = if cursor.files.contains_key(file) {
+            Bookmark::lasting(&folder, file, &mut scanner, last)?
+        } else {
+            Bookmark::near(&mut scanner, last)?
         };
         cursor.files.insert(file.clone(), mark);
         Ok(())

@@ -100,9 +100,12 @@ impl ChannelAction {
                 DialogStep::Show(Dialog::some_of(
                     format!("Add to #{name}"),
                     options,
-                    move |sessions| match sessions.is_empty() {
-                        true => Err(crate::Error::usage("tick someone with Space")),
-                        false => Ok(add(name.clone(), sessions)),
+                    move |sessions| {
+                        if sessions.is_empty() {
+                            Err(crate::Error::usage("tick someone with Space"))
+                        } else {
+                            Ok(add(name.clone(), sessions))
+                        }
                     },
                 ))
             }

@@ -64,9 +64,10 @@ fn tmux_to(Pane { socket, pane, .. }: &Pane) -> Command {
         .nth(2)
         .and_then(|path| std::fs::canonicalize(path).ok());
     let mut tmux = Command::new("tmux");
-    match own.is_some() && own == socket.canonicalize().ok() {
-        true => tmux.arg("switch-client"),
-        false => tmux.env_remove("TMUX").arg("-S").arg(socket).arg("attach"),
+    if own.is_some() && own == socket.canonicalize().ok() {
+        tmux.arg("switch-client")
+    } else {
+        tmux.env_remove("TMUX").arg("-S").arg(socket).arg("attach")
     };
     tmux.args(["-t", pane]);
     tmux

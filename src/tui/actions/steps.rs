@@ -19,9 +19,10 @@ pub fn run(work: impl FnOnce(&Client) -> Result<String> + Send + 'static) -> Dia
 
 /// Tells of a post's warnings, after any `news`.
 pub fn posted(Posted { warnings, .. }: Posted, news: Option<String>) -> Done {
-    match warnings.is_empty() {
-        true => news.map_or(Done::Quietly, Done::Say),
-        false => Done::Warn(Vec::from_iter(news.into_iter().chain(warnings)).join("; ")),
+    if warnings.is_empty() {
+        news.map_or(Done::Quietly, Done::Say)
+    } else {
+        Done::Warn(Vec::from_iter(news.into_iter().chain(warnings)).join("; "))
     }
 }
 

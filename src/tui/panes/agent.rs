@@ -74,7 +74,7 @@ impl AgentPane {
             ) {
                 (Some(TurnStep::Text { text }), TurnStep::Text { text: more })
                 | (Some(TurnStep::Thinking { text }), TurnStep::Thinking { text: more }) => {
-                    *text += more
+                    *text += more;
                 }
                 _ => self.steps.push(recorded),
             }

@@ -32,54 +32,51 @@ pub fn draw(brush: Brush<'_>, row: &EngineRow) -> Lines {
     let Some(status) = status(brush.snapshot, row) else {
         return vec![Line::default()];
     };
-    let (line, reason) = match status
+    let (line, reason) = if let Some(Pending {
+        record,
+        state,
+        reason,
+    }) = status
         .items
         .iter()
         .find(|item| Some(item.record.seq) == row.1)
     {
-        Some(Pending {
-            record,
-            state,
+        let channel = record
+            .item
+            .channel()
+            .map(|name| format!(" in #{name}"))
+            .unwrap_or_default();
+        let what = span(
+            format!("  {:>4}  {}{channel}  ", record.seq, record.item.kind()),
+            PLAIN,
+        );
+        (
+            brush.spread(
+                vec![what, span(state, DIM)],
+                span(style::when(clock::local(record.queued_at)), DIM),
+            ),
             reason,
-        }) => {
-            let channel = record
-                .item
-                .channel()
-                .map(|name| format!(" in #{name}"))
-                .unwrap_or_default();
-            let what = span(
-                format!("  {:>4}  {}{channel}  ", record.seq, record.item.kind()),
-                PLAIN,
-            );
-            (
-                brush.spread(
-                    vec![what, span(state, DIM)],
-                    span(style::when(clock::local(record.queued_at)), DIM),
-                ),
-                reason,
-            )
-        }
-        None => {
-            let name = span(format!("{:16} ", status.session_id.as_str()), BOLD);
-            let state = span(
-                format!("{:14}", status.state.to_string()),
-                style::of_state(status.state),
-            );
-            let queued = span(
-                format!("{} queued", status.queued),
-                if status.queued > 0 { PLAIN } else { DIM },
-            );
-            let last = status
-                .last_delivery_at
-                .map(|at| format!("last {}", style::when(clock::local(at))));
-            (
-                brush.spread(
-                    vec![name, state, queued],
-                    span(last.unwrap_or_default(), DIM),
-                ),
-                &status.reason,
-            )
-        }
+        )
+    } else {
+        let name = span(format!("{:16} ", status.session_id.as_str()), BOLD);
+        let state = span(
+            format!("{:14}", status.state.to_string()),
+            style::of_state(status.state),
+        );
+        let queued = span(
+            format!("{} queued", status.queued),
+            if status.queued > 0 { PLAIN } else { DIM },
+        );
+        let last = status
+            .last_delivery_at
+            .map(|at| format!("last {}", style::when(clock::local(at))));
+        (
+            brush.spread(
+                vec![name, state, queued],
+                span(last.unwrap_or_default(), DIM),
+            ),
+            &status.reason,
+        )
     };
     [line]
         .into_iter()

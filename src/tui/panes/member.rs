@@ -72,7 +72,7 @@ pub fn draw(brush: Brush<'_>, place: &Destination, row: &StatusRow, height: usiz
             );
         }
         Some((_, Err(error))) if row.condition.on.as_ref() != Some(&error.message) => {
-            lines.extend(brush.text("", &error.one_line(), BAD))
+            lines.extend(brush.text("", &error.one_line(), BAD));
         }
         _ => {}
     }
